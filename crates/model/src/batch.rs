@@ -1,0 +1,455 @@
+//! Events on their way into the store.
+//!
+//! A batch is checked and hashed as it is filled, which any thread can do. It leaves two things to
+//! the writer, which sees batches in order: numbering the events, and choosing their fields' types.
+//! So a field's value stays text here, beside its [`Class`]. All text lies in one buffer.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+
+use crate::content::{self, Key};
+use crate::json::{self, Json, Member};
+use crate::value::{Class, Value};
+use crate::{BusinessTime, Error, Event, Payload, RecordTime, Result, limits, wire};
+
+/// Everything about an event but its payload.
+#[derive(Clone, Copy)]
+pub struct Header<'a> {
+    pub event_id: &'a str,
+    /// The id is made from the row's values, so identical rows still have to be told apart.
+    pub has_derived_id: bool,
+    pub entity_type: &'a str,
+    pub entity_id: &'a str,
+    pub event_type: &'a str,
+    pub source_system: &'a str,
+    pub trace_id: &'a str,
+    pub business_time: BusinessTime,
+    pub global_sequence: i64,
+    pub shard_sequence: i32,
+    pub event_version: i32,
+    pub tags: &'a BTreeMap<String, String>,
+    pub expected_sequence: Option<i32>,
+    /// When an older system recorded it.
+    pub record_time: Option<RecordTime>,
+    /// Where it stands in its file or its append, from 1.
+    pub line: u64,
+}
+
+impl<'a> Header<'a> {
+    pub fn new(entity_type: &'a str, entity_id: &'a str, business_time: BusinessTime) -> Self {
+        static NO_TAGS: BTreeMap<String, String> = BTreeMap::new();
+        Self {
+            event_id: "",
+            has_derived_id: false,
+            entity_type,
+            entity_id,
+            event_type: "",
+            source_system: "",
+            trace_id: "",
+            business_time,
+            global_sequence: 0,
+            shard_sequence: 0,
+            event_version: 0,
+            tags: &NO_TAGS,
+            expected_sequence: None,
+            record_time: None,
+            line: 0,
+        }
+    }
+
+    pub fn of_event(event: &'a Event, line: u64) -> Self {
+        Self {
+            event_id: &event.event_id,
+            event_type: match &event.payload {
+                Payload::Protobuf { type_url, .. } if event.event_type.is_empty() => {
+                    wire::default_event_type(type_url)
+                }
+                _ => &event.event_type,
+            },
+            source_system: &event.source_system,
+            trace_id: &event.trace_id,
+            global_sequence: event.global_sequence,
+            shard_sequence: event.shard_sequence,
+            event_version: event.event_version,
+            tags: &event.tags,
+            expected_sequence: event.expected_sequence,
+            line,
+            ..Self::new(&event.entity_type, &event.entity_id, event.business_time)
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        let texts = [
+            ("entity_type", self.entity_type),
+            ("entity_id", self.entity_id),
+            ("event_id", self.event_id),
+            ("event_type", self.event_type),
+            ("source_system", self.source_system),
+            ("trace_id", self.trace_id),
+        ];
+        if let Some((name, _)) = texts[..3].iter().find(|(_, text)| text.is_empty()) {
+            return Err(Error::invalid(format!("{name} is empty")));
+        }
+        texts
+            .iter()
+            .try_for_each(|(name, text)| check_size(name, text.len(), limits::NAME_BYTES))?;
+        let tag_bytes = self.tags.iter().map(|(name, value)| name.len() + value.len()).sum();
+        check_size("tags", tag_bytes, limits::EVENT_BYTES)
+    }
+}
+
+fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
+    if bytes > limit {
+        return Err(Error::invalid(format!("{what} has {bytes} bytes, and the limit is {limit}")));
+    }
+    Ok(())
+}
+
+/// A piece of a batch's text.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    pub fn size(self) -> usize {
+        (self.end - self.start) as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Body {
+    Empty,
+    /// A row of a file: its cells are all there is.
+    Cells,
+    Json(Span),
+    Protobuf {
+        type_url: Span,
+        bytes: Span,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub id_key: Key,
+    pub entity_key: Key,
+    /// A hash of everything that was submitted but the ids of event and entity type.
+    pub content: u64,
+    pub event_id: Span,
+    pub has_derived_id: bool,
+    pub entity_type: Span,
+    pub entity_id: Span,
+    pub event_type: Span,
+    pub source_system: Span,
+    pub trace_id: Span,
+    pub business_time: BusinessTime,
+    pub global_sequence: i64,
+    pub shard_sequence: i32,
+    pub event_version: i32,
+    pub expected_sequence: Option<i32>,
+    pub record_time: Option<RecordTime>,
+    pub line: u64,
+    pub body: Body,
+    cells: Range<u32>,
+    tags: Range<u32>,
+}
+
+/// One field's value in one event.
+#[derive(Clone, Copy, Debug)]
+pub struct Cell {
+    /// An index into [`EventBatch::names`].
+    pub name: u32,
+    pub class: Class,
+    pub text: Span,
+}
+
+#[derive(Default)]
+pub struct EventBatch {
+    text: String,
+    bytes: Vec<u8>,
+    rows: Vec<Row>,
+    cells: Vec<Cell>,
+    tags: Vec<(Span, Span)>,
+    names: Vec<String>,
+    name_indexes: HashMap<String, u32>,
+    /// The seeds of [`Self::names`] if they are a file's columns.
+    column_seeds: Vec<u64>,
+    scratch: Vec<u8>,
+}
+
+impl EventBatch {
+    /// A batch for the rows of a file with these columns.
+    pub fn with_columns(names: Vec<String>) -> Self {
+        Self {
+            column_seeds: names.iter().map(|name| content::cell_name(name)).collect(),
+            names,
+            ..Self::default()
+        }
+    }
+
+    /// An empty batch that can take rows of this one.
+    pub fn like(&self) -> Self {
+        if self.has_columns() { Self::with_columns(self.names.clone()) } else { Self::default() }
+    }
+
+    pub fn reserve(&mut self, rows: usize, text_bytes: usize) {
+        self.rows.reserve(rows);
+        self.cells.reserve(rows * self.column_seeds.len());
+        self.text.reserve(text_bytes);
+    }
+
+    /// Whether the names are a file's columns, whose letter case does not count and whose values
+    /// came without types.
+    pub fn has_columns(&self) -> bool {
+        !self.column_seeds.is_empty()
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    pub fn text(&self, span: Span) -> &str {
+        &self.text[span.start as usize..span.end as usize]
+    }
+
+    pub fn bytes(&self, span: Span) -> &[u8] {
+        &self.bytes[span.start as usize..span.end as usize]
+    }
+
+    pub fn cells(&self, row: &Row) -> &[Cell] {
+        &self.cells[row.cells.start as usize..row.cells.end as usize]
+    }
+
+    pub fn tags(&self, row: &Row) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        let tags = &self.tags[row.tags.start as usize..row.tags.end as usize];
+        tags.iter().map(|(name, value)| (self.text(*name), self.text(*value)))
+    }
+
+    pub fn memory(&self) -> usize {
+        self.text.len()
+            + self.bytes.len()
+            + size_of_val(&self.rows[..])
+            + size_of_val(&self.cells[..])
+    }
+
+    /// Adds a row of a file, with one text for each column. An empty one sets nothing.
+    pub fn push_cells<'a>(
+        &mut self,
+        header: &Header<'_>,
+        texts: impl Iterator<Item = &'a str>,
+    ) -> Result<()> {
+        header.check()?;
+        let first_cell = self.cells.len();
+        let mut hash = 0u128;
+        for (column, text) in texts.enumerate().filter(|(_, text)| !text.is_empty()) {
+            let value = Value::of_cell(text);
+            hash = hash.wrapping_add(content::named(self.column_seeds[column], &value));
+            let text = self.keep(text);
+            self.cells.push(Cell { name: column as u32, class: value.class(), text });
+        }
+        self.push_row(header, Body::Cells, hash, first_cell);
+        Ok(())
+    }
+
+    /// Adds an event whose payload is the JSON object `text`. The members that `is_field` accepts
+    /// become fields.
+    pub fn push_object(
+        &mut self,
+        header: &Header<'_>,
+        text: &str,
+        members: &[Member<'_>],
+        is_field: impl Fn(usize) -> bool,
+    ) -> Result<()> {
+        header.check()?;
+        check_json(text)?;
+        if members.len() > limits::FIELDS {
+            return Err(Error::invalid(format!(
+                "the payload has {} fields, and the limit is {}",
+                members.len(),
+                limits::FIELDS
+            )));
+        }
+        members.iter().try_for_each(|member| {
+            check_size("a field's name", member.name.len(), limits::NAME_BYTES)
+        })?;
+        let hash = content::of_members(members)?;
+        let first_cell = self.cells.len();
+        for (_, member) in members.iter().enumerate().filter(|(index, _)| is_field(*index)) {
+            self.push_member(&member.name, member.value.value().class(), member.value.text());
+        }
+        let body = Body::Json(self.keep(text));
+        self.push_row(header, body, hash, first_cell);
+        Ok(())
+    }
+
+    pub fn push_event(&mut self, header: &Header<'_>, payload: &Payload) -> Result<()> {
+        header.check()?;
+        let (body, hash) = match payload {
+            Payload::Empty => (Body::Empty, 0),
+            Payload::Json(text) => {
+                check_json(text)?;
+                if text.trim_ascii_start().starts_with('{') {
+                    let members = json::members(text).map_err(|error| error.at("payload"))?;
+                    return self.push_object(header, text, &members, |_| true);
+                }
+                let hash =
+                    content::of_json(0, &Json::parse(text).map_err(|error| error.at("payload"))?)?;
+                (Body::Json(self.keep(text)), hash)
+            }
+            Payload::Protobuf { type_url, bytes } => {
+                check_size("the payload", bytes.len(), limits::EVENT_BYTES)?;
+                check_size("the payload's type", type_url.len(), limits::NAME_BYTES)?;
+                wire::check_type_url(type_url)?;
+                let body =
+                    Body::Protobuf { type_url: self.keep(type_url), bytes: self.keep_bytes(bytes) };
+                (body, xxh3_128_with_seed(bytes, xxh3_64(type_url.as_bytes())))
+            }
+        };
+        self.push_row(header, body, hash, self.cells.len());
+        Ok(())
+    }
+
+    /// Adds a row of a batch that this one is [`Self::like`].
+    pub fn push_copy(&mut self, from: &Self, row: &Row) {
+        let mut copy = row.clone();
+        for span in [
+            &mut copy.event_id,
+            &mut copy.entity_type,
+            &mut copy.entity_id,
+            &mut copy.event_type,
+            &mut copy.source_system,
+            &mut copy.trace_id,
+        ] {
+            *span = self.keep(from.text(*span));
+        }
+        copy.body = match row.body {
+            Body::Json(text) => Body::Json(self.keep(from.text(text))),
+            Body::Protobuf { type_url, bytes } => Body::Protobuf {
+                type_url: self.keep(from.text(type_url)),
+                bytes: self.keep_bytes(from.bytes(bytes)),
+            },
+            other => other,
+        };
+        let first_cell = self.cells.len() as u32;
+        for cell in from.cells(row) {
+            if self.has_columns() {
+                let text = self.keep(from.text(cell.text));
+                self.cells.push(Cell { text, ..*cell });
+            } else {
+                self.push_member(&from.names[cell.name as usize], cell.class, from.text(cell.text));
+            }
+        }
+        copy.cells = first_cell..self.cells.len() as u32;
+        copy.tags = self.keep_tags(from.tags(row));
+        self.rows.push(copy);
+    }
+
+    pub fn set_event_id(&mut self, row: usize, event_id: &str) {
+        self.rows[row].id_key = Key::of_event(self.text(self.rows[row].entity_type), event_id);
+        self.rows[row].event_id = self.keep(event_id);
+    }
+
+    fn push_member(&mut self, name: &str, class: Class, text: &str) {
+        let name = self.name_indexes.get(name).copied().unwrap_or_else(|| {
+            self.name_indexes.insert(name.to_owned(), self.names.len() as u32);
+            self.names.push(name.to_owned());
+            self.names.len() as u32 - 1
+        });
+        let text = self.keep(text);
+        self.cells.push(Cell { name, class, text });
+    }
+
+    fn push_row(&mut self, header: &Header<'_>, body: Body, payload_hash: u128, first_cell: usize) {
+        let entity_type = match self.rows.last() {
+            Some(last) if self.text(last.entity_type) == header.entity_type => last.entity_type,
+            _ => self.keep(header.entity_type),
+        };
+        let row = Row {
+            id_key: Key::of_event(header.entity_type, header.event_id),
+            entity_key: Key::of_entity(header.entity_type, header.entity_id),
+            content: content_hash(header, payload_hash, &mut self.scratch),
+            event_id: self.keep(header.event_id),
+            has_derived_id: header.has_derived_id,
+            entity_type,
+            entity_id: self.keep(header.entity_id),
+            event_type: self.keep(header.event_type),
+            source_system: self.keep(header.source_system),
+            trace_id: self.keep(header.trace_id),
+            business_time: header.business_time,
+            global_sequence: header.global_sequence,
+            shard_sequence: header.shard_sequence,
+            event_version: header.event_version,
+            expected_sequence: header.expected_sequence,
+            record_time: header.record_time,
+            line: header.line,
+            body,
+            cells: first_cell as u32..self.cells.len() as u32,
+            tags: self
+                .keep_tags(header.tags.iter().map(|(name, value)| (name.as_str(), value.as_str()))),
+        };
+        self.rows.push(row);
+    }
+
+    fn keep(&mut self, text: &str) -> Span {
+        let start = self.text.len() as u32;
+        self.text.push_str(text);
+        Span { start, end: self.text.len() as u32 }
+    }
+
+    fn keep_bytes(&mut self, bytes: &[u8]) -> Span {
+        let start = self.bytes.len() as u32;
+        self.bytes.extend_from_slice(bytes);
+        Span { start, end: self.bytes.len() as u32 }
+    }
+
+    fn keep_tags<'a>(&mut self, tags: impl Iterator<Item = (&'a str, &'a str)>) -> Range<u32> {
+        let first = self.tags.len() as u32;
+        for (name, value) in tags {
+            let tag = (self.keep(name), self.keep(value));
+            self.tags.push(tag);
+        }
+        first..self.tags.len() as u32
+    }
+}
+
+/// Checks the limits on a JSON payload.
+pub fn check_json(text: &str) -> Result<()> {
+    check_size("the payload", text.len(), limits::EVENT_BYTES)?;
+    if json::is_deeper_than(text, limits::JSON_DEPTH) {
+        return Err(Error::invalid(format!(
+            "the payload is nested more than {} deep",
+            limits::JSON_DEPTH
+        )));
+    }
+    Ok(())
+}
+
+/// The value of [`Row::content`] for an event whose payload has this hash.
+pub fn content_hash(header: &Header<'_>, payload_hash: u128, scratch: &mut Vec<u8>) -> u64 {
+    scratch.clear();
+    scratch.extend_from_slice(&payload_hash.to_le_bytes());
+    scratch.extend_from_slice(&header.business_time.micros().to_le_bytes());
+    scratch.extend_from_slice(&header.business_time.extra_nanos().to_le_bytes());
+    scratch.extend_from_slice(&header.event_version.to_le_bytes());
+    let mut add = |text: &str| {
+        scratch.extend_from_slice(text.as_bytes());
+        // No text holds this byte, so it keeps neighbours apart.
+        scratch.push(0xff);
+    };
+    [header.entity_id, header.event_type, header.source_system, header.trace_id]
+        .into_iter()
+        .for_each(&mut add);
+    header
+        .tags
+        .iter()
+        .for_each(|(name, value)| [name, value].into_iter().for_each(|text| add(text)));
+    xxh3_64(scratch)
+        .wrapping_add(content::of_sequences(header.global_sequence, header.shard_sequence))
+}

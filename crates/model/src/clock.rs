@@ -1,0 +1,30 @@
+//! The hybrid logical clock: the wall clock while it goes forward, a counter while it does not.
+//!
+//! The counter's state is the last commit's record time, so it survives a restart.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::RecordTime;
+
+/// A wall clock, which may step in either direction.
+pub trait Clock: Send + Sync {
+    fn now(&self) -> RecordTime;
+
+    /// The time for the commit after one that was recorded at `last`.
+    fn after(&self, last: RecordTime) -> RecordTime {
+        self.now().max(RecordTime::from_micros(last.micros() + 1))
+    }
+}
+
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "this is the one place that reads the wall clock"
+    )]
+    fn now(&self) -> RecordTime {
+        let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        RecordTime::from_micros(elapsed.as_micros() as i64)
+    }
+}

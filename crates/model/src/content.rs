@@ -1,0 +1,101 @@
+//! Hashes that say whether two events are the same.
+//!
+//! They are taken over values, not spellings: the order of columns and the zeros after `64.8` do
+//! not count. A hash of named values is the sum of one hash for each, which frees it from order.
+//!
+//! Derived event ids are stored, so [`named`], [`cell_name`] and [`derived_id`] are part of the format.
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+
+use crate::json::{self, Json, Member};
+use crate::value::Value;
+use crate::{BusinessTime, Result};
+
+/// What the id index is searched by. It holds none of a user's text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(pub [u64; 2]);
+
+impl Key {
+    fn of(bytes: &[u8], seed: u64) -> Self {
+        let hash = xxh3_128_with_seed(bytes, seed);
+        Self([(hash >> 64) as u64, hash as u64])
+    }
+
+    pub fn of_event(entity_type: &str, event_id: &str) -> Self {
+        Self::of(event_id.as_bytes(), xxh3_64(entity_type.as_bytes()))
+    }
+
+    pub fn of_entity(entity_type: &str, entity_id: &str) -> Self {
+        Self::of(entity_id.as_bytes(), !xxh3_64(entity_type.as_bytes()))
+    }
+
+    /// The key under which the next correction of an event is kept.
+    pub fn next_revision(self) -> Self {
+        Self::of([self.0[0].to_le_bytes(), self.0[1].to_le_bytes()].as_flattened(), 0)
+    }
+}
+
+/// The seed for a column of a file, whose name counts in any letter case.
+pub fn cell_name(name: &str) -> u64 {
+    member_name(&name.to_lowercase())
+}
+
+pub fn member_name(name: &str) -> u64 {
+    xxh3_64(name.as_bytes())
+}
+
+pub fn named(name: u64, value: &Value<'_>) -> u128 {
+    match value {
+        Value::Text(text) => xxh3_128_with_seed(text.as_bytes(), name),
+        Value::Number(number) => {
+            let mut bytes = [0; 20];
+            bytes[..16].copy_from_slice(&number.digits.to_le_bytes());
+            bytes[16..].copy_from_slice(&number.exponent.to_le_bytes());
+            xxh3_128_with_seed(&bytes, name ^ 1)
+        }
+        Value::Bool(value) => xxh3_128_with_seed(&[u8::from(*value)], name ^ 2),
+        Value::Null => xxh3_128_with_seed(&[], name ^ 3),
+    }
+}
+
+/// The caller has checked the depth of the text that `members` came from.
+pub fn of_members<'a>(members: impl IntoIterator<Item = &'a Member<'a>>) -> Result<u128> {
+    members.into_iter().try_fold(0u128, |sum, member| {
+        Ok(sum.wrapping_add(of_json(member_name(&member.name), &member.value)?))
+    })
+}
+
+pub fn of_json(name: u64, value: &Json<'_>) -> Result<u128> {
+    Ok(match value {
+        Json::Object(text) => {
+            xxh3_128_with_seed(&of_members(&json::members(text)?)?.to_le_bytes(), name ^ 4)
+        }
+        Json::Array(text) => {
+            let mut sum = 0u128;
+            for (index, element) in json::elements(text)?.iter().enumerate() {
+                sum = sum.wrapping_add(of_json((index as u64) << 8, element)?);
+            }
+            xxh3_128_with_seed(&sum.to_le_bytes(), name ^ 5)
+        }
+        scalar => named(name, &scalar.value()),
+    })
+}
+
+/// The part of an event's content hash that its submitted sequences make.
+pub fn of_sequences(global_sequence: i64, shard_sequence: i32) -> u64 {
+    xxh3_64([global_sequence.to_le_bytes(), i64::from(shard_sequence).to_le_bytes()].as_flattened())
+}
+
+/// The id of a row that has none: `values` is the sum of [`named`] over its columns but the time.
+pub fn derived_id(values: u128, time: BusinessTime) -> String {
+    let mut bytes = [0; 26];
+    bytes[..16].copy_from_slice(&values.to_le_bytes());
+    bytes[16..24].copy_from_slice(&time.micros().to_le_bytes());
+    bytes[24..].copy_from_slice(&time.extra_nanos().to_le_bytes());
+    format!("{:032x}", xxh3_128_with_seed(&bytes, 0))
+}
+
+/// The id of a row that `earlier` identical rows came before.
+pub fn repeated_id(derived_id: &str, earlier: u32) -> String {
+    format!("{derived_id}-{earlier}")
+}

@@ -1,0 +1,206 @@
+//! What an entity type is at one version: its fields, and the rules that turn events into state.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::fields::{Fields, Kind};
+use crate::{Error, Result, names};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Definition {
+    pub fields: Fields,
+    pub rules: Rules,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rules {
+    pub order: EntityOrder,
+    /// By column name in lower case. Other fields keep their last value.
+    pub folds: BTreeMap<String, Fold>,
+    /// Event types that delete the entity.
+    pub delete_on: Vec<String>,
+    /// The column whose changes [`Self::transitions`] limits: a field, or `event_type`.
+    pub state_field: Option<String>,
+    pub transitions: Vec<Transition>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EntityOrder {
+    #[default]
+    BusinessTime,
+    ShardSequence,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fold {
+    #[default]
+    Last,
+    First,
+    Sum,
+    Min,
+    Max,
+    List,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transition {
+    /// `None` for a state that an entity may start in.
+    pub from: Option<String>,
+    pub to: String,
+}
+
+/// One option of `ALTER ENTITY`. No value resets it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Setting {
+    pub name: String,
+    pub value: Option<String>,
+}
+
+impl Rules {
+    pub fn fold(&self, column: &str) -> Fold {
+        self.folds.get(&column.to_lowercase()).copied().unwrap_or_default()
+    }
+
+    /// Whether the state machine lets an entity go from one state to another.
+    pub fn allows(&self, from: Option<&str>, to: &str) -> bool {
+        // Rows often repeat a field that did not change, whereas every event type is a step.
+        let is_unchanged = from == Some(to) && self.state_field.as_deref() != Some("event_type");
+        let may_start_anywhere =
+            || self.transitions.iter().all(|transition| transition.from.is_some());
+        is_unchanged
+            || self
+                .transitions
+                .iter()
+                .any(|transition| transition.from.as_deref() == from && transition.to == to)
+            || (from.is_none() && may_start_anywhere())
+    }
+}
+
+impl Definition {
+    /// The definition after `ALTER ENTITY`.
+    pub fn altered(&self, settings: &[Setting]) -> Result<Self> {
+        let mut altered = self.clone();
+        for setting in settings {
+            altered
+                .set(&setting.name.to_lowercase(), setting.value.as_deref())
+                .map_err(|error| error.at(&setting.name))?;
+        }
+        if altered.rules.state_field.is_some() == altered.rules.transitions.is_empty() {
+            return Err(Error::invalid(
+                "a state machine needs both options, as in state_field = 'status', transitions = 'NEW -> PAID, PAID -> SHIPPED'",
+            ));
+        }
+        Ok(altered)
+    }
+
+    fn set(&mut self, name: &str, value: Option<&str>) -> Result<()> {
+        match (name, name.strip_prefix("fold.")) {
+            ("order_by", _) => {
+                let orders = [
+                    ("business_time", EntityOrder::BusinessTime),
+                    ("shard_sequence", EntityOrder::ShardSequence),
+                ];
+                self.rules.order = choose(value, "orders", &orders)?;
+            }
+            ("delete_on", _) => self.rules.delete_on = items(value).map(str::to_owned).collect(),
+            ("transitions", _) => {
+                self.rules.transitions =
+                    items(value).map(transitions).collect::<Result<Vec<_>>>()?.concat();
+            }
+            ("state_field", _) => {
+                let column = value.map(|column| column.trim().to_lowercase());
+                if let Some(column) = column.as_deref().filter(|column| *column != "event_type") {
+                    self.kind_of(column)?;
+                }
+                self.rules.state_field = column;
+            }
+            (_, Some(column)) => self.set_fold(column, value)?,
+            _ => {
+                let options =
+                    ["order_by", "fold.<field>", "delete_on", "state_field", "transitions"];
+                return Err(Error::invalid(format!(
+                    "no such option. {}",
+                    names::alternatives(name, "options", options.into_iter())
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn set_fold(&mut self, column: &str, value: Option<&str>) -> Result<()> {
+        let folds = [
+            ("last", Fold::Last),
+            ("first", Fold::First),
+            ("sum", Fold::Sum),
+            ("min", Fold::Min),
+            ("max", Fold::Max),
+            ("list", Fold::List),
+        ];
+        let fold = choose(value, "folds", &folds)?;
+        if fold == Fold::Last && self.rules.folds.remove(column).is_some() {
+            return Ok(());
+        }
+        if matches!((fold, self.kind_of(column)?), (Fold::Sum, Kind::Text | Kind::Bool)) {
+            return Err(Error::invalid("only numbers have a sum, and this field holds none"));
+        }
+        if fold != Fold::Last {
+            self.rules.folds.insert(column.to_owned(), fold);
+        }
+        Ok(())
+    }
+
+    /// Rules may name any field until the first event shows which there are.
+    fn kind_of(&self, column: &str) -> Result<Kind> {
+        match self.fields.by_column(column) {
+            Some(index) => Ok(self.fields[index].kind),
+            None if self.fields.is_empty() => Ok(Kind::Unknown),
+            None => {
+                let columns = self.fields.iter().map(|field| field.column.as_str());
+                Err(Error::invalid(format!(
+                    "there is no field {}. {}",
+                    names::quote(column),
+                    names::alternatives(column, "fields", columns)
+                )))
+            }
+        }
+    }
+}
+
+fn items(list: Option<&str>) -> impl Iterator<Item = &str> {
+    list.unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn choose<T: Copy + Default>(
+    value: Option<&str>,
+    plural: &str,
+    choices: &[(&str, T)],
+) -> Result<T> {
+    let Some(value) = value else { return Ok(T::default()) };
+    let spellings = choices.iter().map(|(name, _)| *name);
+    names::find(value.trim(), spellings.clone()).map(|index| choices[index].1).ok_or_else(|| {
+        Error::invalid(format!(
+            "{} is not known. {}",
+            names::quote(value),
+            names::alternatives(value, plural, spellings)
+        ))
+    })
+}
+
+/// Reads a chain such as `NEW -> PAID -> SHIPPED`. One that opens with `->` names a first state.
+fn transitions(chain: &str) -> Result<Vec<Transition>> {
+    let states: Vec<&str> = chain.split("->").map(str::trim).collect();
+    if states.len() < 2 || states[1..].contains(&"") {
+        return Err(Error::invalid(format!(
+            "{} is not a transition such as 'NEW -> PAID'",
+            names::quote(chain)
+        )));
+    }
+    let step = |pair: &[&str]| Transition {
+        from: Some(pair[0].to_owned()).filter(|from| !from.is_empty()),
+        to: pair[1].to_owned(),
+    };
+    Ok(states.windows(2).map(step).collect())
+}

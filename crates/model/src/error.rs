@@ -1,0 +1,85 @@
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+/// The result of anything in Reprise that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, grouped by what the caller does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request is wrong. Change it.
+    InvalidInput,
+    /// The store, table, version or event does not exist.
+    NotFound,
+    /// An id has other content, or an entity is not at the expected sequence.
+    Conflict,
+    /// The disk failed. Reopen the store and send the same request again.
+    Unavailable,
+    /// Stored data is damaged. The message names the file.
+    Corrupt,
+    /// The caller cancelled the work.
+    Cancelled,
+    /// A fault in Reprise.
+    Bug,
+}
+
+/// A failure, with a message that names the place and the cause.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// Makes an error of any kind.
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string(), cause: None }
+    }
+
+    /// What the caller should do next.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    #[doc(hidden)]
+    pub fn invalid(message: impl Display) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    #[doc(hidden)]
+    pub fn not_found(message: impl Display) -> Self {
+        Self::new(ErrorKind::NotFound, message)
+    }
+
+    #[doc(hidden)]
+    pub fn bug(message: impl Display) -> Self {
+        Self::new(ErrorKind::Bug, format!("internal error: {message}"))
+    }
+
+    /// Puts the place in front of the message.
+    #[doc(hidden)]
+    pub fn at(mut self, place: impl Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn caused_by(mut self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.cause = Some(Arc::new(cause));
+        self
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
+    }
+}

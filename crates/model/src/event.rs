@@ -1,0 +1,143 @@
+use std::collections::BTreeMap;
+
+use crate::{BusinessTime, Position, RecordTime, Version};
+
+/// Something that happened to an entity.
+///
+/// Text that is empty and numbers that are 0 count as not given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event {
+    /// Unique within the entity type, so that a retry is stored once. If empty, the store makes one.
+    pub event_id: String,
+    /// The kind of entity, such as `orders`.
+    pub entity_type: String,
+    /// Which entity of that kind.
+    pub entity_id: String,
+    /// What happened, such as `Paid`.
+    pub event_type: String,
+    /// When it happened.
+    pub business_time: BusinessTime,
+    /// Orders events that have the same time. If 0, the store uses the position.
+    pub global_sequence: i64,
+    /// Counts up within the entity. If 0, the store uses the entity's highest plus one.
+    pub shard_sequence: i32,
+    /// The producer.
+    pub source_system: String,
+    /// The version of the payload's schema.
+    pub event_version: i32,
+    /// The distributed trace.
+    pub trace_id: String,
+    /// Free labels. Who caused the event goes in `actor`.
+    pub tags: BTreeMap<String, String>,
+    /// The body.
+    pub payload: Payload,
+    /// Fails the append unless this is the entity's highest `shard_sequence`, which is 0 for a new
+    /// entity. It is not stored.
+    pub expected_sequence: Option<i32>,
+}
+
+impl Event {
+    /// Makes an event with no id, type or payload.
+    pub fn new(
+        entity_type: impl Into<String>,
+        entity_id: impl Into<String>,
+        business_time: BusinessTime,
+    ) -> Self {
+        Self {
+            event_id: String::new(),
+            entity_type: entity_type.into(),
+            entity_id: entity_id.into(),
+            event_type: String::new(),
+            business_time,
+            global_sequence: 0,
+            shard_sequence: 0,
+            source_system: String::new(),
+            event_version: 0,
+            trace_id: String::new(),
+            tags: BTreeMap::new(),
+            payload: Payload::Empty,
+            expected_sequence: None,
+        }
+    }
+
+    /// Sets [`Self::event_id`].
+    pub fn with_id(self, event_id: impl Into<String>) -> Self {
+        Self { event_id: event_id.into(), ..self }
+    }
+
+    /// Sets [`Self::event_type`].
+    pub fn with_type(self, event_type: impl Into<String>) -> Self {
+        Self { event_type: event_type.into(), ..self }
+    }
+
+    /// Sets a JSON payload. The members of an object become the entity's fields.
+    pub fn with_json(self, text: impl Into<String>) -> Self {
+        Self { payload: Payload::Json(text.into()), ..self }
+    }
+
+    /// Sets [`Self::expected_sequence`].
+    pub fn expecting(self, shard_sequence: i32) -> Self {
+        Self { expected_sequence: Some(shard_sequence), ..self }
+    }
+}
+
+/// The body of an event. It is given back byte for byte.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Payload {
+    /// No body.
+    Empty,
+    /// JSON text.
+    Json(String),
+    /// A Protobuf message, as in `google.protobuf.Any`.
+    Protobuf {
+        /// Such as `type.googleapis.com/replay.v1.OrderStatusChanged`.
+        type_url: String,
+        /// The encoded message.
+        bytes: Vec<u8>,
+    },
+}
+
+/// An event with what the store added to it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StoredEvent {
+    /// Its place in the log.
+    pub position: Position,
+    /// The commit that stored it.
+    pub version: Version,
+    /// When it was stored.
+    pub record_time: RecordTime,
+    /// The event that this one corrects or voids.
+    pub supersedes: Option<Position>,
+    /// Whether it only cancels the event that it supersedes.
+    pub is_void: bool,
+    /// The event, with its id and both sequences filled in.
+    pub event: Event,
+}
+
+impl StoredEvent {
+    #[doc(hidden)]
+    pub fn new(
+        position: Position,
+        version: Version,
+        record_time: RecordTime,
+        event: Event,
+    ) -> Self {
+        Self { position, version, record_time, supersedes: None, is_void: false, event }
+    }
+}
+
+/// What to do with an event whose id is already stored with other content.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnConflict {
+    /// Store nothing of the append or the file.
+    #[default]
+    Fail,
+    /// Leave that event out, and store the others.
+    Reject,
+    /// Store it as a correction, which supersedes the current event from this version on.
+    Correct,
+}

@@ -1,0 +1,163 @@
+//! An event's JSON form: one flat object with the column names of `events`.
+//!
+//! A Protobuf payload is written as `{"@type": URL, "@bytes": BASE64}`.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+
+use crate::json::{self, Json, Member};
+use crate::time_text::TimeReader;
+use crate::{Error, Event, Payload, Result, StoredEvent, Zone, names};
+
+const READ: [&str; 12] = [
+    "event_id",
+    "business_time",
+    "global_sequence",
+    "shard_sequence",
+    "source_system",
+    "event_version",
+    "trace_id",
+    "entity_type",
+    "entity_id",
+    "tags",
+    "event_type",
+    "payload",
+];
+/// What the store that wrote the line had added. The store that reads it adds its own.
+const ADDED_BY_A_STORE: [&str; 4] = ["position", "_version", "record_time", "_supersedes"];
+
+/// Writes an event on one line.
+pub fn write(stored: &StoredEvent, zone: &Zone) -> String {
+    let event = &stored.event;
+    let optional =
+        |text: &str| if text.is_empty() { "null".to_owned() } else { json::string(text) };
+    let tags: Vec<String> = event
+        .tags
+        .iter()
+        .map(|(name, value)| format!("{}:{}", json::string(name), json::string(value)))
+        .collect();
+    let payload = match &event.payload {
+        Payload::Empty => "null".to_owned(),
+        // In valid JSON a line break can only be white space.
+        Payload::Json(text) => text.replace(['\n', '\r'], " "),
+        Payload::Protobuf { type_url, bytes } => protobuf_payload(type_url, bytes),
+    };
+    let members = [
+        ("position", stored.position.to_string()),
+        ("_version", stored.version.to_string()),
+        ("record_time", json::string(&zone.format(stored.record_time))),
+        (
+            "_supersedes",
+            stored.supersedes.map_or_else(|| "null".to_owned(), |position| position.to_string()),
+        ),
+        ("event_id", json::string(&event.event_id)),
+        ("business_time", json::string(&zone.format(event.business_time))),
+        ("global_sequence", event.global_sequence.to_string()),
+        ("shard_sequence", event.shard_sequence.to_string()),
+        ("source_system", optional(&event.source_system)),
+        ("event_version", event.event_version.to_string()),
+        ("trace_id", optional(&event.trace_id)),
+        ("entity_type", json::string(&event.entity_type)),
+        ("entity_id", json::string(&event.entity_id)),
+        ("tags", format!("{{{}}}", tags.join(","))),
+        ("event_type", optional(&event.event_type)),
+        ("payload", payload),
+    ];
+    let mut line = String::with_capacity(512);
+    for (name, value) in members {
+        let _ = write!(line, "{}\"{name}\":{value}", if line.is_empty() { '{' } else { ',' });
+    }
+    line + "}"
+}
+
+pub fn protobuf_payload(type_url: &str, bytes: &[u8]) -> String {
+    format!(r#"{{"@type":{},"@bytes":"{}"}}"#, json::string(type_url), BASE64.encode(bytes))
+}
+
+/// Whether an object has what every event in this form has.
+pub fn is_event(members: &[Member<'_>]) -> bool {
+    ["entity_id", "business_time"]
+        .iter()
+        .all(|name| members.iter().any(|member| member.name == *name))
+}
+
+/// Reads an event. Its id and entity type may be empty.
+pub fn read(members: &[Member<'_>], times: &TimeReader) -> Result<Event> {
+    let is_known = |member: &&Member<'_>| {
+        READ.contains(&&*member.name) || ADDED_BY_A_STORE.contains(&&*member.name)
+    };
+    if let Some(unknown) = members.iter().find(|member| !is_known(member)) {
+        return Err(Error::invalid(format!(
+            "an event has no key {}; its own data goes inside 'payload'. {}",
+            names::quote(&unknown.name),
+            names::alternatives(&unknown.name, "keys", READ.into_iter())
+        )));
+    }
+    let member = |name: &str| {
+        members
+            .iter()
+            .rfind(|member| member.name == name)
+            .filter(|member| member.value != Json::Null)
+    };
+    let text = |name: &str| match member(name).map(|member| &member.value) {
+        Some(Json::Array(_) | Json::Object(_)) => {
+            Err(Error::invalid(format!("{name} must be text")))
+        }
+        value => Ok(value.map_or("", Json::text)),
+    };
+    let time = member("business_time")
+        .ok_or_else(|| Error::invalid("business_time is missing"))?
+        .value
+        .text();
+    let time = times
+        .read(time)
+        .map_err(|problem| Error::invalid(problem.describe(time)).at("business_time"))?;
+    Ok(Event {
+        event_id: text("event_id")?.to_owned(),
+        event_type: text("event_type")?.to_owned(),
+        source_system: text("source_system")?.to_owned(),
+        trace_id: text("trace_id")?.to_owned(),
+        global_sequence: whole_number("global_sequence", text("global_sequence")?)?,
+        shard_sequence: whole_number("shard_sequence", text("shard_sequence")?)?,
+        event_version: whole_number("event_version", text("event_version")?)?,
+        tags: member("tags").map_or_else(|| Ok(BTreeMap::new()), read_tags)?,
+        payload: member("payload").map_or(Ok(Payload::Empty), read_payload)?,
+        ..Event::new(text("entity_type")?, text("entity_id")?, time)
+    })
+}
+
+fn whole_number<T: FromStr + Default>(name: &str, text: &str) -> Result<T> {
+    if text.is_empty() {
+        return Ok(T::default());
+    }
+    let bits = size_of::<T>() * 8;
+    text.parse().map_err(|_| {
+        Error::invalid(format!(
+            "{name}: {} is not a whole number of {bits} bits",
+            names::quote(text)
+        ))
+    })
+}
+
+fn read_tags(tags: &Member<'_>) -> Result<BTreeMap<String, String>> {
+    serde_json::from_str(tags.raw)
+        .map_err(|_| Error::invalid("tags must be an object whose values are text"))
+}
+
+fn read_payload(payload: &Member<'_>) -> Result<Payload> {
+    if payload.raw.contains("\"@bytes\"")
+        && let Json::Object(text) = payload.value
+        && let [type_url, bytes] = &json::members(text)?[..]
+        && (&*type_url.name, &*bytes.name) == ("@type", "@bytes")
+    {
+        let bytes = BASE64
+            .decode(bytes.value.text())
+            .map_err(|error| Error::invalid(error).at("payload: @bytes is not base64"))?;
+        return Ok(Payload::Protobuf { type_url: type_url.value.text().to_owned(), bytes });
+    }
+    Ok(Payload::Json(payload.raw.to_owned()))
+}

@@ -1,0 +1,385 @@
+//! The payload fields of an entity type, and how they grow to hold what arrives.
+//!
+//! A field's values lie in one or more *parts*: archive columns that never change type or name.
+//! `amount` may begin as a `long`, gain a decimal part when `12.5` arrives, and gain the overflow
+//! part `amount__text` for `"n/a"`. A value always goes to the first part that holds it exactly, so
+//! it lands in the same place under every later definition.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::batch::{Cell, EventBatch, Row};
+use crate::value::{Class, FRACTION_DIGITS, Number, USUAL_SCALE};
+use crate::{Error, Result, limits, names};
+
+/// Columns of Reprise's own, in any table. A field of such a name is shown as `payload_<name>`.
+pub const RESERVED_COLUMNS: [&str; 29] = [
+    "position",
+    "_version",
+    "record_time",
+    "_supersedes",
+    "event_id",
+    "business_time",
+    "global_sequence",
+    "shard_sequence",
+    "source_system",
+    "event_version",
+    "trace_id",
+    "entity_type",
+    "entity_id",
+    "tags",
+    "event_type",
+    "payload",
+    "_business_nanos",
+    "_flags",
+    "_void",
+    "_cleared",
+    "_original_position",
+    "_payload_type",
+    "_payload_bytes",
+    "event_count",
+    "first_business_time",
+    "_change_type",
+    "_from_state",
+    "_to_state",
+    "_timeline",
+];
+
+/// Lower Iceberg field ids are for the header's columns.
+const FIRST_PART_ID: i32 = 101;
+
+/// The type that SQL sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// No event has given it a value yet.
+    Unknown,
+    Bool,
+    Whole,
+    Decimal {
+        scale: u8,
+    },
+    Float,
+    Text,
+}
+
+/// The type of an archive column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Storage {
+    Bool,
+    Long,
+    Decimal { scale: u8 },
+    Double,
+    Text,
+}
+
+impl Kind {
+    fn storage(self) -> Option<Storage> {
+        Some(match self {
+            Self::Unknown => return None,
+            Self::Bool => Storage::Bool,
+            Self::Whole => Storage::Long,
+            Self::Decimal { scale } => Storage::Decimal {
+                scale: if scale <= USUAL_SCALE { USUAL_SCALE } else { FRACTION_DIGITS },
+            },
+            Self::Float => Storage::Double,
+            Self::Text => Storage::Text,
+        })
+    }
+
+    pub fn is_number(self) -> bool {
+        matches!(self, Self::Whole | Self::Decimal { .. } | Self::Float)
+    }
+
+    /// The kind that holds this one's values and one of `class`, if widening loses nothing.
+    fn widened(self, class: Class) -> Option<Self> {
+        Some(match (self, class) {
+            (kind, Class::Null) | (kind @ Self::Text, _) => kind,
+            (Self::Unknown | Self::Bool, Class::Bool) => Self::Bool,
+            (Self::Unknown | Self::Whole, Class::Whole) => Self::Whole,
+            (Self::Unknown | Self::Whole, Class::Decimal { scale }) => Self::Decimal { scale },
+            (Self::Decimal { scale }, Class::Whole) => Self::Decimal { scale },
+            (Self::Decimal { scale }, Class::Decimal { scale: other }) => {
+                Self::Decimal { scale: scale.max(other) }
+            }
+            (Self::Unknown, Class::Float) => Self::Float,
+            (Self::Float, Class::Whole | Class::Decimal { .. } | Class::Float) => Self::Float,
+            (Self::Unknown, Class::Text) => Self::Text,
+            _ => return None,
+        })
+    }
+
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Bool => "true or false",
+            Self::Whole | Self::Decimal { .. } | Self::Float => "numbers",
+            Self::Unknown | Self::Text => "text",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    /// The Iceberg field id.
+    pub id: i32,
+    pub column: String,
+    pub storage: Storage,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Field {
+    /// As the payload spells it.
+    pub name: String,
+    /// As SQL spells it: unique in any letter case.
+    pub column: String,
+    pub kind: Kind,
+    pub parts: Vec<Part>,
+    /// Holds, as text, the values that fit no part.
+    pub overflow: Option<Part>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fields(Vec<Field>);
+
+impl std::ops::Deref for Fields {
+    type Target = [Field];
+
+    fn deref(&self) -> &[Field] {
+        &self.0
+    }
+}
+
+impl Fields {
+    /// Every archive column, in the order they were added.
+    pub fn parts(&self) -> Vec<&Part> {
+        let mut parts: Vec<&Part> =
+            self.iter().flat_map(|field| field.parts.iter().chain(&field.overflow)).collect();
+        parts.sort_by_key(|part| part.id);
+        parts
+    }
+
+    /// Finds a field by the name that SQL has for it.
+    pub fn by_column(&self, column: &str) -> Option<usize> {
+        names::find(column, self.iter().map(|field| field.column.as_str()))
+    }
+
+    /// Finds the field for one of a batch's names.
+    pub fn resolve(&self, batch: &EventBatch, name: u32) -> Option<usize> {
+        let name = &batch.names()[name as usize];
+        let mut known = self.iter().map(|field| field.name.as_str());
+        if batch.has_columns() {
+            names::find(name, known)
+        } else {
+            known.position(|known| known == name)
+        }
+    }
+
+    /// The fields that hold these and the values of `rows`, if they differ from these.
+    pub fn grown<'a>(
+        &self,
+        batch: &EventBatch,
+        rows: impl Iterator<Item = &'a Row> + Clone,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Self>> {
+        let mut growth = Growth {
+            batch,
+            fields: std::borrow::Cow::Borrowed(self),
+            resolved: vec![None; batch.names().len()],
+            warnings,
+        };
+        if batch.has_columns() {
+            for name in 0..batch.names().len() as u32 {
+                growth.field_for(name)?;
+            }
+        }
+        let cells =
+            || rows.clone().flat_map(|row| batch.cells(row).iter().map(move |cell| (row, cell)));
+        for (row, cell) in cells() {
+            let index = growth.field_for(cell.name)?;
+            if growth.fields[index].kind == Kind::Unknown && cell.class != Class::Null {
+                growth.choose_kind(index, cells().filter(|(_, other)| other.name == cell.name));
+            }
+            growth.admit(index, row, cell);
+        }
+        Ok(match growth.fields {
+            std::borrow::Cow::Borrowed(_) => None,
+            std::borrow::Cow::Owned(fields) => Some(fields),
+        })
+    }
+
+    fn unused_column(&self, wanted: &str) -> String {
+        let columns = self
+            .iter()
+            .map(|field| &field.column)
+            .chain(self.parts().into_iter().map(|part| &part.column));
+        let taken: HashSet<String> = columns.map(|column| column.to_lowercase()).collect();
+        let (mut column, mut number) = (wanted.to_owned(), 1);
+        while taken.contains(&column.to_lowercase()) {
+            number += 1;
+            column = format!("{wanted}_{number}");
+        }
+        column
+    }
+
+    fn new_part(&self, column: String, storage: Storage) -> Part {
+        Part { id: self.parts().last().map_or(FIRST_PART_ID, |last| last.id + 1), column, storage }
+    }
+
+    fn set_kind(&mut self, index: usize, kind: Kind) {
+        self.0[index].kind = kind;
+        let field = &self[index];
+        let Some(storage) = kind
+            .storage()
+            .filter(|storage| field.parts.iter().all(|part| part.storage != *storage))
+        else {
+            return;
+        };
+        let column = match storage {
+            _ if field.parts.is_empty() => field.column.clone(),
+            Storage::Decimal { scale: USUAL_SCALE } => {
+                self.unused_column(&format!("{}__decimal", field.column))
+            }
+            _ => self.unused_column(&format!("{}__decimal{FRACTION_DIGITS}", field.column)),
+        };
+        let part = self.new_part(column, storage);
+        self.0[index].parts.push(part);
+    }
+}
+
+struct Growth<'a> {
+    batch: &'a EventBatch,
+    fields: std::borrow::Cow<'a, Fields>,
+    resolved: Vec<Option<usize>>,
+    warnings: &'a mut Vec<String>,
+}
+
+impl Growth<'_> {
+    fn field_for(&mut self, name: u32) -> Result<usize> {
+        if let Some(index) = self.resolved[name as usize] {
+            return Ok(index);
+        }
+        let index = match self.fields.resolve(self.batch, name) {
+            Some(index) => index,
+            None => self.add_field(&self.batch.names()[name as usize])?,
+        };
+        self.resolved[name as usize] = Some(index);
+        Ok(index)
+    }
+
+    fn add_field(&mut self, name: &str) -> Result<usize> {
+        if self.fields.len() == limits::FIELDS {
+            return Err(Error::invalid(format!(
+                "the field {} is one more than the {} that an entity type may have",
+                names::quote(name),
+                limits::FIELDS
+            )));
+        }
+        let is_reserved =
+            name.is_empty() || RESERVED_COLUMNS.contains(&name.to_lowercase().as_str());
+        let column = self.fields.unused_column(&if is_reserved {
+            format!("payload_{name}")
+        } else {
+            name.to_owned()
+        });
+        let field = Field {
+            name: name.to_owned(),
+            column,
+            kind: Kind::Unknown,
+            parts: Vec::new(),
+            overflow: None,
+        };
+        self.fields.to_mut().0.push(field);
+        Ok(self.fields.len() - 1)
+    }
+
+    /// Gives a field its first type, from all its values in the batch.
+    fn choose_kind<'a>(&mut self, index: usize, cells: impl Iterator<Item = (&'a Row, &'a Cell)>) {
+        let mut kind = Kind::Unknown;
+        let (mut numbers, mut texts, mut first_text) = (0, 0, None);
+        for (row, cell) in cells {
+            kind = match kind.widened(cell.class) {
+                Some(wider) => wider,
+                None if kind.is_number() && cell.class == Class::Float => Kind::Float,
+                // In a file without types, one code among numbers shows that they are all codes.
+                None if self.batch.has_columns() => Kind::Text,
+                None => kind,
+            };
+            if cell.class == Class::Text {
+                texts += 1;
+                first_text.get_or_insert((row.line, self.batch.text(cell.text)));
+            } else {
+                numbers += usize::from(cell.class != Class::Bool);
+            }
+        }
+        if let Some((line, text)) = first_text.filter(|_| self.batch.has_columns()) {
+            let advice = if numbers > 0 && is_word_for_nothing(text) {
+                Some(format!(". If that means no value, import with --null {}", names::quote(text)))
+            } else {
+                (numbers > texts || is_formatted_number(text)).then(String::new)
+            };
+            self.warnings.extend(advice.map(|advice| {
+                let column = names::quote(&self.fields[index].column);
+                format!(
+                    "the field {column} is text, not numbers, as line {line} has {}{advice}",
+                    names::quote(text)
+                )
+            }));
+        }
+        self.fields.to_mut().set_kind(index, kind);
+    }
+
+    fn admit(&mut self, index: usize, row: &Row, cell: &Cell) {
+        let field = &self.fields[index];
+        let is_exact = |kind: &Kind| {
+            *kind != Kind::Float
+                || cell.class == Class::Null
+                || Number::parse(self.batch.text(cell.text).trim_ascii())
+                    .is_some_and(|number| number.to_float().is_some())
+        };
+        match field.kind.widened(cell.class).filter(is_exact) {
+            Some(kind) if kind == field.kind => {}
+            Some(kind) => self.fields.to_mut().set_kind(index, kind),
+            None => self.overflow(index, row, cell),
+        }
+    }
+
+    fn overflow(&mut self, index: usize, row: &Row, cell: &Cell) {
+        if self.fields[index].overflow.is_none() {
+            let column = self.fields.unused_column(&format!("{}__text", self.fields[index].column));
+            self.fields.to_mut().0[index].overflow =
+                Some(self.fields.new_part(column, Storage::Text));
+        }
+        let field = &self.fields[index];
+        let subject =
+            format!("the field {} holds {}", names::quote(&field.column), field.kind.noun());
+        if let Some(part) = field
+            .overflow
+            .as_ref()
+            .filter(|_| !self.warnings.iter().any(|given| given.starts_with(&subject)))
+        {
+            self.warnings.push(format!(
+                "{subject}, so values that do not fit are in {}. The first is {}, of event {}",
+                names::quote(&part.column),
+                names::quote(self.batch.text(cell.text)),
+                names::quote(self.batch.text(row.event_id)),
+            ));
+        }
+    }
+}
+
+fn is_word_for_nothing(text: &str) -> bool {
+    ["na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n", ""]
+        .contains(&text.trim().to_lowercase().as_str())
+}
+
+/// Such as `12,50`, `1,200.00`, `$5` or `(3.10)`.
+fn is_formatted_number(text: &str) -> bool {
+    const MARKS: &str = ",'$€£¥%()−\u{a0}\u{202f}";
+    text.contains(|character: char| character.is_ascii_digit())
+        && text.contains(|character| MARKS.contains(character))
+        && text.chars().all(|character| {
+            character.is_ascii_digit() || MARKS.contains(character) || ".-+ ".contains(character)
+        })
+}

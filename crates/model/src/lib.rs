@@ -1,0 +1,31 @@
+//! Internal to Reprise: use `reprise-db` instead.
+//!
+//! The words that every other crate speaks: events, the two kinds of time, payload fields and the
+//! rules of an entity type. Nothing here reads or writes a file.
+
+pub mod batch;
+pub mod clock;
+pub mod content;
+pub mod definition;
+mod error;
+mod event;
+pub mod event_json;
+pub mod fields;
+pub mod json;
+pub mod limits;
+pub mod names;
+mod sequence;
+mod time;
+pub mod time_text;
+pub mod value;
+mod wire;
+
+pub use error::{Error, ErrorKind, Result};
+pub use event::{Event, OnConflict, Payload, StoredEvent};
+pub use sequence::{KnownAt, Position, Version};
+pub use time::{BusinessTime, RecordTime, Zone};
+
+/// The `replay.v1` Protobuf messages.
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/replay.v1.rs"));
+}

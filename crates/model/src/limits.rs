@@ -1,0 +1,16 @@
+//! Every bound on input. `docs/limits.md` lists them for users.
+
+/// One event's payload, or one row of a file.
+pub const EVENT_BYTES: usize = 16 << 20;
+/// All events of one append.
+pub const APPEND_BYTES: usize = 256 << 20;
+/// An id, a type, a source, a trace or a field's name.
+pub const NAME_BYTES: usize = 4096;
+/// Payload fields of one entity type.
+pub const FIELDS: usize = 2000;
+/// Objects and arrays inside each other in a JSON payload.
+pub const JSON_DEPTH: usize = 64;
+/// The text of one SQL statement.
+pub const SQL_BYTES: usize = 1 << 20;
+/// Operators in one SQL statement. The planner's work grows with the depth of an expression.
+pub const SQL_OPERATORS: usize = 2000;

@@ -1,0 +1,195 @@
+//! The two clocks. Business time says when something happened, and is the producer's. Record time
+//! says when the store learned of it.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use chrono::{DateTime, FixedOffset, NaiveDateTime, Offset, SecondsFormat, TimeDelta, TimeZone};
+use serde::{Deserialize, Serialize};
+
+use crate::time_text::TimeReader;
+use crate::{Error, Result, names};
+
+const MICROS_PER_SECOND: i64 = 1_000_000;
+const FIRST_SECOND: i64 = -62_135_596_800;
+const LAST_SECOND: i64 = 253_402_300_799;
+
+/// When an event happened, to the nanosecond, in the years 1 to 9999.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BusinessTime {
+    micros: i64,
+    extra_nanos: u16,
+}
+
+impl BusinessTime {
+    /// Makes a time from seconds since 1970 and nanoseconds within that second.
+    pub fn from_unix(seconds: i64, nanos: u32) -> Result<Self> {
+        if !(FIRST_SECOND..=LAST_SECOND).contains(&seconds) || nanos >= 1_000_000_000 {
+            return Err(Error::invalid("the time is outside the years 1 to 9999"));
+        }
+        Ok(Self::from_parts(
+            seconds * MICROS_PER_SECOND + i64::from(nanos / 1000),
+            (nanos % 1000) as u16,
+        ))
+    }
+
+    /// Seconds since 1970, and nanoseconds within that second.
+    pub fn to_unix(self) -> (i64, u32) {
+        let micros = self.micros.rem_euclid(MICROS_PER_SECOND) as u32;
+        (self.micros.div_euclid(MICROS_PER_SECOND), micros * 1000 + u32::from(self.extra_nanos))
+    }
+
+    /// Joins the two columns in which the archive keeps a time.
+    #[doc(hidden)]
+    pub fn from_parts(micros: i64, extra_nanos: u16) -> Self {
+        Self { micros, extra_nanos }
+    }
+
+    /// Whole microseconds since 1970, rounded down.
+    pub fn micros(self) -> i64 {
+        self.micros
+    }
+
+    /// The nanoseconds that [`Self::micros`] leaves out.
+    #[doc(hidden)]
+    pub fn extra_nanos(self) -> u16 {
+        self.extra_nanos
+    }
+}
+
+/// Reads RFC 3339 and the other year-first forms. A time without a zone is in UTC.
+impl FromStr for BusinessTime {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Zone::UTC.read(text)
+    }
+}
+
+/// Writes RFC 3339, in UTC.
+impl Display for BusinessTime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Zone::UTC.format(*self))
+    }
+}
+
+/// When the store recorded an event, to the microsecond.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct RecordTime(i64);
+
+impl RecordTime {
+    /// Makes a time from microseconds since 1970.
+    pub fn from_micros(micros: i64) -> Self {
+        Self(micros)
+    }
+
+    /// Microseconds since 1970.
+    pub fn micros(self) -> i64 {
+        self.0
+    }
+}
+
+impl From<RecordTime> for BusinessTime {
+    fn from(time: RecordTime) -> Self {
+        Self::from_parts(time.0, 0)
+    }
+}
+
+/// Writes RFC 3339, in UTC.
+impl Display for RecordTime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        BusinessTime::from(*self).fmt(f)
+    }
+}
+
+/// A time zone: a name such as `Asia/Shanghai`, or an offset such as `+08:00`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Zone(Rule);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Rule {
+    Utc,
+    Fixed(FixedOffset),
+    Named(chrono_tz::Tz),
+}
+
+impl Zone {
+    /// Coordinated Universal Time.
+    pub const UTC: Self = Self(Rule::Utc);
+
+    /// Reads a time, taking it to be in this zone unless it names its own offset.
+    pub fn read(&self, text: &str) -> Result<BusinessTime> {
+        TimeReader::new(self.clone(), None)
+            .read(text)
+            .map_err(|problem| Error::invalid(problem.describe(text)))
+    }
+
+    /// Writes a time as RFC 3339.
+    pub fn format(&self, time: impl Into<BusinessTime>) -> String {
+        let (seconds, nanos) = time.into().to_unix();
+        let Some(utc) = DateTime::from_timestamp(seconds, nanos) else {
+            return format!("{seconds} seconds after 1970");
+        };
+        let offset = self.offset_at(&utc.naive_utc());
+        let local_second = seconds + i64::from(offset.local_minus_utc());
+        // RFC 3339 has no way to write a local mean time such as +08:05:43, or the year 10000.
+        if offset.local_minus_utc() % 60 != 0
+            || !(FIRST_SECOND..=LAST_SECOND).contains(&local_second)
+        {
+            return utc.to_rfc3339_opts(SecondsFormat::AutoSi, true);
+        }
+        utc.with_timezone(&offset).to_rfc3339_opts(SecondsFormat::AutoSi, true)
+    }
+
+    fn offset_at(&self, utc: &NaiveDateTime) -> FixedOffset {
+        match &self.0 {
+            Rule::Utc => chrono::Utc.fix(),
+            Rule::Fixed(offset) => *offset,
+            Rule::Named(zone) => zone.offset_from_utc_datetime(utc).fix(),
+        }
+    }
+
+    /// Seconds ahead of UTC. Where clocks change, a local time keeps the offset from before the change.
+    pub(crate) fn offset_of_local(&self, local: &NaiveDateTime) -> i32 {
+        let offset = match &self.0 {
+            Rule::Named(zone) => match zone.offset_from_local_datetime(local).earliest() {
+                Some(offset) => offset.fix(),
+                None => self.offset_at(&(*local - TimeDelta::days(1))),
+            },
+            _ => self.offset_at(local),
+        };
+        offset.local_minus_utc()
+    }
+}
+
+impl FromStr for Zone {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let name = name.trim();
+        if name.eq_ignore_ascii_case("UTC") || name == "Z" {
+            return Ok(Self::UTC);
+        }
+        let named =
+            chrono_tz::TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
+        let fixed = || crate::time_text::offset_seconds(name).and_then(FixedOffset::east_opt);
+        named.map(|zone| Rule::Named(*zone)).or_else(|| fixed().map(Rule::Fixed)).map(Self).ok_or_else(|| {
+            Error::invalid(format!(
+                "{} is not a time zone. Give a name such as Europe/Berlin, or an offset such as +08:00",
+                names::quote(name)
+            ))
+        })
+    }
+}
+
+impl Display for Zone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Rule::Utc => f.write_str("UTC"),
+            Rule::Fixed(offset) => offset.fmt(f),
+            Rule::Named(zone) => f.write_str(zone.name()),
+        }
+    }
+}

@@ -1,0 +1,334 @@
+//! Reading times as people write them.
+//!
+//! Without a format only spellings with one meaning are read: year first, or a count since 1970.
+//! `03/04/2024` and `20240304` have two, so they get a message that asks for a format.
+
+use chrono::format::{Parsed, StrftimeItems};
+use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
+
+use crate::{BusinessTime, Error, Result, Zone, names};
+
+const NANOS_PER_SECOND: i128 = 1_000_000_000;
+
+/// Why a text is not a time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TimeProblem {
+    Unknown,
+    NoSuchTime,
+    OutOfRange,
+    DateOrCount(&'static str),
+    NotInFormat(String),
+}
+
+impl TimeProblem {
+    pub fn describe(&self, text: &str) -> String {
+        let text = names::quote(text);
+        match self {
+            Self::Unknown => format!("{text} is not a time such as '2024-03-15 10:00:00'"),
+            Self::NoSuchTime => format!("{text} is not a date and time that exists"),
+            Self::OutOfRange => format!("{text} is outside the years 1 to 9999"),
+            Self::DateOrCount(_) => format!("{text} could be a date or a count since 1970"),
+            Self::NotInFormat(format) => format!("{text} does not fit the time format '{format}'"),
+        }
+    }
+
+    /// How to import a file that has such a time.
+    pub fn advice(&self) -> String {
+        match self {
+            Self::Unknown => {
+                ". Give its spelling with --time-format, such as '%d.%m.%Y %H:%M'".to_owned()
+            }
+            Self::DateOrCount(format) => {
+                format!(". Say which with --time-format '{format}' or --time-format epoch")
+            }
+            _ => String::new(),
+        }
+    }
+}
+
+/// A time as it was written, before a zone is applied to it.
+#[derive(Clone, Copy, Debug)]
+pub struct WrittenTime {
+    clock: NaiveDateTime,
+    offset: Option<i32>,
+}
+
+impl WrittenTime {
+    /// The time with UTC for a missing zone, which no option of an import changes.
+    pub fn in_utc(self) -> Result<BusinessTime, TimeProblem> {
+        self.in_zone(&Zone::UTC)
+    }
+
+    pub fn in_zone(self, zone: &Zone) -> Result<BusinessTime, TimeProblem> {
+        let offset = self.offset.unwrap_or_else(|| zone.offset_of_local(&self.clock));
+        let clock = self.clock.and_utc();
+        BusinessTime::from_unix(
+            clock.timestamp() - i64::from(offset),
+            clock.timestamp_subsec_nanos(),
+        )
+        .map_err(|_| TimeProblem::OutOfRange)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct TimeReader {
+    pub zone: Zone,
+    format: Option<String>,
+}
+
+impl TimeReader {
+    /// `format` is a `strftime` pattern, or `epoch`.
+    pub fn new(zone: Zone, format: Option<String>) -> Self {
+        Self { zone, format }
+    }
+
+    pub fn check_format(format: &str) -> Result<()> {
+        if format != "epoch"
+            && (!format.contains('%') || StrftimeItems::new(format).parse().is_err())
+        {
+            return Err(Error::invalid(format!(
+                "{} is not a time format. Give a strftime pattern such as '%d.%m.%Y %H:%M', or 'epoch'",
+                names::quote(format)
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn read(&self, text: &str) -> Result<BusinessTime, TimeProblem> {
+        self.read_as_written(text)?.in_zone(&self.zone)
+    }
+
+    pub fn read_as_written(&self, text: &str) -> Result<WrittenTime, TimeProblem> {
+        let text = text.trim();
+        match self.format.as_deref() {
+            Some("epoch") => count_since_1970(text).ok_or(TimeProblem::Unknown)?,
+            Some(format) => {
+                in_format(text, format).ok_or_else(|| TimeProblem::NotInFormat(format.to_owned()))
+            }
+            None => year_first(text)
+                .or_else(|| date_or_count(text).map(Err))
+                .or_else(|| count_since_1970(text))
+                .ok_or(TimeProblem::Unknown)?,
+        }
+    }
+}
+
+fn in_format(text: &str, format: &str) -> Option<WrittenTime> {
+    let mut parsed = Parsed::new();
+    chrono::format::parse(&mut parsed, text, StrftimeItems::new(format)).ok()?;
+    if parsed.timestamp().is_some() {
+        return Some(WrittenTime {
+            clock: parsed.to_naive_datetime_with_offset(0).ok()?,
+            offset: Some(0),
+        });
+    }
+    let has_hour = parsed.hour_mod_12().is_some();
+    if has_hour && parsed.minute().is_none() {
+        parsed.set_minute(0).ok()?;
+    }
+    let time = if has_hour { parsed.to_naive_time().ok()? } else { NaiveTime::MIN };
+    Some(WrittenTime {
+        clock: parsed.to_naive_date().ok()?.and_time(time),
+        offset: parsed.offset(),
+    })
+}
+
+/// Digits that also spell a date of our era, such as `20240315`.
+fn date_or_count(text: &str) -> Option<TimeProblem> {
+    let format = match text.len() {
+        8 => "%Y%m%d",
+        12 => "%Y%m%d%H%M",
+        14 => "%Y%m%d%H%M%S",
+        17 => "%Y%m%d%H%M%S%3f",
+        _ => return None,
+    };
+    let is_date =
+        (text.starts_with("19") || text.starts_with("20")) && in_format(text, format).is_some();
+    is_date.then_some(TimeProblem::DateOrCount(format))
+}
+
+fn count_since_1970(text: &str) -> Option<Result<WrittenTime, TimeProblem>> {
+    let mut input = Input(text.as_bytes());
+    let sign = if input.skip(b"-") { -1 } else { 1 };
+    let whole = i128::from(input.number(1, 19)?);
+    let fraction = if input.skip(b".") { input.nanos()? } else { 0 };
+    // A small number with a fraction is more likely a spreadsheet's count of days.
+    if !input.0.is_empty() || (fraction != 0 && whole < 100_000) {
+        return None;
+    }
+    let nanos_per_unit = match whole {
+        ..100_000_000_000 => NANOS_PER_SECOND,
+        100_000_000_000..100_000_000_000_000 => 1_000_000,
+        100_000_000_000_000..100_000_000_000_000_000 => 1000,
+        _ => 1,
+    };
+    let nanos =
+        sign * (whole * nanos_per_unit + i128::from(fraction) * nanos_per_unit / NANOS_PER_SECOND);
+    let (seconds, nanos) = (nanos.div_euclid(NANOS_PER_SECOND), nanos.rem_euclid(NANOS_PER_SECOND));
+    let time = chrono::DateTime::from_timestamp(seconds as i64, nanos as u32);
+    Some(
+        time.map(|time| WrittenTime { clock: time.naive_utc(), offset: Some(0) })
+            .ok_or(TimeProblem::OutOfRange),
+    )
+}
+
+fn year_first(text: &str) -> Option<Result<WrittenTime, TimeProblem>> {
+    let mut input = Input(text.as_bytes());
+    let year = input.number(4, 4)?;
+    input.skip(b"-/.").then_some(())?;
+    let month = input.number(1, 2)?;
+    input.skip(b"-/.").then_some(())?;
+    let day = input.number(1, 2)?;
+    let (mut hour, mut minute, mut second, mut nanos, mut offset) = (0, 0, 0, 0, None);
+    if !input.0.is_empty() {
+        input.skip(b"Tt ").then_some(())?;
+        input.skip_spaces();
+        hour = input.number(1, 2)?;
+        input.skip(b":").then_some(())?;
+        minute = input.number(2, 2)?;
+        if input.skip(b":") {
+            second = input.number(2, 2)?;
+            if input.skip(b".,") {
+                nanos = input.nanos()?;
+            }
+        }
+        input.skip_spaces();
+        if let Some(added) = input.half_of_day() {
+            hour = (1..=12).contains(&hour).then_some(hour % 12 + added)?;
+            input.skip_spaces();
+        }
+        if !input.0.is_empty() {
+            offset = Some(offset_seconds(&text[text.len() - input.0.len()..])?);
+        }
+    }
+    // A leap second counts as the last instant of its minute, as Unix time has no place for it.
+    let (second, nanos) = if second == 60 { (59, 999_999_999) } else { (second, nanos) };
+    let clock = NaiveDate::from_ymd_opt(year as i32, month as u32, day as u32)
+        .and_then(|date| date.and_hms_nano_opt(hour as u32, minute as u32, second as u32, nanos));
+    Some(clock.map(|clock| WrittenTime { clock, offset }).ok_or(TimeProblem::NoSuchTime))
+}
+
+/// Reads `Z`, `UTC`, `+08`, `+0800` or `+08:00`.
+pub(crate) fn offset_seconds(text: &str) -> Option<i32> {
+    if ["Z", "UTC", "GMT"].iter().any(|name| text.eq_ignore_ascii_case(name)) {
+        return Some(0);
+    }
+    let mut input = Input(text.as_bytes());
+    let sign = if input.skip(b"-") { -1 } else { input.skip(b"+").then_some(1)? };
+    let hours = input.number(2, 2)?;
+    let minutes = if input.skip(b":") || !input.0.is_empty() { input.number(2, 2)? } else { 0 };
+    (input.0.is_empty() && hours < 24 && minutes < 60)
+        .then_some(sign * (hours * 3600 + minutes * 60) as i32)
+}
+
+struct Input<'a>(&'a [u8]);
+
+impl Input<'_> {
+    fn skip(&mut self, any_of: &[u8]) -> bool {
+        let found = self.0.first().is_some_and(|byte| any_of.contains(byte));
+        self.0 = &self.0[usize::from(found)..];
+        found
+    }
+
+    fn skip_spaces(&mut self) {
+        self.0 = self.0.trim_ascii_start();
+    }
+
+    fn number(&mut self, fewest: usize, most: usize) -> Option<u64> {
+        let count = self.0.iter().take(most).take_while(|byte| byte.is_ascii_digit()).count();
+        let (digits, rest) = self.0.split_at(count);
+        self.0 = rest;
+        (count >= fewest)
+            .then(|| digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0')))
+    }
+
+    fn nanos(&mut self) -> Option<u32> {
+        let before = self.0.len();
+        let digits = self.number(1, 9)?;
+        let nanos = digits * 10u64.pow(9 - (before - self.0.len()) as u32);
+        while self.skip(b"0") {}
+        Some(nanos as u32)
+    }
+
+    /// The hours that `AM` or `PM` adds.
+    fn half_of_day(&mut self) -> Option<u64> {
+        let (word, rest) = self.0.split_at_checked(2)?;
+        let added =
+            [(b"AM", 0), (b"PM", 12)].iter().find(|(name, _)| word.eq_ignore_ascii_case(*name))?.1;
+        self.0 = rest;
+        Some(added)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str, zone: &str, format: Option<&str>) -> Result<String, TimeProblem> {
+        TimeReader::new(zone.parse().unwrap(), format.map(String::from))
+            .read(text)
+            .map(|time| time.to_string())
+    }
+
+    #[test]
+    fn spellings_with_one_meaning_are_read() {
+        for (text, expected) in [
+            ("2024-03-15T10:00:00Z", "2024-03-15T10:00:00Z"),
+            ("2014/10/22 11:15:41.000", "2014-10-22T11:15:41Z"),
+            ("2020/2/29 7:00", "2020-02-29T07:00:00Z"),
+            ("2020/2/29 12:05 am", "2020-02-29T00:05:00Z"),
+            ("2020.02.29 7:00:01 PM", "2020-02-29T19:00:01Z"),
+            (" 2024-03-15 ", "2024-03-15T00:00:00Z"),
+            ("2011-10-11 13:45:40.276000+02:00", "2011-10-11T11:45:40.276Z"),
+            ("2014-11-10T13:53:41,690+0100", "2014-11-10T12:53:41.690Z"),
+            ("2024-03-15 10:00:00 -05", "2024-03-15T15:00:00Z"),
+            ("0001-01-01T00:00:00.000000001Z", "0001-01-01T00:00:00.000000001Z"),
+            ("9999-12-31T23:59:59.999999999Z", "9999-12-31T23:59:59.999999999Z"),
+            ("1710496800", "2024-03-15T10:00:00Z"),
+            ("1710496800.25", "2024-03-15T10:00:00.250Z"),
+            ("1710496800001", "2024-03-15T10:00:00.001Z"),
+            ("1710496800000001", "2024-03-15T10:00:00.000001Z"),
+            ("1710496800000000001", "2024-03-15T10:00:00.000000001Z"),
+            ("-1", "1969-12-31T23:59:59Z"),
+        ] {
+            assert_eq!(read(text, "UTC", None).as_deref(), Ok(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn doubtful_spellings_are_refused() {
+        for text in [
+            "03/04/2024",
+            "24-03-15",
+            "45366.41",
+            "1.7E+12",
+            "2024-03-15 10:00 CST",
+            "2024-03-15 10:0é",
+            "",
+        ] {
+            assert_eq!(read(text, "UTC", None), Err(TimeProblem::Unknown), "{text}");
+        }
+        assert_eq!(read("20240315", "UTC", None), Err(TimeProblem::DateOrCount("%Y%m%d")));
+        assert_eq!(read("2023-02-29", "UTC", None), Err(TimeProblem::NoSuchTime));
+        assert_eq!(read("0000-01-01", "UTC", None), Err(TimeProblem::OutOfRange));
+    }
+
+    #[test]
+    fn a_format_settles_the_doubt() {
+        assert_eq!(read("03/04/2024", "UTC", Some("%d/%m/%Y")).unwrap(), "2024-04-03T00:00:00Z");
+        assert_eq!(read("20240315", "+08:00", Some("%Y%m%d")).unwrap(), "2024-03-14T16:00:00Z");
+        assert_eq!(read("20240315", "+08:00", Some("epoch")).unwrap(), "1970-08-23T06:18:35Z");
+    }
+
+    #[test]
+    fn local_times_at_a_clock_change_keep_the_earlier_offset() {
+        assert_eq!(
+            read("2024-03-31 02:30", "Europe/Berlin", None).unwrap(),
+            "2024-03-31T01:30:00Z"
+        );
+        assert_eq!(
+            read("2024-10-27 02:30", "Europe/Berlin", None).unwrap(),
+            "2024-10-27T00:30:00Z"
+        );
+    }
+}

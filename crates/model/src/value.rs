@@ -1,0 +1,242 @@
+//! What a cell's text means.
+//!
+//! Numbers never pass through a float unless that gives the same digits back. Text that only looks
+//! like a number, such as `00123` or `+4930123`, stays text.
+
+use std::fmt::{self, Display};
+
+/// Digits before the point that an exact decimal may have.
+pub const WHOLE_DIGITS: u8 = 20;
+/// Digits after the point that an exact decimal may have.
+pub const FRACTION_DIGITS: u8 = 18;
+/// Digits after the point in the archive's usual decimal column.
+pub const USUAL_SCALE: u8 = 9;
+
+/// The narrowest type that holds a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// JSON's `null`, which clears a field.
+    Null,
+    Bool,
+    Whole,
+    Decimal {
+        scale: u8,
+    },
+    Float,
+    Text,
+}
+
+/// A value, free of the way it was spelled: `64.80` and `64.8` are the same.
+#[derive(Clone, Copy, Debug)]
+pub enum Value<'a> {
+    Null,
+    Bool(bool),
+    Number(Number),
+    Text(&'a str),
+}
+
+impl<'a> Value<'a> {
+    /// Reads a cell of a file that does not say what type its values have.
+    pub fn of_cell(text: &'a str) -> Self {
+        let trimmed = text.trim_ascii();
+        // `12E345` is more often a code than a number, and programs write `1e-05` or `1.2E7`.
+        let is_code = || trimmed.contains(['e', 'E']) && !trimmed.contains(['.', '+', '-']);
+        match trimmed.as_bytes().first() {
+            Some(b'0'..=b'9' | b'-' | b'.') => {
+                Number::parse(trimmed).filter(|_| !is_code()).map_or(Self::Text(text), Self::Number)
+            }
+            Some(b't' | b'T') if trimmed.eq_ignore_ascii_case("true") => Self::Bool(true),
+            Some(b'f' | b'F') if trimmed.eq_ignore_ascii_case("false") => Self::Bool(false),
+            _ => Self::Text(text),
+        }
+    }
+
+    pub fn class(&self) -> Class {
+        match self {
+            Self::Null => Class::Null,
+            Self::Bool(_) => Class::Bool,
+            Self::Number(number) => number.class(),
+            Self::Text(_) => Class::Text,
+        }
+    }
+}
+
+/// `digits` × 10^`exponent`, where `digits` does not end in 0.
+#[derive(Clone, Copy, Debug)]
+pub struct Number {
+    pub digits: i128,
+    pub exponent: i32,
+    digit_count: i32,
+    written_scale: i32,
+    has_exponent: bool,
+}
+
+impl Number {
+    /// Reads a number of up to 38 significant digits, with no leading `+` or zeros.
+    pub fn parse(text: &str) -> Option<Self> {
+        let unsigned = text.strip_prefix('-').unwrap_or(text);
+        let bytes = unsigned.as_bytes();
+        if bytes.len() > 400 || matches!(bytes, [b'0', b'0'..=b'9', ..]) {
+            return None;
+        }
+        let (mut digits, mut digit_count, mut zeros) = (0i128, 0, 0);
+        let (mut point, mut end) = (None, bytes.len());
+        for (index, byte) in bytes.iter().enumerate() {
+            match byte {
+                b'0' => zeros += i32::from(digits != 0),
+                b'1'..=b'9' => {
+                    digit_count += zeros + 1;
+                    if digit_count > 38 {
+                        return None;
+                    }
+                    digits = digits * power_of_ten(zeros + 1)? + i128::from(byte - b'0');
+                    zeros = 0;
+                }
+                b'.' if point.is_none() => point = Some(index),
+                b'e' | b'E' => {
+                    end = index;
+                    break;
+                }
+                _ => return None,
+            }
+        }
+        bytes[..end].last().filter(|byte| byte.is_ascii_digit())?;
+        let has_exponent = end < bytes.len();
+        let shift =
+            if has_exponent { i32::from(unsigned[end + 1..].parse::<i16>().ok()?) } else { 0 };
+        let written_scale = point.map_or(0, |point| (end - point - 1) as i32) - shift;
+        Some(Self {
+            digits: if unsigned.len() < text.len() { -digits } else { digits },
+            exponent: if digits == 0 { 0 } else { zeros - written_scale },
+            digit_count,
+            written_scale,
+            has_exponent,
+        })
+    }
+
+    fn class(&self) -> Class {
+        let needed_scale = (-self.exponent).max(0);
+        if self.written_scale <= 0 && self.to_whole().is_some() {
+            Class::Whole
+        } else if self.to_decimal(FRACTION_DIGITS).is_some() {
+            Class::Decimal {
+                scale: self.written_scale.min(USUAL_SCALE.into()).max(needed_scale) as u8,
+            }
+        } else if (self.has_exponent || self.written_scale > 0) && self.to_float().is_some() {
+            Class::Float
+        } else {
+            Class::Text
+        }
+    }
+
+    pub fn to_whole(&self) -> Option<i64> {
+        self.to_decimal(0)?.try_into().ok()
+    }
+
+    /// The number times 10^`scale`, if that is exact.
+    pub fn to_decimal(&self, scale: u8) -> Option<i128> {
+        if self.digit_count + self.exponent > WHOLE_DIGITS.into() {
+            return None;
+        }
+        Some(self.digits * power_of_ten(self.exponent + i32::from(scale))?)
+    }
+
+    /// The float that prints as this number, if there is one.
+    pub fn to_float(&self) -> Option<f64> {
+        let float: f64 = format!("{}e{}", self.digits, self.exponent).parse().ok()?;
+        let printed = Self::of_float(float)?;
+        (printed.digits == self.digits && printed.exponent == self.exponent).then_some(float)
+    }
+
+    pub fn of_float(float: f64) -> Option<Self> {
+        Self::parse(&format!("{float:e}"))
+    }
+
+    pub fn of_decimal(unscaled: i128, scale: u8) -> Option<Self> {
+        Self::parse(&format!("{unscaled}e-{scale}"))
+    }
+}
+
+/// Writes the shortest plain form, or an exponent where that would be very long.
+impl Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sign = if self.digits < 0 { "-" } else { "" };
+        let digits = self.digits.unsigned_abs().to_string();
+        let places = self.exponent.unsigned_abs() as usize;
+        match self.exponent {
+            0..=20 => write!(f, "{sign}{digits}{}", "0".repeat(places)),
+            -38..0 => {
+                let padded = format!("{digits:0>width$}", width = places + 1);
+                let (whole, fraction) = padded.split_at(padded.len() - places);
+                write!(f, "{sign}{whole}.{fraction}")
+            }
+            exponent => write!(f, "{sign}{digits}e{exponent:+}"),
+        }
+    }
+}
+
+pub fn power_of_ten(exponent: i32) -> Option<i128> {
+    const POWERS: [i128; 39] = {
+        let mut powers = [1; 39];
+        let mut index = 1;
+        while index < powers.len() {
+            powers[index] = powers[index - 1] * 10;
+            index += 1;
+        }
+        powers
+    };
+    POWERS.get(usize::try_from(exponent).ok()?).copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cells_get_the_narrowest_exact_type() {
+        for (text, class) in [
+            ("0", Class::Whole),
+            (" -12 ", Class::Whole),
+            ("9223372036854775807", Class::Whole),
+            ("9223372036854775808", Class::Decimal { scale: 0 }),
+            ("64.8", Class::Decimal { scale: 1 }),
+            ("10.00", Class::Decimal { scale: 2 }),
+            (".5", Class::Decimal { scale: 1 }),
+            ("1e-05", Class::Decimal { scale: 5 }),
+            ("0.30000000000000004", Class::Decimal { scale: 17 }),
+            ("1.5e-30", Class::Float),
+            ("1e+38", Class::Float),
+            ("TRUE", Class::Bool),
+        ] {
+            assert_eq!(Value::of_cell(text).class(), class, "{text}");
+        }
+        for text in [
+            "00123",
+            "+4930123",
+            "NA",
+            "NaN",
+            "12E3",
+            "5.",
+            "-",
+            "1.2.3",
+            "1,5",
+            "100000000000000000000000",
+            "1e+999",
+        ] {
+            assert_eq!(Value::of_cell(text).class(), Class::Text, "{text}");
+        }
+    }
+
+    #[test]
+    fn numbers_print_in_one_form() {
+        for (text, printed) in [
+            ("64.80", "64.8"),
+            ("-0.050", "-0.05"),
+            ("1.2e3", "1200"),
+            ("-0.0", "0"),
+            ("1e300", "1e+300"),
+        ] {
+            assert_eq!(Number::parse(text).unwrap().to_string(), printed);
+        }
+    }
+}

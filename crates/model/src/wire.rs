@@ -1,0 +1,111 @@
+//! Events to and from their `replay.v1` Protobuf form.
+
+use prost::Message;
+use prost_types::{Any, Timestamp};
+
+use crate::proto::{EventEnvelope, EventHeader, JsonPayload, Metadata, ReplayEvent};
+use crate::{BusinessTime, Error, Event, Payload, Result, StoredEvent};
+
+const JSON_PAYLOAD: &str = "replay.v1.JsonPayload";
+
+impl TryFrom<ReplayEvent> for Event {
+    type Error = Error;
+
+    fn try_from(message: ReplayEvent) -> Result<Self> {
+        let header = message.header.unwrap_or_default();
+        let metadata = message.metadata.unwrap_or_default();
+        let time =
+            header.business_time.ok_or_else(|| Error::invalid("business_time is required"))?;
+        let payload = match message.payload {
+            None => Payload::Empty,
+            Some(any) if message_name(&any.type_url) == JSON_PAYLOAD => {
+                let json = JsonPayload::decode(&any.value[..])
+                    .map_err(|error| Error::invalid(error).at("payload"))?;
+                Payload::Json(json.text)
+            }
+            Some(any) => Payload::Protobuf { type_url: any.type_url, bytes: any.value },
+        };
+        Ok(Self {
+            event_id: header.event_id,
+            entity_type: metadata.entity_type,
+            entity_id: metadata.entity_id,
+            event_type: metadata.event_type,
+            business_time: BusinessTime::from_unix(time.seconds, time.nanos as u32)
+                .map_err(|error| error.at("business_time"))?,
+            global_sequence: header.global_sequence,
+            shard_sequence: header.shard_sequence,
+            source_system: header.source_system,
+            event_version: header.event_version,
+            trace_id: header.trace_id,
+            tags: metadata.tags,
+            payload,
+            expected_sequence: None,
+        })
+    }
+}
+
+impl From<Event> for ReplayEvent {
+    fn from(event: Event) -> Self {
+        let payload = match event.payload {
+            Payload::Empty => None,
+            Payload::Json(text) => Some(Any {
+                type_url: format!("type.googleapis.com/{JSON_PAYLOAD}"),
+                value: JsonPayload { text }.encode_to_vec(),
+            }),
+            Payload::Protobuf { type_url, bytes } => Some(Any { type_url, value: bytes }),
+        };
+        Self {
+            header: Some(EventHeader {
+                event_id: event.event_id,
+                business_time: Some(timestamp(event.business_time)),
+                global_sequence: event.global_sequence,
+                shard_sequence: event.shard_sequence,
+                source_system: event.source_system,
+                event_version: event.event_version,
+                trace_id: event.trace_id,
+            }),
+            metadata: Some(Metadata {
+                entity_type: event.entity_type,
+                entity_id: event.entity_id,
+                tags: event.tags,
+                event_type: event.event_type,
+            }),
+            payload,
+        }
+    }
+}
+
+impl From<StoredEvent> for EventEnvelope {
+    fn from(stored: StoredEvent) -> Self {
+        Self {
+            position: stored.position.0,
+            version: stored.version.0,
+            record_time: Some(timestamp(stored.record_time.into())),
+            event: Some(stored.event.into()),
+            supersedes: stored.supersedes.unwrap_or_default().0,
+            is_void: stored.is_void,
+        }
+    }
+}
+
+fn timestamp(time: BusinessTime) -> Timestamp {
+    let (seconds, nanos) = time.to_unix();
+    Timestamp { seconds, nanos: nanos as i32 }
+}
+
+fn message_name(type_url: &str) -> &str {
+    type_url.rsplit('/').next().unwrap_or(type_url)
+}
+
+/// The event type of an event that has a Protobuf payload and names none: `OrderStatusChanged`.
+pub(crate) fn default_event_type(type_url: &str) -> &str {
+    type_url.rsplit(['/', '.']).next().unwrap_or(type_url)
+}
+
+/// Refuses a payload that would read back from the log as another one.
+pub(crate) fn check_type_url(type_url: &str) -> Result<()> {
+    if message_name(type_url) == JSON_PAYLOAD {
+        return Err(Error::invalid("give a JsonPayload as a JSON payload, not as a Protobuf one"));
+    }
+    Ok(())
+}

@@ -1,0 +1,203 @@
+//! The Parquet files that one step writes. Nothing refers to them until the step commits.
+//!
+//! A bulk import writes its rows long before it knows its commit's time. Stamping them with the
+//! time it began would make them seem known earlier than they were. So each row group holds its
+//! record time as eight bytes at a known offset, and [`FileSet::stamp`] overwrites those.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use parquet::errors::ParquetError;
+use parquet::file::writer::SerializedFileWriter;
+use reprise_model::{Error, RecordTime, Result, Version};
+
+use super::checked::{BLOCK, encode_checksums};
+use super::columns::Header;
+use super::file::{self, DataFile, Extent, Group};
+use crate::disk::Access;
+use crate::folder::{self, Folder};
+
+pub const FILE_BYTES: u64 = 64 << 20;
+/// Files grow in memory, so that a thousand tables do not need a thousand open files.
+const OPEN_BYTES: usize = 128 << 20;
+
+pub struct FileSet {
+    folder: Folder,
+    prefix: String,
+    open: BTreeMap<String, OpenFile>,
+    open_bytes: usize,
+    written: Vec<WrittenFile>,
+    made_folders: BTreeSet<String>,
+}
+
+struct OpenFile {
+    writer: SerializedFileWriter<Vec<u8>>,
+    schema: SchemaRef,
+    extent: Extent,
+    stamp_offsets: Vec<u64>,
+}
+
+struct WrittenFile {
+    path: String,
+    bytes: u64,
+    extent: Extent,
+    checksums: Vec<u32>,
+    stamp_offsets: Vec<u64>,
+}
+
+/// Finished files by their folder, in the order of their rows.
+#[derive(Default)]
+pub struct Finished(BTreeMap<String, Vec<Arc<DataFile>>>);
+
+impl Finished {
+    pub fn take(&mut self, folder: &str) -> Vec<Arc<DataFile>> {
+        self.0.remove(folder).unwrap_or_default()
+    }
+}
+
+impl FileSet {
+    /// A step runs at most once for a version, so these names replace only a dead step's files.
+    pub fn new(folder: &Folder, version: Version, step: &str) -> Self {
+        Self {
+            folder: folder.clone(),
+            prefix: format!("{:010}-{step}", version.0),
+            open: BTreeMap::new(),
+            open_bytes: 0,
+            written: Vec::new(),
+            made_folders: BTreeSet::new(),
+        }
+    }
+
+    pub fn push_rows(&mut self, table_folder: &str, rows: &RecordBatch) -> Result<()> {
+        if rows.num_rows() == 0 {
+            Ok(())
+        } else {
+            self.push(Group::encode(table_folder.to_owned(), rows, false)?)
+        }
+    }
+
+    pub fn push(&mut self, group: Group) -> Result<()> {
+        let table_folder = group.folder.clone();
+        if self.open.get(&table_folder).is_some_and(|file| {
+            file.schema != group.schema || file.writer.bytes_written() as u64 >= FILE_BYTES
+        }) {
+            self.close(&table_folder)?;
+        }
+        let mut file = match self.open.remove(&table_folder) {
+            Some(file) => file,
+            None => OpenFile::new(group.schema.clone()).map_err(Error::bug)?,
+        };
+        self.open_bytes += file.push(group).map_err(Error::bug)?;
+        self.open.insert(table_folder, file);
+        while self.open_bytes > OPEN_BYTES
+            && let Some((largest, _)) =
+                self.open.iter().max_by_key(|(_, file)| file.writer.bytes_written())
+        {
+            self.close(&largest.clone())?;
+        }
+        Ok(())
+    }
+
+    /// Ends a table's current file, so that its next rows start another.
+    pub fn close(&mut self, table_folder: &str) -> Result<()> {
+        let Some(file) = self.open.remove(table_folder) else { return Ok(()) };
+        self.open_bytes = self.open_bytes.saturating_sub(file.writer.bytes_written());
+        let bytes = file.writer.into_inner().map_err(Error::bug)?;
+        if self.made_folders.insert(table_folder.to_owned()) {
+            self.folder.create_folder(table_folder)?;
+        }
+        let path = format!("{table_folder}/{}-{:04}.parquet", self.prefix, self.written.len() + 1);
+        let checksums = bytes.chunks(BLOCK as usize).map(crc32fast::hash).collect();
+        let written = WrittenFile {
+            path: path.clone(),
+            bytes: bytes.len() as u64,
+            extent: file.extent,
+            checksums,
+            stamp_offsets: file.stamp_offsets,
+        };
+        self.written.push(written);
+        self.folder.write(&path, &bytes)
+    }
+
+    /// Makes every file and its name durable.
+    pub fn close_all(&mut self) -> Result<()> {
+        while let Some(table_folder) = self.open.keys().next().cloned() {
+            self.close(&table_folder)?;
+        }
+        std::mem::take(&mut self.made_folders)
+            .iter()
+            .try_for_each(|name| self.folder.sync_folder(name))
+    }
+
+    /// Gives the rows that await it their record time. The files are closed.
+    pub fn stamp(&mut self, time: RecordTime) -> Result<()> {
+        for written in self.written.iter_mut().filter(|written| !written.stamp_offsets.is_empty()) {
+            let file = self.folder.open(&written.path, Access::Write)?;
+            let mut blocks = BTreeSet::new();
+            for offset in &written.stamp_offsets {
+                file.write_at(*offset, &time.micros().to_le_bytes())?;
+                blocks.extend([offset / BLOCK, (offset + 7) / BLOCK]);
+            }
+            for block in blocks {
+                let bytes =
+                    file.read_at(block * BLOCK, BLOCK.min(written.bytes - block * BLOCK))?;
+                written.checksums[block as usize] = crc32fast::hash(&bytes);
+            }
+            file.sync()?;
+            written.extent.record_times = (time.micros(), time.micros());
+        }
+        Ok(())
+    }
+
+    /// Hands the files over. From here on they are kept, even if the commit's fate stays unknown.
+    pub fn finish(mut self) -> Result<Finished> {
+        self.close_all()?;
+        let mut finished = Finished::default();
+        for WrittenFile { path, bytes, extent, checksums, .. } in std::mem::take(&mut self.written)
+        {
+            let files = finished.0.entry(folder::parent(&path).to_owned()).or_default();
+            files.push(Arc::new(DataFile {
+                path,
+                bytes,
+                extent,
+                checksums: encode_checksums(&checksums),
+            }));
+        }
+        Ok(finished)
+    }
+}
+
+impl Drop for FileSet {
+    fn drop(&mut self) {
+        for written in &self.written {
+            // What cannot be removed now is an orphan for maintenance.
+            let _ = self.folder.remove(&written.path);
+        }
+    }
+}
+
+impl OpenFile {
+    fn new(schema: SchemaRef) -> Result<Self, ParquetError> {
+        let (writer, _) =
+            file::parquet_writer(Vec::new(), schema.clone(), file::properties(0, false)?)?;
+        Ok(Self { writer, schema, extent: Extent::default(), stamp_offsets: Vec::new() })
+    }
+
+    /// Returns how many bytes it added.
+    fn push(&mut self, group: Group) -> Result<usize, ParquetError> {
+        let before = self.writer.bytes_written();
+        let mut row_group = self.writer.next_row_group()?;
+        for chunk in group.chunks {
+            chunk.append_to_row_group(&mut row_group)?;
+        }
+        let metadata = row_group.close()?;
+        let stamps = metadata.columns().iter().filter(|column| {
+            group.awaits_stamp && column.column_descr().name() == Header::RecordTime.name()
+        });
+        self.stamp_offsets.extend(stamps.map(|column| column.data_page_offset() as u64 - 8));
+        self.extent = self.extent.join(group.extent);
+        Ok(self.writer.bytes_written() - before)
+    }
+}

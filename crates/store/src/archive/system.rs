@@ -1,0 +1,146 @@
+//! The two system tables that can grow too large for a checkpoint: versions and attempts.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+    new_null_array,
+};
+use arrow::datatypes::{Int64Type, SchemaRef, TimestampMicrosecondType};
+use reprise_model::{Error, Position, RecordTime, Result, Version};
+use serde::{Deserialize, Serialize};
+
+use super::columns::{self, Header, UTC};
+
+pub const VERSIONS_FOLDER: &str = "archive/versions";
+pub const ATTEMPTS_FOLDER: &str = "archive/attempts";
+
+/// One commit.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VersionInfo {
+    pub version: Version,
+    pub record_time: RecordTime,
+    /// The highest position after it.
+    pub last_position: Position,
+    pub events: i64,
+    pub kind: String,
+    /// The file, the producer or the statement.
+    pub source: String,
+}
+
+impl VersionInfo {
+    pub fn to_rows(versions: &[Self]) -> Result<RecordBatch> {
+        table([
+            ("_version", longs(versions, |info| Some(info.version.0))),
+            ("record_time", times(versions, |info| info.record_time.micros())),
+            ("kind", texts(versions, |info| &info.kind)),
+            ("event_count", longs(versions, |info| Some(info.events))),
+            ("source", texts(versions, |info| &info.source)),
+            ("position", longs(versions, |info| Some(info.last_position.0))),
+        ])
+    }
+
+    /// Reads row `row` of what [`Self::to_rows`] made.
+    pub(crate) fn of_row(rows: &RecordBatch, row: usize) -> Self {
+        let long = |column: usize| rows.column(column).as_primitive::<Int64Type>().value(row);
+        let text = |column: usize| {
+            Some(rows.column(column).as_string::<i32>())
+                .filter(|texts| texts.is_valid(row))
+                .map_or("", |texts| texts.value(row))
+        };
+        Self {
+            version: Version(long(0)),
+            record_time: RecordTime::from_micros(
+                rows.column(1).as_primitive::<TimestampMicrosecondType>().value(row),
+            ),
+            kind: text(2).to_owned(),
+            events: long(3),
+            source: text(4).to_owned(),
+            last_position: Position(long(5)),
+        }
+    }
+}
+
+/// An event that was sent and not stored, or a run of duplicates whose originals are neighbours.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Attempt {
+    #[prost(int64, tag = "1")]
+    pub version: i64,
+    #[prost(int64, tag = "2")]
+    pub record_time: i64,
+    #[prost(bool, tag = "3")]
+    pub is_conflict: bool,
+    #[prost(string, tag = "4")]
+    pub entity_type: String,
+    /// The first of a run.
+    #[prost(string, tag = "5")]
+    pub event_id: String,
+    /// The original's. A conflict with an event of the same failed commit has none.
+    #[prost(int64, optional, tag = "6")]
+    pub position: Option<i64>,
+    #[prost(int64, tag = "7")]
+    pub event_count: i64,
+    #[prost(int64, tag = "8")]
+    pub arrived_after: i64,
+    #[prost(string, tag = "9")]
+    pub source_system: String,
+    #[prost(string, tag = "10")]
+    pub trace_id: String,
+}
+
+impl Attempt {
+    pub fn to_rows(attempts: &[Self]) -> Result<RecordBatch> {
+        table([
+            ("_version", longs(attempts, |attempt| Some(attempt.version))),
+            ("record_time", times(attempts, |attempt| attempt.record_time)),
+            (
+                "outcome",
+                texts(
+                    attempts,
+                    |attempt| if attempt.is_conflict { "conflict" } else { "duplicate" },
+                ),
+            ),
+            ("entity_type", texts(attempts, |attempt| &attempt.entity_type)),
+            ("event_id", texts(attempts, |attempt| &attempt.event_id)),
+            ("position", longs(attempts, |attempt| attempt.position)),
+            ("event_count", longs(attempts, |attempt| Some(attempt.event_count))),
+            ("arrived_after", longs(attempts, |attempt| Some(attempt.arrived_after))),
+            ("source_system", texts(attempts, |attempt| &attempt.source_system)),
+            ("trace_id", texts(attempts, |attempt| &attempt.trace_id)),
+        ])
+    }
+}
+
+/// Puts rows that were read from a file in the shape of `schema`, with nulls for what they lack.
+pub fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = schema.fields().iter().map(|field| match rows.column_by_name(field.name()) {
+        Some(column) if field.name() == Header::Tags.name() => columns::as_tags(column),
+        Some(column) => column.clone(),
+        None => new_null_array(field.data_type(), rows.num_rows()),
+    });
+    RecordBatch::try_new(schema.clone(), columns.collect()).map_err(Error::bug)
+}
+
+fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<RecordBatch> {
+    RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))
+        .map_err(Error::bug)
+}
+
+fn longs<T>(items: &[T], value: impl Fn(&T) -> Option<i64>) -> ArrayRef {
+    Arc::new(items.iter().map(value).collect::<Int64Array>())
+}
+
+fn times<T>(items: &[T], micros: impl Fn(&T) -> i64) -> ArrayRef {
+    Arc::new(
+        TimestampMicrosecondArray::from_iter_values(items.iter().map(micros)).with_timezone(UTC),
+    )
+}
+
+fn texts<T>(items: &[T], value: impl Fn(&T) -> &str) -> ArrayRef {
+    Arc::new(
+        items
+            .iter()
+            .map(|item| Some(value(item)).filter(|text| !text.is_empty()))
+            .collect::<StringArray>(),
+    )
+}

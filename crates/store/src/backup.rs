@@ -1,0 +1,160 @@
+//! Backup and restore. Both copy one snapshot: its data files, its checkpoint, its log, and last
+//! the mark, so that a copy that is cut short leaves the one before it whole.
+//!
+//! A backup is a store without its caches. It answers queries and refuses writes.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use reprise_model::{Error, ErrorKind, Result, Version};
+
+use crate::archive::checked::CheckedFile;
+use crate::disk::{Access, Lock};
+use crate::folder::{self, Folder};
+use crate::log::commit::Change;
+use crate::log::mark;
+use crate::store::new_epoch_id;
+use crate::{Snapshot, Store, Writer, log};
+
+pub const MARKER: &str = "backup";
+
+/// What a backup or a restore copied.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Copied {
+    /// The version that the copy answers as.
+    pub version: Version,
+    /// The events at that version.
+    pub events: u64,
+    /// Data files that were copied.
+    pub files_copied: u64,
+    /// Data files that an earlier backup had already copied.
+    pub files_kept: u64,
+    /// The size of the data files that were copied.
+    pub bytes_copied: u64,
+}
+
+impl Store {
+    /// Copies the newest version to `path`, while writers go on. `on_progress` gets bytes done and their total.
+    pub fn backup(&self, path: &Path, on_progress: &dyn Fn(u64, u64)) -> Result<Copied> {
+        let target = Self::at(self.folder.beside(path), self.clock.clone());
+        if target.exists()? && target.folder.find(MARKER)?.is_none() {
+            return Err(Error::invalid(format!(
+                "{} is a store, not a backup. Choose another folder",
+                path.display()
+            )));
+        }
+        let _lock = target.claim_folder()?;
+        let snapshot = self.snapshot()?;
+        let earlier = target
+            .exists()?
+            .then(|| target.snapshot())
+            .transpose()?
+            .map(|earlier| earlier.catalog().clone());
+        if let Some(earlier) = &earlier {
+            let same_epochs = earlier.epochs.iter().map(|epoch| epoch.id).eq(snapshot
+                .catalog()
+                .epochs
+                .iter()
+                .map(|epoch| epoch.id));
+            if !same_epochs
+                || snapshot.version(earlier.version).map(|info| info.record_time).ok()
+                    != Some(earlier.record_time)
+            {
+                return Err(Error::invalid(format!(
+                    "{} is a backup of another store, or of one from before a restore. Choose another folder",
+                    path.display()
+                )));
+            }
+        }
+        target
+            .folder
+            .replace(MARKER, b"A Reprise backup. `reprise restore` makes a store of it.\n")?;
+        let copied = copy(&snapshot, &target.folder, on_progress)?;
+        target.write_format()?;
+        let superseded =
+            earlier.iter().flat_map(|earlier| earlier.files()).map(|(_, file)| file.path.as_str());
+        remove_unneeded(&snapshot, &target.folder, superseded)?;
+        Ok(copied)
+    }
+
+    /// Makes a new store at `path` from this backup. It has an epoch of its own.
+    pub fn restore(&self, path: &Path, on_progress: &dyn Fn(u64, u64)) -> Result<Copied> {
+        let target = Self::at(self.folder.beside(path), self.clock.clone());
+        let lock = target.claim_folder()?;
+        if target.folder.find(crate::store::FORMAT_FILE)?.is_some() {
+            return Err(Error::invalid(format!(
+                "{} already holds a store. Restore to a new folder",
+                path.display()
+            )));
+        }
+        let copied = copy(&self.snapshot()?, &target.folder, on_progress)?;
+        let mut writer = Writer::recover(&target, lock)?;
+        writer.commit_changes("restore", "", vec![Change::Epoch { id: new_epoch_id() }])?;
+        writer.checkpoint()?;
+        target.write_format()?;
+        Ok(copied)
+    }
+}
+
+fn copy(snapshot: &Snapshot, target: &Folder, on_progress: &dyn Fn(u64, u64)) -> Result<Copied> {
+    let catalog = snapshot.catalog();
+    let mut copied =
+        Copied { version: catalog.version, events: catalog.position.0 as u64, ..Copied::default() };
+    let (mut done, total) = (0, catalog.files().map(|(_, file)| file.bytes).sum());
+    for (_, file) in catalog.files() {
+        match CheckedFile::open(target, file).and_then(|present| present.read_all()) {
+            Ok(_) => copied.files_kept += 1,
+            Err(error) if error.kind() != ErrorKind::Corrupt => return Err(error),
+            Err(_) => {
+                target.create_folder(folder::parent(&file.path))?;
+                target
+                    .replace(&file.path, &CheckedFile::open(&snapshot.folder, file)?.read_all()?)?;
+                copied.files_copied += 1;
+                copied.bytes_copied += file.bytes;
+            }
+        }
+        done += file.bytes;
+        on_progress(done, total);
+    }
+    // A copy that was cut short may have left names unsynced.
+    catalog
+        .files()
+        .map(|(_, file)| folder::parent(&file.path))
+        .collect::<std::collections::BTreeSet<_>>()
+        .into_iter()
+        .try_for_each(|name| target.sync_folder(name))?;
+    let (checkpoint, segment) = (
+        log::checkpoint_name(snapshot.mark.generation),
+        log::segment_name(snapshot.mark.generation),
+    );
+    target.create_folder(log::FOLDER)?;
+    target.replace(&checkpoint, &snapshot.folder.read(&checkpoint)?)?;
+    target.replace(
+        &segment,
+        &snapshot.folder.open(&segment, Access::Read)?.read_at(0, snapshot.mark.length)?,
+    )?;
+    target.replace(mark::NAME, &snapshot.mark.encode())?;
+    Ok(copied)
+}
+
+/// Removes what only earlier backups needed, unless someone is still reading one.
+fn remove_unneeded<'a>(
+    snapshot: &Snapshot,
+    target: &Folder,
+    earlier_files: impl Iterator<Item = &'a str>,
+) -> Result<()> {
+    for generation in log::generations(target)?
+        .into_iter()
+        .filter(|generation| *generation != snapshot.mark.generation)
+    {
+        let checkpoint = target.open(&log::checkpoint_name(generation), Access::Read)?;
+        if !checkpoint.try_lock(Lock::Exclusive)? {
+            return Ok(());
+        }
+        log::remove_generation(target, generation)?;
+    }
+    let needed: HashSet<&str> =
+        snapshot.catalog().files().map(|(_, file)| file.path.as_str()).collect();
+    earlier_files.filter(|path| !needed.contains(path)).try_for_each(|path| target.remove(path))
+}

@@ -1,0 +1,148 @@
+//! Everything the store knows besides its events. A checkpoint is this, as JSON, at one version,
+//! and [`Catalog::apply`] brings it forward through the log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use reprise_model::definition::Definition;
+use reprise_model::{Position, RecordTime, Result, Version, Zone};
+use serde::{Deserialize, Serialize};
+
+use crate::archive::file::DataFile;
+use crate::archive::system::VersionInfo;
+use crate::log::commit::{Change, Commit};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Catalog {
+    pub version: Version,
+    pub position: Position,
+    pub record_time: RecordTime,
+    /// The first began with the store, and each restore begins another.
+    pub epochs: Vec<Epoch>,
+    pub tables: BTreeMap<String, Arc<Table>>,
+    pub tags: BTreeMap<String, Version>,
+    zone: Option<String>,
+    /// Whether any event has a record time from this store's clock.
+    pub(crate) has_stamped: bool,
+    pub(crate) carried_times: Vec<CarriedTimes>,
+    pub(crate) version_files: Arc<Vec<Arc<DataFile>>>,
+    /// Archived commits that are too few for a file of their own.
+    pub(crate) recent_versions: Arc<Vec<VersionInfo>>,
+    pub(crate) attempt_files: Arc<Vec<Arc<DataFile>>>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Epoch {
+    pub id: u64,
+    /// The last position that it shares with the epoch before.
+    pub after: Position,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct CarriedTimes {
+    pub version: Version,
+    pub first: RecordTime,
+    pub last: RecordTime,
+}
+
+/// One entity type.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Table {
+    /// Names its folder, as no user's text may.
+    pub number: usize,
+    definitions: Vec<(Version, Arc<Definition>)>,
+    pub mapping: Option<String>,
+    /// In position order. All lie before the events that are still in the log.
+    pub files: Vec<Arc<DataFile>>,
+    pub(crate) files_changed: Version,
+}
+
+impl Table {
+    pub fn definition(&self) -> Arc<Definition> {
+        self.definitions.last().map(|(_, definition)| definition.clone()).unwrap_or_default()
+    }
+
+    /// Before the type existed it is read with its first definition, and has no rows.
+    pub fn definition_at(&self, version: Version) -> Arc<Definition> {
+        let later = self.definitions.partition_point(|(since, _)| *since <= version);
+        self.definitions
+            .get(later.saturating_sub(1))
+            .map(|(_, definition)| definition.clone())
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn folder(number: usize) -> String {
+        format!("archive/table-{number:04}")
+    }
+
+    pub(crate) fn data_folder(number: usize) -> String {
+        format!("{}/data", Self::folder(number))
+    }
+}
+
+impl Catalog {
+    pub fn zone(&self) -> Result<Zone> {
+        self.zone.as_deref().map_or(Ok(Zone::UTC), str::parse)
+    }
+
+    /// Every Parquet file, with the entity type or system table that it belongs to.
+    pub fn files(&self) -> impl Iterator<Item = (Option<&str>, &Arc<DataFile>)> {
+        let events = self
+            .tables
+            .iter()
+            .flat_map(|(name, table)| table.files.iter().map(|file| (Some(name.as_str()), file)));
+        events.chain(
+            self.version_files.iter().chain(self.attempt_files.iter()).map(|file| (None, file)),
+        )
+    }
+
+    pub(crate) fn apply(&mut self, commit: &Commit) {
+        let version = commit.info.version;
+        let mut is_carried = false;
+        for change in commit.changes.iter().cloned() {
+            match change {
+                Change::Define { entity_type, definition } => {
+                    self.table_mut(entity_type).definitions.push((version, definition))
+                }
+                Change::Mapping { entity_type, mapping } => {
+                    self.table_mut(entity_type).mapping = Some(mapping)
+                }
+                Change::Files { entity_type, files } => self.add_files(entity_type, files, version),
+                Change::AttemptFiles { files } => {
+                    Arc::make_mut(&mut self.attempt_files).extend(files)
+                }
+                Change::CarriedTimes { first, last } => {
+                    is_carried = true;
+                    self.carried_times.push(CarriedTimes { version, first, last });
+                }
+                Change::Tag { name, version: Some(tagged) } => drop(self.tags.insert(name, tagged)),
+                Change::Tag { name, version: None } => drop(self.tags.remove(&name)),
+                Change::Zone { zone } => self.zone = zone,
+                Change::Epoch { id } => self.epochs.push(Epoch { id, after: self.position }),
+            }
+        }
+        self.has_stamped |= commit.info.events > 0 && !is_carried;
+        (self.version, self.position, self.record_time) =
+            (version, commit.info.last_position, commit.info.record_time);
+    }
+
+    pub(crate) fn add_files(
+        &mut self,
+        entity_type: String,
+        files: Vec<Arc<DataFile>>,
+        version: Version,
+    ) {
+        let table = self.table_mut(entity_type);
+        table.files.extend(files);
+        table.files_changed = version;
+    }
+
+    pub(crate) fn table_mut(&mut self, entity_type: String) -> &mut Table {
+        let number = self.tables.len() + 1;
+        Arc::make_mut(
+            self.tables
+                .entry(entity_type)
+                .or_insert_with(|| Arc::new(Table { number, ..Table::default() })),
+        )
+    }
+}

@@ -1,0 +1,177 @@
+//! Entries in memory over entries in runs. Where a key repeats, the newest entry counts.
+
+use hashbrown::HashTable;
+use reprise_model::Result;
+use reprise_model::content::Key;
+
+use super::run::{Run, RunInfo};
+use crate::folder::Folder;
+
+/// Small tables grow without a pause or a second copy, and sort within the processor's cache.
+const SHARDS: usize = 256;
+/// Just under the size at which the shards would double to more than a gigabyte.
+const MEMORY_ENTRIES: usize = 14_000_000;
+/// A run is merged with the newer ones once they are more than this part of its size.
+const MERGE_RATIO: u64 = 4;
+
+/// What is known of an event id, or of an entity. An entity has only a `shard_sequence`: its highest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Entry {
+    pub key: Key,
+    pub position: i64,
+    pub content: u64,
+    pub shard_sequence: i32,
+    /// Enough of the entity's key to see a correction move the event to another.
+    pub entity: u32,
+}
+
+impl Entry {
+    pub const BYTES: usize = 40;
+    /// The content of a void.
+    pub const VOID: u64 = 0;
+
+    pub fn of_entity(key: Key, shard_sequence: i32) -> Self {
+        Self { key, shard_sequence, ..Self::default() }
+    }
+
+    pub fn entity_tag(entity: Key) -> u32 {
+        entity.0[1] as u32
+    }
+
+    pub fn to_bytes(self) -> [[u8; 8]; 5] {
+        let last = u64::from(self.shard_sequence as u32) | u64::from(self.entity) << 32;
+        [self.key.0[0], self.key.0[1], self.position as u64, self.content, last]
+            .map(u64::to_le_bytes)
+    }
+
+    pub fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {
+        let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
+        Self {
+            key: Key([word(0), word(1)]),
+            position: word(2) as i64,
+            content: word(3),
+            shard_sequence: word(4) as i32,
+            entity: (word(4) >> 32) as u32,
+        }
+    }
+}
+
+pub type Entries<'a> = Box<dyn Iterator<Item = Result<Entry>> + 'a>;
+
+#[derive(Default)]
+pub struct Layer {
+    /// By the first byte of the key. Empty until the first insert.
+    shards: Vec<HashTable<Entry>>,
+    in_memory: usize,
+    /// Oldest first.
+    runs: Vec<Run>,
+}
+
+impl Layer {
+    pub fn of_runs(runs: Vec<Run>) -> Self {
+        Self { runs, ..Self::default() }
+    }
+
+    pub fn without_runs(self) -> Self {
+        Self { runs: Vec::new(), ..self }
+    }
+
+    pub fn has_runs(&self) -> bool {
+        !self.runs.is_empty()
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = RunInfo> {
+        self.runs.iter().map(Run::info)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.in_memory >= MEMORY_ENTRIES
+    }
+
+    pub fn get(&self, key: Key) -> Result<Option<Entry>> {
+        if let Some(entry) = self
+            .shards
+            .get(shard(key))
+            .and_then(|table| table.find(key.0[1], |entry| entry.key == key))
+        {
+            return Ok(Some(*entry));
+        }
+        self.runs.iter().rev().find_map(|run| run.get(key).transpose()).transpose()
+    }
+
+    pub fn insert(&mut self, entry: Entry) {
+        self.shards.resize_with(SHARDS, HashTable::new);
+        let slot = self.shards[shard(entry.key)].entry(
+            entry.key.0[1],
+            |known| known.key == entry.key,
+            |known| known.key.0[1],
+        );
+        self.in_memory += usize::from(matches!(slot, hashbrown::hash_table::Entry::Vacant(_)));
+        slot.insert(entry);
+    }
+
+    /// If `newer` has runs, this layer has nothing in memory.
+    pub fn absorb(&mut self, newer: Self) {
+        self.runs.extend(newer.runs);
+        if self.in_memory == 0 {
+            (self.shards, self.in_memory) = (newer.shards, newer.in_memory);
+        } else {
+            newer.shards.into_iter().flatten().for_each(|entry| self.insert(entry));
+        }
+    }
+
+    pub fn spill(&mut self, folder: &Folder, number: u64) -> Result<()> {
+        let count = std::mem::take(&mut self.in_memory) as u64;
+        let sorted = std::mem::take(&mut self.shards).into_iter().flat_map(|table| {
+            let mut entries: Vec<Entry> = table.into_iter().collect();
+            entries.sort_unstable_by_key(|entry| {
+                (u128::from(entry.key.0[0]) << 64) | u128::from(entry.key.0[1])
+            });
+            entries
+        });
+        if count > 0 {
+            self.runs.push(Run::write(folder, number, count, sorted.map(Ok))?);
+        }
+        Ok(())
+    }
+
+    /// Keeps the number of runs logarithmic in the number of entries.
+    pub fn merge_newest(&mut self, folder: &Folder, number: u64) -> Result<()> {
+        let (mut first, mut count) = (self.runs.len(), 0);
+        while first > 0 && (count == 0 || count * MERGE_RATIO > self.runs[first - 1].info().entries)
+        {
+            first -= 1;
+            count += self.runs[first].info().entries;
+        }
+        if self.runs.len() - first > 1 {
+            let merged = Run::write(folder, number, count, merged(&self.runs[first..]))?;
+            self.runs.truncate(first);
+            self.runs.push(merged);
+        }
+        Ok(())
+    }
+
+    /// The entries in runs, in key order.
+    pub fn saved_entries(&self) -> Entries<'_> {
+        merged(&self.runs)
+    }
+}
+
+fn shard(key: Key) -> usize {
+    (key.0[0] >> 56) as usize
+}
+
+fn merged(runs: &[Run]) -> Entries<'_> {
+    let (older, newer) = match runs {
+        [] => return Box::new(std::iter::empty()),
+        [run] => return Box::new(run.entries()),
+        _ => runs.split_at(runs.len() / 2),
+    };
+    let (mut older, mut newer) = (merged(older).peekable(), merged(newer).peekable());
+    Box::new(std::iter::from_fn(move || match (older.peek(), newer.peek()) {
+        (Some(Ok(old)), Some(Ok(new))) if old.key < new.key => older.next(),
+        (Some(Ok(old)), Some(Ok(new))) if old.key == new.key => older.next().and(newer.next()),
+        (Some(Err(_)), _) | (_, None) => older.next(),
+        _ => newer.next(),
+    }))
+}

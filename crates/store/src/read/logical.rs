@@ -1,0 +1,324 @@
+//! From the archive's columns to the ones that readers see: a field's parts become one column, and
+//! a row that came from a file gets its payload.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int32Array, RecordBatch, RecordBatchOptions,
+    StringBuilder, new_null_array,
+};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{cast, is_not_null};
+use arrow::datatypes::{
+    DataType, Decimal128Type, Field as ArrowField, Float64Type, Int32Type, Int64Type, Schema,
+    SchemaRef, TimestampMicrosecondType,
+};
+use arrow::error::ArrowError;
+use reprise_model::definition::Definition;
+use reprise_model::fields::{Field, Fields, Kind, Part};
+use reprise_model::value::{Number, WHOLE_DIGITS, power_of_ten};
+use reprise_model::{Error, Result, event_json, json};
+
+use crate::archive::columns::{self, Header, flag};
+
+/// A column of a scan. Fields are counted from 0, in the definition at the scan's moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Column {
+    Header(Header),
+    Value(usize),
+    /// The field's values that do not fit its type.
+    Overflow(usize),
+    /// Whether the event sets or clears the field.
+    Touches(usize),
+}
+
+impl Column {
+    pub fn field(self, fields: &Fields, zone: &str) -> ArrowField {
+        match self {
+            Self::Header(header) => ArrowField::new(header.name(), header.data_type(zone), true),
+            Self::Value(index) => {
+                ArrowField::new(&fields[index].column, field_type(fields[index].kind), true)
+            }
+            Self::Overflow(index) => ArrowField::new(
+                fields[index].overflow.as_ref().map_or("", |part| &part.column),
+                DataType::Utf8,
+                true,
+            ),
+            Self::Touches(index) => {
+                ArrowField::new(format!("\0touches {index}"), DataType::Boolean, true)
+            }
+        }
+    }
+
+    /// Each field, followed by its overflow if it has one.
+    pub fn of_fields(fields: &Fields) -> impl Iterator<Item = Self> + '_ {
+        let columns = |(index, field): (usize, &Field)| {
+            [Some(Self::Value(index)), field.overflow.as_ref().map(|_| Self::Overflow(index))]
+        };
+        fields.iter().enumerate().flat_map(columns).flatten()
+    }
+}
+
+pub fn field_type(kind: Kind) -> DataType {
+    match kind {
+        Kind::Bool => DataType::Boolean,
+        Kind::Whole => DataType::Int64,
+        Kind::Decimal { scale } => DataType::Decimal128(WHOLE_DIGITS + scale, scale as i8),
+        Kind::Float => DataType::Float64,
+        Kind::Unknown | Kind::Text => DataType::Utf8,
+    }
+}
+
+pub(super) struct Projection {
+    definition: Arc<Definition>,
+    columns: Vec<Column>,
+    schema: SchemaRef,
+}
+
+impl Projection {
+    pub fn new(definition: Arc<Definition>, columns: Vec<Column>, zone: &str) -> Self {
+        let schema = Schema::new(
+            columns.iter().map(|column| column.field(&definition.fields, zone)).collect::<Vec<_>>(),
+        );
+        Self { definition, columns, schema: Arc::new(schema) }
+    }
+
+    pub fn stored_columns(&self) -> HashSet<&str> {
+        let fields = &self.definition.fields;
+        let mut names = HashSet::new();
+        for column in &self.columns {
+            let (headers, parts): (&[Header], Vec<&Part>) = match column {
+                Column::Header(Header::Payload) => (
+                    &[Header::Payload, Header::Flags, Header::PayloadType, Header::PayloadBytes],
+                    fields.parts(),
+                ),
+                Column::Header(Header::OriginalPosition) => {
+                    (&[Header::OriginalPosition, Header::Position], Vec::new())
+                }
+                Column::Header(header) => (std::slice::from_ref(header), Vec::new()),
+                Column::Value(index) => (&[], fields[*index].parts.iter().collect()),
+                Column::Overflow(index) => (&[], fields[*index].overflow.iter().collect()),
+                Column::Touches(index) => (
+                    &[Header::Cleared],
+                    fields[*index].parts.iter().chain(&fields[*index].overflow).collect(),
+                ),
+            };
+            names.extend(headers.iter().map(|header| header.name()));
+            names.extend(parts.iter().map(|part| part.column.as_str()));
+        }
+        names
+    }
+
+    /// A column that `stored` lacks is null throughout.
+    pub fn apply(&self, stored: &RecordBatch) -> Result<RecordBatch> {
+        let stored = Stored {
+            rows: stored,
+            fields: &self.definition.fields,
+            cleared: std::cell::OnceCell::new(),
+        };
+        let count = stored.rows.num_rows();
+        let columns = self.columns.iter().zip(self.schema.fields()).map(|(column, field)| {
+            Ok(stored
+                .column(*column, field.data_type())?
+                .unwrap_or_else(|| new_null_array(field.data_type(), count)))
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(count));
+        columns
+            .collect::<Result<_, ArrowError>>()
+            .and_then(|columns| {
+                RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
+            })
+            .map_err(Error::bug)
+    }
+}
+
+struct Stored<'a> {
+    rows: &'a RecordBatch,
+    fields: &'a Fields,
+    /// For each field, the rows that clear it.
+    cleared: std::cell::OnceCell<Vec<Vec<usize>>>,
+}
+
+impl Stored<'_> {
+    fn get(&self, name: &str) -> Option<&ArrayRef> {
+        self.rows.column_by_name(name).filter(|column| column.null_count() < column.len())
+    }
+
+    fn column(&self, column: Column, data_type: &DataType) -> Result<Option<ArrayRef>, ArrowError> {
+        let header = |header: Header| self.get(header.name()).cloned();
+        let count = self.rows.num_rows();
+        Ok(match column {
+            Column::Header(Header::Payload) => self.payloads(),
+            Column::Header(Header::Tags) => header(Header::Tags).as_ref().map(columns::as_tags),
+            Column::Header(Header::OriginalPosition) => coalesce(
+                [header(Header::OriginalPosition), header(Header::Position)].into_iter().flatten(),
+            )?,
+            Column::Header(Header::BusinessNanos) => coalesce(
+                header(Header::BusinessNanos)
+                    .into_iter()
+                    .chain([Arc::new(Int32Array::from_value(0, count)) as ArrayRef]),
+            )?,
+            Column::Header(time @ (Header::RecordTime | Header::BusinessTime)) => {
+                header(time).map(|times| {
+                    Arc::new(
+                        times
+                            .as_primitive::<TimestampMicrosecondType>()
+                            .clone()
+                            .with_data_type(data_type.clone()),
+                    ) as ArrayRef
+                })
+            }
+            Column::Header(other) => header(other),
+            Column::Value(index) => {
+                let parts =
+                    self.fields[index].parts.iter().filter_map(|part| self.get(&part.column));
+                coalesce(
+                    parts
+                        .map(|part| widen(part, data_type))
+                        .collect::<Result<Vec<_>, _>>()?
+                        .into_iter(),
+                )?
+            }
+            Column::Overflow(index) => self.fields[index]
+                .overflow
+                .as_ref()
+                .and_then(|part| self.get(&part.column))
+                .cloned(),
+            Column::Touches(index) => Some(Arc::new(BooleanArray::new(self.touches(index), None))),
+        })
+    }
+
+    fn parts_of<'a>(&'a self, field: &'a Field) -> impl Iterator<Item = &'a ArrayRef> {
+        field.parts.iter().chain(&field.overflow).filter_map(|part| self.get(&part.column))
+    }
+
+    fn touches(&self, index: usize) -> BooleanBuffer {
+        let count = self.rows.num_rows();
+        let mut clears = arrow::array::BooleanBufferBuilder::new(count);
+        clears.append_n(count, false);
+        self.cleared.get_or_init(|| self.rows_that_clear())[index]
+            .iter()
+            .for_each(|row| clears.set_bit(*row, true));
+        let sets = |part: &ArrayRef| {
+            part.nulls().map_or_else(
+                || BooleanBuffer::new_set(count),
+                |nulls| NullBuffer::inner(nulls).clone(),
+            )
+        };
+        self.parts_of(&self.fields[index])
+            .fold(clears.finish(), |touches, part| &touches | &sets(part))
+    }
+
+    fn rows_that_clear(&self) -> Vec<Vec<usize>> {
+        let mut rows = vec![Vec::new(); self.fields.len()];
+        for (row, numbers) in self
+            .get(Header::Cleared.name())
+            .iter()
+            .flat_map(|lists| lists.as_string::<i32>())
+            .enumerate()
+        {
+            for index in numbers
+                .unwrap_or_default()
+                .split(',')
+                .filter_map(|number| number.parse::<usize>().ok()?.checked_sub(1))
+            {
+                rows.get_mut(index).into_iter().for_each(|rows| rows.push(row));
+            }
+        }
+        rows
+    }
+
+    fn payloads(&self) -> Option<ArrayRef> {
+        let flags = self.get(Header::Flags.name())?.as_primitive::<Int32Type>();
+        let written = self.get(Header::Payload.name());
+        let bytes = self.get(Header::PayloadBytes.name()).map(|bytes| bytes.as_binary::<i32>());
+        if bytes.is_none()
+            && flags.values().iter().all(|flags| flags & flag::PAYLOAD_IN_FIELDS == 0)
+        {
+            return written.cloned();
+        }
+        let text = |column: Option<&'_ ArrayRef>, row: usize| {
+            column
+                .filter(|column| column.is_valid(row))
+                .map(|column| column.as_string::<i32>().value(row).to_owned())
+        };
+        let members: Vec<(String, &ArrayRef)> = self
+            .fields
+            .iter()
+            .flat_map(|field| self.parts_of(field).map(|part| (json::string(&field.name), part)))
+            .collect();
+        let mut payloads = StringBuilder::new();
+        for row in 0..flags.len() {
+            if flags.value(row) & flag::PAYLOAD_IN_FIELDS != 0 {
+                let _ = write_object(&mut payloads, &members, row);
+                payloads.append_value("");
+            } else if let Some(bytes) = bytes.filter(|bytes| bytes.is_valid(row)) {
+                let type_url = text(self.get(Header::PayloadType.name()), row).unwrap_or_default();
+                payloads.append_value(event_json::protobuf_payload(&type_url, bytes.value(row)));
+            } else {
+                payloads.append_option(text(written, row));
+            }
+        }
+        Some(Arc::new(payloads.finish()))
+    }
+}
+
+/// Numbers are written in their shortest form, so the text is the same under every definition.
+fn write_object(
+    out: &mut impl Write,
+    members: &[(String, &ArrayRef)],
+    row: usize,
+) -> std::fmt::Result {
+    out.write_char('{')?;
+    for (index, (name, part)) in members.iter().filter(|(_, part)| part.is_valid(row)).enumerate() {
+        write!(out, "{}{name}:", if index == 0 { "" } else { "," })?;
+        let number = |number: Option<Number>| number.ok_or(std::fmt::Error);
+        match part.data_type() {
+            DataType::Boolean => write!(out, "{}", part.as_boolean().value(row))?,
+            DataType::Int64 => write!(out, "{}", part.as_primitive::<Int64Type>().value(row))?,
+            DataType::Float64 => write!(
+                out,
+                "{}",
+                number(Number::of_float(part.as_primitive::<Float64Type>().value(row)))?
+            )?,
+            DataType::Decimal128(_, scale) => write!(
+                out,
+                "{}",
+                number(Number::of_decimal(
+                    part.as_primitive::<Decimal128Type>().value(row),
+                    *scale as u8
+                ))?
+            )?,
+            _ => out.write_str(&json::string(part.as_string::<i32>().value(row)))?,
+        }
+    }
+    out.write_char('}')
+}
+
+/// Gives a part its field's type. The definition has a scale that loses no digit.
+fn widen(part: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    match (part.data_type(), to) {
+        (DataType::Decimal128(_, stored), DataType::Decimal128(_, wanted)) if stored > wanted => {
+            let divisor = power_of_ten(i32::from(stored - wanted)).unwrap_or(1);
+            // Dividing 64 bits is several times faster, and nearly every value fits.
+            let divide = |value: i128| {
+                i64::try_from(value)
+                    .map_or_else(|_| value / divisor, |value| i128::from(value / divisor as i64))
+            };
+            Ok(Arc::new(
+                part.as_primitive::<Decimal128Type>()
+                    .unary::<_, Decimal128Type>(divide)
+                    .with_data_type(to.clone()),
+            ))
+        }
+        _ => cast(part, to),
+    }
+}
+
+fn coalesce(mut columns: impl Iterator<Item = ArrayRef>) -> Result<Option<ArrayRef>, ArrowError> {
+    let Some(first) = columns.next() else { return Ok(None) };
+    columns.try_fold(first, |merged, next| zip(&is_not_null(&merged)?, &merged, &next)).map(Some)
+}

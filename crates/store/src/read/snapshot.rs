@@ -1,0 +1,198 @@
+//! The store at one version, and the way from a tag or a time to an earlier one.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use reprise_model::{Error, KnownAt, Position, RecordTime, Result, Version, names};
+
+use crate::archive::checked::ParquetFile;
+use crate::archive::file::{DataFile, Extent};
+use crate::archive::system::{self, Attempt, VersionInfo};
+use crate::catalog::{Catalog, Table};
+use crate::folder::{Folder, Handle};
+use crate::log::commit::Commit;
+use crate::log::mark::Mark;
+
+/// Nothing that a snapshot reads is removed while it or a clone of it lives.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub(crate) folder: Folder,
+    pub(crate) mark: Mark,
+    catalog: Arc<Catalog>,
+    /// The commits after the checkpoint.
+    pub(crate) tail: Arc<Vec<Arc<Commit>>>,
+    _pin: Arc<Handle>,
+}
+
+/// A prefix of the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Moment {
+    pub version: Version,
+    pub position: Position,
+    /// Cuts inside a version whose events have an older system's record times.
+    pub recorded_by: Option<RecordTime>,
+}
+
+impl Snapshot {
+    pub(crate) fn new(
+        folder: Folder,
+        mark: Mark,
+        catalog: Arc<Catalog>,
+        tail: Arc<Vec<Arc<Commit>>>,
+        pin: Handle,
+    ) -> Self {
+        Self { folder, mark, catalog, tail, _pin: Arc::new(pin) }
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// Finds an entity type by its name, in any letter case if only one fits.
+    pub fn table(&self, name: &str) -> Result<(&str, &Table)> {
+        let types = self.catalog.tables.keys().map(String::as_str);
+        let found = names::find(name, types.clone())
+            .and_then(|index| self.catalog.tables.iter().nth(index));
+        found.map(|(name, table)| (name.as_str(), &**table)).ok_or_else(|| {
+            Error::not_found(format!(
+                "there is no entity type {}. {}",
+                names::quote(name),
+                names::alternatives(name, "entity types", types)
+            ))
+        })
+    }
+
+    pub fn present(&self) -> Moment {
+        Moment { version: self.catalog.version, position: self.catalog.position, recorded_by: None }
+    }
+
+    pub fn moment(&self, known_at: &KnownAt) -> Result<Moment> {
+        match known_at {
+            KnownAt::Version(version) => self.moment_of(*version),
+            KnownAt::Tag(tag) => self.moment_of(self.tag(tag)?.1),
+            KnownAt::Time(time) => self.moment_at(*time),
+        }
+    }
+
+    pub fn tag(&self, name: &str) -> Result<(&str, Version)> {
+        let tags = self.catalog.tags.keys().map(String::as_str);
+        let found =
+            names::find(name, tags.clone()).and_then(|index| self.catalog.tags.iter().nth(index));
+        found.map(|(name, version)| (name.as_str(), *version)).ok_or_else(|| {
+            Error::not_found(format!(
+                "there is no tag {}. {}",
+                names::quote(name),
+                names::alternatives(name, "tags", tags)
+            ))
+        })
+    }
+
+    fn moment_of(&self, version: Version) -> Result<Moment> {
+        Ok(Moment { version, position: self.version(version)?.last_position, recorded_by: None })
+    }
+
+    fn moment_at(&self, time: RecordTime) -> Result<Moment> {
+        let later = self.first_version(
+            |info| info.record_time > time,
+            |extent| extent.record_times.1 > time.micros(),
+        )?;
+        let committed = later.map_or(self.catalog.version, |info| Version(info.version.0 - 1));
+        match self
+            .catalog
+            .carried_times
+            .iter()
+            .rfind(|carried| carried.first <= time && carried.version > committed)
+        {
+            Some(carried) => {
+                Ok(Moment { recorded_by: Some(time), ..self.moment_of(carried.version)? })
+            }
+            None => self.moment_of(committed),
+        }
+    }
+
+    pub fn version(&self, version: Version) -> Result<VersionInfo> {
+        let newest = self.catalog.version;
+        if !(Version(0)..=newest).contains(&version) {
+            return Err(Error::not_found(format!(
+                "version {version} does not exist. The versions are 0 (the empty store) to {newest}"
+            )));
+        }
+        let found = if version == Version(0) {
+            None
+        } else {
+            self.first_version(
+                |info| info.version >= version,
+                |extent| extent.versions.1 >= version.0,
+            )?
+        };
+        Ok(found.unwrap_or_default())
+    }
+
+    /// The commit that stored an event.
+    pub(crate) fn version_holding(&self, position: Position) -> Result<VersionInfo> {
+        let found = self.first_version(
+            |info| info.last_position >= position,
+            |extent| extent.positions.1 >= position.0,
+        )?;
+        found.ok_or_else(|| Error::bug(format!("no commit holds position {position}")))
+    }
+
+    /// The first commit for which `is_reached` holds. It must hold for all later ones too.
+    fn first_version(
+        &self,
+        is_reached: impl Fn(&VersionInfo) -> bool,
+        is_reached_in: impl Fn(&Extent) -> bool,
+    ) -> Result<Option<VersionInfo>> {
+        if let Some(file) =
+            self.catalog.version_files.iter().find(|file| is_reached_in(&file.extent))
+        {
+            for rows in
+                self.read_files(std::slice::from_ref(file), VersionInfo::to_rows(&[])?.schema())?
+            {
+                let indexes: Vec<usize> = (0..rows.num_rows()).collect();
+                let row =
+                    indexes.partition_point(|row| !is_reached(&VersionInfo::of_row(&rows, *row)));
+                if row < rows.num_rows() {
+                    return Ok(Some(VersionInfo::of_row(&rows, row)));
+                }
+            }
+        }
+        let recent = &self.catalog.recent_versions;
+        let logged = || {
+            self.tail
+                .get(self.tail.partition_point(|commit| !is_reached(&commit.info)))
+                .map(|commit| &commit.info)
+        };
+        Ok(recent.get(recent.partition_point(|info| !is_reached(info))).or_else(logged).cloned())
+    }
+
+    /// Every commit, in at least one batch.
+    pub fn versions(&self) -> Result<Vec<RecordBatch>> {
+        let unfiled =
+            self.catalog.recent_versions.iter().chain(self.tail.iter().map(|commit| &commit.info));
+        let unfiled = VersionInfo::to_rows(&unfiled.cloned().collect::<Vec<_>>())?;
+        Ok([self.read_files(&self.catalog.version_files, unfiled.schema())?, vec![unfiled]]
+            .concat())
+    }
+
+    /// Every duplicate and conflict, in at least one batch.
+    pub fn attempts(&self) -> Result<Vec<RecordBatch>> {
+        let logged = Attempt::to_rows(&self.logged_attempts())?;
+        Ok([self.read_files(&self.catalog.attempt_files, logged.schema())?, vec![logged]].concat())
+    }
+
+    pub(crate) fn logged_attempts(&self) -> Vec<Attempt> {
+        self.tail.iter().flat_map(|commit| &commit.attempts).cloned().collect()
+    }
+
+    fn read_files(&self, files: &[Arc<DataFile>], schema: SchemaRef) -> Result<Vec<RecordBatch>> {
+        let mut batches = Vec::new();
+        for file in files {
+            for rows in ParquetFile::open(&self.folder, file)?.read_groups() {
+                batches.push(system::conform(&rows?, &schema)?);
+            }
+        }
+        Ok(batches)
+    }
+}

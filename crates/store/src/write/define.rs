@@ -1,0 +1,92 @@
+//! Commits that change definitions, not events.
+
+use std::sync::Arc;
+
+use reprise_model::definition::Setting;
+use reprise_model::names::quote;
+use reprise_model::{Error, KnownAt, Result, Version, Zone, limits};
+
+use super::Writer;
+use crate::log::commit::Change;
+
+impl Writer {
+    /// An entity type may get its rules before its first event.
+    pub fn alter_entity(&mut self, entity_type: &str, settings: &[Setting]) -> Result<Version> {
+        check_name("an entity type", entity_type)?;
+        let snapshot = self.store.snapshot()?;
+        let (entity_type, definition) = snapshot
+            .table(entity_type)
+            .map_or((entity_type, Arc::default()), |(name, table)| (name, table.definition()));
+        let change = Change::Define {
+            entity_type: entity_type.to_owned(),
+            definition: Arc::new(definition.altered(settings)?),
+        };
+        self.commit_changes("definition", &format!("ALTER ENTITY {entity_type}"), vec![change])
+    }
+
+    pub fn set_zone(&mut self, zone: Option<&Zone>) -> Result<Version> {
+        self.commit_changes(
+            "definition",
+            "ALTER STORE",
+            vec![Change::Zone { zone: zone.map(Zone::to_string) }],
+        )
+    }
+
+    /// Names a version, by default the newest, and returns that version.
+    pub fn create_tag(
+        &mut self,
+        name: &str,
+        at: Option<&KnownAt>,
+        replace: bool,
+    ) -> Result<Version> {
+        check_name("a tag", name)?;
+        if !KnownAt::is_tag(name) || name.trim() != name {
+            return Err(Error::invalid(format!(
+                "{} cannot be a tag: a tag starts with a letter and does not end with a space",
+                quote(name)
+            )));
+        }
+        let snapshot = self.store.snapshot()?;
+        let moment = at.map_or(Ok(snapshot.present()), |at| snapshot.moment(at))?;
+        if moment.recorded_by.is_some() {
+            return Err(Error::invalid(format!(
+                "that time lies inside version {}, and a tag names a whole version",
+                moment.version
+            )));
+        }
+        let name = match snapshot.tag(name) {
+            Ok((name, version)) if !replace => {
+                return Err(Error::invalid(format!(
+                    "the tag {} already names version {version}. Move it with CREATE OR REPLACE TAG",
+                    quote(name)
+                )));
+            }
+            found => found.map_or(name, |(name, _)| name),
+        };
+        self.commit_changes(
+            "tag",
+            &format!("CREATE TAG {name}"),
+            vec![Change::Tag { name: name.to_owned(), version: Some(moment.version) }],
+        )?;
+        Ok(moment.version)
+    }
+
+    pub fn drop_tag(&mut self, name: &str) -> Result<Version> {
+        let name = self.store.snapshot()?.tag(name)?.0.to_owned();
+        self.commit_changes(
+            "tag",
+            &format!("DROP TAG {name}"),
+            vec![Change::Tag { name, version: None }],
+        )
+    }
+}
+
+fn check_name(what: &str, name: &str) -> Result<()> {
+    if name.is_empty() || name.len() > limits::NAME_BYTES {
+        return Err(Error::invalid(format!(
+            "the name of {what} has 1 to {} bytes",
+            limits::NAME_BYTES
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,363 @@
+//! A bulk load writes Parquet directly, and commits one entry that names the files.
+//!
+//! It has three steps, so that its owner can run them on different threads:
+//!
+//! ```text
+//! Load::admit (in order) --> PendingGroup::encode (any order) --> LoadFiles::push (in order)
+//! ```
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use reprise_model::batch::{EventBatch, Row};
+use reprise_model::content::{self, Key};
+use reprise_model::definition::Definition;
+use reprise_model::{Error, OnConflict, RecordTime, Result, Version};
+
+use super::Writer;
+use super::growth::Growth;
+use super::sequencer::{Decision, Sequencer};
+use crate::archive::file::Group;
+use crate::archive::file_set::FileSet;
+use crate::archive::rows::{self, GROUP_BYTES, Placed, Slice};
+use crate::archive::system::{ATTEMPTS_FOLDER, Attempt};
+use crate::catalog::Table;
+use crate::index::layer::Entry;
+use crate::log::commit::{Change, Commit};
+
+#[derive(Clone, Debug, Default)]
+pub struct LoadOptions {
+    /// The file's name, for messages and `system.versions`.
+    pub source: String,
+    pub on_conflict: OnConflict,
+    /// Every row has a record time of its own.
+    pub carries_record_times: bool,
+    /// An entity type, and how its file was read.
+    pub mapping: Option<(String, String)>,
+}
+
+pub struct Load<'a> {
+    writer: &'a mut Writer,
+    options: LoadOptions,
+    sequencer: Sequencer,
+    growth: Growth,
+    /// Rows that wait for their row group to fill, by entity type.
+    waiting: BTreeMap<String, Waiting>,
+    waiting_bytes: usize,
+    /// The folder of each entity type that has rows.
+    folders: BTreeMap<String, String>,
+    attempts: Vec<Attempt>,
+    /// How often each derived id has come.
+    repeats: HashMap<Key, u32>,
+    record_times: Option<(RecordTime, RecordTime)>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    slices: Vec<Slice>,
+    rows: usize,
+}
+
+#[derive(Default)]
+pub struct Admitted {
+    pub appended: u64,
+    pub duplicates: u64,
+    /// The lines that [`OnConflict::Reject`] left out, and why.
+    pub rejected: Vec<(u64, Error)>,
+    pub groups: Vec<PendingGroup>,
+}
+
+/// A full row group that is not encoded yet.
+pub struct PendingGroup {
+    folder: String,
+    rows: PendingRows,
+    awaits_stamp: bool,
+}
+
+enum PendingRows {
+    Events(Arc<Definition>, Vec<Slice>),
+    Attempts(Vec<Attempt>),
+}
+
+impl PendingGroup {
+    pub fn encode(self) -> Result<Group> {
+        let rows = match self.rows {
+            PendingRows::Events(definition, slices) => {
+                rows::to_columns(&definition.fields, &slices)?
+            }
+            PendingRows::Attempts(attempts) => Attempt::to_rows(&attempts)?,
+        };
+        Group::encode(self.folder, &rows, self.awaits_stamp)
+    }
+}
+
+/// A load's files. Dropping it before the commit removes them.
+pub struct LoadFiles(FileSet);
+
+impl LoadFiles {
+    pub fn push(&mut self, group: Group) -> Result<()> {
+        self.0.push(group)
+    }
+}
+
+impl Writer {
+    pub fn load(&mut self, options: LoadOptions) -> Result<(Load<'_>, LoadFiles)> {
+        self.folder.check_writable()?;
+        // A table's files must all lie before the events that it has in the log.
+        if self
+            .store
+            .snapshot()?
+            .tail
+            .iter()
+            .any(|commit| !commit.events.is_empty() || !commit.attempts.is_empty())
+        {
+            self.checkpoint()?;
+        }
+        let files = LoadFiles(FileSet::new(&self.folder, self.next_version(), "import"));
+        Ok((Load::new(self, options), files))
+    }
+
+    /// A load that can admit rows and has nowhere to write them.
+    pub fn trial_load(&mut self, options: LoadOptions) -> Load<'_> {
+        Load::new(self, options)
+    }
+}
+
+impl<'a> Load<'a> {
+    fn new(writer: &'a mut Writer, options: LoadOptions) -> Self {
+        Self {
+            sequencer: Sequencer::new(writer.catalog.position, options.on_conflict),
+            writer,
+            options,
+            growth: Growth::default(),
+            waiting: BTreeMap::new(),
+            waiting_bytes: 0,
+            folders: BTreeMap::new(),
+            attempts: Vec::new(),
+            repeats: HashMap::new(),
+            record_times: None,
+        }
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        &self.growth.warnings
+    }
+
+    /// Numbers a batch's rows. A conflict that fails the load is noted in the store if `notes_failure`.
+    pub fn admit(&mut self, mut batch: EventBatch, notes_failure: bool) -> Result<Admitted> {
+        self.number_repeats(&mut batch);
+        let mut admitted = Admitted::default();
+        let mut placed = Vec::with_capacity(batch.rows().len());
+        let version = self.writer.next_version();
+        for (index, row) in batch.rows().iter().enumerate() {
+            let place =
+                |error: Error, source: &str| error.at(format!("{source}, line {}", row.line));
+            match self
+                .sequencer
+                .decide(&mut self.writer.index, &batch, row)
+                .map_err(|error| place(error, &self.options.source))?
+            {
+                Decision::New(placement) => {
+                    self.carry_record_time(row)
+                        .map_err(|error| place(error, &self.options.source))?;
+                    placed.push(Placed { row: index as u32, version, placement });
+                }
+                Decision::Duplicate(original) => {
+                    admitted.duplicates += 1;
+                    self.note_attempt(&batch, row, &original, false);
+                }
+                Decision::Conflict(original) if self.options.on_conflict == OnConflict::Reject => {
+                    admitted
+                        .rejected
+                        .push((row.line, self.sequencer.conflict(&batch, row, &original)));
+                    self.note_attempt(&batch, row, &original, true);
+                }
+                Decision::Conflict(original) => {
+                    if notes_failure {
+                        let commit = self.writer.conflict_commit(
+                            &self.options.source,
+                            self.sequencer.failed_attempt(&batch, row, &original),
+                        );
+                        self.writer.commit(commit)?;
+                    }
+                    return Err(place(
+                        self.sequencer.conflict(&batch, row, &original),
+                        &self.options.source,
+                    ));
+                }
+            }
+        }
+        if self.sequencer.pending.is_full() {
+            self.writer.index.spill(&mut self.sequencer.pending)?;
+        }
+        admitted.appended = placed.len() as u64;
+        admitted.groups =
+            self.group(Arc::new(batch), placed).map_err(|error| error.at(&self.options.source))?;
+        Ok(admitted)
+    }
+
+    /// Tells identical rows apart by how many came before them.
+    fn number_repeats(&mut self, batch: &mut EventBatch) {
+        for index in 0..batch.rows().len() {
+            let row = &batch.rows()[index];
+            if row.has_derived_id {
+                let earlier =
+                    *self.repeats.entry(row.id_key).and_modify(|count| *count += 1).or_default();
+                if earlier > 0 {
+                    batch.set_event_id(
+                        index,
+                        &content::repeated_id(batch.text(row.event_id), earlier),
+                    );
+                }
+            }
+        }
+    }
+
+    fn carry_record_time(&mut self, row: &Row) -> Result<()> {
+        let Some(time) = row.record_time else { return Ok(()) };
+        let catalog = &self.writer.catalog;
+        if catalog.has_stamped {
+            return Err(Error::invalid(
+                "record times can be carried over only until the store has stamped an event itself. Import into a new store, or without --record-time",
+            ));
+        }
+        let latest = self
+            .record_times
+            .map(|(_, last)| last)
+            .or(catalog.carried_times.last().map(|carried| carried.last));
+        if let Some(latest) = latest.filter(|latest| time < *latest) {
+            let advice = if self.record_times.is_some() {
+                ". Put the rows in that order with --sort"
+            } else {
+                ", which the store already has"
+            };
+            return Err(Error::invalid(format!(
+                "the record time {time} goes back from {latest}{advice}"
+            )));
+        }
+        if latest != Some(time) && time > self.writer.store.clock.now() {
+            return Err(Error::invalid(format!("the record time {time} lies in the future")));
+        }
+        self.record_times = Some((self.record_times.map_or(time, |(first, _)| first), time));
+        Ok(())
+    }
+
+    fn note_attempt(&mut self, batch: &EventBatch, row: &Row, original: &Entry, is_conflict: bool) {
+        let record_time = row.record_time.unwrap_or_default().micros();
+        let continues = |run: &Attempt| {
+            !is_conflict
+                && !run.is_conflict
+                && run.position.map(|first| first + run.event_count) == Some(original.position)
+                && (run.arrived_after, run.record_time)
+                    == (self.sequencer.last_position().0, record_time)
+                && [&run.entity_type, &run.source_system, &run.trace_id]
+                    == [row.entity_type, row.source_system, row.trace_id]
+                        .map(|span| batch.text(span))
+        };
+        match self.attempts.last_mut() {
+            Some(run) if continues(run) => run.event_count += 1,
+            _ => {
+                let attempt = self.sequencer.attempt(batch, row, original, is_conflict);
+                self.attempts.push(Attempt {
+                    version: self.writer.next_version().0,
+                    record_time,
+                    ..attempt
+                });
+            }
+        }
+    }
+
+    /// Adds rows to those that wait, and returns the groups that are full.
+    fn group(&mut self, batch: Arc<EventBatch>, placed: Vec<Placed>) -> Result<Vec<PendingGroup>> {
+        let mut full = Vec::new();
+        if !placed.is_empty() {
+            self.waiting_bytes += batch.memory();
+        }
+        for (entity_type, rows) in self.growth.admit(&self.writer.catalog, &batch, placed)? {
+            let most = rows::group_rows(self.definition(entity_type).fields.len());
+            for rows in rows.chunks(most) {
+                if self
+                    .waiting
+                    .get(entity_type)
+                    .is_some_and(|waiting| waiting.rows + rows.len() > most)
+                {
+                    full.extend(self.take_waiting(entity_type));
+                    if self.waiting.is_empty() {
+                        self.waiting_bytes = batch.memory();
+                    }
+                }
+                let waiting = self.waiting.entry(entity_type.to_owned()).or_default();
+                waiting.rows += rows.len();
+                waiting.slices.push(Slice { batch: batch.clone(), rows: rows.to_vec() });
+            }
+        }
+        if self.waiting_bytes > GROUP_BYTES || self.attempts.len() >= rows::group_rows(1) {
+            full.extend(self.flush());
+        }
+        Ok(full)
+    }
+
+    fn definition(&self, entity_type: &str) -> Arc<Definition> {
+        self.growth.definition(&self.writer.catalog, entity_type).unwrap_or_default()
+    }
+
+    fn take_waiting(&mut self, entity_type: &str) -> Option<PendingGroup> {
+        let waiting = self.waiting.remove(entity_type)?;
+        let folder =
+            Table::data_folder(self.growth.table_number(&self.writer.catalog, entity_type));
+        self.folders.insert(entity_type.to_owned(), folder.clone());
+        Some(self.pending_group(
+            folder,
+            PendingRows::Events(self.definition(entity_type), waiting.slices),
+        ))
+    }
+
+    fn pending_group(&self, folder: String, rows: PendingRows) -> PendingGroup {
+        PendingGroup { folder, rows, awaits_stamp: !self.options.carries_record_times }
+    }
+
+    /// Returns all rows that still wait. The last groups before the commit come from here.
+    pub fn flush(&mut self) -> Vec<PendingGroup> {
+        let entity_types: Vec<String> = self.waiting.keys().cloned().collect();
+        let mut groups: Vec<PendingGroup> =
+            entity_types.iter().filter_map(|entity_type| self.take_waiting(entity_type)).collect();
+        self.waiting_bytes = 0;
+        let attempts = std::mem::take(&mut self.attempts);
+        if !attempts.is_empty() {
+            groups.push(
+                self.pending_group(ATTEMPTS_FOLDER.to_owned(), PendingRows::Attempts(attempts)),
+            );
+        }
+        groups
+    }
+
+    /// Makes the load durable and visible. Every group has been pushed to `files`.
+    pub fn commit(self, LoadFiles(mut files): LoadFiles) -> Result<Version> {
+        let Self { writer, options, sequencer, growth, folders, record_times, .. } = self;
+        writer.folder.check_writable()?;
+        files.close_all()?;
+        let commit = writer.begin("import", &options.source, sequencer.last_position());
+        files.stamp(commit.info.record_time)?;
+        let mut files = files.finish()?;
+        let attempt_files = files.take(ATTEMPTS_FOLDER);
+        if folders.is_empty() && attempt_files.is_empty() {
+            return Ok(writer.catalog.version);
+        }
+        let mut changes = growth.changes();
+        if let Some((entity_type, mapping)) = options.mapping.filter(|(name, _)| {
+            folders.contains_key(name) || writer.catalog.tables.contains_key(name)
+        }) {
+            changes.push(Change::Mapping { entity_type, mapping });
+        }
+        changes.extend(folders.into_iter().map(|(entity_type, folder)| Change::Files {
+            entity_type,
+            files: files.take(&folder),
+        }));
+        changes.extend(
+            (!attempt_files.is_empty()).then_some(Change::AttemptFiles { files: attempt_files }),
+        );
+        changes.extend(record_times.map(|(first, last)| Change::CarriedTimes { first, last }));
+        writer.index.absorb(sequencer.pending)?;
+        writer.commit(Commit { changes, ..commit })
+    }
+}
