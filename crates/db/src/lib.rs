@@ -1,1 +1,33 @@
+//! Reprise as a library: record business events in an immutable log, read any entity at any
+//! moment on either clock, and replay them.
+//!
+//! Everything starts from a [`Database`]. Its calls block, it can be shared between threads, and
+//! other processes may use the same folder at the same time. `examples/orders.rs` opens a store,
+//! appends, subscribes and queries.
 
+#![warn(missing_docs)]
+
+mod care;
+mod database;
+mod import;
+mod replay;
+mod rows;
+mod sql;
+mod subscription;
+mod tasks;
+mod writer;
+
+pub use care::{Checked, Problem};
+pub use database::{Database, Observer};
+pub use import::{ImportOptions, Imported};
+pub use replay::{Replay, ReplayOptions};
+pub use reprise_connect::Mapping;
+pub use reprise_model::{
+    BusinessTime, Error, ErrorKind, Event, OnConflict, Payload, Position, RecordTime, Result,
+    StoredEvent, Version, Zone, proto,
+};
+pub use reprise_replay::{Order, Pace, Selection, Summary};
+pub use reprise_store::{Answer, Copied, Maintained, Maintenance, Outcome, Receipt};
+pub use rows::{Rows, Value};
+pub use sql::{QueryOptions, Script};
+pub use subscription::{Cursor, Subscription};

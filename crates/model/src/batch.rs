@@ -114,12 +114,6 @@ pub struct Span {
     end: u32,
 }
 
-impl Span {
-    pub fn size(self) -> usize {
-        (self.end - self.start) as usize
-    }
-}
-
 #[derive(Clone, Copy, Debug)]
 pub enum Body {
     Empty,
@@ -177,22 +171,28 @@ pub struct EventBatch {
     name_indexes: HashMap<String, u32>,
     /// The seeds of [`Self::names`] if they are a file's columns.
     column_seeds: Vec<u64>,
+    declared: usize,
     scratch: Vec<u8>,
 }
 
 impl EventBatch {
-    /// A batch for the rows of a file with these columns.
-    pub fn with_columns(names: Vec<String>) -> Self {
+    /// A batch for the rows of a file with these columns. The first `declared` become fields even if empty.
+    pub fn with_columns(names: Vec<String>, declared: usize) -> Self {
         Self {
             column_seeds: names.iter().map(|name| content::cell_name(name)).collect(),
             names,
+            declared,
             ..Self::default()
         }
     }
 
     /// An empty batch that can take rows of this one.
     pub fn like(&self) -> Self {
-        if self.has_columns() { Self::with_columns(self.names.clone()) } else { Self::default() }
+        if self.has_columns() {
+            Self::with_columns(self.names.clone(), self.declared)
+        } else {
+            Self::default()
+        }
     }
 
     pub fn reserve(&mut self, rows: usize, text_bytes: usize) {
@@ -211,10 +211,15 @@ impl EventBatch {
         &self.names
     }
 
+    pub fn declared_names(&self) -> usize {
+        self.declared
+    }
+
     pub fn rows(&self) -> &[Row] {
         &self.rows
     }
 
+    #[inline]
     pub fn text(&self, span: Span) -> &str {
         &self.text[span.start as usize..span.end as usize]
     }
@@ -223,10 +228,12 @@ impl EventBatch {
         &self.bytes[span.start as usize..span.end as usize]
     }
 
+    #[inline]
     pub fn cells(&self, row: &Row) -> &[Cell] {
         &self.cells[row.cells.start as usize..row.cells.end as usize]
     }
 
+    #[inline]
     pub fn tags(&self, row: &Row) -> impl ExactSizeIterator<Item = (&str, &str)> {
         let tags = &self.tags[row.tags.start as usize..row.tags.end as usize];
         tags.iter().map(|(name, value)| (self.text(*name), self.text(*value)))

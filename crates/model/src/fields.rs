@@ -189,10 +189,8 @@ impl Fields {
             resolved: vec![None; batch.names().len()],
             warnings,
         };
-        if batch.has_columns() {
-            for name in 0..batch.names().len() as u32 {
-                growth.field_for(name)?;
-            }
+        for name in 0..batch.declared_names() as u32 {
+            growth.field_for(name)?;
         }
         let cells =
             || rows.clone().flat_map(|row| batch.cells(row).iter().map(move |cell| (row, cell)));

@@ -26,6 +26,7 @@ mod read;
 mod store;
 mod write;
 
+pub use archive::column_of;
 pub use archive::columns::{Header, timestamp_type};
 pub use archive::file::{DataFile, Extent, Group};
 pub use archive::system::{Attempt, VersionInfo};

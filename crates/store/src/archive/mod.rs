@@ -1,8 +1,11 @@
 //! The log's old part, as Parquet files: their columns, and how they are written and read.
 
 pub mod checked;
+pub mod column_of;
 pub mod columns;
+mod field_columns;
 pub mod file;
 pub mod file_set;
+mod header_columns;
 pub mod rows;
 pub mod system;

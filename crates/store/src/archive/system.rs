@@ -1,16 +1,12 @@
 //! The two system tables that can grow too large for a checkpoint: versions and attempts.
 
-use std::sync::Arc;
-
-use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
-    new_null_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::{Int64Type, SchemaRef, TimestampMicrosecondType};
 use reprise_model::{Error, Position, RecordTime, Result, Version};
 use serde::{Deserialize, Serialize};
 
-use super::columns::{self, Header, UTC};
+use super::column_of::{longs, texts, times};
+use super::columns::{self, Header};
 
 pub const VERSIONS_FOLDER: &str = "archive/versions";
 pub const ATTEMPTS_FOLDER: &str = "archive/attempts";
@@ -124,23 +120,4 @@ pub fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<RecordBatch> {
     RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))
         .map_err(Error::bug)
-}
-
-fn longs<T>(items: &[T], value: impl Fn(&T) -> Option<i64>) -> ArrayRef {
-    Arc::new(items.iter().map(value).collect::<Int64Array>())
-}
-
-fn times<T>(items: &[T], micros: impl Fn(&T) -> i64) -> ArrayRef {
-    Arc::new(
-        TimestampMicrosecondArray::from_iter_values(items.iter().map(micros)).with_timezone(UTC),
-    )
-}
-
-fn texts<T>(items: &[T], value: impl Fn(&T) -> &str) -> ArrayRef {
-    Arc::new(
-        items
-            .iter()
-            .map(|item| Some(value(item)).filter(|text| !text.is_empty()))
-            .collect::<StringArray>(),
-    )
 }

@@ -1,16 +1,14 @@
 //! Entries in memory over entries in runs. Where a key repeats, the newest entry counts.
 
-use hashbrown::HashTable;
 use reprise_model::Result;
 use reprise_model::content::Key;
 
+use super::memory::Memory;
 use super::run::{Run, RunInfo};
 use crate::folder::Folder;
 
-/// Small tables grow without a pause or a second copy, and sort within the processor's cache.
-const SHARDS: usize = 256;
-/// Just under the size at which the shards would double to more than a gigabyte.
-const MEMORY_ENTRIES: usize = 14_000_000;
+/// About 630 MB, and just under the count at which the table would double.
+const MEMORY_ENTRIES: usize = 12_300_000;
 /// A run is merged with the newer ones once they are more than this part of its size.
 const MERGE_RATIO: u64 = 4;
 
@@ -60,9 +58,7 @@ pub type Entries<'a> = Box<dyn Iterator<Item = Result<Entry>> + 'a>;
 
 #[derive(Default)]
 pub struct Layer {
-    /// By the first byte of the key. Empty until the first insert.
-    shards: Vec<HashTable<Entry>>,
-    in_memory: usize,
+    pub memory: Memory,
     /// Oldest first.
     runs: Vec<Run>,
 }
@@ -85,52 +81,41 @@ impl Layer {
     }
 
     pub fn is_full(&self) -> bool {
-        self.in_memory >= MEMORY_ENTRIES
+        self.memory.count() >= MEMORY_ENTRIES
     }
 
     pub fn get(&self, key: Key) -> Result<Option<Entry>> {
-        if let Some(entry) = self
-            .shards
-            .get(shard(key))
-            .and_then(|table| table.find(key.0[1], |entry| entry.key == key))
-        {
-            return Ok(Some(*entry));
+        match self.memory.get(key) {
+            None if self.has_runs() => {
+                self.runs.iter().rev().find_map(|run| run.get(key).transpose()).transpose()
+            }
+            found => Ok(found),
         }
-        self.runs.iter().rev().find_map(|run| run.get(key).transpose()).transpose()
     }
 
     pub fn insert(&mut self, entry: Entry) {
-        self.shards.resize_with(SHARDS, HashTable::new);
-        let slot = self.shards[shard(entry.key)].entry(
-            entry.key.0[1],
-            |known| known.key == entry.key,
-            |known| known.key.0[1],
-        );
-        self.in_memory += usize::from(matches!(slot, hashbrown::hash_table::Entry::Vacant(_)));
-        slot.insert(entry);
+        self.memory.insert(entry);
     }
 
     /// If `newer` has runs, this layer has nothing in memory.
     pub fn absorb(&mut self, newer: Self) {
         self.runs.extend(newer.runs);
-        if self.in_memory == 0 {
-            (self.shards, self.in_memory) = (newer.shards, newer.in_memory);
+        if self.memory.count() == 0 {
+            self.memory = newer.memory;
         } else {
-            newer.shards.into_iter().flatten().for_each(|entry| self.insert(entry));
+            newer.memory.into_entries().for_each(|entry| self.insert(entry));
         }
     }
 
     pub fn spill(&mut self, folder: &Folder, number: u64) -> Result<()> {
-        let count = std::mem::take(&mut self.in_memory) as u64;
-        let sorted = std::mem::take(&mut self.shards).into_iter().flat_map(|table| {
-            let mut entries: Vec<Entry> = table.into_iter().collect();
-            entries.sort_unstable_by_key(|entry| {
-                (u128::from(entry.key.0[0]) << 64) | u128::from(entry.key.0[1])
-            });
-            entries
-        });
-        if count > 0 {
-            self.runs.push(Run::write(folder, number, count, sorted.map(Ok))?);
+        let memory = std::mem::take(&mut self.memory);
+        if memory.count() > 0 {
+            self.runs.push(Run::write(
+                folder,
+                number,
+                memory.count() as u64,
+                memory.into_sorted().map(Ok),
+            )?);
         }
         Ok(())
     }
@@ -155,10 +140,6 @@ impl Layer {
     pub fn saved_entries(&self) -> Entries<'_> {
         merged(&self.runs)
     }
-}
-
-fn shard(key: Key) -> usize {
-    (key.0[0] >> 56) as usize
 }
 
 fn merged(runs: &[Run]) -> Entries<'_> {

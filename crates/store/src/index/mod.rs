@@ -4,6 +4,7 @@
 //! disk. It is a cache. One that is missing, stale or damaged is rebuilt from the events.
 
 pub mod layer;
+mod memory;
 pub mod replay;
 pub mod run;
 
@@ -122,6 +123,7 @@ impl Index {
             record_time: catalog.record_time,
             runs,
         };
+        self.folder.sync_folder(FOLDER)?;
         self.folder.replace(MANIFEST, &folder::seal(&manifest)?)?;
         let present = self.folder.list(FOLDER)?.into_iter().map(|name| format!("{FOLDER}/{name}"));
         present.filter(|name| !kept.contains(name)).try_for_each(|name| self.folder.remove(&name))

@@ -264,6 +264,17 @@ impl Ledger {
         dropped.map_or(Ok(()), |(number, _)| folder.remove(&self.metadata_name(number)))
     }
 
+    /// Finishes a save that a crash cut short, so that files it left behind may be removed.
+    pub fn settle(&self, folder: &Folder) -> Result<()> {
+        folder.sync_folder(&Table::folder(self.table))?;
+        let newest = (self.next_metadata - 1).to_string();
+        if folder.read(&self.hint_name()).is_ok_and(|hint| hint == newest.as_bytes()) {
+            folder.sync_folder(&self.folder())
+        } else {
+            folder.replace(&self.hint_name(), newest.as_bytes())
+        }
+    }
+
     fn checksums(&self) -> impl Iterator<Item = (String, u32)> {
         let lists = self
             .snapshots

@@ -99,6 +99,8 @@ pub fn tidy(folder: &Folder, catalog: &Catalog, work: Tidying, dry_run: bool) ->
         tidied.snapshots_expired += expired;
         if !dry_run && (is_changed || expired > 0) {
             table.save()?;
+        } else if !dry_run {
+            table.ledger.settle(folder)?;
         }
         tidied.needed_files.extend(table.ledger.needed_files());
     }

@@ -62,6 +62,8 @@ pub struct Piece {
     rules: Vec<Rule>,
     /// None of its events lies before this.
     pub first_position: Position,
+    /// Its rows before the filter.
+    pub most_rows: u64,
 }
 
 struct Reader {
@@ -119,6 +121,7 @@ impl Snapshot {
                                 .cloned()
                                 .collect(),
                             first_position: Position(extent.positions.0),
+                            most_rows: extent.rows,
                         });
                     }
                 }
@@ -131,6 +134,7 @@ impl Snapshot {
                 group: None,
                 rules,
                 first_position: Position(first),
+                most_rows: (positions.1 - first + 1) as u64,
             });
         }
         Ok(plan)

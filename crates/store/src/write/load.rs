@@ -25,6 +25,9 @@ use crate::catalog::Table;
 use crate::index::layer::Entry;
 use crate::log::commit::{Change, Commit};
 
+/// Rows whose index slots are fetched together.
+const LOOKAHEAD: usize = 128;
+
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
     /// The file's name, for messages and `system.versions`.
@@ -150,6 +153,14 @@ impl<'a> Load<'a> {
         let mut placed = Vec::with_capacity(batch.rows().len());
         let version = self.writer.next_version();
         for (index, row) in batch.rows().iter().enumerate() {
+            if index.is_multiple_of(LOOKAHEAD) {
+                self.sequencer.pending.memory.warm(
+                    batch.rows()[index..]
+                        .iter()
+                        .take(LOOKAHEAD)
+                        .flat_map(|row| [row.id_key, row.entity_key]),
+                );
+            }
             let place =
                 |error: Error, source: &str| error.at(format!("{source}, line {}", row.line));
             match self

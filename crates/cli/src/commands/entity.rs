@@ -1,0 +1,108 @@
+//! The commands that are about one entity or one event.
+
+use clap::Args;
+use reprise_db::{Outcome, Rows, Value};
+
+use crate::arguments::{Common, Moment};
+use crate::failure::Result;
+use crate::output::{self, Format};
+use crate::terminal::{self, Progress};
+
+/// A table for people leaves these out of a history: they repeat the request or other columns.
+const REDUNDANT: [&str; 6] =
+    ["entity_type", "entity_id", "global_sequence", "shard_sequence", "event_version", "payload"];
+
+#[derive(Args)]
+pub struct Entity {
+    /// The entity type
+    #[arg(value_name = "TYPE")]
+    entity_type: String,
+    /// The entity's id
+    #[arg(value_name = "ID", allow_negative_numbers = true)]
+    entity_id: String,
+    #[command(flatten)]
+    moment: Moment,
+}
+
+impl Entity {
+    pub fn state(self, common: &Common) -> Result {
+        let rows = common.open(Progress::HIDDEN)?.state(
+            &self.entity_type,
+            &self.entity_id,
+            &common.query_options(self.moment),
+        )?;
+        let (columns, rows) =
+            collect(rows, "the entity did not exist at that moment, or had been deleted")?;
+        match (common.format(), rows.first()) {
+            (Format::Table, None) => Ok(()),
+            (Format::Table, Some(row)) => {
+                let fields = columns
+                    .into_iter()
+                    .zip(row)
+                    .map(|(name, value)| Ok(vec![Value::Text(name), value.clone()]));
+                output::rows(Format::Table, &["field".to_owned(), "value".to_owned()], fields)
+            }
+            (format, _) => output::rows(format, &columns, rows.into_iter().map(Ok)),
+        }
+    }
+
+    pub fn history(self, common: &Common) -> Result {
+        let rows = common.open(Progress::HIDDEN)?.history(
+            &self.entity_type,
+            &self.entity_id,
+            &common.query_options(self.moment),
+        )?;
+        if common.format() != Format::Table {
+            return output::result(common.format(), rows);
+        }
+        let (columns, rows) = collect(rows, "the entity had no events at that moment")?;
+        let is_shown = |index: &usize| {
+            !REDUNDANT.contains(&columns[*index].as_str())
+                && rows.iter().any(|row| row[*index] != Value::Null)
+        };
+        let shown: Vec<usize> = (0..columns.len()).filter(is_shown).collect();
+        let names: Vec<String> = shown.iter().map(|index| columns[*index].clone()).collect();
+        let cells =
+            rows.iter().map(|row| Ok(shown.iter().map(|index| row[*index].clone()).collect()));
+        if rows.is_empty() { Ok(()) } else { output::rows(Format::Table, &names, cells) }
+    }
+}
+
+fn collect(mut rows: Rows, if_empty: &str) -> Result<(Vec<String>, Vec<Vec<Value>>)> {
+    terminal::say_each("hint", rows.notices());
+    let collected = rows.by_ref().collect::<reprise_db::Result<Vec<_>>>()?;
+    if collected.is_empty() {
+        terminal::say(format!("note: {if_empty}"));
+    }
+    Ok((rows.columns().to_vec(), collected))
+}
+
+/// Cancel an event from now on. Earlier versions still show it
+#[derive(Args)]
+#[command(after_help = "Example:\n  reprise void orders 7f3c9a")]
+pub struct Void {
+    /// The entity type
+    #[arg(value_name = "TYPE")]
+    entity_type: String,
+    /// The event's id, as `reprise history` shows it
+    #[arg(allow_negative_numbers = true)]
+    event_id: String,
+}
+
+impl Void {
+    pub fn run(self, common: &Common) -> Result {
+        let answer = common.open(Progress::HIDDEN)?.void(&self.entity_type, &self.event_id)?;
+        let is_new = answer.outcome == Outcome::Appended;
+        let sentence = format!(
+            "The event {} void from version {} on.",
+            if is_new { "is" } else { "was already" },
+            answer.version
+        );
+        let record = vec![
+            ("voided", Value::Bool(is_new)),
+            ("position", Value::Integer(answer.position.0)),
+            ("version", Value::Integer(answer.version.0)),
+        ];
+        output::report(common.format(), &sentence, record)
+    }
+}

@@ -1,0 +1,28 @@
+//! One module for each command, or each few that belong together.
+
+pub mod care;
+mod demo;
+pub mod entity;
+pub mod import;
+pub mod replay;
+mod shell;
+pub mod sql;
+
+use crate::arguments::{Arguments, Command};
+use crate::failure::Result;
+
+pub fn run(Arguments { command, common }: Arguments) -> Result {
+    match command {
+        Command::Demo => demo::run(&common),
+        Command::Import(import) => import.run(&common),
+        Command::Sql(sql) => sql.run(&common),
+        Command::State(entity) => entity.state(&common),
+        Command::History(entity) => entity.history(&common),
+        Command::Replay(replay) => replay.run(&common),
+        Command::Void(void) => void.run(&common),
+        Command::Check(check) => check.run(&common),
+        Command::Maintain(maintain) => maintain.run(&common),
+        Command::Backup(backup) => backup.run(&common),
+        Command::Restore(restore) => restore.run(&common),
+    }
+}

@@ -1,0 +1,68 @@
+//! Why a command did not finish, and the exit status that says so.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::path::Path;
+
+pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub enum Failure {
+    Failed(String),
+    Usage(String),
+    ProblemsFound(String),
+    /// Whoever read the output has had enough.
+    ClosedPipe,
+}
+
+impl Failure {
+    pub fn with_file(action: &str, path: &Path, error: &io::Error) -> Self {
+        Self::Failed(format!("cannot {action} {}: {error}", path.display()))
+    }
+
+    pub fn exit_status(&self) -> u8 {
+        match self {
+            Self::ClosedPipe => 0,
+            Self::Failed(_) => 1,
+            Self::Usage(_) => 2,
+            Self::ProblemsFound(_) => 3,
+        }
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failed(message) | Self::Usage(message) | Self::ProblemsFound(message) => {
+                f.write_str(message)
+            }
+            Self::ClosedPipe => f.write_str("the output is closed"),
+        }
+    }
+}
+
+impl From<reprise_db::Error> for Failure {
+    fn from(error: reprise_db::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// For writes to standard output.
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Self::ClosedPipe
+        } else {
+            Self::Failed(format!("cannot write the output: {error}"))
+        }
+    }
+}
+
+impl From<csv::Error> for Failure {
+    fn from(error: csv::Error) -> Self {
+        match error.into_kind() {
+            csv::ErrorKind::Io(error) => error.into(),
+            other => Self::Failed(format!("cannot write CSV: {other:?}")),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Standard output: rows as a table, CSV, JSON or JSON Lines.
+
+use std::io::{self, BufWriter, Write};
+
+use clap::ValueEnum;
+use comfy_table::{CellAlignment, Table, presets};
+use reprise_db::{Rows, Value};
+
+use crate::failure::Result;
+use crate::terminal;
+
+/// A table needs all its rows to find its widths, so a long result is several tables.
+const TABLE_ROWS: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Csv,
+    Json,
+    Jsonl,
+}
+
+pub fn stdout() -> impl Write {
+    BufWriter::with_capacity(64 << 10, io::stdout().lock())
+}
+
+pub fn line(text: impl std::fmt::Display) -> Result {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+pub fn result(format: Format, result: Rows) -> Result {
+    terminal::say_each("hint", result.notices());
+    let columns = result.columns().to_vec();
+    if columns.is_empty() { Ok(()) } else { rows(format, &columns, result) }
+}
+
+pub fn rows(
+    format: Format,
+    columns: &[String],
+    rows: impl Iterator<Item = reprise_db::Result<Vec<Value>>>,
+) -> Result {
+    let mut rows = rows.peekable();
+    // A query that fails at once prints nothing that could pass for an empty result.
+    if let Some(Err(error)) = rows.peek() {
+        return Err(error.clone().into());
+    }
+    let mut out = stdout();
+    let keys = json_keys(columns);
+    match format {
+        Format::Table => loop {
+            let page = rows.by_ref().take(TABLE_ROWS).collect::<reprise_db::Result<Vec<_>>>()?;
+            writeln!(out, "{}", table(columns, &page))?;
+            if rows.peek().is_none() {
+                break;
+            }
+        },
+        Format::Csv => {
+            let mut csv = csv::Writer::from_writer(&mut out);
+            csv.write_record(columns)?;
+            for row in rows {
+                csv.write_record(row?.iter().map(Value::to_string))?;
+            }
+            csv.flush()?;
+        }
+        Format::Json => {
+            let mut is_empty = true;
+            for row in rows {
+                write!(
+                    out,
+                    "{}\n{}",
+                    if std::mem::take(&mut is_empty) { '[' } else { ',' },
+                    object(&keys, &row?)
+                )?;
+            }
+            writeln!(out, "{}]", if is_empty { '[' } else { '\n' })?;
+        }
+        Format::Jsonl => {
+            for row in rows {
+                writeln!(out, "{}", object(&keys, &row?))?;
+            }
+        }
+    }
+    Ok(out.flush()?)
+}
+
+/// What a command did: one record for programs, or `sentence` for people.
+pub fn report(format: Format, sentence: &str, record: Vec<(&str, Value)>) -> Result {
+    let (columns, row): (Vec<String>, Vec<Value>) =
+        record.into_iter().map(|(name, value)| (name.to_owned(), value)).unzip();
+    match format {
+        Format::Table => line(sentence),
+        Format::Csv => rows(format, &columns, std::iter::once(Ok(row))),
+        Format::Json | Format::Jsonl => line(object(&json_keys(&columns), &row)),
+    }
+}
+
+pub fn count(count: u64) -> Value {
+    Value::Integer(count as i64)
+}
+
+/// Such as "1 event" or "2 events".
+pub fn amount(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn table(columns: &[String], rows: &[Vec<Value>]) -> Table {
+    let mut table = Table::new();
+    table
+        .load_preset(presets::ASCII_BORDERS_ONLY_CONDENSED)
+        .set_header(columns.iter().map(|name| terminal::printable(name)));
+    table.add_rows(
+        rows.iter().map(|row| row.iter().map(|value| terminal::printable(&value.to_string()))),
+    );
+    for (index, column) in table.column_iter_mut().enumerate() {
+        if rows.iter().all(|row| {
+            matches!(
+                row[index],
+                Value::Null | Value::Integer(_) | Value::Decimal(_) | Value::Float(_)
+            )
+        }) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table
+}
+
+/// A join may give two columns one name, and a reader of JSON would keep only the last.
+fn json_keys(columns: &[String]) -> Vec<String> {
+    let mut keys: Vec<String> = Vec::new();
+    for name in columns {
+        let is_free = |key: &String| !keys.contains(key) && (key == name || !columns.contains(key));
+        keys.extend(
+            std::iter::once(name.clone())
+                .chain((2..).map(|number| format!("{name}_{number}")))
+                .find(is_free),
+        );
+    }
+    keys.into_iter().map(|key| Value::Text(key).to_json()).collect()
+}
+
+fn object(keys: &[String], row: &[Value]) -> String {
+    let members: Vec<String> =
+        keys.iter().zip(row).map(|(key, value)| format!("{key}:{}", value.to_json())).collect();
+    format!("{{{}}}", members.join(","))
+}

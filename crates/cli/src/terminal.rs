@@ -1,0 +1,84 @@
+//! Standard error: messages, and progress bars if it is a terminal.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use reprise_db::Observer;
+
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+pub fn say(message: impl Display) {
+    let lines: Vec<String> = message.to_string().lines().map(printable).collect();
+    // With standard error closed there is nobody to tell.
+    let _ = BARS.suspend(|| writeln!(std::io::stderr(), "{}", lines.join("\n")));
+}
+
+pub fn say_each(label: &str, messages: &[String]) {
+    messages.iter().for_each(|message| say(format!("{label}: {message}")));
+}
+
+/// Escapes the characters with which a user's text could steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .flat_map(|character| {
+            if character.is_control() {
+                character.escape_default().collect()
+            } else {
+                vec![character]
+            }
+        })
+        .collect()
+}
+
+/// Counts bytes, towards `total` if that is known.
+pub fn bytes_bar(message: &str, total: Option<u64>) -> ProgressBar {
+    let template = if total.is_some() {
+        "{msg} {wide_bar} {bytes}/{total_bytes} {eta}"
+    } else {
+        "{spinner} {msg} {bytes} {elapsed}"
+    };
+    start(message, template, total)
+}
+
+fn start(message: &str, template: &str, total: Option<u64>) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = BARS
+        .add(total.map_or_else(ProgressBar::no_length, ProgressBar::new))
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear);
+    let bar = bar.with_message(printable(message));
+    bar.enable_steady_tick(Duration::from_millis(200));
+    bar
+}
+
+/// Shows what a store's long work reports.
+pub struct Progress(Option<ProgressBar>);
+
+impl Progress {
+    pub const HIDDEN: Self = Self(None);
+
+    pub fn spinner(message: &str) -> Self {
+        Self(Some(start(message, "{spinner} {msg} {elapsed}", None)))
+    }
+
+    pub fn bar(message: &str) -> Self {
+        Self(Some(start(message, "{msg} {wide_bar} {percent}% {eta}", Some(1))))
+    }
+}
+
+impl Observer for Progress {
+    fn waiting_for_writer(&self) {
+        say("waiting for another writer to finish");
+    }
+
+    fn progress(&self, done: u64, total: u64) {
+        if let Some(bar) = &self.0 {
+            bar.set_length(total);
+            bar.set_position(done);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Looking after a store: maintenance, checks, backups.
+
+use std::path::Path;
+
+use reprise_model::{Error, Result, Version};
+use reprise_store::{Copied, Findings, Maintained, Maintenance};
+
+use crate::Database;
+
+/// What a check found.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Checked {
+    /// The version that was checked.
+    pub version: Version,
+    /// The events that were verified.
+    pub events: u64,
+    /// The Parquet files that were verified.
+    pub files: u64,
+    /// What is wrong. None means that the store is whole.
+    pub problems: Vec<Problem>,
+    /// What was wrong before a repair.
+    pub repaired: Vec<Problem>,
+}
+
+/// One piece of damage.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Problem {
+    /// It names the file.
+    pub message: String,
+    /// Whether it is in a cache, which [`Database::repair`] rebuilds. Otherwise a backup is needed.
+    pub is_repairable: bool,
+}
+
+impl Checked {
+    fn of(findings: &Findings) -> Self {
+        let problem = |is_repairable: bool| {
+            move |error: &Error| Problem { message: error.to_string(), is_repairable }
+        };
+        let problems = findings
+            .data
+            .iter()
+            .map(problem(false))
+            .chain(findings.index.iter().chain(&findings.iceberg).map(problem(true)))
+            .collect();
+        Self {
+            version: findings.version,
+            events: findings.events,
+            files: findings.files,
+            problems,
+            repaired: Vec::new(),
+        }
+    }
+}
+
+impl Database {
+    /// Archives the log and does the given work. No answer at any version changes.
+    pub fn maintain(&self, work: &Maintenance) -> Result<Maintained> {
+        self.write(|writer| writer.maintain(work))
+    }
+
+    /// Verifies every checksum, the positions, the id index and the Iceberg metadata. It changes nothing.
+    pub fn check(&self) -> Result<Checked> {
+        Ok(Checked::of(&self.findings()?))
+    }
+
+    /// Checks the store and rebuilds the caches that are damaged. It never touches events, and
+    /// rebuilds nothing from events that are damaged.
+    pub fn repair(&self) -> Result<Checked> {
+        let findings = self.findings()?;
+        let before = Checked::of(&findings);
+        if before.problems.is_empty() || !findings.data.is_empty() {
+            return Ok(before);
+        }
+        self.write(|writer| {
+            writer.repair(!findings.index.is_empty(), !findings.iceberg.is_empty())
+        })?;
+        Ok(Checked { repaired: before.problems, ..self.check()? })
+    }
+
+    fn findings(&self) -> Result<Findings> {
+        self.store.check(&|| self.observer.waiting_for_writer(), &|done, total| {
+            self.observer.progress(done, total)
+        })
+    }
+
+    /// Copies the newest version to a folder while writers go on. If the folder holds an earlier
+    /// backup of this store, only what is new is copied.
+    pub fn backup(&self, to: impl AsRef<Path>) -> Result<Copied> {
+        self.store.backup(to.as_ref(), &|done, total| self.observer.progress(done, total))
+    }
+
+    /// Makes a new store in an empty folder from this backup.
+    pub fn restore(&self, to: impl AsRef<Path>) -> Result<Copied> {
+        self.store.restore(to.as_ref(), &|done, total| self.observer.progress(done, total))
+    }
+}

@@ -1,0 +1,304 @@
+//! Imports a file in one commit, on all cores:
+//!
+//! ```text
+//! cut into chunks --> parse (pool) --> number, in order --> encode (pool) --> write, in order
+//! ```
+//!
+//! Each arrow is a short queue, so memory does not grow with the file.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+use std::thread;
+
+use crossbeam_channel::{Receiver, Sender};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use reprise_connect::{Chunks, Mapping, Parsed, Parser, Request, RowTexts, Source};
+use reprise_model::batch::EventBatch;
+use reprise_model::{Error, ErrorKind, OnConflict, Result, Version};
+use reprise_store::{Group, Load, LoadFiles, LoadOptions, PendingGroup, Writer};
+
+use crate::Database;
+
+/// One thread numbers all events, and more helpers than this would only wait for it.
+const MOST_THREADS: usize = 12;
+
+/// How to import a file.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ImportOptions {
+    /// The entity type of the file's events. Only events in their own JSON form may do without.
+    pub entity_type: Option<String>,
+    /// If it names no entity id, the entity type's last mapping fills it in.
+    pub mapping: Mapping,
+    /// What a row does whose id is stored with other content.
+    pub on_conflict: OnConflict,
+    /// Reads and checks the whole file, and stores nothing.
+    pub dry_run: bool,
+}
+
+/// What an import did, or in a dry run would do.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Imported {
+    /// New events and corrections.
+    pub appended: u64,
+    /// Rows that were stored before.
+    pub duplicates: u64,
+    /// Rows that were left out.
+    pub rejected: u64,
+    /// The store's version afterwards.
+    pub version: Version,
+    /// Things to know, such as a value that did not fit its field.
+    pub warnings: Vec<String>,
+}
+
+impl Database {
+    /// Imports CSV or JSON Lines, plain or gzip, in one commit. A bad row fails it all.
+    /// `name` stands for the file in messages and in `system.versions`.
+    pub fn import(
+        &self,
+        name: &str,
+        input: impl Read + Send + 'static,
+        options: &ImportOptions,
+    ) -> Result<Imported> {
+        self.import_file(name, Box::new(input), options, None)
+    }
+
+    /// Like [`Self::import`], but bad rows are left out and written to `rejects` as JSON Lines,
+    /// with the keys `file`, `line`, `error` and `row`.
+    pub fn import_with_rejects(
+        &self,
+        name: &str,
+        input: impl Read + Send + 'static,
+        options: &ImportOptions,
+        rejects: &mut dyn Write,
+    ) -> Result<Imported> {
+        self.import_file(name, Box::new(input), options, Some(rejects))
+    }
+
+    fn import_file(
+        &self,
+        name: &str,
+        input: Box<dyn Read + Send>,
+        options: &ImportOptions,
+        rejects: Option<&mut dyn Write>,
+    ) -> Result<Imported> {
+        let (source, entity_type) = self.open_source(name, input, options)?;
+        let mapping = serde_json::to_string(&source.mapping).map_err(Error::bug)?;
+        let load_options = LoadOptions {
+            source: name.to_owned(),
+            on_conflict: options.on_conflict,
+            carries_record_times: source.mapping.record_time.is_some(),
+            mapping: entity_type
+                .filter(|_| !source.is_event_form)
+                .map(|entity_type| (entity_type, mapping)),
+        };
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        let pool = Arc::new(
+            ThreadPoolBuilder::new()
+                .num_threads(threads)
+                .build()
+                .map_err(|error| Error::new(ErrorKind::Unavailable, error))?,
+        );
+        let mut import = Import {
+            name,
+            sorts: source.mapping.sort,
+            rejects,
+            imported: Imported::default(),
+            pool: pool.clone(),
+            encoded: None,
+        };
+        let parsed = parse_ahead(source.chunks, source.parser, import.rejects.is_none(), pool);
+        self.write(|writer| {
+            if options.dry_run {
+                import.try_out(writer, load_options, parsed)
+            } else {
+                import.commit(writer, load_options, parsed)
+            }
+        })?;
+        Ok(import.imported)
+    }
+
+    fn open_source(
+        &self,
+        name: &str,
+        input: Box<dyn Read + Send>,
+        options: &ImportOptions,
+    ) -> Result<(Source, Option<String>)> {
+        let (entity_type, earlier_mapping, store_zone) = {
+            let snapshot = self.store.snapshot()?;
+            let known = options.entity_type.as_deref().and_then(|given| snapshot.table(given).ok());
+            let earlier = known
+                .and_then(|(_, table)| table.mapping.as_deref())
+                .map(serde_json::from_str)
+                .transpose()
+                .map_err(Error::bug)?;
+            (
+                known.map(|(name, _)| name.to_owned()).or(options.entity_type.clone()),
+                earlier,
+                snapshot.catalog().zone()?,
+            )
+        };
+        let request = Request {
+            name,
+            entity_type: entity_type.as_deref(),
+            mapping: &options.mapping,
+            earlier_mapping,
+            store_zone,
+        };
+        Ok((Source::open(input, request)?, entity_type))
+    }
+}
+
+/// Starts `work` on the pool. Its result keeps its place in a queue of these.
+fn start<T: Send + 'static>(
+    pool: &ThreadPool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Receiver<T> {
+    let (sender, receiver) = crossbeam_channel::bounded(1);
+    pool.spawn_fifo(move || drop(sender.send(work())));
+    receiver
+}
+
+fn finished<T>(started: Receiver<Result<T>>) -> Result<T> {
+    started.recv().map_err(Error::bug)?
+}
+
+/// The reading thread is not joined: after a failure it may be waiting on a pipe that stays open.
+fn parse_ahead(
+    chunks: Chunks,
+    parser: Parser,
+    stops_at_bad_row: bool,
+    pool: Arc<ThreadPool>,
+) -> impl Iterator<Item = Result<Parsed>> {
+    let (sender, receiver) = crossbeam_channel::bounded(4 * pool.current_num_threads());
+    let parser = Arc::new(parser);
+    let reader = thread::spawn(move || {
+        for chunk in chunks {
+            let parser = parser.clone();
+            if sender
+                .send(start(&pool, move || Ok(parser.parse(chunk?, stops_at_bad_row))))
+                .is_err()
+            {
+                return;
+            }
+        }
+    });
+    // A reader that died must not look like the end of the file.
+    let failure = std::iter::once_with(move || {
+        reader.join().err().map(|_| Err(Error::bug("the thread that read the file died")))
+    })
+    .flatten();
+    receiver.into_iter().map(finished).chain(failure)
+}
+
+struct Import<'a, 'b> {
+    name: &'a str,
+    sorts: bool,
+    rejects: Option<&'b mut dyn Write>,
+    imported: Imported,
+    pool: Arc<ThreadPool>,
+    /// Where row groups go. A dry run has nowhere.
+    encoded: Option<Sender<Receiver<Result<Group>>>>,
+}
+
+impl Import<'_, '_> {
+    fn try_out(
+        &mut self,
+        writer: &mut Writer,
+        options: LoadOptions,
+        parsed: impl Iterator<Item = Result<Parsed>>,
+    ) -> Result<()> {
+        self.imported.version = writer.catalog().version;
+        self.admit_all(&mut writer.trial_load(options), parsed)
+    }
+
+    fn commit(
+        &mut self,
+        writer: &mut Writer,
+        options: LoadOptions,
+        parsed: impl Iterator<Item = Result<Parsed>>,
+    ) -> Result<()> {
+        let (mut load, mut files) = writer.load(options)?;
+        let (sender, receiver) = crossbeam_channel::bounded(self.pool.current_num_threads() + 1);
+        self.encoded = Some(sender);
+        let filer = thread::spawn(move || -> Result<LoadFiles> {
+            receiver.into_iter().try_for_each(|group| files.push(finished(group)?))?;
+            Ok(files)
+        });
+        let admitted = self.admit_all(&mut load, parsed);
+        self.encoded = None;
+        // If writing failed, that is also why admitting stopped.
+        let files =
+            filer.join().map_err(|_| Error::bug("the thread that wrote the files died"))??;
+        admitted?;
+        self.imported.version = load.commit(files)?;
+        if let Err(error) = writer.checkpoint() {
+            self.imported.warnings.push(format!("the events are stored, but the Iceberg tables are behind until `reprise maintain` has run: {error}"));
+        }
+        Ok(())
+    }
+
+    fn admit_all(
+        &mut self,
+        load: &mut Load<'_>,
+        parsed: impl Iterator<Item = Result<Parsed>>,
+    ) -> Result<()> {
+        let (mut unsorted, mut unsorted_texts) = (Vec::new(), Vec::new());
+        for parsed in parsed {
+            let Parsed { batch, bad_rows, texts } = parsed?;
+            let texts = [texts];
+            for (line, error) in bad_rows {
+                if self.rejects.is_none() {
+                    return Err(error);
+                }
+                self.reject(line, &error, &texts)?;
+            }
+            if self.sorts {
+                unsorted.push(batch);
+                unsorted_texts.extend(texts.into_iter().filter(|_| self.rejects.is_some()));
+            } else {
+                self.admit(load, batch, &texts)?;
+            }
+        }
+        reprise_connect::sorted(&unsorted)
+            .try_for_each(|batch| self.admit(load, batch, &unsorted_texts))?;
+        self.encode(load.flush())?;
+        self.imported.warnings = load.warnings().to_vec();
+        self.rejects
+            .as_mut()
+            .map_or(Ok(()), |rejects| rejects.flush().map_err(cannot_write_rejects))
+    }
+
+    fn admit(&mut self, load: &mut Load<'_>, batch: EventBatch, texts: &[RowTexts]) -> Result<()> {
+        let admitted = load.admit(batch, self.encoded.is_some()).map_err(|error| match error.kind() {
+            ErrorKind::Conflict => Error::new(ErrorKind::Conflict, format!("{error}. Choose --on-conflict correct to supersede it, or reject to keep it")),
+            _ => error,
+        })?;
+        self.imported.appended += admitted.appended;
+        self.imported.duplicates += admitted.duplicates;
+        admitted.rejected.iter().try_for_each(|(line, error)| self.reject(*line, error, texts))?;
+        self.encode(admitted.groups)
+    }
+
+    fn encode(&self, groups: Vec<PendingGroup>) -> Result<()> {
+        let Some(encoded) = &self.encoded else { return Ok(()) };
+        groups.into_iter().try_for_each(|group| {
+            encoded
+                .send(start(&self.pool, || group.encode()))
+                .map_err(|_| Error::bug("the files are closed"))
+        })
+    }
+
+    fn reject(&mut self, line: u64, error: &Error, texts: &[RowTexts]) -> Result<()> {
+        self.imported.rejected += 1;
+        let Some(rejects) = &mut self.rejects else { return Ok(()) };
+        let row = texts.iter().find_map(|texts| texts.get(line));
+        writeln!(rejects, "{}", serde_json::json!({"file": self.name, "line": line, "error": error.to_string(), "row": row})).map_err(cannot_write_rejects)
+    }
+}
+
+fn cannot_write_rejects(error: std::io::Error) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("cannot write the rejected rows: {error}"))
+        .caused_by(error)
+}

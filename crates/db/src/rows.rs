@@ -1,0 +1,241 @@
+//! A query's result, in plain Rust values.
+
+use std::fmt::{self, Display};
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
+use arrow::error::ArrowError;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use reprise_model::{BusinessTime, Error, Result, Zone, json};
+
+use crate::tasks::Batches;
+
+/// Rows are turned into values this many at a time.
+const PAGE_ROWS: usize = 1024;
+
+/// One cell of a result.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Value {
+    /// No value.
+    Null,
+    /// True or false.
+    Bool(bool),
+    /// A whole number, of any SQL type, that fits in 64 bits.
+    Integer(i64),
+    /// An exact number, with all its digits.
+    Decimal(String),
+    /// A floating-point number.
+    Float(f64),
+    /// Text. Dates, intervals and bytes come as text too.
+    Text(String),
+    /// A time, as RFC 3339 in the query's zone.
+    Time(String),
+    /// A list.
+    List(Vec<Value>),
+    /// A map or a struct.
+    Map(Vec<(String, Value)>),
+}
+
+impl Value {
+    /// The value as JSON. Numbers keep every digit; those that JSON lacks, such as NaN, become strings.
+    pub fn to_json(&self) -> String {
+        match self {
+            Self::Null => "null".to_owned(),
+            Self::Text(text) | Self::Time(text) => json::string(text),
+            Self::Float(float) if !float.is_finite() => json::string(&float.to_string()),
+            _ => self.to_string(),
+        }
+    }
+}
+
+/// Null is empty, and lists and maps are JSON.
+impl Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => Ok(()),
+            Self::Bool(value) => value.fmt(f),
+            Self::Integer(value) => value.fmt(f),
+            Self::Float(value) if *value != 0.0 && !(1e-7..1e21).contains(&value.abs()) => {
+                write!(f, "{value:e}")
+            }
+            Self::Float(value) => value.fmt(f),
+            Self::Decimal(text) | Self::Text(text) | Self::Time(text) => f.write_str(text),
+            Self::List(items) => {
+                write!(f, "[{}]", items.iter().map(Self::to_json).collect::<Vec<_>>().join(","))
+            }
+            Self::Map(entries) => {
+                let entries: Vec<String> = entries
+                    .iter()
+                    .map(|(key, value)| format!("{}:{}", json::string(key), value.to_json()))
+                    .collect();
+                write!(f, "{{{}}}", entries.join(","))
+            }
+        }
+    }
+}
+
+/// The rows of a result, each with one value for each column. They are computed as they are read.
+pub struct Rows {
+    columns: Vec<String>,
+    notices: Vec<String>,
+    rows: Box<dyn Iterator<Item = Result<Vec<Value>>> + Send>,
+}
+
+impl Rows {
+    pub(crate) fn of_batches(
+        columns: Vec<String>,
+        notices: Vec<String>,
+        batches: Batches,
+        zone: Zone,
+    ) -> Self {
+        let pages = batches.flat_map(|batch| match batch {
+            Ok(batch) => (0..batch.num_rows())
+                .step_by(PAGE_ROWS)
+                .map(|start| Ok(batch.slice(start, PAGE_ROWS.min(batch.num_rows() - start))))
+                .collect(),
+            Err(error) => vec![Err(error)],
+        });
+        let to_rows = move |page: arrow::array::RecordBatch| {
+            let mut rows = vec![Vec::new(); page.num_rows()];
+            for column in page.columns() {
+                rows.iter_mut()
+                    .zip(values(column, &zone).map_err(Error::invalid)?)
+                    .for_each(|(row, value)| row.push(value));
+            }
+            Ok(rows)
+        };
+        let rows = pages.flat_map(move |page| {
+            page.and_then(&to_rows)
+                .map_or_else(|error| vec![Err(error)], |rows| rows.into_iter().map(Ok).collect())
+        });
+        Self { columns, notices, rows: Box::new(rows) }
+    }
+
+    /// A result of one row, or of none if it has no columns.
+    pub(crate) fn of_row(cells: Vec<(&str, Value)>, notices: Vec<String>) -> Self {
+        let (columns, row): (Vec<String>, Vec<Value>) =
+            cells.into_iter().map(|(name, value)| (name.to_owned(), value)).unzip();
+        Self {
+            columns,
+            notices,
+            rows: Box::new(Some(row).filter(|row| !row.is_empty()).map(Ok).into_iter()),
+        }
+    }
+
+    /// The names of the columns. A statement that has no result has none.
+    pub fn columns(&self) -> &[String] {
+        &self.columns
+    }
+
+    /// Hints for the user, such as why a table is empty.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<Vec<Value>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.rows.next()
+    }
+}
+
+impl fmt::Debug for Rows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rows").field("columns", &self.columns).finish_non_exhaustive()
+    }
+}
+
+fn values(column: &ArrayRef, zone: &Zone) -> Result<Vec<Value>, ArrowError> {
+    let nulls = column.logical_nulls();
+    let each = |value: &dyn Fn(usize) -> Result<Value, ArrowError>| {
+        (0..column.len())
+            .map(|row| {
+                if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                    Ok(Value::Null)
+                } else {
+                    value(row)
+                }
+            })
+            .collect()
+    };
+    let formatter = ArrayFormatter::try_new(column, &FormatOptions::new())?;
+    let text = |row: usize| formatter.value(row).try_to_string();
+    match column.data_type() {
+        DataType::Boolean => each(&|row| Ok(Value::Bool(column.as_boolean().value(row)))),
+        DataType::Int64 => {
+            each(&|row| Ok(Value::Integer(column.as_primitive::<Int64Type>().value(row))))
+        }
+        DataType::Float64 => {
+            each(&|row| Ok(Value::Float(column.as_primitive::<Float64Type>().value(row))))
+        }
+        number if number.is_floating() => {
+            each(&|row| text(row).map(|text| text.parse().map_or(Value::Text(text), Value::Float)))
+        }
+        number if number.is_numeric() => each(&|row| {
+            text(row).map(|text| text.parse().map_or(Value::Decimal(text), Value::Integer))
+        }),
+        DataType::Timestamp(_, None) => each(&|row| {
+            text(row).map(|text| {
+                zone.read(&text).map_or(Value::Text(text), |time| Value::Time(zone.format(time)))
+            })
+        }),
+        DataType::Timestamp(unit, Some(_)) => {
+            let ticks = cast(column, &DataType::Int64)?;
+            each(&|row| {
+                time(ticks.as_primitive::<Int64Type>().value(row), *unit).map_or_else(
+                    |_| text(row).map(Value::Text),
+                    |time| Ok(Value::Time(zone.format(time))),
+                )
+            })
+        }
+        DataType::Dictionary(_, plain) => values(&cast(column, plain)?, zone),
+        DataType::List(_) => {
+            each(&|row| values(&column.as_list::<i32>().value(row), zone).map(Value::List))
+        }
+        DataType::Map(..) => each(&|row| {
+            let entries = column.as_map().value(row);
+            Ok(Value::Map(
+                values(entries.column(0), zone)?
+                    .iter()
+                    .map(Value::to_string)
+                    .zip(values(entries.column(1), zone)?)
+                    .collect(),
+            ))
+        }),
+        DataType::Struct(fields) => {
+            let members: Vec<Vec<Value>> = column
+                .as_struct()
+                .columns()
+                .iter()
+                .map(|member| values(member, zone))
+                .collect::<Result<_, _>>()?;
+            each(&|row| {
+                Ok(Value::Map(
+                    fields
+                        .iter()
+                        .zip(&members)
+                        .map(|(field, member)| (field.name().clone(), member[row].clone()))
+                        .collect(),
+                ))
+            })
+        }
+        _ => each(&|row| text(row).map(Value::Text)),
+    }
+}
+
+fn time(ticks: i64, unit: TimeUnit) -> Result<BusinessTime> {
+    let per_second = match unit {
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1000,
+        TimeUnit::Microsecond => 1_000_000,
+        TimeUnit::Nanosecond => 1_000_000_000,
+    };
+    BusinessTime::from_unix(
+        ticks.div_euclid(per_second),
+        (ticks.rem_euclid(per_second) * (1_000_000_000 / per_second)) as u32,
+    )
+}

@@ -1,0 +1,217 @@
+//! Running SQL. Each statement reads one snapshot of the store.
+
+use std::collections::VecDeque;
+
+use reprise_model::names::quote;
+use reprise_model::{Error, KnownAt, Result, Version, Zone};
+use reprise_query::{Answer, Procedure, Session, Statement};
+use reprise_store::Maintenance;
+
+use crate::tasks::Batches;
+use crate::{Database, Rows, Value};
+
+/// What applies to every table of a query.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct QueryOptions {
+    /// A business time: only what had happened by then.
+    pub at: Option<String>,
+    /// A record time, a version or a tag: only what was known by then.
+    pub known_at: Option<String>,
+    /// The zone of printed times, and of given times that name none. By default the store's.
+    pub timezone: Option<Zone>,
+}
+
+/// SQL statements that have been read and not yet run.
+pub struct Script(VecDeque<Statement>);
+
+impl Script {
+    /// Reads statements with `;` between them.
+    pub fn parse(text: &str) -> Result<Self> {
+        reprise_query::parse_script(text).map(|statements| Self(statements.into()))
+    }
+
+    /// Whether text that is being typed ends with a `;` outside quotes and comments.
+    pub fn is_complete(text: &str) -> bool {
+        reprise_query::ends_statement(text)
+    }
+
+    /// Whether any statement changes the store.
+    pub fn writes(&self) -> bool {
+        self.0.iter().any(Statement::writes)
+    }
+
+    /// Runs the next statement. `SET TIME ZONE` changes `options`.
+    pub fn run_next(
+        &mut self,
+        database: &Database,
+        options: &mut QueryOptions,
+    ) -> Option<Result<Rows>> {
+        self.0.pop_front().map(|statement| database.run(statement, options))
+    }
+}
+
+impl Database {
+    /// Runs SQL, and returns the result of its last statement.
+    pub fn query(&self, sql: &str) -> Result<Rows> {
+        self.query_with(sql, &QueryOptions::default())
+    }
+
+    /// Like [`Self::query`], at a moment or in a zone.
+    pub fn query_with(&self, sql: &str, options: &QueryOptions) -> Result<Rows> {
+        let (mut script, mut options) = (Script::parse(sql)?, options.clone());
+        let mut last = Err(Error::invalid("the SQL has no statement"));
+        while let Some(rows) = script.run_next(self, &mut options) {
+            last = Ok(rows?);
+        }
+        last
+    }
+
+    /// One entity's row of its entity table, or no row if it did not exist at that moment.
+    /// An entity that never had an event is an error.
+    pub fn state(
+        &self,
+        entity_type: &str,
+        entity_id: &str,
+        options: &QueryOptions,
+    ) -> Result<Rows> {
+        let (entity_type, entity_id) = (entity_type.to_owned(), entity_id.to_owned());
+        self.read(options, |session| async move {
+            require_entity(&session, &entity_type, &entity_id).await?;
+            session.state(&entity_type, &entity_id).await
+        })
+    }
+
+    /// One entity's rows of `history.<type>`, in entity order. An entity that never had an event is an error.
+    pub fn history(
+        &self,
+        entity_type: &str,
+        entity_id: &str,
+        options: &QueryOptions,
+    ) -> Result<Rows> {
+        let (entity_type, entity_id) = (entity_type.to_owned(), entity_id.to_owned());
+        self.read(options, |session| async move {
+            require_entity(&session, &entity_type, &entity_id).await?;
+            session.history(&entity_type, &entity_id).await
+        })
+    }
+
+    fn read<F: Future<Output = Result<Answer>> + Send + 'static>(
+        &self,
+        options: &QueryOptions,
+        start: impl FnOnce(Session) -> F,
+    ) -> Result<Rows> {
+        let session = Session::new(
+            self.store.snapshot()?,
+            options.timezone.clone(),
+            options.at.as_deref(),
+            options.known_at.as_deref(),
+            None,
+        )?;
+        let zone = session.zone().clone();
+        let answer = self.tasks.run(start(session))?;
+        Ok(Rows::of_batches(
+            answer.columns,
+            answer.notices,
+            Batches::new(&self.tasks, answer.rows),
+            zone,
+        ))
+    }
+
+    fn run(&self, statement: Statement, options: &mut QueryOptions) -> Result<Rows> {
+        let committed = |version: Version, notices: Vec<String>| {
+            Rows::of_row(vec![("version", Value::Integer(version.0))], notices)
+        };
+        match statement {
+            Statement::Query(query) => {
+                self.read(options, |session| async move { session.query(query).await })
+            }
+            Statement::Describe(query) => {
+                self.read(options, |session| async move { session.describe(query).await })
+            }
+            Statement::ShowTables => {
+                self.read(options, |session| async move { session.show_tables().await })
+            }
+            Statement::SetZone(zone) => {
+                options.timezone = zone;
+                Ok(Rows::of_row(Vec::new(), Vec::new()))
+            }
+            Statement::AlterEntity { entity_type, settings } => {
+                let is_new = self.store.snapshot()?.table(&entity_type).is_err();
+                let notice = is_new.then(|| {
+                    format!(
+                        "{} is a new entity type. Its events will follow these rules",
+                        quote(&entity_type)
+                    )
+                });
+                Ok(committed(
+                    self.write(|writer| writer.alter_entity(&entity_type, &settings))?,
+                    notice.into_iter().collect(),
+                ))
+            }
+            Statement::SetStoreZone(zone) => {
+                Ok(committed(self.write(|writer| writer.set_zone(zone.as_ref()))?, Vec::new()))
+            }
+            Statement::CreateTag { name, at, replace } => {
+                let tagged = self.write(|writer| {
+                    let zone =
+                        options.timezone.clone().map_or_else(|| writer.catalog().zone(), Ok)?;
+                    let at = at
+                        .as_ref()
+                        .or(options.known_at.as_ref())
+                        .map(|at| KnownAt::parse(at, &zone))
+                        .transpose()?;
+                    writer.create_tag(&name, at.as_ref(), replace)
+                })?;
+                Ok(Rows::of_row(
+                    vec![("tag", Value::Text(name)), ("version", Value::Integer(tagged.0))],
+                    Vec::new(),
+                ))
+            }
+            Statement::DropTag { name } => {
+                Ok(committed(self.write(|writer| writer.drop_tag(&name))?, Vec::new()))
+            }
+            Statement::Call { procedure, dry_run } => self.call(procedure, dry_run),
+        }
+    }
+
+    fn call(&self, procedure: Procedure, dry_run: bool) -> Result<Rows> {
+        let mut work = Maintenance::archive_only();
+        work.dry_run = dry_run;
+        match procedure {
+            Procedure::ExpireSnapshots { retention } => {
+                work.retention = retention.or(Some(Maintenance::DEFAULT_RETENTION))
+            }
+            Procedure::RewriteManifests => work.merge_manifests = true,
+            Procedure::RewriteDataFiles => work.compact = true,
+            Procedure::RemoveOrphanFiles => work.remove_orphans = true,
+        }
+        let done = self.maintain(&work)?;
+        let counts = match procedure {
+            Procedure::ExpireSnapshots { .. } => {
+                vec![("snapshots_expired", done.snapshots_expired)]
+            }
+            Procedure::RewriteManifests => vec![("manifests_merged", done.manifests_merged)],
+            Procedure::RewriteDataFiles => vec![("files_compacted", done.files_compacted)],
+            Procedure::RemoveOrphanFiles => {
+                vec![("files_removed", done.files_removed), ("bytes_removed", done.bytes_removed)]
+            }
+        };
+        let counts = counts.into_iter().map(|(name, count)| (name, Value::Integer(count as i64)));
+        Ok(Rows::of_row(
+            counts.chain([("version", Value::Integer(done.version.0))]).collect(),
+            Vec::new(),
+        ))
+    }
+}
+
+async fn require_entity(session: &Session, entity_type: &str, entity_id: &str) -> Result<()> {
+    let missing = || {
+        Error::not_found(format!(
+            "{} has no entity with the id {}",
+            quote(entity_type),
+            quote(entity_id)
+        ))
+    };
+    session.has_entity(entity_type, entity_id).await?.then_some(()).ok_or_else(missing)
+}

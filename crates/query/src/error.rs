@@ -1,0 +1,38 @@
+//! Errors on their way through DataFusion.
+
+use datafusion::common::SchemaError;
+use datafusion::error::DataFusionError;
+use reprise_model::{Error, ErrorKind, names};
+
+pub(crate) fn to_engine(error: Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
+
+pub fn from_engine(error: DataFusionError) -> Error {
+    match error.find_root() {
+        DataFusionError::External(cause) => {
+            cause.downcast_ref().cloned().unwrap_or_else(|| Error::invalid(cause))
+        }
+        DataFusionError::SchemaError(cause, _)
+            if let SchemaError::FieldNotFound { field, valid_fields } = &**cause =>
+        {
+            let mut columns: Vec<&str> = Vec::new();
+            valid_fields.iter().for_each(|column| {
+                columns.extend(Some(column.name()).filter(|name| !columns.contains(name)))
+            });
+            let alternatives = names::alternatives(field.name(), "columns", columns.into_iter());
+            Error::not_found(format!(
+                "there is no column {}. {alternatives}",
+                names::quote(&field.flat_name())
+            ))
+        }
+        DataFusionError::SQL(cause, _) => {
+            Error::invalid(cause.to_string().replace("sql parser error", "cannot read the SQL"))
+        }
+        DataFusionError::IoError(cause) => Error::new(ErrorKind::Unavailable, cause),
+        DataFusionError::NotImplemented(what) => Error::invalid(format!("not supported: {what}")),
+        root => Error::invalid(
+            root.message().split(DataFusionError::BACK_TRACE_SEP).next().unwrap_or_default().trim(),
+        ),
+    }
+}

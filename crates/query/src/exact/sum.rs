@@ -1,0 +1,94 @@
+//! A `sum` that cannot wrap: DataFusion's own, on a type with ten digits to spare.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::{Result, plan_err};
+use datafusion::functions_aggregate::sum::Sum;
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::utils::AggregateOrderSensitivity;
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, Signature,
+    Volatility,
+};
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct ExactSum {
+    sum: Sum,
+    signature: Signature,
+}
+
+pub fn exact_sum() -> Arc<AggregateUDF> {
+    Arc::new(AggregateUDF::from(ExactSum {
+        sum: Sum::new(),
+        signature: Signature::user_defined(Volatility::Immutable),
+    }))
+}
+
+impl AggregateUDFImpl for ExactSum {
+    fn name(&self) -> &str {
+        "sum"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        Ok(vec![match types {
+            [whole] if whole.is_integer() || whole.is_null() => DataType::Decimal128(20, 0),
+            [float] if float.is_floating() => DataType::Float64,
+            [DataType::Decimal128(precision @ 29.., scale)] => {
+                DataType::Decimal256(*precision, *scale)
+            }
+            [
+                exact @ (DataType::Decimal128(..)
+                | DataType::Decimal256(..)
+                | DataType::Duration(_)),
+            ] => exact.clone(),
+            _ => {
+                return plan_err!(
+                    "sum takes one column of numbers. For text, cast it: sum(try_cast(x AS DECIMAL(18, 2)))"
+                );
+            }
+        }])
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        self.sum.return_type(types)
+    }
+
+    fn accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        self.sum.accumulator(arguments)
+    }
+
+    fn state_fields(&self, arguments: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        self.sum.state_fields(arguments)
+    }
+
+    fn groups_accumulator_supported(&self, arguments: AccumulatorArgs) -> bool {
+        self.sum.groups_accumulator_supported(arguments)
+    }
+
+    fn create_groups_accumulator(
+        &self,
+        arguments: AccumulatorArgs,
+    ) -> Result<Box<dyn GroupsAccumulator>> {
+        self.sum.create_groups_accumulator(arguments)
+    }
+
+    fn create_sliding_accumulator(
+        &self,
+        arguments: AccumulatorArgs,
+    ) -> Result<Box<dyn Accumulator>> {
+        self.sum.create_sliding_accumulator(arguments)
+    }
+
+    fn reverse_expr(&self) -> ReversedUDAF {
+        ReversedUDAF::Identical
+    }
+
+    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
+        AggregateOrderSensitivity::Insensitive
+    }
+}

@@ -1,0 +1,264 @@
+//! The fold, which turns an entity's events into its state.
+//!
+//! Its meaning is [`state::State::step`], applied in entity order. That needs sorted input, so where
+//! every field just keeps its last value, [`last_value`] gives the same answer from input in any order.
+
+mod exec;
+mod last_value;
+mod ordered;
+mod state;
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{
+    DataType, Field, Int32Type, Int64Type, SchemaRef, TimestampMicrosecondType,
+};
+use datafusion::error::Result as EngineResult;
+use reprise_model::definition::{Definition, EntityOrder, Fold};
+use reprise_model::fields::{Fields, Kind};
+use reprise_model::names::quote;
+use reprise_model::{BusinessTime, Error, Result};
+use reprise_store::{Column, Header, field_type, timestamp_type};
+
+pub use self::exec::FoldExec;
+use crate::tables::project;
+
+/// The first columns of the fold's input: the entity, then the keys of the default entity order.
+const KEYS: [Header; 5] = [
+    Header::EntityId,
+    Header::BusinessTime,
+    Header::BusinessNanos,
+    Header::ShardSequence,
+    Header::OriginalPosition,
+];
+
+/// A column of an entity table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StateColumn {
+    EntityId,
+    EventCount,
+    FirstBusinessTime,
+    /// Of the entity's last event.
+    Last(Header),
+    Value(usize),
+    Overflow(usize),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum RejectedColumn {
+    Event(Column),
+    FromState,
+    ToState,
+}
+
+#[derive(Clone, Debug)]
+pub enum Output {
+    /// One row for each entity.
+    State(Vec<StateColumn>),
+    /// The events that break the state machine.
+    Rejected(Vec<RejectedColumn>),
+    /// The events that count as having happened by the bound.
+    Happened(Vec<Column>),
+}
+
+impl Output {
+    pub fn state(fields: &Fields) -> Self {
+        let last = [Header::EventType, Header::BusinessTime, Header::Position, Header::Version]
+            .map(StateColumn::Last);
+        let values = Column::of_fields(fields).filter_map(|column| match column {
+            Column::Value(field) => Some(StateColumn::Value(field)),
+            Column::Overflow(field) => Some(StateColumn::Overflow(field)),
+            _ => None,
+        });
+        Self::State(
+            [StateColumn::EntityId, StateColumn::EventCount, StateColumn::FirstBusinessTime]
+                .into_iter()
+                .chain(last)
+                .chain(values)
+                .collect(),
+        )
+    }
+
+    pub fn rejected(columns: Vec<Column>) -> Self {
+        Self::Rejected(
+            columns
+                .into_iter()
+                .map(RejectedColumn::Event)
+                .chain([RejectedColumn::FromState, RejectedColumn::ToState])
+                .collect(),
+        )
+    }
+
+    pub fn project(&self, projection: Option<&Vec<usize>>) -> Self {
+        match self {
+            Self::State(columns) => Self::State(project(columns, projection)),
+            Self::Rejected(columns) => Self::Rejected(project(columns, projection)),
+            Self::Happened(columns) => Self::Happened(project(columns, projection)),
+        }
+    }
+
+    pub fn fields(&self, definition: &Definition, zone: &str) -> Result<Vec<Field>> {
+        let stored = |column: Column| column.field(&definition.fields, zone);
+        let of_state = |column: &StateColumn| {
+            Ok(match *column {
+                StateColumn::EntityId => stored(Column::Header(Header::EntityId)),
+                StateColumn::EventCount => Field::new("event_count", DataType::Int64, true),
+                StateColumn::FirstBusinessTime => {
+                    Field::new("first_business_time", timestamp_type(zone), true)
+                }
+                StateColumn::Last(header) => stored(Column::Header(header)),
+                StateColumn::Value(field) => {
+                    stored(Column::Value(field)).with_data_type(folded_type(definition, field)?)
+                }
+                StateColumn::Overflow(field) => stored(Column::Overflow(field)),
+            })
+        };
+        let of_rejected = |column: &RejectedColumn| match column {
+            RejectedColumn::Event(column) => stored(*column),
+            RejectedColumn::FromState => Field::new("_from_state", DataType::Utf8, true),
+            RejectedColumn::ToState => Field::new("_to_state", DataType::Utf8, true),
+        };
+        match self {
+            Self::State(columns) => columns.iter().map(of_state).collect(),
+            Self::Rejected(columns) => Ok(columns.iter().map(of_rejected).collect()),
+            Self::Happened(columns) => Ok(columns.iter().copied().map(stored).collect()),
+        }
+    }
+}
+
+fn folded_type(definition: &Definition, field: usize) -> Result<DataType> {
+    let field = &definition.fields[field];
+    Ok(match (definition.rules.fold(&field.column), field.kind) {
+        (Fold::List, kind) => DataType::new_list(field_type(kind), true),
+        (Fold::Sum, Kind::Whole) => DataType::Decimal128(38, 0),
+        (Fold::Sum, Kind::Decimal { scale }) => DataType::Decimal128(38, scale as i8),
+        (Fold::Sum, Kind::Text | Kind::Bool) => {
+            return Err(Error::invalid(format!(
+                "the field {} is to be summed and holds no numbers. Reset its fold with ALTER ENTITY",
+                quote(&field.column)
+            )));
+        }
+        (_, kind) => field_type(kind),
+    })
+}
+
+/// One use of the fold: what it gives, and the columns that it reads for that.
+#[derive(Debug)]
+pub struct FoldPlan {
+    definition: Arc<Definition>,
+    output: Output,
+    happened_by: Option<BusinessTime>,
+    schema: SchemaRef,
+    pub inputs: Vec<Column>,
+}
+
+impl FoldPlan {
+    pub fn new(
+        definition: Arc<Definition>,
+        output: Output,
+        happened_by: Option<BusinessTime>,
+        schema: SchemaRef,
+    ) -> Self {
+        let mut plan = Self { definition, output, happened_by, schema, inputs: Vec::new() };
+        let mut wanted = KEYS.map(Column::Header).to_vec();
+        match &plan.output {
+            Output::State(_) => wanted.extend(plan.last_headers().into_iter().map(Column::Header)),
+            Output::Happened(columns) => wanted.extend(columns),
+            Output::Rejected(columns) => wanted.extend(columns.iter().filter_map(|column| {
+                if let RejectedColumn::Event(column) = column { Some(column) } else { None }
+            })),
+        }
+        wanted.extend(plan.has_event_rules().then_some(Column::Header(Header::EventType)));
+        for field in plan.shown_fields().into_iter().chain(plan.state_field()) {
+            wanted.extend([Column::Touches(field), Column::Value(field)]);
+            wanted.extend(
+                plan.definition.fields[field].overflow.as_ref().map(|_| Column::Overflow(field)),
+            );
+        }
+        wanted.into_iter().for_each(|column| {
+            plan.inputs.extend((!plan.inputs.contains(&column)).then_some(column))
+        });
+        plan
+    }
+
+    fn input(&self, column: Column) -> Option<usize> {
+        self.inputs.iter().position(|input| *input == column)
+    }
+
+    fn state_columns(&self) -> &[StateColumn] {
+        if let Output::State(columns) = &self.output { columns } else { &[] }
+    }
+
+    fn last_headers(&self) -> Vec<Header> {
+        self.state_columns()
+            .iter()
+            .filter_map(
+                |column| if let StateColumn::Last(header) = column { Some(*header) } else { None },
+            )
+            .collect()
+    }
+
+    fn shown_fields(&self) -> Vec<usize> {
+        let field = |column: &StateColumn| {
+            if let StateColumn::Value(field) | StateColumn::Overflow(field) = column {
+                Some(*field)
+            } else {
+                None
+            }
+        };
+        self.state_columns()
+            .iter()
+            .filter_map(field)
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    fn state_field(&self) -> Option<usize> {
+        self.definition.fields.by_column(self.definition.rules.state_field.as_deref()?)
+    }
+
+    fn has_event_rules(&self) -> bool {
+        !self.definition.rules.delete_on.is_empty() || self.definition.rules.state_field.is_some()
+    }
+
+    fn fold_of(&self, field: usize) -> Fold {
+        self.definition.rules.fold(&self.definition.fields[field].column)
+    }
+
+    fn needs_order(&self) -> bool {
+        !matches!(self.output, Output::State(_))
+            || self.definition.rules.order != EntityOrder::BusinessTime
+            || self.has_event_rules()
+            || self.shown_fields().iter().any(|field| self.fold_of(*field) != Fold::Last)
+    }
+}
+
+/// One partition's work. No entity has events in two partitions.
+trait Operator: Send {
+    fn push(&mut self, events: &RecordBatch) -> EngineResult<Option<RecordBatch>>;
+    /// Called after the last event, until it gives nothing.
+    fn drain(&mut self) -> EngineResult<Option<RecordBatch>>;
+}
+
+/// The [`KEYS`] of a batch of events.
+struct Keys<'a> {
+    entity_ids: &'a arrow::array::StringArray,
+    micros: &'a [i64],
+    nanos: &'a [i32],
+    shard_sequences: &'a [i32],
+    positions: &'a [i64],
+}
+
+impl<'a> Keys<'a> {
+    fn of(events: &'a RecordBatch) -> Self {
+        Self {
+            entity_ids: events.column(0).as_string(),
+            micros: events.column(1).as_primitive::<TimestampMicrosecondType>().values(),
+            nanos: events.column(2).as_primitive::<Int32Type>().values(),
+            shard_sequences: events.column(3).as_primitive::<Int32Type>().values(),
+            positions: events.column(4).as_primitive::<Int64Type>().values(),
+        }
+    }
+}

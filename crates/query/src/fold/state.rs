@@ -1,0 +1,125 @@
+//! One entity's state, and the step that an event makes. This is what the fold means.
+
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
+use reprise_model::definition::{Fold, Rules};
+
+/// What the step needs to know of an event.
+pub struct Event<'a> {
+    pub micros: i64,
+    pub event_type: Option<&'a str>,
+    /// `Some` if it sets the state machine's column, with `None` inside if it clears it.
+    pub machine_state: Option<Option<&'a str>>,
+    /// For each field that it sets or clears: the field's place in [`State::fields`], its value and its overflow.
+    pub fields: Vec<(usize, ScalarValue, Option<&'a str>)>,
+}
+
+#[derive(Clone)]
+pub struct FieldState {
+    fold: Fold,
+    /// Every value for [`Fold::List`], and otherwise at most one.
+    pub values: Vec<ScalarValue>,
+    pub overflow: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct State {
+    /// 0 while the entity does not exist.
+    pub event_count: i64,
+    pub first_micros: i64,
+    pub machine_state: Option<String>,
+    pub fields: Vec<FieldState>,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Step {
+    Applied,
+    Deleted,
+    /// It breaks the state machine, and has changed nothing.
+    Rejected,
+}
+
+impl State {
+    pub fn new(folds: impl Iterator<Item = Fold>) -> Self {
+        let fields =
+            folds.map(|fold| FieldState { fold, values: Vec::new(), overflow: None }).collect();
+        Self { event_count: 0, first_micros: 0, machine_state: None, fields }
+    }
+
+    pub fn clear(&mut self) {
+        (self.event_count, self.machine_state) = (0, None);
+        self.fields
+            .iter_mut()
+            .for_each(|field| (field.values, field.overflow) = Default::default());
+    }
+
+    pub fn step(&mut self, rules: &Rules, event: Event<'_>) -> Result<Step> {
+        let deletes =
+            rules.delete_on.iter().any(|deleting| Some(deleting.as_str()) == event.event_type);
+        let is_allowed = match event.machine_state {
+            None => true,
+            Some(None) => deletes || self.machine_state.is_none(),
+            // A deleting event is held to the machine only if the machine has a way to its state.
+            Some(Some(to)) => {
+                rules.allows(self.machine_state.as_deref(), to)
+                    || (deletes && rules.transitions.iter().all(|transition| transition.to != to))
+            }
+        };
+        if !is_allowed {
+            return Ok(Step::Rejected);
+        } else if deletes {
+            self.clear();
+            return Ok(Step::Deleted);
+        }
+        if self.event_count == 0 {
+            self.first_micros = event.micros;
+        }
+        self.event_count += 1;
+        if let Some(to) = event.machine_state {
+            self.machine_state = to.map(str::to_owned);
+        }
+        event
+            .fields
+            .into_iter()
+            .try_for_each(|(field, value, overflow)| self.fields[field].set(value, overflow))?;
+        Ok(Step::Applied)
+    }
+}
+
+impl FieldState {
+    fn set(&mut self, value: ScalarValue, overflow: Option<&str>) -> Result<()> {
+        self.overflow = overflow.map(str::to_owned);
+        match (self.fold, self.values.first_mut()) {
+            // Text that does not fit replaces a last value, but it does not undo a sum or a list.
+            _ if value.is_null() && (overflow.is_none() || self.fold == Fold::Last) => {
+                self.values.clear()
+            }
+            _ if value.is_null() => {}
+            (Fold::List, _) | (_, None) => self.values.push(value),
+            (Fold::Sum, Some(sum)) => *sum = add(sum, &value)?,
+            (Fold::Last, Some(last)) => *last = value,
+            (Fold::Min, Some(lowest)) if value < *lowest => *lowest = value,
+            (Fold::Max, Some(highest)) if value > *highest => *highest = value,
+            (Fold::First | Fold::Min | Fold::Max, Some(_)) => {}
+        }
+        Ok(())
+    }
+}
+
+fn add(sum: &ScalarValue, value: &ScalarValue) -> Result<ScalarValue> {
+    let (
+        ScalarValue::Decimal128(Some(sum), precision, scale),
+        ScalarValue::Decimal128(Some(value), ..),
+    ) = (sum, value)
+    else {
+        return sum.add(value);
+    };
+    let exact =
+        sum.checked_add(*value).filter(|sum| sum.unsigned_abs() < 10u128.pow((*precision).into()));
+    Ok(ScalarValue::Decimal128(
+        Some(exact.ok_or_else(|| {
+            exec_datafusion_err!("a field's sum has more than {precision} digits")
+        })?),
+        *precision,
+        *scale,
+    ))
+}

@@ -1,0 +1,384 @@
+//! Plans and starts one statement on one snapshot.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::datatypes::DataType;
+use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider};
+use datafusion::common::ResolvedTableReference;
+use datafusion::execution::context::SQLOptions;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, SessionStateBuilder};
+use datafusion::prelude::{DataFrame, Expr, SessionConfig, SessionContext, ident, lit};
+use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
+use reprise_model::definition::EntityOrder;
+use reprise_model::names::quote;
+use reprise_model::{BusinessTime, Error, KnownAt, RecordTime, Result, Version, Zone};
+use reprise_store::{Header, Moment, Snapshot};
+
+use crate::sql::time_clauses::{self, Axis, CATALOG_PREFIX, Clauses};
+use crate::sql::tokens;
+use crate::tables::{self, Point, Tables};
+use crate::{Query, exact, from_engine};
+
+const CATALOG: &str = "reprise";
+
+/// A result on its way.
+pub struct Answer {
+    /// As the store or the query spells them.
+    pub columns: Vec<String>,
+    pub rows: SendableRecordBatchStream,
+    /// Hints for the user, such as why a table is empty.
+    pub notices: Vec<String>,
+}
+
+pub struct Session {
+    context: SessionContext,
+    tables: Arc<Tables>,
+    /// The bounds of tables that have no clause of their own.
+    point: Point,
+}
+
+impl Session {
+    /// `at` and `known_at` bound every table. Beyond `memory` bytes, sorts spill to disk.
+    pub fn new(
+        snapshot: Snapshot,
+        zone: Option<Zone>,
+        at: Option<&str>,
+        known_at: Option<&str>,
+        memory: Option<usize>,
+    ) -> Result<Self> {
+        let zone = zone.map_or_else(|| snapshot.catalog().zone(), Ok)?;
+        let mut config = SessionConfig::new()
+            .with_default_catalog_and_schema(CATALOG, "public")
+            .with_round_robin_repartition(false);
+        let options = config.options_mut();
+        options.execution.time_zone = Some(zone.to_string());
+        options.sql_parser.parse_float_as_decimal = true;
+        options.sql_parser.map_string_types_to_utf8view = false;
+        options.explain.physical_plan_only = true;
+        // A hash join cannot spill.
+        options.optimizer.prefer_hash_join = memory.is_none();
+        let runtime = memory.iter().fold(RuntimeEnvBuilder::new(), |runtime, bytes| {
+            runtime.with_memory_pool(Arc::new(FairSpillPool::new(*bytes)))
+        });
+        let mut state = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(runtime.build_arc().map_err(from_engine)?)
+            .with_default_features()
+            .with_analyzer_rules(exact::analyzer_rules(&zone))
+            .build();
+        state.register_udaf(exact::exact_sum()).map_err(from_engine)?;
+
+        let tables = Arc::new(Tables::new(snapshot, zone));
+        let point = Point {
+            moment: known_at.map_or(Ok(tables.snapshot.present()), |text| {
+                tables.moment(&KnownAt::parse(text, &tables.zone)?)
+            })?,
+            happened_by: at.map(|text| tables.zone.read(text)).transpose()?,
+        };
+        let context = SessionContext::new_with_state(state);
+        tables::register_functions(&context, &tables, point);
+        Ok(Self { context, tables, point })
+    }
+
+    pub fn context(&self) -> &SessionContext {
+        &self.context
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.tables.snapshot
+    }
+
+    pub fn zone(&self) -> &Zone {
+        &self.tables.zone
+    }
+
+    pub fn moment(&self) -> Moment {
+        self.point.moment
+    }
+
+    pub fn notices(&self) -> Vec<String> {
+        self.tables.notices()
+    }
+
+    pub async fn query(&self, query: Query) -> Result<Answer> {
+        self.answer(self.plan(query.0).await?).await
+    }
+
+    pub async fn describe(&self, query: Query) -> Result<Answer> {
+        let frame = self.plan(query.0).await?;
+        let types = frame.schema().fields().iter().map(|field| type_name(field.data_type()));
+        self.texts([("column_name", self.column_names(&frame)), ("data_type", types.collect())])
+            .await
+    }
+
+    pub async fn show_tables(&self) -> Result<Answer> {
+        self.texts([("table_name", self.tables.names())]).await
+    }
+
+    /// One entity's row, if it exists at this session's bounds.
+    pub async fn state(&self, entity_type: &str, entity_id: &str) -> Result<Answer> {
+        let table = self
+            .context
+            .read_table(self.tables.entities(entity_type, self.point)?)
+            .map_err(from_engine)?;
+        self.answer(table.filter(ident("entity_id").eq(lit(entity_id))).map_err(from_engine)?).await
+    }
+
+    /// One entity's events, in entity order.
+    pub async fn history(&self, entity_type: &str, entity_id: &str) -> Result<Answer> {
+        let order = self
+            .snapshot()
+            .table(entity_type)?
+            .1
+            .definition_at(self.point.moment.version)
+            .rules
+            .order;
+        let keys = [
+            Header::BusinessTime,
+            Header::BusinessNanos,
+            Header::ShardSequence,
+            Header::OriginalPosition,
+        ];
+        let keys = keys[if order == EntityOrder::BusinessTime { 0 } else { 2 }..]
+            .iter()
+            .map(|header| ident(header.name()));
+        let hidden: Vec<&str> =
+            Header::ALL[Header::visible().len()..].iter().map(|header| header.name()).collect();
+        let events =
+            self.whole_events(Some(entity_type))?.filter(ident("entity_id").eq(lit(entity_id)));
+        self.answer(
+            events
+                .and_then(|events| events.sort_by(keys.collect())?.drop_columns(&hidden))
+                .map_err(from_engine)?,
+        )
+        .await
+    }
+
+    /// Whether an entity has an event at any time, also one that was corrected since.
+    pub async fn has_entity(&self, entity_type: &str, entity_id: &str) -> Result<bool> {
+        let (entity_type, _) = self.snapshot().table(entity_type)?;
+        let events = self.tables.find(
+            "public",
+            "events",
+            Point { moment: self.snapshot().present(), happened_by: None },
+        )?;
+        let is_wanted =
+            ident("entity_type").eq(lit(entity_type)).and(ident("entity_id").eq(lit(entity_id)));
+        let found = self
+            .context
+            .read_table(events)
+            .and_then(|events| events.filter(is_wanted)?.limit(0, Some(1)))
+            .map_err(from_engine)?;
+        Ok(found.count().await.map_err(from_engine)? > 0)
+    }
+
+    /// The current events with their hidden columns: of all types, or of one with its fields.
+    pub fn whole_events(&self, entity_type: Option<&str>) -> Result<DataFrame> {
+        self.context
+            .read_table(self.tables.whole_events(entity_type, self.point)?)
+            .map_err(from_engine)
+    }
+
+    /// Reads a condition on the columns of `frame`.
+    pub fn condition(&self, text: &str, frame: &DataFrame) -> Result<Expr> {
+        let mut tokens = tokens::tokenize(text)?;
+        tokens::check_size(&tokens)?;
+        tokens::fold_case(&mut tokens, |_| false);
+        let mut parser = tokens::parser(&tokens);
+        let expr = parser
+            .parse_expr()
+            .and_then(|expr| parser.expect_token(&Token::EOF).map(|_| expr))
+            .map_err(tokens::unreadable)?;
+        self.context
+            .state()
+            .create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, frame.schema())
+            .map_err(from_engine)
+    }
+
+    fn parse(&self, tokens: Vec<TokenWithSpan>) -> Result<(Statement, Vec<Clauses>)> {
+        tokens::check_quoting(&tokens, |name| self.snapshot().table(name).is_ok())?;
+        let (mut tokens, mut clauses) = time_clauses::cut(&tokens)?;
+        self.tables.note_spellings(tokens::fold_case(&mut tokens, |name| {
+            self.tables.needs_exact_case(name)
+        }));
+        let mut parser = DFParserBuilder::new(tokens)
+            .with_dialect(tokens::DIALECT)
+            .build()
+            .map_err(from_engine)?;
+        let mut statement = parser
+            .parse_statements()
+            .map_err(from_engine)?
+            .pop_front()
+            .ok_or_else(|| Error::invalid("the statement is empty"))?;
+        time_clauses::place(&mut statement, &mut clauses)?;
+        Ok((statement, clauses))
+    }
+
+    async fn plan(&self, tokens: Vec<TokenWithSpan>) -> Result<DataFrame> {
+        let (statement, clauses) = self.parse(tokens)?;
+        let mut points = HashMap::from([(CATALOG.to_owned(), self.point)]);
+        for (number, clauses) in clauses.iter().enumerate() {
+            points
+                .insert(format!("{CATALOG_PREFIX}{number}"), self.point_of(&clauses.bounds).await?);
+        }
+        let state = self.context.state();
+        for reference in state.resolve_table_references(&statement).map_err(from_engine)? {
+            let is_function = reference.schema().is_none()
+                && state.table_functions().contains_key(reference.table());
+            let name = reference.resolve(CATALOG, "public");
+            let point = points.get(&*name.catalog).ok_or_else(|| {
+                Error::not_found(format!("there is no table {}", quote(&name.to_string())))
+            })?;
+            match self.register(&name, *point) {
+                Err(_) if is_function => {}
+                registered => registered?,
+            }
+        }
+        let plan = state.statement_to_plan(statement).await.map_err(from_engine)?;
+        SQLOptions::new()
+            .with_allow_ddl(false)
+            .with_allow_dml(false)
+            .with_allow_statements(false)
+            .verify_plan(&plan)
+            .map_err(from_engine)?;
+        Ok(DataFrame::new(state, plan))
+    }
+
+    fn register(&self, name: &ResolvedTableReference, point: Point) -> Result<()> {
+        if &*name.schema == "system" && point.happened_by != self.point.happened_by {
+            return Err(Error::invalid("a system table has no business time"));
+        }
+        let table = self.tables.find(&name.schema, &name.table, point)?;
+        let catalog = self
+            .context
+            .catalog(&name.catalog)
+            .unwrap_or_else(|| Arc::new(MemoryCatalogProvider::new()) as Arc<dyn CatalogProvider>);
+        let schema =
+            catalog.schema(&name.schema).unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
+        // A bound that is a query of its own has been planned in this context before.
+        schema.deregister_table(&name.table).map_err(from_engine)?;
+        schema.register_table(name.table.to_string(), table).map_err(from_engine)?;
+        catalog.register_schema(&name.schema, schema).map_err(from_engine)?;
+        self.context.register_catalog(&*name.catalog, catalog);
+        Ok(())
+    }
+
+    async fn point_of(&self, bounds: &[(Axis, ast::Expr)]) -> Result<Point> {
+        let mut point = self.point;
+        for (axis, bound) in bounds {
+            let text = self.text_of(bound).await?;
+            let time = || -> Result<BusinessTime> {
+                self.zone().read(&text).map_err(|error| error.at("AS OF"))
+            };
+            match axis {
+                Axis::BusinessTime => point.happened_by = Some(time()?),
+                Axis::SystemTime => {
+                    point.moment = self
+                        .tables
+                        .moment(&KnownAt::Time(RecordTime::from_micros(time()?.micros())))?
+                }
+                Axis::SystemVersion => {
+                    point.moment = self.tables.moment(
+                        &text.parse().map_or(KnownAt::Tag(text.clone()), |version| {
+                            KnownAt::Version(Version(version))
+                        }),
+                    )?;
+                }
+            }
+        }
+        Ok(point)
+    }
+
+    /// A literal is taken as written, since DataFusion's times end in the year 2262.
+    fn text_of<'a>(&'a self, bound: &'a ast::Expr) -> BoxFuture<'a, Result<String>> {
+        let literal = match bound {
+            ast::Expr::Value(value) | ast::Expr::TypedString(ast::TypedString { value, .. }) => {
+                value.value.clone().into_string()
+            }
+            _ => None,
+        };
+        let evaluate = async move {
+            let frame =
+                self.plan(tokens::tokenize(&format!("SELECT CAST({bound} AS VARCHAR)"))?).await?;
+            let batches: Vec<RecordBatch> = frame
+                .execute_stream()
+                .await
+                .map_err(from_engine)?
+                .try_collect()
+                .await
+                .map_err(from_engine)?;
+            let text = batches
+                .iter()
+                .flat_map(|batch| batch.column(0).as_string::<i32>())
+                .next()
+                .flatten();
+            text.map(str::to_owned)
+                .ok_or_else(|| Error::invalid(format!("the bound of AS OF is NULL: {bound}")))
+        };
+        async move { if let Some(text) = literal { Ok(text) } else { evaluate.await } }.boxed()
+    }
+
+    async fn texts<const N: usize>(&self, columns: [(&str, Vec<String>); N]) -> Result<Answer> {
+        let rows = RecordBatch::try_from_iter(
+            columns.map(|(name, texts)| (name, Arc::new(StringArray::from(texts)) as ArrayRef)),
+        )
+        .map_err(Error::bug)?;
+        self.answer(self.context.read_batch(rows).map_err(from_engine)?).await
+    }
+
+    async fn answer(&self, frame: DataFrame) -> Result<Answer> {
+        let columns = self.column_names(&frame);
+        Ok(Answer {
+            columns,
+            rows: frame.execute_stream().await.map_err(from_engine)?,
+            notices: self.notices(),
+        })
+    }
+
+    fn column_names(&self, frame: &DataFrame) -> Vec<String> {
+        let catalogs: Vec<String> = self
+            .context
+            .catalog_names()
+            .into_iter()
+            .filter(|name| name.starts_with(CATALOG_PREFIX))
+            .collect();
+        let without_catalogs = |name: &str| {
+            catalogs.iter().fold(name.to_owned(), |name, catalog| {
+                name.replace(&format!("{catalog}.public."), "").replace(&format!("{catalog}."), "")
+            })
+        };
+        frame
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| {
+                self.tables.spelling(field.name()).unwrap_or_else(|| without_catalogs(field.name()))
+            })
+            .collect()
+    }
+}
+
+fn type_name(data_type: &DataType) -> String {
+    match data_type {
+        DataType::Boolean => "BOOLEAN".to_owned(),
+        DataType::Int32 => "INTEGER".to_owned(),
+        DataType::Int64 => "BIGINT".to_owned(),
+        DataType::Float64 => "DOUBLE".to_owned(),
+        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
+            format!("DECIMAL({precision}, {scale})")
+        }
+        DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8 => "VARCHAR".to_owned(),
+        DataType::Timestamp(_, Some(_)) => "TIMESTAMP WITH TIME ZONE".to_owned(),
+        DataType::List(item) => format!("{}[]", type_name(item.data_type())),
+        DataType::Map(..) => "MAP".to_owned(),
+        other => other.to_string(),
+    }
+}

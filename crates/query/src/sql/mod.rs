@@ -1,0 +1,5 @@
+//! Reading SQL text. Everything works on the parser's tokens, so text in quotes stays text.
+
+pub mod statement;
+pub mod time_clauses;
+pub mod tokens;

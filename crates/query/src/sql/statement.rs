@@ -1,0 +1,287 @@
+//! Tells queries from Reprise's own statements, and reads the latter.
+
+use std::time::Duration;
+
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use reprise_model::definition::Setting;
+use reprise_model::names::{self, quote};
+use reprise_model::{Error, Result, Zone, limits};
+
+use super::tokens;
+
+pub enum Statement {
+    Query(Query),
+    Describe(Query),
+    ShowTables,
+    /// `None` goes back to the store's zone.
+    SetZone(Option<Zone>),
+    AlterEntity {
+        entity_type: String,
+        settings: Vec<Setting>,
+    },
+    SetStoreZone(Option<Zone>),
+    /// `at` is a version, a tag or a record time.
+    CreateTag {
+        name: String,
+        at: Option<String>,
+        replace: bool,
+    },
+    DropTag {
+        name: String,
+    },
+    Call {
+        procedure: Procedure,
+        dry_run: bool,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub enum Procedure {
+    ExpireSnapshots { retention: Option<Duration> },
+    RewriteManifests,
+    RewriteDataFiles,
+    RemoveOrphanFiles,
+}
+
+/// A statement that only reads.
+pub struct Query(pub(crate) Vec<TokenWithSpan>);
+
+impl Statement {
+    pub fn writes(&self) -> bool {
+        !matches!(self, Self::Query(_) | Self::Describe(_) | Self::ShowTables | Self::SetZone(_))
+    }
+}
+
+/// Reads statements with `;` between them.
+pub fn parse_script(text: &str) -> Result<Vec<Statement>> {
+    if text.len() > limits::SQL_BYTES {
+        return Err(Error::invalid(format!(
+            "the SQL has {} bytes, and the limit is {}",
+            text.len(),
+            limits::SQL_BYTES
+        )));
+    }
+    tokens::tokenize(text)?
+        .split(|token| token.token == Token::SemiColon)
+        .filter(|tokens| !tokens.is_empty())
+        .map(parse)
+        .collect()
+}
+
+/// Whether text that is being typed ends with a `;` outside quotes and comments.
+pub fn ends_statement(text: &str) -> bool {
+    tokens::tokenize(text)
+        .is_ok_and(|tokens| tokens.last().is_some_and(|last| last.token == Token::SemiColon))
+}
+
+fn parse(tokens: &[TokenWithSpan]) -> Result<Statement> {
+    tokens::check_size(tokens)?;
+    let mut words = Words(tokens);
+    let statement = if words.skip("ALTER ENTITY") {
+        Statement::AlterEntity {
+            entity_type: words.text("an entity type")?,
+            settings: words.settings()?,
+        }
+    } else if words.skip("ALTER STORE") {
+        store_zone(&words.settings()?)?
+    } else if let Some(replace) =
+        ["CREATE TAG", "CREATE OR REPLACE TAG"].iter().position(|start| words.skip(start))
+    {
+        let name = words.text("a name for the tag")?;
+        let has_point =
+            ["AS OF VERSION", "AS OF TIMESTAMP", "AS OF"].iter().any(|start| words.skip(start));
+        Statement::CreateTag {
+            name,
+            at: has_point.then(|| words.text("a version or a time")).transpose()?,
+            replace: replace == 1,
+        }
+    } else if words.skip("DROP TAG") {
+        Statement::DropTag { name: words.text("a tag")? }
+    } else if words.skip("CALL") {
+        words.call()?
+    } else if words.skip("SET TIME ZONE") || words.skip("SET TIMEZONE") {
+        let _ = words.skip("TO") || words.skip_token(&Token::Eq);
+        Statement::SetZone(if words.skip("DEFAULT") {
+            None
+        } else {
+            Some(words.text("a time zone")?.parse()?)
+        })
+    } else if words.skip("SHOW TABLES") {
+        Statement::ShowTables
+    } else if words.skip("DESCRIBE") || words.skip("DESC") || words.skip("SHOW COLUMNS FROM") {
+        let start = if words.skip("SELECT") { "SELECT" } else { "SELECT * FROM" };
+        return Ok(Statement::Describe(Query([&tokens::tokenize(start)?, words.0].concat())));
+    } else {
+        return query(tokens);
+    };
+    if words.0.is_empty() { Ok(statement) } else { Err(words.expected("the end of the statement")) }
+}
+
+fn query(tokens: &[TokenWithSpan]) -> Result<Statement> {
+    let starts_with_any =
+        |words: &[&str]| words.iter().any(|word| tokens::is_word(&tokens[0], word));
+    if starts_with_any(&["UPDATE", "DELETE", "MERGE", "TRUNCATE"]) {
+        Err(Error::invalid(
+            "events are never changed or deleted. Append a correction with `reprise import --on-conflict correct`, or cancel an event with `reprise void`",
+        ))
+    } else if starts_with_any(&["INSERT", "COPY"]) {
+        Err(Error::invalid(
+            "SQL here neither adds events nor writes files. Use `reprise import`, or `reprise sql --format csv`",
+        ))
+    } else if starts_with_any(&[
+        "CREATE", "DROP", "ALTER", "SET", "RESET", "SHOW", "BEGIN", "COMMIT", "PREPARE", "EXECUTE",
+    ]) {
+        Err(Error::invalid(
+            "no such statement. Besides queries there are SHOW TABLES, DESCRIBE, SET TIME ZONE, ALTER ENTITY, ALTER STORE, CREATE TAG, DROP TAG and CALL",
+        ))
+    } else {
+        Ok(Statement::Query(Query(tokens.to_vec())))
+    }
+}
+
+fn store_zone(settings: &[Setting]) -> Result<Statement> {
+    match settings {
+        [Setting { name, value }] if name.eq_ignore_ascii_case("timezone") => {
+            Ok(Statement::SetStoreZone(value.as_deref().map(str::parse).transpose()?))
+        }
+        _ => Err(Error::invalid(
+            "the store has one option, as in ALTER STORE SET (timezone = 'Europe/Berlin')",
+        )),
+    }
+}
+
+struct Words<'a>(&'a [TokenWithSpan]);
+
+impl Words<'_> {
+    fn skip(&mut self, words: &str) -> bool {
+        tokens::starts_with(self.0, words).map(|count| self.0 = &self.0[count..]).is_some()
+    }
+
+    fn skip_token(&mut self, token: &Token) -> bool {
+        self.0
+            .first()
+            .is_some_and(|first| first.token == *token)
+            .then(|| self.0 = &self.0[1..])
+            .is_some()
+    }
+
+    fn expect(&mut self, token: &Token) -> Result<()> {
+        if self.skip_token(token) { Ok(()) } else { Err(self.expected(&format!("'{token}'"))) }
+    }
+
+    fn expected(&self, what: &str) -> Error {
+        Error::invalid(match self.0.first() {
+            Some(found) => format!(
+                "expected {what}, found {}{}",
+                quote(&found.token.to_string()),
+                found.span.start
+            ),
+            None => format!("expected {what}, but the statement ends"),
+        })
+    }
+
+    /// A name, a text in quotes or a number.
+    fn text(&mut self, what: &str) -> Result<String> {
+        let text = match self.0.first().map(|first| &first.token) {
+            Some(Token::Word(word)) => word.value.clone(),
+            Some(Token::SingleQuotedString(text) | Token::Number(text, _)) => text.clone(),
+            _ => return Err(self.expected(what)),
+        };
+        self.0 = &self.0[1..];
+        Ok(text)
+    }
+
+    fn dotted_name(&mut self, what: &str) -> Result<String> {
+        let mut name = self.text(what)?;
+        while self.skip_token(&Token::Period) {
+            name = format!("{name}.{}", self.text(what)?);
+        }
+        Ok(name)
+    }
+
+    /// Items between parentheses.
+    fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.expect(&Token::LParen)?;
+        let mut items = Vec::new();
+        while !self.skip_token(&Token::RParen) {
+            if !items.is_empty() {
+                self.expect(&Token::Comma)?;
+            }
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    fn settings(&mut self) -> Result<Vec<Setting>> {
+        let sets = self.skip("SET");
+        if !sets && !self.skip("RESET") {
+            return Err(self.expected("SET (option = 'value') or RESET (option)"));
+        }
+        let settings = self.list(|words| {
+            let name = words.dotted_name("an option")?;
+            let value = sets
+                .then(|| words.expect(&Token::Eq).and_then(|()| words.text("a value")))
+                .transpose()?;
+            Ok(Setting { name, value })
+        })?;
+        if settings.is_empty() {
+            Err(Error::invalid("name at least one option between the parentheses"))
+        } else {
+            Ok(settings)
+        }
+    }
+
+    fn call(&mut self) -> Result<Statement> {
+        let procedures = [
+            ("expire_snapshots", Procedure::ExpireSnapshots { retention: None }),
+            ("rewrite_manifests", Procedure::RewriteManifests),
+            ("rewrite_data_files", Procedure::RewriteDataFiles),
+            ("remove_orphan_files", Procedure::RemoveOrphanFiles),
+        ];
+        let known = procedures.iter().map(|(name, _)| *name);
+        let name = self.dotted_name("a procedure")?.to_lowercase();
+        let found = names::find(name.trim_start_matches("system."), known.clone());
+        let unknown = || {
+            Error::not_found(format!(
+                "there is no procedure {}. {}",
+                quote(&name),
+                names::alternatives(&name, "procedures", known)
+            ))
+        };
+        let (mut procedure, mut dry_run) = (procedures[found.ok_or_else(unknown)?].1, false);
+        let arguments = self.list(|words| {
+            let first = words.text("an argument, such as dry_run => true")?;
+            let is_named = words.skip_token(&Token::RArrow) || words.skip_token(&Token::Eq);
+            Ok(if is_named {
+                (first.to_lowercase(), words.text("a value")?)
+            } else {
+                ("retention".to_owned(), first)
+            })
+        })?;
+        for (argument, value) in arguments {
+            match (argument.as_str(), &mut procedure) {
+                ("dry_run", _) => {
+                    dry_run = value
+                        .to_lowercase()
+                        .parse()
+                        .map_err(|_| Error::invalid("dry_run is true or false"))?
+                }
+                ("retention", Procedure::ExpireSnapshots { retention }) => {
+                    let not_a_duration = |_| {
+                        Error::invalid(format!(
+                            "{} is not a retention such as '7 days'. The call covers every table",
+                            quote(&value)
+                        ))
+                    };
+                    *retention = Some(humantime::parse_duration(&value).map_err(not_a_duration)?);
+                }
+                _ => {
+                    return Err(Error::invalid(format!(
+                        "{name} covers every table, and takes only dry_run => true (expire_snapshots also retention => '7 days')"
+                    )));
+                }
+            }
+        }
+        Ok(Statement::Call { procedure, dry_run })
+    }
+}

@@ -1,0 +1,70 @@
+//! `events` and `history.<type>`: one row for each event.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use reprise_store::Column;
+
+use super::pushdown::Pushdown;
+use super::scan::ScanExec;
+use super::{Source, project};
+
+#[derive(Debug)]
+pub struct EventsTable {
+    pub source: Source,
+    pub entity_types: Vec<String>,
+    pub columns: Vec<Column>,
+    /// Leaves out voids and superseded events.
+    pub current_only: bool,
+    pub schema: SchemaRef,
+}
+
+#[async_trait]
+impl TableProvider for EventsTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut pushdown = Pushdown::of(filters, &self.source)?;
+        pushdown.filter.current_only = self.current_only;
+        pushdown.filter.happened_by = [pushdown.filter.happened_by, self.source.point.happened_by]
+            .into_iter()
+            .flatten()
+            .min();
+        let entity_types = self.entity_types.iter().filter(|name| {
+            pushdown.entity_types.as_ref().is_none_or(|wanted| wanted.contains(name))
+        });
+        let schema = Arc::new(Schema::new(project(self.schema.fields(), projection)));
+        Ok(Arc::new(ScanExec::plan(
+            state,
+            &self.source,
+            entity_types,
+            &project(&self.columns, projection),
+            &pushdown.filter,
+            schema,
+        )?))
+    }
+}

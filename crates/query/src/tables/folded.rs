@@ -1,0 +1,85 @@
+//! The tables that go through the fold: entity state, and the events that it accepts or rejects.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use reprise_model::definition::{Definition, EntityOrder};
+use reprise_store::Filter;
+
+use super::pushdown::Pushdown;
+use super::scan::ScanExec;
+use super::{Source, project};
+use crate::fold::{FoldExec, FoldPlan, Output};
+
+#[derive(Debug)]
+pub struct FoldedTable {
+    pub source: Source,
+    pub entity_type: String,
+    pub definition: Arc<Definition>,
+    pub output: Output,
+    pub schema: SchemaRef,
+}
+
+#[async_trait]
+impl TableProvider for FoldedTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        // Leaving out some of an entity's events would change its state, so only whole entities are
+        // filtered below the fold. In the default order, so are the events after the bound.
+        let happened_by = self.source.point.happened_by;
+        let filter = Filter {
+            entity_ids: Pushdown::of(filters, &self.source)?.filter.entity_ids,
+            happened_by: happened_by
+                .filter(|_| self.definition.rules.order == EntityOrder::BusinessTime),
+            current_only: true,
+            ..Filter::default()
+        };
+        let schema = Arc::new(Schema::new(project(self.schema.fields(), projection)));
+        let plan = FoldPlan::new(
+            self.definition.clone(),
+            self.output.project(projection),
+            happened_by,
+            schema,
+        );
+        let input_schema = Schema::new(
+            plan.inputs
+                .iter()
+                .map(|column| column.field(&self.definition.fields, &self.source.zone))
+                .collect::<Vec<_>>(),
+        );
+        let events = ScanExec::plan(
+            state,
+            &self.source,
+            [&self.entity_type].into_iter(),
+            &plan.inputs,
+            &filter,
+            Arc::new(input_schema),
+        )?;
+        Ok(Arc::new(FoldExec::new(Arc::new(plan), Arc::new(events))))
+    }
+}

@@ -1,0 +1,258 @@
+//! The tables of one snapshot, each at any point on the two clocks.
+
+mod events;
+mod folded;
+mod functions;
+mod pushdown;
+mod scan;
+mod system;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::catalog::TableProvider;
+use reprise_model::definition::{Definition, EntityOrder};
+use reprise_model::names::{self, quote};
+use reprise_model::{BusinessTime, Error, KnownAt, Result, Version, Zone};
+use reprise_store::{Column, Header, Moment, Snapshot};
+
+use self::events::EventsTable;
+use self::folded::FoldedTable;
+pub use self::functions::register_functions;
+use crate::fold::Output;
+
+/// Where a table is read on the two clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    pub moment: Moment,
+    pub happened_by: Option<BusinessTime>,
+}
+
+pub struct Tables {
+    pub snapshot: Snapshot,
+    pub zone: Zone,
+    notes: Mutex<Notes>,
+}
+
+/// What planning learns for the result.
+#[derive(Default)]
+struct Notes {
+    spellings: HashMap<String, String>,
+    notices: Vec<String>,
+}
+
+/// What every table over events needs to read them.
+#[derive(Clone)]
+pub struct Source {
+    pub snapshot: Snapshot,
+    pub zone: String,
+    pub point: Point,
+}
+
+impl std::fmt::Debug for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.point.fmt(f)
+    }
+}
+
+impl Tables {
+    pub fn new(snapshot: Snapshot, zone: Zone) -> Self {
+        Self { snapshot, zone, notes: Mutex::default() }
+    }
+
+    fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn notices(&self) -> Vec<String> {
+        self.notes().notices.clone()
+    }
+
+    pub fn spelling(&self, lower_case: &str) -> Option<String> {
+        self.notes().spellings.get(lower_case).cloned()
+    }
+
+    /// The first spelling of a name counts.
+    pub fn note_spellings(&self, spellings: impl IntoIterator<Item = (String, String)>) {
+        let mut notes = self.notes();
+        for (lower_case, spelled) in spellings {
+            notes.spellings.entry(lower_case).or_insert(spelled);
+        }
+    }
+
+    /// Whether this is an entity type that only its letter case tells from another.
+    pub fn needs_exact_case(&self, name: &str) -> bool {
+        let types = &self.snapshot.catalog().tables;
+        types.contains_key(name)
+            && types
+                .keys()
+                .any(|other| other != name && other.to_lowercase() == name.to_lowercase())
+    }
+
+    pub fn moment(&self, known_at: &KnownAt) -> Result<Moment> {
+        let moment = self.snapshot.moment(known_at)?;
+        if let KnownAt::Time(time) = known_at
+            && moment.position.0 == 0
+            && self.snapshot.catalog().version > Version(0)
+        {
+            let notice = format!(
+                "no event had been recorded by {}. For what had happened by then, use FOR BUSINESS_TIME AS OF, or --at",
+                self.zone.format(*time)
+            );
+            let mut notes = self.notes();
+            if !notes.notices.contains(&notice) {
+                notes.notices.push(notice);
+            }
+        }
+        Ok(moment)
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        let types = || self.snapshot.catalog().tables.keys();
+        let entities = types().map(|name| {
+            if name.eq_ignore_ascii_case("events") {
+                format!("entities.{name}")
+            } else {
+                name.clone()
+            }
+        });
+        let system = system::NAMES.iter().map(|name| format!("system.{name}"));
+        entities
+            .chain(["events".to_owned()])
+            .chain(types().map(|name| format!("history.{name}")))
+            .chain(system)
+            .collect()
+    }
+
+    pub fn find(&self, schema: &str, name: &str, point: Point) -> Result<Arc<dyn TableProvider>> {
+        let is_type = self.snapshot.table(name).is_ok();
+        match schema {
+            "public" if name == "events" => Ok(self.all_events(Header::visible(), false, point)),
+            "public" | "entities" if is_type => self.entities(name, point),
+            "history" if is_type => self.history(name, Header::visible(), point),
+            "system" if system::NAMES.contains(&name) => system::table(name, &self.source(point)),
+            _ => {
+                let wanted =
+                    if schema == "public" { name.to_owned() } else { format!("{schema}.{name}") };
+                let alternatives =
+                    names::alternatives(&wanted, "tables", self.names().iter().map(String::as_str));
+                Err(Error::not_found(format!(
+                    "there is no table {}. {alternatives}",
+                    quote(&wanted)
+                )))
+            }
+        }
+    }
+
+    pub fn entities(&self, entity_type: &str, point: Point) -> Result<Arc<dyn TableProvider>> {
+        self.folded(entity_type, point, |definition| Output::state(&definition.fields))
+    }
+
+    pub fn whole_events(
+        &self,
+        entity_type: Option<&str>,
+        point: Point,
+    ) -> Result<Arc<dyn TableProvider>> {
+        entity_type.map_or_else(
+            || Ok(self.all_events(&Header::ALL, true, point)),
+            |entity_type| self.history(entity_type, &Header::ALL, point),
+        )
+    }
+
+    fn all_events(
+        &self,
+        header: &[Header],
+        current_only: bool,
+        point: Point,
+    ) -> Arc<dyn TableProvider> {
+        let entity_types = self.snapshot.catalog().tables.keys().cloned().collect();
+        let columns: Vec<Column> = header.iter().copied().map(Column::Header).collect();
+        let schema = self.schema(
+            columns.iter().map(|column| column.field(&Default::default(), &self.zone.to_string())),
+        );
+        Arc::new(EventsTable {
+            source: self.source(point),
+            entity_types,
+            columns,
+            current_only,
+            schema,
+        })
+    }
+
+    fn history(
+        &self,
+        entity_type: &str,
+        header: &[Header],
+        point: Point,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let (entity_type, definition) = self.definition(entity_type, point)?;
+        let columns = event_columns(header, &definition);
+        if point.happened_by.is_some() && definition.rules.order == EntityOrder::ShardSequence {
+            return self.folded(&entity_type, point, |_| Output::Happened(columns));
+        }
+        let schema = self.schema(
+            columns.iter().map(|column| column.field(&definition.fields, &self.zone.to_string())),
+        );
+        Ok(Arc::new(EventsTable {
+            source: self.source(point),
+            entity_types: vec![entity_type],
+            columns,
+            current_only: true,
+            schema,
+        }))
+    }
+
+    fn folded(
+        &self,
+        entity_type: &str,
+        point: Point,
+        output: impl FnOnce(&Definition) -> Output,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let (entity_type, definition) = self.definition(entity_type, point)?;
+        let output = output(&definition);
+        let schema = self.schema(output.fields(&definition, &self.zone.to_string())?.into_iter());
+        Ok(Arc::new(FoldedTable {
+            source: self.source(point),
+            entity_type,
+            definition,
+            output,
+            schema,
+        }))
+    }
+
+    fn definition(&self, entity_type: &str, point: Point) -> Result<(String, Arc<Definition>)> {
+        let (entity_type, table) = self.snapshot.table(entity_type)?;
+        Ok((entity_type.to_owned(), table.definition_at(point.moment.version)))
+    }
+
+    fn source(&self, point: Point) -> Source {
+        Source { snapshot: self.snapshot.clone(), zone: self.zone.to_string(), point }
+    }
+
+    fn schema(&self, fields: impl Iterator<Item = Field>) -> SchemaRef {
+        let lower = |field: Field| {
+            let name = field.name().to_lowercase();
+            self.note_spellings([(name.clone(), field.name().clone())]);
+            field.with_name(name)
+        };
+        Arc::new(Schema::new(fields.map(lower).collect::<Vec<_>>()))
+    }
+}
+
+fn event_columns(header: &[Header], definition: &Definition) -> Vec<Column> {
+    header
+        .iter()
+        .copied()
+        .map(Column::Header)
+        .chain(Column::of_fields(&definition.fields))
+        .collect()
+}
+
+/// The items that a table scan's projection keeps.
+pub fn project<T: Clone>(items: &[T], projection: Option<&Vec<usize>>) -> Vec<T> {
+    projection.map_or_else(
+        || items.to_vec(),
+        |kept| kept.iter().map(|index| items[*index].clone()).collect(),
+    )
+}

@@ -1,0 +1,407 @@
+//! A disk in memory that keeps only the promises a real one makes.
+//!
+//! A power cut keeps what was synced and any subset of the rest, sector by sector and name by
+//! name. A sync that fails forgets the writes it was to save, while reads go on showing them.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use rand::Rng;
+use rand::rngs::StdRng;
+use reprise_store::disk::{Access, Disk, File, Lock};
+
+const SECTOR: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// This change and all later ones fail, as if the process had died.
+    Stop,
+    /// This change fails, and later ones work.
+    Once,
+    /// The next sync fails, and later ones work.
+    SyncOnce,
+    /// Nothing can be written or created, though files can be synced and removed.
+    Full,
+}
+
+/// A sync that the disk only pretends to make, as if the store lacked it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SkippedSync {
+    Files(&'static str),
+    Folders,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Node {
+    File(usize),
+    Folder,
+}
+
+#[derive(Clone)]
+enum Change {
+    Write(usize, Vec<u8>),
+    Resize(usize),
+}
+
+#[derive(Clone, Default)]
+struct Inode {
+    seen: Vec<u8>,
+    durable: Vec<u8>,
+    unsynced: Vec<Change>,
+    shared_locks: usize,
+    is_locked: bool,
+}
+
+/// Changes to one folder's names that happen together.
+type Renaming = Vec<(PathBuf, Option<Node>)>;
+
+#[derive(Clone, Default)]
+struct State {
+    inodes: Vec<Inode>,
+    seen: BTreeMap<PathBuf, Node>,
+    durable: BTreeMap<PathBuf, Node>,
+    unsynced: Vec<Renaming>,
+    planned: Option<(usize, Fault)>,
+    active: Option<Fault>,
+    has_failed: bool,
+    skipped_sync: Option<SkippedSync>,
+}
+
+#[derive(Clone, Default)]
+pub struct SimulatedDisk(Arc<Mutex<State>>);
+
+#[derive(PartialEq)]
+enum Kind {
+    Growth,
+    Sync,
+    Other,
+}
+
+fn apply(bytes: &mut Vec<u8>, change: &Change) {
+    match change {
+        Change::Resize(size) => bytes.resize(*size, 0),
+        Change::Write(offset, written) => {
+            bytes.resize(bytes.len().max(offset + written.len()), 0);
+            bytes[*offset..offset + written.len()].copy_from_slice(written);
+        }
+    }
+}
+
+fn rename_in(names: &mut BTreeMap<PathBuf, Node>, renaming: &Renaming) {
+    for (path, node) in renaming {
+        match node {
+            Some(node) => names.insert(path.clone(), *node),
+            None => names.remove(path),
+        };
+    }
+}
+
+impl State {
+    fn permit(&mut self, kind: Kind) -> io::Result<()> {
+        self.planned = match self.planned {
+            Some((0, fault)) => {
+                self.active = Some(fault);
+                None
+            }
+            later => later.map(|(changes, fault)| (changes - 1, fault)),
+        };
+        let error = match self.active {
+            Some(Fault::Stop) => ErrorKind::Other,
+            Some(Fault::Full) if kind == Kind::Growth => ErrorKind::StorageFull,
+            Some(fault @ (Fault::Once | Fault::SyncOnce))
+                if fault == Fault::Once || kind == Kind::Sync =>
+            {
+                self.active = None;
+                ErrorKind::Other
+            }
+            _ => return Ok(()),
+        };
+        self.has_failed = true;
+        Err(error.into())
+    }
+
+    fn change(&mut self, inode: usize, change: Change) {
+        apply(&mut self.inodes[inode].seen, &change);
+        self.inodes[inode].unsynced.push(change);
+    }
+
+    fn rename(&mut self, renaming: Renaming) {
+        rename_in(&mut self.seen, &renaming);
+        self.unsynced.push(renaming);
+    }
+
+    fn require_folder(&self, path: &Path) -> io::Result<()> {
+        if path == Path::new("/") || self.seen.get(path) == Some(&Node::Folder) {
+            Ok(())
+        } else {
+            Err(ErrorKind::NotFound.into())
+        }
+    }
+
+    fn inode(&self, path: &Path) -> io::Result<usize> {
+        if let Some(Node::File(inode)) = self.seen.get(path) {
+            Ok(*inode)
+        } else {
+            Err(ErrorKind::NotFound.into())
+        }
+    }
+}
+
+impl SimulatedDisk {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    /// A disk with the same content and no locks.
+    pub fn copy(&self) -> Self {
+        let mut state = self.state().clone();
+        state
+            .inodes
+            .iter_mut()
+            .for_each(|inode| (inode.shared_locks, inode.is_locked) = (0, false));
+        Self(Arc::new(Mutex::new(state)))
+    }
+
+    pub fn skip(&self, sync: Option<SkippedSync>) {
+        self.state().skipped_sync = sync;
+    }
+
+    /// Starts a fault after so many more changes.
+    pub fn plan(&self, changes: usize, fault: Fault) {
+        self.state().planned = Some((changes, fault));
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.state().has_failed
+    }
+
+    pub fn mend(&self) {
+        let mut state = self.state();
+        (state.planned, state.active, state.has_failed) = (None, None, false);
+    }
+
+    /// Each unsynced sector and name survives with this probability.
+    pub fn cut_power(&self, random: &mut StdRng, survival: f64) {
+        let state = &mut *self.state();
+        for inode in &mut state.inodes {
+            for change in std::mem::take(&mut inode.unsynced)
+                .into_iter()
+                .filter(|_| random.random_bool(survival))
+            {
+                apply(&mut inode.durable, &change);
+            }
+            inode.seen.clone_from(&inode.durable);
+        }
+        for renaming in
+            std::mem::take(&mut state.unsynced).into_iter().filter(|_| random.random_bool(survival))
+        {
+            rename_in(&mut state.durable, &renaming);
+        }
+        let names = state.durable.clone();
+        state.durable.retain(|path, _| {
+            path.ancestors().all(|above| above == Path::new("/") || names.contains_key(above))
+        });
+        state.seen.clone_from(&state.durable);
+    }
+
+    pub fn files(&self) -> Vec<(PathBuf, usize)> {
+        let state = self.state();
+        state
+            .seen
+            .keys()
+            .filter_map(|path| {
+                Some((path.clone(), state.inodes[state.inode(path).ok()?].seen.len()))
+            })
+            .collect()
+    }
+
+    pub fn damage(&self, path: &Path, damage: impl Fn(&mut Vec<u8>)) {
+        let mut state = self.state();
+        let inode = state.inode(path).unwrap();
+        damage(&mut state.inodes[inode].seen);
+        state.inodes[inode].durable = state.inodes[inode].seen.clone();
+    }
+}
+
+impl Disk for SimulatedDisk {
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
+        let mut state = self.state();
+        if access == Access::Create {
+            state.require_folder(path.parent().unwrap())?;
+            state.permit(Kind::Growth)?;
+            if let Ok(inode) = state.inode(path) {
+                state.change(inode, Change::Resize(0));
+            } else {
+                state.inodes.push(Inode::default());
+                let node = Node::File(state.inodes.len() - 1);
+                state.rename(vec![(path.to_owned(), Some(node))]);
+            }
+        }
+        Ok(Box::new(SimulatedFile {
+            disk: self.clone(),
+            inode: state.inode(path)?,
+            path: path.to_owned(),
+            lock: Mutex::new(None),
+        }))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.state();
+        let node = Node::File(state.inode(from)?);
+        state.permit(Kind::Other)?;
+        state.rename(vec![(from.to_owned(), None), (to.to_owned(), Some(node))]);
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        let mut state = self.state();
+        state.inode(path)?;
+        state.permit(Kind::Other)?;
+        state.rename(vec![(path.to_owned(), None)]);
+        Ok(())
+    }
+
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        let mut state = self.state();
+        state.require_folder(path.parent().unwrap())?;
+        if state.seen.contains_key(path) {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        state.permit(Kind::Growth)?;
+        state.rename(vec![(path.to_owned(), Some(Node::Folder))]);
+        Ok(())
+    }
+
+    fn sync_folder(&self, path: &Path) -> io::Result<()> {
+        let state = &mut *self.state();
+        state.require_folder(path)?;
+        state.permit(Kind::Sync)?;
+        if state.skipped_sync != Some(SkippedSync::Folders) {
+            for renaming in
+                state.unsynced.extract_if(.., |renaming| renaming[0].0.parent() == Some(path))
+            {
+                rename_in(&mut state.durable, &renaming);
+            }
+        }
+        Ok(())
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        let state = self.state();
+        state.require_folder(path)?;
+        let inside = state
+            .seen
+            .range(path.to_owned()..)
+            .map(|(name, _)| name)
+            .take_while(|name| name.starts_with(path));
+        Ok(inside
+            .filter(|name| name.parent() == Some(path))
+            .map(|name| name.file_name().unwrap().to_string_lossy().into())
+            .collect())
+    }
+
+    fn locate(&self, path: &Path) -> io::Result<PathBuf> {
+        Ok(path.to_owned())
+    }
+}
+
+struct SimulatedFile {
+    disk: SimulatedDisk,
+    inode: usize,
+    path: PathBuf,
+    lock: Mutex<Option<Lock>>,
+}
+
+impl File for SimulatedFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.disk.state().inodes[self.inode].seen.len() as u64)
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let state = self.disk.state();
+        let bytes =
+            state.inodes[self.inode].seen.get(offset as usize..offset as usize + buffer.len());
+        buffer.copy_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let mut state = self.disk.state();
+        let permitted = state.permit(Kind::Growth);
+        let (mut offset, mut rest) = (offset as usize, bytes);
+        // A write that fails is torn: it has put down the sectors of its first half.
+        let torn_at = offset + bytes.len() / 2;
+        while !rest.is_empty() {
+            let (sector, later) = rest.split_at(rest.len().min(SECTOR - offset % SECTOR));
+            if permitted.is_err() && offset + sector.len() > torn_at {
+                break;
+            }
+            state.change(self.inode, Change::Write(offset, sector.to_vec()));
+            (offset, rest) = (offset + sector.len(), later);
+        }
+        permitted
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        let mut state = self.disk.state();
+        state.permit(Kind::Other)?;
+        state.change(self.inode, Change::Resize(size as usize));
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut state = self.disk.state();
+        if let Err(error) = state.permit(Kind::Sync) {
+            if state.active != Some(Fault::Stop) {
+                state.inodes[self.inode]
+                    .unsynced
+                    .retain(|change| matches!(change, Change::Resize(_)));
+            }
+            return Err(error);
+        }
+        if !matches!(state.skipped_sync, Some(SkippedSync::Files(ending)) if self.path.to_string_lossy().ends_with(ending))
+        {
+            let inode = &mut state.inodes[self.inode];
+            std::mem::take(&mut inode.unsynced)
+                .iter()
+                .for_each(|change| apply(&mut inode.durable, change));
+        }
+        Ok(())
+    }
+
+    fn try_lock(&self, lock: Lock) -> io::Result<bool> {
+        let mut state = self.disk.state();
+        let inode = &mut state.inodes[self.inode];
+        match lock {
+            Lock::Shared if !inode.is_locked => inode.shared_locks += 1,
+            Lock::Exclusive if !inode.is_locked && inode.shared_locks == 0 => {
+                inode.is_locked = true
+            }
+            _ => return Ok(false),
+        }
+        *self.lock.lock().unwrap() = Some(lock);
+        Ok(true)
+    }
+
+    fn lock(&self) -> io::Result<()> {
+        assert!(
+            self.try_lock(Lock::Exclusive)?,
+            "the one thread would wait for ever on {}",
+            self.path.display()
+        );
+        Ok(())
+    }
+}
+
+impl Drop for SimulatedFile {
+    fn drop(&mut self) {
+        let inode = &mut self.disk.state().inodes[self.inode];
+        match *self.lock.lock().unwrap() {
+            Some(Lock::Shared) => inode.shared_locks -= 1,
+            Some(Lock::Exclusive) => inode.is_locked = false,
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The real store on a simulated disk and clock, checked against a naive model.
+
+#![allow(clippy::unwrap_used)]
+
+mod damage;
+mod disk;
+mod faults;
+mod model;
+mod simulation;
+mod world;

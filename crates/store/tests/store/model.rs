@@ -1,0 +1,160 @@
+//! What the store should hold, worked out in the plainest way: a list, and searches through it.
+
+use reprise_model::{BusinessTime, Event, OnConflict, Payload, StoredEvent};
+
+/// An event as a producer sends it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sent {
+    pub entity_type: String,
+    pub id: String,
+    pub entity: String,
+    pub second: i64,
+    /// JSON text, so that a field can widen or overflow.
+    pub amount: String,
+    /// Rows of a file keep no payload, so they take another way through the store.
+    pub is_file_row: bool,
+}
+
+impl Sent {
+    pub fn time(&self) -> BusinessTime {
+        BusinessTime::from_unix(self.second, self.second as u32 % 3).unwrap()
+    }
+
+    pub fn payload(&self) -> String {
+        format!("{{\"amount\":{}}}", self.amount)
+    }
+
+    pub fn event(&self) -> Event {
+        Event::new(&self.entity_type, &self.entity, self.time())
+            .with_id(&self.id)
+            .with_json(self.payload())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub position: i64,
+    pub entity_type: String,
+    pub id: String,
+    pub entity: String,
+    pub time: BusinessTime,
+    pub shard_sequence: i32,
+    /// `None` for a void. It has no quotes, since a file's cells have no types.
+    pub payload: Option<String>,
+    pub supersedes: Option<i64>,
+}
+
+impl Row {
+    pub fn of(stored: StoredEvent) -> Self {
+        let event = stored.event;
+        Self {
+            position: stored.position.0,
+            entity_type: event.entity_type,
+            id: event.event_id,
+            entity: event.entity_id,
+            time: event.business_time,
+            shard_sequence: event.shard_sequence,
+            payload: if let Payload::Json(text) = event.payload {
+                Some(text.replace('"', ""))
+            } else {
+                None
+            },
+            supersedes: stored.supersedes.map(|position| position.0),
+        }
+    }
+
+    fn has_content_of(&self, sent: &Sent) -> bool {
+        (&self.entity, self.time, &self.payload)
+            == (&sent.entity, sent.time(), &Some(sent.payload().replace('"', "")))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Model {
+    pub rows: Vec<Row>,
+}
+
+impl Model {
+    fn with_id(&self, entity_type: &str, id: &str) -> Vec<Row> {
+        self.rows
+            .iter()
+            .filter(|row| row.entity_type == entity_type && row.id == id)
+            .cloned()
+            .collect()
+    }
+
+    /// The position that each event is answered with, or `None` if a conflict fails the commit.
+    pub fn commit(&mut self, events: &[Sent], on_conflict: OnConflict) -> Option<Vec<i64>> {
+        let mut after = self.clone();
+        let positions =
+            events.iter().map(|sent| after.add(sent, on_conflict)).collect::<Option<_>>()?;
+        *self = after;
+        Some(positions)
+    }
+
+    fn add(&mut self, sent: &Sent, on_conflict: OnConflict) -> Option<i64> {
+        let earlier = self.with_id(&sent.entity_type, &sent.id);
+        let repeated = match on_conflict {
+            OnConflict::Correct => earlier
+                .iter()
+                .rfind(|row| row.payload.is_some())
+                .filter(|row| row.has_content_of(sent)),
+            _ => earlier.iter().find(|row| row.has_content_of(sent)),
+        };
+        match (repeated, earlier.last(), on_conflict) {
+            (Some(original), ..) | (_, Some(original), OnConflict::Reject) => {
+                return Some(original.position);
+            }
+            (_, Some(_), OnConflict::Fail) => return None,
+            _ => {}
+        }
+        let of_entity = self
+            .rows
+            .iter()
+            .filter(|row| row.entity_type == sent.entity_type && row.entity == sent.entity);
+        let next_sequence = of_entity.map(|row| row.shard_sequence).max().unwrap_or(0) + 1;
+        self.rows.push(Row {
+            position: self.rows.len() as i64 + 1,
+            entity_type: sent.entity_type.clone(),
+            id: sent.id.clone(),
+            entity: sent.entity.clone(),
+            time: sent.time(),
+            shard_sequence: earlier
+                .last()
+                .filter(|row| row.entity == sent.entity)
+                .map_or(next_sequence, |row| row.shard_sequence),
+            payload: Some(sent.payload().replace('"', "")),
+            supersedes: earlier.last().map(|row| row.position),
+        });
+        Some(self.rows.len() as i64)
+    }
+
+    /// Returns whether the id is known.
+    pub fn void(&mut self, entity_type: &str, id: &str) -> bool {
+        let Some(current) = self.with_id(entity_type, id).pop() else { return false };
+        if current.payload.is_some() {
+            self.rows.push(Row {
+                position: self.rows.len() as i64 + 1,
+                payload: None,
+                supersedes: Some(current.position),
+                ..current
+            });
+        }
+        true
+    }
+
+    /// The positions in `history.<type>` when the log had `known` events.
+    pub fn history(&self, entity_type: &str, known: usize) -> Vec<i64> {
+        let known = &self.rows[..known];
+        let is_current = |row: &&Row| {
+            row.payload.is_some()
+                && known.iter().all(|other| other.supersedes != Some(row.position))
+        };
+        known
+            .iter()
+            .filter(|row| row.entity_type == entity_type)
+            .filter(is_current)
+            .map(|row| row.position)
+            .collect()
+    }
+}
