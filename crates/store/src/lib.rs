@@ -10,7 +10,7 @@
 //! ```
 //!
 //! Always: trimmed <= archived <= durable. The id index and the Iceberg metadata are derived from
-//! these and can be rebuilt. The store starts no threads, and reaches the outside only through
+//! these and can be rebuilt. The store keeps no threads, and reaches the outside only through
 //! [`disk::Disk`] and a clock.
 
 mod archive;

@@ -152,6 +152,10 @@ pub(super) fn properties(
     for header in [Header::EventId, Header::EntityId, Header::Payload, Header::PayloadBytes] {
         properties = properties.set_column_dictionary_enabled(path(header), false);
     }
+    for header in [Header::EventId, Header::EntityType] {
+        properties =
+            properties.set_column_statistics_enabled(path(header), EnabledStatistics::None);
+    }
     for header in [Header::EventId, Header::EntityId] {
         properties = properties
             .set_column_bloom_filter_ndv(path(header), rows.max(1) as u64)

@@ -87,7 +87,7 @@ impl FileSet {
         }
         let mut file = match self.open.remove(&table_folder) {
             Some(file) => file,
-            None => OpenFile::new(group.schema.clone()).map_err(Error::bug)?,
+            None => OpenFile::new(&group).map_err(Error::bug)?,
         };
         self.open_bytes += file.push(group).map_err(Error::bug)?;
         self.open.insert(table_folder, file);
@@ -179,9 +179,15 @@ impl Drop for FileSet {
 }
 
 impl OpenFile {
-    fn new(schema: SchemaRef) -> Result<Self, ParquetError> {
-        let (writer, _) =
-            file::parquet_writer(Vec::new(), schema.clone(), file::properties(0, false)?)?;
+    fn new(first: &Group) -> Result<Self, ParquetError> {
+        // A large first group is seldom the last, and growing the buffer would copy it.
+        let capacity = if first.extent.rows > 100_000 { FILE_BYTES as usize * 5 / 4 } else { 0 };
+        let schema = first.schema.clone();
+        let (writer, _) = file::parquet_writer(
+            Vec::with_capacity(capacity),
+            schema.clone(),
+            file::properties(0, false)?,
+        )?;
         Ok(Self { writer, schema, extent: Extent::default(), stamp_offsets: Vec::new() })
     }
 

@@ -10,7 +10,7 @@ use reprise_model::content::Key;
 use super::layer::Entry;
 
 const CHUNK: usize = 1 << 16;
-const FEWEST_SLOTS: usize = 8;
+const SLOTS_PER_LINE: usize = 8;
 
 #[derive(Default)]
 pub struct Memory {
@@ -26,6 +26,9 @@ fn tag(key: Key) -> u64 {
 }
 
 impl Memory {
+    /// How many keys [`Self::warm`] takes at a time.
+    pub const WARMED: usize = 128;
+
     pub fn count(&self) -> usize {
         self.count
     }
@@ -55,11 +58,29 @@ impl Memory {
         index
     }
 
-    /// Reads the slots of keys that are about to be used. The reads overlap, as none waits for another.
-    pub fn warm(&self, keys: impl Iterator<Item = Key>) {
-        if self.count > 0 {
-            std::hint::black_box(keys.fold(0, |all, key| all | self.slots[self.home(tag(key))]));
+    /// Reads what lookups of these keys are about to need. The reads overlap, as none waits for another.
+    pub fn warm(&self, keys: impl Iterator<Item = Key> + Clone) {
+        if self.count == 0 {
+            return;
         }
+        let nearby = |key: Key, step: usize| {
+            self.slots[(self.home(tag(key)) + step) & (self.slots.len() - 1)]
+        };
+        std::hint::black_box(
+            keys.clone().fold(0, |all, key| all | nearby(key, 0) | nearby(key, SLOTS_PER_LINE)),
+        );
+        let mut found = [0; Self::WARMED];
+        for (found, key) in found.iter_mut().zip(keys) {
+            let near = (0..SLOTS_PER_LINE).map(|step| nearby(key, step));
+            *found = near.fold(0, |found, slot| if slot >> 32 == tag(key) { slot } else { found });
+        }
+        // A key that was not found reads the first entry, which spares a branch that cannot be predicted.
+        let entries = found.iter().map(|slot| self.entry(u64::from((*slot as u32).max(1))));
+        std::hint::black_box(
+            entries.fold(0, |all, entry| {
+                all | entry.key.0[0] | u64::from(entry.entity) | entry.content
+            }),
+        );
     }
 
     pub fn get(&self, key: Key) -> Option<Entry> {
@@ -86,7 +107,7 @@ impl Memory {
     }
 
     fn grow(&mut self) {
-        let size = (self.slots.len() * 2).max(FEWEST_SLOTS);
+        let size = (self.slots.len() * 2).max(SLOTS_PER_LINE);
         for slot in
             std::mem::replace(&mut self.slots, vec![0; size]).into_iter().filter(|slot| *slot != 0)
         {
@@ -105,7 +126,14 @@ impl Memory {
     pub fn into_sorted(mut self) -> impl Iterator<Item = Entry> {
         let mut slots = std::mem::take(&mut self.slots);
         slots.retain(|slot| *slot != 0);
-        slots.sort_unstable();
+        // Each slot is within a few places of where it belongs.
+        for sorted in 1..slots.len() {
+            let mut index = sorted;
+            while index > 0 && slots[index - 1] > slots[index] {
+                slots.swap(index - 1, index);
+                index -= 1;
+            }
+        }
         for same_tag in
             slots.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|same_tag| same_tag.len() > 1)
         {

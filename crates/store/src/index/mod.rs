@@ -4,7 +4,7 @@
 //! disk. It is a cache. One that is missing, stale or damaged is rebuilt from the events.
 
 pub mod layer;
-mod memory;
+pub mod memory;
 pub mod replay;
 pub mod run;
 

@@ -5,10 +5,10 @@
 //! read a page at a time, when needed: opening reads nothing, a new key costs no read once its
 //! page is in memory, and a known key costs one.
 
-use std::sync::OnceLock;
+use std::sync::{OnceLock, mpsc};
 
-use reprise_model::Result;
 use reprise_model::content::Key;
+use reprise_model::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::layer::Entry;
@@ -101,39 +101,23 @@ impl Run {
         let mut info = RunInfo { number, entries: 0, buckets: most.div_ceil(ENTRIES_PER_BUCKET) };
         folder.create_folder(super::FOLDER)?;
         let file = folder.open(&info.name(), Access::Create)?;
-        let mut directory =
-            vec![Bucket::default(); (info.buckets as usize).next_multiple_of(BUCKETS_PER_PAGE)];
-        let (mut buffer, mut written) = (Vec::new(), 0);
-        let mut sorted = sorted.peekable();
-        for (index, bucket) in directory.iter_mut().enumerate() {
-            let start = buffer.len();
-            while let Some(entry) = sorted.next_if(|entry| {
-                entry.as_ref().map_or(true, |entry| info.bucket_of(entry.key) == index)
-            }) {
-                let entry = entry?;
-                buffer.extend_from_slice(entry.to_bytes().as_flattened());
-                bucket
-                    .filter
-                    .iter_mut()
-                    .zip(filter_bits(entry.key))
-                    .for_each(|(word, bits)| *word |= bits);
-                bucket.count += 1;
-            }
-            (bucket.first, bucket.checksum) = (info.entries, crc32fast::hash(&buffer[start..]));
-            info.entries += u64::from(bucket.count);
-            if buffer.len() >= WRITE_BYTES {
-                file.write_at(written, &buffer)?;
-                written += buffer.len() as u64;
-                buffer.clear();
-            }
-        }
-        for page in directory.chunks(BUCKETS_PER_PAGE) {
-            let start = buffer.len();
-            page.iter()
-                .for_each(|bucket| buffer.extend_from_slice(bucket.to_bytes().as_flattened()));
-            buffer.extend_from_slice(&crc32fast::hash(&buffer[start..]).to_le_bytes());
-        }
-        file.write_at(written, &buffer)?;
+        // An import ends by writing its run, with nothing else left to do. So a helper takes the
+        // half of that which the system does, for the length of this call.
+        let (sender, receiver) = mpsc::sync_channel::<Vec<u8>>(2);
+        let write_all = || {
+            receiver.into_iter().try_fold(0, |offset, bytes| {
+                file.write_at(offset, &bytes).map(|()| offset + bytes.len() as u64)
+            })
+        };
+        std::thread::scope(|scope| {
+            let helper = scope.spawn(write_all);
+            let encoded =
+                encode(&mut info, sorted, move |bytes| sender.send(bytes).map_err(Error::bug));
+            helper
+                .join()
+                .map_err(|_| Error::bug("the thread that wrote the index died"))?
+                .and(encoded)
+        })?;
         file.sync()?;
         Self::open(folder, info)
     }
@@ -205,4 +189,42 @@ impl Run {
         }
         Ok(bytes)
     }
+}
+
+/// Hands a run's bytes to `emit`, piece by piece, and counts its entries in `info`.
+fn encode(
+    info: &mut RunInfo,
+    sorted: impl Iterator<Item = Result<Entry>>,
+    emit: impl Fn(Vec<u8>) -> Result<()>,
+) -> Result<()> {
+    let mut directory =
+        vec![Bucket::default(); (info.buckets as usize).next_multiple_of(BUCKETS_PER_PAGE)];
+    let mut buffer = Vec::new();
+    let mut sorted = sorted.peekable();
+    for (index, bucket) in directory.iter_mut().enumerate() {
+        let start = buffer.len();
+        while let Some(entry) = sorted.next_if(|entry| {
+            entry.as_ref().map_or(true, |entry| info.bucket_of(entry.key) == index)
+        }) {
+            let entry = entry?;
+            buffer.extend_from_slice(entry.to_bytes().as_flattened());
+            bucket
+                .filter
+                .iter_mut()
+                .zip(filter_bits(entry.key))
+                .for_each(|(word, bits)| *word |= bits);
+            bucket.count += 1;
+        }
+        (bucket.first, bucket.checksum) = (info.entries, crc32fast::hash(&buffer[start..]));
+        info.entries += u64::from(bucket.count);
+        if buffer.len() >= WRITE_BYTES {
+            emit(std::mem::replace(&mut buffer, Vec::with_capacity(WRITE_BYTES * 9 / 8)))?;
+        }
+    }
+    for page in directory.chunks(BUCKETS_PER_PAGE) {
+        let start = buffer.len();
+        page.iter().for_each(|bucket| buffer.extend_from_slice(bucket.to_bytes().as_flattened()));
+        buffer.extend_from_slice(&crc32fast::hash(&buffer[start..]).to_le_bytes());
+    }
+    emit(buffer)
 }

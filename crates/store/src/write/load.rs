@@ -23,10 +23,11 @@ use crate::archive::rows::{self, GROUP_BYTES, Placed, Slice};
 use crate::archive::system::{ATTEMPTS_FOLDER, Attempt};
 use crate::catalog::Table;
 use crate::index::layer::Entry;
+use crate::index::memory::Memory;
 use crate::log::commit::{Change, Commit};
 
 /// Rows whose index slots are fetched together.
-const LOOKAHEAD: usize = 128;
+const LOOKAHEAD: usize = Memory::WARMED / 2;
 
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
