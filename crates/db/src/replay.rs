@@ -9,8 +9,6 @@ use reprise_replay::{Pace, Pacer, Plan, Selection, Summary};
 use crate::Database;
 use crate::tasks::Batches;
 
-/// Beyond this a replay's sorts spill to the system's temporary folder.
-const SORT_BYTES: usize = 1 << 30;
 const PAGE_ROWS: usize = 1024;
 
 /// What to replay, and how fast.
@@ -82,7 +80,6 @@ impl Database {
             options.timezone.clone(),
             None,
             options.known_at.as_deref(),
-            Some(SORT_BYTES),
         )?;
         let selection = options.selection.clone();
         self.tasks

@@ -106,7 +106,6 @@ impl Database {
             options.timezone.clone(),
             options.at.as_deref(),
             options.known_at.as_deref(),
-            None,
         )?;
         let zone = session.zone().clone();
         let answer = self.tasks.run(start(session))?;

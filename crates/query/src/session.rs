@@ -8,9 +8,8 @@ use arrow::datatypes::DataType;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider};
 use datafusion::common::ResolvedTableReference;
 use datafusion::execution::context::SQLOptions;
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, Expr, SessionConfig, SessionContext, ident, lit};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
@@ -23,7 +22,7 @@ use reprise_model::{BusinessTime, Error, KnownAt, RecordTime, Result, Version, Z
 use reprise_store::{Header, Moment, Snapshot};
 
 use crate::sql::time_clauses::{self, Axis, CATALOG_PREFIX, Clauses};
-use crate::sql::tokens;
+use crate::sql::{column_names, tokens};
 use crate::tables::{self, Point, Tables};
 use crate::{Query, exact, from_engine};
 
@@ -46,13 +45,12 @@ pub struct Session {
 }
 
 impl Session {
-    /// `at` and `known_at` bound every table. Beyond `memory` bytes, sorts spill to disk.
+    /// `at` and `known_at` bound every table.
     pub fn new(
         snapshot: Snapshot,
         zone: Option<Zone>,
         at: Option<&str>,
         known_at: Option<&str>,
-        memory: Option<usize>,
     ) -> Result<Self> {
         let zone = zone.map_or_else(|| snapshot.catalog().zone(), Ok)?;
         let mut config = SessionConfig::new()
@@ -63,14 +61,8 @@ impl Session {
         options.sql_parser.parse_float_as_decimal = true;
         options.sql_parser.map_string_types_to_utf8view = false;
         options.explain.physical_plan_only = true;
-        // A hash join cannot spill.
-        options.optimizer.prefer_hash_join = memory.is_none();
-        let runtime = memory.iter().fold(RuntimeEnvBuilder::new(), |runtime, bytes| {
-            runtime.with_memory_pool(Arc::new(FairSpillPool::new(*bytes)))
-        });
         let mut state = SessionStateBuilder::new()
             .with_config(config)
-            .with_runtime_env(runtime.build_arc().map_err(from_engine)?)
             .with_default_features()
             .with_analyzer_rules(exact::analyzer_rules(&zone))
             .build();
@@ -109,7 +101,13 @@ impl Session {
     }
 
     pub async fn query(&self, query: Query) -> Result<Answer> {
-        self.answer(self.plan(query.0).await?).await
+        let frame = self.plan(query.0).await?;
+        if !matches!(frame.logical_plan(), LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
+            return self.answer(frame).await;
+        }
+        let plans = frame.collect().await.map_err(from_engine)?;
+        let plans = plans.iter().flat_map(|rows| rows.column(1).as_string::<i32>()).flatten();
+        self.texts([("plan", plans.flat_map(str::lines).map(str::to_owned).collect())]).await
     }
 
     pub async fn describe(&self, query: Query) -> Result<Answer> {
@@ -219,6 +217,7 @@ impl Session {
             .pop_front()
             .ok_or_else(|| Error::invalid("the statement is empty"))?;
         time_clauses::place(&mut statement, &mut clauses)?;
+        column_names::name_expressions(&mut statement);
         Ok((statement, clauses))
     }
 
@@ -344,25 +343,8 @@ impl Session {
     }
 
     fn column_names(&self, frame: &DataFrame) -> Vec<String> {
-        let catalogs: Vec<String> = self
-            .context
-            .catalog_names()
-            .into_iter()
-            .filter(|name| name.starts_with(CATALOG_PREFIX))
-            .collect();
-        let without_catalogs = |name: &str| {
-            catalogs.iter().fold(name.to_owned(), |name, catalog| {
-                name.replace(&format!("{catalog}.public."), "").replace(&format!("{catalog}."), "")
-            })
-        };
-        frame
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| {
-                self.tables.spelling(field.name()).unwrap_or_else(|| without_catalogs(field.name()))
-            })
-            .collect()
+        let spelled = |name: &String| self.tables.spelling(name).unwrap_or_else(|| name.clone());
+        frame.schema().fields().iter().map(|field| spelled(field.name())).collect()
     }
 }
 

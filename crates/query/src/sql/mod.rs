@@ -1,5 +1,6 @@
 //! Reading SQL text. Everything works on the parser's tokens, so text in quotes stays text.
 
+pub mod column_names;
 pub mod statement;
 pub mod time_clauses;
 pub mod tokens;
