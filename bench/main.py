@@ -1,0 +1,39 @@
+"""Runs Reprise beside its peers, checks that their answers agree, and prints the ratios."""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import store_jobs
+from store_jobs import Inputs
+
+JOBS: dict[str, Callable[[Inputs], None]] = {
+    "import": store_jobs.bulk_import,
+    "reads": store_jobs.reads,
+    "commits": store_jobs.many_commits,
+    "restart": store_jobs.restart,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="bench/run",
+        description=__doc__,
+        epilog="jobs:\n" + "\n".join(f"  {name:10} {job.__doc__}" for name, job in JOBS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help="default: all")
+    parser.add_argument("--events", type=int, default=10_000_000, help="default: 10 million")
+    parser.add_argument("--repeats", type=int, default=3, help="runs for each median; default: 3")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.jobs) - set(JOBS):
+        parser.error(f"no such job: {', '.join(unknown)}. There are {', '.join(JOBS)}")
+    with tempfile.TemporaryDirectory(prefix="reprise-bench-") as folder:
+        inputs = Inputs(Path(folder), arguments.events, arguments.repeats)
+        for name in arguments.jobs or JOBS:
+            JOBS[name](inputs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,7 @@
+//! The real binary, as a shell uses it.
+
+#![allow(clippy::unwrap_used)]
+
+mod commands;
+mod processes;
+mod support;

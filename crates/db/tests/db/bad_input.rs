@@ -1,0 +1,92 @@
+//! Bad input gets an error that names the place and the cause, and stores nothing.
+
+use std::io::Cursor;
+
+use reprise_db::{Database, ErrorKind};
+
+use crate::support::{Shop, assert_fails, order, orders};
+
+#[test]
+fn a_bad_file_names_the_place_and_stores_nothing() {
+    let shop = Shop::new();
+    let cases: [(&[u8], &[&str]); 10] = [
+        (b"id,ordr,at\n1,O1,1", &["'order'", "ordr", "id", "at"]),
+        (b"id,order,at\n1,O1,1\n2,O2,soon", &["orders.csv", "line 3", "'at'", "soon"]),
+        (b"id,order,at\n1,O1,01/02/2024", &["line 2", "01/02/2024", "--time-format"]),
+        (b"id,order,at\n1,,1", &["line 2", "'order'"]),
+        (b"id,order,at\n1,O1,1,extra", &["line 2"]),
+        (b"id,order,at,n\n1,O1,1,\"open\n2,O2,1,x\n", &["line 2", "quote"]),
+        (b"id,order,at\n1,K\xf6ln,1", &["line 2", "--encoding"]),
+        (b"id,order,at,n,N\n1,O1,1,2,3", &["twice"]),
+        (b"{\"id\":1,\"order\":\"O1\",\"at\":1}\n{\"id\":2,", &["line 2"]),
+        (b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\x03\x4b", &["orders.csv"]),
+    ];
+    for (file, words) in cases {
+        assert_fails(shop.try_import(file, &orders()), words);
+    }
+    shop.expect("SELECT count(*) FROM system.versions", &["0"]);
+}
+
+#[test]
+fn rejects_collects_bad_rows_and_a_dry_run_stores_nothing() {
+    let (shop, mut options) = (Shop::new(), orders());
+    for dry_run in [true, false] {
+        options.dry_run = dry_run;
+        let (file, mut rejects) = ("id,order,at\n1,O1,1\n2,O2,soon\n3,O3,3\n", Vec::new());
+        let imported =
+            shop.import_with_rejects("a.csv", Cursor::new(file), &options, &mut rejects).unwrap();
+        assert_eq!((imported.appended, imported.rejected), (2, 1));
+        let rejected: serde_json::Value = serde_json::from_slice(&rejects).unwrap();
+        assert_eq!((&rejected["line"], &rejected["row"]), (&3.into(), &"2,O2,soon".into()));
+        shop.expect("SELECT count(*) FROM events", &[if dry_run { "0" } else { "2" }]);
+    }
+}
+
+#[test]
+fn record_times_may_not_go_back_lie_ahead_or_follow_the_stores_own() {
+    let (shop, mut options) = (Shop::new(), orders());
+    options.mapping.record_time = Some("seen".into());
+    let import = |rows: &str| shop.try_import(format!("id,order,at,seen\n{rows}"), &options);
+    assert_fails(import("1,O1,1,2024-03-15\n2,O1,1,2024-03-14"), &["line 3", "--sort"]);
+    assert_fails(import("1,O1,1,2999-01-01"), &["line 2", "future"]);
+    shop.append([order("0", "O1", 0, "{}")]).unwrap();
+    assert_fails(import("1,O1,1,2024-03-15"), &["record"]);
+}
+
+#[test]
+fn bad_sql_says_what_exists() {
+    let (shop, mut options) = (Shop::new(), orders());
+    shop.load("id,order,at,amount\n1,O1,1,2");
+    shop.refuses("SELECT * FROM oders", &["'oders'", "orders", "events"]);
+    shop.refuses("SELECT amont FROM orders", &["'amont'", "amount"]);
+    shop.refuses("SELEC 1", &["cannot read the SQL"]);
+    shop.refuses("SELECT * FROM '/etc/hostname'", &["no table"]);
+    shop.refuses("CALL expire()", &["expire_snapshots"]);
+    assert_fails(shop.state("orders", "O9", &Default::default()), &["'O9'"]);
+    options.entity_type = Some("order".into());
+    shop.try_import("id,order,at\n1,O1,1", &options).unwrap();
+    shop.refuses("SELECT * FROM order", &["\"order\""]);
+}
+
+#[test]
+fn input_beyond_a_limit_is_refused_and_input_at_it_works() {
+    let shop = Shop::new();
+    let nested = |depth: usize| format!("{}1{}", "{\"a\":".repeat(depth), "}".repeat(depth));
+    shop.append([order("1", "O1", 0, &nested(64))]).unwrap();
+    assert_fails(shop.append([order("2", "O1", 0, &nested(100_000))]), &["64"]);
+    let huge = format!("\"{}\"", "x".repeat(17 << 20));
+    assert_fails(shop.append([order("2", "O1", 0, &huge)]), &["16 MiB"]);
+    shop.expect(&format!("SELECT 0{} AS n", "+1".repeat(500)), &["500"]);
+    shop.refuses(&format!("SELECT 0{}", "+1".repeat(50_000)), &["operators"]);
+    shop.refuses(&format!("SELECT {}1{}", "(".repeat(50_000), ")".repeat(50_000)), &["SQL"]);
+}
+
+#[test]
+fn reading_a_missing_store_creates_nothing_and_a_foreign_folder_is_left_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let error = Database::open_existing(folder.path().join("none")).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NotFound);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    std::fs::write(folder.path().join("notes.txt"), "mine").unwrap();
+    assert_fails(Database::open(folder.path()), &["not empty"]);
+}

@@ -1,0 +1,89 @@
+"""Stores that the real binary writes, for other engines to read."""
+
+import json
+import os
+import subprocess
+from decimal import Decimal
+
+import pytest
+
+
+class Store:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def run(self, *arguments, stdin=None):
+        command = [os.environ["REPRISE"], *map(str, arguments), "--store", self.folder]
+        done = subprocess.run(
+            [*command, "--format", "jsonl"],
+            input=stdin,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == 0, done.stderr
+        return [json.loads(line, parse_float=Decimal) for line in done.stdout.splitlines()]
+
+    def rows(self, query):
+        return [tuple(row.values()) for row in self.run("sql", query)]
+
+    def snapshots(self):
+        return self.rows(
+            "SELECT snapshot_id, metadata_location FROM system.snapshots ORDER BY snapshot_id"
+        )
+
+    def events_at(self, version):
+        """Superseded events and voids too, as the archive has them."""
+        return self.rows(
+            "SELECT position, _version, event_id, entity_id,"
+            " arrow_cast(business_time, 'Int64'), arrow_cast(record_time, 'Int64')"
+            f" FROM events VERSION AS OF {version} ORDER BY position"
+        )
+
+    def current_orders(self):
+        return self.rows("SELECT event_id, amount, note FROM history.orders ORDER BY position")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "store")
+
+
+@pytest.fixture(params=["as written", "expired", "moved"])
+def orders(request, store):
+    """A table that gained a field, widened another, was corrected, and was compacted twice."""
+
+    def load(text, *flags):
+        mapping = ["--entity-type", "orders", "--entity-id", "order", "--time", "at", "--id", "id"]
+        store.run("import", "-", *mapping, *flags, stdin=text)
+
+    load("id,order,at,amount\n1,O1,0001-01-02 10:00,7\n2,O2,9999-12-30 10:00,8\n")
+    load("id,order,at,amount,note\n3,O1,2024-03-15 10:00:00.123456789,12.25,Zoë\n")
+    store.run("maintain")
+    load("id,order,at,amount\n1,O1,2024-03-15 09:00,70\n", "--on-conflict", "correct")
+    store.run("void", "orders", "2")
+    tagged = {
+        "event_id": "4",
+        "entity_type": "orders",
+        "entity_id": "O3",
+        "business_time": "2024-03-15T11:00:00Z",
+        "tags": {"actor": "Ada"},
+        "payload": {"amount": 1, "note": None},
+    }
+    store.run("import", "-", stdin=json.dumps(tagged))
+    if request.param == "moved":
+        store.folder = store.folder.rename(store.folder.with_name("a new home"))
+    store.run("maintain", "--retention", "0s" if request.param == "expired" else "7d")
+    load("id,order,at,amount\n5,O3,2024-03-15 12:00,0.5\n")
+    return store
+
+
+@pytest.fixture
+def current_orders_query():
+    """The query of docs/other-engines.md, on a table named `archive`."""
+    return """
+        SELECT event_id, coalesce(amount, amount__decimal), note FROM archive
+        WHERE NOT _void
+          AND position NOT IN (SELECT _supersedes FROM archive WHERE _supersedes IS NOT NULL)
+        ORDER BY position
+    """

@@ -1,0 +1,56 @@
+"""Other people's files give the figures that others have published for them."""
+
+import os
+from decimal import Decimal
+from pathlib import Path
+
+DATA = Path(os.environ["REPRISE_PUBLIC_DATA"])
+
+
+def load_twice(store, file, flags):
+    [first] = store.run("import", DATA / file, *flags.split())
+    [again] = store.run("import", DATA / file, *flags.split()[:2])
+    assert (again["appended"], again["duplicates"]) == (0, first["appended"])
+    return first["appended"]
+
+
+def test_online_retail(store):
+    flags = "--entity-type sales --entity-id InvoiceNo --time InvoiceDate"
+    assert load_twice(store, "online_retail.csv.gz", flags) == 541_909
+    assert store.rows("SELECT count(*) FROM sales") == [(25_900,)]
+    totals = """
+        SELECT count(DISTINCT CustomerID), sum(Quantity * UnitPrice),
+               sum(Quantity * UnitPrice) FILTER (WHERE entity_id = '536365') FROM history.sales
+    """
+    assert store.rows(totals) == [(4_372, Decimal("9747747.934"), Decimal("139.12"))]
+
+
+def test_permit_applications(store):
+    flags = (
+        "--entity-type cases --id concept:instance --entity-id case:concept:name"
+        " --type concept:name --time time:timestamp"
+    )
+    assert load_twice(store, "receipt.csv.gz", flags) == 8_577
+    assert store.rows("SELECT count(*) FROM cases") == [(1_434,)]
+
+
+def test_phones_on_a_mobile_network(store):
+    flags = (
+        "--entity-type phones --entity-id S.Device.ID --time S.Client.Detection.Time"
+        " --record-time S.Message.received.time.ms --null NA"
+    )
+    assert load_twice(store, "umts-d1.csv.gz", flags) == 9_600
+    assert store.rows("SELECT count(*) FROM phones") == [(8,)]
+    out_of_order = """
+        SELECT count(*) FROM (
+            SELECT business_time, max(business_time) OVER (ORDER BY position) AS highest FROM events
+        ) WHERE business_time < highest
+    """
+    assert store.rows(out_of_order) == [(1_544,)]
+
+
+def test_wikipedia_edits(store):
+    flags = "--entity-type pages --entity-id page --time time"
+    assert load_twice(store, "wikiticker.jsonl.gz", flags) == 39_244
+    most_edited = store.rows("SELECT event_count FROM pages ORDER BY event_count DESC LIMIT 5")
+    assert most_edited == [(33,), (28,), (27,), (21,), (20,)]

@@ -1,0 +1,36 @@
+"""pyiceberg reads the archive."""
+
+from pyiceberg.table import StaticTable
+
+
+def events(scan):
+    rows = scan.to_arrow().sort_by("position")
+    plain = [rows[name] for name in ["position", "_version", "event_id", "entity_id"]]
+    times = [rows[name].cast("int64") for name in ["business_time", "record_time"]]
+    return list(zip(*(column.to_pylist() for column in plain + times), strict=True))
+
+
+def test_each_snapshot_has_the_events_of_its_version(orders):
+    snapshots = orders.snapshots()
+    newest = StaticTable.from_metadata(snapshots[-1][1])
+    assert [snapshot.snapshot_id for snapshot in newest.snapshots()] == [id for id, _ in snapshots]
+    for version, location in snapshots:
+        for table in [newest, StaticTable.from_metadata(location)]:
+            assert events(table.scan(snapshot_id=version)) == orders.events_at(version)
+
+
+def test_fields_and_tags_have_their_values_and_filters_find_them(orders):
+    table = StaticTable.from_metadata(orders.snapshots()[-1][1])
+    rows = {row["position"]: row for row in table.scan().to_arrow().to_pylist()}
+    current = orders.rows("SELECT position, amount, note FROM history.orders")
+    assert len(current) == 4
+    for position, amount, note in current:
+        row = rows[position]
+        assert (row["amount"] or row["amount__decimal"], row["note"]) == (amount, note)
+    assert rows[6]["tags"] == [("actor", "Ada")]
+    for condition, positions in [
+        ("entity_id = 'O3'", [6, 7]),
+        ("position >= 7", [7]),
+        ("business_time > '2024-03-15T11:30:00+00:00' AND _supersedes IS NULL", [2, 7]),
+    ]:
+        assert [row[0] for row in events(table.scan(row_filter=condition))] == positions
