@@ -17,7 +17,7 @@ fn the_demo_explains_two_reports_and_runs_twice() {
     let folder = Folder::new();
     let tour = folder.run("demo");
     for shown in
-        ["|        8 |", "|        7 |", "ORD-1007", "duplicate", "\"event_id\":\"ship-7\""]
+        ["8    506.20", "7    407.05", "ORD-1007", "duplicate", "\"event_id\":\"ship-7\""]
     {
         assert!(tour.contains(shown), "{shown} is not in:\n{tour}");
     }

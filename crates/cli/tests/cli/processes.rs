@@ -21,7 +21,9 @@ fn imports_that_start_together_all_commit_in_order() {
     let folder = Folder::new();
     let names = ["a", "b", "c"];
     names.iter().for_each(|name| folder.write_orders(name, ROWS));
-    names.map(|name| folder.start(&import(name))).map(finish);
+    for child in names.map(|name| folder.start(&import(name))) {
+        finish(child);
+    }
     let commits = "SELECT version, event_count, coalesce(record_time > lag(record_time) OVER (ORDER BY version), true)
                    FROM system.versions ORDER BY version";
     assert_eq!(folder.sql(commits, ""), ["1,1500,true", "2,1500,true", "3,1500,true"]);

@@ -81,7 +81,7 @@ fn every_byte_and_the_first_and_last_year_come_back_from_the_log_and_the_archive
             (event.event_id, event.payload) = (format!("e{number}"), payload);
             (event.global_sequence, event.shard_sequence) = (number.into(), number);
             event.tags.insert("actor".into(), "Ada".into());
-            event
+            event.with_type("Noted")
         })
         .collect();
     shop.append(events.clone()).unwrap();

@@ -75,7 +75,7 @@ fn input_beyond_a_limit_is_refused_and_input_at_it_works() {
     shop.append([order("1", "O1", 0, &nested(64))]).unwrap();
     assert_fails(shop.append([order("2", "O1", 0, &nested(100_000))]), &["64"]);
     let huge = format!("\"{}\"", "x".repeat(17 << 20));
-    assert_fails(shop.append([order("2", "O1", 0, &huge)]), &["16 MiB"]);
+    assert_fails(shop.append([order("2", "O1", 0, &huge)]), &["the limit is 16777216"]);
     shop.expect(&format!("SELECT 0{} AS n", "+1".repeat(500)), &["500"]);
     shop.refuses(&format!("SELECT 0{}", "+1".repeat(50_000)), &["operators"]);
     shop.refuses(&format!("SELECT {}1{}", "(".repeat(50_000), ")".repeat(50_000)), &["SQL"]);
