@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
 use reprise_db::{Database, ErrorKind, QueryOptions, Zone};
 
@@ -12,6 +13,7 @@ use crate::output::Format;
 use crate::terminal::Progress;
 
 const DEFAULT_STORE: &str = "./reprise-data";
+const LEAST_MEMORY: u64 = 1_000_000;
 
 /// Records business events in an immutable log, shows any entity at any moment, and replays them.
 #[derive(Parser)]
@@ -71,6 +73,15 @@ pub struct Common {
     /// The zone of printed times, and of times that name none [default: the store's, else UTC]
     #[arg(long, global = true, value_name = "ZONE", allow_hyphen_values = true)]
     pub timezone: Option<Zone>,
+    /// Memory for the state of views, such as 2GB. The rest lies on disk [default: 512MiB]
+    #[arg(long, global = true,  value_name = "SIZE", value_parser = memory)]
+    pub memory: Option<u64>,
+}
+
+fn memory(text: &str) -> std::result::Result<u64, String> {
+    let bytes =
+        text.parse::<ByteSize>().ok().map(|size| size.0).filter(|bytes| *bytes >= LEAST_MEMORY);
+    bytes.ok_or_else(|| "expected a size of 1MB or more, such as 512MB or 2GB".to_owned())
 }
 
 /// A moment on either clock.
@@ -98,12 +109,18 @@ impl Common {
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Failure::Failed(format!(
                 "{error}. Name one with --store, or make one with `reprise import` or `reprise demo`"
             ))),
-            opened => Ok(opened?.with_observer(Arc::new(progress))),
+            opened => Ok(self.set_up(opened?, progress)),
         }
     }
 
     pub fn open_or_create(&self) -> Result<Database> {
-        Ok(Database::open(self.store_path()?)?.with_observer(Arc::new(Progress::HIDDEN)))
+        Ok(self.set_up(Database::open(self.store_path()?)?, Progress::default()))
+    }
+
+    fn set_up(&self, database: Database, progress: Progress) -> Database {
+        self.memory
+            .into_iter()
+            .fold(database.with_observer(Arc::new(progress)), Database::with_memory)
     }
 
     pub fn query_options(&self, moment: Moment) -> QueryOptions {

@@ -2,11 +2,15 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use reprise_db::Observer;
+
+const SHARE_DONE: &str = "{msg} {wide_bar} {percent}% {eta}";
+/// A view reads fewer before a bar could be seen.
+const EVENTS_FOR_A_BAR: u64 = 100_000;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -56,17 +60,19 @@ fn start(message: &str, template: &str, total: Option<u64>) -> ProgressBar {
 }
 
 /// Shows what a store's long work reports.
-pub struct Progress(Option<ProgressBar>);
+#[derive(Default)]
+pub struct Progress {
+    work: Option<ProgressBar>,
+    view: Mutex<Option<ProgressBar>>,
+}
 
 impl Progress {
-    pub const HIDDEN: Self = Self(None);
-
     pub fn spinner(message: &str) -> Self {
-        Self(Some(start(message, "{spinner} {msg} {elapsed}", None)))
+        Self { work: Some(start(message, "{spinner} {msg} {elapsed}", None)), ..Self::default() }
     }
 
     pub fn bar(message: &str) -> Self {
-        Self(Some(start(message, "{msg} {wide_bar} {percent}% {eta}", Some(1))))
+        Self { work: Some(start(message, SHARE_DONE, Some(1))), ..Self::default() }
     }
 }
 
@@ -76,9 +82,19 @@ impl Observer for Progress {
     }
 
     fn progress(&self, done: u64, total: u64) {
-        if let Some(bar) = &self.0 {
+        if let Some(bar) = &self.work {
             bar.set_length(total);
             bar.set_position(done);
+        }
+    }
+
+    fn view_progress(&self, view: &str, done: u64, total: u64) {
+        let mut bar = self.view.lock().unwrap_or_else(PoisonError::into_inner);
+        if done == total {
+            *bar = None;
+        } else if total >= EVENTS_FOR_A_BAR {
+            bar.get_or_insert_with(|| start(&format!("view {view}"), SHARE_DONE, Some(total)))
+                .set_position(done);
         }
     }
 }

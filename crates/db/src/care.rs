@@ -5,7 +5,20 @@ use std::path::Path;
 use reprise_model::{Error, Result, Version};
 use reprise_store::{Copied, Findings, Maintained, Maintenance};
 
+use reprise_views::{Damage, Views};
+
 use crate::Database;
+
+/// What a check does besides verifying.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CheckOptions {
+    /// Compares each view with one that is rebuilt from the log.
+    pub views: bool,
+    /// Rebuilds the caches that are damaged. It never touches events, and rebuilds nothing from
+    /// events that are damaged.
+    pub repair: bool,
+}
 
 /// What a check found.
 #[derive(Clone, Debug, Default)]
@@ -29,12 +42,12 @@ pub struct Checked {
 pub struct Problem {
     /// It names the file.
     pub message: String,
-    /// Whether it is in a cache, which [`Database::repair`] rebuilds. Otherwise a backup is needed.
+    /// Whether it is in a cache, which [`CheckOptions::repair`] rebuilds. Otherwise a backup is needed.
     pub is_repairable: bool,
 }
 
 impl Checked {
-    fn of(findings: &Findings) -> Self {
+    fn of(findings: &Findings, views: &[Damage]) -> Self {
         let problem = |is_repairable: bool| {
             move |error: &Error| Problem { message: error.to_string(), is_repairable }
         };
@@ -42,7 +55,14 @@ impl Checked {
             .data
             .iter()
             .map(problem(false))
-            .chain(findings.index.iter().chain(&findings.iceberg).map(problem(true)))
+            .chain(
+                findings
+                    .index
+                    .iter()
+                    .chain(&findings.iceberg)
+                    .chain(views.iter().map(|damage| &damage.error))
+                    .map(problem(true)),
+            )
             .collect();
         Self {
             version: findings.version,
@@ -57,31 +77,40 @@ impl Checked {
 impl Database {
     /// Archives the log and does the given work. No answer at any version changes.
     pub fn maintain(&self, work: &Maintenance) -> Result<Maintained> {
-        self.write(|writer| writer.maintain(work))
+        let done = self.write(|writer| writer.maintain(work))?;
+        if work.remove_orphans && !work.dry_run {
+            self.on_views(Views::remove_unused)?;
+        }
+        Ok(done)
     }
 
     /// Verifies every checksum, the positions, the id index and the Iceberg metadata. It changes nothing.
     pub fn check(&self) -> Result<Checked> {
-        Ok(Checked::of(&self.findings()?))
+        self.check_with(&CheckOptions::default())
     }
 
-    /// Checks the store and rebuilds the caches that are damaged. It never touches events, and
-    /// rebuilds nothing from events that are damaged.
-    pub fn repair(&self) -> Result<Checked> {
-        let findings = self.findings()?;
-        let before = Checked::of(&findings);
-        if before.problems.is_empty() || !findings.data.is_empty() {
+    /// Like [`Self::check`], and more.
+    pub fn check_with(&self, options: &CheckOptions) -> Result<Checked> {
+        let findings =
+            self.store.check(&|| self.observer.waiting_for_writer(), &|done, total| {
+                self.observer.progress(done, total)
+            })?;
+        let mut views = if findings.data.is_empty() { self.views.verify()? } else { Vec::new() };
+        if options.views && findings.data.is_empty() {
+            views.extend(self.on_views(Views::compare)?);
+        }
+        let before = Checked::of(&findings, &views);
+        if !options.repair || before.problems.is_empty() || !findings.data.is_empty() {
             return Ok(before);
         }
         self.write(|writer| {
             writer.repair(!findings.index.is_empty(), !findings.iceberg.is_empty())
         })?;
-        Ok(Checked { repaired: before.problems, ..self.check()? })
-    }
-
-    fn findings(&self) -> Result<Findings> {
-        self.store.check(&|| self.observer.waiting_for_writer(), &|done, total| {
-            self.observer.progress(done, total)
+        self.views.discard_damaged(&views)?;
+        self.refresh_views()?;
+        Ok(Checked {
+            repaired: before.problems,
+            ..self.check_with(&CheckOptions { repair: false, ..*options })?
         })
     }
 

@@ -1,26 +1,39 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use reprise_model::clock::SystemClock;
-use reprise_model::{Event, OnConflict, Result, Version, Zone};
+use reprise_model::clock::{Clock, SystemClock};
+use reprise_model::{Event, OnConflict, RecordTime, Result, Version, Zone};
 use reprise_store::disk::SystemDisk;
 use reprise_store::{Answer, Append, Receipt, Store, Writer};
+
+use reprise_views::Views;
 
 use crate::tasks::Tasks;
 use crate::writer::SharedWriter;
 
-/// Hears how long work is going. It is called on the thread that asked for the work.
+/// Hears how long work is going. It may be called on any thread.
 pub trait Observer: Send + Sync {
     /// Another process is writing, and this one will wait its turn.
     fn waiting_for_writer(&self) {}
 
     /// A check, a backup or a restore has done this much of its total.
     fn progress(&self, _done: u64, _total: u64) {}
+
+    /// A view has read this many of the events that it is behind.
+    fn view_progress(&self, _view: &str, _done: u64, _total: u64) {}
 }
 
 struct Silent;
 
 impl Observer for Silent {}
+
+struct GivenClock<F>(F);
+
+impl<F: Fn() -> RecordTime + Send + Sync> Clock for GivenClock<F> {
+    fn now(&self) -> RecordTime {
+        self.0()
+    }
+}
 
 /// An open store. Clones share it.
 #[derive(Clone)]
@@ -28,6 +41,7 @@ pub struct Database {
     pub(crate) store: Store,
     pub(crate) tasks: Arc<Tasks>,
     pub(crate) observer: Arc<dyn Observer>,
+    pub(crate) views: Views,
     writer: Arc<SharedWriter>,
 }
 
@@ -38,7 +52,16 @@ impl Database {
             .map(Self::of)
     }
 
-    /// Opens a store that exists. Opening and reading it write nothing.
+    /// Like [`Self::open`], with a clock of one's own. It lets a test pass time for a view's time-outs.
+    pub fn open_with_clock(
+        path: impl AsRef<Path>,
+        now: impl Fn() -> RecordTime + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Store::open_or_create(Arc::new(SystemDisk), Arc::new(GivenClock(now)), path.as_ref())
+            .map(Self::of)
+    }
+
+    /// Opens a store that exists. Reading it needs no write access, and writes only the state of views.
     pub fn open_existing(path: impl AsRef<Path>) -> Result<Self> {
         Store::open(Arc::new(SystemDisk), Arc::new(SystemClock), path.as_ref()).map(Self::of)
     }
@@ -46,6 +69,7 @@ impl Database {
     fn of(store: Store) -> Self {
         Self {
             writer: Arc::new(SharedWriter::new(store.clone())),
+            views: Views::new(&store),
             store,
             tasks: Arc::default(),
             observer: Arc::new(Silent),
@@ -53,7 +77,10 @@ impl Database {
     }
 
     /// The same store, with calls that report to `observer`.
-    pub fn with_observer(self, observer: Arc<dyn Observer>) -> Self {
+    pub fn with_observer(mut self, observer: Arc<dyn Observer>) -> Self {
+        let listener = observer.clone();
+        self.views.progress =
+            Arc::new(move |view, done, total| listener.view_progress(view, done, total));
         Self { observer, ..self }
     }
 

@@ -116,6 +116,12 @@ impl Database {
                 import.commit(writer, load_options, parsed)
             }
         })?;
+        if !options.dry_run {
+            import
+                .imported
+                .warnings
+                .extend(self.refresh_views().unwrap_or_else(|error| vec![error.to_string()]));
+        }
         Ok(import.imported)
     }
 

@@ -15,9 +15,10 @@ mod rows;
 mod sql;
 mod subscription;
 mod tasks;
+mod views;
 mod writer;
 
-pub use care::{Checked, Problem};
+pub use care::{CheckOptions, Checked, Problem};
 pub use database::{Database, Observer};
 pub use import::{ImportOptions, Imported};
 pub use replay::{Replay, ReplayOptions};

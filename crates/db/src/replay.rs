@@ -80,6 +80,7 @@ impl Database {
             options.timezone.clone(),
             None,
             options.known_at.as_deref(),
+            std::sync::Arc::new(self.views.clone()),
         )?;
         let selection = options.selection.clone();
         self.tasks

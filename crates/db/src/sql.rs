@@ -1,6 +1,7 @@
 //! Running SQL. Each statement reads one snapshot of the store.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use reprise_model::names::quote;
 use reprise_model::{Error, KnownAt, Result, Version, Zone};
@@ -106,6 +107,7 @@ impl Database {
             options.timezone.clone(),
             options.at.as_deref(),
             options.known_at.as_deref(),
+            Arc::new(self.views.clone()),
         )?;
         let zone = session.zone().clone();
         let answer = self.tasks.run(start(session))?;
@@ -171,6 +173,25 @@ impl Database {
                 Ok(committed(self.write(|writer| writer.drop_tag(&name))?, Vec::new()))
             }
             Statement::Call { procedure, dry_run } => self.call(procedure, dry_run),
+            Statement::Tick => Ok(committed(self.tick()?, Vec::new())),
+            Statement::CreateView { view, if_exists } => {
+                self.create_view(view, if_exists, options.timezone.clone())
+            }
+            Statement::DropView { name, may_be_missing } => {
+                Ok(committed(self.drop_view(&name, may_be_missing)?, Vec::new()))
+            }
+            Statement::ShowViews(name) => self.read(options, |session| async move {
+                let (snapshot, catalog) = (session.snapshot(), session.snapshot().catalog());
+                let views = match name {
+                    Some(name) => vec![
+                        catalog
+                            .view(&name)
+                            .ok_or_else(|| reprise_views::no_such_view(snapshot, &name))?,
+                    ],
+                    None => catalog.views().collect(),
+                };
+                session.show_views(&views).await
+            }),
         }
     }
 

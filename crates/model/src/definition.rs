@@ -52,6 +52,15 @@ pub struct Transition {
     pub to: String,
 }
 
+/// A materialized view, as `CREATE` gave it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct View {
+    pub name: String,
+    pub query: String,
+    /// By name in lower case.
+    pub options: BTreeMap<String, String>,
+}
+
 /// One option of `ALTER ENTITY`. No value resets it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setting {

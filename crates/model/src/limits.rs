@@ -14,3 +14,11 @@ pub const JSON_DEPTH: usize = 64;
 pub const SQL_BYTES: usize = 1 << 20;
 /// Operators in one SQL statement. The planner's work grows with the depth of an expression.
 pub const SQL_OPERATORS: usize = 2000;
+/// Windows that hold one event, such as the 1,440 of 24 hours that slide by a minute.
+pub const WINDOWS_PER_EVENT: i64 = 100_000;
+/// The N of a view's top N.
+pub const TOP_ROWS: i64 = 100_000;
+/// Views on top of each other.
+pub const VIEW_DEPTH: usize = 32;
+/// Steps in a view's plan, with those of the views that it reads.
+pub const VIEW_STEPS: usize = 5000;

@@ -151,6 +151,25 @@ impl Zone {
         }
     }
 
+    /// What this zone's clocks show at a time. Both are in microseconds since 1970.
+    #[doc(hidden)]
+    pub fn wall_clock(&self, micros: i64) -> i64 {
+        let utc = DateTime::from_timestamp_micros(micros).unwrap_or_default().naive_utc();
+        micros + i64::from(self.offset_at(&utc).local_minus_utc()) * MICROS_PER_SECOND
+    }
+
+    /// The first time at which this zone's clocks show `wall_clock` or have skipped it.
+    #[doc(hidden)]
+    pub fn reaches(&self, wall_clock: i64) -> i64 {
+        let local = DateTime::from_timestamp_micros(wall_clock).unwrap_or_default().naive_utc();
+        if let Rule::Named(zone) = &self.0
+            && let Some(end) = chrono_tz::GapInfo::new(&local, zone).and_then(|gap| gap.end)
+        {
+            return end.timestamp_micros();
+        }
+        wall_clock - i64::from(self.offset_of_local(&local)) * MICROS_PER_SECOND
+    }
+
     /// Seconds ahead of UTC. Where clocks change, a local time keeps the offset from before the change.
     pub(crate) fn offset_of_local(&self, local: &NaiveDateTime) -> i32 {
         let offset = match &self.0 {

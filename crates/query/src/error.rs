@@ -4,7 +4,7 @@ use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use reprise_model::{Error, ErrorKind, names};
 
-pub(crate) fn to_engine(error: Error) -> DataFusionError {
+pub fn to_engine(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 

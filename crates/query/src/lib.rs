@@ -8,11 +8,13 @@
 
 mod error;
 mod exact;
-mod fold;
+pub mod fold;
 mod session;
 mod sql;
-mod tables;
+pub mod tables;
+pub mod window;
 
-pub use error::from_engine;
-pub use session::{Answer, Session};
-pub use sql::statement::{Procedure, Query, Statement, ends_statement, parse_script};
+pub use error::{from_engine, to_engine};
+pub use exact::FloatSum;
+pub use session::{Answer, Planned, Session};
+pub use sql::statement::{IfExists, Procedure, Query, Statement, ends_statement, parse_script};

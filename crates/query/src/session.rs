@@ -16,14 +16,15 @@ use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
-use reprise_model::definition::EntityOrder;
+use reprise_model::definition::{EntityOrder, View};
 use reprise_model::names::quote;
 use reprise_model::{BusinessTime, Error, KnownAt, RecordTime, Result, Version, Zone};
 use reprise_store::{Header, Moment, Snapshot};
 
 use crate::sql::time_clauses::{self, Axis, CATALOG_PREFIX, Clauses};
 use crate::sql::{column_names, tokens};
-use crate::tables::{self, Point, Tables};
+use crate::tables::{self, Point, Tables, ViewProvider};
+use crate::window::{self, WindowPlanner};
 use crate::{Query, exact, from_engine};
 
 const CATALOG: &str = "reprise";
@@ -35,6 +36,12 @@ pub struct Answer {
     pub rows: SendableRecordBatchStream,
     /// Hints for the user, such as why a table is empty.
     pub notices: Vec<String>,
+}
+
+/// A query as it was read, before any rewriting.
+pub struct Planned {
+    pub plan: LogicalPlan,
+    pub columns: Vec<String>,
 }
 
 pub struct Session {
@@ -51,6 +58,7 @@ impl Session {
         zone: Option<Zone>,
         at: Option<&str>,
         known_at: Option<&str>,
+        views: Arc<dyn ViewProvider>,
     ) -> Result<Self> {
         let zone = zone.map_or_else(|| snapshot.catalog().zone(), Ok)?;
         let mut config = SessionConfig::new()
@@ -68,7 +76,12 @@ impl Session {
             .build();
         state.register_udaf(exact::exact_sum()).map_err(from_engine)?;
 
-        let tables = Arc::new(Tables::new(snapshot, zone));
+        state.register_expr_planner(Arc::new(exact::DerivedAggregates)).map_err(from_engine)?;
+
+        let tables = Arc::new(Tables::new(snapshot, zone, views));
+        state
+            .register_relation_planner(Arc::new(WindowPlanner(tables.clone())))
+            .map_err(from_engine)?;
         let point = Point {
             moment: known_at.map_or(Ok(tables.snapshot.present()), |text| {
                 tables.moment(&KnownAt::parse(text, &tables.zone)?)
@@ -110,6 +123,21 @@ impl Session {
         self.texts([("plan", plans.flat_map(str::lines).map(str::to_owned).collect())]).await
     }
 
+    /// Plans a view's query. It reads every table at this session's bounds, so nothing has to run.
+    pub fn plan_view(&self, text: &str) -> Result<Planned> {
+        let tokens = tokens::tokenize(text)?;
+        if self.parse(tokens.clone())?.1.iter().any(|clauses| !clauses.bounds.is_empty()) {
+            return Err(Error::invalid(
+                "a view cannot read a table AS OF a fixed moment. Put AS OF on the view when you read it",
+            ));
+        }
+        let frame = self
+            .plan(tokens)
+            .now_or_never()
+            .ok_or_else(|| Error::bug("planning had to wait"))??;
+        Ok(Planned { columns: self.column_names(&frame), plan: frame.into_unoptimized_plan() })
+    }
+
     pub async fn describe(&self, query: Query) -> Result<Answer> {
         let frame = self.plan(query.0).await?;
         let types = frame.schema().fields().iter().map(|field| type_name(field.data_type()));
@@ -119,6 +147,19 @@ impl Session {
 
     pub async fn show_tables(&self) -> Result<Answer> {
         self.texts([("table_name", self.tables.names())]).await
+    }
+
+    pub async fn show_views(&self, views: &[Arc<View>]) -> Result<Answer> {
+        let options = |view: &Arc<View>| {
+            let each = view.options.iter().map(|(name, value)| format!("{name} = '{value}'"));
+            each.collect::<Vec<_>>().join(", ")
+        };
+        self.texts([
+            ("name", views.iter().map(|view| view.name.clone()).collect()),
+            ("options", views.iter().map(options).collect()),
+            ("query", views.iter().map(|view| view.query.clone()).collect()),
+        ])
+        .await
     }
 
     /// One entity's row, if it exists at this session's bounds.
@@ -203,7 +244,7 @@ impl Session {
 
     fn parse(&self, tokens: Vec<TokenWithSpan>) -> Result<(Statement, Vec<Clauses>)> {
         tokens::check_quoting(&tokens, |name| self.snapshot().table(name).is_ok())?;
-        let (mut tokens, mut clauses) = time_clauses::cut(&tokens)?;
+        let (mut tokens, mut clauses) = time_clauses::cut(&window::spelling::unify(tokens))?;
         self.tables.note_spellings(tokens::fold_case(&mut tokens, |name| {
             self.tables.needs_exact_case(name)
         }));
@@ -223,20 +264,23 @@ impl Session {
 
     async fn plan(&self, tokens: Vec<TokenWithSpan>) -> Result<DataFrame> {
         let (statement, clauses) = self.parse(tokens)?;
-        let mut points = HashMap::from([(CATALOG.to_owned(), self.point)]);
+        let mut points = HashMap::from([(CATALOG.to_owned(), (self.point, false))]);
         for (number, clauses) in clauses.iter().enumerate() {
-            points
-                .insert(format!("{CATALOG_PREFIX}{number}"), self.point_of(&clauses.bounds).await?);
+            points.insert(
+                format!("{CATALOG_PREFIX}{number}"),
+                (self.point_of(&clauses.bounds).await?, clauses.is_timeline),
+            );
         }
         let state = self.context.state();
         for reference in state.resolve_table_references(&statement).map_err(from_engine)? {
             let is_function = reference.schema().is_none()
-                && state.table_functions().contains_key(reference.table());
+                && (state.table_functions().contains_key(reference.table())
+                    || window::FUNCTIONS.iter().any(|(name, _)| *name == reference.table()));
             let name = reference.resolve(CATALOG, "public");
-            let point = points.get(&*name.catalog).ok_or_else(|| {
+            let (point, is_timeline) = points.get(&*name.catalog).ok_or_else(|| {
                 Error::not_found(format!("there is no table {}", quote(&name.to_string())))
             })?;
-            match self.register(&name, *point) {
+            match self.register(&name, *point, *is_timeline) {
                 Err(_) if is_function => {}
                 registered => registered?,
             }
@@ -251,11 +295,17 @@ impl Session {
         Ok(DataFrame::new(state, plan))
     }
 
-    fn register(&self, name: &ResolvedTableReference, point: Point) -> Result<()> {
+    fn register(
+        &self,
+        name: &ResolvedTableReference,
+        point: Point,
+        is_timeline: bool,
+    ) -> Result<()> {
         if &*name.schema == "system" && point.happened_by != self.point.happened_by {
             return Err(Error::invalid("a system table has no business time"));
         }
-        let table = self.tables.find(&name.schema, &name.table, point)?;
+        let find = if is_timeline { Tables::timeline } else { Tables::find };
+        let table = find(&self.tables, &name.schema, &name.table, point)?;
         let catalog = self
             .context
             .catalog(&name.catalog)

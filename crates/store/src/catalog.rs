@@ -1,10 +1,10 @@
 //! Everything the store knows besides its events. A checkpoint is this, as JSON, at one version,
 //! and [`Catalog::apply`] brings it forward through the log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use reprise_model::definition::Definition;
+use reprise_model::definition::{Definition, View};
 use reprise_model::{Position, RecordTime, Result, Version, Zone};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,9 @@ pub struct Catalog {
     pub tables: BTreeMap<String, Arc<Table>>,
     pub tags: BTreeMap<String, Version>,
     zone: Option<String>,
+    /// By name in lower case.
+    #[serde(default)]
+    views: BTreeMap<String, Arc<ViewHistory>>,
     /// Whether any event has a record time from this store's clock.
     pub(crate) has_stamped: bool,
     pub(crate) carried_times: Vec<CarriedTimes>,
@@ -30,6 +33,9 @@ pub struct Catalog {
     pub(crate) recent_versions: Arc<Vec<VersionInfo>>,
     pub(crate) attempt_files: Arc<Vec<Arc<DataFile>>>,
 }
+
+/// What each version made of a name. `None` dropped the view.
+type ViewHistory = Vec<(Version, Option<Arc<View>>)>;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Epoch {
@@ -85,6 +91,30 @@ impl Catalog {
         self.zone.as_deref().map_or(Ok(Zone::UTC), str::parse)
     }
 
+    /// The view of this name at a version, and since when it has been so defined. Before a view
+    /// was created it is read with its first definition.
+    pub fn view_at(&self, name: &str, version: Version) -> Option<(Version, Arc<View>)> {
+        let history = self.views.get(&name.to_lowercase())?;
+        let later = history.partition_point(|(since, _)| *since <= version);
+        let mut candidates = history[later.saturating_sub(1)..].iter();
+        candidates.find_map(|(since, view)| Some((*since, view.clone()?)))
+    }
+
+    pub fn view(&self, name: &str) -> Option<Arc<View>> {
+        self.view_at(name, self.version).map(|(_, view)| view)
+    }
+
+    pub fn views(&self) -> impl Iterator<Item = Arc<View>> {
+        self.views.values().filter_map(|history| history.last()?.1.clone())
+    }
+
+    /// The versions that changed an entity type's definition or a view's, in order.
+    pub fn definition_versions(&self) -> BTreeSet<Version> {
+        let of_types = self.tables.values().flat_map(|table| &table.definitions);
+        let of_views = self.views.values().flat_map(|history| history.iter());
+        of_types.map(|(since, _)| *since).chain(of_views.map(|(since, _)| *since)).collect()
+    }
+
     /// Every Parquet file, with the entity type or system table that it belongs to.
     pub fn files(&self) -> impl Iterator<Item = (Option<&str>, &Arc<DataFile>)> {
         let events = self
@@ -118,6 +148,9 @@ impl Catalog {
                 Change::Tag { name, version: Some(tagged) } => drop(self.tags.insert(name, tagged)),
                 Change::Tag { name, version: None } => drop(self.tags.remove(&name)),
                 Change::Zone { zone } => self.zone = zone,
+                Change::View { name, definition } => {
+                    Arc::make_mut(self.views.entry(name).or_default()).push((version, definition))
+                }
                 Change::Epoch { id } => self.epochs.push(Epoch { id, after: self.position }),
             }
         }

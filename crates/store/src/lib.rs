@@ -33,6 +33,7 @@ pub use archive::system::{Attempt, VersionInfo};
 pub use backup::Copied;
 pub use catalog::{Catalog, Epoch, Table};
 pub use check::Findings;
+pub use folder::{Folder, Handle, seal};
 pub use lake::SnapshotInfo;
 pub use read::events::{EVENT_COLUMNS, EventStream, stored_events};
 pub use read::logical::{Column, field_type};

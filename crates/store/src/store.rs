@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use reprise_model::clock::Clock;
-use reprise_model::{Error, ErrorKind, Position, Result};
+use reprise_model::{Error, ErrorKind, Position, RecordTime, Result};
 
 use crate::catalog::{Catalog, Epoch};
 use crate::disk::{Access, Disk, Lock};
@@ -66,6 +66,15 @@ impl Store {
 
     pub fn path(&self) -> &Path {
         self.folder.root()
+    }
+
+    /// The way to files beside the store's own. A write that fails through it stops no writer.
+    pub fn cache_folder(&self) -> Folder {
+        self.folder.beside(self.path())
+    }
+
+    pub fn now(&self) -> RecordTime {
+        self.clock.now()
     }
 
     pub(crate) fn require(&self) -> Result<()> {

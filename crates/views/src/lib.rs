@@ -1,1 +1,40 @@
-//! Internal to Reprise.
+//! Internal to Reprise: use `reprise-db` instead.
+//!
+//! Materialized views. DataFusion plans a view's query, [`plan`] turns that into [`operators`], and
+//! an [`instance`] feeds them the log in position order:
+//!
+//! ```text
+//! log --> feed --> watermarks --> operators --> results: rows, late events, errors, changelog
+//!                                     |
+//!                                   state --> sorted runs on disk --> state snapshots
+//! ```
+//!
+//! An insert, a correction and a delete are one thing: a row with a weight. Everything is a function
+//! of a prefix of the log, whatever the batches were, so all files here are caches.
+
+mod bytes;
+mod changelog;
+mod changes;
+mod check;
+mod codec;
+mod define;
+mod failures;
+mod feed;
+mod instance;
+mod lateness;
+mod listing;
+mod live;
+mod operators;
+mod options;
+mod plan;
+mod results;
+mod snapshots;
+mod state;
+mod status;
+mod tables;
+mod views;
+mod watermark;
+
+pub use check::Damage;
+pub use define::Built;
+pub use views::{Views, no_such_view};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use reprise_db::{Checked, Copied, Database, Maintenance, Problem, Value};
+use reprise_db::{CheckOptions, Copied, Database, Maintenance, Problem, Value};
 
 use crate::arguments::{self, Common};
 use crate::failure::{Failure, Result};
@@ -14,16 +14,23 @@ use crate::terminal::{self, Progress};
 
 /// Verify every checksum, the positions, the id index and the archive. Exits 3 if anything is damaged
 #[derive(Args)]
-#[command(after_help = "Examples:\n  reprise check\n  reprise check --repair")]
+#[command(
+    after_help = "Examples:\n  reprise check\n  reprise check --views\n  reprise check --repair"
+)]
 pub struct Check {
-    /// Rebuild a damaged index or Iceberg metadata. Events are never touched
+    /// Also rebuild each materialized view from the log, and compare
+    #[arg(long)]
+    views: bool,
+    /// Rebuild a damaged index, view or Iceberg metadata. Events are never touched
     #[arg(long)]
     repair: bool,
 }
 
 impl Check {
     pub fn run(self, common: &Common) -> Result {
-        let checked = self.check(&common.open(Progress::bar("checking"))?)?;
+        let mut options = CheckOptions::default();
+        (options.views, options.repair) = (self.views, self.repair);
+        let checked = common.open(Progress::bar("checking"))?.check_with(&options)?;
         let messages = |problems: &[Problem]| {
             problems.iter().map(|problem| problem.message.clone()).collect::<Vec<_>>()
         };
@@ -53,14 +60,10 @@ impl Check {
         match &checked.problems[..] {
             [] => reported,
             problems if problems.iter().all(|problem| problem.is_repairable) => {
-                Err(Failure::ProblemsFound("the events are whole, and only caches are damaged. `reprise check --repair` rebuilds them".to_owned()))
+                Err(Failure::ProblemsFound("the events are whole, and only caches are damaged. The same command with --repair rebuilds them".to_owned()))
             }
             _ => Err(Failure::ProblemsFound("stored data is damaged. Restore the store from a backup".to_owned())),
         }
-    }
-
-    fn check(&self, database: &Database) -> reprise_db::Result<Checked> {
-        if self.repair { database.repair() } else { database.check() }
     }
 }
 
@@ -82,7 +85,12 @@ impl Maintain {
     pub fn run(self, common: &Common) -> Result {
         let mut work = Maintenance::all();
         (work.retention, work.dry_run) = (Some(self.retention), self.dry_run);
-        let done = common.open(Progress::spinner("maintaining"))?.maintain(&work)?;
+        let database = common.open(Progress::spinner("maintaining"))?;
+        let done = database.maintain(&work)?;
+        if !self.dry_run {
+            terminal::say_each("warning", &database.refresh_views()?);
+        }
+        drop(database);
         let sentence = format!(
             "{}{} archived, {} compacted, {} merged, {} expired, {} removed ({}). The store is at version {}.",
             if self.dry_run { "Dry run, which would have: " } else { "" },

@@ -16,7 +16,7 @@ const NIGHT_FILE: &str = "demo-march-16.csv";
 const HEADER: &str = "id,order,event,happened_at,received_at,status,customer,amount\n";
 const CUSTOMERS: [&str; 4] = ["Ada", "Bo", "Chen", "Dara"];
 const ORDERS: usize = 8;
-const LATE_ORDER: usize = 7;
+const LATE_ORDER: usize = 4;
 const REPEATED_ORDER: usize = 3;
 
 const REPORT: &str = "SELECT count(*) AS payments, sum(amount) AS revenue FROM history.orders
@@ -24,10 +24,17 @@ const REPORT: &str = "SELECT count(*) AS payments, sum(amount) AS revenue FROM h
 const LATE_EVENTS: &str =
     "SELECT entity_id, event_type, amount, business_time, record_time FROM history.orders
     WHERE business_time < '2024-03-16' AND record_time > '2024-03-15 23:00'";
+const VIEW: &str = "CREATE OR REPLACE MATERIALIZED VIEW revenue WITH (watermark_delay = '1h') AS
+    SELECT window_start, count(*) AS payments, sum(amount) AS revenue
+    FROM TUMBLE(history.orders, business_time, INTERVAL '2' HOUR)
+    WHERE event_type = 'Paid' GROUP BY window_start;
+    SELECT * FROM revenue ORDER BY window_start";
+const MISSED: &str =
+    "SELECT event_id, entity_id, business_time, record_time FROM late_events('revenue')";
 const THAT_EVENING: &str = "2024-03-15 23:00";
 
 pub fn run(common: &Common) -> Result {
-    if common.format.is_some() || common.timezone.is_some() {
+    if common.format.is_some() || common.timezone.is_some() || common.memory.is_some() {
         return Err(Failure::Usage("the demo takes only --store".to_owned()));
     }
     let store = arguments::folder(common.store.as_deref().unwrap_or(Path::new(DEFAULT_STORE)))?;
@@ -82,7 +89,15 @@ pub fn run(common: &Common) -> Result {
         &["state", "orders", &order, "--known-at", THAT_EVENING],
     )?;
     step(
-        "9. Replay its events, to feed a test system:",
+        "9. A view keeps revenue by two-hour window current. It waits an hour for late events:",
+        &["sql", VIEW],
+    )?;
+    step(
+        "10. The stuck payment came long after its window had closed. It is kept aside:",
+        &["sql", MISSED],
+    )?;
+    step(
+        "11. Replay that order's events, to feed a test system:",
         &["replay", "--entity", &format!("orders/{order}")],
     )?;
     output::line(format!(

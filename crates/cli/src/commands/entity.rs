@@ -26,7 +26,7 @@ pub struct Entity {
 
 impl Entity {
     pub fn state(self, common: &Common) -> Result {
-        let rows = common.open(Progress::HIDDEN)?.state(
+        let rows = common.open(Progress::default())?.state(
             &self.entity_type,
             &self.entity_id,
             &common.query_options(self.moment),
@@ -47,7 +47,7 @@ impl Entity {
     }
 
     pub fn history(self, common: &Common) -> Result {
-        let rows = common.open(Progress::HIDDEN)?.history(
+        let rows = common.open(Progress::default())?.history(
             &self.entity_type,
             &self.entity_id,
             &common.query_options(self.moment),
@@ -91,7 +91,7 @@ pub struct Void {
 
 impl Void {
     pub fn run(self, common: &Common) -> Result {
-        let answer = common.open(Progress::HIDDEN)?.void(&self.entity_type, &self.event_id)?;
+        let answer = common.open(Progress::default())?.void(&self.entity_type, &self.event_id)?;
         let is_new = answer.outcome == Outcome::Appended;
         let sentence = format!(
             "The event {} void from version {} on.",

@@ -114,7 +114,7 @@ impl Replay {
                     .to_owned(),
             ));
         }
-        let (database, options) = (common.open(Progress::HIDDEN)?, self.options(common));
+        let (database, options) = (common.open(Progress::default())?, self.options(common));
         if dry_run { summarise(&database, &options, common) } else { send(&database, &options) }
     }
 

@@ -23,6 +23,7 @@ Examples:
   reprise sql 'SELECT status, count(*) FROM orders GROUP BY status'
   reprise sql \"SELECT * FROM orders FOR BUSINESS_TIME AS OF '2024-03-15 10:00'\"
   reprise sql \"SELECT * FROM changes('orders', 10, 12)\" --format csv
+    reprise sql \"CREATE MATERIALIZED VIEW paid AS SELECT status, count(*) FROM orders GROUP BY 1\"
   reprise sql -f report.sql --known-at '2024-03-16 06:00'")]
 pub struct Sql {
     /// Statements, with ; between them
@@ -43,7 +44,7 @@ impl Sql {
             (_, Some(path)) if path != Path::new("-") => std::fs::read_to_string(&path)
                 .map_err(|error| Failure::with_file("read", &path, &error))?,
             (_, None) if io::stdin().is_terminal() => {
-                return shell::run(&common.open(Progress::HIDDEN)?, options, common.format());
+                return shell::run(&common.open(Progress::default())?, options, common.format());
             }
             _ => io::read_to_string(io::stdin())
                 .map_err(|error| Failure::with_file("read", Path::new("standard input"), &error))?,
@@ -52,7 +53,7 @@ impl Sql {
         let database = if script.writes() {
             common.open_or_create()?
         } else {
-            common.open(Progress::HIDDEN)?
+            common.open(Progress::default())?
         };
         match run_script(&database, script, &mut options, common.format())? {
             0 => Err(Failure::Usage("the SQL has no statement".to_owned())),

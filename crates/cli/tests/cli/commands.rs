@@ -16,9 +16,14 @@ fn shop() -> Folder {
 fn the_demo_explains_two_reports_and_runs_twice() {
     let folder = Folder::new();
     let tour = folder.run("demo");
-    for shown in
-        ["8    506.20", "7    407.05", "ORD-1007", "duplicate", "\"event_id\":\"ship-7\""]
-    {
+    for shown in [
+        "8    506.20",
+        "7    427.40",
+        "duplicate",
+        "1     41.35",
+        "| pay-4      ORD-1004",
+        "\"event_id\":\"ship-4\"",
+    ] {
         assert!(tour.contains(shown), "{shown} is not in:\n{tour}");
     }
     folder.run("demo");

@@ -14,3 +14,4 @@ mod replay;
 mod stored_format;
 mod support;
 mod time_travel;
+mod views;

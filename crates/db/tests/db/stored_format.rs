@@ -31,6 +31,7 @@ fn every_stored_format_opens_answers_and_knows_its_ids() {
         // Its rows have no ids, so this also pins how ids are derived.
         let mut again = reprise_db::ImportOptions::default();
         again.entity_type = Some("visits".into());
+        again.mapping.timezone = Some("UTC".into());
         let visits = std::fs::read(fixture.join("visits.csv")).unwrap();
         assert_eq!(shop.try_import(visits, &again).unwrap().appended, 0);
         shop.maintain(&Maintenance::all()).unwrap();

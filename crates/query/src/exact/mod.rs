@@ -1,6 +1,8 @@
 //! Where DataFusion would wrap a number or misjudge a time, these make it exact.
 
 mod arithmetic;
+mod derived;
+mod float_sum;
 mod sum;
 mod times;
 
@@ -15,6 +17,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use reprise_model::Zone;
 
+pub use self::derived::DerivedAggregates;
+pub use self::float_sum::FloatSum;
 pub use self::sum::exact_sum;
 
 #[derive(Debug)]

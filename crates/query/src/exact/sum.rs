@@ -1,8 +1,9 @@
-//! A `sum` that cannot wrap: DataFusion's own, on a type with ten digits to spare.
+//! A `sum` that cannot wrap: DataFusion's own, on a type with ten digits to spare. Floating-point
+//! numbers go to [`FloatSum`].
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{Result, plan_err};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
@@ -11,6 +12,13 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, Signature,
     Volatility,
 };
+
+use super::FloatSum;
+
+/// DataFusion's own keeps the distinct values for `sum(DISTINCT x)`.
+fn is_float_sum(result: &Field, is_distinct: bool) -> bool {
+    result.data_type().is_floating() && !is_distinct
+}
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct ExactSum {
@@ -48,7 +56,7 @@ impl AggregateUDFImpl for ExactSum {
             ] => exact.clone(),
             _ => {
                 return plan_err!(
-                    "sum takes one column of numbers. For text, cast it: sum(try_cast(x AS DECIMAL(18, 2)))"
+                    "sum and avg take one column of numbers. For text, cast it: sum(try_cast(x AS DECIMAL(18, 2)))"
                 );
             }
         }])
@@ -59,15 +67,22 @@ impl AggregateUDFImpl for ExactSum {
     }
 
     fn accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        if is_float_sum(&arguments.return_field, arguments.is_distinct) {
+            return Ok(Box::new(FloatSum::default()));
+        }
         self.sum.accumulator(arguments)
     }
 
     fn state_fields(&self, arguments: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        if is_float_sum(&arguments.return_field, arguments.is_distinct) {
+            return Ok(vec![Arc::new(Field::new(arguments.name, DataType::Binary, true))]);
+        }
         self.sum.state_fields(arguments)
     }
 
     fn groups_accumulator_supported(&self, arguments: AccumulatorArgs) -> bool {
-        self.sum.groups_accumulator_supported(arguments)
+        !is_float_sum(&arguments.return_field, arguments.is_distinct)
+            && self.sum.groups_accumulator_supported(arguments)
     }
 
     fn create_groups_accumulator(
@@ -81,6 +96,9 @@ impl AggregateUDFImpl for ExactSum {
         &self,
         arguments: AccumulatorArgs,
     ) -> Result<Box<dyn Accumulator>> {
+        if is_float_sum(&arguments.return_field, arguments.is_distinct) {
+            return Ok(Box::new(FloatSum::default()));
+        }
         self.sum.create_sliding_accumulator(arguments)
     }
 

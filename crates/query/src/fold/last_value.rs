@@ -234,6 +234,9 @@ impl Operator for LastValue {
                     TimestampMicrosecondArray::from(self.first_times[entities.clone()].to_vec())
                         .with_data_type(field.data_type().clone()),
                 ) as ArrayRef),
+                StateColumn::ValidFrom | StateColumn::ValidTo => {
+                    datafusion::common::internal_err!("a timeline needs ordered events")
+                }
                 StateColumn::Last(header) => self.winning(Column::Header(header), entities.clone()),
                 StateColumn::Value(field) => self.winning(Column::Value(field), entities.clone()),
                 StateColumn::Overflow(field) => {

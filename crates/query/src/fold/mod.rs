@@ -6,6 +6,7 @@
 mod exec;
 mod last_value;
 mod ordered;
+mod rows;
 mod state;
 
 use std::sync::Arc;
@@ -21,7 +22,9 @@ use reprise_model::names::quote;
 use reprise_model::{BusinessTime, Error, Result};
 use reprise_store::{Column, Header, field_type, timestamp_type};
 
-pub use self::exec::FoldExec;
+pub(crate) use self::exec::FoldExec;
+pub use self::rows::{FOREVER, RowFold, StateRows};
+pub use self::state::{Event, State};
 use crate::tables::project;
 
 /// The first columns of the fold's input: the entity, then the keys of the default entity order.
@@ -33,6 +36,9 @@ const KEYS: [Header; 5] = [
     Header::OriginalPosition,
 ];
 
+pub const VALID_FROM: &str = "_valid_from";
+pub const VALID_TO: &str = "_valid_to";
+
 /// A column of an entity table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StateColumn {
@@ -43,6 +49,8 @@ pub enum StateColumn {
     Last(Header),
     Value(usize),
     Overflow(usize),
+    ValidFrom,
+    ValidTo,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +64,8 @@ pub enum RejectedColumn {
 pub enum Output {
     /// One row for each entity.
     State(Vec<StateColumn>),
+    /// One row for each state that an entity has had, with the business times between which it held.
+    Timeline(Vec<StateColumn>),
     /// The events that break the state machine.
     Rejected(Vec<RejectedColumn>),
     /// The events that count as having happened by the bound.
@@ -64,6 +74,17 @@ pub enum Output {
 
 impl Output {
     pub fn state(fields: &Fields) -> Self {
+        Self::State(Self::columns_of_state(fields))
+    }
+
+    pub fn timeline(fields: &Fields) -> Self {
+        Self::Timeline(
+            [Self::columns_of_state(fields), vec![StateColumn::ValidFrom, StateColumn::ValidTo]]
+                .concat(),
+        )
+    }
+
+    fn columns_of_state(fields: &Fields) -> Vec<StateColumn> {
         let last = [Header::EventType, Header::BusinessTime, Header::Position, Header::Version]
             .map(StateColumn::Last);
         let values = Column::of_fields(fields).filter_map(|column| match column {
@@ -71,13 +92,11 @@ impl Output {
             Column::Overflow(field) => Some(StateColumn::Overflow(field)),
             _ => None,
         });
-        Self::State(
-            [StateColumn::EntityId, StateColumn::EventCount, StateColumn::FirstBusinessTime]
-                .into_iter()
-                .chain(last)
-                .chain(values)
-                .collect(),
-        )
+        [StateColumn::EntityId, StateColumn::EventCount, StateColumn::FirstBusinessTime]
+            .into_iter()
+            .chain(last)
+            .chain(values)
+            .collect()
     }
 
     pub fn rejected(columns: Vec<Column>) -> Self {
@@ -93,6 +112,7 @@ impl Output {
     pub fn project(&self, projection: Option<&Vec<usize>>) -> Self {
         match self {
             Self::State(columns) => Self::State(project(columns, projection)),
+            Self::Timeline(columns) => Self::Timeline(project(columns, projection)),
             Self::Rejected(columns) => Self::Rejected(project(columns, projection)),
             Self::Happened(columns) => Self::Happened(project(columns, projection)),
         }
@@ -107,6 +127,8 @@ impl Output {
                 StateColumn::FirstBusinessTime => {
                     Field::new("first_business_time", timestamp_type(zone), true)
                 }
+                StateColumn::ValidFrom => Field::new(VALID_FROM, timestamp_type(zone), true),
+                StateColumn::ValidTo => Field::new(VALID_TO, timestamp_type(zone), true),
                 StateColumn::Last(header) => stored(Column::Header(header)),
                 StateColumn::Value(field) => {
                     stored(Column::Value(field)).with_data_type(folded_type(definition, field)?)
@@ -120,7 +142,9 @@ impl Output {
             RejectedColumn::ToState => Field::new("_to_state", DataType::Utf8, true),
         };
         match self {
-            Self::State(columns) => columns.iter().map(of_state).collect(),
+            Self::State(columns) | Self::Timeline(columns) => {
+                columns.iter().map(of_state).collect()
+            }
             Self::Rejected(columns) => Ok(columns.iter().map(of_rejected).collect()),
             Self::Happened(columns) => Ok(columns.iter().copied().map(stored).collect()),
         }
@@ -149,7 +173,7 @@ pub struct FoldPlan {
     definition: Arc<Definition>,
     output: Output,
     happened_by: Option<BusinessTime>,
-    schema: SchemaRef,
+    pub schema: SchemaRef,
     pub inputs: Vec<Column>,
 }
 
@@ -163,7 +187,9 @@ impl FoldPlan {
         let mut plan = Self { definition, output, happened_by, schema, inputs: Vec::new() };
         let mut wanted = KEYS.map(Column::Header).to_vec();
         match &plan.output {
-            Output::State(_) => wanted.extend(plan.last_headers().into_iter().map(Column::Header)),
+            Output::State(_) | Output::Timeline(_) => {
+                wanted.extend(plan.last_headers().into_iter().map(Column::Header))
+            }
             Output::Happened(columns) => wanted.extend(columns),
             Output::Rejected(columns) => wanted.extend(columns.iter().filter_map(|column| {
                 if let RejectedColumn::Event(column) = column { Some(column) } else { None }
@@ -187,7 +213,15 @@ impl FoldPlan {
     }
 
     fn state_columns(&self) -> &[StateColumn] {
-        if let Output::State(columns) = &self.output { columns } else { &[] }
+        if let Output::State(columns) | Output::Timeline(columns) = &self.output {
+            columns
+        } else {
+            &[]
+        }
+    }
+
+    fn is_timeline(&self) -> bool {
+        matches!(self.output, Output::Timeline(_))
     }
 
     fn last_headers(&self) -> Vec<Header> {
@@ -243,12 +277,12 @@ trait Operator: Send {
 }
 
 /// The [`KEYS`] of a batch of events.
-struct Keys<'a> {
-    entity_ids: &'a arrow::array::StringArray,
-    micros: &'a [i64],
-    nanos: &'a [i32],
-    shard_sequences: &'a [i32],
-    positions: &'a [i64],
+pub struct Keys<'a> {
+    pub entity_ids: &'a arrow::array::StringArray,
+    pub micros: &'a [i64],
+    pub nanos: &'a [i32],
+    pub shard_sequences: &'a [i32],
+    pub positions: &'a [i64],
 }
 
 impl<'a> Keys<'a> {

@@ -4,13 +4,16 @@ use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use reprise_model::definition::{Fold, Rules};
 
 /// What the step needs to know of an event.
-pub struct Event<'a> {
+#[derive(Clone)]
+pub struct Event {
     pub micros: i64,
-    pub event_type: Option<&'a str>,
+    pub deletes: bool,
+    /// The header values that an entity shows of its last event.
+    pub headers: Vec<ScalarValue>,
     /// `Some` if it sets the state machine's column, with `None` inside if it clears it.
-    pub machine_state: Option<Option<&'a str>>,
+    pub machine_state: Option<Option<String>>,
     /// For each field that it sets or clears: the field's place in [`State::fields`], its value and its overflow.
-    pub fields: Vec<(usize, ScalarValue, Option<&'a str>)>,
+    pub fields: Vec<(usize, ScalarValue, Option<String>)>,
 }
 
 #[derive(Clone)]
@@ -26,6 +29,9 @@ pub struct State {
     /// 0 while the entity does not exist.
     pub event_count: i64,
     pub first_micros: i64,
+    /// The highest business time so far, from which this state holds.
+    pub since_micros: i64,
+    pub last_headers: Vec<ScalarValue>,
     pub machine_state: Option<String>,
     pub fields: Vec<FieldState>,
 }
@@ -42,26 +48,33 @@ impl State {
     pub fn new(folds: impl Iterator<Item = Fold>) -> Self {
         let fields =
             folds.map(|fold| FieldState { fold, values: Vec::new(), overflow: None }).collect();
-        Self { event_count: 0, first_micros: 0, machine_state: None, fields }
+        Self {
+            event_count: 0,
+            first_micros: 0,
+            since_micros: i64::MIN,
+            last_headers: Vec::new(),
+            machine_state: None,
+            fields,
+        }
     }
 
-    pub fn clear(&mut self) {
+    fn clear(&mut self) {
         (self.event_count, self.machine_state) = (0, None);
         self.fields
             .iter_mut()
             .for_each(|field| (field.values, field.overflow) = Default::default());
     }
 
-    pub fn step(&mut self, rules: &Rules, event: Event<'_>) -> Result<Step> {
-        let deletes =
-            rules.delete_on.iter().any(|deleting| Some(deleting.as_str()) == event.event_type);
-        let is_allowed = match event.machine_state {
+    pub fn step(&mut self, rules: &Rules, event: Event) -> Result<Step> {
+        let deletes = event.deletes;
+        self.since_micros = self.since_micros.max(event.micros);
+        let is_allowed = match &event.machine_state {
             None => true,
             Some(None) => deletes || self.machine_state.is_none(),
             // A deleting event is held to the machine only if the machine has a way to its state.
             Some(Some(to)) => {
                 rules.allows(self.machine_state.as_deref(), to)
-                    || (deletes && rules.transitions.iter().all(|transition| transition.to != to))
+                    || (deletes && rules.transitions.iter().all(|transition| transition.to != *to))
             }
         };
         if !is_allowed {
@@ -74,8 +87,9 @@ impl State {
             self.first_micros = event.micros;
         }
         self.event_count += 1;
+        self.last_headers = event.headers;
         if let Some(to) = event.machine_state {
-            self.machine_state = to.map(str::to_owned);
+            self.machine_state = to;
         }
         event
             .fields
@@ -86,11 +100,11 @@ impl State {
 }
 
 impl FieldState {
-    fn set(&mut self, value: ScalarValue, overflow: Option<&str>) -> Result<()> {
-        self.overflow = overflow.map(str::to_owned);
+    fn set(&mut self, value: ScalarValue, overflow: Option<String>) -> Result<()> {
+        self.overflow = overflow;
         match (self.fold, self.values.first_mut()) {
             // Text that does not fit replaces a last value, but it does not undo a sum or a list.
-            _ if value.is_null() && (overflow.is_none() || self.fold == Fold::Last) => {
+            _ if value.is_null() && (self.overflow.is_none() || self.fold == Fold::Last) => {
                 self.values.clear()
             }
             _ if value.is_null() => {}

@@ -1,9 +1,10 @@
 //! Tells queries from Reprise's own statements, and reads the latter.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
-use reprise_model::definition::Setting;
+use reprise_model::definition::{Setting, View};
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, Result, Zone, limits};
 
@@ -33,6 +34,24 @@ pub enum Statement {
         procedure: Procedure,
         dry_run: bool,
     },
+    Tick,
+    CreateView {
+        view: View,
+        if_exists: IfExists,
+    },
+    DropView {
+        name: String,
+        may_be_missing: bool,
+    },
+    /// One view, or all.
+    ShowViews(Option<String>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfExists {
+    Fail,
+    Replace,
+    Keep,
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +67,14 @@ pub struct Query(pub(crate) Vec<TokenWithSpan>);
 
 impl Statement {
     pub fn writes(&self) -> bool {
-        !matches!(self, Self::Query(_) | Self::Describe(_) | Self::ShowTables | Self::SetZone(_))
+        !matches!(
+            self,
+            Self::Query(_)
+                | Self::Describe(_)
+                | Self::ShowTables
+                | Self::ShowViews(_)
+                | Self::SetZone(_)
+        )
     }
 }
 
@@ -64,7 +90,7 @@ pub fn parse_script(text: &str) -> Result<Vec<Statement>> {
     tokens::tokenize(text)?
         .split(|token| token.token == Token::SemiColon)
         .filter(|tokens| !tokens.is_empty())
-        .map(parse)
+        .map(|tokens| parse(tokens, text))
         .collect()
 }
 
@@ -74,7 +100,7 @@ pub fn ends_statement(text: &str) -> bool {
         .is_ok_and(|tokens| tokens.last().is_some_and(|last| last.token == Token::SemiColon))
 }
 
-fn parse(tokens: &[TokenWithSpan]) -> Result<Statement> {
+fn parse(tokens: &[TokenWithSpan], text: &str) -> Result<Statement> {
     tokens::check_size(tokens)?;
     let mut words = Words(tokens);
     let statement = if words.skip("ALTER ENTITY") {
@@ -97,6 +123,22 @@ fn parse(tokens: &[TokenWithSpan]) -> Result<Statement> {
         }
     } else if words.skip("DROP TAG") {
         Statement::DropTag { name: words.text("a tag")? }
+    } else if words.skip("CREATE MATERIALIZED VIEW") {
+        let if_exists = if words.skip("IF NOT EXISTS") { IfExists::Keep } else { IfExists::Fail };
+        Statement::CreateView { view: words.view(text)?, if_exists }
+    } else if words.skip("CREATE OR REPLACE MATERIALIZED VIEW") {
+        Statement::CreateView { view: words.view(text)?, if_exists: IfExists::Replace }
+    } else if words.skip("DROP MATERIALIZED VIEW") {
+        let may_be_missing = words.skip("IF EXISTS");
+        Statement::DropView { name: words.text("a view")?, may_be_missing }
+    } else if ["SHOW MATERIALIZED VIEWS", "SHOW MATERIALIZED VIEW", "SHOW CREATE MATERIALIZED VIEW"]
+        .iter()
+        .any(|start| words.skip(start))
+    {
+        Statement::ShowViews((!words.0.is_empty()).then(|| words.text("a view")).transpose()?)
+    } else if words.skip("CALL tick") {
+        words.expect(&Token::LParen).and_then(|()| words.expect(&Token::RParen))?;
+        Statement::Tick
     } else if words.skip("CALL") {
         words.call()?
     } else if words.skip("SET TIME ZONE") || words.skip("SET TIMEZONE") {
@@ -132,7 +174,7 @@ fn query(tokens: &[TokenWithSpan]) -> Result<Statement> {
         "CREATE", "DROP", "ALTER", "SET", "RESET", "SHOW", "BEGIN", "COMMIT", "PREPARE", "EXECUTE",
     ]) {
         Err(Error::invalid(
-            "no such statement. Besides queries there are SHOW TABLES, DESCRIBE, SET TIME ZONE, ALTER ENTITY, ALTER STORE, CREATE TAG, DROP TAG and CALL",
+            "no such statement. Besides queries there are SHOW TABLES, DESCRIBE, SET TIME ZONE, ALTER ENTITY, ALTER STORE, CREATE TAG, DROP TAG, CALL, and CREATE, DROP and SHOW MATERIALIZED VIEW",
         ))
     } else {
         Ok(Statement::Query(Query(tokens.to_vec())))
@@ -217,6 +259,10 @@ impl Words<'_> {
         if !sets && !self.skip("RESET") {
             return Err(self.expected("SET (option = 'value') or RESET (option)"));
         }
+        self.options(sets)
+    }
+
+    fn options(&mut self, sets: bool) -> Result<Vec<Setting>> {
         let settings = self.list(|words| {
             let name = words.dotted_name("an option")?;
             let value = sets
@@ -229,6 +275,27 @@ impl Words<'_> {
         } else {
             Ok(settings)
         }
+    }
+
+    /// `text` is the script that these words are part of.
+    fn view(&mut self, text: &str) -> Result<View> {
+        let name = self.text("a name for the view")?;
+        let mut options = BTreeMap::new();
+        for Setting { name, value } in
+            if self.skip("WITH") { self.options(true)? } else { Vec::new() }
+        {
+            if options.insert(name.to_lowercase(), value.unwrap_or_default()).is_some() {
+                return Err(Error::invalid(format!("the option {} is given twice", quote(&name))));
+            }
+        }
+        if !self.skip("AS") || self.0.is_empty() {
+            return Err(self.expected("AS and a query"));
+        }
+        Ok(View {
+            name,
+            query: tokens::source(text, std::mem::take(&mut self.0)).to_owned(),
+            options,
+        })
     }
 
     fn call(&mut self) -> Result<Statement> {
@@ -245,7 +312,7 @@ impl Words<'_> {
             Error::not_found(format!(
                 "there is no procedure {}. {}",
                 quote(&name),
-                names::alternatives(&name, "procedures", known)
+                names::alternatives(&name, "procedures", known.chain(["tick"]))
             ))
         };
         let (mut procedure, mut dry_run) = (procedures[found.ok_or_else(unknown)?].1, false);

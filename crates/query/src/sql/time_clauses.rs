@@ -3,17 +3,22 @@
 //! They are cut out of the tokens, each group remembering the token before it. After parsing, the
 //! table that this token names moves into a catalog of its own (`as_of_1.public.orders`), where
 //! the session puts it as it was then. A clause that finds no table is an error.
+//!
+//! A joined table's bound may be a column of the rows before it. That table is then the entity's
+//! whole timeline, and the join gets the condition that picks one state from it.
 
 use std::ops::ControlFlow;
 
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, ObjectName, ObjectNamePart, Query, TableFactor, VisitMut, VisitorMut,
+    BinaryOperator, Expr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart,
+    Query, Select, TableFactor, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::tokenizer::{Span, TokenWithSpan};
 use reprise_model::{Error, Result};
 
 use super::tokens;
+use crate::fold::{VALID_FROM, VALID_TO};
 
 pub const CATALOG_PREFIX: &str = "as_of_";
 
@@ -38,6 +43,34 @@ pub struct Clauses {
     anchor: Span,
     pub bounds: Vec<(Axis, Expr)>,
     is_placed: bool,
+    /// Whether its business time is a column, and has gone into a join's condition.
+    pub is_timeline: bool,
+}
+
+impl Clauses {
+    /// Takes out a bound that is a column.
+    fn take_column(&mut self) -> Result<Option<Expr>> {
+        let is_column =
+            |bound: &Expr| matches!(bound, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+        let Some(index) = self.bounds.iter().position(|(_, bound)| is_column(bound)) else {
+            return Ok(None);
+        };
+        let (axis, mut column) = self.bounds.remove(index);
+        if axis != Axis::BusinessTime {
+            return Err(Error::invalid(format!(
+                "only FOR BUSINESS_TIME AS OF takes a column. If {column} is a tag, put it in single quotes"
+            )));
+        }
+        match &mut column {
+            Expr::Identifier(name) => std::slice::from_mut(name),
+            Expr::CompoundIdentifier(names) => &mut names[..],
+            _ => &mut [],
+        }
+        .iter_mut()
+        .for_each(|name| name.value = name.value.to_lowercase());
+        self.is_timeline = true;
+        Ok(Some(column))
+    }
 }
 
 fn clause_at(tokens: &[TokenWithSpan]) -> Option<(usize, Axis)> {
@@ -81,7 +114,12 @@ pub fn cut(mut rest: &[TokenWithSpan]) -> Result<(Vec<TokenWithSpan>, Vec<Clause
                 )));
             }
             Some(clauses) => clauses.bounds.push((axis, bound)),
-            None => found.push(Clauses { anchor, bounds: vec![(axis, bound)], is_placed: false }),
+            None => found.push(Clauses {
+                anchor,
+                bounds: vec![(axis, bound)],
+                is_placed: false,
+                is_timeline: false,
+            }),
         }
     }
     Ok((kept, found))
@@ -114,8 +152,45 @@ struct Placer<'a> {
     subqueries: Vec<(Vec<String>, usize)>,
 }
 
+impl Placer<'_> {
+    fn join_as_of_column(&mut self, join: &mut Join) -> Result<()> {
+        let TableFactor::Table { name, alias, .. } = &join.relation else { return Ok(()) };
+        let parts: Vec<&Ident> = name.0.iter().filter_map(ObjectNamePart::as_ident).collect();
+        let number = parts
+            .first()
+            .and_then(|catalog| catalog.value.strip_prefix(CATALOG_PREFIX)?.parse::<usize>().ok());
+        let clauses = number.and_then(|number| self.clauses.get_mut(number));
+        let Some(time) = clauses.map(Clauses::take_column).transpose()?.flatten() else {
+            return Ok(());
+        };
+        let table = alias.as_ref().map_or(parts[parts.len() - 1], |alias| &alias.name).clone();
+        let (JoinOperator::Join(JoinConstraint::On(condition))
+        | JoinOperator::Inner(JoinConstraint::On(condition))
+        | JoinOperator::Left(JoinConstraint::On(condition))
+        | JoinOperator::LeftOuter(JoinConstraint::On(condition))) = &mut join.join_operator
+        else {
+            return Err(Error::invalid("AS OF a column needs JOIN … ON or LEFT JOIN … ON"));
+        };
+        let both =
+            |left, op, right| Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) };
+        for (op, bound) in [(BinaryOperator::GtEq, VALID_FROM), (BinaryOperator::Lt, VALID_TO)] {
+            let bound = Expr::CompoundIdentifier(vec![table.clone(), Ident::new(bound)]);
+            *condition =
+                both(condition.clone(), BinaryOperator::And, both(time.clone(), op, bound));
+        }
+        Ok(())
+    }
+}
+
 impl VisitorMut for Placer<'_> {
     type Break = Error;
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        let mut joins = select.from.iter_mut().flat_map(|table| &mut table.joins);
+        joins
+            .try_for_each(|join| self.join_as_of_column(join))
+            .map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let names = query

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Word};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Word};
 use reprise_model::{Error, Result, limits};
 
 pub const DIALECT: &GenericDialect = &GenericDialect {};
@@ -16,6 +16,24 @@ pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
         .map_err(|error| unreadable(error.into()))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     Ok(tokens)
+}
+
+/// The part of `text` from the first of these tokens through the last.
+pub fn source<'a>(text: &'a str, tokens: &[TokenWithSpan]) -> &'a str {
+    let text = text.trim_start_matches('\u{feff}');
+    let offset = |place: Location| {
+        let line: usize =
+            text.split_inclusive('\n').take(place.line as usize - 1).map(str::len).sum();
+        line + text[line..]
+            .chars()
+            .take(place.column as usize - 1)
+            .map(char::len_utf8)
+            .sum::<usize>()
+    };
+    tokens
+        .first()
+        .zip(tokens.last())
+        .map_or("", |(first, last)| &text[offset(first.span.start)..offset(last.span.end)])
 }
 
 pub fn parser(tokens: &[TokenWithSpan]) -> Parser<'static> {

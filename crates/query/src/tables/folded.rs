@@ -25,6 +25,22 @@ pub struct FoldedTable {
     pub schema: SchemaRef,
 }
 
+impl FoldedTable {
+    /// The fold for some of the columns, and the schema of its input.
+    pub fn fold_plan(&self, projection: Option<&Vec<usize>>) -> (FoldPlan, SchemaRef) {
+        let schema = Arc::new(Schema::new(project(self.schema.fields(), projection)));
+        let output = self.output.project(projection);
+        let plan =
+            FoldPlan::new(self.definition.clone(), output, self.source.point.happened_by, schema);
+        let inputs = plan
+            .inputs
+            .iter()
+            .map(|column| column.field(&self.definition.fields, &self.source.zone));
+        let inputs = Arc::new(Schema::new(inputs.collect::<Vec<_>>()));
+        (plan, inputs)
+    }
+}
+
 #[async_trait]
 impl TableProvider for FoldedTable {
     fn schema(&self) -> SchemaRef {
@@ -59,26 +75,14 @@ impl TableProvider for FoldedTable {
             current_only: true,
             ..Filter::default()
         };
-        let schema = Arc::new(Schema::new(project(self.schema.fields(), projection)));
-        let plan = FoldPlan::new(
-            self.definition.clone(),
-            self.output.project(projection),
-            happened_by,
-            schema,
-        );
-        let input_schema = Schema::new(
-            plan.inputs
-                .iter()
-                .map(|column| column.field(&self.definition.fields, &self.source.zone))
-                .collect::<Vec<_>>(),
-        );
+        let (plan, input_schema) = self.fold_plan(projection);
         let events = ScanExec::plan(
             state,
             &self.source,
             [&self.entity_type].into_iter(),
             &plan.inputs,
             &filter,
-            Arc::new(input_schema),
+            input_schema,
         )?;
         Ok(Arc::new(FoldExec::new(Arc::new(plan), Arc::new(events))))
     }

@@ -1,4 +1,4 @@
-//! The table functions `changes(…)` and `rejected(…)`.
+//! The table functions: `changes(…)`, `rejected(…)`, and the way to those of views.
 
 use std::sync::Arc;
 
@@ -15,11 +15,11 @@ use datafusion::prelude::{SessionContext, ident, make_array};
 use reprise_model::{Error, KnownAt, Result};
 use reprise_store::Header;
 
-use super::{Point, Tables, event_columns};
+use super::{Point, Tables, ViewFunction, event_columns};
 use crate::error::{from_engine, to_engine};
 use crate::fold::Output;
 
-type Call = fn(&Tables, Point, &[String]) -> Result<Arc<dyn TableProvider>>;
+type Call = Box<dyn Fn(&Tables, Point, &[String]) -> Result<Arc<dyn TableProvider>> + Send + Sync>;
 
 struct Function {
     tables: Arc<Tables>,
@@ -28,7 +28,16 @@ struct Function {
 }
 
 pub fn register_functions(context: &SessionContext, tables: &Arc<Tables>, point: Point) {
-    for (name, call) in [("changes", changes as Call), ("rejected", rejected)] {
+    use ViewFunction::{Changelog, Errors, LateEvents, Lateness};
+    let of_views = [Changelog, LateEvents, Errors, Lateness].map(|function| {
+        let call: Call = Box::new(move |tables, point, arguments| {
+            tables.views.call(function, tables, point, arguments)
+        });
+        (function.name(), call)
+    });
+    let of_entities: [(&str, Call); 2] =
+        [("changes", Box::new(changes)), ("rejected", Box::new(rejected))];
+    for (name, call) in of_entities.into_iter().chain(of_views) {
         context.register_udtf(name, Arc::new(Function { tables: tables.clone(), point, call }));
     }
 }
@@ -63,6 +72,9 @@ fn rejected(tables: &Tables, point: Point, arguments: &[String]) -> Result<Arc<d
 }
 
 fn changes(tables: &Tables, point: Point, arguments: &[String]) -> Result<Arc<dyn TableProvider>> {
+    if arguments.first().is_some_and(|name| tables.is_view(name, point)) {
+        return tables.views.call(ViewFunction::Changes, tables, point, arguments);
+    }
     let at = |bound: &String| {
         Ok::<_, Error>(Point {
             moment: tables.moment(&KnownAt::parse(bound, &tables.zone)?)?,

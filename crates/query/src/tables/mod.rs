@@ -6,6 +6,7 @@ mod functions;
 mod pushdown;
 mod scan;
 mod system;
+mod views;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,9 +18,10 @@ use reprise_model::names::{self, quote};
 use reprise_model::{BusinessTime, Error, KnownAt, Result, Version, Zone};
 use reprise_store::{Column, Header, Moment, Snapshot};
 
-use self::events::EventsTable;
-use self::folded::FoldedTable;
-pub use self::functions::register_functions;
+pub use self::events::EventsTable;
+pub use self::folded::FoldedTable;
+pub(crate) use self::functions::register_functions;
+pub use self::views::{ViewFunction, ViewProvider};
 use crate::fold::Output;
 
 /// Where a table is read on the two clocks.
@@ -32,6 +34,7 @@ pub struct Point {
 pub struct Tables {
     pub snapshot: Snapshot,
     pub zone: Zone,
+    pub(crate) views: Arc<dyn ViewProvider>,
     notes: Mutex<Notes>,
 }
 
@@ -57,8 +60,8 @@ impl std::fmt::Debug for Source {
 }
 
 impl Tables {
-    pub fn new(snapshot: Snapshot, zone: Zone) -> Self {
-        Self { snapshot, zone, notes: Mutex::default() }
+    pub fn new(snapshot: Snapshot, zone: Zone, views: Arc<dyn ViewProvider>) -> Self {
+        Self { snapshot, zone, views, notes: Mutex::default() }
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -111,7 +114,7 @@ impl Tables {
     pub fn names(&self) -> Vec<String> {
         let types = || self.snapshot.catalog().tables.keys();
         let entities = types().map(|name| {
-            if name.eq_ignore_ascii_case("events") {
+            if name.eq_ignore_ascii_case("events") || self.snapshot.catalog().view(name).is_some() {
                 format!("entities.{name}")
             } else {
                 name.clone()
@@ -119,6 +122,7 @@ impl Tables {
         });
         let system = system::NAMES.iter().map(|name| format!("system.{name}"));
         entities
+            .chain(self.snapshot.catalog().views().map(|view| view.name.clone()))
             .chain(["events".to_owned()])
             .chain(types().map(|name| format!("history.{name}")))
             .chain(system)
@@ -129,6 +133,8 @@ impl Tables {
         let is_type = self.snapshot.table(name).is_ok();
         match schema {
             "public" if name == "events" => Ok(self.all_events(Header::visible(), false, point)),
+            "public" if self.is_view(name, point) => self.views.view(self, name, point),
+            "system" if name == "views" => self.views.call(ViewFunction::Status, self, point, &[]),
             "public" | "entities" if is_type => self.entities(name, point),
             "history" if is_type => self.history(name, Header::visible(), point),
             "system" if system::NAMES.contains(&name) => system::table(name, &self.source(point)),
@@ -143,6 +149,28 @@ impl Tables {
                 )))
             }
         }
+    }
+
+    /// Whether the name is a view's and not an entity type's. That type is then `entities.<name>`.
+    pub fn is_view(&self, name: &str, point: Point) -> bool {
+        self.snapshot.catalog().view_at(name, point.moment.version).is_some()
+    }
+
+    /// Every state that each entity has had, for a join that picks one by its own row's time.
+    pub(crate) fn timeline(
+        &self,
+        schema: &str,
+        name: &str,
+        point: Point,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let table = self.find(schema, name, point)?;
+        if schema == "history" || table.downcast_ref::<FoldedTable>().is_none() {
+            return Err(Error::invalid(format!(
+                "{} is not an entity table, and only those can be joined AS OF a column",
+                quote(name)
+            )));
+        }
+        self.folded(name, point, |definition| Output::timeline(&definition.fields))
     }
 
     pub fn entities(&self, entity_type: &str, point: Point) -> Result<Arc<dyn TableProvider>> {
@@ -230,7 +258,8 @@ impl Tables {
         Source { snapshot: self.snapshot.clone(), zone: self.zone.to_string(), point }
     }
 
-    fn schema(&self, fields: impl Iterator<Item = Field>) -> SchemaRef {
+    /// The fields with their names in lower case. A result spells them as they are here.
+    pub fn schema(&self, fields: impl Iterator<Item = Field>) -> SchemaRef {
         let lower = |field: Field| {
             let name = field.name().to_lowercase();
             self.note_spellings([(name.clone(), field.name().clone())]);

@@ -14,7 +14,7 @@ use reprise_store::column_of::{longs, texts, times};
 use super::Source;
 use crate::from_engine;
 
-pub const NAMES: [&str; 5] = ["attempts", "files", "snapshots", "tags", "versions"];
+pub const NAMES: [&str; 6] = ["attempts", "files", "snapshots", "tags", "versions", "views"];
 
 pub fn table(name: &str, source: &Source) -> Result<Arc<dyn TableProvider>> {
     let snapshot = &source.snapshot;

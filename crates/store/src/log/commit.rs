@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use prost::Message;
-use reprise_model::definition::Definition;
+use reprise_model::definition::{Definition, View};
 use reprise_model::proto::ReplayEvent;
 use reprise_model::{Error, Event, Position, RecordTime, Result, Version};
 use serde::{Deserialize, Serialize};
@@ -75,6 +75,11 @@ pub enum Change {
     },
     Epoch {
         id: u64,
+    },
+    /// `name` is in lower case. No definition drops the view.
+    View {
+        name: String,
+        definition: Option<Arc<View>>,
     },
 }
 

@@ -29,6 +29,8 @@ pub struct Filter {
     /// Inclusive, as is [`Self::happened_by`].
     pub happened_from: Option<BusinessTime>,
     pub happened_by: Option<BusinessTime>,
+    /// Sorted.
+    pub positions: Option<Arc<[i64]>>,
     pub entity_ids: Option<Vec<String>>,
     pub event_ids: Option<Vec<String>>,
     /// Leaves out voids, and events that were superseded by the scan's moment.
@@ -80,6 +82,7 @@ enum Rule {
     Between(Header, i64, i64),
     Happened(BusinessTime, BusinessTime),
     OneOf(Header, Arc<[String]>),
+    At(Arc<[i64]>),
     Current(Arc<[i64]>),
 }
 
@@ -148,6 +151,7 @@ impl Snapshot {
                 .recorded_by
                 .map(|time| Rule::Between(Header::RecordTime, i64::MIN, time.micros())),
         );
+        rules.extend(filter.positions.clone().map(Rule::At));
         if filter.happened_from.is_some() || filter.happened_by.is_some() {
             let from = filter.happened_from.unwrap_or(BusinessTime::from_parts(i64::MIN, 0));
             rules.push(Rule::Happened(
@@ -309,19 +313,16 @@ impl Rule {
                     .filter(|all| !(*all && is_at_an_end))
             }
             Self::OneOf(_, ids) => ids.is_empty().then_some(false),
+            Self::At(positions) => (!any_within(positions, extent)).then_some(false),
             Self::Current(superseded) => {
-                let next = superseded
-                    .get(superseded.partition_point(|position| *position < extent.positions.0));
-                (extent.corrections == 0
-                    && next.is_none_or(|position| *position > extent.positions.1))
-                .then_some(true)
+                (extent.corrections == 0 && !any_within(superseded, extent)).then_some(true)
             }
         }
     }
 
     /// Whether so few rows pass that it pays to find them before decoding the other columns.
     fn is_selective(&self) -> bool {
-        matches!(self, Self::OneOf(..))
+        matches!(self, Self::OneOf(..) | Self::At(_))
             || matches!(self, Self::Between(Header::Position, low, high) if high.saturating_sub(*low) < 1024)
     }
 
@@ -331,6 +332,7 @@ impl Rule {
             Self::Happened(..) => {
                 column == Header::BusinessTime.name() || column == Header::BusinessNanos.name()
             }
+            Self::At(_) => column == Header::Position.name(),
             Self::Current(_) => column == Header::Position.name() || column == Header::Void.name(),
         }
     }
@@ -366,6 +368,12 @@ impl Rule {
                     ids.binary_search_by(|id| id.as_str().cmp(values.value(row))).is_ok()
                 })
             }
+            Self::At(wanted) => {
+                let positions = longs(Header::Position)?;
+                BooleanBuffer::collect_bool(count, |row| {
+                    wanted.binary_search(&positions[row]).is_ok()
+                })
+            }
             Self::Current(superseded) => {
                 let (positions, voids) =
                     (longs(Header::Position)?, column(Header::Void)?.as_boolean());
@@ -375,6 +383,11 @@ impl Rule {
             }
         })
     }
+}
+
+fn any_within(sorted_positions: &[i64], extent: &Extent) -> bool {
+    let next = sorted_positions.partition_point(|position| *position < extent.positions.0);
+    sorted_positions.get(next).is_some_and(|position| *position <= extent.positions.1)
 }
 
 /// Narrows a file's extent to one row group, where that has statistics.

@@ -176,6 +176,28 @@ impl Snapshot {
             .concat())
     }
 
+    /// The ticks after a version, in order.
+    pub fn ticks(&self, after: Version) -> Result<Vec<VersionInfo>> {
+        let is_wanted = |info: &VersionInfo| info.version > after && info.kind == VersionInfo::TICK;
+        let (schema, mut ticks) = (VersionInfo::to_rows(&[])?.schema(), Vec::new());
+        for file in
+            self.catalog.version_files.iter().filter(|file| file.extent.versions.1 > after.0)
+        {
+            for rows in self.read_files(std::slice::from_ref(file), schema.clone())? {
+                ticks.extend(
+                    (0..rows.num_rows())
+                        .map(|row| VersionInfo::of_row(&rows, row))
+                        .filter(is_wanted),
+                );
+            }
+        }
+        let logged = &self.tail[self.tail.partition_point(|commit| commit.info.version <= after)..];
+        let unfiled =
+            self.catalog.recent_versions.iter().chain(logged.iter().map(|commit| &commit.info));
+        ticks.extend(unfiled.filter(|info| is_wanted(info)).cloned());
+        Ok(ticks)
+    }
+
     /// Every duplicate and conflict, in at least one batch.
     pub fn attempts(&self) -> Result<Vec<RecordBatch>> {
         let logged = Attempt::to_rows(&self.logged_attempts())?;

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use reprise_model::definition::Setting;
+use reprise_model::definition::{Setting, View};
 use reprise_model::names::quote;
 use reprise_model::{Error, KnownAt, Result, Version, Zone, limits};
 
 use super::Writer;
+use crate::VersionInfo;
 use crate::log::commit::Change;
 
 impl Writer {
@@ -69,6 +70,28 @@ impl Writer {
             vec![Change::Tag { name: name.to_owned(), version: Some(moment.version) }],
         )?;
         Ok(moment.version)
+    }
+
+    /// Creates or replaces a view. The caller has checked its query.
+    pub fn define_view(&mut self, view: View) -> Result<Version> {
+        check_name("a view", &view.name)?;
+        let (name, source) =
+            (view.name.to_lowercase(), format!("CREATE MATERIALIZED VIEW {}", view.name));
+        self.commit_changes(
+            "definition",
+            &source,
+            vec![Change::View { name, definition: Some(Arc::new(view)) }],
+        )
+    }
+
+    pub fn drop_view(&mut self, name: &str) -> Result<Version> {
+        let change = Change::View { name: name.to_lowercase(), definition: None };
+        self.commit_changes("definition", &format!("DROP MATERIALIZED VIEW {name}"), vec![change])
+    }
+
+    /// Logs the record time, so that it moves on for views while no event comes.
+    pub fn tick(&mut self) -> Result<Version> {
+        self.commit_changes(VersionInfo::TICK, "", Vec::new())
     }
 
     pub fn drop_tag(&mut self, name: &str) -> Result<Version> {

@@ -1,0 +1,218 @@
+//! The fold one row at a time: from a batch to [`Event`]s, and from [`State`]s to a batch.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
+use reprise_model::definition::{EntityOrder, Fold};
+use reprise_store::{Column, Header};
+
+use super::state::{Event, State, Step};
+use super::{FoldPlan, Keys, StateColumn, folded_type};
+use crate::error::to_engine;
+
+/// The start of the year 10000, until which an entity's last state holds.
+pub const FOREVER: i64 = 253_402_300_800_000_000;
+
+pub struct RowFold {
+    pub plan: Arc<FoldPlan>,
+    fields: Vec<usize>,
+    headers: Vec<Header>,
+    /// For each of the fields, the type in which its values are folded.
+    value_types: Vec<DataType>,
+}
+
+/// A batch of the fold's input.
+pub struct Events<'a> {
+    fold: &'a RowFold,
+    pub keys: Keys<'a>,
+    event_types: Option<&'a ArrayRef>,
+    headers: Vec<&'a ArrayRef>,
+    fields: Vec<FieldColumns>,
+    machine: Option<FieldColumns>,
+}
+
+struct FieldColumns {
+    touches: ArrayRef,
+    values: ArrayRef,
+    overflow: Option<ArrayRef>,
+}
+
+/// Rows of an entity table, by column.
+pub struct StateRows {
+    columns: Vec<Vec<ScalarValue>>,
+    pub count: usize,
+}
+
+impl RowFold {
+    pub fn new(plan: Arc<FoldPlan>) -> Result<Self> {
+        let fields = plan.shown_fields();
+        let value_type =
+            |field: &usize| match folded_type(&plan.definition, *field).map_err(to_engine)? {
+                DataType::List(item) => Ok(item.data_type().clone()),
+                other => Ok(other),
+            };
+        let value_types = fields.iter().map(value_type).collect::<Result<_>>()?;
+        Ok(Self { value_types, fields, headers: plan.last_headers(), plan })
+    }
+
+    pub fn order(&self) -> EntityOrder {
+        self.plan.definition.rules.order
+    }
+
+    /// Whether it gives each state that an entity has had, and not only the last.
+    pub fn is_timeline(&self) -> bool {
+        self.plan.is_timeline()
+    }
+
+    pub fn start(&self) -> State {
+        State::new(self.fields.iter().map(|field| self.plan.fold_of(*field)))
+    }
+
+    pub fn step(&self, state: &mut State, event: Event) -> Result<Step> {
+        state.step(&self.plan.definition.rules, event)
+    }
+
+    pub(super) fn column<'a>(
+        &self,
+        events: &'a RecordBatch,
+        column: Column,
+    ) -> Result<&'a ArrayRef> {
+        let unread = || internal_datafusion_err!("the fold did not read {column:?}");
+        Ok(events.column(self.plan.input(column).ok_or_else(unread)?))
+    }
+
+    pub fn events<'a>(&'a self, events: &'a RecordBatch) -> Result<Events<'a>> {
+        let field_columns = |field: usize, value_type: &DataType| {
+            Ok(FieldColumns {
+                touches: self.column(events, Column::Touches(field))?.clone(),
+                values: cast(self.column(events, Column::Value(field))?, value_type)?,
+                overflow: self
+                    .plan
+                    .input(Column::Overflow(field))
+                    .map(|index| events.column(index).clone()),
+            })
+        };
+        let fields = self.fields.iter().zip(&self.value_types);
+        let headers =
+            self.headers.iter().map(|header| self.column(events, Column::Header(*header)));
+        Ok(Events {
+            fold: self,
+            keys: Keys::of(events),
+            event_types: self
+                .plan
+                .input(Column::Header(Header::EventType))
+                .map(|index| events.column(index)),
+            headers: headers.collect::<Result<_>>()?,
+            fields: fields
+                .map(|(field, value_type)| field_columns(*field, value_type))
+                .collect::<Result<_>>()?,
+            machine: self
+                .plan
+                .state_field()
+                .map(|field| field_columns(field, &DataType::Utf8))
+                .transpose()?,
+        })
+    }
+
+    pub fn no_rows(&self) -> StateRows {
+        StateRows { columns: vec![Vec::new(); self.plan.state_columns().len()], count: 0 }
+    }
+
+    /// Adds the row of a state that holds until `until`, if the entity exists in it for any time.
+    pub fn show(
+        &self,
+        entity_id: &str,
+        state: &State,
+        until: i64,
+        rows: &mut StateRows,
+    ) -> Result<bool> {
+        if state.event_count == 0 || until <= state.since_micros {
+            return Ok(false);
+        }
+        let slot = |field: usize| self.fields.partition_point(|shown| *shown < field);
+        let mut headers = state.last_headers.iter();
+        let outputs = self.plan.state_columns().iter().zip(self.plan.schema.fields());
+        for ((column, output), values) in outputs.zip(&mut rows.columns) {
+            let time = |micros: i64| match output.data_type() {
+                DataType::Timestamp(_, zone) => {
+                    ScalarValue::TimestampMicrosecond(Some(micros), zone.clone())
+                }
+                _ => ScalarValue::Null,
+            };
+            values.push(match *column {
+                StateColumn::EntityId => entity_id.into(),
+                StateColumn::EventCount => state.event_count.into(),
+                StateColumn::FirstBusinessTime => time(state.first_micros),
+                StateColumn::ValidFrom => time(state.since_micros),
+                StateColumn::ValidTo => time(until),
+                StateColumn::Last(_) => match headers.next() {
+                    Some(ScalarValue::TimestampMicrosecond(Some(micros), _)) => time(*micros),
+                    other => other.cloned().unwrap_or(ScalarValue::Null),
+                },
+                StateColumn::Overflow(field) => {
+                    ScalarValue::Utf8(state.fields[slot(field)].overflow.clone())
+                }
+                StateColumn::Value(field) => match &state.fields[slot(field)].values[..] {
+                    [] => ScalarValue::try_new_null(output.data_type())?,
+                    values if self.plan.fold_of(field) == Fold::List => ScalarValue::List(
+                        ScalarValue::new_list_nullable(values, &self.value_types[slot(field)]),
+                    ),
+                    [value, ..] => value.clone(),
+                },
+            });
+        }
+        rows.count += 1;
+        Ok(true)
+    }
+
+    pub fn batch(&self, rows: StateRows) -> Result<RecordBatch> {
+        if rows.count == 0 {
+            return Ok(RecordBatch::new_empty(self.plan.schema.clone()));
+        }
+        let columns =
+            rows.columns.into_iter().map(ScalarValue::iter_to_array).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.count));
+        Ok(RecordBatch::try_new_with_options(self.plan.schema.clone(), columns, &options)?)
+    }
+}
+
+impl Events<'_> {
+    pub fn get(&self, row: usize) -> Result<Event> {
+        let rules = &self.fold.plan.definition.rules;
+        let event_type = text(self.event_types, row);
+        let machine_state = match &self.machine {
+            Some(field) => field
+                .touches(row)
+                .then(|| text(Some(&field.values), row).or(text(field.overflow.as_ref(), row))),
+            None => {
+                event_type.filter(|_| rules.state_field.as_deref() == Some("event_type")).map(Some)
+            }
+        };
+        let touched = self.fields.iter().enumerate().filter(|(_, field)| field.touches(row));
+        let touched = touched.map(|(slot, field)| {
+            let overflow = text(field.overflow.as_ref(), row).map(str::to_owned);
+            Ok((slot, ScalarValue::try_from_array(&field.values, row)?, overflow))
+        });
+        let headers = self.headers.iter().map(|header| ScalarValue::try_from_array(header, row));
+        Ok(Event {
+            micros: self.keys.micros[row],
+            deletes: rules.delete_on.iter().any(|deleting| Some(deleting.as_str()) == event_type),
+            headers: headers.collect::<Result<_>>()?,
+            machine_state: machine_state.map(|state| state.map(str::to_owned)),
+            fields: touched.collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl FieldColumns {
+    fn touches(&self, row: usize) -> bool {
+        self.touches.as_boolean().value(row)
+    }
+}
+
+fn text(column: Option<&ArrayRef>, row: usize) -> Option<&str> {
+    column.filter(|column| column.is_valid(row)).map(|column| column.as_string::<i32>().value(row))
+}

@@ -1,0 +1,64 @@
+//! Numbers and byte strings in stored values. What is read has passed a checksum.
+
+pub trait Put {
+    fn put_number(&mut self, number: i64);
+    fn put_bytes(&mut self, bytes: &[u8]);
+    fn put_optional(&mut self, bytes: Option<&[u8]>);
+}
+
+impl Put for Vec<u8> {
+    /// Seven bits in each byte, with the sign in the lowest.
+    fn put_number(&mut self, number: i64) {
+        let mut rest = ((number << 1) ^ (number >> 63)) as u64;
+        while rest >= 0x80 {
+            self.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        self.push(rest as u8);
+    }
+
+    fn put_bytes(&mut self, bytes: &[u8]) {
+        self.put_optional(Some(bytes));
+    }
+
+    fn put_optional(&mut self, bytes: Option<&[u8]>) {
+        self.put_number(bytes.map_or(-1, |bytes| bytes.len() as i64));
+        self.extend_from_slice(bytes.unwrap_or_default());
+    }
+}
+
+pub fn of_numbers(numbers: &[i64]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    numbers.iter().for_each(|number| bytes.put_number(*number));
+    bytes
+}
+
+/// The bytes that are left.
+pub struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub fn number(&mut self) -> i64 {
+        let (mut number, mut shift) = (0u64, 0);
+        while let Some(byte) = self.0.split_off_first() {
+            number |= u64::from(byte & 0x7f).wrapping_shl(shift);
+            shift += 7;
+            if *byte < 0x80 {
+                break;
+            }
+        }
+        (number >> 1) as i64 ^ -((number & 1) as i64)
+    }
+
+    pub fn bytes(&mut self) -> &'a [u8] {
+        self.optional().unwrap_or_default()
+    }
+
+    pub fn optional(&mut self) -> Option<&'a [u8]> {
+        let length = usize::try_from(self.number()).ok()?;
+        self.0.split_off(..length)
+    }
+
+    pub fn text(&mut self) -> Option<String> {
+        self.optional().map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+    }
+}

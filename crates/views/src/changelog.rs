@@ -1,0 +1,155 @@
+//! How a view's rows changed between two moments: commit by commit, or all in all.
+//!
+//! Its definition may have changed too, or that of a field. Then the commit which did that takes the
+//! old rows away and adds the new, all in the columns that the view has at the end.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::compute::cast;
+use arrow::datatypes::FieldRef;
+use reprise_model::{KnownAt, Result, Version};
+use reprise_store::column_of::{longs, texts};
+use reprise_store::{Moment, Snapshot};
+
+use crate::failures;
+use crate::listing::Listing;
+use crate::plan::Plan;
+use crate::results::{CHANGELOG, ROWS, Results};
+use crate::state::{Key, key};
+use crate::views::Views;
+
+pub struct Difference<'a> {
+    views: &'a Views,
+    snapshot: &'a Snapshot,
+    /// The view at the end.
+    plan: &'a Arc<Plan>,
+    collected: Results,
+}
+
+/// The view's columns, then `_change_type` and `_commit_version`.
+pub fn columns(plan: &Plan, entries: &[Key]) -> Result<Vec<ArrayRef>> {
+    let mut columns = plan.row_codec.decode(entries.iter().map(|entry| row_of(entry)))?;
+    columns.push(texts(entries, |entry| if sign_of(entry) > 0 { "insert" } else { "delete" }));
+    columns.push(longs(entries, |entry| Some(key::bucket(entry))));
+    Ok(columns)
+}
+
+fn row_of(entry: &[u8]) -> &[u8] {
+    key::suffix(key::suffix(entry))
+}
+
+fn sign_of(entry: &[u8]) -> i64 {
+    if key::group(entry) == [1] { 1 } else { -1 }
+}
+
+impl<'a> Difference<'a> {
+    pub fn new(views: &'a Views, snapshot: &'a Snapshot, plan: &'a Arc<Plan>) -> Self {
+        Self { views, snapshot, plan, collected: Results::default() }
+    }
+
+    pub fn all_in_all(mut self, begin: Moment, end: Moment) -> Result<Listing> {
+        let (snapshot, old_plan) = (self.snapshot, self.plan_at(begin.version)?);
+        self.add_rows(
+            &old_plan,
+            &self.views.readable(snapshot, &old_plan, begin)?,
+            end.version,
+            -1,
+        )?;
+        self.add_rows(self.plan, &self.views.readable(snapshot, self.plan, end)?, end.version, 1)?;
+        Ok(Listing::all(&self.collected.changelog, CHANGELOG))
+    }
+
+    pub fn by_commit(mut self, mut after: Version, end: Moment) -> Result<Listing> {
+        let (snapshot, views) = (self.snapshot, self.views);
+        if let Some(failure) =
+            failures::first(snapshot, self.plan, &views.results_at(snapshot, self.plan, end)?)?
+        {
+            return Err(failure);
+        }
+        let (mut plan, first) = (self.plan_at(after)?, after);
+        for version in snapshot
+            .catalog()
+            .definition_versions()
+            .into_iter()
+            .filter(|version| first < *version && *version <= end.version)
+        {
+            let next = self.plan_at(version)?;
+            if next.fingerprint != plan.fingerprint {
+                let [before, at] = [version.0 - 1, version.0]
+                    .map(|version| snapshot.moment(&KnownAt::Version(Version(version))));
+                let (before, at) = (before?, at?);
+                self.add_commits(&plan, after, before)?;
+                self.add_rows(&plan, &views.results_at(snapshot, &plan, before)?, version, -1)?;
+                self.add_rows(&next, &views.results_at(snapshot, &next, at)?, version, 1)?;
+                (plan, after) = (next, version);
+            }
+        }
+        self.add_commits(&plan, after, end)?;
+        Ok(Listing::all(&self.collected.changelog, CHANGELOG))
+    }
+
+    fn plan_at(&self, version: Version) -> Result<Arc<Plan>> {
+        self.views.plan(self.snapshot, &self.plan.name, version)
+    }
+
+    fn add_commits(&mut self, plan: &Plan, after: Version, end: Moment) -> Result<()> {
+        if after >= end.version {
+            return Ok(());
+        }
+        let (mut results, _) = self.views.results_from(self.snapshot, plan, end)?;
+        if results.counts.logged_after > after {
+            results = self.views.rebuild(self.snapshot, plan, after, end)?;
+        }
+        for entries in Listing::new(&results.changelog, CHANGELOG, after.0 + 1..end.version.0 + 1) {
+            let entries = entries?;
+            let of_rows = entries.iter().filter(|entry| ROWS.holds(key::suffix(entry)));
+            self.add(
+                plan,
+                &of_rows
+                    .map(|entry| (row_of(entry), Version(key::bucket(entry)), sign_of(entry)))
+                    .collect::<Vec<_>>(),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn add_rows(
+        &mut self,
+        plan: &Plan,
+        results: &Results,
+        version: Version,
+        sign: i64,
+    ) -> Result<()> {
+        Listing::all(&results.current, ROWS).try_for_each(|keys| {
+            self.add(
+                plan,
+                &keys?.iter().map(|key| (key::suffix(key), version, sign)).collect::<Vec<_>>(),
+            )
+        })
+    }
+
+    fn add(&mut self, from: &Plan, changes: &[(&[u8], Version, i64)]) -> Result<()> {
+        let columns = from.row_codec.decode(changes.iter().map(|(row, ..)| *row))?;
+        let conform = |field: &FieldRef| {
+            let same = from
+                .schema
+                .fields()
+                .iter()
+                .position(|old| old.name().to_lowercase() == field.name().to_lowercase());
+            same.and_then(|index| cast(&columns[index], field.data_type()).ok())
+                .unwrap_or_else(|| new_null_array(field.data_type(), changes.len()))
+        };
+        let rows = self
+            .plan
+            .row_codec
+            .encode(&self.plan.schema.fields().iter().map(conform).collect::<Vec<_>>())?;
+        for (row, (_, version, sign)) in changes.iter().enumerate() {
+            self.collected.log(&ROWS.key(0, &[]).with(rows.get(row)), *sign, *version)?;
+        }
+        if self.collected.changelog.memory() > self.views.memory_of_one(self.snapshot) {
+            self.views.snapshots.spill(&mut self.collected.changelog)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! Checks of the views' stored state.
+
+use reprise_model::names::quote;
+use reprise_model::{Error, ErrorKind, Result};
+use reprise_store::Snapshot;
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::listing::Listing;
+use crate::results::{FAILURES, LATE, ROWS, Results};
+use crate::views::Views;
+
+/// Something wrong with a view's stored state.
+pub struct Damage {
+    pub error: Error,
+    fingerprint: String,
+}
+
+impl Views {
+    /// Verifies the checksums of all state snapshots.
+    pub fn verify(&self) -> Result<Vec<Damage>> {
+        Ok(self
+            .snapshots
+            .verify()?
+            .into_iter()
+            .map(|(fingerprint, error)| Damage { error, fingerprint })
+            .collect())
+    }
+
+    /// Compares each view with one that is rebuilt from the log.
+    pub fn compare(&self, snapshot: &Snapshot) -> Result<Vec<Damage>> {
+        let (present, mut damage) = (snapshot.present(), Vec::new());
+        for view in snapshot.catalog().views() {
+            let plan = self.plan(snapshot, &view.name, present.version)?;
+            let kept = digest(&self.results_at(snapshot, &plan, present)?, present.position.0)?;
+            if kept
+                != digest(
+                    &self.rebuild(snapshot, &plan, present.version, present)?,
+                    present.position.0,
+                )?
+            {
+                let error = Error::new(
+                    ErrorKind::Corrupt,
+                    format!("the view {} differs from its rebuild", quote(&view.name)),
+                );
+                damage.push(Damage { error, fingerprint: plan.fingerprint.clone() });
+            }
+        }
+        Ok(damage)
+    }
+
+    pub fn discard_damaged(&self, damage: &[Damage]) -> Result<()> {
+        self.discard(|fingerprint| damage.iter().any(|damage| damage.fingerprint == fingerprint))
+    }
+}
+
+/// Of the rows, the late events, and whether it has failed.
+fn digest(results: &Results, last_position: i64) -> Result<(u128, bool)> {
+    let mut digest = Xxh3::new();
+    for keys in Listing::all(&results.current, ROWS).chain(Listing::new(
+        &results.current,
+        LATE,
+        0..last_position + 1,
+    )) {
+        keys?.iter().for_each(|key| digest.update(key));
+    }
+    Ok((digest.digest128(), Listing::all(&results.current, FAILURES).next().transpose()?.is_some()))
+}

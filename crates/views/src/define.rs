@@ -1,0 +1,115 @@
+//! What has to be checked and built around creating, replacing and dropping a view.
+
+use std::sync::Arc;
+
+use reprise_model::definition::View;
+use reprise_model::names::quote;
+use reprise_model::{Error, Result};
+use reprise_store::Snapshot;
+
+use crate::failures;
+use crate::plan::Plan;
+use crate::views::{Views, no_such_view};
+
+pub struct Built {
+    pub rows: i64,
+    pub late_events: i64,
+    /// Why it cannot be read.
+    pub failure: Option<Error>,
+}
+
+impl Views {
+    /// Checks that a view can be kept, and that those which read the one it replaces still can.
+    pub fn check_definition(&self, snapshot: &Snapshot, view: &Arc<View>) -> Result<()> {
+        self.plan_pending(snapshot, view).map(drop)
+    }
+
+    fn plan_pending(&self, snapshot: &Snapshot, view: &Arc<View>) -> Result<Plan> {
+        let (catalog, name) = (snapshot.catalog(), view.name.to_lowercase());
+        let is_table = name == "events"
+            || catalog.tables.keys().any(|entity_type| entity_type.to_lowercase() == name);
+        if is_table && catalog.view(&name).is_none() {
+            return Err(Error::invalid(format!(
+                "{} is the name of a table. Choose another for the view",
+                quote(&view.name)
+            )));
+        }
+        let plan = Plan::new(snapshot, catalog.version, view, Some(view))?;
+        for reader in self.readers_of(snapshot, &name) {
+            Plan::new(snapshot, catalog.version, &reader, Some(view))
+                .map_err(|error| error.at("that would break a view that reads this one"))?;
+        }
+        Ok(plan)
+    }
+
+    /// Builds a view before it is defined, so that readers of the one it replaces never wait.
+    pub fn build(&self, snapshot: &Snapshot, view: &Arc<View>) -> Result<Built> {
+        self.bring_current(snapshot, &self.plan_pending(snapshot, view)?)
+    }
+
+    /// Brings every view to the snapshot's version and saves it. Returns what went wrong with any.
+    pub fn refresh(&self, snapshot: &Snapshot) -> Vec<Error> {
+        let refresh = |view: Arc<View>| {
+            self.bring_current(
+                snapshot,
+                &*self.plan(snapshot, &view.name, snapshot.catalog().version)?,
+            )
+        };
+        snapshot
+            .catalog()
+            .views()
+            .filter_map(|view| refresh(view).map_or_else(Some, |built| built.failure))
+            .collect()
+    }
+
+    fn bring_current(&self, snapshot: &Snapshot, plan: &Plan) -> Result<Built> {
+        let present = snapshot.present();
+        self.shared(snapshot, plan, present.version, |live, work| {
+            if live.instance.place.version <= present.version {
+                live.catch_up(work, present)?;
+            }
+            live.save(work)?;
+            let results = &live.instance.results;
+            Ok(Built {
+                rows: results.counts.rows,
+                late_events: results.counts.late_events,
+                failure: failures::first(snapshot, plan, results)?,
+            })
+        })
+    }
+
+    pub fn check_drop(&self, snapshot: &Snapshot, name: &str) -> Result<()> {
+        let view = snapshot.catalog().view(name).ok_or_else(|| no_such_view(snapshot, name))?;
+        let readers: Vec<String> = self
+            .readers_of(snapshot, &name.to_lowercase())
+            .iter()
+            .map(|reader| quote(&reader.name).to_string())
+            .collect();
+        if readers.is_empty() {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "other views read {}. First drop or replace {}",
+            quote(&view.name),
+            readers.join(", ")
+        )))
+    }
+
+    fn readers_of(&self, snapshot: &Snapshot, name: &str) -> Vec<Arc<View>> {
+        let reads = |view: &Arc<View>| {
+            self.plan(snapshot, &view.name, snapshot.catalog().version)
+                .is_ok_and(|plan| plan.upstream.contains(name))
+        };
+        snapshot.catalog().views().filter(reads).collect()
+    }
+
+    /// Removes the state of views that were dropped or replaced.
+    pub fn remove_unused(&self, snapshot: &Snapshot) -> Result<()> {
+        let plans = snapshot
+            .catalog()
+            .views()
+            .filter_map(|view| self.plan(snapshot, &view.name, snapshot.catalog().version).ok());
+        let used: Vec<String> = plans.map(|plan| plan.fingerprint.clone()).collect();
+        self.discard(|fingerprint| !used.iter().any(|used| used == fingerprint))
+    }
+}

@@ -1,0 +1,194 @@
+//! Reads the events of several entity types together, in position order and in bounded memory.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
+use arrow::compute::{concat_batches, sort_to_indices, take_record_batch};
+use arrow::datatypes::{Field, Int64Type, Schema, TimestampMicrosecondType};
+use reprise_model::{Error, Position, Result, Version, Zone};
+use reprise_store::{Column, Filter, Header, Piece, Scan, Snapshot};
+
+use crate::plan::Plan;
+use crate::watermark::Arrival;
+
+/// Small enough for a step's columns to stay in the cache.
+const STEP_EVENTS: usize = 16_384;
+/// The first columns of every slice.
+pub const KEYS: [Header; 4] = [Header::Position, Header::Version, Header::Supersedes, Header::Void];
+
+/// Some events of one entity type.
+pub struct Slice {
+    pub scan: Arc<Scan>,
+    pub rows: RecordBatch,
+    /// The events that these correct or void, in position order.
+    pub superseded: Option<RecordBatch>,
+}
+
+pub fn positions(rows: &RecordBatch) -> &[i64] {
+    rows.column(0).as_primitive::<Int64Type>().values()
+}
+
+fn versions(rows: &RecordBatch) -> &[i64] {
+    rows.column(1).as_primitive::<Int64Type>().values()
+}
+
+fn supersedes(rows: &RecordBatch) -> &Int64Array {
+    rows.column(2).as_primitive()
+}
+
+pub fn is_void(rows: &RecordBatch, row: usize) -> bool {
+    let voids: &BooleanArray = rows.column(3).as_boolean();
+    voids.is_valid(row) && voids.value(row)
+}
+
+impl Slice {
+    pub fn index_of(&self, column: Column) -> Result<usize> {
+        let index = self.scan.columns.iter().position(|read| *read == column);
+        index.ok_or_else(|| Error::bug(format!("the view did not read {column:?}")))
+    }
+
+    /// The position that a row corrects or voids.
+    pub fn supersedes(&self, row: usize) -> Option<i64> {
+        Some(supersedes(&self.rows))
+            .filter(|column| column.is_valid(row))
+            .map(|column| column.value(row))
+    }
+
+    pub fn arrivals(&self, source: Option<Header>) -> Result<impl Iterator<Item = Arrival<'_>>> {
+        let column = |header: Header| -> Result<&ArrayRef> {
+            Ok(self.rows.column(self.index_of(Column::Header(header))?))
+        };
+        let times = |header: Header| {
+            Ok::<_, Error>(column(header)?.as_primitive::<TimestampMicrosecondType>().values())
+        };
+        let (business_times, record_times) =
+            (times(Header::BusinessTime)?, times(Header::RecordTime)?);
+        let sources = source.map(column).transpose()?.map(|sources| sources.as_string::<i32>());
+        let has_corrections = self.superseded.is_some();
+        Ok(positions(&self.rows).iter().enumerate().map(move |(row, position)| Arrival {
+            position: *position,
+            business_time: business_times[row],
+            record_time: record_times[row],
+            source: sources
+                .filter(|sources| sources.is_valid(row))
+                .map_or("", |sources| sources.value(row)),
+            is_void: has_corrections && is_void(&self.rows, row),
+        }))
+    }
+}
+
+/// The events of one step. No event between the first and the last is missing.
+#[derive(Default)]
+pub struct Events {
+    pub slices: Vec<Slice>,
+    pub last_position: Position,
+    pub last_version: Version,
+}
+
+struct Reader {
+    scan: Arc<Scan>,
+    pieces: std::vec::IntoIter<Piece>,
+    batches: VecDeque<RecordBatch>,
+}
+
+pub struct Feed<'a> {
+    snapshot: &'a Snapshot,
+    readers: Vec<Reader>,
+}
+
+impl<'a> Feed<'a> {
+    /// Each scan's columns start with the [`KEYS`].
+    pub fn new(snapshot: &'a Snapshot, scans: Vec<Scan>) -> Result<Self> {
+        let reader = |scan: Scan| {
+            let pieces = snapshot.plan(&scan)?.pieces.into_iter();
+            Ok(Reader { scan: Arc::new(scan), pieces, batches: VecDeque::new() })
+        };
+        Ok(Self { snapshot, readers: scans.into_iter().map(reader).collect::<Result<_>>()? })
+    }
+
+    /// The next events up to `through`. Each commit after `apart_after` is in steps of its own.
+    pub fn next(&mut self, through: Position, apart_after: Version) -> Result<Option<Events>> {
+        for reader in &mut self.readers {
+            while reader.batches.is_empty()
+                && let Some(piece) = reader.pieces.next()
+            {
+                reader.batches = piece.read()?.into();
+            }
+        }
+        self.readers.retain(|reader| !reader.batches.is_empty());
+        let heads = || self.readers.iter().map(|reader| &reader.batches[0]);
+        let last_position = heads()
+            .map(|head| positions(head)[head.num_rows().min(STEP_EVENTS) - 1])
+            .fold(through.0, i64::min);
+        let last_version =
+            heads().map(|head| versions(head)[0]).min().unwrap_or(0).max(apart_after.0);
+        let mut events = Events::default();
+        for Reader { scan, batches, .. } in &mut self.readers {
+            let head = &batches[0];
+            let count = positions(head).partition_point(|position| *position <= last_position);
+            let count = versions(head)[..count].partition_point(|version| *version <= last_version);
+            if count == 0 {
+                continue;
+            }
+            let (rows, rest) = (head.slice(0, count), head.slice(count, head.num_rows() - count));
+            batches[0] = rest;
+            batches.pop_front_if(|rest| rest.num_rows() == 0);
+            events.last_position = events.last_position.max(Position(positions(&rows)[count - 1]));
+            events.last_version = events.last_version.max(Version(versions(&rows)[count - 1]));
+            let superseded = (supersedes(&rows).null_count() < count).then(|| {
+                let wanted = supersedes(&rows).iter().flatten().collect();
+                events_at(self.snapshot, std::slice::from_ref(&**scan), wanted)
+            });
+            events.slices.push(Slice {
+                scan: scan.clone(),
+                superseded: superseded.transpose()?.flatten(),
+                rows,
+            });
+        }
+        Ok(Some(events).filter(|events| !events.slices.is_empty()))
+    }
+}
+
+/// The events at some positions, in position order. The scans have the same columns, the position first.
+fn events_at(
+    snapshot: &Snapshot,
+    scans: &[Scan],
+    mut wanted: Vec<i64>,
+) -> Result<Option<RecordBatch>> {
+    wanted.sort_unstable();
+    let (filter, mut batches) =
+        (Filter { positions: Some(wanted.into()), ..Filter::default() }, Vec::new());
+    for scan in scans {
+        for piece in snapshot.plan(&Scan { filter: filter.clone(), ..scan.clone() })?.pieces {
+            batches.extend(piece.read()?);
+        }
+    }
+    let Some(first) = batches.first() else { return Ok(None) };
+    let rows = concat_batches(&first.schema(), &batches).map_err(Error::invalid)?;
+    sort_to_indices(rows.column(0), None, None)
+        .and_then(|order| take_record_batch(&rows, &order))
+        .map(Some)
+        .map_err(Error::bug)
+}
+
+/// Some headers of the events that a view has read at some positions. The position comes first.
+pub fn headers_at(
+    snapshot: &Snapshot,
+    plan: &Plan,
+    headers: &[Header],
+    zone: &Zone,
+    wanted: Vec<i64>,
+) -> Result<RecordBatch> {
+    let (columns, zone): (Vec<Column>, _) =
+        (headers.iter().copied().map(Column::Header).collect(), zone.to_string());
+    let scans = plan.scans(snapshot, Position(0), snapshot.present()).into_iter();
+    let scans: Vec<Scan> =
+        scans.map(|scan| Scan { columns: columns.clone(), zone: zone.clone(), ..scan }).collect();
+    let fields: Vec<Field> = headers
+        .iter()
+        .map(|header| Field::new(header.name(), header.data_type(&zone), true))
+        .collect();
+    Ok(events_at(snapshot, &scans, wanted)?
+        .unwrap_or_else(|| RecordBatch::new_empty(Arc::new(Schema::new(fields)))))
+}

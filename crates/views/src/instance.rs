@@ -1,0 +1,140 @@
+//! One view as it stands after some prefix of the log, and the steps that bring it forward.
+
+use reprise_model::{Position, Result, Version};
+use reprise_store::{Moment, Snapshot, VersionInfo};
+use serde::{Deserialize, Serialize};
+
+use crate::feed::{Events, Feed};
+use crate::operators::Step;
+use crate::plan::{Plan, Scope};
+use crate::results::{ROWS, Results};
+use crate::state::SortedMap;
+use crate::watermark::{Arrival, Clocks, Moves};
+
+#[derive(Clone, Default)]
+pub struct Instance {
+    pub place: Place,
+    pub state: SortedMap,
+    pub results: Results,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Place {
+    /// The last commit that it has begun to read.
+    pub version: Version,
+    pub position: Position,
+    /// One for each scope. There are none before the first step.
+    pub clocks: Vec<Clocks>,
+}
+
+impl Instance {
+    /// Its changelog will have the commits after a version.
+    pub fn logging_after(version: Version) -> Self {
+        let mut instance = Self::default();
+        instance.results.counts.logged_after = version;
+        instance
+    }
+
+    pub fn maps(&mut self) -> [&mut SortedMap; 3] {
+        [&mut self.state, &mut self.results.current, &mut self.results.changelog]
+    }
+
+    pub fn memory(&self) -> u64 {
+        self.state.memory() + self.results.current.memory() + self.results.changelog.memory()
+    }
+
+    /// Reads the log through a moment. It can be saved whenever `after_step` is called.
+    pub fn advance(
+        &mut self,
+        plan: &Plan,
+        snapshot: &Snapshot,
+        through: Moment,
+        mut after_step: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        if self.place.clocks.is_empty() {
+            self.step(plan, &Events::default(), None)?;
+        }
+        if (self.place.version, self.place.position) == (through.version, through.position) {
+            return Ok(());
+        }
+        let mut feed = Feed::new(snapshot, plan.scans(snapshot, self.place.position, through))?;
+        let is_reached = |tick: &VersionInfo| {
+            tick.version <= through.version
+                && through.recorded_by.is_none_or(|time| tick.record_time <= time)
+        };
+        for tick in snapshot
+            .ticks(self.place.version)?
+            .into_iter()
+            .take_while(is_reached)
+            .map(Some)
+            .chain([None])
+        {
+            let last_position = tick.as_ref().map_or(through.position, |tick| tick.last_position);
+            while let Some(events) = feed.next(last_position, self.results.counts.logged_after)? {
+                self.step(plan, &events, None)?;
+                after_step(self)?;
+            }
+            if let Some(tick) = tick {
+                let no_events =
+                    Events { slices: Vec::new(), last_position, last_version: tick.version };
+                self.step(plan, &no_events, Some(tick.record_time.micros()))?;
+                after_step(self)?;
+            }
+        }
+        (self.place.version, self.place.position) = (through.version, through.position);
+        Ok(())
+    }
+
+    fn step(&mut self, plan: &Plan, events: &Events, tick: Option<i64>) -> Result<()> {
+        let is_first = self.place.clocks.is_empty();
+        self.place.clocks.resize_with(plan.scopes.len(), Clocks::default);
+        let scopes = plan.scopes.iter().zip(&mut self.place.clocks);
+        let moves: Vec<Moves> = scopes
+            .map(|(scope, clocks)| move_clocks(clocks, scope, events, tick))
+            .collect::<Result<_>>()?;
+        let changes = plan.root.step(&mut Step {
+            events,
+            moves: &moves,
+            is_first,
+            state: &mut self.state,
+            results: &mut self.results,
+        })?;
+        if !changes.is_empty() {
+            let rows = plan.row_codec.encode(&changes.columns)?;
+            // In order, the changes to one row meet and neighbours in the map follow each other.
+            let mut sorted: Vec<(&[u8], i64)> = changes
+                .weights
+                .iter()
+                .enumerate()
+                .map(|(row, weight)| (rows.get(row), *weight))
+                .collect();
+            sorted.sort_unstable();
+            for equal in sorted.chunk_by(|(one, _), (other, _)| one == other) {
+                let weight: i64 = equal.iter().map(|(_, weight)| weight).sum();
+                if weight != 0 {
+                    self.results.record(
+                        ROWS.key(0, &[]).with(equal[0].0),
+                        weight,
+                        events.last_version,
+                    )?;
+                }
+            }
+        }
+        (self.place.version, self.place.position) = (events.last_version, events.last_position);
+        Ok(())
+    }
+}
+
+fn move_clocks(
+    clocks: &mut Clocks,
+    scope: &Scope,
+    events: &Events,
+    tick: Option<i64>,
+) -> Result<Moves> {
+    let (policy, mut arrivals) = (scope.policy.as_ref(), Vec::<Arrival<'_>>::new());
+    for slice in events.slices.iter().filter(|slice| scope.reads(&slice.scan.entity_type)) {
+        arrivals.extend(slice.arrivals(policy.and_then(|policy| policy.by))?);
+    }
+    arrivals.sort_by_key(|arrival| arrival.position);
+    Ok(clocks.advance(policy, arrivals.into_iter(), tick))
+}

@@ -1,0 +1,145 @@
+//! Entries of a sorted map as a table, a batch at a time.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::error::Result as EngineResult;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::PartitionStream;
+use reprise_model::{Error, Result};
+use reprise_query::to_engine;
+
+use crate::bytes::Reader;
+use crate::state::{Key, SortedMap, Space};
+
+const BATCH_ROWS: usize = 8192;
+
+/// Gives each key as often as its count says, or once if it has none.
+#[derive(Clone)]
+pub struct Listing {
+    map: SortedMap,
+    space: Space,
+    end: i64,
+    last: Key,
+    times_given: usize,
+}
+
+impl Listing {
+    pub fn new(map: &SortedMap, space: Space, buckets: Range<i64>) -> Self {
+        Self {
+            map: map.clone(),
+            space,
+            end: buckets.end,
+            last: space.key(buckets.start, &[]),
+            times_given: 0,
+        }
+    }
+
+    pub fn all(map: &SortedMap, space: Space) -> Self {
+        Self::new(map, space, i64::MIN..i64::MAX)
+    }
+}
+
+impl Iterator for Listing {
+    type Item = Result<Vec<Key>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (from, mut keys) = (self.last.clone(), Vec::new());
+        let scanned = self.map.scan(self.space, &from, self.end, |key, count| {
+            let given = if key == &from[..] { self.times_given } else { 0 };
+            let count = (Reader(count).number().unsigned_abs().max(1) as usize - given)
+                .min(BATCH_ROWS - keys.len());
+            keys.extend(std::iter::repeat_n(Key(key.to_vec()), count));
+            key.clone_into(&mut self.last.0);
+            self.times_given = given + count;
+            keys.len() < BATCH_ROWS
+        });
+        scanned.map(|()| Some(keys).filter(|keys| !keys.is_empty())).transpose()
+    }
+}
+
+type Decode = Arc<dyn Fn(&[Key]) -> Result<Vec<ArrayRef>> + Send + Sync>;
+
+/// A table that is opened only when a query is about to run, as that may mean reading much of the log.
+pub struct ListedTable {
+    pub schema: SchemaRef,
+    pub open: Box<dyn Fn() -> Result<Listing> + Send + Sync>,
+    pub decode: Decode,
+}
+
+struct Opened {
+    schema: SchemaRef,
+    listing: Listing,
+    decode: Decode,
+}
+
+impl std::fmt::Debug for ListedTable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.schema.fmt(f)
+    }
+}
+
+impl std::fmt::Debug for Opened {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.schema.fmt(f)
+    }
+}
+
+#[async_trait]
+impl TableProvider for ListedTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> EngineResult<Arc<dyn ExecutionPlan>> {
+        let listing = tokio::task::block_in_place(&self.open).map_err(to_engine)?;
+        let opened =
+            Arc::new(Opened { schema: self.schema(), listing, decode: self.decode.clone() });
+        StreamingTable::try_new(self.schema(), vec![opened])?
+            .scan(state, projection, filters, limit)
+            .await
+    }
+}
+
+impl PartitionStream for Opened {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let (schema, decode) = (self.schema.clone(), self.decode.clone());
+        // The cast gives times the query's zone.
+        let batch = move |keys: Result<Vec<Key>>| {
+            let columns = decode(&keys?)?;
+            let typed: Result<_, _> = columns
+                .iter()
+                .zip(schema.fields())
+                .map(|(column, field)| cast(column, field.data_type()))
+                .collect();
+            typed
+                .and_then(|columns| RecordBatch::try_new(schema.clone(), columns))
+                .map_err(Error::bug)
+        };
+        let batches = self.listing.clone().map(batch).map(|batch| batch.map_err(to_engine));
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(batches)))
+    }
+}

@@ -1,0 +1,182 @@
+//! `GROUP BY`, by itself or over tumbling, hopping or cumulating windows.
+
+use std::ops::Range;
+
+use reprise_model::Result;
+use reprise_query::window::Windows;
+
+use super::closing::{Buckets, Closing};
+use super::groups::{Entry, Groups, Pending, Shown, Updated};
+use super::totals::Totals;
+use super::{Node, Operator, Step, times};
+use crate::changes::Changes;
+
+pub struct Aggregate {
+    pub input: Node,
+    pub groups: Groups,
+    pub buckets: Buckets,
+}
+
+impl Updated<'_> {
+    fn show(self, bounds: Range<i64>, shows_empty: bool, shown: &mut Vec<Shown>) {
+        for (totals, sign) in [(self.old, -1), (self.new, 1)] {
+            if totals.rows != 0 || shows_empty {
+                shown.push(Shown {
+                    group: self.group.to_vec(),
+                    bounds: bounds.clone(),
+                    totals,
+                    sign,
+                    cause: self.cause,
+                });
+            }
+        }
+    }
+}
+
+impl Operator for Aggregate {
+    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
+        let (changes, groups, mut shown) = (self.input.step(step)?, &self.groups, Vec::new());
+        let is_global = groups.keys.width() == 0;
+        if step.is_first && is_global {
+            shown.push(Shown {
+                group: Vec::new(),
+                bounds: 0..0,
+                totals: Totals::new(groups.calls.len()),
+                sign: 1,
+                cause: 0,
+            });
+        }
+        if !changes.is_empty() {
+            let (input, mut pending) = (groups.input(&changes.columns)?, Pending::default());
+            for row in 0..changes.len() {
+                let (slice, weight, cause) =
+                    (self.buckets.of(&changes, row), changes.weights[row], changes.causes[row]);
+                groups.add(
+                    step.state,
+                    &mut pending,
+                    &input,
+                    &Entry { row, weight, cause, slice, windows: slice..=slice },
+                )?;
+            }
+            groups.flush(step.state, &mut pending, |updated| {
+                updated.show(0..0, is_global, &mut shown)
+            })?;
+        }
+        let passed = self.buckets.passed(step);
+        groups.forget(step.state, passed)?;
+        groups.output(shown)
+    }
+}
+
+/// Its input has the time after the columns that [`Groups`] reads.
+pub struct WindowAggregate {
+    pub input: Node,
+    pub groups: Groups,
+    pub windows: Windows,
+    pub closing: Closing,
+}
+
+/// The slice of the last time that was asked for, as times come close together.
+#[derive(Default)]
+struct Nearby {
+    span: Range<i64>,
+    slice: i64,
+    last_window: i64,
+}
+
+impl Nearby {
+    fn of(&mut self, windows: &Windows, time: i64) -> (i64, i64) {
+        if !self.span.contains(&time) {
+            let slice = windows.slice_of(time);
+            let span = windows.span_of_slice(slice);
+            *self = Self {
+                span: span.start.min(time)..span.end,
+                slice,
+                last_window: windows.last_window(slice),
+            };
+        }
+        (self.slice, self.last_window)
+    }
+}
+
+impl Operator for WindowAggregate {
+    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
+        let (changes, mut shown) = (self.input.step(step)?, Vec::new());
+        let moved = self.closing.moved(step);
+        let closing = self.windows.slice_of(moved.start)..self.windows.slice_of(moved.end);
+        if !changes.is_empty() {
+            let first_hidden =
+                if self.closing.hides_open_windows { closing.start } else { i64::MAX };
+            self.count(step, &changes, |updated| {
+                if updated.window < first_hidden {
+                    let bounds = self.bounds(updated.window);
+                    updated.show(bounds, false, &mut shown);
+                }
+            })?;
+        }
+        if self.closing.hides_open_windows {
+            self.groups.read(step.state, closing.clone(), |window, group, totals| {
+                let cause = step.events.last_position.0;
+                shown.push(Shown {
+                    group: group.to_vec(),
+                    bounds: self.bounds(window),
+                    totals,
+                    sign: 1,
+                    cause,
+                });
+            })?;
+        }
+        if self.closing.is_final() && !closing.is_empty() {
+            self.groups.forget(step.state, closing)?;
+        }
+        self.groups.output(shown)
+    }
+}
+
+impl WindowAggregate {
+    fn bounds(&self, window: i64) -> Range<i64> {
+        self.windows.start(window)..self.windows.end(window)
+    }
+
+    fn count(
+        &self,
+        step: &mut Step<'_>,
+        changes: &Changes,
+        mut report: impl FnMut(Updated<'_>),
+    ) -> Result<()> {
+        let (groups, input) = (&self.groups, self.groups.input(&changes.columns)?);
+        let times = times(&changes.columns[groups.keys.width() + groups.calls.len()]);
+        let (mut pending, mut late, has_extremes) =
+            (Pending::default(), Vec::new(), groups.has_extremes());
+        let (mut near_time, mut near_bound, mut lowest_pending) =
+            (Nearby::default(), Nearby::default(), i64::MAX);
+        for (row, (time, bound)) in
+            times.iter().zip(self.closing.bounds_met(step, changes)).enumerate()
+        {
+            let Some(time) = time else { continue };
+            let ((slice, last), (first_open, _)) =
+                (near_time.of(&self.windows, time), near_bound.of(&self.windows, bound));
+            if slice < first_open {
+                late.push(row as u32);
+                if last < first_open {
+                    continue;
+                } else if has_extremes && lowest_pending < first_open {
+                    // A closed window must find its extreme before its slice gets this row.
+                    groups.flush(step.state, &mut pending, &mut report)?;
+                    lowest_pending = i64::MAX;
+                }
+            }
+            let (first, weight, cause) =
+                (slice.max(first_open), changes.weights[row], changes.causes[row]);
+            lowest_pending = lowest_pending.min(first);
+            groups.add(
+                step.state,
+                &mut pending,
+                &input,
+                &Entry { row, weight, cause, slice, windows: first..=last },
+            )?;
+        }
+        groups.flush(step.state, &mut pending, report)?;
+        step.report_late(self.closing.scope, changes, late)
+    }
+}

@@ -1,0 +1,203 @@
+//! An entity table as changes. Each event is kept with the state that it led to, the latest first.
+//! An event in order takes one step of the fold; a late one or a correction repeats the steps after it.
+
+use datafusion::common::ScalarValue;
+use reprise_model::definition::EntityOrder;
+use reprise_model::{Error, Result};
+use reprise_query::fold::{Event, FOREVER, RowFold, State, StateRows};
+use reprise_query::from_engine;
+
+use super::{Node, Operator, Step};
+use crate::bytes::{Put, Reader};
+use crate::changes::Changes;
+use crate::state::{Key, SortedMap, Space};
+
+pub struct Entities {
+    pub input: Node,
+    pub input_schema: arrow::datatypes::SchemaRef,
+    pub fold: RowFold,
+    pub events: Space,
+}
+
+/// An entity's states from just before some event on, without that event's change and with it.
+struct Chains {
+    old: Vec<State>,
+    new: Vec<State>,
+}
+
+impl Operator for Entities {
+    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
+        let input = self.input.step(step)?;
+        if input.is_empty() {
+            return Ok(input);
+        }
+        let batch = arrow::array::RecordBatch::try_new(self.input_schema.clone(), input.columns)
+            .map_err(Error::bug)?;
+        let events = self.fold.events(&batch).map_err(from_engine)?;
+        let (keys, mut rows, mut changes) = (&events.keys, self.fold.no_rows(), Changes::default());
+        for (row, cause) in input.causes.iter().enumerate() {
+            let entity_id = keys.entity_ids.value(row);
+            let order = [
+                keys.micros[row],
+                keys.nanos[row].into(),
+                keys.shard_sequences[row].into(),
+                keys.positions[row],
+            ];
+            let order =
+                &order[if self.fold.order() == EntityOrder::BusinessTime { 0 } else { 2 }..];
+            let place = order
+                .iter()
+                .fold(self.events.key(0, entity_id.as_bytes()), |key, part| key.with_number(!part));
+            let added = (input.weights[row] > 0)
+                .then(|| events.get(row))
+                .transpose()
+                .map_err(from_engine)?;
+            let Chains { old, new } = self.change(step.state, place, added)?;
+            for (chain, weight) in [(old, -1), (new, 1)] {
+                self.show(entity_id, &chain, &mut rows)?;
+                changes.weights.resize(rows.count, weight);
+            }
+            changes.causes.resize(rows.count, *cause);
+        }
+        Ok(Changes {
+            columns: self.fold.batch(rows).map_err(from_engine)?.columns().to_vec(),
+            ..changes
+        })
+    }
+}
+
+impl Entities {
+    /// Puts an event at a place in entity order, or takes the one there away.
+    fn change(&self, stored: &mut SortedMap, place: Key, added: Option<Event>) -> Result<Chains> {
+        let (mut later, mut before) = (Vec::new(), self.fold.start());
+        stored.scan_group(crate::state::key::through_group(&place), |key, value| {
+            let mut reader = Reader(value);
+            let state = read_state(&mut reader, self.fold.start());
+            if key > &place[..] {
+                before = state;
+                return false;
+            }
+            later.push((Key(key.to_vec()), state, read_event(&mut reader)));
+            true
+        })?;
+        let mut chains = Chains { old: vec![before.clone()], new: vec![before] };
+        let mut events = Vec::new();
+        for (key, state, event) in later.into_iter().rev() {
+            chains.old.push(state);
+            events.extend((key != place).then_some((key, event)));
+        }
+        match added {
+            Some(event) => events.insert(0, (place, event)),
+            None => stored.delete(place)?,
+        }
+        for (key, event) in events {
+            let (mut state, event_bytes) =
+                (chains.new[chains.new.len() - 1].clone(), write_event(&event));
+            self.fold.step(&mut state, event).map_err(from_engine)?;
+            stored.put(key, [write_state(&state), event_bytes].concat());
+            chains.new.push(state);
+        }
+        Ok(chains)
+    }
+
+    fn show(&self, entity_id: &str, chain: &[State], rows: &mut StateRows) -> Result<()> {
+        for index in if self.fold.is_timeline() { 0 } else { chain.len() - 1 }..chain.len() {
+            let until = chain.get(index + 1).map_or(FOREVER, |next| next.since_micros);
+            self.fold.show(entity_id, &chain[index], until, rows).map_err(from_engine)?;
+        }
+        Ok(())
+    }
+}
+
+fn write_state(state: &State) -> Vec<u8> {
+    let mut bytes =
+        crate::bytes::of_numbers(&[state.event_count, state.first_micros, state.since_micros]);
+    bytes.put_optional(state.machine_state.as_deref().map(str::as_bytes));
+    write_values(&mut bytes, &state.last_headers);
+    for field in &state.fields {
+        write_values(&mut bytes, &field.values);
+        bytes.put_optional(field.overflow.as_deref().map(str::as_bytes));
+    }
+    bytes
+}
+
+fn read_state(reader: &mut Reader<'_>, mut state: State) -> State {
+    (state.event_count, state.first_micros, state.since_micros) =
+        (reader.number(), reader.number(), reader.number());
+    (state.machine_state, state.last_headers) = (reader.text(), read_values(reader));
+    for field in &mut state.fields {
+        (field.values, field.overflow) = (read_values(reader), reader.text());
+    }
+    state
+}
+
+fn write_event(event: &Event) -> Vec<u8> {
+    let sets_state = event.machine_state.is_some();
+    let mut bytes =
+        crate::bytes::of_numbers(&[event.micros, event.deletes.into(), sets_state.into()]);
+    if let Some(state) = &event.machine_state {
+        bytes.put_optional(state.as_deref().map(str::as_bytes));
+    }
+    write_values(&mut bytes, &event.headers);
+    for (slot, value, overflow) in &event.fields {
+        bytes.put_number(*slot as i64);
+        write_value(&mut bytes, value);
+        bytes.put_optional(overflow.as_deref().map(str::as_bytes));
+    }
+    bytes
+}
+
+fn read_event(reader: &mut Reader<'_>) -> Event {
+    let (micros, deletes) = (reader.number(), reader.number() != 0);
+    let machine_state = (reader.number() != 0).then(|| reader.text());
+    let mut event =
+        Event { micros, deletes, machine_state, headers: read_values(reader), fields: Vec::new() };
+    while !reader.0.is_empty() {
+        event.fields.push((reader.number() as usize, read_value(reader), reader.text()));
+    }
+    event
+}
+
+fn write_values(bytes: &mut Vec<u8>, values: &[ScalarValue]) {
+    bytes.put_number(values.len() as i64);
+    values.iter().for_each(|value| write_value(bytes, value));
+}
+
+fn read_values(reader: &mut Reader<'_>) -> Vec<ScalarValue> {
+    (0..reader.number()).map(|_| read_value(reader)).collect()
+}
+
+/// These are all the types that fields and the shown headers have. The fold asks no more of a null
+/// number than that it is null.
+fn write_value(bytes: &mut Vec<u8>, value: &ScalarValue) {
+    let mut put = |numbers: &[i64]| numbers.iter().for_each(|number| bytes.put_number(*number));
+    match value {
+        ScalarValue::Boolean(Some(value)) => put(&[1, (*value).into()]),
+        ScalarValue::Int64(Some(value)) => put(&[2, *value]),
+        ScalarValue::Float64(Some(value)) => put(&[3, value.to_bits() as i64]),
+        ScalarValue::TimestampMicrosecond(Some(value), _) => put(&[4, *value]),
+        ScalarValue::Decimal128(Some(value), digits, scale) => {
+            put(&[5, (value >> 64) as i64, *value as i64, (*digits).into(), (*scale).into()])
+        }
+        ScalarValue::Utf8(text) => {
+            put(&[6]);
+            bytes.put_optional(text.as_deref().map(str::as_bytes));
+        }
+        _ => put(&[0]),
+    }
+}
+
+fn read_value(reader: &mut Reader<'_>) -> ScalarValue {
+    match reader.number() {
+        1 => (reader.number() != 0).into(),
+        2 => reader.number().into(),
+        3 => f64::from_bits(reader.number() as u64).into(),
+        4 => ScalarValue::TimestampMicrosecond(Some(reader.number()), None),
+        5 => {
+            let value = i128::from(reader.number()) << 64 | i128::from(reader.number() as u64);
+            ScalarValue::Decimal128(Some(value), reader.number() as u8, reader.number() as i8)
+        }
+        6 => ScalarValue::Utf8(reader.text()),
+        _ => ScalarValue::Null,
+    }
+}

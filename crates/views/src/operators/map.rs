@@ -1,0 +1,113 @@
+//! Filters and projections. A row that cannot be computed is reported, and the others go on.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::error::Result as EngineResult;
+use datafusion::physical_expr::PhysicalExpr;
+use reprise_model::Result;
+use reprise_query::from_engine;
+
+use super::{Node, Operator, Site, Step};
+use crate::changes::Changes;
+use crate::codec::Codec;
+
+pub struct Expressions {
+    /// Each with the type that it must give.
+    pub each: Vec<(Arc<dyn PhysicalExpr>, DataType)>,
+    pub site: Site,
+}
+
+impl Expressions {
+    pub fn evaluate(&self, input: &Changes) -> EngineResult<Vec<ArrayRef>> {
+        let fields =
+            input.columns.iter().map(|column| Field::new("", column.data_type().clone(), true));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let options = RecordBatchOptions::new().with_row_count(Some(input.len()));
+        let rows = RecordBatch::try_new_with_options(schema, input.columns.clone(), &options)?;
+        let evaluate = |(expression, data_type): &(Arc<dyn PhysicalExpr>, DataType)| {
+            Ok(cast(&expression.evaluate(&rows)?.into_array(input.len())?, data_type)?)
+        };
+        self.each.iter().map(evaluate).collect()
+    }
+
+    /// Gives the values of the rows that do not fail, in runs that start at `offset` or later.
+    fn isolate(
+        &self,
+        step: &mut Step<'_>,
+        input: &Changes,
+        offset: usize,
+        runs: &mut Vec<(usize, Changes)>,
+    ) -> Result<()> {
+        match self.evaluate(input) {
+            Ok(columns) => runs.push((
+                offset,
+                Changes { columns, weights: input.weights.clone(), causes: input.causes.clone() },
+            )),
+            Err(error) if input.len() == 1 => {
+                let types: Vec<_> =
+                    input.columns.iter().map(|column| column.data_type().clone()).collect();
+                let (row, message) =
+                    (Codec::new(&types)?.encode(&input.columns)?, from_engine(error).to_string());
+                step.report_error(
+                    self.site,
+                    row.get(0),
+                    &message,
+                    input.weights[0],
+                    input.causes[0],
+                )?;
+            }
+            Err(_) => {
+                let half = input.len() / 2;
+                self.isolate(step, &input.slice(0, half), offset, runs)?;
+                self.isolate(step, &input.slice(half, input.len()), offset + half, runs)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn runs(&self, step: &mut Step<'_>, input: &Changes) -> Result<Vec<(usize, Changes)>> {
+        let mut runs = Vec::new();
+        if !input.is_empty() {
+            self.isolate(step, input, 0, &mut runs)?;
+        }
+        Ok(runs)
+    }
+
+    /// The rows for which the only expression is true.
+    pub fn passing(&self, step: &mut Step<'_>, input: &Changes) -> Result<Vec<u32>> {
+        let mut rows = Vec::new();
+        for (offset, run) in self.runs(step, input)? {
+            let results = run.columns[0].as_boolean().iter().zip(offset as u32..);
+            rows.extend(results.filter(|(result, _)| *result == Some(true)).map(|(_, row)| row));
+        }
+        Ok(rows)
+    }
+}
+
+pub struct Project {
+    pub input: Node,
+    pub expressions: Expressions,
+}
+
+impl Operator for Project {
+    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
+        let input = self.input.step(step)?;
+        Changes::merge(self.expressions.runs(step, &input)?.into_iter().map(|(_, run)| run))
+    }
+}
+
+pub struct Filter {
+    pub input: Node,
+    pub condition: Expressions,
+}
+
+impl Operator for Filter {
+    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
+        let input = self.input.step(step)?;
+        let rows = self.condition.passing(step, &input)?;
+        if rows.len() == input.len() { Ok(input) } else { input.take(rows) }
+    }
+}

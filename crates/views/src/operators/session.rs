@@ -1,0 +1,352 @@
+//! Session windows with their aggregate.
+//!
+//! A session keeps its number while it grows, and its totals are filed under that number. So a row
+//! costs the same however long its session is. When two sessions meet, the rows of the smaller move.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use arrow::array::AsArray;
+use reprise_model::Result;
+
+use super::closing::{ClosedBy, Closing};
+use super::groups::{Entry, Groups, Pending, Shown};
+use super::{Node, Operator, Step, time_at};
+use crate::bytes::{self, Reader};
+use crate::changes::Changes;
+use crate::codec::Codec;
+use crate::state::{Key, Space, key};
+
+/// After the columns that [`Groups`] reads, its input has the time, whether the row counts or only
+/// keeps its session going, and the partition.
+pub struct Sessions {
+    pub input: Node,
+    pub groups: Groups,
+    pub gap: i64,
+    pub closing: Closing,
+    pub partitions: Codec,
+    /// Of the columns before the partition.
+    pub row_codec: Codec,
+    /// By partition and last time.
+    pub sessions: Space,
+    /// By partition and time.
+    pub rows: Space,
+    /// Sessions that will close, by their end.
+    pub timers: Space,
+    /// Each partition's last closed end. It outlives the state, so it lies among the results.
+    pub closed_ends: Space,
+    pub counter: Space,
+}
+
+#[derive(Clone, Copy)]
+struct Session {
+    number: i64,
+    first: i64,
+    last: i64,
+    rows: i64,
+}
+
+impl Session {
+    fn encode(self) -> Vec<u8> {
+        bytes::of_numbers(&[self.number, self.first, self.last, self.rows])
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Self {
+        Self {
+            number: reader.number(),
+            first: reader.number(),
+            last: reader.number(),
+            rows: reader.number(),
+        }
+    }
+}
+
+/// A session as it was before this step, and as it is.
+struct Touched {
+    partition: Vec<u8>,
+    old: Option<Session>,
+    new: Option<Session>,
+    cause: i64,
+}
+
+/// One step's work.
+struct Work<'a, 'b> {
+    plan: &'a Sessions,
+    step: &'a mut Step<'b>,
+    pending: Pending,
+    touched: BTreeMap<i64, Touched>,
+    shown: Vec<Shown>,
+    partition: Vec<u8>,
+    cause: i64,
+}
+
+impl Operator for Sessions {
+    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
+        let changes = self.input.step(step)?;
+        let mut work = Work {
+            plan: self,
+            step,
+            pending: Pending::default(),
+            touched: BTreeMap::new(),
+            shown: Vec::new(),
+            partition: Vec::new(),
+            cause: 0,
+        };
+        if !changes.is_empty() {
+            work.take_in(&changes)?;
+        }
+        work.settle()?;
+        self.groups.output(work.shown)
+    }
+}
+
+impl Work<'_, '_> {
+    fn take_in(&mut self, changes: &Changes) -> Result<()> {
+        let (plan, width) = (self.plan, self.plan.row_codec.width());
+        let (rows, partitions) = (
+            plan.row_codec.encode(&changes.columns)?,
+            plan.partitions.encode(&changes.columns[width..])?,
+        );
+        let (input, counts, mut late) = (
+            plan.groups.input(&changes.columns)?,
+            changes.columns[width - 1].as_boolean(),
+            Vec::new(),
+        );
+        for (row, bound) in plan.closing.bounds_met(self.step, changes).into_iter().enumerate() {
+            let Some(time) = time_at(&changes.columns[width - 2], row) else { continue };
+            partitions.get(row).clone_into(&mut self.partition);
+            self.cause = changes.causes[row];
+            let (weight, near) = (changes.weights[row], self.sessions_near(time)?);
+            let stored = plan.rows.key(0, &self.partition).with_number(time).with(rows.get(row));
+            // A row that came late was never stored, so its correction has nothing to take away.
+            if self.is_late(time, &near, bound)?
+                || (weight < 0 && self.step.state.number(&stored)?.is_none())
+            {
+                late.push(row as u32);
+                continue;
+            }
+            let session = self.join(&near, time, weight)?;
+            self.step.state.add(stored, weight)?;
+            if counts.value(row) {
+                let entry = Entry {
+                    row,
+                    weight,
+                    cause: self.cause,
+                    slice: session.number,
+                    windows: session.number..=session.number,
+                };
+                plan.groups.add(self.step.state, &mut self.pending, &input, &entry)?;
+            }
+            if weight < 0 {
+                self.cut(session)?;
+            }
+        }
+        self.step.report_late(plan.closing.scope, changes, late)
+    }
+
+    /// The one or two sessions that a row at this time would be in.
+    fn sessions_near(&self, time: i64) -> Result<Vec<Session>> {
+        let (gap, mut near) = (self.plan.gap, Vec::new());
+        let from =
+            self.plan.sessions.key(0, &self.partition).with_number(time.saturating_sub(gap - 1));
+        self.step.state.scan_group(&from, |_, value| {
+            let session = Session::decode(&mut Reader(value));
+            (session.first < time.saturating_add(gap)).then(|| near.push(session)).is_some()
+        })?;
+        Ok(near)
+    }
+
+    fn bounds(&self, session: Session) -> Range<i64> {
+        session.first..session.last.saturating_add(self.plan.gap)
+    }
+
+    fn is_late(&self, time: i64, near: &[Session], bound: i64) -> Result<bool> {
+        if time >= bound {
+            return Ok(false);
+        }
+        let closed_end =
+            self.step.results.current.number(&self.plan.closed_ends.key(0, &self.partition))?;
+        Ok(closed_end.is_some_and(|end| time < end)
+            || near.iter().any(|session| self.bounds(*session).end <= bound)
+            || (near.is_empty() && time.saturating_add(self.plan.gap) <= bound))
+    }
+
+    fn new_number(&mut self) -> Result<i64> {
+        self.step.state.add(self.plan.counter.key(0, &[]), 1)
+    }
+
+    /// Makes one session of those that are near and a row at this time.
+    fn join(&mut self, near: &[Session], time: i64, weight: i64) -> Result<Session> {
+        let number = near
+            .iter()
+            .max_by_key(|session| session.rows)
+            .map_or_else(|| self.new_number(), |largest| Ok(largest.number))?;
+        let mut joined = Session { number, first: time, last: time, rows: weight };
+        for session in near {
+            joined = Session {
+                first: joined.first.min(session.first),
+                last: joined.last.max(session.last),
+                rows: joined.rows + session.rows,
+                number,
+            };
+            self.remove(*session)?;
+            if session.number != number {
+                self.move_rows(&self.rows_of(*session)?, session.number, number)?;
+            }
+        }
+        self.store(joined);
+        Ok(joined)
+    }
+
+    /// After a row has gone, makes sessions of those that are left.
+    fn cut(&mut self, session: Session) -> Result<()> {
+        self.remove(session)?;
+        let (rows, gap) = (self.rows_of(session)?, self.plan.gap);
+        let time = |(key, _): &(Key, i64)| key::split_number(key::suffix(key)).0;
+        for (index, rows) in
+            rows.chunk_by(|one, next| time(next).saturating_sub(time(one)) < gap).enumerate()
+        {
+            let number = if index == 0 { session.number } else { self.new_number()? };
+            if index > 0 {
+                self.move_rows(rows, session.number, number)?;
+            }
+            self.store(Session {
+                number,
+                first: time(&rows[0]),
+                last: time(&rows[rows.len() - 1]),
+                rows: rows.iter().map(|(_, count)| count).sum(),
+            });
+        }
+        Ok(())
+    }
+
+    fn key_of(&self, session: Session) -> Key {
+        self.plan.sessions.key(0, &self.partition).with_number(session.last)
+    }
+
+    fn touch(&mut self, number: i64, old: Option<Session>, new: Option<Session>) {
+        let touched = self.touched.entry(number).or_insert_with(|| Touched {
+            partition: self.partition.clone(),
+            old,
+            new,
+            cause: 0,
+        });
+        (touched.new, touched.cause) = (new, self.cause);
+    }
+
+    fn remove(&mut self, session: Session) -> Result<()> {
+        self.touch(session.number, Some(session), None);
+        self.step.state.delete(self.key_of(session))
+    }
+
+    fn store(&mut self, session: Session) {
+        self.touch(session.number, None, Some(session));
+        self.step.state.put(self.key_of(session), session.encode());
+    }
+
+    fn rows_of(&self, session: Session) -> Result<Vec<(Key, i64)>> {
+        let mut rows = Vec::new();
+        self.step.state.scan_group(
+            &self.plan.rows.key(0, &self.partition).with_number(session.first),
+            |key, count| {
+                let is_inside = key::split_number(key::suffix(key)).0 <= session.last;
+                is_inside.then(|| rows.push((Key(key.to_vec()), Reader(count).number()))).is_some()
+            },
+        )?;
+        Ok(rows)
+    }
+
+    fn move_rows(&mut self, rows: &[(Key, i64)], from: i64, to: i64) -> Result<()> {
+        let columns = self
+            .plan
+            .row_codec
+            .decode(rows.iter().map(|(key, _)| key::split_number(key::suffix(key)).1))?;
+        let (input, counts) =
+            (self.plan.groups.input(&columns)?, columns[columns.len() - 1].as_boolean());
+        for (row, (_, count)) in rows.iter().enumerate().filter(|(row, _)| counts.value(*row)) {
+            for (slice, weight) in [(from, -count), (to, *count)] {
+                let entry = Entry { row, weight, cause: self.cause, slice, windows: slice..=slice };
+                self.plan.groups.add(self.step.state, &mut self.pending, &input, &entry)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies the step's changes, shows them, and closes the sessions whose time has come.
+    fn settle(&mut self) -> Result<()> {
+        let (plan, touched) = (self.plan, std::mem::take(&mut self.touched));
+        let moved = plan.closing.moved(self.step);
+        let timer = |session: Session| {
+            plan.timers.key(session.last.saturating_add(plan.gap), &[]).with_number(session.number)
+        };
+        let was_closed = |session: Session| session.last.saturating_add(plan.gap) <= moved.start;
+        let is_shown = |session: Session| !plan.closing.hides_open_windows || was_closed(session);
+        for (old, cause) in
+            touched.values().filter_map(|touched| Some((touched.old?, touched.cause)))
+        {
+            self.step.state.delete(timer(old))?;
+            if is_shown(old) {
+                self.show(old, -1, cause)?;
+            }
+        }
+        plan.groups.flush(self.step.state, &mut self.pending, |_| {})?;
+        let mut closed = Vec::new();
+        for Touched { partition, new, cause, .. } in touched.into_values() {
+            let Some(new) = new else { continue };
+            if is_shown(new) {
+                self.show(new, 1, cause)?;
+            }
+            if was_closed(new) {
+                closed.push((new, partition));
+            } else if plan.closing.by != ClosedBy::Nothing {
+                self.step.state.put(timer(new), [new.encode(), partition].concat());
+            }
+        }
+        let (due, closed_before) = (moved.start + 1..moved.end + 1, closed.len());
+        self.step.state.scan_buckets(plan.timers, due.clone(), |_, value| {
+            let mut reader = Reader(value);
+            closed.push((Session::decode(&mut reader), reader.0.to_vec()));
+        })?;
+        self.step.state.delete_buckets(plan.timers, due)?;
+        for (index, (session, partition)) in closed.into_iter().enumerate() {
+            if plan.closing.hides_open_windows && index >= closed_before {
+                self.show(session, 1, self.step.events.last_position.0)?;
+            }
+            if plan.closing.is_final() {
+                self.partition = partition;
+                self.forget(session)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, session: Session, sign: i64, cause: i64) -> Result<()> {
+        let bounds = self.bounds(session);
+        self.plan.groups.read(
+            self.step.state,
+            session.number..session.number + 1,
+            |_, group, totals| {
+                self.shown.push(Shown {
+                    group: group.to_vec(),
+                    bounds: bounds.clone(),
+                    totals,
+                    sign,
+                    cause,
+                });
+            },
+        )
+    }
+
+    fn forget(&mut self, session: Session) -> Result<()> {
+        for key in
+            self.rows_of(session)?.into_iter().map(|(key, _)| key).chain([self.key_of(session)])
+        {
+            self.step.state.delete(key)?;
+        }
+        let (key, end) = (self.plan.closed_ends.key(0, &self.partition), self.bounds(session).end);
+        if self.step.results.current.number(&key)? < Some(end) {
+            self.step.results.current.put(key, bytes::of_numbers(&[end]));
+        }
+        self.plan.groups.forget(self.step.state, session.number..session.number + 1)
+    }
+}

@@ -1,0 +1,307 @@
+//! Turns each step of a logical plan into operators, or says why it cannot be kept incrementally.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Values};
+use datafusion::physical_expr::create_physical_expr;
+use reprise_model::{Error, Result, limits};
+use reprise_query::from_engine;
+use reprise_store::Column;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::logical::Logical;
+use super::origin::Origin;
+use super::window_node::WindowNode;
+use super::{Scope, Types};
+use crate::changes::Changes;
+use crate::operators::map::{Expressions, Filter, Project};
+use crate::operators::{Constant, Node, Operator, Site, Union};
+use crate::results::{FAILURES, FIRST_FREE_SPACE, SKIPPED};
+use crate::state::Space;
+
+/// Raise this when an operator changes what it stores, or a function its result. Views then rebuild.
+const STATE_FORMAT: u32 = 1;
+
+pub struct Compiled {
+    pub node: Node,
+    pub origins: Vec<Origin>,
+    /// Whether it gives each event's own changes, and not the net change of a step. Only then is it
+    /// the same for any batching which of them come too late.
+    pub is_per_event: bool,
+}
+
+impl Compiled {
+    pub fn net(node: impl Operator + 'static, origins: Vec<Origin>) -> Self {
+        Self { node: Box::new(node), origins, is_per_event: false }
+    }
+}
+
+/// The view whose query is being compiled.
+pub struct Frame {
+    pub logical: Arc<Logical>,
+    pub scope: usize,
+    /// Whether a window or a join closes by its clocks.
+    pub uses_clocks: bool,
+    pub has_closing_window: bool,
+}
+
+pub struct Compiler {
+    pub frame: Frame,
+    /// The scopes of the views that read the present one.
+    pub readers: Vec<usize>,
+    pub scopes: Vec<Scope>,
+    pub upstream: BTreeSet<String>,
+    pub columns: BTreeMap<Types, Vec<Column>>,
+    pub fingerprint: Xxh3,
+    /// The highest rank that the filter above a ranking function lets through.
+    pub rank_limit: Option<i64>,
+    steps: usize,
+    numbers: u16,
+}
+
+pub fn refusal(construct: impl Display, advice: &str) -> Error {
+    Error::invalid(format!("{construct} cannot be kept incrementally. {advice}"))
+}
+
+pub fn too_deep() -> Error {
+    Error::invalid(format!("more than {} views would lie on top of each other", limits::VIEW_DEPTH))
+}
+
+fn too_large() -> Error {
+    Error::invalid(format!(
+        "its plan, with the views that it reads, has more than {} steps",
+        limits::VIEW_STEPS
+    ))
+}
+
+pub fn types_of(expressions: &[Expr], schema: &DFSchema) -> Result<Vec<DataType>> {
+    expressions.iter().map(|expr| expr.get_type(schema).map_err(from_engine)).collect()
+}
+
+pub fn columns_of(schema: &DFSchema) -> Vec<Expr> {
+    schema.columns().into_iter().map(Expr::Column).collect()
+}
+
+impl Frame {
+    fn new(logical: &Arc<Logical>, scope: usize) -> Self {
+        Self { logical: logical.clone(), scope, uses_clocks: false, has_closing_window: false }
+    }
+}
+
+impl Compiler {
+    pub fn new(logical: &Arc<Logical>) -> Self {
+        let mut compiler = Self {
+            frame: Frame::new(logical, 0),
+            readers: Vec::new(),
+            scopes: Vec::new(),
+            upstream: BTreeSet::new(),
+            columns: BTreeMap::new(),
+            fingerprint: Xxh3::new(),
+            rank_limit: None,
+            steps: 0,
+            numbers: FIRST_FREE_SPACE,
+        };
+        compiler.depend_on((
+            STATE_FORMAT,
+            env!("CARGO_PKG_VERSION"),
+            datafusion::DATAFUSION_VERSION,
+        ));
+        compiler
+    }
+
+    pub fn depend_on(&mut self, fact: impl std::fmt::Debug) {
+        self.fingerprint.update(format!("{fact:?}").as_bytes());
+    }
+
+    pub fn view(&mut self, logical: &Arc<Logical>) -> Result<Compiled> {
+        if self.readers.len() >= limits::VIEW_DEPTH {
+            return Err(too_deep());
+        }
+        let (view, options) = (&logical.view, &logical.options);
+        let given: Vec<_> = view.options.iter().filter(|(name, _)| *name != "rto").collect();
+        self.depend_on((&view.query, given, logical.plan.display_indent_schema().to_string()));
+        let reader = std::mem::replace(&mut self.frame, Frame::new(logical, self.scopes.len()));
+        self.scopes.push(Scope { policy: options.watermark.clone(), types: BTreeSet::new() });
+        self.readers.push(reader.scope);
+        let compiled = self.compile(&logical.plan)?;
+        self.readers.pop();
+        let frame = std::mem::replace(&mut self.frame, reader);
+        if options.emits_on_close && !frame.has_closing_window {
+            return Err(Error::invalid("emit = 'on_close' needs a window, such as TUMBLE"));
+        }
+        if options.watermark.is_some() && !frame.uses_clocks {
+            return Err(Error::invalid(
+                "the watermark would close nothing. It closes windows and interval joins on the business_time of rows that are not grouped or ranked yet. Without watermark_delay the view is always exact",
+            ));
+        }
+        Ok(compiled)
+    }
+
+    pub fn compile(&mut self, plan: &LogicalPlan) -> Result<Compiled> {
+        self.steps += 1;
+        if self.steps > limits::VIEW_STEPS {
+            return Err(too_large());
+        }
+        match plan {
+            LogicalPlan::TableScan(scan) => self.table(scan),
+            LogicalPlan::SubqueryAlias(alias) => self.compile(&alias.input),
+            LogicalPlan::Projection(projection) => {
+                let input = self.compile(&projection.input)?;
+                self.project_as(
+                    input,
+                    projection.input.schema(),
+                    &projection.expr,
+                    &projection.schema,
+                )
+            }
+            LogicalPlan::Filter(filter) => {
+                self.rank_limit = super::top::rank_limit(filter);
+                let input = self.compile(&filter.input)?;
+                self.filter(input, filter.input.schema(), &filter.predicate)
+            }
+            LogicalPlan::Union(union) => self.union(&union.inputs, &union.schema),
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
+            LogicalPlan::Join(join) => self.join(join),
+            LogicalPlan::Window(window) => self.ranking(window),
+            LogicalPlan::Sort(sort) => self.first_rows(sort, 0),
+            LogicalPlan::Limit(limit) => self.limit(limit),
+            LogicalPlan::Values(values) => self.values(values),
+            LogicalPlan::EmptyRelation(empty) => Ok(constant(
+                if empty.produce_one_row { one_row() } else { Changes::default() },
+                &empty.schema,
+            )),
+            _ if let Some(window) = WindowNode::of(plan) => self.windowed_rows(&window.call),
+            LogicalPlan::Unnest(_) => {
+                Err(refusal("UNNEST", "Keep the list in the view, and unnest it when you read"))
+            }
+            LogicalPlan::RecursiveQuery(_) => {
+                Err(refusal("WITH RECURSIVE", "Use it when you read the view"))
+            }
+            other => Err(refusal(other.display(), "A view is a SELECT")),
+        }
+    }
+
+    fn number(&mut self) -> Result<u16> {
+        self.numbers = self.numbers.checked_add(1).ok_or_else(too_large)?;
+        Ok(self.numbers)
+    }
+
+    pub fn space(&mut self) -> Result<Space> {
+        self.number().map(Space)
+    }
+
+    pub fn expressions(
+        &mut self,
+        expressions: &[Expr],
+        schema: &DFSchema,
+        types: Vec<DataType>,
+    ) -> Result<Expressions> {
+        let physical = |expr: &Expr| {
+            create_physical_expr(expr, schema, &self.frame.logical.properties).map_err(from_engine)
+        };
+        let physical: Vec<_> = expressions.iter().map(physical).collect::<Result<_>>()?;
+        let errors = if self.frame.logical.options.skips_errors {
+            (self.frame.scope == 0).then_some(SKIPPED)
+        } else {
+            Some(FAILURES)
+        };
+        Ok(Expressions {
+            each: physical.into_iter().zip(types).collect(),
+            site: Site { number: self.number()?, errors },
+        })
+    }
+
+    pub fn project(
+        &mut self,
+        input: Compiled,
+        schema: &DFSchema,
+        expressions: &[Expr],
+        types: Vec<DataType>,
+    ) -> Result<Compiled> {
+        let origins =
+            expressions.iter().map(|expr| Origin::of(expr, schema, &input.origins)).collect();
+        let node = Project {
+            input: input.node,
+            expressions: self.expressions(expressions, schema, types)?,
+        };
+        Ok(Compiled { node: Box::new(node), origins, is_per_event: input.is_per_event })
+    }
+
+    pub fn project_as(
+        &mut self,
+        input: Compiled,
+        schema: &DFSchema,
+        expressions: &[Expr],
+        output: &DFSchema,
+    ) -> Result<Compiled> {
+        self.project(
+            input,
+            schema,
+            expressions,
+            output.fields().iter().map(|field| field.data_type().clone()).collect(),
+        )
+    }
+
+    pub fn filter(
+        &mut self,
+        input: Compiled,
+        schema: &DFSchema,
+        condition: &Expr,
+    ) -> Result<Compiled> {
+        let condition =
+            self.expressions(std::slice::from_ref(condition), schema, vec![DataType::Boolean])?;
+        Ok(Compiled { node: Box::new(Filter { input: input.node, condition }), ..input })
+    }
+
+    fn union(&mut self, inputs: &[Arc<LogicalPlan>], schema: &DFSchema) -> Result<Compiled> {
+        let mut parts = Vec::new();
+        for input in inputs {
+            let part = self.compile(input)?;
+            parts.push(self.project_as(
+                part,
+                input.schema(),
+                &columns_of(input.schema()),
+                schema,
+            )?);
+        }
+        let origin = |column: usize| {
+            parts.iter().fold(parts[0].origins[column].clone(), |all, part| {
+                all.merge(&part.origins[column])
+            })
+        };
+        Ok(Compiled {
+            origins: (0..schema.fields().len()).map(origin).collect(),
+            is_per_event: parts.iter().all(|part| part.is_per_event),
+            node: Box::new(Union(parts.into_iter().map(|part| part.node).collect())),
+        })
+    }
+
+    fn values(&mut self, values: &Values) -> Result<Compiled> {
+        let (types, mut rows) =
+            (types_of(&columns_of(&values.schema), &values.schema)?, Vec::new());
+        for row in &values.values {
+            let expressions = self.expressions(row, &DFSchema::empty(), types.clone())?;
+            rows.push(Changes {
+                columns: expressions.evaluate(&one_row()).map_err(from_engine)?,
+                ..one_row()
+            });
+        }
+        Ok(constant(Changes::merge(rows)?, &values.schema))
+    }
+}
+
+fn one_row() -> Changes {
+    Changes { columns: Vec::new(), weights: vec![1], causes: vec![0] }
+}
+
+fn constant(rows: Changes, schema: &DFSchema) -> Compiled {
+    Compiled {
+        node: Box::new(Constant(rows)),
+        origins: vec![Origin::Other; schema.fields().len()],
+        is_per_event: true,
+    }
+}

@@ -1,0 +1,223 @@
+//! Joins, and how far in time their condition lets a row's partners lie.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit};
+use datafusion::common::{DFSchema, JoinType, NullEquality, ScalarValue};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{self, BinaryExpr, Expr, LogicalPlan, Operator};
+use reprise_model::{Result, Zone};
+
+use super::compiler::{Compiled, Compiler, columns_of, refusal, types_of};
+use super::origin::{self, Origin, column_index, is_instant};
+use crate::codec::Codec;
+use crate::operators::closing::{Buckets, ClosedBy, Closing};
+use crate::operators::join::{Join, Reach, Side};
+
+const DAY: i128 = 86_400_000_000;
+/// A wider interval narrows no search.
+const WIDEST: i128 = 1000 * 366 * DAY;
+
+/// For each left and right time column, the least and the most by which the right lies after the left.
+type Distances = BTreeMap<(usize, usize), (Option<i128>, Option<i128>)>;
+
+impl Compiler {
+    pub fn join(&mut self, join: &logical_expr::Join) -> Result<Compiled> {
+        let is_outer = match join.join_type {
+            JoinType::Inner => [false, false],
+            JoinType::Left => [true, false],
+            JoinType::Right => [false, true],
+            JoinType::Full => [true, true],
+            _ => {
+                return Err(refusal(
+                    "INTERSECT, EXCEPT, or a semi or anti join",
+                    "Use JOIN with DISTINCT, or LEFT JOIN with IS NULL",
+                ));
+            }
+        };
+        let (left, right) = (self.compile(&join.left)?, self.compile(&join.right)?);
+        let (left_keys, right_keys): (Vec<Expr>, Vec<Expr>) = join.on.iter().cloned().unzip();
+        let (key_types, width) = (types_of(&left_keys, join.left.schema())?, left.origins.len());
+        let (before, is_per_event) =
+            ([&left.origins[..], &right.origins].concat(), left.is_per_event && right.is_per_event);
+        let (reach, times) = self.reach(join, &before, is_per_event);
+        if times.is_none()
+            && join.on.is_empty()
+            && join.left.max_rows().or(join.right.max_rows()).is_none()
+        {
+            return Err(refusal(
+                "a join with neither an equality nor an interval of time",
+                "Each event would meet all of history",
+            ));
+        }
+
+        let mut origins: Vec<Origin> = before.iter().map(Origin::if_clock).collect();
+        let key_origin = |(left, right): &(Expr, Expr)| {
+            let columns = [
+                column_index(left, join.left.schema())?,
+                width + column_index(right, join.right.schema())?,
+            ];
+            let both = before[columns[0]].merge(&before[columns[1]]);
+            columns
+                .into_iter()
+                .filter(|_| matches!(both, Origin::Final(_)))
+                .for_each(|column| origins[column] = both.clone());
+            Some(both)
+        };
+        let key_origins: Vec<Origin> =
+            join.on.iter().map(key_origin).map(Option::unwrap_or_default).collect();
+        let mut side =
+            |index: usize, input: Compiled, plan: &LogicalPlan, keys: Vec<Expr>| -> Result<Side> {
+                let (schema, columns) = (plan.schema(), columns_of(plan.schema()));
+                let types = types_of(&columns, schema)?;
+                let buckets: Buckets = origin::buckets(&key_origins, types.len());
+                Ok(Side {
+                    row_codec: Codec::new(&types)?,
+                    input: self
+                        .project(
+                            input,
+                            schema,
+                            &[columns, keys].concat(),
+                            [types, key_types.clone()].concat(),
+                        )?
+                        .node,
+                    is_outer: is_outer[index],
+                    time: times.map(|times| times[index] - index * width),
+                    buckets,
+                    rows: self.space()?,
+                    partners: self.space()?,
+                })
+            };
+        let sides =
+            [side(0, left, &join.left, left_keys)?, side(1, right, &join.right, right_keys)?];
+        let condition = join.filter.as_ref().map(|filter| {
+            self.expressions(std::slice::from_ref(filter), &join.schema, vec![DataType::Boolean])
+        });
+        let nulls_match = join.null_equality == NullEquality::NullEqualsNull;
+        let node = Join {
+            sides,
+            keys: Codec::new(&key_types)?,
+            nulls_match,
+            condition: condition.transpose()?,
+            reach,
+        };
+        Ok(Compiled { node: Box::new(node), origins, is_per_event })
+    }
+
+    /// Also gives the time column of each side, as indexes into the joined row.
+    fn reach(
+        &mut self,
+        join: &logical_expr::Join,
+        origins: &[Origin],
+        is_per_event: bool,
+    ) -> (Reach, Option<[usize; 2]>) {
+        let (options, width) = (&self.frame.logical.options, join.left.schema().fields().len());
+        let distances = distances(join, &options.zone);
+        for (&(left, right), &(least, most)) in &distances {
+            if let (Origin::ValidTo, Some(1)) = (&origins[right], least) {
+                let is_since = |column: &usize| {
+                    matches!(origins[*column], Origin::ValidFrom)
+                        && distances.get(&(left, *column)).is_some_and(|(_, most)| *most == Some(0))
+                };
+                let is_id = |(_, key): &(Expr, Expr)| {
+                    matches!(
+                        Origin::of(key, join.right.schema(), &origins[width..]),
+                        Origin::EntityId
+                    )
+                };
+                if let Some(since) = (width..origins.len()).find(is_since) {
+                    return (
+                        Reach::States {
+                            since: since - width,
+                            is_one_entity: join.on.iter().any(is_id),
+                        },
+                        Some([left, right]),
+                    );
+                }
+            }
+            if let (Some(least), Some(most)) = (least, most)
+                && least.abs().max(most.abs()) <= WIDEST
+            {
+                let follows_watermark =
+                    matches!(origins[left].merge(&origins[right]), Origin::BusinessTime)
+                        && is_per_event
+                        && options.watermark.is_some();
+                let closing = follows_watermark.then_some(Closing {
+                    scope: self.frame.scope,
+                    by: ClosedBy::Watermark,
+                    hides_open_windows: false,
+                });
+                self.frame.uses_clocks |= follows_watermark;
+                return (
+                    Reach::Interval { after: least as i64..=most as i64, closing },
+                    Some([left, right]),
+                );
+            }
+        }
+        (Reach::All, None)
+    }
+}
+
+fn distances(join: &logical_expr::Join, zone: &Zone) -> Distances {
+    let (width, mut distances) = (join.left.schema().fields().len(), Distances::new());
+    for condition in join.filter.iter().flat_map(split_conjunction) {
+        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { continue };
+        let (earlier, later, margin) = match op {
+            Operator::Lt | Operator::LtEq => (left, right, *op == Operator::Lt),
+            Operator::Gt | Operator::GtEq => (right, left, *op == Operator::Gt),
+            _ => continue,
+        };
+        let Some(((earlier, earlier_by), (later, later_by))) =
+            shifted(earlier, &join.schema, zone).zip(shifted(later, &join.schema, zone))
+        else {
+            continue;
+        };
+        let least = earlier_by.start() - later_by.end() + i128::from(margin);
+        if earlier < width && later >= width {
+            let (known, _) = distances.entry((earlier, later)).or_default();
+            *known = Some(least).max(*known);
+        } else if later < width && earlier >= width {
+            let (_, known) = distances.entry((later, earlier)).or_default();
+            *known = Some(known.map_or(-least, |most| most.min(-least)));
+        }
+    }
+    distances
+}
+
+/// Reads a time column plus or minus intervals, and gives the microseconds that they may add.
+fn shifted(expr: &Expr, schema: &DFSchema, zone: &Zone) -> Option<(usize, RangeInclusive<i128>)> {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else {
+        return column_index(expr, schema)
+            .filter(|index| is_instant(schema.field(*index).data_type()))
+            .map(|index| (index, 0..=0));
+    };
+    let (time, length) = if *op == Operator::Plus && left.as_literal().is_some() {
+        (right, left)
+    } else {
+        (left, right)
+    };
+    let Ok(ScalarValue::IntervalMonthDayNano(Some(interval))) =
+        length.as_literal()?.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano))
+    else {
+        return None;
+    };
+    let ((column, by), length) = (shifted(time, schema, zone)?, micros(interval, zone));
+    match op {
+        Operator::Plus => Some((column, by.start() + length.start()..=by.end() + length.end())),
+        Operator::Minus => Some((column, by.start() - length.end()..=by.end() - length.start())),
+        _ => None,
+    }
+}
+
+/// Months differ in length, and so do days where clocks change.
+fn micros(
+    IntervalMonthDayNano { months, days, nanoseconds }: IntervalMonthDayNano,
+    zone: &Zone,
+) -> RangeInclusive<i128> {
+    let usual = (30 * i128::from(months) + i128::from(days)) * DAY + i128::from(nanoseconds / 1000);
+    let has_odd_days = (months, days) != (0, 0) && *zone != Zone::UTC;
+    let slack = (2 * i128::from(months).abs() + i128::from(has_odd_days)) * DAY
+        + i128::from(nanoseconds % 1000 != 0);
+    usual - slack..=usual + slack
+}

@@ -1,0 +1,216 @@
+//! DataFusion's plan for a view's query, rewritten only in ways that the operators can follow.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
+use datafusion::common::internal_err;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::Result as EngineResult;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableType, Volatility};
+use datafusion::optimizer::{self as rules, Optimizer};
+use datafusion::physical_plan::ExecutionPlan;
+use parking_lot::Mutex;
+use reprise_model::definition::View;
+use reprise_model::names::quote;
+use reprise_model::{Error, Result, Version, limits};
+use reprise_query::tables::{Point, Tables, ViewFunction, ViewProvider};
+use reprise_query::window::WindowCall;
+use reprise_query::{Planned, Session, from_engine, to_engine};
+use reprise_store::Snapshot;
+
+use super::compiler::refusal;
+use super::in_zone;
+use super::sources::READABLE;
+use super::window_node::WindowNode;
+use crate::options::Options;
+
+pub struct Logical {
+    pub view: Arc<View>,
+    pub options: Options,
+    pub plan: LogicalPlan,
+    pub properties: ExecutionProps,
+    columns: Vec<String>,
+}
+
+impl Logical {
+    pub fn fields(&self) -> impl Iterator<Item = Field> {
+        let fields = self.columns.iter().zip(self.plan.schema().fields());
+        fields.map(|(name, field)| Field::new(name, field.data_type().clone(), true))
+    }
+}
+
+#[derive(Clone)]
+pub struct Planner {
+    snapshot: Snapshot,
+    version: Version,
+    pending: Option<Arc<View>>,
+    /// The views that are being planned, each for the one before.
+    path: Vec<String>,
+    planned: Arc<Mutex<HashMap<String, Arc<Logical>>>>,
+}
+
+impl Planner {
+    pub fn new(snapshot: &Snapshot, version: Version, pending: Option<&Arc<View>>) -> Self {
+        Self {
+            snapshot: snapshot.clone(),
+            version,
+            pending: pending.cloned(),
+            path: Vec::new(),
+            planned: Arc::default(),
+        }
+    }
+
+    pub fn plan(&self, view: &Arc<View>) -> Result<Arc<Logical>> {
+        let name = view.name.to_lowercase();
+        if self.path.contains(&name) {
+            return Err(Error::invalid(format!(
+                "it would read itself: {} reads {name}",
+                self.path.join(" reads ")
+            )));
+        }
+        if let Some(logical) = self.planned.lock().get(&name) {
+            return Ok(logical.clone());
+        }
+        let options = Options::read(&view.options)?;
+        let inner = Arc::new(Self {
+            path: [&self.path[..], std::slice::from_ref(&name)].concat(),
+            ..self.clone()
+        });
+        let session = Session::new(
+            self.snapshot.clone(),
+            Some(options.zone.clone()),
+            None,
+            Some(&self.version.to_string()),
+            inner,
+        )?;
+        let Planned { plan, columns } = session.plan_view(&view.query)?;
+        let names: Vec<String> = columns.iter().map(|name| name.to_lowercase()).collect();
+        if let Some(index) = (0..names.len()).find(|index| names[..*index].contains(&names[*index]))
+        {
+            return Err(Error::invalid(format!(
+                "two columns are named {}. Rename one with AS",
+                quote(&columns[index])
+            )));
+        }
+        let state = session.context().state();
+        let plan = optimize(plan, &state).map_err(from_engine)?;
+        let logical = Arc::new(Logical {
+            view: view.clone(),
+            options,
+            plan,
+            properties: state.execution_props().clone(),
+            columns,
+        });
+        self.planned.lock().insert(name, logical.clone());
+        Ok(logical)
+    }
+}
+
+fn optimize(plan: LogicalPlan, state: &SessionState) -> EngineResult<LogicalPlan> {
+    // Simplifying would turn now() into a constant, and hide where a table function's plan came from.
+    plan.apply(|step| match step {
+        LogicalPlan::SubqueryAlias(call) if call.alias.table().ends_with("()") => {
+            Err(to_engine(refusal(&call.alias, READABLE)))
+        }
+        _ => step.apply_expressions(|expr| expr.apply(check_expression)),
+    })?;
+    let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
+    let optimizer = Optimizer::with_rules(vec![
+        Arc::new(rules::optimize_unions::OptimizeUnions::new()),
+        Arc::new(rules::simplify_expressions::SimplifyExpressions::new()),
+        Arc::new(rules::replace_distinct_aggregate::ReplaceDistinctWithAggregate::new()),
+        Arc::new(rules::extract_equijoin_predicate::ExtractEquijoinPredicate::new()),
+        Arc::new(rules::eliminate_duplicated_expr::EliminateDuplicatedExpr::new()),
+        Arc::new(rules::eliminate_cross_join::EliminateCrossJoin::new()),
+        Arc::new(rules::push_down_limit::PushDownLimit::new()),
+        Arc::new(rules::push_down_filter::PushDownFilter::new()),
+        Arc::new(rules::optimize_projections::OptimizeProjections::new()),
+    ]);
+    optimizer.optimize(plan, state, |_, _| {})
+}
+
+fn check_expression(expr: &Expr) -> EngineResult<TreeNodeRecursion> {
+    match expr {
+        Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable => {
+            Err(to_engine(refusal(
+                format!("{}()", call.name()),
+                "Its value is not a function of the log. Use it when you read the view",
+            )))
+        }
+        Expr::ScalarSubquery(_)
+        | Expr::InSubquery(_)
+        | Expr::Exists(_)
+        | Expr::SetComparison(_) => {
+            Err(to_engine(refusal("a subquery in an expression", "Join it in FROM")))
+        }
+        _ => Ok(TreeNodeRecursion::Continue),
+    }
+}
+
+impl ViewProvider for Planner {
+    fn view(&self, tables: &Tables, name: &str, _: Point) -> Result<Arc<dyn TableProvider>> {
+        if self.path.len() >= limits::VIEW_DEPTH {
+            return Err(super::compiler::too_deep());
+        }
+        let pending = self
+            .pending
+            .clone()
+            .filter(|pending| pending.name.to_lowercase() == name.to_lowercase());
+        let view = pending.or_else(|| Some(self.snapshot.catalog().view_at(name, self.version)?.1));
+        let logical = self.plan(&view.ok_or_else(|| Error::bug("the view is gone"))?)?;
+        let schema = tables.schema(logical.fields().map(|field| in_zone(field, &tables.zone)));
+        Ok(Arc::new(Upstream { logical, schema }))
+    }
+
+    fn call(
+        &self,
+        function: ViewFunction,
+        _: &Tables,
+        _: Point,
+        _: &[String],
+    ) -> Result<Arc<dyn TableProvider>> {
+        Err(refusal(function.name(), READABLE))
+    }
+
+    fn window(&self, call: WindowCall) -> EngineResult<LogicalPlan> {
+        WindowNode::plan(call)
+    }
+}
+
+/// Stands for a view that another one reads.
+pub struct Upstream {
+    pub logical: Arc<Logical>,
+    schema: SchemaRef,
+}
+
+impl std::fmt::Debug for Upstream {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.logical.view.name)
+    }
+}
+
+#[async_trait]
+impl TableProvider for Upstream {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn datafusion::catalog::Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> EngineResult<Arc<dyn ExecutionPlan>> {
+        internal_err!("a view's query runs on its own operators")
+    }
+}

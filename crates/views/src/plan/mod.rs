@@ -1,0 +1,139 @@
+//! From a view's SQL to its operators. The views that it reads are planned into it, each with its own
+//! clocks, so a view depends on nothing but the log.
+
+mod aggregate;
+mod compiler;
+mod inline;
+mod join;
+mod logical;
+mod origin;
+mod sources;
+mod top;
+mod window;
+mod window_node;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use reprise_model::definition::View;
+use reprise_model::names::quote;
+use reprise_model::{Position, Result, Version, Zone};
+use reprise_store::{Column, Filter, Header, Moment, Scan, Snapshot};
+
+use self::compiler::Compiler;
+use self::logical::Planner;
+use crate::codec::Codec;
+use crate::feed;
+use crate::operators::Node;
+use crate::options::{Options, Policy};
+
+/// An entity type, or with `None` all of them.
+type Types = Option<String>;
+
+pub struct Plan {
+    pub name: String,
+    pub options: Options,
+    /// Plans with the same fingerprint can use each other's state.
+    pub fingerprint: String,
+    pub schema: SchemaRef,
+    pub row_codec: Codec,
+    pub root: Node,
+    /// The view's own comes first.
+    pub scopes: Vec<Scope>,
+    /// The views that it reads, also through others, by name in lower case.
+    pub upstream: BTreeSet<String>,
+    columns: BTreeMap<Types, Vec<Column>>,
+    /// The version whose definitions it follows.
+    version: Version,
+}
+
+/// What moves one view's clocks.
+pub struct Scope {
+    pub policy: Option<Policy>,
+    types: BTreeSet<Types>,
+}
+
+impl Scope {
+    pub fn reads(&self, entity_type: &str) -> bool {
+        self.types.iter().any(|read| read.as_deref().is_none_or(|read| read == entity_type))
+    }
+}
+
+impl Plan {
+    /// Plans a view as if `pending` had replaced the one of its name.
+    pub fn new(
+        snapshot: &Snapshot,
+        version: Version,
+        view: &Arc<View>,
+        pending: Option<&Arc<View>>,
+    ) -> Result<Self> {
+        Self::compile(snapshot, version, view, pending)
+            .map_err(|error| error.at(format!("view {}", quote(&view.name))))
+    }
+
+    fn compile(
+        snapshot: &Snapshot,
+        version: Version,
+        view: &Arc<View>,
+        pending: Option<&Arc<View>>,
+    ) -> Result<Self> {
+        let logical = Planner::new(snapshot, version, pending).plan(view)?;
+        let mut compiler = Compiler::new(&logical);
+        let root = compiler.view(&logical)?.node;
+        let fields: Vec<Field> = logical.fields().collect();
+        let types: Vec<DataType> = fields.iter().map(|field| field.data_type().clone()).collect();
+        Ok(Self {
+            name: view.name.clone(),
+            options: logical.options.clone(),
+            fingerprint: format!("{:032x}", compiler.fingerprint.digest128()),
+            schema: Arc::new(Schema::new(fields)),
+            row_codec: Codec::new(&types)?,
+            root,
+            scopes: compiler.scopes,
+            upstream: compiler.upstream,
+            columns: compiler.columns,
+            version,
+        })
+    }
+
+    /// One scan for each entity type that it reads, of the events after a position.
+    pub fn scans(&self, snapshot: &Snapshot, after: Position, through: Moment) -> Vec<Scan> {
+        let sources = self.scopes.iter().filter_map(|scope| scope.policy.as_ref()?.by);
+        let headers =
+            feed::KEYS.into_iter().chain([Header::BusinessTime, Header::RecordTime]).chain(sources);
+        let scan = |entity_type: &String| {
+            let read = [None, Some(entity_type.clone())]
+                .into_iter()
+                .filter_map(|types| self.columns.get(&types));
+            let mut columns = Vec::new();
+            for column in headers.clone().map(Column::Header).chain(read.flatten().copied()) {
+                columns.extend((!columns.contains(&column)).then_some(column));
+            }
+            Scan {
+                entity_type: entity_type.clone(),
+                moment: Moment { version: self.version.max(through.version), ..through },
+                columns,
+                filter: Filter { after, ..Filter::default() },
+                zone: Zone::UTC.to_string(),
+            }
+        };
+        snapshot
+            .catalog()
+            .tables
+            .keys()
+            .filter(|name| self.scopes[0].reads(name))
+            .map(scan)
+            .collect()
+    }
+}
+
+/// A column as a query in this zone sees it.
+pub fn in_zone(field: Field, zone: &Zone) -> Field {
+    match *field.data_type() {
+        DataType::Timestamp(unit, Some(_)) => {
+            field.with_data_type(DataType::Timestamp(unit, Some(zone.to_string().into())))
+        }
+        _ => field,
+    }
+}

@@ -1,0 +1,107 @@
+//! What a view has given: its rows, its errors, its late events, and how each commit changed them.
+
+use reprise_model::{Result, Version};
+use serde::{Deserialize, Serialize};
+
+use crate::state::{Key, SortedMap, Space, key};
+
+/// The suffix is the row.
+pub const ROWS: Space = Space(0);
+/// Rows that could not be computed. The suffix is the event's position and the message.
+pub const FAILURES: Space = Space(1);
+/// The same, under `on_error = 'skip'`.
+pub const SKIPPED: Space = Space(2);
+/// The bucket is the event's position.
+pub const LATE: Space = Space(3);
+/// The bucket is the version, the group says whether it adds, and the suffix is a key of the above.
+pub const CHANGELOG: Space = Space(4);
+pub const FIRST_FREE_SPACE: u16 = 5;
+
+#[derive(Clone, Default)]
+pub struct Results {
+    pub current: SortedMap,
+    pub changelog: SortedMap,
+    pub counts: Counts,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Counts {
+    /// The changelog has every commit after this one.
+    pub logged_after: Version,
+    pub logged_entries: u64,
+    pub rows: i64,
+    pub late_events: i64,
+    pub skipped: i64,
+}
+
+impl Results {
+    pub fn record(&mut self, key: Key, weight: i64, version: Version) -> Result<()> {
+        if version > self.counts.logged_after {
+            self.log(&key, weight, version)?;
+        }
+        self.counts.rows += if ROWS.holds(&key) { weight } else { 0 };
+        self.counts.skipped += if SKIPPED.holds(&key) { weight } else { 0 };
+        self.current.add(key, weight).map(drop)
+    }
+
+    /// Keeps one net weight for a key in a commit. What a commit takes away sorts before what it adds.
+    pub fn log(&mut self, key: &[u8], weight: i64, version: Version) -> Result<()> {
+        let entry = |weight: i64| CHANGELOG.key(version.0, &[u8::from(weight > 0)]).with(key);
+        let opposite = self.changelog.number(&entry(-weight))?.unwrap_or(0);
+        let cancelled = weight.signum() * weight.abs().min(opposite.abs());
+        if cancelled != 0 {
+            self.counts.logged_entries -=
+                u64::from(self.changelog.add(entry(-weight), cancelled)? == 0);
+        }
+        if cancelled != weight {
+            let rest = weight - cancelled;
+            self.counts.logged_entries +=
+                u64::from(self.changelog.add(entry(weight), rest)? == rest);
+        }
+        Ok(())
+    }
+
+    pub fn record_late(&mut self, position: i64) -> Result<()> {
+        let key = LATE.key(position, &[]);
+        if self.current.number(&key)?.is_none() {
+            self.counts.late_events += 1;
+            self.current.put(key, Vec::new());
+        }
+        Ok(())
+    }
+
+    /// Forgets the commits through `version`, and then more of the oldest while there are too many entries.
+    pub fn trim_changelog(
+        &mut self,
+        mut version: Version,
+        most_entries: u64,
+        newest: Version,
+    ) -> Result<()> {
+        let first = self.counts.logged_after.0 + 1;
+        if self.counts.logged_entries > most_entries {
+            let mut excess = self.counts.logged_entries - most_entries / 2;
+            self.changelog.scan(CHANGELOG, &CHANGELOG.key(first, &[]), i64::MAX, |key, _| {
+                version = version.max(Version(key::bucket(key)));
+                excess -= 1;
+                excess > 0
+            })?;
+        }
+        if version >= newest {
+            (self.changelog, self.counts.logged_entries) = Default::default();
+        } else {
+            self.counts.logged_entries -=
+                self.changelog.delete_buckets(CHANGELOG, first..version.0 + 1)? as u64;
+        }
+        self.counts.logged_after = self.counts.logged_after.max(version);
+        Ok(())
+    }
+
+    /// Takes back the commits after a version, which the changelog must have. Late events stay.
+    pub fn rewind(&mut self, version: Version) -> Result<()> {
+        let mut later = Vec::new();
+        self.changelog.scan_buckets(CHANGELOG, version.0 + 1..i64::MAX, |key, weight| {
+            later.push((Key(key::suffix(key).to_vec()), crate::bytes::Reader(weight).number()));
+        })?;
+        later.into_iter().try_for_each(|(key, weight)| self.record(key, -weight, Version(0)))
+    }
+}

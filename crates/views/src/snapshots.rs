@@ -1,0 +1,218 @@
+//! State snapshots in the store's `views` folder. One is a small file that lists runs, most of which
+//! the one before it lists too. All are caches: whatever is wrong with one, it is passed over.
+//!
+//! A lock for each fingerprint keeps one process from removing the runs that another is about to list or open.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use reprise_model::{Error, Position, RecordTime, Result, Version};
+use reprise_store::disk::{Access, SystemDisk};
+use reprise_store::{Folder, Handle, Snapshot, Store, seal};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::instance::{Instance, Place};
+use crate::results::{Counts, Results};
+use crate::state::{Run, RunInfo, RunWriter, SortedMap};
+
+const FOLDER: &str = "views";
+const EXTENSION: &str = ".snapshot";
+/// The one before the newest saves a full rebuild if the newest is damaged.
+const KEPT: usize = 2;
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    saved: Saved,
+    /// Of the saved version. It tells the log from another that a restore has put in its place.
+    record_time: RecordTime,
+    place: Place,
+    counts: Counts,
+    maps: [Vec<RunInfo>; 3],
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Saved {
+    pub version: Version,
+    pub position: Position,
+    pub at: RecordTime,
+}
+
+#[derive(Clone)]
+pub struct Snapshots {
+    store: Store,
+    folder: Folder,
+}
+
+fn path(name: &str) -> String {
+    format!("{FOLDER}/{name}")
+}
+
+fn fingerprint_of(name: &str) -> &str {
+    name.split(['-', '.']).next().unwrap_or(name)
+}
+
+impl Snapshots {
+    pub fn new(store: &Store) -> Self {
+        Self { store: store.clone(), folder: store.cache_folder() }
+    }
+
+    fn lock(&self, fingerprint: &str) -> Result<Handle> {
+        let name = path(&format!("{fingerprint}.lock"));
+        let lock =
+            self.folder.find(&name)?.map_or_else(|| self.folder.open(&name, Access::Create), Ok)?;
+        lock.lock().map(|()| lock)
+    }
+
+    /// The newest first.
+    fn names(&self, fingerprint: &str) -> Result<Vec<String>> {
+        Ok(self
+            .folder
+            .list(FOLDER)?
+            .into_iter()
+            .rev()
+            .filter(|name| fingerprint_of(name) == fingerprint)
+            .collect())
+    }
+
+    fn manifest(&self, name: &str) -> Result<Manifest> {
+        self.folder.open(&path(name), Access::Read)?.unseal()
+    }
+
+    fn open(&self, name: &str, verifies: bool) -> Result<(Instance, Saved)> {
+        let Manifest { saved, record_time, place, counts, maps } = self.manifest(name)?;
+        if !self
+            .store
+            .snapshot()?
+            .version(saved.version)
+            .is_ok_and(|info| info.record_time == record_time)
+        {
+            return Err(self.folder.damaged(&path(name), "it was made from another log"));
+        }
+        let [state, current, changelog] = maps.map(|runs| {
+            let open = |info: RunInfo| {
+                Run::open(self.folder.open(&path(&info.name), Access::Read)?, info).map(Arc::new)
+            };
+            let map = SortedMap::of(runs.into_iter().map(open).collect::<Result<_>>()?);
+            if verifies { map.verify().map(|()| map) } else { Ok(map) }
+        });
+        Ok((
+            Instance {
+                place,
+                state: state?,
+                results: Results { current: current?, changelog: changelog?, counts },
+            },
+            saved,
+        ))
+    }
+
+    /// The newest that opens. Unless it `verifies` them, damage inside the runs shows only when it is read.
+    pub fn load(&self, fingerprint: &str, verifies: bool) -> Option<(Instance, Saved)> {
+        // On a store that is read-only there is no lock to take, and nobody removes anything.
+        let _lock = self.lock(fingerprint);
+        self.names(fingerprint).ok()?.iter().filter(|name| name.ends_with(EXTENSION)).find_map(
+            |name| {
+                self.open(name, verifies)
+                    .inspect_err(|_| drop(self.folder.remove(&path(name))))
+                    .ok()
+            },
+        )
+    }
+
+    pub fn save(
+        &self,
+        fingerprint: &str,
+        instance: &mut Instance,
+        snapshot: &Snapshot,
+    ) -> Result<Saved> {
+        self.folder.create_folder(FOLDER)?;
+        let (_lock, present) = (self.lock(fingerprint)?, self.names(fingerprint)?);
+        for map in instance.maps() {
+            let name = format!("{fingerprint}-{}.run", Uuid::new_v4().simple());
+            let create = || {
+                Ok(RunWriter::new(self.folder.open(&path(&name), Access::Create)?, name.clone()))
+            };
+            map.flush(|run| present.contains(&run.info.name), create)?;
+        }
+        let Place { version, position, .. } = instance.place;
+        let manifest = Manifest {
+            saved: Saved { version, position, at: self.store.now() },
+            record_time: snapshot.version(version)?.record_time,
+            place: instance.place.clone(),
+            counts: instance.results.counts,
+            maps: instance
+                .maps()
+                .map(|map| map.runs().iter().map(|run| run.info.clone()).collect()),
+        };
+        self.folder.replace(
+            &path(&format!("{fingerprint}-{:019}-{:019}{EXTENSION}", version.0, position.0)),
+            &seal(&manifest)?,
+        )?;
+        self.keep_newest(fingerprint, KEPT)?;
+        Ok(manifest.saved)
+    }
+
+    fn keep_newest(&self, fingerprint: &str, count: usize) -> Result<()> {
+        let (names, mut kept) = (self.names(fingerprint)?, BTreeSet::new());
+        let manifests = names.iter().filter(|name| name.ends_with(EXTENSION));
+        for (name, manifest) in
+            manifests.filter_map(|name| Some((name, self.manifest(name).ok()?))).take(count)
+        {
+            kept.extend(
+                manifest
+                    .maps
+                    .into_iter()
+                    .flatten()
+                    .map(|run| run.name)
+                    .chain([name.clone(), format!("{fingerprint}.lock")]),
+            );
+        }
+        names
+            .iter()
+            .filter(|name| !kept.contains(*name))
+            .try_for_each(|name| self.folder.remove(&path(name)))
+    }
+
+    /// Removes all files of the fingerprints that `is_unwanted` picks.
+    pub fn remove(&self, is_unwanted: impl Fn(&str) -> bool) -> Result<()> {
+        let names = self.folder.list(FOLDER)?;
+        let fingerprints: BTreeSet<&str> = names
+            .iter()
+            .map(|name| fingerprint_of(name))
+            .filter(|name| is_unwanted(name))
+            .collect();
+        fingerprints.into_iter().try_for_each(|fingerprint| {
+            self.lock(fingerprint).and_then(|_lock| self.keep_newest(fingerprint, 0))
+        })
+    }
+
+    /// Each damaged snapshot's fingerprint, and what is wrong with it.
+    pub fn verify(&self) -> Result<Vec<(String, Error)>> {
+        let mut damage = Vec::new();
+        for name in self.folder.list(FOLDER)?.iter().filter(|name| name.ends_with(EXTENSION)) {
+            let _lock = self.lock(fingerprint_of(name));
+            if self.folder.find(&path(name))?.is_some() {
+                damage.extend(
+                    self.open(name, true)
+                        .err()
+                        .map(|error| (fingerprint_of(name).to_owned(), error)),
+                );
+            }
+        }
+        Ok(damage)
+    }
+
+    /// Frees memory without saving anything. The file has no name, so it goes when it is closed.
+    pub fn spill(&self, map: &mut SortedMap) -> Result<()> {
+        let unnamed = |folder: &Folder, name: &str| {
+            folder.open(name, Access::Create).and_then(|file| folder.remove(name).map(|()| file))
+        };
+        let name = format!("reprise-{}.spill", Uuid::new_v4().simple());
+        let create = || {
+            unnamed(&self.folder, &path(&name)).or_else(|_| {
+                unnamed(&Folder::new(Arc::new(SystemDisk), &std::env::temp_dir()), &name)
+            })
+        };
+        map.flush(|_| true, || Ok(RunWriter::new(create()?, String::new())))
+    }
+}

@@ -1,0 +1,296 @@
+//! A sorted map that may be larger than memory: recent writes in a tree, older ones in [`Run`]s.
+//!
+//! Runs never change. So a state snapshot is a list of them, each snapshot writes only what is new,
+//! and any number of processes can read one.
+
+pub mod key;
+mod run;
+
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
+use std::sync::Arc;
+
+use reprise_model::Result;
+
+pub use self::key::{Key, Space};
+use self::run::Cursor;
+pub use self::run::{Run, RunInfo, RunWriter};
+use crate::bytes::{self, Reader};
+
+/// What the tree and the allocator add to an entry.
+const ENTRY_OVERHEAD: u64 = 80;
+
+/// `None` hides a key that a run may have.
+type Recent = BTreeMap<Box<[u8]>, Option<Box<[u8]>>>;
+
+/// A clone is cheap, and stays as it was.
+#[derive(Clone, Default)]
+pub struct SortedMap {
+    recent: Arc<Recent>,
+    recent_bytes: u64,
+    /// The oldest first.
+    runs: Vec<Arc<Run>>,
+}
+
+impl SortedMap {
+    pub fn of(runs: Vec<Arc<Run>>) -> Self {
+        Self { runs, ..Self::default() }
+    }
+
+    pub fn runs(&self) -> &[Arc<Run>] {
+        &self.runs
+    }
+
+    /// Reads each run once.
+    pub fn verify(&self) -> Result<()> {
+        self.runs.iter().try_for_each(|run| run.verify())
+    }
+
+    pub fn memory(&self) -> u64 {
+        self.recent_bytes + self.recent.len() as u64 * ENTRY_OVERHEAD
+    }
+
+    /// In memory and on disk.
+    pub fn bytes(&self) -> u64 {
+        self.recent_bytes + self.runs.iter().map(|run| run.info.bytes).sum::<u64>()
+    }
+
+    pub fn read<T>(&self, key: &[u8], decode: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
+        if let Some(value) = self.recent.get(key) {
+            return Ok(value.as_deref().map(decode));
+        }
+        for run in self.runs.iter().rev() {
+            if run.may_hold(key)? {
+                let cursor = run.seek(key)?;
+                if cursor.key() == Some(key) {
+                    return Ok(cursor.value().map(decode));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn number(&self, key: &[u8]) -> Result<Option<i64>> {
+        self.read(key, |value| Reader(value).number())
+    }
+
+    pub fn put(&mut self, key: Key, value: Vec<u8>) {
+        self.set(key, Some(value.into()));
+    }
+
+    fn set(&mut self, key: Key, value: Option<Box<[u8]>>) {
+        let length = |value: &Option<Box<[u8]>>| {
+            (key.len() + value.as_ref().map_or(0, |value| value.len())) as u64
+        };
+        self.recent_bytes += length(&value);
+        let old = Arc::make_mut(&mut self.recent).insert(key[..].into(), value);
+        self.recent_bytes -= old.as_ref().map_or(0, length);
+    }
+
+    pub fn delete(&mut self, key: Key) -> Result<()> {
+        for run in &self.runs {
+            if run.may_hold(&key)? {
+                self.set(key, None);
+                return Ok(());
+            }
+        }
+        if let Some(old) = Arc::make_mut(&mut self.recent).remove(&key[..]) {
+            self.recent_bytes -= (key.len() + old.map_or(0, |value| value.len())) as u64;
+        }
+        Ok(())
+    }
+
+    /// Adds to a count, which is absent while it is 0, and returns the new count.
+    pub fn add(&mut self, key: Key, change: i64) -> Result<i64> {
+        let count = self.number(&key)?.unwrap_or(0) + change;
+        if count == 0 {
+            self.delete(key)?;
+        } else {
+            self.put(key, bytes::of_numbers(&[count]));
+        }
+        Ok(count)
+    }
+
+    /// Visits the entries of one group, from a key in it on, while `visit` returns true.
+    pub fn scan_group(
+        &self,
+        from: &[u8],
+        mut visit: impl FnMut(&[u8], &[u8]) -> bool,
+    ) -> Result<()> {
+        let group = key::through_group(from);
+        let mut cursors = Vec::new();
+        for run in self.runs.iter().rev() {
+            if run.may_hold(group)? {
+                cursors.push(run.seek(from)?);
+            }
+        }
+        self.merge(from, cursors, |key, value| {
+            Ok(key.starts_with(group) && value.is_none_or(|value| visit(key, value)))
+        })
+    }
+
+    /// Visits the entries of a space from a key on, in the buckets before `end`.
+    pub fn scan(
+        &self,
+        space: Space,
+        from: &[u8],
+        end: i64,
+        mut visit: impl FnMut(&[u8], &[u8]) -> bool,
+    ) -> Result<()> {
+        let cursors = self.runs.iter().rev().map(|run| run.seek(from)).collect::<Result<_>>()?;
+        self.merge(from, cursors, |key, value| {
+            Ok(space.holds(key)
+                && key::bucket(key) < end
+                && value.is_none_or(|value| visit(key, value)))
+        })
+    }
+
+    pub fn scan_buckets(
+        &self,
+        space: Space,
+        buckets: Range<i64>,
+        mut visit: impl FnMut(&[u8], &[u8]),
+    ) -> Result<()> {
+        if buckets.is_empty() {
+            return Ok(());
+        }
+        self.scan(space, &space.key(buckets.start, &[]), buckets.end, |key, value| {
+            visit(key, value);
+            true
+        })
+    }
+
+    /// Returns how many entries it deleted.
+    pub fn delete_buckets(&mut self, space: Space, buckets: Range<i64>) -> Result<usize> {
+        let mut keys = Vec::new();
+        self.scan_buckets(space, buckets, |key, _| keys.push(Key(key.to_vec())))?;
+        let count = keys.len();
+        keys.into_iter().try_for_each(|key| self.delete(key)).map(|()| count)
+    }
+
+    /// Visits each key's newest entry. `cursors` has the newest first.
+    fn merge(
+        &self,
+        from: &[u8],
+        mut cursors: Vec<Cursor<'_>>,
+        mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Result<bool>,
+    ) -> Result<()> {
+        let mut recent =
+            self.recent.range::<[u8], _>((Bound::Included(from), Bound::Unbounded)).peekable();
+        let mut visited = Vec::new();
+        loop {
+            let in_memory = recent.peek().map(|&(key, value)| (&key[..], value.as_deref()));
+            let on_disk = cursors.iter().filter_map(|cursor| Some((cursor.key()?, cursor.value())));
+            let Some((key, value)) =
+                in_memory.into_iter().chain(on_disk).min_by_key(|(key, _)| *key)
+            else {
+                return Ok(());
+            };
+            if !visit(key, value)? {
+                return Ok(());
+            }
+            key.clone_into(&mut visited);
+            recent.next_if(|(key, _)| key[..] == visited[..]);
+            for cursor in &mut cursors {
+                if cursor.key() == Some(&visited) {
+                    cursor.advance()?;
+                }
+            }
+        }
+    }
+
+    /// Moves what is in memory to a new run. Runs that are not much larger join it, so that there
+    /// are few, and so do those that `can_stay` rejects.
+    pub fn flush(
+        &mut self,
+        can_stay: impl Fn(&Run) -> bool,
+        create: impl FnOnce() -> Result<RunWriter>,
+    ) -> Result<()> {
+        let mut kept = self.runs.iter().take_while(|run| can_stay(run)).count();
+        let joining = |kept: usize| {
+            self.recent.len() as u64
+                + self.runs[kept..].iter().map(|run| run.info.entries).sum::<u64>()
+        };
+        if joining(kept) == 0 {
+            return Ok(());
+        }
+        while kept > 0 && self.runs[kept - 1].info.entries <= 2 * joining(kept) {
+            kept -= 1;
+        }
+        let cursors =
+            self.runs[kept..].iter().rev().map(|run| run.seek(&[])).collect::<Result<_>>()?;
+        let mut writer = create()?;
+        self.merge(&[], cursors, |key, value| {
+            if value.is_some() || kept > 0 {
+                writer.push(key, value)?;
+            }
+            Ok(true)
+        })?;
+        let run = writer.finish()?.map(Arc::new);
+        *self = Self::of(self.runs[..kept].iter().cloned().chain(run).collect());
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+    use reprise_store::Folder;
+    use reprise_store::disk::{Access, SystemDisk};
+
+    use super::*;
+
+    #[test]
+    fn it_answers_as_a_tree_does_through_any_flushes() {
+        let home = tempfile::tempdir().unwrap();
+        let (folder, random) =
+            (Folder::new(Arc::new(SystemDisk), home.path()), &mut StdRng::seed_from_u64(1));
+        let (mut map, mut model) = (SortedMap::default(), BTreeMap::<Vec<u8>, Vec<u8>>::new());
+        for round in 0..20_000 {
+            let (space, bucket) = (Space(random.random_range(0..2)), random.random_range(-9..9));
+            let group = space.key(bucket, &[random.random_range(0..9)]);
+            let key = group.clone().with(
+                &random.random_range(0..30u8).to_be_bytes()[random.random_range(0..20) / 19..],
+            );
+            assert_eq!(map.read(&key, <[u8]>::to_vec).unwrap().as_ref(), model.get(&key.0));
+            match random.random_range(0..1000) {
+                0..5 => {
+                    let create = || {
+                        Ok(RunWriter::new(
+                            folder.open(&round.to_string(), Access::Create)?,
+                            String::new(),
+                        ))
+                    };
+                    map.flush(|_| true, create).unwrap();
+                }
+                5..6 => {
+                    map.delete_buckets(space, bucket..bucket + 2).unwrap();
+                    model.retain(|key, _| {
+                        !space.holds(key) || !(bucket..bucket + 2).contains(&key::bucket(key))
+                    });
+                }
+                6..200 => {
+                    let mut found = Vec::new();
+                    map.scan_group(&key, |key, _| {
+                        found.push(key.to_vec());
+                        true
+                    })
+                    .unwrap();
+                    let later = model.range(key.0..).map(|(key, _)| key);
+                    assert!(found.iter().eq(later.take_while(|key| key.starts_with(&group))));
+                }
+                200..350 => {
+                    model.remove(&key.0);
+                    map.delete(key).unwrap();
+                }
+                _ => {
+                    let value = vec![round as u8; random.random_range(0..900)];
+                    model.insert(key.0.clone(), value.clone());
+                    map.put(key, value);
+                }
+            }
+        }
+        assert!(map.runs()[0].info.bytes > 1 << 20, "no run has had several sections");
+    }
+}

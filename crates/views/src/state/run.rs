@@ -1,0 +1,301 @@
+//! A sorted file of keys and values that never changes.
+//!
+//! Entries lie in blocks, each key with only what it does not share with the one before. After
+//! every [`SECTION_BLOCKS`] comes a section: their first keys and a bloom filter. The file ends with
+//! the first keys of the sections, which is all that opening reads. Each part has a checksum.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use reprise_model::Result;
+use reprise_store::Handle;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::key;
+use crate::bytes::{Put, Reader};
+
+const BLOCK_BYTES: usize = 2048;
+const SECTION_BLOCKS: usize = 256;
+const BLOOM_BITS: usize = 12;
+const BLOOM_PROBES: u64 = 5;
+
+/// What a state snapshot says of a run.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RunInfo {
+    pub name: String,
+    pub bytes: u64,
+    pub entries: u64,
+    index_offset: u64,
+}
+
+pub struct Run {
+    pub info: RunInfo,
+    file: Handle,
+    index: Index,
+    sections: Vec<OnceLock<Index>>,
+    verified: OnceLock<Result<()>>,
+}
+
+#[derive(Default)]
+struct Index {
+    /// Each part's first key, and where it lies.
+    parts: Vec<(Vec<u8>, Range<u64>)>,
+    bloom: Vec<u8>,
+}
+
+impl Index {
+    fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        bytes.put_bytes(&self.bloom);
+        for (first_key, place) in &self.parts {
+            bytes.put_bytes(first_key);
+            bytes.put_number(place.start as i64);
+            bytes.put_number(place.end as i64);
+        }
+        bytes
+    }
+
+    fn decode(bytes: &[u8]) -> Self {
+        let mut reader = Reader(bytes);
+        let mut index = Self { parts: Vec::new(), bloom: reader.bytes().to_vec() };
+        while !reader.0.is_empty() {
+            index
+                .parts
+                .push((reader.bytes().to_vec(), reader.number() as u64..reader.number() as u64));
+        }
+        index
+    }
+
+    /// The part in which a key would be.
+    fn find(&self, key: &[u8]) -> usize {
+        self.parts.partition_point(|(first_key, _)| **first_key <= *key).saturating_sub(1)
+    }
+}
+
+/// The bytes and bits of a filter that stand for a hash.
+fn bloom_bits(hash: u64, bytes: usize) -> impl Iterator<Item = (usize, u8)> {
+    (0..BLOOM_PROBES).map(move |probe| {
+        let mixed = hash.wrapping_add(probe.wrapping_mul(hash.rotate_left(32)));
+        let bit = ((u128::from(mixed) * (bytes as u128 * 8)) >> 64) as usize;
+        (bit / 8, 1 << (bit % 8))
+    })
+}
+
+fn read_part(file: &Handle, place: &Range<u64>) -> Result<Vec<u8>> {
+    let mut bytes = file.read_at(place.start, place.end - place.start)?;
+    let length = bytes.len().saturating_sub(4);
+    if bytes[length..] != crc32fast::hash(&bytes[..length]).to_le_bytes() {
+        return Err(file.damaged(format!("the checksum is wrong at byte {}", place.start)));
+    }
+    bytes.truncate(length);
+    Ok(bytes)
+}
+
+impl Run {
+    pub fn open(file: Handle, info: RunInfo) -> Result<Self> {
+        let index = Index::decode(&read_part(&file, &(info.index_offset..info.bytes))?);
+        Ok(Self {
+            sections: index.parts.iter().map(|_| OnceLock::new()).collect(),
+            index,
+            file,
+            info,
+            verified: OnceLock::new(),
+        })
+    }
+
+    fn section(&self, number: usize) -> Result<&Index> {
+        if let Some(section) = self.sections[number].get() {
+            return Ok(section);
+        }
+        let bytes = read_part(&self.file, &self.index.parts[number].1)?;
+        Ok(self.sections[number].get_or_init(|| Index::decode(&bytes)))
+    }
+
+    /// `key` is a whole key, or one without its suffix.
+    pub fn may_hold(&self, key: &[u8]) -> Result<bool> {
+        let (number, hash) = (self.index.find(key), xxh3_64(key));
+        if self.index.parts.get(number + 1).is_some_and(|(next, _)| next.starts_with(key)) {
+            return Ok(true);
+        }
+        let bloom = &self.section(number)?.bloom;
+        Ok(bloom_bits(hash, bloom.len()).all(|(byte, bit)| bloom[byte] & bit != 0))
+    }
+
+    /// A cursor at the first entry from `from` on.
+    pub fn seek(&self, from: &[u8]) -> Result<Cursor<'_>> {
+        let section = self.index.find(from);
+        let mut cursor = Cursor {
+            run: self,
+            section,
+            next_block: self.section(section)?.find(from),
+            block: Vec::new(),
+            offset: 0,
+            key: Vec::new(),
+            value: None,
+            is_done: false,
+        };
+        cursor.advance()?;
+        while cursor.key().is_some_and(|key| key < from) {
+            cursor.advance()?;
+        }
+        Ok(cursor)
+    }
+
+    pub fn verify(&self) -> Result<()> {
+        self.verified.get_or_init(|| self.read_all()).clone()
+    }
+
+    fn read_all(&self) -> Result<()> {
+        for number in 0..self.sections.len() {
+            let section = Index::decode(&read_part(&self.file, &self.index.parts[number].1)?);
+            section
+                .parts
+                .iter()
+                .try_for_each(|(_, place)| read_part(&self.file, place).map(drop))?;
+        }
+        Ok(())
+    }
+}
+
+pub struct Cursor<'a> {
+    run: &'a Run,
+    section: usize,
+    next_block: usize,
+    block: Vec<u8>,
+    offset: usize,
+    key: Vec<u8>,
+    value: Option<Range<usize>>,
+    is_done: bool,
+}
+
+impl Cursor<'_> {
+    pub fn key(&self) -> Option<&[u8]> {
+        (!self.is_done).then_some(&self.key)
+    }
+
+    /// `None` marks a key as deleted.
+    pub fn value(&self) -> Option<&[u8]> {
+        self.value.clone().map(|place| &self.block[place])
+    }
+
+    pub fn advance(&mut self) -> Result<()> {
+        while self.offset == self.block.len() {
+            if self.section == self.run.sections.len() {
+                self.is_done = true;
+                return Ok(());
+            }
+            match self.run.section(self.section)?.parts.get(self.next_block) {
+                Some((_, place)) => {
+                    (self.block, self.offset) = (read_part(&self.run.file, place)?, 0);
+                    self.next_block += 1;
+                }
+                None => (self.section, self.next_block) = (self.section + 1, 0),
+            }
+        }
+        let mut reader = Reader(&self.block[self.offset..]);
+        self.key.truncate(reader.number() as usize);
+        self.key.extend_from_slice(reader.bytes());
+        let length = reader.optional().map(<[u8]>::len);
+        self.offset = self.block.len() - reader.0.len();
+        self.value = length.map(|length| self.offset - length..self.offset);
+        Ok(())
+    }
+}
+
+pub struct RunWriter {
+    file: Handle,
+    info: RunInfo,
+    unwritten: Vec<u8>,
+    block: Vec<u8>,
+    first_key: Vec<u8>,
+    last_key: Vec<u8>,
+    hashes: Vec<u64>,
+    section: Index,
+    index: Index,
+}
+
+impl RunWriter {
+    pub fn new(file: Handle, name: String) -> Self {
+        Self {
+            file,
+            info: RunInfo { name, bytes: 0, entries: 0, index_offset: 0 },
+            unwritten: Vec::new(),
+            block: Vec::new(),
+            first_key: Vec::new(),
+            last_key: Vec::new(),
+            hashes: Vec::new(),
+            section: Index::default(),
+            index: Index::default(),
+        }
+    }
+
+    /// Keys come in order.
+    pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        if self.block.is_empty() {
+            self.last_key.clear();
+            key.clone_into(&mut self.first_key);
+        }
+        let shared = key.iter().zip(&self.last_key).take_while(|(new, old)| new == old).count();
+        let group = key::through_group(key);
+        self.hashes.push(xxh3_64(key));
+        self.hashes
+            .extend((shared < group.len() && group.len() < key.len()).then(|| xxh3_64(group)));
+        self.block.put_number(shared as i64);
+        self.block.put_bytes(&key[shared..]);
+        self.block.put_optional(value);
+        key.clone_into(&mut self.last_key);
+        self.info.entries += 1;
+        if self.block.len() >= BLOCK_BYTES {
+            self.end_block();
+        }
+        if self.section.parts.len() == SECTION_BLOCKS { self.end_section() } else { Ok(()) }
+    }
+
+    fn add_part(&mut self, bytes: &[u8]) -> Range<u64> {
+        let start = self.info.bytes;
+        self.unwritten.extend_from_slice(bytes);
+        self.unwritten.extend(crc32fast::hash(bytes).to_le_bytes());
+        self.info.bytes += bytes.len() as u64 + 4;
+        start..self.info.bytes
+    }
+
+    fn write(&mut self) -> Result<()> {
+        let bytes = std::mem::take(&mut self.unwritten);
+        self.file.write_at(self.info.bytes - bytes.len() as u64, &bytes)
+    }
+
+    fn end_block(&mut self) {
+        let block = std::mem::replace(&mut self.block, Vec::with_capacity(2 * BLOCK_BYTES));
+        if !block.is_empty() {
+            let place = self.add_part(&block);
+            self.section.parts.push((self.first_key.clone(), place));
+        }
+    }
+
+    fn end_section(&mut self) -> Result<()> {
+        let mut section = std::mem::take(&mut self.section);
+        let Some((first_key, _)) = section.parts.first().cloned() else { return Ok(()) };
+        let bytes = (self.hashes.len() * BLOOM_BITS).div_ceil(8);
+        section.bloom = vec![0; bytes];
+        for (byte, bit) in self.hashes.drain(..).flat_map(|hash| bloom_bits(hash, bytes)) {
+            section.bloom[byte] |= bit;
+        }
+        let place = self.add_part(&section.encode());
+        self.index.parts.push((first_key, place));
+        self.write()
+    }
+
+    /// `None` if it has no entries.
+    pub fn finish(mut self) -> Result<Option<Run>> {
+        if self.info.entries == 0 {
+            return Ok(None);
+        }
+        self.end_block();
+        self.end_section()?;
+        self.info.index_offset = self.add_part(&self.index.encode()).start;
+        self.write()?;
+        self.file.sync()?;
+        Run::open(self.file, self.info).map(Some)
+    }
+}

@@ -1,0 +1,248 @@
+//! Views, and the functions that tell about them, as tables of a query.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field};
+use datafusion::catalog::{MemTable, TableProvider};
+use reprise_model::names::quote;
+use reprise_model::{Error, KnownAt, Result, Zone};
+use reprise_query::from_engine;
+use reprise_query::tables::{Point, Tables, ViewFunction, ViewProvider};
+use reprise_store::{Header, Moment, Snapshot};
+
+use crate::changelog::{self, Difference};
+use crate::lateness::Lateness;
+use crate::listing::{ListedTable, Listing};
+use crate::plan::{Plan, in_zone};
+use crate::results::{FAILURES, LATE, ROWS, Results, SKIPPED};
+use crate::state::{Key, key};
+use crate::views::Views;
+use crate::{failures, feed, options};
+
+type Table = Arc<dyn TableProvider>;
+
+/// One view at one moment.
+#[derive(Clone)]
+struct Reading {
+    views: Views,
+    snapshot: Snapshot,
+    plan: Arc<Plan>,
+    moment: Moment,
+    zone: Zone,
+}
+
+impl ViewProvider for Views {
+    fn view(&self, tables: &Tables, name: &str, point: Point) -> Result<Table> {
+        let reading = self.reading(tables, name, point)?;
+        Ok(reading.table(
+            tables,
+            reading.fields(),
+            |it| {
+                Ok(Listing::all(
+                    &it.views.readable(&it.snapshot, &it.plan, it.moment)?.current,
+                    ROWS,
+                ))
+            },
+            |it, keys| it.plan.row_codec.decode(keys.iter().map(|key| key::suffix(key))),
+        ))
+    }
+
+    fn call(
+        &self,
+        function: ViewFunction,
+        tables: &Tables,
+        point: Point,
+        arguments: &[String],
+    ) -> Result<Table> {
+        let moment = |bound: &String| tables.moment(&KnownAt::parse(bound, &tables.zone)?);
+        match (function, arguments) {
+            (ViewFunction::Status, _) if point.moment == tables.snapshot.present() => {
+                in_memory(self.status(&tables.snapshot, &tables.zone)?)
+            }
+            (ViewFunction::Status, _) => {
+                Err(Error::invalid("system.views tells only of the present"))
+            }
+            (ViewFunction::LateEvents, [name]) => {
+                Ok(self.reading(tables, name, point)?.late_events(tables))
+            }
+            (ViewFunction::Errors, [name]) => Ok(self.reading(tables, name, point)?.errors(tables)),
+            (ViewFunction::Changes | ViewFunction::Changelog, [name, begin, end @ ..])
+                if end.len() <= 1 =>
+            {
+                let end = Point { moment: end.first().map_or(Ok(point.moment), moment)?, ..point };
+                self.reading(tables, name, end)?.changes(tables, moment(begin)?, function)
+            }
+            (ViewFunction::Lateness, [entity_type, window @ ..])
+                if window.len() <= 1 && point.happened_by.is_none() =>
+            {
+                let window = window
+                    .first()
+                    .map(|size| {
+                        options::positive(size).map_err(|error| error.at("the window of lateness"))
+                    })
+                    .transpose()?;
+                in_memory(
+                    Lateness::measure(
+                        &tables.snapshot,
+                        entity_type,
+                        point.moment,
+                        window,
+                        &tables.zone,
+                    )?
+                    .rows()?,
+                )
+            }
+            (ViewFunction::Lateness, _) => Err(Error::invalid(
+                "lateness takes an entity type, perhaps a window's size, and no business time, as in lateness('orders', '5 minutes')",
+            )),
+            (ViewFunction::LateEvents | ViewFunction::Errors, _) => {
+                Err(Error::invalid(format!("{0} takes a view, as in {0}('gmv')", function.name())))
+            }
+            _ => Err(Error::invalid(format!(
+                "{0} takes a view and one or two versions, tags or record times, as in {0}('gmv', 10, 12)",
+                function.name()
+            ))),
+        }
+    }
+}
+
+fn in_memory(rows: RecordBatch) -> Result<Table> {
+    Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]]).map_err(from_engine)?))
+}
+
+impl Views {
+    fn reading(&self, tables: &Tables, name: &str, point: Point) -> Result<Reading> {
+        let plan = self.plan(&tables.snapshot, name, point.moment.version)?;
+        if point.happened_by.is_some() {
+            return Err(Error::invalid(format!(
+                "the view {} has no business time. Read it as it was known, with FOR SYSTEM_TIME AS OF or --known-at, or filter on its columns",
+                quote(&plan.name)
+            )));
+        }
+        Ok(Reading {
+            views: self.clone(),
+            snapshot: tables.snapshot.clone(),
+            plan,
+            moment: point.moment,
+            zone: tables.zone.clone(),
+        })
+    }
+
+    pub(crate) fn readable(
+        &self,
+        snapshot: &Snapshot,
+        plan: &Plan,
+        moment: Moment,
+    ) -> Result<Results> {
+        let results = self.results_at(snapshot, plan, moment)?;
+        failures::first(snapshot, plan, &results)?.map_or(Ok(results), Err)
+    }
+}
+
+impl Reading {
+    fn fields(&self) -> Vec<Field> {
+        self.plan
+            .schema
+            .fields()
+            .iter()
+            .map(|field| in_zone((**field).clone(), &self.zone))
+            .collect()
+    }
+
+    fn fields_of(&self, headers: &[Header]) -> Vec<Field> {
+        headers
+            .iter()
+            .map(|header| Field::new(header.name(), header.data_type(&self.zone.to_string()), true))
+            .collect()
+    }
+
+    /// Columns beyond the fields are left out.
+    fn table(
+        &self,
+        tables: &Tables,
+        fields: Vec<Field>,
+        open: impl Fn(&Self) -> Result<Listing> + Send + Sync + 'static,
+        decode: fn(&Self, &[Key]) -> Result<Vec<ArrayRef>>,
+    ) -> Table {
+        let (opening, decoding) = (self.clone(), self.clone());
+        Arc::new(ListedTable {
+            schema: tables.schema(fields.into_iter()),
+            open: Box::new(move || open(&opening)),
+            decode: Arc::new(move |keys| decode(&decoding, keys)),
+        })
+    }
+
+    /// An event is late for good, so a later instance can answer for an earlier moment.
+    fn late_events(&self, tables: &Tables) -> Table {
+        self.table(
+            tables,
+            self.fields_of(Header::visible()),
+            |it| {
+                Ok(Listing::new(
+                    &it.views.results_from(&it.snapshot, &it.plan, it.moment)?.0.current,
+                    LATE,
+                    0..it.moment.position.0 + 1,
+                ))
+            },
+            |it, keys| {
+                let positions = keys.iter().map(|key| key::bucket(key)).collect();
+                Ok(feed::headers_at(
+                    &it.snapshot,
+                    &it.plan,
+                    Header::visible(),
+                    &it.zone,
+                    positions,
+                )?
+                .columns()
+                .to_vec())
+            },
+        )
+    }
+
+    fn errors(&self, tables: &Tables) -> Table {
+        let space = if self.plan.options.skips_errors { SKIPPED } else { FAILURES };
+        self.table(
+            tables,
+            [self.fields_of(&failures::HEADERS), vec![Field::new("error", DataType::Utf8, true)]]
+                .concat(),
+            move |it| {
+                Ok(Listing::all(
+                    &it.views.results_at(&it.snapshot, &it.plan, it.moment)?.current,
+                    space,
+                ))
+            },
+            |it, keys| failures::columns(&it.snapshot, &it.plan, keys),
+        )
+    }
+
+    fn changes(&self, tables: &Tables, begin: Moment, function: ViewFunction) -> Result<Table> {
+        let order = |moment: Moment| {
+            (moment.version, moment.recorded_by.map_or(i64::MAX, |time| time.micros()))
+        };
+        let is_by_commit = function == ViewFunction::Changelog;
+        if order(begin) > order(self.moment) {
+            return Err(Error::invalid(format!(
+                "{}: the begin lies after the end",
+                function.name()
+            )));
+        } else if is_by_commit && begin.recorded_by.is_some() {
+            return Err(Error::invalid(format!(
+                "changelog: the begin lies inside version {}. Begin at a version, or use changes",
+                begin.version
+            )));
+        }
+        let mut fields = self.fields();
+        fields.push(Field::new("_change_type", DataType::Utf8, true));
+        fields.extend(is_by_commit.then(|| Field::new("_commit_version", DataType::Int64, true)));
+        let open = move |it: &Self| {
+            let difference = Difference::new(&it.views, &it.snapshot, &it.plan);
+            if is_by_commit {
+                difference.by_commit(begin.version, it.moment)
+            } else {
+                difference.all_in_all(begin, it.moment)
+            }
+        };
+        Ok(self.table(tables, fields, open, |it, entries| changelog::columns(&it.plan, entries)))
+    }
+}

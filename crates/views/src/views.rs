@@ -1,0 +1,179 @@
+//! The views of one store. Nothing runs by itself: whoever needs a view brings it forward.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use reprise_model::names::{self, quote};
+use reprise_model::{Error, ErrorKind, Result, Version};
+use reprise_store::{Moment, Snapshot, Store};
+
+use crate::instance::Instance;
+use crate::live::{Live, Work};
+use crate::plan::Plan;
+use crate::results::Results;
+use crate::snapshots::Snapshots;
+
+const DEFAULT_MEMORY: u64 = 512 << 20;
+const CACHED_PLANS: usize = 1024;
+
+/// Hears a view's name, the events that it has read, and how many it has to read.
+pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
+
+/// Empty until it is used, and after a step has failed halfway.
+type Slot = Arc<Mutex<Option<Live>>>;
+
+/// Clones share the views.
+#[derive(Clone)]
+pub struct Views {
+    /// For the state of all views together. The rest lies on disk.
+    pub memory: u64,
+    pub progress: Progress,
+    pub(crate) snapshots: Snapshots,
+    /// By name and by the last version that had changed any definition.
+    plans: Arc<Mutex<HashMap<(String, Version), Arc<Plan>>>>,
+    /// By fingerprint.
+    slots: Arc<Mutex<HashMap<String, Slot>>>,
+}
+
+pub fn no_such_view(snapshot: &Snapshot, name: &str) -> Error {
+    let views: Vec<_> = snapshot.catalog().views().collect();
+    let alternatives =
+        names::alternatives(name, "views", views.iter().map(|view| view.name.as_str()));
+    Error::not_found(format!("there is no view {}. {alternatives}", quote(name)))
+}
+
+impl Views {
+    pub fn new(store: &Store) -> Self {
+        Self {
+            memory: DEFAULT_MEMORY,
+            progress: Arc::new(|_, _, _| {}),
+            snapshots: Snapshots::new(store),
+            plans: Arc::default(),
+            slots: Arc::default(),
+        }
+    }
+
+    pub(crate) fn plan(
+        &self,
+        snapshot: &Snapshot,
+        name: &str,
+        version: Version,
+    ) -> Result<Arc<Plan>> {
+        let (since, view) = snapshot
+            .catalog()
+            .view_at(name, version)
+            .ok_or_else(|| no_such_view(snapshot, name))?;
+        let defined = snapshot
+            .catalog()
+            .definition_versions()
+            .range(..=version.max(since))
+            .next_back()
+            .copied()
+            .unwrap_or(since);
+        let key = (name.to_lowercase(), defined);
+        if let Some(plan) = self.plans.lock().get(&key) {
+            return Ok(plan.clone());
+        }
+        let (plan, mut plans) =
+            (Arc::new(Plan::new(snapshot, defined, &view, None)?), self.plans.lock());
+        if plans.len() >= CACHED_PLANS {
+            plans.clear();
+        }
+        plans.insert(key, plan.clone());
+        Ok(plan)
+    }
+
+    pub(crate) fn memory_of_one(&self, snapshot: &Snapshot) -> u64 {
+        self.memory / snapshot.catalog().views().count().max(1) as u64
+    }
+
+    fn work<T>(&self, snapshot: &Snapshot, plan: &Plan, run: impl FnOnce(&Work<'_>) -> T) -> T {
+        let progress = &|done, total| (self.progress)(&plan.name, done, total);
+        run(&Work {
+            plan,
+            snapshot,
+            snapshots: &self.snapshots,
+            memory: self.memory_of_one(snapshot),
+            progress,
+        })
+    }
+
+    /// Runs `read` on the shared instance. If a state snapshot turns out to be damaged, it runs
+    /// again from a good one or from the start of the log.
+    pub(crate) fn shared<T>(
+        &self,
+        snapshot: &Snapshot,
+        plan: &Plan,
+        target: Version,
+        mut read: impl FnMut(&mut Live, &Work<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let slot = self.slots.lock().entry(plan.fingerprint.clone()).or_default().clone();
+        let mut slot = slot.lock();
+        self.work(snapshot, plan, |work| {
+            let mut attempt = |verifies: bool| {
+                let mut live = slot.take().unwrap_or_else(|| Live::load(work, verifies, target));
+                read(&mut live, work).inspect(|_| *slot = Some(live))
+            };
+            match attempt(false) {
+                Err(error) if error.kind() == ErrorKind::Corrupt => attempt(true),
+                done => done,
+            }
+        })
+    }
+
+    /// Results that have read at least through a moment, and that can be read without meeting damage.
+    pub(crate) fn results_from(
+        &self,
+        snapshot: &Snapshot,
+        plan: &Plan,
+        moment: Moment,
+    ) -> Result<(Results, Version)> {
+        if moment.recorded_by.is_some() {
+            return Ok((self.rebuild(snapshot, plan, moment.version, moment)?, moment.version));
+        }
+        self.shared(snapshot, plan, moment.version, |live, work| {
+            if live.instance.place.version <= moment.version {
+                live.catch_up(work, moment)?;
+            }
+            let results = &live.instance.results;
+            results.current.verify()?;
+            results.changelog.verify()?;
+            Ok((results.clone(), live.instance.place.version))
+        })
+    }
+
+    pub(crate) fn results_at(
+        &self,
+        snapshot: &Snapshot,
+        plan: &Plan,
+        moment: Moment,
+    ) -> Result<Results> {
+        match self.results_from(snapshot, plan, moment)? {
+            (results, reached) if reached == moment.version => Ok(results),
+            (mut results, _) if results.counts.logged_after <= moment.version => {
+                results.rewind(moment.version).map(|()| results)
+            }
+            _ => self.rebuild(snapshot, plan, moment.version, moment),
+        }
+    }
+
+    /// From the log alone. Nothing of it is kept.
+    pub(crate) fn rebuild(
+        &self,
+        snapshot: &Snapshot,
+        plan: &Plan,
+        logged_after: Version,
+        through: Moment,
+    ) -> Result<Results> {
+        let mut instance = Instance::logging_after(logged_after);
+        self.work(snapshot, plan, |work| work.advance(&mut instance, through, |_| Ok(())))?;
+        Ok(instance.results)
+    }
+
+    /// Forgets the state of some fingerprints, in memory and on disk.
+    pub(crate) fn discard(&self, is_unwanted: impl Fn(&str) -> bool) -> Result<()> {
+        self.slots.lock().retain(|fingerprint, _| !is_unwanted(fingerprint));
+        self.snapshots.remove(is_unwanted)
+    }
+}

@@ -1,0 +1,186 @@
+//! A view's two clocks, both functions of the log: the record time of its last event or tick, and
+//! the watermark. They move event by event, so batch boundaries make no difference.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::lateness::Histogram;
+use crate::options::Policy;
+
+/// An automatic delay is first trusted after so many events, and then revised as often.
+const SAMPLE: u64 = 100;
+const NEVER: i64 = i64::MIN;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Clocks {
+    watermark: i64,
+    record_time: i64,
+    highest: i64,
+    last_event_at: i64,
+    events: u64,
+    source_numbers: BTreeMap<String, usize>,
+    sources: Vec<Source>,
+    /// The highest time and the number of each source that is not known to be idle.
+    active: BTreeSet<(i64, usize)>,
+    lateness: Histogram,
+    observed_delay: i64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Source {
+    highest: i64,
+    last_event_at: i64,
+    is_active: bool,
+}
+
+pub struct Arrival<'a> {
+    pub position: i64,
+    pub business_time: i64,
+    pub record_time: i64,
+    pub source: &'a str,
+    pub is_void: bool,
+}
+
+/// How the clocks moved in one step. A *bound* is the watermark less the allowed lateness: the
+/// windows that end by it are closed.
+#[derive(Default)]
+pub struct Moves {
+    pub bound: Range<i64>,
+    pub record_time: Range<i64>,
+    /// Each bound, after the position of the first event that met it.
+    met: Vec<(i64, i64)>,
+}
+
+impl Moves {
+    /// The bound that each of these events met, which are in order.
+    pub fn bounds_met(&self, positions: &[i64]) -> Vec<i64> {
+        let (mut later, mut bound) = (self.met.iter().peekable(), self.bound.start);
+        let bound_met = |position: &i64| {
+            while let Some((_, next)) = later.next_if(|(since, _)| since <= position) {
+                bound = *next;
+            }
+            bound
+        };
+        positions.iter().map(bound_met).collect()
+    }
+}
+
+impl Default for Clocks {
+    fn default() -> Self {
+        Self {
+            watermark: NEVER,
+            record_time: NEVER,
+            highest: NEVER,
+            last_event_at: NEVER,
+            events: 0,
+            source_numbers: BTreeMap::new(),
+            sources: Vec::new(),
+            active: BTreeSet::new(),
+            lateness: Histogram::default(),
+            observed_delay: 0,
+        }
+    }
+}
+
+impl Clocks {
+    pub fn watermark(&self) -> Option<i64> {
+        Some(self.watermark).filter(|time| *time != NEVER)
+    }
+
+    /// Takes in events, and then perhaps a tick.
+    pub fn advance<'a>(
+        &mut self,
+        policy: Option<&Policy>,
+        arrivals: impl Iterator<Item = Arrival<'a>>,
+        tick: Option<i64>,
+    ) -> Moves {
+        let bound = |clocks: &Self| {
+            clocks.watermark.saturating_sub(policy.map_or(0, |policy| policy.allowed_lateness))
+        };
+        let (first_bound, first_time, mut met) = (bound(self), self.record_time, Vec::new());
+        for arrival in arrivals {
+            self.pass_time(policy, arrival.record_time);
+            if met.last().map_or(first_bound, |(_, last)| *last) != bound(self) {
+                met.push((arrival.position, bound(self)));
+            }
+            if let Some(policy) = policy
+                && !arrival.is_void
+                && arrival.business_time <= arrival.record_time + policy.max_ahead
+            {
+                self.observe(policy, &arrival);
+            }
+        }
+        tick.into_iter().for_each(|time| self.pass_time(policy, time));
+        Moves { bound: first_bound..bound(self), record_time: first_time..self.record_time, met }
+    }
+
+    fn pass_time(&mut self, policy: Option<&Policy>, now: i64) {
+        let before = self.record_time;
+        self.record_time = before.max(now);
+        let Some(policy) = policy.filter(|_| now > before && self.events > 0) else { return };
+        let is_due = match policy.interval {
+            Some(interval) => before.div_euclid(interval) < now.div_euclid(interval),
+            None => policy.events == 1,
+        };
+        let quiet = now - self.last_event_at;
+        if policy.idle_timeout.is_some_and(|timeout| quiet >= timeout) {
+            self.raise(policy, self.highest + quiet);
+        } else if is_due {
+            self.follow_sources(policy);
+        }
+    }
+
+    fn observe(&mut self, policy: &Policy, arrival: &Arrival<'_>) {
+        let (number, time) = (self.number_of(arrival.source), arrival.business_time);
+        let source = &mut self.sources[number];
+        let behind = source.highest.saturating_sub(time);
+        if behind < 0 || !source.is_active {
+            self.active.remove(&(source.highest, number));
+            (source.highest, source.is_active) = (source.highest.max(time), true);
+            self.active.insert((source.highest, number));
+        }
+        (source.last_event_at, self.last_event_at) = (self.record_time, self.record_time);
+        (self.highest, self.events) = (self.highest.max(time), self.events + 1);
+        if policy.delay.is_none() {
+            self.lateness.add(behind);
+            if self.events < SAMPLE || self.events.is_multiple_of(SAMPLE) {
+                self.observed_delay = self.lateness.automatic_delay();
+            }
+        }
+        if policy.interval.is_none() && self.events.is_multiple_of(policy.events) {
+            self.follow_sources(policy);
+        }
+    }
+
+    fn number_of(&mut self, source: &str) -> usize {
+        self.source_numbers.get(source).copied().unwrap_or_else(|| {
+            self.source_numbers.insert(source.to_owned(), self.sources.len());
+            self.sources.push(Source { highest: NEVER, last_event_at: NEVER, is_active: false });
+            self.sources.len() - 1
+        })
+    }
+
+    /// Follows the source that is furthest behind and not idle.
+    fn follow_sources(&mut self, policy: &Policy) {
+        while let Some(&(highest, number)) = self.active.first() {
+            let source = &mut self.sources[number];
+            if policy
+                .idle_timeout
+                .is_none_or(|timeout| self.record_time - source.last_event_at < timeout)
+            {
+                if policy.delay.is_some() || self.events >= SAMPLE {
+                    self.raise(policy, highest);
+                }
+                return;
+            }
+            source.is_active = false;
+            self.active.pop_first();
+        }
+    }
+
+    fn raise(&mut self, policy: &Policy, highest: i64) {
+        self.watermark = self.watermark.max(highest - policy.delay.unwrap_or(self.observed_delay));
+    }
+}
