@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import store_jobs
+import view_jobs
+
 from store_jobs import Inputs
 
 JOBS: dict[str, Callable[[Inputs], None]] = {
@@ -13,6 +15,10 @@ JOBS: dict[str, Callable[[Inputs], None]] = {
     "reads": store_jobs.reads,
     "commits": store_jobs.many_commits,
     "restart": store_jobs.restart,
+    "windows": view_jobs.windows,
+    "increments": view_jobs.increments,
+    "recovery": view_jobs.recovery,
+    "spilling": view_jobs.spilling,
 }
 
 

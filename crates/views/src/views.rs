@@ -23,6 +23,9 @@ pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 /// Empty until it is used, and after a step has failed halfway.
 type Slot = Arc<Mutex<Option<Live>>>;
 
+/// By name and by the last version that had changed any definition.
+type Plans = HashMap<(String, Version), Arc<Plan>>;
+
 /// Clones share the views.
 #[derive(Clone)]
 pub struct Views {
@@ -30,8 +33,7 @@ pub struct Views {
     pub memory: u64,
     pub progress: Progress,
     pub(crate) snapshots: Snapshots,
-    /// By name and by the last version that had changed any definition.
-    plans: Arc<Mutex<HashMap<(String, Version), Arc<Plan>>>>,
+    plans: Arc<Mutex<Plans>>,
     /// By fingerprint.
     slots: Arc<Mutex<HashMap<String, Slot>>>,
 }

@@ -17,7 +17,7 @@ pub fn seconds(column: &str) -> String {
 
 /// How many seeds a property test runs.
 pub fn seeds(usual: u64) -> std::ops::Range<u64> {
-    0..std::env::var("REPRISE_SEEDS").map_or(usual, |count| count.parse().unwrap())
+    0..std::env::var("REPRISE_VIEW_SEEDS").map_or(usual, |count| count.parse().unwrap())
 }
 
 impl Shop {

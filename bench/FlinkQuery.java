@@ -1,0 +1,78 @@
+import org.apache.flink.api.common.eventtime.Watermark;
+import org.apache.flink.api.common.eventtime.WatermarkGenerator;
+import org.apache.flink.api.common.eventtime.WatermarkOutput;
+import org.apache.flink.api.common.eventtime.WatermarkStrategy;
+import org.apache.flink.configuration.Configuration;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.table.api.Schema;
+import org.apache.flink.table.api.bridge.java.StreamTableEnvironment;
+import org.apache.flink.types.Row;
+import org.apache.flink.util.CloseableIterator;
+
+/**
+ * Runs one streaming query on a local Flink and prints its rows as CSV.
+ *
+ * <p>Arguments: the DDL of the table {@code file}, the query, and perhaps a delay in milliseconds.
+ * With a delay there is also {@code events}: the same rows with their column {@code millis} as
+ * {@code rowtime}, and a watermark after each one.
+ */
+public class FlinkQuery {
+    static class AfterEachEvent implements WatermarkGenerator<Row> {
+        private final long delay;
+        private long highest = Long.MIN_VALUE;
+
+        AfterEachEvent(long delay) {
+            this.delay = delay;
+        }
+
+        @Override
+        public void onEvent(Row event, long time, WatermarkOutput output) {
+            if (time > highest) {
+                highest = time;
+                // Flink closes a window when the watermark reaches its last millisecond.
+                output.emitWatermark(new Watermark(highest - delay - 1));
+            }
+        }
+
+        @Override
+        public void onPeriodicEmit(WatermarkOutput output) {}
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        Configuration settings = new Configuration();
+        for (String key : "rest.bind-address jobmanager.bind-host taskmanager.bind-host".split(" ")) {
+            settings.setString(key, "127.0.0.1");
+        }
+        settings.setString("table.local-time-zone", "UTC");
+        settings.setString("pipeline.object-reuse", "true");
+        var streams = StreamExecutionEnvironment.createLocalEnvironment(1, settings);
+        var tables = StreamTableEnvironment.create(streams);
+        tables.executeSql(arguments[0]);
+        if (arguments.length > 2) {
+            long delay = Long.parseLong(arguments[2]);
+            var watermarks =
+                    WatermarkStrategy.<Row>forGenerator(context -> new AfterEachEvent(delay))
+                            .withTimestampAssigner((row, earlier) -> row.<Long>getFieldAs("millis"));
+            var events =
+                    tables.toDataStream(tables.from("file")).assignTimestampsAndWatermarks(watermarks);
+            var schema =
+                    Schema.newBuilder()
+                            .columnByMetadata("rowtime", "TIMESTAMP_LTZ(3)")
+                            .watermark("rowtime", "SOURCE_WATERMARK()");
+            tables.createTemporaryView("events", events, schema.build());
+        }
+        var query = tables.sqlQuery(arguments[1]);
+        System.out.println(String.join(",", query.getResolvedSchema().getColumnNames()));
+        try (CloseableIterator<Row> rows = query.execute().collect()) {
+            rows.forEachRemaining(FlinkQuery::print);
+        }
+    }
+
+    private static void print(Row row) {
+        String[] cells = new String[row.getArity()];
+        for (int index = 0; index < cells.length; index++) {
+            cells[index] = row.getField(index) == null ? "" : row.getField(index).toString();
+        }
+        System.out.println(String.join(",", cells));
+    }
+}

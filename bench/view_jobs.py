@@ -1,0 +1,122 @@
+"""Benchmarks of materialized views."""
+
+import shutil
+import subprocess
+import time
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import flink
+from measure import Run, duckdb, medians, process, report, reprise, reprise_command, require_same
+from store_jobs import MAPPING, TOTALS, Inputs
+
+BY_WINDOW = """
+    SELECT CAST(window_start AS {}) AS since, region, count(*) AS events, sum(amount) AS total
+    FROM TABLE(TUMBLE(TABLE {}, DESCRIPTOR({}), INTERVAL '5' MINUTE))
+    GROUP BY window_start, window_end, region
+"""
+WINDOWS = "WITH (watermark_delay = '15s') AS" + BY_WINDOW.format(
+    "TIMESTAMP", "history.orders", "business_time"
+)
+
+
+def create(store: Path, definition: str, *flags: str) -> Run:
+    return reprise(store, "sql", f"CREATE MATERIALIZED VIEW v {definition}", *flags)
+
+
+def copy_of(inputs: Inputs, name: str) -> Path:
+    return shutil.copytree(inputs.store, inputs.empty_store(name))
+
+
+def state_bytes(store: Path) -> int:
+    [[size]] = reprise(store, "sql", "SELECT state_bytes FROM system.views").rows
+    return int(size)
+
+
+def windows(inputs: Inputs) -> None:
+    """Import and a view of 5-minute windows, beside Flink."""
+    source, plain = inputs.workload(inputs.events), inputs.folder / "no-header.csv"
+    with source.open("rb") as lines, plain.open("wb") as rest:
+        next(lines)
+        shutil.copyfileobj(lines, rest)
+
+    def import_and_view() -> Run:
+        store = inputs.empty_store("viewed")
+        steps = [
+            reprise(store, "import", source, *MAPPING),
+            create(store, WINDOWS),
+            reprise(store, "sql", "SELECT to_char(since, '%F %R'), * EXCEPT (since) FROM v"),
+        ]
+        seconds, peak = sum(step.seconds for step in steps), max(step.peak_mb for step in steps)
+        return Run(seconds, peak, steps[-1].rows)
+
+    columns = """id STRING, order_id STRING, status STRING, ts TIMESTAMP(3), customer BIGINT,
+        region STRING, amount DECIMAL(10, 2), WATERMARK FOR ts AS ts - INTERVAL '15' SECOND"""
+    timed = flink.command(inputs.folder, plain, columns, BY_WINDOW.format("STRING", "file", "ts"))
+    ours, theirs = medians(inputs.repeats, import_and_view, partial(process, timed))
+
+    # The timed job counts duplicates, and its periodic watermark loses other events each time.
+    duckdb(f"""
+        COPY (SELECT epoch_ms(ts), region, amount
+              FROM (SELECT DISTINCT ON (id) *
+                    FROM (SELECT row_number() OVER () AS line, *
+                          FROM read_csv('{source}', types = {{amount: 'DECIMAL(10, 2)'}}))
+                    ORDER BY id, line)
+              ORDER BY line) TO '{plain}' (HEADER false)
+    """)
+    columns = "millis BIGINT, region STRING, amount DECIMAL(10, 2)"
+    query = BY_WINDOW.format("STRING", "events", "rowtime")
+    exact = process(flink.command(inputs.folder, plain, columns, query, delay_ms=15_000))
+    expected = sorted([since[:16], *rest] for since, *rest in exact.rows)
+    require_same("windows", sorted(ours.rows), expected)
+    report("import and 5-minute view", ours, "Flink", theirs)
+
+
+def increments(inputs: Inputs) -> None:
+    """1,000 more events for a view, beside the same with a tenth of the history."""
+    seeds = count(100)
+
+    def add(store: Path) -> Run:
+        return reprise(store, "import", inputs.workload(1000, next(seeds)), *MAPPING)
+
+    for name, view in [("windows", WINDOWS), ("entity totals", "AS " + TOTALS.format("orders"))]:
+        small, large = inputs.empty_store("small"), copy_of(inputs, "large")
+        reprise(small, "import", inputs.workload(inputs.events // 10), *MAPPING)
+        view = view.removesuffix(" ORDER BY status")
+        report(f"building {name}", create(large, view), "A tenth", create(small, view))
+        print(f"state of {name}: {state_bytes(large)} bytes. A tenth: {state_bytes(small)} bytes")
+        ours, theirs = medians(inputs.repeats * 5, partial(add, large), partial(add, small))
+        report(f"1,000 more events for {name}", ours, "A tenth of the history", theirs)
+
+
+def recovery(inputs: Inputs) -> None:
+    """A view with a key for each of half the events and an rto of 10 s, killed while it works."""
+    store, keys = inputs.empty_store("killed"), inputs.events // 2
+    reprise(store, "import", inputs.workload(keys), *MAPPING)
+    view = "WITH (rto = '10s') AS SELECT event_id, count(*) AS n FROM history.orders GROUP BY 1"
+    built = create(store, view)
+    more = reprise_command(store, "import", inputs.workload(keys // 10, seed=3), *MAPPING)
+    newest = "SELECT max(version) FROM system.versions"
+    before = reprise(store, "sql", newest).rows
+    with subprocess.Popen(more, stdout=subprocess.DEVNULL) as child:
+        while reprise(store, "sql", newest).rows == before:
+            time.sleep(0.05)
+        time.sleep(built.seconds / 40)
+        child.kill()
+    restart = reprise(store, "sql", "SELECT row_count, lag_events > 0 FROM system.views")
+    require_same("recovery", restart.rows, [[str(keys + keys // 10), "true"]])
+    report("current again after a kill", restart, "Building it", built)
+
+
+def spilling(inputs: Inputs) -> None:
+    """A view whose state is many times --memory 64MB, beside DuckDB's answer as a batch."""
+    query = "SELECT region, count(DISTINCT {}), count(DISTINCT {}), max(amount) FROM {} GROUP BY 1"
+    store = copy_of(inputs, "spilled")
+    view = "AS " + query.format("event_id", "entity_id", "history.orders")
+    built = create(store, view, "--memory", "64MB")
+    ours = replace(built, rows=reprise(store, "sql", "SELECT * FROM v").rows)
+    theirs = duckdb(query.format("id", "order_id", inputs.parquet))
+    require_same("spilling", sorted(ours.rows), sorted(theirs.rows))
+    report(f"{state_bytes(store) // 10**6} MB of state", ours, "DuckDB as a batch", theirs)
