@@ -1,16 +1,16 @@
 //! The commands, and the options that they all take.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
+use reprise_client::Client;
 use reprise_db::{Database, ErrorKind, QueryOptions, Zone};
 
-use crate::commands::{care, entity, import, replay, sql};
+use crate::commands::{backup, care, entity, import, replay, schema, serve, sql, tail};
 use crate::failure::{Failure, Result};
 use crate::output::Format;
-use crate::terminal::Progress;
+use crate::store::Store;
 
 const DEFAULT_STORE: &str = "./reprise-data";
 const LEAST_MEMORY: u64 = 1_000_000;
@@ -27,6 +27,7 @@ Examples:
   reprise import orders.csv --entity-type orders --entity-id order_id --time updated_at
   reprise sql \"SELECT * FROM orders FOR BUSINESS_TIME AS OF '2024-03-15 10:00'\"
   reprise replay --entity orders/ORD-1 --speed 10x
+  reprise serve
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 problems found."
 )]
@@ -55,18 +56,32 @@ Examples:
     History(entity::Entity),
     Replay(Box<replay::Replay>),
     Void(entity::Void),
+    Serve(Box<serve::Serve>),
+    Tail(tail::Tail),
+    /// Register the types of Protobuf payloads
+    #[command(subcommand)]
+    Schema(schema::Schema),
+    /// Show how the store is doing. Exits 3 if it refuses writes or a view has failed
+    #[command(after_help = "Example:\n  reprise status --store http://127.0.0.1:7420")]
+    Status,
     Check(care::Check),
     Maintain(care::Maintain),
-    Backup(care::Backup),
-    Restore(care::Restore),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
-    /// The store's folder [default: ./reprise-data]
-    #[arg(long, global = true, env = "REPRISE_STORE", value_name = "PATH")]
+    /// The store's folder, or a server's URL [default: ./reprise-data]
+    #[arg(long, global = true, env = "REPRISE_STORE", value_name = "PATH|URL")]
     pub store: Option<PathBuf>,
+    /// A file with the token for a server's URL [default: the value of REPRISE_TOKEN]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    /// The PEM certificate that an https server's is signed with [default: the system's]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub ca_certificate: Option<PathBuf>,
     /// How to print results [default: table]
     #[arg(long, global = true, ignore_case = true)]
     pub format: Option<Format>,
@@ -74,11 +89,11 @@ pub struct Common {
     #[arg(long, global = true, value_name = "ZONE", allow_hyphen_values = true)]
     pub timezone: Option<Zone>,
     /// Memory for the state of views, such as 2GB. The rest lies on disk [default: 512MiB]
-    #[arg(long, global = true,  value_name = "SIZE", value_parser = memory)]
+    #[arg(long, global = true,  value_name = "SIZE", value_parser = size)]
     pub memory: Option<u64>,
 }
 
-fn memory(text: &str) -> std::result::Result<u64, String> {
+pub fn size(text: &str) -> std::result::Result<u64, String> {
     let bytes =
         text.parse::<ByteSize>().ok().map(|size| size.0).filter(|bytes| *bytes >= LEAST_MEMORY);
     bytes.ok_or_else(|| "expected a size of 1MB or more, such as 512MB or 2GB".to_owned())
@@ -100,27 +115,75 @@ impl Common {
         self.format.unwrap_or_default()
     }
 
-    pub fn store_path(&self) -> Result<&Path> {
-        folder(self.store.as_deref().unwrap_or(Path::new(DEFAULT_STORE)))
+    fn place(&self) -> &Path {
+        self.store.as_deref().unwrap_or(Path::new(DEFAULT_STORE))
     }
 
-    pub fn open(&self, progress: Progress) -> Result<Database> {
+    pub fn is_server(&self) -> bool {
+        folder(self.place()).is_err()
+    }
+
+    pub fn store_path(&self) -> Result<&Path> {
+        let path = folder(self.place())?;
+        if self.token_file.is_some() || self.ca_certificate.is_some() {
+            return Err(Failure::Usage(
+                "--token-file and --ca-certificate are for a server's URL".to_owned(),
+            ));
+        }
+        Ok(path)
+    }
+
+    pub fn open(&self) -> Result<Store> {
+        if self.is_server() {
+            return self.connect();
+        }
         match Database::open_existing(self.store_path()?) {
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Failure::Failed(format!(
                 "{error}. Name one with --store, or make one with `reprise import` or `reprise demo`"
             ))),
-            opened => Ok(self.set_up(opened?, progress)),
+            opened => Ok(Store::Folder(self.set_up(opened?))),
         }
     }
 
-    pub fn open_or_create(&self) -> Result<Database> {
-        Ok(self.set_up(Database::open(self.store_path()?)?, Progress::default()))
+    pub fn open_or_create(&self) -> Result<Store> {
+        if self.is_server() {
+            self.connect()
+        } else {
+            Ok(Store::Folder(self.set_up(Database::open(self.store_path()?)?)))
+        }
     }
 
-    fn set_up(&self, database: Database, progress: Progress) -> Database {
-        self.memory
-            .into_iter()
-            .fold(database.with_observer(Arc::new(progress)), Database::with_memory)
+    pub fn set_up(&self, database: Database) -> Database {
+        self.memory.into_iter().fold(database, Database::with_memory)
+    }
+
+    fn connect(&self) -> Result<Store> {
+        if self.memory.is_some() {
+            return Err(Failure::Usage(
+                "--memory is for a folder. A server has its own".to_owned(),
+            ));
+        }
+        let read = |path: &PathBuf| {
+            std::fs::read_to_string(path).map_err(|error| Failure::with_file("read", path, &error))
+        };
+        let mut options = reprise_client::Options::default();
+        options.token = self
+            .token_file
+            .as_ref()
+            .map(read)
+            .transpose()?
+            .or_else(token_in_environment)
+            .map(|token| token.trim().to_owned());
+        options.ca_certificate =
+            self.ca_certificate.as_ref().map(read).transpose()?.map(String::into_bytes);
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .map_err(reprise_db::Error::unavailable)?;
+        let client =
+            runtime.block_on(async { Client::new(&self.place().to_string_lossy(), options) });
+        Ok(Store::Server(client.map_err(|error| Failure::Usage(error.to_string()))?, runtime))
     }
 
     pub fn query_options(&self, moment: Moment) -> QueryOptions {
@@ -138,4 +201,8 @@ pub fn folder(path: &Path) -> Result<&Path> {
     } else {
         Ok(path)
     }
+}
+
+pub fn token_in_environment() -> Option<String> {
+    std::env::var("REPRISE_TOKEN").ok().filter(|token| !token.is_empty())
 }

@@ -8,6 +8,7 @@ pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 pub enum Failure {
+    Store(reprise_db::Error),
     Failed(String),
     Usage(String),
     ProblemsFound(String),
@@ -23,7 +24,7 @@ impl Failure {
     pub fn exit_status(&self) -> u8 {
         match self {
             Self::ClosedPipe => 0,
-            Self::Failed(_) => 1,
+            Self::Store(_) | Self::Failed(_) => 1,
             Self::Usage(_) => 2,
             Self::ProblemsFound(_) => 3,
         }
@@ -36,6 +37,7 @@ impl Display for Failure {
             Self::Failed(message) | Self::Usage(message) | Self::ProblemsFound(message) => {
                 f.write_str(message)
             }
+            Self::Store(error) => error.fmt(f),
             Self::ClosedPipe => f.write_str("the output is closed"),
         }
     }
@@ -43,7 +45,7 @@ impl Display for Failure {
 
 impl From<reprise_db::Error> for Failure {
     fn from(error: reprise_db::Error) -> Self {
-        Self::Failed(error.to_string())
+        Self::Store(error)
     }
 }
 

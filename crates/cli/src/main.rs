@@ -4,14 +4,15 @@ mod arguments;
 mod commands;
 mod failure;
 mod output;
+mod store;
 mod terminal;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::arguments::Arguments;
-use crate::failure::Failure;
+use crate::arguments::{Arguments, Command};
+use crate::failure::{Failure, Result};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -19,13 +20,21 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const INTERRUPTED: i32 = 130;
 
 fn main() -> ExitCode {
-    // Ending at any moment leaves the store whole, so Ctrl-C has nothing to wait for.
-    let _ = ctrlc::set_handler(|| std::process::exit(INTERRUPTED));
-    match commands::run(Arguments::parse()) {
+    match run(Arguments::parse()) {
         Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
         Err(failure) => {
             terminal::say(format!("error: {failure}"));
             ExitCode::from(failure.exit_status())
         }
     }
+}
+
+fn run(mut arguments: Arguments) -> Result {
+    if let Command::Serve(serve) = &arguments.command {
+        arguments = serve.with_config_file()?.unwrap_or(arguments);
+    } else {
+        // Ending at any moment leaves the store whole, so Ctrl-C has nothing to wait for.
+        let _ = ctrlc::set_handler(|| std::process::exit(INTERRUPTED));
+    }
+    commands::run(arguments)
 }

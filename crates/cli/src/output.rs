@@ -4,9 +4,11 @@ use std::io::{self, BufWriter, Write};
 
 use clap::ValueEnum;
 use comfy_table::{CellAlignment, Table, presets};
-use reprise_db::{Rows, Value};
+use reprise_db::Value;
+use reprise_db::service::object;
 
 use crate::failure::Result;
+use crate::store::Table as Rows;
 use crate::terminal;
 
 /// A table needs all its rows to find its widths, so a long result is several tables.
@@ -29,27 +31,28 @@ pub fn line(text: impl std::fmt::Display) -> Result {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
-pub fn result(format: Format, result: Rows) -> Result {
-    terminal::say_each("hint", result.notices());
-    let columns = result.columns().to_vec();
-    if columns.is_empty() { Ok(()) } else { rows(format, &columns, result) }
+pub fn result(format: Format, mut result: Rows<'_>) -> Result {
+    let columns = result.columns.clone();
+    if columns.is_empty() {
+        result.try_for_each(|row| row.map(drop))
+    } else {
+        rows(format, &columns, result)
+    }
 }
 
 pub fn rows(
     format: Format,
     columns: &[String],
-    rows: impl Iterator<Item = reprise_db::Result<Vec<Value>>>,
+    rows: impl Iterator<Item = Result<Vec<Value>>>,
 ) -> Result {
     let mut rows = rows.peekable();
     // A query that fails at once prints nothing that could pass for an empty result.
-    if let Some(Err(error)) = rows.peek() {
-        return Err(error.clone().into());
-    }
+    rows.next_if(Result::is_err).transpose()?;
     let mut out = stdout();
     let keys = json_keys(columns);
     match format {
         Format::Table => loop {
-            let page = rows.by_ref().take(TABLE_ROWS).collect::<reprise_db::Result<Vec<_>>>()?;
+            let page = rows.by_ref().take(TABLE_ROWS).collect::<Result<Vec<_>>>()?;
             writeln!(out, "{}", table(columns, &page))?;
             if rows.peek().is_none() {
                 break;
@@ -136,11 +139,5 @@ fn json_keys(columns: &[String]) -> Vec<String> {
                 .find(is_free),
         );
     }
-    keys.into_iter().map(|key| Value::Text(key).to_json()).collect()
-}
-
-fn object(keys: &[String], row: &[Value]) -> String {
-    let members: Vec<String> =
-        keys.iter().zip(row).map(|(key, value)| format!("{key}:{}", value.to_json())).collect();
-    format!("{{{}}}", members.join(","))
+    keys
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -63,7 +63,7 @@ fn start(message: &str, template: &str, total: Option<u64>) -> ProgressBar {
 #[derive(Default)]
 pub struct Progress {
     work: Option<ProgressBar>,
-    view: Mutex<Option<ProgressBar>>,
+    view: Option<ProgressBar>,
 }
 
 impl Progress {
@@ -74,27 +74,27 @@ impl Progress {
     pub fn bar(message: &str) -> Self {
         Self { work: Some(start(message, SHARE_DONE, Some(1))), ..Self::default() }
     }
-}
 
-impl Observer for Progress {
-    fn waiting_for_writer(&self) {
-        say("waiting for another writer to finish");
-    }
-
-    fn progress(&self, done: u64, total: u64) {
+    pub fn show(&self, done: u64, total: u64) {
         if let Some(bar) = &self.work {
             bar.set_length(total);
             bar.set_position(done);
         }
     }
 
-    fn view_progress(&self, view: &str, done: u64, total: u64) {
-        let mut bar = self.view.lock().unwrap_or_else(PoisonError::into_inner);
+    pub fn show_view(&mut self, view: &str, done: u64, total: u64) {
         if done == total {
-            *bar = None;
+            self.view = None;
         } else if total >= EVENTS_FOR_A_BAR {
-            bar.get_or_insert_with(|| start(&format!("view {view}"), SHARE_DONE, Some(total)))
+            self.view
+                .get_or_insert_with(|| start(&format!("view {view}"), SHARE_DONE, Some(total)))
                 .set_position(done);
         }
+    }
+}
+
+impl Observer for Progress {
+    fn progress(&self, done: u64, total: u64) {
+        self.show(done, total);
     }
 }

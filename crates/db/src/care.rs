@@ -4,13 +4,14 @@ use std::path::Path;
 
 use reprise_model::{Error, Result, Version};
 use reprise_store::{Copied, Findings, Maintained, Maintenance};
+use serde::{Deserialize, Serialize};
 
 use reprise_views::{Damage, Views};
 
 use crate::Database;
 
 /// What a check does besides verifying.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CheckOptions {
     /// Compares each view with one that is rebuilt from the log.
@@ -21,7 +22,7 @@ pub struct CheckOptions {
 }
 
 /// What a check found.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Checked {
     /// The version that was checked.
@@ -37,7 +38,7 @@ pub struct Checked {
 }
 
 /// One piece of damage.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Problem {
     /// It names the file.

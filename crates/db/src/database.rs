@@ -1,14 +1,17 @@
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use reprise_model::clock::{Clock, SystemClock};
+use reprise_model::schema::Schema;
 use reprise_model::{Event, OnConflict, RecordTime, Result, Version, Zone};
 use reprise_store::disk::SystemDisk;
-use reprise_store::{Answer, Append, Receipt, Store, Writer};
-
+use reprise_store::{Answer, Append, Receipt, Registered, Store, Writer};
 use reprise_views::Views;
 
-use crate::tasks::Tasks;
+use crate::service::Groups;
+use crate::tasks::{Budget, Tasks};
 use crate::writer::SharedWriter;
 
 /// Hears how long work is going. It may be called on any thread.
@@ -42,7 +45,10 @@ pub struct Database {
     pub(crate) tasks: Arc<Tasks>,
     pub(crate) observer: Arc<dyn Observer>,
     pub(crate) views: Views,
-    writer: Arc<SharedWriter>,
+    pub(crate) writer: Arc<SharedWriter>,
+    pub(crate) groups: Arc<Groups>,
+    pub(crate) budget: Budget,
+    pub(crate) query_runtime: Option<Arc<RuntimeEnv>>,
 }
 
 impl Database {
@@ -72,6 +78,9 @@ impl Database {
             views: Views::new(&store),
             store,
             tasks: Arc::default(),
+            groups: Arc::default(),
+            budget: Budget::default(),
+            query_runtime: None,
             observer: Arc::new(Silent),
         }
     }
@@ -82,6 +91,26 @@ impl Database {
         self.views.progress =
             Arc::new(move |view, done, total| listener.view_progress(view, done, total));
         Self { observer, ..self }
+    }
+
+    /// The same store, with queries that fail after working for so long.
+    pub fn with_query_timeout(mut self, limit: Duration) -> Self {
+        self.budget.limit = Some(limit);
+        self
+    }
+
+    /// The same store, with so many bytes for the sorts, joins, groups and entities of all its
+    /// queries together. Sorts and groups then spill to temporary files, and the others fail.
+    pub fn with_query_memory(self, bytes: u64) -> Result<Self> {
+        let runtime = RuntimeEnvBuilder::new().with_memory_limit(bytes as usize, 1.0).build_arc();
+        Ok(Self { query_runtime: Some(runtime.map_err(reprise_query::from_engine)?), ..self })
+    }
+
+    /// Registers the Protobuf types of a `FileDescriptorSet`. From then on their payloads have
+    /// fields, those that are stored too. A schema may only add to the ones before.
+    pub fn add_schema(&self, descriptor_set: &[u8]) -> Result<Registered> {
+        let schema = Schema::new(descriptor_set)?;
+        self.write(|writer| writer.add_schema(schema))
     }
 
     /// The newest version.

@@ -16,6 +16,7 @@ use reprise_connect::{Chunks, Mapping, Parsed, Parser, Request, RowTexts, Source
 use reprise_model::batch::EventBatch;
 use reprise_model::{Error, ErrorKind, OnConflict, Result, Version};
 use reprise_store::{Group, Load, LoadFiles, LoadOptions, PendingGroup, Writer};
+use serde::{Deserialize, Serialize};
 
 use crate::Database;
 
@@ -23,7 +24,7 @@ use crate::Database;
 const MOST_THREADS: usize = 12;
 
 /// How to import a file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ImportOptions {
     /// The entity type of the file's events. Only events in their own JSON form may do without.
@@ -37,7 +38,7 @@ pub struct ImportOptions {
 }
 
 /// What an import did, or in a dry run would do.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Imported {
     /// New events and corrections.
@@ -76,7 +77,7 @@ impl Database {
         self.import_file(name, Box::new(input), options, Some(rejects))
     }
 
-    fn import_file(
+    pub(crate) fn import_file(
         &self,
         name: &str,
         input: Box<dyn Read + Send>,

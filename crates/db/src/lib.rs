@@ -12,6 +12,8 @@ mod database;
 mod import;
 mod replay;
 mod rows;
+#[doc(hidden)]
+pub mod service;
 mod sql;
 mod subscription;
 mod tasks;
@@ -24,11 +26,12 @@ pub use import::{ImportOptions, Imported};
 pub use replay::{Replay, ReplayOptions};
 pub use reprise_connect::Mapping;
 pub use reprise_model::{
-    BusinessTime, Error, ErrorKind, Event, OnConflict, Payload, Position, RecordTime, Result,
-    StoredEvent, Version, Zone, proto,
+    BusinessTime, Error, ErrorKind, Event, EventFilter, OnConflict, Payload, Position, RecordTime,
+    Result, StoredEvent, Version, Zone, proto,
 };
+pub use reprise_query::ColumnType;
 pub use reprise_replay::{Order, Pace, Selection, Summary};
-pub use reprise_store::{Answer, Copied, Maintained, Maintenance, Outcome, Receipt};
+pub use reprise_store::{Answer, Copied, Maintained, Maintenance, Outcome, Receipt, Registered};
 pub use rows::{Rows, Value};
 pub use sql::{QueryOptions, Script};
 pub use subscription::{Cursor, Subscription};

@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 use reprise_model::{Result, StoredEvent, Version, Zone, event_json};
 use reprise_query::Session;
 use reprise_replay::{Pace, Pacer, Plan, Selection, Summary};
+use serde::{Deserialize, Serialize};
 
 use crate::Database;
 use crate::tasks::Batches;
 
-const PAGE_ROWS: usize = 1024;
-
 /// What to replay, and how fast.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ReplayOptions {
     /// Which events, in which order.
@@ -44,25 +43,11 @@ impl Database {
         let parts = plan.warm_up.map(|part| (part, false)).into_iter().chain([(plan.paced, true)]);
         let parts: Vec<_> = parts
             .map(|(part, is_paced)| {
-                Batches::new(&self.tasks, part).map(move |batch| (batch, is_paced))
+                let events = Batches::new(&self.tasks, self.budget.without_limit(), part).events();
+                events.map(move |event| event.map(|event| (event, is_paced)))
             })
             .collect();
-        let events = parts.into_iter().flatten().flat_map(
-            |(batch, is_paced)| -> Box<dyn Iterator<Item = _> + Send> {
-                let batch = match batch {
-                    Ok(batch) => batch,
-                    Err(error) => return Box::new(std::iter::once(Err(error))),
-                };
-                let pages = (0..batch.num_rows())
-                    .step_by(PAGE_ROWS)
-                    .map(move |start| batch.slice(start, PAGE_ROWS.min(batch.num_rows() - start)));
-                Box::new(pages.flat_map(move |page| {
-                    reprise_store::stored_events(&page)
-                        .map(|event| Ok((event, is_paced)))
-                        .collect::<Vec<_>>()
-                }))
-            },
-        );
+        let events = parts.into_iter().flatten();
         let (version, zone, notices) =
             (session.moment().version, session.zone().clone(), session.notices());
         Ok(Replay { events: Box::new(events), pacer, started: None, version, zone, notices })
@@ -103,28 +88,28 @@ impl Replay {
     pub fn to_json(&self, event: &StoredEvent) -> String {
         event_json::write(event, &self.zone)
     }
+
+    /// The next event and when it is due, counted from the first that is paced. It does not wait.
+    pub(crate) fn next_due(&mut self) -> Option<Result<(StoredEvent, Option<Duration>)>> {
+        let next = self.events.next()?.inspect_err(|_| self.events = Box::new(std::iter::empty()));
+        Some(next.map(|(event, is_paced)| {
+            let due = is_paced.then(|| self.pacer.next(event.event.business_time));
+            (event, due)
+        }))
+    }
 }
 
 impl Iterator for Replay {
     type Item = Result<StoredEvent>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (event, is_paced) = match self.events.next()? {
-            Ok(next) => next,
-            Err(error) => {
-                self.events = Box::new(std::iter::empty());
-                return Some(Err(error));
+        Some(self.next_due()?.map(|(event, due)| {
+            if let Some(due) = due {
+                std::thread::sleep(
+                    due.saturating_sub(self.started.get_or_insert_with(Instant::now).elapsed()),
+                );
             }
-        };
-        if is_paced {
-            let (started, due) = (
-                *self.started.get_or_insert_with(Instant::now),
-                self.pacer.next(event.event.business_time),
-            );
-            if due > Duration::ZERO {
-                std::thread::sleep(due.saturating_sub(started.elapsed()));
-            }
-        }
-        Some(Ok(event))
+            event
+        }))
     }
 }

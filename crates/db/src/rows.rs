@@ -8,14 +8,15 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use reprise_model::{BusinessTime, Error, Result, Zone, json};
+use reprise_query::{ColumnType, Parameter};
+use serde::{Deserialize, Serialize};
 
 use crate::tasks::Batches;
 
-/// Rows are turned into values this many at a time.
-const PAGE_ROWS: usize = 1024;
+const PAGE_BYTES: usize = 128 << 10;
 
 /// One cell of a result.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Value {
     /// No value.
@@ -27,7 +28,7 @@ pub enum Value {
     /// An exact number, with all its digits.
     Decimal(String),
     /// A floating-point number.
-    Float(f64),
+    Float(#[serde(with = "float_text")] f64),
     /// Text. Dates, intervals and bytes come as text too.
     Text(String),
     /// A time, as RFC 3339 in the query's zone.
@@ -47,6 +48,42 @@ impl Value {
             Self::Float(float) if !float.is_finite() => json::string(&float.to_string()),
             _ => self.to_string(),
         }
+    }
+
+    pub(crate) fn to_parameter(&self) -> Parameter {
+        match self {
+            Self::Null => Parameter::Null,
+            Self::Bool(value) => Parameter::Bool(*value),
+            Self::Integer(_) | Self::Decimal(_) => Parameter::Number(self.to_string()),
+            Self::Float(_) => Parameter::Cast(self.to_string(), "DOUBLE"),
+            Self::Time(text) => Parameter::Cast(text.clone(), "TIMESTAMP(6) WITH TIME ZONE"),
+            Self::Text(_) | Self::Map(_) => Parameter::Text(self.to_string()),
+            Self::List(items) => Parameter::List(items.iter().map(Self::to_parameter).collect()),
+        }
+    }
+
+    /// About how many bytes it takes in a message.
+    #[doc(hidden)]
+    pub fn size(&self) -> usize {
+        8 + match self {
+            Self::Decimal(text) | Self::Text(text) | Self::Time(text) => text.len(),
+            Self::List(items) => items.iter().map(Self::size).sum(),
+            Self::Map(entries) => entries.iter().map(|(key, value)| key.len() + value.size()).sum(),
+            _ => 0,
+        }
+    }
+}
+
+/// JSON has no NaN and no infinity.
+mod float_text {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(float: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{float:e}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 
@@ -79,6 +116,7 @@ impl Display for Value {
 /// The rows of a result, each with one value for each column. They are computed as they are read.
 pub struct Rows {
     columns: Vec<String>,
+    types: Vec<ColumnType>,
     notices: Vec<String>,
     rows: Box<dyn Iterator<Item = Result<Vec<Value>>> + Send>,
 }
@@ -86,17 +124,11 @@ pub struct Rows {
 impl Rows {
     pub(crate) fn of_batches(
         columns: Vec<String>,
+        types: Vec<ColumnType>,
         notices: Vec<String>,
         batches: Batches,
         zone: Zone,
     ) -> Self {
-        let pages = batches.flat_map(|batch| match batch {
-            Ok(batch) => (0..batch.num_rows())
-                .step_by(PAGE_ROWS)
-                .map(|start| Ok(batch.slice(start, PAGE_ROWS.min(batch.num_rows() - start))))
-                .collect(),
-            Err(error) => vec![Err(error)],
-        });
         let to_rows = move |page: arrow::array::RecordBatch| {
             let mut rows = vec![Vec::new(); page.num_rows()];
             for column in page.columns() {
@@ -106,19 +138,23 @@ impl Rows {
             }
             Ok(rows)
         };
-        let rows = pages.flat_map(move |page| {
+        let rows = batches.pages().flat_map(move |page| {
             page.and_then(&to_rows)
                 .map_or_else(|error| vec![Err(error)], |rows| rows.into_iter().map(Ok).collect())
         });
-        Self { columns, notices, rows: Box::new(rows) }
+        Self { columns, types, notices, rows: Box::new(rows) }
     }
 
     /// A result of one row, or of none if it has no columns.
     pub(crate) fn of_row(cells: Vec<(&str, Value)>, notices: Vec<String>) -> Self {
         let (columns, row): (Vec<String>, Vec<Value>) =
             cells.into_iter().map(|(name, value)| (name.to_owned(), value)).unzip();
+        let column_type = |value: &Value| {
+            if matches!(value, Value::Integer(_)) { ColumnType::Integer } else { ColumnType::Text }
+        };
         Self {
             columns,
+            types: row.iter().map(column_type).collect(),
             notices,
             rows: Box::new(Some(row).filter(|row| !row.is_empty()).map(Ok).into_iter()),
         }
@@ -127,6 +163,24 @@ impl Rows {
     /// The names of the columns. A statement that has no result has none.
     pub fn columns(&self) -> &[String] {
         &self.columns
+    }
+
+    /// The next rows, as many as suit one message. There are none only at the end.
+    #[doc(hidden)]
+    pub fn next_page(&mut self) -> Result<Vec<Vec<Value>>> {
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        while bytes < PAGE_BYTES
+            && let Some(row) = self.next().transpose()?
+        {
+            bytes += row.iter().map(Value::size).sum::<usize>() + 1;
+            page.push(row);
+        }
+        Ok(page)
+    }
+
+    /// What each column holds.
+    pub fn types(&self) -> &[ColumnType] {
+        &self.types
     }
 
     /// Hints for the user, such as why a table is empty.

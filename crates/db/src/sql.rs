@@ -4,15 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use reprise_model::names::quote;
-use reprise_model::{Error, KnownAt, Result, Version, Zone};
-use reprise_query::{Answer, Procedure, Session, Statement};
+use reprise_model::{Error, KnownAt, Result, StoredEvent, Version, Zone};
+use reprise_query::{Answer, ColumnType, Procedure, Query, Session, Statement};
 use reprise_store::Maintenance;
+use serde::{Deserialize, Serialize};
 
 use crate::tasks::Batches;
 use crate::{Database, Rows, Value};
 
 /// What applies to every table of a query.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct QueryOptions {
     /// A business time: only what had happened by then.
@@ -21,6 +22,8 @@ pub struct QueryOptions {
     pub known_at: Option<String>,
     /// The zone of printed times, and of given times that name none. By default the store's.
     pub timezone: Option<Zone>,
+    /// The values of `$1`, `$2`…
+    pub parameters: Vec<Value>,
 }
 
 /// SQL statements that have been read and not yet run.
@@ -40,6 +43,32 @@ impl Script {
     /// Whether any statement changes the store.
     pub fn writes(&self) -> bool {
         self.0.iter().any(Statement::writes)
+    }
+
+    /// How many parameters its queries take.
+    pub fn parameter_count(&self) -> usize {
+        let count = |statement: &Statement| match statement {
+            Statement::Query(query) | Statement::Describe(query) => query.parameter_count(),
+            _ => 0,
+        };
+        self.0.iter().map(count).max().unwrap_or(0)
+    }
+
+    /// The next statement's result, to be asked only for its columns. The parameters may be stand-ins.
+    /// A statement that writes is not run, and has none.
+    #[doc(hidden)]
+    pub fn describe_next(&mut self, database: &Database, options: &QueryOptions) -> Result<Rows> {
+        match self.0.pop_front().filter(|statement| !statement.writes()) {
+            Some(Statement::Query(query)) => {
+                let query = bind(query, options)?;
+                database.read(options, |mut session| async move {
+                    session.ignores_time_clauses = true;
+                    session.query(query).await
+                })
+            }
+            Some(statement) => database.run(statement, &mut options.clone()),
+            None => Ok(Rows::of_row(Vec::new(), Vec::new())),
+        }
     }
 
     /// Runs the next statement. `SET TIME ZONE` changes `options`.
@@ -97,26 +126,51 @@ impl Database {
         })
     }
 
-    fn read<F: Future<Output = Result<Answer>> + Send + 'static>(
+    /// One entity's whole events, in entity order. An entity that never had an event is an error.
+    pub fn events_of(
         &self,
+        entity_type: &str,
+        entity_id: &str,
         options: &QueryOptions,
-        start: impl FnOnce(Session) -> F,
-    ) -> Result<Rows> {
-        let session = Session::new(
+    ) -> Result<impl Iterator<Item = Result<StoredEvent>> + Send + use<>> {
+        let (entity_type, entity_id) = (entity_type.to_owned(), entity_id.to_owned());
+        let (session, mut budget) = (self.session(options)?, self.budget.clone());
+        let answer = self.tasks.run_within(&mut budget, async move {
+            require_entity(&session, &entity_type, &entity_id).await?;
+            session.events_of(&entity_type, &entity_id).await
+        })?;
+        Ok(Batches::new(&self.tasks, budget, answer.rows).events())
+    }
+
+    fn session(&self, options: &QueryOptions) -> Result<Session> {
+        let mut session = Session::new(
             self.store.snapshot()?,
             options.timezone.clone(),
             options.at.as_deref(),
             options.known_at.as_deref(),
             Arc::new(self.views.clone()),
         )?;
+        session.runtime.clone_from(&self.query_runtime);
+        Ok(session)
+    }
+
+    fn read<F: Future<Output = Result<Answer>> + Send + 'static>(
+        &self,
+        options: &QueryOptions,
+        start: impl FnOnce(Session) -> F,
+    ) -> Result<Rows> {
+        let (session, mut budget) = (self.session(options)?, self.budget.clone());
         let zone = session.zone().clone();
-        let answer = self.tasks.run(start(session))?;
-        Ok(Rows::of_batches(
-            answer.columns,
-            answer.notices,
-            Batches::new(&self.tasks, answer.rows),
-            zone,
-        ))
+        let answer = self.tasks.run_within(&mut budget, start(session))?;
+        let types = answer
+            .rows
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| ColumnType::of(field.data_type()))
+            .collect();
+        let batches = Batches::new(&self.tasks, budget, answer.rows);
+        Ok(Rows::of_batches(answer.columns, types, answer.notices, batches, zone))
     }
 
     fn run(&self, statement: Statement, options: &mut QueryOptions) -> Result<Rows> {
@@ -125,9 +179,11 @@ impl Database {
         };
         match statement {
             Statement::Query(query) => {
+                let query = bind(query, options)?;
                 self.read(options, |session| async move { session.query(query).await })
             }
             Statement::Describe(query) => {
+                let query = bind(query, options)?;
                 self.read(options, |session| async move { session.describe(query).await })
             }
             Statement::ShowTables => {
@@ -171,6 +227,9 @@ impl Database {
             }
             Statement::DropTag { name } => {
                 Ok(committed(self.write(|writer| writer.drop_tag(&name))?, Vec::new()))
+            }
+            Statement::DropConsumer { name } => {
+                Ok(committed(self.write(|writer| writer.drop_consumer(&name))?, Vec::new()))
             }
             Statement::Call { procedure, dry_run } => self.call(procedure, dry_run),
             Statement::Tick => Ok(committed(self.tick()?, Vec::new())),
@@ -223,6 +282,10 @@ impl Database {
             Vec::new(),
         ))
     }
+}
+
+fn bind(query: Query, options: &QueryOptions) -> Result<Query> {
+    query.bind(&options.parameters.iter().map(Value::to_parameter).collect::<Vec<_>>())
 }
 
 async fn require_entity(session: &Session, entity_type: &str, entity_id: &str) -> Result<()> {

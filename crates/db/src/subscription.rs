@@ -1,16 +1,18 @@
 //! Following the log from a position: first what is stored, then what arrives.
 
+use std::collections::VecDeque;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use reprise_model::{Error, Position, Result, StoredEvent, names};
+use reprise_model::{Error, EventFilter, Position, Result, StoredEvent, names};
 use reprise_store::{Catalog, EventStream, Store};
 
 use crate::Database;
 
 /// Other processes write too, so new commits are found by looking.
 const POLL: Duration = Duration::from_millis(5);
+const PAGE_BYTES: usize = 512 << 10;
 
 /// Where a subscription is. Keep it as text, to resume after a restart.
 ///
@@ -23,13 +25,23 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    /// The last position that was delivered.
+    pub(crate) fn at(position: Position, catalog: &Catalog) -> Self {
+        Self { epoch: current_epoch(catalog), position }
+    }
+
+    /// The last position that was delivered or filtered out.
     pub fn position(&self) -> Position {
         self.position
     }
 
+    /// An earlier place in the same history.
+    #[doc(hidden)]
+    pub fn back_at(self, position: Position) -> Self {
+        Self { position: position.min(self.position), ..self }
+    }
+
     /// The same place in the catalog's current epoch.
-    fn checked(self, catalog: &Catalog) -> Result<Self> {
+    pub(crate) fn checked(self, catalog: &Catalog) -> Result<Self> {
         let mut epochs = catalog.epochs.iter().skip_while(|epoch| epoch.id != self.epoch);
         epochs
             .next()
@@ -78,55 +90,106 @@ impl FromStr for Cursor {
 /// Every event in position order, corrections and voids too. As an iterator it never ends: it waits.
 pub struct Subscription {
     store: Store,
-    cursor: Cursor,
-    stored: Option<EventStream>,
+    filter: EventFilter,
+    /// After the last event that was read, whether it passed the filter or not.
+    read: Cursor,
+    /// A scan of the archive, and the position that it ends with.
+    scan: Option<(EventStream, Position)>,
+    undelivered: VecDeque<StoredEvent>,
 }
 
 impl Database {
     /// Subscribes to the events after a position. `Position(0)` gives them all.
     pub fn subscribe(&self, after: Position) -> Result<Subscription> {
-        self.resume(Cursor {
-            epoch: current_epoch(self.store.snapshot()?.catalog()),
-            position: after,
-        })
+        self.resume(Cursor::at(after, self.store.snapshot()?.catalog()))
     }
 
     /// Subscribes to the events after an earlier subscription's cursor.
     pub fn resume(&self, cursor: Cursor) -> Result<Subscription> {
         Ok(Subscription {
             store: self.store.clone(),
-            cursor: cursor.checked(self.store.snapshot()?.catalog())?,
-            stored: None,
+            filter: EventFilter::default(),
+            read: cursor.checked(self.store.snapshot()?.catalog())?,
+            scan: None,
+            undelivered: VecDeque::new(),
         })
     }
 }
 
 impl Subscription {
-    /// The place after the last event that was delivered.
+    /// From here on, only the events that pass a filter. The cursor moves past the others too.
+    pub fn with_filter(self, filter: EventFilter) -> Self {
+        Self { filter, read: self.cursor(), scan: None, undelivered: VecDeque::new(), ..self }
+    }
+
+    /// The place to resume from: every event before it was delivered or filtered out.
     pub fn cursor(&self) -> Cursor {
-        self.cursor
+        let before =
+            |event: &StoredEvent| Cursor { position: Position(event.position.0 - 1), ..self.read };
+        self.undelivered.front().map_or(self.read, before)
     }
 
     /// The next event, or `None` if none arrives in time. After an error it may be called again.
     pub fn next_within(&mut self, timeout: Duration) -> Result<Option<StoredEvent>> {
         let started = Instant::now();
-        loop {
-            if let Some(event) = self.stored.as_mut().and_then(Iterator::next) {
-                return event.inspect(|event| self.cursor.position = event.position).map(Some);
-            }
-            self.stored = None;
-            let snapshot = self.store.snapshot()?;
-            self.cursor = self.cursor.checked(snapshot.catalog())?;
-            if snapshot.catalog().position > self.cursor.position {
-                self.stored =
-                    Some(snapshot.events(self.cursor.position, snapshot.catalog().position)?);
+        while self.undelivered.is_empty() {
+            if self.read_more()? {
+                continue;
             } else if started.elapsed() >= timeout {
-                return Ok(None);
-            } else {
-                drop(snapshot);
-                std::thread::sleep(POLL);
+                break;
+            }
+            std::thread::sleep(POLL);
+        }
+        Ok(self.undelivered.pop_front())
+    }
+
+    /// Some events, perhaps none if the filter lets none pass. `None` if there was nothing to read.
+    pub(crate) fn next_page(&mut self) -> Result<Option<Vec<StoredEvent>>> {
+        Ok(self.read_more()?.then(|| self.undelivered.drain(..).collect()))
+    }
+
+    /// Lets go of the files and the memory of a scan.
+    pub(crate) fn rest(&mut self) {
+        self.scan = None;
+    }
+
+    /// Returns whether there was anything to read.
+    fn read_more(&mut self) -> Result<bool> {
+        let (mut scan, end) = match self.scan.take() {
+            Some(scan) => scan,
+            None => {
+                let snapshot = self.store.snapshot()?;
+                self.read = self.read.checked(snapshot.catalog())?;
+                let (after, end) = (self.read.position, snapshot.catalog().position);
+                if after == end {
+                    return Ok(false);
+                } else if let Some(logged) = snapshot.logged_events(after) {
+                    return self.take_page(logged.map(Ok), end).map(|()| true);
+                }
+                (snapshot.events_for(&self.filter, after, end)?, end)
+            }
+        };
+        self.take_page(&mut scan, end)?;
+        self.scan = (self.read.position < end).then_some((scan, end));
+        Ok(true)
+    }
+
+    fn take_page(
+        &mut self,
+        events: impl Iterator<Item = Result<StoredEvent>>,
+        end: Position,
+    ) -> Result<()> {
+        let mut bytes = 0;
+        for event in events {
+            let event = event?;
+            (self.read.position, bytes) = (event.position, bytes + event.event.size());
+            self.undelivered.extend(Some(event).filter(|event| self.filter.passes(&event.event)));
+            if bytes >= PAGE_BYTES {
+                return Ok(());
             }
         }
+        self.read.position = end;
+        Ok(())
     }
 }
 

@@ -5,26 +5,37 @@
 
 use std::collections::VecDeque;
 
-use crossbeam_channel::Sender;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use reprise_model::{Error, Result};
 use reprise_store::{Append, PausedWriter, Receipt, Store, Writer};
+use tokio::sync::watch;
 
 /// Every reader that opens the store parses the log, so it is archived while still short.
 const LOG_BYTES: u64 = 8 << 20;
 const GROUP_BYTES: usize = 32 << 20;
 
-type Queued = (Append, Sender<Result<Receipt>>);
+pub type Answerer = Box<dyn FnOnce(Result<Receipt>) + Send>;
+type Queued = (Append, Answerer);
 
 pub struct SharedWriter {
     store: Store,
     paused: Mutex<Option<PausedWriter>>,
     queue: Mutex<VecDeque<Queued>>,
+    /// Why the store refuses writes, if it does.
+    pub failure: Mutex<Option<Error>>,
+    /// Wakes subscribers. They have to look for the commits of other processes.
+    pub news: watch::Sender<()>,
 }
 
 impl SharedWriter {
     pub fn new(store: Store) -> Self {
-        Self { store, paused: Mutex::default(), queue: Mutex::default() }
+        Self {
+            store,
+            paused: Mutex::default(),
+            queue: Mutex::default(),
+            failure: Mutex::default(),
+            news: watch::Sender::new(()),
+        }
     }
 
     pub fn run<T>(
@@ -41,48 +52,71 @@ impl SharedWriter {
         work: impl FnOnce(&mut Writer) -> Result<T>,
         on_wait: &dyn Fn(),
     ) -> Result<T> {
-        let mut writer = paused
+        let writer = paused
             .take()
-            .map_or_else(|| self.store.writer(on_wait), |paused| paused.resume(on_wait))?;
+            .map_or_else(|| self.store.writer(on_wait), |paused| paused.resume(on_wait));
+        let mut writer = writer.inspect_err(|error| *self.failure.lock() = Some(error.clone()))?;
         let done = work(&mut writer);
+        *self.failure.lock() = writer.check_writable().err();
         *paused = Some(writer.pause());
+        self.news.send_replace(());
         done
     }
 
     pub fn append(&self, append: Append, on_wait: &dyn Fn()) -> Result<Receipt> {
         let (sender, receiver) = crossbeam_channel::bounded(1);
-        self.queue.lock().push_back((append, sender));
-        let mut paused = self.paused.lock();
+        self.enqueue(append, Box::new(move |receipt| drop(sender.send(receipt))));
+        let (mut paused, mut archiving) = (self.paused.lock(), Ok(()));
         loop {
             match receiver.try_recv() {
-                Ok(receipt) => return receipt,
+                Ok(receipt) => {
+                    let mut receipt = receipt?;
+                    receipt.warnings.extend(archiving.err().map(|error| {
+                        format!("the events are stored, but archiving failed: {error}")
+                    }));
+                    return Ok(receipt);
+                }
                 Err(error) if error.is_disconnected() => {
                     return Err(Error::bug("the thread that was committing this append died"));
                 }
-                Err(_) => self.commit_group(&mut paused, on_wait),
+                Err(_) => archiving = self.commit_group(&mut paused, on_wait),
             }
         }
     }
 
-    fn commit_group(&self, paused: &mut Option<PausedWriter>, on_wait: &dyn Fn()) {
-        let (appends, senders): (Vec<Append>, Vec<_>) = self.take_group().into_iter().unzip();
+    /// Some thread has to call [`Self::commit_queued`] afterwards.
+    pub fn enqueue(&self, append: Append, answer: Answerer) {
+        self.queue.lock().push_back((append, answer));
+    }
+
+    /// Commits one group, and returns whether more are queued.
+    pub fn commit_queued(&self, on_wait: &dyn Fn()) -> Result<bool> {
+        let mut paused = self.paused.lock();
+        let done = self.commit_group(&mut paused, on_wait);
+        MutexGuard::unlock_fair(paused);
+        done.map(|()| !self.queue.lock().is_empty())
+    }
+
+    fn commit_group(&self, paused: &mut Option<PausedWriter>, on_wait: &dyn Fn()) -> Result<()> {
+        let (appends, mut answerers): (Vec<Append>, Vec<_>) = self.take_group().into_iter().unzip();
+        if appends.is_empty() {
+            return Ok(());
+        }
         let commit = |writer: &mut Writer| {
-            let mut receipts = writer.append(appends);
-            if writer.log_bytes() > LOG_BYTES
-                && let Err(error) = writer.checkpoint()
-            {
-                receipts.iter_mut().flatten().for_each(|receipt| {
-                    receipt
-                        .warnings
-                        .push(format!("the events are stored, but archiving failed: {error}"))
-                });
+            let receipts = writer.append(appends);
+            // Whoever hears of a failure may ask at once whether the store is ready.
+            *self.failure.lock() = writer.check_writable().err();
+            answerers.drain(..).zip(receipts).for_each(|(answer, receipt)| answer(receipt));
+            if writer.log_bytes() > LOG_BYTES {
+                self.news.send_replace(());
+                writer.checkpoint()?;
             }
-            Ok(receipts)
+            Ok(())
         };
-        let receipts = self
-            .step(paused, commit, on_wait)
-            .unwrap_or_else(|error| vec![Err(error); senders.len()]);
-        senders.into_iter().zip(receipts).for_each(|(sender, receipt)| drop(sender.send(receipt)));
+        let done = self.step(paused, commit, on_wait);
+        done.inspect_err(|error| {
+            answerers.into_iter().for_each(|answer| answer(Err(error.clone())))
+        })
     }
 
     fn take_group(&self) -> Vec<Queued> {

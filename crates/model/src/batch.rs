@@ -7,10 +7,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::content::{self, Key};
 use crate::json::{self, Json, Member};
+use crate::schema::{Declaration, Decoder, Schemas, Shape};
 use crate::value::{Class, Value};
 use crate::{BusinessTime, Error, Event, Payload, RecordTime, Result, limits, wire};
 
@@ -172,6 +173,8 @@ pub struct EventBatch {
     /// The seeds of [`Self::names`] if they are a file's columns.
     column_seeds: Vec<u64>,
     declared: usize,
+    /// For the last of [`Self::names`], which are the fields of Protobuf messages.
+    declarations: Vec<Declaration>,
     scratch: Vec<u8>,
 }
 
@@ -209,6 +212,27 @@ impl EventBatch {
 
     pub fn names(&self) -> &[String] {
         &self.names
+    }
+
+    fn first_declared(&self) -> u32 {
+        (self.names.len() - self.declarations.len()) as u32
+    }
+
+    #[inline]
+    fn declaration(&self, name: u32) -> Option<&Declaration> {
+        self.declarations.get(name.checked_sub(self.first_declared())? as usize)
+    }
+
+    /// The type that a Protobuf schema gives one of the names.
+    pub fn shape(&self, name: u32) -> Option<&Shape> {
+        self.declaration(name).map(|declaration| &declaration.shape)
+    }
+
+    /// All names of the Protobuf message that one name belongs to.
+    #[inline]
+    pub fn names_of_message(&self, name: u32) -> Option<Range<u32>> {
+        let siblings = &self.declaration(name)?.siblings;
+        Some(self.first_declared() + siblings.start..self.first_declared() + siblings.end)
     }
 
     pub fn declared_names(&self) -> usize {
@@ -316,11 +340,53 @@ impl EventBatch {
                 wire::check_type_url(type_url)?;
                 let body =
                     Body::Protobuf { type_url: self.keep(type_url), bytes: self.keep_bytes(bytes) };
-                (body, xxh3_128_with_seed(bytes, xxh3_64(type_url.as_bytes())))
+                (body, content::of_protobuf(type_url, bytes))
             }
         };
         self.push_row(header, body, hash, self.cells.len());
         Ok(())
+    }
+
+    /// Gives cells to those of `rows` that have a payload of a registered type. No row may be added
+    /// afterwards. Returns the rows whose payloads are not what their types say, and why.
+    pub fn decode_payloads(
+        &mut self,
+        schemas: &Schemas,
+        rows: impl Iterator<Item = usize>,
+    ) -> Vec<(usize, Error)> {
+        let (mut decoder, mut unreadable) = (Decoder::new(schemas), Vec::new());
+        for row in rows.take_while(|_| !schemas.is_empty()) {
+            let Body::Protobuf { type_url, bytes } = self.rows[row].body else { continue };
+            let first_cell = self.cells.len() as u32;
+            match decoder.cells(self.text(type_url), self.bytes(bytes)) {
+                Ok(cells) => cells.into_iter().for_each(|(field, class, text)| {
+                    let text = self.keep(&text);
+                    self.cells.push(Cell { name: (self.names.len() + field) as u32, class, text });
+                }),
+                Err(error) => unreadable.push((row, error)),
+            }
+            self.rows[row].cells = first_cell..self.cells.len() as u32;
+        }
+        self.names.extend(decoder.fields.iter().map(|field| field.name.clone()));
+        self.declarations = decoder.fields;
+        unreadable
+    }
+
+    /// The content that a row would have with another Protobuf payload.
+    pub fn content_with(&self, row: &Row, type_url: &str, bytes: &[u8]) -> u64 {
+        let tags =
+            self.tags(row).map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let header = Header {
+            event_type: self.text(row.event_type),
+            source_system: self.text(row.source_system),
+            trace_id: self.text(row.trace_id),
+            global_sequence: row.global_sequence,
+            shard_sequence: row.shard_sequence,
+            event_version: row.event_version,
+            tags: &tags,
+            ..Header::new("", self.text(row.entity_id), row.business_time)
+        };
+        content_hash(&header, content::of_protobuf(type_url, bytes), &mut Vec::new())
     }
 
     /// Adds a row of a batch that this one is [`Self::like`].

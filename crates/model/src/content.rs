@@ -81,6 +81,11 @@ pub fn of_json(name: u64, value: &Json<'_>) -> Result<u128> {
     })
 }
 
+/// Unlike the others, this is over the spelling, as the type may not be known.
+pub fn of_protobuf(type_url: &str, bytes: &[u8]) -> u128 {
+    xxh3_128_with_seed(bytes, xxh3_64(type_url.as_bytes()))
+}
+
 /// The part of an event's content hash that its submitted sequences make.
 pub fn of_sequences(global_sequence: i64, shard_sequence: i32) -> u64 {
     xxh3_64([global_sequence.to_le_bytes(), i64::from(shard_sequence).to_le_bytes()].as_flattened())

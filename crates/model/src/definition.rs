@@ -5,12 +5,16 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::fields::{Fields, Kind};
-use crate::{Error, Result, names};
+use crate::{Error, Result, Version, names};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Definition {
     pub fields: Fields,
     pub rules: Rules,
+    /// The last version that registered the type of a payload that was already stored. Events
+    /// from before it are decoded when they are read.
+    #[serde(default)]
+    pub decoded_before: Version,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,11 +1,13 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 /// The result of anything in Reprise that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, grouped by what the caller does next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The request is wrong. Change it.
@@ -14,12 +16,19 @@ pub enum ErrorKind {
     NotFound,
     /// An id has other content, or an entity is not at the expected sequence.
     Conflict,
-    /// The disk failed. Reopen the store and send the same request again.
+    /// The disk failed, or the server is busy or out of reach. Send the same request again, after
+    /// reopening a store of one's own.
     Unavailable,
     /// Stored data is damaged. The message names the file.
     Corrupt,
     /// The caller cancelled the work.
     Cancelled,
+    /// The server wants a token, or does not know this one.
+    Unauthenticated,
+    /// The token lacks the scope for this.
+    Forbidden,
+    /// The request is beyond a limit of size, memory or time.
+    TooLarge,
     /// A fault in Reprise.
     Bug,
 }
@@ -51,6 +60,16 @@ impl Error {
     #[doc(hidden)]
     pub fn not_found(message: impl Display) -> Self {
         Self::new(ErrorKind::NotFound, message)
+    }
+
+    #[doc(hidden)]
+    pub fn unavailable(message: impl Display) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    #[doc(hidden)]
+    pub fn too_large(message: impl Display) -> Self {
+        Self::new(ErrorKind::TooLarge, message)
     }
 
     #[doc(hidden)]

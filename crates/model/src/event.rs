@@ -1,5 +1,7 @@
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{BusinessTime, Position, RecordTime, Version};
 
 /// Something that happened to an entity.
@@ -76,6 +78,34 @@ impl Event {
         Self { payload: Payload::Json(text.into()), ..self }
     }
 
+    /// Sets a Protobuf payload. Once its type is registered, its fields become the entity's.
+    pub fn with_protobuf(self, type_url: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
+        Self {
+            payload: Payload::Protobuf { type_url: type_url.into(), bytes: bytes.into() },
+            ..self
+        }
+    }
+
+    /// About how many bytes it takes, in memory or in a message.
+    #[doc(hidden)]
+    pub fn size(&self) -> usize {
+        let texts = [
+            &self.event_id,
+            &self.entity_type,
+            &self.entity_id,
+            &self.event_type,
+            &self.source_system,
+            &self.trace_id,
+        ];
+        let payload = match &self.payload {
+            Payload::Empty => 0,
+            Payload::Json(text) => text.len(),
+            Payload::Protobuf { type_url, bytes } => type_url.len() + bytes.len(),
+        };
+        let tags = self.tags.iter().flat_map(|(name, value)| [name, value]);
+        size_of::<Self>() + payload + texts.into_iter().chain(tags).map(String::len).sum::<usize>()
+    }
+
     /// Sets [`Self::expected_sequence`].
     pub fn expecting(self, shard_sequence: i32) -> Self {
         Self { expected_sequence: Some(shard_sequence), ..self }
@@ -130,7 +160,8 @@ impl StoredEvent {
 }
 
 /// What to do with an event whose id is already stored with other content.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum OnConflict {
     /// Store nothing of the append or the file.

@@ -10,6 +10,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{Cell, EventBatch, Row};
+use crate::schema::Shape;
 use crate::value::{Class, FRACTION_DIGITS, Number, USUAL_SCALE};
 use crate::{Error, Result, limits, names};
 
@@ -138,6 +139,16 @@ pub struct Field {
     pub parts: Vec<Part>,
     /// Holds, as text, the values that fit no part.
     pub overflow: Option<Part>,
+    /// The type that SQL sees instead of text. Only Protobuf values of this shape fit the field.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Shape>,
+}
+
+impl Field {
+    /// Whether its parts are for values that a schema gives this shape, or gives none.
+    pub fn takes(&self, given: Option<&Shape>) -> bool {
+        self.shape.as_ref().is_none_or(|shape| given.is_some_and(|given| shape.holds(given)))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,6 +198,7 @@ impl Fields {
             batch,
             fields: std::borrow::Cow::Borrowed(self),
             resolved: vec![None; batch.names().len()],
+            is_misfit: vec![false; batch.names().len()],
             warnings,
         };
         for name in 0..batch.declared_names() as u32 {
@@ -194,7 +206,15 @@ impl Fields {
         }
         let cells =
             || rows.clone().flat_map(|row| batch.cells(row).iter().map(move |cell| (row, cell)));
+        let mut last_type = 0..0;
         for (row, cell) in cells() {
+            // A message's fields become columns together, also those that it leaves out.
+            if !last_type.contains(&cell.name)
+                && let Some(names) = batch.names_of_message(cell.name)
+            {
+                last_type = names.clone();
+                names.into_iter().try_for_each(|name| growth.field_for(name).map(drop))?;
+            }
             let index = growth.field_for(cell.name)?;
             if growth.fields[index].kind == Kind::Unknown && cell.class != Class::Null {
                 growth.choose_kind(index, cells().filter(|(_, other)| other.name == cell.name));
@@ -250,6 +270,8 @@ struct Growth<'a> {
     batch: &'a EventBatch,
     fields: std::borrow::Cow<'a, Fields>,
     resolved: Vec<Option<usize>>,
+    /// For each of the batch's names, whether its field has another shape.
+    is_misfit: Vec<bool>,
     warnings: &'a mut Vec<String>,
 }
 
@@ -263,7 +285,32 @@ impl Growth<'_> {
             None => self.add_field(&self.batch.names()[name as usize])?,
         };
         self.resolved[name as usize] = Some(index);
+        if let Some(shape) = self.batch.shape(name) {
+            self.declare(index, shape);
+        }
+        self.is_misfit[name as usize] = !self.fields[index].takes(self.batch.shape(name));
         Ok(index)
+    }
+
+    /// A schema types a new field before its values can, and adds members to a struct.
+    fn declare(&mut self, index: usize, shape: &Shape) {
+        let field = &self.fields[index];
+        if field.kind == Kind::Unknown {
+            let kind = match shape {
+                Shape::Bool => Kind::Bool,
+                Shape::Whole => Kind::Whole,
+                Shape::Unsigned => Kind::Decimal { scale: 0 },
+                Shape::Float => Kind::Float,
+                _ => Kind::Text,
+            };
+            self.fields.to_mut().set_kind(index, kind);
+            self.fields.to_mut().0[index].shape =
+                shape.is_typed_on_reading().then(|| shape.clone());
+        } else if let Some(known) = &field.shape
+            && let Some(joined) = known.join(shape).filter(|joined| joined != known)
+        {
+            self.fields.to_mut().0[index].shape = Some(joined);
+        }
     }
 
     fn add_field(&mut self, name: &str) -> Result<usize> {
@@ -287,6 +334,7 @@ impl Growth<'_> {
             kind: Kind::Unknown,
             parts: Vec::new(),
             overflow: None,
+            shape: None,
         };
         self.fields.to_mut().0.push(field);
         Ok(self.fields.len() - 1)
@@ -336,7 +384,8 @@ impl Growth<'_> {
                 || Number::parse(self.batch.text(cell.text).trim_ascii())
                     .is_some_and(|number| number.to_float().is_some())
         };
-        match field.kind.widened(cell.class).filter(is_exact) {
+        let is_misfit = self.is_misfit[cell.name as usize] && cell.class != Class::Null;
+        match field.kind.widened(cell.class).filter(|kind| !is_misfit && is_exact(kind)) {
             Some(kind) if kind == field.kind => {}
             Some(kind) => self.fields.to_mut().set_kind(index, kind),
             None => self.overflow(index, row, cell),
@@ -350,8 +399,8 @@ impl Growth<'_> {
                 Some(self.fields.new_part(column, Storage::Text));
         }
         let field = &self.fields[index];
-        let subject =
-            format!("the field {} holds {}", names::quote(&field.column), field.kind.noun());
+        let noun = if field.shape.is_some() { "a Protobuf type" } else { field.kind.noun() };
+        let subject = format!("the field {} holds {noun}", names::quote(&field.column));
         if let Some(part) = field
             .overflow
             .as_ref()

@@ -5,6 +5,7 @@
 
 pub mod batch;
 pub mod clock;
+pub mod consumer;
 pub mod content;
 pub mod definition;
 mod error;
@@ -14,12 +15,14 @@ pub mod fields;
 pub mod json;
 pub mod limits;
 pub mod names;
+pub mod schema;
 mod sequence;
 mod time;
 pub mod time_text;
 pub mod value;
-mod wire;
+pub mod wire;
 
+pub use consumer::EventFilter;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, OnConflict, Payload, StoredEvent};
 pub use sequence::{KnownAt, Position, Version};
@@ -28,4 +31,7 @@ pub use time::{BusinessTime, RecordTime, Zone};
 /// The `replay.v1` Protobuf messages.
 pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/replay.v1.rs"));
+
+    /// These messages and the service, as a `FileDescriptorSet`.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 }

@@ -12,6 +12,8 @@ pub const FIELDS: usize = 2000;
 pub const JSON_DEPTH: usize = 64;
 /// The text of one SQL statement.
 pub const SQL_BYTES: usize = 1 << 20;
+/// Statements in one message on the PostgreSQL port.
+pub const SQL_STATEMENTS: usize = 1000;
 /// Operators in one SQL statement. The planner's work grows with the depth of an expression.
 pub const SQL_OPERATORS: usize = 2000;
 /// Windows that hold one event, such as the 1,440 of 24 hours that slide by a minute.
@@ -22,3 +24,23 @@ pub const TOP_ROWS: i64 = 100_000;
 pub const VIEW_DEPTH: usize = 32;
 /// Steps in a view's plan, with those of the views that it reads.
 pub const VIEW_STEPS: usize = 5000;
+/// All events of one append to a server.
+pub const REQUEST_EVENTS: usize = 100_000;
+/// One request to a server, other than an import.
+pub const REQUEST_BYTES: usize = 32 << 20;
+/// One Protobuf descriptor set.
+pub const SCHEMA_BYTES: usize = 4 << 20;
+/// Protobuf messages inside each other that are structs in SQL. Deeper ones are JSON text.
+pub const STRUCT_DEPTH: usize = 16;
+/// How far a producer may push the store's clock ahead of the wall clock.
+pub const CLOCK_LEAD_MICROS: i64 = 5_000_000;
+/// Named consumers of one store.
+pub const CONSUMERS: usize = 1000;
+/// Parked events of one consumer.
+pub const PARKED_EVENTS: usize = 10_000;
+/// Queries that a server runs at once. Others wait their turn.
+pub const RUNNING_QUERIES: usize = 64;
+/// Subscriptions, replays and streams of appends that a server has open.
+pub const OPEN_STREAMS: usize = 1000;
+/// Connections to the PostgreSQL port.
+pub const POSTGRES_CONNECTIONS: usize = 500;

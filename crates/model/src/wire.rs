@@ -4,7 +4,9 @@ use prost::Message;
 use prost_types::{Any, Timestamp};
 
 use crate::proto::{EventEnvelope, EventHeader, JsonPayload, Metadata, ReplayEvent};
-use crate::{BusinessTime, Error, Event, Payload, Result, StoredEvent};
+use crate::{
+    BusinessTime, Error, Event, Payload, Position, RecordTime, Result, StoredEvent, Version,
+};
 
 const JSON_PAYLOAD: &str = "replay.v1.JsonPayload";
 
@@ -88,17 +90,37 @@ impl From<StoredEvent> for EventEnvelope {
     }
 }
 
-fn timestamp(time: BusinessTime) -> Timestamp {
+impl TryFrom<EventEnvelope> for StoredEvent {
+    type Error = Error;
+
+    fn try_from(envelope: EventEnvelope) -> Result<Self> {
+        Ok(Self {
+            position: Position(envelope.position),
+            version: Version(envelope.version),
+            record_time: record_time(envelope.record_time.unwrap_or_default())?,
+            supersedes: (envelope.supersedes != 0).then_some(Position(envelope.supersedes)),
+            is_void: envelope.is_void,
+            event: envelope.event.unwrap_or_default().try_into()?,
+        })
+    }
+}
+
+pub fn record_time(time: Timestamp) -> Result<RecordTime> {
+    BusinessTime::from_unix(time.seconds, time.nanos as u32)
+        .map(|time| RecordTime::from_micros(time.micros()))
+}
+
+pub fn timestamp(time: BusinessTime) -> Timestamp {
     let (seconds, nanos) = time.to_unix();
     Timestamp { seconds, nanos: nanos as i32 }
 }
 
-fn message_name(type_url: &str) -> &str {
+pub fn message_name(type_url: &str) -> &str {
     type_url.rsplit('/').next().unwrap_or(type_url)
 }
 
 /// The event type of an event that has a Protobuf payload and names none: `OrderStatusChanged`.
-pub(crate) fn default_event_type(type_url: &str) -> &str {
+pub fn default_event_type(type_url: &str) -> &str {
     type_url.rsplit(['/', '.']).next().unwrap_or(type_url)
 }
 

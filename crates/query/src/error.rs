@@ -29,6 +29,9 @@ pub fn from_engine(error: DataFusionError) -> Error {
         DataFusionError::SQL(cause, _) => {
             Error::invalid(cause.to_string().replace("sql parser error", "cannot read the SQL"))
         }
+        DataFusionError::ResourcesExhausted(_) => Error::too_large(
+            "the query needs more memory than is left for queries. Narrow it, or raise --query-memory",
+        ),
         DataFusionError::IoError(cause) => Error::new(ErrorKind::Unavailable, cause),
         DataFusionError::NotImplemented(what) => Error::invalid(format!("not supported: {what}")),
         root => Error::invalid(

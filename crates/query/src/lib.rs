@@ -6,6 +6,7 @@
 //! Names match in any letter case, because DataFusion sees them all in lower case. Their spelling
 //! comes back on the columns of a result.
 
+mod column_type;
 mod error;
 mod exact;
 pub mod fold;
@@ -14,7 +15,12 @@ mod sql;
 pub mod tables;
 pub mod window;
 
+pub use column_type::ColumnType;
 pub use error::{from_engine, to_engine};
 pub use exact::FloatSum;
 pub use session::{Answer, Planned, Session};
-pub use sql::statement::{IfExists, Procedure, Query, Statement, ends_statement, parse_script};
+pub use sql::parameters::Parameter;
+pub use sql::statement::{
+    IfExists, Procedure, Query, Statement, ends_statement, parse_script, split_script,
+};
+pub use tables::postgres::POSTGRES_VERSION;

@@ -8,8 +8,12 @@ use arrow::datatypes::DataType;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider};
 use datafusion::common::ResolvedTableReference;
 use datafusion::execution::context::SQLOptions;
-use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, SessionStateBuilder};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{
+    FunctionRegistry, SendableRecordBatchStream, SessionStateBuilder, TaskContext,
+};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{DataFrame, Expr, SessionConfig, SessionContext, ident, lit};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
@@ -22,7 +26,7 @@ use reprise_model::{BusinessTime, Error, KnownAt, RecordTime, Result, Version, Z
 use reprise_store::{Header, Moment, Snapshot};
 
 use crate::sql::time_clauses::{self, Axis, CATALOG_PREFIX, Clauses};
-use crate::sql::{column_names, tokens};
+use crate::sql::{column_names, postgres, tokens};
 use crate::tables::{self, Point, Tables, ViewProvider};
 use crate::window::{self, WindowPlanner};
 use crate::{Query, exact, from_engine};
@@ -49,6 +53,10 @@ pub struct Session {
     tables: Arc<Tables>,
     /// The bounds of tables that have no clause of their own.
     point: Point,
+    /// Its memory pool, if queries share one.
+    pub runtime: Option<Arc<RuntimeEnv>>,
+    /// For finding a query's columns while the values of its parameters are not known.
+    pub ignores_time_clauses: bool,
 }
 
 impl Session {
@@ -90,7 +98,8 @@ impl Session {
         };
         let context = SessionContext::new_with_state(state);
         tables::register_functions(&context, &tables, point);
-        Ok(Self { context, tables, point })
+        tables::postgres::register_functions(&context, &tables, point);
+        Ok(Self { context, tables, point, runtime: None, ignores_time_clauses: false })
     }
 
     pub fn context(&self) -> &SessionContext {
@@ -114,11 +123,11 @@ impl Session {
     }
 
     pub async fn query(&self, query: Query) -> Result<Answer> {
-        let frame = self.plan(query.0).await?;
+        let frame = self.plan(postgres::rewrite(query.0)?).await?;
         if !matches!(frame.logical_plan(), LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
             return self.answer(frame).await;
         }
-        let plans = frame.collect().await.map_err(from_engine)?;
+        let plans = self.collect(frame).await?;
         let plans = plans.iter().flat_map(|rows| rows.column(1).as_string::<i32>()).flatten();
         self.texts([("plan", plans.flat_map(str::lines).map(str::to_owned).collect())]).await
     }
@@ -173,6 +182,28 @@ impl Session {
 
     /// One entity's events, in entity order.
     pub async fn history(&self, entity_type: &str, entity_id: &str) -> Result<Answer> {
+        let hidden: Vec<&str> =
+            Header::ALL[Header::visible().len()..].iter().map(|header| header.name()).collect();
+        self.answer(
+            self.in_entity_order(entity_type, entity_id)?
+                .drop_columns(&hidden)
+                .map_err(from_engine)?,
+        )
+        .await
+    }
+
+    /// Like [`Self::history`], in the columns that whole events are made from.
+    pub async fn events_of(&self, entity_type: &str, entity_id: &str) -> Result<Answer> {
+        let columns = Header::ALL.map(Header::name);
+        self.answer(
+            self.in_entity_order(entity_type, entity_id)?
+                .select_columns(&columns)
+                .map_err(from_engine)?,
+        )
+        .await
+    }
+
+    fn in_entity_order(&self, entity_type: &str, entity_id: &str) -> Result<DataFrame> {
         let order = self
             .snapshot()
             .table(entity_type)?
@@ -189,16 +220,9 @@ impl Session {
         let keys = keys[if order == EntityOrder::BusinessTime { 0 } else { 2 }..]
             .iter()
             .map(|header| ident(header.name()));
-        let hidden: Vec<&str> =
-            Header::ALL[Header::visible().len()..].iter().map(|header| header.name()).collect();
         let events =
             self.whole_events(Some(entity_type))?.filter(ident("entity_id").eq(lit(entity_id)));
-        self.answer(
-            events
-                .and_then(|events| events.sort_by(keys.collect())?.drop_columns(&hidden))
-                .map_err(from_engine)?,
-        )
-        .await
+        events.and_then(|events| events.sort_by(keys.collect())).map_err(from_engine)
     }
 
     /// Whether an entity has an event at any time, also one that was corrected since.
@@ -322,7 +346,7 @@ impl Session {
 
     async fn point_of(&self, bounds: &[(Axis, ast::Expr)]) -> Result<Point> {
         let mut point = self.point;
-        for (axis, bound) in bounds {
+        for (axis, bound) in bounds.iter().filter(|_| !self.ignores_time_clauses) {
             let text = self.text_of(bound).await?;
             let time = || -> Result<BusinessTime> {
                 self.zone().read(&text).map_err(|error| error.at("AS OF"))
@@ -357,13 +381,7 @@ impl Session {
         let evaluate = async move {
             let frame =
                 self.plan(tokens::tokenize(&format!("SELECT CAST({bound} AS VARCHAR)"))?).await?;
-            let batches: Vec<RecordBatch> = frame
-                .execute_stream()
-                .await
-                .map_err(from_engine)?
-                .try_collect()
-                .await
-                .map_err(from_engine)?;
+            let batches = self.collect(frame).await?;
             let text = batches
                 .iter()
                 .flat_map(|batch| batch.column(0).as_string::<i32>())
@@ -385,11 +403,17 @@ impl Session {
 
     async fn answer(&self, frame: DataFrame) -> Result<Answer> {
         let columns = self.column_names(&frame);
-        Ok(Answer {
-            columns,
-            rows: frame.execute_stream().await.map_err(from_engine)?,
-            notices: self.notices(),
-        })
+        Ok(Answer { columns, rows: self.execute(frame).await?, notices: self.notices() })
+    }
+
+    async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {
+        let task = self.runtime.iter().cloned().fold(frame.task_ctx(), TaskContext::with_runtime);
+        execute_stream(frame.create_physical_plan().await.map_err(from_engine)?, Arc::new(task))
+            .map_err(from_engine)
+    }
+
+    async fn collect(&self, frame: DataFrame) -> Result<Vec<RecordBatch>> {
+        self.execute(frame).await?.try_collect().await.map_err(from_engine)
     }
 
     fn column_names(&self, frame: &DataFrame) -> Vec<String> {

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use reprise_model::{BusinessTime, Error, Result};
+use serde::{Deserialize, Serialize};
 
 /// How fast a replay goes. By default, as fast as its reader.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Pace {
     /// Business time that passes in one unit of real time: 1.0 is the pace at which things happened.

@@ -14,12 +14,13 @@ use futures::TryStreamExt;
 use reprise_model::{BusinessTime, Error, Result, Version};
 use reprise_query::{Session, from_engine};
 use reprise_store::{EVENT_COLUMNS, Header};
+use serde::{Deserialize, Serialize};
 
 use crate::order::{self, ARRIVED_AFTER, RETRY};
 use crate::{Pace, Pacer};
 
 /// The order of a replay.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Order {
     /// As things happened, and each entity's events in entity order.
@@ -30,7 +31,7 @@ pub enum Order {
 }
 
 /// Which events to replay. By default, all. Each field is the `reprise replay` flag of the same name.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Selection {
     /// Only this type. [`Self::condition`] may then use its fields.
@@ -269,7 +270,8 @@ fn sent(events: DataFrame, retries: Option<DataFrame>) -> EngineResult<DataFrame
 fn retries(session: &Session) -> Result<DataFrame> {
     let (mut originals, mut afters) = (Vec::new(), Vec::new());
     let moment = session.moment();
-    for attempts in session.snapshot().attempts()? {
+    for attempts in session.snapshot().attempts()?.read() {
+        let attempts = attempts?;
         let longs = |name: &str| attempts[name].as_primitive::<Int64Type>();
         let record_times = attempts["record_time"].as_primitive::<TimestampMicrosecondType>();
         let is_known = |row: &usize| {

@@ -13,7 +13,7 @@ use crate::disk::{Access, Lock};
 use crate::folder::{self, Folder};
 use crate::log::commit::Change;
 use crate::log::mark;
-use crate::store::new_epoch_id;
+use crate::store::{FORMAT_FILE, new_epoch_id};
 use crate::{Snapshot, Store, Writer, log};
 
 pub const MARKER: &str = "backup";
@@ -82,7 +82,7 @@ impl Store {
     pub fn restore(&self, path: &Path, on_progress: &dyn Fn(u64, u64)) -> Result<Copied> {
         let target = Self::at(self.folder.beside(path), self.clock.clone());
         let lock = target.claim_folder()?;
-        if target.folder.find(crate::store::FORMAT_FILE)?.is_some() {
+        if target.folder.find(FORMAT_FILE)?.is_some() {
             return Err(Error::invalid(format!(
                 "{} already holds a store. Restore to a new folder",
                 path.display()
@@ -94,6 +94,38 @@ impl Store {
         writer.checkpoint()?;
         target.write_format()?;
         Ok(copied)
+    }
+}
+
+impl Snapshot {
+    /// Gives each file of a store that answers as this snapshot, by name and with its bytes. A data
+    /// file for which `is_present` holds, given its name and size, comes without them.
+    pub fn export(
+        &self,
+        is_present: impl Fn(&str, u64) -> bool,
+        mut give: impl FnMut(&str, Option<&[u8]>) -> Result<()>,
+    ) -> Result<()> {
+        for (_, file) in self.catalog().files() {
+            let read = || CheckedFile::open(&self.folder, file)?.read_all();
+            give(
+                &file.path,
+                (!is_present(&file.path, file.bytes)).then(read).transpose()?.as_deref(),
+            )?;
+        }
+        self.log_files()?.iter().try_for_each(|(name, bytes)| give(name, Some(bytes)))?;
+        give(FORMAT_FILE, Some(&self.folder.read(FORMAT_FILE)?))
+    }
+
+    /// The checkpoint, the segment up to the mark, and last the mark.
+    fn log_files(&self) -> Result<[(String, Vec<u8>); 3]> {
+        let (checkpoint, segment) =
+            (log::checkpoint_name(self.mark.generation), log::segment_name(self.mark.generation));
+        let commits = self.folder.open(&segment, Access::Read)?.read_at(0, self.mark.length)?;
+        Ok([
+            (checkpoint.clone(), self.folder.read(&checkpoint)?),
+            (segment, commits),
+            (mark::NAME.to_owned(), self.mark.encode()),
+        ])
     }
 }
 
@@ -124,17 +156,8 @@ fn copy(snapshot: &Snapshot, target: &Folder, on_progress: &dyn Fn(u64, u64)) ->
         .collect::<std::collections::BTreeSet<_>>()
         .into_iter()
         .try_for_each(|name| target.sync_folder(name))?;
-    let (checkpoint, segment) = (
-        log::checkpoint_name(snapshot.mark.generation),
-        log::segment_name(snapshot.mark.generation),
-    );
     target.create_folder(log::FOLDER)?;
-    target.replace(&checkpoint, &snapshot.folder.read(&checkpoint)?)?;
-    target.replace(
-        &segment,
-        &snapshot.folder.open(&segment, Access::Read)?.read_at(0, snapshot.mark.length)?,
-    )?;
-    target.replace(mark::NAME, &snapshot.mark.encode())?;
+    snapshot.log_files()?.iter().try_for_each(|(name, bytes)| target.replace(name, bytes))?;
     Ok(copied)
 }
 

@@ -4,8 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use reprise_model::consumer::Consumer;
 use reprise_model::definition::{Definition, View};
-use reprise_model::{Position, RecordTime, Result, Version, Zone};
+use reprise_model::schema::Schemas;
+use reprise_model::{Error, Position, RecordTime, Result, Version, Zone, names};
 use serde::{Deserialize, Serialize};
 
 use crate::archive::file::DataFile;
@@ -25,6 +27,13 @@ pub struct Catalog {
     /// By name in lower case.
     #[serde(default)]
     views: BTreeMap<String, Arc<ViewHistory>>,
+    #[serde(default)]
+    pub schemas: Schemas,
+    #[serde(default)]
+    pub consumers: BTreeMap<String, Arc<Consumer>>,
+    /// The highest number that an outside sequencer has given to a stored event.
+    #[serde(default)]
+    pub sequenced_through: i64,
     /// Whether any event has a record time from this store's clock.
     pub(crate) has_stamped: bool,
     pub(crate) carried_times: Vec<CarriedTimes>,
@@ -91,6 +100,14 @@ impl Catalog {
         self.zone.as_deref().map_or(Ok(Zone::UTC), str::parse)
     }
 
+    pub fn consumer(&self, name: &str) -> Result<&Arc<Consumer>> {
+        self.consumers.get(name).ok_or_else(|| {
+            let alternatives =
+                names::alternatives(name, "consumers", self.consumers.keys().map(String::as_str));
+            Error::not_found(format!("there is no consumer {}. {alternatives}", names::quote(name)))
+        })
+    }
+
     /// The view of this name at a version, and since when it has been so defined. Before a view
     /// was created it is read with its first definition.
     pub fn view_at(&self, name: &str, version: Version) -> Option<(Version, Arc<View>)> {
@@ -150,6 +167,15 @@ impl Catalog {
                 Change::Zone { zone } => self.zone = zone,
                 Change::View { name, definition } => {
                     Arc::make_mut(self.views.entry(name).or_default()).push((version, definition))
+                }
+                Change::Schema { schema } => self.schemas.push(version, schema),
+                Change::Consumer { name, step: Some(step) } => {
+                    let new = || Arc::new(Consumer::new(step.topic.clone()));
+                    Arc::make_mut(self.consumers.entry(name).or_insert_with(new)).apply(step)
+                }
+                Change::Consumer { name, step: None } => drop(self.consumers.remove(&name)),
+                Change::Sequenced { through } => {
+                    self.sequenced_through = self.sequenced_through.max(through)
                 }
                 Change::Epoch { id } => self.epochs.push(Epoch { id, after: self.position }),
             }

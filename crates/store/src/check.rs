@@ -89,7 +89,8 @@ fn check_events(
     let total = snapshot.catalog().position;
     let mut events = snapshot.events(Position(0), total)?;
     let mut previous = VersionInfo::default();
-    for rows in snapshot.versions()? {
+    for rows in snapshot.versions()?.read() {
+        let rows = rows?;
         for info in (0..rows.num_rows()).map(|row| VersionInfo::of_row(&rows, row)) {
             if info.version.0 != previous.version.0 + 1
                 || info.record_time <= previous.record_time

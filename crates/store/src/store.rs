@@ -37,6 +37,16 @@ struct Seen {
     tail: Arc<Vec<Arc<Commit>>>,
 }
 
+impl Seen {
+    fn extend(&mut self, commits: Vec<Commit>, mark: Mark) {
+        for commit in commits {
+            Arc::make_mut(&mut self.catalog).apply(&commit);
+            Arc::make_mut(&mut self.tail).push(Arc::new(commit));
+        }
+        self.mark = mark;
+    }
+}
+
 impl Store {
     /// Opens a store that exists. It writes nothing.
     pub fn open(disk: Arc<dyn Disk>, clock: Arc<dyn Clock>, path: &Path) -> Result<Self> {
@@ -183,10 +193,7 @@ impl Store {
                 tail: Arc::default(),
             },
         };
-        for commit in log::read(&segment, state.mark.length, state.catalog.version, &mark)? {
-            Arc::make_mut(&mut state.catalog).apply(&commit);
-            Arc::make_mut(&mut state.tail).push(Arc::new(commit));
-        }
+        state.extend(log::read(&segment, state.mark.length, state.catalog.version, &mark)?, mark);
         let snapshot = Snapshot::new(
             self.folder.clone(),
             mark,
@@ -194,8 +201,15 @@ impl Store {
             state.tail.clone(),
             checkpoint,
         );
-        *seen = Some(Seen { mark, ..state });
+        *seen = Some(state);
         Ok(Some(snapshot))
+    }
+
+    /// Spares this process's readers from parsing the commits that it has just made durable.
+    pub(crate) fn remember(&self, before: Mark, after: Mark, commits: Vec<Commit>) {
+        if let Some(seen) = self.seen.lock().as_mut().filter(|seen| seen.mark == before) {
+            seen.extend(commits, after);
+        }
     }
 }
 

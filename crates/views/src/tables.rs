@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field};
-use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::catalog::TableProvider;
 use reprise_model::names::quote;
 use reprise_model::{Error, KnownAt, Result, Zone};
-use reprise_query::from_engine;
-use reprise_query::tables::{Point, Tables, ViewFunction, ViewProvider};
+use reprise_query::tables::{Point, Tables, ViewFunction, ViewProvider, in_memory};
 use reprise_store::{Header, Moment, Snapshot};
 
 use crate::changelog::{self, Difference};
@@ -105,10 +104,6 @@ impl ViewProvider for Views {
             ))),
         }
     }
-}
-
-fn in_memory(rows: RecordBatch) -> Result<Table> {
-    Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]]).map_err(from_engine)?))
 }
 
 impl Views {

@@ -10,7 +10,7 @@ use reprise_store::{Moment, Snapshot, Store};
 
 use crate::instance::Instance;
 use crate::live::{Live, Work};
-use crate::plan::Plan;
+use crate::plan::{Plan, Scope};
 use crate::results::Results;
 use crate::snapshots::Snapshots;
 
@@ -84,6 +84,14 @@ impl Views {
         }
         plans.insert(key, plan.clone());
         Ok(plan)
+    }
+
+    pub fn needs_ticks(&self, snapshot: &Snapshot) -> bool {
+        let plans = snapshot
+            .catalog()
+            .views()
+            .flat_map(|view| self.plan(snapshot, &view.name, snapshot.catalog().version));
+        plans.into_iter().any(|plan| plan.scopes.iter().any(Scope::needs_ticks))
     }
 
     pub(crate) fn memory_of_one(&self, snapshot: &Snapshot) -> u64 {

@@ -1,13 +1,13 @@
 //! The commands that look after a store.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::io;
 use std::time::Duration;
 
 use clap::Args;
-use reprise_db::{CheckOptions, Copied, Database, Maintenance, Problem, Value};
+use reprise_db::service::{Request, Status};
+use reprise_db::{CheckOptions, Checked, Maintained, Maintenance, Problem, Value};
 
-use crate::arguments::{self, Common};
+use crate::arguments::Common;
 use crate::failure::{Failure, Result};
 use crate::output::{self, amount, count};
 use crate::terminal::{self, Progress};
@@ -30,7 +30,10 @@ impl Check {
     pub fn run(self, common: &Common) -> Result {
         let mut options = CheckOptions::default();
         (options.views, options.repair) = (self.views, self.repair);
-        let checked = common.open(Progress::bar("checking"))?.check_with(&options)?;
+        let checked: Checked = common
+            .open()?
+            .call_with(Request::Check(options), Box::new(io::empty()), Progress::bar("checking"))
+            .finish()?;
         let messages = |problems: &[Problem]| {
             problems.iter().map(|problem| problem.message.clone()).collect::<Vec<_>>()
         };
@@ -85,12 +88,14 @@ impl Maintain {
     pub fn run(self, common: &Common) -> Result {
         let mut work = Maintenance::all();
         (work.retention, work.dry_run) = (Some(self.retention), self.dry_run);
-        let database = common.open(Progress::spinner("maintaining"))?;
-        let done = database.maintain(&work)?;
-        if !self.dry_run {
-            terminal::say_each("warning", &database.refresh_views()?);
-        }
-        drop(database);
+        let done: Maintained = common
+            .open()?
+            .call_with(
+                Request::Maintain(work),
+                Box::new(io::empty()),
+                Progress::spinner("maintaining"),
+            )
+            .finish()?;
         let sentence = format!(
             "{}{} archived, {} compacted, {} merged, {} expired, {} removed ({}). The store is at version {}.",
             if self.dry_run { "Dry run, which would have: " } else { "" },
@@ -115,62 +120,72 @@ impl Maintain {
     }
 }
 
-/// Copy the store to a folder while it is in use. A later backup to the same folder copies only what is new
-#[derive(Args)]
-#[command(after_help = "Example:\n  reprise backup /mnt/backups/shop")]
-pub struct Backup {
-    /// A new folder, or an earlier backup of this store
-    folder: PathBuf,
-}
-
-impl Backup {
-    pub fn run(self, common: &Common) -> Result {
-        let copied =
-            common.open(Progress::bar("copying"))?.backup(arguments::folder(&self.folder)?)?;
-        report_copy(
-            common,
-            &format!("Backed up version {} to {}", copied.version, self.folder.display()),
-            &copied,
-        )
-    }
-}
-
-/// Make a new store, at --store, from a backup
-#[derive(Args)]
-#[command(after_help = "Example:\n  reprise restore /mnt/backups/shop --store ./restored")]
-pub struct Restore {
-    /// The folder that `reprise backup` wrote
-    folder: PathBuf,
-}
-
-impl Restore {
-    pub fn run(self, common: &Common) -> Result {
-        let target = common.store_path()?;
-        let copied = Database::open_existing(arguments::folder(&self.folder)?)?
-            .with_observer(Arc::new(Progress::bar("restoring")))
-            .restore(target)?;
-        report_copy(
-            common,
-            &format!("Restored version {} to {}", copied.version, target.display()),
-            &copied,
-        )
-    }
-}
-
-fn report_copy(common: &Common, headline: &str, copied: &Copied) -> Result {
-    let sentence = format!(
-        "{headline}: {}; {} copied ({}), {} already there.",
-        amount(copied.events, "event"),
-        amount(copied.files_copied, "file"),
-        indicatif::HumanBytes(copied.bytes_copied),
-        copied.files_kept,
-    );
-    let record = vec![
-        ("version", Value::Integer(copied.version.0)),
-        ("events", count(copied.events)),
-        ("files_copied", count(copied.files_copied)),
-        ("files_kept", count(copied.files_kept)),
-        ("bytes_copied", count(copied.bytes_copied)),
+pub fn status(common: &Common) -> Result {
+    let (status, failed_views): (Status, Vec<String>) =
+        common.open()?.call(Request::Status).finish()?;
+    let problems: Vec<String> = status.write_failure.iter().cloned().chain(failed_views).collect();
+    terminal::say_each("problem", &problems);
+    let size = indicatif::HumanBytes;
+    let mut lines = vec![
+        format!(
+            "version    {}, with {} of {}",
+            status.version,
+            amount(status.events as u64, "event"),
+            amount(status.entity_types as u64, "entity type")
+        ),
+        format!("server     {}", status.server.as_deref().unwrap_or("none")),
+        format!(
+            "archive    {} in {}",
+            size(status.archive_bytes),
+            amount(status.archive_files as u64, "file")
+        ),
+        format!(
+            "log        {}, archived until {:.0} s ago",
+            size(status.log_bytes),
+            status.unarchived_seconds
+        ),
+        format!("free disk  {}", size(status.free_disk_bytes)),
+        format!("views      {}", status.views),
     ];
-    output::report(common.format(), &sentence, record)
+    let consumers = status.consumers.iter();
+    lines.extend(consumers.clone().map(|it| {
+        format!(
+            "consumer   {}: {} behind, {} parked",
+            terminal::printable(&it.name),
+            it.lag_events,
+            it.parked_events
+        )
+    }));
+    let consumers = consumers.map(|it| {
+        let cells = [
+            ("name", Value::Text(it.name.clone())),
+            ("lag_events", Value::Integer(it.lag_events)),
+            ("parked_events", count(it.parked_events as u64)),
+        ];
+        Value::Map(cells.map(|(name, value)| (name.to_owned(), value)).into())
+    });
+    let record = vec![
+        ("ok", Value::Bool(problems.is_empty())),
+        ("version", Value::Integer(status.version)),
+        ("events", Value::Integer(status.events)),
+        ("entity_types", count(status.entity_types as u64)),
+        ("server", status.server.clone().map_or(Value::Null, Value::Text)),
+        ("archive_files", count(status.archive_files as u64)),
+        ("archive_bytes", count(status.archive_bytes)),
+        ("log_bytes", count(status.log_bytes)),
+        ("unarchived_seconds", Value::Float(status.unarchived_seconds)),
+        ("free_disk_bytes", count(status.free_disk_bytes)),
+        ("views", count(status.views as u64)),
+        ("consumers", Value::List(consumers.collect())),
+        ("problems", Value::List(problems.iter().cloned().map(Value::Text).collect())),
+    ];
+    output::report(common.format(), &lines.join("\n"), record)?;
+    if problems.is_empty() {
+        Ok(())
+    } else {
+        Err(Failure::ProblemsFound(format!(
+            "the store has {}",
+            amount(problems.len() as u64, "problem")
+        )))
+    }
 }

@@ -1,12 +1,14 @@
 //! The commands that are about one entity or one event.
 
 use clap::Args;
-use reprise_db::{Outcome, Rows, Value};
+use reprise_db::service::Request;
+use reprise_db::{Answer, Outcome, Value};
 
 use crate::arguments::{Common, Moment};
 use crate::failure::Result;
 use crate::output::{self, Format};
-use crate::terminal::{self, Progress};
+use crate::store::Table;
+use crate::terminal;
 
 /// A table for people leaves these out of a history: they repeat the request or other columns.
 const REDUNDANT: [&str; 6] =
@@ -26,55 +28,57 @@ pub struct Entity {
 
 impl Entity {
     pub fn state(self, common: &Common) -> Result {
-        let rows = common.open(Progress::default())?.state(
-            &self.entity_type,
-            &self.entity_id,
-            &common.query_options(self.moment),
-        )?;
-        let (columns, rows) =
-            collect(rows, "the entity did not exist at that moment, or had been deleted")?;
-        match (common.format(), rows.first()) {
-            (Format::Table, None) => Ok(()),
-            (Format::Table, Some(row)) => {
-                let fields = columns
-                    .into_iter()
-                    .zip(row)
-                    .map(|(name, value)| Ok(vec![Value::Text(name), value.clone()]));
-                output::rows(Format::Table, &["field".to_owned(), "value".to_owned()], fields)
-            }
-            (format, _) => output::rows(format, &columns, rows.into_iter().map(Ok)),
-        }
+        let Self { entity_type, entity_id, moment } = self;
+        let request =
+            Request::State { entity_type, entity_id, options: common.query_options(moment) };
+        common.open()?.call(request).finish_tables(|table| print_state(common.format(), table))
     }
 
     pub fn history(self, common: &Common) -> Result {
-        let rows = common.open(Progress::default())?.history(
-            &self.entity_type,
-            &self.entity_id,
-            &common.query_options(self.moment),
-        )?;
-        if common.format() != Format::Table {
-            return output::result(common.format(), rows);
-        }
-        let (columns, rows) = collect(rows, "the entity had no events at that moment")?;
-        let is_shown = |index: &usize| {
-            !REDUNDANT.contains(&columns[*index].as_str())
-                && rows.iter().any(|row| row[*index] != Value::Null)
-        };
-        let shown: Vec<usize> = (0..columns.len()).filter(is_shown).collect();
-        let names: Vec<String> = shown.iter().map(|index| columns[*index].clone()).collect();
-        let cells =
-            rows.iter().map(|row| Ok(shown.iter().map(|index| row[*index].clone()).collect()));
-        if rows.is_empty() { Ok(()) } else { output::rows(Format::Table, &names, cells) }
+        let Self { entity_type, entity_id, moment } = self;
+        let request =
+            Request::History { entity_type, entity_id, options: common.query_options(moment) };
+        common.open()?.call(request).finish_tables(|table| print_history(common.format(), table))
     }
 }
 
-fn collect(mut rows: Rows, if_empty: &str) -> Result<(Vec<String>, Vec<Vec<Value>>)> {
-    terminal::say_each("hint", rows.notices());
-    let collected = rows.by_ref().collect::<reprise_db::Result<Vec<_>>>()?;
-    if collected.is_empty() {
+fn print_state(format: Format, table: Table<'_>) -> Result {
+    let (columns, rows) =
+        collect(table, "the entity did not exist at that moment, or had been deleted")?;
+    match (format, rows.first()) {
+        (Format::Table, None) => Ok(()),
+        (Format::Table, Some(row)) => {
+            let fields = columns
+                .into_iter()
+                .zip(row)
+                .map(|(name, value)| Ok(vec![Value::Text(name), value.clone()]));
+            output::rows(Format::Table, &["field".to_owned(), "value".to_owned()], fields)
+        }
+        (format, _) => output::rows(format, &columns, rows.into_iter().map(Ok)),
+    }
+}
+
+fn print_history(format: Format, table: Table<'_>) -> Result {
+    if format != Format::Table {
+        return output::result(format, table);
+    }
+    let (columns, rows) = collect(table, "the entity had no events at that moment")?;
+    let is_shown = |index: &usize| {
+        !REDUNDANT.contains(&columns[*index].as_str())
+            && rows.iter().any(|row| row[*index] != Value::Null)
+    };
+    let shown: Vec<usize> = (0..columns.len()).filter(is_shown).collect();
+    let names: Vec<String> = shown.iter().map(|index| columns[*index].clone()).collect();
+    let cells = rows.iter().map(|row| Ok(shown.iter().map(|index| row[*index].clone()).collect()));
+    if rows.is_empty() { Ok(()) } else { output::rows(Format::Table, &names, cells) }
+}
+
+fn collect(mut table: Table<'_>, if_empty: &str) -> Result<(Vec<String>, Vec<Vec<Value>>)> {
+    let rows = table.by_ref().collect::<Result<Vec<_>>>()?;
+    if rows.is_empty() {
         terminal::say(format!("note: {if_empty}"));
     }
-    Ok((rows.columns().to_vec(), collected))
+    Ok((table.columns, rows))
 }
 
 /// Cancel an event from now on. Earlier versions still show it
@@ -91,7 +95,10 @@ pub struct Void {
 
 impl Void {
     pub fn run(self, common: &Common) -> Result {
-        let answer = common.open(Progress::default())?.void(&self.entity_type, &self.event_id)?;
+        let answer: Answer = common
+            .open()?
+            .call(Request::Void { entity_type: self.entity_type, event_id: self.event_id })
+            .finish()?;
         let is_new = answer.outcome == Outcome::Appended;
         let sentence = format!(
             "The event {} void from version {} on.",

@@ -1,15 +1,17 @@
 use std::fs::File;
-use std::io::{self, BufWriter, Read};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
+use reprise_db::service::{Reply, Request};
 use reprise_db::{Database, ErrorKind, ImportOptions, Imported, OnConflict, Value};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
 use crate::output::{self, amount, count};
-use crate::terminal;
+use crate::store::{Input, Store, unexpected};
+use crate::terminal::{self, Progress};
 
 /// Import CSV or JSON Lines, plain or gzip. Each file is one commit, and importing it again adds nothing
 #[derive(Args)]
@@ -103,14 +105,15 @@ impl Import {
         self.check_files()?;
         // A dry run leaves no store behind.
         let mut scratch = None;
-        let database = match Database::open_existing(common.store_path()?) {
-            Err(error) if error.kind() == ErrorKind::NotFound && self.dry_run => {
-                let folder = tempfile::tempdir().map_err(|error| {
-                    Failure::with_file("write in", &std::env::temp_dir(), &error)
-                })?;
-                Database::open(scratch.insert(folder).path())?
-            }
-            _ => common.open_or_create()?,
+        let is_missing = |path| {
+            Database::open_existing(path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        };
+        let store = if self.dry_run && !common.is_server() && is_missing(common.store_path()?) {
+            let folder = tempfile::tempdir()
+                .map_err(|error| Failure::with_file("write in", &std::env::temp_dir(), &error))?;
+            Store::Folder(Database::open(scratch.insert(folder).path())?)
+        } else {
+            common.open_or_create()?
         };
         let create = |path: &PathBuf| {
             File::create(path)
@@ -121,7 +124,7 @@ impl Import {
         let (options, mut total) = (self.options(common), Imported::default());
         for (done, path) in self.files.iter().enumerate() {
             let imported =
-                import_file(&database, path, &options, rejects.as_mut()).inspect_err(|_| {
+                import_file(&store, path, &options, rejects.as_mut()).inspect_err(|_| {
                     if done > 0 && !self.dry_run {
                         terminal::say(format!(
                             "note: the {} before this one went in whole, up to version {}",
@@ -224,12 +227,12 @@ impl Import {
 }
 
 fn import_file(
-    database: &Database,
+    store: &Store,
     path: &Path,
     options: &ImportOptions,
-    rejects: Option<&mut BufWriter<File>>,
+    mut rejects: Option<&mut BufWriter<File>>,
 ) -> Result<Imported> {
-    let (name, input, size): (_, Box<dyn Read + Send>, _) = if is_stdin(path) {
+    let (name, input, size): (_, Input, _) = if is_stdin(path) {
         ("standard input".to_owned(), Box::new(io::stdin()), None)
     } else {
         let file = File::open(path).map_err(|error| Failure::with_file("read", path, &error))?;
@@ -237,12 +240,22 @@ fn import_file(
         (path.display().to_string(), Box::new(file), size)
     };
     let bar = terminal::bytes_bar(&name, size);
-    let imported = match rejects {
-        Some(rejects) => {
-            database.import_with_rejects(&name, bar.wrap_read(input), options, rejects)
-        }
-        None => database.import(&name, bar.wrap_read(input), options),
+    let request = Request::Import {
+        name,
+        options: Box::new(options.clone()),
+        time_value: options.mapping.time_value.clone(),
+        keeps_rejects: rejects.is_some(),
     };
+    let imported = store
+        .call_with(request, Box::new(bar.wrap_read(input)), Progress::default())
+        .finish_with(|reply, _| match (reply, &mut rejects) {
+            (Reply::Bytes(rows), Some(rejects)) => {
+                rejects.write_all(&rows).and_then(|()| rejects.flush()).map_err(|error| {
+                    Failure::Failed(format!("cannot write the rejected rows: {error}"))
+                })
+            }
+            _ => Err(unexpected()),
+        });
     bar.finish_and_clear();
-    Ok(imported?)
+    imported
 }

@@ -1,12 +1,16 @@
 //! One module for each command, or each few that belong together.
 
+pub mod backup;
 pub mod care;
 mod demo;
 pub mod entity;
 pub mod import;
 pub mod replay;
+pub mod schema;
+pub mod serve;
 mod shell;
 pub mod sql;
+pub mod tail;
 
 use crate::arguments::{Arguments, Command};
 use crate::failure::Result;
@@ -20,6 +24,10 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
         Command::History(entity) => entity.history(&common),
         Command::Replay(replay) => replay.run(&common),
         Command::Void(void) => void.run(&common),
+        Command::Serve(serve) => serve.run(&common),
+        Command::Tail(tail) => tail.run(&common),
+        Command::Schema(schema) => schema.run(&common),
+        Command::Status => care::status(&common),
         Command::Check(check) => check.run(&common),
         Command::Maintain(maintain) => maintain.run(&common),
         Command::Backup(backup) => backup.run(&common),

@@ -1,13 +1,15 @@
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
-use reprise_db::{Database, Order, ReplayOptions, Value};
+use reprise_db::service::{ReplaySummary, Reply, Request};
+use reprise_db::{Order, ReplayOptions, Value, Version};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format, amount, count};
-use crate::terminal::{self, Progress};
+use crate::store::{Store, unexpected};
+use crate::terminal;
 
 /// Write events to standard output as JSON Lines, in order and at a chosen pace
 #[derive(Args)]
@@ -114,8 +116,8 @@ impl Replay {
                     .to_owned(),
             ));
         }
-        let (database, options) = (common.open(Progress::default())?, self.options(common));
-        if dry_run { summarise(&database, &options, common) } else { send(&database, &options) }
+        let (store, options) = (common.open()?, Box::new(self.options(common)));
+        if dry_run { summarise(&store, options, common) } else { send(&store, options) }
     }
 
     fn options(self, common: &Common) -> ReplayOptions {
@@ -137,31 +139,34 @@ impl Replay {
     }
 }
 
-fn send(database: &Database, options: &ReplayOptions) -> Result {
-    let mut replay = database.replay(options)?;
-    terminal::say_each("hint", replay.notices());
+fn send(store: &Store, options: Box<ReplayOptions>) -> Result {
     let is_paced = options.pace.speed.is_some() || options.pace.rate.is_some();
-    let (mut out, mut is_empty) = (output::stdout(), true);
-    while let Some(event) = replay.next() {
+    let (mut out, mut is_empty, mut started) = (output::stdout(), true, None);
+    let version: Version = store.call(Request::Replay(options)).finish_with(|reply, _| {
+        let Reply::Lines(lines) = reply else { return Err(unexpected()) };
         is_empty = false;
-        writeln!(out, "{}", replay.to_json(&event?))?;
-        if is_paced {
-            out.flush()?;
+        for (due, line) in lines {
+            if let Some(due) = due.filter(|_| is_paced) {
+                std::thread::sleep(
+                    due.saturating_sub(started.get_or_insert_with(Instant::now).elapsed()),
+                );
+            }
+            writeln!(out, "{line}")?;
+            if is_paced {
+                out.flush()?;
+            }
         }
-    }
+        Ok(())
+    })?;
     if is_empty {
-        terminal::say(format!(
-            "note: no event of version {} matches the selection",
-            replay.version()
-        ));
+        terminal::say(format!("note: no event of version {version} matches the selection"));
     }
     Ok(out.flush()?)
 }
 
-fn summarise(database: &Database, options: &ReplayOptions, common: &Common) -> Result {
-    let summary = database.summarise_replay(options)?;
-    let zone = options.timezone.clone().map_or_else(|| database.timezone(), Ok)?;
-    let span = summary.span.map(|(first, last)| (zone.format(first), zone.format(last)));
+fn summarise(store: &Store, options: Box<ReplayOptions>, common: &Common) -> Result {
+    let summary: ReplaySummary = store.call(Request::SummariseReplay(options)).finish()?;
+    let span = summary.span;
     let mut sentence =
         format!("Dry run: {} of version {}", amount(summary.events, "event"), summary.version);
     if let Some((first, last)) = &span {

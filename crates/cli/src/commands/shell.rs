@@ -2,16 +2,17 @@
 
 use std::path::PathBuf;
 
-use reprise_db::{Database, QueryOptions, Script};
+use reprise_db::{QueryOptions, Script};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
 use super::sql::run_script;
 use crate::failure::{Failure, Result};
 use crate::output::Format;
+use crate::store::Store;
 use crate::terminal;
 
-pub fn run(database: &Database, mut options: QueryOptions, format: Format) -> Result {
+pub fn run(store: &Store, mut options: QueryOptions, format: Format) -> Result {
     let failed =
         |error: ReadlineError| Failure::Failed(format!("cannot use the terminal: {error}"));
     let mut editor = DefaultEditor::new().map_err(failed)?;
@@ -40,10 +41,7 @@ pub fn run(database: &Database, mut options: QueryOptions, format: Format) -> Re
             let statement = std::mem::take(&mut text);
             editor.add_history_entry(statement.trim_end()).map_err(failed)?;
             let _ = history.as_ref().map(|path| editor.append_history(path));
-            match Script::parse(&statement)
-                .map_err(Failure::from)
-                .and_then(|script| run_script(database, script, &mut options, format))
-            {
+            match run_script(store, statement, &mut options, format) {
                 Err(Failure::ClosedPipe) => return Ok(()),
                 Err(failure) => terminal::say(format!("error: {failure}")),
                 Ok(_) => {}

@@ -4,4 +4,5 @@
 
 mod commands;
 mod processes;
+mod server;
 mod support;

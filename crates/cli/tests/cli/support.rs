@@ -22,6 +22,10 @@ impl Folder {
         std::fs::write(self.path(name), text).unwrap();
     }
 
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
     /// A file of `rows` events whose ids start with its name.
     pub fn write_orders(&self, name: &str, rows: u32) {
         let row = |row: u32| format!("{name}-{row},O{},{},{row}\n", row % 50, 1_710_460_800 + row);
@@ -34,7 +38,10 @@ impl Folder {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_reprise"));
         command.args(shlex::split(arguments).unwrap()).current_dir(self.0.path());
-        command.env_remove("REPRISE_STORE");
+        command
+            .env_remove("REPRISE_STORE")
+            .env_remove("REPRISE_TOKEN")
+            .env_remove("REPRISE_SEQUENCER");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{
@@ -114,18 +115,22 @@ impl ExecutionPlan for FoldExec {
         } else {
             Box::new(LastValue::new(self.plan.clone(), &self.input.schema()))
         };
+        let reserved = MemoryConsumer::new("the state of entities").register(context.memory_pool());
         let input = self.input.execute(partition, context)?.fuse();
         let output = futures::stream::try_unfold(
-            (input, operator),
-            |(mut input, mut operator)| async move {
+            (input, operator, reserved),
+            |(mut input, mut operator, reserved)| async move {
                 let mut rows: Option<RecordBatch> = None;
                 while rows.is_none() {
                     let Some(events) = input.try_next().await? else {
-                        return Ok(operator.drain()?.map(|rows| (rows, (input, operator))));
+                        return Ok(operator
+                            .drain()?
+                            .map(|rows| (rows, (input, operator, reserved))));
                     };
                     rows = operator.push(&events)?;
+                    reserved.try_resize(operator.memory())?;
                 }
-                Ok(rows.map(|rows| (rows, (input, operator))))
+                Ok(rows.map(|rows| (rows, (input, operator, reserved))))
             },
         );
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), output)))

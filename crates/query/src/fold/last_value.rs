@@ -50,6 +50,8 @@ struct Track {
     columns: Vec<(usize, Vec<ArrayRef>)>,
     winners: Vec<Winner>,
     kept_rows: usize,
+    /// The mean in the last batch.
+    row_bytes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -97,6 +99,7 @@ impl LastValue {
                 columns,
                 winners: Vec::new(),
                 kept_rows: 0,
+                row_bytes: 0,
             }
         };
         let of_field = |field: usize| {
@@ -166,6 +169,11 @@ impl Track {
             .iter_mut()
             .for_each(|(index, arrays)| arrays.push(events.column(*index).clone()));
         self.kept_rows += events.num_rows();
+        let bytes = self
+            .columns
+            .iter()
+            .flat_map(|(index, _)| events.column(*index).to_data().get_slice_memory_size());
+        self.row_bytes = bytes.sum::<usize>() / events.num_rows().max(1);
         if self.kept_rows > 3 * entity_count + SPARE_ROWS { self.drop_losers() } else { Ok(()) }
     }
 
@@ -184,6 +192,17 @@ impl Track {
 }
 
 impl Operator for LastValue {
+    fn memory(&self) -> usize {
+        let of_track =
+            |track: &Track| size_of_val(&track.winners[..]) + track.kept_rows * track.row_bytes;
+        let of_entities = self.entities.ids.len()
+            + size_of_val(&self.entities.ends[..])
+            + self.entities.table.allocation_size();
+        of_entities
+            + 2 * size_of_val(&self.counts[..])
+            + self.tracks.iter().map(of_track).sum::<usize>()
+    }
+
     fn push(&mut self, events: &RecordBatch) -> Result<Option<RecordBatch>> {
         let keys = Keys::of(events);
         let entities: Vec<u32> = (0..events.num_rows())

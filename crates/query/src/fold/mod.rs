@@ -20,12 +20,12 @@ use reprise_model::definition::{Definition, EntityOrder, Fold};
 use reprise_model::fields::{Fields, Kind};
 use reprise_model::names::quote;
 use reprise_model::{BusinessTime, Error, Result};
-use reprise_store::{Column, Header, field_type, timestamp_type};
+use reprise_store::{Column, Header, timestamp_type};
 
 pub(crate) use self::exec::FoldExec;
 pub use self::rows::{FOREVER, RowFold, StateRows};
 pub use self::state::{Event, State};
-use crate::tables::project;
+use crate::tables::{Source, project};
 
 /// The first columns of the fold's input: the entity, then the keys of the default entity order.
 const KEYS: [Header; 5] = [
@@ -130,9 +130,8 @@ impl Output {
                 StateColumn::ValidFrom => Field::new(VALID_FROM, timestamp_type(zone), true),
                 StateColumn::ValidTo => Field::new(VALID_TO, timestamp_type(zone), true),
                 StateColumn::Last(header) => stored(Column::Header(header)),
-                StateColumn::Value(field) => {
-                    stored(Column::Value(field)).with_data_type(folded_type(definition, field)?)
-                }
+                StateColumn::Value(field) => stored(Column::Value(field))
+                    .with_data_type(folded_type(definition, field, zone)?),
                 StateColumn::Overflow(field) => stored(Column::Overflow(field)),
             })
         };
@@ -151,10 +150,11 @@ impl Output {
     }
 }
 
-fn folded_type(definition: &Definition, field: usize) -> Result<DataType> {
+fn folded_type(definition: &Definition, field: usize, zone: &str) -> Result<DataType> {
+    let value_type = Column::Value(field).field(&definition.fields, zone).data_type().clone();
     let field = &definition.fields[field];
     Ok(match (definition.rules.fold(&field.column), field.kind) {
-        (Fold::List, kind) => DataType::new_list(field_type(kind), true),
+        (Fold::List, _) => DataType::new_list(value_type, true),
         (Fold::Sum, Kind::Whole) => DataType::Decimal128(38, 0),
         (Fold::Sum, Kind::Decimal { scale }) => DataType::Decimal128(38, scale as i8),
         (Fold::Sum, Kind::Text | Kind::Bool) => {
@@ -163,7 +163,7 @@ fn folded_type(definition: &Definition, field: usize) -> Result<DataType> {
                 quote(&field.column)
             )));
         }
-        (_, kind) => field_type(kind),
+        _ => value_type,
     })
 }
 
@@ -173,6 +173,7 @@ pub struct FoldPlan {
     definition: Arc<Definition>,
     output: Output,
     happened_by: Option<BusinessTime>,
+    zone: String,
     pub schema: SchemaRef,
     pub inputs: Vec<Column>,
 }
@@ -181,10 +182,11 @@ impl FoldPlan {
     pub fn new(
         definition: Arc<Definition>,
         output: Output,
-        happened_by: Option<BusinessTime>,
+        source: &Source,
         schema: SchemaRef,
     ) -> Self {
-        let mut plan = Self { definition, output, happened_by, schema, inputs: Vec::new() };
+        let (happened_by, zone) = (source.point.happened_by, source.zone.clone());
+        let mut plan = Self { definition, output, happened_by, zone, schema, inputs: Vec::new() };
         let mut wanted = KEYS.map(Column::Header).to_vec();
         match &plan.output {
             Output::State(_) | Output::Timeline(_) => {
@@ -274,6 +276,10 @@ trait Operator: Send {
     fn push(&mut self, events: &RecordBatch) -> EngineResult<Option<RecordBatch>>;
     /// Called after the last event, until it gives nothing.
     fn drain(&mut self) -> EngineResult<Option<RecordBatch>>;
+    /// About how many bytes it holds on to from one batch to the next.
+    fn memory(&self) -> usize {
+        0
+    }
 }
 
 /// The [`KEYS`] of a batch of events.

@@ -49,11 +49,14 @@ pub struct StateRows {
 impl RowFold {
     pub fn new(plan: Arc<FoldPlan>) -> Result<Self> {
         let fields = plan.shown_fields();
-        let value_type =
-            |field: &usize| match folded_type(&plan.definition, *field).map_err(to_engine)? {
-                DataType::List(item) => Ok(item.data_type().clone()),
-                other => Ok(other),
-            };
+        let value_type = |field: &usize| match folded_type(&plan.definition, *field, &plan.zone)
+            .map_err(to_engine)?
+        {
+            DataType::List(item) if plan.fold_of(*field) == Fold::List => {
+                Ok(item.data_type().clone())
+            }
+            other => Ok(other),
+        };
         let value_types = fields.iter().map(value_type).collect::<Result<_>>()?;
         Ok(Self { value_types, fields, headers: plan.last_headers(), plan })
     }

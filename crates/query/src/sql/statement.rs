@@ -43,6 +43,9 @@ pub enum Statement {
         name: String,
         may_be_missing: bool,
     },
+    DropConsumer {
+        name: String,
+    },
     /// One view, or all.
     ShowViews(Option<String>),
 }
@@ -80,18 +83,33 @@ impl Statement {
 
 /// Reads statements with `;` between them.
 pub fn parse_script(text: &str) -> Result<Vec<Statement>> {
-    if text.len() > limits::SQL_BYTES {
-        return Err(Error::invalid(format!(
-            "the SQL has {} bytes, and the limit is {}",
-            text.len(),
-            limits::SQL_BYTES
-        )));
-    }
+    tokens::check_length("the SQL", text.len())?;
     tokens::tokenize(text)?
         .split(|token| token.token == Token::SemiColon)
         .filter(|tokens| !tokens.is_empty())
         .map(|tokens| parse(tokens, text))
         .collect()
+}
+
+/// The text of each statement, and its words, numbers and quoted texts.
+pub fn split_script(text: &str) -> Result<Vec<(&str, Vec<String>)>> {
+    tokens::check_length("the SQL", text.len())?;
+    let word = |token: &TokenWithSpan| Words(std::slice::from_ref(token)).text("").ok();
+    let tokens = tokens::tokenize(text)?;
+    let statements: Vec<_> = tokens
+        .split(|token| token.token == Token::SemiColon)
+        .filter(|tokens| !tokens.is_empty())
+        .collect();
+    if statements.len() > limits::SQL_STATEMENTS {
+        return Err(Error::too_large(format!(
+            "one request may have {} statements",
+            limits::SQL_STATEMENTS
+        )));
+    }
+    Ok(statements
+        .into_iter()
+        .map(|tokens| (tokens::source(text, tokens), tokens.iter().filter_map(word).collect()))
+        .collect())
 }
 
 /// Whether text that is being typed ends with a `;` outside quotes and comments.
@@ -123,6 +141,8 @@ fn parse(tokens: &[TokenWithSpan], text: &str) -> Result<Statement> {
         }
     } else if words.skip("DROP TAG") {
         Statement::DropTag { name: words.text("a tag")? }
+    } else if words.skip("DROP CONSUMER") {
+        Statement::DropConsumer { name: words.text("a consumer")? }
     } else if words.skip("CREATE MATERIALIZED VIEW") {
         let if_exists = if words.skip("IF NOT EXISTS") { IfExists::Keep } else { IfExists::Fail };
         Statement::CreateView { view: words.view(text)?, if_exists }
@@ -174,7 +194,7 @@ fn query(tokens: &[TokenWithSpan]) -> Result<Statement> {
         "CREATE", "DROP", "ALTER", "SET", "RESET", "SHOW", "BEGIN", "COMMIT", "PREPARE", "EXECUTE",
     ]) {
         Err(Error::invalid(
-            "no such statement. Besides queries there are SHOW TABLES, DESCRIBE, SET TIME ZONE, ALTER ENTITY, ALTER STORE, CREATE TAG, DROP TAG, CALL, and CREATE, DROP and SHOW MATERIALIZED VIEW",
+            "no such statement. Besides queries there are SHOW TABLES, DESCRIBE, SET TIME ZONE, ALTER ENTITY, ALTER STORE, CREATE TAG, DROP TAG, DROP CONSUMER, CALL, and CREATE, DROP and SHOW MATERIALIZED VIEW",
         ))
     } else {
         Ok(Statement::Query(Query(tokens.to_vec())))

@@ -57,6 +57,16 @@ pub fn starts_with(tokens: &[TokenWithSpan], words: &str) -> Option<usize> {
     .then_some(count)
 }
 
+pub fn check_length(what: &str, bytes: usize) -> Result<()> {
+    if bytes > limits::SQL_BYTES {
+        return Err(Error::too_large(format!(
+            "{what}: {bytes} bytes, and the limit is {}",
+            limits::SQL_BYTES
+        )));
+    }
+    Ok(())
+}
+
 /// Each of these can add a level to an expression or a plan, which the planner walks by recursion.
 pub fn check_size(tokens: &[TokenWithSpan]) -> Result<()> {
     use Keyword::*;

@@ -30,8 +30,7 @@ impl FoldedTable {
     pub fn fold_plan(&self, projection: Option<&Vec<usize>>) -> (FoldPlan, SchemaRef) {
         let schema = Arc::new(Schema::new(project(self.schema.fields(), projection)));
         let output = self.output.project(projection);
-        let plan =
-            FoldPlan::new(self.definition.clone(), output, self.source.point.happened_by, schema);
+        let plan = FoldPlan::new(self.definition.clone(), output, &self.source, schema);
         let inputs = plan
             .inputs
             .iter()

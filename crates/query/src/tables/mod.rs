@@ -3,6 +3,7 @@
 mod events;
 mod folded;
 mod functions;
+pub(crate) mod postgres;
 mod pushdown;
 mod scan;
 mod system;
@@ -21,6 +22,7 @@ use reprise_store::{Column, Header, Moment, Snapshot};
 pub use self::events::EventsTable;
 pub use self::folded::FoldedTable;
 pub(crate) use self::functions::register_functions;
+pub use self::system::in_memory;
 pub use self::views::{ViewFunction, ViewProvider};
 use crate::fold::Output;
 
@@ -138,6 +140,11 @@ impl Tables {
             "public" | "entities" if is_type => self.entities(name, point),
             "history" if is_type => self.history(name, Header::visible(), point),
             "system" if system::NAMES.contains(&name) => system::table(name, &self.source(point)),
+            "pg_catalog" | "information_schema" | "public"
+                if let Some(rows) = postgres::table(self, schema, name, point)? =>
+            {
+                in_memory(rows)
+            }
             _ => {
                 let wanted =
                     if schema == "public" { name.to_owned() } else { format!("{schema}.{name}") };

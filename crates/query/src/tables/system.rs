@@ -5,32 +5,90 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp::lt_eq;
-use arrow::datatypes::TimestampMicrosecondType;
+use arrow::datatypes::{SchemaRef, TimestampMicrosecondType};
 use arrow::error::ArrowError;
+use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::PartitionStream;
+use reprise_model::consumer::{Consumer, Topic};
 use reprise_model::{Error, Result};
+use reprise_store::SystemRows;
 use reprise_store::column_of::{longs, texts, times};
 
 use super::Source;
-use crate::from_engine;
+use crate::{from_engine, to_engine};
 
-pub const NAMES: [&str; 6] = ["attempts", "files", "snapshots", "tags", "versions", "views"];
+pub const NAMES: [&str; 9] = [
+    "attempts",
+    "consumers",
+    "files",
+    "parked",
+    "schemas",
+    "snapshots",
+    "tags",
+    "versions",
+    "views",
+];
 
 pub fn table(name: &str, source: &Source) -> Result<Arc<dyn TableProvider>> {
-    let snapshot = &source.snapshot;
-    let (batches, version_column) = match name {
-        "attempts" => (snapshot.attempts()?, "_version"),
-        "files" => (vec![files(source)?], "first_version"),
-        "snapshots" => (vec![snapshots(source)?], "snapshot_id"),
-        "tags" => (vec![tags(source)?], "version"),
-        _ => (snapshot.versions()?, "_version"),
+    let known = |rows: RecordBatch, version_column| {
+        as_known(&rows, version_column, source).map_err(Error::bug)
     };
-    let batches = batches
-        .iter()
-        .map(|rows| as_known(rows, version_column, source))
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(Error::bug)?;
-    Ok(Arc::new(MemTable::try_new(batches[0].schema(), vec![batches]).map_err(from_engine)?))
+    let rows = match name {
+        "attempts" => return Growing::table(source.snapshot.attempts()?, source),
+        "versions" => return Growing::table(source.snapshot.versions()?, source),
+        "files" => known(files(source)?, "first_version")?,
+        "schemas" => known(schemas(source)?, "version")?,
+        "snapshots" => known(snapshots(source)?, "snapshot_id")?,
+        "tags" => known(tags(source)?, "version")?,
+        _ if source.point.moment != source.snapshot.present() => {
+            return Err(Error::invalid(format!("system.{name} tells only of the present")));
+        }
+        "consumers" => consumers(source)?,
+        _ => parked(source)?,
+    };
+    in_memory(rows)
+}
+
+pub fn in_memory(rows: RecordBatch) -> Result<Arc<dyn TableProvider>> {
+    Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]]).map_err(from_engine)?))
+}
+
+struct Growing {
+    rows: SystemRows,
+    source: Source,
+    schema: SchemaRef,
+}
+
+impl Growing {
+    fn table(rows: SystemRows, source: &Source) -> Result<Arc<dyn TableProvider>> {
+        let schema = as_known(&rows.unfiled, "_version", source).map_err(Error::bug)?.schema();
+        let stream = Arc::new(Self { rows, source: source.clone(), schema: schema.clone() });
+        Ok(Arc::new(StreamingTable::try_new(schema, vec![stream]).map_err(from_engine)?))
+    }
+}
+
+impl std::fmt::Debug for Growing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.source.fmt(f)
+    }
+}
+
+impl PartitionStream for Growing {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let source = self.source.clone();
+        let known = move |rows: Result<RecordBatch>| {
+            Ok(as_known(&rows.map_err(to_engine)?, "_version", &source)?)
+        };
+        let batches = futures::stream::iter(self.rows.clone().read().map(known));
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
+    }
 }
 
 /// The rows up to the source's version, with the names and the zone that users see.
@@ -103,6 +161,49 @@ fn tags(source: &Source) -> Result<RecordBatch> {
     RecordBatch::try_from_iter([
         ("name", texts(&tags, |(name, _)| name)),
         ("version", longs(&tags, |(_, version)| Some(version.0))),
+    ])
+    .map_err(Error::bug)
+}
+
+fn schemas(source: &Source) -> Result<RecordBatch> {
+    let schemas = source.snapshot.catalog().schemas.iter();
+    let messages: Vec<(String, i64)> = schemas
+        .flat_map(|(version, schema)| {
+            schema.message_names().into_iter().map(|name| (name, version.0))
+        })
+        .collect();
+    RecordBatch::try_from_iter([
+        ("message", texts(&messages, |(name, _)| name)),
+        ("version", longs(&messages, |(_, version)| Some(*version))),
+    ])
+    .map_err(Error::bug)
+}
+
+fn consumers(source: &Source) -> Result<RecordBatch> {
+    let catalog = source.snapshot.catalog();
+    let consumers: Vec<_> =
+        catalog.consumers.iter().map(|(name, it)| (name, it, it.topic.to_string())).collect();
+    let lag = |consumer: &Consumer| {
+        matches!(consumer.topic, Topic::Events(_)).then(|| catalog.position.0 - consumer.cursor)
+    };
+    RecordBatch::try_from_iter([
+        ("name", texts(&consumers, |(name, ..)| name)),
+        ("reads", texts(&consumers, |(.., topic)| topic)),
+        ("cursor", longs(&consumers, |(_, consumer, _)| Some(consumer.cursor))),
+        ("lag_events", longs(&consumers, |(_, consumer, _)| lag(consumer))),
+        ("parked_events", longs(&consumers, |(_, consumer, _)| Some(consumer.parked.len() as i64))),
+    ])
+    .map_err(Error::bug)
+}
+
+fn parked(source: &Source) -> Result<RecordBatch> {
+    let consumers = source.snapshot.catalog().consumers.iter();
+    let parked: Vec<_> =
+        consumers.flat_map(|(name, it)| it.parked.iter().map(move |event| (name, event))).collect();
+    RecordBatch::try_from_iter([
+        ("consumer", texts(&parked, |(name, _)| name)),
+        ("position", longs(&parked, |(_, (position, _))| Some(position.0))),
+        ("error", texts(&parked, |(_, (_, error))| error)),
     ])
     .map_err(Error::bug)
 }

@@ -21,6 +21,20 @@ pub struct FieldColumns {
     cleared: Texts,
 }
 
+/// For each of a batch's names, its field and the first of that field's columns that may take it.
+pub struct Targets(Vec<Option<(usize, usize)>>);
+
+impl Targets {
+    pub fn new(fields: &Fields, batch: &EventBatch) -> Self {
+        let target = |name: u32| {
+            let index = fields.resolve(batch, name)?;
+            let field = &fields[index];
+            Some((index, if field.takes(batch.shape(name)) { 0 } else { field.parts.len() }))
+        };
+        Self((0..batch.names().len() as u32).map(target).collect())
+    }
+}
+
 impl FieldColumns {
     pub fn new(fields: &Fields, total: usize) -> Self {
         let parts = fields.iter().map(|field| {
@@ -43,7 +57,7 @@ impl FieldColumns {
         index: usize,
         batch: &EventBatch,
         row: &Row,
-        field_of_name: &[Option<usize>],
+        targets: &Targets,
     ) -> Result<()> {
         let mut cleared = Vec::new();
         // Backwards, as the last of a JSON object's repeated names counts.
@@ -54,12 +68,12 @@ impl FieldColumns {
                     batch.names()[cell.name as usize]
                 ))
             };
-            let field = field_of_name[cell.name as usize].ok_or_else(unplaced)?;
+            let (field, first_part) = targets.0[cell.name as usize].ok_or_else(unplaced)?;
             if std::mem::replace(&mut self.last_row_of_field[field], index) == index {
                 continue;
             } else if cell.class == Class::Null {
                 cleared.push((field + 1).to_string());
-            } else if !self.parts[field]
+            } else if !self.parts[field][first_part..]
                 .iter_mut()
                 .any(|part| part.offer(index, cell.class, batch.text(cell.text)))
             {

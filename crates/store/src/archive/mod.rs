@@ -3,6 +3,7 @@
 pub mod checked;
 pub mod column_of;
 pub mod columns;
+pub mod decoded;
 mod field_columns;
 pub mod file;
 pub mod file_set;

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use reprise_model::batch::{self, EventBatch};
 use reprise_model::fields::Fields;
+use reprise_model::schema::Schemas;
 use reprise_model::{Error, Result, Version};
 
 use super::columns::{self, Header};
-use super::field_columns::FieldColumns;
+use super::field_columns::{FieldColumns, Targets};
 use super::header_columns::HeaderColumns;
 use crate::log::commit::{Commit, Placement};
 
@@ -36,10 +37,11 @@ pub struct Slice {
 }
 
 /// The events in the log, by entity type. `wanted` chooses among them by type and position.
-pub fn slices_of_log(
-    commits: &[Arc<Commit>],
+pub fn slices_of_log<'a>(
+    commits: &'a [Arc<Commit>],
+    schemas: &Schemas,
     wanted: impl Fn(&str, i64) -> bool,
-) -> Result<BTreeMap<&str, Slice>> {
+) -> Result<BTreeMap<&'a str, Slice>> {
     let mut by_type: BTreeMap<&str, (EventBatch, Vec<Placed>)> = BTreeMap::new();
     for commit in commits {
         for (placement, event) in commit
@@ -62,7 +64,10 @@ pub fn slices_of_log(
     }
     Ok(by_type
         .into_iter()
-        .map(|(name, (batch, rows))| (name, Slice { batch: Arc::new(batch), rows }))
+        .map(|(name, (mut batch, rows))| {
+            batch.decode_payloads(schemas, 0..rows.len());
+            (name, Slice { batch: Arc::new(batch), rows })
+        })
         .collect())
 }
 
@@ -85,12 +90,11 @@ pub fn to_columns(fields: &Fields, slices: &[Slice]) -> Result<RecordBatch> {
     let (mut header, mut parts) = (HeaderColumns::new(count), FieldColumns::new(fields, count));
     let mut index = 0;
     for Slice { batch, rows } in slices {
-        let field_of_name: Vec<_> =
-            (0..batch.names().len() as u32).map(|name| fields.resolve(batch, name)).collect();
+        let targets = Targets::new(fields, batch);
         for placed in rows {
             let row = &batch.rows()[placed.row as usize];
             header.push(index, batch, row, placed);
-            parts.push(index, batch, row, &field_of_name)?;
+            parts.push(index, batch, row, &targets)?;
             index += 1;
         }
     }

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use prost::Message;
+use reprise_model::consumer::ConsumerStep;
 use reprise_model::definition::{Definition, View};
 use reprise_model::proto::ReplayEvent;
+use reprise_model::schema::Schema;
 use reprise_model::{Error, Event, Position, RecordTime, Result, Version};
 use serde::{Deserialize, Serialize};
 
@@ -80,6 +82,18 @@ pub enum Change {
     View {
         name: String,
         definition: Option<Arc<View>>,
+    },
+    Schema {
+        schema: Arc<Schema>,
+    },
+    /// No step drops the consumer.
+    Consumer {
+        name: String,
+        step: Option<ConsumerStep>,
+    },
+    /// The highest number of an outside sequencer that this commit used.
+    Sequenced {
+        through: i64,
     },
 }
 

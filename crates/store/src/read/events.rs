@@ -6,13 +6,16 @@ use std::collections::{BinaryHeap, VecDeque};
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Int32Type, Int64Type, TimestampMicrosecondType};
 use reprise_model::{
-    BusinessTime, Event, Payload, Position, RecordTime, Result, StoredEvent, Version,
+    BusinessTime, Event, EventFilter, Payload, Position, RecordTime, Result, StoredEvent, Version,
+    batch,
 };
 
 use super::logical::Column;
 use super::scan::{Filter, Piece, Scan};
 use super::snapshot::Snapshot;
+use crate::VersionInfo;
 use crate::archive::columns::{Header, UTC};
+use crate::log::commit::Placement;
 
 /// The columns that [`stored_events`] reads, in its order.
 pub const EVENT_COLUMNS: [Header; 23] = Header::ALL;
@@ -112,13 +115,31 @@ struct Cursor {
 impl Snapshot {
     /// The events after one position and through another, with corrections and voids.
     pub fn events(&self, after: Position, through: Position) -> Result<EventStream> {
+        self.events_for(&EventFilter::default(), after, through)
+    }
+
+    /// Like [`Self::events`], but it may leave out those that `filter` would not let pass.
+    pub fn events_for(
+        &self,
+        filter: &EventFilter,
+        after: Position,
+        through: Position,
+    ) -> Result<EventStream> {
         let mut stream = EventStream { cursors: Vec::new(), heads: BinaryHeap::new() };
-        for entity_type in self.catalog().tables.keys().filter(|_| after < through) {
+        let entity_ids = Some(filter.entity_ids.clone()).filter(|ids| !ids.is_empty());
+        for entity_type in
+            self.catalog().tables.keys().filter(|name| after < through && filter.passes_type(name))
+        {
             let plan = self.plan(&Scan {
                 entity_type: entity_type.clone(),
                 moment: self.present(),
                 columns: EVENT_COLUMNS.map(Column::Header).into(),
-                filter: Filter { after, through: Some(through), ..Filter::default() },
+                filter: Filter {
+                    after,
+                    through: Some(through),
+                    entity_ids: entity_ids.clone(),
+                    ..Filter::default()
+                },
                 zone: UTC.to_owned(),
             })?;
             stream.cursors.push(Cursor { pieces: plan.pieces.into(), ..Cursor::default() });
@@ -126,6 +147,37 @@ impl Snapshot {
         }
         Ok(stream)
     }
+
+    /// The events after a position, straight from the log, if none of them is archived.
+    pub fn logged_events(&self, after: Position) -> Option<impl Iterator<Item = StoredEvent>> {
+        let first =
+            self.tail.first().map(|commit| commit.info.last_position.0 - commit.info.events)?;
+        let commits =
+            &self.tail[self.tail.partition_point(|commit| commit.info.last_position <= after)..];
+        // An import's events go to the archive at once.
+        let is_logged = first <= after.0
+            && commits.iter().all(|commit| commit.events.len() as i64 == commit.info.events);
+        is_logged.then(|| {
+            commits.iter().flat_map(move |commit| {
+                let later = &commit.events
+                    [commit.events.partition_point(|(placed, _)| placed.position <= after.0)..];
+                later.iter().map(|(placement, event)| logged_event(&commit.info, placement, event))
+            })
+        })
+    }
+}
+
+fn logged_event(commit: &VersionInfo, placement: &Placement, submitted: &Event) -> StoredEvent {
+    let mut event = submitted.clone();
+    event.expected_sequence = None;
+    event.event_type = batch::Header::of_event(submitted, 0).event_type.to_owned();
+    (event.global_sequence, event.shard_sequence) =
+        (placement.global_sequence, placement.shard_sequence);
+    let mut stored =
+        StoredEvent::new(Position(placement.position), commit.version, commit.record_time, event);
+    stored.supersedes = (placement.supersedes != 0).then_some(Position(placement.supersedes));
+    stored.is_void = placement.is_void;
+    stored
 }
 
 impl EventStream {

@@ -22,6 +22,7 @@ use reprise_model::fields::{Field, Fields, Kind, Part};
 use reprise_model::value::{Number, WHOLE_DIGITS, power_of_ten};
 use reprise_model::{Error, Result, event_json, json};
 
+use super::shaped;
 use crate::archive::columns::{self, Header, flag};
 
 /// A column of a scan. Fields are counted from 0, in the definition at the scan's moment.
@@ -40,7 +41,7 @@ impl Column {
         match self {
             Self::Header(header) => ArrowField::new(header.name(), header.data_type(zone), true),
             Self::Value(index) => {
-                ArrowField::new(&fields[index].column, field_type(fields[index].kind), true)
+                ArrowField::new(&fields[index].column, field_type(&fields[index], zone), true)
             }
             Self::Overflow(index) => ArrowField::new(
                 fields[index].overflow.as_ref().map_or("", |part| &part.column),
@@ -62,8 +63,11 @@ impl Column {
     }
 }
 
-pub fn field_type(kind: Kind) -> DataType {
-    match kind {
+fn field_type(field: &Field, zone: &str) -> DataType {
+    if let Some(shape) = &field.shape {
+        return shaped::data_type(shape, zone);
+    }
+    match field.kind {
         Kind::Bool => DataType::Boolean,
         Kind::Whole => DataType::Int64,
         Kind::Decimal { scale } => DataType::Decimal128(WHOLE_DIGITS + scale, scale as i8),
@@ -84,6 +88,10 @@ impl Projection {
             columns.iter().map(|column| column.field(&definition.fields, zone)).collect::<Vec<_>>(),
         );
         Self { definition, columns, schema: Arc::new(schema) }
+    }
+
+    pub fn fields(&self) -> &Fields {
+        &self.definition.fields
     }
 
     pub fn stored_columns(&self) -> HashSet<&str> {
@@ -314,6 +322,7 @@ fn widen(part: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
                     .with_data_type(to.clone()),
             ))
         }
+        (DataType::Utf8, nested) if nested.is_nested() => shaped::parse(part.as_string(), nested),
         _ => cast(part, to),
     }
 }

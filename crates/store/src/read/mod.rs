@@ -3,4 +3,5 @@
 pub mod events;
 pub mod logical;
 pub mod scan;
+mod shaped;
 pub mod snapshot;

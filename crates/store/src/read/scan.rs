@@ -13,6 +13,7 @@ use arrow::datatypes::{Int32Type, Int64Type, TimestampMicrosecondType};
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::file::statistics::Statistics;
 use reprise_model::definition::Definition;
+use reprise_model::schema::Schemas;
 use reprise_model::{BusinessTime, Error, Position, Result};
 
 use super::logical::{Column, Projection};
@@ -20,7 +21,7 @@ use super::snapshot::{Moment, Snapshot};
 use crate::archive::checked::ParquetFile;
 use crate::archive::columns::Header;
 use crate::archive::file::Extent;
-use crate::archive::rows;
+use crate::archive::{decoded, rows};
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -62,6 +63,8 @@ pub struct Piece {
     group: Option<(Arc<ParquetFile>, usize)>,
     /// The rules that its statistics leave open.
     rules: Vec<Rule>,
+    /// Whether its fields may have been filled under other schemas than the scan's.
+    decodes: bool,
     /// None of its events lies before this.
     pub first_position: Position,
     /// Its rows before the filter.
@@ -73,6 +76,8 @@ struct Reader {
     entity_type: String,
     latest: Arc<Definition>,
     projection: Projection,
+    /// At the scan's moment.
+    schemas: Schemas,
     positions: (i64, i64),
 }
 
@@ -103,8 +108,13 @@ impl Snapshot {
                 scan.columns.clone(),
                 &scan.zone,
             ),
+            schemas: self.catalog().schemas.at(scan.moment.version),
             positions,
         });
+        let decodes = |first_version: i64| {
+            first_version < reader.latest.decoded_before.0
+                && scan.columns.iter().any(|column| !matches!(column, Column::Header(_)))
+        };
         let mut plan = Plan { pieces: Vec::new(), files: table.files.len(), files_skipped: 0 };
         for file in &table.files {
             let pieces_before = plan.pieces.len();
@@ -123,6 +133,7 @@ impl Snapshot {
                                 .filter(|rule| rule.holds_in(&extent).is_none())
                                 .cloned()
                                 .collect(),
+                            decodes: decodes(extent.versions.0),
                             first_position: Position(extent.positions.0),
                             most_rows: extent.rows,
                         });
@@ -136,6 +147,7 @@ impl Snapshot {
                 reader: reader.clone(),
                 group: None,
                 rules,
+                decodes: decodes(scan.moment.version.0),
                 first_position: Position(first),
                 most_rows: (positions.1 - first + 1) as u64,
             });
@@ -240,10 +252,11 @@ impl Piece {
         let stored = match &self.group {
             Some((file, group)) => self.read_group(file, *group)?.into_iter().collect(),
             None => {
-                let slices =
-                    rows::slices_of_log(self.reader.logged_commits(), |entity_type, position| {
-                        self.reader.wants(entity_type, position)
-                    })?;
+                let slices = rows::slices_of_log(
+                    self.reader.logged_commits(),
+                    &self.reader.snapshot.catalog().schemas,
+                    |entity_type, position| self.reader.wants(entity_type, position),
+                )?;
                 slices
                     .values()
                     .flat_map(|slice| slice.groups(&self.reader.latest.fields))
@@ -252,7 +265,14 @@ impl Piece {
         };
         let mut batches = Vec::new();
         for rows in stored {
-            let rows = apply(&self.rules, rows)?;
+            let mut rows = apply(&self.rules, rows)?;
+            if self.decodes {
+                rows = decoded::with_fields(
+                    rows,
+                    &self.reader.schemas,
+                    self.reader.projection.fields(),
+                )?;
+            }
             if rows.num_rows() > 0 {
                 batches.push(self.reader.projection.apply(&rows)?);
             }
@@ -270,7 +290,10 @@ impl Piece {
             }
             selection = Some(RowSelection::from_filters(&[passing]));
         }
-        let needed: HashSet<&str> = self.reader.projection.stored_columns();
+        let mut needed: HashSet<&str> = self.reader.projection.stored_columns();
+        if self.decodes {
+            needed.extend([Header::PayloadType, Header::PayloadBytes].map(Header::name));
+        }
         file.read(group, |name| needed.contains(name) || for_rules(name), selection).map(Some)
     }
 }
@@ -391,7 +414,7 @@ fn any_within(sorted_positions: &[i64], extent: &Extent) -> bool {
 }
 
 /// Narrows a file's extent to one row group, where that has statistics.
-fn group_extent(file: &ParquetFile, group: usize, whole: Extent) -> Extent {
+pub(super) fn group_extent(file: &ParquetFile, group: usize, whole: Extent) -> Extent {
     let statistics = |header: Header| file.chunk(group, header.name())?.statistics();
     let range = |header: Header| match statistics(header)? {
         Statistics::Int64(range) => range.min_opt().copied().zip(range.max_opt().copied()),
@@ -401,7 +424,7 @@ fn group_extent(file: &ParquetFile, group: usize, whole: Extent) -> Extent {
     Extent {
         rows,
         positions: range(Header::Position).unwrap_or(whole.positions),
-        versions: whole.versions,
+        versions: range(Header::Version).unwrap_or(whole.versions),
         record_times: range(Header::RecordTime).unwrap_or(whole.record_times),
         business_times: range(Header::BusinessTime).unwrap_or(whole.business_times),
         corrections: statistics(Header::Supersedes)

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
 use reprise_model::{Error, KnownAt, Position, RecordTime, Result, Version, names};
 
+use super::scan::group_extent;
 use crate::archive::checked::ParquetFile;
 use crate::archive::file::{DataFile, Extent};
 use crate::archive::system::{self, Attempt, VersionInfo};
@@ -22,6 +23,8 @@ pub struct Snapshot {
     catalog: Arc<Catalog>,
     /// The commits after the checkpoint.
     pub(crate) tail: Arc<Vec<Arc<Commit>>>,
+    /// The archived commits that were read last. A retry asks for many neighbours.
+    last_versions: Arc<Mutex<Option<(Extent, RecordBatch)>>>,
     _pin: Arc<Handle>,
 }
 
@@ -42,7 +45,7 @@ impl Snapshot {
         tail: Arc<Vec<Arc<Commit>>>,
         pin: Handle,
     ) -> Self {
-        Self { folder, mark, catalog, tail, _pin: Arc::new(pin) }
+        Self { folder, mark, catalog, tail, last_versions: Arc::default(), _pin: Arc::new(pin) }
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -147,15 +150,11 @@ impl Snapshot {
         if let Some(file) =
             self.catalog.version_files.iter().find(|file| is_reached_in(&file.extent))
         {
-            for rows in
-                self.read_files(std::slice::from_ref(file), VersionInfo::to_rows(&[])?.schema())?
-            {
-                let indexes: Vec<usize> = (0..rows.num_rows()).collect();
-                let row =
-                    indexes.partition_point(|row| !is_reached(&VersionInfo::of_row(&rows, *row)));
-                if row < rows.num_rows() {
-                    return Ok(Some(VersionInfo::of_row(&rows, row)));
-                }
+            let rows = self.versions_in(file, &is_reached_in)?;
+            let indexes: Vec<usize> = (0..rows.num_rows()).collect();
+            let row = indexes.partition_point(|row| !is_reached(&VersionInfo::of_row(&rows, *row)));
+            if row < rows.num_rows() {
+                return Ok(Some(VersionInfo::of_row(&rows, row)));
             }
         }
         let recent = &self.catalog.recent_versions;
@@ -167,29 +166,57 @@ impl Snapshot {
         Ok(recent.get(recent.partition_point(|info| !is_reached(info))).or_else(logged).cloned())
     }
 
-    /// Every commit, in at least one batch.
-    pub fn versions(&self) -> Result<Vec<RecordBatch>> {
+    /// The first row group of a file of commits for which `is_reached_in` holds.
+    fn versions_in(
+        &self,
+        file: &Arc<DataFile>,
+        is_reached_in: impl Fn(&Extent) -> bool,
+    ) -> Result<RecordBatch> {
+        let (parquet, none) = (ParquetFile::open(&self.folder, file)?, VersionInfo::to_rows(&[])?);
+        let extents =
+            (0..parquet.groups().len()).map(|group| group_extent(&parquet, group, file.extent));
+        let Some((group, extent)) = extents.enumerate().find(|(_, extent)| is_reached_in(extent))
+        else {
+            return Err(self
+                .folder
+                .damaged(&file.path, "it lacks commits that the checkpoint says it has"));
+        };
+        let mut last = self.last_versions.lock();
+        if let Some((_, rows)) = last.as_ref().filter(|(read, _)| *read == extent) {
+            return Ok(rows.clone());
+        }
+        let rows = system::conform(&parquet.read(group, |_| true, None)?, &none.schema())?;
+        Ok(last.insert((extent, rows)).1.clone())
+    }
+
+    /// The size of the log that is not archived yet, and the time of its oldest event.
+    pub fn unarchived(&self) -> (u64, Option<RecordTime>) {
+        let oldest = self.tail.iter().find(|commit| !commit.events.is_empty());
+        (self.mark.length, oldest.map(|commit| commit.info.record_time))
+    }
+
+    /// Every commit.
+    pub fn versions(&self) -> Result<SystemRows> {
         let unfiled =
             self.catalog.recent_versions.iter().chain(self.tail.iter().map(|commit| &commit.info));
         let unfiled = VersionInfo::to_rows(&unfiled.cloned().collect::<Vec<_>>())?;
-        Ok([self.read_files(&self.catalog.version_files, unfiled.schema())?, vec![unfiled]]
-            .concat())
+        Ok(SystemRows {
+            snapshot: self.clone(),
+            files: self.catalog.version_files.to_vec(),
+            unfiled,
+        })
     }
 
     /// The ticks after a version, in order.
     pub fn ticks(&self, after: Version) -> Result<Vec<VersionInfo>> {
         let is_wanted = |info: &VersionInfo| info.version > after && info.kind == VersionInfo::TICK;
-        let (schema, mut ticks) = (VersionInfo::to_rows(&[])?.schema(), Vec::new());
-        for file in
-            self.catalog.version_files.iter().filter(|file| file.extent.versions.1 > after.0)
+        let (mut ticks, mut read) = (Vec::new(), after);
+        while let Some(file) =
+            self.catalog.version_files.iter().find(|file| file.extent.versions.1 > read.0)
         {
-            for rows in self.read_files(std::slice::from_ref(file), schema.clone())? {
-                ticks.extend(
-                    (0..rows.num_rows())
-                        .map(|row| VersionInfo::of_row(&rows, row))
-                        .filter(is_wanted),
-                );
-            }
+            let rows = self.versions_in(file, |extent| extent.versions.1 > read.0)?;
+            let infos = (0..rows.num_rows()).map(|row| VersionInfo::of_row(&rows, row));
+            ticks.extend(infos.inspect(|info| read = info.version).filter(is_wanted));
         }
         let logged = &self.tail[self.tail.partition_point(|commit| commit.info.version <= after)..];
         let unfiled =
@@ -198,23 +225,44 @@ impl Snapshot {
         Ok(ticks)
     }
 
-    /// Every duplicate and conflict, in at least one batch.
-    pub fn attempts(&self) -> Result<Vec<RecordBatch>> {
-        let logged = Attempt::to_rows(&self.logged_attempts())?;
-        Ok([self.read_files(&self.catalog.attempt_files, logged.schema())?, vec![logged]].concat())
+    /// Every duplicate and conflict.
+    pub fn attempts(&self) -> Result<SystemRows> {
+        let unfiled = Attempt::to_rows(&self.logged_attempts())?;
+        Ok(SystemRows {
+            snapshot: self.clone(),
+            files: self.catalog.attempt_files.to_vec(),
+            unfiled,
+        })
     }
 
     pub(crate) fn logged_attempts(&self) -> Vec<Attempt> {
         self.tail.iter().flat_map(|commit| &commit.attempts).cloned().collect()
     }
+}
 
-    fn read_files(&self, files: &[Arc<DataFile>], schema: SchemaRef) -> Result<Vec<RecordBatch>> {
-        let mut batches = Vec::new();
-        for file in files {
-            for rows in ParquetFile::open(&self.folder, file)?.read_groups() {
-                batches.push(system::conform(&rows?, &schema)?);
-            }
-        }
-        Ok(batches)
+/// A system table that grows with the store.
+#[derive(Clone)]
+pub struct SystemRows {
+    snapshot: Snapshot,
+    files: Vec<Arc<DataFile>>,
+    /// The last rows.
+    pub unfiled: RecordBatch,
+}
+
+impl SystemRows {
+    /// Reads one row group at a time.
+    pub fn read(self) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+        let Self { snapshot, files, unfiled } = self;
+        let schema = unfiled.schema();
+        let groups = files.into_iter().flat_map(move |file| {
+            let (opened, schema) = (ParquetFile::open(&snapshot.folder, &file), schema.clone());
+            (0..opened.as_ref().map_or(1, |file| file.groups().len())).map(move |group| {
+                system::conform(
+                    &opened.as_ref().map_err(Error::clone)?.read(group, |_| true, None)?,
+                    &schema,
+                )
+            })
+        });
+        groups.chain([Ok(unfiled)])
     }
 }

@@ -4,14 +4,16 @@ use reprise_model::batch::{EventBatch, Header};
 use reprise_model::content::Key;
 use reprise_model::names::quote;
 use reprise_model::{Error, Event, OnConflict, Position, RecordTime, Result, Version, limits};
+use serde::{Deserialize, Serialize};
 
 use super::Writer;
 use super::growth::Growth;
+use super::repeats::Repeats;
 use super::sequencer::{Decision, Sequencer};
 use crate::archive::rows::Placed;
 use crate::archive::system::{Attempt, VersionInfo};
 use crate::index::layer::Entry;
-use crate::log::commit::Commit;
+use crate::log::commit::{Change, Commit};
 
 /// The `event_type` of the row that a void leaves in `events`.
 const VOID_EVENT_TYPE: &str = "reprise.void";
@@ -21,6 +23,10 @@ pub struct Append {
     events: Vec<Event>,
     batch: EventBatch,
     on_conflict: OnConflict,
+    /// The commit gets a later record time than this.
+    pub after: RecordTime,
+    /// From an outside sequencer, one for each event. They fill `global_sequence` instead of positions.
+    pub sequences: Vec<i64>,
 }
 
 impl Append {
@@ -40,7 +46,11 @@ impl Append {
                 )));
             }
         }
-        Ok(Self { events, batch, on_conflict })
+        Ok(Self { events, batch, on_conflict, after: RecordTime::default(), sequences: Vec::new() })
+    }
+
+    pub fn events(&self) -> &[Event] {
+        &self.events
     }
 
     pub fn memory(&self) -> usize {
@@ -61,7 +71,7 @@ pub struct Receipt {
 }
 
 /// Where an event is stored. For a duplicate or a rejected event, where the one with its id is.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Answer {
     /// Whether this call stored it.
@@ -79,7 +89,8 @@ pub struct Answer {
 }
 
 /// What happened to one event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outcome {
     /// It was stored, as a new event or a correction.
@@ -108,63 +119,53 @@ impl Answer {
     }
 }
 
+/// What becomes of an append's events.
+#[derive(Default)]
+struct Decided {
+    placed: Vec<Placed>,
+    attempts: Vec<Attempt>,
+    answers: Vec<Answer>,
+    sequenced_through: Option<i64>,
+}
+
 impl Writer {
     /// Commits each append in turn, and syncs once.
     pub fn append(&mut self, appends: Vec<Append>) -> Vec<Result<Receipt>> {
         let mut commits = Vec::new();
         let staged: Vec<Result<Receipt>> =
             appends.into_iter().map(|append| self.stage(append, &mut commits)).collect();
+        let before = self.log.mark();
         let synced = self.folder.check_writable().and_then(|()| self.log.append(&commits));
+        if synced.is_ok() {
+            self.store.remember(before, self.log.mark(), commits);
+        }
         staged.into_iter().map(|receipt| synced.clone().and(receipt)).collect()
     }
 
-    fn stage(&mut self, append: Append, commits: &mut Vec<Commit>) -> Result<Receipt> {
+    fn stage(&mut self, mut append: Append, commits: &mut Vec<Commit>) -> Result<Receipt> {
         self.folder.check_writable()?;
-        let Append { events, batch, on_conflict } = append;
-        let mut sequencer = Sequencer::new(self.catalog.position, on_conflict);
-        let (mut placed, mut attempts, mut answers) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, row) in batch.rows().iter().enumerate() {
-            let id = batch.text(row.event_id);
-            let (outcome, original) = match sequencer.decide(&mut self.index, &batch, row)? {
-                Decision::New(placement) => {
-                    placed.push(Placed {
-                        row: index as u32,
-                        version: self.next_version(),
-                        placement,
-                    });
-                    answers.push(Answer::new(
-                        Outcome::Appended,
-                        id,
-                        placement.position,
-                        placement.shard_sequence,
-                    ));
-                    continue;
-                }
-                Decision::Duplicate(original) => (Outcome::Duplicate, original),
-                Decision::Conflict(original) if on_conflict == OnConflict::Reject => {
-                    (Outcome::Rejected, original)
-                }
-                Decision::Conflict(original) => {
-                    let commit = self.conflict_commit(
-                        batch.text(row.source_system),
-                        sequencer.failed_attempt(&batch, row, &original),
-                    );
-                    self.catalog.apply(&commit);
-                    commits.push(commit);
-                    return Err(sequencer.conflict(&batch, row, &original));
-                }
-            };
-            attempts.push(sequencer.attempt(&batch, row, &original, outcome == Outcome::Rejected));
-            answers.push(Answer::new(outcome, id, original.position, original.shard_sequence));
-        }
-        let Some(first) = events.first() else {
-            return Ok(Receipt { version: self.catalog.version, answers, warnings: Vec::new() });
+        let Some(source) = append.events.first().map(|first| first.source_system.clone()) else {
+            let version = self.catalog.version;
+            return Ok(Receipt { version, answers: Vec::new(), warnings: Vec::new() });
         };
+        self.check_lead(append.after)?;
+        let mut sequencer = Sequencer::new(self.catalog.position, append.on_conflict);
+        let Decided { placed, attempts, mut answers, sequenced_through } =
+            self.decide(&append, &mut sequencer, commits)?;
+        let rows = placed.iter().map(|placed| placed.row as usize);
+        if let Some((row, error)) =
+            append.batch.decode_payloads(&self.catalog.schemas, rows).into_iter().next()
+        {
+            return Err(error.at(format!("event {}", row + 1)));
+        }
         let mut growth = Growth::default();
-        growth.admit(&self.catalog, &batch, placed.clone())?;
-        let mut commit = self.begin("append", &first.source_system, sequencer.last_position());
+        growth.admit(&self.catalog, &append.batch, placed.clone())?;
+        let mut commit = self.begin("append", &source, sequencer.last_position());
+        commit.info.record_time =
+            commit.info.record_time.max(RecordTime::from_micros(append.after.micros() + 1));
         self.date_answers(&mut answers, commits, &commit.info)?;
-        let stored = events
+        let stored = append
+            .events
             .into_iter()
             .zip(&answers)
             .filter(|(_, answer)| answer.outcome == Outcome::Appended);
@@ -176,10 +177,100 @@ impl Writer {
         commit.attempts =
             attempts.into_iter().map(|attempt| stamped(attempt, &commit.info)).collect();
         commit.changes = growth.changes();
+        commit.changes.extend(sequenced_through.map(|through| Change::Sequenced { through }));
         self.index.absorb(sequencer.pending)?;
         self.catalog.apply(&commit);
         commits.push(commit);
         Ok(Receipt { version: self.catalog.version, answers, warnings: growth.warnings })
+    }
+
+    /// A time that this store gave out is always good, even if the clock has stepped back since.
+    fn check_lead(&self, after: RecordTime) -> Result<()> {
+        if after > self.catalog.record_time
+            && after.micros() > self.store.clock.now().micros() + limits::CLOCK_LEAD_MICROS
+        {
+            return Err(Error::invalid(format!(
+                "after_record_time is {after}, which is more than {} seconds ahead of the store's clock",
+                limits::CLOCK_LEAD_MICROS / 1_000_000
+            )));
+        }
+        Ok(())
+    }
+
+    /// A conflict that fails the append adds its own commit to `commits`.
+    fn decide(
+        &mut self,
+        append: &Append,
+        sequencer: &mut Sequencer,
+        commits: &mut Vec<Commit>,
+    ) -> Result<Decided> {
+        let (batch, mut decided) = (&append.batch, Decided::default());
+        for (index, row) in batch.rows().iter().enumerate() {
+            let pending = |position: i64| {
+                let own = decided
+                    .placed
+                    .iter()
+                    .map(|placed| (&placed.placement, &append.events[placed.row as usize]));
+                let of_group = commits
+                    .iter()
+                    .flat_map(|commit| &commit.events)
+                    .map(|(placement, event)| (placement, event));
+                let (placement, event) =
+                    own.chain(of_group).find(|(placement, _)| placement.position == position)?;
+                Some((placement.global_sequence, event.payload.clone()))
+            };
+            let repeats =
+                Repeats { store: &self.store, catalog: &self.catalog, batch, pending: &pending };
+            let id = batch.text(row.event_id);
+            let (outcome, original) = match sequencer.decide(&mut self.index, &repeats, row)? {
+                Decision::New(mut placement) => {
+                    if let Some(number) =
+                        append.sequences.get(index).filter(|_| row.global_sequence == 0)
+                    {
+                        placement.global_sequence = *number;
+                        decided.sequenced_through = decided.sequenced_through.max(Some(*number));
+                    }
+                    decided.placed.push(Placed {
+                        row: index as u32,
+                        version: self.next_version(),
+                        placement,
+                    });
+                    decided.answers.push(Answer::new(
+                        Outcome::Appended,
+                        id,
+                        placement.position,
+                        placement.shard_sequence,
+                    ));
+                    continue;
+                }
+                Decision::Duplicate(original) => (Outcome::Duplicate, original),
+                Decision::Conflict(original) if append.on_conflict == OnConflict::Reject => {
+                    (Outcome::Rejected, original)
+                }
+                Decision::Conflict(original) => {
+                    let commit = self.conflict_commit(
+                        batch.text(row.source_system),
+                        sequencer.failed_attempt(batch, row, &original),
+                    );
+                    self.catalog.apply(&commit);
+                    commits.push(commit);
+                    return Err(sequencer.conflict(batch, row, &original));
+                }
+            };
+            decided.attempts.push(sequencer.attempt(
+                batch,
+                row,
+                &original,
+                outcome == Outcome::Rejected,
+            ));
+            decided.answers.push(Answer::new(
+                outcome,
+                id,
+                original.position,
+                original.shard_sequence,
+            ));
+        }
+        Ok(decided)
     }
 
     /// Gives each answer the commit that holds its position: this one, one of its group, or an older one.
@@ -192,7 +283,7 @@ impl Writer {
         let holds = |info: &VersionInfo, position: Position| {
             (info.last_position.0 - info.events + 1..=info.last_position.0).contains(&position.0)
         };
-        let mut last = current.clone();
+        let (mut last, mut snapshot) = (current.clone(), None);
         for answer in answers {
             if !holds(&last, answer.position) {
                 last = match group
@@ -202,7 +293,11 @@ impl Writer {
                     .find(|info| holds(info, answer.position))
                 {
                     Some(info) => info.clone(),
-                    None => self.store.snapshot()?.version_holding(answer.position)?,
+                    None => snapshot
+                        .get_or_insert_with(|| self.store.snapshot())
+                        .as_ref()
+                        .map_err(Error::clone)?
+                        .version_holding(answer.position)?,
                 };
             }
             answer.set_commit(&last);
@@ -223,7 +318,8 @@ impl Writer {
         let (entity_type, _) = snapshot.table(entity_type)?;
         let mut sequencer = Sequencer::new(self.catalog.position, OnConflict::Correct);
         let chain =
-            sequencer.chain(&mut self.index, Key::of_event(entity_type, event_id), |_| false)?;
+            sequencer
+                .chain(&mut self.index, Key::of_event(entity_type, event_id), |_| Ok(false))?;
         let chain = chain.ok_or_else(|| {
             Error::not_found(format!(
                 "{} has no event with the id {}",

@@ -39,7 +39,9 @@ impl Writer {
         let mut catalog = self.catalog.clone();
         let mut files = FileSet::new(&self.folder, catalog.version, "log");
         let mut folders = Vec::new();
-        for (entity_type, slice) in rows::slices_of_log(&snapshot.tail, |_, _| true)? {
+        for (entity_type, slice) in
+            rows::slices_of_log(&snapshot.tail, &catalog.schemas, |_, _| true)?
+        {
             let (_, table) = snapshot.table(entity_type)?;
             let folder = Table::data_folder(table.number);
             slice

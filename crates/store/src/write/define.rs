@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use reprise_model::consumer::ConsumerStep;
 use reprise_model::definition::{Setting, View};
 use reprise_model::names::quote;
 use reprise_model::{Error, KnownAt, Result, Version, Zone, limits};
@@ -87,6 +88,33 @@ impl Writer {
     pub fn drop_view(&mut self, name: &str) -> Result<Version> {
         let change = Change::View { name: name.to_lowercase(), definition: None };
         self.commit_changes("definition", &format!("DROP MATERIALIZED VIEW {name}"), vec![change])
+    }
+
+    /// Makes a consumer, or moves it on. A cursor never goes back.
+    pub fn step_consumer(&mut self, name: &str, step: ConsumerStep) -> Result<Version> {
+        check_name("a consumer", name)?;
+        if !self.catalog.consumers.contains_key(name)
+            && self.catalog.consumers.len() >= limits::CONSUMERS
+        {
+            return Err(Error::too_large(format!(
+                "a store may have {} consumers. Remove one with DROP CONSUMER",
+                limits::CONSUMERS
+            )));
+        }
+        self.commit_changes(
+            "cursor",
+            name,
+            vec![Change::Consumer { name: name.to_owned(), step: Some(step) }],
+        )
+    }
+
+    pub fn drop_consumer(&mut self, name: &str) -> Result<Version> {
+        self.catalog.consumer(name)?;
+        self.commit_changes(
+            "cursor",
+            &format!("DROP CONSUMER {name}"),
+            vec![Change::Consumer { name: name.to_owned(), step: None }],
+        )
     }
 
     /// Logs the record time, so that it moves on for views while no event comes.

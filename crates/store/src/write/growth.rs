@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use reprise_model::Result;
 use reprise_model::batch::EventBatch;
 use reprise_model::definition::Definition;
 use reprise_model::names::quote;
+use reprise_model::{Error, Result};
 
 use crate::archive::rows::Placed;
 use crate::catalog::Catalog;
@@ -17,6 +17,7 @@ pub struct Growth {
     /// In the order they were met, which is the order in which the catalog numbers new types.
     changed: Vec<(String, Arc<Definition>)>,
     pub warnings: Vec<String>,
+    has_unreadable: bool,
 }
 
 impl Growth {
@@ -46,17 +47,30 @@ impl Growth {
                 .grown(batch, rows.iter().map(row), &mut self.warnings)
                 .map_err(|error| error.at(quote(entity_type)))?;
             if grown.is_some() || is_new {
-                let definition = Arc::new(Definition {
-                    fields: grown.unwrap_or_default(),
-                    rules: known.rules.clone(),
-                });
-                match self.changed.iter_mut().find(|(name, _)| name == entity_type) {
-                    Some((_, changed)) => *changed = definition,
-                    None => self.changed.push(((*entity_type).to_owned(), definition)),
-                }
+                self.define(
+                    entity_type,
+                    Definition { fields: grown.unwrap_or_default(), ..(*known).clone() },
+                );
             }
         }
         Ok(by_type)
+    }
+
+    /// Warns of the first payload that is stored without fields.
+    pub fn note_unreadable(&mut self, batch: &EventBatch, unreadable: &[(usize, Error)]) {
+        if let Some((row, error)) = unreadable.first()
+            && !std::mem::replace(&mut self.has_unreadable, true)
+        {
+            let event_id = quote(batch.text(batch.rows()[*row].event_id));
+            self.warnings.push(format!("payloads that cannot be decoded have no fields. The first is of event {event_id}: {error}"));
+        }
+    }
+
+    pub fn define(&mut self, entity_type: &str, definition: Definition) {
+        match self.changed.iter_mut().find(|(name, _)| name == entity_type) {
+            Some((_, changed)) => *changed = Arc::new(definition),
+            None => self.changed.push((entity_type.to_owned(), Arc::new(definition))),
+        }
     }
 
     pub fn definition(&self, catalog: &Catalog, entity_type: &str) -> Option<Arc<Definition>> {

@@ -16,6 +16,7 @@ use reprise_model::{Error, OnConflict, RecordTime, Result, Version};
 
 use super::Writer;
 use super::growth::Growth;
+use super::repeats::Repeats;
 use super::sequencer::{Decision, Sequencer};
 use crate::archive::file::Group;
 use crate::archive::file_set::FileSet;
@@ -164,9 +165,10 @@ impl<'a> Load<'a> {
             }
             let place =
                 |error: Error, source: &str| error.at(format!("{source}, line {}", row.line));
+            let Writer { store, catalog, index: ids, .. } = &mut *self.writer;
             match self
                 .sequencer
-                .decide(&mut self.writer.index, &batch, row)
+                .decide(ids, &Repeats { store, catalog, batch: &batch, pending: &|_| None }, row)
                 .map_err(|error| place(error, &self.options.source))?
             {
                 Decision::New(placement) => {
@@ -203,6 +205,11 @@ impl<'a> Load<'a> {
             self.writer.index.spill(&mut self.sequencer.pending)?;
         }
         admitted.appended = placed.len() as u64;
+        let unreadable = batch.decode_payloads(
+            &self.writer.catalog.schemas,
+            placed.iter().map(|placed| placed.row as usize),
+        );
+        self.growth.note_unreadable(&batch, &unreadable);
         admitted.groups =
             self.group(Arc::new(batch), placed).map_err(|error| error.at(&self.options.source))?;
         Ok(admitted)

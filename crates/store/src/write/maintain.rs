@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reprise_model::{Result, Version};
+use serde::{Deserialize, Serialize};
 
 use super::{Writer, compact};
 use crate::archive::columns;
@@ -18,7 +19,7 @@ use crate::lake::{self, Tidying};
 use crate::log;
 
 /// Which parts of maintenance to run. The log is always archived and trimmed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Maintenance {
     /// Joins small data files.
@@ -61,7 +62,7 @@ impl Maintenance {
 }
 
 /// What maintenance did, or in a dry run what it found to do.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Maintained {
     /// Events that moved from the log to the archive.

@@ -8,6 +8,8 @@ mod define;
 mod growth;
 pub mod load;
 pub mod maintain;
+mod repeats;
+pub mod schema;
 mod sequencer;
 
 use reprise_model::{Error, Position, Result, Version};
@@ -77,6 +79,11 @@ impl Writer {
 
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    /// Fails once a write or a sync has failed.
+    pub fn check_writable(&self) -> Result<()> {
+        self.folder.check_writable()
     }
 
     /// The size of the log that is not archived yet.

@@ -4,10 +4,11 @@
 //! trace that would make its retry look like duplicates.
 
 use reprise_model::batch::{EventBatch, Row};
-use reprise_model::content::{self, Key};
+use reprise_model::content::Key;
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, OnConflict, Position, Result};
 
+use super::repeats::Repeats;
 use crate::archive::system::Attempt;
 use crate::index::Index;
 use crate::index::layer::{Entry, Layer};
@@ -51,18 +52,23 @@ impl Sequencer {
         self.pending.get(key)?.map_or_else(|| index.get(key), |entry| Ok(Some(entry)))
     }
 
-    pub fn decide(&mut self, index: &mut Index, batch: &EventBatch, row: &Row) -> Result<Decision> {
-        let corrects = self.on_conflict == OnConflict::Correct;
+    pub fn decide(
+        &mut self,
+        index: &mut Index,
+        repeats: &Repeats<'_>,
+        row: &Row,
+    ) -> Result<Decision> {
+        let (batch, corrects) = (repeats.batch, self.on_conflict == OnConflict::Correct);
         let mut repeated = None;
         let is_final = |entry: &Entry| {
-            repeated = Some(*entry).filter(|entry| !corrects && is_repeat(row, entry));
-            repeated.is_some()
+            repeated = (!corrects && repeats.is_repeat(row, entry)?).then_some(*entry);
+            Ok(repeated.is_some())
         };
         Ok(match (self.chain(index, row.id_key, is_final)?, repeated) {
             (None, _) => Decision::New(self.place(index, batch, row, None, false)?),
             (_, Some(entry)) => Decision::Duplicate(entry),
             (Some(chain), _) if !corrects => Decision::Conflict(chain.current),
-            (Some(chain), _) if is_repeat(row, &chain.last_content) => {
+            (Some(chain), _) if repeats.is_repeat(row, &chain.last_content)? => {
                 Decision::Duplicate(chain.last_content)
             }
             (Some(chain), _) => {
@@ -76,7 +82,7 @@ impl Sequencer {
         &self,
         index: &mut Index,
         id: Key,
-        mut is_final: impl FnMut(&Entry) -> bool,
+        mut is_final: impl FnMut(&Entry) -> Result<bool>,
     ) -> Result<Option<Chain>> {
         let Some(first) = self.get(index, id)? else { return Ok(None) };
         let mut chain = Chain {
@@ -85,7 +91,7 @@ impl Sequencer {
             original_position: first.position,
             next_key: id.next_revision(),
         };
-        while !is_final(&chain.current)
+        while !is_final(&chain.current)?
             && let Some(next) = self.get(index, chain.next_key)?
         {
             chain = Chain {
@@ -212,23 +218,4 @@ impl Sequencer {
         };
         Error::new(ErrorKind::Conflict, message)
     }
-}
-
-/// An event that was read from this store and sent back has the sequences that the store filled
-/// in. It still repeats the original.
-fn is_repeat(row: &Row, entry: &Entry) -> bool {
-    let (global, shard) = (row.global_sequence, row.shard_sequence);
-    let as_submitted = |submitted_global: i64, submitted_shard: i32| {
-        row.content
-            .wrapping_sub(content::of_sequences(global, shard))
-            .wrapping_add(content::of_sequences(submitted_global, submitted_shard))
-    };
-    let (filled_global, filled_shard) = (
-        if global == entry.position { 0 } else { global },
-        if shard == entry.shard_sequence { 0 } else { shard },
-    );
-    row.content == entry.content
-        || [(filled_global, filled_shard), (filled_global, shard), (global, filled_shard)]
-            .iter()
-            .any(|(global, shard)| as_submitted(*global, *shard) == entry.content)
 }

@@ -34,8 +34,8 @@ fn file(world: &World, ending: &str) -> (PathBuf, usize) {
 
 fn read_everything(world: &World) -> Result<Vec<Row>> {
     let snapshot = world.open(ROOT)?.snapshot()?;
-    snapshot.versions()?;
-    snapshot.attempts()?;
+    snapshot.versions()?.read().try_for_each(|rows| rows.map(drop))?;
+    snapshot.attempts()?.read().try_for_each(|rows| rows.map(drop))?;
     world::rows(&snapshot)
 }
 

@@ -125,7 +125,11 @@ impl Compiler {
         let given: Vec<_> = view.options.iter().filter(|(name, _)| *name != "rto").collect();
         self.depend_on((&view.query, given, logical.plan.display_indent_schema().to_string()));
         let reader = std::mem::replace(&mut self.frame, Frame::new(logical, self.scopes.len()));
-        self.scopes.push(Scope { policy: options.watermark.clone(), types: BTreeSet::new() });
+        self.scopes.push(Scope {
+            policy: options.watermark.clone(),
+            types: BTreeSet::new(),
+            has_record_windows: false,
+        });
         self.readers.push(reader.scope);
         let compiled = self.compile(&logical.plan)?;
         self.readers.pop();

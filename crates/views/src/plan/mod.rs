@@ -52,9 +52,16 @@ pub struct Plan {
 pub struct Scope {
     pub policy: Option<Policy>,
     types: BTreeSet<Types>,
+    has_record_windows: bool,
 }
 
 impl Scope {
+    /// Whether its rows can change by record time alone.
+    pub fn needs_ticks(&self) -> bool {
+        let is_timed = |policy: &Policy| policy.interval.is_some() || policy.idle_timeout.is_some();
+        self.has_record_windows || self.policy.as_ref().is_some_and(is_timed)
+    }
+
     pub fn reads(&self, entity_type: &str) -> bool {
         self.types.iter().any(|read| read.as_deref().is_none_or(|read| read == entity_type))
     }

@@ -26,6 +26,9 @@ impl Compiler {
             (source_as_provider(&scan.source).map_err(from_engine)?, scan.projection.as_ref());
         if let Some(events) = table.downcast_ref::<EventsTable>() {
             let entity_type = events.entity_types.first().filter(|_| events.current_only);
+            entity_type
+                .into_iter()
+                .try_for_each(|name| self.depend_on_schemas(&events.source, name))?;
             Ok(self.events(
                 entity_type.cloned(),
                 &project(&events.columns, projection),
@@ -37,6 +40,7 @@ impl Compiler {
         {
             let (plan, input_schema) = folded.fold_plan(projection);
             self.depend_on(&folded.definition.rules);
+            self.depend_on_schemas(&folded.source, &folded.entity_type)?;
             let input =
                 self.events(Some(folded.entity_type.clone()), &plan.inputs, &input_schema).node;
             let fold = RowFold::new(Arc::new(plan)).map_err(from_engine)?;
@@ -58,6 +62,20 @@ impl Compiler {
         } else {
             Err(refusal(&scan.table_name, READABLE))
         }
+    }
+
+    /// Registering a type gives fields to events that a view has already read.
+    fn depend_on_schemas(
+        &mut self,
+        source: &reprise_query::tables::Source,
+        entity_type: &str,
+    ) -> Result<()> {
+        let definition =
+            source.snapshot.table(entity_type)?.1.definition_at(source.point.moment.version);
+        if definition.decoded_before.0 > 0 {
+            self.depend_on(definition.decoded_before);
+        }
+        Ok(())
     }
 
     fn events(&mut self, entity_type: Types, columns: &[Column], schema: &Schema) -> Compiled {

@@ -212,7 +212,10 @@ impl Compiler {
     fn closing(&mut self, time: &Origin, is_per_event: bool) -> Result<Closing> {
         let options = &self.frame.logical.options;
         let by = match time {
-            Origin::RecordTime => ClosedBy::RecordTime,
+            Origin::RecordTime => {
+                self.scopes[self.frame.scope].has_record_windows = true;
+                ClosedBy::RecordTime
+            }
             Origin::BusinessTime if is_per_event && options.watermark.is_some() => {
                 ClosedBy::Watermark
             }

@@ -1,0 +1,171 @@
+//! The benchmark's producers. They send the same events to Reprise or to Redis, and print the rate,
+//! the latencies and the delay to a subscriber as CSV.
+//!
+//! `append_load URL CLIENTS EVENTS_AT_A_TIME SECONDS [subscribe]`
+
+use std::error::Error;
+use std::time::{Duration, Instant};
+
+use futures::future::try_join_all;
+use redis::aio::MultiplexedConnection;
+use reprise_client::proto::{SubscribeRequest, subscribe_request::Start};
+use reprise_client::{BusinessTime, Client, Event, Options};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const ENTITIES: u64 = 100_000;
+
+enum Target {
+    Reprise(Client),
+    Redis(MultiplexedConnection),
+}
+
+impl Target {
+    async fn connect(url: &str) -> Result<Self> {
+        if url.starts_with("redis:") {
+            let settings = redis::AsyncConnectionConfig::new().set_response_timeout(None);
+            return Ok(Self::Redis(
+                redis::Client::open(url)?
+                    .get_multiplexed_async_connection_with_config(&settings)
+                    .await?,
+            ));
+        }
+        Ok(Self::Reprise(Client::new(url, Options::default())?))
+    }
+
+    async fn send(&mut self, events: impl Iterator<Item = Event>) -> Result<()> {
+        match self {
+            Self::Reprise(client) => drop(client.append(events).await?),
+            Self::Redis(connection) => {
+                let mut pipeline = redis::pipe();
+                for event in events {
+                    let reprise_client::Payload::Json(payload) = event.payload else { continue };
+                    let texts = [
+                        ("trace", event.trace_id),
+                        ("id", event.event_id),
+                        ("entity", event.entity_id),
+                        ("type", event.event_type),
+                        ("payload", payload),
+                    ];
+                    pipeline
+                        .cmd("XADD")
+                        .arg(event.entity_type)
+                        .arg("*")
+                        .arg(&texts)
+                        .arg("time")
+                        .arg(event.business_time.to_unix().0)
+                        .ignore();
+                }
+                pipeline.exec_async(connection).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells `on_event` each event's trace, until it is dropped.
+    async fn follow(self, mut on_event: impl FnMut(&str)) -> Result<()> {
+        match self {
+            Self::Reprise(client) => {
+                let mut subscription = client
+                    .subscribe(SubscribeRequest {
+                        start: Some(Start::FromNow(true)),
+                        ..Default::default()
+                    })
+                    .await?;
+                loop {
+                    subscription
+                        .next()
+                        .await?
+                        .events
+                        .into_iter()
+                        .filter_map(|envelope| envelope.event?.header)
+                        .for_each(|header| on_event(&header.trace_id));
+                }
+            }
+            Self::Redis(mut connection) => {
+                let mut after = "$".to_owned();
+                loop {
+                    let read = redis::cmd("XREAD")
+                        .arg(&["COUNT", "10000", "BLOCK", "0", "STREAMS", "orders", &after])
+                        .clone();
+                    let streams: Vec<(String, Vec<(String, Vec<String>)>)> =
+                        read.query_async(&mut connection).await?;
+                    for (id, fields) in streams.into_iter().flat_map(|(_, entries)| entries) {
+                        on_event(&fields[1]);
+                        after = id;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Its trace is when it was made, in microseconds since `started`.
+fn event(time: BusinessTime, started: Instant) -> Event {
+    let (id, entity) = (rand::random::<u64>(), rand::random_range(0..ENTITIES));
+    let payload = format!(
+        r#"{{"status":"PAID","amount":{}.{:02},"region":"r{}"}}"#,
+        id % 500,
+        id % 100,
+        entity % 20
+    );
+    let mut event = Event::new("orders", format!("ORD-{entity}"), time)
+        .with_id(format!("{id:016x}"))
+        .with_type("Paid")
+        .with_json(payload);
+    event.trace_id = started.elapsed().as_micros().to_string();
+    event
+}
+
+/// The 50th and the 99th, in milliseconds.
+fn percentiles(mut times: Vec<Duration>) -> String {
+    times.sort();
+    [50, 99]
+        .map(|percent| {
+            format!(
+                "{:.2}",
+                times.get(times.len() * percent / 100).map_or(0.0, Duration::as_secs_f64) * 1e3
+            )
+        })
+        .join(",")
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let [url, clients, batch, seconds, subscribes @ ..] = &arguments[..] else {
+        return Err("usage: append_load URL CLIENTS EVENTS_AT_A_TIME SECONDS [subscribe]".into());
+    };
+    let (batch, length, time): (usize, _, BusinessTime) =
+        (batch.parse()?, Duration::from_secs(seconds.parse()?), "2024-03-15T10:00:00Z".parse()?);
+    let targets = try_join_all((0..clients.parse()?).map(|_: usize| Target::connect(url))).await?;
+    let (started, mut delays) = (Instant::now(), Vec::new());
+    let produce = async |mut target: Target| -> Result<Vec<Duration>> {
+        let mut latencies = Vec::new();
+        while let sent = Instant::now()
+            && sent - started < length
+        {
+            target.send((0..batch).map(|_| event(time, started))).await?;
+            latencies.push(sent.elapsed());
+        }
+        Ok(latencies)
+    };
+    let on_event = |trace: &str| {
+        delays.extend(
+            trace.parse().map(|made| started.elapsed().saturating_sub(Duration::from_micros(made))),
+        )
+    };
+    let latencies = tokio::select! {
+        latencies = try_join_all(targets.into_iter().map(produce)) => latencies?.concat(),
+        failed = async { Target::connect(url).await?.follow(on_event).await }, if !subscribes.is_empty() => return failed,
+    };
+    let events = latencies.len() * batch;
+    println!("events,per_second,p50_ms,p99_ms,delay_p50_ms,delay_p99_ms");
+    println!(
+        "{events},{:.0},{},{}",
+        events as f64 / started.elapsed().as_secs_f64(),
+        percentiles(latencies),
+        percentiles(delays)
+    );
+    Ok(())
+}

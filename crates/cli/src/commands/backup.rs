@@ -1,0 +1,138 @@
+//! Backup and restore.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use clap::Args;
+use reprise_db::service::{Reply, Request};
+use reprise_db::{Copied, Database, ErrorKind, Value};
+
+use crate::arguments::{self, Common};
+use crate::failure::{Failure, Result};
+use crate::output::{self, amount, count};
+use crate::store::{Store, unexpected};
+use crate::terminal::Progress;
+
+/// Copy the store to a folder while it is in use. A later backup to the same folder copies only what is new
+#[derive(Args)]
+#[command(after_help = "Example:\n  reprise backup /mnt/backups/shop")]
+pub struct Backup {
+    /// A new folder, or an earlier backup of this store
+    folder: PathBuf,
+}
+
+impl Backup {
+    pub fn run(self, common: &Common) -> Result {
+        let target = arguments::folder(&self.folder)?;
+        let copied = match common.open()? {
+            Store::Folder(database) => {
+                database.with_observer(Arc::new(Progress::bar("copying"))).backup(target)?
+            }
+            // A file that is there with the right size may be damaged all the same.
+            server => {
+                back_up_server(&server, target, data_files(target)).or_else(
+                    |failure| match failure {
+                        Failure::Store(error) if error.kind() == ErrorKind::Corrupt => {
+                            back_up_server(&server, target, Vec::new())
+                        }
+                        other => Err(other),
+                    },
+                )?
+            }
+        };
+        report_copy(
+            common,
+            &format!("Backed up version {} to {}", copied.version, self.folder.display()),
+            &copied,
+        )
+    }
+}
+
+/// The names and sizes of an earlier backup's data files.
+fn data_files(backup: &Path) -> Vec<(String, u64)> {
+    let listed = Database::open_existing(backup)
+        .and_then(|earlier| earlier.data_files())
+        .unwrap_or_default();
+    listed
+        .into_iter()
+        .filter_map(|name| Some((backup.join(&name).metadata().ok()?.len(), name)))
+        .map(|(size, name)| (name, size))
+        .collect()
+}
+
+/// Makes a store of the server's files beside the backup, and backs that up, with all the checks of a local one.
+fn back_up_server(server: &Store, target: &Path, present: Vec<(String, u64)>) -> Result<Copied> {
+    let beside = target.parent().filter(|parent| parent.is_dir()).unwrap_or(Path::new("."));
+    let cannot_write = |error: io::Error| Failure::with_file("write in", beside, &error);
+    let staging = tempfile::Builder::new()
+        .prefix(".reprise-backup-")
+        .tempdir_in(beside)
+        .map_err(cannot_write)?;
+    let mut file = None;
+    server
+        .call_with(Request::Export { present }, Box::new(io::empty()), Progress::bar("fetching"))
+        .finish_with::<()>(|reply, _| match (reply, &mut file) {
+            (Reply::File { name, is_new }, file)
+                if Path::new(&name)
+                    .components()
+                    .all(|part| matches!(part, Component::Normal(_))) =>
+            {
+                let path = staging.path().join(&name);
+                path.parent().map_or(Ok(()), fs::create_dir_all).map_err(cannot_write)?;
+                *file = if is_new {
+                    File::create_new(path).map(Some)
+                } else {
+                    fs::hard_link(target.join(name), path).map(|()| None)
+                }
+                .map_err(cannot_write)?;
+                Ok(())
+            }
+            (Reply::Bytes(bytes), Some(file)) => file.write_all(&bytes).map_err(cannot_write),
+            _ => Err(unexpected()),
+        })?;
+    Ok(Database::open_existing(staging.path())?
+        .with_observer(Arc::new(Progress::bar("copying")))
+        .backup(target)?)
+}
+
+/// Make a new store, at --store, from a backup
+#[derive(Args)]
+#[command(after_help = "Example:\n  reprise restore /mnt/backups/shop --store ./restored")]
+pub struct Restore {
+    /// The folder that `reprise backup` wrote
+    folder: PathBuf,
+}
+
+impl Restore {
+    pub fn run(self, common: &Common) -> Result {
+        let target = common.store_path()?;
+        let copied = Database::open_existing(arguments::folder(&self.folder)?)?
+            .with_observer(Arc::new(Progress::bar("restoring")))
+            .restore(target)?;
+        report_copy(
+            common,
+            &format!("Restored version {} to {}", copied.version, target.display()),
+            &copied,
+        )
+    }
+}
+
+fn report_copy(common: &Common, headline: &str, copied: &Copied) -> Result {
+    let sentence = format!(
+        "{headline}: {}; {} copied ({}), {} already there.",
+        amount(copied.events, "event"),
+        amount(copied.files_copied, "file"),
+        indicatif::HumanBytes(copied.bytes_copied),
+        copied.files_kept,
+    );
+    let record = vec![
+        ("version", Value::Integer(copied.version.0)),
+        ("events", count(copied.events)),
+        ("files_copied", count(copied.files_copied)),
+        ("files_kept", count(copied.files_kept)),
+        ("bytes_copied", count(copied.bytes_copied)),
+    ];
+    output::report(common.format(), &sentence, record)
+}

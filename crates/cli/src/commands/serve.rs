@@ -1,0 +1,206 @@
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::parser::ValueSource;
+use clap::{Args, CommandFactory, Parser, ValueEnum};
+use reprise_db::Database;
+use reprise_server::{Config, Token};
+use tracing_subscriber::EnvFilter;
+
+use crate::arguments::{self, Arguments, Common};
+use crate::failure::{Failure, Result};
+use crate::output;
+
+/// Serve the store over gRPC and HTTP, and keep its views, archive and files in order
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  reprise serve
+  reprise serve --postgres 127.0.0.1:5433
+  reprise serve --listen 0.0.0.0:7420 --token append=env:SHOP_TOKEN --token admin=file:admin.token \\
+      --tls-certificate chain.pem --tls-key key.pem --allow-host reprise.example.com
+  reprise serve --config /etc/reprise.toml
+
+REPRISE_TOKEN, if set, is a token with every scope. REPRISE_LOG=debug logs each request.")]
+pub struct Serve {
+    /// A TOML file with any of these options, as in listen = "127.0.0.1:7420". Flags win over it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The address for gRPC and HTTP. Port 0 takes a free one
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7420", value_parser = address)]
+    listen: SocketAddr,
+    /// Also speak the PostgreSQL protocol, at this address
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    postgres: Option<SocketAddr>,
+    /// A token with some of the scopes read, append and admin. May be repeated
+    #[arg(long, value_name = "SCOPES=env:NAME|file:PATH")]
+    token: Vec<String>,
+    /// The server's certificate chain, as PEM. With it, both ports take only TLS
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_certificate: Option<PathBuf>,
+    /// That certificate's private key, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_certificate")]
+    tls_key: Option<PathBuf>,
+    /// A name that clients call the server by, besides localhost and addresses. May be repeated
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
+    /// Fill global_sequence from snowflake:WORKER, or from a redis://, etcd://, zookeeper:// or postgres:// counter
+    #[arg(long, value_name = "URL", env = "REPRISE_SEQUENCER", hide_env_values = true)]
+    sequencer: Option<String>,
+    /// The longest that a client's query may work
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = interval)]
+    query_timeout: Duration,
+    /// Memory for the sorts, joins, groups and entities of all queries together
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = arguments::size)]
+    query_memory: u64,
+    /// How often the log is written to the Iceberg tables, if it has not grown large before
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = interval)]
+    archive_every: Duration,
+    /// How often to do what `reprise maintain` does
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = interval)]
+    maintain_every: Duration,
+    /// How long other engines can read old Iceberg snapshots
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = humantime::parse_duration)]
+    retention: Duration,
+    /// How to write the log, on standard error [default: text on a terminal, else json]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    log_format: Option<LogFormat>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+/// A bare port is on loopback.
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let found = text
+        .parse::<u16>()
+        .map_or_else(|_| text.to_socket_addrs(), |port| ("127.0.0.1", port).to_socket_addrs());
+    found
+        .ok()
+        .and_then(|mut addresses| addresses.next())
+        .ok_or("expected a port, or an address such as 127.0.0.1:7420")
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|duration| !duration.is_zero())
+        .ok_or("expected a time above 0, such as 30s or 5m")
+}
+
+impl Serve {
+    /// The arguments again, with the file's options for which no flag is given.
+    pub fn with_config_file(&self) -> Result<Option<Arguments>> {
+        let Some(path) = &self.config else { return Ok(None) };
+        let wrong = |cause: String| Failure::Usage(format!("{}: {cause}", path.display()));
+        let arguments = Arguments::try_parse_from(std::env::args_os().chain(flags_in(path)?))
+            .map_err(|error| {
+                wrong(
+                    error
+                        .to_string()
+                        .trim_start_matches("error: ")
+                        .split("\n\n")
+                        .next()
+                        .unwrap_or_default()
+                        .to_owned(),
+                )
+            });
+        arguments.map(Some)
+    }
+
+    pub fn run(self, common: &Common) -> Result {
+        if common.format.is_some() || common.timezone.is_some() {
+            return Err(Failure::Usage(
+                "a server takes no --format or --timezone. ALTER STORE sets the zone".to_owned(),
+            ));
+        }
+        let (path, log_format, config) = (
+            common.store_path()?,
+            self.log_format,
+            self.into_config().map_err(|error| Failure::Usage(error.to_string()))?,
+        );
+        let log = tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_ansi(false)
+            .with_target(false);
+        let log = log.with_env_filter(EnvFilter::new(format!(
+            "reprise_server={}",
+            std::env::var("REPRISE_LOG").as_deref().unwrap_or("info")
+        )));
+        match log_format.unwrap_or(if std::io::stderr().is_terminal() {
+            LogFormat::Text
+        } else {
+            LogFormat::Json
+        }) {
+            LogFormat::Text => log.init(),
+            LogFormat::Json => log.json().flatten_event(true).init(),
+        }
+        let announce = |url: &str, postgres: Option<&str>| {
+            [url]
+                .into_iter()
+                .chain(postgres)
+                .for_each(|url| drop(output::line(format!("Listening on {url}"))))
+        };
+        Ok(reprise_server::serve(
+            config,
+            || Database::open(path).map(|database| common.set_up(database)),
+            announce,
+        )?)
+    }
+
+    fn into_config(self) -> reprise_db::Result<Config> {
+        let given = self
+            .token
+            .iter()
+            .map(|text| text.parse().map_err(|error: reprise_db::Error| error.at("--token")));
+        let of_environment = arguments::token_in_environment()
+            .map(|secret| Token::admin(&secret).map_err(|error| error.at("REPRISE_TOKEN")));
+        Ok(Config {
+            listen: self.listen,
+            postgres: self.postgres,
+            tokens: given.chain(of_environment).collect::<reprise_db::Result<_>>()?,
+            tls: self.tls_certificate.zip(self.tls_key),
+            allowed_hosts: self.allow_host,
+            sequencer: self
+                .sequencer
+                .map(|url| url.parse().map_err(|error: reprise_db::Error| error.at("--sequencer")))
+                .transpose()?,
+            query_timeout: self.query_timeout,
+            query_memory: self.query_memory,
+            archive_every: self.archive_every,
+            maintain_every: self.maintain_every,
+            retention: self.retention,
+        })
+    }
+}
+
+fn flags_in(path: &Path) -> Result<Vec<OsString>> {
+    let text =
+        std::fs::read_to_string(path).map_err(|error| Failure::with_file("read", path, &error))?;
+    let options: toml::Table =
+        text.parse().map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?;
+    let (matches, mut flags) = (Arguments::command().get_matches(), Vec::new());
+    let is_given = |id: &str| {
+        matches.subcommand().is_some_and(|(_, serve)| {
+            serve.ids().any(|known| known == id)
+                && serve.value_source(id) != Some(ValueSource::DefaultValue)
+        })
+    };
+    for (name, value) in options {
+        let name = name.to_lowercase();
+        if is_given(&name.replace('-', "_")) {
+            continue;
+        }
+        for value in value.as_array().cloned().unwrap_or_else(|| vec![value]) {
+            let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            flags.push(format!("--{}={value}", name.replace('_', "-")).into());
+        }
+    }
+    Ok(flags)
+}

@@ -1,0 +1,99 @@
+use std::io::{self, Write};
+
+use clap::Args;
+use reprise_db::EventFilter;
+use reprise_db::service::{FeedRequest, Membership, Reply, Request, Start, Topic};
+
+use crate::arguments::Common;
+use crate::failure::{Failure, Result};
+use crate::output::{self, Format};
+use crate::store::unexpected;
+use crate::terminal::{self, Progress};
+
+/// Follow events, or a view's changes, as JSON Lines
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  reprise tail --entity-type orders              what arrives from now on
+  reprise tail --after 0 --entity-id ORD-1       what is stored, and then what arrives
+  reprise tail --view gmv
+  reprise tail --consumer billing --no-follow    what this consumer has not printed yet")]
+pub struct Tail {
+    /// Only this entity type. May be repeated
+    #[arg(long, value_name = "NAME")]
+    entity_type: Vec<String>,
+    /// Only this entity. May be repeated
+    #[arg(long, value_name = "ID")]
+    entity_id: Vec<String>,
+    /// Only this event type. May be repeated
+    #[arg(long, value_name = "NAME")]
+    event_type: Vec<String>,
+    /// The changes of this view, instead of events
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["entity_type", "entity_id", "event_type"])]
+    view: Option<String>,
+    /// Start after this position, or for a view this version [default: now, or 0 with --consumer or --no-follow]
+    #[arg(long, value_name = "N")]
+    after: Option<i64>,
+    /// A name under which the store remembers what was printed. The next run goes on from there
+    #[arg(long, value_name = "NAME")]
+    consumer: Option<String>,
+    /// Share the consumer's events with its other connections to a server
+    #[arg(long, requires = "consumer")]
+    shared: bool,
+    /// Also print the consumer's parked events, which takes them off that list
+    #[arg(long, requires = "consumer")]
+    retry_parked: bool,
+    /// Stop when there is no more, rather than wait
+    #[arg(long)]
+    no_follow: bool,
+    /// Stop after so many lines
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<u64>,
+}
+
+impl Tail {
+    pub fn run(self, common: &Common) -> Result {
+        if common.format.is_some_and(|format| format != Format::Jsonl) {
+            return Err(Failure::Usage(
+                "tail writes JSON Lines. For another format, use `reprise sql`".to_owned(),
+            ));
+        } else if self.shared && !common.is_server() {
+            return Err(Failure::Usage(
+                "a server shares out the events, so --shared needs its URL as --store".to_owned(),
+            ));
+        }
+        let (store, is_named, follows, limit) =
+            (common.open()?, self.consumer.is_some(), !self.no_follow, self.limit);
+        let feed = self.feed();
+        if matches!(feed.start, Start::Now) {
+            terminal::say("note: following from now on. --after 0 starts at the beginning");
+        }
+        let ((printed, mut say_printed), mut out) = (io::pipe()?, output::stdout());
+        let request = Request::Tail { feed, timezone: common.timezone.clone(), follows, limit };
+        store.call_with(request, Box::new(printed), Progress::default()).finish_with(|reply, _| {
+            let Reply::Lines(lines) = reply else { return Err(unexpected()) };
+            lines.iter().try_for_each(|(_, line)| writeln!(out, "{line}"))?;
+            out.flush()?;
+            // If the other end has failed, the next reply says why.
+            let _ = is_named.then(|| say_printed.write_all(&[0]));
+            Ok(())
+        })
+    }
+
+    fn feed(self) -> FeedRequest {
+        let mut filter = EventFilter::default();
+        (filter.entity_types, filter.entity_ids, filter.event_types) =
+            (self.entity_type, self.entity_id, self.event_type);
+        let usual_start =
+            if self.consumer.is_some() || self.no_follow { Start::After(0) } else { Start::Now };
+        FeedRequest {
+            start: self.after.map_or(usual_start, Start::After),
+            topic: self.view.map_or(Topic::Events(filter), Topic::Changelog),
+            consumer: self.consumer.map(|name| Membership {
+                is_shared: self.shared,
+                retries_parked: self.retry_parked,
+                ..Membership::new(name)
+            }),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Sends a command to a folder or to a server, and takes its replies the same way from both.
+
+use std::io::{self, Read};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+
+use futures::TryStreamExt;
+use reprise_client::Client;
+use reprise_db::service::{Reply, Request};
+use reprise_db::{Database, Error, ErrorKind, Value};
+use serde::de::DeserializeOwned;
+use tokio::runtime::Runtime;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::failure::{Failure, Result};
+use crate::terminal::{self, Progress};
+
+const STACK_BYTES: usize = 64 << 20;
+const FRAME_BYTES: usize = 256 << 10;
+const REPLIES_AHEAD: usize = 4;
+
+pub type Input = Box<dyn Read + Send>;
+
+pub enum Store {
+    Folder(Database),
+    Server(Client, Runtime),
+}
+
+/// A command under way.
+pub struct Call {
+    replies: Receiver<Reply>,
+    progress: Progress,
+}
+
+/// A result that is arriving.
+pub struct Table<'a> {
+    pub columns: Vec<String>,
+    page: std::vec::IntoIter<Vec<Value>>,
+    call: Option<&'a mut Call>,
+}
+
+impl Store {
+    pub fn call(&self, request: Request) -> Call {
+        self.call_with(request, Box::new(io::empty()), Progress::default())
+    }
+
+    pub fn call_with(&self, request: Request, input: Input, progress: Progress) -> Call {
+        let (sender, replies) = mpsc::sync_channel(REPLIES_AHEAD);
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+        // If the thread cannot start, the call ends without its last reply, which is reported.
+        let _ = match self {
+            Self::Folder(database) => {
+                let database = database.clone();
+                thread.spawn(move || {
+                    database.execute(request, input, move |reply| sender.send(reply).is_ok())
+                })
+            }
+            Self::Server(client, runtime) => {
+                let (client, runtime) = (client.clone(), runtime.handle().clone());
+                thread.spawn(move || {
+                    let done = runtime.block_on(relay(&client, &request, input, &sender));
+                    let _ = done.map_err(|error| {
+                        sender.send(Reply::Failed(error.kind(), error.to_string()))
+                    });
+                })
+            }
+        };
+        Call { replies, progress }
+    }
+}
+
+async fn relay(
+    client: &Client,
+    request: &Request,
+    mut input: Input,
+    replies: &SyncSender<Reply>,
+) -> reprise_db::Result<()> {
+    let (first, (sender, frames), failures) = (
+        serde_json::to_vec(request).map_err(Error::bug)?,
+        tokio::sync::mpsc::channel(2),
+        replies.clone(),
+    );
+    std::thread::spawn(move || {
+        let mut frame = first;
+        // The last frame is empty.
+        while let is_last = frame.is_empty()
+            && sender.blocking_send(frame).is_ok()
+            && !is_last
+        {
+            frame = vec![0; FRAME_BYTES];
+            match input.read(&mut frame) {
+                Ok(length) => frame.truncate(length),
+                Err(error) => {
+                    return drop(failures.send(Reply::Failed(
+                        ErrorKind::Unavailable,
+                        format!("cannot read the input: {error}"),
+                    )));
+                }
+            }
+        }
+    });
+    let mut frames = client.command(ReceiverStream::new(frames)).await?;
+    while let Some(frame) = frames.try_next().await?
+        && replies.send(Reply::decode(&frame)?).is_ok()
+    {}
+    Ok(())
+}
+
+impl Call {
+    /// The next reply that is not just for the user to see.
+    pub fn next_reply(&mut self) -> Result<Reply> {
+        loop {
+            match self
+                .replies
+                .recv()
+                .map_err(|_| Error::bug("the command ended without a result"))?
+            {
+                Reply::Note(label, message) => terminal::say(format!("{label}: {message}")),
+                Reply::Waiting => terminal::say("waiting for another writer to finish"),
+                Reply::Progress { view: None, done, total } => self.progress.show(done, total),
+                Reply::Progress { view: Some(view), done, total } => {
+                    self.progress.show_view(&view, done, total)
+                }
+                Reply::Idle => {}
+                Reply::Failed(kind, message) => return Err(Error::new(kind, message).into()),
+                other => return Ok(other),
+            }
+        }
+    }
+
+    /// Gives each reply to `take`, and returns the command's own result.
+    pub fn finish_with<T: DeserializeOwned>(
+        mut self,
+        mut take: impl FnMut(Reply, &mut Self) -> Result,
+    ) -> Result<T> {
+        loop {
+            match self.next_reply()? {
+                Reply::Done(result) => {
+                    return serde_json::from_value(result).map_err(|_| unexpected());
+                }
+                other => take(other, &mut self)?,
+            }
+        }
+    }
+
+    pub fn finish<T: DeserializeOwned>(self) -> Result<T> {
+        self.finish_with(|_, _| Err(unexpected()))
+    }
+
+    pub fn finish_tables<T: DeserializeOwned>(
+        self,
+        mut take: impl FnMut(Table<'_>) -> Result,
+    ) -> Result<T> {
+        self.finish_with(|reply, call| {
+            let Reply::Table(columns) = reply else { return Err(unexpected()) };
+            take(Table { columns, page: Vec::new().into_iter(), call: Some(call) })
+        })
+    }
+}
+
+pub fn unexpected() -> Failure {
+    Failure::Failed("the server's reply is not understood. It may be of another release".to_owned())
+}
+
+impl Iterator for Table<'_> {
+    type Item = Result<Vec<Value>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while self.page.len() == 0 {
+            let call = self.call.take()?;
+            match call.next_reply() {
+                Ok(Reply::Rows(rows)) => (self.page, self.call) = (rows.into_iter(), Some(call)),
+                Ok(Reply::End) => return None,
+                other => return Some(other.and(Err(unexpected()))),
+            }
+        }
+        self.page.next().map(Ok)
+    }
+}

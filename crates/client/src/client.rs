@@ -1,0 +1,98 @@
+use futures::stream::BoxStream;
+use futures::{Stream, TryStreamExt};
+use reprise_model::proto::{
+    AcknowledgeRequest, AcknowledgeResponse, AddSchemaRequest, AddSchemaResponse, AppendRequest,
+    AppendResponse, EntityRequest, EventEnvelope, QueryRequest, SubscribeRequest, Table,
+};
+use reprise_model::{Event, Result, StoredEvent};
+
+use crate::connection::{Connection, Options};
+use crate::{Producer, Subscription};
+
+/// A connection to one server. Clones share it.
+#[derive(Clone)]
+pub struct Client(Connection);
+
+impl Client {
+    /// Takes a URL such as `http://127.0.0.1:7420`. It connects at its first call, and again when
+    /// the connection is lost. It must be made within a Tokio runtime.
+    pub fn new(url: &str, options: Options) -> Result<Self> {
+        Connection::new(url, options).map(Self)
+    }
+
+    /// Stores events in one commit, and returns once they are durable. After a retry, events that
+    /// the first try had stored are answered as duplicates.
+    pub async fn append(&self, events: impl IntoIterator<Item = Event>) -> Result<AppendResponse> {
+        let mut request = AppendRequest::default();
+        for (index, event) in (0..).zip(events) {
+            request
+                .expected_sequences
+                .extend(event.expected_sequence.map(|expected| (index, expected)));
+            request.events.push(event.into());
+        }
+        self.append_request(request).await
+    }
+
+    /// Like [`Self::append`], with all that a request can say, such as that it corrects events.
+    pub async fn append_request(&self, mut request: AppendRequest) -> Result<AppendResponse> {
+        let headers = request.events.iter_mut().filter_map(|event| event.header.as_mut());
+        headers
+            .filter(|header| header.event_id.is_empty())
+            .for_each(|header| header.event_id = uuid::Uuid::now_v7().to_string());
+        self.0.one("/replay.v1.EventStore/Append", request).await
+    }
+
+    /// Starts a producer, which takes events one at a time and sends them in batches.
+    pub fn producer(&self) -> Producer {
+        Producer::start(self.clone())
+    }
+
+    /// One entity's events, in entity order.
+    pub async fn read_entity(&self, request: EntityRequest) -> Result<Vec<StoredEvent>> {
+        let envelopes =
+            self.0.many::<_, EventEnvelope>("/replay.v1.EventStore/ReadEntity", request).await?;
+        envelopes.and_then(|envelope| async { envelope.try_into() }).try_collect().await
+    }
+
+    /// One entity's row of its entity table, or no row if it did not exist at that moment.
+    pub async fn state(&self, request: EntityRequest) -> Result<Table> {
+        self.0.one("/replay.v1.EventStore/GetState", request).await
+    }
+
+    /// Runs SQL, and returns the whole result of its last statement. As SQL may write, it is not retried.
+    pub async fn query(&self, request: QueryRequest) -> Result<Table> {
+        let mut parts = self.0.many::<_, Table>("/replay.v1.EventStore/Query", request).await?;
+        let mut table = parts.try_next().await?.unwrap_or_default();
+        while let Some(part) = parts.try_next().await? {
+            table.rows.extend(part.rows);
+        }
+        Ok(table)
+    }
+
+    /// Follows events or a view. It returns once the server has fixed where the subscription starts.
+    pub async fn subscribe(&self, request: SubscribeRequest) -> Result<Subscription> {
+        Subscription::start(self.0.clone(), request).await
+    }
+
+    /// Says what a named consumer has done, and returns its cursor, which is durable.
+    pub async fn acknowledge(&self, request: AcknowledgeRequest) -> Result<i64> {
+        self.0
+            .one("/replay.v1.EventStore/Acknowledge", request)
+            .await
+            .map(|response: AcknowledgeResponse| response.cursor)
+    }
+
+    /// Registers the Protobuf types of a `FileDescriptorSet`.
+    pub async fn add_schema(&self, descriptor_set: Vec<u8>) -> Result<AddSchemaResponse> {
+        self.0.one("/replay.v1.EventStore/AddSchema", AddSchemaRequest { descriptor_set }).await
+    }
+
+    /// Carries a command of `reprise`.
+    #[doc(hidden)]
+    pub async fn command(
+        &self,
+        frames: impl Stream<Item = Vec<u8>> + Send + 'static,
+    ) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+        self.0.stream("/reprise.internal.Commands/Execute", frames).await
+    }
+}

@@ -1,0 +1,112 @@
+//! Following a view's changelog, by querying it for each new stretch of commits.
+
+use reprise_model::names::quote;
+use reprise_model::{Error, Result, Version};
+use reprise_store::Snapshot;
+
+use super::feed::{Changes, Page, Start};
+use crate::{Cursor, Database, QueryOptions, Rows, Value};
+
+pub struct Changelog {
+    database: Database,
+    view: String,
+    /// The version, and its place among the events, by which a restore is noticed.
+    delivered: (Version, Cursor),
+    stretch: Option<Stretch>,
+}
+
+struct Stretch {
+    snapshot: Snapshot,
+    rows: Rows,
+    /// Read ahead, to know whether the commit before them is complete.
+    next: Vec<Vec<Value>>,
+}
+
+fn place(snapshot: &Snapshot, version: Version) -> Result<(Version, Cursor)> {
+    Ok((version, Cursor::at(snapshot.version(version)?.last_position, snapshot.catalog())))
+}
+
+fn version_of(row: &[Value]) -> Version {
+    Version(if let Some(Value::Integer(version)) = row.last() { *version } else { 0 })
+}
+
+impl Changelog {
+    pub fn new(database: &Database, view: String, start: &Start) -> Result<Self> {
+        let snapshot = database.store.snapshot()?;
+        snapshot
+            .catalog()
+            .view(&view)
+            .ok_or_else(|| reprise_views::no_such_view(&snapshot, &view))?;
+        let after = match start {
+            Start::After(version) => Version(*version),
+            Start::Now => snapshot.catalog().version,
+            Start::Cursor(text) => {
+                let parts = text.split_once(':').and_then(|(version, rest)| {
+                    Some((version.parse().ok()?, rest.parse::<Cursor>().ok()?))
+                });
+                let (version, cursor) = parts.ok_or_else(|| {
+                    Error::invalid(format!("{} is not a view's cursor", quote(text)))
+                })?;
+                cursor.checked(snapshot.catalog()).map(|_| Version(version))?
+            }
+        };
+        let mut database = database.clone();
+        database.budget = database.budget.without_limit();
+        Ok(Self { database, view, delivered: place(&snapshot, after)?, stretch: None })
+    }
+
+    pub fn delivered(&self) -> Version {
+        self.delivered.0
+    }
+
+    pub fn cursor(&self) -> String {
+        format!("{}:{}", self.delivered.0, self.delivered.1)
+    }
+
+    /// `None` if there is no new commit.
+    pub fn read(&mut self) -> Result<Option<Vec<Page>>> {
+        let Some(mut stretch) =
+            self.stretch.take().map_or_else(|| self.start(), |stretch| Ok(Some(stretch)))?
+        else {
+            return Ok(None);
+        };
+        let rows = std::mem::replace(&mut stretch.next, stretch.rows.next_page()?);
+        let mut pages = Vec::new();
+        for rows in rows.chunk_by(|one, other| version_of(one) == version_of(other)) {
+            let version = version_of(&rows[0]);
+            let is_complete = stretch.next.first().is_none_or(|next| version_of(next) != version);
+            if is_complete {
+                self.delivered = place(&stretch.snapshot, version)?;
+            }
+            let (columns, types) = (stretch.rows.columns().to_vec(), stretch.rows.types().to_vec());
+            let changes = Changes { version, columns, types, rows: rows.to_vec(), is_complete };
+            pages.push(Page {
+                events: Vec::new(),
+                changes: Some(changes),
+                cursor: is_complete.then(|| self.cursor()),
+            });
+        }
+        if stretch.next.is_empty() {
+            self.delivered = place(&stretch.snapshot, stretch.snapshot.catalog().version)?;
+        } else {
+            self.stretch = Some(stretch);
+        }
+        Ok(Some(pages))
+    }
+
+    fn start(&self) -> Result<Option<Stretch>> {
+        let snapshot = self.database.store.snapshot()?;
+        let (after, through) = (self.delivered.0, snapshot.catalog().version);
+        if after == through {
+            return Ok(None);
+        }
+        let parameters = vec![
+            Value::Text(self.view.clone()),
+            Value::Integer(after.0),
+            Value::Integer(through.0),
+        ];
+        let options = QueryOptions { parameters, ..QueryOptions::default() };
+        let mut rows = self.database.query_with("SELECT * FROM changelog($1, $2, $3)", &options)?;
+        Ok(Some(Stretch { snapshot, next: rows.next_page()?, rows }))
+    }
+}

@@ -1,0 +1,149 @@
+//! The commands of `reprise` as requests with streamed replies, so that they are written once for
+//! folders and servers. Both ends must be of one release.
+
+use std::time::Duration;
+
+use reprise_model::{Error, ErrorKind, Result, Version, Zone};
+use serde::{Deserialize, Serialize};
+
+use super::FeedRequest;
+use crate::{CheckOptions, ImportOptions, Maintenance, QueryOptions, ReplayOptions, Script, Value};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Sql {
+        text: String,
+        options: QueryOptions,
+    },
+    State {
+        entity_type: String,
+        entity_id: String,
+        options: QueryOptions,
+    },
+    History {
+        entity_type: String,
+        entity_id: String,
+        options: QueryOptions,
+    },
+    /// The input is the file. A mapping leaves `time_value` out when it is serialised.
+    Import {
+        name: String,
+        options: Box<ImportOptions>,
+        time_value: Option<String>,
+        keeps_rejects: bool,
+    },
+    Void {
+        entity_type: String,
+        event_id: String,
+    },
+    /// The input is the descriptor set.
+    AddSchema,
+    Replay(Box<ReplayOptions>),
+    SummariseReplay(Box<ReplayOptions>),
+    /// For a consumer, one byte of input answers each [`Reply::Lines`], and acknowledges it.
+    Tail {
+        feed: FeedRequest,
+        timezone: Option<Zone>,
+        follows: bool,
+        limit: Option<u64>,
+    },
+    Check(CheckOptions),
+    Maintain(Maintenance),
+    /// The files of the newest version, but for the bytes of those that have these names and sizes.
+    Export {
+        present: Vec<(String, u64)>,
+    },
+    Status,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    /// A result begins. Its rows follow, and then [`Self::End`].
+    Table(Vec<String>),
+    Rows(Vec<Vec<Value>>),
+    End,
+    /// JSON Lines, each with the time at which it is due, counted from the first that has one.
+    Lines(Vec<(Option<Duration>, String)>),
+    /// A file begins. If it is new, its bytes follow.
+    File {
+        name: String,
+        is_new: bool,
+    },
+    /// Of a file, or of rejected rows.
+    Bytes(Vec<u8>),
+    /// A label such as `hint`, and a message for the user.
+    Note(String, String),
+    Waiting,
+    Progress {
+        view: Option<String>,
+        done: u64,
+        total: u64,
+    },
+    /// Says nothing. Sending it shows whether anybody still listens.
+    Idle,
+    /// The last reply, with the command's own result.
+    Done(serde_json::Value),
+    Failed(ErrorKind, String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReplaySummary {
+    pub version: Version,
+    pub events: u64,
+    /// The lowest and highest business time.
+    pub span: Option<(String, String)>,
+    pub duration: Duration,
+}
+
+/// What a token allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Read,
+    Append,
+    Admin,
+}
+
+impl Scope {
+    pub fn of_script(script: &Script) -> Self {
+        if script.writes() { Self::Admin } else { Self::Read }
+    }
+}
+
+impl Request {
+    pub fn scope(&self) -> Result<Scope> {
+        Ok(match self {
+            Self::Sql { text, .. } => Scope::of_script(&Script::parse(text)?),
+            Self::Import { .. } | Self::Void { .. } => Scope::Append,
+            Self::AddSchema | Self::Check(_) | Self::Maintain(_) | Self::Export { .. } => {
+                Scope::Admin
+            }
+            Self::State { .. }
+            | Self::History { .. }
+            | Self::Replay(_)
+            | Self::SummariseReplay(_)
+            | Self::Tail { .. }
+            | Self::Status => Scope::Read,
+        })
+    }
+}
+
+/// The first byte of a reply that holds plain bytes. JSON never starts with it.
+const PLAIN_BYTES: u8 = 0;
+
+impl Reply {
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        match self {
+            Self::Bytes(bytes) => Ok([&[PLAIN_BYTES], &bytes[..]].concat()),
+            other => serde_json::to_vec(other).map_err(Error::bug),
+        }
+    }
+
+    pub fn decode(frame: &[u8]) -> Result<Self> {
+        match frame {
+            [PLAIN_BYTES, bytes @ ..] => Ok(Self::Bytes(bytes.to_vec())),
+            json => serde_json::from_slice(json).map_err(|error| {
+                Error::invalid(format!("the server is of another release: {error}"))
+            }),
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Carries out a [`Request`].
+
+use std::collections::HashMap;
+use std::io::{self, BufWriter, Read, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use reprise_model::{Error, ErrorKind, Result, Zone, event_json, json, limits};
+use serde::Serialize;
+
+use super::{FeedRequest, Page, ReplaySummary, Reply, Request};
+use crate::{Database, ImportOptions, Observer, QueryOptions, ReplayOptions, Rows, Script, Value};
+
+const CHUNK_BYTES: usize = 256 << 10;
+const TAIL_POLL: Duration = Duration::from_millis(20);
+const POLLS_PER_IDLE: u32 = 50;
+
+/// Takes a reply, and returns whether anybody still listens.
+#[derive(Clone)]
+struct Replies(Arc<dyn Fn(Reply) -> bool + Send + Sync>);
+
+fn nobody_listens() -> Error {
+    Error::new(ErrorKind::Cancelled, "the command was cancelled")
+}
+
+impl Replies {
+    fn send(&self, reply: Reply) -> Result<()> {
+        self.0(reply).then_some(()).ok_or_else(nobody_listens)
+    }
+
+    fn notes(&self, label: &str, messages: &[String]) -> Result<()> {
+        messages
+            .iter()
+            .try_for_each(|message| self.send(Reply::Note(label.to_owned(), message.clone())))
+    }
+
+    fn table(&self, mut rows: Rows) -> Result<()> {
+        self.notes("hint", rows.notices())?;
+        self.send(Reply::Table(rows.columns().to_vec()))?;
+        loop {
+            match rows.next_page()? {
+                page if page.is_empty() => return self.send(Reply::End),
+                page => self.send(Reply::Rows(page))?,
+            }
+        }
+    }
+}
+
+impl Observer for Replies {
+    fn waiting_for_writer(&self) {
+        self.0(Reply::Waiting);
+    }
+
+    fn progress(&self, done: u64, total: u64) {
+        self.0(Reply::Progress { view: None, done, total });
+    }
+
+    fn view_progress(&self, view: &str, done: u64, total: u64) {
+        self.0(Reply::Progress { view: Some(view.to_owned()), done, total });
+    }
+}
+
+impl Write for Replies {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
+        self.send(Reply::Bytes(chunk.to_vec())).map(|()| chunk.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn result(value: impl Serialize) -> Result<serde_json::Value> {
+    serde_json::to_value(value).map_err(Error::bug)
+}
+
+#[doc(hidden)]
+impl Database {
+    /// `reply` returns whether anybody still listens. Its last call is with `Done` or `Failed`.
+    pub fn execute(
+        &self,
+        request: Request,
+        input: Box<dyn Read + Send>,
+        reply: impl Fn(Reply) -> bool + Send + Sync + 'static,
+    ) {
+        let replies = Replies(Arc::new(reply));
+        let done =
+            self.clone().with_observer(Arc::new(replies.clone())).answer(request, input, &replies);
+        replies.0(
+            done.map_or_else(|error| Reply::Failed(error.kind(), error.to_string()), Reply::Done),
+        );
+    }
+
+    fn answer(
+        &self,
+        request: Request,
+        input: Box<dyn Read + Send>,
+        replies: &Replies,
+    ) -> Result<serde_json::Value> {
+        match request {
+            Request::Sql { text, options } => result(self.run_script(&text, options, replies)?),
+            Request::State { entity_type, entity_id, options } => {
+                result(replies.table(self.state(&entity_type, &entity_id, &options)?)?)
+            }
+            Request::History { entity_type, entity_id, options } => {
+                result(replies.table(self.history(&entity_type, &entity_id, &options)?)?)
+            }
+            Request::Import { name, options, time_value, keeps_rejects } => {
+                let mut options: ImportOptions = *options;
+                options.mapping.time_value = time_value;
+                let mut rejects = BufWriter::with_capacity(CHUNK_BYTES, replies.clone());
+                result(self.import_file(
+                    &name,
+                    input,
+                    &options,
+                    keeps_rejects.then_some(&mut rejects),
+                )?)
+            }
+            Request::Void { entity_type, event_id } => result(self.void(&entity_type, &event_id)?),
+            Request::AddSchema => {
+                let mut descriptors = Vec::new();
+                input
+                    .take(limits::SCHEMA_BYTES as u64 + 1)
+                    .read_to_end(&mut descriptors)
+                    .map_err(Error::unavailable)?;
+                result(self.add_schema(&descriptors)?)
+            }
+            Request::Replay(options) => result(self.send_replay(&options, replies)?),
+            Request::SummariseReplay(options) => {
+                let (summary, zone) =
+                    (self.summarise_replay(&options)?, self.zone_or(options.timezone)?);
+                let span =
+                    summary.span.map(|(first, last)| (zone.format(first), zone.format(last)));
+                result(ReplaySummary {
+                    version: summary.version,
+                    events: summary.events,
+                    span,
+                    duration: summary.duration,
+                })
+            }
+            Request::Tail { feed, timezone, follows, limit } => result(self.tail(
+                feed,
+                &self.zone_or(timezone)?,
+                (follows, limit.unwrap_or(u64::MAX)),
+                input,
+                replies,
+            )?),
+            Request::Check(options) => result(self.check_with(&options)?),
+            Request::Maintain(work) => {
+                let done = self.maintain(&work)?;
+                if !work.dry_run {
+                    replies.notes("warning", &self.refresh_views()?)?;
+                }
+                result(done)
+            }
+            Request::Export { present } => {
+                result(self.export(&present.into_iter().collect(), replies)?)
+            }
+            Request::Status => result((self.status()?, self.refresh_views()?)),
+        }
+    }
+
+    fn zone_or(&self, given: Option<Zone>) -> Result<Zone> {
+        given.map_or_else(|| self.timezone(), Ok)
+    }
+
+    /// Returns the zone that the statements leave set.
+    fn run_script(
+        &self,
+        text: &str,
+        mut options: QueryOptions,
+        replies: &Replies,
+    ) -> Result<Option<Zone>> {
+        let mut script = Script::parse(text)?;
+        while let Some(rows) = script.run_next(self, &mut options) {
+            replies.table(rows?)?;
+        }
+        Ok(options.timezone)
+    }
+
+    fn send_replay(&self, options: &ReplayOptions, replies: &Replies) -> Result<crate::Version> {
+        let mut replay = self.replay(options)?;
+        replies.notes("hint", replay.notices())?;
+        loop {
+            let (mut lines, mut bytes) = (Vec::new(), 0);
+            while bytes < CHUNK_BYTES
+                && let Some((event, due)) = replay.next_due().transpose()?
+            {
+                let line = replay.to_json(&event);
+                bytes += line.len();
+                lines.push((due, line));
+            }
+            if lines.is_empty() {
+                return Ok(replay.version());
+            }
+            replies.send(Reply::Lines(lines))?;
+        }
+    }
+
+    fn export(&self, present: &HashMap<String, u64>, replies: &Replies) -> Result<()> {
+        let snapshot = self.store.snapshot()?;
+        let (mut done, total) = (0, snapshot.catalog().files().count() as u64);
+        snapshot.export(
+            |name, size| present.get(name) == Some(&size),
+            |name, bytes| {
+                done = total.min(done + 1);
+                replies.progress(done, total);
+                replies.send(Reply::File { name: name.to_owned(), is_new: bytes.is_some() })?;
+                replies.clone().write_all(bytes.unwrap_or_default()).map_err(|_| nobody_listens())
+            },
+        )
+    }
+
+    fn tail(
+        &self,
+        request: FeedRequest,
+        zone: &Zone,
+        (follows, mut left): (bool, u64),
+        mut input: impl Read,
+        replies: &Replies,
+    ) -> Result<()> {
+        let consumer = request.consumer.as_ref().map(|membership| membership.name.clone());
+        let (mut feed, mut polls) = (self.feed(request)?, 0);
+        while left > 0 {
+            let pages = feed.poll()?;
+            if pages.is_empty() && !follows {
+                break;
+            } else if pages.is_empty() {
+                std::thread::sleep(TAIL_POLL);
+                polls = (polls + 1) % POLLS_PER_IDLE;
+                (polls == 0).then(|| replies.send(Reply::Idle)).transpose()?;
+            }
+            let lines: Vec<_> = pages
+                .iter()
+                .flat_map(|page| page.lines(zone))
+                .take(left.try_into().unwrap_or(usize::MAX))
+                .collect();
+            if lines.is_empty() {
+                continue;
+            }
+            left -= lines.len() as u64;
+            let done: Vec<i64> = lines.iter().filter_map(|(_, finishes)| *finishes).collect();
+            replies
+                .send(Reply::Lines(lines.into_iter().map(|(line, _)| (None, line)).collect()))?;
+            if let Some(consumer) = &consumer {
+                input.read_exact(&mut [0]).map_err(|_| nobody_listens())?;
+                self.acknowledge(consumer, &done, Vec::new())?;
+            }
+        }
+        consumer.map_or(Ok(()), |consumer| self.acknowledge(&consumer, &[], Vec::new()).map(drop))
+    }
+}
+
+impl Page {
+    /// Each event or changed row as a JSON object, with the position or version that it finishes.
+    pub fn lines(&self, zone: &Zone) -> Vec<(String, Option<i64>)> {
+        let events = self
+            .events
+            .iter()
+            .map(|event| (event_json::write(event, zone), Some(event.position.0)));
+        let changes = self.changes.iter().flat_map(|changes| {
+            changes.rows.iter().enumerate().map(|(index, row)| {
+                let is_last = changes.is_complete && index + 1 == changes.rows.len();
+                (object(&changes.columns, row), is_last.then_some(changes.version.0))
+            })
+        });
+        events.chain(changes).collect()
+    }
+}
+
+/// A row as a JSON object.
+pub fn object(columns: &[String], row: &[Value]) -> String {
+    let members = columns
+        .iter()
+        .zip(row)
+        .map(|(name, value)| format!("{}:{}", json::string(name), value.to_json()));
+    format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+}

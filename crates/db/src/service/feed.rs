@@ -1,0 +1,212 @@
+//! A subscription that never waits: to events or to a view's changelog, with or without a name.
+
+use std::time::{Duration, Instant};
+
+use reprise_model::consumer::{Consumer, ConsumerStep, Topic};
+use reprise_model::names::quote;
+use reprise_model::{Error, ErrorKind, EventFilter, Position, Result, StoredEvent, Version};
+use serde::{Deserialize, Serialize};
+
+use super::changelog::Changelog;
+use super::group::{Member, Membership};
+use crate::{ColumnType, Cursor, Database, Subscription, Value};
+
+/// While nothing passes a filter, the cursor is told so often.
+pub(super) const CURSOR_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FeedRequest {
+    pub start: Start,
+    pub topic: Topic,
+    pub consumer: Option<Membership>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Start {
+    /// A position, or for a changelog a version.
+    After(i64),
+    Cursor(String),
+    Now,
+}
+
+#[derive(Default)]
+pub struct Page {
+    pub events: Vec<StoredEvent>,
+    pub changes: Option<Changes>,
+    /// Where to resume after this page, if that can be done.
+    pub cursor: Option<String>,
+}
+
+/// Rows that one commit added to a view or took from it.
+pub struct Changes {
+    pub version: Version,
+    pub columns: Vec<String>,
+    pub types: Vec<ColumnType>,
+    pub rows: Vec<Vec<Value>>,
+    pub is_complete: bool,
+}
+
+pub struct Feed {
+    source: Source,
+    /// The cursor in the last page, and when that was given.
+    told: Option<(Option<String>, Instant)>,
+}
+
+enum Source {
+    Events(Box<Subscription>),
+    Changelog(Box<Changelog>),
+    Consumer(Member),
+}
+
+#[doc(hidden)]
+impl Database {
+    pub fn feed(&self, request: FeedRequest) -> Result<Feed> {
+        let FeedRequest { start, topic, consumer } = request;
+        let source = match consumer {
+            None => self.source(topic, &start)?,
+            Some(membership) => self.named_source(topic, &start, membership)?,
+        };
+        Ok(Feed { source, told: None })
+    }
+
+    fn source(&self, topic: Topic, start: &Start) -> Result<Source> {
+        Ok(match topic {
+            Topic::Changelog(view) => {
+                Source::Changelog(Box::new(Changelog::new(self, view, start)?))
+            }
+            Topic::Events(filter) => {
+                let subscription = match start {
+                    Start::After(position) => self.subscribe(Position(*position)),
+                    Start::Cursor(cursor) => self.resume(cursor.parse::<Cursor>()?),
+                    Start::Now => self.subscribe(self.store.snapshot()?.catalog().position),
+                };
+                Source::Events(Box::new(subscription?.with_filter(filter)))
+            }
+        })
+    }
+
+    fn named_source(&self, topic: Topic, start: &Start, membership: Membership) -> Result<Source> {
+        let name = &membership.name;
+        let known = self.store.snapshot()?.catalog().consumers.get(name).cloned();
+        if matches!(known.as_ref().map_or(&topic, |known| &known.topic), Topic::Changelog(_))
+            && membership.has_event_options()
+        {
+            return Err(Error::invalid(
+                "a view's changes come in order and are acknowledged by version. Sharing, time-outs and parking are for events",
+            ));
+        }
+        let is_new = known.is_none();
+        let consumer = known.map_or_else(
+            || self.create_consumer(name, &topic, start),
+            |known| Ok((*known).clone()),
+        )?;
+        if topic != consumer.topic && topic != Topic::Events(EventFilter::default()) {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format!(
+                    "the consumer {} reads {}. Choose another name, or remove it with DROP CONSUMER",
+                    quote(name),
+                    consumer.topic
+                ),
+            ));
+        }
+        match consumer.topic {
+            Topic::Changelog(_) => self.source(consumer.topic, &Start::After(consumer.cursor)),
+            Topic::Events(_) => {
+                self.groups.join(self, consumer, membership, is_new).map(Source::Consumer)
+            }
+        }
+    }
+
+    fn create_consumer(&self, name: &str, topic: &Topic, start: &Start) -> Result<Consumer> {
+        let cursor = match self.source(topic.clone(), start)? {
+            Source::Events(subscription) => subscription.cursor().position().0,
+            Source::Changelog(changelog) => changelog.delivered().0,
+            Source::Consumer(_) => 0,
+        };
+        self.write(|writer| {
+            if writer.catalog().consumer(name).is_err() {
+                writer.step_consumer(name, ConsumerStep::to(topic.clone(), cursor))?;
+            }
+            writer.catalog().consumer(name).map(|consumer| (**consumer).clone())
+        })
+    }
+
+    /// Returns the consumer's cursor, which is durable.
+    pub fn acknowledge(&self, name: &str, done: &[i64], failed: Vec<(i64, String)>) -> Result<i64> {
+        let snapshot = self.store.snapshot()?;
+        let consumer = snapshot.catalog().consumer(name)?;
+        if let Topic::Events(_) = consumer.topic {
+            return Ok(self
+                .groups
+                .acknowledge(self, name, done, failed)?
+                .unwrap_or(consumer.cursor));
+        } else if !failed.is_empty() {
+            return Err(Error::invalid(
+                "a view's changes cannot be parked. Subscribe again to get them again",
+            ));
+        }
+        let Some(version) = done.iter().copied().max().filter(|version| *version > consumer.cursor)
+        else {
+            return Ok(consumer.cursor);
+        };
+        snapshot.version(Version(version))?;
+        self.step_consumer(name, ConsumerStep::to(consumer.topic.clone(), version))
+            .map(|()| version)
+    }
+
+    /// It does not bring back a consumer that was dropped.
+    pub(super) fn step_consumer(&self, name: &str, step: ConsumerStep) -> Result<()> {
+        self.write(|writer| {
+            writer.catalog().consumer(name)?;
+            writer.step_consumer(name, step).map(drop)
+        })
+    }
+}
+
+impl Feed {
+    /// The next pages, or none if there is nothing to say now. The first holds only a cursor.
+    pub fn poll(&mut self) -> Result<Vec<Page>> {
+        loop {
+            let read = if self.told.is_some() { self.source.read()? } else { None };
+            let (is_drained, mut pages) = (read.is_none(), read.unwrap_or_default());
+            if pages.is_empty() {
+                let cursor = self.source.cursor();
+                let is_due = self
+                    .told
+                    .as_ref()
+                    .is_none_or(|(told, at)| *told != cursor && at.elapsed() >= CURSOR_INTERVAL);
+                pages.extend(is_due.then(|| Page { cursor, ..Page::default() }));
+            }
+            if let Some(last) = pages.last() {
+                self.told = Some((last.cursor.clone(), Instant::now()));
+            }
+            if is_drained || !pages.is_empty() {
+                return Ok(pages);
+            }
+        }
+    }
+}
+
+impl Source {
+    /// `None` if there was nothing to read.
+    fn read(&mut self) -> Result<Option<Vec<Page>>> {
+        let events = match self {
+            Self::Events(subscription) => subscription.next_page()?,
+            Self::Consumer(member) => member.take()?,
+            Self::Changelog(changelog) => return changelog.read(),
+        };
+        let page = |events: Vec<StoredEvent>| {
+            (!events.is_empty()).then(|| Page { events, changes: None, cursor: self.cursor() })
+        };
+        Ok(events.map(|events| page(events).into_iter().collect()))
+    }
+
+    fn cursor(&self) -> Option<String> {
+        match self {
+            Self::Events(subscription) => Some(subscription.cursor().to_string()),
+            Self::Changelog(changelog) => Some(changelog.cursor()),
+            Self::Consumer(_) => None,
+        }
+    }
+}

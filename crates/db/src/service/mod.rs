@@ -1,0 +1,82 @@
+//! Internal to Reprise: what the server and the command need beyond the library's public calls.
+
+#![allow(missing_docs)]
+
+mod changelog;
+mod command;
+mod execute;
+mod feed;
+mod group;
+mod status;
+
+pub use reprise_model::consumer::Topic;
+use reprise_model::{Error, Result};
+pub use reprise_query::{POSTGRES_VERSION, split_script};
+pub use reprise_store::Append;
+use tokio::sync::watch;
+
+pub use self::command::{ReplaySummary, Reply, Request, Scope};
+pub use self::execute::object;
+pub use self::feed::{Changes, Feed, FeedRequest, Page, Start};
+pub(crate) use self::group::Groups;
+pub use self::group::Membership;
+pub use self::status::Status;
+use crate::{Database, Receipt};
+
+/// Dropping it cancels the queries of the [`Database`] that it came with.
+pub struct Cancellation {
+    _sender: crossbeam_channel::Sender<()>,
+}
+
+#[doc(hidden)]
+impl Database {
+    /// Queues an append without waiting. Some thread has to call [`Self::commit_queued`] afterwards.
+    pub fn enqueue(&self, append: Append, answer: impl FnOnce(Result<Receipt>) + Send + 'static) {
+        self.writer.enqueue(append, Box::new(answer));
+    }
+
+    /// Commits one group of appends, and returns whether more are queued.
+    pub fn commit_queued(&self) -> Result<bool> {
+        self.writer.commit_queued(&|| self.observer.waiting_for_writer())
+    }
+
+    /// Recovers from a crash now, rather than at the first append.
+    pub fn prepare_writer(&self) -> Result<()> {
+        self.write(|writer| writer.check_writable())
+    }
+
+    pub fn write_failure(&self) -> Option<Error> {
+        self.writer.failure.lock().clone()
+    }
+
+    /// Changes when a feed may have more to give.
+    pub fn news(&self) -> watch::Receiver<()> {
+        self.writer.news.subscribe()
+    }
+
+    pub fn cancellable(&self) -> (Self, Cancellation) {
+        let ((sender, receiver), mut database) = (crossbeam_channel::bounded(0), self.clone());
+        database.budget.cancelled = Some(receiver);
+        (database, Cancellation { _sender: sender })
+    }
+
+    pub fn needs_ticks(&self) -> Result<bool> {
+        self.on_views(|views, snapshot| Ok(views.needs_ticks(snapshot)))
+    }
+
+    pub fn sequenced_through(&self) -> Result<i64> {
+        Ok(self.store.snapshot()?.catalog().sequenced_through)
+    }
+
+    pub fn data_files(&self) -> Result<Vec<String>> {
+        Ok(self.store.snapshot()?.catalog().files().map(|(_, file)| file.path.clone()).collect())
+    }
+
+    pub fn now(&self) -> crate::RecordTime {
+        self.store.now()
+    }
+
+    pub fn folder(&self) -> &std::path::Path {
+        self.store.path()
+    }
+}

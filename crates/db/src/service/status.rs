@@ -1,0 +1,109 @@
+//! How a store is doing, and which server holds it.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, Write};
+use std::time::Duration;
+
+use reprise_model::consumer::Topic;
+use reprise_model::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::Database;
+
+/// A server holds a lock on this file, and writes its URL there.
+const SERVER_FILE: &str = "server.lock";
+/// `reprise status` holds the lock too, for an instant.
+const CLAIM_TRIES: u32 = 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: i64,
+    pub events: i64,
+    pub entity_types: usize,
+    pub archive_files: usize,
+    pub archive_bytes: u64,
+    pub log_bytes: u64,
+    /// The age of the oldest event that is only in the log.
+    pub unarchived_seconds: f64,
+    pub free_disk_bytes: u64,
+    pub views: usize,
+    pub consumers: Vec<ConsumerStatus>,
+    pub server: Option<String>,
+    /// Why the store refuses writes. Only the process that tried one knows.
+    pub write_failure: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ConsumerStatus {
+    pub name: String,
+    pub lag_events: i64,
+    pub parked_events: usize,
+}
+
+#[doc(hidden)]
+impl Database {
+    pub fn status(&self) -> Result<Status> {
+        let snapshot = self.store.snapshot()?;
+        let (catalog, (log_bytes, oldest)) = (snapshot.catalog(), snapshot.unarchived());
+        let consumers = catalog.consumers.iter().map(|(name, consumer)| ConsumerStatus {
+            name: name.clone(),
+            lag_events: if matches!(consumer.topic, Topic::Events(_)) {
+                catalog.position.0 - consumer.cursor
+            } else {
+                0
+            },
+            parked_events: consumer.parked.len(),
+        });
+        Ok(Status {
+            version: catalog.version.0,
+            events: catalog.position.0,
+            entity_types: catalog.tables.len(),
+            archive_files: catalog.files().count(),
+            archive_bytes: catalog.files().map(|(_, file)| file.bytes).sum(),
+            log_bytes,
+            unarchived_seconds: oldest.map_or(0, |time| self.now().micros() - time.micros()).max(0)
+                as f64
+                / 1e6,
+            free_disk_bytes: fs4::available_space(self.folder())
+                .map_err(|error| self.in_folder(&error))?,
+            views: catalog.views().count(),
+            consumers: consumers.collect(),
+            server: self.server_url(),
+            write_failure: self.write_failure().map(|error| error.to_string()),
+        })
+    }
+
+    /// Marks the store as served until the file is closed. A store has one server.
+    pub fn claim_for_server(&self, url: &str) -> Result<File> {
+        let path = self.folder().join(SERVER_FILE);
+        let mut file = File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .map_err(|error| self.in_folder(&error))?;
+        for _ in 0..CLAIM_TRIES {
+            match file.try_lock() {
+                Ok(()) => {
+                    let written = file.set_len(0).and_then(|()| file.write_all(url.as_bytes()));
+                    return written.map(|()| file).map_err(|error| self.in_folder(&error));
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+                Err(TryLockError::Error(error)) => return Err(self.in_folder(&error)),
+            }
+        }
+        Err(Error::invalid(format!(
+            "{} is already served at {}",
+            self.folder().display(),
+            self.server_url().unwrap_or_default()
+        )))
+    }
+
+    fn server_url(&self) -> Option<String> {
+        let file = File::open(self.folder().join(SERVER_FILE)).ok()?;
+        file.try_lock_shared().is_err().then(|| io::read_to_string(&file).ok())?
+    }
+
+    fn in_folder(&self, error: &io::Error) -> Error {
+        Error::unavailable(format!("{}: {error}", self.folder().display()))
+    }
+}

@@ -1,0 +1,105 @@
+//! What a subscription reads, and what the store remembers of a named consumer.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Event, Position};
+
+/// Which events a subscription gives. An empty list lets all pass.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EventFilter {
+    /// Only these entity types.
+    pub entity_types: Vec<String>,
+    /// Only the entities with these ids.
+    pub entity_ids: Vec<String>,
+    /// Only these event types.
+    pub event_types: Vec<String>,
+}
+
+impl EventFilter {
+    #[doc(hidden)]
+    pub fn passes(&self, event: &Event) -> bool {
+        let allows = |wanted: &[String], text: &String| wanted.is_empty() || wanted.contains(text);
+        self.passes_type(&event.entity_type)
+            && allows(&self.entity_ids, &event.entity_id)
+            && allows(&self.event_types, &event.event_type)
+    }
+
+    /// Entity types match in any letter case, as their tables do.
+    #[doc(hidden)]
+    pub fn passes_type(&self, entity_type: &str) -> bool {
+        self.entity_types.is_empty()
+            || self.entity_types.iter().any(|wanted| wanted.eq_ignore_ascii_case(entity_type))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    Events(EventFilter),
+    /// Of the view with this name.
+    Changelog(String),
+}
+
+impl Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let filter = match self {
+            Self::Changelog(view) => return write!(f, "the view {view}"),
+            Self::Events(filter) => filter,
+        };
+        let lists = [
+            ("entity_type", &filter.entity_types),
+            ("entity_id", &filter.entity_ids),
+            ("event_type", &filter.event_types),
+        ];
+        let given = lists.iter().filter(|(_, list)| !list.is_empty());
+        let conditions: Vec<String> =
+            given.map(|(name, list)| format!("{name} {}", list.join(" or "))).collect();
+        if conditions.is_empty() {
+            f.write_str("all events")
+        } else {
+            write!(f, "events with {}", conditions.join(" and "))
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Consumer {
+    pub topic: Topic,
+    /// Everything through this position, or this version of a changelog, is done or parked.
+    pub cursor: i64,
+    /// Events that kept failing, each with its last error.
+    pub parked: BTreeMap<Position, String>,
+}
+
+/// One step of a consumer. The first makes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConsumerStep {
+    pub topic: Topic,
+    pub cursor: i64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parked: Vec<(Position, String)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unparked: Vec<Position>,
+}
+
+impl ConsumerStep {
+    pub fn to(topic: Topic, cursor: i64) -> Self {
+        Self { topic, cursor, parked: Vec::new(), unparked: Vec::new() }
+    }
+}
+
+impl Consumer {
+    pub fn new(topic: Topic) -> Self {
+        Self { topic, cursor: 0, parked: BTreeMap::new() }
+    }
+
+    pub fn apply(&mut self, step: ConsumerStep) {
+        self.cursor = self.cursor.max(step.cursor);
+        self.parked.extend(step.parked);
+        self.parked.retain(|position, _| !step.unparked.contains(position));
+    }
+}

@@ -1,0 +1,162 @@
+//! Who may do what: tokens, and the checks that keep web pages of other sites out.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use axum::extract::Request;
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
+use axum::http::uri::Authority;
+use reprise_db::service::Scope;
+use reprise_model::names::quote;
+use reprise_model::{Error, ErrorKind, Result};
+use subtle::ConstantTimeEq;
+
+const SCOPES: [(&str, Scope); 3] =
+    [("read", Scope::Read), ("append", Scope::Append), ("admin", Scope::Admin)];
+
+#[derive(Clone)]
+pub struct Token {
+    secret: String,
+    grant: Grant,
+}
+
+/// One bit for each scope.
+#[derive(Clone, Copy)]
+pub struct Grant(u8);
+
+impl Grant {
+    const ALL: Self = Self(u8::MAX);
+
+    fn of(scope: Scope) -> Self {
+        if scope == Scope::Admin { Self::ALL } else { Self(1 << scope as u8) }
+    }
+
+    pub fn require(self, scope: Scope) -> Result<()> {
+        if self.0 & (1 << scope as u8) == 0 {
+            return Err(Error::new(
+                ErrorKind::Forbidden,
+                format!("this needs a token with the scope {}", SCOPES[scope as usize].0),
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Token {
+    pub fn admin(secret: &str) -> Result<Self> {
+        Self::new(secret, Grant::ALL)
+    }
+
+    fn new(secret: &str, grant: Grant) -> Result<Self> {
+        let secret = secret.trim().to_owned();
+        if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::invalid("a token must be one word of printable ASCII"));
+        }
+        Ok(Self { secret, grant })
+    }
+}
+
+/// `SCOPES=env:NAME` or `SCOPES=file:PATH`. No message repeats the text, which may be a secret by mistake.
+impl FromStr for Token {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let misspelled = || {
+            Error::invalid(
+                "expected scopes and where the token is, as in read,append=env:NAME or admin=file:PATH",
+            )
+        };
+        let (scopes, place) = text.split_once('=').ok_or_else(misspelled)?;
+        let mut grant = Grant(0);
+        for name in scopes.split(',') {
+            let (_, scope) = SCOPES
+                .iter()
+                .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()))
+                .ok_or_else(misspelled)?;
+            grant.0 |= Grant::of(*scope).0;
+        }
+        let secret = match place.split_once(':') {
+            Some(("env", name)) => std::env::var(name).map_err(Error::invalid),
+            Some(("file", path)) => std::fs::read_to_string(path).map_err(Error::invalid),
+            _ => return Err(misspelled()),
+        };
+        secret.and_then(|secret| Self::new(&secret, grant)).map_err(|error| error.at(place))
+    }
+}
+
+pub struct Access {
+    pub tokens: Vec<Token>,
+    pub allowed_hosts: Vec<String>,
+}
+
+impl Access {
+    pub fn is_open(&self) -> bool {
+        self.tokens.is_empty()
+    }
+
+    pub fn grant(&self, secret: Option<&str>) -> Result<Grant> {
+        if self.is_open() {
+            return Ok(Grant::ALL);
+        }
+        let unauthenticated = |message| Error::new(ErrorKind::Unauthenticated, message);
+        let secret = secret.ok_or_else(|| unauthenticated("the server wants a token: set REPRISE_TOKEN, or send 'Authorization: Bearer TOKEN'"))?;
+        let matching = self
+            .tokens
+            .iter()
+            .filter(|token| token.secret.as_bytes().ct_eq(secret.as_bytes()).into());
+        matching
+            .map(|token| token.grant.0)
+            .reduce(|one, other| one | other)
+            .map(Grant)
+            .ok_or_else(|| unauthenticated("the server does not know this token"))
+    }
+
+    pub fn grant_for(&self, request: &Request) -> Result<Grant> {
+        let header = request
+            .headers()
+            .get(AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
+        self.grant(
+            header
+                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+                .map(|(_, secret)| secret.trim()),
+        )
+    }
+
+    /// Another site can point a name of its own at this machine, but it cannot be served from an
+    /// address or from `localhost`. So every other name has to be allowed.
+    pub fn check_site(&self, request: &Request) -> Result<()> {
+        let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
+        let authority = request
+            .uri()
+            .authority()
+            .map(Authority::as_str)
+            .or_else(|| header(HOST))
+            .unwrap_or_default();
+        let forbidden = |message| Err(Error::new(ErrorKind::Forbidden, message));
+        if !self.is_own_host(authority) {
+            return forbidden(format!(
+                "the server does not answer to the host {}. Start it with --allow-host",
+                quote(authority)
+            ));
+        }
+        match header(ORIGIN) {
+            Some(origin)
+                if !origin
+                    .split_once("://")
+                    .is_some_and(|(_, site)| site.eq_ignore_ascii_case(authority)) =>
+            {
+                forbidden(format!("pages of {} may not call this server", quote(origin)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn is_own_host(&self, authority: &str) -> bool {
+        authority.parse::<Authority>().is_ok_and(|authority| {
+            let host = authority.host().trim_matches(['[', ']']);
+            let mut names = self.allowed_hosts.iter().map(String::as_str).chain(["localhost"]);
+            host.parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
+        })
+    }
+}

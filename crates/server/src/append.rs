@@ -1,0 +1,171 @@
+//! The path of an append: checked and numbered by its request's task, and committed by one thread.
+//! All that queues up during a sync shares the next.
+
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use prost::bytes::Buf;
+use prost::encoding::{DecodeContext, WireType, skip_field};
+use prost::{DecodeError, Message};
+use reprise_db::service::Append;
+use reprise_db::{Database, Receipt};
+use reprise_model::{Error, Event, OnConflict, RecordTime, Result, limits, proto, wire};
+use tokio::sync::{Semaphore, oneshot};
+
+use crate::metrics::Metrics;
+use crate::sequencer::Sequencer;
+
+const QUEUED_BYTES: usize = 128 << 20;
+/// Work on more bytes than this would keep other requests waiting.
+const QUICK_BYTES: usize = 512 << 10;
+
+pub struct Appender {
+    database: Database,
+    sequencer: Option<Sequencer>,
+    metrics: Arc<Metrics>,
+    room: Arc<Semaphore>,
+    wake: mpsc::SyncSender<()>,
+}
+
+impl Appender {
+    pub fn start(database: Database, sequencer: Option<Sequencer>, metrics: Arc<Metrics>) -> Self {
+        let ((wake, woken), committer) = (mpsc::sync_channel(1), database.clone());
+        std::thread::spawn(move || {
+            for () in woken {
+                while committer
+                    .commit_queued()
+                    .inspect_err(|error| tracing::error!(%error, "cannot write"))
+                    .unwrap_or(true)
+                {}
+            }
+        });
+        Self { database, sequencer, metrics, room: Arc::new(Semaphore::new(QUEUED_BYTES)), wake }
+    }
+
+    /// Returns once the append has its place in the queue, with a future of its receipt.
+    pub async fn submit(
+        &self,
+        mut append: Append,
+    ) -> Result<impl Future<Output = Result<Receipt>> + use<>> {
+        let started = Instant::now();
+        let room = self
+            .room
+            .clone()
+            .acquire_many_owned(append.memory().min(QUEUED_BYTES) as u32)
+            .await
+            .map_err(Error::bug)?;
+        if let Some(sequencer) = &self.sequencer
+            && append.events().iter().any(|event| event.global_sequence == 0)
+        {
+            append.sequences = sequencer.take(append.events().len()).await?;
+        }
+        let times: Vec<_> = append.events().iter().map(|event| event.business_time).collect();
+        let ((sender, receiver), metrics) = (oneshot::channel(), self.metrics.clone());
+        self.database.enqueue(append, move |receipt| drop((room, sender.send(receipt))));
+        // If it is full, the thread is about to look anyway.
+        let _ = self.wake.try_send(());
+        Ok(async move {
+            let receipt = receiver.await.map_err(Error::bug)?;
+            metrics.count_append(started.elapsed(), &times, &receipt);
+            receipt
+        })
+    }
+
+    pub async fn append(&self, append: Append) -> Result<Receipt> {
+        self.submit(append).await?.await
+    }
+}
+
+/// Does work whose length grows with `bytes`.
+pub fn sized<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    if bytes > QUICK_BYTES { tokio::task::block_in_place(work) } else { work() }
+}
+
+pub fn too_many_events() -> Error {
+    Error::too_large(format!(
+        "a request may have {} events. Split it, or import a file",
+        limits::REQUEST_EVENTS
+    ))
+}
+
+pub fn checked(
+    events: Vec<Event>,
+    on_conflict: OnConflict,
+    after: Option<RecordTime>,
+) -> Result<Append> {
+    let mut append = Append::new(events, on_conflict)?;
+    append.after = after.unwrap_or_default();
+    Ok(append)
+}
+
+/// An `AppendRequest` that stops decoding at the limit. Two bytes of input can make a whole event.
+#[derive(Debug, Default)]
+pub struct BoundedRequest {
+    pub request: proto::AppendRequest,
+    is_too_long: bool,
+}
+
+impl Message for BoundedRequest {
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        wire_type: WireType,
+        input: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        if self.is_too_long {
+            return skip_field(wire_type, tag, input, context);
+        }
+        self.request.merge_field(tag, wire_type, input, context)?;
+        self.is_too_long = self.request.events.len().max(self.request.expected_sequences.len())
+            > limits::REQUEST_EVENTS;
+        Ok(())
+    }
+
+    fn encode_raw(&self, output: &mut impl prost::bytes::BufMut) {
+        self.request.encode_raw(output);
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.request.encoded_len()
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
+}
+
+impl BoundedRequest {
+    pub fn into_append(self) -> Result<Append> {
+        if self.is_too_long {
+            return Err(too_many_events());
+        }
+        let proto::AppendRequest { events, on_conflict, expected_sequences, after_record_time } =
+            self.request;
+        let on_conflict = match proto::OnConflict::try_from(on_conflict)
+            .map_err(|error| Error::invalid(error).at("on_conflict"))?
+        {
+            proto::OnConflict::Fail => OnConflict::Fail,
+            proto::OnConflict::Reject => OnConflict::Reject,
+            proto::OnConflict::Correct => OnConflict::Correct,
+        };
+        let after = after_record_time
+            .map(wire::record_time)
+            .transpose()
+            .map_err(|error| error.at("after_record_time"))?;
+        let convert = |(event, number): (proto::ReplayEvent, usize)| {
+            Event::try_from(event).map_err(|error| error.at(format!("event {number}")))
+        };
+        let mut events: Vec<Event> =
+            events.into_iter().zip(1..).map(convert).collect::<Result<_>>()?;
+        for (index, expected) in expected_sequences {
+            let event = events.get_mut(index as usize).ok_or_else(|| {
+                Error::invalid(format!(
+                    "expected_sequences names the index {index}, and there is no such event"
+                ))
+            })?;
+            event.expected_sequence = Some(expected);
+        }
+        sized(events.iter().map(Event::size).sum(), || checked(events, on_conflict, after))
+    }
+}

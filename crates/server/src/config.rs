@@ -1,0 +1,21 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::{SequencerUrl, Token};
+
+/// `reprise serve --help` explains each of these.
+pub struct Config {
+    pub listen: SocketAddr,
+    pub postgres: Option<SocketAddr>,
+    pub tokens: Vec<Token>,
+    /// The PEM files of the certificate chain and of its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    pub allowed_hosts: Vec<String>,
+    pub sequencer: Option<SequencerUrl>,
+    pub query_timeout: Duration,
+    pub query_memory: u64,
+    pub archive_every: Duration,
+    pub maintain_every: Duration,
+    pub retention: Duration,
+}

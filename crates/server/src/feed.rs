@@ -1,0 +1,125 @@
+//! Subscriptions as streams. A page is read only when the one before has been taken, so a
+//! subscriber that stalls costs one page.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use reprise_db::service::{Feed, FeedRequest, Membership, Page, Scope, Start};
+use reprise_model::consumer::Topic;
+use reprise_model::proto::{SubscribeRequest, subscribe_request};
+use reprise_model::{Error, EventFilter, Result};
+use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::access::Grant;
+use crate::service::{Items, Service, blocking, shutting_down};
+
+/// For the commits of other processes, and for redeliveries that fall due.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+struct Follower {
+    feed: Option<Feed>,
+    news: watch::Receiver<()>,
+    stopping: CancellationToken,
+    follows: bool,
+    _turn: OwnedSemaphorePermit,
+}
+
+impl Service {
+    /// Unless it `follows`, it ends when it has caught up.
+    pub async fn subscribe(
+        &self,
+        grant: Grant,
+        request: SubscribeRequest,
+        follows: bool,
+    ) -> Result<Items<Page>> {
+        grant.require(Scope::Read)?;
+        let (request, turn) = (feed_request(request)?, self.stream_turn()?);
+        let feed = Some(self.call(|database| database.feed(request)).await?);
+        let follower = Follower {
+            feed,
+            news: self.database.news(),
+            stopping: self.stopping.clone(),
+            follows,
+            _turn: turn,
+        };
+        let pages = stream::try_unfold(follower, |mut follower| async move {
+            Ok::<_, Error>(
+                follower.next().await?.map(|pages| (stream::iter(pages).map(Ok), follower)),
+            )
+        });
+        Ok(pages.try_flatten().boxed())
+    }
+}
+
+impl Follower {
+    async fn next(&mut self) -> Result<Option<Vec<Page>>> {
+        while !self.stopping.is_cancelled()
+            && let Some(mut feed) = self.feed.take()
+        {
+            self.news.mark_unchanged();
+            let (pages, feed) = blocking(move || Ok((feed.poll()?, feed))).await?;
+            self.feed = Some(feed);
+            if !pages.is_empty() || !self.follows {
+                return Ok(Some(pages).filter(|pages| !pages.is_empty()));
+            }
+            let _ = tokio::time::timeout(LOOK_AGAIN, self.news.changed()).await;
+        }
+        Err(shutting_down())
+    }
+}
+
+/// Leaving a group may have to wait for the store's writer.
+impl Drop for Follower {
+    fn drop(&mut self) {
+        if let (Some(feed), Ok(runtime)) = (self.feed.take(), tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn_blocking(|| drop(feed));
+        }
+    }
+}
+
+fn feed_request(request: SubscribeRequest) -> Result<FeedRequest> {
+    let membership = membership(&request);
+    if request.consumer.is_empty() && membership != Membership::new(String::new()) {
+        return Err(Error::invalid("sharing, time-outs and parking need a consumer's name"));
+    }
+    let mut filter = EventFilter::default();
+    (filter.entity_types, filter.entity_ids, filter.event_types) =
+        (request.entity_types, request.entity_ids, request.event_types);
+    let topic = match (request.view.is_empty(), filter == EventFilter::default()) {
+        (true, _) => Topic::Events(filter),
+        (false, true) => Topic::Changelog(request.view),
+        (false, false) => {
+            return Err(Error::invalid(
+                "filters are for events. To filter a view, make another view of it",
+            ));
+        }
+    };
+    let start = match request.start {
+        Some(subscribe_request::Start::After(after)) => Start::After(after),
+        Some(subscribe_request::Start::Cursor(cursor)) => Start::Cursor(cursor),
+        Some(subscribe_request::Start::FromNow(true)) => Start::Now,
+        Some(subscribe_request::Start::FromNow(false)) | None => Start::After(0),
+    };
+    Ok(FeedRequest {
+        start,
+        topic,
+        consumer: Some(membership).filter(|membership| !membership.name.is_empty()),
+    })
+}
+
+fn membership(request: &SubscribeRequest) -> Membership {
+    let (usual, given) =
+        (Membership::new(request.consumer.clone()), |number: u32| (number > 0).then_some(number));
+    Membership {
+        is_shared: request.shared,
+        max_in_flight: given(request.max_in_flight)
+            .map_or(usual.max_in_flight, |count| count as usize),
+        ack_timeout: given(request.ack_timeout_millis)
+            .map_or(usual.ack_timeout, |millis| Duration::from_millis(millis.into())),
+        max_failures: given(request.max_failures).unwrap_or(usual.max_failures),
+        retries_parked: request.retry_parked,
+        ..usual
+    }
+}

@@ -1,0 +1,76 @@
+//! Carries out the commands of `reprise --store URL`.
+//!
+//! The first frame is the request. The others are its input, which an empty frame ends, so that a
+//! lost connection is never taken for the end of a file.
+
+use std::io::{self, Read, Seek};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, future, stream};
+use reprise_db::service::Request;
+use reprise_model::{Error, Result};
+use tokio::io::{AsyncRead, AsyncWriteExt};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use crate::access::Grant;
+use crate::service::{Items, STALL, Service, blocking, shutting_down};
+
+pub async fn execute(
+    service: Arc<Service>,
+    grant: Grant,
+    mut frames: Items<Bytes>,
+) -> Result<Items<Vec<u8>>> {
+    let first = frames.try_next().await?.unwrap_or_default();
+    let request = blocking(move || {
+        let request: Request = serde_json::from_slice(&first).map_err(|error| {
+            Error::invalid(format!(
+                "the server is Reprise {}, and does not know this command: {error}",
+                env!("CARGO_PKG_VERSION")
+            ))
+        })?;
+        grant.require(request.scope()?).map(|()| request)
+    })
+    .await?;
+    let cut_short =
+        stream::iter([Err(Error::unavailable("the connection ended before the input did"))]);
+    let data = frames.chain(cut_short).try_take_while(|frame| future::ok(!frame.is_empty()));
+    let input = StreamReader::new(data.map_err(io::Error::other));
+    let input: Box<dyn Read + Send> = match request {
+        Request::Import { .. } => Box::new(
+            spool(&service, input)
+                .await
+                .map_err(|error| Error::unavailable(error).at("receiving the file"))?,
+        ),
+        _ => Box::new(SyncIoBridge::new(input)),
+    };
+    // These go at their reader's pace, however slow.
+    let is_paced = matches!(request, Request::Tail { .. } | Request::Replay(_));
+    let (turn, stall) = if is_paced {
+        (service.stream_turn()?, Duration::MAX)
+    } else {
+        (service.query_turn().await?, STALL)
+    };
+    let replies = service.produce(turn, stall, move |database, give| {
+        database.execute(request, input, move |reply| reply.encode().and_then(&*give).is_ok());
+        Ok(())
+    });
+    if !is_paced {
+        return Ok(replies);
+    }
+    let stopping = service.stopping.clone();
+    let failure =
+        stream::once(async move { stopping.is_cancelled().then(|| Err(shutting_down())) })
+            .filter_map(future::ready);
+    Ok(replies.take_until(service.stopping.clone().cancelled_owned()).chain(failure).boxed())
+}
+
+/// An import holds the writer, which must not wait for a slow sender.
+async fn spool(service: &Service, mut input: impl AsyncRead + Unpin) -> io::Result<std::fs::File> {
+    let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(service.database.folder())?);
+    tokio::io::copy(&mut input, &mut file).await?;
+    file.flush().await?;
+    let mut file = file.into_std().await;
+    file.rewind().map(|()| file)
+}

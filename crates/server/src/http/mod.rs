@@ -1,0 +1,79 @@
+//! The HTTP routes. `openapi.json` describes them.
+
+mod arguments;
+mod events;
+mod problem;
+mod queries;
+mod subscribe;
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Json, Router};
+use bytes::Bytes;
+use reprise_db::service::Scope;
+
+use self::problem::Answer;
+pub use self::problem::{Problem, wrong_method};
+pub use self::queries::parameter;
+use crate::access::Grant;
+use crate::service::Service;
+
+type Shared = State<Arc<Service>>;
+
+const JSON: &str = "application/json";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub fn routes() -> Router<Arc<Service>> {
+    Router::new()
+        .route("/v1/events", post(events::append))
+        .route("/v1/entities/{entity_type}/{entity_id}", get(queries::state))
+        .route("/v1/entities/{entity_type}/{entity_id}/history", get(queries::history))
+        .route("/v1/sql", post(queries::sql))
+        .route("/v1/subscribe", get(subscribe::subscribe))
+        .route("/v1/consumers/{name}/acks", post(subscribe::acknowledge))
+        .route("/v1/schemas", post(add_schema))
+        .route("/v1/status", get(status))
+        .route("/metrics", get(metrics))
+        // The guard has read the body within its own limit.
+        .layer(DefaultBodyLimit::disable())
+}
+
+/// These need no token.
+pub fn open_routes() -> Router<Arc<Service>> {
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route(
+            "/readyz",
+            get(async |State(service): Shared| {
+                service.check_ready().map(|()| "ready\n").map_err(Problem)
+            }),
+        )
+        .route("/openapi.json", get(async || json(include_str!("openapi.json"))))
+}
+
+fn json(body: impl Into<axum::body::Body>) -> Response {
+    ([(CONTENT_TYPE, JSON)], body.into()).into_response()
+}
+
+async fn add_schema(
+    State(service): Shared,
+    Extension(grant): Extension<Grant>,
+    body: Bytes,
+) -> Answer {
+    Ok(Json(service.add_schema(grant, body.into()).await?).into_response())
+}
+
+async fn status(State(service): Shared, Extension(grant): Extension<Grant>) -> Answer {
+    grant.require(Scope::Read)?;
+    Ok(Json(service.call(|database| database.status()).await?).into_response())
+}
+
+async fn metrics(State(service): Shared, Extension(grant): Extension<Grant>) -> Answer {
+    grant.require(Scope::Read)?;
+    let status = service.call(|database| database.status()).await?;
+    Ok(([(CONTENT_TYPE, OPEN_METRICS)], service.metrics.render(&status)?).into_response())
+}

@@ -1,0 +1,156 @@
+//! SQL, and one entity's state and history.
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::{RawQuery, State};
+use axum::http::HeaderMap;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use reprise_db::Value;
+use reprise_db::service::object;
+use reprise_model::json::{self, Json};
+use reprise_model::{Error, Result, event_json, limits, proto};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::arguments::{self, Arguments, InPath, MOMENT, in_path};
+use super::{Answer, JSON, Shared};
+use crate::access::Grant;
+use crate::service::{Items, query_options};
+
+/// So much of a result is held back, so that an error within it still gets its status.
+const HELD_BYTES: usize = 4 << 20;
+/// SQL and its parameters, each within its own limit, and room for JSON's escapes.
+const QUERY_BYTES: usize = 4 * limits::SQL_BYTES;
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Query<'a> {
+    sql: String,
+    #[serde(default, borrow)]
+    parameters: Vec<&'a RawValue>,
+}
+
+pub async fn sql(
+    State(service): Shared,
+    Extension(grant): Extension<Grant>,
+    RawQuery(query): RawQuery,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Answer {
+    let mut options = query_options(Arguments::new(query, &MOMENT)?.moment()?)?;
+    if body.len() > QUERY_BYTES {
+        return Err(Error::too_large(format!(
+            "the query has {} bytes, and the limit for SQL is {}",
+            body.len(),
+            limits::SQL_BYTES
+        ))
+        .into());
+    }
+    let text = arguments::text(&body)?;
+    let is_json = arguments::media_type(&headers) == JSON || text.trim_start().starts_with('{');
+    let query = if is_json {
+        arguments::json_body(&body)?
+    } else {
+        Query { sql: text.to_owned(), ..Query::default() }
+    };
+    options.parameters =
+        query.parameters.iter().map(|value| parameter(value.get())).collect::<Result<_>>()?;
+    let table = service.query(grant, query.sql, options).await?;
+    let columns: Vec<_> = table
+        .columns
+        .iter()
+        .zip(&table.types)
+        .map(|(name, kind)| serde_json::json!({"name": name, "type": kind.name()}))
+        .collect();
+    let head = format!(
+        r#"{{"columns":{},"notices":{},"rows":["#,
+        serde_json::json!(columns),
+        serde_json::json!(table.notices)
+    );
+    let pages = table.pages.map_ok(|rows| {
+        rows.into_iter().map(|row| Value::List(row).to_json()).collect::<Vec<_>>().join(",")
+    });
+    array(head, pages.boxed(), "]}").await
+}
+
+/// A JSON value as the value of `$1`. An object is text.
+pub fn parameter(text: &str) -> Result<Value> {
+    fn value(json: Json<'_>) -> Result<Value> {
+        Ok(match json {
+            Json::Null => Value::Null,
+            Json::Bool(value) => Value::Bool(value),
+            Json::Number(digits) => Value::Decimal(digits.to_owned()),
+            Json::Array(text) => {
+                Value::List(json::elements(text)?.into_iter().map(value).collect::<Result<_>>()?)
+            }
+            other => Value::Text(other.text().to_owned()),
+        })
+    }
+    if text.len() > limits::SQL_BYTES || json::is_deeper_than(text, limits::STRUCT_DEPTH) {
+        return Err(Error::too_large(format!(
+            "a parameter may have {} bytes and {} levels",
+            limits::SQL_BYTES,
+            limits::STRUCT_DEPTH
+        )));
+    }
+    value(Json::parse(text)?)
+}
+
+fn entity(path: InPath<(String, String)>, query: Option<String>) -> Result<proto::EntityRequest> {
+    let (entity_type, entity_id) = in_path(path)?;
+    Ok(proto::EntityRequest {
+        entity_type,
+        entity_id,
+        moment: Some(Arguments::new(query, &MOMENT)?.moment()?),
+    })
+}
+
+pub async fn state(
+    State(service): Shared,
+    Extension(grant): Extension<Grant>,
+    path: InPath<(String, String)>,
+    RawQuery(query): RawQuery,
+) -> Answer {
+    let table = service.state(grant, entity(path, query)?).await?;
+    let rows = table.pages.try_concat().await?;
+    let reasons = ["the entity did not exist at that moment, or had been deleted".to_owned()]
+        .into_iter()
+        .chain(table.notices);
+    let row =
+        rows.first().ok_or_else(|| Error::not_found(reasons.collect::<Vec<_>>().join(". ")))?;
+    Ok(super::json(object(&table.columns, row)))
+}
+
+pub async fn history(
+    State(service): Shared,
+    Extension(grant): Extension<Grant>,
+    path: InPath<(String, String)>,
+    RawQuery(query): RawQuery,
+) -> Answer {
+    let entity = entity(path, query)?;
+    let zone = query_options(entity.moment.clone().unwrap_or_default())?
+        .timezone
+        .map_or_else(|| service.database.timezone(), Ok)?;
+    let events = service
+        .events_of(grant, entity)
+        .await?
+        .map_ok(move |event| event_json::write(&event, &zone));
+    array("[".to_owned(), events.boxed(), "]").await
+}
+
+/// An error after the held part breaks the connection, so that no client takes a part for the whole.
+async fn array(mut held: String, elements: Items<String>, end: &'static str) -> Answer {
+    let separated = elements.enumerate().map(|(index, element)| {
+        element.map(|element| if index == 0 { element } else { format!(",{element}") })
+    });
+    let mut rest = separated.chain(stream::iter([Ok(end.to_owned())]));
+    while held.len() < HELD_BYTES {
+        match rest.try_next().await? {
+            Some(text) => held += &text,
+            None => return Ok(super::json(held)),
+        }
+    }
+    let rest = rest.inspect_err(|error| tracing::warn!(%error, "a result was cut short"));
+    Ok(super::json(Body::from_stream(stream::iter([Ok(held)]).chain(rest))))
+}

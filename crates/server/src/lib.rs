@@ -1,0 +1,24 @@
+//! Internal to Reprise: use `reprise serve` instead.
+//!
+//! gRPC and HTTP share one port, and the PostgreSQL wire protocol has its own. Each only translates:
+//! [`service::Service`] does the work for all three, and keeps the bounds on it.
+
+mod access;
+mod append;
+mod background;
+mod body;
+mod config;
+mod feed;
+mod grpc;
+mod http;
+mod listen;
+mod metrics;
+mod postgres;
+mod sequencer;
+mod service;
+mod tls;
+
+pub use access::Token;
+pub use config::Config;
+pub use listen::serve;
+pub use sequencer::SequencerUrl;

@@ -1,0 +1,185 @@
+//! Starting and stopping.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum_server::accept::NoDelayAcceptor;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use reprise_db::Database;
+use reprise_model::{Error, Result, limits};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::access::Access;
+use crate::append::Appender;
+use crate::http::Problem;
+use crate::metrics::Metrics;
+use crate::sequencer::Sequencer;
+use crate::service::Service;
+use crate::{Config, background, body, grpc, http, postgres, tls};
+
+/// For requests under way to finish, and again for the log to be archived.
+const GRACE: Duration = Duration::from_secs(10);
+/// Statements are parsed by recursion.
+const STACK_BYTES: usize = 64 << 20;
+
+/// Serves until SIGINT or SIGTERM. `open` is called once the configuration is found good.
+/// `on_ready` gets the URL, and that of the PostgreSQL port.
+pub fn serve(
+    config: Config,
+    open: impl FnOnce() -> Result<Database>,
+    on_ready: impl FnOnce(&str, Option<&str>),
+) -> Result<()> {
+    let listener = bind(config.listen, &config)?;
+    let postgres_listener = config.postgres.map(|address| bind(address, &config)).transpose()?;
+    let load_tls = |protocols: &[&str]| {
+        config
+            .tls
+            .as_ref()
+            .map(|(certificate, key)| tls::load(certificate, key, protocols))
+            .transpose()
+    };
+    let (web_tls, postgres_tls) = (load_tls(&["h2", "http/1.1"])?, load_tls(&["postgresql"])?);
+    let url_of = |scheme: &str, listener: &TcpListener| {
+        listener
+            .local_addr()
+            .map(|address| format!("{scheme}://{address}"))
+            .map_err(Error::unavailable)
+    };
+    let url = url_of(if web_tls.is_some() { "https" } else { "http" }, &listener)?;
+    let postgres_url =
+        postgres_listener.as_ref().map(|listener| url_of("postgresql", listener)).transpose()?;
+
+    let database = open()?;
+    let _claim = database.claim_for_server(&url)?;
+    database.prepare_writer()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .max_blocking_threads(2 * limits::OPEN_STREAMS)
+        .build()
+        .map_err(Error::unavailable)?;
+    let served = runtime.block_on(async {
+        let service = Arc::new(new_service(&database, &config)?);
+        background::start(&service, &database, &config);
+        let handle = axum_server::Handle::new();
+        stop_on_signal(&service, handle.clone())?;
+        let postgres = postgres_listener.map(|listener| tokio::spawn(postgres::serve(service.clone(), listener, postgres_tls)));
+        let server = axum_server::from_tcp(listener).map_err(Error::unavailable)?.handle(handle);
+        let routes = routes(&service)?.into_make_service();
+        tracing::info!(url, postgres = postgres_url, store = %database.folder().display(), "serving");
+        on_ready(&url, postgres_url.as_deref());
+        let served = match web_tls {
+            Some(tls) => server.acceptor(RustlsAcceptor::new(RustlsConfig::from_config(tls)).acceptor(NoDelayAcceptor)).serve(routes).await,
+            None => server.acceptor(NoDelayAcceptor).serve(routes).await,
+        };
+        service.stopping.cancel();
+        // The log is durable, so an archiving that takes too long is only left for the next start.
+        let _ = tokio::time::timeout(GRACE, async {
+            futures::future::join_all(postgres).await;
+            service.call(background::archive).await.inspect_err(|error| tracing::error!(%error, "cannot archive"))
+        })
+        .await;
+        served.map_err(Error::unavailable)
+    });
+    runtime.shutdown_background();
+    tracing::info!("stopped");
+    served
+}
+
+fn bind(address: SocketAddr, config: &Config) -> Result<TcpListener> {
+    if !address.ip().is_loopback() && config.tokens.is_empty() {
+        return Err(Error::invalid(format!(
+            "{address} can be reached from other machines, so it needs a token. Set REPRISE_TOKEN, or give --token"
+        )));
+    } else if !address.ip().is_loopback() && config.tls.is_none() {
+        tracing::warn!(%address, "tokens and events cross the network in the clear. See --tls-certificate");
+    }
+    let listener = TcpListener::bind(address)
+        .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+    listener.map_err(|error| Error::unavailable(format!("cannot listen on {address}: {error}")))
+}
+
+fn new_service(database: &Database, config: &Config) -> Result<Service> {
+    let metrics = Arc::new(Metrics::default());
+    let sequencer =
+        config.sequencer.clone().map(|url| Sequencer::new(url, database)).transpose()?;
+    let appender = Appender::start(database.clone(), sequencer, metrics.clone());
+    let access =
+        Access { tokens: config.tokens.clone(), allowed_hosts: config.allowed_hosts.clone() };
+    let bounded = database
+        .clone()
+        .with_query_timeout(config.query_timeout)
+        .with_query_memory(config.query_memory)?;
+    Ok(Service::new(bounded, access, appender, metrics))
+}
+
+fn stop_on_signal(service: &Service, handle: axum_server::Handle<SocketAddr>) -> Result<()> {
+    let listen = |kind| signal(kind).map_err(Error::unavailable);
+    let (mut interrupt, mut terminate, stopping) = (
+        listen(SignalKind::interrupt())?,
+        listen(SignalKind::terminate())?,
+        service.stopping.clone(),
+    );
+    tokio::spawn(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        tracing::info!("stopping");
+        stopping.cancel();
+        handle.graceful_shutdown(Some(GRACE));
+    });
+    Ok(())
+}
+
+fn routes(service: &Arc<Service>) -> Result<Router> {
+    let guarded = grpc::routes()
+        .merge(http::routes())
+        .route_layer(from_fn_with_state(service.clone(), guard));
+    let all = guarded.merge(grpc::open_routes(service)?).merge(http::open_routes());
+    Ok(all
+        .fallback(no_route)
+        .method_not_allowed_fallback(http::wrong_method)
+        .with_state(service.clone()))
+}
+
+fn refusal(is_grpc: bool, error: Error) -> Response {
+    if is_grpc { grpc::status(error).into_http() } else { Problem(error).into_response() }
+}
+
+async fn no_route(request: Request) -> Response {
+    if grpc::is_call(&request) {
+        return tonic::Status::unimplemented(format!(
+            "the server has no method {}",
+            request.uri().path()
+        ))
+        .into_http();
+    }
+    Problem(Error::not_found("there is no such route. /openapi.json lists them")).into_response()
+}
+
+/// Nothing of a body is read before its sender is known.
+async fn guard(State(service): State<Arc<Service>>, mut request: Request, next: Next) -> Response {
+    let (is_grpc, started, uri) = (grpc::is_call(&request), Instant::now(), request.uri().clone());
+    let response = async {
+        service.access.check_site(&request)?;
+        let grant = service.access.grant_for(&request)?;
+        request.extensions_mut().insert(grant);
+        if grpc::STREAMED_REQUESTS.contains(&uri.path()) {
+            return Ok(next.run(request).await);
+        }
+        let (head, body) = request.into_parts();
+        let (bytes, _held) = body::read(body, &service.body_budget).await?;
+        Ok(next.run(Request::from_parts(head, bytes.into())).await)
+    };
+    let response = response.await.unwrap_or_else(|error| refusal(is_grpc, error));
+    tracing::debug!(
+        path = uri.path(),
+        status = response.status().as_u16(),
+        seconds = started.elapsed().as_secs_f64(),
+        "request"
+    );
+    response
+}

@@ -1,0 +1,131 @@
+//! Numbers for `global_sequence` from outside the store.
+//!
+//! The log remembers the highest that it has stored, so a source that has gone back is noticed also
+//! after a restart.
+
+mod counters;
+mod snowflake;
+
+use std::collections::VecDeque;
+use std::fmt::{self, Display};
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use reprise_db::Database;
+use reprise_model::{Error, Result};
+use tokio::sync::Mutex;
+
+use self::counters::{Address, Connection};
+
+/// The fewest numbers that are reserved at a time.
+const BLOCK: usize = 1000;
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct SequencerUrl(Source);
+
+#[derive(Clone)]
+enum Source {
+    Snowflake { worker: i64 },
+    Counter(Address),
+}
+
+impl FromStr for SequencerUrl {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split_once(':').unwrap_or((text, "")) {
+            ("snowflake", worker) => {
+                snowflake::worker(worker).map(|worker| Self(Source::Snowflake { worker }))
+            }
+            _ => text.parse().map(|address| Self(Source::Counter(address))),
+        }
+    }
+}
+
+impl Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Snowflake { worker } => write!(f, "the sequencer snowflake:{worker}"),
+            Self::Counter(address) => write!(f, "the sequencer {address}"),
+        }
+    }
+}
+
+pub struct Sequencer {
+    source: Source,
+    database: Database,
+    stock: Mutex<Stock>,
+}
+
+#[derive(Default)]
+struct Stock {
+    numbers: VecDeque<i64>,
+    highest: i64,
+    connection: Option<Connection>,
+    /// Appends that were waiting when the source failed share that failure.
+    failure: Option<(Instant, Error)>,
+}
+
+impl Sequencer {
+    pub fn new(url: SequencerUrl, database: &Database) -> Result<Self> {
+        let stock = Stock { highest: database.sequenced_through()?, ..Stock::default() };
+        Ok(Self { source: url.0, database: database.clone(), stock: Mutex::new(stock) })
+    }
+
+    pub async fn take(&self, count: usize) -> Result<Vec<i64>> {
+        let asked = Instant::now();
+        let mut stock = self.stock.lock().await;
+        if stock.numbers.len() < count {
+            if let Some((_, error)) = stock.failure.as_ref().filter(|(at, _)| *at > asked) {
+                return Err(error.clone());
+            }
+            let numbers = match &self.source {
+                Source::Snowflake { worker } => snowflake::ids(
+                    *worker,
+                    self.database.now().micros() / 1000,
+                    stock.highest,
+                    count,
+                ),
+                Source::Counter(address) => stock.reserve(address, count.max(BLOCK)).await,
+            };
+            if let Err(error) = numbers.and_then(|numbers| stock.add(numbers)) {
+                let error = Error::unavailable(error).at(&self.source);
+                tracing::error!(%error, "cannot number events");
+                stock.failure = Some((Instant::now(), error.clone()));
+                return Err(error);
+            }
+        }
+        Ok(stock.numbers.drain(..count).collect())
+    }
+}
+
+impl Stock {
+    async fn reserve(&mut self, address: &Address, count: usize) -> Result<Vec<i64>> {
+        let reserving = async {
+            // A kept connection may have died since, which says nothing about the source.
+            if let Some(mut kept) = self.connection.take()
+                && let Ok(numbers) = kept.reserve(count).await
+            {
+                return Ok((kept, numbers));
+            }
+            let mut connection = address.connect().await?;
+            connection.reserve(count).await.map(|numbers| (connection, numbers))
+        };
+        let reserved = tokio::time::timeout(TIMEOUT, reserving).await;
+        let (connection, numbers) =
+            reserved.map_err(|_| Error::unavailable(format!("no answer within {TIMEOUT:?}")))??;
+        self.connection = Some(connection);
+        Ok(numbers)
+    }
+
+    fn add(&mut self, numbers: Vec<i64>) -> Result<()> {
+        self.highest = numbers.iter().try_fold(self.highest, |highest, number| {
+            (*number > highest).then_some(*number).ok_or_else(|| {
+                Error::unavailable(format!("it has gone back: it gave {number} after {highest}. Set it to {highest} or more"))
+            })
+        })?;
+        self.numbers.extend(numbers);
+        Ok(())
+    }
+}

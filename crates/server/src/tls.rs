@@ -1,0 +1,34 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use reprise_model::{Error, Result};
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+pub fn load(certificate: &Path, key: &Path, protocols: &[&str]) -> Result<Arc<ServerConfig>> {
+    let unreadable = |path: &Path, error| {
+        Error::invalid(format!("cannot read {} as PEM: {error}", path.display()))
+    };
+    let chain = CertificateDer::pem_file_iter(certificate)
+        .and_then(Iterator::collect)
+        .map_err(|error| unreadable(certificate, error))?;
+    let private_key = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
+    #[allow(
+        deprecated,
+        reason = "it lacks post-quantum key exchange, but the gRPC client is built on it too"
+    )]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private_key))
+        .map_err(|error| {
+            Error::invalid(format!(
+                "cannot use {} with {}: {error}",
+                certificate.display(),
+                key.display()
+            ))
+        })?;
+    config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+    Ok(Arc::new(config))
+}

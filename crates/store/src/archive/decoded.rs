@@ -1,0 +1,85 @@
+//! Fields for Protobuf payloads that were archived before their type was registered.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::is_not_null;
+use arrow::compute::kernels::zip::zip;
+use arrow::datatypes::{Field, Schema};
+use reprise_model::batch::{self, EventBatch};
+use reprise_model::fields::Fields;
+use reprise_model::schema::Schemas;
+use reprise_model::{BusinessTime, Error, Payload, Result};
+
+use super::columns::Header;
+use super::field_columns::{FieldColumns, Targets};
+
+/// The wanted Protobuf payloads among some stored rows, and the numbers of their rows.
+pub fn payloads(
+    rows: &RecordBatch,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<(EventBatch, Vec<usize>)> {
+    let column = |header: Header| rows.column_by_name(header.name());
+    let (mut batch, mut numbers) = (EventBatch::default(), Vec::new());
+    let Some((types, bytes)) = column(Header::PayloadType).zip(column(Header::PayloadBytes)) else {
+        return Ok((batch, numbers));
+    };
+    let (types, bytes) = (types.as_string::<i32>(), bytes.as_binary::<i32>());
+    for row in
+        (0..rows.num_rows()).filter(|row| types.is_valid(*row) && is_wanted(types.value(*row)))
+    {
+        // Only the payload counts, and the id in a warning.
+        let event_id = column(Header::EventId).map_or("-", |ids| ids.as_string::<i32>().value(row));
+        let header = batch::Header {
+            event_id,
+            ..batch::Header::new("-", "-", BusinessTime::from_parts(0, 0))
+        };
+        batch.push_event(
+            &header,
+            &Payload::Protobuf {
+                type_url: types.value(row).to_owned(),
+                bytes: bytes.value(row).to_vec(),
+            },
+        )?;
+        numbers.push(row);
+    }
+    Ok((batch, numbers))
+}
+
+/// The rows, with the fields of each Protobuf payload as these schemas and fields make them.
+pub fn with_fields(rows: RecordBatch, schemas: &Schemas, fields: &Fields) -> Result<RecordBatch> {
+    let (mut batch, numbers) = payloads(&rows, |_| true)?;
+    let Some(bytes) =
+        rows.column_by_name(Header::PayloadBytes.name()).filter(|_| !numbers.is_empty())
+    else {
+        return Ok(rows);
+    };
+    batch.decode_payloads(schemas, 0..numbers.len());
+    let (mut parts, targets) =
+        (FieldColumns::new(fields, rows.num_rows()), Targets::new(fields, &batch));
+    numbers
+        .iter()
+        .zip(batch.rows())
+        .try_for_each(|(number, row)| parts.push(*number, &batch, row, &targets))?;
+    let is_protobuf = is_not_null(bytes).map_err(Error::bug)?;
+    let schema = rows.schema();
+    let mut columns: Vec<(&str, ArrayRef)> = schema
+        .fields()
+        .iter()
+        .map(|field| field.name().as_str())
+        .zip(rows.columns().iter().cloned())
+        .collect();
+    for (part, decoded) in fields.parts().into_iter().zip(parts.finish().0) {
+        match columns.iter_mut().find(|(name, _)| *name == part.column) {
+            Some((_, stored)) => {
+                *stored = zip(&is_protobuf, &decoded, stored).map_err(Error::bug)?
+            }
+            None => columns.push((&part.column, decoded)),
+        }
+    }
+    let (names, columns): (Vec<Field>, Vec<ArrayRef>) = columns
+        .into_iter()
+        .map(|(name, column)| (Field::new(name, column.data_type().clone(), true), column))
+        .unzip();
+    RecordBatch::try_new(Arc::new(Schema::new(names)), columns).map_err(Error::bug)
+}
