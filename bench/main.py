@@ -5,9 +5,9 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import server_jobs
 import store_jobs
 import view_jobs
-
 from store_jobs import Inputs
 
 JOBS: dict[str, Callable[[Inputs], None]] = {
@@ -19,6 +19,9 @@ JOBS: dict[str, Callable[[Inputs], None]] = {
     "increments": view_jobs.increments,
     "recovery": view_jobs.recovery,
     "spilling": view_jobs.spilling,
+    "appends": server_jobs.appends,
+    "refusals": server_jobs.refusals,
+    "soak": server_jobs.soak,
 }
 
 

@@ -18,3 +18,14 @@ fetch_jar() {
         mvn --quiet --batch-mode dependency:copy -Dartifact="$1" -DoutputDirectory="$target/jars" >&2
     echo "$target/jars/$name-$version.jar"
 }
+
+# Installs one program from conda-forge, such as etcd=3.4.16, and puts it on the path.
+install_program() {
+    local folder=$target/programs/${1/=/-}
+    if [ ! -e "$folder/installed" ]; then
+        command -v micromamba >/dev/null || { echo "$1 comes from conda-forge: install micromamba first" >&2; exit 1; }
+        micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "$1" >&2
+        touch "$folder/installed"
+    fi
+    export PATH="$target/python/bin:$folder/bin:$PATH"
+}

@@ -6,8 +6,9 @@ import os
 import subprocess
 from pathlib import Path
 
-import flink
 import pytest
+
+import flink
 
 PHONES = Path(os.environ["REPRISE_PUBLIC_DATA"]) / "umts-d1.csv.gz"
 DEVICE, TIME = "S.Device.ID", "S.Client.Detection.Time"

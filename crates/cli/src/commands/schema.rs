@@ -3,7 +3,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use protox::file::{
-    ChainFileResolver, DescriptorSetFileResolver, GoogleFileResolver, IncludeFileResolver,
+    ChainFileResolver, DescriptorSetFileResolver, File, FileResolver, GoogleFileResolver,
+    IncludeFileResolver,
 };
 use reprise_db::service::Request;
 use reprise_db::{Registered, Value};
@@ -89,7 +90,7 @@ fn descriptor_set(given: &Path, includes: &[PathBuf]) -> Result<Vec<u8>> {
         Failure::Failed(format!("cannot compile {}: {error:?}", given.display()))
     };
     let mut resolver = ChainFileResolver::new();
-    folders.into_iter().for_each(|folder| resolver.add(IncludeFileResolver::new(folder)));
+    folders.into_iter().for_each(|folder| resolver.add(Folder(folder)));
     resolver.add(GoogleFileResolver::new());
     resolver.add(
         DescriptorSetFileResolver::decode(reprise_db::proto::DESCRIPTORS)
@@ -101,4 +102,22 @@ fn descriptor_set(given: &Path, includes: &[PathBuf]) -> Result<Vec<u8>> {
         .open_file(&path)
         .map_err(failed)?
         .encode_file_descriptor_set())
+}
+
+/// Finds files as `protoc` does. Unlike the library's own resolver, it lets a byte-order mark pass.
+struct Folder(PathBuf);
+
+impl FileResolver for Folder {
+    fn resolve_path(&self, path: &Path) -> Option<String> {
+        IncludeFileResolver::new(self.0.clone()).resolve_path(path)
+    }
+
+    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+        match std::fs::read_to_string(self.0.join(name)) {
+            Ok(text) if let Some(text) = text.strip_prefix('\u{feff}') => {
+                File::from_source(name, text)
+            }
+            _ => File::open(name, &self.0.join(name)),
+        }
+    }
 }

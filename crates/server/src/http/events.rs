@@ -87,7 +87,9 @@ fn read_append(text: &str, arguments: &Arguments, zone: &Zone) -> Result<Append>
             first.expected_sequence = expected
         }
         _ => {
-            return Err(Error::invalid("expected_sequence needs events that are all of one entity"));
+            return Err(Error::invalid(
+                "expected_sequence needs events that are all of one entity",
+            ));
         }
     }
     append::checked(events, on_conflict, after)

@@ -92,8 +92,7 @@ async fn a_store_that_refuses_writes_turns_unready_and_still_answers_queries() {
     );
     assert_eq!(server.sql("SELECT count(*) FROM events").await, ["1"]);
     folder.fail(&format!("status --store {}", server.url), 3);
-    let _server = server.restart(&folder, "");
-    client.append([order(3, 1)]).await.unwrap();
+    server.restart(&folder, "").client().append([order(3, 1)]).await.unwrap();
     folder.run("check");
 }
 

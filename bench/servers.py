@@ -1,0 +1,64 @@
+"""Servers on loopback, for the benchmarks and the suites."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Served:
+    process: "subprocess.Popen[str]"
+    url: str
+    postgres_url: str
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+@contextmanager
+def running(command: list[str | Path], port: int, log: Path) -> Iterator[None]:
+    """Runs another server, from when it takes connections."""
+    with log.open("a") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
+        try:
+            while True:
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                if server.poll() is not None:
+                    raise RuntimeError(log.read_text())
+                time.sleep(0.05)
+            yield
+        finally:
+            # After SIGTERM, PostgreSQL would wait for its clients.
+            server.send_signal(signal.SIGINT)
+
+
+def redis_command(folder: Path, port: int) -> list[str | Path]:
+    flags = f"--bind 127.0.0.1 --port {port} --appendonly yes --appendfsync always"
+    return ["redis-server", *flags.split(), "--save", "", "--dir", folder]
+
+
+@contextmanager
+def reprise_server(store: Path, *flags: str | Path, port: int = 0) -> Iterator[Served]:
+    command = [os.environ["REPRISE"], "serve", "--listen", str(port), "--store", store, *flags]
+    log = store.with_suffix(".log")
+    with (
+        log.open("a") as output,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=output, text=True) as server,
+    ):
+        try:
+            lines = iter(server.stdout or [])
+            urls = [next(lines, "").split()[-1:] for _ in range(1 + ("--postgres" in flags))]
+            if not urls[-1]:
+                raise RuntimeError(log.read_text())
+            yield Served(server, urls[0][0], urls[-1][0])
+        finally:
+            server.terminate()

@@ -1,0 +1,107 @@
+import json
+import ssl
+import time
+import uuid
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime
+from http import HTTPStatus
+from http.client import HTTPException
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+from google.protobuf.message import Message
+from replay.v1.append_pb2 import AppendRequest, AppendResponse
+from replay.v1.event_pb2 import ReplayEvent
+
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 2.0
+_TIMEOUT = 60.0
+# The server hangs up on more, which would look like a reason to try again.
+_REQUEST_BYTES = 32 << 20
+
+
+class RepriseError(Exception):
+    """`status` is 400 if wrong, 409 a conflict, 413 beyond a limit, 503 busy or out of reach."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(f"{status}: {detail}")
+        self.status = status
+        self.detail = detail
+
+
+def new_event(
+    entity_type: str,
+    entity_id: str,
+    business_time: datetime,
+    payload: Message,
+    *,
+    event_id: str = "",
+) -> ReplayEvent:
+    """Makes an event with the payload packed into `Any`. For JSON, give a `JsonPayload`."""
+    if business_time.utcoffset() is None:
+        raise ValueError("business_time needs a time zone")
+    event = ReplayEvent()
+    event.header.event_id = event_id
+    event.header.business_time.FromDatetime(business_time)
+    event.metadata.entity_type = entity_type
+    event.metadata.entity_id = entity_id
+    event.payload.Pack(payload, deterministic=True)
+    return event
+
+
+def identify(event: ReplayEvent) -> ReplayEvent:
+    event.header.event_id = event.header.event_id or str(uuid.uuid4())
+    return event
+
+
+@dataclass(frozen=True)
+class Client:
+    """It keeps trying for `retry_for` seconds while the server is busy or out of reach."""
+
+    url: str
+    _: KW_ONLY
+    token: str | None = field(default=None, repr=False)
+    tls: ssl.SSLContext | None = None
+    retry_for: float = 60.0
+
+    def __post_init__(self) -> None:
+        if not self.url.startswith(("http://", "https://")):
+            raise ValueError(f"{self.url!r} is not a server's URL, such as http://127.0.0.1:7420")
+
+    def append(self, events: Iterable[ReplayEvent]) -> AppendResponse:
+        """Stores events in one commit, durably. It sets the id of each event that has none."""
+        return self.append_request(AppendRequest(events=[identify(event) for event in events]))
+
+    def append_request(self, request: AppendRequest) -> AppendResponse:
+        """Like `append`, with all that a request can say, such as that it corrects events."""
+        for event in request.events:
+            identify(event)
+        body = request.SerializeToString()
+        if len(body) > _REQUEST_BYTES:
+            raise RepriseError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "a request may have 32 MiB")
+        deadline, pause = time.monotonic() + self.retry_for, _FIRST_PAUSE
+        while True:
+            try:
+                return self._post(body)
+            except RepriseError as error:
+                if error.status < HTTPStatus.BAD_GATEWAY or time.monotonic() >= deadline:
+                    raise
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _post(self, body: bytes) -> AppendResponse:
+        request = Request(f"{self.url.rstrip('/')}/v1/events", body)
+        request.add_header("Content-Type", "application/x-protobuf")
+        if self.token:
+            request.add_unredirected_header("Authorization", f"Bearer {self.token}")
+        try:
+            with urlopen(request, timeout=_TIMEOUT, context=self.tls) as response:
+                return AppendResponse.FromString(response.read())
+        except HTTPError as error:
+            is_problem = error.headers.get_content_type() == "application/problem+json"
+            detail = json.load(error)["detail"] if is_problem else error.reason
+            raise RepriseError(error.code, detail) from None
+        except (OSError, HTTPException) as error:
+            detail = f"cannot reach {self.url}: {error}"
+            raise RepriseError(HTTPStatus.SERVICE_UNAVAILABLE, detail) from error
