@@ -49,10 +49,10 @@ def test_psycopg_reads_and_sends_each_type(shop, binary):
                 "PENDING",
                 Decimal("64.80"),
                 True,
-                {},
+                None,
             ),
-            (2, datetime(2024, 3, 15, 11, tzinfo=UTC), "Zoë's", Decimal("-0.05"), None, {}),
-            (3, datetime(2024, 3, 16, 9, tzinfo=UTC), "PAID", LARGE, False, {}),
+            (2, datetime(2024, 3, 15, 11, tzinfo=UTC), "Zoë's", Decimal("-0.05"), None, None),
+            (3, datetime(2024, 3, 16, 9, tzinfo=UTC), "PAID", LARGE, False, None),
         ]
         mark = "%b" if binary else "%t"
         moment = datetime(2024, 3, 15, 10, 30, tzinfo=UTC)

@@ -114,8 +114,8 @@ impl FileResolver for Folder {
 
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
         match std::fs::read_to_string(self.0.join(name)) {
-            Ok(text) if let Some(text) = text.strip_prefix('\u{feff}') => {
-                File::from_source(name, text)
+            Ok(text) if text.starts_with('\u{feff}') => {
+                File::from_source(name, text.trim_start_matches('\u{feff}'))
             }
             _ => File::open(name, &self.0.join(name)),
         }
