@@ -7,12 +7,14 @@ use clap::{Args, Parser, Subcommand};
 use reprise_client::Client;
 use reprise_db::{Database, ErrorKind, QueryOptions, Zone};
 
-use crate::commands::{backup, care, entity, import, replay, schema, serve, sql, tail};
+use crate::commands::{
+    backup, care, diff, entity, import, record, replay, schema, serve, sql, tail,
+};
 use crate::failure::{Failure, Result};
 use crate::output::Format;
 use crate::store::Store;
 
-const DEFAULT_STORE: &str = "./reprise-data";
+pub const DEFAULT_STORE: &str = "./reprise-data";
 const LEAST_MEMORY: u64 = 1_000_000;
 
 /// Records business events in an immutable log, shows any entity at any moment, and replays them.
@@ -54,7 +56,10 @@ Examples:
     /// List one entity's events, in entity order
     #[command(after_help = "Example:\n  reprise history orders ORD-1 --format jsonl")]
     History(entity::Entity),
+    Record(Box<record::Record>),
     Replay(Box<replay::Replay>),
+    Run(replay::Steer),
+    Diff(diff::Diff),
     Void(entity::Void),
     Serve(Box<serve::Serve>),
     Tail(tail::Tail),

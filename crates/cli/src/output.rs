@@ -107,7 +107,7 @@ pub fn amount(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn table(columns: &[String], rows: &[Vec<Value>]) -> Table {
+pub fn table(columns: &[String], rows: &[Vec<Value>]) -> Table {
     let mut table = Table::new();
     table
         .load_preset(presets::ASCII_BORDERS_ONLY_CONDENSED)

@@ -5,7 +5,8 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use futures::TryStreamExt;
 use reprise_client::Client;
-use reprise_db::service::{Reply, Request};
+use reprise_db::service::replay::{Plan, PlanRequest, Source};
+use reprise_db::service::{Planner, Reply, Request, receive_plan};
 use reprise_db::{Database, Error, ErrorKind, Value};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
@@ -65,6 +66,27 @@ impl Store {
             }
         };
         Call { replies, progress }
+    }
+}
+
+impl Source for Store {
+    fn plan(&self, request: &PlanRequest) -> reprise_db::Result<Plan> {
+        if let Self::Folder(database) = self {
+            return Planner(database.clone()).plan(request);
+        }
+        let mut call = Some(self.call(Request::Plan(Box::new(request.clone()))));
+        receive_plan(std::iter::from_fn(move || {
+            let mut going = call.take()?;
+            match going.next_reply() {
+                Ok(Reply::Bytes(bytes)) => {
+                    call = Some(going);
+                    Some(Ok(bytes))
+                }
+                Ok(Reply::Done(_)) => None,
+                Err(Failure::Store(error)) => Some(Err(error)),
+                _ => Some(Err(Error::invalid(unexpected()))),
+            }
+        }))
     }
 }
 

@@ -47,6 +47,11 @@ pub fn bytes_bar(message: &str, total: Option<u64>) -> ProgressBar {
     start(message, template, total)
 }
 
+/// A line that its owner rewrites, after a bar if `has_bar`.
+pub fn status_line(message: &str, has_bar: bool) -> ProgressBar {
+    start(message, if has_bar { "{bar:20} {wide_msg}" } else { "{spinner} {wide_msg}" }, Some(1))
+}
+
 fn start(message: &str, template: &str, total: Option<u64>) -> ProgressBar {
     let style =
         ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());

@@ -20,6 +20,12 @@ impl Client {
         Connection::new(url, options).map(Self)
     }
 
+    #[doc(hidden)]
+    pub fn without_retries(mut self) -> Self {
+        self.0.retry_for = std::time::Duration::ZERO;
+        self
+    }
+
     /// Stores events in one commit, and returns once they are durable. After a retry, events that
     /// the first try had stored are answered as duplicates.
     pub async fn append(&self, events: impl IntoIterator<Item = Event>) -> Result<AppendResponse> {

@@ -43,7 +43,7 @@ pub struct Connection {
     url: String,
     grpc: Grpc<Channel>,
     authorization: Option<AsciiMetadataValue>,
-    retry_for: Duration,
+    pub retry_for: Duration,
 }
 
 impl Connection {

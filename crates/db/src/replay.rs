@@ -1,10 +1,11 @@
 //! Replays, as iterators that wait until each event is due.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use reprise_model::{Result, StoredEvent, Version, Zone, event_json};
 use reprise_query::Session;
-use reprise_replay::{Pace, Pacer, Plan, Selection, Summary};
+use reprise_replay::{Head, Pace, Paced, Plan, PlanRequest, Selected, Selection, Source, Summary};
 use serde::{Deserialize, Serialize};
 
 use crate::Database;
@@ -26,76 +27,92 @@ pub struct ReplayOptions {
 
 /// A replay under way. Each call of `next` returns when its event is due.
 pub struct Replay {
-    /// Each with whether it is paced.
-    events: Box<dyn Iterator<Item = Result<(StoredEvent, bool)>> + Send>,
-    pacer: Pacer,
+    events: Paced,
     started: Option<Instant>,
-    version: Version,
-    zone: Zone,
-    notices: Vec<String>,
+    head: Head,
 }
 
 impl Database {
-    /// Starts a replay. Later commits do not change it.
+    /// Starts a replay. Later commits do not change it. It leaves out events with the tags
+    /// `replay.skip` and `replay.dependency`, and follows `replay.speed`.
     pub fn replay(&self, options: &ReplayOptions) -> Result<Replay> {
-        let pacer = Pacer::new(options.pace)?;
-        let (session, plan) = self.plan_replay(options)?;
-        let parts = plan.warm_up.map(|part| (part, false)).into_iter().chain([(plan.paced, true)]);
-        let parts: Vec<_> = parts
-            .map(|(part, is_paced)| {
-                let events = Batches::new(&self.tasks, self.budget.without_limit(), part).events();
-                events.map(move |event| event.map(|event| (event, is_paced)))
-            })
-            .collect();
-        let events = parts.into_iter().flatten();
-        let (version, zone, notices) =
-            (session.moment().version, session.zone().clone(), session.notices());
-        Ok(Replay { events: Box::new(events), pacer, started: None, version, zone, notices })
+        let plan = self.plan_replay(options)?;
+        Ok(Replay { head: plan.head.clone(), events: plan.paced(options.pace)?, started: None })
     }
 
     /// Says what a replay would send, and how long it would take.
     pub fn summarise_replay(&self, options: &ReplayOptions) -> Result<Summary> {
-        let (session, plan) = self.plan_replay(options)?;
-        self.tasks.run(plan.summarise(session.moment().version, options.pace))
+        self.plan_replay(options)?.summarise(options.pace)
     }
 
-    fn plan_replay(&self, options: &ReplayOptions) -> Result<(Session, Plan)> {
-        let session = Session::new(
-            self.store.snapshot()?,
-            options.timezone.clone(),
-            None,
-            options.known_at.as_deref(),
-            std::sync::Arc::new(self.views.clone()),
-        )?;
-        let selection = options.selection.clone();
-        self.tasks
-            .run(async move { Plan::new(&session, &selection).await.map(|plan| (session, plan)) })
+    fn plan_replay(&self, options: &ReplayOptions) -> Result<Plan> {
+        let ReplayOptions { selection, known_at, timezone, .. } = options.clone();
+        Planner(self.clone()).plan(&PlanRequest {
+            selection,
+            known_at,
+            timezone,
+            ..PlanRequest::default()
+        })
+    }
+}
+
+/// A store in this process as the source of replays.
+#[doc(hidden)]
+pub struct Planner(pub Database);
+
+impl Source for Planner {
+    fn plan(&self, request: &PlanRequest) -> Result<Plan> {
+        let Database { store, views, tasks, budget, .. } = &self.0;
+        let session = |known_at: Option<&str>| {
+            Session::new(
+                store.snapshot()?,
+                request.timezone.clone(),
+                None,
+                known_at,
+                Arc::new(views.clone()),
+            )
+        };
+        // A time may bound single events of a version, so it is kept while it means the same version.
+        let session = Arc::new(match (session(request.known_at.as_deref()), request.pinned) {
+            (found, Some(pinned))
+                if !found.as_ref().is_ok_and(|found| found.moment().version == pinned) =>
+            {
+                session(Some(&pinned.to_string()))?
+            }
+            (found, _) => found?,
+        });
+        let (own, asked) = (session.clone(), request.clone());
+        let selected = tasks.run(async move { Selected::new(&own, &asked).await })?;
+        let mut plan =
+            selected.into_plan(|stream| Batches::new(tasks, budget.without_limit(), stream))?;
+        if plan.head.events == 0 && !request.of_dependencies {
+            let selection = request.selection.clone();
+            plan.head
+                .notices
+                .push(tasks.run(async move { Selected::why_empty(&session, &selection).await })?);
+        } else if plan.head.span.is_none() && !request.of_dependencies {
+            plan.head.notices.push(
+                "every selected event has the tag replay.skip or replay.dependency".to_owned(),
+            );
+        }
+        Ok(plan)
     }
 }
 
 impl Replay {
     /// The version that it reads.
     pub fn version(&self) -> Version {
-        self.version
+        self.head.version
     }
 
     /// Hints for the user, such as why it is empty.
     pub fn notices(&self) -> &[String] {
-        &self.notices
+        &self.head.notices
     }
 
     /// An event's JSON form, on one line. [`Database::import`] reads it with no mapping.
     pub fn to_json(&self, event: &StoredEvent) -> String {
-        event_json::write(event, &self.zone)
-    }
-
-    /// The next event and when it is due, counted from the first that is paced. It does not wait.
-    pub(crate) fn next_due(&mut self) -> Option<Result<(StoredEvent, Option<Duration>)>> {
-        let next = self.events.next()?.inspect_err(|_| self.events = Box::new(std::iter::empty()));
-        Some(next.map(|(event, is_paced)| {
-            let due = is_paced.then(|| self.pacer.next(event.event.business_time));
-            (event, due)
-        }))
+        event_json::write(event, &self.head.zone)
     }
 }
 
@@ -103,7 +120,8 @@ impl Iterator for Replay {
     type Item = Result<StoredEvent>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(self.next_due()?.map(|(event, due)| {
+        let next = self.events.next()?.inspect_err(|_| self.events = Box::new(std::iter::empty()));
+        Some(next.map(|(event, due)| {
             if let Some(due) = due {
                 std::thread::sleep(
                     due.saturating_sub(self.started.get_or_insert_with(Instant::now).elapsed()),

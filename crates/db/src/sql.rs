@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use reprise_model::names::quote;
-use reprise_model::{Error, KnownAt, Result, StoredEvent, Version, Zone};
+use reprise_model::{Error, ErrorKind, KnownAt, Result, StoredEvent, Version, Zone};
 use reprise_query::{Answer, ColumnType, Procedure, Query, Session, Statement};
 use reprise_store::Maintenance;
 use serde::{Deserialize, Serialize};
@@ -151,7 +151,7 @@ impl Database {
             Arc::new(self.views.clone()),
         )?;
         session.runtime.clone_from(&self.query_runtime);
-        Ok(session)
+        Ok(session.with_runs(Arc::new(self.runs())))
     }
 
     fn read<F: Future<Output = Result<Answer>> + Send + 'static>(
@@ -231,6 +231,10 @@ impl Database {
             Statement::DropConsumer { name } => {
                 Ok(committed(self.write(|writer| writer.drop_consumer(&name))?, Vec::new()))
             }
+            Statement::DropRun { name, may_be_missing } => match self.runs().remove(&name) {
+                Err(error) if error.kind() != ErrorKind::NotFound || !may_be_missing => Err(error),
+                _ => Ok(Rows::of_row(Vec::new(), Vec::new())),
+            },
             Statement::Call { procedure, dry_run } => self.call(procedure, dry_run),
             Statement::Tick => Ok(committed(self.tick()?, Vec::new())),
             Statement::CreateView { view, if_exists } => {

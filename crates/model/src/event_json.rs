@@ -2,12 +2,13 @@
 //!
 //! A Protobuf payload is written as `{"@type": URL, "@bytes": BASE64}`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use serde::Serialize;
 
 use crate::json::{self, Json, Member};
 use crate::time_text::TimeReader;
@@ -32,46 +33,65 @@ const ADDED_BY_A_STORE: [&str; 4] = ["position", "_version", "record_time", "_su
 
 /// Writes an event on one line.
 pub fn write(stored: &StoredEvent, zone: &Zone) -> String {
-    let event = &stored.event;
-    let optional =
-        |text: &str| if text.is_empty() { "null".to_owned() } else { json::string(text) };
-    let tags: Vec<String> = event
-        .tags
-        .iter()
-        .map(|(name, value)| format!("{}:{}", json::string(name), json::string(value)))
-        .collect();
-    let payload = match &event.payload {
-        Payload::Empty => "null".to_owned(),
-        // In valid JSON a line break can only be white space.
-        Payload::Json(text) => text.replace(['\n', '\r'], " "),
-        Payload::Protobuf { type_url, bytes } => protobuf_payload(type_url, bytes),
-    };
-    let members = [
-        ("position", stored.position.to_string()),
-        ("_version", stored.version.to_string()),
-        ("record_time", json::string(&zone.format(stored.record_time))),
-        (
-            "_supersedes",
-            stored.supersedes.map_or_else(|| "null".to_owned(), |position| position.to_string()),
-        ),
-        ("event_id", json::string(&event.event_id)),
-        ("business_time", json::string(&zone.format(event.business_time))),
-        ("global_sequence", event.global_sequence.to_string()),
-        ("shard_sequence", event.shard_sequence.to_string()),
-        ("source_system", optional(&event.source_system)),
-        ("event_version", event.event_version.to_string()),
-        ("trace_id", optional(&event.trace_id)),
-        ("entity_type", json::string(&event.entity_type)),
-        ("entity_id", json::string(&event.entity_id)),
-        ("tags", format!("{{{}}}", tags.join(","))),
-        ("event_type", optional(&event.event_type)),
-        ("payload", payload),
-    ];
-    let mut line = String::with_capacity(512);
-    for (name, value) in members {
-        let _ = write!(line, "{}\"{name}\":{value}", if line.is_empty() { '{' } else { ',' });
+    fn optional(text: &str) -> Option<&str> {
+        Some(text).filter(|text| !text.is_empty())
     }
-    line + "}"
+    let event = &stored.event;
+    let header = Written {
+        position: stored.position.0,
+        _version: stored.version.0,
+        record_time: zone.format(stored.record_time),
+        _supersedes: stored.supersedes.map(|position| position.0),
+        event_id: &event.event_id,
+        business_time: zone.format(event.business_time),
+        global_sequence: event.global_sequence,
+        shard_sequence: event.shard_sequence,
+        source_system: optional(&event.source_system),
+        event_version: event.event_version,
+        trace_id: optional(&event.trace_id),
+        entity_type: &event.entity_type,
+        entity_id: &event.entity_id,
+        tags: &event.tags,
+        event_type: optional(&event.event_type),
+    };
+    let mut line = Vec::with_capacity(256 + event.size());
+    // Writing text and numbers to memory cannot fail.
+    let _ = serde_json::to_writer(&mut line, &header);
+    line.pop();
+    String::from_utf8(line).unwrap_or_default() + r#","payload":"# + &payload(&event.payload) + "}"
+}
+
+/// All but the payload, which is JSON already.
+#[derive(Serialize)]
+struct Written<'a> {
+    position: i64,
+    _version: i64,
+    record_time: String,
+    _supersedes: Option<i64>,
+    event_id: &'a str,
+    business_time: String,
+    global_sequence: i64,
+    shard_sequence: i32,
+    source_system: Option<&'a str>,
+    event_version: i32,
+    trace_id: Option<&'a str>,
+    entity_type: &'a str,
+    entity_id: &'a str,
+    tags: &'a BTreeMap<String, String>,
+    event_type: Option<&'a str>,
+}
+
+/// As JSON on one line.
+pub fn payload(payload: &Payload) -> Cow<'_, str> {
+    match payload {
+        Payload::Empty => "null".into(),
+        // In valid JSON a line break can only be white space.
+        Payload::Json(text) if text.bytes().any(|byte| byte < b' ') => {
+            text.replace(['\n', '\r'], " ").into()
+        }
+        Payload::Json(text) => text.into(),
+        Payload::Protobuf { type_url, bytes } => protobuf_payload(type_url, bytes).into(),
+    }
 }
 
 pub fn protobuf_payload(type_url: &str, bytes: &[u8]) -> String {

@@ -80,6 +80,12 @@ pub fn members(text: &str) -> Result<Vec<Member<'_>>> {
         .collect()
 }
 
+/// The names of an object's members, each with its value as it was written.
+pub fn raw_members(text: &str) -> Result<Vec<(Cow<'_, str>, &str)>> {
+    let RawMembers(members) = serde_json::from_str(text).map_err(invalid)?;
+    Ok(members.into_iter().map(|(Name(name), raw)| (name, raw.get())).collect())
+}
+
 pub fn elements(text: &str) -> Result<Vec<Json<'_>>> {
     let elements: Vec<&RawValue> = serde_json::from_str(text).map_err(invalid)?;
     elements.into_iter().map(|raw| Json::of_valid(raw.get())).collect()

@@ -44,3 +44,7 @@ pub const RUNNING_QUERIES: usize = 64;
 pub const OPEN_STREAMS: usize = 1000;
 /// Connections to the PostgreSQL port.
 pub const POSTGRES_CONNECTIONS: usize = 500;
+/// An answer that a replay reads, or a call that a mock takes, also once it is decompressed.
+pub const CALL_BYTES: usize = 32 << 20;
+/// A body that is stored with a recorded call, or as text with a run.
+pub const RECORDED_BODY_BYTES: usize = 3 << 20;

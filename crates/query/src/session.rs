@@ -27,7 +27,7 @@ use reprise_store::{Header, Moment, Snapshot};
 
 use crate::sql::time_clauses::{self, Axis, CATALOG_PREFIX, Clauses};
 use crate::sql::{column_names, postgres, tokens};
-use crate::tables::{self, Point, Tables, ViewProvider};
+use crate::tables::{self, Point, RunProvider, Tables, ViewProvider};
 use crate::window::{self, WindowPlanner};
 use crate::{Query, exact, from_engine};
 
@@ -100,6 +100,11 @@ impl Session {
         tables::register_functions(&context, &tables, point);
         tables::postgres::register_functions(&context, &tables, point);
         Ok(Self { context, tables, point, runtime: None, ignores_time_clauses: false })
+    }
+
+    pub fn with_runs(self, runs: Arc<dyn RunProvider>) -> Self {
+        self.tables.runs.get_or_init(|| runs);
+        self
     }
 
     pub fn context(&self) -> &SessionContext {

@@ -1,11 +1,32 @@
 //! Internal to Reprise: use `reprise-db` instead.
 //!
-//! A replay's plan is a pure function of one version of the store: a [`Selection`] of events, in
-//! timeline or arrival order. The [`Pacer`] says when each is due.
+//! ```text
+//! record --> store --> plan --> rewrite --> send --> target --> mock
+//!                                             \--> runs <-------/
+//!                                                   \--> diff
+//! ```
+//!
+//! A replay's plan is a pure function of one version of the store.
 
-mod order;
-mod pace;
-mod select;
+mod diff;
+mod given;
+mod message;
+mod mock;
+mod plan;
+mod recent;
+mod record;
+mod rewrite;
+mod runs;
+mod send;
+mod sorter;
+mod spec;
 
-pub use pace::{Pace, Pacer};
-pub use select::{Order, Plan, Selection, Summary};
+pub use diff::{Diff, DiffSpec, Divergence, Side};
+pub use message::client::address;
+pub use plan::{
+    Events, Head, Order, Pace, Paced, Plan, PlanRequest, Selected, Selection, Source, Summary,
+};
+pub use record::{RecordSpec, Recorded, Recorder};
+pub use runs::{Command, Runs, State, Status};
+pub use send::{Appender, Destination, Run, Setting, Url};
+pub use spec::Spec;

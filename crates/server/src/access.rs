@@ -7,6 +7,7 @@ use axum::extract::Request;
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::uri::Authority;
 use reprise_db::service::Scope;
+use reprise_db::service::replay::{Spec, Url};
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
 use subtle::ConstantTimeEq;
@@ -87,6 +88,7 @@ impl FromStr for Token {
 pub struct Access {
     pub tokens: Vec<Token>,
     pub allowed_hosts: Vec<String>,
+    pub allowed_targets: Vec<Url>,
 }
 
 impl Access {
@@ -150,6 +152,21 @@ impl Access {
             }
             _ => Ok(()),
         }
+    }
+
+    /// A caller may not have the server write its files, call whom it likes, or open ports to others.
+    pub fn check_replay(&self, spec: &Spec) -> Result<()> {
+        let forbidden = |message| Err(Error::new(ErrorKind::Forbidden, message));
+        if !spec
+            .destination()
+            .url()
+            .is_some_and(|url| self.allowed_targets.iter().any(|allowed| url.is_within(allowed)))
+        {
+            return forbidden("'to' must be a URL that the server's --allow-target allows");
+        } else if spec.mock_addresses().any(|address| !address.ip().is_loopback()) {
+            return forbidden("a server's mocks listen only on loopback");
+        }
+        Ok(())
     }
 
     fn is_own_host(&self, authority: &str) -> bool {

@@ -2,6 +2,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use reprise_db::service::replay::Url;
+
 use crate::{SequencerUrl, Token};
 
 /// `reprise serve --help` explains each of these.
@@ -12,6 +14,8 @@ pub struct Config {
     /// The PEM files of the certificate chain and of its key.
     pub tls: Option<(PathBuf, PathBuf)>,
     pub allowed_hosts: Vec<String>,
+    /// Replays that the API starts may go to these URLs, and under them.
+    pub allowed_targets: Vec<Url>,
     pub sequencer: Option<SequencerUrl>,
     pub query_timeout: Duration,
     pub query_memory: u64,

@@ -109,8 +109,11 @@ fn new_service(database: &Database, config: &Config) -> Result<Service> {
     let sequencer =
         config.sequencer.clone().map(|url| Sequencer::new(url, database)).transpose()?;
     let appender = Appender::start(database.clone(), sequencer, metrics.clone());
-    let access =
-        Access { tokens: config.tokens.clone(), allowed_hosts: config.allowed_hosts.clone() };
+    let access = Access {
+        tokens: config.tokens.clone(),
+        allowed_hosts: config.allowed_hosts.clone(),
+        allowed_targets: config.allowed_targets.clone(),
+    };
     let bounded = database
         .clone()
         .with_query_timeout(config.query_timeout)

@@ -3,8 +3,10 @@
 pub mod backup;
 pub mod care;
 mod demo;
+pub mod diff;
 pub mod entity;
 pub mod import;
+pub mod record;
 pub mod replay;
 pub mod schema;
 pub mod serve;
@@ -23,6 +25,9 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
         Command::State(entity) => entity.state(&common),
         Command::History(entity) => entity.history(&common),
         Command::Replay(replay) => replay.run(&common),
+        Command::Record(record) => record.run(&common),
+        Command::Run(steer) => steer.run(&common),
+        Command::Diff(diff) => diff.run(&common),
         Command::Void(void) => void.run(&common),
         Command::Serve(serve) => serve.run(&common),
         Command::Tail(tail) => tail.run(&common),

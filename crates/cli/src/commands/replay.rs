@@ -1,172 +1,237 @@
-use std::io::Write;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use clap::{Args, ValueEnum};
-use reprise_db::service::{ReplaySummary, Reply, Request};
-use reprise_db::{Order, ReplayOptions, Value, Version};
+use clap::Args;
+use indicatif::HumanCount;
+use reprise_db::service::replay::{
+    self, Destination, Run, Runs, Setting, Source, Spec, State, Status,
+};
+use reprise_db::service::{Request, open_target};
+use reprise_db::{Database, ErrorKind, Value};
 
-use crate::arguments::Common;
+use crate::arguments::{self, Common, DEFAULT_STORE};
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format, amount, count};
-use crate::store::{Store, unexpected};
-use crate::terminal;
+use crate::store::Store;
+use crate::terminal::{self, Progress};
 
-/// Write events to standard output as JSON Lines, in order and at a chosen pace
+/// Send events to standard output, a file, a service or another store, in order and at a chosen pace
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   reprise replay --from 2024-03-15 --until 2024-03-16 --speed 60x
-  reprise replay --entity orders/ORD-1 --follow trace --order arrival --with-duplicates
-  reprise replay --entity-type orders --where 'amount > 100' --dry-run")]
+  reprise replay --entity-type orders --where 'amount > 100' --dry-run
+  reprise replay --to 'http://127.0.0.1:8080/orders/{entity_id}' --body payload --concurrency 32
+  reprise replay --entity orders/ORD-1 --follow trace --order arrival --with-duplicates \\
+      --to http://127.0.0.1:8080 --mock gateway=127.0.0.1:9001 --name bug
+  reprise replay --resume bug
+
+It exits 3 if an event fails or a call to a mock matches no recording.")]
 pub struct Replay {
-    /// Only this entity type. --where may then use its fields
-    #[arg(long, value_name = "NAME")]
-    entity_type: Option<String>,
-    /// An SQL condition on the columns of `events`
-    #[arg(long = "where", value_name = "SQL")]
-    condition: Option<String>,
-    /// From this business time on
-    #[arg(long, value_name = "TIME")]
-    from: Option<String>,
-    /// Before this business time
-    #[arg(long, value_name = "TIME")]
-    until: Option<String>,
-    /// Only this entity. May be repeated
-    #[arg(long, value_name = "TYPE/ID", value_parser = entity)]
-    entity: Vec<(String, String)>,
-    /// Only this trace. May be repeated
-    #[arg(long, value_name = "ID")]
-    trace: Vec<String>,
-    /// Add the events that are linked to the selected ones
-    #[arg(long, value_name = "LINK")]
-    follow: Option<Link>,
-    /// Replay what was recorded by this time, version or tag
-    #[arg(long, value_name = "TIME|VERSION")]
-    known_at: Option<String>,
-    /// Also send each retry that the store dropped
-    #[arg(long)]
-    with_duplicates: bool,
-    /// First send the earlier events of the selected entities, unpaced
-    #[arg(long)]
-    warm_up: bool,
-    /// The order of the events
-    #[arg(long, default_value = "timeline", ignore_case = true)]
-    order: Sequence,
-    /// How fast business time passes, such as 1x or 60x
-    #[arg(long, default_value = "max", value_parser = speed)]
-    speed: Speed,
-    /// The most events in a second
-    #[arg(long, value_name = "N", value_parser = above_zero)]
-    rate: Option<f64>,
-    /// The longest wait between two events, such as 2s
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    max_gap: Option<Duration>,
-    /// Where the events go: - is standard output
-    #[arg(long = "to", value_name = "TARGET", default_value = "-", value_parser = ["-"])]
-    _target: String,
     /// Print the count, the span and the duration, and send nothing
-    #[arg(long)]
+    #[arg(long, conflicts_with = "resume")]
     dry_run: bool,
+    /// Go on with an interrupted run
+    #[arg(long, value_name = "NAME")]
+    resume: Option<String>,
+    /// With a server as --store, the local store that keeps the run [default: ./reprise-data]
+    #[arg(long, value_name = "PATH")]
+    run_store: Option<PathBuf>,
+    #[command(flatten)]
+    spec: Spec,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Link {
-    /// By the same trace id
-    Trace,
+/// Steer a replay that is under way, from another terminal
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  reprise run bug pause
+  reprise run bug step 5
+  reprise run bug speed 10x
+  reprise sql 'SELECT * FROM system.runs'")]
+pub struct Steer {
+    /// The run's name
+    name: String,
+    /// pause, resume, step [N], speed FACTOR or stop
+    #[arg(required = true, num_args = 1..=2)]
+    command: Vec<String>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Sequence {
-    /// As things happened
-    Timeline,
-    /// As the store recorded them
-    Arrival,
+fn usage(error: reprise_db::Error) -> Failure {
+    Failure::Usage(error.to_string())
 }
 
-#[derive(Clone, Copy)]
-struct Speed(Option<f64>);
-
-fn entity(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('/')
-        .map(|(entity_type, id)| (entity_type.to_owned(), id.to_owned()))
-        .ok_or("give the type and the id, as in orders/ORD-1")
-}
-
-fn above_zero(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|number: &f64| number.is_finite() && *number > 0.0)
-        .ok_or("give a number above 0")
-}
-
-fn speed(text: &str) -> Result<Speed, &'static str> {
-    let factor = || {
-        above_zero(text.trim_end_matches(['x', 'X']))
-            .map_err(|_| "give a factor such as 1x, 0.5x or 60x, or max")
-    };
-    Ok(Speed(if text.eq_ignore_ascii_case("max") { None } else { Some(factor()?) }))
+impl Steer {
+    pub fn run(self, common: &Common) -> Result {
+        let command = self.command.join(" ");
+        command.parse::<replay::Command>().map_err(usage)?;
+        common.open()?.call(Request::SteerRun { name: self.name, command }).finish()
+    }
 }
 
 impl Replay {
     pub fn run(self, common: &Common) -> Result {
-        let dry_run = self.dry_run;
-        if !dry_run && common.format.is_some_and(|format| format != Format::Jsonl) {
+        let Self { dry_run, resume, run_store, mut spec } = self;
+        spec.zone.clone_from(&common.timezone);
+        if let Some(body) = spec.body.take_if(|body| body.starts_with('@')) {
+            let path = Path::new(&body[1..]);
+            spec.template = Some(
+                std::fs::read_to_string(path)
+                    .map_err(|error| Failure::with_file("read", path, &error))?,
+            );
+        }
+        if run_store.is_some() && !common.is_server() {
             return Err(Failure::Usage(
-                "a replay writes JSON Lines. For another format, query `events` with `reprise sql`"
-                    .to_owned(),
+                "--run-store is for a server's URL. A folder keeps its own runs".to_owned(),
             ));
+        } else if resume.is_none() {
+            spec.check().map_err(usage)?;
+            let writes_events = !dry_run && matches!(spec.destination(), Destination::Output);
+            if writes_events && common.format.is_some_and(|format| format != Format::Jsonl) {
+                return Err(Failure::Usage("a replay writes JSON Lines. For another format, query `events` with `reprise sql`".to_owned()));
+            }
         }
-        let (store, options) = (common.open()?, Box::new(self.options(common)));
-        if dry_run { summarise(&store, options, common) } else { send(&store, options) }
-    }
-
-    fn options(self, common: &Common) -> ReplayOptions {
-        let mut options = ReplayOptions::default();
-        (options.known_at, options.timezone) = (self.known_at, common.timezone.clone());
-        (options.pace.speed, options.pace.rate, options.pace.max_gap) =
-            (self.speed.0, self.rate, self.max_gap);
-        let selection = &mut options.selection;
-        (selection.entity_type, selection.condition, selection.from, selection.until) =
-            (self.entity_type, self.condition, self.from, self.until);
-        (selection.entities, selection.traces, selection.follow_trace) =
-            (self.entity, self.trace, self.follow.is_some());
-        (selection.with_duplicates, selection.warm_up) = (self.with_duplicates, self.warm_up);
-        selection.order = match self.order {
-            Sequence::Timeline => Order::Timeline,
-            Sequence::Arrival => Order::Arrival,
+        let store = common.open()?;
+        if dry_run {
+            return summarise(&store, &spec, common);
+        }
+        let runs = match &store {
+            Store::Folder(database) => database.runs(),
+            Store::Server(..) => {
+                local_runs(run_store.as_deref(), resume.is_none() && spec.needs_a_store())?
+            }
         };
-        options
+        let (planning, setting) = (
+            Progress::spinner("planning"),
+            Setting {
+                source: &store,
+                runs,
+                output: Box::new(std::io::stdout()),
+                open_store: open_target,
+            },
+        );
+        let run = match resume {
+            Some(name) => Run::resume(&name, spec, setting),
+            None => Run::start(spec, setting),
+        };
+        drop(planning);
+        send(run?, common.format())
     }
 }
 
-fn send(store: &Store, options: Box<ReplayOptions>) -> Result {
-    let is_paced = options.pace.speed.is_some() || options.pace.rate.is_some();
-    let (mut out, mut is_empty, mut started) = (output::stdout(), true, None);
-    let version: Version = store.call(Request::Replay(options)).finish_with(|reply, _| {
-        let Reply::Lines(lines) = reply else { return Err(unexpected()) };
-        is_empty = false;
-        for (due, line) in lines {
-            if let Some(due) = due.filter(|_| is_paced) {
-                std::thread::sleep(
-                    due.saturating_sub(started.get_or_insert_with(Instant::now).elapsed()),
-                );
-            }
-            writeln!(out, "{line}")?;
-            if is_paced {
-                out.flush()?;
-            }
+fn local_runs(folder: Option<&Path>, creates: bool) -> Result<Runs> {
+    let folder = arguments::folder(folder.unwrap_or(Path::new(DEFAULT_STORE)))?;
+    Ok(if creates { Database::open(folder)?.runs() } else { Runs::of_store(folder) })
+}
+
+fn send(run: Run<'_>, format: Format) -> Result {
+    let start = run.status();
+    terminal::say_each("note", &start.notes);
+    let writes_events = start.target == "-";
+    let line = (!writes_events).then(|| terminal::status_line("", true));
+    let ended = run.finish(|status| {
+        if let Some(line) = &line {
+            line.set_length(status.selected);
+            line.set_position(status.done());
+            line.set_message(terminal::printable(&progress(status)));
         }
-        Ok(())
+    });
+    drop(line);
+    let advice = start.name.as_ref().map(|name| {
+        format!(
+            "Go on with `reprise replay --resume {}`",
+            shlex::try_quote(name).unwrap_or_default()
+        )
+    });
+    let status = ended.map_err(|error| match &advice {
+        _ if error.kind() == ErrorKind::Cancelled && writes_events => Failure::ClosedPipe,
+        Some(advice) => Failure::Failed(format!("{error}. {advice}")),
+        None => error.into(),
     })?;
-    if is_empty {
-        terminal::say(format!("note: no event of version {version} matches the selection"));
+    terminal::say_each("note", &status.notes[start.notes.len()..]);
+    terminal::say_each("problem", &status.problems);
+    if !writes_events {
+        output::report(format, &receipt(&status), record(&status))?;
+    } else if status.name.is_some() {
+        terminal::say(receipt(&status));
     }
-    Ok(out.flush()?)
+    if status.state != State::Finished {
+        Err(Failure::Failed(format!("the run was stopped. {}", advice.unwrap_or_default())))
+    } else if status.failed + status.unmatched_calls > 0 {
+        Err(Failure::ProblemsFound(format!(
+            "{} failed, and {} matched no recording",
+            amount(status.failed, "event"),
+            amount(status.unmatched_calls, "call")
+        )))
+    } else {
+        Ok(())
+    }
 }
 
-fn summarise(store: &Store, options: Box<ReplayOptions>, common: &Common) -> Result {
-    let summary: ReplaySummary = store.call(Request::SummariseReplay(options)).finish()?;
-    let span = summary.span;
+fn progress(status: &Status) -> String {
+    let mut parts = vec![
+        format!("{} of {} sent", HumanCount(status.delivered), HumanCount(status.selected)),
+        format!("{} failed", status.failed),
+    ];
+    parts.extend(status.clock.as_ref().map(|clock| format!("at {clock}")));
+    parts.extend(match status.state {
+        State::Paused => Some("paused".to_owned()),
+        _ => status.seconds_left.map(|seconds| {
+            format!(
+                "{} left",
+                humantime::format_duration(Duration::from_secs(seconds.ceil() as u64))
+            )
+        }),
+    });
+    status.name.iter().map(|name| format!("{name}: ")).chain([parts.join(", ")]).collect()
+}
+
+fn receipt(status: &Status) -> String {
+    let Status { selected, delivered, failed, skipped, held_back, version, .. } = status;
+    let mut text = status
+        .name
+        .as_ref()
+        .map_or_else(String::new, |name| format!("Run {}: ", terminal::printable(name)));
+    text += &format!(
+        "{selected} selected = {delivered} delivered + {failed} failed + {skipped} skipped"
+    );
+    text.extend(
+        (*held_back > 0)
+            .then(|| format!(" ({held_back} held back after a failure of their entity)")),
+    );
+    text.extend((status.calls > 0).then(|| {
+        format!(". {} to mocks, {} unmatched", amount(status.calls, "call"), status.unmatched_calls)
+    }));
+    text + &format!(
+        ". Version {version}, plan {}.",
+        status.plan_hash.as_deref().unwrap_or("unfinished")
+    )
+}
+
+fn record(status: &Status) -> Vec<(&'static str, Value)> {
+    let text = |text: &Option<String>| text.clone().map_or(Value::Null, Value::Text);
+    vec![
+        ("name", text(&status.name)),
+        ("selected", count(status.selected)),
+        ("delivered", count(status.delivered)),
+        ("failed", count(status.failed)),
+        ("skipped", count(status.skipped)),
+        ("held_back", count(status.held_back)),
+        ("calls", count(status.calls)),
+        ("unmatched_calls", count(status.unmatched_calls)),
+        ("version", Value::Integer(status.version)),
+        ("plan_hash", text(&status.plan_hash)),
+    ]
+}
+
+fn summarise(store: &Store, spec: &Spec, common: &Common) -> Result {
+    let planning = Progress::spinner("planning");
+    let plan = store.plan(&spec.plan_request())?;
+    let head = plan.head.clone();
+    let summary = plan.summarise(spec.pace())?;
+    drop(planning);
+    terminal::say_each("note", &head.notices);
+    let span = summary.span.map(|(first, last)| (head.zone.format(first), head.zone.format(last)));
     let mut sentence =
         format!("Dry run: {} of version {}", amount(summary.events, "event"), summary.version);
     if let Some((first, last)) = &span {

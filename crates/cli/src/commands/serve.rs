@@ -1,12 +1,13 @@
 use std::ffi::OsString;
 use std::io::IsTerminal;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, Parser, ValueEnum};
 use reprise_db::Database;
+use reprise_db::service::replay::{Url, address};
 use reprise_server::{Config, Token};
 use tracing_subscriber::EnvFilter;
 
@@ -47,6 +48,9 @@ pub struct Serve {
     /// A name that clients call the server by, besides localhost and addresses. May be repeated
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
+    /// A URL to which, and under which, the API may start replays. May be repeated
+    #[arg(long, value_name = "URL")]
+    allow_target: Vec<Url>,
     /// Fill global_sequence from snowflake:WORKER, or from a redis://, etcd://, zookeeper:// or postgres:// counter
     #[arg(long, value_name = "URL", env = "REPRISE_SEQUENCER", hide_env_values = true)]
     sequencer: Option<String>,
@@ -74,17 +78,6 @@ pub struct Serve {
 enum LogFormat {
     Text,
     Json,
-}
-
-/// A bare port is on loopback.
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let found = text
-        .parse::<u16>()
-        .map_or_else(|_| text.to_socket_addrs(), |port| ("127.0.0.1", port).to_socket_addrs());
-    found
-        .ok()
-        .and_then(|mut addresses| addresses.next())
-        .ok_or("expected a port, or an address such as 127.0.0.1:7420")
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
@@ -167,6 +160,7 @@ impl Serve {
             tokens: given.chain(of_environment).collect::<reprise_db::Result<_>>()?,
             tls: self.tls_certificate.zip(self.tls_key),
             allowed_hosts: self.allow_host,
+            allowed_targets: self.allow_target,
             sequencer: self
                 .sequencer
                 .map(|url| url.parse().map_err(|error: reprise_db::Error| error.at("--sequencer")))

@@ -72,7 +72,7 @@ impl Tail {
         let request = Request::Tail { feed, timezone: common.timezone.clone(), follows, limit };
         store.call_with(request, Box::new(printed), Progress::default()).finish_with(|reply, _| {
             let Reply::Lines(lines) = reply else { return Err(unexpected()) };
-            lines.iter().try_for_each(|(_, line)| writeln!(out, "{line}"))?;
+            lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;
             out.flush()?;
             // If the other end has failed, the next reply says why.
             let _ = is_named.then(|| say_printed.write_all(&[0]));

@@ -1,13 +1,12 @@
 //! The commands of `reprise` as requests with streamed replies, so that they are written once for
 //! folders and servers. Both ends must be of one release.
 
-use std::time::Duration;
-
-use reprise_model::{Error, ErrorKind, Result, Version, Zone};
+use reprise_model::{Error, ErrorKind, Result, Zone};
+use reprise_replay::{DiffSpec, PlanRequest};
 use serde::{Deserialize, Serialize};
 
 use super::FeedRequest;
-use crate::{CheckOptions, ImportOptions, Maintenance, QueryOptions, ReplayOptions, Script, Value};
+use crate::{CheckOptions, ImportOptions, Maintenance, QueryOptions, Script, Value};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -38,8 +37,13 @@ pub enum Request {
     },
     /// The input is the descriptor set.
     AddSchema,
-    Replay(Box<ReplayOptions>),
-    SummariseReplay(Box<ReplayOptions>),
+    /// The replies are read by [`super::receive_plan`].
+    Plan(Box<PlanRequest>),
+    SteerRun {
+        name: String,
+        command: String,
+    },
+    Diff(DiffSpec),
     /// For a consumer, one byte of input answers each [`Reply::Lines`], and acknowledges it.
     Tail {
         feed: FeedRequest,
@@ -62,14 +66,14 @@ pub enum Reply {
     Table(Vec<String>),
     Rows(Vec<Vec<Value>>),
     End,
-    /// JSON Lines, each with the time at which it is due, counted from the first that has one.
-    Lines(Vec<(Option<Duration>, String)>),
+    /// JSON Lines.
+    Lines(Vec<String>),
     /// A file begins. If it is new, its bytes follow.
     File {
         name: String,
         is_new: bool,
     },
-    /// Of a file, or of rejected rows.
+    /// Of a file, of rejected rows, or of a plan.
     Bytes(Vec<u8>),
     /// A label such as `hint`, and a message for the user.
     Note(String, String),
@@ -84,15 +88,6 @@ pub enum Reply {
     /// The last reply, with the command's own result.
     Done(serde_json::Value),
     Failed(ErrorKind, String),
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ReplaySummary {
-    pub version: Version,
-    pub events: u64,
-    /// The lowest and highest business time.
-    pub span: Option<(String, String)>,
-    pub duration: Duration,
 }
 
 /// What a token allows.
@@ -114,13 +109,15 @@ impl Request {
         Ok(match self {
             Self::Sql { text, .. } => Scope::of_script(&Script::parse(text)?),
             Self::Import { .. } | Self::Void { .. } => Scope::Append,
-            Self::AddSchema | Self::Check(_) | Self::Maintain(_) | Self::Export { .. } => {
-                Scope::Admin
-            }
+            Self::AddSchema
+            | Self::SteerRun { .. }
+            | Self::Check(_)
+            | Self::Maintain(_)
+            | Self::Export { .. } => Scope::Admin,
             Self::State { .. }
             | Self::History { .. }
-            | Self::Replay(_)
-            | Self::SummariseReplay(_)
+            | Self::Plan(_)
+            | Self::Diff(_)
             | Self::Tail { .. }
             | Self::Status => Scope::Read,
         })

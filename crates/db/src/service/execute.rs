@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reprise_model::{Error, ErrorKind, Result, Zone, event_json, json, limits};
+use reprise_replay::Source;
 use serde::Serialize;
 
-use super::{FeedRequest, Page, ReplaySummary, Reply, Request};
-use crate::{Database, ImportOptions, Observer, QueryOptions, ReplayOptions, Rows, Script, Value};
+use super::plans::send_plan;
+use super::{FeedRequest, Page, Planner, Reply, Request};
+use crate::{Database, ImportOptions, Observer, QueryOptions, Rows, Script, Value};
 
 const CHUNK_BYTES: usize = 256 << 10;
 const TAIL_POLL: Duration = Duration::from_millis(20);
@@ -126,19 +128,15 @@ impl Database {
                     .map_err(Error::unavailable)?;
                 result(self.add_schema(&descriptors)?)
             }
-            Request::Replay(options) => result(self.send_replay(&options, replies)?),
-            Request::SummariseReplay(options) => {
-                let (summary, zone) =
-                    (self.summarise_replay(&options)?, self.zone_or(options.timezone)?);
-                let span =
-                    summary.span.map(|(first, last)| (zone.format(first), zone.format(last)));
-                result(ReplaySummary {
-                    version: summary.version,
-                    events: summary.events,
-                    span,
-                    duration: summary.duration,
-                })
+            Request::Plan(request) => {
+                result(send_plan(Planner(self.clone()).plan(&request)?, |bytes| {
+                    replies.send(Reply::Bytes(bytes))
+                })?)
             }
+            Request::SteerRun { name, command } => {
+                result(self.runs().control(&name, command.parse()?)?)
+            }
+            Request::Diff(spec) => result(self.runs().diff(&spec)?),
             Request::Tail { feed, timezone, follows, limit } => result(self.tail(
                 feed,
                 &self.zone_or(timezone)?,
@@ -177,25 +175,6 @@ impl Database {
             replies.table(rows?)?;
         }
         Ok(options.timezone)
-    }
-
-    fn send_replay(&self, options: &ReplayOptions, replies: &Replies) -> Result<crate::Version> {
-        let mut replay = self.replay(options)?;
-        replies.notes("hint", replay.notices())?;
-        loop {
-            let (mut lines, mut bytes) = (Vec::new(), 0);
-            while bytes < CHUNK_BYTES
-                && let Some((event, due)) = replay.next_due().transpose()?
-            {
-                let line = replay.to_json(&event);
-                bytes += line.len();
-                lines.push((due, line));
-            }
-            if lines.is_empty() {
-                return Ok(replay.version());
-            }
-            replies.send(Reply::Lines(lines))?;
-        }
     }
 
     fn export(&self, present: &HashMap<String, u64>, replies: &Replies) -> Result<()> {
@@ -241,8 +220,7 @@ impl Database {
             }
             left -= lines.len() as u64;
             let done: Vec<i64> = lines.iter().filter_map(|(_, finishes)| *finishes).collect();
-            replies
-                .send(Reply::Lines(lines.into_iter().map(|(line, _)| (None, line)).collect()))?;
+            replies.send(Reply::Lines(lines.into_iter().map(|(line, _)| line).collect()))?;
             if let Some(consumer) = &consumer {
                 input.read_exact(&mut [0]).map_err(|_| nobody_listens())?;
                 self.acknowledge(consumer, &done, Vec::new())?;

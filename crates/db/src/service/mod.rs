@@ -7,20 +7,24 @@ mod command;
 mod execute;
 mod feed;
 mod group;
+mod plans;
 mod status;
 
 pub use reprise_model::consumer::Topic;
 use reprise_model::{Error, Result};
 pub use reprise_query::{POSTGRES_VERSION, split_script};
+pub use reprise_replay as replay;
 pub use reprise_store::Append;
 use tokio::sync::watch;
 
-pub use self::command::{ReplaySummary, Reply, Request, Scope};
+pub use self::command::{Reply, Request, Scope};
 pub use self::execute::object;
 pub use self::feed::{Changes, Feed, FeedRequest, Page, Start};
 pub(crate) use self::group::Groups;
 pub use self::group::Membership;
+pub use self::plans::{open_target, receive_plan};
 pub use self::status::Status;
+pub use crate::replay::Planner;
 use crate::{Database, Receipt};
 
 /// Dropping it cancels the queries of the [`Database`] that it came with.
@@ -74,6 +78,10 @@ impl Database {
 
     pub fn now(&self) -> crate::RecordTime {
         self.store.now()
+    }
+
+    pub fn runs(&self) -> replay::Runs {
+        replay::Runs::of_store(self.folder())
     }
 
     pub fn folder(&self) -> &std::path::Path {

@@ -6,6 +6,7 @@
 mod cells;
 mod compare;
 mod compatibility;
+mod edit;
 mod shape;
 
 use std::sync::{Arc, OnceLock};

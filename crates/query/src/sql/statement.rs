@@ -46,6 +46,10 @@ pub enum Statement {
     DropConsumer {
         name: String,
     },
+    DropRun {
+        name: String,
+        may_be_missing: bool,
+    },
     /// One view, or all.
     ShowViews(Option<String>),
 }
@@ -141,6 +145,8 @@ fn parse(tokens: &[TokenWithSpan], text: &str) -> Result<Statement> {
         }
     } else if words.skip("DROP TAG") {
         Statement::DropTag { name: words.text("a tag")? }
+    } else if words.skip("DROP RUN") {
+        Statement::DropRun { may_be_missing: words.skip("IF EXISTS"), name: words.text("a run")? }
     } else if words.skip("DROP CONSUMER") {
         Statement::DropConsumer { name: words.text("a consumer")? }
     } else if words.skip("CREATE MATERIALIZED VIEW") {

@@ -10,7 +10,7 @@ mod system;
 mod views;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
@@ -33,10 +33,20 @@ pub struct Point {
     pub happened_by: Option<BusinessTime>,
 }
 
+/// The seam to the runs of replays, which are built on this crate.
+pub trait RunProvider: Send + Sync {
+    fn run(&self, name: &str, zone: &Zone) -> Result<Arc<dyn TableProvider>>;
+
+    /// `system.runs`
+    fn listing(&self, zone: &Zone) -> Result<Arc<dyn TableProvider>>;
+}
+
 pub struct Tables {
     pub snapshot: Snapshot,
     pub zone: Zone,
     pub(crate) views: Arc<dyn ViewProvider>,
+    /// A view has none, as runs are not in the log.
+    pub(crate) runs: OnceLock<Arc<dyn RunProvider>>,
     notes: Mutex<Notes>,
 }
 
@@ -63,7 +73,7 @@ impl std::fmt::Debug for Source {
 
 impl Tables {
     pub fn new(snapshot: Snapshot, zone: Zone, views: Arc<dyn ViewProvider>) -> Self {
-        Self { snapshot, zone, views, notes: Mutex::default() }
+        Self { snapshot, zone, views, runs: OnceLock::new(), notes: Mutex::default() }
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -137,6 +147,9 @@ impl Tables {
             "public" if name == "events" => Ok(self.all_events(Header::visible(), false, point)),
             "public" if self.is_view(name, point) => self.views.view(self, name, point),
             "system" if name == "views" => self.views.call(ViewFunction::Status, self, point, &[]),
+            "runs" | "system" if schema == "runs" || name == "runs" => {
+                self.runs(schema, name, point)
+            }
             "public" | "entities" if is_type => self.entities(name, point),
             "history" if is_type => self.history(name, Header::visible(), point),
             "system" if system::NAMES.contains(&name) => system::table(name, &self.source(point)),
@@ -155,6 +168,19 @@ impl Tables {
                     quote(&wanted)
                 )))
             }
+        }
+    }
+
+    fn runs(&self, schema: &str, name: &str, point: Point) -> Result<Arc<dyn TableProvider>> {
+        match self.runs.get().filter(|_| {
+            point.moment == self.snapshot.present()
+                && (schema == "system" || point.happened_by.is_none())
+        }) {
+            Some(runs) if schema == "runs" => runs.run(name, &self.zone),
+            Some(runs) => runs.listing(&self.zone),
+            None => Err(Error::invalid(
+                "runs are not in the log, so they have no past, and a view cannot read them",
+            )),
         }
     }
 

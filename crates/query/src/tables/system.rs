@@ -20,11 +20,12 @@ use reprise_store::column_of::{longs, texts, times};
 use super::Source;
 use crate::{from_engine, to_engine};
 
-pub const NAMES: [&str; 9] = [
+pub const NAMES: [&str; 10] = [
     "attempts",
     "consumers",
     "files",
     "parked",
+    "runs",
     "schemas",
     "snapshots",
     "tags",

@@ -4,6 +4,7 @@ mod arguments;
 mod events;
 mod problem;
 mod queries;
+mod runs;
 mod subscribe;
 
 use std::sync::Arc;
@@ -35,6 +36,9 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/v1/sql", post(queries::sql))
         .route("/v1/subscribe", get(subscribe::subscribe))
         .route("/v1/consumers/{name}/acks", post(subscribe::acknowledge))
+        .route("/v1/runs", get(runs::list).post(runs::start))
+        .route("/v1/runs/{name}", get(runs::status))
+        .route("/v1/runs/{name}/commands", post(runs::steer))
         .route("/v1/schemas", post(add_schema))
         .route("/v1/status", get(status))
         .route("/metrics", get(metrics))

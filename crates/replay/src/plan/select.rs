@@ -1,23 +1,23 @@
 //! Which events a replay sends.
 
+use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
-use arrow::datatypes::{Int32Type, Int64Type, TimestampMicrosecondType};
+use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
 use datafusion::common::{JoinType, ScalarValue};
 use datafusion::error::Result as EngineResult;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::functions_aggregate::expr_fn::min;
+use datafusion::functions_aggregate::expr_fn::{max, min};
 use datafusion::prelude::{DataFrame, Expr, ident, lit};
-use futures::TryStreamExt;
-use reprise_model::{BusinessTime, Error, Result, Version};
+use reprise_model::definition::EntityOrder;
+use reprise_model::{BusinessTime, Error, Result};
 use reprise_query::{Session, from_engine};
 use reprise_store::{EVENT_COLUMNS, Header};
 use serde::{Deserialize, Serialize};
 
-use crate::order::{self, ARRIVED_AFTER, RETRY};
-use crate::{Pace, Pacer};
+use super::order::{ARRIVED_AFTER, RETRY};
+use super::{Head, PlanRequest, tags};
 
 /// The order of a replay.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,107 +56,137 @@ pub struct Selection {
     pub order: Order,
 }
 
-/// What a replay would send.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Summary {
-    /// The version that it reads.
-    pub version: Version,
-    /// How many events, the warm-up included.
-    pub events: u64,
-    /// The lowest and highest business time, if there are events.
-    pub span: Option<(BusinessTime, BusinessTime)>,
-    /// How long the pace makes it take.
-    pub duration: Duration,
-}
-
-/// Each part's rows start with [`EVENT_COLUMNS`].
-pub struct Plan {
-    pub warm_up: Option<SendableRecordBatchStream>,
-    pub paced: SendableRecordBatchStream,
+/// A plan's events, before they are in order.
+pub struct Selected {
+    pub(super) head: Head,
+    /// The warm-up, if there is one, and the rest. Their rows start with [`EVENT_COLUMNS`].
+    pub(super) parts: Vec<SendableRecordBatchStream>,
+    pub(super) order: Order,
+    /// The entity types whose order goes by `shard_sequence` alone.
+    pub(super) by_sequence: HashSet<String>,
 }
 
 fn column(header: Header) -> Expr {
     ident(header.name())
 }
 
-impl Plan {
-    pub async fn new(session: &Session, selection: &Selection) -> Result<Self> {
+impl Selected {
+    pub async fn new(session: &Session, request: &PlanRequest) -> Result<Self> {
+        let (selection, version, catalog) =
+            (&request.selection, session.moment().version, session.snapshot().catalog());
         let typed = session.whole_events(selection.entity_type.as_deref())?;
         let condition = conditions(session, selection, &typed)?
             .into_iter()
-            .reduce(Expr::and)
-            .unwrap_or(lit(true));
+            .map(|(_, condition)| condition)
+            .reduce(Expr::and);
         let all = session.whole_events(None)?;
-        let selected =
-            chosen(typed, condition, &all, selection.follow_trace).map_err(from_engine)?;
+        let is_dependency =
+            session.condition(&format!("tags['{}'] IS NOT NULL", tags::DEPENDENCY), &all)?;
         let retries = selection.with_duplicates.then(|| retries(session)).transpose()?;
-        let warm_up = match selection.warm_up {
-            true => Some(
-                order::sorted(
-                    session,
-                    earlier(all, selected.clone())
-                        .and_then(|events| sent(events, None))
-                        .map_err(from_engine)?,
-                    selection.order,
-                )
-                .await?,
-            ),
-            false => None,
+        let frames = || {
+            let selected =
+                chosen(typed, condition.unwrap_or(lit(true)), &all, selection.follow_trace)?;
+            let warm_up =
+                selection.warm_up.then(|| earlier(all.clone(), selected.clone())).transpose()?;
+            if request.of_dependencies {
+                let (calls, causes) = (
+                    all.filter(is_dependency)?,
+                    warm_up.into_iter().try_fold(selected, DataFrame::union)?,
+                );
+                let untraced = calls.clone().filter(column(Header::TraceId).is_null())?;
+                return Ok(vec![sent(untraced.union(in_traces_of(calls, causes)?)?, None)?]);
+            }
+            warm_up
+                .map(|events| sent(events, None))
+                .into_iter()
+                .chain([sent(selected, retries)])
+                .collect::<EngineResult<_>>()
+        };
+        let mut parts = Vec::new();
+        for frame in frames().map_err(from_engine)? {
+            parts.push(frame.execute_stream().await.map_err(from_engine)?);
+        }
+        let by_sequence = catalog.tables.iter().filter(|(_, table)| {
+            table.definition_at(version).rules.order == EntityOrder::ShardSequence
+        });
+        let head = Head {
+            version,
+            zone: session.zone().clone(),
+            events: 0,
+            warm_up: 0,
+            span: None,
+            has_many_types: false,
+            schemas: catalog.schemas.at(version),
+            notices: session.notices(),
         };
         Ok(Self {
-            warm_up,
-            paced: order::sorted(
-                session,
-                sent(selected, retries).map_err(from_engine)?,
-                selection.order,
-            )
-            .await?,
+            head,
+            parts,
+            order: selection.order,
+            by_sequence: by_sequence.map(|(name, _)| name.clone()).collect(),
         })
     }
 
-    /// Goes through the plan without waiting.
-    pub async fn summarise(self, version: Version, pace: Pace) -> Result<Summary> {
-        let (mut summary, mut pacer) =
-            (Summary { version, ..Summary::default() }, Pacer::new(pace)?);
-        for (mut part, is_paced) in
-            self.warm_up.map(|part| (part, false)).into_iter().chain([(self.paced, true)])
-        {
-            while let Some(rows) = part.try_next().await.map_err(from_engine)? {
-                let micros = rows
-                    .column(Header::BusinessTime as usize - 1)
-                    .as_primitive::<TimestampMicrosecondType>()
-                    .values();
-                let nanos = rows
-                    .column(Header::BusinessNanos as usize - 1)
-                    .as_primitive::<Int32Type>()
-                    .values();
-                for time in micros
-                    .iter()
-                    .zip(nanos)
-                    .map(|(micros, nanos)| BusinessTime::from_parts(*micros, *nanos as u16))
-                {
-                    summary.events += 1;
-                    summary.span =
-                        Some(summary.span.map_or((time, time), |(first, last)| {
-                            (first.min(time), last.max(time))
-                        }));
-                    summary.duration = if is_paced { pacer.next(time) } else { summary.duration };
-                }
-            }
+    pub async fn why_empty(session: &Session, selection: &Selection) -> Result<String> {
+        let (events, version) =
+            (session.whole_events(selection.entity_type.as_deref())?, session.moment().version);
+        let what = selection
+            .entity_type
+            .as_ref()
+            .map_or("events".to_owned(), |name| format!("events of {name}"));
+        let Some((first, last)) = span(events.clone()).await.map_err(from_engine)? else {
+            return Ok(format!("version {version} has no {what}"));
+        };
+        let (conditions, mut unmet) = (conditions(session, selection, &events)?, Vec::new());
+        for (flag, condition) in &conditions {
+            let meeting = events
+                .clone()
+                .filter(condition.clone())
+                .and_then(|events| events.limit(0, Some(1)))
+                .map_err(from_engine)?;
+            unmet.extend((meeting.count().await.map_err(from_engine)? == 0).then_some(*flag));
         }
-        Ok(summary)
+        let flags = match &unmet[..] {
+            [] => {
+                conditions.iter().map(|(flag, _)| *flag).collect::<Vec<_>>().join(" and ")
+                    + " together"
+            }
+            _ => unmet.join(" or "),
+        };
+        let [first, last] =
+            [first, last].map(|micros| session.zone().format(BusinessTime::from_parts(micros, 0)));
+        Ok(format!(
+            "no event meets {flags}. The {what} in version {version} are from {first} to {last}"
+        ))
     }
 }
 
-fn conditions(session: &Session, selection: &Selection, events: &DataFrame) -> Result<Vec<Expr>> {
+async fn span(events: DataFrame) -> EngineResult<Option<(i64, i64)>> {
+    let time = || column(Header::BusinessTime);
+    let rows = events.aggregate(Vec::new(), vec![min(time()), max(time())])?.collect().await?;
+    let value = |index| {
+        rows.iter()
+            .flat_map(|rows| rows.column(index).as_primitive::<TimestampMicrosecondType>())
+            .next()
+            .flatten()
+    };
+    Ok(value(0).zip(value(1)))
+}
+
+/// Each with its flag.
+fn conditions(
+    session: &Session,
+    selection: &Selection,
+    events: &DataFrame,
+) -> Result<Vec<(&'static str, Expr)>> {
     let mut conditions = Vec::new();
     conditions.extend(
         selection
             .condition
             .as_deref()
             .map(|text| session.condition(text, events).map_err(|error| error.at("--where")))
-            .transpose()?,
+            .transpose()?
+            .map(|condition| ("--where", condition)),
     );
     let read = |flag: &str, text: &Option<String>| {
         text.as_deref()
@@ -176,10 +206,16 @@ fn conditions(session: &Session, selection: &Selection, events: &DataFrame) -> R
     };
     let extra = |time: BusinessTime| lit(i32::from(time.extra_nanos()));
     conditions.extend(from.map(|from| {
-        time().gt_eq(micros(from)).and(time().gt(micros(from)).or(nanos().gt_eq(extra(from))))
+        (
+            "--from",
+            time().gt_eq(micros(from)).and(time().gt(micros(from)).or(nanos().gt_eq(extra(from)))),
+        )
     }));
     conditions.extend(until.map(|until| {
-        time().lt_eq(micros(until)).and(time().lt(micros(until)).or(nanos().lt(extra(until))))
+        (
+            "--until",
+            time().lt_eq(micros(until)).and(time().lt(micros(until)).or(nanos().lt(extra(until)))),
+        )
     }));
     if !selection.entities.is_empty() {
         let is_entity = |(entity_type, id): &(String, String)| {
@@ -187,23 +223,18 @@ fn conditions(session: &Session, selection: &Selection, events: &DataFrame) -> R
                 .eq(lit(session.snapshot().table(entity_type)?.0))
                 .and(column(Header::EntityId).eq(lit(id))))
         };
-        conditions.extend(
-            selection
-                .entities
-                .iter()
-                .map(is_entity)
-                .collect::<Result<Vec<_>>>()?
-                .into_iter()
-                .reduce(Expr::or),
-        );
+        let entities = selection.entities.iter().map(is_entity).collect::<Result<Vec<_>>>()?;
         // This one lets the scan skip files.
-        conditions.push(
-            column(Header::EntityId)
-                .in_list(selection.entities.iter().map(|(_, id)| lit(id)).collect(), false),
-        );
+        let has_id = column(Header::EntityId)
+            .in_list(selection.entities.iter().map(|(_, id)| lit(id)).collect(), false);
+        conditions
+            .extend(entities.into_iter().reduce(Expr::or).map(|any| ("--entity", any.and(has_id))));
     }
     conditions.extend((!selection.traces.is_empty()).then(|| {
-        column(Header::TraceId).in_list(selection.traces.iter().map(lit).collect(), false)
+        (
+            "--trace",
+            column(Header::TraceId).in_list(selection.traces.iter().map(lit).collect(), false),
+        )
     }));
     Ok(conditions)
 }
@@ -218,17 +249,16 @@ fn chosen(
     if !follow_trace {
         return Ok(selected);
     }
-    let traces = selected
+    selected
         .clone()
-        .select([column(Header::TraceId).alias("followed")])?
-        .distinct()?
-        .alias("traces")?;
-    let traced = all.clone().join_on(
-        traces,
-        JoinType::LeftSemi,
-        [column(Header::TraceId).eq(ident("followed"))],
-    )?;
-    selected.filter(column(Header::TraceId).is_null())?.union(traced)
+        .filter(column(Header::TraceId).is_null())?
+        .union(in_traces_of(all.clone(), selected)?)
+}
+
+fn in_traces_of(events: DataFrame, others: DataFrame) -> EngineResult<DataFrame> {
+    let traces =
+        others.select([column(Header::TraceId).alias("followed")])?.distinct()?.alias("traces")?;
+    events.join_on(traces, JoinType::LeftSemi, [column(Header::TraceId).eq(ident("followed"))])
 }
 
 /// For each selected entity, its events from before the first that is selected.

@@ -1,0 +1,218 @@
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use quick_xml::events::BytesText;
+use reprise_db::Value;
+use reprise_db::service::Request;
+use reprise_db::service::replay::{Diff as Found, DiffSpec, Divergence};
+
+use crate::arguments::Common;
+use crate::failure::{Failure, Result};
+use crate::output::{self, Format, amount, count};
+use crate::terminal::{Progress, printable};
+
+const LISTED: usize = 20;
+const SHOWN_CHARACTERS: usize = 60;
+
+/// Compare the answers and outgoing calls of two runs, or of a run and the recording
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  reprise diff new                  against the recording
+  reprise diff old new --ignore '$.created_at' --junit out.xml
+  reprise diff old new --noise old old_again --format json
+
+It exits 3 if they differ, or if either has a failure.")]
+pub struct Diff {
+    #[command(flatten)]
+    spec: DiffSpec,
+    /// Also write the result here, as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+}
+
+impl Diff {
+    pub fn run(self, common: &Common) -> Result {
+        let found: Found = common
+            .open()?
+            .call_with(
+                Request::Diff(self.spec),
+                Box::new(std::io::empty()),
+                Progress::spinner("comparing"),
+            )
+            .finish()?;
+        self.junit.iter().try_for_each(|path| {
+            junit(&found, path).map_err(|error| Failure::with_file("write", path, &error))
+        })?;
+        match common.format() {
+            Format::Table => output::line(report(&found))?,
+            Format::Csv => output::rows(
+                Format::Csv,
+                &columns(&found, &["field", "count"]),
+                field_rows(&found, usize::MAX).into_iter().map(Ok),
+            )?,
+            Format::Json | Format::Jsonl => {
+                output::line(serde_json::to_string(&found).map_err(reprise_db::Error::bug)?)?
+            }
+        }
+        if found.is_pass() {
+            return Ok(());
+        }
+        Err(Failure::ProblemsFound(
+            found.problems.first().cloned().unwrap_or_else(|| "there are differences".to_owned()),
+        ))
+    }
+}
+
+fn verdict(found: &Found) -> String {
+    let (names, events) = (
+        format!("{} and {}", found.sides[0].name, found.sides[1].name),
+        amount(found.events, "event"),
+    );
+    match found.differing_events {
+        0 if found.is_pass() => format!("{names} agree on {events}."),
+        0 => format!("{names} have no difference in {events}, but that is no pass."),
+        differing => format!(
+            "{names} differ on {differing} of {events}. Entities with a difference: {}.",
+            found.differing_entities
+        ),
+    }
+}
+
+fn columns(found: &Found, first: &[&str]) -> Vec<String> {
+    first
+        .iter()
+        .copied()
+        .chain(["entity", "event_id"])
+        .chain(found.sides.iter().map(|side| side.name.as_str()))
+        .map(str::to_owned)
+        .collect()
+}
+
+fn cells(divergence: &Divergence, characters: usize) -> impl Iterator<Item = Value> {
+    let shown = move |value: &Option<String>| match value {
+        Some(text) if text.chars().count() > characters => {
+            text.chars().take(characters).chain(['…']).collect()
+        }
+        Some(text) => text.clone(),
+        None => "(none)".to_owned(),
+    };
+    [divergence.entity.clone(), divergence.event_id.clone()]
+        .into_iter()
+        .chain(divergence.values.iter().map(shown))
+        .map(Value::Text)
+}
+
+fn field_rows(found: &Found, characters: usize) -> Vec<Vec<Value>> {
+    found
+        .fields
+        .iter()
+        .map(|field| {
+            [Value::Text(field.field.clone()), count(field.count)]
+                .into_iter()
+                .chain(cells(&field.example, characters))
+                .collect()
+        })
+        .collect()
+}
+
+fn report(found: &Found) -> String {
+    let mut parts = vec![printable(&verdict(found))];
+    let mut section = |title: &str, columns: &[String], rows: Vec<Vec<Value>>| {
+        let more = if rows.len() > LISTED { "\n--format json has more" } else { "" };
+        parts.extend((!rows.is_empty()).then(|| {
+            format!("{title}\n{}{more}", output::table(columns, &rows[..rows.len().min(LISTED)]))
+        }));
+    };
+    section(
+        "By field, each with its first case",
+        &columns(found, &["field", "count"]),
+        field_rows(found, SHOWN_CHARACTERS),
+    );
+    let firsts = found.first_divergences.iter().map(|first| {
+        [Value::Text(first.field.clone())]
+            .into_iter()
+            .chain(cells(first, SHOWN_CHARACTERS))
+            .collect()
+    });
+    section("Each entity's first divergence", &columns(found, &["field"]), firsts.collect());
+    let ignored =
+        found.ignored.iter().map(|(path, hidden)| vec![Value::Text(path.clone()), count(*hidden)]);
+    section("Ignored", &["path", "differences"].map(str::to_owned), ignored.collect());
+    let latencies = found.sides.iter().filter(|side| !side.latency_ms.is_empty()).map(|side| {
+        [Value::Text(side.name.clone())]
+            .into_iter()
+            .chain(side.latency_ms.values().copied().map(Value::Float))
+            .collect()
+    });
+    section(
+        "Latency in milliseconds",
+        &["run", "p50", "p90", "p99"].map(str::to_owned),
+        latencies.collect(),
+    );
+    let remarks = found
+        .problems
+        .iter()
+        .map(|text| ("Problem", text))
+        .chain(found.notes.iter().map(|text| ("Note", text)));
+    parts.extend(remarks.map(|(label, text)| format!("{label}: {}", printable(text))));
+    parts.join("\n\n")
+}
+
+/// One case for the runs themselves, and one that fails for each field that differs.
+fn junit(found: &Found, path: &Path) -> std::io::Result<()> {
+    let of_fields = found.fields.iter().map(|field| {
+        let (example, [left, right]) = (
+            &field.example,
+            field.example.values.each_ref().map(|value| value.as_deref().unwrap_or("(none)")),
+        );
+        (
+            field.field.as_str(),
+            Some(format!(
+                "differences: {}. The first is at {}, event {}: {left} became {right}",
+                field.count, example.entity, example.event_id
+            )),
+        )
+    });
+    let cases: Vec<_> = [(
+        "the runs are complete",
+        (!found.problems.is_empty()).then(|| found.problems.join("; ")),
+    )]
+    .into_iter()
+    .chain(of_fields)
+    .collect();
+    // XML has no way to write these two, or a control character.
+    let plain = |text: &str| printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    let suite = plain(&format!("{} and {}", found.sides[0].name, found.sides[1].name));
+    let [tests, failures] =
+        [cases.len(), cases.iter().filter(|(_, failure)| failure.is_some()).count()]
+            .map(|count| count.to_string());
+    let mut writer = quick_xml::Writer::new_with_indent(Vec::new(), b' ', 2);
+    writer
+        .create_element("testsuite")
+        .with_attributes([("name", suite.as_str()), ("tests", &tests), ("failures", &failures)])
+        .write_inner_content(|writer| {
+            for (name, failure) in &cases {
+                let name = plain(name);
+                writer
+                    .create_element("testcase")
+                    .with_attributes([("classname", suite.as_str()), ("name", &name)])
+                    .write_inner_content(|writer| {
+                        failure.iter().try_for_each(|message| {
+                            writer
+                                .create_element("failure")
+                                .with_attribute(("message", plain(message).as_str()))
+                                .write_empty()
+                                .map(drop)
+                        })
+                    })?;
+            }
+            writer
+                .create_element("system-out")
+                .write_text_content(BytesText::new(
+                    &report(found).lines().map(plain).collect::<Vec<_>>().join("\n"),
+                ))
+                .map(drop)
+        })?;
+    std::fs::write(path, writer.into_inner())
+}

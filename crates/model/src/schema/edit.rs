@@ -1,0 +1,81 @@
+//! Changes single values in a payload of a registered type.
+
+use prost::Message;
+use prost_reflect::{DynamicMessage, MapKey, Value};
+
+use super::Schemas;
+use crate::{Error, Result, wire};
+
+/// Is given each text and number with the names of the fields that lead to it, and may give another.
+type Edit<'a> = dyn FnMut(&[String], &str) -> Option<String> + 'a;
+
+impl Schemas {
+    /// The bytes stay as they are unless a value changes.
+    pub fn edit(&self, type_url: &str, bytes: &mut Vec<u8>, edit: &mut Edit<'_>) -> Result<()> {
+        let name = wire::message_name(type_url);
+        let descriptor = self.message(type_url).ok_or_else(|| {
+            Error::invalid(format!(
+                "the payload's type {name} is not registered. See `reprise schema add`"
+            ))
+        })?;
+        let message = DynamicMessage::decode(descriptor, &bytes[..])
+            .map_err(|error| Error::invalid(error).at(format!("the payload is no {name}")))?;
+        let mut value = Value::Message(message);
+        if let (true, Value::Message(message)) =
+            (edit_value(&mut value, &mut Vec::new(), edit), &value)
+        {
+            *bytes = message.encode_to_vec();
+        }
+        Ok(())
+    }
+}
+
+/// Returns whether anything changed.
+fn edit_value(value: &mut Value, path: &mut Vec<String>, edit: &mut Edit<'_>) -> bool {
+    let mut inside = |name: &str, value: &mut Value| {
+        path.push(name.to_owned());
+        (edit_value(value, path, edit), path.pop()).0
+    };
+    let any = |one: bool, other: bool| one | other;
+    let old = match value {
+        Value::Message(message) => {
+            return message
+                .fields_mut()
+                .map(|(field, value)| inside(field.name(), value))
+                .fold(false, any);
+        }
+        Value::Map(entries) => {
+            return entries
+                .iter_mut()
+                .map(|(key, value)| inside(MapKey::as_str(key).unwrap_or_default(), value))
+                .fold(false, any);
+        }
+        Value::List(items) => {
+            return items.iter_mut().map(|item| edit_value(item, path, edit)).fold(false, any);
+        }
+        Value::Bool(_) | Value::EnumNumber(_) => return false,
+        Value::String(text) => text.clone(),
+        Value::Bytes(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+        Value::I32(number) => number.to_string(),
+        Value::I64(number) => number.to_string(),
+        Value::U32(number) => number.to_string(),
+        Value::U64(number) => number.to_string(),
+        Value::F32(number) => number.to_string(),
+        Value::F64(number) => number.to_string(),
+    };
+    let Some(new) = edit(path, &old) else { return false };
+    // A number that is too large for its field keeps its lowest bits.
+    let number =
+        new.parse::<u128>().unwrap_or_else(|_| xxhash_rust::xxh3::xxh3_128(new.as_bytes()));
+    *value = match value {
+        Value::I32(_) => Value::I32(number as i32 & i32::MAX),
+        Value::I64(_) => Value::I64(number as i64 & i64::MAX),
+        Value::U32(_) => Value::U32(number as u32),
+        Value::U64(_) => Value::U64(number as u64),
+        Value::F32(_) => Value::F32(number as u32 as f32),
+        Value::F64(_) => Value::F64(number as u64 as f64),
+        Value::Bytes(_) => Value::Bytes(new.into()),
+        _ => Value::String(new),
+    };
+    true
+}

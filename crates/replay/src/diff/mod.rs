@@ -1,0 +1,211 @@
+//! Compares two runs, or a run with the recording, event by event.
+
+mod compare;
+mod events;
+
+use std::collections::BTreeMap;
+
+use clap::Args;
+use reprise_model::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+pub use self::compare::Comparer;
+use self::compare::Difference;
+use self::events::{Event, Events};
+use crate::given::Given;
+use crate::message::Pattern;
+use crate::runs::RECORDING;
+use crate::{Runs, State, Status};
+
+const MOST_FIELDS: usize = 1000;
+const MOST_DIVERGENCES: usize = 10_000;
+
+#[derive(Args, Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DiffSpec {
+    /// Two runs, or one to compare with the recording
+    #[arg(value_name = "RUN", required = true, num_args = 1..=2)]
+    runs: Vec<String>,
+    /// A part that may differ, such as $.created_at, updated_at or header:location. May be repeated
+    #[arg(long, value_name = "PATH")]
+    ignore: Vec<Given<Pattern>>,
+    /// Let the elements of lists come in any order
+    #[arg(long)]
+    ignore_order: bool,
+    /// Two runs of one build. The fields in which they differ are ignored
+    #[arg(long, value_names = ["A", "B"], num_args = 2, action = clap::ArgAction::Set)]
+    noise: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Diff {
+    pub sides: [Side; 2],
+    pub events: u64,
+    pub differing_events: u64,
+    pub differing_entities: u64,
+    /// The most frequent first.
+    pub fields: Vec<Field>,
+    /// Each entity's, in the order of the runs.
+    pub first_divergences: Vec<Divergence>,
+    /// How many differences each path has hidden.
+    pub ignored: BTreeMap<String, u64>,
+    /// Why it is no pass, whatever the differences.
+    pub problems: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Side {
+    pub name: String,
+    /// By percentile, as in `p99`.
+    pub latency_ms: BTreeMap<String, f64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Field {
+    pub field: String,
+    pub count: u64,
+    pub example: Divergence,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Divergence {
+    pub sequence: u64,
+    pub entity: String,
+    pub event_id: String,
+    pub field: String,
+    /// `None` where a side has nothing.
+    pub values: [Option<String>; 2],
+}
+
+impl Diff {
+    pub fn is_pass(&self) -> bool {
+        self.differing_events == 0 && self.problems.is_empty()
+    }
+}
+
+impl Runs {
+    pub fn diff(&self, spec: &DiffSpec) -> Result<Diff> {
+        let mut noise = BTreeMap::new();
+        if !spec.noise.is_empty() {
+            let mut events = Events::read(self, &spec.noise, spec)?;
+            while let Some(event) = events.next()? {
+                let is_noise = |(_, it): &(String, Difference)| {
+                    it.ignored_by.is_none()
+                        && !it.path.is_empty()
+                        && it.values.iter().all(Option::is_some)
+                };
+                noise.extend(
+                    events
+                        .differences(&event)
+                        .into_iter()
+                        .filter(is_noise)
+                        .map(|(field, _)| (format!("{field} (noise)"), 0)),
+                );
+            }
+        }
+        let mut events = Events::read(self, &spec.runs, spec)?;
+        let mut diff = Diff { ignored: noise, ..Diff::default() };
+        diff.ignored.extend(spec.ignore.iter().map(|pattern| (pattern.to_string(), 0)));
+        let (mut fields, mut entity) = (BTreeMap::new(), None);
+        while let Some(event) = events.next()? {
+            let found = diff.counted(&event, events.differences(&event));
+            diff.events += 1;
+            diff.differing_events += u64::from(!found.is_empty());
+            if let Some(first) = found.first() {
+                diff.note_divergence(&mut entity, event.entity, first);
+            }
+            for divergence in found {
+                let name = if fields.len() < MOST_FIELDS || fields.contains_key(&divergence.field) {
+                    divergence.field.clone()
+                } else {
+                    "other fields".to_owned()
+                };
+                let field = fields.entry(name.clone()).or_insert_with(|| Field {
+                    field: name,
+                    count: 0,
+                    example: divergence.clone(),
+                });
+                field.count += 1;
+                field.example =
+                    std::cmp::min_by_key(field.example.clone(), divergence, |it| it.sequence);
+            }
+        }
+        diff.first_divergences.sort_by_key(|divergence| divergence.sequence);
+        diff.first_divergences.truncate(MOST_DIVERGENCES);
+        diff.fields = fields.into_values().collect();
+        diff.fields.sort_by_key(|field| std::cmp::Reverse(field.count));
+        events.sum_up(&mut diff);
+        Ok(diff)
+    }
+}
+
+impl Diff {
+    /// Those that are not ignored.
+    fn counted(
+        &mut self,
+        event: &Event,
+        differences: Vec<(String, Difference)>,
+    ) -> Vec<Divergence> {
+        let mut counted = Vec::new();
+        for (field, Difference { values, ignored_by, .. }) in differences {
+            // A value that only varies is noise. One that is gone is not.
+            let as_noise = Some(format!("{field} (noise)")).filter(|name| {
+                self.ignored.contains_key(name) && values.iter().all(Option::is_some)
+            });
+            match ignored_by.or(as_noise) {
+                Some(name) => *self.ignored.entry(name).or_default() += 1,
+                None => counted.push(Divergence {
+                    sequence: event.sequence,
+                    entity: event.entity_name.clone(),
+                    event_id: event.event_id.clone(),
+                    field,
+                    values,
+                }),
+            }
+        }
+        counted
+    }
+
+    /// An entity's events come together, in no order.
+    fn note_divergence(&mut self, previous: &mut Option<u128>, entity: u128, found: &Divergence) {
+        if previous.replace(entity) != Some(entity) {
+            if self.first_divergences.len() >= 2 * MOST_DIVERGENCES {
+                self.first_divergences.sort_by_key(|divergence| divergence.sequence);
+                self.first_divergences.truncate(MOST_DIVERGENCES);
+            }
+            self.differing_entities += 1;
+            self.first_divergences.push(found.clone());
+        } else if let Some(first) =
+            self.first_divergences.last_mut().filter(|first| first.sequence > found.sequence)
+        {
+            *first = found.clone();
+        }
+    }
+}
+
+/// The run on each side. The recording is none, and is on the left.
+fn sides(names: &[String]) -> Result<[Option<&str>; 2]> {
+    match names
+        .iter()
+        .map(String::as_str)
+        .filter(|name| !name.eq_ignore_ascii_case(RECORDING))
+        .collect::<Vec<_>>()[..]
+    {
+        [run] => Ok([None, Some(run)]),
+        [left, right] if !left.eq_ignore_ascii_case(right) => Ok([Some(left), Some(right)]),
+        _ => Err(Error::invalid("give two different runs, or one to compare with the recording")),
+    }
+}
+
+fn problems(name: &str, status: &Status) -> impl Iterator<Item = String> {
+    let counts = [
+        (status.failed, "failed events"),
+        (status.held_back, "events that were held back"),
+        (status.unmatched_calls, "unmatched calls"),
+    ];
+    let counted = counts
+        .into_iter()
+        .filter(|(count, _)| *count > 0)
+        .map(move |(count, what)| format!("{name} has {what}: {count}"));
+    counted.chain((status.state != State::Finished).then(|| format!("{name} has not finished")))
+}

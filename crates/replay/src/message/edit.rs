@@ -1,0 +1,203 @@
+//! Changes single values in a message, and leaves every other byte as it is.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use reprise_model::json::{self, Json};
+use reprise_model::limits;
+use serde_json::value::RawValue;
+
+use super::{Call, Message, Pattern, Step};
+
+/// Is given each text and number with its path, and may give another.
+pub type Edit<'a> = dyn FnMut(&[Step], &str) -> Option<String> + 'a;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+pub fn escaped(text: &str) -> Cow<'_, str> {
+    utf8_percent_encode(text, RESERVED).into()
+}
+
+pub fn is_form(content_type: Option<&str>) -> bool {
+    content_type.is_some_and(|name| name.to_ascii_lowercase().contains("x-www-form-urlencoded"))
+}
+
+/// The text of a JSON value, without what may lie around it.
+pub fn as_json(text: &str) -> Option<&str> {
+    let raw: &RawValue = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    Some(raw.get()).filter(|raw| !json::is_deeper_than(raw, limits::JSON_DEPTH))
+}
+
+pub fn json(text: &str, edit: &mut Edit<'_>) -> Option<String> {
+    let mut walk = Walk { text, path: Vec::new(), changes: Vec::new(), edit };
+    walk.value(as_json(text)?);
+    let (mut edited, mut copied) = (String::new(), 0);
+    for (range, new) in walk.changes {
+        edited.extend([&text[copied..range.start], &new]);
+        copied = range.end;
+    }
+    (copied > 0).then(|| edited + &text[copied..])
+}
+
+struct Walk<'a, 'b> {
+    text: &'a str,
+    path: Vec<Step>,
+    changes: Vec<(Range<usize>, String)>,
+    edit: &'a mut Edit<'b>,
+}
+
+impl Walk<'_, '_> {
+    fn value(&mut self, raw: &str) {
+        let new = match Json::parse(raw) {
+            Ok(Json::Object(_) | Json::Array(_)) => {
+                for (step, inner) in parts(raw) {
+                    self.path.push(step);
+                    self.value(inner);
+                    self.path.pop();
+                }
+                None
+            }
+            Ok(Json::String(text)) => (self.edit)(&self.path, &text).map(|new| json::string(&new)),
+            Ok(Json::Number(digits)) => (self.edit)(&self.path, digits)
+                .map(|new| if is_whole_number(&new) { new } else { json::string(&new) }),
+            Ok(Json::Null | Json::Bool(_)) => None,
+            // Half of a surrogate pair is JSON, and is no text.
+            Err(_) => (self.edit)(&self.path, raw).map(|new| json::string(&new)),
+        };
+        let start = raw.as_ptr().addr() - self.text.as_ptr().addr();
+        self.changes.extend(new.map(|new| (start..start + raw.len(), new)));
+    }
+}
+
+/// The members of an object, or the elements of an array, as they are written.
+pub fn parts(raw: &str) -> Vec<(Step, &str)> {
+    if raw.starts_with('{') {
+        let members = json::raw_members(raw).unwrap_or_default().into_iter();
+        return members.map(|(name, raw)| (Step::Name(name.into_owned()), raw)).collect();
+    }
+    let elements: Vec<&RawValue> = serde_json::from_str(raw).unwrap_or_default();
+    elements.into_iter().enumerate().map(|(index, raw)| (Step::Index(index), raw.get())).collect()
+}
+
+pub fn is_whole_number(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+        && !text.is_empty()
+        && (text == "0" || !text.starts_with('0'))
+}
+
+/// `card[number]` is `card.number`.
+pub fn form_path(name: &str) -> Vec<Step> {
+    let steps = name.split(['[', ']']).filter(|part| !part.is_empty());
+    steps
+        .map(|part| part.parse().map_or_else(|_| Step::Name(part.to_owned()), Step::Index))
+        .collect()
+}
+
+fn pieces(
+    text: &str,
+    separator: &str,
+    mut edit: impl FnMut(&str) -> Option<String>,
+) -> Option<String> {
+    let pieces: Vec<Cow<'_, str>> =
+        text.split(separator).map(|piece| edit(piece).map_or(piece.into(), Cow::Owned)).collect();
+    pieces.iter().any(|piece| matches!(piece, Cow::Owned(_))).then(|| pieces.join(separator))
+}
+
+pub fn form(text: &str, edit: &mut Edit<'_>) -> Option<String> {
+    pieces(text, "&", |pair| {
+        let (name, value) = form_urlencoded::parse(pair.as_bytes()).next()?;
+        Some(format!("{}={}", pair.split('=').next()?, escaped(&edit(&form_path(&name), &value)?)))
+    })
+}
+
+pub fn url(text: &str, edit: &mut Edit<'_>) -> Option<String> {
+    let (path, query) = text.split_at(text.find('?').unwrap_or(text.len()));
+    let new_query =
+        query.get(1..).and_then(|query| form(query, edit)).map(|query| format!("?{query}"));
+    let mut before = String::new();
+    let new_path = pieces(path, "/", |segment| {
+        let segment = percent_decode_str(segment).decode_utf8_lossy();
+        let step = Step::Segment(std::mem::replace(&mut before, segment.to_string()));
+        edit(&[step], &segment).map(|new| escaped(&new).into_owned())
+    });
+    (new_path.is_some() || new_query.is_some()).then(|| {
+        [new_path.as_deref().unwrap_or(path), new_query.as_deref().unwrap_or(query)].concat()
+    })
+}
+
+/// Some clients call every body a form, so JSON is tried first.
+pub fn text(text: &str, content_type: Option<&str>, edit: &mut Edit<'_>) -> Option<String> {
+    if is_form(content_type) && as_json(text).is_none() {
+        form(text, edit)
+    } else {
+        json(text, edit)
+    }
+}
+
+impl Message {
+    pub fn edit(&mut self, edit: &mut Edit<'_>) {
+        let edited = self.decoded().and_then(|bytes| {
+            text(std::str::from_utf8(&bytes).ok()?, self.header("content-type"), edit)
+        });
+        edited.into_iter().for_each(|text| self.set_decoded(text));
+        for (name, value) in &mut self.headers {
+            let is_url =
+                ["location", "referer"].iter().any(|known| name.eq_ignore_ascii_case(known));
+            if let Some(new) = edit(&[Step::Header(name.clone())], value)
+                .or_else(|| is_url.then(|| url(value, edit))?)
+            {
+                *value = new;
+            }
+        }
+    }
+
+    /// Leaves out a body that [`Self::edit`] cannot take apart, if one of these may be in it.
+    pub fn conceal<'a>(&mut self, patterns: impl Iterator<Item = &'a Pattern>) {
+        let names: Vec<String> = patterns.map(Pattern::last_name).collect();
+        let may_hold = |bytes: Cow<'_, [u8]>| {
+            let is_understood = std::str::from_utf8(&bytes).is_ok_and(|text| {
+                as_json(text).is_some()
+                    || is_form(self.header("content-type"))
+                        && !text.trim_start().starts_with(['{', '[', '<'])
+            });
+            let text = String::from_utf8_lossy(&bytes).to_lowercase();
+            !is_understood && !text.is_empty() && names.iter().any(|name| text.contains(name))
+        };
+        if !names.is_empty() && self.decoded().is_none_or(may_hold) {
+            self.omit_body("it may hold a hidden field, and is neither JSON nor a form");
+        }
+    }
+}
+
+impl Call {
+    pub fn edit(&mut self, edit: &mut Edit<'_>) {
+        self.request.edit(edit);
+        self.response.edit(edit);
+        if let Some(path) = url(&self.path, edit) {
+            self.path = path;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_values_that_are_edited_change() {
+        let pattern: Pattern = "card.number".parse().unwrap();
+        let mut edit = |path: &[Step], old: &str| {
+            pattern.matches(path).then(|| if old == "7" { "8" } else { "a\"&b" }.to_owned())
+        };
+        let before =
+            r#" {"n": 1.10, "card" : [{"number": 7}, {"number":"\u0041", "x":"\ud800"}]} "#;
+        let after = r#" {"n": 1.10, "card" : [{"number": 8}, {"number":"a\"&b", "x":"\ud800"}]} "#;
+        assert_eq!(json(before, &mut edit).unwrap(), after);
+        assert_eq!(
+            url("/a%20b?q=x+y&card%5Bnumber%5D=1", &mut edit).unwrap(),
+            "/a%20b?q=x+y&card%5Bnumber%5D=a%22%26b"
+        );
+        assert_eq!(json(r#"{"number": 7}"#, &mut edit), None);
+    }
+}

@@ -1,0 +1,134 @@
+//! HTTP calls as they are recorded, and ways to look into them and to change them.
+
+mod body;
+pub mod client;
+mod document;
+pub mod edit;
+mod pattern;
+mod place;
+pub mod trace;
+
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
+use reprise_model::names::quote;
+use reprise_model::{Error, Event, Payload, Result};
+use serde::{Deserialize, Serialize};
+
+pub use self::body::Body;
+pub use self::document::Document;
+pub use self::pattern::{Pattern, Step};
+pub use self::place::Place;
+use crate::plan::tags;
+
+/// They describe one connection, and are never passed on.
+const OF_THE_CONNECTION: [&str; 9] = [
+    "connection",
+    "expect",
+    "keep-alive",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+    "http2-settings",
+];
+
+/// The payload of an event with the tag `replay.call`. `docs/recording.md` describes it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Call {
+    pub method: String,
+    /// With its query.
+    pub path: String,
+    #[serde(default)]
+    pub request: Message,
+    /// `None` if the caller gave up first.
+    pub http_status: Option<u16>,
+    #[serde(default)]
+    pub response: Message,
+    #[serde(default)]
+    pub duration_micros: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Message {
+    /// A value's bytes are its characters, as in ISO 8859-1.
+    pub headers: Vec<(String, String)>,
+    pub body: Body,
+    /// Why the body is not here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub omitted: Option<String>,
+}
+
+impl Call {
+    pub fn of(event: &Event) -> Result<Option<Self>> {
+        if ![tags::CALL, tags::DEPENDENCY].iter().any(|tag| event.tags.contains_key(*tag)) {
+            return Ok(None);
+        }
+        let text = if let Payload::Json(text) = &event.payload { text.as_str() } else { "" };
+        let not_a_call =
+            |error| Error::invalid(format!("its payload is not a recorded call: {error}"));
+        serde_json::from_str(text).map(Some).map_err(not_a_call)
+    }
+
+    pub fn payload(&self) -> Result<Payload> {
+        serde_json::to_string(self).map(Payload::Json).map_err(Error::bug)
+    }
+}
+
+pub fn remove_connection_headers(headers: &mut HeaderMap) {
+    let named: Vec<String> = headers
+        .get_all("connection")
+        .iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|names| names.split(','))
+        .map(|name| name.trim().to_owned())
+        .collect();
+    for name in named.iter().map(String::as_str).chain(OF_THE_CONNECTION) {
+        headers.remove(name);
+    }
+}
+
+pub fn header_text(value: &HeaderValue) -> String {
+    value.as_bytes().iter().map(|byte| char::from(*byte)).collect()
+}
+
+impl Message {
+    pub fn new(headers: &HeaderMap, body: Vec<u8>) -> Self {
+        let headers = headers.iter().map(|(name, value)| (name.to_string(), header_text(value)));
+        Self { headers: headers.collect(), body: Body(body), omitted: None }
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value.as_str())
+    }
+
+    pub fn omit_body(&mut self, why: impl ToString) {
+        (self.body, self.omitted) = (Body::default(), Some(why.to_string()));
+    }
+
+    /// The headers to send it with. One that would break out of its line is refused.
+    pub fn header_map(&self) -> Result<HeaderMap> {
+        let mut headers = HeaderMap::new();
+        for (name, value) in &self.headers {
+            let bytes: Vec<u8> = value
+                .chars()
+                .map(u8::try_from)
+                .collect::<Result<_, _>>()
+                .unwrap_or_else(|_| value.clone().into_bytes());
+            let is_added = HeaderName::try_from(name)
+                .ok()
+                .zip(HeaderValue::try_from(bytes).ok())
+                .and_then(|(name, value)| headers.try_append(name, value).ok());
+            is_added.ok_or_else(|| {
+                Error::invalid(format!("the recorded header {} is not valid", quote(name)))
+            })?;
+        }
+        remove_connection_headers(&mut headers);
+        headers.remove("host");
+        headers.remove("content-length");
+        Ok(headers)
+    }
+}

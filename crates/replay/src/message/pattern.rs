@@ -1,0 +1,178 @@
+//! Paths into a message, such as `$.items[*].price`.
+
+use std::str::FromStr;
+
+use reprise_model::{Error, Result};
+
+/// One step from a message towards a value in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// In JSON, a form or a query.
+    Name(String),
+    Index(usize),
+    /// Also a tag of an event.
+    Header(String),
+    /// A part of a URL's path, which is named by the part before it.
+    Segment(String),
+}
+
+impl Step {
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Name(name) | Self::Header(name) | Self::Segment(name) => Some(name),
+            Self::Index(_) => None,
+        }
+    }
+}
+
+/// It matches the value that it names, and all inside that.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    /// Otherwise it matches at any depth.
+    is_from_top: bool,
+    /// `None` is any name or index.
+    steps: Vec<Option<Step>>,
+}
+
+impl FromStr for Pattern {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let wrong = || {
+            Error::invalid(
+                "give a name such as email, or a path such as $.items[*].price or header:NAME",
+            )
+        };
+        let text = text.trim();
+        if let Some(name) = text.strip_prefix("header:") {
+            return Ok(Self {
+                is_from_top: true,
+                steps: vec![Some(Step::Header(name.trim().to_owned()))],
+            });
+        }
+        let (is_from_top, mut rest) = match (text.strip_prefix("$.."), text.strip_prefix('$')) {
+            (Some(rest), _) => (false, rest),
+            (_, Some(rest)) if rest.is_empty() || rest.starts_with(['.', '[']) => (true, rest),
+            _ => (false, text),
+        };
+        let mut steps = Vec::new();
+        while !rest.is_empty() {
+            let step;
+            (step, rest) = if let Some(quoted) = rest.strip_prefix("['") {
+                quoted
+                    .split_once("']")
+                    .map(|(name, rest)| (Some(Step::Name(name.to_owned())), rest))
+                    .ok_or_else(wrong)?
+            } else if let Some(inside) = rest.strip_prefix('[') {
+                let (index, rest) = inside.split_once(']').ok_or_else(wrong)?;
+                (
+                    if matches!(index, "" | "*") {
+                        None
+                    } else {
+                        Some(Step::Index(index.parse().map_err(|_| wrong())?))
+                    },
+                    rest,
+                )
+            } else {
+                let rest = rest.strip_prefix('.').unwrap_or(rest);
+                match rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len())) {
+                    ("", _) => return Err(wrong()),
+                    (name, rest) => ((name != "*").then(|| Step::Name(name.to_owned())), rest),
+                }
+            };
+            steps.push(step);
+        }
+        if steps.is_empty() && !is_from_top {
+            Err(wrong())
+        } else {
+            Ok(Self { is_from_top, steps })
+        }
+    }
+}
+
+impl Pattern {
+    pub fn matches(&self, path: &[Step]) -> bool {
+        let starts = if self.is_from_top { 1 } else { path.len() };
+        (0..starts).any(|start| self.leads(&self.steps, &path[start..]))
+    }
+
+    fn leads(&self, wanted: &[Option<Step>], path: &[Step]) -> bool {
+        let ([first, others @ ..], [step, rest @ ..]) = (wanted, path) else {
+            return wanted.is_empty() && !matches!(path, [Step::Header(_) | Step::Segment(_)]);
+        };
+        let is_same = |one: &str, other: &str| {
+            one.chars().flat_map(char::to_lowercase).eq(other.chars().flat_map(char::to_lowercase))
+        };
+        match (first, step) {
+            (Some(Step::Name(name)), Step::Name(found))
+            | (Some(Step::Header(name)), Step::Header(found)) => {
+                is_same(name, found) && self.leads(others, rest)
+            }
+            (Some(Step::Name(name)), Step::Header(found)) => {
+                !self.is_from_top && others.is_empty() && is_same(name, found)
+            }
+            // `items.price` means each item's.
+            (Some(Step::Name(_)), Step::Index(_)) => self.leads(wanted, rest),
+            (Some(Step::Index(index)), Step::Index(found)) => {
+                index == found && self.leads(others, rest)
+            }
+            (None, Step::Name(_) | Step::Index(_)) => self.leads(others, rest),
+            _ => false,
+        }
+    }
+
+    /// The last name in it, in lower case.
+    pub fn last_name(&self) -> String {
+        self.steps
+            .iter()
+            .flatten()
+            .filter_map(Step::name)
+            .next_back()
+            .unwrap_or_default()
+            .to_lowercase()
+    }
+
+    /// The path with `[*]` for every index.
+    pub fn spell(path: &[Step]) -> String {
+        path.iter().fold("$".to_owned(), |text, step| match step.name() {
+            Some(name) if !name.is_empty() && name != "*" && !name.contains(['.', '[']) => {
+                format!("{text}.{name}")
+            }
+            Some(name) => format!("{text}['{name}']"),
+            None => text + "[*]",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_matches_what_it_names_and_what_is_inside() {
+        let name = |name: &str| Step::Name(name.to_owned());
+        let path = [name("items"), Step::Index(2), name("Price"), name("a.b")];
+        let matches = |text: &str| text.parse::<Pattern>().unwrap().matches(&path);
+        for text in [
+            "$",
+            "$.items",
+            "$.items[*].price",
+            "$.items[2]",
+            "$.items.price",
+            "price",
+            "$..price",
+            "$.*[].price['a.b']",
+            &Pattern::spell(&path),
+        ] {
+            assert!(matches(text), "{text}");
+        }
+        for text in
+            ["$.price", "$.items[1]", "pri", "price.a", "header:items", "$.items[*].price['a.b'].c"]
+        {
+            assert!(!matches(text), "{text}");
+        }
+        assert!(
+            ["", "$.", "a[x]", "a..b", "a[1"].iter().all(|text| text.parse::<Pattern>().is_err())
+        );
+    }
+}

@@ -1,0 +1,233 @@
+//! The recorded calls to dependencies. They lie in a temporary file, and their keys in memory.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::hash::{Hash, Hasher};
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::FileExt;
+
+use prost::Message;
+use reprise_model::proto::EventEnvelope;
+use reprise_model::{Error, Result, StoredEvent};
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::diff::Comparer;
+use crate::message::{Call, trace};
+use crate::plan::tags;
+use crate::rewrite::{Cargo, Masks};
+use crate::runs::{Content, Outcome, Row};
+use crate::sorter::in_temporary_folder;
+use crate::{Head, Plan, Spec};
+
+/// Every recording is also listed under this trace, for calls that have none.
+const ANY_TRACE: u64 = 0;
+const NO_TRACE: u64 = 1;
+/// A call without a trace may belong to the last event if it is no later than this.
+const UNTRACED_MICROS: i64 = 3_600_000_000;
+const NEAREST_AMONG: usize = 200;
+
+pub struct Recordings {
+    pub dependencies: Vec<String>,
+    comparer: Comparer,
+    file: File,
+    /// In recorded order.
+    entries: Vec<Entry>,
+    by_position: HashMap<i64, u32>,
+    /// The request's hash, the trace, the entry.
+    unused: BTreeSet<(u64, u64, u32)>,
+    /// The dependency, the trace, the entry.
+    by_trace: BTreeSet<(usize, u64, u32)>,
+    /// The position of an event, and an entry that it used.
+    used: BTreeSet<(i64, u32)>,
+}
+
+struct Entry {
+    offset: u64,
+    length: u32,
+    request: u64,
+    trace: u64,
+    was_used: bool,
+}
+
+fn short(trace: Option<u128>) -> u64 {
+    trace
+        .map_or(NO_TRACE, |trace| ((trace >> 64) as u64).rotate_left(29) ^ trace as u64 ^ (1 << 63))
+}
+
+impl Recordings {
+    pub fn load(plan: Plan, spec: &Spec, masks: &mut Masks, of_events: &Head) -> Result<Self> {
+        let mut recordings = Self {
+            dependencies: spec.mock.iter().map(|mock| mock.dependency.clone()).collect(),
+            comparer: Comparer::new(spec.match_ignore.clone(), false),
+            file: tempfile::tempfile().map_err(in_temporary_folder)?,
+            entries: Vec::new(),
+            by_position: HashMap::new(),
+            unused: BTreeSet::new(),
+            by_trace: BTreeSet::new(),
+            used: BTreeSet::new(),
+        };
+        let (mut output, mut offset) =
+            (BufWriter::new(recordings.file.try_clone().map_err(in_temporary_folder)?), 0);
+        for stored in plan.events {
+            let stored = stored?;
+            let event = &stored.event;
+            let trace = (!event.trace_id.is_empty()).then(|| trace::number(&event.trace_id));
+            let is_in_span = of_events.span.is_some_and(|(first, last)| {
+                (first..=last + UNTRACED_MICROS).contains(&event.business_time.micros())
+            });
+            let is_named = |name: &String| {
+                event.tags.get(tags::DEPENDENCY).is_some_and(|tag| tag.eq_ignore_ascii_case(name))
+            };
+            let Some(dependency) = recordings
+                .dependencies
+                .iter()
+                .position(is_named)
+                .filter(|_| trace.is_some() || is_in_span)
+            else {
+                continue;
+            };
+            let name = tags::name(event);
+            let cargo = Cargo::new(stored)
+                .and_then(|mut cargo| masks.apply(&mut cargo).map(|()| cargo))
+                .map_err(|error| error.at(name))?;
+            let request =
+                recordings.hash(dependency, &Content::of_request(&cargo.call.unwrap_or_default()));
+            let (index, trace) = (recordings.entries.len() as u32, short(trace));
+            recordings.by_position.insert(cargo.stored.position.0, index);
+            let bytes = EventEnvelope::from(cargo.stored).encode_to_vec();
+            output.write_all(&bytes).map_err(in_temporary_folder)?;
+            recordings.entries.push(Entry {
+                offset,
+                length: bytes.len() as u32,
+                request,
+                trace,
+                was_used: false,
+            });
+            recordings.by_trace.insert((dependency, trace, index));
+            recordings.unused.extend([(request, trace, index), (request, ANY_TRACE, index)]);
+            offset += bytes.len() as u64;
+        }
+        output.flush().map_err(in_temporary_folder)?;
+        Ok(recordings)
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let is_empty =
+            |(dependency, _): &(usize, &String)| self.of_dependency(*dependency).next().is_none();
+        self.dependencies
+            .iter()
+            .enumerate()
+            .filter(is_empty)
+            .map(|(_, name)| format!("no call to {name} is recorded with these events"))
+    }
+
+    fn of_dependency(&self, dependency: usize) -> impl Iterator<Item = u32> {
+        self.by_trace.range((dependency, 0, 0)..(dependency + 1, 0, 0)).map(|(.., index)| *index)
+    }
+
+    fn hash(&self, dependency: usize, request: &Content) -> u64 {
+        let mut hasher = Xxh3::new();
+        (dependency, self.comparer.essence(request)).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    pub fn read(&self, index: u32) -> Result<Cargo> {
+        let entry = &self.entries[index as usize];
+        let mut bytes = vec![0; entry.length as usize];
+        self.file.read_exact_at(&mut bytes, entry.offset).map_err(in_temporary_folder)?;
+        Cargo::new(StoredEvent::try_from(EventEnvelope::decode(&bytes[..]).map_err(Error::bug)?)?)
+    }
+
+    /// Uses up the first recording of this request, for the event at `cause`. Also says whether the trace chose it.
+    pub fn take(
+        &mut self,
+        dependency: usize,
+        request: &Content,
+        trace: Option<u128>,
+        cause: i64,
+    ) -> Option<(u32, bool)> {
+        let hash = self.hash(dependency, request);
+        let first = |trace: u64| {
+            self.unused
+                .range((hash, trace, 0)..=(hash, trace, u32::MAX))
+                .next()
+                .map(|(.., index)| *index)
+        };
+        let traced = trace.and_then(|trace| first(short(Some(trace))));
+        let index = traced.or_else(|| first(if trace.is_some() { NO_TRACE } else { ANY_TRACE }))?;
+        self.mark_used(index, cause);
+        Some((index, traced.is_some()))
+    }
+
+    fn mark_used(&mut self, index: u32, cause: i64) {
+        let entry = &mut self.entries[index as usize];
+        entry.was_used = true;
+        for trace in [entry.trace, ANY_TRACE] {
+            self.unused.remove(&(entry.request, trace, index));
+        }
+        self.used.insert((cause, index));
+    }
+
+    /// Takes note of a call from before the run was resumed.
+    pub fn restore(&mut self, row: &Row) {
+        let index = row
+            .recorded
+            .as_ref()
+            .filter(|_| row.outcome == Outcome::Matched)
+            .and_then(|recorded| self.by_position.get(&recorded.position));
+        index.copied().into_iter().for_each(|index| self.mark_used(index, row.position));
+    }
+
+    /// An event that is sent again gets the same answers.
+    pub fn give_back(&mut self, cause: i64) {
+        for (_, index) in self.used.extract_if((cause, 0)..=(cause, u32::MAX), |_| true) {
+            let entry = &self.entries[index as usize];
+            self.unused.extend([entry.trace, ANY_TRACE].map(|trace| (entry.request, trace, index)));
+        }
+    }
+
+    pub fn never_used(&self) -> impl Iterator<Item = u32> {
+        (0..).zip(&self.entries).filter(|(_, entry)| !entry.was_used).map(|(index, _)| index)
+    }
+
+    /// Says how the nearest recording differs from a request that none matches.
+    pub fn nearest(
+        &self,
+        dependency: usize,
+        request: &Content,
+        trace: Option<u128>,
+    ) -> Result<String> {
+        let in_trace = self
+            .by_trace
+            .range((dependency, short(trace), 0)..=(dependency, short(trace), u32::MAX));
+        let mut candidates: Vec<u32> = in_trace
+            .map(|(.., index)| *index)
+            .filter(|_| trace.is_some())
+            .take(NEAREST_AMONG)
+            .collect();
+        let is_in_trace = !candidates.is_empty() || trace.is_none();
+        if candidates.is_empty() {
+            candidates.extend(self.of_dependency(dependency).take(NEAREST_AMONG));
+        }
+        let mut nearest: Option<(StoredEvent, Vec<String>)> = None;
+        for index in candidates {
+            let Cargo { stored, call } = self.read(index)?;
+            let call: Box<Call> = call.unwrap_or_default();
+            let differences = self.comparer.describe(&Content::of_request(&call), request);
+            if nearest.as_ref().is_none_or(|(_, fewest)| differences.len() < fewest.len()) {
+                nearest = Some((stored, differences));
+            }
+        }
+        let Some((stored, mut differences)) = nearest else {
+            return Ok("There is none for these events".to_owned());
+        };
+        differences.truncate(5);
+        differences.extend((!is_in_trace).then(|| "it is of another trace".to_owned()));
+        let how = if differences.is_empty() {
+            "it is the same, and has been used".to_owned()
+        } else {
+            differences.join("; ")
+        };
+        Ok(format!("The nearest is at position {}: {how}", stored.position))
+    }
+}

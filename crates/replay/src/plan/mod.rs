@@ -1,0 +1,106 @@
+//! What a replay sends, in which order, and when.
+
+mod order;
+mod pace;
+mod select;
+pub mod tags;
+
+use std::time::Duration;
+
+use reprise_model::schema::Schemas;
+use reprise_model::{BusinessTime, Result, StoredEvent, Version, Zone};
+use serde::{Deserialize, Serialize};
+
+pub use self::pace::{Pace, Pacer, Speed};
+pub use self::select::{Order, Selected, Selection};
+
+pub type Events = Box<dyn Iterator<Item = Result<StoredEvent>> + Send>;
+
+/// A store, here or behind a server.
+pub trait Source: Send + Sync {
+    fn plan(&self, request: &PlanRequest) -> Result<Plan>;
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PlanRequest {
+    pub selection: Selection,
+    pub known_at: Option<String>,
+    /// The version that `known_at` meant when the run started.
+    pub pinned: Option<Version>,
+    pub timezone: Option<Zone>,
+    /// Asks for the recorded calls to dependencies that go with the selected events.
+    pub of_dependencies: bool,
+}
+
+pub struct Plan {
+    pub head: Head,
+    pub events: Events,
+}
+
+/// What is known of a plan before its first event.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Head {
+    pub version: Version,
+    pub zone: Zone,
+    /// Those of the warm-up, and those that a tag leaves out, too.
+    pub events: u64,
+    /// So many of the first events are not paced.
+    pub warm_up: u64,
+    /// The lowest and highest business time of what is sent, in microseconds.
+    pub span: Option<(i64, i64)>,
+    pub has_many_types: bool,
+    pub schemas: Schemas,
+    pub notices: Vec<String>,
+}
+
+/// What a replay would send.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The version that it reads.
+    pub version: Version,
+    /// How many events, the warm-up included.
+    pub events: u64,
+    /// The lowest and highest business time, if there are events.
+    pub span: Option<(BusinessTime, BusinessTime)>,
+    /// How long the pace makes it take.
+    pub duration: Duration,
+}
+
+/// Each event that is sent. One that is paced has its time, counted from the first such.
+pub type Paced = Box<dyn Iterator<Item = Result<(StoredEvent, Option<Duration>)>> + Send>;
+
+impl Plan {
+    pub fn paced(self, pace: Pace) -> Result<Paced> {
+        let (mut pacer, warm_up) = (Pacer::new(pace)?, self.head.warm_up);
+        let mut time = move |stored: Result<StoredEvent>, number: u64| {
+            let stored = stored?;
+            let speed = tags::speed(&stored.event)?;
+            let due = (number >= warm_up && tags::is_sent(&stored.event))
+                .then(|| pacer.next(stored.event.business_time));
+            speed.into_iter().for_each(|speed| pacer.speed = speed);
+            Ok(tags::is_sent(&stored.event).then_some((stored, due)))
+        };
+        Ok(Box::new(
+            self.events
+                .zip(0..)
+                .filter_map(move |(stored, number)| time(stored, number).transpose()),
+        ))
+    }
+
+    /// Goes through the plan without waiting.
+    pub fn summarise(self, pace: Pace) -> Result<Summary> {
+        let mut summary = Summary { version: self.head.version, ..Summary::default() };
+        for next in self.paced(pace)? {
+            let (stored, due) = next?;
+            summary.events += 1;
+            summary.span = Some(widened(summary.span, stored.event.business_time));
+            summary.duration = due.unwrap_or(summary.duration);
+        }
+        Ok(summary)
+    }
+}
+
+fn widened<T: Ord + Copy>(span: Option<(T, T)>, time: T) -> (T, T) {
+    span.map_or((time, time), |(first, last)| (first.min(time), last.max(time)))
+}

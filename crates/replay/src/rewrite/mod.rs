@@ -1,0 +1,96 @@
+//! Changes events on their way to a target. Masks and the shift in time apply one way and are fixed
+//! from the start. [`Ids`] change while a run goes on, and can be turned back.
+
+mod ids;
+mod mask;
+
+use std::str::FromStr;
+
+use reprise_model::schema::Schemas;
+use reprise_model::{BusinessTime, Error, Payload, Result, StoredEvent};
+
+pub use self::ids::{Capture, Ids};
+pub use self::mask::Masks;
+use crate::message::edit::{self, Edit};
+use crate::message::{Call, Step};
+
+/// An event, with its payload read if that is a recorded call.
+#[derive(Clone)]
+pub struct Cargo {
+    pub stored: StoredEvent,
+    pub call: Option<Box<Call>>,
+}
+
+impl Cargo {
+    pub fn new(stored: StoredEvent) -> Result<Self> {
+        Ok(Self { call: Call::of(&stored.event)?.map(Box::new), stored })
+    }
+
+    /// Edits the payload and the tags. It fails if the payload cannot be taken apart.
+    fn edit(&mut self, schemas: &Schemas, edit: &mut Edit<'_>) -> Result<()> {
+        let event = &mut self.stored.event;
+        match (&mut self.call, &mut event.payload) {
+            (Some(call), payload) => {
+                call.edit(edit);
+                *payload = call.payload()?;
+            }
+            (_, Payload::Json(text)) if let Some(edited) = edit::json(text, edit) => *text = edited,
+            (_, Payload::Protobuf { type_url, bytes }) => {
+                let steps =
+                    |names: &[String]| names.iter().cloned().map(Step::Name).collect::<Vec<_>>();
+                schemas.edit(type_url, bytes, &mut |names, value| edit(&steps(names), value))?;
+            }
+            _ => {}
+        }
+        for (name, value) in event.tags.iter_mut().filter(|(name, _)| !name.starts_with("replay."))
+        {
+            edit(&[Step::Header(name.clone())], value).into_iter().for_each(|new| *value = new);
+        }
+        Ok(())
+    }
+
+    pub fn shift(&mut self, micros: i64) -> Result<()> {
+        let time = &mut self.stored.event.business_time;
+        let shifted =
+            BusinessTime::from_parts(time.micros().saturating_add(micros), time.extra_nanos())
+                .to_unix();
+        *time = BusinessTime::from_unix(shifted.0, shifted.1)
+            .map_err(|error| error.at("--shift-time"))?;
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Shift {
+    Micros(i64),
+    ToNow,
+}
+
+impl FromStr for Shift {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.eq_ignore_ascii_case("now") {
+            return Ok(Self::ToNow);
+        }
+        let (sign, length) =
+            text.strip_prefix('-').map_or((1, text.trim_start_matches('+')), |length| (-1, length));
+        let micros = humantime::parse_duration(length)
+            .ok()
+            .and_then(|length| i64::try_from(length.as_micros()).ok());
+        micros
+            .map(|micros| Self::Micros(sign * micros))
+            .ok_or_else(|| Error::invalid("give a time such as 30d or -1h, or now"))
+    }
+}
+
+/// A keyed hash of a value, to make another from.
+fn scrambled(key: &[u8; 32], value: &str) -> u128 {
+    u128::from_le_bytes(blake3::keyed_hash(key, value.as_bytes()).as_bytes().as_chunks().0[0])
+}
+
+/// A UUID is replaced by a UUID, as its reader may insist on that.
+fn like_uuid(value: &str, bits: impl FnOnce() -> u128) -> Option<String> {
+    let is_uuid = value.len() == 36 && uuid::Uuid::try_parse(value).is_ok();
+    is_uuid.then(|| uuid::Builder::from_random_bytes(bits().to_le_bytes()).into_uuid().to_string())
+}

@@ -1,0 +1,202 @@
+//! The files of one run.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use reprise_model::names::quote;
+use reprise_model::{Error, ErrorKind, Result, Version};
+use serde::{Deserialize, Serialize};
+
+use super::{Command, Row, State, Status};
+use crate::Spec;
+
+const DEFINITION: &str = "run.json";
+const STATUS: &str = "status.json";
+const ROWS: &str = "rows.jsonl";
+const COMMANDS: &str = "commands";
+const LOCK: &str = "lock";
+/// Whoever asks for the status holds the lock too, for an instant.
+const LOCK_TRIES: u32 = 20;
+const BLOCK_BYTES: u64 = 64 << 10;
+
+/// All that a run's plan depends on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Definition {
+    pub name: String,
+    /// Without its headers, which may be secrets.
+    pub spec: Spec,
+    pub header_names: Vec<String>,
+    pub version: Version,
+    /// Tells its fresh ids from another run's.
+    pub salt: u64,
+    /// Tells whether a mask's key is still the same.
+    pub key_check: String,
+    pub start_time: i64,
+}
+
+pub struct RunFolder(pub(super) PathBuf);
+
+/// A run's folder, with the lock that makes this process its one writer.
+pub struct Held {
+    pub folder: RunFolder,
+    _lock: File,
+    commands: File,
+    unread: String,
+}
+
+pub(super) fn in_file(path: &Path) -> impl Fn(io::Error) -> Error + '_ {
+    move |error| Error::unavailable(format!("{}: {error}", path.display()))
+}
+
+fn damaged(place: impl std::fmt::Display, error: &serde_json::Error) -> Error {
+    Error::new(ErrorKind::Corrupt, format!("{place} is damaged, or of a newer release: {error}"))
+}
+
+/// Cuts off a line that a killed process left unfinished.
+pub fn trim_to_last_line(file: &File) -> io::Result<()> {
+    let mut end = file.metadata()?.len();
+    while end > 0 {
+        let mut block = vec![0; end.min(BLOCK_BYTES) as usize];
+        end -= block.len() as u64;
+        file.read_exact_at(&mut block, end)?;
+        if let Some(last) = block.iter().rposition(|byte| *byte == b'\n') {
+            return file.set_len(end + last as u64 + 1);
+        }
+    }
+    file.set_len(0)
+}
+
+impl RunFolder {
+    pub(super) fn exists(&self) -> bool {
+        self.0.join(DEFINITION).exists()
+    }
+
+    pub(super) fn definition(&self) -> Result<Option<Definition>> {
+        let path = self.0.join(DEFINITION);
+        match fs::read(&path) {
+            Err(_) if !self.exists() => Ok(None),
+            bytes => serde_json::from_slice(&bytes.map_err(in_file(&path))?)
+                .map_err(|error| damaged(path.display(), &error)),
+        }
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        File::open(self.0.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err())
+    }
+
+    pub fn status(&self, definition: &Definition) -> Status {
+        // The lock goes first, so that a run that just ends is not taken for interrupted.
+        let is_held = self.is_held();
+        let saved = fs::read(self.0.join(STATUS))
+            .ok()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let status = Status { name: Some(definition.name.clone()), ..saved.unwrap_or_default() };
+        if is_held || status.state == State::Finished {
+            status
+        } else {
+            Status { state: State::Interrupted, seconds_left: None, ..status }
+        }
+    }
+
+    pub fn rows(&self) -> Result<impl Iterator<Item = Result<Row>> + Send + use<>> {
+        let path = self.0.join(ROWS);
+        let (mut input, mut line, mut number) =
+            (BufReader::new(File::open(&path).map_err(in_file(&path))?), Vec::new(), 0);
+        Ok(std::iter::from_fn(move || {
+            line.clear();
+            number += 1;
+            match input.read_until(b'\n', &mut line) {
+                Err(error) => Some(Err(in_file(&path)(error))),
+                // A line without its end is being written, or never was.
+                Ok(_) => line.ends_with(b"\n").then(|| {
+                    serde_json::from_slice(&line).map_err(|error| {
+                        damaged(format!("{}, line {number}", path.display()), &error)
+                    })
+                }),
+            }
+        }))
+    }
+
+    fn open(&self, name: &str) -> io::Result<File> {
+        File::options().create(true).read(true).append(true).open(self.0.join(name))
+    }
+
+    pub(super) fn send(&self, command: Command) -> Result<()> {
+        self.open(COMMANDS)
+            .and_then(|mut file| file.write_all(format!("{command}\n").as_bytes()))
+            .map_err(in_file(&self.0))
+    }
+
+    pub fn hold(self, name: &str) -> Result<Held> {
+        let lock =
+            fs::create_dir_all(&self.0).and_then(|()| self.open(LOCK)).map_err(in_file(&self.0))?;
+        for _ in 0..LOCK_TRIES {
+            match lock.try_lock() {
+                Ok(()) => {
+                    let commands = self
+                        .open(COMMANDS)
+                        .and_then(|file| file.set_len(0).map(|()| file))
+                        .map_err(in_file(&self.0))?;
+                    return Ok(Held { folder: self, _lock: lock, commands, unread: String::new() });
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+                Err(TryLockError::Error(error)) => return Err(in_file(&self.0)(error)),
+            }
+        }
+        Err(Error::new(
+            ErrorKind::Conflict,
+            format!("the run {} is under way. `reprise run NAME stop` ends it", quote(name)),
+        ))
+    }
+}
+
+impl Held {
+    fn replace(&self, name: &str, value: &impl Serialize, is_durable: bool) -> Result<()> {
+        let (folder, write) = (&self.folder.0, |new: &Path| {
+            let mut file = File::create(new)?;
+            file.write_all(&serde_json::to_vec(value)?)?;
+            is_durable.then(|| file.sync_all()).transpose()?;
+            fs::rename(new, new.with_file_name(name))
+        });
+        write(&folder.join("new")).map_err(in_file(folder))?;
+        is_durable
+            .then(|| File::open(folder)?.sync_all())
+            .transpose()
+            .map(drop)
+            .map_err(in_file(folder))
+    }
+
+    pub(super) fn define(&self, definition: &Definition) -> Result<()> {
+        File::create(self.folder.0.join(ROWS)).map_err(in_file(&self.folder.0))?;
+        self.replace(DEFINITION, definition, true)
+    }
+
+    pub fn save(&self, status: &Status) -> Result<()> {
+        self.replace(STATUS, status, status.state == State::Finished)
+    }
+
+    pub fn open_rows(&self) -> Result<File> {
+        self.folder
+            .open(ROWS)
+            .and_then(|file| trim_to_last_line(&file).map(|()| file))
+            .map_err(in_file(&self.folder.0))
+    }
+
+    /// Those that have come since the last call.
+    pub fn commands(&mut self) -> Vec<Command> {
+        let _ = self.commands.read_to_string(&mut self.unread);
+        let whole: String =
+            self.unread.drain(..self.unread.rfind('\n').map_or(0, |end| end + 1)).collect();
+        whole.lines().filter_map(|line| line.parse().ok()).collect()
+    }
+
+    pub fn remove(self) -> Result<()> {
+        let folder = &self.folder.0;
+        fs::remove_file(folder.join(DEFINITION))
+            .and_then(|()| fs::remove_dir_all(folder))
+            .map_err(in_file(folder))
+    }
+}

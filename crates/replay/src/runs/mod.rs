@@ -1,0 +1,169 @@
+//! What replays did, kept in the store's `runs` folder. `docs/format.md` lists its files.
+
+mod control;
+mod folder;
+mod row;
+mod status;
+mod table;
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use reprise_model::names::{alternatives, quote};
+use reprise_model::{Error, ErrorKind, Result, limits};
+
+pub use self::control::Command;
+use self::folder::in_file;
+pub use self::folder::{Definition, Held, RunFolder, trim_to_last_line};
+pub use self::row::{Content, Outcome, Recorded, Row, Subject};
+pub use self::status::{State, Status};
+
+/// `diff` takes it for the recording.
+pub const RECORDING: &str = "recording";
+
+#[derive(Clone, Debug)]
+pub struct Runs(PathBuf);
+
+impl Runs {
+    pub fn of_store(store: &Path) -> Self {
+        Self(store.join("runs"))
+    }
+
+    fn folder(&self, name: &str) -> RunFolder {
+        RunFolder(
+            self.0.join(format!(
+                "{:032x}",
+                xxhash_rust::xxh3::xxh3_128(name.to_lowercase().as_bytes())
+            )),
+        )
+    }
+
+    /// Oldest first.
+    fn all(&self) -> Result<Vec<(Definition, RunFolder)>> {
+        let mut runs = Vec::new();
+        for entry in self
+            .0
+            .exists()
+            .then(|| fs::read_dir(&self.0))
+            .transpose()
+            .map_err(in_file(&self.0))?
+            .into_iter()
+            .flatten()
+        {
+            let folder = RunFolder(entry.map_err(in_file(&self.0))?.path());
+            runs.extend(folder.definition()?.map(|definition| (definition, folder)));
+        }
+        runs.sort_by_key(|(definition, _)| definition.start_time);
+        Ok(runs)
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Result<(Definition, RunFolder)> {
+        let folder = self.folder(name);
+        match folder.definition()? {
+            Some(definition) => Ok((definition, folder)),
+            None => {
+                let runs = self.all()?;
+                let others =
+                    alternatives(name, "runs", runs.iter().map(|(run, _)| run.name.as_str()));
+                Err(Error::not_found(format!("there is no run {}. {others}", quote(name))))
+            }
+        }
+    }
+
+    pub fn statuses(&self) -> Result<Vec<Status>> {
+        Ok(self.all()?.iter().map(|(definition, folder)| folder.status(definition)).collect())
+    }
+
+    pub fn status(&self, name: &str) -> Result<Status> {
+        self.find(name).map(|(definition, folder)| folder.status(&definition))
+    }
+
+    pub fn spec(&self, name: &str) -> Result<crate::Spec> {
+        self.find(name).map(|(definition, _)| definition.spec)
+    }
+
+    pub fn control(&self, name: &str, command: Command) -> Result<()> {
+        let (_, folder) = self.find(name)?;
+        if !folder.is_held() {
+            let advice = format!(
+                "the run {} is not under way. If it was interrupted, `reprise replay --resume` goes on with it",
+                quote(name)
+            );
+            return Err(Error::new(ErrorKind::Conflict, advice));
+        }
+        folder.send(command)
+    }
+
+    pub fn remove(&self, name: &str) -> Result<()> {
+        let folder = self.folder(name);
+        if !folder.exists() {
+            self.find(name)?;
+        }
+        folder.hold(name)?.remove()
+    }
+
+    pub(crate) fn check_name(&self, name: &str) -> Result<()> {
+        if name.trim().is_empty()
+            || name.len() > limits::NAME_BYTES
+            || name.eq_ignore_ascii_case(RECORDING)
+        {
+            return Err(Error::invalid(format!("a run cannot be named {}", quote(name))));
+        } else if self.folder(name).exists() {
+            let message = format!(
+                "there is a run {} already. Choose another --name, go on with --resume, or remove it with DROP RUN",
+                quote(name)
+            );
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        Ok(())
+    }
+
+    /// An empty name becomes the next free one.
+    pub(crate) fn create(&self, definition: &mut Definition) -> Result<Held> {
+        let is_named = !definition.name.is_empty();
+        let mut number = if is_named {
+            0
+        } else {
+            self.all()?
+                .iter()
+                .filter_map(|(run, _)| run.name.strip_prefix("run_")?.parse::<u32>().ok())
+                .max()
+                .map_or(0, u64::from)
+        };
+        loop {
+            if !is_named {
+                number += 1;
+                definition.name = format!("run_{number}");
+            }
+            let held = self.folder(&definition.name).hold(&definition.name);
+            match held.and_then(|held| self.check_name(&definition.name).map(|()| held)) {
+                Err(error) if error.kind() == ErrorKind::Conflict && !is_named => {}
+                held => return held.and_then(|held| held.define(definition).map(|()| held)),
+            }
+        }
+    }
+
+    /// The store's own key for masks, made at its first use.
+    pub(crate) fn mask_secret(&self) -> Result<String> {
+        let path = self.0.join("mask.key");
+        let read = || {
+            if !path.exists() {
+                fs::create_dir_all(&self.0)?;
+                let open = |path: &Path| {
+                    fs::File::options().write(true).create_new(true).mode(0o600).open(path)
+                };
+                let mut new = tempfile::Builder::new().make_in(&self.0, open)?;
+                writeln!(new, "{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>())?;
+                new.as_file().sync_all()?;
+                // If another replay was first, its key counts.
+                drop(new.persist_noclobber(&path));
+            }
+            fs::read_to_string(&path)
+        };
+        read().map_err(|error| {
+            in_file(&path)(error).at("--mask needs a key, in REPRISE_MASK_KEY or in the store")
+        })
+    }
+}

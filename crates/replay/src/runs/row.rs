@@ -1,0 +1,167 @@
+//! One line of a run: an event that was planned, or a call that the target made.
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::{Call, Message};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    #[default]
+    Delivered,
+    Failed,
+    /// A tag leaves the event out.
+    Skipped,
+    /// An earlier event of its entity has failed.
+    HeldBack,
+    Matched,
+    Unmatched,
+    /// A recorded call that the target did not make. SQL does not show these.
+    Uncalled,
+}
+
+/// The event that a row is about, with its recorded ids. For a call it is the event that caused it.
+#[derive(Clone, Debug, Default)]
+pub struct Subject {
+    pub sequence: u64,
+    pub position: i64,
+    pub entity_type: String,
+    pub entity_id: String,
+    pub event_id: String,
+    pub trace_id: Option<String>,
+}
+
+/// `docs/runs.md` explains the fields that SQL shows. Times are in microseconds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Row {
+    pub sequence: u64,
+    pub position: i64,
+    pub entity_type: String,
+    pub entity_id: String,
+    pub event_id: String,
+    pub outcome: Outcome,
+    pub attempts: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dependency: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub planned_time: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub send_time: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Box<Content>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<Box<Content>>,
+    /// The answer, or a call's request, with the recorded ids in place of the run's. Only if that differs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparable: Option<Box<Content>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recorded: Option<Box<Recorded>>,
+    /// Each recorded id with the one that the target made for it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub captured: Vec<(String, String)>,
+}
+
+/// The parts of a request or an answer that a run keeps.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Content {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// Of a request, or of an answer's `Location`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content_type: Option<String>,
+    /// `None` if it was not recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
+}
+
+/// What the recording has for a row.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recorded {
+    pub position: i64,
+    pub status: Option<u16>,
+    pub latency_ms: f64,
+    pub answer: Content,
+}
+
+impl Subject {
+    pub fn into_row(self, outcome: Outcome) -> Row {
+        let Self { sequence, position, entity_type, entity_id, event_id, trace_id } = self;
+        Row {
+            sequence,
+            position,
+            entity_type,
+            entity_id,
+            event_id,
+            trace_id,
+            outcome,
+            ..Row::default()
+        }
+    }
+
+    pub fn entity(&self) -> u128 {
+        entity(&self.entity_type, &self.entity_id)
+    }
+}
+
+fn entity(entity_type: &str, id: &str) -> u128 {
+    xxhash_rust::xxh3::xxh3_128_with_seed(
+        id.as_bytes(),
+        xxhash_rust::xxh3::xxh3_64(entity_type.as_bytes()),
+    )
+}
+
+impl Row {
+    pub fn entity(&self) -> u128 {
+        entity(&self.entity_type, &self.entity_id)
+    }
+}
+
+impl Content {
+    pub fn of_answer(message: &Message) -> Self {
+        // Two builds are at two addresses, so a location counts without its host.
+        let without_host = |url: &str| {
+            url.strip_prefix("http://")
+                .or(url.strip_prefix("https://"))
+                .map_or(url, |rest| &rest[rest.find('/').unwrap_or(rest.len())..])
+                .to_owned()
+        };
+        Self {
+            method: None,
+            path: message.header("location").map(without_host),
+            content_type: message.header("content-type").map(str::to_owned),
+            body: message.omitted.is_none().then(|| message.text()),
+        }
+    }
+
+    pub fn of_request(call: &Call) -> Self {
+        Self {
+            method: Some(call.method.clone()),
+            path: Some(call.path.clone()),
+            ..Self::of_answer(&call.request)
+        }
+    }
+}
+
+impl Recorded {
+    pub fn of(position: i64, call: &Call) -> Self {
+        Self {
+            position,
+            status: call.http_status,
+            latency_ms: call.duration_micros as f64 / 1e3,
+            answer: Content::of_answer(&call.response),
+        }
+    }
+}

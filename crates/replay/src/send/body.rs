@@ -1,0 +1,72 @@
+//! What `--body` chooses.
+
+use prost::Message;
+use reprise_model::proto::{AppendRequest, ReplayEvent};
+use reprise_model::{Error, Payload, Result, StoredEvent, Zone, event_json};
+
+use super::template::Template;
+use crate::Spec;
+
+const JSON: &str = "application/json";
+const PROTOBUF: &str = "application/x-protobuf";
+
+pub enum BodyForm {
+    Json,
+    Protobuf,
+    Append,
+    Payload,
+    Template(Template),
+}
+
+impl BodyForm {
+    pub fn of(spec: &Spec) -> Result<Self> {
+        let url = spec.destination().url();
+        let is_grpc = url.is_some_and(|url| url.is_grpc);
+        Ok(
+            match (
+                spec.body.as_ref().map(|name| name.to_ascii_lowercase()).as_deref(),
+                &spec.template,
+            ) {
+                _ if url.is_some_and(|url| url.is_event_store()) => Self::Append,
+                (None, Some(_)) if is_grpc => {
+                    return Err(Error::invalid("a template is JSON, and gRPC takes Protobuf"));
+                }
+                (None, Some(text)) => Self::Template(Template::of_json(text)?),
+                (None | Some("event"), None) if is_grpc => Self::Protobuf,
+                (None | Some("event"), None) => Self::Json,
+                (Some("protobuf"), None) if url.is_some() => Self::Protobuf,
+                (Some("payload"), None) => Self::Payload,
+                _ => {
+                    return Err(Error::invalid(
+                        "--body is event, payload or a template, and for a URL also protobuf",
+                    ));
+                }
+            },
+        )
+    }
+
+    /// With its media type.
+    pub fn bytes(&self, stored: StoredEvent, zone: &Zone) -> Result<(Vec<u8>, &'static str)> {
+        Ok(match (self, &stored.event.payload) {
+            (Self::Protobuf, _) => (ReplayEvent::from(stored.event).encode_to_vec(), PROTOBUF),
+            (Self::Append, _) => (
+                AppendRequest { events: vec![stored.event.into()], ..AppendRequest::default() }
+                    .encode_to_vec(),
+                PROTOBUF,
+            ),
+            (Self::Payload, Payload::Protobuf { bytes, .. }) => (bytes.clone(), PROTOBUF),
+            (Self::Payload, Payload::Json(text)) => (text.clone().into_bytes(), JSON),
+            (Self::Payload, _) => (Vec::new(), JSON),
+            _ => (self.line(&stored, zone)?.into_bytes(), JSON),
+        })
+    }
+
+    /// As JSON on one line.
+    pub fn line(&self, stored: &StoredEvent, zone: &Zone) -> Result<String> {
+        Ok(match self {
+            Self::Payload => event_json::payload(&stored.event.payload).into_owned(),
+            Self::Template(template) => template.fill(stored, zone)?.replace(['\n', '\r'], " "),
+            _ => event_json::write(stored, zone),
+        })
+    }
+}

@@ -1,0 +1,153 @@
+//! Turns a plan's events into numbered items, on a thread of its own and a little ahead of the sender.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use reprise_model::{BusinessTime, Result, StoredEvent};
+use tokio::sync::mpsc::{self, Receiver};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::chaos::Shuffler;
+use super::journal::Journal;
+use crate::Plan;
+use crate::plan::{Speed, tags};
+use crate::rewrite::{Cargo, Masks};
+use crate::runs::{Outcome, Row, Subject};
+
+const BATCH_BYTES: usize = 128 << 10;
+const BATCHES_AHEAD: usize = 8;
+
+#[derive(Clone)]
+pub struct Item {
+    pub subject: Subject,
+    /// `None` if a tag leaves it out.
+    pub cargo: Option<Result<Cargo>>,
+    pub bytes: usize,
+    pub time: BusinessTime,
+    pub is_paced: bool,
+    /// From this event on.
+    pub speed: Option<Speed>,
+    pub delay: Duration,
+    pub planned_time: Option<i64>,
+}
+
+/// What a run had done before it was resumed.
+#[derive(Default)]
+pub struct Past {
+    /// A bit for each sequence.
+    finished: Vec<u64>,
+    pub failed_entities: HashSet<u128>,
+}
+
+impl Past {
+    pub fn add(&mut self, row: &Row) {
+        let word = row.sequence as usize / 64;
+        self.finished.resize(self.finished.len().max(word + 1), 0);
+        self.finished[word] |= 1 << (row.sequence % 64);
+        self.failed_entities.extend((row.outcome == Outcome::Failed).then(|| row.entity()));
+    }
+
+    fn has(&self, sequence: u64) -> bool {
+        self.finished
+            .get(sequence as usize / 64)
+            .is_some_and(|word| word >> (sequence % 64) & 1 == 1)
+    }
+}
+
+pub struct Feed {
+    pub plan: Plan,
+    pub masks: Masks,
+    pub shift_micros: i64,
+    pub shuffler: Option<Shuffler>,
+    pub past: Past,
+    pub journal: Arc<Journal>,
+}
+
+impl Feed {
+    /// An empty batch is the end, so that a thread that died is not taken for it.
+    pub fn start(self) -> Receiver<Result<Vec<Item>>> {
+        let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
+        std::thread::spawn(move || {
+            let done =
+                self.run(|items| items.is_empty() || sender.blocking_send(Ok(items)).is_ok());
+            drop(sender.blocking_send(done.map(|()| Vec::new())));
+        });
+        receiver
+    }
+
+    fn run(mut self, send: impl Fn(Vec<Item>) -> bool) -> Result<()> {
+        let (mut hash, mut taken, mut sequence, mut speed) =
+            (Xxh3::with_seed(self.plan.head.version.0 as u64), 0, 0, None);
+        let mut is_last = false;
+        while !is_last {
+            let (mut items, mut bytes) = (Vec::new(), 0);
+            while bytes < BATCH_BYTES && !is_last {
+                let stored = self.plan.events.next().transpose()?;
+                is_last = stored.is_none();
+                let item = stored
+                    .map(|stored| self.item(stored, taken >= self.plan.head.warm_up))
+                    .transpose()?;
+                (taken, bytes) = (
+                    taken + u64::from(!is_last),
+                    bytes + item.as_ref().map_or(0, |item| item.bytes),
+                );
+                match (item, &mut self.shuffler) {
+                    (Some(item), Some(shuffler)) => shuffler.push(item, &mut items),
+                    (None, Some(shuffler)) => shuffler.finish(&mut items),
+                    (item, None) => items.extend(item),
+                }
+            }
+            items.retain_mut(|item| {
+                sequence += 1;
+                item.subject.sequence = sequence;
+                hash.update(&item.subject.position.to_le_bytes());
+                // A change of speed holds also if its event was sent before the run was resumed.
+                speed = item.speed.or(speed);
+                let is_due = !self.past.has(sequence);
+                item.speed = speed.take_if(|_| is_due);
+                is_due
+            });
+            self.journal.status().selected = self.plan.head.events.saturating_sub(taken) + sequence;
+            if !send(items) {
+                return Ok(());
+            }
+        }
+        let mut status = self.journal.status();
+        status.plan_hash = Some(format!("{:016x}", hash.digest()));
+        self.masks.warnings().filter(|_| sequence > 0).for_each(|warning| status.note(warning));
+        Ok(())
+    }
+
+    fn item(&mut self, stored: StoredEvent, is_paced: bool) -> Result<Item> {
+        let (event, subject) = (&stored.event, subject(&stored));
+        let (bytes, time, speed) = (event.size(), event.business_time, tags::speed(event)?);
+        let cargo = tags::is_sent(event).then(|| {
+            let mut cargo = Cargo::new(stored)?;
+            self.masks.apply(&mut cargo)?;
+            cargo.shift(self.shift_micros).map(|()| cargo)
+        });
+        Ok(Item {
+            subject,
+            cargo,
+            bytes,
+            time,
+            is_paced,
+            speed,
+            delay: Duration::ZERO,
+            planned_time: None,
+        })
+    }
+}
+
+pub fn subject(stored: &StoredEvent) -> Subject {
+    let event = &stored.event;
+    Subject {
+        sequence: 0,
+        position: stored.position.0,
+        entity_type: event.entity_type.clone(),
+        entity_id: event.entity_id.clone(),
+        event_id: event.event_id.clone(),
+        trace_id: Some(event.trace_id.clone()).filter(|trace| !trace.is_empty()),
+    }
+}

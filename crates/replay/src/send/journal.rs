@@ -1,0 +1,65 @@
+use std::fs::File;
+use std::io::Write;
+use std::time::Instant;
+
+use parking_lot::{Mutex, MutexGuard};
+use reprise_model::clock::{Clock, SystemClock};
+use reprise_model::{Error, Result};
+
+use crate::Status;
+use crate::runs::Row;
+
+/// Counts a run's rows, and writes them if it is kept.
+pub struct Journal {
+    status: Mutex<Status>,
+    file: Option<File>,
+    unwritten: Mutex<Vec<u8>>,
+    /// One instant on both clocks.
+    start: (Instant, i64),
+}
+
+fn cannot_write(error: std::io::Error) -> Error {
+    Error::unavailable(format!("cannot write the run: {error}"))
+}
+
+impl Journal {
+    pub fn new(status: Status, file: Option<File>) -> Self {
+        Self {
+            status: Mutex::new(status),
+            file,
+            unwritten: Mutex::default(),
+            start: (Instant::now(), SystemClock.now().micros()),
+        }
+    }
+
+    pub fn status(&self) -> MutexGuard<'_, Status> {
+        self.status.lock()
+    }
+
+    pub fn micros(&self, instant: Instant) -> i64 {
+        self.start.1 + instant.saturating_duration_since(self.start.0).as_micros() as i64
+    }
+
+    pub fn add(&self, row: &Row) {
+        self.status().count(row);
+        if self.file.is_some() {
+            let mut unwritten = self.unwritten.lock();
+            // A row has nothing that JSON cannot hold.
+            let _ = serde_json::to_writer(&mut *unwritten, row);
+            unwritten.push(b'\n');
+        }
+    }
+
+    /// After this the rows outlive the process.
+    pub fn flush(&self) -> Result<()> {
+        let mut unwritten = self.unwritten.lock();
+        let written = self.file.as_ref().map_or(Ok(()), |mut file| file.write_all(&unwritten));
+        unwritten.clear();
+        written.map_err(cannot_write)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.flush()?;
+        self.file.as_ref().map_or(Ok(()), File::sync_all).map_err(cannot_write)
+    }
+}

@@ -1,0 +1,147 @@
+//! Targets that take events in batches: standard output, a file, another store.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use reprise_model::{Error, ErrorKind, Event, Result, StoredEvent, Zone};
+
+use super::body::BodyForm;
+use super::feed::Item;
+use super::journal::Journal;
+use crate::rewrite::Ids;
+use crate::runs::{Outcome, Row, Subject, trim_to_last_line};
+
+/// Stores all of the events or none.
+pub type Appender = Box<dyn Fn(Vec<Event>) -> Result<()> + Send>;
+
+pub enum Sink<'a> {
+    Text(RefCell<Box<dyn Write + Send + 'a>>),
+    Store(Appender),
+}
+
+impl Sink<'_> {
+    pub fn file(path: &Path, is_resumed: bool) -> Result<Self> {
+        let has_lines = path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
+        if has_lines && !is_resumed {
+            return Err(Error::invalid(format!(
+                "{} exists. Remove it, or choose another name",
+                path.display()
+            )));
+        } else if path.is_dir() {
+            return Err(Error::invalid(format!(
+                "{0} is a folder. For a store there, write store:{0}",
+                path.display()
+            )));
+        }
+        let file = File::options().create(true).append(true).read(has_lines).open(path);
+        let file = file
+            .and_then(|file| has_lines.then(|| trim_to_last_line(&file)).transpose().map(|_| file));
+        Ok(Self::Text(RefCell::new(Box::new(
+            file.map_err(|error| cannot_write(error).at(path.display()))?,
+        ))))
+    }
+}
+
+fn cannot_write(error: io::Error) -> Error {
+    let kind = if error.kind() == io::ErrorKind::BrokenPipe {
+        ErrorKind::Cancelled
+    } else {
+        ErrorKind::Unavailable
+    };
+    Error::new(kind, format!("cannot write the events: {error}"))
+}
+
+pub struct Lines<'a> {
+    pub sink: Sink<'a>,
+    pub form: BodyForm,
+    pub zone: Zone,
+    pub ids: Arc<Ids>,
+    pub journal: Arc<Journal>,
+}
+
+impl Lines<'_> {
+    /// Takes items up to the first that fails, as that one's entity may have more among the rest.
+    pub async fn deliver(&self, items: &mut VecDeque<Item>) -> Result<Vec<Row>> {
+        if let Some(delay) = items.front().map(|item| item.delay).filter(|delay| !delay.is_zero()) {
+            tokio::time::sleep(delay).await;
+        }
+        let count = items.iter().skip(1).take_while(|item| item.delay.is_zero()).count() + 1;
+        let outcomes = match &self.sink {
+            Sink::Text(output) => {
+                self.write(items.iter_mut().take(count), &mut **output.borrow_mut())?
+            }
+            Sink::Store(append) => self.store(items.iter().take(count), append)?,
+        };
+        let send_time = Some(self.journal.micros(Instant::now()));
+        let row = |(item, outcome): (Item, Result<()>)| Row {
+            attempts: 1,
+            planned_time: item.planned_time,
+            send_time,
+            ..row(item.subject, outcome.err())
+        };
+        Ok(items.drain(..outcomes.len()).zip(outcomes).map(row).collect())
+    }
+
+    fn event(&self, cargo: Option<Result<crate::rewrite::Cargo>>) -> Result<StoredEvent> {
+        let mut cargo = cargo.ok_or_else(|| Error::bug("an event that is skipped was sent"))??;
+        self.ids.apply(&mut cargo).map(|()| cargo.stored)
+    }
+
+    fn write<'a>(
+        &self,
+        items: impl Iterator<Item = &'a mut Item>,
+        output: &mut dyn Write,
+    ) -> Result<Vec<Result<()>>> {
+        let mut text = String::new();
+        let mut add = |item: &mut Item| {
+            text.extend([&self.form.line(&self.event(item.cargo.take())?, &self.zone)?, "\n"]);
+            Ok(())
+        };
+        let outcomes = through_first_failure(items.map(&mut add));
+        output.write_all(text.as_bytes()).and_then(|()| output.flush()).map_err(cannot_write)?;
+        Ok(outcomes)
+    }
+
+    fn store<'a>(
+        &self,
+        items: impl Iterator<Item = &'a Item> + Clone,
+        append: &Appender,
+    ) -> Result<Vec<Result<()>>> {
+        let event = |item: &Item| self.event(item.cargo.clone()).map(|stored| stored.event);
+        let outcomes = match items.clone().map(event).collect::<Result<_>>().and_then(append) {
+            Ok(()) => items.map(|_| Ok(())).collect(),
+            Err(_) => through_first_failure(items.map(|item| append(vec![event(item)?]))),
+        };
+        match outcomes.last() {
+            Some(Err(error))
+                if !matches!(
+                    error.kind(),
+                    ErrorKind::InvalidInput | ErrorKind::Conflict | ErrorKind::TooLarge
+                ) =>
+            {
+                Err(error.clone())
+            }
+            _ => Ok(outcomes),
+        }
+    }
+}
+
+fn through_first_failure(mut outcomes: impl Iterator<Item = Result<()>>) -> Vec<Result<()>> {
+    let mut taken = Vec::new();
+    while taken.last().is_none_or(Result::is_ok)
+        && let Some(outcome) = outcomes.next()
+    {
+        taken.push(outcome);
+    }
+    taken
+}
+
+fn row(subject: Subject, error: Option<Error>) -> Row {
+    let outcome = if error.is_some() { Outcome::Failed } else { Outcome::Delivered };
+    Row { error: error.map(|error| error.to_string()), ..subject.into_row(outcome) }
+}

@@ -1,0 +1,140 @@
+//! A replay under way.
+//!
+//! ```text
+//! plan --> feed (masks, chaos) --> schedule --> sender --> lines or network --> journal
+//! ```
+
+mod body;
+mod chaos;
+mod destination;
+mod feed;
+mod journal;
+mod lines;
+mod network;
+mod request;
+mod schedule;
+mod sender;
+mod start;
+mod template;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use reprise_model::{Error, Result};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+pub use self::body::BodyForm;
+pub use self::chaos::Chaos;
+pub use self::destination::{Destination, Url};
+use self::feed::Feed;
+pub use self::feed::subject;
+pub use self::journal::Journal;
+pub use self::lines::Appender;
+use self::schedule::Schedule;
+use self::sender::{Sender, Target};
+pub use self::start::Setting;
+use crate::mock::Mocks;
+use crate::plan::Pacer;
+use crate::runs::Held;
+use crate::{Command, Spec, State, Status};
+
+const POLL: Duration = Duration::from_millis(20);
+const POLLS_PER_REPORT: u32 = 5;
+
+/// A replay that is planned and has sent nothing yet.
+pub struct Run<'a> {
+    held: Option<Held>,
+    journal: Arc<Journal>,
+    work: Work<'a>,
+}
+
+struct Work<'a> {
+    spec: Spec,
+    feed: Feed,
+    pacer: Pacer,
+    target: Target<'a>,
+    mocks: Option<(Arc<Mocks>, Vec<TcpListener>)>,
+}
+
+impl Run<'_> {
+    pub fn status(&self) -> Status {
+        self.journal.status().clone()
+    }
+
+    /// Sends until the plan ends or the run is stopped. `watch` is called ten times a second.
+    pub fn finish(self, mut watch: impl FnMut(&Status)) -> Result<Status> {
+        let Self { mut held, journal, work } = self;
+        let ((steer, commands), (ended, end)) = (unbounded_channel(), mpsc::channel());
+        let done = std::thread::scope(|scope| {
+            scope.spawn(move || ended.send(work.run(commands)).is_ok());
+            // This thread does the files, so that a slow disk makes no event late.
+            for poll in 0.. {
+                match end.recv_timeout(POLL) {
+                    Ok(done) => return done,
+                    Err(RecvTimeoutError::Disconnected) => break,
+                    Err(RecvTimeoutError::Timeout) => held
+                        .iter_mut()
+                        .flat_map(Held::commands)
+                        .for_each(|command| drop(steer.send(command))),
+                }
+                if poll % POLLS_PER_REPORT == 0 {
+                    let status = journal.status().clone();
+                    watch(&status);
+                    // The last save reports a failure.
+                    held.iter().for_each(|held| drop(held.save(&status)));
+                }
+            }
+            Err(Error::bug("the thread that sent the events died"))
+        });
+        let done = done
+            .and_then(|is_through| journal.sync().map(|()| is_through))
+            .inspect_err(|_| drop(journal.flush()));
+        let mut status = journal.status().clone();
+        status.state = if matches!(done, Ok(true)) { State::Finished } else { State::Interrupted };
+        (status.seconds_left, status.error) = (None, done.as_ref().err().map(ToString::to_string));
+        let saved = held.map_or(Ok(()), |held| held.save(&status));
+        done.and(saved).map(|()| status)
+    }
+}
+
+impl Work<'_> {
+    /// Returns whether the plan has been gone through.
+    fn run(self, commands: UnboundedReceiver<Command>) -> Result<bool> {
+        let Self { spec, mut feed, pacer, target, mocks } = self;
+        let (journal, head, failed_entities) = (
+            feed.journal.clone(),
+            feed.plan.head.clone(),
+            std::mem::take(&mut feed.past.failed_entities),
+        );
+        let mut schedule = Schedule::new(feed.start(), pacer);
+        schedule.steer(spec.paused, None);
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(Error::unavailable)?;
+        runtime.block_on(async {
+            let mocks = mocks.map(|(mocks, listeners)| mocks.serve(listeners));
+            let sender = Sender::new(&target, &journal, schedule, failed_entities);
+            let last_micros = head.span.unwrap_or_default().1;
+            let is_through = sender
+                .run(
+                    spec.concurrency.map_or(1, |count| count.get().into()),
+                    commands,
+                    &head.zone,
+                    last_micros,
+                )
+                .await?;
+            if let Some(mocks) = mocks.filter(|_| is_through) {
+                mocks
+                    .finish(
+                        spec.linger.as_deref().map_or(Duration::from_secs(1), |linger| **linger),
+                        last_micros,
+                    )
+                    .await?;
+            }
+            Ok(is_through)
+        })
+    }
+}

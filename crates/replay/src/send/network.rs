@@ -1,0 +1,237 @@
+//! Delivers one event over HTTP or gRPC, with its retries.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use axum::http::HeaderMap;
+use http_body_util::{BodyExt, Limited};
+use reprise_model::{Error, Result, limits};
+
+use super::feed::Item;
+use super::journal::Journal;
+use super::request::{Prepared, Requests};
+use crate::Spec;
+use crate::given::Given;
+use crate::message::client::{self, Client};
+use crate::message::{Body, Message, header_text};
+use crate::mock::Mocks;
+use crate::rewrite::{Capture, Cargo, Ids};
+use crate::runs::{Content, Outcome, Recorded, Row};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
+/// For a target that has never been reached, which is most likely a wrong address.
+const FIRST_CONNECTS: u32 = 3;
+/// Unknown, deadline exceeded, resource exhausted, aborted, internal, unavailable.
+const GRPC_RETRIED: [u16; 6] = [2, 4, 8, 10, 13, 14];
+const KEPT_HEADERS: [&str; 5] =
+    ["content-type", "content-encoding", "location", "retry-after", "grpc-message"];
+
+pub struct Network {
+    client: Client,
+    requests: Requests,
+    attempts: u32,
+    timeout: Duration,
+    captures: Vec<Given<Capture>>,
+    pub ids: Arc<Ids>,
+    mocks: Option<Arc<Mocks>>,
+    journal: Arc<Journal>,
+    was_reached: Cell<bool>,
+}
+
+enum Attempt {
+    Answered(u16, Message),
+    Unreachable(String),
+    Broken(String),
+}
+
+impl Network {
+    pub fn new(
+        spec: &Spec,
+        requests: Requests,
+        ids: Arc<Ids>,
+        mocks: Option<Arc<Mocks>>,
+        journal: Arc<Journal>,
+    ) -> Result<Self> {
+        Ok(Self {
+            client: client::new(requests.url.is_secure(), requests.url.is_grpc)?,
+            requests,
+            attempts: spec.attempts.map_or(10, u32::from),
+            timeout: spec.timeout.as_deref().map_or(Duration::from_secs(30), |timeout| **timeout),
+            captures: spec.capture.clone(),
+            ids,
+            mocks,
+            journal,
+            was_reached: Cell::new(false),
+        })
+    }
+
+    /// The recorded ids that the answer to this event may replace.
+    pub fn ids_to_capture(&self, cargo: &Cargo) -> Vec<(&Capture, String)> {
+        let recorded =
+            self.captures.iter().filter_map(|capture| Some((&**capture, capture.recorded(cargo)?)));
+        recorded.filter(|(_, id)| !self.ids.is_captured(id)).collect()
+    }
+
+    /// It fails only if the target is out of reach, which is no fault of this event.
+    pub async fn deliver(&self, item: Item) -> Result<Row> {
+        let Item { subject, cargo, delay, planned_time, .. } = item;
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
+        let prepare = |mut cargo: Cargo| {
+            let recorded =
+                cargo.call.as_ref().map(|call| Box::new(Recorded::of(subject.position, call)));
+            let wanted = self.ids_to_capture(&cargo);
+            self.ids.apply(&mut cargo)?;
+            Ok((self.requests.prepare(cargo, subject.sequence)?, recorded, wanted))
+        };
+        let (prepared, recorded, wanted) = match cargo
+            .ok_or_else(|| Error::bug("an event that is skipped was sent"))?
+            .and_then(prepare)
+        {
+            Ok(parts) => parts,
+            Err(error) => {
+                return Ok(Row {
+                    error: Some(error.to_string()),
+                    ..subject.into_row(Outcome::Failed)
+                });
+            }
+        };
+        let path = prepared.uri.path_and_query().map(ToString::to_string);
+        let request = Some(Box::new(Content {
+            method: Some(prepared.method.to_string()),
+            path,
+            ..Content::default()
+        }));
+        let cause = self.mocks.as_ref().map(|mocks| (mocks, subject.clone()));
+        let mut row =
+            Row { planned_time, request, recorded, ..subject.into_row(Outcome::Delivered) };
+        let (answer, error) = loop {
+            cause.iter().for_each(|(mocks, subject)| mocks.expect(prepared.trace, subject));
+            let started = Instant::now();
+            let attempt = tokio::time::timeout(self.timeout, self.attempt(&prepared)).await;
+            let attempt = attempt.unwrap_or_else(|_| {
+                Attempt::Broken(format!("no answer within {:?}", self.timeout))
+            });
+            row.send_time.get_or_insert(self.journal.micros(started));
+            (row.attempts, row.latency_ms) =
+                (row.attempts + 1, Some(started.elapsed().as_micros() as f64 / 1e3));
+            match self.judge(attempt, &mut row)? {
+                Verdict::Final(answer, error) => break (answer, error),
+                Verdict::Again(pause) => tokio::time::sleep(pause).await,
+            }
+        };
+        for (capture, id) in wanted.into_iter().filter(|_| error.is_none()) {
+            let made = answer.as_ref().and_then(|answer| answer.find(&capture.in_answer));
+            row.captured
+                .extend(made.filter(|made| self.ids.capture(&id, made)).map(|made| (id, made)));
+        }
+        row.answer = answer.map(|answer| Box::new(Content::of_answer(&answer)));
+        row.comparable = row.answer.as_ref().and_then(|answer| self.ids.undo(answer)).map(Box::new);
+        Ok(Row {
+            outcome: if error.is_some() { Outcome::Failed } else { Outcome::Delivered },
+            error,
+            ..row
+        })
+    }
+
+    fn judge(&self, attempt: Attempt, row: &mut Row) -> Result<Verdict> {
+        let (is_last, is_grpc) = (row.attempts >= self.attempts, self.requests.url.is_grpc);
+        let pause = FIRST_PAUSE.saturating_mul(1 << row.attempts.min(16) >> 1).min(LONGEST_PAUSE);
+        self.was_reached.set(self.was_reached.get() || !matches!(attempt, Attempt::Unreachable(_)));
+        row.status = None;
+        Ok(match attempt {
+            Attempt::Unreachable(cause)
+                if is_last || (!self.was_reached.get() && row.attempts >= FIRST_CONNECTS) =>
+            {
+                return Err(Error::unavailable(format!(
+                    "cannot reach {}: {cause}",
+                    self.requests.url.authority
+                )));
+            }
+            Attempt::Broken(cause) if is_last => Verdict::Final(None, Some(cause)),
+            Attempt::Unreachable(_) | Attempt::Broken(_) => Verdict::Again(pause),
+            Attempt::Answered(status, answer) => {
+                row.status = Some(status);
+                // A call that was refused or redirected then is right to be so now.
+                let is_as_recorded = row.recorded.as_ref().is_some_and(|recorded| {
+                    recorded.status == Some(status) || (300..400).contains(&status)
+                });
+                let is_accepted = if is_grpc {
+                    status == 0
+                } else {
+                    (200..300).contains(&status) || is_as_recorded
+                };
+                let may_pass =
+                    status == 429 || status >= 500 || (is_grpc && GRPC_RETRIED.contains(&status));
+                if !is_accepted && may_pass && !is_last {
+                    return Ok(Verdict::Again(
+                        self.retry_after(&answer)
+                            .map_or(pause, |asked| asked.clamp(pause, LONGEST_RETRY_AFTER)),
+                    ));
+                }
+                let error = (!is_accepted).then(|| refusal(status, &answer));
+                Verdict::Final(Some(answer), error)
+            }
+        })
+    }
+
+    fn retry_after(&self, answer: &Message) -> Option<Duration> {
+        let text = answer.header("retry-after")?.trim();
+        let now = UNIX_EPOCH + Duration::from_micros(self.journal.micros(Instant::now()) as u64);
+        text.parse()
+            .ok()
+            .map(Duration::from_secs)
+            .or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(now).ok())
+    }
+
+    async fn attempt(&self, prepared: &Prepared) -> Attempt {
+        let (head, body) = match self.client.request(prepared.request()).await {
+            Ok(response) => response.into_parts(),
+            Err(error) if error.is_connect() => return Attempt::Unreachable(client::cause(&error)),
+            Err(error) => return Attempt::Broken(client::cause(&error)),
+        };
+        let body = match Limited::new(body, limits::CALL_BYTES).collect().await {
+            Ok(body) => body,
+            Err(error) => {
+                return Attempt::Broken(format!(
+                    "cannot read the answer: {}",
+                    client::cause(&*error)
+                ));
+            }
+        };
+        let sources: [Option<&HeaderMap>; 2] = [Some(&head.headers), body.trailers()];
+        let header = |name: &str| {
+            sources.iter().flatten().find_map(|headers| headers.get(name)).map(header_text)
+        };
+        let headers = KEPT_HEADERS
+            .iter()
+            .filter_map(|name| header(name).map(|value| ((*name).to_owned(), value)))
+            .collect();
+        let grpc_status =
+            self.requests.url.is_grpc.then(|| header("grpc-status")?.parse().ok()).flatten();
+        Attempt::Answered(
+            grpc_status.unwrap_or(head.status.as_u16()),
+            Message { headers, body: Body(body.to_bytes().into()), omitted: None },
+        )
+    }
+}
+
+enum Verdict {
+    /// The answer, and why it is a failure.
+    Final(Option<Message>, Option<String>),
+    Again(Duration),
+}
+
+fn refusal(status: u16, answer: &Message) -> String {
+    let text = answer.header("grpc-message").map_or_else(
+        || answer.text(),
+        |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned(),
+    );
+    let start: String =
+        text.split_whitespace().flat_map(|word| word.chars().chain([' '])).take(200).collect();
+    format!("the target answered with status {status} {start}").trim_end().to_owned()
+}

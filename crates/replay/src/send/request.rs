@@ -1,0 +1,143 @@
+//! The request that carries an event.
+
+use axum::body::Body;
+use axum::http::header::{CONTENT_TYPE, TE};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri};
+use bytes::Bytes;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use reprise_model::names::quote;
+use reprise_model::{Error, Result, Zone};
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
+
+use super::body::BodyForm;
+use super::destination::Url;
+use super::template::Template;
+use crate::message::trace;
+use crate::rewrite::Cargo;
+use crate::runs::Definition;
+use crate::{Head, Spec};
+
+const KEY: HeaderName = HeaderName::from_static("idempotency-key");
+const RUN: HeaderName = HeaderName::from_static("x-replay-run");
+const TIME: HeaderName = HeaderName::from_static("x-replay-time");
+const TRACE: HeaderName = HeaderName::from_static(trace::HEADER);
+const NOT_IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+
+pub struct Requests {
+    pub url: Url,
+    path: Template,
+    form: BodyForm,
+    zone: Zone,
+    /// They replace any others of their names.
+    headers: HeaderMap,
+    /// An event's id is unique only within its type.
+    keys_have_types: bool,
+    salt: u64,
+}
+
+/// It can be sent again.
+pub struct Prepared {
+    pub method: Method,
+    pub uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+    pub trace: u128,
+}
+
+fn value(text: &str) -> Result<HeaderValue> {
+    HeaderValue::try_from(&*std::borrow::Cow::from(utf8_percent_encode(text, NOT_IN_A_HEADER)))
+        .map_err(Error::bug)
+}
+
+impl Requests {
+    pub fn new(
+        url: &Url,
+        spec: &Spec,
+        form: BodyForm,
+        definition: &Definition,
+        head: &Head,
+    ) -> Result<Self> {
+        let mut headers: HeaderMap =
+            spec.header.iter().map(|header| (header.0.clone(), header.1.clone())).collect();
+        headers.entry(RUN).or_insert(value(&definition.name)?);
+        let path = Template::of_url(&url.path)?;
+        Ok(Self {
+            url: url.clone(),
+            path,
+            form,
+            zone: head.zone.clone(),
+            headers,
+            keys_have_types: head.has_many_types,
+            salt: definition.salt,
+        })
+    }
+
+    pub fn prepare(&self, Cargo { stored, call }: Cargo, sequence: u64) -> Result<Prepared> {
+        let event = &stored.event;
+        let key = if self.keys_have_types {
+            value(&format!("{}:{}", event.entity_type, event.event_id))
+        } else {
+            value(&event.event_id)
+        }?;
+        let time = value(&self.zone.format(event.business_time))?;
+        let trace = match event.trace_id.as_str() {
+            "" => xxh3_128_with_seed(&stored.position.0.to_le_bytes(), self.salt),
+            given => trace::number(given),
+        };
+        let (method, uri, mut headers, body) = match call
+            .filter(|_| !self.url.is_grpc && matches!(self.form, BodyForm::Json))
+        {
+            Some(call) => {
+                let method = call.method.parse().ok().filter(|method| method != Method::CONNECT);
+                let method = method.ok_or_else(|| {
+                    Error::invalid(format!(
+                        "{} is not a method that can be replayed",
+                        quote(&call.method)
+                    ))
+                })?;
+                if let Some(why) = &call.request.omitted {
+                    return Err(Error::invalid(format!("its body cannot be sent, as {why}")));
+                }
+                (
+                    method,
+                    self.url.under(&call.path)?,
+                    call.request.header_map()?,
+                    call.request.body.0,
+                )
+            }
+            None => {
+                let (uri, mut headers) = (
+                    self.url.with_path(&self.path.fill(&stored, &self.zone)?)?,
+                    HeaderMap::with_capacity(8),
+                );
+                let (mut body, mut media_type) = self.form.bytes(stored, &self.zone)?;
+                if self.url.is_grpc {
+                    (body, media_type) = (
+                        [&[0][..], &(body.len() as u32).to_be_bytes(), &body].concat(),
+                        "application/grpc",
+                    );
+                    headers.insert(TE, HeaderValue::from_static("trailers"));
+                }
+                headers.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+                (Method::POST, uri, headers, body)
+            }
+        };
+        headers.entry(KEY).or_insert(key);
+        headers.entry(TRACE).or_insert(value(&trace::parent(
+            trace,
+            xxh3_64_with_seed(&sequence.to_le_bytes(), self.salt),
+        ))?);
+        headers.insert(TIME, time);
+        headers.extend(self.headers.clone());
+        Ok(Prepared { method, uri, headers, body: body.into(), trace })
+    }
+}
+
+impl Prepared {
+    pub fn request(&self) -> Request<Body> {
+        let mut request = Request::new(Body::from(self.body.clone()));
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (self.method.clone(), self.uri.clone(), self.headers.clone());
+        request
+    }
+}

@@ -1,0 +1,233 @@
+//! Sorts any number of records in fixed memory. DataFusion's sort counts rows, and events differ in
+//! size a hundred thousand times.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use reprise_model::{Error, Result};
+
+const HELD_BYTES: usize = 48 << 20;
+const BUFFER_BYTES: usize = 128 << 10;
+/// A record starts with the lengths of its key and of its value.
+const LENGTHS: usize = 8;
+
+pub type Records = Box<dyn Iterator<Item = Result<Record>> + Send>;
+
+pub struct Record(Vec<u8>);
+
+/// Its bytes sort as its numbers do, and keep equal texts together.
+#[derive(Default)]
+pub struct Key(pub Vec<u8>);
+
+impl Key {
+    pub fn start(&mut self) -> &mut Self {
+        self.0.clear();
+        self
+    }
+
+    pub fn text(&mut self, text: &str) -> &mut Self {
+        self.0.extend((text.len() as u32).to_be_bytes());
+        self.0.extend(text.as_bytes());
+        self
+    }
+
+    pub fn numbers(&mut self, numbers: &[i64]) -> &mut Self {
+        self.0.extend(numbers.iter().flat_map(|number| (number ^ i64::MIN).to_be_bytes()));
+        self
+    }
+}
+
+fn ends(record: &[u8]) -> (usize, usize) {
+    let length = |index: usize| u32::from_le_bytes(record.as_chunks().0[index]) as usize;
+    (LENGTHS + length(0), LENGTHS + length(0) + length(1))
+}
+
+fn key(record: &[u8]) -> &[u8] {
+    &record[LENGTHS..ends(record).0]
+}
+
+fn whole(record: &[u8]) -> &[u8] {
+    &record[..ends(record).1]
+}
+
+impl Record {
+    pub fn key(&self) -> &[u8] {
+        key(&self.0)
+    }
+
+    pub fn value(&self) -> &[u8] {
+        &self.0[ends(&self.0).0..]
+    }
+}
+
+pub struct Sorter {
+    held_bytes: usize,
+    bytes: Vec<u8>,
+    starts: Vec<usize>,
+    file: Option<File>,
+    spilled: Vec<Range<u64>>,
+}
+
+impl Default for Sorter {
+    fn default() -> Self {
+        Self {
+            held_bytes: HELD_BYTES,
+            bytes: Vec::new(),
+            starts: Vec::new(),
+            file: None,
+            spilled: Vec::new(),
+        }
+    }
+}
+
+pub fn in_temporary_folder(error: io::Error) -> Error {
+    let folder = std::env::temp_dir();
+    Error::unavailable(format!(
+        "cannot use the temporary folder {}, which TMPDIR sets: {error}",
+        folder.display()
+    ))
+}
+
+impl Sorter {
+    pub fn push(&mut self, key: &Key, write_value: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+        let start = self.bytes.len();
+        self.starts.push(start);
+        self.bytes.extend([(key.0.len() as u32).to_le_bytes(), [0; 4]].as_flattened());
+        self.bytes.extend(&key.0);
+        write_value(&mut self.bytes);
+        let length = (self.bytes.len() - start - LENGTHS - key.0.len()) as u32;
+        self.bytes[start + 4..start + LENGTHS].copy_from_slice(&length.to_le_bytes());
+        if self.bytes.len() >= self.held_bytes {
+            self.spill().map_err(in_temporary_folder)?;
+        }
+        Ok(())
+    }
+
+    fn sort(&mut self) {
+        self.starts.sort_by_key(|start| key(&self.bytes[*start..]));
+    }
+
+    fn spill(&mut self) -> io::Result<()> {
+        self.sort();
+        let mut file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
+        let (first, mut output) =
+            (file.stream_position()?, BufWriter::with_capacity(BUFFER_BYTES, file));
+        self.starts
+            .drain(..)
+            .try_for_each(|start| output.write_all(whole(&self.bytes[start..])))?;
+        self.spilled.push(first..first + self.bytes.len() as u64);
+        self.bytes.clear();
+        self.file = Some(output.into_inner()?);
+        Ok(())
+    }
+
+    /// Records with equal keys come as they were pushed.
+    pub fn finish(mut self) -> Result<Records> {
+        if self.file.is_some() {
+            self.spill().map_err(in_temporary_folder)?;
+        }
+        self.sort();
+        let Self { bytes, starts, file, spilled, .. } = self;
+        let Some(file) = file.map(Arc::new) else {
+            return Ok(Box::new(
+                starts.into_iter().map(move |start| Ok(Record(whole(&bytes[start..]).to_vec()))),
+            ));
+        };
+        let part =
+            |range| BufReader::with_capacity(BUFFER_BYTES, Part { file: file.clone(), range });
+        let mut merge =
+            Merge { parts: spilled.into_iter().map(part).collect(), heads: BinaryHeap::new() };
+        (0..merge.parts.len())
+            .try_for_each(|part| merge.read(part))
+            .map_err(in_temporary_folder)?;
+        Ok(Box::new(std::iter::from_fn(move || {
+            let Reverse(Head(record, part)) = merge.heads.pop()?;
+            Some(merge.read(part).map(|()| record).map_err(in_temporary_folder))
+        })))
+    }
+}
+
+struct Part {
+    file: Arc<File>,
+    range: Range<u64>,
+}
+
+impl Read for Part {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = buffer.len().min((self.range.end - self.range.start) as usize);
+        self.file.read_exact_at(&mut buffer[..length], self.range.start)?;
+        self.range.start += length as u64;
+        Ok(length)
+    }
+}
+
+struct Merge {
+    parts: Vec<BufReader<Part>>,
+    heads: BinaryHeap<Reverse<Head>>,
+}
+
+impl Merge {
+    fn read(&mut self, part: usize) -> io::Result<()> {
+        let (input, mut lengths) = (&mut self.parts[part], [0; LENGTHS]);
+        if !input.fill_buf()?.is_empty() {
+            input.read_exact(&mut lengths)?;
+            let mut record = vec![0; ends(&lengths).1];
+            record[..LENGTHS].copy_from_slice(&lengths);
+            input.read_exact(&mut record[LENGTHS..])?;
+            self.heads.push(Reverse(Head(Record(record), part)));
+        }
+        Ok(())
+    }
+}
+
+/// A part's first record that has not been given out.
+struct Head(Record, usize);
+
+impl Ord for Head {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        (self.0.key(), self.1).cmp(&(other.0.key(), other.1))
+    }
+}
+
+impl PartialOrd for Head {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Head {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Head {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_a_stable_sort_however_often_it_spills() {
+        let records: Vec<(i64, Vec<u8>)> = (0..3000)
+            .map(|n: i64| (n * 7919 % 101 - 50, n.to_string().repeat(n as usize % 9).into_bytes()))
+            .collect();
+        let mut expected = records.clone();
+        expected.sort_by_key(|(number, _)| *number);
+        for held_bytes in [1, 5000, HELD_BYTES] {
+            let mut sorter = Sorter { held_bytes, ..Sorter::default() };
+            for (number, value) in &records {
+                sorter
+                    .push(Key::default().numbers(&[*number]), |bytes| bytes.extend(value))
+                    .unwrap();
+            }
+            let values = sorter.finish().unwrap().map(|record| record.unwrap().value().to_vec());
+            assert!(values.eq(expected.iter().map(|(_, value)| value.clone())));
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Starting, steering and watching replays.
+
+use axum::extract::{RawQuery, State};
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use bytes::Bytes;
+use reprise_db::service::replay::{Run, Setting, Spec};
+use reprise_db::service::{Planner, Scope, open_target};
+use reprise_model::{Error, limits};
+use serde::Deserialize;
+
+use super::arguments::{Arguments, InPath, in_path, json_body};
+use super::{Answer, Shared};
+use crate::access::Grant;
+
+pub async fn start(
+    State(service): Shared,
+    Extension(grant): Extension<Grant>,
+    RawQuery(query): RawQuery,
+    body: Bytes,
+) -> Answer {
+    grant.require(Scope::Admin)?;
+    if body.len() > limits::SQL_BYTES {
+        return Err(Error::too_large(format!(
+            "a run's options may have {} bytes",
+            limits::SQL_BYTES
+        ))
+        .into());
+    }
+    let (resumed, turn, own) = (
+        Arguments::new(query, &["resume"])?.one::<String>("resume")?,
+        service.stream_turn()?,
+        service.clone(),
+    );
+    let starting = service.call(move |database| {
+        let spec: Spec = json_body(&body)?;
+        let setting = Setting {
+            source: &Planner(database.clone()),
+            runs: database.runs(),
+            output: Box::new(std::io::sink()),
+            open_store: open_target,
+        };
+        own.access.check_replay(&resumed.as_ref().map_or(Ok(spec.clone()), |name| {
+            setting.runs.spec(name).map(|kept| kept.resumed(spec.clone()))
+        })?)?;
+        let run = match resumed {
+            Some(name) => Run::resume(&name, spec, setting)?,
+            None => Run::start(spec, setting)?,
+        };
+        let status = run.status();
+        std::thread::spawn(move || {
+            let (_held, name) = (turn, run.status().name);
+            match run.finish(|_| ()) {
+                Ok(status) => tracing::info!(
+                    name,
+                    delivered = status.delivered,
+                    failed = status.failed,
+                    "a run has ended"
+                ),
+                Err(error) => tracing::error!(name, %error, "a run was interrupted"),
+            }
+        });
+        Ok(status)
+    });
+    Ok((StatusCode::CREATED, Json(starting.await?)).into_response())
+}
+
+pub async fn list(State(service): Shared, Extension(grant): Extension<Grant>) -> Answer {
+    grant.require(Scope::Read)?;
+    Ok(Json(service.call(|database| database.runs().statuses()).await?).into_response())
+}
+
+pub async fn status(
+    State(service): Shared,
+    Extension(grant): Extension<Grant>,
+    name: InPath<String>,
+) -> Answer {
+    grant.require(Scope::Read)?;
+    let name = in_path(name)?;
+    Ok(Json(service.call(move |database| database.runs().status(&name)).await?).into_response())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Steering {
+    command: String,
+}
+
+pub async fn steer(
+    State(service): Shared,
+    Extension(grant): Extension<Grant>,
+    name: InPath<String>,
+    body: Bytes,
+) -> Answer {
+    grant.require(Scope::Admin)?;
+    let (name, command) = (in_path(name)?, json_body::<Steering>(&body)?.command.parse()?);
+    service.call(move |database| database.runs().control(&name, command)).await?;
+    Ok(StatusCode::ACCEPTED.into_response())
+}
