@@ -16,7 +16,7 @@ import measure
 from servers import Served, free_port, redis_command, reprise_server, running
 from store_jobs import Inputs
 
-LOAD_SECONDS = 10
+LOAD_SECONDS = 5
 SOAK_MINUTES = 10
 
 
@@ -57,7 +57,7 @@ def appends(inputs: Inputs) -> None:
         finally:
             shutil.rmtree(folder)
 
-    for shape in [(1, 1), (32, 1), (4, 500), (1, 1, "subscribe"), (32, 1, "subscribe")]:
+    for shape in [(1, 1), (32, 1), (32, 1, "unary"), (4, 500), (32, 1, "subscribe")]:
         rounds = [
             [fresh(side, *shape) for side in (load_reprise, load_redis)]
             for _ in range(inputs.repeats)
@@ -72,7 +72,8 @@ def appends(inputs: Inputs) -> None:
             for _, rate, p50, p99, delay50, delay99 in (ours, theirs)
         ]
         print(
-            f"appends, {shape[0]} clients x {shape[1]}: {texts[0]}. Redis: {texts[1]}. Ratio {ours[1] / theirs[1]:.2f}",
+            f"appends, {shape[0]} clients x {' '.join(map(str, shape[1:]))}: {texts[0]}."
+            f" Redis: {texts[1]}. Ratio {ours[1] / theirs[1]:.2f}",
             flush=True,
         )
 
@@ -140,7 +141,8 @@ def refusals(inputs: Inputs) -> None:
                 slowest = max(slowest, time.perf_counter() - started)
                 memory.append(resident_mb(served))
             print(
-                f"{name}: at most {slowest:.3f} s. Peak of the first 10 {max(memory[:10])} MB, of the next 10 {max(memory[10:])} MB",
+                f"{name}: at most {slowest:.3f} s. Peak of the first 10 {max(memory[:10])} MB,"
+                f" of the next 10 {max(memory[10:])} MB",
                 flush=True,
             )
 
@@ -230,7 +232,8 @@ def soak(inputs: Inputs) -> None:
                 round(statistics.median(column)) for column in zip(*samples, strict=True)
             )
             print(
-                f"minute {minute}: {appended:,} events, {memory} MB, {descriptors} open files, {files} files in the store",
+                f"minute {minute}: {appended:,} events, {memory} MB, {descriptors} open files,"
+                f" {files} files in the store",
                 flush=True,
             )
         for worker in workers:

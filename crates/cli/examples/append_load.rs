@@ -1,15 +1,25 @@
 //! The benchmark's producers. They send the same events to Reprise or to Redis, and print the rate,
 //! the latencies and the delay to a subscriber as CSV.
 //!
-//! `append_load URL CLIENTS EVENTS_AT_A_TIME SECONDS [subscribe]`
+//! `append_load URL CLIENTS EVENTS_AT_A_TIME SECONDS [subscribe|unary]`
+//!
+//! A client of Reprise keeps one `AppendStream` open, as one of Redis keeps its connection, and
+//! waits for each answer. With `unary` it makes a call of `Append` each time.
 
 use std::error::Error;
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use redis::aio::MultiplexedConnection;
-use reprise_client::proto::{SubscribeRequest, subscribe_request::Start};
+use reprise_client::proto::{
+    AppendRequest, AppendResult, SubscribeRequest, append_result, subscribe_request::Start,
+};
 use reprise_client::{BusinessTime, Client, Event, Options};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -17,11 +27,12 @@ const ENTITIES: u64 = 100_000;
 
 enum Target {
     Reprise(Client),
+    Stream(mpsc::Sender<AppendRequest>, Box<tonic::Streaming<AppendResult>>),
     Redis(MultiplexedConnection),
 }
 
 impl Target {
-    async fn connect(url: &str) -> Result<Self> {
+    async fn connect(url: &str, is_unary: bool) -> Result<Self> {
         if url.starts_with("redis:") {
             let settings = redis::AsyncConnectionConfig::new().set_response_timeout(None);
             return Ok(Self::Redis(
@@ -30,12 +41,38 @@ impl Target {
                     .await?,
             ));
         }
-        Ok(Self::Reprise(Client::new(url, Options::default())?))
+        if is_unary {
+            return Ok(Self::Reprise(Client::new(url, Options::default())?));
+        }
+        let mut grpc = tonic::client::Grpc::new(
+            tonic::transport::Endpoint::new(url.to_owned())?.connect().await?,
+        );
+        grpc.ready().await?;
+        let ((sender, requests), path) =
+            (mpsc::channel(1), "/replay.v1.EventStore/AppendStream".parse()?);
+        let results = grpc.streaming(
+            tonic::Request::new(ReceiverStream::new(requests)),
+            path,
+            tonic_prost::ProstCodec::default(),
+        );
+        Ok(Self::Stream(sender, Box::new(results.await?.into_inner())))
     }
 
     async fn send(&mut self, events: impl Iterator<Item = Event>) -> Result<()> {
         match self {
             Self::Reprise(client) => drop(client.append(events).await?),
+            Self::Stream(requests, results) => {
+                requests
+                    .send(AppendRequest {
+                        events: events.map(Into::into).collect(),
+                        ..Default::default()
+                    })
+                    .await?;
+                let result = results.message().await?.and_then(|result| result.result);
+                if !matches!(result, Some(append_result::Result::Response(_))) {
+                    return Err(format!("{result:?}").into());
+                }
+            }
             Self::Redis(connection) => {
                 let mut pipeline = redis::pipe();
                 for event in events {
@@ -82,6 +119,7 @@ impl Target {
                         .for_each(|header| on_event(&header.trace_id));
                 }
             }
+            Self::Stream(..) => Err("a stream of appends cannot subscribe".into()),
             Self::Redis(mut connection) => {
                 let mut after = "$".to_owned();
                 loop {
@@ -133,12 +171,16 @@ fn percentiles(mut times: Vec<Duration>) -> String {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [url, clients, batch, seconds, subscribes @ ..] = &arguments[..] else {
-        return Err("usage: append_load URL CLIENTS EVENTS_AT_A_TIME SECONDS [subscribe]".into());
+    let [url, clients, batch, seconds, mode @ ..] = &arguments[..] else {
+        return Err(
+            "usage: append_load URL CLIENTS EVENTS_AT_A_TIME SECONDS [subscribe|unary]".into()
+        );
     };
     let (batch, length, time): (usize, _, BusinessTime) =
         (batch.parse()?, Duration::from_secs(seconds.parse()?), "2024-03-15T10:00:00Z".parse()?);
-    let targets = try_join_all((0..clients.parse()?).map(|_: usize| Target::connect(url))).await?;
+    let targets =
+        try_join_all((0..clients.parse()?).map(|_: usize| Target::connect(url, mode == ["unary"])))
+            .await?;
     let (started, mut delays) = (Instant::now(), Vec::new());
     let produce = async |mut target: Target| -> Result<Vec<Duration>> {
         let mut latencies = Vec::new();
@@ -157,7 +199,7 @@ async fn main() -> Result<()> {
     };
     let latencies = tokio::select! {
         latencies = try_join_all(targets.into_iter().map(produce)) => latencies?.concat(),
-        failed = async { Target::connect(url).await?.follow(on_event).await }, if !subscribes.is_empty() => return failed,
+        failed = async { Target::connect(url, true).await?.follow(on_event).await }, if mode == ["subscribe"] => return failed,
     };
     let events = latencies.len() * batch;
     println!("events,per_second,p50_ms,p99_ms,delay_p50_ms,delay_p99_ms");

@@ -109,7 +109,7 @@ impl SharedWriter {
             answerers.drain(..).zip(receipts).for_each(|(answer, receipt)| answer(receipt));
             if writer.log_bytes() > LOG_BYTES {
                 self.news.send_replace(());
-                writer.checkpoint()?;
+                writer.quick_checkpoint()?;
             }
             Ok(())
         };

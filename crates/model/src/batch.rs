@@ -109,7 +109,7 @@ fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
 }
 
 /// A piece of a batch's text.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     start: u32,
     end: u32,
@@ -325,11 +325,12 @@ impl EventBatch {
         let (body, hash) = match payload {
             Payload::Empty => (Body::Empty, 0),
             Payload::Json(text) => {
-                check_json(text)?;
                 if text.trim_ascii_start().starts_with('{') {
+                    check_size("the payload", text.len(), limits::EVENT_BYTES)?;
                     let members = json::members(text).map_err(|error| error.at("payload"))?;
                     return self.push_object(header, text, &members, |_| true);
                 }
+                check_json(text)?;
                 let hash =
                     content::of_json(0, &Json::parse(text).map_err(|error| error.at("payload"))?)?;
                 (Body::Json(self.keep(text)), hash)

@@ -276,10 +276,13 @@ struct Growth<'a> {
 }
 
 impl Growth<'_> {
+    #[inline]
     fn field_for(&mut self, name: u32) -> Result<usize> {
-        if let Some(index) = self.resolved[name as usize] {
-            return Ok(index);
-        }
+        self.resolved[name as usize].map_or_else(|| self.resolve(name), Ok)
+    }
+
+    #[cold]
+    fn resolve(&mut self, name: u32) -> Result<usize> {
         let index = match self.fields.resolve(self.batch, name) {
             Some(index) => index,
             None => self.add_field(&self.batch.names()[name as usize])?,

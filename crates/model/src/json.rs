@@ -98,6 +98,9 @@ pub fn string(text: &str) -> String {
 
 /// Whether objects and arrays in valid JSON lie more than `limit` deep.
 pub fn is_deeper_than(text: &str, limit: usize) -> bool {
+    if text.len() <= 2 * limit {
+        return false;
+    }
     let (mut depth, mut in_string, mut escaped) = (0, false, false);
     for byte in text.bytes() {
         match byte {

@@ -88,6 +88,15 @@ impl Index {
         self.mending(|index| index.committed.get(key))
     }
 
+    pub fn unsaved(&self) -> usize {
+        self.committed.memory.count()
+    }
+
+    /// See [`memory::Memory::warm`].
+    pub fn warm(&self, keys: impl Iterator<Item = Key> + Clone) {
+        self.committed.memory.warm(keys);
+    }
+
     /// Takes over the entries of a commit.
     pub fn absorb(&mut self, pending: Layer) -> Result<()> {
         if pending.has_runs() {

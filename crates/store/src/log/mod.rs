@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | a bad or missing frame before the mark | acknowledged data is damaged | an error |
 //! | a whole frame after the mark | never acknowledged, but perhaps read | keep it |
-//! | anything else after the mark | a torn write | trim it |
+//! | anything else after the mark | a torn write, or zeros | trim it |
 
 pub mod commit;
 pub mod mark;
@@ -21,6 +21,11 @@ use crate::folder::{Folder, Handle};
 
 pub const FOLDER: &str = "log";
 const FRAME_HEADER: usize = 8;
+/// A sync takes twice as long if the file has grown. So small writes go into zeros that are laid ahead.
+const ZEROS_AHEAD: usize = 256 << 10;
+const SMALL_WRITE: usize = ZEROS_AHEAD / 8;
+/// A process that commits only a few times gains nothing by zeros.
+const WRITES_BEFORE_ZEROS: u32 = 4;
 
 pub fn segment_name(generation: u64) -> String {
     format!("{FOLDER}/{generation:010}.log")
@@ -103,6 +108,9 @@ pub struct Appender {
     segment: Handle,
     mark_file: Handle,
     mark: Mark,
+    /// The segment's, with the zeros after the mark.
+    size: u64,
+    writes: u32,
 }
 
 impl Appender {
@@ -127,7 +135,13 @@ impl Appender {
 
     fn open(folder: &Folder, mark: Mark) -> Result<Self> {
         let segment = folder.open(&segment_name(mark.generation), Access::Write)?;
-        Ok(Self { segment, mark_file: folder.open(mark::NAME, Access::Write)?, mark })
+        Ok(Self {
+            segment,
+            mark_file: folder.open(mark::NAME, Access::Write)?,
+            mark,
+            size: mark.length,
+            writes: 0,
+        })
     }
 
     pub fn mark(&self) -> Mark {
@@ -136,7 +150,10 @@ impl Appender {
 
     /// Whether another writer has been here since this one last wrote.
     pub fn is_stale(&self, folder: &Folder) -> Result<bool> {
-        Ok(Mark::read(folder)? != self.mark || self.segment.size()? != self.mark.length)
+        let next_header = (self.size - self.mark.length).min(FRAME_HEADER as u64);
+        Ok(Mark::read(folder)? != self.mark
+            || self.segment.size()? != self.size
+            || self.segment.read_at(self.mark.length, next_header)?.iter().any(|byte| *byte != 0))
     }
 
     /// Makes a group of commits durable and visible.
@@ -145,18 +162,25 @@ impl Appender {
         let mut frames = Vec::new();
         for commit in commits {
             let body = commit.encode()?;
-            let covered =
-                [&u32::try_from(body.len()).map_err(Error::bug)?.to_le_bytes()[..], &body].concat();
-            frames.extend_from_slice(&crc32fast::hash(&covered).to_le_bytes());
-            frames.extend_from_slice(&covered);
+            let length = u32::try_from(body.len()).map_err(Error::bug)?.to_le_bytes();
+            let mut checksum = crc32fast::Hasher::new();
+            [&length[..], &body].into_iter().for_each(|covered| checksum.update(covered));
+            frames.extend([checksum.finalize().to_le_bytes(), length].as_flattened());
+            frames.extend(&body);
         }
         self.write(&frames, last.info.version)
     }
 
     fn write(&mut self, frames: &[u8], version: Version) -> Result<()> {
+        let end = self.mark.length + frames.len() as u64;
         self.segment.write_at(self.mark.length, frames)?;
+        (self.size, self.writes) = (self.size.max(end), self.writes.saturating_add(1));
+        if end == self.size && frames.len() <= SMALL_WRITE && self.writes > WRITES_BEFORE_ZEROS {
+            self.segment.write_at(end, &vec![0; ZEROS_AHEAD])?;
+            self.size += ZEROS_AHEAD as u64;
+        }
         self.segment.sync()?;
-        self.mark = Mark { length: self.mark.length + frames.len() as u64, version, ..self.mark };
+        self.mark = Mark { length: end, version, ..self.mark };
         self.mark.publish(&self.mark_file)
     }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Writer;
 use super::growth::Growth;
+use super::load::LOOKAHEAD;
 use super::repeats::Repeats;
 use super::sequencer::{Decision, Sequencer};
 use crate::archive::rows::Placed;
@@ -206,6 +207,14 @@ impl Writer {
     ) -> Result<Decided> {
         let (batch, mut decided) = (&append.batch, Decided::default());
         for (index, row) in batch.rows().iter().enumerate() {
+            if index.is_multiple_of(LOOKAHEAD) && batch.rows().len() > 1 {
+                self.index.warm(
+                    batch.rows()[index..]
+                        .iter()
+                        .take(LOOKAHEAD)
+                        .flat_map(|row| [row.id_key, row.entity_key]),
+                );
+            }
             let pending = |position: i64| {
                 let own = decided
                     .placed

@@ -15,20 +15,40 @@ use crate::{lake, log};
 
 /// Fewer commits than this stay in the checkpoint, which every reader parses.
 const RECENT_VERSIONS: usize = 128;
+/// The next writer works these out from the events, which takes about a second.
+const UNSAVED_IDS: usize = 400_000;
 
 impl Writer {
     /// Archives the log, saves the index and brings the Iceberg tables up to date.
     pub fn checkpoint(&mut self) -> Result<()> {
+        self.empty_log()?;
+        self.update_caches()
+    }
+
+    /// A checkpoint between appends. Ids are found faster in memory, so they stay there for a while.
+    pub fn quick_checkpoint(&mut self) -> Result<()> {
+        if self.index.unsaved() > UNSAVED_IDS {
+            return self.checkpoint();
+        }
+        self.empty_log()?;
+        self.publish()
+    }
+
+    fn empty_log(&mut self) -> Result<()> {
         self.folder.check_writable()?;
         if self.log_bytes() > 0 {
             let catalog = self.archive_log()?;
             self.roll(catalog)?;
         }
-        self.update_caches()
+        Ok(())
     }
 
     pub(super) fn update_caches(&mut self) -> Result<()> {
         self.index.save(&self.store.snapshot()?)?;
+        self.publish()
+    }
+
+    fn publish(&self) -> Result<()> {
         lake::publish(&self.folder, &self.catalog)?;
         self.trim_log().map(drop)
     }

@@ -30,9 +30,8 @@ impl Growth {
     ) -> Result<BTreeMap<&'a str, Vec<Placed>>> {
         let row = |placed: &Placed| &batch.rows()[placed.row as usize];
         let mut by_type: BTreeMap<&str, Vec<Placed>> = BTreeMap::new();
-        for same in
-            placed.chunk_by(|a, b| batch.text(row(a).entity_type) == batch.text(row(b).entity_type))
-        {
+        // Neighbours of one type share its text.
+        for same in placed.chunk_by(|a, b| row(a).entity_type == row(b).entity_type) {
             by_type
                 .entry(batch.text(row(&same[0]).entity_type))
                 .or_default()

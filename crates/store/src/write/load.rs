@@ -28,7 +28,7 @@ use crate::index::memory::Memory;
 use crate::log::commit::{Change, Commit};
 
 /// Rows whose index slots are fetched together.
-const LOOKAHEAD: usize = Memory::WARMED / 2;
+pub(super) const LOOKAHEAD: usize = Memory::WARMED / 2;
 
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {

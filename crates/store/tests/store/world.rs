@@ -158,6 +158,9 @@ impl World {
             Step::Append(group) => self.append(group),
             Step::Import(events, on_conflict) => self.import(events, *on_conflict),
             Step::Void(sent) => self.void(sent),
+            Step::Checkpoint if self.writer()?.catalog().version.0 % 2 == 0 => {
+                self.writer()?.quick_checkpoint()
+            }
             Step::Checkpoint => self.writer()?.checkpoint(),
             Step::Maintain { retention_days } => {
                 let mut work = Maintenance::all();
