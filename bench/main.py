@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import replay_jobs
 import server_jobs
 import store_jobs
 import view_jobs
@@ -22,6 +23,10 @@ JOBS: dict[str, Callable[[Inputs], None]] = {
     "appends": server_jobs.appends,
     "refusals": server_jobs.refusals,
     "soak": server_jobs.soak,
+    "flood": replay_jobs.flood,
+    "pace": replay_jobs.pace,
+    "recording": replay_jobs.recording,
+    "file": replay_jobs.to_file,
 }
 
 

@@ -62,3 +62,36 @@ def reprise_server(store: Path, *flags: str | Path, port: int = 0) -> Iterator[S
             yield Served(server, urls[0][0], urls[-1][0])
         finally:
             server.terminate()
+
+
+@contextmanager
+def reprise_recorder(store: Path, upstream: str) -> Iterator[str]:
+    flags = ["--listen", "0", "--upstream", upstream, "--store", str(store)]
+    command = [os.environ["REPRISE"], "record", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as recorder:
+        try:
+            yield next(iter(recorder.stdout or [])).split()[-1]
+        finally:
+            recorder.terminate()
+            recorder.communicate()
+
+
+@contextmanager
+def nginx(folder: Path) -> Iterator[str]:
+    """One process, which serves the folder `site` and takes anything at /events."""
+    port, settings = free_port(), folder / "nginx.conf"
+    kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+    settings.write_text(f"""
+        daemon off; master_process off; pid {folder}/nginx.pid; events {{}}
+        http {{
+            {" ".join(f"{kind}_temp_path {folder}/nginx-{kind};" for kind in kinds)}
+            access_log off; keepalive_requests 100000000; gzip on;
+            types {{ text/html html; application/json json; }}
+            server {{
+                listen 127.0.0.1:{port}; root {folder}/site;
+                location /events {{ return 200 ok; }}
+            }}
+        }}
+    """)
+    with running(["nginx", "-e", "stderr", "-c", settings], port, folder / "nginx.log"):
+        yield f"http://127.0.0.1:{port}"

@@ -1,7 +1,15 @@
 """Other people's files give the figures that others have published for them."""
 
+import csv
+import gzip
+import json
 import os
+import random
+import threading
+from collections import defaultdict
+from datetime import datetime
 from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 DATA = Path(os.environ["REPRISE_PUBLIC_DATA"])
@@ -25,13 +33,45 @@ def test_online_retail(store):
     assert store.rows(totals) == [(4_372, Decimal("9747747.934"), Decimal("139.12"))]
 
 
+PERMITS = (
+    "--entity-type cases --id concept:instance --entity-id case:concept:name"
+    " --type concept:name --time time:timestamp"
+)
+
+
 def test_permit_applications(store):
-    flags = (
-        "--entity-type cases --id concept:instance --entity-id case:concept:name"
-        " --type concept:name --time time:timestamp"
-    )
-    assert load_twice(store, "receipt.csv.gz", flags) == 8_577
+    assert load_twice(store, "receipt.csv.gz", PERMITS) == 8_577
     assert store.rows("SELECT count(*) FROM cases") == [(1_434,)]
+
+
+def test_permit_applications_reach_a_failing_target_whole_and_in_order(store):
+    store.run("import", DATA / "receipt.csv.gz", *PERMITS.split())
+    arrived, expected, draws = defaultdict(list), defaultdict(list), random.Random(1)
+
+    class Flaky(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_POST(self):
+            event = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            fails = draws.randrange(20) == 0
+            if not fails:
+                arrived[event["entity_id"]].append(event["event_id"])
+            self.send_response_only(503 if fails else 200)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Flaky) as target:
+        target.socket.listen(64)
+        threading.Thread(target=target.serve_forever, daemon=True).start()
+        store.run("replay", "--concurrency", 32, "--to", f"http://127.0.0.1:{target.server_port}")
+        target.shutdown()
+
+    with gzip.open(DATA / "receipt.csv.gz", "rt") as lines:
+        rows = list(csv.DictReader(lines))
+    for row in sorted(rows, key=lambda row: datetime.fromisoformat(row["time:timestamp"])):
+        expected[row["case:concept:name"]].append(row["concept:instance"])
+    assert arrived == expected
+    assert store.rows("SELECT count(*), sum(attempts) > 8900 FROM runs.run_1") == [(8_577, True)]
 
 
 def test_phones_on_a_mobile_network(store):

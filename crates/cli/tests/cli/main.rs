@@ -4,5 +4,6 @@
 
 mod commands;
 mod processes;
+mod replay;
 mod server;
 mod support;

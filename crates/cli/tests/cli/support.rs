@@ -26,6 +26,13 @@ impl Folder {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
+    /// Whether any file of the store has these bytes, uncompressed.
+    pub fn holds(&self, text: &str) -> bool {
+        let grep =
+            Command::new("grep").args(["-rqF", text]).arg(self.path("reprise-data")).status();
+        grep.unwrap().success()
+    }
+
     /// A file of `rows` events whose ids start with its name.
     pub fn write_orders(&self, name: &str, rows: u32) {
         let row = |row: u32| format!("{name}-{row},O{},{},{row}\n", row % 50, 1_710_460_800 + row);

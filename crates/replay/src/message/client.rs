@@ -23,6 +23,10 @@ pub fn new(is_secure: bool, is_http2: bool) -> Result<Client> {
     if is_secure {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
+    #[allow(
+        deprecated,
+        reason = "it lacks post-quantum key exchange, but the gRPC client is built on it too"
+    )]
     let tls =
         ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
     let tls = tls

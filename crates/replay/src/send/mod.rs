@@ -77,7 +77,7 @@ impl Run<'_> {
                     Err(RecvTimeoutError::Timeout) => held
                         .iter_mut()
                         .flat_map(Held::commands)
-                        .for_each(|command| drop(steer.send(command))),
+                        .for_each(|command| steer.send(command).unwrap_or_default()),
                 }
                 if poll % POLLS_PER_REPORT == 0 {
                     let status = journal.status().clone();

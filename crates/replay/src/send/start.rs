@@ -137,7 +137,9 @@ impl<'a> Run<'a> {
         {
             let row = row?;
             status.count(&row);
-            row.captured.iter().for_each(|(recorded, made)| drop(ids.capture(recorded, made)));
+            for (recorded, made) in &row.captured {
+                ids.capture(recorded, made);
+            }
             match &mut recordings {
                 Some(recordings) if row.dependency.is_some() => recordings.restore(&row),
                 _ => past.add(&row),
