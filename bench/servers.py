@@ -1,5 +1,7 @@
 """Servers on loopback, for the benchmarks and the suites."""
 
+import getpass
+import grp
 import os
 import signal
 import socket
@@ -82,6 +84,7 @@ def nginx(folder: Path) -> Iterator[str]:
     port, settings = free_port(), folder / "nginx.conf"
     kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
     settings.write_text(f"""
+        user {getpass.getuser()} {grp.getgrgid(os.getgid()).gr_name};
         daemon off; master_process off; pid {folder}/nginx.pid; events {{}}
         http {{
             {" ".join(f"{kind}_temp_path {folder}/nginx-{kind};" for kind in kinds)}

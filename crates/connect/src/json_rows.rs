@@ -105,7 +105,7 @@ impl JsonRows {
     }
 
     fn push(&self, batch: &mut EventBatch, text: &str, line: u64) -> Result<()> {
-        let members = json::members(text)?;
+        let members = json::fields(text)?;
         let values = |skipped: Option<usize>| {
             batch::check_json(text)?;
             content::of_members(

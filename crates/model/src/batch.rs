@@ -101,11 +101,14 @@ impl<'a> Header<'a> {
     }
 }
 
+#[inline]
 fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
-    if bytes > limit {
-        return Err(Error::invalid(format!("{what} has {bytes} bytes, and the limit is {limit}")));
-    }
-    Ok(())
+    if bytes > limit { Err(too_large(what, bytes, limit)) } else { Ok(()) }
+}
+
+#[cold]
+fn too_large(what: &str, bytes: usize, limit: usize) -> Error {
+    Error::invalid(format!("{what} has {bytes} bytes, and the limit is {limit}"))
 }
 
 /// A piece of a batch's text.
@@ -300,13 +303,6 @@ impl EventBatch {
     ) -> Result<()> {
         header.check()?;
         check_json(text)?;
-        if members.len() > limits::FIELDS {
-            return Err(Error::invalid(format!(
-                "the payload has {} fields, and the limit is {}",
-                members.len(),
-                limits::FIELDS
-            )));
-        }
         members.iter().try_for_each(|member| {
             check_size("a field's name", member.name.len(), limits::NAME_BYTES)
         })?;
@@ -327,7 +323,7 @@ impl EventBatch {
             Payload::Json(text) => {
                 if text.trim_ascii_start().starts_with('{') {
                     check_size("the payload", text.len(), limits::EVENT_BYTES)?;
-                    let members = json::members(text).map_err(|error| error.at("payload"))?;
+                    let members = json::fields(text).map_err(|error| error.at("payload"))?;
                     return self.push_object(header, text, &members, |_| true);
                 }
                 check_json(text)?;

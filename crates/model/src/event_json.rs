@@ -86,7 +86,7 @@ pub fn payload(payload: &Payload) -> Cow<'_, str> {
     match payload {
         Payload::Empty => "null".into(),
         // In valid JSON a line break can only be white space.
-        Payload::Json(text) if text.bytes().any(|byte| byte < b' ') => {
+        Payload::Json(text) if text.bytes().min() < Some(b' ') => {
             text.replace(['\n', '\r'], " ").into()
         }
         Payload::Json(text) => text.into(),

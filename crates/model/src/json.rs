@@ -8,7 +8,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::value::{Number, Value};
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
 /// One JSON value. Strings are unescaped; everything else is the text as it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,7 +71,28 @@ impl<'a> Json<'a> {
 
 /// The members of an object, in the order written.
 pub fn members(text: &str) -> Result<Vec<Member<'_>>> {
-    let RawMembers(members) = serde_json::from_str(text).map_err(invalid)?;
+    typed(first_members(text, usize::MAX)?)
+}
+
+/// The members of an event or of a payload, which may have only so many.
+pub fn fields(text: &str) -> Result<Vec<Member<'_>>> {
+    let members = first_members(text, limits::FIELDS + 1)?;
+    if members.len() > limits::FIELDS {
+        return Err(Error::invalid(format!(
+            "it has more fields than the limit of {}",
+            limits::FIELDS
+        )));
+    }
+    typed(members)
+}
+
+fn first_members(text: &str, most: usize) -> Result<Vec<(Name<'_>, &RawValue)>> {
+    let mut reader = serde_json::Deserializer::from_str(text);
+    let members = reader.deserialize_map(FirstMembers(most)).map_err(invalid)?;
+    reader.end().map(|()| members).map_err(invalid)
+}
+
+fn typed<'a>(members: Vec<(Name<'a>, &'a RawValue)>) -> Result<Vec<Member<'a>>> {
     members
         .into_iter()
         .map(|(Name(name), raw)| {
@@ -82,8 +103,10 @@ pub fn members(text: &str) -> Result<Vec<Member<'_>>> {
 
 /// The names of an object's members, each with its value as it was written.
 pub fn raw_members(text: &str) -> Result<Vec<(Cow<'_, str>, &str)>> {
-    let RawMembers(members) = serde_json::from_str(text).map_err(invalid)?;
-    Ok(members.into_iter().map(|(Name(name), raw)| (name, raw.get())).collect())
+    Ok(first_members(text, usize::MAX)?
+        .into_iter()
+        .map(|(Name(name), raw)| (name, raw.get()))
+        .collect())
 }
 
 pub fn elements(text: &str) -> Result<Vec<Json<'_>>> {
@@ -125,25 +148,20 @@ fn invalid(error: serde_json::Error) -> Error {
 #[derive(Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
-struct RawMembers<'a>(Vec<(Name<'a>, &'a RawValue)>);
+struct FirstMembers(usize);
 
-impl<'de> Deserialize<'de> for RawMembers<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(RawMembers(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for RawMembers<'de> {
-    type Value = Self;
+impl<'de> Visitor<'de> for FirstMembers {
+    type Value = Vec<(Name<'de>, &'de RawValue)>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut members = Vec::new();
         while let Some(member) = map.next_entry()? {
-            self.0.push(member);
+            members.extend((members.len() < self.0).then_some(member));
         }
-        Ok(self)
+        Ok(members)
     }
 }

@@ -16,6 +16,8 @@ pub const SQL_BYTES: usize = 1 << 20;
 pub const SQL_STATEMENTS: usize = 1000;
 /// Operators in one SQL statement. The planner's work grows with the depth of an expression.
 pub const SQL_OPERATORS: usize = 2000;
+/// Parentheses inside each other in SQL.
+pub const SQL_DEPTH: i32 = 100;
 /// Windows that hold one event, such as the 1,440 of 24 hours that slide by a minute.
 pub const WINDOWS_PER_EVENT: i64 = 100_000;
 /// The N of a view's top N.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::{concat_batches, sort_to_indices, take_record_batch};
@@ -14,6 +15,7 @@ use crate::watermark::Arrival;
 
 /// Small enough for a step's columns to stay in the cache.
 const STEP_EVENTS: usize = 16_384;
+const AHEAD_ROWS: u64 = 50_000;
 /// The first columns of every slice.
 pub const KEYS: [Header; 4] = [Header::Position, Header::Version, Header::Supersedes, Header::Void];
 
@@ -90,6 +92,25 @@ struct Reader {
     scan: Arc<Scan>,
     pieces: std::vec::IntoIter<Piece>,
     batches: VecDeque<RecordBatch>,
+    ahead: Option<JoinHandle<Result<Vec<RecordBatch>>>>,
+}
+
+impl Reader {
+    /// A large piece is decoded on another thread while the one before it is in use.
+    fn fill(&mut self) -> Result<()> {
+        while self.batches.is_empty()
+            && let Some(piece) = self.pieces.next()
+        {
+            let ahead = self.ahead.take();
+            let next =
+                self.pieces.as_slice().first().filter(|next| next.most_rows >= AHEAD_ROWS).cloned();
+            self.ahead =
+                next.and_then(|next| thread::Builder::new().spawn(move || next.read()).ok());
+            self.batches =
+                ahead.and_then(|ahead| ahead.join().ok()).unwrap_or_else(|| piece.read())?.into();
+        }
+        Ok(())
+    }
 }
 
 pub struct Feed<'a> {
@@ -102,20 +123,14 @@ impl<'a> Feed<'a> {
     pub fn new(snapshot: &'a Snapshot, scans: Vec<Scan>) -> Result<Self> {
         let reader = |scan: Scan| {
             let pieces = snapshot.plan(&scan)?.pieces.into_iter();
-            Ok(Reader { scan: Arc::new(scan), pieces, batches: VecDeque::new() })
+            Ok(Reader { scan: Arc::new(scan), pieces, batches: VecDeque::new(), ahead: None })
         };
         Ok(Self { snapshot, readers: scans.into_iter().map(reader).collect::<Result<_>>()? })
     }
 
     /// The next events up to `through`. Each commit after `apart_after` is in steps of its own.
     pub fn next(&mut self, through: Position, apart_after: Version) -> Result<Option<Events>> {
-        for reader in &mut self.readers {
-            while reader.batches.is_empty()
-                && let Some(piece) = reader.pieces.next()
-            {
-                reader.batches = piece.read()?.into();
-            }
-        }
+        self.readers.iter_mut().try_for_each(Reader::fill)?;
         self.readers.retain(|reader| !reader.batches.is_empty());
         let heads = || self.readers.iter().map(|reader| &reader.batches[0]);
         let last_position = heads()

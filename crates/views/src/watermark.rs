@@ -155,6 +155,13 @@ impl Clocks {
     }
 
     fn number_of(&mut self, source: &str) -> usize {
+        // The usual case, and the C library can take hundreds of cycles to compare two empty texts.
+        if source.is_empty()
+            && let Some((name, number)) = self.source_numbers.first_key_value()
+            && name.is_empty()
+        {
+            return *number;
+        }
         self.source_numbers.get(source).copied().unwrap_or_else(|| {
             self.source_numbers.insert(source.to_owned(), self.sources.len());
             self.sources.push(Source { highest: NEVER, last_event_at: NEVER, is_active: false });

@@ -98,7 +98,16 @@ pub fn check_size(tokens: &[TokenWithSpan]) -> Result<()> {
                 | Token::RParen
         ),
     };
-    if tokens.iter().filter(is_operator).count() > limits::SQL_OPERATORS {
+    let mut depths = tokens.iter().scan(0, |depth, token| {
+        *depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+        Some(*depth)
+    });
+    if depths.any(|depth| depth > limits::SQL_DEPTH) {
+        return Err(Error::invalid(format!(
+            "the SQL is nested more than {} deep",
+            limits::SQL_DEPTH
+        )));
+    } else if tokens.iter().filter(is_operator).count() > limits::SQL_OPERATORS {
         return Err(Error::invalid(format!(
             "the statement has more than {} operators. For many values, use IN (…)",
             limits::SQL_OPERATORS

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
@@ -12,16 +12,18 @@ use axum::http::{HeaderMap, StatusCode, Version};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
+use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use reprise_model::BusinessTime;
 use reprise_model::clock::{Clock, SystemClock};
+use tokio::runtime::Handle;
 
 use super::RecordSpec;
 use super::queue::Queue;
 use crate::message::client::{self, Client};
 use crate::message::{Call, Message, remove_connection_headers, trace};
 
-const CUT_SHORT: &str = "it was not read to its end";
+const REST_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Proxy {
     pub spec: RecordSpec,
@@ -106,6 +108,8 @@ struct Tee {
     bytes: Vec<u8>,
     length: usize,
     has_ended: bool,
+    /// If its reader leaves, the rest is still to be read.
+    is_wanted_whole: bool,
 }
 
 impl Tee {
@@ -119,7 +123,15 @@ impl Tee {
         let mut kept = headers.clone();
         kept.remove(CONTENT_LENGTH);
         *message(&mut copy.call.lock()) = Message::new(&kept, Vec::new());
-        Body::new(Self { inner, copy, message, bytes: Vec::new(), length: 0, has_ended: false })
+        Body::new(Self {
+            inner,
+            copy,
+            message,
+            bytes: Vec::new(),
+            length: 0,
+            has_ended: false,
+            is_wanted_whole: true,
+        })
     }
 }
 
@@ -134,6 +146,7 @@ impl HttpBody for Tee {
         let frame = ready!(Pin::new(&mut self.inner).poll_frame(context));
         self.has_ended =
             frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers));
+        self.is_wanted_whole &= !matches!(frame, Some(Err(_)));
         if let Some(data) = frame.iter().flatten().find_map(Frame::data_ref) {
             self.length += data.len();
             if self.length <= self.copy.proxy.spec.max_body {
@@ -152,16 +165,42 @@ impl HttpBody for Tee {
     }
 }
 
+impl Tee {
+    fn is_too_large(&self) -> bool {
+        self.length > self.copy.proxy.spec.max_body
+    }
+
+    async fn read_rest(mut self) {
+        let reading = async {
+            while !self.is_too_large()
+                && let Some(Ok(_)) = self.frame().await
+            {}
+        };
+        let _ = tokio::time::timeout(REST_PATIENCE, reading).await;
+    }
+}
+
 impl Drop for Tee {
     fn drop(&mut self) {
+        let (is_whole, bytes) =
+            (self.has_ended || self.inner.is_end_stream(), std::mem::take(&mut self.bytes));
+        // Many callers hang up once they have the status, and a mock needs the body all the same.
+        if !is_whole
+            && self.is_wanted_whole
+            && let Ok(runtime) = Handle::try_current()
+        {
+            let (inner, copy) = (std::mem::take(&mut self.inner), self.copy.clone());
+            runtime.spawn(Self { inner, copy, bytes, is_wanted_whole: false, ..*self }.read_rest());
+            return;
+        }
         let mut call = self.copy.call.lock();
         let message = (self.message)(&mut call);
-        if self.length > self.copy.proxy.spec.max_body {
+        if self.is_too_large() {
             message.omit_body("it was larger than --max-body");
-        } else if self.has_ended || self.inner.is_end_stream() {
-            message.body.0 = std::mem::take(&mut self.bytes);
+        } else if is_whole {
+            message.body.0 = bytes;
         } else {
-            message.omit_body(CUT_SHORT);
+            message.omit_body("it was cut short");
         }
     }
 }

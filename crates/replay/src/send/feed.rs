@@ -22,7 +22,7 @@ const BATCHES_AHEAD: usize = 8;
 pub struct Item {
     pub subject: Subject,
     /// `None` if a tag leaves it out.
-    pub cargo: Option<Result<Cargo>>,
+    pub cargo: Option<Result<Box<Cargo>>>,
     pub bytes: usize,
     pub time: BusinessTime,
     pub is_paced: bool,
@@ -125,7 +125,7 @@ impl Feed {
         let cargo = tags::is_sent(event).then(|| {
             let mut cargo = Cargo::new(stored)?;
             self.masks.apply(&mut cargo)?;
-            cargo.shift(self.shift_micros).map(|()| cargo)
+            cargo.shift(self.shift_micros).map(|()| Box::new(cargo))
         });
         Ok(Item {
             subject,

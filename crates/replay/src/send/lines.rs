@@ -13,7 +13,7 @@ use reprise_model::{Error, ErrorKind, Event, Result, StoredEvent, Zone};
 use super::body::BodyForm;
 use super::feed::Item;
 use super::journal::Journal;
-use crate::rewrite::Ids;
+use crate::rewrite::{Cargo, Ids};
 use crate::runs::{Outcome, Row, Subject, trim_to_last_line};
 
 /// Stores all of the events or none.
@@ -87,7 +87,7 @@ impl Lines<'_> {
         Ok(items.drain(..outcomes.len()).zip(outcomes).map(row).collect())
     }
 
-    fn event(&self, cargo: Option<Result<crate::rewrite::Cargo>>) -> Result<StoredEvent> {
+    fn event(&self, cargo: Option<Result<Box<Cargo>>>) -> Result<StoredEvent> {
         let mut cargo = cargo.ok_or_else(|| Error::bug("an event that is skipped was sent"))??;
         self.ids.apply(&mut cargo).map(|()| cargo.stored)
     }

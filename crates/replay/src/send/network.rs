@@ -81,12 +81,12 @@ impl Network {
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
-        let prepare = |mut cargo: Cargo| {
+        let prepare = |mut cargo: Box<Cargo>| {
             let recorded =
                 cargo.call.as_ref().map(|call| Box::new(Recorded::of(subject.position, call)));
             let wanted = self.ids_to_capture(&cargo);
             self.ids.apply(&mut cargo)?;
-            Ok((self.requests.prepare(cargo, subject.sequence)?, recorded, wanted))
+            Ok((self.requests.prepare(*cargo, subject.sequence)?, recorded, wanted))
         };
         let (prepared, recorded, wanted) = match cargo
             .ok_or_else(|| Error::bug("an event that is skipped was sent"))?

@@ -26,6 +26,8 @@ const NOT_IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 pub struct Requests {
     pub url: Url,
     path: Template,
+    /// If the path has no placeholder.
+    fixed_uri: Option<Uri>,
     form: BodyForm,
     zone: Zone,
     /// They replace any others of their names.
@@ -45,8 +47,13 @@ pub struct Prepared {
 }
 
 fn value(text: &str) -> Result<HeaderValue> {
-    HeaderValue::try_from(&*std::borrow::Cow::from(utf8_percent_encode(text, NOT_IN_A_HEADER)))
-        .map_err(Error::bug)
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'%');
+    let value = if is_plain {
+        text.parse()
+    } else {
+        utf8_percent_encode(text, NOT_IN_A_HEADER).to_string().parse()
+    };
+    value.map_err(Error::bug)
 }
 
 impl Requests {
@@ -63,6 +70,7 @@ impl Requests {
         let path = Template::of_url(&url.path)?;
         Ok(Self {
             url: url.clone(),
+            fixed_uri: (path.sample() == url.path).then(|| url.with_path(&url.path)).transpose()?,
             path,
             form,
             zone: head.zone.clone(),
@@ -107,7 +115,10 @@ impl Requests {
             }
             None => {
                 let (uri, mut headers) = (
-                    self.url.with_path(&self.path.fill(&stored, &self.zone)?)?,
+                    self.fixed_uri.clone().map_or_else(
+                        || self.url.with_path(&self.path.fill(&stored, &self.zone)?),
+                        Ok,
+                    )?,
                     HeaderMap::with_capacity(8),
                 );
                 let (mut body, mut media_type) = self.form.bytes(stored, &self.zone)?;

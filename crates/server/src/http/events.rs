@@ -106,7 +106,7 @@ fn read_event(text: &str, times: &TimeReader) -> Result<Event> {
     let Json::Object(object) = Json::parse(text)? else {
         return Err(Error::invalid("an event must be a JSON object"));
     };
-    event_json::read(&json::members(object)?, times)
+    event_json::read(&json::fields(object)?, times)
 }
 
 /// One object, an array of them, or JSON Lines.

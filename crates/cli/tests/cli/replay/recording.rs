@@ -103,6 +103,25 @@ fn secrets_reach_the_service_and_never_the_store() {
 }
 
 #[test]
+fn an_answer_is_stored_whole_though_its_caller_hangs_up_after_the_status() {
+    let service = Service::start(|_| {
+        let late = async {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            std::io::Result::Ok("the rest")
+        };
+        axum::body::Body::from_stream(futures::stream::once(late))
+    });
+    let folder = Folder::new();
+    let recorder = Recorder::start(&folder, &service, "");
+    let mut caller =
+        std::net::TcpStream::connect(recorder.url.trim_start_matches("http://")).unwrap();
+    caller.write_all(b"GET / HTTP/1.1\r\nHost: shop\r\n\r\n").unwrap();
+    assert!(BufReader::new(caller).lines().next().unwrap().unwrap().contains("200"));
+    wait_until(|| !folder.run("replay").is_empty());
+    assert!(folder.run("replay").contains(r#""body":"the rest""#));
+}
+
+#[test]
 fn two_recorders_sample_the_same_traces() {
     let (folder, service) = (Folder::new(), echo());
     let inner = Recorder::start(&folder, &service, "--sample 0.5 --dependency inner");
