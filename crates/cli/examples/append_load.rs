@@ -23,6 +23,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
+/// Its id, and its names and values in turn.
+type StreamEntry = (String, Vec<String>);
+
 const ENTITIES: u64 = 100_000;
 
 enum Target {
@@ -126,7 +129,7 @@ impl Target {
                     let read = redis::cmd("XREAD")
                         .arg(&["COUNT", "10000", "BLOCK", "0", "STREAMS", "orders", &after])
                         .clone();
-                    let streams: Vec<(String, Vec<(String, Vec<String>)>)> =
+                    let streams: Vec<(String, Vec<StreamEntry>)> =
                         read.query_async(&mut connection).await?;
                     for (id, fields) in streams.into_iter().flat_map(|(_, entries)| entries) {
                         on_event(&fields[1]);

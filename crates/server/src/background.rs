@@ -12,32 +12,30 @@ use crate::service::{Service, blocking};
 
 const VIEW_INTERVAL: Duration = Duration::from_secs(1);
 
+type Step = Arc<dyn Fn(&Database, &Metrics) -> Result<()> + Send + Sync>;
+
 /// `database` is without the time limit of clients' queries.
 pub fn start(service: &Service, database: &Database, config: &Config) {
     let retention = config.retention;
-    let every =
-        |name: &'static str,
-         interval: Duration,
-         step: Arc<dyn Fn(&Database, &Metrics) -> Result<()> + Send + Sync>| {
-            let (database, metrics) = (database.clone(), service.metrics.clone());
-            tokio::spawn(service.stopping.clone().run_until_cancelled_owned(async move {
-                let mut last_failure = None;
-                loop {
-                    tokio::time::sleep(interval).await;
-                    let (database, counts, step) =
-                        (database.clone(), metrics.clone(), step.clone());
-                    let failure = blocking(move || step(&database, &counts))
-                        .await
-                        .err()
-                        .map(|error| error.to_string());
-                    metrics.background_failures.inc_by(failure.is_some().into());
-                    if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
-                        tracing::error!(step = name, error, "background work failed");
-                    }
-                    last_failure = failure;
+    let every = |name: &'static str, interval: Duration, step: Step| {
+        let (database, metrics) = (database.clone(), service.metrics.clone());
+        tokio::spawn(service.stopping.clone().run_until_cancelled_owned(async move {
+            let mut last_failure = None;
+            loop {
+                tokio::time::sleep(interval).await;
+                let (database, counts, step) = (database.clone(), metrics.clone(), step.clone());
+                let failure = blocking(move || step(&database, &counts))
+                    .await
+                    .err()
+                    .map(|error| error.to_string());
+                metrics.background_failures.inc_by(failure.is_some().into());
+                if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
+                    tracing::error!(step = name, error, "background work failed");
                 }
-            }));
-        };
+                last_failure = failure;
+            }
+        }));
+    };
     note_maintenance(database, &service.metrics);
     every("views", VIEW_INTERVAL, Arc::new(advance_views));
     every("archive", config.archive_every, Arc::new(|database, _| archive(database)));

@@ -55,7 +55,7 @@ pub struct Feed {
 enum Source {
     Events(Box<Subscription>),
     Changelog(Box<Changelog>),
-    Consumer(Member),
+    Consumer(Box<Member>),
 }
 
 #[doc(hidden)]
@@ -112,9 +112,11 @@ impl Database {
         }
         match consumer.topic {
             Topic::Changelog(_) => self.source(consumer.topic, &Start::After(consumer.cursor)),
-            Topic::Events(_) => {
-                self.groups.join(self, consumer, membership, is_new).map(Source::Consumer)
-            }
+            Topic::Events(_) => self
+                .groups
+                .join(self, consumer, membership, is_new)
+                .map(Box::new)
+                .map(Source::Consumer),
         }
     }
 
