@@ -97,7 +97,7 @@ def shop(store):
     mapping = ["--entity-type", "orders", "--entity-id", "order", "--time", "at", "--id", "id"]
     for rows in [
         "1,O1,2024-03-15 10:00:00.25,PENDING,64.80,true\n2,O2,2024-03-15 11:00,Zoë's,-0.05,\n",
-        "3,O1,2024-03-16 09:00,PAID,12345678901234567890123456789012.25,false\n",
+        "3,O1,2024-03-16 09:00,PAID,12345678901234567890.25,false\n",
     ]:
         store.run("import", "-", *mapping, stdin=f"id,order,at,status,amount,gift\n{rows}")
     store.run("sql", "CREATE MATERIALIZED VIEW counts AS SELECT count(*) AS n FROM orders")

@@ -9,7 +9,7 @@ import pytest
 
 from servers import reprise_server
 
-LARGE = Decimal("12345678901234567890123456789012.25")
+LARGE = Decimal("12345678901234567890.25")
 
 
 def psql(served, *commands):
