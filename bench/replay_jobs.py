@@ -5,10 +5,11 @@ import shutil
 import statistics
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from pathlib import Path
 
-from measure import reprise, require_same
+from measure import apart, reprise, require_same
 from servers import nginx, reprise_recorder
 from store_jobs import MAPPING, Inputs
 
@@ -41,10 +42,19 @@ def flood(inputs: Inputs) -> None:
     print(f"replay into nginx: {rate:,.0f}/s. wrk: {peer:,.0f}/s. Ratio {rate / peer:.2f}")
 
 
+def timer_lateness(ticks: int) -> list[float]:
+    started, millis = time.perf_counter(), []
+    for tick in range(ticks):
+        time.sleep(max(0, started + tick / 1000 - time.perf_counter()))
+        millis.append((time.perf_counter() - started) * 1000 - tick)
+    return millis
+
+
 def pace(inputs: Inputs) -> None:
-    """How late events are sent over a minute at 1,000 a second."""
+    """How late events are sent over a minute at 1,000 a second, beside a bare timer."""
     store = small_store(inputs, 60_000)
-    with nginx(inputs.folder) as url:
+    with nginx(inputs.folder) as url, ThreadPoolExecutor() as pool:
+        ticking = pool.submit(apart, timer_lateness, 60_000)
         reprise(store, "replay", "--to", f"{url}/events", "--rate=1000", "--concurrency=32")
     # Lateness counts from the ideal times, so a plan that slipped would show.
     late = """SELECT sequence, (arrow_cast(send_time, 'Int64') - (sequence - 1) * 1000
@@ -54,7 +64,8 @@ def pace(inputs: Inputs) -> None:
     first, last = statistics.median(millis[:5000]), statistics.median(millis[-5000:])
     print(
         f"lateness at 1,000/s: p99 {statistics.quantiles(millis, n=100)[98]:.2f} ms."
-        f" Median of the first 5 s {first:.2f} ms, of the last {last:.2f} ms"
+        f" Median of the first 5 s {first:.2f} ms, of the last {last:.2f} ms."
+        f" A bare timer: p99 {statistics.quantiles(ticking.result(), n=100)[98]:.2f} ms"
     )
 
 

@@ -19,7 +19,9 @@ pub struct Events {
     names: [String; 2],
     latencies: [Vec<f32>; 2],
     problems: Vec<String>,
-    bodies_not_recorded: u64,
+    ignores_order: bool,
+    /// How much of each kind could not be compared.
+    left_out: BTreeMap<&'static str, u64>,
 }
 
 /// Each side's deliveries of one event, and the calls that they caused.
@@ -32,6 +34,8 @@ pub struct Event {
     answers: [Vec<(Option<u16>, Content)>; 2],
     /// By dependency.
     calls: [BTreeMap<String, Vec<Content>>; 2],
+    /// The same calls: the place of each, its dependency, and its index there.
+    call_order: [Vec<(i64, String, usize)>; 2],
 }
 
 impl Events {
@@ -39,8 +43,8 @@ impl Events {
         let names = sides(names)?;
         let (mut sorter, mut key, mut ignored_in_calls) =
             (Sorter::default(), Key::default(), spec.ignore.clone());
-        let (mut latencies, mut found, mut bodies_not_recorded) =
-            ([Vec::new(), Vec::new()], Vec::new(), 0);
+        let (mut latencies, mut found, mut left_out) =
+            ([Vec::new(), Vec::new()], Vec::new(), BTreeMap::new());
         for (side, name) in
             names.iter().enumerate().filter_map(|(side, name)| Some((side, (*name)?)))
         {
@@ -52,15 +56,26 @@ impl Events {
                 )));
             }
             found.extend(problems(name, &folder.status(&definition)));
-            ignored_in_calls.extend(definition.spec.match_ignore);
+            ignored_in_calls.extend(definition.spec.match_ignore.clone());
             for row in folder.rows()? {
                 let row = row?;
                 let recorded = names[0].is_none().then(|| as_recorded(&row)).flatten();
-                bodies_not_recorded += recorded
-                    .iter()
-                    .filter(|row| row.answer.as_ref().is_some_and(|answer| answer.body.is_none()))
-                    .count() as u64;
                 let is_known = names[0].is_some() || recorded.is_some() || row.dependency.is_some();
+                let gap = match (&recorded, row.outcome) {
+                    (Some(row), _)
+                        if row.answer.as_ref().is_some_and(|answer| answer.body.is_none()) =>
+                    {
+                        Some("bodies that were not recorded")
+                    }
+                    (_, Outcome::Skipped) if !is_known && definition.spec.mock.is_empty() => Some(
+                        "skipped events, which may be calls to a dependency that had no --mock",
+                    ),
+                    (_, Outcome::Delivered | Outcome::Failed) if !is_known => {
+                        Some("events that have no recorded answer")
+                    }
+                    _ => None,
+                };
+                gap.into_iter().for_each(|gap| *left_out.entry(gap).or_default() += 1);
                 let own = Some(row).filter(|row| {
                     is_known
                         && ![Outcome::Skipped, Outcome::HeldBack, Outcome::Uncalled]
@@ -87,7 +102,8 @@ impl Events {
             names: names.map(|name| name.unwrap_or(RECORDING).to_owned()),
             latencies,
             problems: found,
-            bodies_not_recorded,
+            ignores_order: spec.ignore_order,
+            left_out,
         })
     }
 
@@ -105,10 +121,16 @@ impl Events {
             (event.entity_name, event.event_id) =
                 (format!("{}/{}", row.entity_type, row.entity_id), row.event_id);
             match row.dependency {
-                Some(name) => event.calls[side]
-                    .entry(name.to_lowercase())
-                    .or_default()
-                    .push(*row.comparable.or(row.request).unwrap_or_default()),
+                Some(name) => {
+                    let recorded = row.recorded.filter(|_| self.names[side] == RECORDING);
+                    let calls = event.calls[side].entry(name.to_lowercase()).or_default();
+                    event.call_order[side].push((
+                        recorded.map_or(0, |recorded| recorded.position),
+                        name.to_lowercase(),
+                        calls.len(),
+                    ));
+                    calls.push(*row.comparable.or(row.request).unwrap_or_default());
+                }
                 None => event.answers[side]
                     .push((row.status, *row.comparable.or(row.answer).unwrap_or_default())),
             }
@@ -117,7 +139,7 @@ impl Events {
     }
 
     /// Each with the name of its field.
-    pub fn differences(&self, event: &Event) -> Vec<(String, Difference)> {
+    pub fn differences(&mut self, event: &Event) -> Vec<(String, Difference)> {
         let (mut found, [left, right]) = (Vec::new(), &event.answers);
         let mut add = |what: &str, difference: Difference| {
             found.push((format!("{what} {}", difference.field()).trim().to_owned(), difference))
@@ -131,13 +153,24 @@ impl Events {
                 ),
             );
         }
-        // One side may have sent it more often. What that did shows in the calls.
-        for ((left_status, left), (right_status, right)) in left.iter().zip(right) {
+        // Where one side sent it more often, the repeats are compared with the other's last answer.
+        let nth = |answers: &[_], index: usize| index.min(answers.len() - 1);
+        for index in
+            (0..left.len().max(right.len())).filter(|_| !left.is_empty() && !right.is_empty())
+        {
+            let is_repeat = index >= left.len().min(right.len());
+            let ((left_status, left), (right_status, right)) =
+                (&left[nth(left, index)], &right[nth(right, index)]);
             if left_status == right_status {
                 self.for_answers
                     .compare(left, right)
                     .into_iter()
                     .for_each(|difference| add("answer", difference));
+            } else if is_repeat {
+                *self
+                    .left_out
+                    .entry("answers to repeats that have a status of their own")
+                    .or_default() += 1;
             } else {
                 add(
                     "answer",
@@ -149,6 +182,9 @@ impl Events {
                 );
             }
         }
+        self.reordered_calls(event)
+            .into_iter()
+            .for_each(|orders| add("order of calls", Difference::of_whole("", orders.map(Some))));
         for name in event.calls.iter().flat_map(BTreeMap::keys).collect::<BTreeSet<_>>() {
             let ([left, right], what) = (
                 event.calls.each_ref().map(|calls| calls.get(name).map_or(&[][..], Vec::as_slice)),
@@ -183,6 +219,36 @@ impl Events {
         found
     }
 
+    /// The calls that both sides made, if they first made them in another order.
+    fn reordered_calls(&self, event: &Event) -> Option<[String; 2]> {
+        let firsts = [0, 1].map(|side| {
+            let (mut order, mut seen) = (event.call_order[side].clone(), BTreeSet::new());
+            order.sort_by_key(|(place, ..)| *place);
+            let calls =
+                order.into_iter().map(|(_, name, index)| (&event.calls[side][&name][index], name));
+            let mut firsts: Vec<_> =
+                calls.map(|(call, name)| ((name, self.for_calls.essence(call)), call)).collect();
+            firsts.retain(|(key, _)| seen.insert(key.clone()));
+            (firsts, seen)
+        });
+        let shared = |side: usize| {
+            firsts[side]
+                .0
+                .iter()
+                .filter(|(key, _)| firsts[0].1.contains(key) && firsts[1].1.contains(key))
+        };
+        let is_same =
+            self.ignores_order || shared(0).map(|(key, _)| key).eq(shared(1).map(|(key, _)| key));
+        (!is_same).then(|| {
+            [0, 1].map(|side| {
+                shared(side)
+                    .filter_map(|(_, call)| call.path.as_deref())
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            })
+        })
+    }
+
     pub fn sum_up(self, diff: &mut Diff) {
         for ((side, name), mut latencies) in
             diff.sides.iter_mut().zip(self.names).zip(self.latencies)
@@ -202,12 +268,9 @@ impl Events {
         diff.problems.extend((diff.events == 0).then(|| {
             "nothing was compared: no event was sent, or none has a recorded answer".to_owned()
         }));
-        diff.notes.extend((self.bodies_not_recorded > 0).then(|| {
-            format!(
-                "answers whose bodies were not recorded, and so not compared: {}",
-                self.bodies_not_recorded
-            )
-        }));
+        diff.notes.extend(
+            self.left_out.iter().map(|(what, count)| format!("not compared: {what} ({count})")),
+        );
     }
 }
 

@@ -28,7 +28,7 @@ pub struct DiffSpec {
     /// A part that may differ, such as $.created_at, updated_at or header:location. May be repeated
     #[arg(long, value_name = "PATH")]
     ignore: Vec<Given<Pattern>>,
-    /// Let the elements of lists come in any order
+    /// Let the elements of lists, and the calls for one event, come in any order
     #[arg(long)]
     ignore_order: bool,
     /// Two runs of one build. The fields in which they differ are ignored
@@ -87,6 +87,15 @@ impl Runs {
     pub fn diff(&self, spec: &DiffSpec) -> Result<Diff> {
         let mut noise = BTreeMap::new();
         if !spec.noise.is_empty() {
+            if spec
+                .noise
+                .iter()
+                .all(|name| spec.runs.iter().any(|run| run.eq_ignore_ascii_case(name)))
+            {
+                return Err(Error::invalid(
+                    "--noise names the runs that are compared, which would hide every difference",
+                ));
+            }
             let mut events = Events::read(self, &spec.noise, spec)?;
             while let Some(event) = events.next()? {
                 let is_noise = |(_, it): &(String, Difference)| {
@@ -148,10 +157,10 @@ impl Diff {
     ) -> Vec<Divergence> {
         let mut counted = Vec::new();
         for (field, Difference { values, ignored_by, .. }) in differences {
-            // A value that only varies is noise. One that is gone is not.
-            let as_noise = Some(format!("{field} (noise)")).filter(|name| {
-                self.ignored.contains_key(name) && values.iter().all(Option::is_some)
-            });
+            // A value that only varies is noise. One that is gone, or is of another type, is not.
+            let [left, right] = values.each_ref().map(|value| value.as_deref().map(json_type));
+            let as_noise = Some(format!("{field} (noise)"))
+                .filter(|name| self.ignored.contains_key(name) && left == right);
             match ignored_by.or(as_noise) {
                 Some(name) => *self.ignored.entry(name).or_default() += 1,
                 None => counted.push(Divergence {
@@ -180,6 +189,14 @@ impl Diff {
         {
             *first = found.clone();
         }
+    }
+}
+
+fn json_type(text: &str) -> char {
+    match text.chars().next().unwrap_or_default() {
+        't' | 'f' => 't',
+        '-' | '0'..='9' => '0',
+        other => other,
     }
 }
 

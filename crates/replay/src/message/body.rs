@@ -21,7 +21,7 @@ enum Written<'a> {
     Bytes { base64: String },
 }
 
-fn as_text(bytes: &[u8]) -> Option<&str> {
+pub(super) fn as_text(bytes: &[u8]) -> Option<&str> {
     let is_plain = |byte: &u8| *byte >= b' ' || byte.is_ascii_whitespace();
     std::str::from_utf8(bytes).ok().filter(|_| bytes.iter().all(is_plain))
 }

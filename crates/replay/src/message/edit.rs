@@ -8,6 +8,7 @@ use reprise_model::json::{self, Json};
 use reprise_model::limits;
 use serde_json::value::RawValue;
 
+use super::body::as_text;
 use super::{Call, Message, Pattern, Step};
 
 /// Is given each text and number with its path, and may give another.
@@ -30,7 +31,17 @@ pub fn as_json(text: &str) -> Option<&str> {
 }
 
 pub fn json(text: &str, edit: &mut Edit<'_>) -> Option<String> {
-    let mut walk = Walk { text, path: Vec::new(), changes: Vec::new(), edit };
+    json_at(&[], text, edit)
+}
+
+/// A text may hold JSON in turn, as in many webhooks.
+fn scalar(path: &[Step], text: &str, edit: &mut Edit<'_>) -> Option<String> {
+    edit(path, text)
+        .or_else(|| text.trim_start().starts_with(['{', '[']).then(|| json_at(path, text, edit))?)
+}
+
+fn json_at(path: &[Step], text: &str, edit: &mut Edit<'_>) -> Option<String> {
+    let mut walk = Walk { text, path: path.to_vec(), changes: Vec::new(), edit };
     walk.value(as_json(text)?);
     let (mut edited, mut copied) = (String::new(), 0);
     for (range, new) in walk.changes {
@@ -50,20 +61,27 @@ struct Walk<'a, 'b> {
 impl Walk<'_, '_> {
     fn value(&mut self, raw: &str) {
         let new = match Json::parse(raw) {
-            Ok(Json::Object(_) | Json::Array(_)) => {
-                for (step, inner) in parts(raw) {
+            Ok(Json::Object(_) | Json::Array(_))
+                if let parts = parts(raw)
+                    && !parts.is_empty() =>
+            {
+                for (step, inner) in parts {
                     self.path.push(step);
                     self.value(inner);
                     self.path.pop();
                 }
                 None
             }
-            Ok(Json::String(text)) => (self.edit)(&self.path, &text).map(|new| json::string(&new)),
+            Ok(Json::String(text)) => {
+                scalar(&self.path, &text, self.edit).map(|new| json::string(&new))
+            }
             Ok(Json::Number(digits)) => (self.edit)(&self.path, digits)
                 .map(|new| if is_whole_number(&new) { new } else { json::string(&new) }),
-            Ok(Json::Null | Json::Bool(_)) => None,
-            // Half of a surrogate pair is JSON, and is no text.
-            Err(_) => (self.edit)(&self.path, raw).map(|new| json::string(&new)),
+            Ok(Json::Bool(_)) => (self.edit)(&self.path, raw)
+                .map(|new| if new == "null" { new } else { json::string(&new) }),
+            Ok(_) if !raw.contains('"') => None,
+            // Half of a surrogate pair, in a text or a name, is JSON that cannot be taken apart.
+            _ => (self.edit)(&self.path, raw).map(|new| json::string(&new)),
         };
         let start = raw.as_ptr().addr() - self.text.as_ptr().addr();
         self.changes.extend(new.map(|new| (start..start + raw.len(), new)));
@@ -88,7 +106,7 @@ pub fn is_whole_number(text: &str) -> bool {
 
 /// `card[number]` is `card.number`.
 pub fn form_path(name: &str) -> Vec<Step> {
-    let steps = name.split(['[', ']']).filter(|part| !part.is_empty());
+    let steps = name.split(['[', ']', '.']).filter(|part| !part.is_empty());
     steps
         .map(|part| part.parse().map_or_else(|_| Step::Name(part.to_owned()), Step::Index))
         .collect()
@@ -107,7 +125,11 @@ fn pieces(
 pub fn form(text: &str, edit: &mut Edit<'_>) -> Option<String> {
     pieces(text, "&", |pair| {
         let (name, value) = form_urlencoded::parse(pair.as_bytes()).next()?;
-        Some(format!("{}={}", pair.split('=').next()?, escaped(&edit(&form_path(&name), &value)?)))
+        Some(format!(
+            "{}={}",
+            pair.split('=').next()?,
+            escaped(&scalar(&form_path(&name), &value, edit)?)
+        ))
     })
 }
 
@@ -152,22 +174,44 @@ impl Message {
         }
     }
 
-    /// Leaves out a body that [`Self::edit`] cannot take apart, if one of these may be in it.
-    pub fn conceal<'a>(&mut self, patterns: impl Iterator<Item = &'a Pattern>) {
-        let names: Vec<String> = patterns.map(Pattern::last_name).collect();
-        let may_hold = |bytes: Cow<'_, [u8]>| {
-            let is_understood = std::str::from_utf8(&bytes).is_ok_and(|text| {
-                as_json(text).is_some()
-                    || is_form(self.header("content-type"))
-                        && !text.trim_start().starts_with(['{', '[', '<'])
+    /// Leaves out a body in which one of these may be where [`Self::edit`] would not find it.
+    pub fn conceal<'a>(&mut self, patterns: impl Iterator<Item = &'a Pattern> + Clone) {
+        let names: Vec<String> = patterns.clone().map(Pattern::last_name).collect();
+        let may_hold = |body: &str| {
+            let is_pair = |pair: &str| {
+                pair.split_once('=')
+                    .is_some_and(|(name, _)| !name.contains([' ', '"', '<', '{', '\n']))
+            };
+            if as_json(body).is_none()
+                && !(is_form(self.header("content-type")) && body.split('&').all(is_pair))
+            {
+                return !body.is_empty()
+                    && names.iter().any(|name| body.to_lowercase().contains(name));
+            }
+            let mut is_found = false;
+            text(body, self.header("content-type"), &mut |path, value| {
+                let is_edited = patterns.clone().any(|pattern| pattern.matches(path))
+                    || as_json(value).is_some_and(|raw| !parts(raw).is_empty());
+                is_found |=
+                    !is_edited && names.iter().any(|name| has_label(&value.to_lowercase(), name));
+                None
             });
-            let text = String::from_utf8_lossy(&bytes).to_lowercase();
-            !is_understood && !text.is_empty() && names.iter().any(|name| text.contains(name))
+            is_found
         };
-        if !names.is_empty() && self.decoded().is_none_or(may_hold) {
-            self.omit_body("it may hold a hidden field, and is neither JSON nor a form");
+        if !names.is_empty()
+            && self.decoded().is_none_or(|bytes| as_text(&bytes).is_none_or(may_hold))
+        {
+            self.omit_body("it may hold a hidden field, and cannot be taken apart");
         }
     }
+}
+
+/// Whether a text has the name before a value, as in `name=`, `"name":` or `<name>`.
+fn has_label(text: &str, name: &str) -> bool {
+    !name.is_empty()
+        && text.split(name).skip(1).any(|after| {
+            after.trim_start_matches(['\\', '"', '\'', ' ']).starts_with([':', '=', '>'])
+        })
 }
 
 impl Call {

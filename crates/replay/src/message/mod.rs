@@ -19,6 +19,7 @@ pub use self::pattern::{Pattern, Step};
 pub use self::place::Place;
 use crate::plan::tags;
 
+pub const REDACTED: &str = "[redacted]";
 /// They describe one connection, and are never passed on.
 const OF_THE_CONNECTION: [&str; 9] = [
     "connection",

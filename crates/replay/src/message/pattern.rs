@@ -91,7 +91,20 @@ impl FromStr for Pattern {
 }
 
 impl Pattern {
+    /// A name such as `card.number` or `card[number]` also counts as two steps.
     pub fn matches(&self, path: &[Step]) -> bool {
+        let is_compound =
+            |step: &Step| matches!(step, Step::Name(name) if name.contains(['.', '[']));
+        let split = |step: &Step| match step {
+            Step::Name(name) => super::edit::form_path(name),
+            other => vec![other.clone()],
+        };
+        self.matches_steps(path)
+            || (path.iter().any(is_compound)
+                && self.matches_steps(&path.iter().flat_map(split).collect::<Vec<_>>()))
+    }
+
+    fn matches_steps(&self, path: &[Step]) -> bool {
         let starts = if self.is_from_top { 1 } else { path.len() };
         (0..starts).any(|start| self.leads(&self.steps, &path[start..]))
     }
@@ -166,9 +179,7 @@ mod tests {
         ] {
             assert!(matches(text), "{text}");
         }
-        for text in
-            ["$.price", "$.items[1]", "pri", "price.a", "header:items", "$.items[*].price['a.b'].c"]
-        {
+        for text in ["$.price", "$.items[1]", "pri", "header:items", "$.items[*].price['a.b'].c"] {
             assert!(!matches(text), "{text}");
         }
         assert!(

@@ -12,7 +12,7 @@ use reprise_model::{Error, Result, StoredEvent};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::diff::Comparer;
-use crate::message::{Call, trace};
+use crate::message::{Call, Pattern, REDACTED, Step, trace};
 use crate::plan::tags;
 use crate::rewrite::{Cargo, Masks};
 use crate::runs::{Content, Outcome, Row};
@@ -54,11 +54,22 @@ fn short(trace: Option<u128>) -> u64 {
         .map_or(NO_TRACE, |trace| ((trace >> 64) as u64).rotate_left(29) ^ trace as u64 ^ (1 << 63))
 }
 
+/// The recording does not know these values, so any will do.
+fn redacted_paths(call: &Call) -> Vec<String> {
+    let mut paths = Vec::new();
+    Call { response: Default::default(), ..call.clone() }.edit(&mut |path, value| {
+        let is_in_body = !matches!(path, [] | [Step::Header(_) | Step::Segment(_)]);
+        paths.extend((value == REDACTED && is_in_body).then(|| Pattern::spell(path)));
+        None
+    });
+    paths
+}
+
 impl Recordings {
     pub fn load(plan: Plan, spec: &Spec, masks: &mut Masks, of_events: &Head) -> Result<Self> {
         let mut recordings = Self {
             dependencies: spec.mock.iter().map(|mock| mock.dependency.clone()).collect(),
-            comparer: Comparer::new(spec.match_ignore.clone(), false),
+            comparer: Comparer::new(Vec::new(), false),
             file: tempfile::tempfile().map_err(in_temporary_folder)?,
             entries: Vec::new(),
             by_position: HashMap::new(),
@@ -68,6 +79,7 @@ impl Recordings {
         };
         let (mut output, mut offset) =
             (BufWriter::new(recordings.file.try_clone().map_err(in_temporary_folder)?), 0);
+        let mut redacted = BTreeSet::new();
         for stored in plan.events {
             let stored = stored?;
             let event = &stored.event;
@@ -87,11 +99,9 @@ impl Recordings {
                 continue;
             };
             let name = tags::name(event);
-            let cargo = Cargo::new(stored)
-                .and_then(|mut cargo| masks.apply(&mut cargo).map(|()| cargo))
-                .map_err(|error| error.at(name))?;
-            let request =
-                recordings.hash(dependency, &Content::of_request(&cargo.call.unwrap_or_default()));
+            let mut cargo = Cargo::new(stored).map_err(|error| error.at(&name))?;
+            redacted.extend(cargo.call.iter().flat_map(|call| redacted_paths(call)));
+            masks.apply(&mut cargo).map_err(|error| error.at(&name))?;
             let (index, trace) = (recordings.entries.len() as u32, short(trace));
             recordings.by_position.insert(cargo.stored.position.0, index);
             let bytes = EventEnvelope::from(cargo.stored).encode_to_vec();
@@ -99,16 +109,30 @@ impl Recordings {
             recordings.entries.push(Entry {
                 offset,
                 length: bytes.len() as u32,
-                request,
+                request: 0,
                 trace,
                 was_used: false,
             });
             recordings.by_trace.insert((dependency, trace, index));
-            recordings.unused.extend([(request, trace, index), (request, ANY_TRACE, index)]);
             offset += bytes.len() as u64;
         }
         output.flush().map_err(in_temporary_folder)?;
-        Ok(recordings)
+        let ignored =
+            spec.match_ignore.iter().cloned().chain(redacted.iter().flat_map(|path| path.parse()));
+        recordings.comparer = Comparer::new(ignored.collect(), false);
+        recordings.hash_requests().map(|()| recordings)
+    }
+
+    fn hash_requests(&mut self) -> Result<()> {
+        for &(dependency, trace, index) in &self.by_trace {
+            let request = self.hash(
+                dependency,
+                &Content::of_request(&self.read(index)?.call.unwrap_or_default()),
+            );
+            self.entries[index as usize].request = request;
+            self.unused.extend([(request, trace, index), (request, ANY_TRACE, index)]);
+        }
+        Ok(())
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
-use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Int64Type, TimestampMicrosecondType};
 use datafusion::common::{JoinType, ScalarValue};
 use datafusion::error::Result as EngineResult;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::functions_aggregate::expr_fn::{max, min};
-use datafusion::prelude::{DataFrame, Expr, ident, lit};
+use datafusion::prelude::{DataFrame, Expr, cast, ident, lit, when};
 use reprise_model::definition::EntityOrder;
 use reprise_model::{BusinessTime, Error, Result};
 use reprise_query::{Session, from_engine};
@@ -83,11 +83,17 @@ impl Selected {
         let is_dependency =
             session.condition(&format!("tags['{}'] IS NOT NULL", tags::DEPENDENCY), &all)?;
         let retries = selection.with_duplicates.then(|| retries(session)).transpose()?;
+        let by_sequence = catalog.tables.iter().filter(|(_, table)| {
+            table.definition_at(version).rules.order == EntityOrder::ShardSequence
+        });
+        let by_sequence: HashSet<String> = by_sequence.map(|(name, _)| name.clone()).collect();
         let frames = || {
             let selected =
                 chosen(typed, condition.unwrap_or(lit(true)), &all, selection.follow_trace)?;
-            let warm_up =
-                selection.warm_up.then(|| earlier(all.clone(), selected.clone())).transpose()?;
+            let warm_up = selection
+                .warm_up
+                .then(|| earlier(all.clone(), selected.clone(), &by_sequence))
+                .transpose()?;
             if request.of_dependencies {
                 let (calls, causes) = (
                     all.filter(is_dependency)?,
@@ -106,9 +112,6 @@ impl Selected {
         for frame in frames().map_err(from_engine)? {
             parts.push(frame.execute_stream().await.map_err(from_engine)?);
         }
-        let by_sequence = catalog.tables.iter().filter(|(_, table)| {
-            table.definition_at(version).rules.order == EntityOrder::ShardSequence
-        });
         let head = Head {
             version,
             zone: session.zone().clone(),
@@ -119,12 +122,7 @@ impl Selected {
             schemas: catalog.schemas.at(version),
             notices: session.notices(),
         };
-        Ok(Self {
-            head,
-            parts,
-            order: selection.order,
-            by_sequence: by_sequence.map(|(name, _)| name.clone()).collect(),
-        })
+        Ok(Self { head, parts, order: selection.order, by_sequence })
     }
 
     pub async fn why_empty(session: &Session, selection: &Selection) -> Result<String> {
@@ -262,18 +260,31 @@ fn in_traces_of(events: DataFrame, others: DataFrame) -> EngineResult<DataFrame>
 }
 
 /// For each selected entity, its events from before the first that is selected.
-fn earlier(all: DataFrame, selected: DataFrame) -> EngineResult<DataFrame> {
+fn earlier(
+    all: DataFrame,
+    selected: DataFrame,
+    by_sequence: &HashSet<String>,
+) -> EngineResult<DataFrame> {
+    let wide = |number: Expr| cast(cast(number, DataType::Int64), DataType::Decimal128(38, 0));
+    let nanos =
+        wide(column(Header::BusinessTime)) * wide(lit(1000)) + wide(column(Header::BusinessNanos));
+    let has_no_time = by_sequence
+        .iter()
+        .map(|name| column(Header::EntityType).eq(lit(name)))
+        .fold(lit(false), Expr::or);
+    // Entity order, as one number.
+    let place = when(has_no_time, wide(lit(0))).otherwise(nanos)? * wide(lit(1i64 << 32))
+        + wide(column(Header::ShardSequence));
     let entity = vec![
         column(Header::EntityType).alias("selected_type"),
         column(Header::EntityId).alias("selected_id"),
     ];
-    let starts = selected
-        .aggregate(entity, vec![min(column(Header::BusinessTime)).alias("start")])?
-        .alias("starts")?;
+    let starts =
+        selected.aggregate(entity, vec![min(place.clone()).alias("start")])?.alias("starts")?;
     let is_earlier = [
         column(Header::EntityType).eq(ident("selected_type")),
         column(Header::EntityId).eq(ident("selected_id")),
-        column(Header::BusinessTime).lt(ident("start")),
+        place.lt(ident("start")),
     ];
     all.join_on(starts, JoinType::LeftSemi, is_earlier)
 }

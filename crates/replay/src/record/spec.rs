@@ -8,12 +8,11 @@ use reprise_model::{BusinessTime, Error, Event, Result, limits};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Url;
-use crate::message::{Call, Pattern, Place, client, trace};
+use crate::message::{Call, Pattern, Place, REDACTED, client, trace};
 use crate::plan::tags;
 
 const SECRET_HEADERS: [&str; 5] =
     ["authorization", "proxy-authorization", "cookie", "set-cookie", "x-api-key"];
-const REDACTED: &str = "[redacted]";
 
 #[derive(Args, Clone, Debug)]
 pub struct RecordSpec {

@@ -160,6 +160,10 @@ impl Ids {
         self.learned.lock().captured.contains_key(recorded)
     }
 
+    pub fn has_captured(&self) -> bool {
+        !self.learned.lock().captured.is_empty()
+    }
+
     /// Whether the event has one of these ids in it.
     pub fn mentions(&self, cargo: &Cargo, is_one: impl Fn(&str) -> bool) -> bool {
         let mut is_found = is_one(&cargo.stored.event.entity_id);
@@ -217,7 +221,14 @@ impl Ids {
         if !self.has_changes() {
             return None;
         }
-        let mut undo = |path: &[Step], value: &str| self.recorded_id(path, value);
+        // A call with a recorded id that the target has replaced must not pass for the recorded call.
+        let is_stale = |path: &[Step], value: &str| {
+            content.method.is_some() && may_be_id(path, value) && self.is_captured(value)
+        };
+        let mut undo = |path: &[Step], value: &str| {
+            self.recorded_id(path, value)
+                .or_else(|| is_stale(path, value).then(|| format!("{value} (stale)")))
+        };
         let path = content.path.as_ref().and_then(|url| edit::url(url, &mut undo));
         let body = content.body.as_ref().and_then(|text| {
             let edited = edit::text(text, content.content_type.as_deref(), &mut undo);

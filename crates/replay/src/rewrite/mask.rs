@@ -17,6 +17,7 @@ pub struct Masks {
     key: [u8; 32],
     patterns: Vec<Given<Pattern>>,
     has_matched: Vec<bool>,
+    leaks_in_ids: bool,
     schemas: Schemas,
 }
 
@@ -27,6 +28,7 @@ impl Masks {
             key,
             patterns: patterns.to_vec(),
             has_matched: vec![false; patterns.len()],
+            leaks_in_ids: false,
             schemas: schemas.clone(),
         }
     }
@@ -62,14 +64,20 @@ impl Masks {
         };
         let id = &mut cargo.stored.event.entity_id;
         mask(&[Step::Name("entity_id".to_owned())], id).into_iter().for_each(|new| *id = new);
-        cargo.edit(&self.schemas, &mut mask).map_err(|error| error.at("--mask"))
+        cargo.edit(&self.schemas, &mut mask).map_err(|error| error.at("--mask"))?;
+        let id = &cargo.stored.event.entity_id;
+        self.leaks_in_ids |= masked.contains_key(id) && Number::parse(id).is_none();
+        Ok(())
     }
 
     /// A misspelled name would leave values in the clear.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let unmatched =
             self.patterns.iter().zip(&self.has_matched).filter(|(_, has_matched)| !**has_matched);
-        unmatched.map(|(pattern, _)| format!("--mask {pattern} matched no field"))
+        let leak = self.leaks_in_ids.then(|| {
+            "a masked value is also an entity's id, which only --mask entity_id hides".to_owned()
+        });
+        unmatched.map(|(pattern, _)| format!("--mask {pattern} matched no field")).chain(leak)
     }
 }
 
@@ -80,6 +88,8 @@ fn pseudonym(key: &[u8; 32], value: &str) -> String {
         None if Number::parse(value).is_some() => {
             (LEAST_NUMBER + bits % (8 * LEAST_NUMBER)).to_string()
         }
+        // Two pseudonyms would hide nothing.
+        None if ["true", "false"].contains(&value) => "null".to_owned(),
         None if value.contains('@') => format!("{:016x}@example.com", bits as u64),
         None => format!("{:016x}", bits as u64),
     }

@@ -20,6 +20,8 @@ const COMMANDS: &str = "commands";
 const LOCK: &str = "lock";
 /// Whoever asks for the status holds the lock too, for an instant.
 const LOCK_TRIES: u32 = 20;
+/// A read that overlaps a write can see half of each status.
+const READ_TRIES: u32 = 100;
 const BLOCK_BYTES: u64 = 64 << 10;
 
 /// All that a run's plan depends on.
@@ -90,9 +92,8 @@ impl RunFolder {
     pub fn status(&self, definition: &Definition) -> Status {
         // The lock goes first, so that a run that just ends is not taken for interrupted.
         let is_held = self.is_held();
-        let saved = fs::read(self.0.join(STATUS))
-            .ok()
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let read = |_| serde_json::from_slice(&fs::read(self.0.join(STATUS)).ok()?).ok();
+        let saved = (0..READ_TRIES).find_map(read);
         let status = Status { name: Some(definition.name.clone()), ..saved.unwrap_or_default() };
         if is_held || status.state == State::Finished {
             status
@@ -154,28 +155,32 @@ impl RunFolder {
 }
 
 impl Held {
-    fn replace(&self, name: &str, value: &impl Serialize, is_durable: bool) -> Result<()> {
-        let (folder, write) = (&self.folder.0, |new: &Path| {
-            let mut file = File::create(new)?;
-            file.write_all(&serde_json::to_vec(value)?)?;
-            is_durable.then(|| file.sync_all()).transpose()?;
-            fs::rename(new, new.with_file_name(name))
-        });
-        write(&folder.join("new")).map_err(in_file(folder))?;
-        is_durable
-            .then(|| File::open(folder)?.sync_all())
-            .transpose()
-            .map(drop)
-            .map_err(in_file(folder))
-    }
-
     pub(super) fn define(&self, definition: &Definition) -> Result<()> {
-        File::create(self.folder.0.join(ROWS)).map_err(in_file(&self.folder.0))?;
-        self.replace(DEFINITION, definition, true)
+        let folder = &self.folder.0;
+        let write = || {
+            File::create(folder.join(ROWS))?;
+            let mut file = File::create(folder.join("new"))?;
+            file.write_all(&serde_json::to_vec(definition)?)?;
+            file.sync_all()?;
+            fs::rename(folder.join("new"), folder.join(DEFINITION))?;
+            File::open(folder)?.sync_all()
+        };
+        write().map_err(in_file(folder))
     }
 
+    /// It overwrites in place. Replacing a file makes some file systems flush, which holds up the rows.
     pub fn save(&self, status: &Status) -> Result<()> {
-        self.replace(STATUS, status, status.state == State::Finished)
+        let path = self.folder.0.join(STATUS);
+        let write = || {
+            let (mut file, mut bytes) = (
+                File::options().create(true).write(true).truncate(false).open(&path)?,
+                serde_json::to_vec(status)?,
+            );
+            bytes.resize(bytes.len().max(file.metadata()?.len() as usize), b' ');
+            file.write_all(&bytes)?;
+            if status.state == State::Finished { file.sync_all() } else { Ok(()) }
+        };
+        write().map_err(in_file(&path))
     }
 
     pub fn open_rows(&self) -> Result<File> {

@@ -124,6 +124,10 @@ fn entity(entity_type: &str, id: &str) -> u128 {
 }
 
 impl Row {
+    pub fn stops_its_entity(&self) -> bool {
+        matches!(self.outcome, Outcome::Failed | Outcome::HeldBack)
+    }
+
     pub fn entity(&self) -> u128 {
         entity(&self.entity_type, &self.entity_id)
     }

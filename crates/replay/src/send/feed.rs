@@ -13,7 +13,7 @@ use super::journal::Journal;
 use crate::Plan;
 use crate::plan::{Speed, tags};
 use crate::rewrite::{Cargo, Masks};
-use crate::runs::{Outcome, Row, Subject};
+use crate::runs::{Row, Subject};
 
 const BATCH_BYTES: usize = 128 << 10;
 const BATCHES_AHEAD: usize = 8;
@@ -45,7 +45,7 @@ impl Past {
         let word = row.sequence as usize / 64;
         self.finished.resize(self.finished.len().max(word + 1), 0);
         self.finished[word] |= 1 << (row.sequence % 64);
-        self.failed_entities.extend((row.outcome == Outcome::Failed).then(|| row.entity()));
+        self.failed_entities.extend(row.stops_its_entity().then(|| row.entity()));
     }
 
     fn has(&self, sequence: u64) -> bool {

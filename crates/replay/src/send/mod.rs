@@ -126,6 +126,12 @@ impl Work<'_> {
                     last_micros,
                 )
                 .await?;
+            if let Target::Network(network) = &target
+                && !spec.capture.is_empty()
+                && !network.ids.has_captured()
+            {
+                journal.status().note("--capture found no id in any answer".to_owned());
+            }
             if let Some(mocks) = mocks.filter(|_| is_through) {
                 mocks
                     .finish(

@@ -54,6 +54,8 @@ pub struct Sender<'a, 'b> {
     ready: BTreeMap<u64, Item>,
     /// Recorded ids that an answer is about to replace, with the entity and sequence of its event.
     awaited_ids: HashMap<String, (u128, u64)>,
+    /// Recorded ids that will never be replaced, as their events were not delivered.
+    lost_ids: HashSet<String>,
     /// Only an answer or a command can let the next item go.
     is_blocked: bool,
     steps: u32,
@@ -67,7 +69,7 @@ impl<'a, 'b> Sender<'a, 'b> {
         schedule: Schedule,
         failed_entities: HashSet<u128>,
     ) -> Self {
-        let (lanes, ready, awaited_ids) = Default::default();
+        let (lanes, ready, awaited_ids, lost_ids) = Default::default();
         Self {
             target,
             journal,
@@ -77,6 +79,7 @@ impl<'a, 'b> Sender<'a, 'b> {
             waiting_bytes: 0,
             ready,
             awaited_ids,
+            lost_ids,
             is_blocked: false,
             steps: 0,
             is_stopping: false,
@@ -174,8 +177,11 @@ impl<'a, 'b> Sender<'a, 'b> {
                 Some((_, item)) => item,
                 None => self.admit(now)?,
             };
-            if self.failed_entities.is_empty()
-                || !self.failed_entities.contains(&item.subject.entity())
+            let follows_failure = !self.failed_entities.is_empty()
+                && self.failed_entities.contains(&item.subject.entity());
+            if !follows_failure
+                && (self.lost_ids.is_empty()
+                    || !self.mentions(&item, |id| self.lost_ids.contains(id)))
             {
                 self.steps = self.steps.saturating_sub(1);
                 return Some(item);
@@ -218,19 +224,21 @@ impl<'a, 'b> Sender<'a, 'b> {
 
     /// Whether it names an id of another entity that the target has yet to make.
     fn awaits_an_id(&self, item: &Item) -> bool {
-        let (Some(Ok(cargo)), Target::Network(network)) = (&item.cargo, self.target) else {
-            return false;
-        };
         let is_awaited = |id: &str| {
             self.awaited_ids.get(id).is_some_and(|(entity, _)| *entity != item.subject.entity())
         };
-        !self.awaited_ids.is_empty() && network.ids.mentions(cargo, is_awaited)
+        !self.awaited_ids.is_empty() && self.mentions(item, is_awaited)
+    }
+
+    fn mentions(&self, item: &Item, is_one: impl Fn(&str) -> bool) -> bool {
+        matches!((&item.cargo, self.target), (Some(Ok(cargo)), Target::Network(network)) if network.ids.mentions(cargo, is_one))
     }
 
     fn finish(&mut self, row: &Row) {
         self.journal.add(row);
-        self.failed_entities.extend((row.outcome == Outcome::Failed).then(|| row.entity()));
-        self.awaited_ids.retain(|_, (_, sequence)| *sequence != row.sequence);
+        self.failed_entities.extend(row.stops_its_entity().then(|| row.entity()));
+        let settled = self.awaited_ids.extract_if(|_, (_, sequence)| *sequence == row.sequence);
+        self.lost_ids.extend(settled.filter(|_| row.stops_its_entity()).map(|(id, _)| id));
         if !self.lanes.is_empty()
             && let Entry::Occupied(mut lane) = self.lanes.entry(row.entity())
         {

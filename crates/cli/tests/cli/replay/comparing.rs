@@ -88,3 +88,22 @@ fn runs_that_fail_alike_or_compare_nothing_are_no_pass() {
     assert_eq!(fields(&outcome(&folder, "diff run_1 fine").1), ["answer status 2"]);
     assert!(folder.fail("diff fine fnie", 1).contains("there is no run 'fnie'"));
 }
+
+#[test]
+fn noise_hides_no_null_and_a_repeats_answer_counts() {
+    let folder = numbered(2, 2);
+    run(&folder, "old", |_| json!("a"));
+    run(&folder, "again", |_| json!("b"));
+    run(&folder, "new", |_| json!(null));
+    assert_eq!(fields(&outcome(&folder, "diff old new --noise old again").1), ["answer $.order 2"]);
+    assert!(folder.fail("diff old new --noise new old", 1).contains("would hide every difference"));
+
+    for flags in ["--name once", "--name twice --chaos duplicate=1"] {
+        let seen = Mutex::new(std::collections::HashSet::new());
+        let target = Service::start(move |event| {
+            json!({"is_new": seen.lock().unwrap().insert(event.body.clone())}).to_string()
+        });
+        folder.run(&format!("replay --to {} {flags}", target.url));
+    }
+    assert_eq!(fields(&outcome(&folder, "diff once twice").1), ["answer $.is_new 2"]);
+}

@@ -163,3 +163,38 @@ fn a_call_that_timed_out_when_it_was_recorded_times_out_again() {
     );
     folder.run("diff run_1");
 }
+
+#[test]
+fn a_redacted_value_matches_any_and_calls_in_another_order_differ() {
+    let (folder, gateway) = (Folder::new(), Service::start(|_| ()));
+    let outbound = Recorder::start(&folder, &gateway, "--dependency gateway --redact card");
+    let service = |url: String, paths: [&'static str; 2]| {
+        Service::start(move |seen| {
+            let trace = [("traceparent", seen.header("traceparent"))];
+            format!(
+                "{:?}",
+                paths
+                    .map(|path| call(&format!("{url}{path}"), &trace, r#"{"card": 4242}"#, None).0)
+            )
+        })
+    };
+    let inbound = Recorder::start(&folder, &service(outbound.url.clone(), ["/hold", "/take"]), "");
+    call(&inbound.url, &[], "", None);
+    assert_eq!([inbound.stop().0, outbound.stop().0], [0, 0]);
+
+    let port = free_port();
+    for paths in [["/hold", "/take"], ["/take", "/hold"]] {
+        folder.run(&format!(
+            "replay --mock gateway={port} --linger 0s --to {}",
+            service(format!("http://127.0.0.1:{port}"), paths).url
+        ));
+    }
+    folder.run("diff run_1");
+    for runs in ["run_2", "run_1 run_2"] {
+        assert_eq!(
+            outcome(&folder, &format!("diff {runs}")).1["fields"][0]["example"]["values"],
+            json!(["/hold, /take", "/take, /hold"])
+        );
+        folder.run(&format!("diff {runs} --ignore-order"));
+    }
+}

@@ -84,6 +84,17 @@ fn secrets_reach_the_service_and_never_the_store() {
             b"user%5Bpassword%5D=hush&n=1".to_vec(),
         ),
         (("content-encoding", "gzip"), gzip(r#"{"card": "hush"}"#)),
+        (
+            ("x-note", "1"),
+            br#"{"user.password": "hush", "message": "{\"card\": \"hush\"}"}"#.to_vec(),
+        ),
+        (("x-note", "2"), br#"{"\ud800": 1, "card": "hush"}"#.to_vec()),
+        (("x-note", "3"), b"\x0a\x04hush\x00".to_vec()),
+        (("content-type", "application/x-www-form-urlencoded"), b"card: hush".to_vec()),
+        (
+            ("content-type", "application/x-www-form-urlencoded"),
+            b"user.password=hush&json=%7B%22card%22:%22hush%22%7D".to_vec(),
+        ),
         (("x-signature", "hush"), b"<card>hush</card>".to_vec()),
         (("cookie", "s=hush"), br#"{"card": "hush", "cut"#.to_vec()),
     ] {

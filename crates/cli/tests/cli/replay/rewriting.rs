@@ -45,6 +45,11 @@ fn later_events_use_the_id_that_the_target_made_also_those_of_other_entities() {
         ]
     );
     assert!(folder.run("diff one two").contains("agree on 3 events"));
+
+    let refusing = Service::start(|_| status(400));
+    let (_, report, notes) =
+        outcome(&folder, &format!("replay --capture id --to {}", refusing.url));
+    assert!(receipt(&report) == [3, 0, 1, 2] && notes.contains("--capture found no id"));
 }
 
 #[test]
@@ -112,6 +117,11 @@ fn a_mask_gives_one_value_one_pseudonym_in_every_field_and_run_of_a_key() {
             .unwrap(),
     );
     assert!(!keyed.contains(second["cc"].as_str().unwrap()));
+    let named =
+        store_of([event(1, "ada@a.example", 0, json!({"email": "ada@a.example", "ill": true}))]);
+    assert!(named.fail("replay --mask email", 0).contains("only --mask entity_id hides"));
+    let hidden = named.run("replay --mask email --mask entity_id --mask ill");
+    assert!(!hidden.contains("ada@") && hidden.contains(r#""ill":null"#));
     assert!(folder.fail("replay --mask emial", 0).contains("--mask emial matched no field"));
 }
 

@@ -224,3 +224,13 @@ fn an_empty_selection_says_why_and_an_option_without_effect_is_refused() {
     folder.fail("replay --where 'nothing = 1' --name r", 1);
     assert_eq!(folder.sql("SELECT count(*) FROM system.runs", ""), ["0"]);
 }
+
+#[test]
+fn a_warm_up_has_the_earlier_events_of_the_same_instant() {
+    let folder = store_of((0..3).map(|number| event(number, "O1", 0, json!({"n": number}))));
+    let sent = folder.run("replay --where 'position = 2' --warm-up");
+    assert_eq!(
+        by_entity(sent.lines().map(|line| serde_json::from_str(line).unwrap()))["O1"],
+        [0, 1]
+    );
+}
