@@ -38,7 +38,7 @@ impl Store {
     /// Copies the newest version to `path`, while writers go on. `on_progress` gets bytes done and their total.
     pub fn backup(&self, path: &Path, on_progress: &dyn Fn(u64, u64)) -> Result<Copied> {
         let target = Self::at(self.folder.beside(path), self.clock.clone());
-        if target.exists()? && target.folder.find(MARKER)?.is_none() {
+        if target.folder.find(MARKER)?.is_none() && target.exists()? {
             return Err(Error::invalid(format!(
                 "{} is a store, not a backup. Choose another folder",
                 path.display()
@@ -46,8 +46,8 @@ impl Store {
         }
         let _lock = target.claim_folder()?;
         let snapshot = self.snapshot()?;
-        let earlier = target
-            .exists()?
+        // A first backup that was cut short may have its mark, and no format yet.
+        let earlier = (target.folder.find(FORMAT_FILE)?.is_some() && target.exists()?)
             .then(|| target.snapshot())
             .transpose()?
             .map(|earlier| earlier.catalog().clone());

@@ -108,3 +108,13 @@ fn the_exit_status_tells_failure_from_wrong_usage_and_from_damage() {
     std::fs::write(file.path(), "scribble").unwrap();
     assert!(folder.fail("check --repair", 3).contains(file.file_name().to_str().unwrap()));
 }
+
+#[test]
+fn a_first_backup_that_stopped_before_its_last_file_can_be_repeated() {
+    let folder = shop();
+    folder.run("backup copy");
+    std::fs::remove_file(folder.path("copy/format")).unwrap();
+    folder.run("backup copy");
+    let events = "SELECT event_id FROM events ORDER BY position";
+    assert_eq!(folder.sql(events, "--store copy"), folder.sql(events, ""));
+}
