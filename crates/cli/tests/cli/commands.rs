@@ -118,3 +118,14 @@ fn a_first_backup_that_stopped_before_its_last_file_can_be_repeated() {
     let events = "SELECT event_id FROM events ORDER BY position";
     assert_eq!(folder.sql(events, "--store copy"), folder.sql(events, ""));
 }
+
+#[test]
+fn a_first_session_has_a_start_also_where_the_time_cannot_be_null() {
+    let folder = Folder::new();
+    folder.write_orders("orders", 1);
+    folder.run(&format!("import orders {MAPPING}"));
+    let rows = "(SELECT entity_id AS k, business_time AS t FROM history.orders)";
+    let query =
+        format!("SELECT window_start FROM SESSION({rows} PARTITION BY k, t, INTERVAL '4' SECOND)");
+    assert_eq!(folder.sql(&query, ""), ["2024-03-15T00:00:00Z"]);
+}

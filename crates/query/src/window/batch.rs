@@ -74,11 +74,13 @@ fn in_sessions(
             .build()
     };
     let highest = |value: Expr| Expr::from(WindowFunction::new(max_udaf(), vec![value]));
-    let starts = ident(previous).is_null().or((micros.clone() - ident(previous)).gt_eq(lit(gap)));
+    // A first event needs a predecessor long ago: the planner may take `lag` for never NULL.
+    let long_ago = Some((i64::MIN / 2).into());
+    let starts = (micros.clone() - ident(previous)).gt_eq(lit(gap));
     let whole_session =
         highest(micros.clone()).partition_by(keys().chain([ident(first)]).collect()).build()?;
     let plan = rows
-        .window([in_order(lag(micros.clone(), None, None))?.alias(previous)])?
+        .window([in_order(lag(micros.clone(), Some(1), long_ago))?.alias(previous)])?
         .window([in_order(highest(when(starts, micros.clone()).end()?))?.alias(first)])?
         .window([whole_session.alias(last)])?;
     Ok((plan, ident(first), ident(last) + lit(gap)))
