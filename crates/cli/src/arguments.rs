@@ -8,10 +8,10 @@ use reprise_client::Client;
 use reprise_db::{Database, ErrorKind, QueryOptions, Zone};
 
 use crate::commands::{
-    backup, care, diff, entity, import, record, replay, schema, serve, sql, tail,
+    backup, care, diff, entity, export, import, manual, record, replay, schema, serve, sql, tail,
 };
 use crate::failure::{Failure, Result};
-use crate::output::Format;
+use crate::output::{AnyFormat, Format};
 use crate::store::Store;
 
 pub const DEFAULT_STORE: &str = "./reprise-data";
@@ -45,6 +45,7 @@ pub enum Command {
     /// Show what Reprise does on a small shop, and leave its store in ./reprise-demo to explore
     Demo,
     Import(Box<import::Import>),
+    Export(Box<export::Export>),
     Sql(sql::Sql),
     /// Show one entity, now or at any moment
     #[command(after_help = "\
@@ -73,6 +74,8 @@ Examples:
     Maintain(care::Maintain),
     Backup(backup::Backup),
     Restore(backup::Restore),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 #[derive(Args)]
@@ -87,9 +90,9 @@ pub struct Common {
     /// The PEM certificate that an https server's is signed with [default: the system's]
     #[arg(long, global = true, value_name = "FILE")]
     pub ca_certificate: Option<PathBuf>,
-    /// How to print results [default: table]
+    /// How to print results. The last three are only for `export` [default: table]
     #[arg(long, global = true, ignore_case = true)]
-    pub format: Option<Format>,
+    pub format: Option<AnyFormat>,
     /// The zone of printed times, and of times that name none [default: the store's, else UTC]
     #[arg(long, global = true, value_name = "ZONE", allow_hyphen_values = true)]
     pub timezone: Option<Zone>,
@@ -117,7 +120,7 @@ pub struct Moment {
 
 impl Common {
     pub fn format(&self) -> Format {
-        self.format.unwrap_or_default()
+        self.format.and_then(AnyFormat::printed).unwrap_or_default()
     }
 
     fn place(&self) -> &Path {

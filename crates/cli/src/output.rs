@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use clap::ValueEnum;
 use comfy_table::{CellAlignment, Table, presets};
 use reprise_db::Value;
-use reprise_db::service::object;
+use reprise_db::service::{object, unique_names};
 
 use crate::failure::Result;
 use crate::store::Table as Rows;
@@ -14,7 +14,28 @@ use crate::terminal;
 /// A table needs all its rows to find its widths, so a long result is several tables.
 const TABLE_ROWS: usize = 10_000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+/// What `--format` takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum AnyFormat {
+    Table,
+    Csv,
+    Json,
+    #[value(alias = "ndjson")]
+    Jsonl,
+    Parquet,
+    Xlsx,
+    #[value(alias = "pb", alias = "binpb")]
+    Protobuf,
+}
+
+impl AnyFormat {
+    /// The others are only for `export`.
+    pub fn printed(self) -> Option<Format> {
+        [Format::Table, Format::Csv, Format::Json, Format::Jsonl].get(self as usize).copied()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
     #[default]
     Table,
@@ -49,7 +70,7 @@ pub fn rows(
     // A query that fails at once prints nothing that could pass for an empty result.
     rows.next_if(Result::is_err).transpose()?;
     let mut out = stdout();
-    let keys = json_keys(columns);
+    let keys = unique_names(columns);
     match format {
         Format::Table => loop {
             let page = rows.by_ref().take(TABLE_ROWS).collect::<Result<Vec<_>>>()?;
@@ -94,7 +115,7 @@ pub fn report(format: Format, sentence: &str, record: Vec<(&str, Value)>) -> Res
     match format {
         Format::Table => line(sentence),
         Format::Csv => rows(format, &columns, std::iter::once(Ok(row))),
-        Format::Json | Format::Jsonl => line(object(&json_keys(&columns), &row)),
+        Format::Json | Format::Jsonl => line(object(&unique_names(&columns), &row)),
     }
 }
 
@@ -126,18 +147,4 @@ pub fn table(columns: &[String], rows: &[Vec<Value>]) -> Table {
         }
     }
     table
-}
-
-/// A join may give two columns one name, and a reader of JSON would keep only the last.
-fn json_keys(columns: &[String]) -> Vec<String> {
-    let mut keys: Vec<String> = Vec::new();
-    for name in columns {
-        let is_free = |key: &String| !keys.contains(key) && (key == name || !columns.contains(key));
-        keys.extend(
-            std::iter::once(name.clone())
-                .chain((2..).map(|number| format!("{name}_{number}")))
-                .find(is_free),
-        );
-    }
-    keys
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use reprise_db::Observer;
+pub use reprise_db::service::printable;
 
 const SHARE_DONE: &str = "{msg} {wide_bar} {percent}% {eta}";
 /// A view reads fewer before a bar could be seen.
@@ -22,19 +23,6 @@ pub fn say(message: impl Display) {
 
 pub fn say_each(label: &str, messages: &[String]) {
     messages.iter().for_each(|message| say(format!("{label}: {message}")));
-}
-
-/// Escapes the characters with which a user's text could steer the terminal.
-pub fn printable(text: &str) -> String {
-    text.chars()
-        .flat_map(|character| {
-            if character.is_control() {
-                character.escape_default().collect()
-            } else {
-                vec![character]
-            }
-        })
-        .collect()
 }
 
 /// Counts bytes, towards `total` if that is known.

@@ -1,19 +1,22 @@
 //! Internal to Reprise: use `reprise-db` instead.
 //!
-//! Reads files of events. One thread cuts a file into [`Chunk`]s of whole rows, and any thread can
-//! turn a chunk into a batch of events with the file's [`Parser`].
+//! Reads files of events. One thread cuts a file into [`Chunk`]s of whole rows (`read`), and any
+//! thread can turn a chunk into a batch of events with the file's [`Parser`] (`rows`). [`Source`]
+//! picks both by the file's first bytes, after `survey` has settled how dates and numbers are spelled.
 
-mod chunks;
-mod csv_header;
-mod csv_rows;
-mod json_rows;
 mod mapping;
+mod outline;
 mod parser;
+mod read;
+mod rows;
 mod sort;
 mod source;
+mod survey;
 
-pub use chunks::{Chunk, Chunks};
 pub use mapping::Mapping;
-pub use parser::{Parsed, Parser, RowTexts};
+pub use parser::{BadRow, Parsed, Parser, RowTexts};
+pub use read::{Chunk, Chunks};
+pub use rows::changes::ChangeOrder;
+pub use rows::wanted::{Compile, Expression};
 pub use sort::sorted;
 pub use source::{Request, Source};

@@ -1,15 +1,11 @@
 //! Which columns of a file give which parts of an event.
 
-use std::borrow::Cow;
-
-use reprise_model::batch::Header;
-use reprise_model::content;
-use reprise_model::names::{self, quote};
-use reprise_model::time_text::{TimeReader, WrittenTime};
-use reprise_model::{BusinessTime, Error, RecordTime, Result, Zone};
+use reprise_model::time_text::TimeReader;
+use reprise_model::{Result, Zone};
 use serde::{Deserialize, Serialize};
 
-/// How to read a file. Each field is the `reprise import` flag of the same name.
+/// How to read a file. Each field is the `reprise import` flag of the same name. Where a column is
+/// asked for, a path into nested JSON or an SQL expression will do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -34,12 +30,30 @@ pub struct Mapping {
     pub delimiter: Option<char>,
     /// The encoding, if it is not UTF-8.
     pub encoding: Option<String>,
-    /// A `strftime` pattern for the business time, or `epoch`.
+    /// A `strftime` pattern for the business time, `epoch` or `excel`.
     pub time_format: Option<String>,
     /// The zone of times that name none. By default the store's.
     pub timezone: Option<String>,
     /// Texts that mean "no value" in a CSV file.
     pub null: Vec<String>,
+    /// `dmy`, `mdy` or `ymd`. By default the file's dates must show it.
+    pub date_order: Option<String>,
+    /// `point` or `comma`. By default the file's numbers must show it.
+    pub decimal: Option<String>,
+    /// `csv`, `json`, `parquet`, `xlsx` or `protobuf`. By default the first bytes show it.
+    pub input_format: Option<String>,
+    /// A workbook's sheet, by name or from 1.
+    pub sheet: Option<String>,
+    /// The registered type of the messages in a Protobuf file. By default they are events.
+    pub message: Option<String>,
+    /// The path of an array whose elements are the rows.
+    pub unnest: Option<String>,
+    /// Each as `TYPE=COLUMN`: a row gives one event for each of these times that it has.
+    pub event: Vec<String>,
+    /// Each as `TYPE=COLUMN,COLUMN…`: the fields of such an event. `*` stands for all others.
+    pub event_fields: Vec<String>,
+    /// The tables to take from captured changes. `*` at the end stands for any text.
+    pub table: Option<String>,
     /// The business time of every row, for a file that has no time column.
     #[serde(skip)]
     pub time_value: Option<String>,
@@ -54,7 +68,12 @@ impl Mapping {
         let given = self.clone();
         Self {
             entity_id: list(&self.entity_id, earlier.entity_id),
-            time: given.time.or(earlier.time.filter(|_| self.time_value.is_none())),
+            time: given.time.or(earlier.time.filter(|_| !self.gives_time())),
+            event: if self.gives_time() { given.event } else { earlier.event },
+            event_fields: match self.gives_time() {
+                true => given.event_fields,
+                false => list(&self.event_fields, earlier.event_fields),
+            },
             id: list(&self.id, earlier.id),
             event_type: given.event_type.or(earlier.event_type),
             source: given.source.or(earlier.source),
@@ -66,227 +85,56 @@ impl Mapping {
             time_format: given.time_format.or(earlier.time_format),
             timezone: given.timezone.or(earlier.timezone),
             null: list(&self.null, earlier.null),
+            date_order: given.date_order.or(earlier.date_order),
+            decimal: given.decimal.or(earlier.decimal),
+            input_format: given.input_format,
+            sheet: given.sheet.or(earlier.sheet),
+            message: given.message.or(earlier.message),
+            unnest: given.unnest.or(earlier.unnest),
+            table: given.table.or(earlier.table),
             time_value: given.time_value,
         }
     }
 
-    /// Every column that it names, with the flag that names it.
-    pub(crate) fn columns(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let lists = [
-            ("--entity-id", &self.entity_id[..]),
-            ("--time", self.time.as_slice()),
-            ("--id", &self.id[..]),
-            ("--type", self.event_type.as_slice()),
-            ("--source", self.source.as_slice()),
-            ("--trace", self.trace.as_slice()),
-            ("--record-time", self.record_time.as_slice()),
+    pub(crate) fn gives_time(&self) -> bool {
+        self.time.is_some() || self.time_value.is_some() || !self.event.is_empty()
+    }
+
+    /// The flags that are given, of those that only some files take.
+    pub(crate) fn flags(&self) -> impl Iterator<Item = &'static str> {
+        let flags = [
+            ("--entity-id", !self.entity_id.is_empty()),
+            ("--time", self.time.is_some()),
+            ("--time-value", self.time_value.is_some()),
+            ("--time-format", self.time_format.is_some()),
+            ("--date-order", self.date_order.is_some()),
+            ("--id", !self.id.is_empty()),
+            ("--type", self.event_type.is_some()),
+            ("--source", self.source.is_some()),
+            ("--trace", self.trace.is_some()),
+            ("--record-time", self.record_time.is_some()),
+            ("--event", !self.event.is_empty()),
+            ("--event-fields", !self.event_fields.is_empty()),
+            ("--delimiter", self.delimiter.is_some()),
+            ("--encoding", self.encoding.is_some()),
+            ("--null", !self.null.is_empty()),
+            ("--decimal", self.decimal.is_some()),
+            ("--sheet", self.sheet.is_some()),
+            ("--message", self.message.is_some()),
+            ("--unnest", self.unnest.is_some()),
+            ("--table", self.table.is_some()),
         ];
-        lists
-            .into_iter()
-            .flat_map(|(flag, columns)| columns.iter().map(move |column| (flag, column.trim())))
+        flags.into_iter().filter(|(_, is_given)| *is_given).map(|(flag, _)| flag)
+    }
+
+    pub(crate) fn zone(&self, store_zone: &Zone) -> Result<Zone> {
+        self.timezone.as_deref().map_or(Ok(store_zone.clone()), str::parse)
     }
 
     pub(crate) fn times(&self, store_zone: &Zone) -> Result<TimeReader> {
         self.time_format.as_deref().map(TimeReader::check_format).transpose()?;
-        let zone = self.timezone.as_deref().map_or(Ok(store_zone.clone()), str::parse)?;
-        Ok(TimeReader::new(zone, self.time_format.clone()))
-    }
-}
-
-enum Time {
-    Column(usize),
-    Fixed(WrittenTime),
-}
-
-/// A mapping whose columns have been found in a file.
-pub(crate) struct Columns {
-    pub names: Vec<String>,
-    entity_type: String,
-    entity_id: Vec<usize>,
-    id: Vec<usize>,
-    time: Time,
-    event_type: Option<usize>,
-    source: Option<usize>,
-    trace: Option<usize>,
-    record_time: Option<usize>,
-    times: TimeReader,
-}
-
-impl Columns {
-    pub fn find(
-        entity_type: Option<&str>,
-        mapping: &Mapping,
-        names: Vec<String>,
-        store_zone: &Zone,
-    ) -> Result<Self> {
-        let all = || names.iter().map(String::as_str).filter(|name| !name.is_empty());
-        let find = |column: &String| names::find(column.trim(), names.iter().map(String::as_str));
-        if let Some((flag, column)) =
-            mapping.columns().find(|(_, column)| find(&(*column).to_owned()).is_none())
-        {
-            return Err(Error::invalid(format!(
-                "there is no column {} for {flag}. {}",
-                quote(column),
-                names::alternatives(column, "columns", all())
-            )));
-        }
-        let needs = |what: &str| {
-            Error::invalid(format!("say {what}. {}", names::alternatives("", "columns", all())))
-        };
-        let entity_type = entity_type.ok_or_else(|| {
-            needs(
-                "what the rows are about, with --entity-type NAME --entity-id COLUMN --time COLUMN",
-            )
-        })?;
-        if mapping.entity_id.is_empty() {
-            return Err(needs(
-                "which column identifies the entity and which has the time, with --entity-id COLUMN --time COLUMN",
-            ));
-        }
-        let times = mapping.times(store_zone)?;
-        let time = match (mapping.time.as_ref().and_then(find), &mapping.time_value) {
-            (Some(column), None) => Time::Column(column),
-            (None, Some(text)) => Time::Fixed(
-                times
-                    .read_as_written(text)
-                    .map_err(|problem| Error::invalid(problem.describe(text)).at("--time-value"))?,
-            ),
-            _ => {
-                return Err(needs(
-                    "when the events happened, with either --time COLUMN or --time-value TIME",
-                ));
-            }
-        };
-        Ok(Self {
-            entity_type: entity_type.to_owned(),
-            entity_id: mapping.entity_id.iter().filter_map(find).collect(),
-            id: mapping.id.iter().filter_map(find).collect(),
-            time,
-            event_type: mapping.event_type.as_ref().and_then(find),
-            source: mapping.source.as_ref().and_then(find),
-            trace: mapping.trace.as_ref().and_then(find),
-            record_time: mapping.record_time.as_ref().and_then(find),
-            times,
-            names,
-        })
-    }
-
-    /// The columns that the mapping names.
-    pub fn mapped(&self) -> impl Iterator<Item = usize> {
-        let time = if let Time::Column(column) = self.time { Some(column) } else { None };
-        let single = [time, self.event_type, self.source, self.trace, self.record_time]
-            .into_iter()
-            .flatten();
-        self.entity_id.iter().chain(&self.id).copied().chain(single)
-    }
-
-    pub fn is_time(&self, column: usize) -> bool {
-        matches!(self.time, Time::Column(time) if time == column)
-    }
-
-    /// A column that alone gives a header value is not repeated as a field.
-    pub fn is_field(&self, column: usize) -> bool {
-        self.mapped().all(|mapped| mapped != column)
-            || [&self.entity_id, &self.id]
-                .iter()
-                .any(|columns| columns.len() > 1 && columns.contains(&column))
-    }
-
-    /// Hands `push` the header of the row whose texts `cell` gives. `values` hashes the row if its id is to be derived.
-    pub fn with_header<'a>(
-        &self,
-        line: u64,
-        cell: impl Fn(usize) -> &'a str,
-        values: impl FnOnce() -> Result<u128>,
-        push: impl FnOnce(&Header<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let cell = |column: usize| cell(column).trim_ascii();
-        let (written_time, business_time) = match self.time {
-            Time::Column(column) => self.read_time(column, cell(column), &self.times)?,
-            Time::Fixed(time) => (
-                time,
-                time.in_zone(&self.times.zone)
-                    .map_err(|problem| Error::invalid(problem.describe("--time-value")))?,
-            ),
-        };
-        let event_id = match self.id[..] {
-            [] => Cow::Owned(content::derived_id(
-                values()?,
-                written_time.in_utc().unwrap_or(business_time),
-            )),
-            _ => self.read_id(&self.id, "event id", cell)?,
-        };
-        let record_time = self
-            .record_time
-            .map(|column| self.read_record_time(column, cell(column)))
-            .transpose()?;
-        let entity_id = self.read_id(&self.entity_id, "entity id", cell)?;
-        push(&Header {
-            event_id: &event_id,
-            has_derived_id: self.id.is_empty(),
-            event_type: self.event_type.map_or("", cell),
-            source_system: self.source.map_or("", cell),
-            trace_id: self.trace.map_or("", cell),
-            record_time,
-            line,
-            ..Header::new(&self.entity_type, &entity_id, business_time)
-        })
-    }
-
-    fn in_column(&self, column: usize, problem: String) -> Error {
-        Error::invalid(problem).at(format!("column {}", quote(&self.names[column])))
-    }
-
-    fn read_time(
-        &self,
-        column: usize,
-        text: &str,
-        times: &TimeReader,
-    ) -> Result<(WrittenTime, BusinessTime)> {
-        let read = times
-            .read_as_written(text)
-            .and_then(|written| Ok((written, written.in_zone(&times.zone)?)));
-        read.map_err(|problem| {
-            self.in_column(
-                column,
-                if text.is_empty() {
-                    "the time is empty".to_owned()
-                } else {
-                    problem.describe(text) + &problem.advice()
-                },
-            )
-        })
-    }
-
-    /// `--time-format` need not fit this column, as another system wrote it.
-    fn read_record_time(&self, column: usize, text: &str) -> Result<RecordTime> {
-        let unformatted =
-            || self.read_time(column, text, &TimeReader::new(self.times.zone.clone(), None));
-        let (_, time) = self
-            .read_time(column, text, &self.times)
-            .or_else(|error| unformatted().map_err(|_| error))?;
-        Ok(RecordTime::from_micros(time.micros()))
-    }
-
-    /// The parts of a composite id are joined by `|`, with `\` before any `|` or `\` in them.
-    fn read_id<'a>(
-        &self,
-        columns: &[usize],
-        what: &str,
-        cell: impl Fn(usize) -> &'a str,
-    ) -> Result<Cow<'a, str>> {
-        match columns {
-            _ if columns.iter().all(|column| cell(*column).is_empty()) => {
-                Err(self.in_column(columns[0], format!("the {what} is empty")))
-            }
-            [column] => Ok(Cow::Borrowed(cell(*column))),
-            _ => Ok(Cow::Owned(
-                columns
-                    .iter()
-                    .map(|column| cell(*column).replace('\\', "\\\\").replace('|', "\\|"))
-                    .collect::<Vec<_>>()
-                    .join("|"),
-            )),
-        }
+        let mut times = TimeReader::new(self.zone(store_zone)?, self.time_format.clone());
+        times.order = self.date_order.as_deref().map(str::parse).transpose()?;
+        Ok(times)
     }
 }

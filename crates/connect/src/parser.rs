@@ -2,49 +2,56 @@
 
 use std::ops::Range;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use reprise_model::batch::EventBatch;
 use reprise_model::{Error, Result, limits};
 
-use crate::Chunk;
-use crate::csv_rows::CsvRows;
-use crate::json_rows::JsonRows;
+use crate::read::{Chunk, Place};
+use crate::rows::Rows;
 
 pub(crate) const NOT_UTF8: &str =
     "the text is not UTF-8. Name the file's encoding with --encoding, such as gbk or windows-1252";
 
-pub(crate) enum Format {
-    Csv(CsvRows),
-    Json(JsonRows),
+pub(crate) fn text_of(row: &[u8]) -> Result<&str> {
+    std::str::from_utf8(row.trim_ascii()).map_err(|_| Error::invalid(NOT_UTF8))
 }
 
 pub struct Parser {
-    name: String,
-    format: Format,
-    encoding: Option<String>,
+    pub(crate) name: String,
+    /// What the numbers of rows count, such as `line`.
+    pub unit: &'static str,
+    pub(crate) rows: Rows,
+    pub(crate) encoding: Option<String>,
+    pub(crate) is_binary: bool,
 }
 
 pub struct Parsed {
     pub batch: EventBatch,
-    /// Each with its line.
-    pub bad_rows: Vec<(u64, Error)>,
+    pub bad_rows: Vec<BadRow>,
     pub texts: RowTexts,
 }
 
-/// The rows of a chunk as they were written.
+pub struct BadRow {
+    pub number: u64,
+    pub error: Error,
+}
+
+/// The rows of a chunk as they were written. A Protobuf message comes as base64.
 pub struct RowTexts {
     bytes: Vec<u8>,
     rows: Vec<(u64, Range<usize>)>,
+    is_binary: bool,
 }
 
 impl RowTexts {
-    pub fn get(&self, line: u64) -> Option<String> {
-        let (_, range) =
-            &self.rows[self.rows.binary_search_by_key(&line, |(line, _)| *line).ok()?];
-        Some(
-            String::from_utf8_lossy(&self.bytes[range.clone()])
-                .trim_end_matches(['\r', '\n'])
-                .to_owned(),
-        )
+    pub fn get(&self, number: u64) -> Option<String> {
+        let index = self.rows.binary_search_by_key(&number, |(number, _)| *number).ok()?;
+        let row = &self.bytes[self.rows[index].1.clone()];
+        Some(match self.is_binary {
+            true => BASE64.encode(row),
+            false => String::from_utf8_lossy(row).trim_end_matches(['\r', '\n']).to_owned(),
+        })
     }
 }
 
@@ -54,65 +61,55 @@ pub(crate) struct Output<'a> {
     chunk: &'a Chunk,
     stops_at_bad_row: bool,
     batch: EventBatch,
-    bad_rows: Vec<(u64, Error)>,
+    bad_rows: Vec<BadRow>,
     rows: Vec<(u64, Range<usize>)>,
 }
 
 impl Output<'_> {
-    /// Has `push` add the row at `range` of the chunk. Returns whether to go on.
+    /// Has `push` add the events of the row at `range` of the chunk. Returns whether to go on.
     pub fn row(
         &mut self,
-        line: u64,
+        Place { number, line }: Place,
         range: Range<usize>,
         push: impl FnOnce(&mut EventBatch) -> Result<()>,
     ) -> bool {
+        let before = self.batch.rows().len();
         let pushed = self
             .parser
             .check(&self.chunk.bytes[range.clone()])
             .and_then(|()| push(&mut self.batch));
-        self.rows.push((line, range));
+        self.rows.push((number, range));
         let Err(error) = pushed else { return true };
-        let place = format!("{}, line {line}", self.parser.name);
+        self.batch.truncate(before);
+        let line = line.map(|line| format!(" (line {line})")).unwrap_or_default();
+        let place = format!("{}, {} {number}{line}", self.parser.name, self.parser.unit);
         let error = match error.to_string() {
             message if message.starts_with("column '") => {
                 Error::invalid(format!("{place}, {message}"))
             }
             _ => error.at(place),
         };
-        self.bad_rows.push((line, error));
+        self.bad_rows.push(BadRow { number, error });
         !self.stops_at_bad_row
     }
 }
 
 impl Parser {
-    pub(crate) fn new(name: &str, format: Format, encoding: Option<String>) -> Self {
-        Self { name: name.to_owned(), format, encoding }
-    }
-
     pub fn parse(&self, chunk: Chunk, stops_at_bad_row: bool) -> Parsed {
-        let mut batch = match &self.format {
-            Format::Csv(rows) => rows.empty_batch(),
-            Format::Json(_) => EventBatch::default(),
-        };
-        // Blank lines must not reserve more than a chunk of real rows would.
-        let lines =
-            memchr::memchr_iter(chunk.line_break, &chunk.bytes).count().min(chunk.bytes.len() / 16)
-                + 1;
-        batch.reserve(lines, chunk.bytes.len());
+        let (mut batch, expected) = (self.rows.empty_batch(), chunk.expected_rows());
+        batch.reserve(expected, chunk.bytes.len());
         let mut output = Output {
             parser: self,
             chunk: &chunk,
             stops_at_bad_row,
             batch,
             bad_rows: Vec::new(),
-            rows: Vec::with_capacity(lines),
+            rows: Vec::with_capacity(expected),
         };
-        match &self.format {
-            Format::Csv(rows) => rows.parse(&chunk, &mut output),
-            Format::Json(rows) => rows.parse(&chunk, &mut output),
-        }
+        self.rows.parse(&chunk, &mut output);
         let Output { batch, bad_rows, rows, .. } = output;
-        Parsed { batch, bad_rows, texts: RowTexts { bytes: chunk.bytes, rows } }
+        let texts = RowTexts { bytes: chunk.bytes, rows, is_binary: self.is_binary };
+        Parsed { batch, bad_rows, texts }
     }
 
     fn check(&self, row: &[u8]) -> Result<()> {

@@ -1,23 +1,47 @@
-//! Opens a file: unpacks it, decodes it, and tells CSV from JSON Lines by its first bytes.
+//! Opens a file: finds its format, how to cut it into rows, and what its rows mean.
 
-use std::io::{Cursor, Read};
+use std::borrow::Cow;
+use std::collections::HashSet;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
-use reprise_model::names::quote;
-use reprise_model::{Error, Result, Zone};
+use reprise_model::schema::Schemas;
+use reprise_model::time_text::TimeReader;
+use reprise_model::{Error, Result, Zone, event_json, json, limits};
 
-use crate::csv_rows::CsvRows;
-use crate::json_rows::JsonRows;
-use crate::mapping::Columns;
-use crate::parser::Format;
-use crate::{Chunks, Mapping, Parser, csv_header, json_rows};
+use crate::outline::Outline;
+use crate::read::documents::{self, Documents};
+use crate::read::lines::Lines;
+use crate::read::unnest::Unnest;
+use crate::read::unpack::{self, FileFormat};
+use crate::read::{Chunk, Chunks, Input, Records, csv_header, gather, messages, parquet, workbook};
+use crate::rows::cells::CellRows;
+use crate::rows::changes::{Changes, Tool};
+use crate::rows::cloud_events::{self, CloudEvents};
+use crate::rows::columns::Columns;
+use crate::rows::events::{JsonEvents, ProtobufEvents};
+use crate::rows::har::{self, Har};
+use crate::rows::objects::{Encoding, ObjectRows};
+use crate::rows::wanted::Wanted;
+use crate::rows::{Form, Rows};
+use crate::survey::numbers::{Numbers, Setting};
+use crate::survey::{self, Dates, Settled, Surveyed};
+use crate::{Compile, Mapping, Parser};
 
-const GZIP: &[u8] = &[0x1f, 0x8b];
-const NOT_TEXT: [(&[u8], &str); 3] = [
-    (b"PK\x03\x04", "a zip archive or an Excel workbook"),
-    (b"PAR1", "a Parquet file"),
-    (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
+/// So many records show whether a file has a form of its own.
+const FIRST_RECORDS: usize = 100;
+/// The flags that fit every file that has no form of its own.
+const MAPPING_FLAGS: [&str; 12] = [
+    "--entity-id",
+    "--time",
+    "--time-value",
+    "--time-format",
+    "--date-order",
+    "--id",
+    "--type",
+    "--source",
+    "--trace",
+    "--record-time",
+    "--event",
+    "--event-fields",
 ];
 
 pub struct Request<'a> {
@@ -28,6 +52,8 @@ pub struct Request<'a> {
     /// The entity type's last mapping, which applies if this one names no entity id.
     pub earlier_mapping: Option<Mapping>,
     pub store_zone: Zone,
+    pub schemas: Schemas,
+    pub compile: Compile,
 }
 
 pub struct Source {
@@ -35,90 +61,330 @@ pub struct Source {
     pub parser: Parser,
     /// The mapping in force.
     pub mapping: Mapping,
-    /// Whether the file holds events in their own JSON form, and so needs no mapping.
-    pub is_event_form: bool,
+    /// Whether the mapping is one to use again for the entity type's next file.
+    pub is_mapped: bool,
+    pub holds_changes: bool,
+    pub warnings: Vec<String>,
 }
 
 impl Source {
-    pub fn open(input: Box<dyn Read + Send>, request: Request<'_>) -> Result<Self> {
-        let Request { name, entity_type, mapping: given, earlier_mapping, store_zone } = request;
-        let mapping = earlier_mapping
-            .filter(|_| given.entity_id.is_empty())
-            .map_or_else(|| given.clone(), |earlier| given.or(earlier));
-        let mut chunks = Chunks::new(
-            name,
-            decoded(input, mapping.encoding.as_deref()).map_err(|error| error.at(name))?,
-        )?;
-        let is_json = is_json_lines(&chunks.buffer).map_err(|error| error.at(name))?;
-        let is_event_form =
-            is_json && given.entity_id.is_empty() && json_rows::is_event_form(&chunks.buffer);
-        let mapping = if is_event_form { given.clone() } else { mapping };
-        let format = if is_json && (given.delimiter.is_some() || !given.null.is_empty()) {
-            Err(Error::invalid("--delimiter and --null are for CSV, and this is JSON Lines"))
-        } else if is_event_form {
-            JsonRows::of_events(entity_type, &mapping, &store_zone).map(Format::Json)
-        } else if is_json {
-            let keys = json_rows::keys(&chunks.buffer, &mapping)
-                .map_err(|(line, error)| error.at(format!("{name}, line {line}")))?;
-            Columns::find(entity_type, &mapping, keys, &store_zone)
-                .map(|columns| Format::Json(JsonRows::Mapped(columns)))
-        } else {
-            csv_header::find(&chunks.buffer, &mapping).and_then(|header| {
-                chunks.start_csv(header.end, header.delimiter);
-                let columns = Columns::find(entity_type, &mapping, header.names, &store_zone)?;
-                Ok(Format::Csv(CsvRows::new(columns, header.delimiter, &mapping.null)))
-            })
+    pub fn open(input: Input, mut request: Request<'_>) -> Result<Self> {
+        let given = request.mapping;
+        let earlier = request.earlier_mapping.take().filter(|_| given.entity_id.is_empty());
+        let mapping = earlier.map_or_else(|| given.clone(), |earlier| given.or(earlier));
+        let name = request.name;
+        let open = || {
+            let times = mapping.times(&request.store_zone)?;
+            let wanted = Wanted::all(&mapping, &times.zone, request.compile)?;
+            Opening { request, mapping, times, wanted, unit: "line", format: FileFormat::Csv }
+                .open(input)
         };
-        let parser =
-            Parser::new(name, format.map_err(|error| error.at(name))?, mapping.encoding.clone());
-        Ok(Self { chunks, parser, mapping, is_event_form })
+        // Errors about a row name the file already.
+        open().map_err(
+            |error| if error.to_string().starts_with(name) { error } else { error.at(name) },
+        )
     }
 }
 
-fn decoded(
-    mut input: Box<dyn Read + Send>,
-    encoding: Option<&str>,
-) -> Result<Box<dyn Read + Send>> {
-    let mut start = Vec::new();
-    input.by_ref().take(GZIP.len() as u64).read_to_end(&mut start).map_err(Error::invalid)?;
-    let is_gzip = start == GZIP;
-    let input = Cursor::new(start).chain(input);
-    let input: Box<dyn Read + Send> =
-        if is_gzip { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) };
-    let find = |label: &str| {
-        let unknown = || {
-            Error::invalid(format!(
-                "{} is not an encoding. Examples are gbk, shift_jis, windows-1252 and utf-16le",
-                quote(label)
-            ))
-        };
-        encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(unknown)
-    };
-    let encoding =
-        encoding.map(find).transpose()?.filter(|encoding| *encoding != encoding_rs::UTF_8);
-    Ok(Box::new(
-        DecodeReaderBytesBuilder::new()
-            .encoding(encoding)
-            .bom_override(true)
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(input),
-    ))
+struct Opening<'a> {
+    request: Request<'a>,
+    mapping: Mapping,
+    times: TimeReader,
+    wanted: Vec<Wanted>,
+    unit: &'static str,
+    format: FileFormat,
 }
 
-fn is_json_lines(start: &[u8]) -> Result<bool> {
-    if let Some((_, kind)) = NOT_TEXT.iter().find(|(magic, _)| start.starts_with(magic)) {
-        return Err(Error::invalid(format!(
-            "the file is {kind}. Save it as CSV or JSON Lines, plain or gzip"
-        )));
-    }
-    match start.trim_ascii_start() {
-        [] => Err(Error::invalid("the file is empty")),
-        [b'[', rest @ ..] if matches!(rest.trim_ascii_start().first(), Some(b'{' | b']')) => {
-            Err(Error::invalid(
-                "the file is a JSON array. Save it as JSON Lines, with one object on each line",
-            ))
+impl Opening<'_> {
+    fn open(mut self, input: Input) -> Result<Source> {
+        let (name, given) = (self.request.name, self.request.mapping);
+        let (input, sniffed) = unpack::unpack(input)?;
+        let named = given.input_format.as_deref().map(str::parse).transpose()?;
+        let of_messages = self.mapping.message.as_ref().map(|_| FileFormat::Protobuf);
+        let format =
+            named.or(of_messages.filter(|_| given.message.is_some())).or(sniffed).or(of_messages);
+        self.format = format.unwrap_or(FileFormat::Csv);
+        match format {
+            Some(FileFormat::Workbook) => {
+                let sheet = workbook::as_csv(input, self.mapping.sheet.as_deref())?;
+                self.unit = "row";
+                self.cells(Lines::new(name, sheet)?.broken_by(workbook::ROW_END))
+            }
+            Some(FileFormat::Parquet) => {
+                let (names, records) = parquet::records(name, input)?;
+                self.unit = "row";
+                let names = if self.mapping.unnest.is_some() { Vec::new() } else { names };
+                let chunks = self.unnested(records)?;
+                self.objects(chunks, Encoding::Json, names)
+            }
+            Some(FileFormat::Protobuf) => {
+                self.unit = "message";
+                self.messages(gather(messages::records(name, input)), sniffed == format)
+            }
+            Some(FileFormat::Csv | FileFormat::Json) | None => {
+                let lines =
+                    Lines::new(name, unpack::decoded(input, self.mapping.encoding.as_deref())?)?;
+                if lines.buffer.trim_ascii().is_empty() {
+                    Err(Error::invalid("the file is empty"))
+                } else if format
+                    .map_or(documents::is_json(&lines.buffer), |format| format == FileFormat::Json)
+                {
+                    self.format = FileFormat::Json;
+                    self.json(lines)
+                } else {
+                    self.cells(lines)
+                }
+            }
         }
-        [first, ..] => Ok(*first == b'{'),
     }
+
+    /// Refuses a flag that would have no effect on this kind of file.
+    fn allow(&self, kind: &str, own: &[&str], takes_mapping: bool) -> Result<()> {
+        let is_text = matches!(self.format, FileFormat::Csv | FileFormat::Json);
+        let is_allowed = |flag: &&str| {
+            own.contains(flag)
+                || (takes_mapping && MAPPING_FLAGS.contains(flag))
+                || (is_text && *flag == "--encoding")
+        };
+        let Some(flag) = self.request.mapping.flags().find(|flag| !is_allowed(flag)) else {
+            return Ok(());
+        };
+        let can_map = self.format == FileFormat::Json && MAPPING_FLAGS.contains(&flag);
+        let advice =
+            if can_map { ". To map its keys yourself, give --entity-id and --time" } else { "" };
+        Err(Error::invalid(format!("the file is {kind}, which needs no {flag}{advice}")))
+    }
+
+    fn unnested(&mut self, records: Records) -> Result<Chunks> {
+        let Some(path) = &self.mapping.unnest else { return Ok(gather(records)) };
+        self.unit = "item";
+        Ok(gather(Unnest::new(path)?.apply(self.request.name, records)))
+    }
+
+    fn cells(self, lines: Lines) -> Result<Source> {
+        let is_sheet = self.format == FileFormat::Workbook;
+        self.allow(
+            self.format.name(),
+            &[if is_sheet { "--sheet" } else { "--delimiter" }, "--null", "--decimal"],
+            true,
+        )?;
+        let delimiter = if is_sheet { Some(',') } else { self.mapping.delimiter };
+        let header = csv_header::find(&lines.buffer, delimiter, &self.wanted)?;
+        let columns =
+            self.columns(header.names.clone(), || Outline::of_csv(&header, &lines.buffer))?;
+        let setting = match header.delimiter {
+            _ if is_sheet => Setting::Sheet,
+            b',' => Setting::Commas,
+            _ => Setting::OtherSeparator,
+        };
+        let fields = (0..columns.names.len())
+            .filter(|column| columns.mapped().all(|mapped| mapped != *column));
+        let numbers = Numbers::new(
+            fields,
+            self.mapping.decimal.as_deref().map(str::parse).transpose()?,
+            setting,
+        );
+        let rows = CellRows::new(columns, header.delimiter, &self.mapping.null);
+        let mut rows = if is_sheet { rows.with_short_rows() } else { rows };
+        let Settled { order, notations, chunks } =
+            self.settle(&rows, Box::new(lines.into_csv(&header)?), numbers)?;
+        (rows.columns.times.order, rows.notations) = (order, notations);
+        let warnings = rows.columns.warnings();
+        Ok(Source { is_mapped: true, warnings, ..self.source(chunks, Rows::Cells(Box::new(rows))) })
+    }
+
+    fn json(mut self, lines: Lines) -> Result<Source> {
+        let (name, given) = (self.request.name, self.request.mapping);
+        let documents = |lines: Lines, most_bytes| {
+            Box::new(Documents::new(name, lines.into_input(), most_bytes))
+        };
+        if given.unnest.is_none() && har::is_one(&lines.buffer) {
+            self.allow("an HTTP archive", &[], false)?;
+            let entries = Unnest::new(har::ENTRIES)?
+                .bare()
+                .apply(name, documents(lines, limits::DOCUMENT_BYTES));
+            self.unit = "entry";
+            let har = Har { entity_type: self.entity_type(), times: self.times.clone() };
+            return Ok(self.of_form(gather(entries), har));
+        }
+        let mut chunks: Chunks = match &self.mapping.unnest {
+            None if documents::is_lines(&lines.buffer, lines.at_end) => Box::new(lines),
+            unnest => {
+                let most_bytes =
+                    if unnest.is_some() { limits::DOCUMENT_BYTES } else { limits::EVENT_BYTES };
+                self.unit = "item";
+                self.unnested(documents(lines, most_bytes))?
+            }
+        };
+        let first = first_chunk(&mut chunks)?;
+        let texts: Vec<String> =
+            objects_of(&first, &Encoding::Json).take(FIRST_RECORDS).map(Cow::into_owned).collect();
+        let chunks: Chunks = Box::new(std::iter::once(Ok(first)).chain(chunks));
+        let firsts: Vec<_> = texts.iter().filter_map(|text| json::members(text).ok()).collect();
+        // An earlier mapping that fits these keys was chosen over the file's own form.
+        let keys: Vec<String> =
+            firsts.iter().flatten().map(|member| member.name.to_string()).collect();
+        let is_mapped = given.gives_time()
+            || (self.mapping.gives_time()
+                && self.wanted.iter().all(|wanted| wanted.is_among(&keys)));
+        if given.entity_id.is_empty() && firsts.iter().any(|members| event_json::is_event(members))
+        {
+            self.json_events(chunks)
+        } else if !is_mapped && let Some(tool) = firsts.iter().find_map(|members| Tool::of(members))
+        {
+            self.allow(tool.name(), &["--entity-id", "--table", "--unnest"], false)?;
+            self.forget_earlier_columns();
+            let changes = Changes::new(
+                tool,
+                self.request.entity_type,
+                &self.mapping,
+                texts.iter().map(String::as_str),
+            );
+            let is_mapped = !self.mapping.entity_id.is_empty() || self.mapping.table.is_some();
+            Ok(Source { is_mapped, holds_changes: true, ..self.of_form(chunks, changes) })
+        } else if !is_mapped && firsts.iter().any(|members| cloud_events::is_one(members)) {
+            self.allow("CloudEvents", &["--entity-id", "--unnest"], false)?;
+            self.forget_earlier_columns();
+            let entity_id = self.mapping.entity_id.clone();
+            let (entity_type, is_mapped) =
+                (self.entity_type().unwrap_or("cloudevents".to_owned()), !entity_id.is_empty());
+            let events = CloudEvents { entity_type, entity_id, times: self.times.clone() };
+            Ok(Source { is_mapped, ..self.of_form(chunks, events) })
+        } else {
+            self.objects(chunks, Encoding::Json, Vec::new())
+        }
+    }
+
+    /// Of a mapping for another kind of file, nothing applies to one that has its own form.
+    fn forget_earlier_columns(&mut self) {
+        if self.mapping.gives_time() {
+            self.mapping = self.request.mapping.clone();
+        }
+    }
+
+    fn json_events(mut self, chunks: Chunks) -> Result<Source> {
+        self.mapping = self.request.mapping.clone();
+        let carries_record_times = self.mapping.record_time.as_deref() == Some("record_time");
+        let own = [
+            "--time-format",
+            "--date-order",
+            "--unnest",
+            if carries_record_times { "--record-time" } else { "" },
+        ];
+        self.allow("events in their own JSON form", &own, false)?;
+        let times = self.mapping.times(&self.request.store_zone)?;
+        let events = JsonEvents { entity_type: self.entity_type(), times, carries_record_times };
+        Ok(self.of_form(chunks, events))
+    }
+
+    fn messages(mut self, chunks: Chunks, are_events: bool) -> Result<Source> {
+        let given = self.request.mapping.message.as_ref();
+        let Some(message) = given.or(self.mapping.message.as_ref().filter(|_| !are_events)) else {
+            self.mapping = self.request.mapping.clone();
+            self.allow("events in Protobuf", &[], false)?;
+            let events = ProtobufEvents { entity_type: self.entity_type() };
+            return Ok(self.of_form(chunks, events));
+        };
+        let type_url = format!("type.googleapis.com/{}", self.request.schemas.find(message)?);
+        let schemas = self.request.schemas.clone();
+        self.objects(chunks, Encoding::Message { schemas, type_url }, Vec::new())
+    }
+
+    /// `names` are the columns, if the file lists them.
+    fn objects(self, mut chunks: Chunks, encoding: Encoding, names: Vec<String>) -> Result<Source> {
+        let own = if self.format == FileFormat::Protobuf { "--message" } else { "--unnest" };
+        self.allow(self.format.name(), &[own], true)?;
+        let first = first_chunk(&mut chunks)?;
+        let names = if names.is_empty() { self.keys(&first, &encoding)? } else { names };
+        let columns = self.columns(names, || {
+            let texts: Vec<_> = objects_of(&first, &encoding).take(2 * FIRST_RECORDS).collect();
+            Outline::of_objects(texts.iter().map(|text| &**text))
+        })?;
+        let mut rows = ObjectRows { columns, encoding };
+        let chunks = Box::new(std::iter::once(Ok(first)).chain(chunks));
+        let Settled { order, chunks, .. } = self.settle(&rows, chunks, Numbers::none())?;
+        rows.columns.times.order = order;
+        let warnings = rows.columns.warnings();
+        Ok(Source { is_mapped: true, warnings, ..self.of_form(chunks, rows) })
+    }
+
+    /// The keys of the first objects, up to the one by which all that the mapping names have shown.
+    fn keys(&self, first: &Chunk, encoding: &Encoding) -> Result<Vec<String>> {
+        let (mut keys, mut seen, mut first_error) = (Vec::new(), HashSet::new(), None);
+        for (place, range) in first.rows() {
+            let known = keys.len();
+            let read = encoding.text(&first.bytes[range]).and_then(|text| {
+                let names = json::fields(&text)?.into_iter().map(|member| member.name.into_owned());
+                keys.extend(names.filter(|name| seen.insert(name.clone())));
+                Ok(())
+            });
+            if let Err(error) = read {
+                first_error.get_or_insert_with(|| {
+                    error.at(format!("{}, {} {}", self.request.name, self.unit, place.number))
+                });
+            }
+            let has_all = || self.wanted.iter().all(|wanted| wanted.is_among(&keys));
+            if keys.len() > 2 * limits::FIELDS || (keys.len() > known && has_all()) {
+                break;
+            }
+        }
+        first_error.filter(|_| keys.is_empty()).map_or(Ok(keys), Err)
+    }
+
+    fn columns(&self, names: Vec<String>, outline: impl FnOnce() -> Outline) -> Result<Columns> {
+        let is_whole = !self.mapping.entity_id.is_empty() && self.mapping.gives_time();
+        let Some(entity_type) = self.request.entity_type.filter(|_| is_whole) else {
+            self.wanted.iter().try_for_each(|wanted| wanted.find(&names).map(drop))?;
+            return Err(outline().into_error(
+                self.request.name,
+                self.request.entity_type,
+                &self.mapping,
+            ));
+        };
+        Columns::find(entity_type, &self.mapping, &self.wanted, names, self.times.clone())
+    }
+
+    fn settle(&self, rows: &dyn Surveyed, chunks: Chunks, numbers: Numbers) -> Result<Settled> {
+        let place = |row: u64, column: usize| {
+            let column = reprise_model::names::quote(rows.columns().name(column));
+            format!("{}, {} {row}, column {column}", self.request.name, self.unit)
+        };
+        survey::settle(rows, chunks, Dates::new(&self.mapping, self.times.order), numbers, &place)
+    }
+
+    fn entity_type(&self) -> Option<String> {
+        self.request.entity_type.map(str::to_owned)
+    }
+
+    fn of_form(self, chunks: Chunks, form: impl Form + 'static) -> Source {
+        self.source(chunks, Rows::Records(Box::new(form)))
+    }
+
+    fn source(self, chunks: Chunks, rows: Rows) -> Source {
+        let is_text = matches!(self.format, FileFormat::Csv | FileFormat::Json);
+        let parser = Parser {
+            name: self.request.name.to_owned(),
+            unit: self.unit,
+            rows,
+            encoding: self.mapping.encoding.clone().filter(|_| is_text),
+            is_binary: self.format == FileFormat::Protobuf,
+        };
+        Source {
+            chunks,
+            parser,
+            mapping: self.mapping,
+            is_mapped: false,
+            holds_changes: false,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+fn first_chunk(chunks: &mut Chunks) -> Result<Chunk> {
+    chunks.next().unwrap_or_else(|| Err(Error::invalid("the file is empty: it has no rows")))
+}
+
+/// The records that can be read as text.
+fn objects_of<'a>(chunk: &'a Chunk, encoding: &'a Encoding) -> impl Iterator<Item = Cow<'a, str>> {
+    chunk.rows().filter_map(|(_, range)| encoding.text(&chunk.bytes[range]).ok())
 }

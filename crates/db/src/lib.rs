@@ -9,6 +9,7 @@
 
 mod care;
 mod database;
+mod export;
 mod import;
 mod replay;
 mod rows;

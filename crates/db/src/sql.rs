@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, KnownAt, Result, StoredEvent, Version, Zone};
 use reprise_query::{Answer, ColumnType, Procedure, Query, Session, Statement};
@@ -24,6 +25,23 @@ pub struct QueryOptions {
     pub timezone: Option<Zone>,
     /// The values of `$1`, `$2`…
     pub parameters: Vec<Value>,
+}
+
+/// A query whose rows are on their way.
+pub(crate) struct Started {
+    pub columns: Vec<String>,
+    pub schema: SchemaRef,
+    pub notices: Vec<String>,
+    pub batches: Batches,
+    zone: Zone,
+}
+
+impl Started {
+    pub fn into_rows(self) -> Rows {
+        let types =
+            self.schema.fields().iter().map(|field| ColumnType::of(field.data_type())).collect();
+        Rows::of_batches(self.columns, types, self.notices, self.batches, self.zone)
+    }
 }
 
 /// SQL statements that have been read and not yet run.
@@ -159,18 +177,26 @@ impl Database {
         options: &QueryOptions,
         start: impl FnOnce(Session) -> F,
     ) -> Result<Rows> {
+        Ok(self.start(options, start)?.into_rows())
+    }
+
+    pub(crate) fn start<F: Future<Output = Result<Answer>> + Send + 'static>(
+        &self,
+        options: &QueryOptions,
+        start: impl FnOnce(Session) -> F,
+    ) -> Result<Started> {
         let (session, mut budget) = (self.session(options)?, self.budget.clone());
         let zone = session.zone().clone();
-        let answer = self.tasks.run_within(&mut budget, start(session))?;
-        let types = answer
-            .rows
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| ColumnType::of(field.data_type()))
-            .collect();
-        let batches = Batches::new(&self.tasks, budget, answer.rows);
-        Ok(Rows::of_batches(answer.columns, types, answer.notices, batches, zone))
+        let Answer { columns, rows, notices } =
+            self.tasks.run_within(&mut budget, start(session))?;
+        let schema = rows.schema();
+        Ok(Started {
+            columns,
+            schema,
+            notices,
+            batches: Batches::new(&self.tasks, budget, rows),
+            zone,
+        })
     }
 
     fn run(&self, statement: Statement, options: &mut QueryOptions) -> Result<Rows> {

@@ -12,7 +12,7 @@ use reprise_query::from_engine;
 use tokio::runtime::{Builder, Runtime};
 
 /// The planner recurses as deep as a statement has operators.
-const STACK_BYTES: usize = 256 << 20;
+pub const STACK_BYTES: usize = 256 << 20;
 const PAGE_ROWS: usize = 1024;
 
 /// It starts its threads on first use.

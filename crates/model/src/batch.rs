@@ -32,6 +32,8 @@ pub struct Header<'a> {
     pub event_version: i32,
     pub tags: &'a BTreeMap<String, String>,
     pub expected_sequence: Option<i32>,
+    /// See [`Event::header_members`].
+    pub header_members: &'a [String],
     /// When an older system recorded it.
     pub record_time: Option<RecordTime>,
     /// Where it stands in its file or its append, from 1.
@@ -55,6 +57,7 @@ impl<'a> Header<'a> {
             event_version: 0,
             tags: &NO_TAGS,
             expected_sequence: None,
+            header_members: &[],
             record_time: None,
             line: 0,
         }
@@ -76,6 +79,7 @@ impl<'a> Header<'a> {
             event_version: event.event_version,
             tags: &event.tags,
             expected_sequence: event.expected_sequence,
+            header_members: &event.header_members,
             line,
             ..Self::new(&event.entity_type, &event.entity_id, event.business_time)
         }
@@ -96,6 +100,9 @@ impl<'a> Header<'a> {
         texts
             .iter()
             .try_for_each(|(name, text)| check_size(name, text.len(), limits::NAME_BYTES))?;
+        if self.header_members.len() > limits::FIELDS {
+            return Err(Error::invalid("_header_members has more names than a payload may have"));
+        }
         let tag_bytes = self.tags.iter().map(|(name, value)| name.len() + value.len()).sum();
         check_size("tags", tag_bytes, limits::EVENT_BYTES)
     }
@@ -324,7 +331,10 @@ impl EventBatch {
                 if text.trim_ascii_start().starts_with('{') {
                     check_size("the payload", text.len(), limits::EVENT_BYTES)?;
                     let members = json::fields(text).map_err(|error| error.at("payload"))?;
-                    return self.push_object(header, text, &members, |_| true);
+                    let is_field = |index: usize| {
+                        header.header_members.iter().all(|name| *name != members[index].name)
+                    };
+                    return self.push_object(header, text, &members, is_field);
                 }
                 check_json(text)?;
                 let hash =
@@ -419,6 +429,11 @@ impl EventBatch {
         copy.cells = first_cell..self.cells.len() as u32;
         copy.tags = self.keep_tags(from.tags(row));
         self.rows.push(copy);
+    }
+
+    /// Forgets all but the first `rows`.
+    pub fn truncate(&mut self, rows: usize) {
+        self.rows.truncate(rows);
     }
 
     pub fn set_event_id(&mut self, row: usize, event_id: &str) {

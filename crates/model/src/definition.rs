@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::fields::{Fields, Kind};
 use crate::{Error, Result, Version, names};
 
+/// An event with this tag makes its type one of [`Rules::delete_on`], in whichever store it reaches.
+pub const DELETES_TAG: &str = "change.deletes";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Definition {
     pub fields: Fields,

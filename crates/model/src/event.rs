@@ -37,6 +37,9 @@ pub struct Event {
     /// Fails the append unless this is the entity's highest `shard_sequence`, which is 0 for a new
     /// entity. It is not stored.
     pub expected_sequence: Option<i32>,
+    /// Members of a JSON payload that only repeat the header, and so are no fields.
+    #[doc(hidden)]
+    pub header_members: Vec<String>,
 }
 
 impl Event {
@@ -60,6 +63,7 @@ impl Event {
             tags: BTreeMap::new(),
             payload: Payload::Empty,
             expected_sequence: None,
+            header_members: Vec::new(),
         }
     }
 
@@ -103,7 +107,8 @@ impl Event {
             Payload::Protobuf { type_url, bytes } => type_url.len() + bytes.len(),
         };
         let tags = self.tags.iter().flat_map(|(name, value)| [name, value]);
-        size_of::<Self>() + payload + texts.into_iter().chain(tags).map(String::len).sum::<usize>()
+        let texts = texts.into_iter().chain(tags).chain(&self.header_members);
+        size_of::<Self>() + payload + texts.map(String::len).sum::<usize>()
     }
 
     /// Sets [`Self::expected_sequence`].

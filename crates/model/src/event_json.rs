@@ -14,7 +14,7 @@ use crate::json::{self, Json, Member};
 use crate::time_text::TimeReader;
 use crate::{Error, Event, Payload, Result, StoredEvent, Zone, names};
 
-const READ: [&str; 12] = [
+const READ: [&str; 13] = [
     "event_id",
     "business_time",
     "global_sequence",
@@ -27,6 +27,7 @@ const READ: [&str; 12] = [
     "tags",
     "event_type",
     "payload",
+    "_header_members",
 ];
 /// What the store that wrote the line had added. The store that reads it adds its own.
 const ADDED_BY_A_STORE: [&str; 4] = ["position", "_version", "record_time", "_supersedes"];
@@ -53,6 +54,7 @@ pub fn write(stored: &StoredEvent, zone: &Zone) -> String {
         entity_id: &event.entity_id,
         tags: &event.tags,
         event_type: optional(&event.event_type),
+        _header_members: &event.header_members,
     };
     let mut line = Vec::with_capacity(256 + event.size());
     // Writing text and numbers to memory cannot fail.
@@ -79,6 +81,8 @@ struct Written<'a> {
     entity_id: &'a str,
     tags: &'a BTreeMap<String, String>,
     event_type: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    _header_members: &'a [String],
 }
 
 /// As JSON on one line.
@@ -146,6 +150,9 @@ pub fn read(members: &[Member<'_>], times: &TimeReader) -> Result<Event> {
         event_version: whole_number("event_version", text("event_version")?)?,
         tags: member("tags").map_or_else(|| Ok(BTreeMap::new()), read_tags)?,
         payload: member("payload").map_or(Ok(Payload::Empty), read_payload)?,
+        header_members: member("_header_members")
+            .map_or(Ok(Vec::new()), |names| serde_json::from_str(names.raw))
+            .map_err(|_| Error::invalid("_header_members must be an array of names"))?,
         ..Event::new(text("entity_type")?, text("entity_id")?, time)
     })
 }

@@ -8,7 +8,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::value::{Number, Value};
-use crate::{Error, Result, limits};
+use crate::{Error, Result, limits, names};
 
 /// One JSON value. Strings are unescaped; everything else is the text as it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,13 +110,79 @@ pub fn raw_members(text: &str) -> Result<Vec<(Cow<'_, str>, &str)>> {
 }
 
 pub fn elements(text: &str) -> Result<Vec<Json<'_>>> {
+    raw_elements(text)?.into_iter().map(Json::of_valid).collect()
+}
+
+/// The elements of an array, as they were written.
+pub fn raw_elements(text: &str) -> Result<Vec<&str>> {
     let elements: Vec<&RawValue> = serde_json::from_str(text).map_err(invalid)?;
-    elements.into_iter().map(|raw| Json::of_valid(raw.get())).collect()
+    Ok(elements.into_iter().map(RawValue::get).collect())
 }
 
 /// Text as a JSON string, with its quotes.
 pub fn string(text: &str) -> String {
     serde_json::Value::from(text).to_string()
+}
+
+/// An object of names and their values, which are JSON already.
+pub fn object<N: AsRef<str>, V: AsRef<str>>(members: impl IntoIterator<Item = (N, V)>) -> String {
+    let mut text = String::from("{");
+    for (name, value) in members {
+        let comma = if text.len() > 1 { "," } else { "" };
+        text.extend([comma, &string(name.as_ref()), ":", value.as_ref()]);
+    }
+    text + "}"
+}
+
+/// A way into nested JSON, such as `customer.phones[0]`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Path(pub Vec<Step>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Key(String),
+    Index(usize),
+}
+
+impl Path {
+    /// It may start with `$.`, and a key with a dot in it is written `["a.b"]`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let is_rooted = text == "$" || text.starts_with("$.") || text.starts_with("$[");
+        let (mut rest, mut steps) = (&text[usize::from(is_rooted)..], Vec::new());
+        while !rest.is_empty() && steps.len() <= limits::JSON_DEPTH {
+            let (step, after) = if let Some(quoted) = rest.strip_prefix("[\"") {
+                quoted.split_once("\"]").map(|(key, after)| (Step::Key(key.to_owned()), after))?
+            } else if let Some(inside) = rest.strip_prefix('[') {
+                let (index, after) = inside.split_once(']')?;
+                (Step::Index(index.parse().ok()?), after)
+            } else {
+                let key = rest.strip_prefix('.').unwrap_or(rest);
+                let (key, after) = key.split_at(key.find(['.', '[']).unwrap_or(key.len()));
+                (Step::Key(Some(key).filter(|key| !key.is_empty())?.to_owned()), after)
+            };
+            steps.push(step);
+            rest = after;
+        }
+        rest.is_empty().then_some(Self(steps))
+    }
+
+    /// The value there, as it was written. Keys match in any letter case.
+    pub fn find<'a>(&self, mut text: &'a str) -> Result<Option<&'a str>> {
+        for step in &self.0 {
+            let inner = match (step, text.trim_ascii_start().as_bytes().first()) {
+                (Step::Key(key), Some(b'{')) => {
+                    let members = raw_members(text)?;
+                    let found = names::find(key, members.iter().map(|(name, _)| &**name));
+                    found.map(|index| members[index].1)
+                }
+                (Step::Index(index), Some(b'[')) => raw_elements(text)?.get(*index).copied(),
+                _ => None,
+            };
+            let Some(inner) = inner else { return Ok(None) };
+            text = inner;
+        }
+        Ok(Some(text))
+    }
 }
 
 /// Whether objects and arrays in valid JSON lie more than `limit` deep.

@@ -4,6 +4,7 @@
 //! rules of an entity type. Nothing here reads or writes a file.
 
 pub mod batch;
+pub mod calls;
 pub mod clock;
 pub mod consumer;
 pub mod content;

@@ -50,3 +50,7 @@ pub const POSTGRES_CONNECTIONS: usize = 500;
 pub const CALL_BYTES: usize = 32 << 20;
 /// A body that is stored with a recorded call, or as text with a run.
 pub const RECORDED_BODY_BYTES: usize = 3 << 20;
+/// A JSON document whose elements are the events, such as a HAR file.
+pub const DOCUMENT_BYTES: usize = 512 << 20;
+/// An SQL expression in a mapping.
+pub const EXPRESSION_BYTES: usize = 2000;

@@ -18,11 +18,13 @@ impl TryFrom<ReplayEvent> for Event {
         let metadata = message.metadata.unwrap_or_default();
         let time =
             header.business_time.ok_or_else(|| Error::invalid("business_time is required"))?;
+        let mut header_members = Vec::new();
         let payload = match message.payload {
             None => Payload::Empty,
             Some(any) if message_name(&any.type_url) == JSON_PAYLOAD => {
                 let json = JsonPayload::decode(&any.value[..])
                     .map_err(|error| Error::invalid(error).at("payload"))?;
+                header_members = json.header_members;
                 Payload::Json(json.text)
             }
             Some(any) => Payload::Protobuf { type_url: any.type_url, bytes: any.value },
@@ -42,6 +44,7 @@ impl TryFrom<ReplayEvent> for Event {
             tags: metadata.tags,
             payload,
             expected_sequence: None,
+            header_members,
         })
     }
 }
@@ -52,7 +55,7 @@ impl From<Event> for ReplayEvent {
             Payload::Empty => None,
             Payload::Json(text) => Some(Any {
                 type_url: format!("type.googleapis.com/{JSON_PAYLOAD}"),
-                value: JsonPayload { text }.encode_to_vec(),
+                value: JsonPayload { text, header_members: event.header_members }.encode_to_vec(),
             }),
             Payload::Protobuf { type_url, bytes } => Some(Any { type_url, value: bytes }),
         };

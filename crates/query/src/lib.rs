@@ -10,6 +10,8 @@ mod column_type;
 mod error;
 mod exact;
 pub mod fold;
+mod json_value;
+mod row_expression;
 mod session;
 mod sql;
 pub mod tables;
@@ -18,6 +20,7 @@ pub mod window;
 pub use column_type::ColumnType;
 pub use error::{from_engine, to_engine};
 pub use exact::FloatSum;
+pub use row_expression::RowExpression;
 pub use session::{Answer, Planned, Session};
 pub use sql::parameters::Parameter;
 pub use sql::statement::{

@@ -10,14 +10,14 @@ use datafusion::common::ResolvedTableReference;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{
-    FunctionRegistry, SendableRecordBatchStream, SessionStateBuilder, TaskContext,
+    FunctionRegistry, SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
 };
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{DataFrame, Expr, SessionConfig, SessionContext, ident, lit};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use reprise_model::definition::{EntityOrder, View};
@@ -29,7 +29,7 @@ use crate::sql::time_clauses::{self, Axis, CATALOG_PREFIX, Clauses};
 use crate::sql::{column_names, postgres, tokens};
 use crate::tables::{self, Point, RunProvider, Tables, ViewProvider};
 use crate::window::{self, WindowPlanner};
-use crate::{Query, exact, from_engine};
+use crate::{Query, exact, from_engine, json_value};
 
 const CATALOG: &str = "reprise";
 
@@ -69,23 +69,7 @@ impl Session {
         views: Arc<dyn ViewProvider>,
     ) -> Result<Self> {
         let zone = zone.map_or_else(|| snapshot.catalog().zone(), Ok)?;
-        let mut config = SessionConfig::new()
-            .with_default_catalog_and_schema(CATALOG, "public")
-            .with_round_robin_repartition(false);
-        let options = config.options_mut();
-        options.execution.time_zone = Some(zone.to_string());
-        options.sql_parser.parse_float_as_decimal = true;
-        options.sql_parser.map_string_types_to_utf8view = false;
-        options.explain.physical_plan_only = true;
-        let mut state = SessionStateBuilder::new()
-            .with_config(config)
-            .with_default_features()
-            .with_analyzer_rules(exact::analyzer_rules(&zone))
-            .build();
-        state.register_udaf(exact::exact_sum()).map_err(from_engine)?;
-
-        state.register_expr_planner(Arc::new(exact::DerivedAggregates)).map_err(from_engine)?;
-
+        let mut state = engine_state(&zone)?;
         let tables = Arc::new(Tables::new(snapshot, zone, views));
         state
             .register_relation_planner(Arc::new(WindowPlanner(tables.clone())))
@@ -257,14 +241,7 @@ impl Session {
 
     /// Reads a condition on the columns of `frame`.
     pub fn condition(&self, text: &str, frame: &DataFrame) -> Result<Expr> {
-        let mut tokens = tokens::tokenize(text)?;
-        tokens::check_size(&tokens)?;
-        tokens::fold_case(&mut tokens, |_| false);
-        let mut parser = tokens::parser(&tokens);
-        let expr = parser
-            .parse_expr()
-            .and_then(|expr| parser.expect_token(&Token::EOF).map(|_| expr))
-            .map_err(tokens::unreadable)?;
+        let expr = tokens::expression(text)?;
         self.context
             .state()
             .create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, frame.schema())
@@ -406,7 +383,7 @@ impl Session {
         self.answer(self.context.read_batch(rows).map_err(from_engine)?).await
     }
 
-    async fn answer(&self, frame: DataFrame) -> Result<Answer> {
+    pub async fn answer(&self, frame: DataFrame) -> Result<Answer> {
         let columns = self.column_names(&frame);
         Ok(Answer { columns, rows: self.execute(frame).await?, notices: self.notices() })
     }
@@ -425,6 +402,27 @@ impl Session {
         let spelled = |name: &String| self.tables.spelling(name).unwrap_or_else(|| name.clone());
         frame.schema().fields().iter().map(|field| spelled(field.name())).collect()
     }
+}
+
+/// The engine with Reprise's settings and functions, and no tables.
+pub(crate) fn engine_state(zone: &Zone) -> Result<SessionState> {
+    let mut config = SessionConfig::new()
+        .with_default_catalog_and_schema(CATALOG, "public")
+        .with_round_robin_repartition(false);
+    let options = config.options_mut();
+    options.execution.time_zone = Some(zone.to_string());
+    options.sql_parser.parse_float_as_decimal = true;
+    options.sql_parser.map_string_types_to_utf8view = false;
+    options.explain.physical_plan_only = true;
+    let mut state = SessionStateBuilder::new()
+        .with_config(config)
+        .with_default_features()
+        .with_analyzer_rules(exact::analyzer_rules(zone))
+        .build();
+    state.register_udaf(exact::exact_sum()).map_err(from_engine)?;
+    state.register_udf(json_value::function()).map_err(from_engine)?;
+    state.register_expr_planner(Arc::new(exact::DerivedAggregates)).map_err(from_engine)?;
+    Ok(state)
 }
 
 fn type_name(data_type: &DataType) -> String {

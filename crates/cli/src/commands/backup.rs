@@ -72,7 +72,7 @@ fn back_up_server(server: &Store, target: &Path, present: Vec<(String, u64)>) ->
         .map_err(cannot_write)?;
     let mut file = None;
     server
-        .call_with(Request::Export { present }, Box::new(io::empty()), Progress::bar("fetching"))
+        .call_with(Request::Backup { present }, Box::new(io::empty()), Progress::bar("fetching"))
         .finish_with::<()>(|reply, _| match (reply, &mut file) {
             (Reply::File { name, is_new }, file)
                 if Path::new(&name)

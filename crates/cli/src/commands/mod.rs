@@ -5,7 +5,9 @@ pub mod care;
 mod demo;
 pub mod diff;
 pub mod entity;
+pub mod export;
 pub mod import;
+pub mod manual;
 pub mod record;
 pub mod replay;
 pub mod schema;
@@ -15,12 +17,20 @@ pub mod sql;
 pub mod tail;
 
 use crate::arguments::{Arguments, Command};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 pub fn run(Arguments { command, common }: Arguments) -> Result {
+    if !matches!(command, Command::Export(_))
+        && common.format.is_some_and(|format| format.printed().is_none())
+    {
+        return Err(Failure::Usage("that format is only for `reprise export`".to_owned()));
+    }
     match command {
         Command::Demo => demo::run(&common),
         Command::Import(import) => import.run(&common),
+        Command::Export(export) => export.run(&common),
+        Command::Completions(completions) => completions.run(),
+        Command::Man(man) => man.run(),
         Command::Sql(sql) => sql.run(&common),
         Command::State(entity) => entity.state(&common),
         Command::History(entity) => entity.history(&common),

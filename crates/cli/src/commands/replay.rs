@@ -87,8 +87,13 @@ impl Replay {
         } else if resume.is_none() {
             spec.check().map_err(usage)?;
             let writes_events = !dry_run && matches!(spec.destination(), Destination::Output);
-            if writes_events && common.format.is_some_and(|format| format != Format::Jsonl) {
-                return Err(Failure::Usage("a replay writes JSON Lines. For another format, query `events` with `reprise sql`".to_owned()));
+            if writes_events
+                && common.format.is_some_and(|format| format.printed() != Some(Format::Jsonl))
+            {
+                return Err(Failure::Usage(
+                    "a replay writes JSON Lines. For another format, use `reprise export`"
+                        .to_owned(),
+                ));
             }
         }
         let store = common.open()?;

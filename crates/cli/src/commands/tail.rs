@@ -53,7 +53,7 @@ pub struct Tail {
 
 impl Tail {
     pub fn run(self, common: &Common) -> Result {
-        if common.format.is_some_and(|format| format != Format::Jsonl) {
+        if common.format.is_some_and(|format| format.printed() != Some(Format::Jsonl)) {
             return Err(Failure::Usage(
                 "tail writes JSON Lines. For another format, use `reprise sql`".to_owned(),
             ));

@@ -5,7 +5,7 @@ use reprise_model::{Error, ErrorKind, Result, Zone};
 use reprise_replay::{DiffSpec, PlanRequest};
 use serde::{Deserialize, Serialize};
 
-use super::FeedRequest;
+use super::{Export, FeedRequest};
 use crate::{CheckOptions, ImportOptions, Maintenance, QueryOptions, Script, Value};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,6 +31,8 @@ pub enum Request {
         time_value: Option<String>,
         keeps_rejects: bool,
     },
+    /// The replies are the bytes of the file.
+    Export(Box<Export>),
     Void {
         entity_type: String,
         event_id: String,
@@ -54,7 +56,7 @@ pub enum Request {
     Check(CheckOptions),
     Maintain(Maintenance),
     /// The files of the newest version, but for the bytes of those that have these names and sizes.
-    Export {
+    Backup {
         present: Vec<(String, u64)>,
     },
     Status,
@@ -113,9 +115,10 @@ impl Request {
             | Self::SteerRun { .. }
             | Self::Check(_)
             | Self::Maintain(_)
-            | Self::Export { .. } => Scope::Admin,
+            | Self::Backup { .. } => Scope::Admin,
             Self::State { .. }
             | Self::History { .. }
+            | Self::Export(_)
             | Self::Plan(_)
             | Self::Diff(_)
             | Self::Tail { .. }

@@ -119,6 +119,9 @@ impl Database {
                     keeps_rejects.then_some(&mut rejects),
                 )?)
             }
+            Request::Export(export) => result(
+                self.export(&export, BufWriter::with_capacity(CHUNK_BYTES, replies.clone()))?,
+            ),
             Request::Void { entity_type, event_id } => result(self.void(&entity_type, &event_id)?),
             Request::AddSchema => {
                 let mut descriptors = Vec::new();
@@ -152,8 +155,8 @@ impl Database {
                 }
                 result(done)
             }
-            Request::Export { present } => {
-                result(self.export(&present.into_iter().collect(), replies)?)
+            Request::Backup { present } => {
+                result(self.send_files(&present.into_iter().collect(), replies)?)
             }
             Request::Status => result((self.status()?, self.refresh_views()?)),
         }
@@ -177,7 +180,7 @@ impl Database {
         Ok(options.timezone)
     }
 
-    fn export(&self, present: &HashMap<String, u64>, replies: &Replies) -> Result<()> {
+    fn send_files(&self, present: &HashMap<String, u64>, replies: &Replies) -> Result<()> {
         let snapshot = self.store.snapshot()?;
         let (mut done, total) = (0, snapshot.catalog().files().count() as u64);
         snapshot.export(
@@ -249,9 +252,19 @@ impl Page {
 
 /// A row as a JSON object.
 pub fn object(columns: &[String], row: &[Value]) -> String {
-    let members = columns
-        .iter()
-        .zip(row)
-        .map(|(name, value)| format!("{}:{}", json::string(name), value.to_json()));
-    format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+    json::object(columns.iter().zip(row.iter().map(Value::to_json)))
+}
+
+/// A join may give two columns one name, and a reader of JSON or Parquet would keep only the last.
+pub fn unique_names(columns: &[String]) -> Vec<String> {
+    let mut keys: Vec<String> = Vec::new();
+    for name in columns {
+        let is_free = |key: &String| !keys.contains(key) && (key == name || !columns.contains(key));
+        keys.extend(
+            std::iter::once(name.clone())
+                .chain((2..).map(|number| format!("{name}_{number}")))
+                .find(is_free),
+        );
+    }
+    keys
 }

@@ -11,6 +11,7 @@ mod plans;
 mod status;
 
 pub use reprise_model::consumer::Topic;
+pub use reprise_model::names::printable;
 use reprise_model::{Error, Result};
 pub use reprise_query::{POSTGRES_VERSION, split_script};
 pub use reprise_replay as replay;
@@ -18,12 +19,14 @@ pub use reprise_store::Append;
 use tokio::sync::watch;
 
 pub use self::command::{Reply, Request, Scope};
-pub use self::execute::object;
+pub use self::execute::{object, unique_names};
 pub use self::feed::{Changes, Feed, FeedRequest, Page, Start};
 pub(crate) use self::group::Groups;
 pub use self::group::Membership;
 pub use self::plans::{open_target, receive_plan};
 pub use self::status::Status;
+pub use crate::export::{Export, Exported, FileFormat, Subject};
+pub use crate::import::{Preview, check_mapping};
 pub use crate::replay::Planner;
 use crate::{Database, Receipt};
 

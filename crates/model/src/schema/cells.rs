@@ -72,6 +72,10 @@ impl<'a> Decoder<'a> {
     }
 }
 
+pub fn to_json(message: &DynamicMessage) -> Result<String> {
+    Ok(write_message(message, None)?.text)
+}
+
 /// A field without presence cannot be left out: it is 0 or empty.
 fn is_set(message: &DynamicMessage, field: &FieldDescriptor) -> bool {
     !field.supports_presence() || message.has_field(field)
@@ -158,12 +162,7 @@ fn nested(value: &Value, kind: &Kind, shape: Option<&Shape>) -> Result<String> {
 }
 
 fn object(members: impl Iterator<Item = Result<(String, String)>>) -> Result<Written> {
-    let members = members
-        .map(|member| member.map(|(name, value)| format!("{}:{value}", json::string(&name))));
-    Ok(Written::json(
-        Class::Text,
-        format!("{{{}}}", members.collect::<Result<Vec<_>>>()?.join(",")),
-    ))
+    Ok(Written::json(Class::Text, json::object(members.collect::<Result<Vec<_>>>()?)))
 }
 
 fn write_message(message: &DynamicMessage, shape: Option<&Shape>) -> Result<Written> {

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cells::{Declaration, Decoder};
 pub use self::shape::Shape;
-use crate::{Error, Result, Version, limits, wire};
+use crate::{Error, Result, Version, limits, names, wire};
 
 /// One registration.
 #[derive(Debug, Serialize, Deserialize)]
@@ -104,6 +104,35 @@ impl Schemas {
         let found =
             self.0.iter().rev().find_map(|(_, schema)| schema.pool().get_message_by_name(name));
         found.filter(|message| !is_well_known(message))
+    }
+
+    /// The full name of the registered message that has this name, with or without its package.
+    pub fn find(&self, wanted: &str) -> Result<String> {
+        let mut known: Vec<String> =
+            self.0.iter().flat_map(|(_, schema)| schema.message_names()).collect();
+        known.sort();
+        known.dedup();
+        let full = || known.iter().map(String::as_str);
+        let mut by_end = full().filter(|name| wire::default_event_type(name) == wanted);
+        let only = by_end.next().filter(|_| by_end.next().is_none());
+        full().find(|name| *name == wanted).or(only).map(str::to_owned).ok_or_else(|| {
+            Error::invalid(format!(
+                "no message {} is registered with `reprise schema add`. {}",
+                names::quote(wanted),
+                names::alternatives(wanted, "messages", full())
+            ))
+        })
+    }
+
+    /// A message of a registered type as a JSON object, with its values as its fields have them.
+    pub fn to_json(&self, type_url: &str, bytes: &[u8]) -> Result<String> {
+        let name = wire::message_name(type_url);
+        let descriptor = self
+            .message(type_url)
+            .ok_or_else(|| Error::bug(format!("{name} is not registered")))?;
+        let message = DynamicMessage::decode(descriptor, bytes)
+            .map_err(|error| Error::invalid(error).at(format!("it is no {name}")))?;
+        cells::to_json(&message)
     }
 
     /// Whether two encodings are of one message. That is known only if its type is registered.

@@ -40,6 +40,16 @@ pub fn parser(tokens: &[TokenWithSpan]) -> Parser<'static> {
     Parser::new(DIALECT).with_tokens_with_locations(tokens.to_vec())
 }
 
+/// Reads one expression, with its names in lower case.
+pub fn expression(text: &str) -> Result<datafusion::sql::sqlparser::ast::Expr> {
+    let mut tokens = tokenize(text)?;
+    check_size(&tokens)?;
+    fold_case(&mut tokens, |_| false);
+    let mut parser = parser(&tokens);
+    let expr = parser.parse_expr().map_err(unreadable)?;
+    parser.expect_token(&Token::EOF).map(|_| expr).map_err(unreadable)
+}
+
 pub fn unreadable(error: ParserError) -> Error {
     crate::from_engine(error.into())
 }

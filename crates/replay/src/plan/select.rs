@@ -12,7 +12,7 @@ use datafusion::functions_aggregate::expr_fn::{max, min};
 use datafusion::prelude::{DataFrame, Expr, cast, ident, lit, when};
 use reprise_model::definition::EntityOrder;
 use reprise_model::{BusinessTime, Error, Result};
-use reprise_query::{Session, from_engine};
+use reprise_query::{Answer, Session, from_engine};
 use reprise_store::{EVENT_COLUMNS, Header};
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +68,22 @@ pub struct Selected {
 
 fn column(header: Header) -> Expr {
     ident(header.name())
+}
+
+impl Selection {
+    /// The chosen events in the order of their arrival, with the columns of `events`, or with their
+    /// type's fields in place of the payload.
+    pub async fn table(&self, session: &Session) -> Result<Answer> {
+        let events = session.whole_events(self.entity_type.as_deref())?;
+        let conditions =
+            conditions(session, self, &events)?.into_iter().map(|(_, condition)| condition);
+        let shown = Header::visible().len() + usize::from(self.entity_type.is_none());
+        let hidden: Vec<&str> = Header::ALL[shown..].iter().map(|header| header.name()).collect();
+        let table = events.filter(conditions.fold(lit(true), Expr::and)).and_then(|events| {
+            events.sort_by(vec![column(Header::Position)])?.drop_columns(&hidden)
+        });
+        session.answer(table.map_err(from_engine)?).await
+    }
 }
 
 impl Selected {

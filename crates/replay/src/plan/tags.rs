@@ -9,7 +9,7 @@ pub const SKIP: &str = "replay.skip";
 pub const SPEED: &str = "replay.speed";
 pub const DEPENDENCY: &str = "replay.dependency";
 /// The payload is a recorded call.
-pub const CALL: &str = "replay.call";
+pub const CALL: &str = reprise_model::calls::CALL_TAG;
 
 pub fn is_sent(event: &Event) -> bool {
     let is_off = |value: &String| {

@@ -4,15 +4,13 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 
 use clap::Args;
+use reprise_model::calls::{CALLS, SECRET_HEADERS};
 use reprise_model::{BusinessTime, Error, Event, Result, limits};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Url;
 use crate::message::{Call, Pattern, Place, REDACTED, client, trace};
 use crate::plan::tags;
-
-const SECRET_HEADERS: [&str; 5] =
-    ["authorization", "proxy-authorization", "cookie", "set-cookie", "x-api-key"];
 
 #[derive(Args, Clone, Debug)]
 pub struct RecordSpec {
@@ -128,7 +126,7 @@ impl RecordSpec {
         });
         let (entity_type, entity_id) = found.unwrap_or_else(|| {
             (
-                self.dependency.as_deref().unwrap_or("calls"),
+                self.dependency.as_deref().unwrap_or(CALLS),
                 trace.clone().unwrap_or_else(|| id.clone()),
             )
         });

@@ -1,10 +1,10 @@
 //! The definitions that one commit's events need.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use reprise_model::batch::EventBatch;
-use reprise_model::definition::Definition;
+use reprise_model::definition::{DELETES_TAG, Definition};
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
@@ -45,11 +45,16 @@ impl Growth {
                 .fields
                 .grown(batch, rows.iter().map(row), &mut self.warnings)
                 .map_err(|error| error.at(quote(entity_type)))?;
-            if grown.is_some() || is_new {
-                self.define(
-                    entity_type,
-                    Definition { fields: grown.unwrap_or_default(), ..(*known).clone() },
-                );
+            let deleting: BTreeSet<&str> = (rows.iter().map(row))
+                .filter(|row| batch.tags(row).any(|(name, _)| name == DELETES_TAG))
+                .map(|row| batch.text(row.event_type))
+                .filter(|name| !known.rules.delete_on.iter().any(|known| known == name))
+                .collect();
+            if grown.is_some() || is_new || !deleting.is_empty() {
+                let mut definition = (*known).clone();
+                definition.fields = grown.unwrap_or(definition.fields);
+                definition.rules.delete_on.extend(deleting.into_iter().map(str::to_owned));
+                self.define(entity_type, definition);
             }
         }
         Ok(by_type)

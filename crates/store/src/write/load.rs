@@ -34,6 +34,8 @@ pub(super) const LOOKAHEAD: usize = Memory::WARMED / 2;
 pub struct LoadOptions {
     /// The file's name, for messages and `system.versions`.
     pub source: String,
+    /// What the numbers of its rows count, if not lines.
+    pub unit: Option<&'static str>,
     pub on_conflict: OnConflict,
     /// Every row has a record time of its own.
     pub carries_record_times: bool,
@@ -163,8 +165,9 @@ impl<'a> Load<'a> {
                         .flat_map(|row| [row.id_key, row.entity_key]),
                 );
             }
+            let unit = self.options.unit.unwrap_or("line");
             let place =
-                |error: Error, source: &str| error.at(format!("{source}, line {}", row.line));
+                |error: Error, source: &str| error.at(format!("{source}, {unit} {}", row.line));
             let Writer { store, catalog, index: ids, .. } = &mut *self.writer;
             match self
                 .sequencer
@@ -316,7 +319,8 @@ impl<'a> Load<'a> {
         Ok(full)
     }
 
-    fn definition(&self, entity_type: &str) -> Arc<Definition> {
+    /// As the rows so far have made it.
+    pub fn definition(&self, entity_type: &str) -> Arc<Definition> {
         self.growth.definition(&self.writer.catalog, entity_type).unwrap_or_default()
     }
 

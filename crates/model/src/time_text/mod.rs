@@ -1,11 +1,15 @@
 //! Reading times as people write them.
 //!
-//! Without a format only spellings with one meaning are read: year first, or a count since 1970.
-//! `03/04/2024` and `20240304` have two, so they get a message that asks for a format.
+//! Only a text with one meaning is read. `03/04/2024` needs a [`DateOrder`], and `20240304`, which
+//! is also a count since 1970, needs a format.
+
+mod spelled;
 
 use chrono::format::{Parsed, StrftimeItems};
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 
+pub use self::spelled::DateOrder;
+use self::spelled::Spelled;
 use crate::{BusinessTime, Error, Result, Zone, names};
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
@@ -17,6 +21,8 @@ pub enum TimeProblem {
     NoSuchTime,
     OutOfRange,
     DateOrCount(&'static str),
+    DayOrMonth,
+    NotInOrder(DateOrder),
     NotInFormat(String),
 }
 
@@ -28,6 +34,8 @@ impl TimeProblem {
             Self::NoSuchTime => format!("{text} is not a date and time that exists"),
             Self::OutOfRange => format!("{text} is outside the years 1 to 9999"),
             Self::DateOrCount(_) => format!("{text} could be a date or a count since 1970"),
+            Self::DayOrMonth => format!("{text} does not show which number is the day"),
+            Self::NotInOrder(order) => format!("{text} is no date in the order {}", order.name()),
             Self::NotInFormat(format) => format!("{text} does not fit the time format '{format}'"),
         }
     }
@@ -36,10 +44,13 @@ impl TimeProblem {
     pub fn advice(&self) -> String {
         match self {
             Self::Unknown => {
-                ". Give its spelling with --time-format, such as '%d.%m.%Y %H:%M'".to_owned()
+                ". Give its spelling with --time-format, such as '%d.%m.%Y %H.%M', or 'excel' for a spreadsheet's count of days".to_owned()
             }
             Self::DateOrCount(format) => {
                 format!(". Say which with --time-format '{format}' or --time-format epoch")
+            }
+            Self::DayOrMonth => {
+                ". Say so with --date-order dmy, mdy or ymd, or with --time-format".to_owned()
             }
             _ => String::new(),
         }
@@ -47,7 +58,7 @@ impl TimeProblem {
 }
 
 /// A time as it was written, before a zone is applied to it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WrittenTime {
     clock: NaiveDateTime,
     offset: Option<i32>,
@@ -73,21 +84,22 @@ impl WrittenTime {
 #[derive(Clone, Debug)]
 pub struct TimeReader {
     pub zone: Zone,
+    pub order: Option<DateOrder>,
     format: Option<String>,
 }
 
 impl TimeReader {
-    /// `format` is a `strftime` pattern, or `epoch`.
+    /// `format` is a `strftime` pattern, `epoch` or `excel`.
     pub fn new(zone: Zone, format: Option<String>) -> Self {
-        Self { zone, format }
+        Self { zone, order: None, format }
     }
 
     pub fn check_format(format: &str) -> Result<()> {
-        if format != "epoch"
+        if !matches!(format, "epoch" | "excel")
             && (!format.contains('%') || StrftimeItems::new(format).parse().is_err())
         {
             return Err(Error::invalid(format!(
-                "{} is not a time format. Give a strftime pattern such as '%d.%m.%Y %H:%M', or 'epoch'",
+                "{} is not a time format. Give a strftime pattern such as '%d.%m.%Y %H:%M', 'epoch' or 'excel'",
                 names::quote(format)
             )));
         }
@@ -103,14 +115,34 @@ impl TimeReader {
         match self.format.as_deref() {
             Some("epoch") => count_since_1970(text).ok_or(TimeProblem::Unknown)?,
             Some(format) => {
-                in_format(text, format).ok_or_else(|| TimeProblem::NotInFormat(format.to_owned()))
+                let formatted =
+                    if format == "excel" { count_of_days(text) } else { in_format(text, format) };
+                // A workbook may hold date cells, which come year first, among texts.
+                let plain = || year_first(text).filter(|_| !format.starts_with("%Y"))?.ok();
+                formatted.or_else(plain).ok_or_else(|| TimeProblem::NotInFormat(format.to_owned()))
             }
             None => year_first(text)
                 .or_else(|| date_or_count(text).map(Err))
                 .or_else(|| count_since_1970(text))
+                .or_else(|| Some(Spelled::parse(text)?.read(self.order)))
                 .ok_or(TimeProblem::Unknown)?,
         }
     }
+}
+
+/// What a text means in each of [`DateOrder::ALL`], if its date is three bare numbers that leave that open.
+pub fn readings(text: &str) -> Option<[Option<WrittenTime>; 3]> {
+    Spelled::parse(text)?.readings()
+}
+
+/// A spreadsheet's time: days since the end of 1899, to the millisecond.
+fn count_of_days(text: &str) -> Option<WrittenTime> {
+    // Before March 1900, spreadsheets disagree about a day that did not exist.
+    let days =
+        text.replace(',', ".").parse().ok().filter(|days: &f64| (61.0..3e6).contains(days))?;
+    let millis = chrono::TimeDelta::try_milliseconds((days * 86_400_000.0).round() as i64)?;
+    let start = NaiveDate::from_ymd_opt(1899, 12, 30)?.and_time(NaiveTime::MIN);
+    Some(WrittenTime { clock: start.checked_add_signed(millis)?, offset: None })
 }
 
 fn in_format(text: &str, format: &str) -> Option<WrittenTime> {
@@ -290,6 +322,24 @@ mod tests {
             ("1710496800000001", "2024-03-15T10:00:00.000001Z"),
             ("1710496800000000001", "2024-03-15T10:00:00.000000001Z"),
             ("-1", "1969-12-31T23:59:59Z"),
+            ("2020年2月29日", "2020-02-29T00:00:00Z"),
+            ("2020年02月29日 星期六 下午7:05", "2020-02-29T19:05:00Z"),
+            ("2020年2月29日19时5分7秒", "2020-02-29T19:05:07Z"),
+            ("2020/2/29 上午 12：30：00", "2020-02-29T00:30:00Z"),
+            ("2020-02-29 中午12点", "2020-02-29T12:00:00Z"),
+            ("29.02.2020", "2020-02-29T00:00:00Z"),
+            ("2/29/20 7:00", "2020-02-29T07:00:00Z"),
+            ("05/05/2020, 07:00", "2020-05-05T07:00:00Z"),
+            ("Feb 29, 2020 7:00 PM", "2020-02-29T19:00:00Z"),
+            ("February 3rd, 2020 at 7\u{202f}p.m.", "2020-02-03T19:00:00Z"),
+            ("03-FEB-20", "2020-02-03T00:00:00Z"),
+            ("2020-Feb-03", "2020-02-03T00:00:00Z"),
+            ("Sat, 29 Feb 2020 19:00:00 -0500", "2020-03-01T00:00:00Z"),
+            ("Sat Feb 29 19:00:00 UTC 2020", "2020-02-29T19:00:00Z"),
+            ("Sat Feb 29 2020 19:00:00 GMT+0800 (中国标准时间)", "2020-02-29T11:00:00Z"),
+            ("29/Feb/2020:19:00:00 +0100", "2020-02-29T18:00:00Z"),
+            ("20200229T190000Z", "2020-02-29T19:00:00Z"),
+            ("2020-02-29 19:00:00 UTC+8", "2020-02-29T11:00:00Z"),
         ] {
             assert_eq!(read(text, "UTC", None).as_deref(), Ok(expected), "{text}");
         }
@@ -298,8 +348,11 @@ mod tests {
     #[test]
     fn doubtful_spellings_are_refused() {
         for text in [
-            "03/04/2024",
-            "24-03-15",
+            "Feb 2020",
+            "10:00",
+            "2月29日",
+            "Feb 29, 2020 13:00 AM",
+            "2020-02-29 10:00 11:00",
             "45366.41",
             "1.7E+12",
             "2024-03-15 10:00 CST",
@@ -307,6 +360,9 @@ mod tests {
             "",
         ] {
             assert_eq!(read(text, "UTC", None), Err(TimeProblem::Unknown), "{text}");
+        }
+        for text in ["03/04/2024", "24-03-15"] {
+            assert_eq!(read(text, "UTC", None), Err(TimeProblem::DayOrMonth), "{text}");
         }
         assert_eq!(read("20240315", "UTC", None), Err(TimeProblem::DateOrCount("%Y%m%d")));
         assert_eq!(read("2023-02-29", "UTC", None), Err(TimeProblem::NoSuchTime));
@@ -316,6 +372,7 @@ mod tests {
     #[test]
     fn a_format_settles_the_doubt() {
         assert_eq!(read("03/04/2024", "UTC", Some("%d/%m/%Y")).unwrap(), "2024-04-03T00:00:00Z");
+        assert_eq!(read("45366.5", "UTC", Some("excel")).unwrap(), "2024-03-15T12:00:00Z");
         assert_eq!(read("20240315", "+08:00", Some("%Y%m%d")).unwrap(), "2024-03-14T16:00:00Z");
         assert_eq!(read("20240315", "+08:00", Some("epoch")).unwrap(), "1970-08-23T06:18:35Z");
     }

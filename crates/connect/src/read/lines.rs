@@ -3,27 +3,19 @@
 //! In CSV a line break inside quotes ends nothing, so the cutter follows the quotes. It looks at
 //! no other byte, which keeps it far ahead of the threads that parse.
 
-use std::io::Read;
+use std::io::{Cursor, Read};
 
 use reprise_model::{Error, Result, limits};
 
-/// New fields get their types from the first piece, so it is large.
-pub const FIRST_BYTES: usize = 8 << 20;
-const LATER_BYTES: usize = 1 << 20;
+use super::csv_header::CsvHeader;
+use super::unpadded::Unpadded;
+use super::{Chunk, FIRST_BYTES, Input, LATER_BYTES};
 
-pub struct Chunk {
-    pub(crate) bytes: Vec<u8>,
-    pub(crate) first_line: u64,
-    pub(crate) line_break: u8,
-    /// The offsets of quotes that close a cell and are followed by more of it.
-    pub(crate) stray_quotes: Vec<usize>,
-}
-
-pub struct Chunks {
+pub struct Lines {
     name: String,
-    input: Box<dyn Read + Send>,
-    pub(crate) buffer: Vec<u8>,
-    at_end: bool,
+    input: Input,
+    pub buffer: Vec<u8>,
+    pub at_end: bool,
     line: u64,
     /// Set for CSV, whose cells may be quoted.
     delimiter: Option<u8>,
@@ -37,10 +29,10 @@ struct Cut {
     open_quote: Option<usize>,
 }
 
-impl Chunks {
+impl Lines {
     /// Reads the first piece into `buffer`, for the caller to look at.
-    pub(crate) fn new(name: &str, input: Box<dyn Read + Send>) -> Result<Self> {
-        let mut chunks = Self {
+    pub fn new(name: &str, input: Input) -> Result<Self> {
+        let mut lines = Self {
             name: name.to_owned(),
             input,
             buffer: Vec::new(),
@@ -49,19 +41,35 @@ impl Chunks {
             delimiter: None,
             line_break: b'\n',
         };
-        chunks.fill(FIRST_BYTES)?;
-        let count = |byte: u8| memchr::memchr_iter(byte, &chunks.buffer).count();
+        lines.fill(FIRST_BYTES)?;
+        let count = |byte: u8| memchr::memchr_iter(byte, &lines.buffer).count();
         if count(b'\r') > 2 * count(b'\n') {
-            chunks.line_break = b'\r';
+            lines.line_break = b'\r';
         }
-        Ok(chunks)
+        Ok(lines)
+    }
+
+    /// Counts lines by this byte alone.
+    pub fn broken_by(self, line_break: u8) -> Self {
+        Self { line_break, ..self }
+    }
+
+    /// The whole text again, for another reader.
+    pub fn into_input(self) -> Input {
+        Box::new(Cursor::new(self.buffer).chain(self.input))
     }
 
     /// Drops a CSV file's header, and cuts what follows as CSV.
-    pub(crate) fn start_csv(&mut self, header_bytes: usize, delimiter: u8) {
-        self.line = self.line_at(header_bytes);
-        self.buffer.drain(..header_bytes);
-        self.delimiter = Some(delimiter);
+    pub fn into_csv(mut self, header: &CsvHeader) -> Result<Self> {
+        self.line = self.line_at(header.end);
+        self.buffer.drain(..header.end);
+        self.delimiter = Some(header.delimiter);
+        if header.is_padded {
+            let text = Cursor::new(std::mem::take(&mut self.buffer)).chain(self.input);
+            self.input = Box::new(Unpadded::new(text, header.delimiter));
+            self.fill(FIRST_BYTES)?;
+        }
+        Ok(self)
     }
 
     fn line_at(&self, offset: usize) -> u64 {
@@ -73,7 +81,7 @@ impl Chunks {
         let read = self.input.by_ref().take(bytes as u64).read_to_end(&mut self.buffer);
         let read = read.map_err(|error| {
             Error::invalid(format!(
-                "cannot read {} beyond line {}: {error}",
+                "{}, line {}: the file is cut short or damaged: {error}",
                 self.name,
                 self.line_at(self.buffer.len())
             ))
@@ -136,6 +144,7 @@ impl Chunks {
                     first_line,
                     line_break: self.line_break,
                     stray_quotes,
+                    ..Chunk::default()
                 }));
             }
             let is_too_long = self.buffer.len() > limits::EVENT_BYTES;
@@ -163,7 +172,7 @@ impl Chunks {
     }
 }
 
-impl Iterator for Chunks {
+impl Iterator for Lines {
     type Item = Result<Chunk>;
 
     fn next(&mut self) -> Option<Result<Chunk>> {

@@ -1,81 +1,55 @@
+mod files;
+mod flags;
+mod preview;
+
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use reprise_db::service::{Reply, Request};
+use reprise_db::service::{Reply, Request, check_mapping};
 use reprise_db::{Database, ErrorKind, ImportOptions, Imported, OnConflict, Value};
 
+use self::files::is_stdin;
+use self::flags::MappingFlags;
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
-use crate::output::{self, amount, count};
+use crate::output::{self, Format, amount, count};
 use crate::store::{Input, Store, unexpected};
 use crate::terminal::{self, Progress};
 
-/// Import CSV or JSON Lines, plain or gzip. Each file is one commit, and importing it again adds nothing
+/// Import CSV, JSON, Parquet, xlsx, Protobuf and more. Each file is one commit, and importing it again adds nothing
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
+  reprise import orders.csv                                               show the columns, suggest flags
   reprise import orders.csv --entity-type orders --entity-id order_id --time updated_at --id event_id
-  reprise import next-day.csv.gz --entity-type orders                     the last mapping again
+  reprise import exports/ --entity-type orders                            the last mapping again
   reprise import export.csv --entity-type orders --on-conflict correct    changed rows are corrections
-  reprise replay --store old | reprise import - --store new               events need no mapping")]
+  reprise import 订单.xlsx --entity-type orders --entity-id 订单号 \\
+      --event Created=下单时间 --event Refunded=退款时间 \\
+      --event-fields 'Created=*' --event-fields Refunded=退款金额
+  reprise import carts.json --entity-type items --unnest lines --entity-id lines.sku \\
+      --time \"concat(day, ' ', clock)\"
+  reprise import debezium.jsonl                                           captured changes need no mapping")]
 pub struct Import {
-    /// Files to import, or - for standard input
+    /// Files, folders or patterns such as 'logs/**/*.gz', or - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// What the rows are about, such as orders. It names the tables
     #[arg(long, value_name = "NAME")]
     entity_type: Option<String>,
-    /// The columns that identify the entity
-    #[arg(long, value_name = "COL[,COL…]", value_delimiter = ',')]
-    entity_id: Vec<String>,
-    /// The column that says when the event happened
-    #[arg(long, value_name = "COL")]
-    time: Option<String>,
-    /// The columns that identify the event [default: an id derived from the row]
-    #[arg(long, value_name = "COL[,COL…]", value_delimiter = ',')]
-    id: Vec<String>,
-    /// The column that says what happened
-    #[arg(long = "type", value_name = "COL")]
-    event_type: Option<String>,
-    /// The column that names the producer
-    #[arg(long, value_name = "COL")]
-    source: Option<String>,
-    /// The column with the trace id
-    #[arg(long, value_name = "COL")]
-    trace: Option<String>,
-    /// The column that says when an older system recorded the event
-    #[arg(long, value_name = "COL")]
-    record_time: Option<String>,
-    /// Store rows by record time, or else by business time. Holds the file in memory
-    #[arg(long)]
-    sort: bool,
-    /// The separator of a CSV file, or "tab" [default: whichever of , ; tab | the header has]
-    #[arg(long, value_name = "C", value_parser = delimiter)]
-    delimiter: Option<char>,
-    /// The file's encoding, such as gbk or windows-1252 [default: UTF-8]
-    #[arg(long, value_name = "E")]
-    encoding: Option<String>,
-    /// How times are spelled, such as '%d.%m.%Y %H:%M' [default: year first, or a count since 1970]
-    #[arg(long, value_name = "F")]
-    time_format: Option<String>,
-    /// Text that means "no value" in a CSV cell, such as NA. May be repeated
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    null: Vec<String>,
-    /// The business time of every row, for a file that has no time column
-    #[arg(long, value_name = "TIME", conflicts_with = "time")]
-    time_value: Option<String>,
     /// What to do with a row whose id is stored with other content
     #[arg(long, default_value = "fail", ignore_case = true)]
     on_conflict: Conflicts,
     /// Write bad rows to this file, as JSON Lines, and import the others
     #[arg(long, value_name = "FILE")]
     rejects: Option<PathBuf>,
-    /// Check the files against the store, and store nothing
+    /// Show the first events and their types, check the files against the store, and store nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    mapping: MappingFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -88,27 +62,25 @@ enum Conflicts {
     Correct,
 }
 
-fn delimiter(text: &str) -> Result<char, &'static str> {
-    if matches!(text, "tab" | "\\t") {
-        Ok('\t')
-    } else {
-        text.parse().map_err(|_| "give one character, or tab")
-    }
-}
-
-fn is_stdin(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
 impl Import {
     pub fn run(self, common: &Common) -> Result {
-        self.check_files()?;
+        let (files, options) =
+            (files::find(&self.files, self.rejects.as_deref())?, self.options(common));
         // A dry run leaves no store behind.
         let mut scratch = None;
         let is_missing = |path| {
             Database::open_existing(path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
         };
-        let store = if self.dry_run && !common.is_server() && is_missing(common.store_path()?) {
+        let is_new = !common.is_server() && is_missing(common.store_path()?);
+        // Nor does a first look at a file.
+        let may_be_a_look =
+            is_new && (options.mapping.entity_id.is_empty() || options.entity_type.is_none());
+        if let Some(path) = files.first().filter(|path| may_be_a_look && path.is_file()) {
+            let file =
+                File::open(path).map_err(|error| Failure::with_file("read", path, &error))?;
+            check_mapping(&path.display().to_string(), Box::new(file), &options)?;
+        }
+        let store = if self.dry_run && is_new {
             let folder = tempfile::tempdir()
                 .map_err(|error| Failure::with_file("write in", &std::env::temp_dir(), &error))?;
             Store::Folder(Database::open(scratch.insert(folder).path())?)
@@ -121,8 +93,8 @@ impl Import {
                 .map_err(|error| Failure::with_file("write", path, &error))
         };
         let mut rejects = self.rejects.as_ref().map(create).transpose()?;
-        let (options, mut total) = (self.options(common), Imported::default());
-        for (done, path) in self.files.iter().enumerate() {
+        let mut total = Imported::default();
+        for (done, path) in files.iter().enumerate() {
             let imported =
                 import_file(&store, path, &options, rejects.as_mut()).inspect_err(|_| {
                     if done > 0 && !self.dry_run {
@@ -133,6 +105,11 @@ impl Import {
                         ));
                     }
                 })?;
+            if let Some(preview) =
+                imported.preview.filter(|_| done == 0 && common.format() == Format::Table)
+            {
+                preview::show(preview, common.timezone.as_ref())?;
+            }
             terminal::say_each("warning", &imported.warnings);
             total.appended += imported.appended;
             total.duplicates += imported.duplicates;
@@ -140,29 +117,6 @@ impl Import {
             total.version = imported.version;
         }
         self.report(common, &total)
-    }
-
-    /// Finds a mistyped name before any file is imported.
-    fn check_files(&self) -> Result {
-        let rejects = self.rejects.as_ref().and_then(|path| path.metadata().ok());
-        for path in self.files.iter().filter(|path| !is_stdin(path)) {
-            let file = path.metadata().map_err(|error| Failure::with_file("read", path, &error))?;
-            if file.is_dir() {
-                return Err(Failure::Failed(format!(
-                    "{} is a folder. Name the files in it",
-                    path.display()
-                )));
-            } else if rejects
-                .as_ref()
-                .is_some_and(|rejects| (rejects.dev(), rejects.ino()) == (file.dev(), file.ino()))
-            {
-                return Err(Failure::Usage(format!(
-                    "--rejects would overwrite {}, which is to be imported",
-                    path.display()
-                )));
-            }
-        }
-        Ok(())
     }
 
     fn options(&self, common: &Common) -> ImportOptions {
@@ -174,21 +128,8 @@ impl Import {
             Conflicts::Reject => OnConflict::Reject,
             Conflicts::Correct => OnConflict::Correct,
         };
-        let mapping = &mut options.mapping;
-        mapping.entity_id.clone_from(&self.entity_id);
-        mapping.time.clone_from(&self.time);
-        mapping.id.clone_from(&self.id);
-        mapping.event_type.clone_from(&self.event_type);
-        mapping.source.clone_from(&self.source);
-        mapping.trace.clone_from(&self.trace);
-        mapping.record_time.clone_from(&self.record_time);
-        mapping.encoding.clone_from(&self.encoding);
-        mapping.time_format.clone_from(&self.time_format);
-        mapping.null.clone_from(&self.null);
-        mapping.time_value.clone_from(&self.time_value);
-        mapping.sort = self.sort;
-        mapping.delimiter = self.delimiter;
-        mapping.timezone = common.timezone.as_ref().map(ToString::to_string);
+        options.mapping = self.mapping.to_mapping();
+        options.mapping.timezone = common.timezone.as_ref().map(ToString::to_string);
         options
     }
 

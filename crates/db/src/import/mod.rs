@@ -6,19 +6,26 @@
 //!
 //! Each arrow is a short queue, so memory does not grow with the file.
 
+mod preview;
+
 use std::io::{Read, Write};
 use std::sync::Arc;
 use std::thread;
 
 use crossbeam_channel::{Receiver, Sender};
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use reprise_connect::{Chunks, Mapping, Parsed, Parser, Request, RowTexts, Source};
+use reprise_connect::{
+    BadRow, ChangeOrder, Chunks, Expression, Mapping, Parsed, Parser, Request, RowTexts, Source,
+};
 use reprise_model::batch::EventBatch;
-use reprise_model::{Error, ErrorKind, OnConflict, Result, Version};
+use reprise_model::{Error, ErrorKind, OnConflict, Result, Version, Zone};
+use reprise_query::RowExpression;
 use reprise_store::{Group, Load, LoadFiles, LoadOptions, PendingGroup, Writer};
 use serde::{Deserialize, Serialize};
 
+pub use self::preview::Preview;
 use crate::Database;
+use crate::tasks::STACK_BYTES;
 
 /// One thread numbers all events, and more helpers than this would only wait for it.
 const MOST_THREADS: usize = 12;
@@ -27,7 +34,7 @@ const MOST_THREADS: usize = 12;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ImportOptions {
-    /// The entity type of the file's events. Only events in their own JSON form may do without.
+    /// The entity type of the file's events. Only files that need no mapping may do without.
     pub entity_type: Option<String>,
     /// If it names no entity id, the entity type's last mapping fills it in.
     pub mapping: Mapping,
@@ -51,10 +58,14 @@ pub struct Imported {
     pub version: Version,
     /// Things to know, such as a value that did not fit its field.
     pub warnings: Vec<String>,
+    /// What a dry run shows.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<Preview>,
 }
 
 impl Database {
-    /// Imports CSV or JSON Lines, plain or gzip, in one commit. A bad row fails it all.
+    /// Imports a file of any format that `reprise import` reads, in one commit. A bad row fails it all.
     /// `name` stands for the file in messages and in `system.versions`.
     pub fn import(
         &self,
@@ -88,16 +99,18 @@ impl Database {
         let mapping = serde_json::to_string(&source.mapping).map_err(Error::bug)?;
         let load_options = LoadOptions {
             source: name.to_owned(),
+            unit: Some(source.parser.unit),
             on_conflict: options.on_conflict,
             carries_record_times: source.mapping.record_time.is_some(),
             mapping: entity_type
-                .filter(|_| !source.is_event_form)
+                .filter(|_| source.is_mapped)
                 .map(|entity_type| (entity_type, mapping)),
         };
         let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         let pool = Arc::new(
             ThreadPoolBuilder::new()
                 .num_threads(threads)
+                .stack_size(STACK_BYTES)
                 .build()
                 .map_err(|error| Error::new(ErrorKind::Unavailable, error))?,
         );
@@ -105,7 +118,12 @@ impl Database {
             name,
             sorts: source.mapping.sort,
             rejects,
-            imported: Imported::default(),
+            change_order: source.holds_changes.then(ChangeOrder::default),
+            imported: Imported {
+                warnings: source.warnings,
+                preview: options.dry_run.then(Preview::default),
+                ..Imported::default()
+            },
             pool: pool.clone(),
             encoded: None,
         };
@@ -132,7 +150,7 @@ impl Database {
         input: Box<dyn Read + Send>,
         options: &ImportOptions,
     ) -> Result<(Source, Option<String>)> {
-        let (entity_type, earlier_mapping, store_zone) = {
+        let (entity_type, earlier_mapping, store_zone, schemas) = {
             let snapshot = self.store.snapshot()?;
             let known = options.entity_type.as_deref().and_then(|given| snapshot.table(given).ok());
             let earlier = known
@@ -144,6 +162,7 @@ impl Database {
                 known.map(|(name, _)| name.to_owned()).or(options.entity_type.clone()),
                 earlier,
                 snapshot.catalog().zone()?,
+                snapshot.catalog().schemas.clone(),
             )
         };
         let request = Request {
@@ -152,9 +171,45 @@ impl Database {
             mapping: &options.mapping,
             earlier_mapping,
             store_zone,
+            schemas,
+            compile,
         };
         Ok((Source::open(input, request)?, entity_type))
     }
+}
+
+/// Fails if the start of a file shows that a new store could not import it so.
+pub fn check_mapping(
+    name: &str,
+    input: Box<dyn Read + Send>,
+    options: &ImportOptions,
+) -> Result<()> {
+    let request = Request {
+        name,
+        entity_type: options.entity_type.as_deref(),
+        mapping: &options.mapping,
+        earlier_mapping: None,
+        store_zone: Zone::UTC,
+        schemas: Default::default(),
+        compile,
+    };
+    Source::open(input, request).map(drop)
+}
+
+struct Sql(RowExpression);
+
+impl Expression for Sql {
+    fn inputs(&self) -> &[String] {
+        self.0.inputs()
+    }
+
+    fn evaluate(&self, inputs: &[&str]) -> Result<String> {
+        self.0.evaluate(inputs)
+    }
+}
+
+fn compile(text: &str, zone: &Zone) -> Result<Arc<dyn Expression>> {
+    Ok(Arc::new(Sql(RowExpression::parse(text, zone)?)))
 }
 
 /// Starts `work` on the pool. Its result keeps its place in a queue of these.
@@ -203,6 +258,7 @@ struct Import<'a, 'b> {
     name: &'a str,
     sorts: bool,
     rejects: Option<&'b mut dyn Write>,
+    change_order: Option<ChangeOrder>,
     imported: Imported,
     pool: Arc<ThreadPool>,
     /// Where row groups go. A dry run has nowhere.
@@ -217,7 +273,10 @@ impl Import<'_, '_> {
         parsed: impl Iterator<Item = Result<Parsed>>,
     ) -> Result<()> {
         self.imported.version = writer.catalog().version;
-        self.admit_all(&mut writer.trial_load(options), parsed)
+        let mut load = writer.trial_load(options);
+        self.admit_all(&mut load, parsed)?;
+        self.imported.preview.iter_mut().for_each(|preview| preview.add_types(&load));
+        Ok(())
     }
 
     fn commit(
@@ -255,12 +314,13 @@ impl Import<'_, '_> {
         for parsed in parsed {
             let Parsed { batch, bad_rows, texts } = parsed?;
             let texts = [texts];
-            for (line, error) in bad_rows {
+            for BadRow { number, error } in bad_rows {
                 if self.rejects.is_none() {
                     return Err(error);
                 }
-                self.reject(line, &error, &texts)?;
+                self.reject(number, &error, &texts)?;
             }
+            self.change_order.iter_mut().for_each(|order| order.check(&batch));
             if self.sorts {
                 unsorted.push(batch);
                 unsorted_texts.extend(texts.into_iter().filter(|_| self.rejects.is_some()));
@@ -271,13 +331,15 @@ impl Import<'_, '_> {
         reprise_connect::sorted(&unsorted)
             .try_for_each(|batch| self.admit(load, batch, &unsorted_texts))?;
         self.encode(load.flush())?;
-        self.imported.warnings = load.warnings().to_vec();
+        self.imported.warnings.extend_from_slice(load.warnings());
+        self.imported.warnings.extend(self.change_order.take().and_then(|order| order.warning));
         self.rejects
             .as_mut()
             .map_or(Ok(()), |rejects| rejects.flush().map_err(cannot_write_rejects))
     }
 
     fn admit(&mut self, load: &mut Load<'_>, batch: EventBatch, texts: &[RowTexts]) -> Result<()> {
+        self.imported.preview.iter_mut().for_each(|preview| preview.add_events(&batch));
         let admitted = load.admit(batch, self.encoded.is_some()).map_err(|error| match error.kind() {
             ErrorKind::Conflict => Error::new(ErrorKind::Conflict, format!("{error}. Choose --on-conflict correct to supersede it, or reject to keep it")),
             _ => error,

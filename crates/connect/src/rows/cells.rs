@@ -1,4 +1,4 @@
-//! The rows of a CSV file, as events.
+//! The rows of a CSV file or a sheet, as events.
 
 use csv::ByteRecord;
 use reprise_model::batch::EventBatch;
@@ -6,12 +6,15 @@ use reprise_model::names::quote;
 use reprise_model::value::Value;
 use reprise_model::{Error, Result, content};
 
-use crate::mapping::Columns;
+use super::columns::Columns;
 use crate::parser::{NOT_UTF8, Output};
-use crate::{Chunk, csv_header};
+use crate::read::{Chunk, Place, csv_header};
+use crate::survey::{Cells, Surveyed, numbers};
 
-pub struct CsvRows {
-    columns: Columns,
+pub struct CellRows {
+    pub columns: Columns,
+    /// The columns whose numbers are not spelled plainly, and how they are.
+    pub notations: Vec<(usize, numbers::Notation)>,
     delimiter: u8,
     nulls: Vec<String>,
     /// The columns that become fields: those with a name first.
@@ -22,7 +25,7 @@ pub struct CsvRows {
     name_seeds: Vec<u64>,
 }
 
-impl CsvRows {
+impl CellRows {
     pub fn new(mut columns: Columns, delimiter: u8, nulls: &[String]) -> Self {
         let (named, unnamed): (Vec<usize>, Vec<usize>) = (0..columns.names.len())
             .filter(|column| columns.is_field(*column))
@@ -37,6 +40,7 @@ impl CsvRows {
             columns.names[*column] = name;
         }
         Self {
+            notations: Vec::new(),
             delimiter,
             nulls: nulls.iter().map(|null| null.trim().to_owned()).collect(),
             named_fields: named.len(),
@@ -47,6 +51,11 @@ impl CsvRows {
         }
     }
 
+    /// A sheet's rows end with their last value.
+    pub fn with_short_rows(self) -> Self {
+        Self { fewest_cells: 0, ..self }
+    }
+
     pub fn empty_batch(&self) -> EventBatch {
         EventBatch::with_columns(
             self.fields.iter().map(|column| self.columns.names[*column].clone()).collect(),
@@ -55,6 +64,18 @@ impl CsvRows {
     }
 
     pub fn parse(&self, chunk: &Chunk, output: &mut Output<'_>) {
+        self.each_row(chunk, |number, range, record| {
+            output
+                .row(Place { number, line: None }, range, |batch| self.push(batch, record?, number))
+        });
+    }
+
+    /// Goes on while `visit` returns true.
+    fn each_row(
+        &self,
+        chunk: &Chunk,
+        mut visit: impl FnMut(u64, std::ops::Range<usize>, Result<&ByteRecord>) -> bool,
+    ) {
         let mut reader = csv_header::reader(&chunk.bytes, self.delimiter);
         let mut record = ByteRecord::new();
         let (mut line, mut previous_start, mut end) = (chunk.first_line, 0, 0);
@@ -83,13 +104,13 @@ impl CsvRows {
             if record.as_slice().trim_ascii().is_empty() {
                 continue;
             }
-            let push = |batch: &mut EventBatch| match has_stray_quote {
+            let record = match has_stray_quote {
                 true => Err(Error::invalid(
                     "a quoted cell goes on after its closing quote. A quote inside quotes is written twice, as in \"5\"\" disk\"",
                 )),
-                false => self.push(batch, &record, line),
+                false => Ok(&record),
             };
-            if !output.row(line, start..end, push) {
+            if !visit(line, start..end, record) {
                 return;
             }
         }
@@ -112,22 +133,50 @@ impl CsvRows {
         {
             return Err(Error::invalid(NOT_UTF8).at(format!("column {}", quote(&names[column]))));
         }
-        let cell = |column: usize| {
-            written(column)
-                .filter(|cell| !self.nulls.iter().any(|null| null == cell.trim_ascii()))
-                .unwrap_or("")
+        let cell = |column: usize| self.unless_null(written(column));
+        let respell = |(column, notation): &(usize, numbers::Notation)| {
+            Some((*column, notation.plain(cell(*column))?))
+        };
+        let respelled: Vec<(usize, String)> = self.notations.iter().filter_map(respell).collect();
+        let field = |column: usize| match respelled.binary_search_by_key(&column, |(at, _)| *at) {
+            Ok(index) => respelled[index].1.as_str(),
+            Err(_) => cell(column),
         };
         let values = || {
             let columns = (0..names.len())
                 .filter(|column| !self.columns.is_time(*column) && !cell(*column).is_empty());
             Ok(columns
                 .map(|column| {
-                    content::named(self.name_seeds[column], &Value::of_cell(cell(column)))
+                    content::named(self.name_seeds[column], &Value::of_cell(field(column)))
                 })
                 .fold(0, u128::wrapping_add))
         };
-        self.columns.with_header(line, cell, values, |header| {
-            batch.push_cells(header, self.fields.iter().map(|column| cell(*column)))
+        let is_whole = !self.columns.has_several_events();
+        self.columns.with_headers(line, field, values, |header, share| {
+            let text =
+                |column: &usize| if is_whole || share(Some(*column)) { field(*column) } else { "" };
+            batch.push_cells(header, self.fields.iter().map(text))
         })
+    }
+
+    #[inline]
+    fn unless_null<'a>(&self, cell: Option<&'a str>) -> &'a str {
+        cell.filter(|cell| !self.nulls.iter().any(|null| null == cell.trim_ascii())).unwrap_or("")
+    }
+}
+
+impl Surveyed for CellRows {
+    fn columns(&self) -> &Columns {
+        &self.columns
+    }
+
+    fn visit(&self, chunk: &Chunk, visit: &mut dyn FnMut(u64, Cells<'_>) -> bool) {
+        self.each_row(chunk, |number, _, record| {
+            let Ok(record) = record else { return true };
+            let cell = |column: usize| {
+                self.unless_null(record.get(column).and_then(|cell| std::str::from_utf8(cell).ok()))
+            };
+            visit(number, &(0..self.columns.names.len()).map(cell).collect::<Vec<_>>())
+        });
     }
 }

@@ -2,14 +2,16 @@
 //!
 //! The mapping names columns, so there is nothing to guess: the header is the first row that has
 //! the most of them, under whichever separator gives it them. What lies above it is a title.
+//! Where no row has any, the first of the widest rows is the one to show in a message.
 
 use std::collections::HashSet;
 
 use reprise_model::names::quote;
 use reprise_model::{Error, Result, limits};
 
-use crate::Mapping;
+use super::FIRST_BYTES;
 use crate::parser::NOT_UTF8;
+use crate::rows::wanted::Wanted;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const ROWS_SEARCHED: usize = 50;
@@ -20,6 +22,8 @@ pub struct CsvHeader {
     pub names: Vec<String>,
     /// The offset after it.
     pub end: usize,
+    /// A space follows every separator.
+    pub is_padded: bool,
 }
 
 pub fn reader(bytes: &[u8], delimiter: u8) -> csv::Reader<&[u8]> {
@@ -30,8 +34,8 @@ pub fn reader(bytes: &[u8], delimiter: u8) -> csv::Reader<&[u8]> {
         .from_reader(bytes)
 }
 
-pub fn find(start: &[u8], mapping: &Mapping) -> Result<CsvHeader> {
-    let delimiters = match mapping.delimiter {
+pub fn find(start: &[u8], delimiter: Option<char>, wanted: &[Wanted]) -> Result<CsvHeader> {
+    let delimiters = match delimiter {
         None => DELIMITERS.to_vec(),
         Some(given) if given.is_ascii() && !matches!(given, '"' | '\n' | '\r') => vec![given as u8],
         Some(given) => {
@@ -41,8 +45,7 @@ pub fn find(start: &[u8], mapping: &Mapping) -> Result<CsvHeader> {
             )));
         }
     };
-    let wanted: HashSet<String> =
-        mapping.columns().map(|(_, column)| column.to_lowercase()).collect();
+    let wanted: Vec<&Wanted> = wanted.iter().filter(|wanted| !wanted.is_constant()).collect();
     let mut best: Option<((usize, usize), CsvHeader)> = None;
     for delimiter in delimiters {
         let mut reader = reader(start, delimiter);
@@ -51,26 +54,20 @@ pub fn find(start: &[u8], mapping: &Mapping) -> Result<CsvHeader> {
             if !reader.read_byte_record(&mut record).map_err(Error::invalid)? {
                 break;
             }
-            let names: Vec<String> = record
-                .iter()
-                .take(limits::FIELDS * 2)
-                .map(|name| String::from_utf8_lossy(name).trim().to_owned())
-                .collect();
-            let found = names
-                .iter()
-                .map(|name| name.to_lowercase())
-                .filter(|name| wanted.contains(name))
-                .collect::<HashSet<_>>()
-                .len();
+            let is_padded =
+                record.len() > 1 && record.iter().skip(1).all(|name| name.starts_with(b" "));
+            let names: Vec<String> = record.iter().take(limits::FIELDS * 2).map(name).collect();
+            let found = wanted.iter().filter(|wanted| wanted.is_among(&names)).count();
             let named = names.iter().filter(|name| !name.is_empty()).count();
             let is_complete = found > 0 && found == wanted.len();
-            // Without a match, the first row with several cells is the one to show in a message.
-            let score = (found, if is_complete { named } else { named.min(2) });
-            if best.as_ref().is_none_or(|(best, _)| score > *best) {
-                best = Some((
-                    score,
-                    CsvHeader { delimiter, names, end: reader.position().byte() as usize },
-                ));
+            // A header may leave a column unnamed, so rows a little wider do not count as wider.
+            let is_better = |(best, widest): (usize, usize)| {
+                found > best
+                    || (found == best && named > widest + if is_complete { 0 } else { widest / 2 })
+            };
+            if best.as_ref().is_none_or(|(score, _)| is_better(*score)) {
+                let end = reader.position().byte() as usize;
+                best = Some(((found, named), CsvHeader { delimiter, names, end, is_padded }));
             }
             if is_complete {
                 break;
@@ -82,20 +79,29 @@ pub fn find(start: &[u8], mapping: &Mapping) -> Result<CsvHeader> {
     Ok(header)
 }
 
+fn name(cell: &[u8]) -> String {
+    let text = String::from_utf8_lossy(cell);
+    // After a space, the reader has not taken the quotes for quotes.
+    let unquoted = text.strip_prefix(" \"").and_then(|text| text.trim_end().strip_suffix('"'));
+    unquoted.unwrap_or(&text).trim().to_owned()
+}
+
 fn check(header: &CsvHeader, start: &[u8]) -> Result<()> {
     if header.names.iter().any(|name| name.contains(['\u{fffd}', '\0'])) {
         return Err(Error::invalid(NOT_UTF8).at("in the header"));
     }
-    if header.names.len() > limits::FIELDS
-        || header.end >= crate::chunks::FIRST_BYTES.max(start.len())
-    {
+    if header.names.len() > limits::FIELDS || header.end >= FIRST_BYTES.max(start.len()) {
         return Err(Error::invalid(format!(
             "the header is too large. A file may have {} columns",
             limits::FIELDS
         )));
     }
+    check_names(&header.names)
+}
+
+pub fn check_names(names: &[String]) -> Result<()> {
     let mut seen = HashSet::new();
-    for name in header.names.iter().filter(|name| !name.is_empty()) {
+    for name in names.iter().filter(|name| !name.is_empty()) {
         if name.len() > limits::NAME_BYTES {
             return Err(Error::invalid(format!(
                 "the column name {} is longer than {} bytes. Is a quote not closed?",

@@ -1,0 +1,94 @@
+//! The rows of a Parquet file, as JSON objects. A NULL sets nothing, like an empty cell.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::FieldRef;
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use reprise_model::{Error, Result, json};
+
+use super::unpack::{spool, unreadable};
+use super::{Input, Record, Records};
+
+const BATCH_ROWS: usize = 512;
+
+/// Also gives the names of the columns.
+pub fn records(name: &str, input: Input) -> Result<(Vec<String>, Records)> {
+    let file = spool(input)?;
+    let builder = guarded(|| ParquetRecordBatchReaderBuilder::try_new(file).map_err(unreadable))?;
+    let names: Vec<String> =
+        builder.schema().fields().iter().map(|field| field.name().clone()).collect();
+    super::csv_header::check_names(&names)?;
+    let mut batches = builder.with_batch_size(BATCH_ROWS).build().map_err(unreadable)?;
+    let name = name.to_owned();
+    let records = (0..).step_by(BATCH_ROWS).map_while(move |done: usize| {
+        let next = || batches.next().map(|batch| objects(&batch.map_err(unreadable)?)).transpose();
+        guarded(next)
+            .map_err(|error| error.at(format!("{name}, from row {}", done + 1)))
+            .transpose()
+    });
+    let records = records.flat_map(|batch| match batch {
+        Ok(records) => records.into_iter().map(Ok).collect(),
+        Err(error) => vec![Err(error)],
+    });
+    Ok((names, Box::new(records)))
+}
+
+/// The library trusts some offsets in a file, and panics where they are wrong.
+fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(read))
+        .unwrap_or_else(|_| Err(unreadable("it is not valid Parquet")))
+}
+
+fn objects(batch: &RecordBatch) -> Result<Vec<Record>> {
+    let options = EncoderOptions::default().with_encoder_factory(Arc::new(Floats));
+    let mut rows = vec![vec![b'{']; batch.num_rows()];
+    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let mut encoder = make_encoder(field, column, &options)
+            .map_err(|error| Error::invalid(error).at(format!("column '{}'", field.name())))?;
+        let key = json::string(field.name()) + ":";
+        for (index, row) in rows.iter_mut().enumerate() {
+            if !encoder.is_null(index) {
+                row.extend((row.len() > 1).then_some(b','));
+                row.extend(key.as_bytes());
+                encoder.encode(index, row);
+            }
+        }
+    }
+    rows.iter_mut().for_each(|row| row.push(b'}'));
+    Ok(rows.into_iter().map(|bytes| Record { bytes, line: None }).collect())
+}
+
+/// Writes NaN and the infinities as text. The library would write `null`, which clears a field.
+#[derive(Debug)]
+struct Floats;
+
+struct FloatEncoder<'a>(ArrayFormatter<'a>);
+
+impl EncoderFactory for Floats {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        const OPTIONS: FormatOptions<'static> = FormatOptions::new();
+        let encoder = || {
+            let floats = FloatEncoder(ArrayFormatter::try_new(array, &OPTIONS)?);
+            Ok(NullableEncoder::new(Box::new(floats), array.nulls().cloned()))
+        };
+        array.data_type().is_floating().then(encoder).transpose()
+    }
+}
+
+impl Encoder for FloatEncoder<'_> {
+    fn encode(&mut self, index: usize, out: &mut Vec<u8>) {
+        let text = self.0.value(index).to_string();
+        let is_finite = text.ends_with(|last: char| last.is_ascii_digit());
+        out.extend(if is_finite { text } else { json::string(&text) }.as_bytes());
+    }
+}

@@ -1,0 +1,141 @@
+//! Undoes a file's compression and encoding, and tells its format by its first bytes.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read, Seek};
+use std::str::FromStr;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use reprise_model::names::quote;
+use reprise_model::{Error, Result};
+
+use super::{Input, messages};
+
+/// Enough for the header of the first event in a file of messages.
+const SNIFFED_BYTES: usize = 64 << 10;
+const NOT_READ: [(&[u8], &str); 8] = [
+    (b"\xd0\xcf\x11\xe0", "an old or encrypted Excel workbook. Save it as xlsx or CSV"),
+    (b"\xfd7zXZ\0", "compressed with xz. Unpack it, or use gzip or zstd"),
+    (b"BZh91AY", "compressed with bzip2. Unpack it, or use gzip or zstd"),
+    (b"7z\xbc\xaf", "a 7z archive. Unpack it"),
+    (b"Rar!\x1a", "a RAR archive. Unpack it"),
+    (b"Obj\x01", "in Avro, which is not read. Save it as Parquet or JSON"),
+    (b"SQLite format 3", "a SQLite database. Save a table as CSV"),
+    (b"%PDF-", "a PDF document"),
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FileFormat {
+    Csv,
+    Json,
+    Parquet,
+    Workbook,
+    Protobuf,
+}
+
+impl FromStr for FileFormat {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text.to_ascii_lowercase().as_str() {
+            "csv" | "tsv" => Self::Csv,
+            "json" | "jsonl" => Self::Json,
+            "parquet" => Self::Parquet,
+            "xlsx" => Self::Workbook,
+            "protobuf" => Self::Protobuf,
+            _ => {
+                return Err(Error::invalid(format!(
+                    "{} is no input format. Give csv, json, parquet, xlsx or protobuf",
+                    quote(text)
+                )));
+            }
+        })
+    }
+}
+
+impl FileFormat {
+    pub fn name(self) -> &'static str {
+        ["CSV", "JSON", "Parquet", "a workbook", "Protobuf"][self as usize]
+    }
+}
+
+pub fn unreadable(error: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("the file is cut short or damaged: {error}"))
+}
+
+/// The first bytes, and the input with them still in front.
+fn peek(mut input: Input, bytes: usize) -> Result<(Vec<u8>, Input)> {
+    let mut start = Vec::new();
+    input.by_ref().take(bytes as u64).read_to_end(&mut start).map_err(unreadable)?;
+    Ok((start.clone(), Box::new(Cursor::new(start).chain(input))))
+}
+
+/// Also gives the format, unless that is one of text.
+pub fn unpack(input: Input) -> Result<(Input, Option<FileFormat>)> {
+    let (magic, input) = peek(input, 4)?;
+    let input: Input = match magic[..] {
+        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(input)),
+        // Parallel packers start with a frame that is to be skipped.
+        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+            Box::new(zstd::Decoder::new(input).map_err(unreadable)?)
+        }
+        _ => input,
+    };
+    let (start, input) = peek(input, SNIFFED_BYTES)?;
+    if let Some((_, kind)) = NOT_READ.iter().find(|(magic, _)| start.starts_with(magic)) {
+        return Err(Error::invalid(format!("the file is {kind}")));
+    }
+    let format = match start[..] {
+        [] => return Err(Error::invalid("the file is empty")),
+        _ if start.get(257..262) == Some(b"ustar") => {
+            return Err(Error::invalid("the file is a tar archive. Unpack it"));
+        }
+        [b'P', b'K', 3, 4, ..] => Some(FileFormat::Workbook),
+        [b'P', b'A', b'R', b'1', ..=0x1f, ..] => Some(FileFormat::Parquet),
+        _ => messages::starts_with_event(&start).then_some(FileFormat::Protobuf),
+    };
+    Ok((input, format))
+}
+
+/// The text as UTF-8, without a byte order mark.
+pub fn decoded(input: Input, encoding: Option<&str>) -> Result<Input> {
+    let find = |label: &str| {
+        encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+            Error::invalid(format!(
+                "{} is not an encoding. Examples are gbk, shift_jis, windows-1252 and utf-16le",
+                quote(label)
+            ))
+        })
+    };
+    let encoding =
+        encoding.map(find).transpose()?.filter(|encoding| *encoding != encoding_rs::UTF_8);
+    Ok(Box::new(
+        DecodeReaderBytesBuilder::new()
+            .encoding(encoding)
+            .bom_override(true)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(input),
+    ))
+}
+
+/// A temporary copy, for formats that are read from their end.
+pub fn spool(mut input: Input) -> Result<File> {
+    let mut file = scratch_file()?;
+    io::copy(&mut input, &mut file).and_then(|_| file.rewind()).map_err(|error| {
+        match error.kind() {
+            io::ErrorKind::StorageFull => no_scratch(error),
+            _ => unreadable(error),
+        }
+    })?;
+    Ok(file)
+}
+
+pub fn scratch_file() -> Result<File> {
+    tempfile::tempfile().map_err(no_scratch)
+}
+
+pub fn no_scratch(error: impl std::fmt::Display) -> Error {
+    let folder = std::env::temp_dir();
+    Error::unavailable(format!("cannot write a temporary file in {}: {error}", folder.display()))
+}

@@ -1,0 +1,132 @@
+//! Any JSON objects, or messages of a registered type, as events. Each is its event's payload, as
+//! it was written.
+
+use std::borrow::Cow;
+
+use reprise_model::batch::{self, EventBatch, Header};
+use reprise_model::json::{self, Json, Member};
+use reprise_model::names::{self, quote};
+use reprise_model::schema::Schemas;
+use reprise_model::{Payload, Result, content, wire};
+
+use super::Form;
+use super::columns::Columns;
+use super::wanted::not_single;
+use crate::parser::text_of;
+use crate::read::Chunk;
+use crate::survey::{Cells, Surveyed};
+
+/// How a record becomes a JSON object.
+pub enum Encoding {
+    Json,
+    Message { schemas: Schemas, type_url: String },
+}
+
+impl Encoding {
+    pub fn text<'a>(&self, record: &'a [u8]) -> Result<Cow<'a, str>> {
+        match self {
+            Self::Json => text_of(record).map(Cow::Borrowed),
+            Self::Message { schemas, type_url } => {
+                schemas.to_json(type_url, record).map(Cow::Owned)
+            }
+        }
+    }
+}
+
+pub struct ObjectRows {
+    pub columns: Columns,
+    pub encoding: Encoding,
+}
+
+/// Each column that the header is made from, with the member that has it.
+struct Found<'a> {
+    members: &'a [Member<'a>],
+    pairs: Vec<(usize, usize)>,
+}
+
+impl<'a> Found<'a> {
+    fn new(columns: &Columns, members: &'a [Member<'a>]) -> Self {
+        let member_of = |column: usize| {
+            let name = &columns.names[column];
+            let exact = members.iter().rposition(|member| member.name == *name);
+            exact.or_else(|| names::find(name, members.iter().map(|member| &*member.name)))
+        };
+        Self {
+            members,
+            pairs: columns.used().filter_map(|column| Some((column, member_of(column)?))).collect(),
+        }
+    }
+
+    fn value(&self, column: usize) -> &'a Json<'a> {
+        let pair = self.pairs.iter().find(|(used, _)| *used == column);
+        pair.map_or(&Json::Null, |(_, member)| &self.members[*member].value)
+    }
+
+    fn column(&self, member: usize) -> Option<usize> {
+        self.pairs.iter().find(|(_, used)| *used == member).map(|(column, _)| *column)
+    }
+}
+
+impl Form for ObjectRows {
+    fn push(&self, batch: &mut EventBatch, record: &[u8], number: u64) -> Result<()> {
+        let (columns, text) = (&self.columns, self.encoding.text(record)?);
+        let members = json::fields(&text)?;
+        let found = Found::new(columns, &members);
+        let is_nested =
+            |column: &usize| matches!(found.value(*column), Json::Array(_) | Json::Object(_));
+        if let Some(column) = columns.mapped().find(is_nested) {
+            return Err(not_single().at(format!("column {}", quote(columns.name(column)))));
+        }
+        let values = || {
+            batch::check_json(&text)?;
+            let is_time =
+                |member: usize| found.column(member).is_some_and(|column| columns.is_time(column));
+            content::of_members(
+                (0..members.len()).filter(|index| !is_time(*index)).map(|index| &members[index]),
+            )
+        };
+        let is_field =
+            |member: usize| found.column(member).is_none_or(|column| columns.is_field(column));
+        let cell = |column: usize| found.value(column).text();
+        columns.with_headers(number, cell, values, |header, share| match &self.encoding {
+            _ if columns.has_several_events() => {
+                let column = |member: &Member<'_>| {
+                    names::find(&member.name, columns.names.iter().map(String::as_str))
+                };
+                let own = members
+                    .iter()
+                    .enumerate()
+                    .filter(|(index, member)| is_field(*index) && share(column(member)));
+                let payload = json::object(own.map(|(_, member)| (&member.name, member.raw)));
+                batch.push_event(header, &Payload::Json(payload))
+            }
+            Encoding::Json => batch.push_object(header, &text, &members, is_field),
+            Encoding::Message { type_url, .. } => {
+                let named = Some(header.event_type).filter(|name| !name.is_empty());
+                batch.push_event(
+                    &Header {
+                        event_type: named.unwrap_or(wire::default_event_type(type_url)),
+                        ..*header
+                    },
+                    &Payload::Protobuf { type_url: type_url.clone(), bytes: record.to_vec() },
+                )
+            }
+        })
+    }
+}
+
+impl Surveyed for ObjectRows {
+    fn columns(&self) -> &Columns {
+        &self.columns
+    }
+
+    fn visit(&self, chunk: &Chunk, visit: &mut dyn FnMut(u64, Cells<'_>) -> bool) {
+        chunk.rows().all(|(place, range)| {
+            let Ok(text) = self.encoding.text(&chunk.bytes[range]) else { return true };
+            let Ok(members) = json::fields(&text) else { return true };
+            let found = Found::new(&self.columns, &members);
+            let cells = (0..self.columns.names.len()).map(|column| found.value(column).text());
+            visit(place.number, &cells.collect::<Vec<_>>())
+        });
+    }
+}

@@ -1,0 +1,172 @@
+//! What a mapping flag names: a column, a path into one, or an SQL expression over several.
+
+use std::sync::Arc;
+
+use reprise_model::json::{Json, Path, Step};
+use reprise_model::names::{self, quote};
+use reprise_model::{Error, Result, Zone, limits};
+
+use super::moments;
+use crate::Mapping;
+use crate::read::unnest::Unnest;
+
+/// An SQL expression. The engine that runs it lies outside this crate.
+pub trait Expression: Send + Sync {
+    /// The columns or paths that it reads.
+    fn inputs(&self) -> &[String];
+    /// Takes one text for each input. NULL is empty, in both directions.
+    fn evaluate(&self, inputs: &[&str]) -> Result<String>;
+}
+
+pub type Compile = fn(&str, &Zone) -> Result<Arc<dyn Expression>>;
+
+pub struct Wanted {
+    pub flag: &'static str,
+    pub text: String,
+    /// Set if the text looks like SQL. It counts only if no column has that name.
+    expression: Option<Result<Arc<dyn Expression>>>,
+    unnest: Option<Unnest>,
+}
+
+/// A column, or a place in the JSON that it holds.
+pub struct Reach {
+    pub column: usize,
+    pub path: Path,
+}
+
+pub enum Origin {
+    Read(Reach),
+    Computed(Arc<dyn Expression>, Vec<Reach>),
+}
+
+impl Wanted {
+    /// Everything that a mapping names.
+    pub fn all(mapping: &Mapping, zone: &Zone, compile: Compile) -> Result<Vec<Self>> {
+        let unnest = mapping.unnest.as_deref().map(Unnest::new).transpose()?;
+        let (times, fields) = moments::named_columns(mapping)?;
+        let lists = [
+            ("--entity-id", &mapping.entity_id[..]),
+            ("--time", mapping.time.as_slice()),
+            ("--event", &times),
+            ("--id", &mapping.id),
+            ("--type", mapping.event_type.as_slice()),
+            ("--source", mapping.source.as_slice()),
+            ("--trace", mapping.trace.as_slice()),
+            ("--record-time", mapping.record_time.as_slice()),
+            ("--event-fields", &fields),
+        ];
+        let wanted = |flag: &'static str, text: &str| {
+            let is_sql = text.contains(['(', '\'', '"', '|', '+', '*', '/', ':'])
+                || text.contains(" - ")
+                || text.to_ascii_lowercase().starts_with("case ");
+            let expression = is_sql.then(|| match text.len() {
+                ..=limits::EXPRESSION_BYTES => compile(text, zone),
+                _ => Err(Error::invalid(format!(
+                    "it is longer than {} bytes",
+                    limits::EXPRESSION_BYTES
+                ))),
+            });
+            Self { flag, text: text.trim().to_owned(), expression, unnest: unnest.clone() }
+        };
+        let each =
+            lists.iter().flat_map(|(flag, texts)| texts.iter().map(|text| wanted(flag, text)));
+        Ok(each.collect())
+    }
+
+    pub fn is_constant(&self) -> bool {
+        matches!(&self.expression, Some(Ok(expression)) if expression.inputs().is_empty())
+    }
+
+    pub fn is_among(&self, names: &[String]) -> bool {
+        let has = |text: &String| self.reach(text, names).is_some();
+        has(&self.text) || matches!(&self.expression, Some(Ok(sql)) if sql.inputs().iter().all(has))
+    }
+
+    pub fn find(&self, names: &[String]) -> Result<Origin> {
+        let missing = |text: &str, more: String| {
+            let known = names.iter().map(String::as_str).filter(|name| !name.is_empty());
+            Error::invalid(format!(
+                "there is no column {} for {}{more}. {}",
+                quote(text),
+                self.flag,
+                names::alternatives(text, "columns", known)
+            ))
+        };
+        match (self.reach(&self.text, names), &self.expression) {
+            (Some(reach), _) => reach.map(Origin::Read),
+            (None, None) => Err(missing(&self.text, String::new())),
+            (None, Some(Err(error))) => {
+                Err(missing(&self.text, format!(", nor is it an expression ({error})")))
+            }
+            (None, Some(Ok(expression))) => {
+                let input = |text: &String| {
+                    self.reach(text, names).ok_or_else(|| missing(text, String::new()))?
+                };
+                let inputs = expression.inputs().iter().map(input).collect::<Result<_>>()?;
+                Ok(Origin::Computed(expression.clone(), inputs))
+            }
+        }
+    }
+
+    fn reach(&self, text: &str, names: &[String]) -> Option<Result<Reach>> {
+        let find = |name: &str| names::find(name, names.iter().map(String::as_str));
+        let whole = Path(vec![Step::Key(text.to_owned())]);
+        let path = if find(text).is_some() { whole } else { Path::parse(text)? };
+        let inside = self.unnest.as_ref().and_then(|unnest| unnest.inside(&path));
+        let [Step::Key(key), rest @ ..] = inside.unwrap_or(&path.0) else { return None };
+        let array = self.unnest.as_ref().map(|unnest| &unnest.name);
+        let renamed = array.and_then(|array| Some((array, find(&format!("{array}_{key}"))?)));
+        let column = match renamed {
+            Some((_, column)) if inside.is_some() => column,
+            Some((array, _)) if !text.starts_with('$') && find(key).is_some() => {
+                return Some(Err(Error::invalid(format!(
+                    "both the elements and the object around them have {}. For {}, write {array}.{key} or '$.{key}'",
+                    quote(key),
+                    self.flag
+                ))));
+            }
+            _ => find(key)?,
+        };
+        Some(Ok(Reach { column, path: Path(rest.to_vec()) }))
+    }
+}
+
+impl Reach {
+    fn read<'a>(&self, cell: &'a str) -> Result<std::borrow::Cow<'a, str>> {
+        if self.path.0.is_empty() {
+            return Ok(cell.trim_ascii().into());
+        }
+        let value = self.path.find(cell)?.map(Json::parse).transpose()?;
+        Ok(value.map(|value| value.text().to_owned()).unwrap_or_default().into())
+    }
+}
+
+impl Origin {
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        let reaches = match self {
+            Self::Read(reach) => std::slice::from_ref(reach),
+            Self::Computed(_, inputs) => inputs,
+        };
+        reaches.iter().map(|reach| reach.column)
+    }
+
+    pub fn read<'a>(&self, cell: impl Fn(usize) -> &'a str) -> Result<String> {
+        match self {
+            Self::Read(reach) => {
+                match reach.path.find(cell(reach.column))?.map(Json::parse).transpose()? {
+                    Some(Json::Array(_) | Json::Object(_)) => Err(not_single()),
+                    value => Ok(value.map(|value| value.text().to_owned()).unwrap_or_default()),
+                }
+            }
+            Self::Computed(expression, inputs) => {
+                let inputs = inputs.iter().map(|input| input.read(cell(input.column)));
+                let inputs = inputs.collect::<Result<Vec<_>>>()?;
+                expression.evaluate(&inputs.iter().map(|input| &**input).collect::<Vec<_>>())
+            }
+        }
+    }
+}
+
+pub fn not_single() -> Error {
+    Error::invalid("a single value is needed here, not an object or an array")
+}

@@ -1,0 +1,76 @@
+//! Settles from a file's own values how its dates and numbers are spelled.
+//!
+//! The first chunk usually does. While there is doubt, more are read and held.
+
+mod dates;
+pub mod numbers;
+
+use reprise_model::Result;
+use reprise_model::time_text::DateOrder;
+
+pub use self::dates::Dates;
+use self::numbers::{Notation, Numbers};
+use crate::read::{Chunk, Chunks};
+use crate::rows::columns::Columns;
+
+const HELD_BYTES: usize = 256 << 20;
+
+/// One text for each column of the file.
+pub type Cells<'a> = &'a [&'a str];
+
+pub trait Surveyed {
+    fn columns(&self) -> &Columns;
+    /// Shows `visit` each readable row with its number, while that returns true.
+    fn visit(&self, chunk: &Chunk, visit: &mut dyn FnMut(u64, Cells<'_>) -> bool);
+}
+
+pub struct Settled {
+    pub order: Option<DateOrder>,
+    pub notations: Vec<(usize, Notation)>,
+    /// All of them again.
+    pub chunks: Chunks,
+}
+
+/// `place` names a row and a column for a message.
+pub fn settle(
+    rows: &dyn Surveyed,
+    mut chunks: Chunks,
+    mut dates: Dates,
+    mut numbers: Numbers,
+    place: &dyn Fn(u64, usize) -> String,
+) -> Result<Settled> {
+    let (columns, mut held, mut held_bytes) = (rows.columns(), Vec::new(), 0);
+    loop {
+        let chunk = chunks.next().transpose()?;
+        if let Some(chunk) = &chunk {
+            held_bytes += chunk.bytes.len();
+            rows.visit(chunk, &mut |number, cells| {
+                if dates.is_open() {
+                    let derived = columns.derive(|column| cells[column]).unwrap_or_default();
+                    for column in columns.time_columns() {
+                        let text = cells
+                            .get(column)
+                            .copied()
+                            .or_else(|| Some(derived.get(column - cells.len())?));
+                        dates.see(number, column, text.unwrap_or_default().trim());
+                    }
+                }
+                numbers.see(number, cells);
+                dates.is_open() || numbers.is_open()
+            });
+        }
+        let is_last = chunk.is_none() || held_bytes > HELD_BYTES;
+        held.extend(chunk);
+        match dates.order(place).and_then(|order| Ok((order, numbers.notations(place)?))) {
+            Err(_) if !is_last => {}
+            settled => {
+                let (order, notations) = settled?;
+                return Ok(Settled {
+                    order,
+                    notations,
+                    chunks: Box::new(held.into_iter().map(Ok).chain(chunks)),
+                });
+            }
+        }
+    }
+}

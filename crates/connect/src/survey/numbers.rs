@@ -1,0 +1,284 @@
+//! Whether a column's numbers have a decimal point or a decimal comma.
+//!
+//! `12,5` and `1,234.5` have one meaning. `1,234` and `1.234` have two, so they follow the other
+//! numbers of their column, or else those of the file.
+
+use std::str::FromStr;
+
+use reprise_model::names::quote;
+use reprise_model::{Error, Result};
+
+const OTHER_SEPARATORS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
+const LONGEST_NUMBER: usize = 80;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Notation {
+    Point,
+    Comma,
+}
+
+impl FromStr for Notation {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.to_ascii_lowercase().as_str() {
+            "point" | "." => Ok(Self::Point),
+            "comma" | "," => Ok(Self::Comma),
+            _ => {
+                Err(Error::invalid(format!("--decimal takes point or comma, not {}", quote(text))))
+            }
+        }
+    }
+}
+
+impl Notation {
+    /// The number with a decimal point and no separators, if the text is one that has others.
+    pub fn plain(self, text: &str) -> Option<String> {
+        let text = text.trim();
+        let is_plain = |byte: u8| {
+            byte.is_ascii_digit() || byte == b'-' || (self == Self::Point && byte == b'.')
+        };
+        if text.len() > LONGEST_NUMBER || text.bytes().all(is_plain) {
+            return None;
+        }
+        let (mark, other) = if self == Self::Point { ('.', ',') } else { (',', '.') };
+        let (sign, unsigned) = text.split_at(usize::from(text.starts_with('-')));
+        let (number, exponent) =
+            unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
+        let (whole, fraction) =
+            number.split_once(mark).map_or((number, None), |(whole, rest)| (whole, Some(rest)));
+        let separator =
+            whole.chars().find(|found| *found == other || OTHER_SEPARATORS.contains(found));
+        let groups: Vec<&str> = whole.split(separator.unwrap_or(other)).collect();
+        let is_grouped = match groups[..] {
+            [only] => only == "0" || !only.starts_with('0'),
+            // India groups by two, but for the last three digits.
+            [first, ref middle @ .., last] => {
+                let is_even = |size: usize| {
+                    first.len() <= size && middle.iter().all(|group| group.len() == size)
+                };
+                !first.starts_with('0')
+                    && last.len() == 3
+                    && (is_even(3) || (separator == Some(',') && is_even(2)))
+            }
+            [] => false,
+        };
+        let has_exponent = || {
+            exponent[1..].starts_with(['+', '-'])
+                && is_digits(&exponent[2..])
+                && separator.is_none()
+        };
+        let is_number = is_grouped
+            && groups.iter().copied().chain(fraction).all(is_digits)
+            && (exponent.is_empty() || has_exponent());
+        let point = if fraction.is_some() { "." } else { "" };
+        is_number.then(|| {
+            format!("{sign}{}{point}{}{exponent}", groups.concat(), fraction.unwrap_or_default())
+        })
+    }
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// What one cell says about its column.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shape {
+    /// `12.5`
+    Point,
+    /// `1,234.5` or `1,234,567`
+    GroupedPoint,
+    /// `12,5` or `1.234.567`
+    Comma,
+    /// `1.234`
+    DoubtfulPoint,
+    /// `1,234`
+    DoubtfulComma,
+    /// `1 234`, which a phone number may be too.
+    Spaced,
+    Whole,
+    /// `1,2,3` or `10.0.0.1`, which make it a column of lists or addresses.
+    Code,
+    Text,
+}
+
+impl Shape {
+    fn of(text: &str) -> Self {
+        let unsigned = text.strip_prefix('-').unwrap_or(text);
+        let (whole, rest) =
+            unsigned.split_at(unsigned.bytes().take_while(u8::is_ascii_digit).count());
+        match rest.strip_prefix('.') {
+            _ if whole.is_empty() => return Self::Text,
+            None if rest.is_empty() => return Self::Whole,
+            Some(fraction) if is_digits(fraction) => {
+                let could_group =
+                    fraction.len() == 3 && whole.len() <= 3 && !whole.starts_with('0');
+                return if could_group { Self::DoubtfulPoint } else { Self::Point };
+            }
+            _ if !rest.starts_with(['.', ',']) && !rest.starts_with(OTHER_SEPARATORS) => {
+                return Self::Text;
+            }
+            _ => {}
+        }
+        match (Notation::Point.plain(text), Notation::Comma.plain(text)) {
+            _ if text.parse::<std::net::Ipv4Addr>().is_ok() => Self::Code,
+            (Some(one), Some(other)) if one == other => Self::Spaced,
+            (Some(_), Some(_)) => Self::DoubtfulComma,
+            (Some(_), None) if text.contains(['e', 'E']) => Self::Point,
+            (Some(_), None) => Self::GroupedPoint,
+            (None, Some(_)) => Self::Comma,
+            _ if text.split([',', '.']).all(is_digits) => Self::Code,
+            _ => Self::Text,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Evidence {
+    counts: [u64; Shape::Text as usize + 1],
+    /// The first cell of each shape, with its row.
+    first: [Option<(u64, String)>; Shape::Text as usize + 1],
+}
+
+impl Evidence {
+    fn example(&self, shapes: &[Shape]) -> Option<&(u64, String)> {
+        shapes.iter().find_map(|shape| self.first[*shape as usize].as_ref())
+    }
+
+    fn is_numeric(&self) -> bool {
+        let numbers: u64 = self.counts[..Shape::Code as usize].iter().sum();
+        self.counts[Shape::Code as usize] == 0 && numbers >= self.counts[Shape::Text as usize]
+    }
+
+    fn point(&self) -> Option<&(u64, String)> {
+        self.example(&[Shape::Point, Shape::GroupedPoint])
+    }
+}
+
+/// What separates a file's cells says something about its numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Setting {
+    Commas,
+    OtherSeparator,
+    /// Its number cells come with a point, whatever its text cells have.
+    Sheet,
+}
+
+pub struct Numbers {
+    columns: Vec<(usize, Evidence)>,
+    given: Option<Notation>,
+    setting: Setting,
+}
+
+impl Numbers {
+    pub fn new(
+        columns: impl Iterator<Item = usize>,
+        given: Option<Notation>,
+        setting: Setting,
+    ) -> Self {
+        Self {
+            columns: columns.map(|column| (column, Evidence::default())).collect(),
+            given,
+            setting,
+        }
+    }
+
+    /// For a file that has types of its own.
+    pub fn none() -> Self {
+        Self::new(std::iter::empty(), None, Setting::Commas)
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.columns.is_empty()
+    }
+
+    pub fn see(&mut self, row: u64, cells: &[&str]) {
+        for (column, evidence) in &mut self.columns {
+            let text = cells[*column].trim();
+            let shape = match Shape::of(text) {
+                _ if text.is_empty() => continue,
+                Shape::DoubtfulPoint if self.setting == Setting::Sheet => Shape::Point,
+                shape => shape,
+            };
+            evidence.counts[shape as usize] += 1;
+            evidence.first[shape as usize].get_or_insert_with(|| (row, text.to_owned()));
+        }
+    }
+
+    /// The columns whose cells may have to be respelled.
+    pub fn notations(
+        &self,
+        place: &dyn Fn(u64, usize) -> String,
+    ) -> Result<Vec<(usize, Notation)>> {
+        let numeric = || self.columns.iter().filter(|(_, evidence)| evidence.is_numeric());
+        let any =
+            |shapes: &[Shape]| numeric().any(|(_, evidence)| evidence.example(shapes).is_some());
+        let (has_point, has_comma) =
+            (any(&[Shape::Point, Shape::GroupedPoint]), any(&[Shape::Comma]));
+        let mut notations = Vec::new();
+        for (column, evidence) in numeric() {
+            let notation =
+                self.notation(evidence, has_point, has_comma).map_err(|((row, text), doubt)| {
+                    Error::invalid(format!("{}: {} {doubt}", place(*row, *column), quote(text)))
+                })?;
+            notations.extend(notation.map(|notation| (*column, notation)));
+        }
+        Ok(notations)
+    }
+
+    fn notation<'a>(
+        &self,
+        evidence: &'a Evidence,
+        has_point: bool,
+        has_comma: bool,
+    ) -> Result<Option<Notation>, (&'a (u64, String), String)> {
+        const ADVICE: &str =
+            "Say which mark comes before the decimals with --decimal point or --decimal comma";
+        let shown = |shape: Shape| evidence.example(&[shape]);
+        let grouped = evidence.example(&[Shape::GroupedPoint, Shape::DoubtfulComma]);
+        match (evidence.point(), shown(Shape::Comma), self.given) {
+            (Some((_, point)), Some(comma), given)
+                if given.is_none() || self.setting == Setting::Sheet =>
+            {
+                let advice =
+                    if self.setting == Setting::Sheet { "Make the cells numbers" } else { ADVICE };
+                return Err((
+                    comma,
+                    format!("and {} in one column are spelled in two ways. {advice}", quote(point)),
+                ));
+            }
+            (Some(_), None, given) if given.is_none() || self.setting == Setting::Sheet => {
+                return Ok(grouped.or(shown(Shape::Spaced)).map(|_| Notation::Point));
+            }
+            (.., Some(given)) => return Ok(Some(given)),
+            (_, Some(comma), _) if has_point && self.setting == Setting::Commas => {
+                return Err((
+                    comma,
+                    format!(
+                        "could be a number or a list, as other columns have decimal points. {ADVICE}"
+                    ),
+                ));
+            }
+            (_, Some(_), _) => return Ok(Some(Notation::Comma)),
+            _ => {}
+        }
+        let is_point = !has_comma && (has_point || self.setting == Setting::Commas);
+        match (shown(Shape::DoubtfulPoint), shown(Shape::DoubtfulComma)) {
+            // Later rows may bring what the first did not.
+            (None, None) => Ok((has_comma
+                && !has_point
+                && shown(Shape::Spaced).is_none()
+                && self.setting != Setting::Sheet)
+                .then_some(Notation::Comma)),
+            (Some(_), None) if is_point => Ok(None),
+            (_, Some(_)) if has_point && !has_comma && self.setting != Setting::Sheet => {
+                Ok(Some(Notation::Point))
+            }
+            (None, Some(_)) if has_comma && !has_point => Ok(Some(Notation::Comma)),
+            (_, Some(doubtful)) | (Some(doubtful), _) => {
+                Err((doubtful, format!("could have decimals or a thousands separator. {ADVICE}")))
+            }
+        }
+    }
+}

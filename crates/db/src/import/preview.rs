@@ -1,0 +1,65 @@
+//! What a dry run shows of a file: its first events, and the types that their fields get.
+
+use reprise_model::batch::EventBatch;
+use reprise_model::fields::Kind;
+use reprise_store::Load;
+use serde::{Deserialize, Serialize};
+
+const SHOWN_EVENTS: usize = 5;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Preview {
+    pub events: Vec<PreviewedEvent>,
+    /// Each column of those events' entity types: entity type, column and SQL type.
+    pub types: Vec<[String; 3]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PreviewedEvent {
+    pub entity_type: String,
+    pub entity_id: String,
+    pub event_id: String,
+    pub event_type: String,
+    pub business_time: String,
+    pub fields: Vec<(String, String)>,
+}
+
+impl Preview {
+    pub(super) fn add_events(&mut self, batch: &EventBatch) {
+        for row in batch.rows().iter().take(SHOWN_EVENTS - self.events.len()) {
+            let text = |span| batch.text(span).to_owned();
+            let cells = batch.cells(row).iter();
+            self.events.push(PreviewedEvent {
+                entity_type: text(row.entity_type),
+                entity_id: text(row.entity_id),
+                event_id: text(row.event_id),
+                event_type: text(row.event_type),
+                business_time: row.business_time.to_string(),
+                fields: cells
+                    .map(|cell| (batch.names()[cell.name as usize].clone(), text(cell.text)))
+                    .collect(),
+            });
+        }
+    }
+
+    pub(super) fn add_types(&mut self, load: &Load<'_>) {
+        let mut entity_types: Vec<&String> =
+            self.events.iter().map(|event| &event.entity_type).collect();
+        entity_types.sort();
+        entity_types.dedup();
+        for entity_type in entity_types {
+            for field in load.definition(entity_type).fields.iter() {
+                let sql_type = match field.kind {
+                    _ if field.shape.is_some() => "as its schema says".to_owned(),
+                    Kind::Unknown => "no values yet".to_owned(),
+                    Kind::Bool => "BOOLEAN".to_owned(),
+                    Kind::Whole => "BIGINT".to_owned(),
+                    Kind::Decimal { scale } => format!("DECIMAL(38, {scale})"),
+                    Kind::Float => "DOUBLE".to_owned(),
+                    Kind::Text => "VARCHAR".to_owned(),
+                };
+                self.types.push([entity_type.clone(), field.column.clone(), sql_type]);
+            }
+        }
+    }
+}
