@@ -14,10 +14,10 @@ class Store:
     def __init__(self, folder):
         self.folder = folder
 
-    def run(self, *arguments, stdin=None):
+    def run(self, *arguments, stdin=None, format="jsonl"):
         command = [os.environ["REPRISE"], *map(str, arguments), "--store", self.folder]
         done = subprocess.run(
-            [*command, "--format", "jsonl"],
+            [*command, "--format", format],
             input=stdin,
             capture_output=True,
             text=True,

@@ -12,6 +12,8 @@ from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pytest
+
 DATA = Path(os.environ["REPRISE_PUBLIC_DATA"])
 
 
@@ -94,3 +96,26 @@ def test_wikipedia_edits(store):
     assert load_twice(store, "wikiticker.jsonl.gz", flags) == 39_244
     most_edited = store.rows("SELECT event_count FROM pages ORDER BY event_count DESC LIMIT 5")
     assert most_edited == [(33,), (28,), (27,), (21,), (20,)]
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "left"),
+    [
+        ("debezium-mysql.jsonl", 16, range(101, 111)),
+        ("canal.jsonl", 20, [101, *range(104, 111)]),
+        ("maxwell.jsonl", 20, [101, *range(104, 111)]),
+    ],
+)
+def test_captured_changes(store, file, changes, left):
+    assert load_twice(store, file, "--entity-type products") == changes
+    assert store.rows("SELECT id FROM products ORDER BY id") == [(id,) for id in left]
+    years = "SELECT DISTINCT date_part('year', business_time) FROM events"
+    assert store.rows(years) == [(2020,)]
+
+
+@pytest.mark.parametrize("file", ["cloudevent-pubsub.json", "cloudevent-storage.json"])
+def test_cloud_events(store, file):
+    assert load_twice(store, file, "") == 1
+    event = json.loads((DATA / file).read_text())
+    stored = store.rows("SELECT event_type, source_system FROM events")
+    assert stored == [(event["type"], event["source"])]

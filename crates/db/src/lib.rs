@@ -9,6 +9,7 @@
 
 mod care;
 mod database;
+#[doc(hidden)]
 mod export;
 mod import;
 mod replay;

@@ -35,6 +35,7 @@ pub use catalog::{Catalog, Epoch, Table};
 pub use check::Findings;
 pub use folder::{Folder, Handle, seal};
 pub use lake::SnapshotInfo;
+pub use log::commits_in;
 pub use read::events::{EVENT_COLUMNS, EventStream, stored_events};
 pub use read::logical::Column;
 pub use read::scan::{Filter, Piece, Plan, Scan};

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod commands;
+mod files;
 mod processes;
 mod replay;
 mod server;

@@ -81,7 +81,9 @@ impl Columns {
                     return Err(Error::invalid("--event gives the types, so leave out --type"));
                 }
                 _ => {
-                    return Err(Error::invalid("give only one of --time, --time-value and --event"));
+                    return Err(Error::invalid(
+                        "give only one of --time, --time-value and --event",
+                    ));
                 }
             };
         Ok(Self {

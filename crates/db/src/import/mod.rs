@@ -6,6 +6,7 @@
 //!
 //! Each arrow is a short queue, so memory does not grow with the file.
 
+#[doc(hidden)]
 mod preview;
 
 use std::io::{Read, Write};

@@ -9,7 +9,21 @@ use crate::support::{Shop, assert_fails, order, orders};
 #[test]
 fn a_bad_file_names_the_place_and_stores_nothing() {
     let shop = Shop::new();
-    let cases: [(&[u8], &[&str]); 10] = [
+    let rows: String = (0..5000).map(|id| format!("{id},O{id},1\n")).collect();
+    let packed = zstd::encode_all(format!("id,order,at\n{rows}").as_bytes(), 0).unwrap();
+    let deep = format!("{{\"id\":1,\"order\":1,\"at\":1,\"n\":{}", "[".repeat(1_000_000));
+    let long = format!("id,order,at\n1,O1,1\n2,{},1", "x".repeat(17 << 20));
+    let cases: &[(&[u8], &[&str])] = &[
+        (b"", &["orders.csv", "empty"]),
+        (b" \n\n", &["empty"]),
+        (&packed[..packed.len() - 9], &["orders.csv"]),
+        (b"PK\x03\x04\x14\x00", &["xlsx"]),
+        (b"PAR1\x15\x04\x15", &["Parquet"]),
+        (b"[{\"id\":1,\"order\":1,\"at\":1},\n{\"id\":2,\"order\":1,\"at\":1}", &["orders.csv"]),
+        (deep.as_bytes(), &["line 1"]),
+        (long.as_bytes(), &["line 3", "16 MiB"]),
+        (b"id,order,at,n\n1,O1,1,5\n2,O2,1\n", &["line 3"]),
+        (b"id,order,at\n1,1.23457E+18,1", &["line 2", "lost its last digits"]),
         (b"id,ordr,at\n1,O1,1", &["'order'", "ordr", "id", "at"]),
         (b"id,order,at\n1,O1,1\n2,O2,soon", &["orders.csv", "line 3", "'at'", "soon"]),
         (b"id,order,at\n1,O1,01/02/2024", &["line 2", "01/02/2024", "--time-format"]),
@@ -22,7 +36,7 @@ fn a_bad_file_names_the_place_and_stores_nothing() {
         (b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\x03\x4b", &["orders.csv"]),
     ];
     for (file, words) in cases {
-        assert_fails(shop.try_import(file, &orders()), words);
+        assert_fails(shop.try_import(*file, &orders()), words);
     }
     shop.expect("SELECT count(*) FROM system.versions", &["0"]);
 }

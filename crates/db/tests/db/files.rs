@@ -37,10 +37,20 @@ fn other_spellings_of_a_file_give_the_same_events() {
 
            {"amount":2,"at":1709625600,"order":"O2","id":"2"}"#
             .to_owned(),
+        r#"[
+             {"id": 1, "order": "O1", "at": "2024-03-05 07:00", "amount": 1.5},
+             {"id": 2, "order": "O2", "at": "2024-03-05 08:00", "amount": 2}
+           ]"#
+        .to_owned(),
+        CLEAN.replace(',', "|"),
+        CLEAN.replace(',', ";").replace("1.5", "1,5"),
+        CLEAN.replace("2024-03-05 0", "2024年3月5日 "),
+        format!("sep=;\n{}", CLEAN.replace(',', ";")),
     ];
     let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let (head, tail) = CLEAN.split_at(30);
-    let bytes = [gzip(CLEAN), [gzip(head), gzip(tail)].concat(), utf16];
+    let zstd = zstd::encode_all(CLEAN.as_bytes(), 0).unwrap();
+    let bytes = [gzip(CLEAN), [gzip(head), gzip(tail)].concat(), zstd, utf16];
     for file in texts.map(String::into_bytes).into_iter().chain(bytes) {
         let shop = Shop::new();
         let shown = String::from_utf8_lossy(&file).into_owned();

@@ -4,13 +4,16 @@
 
 mod appends;
 mod bad_input;
+mod captured_changes;
 mod corrections;
 mod entities;
 mod fields;
 mod files;
 mod maintenance;
+mod mappings;
 mod random_queries;
 mod replay;
+mod spellings;
 mod stored_format;
 mod support;
 mod time_travel;

@@ -3,7 +3,9 @@
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
-use reprise_db::{BusinessTime, Database, Event, ImportOptions, Imported, Result, Rows, Value};
+use reprise_db::{
+    BusinessTime, Database, Event, ImportOptions, Imported, Mapping, Result, Rows, Value,
+};
 use tempfile::TempDir;
 
 pub struct Shop {
@@ -69,6 +71,17 @@ pub fn orders() -> ImportOptions {
     options.mapping.entity_id = vec!["order".into()];
     options.mapping.time = Some("at".into());
     options
+}
+
+/// The mapping of `orders`, with changes.
+pub fn orders_with(change: impl FnOnce(&mut Mapping)) -> ImportOptions {
+    let mut options = orders();
+    change(&mut options.mapping);
+    options
+}
+
+pub fn texts(items: &[&str]) -> Vec<String> {
+    items.iter().map(|item| (*item).to_owned()).collect()
 }
 
 pub fn rows_of(database: &Database, sql: &str) -> Vec<String> {

@@ -16,9 +16,16 @@ use rustls::{ClientConfig, RootCertStore};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Body>;
+pub type Connector = HttpsConnector<HttpConnector>;
+pub type Client = hyper_util::client::legacy::Client<Connector, Body>;
 
 pub fn new(is_secure: bool, is_http2: bool) -> Result<Client> {
+    Ok(hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .http2_only(is_http2)
+        .build(connector(is_secure, is_http2)?))
+}
+
+pub fn connector(is_secure: bool, is_http2: bool) -> Result<Connector> {
     let mut roots = RootCertStore::empty();
     if is_secure {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -39,14 +46,11 @@ pub fn new(is_secure: bool, is_http2: bool) -> Result<Client> {
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     let schemes = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-    let connector = if is_http2 {
+    Ok(if is_http2 {
         schemes.enable_http2().wrap_connector(tcp)
     } else {
         schemes.enable_http1().wrap_connector(tcp)
-    };
-    Ok(hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .http2_only(is_http2)
-        .build(connector))
+    })
 }
 
 /// The innermost cause, which is the one that says what happened.

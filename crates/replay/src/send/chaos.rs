@@ -79,7 +79,7 @@ impl Shuffler {
     /// Adds to `output` what is to be sent in this item's place.
     pub fn push(&mut self, mut item: Item, output: &mut Vec<Item>) {
         self.seen += 1;
-        if !item.is_paced || item.cargo.is_none() {
+        if !item.is_paced || !item.is_sent() {
             return output.push(item);
         }
         if self.draw(0) < self.chaos.delay {

@@ -10,9 +10,10 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::chaos::Shuffler;
 use super::journal::Journal;
+use super::request::{Prepared, Requests};
 use crate::Plan;
 use crate::plan::{Speed, tags};
-use crate::rewrite::{Cargo, Masks};
+use crate::rewrite::{Cargo, Ids, Masks};
 use crate::runs::{Row, Subject};
 
 const BATCH_BYTES: usize = 128 << 10;
@@ -21,8 +22,7 @@ const BATCHES_AHEAD: usize = 8;
 #[derive(Clone)]
 pub struct Item {
     pub subject: Subject,
-    /// `None` if a tag leaves it out.
-    pub cargo: Option<Result<Box<Cargo>>>,
+    pub load: Load,
     pub bytes: usize,
     pub time: BusinessTime,
     pub is_paced: bool,
@@ -30,6 +30,20 @@ pub struct Item {
     pub speed: Option<Speed>,
     pub delay: Duration,
     pub planned_time: Option<i64>,
+}
+
+#[derive(Clone)]
+pub enum Load {
+    /// A tag leaves it out.
+    Skipped,
+    Event(Result<Box<Cargo>>),
+    Request(Result<Box<Prepared>>),
+}
+
+impl Item {
+    pub fn is_sent(&self) -> bool {
+        !matches!(self.load, Load::Skipped)
+    }
 }
 
 /// What a run had done before it was resumed.
@@ -62,6 +76,8 @@ pub struct Feed {
     pub shuffler: Option<Shuffler>,
     pub past: Past,
     pub journal: Arc<Journal>,
+    /// Set if no request depends on an answer, so that they can be made here.
+    pub requests: Option<(Arc<Requests>, Arc<Ids>)>,
 }
 
 impl Feed {
@@ -108,6 +124,7 @@ impl Feed {
                 item.speed = speed.take_if(|_| is_due);
                 is_due
             });
+            items.iter_mut().for_each(|item| self.prepare(item));
             self.journal.status().selected = self.plan.head.events.saturating_sub(taken) + sequence;
             if !send(items) {
                 return Ok(());
@@ -117,6 +134,15 @@ impl Feed {
         status.plan_hash = Some(format!("{:016x}", hash.digest()));
         self.masks.warnings().filter(|_| sequence > 0).for_each(|warning| status.note(warning));
         Ok(())
+    }
+
+    fn prepare(&self, item: &mut Item) {
+        item.load = match (std::mem::replace(&mut item.load, Load::Skipped), &self.requests) {
+            (Load::Event(cargo), Some((requests, ids))) => Load::Request(
+                cargo.and_then(|cargo| requests.prepare(*cargo, ids, item.subject.sequence)),
+            ),
+            (load, _) => load,
+        };
     }
 
     fn item(&mut self, stored: StoredEvent, is_paced: bool) -> Result<Item> {
@@ -129,7 +155,7 @@ impl Feed {
         });
         Ok(Item {
             subject,
-            cargo,
+            load: cargo.map_or(Load::Skipped, Load::Event),
             bytes,
             time,
             is_paced,

@@ -11,9 +11,9 @@ use std::time::Instant;
 use reprise_model::{Error, ErrorKind, Event, Result, StoredEvent, Zone};
 
 use super::body::BodyForm;
-use super::feed::Item;
+use super::feed::{Item, Load};
 use super::journal::Journal;
-use crate::rewrite::{Cargo, Ids};
+use crate::rewrite::Ids;
 use crate::runs::{Outcome, Row, Subject, trim_to_last_line};
 
 /// Stores all of the events or none.
@@ -87,8 +87,9 @@ impl Lines<'_> {
         Ok(items.drain(..outcomes.len()).zip(outcomes).map(row).collect())
     }
 
-    fn event(&self, cargo: Option<Result<Box<Cargo>>>) -> Result<StoredEvent> {
-        let mut cargo = cargo.ok_or_else(|| Error::bug("an event that is skipped was sent"))??;
+    fn event(&self, load: Load) -> Result<StoredEvent> {
+        let Load::Event(cargo) = load else { return Err(Error::bug("an item is no event")) };
+        let mut cargo = cargo?;
         self.ids.apply(&mut cargo).map(|()| cargo.stored)
     }
 
@@ -99,7 +100,13 @@ impl Lines<'_> {
     ) -> Result<Vec<Result<()>>> {
         let mut text = String::new();
         let mut add = |item: &mut Item| {
-            text.extend([&self.form.line(&self.event(item.cargo.take())?, &self.zone)?, "\n"]);
+            text.extend([
+                &self.form.line(
+                    &self.event(std::mem::replace(&mut item.load, Load::Skipped))?,
+                    &self.zone,
+                )?,
+                "\n",
+            ]);
             Ok(())
         };
         let outcomes = through_first_failure(items.map(&mut add));
@@ -112,7 +119,7 @@ impl Lines<'_> {
         items: impl Iterator<Item = &'a Item> + Clone,
         append: &Appender,
     ) -> Result<Vec<Result<()>>> {
-        let event = |item: &Item| self.event(item.cargo.clone()).map(|stored| stored.event);
+        let event = |item: &Item| self.event(item.load.clone()).map(|stored| stored.event);
         let outcomes = match items.clone().map(event).collect::<Result<_>>().and_then(append) {
             Ok(()) => items.map(|_| Ok(())).collect(),
             Err(_) => through_first_failure(items.map(|item| append(vec![event(item)?]))),

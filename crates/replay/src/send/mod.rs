@@ -6,6 +6,7 @@
 
 mod body;
 mod chaos;
+mod connections;
 mod destination;
 mod feed;
 mod journal;

@@ -5,19 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use axum::http::HeaderMap;
-use http_body_util::{BodyExt, Limited};
-use reprise_model::{Error, Result, limits};
+use reprise_model::{Error, Result};
 
-use super::feed::Item;
+use super::connections::{Connections, Failure};
+use super::feed::{Item, Load};
 use super::journal::Journal;
 use super::request::{Prepared, Requests};
 use crate::Spec;
 use crate::given::Given;
-use crate::message::client::{self, Client};
 use crate::message::{Body, Message, header_text};
 use crate::mock::Mocks;
 use crate::rewrite::{Capture, Cargo, Ids};
-use crate::runs::{Content, Outcome, Recorded, Row};
+use crate::runs::{Content, Outcome, Row};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -30,8 +29,8 @@ const KEPT_HEADERS: [&str; 5] =
     ["content-type", "content-encoding", "location", "retry-after", "grpc-message"];
 
 pub struct Network {
-    client: Client,
-    requests: Requests,
+    connections: Connections,
+    requests: Arc<Requests>,
     attempts: u32,
     timeout: Duration,
     captures: Vec<Given<Capture>>,
@@ -41,22 +40,18 @@ pub struct Network {
     was_reached: Cell<bool>,
 }
 
-enum Attempt {
-    Answered(u16, Message),
-    Unreachable(String),
-    Broken(String),
-}
+type Attempt = Result<(u16, Message), Failure>;
 
 impl Network {
     pub fn new(
         spec: &Spec,
-        requests: Requests,
+        requests: Arc<Requests>,
         ids: Arc<Ids>,
         mocks: Option<Arc<Mocks>>,
         journal: Arc<Journal>,
     ) -> Result<Self> {
         Ok(Self {
-            client: client::new(requests.url.is_secure(), requests.url.is_grpc)?,
+            connections: Connections::new(&requests.url)?,
             requests,
             attempts: spec.attempts.map_or(10, u32::from),
             timeout: spec.timeout.as_deref().map_or(Duration::from_secs(30), |timeout| **timeout),
@@ -77,21 +72,19 @@ impl Network {
 
     /// It fails only if the target is out of reach, which is no fault of this event.
     pub async fn deliver(&self, item: Item) -> Result<Row> {
-        let Item { subject, cargo, delay, planned_time, .. } = item;
+        let Item { subject, load, delay, planned_time, .. } = item;
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
-        let prepare = |mut cargo: Box<Cargo>| {
-            let recorded =
-                cargo.call.as_ref().map(|call| Box::new(Recorded::of(subject.position, call)));
-            let wanted = self.ids_to_capture(&cargo);
-            self.ids.apply(&mut cargo)?;
-            Ok((self.requests.prepare(*cargo, subject.sequence)?, recorded, wanted))
+        let prepared = match load {
+            Load::Skipped => return Err(Error::bug("an event that is skipped was sent")),
+            Load::Request(prepared) => prepared.map(|prepared| (prepared, Vec::new())),
+            Load::Event(cargo) => cargo.and_then(|cargo| {
+                let wanted = self.ids_to_capture(&cargo);
+                Ok((self.requests.prepare(*cargo, &self.ids, subject.sequence)?, wanted))
+            }),
         };
-        let (prepared, recorded, wanted) = match cargo
-            .ok_or_else(|| Error::bug("an event that is skipped was sent"))?
-            .and_then(prepare)
-        {
+        let (mut prepared, wanted) = match prepared {
             Ok(parts) => parts,
             Err(error) => {
                 return Ok(Row {
@@ -100,12 +93,7 @@ impl Network {
                 });
             }
         };
-        let path = prepared.uri.path_and_query().map(ToString::to_string);
-        let request = Some(Box::new(Content {
-            method: Some(prepared.method.to_string()),
-            path,
-            ..Content::default()
-        }));
+        let (request, recorded) = (prepared.shown.take(), prepared.recorded.take());
         let cause = self.mocks.as_ref().map(|mocks| (mocks, subject.clone()));
         let mut row =
             Row { planned_time, request, recorded, ..subject.into_row(Outcome::Delivered) };
@@ -114,7 +102,7 @@ impl Network {
             let started = Instant::now();
             let attempt = tokio::time::timeout(self.timeout, self.attempt(&prepared)).await;
             let attempt = attempt.unwrap_or_else(|_| {
-                Attempt::Broken(format!("no answer within {:?}", self.timeout))
+                Err(Failure::Broken(format!("no answer within {:?}", self.timeout)))
             });
             row.send_time.get_or_insert(self.journal.micros(started));
             (row.attempts, row.latency_ms) =
@@ -141,10 +129,11 @@ impl Network {
     fn judge(&self, attempt: Attempt, row: &mut Row) -> Result<Verdict> {
         let (is_last, is_grpc) = (row.attempts >= self.attempts, self.requests.url.is_grpc);
         let pause = FIRST_PAUSE.saturating_mul(1 << row.attempts.min(16) >> 1).min(LONGEST_PAUSE);
-        self.was_reached.set(self.was_reached.get() || !matches!(attempt, Attempt::Unreachable(_)));
+        self.was_reached
+            .set(self.was_reached.get() || !matches!(attempt, Err(Failure::Unreachable(_))));
         row.status = None;
         Ok(match attempt {
-            Attempt::Unreachable(cause)
+            Err(Failure::Unreachable(cause))
                 if is_last || (!self.was_reached.get() && row.attempts >= FIRST_CONNECTS) =>
             {
                 return Err(Error::unavailable(format!(
@@ -152,9 +141,9 @@ impl Network {
                     self.requests.url.authority
                 )));
             }
-            Attempt::Broken(cause) if is_last => Verdict::Final(None, Some(cause)),
-            Attempt::Unreachable(_) | Attempt::Broken(_) => Verdict::Again(pause),
-            Attempt::Answered(status, answer) => {
+            Err(Failure::Broken(cause)) if is_last => Verdict::Final(None, Some(cause)),
+            Err(_) => Verdict::Again(pause),
+            Ok((status, answer)) => {
                 row.status = Some(status);
                 // A call that was refused or redirected then is right to be so now.
                 let is_as_recorded = row.recorded.as_ref().is_some_and(|recorded| {
@@ -189,20 +178,7 @@ impl Network {
     }
 
     async fn attempt(&self, prepared: &Prepared) -> Attempt {
-        let (head, body) = match self.client.request(prepared.request()).await {
-            Ok(response) => response.into_parts(),
-            Err(error) if error.is_connect() => return Attempt::Unreachable(client::cause(&error)),
-            Err(error) => return Attempt::Broken(client::cause(&error)),
-        };
-        let body = match Limited::new(body, limits::CALL_BYTES).collect().await {
-            Ok(body) => body,
-            Err(error) => {
-                return Attempt::Broken(format!(
-                    "cannot read the answer: {}",
-                    client::cause(&*error)
-                ));
-            }
-        };
+        let (head, body) = self.connections.exchange(prepared.request()).await?;
         let sources: [Option<&HeaderMap>; 2] = [Some(&head.headers), body.trailers()];
         let header = |name: &str| {
             sources.iter().flatten().find_map(|headers| headers.get(name)).map(header_text)
@@ -213,10 +189,10 @@ impl Network {
             .collect();
         let grpc_status =
             self.requests.url.is_grpc.then(|| header("grpc-status")?.parse().ok()).flatten();
-        Attempt::Answered(
+        Ok((
             grpc_status.unwrap_or(head.status.as_u16()),
             Message { headers, body: Body(body.to_bytes().into()), omitted: None },
-        )
+        ))
     }
 }
 

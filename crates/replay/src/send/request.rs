@@ -13,8 +13,8 @@ use super::body::BodyForm;
 use super::destination::Url;
 use super::template::Template;
 use crate::message::trace;
-use crate::rewrite::Cargo;
-use crate::runs::Definition;
+use crate::rewrite::{Cargo, Ids};
+use crate::runs::{Content, Definition, Recorded};
 use crate::{Head, Spec};
 
 const KEY: HeaderName = HeaderName::from_static("idempotency-key");
@@ -38,12 +38,16 @@ pub struct Requests {
 }
 
 /// It can be sent again.
+#[derive(Clone)]
 pub struct Prepared {
-    pub method: Method,
-    pub uri: Uri,
+    method: Method,
+    uri: Uri,
     headers: HeaderMap,
     body: Bytes,
     pub trace: u128,
+    /// These two are for the run's row.
+    pub shown: Option<Box<Content>>,
+    pub recorded: Option<Box<Recorded>>,
 }
 
 fn value(text: &str) -> Result<HeaderValue> {
@@ -80,7 +84,11 @@ impl Requests {
         })
     }
 
-    pub fn prepare(&self, Cargo { stored, call }: Cargo, sequence: u64) -> Result<Prepared> {
+    pub fn prepare(&self, mut cargo: Cargo, ids: &Ids, sequence: u64) -> Result<Box<Prepared>> {
+        let position = cargo.stored.position.0;
+        let recorded = cargo.call.as_ref().map(|call| Box::new(Recorded::of(position, call)));
+        ids.apply(&mut cargo)?;
+        let Cargo { stored, call } = cargo;
         let event = &stored.event;
         let key = if self.keys_have_types {
             value(&format!("{}:{}", event.entity_type, event.event_id))
@@ -89,7 +97,7 @@ impl Requests {
         }?;
         let time = value(&self.zone.format(event.business_time))?;
         let trace = match event.trace_id.as_str() {
-            "" => xxh3_128_with_seed(&stored.position.0.to_le_bytes(), self.salt),
+            "" => xxh3_128_with_seed(&position.to_le_bytes(), self.salt),
             given => trace::number(given),
         };
         let (method, uri, mut headers, body) = match call
@@ -140,7 +148,12 @@ impl Requests {
         ))?);
         headers.insert(TIME, time);
         headers.extend(self.headers.clone());
-        Ok(Prepared { method, uri, headers, body: body.into(), trace })
+        let shown = Some(Box::new(Content {
+            method: Some(method.to_string()),
+            path: uri.path_and_query().map(ToString::to_string),
+            ..Content::default()
+        }));
+        Ok(Box::new(Prepared { method, uri, headers, body: body.into(), trace, shown, recorded }))
     }
 }
 

@@ -50,7 +50,7 @@ impl Schedule {
     }
 
     fn is_timed(&self, item: &Item) -> bool {
-        item.is_paced && item.cargo.is_some() && self.pacer.waits() && !self.is_paused()
+        item.is_paced && item.is_sent() && self.pacer.waits() && !self.is_paused()
     }
 
     /// `None` means at once.
@@ -64,7 +64,7 @@ impl Schedule {
     pub fn take_due(&mut self, now: Instant, journal: &Journal) -> Option<Item> {
         let due = self.due(self.ahead.front()?);
         let mut item = self.ahead.pop_front_if(|_| due.is_none_or(|due| due <= now))?;
-        if item.is_paced && item.cargo.is_some() {
+        if item.is_paced && item.is_sent() {
             self.pacer.next(item.time);
             self.clock = self.clock.max(Some(item.time));
             item.planned_time = self.is_timed(&item).then(|| journal.micros(due.unwrap_or(now)));

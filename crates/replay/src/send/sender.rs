@@ -1,15 +1,16 @@
 //! Starts deliveries, so that an entity's next event waits for the one before it.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
 use reprise_model::{Result, Zone};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::feed::Item;
+use super::feed::{Item, Load};
 use super::journal::Journal;
 use super::lines::Lines;
 use super::network::Network;
@@ -198,16 +199,16 @@ impl<'a, 'b> Sender<'a, 'b> {
                 || self.waiting_bytes > WAITING_BYTES
                 || self.awaits_an_id(self.schedule.peek()?);
             let item = (!self.is_blocked).then(|| self.schedule.take_due(now, self.journal))??;
-            let (Some(cargo), Target::Network(network)) = (&item.cargo, self.target) else {
-                if item.cargo.is_some() {
-                    return Some(item);
-                }
+            if !item.is_sent() {
                 self.journal.add(&item.subject.into_row(Outcome::Skipped));
                 continue;
-            };
+            }
+            let Target::Network(network) = self.target else { return Some(item) };
             let entity = item.subject.entity();
-            for (_, id) in cargo.iter().flat_map(|cargo| network.ids_to_capture(cargo)) {
-                self.awaited_ids.entry(id).or_insert((entity, item.subject.sequence));
+            if let Load::Event(Ok(cargo)) = &item.load {
+                for (_, id) in network.ids_to_capture(cargo) {
+                    self.awaited_ids.entry(id).or_insert((entity, item.subject.sequence));
+                }
             }
             match self.lanes.entry(entity) {
                 Entry::Occupied(lane) => {
@@ -231,7 +232,7 @@ impl<'a, 'b> Sender<'a, 'b> {
     }
 
     fn mentions(&self, item: &Item, is_one: impl Fn(&str) -> bool) -> bool {
-        matches!((&item.cargo, self.target), (Some(Ok(cargo)), Target::Network(network)) if network.ids.mentions(cargo, is_one))
+        matches!((&item.load, self.target), (Load::Event(Ok(cargo)), Target::Network(network)) if network.ids.mentions(cargo, is_one))
     }
 
     fn finish(&mut self, row: &Row) {

@@ -180,6 +180,7 @@ impl<'a> Run<'a> {
         let mocks = recordings.map(|recordings| {
             Arc::new(Mocks::new(recordings, &spec, ids.clone(), journal.clone()))
         });
+        let mut early_requests = None;
         let target = match (sink, spec.destination().url()) {
             (Some(sink), _) => Target::Lines(Box::new(Lines {
                 sink,
@@ -196,6 +197,8 @@ impl<'a> Run<'a> {
                     &definition,
                     &head,
                 )?;
+                let requests = Arc::new(requests);
+                early_requests = spec.capture.is_empty().then(|| (requests.clone(), ids.clone()));
                 Target::Network(Box::new(Network::new(
                     &spec,
                     requests,
@@ -212,7 +215,15 @@ impl<'a> Run<'a> {
         };
         let shuffler =
             spec.chaos.as_deref().zip(spec.seed).map(|(chaos, seed)| Shuffler::new(*chaos, seed));
-        let feed = Feed { plan, masks, shift_micros, shuffler, past, journal: journal.clone() };
+        let feed = Feed {
+            plan,
+            masks,
+            shift_micros,
+            shuffler,
+            past,
+            journal: journal.clone(),
+            requests: early_requests,
+        };
         Ok(Self {
             held,
             journal,

@@ -75,18 +75,25 @@ pub fn read(segment: &Handle, start: u64, version: Version, mark: &Mark) -> Resu
     Ok(commits)
 }
 
-/// Returns the whole commits that follow `version`, and how many bytes they take.
 fn parse(
     segment: &Handle,
     bytes: &[u8],
     start: u64,
     version: Version,
 ) -> Result<(Vec<Commit>, usize)> {
+    commits_in(bytes, start, version).map_err(|cause| segment.damaged(cause))
+}
+
+/// Returns the whole commits that follow `version`, and how many bytes they take.
+pub fn commits_in(
+    bytes: &[u8],
+    start: u64,
+    version: Version,
+) -> Result<(Vec<Commit>, usize), String> {
     let (mut commits, mut offset) = (Vec::new(), 0);
     while let Some(body) = frame_body(&bytes[offset..]) {
-        let commit = Commit::decode(body).map_err(|cause| {
-            segment.damaged(format!("at offset {}: {cause}", start + offset as u64))
-        })?;
+        let commit = Commit::decode(body)
+            .map_err(|cause| format!("at offset {}: {cause}", start + offset as u64))?;
         if commit.info.version.0 != version.0 + commits.len() as i64 + 1 {
             break;
         }

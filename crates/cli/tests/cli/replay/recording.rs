@@ -211,3 +211,34 @@ fn a_recording_cannot_add_a_header_or_lead_to_another_host() {
     );
     assert!(elsewhere.seen().is_empty());
 }
+
+#[test]
+fn a_browsers_archive_is_replayed_and_compared() {
+    let entry = |second: u8, path: &str| {
+        json!({
+            "startedDateTime": format!("2024-03-15T10:00:0{second}Z"), "time": 3.5,
+            "request": {
+                "method": "POST", "url": format!("https://shop.test{path}"), "postData": {"text": "n=1"},
+                "headers": [{"name": ":authority", "value": "shop.test"}, {"name": "Cookie", "value": "sesame"}],
+            },
+            "response": {
+                "status": 200, "headers": [{"name": "Content-Encoding", "value": "br"}],
+                "content": {"mimeType": "application/json", "text": "eyJ0b3RhbCI6NX0=", "encoding": "base64"},
+            },
+        })
+    };
+    let folder = Folder::new();
+    let archive = json!({"log": {"entries": [entry(1, "/cart?a=1"), entry(2, "/pay")]}});
+    folder.write("session.har", &format!("{archive:#}"));
+    folder.run("import session.har");
+    assert!(!folder.run("export").contains("sesame"));
+
+    let target = Service::start(|seen| {
+        json!({"total": if seen.path == "/pay" { 6 } else { 5 }}).to_string()
+    });
+    folder.run(&format!("replay --name again --to {}", target.url));
+    let sent = |seen: &Seen| format!("{} {}", seen.path, String::from_utf8_lossy(&seen.body));
+    assert_eq!(target.seen().iter().map(sent).collect::<Vec<_>>(), ["/cart?a=1 n=1", "/pay n=1"]);
+    let (code, diff, _) = outcome(&folder, "diff again");
+    assert_eq!((code, &diff["differing_events"]), (3, &json!(1)));
+}

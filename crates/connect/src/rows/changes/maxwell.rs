@@ -26,7 +26,7 @@ pub(super) fn changes(members: &[Member<'_>], wants: &dyn Fn(&str) -> bool) -> R
     };
     // The last row of a transaction has `commit` in place of an offset.
     let has_position =
-        !text("xid").is_empty() && !(text("xoffset").is_empty() && text("commit").is_empty());
+        !(text("xid").is_empty() || (text("xoffset").is_empty() && text("commit").is_empty()));
     Ok(vec![Change {
         operation,
         database: text("database").to_owned(),

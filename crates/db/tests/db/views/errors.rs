@@ -57,3 +57,14 @@ fn an_overflow_is_an_error_and_never_a_wrapped_number() {
     assert_fails(shop.query("SELECT * FROM squares"), &["'huge'", "verflow"]);
     shop.expect("SELECT * FROM total", &["9223372036854775809"]);
 }
+
+#[test]
+fn a_time_that_is_null_can_be_truncated() {
+    let shop = Shop::new();
+    shop.put("1", "O1", 0, r#"{"n": 1}"#);
+    let latest = "SELECT entity_id, max(business_time) FILTER (WHERE n > 1) AS t FROM history.orders GROUP BY 1";
+    shop.create_view("days", "", &format!("SELECT date_trunc('day', t) AS day FROM ({latest})"));
+    shop.expect("SELECT * FROM days", &["NULL"]);
+    shop.put("2", "O1", 5, r#"{"n": 2}"#);
+    shop.expect("SELECT * FROM days", &["2024-03-15T00:00:00Z"]);
+}

@@ -1,0 +1,1 @@
+SELECT * FROM orders FOR BUSINESS_TIME AS OF '2024-03-15 10:00' FOR SYSTEM_TIME AS OF now() - INTERVAL '1' DAY o JOIN history.users VERSION AS OF 3 u ON o.a = u.entity_id;

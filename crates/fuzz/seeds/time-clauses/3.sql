@@ -1,0 +1,1 @@
+CREATE MATERIALIZED VIEW v WITH (watermark_delay = '1s') AS SELECT 1 FROM t; ALTER ENTITY t SET (order_by = 'shard_sequence'); DROP MATERIALIZED VIEW IF EXISTS v

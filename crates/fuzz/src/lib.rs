@@ -1,0 +1,109 @@
+//! Feeds any bytes to one of our parsers. An error is a good answer, and a panic is not.
+
+use std::io::Cursor;
+
+use reprise_connect::{Mapping, Request, Source};
+use reprise_model::time_text::{DateOrder, TimeReader};
+use reprise_model::{Error, Version, Zone};
+
+/// Returns whether the parser took the bytes.
+pub type Target = fn(&[u8]) -> bool;
+
+const TARGETS: [(&str, Target); 4] = [
+    ("time-clauses", time_clauses),
+    ("times", times),
+    ("log-records", log_records),
+    ("files", files),
+];
+
+pub fn target(name: &str) -> Option<Target> {
+    TARGETS.iter().find(|(own, _)| *own == name).map(|(_, target)| *target)
+}
+
+fn time_clauses(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    reprise_query::ends_statement(&text);
+    reprise_query::split_script(&text).is_ok() & reprise_query::parse_script(&text).is_ok()
+}
+
+/// A second line is a `--time-format`.
+fn times(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    let (text, format) =
+        text.split_once('\n').map_or((&*text, None), |(text, rest)| (text, Some(rest)));
+    let format = format.filter(|format| TimeReader::check_format(format).is_ok());
+    let zone = ["America/St_Johns", "+14:00"][bytes.len() % 2].parse().expect("it is a zone");
+    let mut reader = TimeReader::new(zone, format.map(str::to_owned));
+    let mut is_time = text.parse::<Zone>().is_ok();
+    for order in DateOrder::ALL.map(Some).into_iter().chain([None]) {
+        reader.order = order;
+        match reader.read(text) {
+            Ok(time) => {
+                let printed = Zone::UTC.format(time);
+                assert_eq!(Zone::UTC.read(&printed).ok(), Some(time), "{text} as {printed}");
+                is_time |= !reader.zone.format(time).is_empty();
+            }
+            Err(problem) => assert!(!problem.describe(text).is_empty()),
+        }
+    }
+    is_time
+}
+
+/// A fuzzer cannot guess checksums, so the segment is also read with right ones.
+fn log_records(bytes: &[u8]) -> bool {
+    let (mut mended, mut offset) = (bytes.to_vec(), 0);
+    while let Some(length) = mended.get(offset + 4..).and_then(|rest| rest.first_chunk())
+        && let end = offset + 8 + u32::from_le_bytes(*length) as usize
+        && let Some(covered) = mended.get(offset + 4..end)
+    {
+        let checksum = crc32fast::hash(covered);
+        mended[offset..offset + 4].copy_from_slice(&checksum.to_le_bytes());
+        offset = end;
+    }
+    // A small version is the second byte of the first frame's body.
+    let before = Version(bytes.get(9).map_or(0, |first| i64::from(*first) - 1));
+    let read = |bytes| reprise_store::commits_in(bytes, 0, before).unwrap_or_default().0;
+    let commits = read(&mended);
+    assert!(read(bytes).len() <= commits.len() || commits.is_empty());
+    !commits.is_empty() && commits.iter().all(|commit| commit.encode().is_ok())
+}
+
+/// Reads a file with no mapping, with a plain one, and with `--unnest`.
+fn files(bytes: &[u8]) -> bool {
+    let mut plain = Mapping::default();
+    (plain.entity_id, plain.time) = (vec!["id".to_owned()], Some("at".to_owned()));
+    let mut unnested = plain.clone();
+    unnested.unnest = Some("items".to_owned());
+    let count = |mapping: &Mapping| {
+        let request = Request {
+            name: "file",
+            entity_type: Some("orders"),
+            mapping,
+            earlier_mapping: None,
+            store_zone: Zone::UTC,
+            schemas: Default::default(),
+            compile: |_, _| Err(Error::invalid("there is no SQL here")),
+        };
+        let Source { chunks, parser, .. } =
+            Source::open(Box::new(Cursor::new(bytes.to_vec())), request).ok()?;
+        let parsed = chunks.map_while(Result::ok).map(|chunk| parser.parse(chunk, false));
+        Some(parsed.map(|parsed| parsed.batch.rows().len()).sum::<usize>())
+    };
+    [Mapping::default(), plain, unnested].iter().filter_map(count).sum::<usize>() > 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// From a seed that is refused at once, the fuzzer would get nowhere.
+    #[test]
+    fn every_seed_is_taken() {
+        for (name, target) in TARGETS {
+            let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
+            for seed in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+                assert!(target(&std::fs::read(&seed).unwrap()), "{}", seed.display());
+            }
+        }
+    }
+}
