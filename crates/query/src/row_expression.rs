@@ -11,11 +11,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result as EngineResult;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{EmptyRelation, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Ident, visit_expressions_mut};
@@ -101,19 +102,26 @@ impl RowExpression {
             let options = self.state.config_options();
             let plan =
                 self.state.analyzer().execute_and_check(plan.build()?, options, |_, _| {})?;
+            let expr = plan.expressions().remove(0);
+            if expr.exists(|part| Ok(varies(part)))? {
+                return EngineResult::Ok(None);
+            }
             let context = SimplifyContext::builder()
                 .with_schema(schema.clone())
                 .with_config_options(options.clone());
-            let expr =
-                ExprSimplifier::new(context.build()).simplify(plan.expressions().remove(0))?;
-            let physical = create_physical_expr(&expr, &schema, self.state.execution_props())?;
-            EngineResult::Ok((physical, expr.is_volatile()))
+            let expr = ExprSimplifier::new(context.build()).simplify(expr)?;
+            create_physical_expr(&expr, &schema, self.state.execution_props()).map(Some)
         };
-        match plan().map_err(from_engine)? {
-            (_, true) => Err(Error::invalid("it would give another value at every import")),
-            (physical, false) => Ok((columns, physical)),
-        }
+        let physical = plan()
+            .map_err(from_engine)?
+            .ok_or_else(|| Error::invalid("it would give another value at every import"))?;
+        Ok((columns, physical))
     }
+}
+
+fn varies(expr: &Expr) -> bool {
+    let Expr::ScalarFunction(call) = expr else { return false };
+    expr.is_volatile_node() || matches!(call.name(), "now" | "current_date" | "current_time")
 }
 
 fn input_name(number: usize) -> String {

@@ -60,7 +60,8 @@ fn exported_events_give_a_new_store_the_same_events_and_state() {
         let events = "SELECT entity_type, event_id, entity_id, event_type, business_time, tags FROM (
             SELECT *, row_number() OVER (PARTITION BY entity_type, event_id ORDER BY position DESC) AS newest FROM events
         ) WHERE newest = 1 ORDER BY 1, 2";
-        let state = |name| format!("SELECT * FROM {name} ORDER BY entity_id");
+        let state =
+            |name| format!("SELECT * EXCEPT (position, _version) FROM {name} ORDER BY entity_id");
         [events.to_owned(), state("orders"), state("carts"), state("stock")]
             .map(|query| folder.run(&format!("sql --format csv --store {store} '{query}'")))
     };

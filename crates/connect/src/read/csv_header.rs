@@ -4,6 +4,7 @@
 //! the most of them, under whichever separator gives it them. What lies above it is a title.
 //! Where no row has any, the first of the widest rows is the one to show in a message.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use reprise_model::names::quote;
@@ -60,13 +61,18 @@ pub fn find(start: &[u8], delimiter: Option<char>, wanted: &[Wanted]) -> Result<
             let found = wanted.iter().filter(|wanted| wanted.is_among(&names)).count();
             let named = names.iter().filter(|name| !name.is_empty()).count();
             let is_complete = found > 0 && found == wanted.len();
-            // A header may leave a column unnamed, so rows a little wider do not count as wider.
-            let is_better = |(best, widest): (usize, usize)| {
-                found > best
-                    || (found == best && named > widest + if is_complete { 0 } else { widest / 2 })
+            let end = reader.position().byte() as usize;
+            let is_better = |((best, widest), other): &((usize, usize), CsvHeader)| {
+                // A header may leave a column unnamed, and decimal commas look like separators,
+                // so a row further down must be far wider.
+                let is_wider = match end.cmp(&other.end) {
+                    Ordering::Less if !is_complete => named + named / 2 >= *widest,
+                    Ordering::Greater if !is_complete => named > widest + widest / 2,
+                    _ => named > *widest,
+                };
+                found > *best || (found == *best && is_wider)
             };
-            if best.as_ref().is_none_or(|(score, _)| is_better(*score)) {
-                let end = reader.position().byte() as usize;
+            if best.as_ref().is_none_or(is_better) {
                 best = Some(((found, named), CsvHeader { delimiter, names, end, is_padded }));
             }
             if is_complete {

@@ -122,7 +122,7 @@ fn message(headers: &[Pair], content: Option<Content>, size: Option<i64>) -> Val
             && !SECRET_HEADERS.contains(&name)
             && !OUTDATED_HEADERS.contains(&name)
     };
-    let headers: Vec<(String, &str)> = headers
+    let mut headers: Vec<(String, &str)> = headers
         .iter()
         .map(|header| {
             (header.name.to_ascii_lowercase(), header.value.as_deref().unwrap_or_default())
@@ -130,7 +130,12 @@ fn message(headers: &[Pair], content: Option<Content>, size: Option<i64>) -> Val
         .filter(|(name, _)| is_kept(name))
         .collect();
     let content = content.unwrap_or_default();
-    let is_form = content.mime_type.is_some_and(|kind| kind.contains("x-www-form-urlencoded"));
+    let kind = content.mime_type.as_deref().unwrap_or_default();
+    // Browsers write `x-unknown` where there was none.
+    if kind.contains('/') && headers.iter().all(|(name, _)| name != "content-type") {
+        headers.push(("content-type".to_owned(), kind));
+    }
+    let is_form = kind.contains("x-www-form-urlencoded");
     let form = || {
         let pairs = content
             .params

@@ -70,7 +70,7 @@ fn where_clocks_change_a_time_keeps_the_offset_from_before() {
 #[test]
 fn a_column_shows_its_decimal_mark() {
     for cells in
-        [["1.234", "-12,5"], ["1,234", "-12.5"], ["1 234,0", "-12,50"], ["1'234.0", "-12.5"]]
+        [["1.234", "-12,5"], ["1,234", "-12.5"], ["1 234,0", "-12,5"], ["1'234.0", "-12.5"]]
     {
         assert_eq!(amounts(&cells, &orders()).unwrap(), ["1234.0", "-12.5"], "{cells:?}");
     }

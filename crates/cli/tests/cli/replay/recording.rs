@@ -234,7 +234,7 @@ fn a_browsers_archive_is_replayed_and_compared() {
     assert!(!folder.run("export").contains("sesame"));
 
     let target = Service::start(|seen| {
-        json!({"total": if seen.path == "/pay" { 6 } else { 5 }}).to_string()
+        axum::Json(json!({"total": if seen.path == "/pay" { 6 } else { 5 }}))
     });
     folder.run(&format!("replay --name again --to {}", target.url));
     let sent = |seen: &Seen| format!("{} {}", seen.path, String::from_utf8_lossy(&seen.body));
