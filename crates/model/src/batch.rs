@@ -379,8 +379,8 @@ impl EventBatch {
         unreadable
     }
 
-    /// The content that a row would have with another Protobuf payload.
-    pub fn content_with(&self, row: &Row, type_url: &str, bytes: &[u8]) -> u64 {
+    /// The content that a row would have with a payload of this hash.
+    pub fn content_with(&self, row: &Row, payload_hash: u128) -> u64 {
         let tags =
             self.tags(row).map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         let header = Header {
@@ -393,7 +393,7 @@ impl EventBatch {
             tags: &tags,
             ..Header::new("", self.text(row.entity_id), row.business_time)
         };
-        content_hash(&header, content::of_protobuf(type_url, bytes), &mut Vec::new())
+        content_hash(&header, payload_hash, &mut Vec::new())
     }
 
     /// Adds a row of a batch that this one is [`Self::like`].

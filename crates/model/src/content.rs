@@ -81,6 +81,13 @@ pub fn of_json(name: u64, value: &Json<'_>) -> Result<u128> {
     })
 }
 
+/// The hash of the file's row that this JSON object was written from.
+pub fn of_cells(object: &str) -> Result<u128> {
+    let of_cell =
+        |cell: &Member<'_>| named(cell_name(&cell.name), &Value::of_cell(cell.value.text()));
+    Ok(json::members(object)?.iter().map(of_cell).fold(0, u128::wrapping_add))
+}
+
 /// Unlike the others, this is over the spelling, as the type may not be known.
 pub fn of_protobuf(type_url: &str, bytes: &[u8]) -> u128 {
     xxh3_128_with_seed(bytes, xxh3_64(type_url.as_bytes()))

@@ -259,8 +259,10 @@ func (x *ReplayEvent) GetPayload() *anypb.Any {
 
 // A payload of JSON text. Unlike google.protobuf.Struct, it keeps every digit of a number.
 type JsonPayload struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Text          string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Text  string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// Members that only repeat the header, such as the id and the time. They become no fields.
+	HeaderMembers []string `protobuf:"bytes,2,rep,name=header_members,json=headerMembers,proto3" json:"header_members,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -300,6 +302,13 @@ func (x *JsonPayload) GetText() string {
 		return x.Text
 	}
 	return ""
+}
+
+func (x *JsonPayload) GetHeaderMembers() []string {
+	if x != nil {
+		return x.HeaderMembers
+	}
+	return nil
 }
 
 // An event with what the store adds to it.
@@ -417,9 +426,10 @@ const file_replay_v1_event_proto_rawDesc = "" +
 	"\vReplayEvent\x12.\n" +
 	"\x06header\x18\x01 \x01(\v2\x16.replay.v1.EventHeaderR\x06header\x12/\n" +
 	"\bmetadata\x18\x02 \x01(\v2\x13.replay.v1.MetadataR\bmetadata\x12.\n" +
-	"\apayload\x18\x03 \x01(\v2\x14.google.protobuf.AnyR\apayload\"!\n" +
+	"\apayload\x18\x03 \x01(\v2\x14.google.protobuf.AnyR\apayload\"H\n" +
 	"\vJsonPayload\x12\x12\n" +
-	"\x04text\x18\x01 \x01(\tR\x04text\"\xe9\x01\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12%\n" +
+	"\x0eheader_members\x18\x02 \x03(\tR\rheaderMembers\"\xe9\x01\n" +
 	"\rEventEnvelope\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x03R\bposition\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x03R\aversion\x12;\n" +

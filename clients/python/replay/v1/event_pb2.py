@@ -26,7 +26,7 @@ from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15replay/v1/event.proto\x12\treplay.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc3\x01\n\x0b\x45ventHeader\x12\x10\n\x08\x65vent_id\x18\x01 \x01(\t\x12\x31\n\rbusiness_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\x0fglobal_sequence\x18\x03 \x01(\x03\x12\x16\n\x0eshard_sequence\x18\x04 \x01(\x05\x12\x15\n\rsource_system\x18\x05 \x01(\t\x12\x15\n\revent_version\x18\x06 \x01(\x05\x12\x10\n\x08trace_id\x18\x07 \x01(\t\"\xa0\x01\n\x08Metadata\x12\x13\n\x0b\x65ntity_type\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12+\n\x04tags\x18\x03 \x03(\x0b\x32\x1d.replay.v1.Metadata.TagsEntry\x12\x12\n\nevent_type\x18\x04 \x01(\t\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x83\x01\n\x0bReplayEvent\x12&\n\x06header\x18\x01 \x01(\x0b\x32\x16.replay.v1.EventHeader\x12%\n\x08metadata\x18\x02 \x01(\x0b\x32\x13.replay.v1.Metadata\x12%\n\x07payload\x18\x03 \x01(\x0b\x32\x14.google.protobuf.Any\"\x1b\n\x0bJsonPayload\x12\x0c\n\x04text\x18\x01 \x01(\t\"\xaf\x01\n\rEventEnvelope\x12\x10\n\x08position\x18\x01 \x01(\x03\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12/\n\x0brecord_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12%\n\x05\x65vent\x18\x04 \x01(\x0b\x32\x16.replay.v1.ReplayEvent\x12\x12\n\nsupersedes\x18\x05 \x01(\x03\x12\x0f\n\x07is_void\x18\x06 \x01(\x08\x42\x1cZ\x1areprise/replay/v1;replayv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15replay/v1/event.proto\x12\treplay.v1\x1a\x19google/protobuf/any.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc3\x01\n\x0b\x45ventHeader\x12\x10\n\x08\x65vent_id\x18\x01 \x01(\t\x12\x31\n\rbusiness_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\x0fglobal_sequence\x18\x03 \x01(\x03\x12\x16\n\x0eshard_sequence\x18\x04 \x01(\x05\x12\x15\n\rsource_system\x18\x05 \x01(\t\x12\x15\n\revent_version\x18\x06 \x01(\x05\x12\x10\n\x08trace_id\x18\x07 \x01(\t\"\xa0\x01\n\x08Metadata\x12\x13\n\x0b\x65ntity_type\x18\x01 \x01(\t\x12\x11\n\tentity_id\x18\x02 \x01(\t\x12+\n\x04tags\x18\x03 \x03(\x0b\x32\x1d.replay.v1.Metadata.TagsEntry\x12\x12\n\nevent_type\x18\x04 \x01(\t\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x83\x01\n\x0bReplayEvent\x12&\n\x06header\x18\x01 \x01(\x0b\x32\x16.replay.v1.EventHeader\x12%\n\x08metadata\x18\x02 \x01(\x0b\x32\x13.replay.v1.Metadata\x12%\n\x07payload\x18\x03 \x01(\x0b\x32\x14.google.protobuf.Any\"3\n\x0bJsonPayload\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x16\n\x0eheader_members\x18\x02 \x03(\t\"\xaf\x01\n\rEventEnvelope\x12\x10\n\x08position\x18\x01 \x01(\x03\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12/\n\x0brecord_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12%\n\x05\x65vent\x18\x04 \x01(\x0b\x32\x16.replay.v1.ReplayEvent\x12\x12\n\nsupersedes\x18\x05 \x01(\x03\x12\x0f\n\x07is_void\x18\x06 \x01(\x08\x42\x1cZ\x1areprise/replay/v1;replayv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,7 +45,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REPLAYEVENT']._serialized_start=458
   _globals['_REPLAYEVENT']._serialized_end=589
   _globals['_JSONPAYLOAD']._serialized_start=591
-  _globals['_JSONPAYLOAD']._serialized_end=618
-  _globals['_EVENTENVELOPE']._serialized_start=621
-  _globals['_EVENTENVELOPE']._serialized_end=796
+  _globals['_JSONPAYLOAD']._serialized_end=642
+  _globals['_EVENTENVELOPE']._serialized_start=645
+  _globals['_EVENTENVELOPE']._serialized_end=820
 # @@protoc_insertion_point(module_scope)

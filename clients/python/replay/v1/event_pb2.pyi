@@ -5,7 +5,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Mapping as _Mapping
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
@@ -58,10 +58,12 @@ class ReplayEvent(_message.Message):
     def __init__(self, header: _Optional[_Union[EventHeader, _Mapping]] = ..., metadata: _Optional[_Union[Metadata, _Mapping]] = ..., payload: _Optional[_Union[_any_pb2.Any, _Mapping]] = ...) -> None: ...
 
 class JsonPayload(_message.Message):
-    __slots__ = ("text",)
+    __slots__ = ("text", "header_members")
     TEXT_FIELD_NUMBER: _ClassVar[int]
+    HEADER_MEMBERS_FIELD_NUMBER: _ClassVar[int]
     text: str
-    def __init__(self, text: _Optional[str] = ...) -> None: ...
+    header_members: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, text: _Optional[str] = ..., header_members: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class EventEnvelope(_message.Message):
     __slots__ = ("position", "version", "record_time", "event", "supersedes", "is_void")

@@ -19,11 +19,11 @@ fn a_flag_takes_a_path_or_an_expression() {
         "SELECT entity_id, business_time, event_type, json_value(buyer, '$.ids[0]') FROM history.orders ORDER BY 1",
         &["b|2024-03-15T10:00:00Z|Refund|a", "d|2024-03-16T11:30:00Z|Sale|c"],
     );
-    for (time, cause) in [("now()", "every import"), ("concat(dya, ' ')", "dya")] {
+    for (time, cause) in [("now()", "every import"), ("concat(dya, ' ')", "'dya' for --time")] {
         let options = orders_with(|mapping| {
             (mapping.entity_id, mapping.time) = (texts(&["id"]), Some(time.into()));
         });
-        assert_fails(shop.try_import(file, &options), &["--time", cause]);
+        assert_fails(shop.try_import(file, &options), &[cause]);
     }
 }
 

@@ -2,8 +2,7 @@
 
 use reprise_model::batch::{self, EventBatch, Header};
 use reprise_model::content::{self, Key};
-use reprise_model::value::Value;
-use reprise_model::{Payload, Result, StoredEvent, json};
+use reprise_model::{Payload, Result, StoredEvent};
 
 use super::layer::Entry;
 use crate::archive::columns::flag;
@@ -32,14 +31,7 @@ fn submitted_content(stored: &StoredEvent, flags: i32) -> Result<u64> {
     }
     match &stored.event.payload {
         Payload::Json(text) if flags & flag::PAYLOAD_IN_FIELDS != 0 => {
-            let hash_of = |member: &json::Member<'_>| {
-                content::named(
-                    content::cell_name(&member.name),
-                    &Value::of_cell(member.value.text()),
-                )
-            };
-            let cells = json::members(text)?.iter().map(hash_of).fold(0, u128::wrapping_add);
-            Ok(batch::content_hash(&header, cells, &mut Vec::new()))
+            Ok(batch::content_hash(&header, content::of_cells(text)?, &mut Vec::new()))
         }
         payload => {
             let mut batch = EventBatch::default();

@@ -24,27 +24,39 @@ impl Repeats<'_> {
         if matches(row, row.content, entry, entry.position) {
             return Ok(true);
         }
+        // A file's row comes back as JSON once it has been exported.
+        let as_cells = match row.body {
+            Body::Json(text) => content::of_cells(self.batch.text(text)).ok(),
+            _ => None,
+        };
+        let contents = [Some(row.content), as_cells.map(|hash| self.batch.content_with(row, hash))];
+        let has_content = |stored_global: i64| {
+            contents.iter().flatten().any(|content| matches(row, *content, entry, stored_global))
+        };
+        if has_content(entry.position) {
+            return Ok(true);
+        }
         let may_be_respelled =
             matches!(row.body, Body::Protobuf { .. }) && !self.catalog.schemas.is_empty();
-        let may_be_sequenced = row.global_sequence != 0 && self.catalog.sequenced_through != 0;
-        if !may_be_respelled && !may_be_sequenced {
+        // A correction's `global_sequence` is not its position, nor is a sequencer's.
+        if !may_be_respelled && !has_content(row.global_sequence) {
             return Ok(false);
         }
         let Some((global_sequence, payload)) = self.original(entry.position)? else {
             return Ok(false);
         };
-        let content = match (row.body, &payload) {
+        Ok(match (row.body, &payload) {
             (
                 Body::Protobuf { type_url, bytes },
                 Payload::Protobuf { type_url: url, bytes: original },
             ) if self.batch.text(type_url) == url
                 && self.catalog.schemas.are_same(url, original, self.batch.bytes(bytes)) =>
             {
-                self.batch.content_with(row, url, original)
+                let content = self.batch.content_with(row, content::of_protobuf(url, original));
+                matches(row, content, entry, global_sequence)
             }
-            _ => row.content,
-        };
-        Ok(matches(row, content, entry, global_sequence))
+            _ => has_content(global_sequence),
+        })
     }
 
     fn original(&self, position: i64) -> Result<Option<Original>> {
