@@ -10,7 +10,10 @@ use super::{Input, LATER_BYTES, Record};
 /// Whether text starts as JSON does. `null` is a tombstone of change capture.
 pub fn is_json(start: &[u8]) -> bool {
     let first_after = |rest: &[u8]| rest.trim_ascii_start().first().copied();
-    match start.trim_ascii_start() {
+    // JSON has no comments and no fences, but taken for CSV it would get a puzzling message.
+    let is_remark = |line: &&[u8]| matches!(line, [b'#', ..] | [b'/', b'/', ..] | [b'`', b'`', ..]);
+    let remarks = start.split_inclusive(|byte| *byte == b'\n').take_while(is_remark);
+    match start[remarks.map(<[u8]>::len).sum()..].trim_ascii_start() {
         [b'[', rest @ ..] => matches!(first_after(rest), Some(b'{' | b']')),
         [b'n', b'u', b'l', b'l', rest @ ..] => matches!(first_after(rest), Some(b'{' | b'n')),
         text => text.starts_with(b"{"),

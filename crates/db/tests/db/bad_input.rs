@@ -20,6 +20,8 @@ fn a_bad_file_names_the_place_and_stores_nothing() {
         (b"PK\x03\x04\x14\x00", &["xlsx"]),
         (b"PAR1\x15\x04\x15", &["Parquet"]),
         (b"[{\"id\":1,\"order\":1,\"at\":1},\n{\"id\":2,\"order\":1,\"at\":1}", &["orders.csv"]),
+        (b"// orders\n{\"id\":1,\"order\":1,\"at\":1}", &["line 1", "JSON"]),
+        (b"```json\n[{\"id\":1,\"order\":1,\"at\":1}]\n```", &["line 1", "JSON"]),
         (deep.as_bytes(), &["line 1"]),
         (long.as_bytes(), &["line 3", "16 MiB"]),
         (b"id,order,at,n\n1,O1,1,5\n2,O2,1\n", &["line 3"]),

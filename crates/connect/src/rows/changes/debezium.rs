@@ -105,7 +105,7 @@ fn read(
     };
     let stamp = [text(&source, "ts_ms"), text(members, "ts_ms")]
         .into_iter()
-        .find(|stamp| !matches!(*stamp, "" | "0"));
+        .find(|stamp| !stamp.is_empty() && stamp.parse() != Ok(0.0));
     let time = match stamp.unwrap_or_default().parse::<i64>() {
         // MySQL's log has whole seconds, so a change just after a snapshot would seem to precede it.
         Ok(millis) if operation == Operation::Snapshot && member(&source, "pos").is_some() => {
