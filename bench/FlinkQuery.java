@@ -12,7 +12,7 @@ import org.apache.flink.util.CloseableIterator;
 /**
  * Runs one streaming query on a local Flink and prints its rows as CSV.
  *
- * <p>Arguments: the DDL of the table {@code file}, the query, and perhaps a delay in milliseconds.
+ * <p>Arguments: the DDL of a catalog or of the table {@code file}, the query, and perhaps a delay in milliseconds.
  * With a delay there is also {@code events}: the same rows with their column {@code millis} as
  * {@code rowtime}, and a watermark after each one.
  */

@@ -5,16 +5,21 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 
+def launcher(folder: Path, *jars: str) -> list[str]:
+    """Compiles FlinkQuery.java into `folder`, and returns the command without its arguments."""
+    libraries = distribution("apache-flink-libraries").locate_file("pyflink/lib")
+    classes = ":".join([f"{libraries}/*", str(folder), *jars])
+    source = Path(__file__).with_name("FlinkQuery.java")
+    subprocess.run(["javac", "-proc:none", "-cp", classes, "-d", folder, source], check=True)
+    opened = [f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in ["util", "lang", "time"]]
+    return ["java", *opened, "-cp", classes, "FlinkQuery"]
+
+
 def command(
     folder: Path, file: Path, columns: str, query: str, delay_ms: int | None = None
 ) -> list[str]:
-    """Compiles FlinkQuery.java into `folder`. The file is CSV with no header."""
-    libraries = distribution("apache-flink-libraries").locate_file("pyflink/lib")
-    classes = f"{libraries}/*:{folder}"
-    source = Path(__file__).with_name("FlinkQuery.java")
-    subprocess.run(["javac", "-proc:none", "-cp", classes, "-d", folder, source], check=True)
+    """The file is CSV with no header."""
     table = f"""CREATE TABLE file ({columns}) WITH (
         'connector' = 'filesystem', 'path' = '{file}', 'format' = 'csv', 'csv.null-literal' = '')"""
     delay = [] if delay_ms is None else [str(delay_ms)]
-    opened = [f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in ["util", "lang", "time"]]
-    return ["java", *opened, "-cp", classes, "FlinkQuery", table, query, *delay]
+    return [*launcher(folder), table, query, *delay]

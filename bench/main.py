@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import kafka_jobs
 import replay_jobs
 import server_jobs
 import store_jobs
@@ -27,6 +28,7 @@ JOBS: dict[str, Callable[[Inputs], None]] = {
     "pace": replay_jobs.pace,
     "recording": replay_jobs.recording,
     "file": replay_jobs.to_file,
+    "kafka": kafka_jobs.ingest,
 }
 
 

@@ -26,8 +26,13 @@ def free_port() -> int:
 
 
 @contextmanager
-def running(command: list[str | Path], port: int, log: Path) -> Iterator[None]:
-    """Runs another server, from when it takes connections."""
+def running(
+    command: list[str | Path], port: int, log: Path, stop: signal.Signals = signal.SIGINT
+) -> Iterator[None]:
+    """Runs another server, from when it takes connections.
+
+    After SIGTERM, PostgreSQL would wait for its clients.
+    """
     with log.open("a") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
         try:
             while True:
@@ -39,8 +44,7 @@ def running(command: list[str | Path], port: int, log: Path) -> Iterator[None]:
                 time.sleep(0.05)
             yield
         finally:
-            # After SIGTERM, PostgreSQL would wait for its clients.
-            server.send_signal(signal.SIGINT)
+            server.send_signal(stop)
 
 
 def redis_command(folder: Path, port: int) -> list[str | Path]:

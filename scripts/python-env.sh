@@ -19,6 +19,38 @@ fetch_jar() {
     echo "$target/jars/$name-$version.jar"
 }
 
+# The same for several, as a class path.
+fetch_jars() {
+    for artifact in "$@"; do fetch_jar "$artifact"; done | paste -sd:
+}
+
+# Fetches Maven artifacts with all that they need, and prints their class path.
+fetch_class_path() {
+    local folder group name version
+    folder=$target/jars/$(tr ' :' '+-' <<<"$*")
+    if [ ! -e "$folder/fetched" ]; then
+        mkdir -p "$folder"
+        {
+            echo "<project><modelVersion>4.0.0</modelVersion><groupId>local</groupId>"
+            echo "<artifactId>jars</artifactId><version>1</version><dependencies>"
+            for artifact in "$@"; do
+                IFS=: read -r group name version <<<"$artifact"
+                echo "<dependency><groupId>$group</groupId><artifactId>$name</artifactId><version>$version</version></dependency>"
+            done
+            echo "</dependencies></project>"
+        } >"$folder/pom.xml"
+        mvn --quiet --batch-mode --file "$folder" dependency:copy-dependencies -DoutputDirectory="$folder" >&2
+        touch "$folder/fetched"
+    fi
+    echo "$folder/*"
+}
+
+install_kafka() {
+    install confluent-kafka
+    KAFKA_JARS=$(fetch_class_path org.apache.kafka:{kafka_2.13,kafka-tools}:4.4.0)
+    export KAFKA_JARS
+}
+
 # Installs one program from conda-forge, such as etcd=3.4.16, and puts it on the path.
 install_program() {
     local folder=$target/programs/${1/=/-}

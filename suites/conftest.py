@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from contextlib import contextmanager
 from decimal import Decimal
 
 import pytest
@@ -14,16 +15,32 @@ class Store:
     def __init__(self, folder):
         self.folder = folder
 
-    def run(self, *arguments, stdin=None, format="jsonl"):
-        command = [os.environ["REPRISE"], *map(str, arguments), "--store", self.folder]
+    def command(self, *arguments):
+        return [os.environ["REPRISE"], *map(str, arguments), "--store", self.folder]
+
+    def fail(self, *arguments):
+        done = subprocess.run(self.command(*arguments), capture_output=True, text=True, check=False)
+        assert done.returncode in (1, 2), done.stderr
+        return done.stderr
+
+    @contextmanager
+    def running(self, *arguments):
+        """A command that is killed at the end."""
+        with subprocess.Popen(self.command(*arguments)) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def run(self, *arguments, stdin=None, format="jsonl", status=0):
         done = subprocess.run(
-            [*command, "--format", format],
+            self.command(*arguments, "--format", format),
             input=stdin,
             capture_output=True,
             text=True,
             check=False,
         )
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == status, done.stderr
         return [json.loads(line, parse_float=Decimal) for line in done.stdout.splitlines()]
 
     def rows(self, query):
@@ -49,6 +66,22 @@ class Store:
 @pytest.fixture
 def store(tmp_path):
     return Store(tmp_path / "store")
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """A folder with ca.pem, and with server.pem and server.key for localhost."""
+    folder = tmp_path_factory.mktemp("certificates")
+    new = "openssl req -x509 -newkey rsa:2048 -nodes -days 2"
+    for flags in [
+        "-subj /CN=authority -keyout ca.key -out ca.pem",
+        (
+            "-subj /CN=localhost -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key"
+            " -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE"
+        ),
+    ]:
+        subprocess.run(f"{new} {flags}".split(), cwd=folder, check=True, capture_output=True)
+    return folder
 
 
 @pytest.fixture(params=["as written", "expired", "moved"])
@@ -78,6 +111,15 @@ def orders(request, store):
     store.run("maintain", "--retention", "0s" if request.param == "expired" else "7d")
     load("id,order,at,amount\n5,O3,2024-03-15 12:00,0.5\n")
     return store
+
+
+@pytest.fixture
+def catalog(orders):
+    """The URL of a server's Iceberg catalog, which wants the token `dummy`."""
+    token = orders.folder.with_name("token")
+    token.write_text("dummy")
+    with reprise_server(orders.folder, "--token", f"read=file:{token}") as served:
+        yield f"{served.url}/iceberg"
 
 
 @pytest.fixture

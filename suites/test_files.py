@@ -136,7 +136,9 @@ def test_pyarrow_reads_an_export(export):
 
 def test_a_spreadsheet_gets_dates_numbers_and_no_formula(export):
     sheet = openpyxl.load_workbook(export("xlsx")).active
-    assert list(sheet.values)[1:] == [(*row[:3], row[3] and float(row[3]), *row[4:]) for row in ROWS]
+    assert list(sheet.values)[1:] == [
+        (*row[:3], row[3] and float(row[3]), *row[4:]) for row in ROWS
+    ]
     assert sheet["E4"].data_type == "s"
     with export("csv").open(newline="") as file:
         assert [row["note"] for row in csv.DictReader(file)] == ["订单", 'a "b",\nc', "'=1+1"]

@@ -1,4 +1,7 @@
-"""Views and a real Flink give the same windows for phones on a mobile network."""
+"""Views and a real Flink give the same windows for phones on a mobile network.
+
+Flink also reads the archive.
+"""
 
 import csv
 import gzip
@@ -68,3 +71,14 @@ def test_windows_that_overlap(both, function):
 def test_sessions_by_device(both):
     sessions, late = both(f"SESSION({{}} PARTITION BY entity_id, {{}}, {SECOND})", 60_000)
     assert (sessions >= 8, late) == (True, 0)
+
+
+@pytest.mark.parametrize("orders", ["moved"], indirect=True)
+def test_the_catalog_finds_a_table_by_name(orders, catalog, tmp_path):
+    declare = f"""CREATE CATALOG shop WITH ('type' = 'iceberg', 'catalog-type' = 'rest',
+        'uri' = '{catalog}', 'token' = 'dummy', 'default-database' = 'archive')"""
+    query = "SELECT `position`, _version, event_id, entity_id FROM shop.archive.orders"
+    command = [*flink.launcher(tmp_path, os.environ["ICEBERG_FLINK_JARS"]), declare, query]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    events = orders.events_at(orders.snapshots()[-1][0])
+    assert sorted(printed.splitlines()[1:]) == [",".join(map(str, row[:4])) for row in events]

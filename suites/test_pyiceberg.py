@@ -1,5 +1,11 @@
 """pyiceberg reads the archive."""
 
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import pytest
+from pyiceberg import exceptions
+from pyiceberg.catalog import load_catalog
 from pyiceberg.table import StaticTable
 
 
@@ -34,3 +40,25 @@ def test_fields_and_tags_have_their_values_and_filters_find_them(orders):
         ("business_time > '2024-03-15T11:30:00+00:00' AND _supersedes IS NULL", [2, 7]),
     ]:
         assert [row[0] for row in events(table.scan(row_filter=condition))] == positions
+
+
+def test_the_catalog_finds_tables_by_name_and_changes_none(orders, catalog):
+    with pytest.raises(exceptions.UnauthorizedError):
+        load_catalog(uri=catalog)
+    shop = load_catalog(uri=catalog, token="dummy")
+    assert (shop.list_namespaces(), shop.list_namespaces("archive")) == ([("archive",)], [])
+    assert shop.list_tables("archive") == [("archive", "orders")]
+    assert [shop.table_exists(f"archive.{name}") for name in ["orders", "carts"]] == [True, False]
+    assert [shop.namespace_exists(name) for name in ["archive", "other"]] == [True, False]
+    table = shop.load_table("archive.orders")
+    for version, _ in orders.snapshots():
+        assert events(table.scan(snapshot_id=version)) == orders.events_at(version)
+    with pytest.raises(exceptions.NoSuchTableError, match="no entity type"):
+        shop.load_table("archive.carts")
+    with pytest.raises(exceptions.NoSuchNamespaceError):
+        shop.list_tables("other")
+    with pytest.raises(NotImplementedError):
+        shop.drop_table("archive.orders")
+    with pytest.raises(HTTPError, match="405"):
+        url = f"{catalog}/v1/namespaces/archive/tables/orders"
+        urlopen(Request(url, method="DELETE", headers={"Authorization": "Bearer dummy"}))

@@ -32,3 +32,21 @@ def test_each_snapshot_has_the_events_of_its_version(spark, orders, current_orde
         assert sorted(map(tuple, rows)) == orders.events_at(version)
     spark.read.format("iceberg").load(table).createOrReplaceTempView("archive")
     assert list(map(tuple, spark.sql(current_orders_query).collect())) == orders.current_orders()
+
+
+def test_the_catalog_finds_a_table_by_name(spark, orders, catalog, current_orders_query):
+    session = spark.newSession()
+    session.conf.set("spark.sql.catalog.shop", "org.apache.iceberg.spark.SparkCatalog")
+    for name, value in {"type": "rest", "uri": catalog, "token": "dummy"}.items():
+        session.conf.set(f"spark.sql.catalog.shop.{name}", value)
+
+    def rows(query):
+        return list(map(tuple, session.sql(query).collect()))
+
+    assert rows("SHOW TABLES IN shop.archive") == [("archive", "orders", False)]
+    query = current_orders_query.replace("FROM archive", "FROM shop.archive.orders")
+    assert rows(query) == orders.current_orders()
+    versions = [(version,) for version, _ in orders.snapshots()]
+    assert rows("SELECT snapshot_id FROM shop.archive.orders.snapshots ORDER BY 1") == versions
+    [(count,)] = rows(f"SELECT count(*) FROM shop.archive.orders VERSION AS OF {versions[0][0]}")
+    assert count == len(orders.events_at(versions[0][0]))

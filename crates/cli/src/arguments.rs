@@ -8,7 +8,8 @@ use reprise_client::Client;
 use reprise_db::{Database, ErrorKind, QueryOptions, Zone};
 
 use crate::commands::{
-    backup, care, diff, entity, export, import, manual, record, replay, schema, serve, sql, tail,
+    backup, care, connectors, diff, entity, export, import, manual, record, replay, schema, serve,
+    sql, tail,
 };
 use crate::failure::{Failure, Result};
 use crate::output::{AnyFormat, Format};
@@ -46,6 +47,8 @@ pub enum Command {
     Demo,
     Import(Box<import::Import>),
     Export(Box<export::Export>),
+    Ingest(Box<connectors::Ingest>),
+    Sync(connectors::Sync),
     Sql(sql::Sql),
     /// Show one entity, now or at any moment
     #[command(after_help = "\

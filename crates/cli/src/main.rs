@@ -32,7 +32,10 @@ fn main() -> ExitCode {
 fn run(mut arguments: Arguments) -> Result {
     if let Command::Serve(serve) = &arguments.command {
         arguments = serve.with_config_file()?.unwrap_or(arguments);
-    } else if !matches!(arguments.command, Command::Record(_)) {
+    } else if !matches!(
+        arguments.command,
+        Command::Record(_) | Command::Ingest(_) | Command::Sync(_)
+    ) {
         // Ending at any moment leaves the store whole, so Ctrl-C has nothing to wait for.
         let _ = ctrlc::set_handler(|| std::process::exit(INTERRUPTED));
     }

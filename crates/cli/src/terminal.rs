@@ -64,6 +64,18 @@ impl Progress {
         Self { work: Some(start(message, "{spinner} {msg} {elapsed}", None)), ..Self::default() }
     }
 
+    /// For work that may have no end.
+    pub fn counter(unit: &str) -> Self {
+        Self {
+            work: Some(start(
+                unit,
+                "{spinner} {human_pos} of {human_len} {msg} {elapsed}",
+                Some(0),
+            )),
+            ..Self::default()
+        }
+    }
+
     pub fn bar(message: &str) -> Self {
         Self { work: Some(start(message, SHARE_DONE, Some(1))), ..Self::default() }
     }

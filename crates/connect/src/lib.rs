@@ -3,8 +3,10 @@
 //! Reads files of events. One thread cuts a file into [`Chunk`]s of whole rows (`read`), and any
 //! thread can turn a chunk into a batch of events with the file's [`Parser`] (`rows`). [`Source`]
 //! picks both by the file's first bytes, after `survey` has settled how dates and numbers are spelled.
+//! A [`MessageReader`] gives a broker's messages the same meanings.
 
 mod mapping;
+mod messages;
 mod outline;
 mod parser;
 mod read;
@@ -14,6 +16,7 @@ mod source;
 mod survey;
 
 pub use mapping::Mapping;
+pub use messages::{MessageReader, Read};
 pub use parser::{BadRow, Parsed, Parser, RowTexts};
 pub use read::{Chunk, Chunks};
 pub use rows::changes::ChangeOrder;

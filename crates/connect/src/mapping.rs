@@ -61,7 +61,8 @@ pub struct Mapping {
 
 impl Mapping {
     /// Takes what this one leaves open from the mapping of an earlier import.
-    pub(crate) fn or(&self, earlier: Self) -> Self {
+    #[doc(hidden)]
+    pub fn or(&self, earlier: Self) -> Self {
         let list = |given: &Vec<String>, earlier: Vec<String>| {
             if given.is_empty() { earlier } else { given.clone() }
         };
@@ -93,6 +94,29 @@ impl Mapping {
             unnest: given.unnest.or(earlier.unnest),
             table: given.table.or(earlier.table),
             time_value: given.time_value,
+        }
+    }
+
+    /// Splits a list of columns at the commas that are not inside an expression.
+    #[doc(hidden)]
+    pub fn items(list: &str) -> Vec<String> {
+        let (mut depth, mut quote) = (0, None);
+        let is_separator = |character: char| {
+            match (quote, character) {
+                (None, '\'' | '"') => quote = Some(character),
+                (None, '(' | '[') => depth += 1,
+                (None, ')' | ']') => depth -= 1,
+                (Some(open), _) if open == character => quote = None,
+                _ => {}
+            }
+            character == ',' && depth == 0 && quote.is_none()
+        };
+        let items: Vec<String> = list.split(is_separator).map(str::to_owned).collect();
+        // A lone quote, as in "buyer's id", belongs to a name.
+        if depth == 0 && quote.is_none() {
+            items
+        } else {
+            list.split(',').map(str::to_owned).collect()
         }
     }
 

@@ -85,18 +85,22 @@ impl Outline {
         }
     }
 
-    pub fn into_error(self, file: &str, entity_type: Option<&str>, mapping: &Mapping) -> Error {
-        let mut message = String::from(
-            "say what the rows are about (--entity-type), which column identifies the entity (--entity-id) and which has the time (--time)\n\nThe columns are:\n",
-        );
+    /// A paragraph of the columns with some values, if there are any.
+    pub fn listing(&self) -> String {
+        let mut listing = String::new();
         for column in &self.columns {
             let shown: Vec<String> =
                 column.distinct().take(SHOWN_VALUES).map(|value| quote(value)).collect();
             let shown = if shown.is_empty() { "no values".to_owned() } else { shown.join(", ") };
-            message += &format!("  {}: {shown}\n", printable(&column.name));
+            listing += &format!("\n  {}: {shown}", printable(&column.name));
         }
+        if listing.is_empty() { listing } else { format!("\n\nThe columns are:{listing}") }
+    }
+
+    pub fn into_error(self, file: &str, entity_type: Option<&str>, mapping: &Mapping) -> Error {
         Error::invalid(format!(
-            "{message}\nCheck this guess, and run it:\n  {}",
+            "say what the rows are about (--entity-type), which column identifies the entity (--entity-id) and which has the time (--time){}\n\nCheck this guess, and run it:\n  {}",
+            self.listing(),
             self.command(file, entity_type, mapping)
         ))
     }

@@ -76,11 +76,15 @@ impl Checked {
 }
 
 impl Database {
-    /// Archives the log and does the given work. No answer at any version changes.
+    /// Archives the log and does the given work. No answer at any version changes. It also brings
+    /// the remote archive up to date, if the store has one.
     pub fn maintain(&self, work: &Maintenance) -> Result<Maintained> {
         let done = self.write(|writer| writer.maintain(work))?;
         if work.remove_orphans && !work.dry_run {
             self.on_views(Views::remove_unused)?;
+        }
+        if !work.dry_run {
+            self.ship(work.remove_orphans)?;
         }
         Ok(done)
     }

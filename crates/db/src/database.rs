@@ -10,7 +10,7 @@ use reprise_store::disk::SystemDisk;
 use reprise_store::{Answer, Append, Receipt, Registered, Store, Writer};
 use reprise_views::Views;
 
-use crate::service::Groups;
+use crate::service::{Allowed, Groups};
 use crate::tasks::{Budget, Tasks};
 use crate::writer::SharedWriter;
 
@@ -49,6 +49,8 @@ pub struct Database {
     pub(crate) groups: Arc<Groups>,
     pub(crate) budget: Budget,
     pub(crate) query_runtime: Option<Arc<RuntimeEnv>>,
+    /// Only a server has it.
+    pub(crate) allowed: Option<Arc<Allowed>>,
 }
 
 impl Database {
@@ -81,6 +83,7 @@ impl Database {
             groups: Arc::default(),
             budget: Budget::default(),
             query_runtime: None,
+            allowed: None,
             observer: Arc::new(Silent),
         }
     }

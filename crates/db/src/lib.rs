@@ -7,11 +7,17 @@
 
 #![warn(missing_docs)]
 
+#[doc(hidden)]
+mod allowed;
 mod care;
+#[doc(hidden)]
+mod connectors;
 mod database;
 #[doc(hidden)]
 mod export;
+mod external;
 mod import;
+mod remote_archive;
 mod replay;
 mod rows;
 #[doc(hidden)]

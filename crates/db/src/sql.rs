@@ -235,6 +235,15 @@ impl Database {
             Statement::SetStoreZone(zone) => {
                 Ok(committed(self.write(|writer| writer.set_zone(zone.as_ref()))?, Vec::new()))
             }
+            Statement::SetArchive(url) => {
+                Ok(committed(self.set_archive(url.as_deref())?, Vec::new()))
+            }
+            Statement::CreateExternalTable { table, if_exists } => {
+                Ok(committed(self.create_external_table(table, if_exists)?, Vec::new()))
+            }
+            Statement::DropExternalTable { name, may_be_missing } => {
+                Ok(committed(self.drop_external_table(&name, may_be_missing)?, Vec::new()))
+            }
             Statement::CreateTag { name, at, replace } => {
                 let tagged = self.write(|writer| {
                     let zone =
@@ -262,6 +271,7 @@ impl Database {
                 _ => Ok(Rows::of_row(Vec::new(), Vec::new())),
             },
             Statement::Call { procedure, dry_run } => self.call(procedure, dry_run),
+            Statement::Connector(statement) => self.run_on_connector(statement, options),
             Statement::Tick => Ok(committed(self.tick()?, Vec::new())),
             Statement::CreateView { view, if_exists } => {
                 self.create_view(view, if_exists, options.timezone.clone())
@@ -314,7 +324,7 @@ impl Database {
     }
 }
 
-fn bind(query: Query, options: &QueryOptions) -> Result<Query> {
+pub(crate) fn bind(query: Query, options: &QueryOptions) -> Result<Query> {
     query.bind(&options.parameters.iter().map(Value::to_parameter).collect::<Vec<_>>())
 }
 

@@ -11,7 +11,7 @@ use reprise_store::{Append, PausedWriter, Receipt, Store, Writer};
 use tokio::sync::watch;
 
 /// Every reader that opens the store parses the log, so it is archived while still short.
-const LOG_BYTES: u64 = 8 << 20;
+pub const LOG_BYTES: u64 = 8 << 20;
 const GROUP_BYTES: usize = 32 << 20;
 
 pub type Answerer = Box<dyn FnOnce(Result<Receipt>) + Send>;

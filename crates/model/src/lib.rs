@@ -4,17 +4,21 @@
 //! rules of an entity type. Nothing here reads or writes a file.
 
 pub mod batch;
+pub mod bucket;
 pub mod calls;
 pub mod clock;
+pub mod connector;
 pub mod consumer;
 pub mod content;
 pub mod definition;
 mod error;
 mod event;
 pub mod event_json;
+pub mod external;
 pub mod fields;
 pub mod json;
 pub mod limits;
+pub mod message;
 pub mod names;
 pub mod schema;
 mod sequence;

@@ -54,3 +54,11 @@ pub const RECORDED_BODY_BYTES: usize = 3 << 20;
 pub const DOCUMENT_BYTES: usize = 512 << 20;
 /// An SQL expression in a mapping.
 pub const EXPRESSION_BYTES: usize = 2000;
+/// Sources and sinks of one store.
+pub const CONNECTORS: usize = 200;
+/// Dead letters of one source. They lie in the checkpoint, which every reader parses.
+pub const DEAD_LETTERS: usize = 10_000;
+/// All dead letters of one source.
+pub const DEAD_LETTER_BYTES: usize = 32 << 20;
+/// External tables of one store.
+pub const EXTERNAL_TABLES: usize = 1000;

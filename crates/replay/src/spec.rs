@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::given::Given;
 use crate::message::{Pattern, Place, client};
+use crate::plan::shard::Shard;
 use crate::plan::{Pacer, Speed};
 use crate::rewrite::{Capture, Shift};
 use crate::send::{BodyForm, Chaos, Destination};
@@ -57,6 +58,9 @@ pub struct Spec {
     /// First send the earlier events of the selected entities, unpaced
     #[arg(long, help_heading = "Select")]
     warm_up: bool,
+    /// Only the entities of one of N shards, so that N replays share the work
+    #[arg(long, value_name = "I/N", help_heading = "Select")]
+    shard: Option<Given<Shard>>,
 
     /// The order of the events [default: timeline]
     #[arg(long, ignore_case = true, help_heading = "Order and pace")]
@@ -80,7 +84,7 @@ pub struct Spec {
     #[arg(long, value_name = "N", help_heading = "Order and pace")]
     pub(crate) seed: Option<u64>,
 
-    /// A file, store:FOLDER, an http(s):// URL with placeholders such as {entity_id}, or grpc(s)://HOST[/SERVICE/METHOD] [default: -, standard output]
+    /// A file, store:FOLDER, an http(s):// URL with placeholders such as {entity_id}, grpc(s)://HOST[/SERVICE/METHOD], or kafka://HOST/TOPIC [default: -, standard output]
     #[arg(long, value_name = "TARGET", help_heading = "Send")]
     pub to: Option<Given<Destination>>,
     /// The run's name. A replay to a URL is always kept as a run [default: run_N]
@@ -220,7 +224,8 @@ impl Spec {
     }
 
     pub fn is_kept(&self) -> bool {
-        self.name.is_some() || self.destination().url().is_some()
+        self.name.is_some()
+            || matches!(self.destination(), Destination::Url(_) | Destination::Topic(_))
     }
 
     /// Whether it keeps a run, or may need a key for its masks.
@@ -263,6 +268,7 @@ impl Spec {
             follow_trace: self.follow.is_some(),
             with_duplicates: self.with_duplicates,
             warm_up: self.warm_up,
+            shard: self.shard.as_deref().map(|shard| (shard.0, shard.1)),
             order: if matches!(self.order, Some(Sequence::Arrival)) {
                 Order::Arrival
             } else {
@@ -309,7 +315,10 @@ impl Spec {
         let url = destination.url();
         Pacer::new(self.pace())?;
         BodyForm::of(self)?;
-        self.refuse(|key| url.is_none() && ONLY_FOR_CALLS.contains(&key), "needs a URL as --to")?;
+        self.refuse(
+            |key| url.is_none() && ONLY_FOR_CALLS.contains(&key),
+            "needs an HTTP or gRPC URL as --to",
+        )?;
         self.refuse(|key| self.mock.is_empty() && ONLY_WITH_MOCKS.contains(&key), "needs --mock")?;
         self.refuse(|key| self.chaos.is_none() && key == "seed", "needs --chaos")?;
         self.refuse(

@@ -89,6 +89,7 @@ pub struct Access {
     pub tokens: Vec<Token>,
     pub allowed_hosts: Vec<String>,
     pub allowed_targets: Vec<Url>,
+    pub allowed_addresses: Vec<reprise_db::service::Address>,
 }
 
 impl Access {
@@ -157,10 +158,11 @@ impl Access {
     /// A caller may not have the server write its files, call whom it likes, or open ports to others.
     pub fn check_replay(&self, spec: &Spec) -> Result<()> {
         let forbidden = |message| Err(Error::new(ErrorKind::Forbidden, message));
-        if !spec
-            .destination()
-            .url()
-            .is_some_and(|url| self.allowed_targets.iter().any(|allowed| url.is_within(allowed)))
+        let (url, topic) = (spec.destination().url(), spec.destination().topic());
+        if !url.is_some_and(|url| self.allowed_targets.iter().any(|allowed| url.is_within(allowed)))
+            && !topic.is_some_and(|it| {
+                self.allowed_addresses.iter().any(|allowed| it.is_within(allowed))
+            })
         {
             return forbidden("'to' must be a URL that the server's --allow-target allows");
         } else if spec.mock_addresses().any(|address| !address.ip().is_loopback()) {

@@ -1,8 +1,11 @@
-//! What a server does unasked: it keeps views current, archives the log and maintains the archive.
+//! What a server does unasked: it keeps views current, runs sources and sinks, archives the log
+//! and maintains the archive.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use reprise_db::service::Supervisor;
 use reprise_db::{Database, Maintenance, Value};
 use reprise_model::Result;
 
@@ -11,6 +14,7 @@ use crate::metrics::{Metrics, ViewHealth};
 use crate::service::{Service, blocking};
 
 const VIEW_INTERVAL: Duration = Duration::from_secs(1);
+const CONNECTOR_INTERVAL: Duration = Duration::from_millis(250);
 
 type Step = Arc<dyn Fn(&Database, &Metrics) -> Result<()> + Send + Sync>;
 
@@ -38,6 +42,20 @@ pub fn start(service: &Service, database: &Database, config: &Config) {
     };
     note_maintenance(database, &service.metrics);
     every("views", VIEW_INTERVAL, Arc::new(advance_views));
+    let metrics = service.metrics.clone();
+    let supervisor =
+        Mutex::new(Supervisor::new(database.clone(), move |name, has_failed, message| {
+            metrics.background_failures.inc_by(has_failed.into());
+            match has_failed {
+                true => tracing::error!(
+                    connector = name,
+                    error = message,
+                    "a source or sink has failed"
+                ),
+                false => tracing::warn!(connector = name, "{message}"),
+            }
+        }));
+    every("connectors", CONNECTOR_INTERVAL, Arc::new(move |_, _| supervisor.lock().review()));
     every("archive", config.archive_every, Arc::new(|database, _| archive(database)));
     every(
         "maintenance",
@@ -48,9 +66,10 @@ pub fn start(service: &Service, database: &Database, config: &Config) {
 
 pub fn archive(database: &Database) -> Result<()> {
     if database.status()?.unarchived_seconds > 0.0 {
-        database.maintain(&Maintenance::archive_only())?;
+        database.maintain(&Maintenance::archive_only()).map(drop)
+    } else {
+        database.ship(false)
     }
-    Ok(())
 }
 
 fn maintain(database: &Database, metrics: &Metrics, retention: Duration) -> Result<()> {

@@ -2,6 +2,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use reprise_db::service::Allowed;
 use reprise_db::service::replay::Url;
 
 use crate::{SequencerUrl, Token};
@@ -16,6 +17,8 @@ pub struct Config {
     pub allowed_hosts: Vec<String>,
     /// Replays that the API starts may go to these URLs, and under them.
     pub allowed_targets: Vec<Url>,
+    /// The brokers, databases and files that clients may have the server use.
+    pub allowed: Allowed,
     pub sequencer: Option<SequencerUrl>,
     pub query_timeout: Duration,
     pub query_memory: u64,

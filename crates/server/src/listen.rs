@@ -54,7 +54,7 @@ pub fn serve(
     let postgres_url =
         postgres_listener.as_ref().map(|listener| url_of("postgresql", listener)).transpose()?;
 
-    let database = open()?;
+    let database = open()?.with_allowed(config.allowed.clone());
     let _claim = database.claim_for_server(&url)?;
     database.prepare_writer()?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -113,6 +113,7 @@ fn new_service(database: &Database, config: &Config) -> Result<Service> {
         tokens: config.tokens.clone(),
         allowed_hosts: config.allowed_hosts.clone(),
         allowed_targets: config.allowed_targets.clone(),
+        allowed_addresses: config.allowed.addresses.clone(),
     };
     let bounded = database
         .clone()

@@ -129,6 +129,11 @@ impl Metrics {
                 "The age of the oldest event that is only in the log",
                 status.unarchived_seconds,
             ),
+            (
+                "remote_archive_lag_seconds",
+                "The age of the oldest commit that the remote archive lacks",
+                status.remote_archive.as_ref().map_or(0.0, |remote| remote.lag_seconds),
+            ),
             ("archive_files", "Parquet files", status.archive_files as f64),
             (
                 "views_failed",

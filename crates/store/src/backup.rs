@@ -80,19 +80,30 @@ impl Store {
 
     /// Makes a new store at `path` from this backup. It has an epoch of its own.
     pub fn restore(&self, path: &Path, on_progress: &dyn Fn(u64, u64)) -> Result<Copied> {
-        let target = Self::at(self.folder.beside(path), self.clock.clone());
-        let lock = target.claim_folder()?;
-        if target.folder.find(FORMAT_FILE)?.is_some() {
+        Self::at(self.folder.beside(path), self.clock.clone())
+            .restore_by(|target| copy(&self.snapshot()?, target, on_progress))
+    }
+
+    /// Makes this new store of the files that `fill` writes.
+    pub(crate) fn restore_by(
+        &self,
+        fill: impl FnOnce(&Folder) -> Result<Copied>,
+    ) -> Result<Copied> {
+        let lock = self.claim_folder()?;
+        if self.folder.find(FORMAT_FILE)?.is_some() {
             return Err(Error::invalid(format!(
                 "{} already holds a store. Restore to a new folder",
-                path.display()
+                self.path().display()
             )));
         }
-        let copied = copy(&self.snapshot()?, &target.folder, on_progress)?;
-        let mut writer = Writer::recover(&target, lock)?;
-        writer.commit_changes("restore", "", vec![Change::Epoch { id: new_epoch_id() }])?;
+        let copied = fill(&self.folder)?;
+        let mut writer = Writer::recover(self, lock)?;
+        let mut changes = vec![Change::Epoch { id: new_epoch_id() }];
+        // The original may still be writing there.
+        changes.extend(writer.catalog().archive.is_some().then_some(Change::Archive { url: None }));
+        writer.commit_changes("restore", "", changes)?;
         writer.checkpoint()?;
-        target.write_format()?;
+        self.write_format()?;
         Ok(copied)
     }
 }
@@ -117,7 +128,7 @@ impl Snapshot {
     }
 
     /// The checkpoint, the segment up to the mark, and last the mark.
-    fn log_files(&self) -> Result<[(String, Vec<u8>); 3]> {
+    pub(crate) fn log_files(&self) -> Result<[(String, Vec<u8>); 3]> {
         let (checkpoint, segment) =
             (log::checkpoint_name(self.mark.generation), log::segment_name(self.mark.generation));
         let commits = self.folder.open(&segment, Access::Read)?.read_at(0, self.mark.length)?;

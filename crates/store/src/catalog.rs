@@ -4,8 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use reprise_model::connector::{ConnectorChange, ConnectorState};
 use reprise_model::consumer::Consumer;
 use reprise_model::definition::{Definition, View};
+use reprise_model::external::ExternalTable;
 use reprise_model::schema::Schemas;
 use reprise_model::{Error, Position, RecordTime, Result, Version, Zone, names};
 use serde::{Deserialize, Serialize};
@@ -31,6 +33,15 @@ pub struct Catalog {
     pub schemas: Schemas,
     #[serde(default)]
     pub consumers: BTreeMap<String, Arc<Consumer>>,
+    /// By name in lower case.
+    #[serde(default)]
+    pub connectors: BTreeMap<String, Arc<ConnectorState>>,
+    /// By name in lower case.
+    #[serde(default)]
+    pub external_tables: BTreeMap<String, Arc<ExternalTable>>,
+    /// The URL of the remote archive.
+    #[serde(default)]
+    pub archive: Option<String>,
     /// The highest number that an outside sequencer has given to a stored event.
     #[serde(default)]
     pub sequenced_through: i64,
@@ -108,6 +119,17 @@ impl Catalog {
         })
     }
 
+    pub fn connector(&self, name: &str) -> Result<&Arc<ConnectorState>> {
+        self.connectors.get(&name.to_lowercase()).ok_or_else(|| {
+            let known = self.connectors.keys().map(String::as_str);
+            Error::not_found(format!(
+                "there is no source or sink {}. {}",
+                names::quote(name),
+                names::alternatives(name, "sources and sinks", known)
+            ))
+        })
+    }
+
     /// The view of this name at a version, and since when it has been so defined. Before a view
     /// was created it is read with its first definition.
     pub fn view_at(&self, name: &str, version: Version) -> Option<(Version, Arc<View>)> {
@@ -164,6 +186,11 @@ impl Catalog {
                 }
                 Change::Tag { name, version: Some(tagged) } => drop(self.tags.insert(name, tagged)),
                 Change::Tag { name, version: None } => drop(self.tags.remove(&name)),
+                Change::Archive { url } => self.archive = url,
+                Change::ExternalTable { name, definition } => {
+                    self.external_tables.remove(&name);
+                    self.external_tables.extend(definition.map(|table| (name, table)));
+                }
                 Change::Zone { zone } => self.zone = zone,
                 Change::View { name, definition } => {
                     Arc::make_mut(self.views.entry(name).or_default()).push((version, definition))
@@ -174,6 +201,7 @@ impl Catalog {
                     Arc::make_mut(self.consumers.entry(name).or_insert_with(new)).apply(step)
                 }
                 Change::Consumer { name, step: None } => drop(self.consumers.remove(&name)),
+                Change::Connector { name, change } => self.change_connector(name, change, version),
                 Change::Sequenced { through } => {
                     self.sequenced_through = self.sequenced_through.max(through)
                 }
@@ -183,6 +211,11 @@ impl Catalog {
         self.has_stamped |= commit.info.events > 0 && !is_carried;
         (self.version, self.position, self.record_time) =
             (version, commit.info.last_position, commit.info.record_time);
+    }
+
+    pub(crate) fn change_connector(&mut self, name: String, change: ConnectorChange, at: Version) {
+        let state = change.apply(self.connectors.remove(&name).map(Arc::unwrap_or_clone), at);
+        self.connectors.extend(state.map(|state| (name, Arc::new(state))));
     }
 
     pub(crate) fn add_files(

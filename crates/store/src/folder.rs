@@ -181,6 +181,29 @@ pub fn seal(value: &impl Serialize) -> Result<Vec<u8>> {
     Ok([format!("{:08x}\n", crc32fast::hash(&json)).into_bytes(), json].concat())
 }
 
+/// Reads what [`seal`] made, or says what is wrong with it.
+pub fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let (checksum, json) = bytes.split_at_checked(9).ok_or("it ends too soon")?;
+    if checksum != format!("{:08x}\n", crc32fast::hash(json)).as_bytes() {
+        return Err("its checksum is wrong".to_owned());
+    }
+    serde_json::from_slice(json).map_err(|error| error.to_string())
+}
+
+struct Reader<'a> {
+    handle: &'a Handle,
+    rest: std::ops::Range<u64>,
+}
+
+impl io::Read for Reader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = (self.rest.end - self.rest.start).min(buffer.len() as u64);
+        self.handle.file.read_at(self.rest.start, &mut buffer[..length as usize])?;
+        self.rest.start += length;
+        Ok(length as usize)
+    }
+}
+
 pub struct Handle {
     file: Box<dyn File>,
     name: String,
@@ -208,15 +231,12 @@ impl Handle {
         self.read_at(0, self.size()?)
     }
 
-    /// Reads what [`seal`] made.
     pub fn unseal<T: DeserializeOwned>(&self) -> Result<T> {
-        let bytes = self.read_all()?;
-        let (checksum, json) =
-            bytes.split_at_checked(9).ok_or_else(|| self.damaged("it ends too soon"))?;
-        if checksum != format!("{:08x}\n", crc32fast::hash(json)).as_bytes() {
-            return Err(self.damaged("its checksum is wrong"));
-        }
-        serde_json::from_slice(json).map_err(|error| self.damaged(error))
+        unseal(&self.read_all()?).map_err(|cause| self.damaged(cause))
+    }
+
+    pub(crate) fn reader(&self) -> Result<impl io::Read> {
+        Ok(Reader { handle: self, rest: 0..self.size()? })
     }
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {

@@ -23,6 +23,7 @@ mod index;
 mod lake;
 mod log;
 mod read;
+mod remote;
 mod store;
 mod write;
 
@@ -40,6 +41,7 @@ pub use read::events::{EVENT_COLUMNS, EventStream, stored_events};
 pub use read::logical::Column;
 pub use read::scan::{Filter, Piece, Plan, Scan};
 pub use read::snapshot::{Moment, Snapshot, SystemRows};
+pub use remote::RemoteArchive;
 pub use store::Store;
 pub use write::append::{Answer, Append, Outcome, Receipt};
 pub use write::load::{Admitted, Load, LoadFiles, LoadOptions, PendingGroup};

@@ -27,6 +27,7 @@ impl Views {
     fn plan_pending(&self, snapshot: &Snapshot, view: &Arc<View>) -> Result<Plan> {
         let (catalog, name) = (snapshot.catalog(), view.name.to_lowercase());
         let is_table = name == "events"
+            || catalog.external_tables.contains_key(&name)
             || catalog.tables.keys().any(|entity_type| entity_type.to_lowercase() == name);
         if is_table && catalog.view(&name).is_none() {
             return Err(Error::invalid(format!(

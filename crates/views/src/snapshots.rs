@@ -173,6 +173,27 @@ impl Snapshots {
             .try_for_each(|name| self.folder.remove(&path(name)))
     }
 
+    /// The files of each view's newest snapshot, each after those that it lists. They are open, so
+    /// they outlast its removal.
+    pub fn newest_files(&self) -> Result<Vec<(String, Handle)>> {
+        let (names, mut files) = (self.folder.list(FOLDER)?, Vec::new());
+        for fingerprint in names.iter().map(|name| fingerprint_of(name)).collect::<BTreeSet<_>>() {
+            let _lock = self.lock(fingerprint)?;
+            let open = |name: String| {
+                let runs = self.manifest(&name).ok()?.maps.into_iter().flatten();
+                let paths = runs.map(|run| path(&run.name)).chain([path(&name)]);
+                paths
+                    .map(|path| self.folder.find(&path).ok()?.map(|file| (path, file)))
+                    .collect::<Option<Vec<_>>>()
+            };
+            let manifests = self.names(fingerprint)?.into_iter();
+            files.extend(
+                manifests.filter(|it| it.ends_with(EXTENSION)).find_map(open).unwrap_or_default(),
+            );
+        }
+        Ok(files)
+    }
+
     /// Removes all files of the fingerprints that `is_unwanted` picks.
     pub fn remove(&self, is_unwanted: impl Fn(&str) -> bool) -> Result<()> {
         let names = self.folder.list(FOLDER)?;

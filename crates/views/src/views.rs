@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, ErrorKind, Result, Version};
-use reprise_store::{Moment, Snapshot, Store};
+use reprise_store::{Handle, Moment, Snapshot, Store};
 
 use crate::instance::Instance;
 use crate::live::{Live, Work};
@@ -54,6 +54,10 @@ impl Views {
             plans: Arc::default(),
             slots: Arc::default(),
         }
+    }
+
+    pub fn state_files(&self) -> Result<Vec<(String, Handle)>> {
+        self.snapshots.newest_files()
     }
 
     pub(crate) fn plan(

@@ -6,14 +6,14 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
-use reprise_db::service::{Reply, Request};
+use reprise_db::service::{Location, Reply, Request, restore_archive};
 use reprise_db::{Copied, Database, ErrorKind, Value};
 
 use crate::arguments::{self, Common};
 use crate::failure::{Failure, Result};
 use crate::output::{self, amount, count};
 use crate::store::{Store, unexpected};
-use crate::terminal::Progress;
+use crate::terminal::{self, Progress};
 
 /// Copy the store to a folder while it is in use. A later backup to the same folder copies only what is new
 #[derive(Args)]
@@ -97,20 +97,33 @@ fn back_up_server(server: &Store, target: &Path, present: Vec<(String, u64)>) ->
         .backup(target)?)
 }
 
-/// Make a new store, at --store, from a backup
+/// Make a new store, at --store, from a backup or a remote archive
 #[derive(Args)]
-#[command(after_help = "Example:\n  reprise restore /mnt/backups/shop --store ./restored")]
+#[command(after_help = "\
+Examples:
+  reprise restore /mnt/backups/shop --store ./restored
+  reprise restore s3://lake/shop --store ./restored")]
 pub struct Restore {
-    /// The folder that `reprise backup` wrote
-    folder: PathBuf,
+    /// The folder that `reprise backup` wrote, or the URL of a remote archive
+    #[arg(value_name = "FOLDER|URL")]
+    from: PathBuf,
 }
 
 impl Restore {
     pub fn run(self, common: &Common) -> Result {
-        let target = common.store_path()?;
-        let copied = Database::open_existing(arguments::folder(&self.folder)?)?
-            .with_observer(Arc::new(Progress::bar("restoring")))
-            .restore(target)?;
+        let (target, progress) = (common.store_path()?, Progress::bar("restoring"));
+        let url = self.from.to_str().filter(|text| Location::has_scheme(text));
+        let copied = match url {
+            Some(url) => restore_archive(url.trim_end_matches('/'), target, &{ progress })?,
+            None => Database::open_existing(arguments::folder(&self.from)?)?
+                .with_observer(Arc::new(progress))
+                .restore(target)?,
+        };
+        if url.is_some() {
+            terminal::say(
+                "note: the new store has no remote archive. Give it a new place, with ALTER STORE SET (archive = '…')",
+            );
+        }
         report_copy(
             common,
             &format!("Restored version {} to {}", copied.version, target.display()),

@@ -147,6 +147,10 @@ pub fn status(common: &Common) -> Result {
         format!("free disk  {}", size(status.free_disk_bytes)),
         format!("views      {}", status.views),
     ];
+    let remote = status.remote_archive.as_ref();
+    lines.extend(remote.map(|it| {
+        format!("remote     {}, through version {}", terminal::printable(&it.url), it.version)
+    }));
     let consumers = status.consumers.iter();
     lines.extend(consumers.clone().map(|it| {
         format!(
@@ -174,6 +178,8 @@ pub fn status(common: &Common) -> Result {
         ("archive_bytes", count(status.archive_bytes)),
         ("log_bytes", count(status.log_bytes)),
         ("unarchived_seconds", Value::Float(status.unarchived_seconds)),
+        ("remote_archive", remote.map_or(Value::Null, |it| Value::Text(it.url.clone()))),
+        ("remote_version", remote.map_or(Value::Null, |it| Value::Integer(it.version))),
         ("free_disk_bytes", count(status.free_disk_bytes)),
         ("views", count(status.views as u64)),
         ("consumers", Value::List(consumers.collect())),

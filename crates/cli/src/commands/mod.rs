@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod care;
+pub mod connectors;
 mod demo;
 pub mod diff;
 pub mod entity;
@@ -29,6 +30,8 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
         Command::Demo => demo::run(&common),
         Command::Import(import) => import.run(&common),
         Command::Export(export) => export.run(&common),
+        Command::Ingest(ingest) => ingest.run(&common),
+        Command::Sync(sync) => sync.run(&common),
         Command::Completions(completions) => completions.run(),
         Command::Man(man) => man.run(),
         Command::Sql(sql) => sql.run(&common),

@@ -2,12 +2,14 @@ use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, Parser, ValueEnum};
 use reprise_db::Database;
-use reprise_db::service::replay::{Url, address};
+use reprise_db::service::replay::address;
+use reprise_db::service::{Allowed, Location, System};
 use reprise_server::{Config, Token};
 use tracing_subscriber::EnvFilter;
 
@@ -48,9 +50,9 @@ pub struct Serve {
     /// A name that clients call the server by, besides localhost and addresses. May be repeated
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
-    /// A URL to which, and under which, the API may start replays. May be repeated
+    /// A URL at and under which clients may have the server replay, or use a broker, a database or files. May be repeated
     #[arg(long, value_name = "URL")]
-    allow_target: Vec<Url>,
+    allow_target: Vec<String>,
     /// Fill global_sequence from snowflake:WORKER, or from a redis://, etcd://, zookeeper:// or postgres:// counter
     #[arg(long, value_name = "URL", env = "REPRISE_SEQUENCER", hide_env_values = true)]
     sequencer: Option<String>,
@@ -60,7 +62,7 @@ pub struct Serve {
     /// Memory for the sorts, joins, groups and entities of all queries together
     #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = arguments::size)]
     query_memory: u64,
-    /// How often the log is written to the Iceberg tables, if it has not grown large before
+    /// How often the log is written to the Iceberg tables and the remote archive. It bounds what is lost with the machine
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = interval)]
     archive_every: Duration,
     /// How often to do what `reprise maintain` does
@@ -154,13 +156,17 @@ impl Serve {
             .map(|text| text.parse().map_err(|error: reprise_db::Error| error.at("--token")));
         let of_environment = arguments::token_in_environment()
             .map(|secret| Token::admin(&secret).map_err(|error| error.at("REPRISE_TOKEN")));
+        let (addresses, others): (_, Vec<_>) =
+            self.allow_target.into_iter().partition(|url| System::of(url).is_some());
+        let (locations, urls) = others.into_iter().partition(|url| Location::has_scheme(url));
         Ok(Config {
             listen: self.listen,
             postgres: self.postgres,
             tokens: given.chain(of_environment).collect::<reprise_db::Result<_>>()?,
             tls: self.tls_certificate.zip(self.tls_key),
             allowed_hosts: self.allow_host,
-            allowed_targets: self.allow_target,
+            allowed_targets: targets(urls)?,
+            allowed: Allowed { addresses: targets(addresses)?, locations: targets(locations)? },
             sequencer: self
                 .sequencer
                 .map(|url| url.parse().map_err(|error: reprise_db::Error| error.at("--sequencer")))
@@ -172,6 +178,10 @@ impl Serve {
             retention: self.retention,
         })
     }
+}
+
+fn targets<T: FromStr<Err = reprise_db::Error>>(urls: Vec<String>) -> reprise_db::Result<Vec<T>> {
+    urls.iter().map(|url| T::from_str(url).map_err(|error| error.at("--allow-target"))).collect()
 }
 
 fn flags_in(path: &Path) -> Result<Vec<OsString>> {

@@ -74,7 +74,7 @@ impl Unnest {
         }))
     }
 
-    fn elements(&self, record: &Record) -> Result<Option<Records>> {
+    pub fn elements(&self, record: &Record) -> Result<Option<Records>> {
         let text = text_of(&record.bytes)?;
         let elements = match self.path.find(text)? {
             None | Some("null") => return Ok(None),

@@ -17,6 +17,7 @@ use crate::read::Chunk;
 use crate::survey::{Cells, Surveyed};
 
 /// How a record becomes a JSON object.
+#[derive(Clone)]
 pub enum Encoding {
     Json,
     Message { schemas: Schemas, type_url: String },
@@ -69,16 +70,41 @@ impl<'a> Found<'a> {
 
 impl Form for ObjectRows {
     fn push(&self, batch: &mut EventBatch, record: &[u8], number: u64) -> Result<()> {
-        let (columns, text) = (&self.columns, self.encoding.text(record)?);
+        let text = self.encoding.text(record)?;
         let members = json::fields(&text)?;
-        let found = Found::new(columns, &members);
+        self.push_object(
+            batch,
+            Object { record, text: &text, own: members.len(), members: &members },
+            number,
+        )
+    }
+}
+
+/// A record that has been read as JSON.
+pub struct Object<'a> {
+    pub record: &'a [u8],
+    pub text: &'a str,
+    /// Its own, and then any others that a mapping may name.
+    pub members: &'a [Member<'a>],
+    pub own: usize,
+}
+
+impl ObjectRows {
+    pub fn push_object(
+        &self,
+        batch: &mut EventBatch,
+        object: Object<'_>,
+        number: u64,
+    ) -> Result<()> {
+        let (columns, Object { record, text, members, own }) = (&self.columns, object);
+        let (found, members) = (Found::new(columns, members), &members[..own]);
         let is_nested =
             |column: &usize| matches!(found.value(*column), Json::Array(_) | Json::Object(_));
         if let Some(column) = columns.mapped().find(is_nested) {
             return Err(not_single().at(format!("column {}", quote(columns.name(column)))));
         }
         let values = || {
-            batch::check_json(&text)?;
+            batch::check_json(text)?;
             let is_time =
                 |member: usize| found.column(member).is_some_and(|column| columns.is_time(column));
             content::of_members(
@@ -100,7 +126,7 @@ impl Form for ObjectRows {
                 let payload = json::object(own.map(|(_, member)| (&member.name, member.raw)));
                 batch.push_event(header, &Payload::Json(payload))
             }
-            Encoding::Json => batch.push_object(header, &text, &members, is_field),
+            Encoding::Json => batch.push_object(header, text, members, is_field),
             Encoding::Message { type_url, .. } => {
                 let named = Some(header.event_type).filter(|name| !name.is_empty());
                 batch.push_event(

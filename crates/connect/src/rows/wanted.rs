@@ -77,6 +77,19 @@ impl Wanted {
         matches!(&self.expression, Some(Ok(expression)) if expression.inputs().is_empty())
     }
 
+    /// The keys that an object needs to have for this.
+    pub fn roots(&self) -> Vec<String> {
+        let root =
+            |text: &String| match Path::parse(text).and_then(|path| path.0.into_iter().next()) {
+                Some(Step::Key(key)) => key,
+                _ => text.clone(),
+            };
+        match &self.expression {
+            Some(Ok(expression)) => expression.inputs().iter().map(root).collect(),
+            _ => vec![root(&self.text)],
+        }
+    }
+
     pub fn is_among(&self, names: &[String]) -> bool {
         let has = |text: &String| self.reach(text, names).is_some();
         has(&self.text) || matches!(&self.expression, Some(Ok(sql)) if sql.inputs().iter().all(has))

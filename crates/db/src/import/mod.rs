@@ -209,7 +209,7 @@ impl Expression for Sql {
     }
 }
 
-fn compile(text: &str, zone: &Zone) -> Result<Arc<dyn Expression>> {
+pub fn compile(text: &str, zone: &Zone) -> Result<Arc<dyn Expression>> {
     Ok(Arc::new(Sql(RowExpression::parse(text, zone)?)))
 }
 

@@ -5,7 +5,7 @@ use reprise_model::{Error, ErrorKind, Result, Zone};
 use reprise_replay::{DiffSpec, PlanRequest};
 use serde::{Deserialize, Serialize};
 
-use super::{Export, FeedRequest};
+use super::{Connect, Export, FeedRequest};
 use crate::{CheckOptions, ImportOptions, Maintenance, QueryOptions, Script, Value};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -53,6 +53,8 @@ pub enum Request {
         follows: bool,
         limit: Option<u64>,
     },
+    /// Runs a source or a sink. It stops at the first byte of input, or at its end.
+    Connect(Box<Connect>),
     Check(CheckOptions),
     Maintain(Maintenance),
     /// The files of the newest version, but for the bytes of those that have these names and sizes.
@@ -107,12 +109,22 @@ impl Scope {
 }
 
 impl Request {
+    pub(super) fn may_commit(&self) -> bool {
+        match self {
+            Self::Import { options, .. } => !options.dry_run,
+            Self::Maintain(work) => !work.dry_run,
+            Self::Sql { .. } => self.scope().is_ok_and(|scope| scope == Scope::Admin),
+            _ => matches!(self, Self::Void { .. } | Self::AddSchema | Self::Connect(_)),
+        }
+    }
+
     pub fn scope(&self) -> Result<Scope> {
         Ok(match self {
             Self::Sql { text, .. } => Scope::of_script(&Script::parse(text)?),
             Self::Import { .. } | Self::Void { .. } => Scope::Append,
             Self::AddSchema
             | Self::SteerRun { .. }
+            | Self::Connect(_)
             | Self::Check(_)
             | Self::Maintain(_)
             | Self::Backup { .. } => Scope::Admin,

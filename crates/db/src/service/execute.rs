@@ -10,7 +10,8 @@ use reprise_replay::Source;
 use serde::Serialize;
 
 use super::plans::send_plan;
-use super::{FeedRequest, Page, Planner, Reply, Request};
+use super::{Connect, FeedRequest, Moved, Page, Planner, Reply, Request};
+use crate::connectors::{Report, Watch};
 use crate::{Database, ImportOptions, Observer, QueryOptions, Rows, Script, Value};
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -87,8 +88,13 @@ impl Database {
         reply: impl Fn(Reply) -> bool + Send + Sync + 'static,
     ) {
         let replies = Replies(Arc::new(reply));
-        let done =
-            self.clone().with_observer(Arc::new(replies.clone())).answer(request, input, &replies);
+        let database = self.clone().with_observer(Arc::new(replies.clone()));
+        // A server ships by itself.
+        let may_ship = self.allowed.is_none() && request.may_commit();
+        let done = database.answer(request, input, &replies);
+        if let Some(Err(error)) = (may_ship && done.is_ok()).then(|| database.ship(false)) {
+            replies.0(Reply::Note("warning".to_owned(), error.to_string()));
+        }
         replies.0(
             done.map_or_else(|error| Reply::Failed(error.kind(), error.to_string()), Reply::Done),
         );
@@ -147,6 +153,7 @@ impl Database {
                 input,
                 replies,
             )?),
+            Request::Connect(connect) => result(self.connect_until(*connect, input, replies)?),
             Request::Check(options) => result(self.check_with(&options)?),
             Request::Maintain(work) => {
                 let done = self.maintain(&work)?;
@@ -178,6 +185,39 @@ impl Database {
             replies.table(rows?)?;
         }
         Ok(options.timezone)
+    }
+
+    fn connect_until(
+        &self,
+        connect: Connect,
+        mut stop: Box<dyn Read + Send>,
+        replies: &Replies,
+    ) -> Result<Moved> {
+        let (follows, name) = (connect.follows, self.prepare(connect)?);
+        let waiting = std::thread::spawn(move || drop(stop.read(&mut [0])));
+        let mut last_trouble = None;
+        let mut listen = |report: Report| {
+            let is_heard = match report {
+                Report::Progress { done, total } => {
+                    replies.0(Reply::Progress { view: None, done, total })
+                }
+                Report::Warning(message) => replies.0(Reply::Note("warning".to_owned(), message)),
+                Report::Health(trouble) => {
+                    let before = std::mem::replace(&mut last_trouble, trouble.clone());
+                    let new = trouble.filter(|_| before.is_none());
+                    replies.0(new.map_or(Reply::Idle, |cause| {
+                        Reply::Note("warning".to_owned(), format!("{cause}. Trying again"))
+                    }))
+                }
+            };
+            is_heard && !waiting.is_finished()
+        };
+        let moved = self.run_connector(&name, &mut Watch { follows, listen: &mut listen })?;
+        if moved.appended > 0 {
+            self.write(|writer| writer.checkpoint())?;
+            replies.notes("warning", &self.refresh_views()?)?;
+        }
+        Ok(moved)
     }
 
     fn send_files(&self, present: &HashMap<String, u64>, replies: &Replies) -> Result<()> {

@@ -10,10 +10,13 @@ mod group;
 mod plans;
 mod status;
 
+pub use reprise_model::bucket::Bucket;
+pub use reprise_model::connector::Role;
 pub use reprise_model::consumer::Topic;
 pub use reprise_model::names::printable;
 use reprise_model::{Error, Result};
 pub use reprise_query::{POSTGRES_VERSION, split_script};
+pub use reprise_remote::{Address, Location, Objects, System};
 pub use reprise_replay as replay;
 pub use reprise_store::Append;
 use tokio::sync::watch;
@@ -25,8 +28,11 @@ pub(crate) use self::group::Groups;
 pub use self::group::Membership;
 pub use self::plans::{open_target, receive_plan};
 pub use self::status::Status;
+pub use crate::allowed::Allowed;
+pub use crate::connectors::{Connect, Moved, Settings, SinkSettings, SourceSettings, Supervisor};
 pub use crate::export::{Export, Exported, FileFormat, Subject};
 pub use crate::import::{Preview, check_mapping};
+pub use crate::remote_archive::restore_archive;
 pub use crate::replay::Planner;
 use crate::{Database, Receipt};
 
@@ -77,6 +83,19 @@ impl Database {
 
     pub fn data_files(&self) -> Result<Vec<String>> {
         Ok(self.store.snapshot()?.catalog().files().map(|(_, file)| file.path.clone()).collect())
+    }
+
+    pub fn iceberg_tables(&self) -> Result<Vec<String>> {
+        Ok(self.store.snapshot()?.iceberg_tables())
+    }
+
+    pub fn iceberg_metadata(&self, entity_type: &str) -> Result<(String, Vec<u8>)> {
+        self.store.snapshot()?.iceberg_metadata(entity_type)
+    }
+
+    /// The same store, for a server: it connects only to these.
+    pub fn with_allowed(self, allowed: Allowed) -> Self {
+        Self { allowed: Some(allowed.into()), ..self }
     }
 
     pub fn now(&self) -> crate::RecordTime {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use reprise_model::consumer::Topic;
-use reprise_model::{Error, Result};
+use reprise_model::{Error, RecordTime, Result, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::Database;
@@ -25,6 +25,7 @@ pub struct Status {
     pub log_bytes: u64,
     /// The age of the oldest event that is only in the log.
     pub unarchived_seconds: f64,
+    pub remote_archive: Option<RemoteStatus>,
     pub free_disk_bytes: u64,
     pub views: usize,
     pub consumers: Vec<ConsumerStatus>,
@@ -38,6 +39,14 @@ pub struct ConsumerStatus {
     pub name: String,
     pub lag_events: i64,
     pub parked_events: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RemoteStatus {
+    pub url: String,
+    pub version: i64,
+    /// The age of the oldest commit that it lacks.
+    pub lag_seconds: f64,
 }
 
 #[doc(hidden)]
@@ -54,6 +63,10 @@ impl Database {
             },
             parked_events: consumer.parked.len(),
         });
+        let age = |since: Option<RecordTime>| {
+            since.map_or(0, |time| self.now().micros() - time.micros()).max(0) as f64 / 1e6
+        };
+        let remote = catalog.archive.clone().zip(snapshot.shipped_version());
         Ok(Status {
             version: catalog.version.0,
             events: catalog.position.0,
@@ -61,9 +74,11 @@ impl Database {
             archive_files: catalog.files().count(),
             archive_bytes: catalog.files().map(|(_, file)| file.bytes).sum(),
             log_bytes,
-            unarchived_seconds: oldest.map_or(0, |time| self.now().micros() - time.micros()).max(0)
-                as f64
-                / 1e6,
+            unarchived_seconds: age(oldest),
+            remote_archive: remote.map(|(url, Version(version))| {
+                let next = snapshot.version(Version(version + 1)).ok();
+                RemoteStatus { url, version, lag_seconds: age(next.map(|it| it.record_time)) }
+            }),
             free_disk_bytes: fs4::available_space(self.folder())
                 .map_err(|error| self.in_folder(&error))?,
             views: catalog.views().count(),

@@ -11,6 +11,7 @@ mod fields;
 mod files;
 mod maintenance;
 mod mappings;
+mod other_systems;
 mod random_queries;
 mod replay;
 mod spellings;

@@ -89,3 +89,30 @@ fn a_dry_run_gives_the_count_and_the_duration_of_the_pace() {
     options.selection.condition = Some("amount > 1".into());
     assert_fails(shop.summarise_replay(&options), &["--where", "amount"]);
 }
+
+#[test]
+fn shards_share_out_whole_entities_after_traces_are_followed() {
+    let shop = Shop::new();
+    let event = |number: i64| {
+        let mut event = order(&format!("{number},"), &format!("O{}", number % 20), number, "{}");
+        event.trace_id = "T1".into();
+        event
+    };
+    shop.append((0..40).map(event)).unwrap();
+    let mut all = Vec::new();
+    for shard in 1..=3 {
+        let ids = ids(&shop, |o| {
+            o.selection.entities = vec![("orders".to_owned(), "O1".to_owned())];
+            (o.selection.follow_trace, o.selection.shard) = (true, Some((shard, 3)));
+        });
+        let numbers: Vec<i64> = ids.split_terminator(',').map(|id| id.parse().unwrap()).collect();
+        assert!(!numbers.is_empty() && numbers.is_sorted());
+        assert!(numbers.iter().all(|number| numbers.contains(&((number + 20) % 40))));
+        all.extend(numbers);
+    }
+    all.sort();
+    assert_eq!(all, (0..40).collect::<Vec<_>>());
+    let mut options = ReplayOptions::default();
+    options.selection.shard = Some((0, 3));
+    assert_fails(shop.replay(&options).map(drop), &["from 1/4"]);
+}

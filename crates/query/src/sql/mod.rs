@@ -1,8 +1,10 @@
 //! Reading SQL text. Everything works on the parser's tokens, so text in quotes stays text.
 
 pub mod column_names;
+pub mod connectors;
 pub mod parameters;
 pub mod postgres;
 pub mod statement;
 pub mod time_clauses;
 pub mod tokens;
+mod words;

@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use reprise_model::definition::{Setting, View};
+use reprise_model::external::{ExternalTable, TableFormat};
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, Result, Zone, limits};
 
+use super::connectors::{self, ConnectorStatement};
 use super::tokens;
+use super::words::Words;
 
 pub enum Statement {
     Query(Query),
@@ -21,6 +24,15 @@ pub enum Statement {
         settings: Vec<Setting>,
     },
     SetStoreZone(Option<Zone>),
+    SetArchive(Option<String>),
+    CreateExternalTable {
+        table: ExternalTable,
+        if_exists: IfExists,
+    },
+    DropExternalTable {
+        name: String,
+        may_be_missing: bool,
+    },
     /// `at` is a version, a tag or a record time.
     CreateTag {
         name: String,
@@ -52,6 +64,7 @@ pub enum Statement {
     },
     /// One view, or all.
     ShowViews(Option<String>),
+    Connector(ConnectorStatement),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,7 +144,7 @@ fn parse(tokens: &[TokenWithSpan], text: &str) -> Result<Statement> {
             settings: words.settings()?,
         }
     } else if words.skip("ALTER STORE") {
-        store_zone(&words.settings()?)?
+        store_option(&words.settings()?)?
     } else if let Some(replace) =
         ["CREATE TAG", "CREATE OR REPLACE TAG"].iter().position(|start| words.skip(start))
     {
@@ -162,6 +175,19 @@ fn parse(tokens: &[TokenWithSpan], text: &str) -> Result<Statement> {
         .any(|start| words.skip(start))
     {
         Statement::ShowViews((!words.0.is_empty()).then(|| words.text("a view")).transpose()?)
+    } else if words.skip("CREATE EXTERNAL TABLE") {
+        let if_exists = if words.skip("IF NOT EXISTS") { IfExists::Keep } else { IfExists::Fail };
+        Statement::CreateExternalTable { table: words.external_table()?, if_exists }
+    } else if words.skip("CREATE OR REPLACE EXTERNAL TABLE") {
+        Statement::CreateExternalTable {
+            table: words.external_table()?,
+            if_exists: IfExists::Replace,
+        }
+    } else if words.skip("DROP EXTERNAL TABLE") {
+        let may_be_missing = words.skip("IF EXISTS");
+        Statement::DropExternalTable { name: words.text("a table")?, may_be_missing }
+    } else if let Some(statement) = connectors::parse(&mut words)? {
+        Statement::Connector(statement)
     } else if words.skip("CALL tick") {
         words.expect(&Token::LParen).and_then(|()| words.expect(&Token::RParen))?;
         Statement::Tick
@@ -200,109 +226,28 @@ fn query(tokens: &[TokenWithSpan]) -> Result<Statement> {
         "CREATE", "DROP", "ALTER", "SET", "RESET", "SHOW", "BEGIN", "COMMIT", "PREPARE", "EXECUTE",
     ]) {
         Err(Error::invalid(
-            "no such statement. Besides queries there are SHOW TABLES, DESCRIBE, SET TIME ZONE, ALTER ENTITY, ALTER STORE, CREATE TAG, DROP TAG, DROP CONSUMER, CALL, and CREATE, DROP and SHOW MATERIALIZED VIEW",
+            "no such statement. Besides queries there are SHOW TABLES, DESCRIBE, SET TIME ZONE, ALTER ENTITY, ALTER STORE, CREATE TAG, DROP TAG, DROP CONSUMER, CALL, CREATE and DROP SOURCE, SINK or EXTERNAL TABLE, and CREATE, DROP and SHOW MATERIALIZED VIEW",
         ))
     } else {
         Ok(Statement::Query(Query(tokens.to_vec())))
     }
 }
 
-fn store_zone(settings: &[Setting]) -> Result<Statement> {
+fn store_option(settings: &[Setting]) -> Result<Statement> {
     match settings {
         [Setting { name, value }] if name.eq_ignore_ascii_case("timezone") => {
             Ok(Statement::SetStoreZone(value.as_deref().map(str::parse).transpose()?))
         }
+        [Setting { name, value }] if name.eq_ignore_ascii_case("archive") => {
+            Ok(Statement::SetArchive(value.clone()))
+        }
         _ => Err(Error::invalid(
-            "the store has one option, as in ALTER STORE SET (timezone = 'Europe/Berlin')",
+            "give one option of the store, as in ALTER STORE SET (timezone = 'Europe/Berlin') or (archive = 's3://lake/shop')",
         )),
     }
 }
 
-struct Words<'a>(&'a [TokenWithSpan]);
-
 impl Words<'_> {
-    fn skip(&mut self, words: &str) -> bool {
-        tokens::starts_with(self.0, words).map(|count| self.0 = &self.0[count..]).is_some()
-    }
-
-    fn skip_token(&mut self, token: &Token) -> bool {
-        self.0
-            .first()
-            .is_some_and(|first| first.token == *token)
-            .then(|| self.0 = &self.0[1..])
-            .is_some()
-    }
-
-    fn expect(&mut self, token: &Token) -> Result<()> {
-        if self.skip_token(token) { Ok(()) } else { Err(self.expected(&format!("'{token}'"))) }
-    }
-
-    fn expected(&self, what: &str) -> Error {
-        Error::invalid(match self.0.first() {
-            Some(found) => format!(
-                "expected {what}, found {}{}",
-                quote(&found.token.to_string()),
-                found.span.start
-            ),
-            None => format!("expected {what}, but the statement ends"),
-        })
-    }
-
-    /// A name, a text in quotes or a number.
-    fn text(&mut self, what: &str) -> Result<String> {
-        let text = match self.0.first().map(|first| &first.token) {
-            Some(Token::Word(word)) => word.value.clone(),
-            Some(Token::SingleQuotedString(text) | Token::Number(text, _)) => text.clone(),
-            _ => return Err(self.expected(what)),
-        };
-        self.0 = &self.0[1..];
-        Ok(text)
-    }
-
-    fn dotted_name(&mut self, what: &str) -> Result<String> {
-        let mut name = self.text(what)?;
-        while self.skip_token(&Token::Period) {
-            name = format!("{name}.{}", self.text(what)?);
-        }
-        Ok(name)
-    }
-
-    /// Items between parentheses.
-    fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        self.expect(&Token::LParen)?;
-        let mut items = Vec::new();
-        while !self.skip_token(&Token::RParen) {
-            if !items.is_empty() {
-                self.expect(&Token::Comma)?;
-            }
-            items.push(item(self)?);
-        }
-        Ok(items)
-    }
-
-    fn settings(&mut self) -> Result<Vec<Setting>> {
-        let sets = self.skip("SET");
-        if !sets && !self.skip("RESET") {
-            return Err(self.expected("SET (option = 'value') or RESET (option)"));
-        }
-        self.options(sets)
-    }
-
-    fn options(&mut self, sets: bool) -> Result<Vec<Setting>> {
-        let settings = self.list(|words| {
-            let name = words.dotted_name("an option")?;
-            let value = sets
-                .then(|| words.expect(&Token::Eq).and_then(|()| words.text("a value")))
-                .transpose()?;
-            Ok(Setting { name, value })
-        })?;
-        if settings.is_empty() {
-            Err(Error::invalid("name at least one option between the parentheses"))
-        } else {
-            Ok(settings)
-        }
-    }
-
     /// `text` is the script that these words are part of.
     fn view(&mut self, text: &str) -> Result<View> {
         let name = self.text("a name for the view")?;
@@ -324,6 +269,21 @@ impl Words<'_> {
         })
     }
 
+    fn external_table(&mut self) -> Result<ExternalTable> {
+        let name = self.text("a name for the table")?;
+        let mut formats = TableFormat::ALL.into_iter();
+        let format = formats.find(|format| self.skip(&format!("STORED AS {}", format.name())));
+        let format = format.ok_or_else(|| {
+            Error::invalid(
+                "after its name, an external table has STORED AS ICEBERG, DELTA or HUDI. For other files, use `reprise import`",
+            )
+        })?;
+        if !self.skip("LOCATION") {
+            return Err(self.expected("LOCATION"));
+        }
+        Ok(ExternalTable { name, format, location: self.text("a folder or a URL in quotes")? })
+    }
+
     fn call(&mut self) -> Result<Statement> {
         let procedures = [
             ("expire_snapshots", Procedure::ExpireSnapshots { retention: None }),
@@ -338,7 +298,11 @@ impl Words<'_> {
             Error::not_found(format!(
                 "there is no procedure {}. {}",
                 quote(&name),
-                names::alternatives(&name, "procedures", known.chain(["tick"]))
+                names::alternatives(
+                    &name,
+                    "procedures",
+                    known.chain(["tick", "retry_dead_letters", "discard_dead_letters"])
+                )
             ))
         };
         let (mut procedure, mut dry_run) = (procedures[found.ok_or_else(unknown)?].1, false);

@@ -27,6 +27,14 @@ pub enum Axis {
     BusinessTime,
     SystemTime,
     SystemVersion,
+    /// Only an external table has it.
+    ChangesAfter,
+}
+
+impl Axis {
+    fn clock(self) -> Self {
+        if self == Self::SystemVersion { Self::SystemTime } else { self }
+    }
 }
 
 const SPELLINGS: [(&str, Axis); 3] = [
@@ -74,6 +82,9 @@ impl Clauses {
 }
 
 fn clause_at(tokens: &[TokenWithSpan]) -> Option<(usize, Axis)> {
+    if let Some(length) = tokens::starts_with(tokens, "FOR CHANGES AFTER") {
+        return Some((length, Axis::ChangesAfter));
+    }
     let skipped = tokens::starts_with(tokens, "FOR").unwrap_or(0);
     SPELLINGS.iter().chain(&OTHER_SPELLINGS).find_map(|(words, axis)| {
         Some((skipped + tokens::starts_with(&tokens[skipped..], words)?, *axis))
@@ -104,9 +115,7 @@ pub fn cut(mut rest: &[TokenWithSpan]) -> Result<(Vec<TokenWithSpan>, Vec<Clause
         let anchor = kept.last().map_or(Span::empty(), |token| token.span);
         match found.last_mut().filter(|clauses| clauses.anchor == anchor) {
             Some(clauses)
-                if clauses.bounds.iter().any(|(other, _)| {
-                    (*other == Axis::BusinessTime) == (axis == Axis::BusinessTime)
-                }) =>
+                if clauses.bounds.iter().any(|(other, _)| other.clock() == axis.clock()) =>
             {
                 return Err(Error::invalid(format!(
                     "a table takes one bound for each clock, and has a second{}",

@@ -1,5 +1,6 @@
 //! The tables of one snapshot, each at any point on the two clocks.
 
+mod connectors;
 mod events;
 mod folded;
 mod functions;
@@ -84,6 +85,18 @@ impl Tables {
         self.notes().notices.clone()
     }
 
+    pub(crate) fn note(&self, notice: String) {
+        let mut notes = self.notes();
+        if !notes.notices.contains(&notice) {
+            notes.notices.push(notice);
+        }
+    }
+
+    /// A view reads only what is in the log.
+    pub(crate) fn is_for_view(&self) -> bool {
+        self.runs.get().is_none()
+    }
+
     pub fn spelling(&self, lower_case: &str) -> Option<String> {
         self.notes().spellings.get(lower_case).cloned()
     }
@@ -115,18 +128,25 @@ impl Tables {
                 "no event had been recorded by {}. For what had happened by then, use FOR BUSINESS_TIME AS OF, or --at",
                 self.zone.format(*time)
             );
-            let mut notes = self.notes();
-            if !notes.notices.contains(&notice) {
-                notes.notices.push(notice);
-            }
+            self.note(notice);
         }
         Ok(moment)
     }
 
+    pub fn all_names(&self) -> Vec<String> {
+        let external = self.snapshot.catalog().external_tables.values();
+        external.map(|table| table.name.clone()).chain(self.names()).collect()
+    }
+
+    /// Without the external tables, whose columns are not known here.
     pub fn names(&self) -> Vec<String> {
-        let types = || self.snapshot.catalog().tables.keys();
+        let catalog = self.snapshot.catalog();
+        let types = || catalog.tables.keys();
         let entities = types().map(|name| {
-            if name.eq_ignore_ascii_case("events") || self.snapshot.catalog().view(name).is_some() {
+            if name.eq_ignore_ascii_case("events")
+                || catalog.view(name).is_some()
+                || catalog.external_tables.contains_key(&name.to_lowercase())
+            {
                 format!("entities.{name}")
             } else {
                 name.clone()
@@ -161,8 +181,11 @@ impl Tables {
             _ => {
                 let wanted =
                     if schema == "public" { name.to_owned() } else { format!("{schema}.{name}") };
-                let alternatives =
-                    names::alternatives(&wanted, "tables", self.names().iter().map(String::as_str));
+                let alternatives = names::alternatives(
+                    &wanted,
+                    "tables",
+                    self.all_names().iter().map(String::as_str),
+                );
                 Err(Error::not_found(format!(
                     "there is no table {}. {alternatives}",
                     quote(&wanted)

@@ -17,13 +17,17 @@ use reprise_model::{Error, Result};
 use reprise_store::SystemRows;
 use reprise_store::column_of::{longs, texts, times};
 
-use super::Source;
+use super::{Source, connectors};
 use crate::{from_engine, to_engine};
 
-pub const NAMES: [&str; 10] = [
+pub const NAMES: [&str; 14] = [
     "attempts",
+    "connectors",
     "consumers",
+    "dead_letters",
+    "external_tables",
     "files",
+    "offsets",
     "parked",
     "runs",
     "schemas",
@@ -47,7 +51,11 @@ pub fn table(name: &str, source: &Source) -> Result<Arc<dyn TableProvider>> {
         _ if source.point.moment != source.snapshot.present() => {
             return Err(Error::invalid(format!("system.{name} tells only of the present")));
         }
+        "connectors" => connectors::connectors(source.snapshot.catalog())?,
         "consumers" => consumers(source)?,
+        "dead_letters" => connectors::dead_letters(source.snapshot.catalog(), &source.zone)?,
+        "external_tables" => external_tables(source)?,
+        "offsets" => connectors::offsets(source.snapshot.catalog())?,
         _ => parked(source)?,
     };
     in_memory(rows)
@@ -155,6 +163,16 @@ fn snapshots(source: &Source) -> Result<RecordBatch> {
         ("metadata_location", texts(&snapshots, |snapshot| &snapshot.metadata_location)),
     ];
     RecordBatch::try_from_iter(columns).map_err(Error::bug)
+}
+
+fn external_tables(source: &Source) -> Result<RecordBatch> {
+    let tables: Vec<_> = source.snapshot.catalog().external_tables.values().collect();
+    RecordBatch::try_from_iter([
+        ("name", texts(&tables, |table| &table.name)),
+        ("format", texts(&tables, |table| table.format.name())),
+        ("location", texts(&tables, |table| &table.location)),
+    ])
+    .map_err(Error::bug)
 }
 
 fn tags(source: &Source) -> Result<RecordBatch> {

@@ -51,7 +51,7 @@ impl Events {
             let (definition, folder) = runs.find(name)?;
             if definition.spec.destination().url().is_none() {
                 return Err(Error::invalid(format!(
-                    "the run {} went to no URL, so it has no answers to compare",
+                    "the run {} went to no HTTP or gRPC URL, so it has no answers to compare",
                     quote(name)
                 )));
             }

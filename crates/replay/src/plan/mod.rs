@@ -3,6 +3,7 @@
 mod order;
 mod pace;
 mod select;
+pub mod shard;
 pub mod tags;
 
 use std::time::Duration;

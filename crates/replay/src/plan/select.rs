@@ -17,6 +17,7 @@ use reprise_store::{EVENT_COLUMNS, Header};
 use serde::{Deserialize, Serialize};
 
 use super::order::{ARRIVED_AFTER, RETRY};
+use super::shard::Shard;
 use super::{Head, PlanRequest, tags};
 
 /// The order of a replay.
@@ -52,6 +53,8 @@ pub struct Selection {
     pub with_duplicates: bool,
     /// First sends the earlier events of the selected entities, unpaced.
     pub warm_up: bool,
+    /// Of all that, only the entities of one shard: its number, from 1, and how many there are.
+    pub shard: Option<(u32, u32)>,
     /// The order of the events.
     pub order: Order,
 }
@@ -103,9 +106,13 @@ impl Selected {
             table.definition_at(version).rules.order == EntityOrder::ShardSequence
         });
         let by_sequence: HashSet<String> = by_sequence.map(|(name, _)| name.clone()).collect();
+        let shard = selection.shard.map(Shard::new).transpose()?;
         let frames = || {
             let selected =
                 chosen(typed, condition.unwrap_or(lit(true)), &all, selection.follow_trace)?;
+            let selected = shard.iter().try_fold(selected, |events, shard| {
+                events.filter(shard.has(column(Header::EntityId)))
+            })?;
             let warm_up = selection
                 .warm_up
                 .then(|| earlier(all.clone(), selected.clone(), &by_sequence))
@@ -161,6 +168,7 @@ impl Selected {
             unmet.extend((meeting.count().await.map_err(from_engine)? == 0).then_some(*flag));
         }
         let flags = match &unmet[..] {
+            [] if selection.shard.is_some() => "the selection and --shard together".to_owned(),
             [] => {
                 conditions.iter().map(|(flag, _)| *flag).collect::<Vec<_>>().join(" and ")
                     + " together"

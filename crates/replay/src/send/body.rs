@@ -34,7 +34,11 @@ impl BodyForm {
                 (None, Some(text)) => Self::Template(Template::of_json(text)?),
                 (None | Some("event"), None) if is_grpc => Self::Protobuf,
                 (None | Some("event"), None) => Self::Json,
-                (Some("protobuf"), None) if url.is_some() => Self::Protobuf,
+                (Some("protobuf"), None)
+                    if url.is_some() || spec.destination().topic().is_some() =>
+                {
+                    Self::Protobuf
+                }
                 (Some("payload"), None) => Self::Payload,
                 _ => {
                     return Err(Error::invalid(

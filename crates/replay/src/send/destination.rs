@@ -7,6 +7,7 @@ use axum::http::Uri;
 use axum::http::uri::{Authority, Scheme};
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
+use reprise_remote::{Address, System};
 
 use super::template::Template;
 
@@ -18,6 +19,7 @@ pub enum Destination {
     File(PathBuf),
     Store(PathBuf),
     Url(Url),
+    Topic(Address),
 }
 
 /// Only its path and query can vary, so no event can lead a request elsewhere.
@@ -30,6 +32,10 @@ pub struct Url {
 }
 
 impl Destination {
+    pub fn topic(&self) -> Option<&Address> {
+        if let Self::Topic(address) = self { Some(address) } else { None }
+    }
+
     pub fn url(&self) -> Option<&Url> {
         if let Self::Url(url) = self { Some(url) } else { None }
     }
@@ -50,6 +56,11 @@ impl FromStr for Destination {
             }
             Some(folder) => Self::Store(folder.into()),
             None if text == "-" => Self::Output,
+            None if System::of(text).is_some_and(System::is_broker) => {
+                let address: Address = text.parse()?;
+                address.topic()?;
+                Self::Topic(address)
+            }
             None if text.contains("://") => Self::Url(text.parse()?),
             None if looks_like_address => {
                 return Err(Error::invalid(format!("write http://{text}, or for a file ./{text}")));
@@ -72,7 +83,7 @@ impl FromStr for Url {
             "grpcs" => (Scheme::HTTPS, true),
             _ => {
                 return Err(Error::invalid(
-                    "a URL starts with http://, https://, grpc:// or grpcs://",
+                    "a URL starts with http://, https://, grpc://, grpcs:// or kafka://",
                 ));
             }
         };

@@ -1,4 +1,4 @@
-//! Targets that take events in batches: standard output, a file, another store.
+//! Targets that take events in batches: standard output, a file, another store, a topic.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -13,6 +13,7 @@ use reprise_model::{Error, ErrorKind, Event, Result, StoredEvent, Zone};
 use super::body::BodyForm;
 use super::feed::{Item, Load};
 use super::journal::Journal;
+use super::topic::Topic;
 use crate::rewrite::Ids;
 use crate::runs::{Outcome, Row, Subject, trim_to_last_line};
 
@@ -22,6 +23,7 @@ pub type Appender = Box<dyn Fn(Vec<Event>) -> Result<()> + Send>;
 pub enum Sink<'a> {
     Text(RefCell<Box<dyn Write + Send + 'a>>),
     Store(Appender),
+    Topic(Topic),
 }
 
 impl Sink<'_> {
@@ -62,6 +64,9 @@ pub struct Lines<'a> {
     pub zone: Zone,
     pub ids: Arc<Ids>,
     pub journal: Arc<Journal>,
+    pub run: String,
+    /// An event's id is unique only within its type.
+    pub keys_have_types: bool,
 }
 
 impl Lines<'_> {
@@ -76,6 +81,15 @@ impl Lines<'_> {
                 self.write(items.iter_mut().take(count), &mut **output.borrow_mut())?
             }
             Sink::Store(append) => self.store(items.iter().take(count), append)?,
+            Sink::Topic(topic) => {
+                let loads = items
+                    .iter_mut()
+                    .take(count)
+                    .map(|item| std::mem::replace(&mut item.load, Load::Skipped));
+                let outcomes =
+                    through_first_failure(loads.map(|load| topic.send(self, self.event(load)?)));
+                topic.flush().and(unless_fatal(outcomes))?
+            }
         };
         let send_time = Some(self.journal.micros(Instant::now()));
         let row = |(item, outcome): (Item, Result<()>)| Row {
@@ -124,17 +138,18 @@ impl Lines<'_> {
             Ok(()) => items.map(|_| Ok(())).collect(),
             Err(_) => through_first_failure(items.map(|item| append(vec![event(item)?]))),
         };
-        match outcomes.last() {
-            Some(Err(error))
-                if !matches!(
-                    error.kind(),
-                    ErrorKind::InvalidInput | ErrorKind::Conflict | ErrorKind::TooLarge
-                ) =>
-            {
-                Err(error.clone())
-            }
-            _ => Ok(outcomes),
+        unless_fatal(outcomes)
+    }
+}
+
+/// A failure that is not its event's own ends the run.
+fn unless_fatal(outcomes: Vec<Result<()>>) -> Result<Vec<Result<()>>> {
+    use ErrorKind::{Conflict, InvalidInput, TooLarge};
+    match outcomes.last() {
+        Some(Err(error)) if !matches!(error.kind(), InvalidInput | Conflict | TooLarge) => {
+            Err(error.clone())
         }
+        _ => Ok(outcomes),
     }
 }
 

@@ -17,6 +17,7 @@ mod schedule;
 mod sender;
 mod start;
 mod template;
+mod topic;
 
 use std::net::TcpListener;
 use std::sync::Arc;

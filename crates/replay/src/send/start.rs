@@ -15,6 +15,7 @@ use super::feed::{Feed, Past};
 use super::lines::{Lines, Sink};
 use super::network::Network;
 use super::request::Requests;
+use super::topic::Topic;
 use super::{Appender, Destination, Journal, Run, Target, Work};
 use crate::message::client;
 use crate::mock::{Mocks, Recordings};
@@ -128,6 +129,7 @@ impl<'a> Run<'a> {
             Destination::Output => Some(Sink::Text(RefCell::new(output))),
             Destination::File(path) => Some(Sink::file(path, resumed.is_some())?),
             Destination::Store(path) => Some(Sink::Store(open_store(path)?)),
+            Destination::Topic(address) => Some(Sink::Topic(Topic::open(address)?)),
             Destination::Url(_) => None,
         };
 
@@ -188,6 +190,8 @@ impl<'a> Run<'a> {
                 zone: head.zone.clone(),
                 ids,
                 journal: journal.clone(),
+                run: definition.name.clone(),
+                keys_have_types: head.has_many_types,
             })),
             (None, url) => {
                 let requests = Requests::new(

@@ -46,7 +46,7 @@ pub async fn execute(
         _ => Box::new(SyncIoBridge::new(input)),
     };
     // These go at their reader's pace, however slow.
-    let is_paced = matches!(request, Request::Tail { .. } | Request::Plan(_));
+    let is_paced = matches!(request, Request::Tail { .. } | Request::Plan(_) | Request::Connect(_));
     let (turn, stall) = if is_paced {
         (service.stream_turn()?, Duration::MAX)
     } else {

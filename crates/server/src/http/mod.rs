@@ -2,6 +2,7 @@
 
 mod arguments;
 mod events;
+mod iceberg;
 mod problem;
 mod queries;
 mod runs;
@@ -42,6 +43,7 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/v1/schemas", post(add_schema))
         .route("/v1/status", get(status))
         .route("/metrics", get(metrics))
+        .nest("/iceberg/v1", iceberg::routes())
         // The guard has read the body within its own limit.
         .layer(DefaultBodyLimit::disable())
 }

@@ -27,6 +27,7 @@ pub struct VersionInfo {
 impl VersionInfo {
     /// The kind of a commit that only marks the passing of record time.
     pub(crate) const TICK: &str = "tick";
+    pub(crate) const INGEST: &str = "ingest";
     pub fn to_rows(versions: &[Self]) -> Result<RecordBatch> {
         table([
             ("_version", longs(versions, |info| Some(info.version.0))),

@@ -101,6 +101,18 @@ impl Snapshot {
     }
 }
 
+fn metadata_folder(table: usize) -> String {
+    format!("{}/metadata", Table::folder(table))
+}
+
+pub fn metadata_name(table: usize, number: u64) -> String {
+    format!("{}/v{number}.metadata.json", metadata_folder(table))
+}
+
+pub fn hint_name(table: usize) -> String {
+    format!("{}/version-hint.text", metadata_folder(table))
+}
+
 impl Ledger {
     pub fn name(table: usize) -> String {
         format!("{}/ledger", Table::folder(table))
@@ -123,11 +135,12 @@ impl Ledger {
     }
 
     pub fn folder(&self) -> String {
-        format!("{}/metadata", Table::folder(self.table))
+        metadata_folder(self.table)
     }
 
     pub fn uri(&self, name: &str) -> String {
-        format!("file://{}/{name}", self.location)
+        let scheme = if self.location.starts_with('/') { "file://" } else { "" };
+        format!("{scheme}{}/{name}", self.location)
     }
 
     pub fn manifest_name(&self, number: u64) -> String {
@@ -139,11 +152,11 @@ impl Ledger {
     }
 
     fn metadata_name(&self, number: u64) -> String {
-        format!("{}/v{number}.metadata.json", self.folder())
+        metadata_name(self.table, number)
     }
 
     fn hint_name(&self) -> String {
-        format!("{}/version-hint.text", self.folder())
+        hint_name(self.table)
     }
 
     pub fn metadata_of(&self, snapshot: &Snapshot) -> String {
@@ -153,6 +166,10 @@ impl Ledger {
                 .next()
                 .map_or(snapshot.number, |(number, _)| *number),
         )
+    }
+
+    pub fn newest_metadata(&self) -> Option<u64> {
+        self.metadata.keys().next_back().copied()
     }
 
     pub fn current_manifests(&self) -> impl Iterator<Item = &Manifest> {
@@ -284,16 +301,21 @@ impl Ledger {
             .manifests
             .iter()
             .map(|manifest| (self.manifest_name(manifest.number), manifest.checksum));
-        lists.chain(manifests).chain(
+        manifests.chain(lists).chain(
             self.metadata.iter().map(|(number, checksum)| (self.metadata_name(*number), *checksum)),
         )
     }
 
+    /// Each comes after those that it names.
+    pub fn immutable_files(&self) -> impl Iterator<Item = String> {
+        self.files
+            .iter()
+            .map(|file| file.path.clone())
+            .chain(self.checksums().map(|(name, _)| name))
+    }
+
     pub fn needed_files(&self) -> impl Iterator<Item = String> {
-        self.checksums()
-            .map(|(name, _)| name)
-            .chain(self.files.iter().map(|file| file.path.clone()))
-            .chain([self.hint_name()])
+        self.immutable_files().chain([self.hint_name()])
     }
 
     pub fn verify(&self, folder: &Folder) -> Vec<Result<()>> {

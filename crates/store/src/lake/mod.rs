@@ -8,12 +8,14 @@ mod ledger;
 mod manifests;
 mod metadata;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
+use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, RecordTime, Result, Version};
 use serde::{Deserialize, Serialize};
 
 use self::ledger::Ledger;
+pub(crate) use self::ledger::hint_name;
 use crate::Snapshot;
 use crate::catalog::{Catalog, Table};
 use crate::folder::{self, Folder};
@@ -62,6 +64,11 @@ fn tables(catalog: &Catalog) -> impl Iterator<Item = (&String, &Table)> {
         .filter(|(_, table)| !table.files.is_empty())
 }
 
+/// Where other engines find the tables: a path, or the remote archive's URL.
+fn location(folder: &Folder, catalog: &Catalog) -> Result<String> {
+    catalog.archive.clone().map_or_else(|| folder.location(), Ok)
+}
+
 /// Takes a damaged cache for a missing one.
 fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
     read.or_else(|error| if error.kind() == ErrorKind::Corrupt { Ok(None) } else { Err(error) })
@@ -69,7 +76,7 @@ fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
 
 /// Gives each table whose files have changed a snapshot. The catalog's log is archived.
 pub fn publish(folder: &Folder, catalog: &Catalog) -> Result<()> {
-    let current = Published { version: catalog.version, location: folder.location()? };
+    let current = Published { version: catalog.version, location: location(folder, catalog)? };
     let published =
         unless_damaged(folder.find(PUBLISHED)?.map(|file| file.unseal::<Published>()).transpose())?;
     let since = published
@@ -131,8 +138,51 @@ pub fn check(folder: &Folder, catalog: &Catalog) -> Vec<Error> {
 }
 
 impl Snapshot {
+    /// The entity types that have an Iceberg table.
+    pub fn iceberg_tables(&self) -> Vec<String> {
+        tables(self.catalog()).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Where the newest metadata file lies that other engines can use, and its JSON.
+    pub fn iceberg_metadata(&self, entity_type: &str) -> Result<(String, Vec<u8>)> {
+        let (name, table) = self.table(entity_type)?;
+        let location = location(&self.folder, self.catalog())?;
+        let newest = match self.catalog().archive {
+            Some(_) => {
+                self.shipped().and_then(|shipped| shipped.metadata.get(&table.number).copied())
+            }
+            None => self.ledger(table)?.and_then(|ledger| ledger.newest_metadata()),
+        };
+        let file = newest.map(|number| ledger::metadata_name(table.number, number));
+        let found = file.as_ref().map(|file| self.folder.find(file)).transpose()?.flatten();
+        let (file, found) = file.zip(found).ok_or_else(|| {
+            Error::not_found(format!(
+                "{} is not in the archive yet. `reprise maintain` puts it there",
+                quote(name)
+            ))
+        })?;
+        Ok((format!("{location}/{file}"), found.read_all()?))
+    }
+
+    /// The files that the Iceberg tables need, and by each table's number that of its newest metadata.
+    pub(crate) fn iceberg_files(&self) -> Result<(Vec<String>, BTreeMap<usize, u64>)> {
+        let (mut files, mut newest) = (Vec::new(), BTreeMap::new());
+        for (_, table) in tables(self.catalog()) {
+            let Some(ledger) = self.ledger(table)? else { continue };
+            files.extend(ledger.immutable_files());
+            newest.extend(ledger.newest_metadata().map(|number| (table.number, number)));
+        }
+        Ok((files, newest))
+    }
+
+    /// A copied store's metadata still names the files of the original.
+    fn ledger(&self, table: &Table) -> Result<Option<Ledger>> {
+        let location = location(&self.folder, self.catalog())?;
+        Ok(Ledger::read(&self.folder, table.number)?.filter(|ledger| ledger.location == location))
+    }
+
     pub fn iceberg_snapshots(&self) -> Result<Vec<SnapshotInfo>> {
-        let location = self.folder.location()?;
+        let location = location(&self.folder, self.catalog())?;
         let mut snapshots = Vec::new();
         for (name, table) in tables(self.catalog()) {
             let Some(ledger) = Ledger::read(&self.folder, table.number)? else { continue };
@@ -172,7 +222,7 @@ impl<'a> Publisher<'a> {
         entity_type: &'a str,
         table: &'a Table,
     ) -> Result<Self> {
-        let location = folder.location()?;
+        let location = location(folder, catalog)?;
         // Manifests hold full paths, so those of a store that has moved are of no use.
         let known = unless_damaged(Ledger::read(folder, table.number))?
             .filter(|ledger| ledger.location == location);

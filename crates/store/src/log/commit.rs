@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use prost::Message;
+use reprise_model::connector::ConnectorChange;
 use reprise_model::consumer::ConsumerStep;
 use reprise_model::definition::{Definition, View};
+use reprise_model::external::ExternalTable;
 use reprise_model::proto::ReplayEvent;
 use reprise_model::schema::Schema;
 use reprise_model::{Error, Event, Position, RecordTime, Result, Version};
@@ -78,6 +80,15 @@ pub enum Change {
     Epoch {
         id: u64,
     },
+    /// The URL of the remote archive.
+    Archive {
+        url: Option<String>,
+    },
+    /// `name` is in lower case. No definition drops the table.
+    ExternalTable {
+        name: String,
+        definition: Option<Arc<ExternalTable>>,
+    },
     /// `name` is in lower case. No definition drops the view.
     View {
         name: String,
@@ -90,6 +101,11 @@ pub enum Change {
     Consumer {
         name: String,
         step: Option<ConsumerStep>,
+    },
+    /// `name` is in lower case.
+    Connector {
+        name: String,
+        change: ConnectorChange,
     },
     /// The highest number of an outside sequencer that this commit used.
     Sequenced {

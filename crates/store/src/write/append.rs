@@ -1,6 +1,7 @@
 //! Appends, which go through the log. Several share one sync, and each is its own commit.
 
 use reprise_model::batch::{EventBatch, Header};
+use reprise_model::connector::{ConnectorChange, Step};
 use reprise_model::content::Key;
 use reprise_model::names::quote;
 use reprise_model::{Error, Event, OnConflict, Position, RecordTime, Result, Version, limits};
@@ -47,6 +48,13 @@ impl Append {
                 )));
             }
         }
+        Ok(Self { events, batch, on_conflict, after: RecordTime::default(), sequences: Vec::new() })
+    }
+
+    /// Of a broker's messages.
+    pub fn of_batch(batch: EventBatch, on_conflict: OnConflict) -> Result<Self> {
+        let events = batch.rows().iter().map(|row| batch.event(row)).collect::<Option<_>>();
+        let events = events.ok_or_else(|| Error::bug("a file's rows cannot be appended"))?;
         Ok(Self { events, batch, on_conflict, after: RecordTime::default(), sequences: Vec::new() })
     }
 
@@ -135,12 +143,34 @@ impl Writer {
         let mut commits = Vec::new();
         let staged: Vec<Result<Receipt>> =
             appends.into_iter().map(|append| self.stage(append, &mut commits)).collect();
-        let before = self.log.mark();
-        let synced = self.folder.check_writable().and_then(|()| self.log.append(&commits));
-        if synced.is_ok() {
-            self.store.remember(before, self.log.mark(), commits);
-        }
+        let synced = self.sync(commits);
         staged.into_iter().map(|receipt| synced.clone().and(receipt)).collect()
+    }
+
+    /// Commits a source's events together with the step that `step` makes of their answers.
+    pub fn append_from(
+        &mut self,
+        source: &str,
+        append: Append,
+        step: impl FnOnce(&[Answer]) -> Step,
+    ) -> Result<Receipt> {
+        let mut commits = Vec::new();
+        let staged = self.stage(append, &mut commits);
+        if let (Ok(receipt), Some(commit)) = (&staged, commits.last_mut()) {
+            let (name, change) =
+                (source.to_lowercase(), ConnectorChange::Step(step(&receipt.answers)));
+            (commit.info.kind, commit.info.source) = (VersionInfo::INGEST.into(), source.into());
+            self.catalog.change_connector(name.clone(), change.clone(), receipt.version);
+            commit.changes.push(Change::Connector { name, change });
+        }
+        self.sync(commits).and(staged)
+    }
+
+    fn sync(&mut self, commits: Vec<Commit>) -> Result<()> {
+        let before = self.log.mark();
+        self.folder.check_writable().and_then(|()| self.log.append(&commits))?;
+        self.store.remember(before, self.log.mark(), commits);
+        Ok(())
     }
 
     fn stage(&mut self, mut append: Append, commits: &mut Vec<Commit>) -> Result<Receipt> {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use reprise_model::connector::ConnectorChange;
 use reprise_model::consumer::ConsumerStep;
 use reprise_model::definition::{Setting, View};
+use reprise_model::external::ExternalTable;
 use reprise_model::names::quote;
 use reprise_model::{Error, KnownAt, Result, Version, Zone, limits};
 
@@ -32,6 +34,32 @@ impl Writer {
             "ALTER STORE",
             vec![Change::Zone { zone: zone.map(Zone::to_string) }],
         )
+    }
+
+    /// The Iceberg tables move with it.
+    pub fn set_archive(&mut self, url: Option<String>) -> Result<Version> {
+        let version =
+            self.commit_changes("definition", "ALTER STORE", vec![Change::Archive { url }])?;
+        self.checkpoint().map(|()| version)
+    }
+
+    pub fn define_external_table(&mut self, table: ExternalTable) -> Result<Version> {
+        check_name("a table", &table.name)?;
+        let (name, known) = (table.name.to_lowercase(), &self.catalog.external_tables);
+        if !known.contains_key(&name) && known.len() >= limits::EXTERNAL_TABLES {
+            return Err(Error::too_large(format!(
+                "a store may have {} external tables. Remove one with DROP EXTERNAL TABLE",
+                limits::EXTERNAL_TABLES
+            )));
+        }
+        let source = format!("CREATE EXTERNAL TABLE {}", table.name);
+        let change = Change::ExternalTable { name, definition: Some(Arc::new(table)) };
+        self.commit_changes("definition", &source, vec![change])
+    }
+
+    pub fn drop_external_table(&mut self, name: &str) -> Result<Version> {
+        let change = Change::ExternalTable { name: name.to_lowercase(), definition: None };
+        self.commit_changes("definition", &format!("DROP EXTERNAL TABLE {name}"), vec![change])
     }
 
     /// Names a version, by default the newest, and returns that version.
@@ -115,6 +143,20 @@ impl Writer {
             &format!("DROP CONSUMER {name}"),
             vec![Change::Consumer { name: name.to_owned(), step: None }],
         )
+    }
+
+    pub fn change_connector(&mut self, name: &str, change: ConnectorChange) -> Result<Version> {
+        check_name("a source or a sink", name)?;
+        let key = name.to_lowercase();
+        if !self.catalog.connectors.contains_key(&key)
+            && self.catalog.connectors.len() >= limits::CONNECTORS
+        {
+            return Err(Error::too_large(format!(
+                "a store may have {} sources and sinks. Remove one with DROP SOURCE or DROP SINK",
+                limits::CONNECTORS
+            )));
+        }
+        self.commit_changes("connector", name, vec![Change::Connector { name: key, change }])
     }
 
     /// Logs the record time, so that it moves on for views while no event comes.

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use reprise_model::batch::{EventBatch, Row};
+use reprise_model::connector::{ConnectorChange, Step};
 use reprise_model::content::{self, Key};
 use reprise_model::definition::Definition;
 use reprise_model::{Error, OnConflict, RecordTime, Result, Version};
@@ -21,7 +22,7 @@ use super::sequencer::{Decision, Sequencer};
 use crate::archive::file::Group;
 use crate::archive::file_set::FileSet;
 use crate::archive::rows::{self, GROUP_BYTES, Placed, Slice};
-use crate::archive::system::{ATTEMPTS_FOLDER, Attempt};
+use crate::archive::system::{ATTEMPTS_FOLDER, Attempt, VersionInfo};
 use crate::catalog::Table;
 use crate::index::layer::Entry;
 use crate::index::memory::Memory;
@@ -355,18 +356,33 @@ impl<'a> Load<'a> {
     }
 
     /// Makes the load durable and visible. Every group has been pushed to `files`.
-    pub fn commit(self, LoadFiles(mut files): LoadFiles) -> Result<Version> {
+    pub fn commit(self, files: LoadFiles) -> Result<Version> {
+        self.commit_as("import", files, Vec::new())
+    }
+
+    /// Like [`Self::commit`], with a step of the source that its options name.
+    pub fn commit_step(self, files: LoadFiles, step: Step) -> Result<Version> {
+        let (name, change) = (self.options.source.to_lowercase(), ConnectorChange::Step(step));
+        self.commit_as(VersionInfo::INGEST, files, vec![Change::Connector { name, change }])
+    }
+
+    fn commit_as(
+        self,
+        kind: &str,
+        LoadFiles(mut files): LoadFiles,
+        mut changes: Vec<Change>,
+    ) -> Result<Version> {
         let Self { writer, options, sequencer, growth, folders, record_times, .. } = self;
         writer.folder.check_writable()?;
         files.close_all()?;
-        let commit = writer.begin("import", &options.source, sequencer.last_position());
+        let commit = writer.begin(kind, &options.source, sequencer.last_position());
         files.stamp(commit.info.record_time)?;
         let mut files = files.finish()?;
         let attempt_files = files.take(ATTEMPTS_FOLDER);
-        if folders.is_empty() && attempt_files.is_empty() {
+        if folders.is_empty() && attempt_files.is_empty() && changes.is_empty() {
             return Ok(writer.catalog.version);
         }
-        let mut changes = growth.changes();
+        changes.extend(growth.changes());
         if let Some((entity_type, mapping)) = options.mapping.filter(|(name, _)| {
             folders.contains_key(name) || writer.catalog.tables.contains_key(name)
         }) {

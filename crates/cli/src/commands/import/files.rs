@@ -1,16 +1,39 @@
-//! The files that folders and patterns stand for.
+//! The files that folders, patterns and URLs stand for.
 
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use reprise_db::service::{Bucket, Location, Objects};
 use walkdir::WalkDir;
 
 use crate::failure::{Failure, Result};
 use crate::output::amount;
+use crate::store::Input;
 use crate::terminal;
 
 const DATA_ENDINGS: [&str; 12] =
     ["csv", "tsv", "json", "jsonl", "ndjson", "parquet", "xlsx", "pb", "binpb", "har", "gz", "zst"];
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+
+fn url(path: &Path) -> Option<&str> {
+    path.to_str().filter(|text| Location::has_scheme(text))
+}
+
+/// With its size, if that is known.
+pub fn open(path: &Path) -> Result<(Input, Option<u64>)> {
+    if let Some(url) = url(path) {
+        let object = Objects::try_from(url.parse::<Location>()?)?;
+        return Ok((object.open("")?, object.size_of("")?));
+    }
+    let file = File::open(path).map_err(|error| Failure::with_file("read", path, &error))?;
+    let size = file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
+    Ok((Box::new(file), size))
+}
+
+pub fn can_be_read_twice(path: &Path) -> bool {
+    path.is_file() || url(path).is_some()
+}
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
@@ -22,11 +45,10 @@ pub fn find(given: &[PathBuf], rejects: Option<&Path>) -> Result<Vec<PathBuf>> {
     for path in given {
         match path.metadata() {
             _ if is_stdin(path) => files.push(path.clone()),
+            _ if let Some(url) = url(path) => files.extend(at_url(url)?),
             Ok(found) if found.is_dir() => files.extend(in_folder(path)?),
             Ok(_) => files.push(path.clone()),
-            Err(_) if path.to_string_lossy().contains(['*', '?', '[']) => {
-                files.extend(matching(path)?)
-            }
+            Err(_) if path.to_string_lossy().contains(WILDCARDS) => files.extend(matching(path)?),
             Err(error) => return Err(Failure::with_file("read", path, &error)),
         }
     }
@@ -41,23 +63,49 @@ pub fn find(given: &[PathBuf], rejects: Option<&Path>) -> Result<Vec<PathBuf>> {
     }
 }
 
-fn in_folder(folder: &Path) -> Result<Vec<PathBuf>> {
-    // Spark marks its own files with `_`, and Excel an open workbook with `~$`.
-    let is_hidden = |name: &str| name.starts_with(['.', '_']) || name.starts_with("~$");
-    let entries = WalkDir::new(folder).follow_links(true).into_iter();
-    let (mut files, mut others) = (Vec::new(), Vec::new());
-    for entry in entries.filter_entry(|entry| {
-        entry.depth() == 0 || !is_hidden(&entry.file_name().to_string_lossy())
-    }) {
-        let path = entry
-            .map_err(|error| Failure::Failed(format!("cannot read {}: {error}", folder.display())))?
-            .into_path();
-        let ending = path.extension().unwrap_or_default();
-        let is_data = DATA_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known));
-        if path.is_file() {
-            if is_data { &mut files } else { &mut others }.push(path);
-        }
+/// Spark marks its own files with `_`, and Excel an open workbook with `~$`.
+fn is_hidden(name: &str) -> bool {
+    name.starts_with(['.', '_']) || name.starts_with("~$")
+}
+
+fn at_url(url: &str) -> Result<Vec<PathBuf>> {
+    let fixed = url.find(WILDCARDS).and_then(|first| url[..first].rfind('/'));
+    let (folder, pattern) = url.split_at(fixed.unwrap_or(url.len()));
+    let place = Objects::try_from(folder.parse::<Location>()?)?;
+    let is_named = !url.ends_with('/') && url.parse::<Location>()?.split().is_some();
+    if is_named && place.size_of(pattern)?.is_some() {
+        return Ok(vec![url.into()]);
     }
+    let names = place.sizes()?.into_keys();
+    let whole = |name: String| PathBuf::from(format!("{}/{name}", place.location()));
+    if pattern.is_empty() {
+        let shown = names.filter(|name| !name.split('/').any(is_hidden));
+        return data_among(shown.map(whole).collect(), Path::new(url));
+    }
+    let pattern = glob::Pattern::new(&pattern[1..])
+        .map_err(|error| Failure::Usage(format!("{url}: {error}")))?;
+    let options = glob::MatchOptions { require_literal_separator: true, ..match_options() };
+    let files = names.filter(|name| pattern.matches_with(name, options)).map(whole);
+    in_order(files.collect(), || format!("no file matches {url}"))
+}
+
+fn in_folder(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = WalkDir::new(folder).follow_links(true).into_iter().filter_entry(|entry| {
+        entry.depth() == 0 || !is_hidden(&entry.file_name().to_string_lossy())
+    });
+    let paths = entries.map(|entry| entry.map(walkdir::DirEntry::into_path));
+    let mut files = paths
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(|error| Failure::Failed(format!("cannot read {}: {error}", folder.display())))?;
+    files.retain(|path| path.is_file());
+    data_among(files, folder)
+}
+
+fn data_among(files: Vec<PathBuf>, folder: &Path) -> Result<Vec<PathBuf>> {
+    let (files, others): (_, Vec<_>) = files.into_iter().partition(|path| {
+        let ending = path.extension().unwrap_or_default();
+        DATA_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known))
+    });
     if let Some(other) = others.iter().min() {
         terminal::say(format!(
             "note: left out {} with another ending, such as {}. Name such files, or give a pattern",
@@ -70,11 +118,13 @@ fn in_folder(folder: &Path) -> Result<Vec<PathBuf>> {
     })
 }
 
+fn match_options() -> glob::MatchOptions {
+    glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() }
+}
+
 fn matching(pattern: &Path) -> Result<Vec<PathBuf>> {
     let text = pattern.to_string_lossy();
-    let options =
-        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let paths = glob::glob_with(&text, options)
+    let paths = glob::glob_with(&text, match_options())
         .map_err(|error| Failure::Usage(format!("{text}: {error}")))?;
     let mut files =
         paths.collect::<Result<Vec<_>, _>>().map_err(|error| Failure::Failed(error.to_string()))?;

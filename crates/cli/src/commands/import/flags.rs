@@ -1,4 +1,4 @@
-//! The flags that say how to read a file.
+//! The flags that say how to read a file, or a topic's messages.
 
 use clap::Args;
 use reprise_db::Mapping;
@@ -14,11 +14,8 @@ pub struct MappingFlags {
     /// The column that says when the event happened
     #[arg(long, value_name = "COL", help_heading = MAPPING)]
     time: Option<String>,
-    /// The business time of every row, for a file that has no time column
-    #[arg(long, value_name = "TIME", conflicts_with = "time", help_heading = MAPPING)]
-    time_value: Option<String>,
     /// Make an event of this type where a row has this time. May be repeated
-    #[arg(long, value_name = "TYPE=COL", conflicts_with_all = ["time", "time_value", "event_type"], help_heading = MAPPING)]
+    #[arg(long, value_name = "TYPE=COL", conflicts_with_all = ["time", "event_type"], help_heading = MAPPING)]
     event: Vec<String>,
     /// The fields of an --event, or * for all others. May be repeated [default: each goes with its row's latest event]
     #[arg(long, value_name = "TYPE=COL[,COL…]", help_heading = MAPPING)]
@@ -35,15 +32,33 @@ pub struct MappingFlags {
     /// The column with the trace id
     #[arg(long, value_name = "COL", help_heading = MAPPING)]
     trace: Option<String>,
-    /// The column that says when an older system recorded the event
-    #[arg(long, value_name = "COL", help_heading = MAPPING)]
-    record_time: Option<String>,
     /// Make a row of each element of this array
     #[arg(long, value_name = "PATH", help_heading = MAPPING)]
     unnest: Option<String>,
     /// Of captured changes, only those of this table, or of tables such as 'orders_*'
     #[arg(long, value_name = "NAME", help_heading = MAPPING)]
     table: Option<String>,
+    /// What 03/04/05 means [default: the one order that fits the dates]
+    #[arg(long, value_name = "ORDER", ignore_case = true, value_parser = ["dmy", "mdy", "ymd"], conflicts_with = "time_format", help_heading = READING)]
+    date_order: Option<String>,
+    /// How times are spelled: a pattern such as '%Y%m%d', or epoch, or excel for a count of days
+    #[arg(long, value_name = "F", help_heading = READING)]
+    time_format: Option<String>,
+    /// The registered type of Protobuf messages [default: replay.v1.ReplayEvent]
+    #[arg(long, value_name = "TYPE", help_heading = READING)]
+    message: Option<String>,
+}
+
+#[derive(Args)]
+pub struct FileFlags {
+    #[command(flatten)]
+    mapping: MappingFlags,
+    /// The business time of every row, for a file that has no time column
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["time", "event"], help_heading = MAPPING)]
+    time_value: Option<String>,
+    /// The column that says when an older system recorded the event
+    #[arg(long, value_name = "COL", help_heading = MAPPING)]
+    record_time: Option<String>,
     /// Store rows by record time, or else by business time. Holds the file in memory
     #[arg(long, help_heading = MAPPING)]
     sort: bool,
@@ -56,12 +71,6 @@ pub struct MappingFlags {
     /// The file's encoding, such as gbk or windows-1252 [default: UTF-8]
     #[arg(long, value_name = "E", help_heading = READING)]
     encoding: Option<String>,
-    /// What 03/04/05 means [default: the one order that fits all the file's dates]
-    #[arg(long, value_name = "ORDER", ignore_case = true, value_parser = ["dmy", "mdy", "ymd"], conflicts_with = "time_format", help_heading = READING)]
-    date_order: Option<String>,
-    /// How times are spelled: a pattern such as '%Y%m%d', or epoch, or excel for a count of days
-    #[arg(long, value_name = "F", help_heading = READING)]
-    time_format: Option<String>,
     /// The mark before decimals: point or comma [default: what the file's numbers show]
     #[arg(long, value_name = "MARK", help_heading = READING)]
     decimal: Option<String>,
@@ -71,9 +80,6 @@ pub struct MappingFlags {
     /// A workbook's sheet, by name or from 1 [default: the only one with data]
     #[arg(long, value_name = "NAME", help_heading = READING)]
     sheet: Option<String>,
-    /// The registered type of a Protobuf file's messages [default: replay.v1.ReplayEvent]
-    #[arg(long, value_name = "TYPE", help_heading = READING)]
-    message: Option<String>,
 }
 
 fn delimiter(text: &str) -> Result<char, &'static str> {
@@ -84,47 +90,36 @@ fn delimiter(text: &str) -> Result<char, &'static str> {
     }
 }
 
-/// Splits at the commas that are not inside an expression.
-fn items(list: &str) -> Vec<String> {
-    let (mut depth, mut quote) = (0, None);
-    let is_separator = |character: char| {
-        match (quote, character) {
-            (None, '\'' | '"') => quote = Some(character),
-            (None, '(' | '[') => depth += 1,
-            (None, ')' | ']') => depth -= 1,
-            (Some(open), _) if open == character => quote = None,
-            _ => {}
-        }
-        character == ',' && depth == 0 && quote.is_none()
-    };
-    let items: Vec<String> = list.split(is_separator).map(str::to_owned).collect();
-    // A lone quote, as in "buyer's id", belongs to a name.
-    if depth == 0 && quote.is_none() { items } else { list.split(',').map(str::to_owned).collect() }
-}
-
 impl MappingFlags {
     pub fn to_mapping(&self) -> Mapping {
         let mut mapping = Mapping::default();
-        mapping.entity_id = self.entity_id.iter().flat_map(|list| items(list)).collect();
-        mapping.id = self.id.iter().flat_map(|list| items(list)).collect();
+        mapping.entity_id = self.entity_id.iter().flat_map(|list| Mapping::items(list)).collect();
+        mapping.id = self.id.iter().flat_map(|list| Mapping::items(list)).collect();
         mapping.time.clone_from(&self.time);
-        mapping.time_value.clone_from(&self.time_value);
         mapping.event.clone_from(&self.event);
         mapping.event_fields.clone_from(&self.event_fields);
         mapping.event_type.clone_from(&self.event_type);
         mapping.source.clone_from(&self.source);
         mapping.trace.clone_from(&self.trace);
-        mapping.record_time.clone_from(&self.record_time);
         mapping.unnest.clone_from(&self.unnest);
         mapping.table.clone_from(&self.table);
-        mapping.input_format.clone_from(&self.input_format);
-        mapping.encoding.clone_from(&self.encoding);
         mapping.date_order.clone_from(&self.date_order);
         mapping.time_format.clone_from(&self.time_format);
+        mapping.message.clone_from(&self.message);
+        mapping
+    }
+}
+
+impl FileFlags {
+    pub fn to_mapping(&self) -> Mapping {
+        let mut mapping = self.mapping.to_mapping();
+        mapping.time_value.clone_from(&self.time_value);
+        mapping.record_time.clone_from(&self.record_time);
+        mapping.input_format.clone_from(&self.input_format);
+        mapping.encoding.clone_from(&self.encoding);
         mapping.decimal.clone_from(&self.decimal);
         mapping.null.clone_from(&self.null);
         mapping.sheet.clone_from(&self.sheet);
-        mapping.message.clone_from(&self.message);
         (mapping.sort, mapping.delimiter) = (self.sort, self.delimiter);
         mapping
     }

@@ -11,7 +11,8 @@ use reprise_db::service::{Reply, Request, check_mapping};
 use reprise_db::{Database, ErrorKind, ImportOptions, Imported, OnConflict, Value};
 
 use self::files::is_stdin;
-use self::flags::MappingFlags;
+use self::flags::FileFlags;
+pub use self::flags::MappingFlags;
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format, amount, count};
@@ -33,7 +34,7 @@ Examples:
       --time \"concat(day, ' ', clock)\"
   reprise import debezium.jsonl                                           captured changes need no mapping")]
 pub struct Import {
-    /// Files, folders or patterns such as 'logs/**/*.gz', or - for standard input
+    /// Files, folders or patterns such as 'logs/**/*.gz', also under s3:// or hdfs://, or - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// What the rows are about, such as orders. It names the tables
@@ -49,7 +50,7 @@ pub struct Import {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    mapping: MappingFlags,
+    mapping: FileFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -75,10 +76,9 @@ impl Import {
         // Nor does a first look at a file.
         let may_be_a_look =
             is_new && (options.mapping.entity_id.is_empty() || options.entity_type.is_none());
-        if let Some(path) = files.first().filter(|path| may_be_a_look && path.is_file()) {
-            let file =
-                File::open(path).map_err(|error| Failure::with_file("read", path, &error))?;
-            check_mapping(&path.display().to_string(), Box::new(file), &options)?;
+        if let Some(path) = files.first().filter(|it| may_be_a_look && files::can_be_read_twice(it))
+        {
+            check_mapping(&path.display().to_string(), files::open(path)?.0, &options)?;
         }
         let store = if self.dry_run && is_new {
             let folder = tempfile::tempdir()
@@ -176,9 +176,8 @@ fn import_file(
     let (name, input, size): (_, Input, _) = if is_stdin(path) {
         ("standard input".to_owned(), Box::new(io::stdin()), None)
     } else {
-        let file = File::open(path).map_err(|error| Failure::with_file("read", path, &error))?;
-        let size = file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
-        (path.display().to_string(), Box::new(file), size)
+        let (input, size) = files::open(path)?;
+        (path.display().to_string(), input, size)
     };
     let bar = terminal::bytes_bar(&name, size);
     let request = Request::Import {

@@ -26,6 +26,7 @@ async fn each_route_needs_its_scope() {
         ("POST", "/v1/consumers/c/acks", "{}", "read"),
         ("GET", "/v1/status", "", "read"),
         ("GET", "/metrics", "", "read"),
+        ("GET", "/iceberg/v1/namespaces/archive/tables", "", "read"),
     ] {
         let request = || server.request(method, path).body(body);
         assert_problem(answer(request()).await, 401, "wants a token");

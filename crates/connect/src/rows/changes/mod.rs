@@ -147,6 +147,11 @@ impl Changes {
         }
     }
 
+    /// `key` counts unless the mapping names one.
+    pub fn with_usual_key(self, key: Vec<String>) -> Self {
+        if self.key.is_empty() { Self { key, ..self } } else { self }
+    }
+
     fn wants(&self, table: &str) -> bool {
         self.tables.as_deref().is_none_or(|wanted| match wanted.strip_suffix('*') {
             Some(start) => table.to_lowercase().starts_with(&start.to_lowercase()),

@@ -1,11 +1,15 @@
 //! Plans and starts one statement on one snapshot.
 
+mod bounds;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::DataType;
-use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider};
+use datafusion::catalog::{
+    CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, TableProvider,
+};
 use datafusion::common::ResolvedTableReference;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -16,16 +20,15 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{DataFrame, Expr, SessionConfig, SessionContext, ident, lit};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
-use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
+use datafusion::sql::sqlparser::ast::ExprWithAlias;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
-use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use reprise_model::definition::{EntityOrder, View};
 use reprise_model::names::quote;
-use reprise_model::{BusinessTime, Error, KnownAt, RecordTime, Result, Version, Zone};
+use reprise_model::{Error, KnownAt, Result, Zone};
 use reprise_store::{Header, Moment, Snapshot};
 
-use crate::sql::time_clauses::{self, Axis, CATALOG_PREFIX, Clauses};
+use crate::sql::time_clauses::{self, CATALOG_PREFIX, Clauses};
 use crate::sql::{column_names, postgres, tokens};
 use crate::tables::{self, Point, RunProvider, Tables, ViewProvider};
 use crate::window::{self, WindowPlanner};
@@ -53,6 +56,7 @@ pub struct Session {
     tables: Arc<Tables>,
     /// The bounds of tables that have no clause of their own.
     point: Point,
+    known_at: Option<KnownAt>,
     /// Its memory pool, if queries share one.
     pub runtime: Option<Arc<RuntimeEnv>>,
     /// For finding a query's columns while the values of its parameters are not known.
@@ -74,16 +78,17 @@ impl Session {
         state
             .register_relation_planner(Arc::new(WindowPlanner(tables.clone())))
             .map_err(from_engine)?;
+        let known_at = known_at.map(|text| KnownAt::parse(text, &tables.zone)).transpose()?;
         let point = Point {
-            moment: known_at.map_or(Ok(tables.snapshot.present()), |text| {
-                tables.moment(&KnownAt::parse(text, &tables.zone)?)
-            })?,
+            moment: known_at
+                .as_ref()
+                .map_or(Ok(tables.snapshot.present()), |at| tables.moment(at))?,
             happened_by: at.map(|text| tables.zone.read(text)).transpose()?,
         };
         let context = SessionContext::new_with_state(state);
         tables::register_functions(&context, &tables, point);
         tables::postgres::register_functions(&context, &tables, point);
-        Ok(Self { context, tables, point, runtime: None, ignores_time_clauses: false })
+        Ok(Self { context, tables, point, known_at, runtime: None, ignores_time_clauses: false })
     }
 
     pub fn with_runs(self, runs: Arc<dyn RunProvider>) -> Self {
@@ -144,7 +149,7 @@ impl Session {
     }
 
     pub async fn show_tables(&self) -> Result<Answer> {
-        self.texts([("table_name", self.tables.names())]).await
+        self.texts([("table_name", self.tables.all_names())]).await
     }
 
     pub async fn show_views(&self, views: &[Arc<View>]) -> Result<Answer> {
@@ -270,23 +275,23 @@ impl Session {
 
     async fn plan(&self, tokens: Vec<TokenWithSpan>) -> Result<DataFrame> {
         let (statement, clauses) = self.parse(tokens)?;
-        let mut points = HashMap::from([(CATALOG.to_owned(), (self.point, false))]);
-        for (number, clauses) in clauses.iter().enumerate() {
-            points.insert(
-                format!("{CATALOG_PREFIX}{number}"),
-                (self.point_of(&clauses.bounds).await?, clauses.is_timeline),
-            );
-        }
+        let catalogs: HashMap<String, &Clauses> = (clauses.iter().enumerate())
+            .map(|(number, clauses)| (format!("{CATALOG_PREFIX}{number}"), clauses))
+            .collect();
         let state = self.context.state();
         for reference in state.resolve_table_references(&statement).map_err(from_engine)? {
             let is_function = reference.schema().is_none()
                 && (state.table_functions().contains_key(reference.table())
                     || window::FUNCTIONS.iter().any(|(name, _)| *name == reference.table()));
             let name = reference.resolve(CATALOG, "public");
-            let (point, is_timeline) = points.get(&*name.catalog).ok_or_else(|| {
-                Error::not_found(format!("there is no table {}", quote(&name.to_string())))
-            })?;
-            match self.register(&name, *point, *is_timeline) {
+            let clauses = catalogs.get(&*name.catalog).copied();
+            if clauses.is_none() && &*name.catalog != CATALOG {
+                return Err(Error::not_found(format!(
+                    "there is no table {}",
+                    quote(&name.to_string())
+                )));
+            }
+            match self.table(&name, clauses).await.and_then(|table| self.register(&name, table)) {
                 Err(_) if is_function => {}
                 registered => registered?,
             }
@@ -301,17 +306,7 @@ impl Session {
         Ok(DataFrame::new(state, plan))
     }
 
-    fn register(
-        &self,
-        name: &ResolvedTableReference,
-        point: Point,
-        is_timeline: bool,
-    ) -> Result<()> {
-        if &*name.schema == "system" && point.happened_by != self.point.happened_by {
-            return Err(Error::invalid("a system table has no business time"));
-        }
-        let find = if is_timeline { Tables::timeline } else { Tables::find };
-        let table = find(&self.tables, &name.schema, &name.table, point)?;
+    fn register(&self, name: &ResolvedTableReference, table: Arc<dyn TableProvider>) -> Result<()> {
         let catalog = self
             .context
             .catalog(&name.catalog)
@@ -324,55 +319,6 @@ impl Session {
         catalog.register_schema(&name.schema, schema).map_err(from_engine)?;
         self.context.register_catalog(&*name.catalog, catalog);
         Ok(())
-    }
-
-    async fn point_of(&self, bounds: &[(Axis, ast::Expr)]) -> Result<Point> {
-        let mut point = self.point;
-        for (axis, bound) in bounds.iter().filter(|_| !self.ignores_time_clauses) {
-            let text = self.text_of(bound).await?;
-            let time = || -> Result<BusinessTime> {
-                self.zone().read(&text).map_err(|error| error.at("AS OF"))
-            };
-            match axis {
-                Axis::BusinessTime => point.happened_by = Some(time()?),
-                Axis::SystemTime => {
-                    point.moment = self
-                        .tables
-                        .moment(&KnownAt::Time(RecordTime::from_micros(time()?.micros())))?
-                }
-                Axis::SystemVersion => {
-                    point.moment = self.tables.moment(
-                        &text.parse().map_or(KnownAt::Tag(text.clone()), |version| {
-                            KnownAt::Version(Version(version))
-                        }),
-                    )?;
-                }
-            }
-        }
-        Ok(point)
-    }
-
-    /// A literal is taken as written, since DataFusion's times end in the year 2262.
-    fn text_of<'a>(&'a self, bound: &'a ast::Expr) -> BoxFuture<'a, Result<String>> {
-        let literal = match bound {
-            ast::Expr::Value(value) | ast::Expr::TypedString(ast::TypedString { value, .. }) => {
-                value.value.clone().into_string()
-            }
-            _ => None,
-        };
-        let evaluate = async move {
-            let frame =
-                self.plan(tokens::tokenize(&format!("SELECT CAST({bound} AS VARCHAR)"))?).await?;
-            let batches = self.collect(frame).await?;
-            let text = batches
-                .iter()
-                .flat_map(|batch| batch.column(0).as_string::<i32>())
-                .next()
-                .flatten();
-            text.map(str::to_owned)
-                .ok_or_else(|| Error::invalid(format!("the bound of AS OF is NULL: {bound}")))
-        };
-        async move { if let Some(text) = literal { Ok(text) } else { evaluate.await } }.boxed()
     }
 
     async fn texts<const N: usize>(&self, columns: [(&str, Vec<String>); N]) -> Result<Answer> {

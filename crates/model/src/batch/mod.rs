@@ -4,6 +4,8 @@
 //! the writer, which sees batches in order: numbering the events, and choosing their fields' types.
 //! So a field's value stays text here, beside its [`Class`]. All text lies in one buffer.
 
+mod delivered;
+
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
@@ -11,6 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::content::{self, Key};
 use crate::json::{self, Json, Member};
+use crate::message::BROKER_TAGS;
 use crate::schema::{Declaration, Decoder, Schemas, Shape};
 use crate::value::{Class, Value};
 use crate::{BusinessTime, Error, Event, Payload, RecordTime, Result, limits, wire};
@@ -534,6 +537,7 @@ pub fn content_hash(header: &Header<'_>, payload_hash: u128, scratch: &mut Vec<u
     header
         .tags
         .iter()
+        .filter(|(name, _)| !name.starts_with(BROKER_TAGS))
         .for_each(|(name, value)| [name, value].into_iter().for_each(|text| add(text)));
     xxh3_64(scratch)
         .wrapping_add(content::of_sequences(header.global_sequence, header.shard_sequence))

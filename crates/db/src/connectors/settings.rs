@@ -1,0 +1,192 @@
+//! The options of a source or a sink, from SQL and as they are stored.
+
+use reprise_connect::{Mapping, MessageReader, Request};
+use reprise_model::connector::{Connector, Role};
+use reprise_model::names::{self, quote};
+use reprise_model::{Error, Result, Zone};
+use reprise_remote::broker::Start;
+use reprise_store::Catalog;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+const OF_SOURCES: [&str; 18] = [
+    "entity_type",
+    "entity_id",
+    "time",
+    "id",
+    "type",
+    "source",
+    "trace",
+    "event",
+    "event_fields",
+    "unnest",
+    "table",
+    "message",
+    "time_format",
+    "date_order",
+    "timezone",
+    "on_conflict",
+    "start",
+    "reset_offsets",
+];
+const REPEATED: [&str; 2] = ["event", "event_fields"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Settings {
+    Source(Box<SourceSettings>),
+    Sink(SinkSettings),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SourceSettings {
+    pub entity_type: Option<String>,
+    #[serde(flatten)]
+    pub mapping: Mapping,
+    /// Whether other content under a stored id is a correction, and so no dead letter.
+    pub corrects: bool,
+    pub start: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SinkSettings {
+    /// A view or an entity type.
+    pub of: String,
+    pub key: Vec<String>,
+}
+
+impl Settings {
+    pub(super) fn of(connector: &Connector) -> Result<Self> {
+        match connector.role {
+            Role::Source => serde_json::from_str(&connector.settings).map(Self::Source),
+            Role::Sink => serde_json::from_str(&connector.settings).map(Self::Sink),
+        }
+        .map_err(Error::bug)
+    }
+
+    pub(super) fn role(&self) -> Role {
+        if matches!(self, Self::Source(_)) { Role::Source } else { Role::Sink }
+    }
+
+    /// Without what is not given, as users read it too.
+    pub(super) fn to_json(&self) -> Result<String> {
+        let value = match self {
+            Self::Source(settings) => serde_json::to_value(settings),
+            Self::Sink(settings) => serde_json::to_value(settings),
+        };
+        let mut value = value.map_err(Error::bug)?;
+        let unset = [Value::Null, Value::Bool(false), Value::Array(Vec::new())];
+        value
+            .as_object_mut()
+            .into_iter()
+            .for_each(|it| it.retain(|_, value| !unset.contains(value)));
+        Ok(value.to_string())
+    }
+
+    /// Also returns whether the offsets are to be reset.
+    pub(super) fn of_sql(of: Option<String>, options: &[(String, String)]) -> Result<(Self, bool)> {
+        let known: &[&str] = if of.is_some() { &["key"] } else { &OF_SOURCES };
+        let all = |name: &str| -> Vec<String> {
+            options
+                .iter()
+                .filter(|(given, _)| given == name)
+                .map(|(_, value)| value.clone())
+                .collect()
+        };
+        for (name, _) in options {
+            if !known.contains(&name.as_str()) {
+                let alternatives = names::alternatives(name, "options", known.iter().copied());
+                return Err(Error::invalid(format!(
+                    "there is no option {}. {alternatives}",
+                    quote(name)
+                )));
+            } else if all(name).len() > 1 && !REPEATED.contains(&name.as_str()) {
+                return Err(Error::invalid(format!("the option {} is given twice", quote(name))));
+            }
+        }
+        let one = |name: &str| all(name).pop();
+        let list = |name: &str| one(name).map(|list| Mapping::items(&list)).unwrap_or_default();
+        if let Some(of) = of {
+            return Ok((Self::Sink(SinkSettings { of, key: list("key") }), false));
+        }
+        let is_second = |name: &str, values: [&str; 2]| {
+            let given = one(name).unwrap_or_else(|| values[0].to_owned());
+            let found = names::find(&given, values.into_iter());
+            found
+                .map(|index| index == 1)
+                .ok_or_else(|| Error::invalid(format!("{name} is {}", values.join(" or "))))
+        };
+        let mut mapping = Mapping::default();
+        (mapping.entity_id, mapping.id) = (list("entity_id"), list("id"));
+        (mapping.event, mapping.event_fields) = (all("event"), all("event_fields"));
+        (mapping.time, mapping.event_type) = (one("time"), one("type"));
+        (mapping.source, mapping.trace) = (one("source"), one("trace"));
+        (mapping.unnest, mapping.table, mapping.message) =
+            (one("unnest"), one("table"), one("message"));
+        (mapping.time_format, mapping.date_order) = (one("time_format"), one("date_order"));
+        mapping.timezone = one("timezone");
+        let corrects = is_second("on_conflict", ["reject", "correct"])?;
+        let settings = SourceSettings {
+            entity_type: one("entity_type"),
+            mapping,
+            corrects,
+            start: one("start"),
+        };
+        Ok((Self::Source(Box::new(settings)), is_second("reset_offsets", ["false", "true"])?))
+    }
+}
+
+impl SourceSettings {
+    pub(super) fn reader(&self, topic: &str, catalog: &Catalog) -> Result<MessageReader> {
+        let known = |given: &str| {
+            let types = catalog.tables.keys().map(String::as_str);
+            types.clone().nth(names::find(given, types)?)
+        };
+        MessageReader::new(Request {
+            name: topic,
+            entity_type: self.entity_type.as_deref().map(|given| known(given).unwrap_or(given)),
+            mapping: &self.mapping,
+            earlier_mapping: None,
+            store_zone: catalog.zone()?,
+            schemas: catalog.schemas.clone(),
+            compile: crate::import::compile,
+        })
+    }
+
+    pub(super) fn start(&self, catalog: &Catalog) -> Result<Start> {
+        let given = self.start.as_deref().unwrap_or("earliest").trim();
+        if given.eq_ignore_ascii_case("earliest") {
+            return Ok(Start::Earliest);
+        } else if given.eq_ignore_ascii_case("latest") {
+            return Ok(Start::Latest);
+        } else if let Ok(offset) = given.parse::<i64>() {
+            let wrong = || Error::invalid("the start is an offset below 0");
+            return (offset >= 0).then_some(Start::Offset(offset)).ok_or_else(wrong);
+        }
+        let zone: Zone =
+            self.mapping.timezone.as_deref().map_or_else(|| catalog.zone(), str::parse)?;
+        let time = zone
+            .read(given)
+            .map_err(|error| error.at("the start is earliest, latest, an offset or a time"))?;
+        Ok(Start::Time { millis: time.micros().div_euclid(1000) })
+    }
+}
+
+impl SinkSettings {
+    /// Where the columns of the key are.
+    pub(super) fn key_among(&self, columns: &[String]) -> Result<Vec<usize>> {
+        let known = columns.iter().map(String::as_str);
+        let find = |name: &String| {
+            names::find(name.trim(), known.clone()).ok_or_else(|| {
+                Error::invalid(format!(
+                    "{} has no column {} for the key. {}",
+                    quote(&self.of),
+                    quote(name),
+                    names::alternatives(name, "columns", known.clone())
+                ))
+            })
+        };
+        self.key.iter().map(find).collect()
+    }
+}

@@ -1,0 +1,121 @@
+//! The commits that Hudi has finished and not yet archived.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use futures::future::try_join_all;
+use reprise_model::names::quote;
+use reprise_model::{Error, Result};
+use reprise_remote::{Object, Objects};
+use serde::Deserialize;
+
+use crate::damaged;
+
+/// A partition's path, and a file's id.
+pub type Group = (String, String);
+
+pub struct Timeline {
+    /// All commits before this instant have finished.
+    pub start: String,
+    pub commits: BTreeMap<String, Commit>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Commit {
+    partition_to_write_stats: Option<HashMap<String, Vec<Write>>>,
+    partition_to_replace_file_ids: Option<HashMap<String, Vec<String>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Write {
+    file_id: String,
+    path: Option<String>,
+    prev_commit: Option<String>,
+}
+
+/// Older tables have them without milliseconds.
+pub fn is_instant(text: &str) -> bool {
+    [14, 17].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+impl Write {
+    pub fn path(&self) -> &str {
+        self.path.as_deref().unwrap_or_default()
+    }
+
+    /// The instant of the file that it was made from.
+    pub fn base(&self) -> Option<&str> {
+        self.prev_commit.as_deref().filter(|instant| is_instant(instant))
+    }
+}
+
+impl Commit {
+    /// Hudi writes JSON before 1.0, and Avro since.
+    fn parse(bytes: &[u8]) -> Result<Self, Box<dyn std::error::Error>> {
+        if bytes.is_empty() {
+            return Ok(Self::default());
+        } else if !bytes.starts_with(b"Obj") {
+            return Ok(serde_json::from_slice(bytes)?);
+        }
+        let record = apache_avro::Reader::new(bytes)?.next().ok_or("it has no record")??;
+        Ok(serde_json::from_value(record.try_into()?)?)
+    }
+
+    pub fn written(&self) -> impl Iterator<Item = (Group, &Write)> {
+        self.partition_to_write_stats.iter().flatten().flat_map(|(partition, writes)| {
+            let of_files = writes.iter().filter(|write| write.path.is_some());
+            of_files.map(|write| ((partition.clone(), write.file_id.clone()), write))
+        })
+    }
+
+    pub fn replaced(&self) -> impl Iterator<Item = Group> {
+        let partitions = self.partition_to_replace_file_ids.iter().flatten();
+        partitions.flat_map(|(partition, ids)| ids.iter().map(|id| (partition.clone(), id.clone())))
+    }
+}
+
+/// An instant's file is `INSTANT[_FINISHED].ACTION[.requested|.inflight]`.
+fn instant_and_action(path: &str) -> Option<(&str, &str)> {
+    let name = path.strip_prefix(".hoodie/timeline/").or(path.strip_prefix(".hoodie/"))?;
+    let (times, action) = name.split_once('.')?;
+    times.split('_').next().filter(|instant| is_instant(instant)).map(|instant| (instant, action))
+}
+
+/// Archiving may pass a savepoint, and leave a gap after it.
+fn start(files: &[Object]) -> &str {
+    let with = |actions: &[&str]| -> BTreeSet<&str> {
+        let listed = files.iter().filter_map(|file| instant_and_action(&file.name));
+        let is_meant = |action: &str| actions.iter().any(|meant| action.starts_with(meant));
+        listed.filter(|(_, action)| is_meant(action)).map(|(instant, _)| instant).collect()
+    };
+    let (writing, saved) = (with(&["commit", "replacecommit", "clustering"]), with(&["savepoint"]));
+    writing.difference(&saved).next().or(writing.last()).map_or("", |first| first)
+}
+
+impl Timeline {
+    pub async fn read(objects: &Objects, files: &[Object]) -> Result<Self> {
+        let (start, mut reads) = (start(files), Vec::new());
+        for Object { name, .. } in files {
+            if let Some((instant, "commit" | "replacecommit")) = instant_and_action(name)
+                && instant >= start
+            {
+                reads.push(async move {
+                    let bytes = objects.read(name).await?;
+                    let commit =
+                        Commit::parse(&bytes).map_err(|why| damaged(objects, name, why))?;
+                    Ok::<_, Error>((instant.to_owned(), commit))
+                });
+            }
+        }
+        let commits = try_join_all(reads).await?.into_iter().collect();
+        Ok(Self { start: start.to_owned(), commits })
+    }
+
+    pub fn check<'a>(&self, instant: &'a str) -> Result<&'a str> {
+        self.commits.contains_key(instant).then_some(instant).ok_or_else(|| {
+            let newest = self.commits.keys().next_back().map_or("none", String::as_str);
+            Error::not_found(format!("it has no commit {}. The newest is {newest}", quote(instant)))
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! A broker's message, and the tags in which an event keeps what came with it.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// Tags that start so are no part of an event's content, as a redelivery has other ones.
+pub const BROKER_TAGS: &str = "broker.";
+const HEADER: [&str; 2] = ["broker.header.", "broker.header_base64."];
+const KEY: [&str; 2] = ["broker.key", "broker.key_base64"];
+const FRAMING: &str = "broker.framing_base64";
+
+/// For each partition, the offset of the next message to read.
+pub type Offsets = BTreeMap<i32, i64>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    pub partition: i32,
+    pub offset: i64,
+    pub time_millis: Option<i64>,
+    pub key: Option<Blob>,
+    pub headers: BTreeMap<String, Blob>,
+    /// A tombstone has none.
+    pub value: Option<Blob>,
+}
+
+/// Bytes, which are base64 in JSON.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Blob(pub Vec<u8>);
+
+impl Blob {
+    pub fn text(&self) -> Option<&str> {
+        std::str::from_utf8(&self.0).ok()
+    }
+
+    pub fn base64(&self) -> String {
+        BASE64.encode(&self.0)
+    }
+
+    /// `names` are for text, and for other bytes.
+    fn tag(&self, names: [&str; 2], suffix: &str) -> (String, String) {
+        match self.text() {
+            Some(text) => ([names[0], suffix].concat(), text.to_owned()),
+            None => ([names[1], suffix].concat(), self.base64()),
+        }
+    }
+}
+
+impl From<&str> for Blob {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl Serialize for Blob {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.base64())
+    }
+}
+
+impl<'de> Deserialize<'de> for Blob {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        BASE64.decode(text).map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+impl Message {
+    pub fn size(&self) -> usize {
+        let headers = self.headers.iter().map(|(name, value)| name.len() + value.0.len());
+        let blobs = self.key.iter().chain(&self.value).map(|blob| blob.0.len());
+        size_of::<Self>() + headers.chain(blobs).sum::<usize>()
+    }
+
+    /// `framing` is what stood before the payload.
+    pub fn tags(&self, topic: &str, framing: &[u8]) -> Vec<(String, String)> {
+        let mut tags = Vec::with_capacity(5 + self.headers.len());
+        tags.extend((!framing.is_empty()).then(|| (FRAMING.to_owned(), BASE64.encode(framing))));
+        tags.extend(self.headers.iter().map(|(name, value)| value.tag(HEADER, name)));
+        tags.extend(self.key.iter().map(|key| key.tag(KEY, "")));
+        tags.extend([
+            ("broker.offset".to_owned(), self.offset.to_string()),
+            ("broker.partition".to_owned(), self.partition.to_string()),
+            ("broker.topic".to_owned(), topic.to_owned()),
+        ]);
+        tags
+    }
+
+    /// A payload with the framing and the headers that it came with, by its event's tags.
+    pub fn as_it_came(payload: Vec<u8>, tags: &BTreeMap<String, String>) -> Self {
+        let header = |(name, value): (&String, &String)| match name.strip_prefix(HEADER[0]) {
+            Some(name) => Some((name.to_owned(), value.as_str().into())),
+            None => {
+                Some((name.strip_prefix(HEADER[1])?.to_owned(), Blob(BASE64.decode(value).ok()?)))
+            }
+        };
+        let value = match tags.get(FRAMING).and_then(|framing| BASE64.decode(framing).ok()) {
+            Some(framing) => [framing, payload].concat(),
+            None => payload,
+        };
+        Self {
+            headers: tags.iter().filter_map(header).collect(),
+            value: (!value.is_empty()).then_some(Blob(value)),
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Finds a table as its time clauses ask for it.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use datafusion::catalog::TableProvider;
+use datafusion::common::ResolvedTableReference;
+use datafusion::sql::sqlparser::ast;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use reprise_external::{AsOf, Bounds};
+use reprise_model::external::ExternalTable;
+use reprise_model::names::quote;
+use reprise_model::{BusinessTime, Error, KnownAt, RecordTime, Result, Version};
+
+use super::Session;
+use crate::sql::time_clauses::{Axis, Clauses};
+use crate::sql::tokens;
+use crate::tables::{Point, Tables};
+
+const ONLY_HUDI: &str = "FOR CHANGES AFTER is for Hudi tables. For this one, use changes(…)";
+
+impl Session {
+    pub(super) async fn table(
+        &self,
+        name: &ResolvedTableReference,
+        clauses: Option<&Clauses>,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let mut bounds = Vec::new();
+        for (axis, bound) in clauses.iter().flat_map(|it| &it.bounds) {
+            if !self.ignores_time_clauses {
+                bounds.push((*axis, self.text_of(bound).await?));
+            }
+        }
+        let is_timeline = clauses.is_some_and(|clauses| clauses.is_timeline);
+        let external = self.snapshot().catalog().external_tables.get(&*name.table);
+        if let Some(table) = external.filter(|_| &*name.schema == "public") {
+            return self.external(table, bounds, is_timeline).await;
+        }
+        let point = self.point_of(bounds)?;
+        if &*name.schema == "system" && point.happened_by != self.point.happened_by {
+            return Err(Error::invalid("a system table has no business time"));
+        }
+        let find = if is_timeline { Tables::timeline } else { Tables::find };
+        find(&self.tables, &name.schema, &name.table, point)
+    }
+
+    fn time(&self, text: &str) -> Result<BusinessTime> {
+        self.zone().read(text).map_err(|error| error.at("AS OF"))
+    }
+
+    fn point_of(&self, bounds: Vec<(Axis, String)>) -> Result<Point> {
+        let mut point = self.point;
+        for (axis, text) in bounds {
+            match axis {
+                Axis::BusinessTime => point.happened_by = Some(self.time(&text)?),
+                Axis::SystemTime => {
+                    let time = RecordTime::from_micros(self.time(&text)?.micros());
+                    point.moment = self.tables.moment(&KnownAt::Time(time))?
+                }
+                Axis::SystemVersion => {
+                    let version = text.parse().map(|number| KnownAt::Version(Version(number)));
+                    point.moment = self.tables.moment(&version.unwrap_or(KnownAt::Tag(text)))?
+                }
+                Axis::ChangesAfter => return Err(Error::invalid(ONLY_HUDI)),
+            }
+        }
+        Ok(point)
+    }
+
+    async fn external(
+        &self,
+        table: &ExternalTable,
+        clauses: Vec<(Axis, String)>,
+        is_timeline: bool,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let name = quote(&table.name);
+        let no_business_time = format!("the external table {name} has no business time");
+        if self.tables.is_for_view() {
+            return Err(Error::invalid(format!(
+                "{name} is not in the log, so a view cannot read it"
+            )));
+        } else if is_timeline || clauses.iter().any(|(axis, _)| *axis == Axis::BusinessTime) {
+            return Err(Error::invalid(no_business_time));
+        } else if self.point.happened_by.is_some() {
+            self.tables.note(format!("{no_business_time}, so --at does not bound it"));
+        }
+        let mut bounds = Bounds { as_of: self.known_by()?.map(AsOf::Time), changes_after: None };
+        for (axis, text) in clauses {
+            match axis {
+                Axis::SystemVersion => bounds.as_of = Some(AsOf::Version(text)),
+                Axis::ChangesAfter => bounds.changes_after = Some(text),
+                _ => bounds.as_of = Some(AsOf::Time(self.time(&text)?)),
+            }
+        }
+        let opened = reprise_external::open(table, &bounds, self.zone()).await?;
+        let fields = opened.fields().iter().map(|field| (**field).clone());
+        Ok(opened.clone().into_provider(self.tables.schema(fields)))
+    }
+
+    /// The record time that bounds every table, if there is one.
+    fn known_by(&self) -> Result<Option<BusinessTime>> {
+        Ok(match &self.known_at {
+            None => None,
+            Some(KnownAt::Time(time)) => Some((*time).into()),
+            Some(_) => Some(self.snapshot().version(self.point.moment.version)?.record_time.into()),
+        })
+    }
+
+    /// A literal is taken as written, since DataFusion's times end in the year 2262.
+    fn text_of<'a>(&'a self, bound: &'a ast::Expr) -> BoxFuture<'a, Result<String>> {
+        let literal = match bound {
+            ast::Expr::Value(value) | ast::Expr::TypedString(ast::TypedString { value, .. }) => {
+                value.value.clone().into_string()
+            }
+            _ => None,
+        };
+        let evaluate = async move {
+            let frame =
+                self.plan(tokens::tokenize(&format!("SELECT CAST({bound} AS VARCHAR)"))?).await?;
+            let batches = self.collect(frame).await?;
+            let text = batches
+                .iter()
+                .flat_map(|batch| batch.column(0).as_string::<i32>())
+                .next()
+                .flatten();
+            text.map(str::to_owned)
+                .ok_or_else(|| Error::invalid(format!("the bound of AS OF is NULL: {bound}")))
+        };
+        async move { if let Some(text) = literal { Ok(text) } else { evaluate.await } }.boxed()
+    }
+}

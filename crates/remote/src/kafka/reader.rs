@@ -1,0 +1,247 @@
+//! Reads all partitions of a topic. It joins no group, as the store holds the offsets.
+
+use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{BorrowedMessage, Headers, Message as _};
+use rdkafka::{Offset, TopicPartitionList};
+use reprise_model::message::{Blob, Message, Offsets};
+use reprise_model::{Error, ErrorKind, Result};
+
+use super::{Listener, TIMEOUT, config, misconfigured, partitions, partitions_now};
+use crate::Address;
+use crate::broker::{Fetched, Reader, Start};
+
+const IDLE_WAIT: Duration = Duration::from_millis(200);
+/// After the last message that there is, for more to join its commit.
+const LINGER: Duration = Duration::from_millis(5);
+const LONGEST_BATCH: Duration = Duration::from_secs(1);
+const PARTITION_CHECK: Duration = Duration::from_secs(5);
+
+struct TopicReader {
+    consumer: BaseConsumer<Listener>,
+    topic: String,
+    origin: String,
+    offsets: Offsets,
+    /// Those that [`Reader::read`] has given.
+    told: Offsets,
+    /// Partitions that have more to give, and those that have never been at their ends.
+    behind: BTreeSet<i32>,
+    unfinished: BTreeSet<i32>,
+    checked: Instant,
+    trouble: Option<String>,
+}
+
+pub fn open_reader(address: &Address, name: &str) -> Result<Box<dyn Reader>> {
+    let topic = address.topic()?.to_owned();
+    let consumer: BaseConsumer<Listener> = config(address)?
+        .set("group.id", address.option("group").map_or(format!("reprise-{name}"), str::to_owned))
+        .set("enable.auto.commit", "false")
+        .set("enable.auto.offset.store", "false")
+        .set("enable.partition.eof", "true")
+        .set("auto.offset.reset", "error")
+        .set("isolation.level", "read_committed")
+        .set("check.crcs", "true")
+        .set("fetch.wait.max.ms", "100")
+        .set("fetch.queue.backoff.ms", "10")
+        .create_with_context(Listener::default())
+        .map_err(misconfigured)?;
+    partitions(consumer.client(), &topic, || while consumer.poll(LINGER).is_some() {})?;
+    let cluster = consumer.client().fetch_cluster_id(TIMEOUT).unwrap_or_default();
+    Ok(Box::new(TopicReader {
+        origin: format!("topic {topic} of cluster {cluster}"),
+        consumer,
+        topic,
+        offsets: Offsets::new(),
+        told: Offsets::new(),
+        behind: BTreeSet::new(),
+        unfinished: BTreeSet::new(),
+        checked: Instant::now(),
+        trouble: None,
+    }))
+}
+
+impl TopicReader {
+    fn bounds(&self, partition: i32) -> Result<(i64, i64)> {
+        let bounds = self.consumer.fetch_watermarks(&self.topic, partition, TIMEOUT);
+        bounds.map_err(|error| self.consumer.context().explain(&error))
+    }
+
+    fn list(&self, offsets: &Offsets) -> Result<TopicPartitionList> {
+        let mut list = TopicPartitionList::new();
+        for (partition, offset) in offsets {
+            list.add_partition_offset(&self.topic, *partition, Offset::Offset(*offset))
+                .map_err(Error::invalid)?;
+        }
+        Ok(list)
+    }
+
+    fn offset_at(&self, partition: i32, millis: i64) -> Result<Option<i64>> {
+        let asked = self.list(&Offsets::from([(partition, millis.max(0))]))?;
+        let found = self.consumer.offsets_for_times(asked, TIMEOUT).map_err(Error::unavailable)?;
+        let elements = found.elements();
+        elements.iter().try_for_each(|element| element.error()).map_err(Error::unavailable)?;
+        Ok(elements.first().and_then(|element| number(element.offset())))
+    }
+
+    fn assign(&mut self, offsets: Offsets) -> Result<()> {
+        self.consumer.incremental_assign(&self.list(&offsets)?).map_err(Error::unavailable)?;
+        self.behind.extend(offsets.keys());
+        self.unfinished.extend(offsets.keys());
+        self.offsets.extend(offsets);
+        Ok(())
+    }
+
+    /// It also shows whether the brokers answer.
+    fn look_for_partitions(&mut self) -> Result<()> {
+        self.checked = Instant::now();
+        match partitions_now(self.consumer.client(), &self.topic) {
+            Ok(all) => {
+                self.trouble = None;
+                let new = all.into_iter().filter(|partition| !self.offsets.contains_key(partition));
+                let new: Offsets = new.map(|partition| (partition, 0)).collect();
+                if new.is_empty() { Ok(()) } else { self.assign(new) }
+            }
+            Err(error) => {
+                self.trouble.get_or_insert_with(|| error.to_string());
+                Ok(())
+            }
+        }
+    }
+
+    /// The library goes on by itself after most errors.
+    fn note(&mut self, error: &KafkaError) -> Result<()> {
+        match error.rdkafka_error_code() {
+            Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) => {
+                for (partition, offset) in &self.offsets {
+                    check_bounds(*partition, *offset, self.bounds(*partition)?)?;
+                }
+                Err(self.consumer.context().explain(error))
+            }
+            Some(
+                Code::BrokerTransportFailure
+                | Code::AllBrokersDown
+                | Code::Resolve
+                | Code::OperationTimedOut
+                | Code::GroupAuthorizationFailed,
+            ) => {
+                self.trouble
+                    .get_or_insert_with(|| self.consumer.context().explain(error).to_string());
+                Ok(())
+            }
+            _ => Err(self.consumer.context().explain(error)),
+        }
+    }
+}
+
+impl Reader for TopicReader {
+    fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    fn seek(&mut self, stored: &Offsets, start: Start) -> Result<u64> {
+        let (mut offsets, mut waiting) = (Offsets::new(), 0);
+        for partition in partitions(self.consumer.client(), &self.topic, || ())? {
+            let (first, end) = self.bounds(partition)?;
+            let offset = match (stored.get(&partition), start) {
+                (Some(offset), _) => *offset,
+                (None, _) if !stored.is_empty() => 0,
+                (None, Start::Earliest) => first,
+                (None, Start::Latest) => end,
+                (None, Start::Offset(offset)) => offset.min(end),
+                (None, Start::Time { millis }) => {
+                    self.offset_at(partition, millis)?.unwrap_or(end).min(end)
+                }
+            };
+            check_bounds(partition, offset, (first, end))?;
+            offsets.insert(partition, offset);
+            waiting += (end - offset) as u64;
+        }
+        self.told.clone_from(stored);
+        self.assign(offsets).map(|()| waiting)
+    }
+
+    fn read(&mut self, most_bytes: usize) -> Result<Fetched> {
+        if self.checked.elapsed() > PARTITION_CHECK {
+            self.look_for_partitions()?;
+        }
+        let (started, mut messages, mut bytes) = (Instant::now(), Vec::new(), 0);
+        // The start is stored before anything can fail, or `latest` would move on with each try.
+        while !self.told.is_empty() && bytes < most_bytes {
+            let wait =
+                if self.behind.is_empty() && !messages.is_empty() { LINGER } else { IDLE_WAIT };
+            match self.consumer.poll(wait).map(|polled| polled.map(|message| owned(&message))) {
+                Some(Ok(message)) => {
+                    self.offsets.insert(message.partition, message.offset + 1);
+                    self.behind.insert(message.partition);
+                    self.trouble = None;
+                    bytes += message.size();
+                    messages.push(message);
+                }
+                Some(Err(KafkaError::PartitionEOF(partition))) => {
+                    self.behind.remove(&partition);
+                    self.unfinished.remove(&partition);
+                }
+                Some(Err(error)) => self.note(&error)?,
+                None => break,
+            }
+            if (messages.len() < 1000 || messages.len() % 100 == 0)
+                && started.elapsed() > LONGEST_BATCH
+            {
+                break;
+            }
+        }
+        for element in self.consumer.position().map_err(Error::unavailable)?.elements() {
+            let offset = self.offsets.entry(element.partition()).or_default();
+            *offset = number(element.offset()).unwrap_or_default().max(*offset);
+        }
+        let mut offsets = self.offsets.clone();
+        offsets.retain(|partition, offset| self.told.insert(*partition, *offset) != Some(*offset));
+        let (is_caught_up, trouble) = (self.unfinished.is_empty(), self.trouble.clone());
+        Ok(Fetched { messages, offsets, is_caught_up, trouble })
+    }
+}
+
+fn number(offset: Offset) -> Option<i64> {
+    if let Offset::Offset(number) = offset { Some(number) } else { None }
+}
+
+fn check_bounds(partition: i32, offset: i64, (first, end): (i64, i64)) -> Result<()> {
+    let fault = if offset < first {
+        format!("has deleted offsets {offset} to {}, which were not read", first - 1)
+    } else if offset > end {
+        format!(
+            "ends at offset {end}, and {offset} was reached before. It was cut short or made anew"
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(
+        ErrorKind::NotFound,
+        format!(
+            "partition {partition} {fault}. To go on with what there is, give --start earliest --reset-offsets"
+        ),
+    ))
+}
+
+fn owned(message: &BorrowedMessage<'_>) -> Message {
+    let blob = |bytes: &[u8]| Blob(bytes.to_vec());
+    let headers = message.headers().into_iter().flat_map(|headers| {
+        // The library panics at a name that is not UTF-8, which the protocol forbids.
+        let get = move |index| catch_unwind(AssertUnwindSafe(|| headers.try_get(index))).ok()?;
+        (0..headers.count()).filter_map(get)
+    });
+    Message {
+        partition: message.partition(),
+        offset: message.offset(),
+        time_millis: message.timestamp().to_millis(),
+        key: message.key().map(blob),
+        headers: headers
+            .map(|it| (it.key.to_owned(), blob(it.value.unwrap_or_default())))
+            .collect(),
+        value: message.payload().map(blob),
+    }
+}

@@ -1,0 +1,16 @@
+//! Internal to Reprise: use `reprise-db` instead.
+//!
+//! Other people's servers: brokers and databases at an [`Address`], and files at a [`Location`].
+
+mod address;
+pub mod broker;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod location;
+pub mod mirror;
+mod objects;
+mod tls;
+
+pub use address::{Address, System};
+pub use location::Location;
+pub use objects::{Object, Objects};

@@ -1,0 +1,135 @@
+//! The files under a [`Location`]. Requests run on a runtime of their own, so callers need none.
+
+mod blocking;
+mod stores;
+
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::{Error as StoreError, ObjectMeta, ObjectStore, ObjectStoreExt};
+use reprise_model::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+use tokio::runtime::{Builder, Runtime};
+
+use crate::Location;
+
+/// The client of HDFS would wait for ever on a node that has hung.
+const LONGEST_REQUEST: Duration = Duration::from_secs(600);
+
+static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
+    Builder::new_multi_thread().worker_threads(2).enable_all().build().map_err(Error::unavailable)
+});
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "Location", into = "Location")]
+pub struct Objects {
+    location: Location,
+    store: Arc<dyn ObjectStore>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    /// Within the location.
+    pub name: String,
+    pub size: u64,
+    pub modified_micros: i64,
+}
+
+impl TryFrom<Location> for Objects {
+    type Error = Error;
+
+    fn try_from(location: Location) -> Result<Self> {
+        let runtime = RUNTIME.as_ref().map_err(Error::clone)?;
+        let store = stores::connect(&location.root, runtime.handle());
+        Ok(Self { store: store.map_err(|error| error.at(&location))?, location })
+    }
+}
+
+impl From<Objects> for Location {
+    fn from(objects: Objects) -> Self {
+        objects.location
+    }
+}
+
+impl Objects {
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// All that lie under `folder`, at any depth, in order.
+    pub async fn list(&self, folder: &str) -> Result<Vec<Object>> {
+        let found: Vec<ObjectMeta> =
+            self.request(folder, |store, path| async move {
+                store.list(Some(&path)).try_collect().await
+            })
+            .await?;
+        let mut objects: Vec<_> = found.into_iter().filter_map(|it| self.object(it)).collect();
+        objects.sort_by(|one, other| one.name.cmp(&other.name));
+        Ok(objects)
+    }
+
+    pub async fn find(&self, name: &str) -> Result<Object> {
+        let found =
+            self.request(name, |store, path| async move { store.head(&path).await }).await?;
+        self.object(found).ok_or_else(|| Error::bug("an object lies outside its place"))
+    }
+
+    pub async fn read(&self, name: &str) -> Result<Bytes> {
+        self.request(name, |store, path| async move { store.get(&path).await?.bytes().await }).await
+    }
+
+    pub async fn read_ranges(&self, name: &str, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        self.request(name, |store, path| async move { store.get_ranges(&path, &ranges).await })
+            .await
+    }
+
+    pub async fn read_range(&self, name: &str, range: Range<u64>) -> Result<Bytes> {
+        self.request(name, |store, path| async move { store.get_range(&path, range).await }).await
+    }
+
+    fn object(&self, found: ObjectMeta) -> Option<Object> {
+        let name = found.location.prefix_match(&self.location.path)?.collect::<Path>().into();
+        Some(Object {
+            name,
+            size: found.size,
+            modified_micros: found.last_modified.timestamp_micros(),
+        })
+    }
+
+    async fn request<T: Send + 'static, F>(
+        &self,
+        name: &str,
+        start: impl FnOnce(Arc<dyn ObjectStore>, Path) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T, StoreError>> + Send + 'static,
+    {
+        let (place, runtime) = (self.location.join(name)?, RUNTIME.as_ref().map_err(Error::clone)?);
+        let request = start(self.store.clone(), place.path.clone());
+        let running = runtime.spawn(async { tokio::time::timeout(LONGEST_REQUEST, request).await });
+        let answer = running.await.map_err(Error::bug)?;
+        let answer = answer.map_err(|_| Error::unavailable("no answer came"));
+        answer.and_then(|answer| answer.map_err(explain)).map_err(|error| error.at(place))
+    }
+}
+
+fn explain(error: StoreError) -> Error {
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    // S3 answers in XML, where only this is for people.
+    let message = cause.split_once("<Message>").and_then(|(_, rest)| rest.split_once("</Message>"));
+    let cause = message.map_or(&*cause, |(message, _)| message);
+    match error {
+        StoreError::NotFound { .. } if cause.contains("bucket") => Error::not_found(cause),
+        StoreError::NotFound { .. } => Error::not_found("there is no such file"),
+        StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. } => {
+            Error::unavailable("access is denied. Check the keys, the region and their rights")
+        }
+        StoreError::AlreadyExists { .. } => Error::new(ErrorKind::Conflict, cause),
+        _ => Error::unavailable(cause),
+    }
+}

@@ -1,0 +1,133 @@
+//! A read-only Iceberg REST catalog of the archive's tables.
+
+use std::sync::Arc;
+
+use axum::extract::{RawQuery, Request};
+use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get};
+use axum::{Extension, Json, Router};
+use reprise_db::service::Scope;
+use reprise_model::names::quote;
+use reprise_model::{Error, ErrorKind};
+use serde_json::{Value, json};
+
+use super::arguments::{InPath, in_path};
+use super::{Problem, Shared};
+use crate::access::Grant;
+use crate::service::Service;
+
+const NAMESPACE: &str = "archive";
+/// Clients try no others.
+const ENDPOINTS: [&str; 6] = [
+    "GET /v1/{prefix}/namespaces",
+    "GET /v1/{prefix}/namespaces/{namespace}",
+    "HEAD /v1/{prefix}/namespaces/{namespace}",
+    "GET /v1/{prefix}/namespaces/{namespace}/tables",
+    "GET /v1/{prefix}/namespaces/{namespace}/tables/{table}",
+    "HEAD /v1/{prefix}/namespaces/{namespace}/tables/{table}",
+];
+
+type Answer<T = Json<Value>> = Result<T, Refusal>;
+
+/// An error in the catalog's own form. Clients choose their exception by its type.
+struct Refusal {
+    error: Error,
+    if_missing: &'static str,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { error, if_missing: "NoSuchTableException" }
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let (message, status) = (self.error.to_string(), Problem(self.error).status());
+        let kind = match status {
+            StatusCode::NOT_FOUND => self.if_missing,
+            StatusCode::FORBIDDEN => "ForbiddenException",
+            StatusCode::BAD_REQUEST => "BadRequestException",
+            _ => "ServiceFailureException",
+        };
+        let error = json!({"message": message, "type": kind, "code": status.as_u16()});
+        (status, Json(json!({"error": error}))).into_response()
+    }
+}
+
+pub fn routes() -> Router<Arc<Service>> {
+    let config = async || Json(json!({"defaults": {}, "overrides": {}, "endpoints": ENDPOINTS}));
+    let no_route = async || Refusal::from(Error::not_found("the catalog has no such route"));
+    Router::new()
+        .route("/config", get(config))
+        .route("/namespaces", get(namespaces))
+        .route("/namespaces/{namespace}", get(namespace).head(has_namespace))
+        .route("/namespaces/{namespace}/tables", get(tables))
+        .route("/namespaces/{namespace}/tables/{table}", get(table).head(has_table))
+        .route("/{*other}", any(no_route))
+        .layer(from_fn(require_scope))
+}
+
+async fn require_scope(
+    Extension(grant): Extension<Grant>,
+    request: Request,
+    next: Next,
+) -> Answer<Response> {
+    grant.require(Scope::Read)?;
+    Ok(next.run(request).await)
+}
+
+fn check_namespace(name: &str) -> Answer<()> {
+    (name == NAMESPACE).then_some(()).ok_or_else(|| Refusal {
+        error: Error::not_found(format!(
+            "there is no namespace {}. All tables are in {NAMESPACE}",
+            quote(name)
+        )),
+        if_missing: "NoSuchNamespaceException",
+    })
+}
+
+async fn namespaces(RawQuery(query): RawQuery) -> Answer {
+    let query = query.unwrap_or_default();
+    let parent = url::form_urlencoded::parse(query.as_bytes())
+        .find(|(name, value)| name == "parent" && !value.is_empty());
+    let found = match parent {
+        Some((_, parent)) => check_namespace(&parent).map(|()| json!([]))?,
+        None => json!([[NAMESPACE]]),
+    };
+    Ok(Json(json!({"namespaces": found})))
+}
+
+async fn namespace(path: InPath<String>) -> Answer {
+    check_namespace(&in_path(path)?)?;
+    Ok(Json(json!({"namespace": [NAMESPACE], "properties": {}})))
+}
+
+async fn has_namespace(path: InPath<String>) -> Answer<StatusCode> {
+    namespace(path).await.map(|_| StatusCode::NO_CONTENT)
+}
+
+async fn tables(service: Shared, path: InPath<String>) -> Answer {
+    check_namespace(&in_path(path)?)?;
+    let names = service.call(|database| database.iceberg_tables()).await?;
+    let identifier = |name: &String| json!({"namespace": [NAMESPACE], "name": name});
+    Ok(Json(json!({"identifiers": names.iter().map(identifier).collect::<Vec<_>>()})))
+}
+
+async fn table(service: Shared, path: InPath<(String, String)>) -> Answer {
+    let (namespace, name) = in_path(path)?;
+    // Spark asks for `archive.orders.snapshots` as a table first, and goes on only after this error.
+    check_namespace(&namespace).map_err(|refusal| refusal.error)?;
+    let (location, metadata) =
+        service.call(move |database| database.iceberg_metadata(&name)).await?;
+    let metadata: Value = serde_json::from_slice(&metadata).map_err(|error| {
+        Error::new(ErrorKind::Corrupt, format!("{location} is damaged: {error}"))
+    })?;
+    Ok(Json(json!({"metadata-location": location, "metadata": metadata, "config": {}})))
+}
+
+async fn has_table(service: Shared, path: InPath<(String, String)>) -> Answer<StatusCode> {
+    table(service, path).await.map(|_| StatusCode::NO_CONTENT)
+}

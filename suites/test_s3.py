@@ -1,0 +1,133 @@
+"""The remote archive on MinIO, and on Garage, which ignores conditional writes."""
+
+import gzip
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+from urllib.error import URLError
+from urllib.request import urlopen
+
+import pytest
+from pyarrow.fs import S3FileSystem
+from pyiceberg.catalog import load_catalog
+
+from archive_cases import MAPPING, ArchiveCases, load, restored, status
+from conftest import Store
+from servers import free_port, reprise_server, running
+from waiting import eventually
+
+KEY, SECRET = "GK" + "0" * 24, "0" * 64
+
+
+class Minio:
+    url = "s3://lake"
+
+    def __init__(self, folder):
+        self.folder, self.port = folder, free_port()
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        (folder / "data" / "lake").mkdir(parents=True)
+
+    def is_ready(self):
+        try:
+            return urlopen(f"{self.endpoint}/minio/health/cluster").status == 200
+        except URLError:
+            return False
+
+    @contextmanager
+    def running(self):
+        settings = [f"MINIO_ROOT_USER={KEY}", f"MINIO_ROOT_PASSWORD={SECRET}", "MINIO_BROWSER=off"]
+        command = ["env", *settings, "MINIO_UPDATE=off", "minio", "--certs-dir", self.folder]
+        command += ["server", "--address", f"127.0.0.1:{self.port}", self.folder / "data"]
+        with running(command, self.port, self.folder / "minio.log"):
+            eventually(self.is_ready, True)
+            yield
+
+
+@pytest.fixture
+def service(tmp_path, monkeypatch):
+    minio = Minio(tmp_path / "minio")
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", minio.endpoint)
+    return minio
+
+
+@pytest.fixture
+def place(service):
+    with service.running():
+        yield f"{service.url}/shop"
+
+
+class TestMinio(ArchiveCases):
+    pass
+
+
+def test_another_engine_reads_the_tables_there(store, service, place):
+    load(store, 1, 2)
+    store.run("sql", f"ALTER STORE SET (archive = '{place}')")
+    load(store, 3)
+    with reprise_server(store.folder) as served:
+        settings = {"uri": f"{served.url}/iceberg", "s3.endpoint": service.endpoint}
+        table = load_catalog(**settings, **{"s3.region": "us-east-1"}).load_table("archive.orders")
+    shutil.rmtree(store.folder)
+    assert sorted(table.scan().to_arrow()["event_id"].to_pylist()) == ["1", "2", "3"]
+
+
+def test_what_is_damaged_or_missing_there_is_named_and_sent_again(store, service, place, tmp_path):
+    load(store, 1, 2)
+    store.run("sql", f"ALTER STORE SET (archive = '{place}')")
+    [(path, size)] = store.rows("SELECT path, bytes FROM system.files")
+    s3, key = S3FileSystem(endpoint_override=service.endpoint), f"{place[5:]}/{path}"
+    with s3.open_output_stream(key) as file:
+        file.write(bytes(size))
+    assert f"{path} is damaged" in Store(tmp_path / "new").fail("restore", place)
+    s3.delete_file(key)
+    assert f"{path}: there is no such file" in Store(tmp_path / "new").fail("restore", place)
+    store.run("maintain")
+    assert restored(place, tmp_path / "new")[0].rows("SELECT count(*) FROM events") == [(2,)]
+
+
+def test_a_file_of_any_name_is_imported(store, service, place, monkeypatch):
+    url = f"{place}/3月 50% [final].csv.gz"
+    s3 = S3FileSystem(endpoint_override=service.endpoint)
+    with s3.open_output_stream(url[5:], compression=None) as file:
+        rows = "".join(f"{number},O1,2024-03-15\n" for number in range(30_000))
+        file.write(gzip.compress(f"id,order,at\n{rows}".encode(), 0))
+    assert store.run("import", url, *MAPPING)[0]["appended"] == 30_000
+    assert "bucket" in store.fail("import", "s3://missing/orders/", *MAPPING)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    assert "access is denied" in store.fail("import", url, *MAPPING)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    assert "AWS_ACCESS_KEY_ID" in store.fail("import", url, *MAPPING)
+
+
+def test_a_service_that_ignores_conditional_writes_is_refused(store, service, tmp_path):
+    settings, rpc = tmp_path / "garage.toml", f"127.0.0.1:{free_port()}"
+    settings.write_text(f"""
+        metadata_dir = "{tmp_path}/meta"
+        data_dir = "{tmp_path}/data"
+        replication_factor = 1
+        rpc_bind_addr = "{rpc}"
+        rpc_public_addr = "{rpc}"
+        rpc_secret = "{SECRET}"
+        s3_api = {{ s3_region = "us-east-1", api_bind_addr = "127.0.0.1:{service.port}" }}
+    """)
+
+    def garage(arguments):
+        return subprocess.check_output(["garage", "-c", settings, *arguments.split()], text=True)
+
+    with running(["garage", "-c", settings, "server"], service.port, tmp_path / "garage.log"):
+        garage(f"layout assign -z here -c 1G {garage('node id -q')[:16]}")
+        garage("layout apply --version 1")
+        garage("bucket create lake")
+        garage(f"key import --yes {KEY} {SECRET}")
+        garage(f"bucket allow --read --write lake --key {KEY}")
+        load(store, 1)
+        refusal = store.fail("sql", "ALTER STORE SET (archive = 's3://lake/shop')")
+    assert "ignores conditional writes" in refusal
+    assert status(store)["remote_archive"] is None
