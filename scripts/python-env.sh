@@ -15,7 +15,7 @@ fetch_jar() {
     local name version
     IFS=: read -r _ name version <<<"$1"
     [ -f "$target/jars/$name-$version.jar" ] ||
-        mvn --quiet --batch-mode dependency:copy -Dartifact="$1" -DoutputDirectory="$target/jars" >&2
+        mvn --quiet --batch-mode dependency:copy -Dartifact="$1" -DoutputDirectory="$target/jars" >&2 || return
     echo "$target/jars/$name-$version.jar"
 }
 
@@ -24,22 +24,33 @@ fetch_jars() {
     for artifact in "$@"; do fetch_jar "$artifact"; done | paste -sd:
 }
 
-# Fetches Maven artifacts with all that they need, and prints their class path.
+# Fetches Maven artifacts with all that they need but those named in WITHOUT, and prints their class path.
+# VERSIONS may name a POM that settles the versions of what they need.
 fetch_class_path() {
-    local folder group name version
+    local folder group name version exclusions=
+    for name in ${WITHOUT:-}; do
+        exclusions+="<exclusion><groupId>*</groupId><artifactId>$name</artifactId></exclusion>"
+    done
     folder=$target/jars/$(tr ' :' '+-' <<<"$*")
     if [ ! -e "$folder/fetched" ]; then
         mkdir -p "$folder"
         {
             echo "<project><modelVersion>4.0.0</modelVersion><groupId>local</groupId>"
-            echo "<artifactId>jars</artifactId><version>1</version><dependencies>"
+            echo "<artifactId>jars</artifactId><version>1</version>"
+            if IFS=: read -r group name version <<<"${VERSIONS:-}" && [ -n "$group" ]; then
+                echo "<dependencyManagement><dependencies><dependency><groupId>$group</groupId>"
+                echo "<artifactId>$name</artifactId><version>$version</version><type>pom</type>"
+                echo "<scope>import</scope></dependency></dependencies></dependencyManagement>"
+            fi
+            echo "<dependencies>"
             for artifact in "$@"; do
                 IFS=: read -r group name version <<<"$artifact"
-                echo "<dependency><groupId>$group</groupId><artifactId>$name</artifactId><version>$version</version></dependency>"
+                echo "<dependency><groupId>$group</groupId><artifactId>$name</artifactId><version>$version</version>"
+                echo "<exclusions>$exclusions</exclusions></dependency>"
             done
             echo "</dependencies></project>"
         } >"$folder/pom.xml"
-        mvn --quiet --batch-mode --file "$folder" dependency:copy-dependencies -DoutputDirectory="$folder" >&2
+        mvn --quiet --batch-mode --file "$folder" dependency:copy-dependencies -DoutputDirectory="$folder" >&2 || return
         touch "$folder/fetched"
     fi
     echo "$folder/*"
@@ -49,6 +60,12 @@ install_kafka() {
     install confluent-kafka
     KAFKA_JARS=$(fetch_class_path org.apache.kafka:{kafka_2.13,kafka-tools}:4.4.0)
     export KAFKA_JARS
+}
+
+# The Pulsar client's build needs it.
+install_protoc() {
+    install_program libprotobuf
+    export PROTOC=$target/programs/libprotobuf/bin/protoc
 }
 
 # Installs one program from conda-forge, such as etcd=3.4.16, and puts it on the path.

@@ -9,7 +9,7 @@ use reprise_db::{Database, ErrorKind, QueryOptions, Zone};
 
 use crate::commands::{
     backup, care, connectors, diff, entity, export, import, manual, record, replay, schema, serve,
-    sql, tail,
+    sql, tail, worker,
 };
 use crate::failure::{Failure, Result};
 use crate::output::{AnyFormat, Format};
@@ -66,6 +66,7 @@ Examples:
     Diff(diff::Diff),
     Void(entity::Void),
     Serve(Box<serve::Serve>),
+    Worker(worker::Worker),
     Tail(tail::Tail),
     /// Register the types of Protobuf payloads
     #[command(subcommand)]
@@ -81,13 +82,13 @@ Examples:
     Man(manual::Man),
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
     /// The store's folder, or a server's URL [default: ./reprise-data]
     #[arg(long, global = true, env = "REPRISE_STORE", value_name = "PATH|URL")]
     pub store: Option<PathBuf>,
-    /// A file with the token for a server's URL [default: the value of REPRISE_TOKEN]
+    /// A file with the token for a server's URL or for workers [default: the value of REPRISE_TOKEN]
     #[arg(long, global = true, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
     /// The PEM certificate that an https server's is signed with [default: the system's]
@@ -145,14 +146,15 @@ impl Common {
     }
 
     pub fn open(&self) -> Result<Store> {
-        if self.is_server() {
-            return self.connect();
-        }
+        if self.is_server() { self.connect() } else { self.open_folder().map(Store::Folder) }
+    }
+
+    fn open_folder(&self) -> Result<Database> {
         match Database::open_existing(self.store_path()?) {
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Failure::Failed(format!(
                 "{error}. Name one with --store, or make one with `reprise import` or `reprise demo`"
             ))),
-            opened => Ok(Store::Folder(self.set_up(opened?))),
+            opened => Ok(self.set_up(opened?)),
         }
     }
 
@@ -168,25 +170,32 @@ impl Common {
         self.memory.into_iter().fold(database, Database::with_memory)
     }
 
+    fn token(&self) -> Result<Option<String>> {
+        let token = self.token_file.as_deref().map(read).transpose()?.or_else(token_in_environment);
+        Ok(token.map(|token| token.trim().to_owned()))
+    }
+
+    /// The folder that workers read, and their token.
+    pub fn open_for_workers(&self) -> Result<(Database, String)> {
+        let token = self.token()?.ok_or_else(|| {
+            Failure::Usage(
+                "workers need a token: set REPRISE_TOKEN, or give --token-file".to_owned(),
+            )
+        })?;
+        folder(self.place())?;
+        Ok((Self { token_file: None, ..self.clone() }.open_folder()?, token))
+    }
+
     fn connect(&self) -> Result<Store> {
         if self.memory.is_some() {
             return Err(Failure::Usage(
                 "--memory is for a folder. A server has its own".to_owned(),
             ));
         }
-        let read = |path: &PathBuf| {
-            std::fs::read_to_string(path).map_err(|error| Failure::with_file("read", path, &error))
-        };
         let mut options = reprise_client::Options::default();
-        options.token = self
-            .token_file
-            .as_ref()
-            .map(read)
-            .transpose()?
-            .or_else(token_in_environment)
-            .map(|token| token.trim().to_owned());
+        options.token = self.token()?;
         options.ca_certificate =
-            self.ca_certificate.as_ref().map(read).transpose()?.map(String::into_bytes);
+            self.ca_certificate.as_deref().map(read).transpose()?.map(String::into_bytes);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
@@ -203,6 +212,10 @@ impl Common {
             (moment.at, moment.known_at, self.timezone.clone());
         options
     }
+}
+
+fn read(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).map_err(|error| Failure::with_file("read", path, &error))
 }
 
 /// Keeps a URL from being taken for a folder of that name.

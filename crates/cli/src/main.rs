@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod failure;
+mod log;
 mod output;
 mod store;
 mod terminal;

@@ -6,6 +6,7 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use reprise_model::clock::{Clock, SystemClock};
 use reprise_model::schema::Schema;
 use reprise_model::{Event, OnConflict, RecordTime, Result, Version, Zone};
+use reprise_query::workers::Workers;
 use reprise_store::disk::SystemDisk;
 use reprise_store::{Answer, Append, Receipt, Registered, Store, Writer};
 use reprise_views::Views;
@@ -49,6 +50,7 @@ pub struct Database {
     pub(crate) groups: Arc<Groups>,
     pub(crate) budget: Budget,
     pub(crate) query_runtime: Option<Arc<RuntimeEnv>>,
+    pub(crate) workers: Option<Arc<Workers>>,
     /// Only a server has it.
     pub(crate) allowed: Option<Arc<Allowed>>,
 }
@@ -83,6 +85,7 @@ impl Database {
             groups: Arc::default(),
             budget: Budget::default(),
             query_runtime: None,
+            workers: None,
             allowed: None,
             observer: Arc::new(Silent),
         }

@@ -26,6 +26,7 @@ mod sql;
 mod subscription;
 mod tasks;
 mod views;
+mod workers;
 mod writer;
 
 pub use care::{CheckOptions, Checked, Problem};

@@ -169,6 +169,7 @@ impl Database {
             Arc::new(self.views.clone()),
         )?;
         session.runtime.clone_from(&self.query_runtime);
+        session.workers.clone_from(&self.workers);
         Ok(session.with_runs(Arc::new(self.runs())))
     }
 

@@ -50,6 +50,7 @@ impl Tasks {
     ) -> Result<T> {
         let start = || {
             Builder::new_multi_thread()
+                .enable_all()
                 .thread_stack_size(STACK_BYTES)
                 .build()
                 .map_err(Error::unavailable)

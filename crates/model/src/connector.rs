@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::Version;
-use crate::message::{Message, Offsets};
+use crate::message::{Message, Offset, Offsets};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,7 +42,7 @@ pub struct DeadLetter {
 }
 
 impl DeadLetter {
-    pub fn place(&self) -> (String, i32, i64) {
+    pub fn place(&self) -> (String, i32, Offset) {
         (self.topic.clone(), self.message.partition, self.message.offset)
     }
 }
@@ -85,7 +85,7 @@ pub struct Step {
     pub has_events: bool,
     /// The places of dead letters that are to go.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub settled: Vec<(String, i32, i64)>,
+    pub settled: Vec<(String, i32, Offset)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dead_letters: Vec<Arc<DeadLetter>>,
 }

@@ -31,7 +31,7 @@ pub use consumer::EventFilter;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, OnConflict, Payload, StoredEvent};
 pub use sequence::{KnownAt, Position, Version};
-pub use time::{BusinessTime, RecordTime, Zone};
+pub use time::{BusinessTime, RecordTime, Zone, time_in_parts};
 
 /// The `replay.v1` Protobuf messages.
 pub mod proto {

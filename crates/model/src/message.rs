@@ -1,6 +1,7 @@
 //! A broker's message, and the tags in which an event keeps what came with it.
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Display};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -13,12 +14,50 @@ const KEY: [&str; 2] = ["broker.key", "broker.key_base64"];
 const FRAMING: &str = "broker.framing_base64";
 
 /// For each partition, the offset of the next message to read.
-pub type Offsets = BTreeMap<i32, i64>;
+pub type Offsets = BTreeMap<i32, Offset>;
+
+/// A message's place in its partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Offset {
+    Number(i64),
+    /// Pulsar's: a ledger, an entry of it, and an index in that entry's batch.
+    Id(i64, i64, i32),
+}
+
+impl Offset {
+    /// No message lies between the two.
+    pub fn next(self) -> Self {
+        match self {
+            Self::Number(number) => Self::Number(number + 1),
+            Self::Id(ledger, entry, index) => Self::Id(ledger, entry, index + 1),
+        }
+    }
+
+    pub fn number(self) -> Option<i64> {
+        if let Self::Number(number) = self { Some(number) } else { None }
+    }
+}
+
+impl Default for Offset {
+    fn default() -> Self {
+        Self::Number(0)
+    }
+}
+
+impl Display for Offset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Id(ledger, entry, index) => write!(f, "{ledger}:{entry}:{index}"),
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
     pub partition: i32,
-    pub offset: i64,
+    pub offset: Offset,
     pub time_millis: Option<i64>,
     pub key: Option<Blob>,
     pub headers: BTreeMap<String, Blob>,

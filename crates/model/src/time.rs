@@ -57,6 +57,24 @@ impl BusinessTime {
     }
 }
 
+/// For `#[serde(with)]` on the bound of a scan, which may lie outside the years that have a text.
+pub mod time_in_parts {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::BusinessTime;
+
+    pub fn serialize<S: Serializer>(time: &Option<BusinessTime>, to: S) -> Result<S::Ok, S::Error> {
+        time.map(|time| (time.micros, time.extra_nanos)).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<BusinessTime>, D::Error> {
+        Ok(Option::deserialize(from)?
+            .map(|(micros, nanos)| BusinessTime::from_parts(micros, nanos)))
+    }
+}
+
 /// Reads RFC 3339 and the other year-first forms. A time without a zone is in UTC.
 impl FromStr for BusinessTime {
     type Err = Error;

@@ -15,7 +15,9 @@ mod row_expression;
 mod session;
 mod sql;
 pub mod tables;
+mod to_timestamp;
 pub mod window;
+pub mod workers;
 
 pub use column_type::ColumnType;
 pub use error::{from_engine, to_engine};

@@ -10,11 +10,13 @@ use reprise_model::{Error, Result};
 
 const OF_ALL: [&str; 4] = ["password_env", "password_file", "tls", "ca_file"];
 const OF_KAFKA: [&str; 5] = ["sasl", "certificate_file", "key_file", "group", "max_bytes"];
+const OF_PULSAR: [&str; 2] = ["group", "max_bytes"];
 const NO_PASSWORD: &str = "a URL may not hold a password. Say where it is, with ?password_env=NAME or ?password_file=PATH";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum System {
     Kafka,
+    Pulsar,
     Postgres,
     MySql,
 }
@@ -24,6 +26,7 @@ impl System {
     pub fn of(url: &str) -> Option<Self> {
         match url.split_once("://")?.0.to_ascii_lowercase().as_str() {
             "kafka" => Some(Self::Kafka),
+            "pulsar" | "pulsar+ssl" => Some(Self::Pulsar),
             "postgres" | "postgresql" => Some(Self::Postgres),
             "mysql" | "mariadb" => Some(Self::MySql),
             _ => None,
@@ -31,11 +34,15 @@ impl System {
     }
 
     pub fn is_broker(self) -> bool {
-        self == Self::Kafka
+        matches!(self, Self::Kafka | Self::Pulsar)
+    }
+
+    fn path_parts(self) -> usize {
+        [1, 3, 2, 2][self as usize]
     }
 
     fn usual_port(self) -> u16 {
-        [9092, 5432, 3306][self as usize]
+        [9092, 6650, 5432, 3306][self as usize]
     }
 }
 
@@ -53,10 +60,13 @@ impl FromStr for Address {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (system, (_, rest)) =
+        let (system, (scheme, rest)) =
             System::of(text).zip(text.split_once("://")).ok_or_else(|| {
-                Error::invalid("the URL starts with kafka://, postgres:// or mysql://")
+                Error::invalid("the URL starts with kafka://, pulsar://, postgres:// or mysql://")
             })?;
+        if scheme.contains('+') {
+            return Err(Error::invalid("for TLS, write pulsar://HOST:6651/TOPIC?tls=true"));
+        }
         // A password may hold any of the characters that end the other parts.
         if rest
             .split_once('@')
@@ -98,7 +108,11 @@ fn server(text: &str, system: System) -> Result<(String, u16)> {
 }
 
 fn options(query: &str, system: System) -> Result<BTreeMap<String, String>> {
-    let own: &[&str] = if system == System::Kafka { &OF_KAFKA } else { &[] };
+    let own: &[&str] = match system {
+        System::Kafka => &OF_KAFKA,
+        System::Pulsar => &OF_PULSAR,
+        _ => &[],
+    };
     let (known, mut options) = (OF_ALL.iter().chain(own).copied(), BTreeMap::new());
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
         let name = name.to_ascii_lowercase();
@@ -127,7 +141,7 @@ impl Address {
     fn check(&self) -> Result<()> {
         let has = |name: &str| self.options.contains_key(name);
         let has_password = has("password_env") || has("password_file");
-        let is_kafka = self.system == System::Kafka;
+        let (is_kafka, is_pulsar) = (self.system == System::Kafka, self.system == System::Pulsar);
         let is_one_of = |name: &str, values: &[&str]| {
             self.option(name).is_none_or(|given| values.contains(&&*given.to_ascii_lowercase()))
         };
@@ -136,7 +150,18 @@ impl Address {
                 has("password_env") && has("password_file"),
                 "give password_env or password_file, not both",
             ),
-            (has_password && self.user.is_none(), "a password needs a user, as in USER@HOST"),
+            (
+                !is_pulsar && has_password && self.user.is_none(),
+                "a password needs a user, as in USER@HOST",
+            ),
+            (
+                is_pulsar && self.user.is_some(),
+                "Pulsar takes no user. Give its token as password_env or password_file",
+            ),
+            (
+                self.option("max_bytes").is_some_and(|bytes| bytes.parse::<u32>().is_err()),
+                "max_bytes is a whole number",
+            ),
             (!is_one_of("tls", &["true", "false"]), "tls is true or false"),
             (
                 !self.uses_tls() && ["ca_file", "certificate_file"].into_iter().any(has),
@@ -154,8 +179,8 @@ impl Address {
                 is_kafka && (has("sasl") != has_password || has("sasl") != self.user.is_some()),
                 "an account needs all of USER@, sasl, and password_env or password_file",
             ),
-            (!is_kafka && self.servers.len() > 1, "a database has one host"),
-            (self.path.len() > if is_kafka { 1 } else { 2 }, "the URL's path has too many parts"),
+            (!self.system.is_broker() && self.servers.len() > 1, "a database has one host"),
+            (self.path.len() > self.system.path_parts(), "the URL's path has too many parts"),
         ];
         faults
             .iter()
@@ -187,9 +212,14 @@ impl Address {
 
     pub fn topic(&self) -> Result<&str> {
         let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
-        let topic = self.path.first().filter(|topic| topic.chars().all(is_plain));
-        topic.filter(|_| self.system.is_broker()).map(String::as_str).ok_or_else(|| {
-            Error::invalid("the URL needs one topic, as in kafka://localhost:9092/orders")
+        let is_topic = self.system.is_broker()
+            && self.path.len() != 2
+            && self.path.iter().all(|part| part.chars().all(is_plain));
+        self.path.last().filter(|_| is_topic).map(String::as_str).ok_or_else(|| {
+            Error::invalid(match self.system {
+                System::Pulsar => "the URL needs a topic, as in pulsar://localhost/orders or pulsar://localhost/TENANT/NAMESPACE/orders",
+                _ => "the URL needs one topic, as in kafka://localhost:9092/orders",
+            })
         })
     }
 
@@ -208,6 +238,8 @@ impl Address {
         self.system == allowed.system
             && self.servers.iter().all(|server| allowed.servers.contains(server))
             && self.path.starts_with(&allowed.path)
+            // One part names a topic of Pulsar's default namespace, and not a tenant.
+            && (self.system != System::Pulsar || allowed.path.len() != 1 || self.path.len() == 1)
             && (allowed.user.is_none() || self.user == allowed.user)
             && allowed.options.iter().all(|(name, value)| self.options.get(name) == Some(value))
     }
@@ -246,6 +278,8 @@ mod tests {
         }
         let orders: Address = "kafka://a/orders".parse()?;
         assert!(!"kafka://a/orders2".parse::<Address>()?.is_within(&orders));
+        let orders: Address = "pulsar://a/orders".parse()?;
+        assert!(!"pulsar://a/orders/eu/refunds".parse::<Address>()?.is_within(&orders));
         Ok(())
     }
 }

@@ -1,10 +1,9 @@
 //! What Reprise needs of a broker's topic.
 
-use reprise_model::Result;
 use reprise_model::message::{Message, Offsets};
+use reprise_model::{Error, Result};
 
-#[cfg(feature = "kafka")]
-pub use crate::kafka::{open_changelog, open_producer, open_reader};
+use crate::{Address, System};
 
 /// Where a source begins that has no offsets.
 #[derive(Clone, Copy)]
@@ -18,10 +17,12 @@ pub enum Start {
 pub trait Reader: Send {
     /// What tells this topic from all others, on any cluster.
     fn origin(&self) -> &str;
-    /// Goes on from `offsets`, or if there are none from `start`. Returns about how many messages wait.
+    /// Goes on from `offsets`, or if there are none from `start`. Returns about how many messages wait, or 0.
     fn seek(&mut self, offsets: &Offsets, start: Start) -> Result<u64>;
     /// Returns within about a second. The first call gives the offsets at which `start` lay.
     fn read(&mut self, most_bytes: usize) -> Result<Fetched>;
+    /// The store has all before these, so the broker need not keep it for us.
+    fn release(&mut self, _stored: Offsets) {}
 }
 
 #[derive(Default)]
@@ -50,27 +51,48 @@ pub trait Changelog: Producer {
     fn commit(&mut self, version: i64, cursor: &str) -> Result<()>;
 }
 
-#[cfg(not(feature = "kafka"))]
-pub use self::missing::{open_changelog, open_producer, open_reader};
-
-#[cfg(not(feature = "kafka"))]
-mod missing {
-    use reprise_model::{Error, Result};
-
-    use super::{Changelog, Producer, Reader};
-    use crate::Address;
-
-    const MISSING: &str = "this build has no Kafka client. Install the release package, or build with --features kafka";
-
-    pub fn open_reader(_: &Address, _name: &str) -> Result<Box<dyn Reader>> {
-        Err(Error::invalid(MISSING))
+#[cfg_attr(not(any(feature = "kafka", feature = "pulsar")), expect(unused_variables))]
+pub fn open_reader(address: &Address, name: &str) -> Result<Box<dyn Reader>> {
+    match address.system {
+        #[cfg(feature = "kafka")]
+        System::Kafka => crate::kafka::open_reader(address, name),
+        #[cfg(feature = "pulsar")]
+        System::Pulsar => crate::pulsar::open_reader(address, name),
+        system => Err(missing(system)),
     }
+}
 
-    pub fn open_producer(_: &Address) -> Result<Box<dyn Producer>> {
-        Err(Error::invalid(MISSING))
+pub fn open_producer(address: &Address) -> Result<Box<dyn Producer>> {
+    match address.system {
+        _ if address.option("group").is_some() => Err(Error::invalid("a replay uses no group")),
+        #[cfg(feature = "kafka")]
+        System::Kafka => crate::kafka::open_producer(address),
+        #[cfg(feature = "pulsar")]
+        System::Pulsar => crate::pulsar::open_producer(address),
+        system => Err(missing(system)),
     }
+}
 
-    pub fn open_changelog(_: &Address, _identity: &str) -> Result<Box<dyn Changelog>> {
-        Err(Error::invalid(MISSING))
+#[cfg_attr(not(feature = "kafka"), expect(unused_variables))]
+pub fn open_changelog(address: &Address, identity: &str) -> Result<Box<dyn Changelog>> {
+    match address.system {
+        #[cfg(feature = "kafka")]
+        System::Kafka => crate::kafka::open_changelog(address, identity),
+        system => Err(missing(system)),
     }
+}
+
+fn missing(system: System) -> Error {
+    let feature = format!("{system:?}").to_lowercase();
+    Error::invalid(format!(
+        "this build has no {system:?} client. Install the release package, or build with --features {feature}"
+    ))
+}
+
+/// A partition does not go on where a source has stopped.
+#[cfg(any(feature = "kafka", feature = "pulsar"))]
+pub(crate) fn gap(partition: i32, fault: &str) -> Error {
+    Error::not_found(format!(
+        "partition {partition} {fault}. To go on with what there is, give --start earliest --reset-offsets"
+    ))
 }

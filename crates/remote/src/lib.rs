@@ -9,6 +9,8 @@ mod kafka;
 mod location;
 pub mod mirror;
 mod objects;
+#[cfg(feature = "pulsar")]
+mod pulsar;
 mod tls;
 
 pub use address::{Address, System};

@@ -84,7 +84,7 @@ pub struct Spec {
     #[arg(long, value_name = "N", help_heading = "Order and pace")]
     pub(crate) seed: Option<u64>,
 
-    /// A file, store:FOLDER, an http(s):// URL with placeholders such as {entity_id}, grpc(s)://HOST[/SERVICE/METHOD], or kafka://HOST/TOPIC [default: -, standard output]
+    /// A file, store:FOLDER, an http(s):// URL with placeholders such as {entity_id}, grpc(s)://HOST[/SERVICE/METHOD], kafka://HOST/TOPIC or pulsar://HOST/TOPIC [default: -, standard output]
     #[arg(long, value_name = "TARGET", help_heading = "Send")]
     pub to: Option<Given<Destination>>,
     /// The run's name. A replay to a URL is always kept as a run [default: run_N]

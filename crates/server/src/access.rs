@@ -85,6 +85,7 @@ impl FromStr for Token {
     }
 }
 
+#[derive(Default)]
 pub struct Access {
     pub tokens: Vec<Token>,
     pub allowed_hosts: Vec<String>,

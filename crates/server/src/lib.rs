@@ -17,8 +17,10 @@ mod postgres;
 mod sequencer;
 mod service;
 mod tls;
+mod worker;
 
 pub use access::Token;
 pub use config::Config;
 pub use listen::serve;
 pub use sequencer::SequencerUrl;
+pub use worker::work;

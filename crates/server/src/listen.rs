@@ -25,7 +25,7 @@ use crate::{Config, background, body, grpc, http, postgres, tls};
 /// For requests under way to finish, and again for the log to be archived.
 const GRACE: Duration = Duration::from_secs(10);
 /// Statements are parsed by recursion.
-const STACK_BYTES: usize = 64 << 20;
+pub const STACK_BYTES: usize = 64 << 20;
 
 /// Serves until SIGINT or SIGTERM. `open` is called once the configuration is found good.
 /// `on_ready` gets the URL, and that of the PostgreSQL port.
@@ -99,6 +99,10 @@ fn bind(address: SocketAddr, config: &Config) -> Result<TcpListener> {
     } else if !address.ip().is_loopback() && config.tls.is_none() {
         tracing::warn!(%address, "tokens and events cross the network in the clear. See --tls-certificate");
     }
+    listen_on(address)
+}
+
+pub fn listen_on(address: SocketAddr) -> Result<TcpListener> {
     let listener = TcpListener::bind(address)
         .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
     listener.map_err(|error| Error::unavailable(format!("cannot listen on {address}: {error}")))

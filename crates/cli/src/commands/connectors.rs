@@ -17,7 +17,7 @@ use crate::terminal::Progress;
 
 const INTERRUPTED: i32 = 130;
 
-/// Store a Kafka topic's messages as events, exactly once, until Ctrl-C
+/// Store a Kafka or Pulsar topic's messages as events, exactly once, until Ctrl-C
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -26,6 +26,7 @@ Examples:
   reprise ingest kafka://localhost:9092/carts --entity-type carts --entity-id _key --time _time
   reprise ingest kafka://localhost:9092/shop.public.orders        captured changes need no mapping
   reprise ingest 'kafka://ada@broker:9093/orders?tls=true&sasl=scram-sha-512&password_env=KAFKA_PASSWORD'
+  reprise ingest pulsar://localhost:6650/public/default/events
 
 Messages that give no event are kept in system.dead_letters. It exits 3 if it added any.")]
 pub struct Ingest {

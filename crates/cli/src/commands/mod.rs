@@ -16,6 +16,7 @@ pub mod serve;
 mod shell;
 pub mod sql;
 pub mod tail;
+pub mod worker;
 
 use crate::arguments::{Arguments, Command};
 use crate::failure::{Failure, Result};
@@ -43,6 +44,7 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
         Command::Diff(diff) => diff.run(&common),
         Command::Void(void) => void.run(&common),
         Command::Serve(serve) => serve.run(&common),
+        Command::Worker(worker) => worker.run(&common),
         Command::Tail(tail) => tail.run(&common),
         Command::Schema(schema) => schema.run(&common),
         Command::Status => care::status(&common),

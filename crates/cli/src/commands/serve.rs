@@ -1,20 +1,19 @@
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use clap::parser::ValueSource;
-use clap::{Args, CommandFactory, Parser, ValueEnum};
+use clap::{Args, CommandFactory, Parser};
 use reprise_db::Database;
 use reprise_db::service::replay::address;
 use reprise_db::service::{Allowed, Location, System};
 use reprise_server::{Config, Token};
-use tracing_subscriber::EnvFilter;
 
 use crate::arguments::{self, Arguments, Common};
 use crate::failure::{Failure, Result};
+use crate::log::Log;
 use crate::output;
 
 /// Serve the store over gRPC and HTTP, and keep its views, archive and files in order
@@ -71,15 +70,8 @@ pub struct Serve {
     /// How long other engines can read old Iceberg snapshots
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = humantime::parse_duration)]
     retention: Duration,
-    /// How to write the log, on standard error [default: text on a terminal, else json]
-    #[arg(long, value_name = "FORMAT", ignore_case = true)]
-    log_format: Option<LogFormat>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
+    #[command(flatten)]
+    log: Log,
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
@@ -115,27 +107,12 @@ impl Serve {
                 "a server takes no --format or --timezone. ALTER STORE sets the zone".to_owned(),
             ));
         }
-        let (path, log_format, config) = (
+        let (path, log, config) = (
             common.store_path()?,
-            self.log_format,
+            self.log,
             self.into_config().map_err(|error| Failure::Usage(error.to_string()))?,
         );
-        let log = tracing_subscriber::fmt()
-            .with_writer(std::io::stderr)
-            .with_ansi(false)
-            .with_target(false);
-        let log = log.with_env_filter(EnvFilter::new(format!(
-            "reprise_server={}",
-            std::env::var("REPRISE_LOG").as_deref().unwrap_or("info")
-        )));
-        match log_format.unwrap_or(if std::io::stderr().is_terminal() {
-            LogFormat::Text
-        } else {
-            LogFormat::Json
-        }) {
-            LogFormat::Text => log.init(),
-            LogFormat::Json => log.json().flatten_event(true).init(),
-        }
+        log.start();
         let announce = |url: &str, postgres: Option<&str>| {
             [url]
                 .into_iter()

@@ -33,6 +33,9 @@ pub struct Sql {
     /// Read the statements from a file, or - for standard input
     #[arg(short, long, conflicts_with = "query")]
     file: Option<PathBuf>,
+    /// Share queries among these `reprise worker` processes, which read the same folder
+    #[arg(long, value_name = "HOST:PORT,…", value_delimiter = ',')]
+    workers: Vec<String>,
     #[command(flatten)]
     moment: Moment,
 }
@@ -45,21 +48,26 @@ impl Sql {
             (_, Some(path)) if path != Path::new("-") => std::fs::read_to_string(&path)
                 .map_err(|error| Failure::with_file("read", &path, &error))?,
             (_, None) if io::stdin().is_terminal() => {
-                return shell::run(&common.open()?, options, common.format());
+                return shell::run(&open(common, &self.workers, false)?, options, common.format());
             }
             _ => io::read_to_string(io::stdin())
                 .map_err(|error| Failure::with_file("read", Path::new("standard input"), &error))?,
         };
-        let store = if Script::parse(&text)?.writes() {
-            common.open_or_create()?
-        } else {
-            common.open()?
-        };
+        let store = open(common, &self.workers, Script::parse(&text)?.writes())?;
         match run_script(&store, text, &mut options, common.format())? {
             0 => Err(Failure::Usage("the SQL has no statement".to_owned())),
             _ => Ok(()),
         }
     }
+}
+
+fn open(common: &Common, workers: &[String], may_create: bool) -> Result<Store> {
+    if workers.is_empty() {
+        return if may_create { common.open_or_create() } else { common.open() };
+    }
+    let (database, token) = common.open_for_workers()?;
+    let shared = database.with_workers(workers, &token);
+    shared.map(Store::Folder).map_err(|error| Failure::Usage(error.at("--workers").to_string()))
 }
 
 /// Prints each statement's result, and returns how many statements there were.

@@ -8,3 +8,4 @@ mod processes;
 mod replay;
 mod server;
 mod support;
+mod workers;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use reprise_model::connector::{ConnectorChange, ConnectorState, Step};
-use reprise_model::message::{Blob, Message, Offsets};
+use reprise_model::message::{Blob, Message, Offset, Offsets};
 use reprise_model::{Result, Version};
 use reprise_remote::{Address, broker};
 
@@ -23,7 +23,7 @@ pub fn run(
 ) -> Result<Moved> {
     let identity = format!("{}-{}", database.identity()?, state.begun);
     let mut topic = broker::open_changelog(address, &identity)?;
-    let mut noted = (state.offsets.get(&0).copied().unwrap_or(0), Instant::now());
+    let mut noted = (state.offsets.get(&0).and_then(|it| it.number()).unwrap_or(0), Instant::now());
     let (version, start) = match topic.cursor()? {
         Some((version, cursor)) if version >= noted.0 => (version, Start::Cursor(cursor)),
         _ => (noted.0, Start::After(noted.0)),
@@ -70,7 +70,8 @@ fn note(database: &Database, state: &ConnectorState, version: Version) -> Result
     database.write(|writer| {
         let current = writer.catalog().connector(name).ok();
         current.filter(|current| current.begun == state.begun).ok_or_else(|| overtaken(state))?;
-        let step = Step { offsets: Offsets::from([(0, version.0)]), ..Step::default() };
+        let step =
+            Step { offsets: Offsets::from([(0, Offset::Number(version.0))]), ..Step::default() };
         writer.change_connector(name, ConnectorChange::Step(step))
     })
 }

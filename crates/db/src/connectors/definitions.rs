@@ -4,7 +4,7 @@ use reprise_model::connector::{Connector, ConnectorChange, ConnectorState, Role,
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result, Version};
 use reprise_query::{ConnectorStatement, Declaration, IfExists};
-use reprise_remote::Address;
+use reprise_remote::{Address, System};
 use reprise_store::Writer;
 use serde::{Deserialize, Serialize};
 
@@ -98,6 +98,10 @@ impl Database {
                         "a topic takes a view's changelog, and {} is an entity type. Make a view of it, or send its events with `reprise replay`",
                         quote(&settings.of)
                     )));
+                } else if address.system == System::Pulsar {
+                    return Err(Error::invalid(
+                        "a changelog needs transactions, which the Pulsar client lacks. Send it to Kafka, PostgreSQL or MySQL",
+                    ));
                 } else {
                     address.topic()?;
                 }

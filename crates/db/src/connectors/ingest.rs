@@ -37,14 +37,20 @@ pub fn run(
     let (mut parser, mut is_proven) = (settings.reader(topic, &catalog)?, state.is_proven);
     std::thread::scope(|scope| {
         let (sender, batches) = crossbeam_channel::bounded(0);
-        let read_ahead =
-            move || while sender.send(next(&mut *reader, &mut parser, &mut is_proven)).is_ok() {};
+        let (confirm, stored) = crossbeam_channel::unbounded();
+        let read_ahead = move || {
+            while sender.send(next(&mut *reader, &mut parser, &mut is_proven)).is_ok() {
+                stored.try_iter().for_each(|offsets| reader.release(offsets));
+            }
+        };
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
         thread.spawn_scoped(scope, read_ahead).map_err(Error::unavailable)?;
         for batch in batches {
             let (Fetched { messages, offsets, is_caught_up, trouble }, read) = batch?;
             if !offsets.is_empty() {
-                intake.store(&messages, read, offsets)?;
+                intake.store(&messages, read, offsets.clone())?;
+                // If the reader has died, the loop ends.
+                drop(confirm.send(offsets));
             }
             let done = intake.moved.messages;
             total = total.max(done);

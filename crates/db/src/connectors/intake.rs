@@ -99,7 +99,7 @@ impl<'a> Intake<'a> {
             };
         if messages.len() > 1 {
             let (early, late) = messages.split_at(messages.len() / 2);
-            let reached = early.iter().map(|message| (message.partition, message.offset + 1));
+            let reached = early.iter().map(|message| (message.partition, message.offset.next()));
             let reached = reached.filter(|_| self.origin.is_some()).collect();
             [(early, reached), (late, offsets)].into_iter().try_for_each(|(half, offsets)| {
                 let read = self.parser.read(half);

@@ -100,6 +100,8 @@ fn the_zone_is_the_querys_or_else_the_stores_also_in_a_copy() {
     shop.rows("ALTER STORE SET (timezone = 'Asia/Shanghai')");
     shop.expect(day, &["2024-03-16T00:00:00+08:00|2024-03-16"]);
     shop.expect(&format!("SET TIME ZONE 'America/New_York'; {day}"), &[]);
+    let parsed = "SELECT to_timestamp('2024-01-0' || event_id) FROM events";
+    shop.expect(parsed, &["2024-01-01T00:00:00+08:00"]);
 
     let copy = shop.folder.path().join("copy");
     copy_folder(&shop.path(), &copy);

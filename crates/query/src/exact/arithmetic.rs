@@ -8,16 +8,23 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::error::ArrowError;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, exec_datafusion_err};
-use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs,
-    ScalarUDFImpl, Signature, Volatility,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Checked {
     operator: Operator,
     signature: Signature,
+}
+
+fn checked(operator: Operator) -> ScalarUDF {
+    Checked { operator, signature: Signature::any(2, Volatility::Immutable) }.into()
+}
+
+pub fn functions() -> [ScalarUDF; 3] {
+    [Operator::Plus, Operator::Minus, Operator::Multiply].map(checked)
 }
 
 /// Both sides have been coerced to one type.
@@ -29,11 +36,7 @@ pub fn check(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
             op: operator @ (Operator::Plus | Operator::Minus | Operator::Multiply),
             right,
         }) if is_whole(&right) && is_whole(&left) => {
-            let checked = Checked { operator, signature: Signature::any(2, Volatility::Immutable) };
-            Transformed::yes(Expr::ScalarFunction(ScalarFunction::new_udf(
-                Arc::new(checked.into()),
-                vec![*left, *right],
-            )))
+            Transformed::yes(checked(operator).call(vec![*left, *right]))
         }
         other => Transformed::no(other),
     }

@@ -67,10 +67,18 @@ enum Part {
 }
 
 impl Part {
-    fn of(self, arguments: Vec<Expr>) -> Expr {
-        let signature = Signature::any(arguments.len(), Volatility::Immutable);
-        ScalarUDF::from(Function { part: self, signature }).call(arguments)
+    fn function(self) -> ScalarUDF {
+        let arguments = if self == Self::Mean { 2 } else { 1 };
+        Function { part: self, signature: Signature::any(arguments, Volatility::Immutable) }.into()
     }
+
+    fn of(self, arguments: Vec<Expr>) -> Expr {
+        self.function().call(arguments)
+    }
+}
+
+pub fn functions() -> [ScalarUDF; 3] {
+    [Part::Mean, Part::Cell, Part::Estimate].map(Part::function)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

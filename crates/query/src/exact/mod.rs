@@ -13,7 +13,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use reprise_model::Zone;
 
@@ -33,6 +33,11 @@ pub fn analyzer_rules(zone: &Zone) -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
     rules.insert(0, Arc::new(Rewrite::TimeLiterals(zone.clone())));
     rules.push(Arc::new(Rewrite::CheckedArithmetic));
     rules
+}
+
+/// Those that the rewrites put into plans. No query can call them.
+pub fn inner_functions() -> impl Iterator<Item = ScalarUDF> {
+    arithmetic::functions().into_iter().chain(derived::functions())
 }
 
 impl Rewrite {

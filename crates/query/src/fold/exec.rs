@@ -26,7 +26,7 @@ use super::{FoldPlan, KEYS, Operator};
 
 #[derive(Debug)]
 pub struct FoldExec {
-    plan: Arc<FoldPlan>,
+    pub plan: Arc<FoldPlan>,
     input: Arc<dyn ExecutionPlan>,
     is_parallel: bool,
     properties: Arc<PlanProperties>,

@@ -19,13 +19,15 @@ use datafusion::error::Result as EngineResult;
 use reprise_model::definition::{Definition, EntityOrder, Fold};
 use reprise_model::fields::{Fields, Kind};
 use reprise_model::names::quote;
-use reprise_model::{BusinessTime, Error, Result};
+use reprise_model::{BusinessTime, Error, Result, time_in_parts};
 use reprise_store::{Column, Header, timestamp_type};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::exec::FoldExec;
 pub use self::rows::{FOREVER, RowFold, StateRows};
 pub use self::state::{Event, State};
 use crate::tables::{Source, project};
+use crate::workers::schema_in_bytes;
 
 /// The first columns of the fold's input: the entity, then the keys of the default entity order.
 const KEYS: [Header; 5] = [
@@ -40,7 +42,7 @@ pub const VALID_FROM: &str = "_valid_from";
 pub const VALID_TO: &str = "_valid_to";
 
 /// A column of an entity table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StateColumn {
     EntityId,
     EventCount,
@@ -53,14 +55,14 @@ pub enum StateColumn {
     ValidTo,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum RejectedColumn {
     Event(Column),
     FromState,
     ToState,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Output {
     /// One row for each entity.
     State(Vec<StateColumn>),
@@ -168,12 +170,14 @@ fn folded_type(definition: &Definition, field: usize, zone: &str) -> Result<Data
 }
 
 /// One use of the fold: what it gives, and the columns that it reads for that.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct FoldPlan {
     definition: Arc<Definition>,
     output: Output,
+    #[serde(with = "time_in_parts")]
     happened_by: Option<BusinessTime>,
     zone: String,
+    #[serde(with = "schema_in_bytes")]
     pub schema: SchemaRef,
     pub inputs: Vec<Column>,
 }

@@ -17,8 +17,8 @@ use datafusion::execution::{
     FunctionRegistry, SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
 };
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
-use datafusion::prelude::{DataFrame, Expr, SessionConfig, SessionContext, ident, lit};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::{DataFrame, Expr, SessionContext, ident, lit};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::ExprWithAlias;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
@@ -32,7 +32,8 @@ use crate::sql::time_clauses::{self, CATALOG_PREFIX, Clauses};
 use crate::sql::{column_names, postgres, tokens};
 use crate::tables::{self, Point, RunProvider, Tables, ViewProvider};
 use crate::window::{self, WindowPlanner};
-use crate::{Query, exact, from_engine, json_value};
+use crate::workers::{self, Workers};
+use crate::{Query, exact, from_engine, json_value, to_timestamp};
 
 const CATALOG: &str = "reprise";
 
@@ -59,6 +60,7 @@ pub struct Session {
     known_at: Option<KnownAt>,
     /// Its memory pool, if queries share one.
     pub runtime: Option<Arc<RuntimeEnv>>,
+    pub workers: Option<Arc<Workers>>,
     /// For finding a query's columns while the values of its parameters are not known.
     pub ignores_time_clauses: bool,
 }
@@ -88,7 +90,15 @@ impl Session {
         let context = SessionContext::new_with_state(state);
         tables::register_functions(&context, &tables, point);
         tables::postgres::register_functions(&context, &tables, point);
-        Ok(Self { context, tables, point, known_at, runtime: None, ignores_time_clauses: false })
+        Ok(Self {
+            context,
+            tables,
+            point,
+            known_at,
+            runtime: None,
+            workers: None,
+            ignores_time_clauses: false,
+        })
     }
 
     pub fn with_runs(self, runs: Arc<dyn RunProvider>) -> Self {
@@ -118,8 +128,14 @@ impl Session {
 
     pub async fn query(&self, query: Query) -> Result<Answer> {
         let frame = self.plan(postgres::rewrite(query.0)?).await?;
-        if !matches!(frame.logical_plan(), LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
-            return self.answer(frame).await;
+        match frame.logical_plan() {
+            LogicalPlan::Explain(explain) if self.workers.is_some() => {
+                let query = DataFrame::new(self.context.state(), (*explain.plan).clone());
+                let stages = workers::display(&*self.physical_plan(query).await?.0);
+                return self.texts([("plan", stages.lines().map(str::to_owned).collect())]).await;
+            }
+            LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => {}
+            _ => return self.answer(frame).await,
         }
         let plans = self.collect(frame).await?;
         let plans = plans.iter().flat_map(|rows| rows.column(1).as_string::<i32>()).flatten();
@@ -335,9 +351,23 @@ impl Session {
     }
 
     async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {
-        let task = self.runtime.iter().cloned().fold(frame.task_ctx(), TaskContext::with_runtime);
-        execute_stream(frame.create_physical_plan().await.map_err(from_engine)?, Arc::new(task))
-            .map_err(from_engine)
+        let (plan, task) = self.physical_plan(frame).await?;
+        let task = self.runtime.iter().cloned().fold(task, TaskContext::with_runtime);
+        let workers = task.session_config().get_extension::<Workers>();
+        let rows = execute_stream(plan, Arc::new(task)).map_err(from_engine)?;
+        Ok(workers.into_iter().fold(rows, |rows, workers| workers.watch(rows)))
+    }
+
+    async fn physical_plan(
+        &self,
+        frame: DataFrame,
+    ) -> Result<(Arc<dyn ExecutionPlan>, TaskContext)> {
+        if let Some(workers) = &self.workers
+            && let Some(shared) = workers.plan(&frame, &self.tables).await?
+        {
+            return Ok(shared);
+        }
+        Ok((frame.create_physical_plan().await.map_err(from_engine)?, frame.task_ctx()))
     }
 
     async fn collect(&self, frame: DataFrame) -> Result<Vec<RecordBatch>> {
@@ -352,7 +382,14 @@ impl Session {
 
 /// The engine with Reprise's settings and functions, and no tables.
 pub(crate) fn engine_state(zone: &Zone) -> Result<SessionState> {
-    let mut config = SessionConfig::new()
+    engine_state_from(SessionStateBuilder::new().with_default_features(), zone)
+}
+
+pub(crate) fn engine_state_from(
+    mut builder: SessionStateBuilder,
+    zone: &Zone,
+) -> Result<SessionState> {
+    let mut config = (builder.config().take().unwrap_or_default())
         .with_default_catalog_and_schema(CATALOG, "public")
         .with_round_robin_repartition(false);
     let options = config.options_mut();
@@ -360,11 +397,11 @@ pub(crate) fn engine_state(zone: &Zone) -> Result<SessionState> {
     options.sql_parser.parse_float_as_decimal = true;
     options.sql_parser.map_string_types_to_utf8view = false;
     options.explain.physical_plan_only = true;
-    let mut state = SessionStateBuilder::new()
-        .with_config(config)
-        .with_default_features()
-        .with_analyzer_rules(exact::analyzer_rules(zone))
-        .build();
+    let mut state =
+        builder.with_config(config).with_analyzer_rules(exact::analyzer_rules(zone)).build();
+    for function in to_timestamp::functions(state.config_options()) {
+        state.register_udf(function).map_err(from_engine)?;
+    }
     state.register_udaf(exact::exact_sum()).map_err(from_engine)?;
     state.register_udf(json_value::function()).map_err(from_engine)?;
     state.register_expr_planner(Arc::new(exact::DerivedAggregates)).map_err(from_engine)?;

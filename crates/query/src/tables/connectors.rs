@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray, TimestampMicrosecondArray};
 use reprise_model::connector::{ConnectorState, DeadLetter, Role};
-use reprise_model::message::Blob;
+use reprise_model::message::{Blob, Offset};
 use reprise_model::{Error, Result, json};
 use reprise_store::Catalog;
 use reprise_store::column_of::{longs, texts};
@@ -39,7 +39,8 @@ pub fn offsets(catalog: &Catalog) -> Result<RecordBatch> {
     table([
         ("source", texts(&offsets, |(name, _)| name)),
         ("partition_id", longs(&offsets, |(_, (partition, _))| Some(i64::from(**partition)))),
-        ("next_offset", longs(&offsets, |(_, (_, offset))| Some(**offset))),
+        ("next_offset", longs(&offsets, |(_, (_, offset))| offset.number())),
+        ("next_message_id", message_ids(offsets.iter().map(|(_, (_, offset))| **offset))),
     ])
 }
 
@@ -55,7 +56,8 @@ pub fn dead_letters(catalog: &Catalog, zone: &str) -> Result<RecordBatch> {
         ("source", texts(&letters, |(name, _)| name)),
         ("topic", texts(&letters, |(_, letter)| &letter.topic)),
         ("partition_id", longs(&letters, |(_, letter)| Some(letter.message.partition.into()))),
-        ("message_offset", longs(&letters, |(_, letter)| Some(letter.message.offset))),
+        ("message_offset", longs(&letters, |(_, letter)| letter.message.offset.number())),
+        ("message_id", message_ids(letters.iter().map(|(_, letter)| letter.message.offset))),
         (
             "message_time",
             Arc::new(micros.collect::<TimestampMicrosecondArray>().with_timezone(zone)),
@@ -72,6 +74,11 @@ pub fn dead_letters(catalog: &Catalog, zone: &str) -> Result<RecordBatch> {
         ("value", made(|letter| letter.message.value.as_ref().map(shown))),
         ("value_base64", made(|letter| letter.message.value.as_ref().map(Blob::base64))),
     ])
+}
+
+fn message_ids(offsets: impl Iterator<Item = Offset>) -> ArrayRef {
+    let ids = offsets.map(|offset| offset.number().is_none().then(|| offset.to_string()));
+    Arc::new(ids.collect::<StringArray>())
 }
 
 fn shown(blob: &Blob) -> String {

@@ -219,7 +219,7 @@ pub fn table(
 
 /// A function whose value is fixed, or is looked up by its first argument.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Lookup {
+pub struct Lookup {
     name: &'static str,
     signature: Signature,
     by_oid: Vec<(i64, ScalarValue)>,

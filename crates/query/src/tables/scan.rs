@@ -14,17 +14,53 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
-use reprise_store::{Column, Filter, Piece, Plan, Scan};
+use reprise_model::Position;
+use reprise_store::{Column, Filter, Moment, Piece, Plan, Scan, Snapshot};
+use serde::{Deserialize, Serialize};
 
 use super::Source;
 use crate::error::to_engine;
+use crate::workers::{Workers, schema_in_bytes};
 
 /// Below this a second thread costs more than it saves. One thread also keeps rows in order.
 const PIECES_PER_PARTITION: usize = 2;
 
+/// What a scan reads. It names no file, so it means the same on any later snapshot.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Wanted {
+    entity_types: Vec<String>,
+    pub moment: Moment,
+    columns: Vec<Column>,
+    filter: Filter,
+    zone: String,
+    #[serde(with = "schema_in_bytes")]
+    schema: SchemaRef,
+}
+
+impl Wanted {
+    fn plan(&self, snapshot: &Snapshot) -> Result<Plan> {
+        let mut plan = Plan::default();
+        for entity_type in &self.entity_types {
+            let scan = Scan {
+                entity_type: entity_type.clone(),
+                moment: self.moment,
+                columns: self.columns.clone(),
+                filter: self.filter.clone(),
+                zone: self.zone.clone(),
+            };
+            let of_type = snapshot.plan(&scan).map_err(to_engine)?;
+            plan.pieces.extend(of_type.pieces);
+            plan.files += of_type.files;
+            plan.files_skipped += of_type.files_skipped;
+        }
+        plan.pieces.sort_by_key(|piece| piece.first_position);
+        Ok(plan)
+    }
+}
+
 pub struct ScanExec {
+    pub wanted: Wanted,
     plan: Plan,
-    description: String,
     properties: Arc<PlanProperties>,
 }
 
@@ -37,50 +73,87 @@ impl ScanExec {
         filter: &Filter,
         schema: SchemaRef,
     ) -> Result<Self> {
-        let (mut plan, mut names) = (Plan::default(), Vec::new());
-        for entity_type in entity_types {
-            let scan = Scan {
-                entity_type: entity_type.clone(),
-                moment: source.point.moment,
-                columns: columns.to_vec(),
-                filter: filter.clone(),
-                zone: source.zone.clone(),
-            };
-            let of_type = source.snapshot.plan(&scan).map_err(to_engine)?;
-            plan.pieces.extend(of_type.pieces);
-            (plan.files, plan.files_skipped) =
-                (plan.files + of_type.files, plan.files_skipped + of_type.files_skipped);
-            names.push(entity_type.as_str());
-        }
-        plan.pieces.sort_by_key(|piece| piece.first_position);
-        let rows: u64 = plan.pieces.iter().map(|piece| piece.most_rows).sum();
-        let partitions = if rows < 100_000 {
-            1
-        } else {
-            plan.pieces.len().div_ceil(PIECES_PER_PARTITION).min(state.config().target_partitions())
+        let wanted = Wanted {
+            entity_types: entity_types.cloned().collect(),
+            moment: source.point.moment,
+            columns: columns.to_vec(),
+            filter: filter.clone(),
+            zone: source.zone.clone(),
+            schema,
         };
-        let description = format!(
-            "entity_type={}, version={}, files={}, files_skipped={}, row_groups={}",
-            if let [only] = names[..] { only } else { "*" },
-            source.point.moment.version,
-            plan.files,
-            plan.files_skipped,
-            plan.pieces.len(),
-        );
-        let partitioning = Partitioning::UnknownPartitioning(partitions);
+        let (plan, threads) = (wanted.plan(&source.snapshot)?, state.config().target_partitions());
+        let partitions = match plan.pieces.len() {
+            2.. if state.config().get_extension::<Workers>().is_some() => threads,
+            _ if rows_of(&plan) < 100_000 => 1,
+            pieces => pieces.div_ceil(PIECES_PER_PARTITION).min(threads),
+        };
+        Ok(Self::of(wanted, plan, partitions))
+    }
+
+    pub fn new(snapshot: &Snapshot, wanted: Wanted, partitions: usize) -> Result<Self> {
+        let plan = wanted.plan(snapshot)?;
+        Ok(Self::of(wanted, plan, partitions))
+    }
+
+    fn of(wanted: Wanted, plan: Plan, partitions: usize) -> Self {
         let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema),
-            partitioning,
+            EquivalenceProperties::new(wanted.schema.clone()),
+            Partitioning::UnknownPartitioning(partitions),
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
-        Ok(Self { plan, description, properties: Arc::new(properties) })
+        Self { wanted, plan, properties: Arc::new(properties) }
     }
+
+    pub fn partitions(&self) -> usize {
+        self.properties.partitioning.partition_count()
+    }
+
+    pub fn pieces(&self) -> usize {
+        self.plan.pieces.len()
+    }
+
+    /// Cuts it into runs of positions with about as many rows each. Runs of files would not do,
+    /// as two workers may see the same events in other files.
+    pub fn split(&self, count: usize) -> Vec<Wanted> {
+        let (filter, total) = (&self.wanted.filter, rows_of(&self.plan));
+        let end = filter.through.unwrap_or(self.wanted.moment.position);
+        let cut_before = |share: usize| {
+            let mut rows = 0;
+            let first = self.plan.pieces.iter().find(|piece| {
+                rows += piece.most_rows;
+                (rows - piece.most_rows / 2) * count as u64 > total * share as u64
+            });
+            first
+                .map_or(end, |piece| Position(piece.first_position.0 - 1))
+                .min(end)
+                .max(filter.after)
+        };
+        let cuts: Vec<Position> =
+            [filter.after].into_iter().chain((1..count).map(cut_before)).chain([end]).collect();
+        let share = |cuts: &[Position]| Wanted {
+            filter: Filter { after: cuts[0], through: Some(cuts[1]), ..filter.clone() },
+            ..self.wanted.clone()
+        };
+        cuts.windows(2).map(share).collect()
+    }
+}
+
+fn rows_of(plan: &Plan) -> u64 {
+    plan.pieces.iter().map(|piece| piece.most_rows).sum()
 }
 
 impl fmt::Debug for ScanExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ScanExec: {}", self.description)
+        write!(
+            f,
+            "ScanExec: entity_type={}, version={}, files={}, files_skipped={}, row_groups={}",
+            if let [only] = &self.wanted.entity_types[..] { only } else { "*" },
+            self.wanted.moment.version,
+            self.plan.files,
+            self.plan.files_skipped,
+            self.pieces(),
+        )
     }
 }
 
@@ -111,14 +184,8 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let pieces: Vec<Piece> = self
-            .plan
-            .pieces
-            .iter()
-            .skip(partition)
-            .step_by(self.properties.partitioning.partition_count())
-            .cloned()
-            .collect();
+        let pieces: Vec<Piece> =
+            self.plan.pieces.iter().skip(partition).step_by(self.partitions()).cloned().collect();
         let schema = self.schema();
         let rename = move |rows: RecordBatch| {
             let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));

@@ -1,11 +1,10 @@
 //! A window call as an ordinary plan, for queries that run once.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, ListArray};
 use arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::{Column, Result};
+use datafusion::common::{Column, Result, ScalarValue, internal_datafusion_err};
 use datafusion::functions_aggregate::min_max::max_udaf;
 use datafusion::functions_window::expr_fn::lag;
 use datafusion::logical_expr::expr::WindowFunction;
@@ -43,11 +42,10 @@ fn on_grid(
     windows: &Windows,
 ) -> Result<Bounded> {
     const WINDOW: &str = "\0window";
-    let call = |part: Part, argument: Expr| {
-        let signature = Signature::any(1, Volatility::Immutable);
-        ScalarUDF::from(GridFunction { part, windows: windows.clone(), signature })
-            .call(vec![argument])
-    };
+    // The windows are an argument, as a worker is sent only the name of a function.
+    let grid =
+        serde_json::to_string(windows).map_err(|error| internal_datafusion_err!("{error}"))?;
+    let call = |part: Part, argument: Expr| function(part).call(vec![argument, lit(&grid)]);
     let with = |window: Expr| kept.iter().cloned().chain([window.alias(WINDOW)]);
     let plan = if windows.is_tumbling() {
         rows.project(with(call(Part::Slice, micros)))?
@@ -96,25 +94,19 @@ enum Part {
     End,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 struct GridFunction {
     part: Part,
-    windows: Windows,
     signature: Signature,
 }
 
-impl PartialEq for GridFunction {
-    fn eq(&self, other: &Self) -> bool {
-        format!("{self:?}") == format!("{other:?}")
-    }
+fn function(part: Part) -> ScalarUDF {
+    GridFunction { part, signature: Signature::any(2, Volatility::Immutable) }.into()
 }
 
-impl Eq for GridFunction {}
-
-impl Hash for GridFunction {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.part.hash(state);
-    }
+/// Those that a window call puts into a plan. No query can call them.
+pub fn inner_functions() -> [ScalarUDF; 4] {
+    [Part::Slice, Part::All, Part::Start, Part::End].map(function)
 }
 
 impl ScalarUDFImpl for GridFunction {
@@ -141,7 +133,11 @@ impl ScalarUDFImpl for GridFunction {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let values = call.args[0].to_array(call.number_rows)?;
-        let (values, windows) = (values.as_primitive::<Int64Type>(), &self.windows);
+        let values = values.as_primitive::<Int64Type>();
+        let grid = ScalarValue::try_from_array(&call.args[1].clone().into_array(1)?, 0)?;
+        let windows: &Windows =
+            &serde_json::from_str(grid.try_as_str().flatten().unwrap_or_default())
+                .map_err(|error| internal_datafusion_err!("{error}"))?;
         let each = |function: fn(&Windows, i64) -> i64| {
             let results = values.iter().map(|value| value.map(|value| function(windows, value)));
             Arc::new(results.collect::<Int64Array>()) as ArrayRef

@@ -8,6 +8,7 @@ use std::ops::Range;
 use arrow::datatypes::IntervalMonthDayNano;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime};
 use reprise_model::{Error, Result, Zone, limits};
+use serde::{Deserialize, Serialize};
 
 const HOUR: i64 = 3_600_000_000;
 const DAY: i64 = 24 * HOUR;
@@ -17,7 +18,7 @@ const FARTHEST: i64 = 100 * LONGEST;
 /// Short slices keep to the offset that the zone had at the start of 2020.
 const REFERENCE: i64 = 1_577_836_800_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Length {
     Micros(i64),
     Months(i64),
@@ -58,7 +59,7 @@ impl Length {
 }
 
 /// Slices of up to an hour are all equally long. Longer ones follow the zone's wall clock.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Grid {
     length: Length,
     offset: i64,
@@ -113,13 +114,13 @@ impl Grid {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Windows {
     slices: Grid,
     extent: Extent,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 enum Extent {
     Slices(i64),
     /// From the start of a period of this grid.

@@ -1,6 +1,6 @@
 //! Reads all partitions of a topic. It joins no group, as the store holds the offsets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -8,18 +8,20 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{BorrowedMessage, Headers, Message as _};
 use rdkafka::{Offset, TopicPartitionList};
-use reprise_model::message::{Blob, Message, Offsets};
-use reprise_model::{Error, ErrorKind, Result};
+use reprise_model::message::{self, Blob, Message};
+use reprise_model::{Error, Result};
 
 use super::{Listener, TIMEOUT, config, misconfigured, partitions, partitions_now};
 use crate::Address;
-use crate::broker::{Fetched, Reader, Start};
+use crate::broker::{self, Fetched, Reader, Start};
 
 const IDLE_WAIT: Duration = Duration::from_millis(200);
 /// After the last message that there is, for more to join its commit.
 const LINGER: Duration = Duration::from_millis(5);
 const LONGEST_BATCH: Duration = Duration::from_secs(1);
 const PARTITION_CHECK: Duration = Duration::from_secs(5);
+
+type Offsets = BTreeMap<i32, i64>;
 
 struct TopicReader {
     consumer: BaseConsumer<Listener>,
@@ -142,7 +144,9 @@ impl Reader for TopicReader {
         &self.origin
     }
 
-    fn seek(&mut self, stored: &Offsets, start: Start) -> Result<u64> {
+    fn seek(&mut self, stored: &message::Offsets, start: Start) -> Result<u64> {
+        let stored: Offsets =
+            stored.iter().filter_map(|(partition, it)| Some((*partition, it.number()?))).collect();
         let (mut offsets, mut waiting) = (Offsets::new(), 0);
         for partition in partitions(self.consumer.client(), &self.topic, || ())? {
             let (first, end) = self.bounds(partition)?;
@@ -160,7 +164,7 @@ impl Reader for TopicReader {
             offsets.insert(partition, offset);
             waiting += (end - offset) as u64;
         }
-        self.told.clone_from(stored);
+        self.told = stored;
         self.assign(offsets).map(|()| waiting)
     }
 
@@ -173,9 +177,10 @@ impl Reader for TopicReader {
         while !self.told.is_empty() && bytes < most_bytes {
             let wait =
                 if self.behind.is_empty() && !messages.is_empty() { LINGER } else { IDLE_WAIT };
-            match self.consumer.poll(wait).map(|polled| polled.map(|message| owned(&message))) {
-                Some(Ok(message)) => {
-                    self.offsets.insert(message.partition, message.offset + 1);
+            let polled = self.consumer.poll(wait);
+            match polled.map(|polled| polled.map(|message| (message.offset(), owned(&message)))) {
+                Some(Ok((offset, message))) => {
+                    self.offsets.insert(message.partition, offset + 1);
                     self.behind.insert(message.partition);
                     self.trouble = None;
                     bytes += message.size();
@@ -198,8 +203,10 @@ impl Reader for TopicReader {
             let offset = self.offsets.entry(element.partition()).or_default();
             *offset = number(element.offset()).unwrap_or_default().max(*offset);
         }
-        let mut offsets = self.offsets.clone();
-        offsets.retain(|partition, offset| self.told.insert(*partition, *offset) != Some(*offset));
+        let offsets = (self.offsets.iter())
+            .filter(|(partition, offset)| self.told.insert(**partition, **offset) != Some(**offset))
+            .map(|(partition, offset)| (*partition, message::Offset::Number(*offset)))
+            .collect();
         let (is_caught_up, trouble) = (self.unfinished.is_empty(), self.trouble.clone());
         Ok(Fetched { messages, offsets, is_caught_up, trouble })
     }
@@ -219,12 +226,7 @@ fn check_bounds(partition: i32, offset: i64, (first, end): (i64, i64)) -> Result
     } else {
         return Ok(());
     };
-    Err(Error::new(
-        ErrorKind::NotFound,
-        format!(
-            "partition {partition} {fault}. To go on with what there is, give --start earliest --reset-offsets"
-        ),
-    ))
+    Err(broker::gap(partition, &fault))
 }
 
 fn owned(message: &BorrowedMessage<'_>) -> Message {
@@ -236,7 +238,7 @@ fn owned(message: &BorrowedMessage<'_>) -> Message {
     });
     Message {
         partition: message.partition(),
-        offset: message.offset(),
+        offset: message::Offset::Number(message.offset()),
         time_millis: message.timestamp().to_millis(),
         key: message.key().map(blob),
         headers: headers

@@ -25,9 +25,6 @@ struct TopicWriter {
 }
 
 pub fn open_producer(address: &Address) -> Result<Box<dyn Producer>> {
-    if address.option("group").is_some() {
-        return Err(Error::invalid("a replay uses no group"));
-    }
     // Otherwise an entity's later message could arrive although an earlier one has failed.
     Ok(Box::new(TopicWriter::open(
         address,

@@ -83,7 +83,7 @@ impl FromStr for Url {
             "grpcs" => (Scheme::HTTPS, true),
             _ => {
                 return Err(Error::invalid(
-                    "a URL starts with http://, https://, grpc://, grpcs:// or kafka://",
+                    "a URL starts with http://, https://, grpc://, grpcs://, kafka:// or pulsar://",
                 ));
             }
         };

@@ -9,6 +9,7 @@ use arrow::datatypes::{
 };
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use reprise_model::fields::{Fields, Part, Storage};
+use serde::{Deserialize, Serialize};
 
 pub const UTC: &str = "UTC";
 pub const TAG_KEY_ID: i32 = 51;
@@ -23,7 +24,7 @@ pub mod flag {
 }
 
 /// The columns that every entity type has. The number is the Iceberg field id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Header {
     Position = 1,
     Version,

@@ -21,12 +21,13 @@ use reprise_model::definition::Definition;
 use reprise_model::fields::{Field, Fields, Kind, Part};
 use reprise_model::value::{Number, WHOLE_DIGITS, power_of_ten};
 use reprise_model::{Error, Result, event_json, json};
+use serde::{Deserialize, Serialize};
 
 use super::shaped;
 use crate::archive::columns::{self, Header, flag};
 
 /// A column of a scan. Fields are counted from 0, in the definition at the scan's moment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Column {
     Header(Header),
     Value(usize),

@@ -14,7 +14,8 @@ use parquet::arrow::arrow_reader::RowSelection;
 use parquet::file::statistics::Statistics;
 use reprise_model::definition::Definition;
 use reprise_model::schema::Schemas;
-use reprise_model::{BusinessTime, Error, Position, Result};
+use reprise_model::{BusinessTime, Error, Position, Result, time_in_parts};
+use serde::{Deserialize, Serialize};
 
 use super::logical::{Column, Projection};
 use super::snapshot::{Moment, Snapshot};
@@ -23,12 +24,14 @@ use crate::archive::columns::Header;
 use crate::archive::file::Extent;
 use crate::archive::{decoded, rows};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Filter {
     pub after: Position,
     pub through: Option<Position>,
     /// Inclusive, as is [`Self::happened_by`].
+    #[serde(with = "time_in_parts")]
     pub happened_from: Option<BusinessTime>,
+    #[serde(with = "time_in_parts")]
     pub happened_by: Option<BusinessTime>,
     /// Sorted.
     pub positions: Option<Arc<[i64]>>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use reprise_model::{Error, KnownAt, Position, RecordTime, Result, Version, names};
+use serde::{Deserialize, Serialize};
 
 use super::scan::group_extent;
 use crate::archive::checked::ParquetFile;
@@ -29,7 +30,7 @@ pub struct Snapshot {
 }
 
 /// A prefix of the log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moment {
     pub version: Version,
     pub position: Position,

@@ -1,0 +1,45 @@
+use std::net::SocketAddr;
+
+use clap::Args;
+use reprise_db::service::replay::address;
+use reprise_server::Token;
+
+use crate::arguments::{self, Common};
+use crate::failure::{Failure, Result};
+use crate::log::Log;
+use crate::output;
+
+/// Do a share of the queries of `reprise sql --workers`, on the same store
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  export REPRISE_TOKEN=...
+  reprise worker --store /mnt/shop --listen 0.0.0.0:7430        on each machine
+  reprise sql --store /mnt/shop --workers a:7430,b:7430 'SELECT count(*) FROM orders'
+
+A worker only reads the store. It has no TLS, so keep it on a network that you trust.")]
+pub struct Worker {
+    /// The address at which the caller and the other workers reach it. Port 0 takes a free one
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7430", value_parser = address)]
+    listen: SocketAddr,
+    /// Memory for the sorts, joins, groups and entities of all queries together
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = arguments::size)]
+    query_memory: u64,
+    #[command(flatten)]
+    log: Log,
+}
+
+impl Worker {
+    pub fn run(self, common: &Common) -> Result {
+        if common.format.is_some() || common.timezone.is_some() || common.memory.is_some() {
+            return Err(Failure::Usage(
+                "a worker takes no --format, --timezone or --memory".to_owned(),
+            ));
+        }
+        let (database, secret) = common.open_for_workers()?;
+        let token = Token::admin(&secret).map_err(|error| Failure::Usage(error.to_string()))?;
+        self.log.start();
+        let announce = |url: &str| drop(output::line(format!("Listening on {url}")));
+        Ok(reprise_server::work(&database, self.listen, token, self.query_memory, announce)?)
+    }
+}

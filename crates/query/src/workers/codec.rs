@@ -1,0 +1,120 @@
+//! Our operators, as they are sent to a worker.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::{Result, exec_err, internal_datafusion_err, not_impl_err};
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::{ScalarUDF, ScalarUDFImpl};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_proto::physical_plan::PhysicalExtensionCodec;
+use reprise_model::{RecordTime, Version};
+use reprise_store::Snapshot;
+use serde::{Deserialize, Serialize};
+
+use crate::fold::{FoldExec, FoldPlan};
+use crate::tables::postgres::Lookup;
+use crate::tables::{ScanExec, Wanted};
+use crate::to_engine;
+
+#[derive(Serialize, Deserialize)]
+enum Operator {
+    Scan { wanted: Wanted, partitions: usize, history: History },
+    Fold(Arc<FoldPlan>),
+}
+
+/// The store, and when it made a version. Copies that have these in common agree up to there.
+type History = (Option<u64>, RecordTime);
+
+#[derive(Clone)]
+pub struct Codec {
+    pub snapshot: Snapshot,
+    /// Who decodes, for messages.
+    pub name: String,
+}
+
+impl Codec {
+    fn history(&self, version: Version) -> Result<History> {
+        let store = self.snapshot.catalog().epochs.first().map(|epoch| epoch.id);
+        Ok((store, self.snapshot.version(version).map_err(to_engine)?.record_time))
+    }
+
+    fn scan(&self, wanted: Wanted, partitions: usize, history: History) -> Result<ScanExec> {
+        let (version, newest, name) =
+            (wanted.moment.version, self.snapshot.catalog().version, &self.name);
+        let own = self.history(version.min(newest))?;
+        if own.0 != history.0 || (version <= newest && own != history) {
+            return exec_err!("{name} reads another store");
+        } else if version > newest {
+            return exec_err!(
+                "{name} sees the store only up to version {newest}, and the query reads version {version}. Give --known-at {newest}"
+            );
+        }
+        let scan = ScanExec::new(&self.snapshot, wanted, partitions)?;
+        tracing::info!(version = version.0, row_groups = scan.pieces(), "scanning");
+        Ok(scan)
+    }
+}
+
+impl fmt::Debug for Codec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl PhysicalExtensionCodec for Codec {
+    fn try_encode(&self, node: Arc<dyn ExecutionPlan>, bytes: &mut Vec<u8>) -> Result<()> {
+        let operator = if let Some(scan) = node.downcast_ref::<ScanExec>() {
+            let history = self.history(scan.wanted.moment.version)?;
+            Operator::Scan { wanted: scan.wanted.clone(), partitions: scan.partitions(), history }
+        } else if let Some(fold) = node.downcast_ref::<FoldExec>() {
+            Operator::Fold(fold.plan.clone())
+        } else {
+            return not_impl_err!("sending {}", node.name());
+        };
+        serde_json::to_writer(bytes, &operator).map_err(|error| internal_datafusion_err!("{error}"))
+    }
+
+    fn try_encode_udf(&self, function: &ScalarUDF, _: &mut Vec<u8>) -> Result<()> {
+        match function.inner().downcast_ref::<Lookup>() {
+            Some(lookup) => not_impl_err!("sending {}", lookup.name()),
+            None => Ok(()),
+        }
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        _: &TaskContext,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        match (serde_json::from_slice(bytes), inputs) {
+            (Ok(Operator::Scan { wanted, partitions, history }), []) => {
+                Ok(Arc::new(self.scan(wanted, partitions, history)?))
+            }
+            (Ok(Operator::Fold(plan)), [events]) => {
+                Ok(Arc::new(FoldExec::new(plan, events.clone())))
+            }
+            _ => exec_err!("{} cannot read the plan. Run the same build everywhere", self.name),
+        }
+    }
+}
+
+/// For `#[serde(with)]`.
+pub mod schema_in_bytes {
+    use arrow::datatypes::{Schema, SchemaRef};
+    use datafusion_proto::protobuf;
+    use prost::Message;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+
+    pub fn serialize<S: Serializer>(schema: &SchemaRef, to: S) -> Result<S::Ok, S::Error> {
+        let message = protobuf::Schema::try_from(&**schema).map_err(ser::Error::custom)?;
+        message.encode_to_vec().serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<SchemaRef, D::Error> {
+        let bytes = Vec::<u8>::deserialize(from)?;
+        let message = protobuf::Schema::decode(&bytes[..]).map_err(de::Error::custom)?;
+        Schema::try_from(&message).map(SchemaRef::new).map_err(de::Error::custom)
+    }
+}

@@ -1,0 +1,244 @@
+//! The side that plans a query, and hands its stages to workers.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::{DataFusionError, Result as EngineResult};
+use datafusion::execution::{
+    SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
+};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::prelude::DataFrame;
+use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
+use datafusion_distributed::{
+    DesiredTaskCountEvent, DesiredTaskCountEventResponse as Tasks, DistributedExt,
+    DistributedLeafExec, GetWorkerInfoRequest, NetworkBoundaryExt, ScaleUpLeafNodeEvent,
+    ScaleUpLeafNodeEventResponse, SessionStateBuilderExt, WorkerResolver, display_plan_ascii,
+};
+use datafusion_proto::bytes::physical_plan_to_bytes_with_extension_codec;
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+use reprise_model::names::quote;
+use reprise_model::{Error, ErrorKind, Result};
+use reprise_store::Snapshot;
+use tonic::codegen::http::header::AUTHORIZATION;
+use tonic::codegen::http::{HeaderMap, HeaderValue, Request};
+use tonic::{Code, Status};
+use tower::ServiceExt;
+use url::Url;
+
+use super::channels::Channels;
+use super::codec::Codec;
+use super::{RELEASE, ZONE_HEADER};
+use crate::tables::{ScanExec, Tables};
+use crate::{from_engine, to_engine};
+
+/// The processes that share queries.
+#[derive(Clone)]
+pub struct Workers {
+    urls: Vec<Url>,
+    authorization: HeaderValue,
+    channels: Channels,
+}
+
+impl Workers {
+    /// Each address is `HOST:PORT`, perhaps after `http://`.
+    pub fn new(addresses: &[String], token: &str) -> Result<Self> {
+        let url = |address: &String| {
+            let server = address.trim().trim_start_matches("http://").trim_end_matches('/');
+            let has_port =
+                server.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+            let url = Url::parse(&format!("http://{server}")).ok();
+            url.filter(|_| has_port && !server.contains(['/', '@'])).ok_or_else(|| {
+                Error::invalid(format!(
+                    "a worker is at HOST:PORT, and {} is not that",
+                    quote(address)
+                ))
+            })
+        };
+        let mut urls = addresses.iter().map(url).collect::<Result<Vec<_>>>()?;
+        urls.sort();
+        urls.dedup();
+        if urls.len() < 2 {
+            return Err(Error::invalid("sharing a query takes two workers or more"));
+        }
+        let authorization = HeaderValue::try_from(format!("Bearer {token}"))
+            .map_err(|_| Error::invalid("a token must be one word of printable ASCII"))?;
+        Ok(Self { urls, authorization, channels: Channels::default() })
+    }
+
+    /// Gives nothing if the query is to run in this process, and notes why.
+    pub(crate) async fn plan(
+        self: &Arc<Self>,
+        frame: &DataFrame,
+        tables: &Tables,
+    ) -> Result<Option<(Arc<dyn ExecutionPlan>, TaskContext)>> {
+        let stays = |why: &str| {
+            tables.note(format!("the workers were not used, as {why}"));
+            Ok(None)
+        };
+        let (state, query) = frame.clone().into_parts();
+        if may_have_too_many_values(&query).map_err(from_engine)? {
+            return stays("a subquery that stands for one value has no aggregate or LIMIT 1");
+        }
+        let codec = Codec { snapshot: tables.snapshot.clone(), name: "the caller".to_owned() };
+        let state = self.join(state, codec.clone(), tables).map_err(from_engine)?;
+        let optimized = state.optimize(&query).map_err(from_engine)?;
+        let whole =
+            DefaultPhysicalPlanner::default().create_physical_plan(&optimized, &state).await;
+        let whole = whole.map_err(from_engine)?;
+        if !whole.exists(|node| Ok(node.is::<ScanExec>())).map_err(from_engine)? {
+            return Ok(None);
+        } else if physical_plan_to_bytes_with_extension_codec(whole, &codec).is_err() {
+            return stays(
+                "they cannot read views, runs, external tables or the larger system tables, or recurse",
+            );
+        }
+        self.check().await?;
+        let shared = state.query_planner().create_physical_plan(&optimized, &state).await;
+        let shared = shared.map_err(from_engine)?;
+        if !shared.exists(|node| Ok(node.is_network_boundary())).map_err(from_engine)? {
+            return stays("the query has too little work to share");
+        }
+        Ok(Some((shared, TaskContext::from(&state))))
+    }
+
+    fn join(
+        self: &Arc<Self>,
+        mut state: SessionState,
+        codec: Codec,
+        tables: &Tables,
+    ) -> EngineResult<SessionState> {
+        state.config_mut().set_extension(self.clone());
+        let options = state.config_mut().options_mut();
+        // With one partition, a plan would not bring an entity's or a group's rows together.
+        options.execution.target_partitions = options.execution.target_partitions.max(2);
+        options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
+        let mut headers = HeaderMap::from_iter([(AUTHORIZATION, self.authorization.clone())]);
+        let zone = HeaderValue::try_from(tables.zone.to_string());
+        headers.insert(ZONE_HEADER, zone.map_err(|error| to_engine(Error::bug(error)))?);
+        let snapshot = tables.snapshot.clone();
+        Ok(SessionStateBuilder::new_from_existing(state)
+            .with_distributed_worker_resolver((**self).clone())
+            .with_distributed_channel_resolver(self.channels.clone())
+            .with_distributed_user_codec(codec)
+            .with_distributed_desired_task_count_handler(task_count)
+            .with_distributed_scale_up_leaf_node_handler(move |event: ScaleUpLeafNodeEvent<'_>| {
+                Some(split(event.plan, event.plan.downcast_ref()?, event.task_count, &snapshot))
+            })
+            .with_distributed_passthrough_headers(headers)?
+            .with_distributed_planner()
+            .build())
+    }
+
+    /// Makes an error name the worker that has gone, if one has.
+    pub(crate) fn watch(
+        self: Arc<Self>,
+        rows: SendableRecordBatchStream,
+    ) -> SendableRecordBatchStream {
+        let schema = rows.schema();
+        let explained = rows.or_else(move |error| {
+            let workers = self.clone();
+            async move { Err(workers.check().await.err().map_or(error, to_engine)) }
+        });
+        Box::pin(RecordBatchStreamAdapter::new(schema, explained))
+    }
+
+    async fn check(&self) -> Result<()> {
+        let check = async |url: &Url| {
+            let named = |error: Error| {
+                error.at(format!("the worker {}", url.as_str().trim_end_matches('/')))
+            };
+            match self.release_of(url).await.map_err(|error| named(refusal(error)))? {
+                release if release == RELEASE => Ok(()),
+                other => Err(named(Error::invalid(format!(
+                    "it runs Reprise {other}, and this is {RELEASE}"
+                )))),
+            }
+        };
+        try_join_all(self.urls.iter().map(check).collect::<Vec<_>>()).await.map(drop)
+    }
+
+    async fn release_of(&self, url: &Url) -> EngineResult<String> {
+        let authorization = self.authorization.clone();
+        let channel =
+            self.channels.to(url)?.map_request(move |mut request: Request<tonic::body::Body>| {
+                request.headers_mut().insert(AUTHORIZATION, authorization.clone());
+                request
+            });
+        let mut client = create_worker_client(BoxCloneSyncChannel::new(channel));
+        Ok(client.get_worker_info(GetWorkerInfoRequest {}).await?.version)
+    }
+}
+
+impl WorkerResolver for Workers {
+    fn get_urls(&self) -> EngineResult<Vec<Url>> {
+        Ok(self.urls.clone())
+    }
+}
+
+fn refusal(error: DataFusionError) -> Error {
+    let DataFusionError::External(cause) = &error else { return from_engine(error) };
+    match cause.downcast_ref::<Status>() {
+        Some(status) if status.code() == Code::Unauthenticated => {
+            Error::new(ErrorKind::Unauthenticated, "it has another token")
+        }
+        Some(status) if status.code() == Code::Unimplemented => {
+            Error::invalid("something else than `reprise worker` listens there")
+        }
+        Some(status) => Error::unavailable(format!("it does not answer: {}", status.message())),
+        None => from_engine(error),
+    }
+}
+
+/// The library turns such a subquery into a join, which would give more rows where SQL wants an error.
+fn may_have_too_many_values(query: &LogicalPlan) -> EngineResult<bool> {
+    let is_unbounded = |expr: &Expr| {
+        Ok(matches!(expr, Expr::ScalarSubquery(it)
+            if it.outer_ref_columns.is_empty() && it.subquery.max_rows().is_none_or(|rows| rows > 1)))
+    };
+    let search = query.apply_with_subqueries(|plan| {
+        plan.apply_expressions(|expr| {
+            Ok(if expr.exists(is_unbounded)? {
+                TreeNodeRecursion::Stop
+            } else {
+                TreeNodeRecursion::Continue
+            })
+        })
+    });
+    Ok(search? == TreeNodeRecursion::Stop)
+}
+
+/// What lies above a single partition counts on seeing all rows, so it must not be spread.
+fn task_count(event: DesiredTaskCountEvent<'_>) -> Option<EngineResult<Tasks>> {
+    let merges =
+        event.plan.is::<CoalescePartitionsExec>() || event.plan.is::<SortPreservingMergeExec>();
+    match event.plan.downcast_ref::<ScanExec>() {
+        Some(scan) if scan.partitions() > 1 => Some(Ok(Tasks::desired(scan.pieces()))),
+        scan => (merges || scan.is_some()).then(|| Ok(Tasks::maximum(1))),
+    }
+}
+
+fn split(
+    whole: &Arc<dyn ExecutionPlan>,
+    scan: &ScanExec,
+    count: usize,
+    snapshot: &Snapshot,
+) -> EngineResult<ScaleUpLeafNodeEventResponse> {
+    let shares = scan.split(count).into_iter().map(|share| {
+        Ok(Arc::new(ScanExec::new(snapshot, share, scan.partitions())?) as Arc<dyn ExecutionPlan>)
+    });
+    let leaf =
+        DistributedLeafExec::try_new(whole.clone(), shares.collect::<EngineResult<Vec<_>>>()?)?;
+    Ok(ScaleUpLeafNodeEventResponse::new(Arc::new(leaf)))
+}
+
+/// A plan, stage by stage.
+pub fn display(plan: &dyn ExecutionPlan) -> String {
+    display_plan_ascii(plan, false)
+}

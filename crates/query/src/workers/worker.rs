@@ -1,0 +1,51 @@
+//! The side that runs stages.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext};
+use reprise_store::Store;
+use tonic::codegen::http::header::AUTHORIZATION;
+use tonic::service::Routes;
+
+use super::channels::Channels;
+use super::codec::Codec;
+use super::{RELEASE, ZONE_HEADER};
+use crate::session::engine_state_from;
+use crate::{exact, from_engine, to_engine, window};
+
+/// The service of the worker at `url`. It checks no token.
+pub fn routes(store: Store, url: &str, memory: u64) -> reprise_model::Result<Routes> {
+    let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory as usize, 1.0).build_arc();
+    let runtime = runtime.map_err(from_engine)?;
+    // A plan could otherwise read and write any file of the machine.
+    runtime
+        .deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())
+        .map_err(from_engine)?;
+    let (channels, name) = (Channels::default(), format!("the worker {url}"));
+    let worker = Worker::from_session_builder(move |query: WorkerQueryContext| {
+        let codec = store.snapshot().map(|snapshot| Codec { snapshot, name: name.clone() });
+        let codec = codec.map_err(|error| to_engine(error.at(&name)));
+        std::future::ready(codec.and_then(|codec| state_for(query, codec, channels.clone())))
+    });
+    Ok(Routes::new(worker.with_runtime_env(runtime).with_version(RELEASE).into_worker_server()))
+}
+
+fn state_for(query: WorkerQueryContext, codec: Codec, channels: Channels) -> Result<SessionState> {
+    let zone = query.headers.get(ZONE_HEADER).and_then(|zone| zone.to_str().ok());
+    let zone = zone.unwrap_or_default().parse().map_err(to_engine)?;
+    // Workers fetch rows from each other with the caller's token.
+    let token = query.headers.get(AUTHORIZATION).map(|token| (AUTHORIZATION, token.clone()));
+    let builder = (query.builder)
+        .with_distributed_user_codec(codec)
+        .with_distributed_channel_resolver(channels)
+        .with_distributed_passthrough_headers(token.into_iter().collect())?;
+    let mut state = engine_state_from(builder, &zone).map_err(to_engine)?;
+    for function in exact::inner_functions().chain(window::inner_functions()) {
+        state.register_udf(Arc::new(function))?;
+    }
+    Ok(state)
+}

@@ -1,0 +1,97 @@
+//! Writes to a topic. It makes no batches, as a `Key_Shared` consumer needs a key for each entry.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pulsar::producer::{self, SendFuture};
+use pulsar::routing_policy::{CustomRoutingPolicy, RoutingPolicy};
+use pulsar::{ProducerOptions, TokioExecutor};
+use reprise_model::message::Message;
+use reprise_model::{Error, Result};
+
+use super::{Link, explain};
+use crate::Address;
+use crate::broker::Producer;
+
+/// A broker's restart fits into it.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(120);
+/// Just under what a broker takes by default. It drops the connection of one who sends more.
+const USUAL_MAX_BYTES: usize = 5_000_000;
+const UNCONFIRMED_BYTES: usize = 16 << 20;
+
+struct TopicWriter {
+    /// Empty only while this is dropped.
+    producer: Option<pulsar::Producer<TokioExecutor>>,
+    link: Link,
+    max_bytes: usize,
+    receipts: Vec<SendFuture>,
+    unconfirmed_bytes: usize,
+}
+
+/// As in the Java client, so that a key keeps the partition that it has there.
+struct JavaStringHash;
+
+impl CustomRoutingPolicy for JavaStringHash {
+    fn route(&self, message: &producer::Message, partitions: usize) -> usize {
+        let units = message.partition_key.as_deref().unwrap_or_default().encode_utf16();
+        let hash = units.fold(0_u32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+        (hash & 0x7fff_ffff) as usize % partitions
+    }
+}
+
+pub fn open_producer(address: &Address) -> Result<Box<dyn Producer>> {
+    let link = Link::open(address, DELIVERY_TIMEOUT)?;
+    link.check_topic()?;
+    let options = ProducerOptions {
+        block_queue_if_full: true,
+        routing_policy: Some(RoutingPolicy::Custom(Arc::new(JavaStringHash))),
+        ..ProducerOptions::default()
+    };
+    let builder = link.client.producer().with_topic(&link.topic).with_options(options);
+    let max_bytes = address.option("max_bytes").and_then(|bytes| bytes.parse().ok());
+    Ok(Box::new(TopicWriter {
+        producer: Some(link.tasks.ask(builder.build())?),
+        link,
+        max_bytes: max_bytes.unwrap_or(USUAL_MAX_BYTES),
+        receipts: Vec::new(),
+        unconfirmed_bytes: 0,
+    }))
+}
+
+impl Producer for TopicWriter {
+    fn send(&mut self, message: &Message) -> Result<()> {
+        if message.size() > self.max_bytes {
+            return Err(Error::too_large(
+                "the message is too large. If the topic takes it, raise max_bytes in the URL",
+            ));
+        }
+        let properties = message.headers.iter().map(|(name, value)| {
+            (name.clone(), value.text().map_or_else(|| value.base64(), str::to_owned))
+        });
+        let sent = producer::Message {
+            payload: message.value.clone().unwrap_or_default().0,
+            properties: properties.collect(),
+            partition_key: message.key.as_ref().and_then(|key| key.text()).map(str::to_owned),
+            ..producer::Message::default()
+        };
+        let producer = self.producer.as_mut().ok_or_else(|| Error::bug("no producer"))?;
+        let receipt = self.link.tasks.wait(producer.send_non_blocking(sent));
+        self.receipts.push(receipt.map_err(explain)?);
+        self.unconfirmed_bytes += message.size();
+        if self.unconfirmed_bytes > UNCONFIRMED_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.unconfirmed_bytes = 0;
+        let tasks = &self.link.tasks;
+        self.receipts.drain(..).try_for_each(|it| tasks.wait(it).map(drop).map_err(explain))
+    }
+}
+
+impl Drop for TopicWriter {
+    /// The library's producer starts a task as it goes, so it must go inside the runtime.
+    fn drop(&mut self) {
+        let producer = self.producer.take();
+        self.link.tasks.wait(async { drop(producer) });
+    }
+}

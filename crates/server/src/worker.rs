@@ -1,0 +1,50 @@
+//! A process that runs stages of other processes' queries.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use axum_server::accept::NoDelayAcceptor;
+use reprise_db::Database;
+use reprise_model::{Error, Result};
+
+use crate::access::Access;
+use crate::listen::{STACK_BYTES, listen_on};
+use crate::{Token, grpc};
+
+/// Works until the process ends. It writes nothing to the store, so it may end at any moment.
+pub fn work(
+    database: &Database,
+    address: SocketAddr,
+    token: Token,
+    memory: u64,
+    on_ready: impl FnOnce(&str),
+) -> Result<()> {
+    if !address.ip().is_loopback() {
+        tracing::warn!(%address, "the token and rows cross the network in the clear");
+    }
+    let listener = listen_on(address)?;
+    let url = format!("http://{}", listener.local_addr().map_err(Error::unavailable)?);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()
+        .map_err(Error::unavailable)?;
+    runtime.block_on(async {
+        let access = Arc::new(Access { tokens: vec![token], ..Access::default() });
+        let routes = database.worker_routes(&url, memory)?.into_axum_router();
+        let routes = routes.layer(from_fn_with_state(access, guard)).into_make_service();
+        let server = axum_server::from_tcp(listener).map_err(Error::unavailable)?;
+        on_ready(&url);
+        server.acceptor(NoDelayAcceptor).serve(routes).await.map_err(Error::unavailable)
+    })
+}
+
+async fn guard(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
+    match access.grant_for(&request) {
+        Ok(_) => next.run(request).await,
+        Err(error) => grpc::status(error).into_http(),
+    }
+}
