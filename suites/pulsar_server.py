@@ -78,7 +78,14 @@ class Pulsar:
 
     @contextmanager
     def running(self):
-        packages = ["java.io", "java.lang", "java.nio", "sun.net", "sun.nio.ch", "jdk.internal.misc"]
+        packages = [
+            "java.io",
+            "java.lang",
+            "java.nio",
+            "sun.net",
+            "sun.nio.ch",
+            "jdk.internal.misc",
+        ]
         command = ["java", "-Xmx1g", "-Djava.net.preferIPv4Stack=true"]
         command += [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in packages]
         command += ["-cp", os.environ["PULSAR_JARS"], "org.apache.pulsar.PulsarStandaloneStarter"]

@@ -19,7 +19,9 @@ class Topic:
     def __init__(self, broker, name, partitions=0):
         self.broker, self.name, self.url = broker, name, f"pulsar://{broker.address}/{name}"
         self.path = f"persistent/public/default/{name}"
-        broker.admin("PUT", *([f"{self.path}/partitions", partitions] if partitions else [self.path]))
+        broker.admin(
+            "PUT", *([f"{self.path}/partitions", partitions] if partitions else [self.path])
+        )
 
     def client(self):
         return pulsar.Client(
