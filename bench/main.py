@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import explain_jobs
 import kafka_jobs
 import replay_jobs
 import server_jobs
@@ -21,6 +22,7 @@ JOBS: dict[str, Callable[[Inputs], None]] = {
     "increments": view_jobs.increments,
     "recovery": view_jobs.recovery,
     "spilling": view_jobs.spilling,
+    "explain": explain_jobs.explain,
     "appends": server_jobs.appends,
     "refusals": server_jobs.refusals,
     "soak": server_jobs.soak,

@@ -62,6 +62,18 @@ install_kafka() {
     export KAFKA_JARS
 }
 
+install_web_packages() {
+    command -v npm >/dev/null || install_program nodejs
+    [ "$root/web/node_modules" -nt "$root/web/package-lock.json" ] || npm --prefix "$root/web" ci --silent
+}
+
+# CHROMIUM may name a browser instead.
+install_chromium() {
+    [ -n "${CHROMIUM:-}" ] || command -v chromium >/dev/null ||
+        { apt-get update -qq && apt-get install -y -qq chromium; } >&2 ||
+        { echo "install Chromium, or set CHROMIUM to its path" >&2; exit 1; }
+}
+
 # The Pulsar client's build needs it.
 install_protoc() {
     install_program libprotobuf

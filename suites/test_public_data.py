@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from explain_jobs import REVENUE, hold_back
+
 DATA = Path(os.environ["REPRISE_PUBLIC_DATA"])
 
 
@@ -33,6 +35,21 @@ def test_online_retail(store):
                sum(Quantity * UnitPrice) FILTER (WHERE entity_id = '536365') FROM history.sales
     """
     assert store.rows(totals) == [(4_372, Decimal("9747747.934"), Decimal("139.12"))]
+
+
+def test_late_retail_rows_are_named_with_their_shares(store, tmp_path):
+    early, late = hold_back(DATA / "online_retail.csv.gz", tmp_path)
+    flags = "--entity-type sales --entity-id InvoiceNo --time InvoiceDate --id line"
+    for file in [early, late]:
+        store.run("import", file, *flags.split())
+    with late.open() as file:
+        rows = csv.DictReader(file)
+        revenues = {row["line"]: int(row["Quantity"]) * Decimal(row["UnitPrice"]) for row in rows}
+    [found] = store.run("explain", REVENUE, "--between", 1, 2)
+    ids = {event["position"]: event["event_id"] for event in found["events"]}
+    shares = {ids[it["position"]]: it["shares"][1] for row in found["rows"] for it in row["events"]}
+    assert shares == {line: revenue for line, revenue in revenues.items() if revenue}
+    assert found["exact"] and found["event_count"] == len(shares) < 20
 
 
 PERMITS = (

@@ -42,6 +42,14 @@ def test_fields_and_tags_have_their_values_and_filters_find_them(orders):
         assert [row[0] for row in events(table.scan(row_filter=condition))] == positions
 
 
+def test_an_erasure_leaves_one_snapshot_without_the_events(orders):
+    for entity, left in [("O1", 4), ("O2", 2), ("O3", 0)]:
+        orders.run("erase", "--entity", f"orders/{entity}", "--yes")
+        [(version, location)] = orders.snapshots()
+        found = events(StaticTable.from_metadata(location).scan())
+        assert found == orders.events_at(version) and len(found) == left
+
+
 def test_the_catalog_finds_tables_by_name_and_changes_none(orders, catalog):
     with pytest.raises(exceptions.UnauthorizedError):
         load_catalog(uri=catalog)

@@ -8,8 +8,8 @@ use reprise_client::Client;
 use reprise_db::{Database, ErrorKind, QueryOptions, Zone};
 
 use crate::commands::{
-    backup, care, connectors, diff, entity, export, import, manual, record, replay, schema, serve,
-    sql, tail, worker,
+    audit, backup, care, connectors, demo, diff, entity, erase, explain, export, import, manual,
+    record, replay, schema, serve, sql, tail, worker,
 };
 use crate::failure::{Failure, Result};
 use crate::output::{AnyFormat, Format};
@@ -43,8 +43,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show what Reprise does on a small shop, and leave its store in ./reprise-demo to explore
-    Demo,
+    Demo(demo::Demo),
     Import(Box<import::Import>),
     Export(Box<export::Export>),
     Ingest(Box<connectors::Ingest>),
@@ -60,11 +59,20 @@ Examples:
     /// List one entity's events, in entity order
     #[command(after_help = "Example:\n  reprise history orders ORD-1 --format jsonl")]
     History(entity::Entity),
+    /// Show which event set each field of an entity, who sent it, and the value that it replaced
+    #[command(after_help = "\
+Examples:
+  reprise blame orders ORD-1
+  reprise blame orders ORD-1 --known-at '2024-03-15 23:00'")]
+    Blame(entity::Entity),
+    Explain(explain::Explain),
+    Audit(audit::Audit),
     Record(Box<record::Record>),
     Replay(Box<replay::Replay>),
     Run(replay::Steer),
     Diff(diff::Diff),
     Void(entity::Void),
+    Erase(erase::Erase),
     Serve(Box<serve::Serve>),
     Worker(worker::Worker),
     Tail(tail::Tail),

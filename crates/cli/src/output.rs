@@ -128,6 +128,18 @@ pub fn amount(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Its two largest units, such as "17h 20m".
+pub fn duration(seconds: f64) -> String {
+    let length = std::time::Duration::from_millis((seconds.abs() * 1000.0).round() as u64);
+    let units = humantime::format_duration(length).to_string();
+    let sign = if seconds < 0.0 && !length.is_zero() { "-" } else { "" };
+    sign.to_owned() + &units.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+pub fn names<const N: usize>(names: [&str; N]) -> Vec<String> {
+    names.map(str::to_owned).into()
+}
+
 pub fn table(columns: &[String], rows: &[Vec<Value>]) -> Table {
     let mut table = Table::new();
     table

@@ -64,6 +64,12 @@ impl Checked {
                     .chain(views.iter().map(|damage| &damage.error))
                     .map(problem(true)),
             )
+            .chain(findings.unfinished_erasure.map(|version| Problem {
+                message: format!(
+                    "the erasure of version {version} is not finished: old files may still hold its events"
+                ),
+                is_repairable: true,
+            }))
             .collect();
         Self {
             version: findings.version,
@@ -76,10 +82,17 @@ impl Checked {
 }
 
 impl Database {
-    /// Archives the log and does the given work. No answer at any version changes. It also brings
-    /// the remote archive up to date, if the store has one.
+    /// Archives the log and does the given work. No answer at any version changes, unless a
+    /// retention has been set. It also brings the remote archive up to date, if the store has one.
     pub fn maintain(&self, work: &Maintenance) -> Result<Maintained> {
-        let done = self.write(|writer| writer.maintain(work))?;
+        let expired = work.apply_retentions.then(|| self.apply_retentions(work.dry_run));
+        let expired = expired.transpose()?.unwrap_or_default();
+        if !work.dry_run {
+            self.finish_erasure()?;
+        }
+        let mut done = self.write(|writer| writer.maintain(work))?;
+        (done.entities_erased, done.attempts_removed, done.runs_removed) =
+            (expired.entities_erased, expired.attempts_removed, expired.runs_removed);
         if work.remove_orphans && !work.dry_run {
             self.on_views(Views::remove_unused)?;
         }
@@ -112,6 +125,7 @@ impl Database {
             writer.repair(!findings.index.is_empty(), !findings.iceberg.is_empty())
         })?;
         self.views.discard_damaged(&views)?;
+        self.finish_erasure()?;
         self.refresh_views()?;
         Ok(Checked {
             repaired: before.problems,

@@ -13,10 +13,12 @@ mod care;
 #[doc(hidden)]
 mod connectors;
 mod database;
+mod erase;
 #[doc(hidden)]
 mod export;
 mod external;
 mod import;
+mod inspect;
 mod remote_archive;
 mod replay;
 mod rows;
@@ -31,6 +33,7 @@ mod writer;
 
 pub use care::{CheckOptions, Checked, Problem};
 pub use database::{Database, Observer};
+pub use erase::{Erased, Erasure};
 pub use import::{ImportOptions, Imported};
 pub use replay::{Replay, ReplayOptions};
 pub use reprise_connect::Mapping;
@@ -38,9 +41,9 @@ pub use reprise_model::{
     BusinessTime, Error, ErrorKind, Event, EventFilter, OnConflict, Payload, Position, RecordTime,
     Result, StoredEvent, Version, Zone, proto,
 };
-pub use reprise_query::ColumnType;
+pub use reprise_query::{ColumnType, Value};
 pub use reprise_replay::{Order, Pace, Selection, Summary};
 pub use reprise_store::{Answer, Copied, Maintained, Maintenance, Outcome, Receipt, Registered};
-pub use rows::{Rows, Value};
+pub use rows::Rows;
 pub use sql::{QueryOptions, Script};
 pub use subscription::{Cursor, Subscription};

@@ -1,117 +1,13 @@
 //! A query's result, in plain Rust values.
 
-use std::fmt::{self, Display};
+use std::fmt;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
-use arrow::error::ArrowError;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
-use reprise_model::{BusinessTime, Error, Result, Zone, json};
-use reprise_query::{ColumnType, Parameter};
-use serde::{Deserialize, Serialize};
+use reprise_model::{Result, Zone};
+use reprise_query::{ColumnType, Value, rows_of};
 
 use crate::tasks::Batches;
 
 const PAGE_BYTES: usize = 128 << 10;
-
-/// One cell of a result.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Value {
-    /// No value.
-    Null,
-    /// True or false.
-    Bool(bool),
-    /// A whole number, of any SQL type, that fits in 64 bits.
-    Integer(i64),
-    /// An exact number, with all its digits.
-    Decimal(String),
-    /// A floating-point number.
-    Float(#[serde(with = "float_text")] f64),
-    /// Text. Dates, intervals and bytes come as text too.
-    Text(String),
-    /// A time, as RFC 3339 in the query's zone.
-    Time(String),
-    /// A list.
-    List(Vec<Value>),
-    /// A map or a struct.
-    Map(Vec<(String, Value)>),
-}
-
-impl Value {
-    /// The value as JSON. Numbers keep every digit; those that JSON lacks, such as NaN, become strings.
-    pub fn to_json(&self) -> String {
-        match self {
-            Self::Null => "null".to_owned(),
-            Self::Text(text) | Self::Time(text) => json::string(text),
-            Self::Float(float) if !float.is_finite() => json::string(&float.to_string()),
-            _ => self.to_string(),
-        }
-    }
-
-    pub(crate) fn to_parameter(&self) -> Parameter {
-        match self {
-            Self::Null => Parameter::Null,
-            Self::Bool(value) => Parameter::Bool(*value),
-            Self::Integer(_) | Self::Decimal(_) => Parameter::Number(self.to_string()),
-            Self::Float(_) => Parameter::Cast(self.to_string(), "DOUBLE"),
-            Self::Time(text) => Parameter::Cast(text.clone(), "TIMESTAMP(6) WITH TIME ZONE"),
-            Self::Text(_) | Self::Map(_) => Parameter::Text(self.to_string()),
-            Self::List(items) => Parameter::List(items.iter().map(Self::to_parameter).collect()),
-        }
-    }
-
-    /// About how many bytes it takes in a message.
-    #[doc(hidden)]
-    pub fn size(&self) -> usize {
-        8 + match self {
-            Self::Decimal(text) | Self::Text(text) | Self::Time(text) => text.len(),
-            Self::List(items) => items.iter().map(Self::size).sum(),
-            Self::Map(entries) => entries.iter().map(|(key, value)| key.len() + value.size()).sum(),
-            _ => 0,
-        }
-    }
-}
-
-/// JSON has no NaN and no infinity.
-mod float_text {
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub fn serialize<S: Serializer>(float: &f64, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("{float:e}"))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-    }
-}
-
-/// Null is empty, and lists and maps are JSON.
-impl Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Null => Ok(()),
-            Self::Bool(value) => value.fmt(f),
-            Self::Integer(value) => value.fmt(f),
-            Self::Float(value) if *value != 0.0 && !(1e-7..1e21).contains(&value.abs()) => {
-                write!(f, "{value:e}")
-            }
-            Self::Float(value) => value.fmt(f),
-            Self::Decimal(text) | Self::Text(text) | Self::Time(text) => f.write_str(text),
-            Self::List(items) => {
-                write!(f, "[{}]", items.iter().map(Self::to_json).collect::<Vec<_>>().join(","))
-            }
-            Self::Map(entries) => {
-                let entries: Vec<String> = entries
-                    .iter()
-                    .map(|(key, value)| format!("{}:{}", json::string(key), value.to_json()))
-                    .collect();
-                write!(f, "{{{}}}", entries.join(","))
-            }
-        }
-    }
-}
 
 /// The rows of a result, each with one value for each column. They are computed as they are read.
 pub struct Rows {
@@ -129,17 +25,8 @@ impl Rows {
         batches: Batches,
         zone: Zone,
     ) -> Self {
-        let to_rows = move |page: arrow::array::RecordBatch| {
-            let mut rows = vec![Vec::new(); page.num_rows()];
-            for column in page.columns() {
-                rows.iter_mut()
-                    .zip(values(column, &zone).map_err(Error::invalid)?)
-                    .for_each(|(row, value)| row.push(value));
-            }
-            Ok(rows)
-        };
         let rows = batches.pages().flat_map(move |page| {
-            page.and_then(&to_rows)
+            page.and_then(|page| rows_of(&page, &zone))
                 .map_or_else(|error| vec![Err(error)], |rows| rows.into_iter().map(Ok).collect())
         });
         Self { columns, types, notices, rows: Box::new(rows) }
@@ -201,95 +88,4 @@ impl fmt::Debug for Rows {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Rows").field("columns", &self.columns).finish_non_exhaustive()
     }
-}
-
-fn values(column: &ArrayRef, zone: &Zone) -> Result<Vec<Value>, ArrowError> {
-    let nulls = column.logical_nulls();
-    let each = |value: &dyn Fn(usize) -> Result<Value, ArrowError>| {
-        (0..column.len())
-            .map(|row| {
-                if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-                    Ok(Value::Null)
-                } else {
-                    value(row)
-                }
-            })
-            .collect()
-    };
-    let formatter = ArrayFormatter::try_new(column, &FormatOptions::new())?;
-    let text = |row: usize| formatter.value(row).try_to_string();
-    match column.data_type() {
-        DataType::Boolean => each(&|row| Ok(Value::Bool(column.as_boolean().value(row)))),
-        DataType::Int64 => {
-            each(&|row| Ok(Value::Integer(column.as_primitive::<Int64Type>().value(row))))
-        }
-        DataType::Float64 => {
-            each(&|row| Ok(Value::Float(column.as_primitive::<Float64Type>().value(row))))
-        }
-        number if number.is_floating() => {
-            each(&|row| text(row).map(|text| text.parse().map_or(Value::Text(text), Value::Float)))
-        }
-        number if number.is_numeric() => each(&|row| {
-            text(row).map(|text| text.parse().map_or(Value::Decimal(text), Value::Integer))
-        }),
-        DataType::Timestamp(_, None) => each(&|row| {
-            text(row).map(|text| {
-                zone.read(&text).map_or(Value::Text(text), |time| Value::Time(zone.format(time)))
-            })
-        }),
-        DataType::Timestamp(unit, Some(_)) => {
-            let ticks = cast(column, &DataType::Int64)?;
-            each(&|row| {
-                time(ticks.as_primitive::<Int64Type>().value(row), *unit).map_or_else(
-                    |_| text(row).map(Value::Text),
-                    |time| Ok(Value::Time(zone.format(time))),
-                )
-            })
-        }
-        DataType::Dictionary(_, plain) => values(&cast(column, plain)?, zone),
-        DataType::List(_) => {
-            each(&|row| values(&column.as_list::<i32>().value(row), zone).map(Value::List))
-        }
-        DataType::Map(..) => each(&|row| {
-            let entries = column.as_map().value(row);
-            Ok(Value::Map(
-                values(entries.column(0), zone)?
-                    .iter()
-                    .map(Value::to_string)
-                    .zip(values(entries.column(1), zone)?)
-                    .collect(),
-            ))
-        }),
-        DataType::Struct(fields) => {
-            let members: Vec<Vec<Value>> = column
-                .as_struct()
-                .columns()
-                .iter()
-                .map(|member| values(member, zone))
-                .collect::<Result<_, _>>()?;
-            each(&|row| {
-                Ok(Value::Map(
-                    fields
-                        .iter()
-                        .zip(&members)
-                        .map(|(field, member)| (field.name().clone(), member[row].clone()))
-                        .collect(),
-                ))
-            })
-        }
-        _ => each(&|row| text(row).map(Value::Text)),
-    }
-}
-
-fn time(ticks: i64, unit: TimeUnit) -> Result<BusinessTime> {
-    let per_second = match unit {
-        TimeUnit::Second => 1,
-        TimeUnit::Millisecond => 1000,
-        TimeUnit::Microsecond => 1_000_000,
-        TimeUnit::Nanosecond => 1_000_000_000,
-    };
-    BusinessTime::from_unix(
-        ticks.div_euclid(per_second),
-        (ticks.rem_euclid(per_second) * (1_000_000_000 / per_second)) as u32,
-    )
 }

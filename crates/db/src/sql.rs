@@ -160,7 +160,7 @@ impl Database {
         Ok(Batches::new(&self.tasks, budget, answer.rows).events())
     }
 
-    fn session(&self, options: &QueryOptions) -> Result<Session> {
+    pub(crate) fn session(&self, options: &QueryOptions) -> Result<Session> {
         let mut session = Session::new(
             self.store.snapshot()?,
             options.timezone.clone(),
@@ -173,7 +173,7 @@ impl Database {
         Ok(session.with_runs(Arc::new(self.runs())))
     }
 
-    fn read<F: Future<Output = Result<Answer>> + Send + 'static>(
+    pub(crate) fn read<F: Future<Output = Result<Answer>> + Send + 'static>(
         &self,
         options: &QueryOptions,
         start: impl FnOnce(Session) -> F,
@@ -235,6 +235,9 @@ impl Database {
             }
             Statement::SetStoreZone(zone) => {
                 Ok(committed(self.write(|writer| writer.set_zone(zone.as_ref()))?, Vec::new()))
+            }
+            Statement::SetRetention(of, length) => {
+                Ok(committed(self.write(|writer| writer.set_retention(of, length))?, Vec::new()))
             }
             Statement::SetArchive(url) => {
                 Ok(committed(self.set_archive(url.as_deref())?, Vec::new()))
@@ -329,7 +332,11 @@ pub(crate) fn bind(query: Query, options: &QueryOptions) -> Result<Query> {
     query.bind(&options.parameters.iter().map(Value::to_parameter).collect::<Vec<_>>())
 }
 
-async fn require_entity(session: &Session, entity_type: &str, entity_id: &str) -> Result<()> {
+pub(crate) async fn require_entity(
+    session: &Session,
+    entity_type: &str,
+    entity_id: &str,
+) -> Result<()> {
     let missing = || {
         Error::not_found(format!(
             "{} has no entity with the id {}",

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use reprise_model::{Error, EventFilter, Position, Result, StoredEvent, names};
+use reprise_model::{Error, EventFilter, Position, Result, StoredEvent, Version, names};
 use reprise_store::{Catalog, EventStream, Store};
 
 use crate::Database;
@@ -93,8 +93,8 @@ pub struct Subscription {
     filter: EventFilter,
     /// After the last event that was read, whether it passed the filter or not.
     read: Cursor,
-    /// A scan of the archive, and the position that it ends with.
-    scan: Option<(EventStream, Position)>,
+    /// A scan of the archive, the position that it ends with, and the last erasure that it knows of.
+    scan: Option<(EventStream, Position, Version)>,
     undelivered: VecDeque<StoredEvent>,
 }
 
@@ -155,10 +155,11 @@ impl Subscription {
 
     /// Returns whether there was anything to read.
     fn read_more(&mut self) -> Result<bool> {
+        let snapshot = self.store.snapshot()?;
+        let erasure = snapshot.catalog().last_erasure();
         let (mut scan, end) = match self.scan.take() {
-            Some(scan) => scan,
-            None => {
-                let snapshot = self.store.snapshot()?;
+            Some((scan, end, known)) if known == erasure => (scan, end),
+            _ => {
                 self.read = self.read.checked(snapshot.catalog())?;
                 let (after, end) = (self.read.position, snapshot.catalog().position);
                 if after == end {
@@ -170,7 +171,7 @@ impl Subscription {
             }
         };
         self.take_page(&mut scan, end)?;
-        self.scan = (self.read.position < end).then_some((scan, end));
+        self.scan = (self.read.position < end).then_some((scan, end, erasure));
         Ok(true)
     }
 

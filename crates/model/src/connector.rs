@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Version;
 use crate::message::{Message, Offset, Offsets};
+use crate::{Version, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -44,6 +44,12 @@ pub struct DeadLetter {
 impl DeadLetter {
     pub fn place(&self) -> (String, i32, Offset) {
         (self.topic.clone(), self.message.partition, self.message.offset)
+    }
+
+    pub fn mentions(&self, word: &str) -> bool {
+        let Message { key, value, headers, .. } = &self.message;
+        let parts = key.iter().chain(value).chain(headers.values()).map(|blob| &blob.0[..]);
+        parts.chain([self.error.as_bytes()]).any(|bytes| names::mentions(bytes, word))
     }
 }
 

@@ -1,6 +1,7 @@
 //! What an entity type is at one version: its fields, and the rules that turn events into state.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,30 @@ pub struct Definition {
     /// from before it are decoded when they are read.
     #[serde(default)]
     pub decoded_before: Version,
+    /// Maintenance erases the entities that have been quiet for so long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retain: Option<Duration>,
+}
+
+/// What besides entities can be given a retention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Retained {
+    Attempts,
+    Runs,
+}
+
+/// A bare `m` is refused: it means minutes, and whoever meant months would lose nearly everything.
+pub fn retention(text: &str) -> Result<Duration> {
+    let is_unclear = |unit: &str| unit.trim().eq_ignore_ascii_case("m");
+    let is_clear = !text.split(|letter: char| letter.is_ascii_digit()).any(is_unclear);
+    let parsed = humantime::parse_duration(&text.trim().to_lowercase()).ok();
+    parsed.filter(|length| is_clear && !length.is_zero()).ok_or_else(|| {
+        Error::invalid(format!(
+            "{} is not a retention such as '12 hours', '30 days' or '6 months'",
+            names::quote(text)
+        ))
+    })
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +146,7 @@ impl Definition {
                 ];
                 self.rules.order = choose(value, "orders", &orders)?;
             }
+            ("retain", _) => self.retain = value.map(retention).transpose()?,
             ("delete_on", _) => self.rules.delete_on = items(value).map(str::to_owned).collect(),
             ("transitions", _) => {
                 self.rules.transitions =
@@ -135,8 +161,14 @@ impl Definition {
             }
             (_, Some(column)) => self.set_fold(column, value)?,
             _ => {
-                let options =
-                    ["order_by", "fold.<field>", "delete_on", "state_field", "transitions"];
+                let options = [
+                    "order_by",
+                    "fold.<field>",
+                    "delete_on",
+                    "state_field",
+                    "transitions",
+                    "retain",
+                ];
                 return Err(Error::invalid(format!(
                     "no such option. {}",
                     names::alternatives(name, "options", options.into_iter())

@@ -37,6 +37,14 @@ pub fn alternatives<'a>(
     format!("{nearest}The {plural} are: {}", listed.join(", "))
 }
 
+/// Whether `word` is in `bytes`, and not as a part of a longer one.
+pub fn mentions(bytes: &[u8], word: &str) -> bool {
+    let goes_on = |index: usize| bytes.get(index).is_some_and(u8::is_ascii_alphanumeric);
+    bytes.windows(word.len().max(1)).enumerate().any(|(start, found)| {
+        found == word.as_bytes() && !goes_on(start.wrapping_sub(1)) && !goes_on(start + word.len())
+    })
+}
+
 /// A user's text as a message shows it: quoted, short and on one line.
 pub fn quote(text: &str) -> String {
     format!("'{}'", shorten(text))

@@ -107,6 +107,11 @@ impl RecordTime {
     pub fn micros(self) -> i64 {
         self.0
     }
+
+    #[doc(hidden)]
+    pub fn before(self, length: std::time::Duration) -> Self {
+        Self(self.0.saturating_sub(length.as_micros().try_into().unwrap_or(i64::MAX)))
+    }
 }
 
 impl From<RecordTime> for BusinessTime {

@@ -16,6 +16,7 @@ mod session;
 mod sql;
 pub mod tables;
 mod to_timestamp;
+mod value;
 pub mod window;
 pub mod workers;
 
@@ -30,3 +31,4 @@ pub use sql::statement::{
     IfExists, Procedure, Query, Statement, ends_statement, parse_script, split_script,
 };
 pub use tables::postgres::POSTGRES_VERSION;
+pub use value::{Value, rows_of};

@@ -253,6 +253,11 @@ impl Spec {
         Self { header: Vec::new(), ..self.clone() }
     }
 
+    /// Without the options that can name an entity or an event.
+    pub(crate) fn without_names(&self) -> Self {
+        Self { condition: None, entity: Vec::new(), trace: Vec::new(), ..self.clone() }
+    }
+
     pub fn mock_addresses(&self) -> impl Iterator<Item = SocketAddr> {
         self.mock.iter().map(|mock| mock.address)
     }

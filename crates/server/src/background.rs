@@ -102,7 +102,7 @@ fn advance_views(database: &Database, metrics: &Metrics) -> Result<()> {
             views.push(ViewHealth {
                 name: row[0].to_string(),
                 late_events,
-                position: status.events,
+                position: status.position,
                 error: row[2].to_string(),
             });
         }

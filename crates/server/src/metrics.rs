@@ -116,7 +116,7 @@ impl Metrics {
         let views = self.views.lock();
         for (name, help, value) in [
             ("version", "The newest version", status.version as f64),
-            ("position", "The newest position", status.events as f64),
+            ("position", "The newest position", status.position as f64),
             (
                 "writable",
                 "0 if the store refuses writes",
@@ -151,7 +151,7 @@ impl Metrics {
         registry.register(
             "view_lag_events",
             "Events that a view has yet to read",
-            of_views(&|view| (status.events - view.position).max(0)),
+            of_views(&|view| (status.position - view.position).max(0)),
         );
         registry.register(
             "view_late_events",

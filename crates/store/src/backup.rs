@@ -103,6 +103,7 @@ impl Store {
         changes.extend(writer.catalog().archive.is_some().then_some(Change::Archive { url: None }));
         writer.commit_changes("restore", "", changes)?;
         writer.checkpoint()?;
+        writer.note_swept()?;
         self.write_format()?;
         Ok(copied)
     }
@@ -143,7 +144,7 @@ impl Snapshot {
 fn copy(snapshot: &Snapshot, target: &Folder, on_progress: &dyn Fn(u64, u64)) -> Result<Copied> {
     let catalog = snapshot.catalog();
     let mut copied =
-        Copied { version: catalog.version, events: catalog.position.0 as u64, ..Copied::default() };
+        Copied { version: catalog.version, events: catalog.event_count(), ..Copied::default() };
     let (mut done, total) = (0, catalog.files().map(|(_, file)| file.bytes).sum());
     for (_, file) in catalog.files() {
         match CheckedFile::open(target, file).and_then(|present| present.read_all()) {

@@ -3,11 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use reprise_model::connector::{ConnectorChange, ConnectorState};
 use reprise_model::consumer::Consumer;
-use reprise_model::definition::{Definition, View};
+use reprise_model::definition::{Definition, Retained, View};
 use reprise_model::external::ExternalTable;
+use reprise_model::fields::Fields;
 use reprise_model::schema::Schemas;
 use reprise_model::{Error, Position, RecordTime, Result, Version, Zone, names};
 use serde::{Deserialize, Serialize};
@@ -45,6 +47,8 @@ pub struct Catalog {
     /// The highest number that an outside sequencer has given to a stored event.
     #[serde(default)]
     pub sequenced_through: i64,
+    #[serde(default)]
+    pub retentions: BTreeMap<Retained, Duration>,
     /// Whether any event has a record time from this store's clock.
     pub(crate) has_stamped: bool,
     pub(crate) carried_times: Vec<CarriedTimes>,
@@ -52,6 +56,8 @@ pub struct Catalog {
     /// Archived commits that are too few for a file of their own.
     pub(crate) recent_versions: Arc<Vec<VersionInfo>>,
     pub(crate) attempt_files: Arc<Vec<Arc<DataFile>>>,
+    #[serde(default)]
+    pub(crate) stub_files: Arc<Vec<Arc<DataFile>>>,
 }
 
 /// What each version made of a name. `None` dropped the view.
@@ -81,9 +87,35 @@ pub struct Table {
     /// In position order. All lie before the events that are still in the log.
     pub files: Vec<Arc<DataFile>>,
     pub(crate) files_changed: Version,
+    /// Each version that erased some of its events, and how many.
+    #[serde(default)]
+    pub erasures: Vec<(Version, u64)>,
 }
 
 impl Table {
+    /// Version 0 if there has been none.
+    pub fn last_erasure(&self) -> Version {
+        self.erasures.last().map_or(Version(0), |(version, _)| *version)
+    }
+
+    /// Each definition, with the version that made it.
+    pub fn definitions(&self) -> &[(Version, Arc<Definition>)] {
+        &self.definitions
+    }
+
+    pub(crate) fn fields_before(&self, version: Version) -> Fields {
+        let earlier = self.definitions.iter().rfind(|(since, _)| *since < version);
+        earlier.map(|(_, definition)| definition.fields.clone()).unwrap_or_default()
+    }
+
+    /// Takes back what a version and those after it made of the fields.
+    pub(crate) fn revert_fields(&mut self, version: Version) {
+        let fields = self.fields_before(version);
+        for (_, definition) in self.definitions.iter_mut().filter(|(since, _)| *since >= version) {
+            Arc::make_mut(definition).fields = fields.clone();
+        }
+    }
+
     pub fn definition(&self) -> Arc<Definition> {
         self.definitions.last().map(|(_, definition)| definition.clone()).unwrap_or_default()
     }
@@ -107,6 +139,16 @@ impl Table {
 }
 
 impl Catalog {
+    /// Version 0 if there has been none.
+    pub fn last_erasure(&self) -> Version {
+        self.tables.values().map(|table| table.last_erasure()).max().unwrap_or_default()
+    }
+
+    /// The events that are stored and not erased.
+    pub fn event_count(&self) -> u64 {
+        self.position.0 as u64 - self.stub_files.iter().map(|file| file.extent.rows).sum::<u64>()
+    }
+
     pub fn zone(&self) -> Result<Zone> {
         self.zone.as_deref().map_or(Ok(Zone::UTC), str::parse)
     }
@@ -160,9 +202,8 @@ impl Catalog {
             .tables
             .iter()
             .flat_map(|(name, table)| table.files.iter().map(|file| (Some(name.as_str()), file)));
-        events.chain(
-            self.version_files.iter().chain(self.attempt_files.iter()).map(|file| (None, file)),
-        )
+        let system = [&self.version_files, &self.attempt_files, &self.stub_files];
+        events.chain(system.into_iter().flat_map(|files| files.iter()).map(|file| (None, file)))
     }
 
     pub(crate) fn apply(&mut self, commit: &Commit) {
@@ -190,6 +231,10 @@ impl Catalog {
                 Change::ExternalTable { name, definition } => {
                     self.external_tables.remove(&name);
                     self.external_tables.extend(definition.map(|table| (name, table)));
+                }
+                Change::Retention { of, length } => {
+                    self.retentions.remove(&of);
+                    self.retentions.extend(length.map(|length| (of, length)));
                 }
                 Change::Zone { zone } => self.zone = zone,
                 Change::View { name, definition } => {

@@ -7,6 +7,7 @@ use reprise_model::{Error, ErrorKind, Position, Result, StoredEvent, Version};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::archive::checked::CheckedFile;
+use crate::archive::stubs;
 use crate::archive::system::VersionInfo;
 use crate::index::layer::{Entry, Layer};
 use crate::index::{self, Manifest, replay};
@@ -23,6 +24,7 @@ pub struct Findings {
     pub data: Vec<Error>,
     pub index: Vec<Error>,
     pub iceberg: Vec<Error>,
+    pub unfinished_erasure: Option<Version>,
 }
 
 impl Store {
@@ -43,6 +45,7 @@ impl Store {
         drop(lock);
 
         findings.version = snapshot.catalog().version;
+        findings.unfinished_erasure = snapshot.unfinished_erasure();
         for (_, file) in snapshot.catalog().files() {
             findings.files += 1;
             note(
@@ -59,7 +62,7 @@ impl Store {
         };
         if note(check_events(&snapshot, &mut expected, on_progress), &mut findings.data)?.is_some()
         {
-            findings.events = snapshot.catalog().position.0 as u64;
+            findings.events = snapshot.catalog().event_count();
             if let Some((_, layer)) = saved {
                 note(expected.compare(&snapshot, &layer), &mut findings.index)?;
             }
@@ -88,7 +91,7 @@ fn check_events(
     let damaged = |cause: String| snapshot.folder.damaged("", cause);
     let total = snapshot.catalog().position;
     let mut events = snapshot.events(Position(0), total)?;
-    let mut previous = VersionInfo::default();
+    let (mut previous, erased) = (VersionInfo::default(), snapshot.erased_positions()?);
     for rows in snapshot.versions()?.read() {
         let rows = rows?;
         for info in (0..rows.num_rows()).map(|row| VersionInfo::of_row(&rows, row)) {
@@ -101,7 +104,8 @@ fn check_events(
                     info.version, previous.version
                 )));
             }
-            for position in previous.last_position.0 + 1..=info.last_position.0 {
+            let positions = previous.last_position.0 + 1..=info.last_position.0;
+            for position in positions.filter(|position| !erased.contains(*position as u64)) {
                 let fits = |event: &StoredEvent| {
                     event.position.0 == position
                         && event.version == info.version
@@ -158,7 +162,12 @@ impl ExpectedIndex {
         Ok(())
     }
 
-    fn compare(self, snapshot: &Snapshot, saved: &Layer) -> Result<()> {
+    fn compare(mut self, snapshot: &Snapshot, saved: &Layer) -> Result<()> {
+        for rows in snapshot.stubs()?.read() {
+            for entry in stubs::entries(&rows?) {
+                self.sum = self.sum.wrapping_add(hash(entry?));
+            }
+        }
         let entities = self
             .highest_sequences
             .into_iter()

@@ -49,6 +49,10 @@ impl Folder {
         })
     }
 
+    pub(crate) fn refuse_writes(&self, cause: &Error) {
+        self.failure.get_or_init(|| cause.clone());
+    }
+
     pub fn damaged(&self, name: &str, cause: impl Display) -> Error {
         Error::new(ErrorKind::Corrupt, format!("{} is damaged: {cause}", self.path(name).display()))
     }
@@ -71,7 +75,7 @@ impl Folder {
     fn write_error(&self, name: &str, error: io::Error) -> Error {
         let message = format!("cannot write {}: {error}", self.path(name).display());
         let error = Error::new(ErrorKind::Unavailable, message).caused_by(error);
-        self.failure.get_or_init(|| error.clone());
+        self.refuse_writes(&error);
         error
     }
 

@@ -44,6 +44,7 @@ pub use read::snapshot::{Moment, Snapshot, SystemRows};
 pub use remote::RemoteArchive;
 pub use store::Store;
 pub use write::append::{Answer, Append, Outcome, Receipt};
+pub use write::erase::{Loss, Target};
 pub use write::load::{Admitted, Load, LoadFiles, LoadOptions, PendingGroup};
 pub use write::maintain::{Maintained, Maintenance};
 pub use write::schema::Registered;

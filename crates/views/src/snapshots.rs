@@ -203,7 +203,9 @@ impl Snapshots {
             .filter(|name| is_unwanted(name))
             .collect();
         fingerprints.into_iter().try_for_each(|fingerprint| {
-            self.lock(fingerprint).and_then(|_lock| self.keep_newest(fingerprint, 0))
+            self.lock(fingerprint).and_then(|_lock| self.keep_newest(fingerprint, 0))?;
+            // What has been erased must not come back with a power cut.
+            self.folder.sync_folder(FOLDER)
         })
     }
 

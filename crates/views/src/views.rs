@@ -23,8 +23,8 @@ pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 /// Empty until it is used, and after a step has failed halfway.
 type Slot = Arc<Mutex<Option<Live>>>;
 
-/// By name and by the last version that had changed any definition.
-type Plans = HashMap<(String, Version), Arc<Plan>>;
+/// By name, by the last version that had changed any definition, and by the last erasure.
+type Plans = HashMap<(String, Version, Version), Arc<Plan>>;
 
 /// Clones share the views.
 #[derive(Clone)]
@@ -77,7 +77,7 @@ impl Views {
             .next_back()
             .copied()
             .unwrap_or(since);
-        let key = (name.to_lowercase(), defined);
+        let key = (name.to_lowercase(), defined, snapshot.catalog().last_erasure());
         if let Some(plan) = self.plans.lock().get(&key) {
             return Ok(plan.clone());
         }
@@ -143,7 +143,7 @@ impl Views {
         plan: &Plan,
         moment: Moment,
     ) -> Result<(Results, Version)> {
-        if moment.recorded_by.is_some() {
+        if moment.recorded_by.is_some() || snapshot.hides_events() {
             return Ok((self.rebuild(snapshot, plan, moment.version, moment)?, moment.version));
         }
         self.shared(snapshot, plan, moment.version, |live, work| {

@@ -63,14 +63,14 @@ impl Check {
         match &checked.problems[..] {
             [] => reported,
             problems if problems.iter().all(|problem| problem.is_repairable) => {
-                Err(Failure::ProblemsFound("the events are whole, and only caches are damaged. The same command with --repair rebuilds them".to_owned()))
+                Err(Failure::ProblemsFound("the events are whole, and only caches or leftovers are at fault. The same command with --repair mends that".to_owned()))
             }
             _ => Err(Failure::ProblemsFound("stored data is damaged. Restore the store from a backup".to_owned())),
         }
     }
 }
 
-/// Archive the log, join small files, expire old Iceberg snapshots and remove unused files. No answer changes
+/// Archive the log, join small files, expire old Iceberg snapshots and remove unused files, and erase what is past a retention that was set
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  reprise maintain --dry-run\n  reprise maintain --retention 1h"
@@ -96,8 +96,19 @@ impl Maintain {
                 Progress::spinner("maintaining"),
             )
             .finish()?;
+        let expired = [
+            ("entities_erased", done.entities_erased),
+            ("attempts_removed", done.attempts_removed),
+            ("runs_removed", done.runs_removed),
+        ];
+        let past = expired.iter().filter(|(_, count)| *count > 0);
+        let past: String = past
+            .map(|(name, count)| {
+                format!(" Past their retention, {}: {count}.", name.replace('_', " "))
+            })
+            .collect();
         let sentence = format!(
-            "{}{} archived, {} compacted, {} merged, {} expired, {} removed ({}). The store is at version {}.",
+            "{}{} archived, {} compacted, {} merged, {} expired, {} removed ({}).{past} The store is at version {}.",
             if self.dry_run { "Dry run, which would have: " } else { "" },
             amount(done.events_archived, "event"),
             amount(done.files_compacted, "file"),
@@ -107,7 +118,7 @@ impl Maintain {
             indicatif::HumanBytes(done.bytes_removed),
             done.version,
         );
-        let record = vec![
+        let mut record = vec![
             ("events_archived", count(done.events_archived)),
             ("files_compacted", count(done.files_compacted)),
             ("manifests_merged", count(done.manifests_merged)),
@@ -116,6 +127,7 @@ impl Maintain {
             ("bytes_removed", count(done.bytes_removed)),
             ("version", Value::Integer(done.version.0)),
         ];
+        record.extend(expired.map(|(name, number)| (name, count(number))));
         output::report(common.format(), &sentence, record)
     }
 }

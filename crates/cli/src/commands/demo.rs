@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use clap::Parser;
+use clap::{Args, Parser};
 use reprise_db::{Database, Value};
 
 use crate::arguments::{self, Arguments, Common};
@@ -21,9 +21,6 @@ const REPEATED_ORDER: usize = 3;
 
 const REPORT: &str = "SELECT count(*) AS payments, sum(amount) AS revenue FROM history.orders
     WHERE event_type = 'Paid' AND CAST(business_time AS DATE) = '2024-03-15'";
-const LATE_EVENTS: &str =
-    "SELECT entity_id, event_type, amount, business_time, record_time FROM history.orders
-    WHERE business_time < '2024-03-16' AND record_time > '2024-03-15 23:00'";
 const VIEW: &str = "CREATE OR REPLACE MATERIALIZED VIEW revenue WITH (watermark_delay = '1h') AS
     SELECT window_start, count(*) AS payments, sum(amount) AS revenue
     FROM TUMBLE(history.orders, business_time, INTERVAL '2' HOUR)
@@ -33,11 +30,38 @@ const MISSED: &str =
     "SELECT event_id, entity_id, business_time, record_time FROM late_events('revenue')";
 const THAT_EVENING: &str = "2024-03-15 23:00";
 
-pub fn run(common: &Common) -> Result {
-    if common.format.is_some() || common.timezone.is_some() || common.memory.is_some() {
-        return Err(Failure::Usage("the demo takes only --store".to_owned()));
+/// Show what Reprise does on a small shop, and leave its store in ./reprise-demo to explore
+#[derive(Args)]
+#[command(after_help = "Examples:\n  reprise demo\n  reprise demo --serve")]
+pub struct Demo {
+    /// Afterwards, serve the store with its web page
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "127.0.0.1:7420")]
+    serve: Option<String>,
+}
+
+impl Demo {
+    pub fn run(self, common: &Common) -> Result {
+        if common.format.is_some() || common.timezone.is_some() || common.memory.is_some() {
+            return Err(Failure::Usage("the demo takes only --store and --serve".to_owned()));
+        }
+        let store = arguments::folder(common.store.as_deref().unwrap_or(Path::new(DEFAULT_STORE)))?;
+        tour(store)?;
+        let store = store.to_string_lossy();
+        match self.serve {
+            Some(address) => show(
+                &store,
+                "Open this address in a browser. Ctrl-C ends it.",
+                &["serve", "--listen", &address],
+            ),
+            None => output::line(format!(
+                "\nThe store is yours to explore. Try:\n\n  reprise sql --store {0} 'SELECT * FROM orders'\n  reprise serve --store {0}    # and open its address in a browser",
+                shell_word(&store)
+            )),
+        }
     }
-    let store = arguments::folder(common.store.as_deref().unwrap_or(Path::new(DEFAULT_STORE)))?;
+}
+
+fn tour(store: &Path) -> Result {
     let (day, night) = prepare(store)?;
     let store = store.to_string_lossy();
     let step = |story: &str, command: &[&str]| show(&store, story, command);
@@ -73,7 +97,7 @@ pub fn run(common: &Common) -> Result {
     )?;
     step(
         "5. Why? One payment happened that day, and was recorded the day after:",
-        &["sql", LATE_EVENTS],
+        &["explain", REPORT, "--between", THAT_EVENING],
     )?;
     step(
         "6. The repeated message did not count twice, and it left a trace:",
@@ -99,11 +123,7 @@ pub fn run(common: &Common) -> Result {
     step(
         "11. Replay that order's events, to feed a test system:",
         &["replay", "--entity", &format!("orders/{order}")],
-    )?;
-    output::line(format!(
-        "\nThe store is yours to explore. Try:\n\n  reprise sql --store {} 'SELECT * FROM orders'",
-        shell_word(&store)
-    ))
+    )
 }
 
 /// Makes the store and the two files in it, and returns their paths.

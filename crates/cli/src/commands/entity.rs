@@ -40,6 +40,16 @@ impl Entity {
             Request::History { entity_type, entity_id, options: common.query_options(moment) };
         common.open()?.call(request).finish_tables(|table| print_history(common.format(), table))
     }
+
+    pub fn blame(self, common: &Common) -> Result {
+        let Self { entity_type, entity_id, moment } = self;
+        let request =
+            Request::Blame { entity_type, entity_id, options: common.query_options(moment) };
+        common.open()?.call(request).finish_tables(|table| {
+            let (columns, rows) = collect(table, "the entity had no fields at that moment")?;
+            output::rows(common.format(), &columns, rows.into_iter().map(Ok))
+        })
+    }
 }
 
 fn print_state(format: Format, table: Table<'_>) -> Result {

@@ -1,11 +1,14 @@
 //! One module for each command, or each few that belong together.
 
+pub mod audit;
 pub mod backup;
 pub mod care;
 pub mod connectors;
-mod demo;
+pub mod demo;
 pub mod diff;
 pub mod entity;
+pub mod erase;
+pub mod explain;
 pub mod export;
 pub mod import;
 pub mod manual;
@@ -28,7 +31,7 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
         return Err(Failure::Usage("that format is only for `reprise export`".to_owned()));
     }
     match command {
-        Command::Demo => demo::run(&common),
+        Command::Demo(demo) => demo.run(&common),
         Command::Import(import) => import.run(&common),
         Command::Export(export) => export.run(&common),
         Command::Ingest(ingest) => ingest.run(&common),
@@ -38,6 +41,10 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
         Command::Sql(sql) => sql.run(&common),
         Command::State(entity) => entity.state(&common),
         Command::History(entity) => entity.history(&common),
+        Command::Blame(entity) => entity.blame(&common),
+        Command::Explain(explain) => explain.run(&common),
+        Command::Audit(audit) => audit.run(&common),
+        Command::Erase(erase) => erase.run(&common),
         Command::Replay(replay) => replay.run(&common),
         Command::Record(record) => record.run(&common),
         Command::Run(steer) => steer.run(&common),

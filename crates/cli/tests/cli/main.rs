@@ -4,6 +4,7 @@
 
 mod commands;
 mod files;
+mod inspect;
 mod processes;
 mod replay;
 mod server;

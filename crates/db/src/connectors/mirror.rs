@@ -37,7 +37,7 @@ pub struct Subject<'a> {
 struct Reached {
     version: Version,
     cursor: String,
-    /// A hash of what the rows were taken from, their columns and their key.
+    /// A hash of what the rows were taken from, their columns, their key and the last erasure.
     shape: String,
 }
 
@@ -157,12 +157,9 @@ impl<'a> Subject<'a> {
     /// Brings the table to this version, in one transaction.
     fn write(&self, table: &mut Mirror, moved: &mut Moved, watch: &mut Watch<'_>) -> Result<()> {
         let version = self.catalog.version;
-        let shape = format!(
-            "{:x}",
-            xxh3_128(
-                format!("{:?}", (&self.name, self.is_view, &self.columns, &self.key)).as_bytes()
-            )
-        );
+        let shape =
+            (&self.name, self.is_view, &self.columns, &self.key, self.catalog.last_erasure());
+        let shape = format!("{:x}", xxh3_128(format!("{shape:?}").as_bytes()));
         let reached = table.begin()?.and_then(|text| serde_json::from_str::<Reached>(&text).ok());
         // After a restore, the table may hold what this store no longer has.
         let after =

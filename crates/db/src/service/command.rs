@@ -1,12 +1,13 @@
 //! The commands of `reprise` as requests with streamed replies, so that they are written once for
 //! folders and servers. Both ends must be of one release.
 
+use reprise_inspect::{Audit, Question};
 use reprise_model::{Error, ErrorKind, Result, Zone};
 use reprise_replay::{DiffSpec, PlanRequest};
 use serde::{Deserialize, Serialize};
 
 use super::{Connect, Export, FeedRequest};
-use crate::{CheckOptions, ImportOptions, Maintenance, QueryOptions, Script, Value};
+use crate::{CheckOptions, Erasure, ImportOptions, Maintenance, QueryOptions, Script, Value};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -36,6 +37,21 @@ pub enum Request {
     Void {
         entity_type: String,
         event_id: String,
+    },
+    Erase {
+        erasure: Erasure,
+        dry_run: bool,
+    },
+    /// The replies are the bytes of an [`super::inspect::Explanation`], as JSON.
+    Explain(Box<Question>),
+    Blame {
+        entity_type: String,
+        entity_id: String,
+        options: QueryOptions,
+    },
+    Audit {
+        audit: Audit,
+        timezone: Option<Zone>,
     },
     /// The input is the descriptor set.
     AddSchema,
@@ -123,6 +139,7 @@ impl Request {
             Self::Sql { text, .. } => Scope::of_script(&Script::parse(text)?),
             Self::Import { .. } | Self::Void { .. } => Scope::Append,
             Self::AddSchema
+            | Self::Erase { .. }
             | Self::SteerRun { .. }
             | Self::Connect(_)
             | Self::Check(_)
@@ -130,6 +147,9 @@ impl Request {
             | Self::Backup { .. } => Scope::Admin,
             Self::State { .. }
             | Self::History { .. }
+            | Self::Explain(_)
+            | Self::Blame { .. }
+            | Self::Audit { .. }
             | Self::Export(_)
             | Self::Plan(_)
             | Self::Diff(_)

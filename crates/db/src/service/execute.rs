@@ -89,10 +89,11 @@ impl Database {
     ) {
         let replies = Replies(Arc::new(reply));
         let database = self.clone().with_observer(Arc::new(replies.clone()));
-        // A server ships by itself.
-        let may_ship = self.allowed.is_none() && request.may_commit();
+        // A server tidies up by itself.
+        let may_tidy = self.allowed.is_none() && request.may_commit();
         let done = database.answer(request, input, &replies);
-        if let Some(Err(error)) = (may_ship && done.is_ok()).then(|| database.ship(false)) {
+        let tidy = || database.finish_erasure().and_then(|_| database.ship(false));
+        if let Some(Err(error)) = (may_tidy && done.is_ok()).then(tidy) {
             replies.0(Reply::Note("warning".to_owned(), error.to_string()));
         }
         replies.0(
@@ -129,6 +130,22 @@ impl Database {
                 self.export(&export, BufWriter::with_capacity(CHUNK_BYTES, replies.clone()))?,
             ),
             Request::Void { entity_type, event_id } => result(self.void(&entity_type, &event_id)?),
+            Request::Erase { erasure, dry_run: true } => result(self.preview_erasure(&erasure)?),
+            Request::Erase { erasure, .. } => {
+                let erased = self.erase(&erasure)?;
+                replies.notes("warning", &self.refresh_views()?)?;
+                result(erased)
+            }
+            Request::Explain(question) => {
+                let mut output = BufWriter::with_capacity(CHUNK_BYTES, replies.clone());
+                let written = serde_json::to_writer(&mut output, &self.explain(*question)?);
+                written.ok().and_then(|()| output.flush().ok()).ok_or_else(nobody_listens)?;
+                result(())
+            }
+            Request::Blame { entity_type, entity_id, options } => {
+                result(replies.table(self.blame(&entity_type, &entity_id, &options)?)?)
+            }
+            Request::Audit { audit, timezone } => result(self.audit(audit, timezone)?),
             Request::AddSchema => {
                 let mut descriptors = Vec::new();
                 input

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use reprise_model::consumer::{Consumer, ConsumerStep, Topic};
 use reprise_model::names::quote;
-use reprise_model::{Error, ErrorKind, Position, Result, StoredEvent, limits};
+use reprise_model::{Error, ErrorKind, Position, Result, StoredEvent, Version, limits};
+use reprise_store::Snapshot;
 use serde::{Deserialize, Serialize};
 
 use super::feed::CURSOR_INTERVAL;
@@ -65,6 +66,8 @@ struct Group {
     /// Its cursor is the one that was saved last.
     unsaved: ConsumerStep,
     saved_at: Instant,
+    /// The last erasure that it has followed.
+    erasure: Version,
 }
 
 struct Unfinished {
@@ -148,6 +151,7 @@ impl Group {
             parked: consumer.parked.into_keys().collect(),
             unsaved: ConsumerStep::to(consumer.topic, consumer.cursor),
             saved_at: Instant::now(),
+            erasure: database.store.snapshot()?.catalog().last_erasure(),
         })
     }
 
@@ -208,6 +212,19 @@ impl Group {
 
     fn remove(&mut self, position: Position) {
         self.bytes -= self.unfinished.remove(&position).map_or(0, |it| it.event.event.size());
+    }
+
+    fn forget_erased(&mut self, snapshot: &Snapshot) -> Result<()> {
+        if self.erasure != snapshot.catalog().last_erasure() {
+            let erased = snapshot.erased_positions()?;
+            let is_kept = |position: &Position| !erased.contains(position.0 as u64);
+            self.unfinished.retain(|position, _| is_kept(position));
+            self.parked.retain(is_kept);
+            self.unsaved.parked.retain(|(position, _)| is_kept(position));
+            self.bytes = self.unfinished.values().map(|it| it.event.event.size()).sum();
+            self.erasure = snapshot.catalog().last_erasure();
+        }
+        Ok(())
     }
 
     fn was_sent(&self, position: Position) -> bool {
@@ -306,7 +323,9 @@ impl Member {
     /// Some events, perhaps none while more are being read. `None` if there is nothing to do now.
     pub(super) fn take(&mut self) -> Result<Option<Vec<StoredEvent>>> {
         let mut group = self.group.lock();
-        self.database.store.snapshot()?.catalog().consumer(&group.name)?;
+        let snapshot = self.database.store.snapshot()?;
+        snapshot.catalog().consumer(&group.name)?;
+        group.forget_erased(&snapshot)?;
         let member = group.members.get(&self.id).cloned().ok_or_else(|| {
             Error::new(
                 ErrorKind::Conflict,

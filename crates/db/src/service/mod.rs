@@ -10,6 +10,7 @@ mod group;
 mod plans;
 mod status;
 
+pub use reprise_inspect as inspect;
 pub use reprise_model::bucket::Bucket;
 pub use reprise_model::connector::Role;
 pub use reprise_model::consumer::Topic;
@@ -55,7 +56,8 @@ impl Database {
 
     /// Recovers from a crash now, rather than at the first append.
     pub fn prepare_writer(&self) -> Result<()> {
-        self.write(|writer| writer.check_writable())
+        self.write(|writer| writer.check_writable())?;
+        self.finish_erasure().map(drop)
     }
 
     pub fn write_failure(&self) -> Option<Error> {

@@ -18,6 +18,8 @@ const CLAIM_TRIES: u32 = 20;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     pub version: i64,
+    pub position: i64,
+    /// Fewer than the position, once some are erased.
     pub events: i64,
     pub entity_types: usize,
     pub archive_files: usize,
@@ -69,7 +71,8 @@ impl Database {
         let remote = catalog.archive.clone().zip(snapshot.shipped_version());
         Ok(Status {
             version: catalog.version.0,
-            events: catalog.position.0,
+            position: catalog.position.0,
+            events: catalog.event_count() as i64,
             entity_types: catalog.tables.len(),
             archive_files: catalog.files().count(),
             archive_bytes: catalog.files().map(|(_, file)| file.bytes).sum(),

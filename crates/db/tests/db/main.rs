@@ -3,10 +3,14 @@
 #![allow(clippy::unwrap_used)]
 
 mod appends;
+mod audit;
 mod bad_input;
+mod blame;
 mod captured_changes;
 mod corrections;
 mod entities;
+mod erasure;
+mod explain;
 mod fields;
 mod files;
 mod maintenance;

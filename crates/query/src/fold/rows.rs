@@ -41,6 +41,7 @@ struct FieldColumns {
 }
 
 /// Rows of an entity table, by column.
+#[derive(PartialEq)]
 pub struct StateRows {
     columns: Vec<Vec<ScalarValue>>,
     pub count: usize,

@@ -106,6 +106,30 @@ impl Session {
         self
     }
 
+    /// A session like this one, on another snapshot, at another moment or with other views.
+    pub fn like(
+        &self,
+        snapshot: Snapshot,
+        known_at: &str,
+        views: Arc<dyn ViewProvider>,
+    ) -> Result<Self> {
+        let mut like = Self::new(snapshot, Some(self.zone().clone()), None, Some(known_at), views)?;
+        like.runtime.clone_from(&self.runtime);
+        Ok(self.tables.runs.get().cloned().into_iter().fold(like, Self::with_runs))
+    }
+
+    pub fn views(&self) -> Arc<dyn ViewProvider> {
+        self.tables.views.clone()
+    }
+
+    pub fn entities(&self, entity_type: &str) -> Result<Arc<dyn TableProvider>> {
+        self.tables.entities(entity_type, self.point)
+    }
+
+    pub fn system_table(&self, name: &str) -> Result<Arc<dyn TableProvider>> {
+        self.tables.find("system", name, self.point)
+    }
+
     pub fn context(&self) -> &SessionContext {
         &self.context
     }
@@ -140,6 +164,11 @@ impl Session {
         let plans = self.collect(frame).await?;
         let plans = plans.iter().flat_map(|rows| rows.column(1).as_string::<i32>()).flatten();
         self.texts([("plan", plans.flat_map(str::lines).map(str::to_owned).collect())]).await
+    }
+
+    pub async fn plan_query(&self, query: Query) -> Result<Planned> {
+        let frame = self.plan(postgres::rewrite(query.0)?).await?;
+        Ok(Planned { columns: self.column_names(&frame), plan: frame.into_unoptimized_plan() })
     }
 
     /// Plans a view's query. It reads every table at this session's bounds, so nothing has to run.
@@ -183,10 +212,7 @@ impl Session {
 
     /// One entity's row, if it exists at this session's bounds.
     pub async fn state(&self, entity_type: &str, entity_id: &str) -> Result<Answer> {
-        let table = self
-            .context
-            .read_table(self.tables.entities(entity_type, self.point)?)
-            .map_err(from_engine)?;
+        let table = self.context.read_table(self.entities(entity_type)?).map_err(from_engine)?;
         self.answer(table.filter(ident("entity_id").eq(lit(entity_id))).map_err(from_engine)?).await
     }
 

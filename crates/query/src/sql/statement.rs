@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
-use reprise_model::definition::{Setting, View};
+use reprise_model::definition::{Retained, Setting, View, retention};
 use reprise_model::external::{ExternalTable, TableFormat};
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, Result, Zone, limits};
@@ -25,6 +25,7 @@ pub enum Statement {
     },
     SetStoreZone(Option<Zone>),
     SetArchive(Option<String>),
+    SetRetention(Retained, Option<Duration>),
     CreateExternalTable {
         table: ExternalTable,
         if_exists: IfExists,
@@ -83,6 +84,7 @@ pub enum Procedure {
 }
 
 /// A statement that only reads.
+#[derive(Clone)]
 pub struct Query(pub(crate) Vec<TokenWithSpan>);
 
 impl Statement {
@@ -216,7 +218,7 @@ fn query(tokens: &[TokenWithSpan]) -> Result<Statement> {
         |words: &[&str]| words.iter().any(|word| tokens::is_word(&tokens[0], word));
     if starts_with_any(&["UPDATE", "DELETE", "MERGE", "TRUNCATE"]) {
         Err(Error::invalid(
-            "events are never changed or deleted. Append a correction with `reprise import --on-conflict correct`, or cancel an event with `reprise void`",
+            "events are never changed or deleted. Append a correction with `reprise import --on-conflict correct`, cancel an event with `reprise void`, or remove an entity for good with `reprise erase`",
         ))
     } else if starts_with_any(&["INSERT", "COPY"]) {
         Err(Error::invalid(
@@ -234,15 +236,18 @@ fn query(tokens: &[TokenWithSpan]) -> Result<Statement> {
 }
 
 fn store_option(settings: &[Setting]) -> Result<Statement> {
-    match settings {
-        [Setting { name, value }] if name.eq_ignore_ascii_case("timezone") => {
-            Ok(Statement::SetStoreZone(value.as_deref().map(str::parse).transpose()?))
-        }
-        [Setting { name, value }] if name.eq_ignore_ascii_case("archive") => {
-            Ok(Statement::SetArchive(value.clone()))
-        }
+    let (name, value) = match settings {
+        [Setting { name, value }] => (name.to_lowercase(), value.as_deref()),
+        _ => Default::default(),
+    };
+    let retain = |of| Ok(Statement::SetRetention(of, value.map(retention).transpose()?));
+    match name.as_str() {
+        "timezone" => Ok(Statement::SetStoreZone(value.map(str::parse).transpose()?)),
+        "archive" => Ok(Statement::SetArchive(value.map(str::to_owned))),
+        "retain_attempts" => retain(Retained::Attempts),
+        "retain_runs" => retain(Retained::Runs),
         _ => Err(Error::invalid(
-            "give one option of the store, as in ALTER STORE SET (timezone = 'Europe/Berlin') or (archive = 's3://lake/shop')",
+            "give one option of the store: timezone, archive, retain_attempts or retain_runs, as in ALTER STORE SET (timezone = 'Europe/Berlin')",
         )),
     }
 }

@@ -14,7 +14,7 @@ use super::pushdown::Pushdown;
 use super::scan::ScanExec;
 use super::{Source, project};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct EventsTable {
     pub source: Source,
     pub entity_types: Vec<String>,

@@ -16,7 +16,7 @@ use super::scan::ScanExec;
 use super::{Source, project};
 use crate::fold::{FoldExec, FoldPlan, Output};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct FoldedTable {
     pub source: Source,
     pub entity_type: String,

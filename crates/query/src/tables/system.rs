@@ -20,11 +20,12 @@ use reprise_store::column_of::{longs, texts, times};
 use super::{Source, connectors};
 use crate::{from_engine, to_engine};
 
-pub const NAMES: [&str; 14] = [
+pub const NAMES: [&str; 15] = [
     "attempts",
     "connectors",
     "consumers",
     "dead_letters",
+    "erased",
     "external_tables",
     "files",
     "offsets",
@@ -43,6 +44,7 @@ pub fn table(name: &str, source: &Source) -> Result<Arc<dyn TableProvider>> {
     };
     let rows = match name {
         "attempts" => return Growing::table(source.snapshot.attempts()?, source),
+        "erased" => return Growing::table(source.snapshot.stubs()?, source),
         "versions" => return Growing::table(source.snapshot.versions()?, source),
         "files" => known(files(source)?, "first_version")?,
         "schemas" => known(schemas(source)?, "version")?,

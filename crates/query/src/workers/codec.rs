@@ -19,7 +19,7 @@ use crate::to_engine;
 
 #[derive(Serialize, Deserialize)]
 enum Operator {
-    Scan { wanted: Wanted, partitions: usize, history: History },
+    Scan { wanted: Box<Wanted>, partitions: usize, history: History },
     Fold(Arc<FoldPlan>),
 }
 
@@ -66,7 +66,11 @@ impl PhysicalExtensionCodec for Codec {
     fn try_encode(&self, node: Arc<dyn ExecutionPlan>, bytes: &mut Vec<u8>) -> Result<()> {
         let operator = if let Some(scan) = node.downcast_ref::<ScanExec>() {
             let history = self.history(scan.wanted.moment.version)?;
-            Operator::Scan { wanted: scan.wanted.clone(), partitions: scan.partitions(), history }
+            Operator::Scan {
+                wanted: scan.wanted.clone().into(),
+                partitions: scan.partitions(),
+                history,
+            }
         } else if let Some(fold) = node.downcast_ref::<FoldExec>() {
             Operator::Fold(fold.plan.clone())
         } else {
@@ -90,7 +94,7 @@ impl PhysicalExtensionCodec for Codec {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         match (serde_json::from_slice(bytes), inputs) {
             (Ok(Operator::Scan { wanted, partitions, history }), []) => {
-                Ok(Arc::new(self.scan(wanted, partitions, history)?))
+                Ok(Arc::new(self.scan(*wanted, partitions, history)?))
             }
             (Ok(Operator::Fold(plan)), [events]) => {
                 Ok(Arc::new(FoldExec::new(plan, events.clone())))

@@ -24,16 +24,16 @@ const MOST_DIVERGENCES: usize = 10_000;
 pub struct DiffSpec {
     /// Two runs, or one to compare with the recording
     #[arg(value_name = "RUN", required = true, num_args = 1..=2)]
-    runs: Vec<String>,
+    pub runs: Vec<String>,
     /// A part that may differ, such as $.created_at, updated_at or header:location. May be repeated
     #[arg(long, value_name = "PATH")]
-    ignore: Vec<Given<Pattern>>,
+    pub ignore: Vec<Given<Pattern>>,
     /// Let the elements of lists, and the calls for one event, come in any order
     #[arg(long)]
-    ignore_order: bool,
+    pub ignore_order: bool,
     /// Two runs of one build. The fields in which they differ are ignored
     #[arg(long, value_names = ["A", "B"], num_args = 2, action = clap::ArgAction::Set)]
-    noise: Vec<String>,
+    pub noise: Vec<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

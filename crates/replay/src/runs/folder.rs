@@ -1,7 +1,7 @@
 //! The files of one run.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -37,6 +37,9 @@ pub struct Definition {
     /// Tells whether a mask's key is still the same.
     pub key_check: String,
     pub start_time: i64,
+    /// An erasure may have changed its plan.
+    #[serde(default)]
+    pub is_outdated: bool,
 }
 
 pub struct RunFolder(pub(super) PathBuf);
@@ -156,13 +159,36 @@ impl RunFolder {
 
 impl Held {
     pub(super) fn define(&self, definition: &Definition) -> Result<()> {
+        self.open_rows()?.set_len(0).map_err(in_file(&self.folder.0))?;
+        self.redefine(definition)
+    }
+
+    pub(super) fn redefine(&self, definition: &Definition) -> Result<()> {
+        self.replace(DEFINITION, |file| Ok(serde_json::to_writer(file, definition)?))
+    }
+
+    pub(super) fn retain_rows(&self, keeps: impl Fn(&Row) -> bool) -> Result<()> {
+        let rows = self.folder.rows()?;
+        self.replace(ROWS, |file| {
+            for row in rows.filter(|row| row.as_ref().map_or(true, &keeps)) {
+                serde_json::to_writer(&mut *file, &row.map_err(io::Error::other)?)?;
+                writeln!(file)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn replace(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+    ) -> Result<()> {
         let folder = &self.folder.0;
         let write = || {
-            File::create(folder.join(ROWS))?;
-            let mut file = File::create(folder.join("new"))?;
-            file.write_all(&serde_json::to_vec(definition)?)?;
-            file.sync_all()?;
-            fs::rename(folder.join("new"), folder.join(DEFINITION))?;
+            let mut file = BufWriter::new(File::create(folder.join("new"))?);
+            fill(&mut file)?;
+            file.into_inner()?.sync_all()?;
+            fs::rename(folder.join("new"), folder.join(name))?;
             File::open(folder)?.sync_all()
         };
         write().map_err(in_file(folder))

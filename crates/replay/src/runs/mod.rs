@@ -1,6 +1,7 @@
 //! What replays did, kept in the store's `runs` folder. `docs/format.md` lists its files.
 
 mod control;
+mod erase;
 mod folder;
 mod row;
 mod status;

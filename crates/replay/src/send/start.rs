@@ -59,6 +59,14 @@ impl<'a> Run<'a> {
                 ErrorKind::Conflict,
                 format!("the run {} has finished", quote(name)),
             ));
+        } else if definition.is_outdated {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format!(
+                    "events have been erased since the run {} began. Start a new one",
+                    quote(name)
+                ),
+            ));
         } else if let Some(header) = definition
             .header_names
             .iter()

@@ -3,6 +3,7 @@
 mod arguments;
 mod events;
 mod iceberg;
+mod page;
 mod problem;
 mod queries;
 mod runs;
@@ -34,12 +35,15 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/v1/events", post(events::append))
         .route("/v1/entities/{entity_type}/{entity_id}", get(queries::state))
         .route("/v1/entities/{entity_type}/{entity_id}/history", get(queries::history))
+        .route("/v1/entities/{entity_type}/{entity_id}/blame", get(queries::blame))
+        .route("/v1/explain", post(queries::explain))
         .route("/v1/sql", post(queries::sql))
         .route("/v1/subscribe", get(subscribe::subscribe))
         .route("/v1/consumers/{name}/acks", post(subscribe::acknowledge))
         .route("/v1/runs", get(runs::list).post(runs::start))
         .route("/v1/runs/{name}", get(runs::status))
         .route("/v1/runs/{name}/commands", post(runs::steer))
+        .route("/v1/diff", get(runs::diff))
         .route("/v1/schemas", post(add_schema))
         .route("/v1/status", get(status))
         .route("/metrics", get(metrics))
@@ -50,7 +54,7 @@ pub fn routes() -> Router<Arc<Service>> {
 
 /// These need no token.
 pub fn open_routes() -> Router<Arc<Service>> {
-    Router::new()
+    page::routes()
         .route("/healthz", get(async || "ok\n"))
         .route(
             "/readyz",

@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use reprise_db::Value;
-use reprise_db::service::object;
+use reprise_db::service::{Scope, object};
 use reprise_model::json::{self, Json};
 use reprise_model::{Error, Result, event_json, limits, proto};
 use serde::Deserialize;
@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use super::arguments::{self, Arguments, InPath, MOMENT, in_path};
 use super::{Answer, JSON, Shared};
 use crate::access::Grant;
-use crate::service::{Items, query_options};
+use crate::service::{Items, STALL, query_options};
 
 /// So much of a result is held back, so that an error within it still gets its status.
 const HELD_BYTES: usize = 4 << 20;
@@ -120,6 +120,35 @@ pub async fn state(
     let row =
         rows.first().ok_or_else(|| Error::not_found(reasons.collect::<Vec<_>>().join(". ")))?;
     Ok(super::json(object(&table.columns, row)))
+}
+
+pub async fn blame(
+    State(service): Shared,
+    Extension(grant): Extension<Grant>,
+    path: InPath<(String, String)>,
+    RawQuery(query): RawQuery,
+) -> Answer {
+    grant.require(Scope::Read)?;
+    let proto::EntityRequest { entity_type, entity_id, moment } = entity(path, query)?;
+    let options = query_options(moment.unwrap_or_default())?;
+    let table =
+        service.table(move |database| database.blame(&entity_type, &entity_id, &options)).await?;
+    let rows = table.pages.try_concat().await?;
+    let objects = rows.into_iter().map(move |row| Ok(object(&table.columns, &row)));
+    array("[".to_owned(), stream::iter(objects).boxed(), "]").await
+}
+
+pub async fn explain(
+    State(service): Shared,
+    Extension(grant): Extension<Grant>,
+    body: Bytes,
+) -> Answer {
+    grant.require(Scope::Read)?;
+    let question = arguments::json_body(&body)?;
+    let json = service.produce(service.query_turn().await?, STALL, move |database, give| {
+        give(database.explain(question)?.to_json())
+    });
+    Ok(super::json(json.try_collect::<String>().await?))
 }
 
 pub async fn history(

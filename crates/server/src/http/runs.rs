@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use bytes::Bytes;
-use reprise_db::service::replay::{Run, Setting, Spec};
+use reprise_db::service::replay::{DiffSpec, Run, Setting, Spec};
 use reprise_db::service::{Planner, Scope, open_target};
 use reprise_model::{Error, limits};
 use serde::Deserialize;
@@ -79,6 +79,28 @@ pub async fn status(
     grant.require(Scope::Read)?;
     let name = in_path(name)?;
     Ok(Json(service.call(move |database| database.runs().status(&name)).await?).into_response())
+}
+
+pub async fn diff(
+    State(service): Shared,
+    Extension(grant): Extension<Grant>,
+    RawQuery(query): RawQuery,
+) -> Answer {
+    grant.require(Scope::Read)?;
+    let arguments = Arguments::new(query, &["run", "ignore", "ignore_order"])?;
+    let spec = DiffSpec {
+        runs: arguments.all("run"),
+        ignore: arguments
+            .all("ignore")
+            .iter()
+            .map(|path| path.parse())
+            .collect::<Result<_, _>>()
+            .map_err(Error::invalid)?,
+        ignore_order: arguments.or_default("ignore_order")?,
+        ..DiffSpec::default()
+    };
+    let _turn = service.query_turn().await?;
+    Ok(Json(service.call(move |database| database.runs().diff(&spec)).await?).into_response())
 }
 
 #[derive(Deserialize)]

@@ -16,6 +16,7 @@ use parquet::file::properties::{BloomFilterPosition, EnabledStatistics, WriterPr
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 use reprise_model::{Error, Result};
+use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::columns::Header;
@@ -61,6 +62,11 @@ impl Extent {
                 .column_by_name(Header::Supersedes.name())
                 .map_or(0, |column| (column.len() - column.null_count()) as u64),
         }
+    }
+
+    pub(crate) fn spans_any(&self, positions: &RoaringTreemap) -> bool {
+        let (first, last) = self.positions;
+        positions.rank(last as u64) > positions.rank((first as u64).saturating_sub(1))
     }
 
     pub(crate) fn join(self, other: Self) -> Self {

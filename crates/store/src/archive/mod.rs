@@ -9,4 +9,5 @@ pub mod file;
 pub mod file_set;
 mod header_columns;
 pub mod rows;
+pub mod stubs;
 pub mod system;

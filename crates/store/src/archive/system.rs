@@ -1,4 +1,4 @@
-//! The two system tables that can grow too large for a checkpoint: versions and attempts.
+//! Versions and attempts, which can grow too large for a checkpoint.
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::{Int64Type, SchemaRef, TimestampMicrosecondType};
@@ -120,7 +120,7 @@ pub fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     RecordBatch::try_new(schema.clone(), columns.collect()).map_err(Error::bug)
 }
 
-fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<RecordBatch> {
+pub(super) fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<RecordBatch> {
     RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))
         .map_err(Error::bug)
 }

@@ -27,6 +27,8 @@ impl Entry {
     pub const BYTES: usize = 40;
     /// The content of a void.
     pub const VOID: u64 = 0;
+    /// Any content repeats an event that was erased, so that no redelivery brings it back.
+    pub const ERASED: u64 = 1;
 
     pub fn of_entity(key: Key, shard_sequence: i32) -> Self {
         Self { key, shard_sequence, ..Self::default() }
@@ -133,6 +135,19 @@ impl Layer {
             self.runs.truncate(first);
             self.runs.push(merged);
         }
+        Ok(())
+    }
+
+    /// Writes all runs as one, of the entries that are kept.
+    pub fn retain(
+        &mut self,
+        folder: &Folder,
+        number: u64,
+        keeps: impl Fn(&Entry) -> bool,
+    ) -> Result<()> {
+        let most = self.runs().map(|run| run.entries).sum();
+        let kept = merged(&self.runs).filter(|entry| entry.as_ref().map_or(true, &keeps));
+        self.runs = vec![Run::write(folder, number, most, kept)?];
         Ok(())
     }
 

@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use self::layer::{Entry, Layer};
 use self::run::{Run, RunInfo};
+use crate::archive::stubs;
 use crate::folder::{self, Folder};
-use crate::{Snapshot, Store};
+use crate::{Snapshot, Store, SystemRows};
 
 pub const FOLDER: &str = "index";
 pub const MANIFEST: &str = "index/manifest";
@@ -30,11 +31,12 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// `None` if there is no index, or if it is of another history than the snapshot's.
+    /// `None` if there is no index, or if it is of another history or from before an erasure.
     pub fn load(snapshot: &Snapshot) -> Result<Option<(Self, Layer)>> {
         let Some(file) = snapshot.folder.find(MANIFEST)? else { return Ok(None) };
         let manifest: Self = file.unseal()?;
-        if manifest.version > snapshot.catalog().version
+        let catalog = snapshot.catalog();
+        if !(catalog.last_erasure()..=catalog.version).contains(&manifest.version)
             || snapshot.version(manifest.version)?.record_time != manifest.record_time
         {
             return Ok(None);
@@ -149,10 +151,31 @@ impl Index {
     }
 
     pub fn rebuild(&mut self) -> Result<()> {
-        let rebuilt = self.add_events(Layer::default(), &self.store.snapshot()?, Position(0))?;
+        let snapshot = self.store.snapshot()?;
+        let blocked = self.add_stubs(Layer::default(), snapshot.stubs()?)?;
+        let rebuilt = self.add_events(blocked, &snapshot, Position(0))?;
         // Memory may hold commits of a group that is not durable yet, which the snapshot lacks.
         let unsaved = std::mem::replace(&mut self.committed, rebuilt).without_runs();
         self.absorb(unsaved)
+    }
+
+    /// Follows an erasure of whole entities without reading the other events. All entries are saved.
+    pub fn erase(&mut self, keeps: impl Fn(&Entry) -> bool, stubs: SystemRows) -> Result<()> {
+        let mut layer = std::mem::take(&mut self.committed);
+        self.next_run += 1;
+        layer.retain(&self.folder, self.next_run - 1, keeps)?;
+        self.committed = self.add_stubs(layer, stubs)?;
+        Ok(())
+    }
+
+    fn add_stubs(&mut self, mut layer: Layer, stubs: SystemRows) -> Result<Layer> {
+        for rows in stubs.read() {
+            stubs::entries(&rows?).try_for_each(|entry| entry.map(|entry| layer.insert(entry)))?;
+            if layer.is_full() {
+                self.spill(&mut layer)?;
+            }
+        }
+        Ok(layer)
     }
 
     fn add_events(

@@ -93,10 +93,11 @@ fn amount<'a>(files: impl IntoIterator<Item = &'a ListedFile>) -> Amount {
 
 impl Snapshot {
     pub fn operation(&self) -> &'static str {
-        match (self.added.rows > self.removed.rows, self.removed.files) {
-            (true, 0) => "append",
-            (true, _) => "overwrite",
-            (false, _) => "replace",
+        match (self.added.files, self.removed.files) {
+            _ if self.added.rows == self.removed.rows => "replace",
+            (_, 0) => "append",
+            (0, _) => "delete",
+            _ => "overwrite",
         }
     }
 }
@@ -204,7 +205,8 @@ impl Ledger {
         };
         let added: Vec<ListedFile> =
             files.iter().filter(|file| !listed.contains(&*file.path)).map(list).collect();
-        if parent >= Some(id) || (added.is_empty() && removed.is_empty() && !merge) {
+        let is_same = parent.is_some() && added.is_empty() && removed.is_empty();
+        if parent >= Some(id) || (is_same && !merge) {
             return None;
         }
         let total = amount(kept.iter().chain(&added));
@@ -251,10 +253,16 @@ impl Ledger {
 
     /// Forgets the snapshots up to a time, except the current one, and returns how many.
     pub fn expire(&mut self, before_ms: i64) -> u64 {
-        let expired = self
-            .snapshots
-            .partition_point(|snapshot| snapshot.timestamp_ms <= before_ms)
-            .min(self.snapshots.len().saturating_sub(1));
+        self.expire_while(|snapshot| snapshot.timestamp_ms <= before_ms)
+    }
+
+    pub fn expire_before_version(&mut self, version: i64) {
+        self.expire_while(|snapshot| snapshot.id < version);
+    }
+
+    fn expire_while(&mut self, is_old: impl FnMut(&Snapshot) -> bool) -> u64 {
+        let expired =
+            self.snapshots.partition_point(is_old).min(self.snapshots.len().saturating_sub(1));
         if expired > 0 {
             self.snapshots.drain(..expired);
             let oldest = self.snapshots[0].id;

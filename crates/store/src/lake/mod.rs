@@ -61,7 +61,7 @@ fn tables(catalog: &Catalog) -> impl Iterator<Item = (&String, &Table)> {
         .tables
         .iter()
         .map(|(name, table)| (name, &**table))
-        .filter(|(_, table)| !table.files.is_empty())
+        .filter(|(_, table)| !table.files.is_empty() || !table.erasures.is_empty())
 }
 
 /// Where other engines find the tables: a path, or the remote archive's URL.
@@ -241,6 +241,7 @@ impl<'a> Publisher<'a> {
         ) else {
             return Ok(false);
         };
+        self.ledger.expire_before_version(self.table.last_erasure().0);
         self.folder.create_folder(&self.ledger.folder())?;
         manifests::write(
             self.folder,

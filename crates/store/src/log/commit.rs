@@ -1,11 +1,12 @@
 //! One commit, and its bytes in the log: a Protobuf message with a list of tagged entries.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use prost::Message;
 use reprise_model::connector::ConnectorChange;
 use reprise_model::consumer::ConsumerStep;
-use reprise_model::definition::{Definition, View};
+use reprise_model::definition::{Definition, Retained, View};
 use reprise_model::external::ExternalTable;
 use reprise_model::proto::ReplayEvent;
 use reprise_model::schema::Schema;
@@ -76,6 +77,10 @@ pub enum Change {
     },
     Zone {
         zone: Option<String>,
+    },
+    Retention {
+        of: Retained,
+        length: Option<Duration>,
     },
     Epoch {
         id: u64,

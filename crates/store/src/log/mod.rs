@@ -192,8 +192,8 @@ impl Appender {
     }
 
     /// Starts an empty segment after a checkpoint that holds all of this one.
-    pub fn roll(&mut self, folder: &Folder, checkpoint: &[u8]) -> Result<()> {
-        let mark = Mark { generation: self.mark.generation + 1, length: 0, ..self.mark };
+    pub fn roll(&mut self, folder: &Folder, checkpoint: &[u8], version: Version) -> Result<()> {
+        let mark = Mark { generation: self.mark.generation + 1, length: 0, version };
         start_generation(folder, mark.generation, checkpoint)?;
         *self = Self::open(folder, mark)?;
         mark.publish(&self.mark_file)

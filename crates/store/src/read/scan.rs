@@ -15,12 +15,13 @@ use parquet::file::statistics::Statistics;
 use reprise_model::definition::Definition;
 use reprise_model::schema::Schemas;
 use reprise_model::{BusinessTime, Error, Position, Result, time_in_parts};
+use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::logical::{Column, Projection};
 use super::snapshot::{Moment, Snapshot};
 use crate::archive::checked::ParquetFile;
-use crate::archive::columns::Header;
+use crate::archive::columns::{Header, UTC};
 use crate::archive::file::Extent;
 use crate::archive::{decoded, rows};
 
@@ -92,9 +93,29 @@ enum Rule {
     OneOf(Header, Arc<[String]>),
     At(Arc<[i64]>),
     Current(Arc<[i64]>),
+    Except(Arc<RoaringTreemap>),
+}
+
+impl Scan {
+    /// Some header columns of all events, with times in UTC.
+    pub fn of_headers(
+        entity_type: &str,
+        moment: Moment,
+        headers: &[Header],
+        filter: Filter,
+    ) -> Self {
+        let columns = headers.iter().copied().map(Column::Header).collect();
+        Self { entity_type: entity_type.to_owned(), moment, columns, filter, zone: UTC.to_owned() }
+    }
 }
 
 impl Snapshot {
+    /// Reads a scan on this thread, in position order.
+    pub fn scan(&self, scan: &Scan, mut take: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        let pieces = self.plan(scan)?.pieces;
+        pieces.iter().try_for_each(|piece| piece.read()?.into_iter().try_for_each(&mut take))
+    }
+
     pub fn plan(&self, scan: &Scan) -> Result<Plan> {
         let (entity_type, table) = self.table(&scan.entity_type)?;
         let positions = (
@@ -167,6 +188,7 @@ impl Snapshot {
                 .map(|time| Rule::Between(Header::RecordTime, i64::MIN, time.micros())),
         );
         rules.extend(filter.positions.clone().map(Rule::At));
+        rules.extend(self.hidden.clone().map(Rule::Except));
         if filter.happened_from.is_some() || filter.happened_by.is_some() {
             let from = filter.happened_from.unwrap_or(BusinessTime::from_parts(i64::MIN, 0));
             rules.push(Rule::Happened(
@@ -199,6 +221,7 @@ impl Snapshot {
                 .recorded_by
                 .map(|time| Rule::Between(Header::RecordTime, i64::MIN, time.micros())),
         );
+        known.extend(self.hidden.clone().map(Rule::Except));
         let mut positions = Vec::new();
         for file in table.files.iter().filter(|file| {
             file.extent.corrections > 0 && file.extent.positions.0 <= scan.moment.position.0
@@ -224,6 +247,7 @@ impl Snapshot {
             placed.supersedes != 0
                 && placed.position <= scan.moment.position.0
                 && event.entity_type == entity_type
+                && self.hidden.as_ref().is_none_or(|it| !it.contains(placed.position as u64))
         });
         positions.extend(logged.map(|(placed, _)| placed.supersedes));
         positions.sort_unstable();
@@ -343,6 +367,7 @@ impl Rule {
             Self::Current(superseded) => {
                 (extent.corrections == 0 && !any_within(superseded, extent)).then_some(true)
             }
+            Self::Except(hidden) => (!extent.spans_any(hidden)).then_some(true),
         }
     }
 
@@ -358,7 +383,7 @@ impl Rule {
             Self::Happened(..) => {
                 column == Header::BusinessTime.name() || column == Header::BusinessNanos.name()
             }
-            Self::At(_) => column == Header::Position.name(),
+            Self::At(_) | Self::Except(_) => column == Header::Position.name(),
             Self::Current(_) => column == Header::Position.name() || column == Header::Void.name(),
         }
     }
@@ -399,6 +424,10 @@ impl Rule {
                 BooleanBuffer::collect_bool(count, |row| {
                     wanted.binary_search(&positions[row]).is_ok()
                 })
+            }
+            Self::Except(hidden) => {
+                let positions = longs(Header::Position)?;
+                BooleanBuffer::collect_bool(count, |row| !hidden.contains(positions[row] as u64))
             }
             Self::Current(superseded) => {
                 let (positions, voids) =

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use reprise_model::{Error, KnownAt, Position, RecordTime, Result, Version, names};
+use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::scan::group_extent;
 use crate::archive::checked::ParquetFile;
 use crate::archive::file::{DataFile, Extent};
+use crate::archive::stubs::{self, Stub};
 use crate::archive::system::{self, Attempt, VersionInfo};
 use crate::catalog::{Catalog, Table};
 use crate::folder::{Folder, Handle};
@@ -24,6 +26,8 @@ pub struct Snapshot {
     catalog: Arc<Catalog>,
     /// The commits after the checkpoint.
     pub(crate) tail: Arc<Vec<Arc<Commit>>>,
+    /// Positions that it is read without.
+    pub(super) hidden: Option<Arc<RoaringTreemap>>,
     /// The archived commits that were read last. A retry asks for many neighbours.
     last_versions: Arc<Mutex<Option<(Extent, RecordBatch)>>>,
     _pin: Arc<Handle>,
@@ -46,7 +50,18 @@ impl Snapshot {
         tail: Arc<Vec<Arc<Commit>>>,
         pin: Handle,
     ) -> Self {
-        Self { folder, mark, catalog, tail, last_versions: Arc::default(), _pin: Arc::new(pin) }
+        let (hidden, last_versions) = Default::default();
+        Self { folder, mark, catalog, tail, hidden, last_versions, _pin: Arc::new(pin) }
+    }
+
+    /// As if some events had never come. With an event, its corrections must be left out too.
+    pub fn without(&self, positions: RoaringTreemap) -> Self {
+        Self { hidden: (!positions.is_empty()).then(|| Arc::new(positions)), ..self.clone() }
+    }
+
+    /// Nothing that is computed from such a snapshot may be kept.
+    pub fn hides_events(&self) -> bool {
+        self.hidden.is_some()
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -234,6 +249,23 @@ impl Snapshot {
             files: self.catalog.attempt_files.to_vec(),
             unfiled,
         })
+    }
+
+    /// What remains of each erased event.
+    pub fn stubs(&self) -> Result<SystemRows> {
+        self.stubs_in(self.catalog.stub_files.to_vec())
+    }
+
+    pub(crate) fn stubs_in(&self, files: Vec<Arc<DataFile>>) -> Result<SystemRows> {
+        Ok(SystemRows { snapshot: self.clone(), files, unfiled: Stub::to_rows(&[])? })
+    }
+
+    pub fn erased_positions(&self) -> Result<RoaringTreemap> {
+        let mut erased = RoaringTreemap::new();
+        for rows in self.stubs()?.read() {
+            erased.extend(stubs::positions(&rows?).iter().map(|position| *position as u64));
+        }
+        Ok(erased)
     }
 
     pub(crate) fn logged_attempts(&self) -> Vec<Attempt> {

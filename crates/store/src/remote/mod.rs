@@ -35,6 +35,9 @@ pub(crate) struct Contents {
     /// Of that version. It tells the log from another that a copy of the folder went on with.
     record_time: RecordTime,
     events: u64,
+    /// The last erasure of which nothing was left in the store.
+    #[serde(default)]
+    swept: Version,
     /// With their sizes.
     data: BTreeMap<String, u64>,
     /// The state of views, in the order in which it is restored.
@@ -47,6 +50,9 @@ pub(crate) struct Contents {
 struct Shipment {
     format: u32,
     contents: Contents,
+    /// The shipments before this one may hold what has been erased.
+    #[serde(default)]
+    first_clean: u64,
     /// The checkpoint, the segment and the mark, in base64.
     log: Vec<(String, String)>,
 }

@@ -62,7 +62,7 @@ impl RemoteArchive<'_> {
         let (_, shipment) = self.newest(&self.bucket.sizes()?)?.ok_or_else(|| {
             Error::not_found(format!("there is no archive of a store at {}", self.url))
         })?;
-        let Shipment { format, contents, log } = &shipment;
+        let Shipment { format, contents, log, .. } = &shipment;
         if *format > FORMAT {
             return Err(Error::invalid(format!(
                 "{} has format {format}, and this Reprise reads up to format {FORMAT}. Use a newer Reprise",

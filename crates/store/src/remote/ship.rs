@@ -67,7 +67,8 @@ impl RemoteArchive<'_> {
             url: self.url.to_owned(),
             version: catalog.version,
             record_time: catalog.record_time,
-            events: catalog.position.0 as u64,
+            events: catalog.event_count(),
+            swept: snapshot.swept().min(catalog.last_erasure()),
             data: catalog.files().map(|(_, file)| (file.path.clone(), file.bytes)).collect(),
             caches: caches.iter().map(|(name, _)| name.clone()).collect(),
             metadata,
@@ -78,7 +79,11 @@ impl RemoteArchive<'_> {
         }
         let present = self.bucket.sizes()?;
         self.claim_among(&snapshot, &present)?;
-        let (number, last) = self.newest(&present)?.map(|(n, it)| (n, it.contents)).unzip();
+        let (number, last) = self.newest(&present)?.unzip();
+        let number = number.map_or(1, |last| last + 1);
+        let clean = last.as_ref().filter(|last| last.contents.swept == contents.swept);
+        let first_clean = clean.map_or(number, |last| last.first_clean);
+        let last = last.map(|last| last.contents);
         let is_in_our_past = |last: &Contents| {
             snapshot.version(last.version).is_ok_and(|it| it.record_time == last.record_time)
         };
@@ -100,10 +105,7 @@ impl RemoteArchive<'_> {
             }
         }
         let log = snapshot.log_files()?.map(|(name, bytes)| (name, BASE64.encode(bytes)));
-        let (number, shipment) = (
-            number.map_or(1, |last| last + 1),
-            Shipment { format: FORMAT, contents, log: log.into() },
-        );
+        let shipment = Shipment { format: FORMAT, contents, first_clean, log: log.into() };
         self.create(&shipment_name(number), &folder::seal(&shipment)?)?;
         let (contents, noted) = (shipment.contents, snapshot.shipped());
         for (table, newest) in &contents.metadata {
@@ -115,12 +117,13 @@ impl RemoteArchive<'_> {
         }
         local.replace(NOTE, &folder::seal(&contents)?)?;
         // Those of the shipment before stay, for a restore that is under way.
+        let last = last.filter(|_| first_clean < number);
         let listed = last.iter().chain([&contents]).flat_map(|it| it.data.keys().chain(&it.caches));
         let hints = contents.metadata.keys().map(|table| lake::hint_name(*table));
         self.remove_unneeded(
             &present,
             &listed.cloned().chain(iceberg).chain(hints).collect(),
-            number,
+            first_clean.max((number + 1).saturating_sub(SHIPMENTS_KEPT)),
         )
     }
 
@@ -169,10 +172,10 @@ impl RemoteArchive<'_> {
         &self,
         present: &BTreeMap<String, u64>,
         needed: &HashSet<String>,
-        newest: u64,
+        oldest_kept: u64,
     ) -> Result<()> {
         let is_unneeded = |name: &&String| match shipment_number(name) {
-            Some(number) => number + SHIPMENTS_KEPT <= newest,
+            Some(number) => number < oldest_kept,
             None => {
                 ["archive/", "views/"].iter().any(|ours| name.starts_with(ours))
                     && !needed.contains(*name)

@@ -359,13 +359,14 @@ impl Writer {
         let chain =
             sequencer
                 .chain(&mut self.index, Key::of_event(entity_type, event_id), |_| Ok(false))?;
-        let chain = chain.ok_or_else(|| {
-            Error::not_found(format!(
-                "{} has no event with the id {}",
-                quote(entity_type),
-                quote(event_id)
-            ))
-        })?;
+        let chain =
+            chain.filter(|chain| chain.current.content != Entry::ERASED).ok_or_else(|| {
+                Error::not_found(format!(
+                    "{} has no event with the id {}",
+                    quote(entity_type),
+                    quote(event_id)
+                ))
+            })?;
         let Entry { position, shard_sequence, content, .. } = chain.current;
         if content == Entry::VOID {
             let mut answer = Answer::new(Outcome::Duplicate, event_id, position, shard_sequence);

@@ -90,7 +90,7 @@ impl Writer {
 
     /// Makes `catalog`, which holds the whole log, the current checkpoint.
     pub(super) fn roll(&mut self, catalog: Catalog) -> Result<()> {
-        self.log.roll(&self.folder, &folder::seal(&catalog)?)?;
+        self.log.roll(&self.folder, &folder::seal(&catalog)?, catalog.version)?;
         self.catalog = catalog;
         Ok(())
     }

@@ -1,10 +1,11 @@
 //! Commits that change definitions, not events.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use reprise_model::connector::ConnectorChange;
 use reprise_model::consumer::ConsumerStep;
-use reprise_model::definition::{Setting, View};
+use reprise_model::definition::{Retained, Setting, View};
 use reprise_model::external::ExternalTable;
 use reprise_model::names::quote;
 use reprise_model::{Error, KnownAt, Result, Version, Zone, limits};
@@ -34,6 +35,10 @@ impl Writer {
             "ALTER STORE",
             vec![Change::Zone { zone: zone.map(Zone::to_string) }],
         )
+    }
+
+    pub fn set_retention(&mut self, of: Retained, length: Option<Duration>) -> Result<Version> {
+        self.commit_changes("definition", "ALTER STORE", vec![Change::Retention { of, length }])
     }
 
     /// The Iceberg tables move with it.

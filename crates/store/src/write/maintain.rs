@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Writer, compact};
 use crate::archive::columns;
-use crate::archive::system::{Attempt, VersionInfo};
+use crate::archive::stubs::{STUBS_FOLDER, Stub};
+use crate::archive::system::{ATTEMPTS_FOLDER, Attempt, VERSIONS_FOLDER, VersionInfo};
 use crate::catalog::Catalog;
 use crate::disk::{Access, Lock};
 use crate::folder::Handle;
@@ -30,6 +31,9 @@ pub struct Maintenance {
     pub retention: Option<Duration>,
     /// Removes the files that nothing refers to.
     pub remove_orphans: bool,
+    /// Erases the entities, runs and attempts that are past the retention that they were given.
+    #[serde(default)]
+    pub apply_retentions: bool,
     /// Only reports what there is to do.
     pub dry_run: bool,
 }
@@ -45,6 +49,7 @@ impl Maintenance {
             merge_manifests: true,
             retention: Some(Self::DEFAULT_RETENTION),
             remove_orphans: true,
+            apply_retentions: true,
             dry_run: false,
         }
     }
@@ -56,6 +61,7 @@ impl Maintenance {
             merge_manifests: false,
             retention: None,
             remove_orphans: false,
+            apply_retentions: false,
             dry_run: false,
         }
     }
@@ -77,6 +83,12 @@ pub struct Maintained {
     pub files_removed: u64,
     /// Their size.
     pub bytes_removed: u64,
+    /// Entities that were erased, as they had been quiet for longer than their type's `retain`.
+    pub entities_erased: u64,
+    /// Rows of `system.attempts` that were past their retention.
+    pub attempts_removed: u64,
+    /// Runs that were past their retention.
+    pub runs_removed: u64,
     /// The store's version afterwards.
     pub version: Version,
 }
@@ -89,10 +101,8 @@ impl Writer {
         if !work.dry_run {
             self.checkpoint()?;
         }
-        let now = self.store.clock.now().micros();
-        let expire_before = work.retention.map(|retention| {
-            now.saturating_sub(retention.as_micros().try_into().unwrap_or(i64::MAX)) / 1000
-        });
+        let now = self.store.clock.now();
+        let expire_before = work.retention.map(|retention| now.before(retention).micros() / 1000);
         let tidying = Tidying { merge_manifests: work.merge_manifests, expire_before };
         let mut done = Maintained { events_archived, ..Maintained::default() };
         done.files_compacted = if work.compact { files_to_compact(&self.catalog) } else { 0 };
@@ -152,6 +162,7 @@ impl Writer {
         for (files, empty) in [
             (&mut catalog.version_files, VersionInfo::to_rows(&[])?),
             (&mut catalog.attempt_files, Attempt::to_rows(&[])?),
+            (&mut catalog.stub_files, Stub::to_rows(&[])?),
         ] {
             *files = Arc::new(compact::rewrite(&self.folder, version, files, &empty.schema())?);
         }
@@ -170,25 +181,27 @@ impl Writer {
             needed.extend(catalog.files().map(|(_, file)| file.path.clone()));
         }
         let mut orphans = Vec::new();
-        for name in self.folder.list("archive")? {
-            let folders = match name.as_str() {
-                "versions" | "attempts" => vec![format!("archive/{name}")],
-                _ if name.starts_with("table-") => {
-                    vec![format!("archive/{name}/data"), format!("archive/{name}/metadata")]
-                }
-                _ => Vec::new(),
-            };
-            for folder in folders {
-                orphans.extend(
-                    self.folder
-                        .list(&folder)?
-                        .iter()
-                        .map(|file| format!("{folder}/{file}"))
-                        .filter(|path| !needed.contains(path)),
-                );
-            }
+        for folder in self.archive_folders()? {
+            let paths = self.folder.list(&folder)?.into_iter().map(|it| format!("{folder}/{it}"));
+            orphans.extend(paths.filter(|path| !needed.contains(path)));
         }
         Ok(orphans)
+    }
+
+    /// Those that hold data or Iceberg's files.
+    pub(super) fn archive_folders(&self) -> Result<Vec<String>> {
+        let mut folders = Vec::new();
+        for name in self.folder.list("archive")? {
+            let path = format!("archive/{name}");
+            if name.starts_with("table-") {
+                let inner = self.folder.list(&path)?.into_iter();
+                let inner = inner.filter(|name| name == "data" || name == "metadata");
+                folders.extend(inner.map(|name| format!("{path}/{name}")));
+            } else if [VERSIONS_FOLDER, ATTEMPTS_FOLDER, STUBS_FOLDER].contains(&path.as_str()) {
+                folders.push(path);
+            }
+        }
+        Ok(folders)
     }
 
     fn pinned_checkpoints(&self) -> Result<Vec<(u64, Handle)>> {
@@ -199,10 +212,10 @@ impl Writer {
 }
 
 fn files_to_compact(catalog: &Catalog) -> u64 {
-    let lists = catalog
-        .tables
-        .values()
-        .map(|table| &table.files)
-        .chain([&*catalog.version_files, &*catalog.attempt_files]);
+    let lists = catalog.tables.values().map(|table| &table.files).chain([
+        &*catalog.version_files,
+        &*catalog.attempt_files,
+        &*catalog.stub_files,
+    ]);
     lists.flat_map(|files| compact::plan(files)).map(|run| run.len() as u64).sum()
 }

@@ -5,6 +5,7 @@ pub mod append;
 mod checkpoint;
 mod compact;
 mod define;
+pub mod erase;
 mod growth;
 pub mod load;
 pub mod maintain;

@@ -21,7 +21,7 @@ pub struct Repeats<'a> {
 
 impl Repeats<'_> {
     pub fn is_repeat(&self, row: &Row, entry: &Entry) -> Result<bool> {
-        if matches(row, row.content, entry, entry.position) {
+        if entry.content == Entry::ERASED || matches(row, row.content, entry, entry.position) {
             return Ok(true);
         }
         // A file's row comes back as JSON once it has been exported.

@@ -94,11 +94,7 @@ impl Writer {
                 let fields = grown.unwrap_or_else(|| known.fields.clone());
                 growth.define(
                     entity_type,
-                    Definition {
-                        fields,
-                        rules: known.rules.clone(),
-                        decoded_before: self.next_version(),
-                    },
+                    Definition { fields, decoded_before: self.next_version(), ..(*known).clone() },
                 );
             }
         }

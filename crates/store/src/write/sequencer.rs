@@ -179,15 +179,17 @@ impl Sequencer {
         original: &Entry,
         is_conflict: bool,
     ) -> Attempt {
+        let unless_erased =
+            |text| if original.content == Entry::ERASED { "" } else { batch.text(text) };
         Attempt {
             is_conflict,
             entity_type: batch.text(row.entity_type).to_owned(),
-            event_id: batch.text(row.event_id).to_owned(),
+            event_id: unless_erased(row.event_id).to_owned(),
             position: Some(original.position),
             event_count: 1,
             arrived_after: self.last.0,
             source_system: batch.text(row.source_system).to_owned(),
-            trace_id: batch.text(row.trace_id).to_owned(),
+            trace_id: unless_erased(row.trace_id).to_owned(),
             ..Attempt::default()
         }
     }

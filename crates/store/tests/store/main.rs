@@ -4,6 +4,7 @@
 
 mod damage;
 mod disk;
+mod erasure;
 mod faults;
 mod model;
 mod simulation;

@@ -29,6 +29,7 @@ impl Compiler {
             entity_type
                 .into_iter()
                 .try_for_each(|name| self.depend_on_schemas(&events.source, name))?;
+            self.depend_on_erasures(&events.source, &events.entity_types)?;
             Ok(self.events(
                 entity_type.cloned(),
                 &project(&events.columns, projection),
@@ -41,6 +42,7 @@ impl Compiler {
             let (plan, input_schema) = folded.fold_plan(projection);
             self.depend_on(&folded.definition.rules);
             self.depend_on_schemas(&folded.source, &folded.entity_type)?;
+            self.depend_on_erasures(&folded.source, std::slice::from_ref(&folded.entity_type))?;
             let input =
                 self.events(Some(folded.entity_type.clone()), &plan.inputs, &input_schema).node;
             let fold = RowFold::new(Arc::new(plan)).map_err(from_engine)?;
@@ -74,6 +76,19 @@ impl Compiler {
             source.snapshot.table(entity_type)?.1.definition_at(source.point.moment.version);
         if definition.decoded_before.0 > 0 {
             self.depend_on(definition.decoded_before);
+        }
+        Ok(())
+    }
+
+    fn depend_on_erasures(
+        &mut self,
+        source: &reprise_query::tables::Source,
+        entity_types: &[String],
+    ) -> Result<()> {
+        for entity_type in entity_types {
+            if let Some(last) = source.snapshot.table(entity_type)?.1.erasures.last() {
+                self.depend_on(last);
+            }
         }
         Ok(())
     }

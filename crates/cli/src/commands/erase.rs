@@ -1,0 +1,89 @@
+//! `reprise erase`.
+
+use std::io::{self, IsTerminal};
+
+use clap::{ArgGroup, Args};
+use reprise_db::service::Request;
+use reprise_db::{Erased, Erasure, Value, Version};
+
+use crate::arguments::Common;
+use crate::failure::{Failure, Result};
+use crate::output::{self, amount, count};
+use crate::terminal::{self, Progress};
+
+/// Remove an entity or a mistaken import from every version and every file, for good
+#[derive(Args)]
+#[command(group(ArgGroup::new("target").required(true)), after_help = "\
+Examples:
+  reprise erase --entity customers/C-17
+  reprise erase --version 12 --yes
+
+Backups, exports and what subscribers have received are not changed.")]
+pub struct Erase {
+    /// Every event of this entity. A redelivery of one is dropped as a duplicate
+    #[arg(long, value_name = "TYPE/ID", group = "target", value_parser = entity)]
+    entity: Option<Erasure>,
+    /// The events of this commit, as system.versions lists it. Their ids can be used again
+    #[arg(long, value_name = "N", group = "target")]
+    version: Option<i64>,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+    /// Only say what would be erased
+    #[arg(long, conflicts_with = "yes")]
+    dry_run: bool,
+}
+
+fn entity(text: &str) -> Result<Erasure, &'static str> {
+    let (entity_type, entity_id) =
+        text.split_once('/').ok_or("expected TYPE/ID, as in orders/ORD-1")?;
+    Ok(Erasure::Entity { entity_type: entity_type.to_owned(), entity_id: entity_id.to_owned() })
+}
+
+impl Erase {
+    pub fn run(self, common: &Common) -> Result {
+        let erasure = self.entity.unwrap_or(Erasure::Version(Version(self.version.unwrap_or(0))));
+        let store = common.open()?;
+        let call = |dry_run: bool| {
+            let request = Request::Erase { erasure: erasure.clone(), dry_run };
+            let progress = Progress::spinner(if dry_run { "looking" } else { "erasing" });
+            store.call_with(request, Box::new(io::empty()), progress).finish::<Erased>()
+        };
+        if !self.yes && !self.dry_run {
+            confirm(&call(true)?)?;
+        }
+        let erased = call(self.dry_run)?;
+        if self.yes || self.dry_run {
+            terminal::say_each("warning", &erased.warnings);
+        }
+        let sentence = match self.dry_run {
+            true => format!("Dry run, which would erase {}.", erased.summary.join("; ")),
+            false => format!("Version {} erased {}.", erased.version, erased.summary.join("; ")),
+        };
+        let record = vec![
+            ("erased", count(erased.events)),
+            ("version", Value::Integer(erased.version.0)),
+            ("finished", Value::Bool(!self.dry_run && erased.held_by.is_none())),
+        ];
+        output::report(common.format(), &sentence, record)?;
+        erased.held_by.map_or(Ok(()), |holder| {
+            Err(Failure::ProblemsFound(format!(
+                "no query finds the events any more, but old files still hold them, because of {holder}. `reprise maintain` removes those once it has ended"
+            )))
+        })
+    }
+}
+
+fn confirm(preview: &Erased) -> Result {
+    terminal::say("This removes, from every version and for good:");
+    preview.summary.iter().for_each(|line| terminal::say(format!("  {line}")));
+    terminal::say_each("warning", &preview.warnings);
+    if !io::stdin().is_terminal() {
+        return Err(Failure::Usage("there is nobody to ask. Give --yes to erase".to_owned()));
+    }
+    terminal::say(format!("Erase {}? [y/N]", amount(preview.events, "event")));
+    match io::stdin().lines().next().and_then(io::Result::ok).unwrap_or_default().trim() {
+        "y" | "Y" | "yes" => Ok(()),
+        _ => Err(Failure::Failed("nothing was erased".to_owned())),
+    }
+}

@@ -1,0 +1,210 @@
+//! Erasing entities and versions, on request or by a retention.
+
+use std::time::Duration;
+
+use reprise_model::connector::Role;
+use reprise_model::consumer::Topic;
+use reprise_model::definition::Retained;
+use reprise_model::names::quote;
+use reprise_model::{Error, RecordTime, Result, Version, Zone};
+use reprise_store::{Loss, Maintained, Snapshot, Target};
+use reprise_views::Views;
+use serde::{Deserialize, Serialize};
+
+use crate::Database;
+
+/// Queries that began before an erasure pin the old files. Most end within these pauses.
+const PAUSES_MS: [u64; 5] = [0, 100, 300, 1000, 2000];
+/// Each erasure rewrites files and rebuilds views, so a server lets this part of a retention gather.
+const SERVER_DELAY_DIVISOR: u32 = 30;
+
+/// What to erase.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Erasure {
+    /// Every event of one entity. Their ids stay taken, so no redelivery brings them back.
+    Entity {
+        /// Its type.
+        entity_type: String,
+        /// Its id.
+        entity_id: String,
+    },
+    /// The events of one commit, such as a mistaken import. Their ids become free.
+    Version(Version),
+}
+
+/// What an erasure removed, or would remove.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Erased {
+    /// How many events.
+    pub events: u64,
+    /// Which they are, in words: one line for each entity type.
+    pub summary: Vec<String>,
+    /// What else it changes, and which copies it cannot reach.
+    pub warnings: Vec<String>,
+    /// The store's version afterwards.
+    pub version: Version,
+    /// What still keeps old files with their bytes. Maintenance removes those once it can.
+    pub held_by: Option<String>,
+}
+
+impl Erasure {
+    fn target(&self) -> Target {
+        match self.clone() {
+            Self::Entity { entity_type, entity_id } => {
+                Target::Entities { entity_type, ids: vec![entity_id], is_expired: false }
+            }
+            Self::Version(version) => Target::Version(version),
+        }
+    }
+
+    fn report(&self, before: &Snapshot, losses: &[Loss]) -> Result<Erased> {
+        let (subject, origin) = match self {
+            Self::Entity { entity_type, entity_id } => (
+                format!("the entity {} of {}", quote(entity_id), quote(entity_type)),
+                String::new(),
+            ),
+            Self::Version(version) => {
+                let info = before.version(*version)?;
+                (format!("version {version}"), format!(" ({} {})", info.kind, quote(&info.source)))
+            }
+        };
+        if losses.is_empty() {
+            return Err(Error::not_found(format!("{subject}{origin} has no events to erase")));
+        }
+        let zone = before.catalog().zone()?;
+        Ok(Erased {
+            events: losses.iter().map(|loss| loss.positions.len()).sum(),
+            summary: losses.iter().map(|loss| summary(loss, &zone) + &origin).collect(),
+            warnings: warnings(before, &self.target(), losses),
+            version: before.catalog().version,
+            held_by: None,
+        })
+    }
+}
+
+fn summary(loss: &Loss, zone: &Zone) -> String {
+    let [first, last] = <[i64; 2]>::from(loss.business_times)
+        .map(|micros| zone.format(RecordTime::from_micros(micros)));
+    match loss.positions.len() {
+        1 => format!("1 event of {}, at {first}", quote(&loss.entity_type)),
+        count => format!("{count} events of {}, from {first} to {last}", quote(&loss.entity_type)),
+    }
+}
+
+fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Vec<String> {
+    let catalog = snapshot.catalog();
+    let kept_fields = losses.iter().filter(|loss| loss.keeps_fields).map(|loss| {
+        format!(
+            "the fields that this version added or widened in {} stay, as later versions may use them",
+            quote(&loss.entity_type)
+        )
+    });
+    let letters = catalog.connectors.values().filter_map(|state| {
+        let id = target.named_id()?;
+        let count = state.dead_letters.iter().filter(|letter| letter.mentions(id)).count();
+        let source = quote(&state.connector.name);
+        (count > 0)
+            .then(|| format!("the dead letters of {source} that hold this id go too: {count}"))
+    });
+    let follows_a_view =
+        catalog.consumers.values().any(|it| matches!(it.topic, Topic::Changelog(_)))
+            || catalog
+                .connectors
+                .values()
+                .any(|it| it.connector.role == Role::Sink && it.connector.url.starts_with("kafka"));
+    let followers = follows_a_view.then(|| {
+        "whoever follows a view's changelog is not told of an erasure, and has to start anew"
+            .to_owned()
+    });
+    kept_fields.chain(letters).chain(followers).collect()
+}
+
+impl Database {
+    /// Says what [`Self::erase`] would remove.
+    pub fn preview_erasure(&self, erasure: &Erasure) -> Result<Erased> {
+        let snapshot = self.store.snapshot()?;
+        erasure.report(&snapshot, &snapshot.losses(&erasure.target())?)
+    }
+
+    /// Removes events from every version, for good, and their bytes from the store's files and its
+    /// remote archive. A stub of each stays in `system.erased`. Backups are not changed.
+    pub fn erase(&self, erasure: &Erasure) -> Result<Erased> {
+        let erased = self.write(|writer| {
+            let erased = self.preview_erasure(erasure)?;
+            writer.erase(&erasure.target())?;
+            Ok(Erased { version: writer.catalog().version, ..erased })
+        });
+        // This also finishes an earlier try, after which there is nothing left to erase.
+        let mut held_by = None;
+        for pause in PAUSES_MS {
+            std::thread::sleep(Duration::from_millis(pause));
+            held_by = self.finish_erasure()?;
+            if held_by.is_none() {
+                break;
+            }
+        }
+        let erased = Erased { held_by, ..erased? };
+        self.ship(true).map(|()| erased)
+    }
+
+    /// Removes what is left of the last erasure, or says what keeps it.
+    pub(crate) fn finish_erasure(&self) -> Result<Option<String>> {
+        if self.store.snapshot()?.unfinished_erasure().is_none() {
+            return Ok(None);
+        }
+        self.write(|writer| {
+            let has_readers = !writer.sweep()?;
+            self.on_views(Views::remove_unused)?;
+            let snapshot = self.store.snapshot()?;
+            let time = snapshot.version(snapshot.catalog().last_erasure())?.record_time;
+            let erased = snapshot.erased_positions()?;
+            let runs = self.runs().erase(time, |position| erased.contains(position as u64))?;
+            match runs.first() {
+                Some(name) => Ok(Some(format!("the run {}, which is under way", quote(name)))),
+                None if has_readers => Ok(Some("a reader that began before".to_owned())),
+                None => writer.note_swept().map(|()| None),
+            }
+        })
+    }
+
+    pub(crate) fn apply_retentions(&self, dry_run: bool) -> Result<Maintained> {
+        let (catalog, now) = (self.store.snapshot()?.catalog().clone(), self.now());
+        let overdue = |length: Duration| {
+            let delay = self.allowed.as_ref().map(|_| length / SERVER_DELAY_DIVISOR);
+            now.before(length).before(delay.unwrap_or_default())
+        };
+        let mut done = Maintained::default();
+        for (entity_type, table) in &catalog.tables {
+            let Some(length) = table.definition().retain else { continue };
+            let quiet = || self.store.snapshot()?.quiet_entities(entity_type, now.before(length));
+            let found = quiet()?;
+            if dry_run {
+                done.entities_erased += found.len() as u64;
+            } else if found.iter().any(|(_, last)| *last < overdue(length)) {
+                // One of them may have got an event meanwhile.
+                self.write(|writer| {
+                    let ids: Vec<String> = quiet()?.into_iter().map(|(id, _)| id).collect();
+                    done.entities_erased += ids.len() as u64;
+                    let entity_type = entity_type.clone();
+                    writer.erase(&Target::Entities { entity_type, ids, is_expired: true })
+                })?;
+            }
+        }
+        if let Some(length) = catalog.retentions.get(&Retained::Attempts).copied()
+            && self.store.snapshot()?.attempts_before(overdue(length))? > 0
+        {
+            done.attempts_removed = self.store.snapshot()?.attempts_before(now.before(length))?;
+            if !dry_run {
+                self.write(|writer| writer.remove_attempts_before(now.before(length)))?;
+            }
+        }
+        if let Some(length) = catalog.retentions.get(&Retained::Runs) {
+            let old = self.runs().older_than(now.before(*length))?;
+            done.runs_removed = old.len() as u64;
+            old.iter().filter(|_| !dry_run).try_for_each(|name| self.runs().remove(name))?;
+        }
+        Ok(done)
+    }
+}

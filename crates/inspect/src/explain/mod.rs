@@ -1,0 +1,207 @@
+//! Why a query's result differs between two moments.
+//!
+//! The query runs at both, which gives the changed rows. The events between them are then *traced*
+//! through its plan, which gives the rows that each one touches, and its shares. Where that proves
+//! nothing, as for a maximum or a watermark, the query runs again without some of the events, until
+//! only those are left that the later result cannot do without.
+
+mod causes;
+mod delta;
+mod difference;
+mod entities;
+mod narrowing;
+mod outcome;
+mod sources;
+mod span;
+mod trace;
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use reprise_model::{Error, ErrorKind, Result, Zone, limits};
+use reprise_query::{Planned, Query, Session};
+use reprise_store::Snapshot;
+use serde::{Deserialize, Serialize};
+
+use self::difference::Difference;
+use self::narrowing::Narrowing;
+pub use self::outcome::{Cause, ChangedRow, Explanation, Share};
+use self::sources::Inlined;
+use self::span::{Changes, Span};
+use self::trace::Trace;
+use crate::table::{self, Row, whole};
+
+const MOST_TRIES: usize = 300;
+const TIME_FOR_TRIES: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    pub sql: String,
+    /// A version, a tag or a record time.
+    pub from: String,
+    /// By default the present.
+    #[serde(default)]
+    pub to: Option<String>,
+    /// The most rows, and the most events of each, that are listed.
+    #[serde(default)]
+    pub limit: Option<usize>,
+    #[serde(default)]
+    pub timezone: Option<Zone>,
+}
+
+type Positions = BTreeSet<i64>;
+
+/// The query at the later moment, which can run on any part of the events in between.
+struct Inquiry<'a> {
+    session: &'a Session,
+    query: &'a Query,
+    to: &'a str,
+    span: Span,
+    changes: Changes,
+}
+
+struct Named {
+    events: Positions,
+    /// Those of them that the result may do without.
+    unproven: Positions,
+    trace: Option<Trace>,
+}
+
+pub async fn explain(session: &Session, query: &Query, question: &Question) -> Result<Explanation> {
+    let snapshot = session.snapshot();
+    let to = &question.to.clone().unwrap_or_else(|| snapshot.catalog().version.to_string());
+    let at = |known_at: &str| session.like(snapshot.clone(), known_at, session.views());
+    let (earlier, later) = (at(&question.from)?, at(to)?);
+    let span = Span::new(snapshot, earlier.moment(), later.moment())?;
+    let (columns, after) = result(&later, query).await?;
+    let before = match result(&earlier, query).await {
+        // A column may not have existed yet.
+        Err(error) if error.kind() == ErrorKind::InvalidInput => None,
+        found => Some(found.map(|(own, rows)| difference::aligned(rows, &own, &columns))?),
+    };
+    let inlined = Inlined::new(session, snapshot, to, query).await?;
+    let changes = Changes::read(snapshot, span, inlined.entity_types())?;
+    let inquiry = Inquiry { session, query, to, span, changes };
+
+    let redefinitions = causes::redefinitions(snapshot, span, &inlined)?;
+    let only_events_count = redefinitions.is_empty() && inlined.is_plain();
+    let without_events = match before.clone().filter(|_| only_events_count) {
+        Some(before) => before,
+        None => inquiry.result_with(&Positions::new()).await?,
+    };
+    let before = before.unwrap_or_else(|| without_events.clone());
+    let mut explanation = Explanation::new(span, columns);
+    if !Difference::between(&before, &without_events).is_empty() {
+        explanation.other_causes = redefinitions;
+        if explanation.other_causes.is_empty() {
+            explanation.other_causes.push(causes::NO_EVENT.to_owned());
+        }
+    }
+    explanation.other_causes.extend(causes::erasures(snapshot, span, &inlined)?);
+
+    let by_events = Difference::between(&without_events, &after);
+    let named = inquiry.name_events(&inlined, &by_events, &after).await?;
+    if inquiry.changes.is_too_large {
+        explanation.notes.push(format!(
+            "more than {} events lie between the two, so none is named. Choose closer versions",
+            limits::EXPLAINED
+        ));
+    } else if !named.unproven.is_empty() {
+        explanation.notes.push(format!(
+            "these events give the later result, but {} of them are only candidates: it took too long to try each",
+            named.unproven.len()
+        ));
+    }
+    explanation.is_exact = explanation.notes.is_empty();
+    let shown = Difference::between(&before, &after);
+    explanation.list_rows(shown, &by_events, &named, inlined.is_ordered(), question.limit);
+    let listed = explanation.listed(&named, question.limit);
+    explanation.events = causes::describe(&later, &inquiry.changes, &listed, &named.unproven)?;
+    Ok(explanation)
+}
+
+async fn result(session: &Session, query: &Query) -> Result<(Vec<String>, Vec<Row>)> {
+    let Planned { plan, columns } = session.plan_query(query.clone()).await?;
+    Ok((columns, table::run(session, plan).await?))
+}
+
+impl Inquiry<'_> {
+    fn snapshot_with(&self, events: &Positions) -> Snapshot {
+        self.session.snapshot().without(self.changes.all_but(events))
+    }
+
+    async fn result_with(&self, events: &Positions) -> Result<Vec<Row>> {
+        let session =
+            self.session.like(self.snapshot_with(events), self.to, self.session.views())?;
+        Ok(result(&session, self.query).await?.1)
+    }
+
+    /// A query that fails without some event, as by a division by zero, needs that event.
+    async fn suffices(&self, events: &Positions, after: &[Row]) -> Result<bool> {
+        match self.result_with(events).await {
+            Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(false),
+            rows => Ok(Difference::between(&rows?, after).is_empty()),
+        }
+    }
+
+    async fn trace_of(&self, events: &Positions, observed: &Difference) -> Result<Option<Trace>> {
+        let snapshot = self.snapshot_with(events);
+        let inlined = Inlined::new(self.session, &snapshot, self.to, self.query).await?;
+        let changes = Changes::read(&snapshot, self.span, inlined.entity_types())?;
+        Trace::new(&inlined, &changes, observed).await
+    }
+
+    /// They reach a view's query, and not the view.
+    async fn late_events(&self, inlined: &Inlined) -> Result<Positions> {
+        let mut late = Positions::new();
+        for view in inlined.views_with_watermarks() {
+            let sql = format!("SELECT position FROM late_events('{}')", view.replace('\'', "''"));
+            let session =
+                self.session.like(inlined.snapshot().clone(), self.to, self.session.views())?;
+            let plan = session.context().state().create_logical_plan(&sql).await;
+            let rows = table::run(&session, plan.map_err(Error::bug)?).await?;
+            late.extend(rows.iter().map(|row| whole(&row[0])));
+        }
+        Ok(late)
+    }
+
+    async fn name_events(
+        &self,
+        inlined: &Inlined,
+        observed: &Difference,
+        after: &[Row],
+    ) -> Result<Named> {
+        let (all, late) = (self.changes.positions(), self.late_events(inlined).await?);
+        let mut trace = match all.is_disjoint(&late) {
+            true => Trace::new(inlined, &self.changes, observed).await?,
+            false => self.trace_of(&(&all - &late), observed).await?,
+        };
+        let [certain, suspects, traced] = trace.as_ref().map(Trace::circles).unwrap_or_default();
+        let is_proven = inlined.is_plain()
+            && self.changes.only_add()
+            && trace.as_ref().is_some_and(|trace| trace.proves(&certain, observed));
+        if observed.is_empty() || self.changes.is_too_large || is_proven {
+            return Ok(Named { events: certain, unproven: Positions::new(), trace });
+        }
+        let (mut enough, mut tried) = (&all, None);
+        for circle in [&certain, &suspects, &traced] {
+            let is_new = tried.replace(circle.len()) != Some(circle.len());
+            if is_new && !circle.is_empty() && self.suffices(circle, after).await? {
+                enough = circle;
+                break;
+            }
+        }
+        let (mut narrowing, started) = (Narrowing::new(enough.clone(), &certain), Instant::now());
+        for _ in (0..MOST_TRIES).take_while(|_| started.elapsed() < TIME_FOR_TRIES) {
+            let Some(fewer) = narrowing.next_try() else { break };
+            narrowing.settle(!fewer.is_empty() && self.suffices(&fewer, after).await?);
+        }
+        let (events, unproven) = narrowing.finish();
+        // Events that cancel each other's shares may have gone.
+        if trace.as_ref().is_some_and(|trace| trace.has_shares_beyond(&events)) {
+            trace = self.trace_of(&events, observed).await?;
+        }
+        Ok(Named { events, unproven, trace })
+    }
+}

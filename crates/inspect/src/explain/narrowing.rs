@@ -1,0 +1,50 @@
+//! Finds the events that a result cannot do without, by leaving out halves, quarters and so on.
+
+use super::Positions;
+
+pub struct Narrowing {
+    kept: Positions,
+    doubtful: Positions,
+    /// What is still to be left out. The last comes next.
+    parts: Vec<Vec<i64>>,
+    /// Those that were needed since the last time that something went.
+    needed: Positions,
+}
+
+impl Narrowing {
+    /// `enough` gives the result.
+    pub fn new(enough: Positions, certain: &Positions) -> Self {
+        let doubtful = &enough - certain;
+        Self { kept: enough, doubtful, parts: Vec::new(), needed: Positions::new() }
+    }
+
+    pub fn next_try(&mut self) -> Option<Positions> {
+        if self.parts.is_empty() {
+            // An event may have been needed only to undo one that has gone since.
+            self.parts.push(self.doubtful.difference(&self.needed).copied().collect());
+        }
+        let part = self.parts.last().filter(|part| !part.is_empty())?;
+        Some(&self.kept - &part.iter().copied().collect())
+    }
+
+    /// Of two events that would each do, the later stays.
+    pub fn settle(&mut self, was_enough: bool) {
+        let mut part = self.parts.pop().unwrap_or_default();
+        if was_enough {
+            for position in &part {
+                self.kept.remove(position);
+                self.doubtful.remove(position);
+            }
+            self.needed.clear();
+        } else if part.len() == 1 {
+            self.needed.extend(part);
+        } else {
+            self.parts.extend([part.split_off(part.len() / 2), part]);
+        }
+    }
+
+    /// What is left, and which of that has not been shown to be needed.
+    pub fn finish(self) -> (Positions, Positions) {
+        (self.kept, &self.doubtful - &self.needed)
+    }
+}

@@ -1,0 +1,134 @@
+//! The two moments, and the events between them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::iter::successors;
+
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
+use reprise_model::{Error, Position, Result, Version, limits};
+use reprise_store::{Filter, Header, Moment, Scan, Snapshot};
+use roaring::RoaringTreemap;
+
+use super::Positions;
+
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub from: Version,
+    pub to: Moment,
+    /// The last position that was known at the earlier moment.
+    pub after: Position,
+}
+
+impl Span {
+    pub fn new(snapshot: &Snapshot, from: Moment, to: Moment) -> Result<Self> {
+        let (after, through) = (last_position(snapshot, from)?, last_position(snapshot, to)?);
+        if from.version > to.version || after > through {
+            return Err(Error::invalid(
+                "the first moment lies after the second. Give the earlier first",
+            ));
+        }
+        Ok(Self { from: from.version, to, after })
+    }
+
+    /// The earlier moment's events, under the later one's definitions.
+    pub fn start(&self) -> Moment {
+        Moment { version: self.to.version, position: self.after, recorded_by: None }
+    }
+
+    pub fn holds(&self, version: Version) -> bool {
+        self.from < version && version <= self.to.version
+    }
+}
+
+/// Record times that were carried over never go back, so a time cuts their version at a position.
+fn last_position(snapshot: &Snapshot, moment: Moment) -> Result<Position> {
+    if moment.recorded_by.is_none() {
+        return Ok(moment.position);
+    }
+    let after = snapshot.version(Version(moment.version.0 - 1))?.last_position;
+    let mut last = after.0;
+    for entity_type in snapshot.catalog().tables.keys() {
+        let filter = Filter { after, ..Filter::default() };
+        snapshot.scan(
+            &Scan::of_headers(entity_type, moment, &[Header::Position], filter),
+            |rows| {
+                last =
+                    last.max(rows.column(0).as_primitive::<Int64Type>().value(rows.num_rows() - 1));
+                Ok(())
+            },
+        )?;
+    }
+    Ok(Position(last))
+}
+
+/// The events of the span, of the entity types that a query reads.
+pub struct Changes {
+    pub span: Span,
+    /// By entity type, the events that are not superseded in the span, each with the earlier event
+    /// that it replaces.
+    pub net: BTreeMap<String, BTreeMap<i64, Option<i64>>>,
+    /// What each correction and void supersedes.
+    links: HashMap<i64, i64>,
+    all: RoaringTreemap,
+    /// If so, it has only their positions.
+    pub is_too_large: bool,
+}
+
+impl Changes {
+    pub fn read(snapshot: &Snapshot, span: Span, entity_types: Vec<String>) -> Result<Self> {
+        let (mut net, mut links, mut all) =
+            (BTreeMap::new(), HashMap::new(), RoaringTreemap::new());
+        for entity_type in entity_types {
+            let (mut of_type, filter) =
+                (BTreeMap::new(), Filter { after: span.after, ..Filter::default() });
+            let headers = [Header::Position, Header::Supersedes];
+            snapshot.scan(&Scan::of_headers(&entity_type, span.to, &headers, filter), |rows| {
+                let longs = |column: usize| rows.column(column).as_primitive::<Int64Type>();
+                all.extend(longs(0).values().iter().map(|position| *position as u64));
+                if all.len() <= limits::EXPLAINED as u64 {
+                    for (position, superseded) in longs(0).values().iter().zip(longs(1)) {
+                        links.extend(superseded.map(|superseded| (*position, superseded)));
+                        let replaced =
+                            superseded.and_then(|it| of_type.remove(&it).unwrap_or(Some(it)));
+                        of_type.insert(*position, replaced);
+                    }
+                }
+                Ok(())
+            })?;
+            net.insert(entity_type, of_type);
+        }
+        let is_too_large = all.len() > limits::EXPLAINED as u64;
+        if is_too_large {
+            net.clear();
+        }
+        Ok(Self { span, net, links, all, is_too_large })
+    }
+
+    pub fn positions(&self) -> Positions {
+        self.all.iter().filter(|_| !self.is_too_large).map(|position| position as i64).collect()
+    }
+
+    pub fn only_add(&self) -> bool {
+        self.links.is_empty()
+    }
+
+    /// The earlier events that are replaced, each with what replaces it.
+    pub fn replaced(&self, entity_type: &str) -> BTreeMap<i64, i64> {
+        let net = self.net.get(entity_type).into_iter().flatten();
+        net.filter_map(|(position, replaced)| Some(((*replaced)?, *position))).collect()
+    }
+
+    /// What to hide so that only `kept` counts. A correction keeps the events that lead to it.
+    pub fn all_but(&self, kept: &Positions) -> RoaringTreemap {
+        let mut hidden = self.all.clone();
+        for position in kept {
+            let chain = successors(Some(*position), |position| self.links.get(position).copied());
+            chain.take_while(|position| hidden.remove(*position as u64)).for_each(drop);
+        }
+        hidden
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.net.values().all(BTreeMap::is_empty)
+    }
+}

@@ -1,0 +1,260 @@
+//! Which rows each event touches, and by how much it changes their sums and counts.
+
+use std::collections::{BTreeMap, HashMap};
+
+use bigdecimal::{BigDecimal, Zero};
+use reprise_model::{ErrorKind, Result};
+use reprise_query::{Value, from_engine};
+
+use super::Positions;
+use super::delta::{Delta, Mode, Role, Tracer};
+use super::difference::Difference;
+use super::entities::EntityDeltas;
+use super::sources::{Inlined, scans};
+use super::span::Changes;
+use crate::table::{self, decimal, key_of, number, whole};
+
+/// By the values of a row's exact columns, an amount for each measure.
+type Amounts = HashMap<String, Vec<BigDecimal>>;
+
+/// Something that events add to and take from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Measure {
+    /// How often a row occurs.
+    Rows,
+    /// With the places that the query rounds it to.
+    Column(usize, Option<i64>),
+}
+
+pub struct Trace {
+    /// The columns by which an event finds its rows.
+    pub exact: Vec<usize>,
+    pub is_grouped: bool,
+    measures: Vec<Measure>,
+    /// Whether nothing but the measures can change, and only as is traced here.
+    is_complete: bool,
+    /// By event, in each [`Mode`].
+    in_turn: BTreeMap<i64, Amounts>,
+    last: BTreeMap<i64, Amounts>,
+    /// For each changed row, whether the events' parts of each measure add up to its change.
+    adds_up: HashMap<String, Vec<bool>>,
+}
+
+impl Trace {
+    /// `None` if no event can be followed through the query.
+    pub async fn new(
+        inlined: &Inlined,
+        changes: &Changes,
+        observed: &Difference,
+    ) -> Result<Option<Self>> {
+        match Self::follow(inlined, changes, observed).await {
+            // A part may fail where the whole does not, and there may be too many of them.
+            Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::TooLarge) => {
+                Ok(None)
+            }
+            followed => followed,
+        }
+    }
+
+    async fn follow(
+        inlined: &Inlined,
+        changes: &Changes,
+        observed: &Difference,
+    ) -> Result<Option<Self>> {
+        let entities = &tokio::task::block_in_place(|| EntityDeltas::new(inlined, changes))?;
+        let deltas =
+            |mode| Tracer { changes, entities, mode }.deltas(&inlined.plan).map_err(from_engine);
+        let (in_turn, tables) = (deltas(Mode::InTurn)?, scans(&inlined.plan).len());
+        let Some(mut trace) = Self::shaped_by(&in_turn) else { return Ok(None) };
+        let is_simple = tables == 1 && entities.is_empty();
+        trace.is_complete &= is_simple;
+        if !observed.is_empty() && !changes.is_empty() {
+            trace.in_turn = trace.run(inlined, in_turn).await?;
+            trace.last = match is_simple {
+                true => trace.in_turn.clone(),
+                false => trace.run(inlined, deltas(Mode::Last)?).await?,
+            };
+        }
+        trace.compare_with(observed);
+        Ok(Some(trace))
+    }
+
+    fn shaped_by(deltas: &[Delta]) -> Option<Self> {
+        let (width, is_grouped) =
+            (deltas.first()?.roles.len(), deltas.iter().any(|it| it.is_grouped));
+        let exact: Vec<usize> = (0..width)
+            .filter(|column| deltas.iter().all(|delta| delta.roles[*column] == Role::Exact))
+            .collect();
+        let measure = |column: usize| {
+            // A whole row's value is its part.
+            let mut roles = deltas.iter().map(|delta| (delta.roles[column], delta.is_grouped));
+            let (role @ Role::Part(places), _) = roles.clone().find(|it| it.0 != Role::Exact)?
+            else {
+                return None;
+            };
+            roles
+                .all(|it| it.0 == role || it == (Role::Exact, false))
+                .then_some(Measure::Column(column, places))
+        };
+        let mut measures: Vec<Measure> = (0..width).filter_map(measure).collect();
+        let is_complete =
+            exact.len() + measures.len() == width && deltas.iter().all(|it| it.is_faithful);
+        measures.extend((!is_grouped).then_some(Measure::Rows));
+        let (in_turn, last, adds_up) = Default::default();
+        Some(Self { exact, is_grouped, measures, is_complete, in_turn, last, adds_up })
+    }
+
+    async fn run(&self, inlined: &Inlined, deltas: Vec<Delta>) -> Result<BTreeMap<i64, Amounts>> {
+        let mut by_event: BTreeMap<i64, Amounts> = BTreeMap::new();
+        for delta in deltas {
+            for row in table::run(&inlined.session, delta.plan).await? {
+                let [.., cause, sign] = &row[..] else { continue };
+                self.add(by_event.entry(whole(cause)).or_default(), &row, whole(sign));
+            }
+        }
+        Ok(by_event)
+    }
+
+    fn no_amounts(&self) -> Vec<BigDecimal> {
+        vec![BigDecimal::zero(); self.measures.len()]
+    }
+
+    fn add(&self, amounts: &mut Amounts, row: &[Value], sign: i64) {
+        let amounts = amounts.entry(key_of(row, &self.exact)).or_insert_with(|| self.no_amounts());
+        for (amount, measure) in amounts.iter_mut().zip(&self.measures) {
+            *amount += match measure {
+                Measure::Rows => sign.into(),
+                Measure::Column(column, _) => number(&row[*column]).unwrap_or_default() * sign,
+            };
+        }
+    }
+
+    fn compare_with(&mut self, observed: &Difference) {
+        let (mut unexplained, mut slack) = (Amounts::new(), HashMap::<_, BigDecimal>::new());
+        for (row, sign) in observed.signed() {
+            self.add(&mut unexplained, row, sign);
+            for (index, measure) in self.measures.iter().enumerate() {
+                if let Measure::Column(column, _) = measure
+                    && let Value::Float(_) = row[*column]
+                {
+                    let error = number(&row[*column]).unwrap_or_default().abs() * unit(12);
+                    *slack.entry((key_of(row, &self.exact), index)).or_default() += error;
+                }
+            }
+        }
+        for (key, parts) in self.in_turn.values().flatten() {
+            let rests = unexplained.get_mut(key).into_iter().flatten();
+            rests.zip(parts).for_each(|(rest, part)| *rest -= part);
+        }
+        for (key, rests) in unexplained {
+            let adds_up =
+                rests.iter().zip(&self.measures).enumerate().map(|(index, (rest, measure))| {
+                    let of_floats = slack.remove(&(key.clone(), index)).unwrap_or_default();
+                    rest.abs() <= measure.rounding() + of_floats
+                });
+            let adds_up = adds_up.collect();
+            self.adds_up.insert(key, adds_up);
+        }
+    }
+
+    /// The measures of a changed row that an event is sure to move.
+    fn moved<'a>(
+        &'a self,
+        key: &str,
+        parts: &'a [BigDecimal],
+    ) -> impl Iterator<Item = usize> + use<'a> {
+        let adds_up = self.adds_up.get(key);
+        (0..parts.len()).filter(move |index| {
+            adds_up.is_some_and(|adds_up| adds_up[*index])
+                && !parts[*index].is_zero()
+                && parts[*index].abs() >= self.measures[*index].rounding()
+        })
+    }
+
+    /// Ever wider sets of events: those without which the later result would differ, those that
+    /// touch a changed row, and those that touch any.
+    pub fn circles(&self) -> [Positions; 3] {
+        let events = |modes: &[&BTreeMap<i64, Amounts>],
+                      counts: &dyn Fn(&str, &[BigDecimal]) -> bool| {
+            let events = modes.iter().flat_map(|by_event| by_event.iter());
+            let events =
+                events.filter(|(_, rows)| rows.iter().any(|(key, parts)| counts(key, parts)));
+            events.map(|(event, _)| *event).collect()
+        };
+        let both = [&self.in_turn, &self.last];
+        [
+            events(&[&self.last], &|key, parts| self.moved(key, parts).next().is_some()),
+            events(&both, &|key, _| self.adds_up.contains_key(key)),
+            events(&both, &|_, _| true),
+        ]
+    }
+
+    /// Whether the `certain` events give the later result, given that no event replaces another.
+    pub fn proves(&self, certain: &Positions, observed: &Difference) -> bool {
+        let mut moved: HashMap<&str, Vec<usize>> = HashMap::new();
+        for (event, rows) in &self.in_turn {
+            for (key, parts) in rows {
+                let counts = certain.contains(event);
+                if counts != self.adds_up.contains_key(key) && !parts.iter().all(Zero::is_zero) {
+                    return false;
+                }
+                moved.entry(key).or_default().extend(self.moved(key, parts));
+            }
+        }
+        // An event that adds 0 may still make a row, or turn a NULL into 0.
+        let is_made = |row: &Vec<Value>| {
+            let is_set = |index: usize| matches!(self.measures[index], Measure::Column(column, _) if number(&row[column]).is_none_or(|it| !it.is_zero()));
+            moved.get(key_of(row, &self.exact).as_str()).is_some_and(|moved| {
+                !moved.is_empty()
+                    && (0..self.measures.len()).all(|it| moved.contains(&it) || is_set(it))
+            })
+        };
+        self.is_complete
+            && self.adds_up.values().flatten().all(|adds_up| *adds_up)
+            && observed.added.iter().all(is_made)
+    }
+
+    pub fn has_shares_beyond(&self, events: &Positions) -> bool {
+        let mut others = self.in_turn.iter().filter(|(event, _)| !events.contains(event));
+        let has_share = |(key, parts): (&String, &Vec<BigDecimal>)| {
+            self.adds_up.contains_key(key) && !parts.iter().all(Zero::is_zero)
+        };
+        others.any(|(_, rows)| rows.iter().any(has_share))
+    }
+
+    /// By a row's key, the events that touch it, each with a share or NULL for each of `width` columns.
+    pub fn shares(
+        &self,
+        events: &Positions,
+        width: usize,
+    ) -> HashMap<&str, BTreeMap<i64, Vec<Value>>> {
+        let mut by_row: HashMap<&str, BTreeMap<i64, Vec<Value>>> = HashMap::new();
+        for (by_event, has_shares) in [(&self.last, false), (&self.in_turn, true)] {
+            for (event, rows) in by_event.iter().filter(|(event, _)| events.contains(event)) {
+                for (key, parts) in rows {
+                    let Some(adds_up) = self.adds_up.get(key) else { continue };
+                    let mut shares = vec![Value::Null; width];
+                    for ((measure, part), adds_up) in self.measures.iter().zip(parts).zip(adds_up) {
+                        if let (Measure::Column(column, _), true) =
+                            (measure, *adds_up && has_shares)
+                        {
+                            shares[*column] = decimal(part);
+                        }
+                    }
+                    by_row.entry(key).or_default().insert(*event, shares);
+                }
+            }
+        }
+        by_row
+    }
+}
+
+fn unit(places: i64) -> BigDecimal {
+    BigDecimal::new(1.into(), places.clamp(-100, 100))
+}
+
+impl Measure {
+    fn rounding(self) -> BigDecimal {
+        if let Self::Column(_, Some(places)) = self { unit(places) } else { BigDecimal::zero() }
+    }
+}

@@ -1,0 +1,13 @@
+//! Internal to Reprise: use `reprise-db` instead.
+//!
+//! Questions about a store's past: why a result changed, who set a field, and what looks wrong.
+
+mod audit;
+mod blame;
+mod explain;
+mod lives;
+mod table;
+
+pub use audit::{Audit, Audited, Finding, SourceLateness, audit};
+pub use blame::blame;
+pub use explain::{Cause, ChangedRow, Explanation, Question, Share, explain};

@@ -1,0 +1,87 @@
+//! Some entities' events, ready to be folded one by one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
+use datafusion::error::Result as EngineResult;
+use reprise_model::definition::EntityOrder;
+use reprise_model::{BusinessTime, Result};
+use reprise_query::fold::{Event, FOREVER, RowFold, StateRows};
+use reprise_query::from_engine;
+use reprise_query::tables::FoldedTable;
+use reprise_store::{Column, Filter, Header, Moment, Scan};
+
+pub struct Held {
+    pub position: i64,
+    pub event: Event,
+    time: BusinessTime,
+    tie_breakers: (i32, i64),
+}
+
+pub struct Lives {
+    table: FoldedTable,
+    pub fold: RowFold,
+    /// By entity id, in entity order.
+    pub events: BTreeMap<String, Vec<Held>>,
+}
+
+impl Lives {
+    pub fn new(table: FoldedTable, projection: Option<&Vec<usize>>) -> Result<Self> {
+        let fold = RowFold::new(Arc::new(table.fold_plan(projection).0)).map_err(from_engine)?;
+        Ok(Self { table, fold, events: BTreeMap::new() })
+    }
+
+    /// Adds events that are current at a moment.
+    pub fn read(&mut self, moment: Moment, filter: Filter) -> Result<()> {
+        let FoldedTable { source, entity_type, .. } = &self.table;
+        let scan = Scan {
+            entity_type: entity_type.clone(),
+            moment,
+            columns: [&self.fold.plan.inputs[..], &[Column::Header(Header::Position)]].concat(),
+            filter: Filter { current_only: true, ..filter },
+            zone: source.zone.clone(),
+        };
+        source.snapshot.scan(&scan, |rows| {
+            let events = self.fold.events(&rows).map_err(from_engine)?;
+            let positions = rows.column(rows.num_columns() - 1).as_primitive::<Int64Type>();
+            for (row, position) in positions.values().iter().enumerate() {
+                let keys = &events.keys;
+                self.events.entry(keys.entity_ids.value(row).to_owned()).or_default().push(Held {
+                    position: *position,
+                    event: events.get(row).map_err(from_engine)?,
+                    time: BusinessTime::from_parts(keys.micros[row], keys.nanos[row] as u16),
+                    tie_breakers: (keys.shard_sequences[row], keys.positions[row]),
+                });
+            }
+            Ok(())
+        })?;
+        let is_by_time = self.fold.order() == EntityOrder::BusinessTime;
+        for life in self.events.values_mut() {
+            life.sort_by_key(|held| (is_by_time.then_some(held.time), held.tie_breakers));
+        }
+        Ok(())
+    }
+
+    pub fn has_happened(&self, held: &Held) -> bool {
+        self.table.source.point.happened_by.is_none_or(|bound| held.time <= bound)
+    }
+
+    /// Adds the rows that the table has for an entity with these events.
+    pub fn show<'a>(
+        &self,
+        entity_id: &str,
+        events: impl Iterator<Item = &'a Held>,
+        rows: &mut StateRows,
+    ) -> EngineResult<()> {
+        let mut state = self.fold.start();
+        for held in events.take_while(|held| self.has_happened(held)) {
+            if self.fold.is_timeline() {
+                self.fold.show(entity_id, &state, held.event.micros, rows)?;
+            }
+            self.fold.step(&mut state, held.event.clone())?;
+        }
+        self.fold.show(entity_id, &state, FOREVER, rows).map(drop)
+    }
+}

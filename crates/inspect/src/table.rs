@@ -1,0 +1,60 @@
+//! A whole result, held in memory.
+
+use bigdecimal::BigDecimal;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::DataFrame;
+use futures::TryStreamExt;
+use reprise_model::{Error, Result, limits};
+use reprise_query::{Session, Value, from_engine, rows_of};
+
+pub type Row = Vec<Value>;
+
+pub async fn run(session: &Session, plan: LogicalPlan) -> Result<Vec<Row>> {
+    let mut batches = session.answer(DataFrame::new(session.context().state(), plan)).await?.rows;
+    let mut rows = Vec::new();
+    while let Some(batch) = batches.try_next().await.map_err(from_engine)? {
+        if rows.len() + batch.num_rows() > limits::EXPLAINED {
+            return Err(Error::too_large(format!(
+                "the result has more than {} rows. Narrow it with WHERE or GROUP BY",
+                limits::EXPLAINED
+            )));
+        }
+        rows.extend(rows_of(&batch, session.zone())?);
+    }
+    Ok(rows)
+}
+
+/// Equal for equal values, also if a field has gained decimal places between two versions.
+pub fn key<'a>(values: impl IntoIterator<Item = &'a Value>) -> String {
+    let spell = |value: &Value| match value {
+        Value::Decimal(digits) if digits.contains('.') => {
+            digits.trim_end_matches('0').trim_end_matches('.').to_owned() + ","
+        }
+        other => other.to_json() + ",",
+    };
+    values.into_iter().map(spell).collect()
+}
+
+pub fn key_of(row: &[Value], columns: &[usize]) -> String {
+    key(columns.iter().map(|column| &row[*column]))
+}
+
+pub fn number(value: &Value) -> Option<BigDecimal> {
+    match value {
+        Value::Integer(_) | Value::Decimal(_) | Value::Float(_) => value.to_string().parse().ok(),
+        _ => None,
+    }
+}
+
+pub fn whole(value: &Value) -> i64 {
+    if let Value::Integer(number) = value { *number } else { 0 }
+}
+
+pub fn decimal(number: &BigDecimal) -> Value {
+    let digits = number.to_plain_string();
+    digits.parse().map_or(Value::Decimal(digits), Value::Integer)
+}
+
+pub fn object<const N: usize>(members: [(&str, Value); N]) -> Value {
+    Value::Map(members.map(|(name, value)| (name.to_owned(), value)).into())
+}

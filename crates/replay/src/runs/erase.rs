@@ -1,0 +1,64 @@
+//! Erasure and retention in runs.
+
+use reprise_model::{ErrorKind, RecordTime, Result};
+
+use super::{Definition, Held, Row, Runs, State, Status};
+
+impl Runs {
+    /// Takes erased events out of the runs that began by a time. Returns the names of those that are
+    /// under way, which it leaves as they are.
+    pub fn erase(
+        &self,
+        began_by: RecordTime,
+        is_erased: impl Fn(i64) -> bool,
+    ) -> Result<Vec<String>> {
+        let mut under_way = Vec::new();
+        for (definition, folder) in self.all()? {
+            if definition.start_time > began_by.micros() {
+                break;
+            }
+            let status = folder.status(&definition);
+            match folder.hold(&definition.name) {
+                Err(error) if error.kind() == ErrorKind::Conflict => {
+                    under_way.push(definition.name)
+                }
+                held => held?.erase(definition, status, &is_erased)?,
+            }
+        }
+        Ok(under_way)
+    }
+
+    /// The names of the runs that began before a time, and are not under way.
+    pub fn older_than(&self, time: RecordTime) -> Result<Vec<String>> {
+        let runs = self.all()?.into_iter();
+        let old = runs.filter(|(run, folder)| run.start_time < time.micros() && !folder.is_held());
+        Ok(old.map(|(run, _)| run.name).collect())
+    }
+}
+
+impl Held {
+    fn erase(
+        &self,
+        definition: Definition,
+        status: Status,
+        is_erased: &impl Fn(i64) -> bool,
+    ) -> Result<()> {
+        let keeps = |row: &Row| {
+            !is_erased(row.position)
+                && row.recorded.as_ref().is_none_or(|it| !is_erased(it.position))
+        };
+        let is_touched = self
+            .folder
+            .rows()?
+            .try_fold(false, |found, row| row.map(|row| found || !keeps(&row)))?;
+        // A run without a row for an event may still have named it.
+        if !is_touched && status.state == State::Finished && status.selected > 0 {
+            return Ok(());
+        }
+        let spec = definition.spec.without_names();
+        self.redefine(&Definition { spec, is_outdated: true, ..definition })?;
+        self.save(&Status { problems: Vec::new(), error: None, notes: Vec::new(), ..status })?;
+        // The rows go last, as they show after a crash that there is work left.
+        self.retain_rows(keeps)
+    }
+}

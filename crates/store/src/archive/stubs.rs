@@ -1,0 +1,61 @@
+//! What remains of erased events: `system.erased`.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::datatypes::Int64Type;
+use reprise_model::content::Key;
+use reprise_model::{Error, Result};
+
+use super::column_of::{longs, texts, times};
+use super::system::table;
+use crate::index::layer::Entry;
+
+pub const STUBS_FOLDER: &str = "archive/erased";
+
+pub struct Stub<'a> {
+    pub position: i64,
+    pub version: i64,
+    pub record_time: i64,
+    pub business_time: i64,
+    pub entity_type: &'a str,
+    pub id_hash: String,
+    pub erased_by: i64,
+    /// Whether an event with its id is taken for a duplicate.
+    pub blocks_id: bool,
+}
+
+impl Stub<'_> {
+    pub fn hash(entity_type: &str, event_id: &str) -> String {
+        let Key([high, low]) = Key::of_event(entity_type, event_id);
+        format!("{high:016x}{low:016x}")
+    }
+
+    pub fn to_rows(stubs: &[Self]) -> Result<RecordBatch> {
+        let blocks: BooleanArray = stubs.iter().map(|stub| Some(stub.blocks_id)).collect();
+        table([
+            ("position", longs(stubs, |stub| Some(stub.position))),
+            ("_version", longs(stubs, |stub| Some(stub.version))),
+            ("record_time", times(stubs, |stub| stub.record_time)),
+            ("business_time", times(stubs, |stub| stub.business_time)),
+            ("entity_type", texts(stubs, |stub| stub.entity_type)),
+            ("id_hash", texts(stubs, |stub| &stub.id_hash)),
+            ("erased_by", longs(stubs, |stub| Some(stub.erased_by))),
+            ("blocks_id", Arc::new(blocks)),
+        ])
+    }
+}
+
+pub fn positions(stubs: &RecordBatch) -> &[i64] {
+    stubs.column(0).as_primitive::<Int64Type>().values()
+}
+
+/// The index entries of the stubs that block their ids.
+pub fn entries(stubs: &RecordBatch) -> impl Iterator<Item = Result<Entry>> {
+    let (hashes, blocks) = (stubs.column(5).as_string::<i32>(), stubs.column(7).as_boolean());
+    blocks.values().set_indices().map(|row| {
+        let hash = u128::from_str_radix(hashes.value(row), 16).map_err(Error::bug)?;
+        let (key, position) = (Key([(hash >> 64) as u64, hash as u64]), positions(stubs)[row]);
+        Ok(Entry { key, position, content: Entry::ERASED, ..Entry::default() })
+    })
+}

@@ -1,0 +1,214 @@
+//! Which events an erasure takes, and what that does to their chains of corrections.
+
+use std::collections::{BTreeMap, HashMap};
+use std::iter::successors;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
+use reprise_model::{Position, RecordTime, Result, Version};
+use roaring::RoaringTreemap;
+
+use crate::{Filter, Header, Scan, Snapshot};
+
+pub enum Target {
+    /// `is_expired` if a retention chose them, and no user.
+    Entities {
+        entity_type: String,
+        ids: Vec<String>,
+        is_expired: bool,
+    },
+    Version(Version),
+}
+
+impl Target {
+    /// For `system.versions`, so it names no entity.
+    pub(super) fn description(&self) -> String {
+        match self {
+            Self::Entities { entity_type, is_expired: true, .. } => {
+                format!("the retention of {entity_type}")
+            }
+            Self::Entities { entity_type, .. } => format!("an entity of {entity_type}"),
+            Self::Version(version) => format!("version {version}"),
+        }
+    }
+
+    /// The entity that a user has named.
+    pub fn named_id(&self) -> Option<&str> {
+        match self {
+            Self::Entities { ids, is_expired: false, .. } => ids.first().map(String::as_str),
+            _ => None,
+        }
+    }
+}
+
+/// What one entity type loses.
+#[derive(Default)]
+pub struct Loss {
+    pub entity_type: String,
+    pub positions: RoaringTreemap,
+    /// The lowest and the highest, in microseconds.
+    pub business_times: (i64, i64),
+    /// Whether fields that the erased version added or widened stay, as later events may use them.
+    pub keeps_fields: bool,
+    pub(super) reverts_fields_of: Option<Version>,
+    /// The events whose ids stay taken.
+    pub(super) blocking: RoaringTreemap,
+    /// What each remaining correction of an erased event supersedes instead.
+    pub(super) relinked: HashMap<i64, Option<i64>>,
+    pub(super) touches_other_entities: bool,
+}
+
+/// By position: what it supersedes, and whether it is a void.
+type Corrections = BTreeMap<i64, (i64, bool)>;
+
+/// The nearest first.
+fn ancestors(corrections: &Corrections, position: i64) -> impl Iterator<Item = i64> {
+    successors(Some(position), |position| Some(corrections.get(position)?.0)).skip(1)
+}
+
+impl Loss {
+    pub(super) fn contains(&self, position: i64) -> bool {
+        self.positions.contains(position as u64)
+    }
+
+    /// Earlier revisions go too, or they would become current again.
+    fn take_earlier_revisions(&mut self, corrections: &Corrections) {
+        for (position, (superseded, _)) in corrections.iter().rev() {
+            if self.contains(*position) {
+                self.touches_other_entities |= self.positions.insert(*superseded as u64);
+            }
+        }
+        self.blocking = self.positions.clone();
+        for (position, (superseded, _)) in corrections {
+            self.blocking.remove(*position as u64);
+            // A correction that has moved the event to another entity keeps the id.
+            if !self.contains(*position) && self.contains(*superseded) {
+                self.blocking.remove(ancestors(corrections, *position).last().unwrap_or(0) as u64);
+            }
+        }
+    }
+
+    /// A void goes if it is left with nothing to cancel.
+    fn relink(&mut self, corrections: &Corrections) {
+        let is_void = |position: i64| corrections.get(&position).is_some_and(|(_, it)| *it);
+        for (position, (superseded, _)) in corrections {
+            if self.contains(*position) || !self.contains(*superseded) {
+                continue;
+            }
+            self.touches_other_entities = true;
+            let remaining = ancestors(corrections, *position).find(|it| !self.contains(*it));
+            if is_void(*position) && remaining.is_none_or(is_void) {
+                self.positions.insert(*position as u64);
+            } else {
+                self.relinked.insert(*position, remaining);
+            }
+        }
+    }
+}
+
+impl Snapshot {
+    pub fn losses(&self, target: &Target) -> Result<Vec<Loss>> {
+        let (types, filter) = match target {
+            Target::Entities { entity_type, ids, .. } => (
+                vec![self.table(entity_type)?.0],
+                Filter { entity_ids: Some(ids.clone()), ..Filter::default() },
+            ),
+            Target::Version(version) => {
+                let info = self.version(*version)?;
+                let (after, through) =
+                    (Position(info.last_position.0 - info.events), Some(info.last_position));
+                let types = self.catalog().tables.keys().map(String::as_str).collect();
+                (types, Filter { after, through, ..Filter::default() })
+            }
+        };
+        let mut losses = Vec::new();
+        for entity_type in types {
+            let mut loss = self.chosen(entity_type, filter.clone())?;
+            if loss.positions.is_empty() {
+                continue;
+            }
+            let corrections = self.corrections(entity_type)?;
+            if matches!(target, Target::Entities { .. }) {
+                loss.take_earlier_revisions(&corrections);
+            }
+            loss.relink(&corrections);
+            if let Target::Version(version) = target {
+                self.settle_fields(&mut loss, *version)?;
+            }
+            losses.push(loss);
+        }
+        Ok(losses)
+    }
+
+    fn chosen(&self, entity_type: &str, filter: Filter) -> Result<Loss> {
+        let (mut positions, mut span) = (RoaringTreemap::new(), (i64::MAX, i64::MIN));
+        let headers = [Header::Position, Header::BusinessTime];
+        self.scan(&Scan::of_headers(entity_type, self.present(), &headers, filter), |rows| {
+            let found = rows.column(0).as_primitive::<Int64Type>().values();
+            positions.extend(found.iter().map(|position| *position as u64));
+            let times = rows.column(1).as_primitive::<TimestampMicrosecondType>().values();
+            span = times.iter().fold(span, |(low, high), time| (low.min(*time), high.max(*time)));
+            Ok(())
+        })?;
+        let entity_type = entity_type.to_owned();
+        Ok(Loss { entity_type, positions, business_times: span, ..Loss::default() })
+    }
+
+    fn corrections(&self, entity_type: &str) -> Result<Corrections> {
+        let (headers, mut corrections) =
+            ([Header::Position, Header::Supersedes, Header::Void], Corrections::new());
+        let scan = Scan::of_headers(entity_type, self.present(), &headers, Filter::default());
+        self.scan(&scan, |rows| {
+            let longs = |column: usize| rows.column(column).as_primitive::<Int64Type>();
+            corrections.extend(longs(1).iter().enumerate().filter_map(|(row, superseded)| {
+                Some((longs(0).value(row), (superseded?, rows.column(2).as_boolean().value(row))))
+            }));
+            Ok(())
+        })?;
+        Ok(corrections)
+    }
+
+    /// A mistaken import may have made text of a number, and its correction would then be text too.
+    fn settle_fields(&self, loss: &mut Loss, version: Version) -> Result<()> {
+        let (_, table) = self.table(&loss.entity_type)?;
+        let grown = table.definition_at(version);
+        if grown.fields != table.fields_before(version) {
+            let after = self.version(version)?.last_position;
+            let later = self.chosen(&loss.entity_type, Filter { after, ..Filter::default() })?;
+            loss.keeps_fields = !later.positions.is_subset(&loss.positions)
+                || table.definition().decoded_before > version;
+            loss.reverts_fields_of = (!loss.keeps_fields).then_some(version);
+        }
+        Ok(())
+    }
+
+    /// The entities whose last event happened, and was recorded, before a time; and when that was.
+    pub fn quiet_entities(
+        &self,
+        entity_type: &str,
+        since: RecordTime,
+    ) -> Result<Vec<(String, RecordTime)>> {
+        let (_, table) = self.table(entity_type)?;
+        let mut latest: HashMap<String, i64> = HashMap::new();
+        let archived = table.files.iter().map(|file| file.extent.record_times.0);
+        let oldest = archived.chain(self.unarchived().1.map(RecordTime::micros)).min();
+        if oldest.is_none_or(|oldest| oldest >= since.micros()) {
+            return Ok(Vec::new());
+        }
+        let headers = [Header::EntityId, Header::BusinessTime, Header::RecordTime];
+        let scan = Scan::of_headers(entity_type, self.present(), &headers, Filter::default());
+        self.scan(&scan, |rows| {
+            let times = |column| rows.column(column).as_primitive::<TimestampMicrosecondType>();
+            for (row, id) in rows.column(0).as_string::<i32>().iter().flatten().enumerate() {
+                let time = times(1).value(row).max(times(2).value(row));
+                match latest.get_mut(id) {
+                    Some(known) => *known = time.max(*known),
+                    None => drop(latest.insert(id.to_owned(), time)),
+                }
+            }
+            Ok(())
+        })?;
+        let quiet = latest.into_iter().map(|(id, time)| (id, RecordTime::from_micros(time)));
+        Ok(quiet.filter(|(_, time)| *time < since).collect())
+    }
+}
