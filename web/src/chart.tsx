@@ -79,18 +79,24 @@ function options({ kind, x, series, yLabel }: Plot, width: number): uPlot.Option
     tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
     cursor: { drag: { x: false } },
     scales: {
-      x: { time: !names, range: padded },
+      // uPlot would stretch a single time over years.
+      x: { time: !names, range: (chart) => padded(chart, chart.data[0][0] ?? 0, chart.data[0].at(-1) ?? 0) },
       y:
         kind === "points"
           ? { time: true, range: padded }
           : { range: (_, low, high) => uPlot.rangeNum(Math.min(low, 0), Math.max(high, 0), 0.1, true) },
     },
     axes: [
-      { ...axis, space: 90, label: yLabel && x.label, ...(names ? ofNames : { values: timeTicks }) },
+      {
+        ...axis,
+        space: names ? 20 + 7 * Math.min(14, Math.max(...names.map((name) => name.length))) : 90,
+        label: yLabel && x.label,
+        ...(names ? ofNames : { values: timeTicks }),
+      },
       {
         ...axis,
         label: yLabel,
-        ...(kind === "points" ? { size: 82, space: 50, values: timeTicks } : { values: numbers }),
+        ...(kind === "points" ? { size: 96, space: 50, values: timeTicks } : { values: numbers }),
       },
     ],
     series: [{ label: x.label, value: names ? (_, at) => names[at] ?? "–" : asTime }, ...drawn],

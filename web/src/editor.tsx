@@ -4,7 +4,7 @@ import { PostgreSQL, sql } from "@codemirror/lang-sql";
 import { HighlightStyle, syntaxHighlighting } from "@codemirror/language";
 import { Compartment, Prec } from "@codemirror/state";
 import { EditorView, keymap } from "@codemirror/view";
-import { autocompletion } from "@codemirror/autocomplete";
+import { autocompletion, closeCompletion } from "@codemirror/autocomplete";
 import { tags } from "@lezer/highlight";
 import { minimalSetup } from "codemirror";
 import type { JSX } from "preact";
@@ -31,6 +31,7 @@ function completing(schema: Schema) {
 }
 
 interface Props {
+  /** It replaces what was typed whenever it changes. */
   text: string;
   schema?: Schema;
   onEdit: (text: string) => void;
@@ -46,12 +47,12 @@ export function Editor(props: Props): JSX.Element {
   }).current;
   live.props = props;
   useEffect(() => {
-    const run = () => (live.props.onRun(), true);
+    const run = (view: EditorView) => (closeCompletion(view), live.props.onRun(), true);
     const view = new EditorView({
       parent: place.current ?? undefined,
       extensions: [
         minimalSetup,
-        autocompletion(),
+        autocompletion({ icons: false }),
         syntaxHighlighting(colours),
         live.language.of([]),
         Prec.highest(keymap.of([{ key: "Mod-Enter", run }])),

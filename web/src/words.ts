@@ -59,7 +59,7 @@ const CHINESE = {
   Value: "值",
   Before: "原值",
   "Set by": "由谁设置",
-  "In order": "按序到达",
+  "On time": "准时",
   Late: "迟到",
   Timeline: "时间线",
   "The latest first": "最新的在前",

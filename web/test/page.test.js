@@ -33,6 +33,7 @@ test("the overview leads to an entity, whose sliders move on both clocks", async
   await shows(changed, /status.*SHIPPED.*PAID/);
   await page.getByLabel("Happened by").press("ArrowLeft");
   await shows(changed, /status.*PAID.*NEW/);
+  await shows(card(page, "Timeline").locator("tr"), /17.3 hr late.*pay-4/);
   await fits(page, "entity");
   await page.getByLabel("Known by").press("Home");
   await shows(card(page, "State"), /status\s*NEW/);
@@ -42,7 +43,7 @@ test("the overview leads to an entity, whose sliders move on both clocks", async
 });
 
 test("SQL completes, charts, downloads and explains", async (t) => {
-  const page = await open(t, demo, "sql", { expected: /400/ });
+  const page = await open(t, demo, "sql", { expected: /404/ });
   const editor = page.getByRole("textbox", { name: "SQL" });
   await page.waitForLoadState("networkidle");
   await editor.fill("");

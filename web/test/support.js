@@ -58,7 +58,7 @@ export async function open(test, server, place, { expected = /^$/, ...options } 
     ...options,
   });
   const [page, faults] = [await context.newPage(), []];
-  page.setDefaultTimeout(120_000);
+  page.setDefaultTimeout(60_000);
   page.on("console", (it) => it.type() === "error" && !expected.test(it.text()) && faults.push(it.text()));
   page.on("pageerror", (error) => faults.push(error.stack));
   page.on("request", (it) => it.url().includes(server.url) || faults.push(it.url()));

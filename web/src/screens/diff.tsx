@@ -53,8 +53,8 @@ function Sides({ diff }: { diff: Diff }): JSX.Element {
             rows={diff.fields.map(({ count, example }) => ({ ...example, count }))}
             columns={[
               field,
-              { title: t("Events"), cell: (it) => count(it.count), style: "number" },
               ...sides,
+              { title: t("Events"), cell: (it) => count(it.count), style: "number" },
             ]}
           />
           <h3>{t("The first difference of each entity")}</h3>
@@ -62,9 +62,9 @@ function Sides({ diff }: { diff: Diff }): JSX.Element {
             rows={diff.first_divergences}
             columns={[
               { title: t("Entity"), cell: entity },
-              { title: t("Event"), cell: (it) => it.event_id },
               field,
               ...sides,
+              { title: t("Event"), cell: (it) => it.event_id },
             ]}
           />
         </>

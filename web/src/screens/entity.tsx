@@ -23,7 +23,7 @@ interface Arrival {
   position: number;
   happened: string;
   recorded: string;
-  /** An event that happened after it had come before it. */
+  /** It was overtaken, or took far longer to arrive than the entity's events usually do. */
   isLate: boolean;
 }
 
@@ -32,7 +32,18 @@ async function arrivals({ type, id }: Subject, signal: AbortSignal): Promise<Arr
       coalesce(business_time < max(business_time) OVER (ORDER BY position), false)
     FROM events WHERE entity_type = $1 AND entity_id = $2 ORDER BY position`;
   const rows = (await sql(signal, query, [type, id])).rows as [number, string, string, boolean][];
-  return rows.map(([position, happened, recorded, isLate]) => ({ position, happened, recorded, isLate }));
+  const delays = Float64Array.from(
+    rows,
+    ([, happened, recorded]) => Date.parse(recorded) - Date.parse(happened),
+  );
+  const usual = delays.toSorted()[(delays.length - 1) >> 1] ?? 0;
+  const longest = Math.max(usual * 10, usual + 60_000);
+  return rows.map(([position, happened, recorded, isOvertaken], at) => ({
+    position,
+    happened,
+    recorded,
+    isLate: isOvertaken || Number(delays[at]) > longest,
+  }));
 }
 
 /** The distinct times in order. Within a millisecond, their fractions tell. */
@@ -116,6 +127,7 @@ function State({ type, id, moment, stops }: Subject & { moment: Moment; stops: M
               columns={[
                 {
                   title: t("Field"),
+                  style: "wrap",
                   cell: (row) => (
                     <>
                       {text(row.field)} {isNew(row) && <span class="badge">{t("changed")}</span>}
@@ -160,7 +172,7 @@ function plotOf(all: Arrival[]): Plot {
   return {
     kind: "points",
     x: { label: t("Record time"), values: drawn.map(({ x }) => x) },
-    series: [series(t("In order"), false), series(t("Late"), true)],
+    series: [series(t("On time"), false), series(t("Late"), true)],
     yLabel: t("Business time"),
   };
 }

@@ -76,7 +76,7 @@ function Events({ events, names }: { events: Listed[]; names: string[] }): JSX.E
     { title: t("Record time"), cell: (event) => <Time of={event.record_time} /> },
     { title: t("Late by"), cell: (event) => duration(event.late_seconds), style: "number" },
   ];
-  return events.length ? <Table rows={events} columns={[...columns, ...shares]} /> : null;
+  return events.length ? <Table rows={events} columns={columns.toSpliced(2, 0, ...shares)} /> : null;
 }
 
 function Heading({ row, of }: { row: ChangedRow; of: Explanation }): JSX.Element {

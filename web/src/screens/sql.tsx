@@ -1,7 +1,7 @@
 // Queries, and their results as tables, charts and files.
 
 import type { JSX } from "preact";
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { type Result, sql } from "../api";
 import { Chart, type Plot } from "../chart";
 import { Editor, type Schema } from "../editor";
@@ -101,17 +101,14 @@ function Answer({ query }: { query: string }): JSX.Element {
 
 export function Sql(): JSX.Element {
   const { q: query, from, to } = route.value.parameters;
-  const [draft, setDraft] = useState(query ?? FIRST_QUERY);
+  const draft = useRef("");
   const [runs, setRuns] = useState(0);
   const [confirmed, setConfirmed] = useState<string>();
   const schema = useLoad(schemaOf, []);
-  useEffect(() => {
-    setDraft(query ?? FIRST_QUERY);
-    setConfirmed((confirmed) => (confirmed === query ? confirmed : undefined));
-  }, [query]);
+  useEffect(() => setConfirmed((confirmed) => (confirmed === query ? confirmed : undefined)), [query]);
   const run = (between: { from?: string; to?: string }) => {
-    change({ q: draft, from: between.from, to: between.to });
-    setConfirmed(between.from ? undefined : draft);
+    change({ q: draft.current, from: between.from, to: between.to });
+    setConfirmed(between.from ? undefined : draft.current);
     setRuns(runs + 1);
   };
   const outcome = () => {
@@ -124,7 +121,12 @@ export function Sql(): JSX.Element {
     <>
       <h1>SQL</h1>
       <section class="card">
-        <Editor text={draft} schema={schema.value} onEdit={setDraft} onRun={() => run({})} />
+        <Editor
+          text={query ?? FIRST_QUERY}
+          schema={schema.value}
+          onEdit={(text) => (draft.current = text)}
+          onRun={() => run({})}
+        />
         <div class="tools spread">
           <button class="primary" onClick={() => run({})}>
             {t("Run")}

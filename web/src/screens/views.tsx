@@ -106,7 +106,7 @@ function Listing({ views }: { views: Record<string, Cell>[] }): JSX.Element {
             },
             { title: t("Rows"), cell: (view) => count(view.row_count), style: "number" },
             { title: t("Late events"), cell: (view) => count(view.late_events), style: "number" },
-            { title: t("Size"), cell: (view) => bytes(view.state_bytes), style: "number" },
+            { title: t("State"), cell: (view) => bytes(view.state_bytes), style: "number" },
           ]}
         />
       </Card>

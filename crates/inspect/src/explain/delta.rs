@@ -186,7 +186,7 @@ impl Tracer<'_> {
                 plan: named(joined, &join.schema, values, [ident(CAUSE), sign])?.build()?,
                 roles: sides.into_iter().flatten().copied().collect(),
                 is_grouped: delta.is_grouped,
-                is_faithful: false,
+                is_faithful: delta.is_faithful,
             })
         };
         let matches = variant(if keeps_own { JoinType::Left } else { JoinType::Inner }, false);

@@ -77,7 +77,7 @@ pub async fn explain(session: &Session, query: &Query, question: &Question) -> R
     let (columns, after) = result(&later, query).await?;
     let before = match result(&earlier, query).await {
         // A column may not have existed yet.
-        Err(error) if error.kind() == ErrorKind::InvalidInput => None,
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::NotFound) => None,
         found => Some(found.map(|(own, rows)| difference::aligned(rows, &own, &columns))?),
     };
     let inlined = Inlined::new(session, snapshot, to, query).await?;
@@ -193,15 +193,22 @@ impl Inquiry<'_> {
             }
         }
         let (mut narrowing, started) = (Narrowing::new(enough.clone(), &certain), Instant::now());
-        for _ in (0..MOST_TRIES).take_while(|_| started.elapsed() < TIME_FOR_TRIES) {
-            let Some(fewer) = narrowing.next_try() else { break };
-            narrowing.settle(!fewer.is_empty() && self.suffices(&fewer, after).await?);
+        let (mut tries, mut traced) =
+            ((0..MOST_TRIES).take_while(|_| started.elapsed() < TIME_FOR_TRIES), traced);
+        loop {
+            while let Some(fewer) = narrowing.next_try().filter(|_| tries.next().is_some()) {
+                narrowing.settle(!fewer.is_empty() && self.suffices(&fewer, after).await?);
+            }
+            if traced.is_subset(narrowing.kept()) {
+                break;
+            }
+            // Without those that have gone, the others may have other shares, or none.
+            trace = self.trace_of(narrowing.kept(), observed).await?;
+            let [certain, _, touching] = trace.as_ref().map(Trace::circles).unwrap_or_default();
+            traced = &touching & narrowing.kept();
+            narrowing.doubt_all_but(&certain);
         }
         let (events, unproven) = narrowing.finish();
-        // Events that cancel each other's shares may have gone.
-        if trace.as_ref().is_some_and(|trace| trace.has_shares_beyond(&events)) {
-            trace = self.trace_of(&events, observed).await?;
-        }
         Ok(Named { events, unproven, trace })
     }
 }

@@ -18,6 +18,14 @@ impl Narrowing {
         Self { kept: enough, doubtful, parts: Vec::new(), needed: Positions::new() }
     }
 
+    pub fn kept(&self) -> &Positions {
+        &self.kept
+    }
+
+    pub fn doubt_all_but(&mut self, certain: &Positions) {
+        (self.doubtful, self.parts) = (&self.kept - certain, Vec::new());
+    }
+
     pub fn next_try(&mut self) -> Option<Positions> {
         if self.parts.is_empty() {
             // An event may have been needed only to undo one that has gone since.

@@ -1,6 +1,6 @@
 //! Which rows each event touches, and by how much it changes their sums and counts.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bigdecimal::{BigDecimal, Zero};
 use reprise_model::{ErrorKind, Result};
@@ -12,7 +12,7 @@ use super::difference::Difference;
 use super::entities::EntityDeltas;
 use super::sources::{Inlined, scans};
 use super::span::Changes;
-use crate::table::{self, decimal, key_of, number, whole};
+use crate::table::{self, Row, decimal, key_of, number, whole};
 
 /// By the values of a row's exact columns, an amount for each measure.
 type Amounts = HashMap<String, Vec<BigDecimal>>;
@@ -38,6 +38,8 @@ pub struct Trace {
     last: BTreeMap<i64, Amounts>,
     /// For each changed row, whether the events' parts of each measure add up to its change.
     adds_up: HashMap<String, Vec<bool>>,
+    /// Rows that may have gone for a reason that is not traced, such as a `LIMIT`.
+    maybe_cut: HashSet<String>,
 }
 
 impl Trace {
@@ -68,6 +70,12 @@ impl Trace {
         let Some(mut trace) = Self::shaped_by(&in_turn) else { return Ok(None) };
         let is_simple = tables == 1 && entities.is_empty();
         trace.is_complete &= is_simple;
+        if !in_turn.iter().all(|delta| delta.is_faithful) {
+            let keys = |rows: &[Row]| rows.iter().map(|row| key_of(row, &trace.exact)).collect();
+            let [removed, added]: [HashSet<_>; 2] =
+                [keys(&observed.removed), keys(&observed.added)];
+            trace.maybe_cut = &removed - &added;
+        }
         if !observed.is_empty() && !changes.is_empty() {
             trace.in_turn = trace.run(inlined, in_turn).await?;
             trace.last = match is_simple {
@@ -100,8 +108,8 @@ impl Trace {
         let is_complete =
             exact.len() + measures.len() == width && deltas.iter().all(|it| it.is_faithful);
         measures.extend((!is_grouped).then_some(Measure::Rows));
-        let (in_turn, last, adds_up) = Default::default();
-        Some(Self { exact, is_grouped, measures, is_complete, in_turn, last, adds_up })
+        let (in_turn, last, adds_up, maybe_cut) = Default::default();
+        Some(Self { exact, is_grouped, measures, is_complete, in_turn, last, adds_up, maybe_cut })
     }
 
     async fn run(&self, inlined: &Inlined, deltas: Vec<Delta>) -> Result<BTreeMap<i64, Amounts>> {
@@ -163,7 +171,7 @@ impl Trace {
         key: &str,
         parts: &'a [BigDecimal],
     ) -> impl Iterator<Item = usize> + use<'a> {
-        let adds_up = self.adds_up.get(key);
+        let adds_up = self.adds_up.get(key).filter(|_| !self.maybe_cut.contains(key));
         (0..parts.len()).filter(move |index| {
             adds_up.is_some_and(|adds_up| adds_up[*index])
                 && !parts[*index].is_zero()
@@ -212,14 +220,6 @@ impl Trace {
         self.is_complete
             && self.adds_up.values().flatten().all(|adds_up| *adds_up)
             && observed.added.iter().all(is_made)
-    }
-
-    pub fn has_shares_beyond(&self, events: &Positions) -> bool {
-        let mut others = self.in_turn.iter().filter(|(event, _)| !events.contains(event));
-        let has_share = |(key, parts): (&String, &Vec<BigDecimal>)| {
-            self.adds_up.contains_key(key) && !parts.iter().all(Zero::is_zero)
-        };
-        others.any(|(_, rows)| rows.iter().any(has_share))
     }
 
     /// By a row's key, the events that touch it, each with a share or NULL for each of `width` columns.

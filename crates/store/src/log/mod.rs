@@ -50,6 +50,15 @@ pub fn remove_generation(folder: &Folder, generation: u64) -> Result<()> {
     folder.remove(&checkpoint_name(generation))
 }
 
+/// A power cut may undo the removal of a segment, and keep that of its checkpoint.
+pub fn remove_stray_segments(folder: &Folder) -> Result<()> {
+    let (names, known) = (folder.list(FOLDER)?, generations(folder)?);
+    let segments = names.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok());
+    segments
+        .filter(|generation| !known.contains(generation))
+        .try_for_each(|generation| folder.remove(&segment_name(generation)))
+}
+
 /// Reads every commit of a segment that is no longer written to.
 pub fn read_all(folder: &Folder, generation: u64, version: Version) -> Result<Vec<Commit>> {
     let Some(segment) = folder.find(&segment_name(generation))? else { return Ok(Vec::new()) };

@@ -100,6 +100,7 @@ impl Writer {
             self.store.snapshot()?.tail.iter().map(|commit| commit.events.len() as u64).sum();
         if !work.dry_run {
             self.checkpoint()?;
+            log::remove_stray_segments(&self.folder)?;
         }
         let now = self.store.clock.now();
         let expire_before = work.retention.map(|retention| now.before(retention).micros() / 1000);

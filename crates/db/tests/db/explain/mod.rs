@@ -71,6 +71,8 @@ fn sums_and_counts_have_shares_and_idle_events_are_not_named() {
     );
     expect(&shop, "SELECT DISTINCT shop FROM history.orders", 1, &["- > west: e"]);
     expect(&shop, "SELECT max(amount) FROM history.orders", 1, &[]);
+    shop.append([order("f", "O8", 9, r#"{"tip":2}"#)]).unwrap();
+    expect(&shop, "SELECT coalesce(sum(tip), 0) FROM history.orders", 1, &["0 > 2: f 2"]);
 }
 
 #[test]

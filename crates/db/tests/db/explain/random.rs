@@ -110,7 +110,8 @@ fn the_named_events_give_the_later_result_and_each_is_needed() {
                     |it: &&StoredEvent| it.version <= from || named.contains(&it.position.0);
                 result_after(events.iter().filter(is_given), sql)
             };
-            let (mut later, place) = (shop.rows(sql), format!("seed {seed}: {sql}: {found:#?}"));
+            let (mut later, place) =
+                (shop.rows(sql), format!("seed {seed}: {sql}: {}", found.to_json()));
             later.sort();
             assert!(found.is_exact && found.event_count == named.len(), "{place}");
             assert_eq!(with(&named), later, "{place}");
