@@ -66,7 +66,7 @@ impl Checked {
             )
             .chain(findings.unfinished_erasure.map(|version| Problem {
                 message: format!(
-                    "the erasure of version {version} is not finished: old files may still hold its events"
+                    "the erasure of version {version} is not finished: old files may hold its events until the queries and runs from before it have ended"
                 ),
                 is_repairable: true,
             }))
@@ -127,10 +127,9 @@ impl Database {
         self.views.discard_damaged(&views)?;
         self.finish_erasure()?;
         self.refresh_views()?;
-        Ok(Checked {
-            repaired: before.problems,
-            ..self.check_with(&CheckOptions { repair: false, ..*options })?
-        })
+        let after = self.check_with(&CheckOptions { repair: false, ..*options })?;
+        let repaired = before.problems.into_iter().filter(|it| !after.problems.contains(it));
+        Ok(Checked { repaired: repaired.collect(), ..after })
     }
 
     /// Copies the newest version to a folder while writers go on. If the folder holds an earlier

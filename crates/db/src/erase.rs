@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use reprise_model::connector::Role;
 use reprise_model::consumer::Topic;
-use reprise_model::definition::Retained;
+use reprise_model::definition::{Retained, Rules};
 use reprise_model::names::quote;
 use reprise_model::{Error, RecordTime, Result, Version, Zone};
 use reprise_store::{Loss, Maintained, Snapshot, Target};
@@ -67,6 +67,11 @@ impl Erasure {
             ),
             Self::Version(version) => {
                 let info = before.version(*version)?;
+                if info.events == 0 {
+                    return Err(Error::not_found(format!(
+                        "version {version} has no events to erase"
+                    )));
+                }
                 (format!("version {version}"), format!(" ({} {})", info.kind, quote(&info.source)))
             }
         };
@@ -101,6 +106,29 @@ fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Vec<String
             quote(&loss.entity_type)
         )
     });
+    let has_readers = |loss: &Loss| {
+        catalog.views().next().is_some()
+            || catalog.tables[&loss.entity_type].definition().rules != Rules::default()
+    };
+    let lost_fields = losses.iter().filter(|it| it.reverts_fields_of.is_some() && has_readers(it));
+    let lost_fields = lost_fields.map(|loss| {
+        format!(
+            "the fields that this version added to {} go too. Rules for them stay, and a view that reads one fails until it comes again",
+            quote(&loss.entity_type)
+        )
+    });
+    let filters = catalog.consumers.iter().filter_map(|(name, consumer)| {
+        let (Topic::Events(filter), id) = (&consumer.topic, target.named_id()?) else {
+            return None;
+        };
+        let advice = || {
+            format!(
+                "the filter of the consumer {} names this id. DROP CONSUMER removes it",
+                quote(name)
+            )
+        };
+        filter.entity_ids.iter().any(|named| named == id).then(advice)
+    });
     let letters = catalog.connectors.values().filter_map(|state| {
         let id = target.named_id()?;
         let count = state.dead_letters.iter().filter(|letter| letter.mentions(id)).count();
@@ -118,7 +146,7 @@ fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Vec<String
         "whoever follows a view's changelog is not told of an erasure, and has to start anew"
             .to_owned()
     });
-    kept_fields.chain(letters).chain(followers).collect()
+    kept_fields.chain(lost_fields).chain(filters).chain(letters).chain(followers).collect()
 }
 
 impl Database {

@@ -12,12 +12,15 @@ use crate::table::{self, Row, whole};
 const COMMON: &str = "entity_type, source_system, _version, record_time, position";
 
 /// Each event that its producer numbered within its entity, beside the one before. Bit 2 of
-/// `_flags` says that the store gave the number.
+/// `_flags` says that the store gave the number, which fills a gap and tells nothing of clocks.
 const BY_ENTITY: &str = "
-    SELECT *, 'shard_sequence of ' || entity_id AS series, shard_sequence AS number, true AS is_dense,
-        lag(shard_sequence) OVER entity AS previous, lag(business_time) OVER entity AS previous_time
-    FROM current_events WHERE _flags & 2 = 0
-    WINDOW entity AS (PARTITION BY entity_type, entity_id ORDER BY shard_sequence, position)";
+    SELECT * FROM (
+        SELECT *, 'shard_sequence of ' || entity_id AS series, shard_sequence AS number, true AS is_dense,
+            lag(shard_sequence) OVER entity AS previous,
+            lag(CASE WHEN _flags & 2 = 0 THEN business_time END) OVER entity AS previous_time
+        FROM current_events WHERE entity_id IN (SELECT entity_id FROM current_events WHERE _flags & 2 = 0)
+        WINDOW entity AS (PARTITION BY entity_type, entity_id ORDER BY shard_sequence, position))
+    WHERE _flags & 2 = 0";
 
 /// The same for `global_sequence`, and bit 1. Sources that hardly repeat each other's numbers share
 /// a counter. Numbers that seldom follow each other, such as Snowflake ids, have no gaps to speak of.

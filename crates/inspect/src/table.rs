@@ -2,7 +2,6 @@
 
 use bigdecimal::BigDecimal;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
 use reprise_model::{Error, Result, limits};
 use reprise_query::{Session, Value, from_engine, rows_of};
@@ -10,7 +9,7 @@ use reprise_query::{Session, Value, from_engine, rows_of};
 pub type Row = Vec<Value>;
 
 pub async fn run(session: &Session, plan: LogicalPlan) -> Result<Vec<Row>> {
-    let mut batches = session.answer(DataFrame::new(session.context().state(), plan)).await?.rows;
+    let mut batches = session.answer(session.frame(plan)).await?.rows;
     let mut rows = Vec::new();
     while let Some(batch) = batches.try_next().await.map_err(from_engine)? {
         if rows.len() + batch.num_rows() > limits::EXPLAINED {

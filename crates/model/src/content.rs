@@ -29,6 +29,11 @@ impl Key {
         Self::of(entity_id.as_bytes(), !xxh3_64(entity_type.as_bytes()))
     }
 
+    /// The key of this event's id, as sent for one entity.
+    pub fn within(self, entity: Self) -> Self {
+        Self([self.0[0] ^ entity.0[0], self.0[1] ^ entity.0[1]])
+    }
+
     /// The key under which the next correction of an event is kept.
     pub fn next_revision(self) -> Self {
         Self::of([self.0[0].to_le_bytes(), self.0[1].to_le_bytes()].as_flattened(), 0)

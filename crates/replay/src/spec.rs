@@ -253,9 +253,15 @@ impl Spec {
         Self { header: Vec::new(), ..self.clone() }
     }
 
-    /// Without the options that can name an entity or an event.
-    pub(crate) fn without_names(&self) -> Self {
-        Self { condition: None, entity: Vec::new(), trace: Vec::new(), ..self.clone() }
+    /// Without the options that can name an entity or an event, if it has any.
+    pub(crate) fn without_names(&self) -> Option<Self> {
+        let has_names = self.condition.is_some() || self.entity.len() + self.trace.len() > 0;
+        has_names.then(|| Self {
+            condition: None,
+            entity: Vec::new(),
+            trace: Vec::new(),
+            ..self.clone()
+        })
     }
 
     pub fn mock_addresses(&self) -> impl Iterator<Item = SocketAddr> {

@@ -30,7 +30,8 @@ impl Views {
     pub fn compare(&self, snapshot: &Snapshot) -> Result<Vec<Damage>> {
         let (present, mut damage) = (snapshot.present(), Vec::new());
         for view in snapshot.catalog().views() {
-            let plan = self.plan(snapshot, &view.name, present.version)?;
+            // A view that has lost a field to an erasure has no state, and `status` reports it.
+            let Ok(plan) = self.plan(snapshot, &view.name, present.version) else { continue };
             let kept = digest(&self.results_at(snapshot, &plan, present)?, present.position.0)?;
             if kept
                 != digest(

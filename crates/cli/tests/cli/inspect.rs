@@ -30,9 +30,22 @@ fn explain_blame_and_audit_print_for_people_and_programs() {
 }
 
 #[test]
+fn a_run_from_before_an_erasure_holds_it_up_and_cannot_be_resumed() {
+    let folder = shop();
+    let mut run = folder.start("replay --name paused --paused --to sent.jsonl");
+    while folder.sql("SELECT state FROM system.runs", "") != ["paused"] {}
+    assert!(folder.fail("erase --entity orders/zelda --yes", 3).contains("'paused'"));
+    run.kill().and_then(|()| run.wait()).unwrap();
+    assert!(folder.fail("replay --resume paused", 1).contains("erased since"));
+    folder.run("check --repair");
+    assert!(!folder.holds("zelda"));
+}
+
+#[test]
 fn erase_asks_first_and_reaches_runs() {
     let folder = shop();
     folder.run("replay --entity orders/zelda --entity orders/bo --name both --to sent.jsonl");
+    folder.run("replay --where \"entity_id <> 'zelda'\" --name others --to others.jsonl");
     assert!(folder.fail("erase --entity orders/zelda", 2).contains("1 event of"));
     assert!(folder.run("erase --entity orders/zelda --dry-run").contains("would erase 1 event"));
     assert!(folder.holds("zelda"));
@@ -45,6 +58,6 @@ fn erase_asks_first_and_reaches_runs() {
     folder.run("check");
 
     folder.run("sql \"ALTER STORE SET (retain_runs = '1 ms')\"");
-    assert!(folder.run("maintain").contains("runs removed: 1"));
+    assert!(folder.run("maintain").contains("runs removed: 2"));
     assert_eq!(folder.sql("SELECT count(*) FROM system.runs", ""), ["0"]);
 }

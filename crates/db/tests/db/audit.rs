@@ -32,6 +32,7 @@ fn late_events_corrections_and_sparse_or_shared_counters_are_no_findings() {
         .append((1..=20).map(|at| numbered(["a", "b"][at as usize % 3 % 2], "O1", at, at, 0)))
         .unwrap();
     own.append((1..=20).flat_map(|at| ["a", "b"].map(|it| numbered(it, "O1", at, at, 0)))).unwrap();
+    own.append([1, 0, 3].map(|shard| numbered("c", "O2", shard.into(), 0, shard))).unwrap();
     for shop in [snowflakes, shared, own, Shop::new()] {
         assert_eq!(findings(&shop, None), [] as [&str; 0]);
     }

@@ -157,6 +157,8 @@ fn an_event_that_was_moved_belongs_to_its_present_entity() {
     correct(&shop, order("out", "O2", 0, "{}"));
     assert_eq!(erase(&shop, "gone").events, 3);
     shop.expect("SELECT event_id, entity_id FROM events", &["out|O2"]);
+    correct(&shop, order("out", "gone", 0, "{}"));
+    shop.expect("SELECT entity_id FROM orders", &["O2"]);
     correct(&shop, order("out", "O3", 0, "{}"));
     shop.expect("SELECT entity_id FROM orders", &["O3"]);
     assert_whole(&shop);

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
+use bigdecimal::Zero;
 use reprise_model::Version;
 use reprise_query::Value;
 use serde::{Deserialize, Serialize};
@@ -138,6 +139,7 @@ impl Explanation {
         match [before, after].map(|row| row.as_ref().and_then(|row| number(&row[column]))) {
             [None, None] => Value::Null,
             _ if self.key.contains(&column) => Value::Null,
+            [Some(zero), None] | [None, Some(zero)] if zero.is_zero() => Value::Null,
             [old, new] => decimal(&(new.unwrap_or_default() - old.unwrap_or_default())),
         }
     }

@@ -40,6 +40,8 @@ pub struct Trace {
     adds_up: HashMap<String, Vec<bool>>,
     /// Rows that may have gone for a reason that is not traced, such as a `LIMIT`.
     maybe_cut: HashSet<String>,
+    /// Keys of several groups each, as the result leaves out what tells those apart.
+    ambiguous: HashSet<String>,
 }
 
 impl Trace {
@@ -108,8 +110,18 @@ impl Trace {
         let is_complete =
             exact.len() + measures.len() == width && deltas.iter().all(|it| it.is_faithful);
         measures.extend((!is_grouped).then_some(Measure::Rows));
-        let (in_turn, last, adds_up, maybe_cut) = Default::default();
-        Some(Self { exact, is_grouped, measures, is_complete, in_turn, last, adds_up, maybe_cut })
+        let (in_turn, last, adds_up, maybe_cut, ambiguous) = Default::default();
+        Some(Self {
+            exact,
+            is_grouped,
+            measures,
+            is_complete,
+            in_turn,
+            last,
+            adds_up,
+            maybe_cut,
+            ambiguous,
+        })
     }
 
     async fn run(&self, inlined: &Inlined, deltas: Vec<Delta>) -> Result<BTreeMap<i64, Amounts>> {
@@ -139,7 +151,11 @@ impl Trace {
 
     fn compare_with(&mut self, observed: &Difference) {
         let (mut unexplained, mut slack) = (Amounts::new(), HashMap::<_, BigDecimal>::new());
+        let mut seen = HashSet::new();
         for (row, sign) in observed.signed() {
+            if self.is_grouped && !seen.insert((key_of(row, &self.exact), sign)) {
+                self.ambiguous.insert(key_of(row, &self.exact));
+            }
             self.add(&mut unexplained, row, sign);
             for (index, measure) in self.measures.iter().enumerate() {
                 if let Measure::Column(column, _) = measure
@@ -218,6 +234,7 @@ impl Trace {
             })
         };
         self.is_complete
+            && self.ambiguous.is_empty()
             && self.adds_up.values().flatten().all(|adds_up| *adds_up)
             && observed.added.iter().all(is_made)
     }
@@ -231,7 +248,7 @@ impl Trace {
         let mut by_row: HashMap<&str, BTreeMap<i64, Vec<Value>>> = HashMap::new();
         for (by_event, has_shares) in [(&self.last, false), (&self.in_turn, true)] {
             for (event, rows) in by_event.iter().filter(|(event, _)| events.contains(event)) {
-                for (key, parts) in rows {
+                for (key, parts) in rows.iter().filter(|(key, _)| !self.ambiguous.contains(*key)) {
                     let Some(adds_up) = self.adds_up.get(key) else { continue };
                     let mut shares = vec![Value::Null; width];
                     for ((measure, part), adds_up) in self.measures.iter().zip(parts).zip(adds_up) {

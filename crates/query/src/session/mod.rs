@@ -3,10 +3,11 @@
 mod bounds;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::DataType;
+use chrono::{DateTime, Utc};
 use datafusion::catalog::{
     CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, TableProvider,
 };
@@ -58,6 +59,8 @@ pub struct Session {
     /// The bounds of tables that have no clause of their own.
     point: Point,
     known_at: Option<KnownAt>,
+    /// What `now()` is in [`Self::frame`]. Sessions that are like each other share it.
+    now: Arc<OnceLock<Option<DateTime<Utc>>>>,
     /// Its memory pool, if queries share one.
     pub runtime: Option<Arc<RuntimeEnv>>,
     pub workers: Option<Arc<Workers>>,
@@ -95,6 +98,7 @@ impl Session {
             tables,
             point,
             known_at,
+            now: Arc::default(),
             runtime: None,
             workers: None,
             ignores_time_clauses: false,
@@ -114,8 +118,15 @@ impl Session {
         views: Arc<dyn ViewProvider>,
     ) -> Result<Self> {
         let mut like = Self::new(snapshot, Some(self.zone().clone()), None, Some(known_at), views)?;
-        like.runtime.clone_from(&self.runtime);
+        (like.runtime, like.now) = (self.runtime.clone(), self.now.clone());
         Ok(self.tables.runs.get().cloned().into_iter().fold(like, Self::with_runs))
+    }
+
+    pub fn frame(&self, plan: LogicalPlan) -> DataFrame {
+        let mut state = self.context.state();
+        let now = &mut state.execution_props_mut().query_execution_start_time;
+        *now = *self.now.get_or_init(|| *now);
+        DataFrame::new(state, plan)
     }
 
     pub fn views(&self) -> Arc<dyn ViewProvider> {

@@ -42,6 +42,7 @@ pub struct Plan {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Head {
     pub version: Version,
+    pub last_erasure: Version,
     pub zone: Zone,
     /// Those of the warm-up, and those that a tag leaves out, too.
     pub events: u64,

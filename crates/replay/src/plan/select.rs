@@ -137,6 +137,7 @@ impl Selected {
         }
         let head = Head {
             version,
+            last_erasure: catalog.last_erasure(),
             zone: session.zone().clone(),
             events: 0,
             warm_up: 0,

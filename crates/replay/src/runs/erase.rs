@@ -2,7 +2,7 @@
 
 use reprise_model::{ErrorKind, RecordTime, Result};
 
-use super::{Definition, Held, Row, Runs, State, Status};
+use super::{Definition, Held, Row, Runs, Status};
 
 impl Runs {
     /// Takes erased events out of the runs that began by a time. Returns the names of those that are
@@ -51,12 +51,13 @@ impl Held {
             .folder
             .rows()?
             .try_fold(false, |found, row| row.map(|row| found || !keeps(&row)))?;
-        // A run without a row for an event may still have named it.
-        if !is_touched && status.state == State::Finished && status.selected > 0 {
+        // A run without a row for an entity may still have named it.
+        if let Some(spec) = definition.spec.without_names() {
+            self.redefine(&Definition { spec, ..definition })?;
+        }
+        if !is_touched {
             return Ok(());
         }
-        let spec = definition.spec.without_names();
-        self.redefine(&Definition { spec, is_outdated: true, ..definition })?;
         self.save(&Status { problems: Vec::new(), error: None, notes: Vec::new(), ..status })?;
         // The rows go last, as they show after a crash that there is work left.
         self.retain_rows(keeps)

@@ -37,9 +37,9 @@ pub struct Definition {
     /// Tells whether a mask's key is still the same.
     pub key_check: String,
     pub start_time: i64,
-    /// An erasure may have changed its plan.
+    /// A later one may change its plan.
     #[serde(default)]
-    pub is_outdated: bool,
+    pub last_erasure: Version,
 }
 
 pub struct RunFolder(pub(super) PathBuf);

@@ -59,14 +59,6 @@ impl<'a> Run<'a> {
                 ErrorKind::Conflict,
                 format!("the run {} has finished", quote(name)),
             ));
-        } else if definition.is_outdated {
-            return Err(Error::new(
-                ErrorKind::Conflict,
-                format!(
-                    "events have been erased since the run {} began. Start a new one",
-                    quote(name)
-                ),
-            ));
         } else if let Some(header) = definition
             .header_names
             .iter()
@@ -100,6 +92,13 @@ impl<'a> Run<'a> {
             ..spec.plan_request()
         })?;
         let head = plan.head.clone();
+        if resumed.is_some() && definition.last_erasure != head.last_erasure {
+            let name = quote(&definition.name);
+            let message =
+                format!("events have been erased since the run {name} began. Start a new one");
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        definition.last_erasure = head.last_erasure;
         let again = PlanRequest {
             pinned: Some(head.version),
             timezone: Some(head.zone.clone()),

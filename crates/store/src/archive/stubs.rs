@@ -26,8 +26,7 @@ pub struct Stub<'a> {
 }
 
 impl Stub<'_> {
-    pub fn hash(entity_type: &str, event_id: &str) -> String {
-        let Key([high, low]) = Key::of_event(entity_type, event_id);
+    pub fn hash(Key([high, low]): Key) -> String {
         format!("{high:016x}{low:016x}")
     }
 

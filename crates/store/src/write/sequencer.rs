@@ -67,6 +67,10 @@ impl Sequencer {
         Ok(match (self.chain(index, row.id_key, is_final)?, repeated) {
             (None, _) => Decision::New(self.place(index, batch, row, None, false)?),
             (_, Some(entry)) => Decision::Duplicate(entry),
+            // A correction had moved the event away, and then its first entity was erased.
+            _ if let Some(erased) = self.get(index, row.id_key.within(row.entity_key))? => {
+                Decision::Duplicate(erased)
+            }
             (Some(chain), _) if !corrects => Decision::Conflict(chain.current),
             (Some(chain), _) if repeats.is_repeat(row, &chain.last_content)? => {
                 Decision::Duplicate(chain.last_content)

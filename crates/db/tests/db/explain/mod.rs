@@ -71,6 +71,10 @@ fn sums_and_counts_have_shares_and_idle_events_are_not_named() {
     );
     expect(&shop, "SELECT DISTINCT shop FROM history.orders", 1, &["- > west: e"]);
     expect(&shop, "SELECT max(amount) FROM history.orders", 1, &[]);
+    expect(&shop, "SELECT now()", 1, &[]);
+    let by_hidden_key =
+        "SELECT sum(amount) FROM history.orders WHERE amount > 4 GROUP BY entity_id";
+    assert_eq!(expect(&shop, by_hidden_key, 1, &["- > 5:", "- > 7:"]).events.len(), 2);
     shop.append([order("f", "O8", 9, r#"{"tip":2}"#)]).unwrap();
     expect(&shop, "SELECT coalesce(sum(tip), 0) FROM history.orders", 1, &["0 > 2: f 2"]);
 }

@@ -50,9 +50,11 @@ pub struct Loss {
     pub business_times: (i64, i64),
     /// Whether fields that the erased version added or widened stay, as later events may use them.
     pub keeps_fields: bool,
-    pub(super) reverts_fields_of: Option<Version>,
+    pub reverts_fields_of: Option<Version>,
     /// The events whose ids stay taken.
     pub(super) blocking: RoaringTreemap,
+    /// Those of them whose ids stay taken only for the erased entity, as another has them now.
+    pub(super) moved_away: RoaringTreemap,
     /// What each remaining correction of an erased event supersedes instead.
     pub(super) relinked: HashMap<i64, Option<i64>>,
     pub(super) touches_other_entities: bool,
@@ -81,11 +83,12 @@ impl Loss {
         self.blocking = self.positions.clone();
         for (position, (superseded, _)) in corrections {
             self.blocking.remove(*position as u64);
-            // A correction that has moved the event to another entity keeps the id.
             if !self.contains(*position) && self.contains(*superseded) {
                 self.blocking.remove(ancestors(corrections, *position).last().unwrap_or(0) as u64);
+                self.moved_away.insert(*superseded as u64);
             }
         }
+        self.blocking |= &self.moved_away;
     }
 
     /// A void goes if it is left with nothing to cancel.

@@ -178,6 +178,14 @@ fn stubs_of(rows: &RecordBatch, loss: &Loss, erasure: Version) -> Result<RecordB
     let column = |header: Header| rows.column(header as usize - 1);
     let times = |header: Header| column(header).as_primitive::<TimestampMicrosecondType>();
     let (entity_type, ids) = (&loss.entity_type, column(Header::EventId).as_string::<i32>());
+    let key = |row: usize, position: i64| {
+        let (id, entity_id) =
+            (ids.value(row), column(Header::EntityId).as_string::<i32>().value(row));
+        match loss.moved_away.contains(position as u64) {
+            true => Key::of_event(entity_type, id).within(Key::of_entity(entity_type, entity_id)),
+            false => Key::of_event(entity_type, id),
+        }
+    };
     let positions = longs(rows, Header::Position).values().iter().copied().enumerate();
     let stubs = positions.filter(|(_, position)| loss.contains(*position));
     let stubs = stubs.map(|(row, position)| Stub {
@@ -186,7 +194,7 @@ fn stubs_of(rows: &RecordBatch, loss: &Loss, erasure: Version) -> Result<RecordB
         record_time: times(Header::RecordTime).value(row),
         business_time: times(Header::BusinessTime).value(row),
         entity_type,
-        id_hash: Stub::hash(entity_type, ids.value(row)),
+        id_hash: Stub::hash(key(row, position)),
         erased_by: erasure.0,
         blocks_id: loss.blocking.contains(position as u64),
     });
