@@ -17,7 +17,7 @@ def hold_back(source: Path, folder: Path) -> list[Path]:
     with gzip.open(source, "rt", encoding="utf-8") as file:
         header, *rows = file
     numbered = [f"{number},{row}" for number, row in enumerate(rows)]
-    late = random.Random(1).sample(numbered, 19) + [next(row for row in numbered if ",0," in row)]
+    late = random.Random(1).sample(numbered, 19) + [next(row for row in numbered if ",0.0," in row)]
     held = set(late)
     files = {"early.csv": [row for row in numbered if row not in held], "late.csv": late}
     for name, lines in files.items():

@@ -7,6 +7,7 @@
 //! comes back on the columns of a result.
 
 mod column_type;
+mod dependencies;
 mod error;
 mod exact;
 pub mod fold;
@@ -21,6 +22,7 @@ pub mod window;
 pub mod workers;
 
 pub use column_type::ColumnType;
+pub use dependencies::without_dependencies;
 pub use error::{from_engine, to_engine};
 pub use exact::FloatSum;
 pub use row_expression::RowExpression;

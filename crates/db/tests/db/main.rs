@@ -13,6 +13,7 @@ mod erasure;
 mod explain;
 mod fields;
 mod files;
+mod grouped_subqueries;
 mod maintenance;
 mod mappings;
 mod other_systems;

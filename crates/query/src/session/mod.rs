@@ -18,6 +18,7 @@ use datafusion::execution::{
     FunctionRegistry, SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
 };
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::Optimizer;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::{DataFrame, Expr, SessionContext, ident, lit};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
@@ -29,6 +30,7 @@ use reprise_model::names::quote;
 use reprise_model::{Error, KnownAt, Result, Zone};
 use reprise_store::{Header, Moment, Snapshot};
 
+use crate::dependencies::{SoundRelations, without_dependencies};
 use crate::sql::time_clauses::{self, CATALOG_PREFIX, Clauses};
 use crate::sql::{column_names, postgres, tokens};
 use crate::tables::{self, Point, RunProvider, Tables, ViewProvider};
@@ -82,6 +84,10 @@ impl Session {
         let tables = Arc::new(Tables::new(snapshot, zone, views));
         state
             .register_relation_planner(Arc::new(WindowPlanner(tables.clone())))
+            .map_err(from_engine)?;
+        // The one that is registered last is asked first.
+        state
+            .register_relation_planner(Arc::new(SoundRelations::default()))
             .map_err(from_engine)?;
         let known_at = known_at.map(|text| KnownAt::parse(text, &tables.zone)).transpose()?;
         let point = Point {
@@ -434,8 +440,11 @@ pub(crate) fn engine_state_from(
     options.sql_parser.parse_float_as_decimal = true;
     options.sql_parser.map_string_types_to_utf8view = false;
     options.explain.physical_plan_only = true;
-    let mut state =
-        builder.with_config(config).with_analyzer_rules(exact::analyzer_rules(zone)).build();
+    let mut state = builder
+        .with_config(config)
+        .with_analyzer_rules(exact::analyzer_rules(zone))
+        .with_optimizer_rules(without_dependencies(Optimizer::new().rules))
+        .build();
     for function in to_timestamp::functions(state.config_options()) {
         state.register_udf(function).map_err(from_engine)?;
     }

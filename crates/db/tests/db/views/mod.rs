@@ -15,9 +15,11 @@ pub fn seconds(column: &str) -> String {
     format!("CAST(date_part('epoch', {column}) - 1710460800 AS BIGINT)")
 }
 
-/// How many seeds a property test runs.
+/// The seeds that a property test runs: a count, or a range such as `17..18`.
 pub fn seeds(usual: u64) -> std::ops::Range<u64> {
-    0..std::env::var("REPRISE_VIEW_SEEDS").map_or(usual, |count| count.parse().unwrap())
+    let text = std::env::var("REPRISE_VIEW_SEEDS").unwrap_or(usual.to_string());
+    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
+    first.parse().unwrap()..end.parse().unwrap()
 }
 
 impl Shop {

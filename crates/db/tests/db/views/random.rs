@@ -234,7 +234,7 @@ fn a_view_equals_its_query_after_every_commit() {
         );
         assert_eq!(followed, shop.sorted(&format!("SELECT * FROM {name}")), "seed {seed}");
     }
-    assert!(rows_seen > 500, "the queries gave only {rows_seen} rows");
+    assert!(rows_seen > 40 * seeds(12).count(), "the queries gave only {rows_seen} rows");
 }
 
 fn follow(rows: &[String], changelog: Vec<String>) -> Vec<String> {
