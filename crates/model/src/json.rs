@@ -187,7 +187,9 @@ impl Path {
 
 /// Whether objects and arrays in valid JSON lie more than `limit` deep.
 pub fn is_deeper_than(text: &str, limit: usize) -> bool {
-    if text.len() <= 2 * limit {
+    // Counting is many times faster than the walk below, and nearly always settles it.
+    let openings = |part: &[u8]| part.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>();
+    if text.as_bytes().chunks(128).map(|part| usize::from(openings(part))).sum::<usize>() <= limit {
         return false;
     }
     let (mut depth, mut in_string, mut escaped) = (0, false, false);

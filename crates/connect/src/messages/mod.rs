@@ -150,12 +150,12 @@ impl MessageReader {
             )));
         }
         let first = batch.rows().len();
-        let place = format!("-{}-{}-{}", self.topic, message.partition, message.offset);
+        let place = |topic: &str| format!("-{topic}-{}-{}", message.partition, message.offset);
         let value = message.value.as_ref().filter(|value| value.0 != b"null");
         let (framing, payload) = match (value, &self.form) {
             (Some(value), _) => self.push_value(batch, &value.0, message, number)?,
             (None, Form::Mapped(mapped)) => mapped
-                .push_tombstone(batch, message, &place, number)
+                .push_tombstone(batch, message, &place(&self.topic), number)
                 .map(|()| Default::default())?,
             // It follows a captured delete that has said it all.
             (None, Form::Own(_)) => return Ok(()),
@@ -169,8 +169,8 @@ impl MessageReader {
             }
             match row - first {
                 _ if !self.pins_ids || !batch.rows()[row].has_derived_id => {}
-                0 => batch.pin_event_id(row, &place),
-                later => batch.pin_event_id(row, &format!("{place}-{later}")),
+                0 => batch.pin_event_id(row, &place(&self.topic)),
+                later => batch.pin_event_id(row, &format!("{}-{later}", place(&self.topic))),
             }
         }
         Ok(())

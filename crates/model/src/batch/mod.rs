@@ -445,7 +445,10 @@ impl EventBatch {
     }
 
     fn push_member(&mut self, name: &str, class: Class, text: &str) {
-        let name = self.name_indexes.get(name).copied().unwrap_or_else(|| {
+        // Neighbouring events mostly have the same members in the same order.
+        let next = self.cells.last().map(|last| (last.name + 1) % self.names.len() as u32);
+        let next = next.filter(|next| self.names[*next as usize] == name);
+        let name = next.or_else(|| self.name_indexes.get(name).copied()).unwrap_or_else(|| {
             self.name_indexes.insert(name.to_owned(), self.names.len() as u32);
             self.names.push(name.to_owned());
             self.names.len() as u32 - 1
