@@ -28,9 +28,9 @@ def hold_back(source: Path, folder: Path) -> list[Path]:
 def explain(inputs: Inputs) -> None:
     """explains 20 late rows in online_retail.csv.gz, from REPRISE_PUBLIC_DATA"""
     store, data = inputs.empty_store("retail"), Path(os.environ["REPRISE_PUBLIC_DATA"])
-    flags = "--entity-type sales --entity-id InvoiceNo --time InvoiceDate --id line".split()
+    flags = "--entity-type sales --entity-id InvoiceNo --time InvoiceDate --id line"
     for file in hold_back(data / "online_retail.csv.gz", inputs.folder):
-        reprise(store, "import", file, *flags)
+        reprise(store, "import", file, *flags.split())
     explained, queried = medians(
         inputs.repeats * 5,
         lambda: reprise(store, "explain", REVENUE, "--between", "1", "2"),
