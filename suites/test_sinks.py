@@ -194,17 +194,20 @@ def test_a_view_stays_equal_through_kills_and_dropped_connections(store, databas
         f"CREATE SINK report FROM totals INTO '{at(database, 'totals')}' WITH (key = 'region')",
     )
     sync(store, "report")
-    allowed, states = ["--allow-target", database.url], set()
+    allowed = ["--allow-target", database.url]
     for _ in range(6):
+        before = mirrored()
         with reprise_server(store.folder, *allowed) as served:
+            # The faults begin once the sink is at work, or they could keep it from ever starting.
+            append(served)
+            eventually(mirrored, before.__ne__)
             end = time.monotonic() + dice.uniform(1, 3)
             while time.monotonic() < end:
                 append(served)
                 if dice.random() < 0.05:
                     database.drop_connections()
             served.process.kill()
-        states.add(frozenset(mirrored()))
-    assert len(states) > 1
+        mirrored()
     with reprise_server(store.folder, *allowed) as served:
         eventually(mirrored, set(store.rows(TOTALS)))
         database.drop_connections()
