@@ -4,7 +4,7 @@ use reprise_inspect::{Audit, Audited, Explanation, Question};
 use reprise_model::{Error, Result, Zone};
 use reprise_query::Statement;
 
-use crate::sql::{bind, require_entity};
+use crate::sql::{Started, bind};
 use crate::{Database, QueryOptions, Rows};
 
 #[doc(hidden)]
@@ -29,11 +29,10 @@ impl Database {
         entity_id: &str,
         options: &QueryOptions,
     ) -> Result<Rows> {
-        let (entity_type, entity_id) = (entity_type.to_owned(), entity_id.to_owned());
-        self.read(options, |session| async move {
-            require_entity(&session, &entity_type, &entity_id).await?;
-            reprise_inspect::blame(&session, &entity_type, &entity_id).await
+        self.read_entity(entity_type, entity_id, options, |session, entity_type, id| async move {
+            reprise_inspect::blame(&session, &entity_type, &id).await
         })
+        .map(Started::into_rows)
     }
 
     pub fn audit(&self, audit: Audit, timezone: Option<Zone>) -> Result<Audited> {

@@ -13,6 +13,7 @@ mod care;
 #[doc(hidden)]
 mod connectors;
 mod database;
+mod entity;
 mod erase;
 #[doc(hidden)]
 mod export;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use reprise_model::names::quote;
-use reprise_model::{Error, ErrorKind, KnownAt, Result, StoredEvent, Version, Zone};
+use reprise_model::{Error, ErrorKind, KnownAt, Result, Version, Zone};
 use reprise_query::{Answer, ColumnType, Procedure, Query, Session, Statement};
 use reprise_store::Maintenance;
 use serde::{Deserialize, Serialize};
@@ -113,51 +113,6 @@ impl Database {
             last = Ok(rows?);
         }
         last
-    }
-
-    /// One entity's row of its entity table, or no row if it did not exist at that moment.
-    /// An entity that never had an event is an error.
-    pub fn state(
-        &self,
-        entity_type: &str,
-        entity_id: &str,
-        options: &QueryOptions,
-    ) -> Result<Rows> {
-        let (entity_type, entity_id) = (entity_type.to_owned(), entity_id.to_owned());
-        self.read(options, |session| async move {
-            require_entity(&session, &entity_type, &entity_id).await?;
-            session.state(&entity_type, &entity_id).await
-        })
-    }
-
-    /// One entity's rows of `history.<type>`, in entity order. An entity that never had an event is an error.
-    pub fn history(
-        &self,
-        entity_type: &str,
-        entity_id: &str,
-        options: &QueryOptions,
-    ) -> Result<Rows> {
-        let (entity_type, entity_id) = (entity_type.to_owned(), entity_id.to_owned());
-        self.read(options, |session| async move {
-            require_entity(&session, &entity_type, &entity_id).await?;
-            session.history(&entity_type, &entity_id).await
-        })
-    }
-
-    /// One entity's whole events, in entity order. An entity that never had an event is an error.
-    pub fn events_of(
-        &self,
-        entity_type: &str,
-        entity_id: &str,
-        options: &QueryOptions,
-    ) -> Result<impl Iterator<Item = Result<StoredEvent>> + Send + use<>> {
-        let (entity_type, entity_id) = (entity_type.to_owned(), entity_id.to_owned());
-        let (session, mut budget) = (self.session(options)?, self.budget.clone());
-        let answer = self.tasks.run_within(&mut budget, async move {
-            require_entity(&session, &entity_type, &entity_id).await?;
-            session.events_of(&entity_type, &entity_id).await
-        })?;
-        Ok(Batches::new(&self.tasks, budget, answer.rows).events())
     }
 
     pub(crate) fn session(&self, options: &QueryOptions) -> Result<Session> {
@@ -330,19 +285,4 @@ impl Database {
 
 pub(crate) fn bind(query: Query, options: &QueryOptions) -> Result<Query> {
     query.bind(&options.parameters.iter().map(Value::to_parameter).collect::<Vec<_>>())
-}
-
-pub(crate) async fn require_entity(
-    session: &Session,
-    entity_type: &str,
-    entity_id: &str,
-) -> Result<()> {
-    let missing = || {
-        Error::not_found(format!(
-            "{} has no entity with the id {}",
-            quote(entity_type),
-            quote(entity_id)
-        ))
-    };
-    session.has_entity(entity_type, entity_id).await?.then_some(()).ok_or_else(missing)
 }
