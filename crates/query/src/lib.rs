@@ -8,6 +8,7 @@
 
 mod column_type;
 mod dependencies;
+mod engine;
 mod error;
 mod exact;
 pub mod fold;

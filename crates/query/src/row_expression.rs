@@ -23,8 +23,8 @@ use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Ident, visit_expressi
 use reprise_model::value::{Class, Value};
 use reprise_model::{Error, Result, Zone};
 
+use crate::engine::engine_state;
 use crate::from_engine;
-use crate::session::engine_state;
 use crate::sql::tokens;
 
 /// More mixes of types than this are planned again when they come back.

@@ -98,12 +98,12 @@ impl Tables {
         self.runs.get().is_none()
     }
 
-    pub fn spelling(&self, lower_case: &str) -> Option<String> {
+    pub(crate) fn spelling(&self, lower_case: &str) -> Option<String> {
         self.notes().spellings.get(lower_case).cloned()
     }
 
     /// The first spelling of a name counts.
-    pub fn note_spellings(&self, spellings: impl IntoIterator<Item = (String, String)>) {
+    pub(crate) fn note_spellings(&self, spellings: impl IntoIterator<Item = (String, String)>) {
         let mut notes = self.notes();
         for (lower_case, spelled) in spellings {
             notes.spellings.entry(lower_case).or_insert(spelled);
@@ -111,7 +111,7 @@ impl Tables {
     }
 
     /// Whether this is an entity type that only its letter case tells from another.
-    pub fn needs_exact_case(&self, name: &str) -> bool {
+    pub(crate) fn needs_exact_case(&self, name: &str) -> bool {
         let types = &self.snapshot.catalog().tables;
         types.contains_key(name)
             && types
@@ -134,7 +134,7 @@ impl Tables {
         Ok(moment)
     }
 
-    pub fn all_names(&self) -> Vec<String> {
+    pub(crate) fn all_names(&self) -> Vec<String> {
         let external = self.snapshot.catalog().external_tables.values();
         external.map(|table| table.name.clone()).chain(self.names()).collect()
     }
@@ -209,7 +209,7 @@ impl Tables {
     }
 
     /// Whether the name is a view's and not an entity type's. That type is then `entities.<name>`.
-    pub fn is_view(&self, name: &str, point: Point) -> bool {
+    pub(crate) fn is_view(&self, name: &str, point: Point) -> bool {
         self.snapshot.catalog().view_at(name, point.moment.version).is_some()
     }
 

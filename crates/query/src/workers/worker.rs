@@ -14,7 +14,7 @@ use tonic::service::Routes;
 use super::channels::Channels;
 use super::codec::Codec;
 use super::{RELEASE, ZONE_HEADER};
-use crate::session::engine_state_from;
+use crate::engine::engine_state_from;
 use crate::{exact, from_engine, to_engine, window};
 
 /// The service of the worker at `url`. It checks no token.

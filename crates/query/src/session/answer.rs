@@ -1,0 +1,123 @@
+//! Running a plan, and the statements whose result is only text.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::datatypes::DataType;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::DataFrame;
+use futures::TryStreamExt;
+use reprise_model::definition::View;
+use reprise_model::{Error, Result};
+
+use super::Session;
+use crate::sql::postgres;
+use crate::workers::{self, Workers};
+use crate::{Query, from_engine};
+
+/// A result on its way.
+pub struct Answer {
+    /// As the store or the query spells them.
+    pub columns: Vec<String>,
+    pub rows: SendableRecordBatchStream,
+    /// Hints for the user, such as why a table is empty.
+    pub notices: Vec<String>,
+}
+
+impl Session {
+    pub async fn query(&self, query: Query) -> Result<Answer> {
+        let frame = self.plan(postgres::rewrite(query.0)?).await?;
+        match frame.logical_plan() {
+            LogicalPlan::Explain(explain) if self.workers.is_some() => {
+                let query = DataFrame::new(self.context.state(), (*explain.plan).clone());
+                let stages = workers::display(&*self.physical_plan(query).await?.0);
+                return self.texts([("plan", stages.lines().map(str::to_owned).collect())]).await;
+            }
+            LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => {}
+            _ => return self.answer(frame).await,
+        }
+        let plans = self.collect(frame).await?;
+        let plans = plans.iter().flat_map(|rows| rows.column(1).as_string::<i32>()).flatten();
+        self.texts([("plan", plans.flat_map(str::lines).map(str::to_owned).collect())]).await
+    }
+
+    pub async fn describe(&self, query: Query) -> Result<Answer> {
+        let frame = self.plan(query.0).await?;
+        let types = frame.schema().fields().iter().map(|field| type_name(field.data_type()));
+        self.texts([("column_name", self.column_names(&frame)), ("data_type", types.collect())])
+            .await
+    }
+
+    pub async fn show_tables(&self) -> Result<Answer> {
+        self.texts([("table_name", self.tables.all_names())]).await
+    }
+
+    pub async fn show_views(&self, views: &[Arc<View>]) -> Result<Answer> {
+        let options = |view: &Arc<View>| {
+            let each = view.options.iter().map(|(name, value)| format!("{name} = '{value}'"));
+            each.collect::<Vec<_>>().join(", ")
+        };
+        self.texts([
+            ("name", views.iter().map(|view| view.name.clone()).collect()),
+            ("options", views.iter().map(options).collect()),
+            ("query", views.iter().map(|view| view.query.clone()).collect()),
+        ])
+        .await
+    }
+
+    async fn texts<const N: usize>(&self, columns: [(&str, Vec<String>); N]) -> Result<Answer> {
+        let rows = RecordBatch::try_from_iter(
+            columns.map(|(name, texts)| (name, Arc::new(StringArray::from(texts)) as ArrayRef)),
+        )
+        .map_err(Error::bug)?;
+        self.answer(self.context.read_batch(rows).map_err(from_engine)?).await
+    }
+
+    pub async fn answer(&self, frame: DataFrame) -> Result<Answer> {
+        let columns = self.column_names(&frame);
+        Ok(Answer { columns, rows: self.execute(frame).await?, notices: self.notices() })
+    }
+
+    async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {
+        let (plan, task) = self.physical_plan(frame).await?;
+        let task = self.runtime.iter().cloned().fold(task, TaskContext::with_runtime);
+        let workers = task.session_config().get_extension::<Workers>();
+        let rows = execute_stream(plan, Arc::new(task)).map_err(from_engine)?;
+        Ok(workers.into_iter().fold(rows, |rows, workers| workers.watch(rows)))
+    }
+
+    async fn physical_plan(
+        &self,
+        frame: DataFrame,
+    ) -> Result<(Arc<dyn ExecutionPlan>, TaskContext)> {
+        if let Some(workers) = &self.workers
+            && let Some(shared) = workers.plan(&frame, &self.tables).await?
+        {
+            return Ok(shared);
+        }
+        Ok((frame.create_physical_plan().await.map_err(from_engine)?, frame.task_ctx()))
+    }
+
+    pub(super) async fn collect(&self, frame: DataFrame) -> Result<Vec<RecordBatch>> {
+        self.execute(frame).await?.try_collect().await.map_err(from_engine)
+    }
+}
+
+fn type_name(data_type: &DataType) -> String {
+    match data_type {
+        DataType::Boolean => "BOOLEAN".to_owned(),
+        DataType::Int32 => "INTEGER".to_owned(),
+        DataType::Int64 => "BIGINT".to_owned(),
+        DataType::Float64 => "DOUBLE".to_owned(),
+        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
+            format!("DECIMAL({precision}, {scale})")
+        }
+        DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8 => "VARCHAR".to_owned(),
+        DataType::Timestamp(_, Some(_)) => "TIMESTAMP WITH TIME ZONE".to_owned(),
+        DataType::List(item) => format!("{}[]", type_name(item.data_type())),
+        DataType::Map(..) => "MAP".to_owned(),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,81 @@
+//! Reading one entity.
+
+use datafusion::prelude::{DataFrame, ident, lit};
+use reprise_model::Result;
+use reprise_model::definition::EntityOrder;
+use reprise_store::Header;
+
+use super::{Answer, Session};
+use crate::from_engine;
+use crate::tables::Point;
+
+impl Session {
+    /// One entity's row, if it exists at this session's bounds.
+    pub async fn state(&self, entity_type: &str, entity_id: &str) -> Result<Answer> {
+        let table = self.context.read_table(self.entities(entity_type)?).map_err(from_engine)?;
+        self.answer(table.filter(ident("entity_id").eq(lit(entity_id))).map_err(from_engine)?).await
+    }
+
+    /// One entity's events, in entity order.
+    pub async fn history(&self, entity_type: &str, entity_id: &str) -> Result<Answer> {
+        let hidden: Vec<&str> =
+            Header::ALL[Header::visible().len()..].iter().map(|header| header.name()).collect();
+        self.answer(
+            self.in_entity_order(entity_type, entity_id)?
+                .drop_columns(&hidden)
+                .map_err(from_engine)?,
+        )
+        .await
+    }
+
+    /// Like [`Self::history`], in the columns that whole events are made from.
+    pub async fn events_of(&self, entity_type: &str, entity_id: &str) -> Result<Answer> {
+        let columns = Header::ALL.map(Header::name);
+        self.answer(
+            self.in_entity_order(entity_type, entity_id)?
+                .select_columns(&columns)
+                .map_err(from_engine)?,
+        )
+        .await
+    }
+
+    fn in_entity_order(&self, entity_type: &str, entity_id: &str) -> Result<DataFrame> {
+        let order = self
+            .snapshot()
+            .table(entity_type)?
+            .1
+            .definition_at(self.point.moment.version)
+            .rules
+            .order;
+        let keys = [
+            Header::BusinessTime,
+            Header::BusinessNanos,
+            Header::ShardSequence,
+            Header::OriginalPosition,
+        ];
+        let keys = keys[if order == EntityOrder::BusinessTime { 0 } else { 2 }..]
+            .iter()
+            .map(|header| ident(header.name()));
+        let events =
+            self.whole_events(Some(entity_type))?.filter(ident("entity_id").eq(lit(entity_id)));
+        events.and_then(|events| events.sort_by(keys.collect())).map_err(from_engine)
+    }
+
+    /// Whether an entity has an event at any time, also one that was corrected since.
+    pub async fn has_entity(&self, entity_type: &str, entity_id: &str) -> Result<bool> {
+        let (entity_type, _) = self.snapshot().table(entity_type)?;
+        let events = self.tables.find(
+            "public",
+            "events",
+            Point { moment: self.snapshot().present(), happened_by: None },
+        )?;
+        let is_wanted =
+            ident("entity_type").eq(lit(entity_type)).and(ident("entity_id").eq(lit(entity_id)));
+        let found = self
+            .context
+            .read_table(events)
+            .and_then(|events| events.filter(is_wanted)?.limit(0, Some(1)))
+            .map_err(from_engine)?;
+        Ok(found.count().await.map_err(from_engine)? > 0)
+    }
+}
