@@ -1,0 +1,173 @@
+//! One client's messages, and the simple protocol.
+
+mod commands;
+mod extended;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use pgwire::api::ConnectionHandle;
+use pgwire::messages::extendedquery::{CloseComplete, TARGET_TYPE_BYTE_STATEMENT};
+use pgwire::messages::response::{ReadyForQuery, TransactionStatus};
+use pgwire::messages::startup::ParameterStatus;
+use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
+use reprise_db::QueryOptions;
+use reprise_db::service::split_script;
+use reprise_model::{Error, ErrorKind, Result};
+
+use self::commands::Transaction;
+use self::extended::{Portal, Prepared};
+use super::settings::{Command, FIXED};
+use super::socket::Socket;
+use crate::access::Grant;
+use crate::service::{Service, blocking, shutting_down};
+
+pub struct Session<'a> {
+    service: &'a Service,
+    socket: &'a mut Socket,
+    grant: Grant,
+    options: QueryOptions,
+    transaction: Option<Transaction>,
+    statements: HashMap<String, Arc<Prepared>>,
+    prepared_bytes: usize,
+    portals: HashMap<String, Portal>,
+    /// After an error, the extended protocol skips messages up to the next `Sync`.
+    is_skipping: bool,
+    told_zone: String,
+}
+
+async fn parse(text: String) -> Result<Vec<Command>> {
+    blocking(move || {
+        split_script(&text)?.iter().map(|(text, words)| Command::parse(text, words)).collect()
+    })
+    .await
+}
+
+impl<'a> Session<'a> {
+    pub fn new(service: &'a Service, socket: &'a mut Socket, grant: Grant) -> Self {
+        Self {
+            service,
+            socket,
+            grant,
+            options: QueryOptions::default(),
+            transaction: None,
+            statements: HashMap::new(),
+            prepared_bytes: 0,
+            portals: HashMap::new(),
+            is_skipping: false,
+            told_zone: String::new(),
+        }
+    }
+
+    pub async fn run(mut self, cancels: &ConnectionHandle) -> Result<()> {
+        for (name, value) in FIXED {
+            self.tell(name, value).await?;
+        }
+        self.ready().await?;
+        loop {
+            let message = match self
+                .service
+                .stopping
+                .run_until_cancelled(self.socket.receive())
+                .await
+                .ok_or_else(shutting_down)??
+            {
+                None | Some(Frontend::Terminate(_)) => return Ok(()),
+                Some(Frontend::Sync(_)) => {
+                    self.ready().await?;
+                    continue;
+                }
+                Some(_) if self.is_skipping => continue,
+                Some(message) => message,
+            };
+            let (is_simple, cancelled) =
+                (matches!(message, Frontend::Query(_)), cancels.start_query().await);
+            let done = tokio::select! {
+                done = self.answer(message) => done,
+                Ok(()) = cancelled => Err(Error::new(ErrorKind::Cancelled, "the query was cancelled")),
+            };
+            if let Err(error) = done {
+                self.socket.error("ERROR", &error).await?;
+                self.is_skipping = true;
+            }
+            if is_simple {
+                self.ready().await?;
+            }
+        }
+    }
+
+    async fn tell(&mut self, name: &str, value: &str) -> Result<()> {
+        self.socket
+            .send(Backend::ParameterStatus(ParameterStatus::new(name.to_owned(), value.to_owned())))
+            .await
+    }
+
+    fn zone(&self) -> Result<String> {
+        self.options
+            .timezone
+            .clone()
+            .map_or_else(|| self.service.database.timezone(), Ok)
+            .map(|zone| zone.to_string())
+    }
+
+    async fn ready(&mut self) -> Result<()> {
+        self.is_skipping = false;
+        if self.transaction.is_none() {
+            self.portals.clear();
+        }
+        let zone = self.zone()?;
+        if zone != self.told_zone {
+            self.tell("TimeZone", &zone).await?;
+            self.told_zone = zone;
+        }
+        let status = if self.transaction.is_some() {
+            TransactionStatus::Transaction
+        } else {
+            TransactionStatus::Idle
+        };
+        self.socket.send(Backend::ReadyForQuery(ReadyForQuery::new(status))).await?;
+        self.socket.flush().await
+    }
+
+    async fn answer(&mut self, message: Frontend) -> Result<()> {
+        match message {
+            Frontend::Query(query) => self.simple_query(query.query).await,
+            Frontend::Parse(parse) => self.prepare(parse).await,
+            Frontend::Bind(bind) => self.bind(bind).await,
+            Frontend::Describe(target) if target.target_type == TARGET_TYPE_BYTE_STATEMENT => {
+                self.describe_statement(target.name).await
+            }
+            Frontend::Describe(target) => {
+                self.describe_portal(target.name.unwrap_or_default()).await
+            }
+            Frontend::Execute(execute) => {
+                self.execute(execute.name.unwrap_or_default(), execute.max_rows).await
+            }
+            Frontend::Close(target) => {
+                let name = target.name.unwrap_or_default();
+                if target.target_type == TARGET_TYPE_BYTE_STATEMENT {
+                    self.forget(Some(&name))
+                } else {
+                    drop(self.portals.remove(&name))
+                }
+                self.socket.send(Backend::CloseComplete(CloseComplete::new())).await
+            }
+            Frontend::Flush(_) => self.socket.flush().await,
+            _ => Err(Error::invalid("the server does not take this kind of message")),
+        }
+    }
+
+    async fn simple_query(&mut self, text: String) -> Result<()> {
+        let commands = parse(text).await?;
+        for command in if commands.is_empty() { vec![Command::Empty] } else { commands } {
+            match self.open(&command, Vec::new(), &[], None).await? {
+                Some(mut cursor) => {
+                    self.socket.send(cursor.layout.description()).await?;
+                    self.fetch(&mut cursor, 0).await?;
+                }
+                None => self.perform(&command).await?,
+            }
+        }
+        Ok(())
+    }
+}
