@@ -31,7 +31,13 @@ pub enum AnyFormat {
 impl AnyFormat {
     /// The others are only for `export`.
     pub fn printed(self) -> Option<Format> {
-        [Format::Table, Format::Csv, Format::Json, Format::Jsonl].get(self as usize).copied()
+        match self {
+            Self::Table => Some(Format::Table),
+            Self::Csv => Some(Format::Csv),
+            Self::Json => Some(Format::Json),
+            Self::Jsonl => Some(Format::Jsonl),
+            Self::Parquet | Self::Xlsx | Self::Protobuf => None,
+        }
     }
 }
 

@@ -41,7 +41,11 @@ pub struct Table<'a> {
 
 impl Store {
     pub fn call(&self, request: Request) -> Call {
-        self.call_with(request, Box::new(io::empty()), Progress::default())
+        self.call_showing(request, Progress::default())
+    }
+
+    pub fn call_showing(&self, request: Request, progress: Progress) -> Call {
+        self.call_with(request, Box::new(io::empty()), progress)
     }
 
     pub fn call_with(&self, request: Request, input: Input, progress: Progress) -> Call {

@@ -1,7 +1,5 @@
 //! `reprise audit`.
 
-use std::io;
-
 use clap::Args;
 use reprise_db::Value;
 use reprise_db::service::Request;
@@ -30,10 +28,8 @@ impl Audit {
     pub fn run(self, common: &Common) -> Result {
         let audit = inspect::Audit { entity_type: self.entity_type, since: self.since };
         let request = Request::Audit { audit, timezone: common.timezone.clone() };
-        let audited: Audited = common
-            .open()?
-            .call_with(request, Box::new(io::empty()), Progress::spinner("auditing"))
-            .finish()?;
+        let audited: Audited =
+            common.open()?.call_showing(request, Progress::spinner("auditing")).finish()?;
         print(common.format(), &audited)?;
         terminal::say_each("note", &audited.notes);
         match audited.findings.len() as u64 {

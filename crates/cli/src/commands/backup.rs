@@ -55,11 +55,8 @@ fn data_files(backup: &Path) -> Vec<(String, u64)> {
     let listed = Database::open_existing(backup)
         .and_then(|earlier| earlier.data_files())
         .unwrap_or_default();
-    listed
-        .into_iter()
-        .filter_map(|name| Some((backup.join(&name).metadata().ok()?.len(), name)))
-        .map(|(size, name)| (name, size))
-        .collect()
+    let with_size = |name: String| backup.join(&name).metadata().ok().map(|it| (name, it.len()));
+    listed.into_iter().filter_map(with_size).collect()
 }
 
 /// Makes a store of the server's files beside the backup, and backs that up, with all the checks of a local one.
@@ -71,9 +68,8 @@ fn back_up_server(server: &Store, target: &Path, present: Vec<(String, u64)>) ->
         .tempdir_in(beside)
         .map_err(cannot_write)?;
     let mut file = None;
-    server
-        .call_with(Request::Backup { present }, Box::new(io::empty()), Progress::bar("fetching"))
-        .finish_with::<()>(|reply, _| match (reply, &mut file) {
+    server.call_showing(Request::Backup { present }, Progress::bar("fetching")).finish_with::<()>(
+        |reply, _| match (reply, &mut file) {
             (Reply::File { name, is_new }, file)
                 if Path::new(&name)
                     .components()
@@ -91,7 +87,8 @@ fn back_up_server(server: &Store, target: &Path, present: Vec<(String, u64)>) ->
             }
             (Reply::Bytes(bytes), Some(file)) => file.write_all(&bytes).map_err(cannot_write),
             _ => Err(unexpected()),
-        })?;
+        },
+    )?;
     Ok(Database::open_existing(staging.path())?
         .with_observer(Arc::new(Progress::bar("copying")))
         .backup(target)?)

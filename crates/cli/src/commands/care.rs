@@ -1,6 +1,5 @@
 //! The commands that look after a store.
 
-use std::io;
 use std::time::Duration;
 
 use clap::Args;
@@ -32,7 +31,7 @@ impl Check {
         (options.views, options.repair) = (self.views, self.repair);
         let checked: Checked = common
             .open()?
-            .call_with(Request::Check(options), Box::new(io::empty()), Progress::bar("checking"))
+            .call_showing(Request::Check(options), Progress::bar("checking"))
             .finish()?;
         let messages = |problems: &[Problem]| {
             problems.iter().map(|problem| problem.message.clone()).collect::<Vec<_>>()
@@ -90,11 +89,7 @@ impl Maintain {
         (work.retention, work.dry_run) = (Some(self.retention), self.dry_run);
         let done: Maintained = common
             .open()?
-            .call_with(
-                Request::Maintain(work),
-                Box::new(io::empty()),
-                Progress::spinner("maintaining"),
-            )
+            .call_showing(Request::Maintain(work), Progress::spinner("maintaining"))
             .finish()?;
         let expired = [
             ("entities_erased", done.entities_erased),

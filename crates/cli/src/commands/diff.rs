@@ -35,11 +35,7 @@ impl Diff {
     pub fn run(self, common: &Common) -> Result {
         let found: Found = common
             .open()?
-            .call_with(
-                Request::Diff(self.spec),
-                Box::new(std::io::empty()),
-                Progress::spinner("comparing"),
-            )
+            .call_showing(Request::Diff(self.spec), Progress::spinner("comparing"))
             .finish()?;
         self.junit.iter().try_for_each(|path| {
             junit(&found, path).map_err(|error| Failure::with_file("write", path, &error))

@@ -62,7 +62,7 @@ fn print_state(format: Format, table: Table<'_>) -> Result {
                 .into_iter()
                 .zip(row)
                 .map(|(name, value)| Ok(vec![Value::Text(name), value.clone()]));
-            output::rows(Format::Table, &["field".to_owned(), "value".to_owned()], fields)
+            output::rows(Format::Table, &output::names(["field", "value"]), fields)
         }
         (format, _) => output::rows(format, &columns, rows.into_iter().map(Ok)),
     }

@@ -47,7 +47,7 @@ impl Erase {
         let call = |dry_run: bool| {
             let request = Request::Erase { erasure: erasure.clone(), dry_run };
             let progress = Progress::spinner(if dry_run { "looking" } else { "erasing" });
-            store.call_with(request, Box::new(io::empty()), progress).finish::<Erased>()
+            store.call_showing(request, progress).finish::<Erased>()
         };
         if !self.yes && !self.dry_run {
             confirm(&call(true)?)?;

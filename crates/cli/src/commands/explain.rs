@@ -1,7 +1,6 @@
 //! `reprise explain`.
 
 use std::collections::HashSet;
-use std::io;
 
 use clap::Args;
 use reprise_db::Value;
@@ -47,13 +46,11 @@ impl Explain {
         };
         let (request, progress) =
             (Request::Explain(Box::new(question)), Progress::spinner("explaining"));
-        common.open()?.call_with(request, Box::new(io::empty()), progress).finish_with::<()>(
-            |reply, _| {
-                let Reply::Bytes(bytes) = reply else { return Err(unexpected()) };
-                json.extend(bytes);
-                Ok(())
-            },
-        )?;
+        common.open()?.call_showing(request, progress).finish_with::<()>(|reply, _| {
+            let Reply::Bytes(bytes) = reply else { return Err(unexpected()) };
+            json.extend(bytes);
+            Ok(())
+        })?;
         let explanation: Explanation = serde_json::from_slice(&json).map_err(|_| unexpected())?;
         match format {
             Format::Table => print(&explanation)?,

@@ -38,6 +38,6 @@ pub fn show(Preview { events, types }: Preview, zone: Option<&Zone>) -> Result {
     output::line(format!("The first events:\n{}", output::table(&names, &rows)))?;
     let types: Vec<Vec<Value>> =
         types.into_iter().map(|row| row.map(Value::Text).to_vec()).collect();
-    let names = ["entity_type", "field", "type"].map(str::to_owned);
+    let names = output::names(["entity_type", "field", "type"]);
     output::line(format!("The types of the fields:\n{}", output::table(&names, &types)))
 }
