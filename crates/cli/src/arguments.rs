@@ -175,7 +175,7 @@ impl Common {
     }
 
     pub fn set_up(&self, database: Database) -> Database {
-        self.memory.into_iter().fold(database, Database::with_memory)
+        self.memory.into_iter().fold(database, Database::with_view_memory)
     }
 
     fn token(&self) -> Result<Option<String>> {
@@ -201,6 +201,8 @@ impl Common {
             ));
         }
         let mut options = reprise_client::Options::default();
+        // A command is sent once, and the recorder does its own waiting.
+        options.retry_for = std::time::Duration::ZERO;
         options.token = self.token()?;
         options.ca_certificate =
             self.ca_certificate.as_deref().map(read).transpose()?.map(String::into_bytes);

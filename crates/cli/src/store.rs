@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use futures::TryStreamExt;
 use reprise_client::Client;
 use reprise_db::service::replay::{Plan, PlanRequest, Source};
-use reprise_db::service::{Planner, Reply, Request, receive_plan};
+use reprise_db::service::{Planner, Reply, Request, execute, receive_plan};
 use reprise_db::{Database, Error, ErrorKind, Value};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
@@ -56,7 +56,7 @@ impl Store {
             Self::Folder(database) => {
                 let database = database.clone();
                 thread.spawn(move || {
-                    database.execute(request, input, move |reply| sender.send(reply).is_ok())
+                    execute(&database, request, input, move |reply| sender.send(reply).is_ok())
                 })
             }
             Self::Server(client, runtime) => {
@@ -124,7 +124,7 @@ async fn relay(
             }
         }
     });
-    let mut frames = client.command(ReceiverStream::new(frames)).await?;
+    let mut frames = reprise_client::service::execute(client, ReceiverStream::new(frames)).await?;
     while let Some(frame) = frames.try_next().await?
         && replies.send(Reply::decode(&frame)?).is_ok()
     {}

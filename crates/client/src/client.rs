@@ -1,5 +1,4 @@
-use futures::stream::BoxStream;
-use futures::{Stream, TryStreamExt};
+use futures::TryStreamExt;
 use reprise_model::proto::{
     AcknowledgeRequest, AcknowledgeResponse, AddSchemaRequest, AddSchemaResponse, AppendRequest,
     AppendResponse, EntityRequest, EventEnvelope, QueryRequest, SubscribeRequest, Table,
@@ -11,19 +10,13 @@ use crate::{Producer, Subscription};
 
 /// A connection to one server. Clones share it.
 #[derive(Clone)]
-pub struct Client(Connection);
+pub struct Client(pub(crate) Connection);
 
 impl Client {
     /// Takes a URL such as `http://127.0.0.1:7420`. It connects at its first call, and again when
     /// the connection is lost. It must be made within a Tokio runtime.
     pub fn new(url: &str, options: Options) -> Result<Self> {
         Connection::new(url, options).map(Self)
-    }
-
-    #[doc(hidden)]
-    pub fn without_retries(mut self) -> Self {
-        self.0.retry_for = std::time::Duration::ZERO;
-        self
     }
 
     /// Stores events in one commit, and returns once they are durable. After a retry, events that
@@ -91,14 +84,5 @@ impl Client {
     /// Registers the Protobuf types of a `FileDescriptorSet`.
     pub async fn add_schema(&self, descriptor_set: Vec<u8>) -> Result<AddSchemaResponse> {
         self.0.one("/replay.v1.EventStore/AddSchema", AddSchemaRequest { descriptor_set }).await
-    }
-
-    /// Carries a command of `reprise`.
-    #[doc(hidden)]
-    pub async fn command(
-        &self,
-        frames: impl Stream<Item = Vec<u8>> + Send + 'static,
-    ) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
-        self.0.stream("/reprise.internal.Commands/Execute", frames).await
     }
 }

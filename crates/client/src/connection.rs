@@ -43,7 +43,7 @@ pub struct Connection {
     url: String,
     grpc: Grpc<Channel>,
     authorization: Option<AsciiMetadataValue>,
-    pub retry_for: Duration,
+    retry_for: Duration,
 }
 
 impl Connection {

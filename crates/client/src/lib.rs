@@ -10,6 +10,8 @@
 mod client;
 mod connection;
 mod producer;
+#[doc(hidden)]
+pub mod service;
 mod subscription;
 
 pub use client::Client;

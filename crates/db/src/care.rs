@@ -4,11 +4,11 @@ use std::path::Path;
 
 use reprise_model::{Error, Result, Version};
 use reprise_store::{Copied, Findings, Maintained, Maintenance};
+use reprise_views::{Damage, Views};
 use serde::{Deserialize, Serialize};
 
-use reprise_views::{Damage, Views};
-
 use crate::Database;
+use crate::remote_archive::ship;
 
 /// What a check does besides verifying.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -97,7 +97,7 @@ impl Database {
             self.on_views(Views::remove_unused)?;
         }
         if !work.dry_run {
-            self.ship(work.remove_orphans)?;
+            ship(self, work.remove_orphans)?;
         }
         Ok(done)
     }

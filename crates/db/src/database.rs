@@ -153,6 +153,15 @@ impl Database {
         self.write(|writer| writer.void(entity_type, event_id))
     }
 
+    pub(crate) fn without_query_timeout(&self) -> Self {
+        Self { budget: self.budget.without_limit(), ..self.clone() }
+    }
+
+    /// Whether this process is the store's server.
+    pub(crate) fn is_served(&self) -> bool {
+        self.allowed.is_some()
+    }
+
     pub(crate) fn write<T>(&self, work: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
         self.writer.run(work, &|| self.observer.waiting_for_writer())
     }

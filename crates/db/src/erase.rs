@@ -12,6 +12,8 @@ use reprise_views::Views;
 use serde::{Deserialize, Serialize};
 
 use crate::Database;
+use crate::remote_archive::ship;
+use crate::service::Internals;
 
 /// Queries that began before an erasure pin the old files. Most end within these pauses.
 const PAUSES_MS: [u64; 5] = [0, 100, 300, 1000, 2000];
@@ -174,7 +176,7 @@ impl Database {
             }
         }
         let erased = Erased { held_by, ..erased? };
-        self.ship(true).map(|()| erased)
+        ship(self, true).map(|()| erased)
     }
 
     /// Removes what is left of the last erasure, or says what keeps it.
@@ -200,7 +202,7 @@ impl Database {
     pub(crate) fn apply_retentions(&self, dry_run: bool) -> Result<Maintained> {
         let (catalog, now) = (self.store.snapshot()?.catalog().clone(), self.now());
         let overdue = |length: Duration| {
-            let delay = self.allowed.as_ref().map(|_| length / SERVER_DELAY_DIVISOR);
+            let delay = self.is_served().then(|| length / SERVER_DELAY_DIVISOR);
             now.before(length).before(delay.unwrap_or_default())
         };
         let mut done = Maintained::default();

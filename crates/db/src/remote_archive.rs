@@ -10,6 +10,7 @@ use reprise_remote::{Location, Objects};
 use reprise_store::disk::SystemDisk;
 use reprise_store::{Copied, RemoteArchive};
 
+use crate::service::Internals;
 use crate::{Database, Observer};
 
 fn with_archive<T>(url: &str, work: impl FnOnce(RemoteArchive<'_>) -> Result<T>) -> Result<T> {
@@ -25,6 +26,16 @@ pub fn restore_archive(url: &str, to: &Path, observer: &dyn Observer) -> Result<
     })
 }
 
+/// Brings the remote archive, if there is one, up to date. If it `is_thorough`, it also sends
+/// what has gone missing there.
+pub fn ship(database: &Database, is_thorough: bool) -> Result<()> {
+    let Some(url) = database.store.snapshot()?.catalog().archive.clone() else { return Ok(()) };
+    let on_progress = |done, total| database.observer.progress(done, total);
+    let caches = database.views.state_files()?;
+    with_archive(&url, |archive| archive.ship(&database.store, &caches, is_thorough, &on_progress))
+        .map_err(|error| error.at("all is stored here, but the remote archive is behind"))
+}
+
 impl Database {
     pub(crate) fn set_archive(&self, given: Option<&str>) -> Result<Version> {
         let location = given.map(|given| self.allowed_location(given)).transpose()?;
@@ -38,16 +49,5 @@ impl Database {
             with_archive(&location.to_string(), |archive| archive.claim(&self.store.snapshot()?))?;
         }
         self.write(|writer| writer.set_archive(location.map(String::from)))
-    }
-
-    /// Brings the remote archive, if there is one, up to date. If it `is_thorough`, it also sends
-    /// what has gone missing there.
-    #[doc(hidden)]
-    pub fn ship(&self, is_thorough: bool) -> Result<()> {
-        let Some(url) = self.store.snapshot()?.catalog().archive.clone() else { return Ok(()) };
-        let on_progress = |done, total| self.observer.progress(done, total);
-        let caches = self.views.state_files()?;
-        with_archive(&url, |archive| archive.ship(&self.store, &caches, is_thorough, &on_progress))
-            .map_err(|error| error.at("all is stored here, but the remote archive is behind"))
     }
 }

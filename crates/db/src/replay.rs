@@ -57,7 +57,6 @@ impl Database {
 }
 
 /// A store in this process as the source of replays.
-#[doc(hidden)]
 pub struct Planner(pub Database);
 
 impl Source for Planner {

@@ -7,8 +7,6 @@ use reprise_query::{ColumnType, Value, rows_of};
 
 use crate::tasks::Batches;
 
-const PAGE_BYTES: usize = 128 << 10;
-
 /// The rows of a result, each with one value for each column. They are computed as they are read.
 pub struct Rows {
     columns: Vec<String>,
@@ -50,19 +48,6 @@ impl Rows {
     /// The names of the columns. A statement that has no result has none.
     pub fn columns(&self) -> &[String] {
         &self.columns
-    }
-
-    /// The next rows, as many as suit one message. There are none only at the end.
-    #[doc(hidden)]
-    pub fn next_page(&mut self) -> Result<Vec<Vec<Value>>> {
-        let (mut page, mut bytes) = (Vec::new(), 0);
-        while bytes < PAGE_BYTES
-            && let Some(row) = self.next().transpose()?
-        {
-            bytes += row.iter().map(Value::size).sum::<usize>() + 1;
-            page.push(row);
-        }
-        Ok(page)
     }
 
     /// What each column holds.

@@ -35,8 +35,7 @@ impl Cursor {
     }
 
     /// An earlier place in the same history.
-    #[doc(hidden)]
-    pub fn back_at(self, position: Position) -> Self {
+    pub(crate) fn back_at(self, position: Position) -> Self {
         Self { position: position.min(self.position), ..self }
     }
 

@@ -9,12 +9,13 @@ use reprise_query::IfExists;
 use reprise_store::Snapshot;
 use reprise_views::Views;
 
+use crate::service::Internals;
 use crate::{Database, Rows, Value};
 
 impl Database {
     /// The same store, with so many bytes for the state of its views. What is beyond that lies on
     /// disk. The default is 512 MiB.
-    pub fn with_memory(mut self, bytes: u64) -> Self {
+    pub fn with_view_memory(mut self, bytes: u64) -> Self {
         self.views.memory = bytes;
         self
     }
@@ -51,7 +52,7 @@ impl Database {
         if_exists: IfExists,
         zone: Option<Zone>,
     ) -> Result<Rows> {
-        let zone = zone.map_or_else(|| self.timezone(), Ok)?;
+        let zone = self.zone_or(zone)?;
         if zone != Zone::UTC {
             view.options.entry("timezone".to_owned()).or_insert(zone.to_string());
         }

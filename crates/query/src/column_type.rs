@@ -26,13 +26,6 @@ pub enum ColumnType {
     Map,
 }
 
-#[derive(Clone, Copy)]
-pub struct PostgresType {
-    pub oid: u32,
-    pub name: &'static str,
-    pub sql_name: &'static str,
-}
-
 impl ColumnType {
     pub(crate) const ALL: [Self; 9] = [
         Self::Bool,
@@ -48,38 +41,54 @@ impl ColumnType {
 
     /// The name in lower case, such as `decimal`.
     pub fn name(self) -> &'static str {
-        ["bool", "integer", "decimal", "float", "text", "time", "date", "list", "map"]
-            [self as usize]
-    }
-
-    #[doc(hidden)]
-    pub fn of(data_type: &DataType) -> Self {
-        match data_type {
-            DataType::Boolean => Self::Bool,
-            number if number.is_integer() => Self::Integer,
-            number if number.is_floating() => Self::Float,
-            number if number.is_numeric() => Self::Decimal,
-            DataType::Timestamp(..) => Self::Time,
-            DataType::Date32 => Self::Date,
-            DataType::List(_) => Self::List,
-            DataType::Map(..) | DataType::Struct(_) => Self::Map,
-            DataType::Dictionary(_, plain) => Self::of(plain),
-            _ => Self::Text,
+        match self {
+            Self::Bool => "bool",
+            Self::Integer => "integer",
+            Self::Decimal => "decimal",
+            Self::Float => "float",
+            Self::Text => "text",
+            Self::Time => "time",
+            Self::Date => "date",
+            Self::List => "list",
+            Self::Map => "map",
         }
     }
+}
 
-    #[doc(hidden)]
-    pub fn in_postgres(self) -> PostgresType {
-        let (oid, name, sql_name) = match self {
-            Self::Bool => (16, "bool", "boolean"),
-            Self::Integer => (20, "int8", "bigint"),
-            Self::Decimal => (1700, "numeric", "numeric"),
-            Self::Float => (701, "float8", "double precision"),
-            Self::Text => (25, "text", "text"),
-            Self::Time => (1184, "timestamptz", "timestamp with time zone"),
-            Self::Date => (1082, "date", "date"),
-            Self::List | Self::Map => (114, "json", "json"),
+pub fn column_type(data_type: &DataType) -> ColumnType {
+    match data_type {
+        DataType::Boolean => ColumnType::Bool,
+        number if number.is_integer() => ColumnType::Integer,
+        number if number.is_floating() => ColumnType::Float,
+        number if number.is_numeric() => ColumnType::Decimal,
+        DataType::Timestamp(..) => ColumnType::Time,
+        DataType::Date32 => ColumnType::Date,
+        DataType::List(_) => ColumnType::List,
+        DataType::Map(..) | DataType::Struct(_) => ColumnType::Map,
+        DataType::Dictionary(_, plain) => column_type(plain),
+        _ => ColumnType::Text,
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct PostgresType {
+    pub oid: u32,
+    pub name: &'static str,
+    pub sql_name: &'static str,
+}
+
+impl PostgresType {
+    pub fn of(kind: ColumnType) -> Self {
+        let (oid, name, sql_name) = match kind {
+            ColumnType::Bool => (16, "bool", "boolean"),
+            ColumnType::Integer => (20, "int8", "bigint"),
+            ColumnType::Decimal => (1700, "numeric", "numeric"),
+            ColumnType::Float => (701, "float8", "double precision"),
+            ColumnType::Text => (25, "text", "text"),
+            ColumnType::Time => (1184, "timestamptz", "timestamp with time zone"),
+            ColumnType::Date => (1082, "date", "date"),
+            ColumnType::List | ColumnType::Map => (114, "json", "json"),
         };
-        PostgresType { oid, name, sql_name }
+        Self { oid, name, sql_name }
     }
 }

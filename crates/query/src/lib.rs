@@ -22,14 +22,13 @@ mod value;
 pub mod window;
 pub mod workers;
 
-pub use column_type::ColumnType;
+pub use column_type::{ColumnType, PostgresType, column_type};
 pub use dependencies::without_dependencies;
 pub use error::{from_engine, to_engine};
 pub use exact::FloatSum;
 pub use row_expression::RowExpression;
 pub use session::{Answer, Planned, Session};
 pub use sql::connectors::{ConnectorStatement, Declaration};
-pub use sql::parameters::Parameter;
 pub use sql::statement::{
     IfExists, Procedure, Query, Statement, ends_statement, parse_script, split_script,
 };

@@ -10,8 +10,6 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use reprise_model::{BusinessTime, Error, Result, Zone, json};
 use serde::{Deserialize, Serialize};
 
-use crate::Parameter;
-
 /// One cell of a result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -46,30 +44,6 @@ impl Value {
             _ => self.to_string(),
         }
     }
-
-    #[doc(hidden)]
-    pub fn to_parameter(&self) -> Parameter {
-        match self {
-            Self::Null => Parameter::Null,
-            Self::Bool(value) => Parameter::Bool(*value),
-            Self::Integer(_) | Self::Decimal(_) => Parameter::Number(self.to_string()),
-            Self::Float(_) => Parameter::Cast(self.to_string(), "DOUBLE"),
-            Self::Time(text) => Parameter::Cast(text.clone(), "TIMESTAMP(6) WITH TIME ZONE"),
-            Self::Text(_) | Self::Map(_) => Parameter::Text(self.to_string()),
-            Self::List(items) => Parameter::List(items.iter().map(Self::to_parameter).collect()),
-        }
-    }
-
-    /// About how many bytes it takes in a message.
-    #[doc(hidden)]
-    pub fn size(&self) -> usize {
-        8 + match self {
-            Self::Decimal(text) | Self::Text(text) | Self::Time(text) => text.len(),
-            Self::List(items) => items.iter().map(Self::size).sum(),
-            Self::Map(entries) => entries.iter().map(|(key, value)| key.len() + value.size()).sum(),
-            _ => 0,
-        }
-    }
 }
 
 /// JSON has no NaN and no infinity.
@@ -100,13 +74,9 @@ impl Display for Value {
             Self::List(items) => {
                 write!(f, "[{}]", items.iter().map(Self::to_json).collect::<Vec<_>>().join(","))
             }
-            Self::Map(entries) => {
-                let entries: Vec<String> = entries
-                    .iter()
-                    .map(|(key, value)| format!("{}:{}", json::string(key), value.to_json()))
-                    .collect();
-                write!(f, "{{{}}}", entries.join(","))
-            }
+            Self::Map(entries) => f.write_str(&json::object(
+                entries.iter().map(|(key, value)| (key, value.to_json())),
+            )),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use reprise_db::service::Supervisor;
+use reprise_db::service::{Internals, Status, Supervisor, ship};
 use reprise_db::{Database, Maintenance, Value};
 use reprise_model::Result;
 
@@ -65,10 +65,10 @@ pub fn start(service: &Service, database: &Database, config: &Config) {
 }
 
 pub fn archive(database: &Database) -> Result<()> {
-    if database.status()?.unarchived_seconds > 0.0 {
+    if Status::of(database)?.unarchived_seconds > 0.0 {
         database.maintain(&Maintenance::archive_only()).map(drop)
     } else {
-        database.ship(false)
+        ship(database, false)
     }
 }
 
@@ -91,7 +91,7 @@ fn note_maintenance(database: &Database, metrics: &Metrics) {
 
 /// Reading `system.views` brings each view forward, and saves its state when its `rto` asks for that.
 fn advance_views(database: &Database, metrics: &Metrics) -> Result<()> {
-    let (status, mut views) = (database.status()?, Vec::new());
+    let (status, mut views) = (Status::of(database)?, Vec::new());
     if status.views > 0 {
         if database.needs_ticks()? && status.write_failure.is_none() {
             database.tick()?;

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use reprise_db::service::{Feed, FeedRequest, Membership, Page, Scope, Start};
+use reprise_db::service::{Feed, FeedRequest, Internals, Membership, Page, Scope, Start};
 use reprise_model::consumer::Topic;
 use reprise_model::proto::{SubscribeRequest, subscribe_request};
 use reprise_model::{Error, EventFilter, Result};
@@ -35,7 +35,7 @@ impl Service {
     ) -> Result<Items<Page>> {
         grant.require(Scope::Read)?;
         let (request, turn) = (feed_request(request)?, self.stream_turn()?);
-        let feed = Some(self.call(|database| database.feed(request)).await?);
+        let feed = Some(self.call(|database| Feed::new(database, request)).await?);
         let follower = Follower {
             feed,
             news: self.database.news(),

@@ -11,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use reprise_db::Database;
+use reprise_db::service::{Internals, claim_for_server};
 use reprise_model::{Error, Result, limits};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -55,7 +56,7 @@ pub fn serve(
         postgres_listener.as_ref().map(|listener| url_of("postgresql", listener)).transpose()?;
 
     let database = open()?.with_allowed(config.allowed.clone());
-    let _claim = database.claim_for_server(&url)?;
+    let _claim = claim_for_server(&database, &url)?;
     database.prepare_writer()?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()

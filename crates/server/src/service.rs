@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use reprise_db::service::Scope;
-use reprise_db::{ColumnType, Database, QueryOptions, Rows, Script, StoredEvent, Value};
+use reprise_db::service::{Internals, Scope, Script, acknowledge, next_page};
+use reprise_db::{ColumnType, Database, QueryOptions, Rows, StoredEvent, Value};
 use reprise_model::{Error, ErrorKind, Result, limits, proto};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -162,7 +162,7 @@ impl Service {
     ) -> Result<Table> {
         let mut parts = self.produce(self.query_turn().await?, STALL, move |database, give| {
             let mut rows = start(database)?;
-            let mut page = rows.next_page()?;
+            let mut page = next_page(&mut rows)?;
             give(Part::Head(
                 rows.columns().to_vec(),
                 rows.types().to_vec(),
@@ -170,7 +170,7 @@ impl Service {
             ))?;
             while !page.is_empty() {
                 give(Part::Rows(page))?;
-                page = rows.next_page()?;
+                page = next_page(&mut rows)?;
             }
             Ok(())
         });
@@ -220,7 +220,7 @@ impl Service {
         grant.require(Scope::Read)?;
         let failed =
             request.failed.into_iter().map(|failed| (failed.position, failed.error)).collect();
-        self.call(move |database| database.acknowledge(&request.consumer, &request.done, failed))
+        self.call(move |database| acknowledge(database, &request.consumer, &request.done, failed))
             .await
     }
 

@@ -8,6 +8,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum_server::accept::NoDelayAcceptor;
 use reprise_db::Database;
+use reprise_db::service::Internals;
 use reprise_model::{Error, Result};
 
 use crate::access::Access;

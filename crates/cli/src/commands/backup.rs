@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
-use reprise_db::service::{Location, Reply, Request, restore_archive};
+use reprise_db::service::{Internals, Location, Reply, Request, restore_archive};
 use reprise_db::{Copied, Database, ErrorKind, Value};
 
 use crate::arguments::{self, Common};

@@ -2,6 +2,7 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use indicatif::HumanCount;
+use reprise_db::service::Internals;
 use reprise_db::service::replay::{Appender, RecordSpec, Recorder};
 use reprise_db::{Database, ErrorKind};
 
@@ -69,7 +70,6 @@ impl Record {
 fn appender(store: Store) -> Appender {
     match store {
         Store::Server(client, runtime) => {
-            let client = client.without_retries();
             Box::new(move |events| runtime.block_on(client.append(events)).map(drop))
         }
         Store::Folder(database) => {

@@ -6,7 +6,7 @@ use indicatif::HumanCount;
 use reprise_db::service::replay::{
     self, Destination, Run, Runs, Setting, Source, Spec, State, Status,
 };
-use reprise_db::service::{Request, open_target};
+use reprise_db::service::{Internals, Request, open_target};
 use reprise_db::{Database, ErrorKind, Value};
 
 use crate::arguments::{self, Common, DEFAULT_STORE};

@@ -93,7 +93,7 @@ fn descriptor_set(given: &Path, includes: &[PathBuf]) -> Result<Vec<u8>> {
     folders.into_iter().for_each(|folder| resolver.add(Folder(folder)));
     resolver.add(GoogleFileResolver::new());
     resolver.add(
-        DescriptorSetFileResolver::decode(reprise_db::proto::DESCRIPTORS)
+        DescriptorSetFileResolver::decode(reprise_client::proto::DESCRIPTORS)
             .map_err(reprise_db::Error::bug)?,
     );
     let mut compiler = protox::Compiler::with_file_resolver(resolver);

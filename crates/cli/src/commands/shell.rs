@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use reprise_db::{QueryOptions, Script};
+use reprise_db::QueryOptions;
+use reprise_db::service::Script;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 

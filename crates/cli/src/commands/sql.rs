@@ -2,8 +2,8 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use reprise_db::service::Request;
-use reprise_db::{QueryOptions, Script};
+use reprise_db::QueryOptions;
+use reprise_db::service::{Internals, Request, Script};
 
 use super::shell;
 use crate::arguments::{Common, Moment};

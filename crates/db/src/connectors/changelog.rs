@@ -8,7 +8,7 @@ use reprise_model::{Result, Version};
 use reprise_remote::{Address, broker};
 
 use super::{Moved, Report, SinkSettings, Watch, overtaken};
-use crate::service::{Changes, FeedRequest, Start, Topic, object};
+use crate::service::{Changes, Feed, FeedRequest, Start, Topic, object};
 use crate::{Database, Value};
 
 /// A broker forgets an idle cursor after days, so the store keeps one too. Each is a commit.
@@ -31,7 +31,7 @@ pub fn run(
     let request =
         FeedRequest { start, topic: Topic::Changelog(settings.of.clone()), consumer: None };
     let (mut feed, mut moved) =
-        (database.feed(request)?, Moved { version: Version(version), ..Moved::default() });
+        (Feed::new(database, request)?, Moved { version: Version(version), ..Moved::default() });
     let (mut goes_on, mut uncommitted) = (true, 0);
     while goes_on {
         let (pages, mut reached) = (feed.poll()?, None);

@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use reprise_model::connector::ConnectorState;
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, ErrorKind, Result, Version, Zone};
-use reprise_query::Statement;
+use reprise_query::column_type;
 use reprise_remote::Address;
 use reprise_remote::mirror::{Kind, Mirror, Row};
 use reprise_store::Catalog;
@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Moved, Report, SinkSettings, Watch};
-use crate::sql::{Started, bind};
+use crate::service::value_size;
+use crate::sql::{Started, only_query};
 use crate::{ColumnType, Cursor, Database, QueryOptions, Value};
 
 /// If more changes than this wait, the table is written anew, which needs no memory.
@@ -120,10 +121,8 @@ impl<'a> Subject<'a> {
     fn query(&self, sql: &str, parameters: Vec<Value>) -> Result<Started> {
         let known_at = Some(self.catalog.version.to_string());
         let options = QueryOptions { known_at, timezone: Some(Zone::UTC), parameters, at: None };
-        let Some(Statement::Query(query)) = reprise_query::parse_script(sql)?.pop() else {
-            return Err(Error::bug("a sink's query is none"));
-        };
-        let query = bind(query, &options)?;
+        let query = only_query(sql)?.ok_or_else(|| Error::bug("a sink's query is none"))?;
+        let query = query.bind(&options.parameters)?;
         self.database.start(&options, |session| async move { session.query(query).await })
     }
 
@@ -223,8 +222,8 @@ impl<'a> Subject<'a> {
             let (row, change_type) = (self.row(&values), values[self.columns.len()].to_string());
             let is_gone = ["delete", "update_preimage"].contains(&change_type.as_str());
             let net = changes.entry(row.key).or_insert_with(|| {
-                bytes +=
-                    size_of::<Net>() + values.iter().map(|value| 24 + value.size()).sum::<usize>();
+                bytes += size_of::<Net>()
+                    + values.iter().map(|value| 24 + value_size(value)).sum::<usize>();
                 Net::default()
             });
             net.add(row, is_gone);
@@ -251,7 +250,7 @@ impl Net {
 }
 
 fn kind(data_type: &DataType) -> Kind {
-    match (ColumnType::of(data_type), data_type) {
+    match (column_type(data_type), data_type) {
         (_, DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale)) => {
             Kind::Decimal { scale: *scale }
         }

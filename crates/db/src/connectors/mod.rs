@@ -72,8 +72,7 @@ impl Database {
         let state = self.store.snapshot()?.catalog().connector(name)?.clone();
         let address: Address = state.connector.url.parse()?;
         self.check_allowed(&address)?;
-        let mut database = self.clone();
-        database.budget = database.budget.without_limit();
+        let database = self.without_query_timeout();
         match Settings::of(&state.connector)? {
             Settings::Source(settings) => {
                 ingest::run(&database, &state, &address, &settings, watch)

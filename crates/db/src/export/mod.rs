@@ -1,5 +1,7 @@
 //! Writes events, or a query's result, as a file.
 
+#![allow(missing_docs)]
+
 mod table;
 mod workbook;
 
@@ -11,12 +13,11 @@ use reprise_model::definition::Rules;
 use reprise_model::names::quote;
 use reprise_model::proto::{JsonPayload, ReplayEvent};
 use reprise_model::{Error, Event, Payload, Result, Zone, event_json, json};
-use reprise_query::Statement;
 use reprise_replay::{Order, Plan, PlanRequest, Selection, Source};
 use serde::{Deserialize, Serialize};
 
 use crate::service::{Planner, object, unique_names};
-use crate::sql::Started;
+use crate::sql::{Started, only_query};
 use crate::{Database, QueryOptions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,11 +79,8 @@ impl Database {
                 write_table(table, export.format, &mut out)?
             }
             Subject::Query(sql) => {
-                let Ok([Statement::Query(query)]) =
-                    <[_; 1]>::try_from(reprise_query::parse_script(sql)?)
-                else {
-                    return Err(Error::invalid("--query takes one SELECT"));
-                };
+                let query =
+                    only_query(sql)?.ok_or_else(|| Error::invalid("--query takes one SELECT"))?;
                 let table =
                     self.start(&options, |session| async move { session.query(query).await })?;
                 write_table(table, export.format, &mut out)?

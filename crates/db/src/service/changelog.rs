@@ -5,6 +5,7 @@ use reprise_model::{Error, Result, Version};
 use reprise_store::Snapshot;
 
 use super::feed::{Changes, Page, Start};
+use super::next_page;
 use crate::{Cursor, Database, QueryOptions, Rows, Value};
 
 pub struct Changelog {
@@ -50,8 +51,7 @@ impl Changelog {
                 cursor.checked(snapshot.catalog()).map(|_| Version(version))?
             }
         };
-        let mut database = database.clone();
-        database.budget = database.budget.without_limit();
+        let database = database.without_query_timeout();
         Ok(Self { database, view, delivered: place(&snapshot, after)?, stretch: None })
     }
 
@@ -70,7 +70,7 @@ impl Changelog {
         else {
             return Ok(None);
         };
-        let rows = std::mem::replace(&mut stretch.next, stretch.rows.next_page()?);
+        let rows = std::mem::replace(&mut stretch.next, next_page(&mut stretch.rows)?);
         let mut pages = Vec::new();
         for rows in rows.chunk_by(|one, other| version_of(one) == version_of(other)) {
             let version = version_of(&rows[0]);
@@ -107,6 +107,6 @@ impl Changelog {
         ];
         let options = QueryOptions { parameters, ..QueryOptions::default() };
         let mut rows = self.database.query_with("SELECT * FROM changelog($1, $2, $3)", &options)?;
-        Ok(Some(Stretch { snapshot, next: rows.next_page()?, rows }))
+        Ok(Some(Stretch { snapshot, next: next_page(&mut rows)?, rows }))
     }
 }

@@ -6,8 +6,8 @@ use reprise_model::{Error, ErrorKind, Result, Zone};
 use reprise_replay::{DiffSpec, PlanRequest};
 use serde::{Deserialize, Serialize};
 
-use super::{Connect, Export, FeedRequest};
-use crate::{CheckOptions, Erasure, ImportOptions, Maintenance, QueryOptions, Script, Value};
+use super::{Connect, Export, FeedRequest, Script};
+use crate::{CheckOptions, Erasure, ImportOptions, Maintenance, QueryOptions, Value};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {

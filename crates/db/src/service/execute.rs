@@ -1,106 +1,52 @@
 //! Carries out a [`Request`].
 
 use std::collections::HashMap;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use reprise_model::{Error, ErrorKind, Result, Zone, event_json, json, limits};
+use reprise_model::{Error, Result, Zone, limits};
 use reprise_replay::Source;
 use serde::Serialize;
 
 use super::plans::send_plan;
-use super::{Connect, FeedRequest, Moved, Page, Planner, Reply, Request};
+use super::replies::{Replies, nobody_listens};
+use super::{
+    Connect, Feed, FeedRequest, Inspect, Internals, Moved, Planner, Reply, Request, Script, Status,
+    acknowledge, ship,
+};
 use crate::connectors::{Report, Watch};
-use crate::{Database, ImportOptions, Observer, QueryOptions, Rows, Script, Value};
+use crate::{Database, ImportOptions, Observer, QueryOptions};
 
-const CHUNK_BYTES: usize = 256 << 10;
 const TAIL_POLL: Duration = Duration::from_millis(20);
 const POLLS_PER_IDLE: u32 = 50;
-
-/// Takes a reply, and returns whether anybody still listens.
-#[derive(Clone)]
-struct Replies(Arc<dyn Fn(Reply) -> bool + Send + Sync>);
-
-fn nobody_listens() -> Error {
-    Error::new(ErrorKind::Cancelled, "the command was cancelled")
-}
-
-impl Replies {
-    fn send(&self, reply: Reply) -> Result<()> {
-        self.0(reply).then_some(()).ok_or_else(nobody_listens)
-    }
-
-    fn notes(&self, label: &str, messages: &[String]) -> Result<()> {
-        messages
-            .iter()
-            .try_for_each(|message| self.send(Reply::Note(label.to_owned(), message.clone())))
-    }
-
-    fn table(&self, mut rows: Rows) -> Result<()> {
-        self.notes("hint", rows.notices())?;
-        self.send(Reply::Table(rows.columns().to_vec()))?;
-        loop {
-            match rows.next_page()? {
-                page if page.is_empty() => return self.send(Reply::End),
-                page => self.send(Reply::Rows(page))?,
-            }
-        }
-    }
-}
-
-impl Observer for Replies {
-    fn waiting_for_writer(&self) {
-        self.0(Reply::Waiting);
-    }
-
-    fn progress(&self, done: u64, total: u64) {
-        self.0(Reply::Progress { view: None, done, total });
-    }
-
-    fn view_progress(&self, view: &str, done: u64, total: u64) {
-        self.0(Reply::Progress { view: Some(view.to_owned()), done, total });
-    }
-}
-
-impl Write for Replies {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
-        self.send(Reply::Bytes(chunk.to_vec())).map(|()| chunk.len()).map_err(io::Error::other)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
 
 fn result(value: impl Serialize) -> Result<serde_json::Value> {
     serde_json::to_value(value).map_err(Error::bug)
 }
 
-#[doc(hidden)]
-impl Database {
-    /// `reply` returns whether anybody still listens. Its last call is with `Done` or `Failed`.
-    pub fn execute(
-        &self,
-        request: Request,
-        input: Box<dyn Read + Send>,
-        reply: impl Fn(Reply) -> bool + Send + Sync + 'static,
-    ) {
-        let replies = Replies(Arc::new(reply));
-        let database = self.clone().with_observer(Arc::new(replies.clone()));
-        // A server tidies up by itself.
-        let may_tidy = self.allowed.is_none() && request.may_commit();
-        let done = database.answer(request, input, &replies);
-        let tidy = || database.finish_erasure().and_then(|_| database.ship(false));
-        if let Some(Err(error)) = (may_tidy && done.is_ok()).then(tidy) {
-            replies.0(Reply::Note("warning".to_owned(), error.to_string()));
-        }
-        replies.0(
-            done.map_or_else(|error| Reply::Failed(error.kind(), error.to_string()), Reply::Done),
-        );
+/// `reply` returns whether anybody still listens. Its last call is with `Done` or `Failed`.
+pub fn execute(
+    database: &Database,
+    request: Request,
+    input: Box<dyn Read + Send>,
+    reply: impl Fn(Reply) -> bool + Send + Sync + 'static,
+) {
+    let replies = Replies(Arc::new(reply));
+    let observed = database.clone().with_observer(Arc::new(replies.clone()));
+    // A server tidies up by itself.
+    let may_tidy = !database.is_served() && request.may_commit();
+    let done = observed.answer(request, input, &replies);
+    let tidy = || observed.finish_erasure().and_then(|_| ship(&observed, false));
+    if let Some(Err(error)) = (may_tidy && done.is_ok()).then(tidy) {
+        replies.0(Reply::Note("warning".to_owned(), error.to_string()));
     }
+    replies.0(
+        done.map_or_else(|error| Reply::Failed(error.kind(), error.to_string()), Reply::Done),
+    );
+}
 
+impl Database {
     fn answer(
         &self,
         request: Request,
@@ -118,7 +64,7 @@ impl Database {
             Request::Import { name, options, time_value, keeps_rejects } => {
                 let mut options: ImportOptions = *options;
                 options.mapping.time_value = time_value;
-                let mut rejects = BufWriter::with_capacity(CHUNK_BYTES, replies.clone());
+                let mut rejects = replies.buffered();
                 result(self.import_file(
                     &name,
                     input,
@@ -126,9 +72,7 @@ impl Database {
                     keeps_rejects.then_some(&mut rejects),
                 )?)
             }
-            Request::Export(export) => result(
-                self.export(&export, BufWriter::with_capacity(CHUNK_BYTES, replies.clone()))?,
-            ),
+            Request::Export(export) => result(self.export(&export, replies.buffered())?),
             Request::Void { entity_type, event_id } => result(self.void(&entity_type, &event_id)?),
             Request::Erase { erasure, dry_run: true } => result(self.preview_erasure(&erasure)?),
             Request::Erase { erasure, .. } => {
@@ -137,7 +81,7 @@ impl Database {
                 result(erased)
             }
             Request::Explain(question) => {
-                let mut output = BufWriter::with_capacity(CHUNK_BYTES, replies.clone());
+                let mut output = replies.buffered();
                 let written = serde_json::to_writer(&mut output, &self.explain(*question)?);
                 written.ok().and_then(|()| output.flush().ok()).ok_or_else(nobody_listens)?;
                 result(())
@@ -182,12 +126,8 @@ impl Database {
             Request::Backup { present } => {
                 result(self.send_files(&present.into_iter().collect(), replies)?)
             }
-            Request::Status => result((self.status()?, self.refresh_views()?)),
+            Request::Status => result((Status::of(self)?, self.refresh_views()?)),
         }
-    }
-
-    fn zone_or(&self, given: Option<Zone>) -> Result<Zone> {
-        given.map_or_else(|| self.timezone(), Ok)
     }
 
     /// Returns the zone that the statements leave set.
@@ -260,7 +200,7 @@ impl Database {
         replies: &Replies,
     ) -> Result<()> {
         let consumer = request.consumer.as_ref().map(|membership| membership.name.clone());
-        let (mut feed, mut polls) = (self.feed(request)?, 0);
+        let (mut feed, mut polls) = (Feed::new(self, request)?, 0);
         while left > 0 {
             let pages = feed.poll()?;
             if pages.is_empty() && !follows {
@@ -283,45 +223,9 @@ impl Database {
             replies.send(Reply::Lines(lines.into_iter().map(|(line, _)| line).collect()))?;
             if let Some(consumer) = &consumer {
                 input.read_exact(&mut [0]).map_err(|_| nobody_listens())?;
-                self.acknowledge(consumer, &done, Vec::new())?;
+                acknowledge(self, consumer, &done, Vec::new())?;
             }
         }
-        consumer.map_or(Ok(()), |consumer| self.acknowledge(&consumer, &[], Vec::new()).map(drop))
+        consumer.map_or(Ok(()), |consumer| acknowledge(self, &consumer, &[], Vec::new()).map(drop))
     }
-}
-
-impl Page {
-    /// Each event or changed row as a JSON object, with the position or version that it finishes.
-    pub fn lines(&self, zone: &Zone) -> Vec<(String, Option<i64>)> {
-        let events = self
-            .events
-            .iter()
-            .map(|event| (event_json::write(event, zone), Some(event.position.0)));
-        let changes = self.changes.iter().flat_map(|changes| {
-            changes.rows.iter().enumerate().map(|(index, row)| {
-                let is_last = changes.is_complete && index + 1 == changes.rows.len();
-                (object(&changes.columns, row), is_last.then_some(changes.version.0))
-            })
-        });
-        events.chain(changes).collect()
-    }
-}
-
-/// A row as a JSON object.
-pub fn object(columns: &[String], row: &[Value]) -> String {
-    json::object(columns.iter().zip(row.iter().map(Value::to_json)))
-}
-
-/// A join may give two columns one name, and a reader of JSON or Parquet would keep only the last.
-pub fn unique_names(columns: &[String]) -> Vec<String> {
-    let mut keys: Vec<String> = Vec::new();
-    for name in columns {
-        let is_free = |key: &String| !keys.contains(key) && (key == name || !columns.contains(key));
-        keys.extend(
-            std::iter::once(name.clone())
-                .chain((2..).map(|number| format!("{name}_{number}")))
-                .find(is_free),
-        );
-    }
-    keys
 }

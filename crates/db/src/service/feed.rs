@@ -4,11 +4,14 @@ use std::time::{Duration, Instant};
 
 use reprise_model::consumer::{Consumer, ConsumerStep, Topic};
 use reprise_model::names::quote;
-use reprise_model::{Error, ErrorKind, EventFilter, Position, Result, StoredEvent, Version};
+use reprise_model::{
+    Error, ErrorKind, EventFilter, Position, Result, StoredEvent, Version, Zone, event_json,
+};
 use serde::{Deserialize, Serialize};
 
 use super::changelog::Changelog;
 use super::group::{Member, Membership};
+use super::object;
 use crate::{ColumnType, Cursor, Database, Subscription, Value};
 
 /// While nothing passes a filter, the cursor is told so often.
@@ -37,6 +40,29 @@ pub struct Page {
     pub cursor: Option<String>,
 }
 
+impl Page {
+    /// Each event or changed row as a JSON object, with the position or version that it finishes.
+    pub fn lines(&self, zone: &Zone) -> Vec<(String, Option<i64>)> {
+        let events = self
+            .events
+            .iter()
+            .map(|event| (event_json::write(event, zone), Some(event.position.0)));
+        let changes = self.changes.iter().flat_map(|changes| {
+            changes.rows.iter().enumerate().map(|(index, row)| {
+                let is_last = changes.is_complete && index + 1 == changes.rows.len();
+                (object(&changes.columns, row), is_last.then_some(changes.version.0))
+            })
+        });
+        events.chain(changes).collect()
+    }
+
+    /// Where to resume after one of its events, if that can be done.
+    pub fn cursor_after(&self, event: &StoredEvent) -> Option<String> {
+        let last: Cursor = self.cursor.as_ref()?.parse().ok()?;
+        Some(last.back_at(event.position).to_string())
+    }
+}
+
 /// Rows that one commit added to a view or took from it.
 pub struct Changes {
     pub version: Version,
@@ -58,17 +84,7 @@ enum Source {
     Consumer(Box<Member>),
 }
 
-#[doc(hidden)]
 impl Database {
-    pub fn feed(&self, request: FeedRequest) -> Result<Feed> {
-        let FeedRequest { start, topic, consumer } = request;
-        let source = match consumer {
-            None => self.source(topic, &start)?,
-            Some(membership) => self.named_source(topic, &start, membership)?,
-        };
-        Ok(Feed { source, told: None })
-    }
-
     fn source(&self, topic: Topic, start: &Start) -> Result<Source> {
         Ok(match topic {
             Topic::Changelog(view) => {
@@ -134,29 +150,6 @@ impl Database {
         })
     }
 
-    /// Returns the consumer's cursor, which is durable.
-    pub fn acknowledge(&self, name: &str, done: &[i64], failed: Vec<(i64, String)>) -> Result<i64> {
-        let snapshot = self.store.snapshot()?;
-        let consumer = snapshot.catalog().consumer(name)?;
-        if let Topic::Events(_) = consumer.topic {
-            return Ok(self
-                .groups
-                .acknowledge(self, name, done, failed)?
-                .unwrap_or(consumer.cursor));
-        } else if !failed.is_empty() {
-            return Err(Error::invalid(
-                "a view's changes cannot be parked. Subscribe again to get them again",
-            ));
-        }
-        let Some(version) = done.iter().copied().max().filter(|version| *version > consumer.cursor)
-        else {
-            return Ok(consumer.cursor);
-        };
-        snapshot.version(Version(version))?;
-        self.step_consumer(name, ConsumerStep::to(consumer.topic.clone(), version))
-            .map(|()| version)
-    }
-
     /// It does not bring back a consumer that was dropped.
     pub(super) fn step_consumer(&self, name: &str, step: ConsumerStep) -> Result<()> {
         self.write(|writer| {
@@ -166,7 +159,45 @@ impl Database {
     }
 }
 
+/// Says what a named consumer has done. Returns its cursor, which is durable.
+pub fn acknowledge(
+    database: &Database,
+    name: &str,
+    done: &[i64],
+    failed: Vec<(i64, String)>,
+) -> Result<i64> {
+    let snapshot = database.store.snapshot()?;
+    let consumer = snapshot.catalog().consumer(name)?;
+    if let Topic::Events(_) = consumer.topic {
+        return Ok(database
+            .groups
+            .acknowledge(database, name, done, failed)?
+            .unwrap_or(consumer.cursor));
+    } else if !failed.is_empty() {
+        return Err(Error::invalid(
+            "a view's changes cannot be parked. Subscribe again to get them again",
+        ));
+    }
+    let Some(version) = done.iter().copied().max().filter(|version| *version > consumer.cursor)
+    else {
+        return Ok(consumer.cursor);
+    };
+    snapshot.version(Version(version))?;
+    database
+        .step_consumer(name, ConsumerStep::to(consumer.topic.clone(), version))
+        .map(|()| version)
+}
+
 impl Feed {
+    pub fn new(database: &Database, request: FeedRequest) -> Result<Self> {
+        let FeedRequest { start, topic, consumer } = request;
+        let source = match consumer {
+            None => database.source(topic, &start)?,
+            Some(membership) => database.named_source(topic, &start, membership)?,
+        };
+        Ok(Self { source, told: None })
+    }
+
     /// The next pages, or none if there is nothing to say now. The first holds only a cursor.
     pub fn poll(&mut self) -> Result<Vec<Page>> {
         loop {

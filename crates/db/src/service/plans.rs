@@ -8,9 +8,8 @@ use reprise_model::proto::EventEnvelope;
 use reprise_model::{Error, Result, StoredEvent};
 use reprise_replay::{Appender, Plan};
 
+use super::replies::CHUNK_BYTES;
 use crate::Database;
-
-const CHUNK_BYTES: usize = 256 << 10;
 
 pub(super) fn send_plan(plan: Plan, send: impl Fn(Vec<u8>) -> Result<()>) -> Result<()> {
     send(serde_json::to_vec(&plan.head).map_err(Error::bug)?)?;

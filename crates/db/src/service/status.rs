@@ -8,6 +8,7 @@ use reprise_model::consumer::Topic;
 use reprise_model::{Error, RecordTime, Result, Version};
 use serde::{Deserialize, Serialize};
 
+use super::Internals;
 use crate::Database;
 
 /// A server holds a lock on this file, and writes its URL there.
@@ -51,10 +52,9 @@ pub struct RemoteStatus {
     pub lag_seconds: f64,
 }
 
-#[doc(hidden)]
-impl Database {
-    pub fn status(&self) -> Result<Status> {
-        let snapshot = self.store.snapshot()?;
+impl Status {
+    pub fn of(database: &Database) -> Result<Self> {
+        let snapshot = database.store.snapshot()?;
         let (catalog, (log_bytes, oldest)) = (snapshot.catalog(), snapshot.unarchived());
         let consumers = catalog.consumers.iter().map(|(name, consumer)| ConsumerStatus {
             name: name.clone(),
@@ -66,10 +66,10 @@ impl Database {
             parked_events: consumer.parked.len(),
         });
         let age = |since: Option<RecordTime>| {
-            since.map_or(0, |time| self.now().micros() - time.micros()).max(0) as f64 / 1e6
+            since.map_or(0, |time| database.now().micros() - time.micros()).max(0) as f64 / 1e6
         };
         let remote = catalog.archive.clone().zip(snapshot.shipped_version());
-        Ok(Status {
+        Ok(Self {
             version: catalog.version.0,
             position: catalog.position.0,
             events: catalog.event_count() as i64,
@@ -82,40 +82,42 @@ impl Database {
                 let next = snapshot.version(Version(version + 1)).ok();
                 RemoteStatus { url, version, lag_seconds: age(next.map(|it| it.record_time)) }
             }),
-            free_disk_bytes: fs4::available_space(self.folder())
-                .map_err(|error| self.in_folder(&error))?,
+            free_disk_bytes: fs4::available_space(database.folder())
+                .map_err(|error| database.in_folder(&error))?,
             views: catalog.views().count(),
             consumers: consumers.collect(),
-            server: self.server_url(),
-            write_failure: self.write_failure().map(|error| error.to_string()),
+            server: database.server_url(),
+            write_failure: database.write_failure().map(|error| error.to_string()),
         })
     }
+}
 
-    /// Marks the store as served until the file is closed. A store has one server.
-    pub fn claim_for_server(&self, url: &str) -> Result<File> {
-        let path = self.folder().join(SERVER_FILE);
-        let mut file = File::options()
-            .create(true)
-            .append(true)
-            .open(path)
-            .map_err(|error| self.in_folder(&error))?;
-        for _ in 0..CLAIM_TRIES {
-            match file.try_lock() {
-                Ok(()) => {
-                    let written = file.set_len(0).and_then(|()| file.write_all(url.as_bytes()));
-                    return written.map(|()| file).map_err(|error| self.in_folder(&error));
-                }
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
-                Err(TryLockError::Error(error)) => return Err(self.in_folder(&error)),
+/// Marks the store as served until the file is closed. A store has one server.
+pub fn claim_for_server(database: &Database, url: &str) -> Result<File> {
+    let path = database.folder().join(SERVER_FILE);
+    let mut file = File::options()
+        .create(true)
+        .append(true)
+        .open(path)
+        .map_err(|error| database.in_folder(&error))?;
+    for _ in 0..CLAIM_TRIES {
+        match file.try_lock() {
+            Ok(()) => {
+                let written = file.set_len(0).and_then(|()| file.write_all(url.as_bytes()));
+                return written.map(|()| file).map_err(|error| database.in_folder(&error));
             }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+            Err(TryLockError::Error(error)) => return Err(database.in_folder(&error)),
         }
-        Err(Error::invalid(format!(
-            "{} is already served at {}",
-            self.folder().display(),
-            self.server_url().unwrap_or_default()
-        )))
     }
+    Err(Error::invalid(format!(
+        "{} is already served at {}",
+        database.folder().display(),
+        database.server_url().unwrap_or_default()
+    )))
+}
 
+impl Database {
     fn server_url(&self) -> Option<String> {
         let file = File::open(self.folder().join(SERVER_FILE)).ok()?;
         file.try_lock_shared().is_err().then(|| io::read_to_string(&file).ok())?

@@ -1,5 +1,6 @@
 //! What an audit finds, and what it leaves alone.
 
+use reprise_db::service::Inspect;
 use reprise_db::service::inspect::Audit;
 use reprise_db::{BusinessTime, Event, OnConflict};
 

@@ -1,6 +1,7 @@
 //! Which event set each field.
 
 use reprise_db::QueryOptions;
+use reprise_db::service::Inspect;
 
 use crate::support::{Shop, assert_fails, lines, order};
 

@@ -6,47 +6,32 @@ use reprise_model::value::Number;
 use reprise_model::{Error, Result};
 
 use super::tokens;
-use crate::Query;
+use crate::{Query, Value};
 
-pub enum Parameter {
-    Null,
-    Bool(bool),
-    Number(String),
-    /// The planner reads it as a time or a number where it is compared with one.
-    Text(String),
-    /// Text, and the SQL type that it is cast to.
-    Cast(String, &'static str),
-    List(Vec<Parameter>),
+fn words(sql: &str) -> Result<Vec<Token>> {
+    Ok(tokens::tokenize(sql)?.into_iter().map(|it| it.token).collect())
 }
 
-impl Parameter {
-    fn tokens(&self) -> Result<Vec<Token>> {
-        let words = |sql: &str| {
-            tokens::tokenize(sql)
-                .map(|tokens| tokens.into_iter().map(|it| it.token).collect::<Vec<_>>())
-        };
-        Ok(match self {
-            Self::Null => words("NULL")?,
-            Self::Bool(value) => words(&value.to_string())?,
-            Self::Number(digits) if Number::parse(digits).is_some() => {
-                vec![Token::Number(digits.clone(), false)]
-            }
-            Self::Number(text) => {
-                return Err(Error::invalid(format!("{} is not a number", quote(text))));
-            }
-            Self::Text(text) => vec![Token::SingleQuotedString(text.clone())],
-            Self::Cast(text, sql_type) => [
-                words("CAST(")?,
-                vec![Token::SingleQuotedString(text.clone())],
-                words(&format!("AS {sql_type})"))?,
-            ]
-            .concat(),
-            Self::List(items) => {
-                let items: Vec<Vec<Token>> =
-                    items.iter().map(Self::tokens).collect::<Result<_>>()?;
-                [words("make_array(")?, items.join(&Token::Comma), vec![Token::RParen]].concat()
-            }
-        })
+fn literal(value: &Value) -> Result<Vec<Token>> {
+    let quoted = || vec![Token::SingleQuotedString(value.to_string())];
+    let cast = |sql_type: &str| -> Result<Vec<Token>> {
+        Ok([words("CAST(")?, quoted(), words(&format!("AS {sql_type})"))?].concat())
+    };
+    match value {
+        Value::Null => words("NULL"),
+        Value::Bool(value) => words(&value.to_string()),
+        Value::Decimal(text) if Number::parse(text).is_none() => {
+            Err(Error::invalid(format!("{} is not a number", quote(text))))
+        }
+        Value::Integer(_) | Value::Decimal(_) => Ok(vec![Token::Number(value.to_string(), false)]),
+        Value::Float(_) => cast("DOUBLE"),
+        Value::Time(_) => cast("TIMESTAMP(6) WITH TIME ZONE"),
+        // The planner reads text as a time or a number where it is compared with one.
+        Value::Text(_) | Value::Map(_) => Ok(quoted()),
+        Value::List(items) => {
+            let items: Vec<Vec<Token>> = items.iter().map(literal).collect::<Result<_>>()?;
+            Ok([words("make_array(")?, items.join(&Token::Comma), vec![Token::RParen]].concat())
+        }
     }
 }
 
@@ -61,7 +46,7 @@ impl Query {
         self.0.iter().filter_map(number_of).max().unwrap_or(0)
     }
 
-    pub fn bind(self, parameters: &[Parameter]) -> Result<Self> {
+    pub fn bind(self, parameters: &[Value]) -> Result<Self> {
         let (mut bound, mut bytes) = (Vec::new(), 0);
         for token in self.0 {
             let Token::Placeholder(name) = &token.token else {
@@ -77,7 +62,7 @@ impl Query {
                         parameters.len()
                     ))
                 })?;
-            let literal = parameter.tokens().map_err(|error| error.at(name))?;
+            let literal = literal(parameter).map_err(|error| error.at(name))?;
             bytes += literal.iter().map(|token| token.to_string().len()).sum::<usize>();
             tokens::check_length("the query's parameters", bytes)?;
             bound

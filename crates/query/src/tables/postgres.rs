@@ -13,7 +13,7 @@ use reprise_model::{Error, Result};
 use reprise_store::column_of::{longs, texts};
 
 use super::{Point, Tables};
-use crate::ColumnType;
+use crate::{ColumnType, PostgresType, column_type};
 
 /// What clients are told, and choose their catalog queries by.
 pub const POSTGRES_VERSION: &str = "14.0";
@@ -73,7 +73,7 @@ fn attributes<'a>(tables: &Tables, relations: &'a [Relation], point: Point) -> V
             of,
             number,
             name: tables.spelling(field.name()).unwrap_or_else(|| field.name().clone()),
-            kind: ColumnType::of(field.data_type()),
+            kind: column_type(field.data_type()),
         })
     };
     relations.iter().flat_map(of_relation).collect()
@@ -128,8 +128,8 @@ pub fn table(
                     ("table_name", texts(&all, |it| &it.of.name)),
                     ("column_name", texts(&all, |it| &it.name)),
                     ("ordinal_position", longs(&all, |it| Some(it.number))),
-                    ("data_type", texts(&all, |it| it.kind.in_postgres().sql_name)),
-                    ("udt_name", texts(&all, |it| it.kind.in_postgres().name)),
+                    ("data_type", texts(&all, |it| PostgresType::of(it.kind).sql_name)),
+                    ("udt_name", texts(&all, |it| PostgresType::of(it.kind).name)),
                 ],
                 &[("is_nullable", "YES".into()), ("column_default", no_text())],
             )
@@ -165,7 +165,7 @@ pub fn table(
                     ("attrelid", longs(&all, |it| Some(it.of.oid))),
                     ("attname", texts(&all, |it| &it.name)),
                     ("attnum", longs(&all, |it| Some(it.number))),
-                    ("atttypid", longs(&all, |it| Some(it.kind.in_postgres().oid.into()))),
+                    ("atttypid", longs(&all, |it| Some(PostgresType::of(it.kind).oid.into()))),
                 ],
                 &[
                     ("atttypmod attlen", (-1i64).into()),
@@ -175,7 +175,7 @@ pub fn table(
             )
         }
         (false, "pg_type") => {
-            let mut types = ColumnType::ALL.map(ColumnType::in_postgres).to_vec();
+            let mut types = ColumnType::ALL.map(PostgresType::of).to_vec();
             types.dedup_by_key(|it| it.oid);
             rows(
                 vec![
@@ -276,7 +276,7 @@ pub fn register_functions(context: &SessionContext, tables: &Tables, point: Poin
     };
     let hidden = relations(tables, point).into_iter().filter(|it| it.schema != "public");
     register("pg_table_is_visible", hidden.map(|it| (it.oid, false.into())).collect(), true.into());
-    let types = ColumnType::ALL.map(ColumnType::in_postgres);
+    let types = ColumnType::ALL.map(PostgresType::of);
     register(
         "format_type",
         types.map(|it| (it.oid.into(), it.sql_name.into())).into(),

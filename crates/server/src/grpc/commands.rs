@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use reprise_db::service::Request;
+use reprise_db::service::{Internals, Reply, Request};
 use reprise_model::{Error, Result};
 use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -53,7 +53,8 @@ pub async fn execute(
         (service.query_turn().await?, STALL)
     };
     let replies = service.produce(turn, stall, move |database, give| {
-        database.execute(request, input, move |reply| reply.encode().and_then(&*give).is_ok());
+        let send = move |reply: Reply| reply.encode().and_then(&*give).is_ok();
+        reprise_db::service::execute(database, request, input, send);
         Ok(())
     });
     if !is_paced {

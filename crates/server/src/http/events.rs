@@ -9,7 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use prost::Message;
-use reprise_db::service::{Append, Scope};
+use reprise_db::service::{Append, Internals, Scope};
 use reprise_db::{Outcome, Receipt};
 use reprise_model::json::{self, Json};
 use reprise_model::time_text::TimeReader;
@@ -56,7 +56,7 @@ pub async fn append(
         query,
         &["on_conflict", "after_record_time", "expected_sequence", "timezone"],
     )?;
-    let zone = arguments.one("timezone")?.map_or_else(|| service.database.timezone(), Ok)?;
+    let zone = service.database.zone_or(arguments.one("timezone")?)?;
     let append = sized(body.len(), || read_append(arguments::text(&body)?, &arguments, &zone))?;
     Ok(super::json(receipt_json(&service.appender.append(append).await?, &zone)))
 }

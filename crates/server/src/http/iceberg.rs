@@ -8,7 +8,7 @@ use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Extension, Json, Router};
-use reprise_db::service::Scope;
+use reprise_db::service::{Internals, Scope};
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind};
 use serde_json::{Value, json};

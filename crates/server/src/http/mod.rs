@@ -17,7 +17,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use bytes::Bytes;
-use reprise_db::service::Scope;
+use reprise_db::service::{Scope, Status};
 
 use self::problem::Answer;
 pub use self::problem::{Problem, wrong_method};
@@ -79,11 +79,11 @@ async fn add_schema(
 
 async fn status(State(service): Shared, Extension(grant): Extension<Grant>) -> Answer {
     grant.require(Scope::Read)?;
-    Ok(Json(service.call(|database| database.status()).await?).into_response())
+    Ok(Json(service.call(Status::of).await?).into_response())
 }
 
 async fn metrics(State(service): Shared, Extension(grant): Extension<Grant>) -> Answer {
     grant.require(Scope::Read)?;
-    let status = service.call(|database| database.status()).await?;
+    let status = service.call(Status::of).await?;
     Ok(([(CONTENT_TYPE, OPEN_METRICS)], service.metrics.render(&status)?).into_response())
 }

@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use reprise_db::Value;
-use reprise_db::service::{Scope, object};
+use reprise_db::service::{Inspect, Internals, Scope, object};
 use reprise_model::json::{self, Json};
 use reprise_model::{Error, Result, event_json, limits, proto};
 use serde::Deserialize;
@@ -158,9 +158,8 @@ pub async fn history(
     RawQuery(query): RawQuery,
 ) -> Answer {
     let entity = entity(path, query)?;
-    let zone = query_options(entity.moment.clone().unwrap_or_default())?
-        .timezone
-        .map_or_else(|| service.database.timezone(), Ok)?;
+    let options = query_options(entity.moment.clone().unwrap_or_default())?;
+    let zone = service.database.zone_or(options.timezone)?;
     let events = service
         .events_of(grant, entity)
         .await?

@@ -6,7 +6,7 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use bytes::Bytes;
 use reprise_db::service::replay::{DiffSpec, Run, Setting, Spec};
-use reprise_db::service::{Planner, Scope, open_target};
+use reprise_db::service::{Internals, Planner, Scope, open_target};
 use reprise_model::{Error, limits};
 use serde::Deserialize;
 

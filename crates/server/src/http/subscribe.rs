@@ -9,8 +9,7 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::{Extension, Json};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use reprise_db::Cursor;
-use reprise_db::service::Page;
+use reprise_db::service::{Internals, Page};
 use reprise_model::proto::subscribe_request::Start;
 use reprise_model::{Error, Result, Zone, json, proto};
 use serde::Deserialize;
@@ -44,7 +43,7 @@ pub async fn subscribe(
     headers: HeaderMap,
 ) -> Answer {
     let arguments = Arguments::new(query, &PARAMETERS)?;
-    let zone = arguments.one("timezone")?.map_or_else(|| service.database.timezone(), Ok)?;
+    let zone = service.database.zone_or(arguments.one("timezone")?)?;
     let pages = service
         .subscribe(grant, request(&arguments, &headers)?, arguments.one("follow")?.unwrap_or(true))
         .await?;
@@ -95,12 +94,9 @@ fn messages(page: &Page, zone: &Zone) -> Vec<Event> {
             page.cursor.as_ref().map_or_else(|| Event::default().comment("subscribed"), told),
         ];
     }
-    let (last, of_events) =
-        (lines.len() - 1, page.cursor.as_ref().and_then(|cursor| cursor.parse::<Cursor>().ok()));
+    let last = lines.len() - 1;
     let cursor = |index: usize| match page.events.get(index) {
-        Some(event) if index < last => {
-            of_events.map(|cursor| cursor.back_at(event.position).to_string())
-        }
+        Some(event) if index < last => page.cursor_after(event),
         _ => page.cursor.clone().filter(|_| index == last),
     };
     let message = |(index, (line, _))| {

@@ -4,6 +4,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, SecondsFormat, SubsecRound, Utc};
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::data::{DataRow, FORMAT_CODE_BINARY, FieldDescription, RowDescription};
+use reprise_db::service::PostgresType;
 use reprise_db::{ColumnType, Value};
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
@@ -56,7 +57,7 @@ impl Layout {
                 column.name.clone(),
                 0,
                 0,
-                column.kind.in_postgres().oid,
+                PostgresType::of(column.kind).oid,
                 -1,
                 -1,
                 column.is_binary.into(),

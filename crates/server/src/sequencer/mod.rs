@@ -12,6 +12,7 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use reprise_db::Database;
+use reprise_db::service::Internals;
 use reprise_model::{Error, Result};
 use tokio::sync::Mutex;
 

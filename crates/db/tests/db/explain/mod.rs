@@ -2,6 +2,7 @@
 
 mod random;
 
+use reprise_db::service::Inspect;
 use reprise_db::service::inspect::{Explanation, Question};
 use reprise_db::{Erasure, Event, OnConflict, Result, Value};
 

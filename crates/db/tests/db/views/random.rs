@@ -176,7 +176,7 @@ fn disturb(shop: &mut Shop, random: &mut StdRng) {
         0 => drop(shop.maintain(&Maintenance::all()).unwrap()),
         1 => drop(shop.refresh_views().unwrap()),
         2 => shop.reopen(),
-        3 => shop.database = shop.database.clone().with_memory(2000),
+        3 => shop.database = shop.database.clone().with_view_memory(2000),
         _ => {}
     }
 }

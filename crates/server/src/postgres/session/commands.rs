@@ -7,8 +7,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
-use reprise_db::service::{Scope, object};
-use reprise_db::{ColumnType, Script, Value};
+use reprise_db::service::{Scope, Script, object};
+use reprise_db::{ColumnType, Value};
 use reprise_model::{Error, Result};
 
 use super::Session;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{Bind, BindComplete, Parse, ParseComplete};
-use reprise_db::service::Scope;
-use reprise_db::{ColumnType, Script, Value};
+use reprise_db::service::{Scope, Script};
+use reprise_db::{ColumnType, Value};
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 

@@ -12,7 +12,7 @@ use pgwire::messages::response::{ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::ParameterStatus;
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
 use reprise_db::QueryOptions;
-use reprise_db::service::split_script;
+use reprise_db::service::{Internals, split_script};
 use reprise_model::{Error, ErrorKind, Result};
 
 use self::commands::Transaction;
@@ -103,11 +103,7 @@ impl<'a> Session<'a> {
     }
 
     fn zone(&self) -> Result<String> {
-        self.options
-            .timezone
-            .clone()
-            .map_or_else(|| self.service.database.timezone(), Ok)
-            .map(|zone| zone.to_string())
+        Ok(self.service.database.zone_or(self.options.timezone.clone())?.to_string())
     }
 
     async fn ready(&mut self) -> Result<()> {

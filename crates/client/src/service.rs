@@ -1,0 +1,15 @@
+//! Internal to Reprise: what the command needs beyond the client's public calls.
+//! It may change in any release.
+
+use futures::Stream;
+use futures::stream::BoxStream;
+
+use crate::{Client, Result};
+
+/// Carries a command of `reprise`, and gives its replies.
+pub async fn execute(
+    client: &Client,
+    frames: impl Stream<Item = Vec<u8>> + Send + 'static,
+) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+    client.0.stream("/reprise.internal.Commands/Execute", frames).await
+}

@@ -1,0 +1,129 @@
+//! The small things that the server and the command ask of a store.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use reprise_model::{Error, RecordTime, Result, Zone};
+use reprise_query::workers::{self, Workers};
+use reprise_replay::Runs;
+use tokio::sync::watch;
+use tonic::service::Routes;
+
+use super::Allowed;
+use crate::Database;
+
+/// Dropping it cancels the queries of the [`Database`] that it came with.
+pub struct Cancellation {
+    _sender: crossbeam_channel::Sender<()>,
+}
+
+pub trait Internals {
+    /// Recovers from a crash now, rather than at the first append.
+    fn prepare_writer(&self) -> Result<()>;
+
+    /// Why the store refuses writes, if it does.
+    fn write_failure(&self) -> Option<Error>;
+
+    /// Changes when a feed may have more to give.
+    fn news(&self) -> watch::Receiver<()>;
+
+    fn cancellable(&self) -> (Database, Cancellation);
+
+    fn needs_ticks(&self) -> Result<bool>;
+
+    fn sequenced_through(&self) -> Result<i64>;
+
+    fn data_files(&self) -> Result<Vec<String>>;
+
+    fn iceberg_tables(&self) -> Result<Vec<String>>;
+
+    /// The location of a table's newest metadata, and its JSON.
+    fn iceberg_metadata(&self, entity_type: &str) -> Result<(String, Vec<u8>)>;
+
+    /// The same store, for a server: it connects only to these.
+    fn with_allowed(self, allowed: Allowed) -> Database;
+
+    fn now(&self) -> RecordTime;
+
+    fn runs(&self) -> Runs;
+
+    fn folder(&self) -> &Path;
+
+    /// The given zone, or else the store's.
+    fn zone_or(&self, given: Option<Zone>) -> Result<Zone>;
+
+    /// The same store, with queries that the workers at these addresses share.
+    fn with_workers(self, addresses: &[String], token: &str) -> Result<Database>;
+
+    /// The service of the worker at `url`, with so many bytes for its queries. It checks no token.
+    fn worker_routes(&self, url: &str, memory: u64) -> Result<Routes>;
+}
+
+impl Internals for Database {
+    fn prepare_writer(&self) -> Result<()> {
+        self.write(|writer| writer.check_writable())?;
+        self.finish_erasure().map(drop)
+    }
+
+    fn write_failure(&self) -> Option<Error> {
+        self.writer.failure.lock().clone()
+    }
+
+    fn news(&self) -> watch::Receiver<()> {
+        self.writer.news.subscribe()
+    }
+
+    fn cancellable(&self) -> (Self, Cancellation) {
+        let ((sender, receiver), mut database) = (crossbeam_channel::bounded(0), self.clone());
+        database.budget.cancelled = Some(receiver);
+        (database, Cancellation { _sender: sender })
+    }
+
+    fn needs_ticks(&self) -> Result<bool> {
+        self.on_views(|views, snapshot| Ok(views.needs_ticks(snapshot)))
+    }
+
+    fn sequenced_through(&self) -> Result<i64> {
+        Ok(self.store.snapshot()?.catalog().sequenced_through)
+    }
+
+    fn data_files(&self) -> Result<Vec<String>> {
+        Ok(self.store.snapshot()?.catalog().files().map(|(_, file)| file.path.clone()).collect())
+    }
+
+    fn iceberg_tables(&self) -> Result<Vec<String>> {
+        Ok(self.store.snapshot()?.iceberg_tables())
+    }
+
+    fn iceberg_metadata(&self, entity_type: &str) -> Result<(String, Vec<u8>)> {
+        self.store.snapshot()?.iceberg_metadata(entity_type)
+    }
+
+    fn with_allowed(self, allowed: Allowed) -> Self {
+        Self { allowed: Some(allowed.into()), ..self }
+    }
+
+    fn now(&self) -> RecordTime {
+        self.store.now()
+    }
+
+    fn runs(&self) -> Runs {
+        Runs::of_store(self.folder())
+    }
+
+    fn folder(&self) -> &Path {
+        self.store.path()
+    }
+
+    fn zone_or(&self, given: Option<Zone>) -> Result<Zone> {
+        given.map_or_else(|| self.timezone(), Ok)
+    }
+
+    fn with_workers(self, addresses: &[String], token: &str) -> Result<Self> {
+        Ok(Self { workers: Some(Arc::new(Workers::new(addresses, token)?)), ..self })
+    }
+
+    fn worker_routes(&self, url: &str, memory: u64) -> Result<Routes> {
+        workers::routes(self.store.clone(), url, memory)
+    }
+}

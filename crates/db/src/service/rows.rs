@@ -1,0 +1,50 @@
+//! Rows as messages carry them: in pages, and as JSON objects.
+
+use reprise_model::{Result, json};
+
+use crate::{Rows, Value};
+
+const PAGE_BYTES: usize = 128 << 10;
+
+/// The next rows, as many as suit one message. There are none only at the end.
+pub fn next_page(rows: &mut Rows) -> Result<Vec<Vec<Value>>> {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    while bytes < PAGE_BYTES
+        && let Some(row) = rows.next().transpose()?
+    {
+        bytes += row.iter().map(value_size).sum::<usize>() + 1;
+        page.push(row);
+    }
+    Ok(page)
+}
+
+/// About how many bytes it takes in a message.
+pub fn value_size(value: &Value) -> usize {
+    8 + match value {
+        Value::Decimal(text) | Value::Text(text) | Value::Time(text) => text.len(),
+        Value::List(items) => items.iter().map(value_size).sum(),
+        Value::Map(entries) => {
+            entries.iter().map(|(key, value)| key.len() + value_size(value)).sum()
+        }
+        _ => 0,
+    }
+}
+
+/// A row as a JSON object.
+pub fn object(columns: &[String], row: &[Value]) -> String {
+    json::object(columns.iter().zip(row.iter().map(Value::to_json)))
+}
+
+/// A join may give two columns one name, and a reader of JSON or Parquet would keep only the last.
+pub fn unique_names(columns: &[String]) -> Vec<String> {
+    let mut keys: Vec<String> = Vec::new();
+    for name in columns {
+        let is_free = |key: &String| !keys.contains(key) && (key == name || !columns.contains(key));
+        keys.extend(
+            std::iter::once(name.clone())
+                .chain((2..).map(|number| format!("{name}_{number}")))
+                .find(is_free),
+        );
+    }
+    keys
+}
