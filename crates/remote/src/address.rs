@@ -93,14 +93,17 @@ impl FromStr for Address {
     }
 }
 
+fn is_plain(name: &str) -> bool {
+    name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter))
+}
+
 fn server(text: &str, system: System) -> Result<(String, u16)> {
     let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
         Some((host, port)) => (host, port.parse().ok()),
         None => (text, Some(system.usual_port())),
     };
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
     let in_brackets = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-    let is_host = in_brackets.map_or(!host.is_empty() && host.chars().all(is_plain), |inner| {
+    let is_host = in_brackets.map_or(!host.is_empty() && is_plain(host), |inner| {
         inner.parse::<std::net::Ipv6Addr>().is_ok()
     });
     let server = port.filter(|_| is_host).map(|port| (host.to_ascii_lowercase(), port));
@@ -211,10 +214,9 @@ impl Address {
     }
 
     pub fn topic(&self) -> Result<&str> {
-        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
         let is_topic = self.system.is_broker()
             && self.path.len() != 2
-            && self.path.iter().all(|part| part.chars().all(is_plain));
+            && self.path.iter().all(|part| is_plain(part));
         self.path.last().filter(|_| is_topic).map(String::as_str).ok_or_else(|| {
             Error::invalid(match self.system {
                 System::Pulsar => "the URL needs a topic, as in pulsar://localhost/orders or pulsar://localhost/TENANT/NAMESPACE/orders",

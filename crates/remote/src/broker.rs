@@ -88,11 +88,3 @@ fn missing(system: System) -> Error {
         "this build has no {system:?} client. Install the release package, or build with --features {feature}"
     ))
 }
-
-/// A partition does not go on where a source has stopped.
-#[cfg(any(feature = "kafka", feature = "pulsar"))]
-pub(crate) fn gap(partition: i32, fault: &str) -> Error {
-    Error::not_found(format!(
-        "partition {partition} {fault}. To go on with what there is, give --start earliest --reset-offsets"
-    ))
-}

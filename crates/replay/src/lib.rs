@@ -22,7 +22,7 @@ mod sorter;
 mod spec;
 
 pub use diff::{Diff, DiffSpec, Divergence, Side};
-pub use message::client::address;
+pub use message::server::address;
 pub use plan::{
     Events, Head, Order, Pace, Paced, Plan, PlanRequest, Selected, Selection, Source, Summary,
 };

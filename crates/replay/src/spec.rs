@@ -11,7 +11,7 @@ use reprise_model::{Error, Result, Zone};
 use serde::{Deserialize, Serialize};
 
 use crate::given::Given;
-use crate::message::{Pattern, Place, client};
+use crate::message::{Pattern, Place, server};
 use crate::plan::shard::Shard;
 use crate::plan::{Pacer, Speed};
 use crate::rewrite::{Capture, Shift};
@@ -207,7 +207,7 @@ impl FromStr for Mock {
         let (name, address) = text.rsplit_once('=').ok_or_else(|| {
             Error::invalid("give the dependency and an address, as in gateway=127.0.0.1:9001")
         })?;
-        Ok(Self { dependency: name.to_owned(), address: client::address(address)? })
+        Ok(Self { dependency: name.to_owned(), address: server::address(address)? })
     }
 }
 

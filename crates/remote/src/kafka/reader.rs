@@ -13,12 +13,9 @@ use reprise_model::{Error, Result};
 
 use super::{Listener, TIMEOUT, config, misconfigured, partitions, partitions_now};
 use crate::Address;
-use crate::broker::{self, Fetched, Reader, Start};
+use crate::broker::{Fetched, Reader, Start};
+use crate::topics::{self, IDLE_WAIT, LINGER, LONGEST_BATCH};
 
-const IDLE_WAIT: Duration = Duration::from_millis(200);
-/// After the last message that there is, for more to join its commit.
-const LINGER: Duration = Duration::from_millis(5);
-const LONGEST_BATCH: Duration = Duration::from_secs(1);
 const PARTITION_CHECK: Duration = Duration::from_secs(5);
 
 type Offsets = BTreeMap<i32, i64>;
@@ -40,7 +37,7 @@ struct TopicReader {
 pub fn open_reader(address: &Address, name: &str) -> Result<Box<dyn Reader>> {
     let topic = address.topic()?.to_owned();
     let consumer: BaseConsumer<Listener> = config(address)?
-        .set("group.id", address.option("group").map_or(format!("reprise-{name}"), str::to_owned))
+        .set("group.id", topics::group(address, name))
         .set("enable.auto.commit", "false")
         .set("enable.auto.offset.store", "false")
         .set("enable.partition.eof", "true")
@@ -226,7 +223,7 @@ fn check_bounds(partition: i32, offset: i64, (first, end): (i64, i64)) -> Result
     } else {
         return Ok(());
     };
-    Err(broker::gap(partition, &fault))
+    Err(topics::gap(partition, &fault))
 }
 
 fn owned(message: &BorrowedMessage<'_>) -> Message {

@@ -14,10 +14,9 @@ use reprise_model::{Error, Result};
 use super::{Listener, TIMEOUT, config, misconfigured, partitions};
 use crate::Address;
 use crate::broker::{Changelog, Producer};
+use crate::topics::{self, DELIVERY_TIMEOUT};
 
 const POLL: Duration = Duration::from_millis(1);
-/// A broker's restart fits into it.
-const DELIVERY_TIMEOUT: Duration = Duration::from_secs(120);
 
 struct TopicWriter {
     producer: BaseProducer<Listener>,
@@ -71,9 +70,7 @@ impl Producer for TopicWriter {
                 Ok(()) => return Ok(()),
                 Err((KafkaError::MessageProduction(Code::QueueFull), again)) => record = again,
                 Err((KafkaError::MessageProduction(Code::MessageSizeTooLarge), _)) => {
-                    return Err(Error::too_large(
-                        "the message is too large. If the topic takes it, raise max_bytes in the URL",
-                    ));
+                    return Err(topics::too_large());
                 }
                 Err((error, _)) => {
                     self.producer.poll(POLL);

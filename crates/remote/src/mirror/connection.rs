@@ -7,14 +7,13 @@ use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
 use tokio::runtime::Runtime;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::{Address, System};
+use crate::{Address, System, innermost_cause, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -95,7 +94,7 @@ fn roots(address: &Address) -> Result<Vec<CertificateDer<'static>>> {
                 Error::invalid(format!("cannot read {} as PEM: {error}", quote(path)))
             })
         }
-        None if address.uses_tls() => Ok(rustls_native_certs::load_native_certs().certs),
+        None if address.uses_tls() => Ok(tls::system_roots()),
         None => Ok(Vec::new()),
     }
 }
@@ -108,12 +107,7 @@ async fn postgres(address: &Address) -> Result<Client> {
     if let Some(password) = address.password()? {
         config.password(password);
     }
-    let mut trusted = RootCertStore::empty();
-    trusted.add_parsable_certificates(roots(address)?);
-    let tls = ClientConfig::builder_with_provider(crate::tls::cryptography())
-        .with_safe_default_protocol_versions()
-        .map_err(Error::bug)?;
-    let tls = tls.with_root_certificates(trusted).with_no_client_auth();
+    let tls = tls::trusting(roots(address)?)?;
     let (client, connection) =
         config.connect(MakeRustlsConnect::new(tls)).await.map_err(of_postgres)?;
     tokio::spawn(connection);
@@ -138,11 +132,9 @@ async fn mysql(address: &Address) -> Result<Client> {
     mysql_async::Conn::new(options).await.map(Client::MySql).map_err(of_mysql)
 }
 
-/// The libraries' outer messages often say no more than "error".
 fn failed(error: &dyn std::error::Error, is_duplicate: bool) -> Error {
-    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-    let message = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
-    Error::new(if is_duplicate { ErrorKind::Conflict } else { ErrorKind::Unavailable }, message)
+    let kind = if is_duplicate { ErrorKind::Conflict } else { ErrorKind::Unavailable };
+    Error::new(kind, innermost_cause(error))
 }
 
 fn of_postgres(error: tokio_postgres::Error) -> Error {

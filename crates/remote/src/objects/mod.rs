@@ -15,7 +15,7 @@ use reprise_model::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::Location;
+use crate::{Location, innermost_cause};
 
 /// The client of HDFS would wait for ever on a node that has hung.
 const LONGEST_REQUEST: Duration = Duration::from_secs(600);
@@ -118,8 +118,7 @@ impl Objects {
 }
 
 fn explain(error: StoreError) -> Error {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    let cause = innermost_cause(&error);
     // S3 answers in XML, where only this is for people.
     let message = cause.split_once("<Message>").and_then(|(_, rest)| rest.split_once("</Message>"));
     let cause = message.map_or(&*cause, |(message, _)| message);

@@ -14,12 +14,9 @@ use reprise_model::{Error, ErrorKind, Result};
 
 use super::{Link, TIMEOUT, explain, names};
 use crate::Address;
-use crate::broker::{self, Fetched, Reader, Start};
+use crate::broker::{Fetched, Reader, Start};
+use crate::topics::{self, IDLE_WAIT, LINGER, LONGEST_BATCH};
 
-const IDLE_WAIT: Duration = Duration::from_millis(200);
-/// After the last message that there is, for more to join its commit.
-const LINGER: Duration = Duration::from_millis(5);
-const LONGEST_BATCH: Duration = Duration::from_secs(1);
 const UPKEEP: Duration = Duration::from_secs(5);
 const EARLIEST: Offset = Offset::Id(-1, -1, 0);
 
@@ -58,7 +55,7 @@ pub fn open_reader(address: &Address, name: &str) -> Result<Box<dyn Reader>> {
     Ok(Box::new(TopicReader {
         address: address.clone(),
         origin: format!("topic {}", names(address)?.1),
-        subscription: address.option("group").map_or(format!("reprise-{name}"), str::to_owned),
+        subscription: topics::group(address, name),
         session: None,
         offsets: Offsets::new(),
         told: Offsets::new(),
@@ -164,7 +161,7 @@ impl TopicReader {
                 let fault = format!(
                     "ends before message {offset}, which was reached before. It was made anew"
                 );
-                return Err(broker::gap(number, &fault));
+                return Err(topics::gap(number, &fault));
             }
             self.offsets.insert(number, offset);
             self.ends.entry(number).or_insert(end);
@@ -203,7 +200,7 @@ impl TopicReader {
                     let fault = format!(
                         "has deleted all before message {offset}, and was read only up to {next}"
                     );
-                    return Err(broker::gap(number, &fault));
+                    return Err(topics::gap(number, &fault));
                 }
                 _ if offset < *next => continue,
                 _ => {}

@@ -1,7 +1,6 @@
 //! Writes to a topic. It makes no batches, as a `Key_Shared` consumer needs a key for each entry.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use pulsar::producer::{self, SendFuture};
 use pulsar::routing_policy::{CustomRoutingPolicy, RoutingPolicy};
@@ -12,9 +11,8 @@ use reprise_model::{Error, Result};
 use super::{Link, explain};
 use crate::Address;
 use crate::broker::Producer;
+use crate::topics::{self, DELIVERY_TIMEOUT};
 
-/// A broker's restart fits into it.
-const DELIVERY_TIMEOUT: Duration = Duration::from_secs(120);
 /// Just under what a broker takes by default. It drops the connection of one who sends more.
 const USUAL_MAX_BYTES: usize = 5_000_000;
 const UNCONFIRMED_BYTES: usize = 16 << 20;
@@ -61,9 +59,7 @@ pub fn open_producer(address: &Address) -> Result<Box<dyn Producer>> {
 impl Producer for TopicWriter {
     fn send(&mut self, message: &Message) -> Result<()> {
         if message.size() > self.max_bytes {
-            return Err(Error::too_large(
-                "the message is too large. If the topic takes it, raise max_bytes in the URL",
-            ));
+            return Err(topics::too_large());
         }
         let properties = message.headers.iter().map(|(name, value)| {
             (name.clone(), value.text().map_or_else(|| value.base64(), str::to_owned))

@@ -6,6 +6,7 @@ mod document;
 pub mod edit;
 mod pattern;
 mod place;
+pub mod server;
 pub mod trace;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue};

@@ -17,7 +17,7 @@ use reprise_model::{Error, Result, limits};
 pub use self::recordings::Recordings;
 use crate::Spec;
 use crate::given::Given;
-use crate::message::{Call, Message, Place, client, trace};
+use crate::message::{Call, Message, Place, server, trace};
 use crate::plan::tags;
 use crate::recent::Recent;
 use crate::rewrite::Ids;
@@ -61,7 +61,7 @@ impl Mocks {
             let mocks = self.clone();
             let routes = Router::new()
                 .fallback(move |request: Request| mocks.clone().answer(dependency, request));
-            tokio::spawn(client::serve(listener, routes, std::future::pending()));
+            tokio::spawn(server::serve(listener, routes, std::future::pending()));
         }
         self
     }

@@ -21,7 +21,7 @@ pub use self::spec::RecordSpec;
 pub use self::storing::Recorded;
 use self::storing::Storing;
 use crate::Appender;
-use crate::message::client;
+use crate::message::{client, server};
 
 /// For the calls under way, and then as long again for the store.
 const GRACE: Duration = Duration::from_secs(5);
@@ -36,12 +36,12 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(spec: RecordSpec) -> Result<Self> {
-        let listener = client::listen(spec.listen)?;
+        let listener = server::listen(spec.listen)?;
         if spec.upstream.is_grpc || spec.upstream.path.contains('{') {
             return Err(Error::invalid(
                 "--upstream is an http:// or https:// URL without placeholders",
             ));
-        } else if client::address(spec.upstream.authority.as_str()).ok()
+        } else if server::address(spec.upstream.authority.as_str()).ok()
             == listener.local_addr().ok()
         {
             return Err(Error::invalid("--upstream is the recorder's own address"));
@@ -84,7 +84,7 @@ impl Recorder {
         };
         runtime.block_on(async {
             tokio::select! {
-                served = client::serve(listener, routes, stop.clone()) => served,
+                served = server::serve(listener, routes, stop.clone()) => served,
                 () = stop.then(|()| tokio::time::sleep(GRACE)) => Ok(()),
                 never = reporting => never,
             }

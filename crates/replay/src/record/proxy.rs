@@ -16,11 +16,12 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use reprise_model::BusinessTime;
 use reprise_model::clock::{Clock, SystemClock};
+use reprise_remote::innermost_cause;
 use tokio::runtime::Handle;
 
 use super::RecordSpec;
 use super::queue::Queue;
-use crate::message::client::{self, Client};
+use crate::message::client::Client;
 use crate::message::{Call, Message, remove_connection_headers, trace};
 
 const REST_PATIENCE: Duration = Duration::from_secs(5);
@@ -83,7 +84,7 @@ impl Proxy {
             Ok(response) => response.map(Body::new).into_parts(),
             Err(error) => (
                 StatusCode::BAD_GATEWAY,
-                format!("no answer from the upstream: {}\n", client::cause(&error)),
+                format!("no answer from the upstream: {}\n", innermost_cause(&error)),
             )
                 .into_response()
                 .into_parts(),

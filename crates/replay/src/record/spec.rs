@@ -9,13 +9,13 @@ use reprise_model::{BusinessTime, Error, Event, Result, limits};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Url;
-use crate::message::{Call, Pattern, Place, REDACTED, client, trace};
+use crate::message::{Call, Pattern, Place, REDACTED, server, trace};
 use crate::plan::tags;
 
 #[derive(Args, Clone, Debug)]
 pub struct RecordSpec {
     /// The address to take calls at. Port 0 takes a free one
-    #[arg(long, value_name = "ADDRESS", value_parser = client::address)]
+    #[arg(long, value_name = "ADDRESS", value_parser = server::address)]
     pub(super) listen: SocketAddr,
     /// The http(s):// URL that calls are passed on to
     #[arg(long, value_name = "URL")]

@@ -19,6 +19,7 @@ use http_body_util::{BodyExt, Collected, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use reprise_model::{Error, Result, limits};
+use reprise_remote::innermost_cause;
 use tower::{Service, ServiceExt};
 
 use super::destination::Url;
@@ -101,7 +102,7 @@ impl Driver {
 
 async fn connect(connector: &Connector, origin: &Uri) -> Result<Open, Failure> {
     let stream = connector.clone().oneshot(origin.clone()).await;
-    let stream = stream.map_err(|error| Failure::Unreachable(client::cause(&*error)))?;
+    let stream = stream.map_err(|error| Failure::Unreachable(innermost_cause(&*error)))?;
     // Bodies are small, so one write of a copy is cheaper than a write of two parts.
     let handshake = http1::Builder::new().writev(false).handshake(stream);
     let (sender, connection) = handshake.await.map_err(|error| broken(&error))?;
@@ -111,7 +112,7 @@ async fn connect(connector: &Connector, origin: &Uri) -> Result<Open, Failure> {
 async fn multiplexed(client: &Client, request: Request<Body>) -> Result<Answer, Failure> {
     match client.request(request).await {
         Ok(response) => read(response).await,
-        Err(error) if error.is_connect() => Err(Failure::Unreachable(client::cause(&error))),
+        Err(error) if error.is_connect() => Err(Failure::Unreachable(innermost_cause(&error))),
         Err(error) => Err(broken(&error)),
     }
 }
@@ -119,11 +120,11 @@ async fn multiplexed(client: &Client, request: Request<Body>) -> Result<Answer, 
 async fn read(response: Response<Incoming>) -> Result<Answer, Failure> {
     let (head, body) = response.into_parts();
     let body = Limited::new(body, limits::CALL_BYTES).collect().await.map_err(|error| {
-        Failure::Broken(format!("cannot read the answer: {}", client::cause(&*error)))
+        Failure::Broken(format!("cannot read the answer: {}", innermost_cause(&*error)))
     })?;
     Ok((head, body))
 }
 
-fn broken(error: &(dyn StdError + 'static)) -> Failure {
-    Failure::Broken(client::cause(error))
+fn broken(error: &dyn StdError) -> Failure {
+    Failure::Broken(innermost_cause(error))
 }

@@ -17,7 +17,7 @@ use super::network::Network;
 use super::request::Requests;
 use super::topic::Topic;
 use super::{Appender, Destination, Journal, Run, Target, Work};
-use crate::message::client;
+use crate::message::server;
 use crate::mock::{Mocks, Recordings};
 use crate::plan::{Pacer, tags};
 use crate::rewrite::{Cargo, Ids, Masks, Shift};
@@ -85,7 +85,7 @@ impl<'a> Run<'a> {
         let Setting { source, runs, output, open_store } = setting;
         spec.check()?;
         let (pacer, form) = (Pacer::new(spec.pace())?, BodyForm::of(&spec)?);
-        let listeners: Vec<_> = spec.mock_addresses().map(client::listen).collect::<Result<_>>()?;
+        let listeners: Vec<_> = spec.mock_addresses().map(server::listen).collect::<Result<_>>()?;
         let secret = mask_secret(&spec, &runs, &mut definition)?;
         let plan = source.plan(&PlanRequest {
             pinned: resumed.as_ref().map(|_| definition.version),
