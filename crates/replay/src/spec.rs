@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::given::Given;
 use crate::message::{Pattern, Place, server};
 use crate::plan::shard::Shard;
-use crate::plan::{Pacer, Speed};
+use crate::plan::{Pacer, Speed, above_zero};
 use crate::rewrite::{Capture, Shift};
 use crate::send::{BodyForm, Chaos, Destination};
 use crate::{Order, Pace, PlanRequest, Selection};
@@ -21,6 +21,9 @@ use crate::{Order, Pace, PlanRequest, Selection};
 const ONLY_FOR_CALLS: [&str; 6] =
     ["header", "concurrency", "attempts", "timeout", "capture", "mock"];
 const ONLY_WITH_MOCKS: [&str; 3] = ["match_ignore", "trace_from", "linger"];
+/// What [`Spec::resumed`] takes from the changes.
+pub const GIVEN_AGAIN: [&str; 8] =
+    ["to", "header", "concurrency", "attempts", "timeout", "speed", "rate", "paused"];
 
 type Duration = Given<humantime::Duration>;
 
@@ -209,13 +212,6 @@ impl FromStr for Mock {
         })?;
         Ok(Self { dependency: name.to_owned(), address: server::address(address)? })
     }
-}
-
-fn above_zero(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|number: &f64| number.is_finite() && *number > 0.0)
-        .ok_or("give a number above 0")
 }
 
 impl Spec {

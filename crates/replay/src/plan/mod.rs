@@ -1,5 +1,6 @@
 //! What a replay sends, in which order, and when.
 
+mod conditions;
 mod order;
 mod pace;
 mod select;
@@ -12,7 +13,7 @@ use reprise_model::schema::Schemas;
 use reprise_model::{BusinessTime, Result, StoredEvent, Version, Zone};
 use serde::{Deserialize, Serialize};
 
-pub use self::pace::{Pace, Pacer, Speed};
+pub use self::pace::{Pace, Pacer, Speed, above_zero};
 pub use self::select::{Order, Selected, Selection};
 
 pub type Events = Box<dyn Iterator<Item = Result<StoredEvent>> + Send>;

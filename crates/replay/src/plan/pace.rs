@@ -26,12 +26,16 @@ impl FromStr for Speed {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let factor = text.trim().trim_end_matches(['x', 'X']).parse().ok().filter(is_above_zero);
+        let factor = above_zero(text.trim().trim_end_matches(['x', 'X'])).ok();
         if factor.is_none() && !text.trim().eq_ignore_ascii_case("max") {
             return Err(Error::invalid("give a factor such as 1x, 0.5x or 60x, or max"));
         }
         Ok(Self(factor))
     }
+}
+
+pub fn above_zero(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(is_above_zero).ok_or("give a number above 0")
 }
 
 fn is_above_zero(number: &f64) -> bool {

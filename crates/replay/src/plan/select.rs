@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Int64Type, TimestampMicrosecondType};
-use datafusion::common::{JoinType, ScalarValue};
+use datafusion::common::JoinType;
 use datafusion::error::Result as EngineResult;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::functions_aggregate::expr_fn::{max, min};
@@ -16,6 +16,7 @@ use reprise_query::{Answer, Session, from_engine};
 use reprise_store::{EVENT_COLUMNS, Header};
 use serde::{Deserialize, Serialize};
 
+use super::conditions::{column, conditions};
 use super::order::{ARRIVED_AFTER, RETRY};
 use super::shard::Shard;
 use super::{Head, PlanRequest, tags};
@@ -67,10 +68,6 @@ pub struct Selected {
     pub(super) order: Order,
     /// The entity types whose order goes by `shard_sequence` alone.
     pub(super) by_sequence: HashSet<String>,
-}
-
-fn column(header: Header) -> Expr {
-    ident(header.name())
 }
 
 impl Selection {
@@ -194,72 +191,6 @@ async fn span(events: DataFrame) -> EngineResult<Option<(i64, i64)>> {
             .flatten()
     };
     Ok(value(0).zip(value(1)))
-}
-
-/// Each with its flag.
-fn conditions(
-    session: &Session,
-    selection: &Selection,
-    events: &DataFrame,
-) -> Result<Vec<(&'static str, Expr)>> {
-    let mut conditions = Vec::new();
-    conditions.extend(
-        selection
-            .condition
-            .as_deref()
-            .map(|text| session.condition(text, events).map_err(|error| error.at("--where")))
-            .transpose()?
-            .map(|condition| ("--where", condition)),
-    );
-    let read = |flag: &str, text: &Option<String>| {
-        text.as_deref()
-            .map(|text| session.zone().read(text).map_err(|error| error.at(flag)))
-            .transpose()
-    };
-    let (from, until) = (read("--from", &selection.from)?, read("--until", &selection.until)?);
-    if from.zip(until).is_some_and(|(from, until)| from >= until) {
-        return Err(Error::invalid("--from must lie before --until, which is not included"));
-    }
-    let (time, nanos) = (|| column(Header::BusinessTime), || column(Header::BusinessNanos));
-    let micros = |time: BusinessTime| {
-        lit(ScalarValue::TimestampMicrosecond(
-            Some(time.micros()),
-            Some(session.zone().to_string().into()),
-        ))
-    };
-    let extra = |time: BusinessTime| lit(i32::from(time.extra_nanos()));
-    conditions.extend(from.map(|from| {
-        (
-            "--from",
-            time().gt_eq(micros(from)).and(time().gt(micros(from)).or(nanos().gt_eq(extra(from)))),
-        )
-    }));
-    conditions.extend(until.map(|until| {
-        (
-            "--until",
-            time().lt_eq(micros(until)).and(time().lt(micros(until)).or(nanos().lt(extra(until)))),
-        )
-    }));
-    if !selection.entities.is_empty() {
-        let is_entity = |(entity_type, id): &(String, String)| {
-            Ok(column(Header::EntityType)
-                .eq(lit(session.snapshot().table(entity_type)?.0))
-                .and(column(Header::EntityId).eq(lit(id))))
-        };
-        let entities = selection.entities.iter().map(is_entity).collect::<Result<Vec<_>>>()?;
-        // This one lets the scan skip files.
-        let has_id = column(Header::EntityId)
-            .in_list(selection.entities.iter().map(|(_, id)| lit(id)).collect(), false);
-        conditions
-            .extend(entities.into_iter().reduce(Expr::or).map(|any| ("--entity", any.and(has_id))));
-    }
-    conditions.extend((!selection.traces.is_empty()).then(|| {
-        (
-            "--trace",
-            column(Header::TraceId).in_list(selection.traces.iter().map(lit).collect(), false),
-        )
-    }));
-    Ok(conditions)
 }
 
 fn chosen(

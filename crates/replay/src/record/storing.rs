@@ -6,12 +6,13 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use reprise_model::{ErrorKind, Event, Result, limits};
+use reprise_model::{Event, Result, limits};
 
 use super::Proxy;
 use super::queue::Gap;
 use crate::Appender;
 use crate::plan::tags;
+use crate::send::is_fault_of_events;
 
 /// Calls gather for so long, so that they share a commit.
 const GATHER: Duration = Duration::from_millis(50);
@@ -137,14 +138,7 @@ impl Shared {
             let stored = append(events.to_vec());
             self.tally.lock().recorded.failure = stored.as_ref().err().map(ToString::to_string);
             match stored {
-                Err(error)
-                    if !matches!(
-                        error.kind(),
-                        ErrorKind::InvalidInput | ErrorKind::Conflict | ErrorKind::TooLarge
-                    ) =>
-                {
-                    std::thread::sleep(RETRY_PAUSE)
-                }
+                Err(error) if !is_fault_of_events(&error) => std::thread::sleep(RETRY_PAUSE),
                 stored => return stored,
             }
         }

@@ -22,7 +22,7 @@ use reprise_model::{Error, Result, limits};
 use reprise_remote::innermost_cause;
 use tower::{Service, ServiceExt};
 
-use super::destination::Url;
+use super::url::Url;
 use crate::message::client::{self, Client, Connector};
 
 pub type Answer = (Parts, Collected<Bytes>);

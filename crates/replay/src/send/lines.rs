@@ -65,8 +65,7 @@ pub struct Lines<'a> {
     pub ids: Arc<Ids>,
     pub journal: Arc<Journal>,
     pub run: String,
-    /// An event's id is unique only within its type.
-    pub keys_have_types: bool,
+    pub has_many_types: bool,
 }
 
 impl Lines<'_> {
@@ -142,13 +141,15 @@ impl Lines<'_> {
     }
 }
 
+/// Whether sending the same again cannot help, and other events may still go.
+pub fn is_fault_of_events(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Conflict | ErrorKind::TooLarge)
+}
+
 /// A failure that is not its event's own ends the run.
 fn unless_fatal(outcomes: Vec<Result<()>>) -> Result<Vec<Result<()>>> {
-    use ErrorKind::{Conflict, InvalidInput, TooLarge};
     match outcomes.last() {
-        Some(Err(error)) if !matches!(error.kind(), InvalidInput | Conflict | TooLarge) => {
-            Err(error.clone())
-        }
+        Some(Err(error)) if !is_fault_of_events(error) => Err(error.clone()),
         _ => Ok(outcomes),
     }
 }

@@ -10,16 +10,17 @@ use reprise_model::{Error, Result, Zone};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
 use super::body::BodyForm;
-use super::destination::Url;
+use super::headers;
 use super::template::Template;
+use super::url::Url;
 use crate::message::trace;
 use crate::rewrite::{Cargo, Ids};
 use crate::runs::{Content, Definition, Recorded};
 use crate::{Head, Spec};
 
-const KEY: HeaderName = HeaderName::from_static("idempotency-key");
-const RUN: HeaderName = HeaderName::from_static("x-replay-run");
-const TIME: HeaderName = HeaderName::from_static("x-replay-time");
+const KEY: HeaderName = HeaderName::from_static(headers::KEY);
+const RUN: HeaderName = HeaderName::from_static(headers::RUN);
+const TIME: HeaderName = HeaderName::from_static(headers::TIME);
 const TRACE: HeaderName = HeaderName::from_static(trace::HEADER);
 const NOT_IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
@@ -32,8 +33,7 @@ pub struct Requests {
     zone: Zone,
     /// They replace any others of their names.
     headers: HeaderMap,
-    /// An event's id is unique only within its type.
-    keys_have_types: bool,
+    has_many_types: bool,
     salt: u64,
 }
 
@@ -79,7 +79,7 @@ impl Requests {
             form,
             zone: head.zone.clone(),
             headers,
-            keys_have_types: head.has_many_types,
+            has_many_types: head.has_many_types,
             salt: definition.salt,
         })
     }
@@ -90,11 +90,7 @@ impl Requests {
         ids.apply(&mut cargo)?;
         let Cargo { stored, call } = cargo;
         let event = &stored.event;
-        let key = if self.keys_have_types {
-            value(&format!("{}:{}", event.entity_type, event.event_id))
-        } else {
-            value(&event.event_id)
-        }?;
+        let key = value(&headers::key(event, self.has_many_types))?;
         let time = value(&self.zone.format(event.business_time))?;
         let trace = match event.trace_id.as_str() {
             "" => xxh3_128_with_seed(&position.to_le_bytes(), self.salt),

@@ -22,12 +22,10 @@ use crate::mock::{Mocks, Recordings};
 use crate::plan::{Pacer, tags};
 use crate::rewrite::{Cargo, Ids, Masks, Shift};
 use crate::runs::{Definition, Held};
-use crate::{PlanRequest, Runs, Source, Spec, State, Status};
+use crate::spec::GIVEN_AGAIN;
+use crate::{Head, Plan, PlanRequest, Runs, Source, Spec, State, Status};
 
 const MASK_KEY: &str = "REPRISE_MASK_KEY";
-/// What may differ when a run is resumed. Nothing else is given again.
-const GIVEN_AGAIN: [&str; 8] =
-    ["to", "header", "concurrency", "attempts", "timeout", "speed", "rate", "paused"];
 
 /// What a replay needs from the program around it.
 pub struct Setting<'a, 'b> {
@@ -92,11 +90,8 @@ impl<'a> Run<'a> {
             ..spec.plan_request()
         })?;
         let head = plan.head.clone();
-        if resumed.is_some() && definition.last_erasure != head.last_erasure {
-            let name = quote(&definition.name);
-            let message =
-                format!("events have been erased since the run {name} began. Start a new one");
-            return Err(Error::new(ErrorKind::Conflict, message));
+        if resumed.is_some() {
+            refuse_after_erasure(&definition, &head)?;
         }
         definition.last_erasure = head.last_erasure;
         let again = PlanRequest {
@@ -104,34 +99,16 @@ impl<'a> Run<'a> {
             timezone: Some(head.zone.clone()),
             ..spec.plan_request()
         };
-        let (mut masks, mut ids) = (
-            Masks::new(&secret, &spec.mask, &head.schemas),
-            Ids::new(&spec, definition.salt, &head.schemas),
-        );
-        for stored in spec
-            .fresh_entities
-            .then(|| source.plan(&again))
-            .transpose()?
-            .into_iter()
-            .flat_map(|plan| plan.events)
-        {
-            let mut cargo = Cargo { stored: stored?, call: None };
-            if tags::is_sent(&cargo.stored.event) {
-                // A failure is that event's, once it is sent.
-                let _ = masks.apply(&mut cargo);
-                ids.note_entity(&cargo.stored.event);
-            }
+        let mut masks = Masks::new(&secret, &spec.mask, &head.schemas);
+        let mut ids = Ids::new(&spec, definition.salt, &head.schemas);
+        if spec.fresh_entities {
+            note_entities(source.plan(&again)?, &mut masks, &mut ids)?;
         }
-        let mut recordings = (!spec.mock.is_empty())
-            .then(|| {
-                Recordings::load(
-                    source.plan(&PlanRequest { of_dependencies: true, ..again })?,
-                    &spec,
-                    &mut masks,
-                    &head,
-                )
-            })
-            .transpose()?;
+        let mut recordings = None;
+        if !spec.mock.is_empty() {
+            let calls = source.plan(&PlanRequest { of_dependencies: true, ..again })?;
+            recordings = Some(Recordings::load(calls, &spec, &mut masks, &head)?);
+        }
         let sink = match spec.destination() {
             Destination::Output => Some(Sink::Text(RefCell::new(output))),
             Destination::File(path) => Some(Sink::file(path, resumed.is_some())?),
@@ -140,30 +117,19 @@ impl<'a> Run<'a> {
             Destination::Url(_) => None,
         };
 
-        let (mut status, mut past) = (Status::default(), Past::default());
-        for row in
-            resumed.as_ref().map(|held| held.folder.rows()).transpose()?.into_iter().flatten()
-        {
-            let row = row?;
-            status.count(&row);
-            for (recorded, made) in &row.captured {
-                ids.capture(recorded, made);
+        let (held, (status, past)) = match resumed {
+            Some(held) => {
+                let done = recall(&held, &ids, &mut recordings)?;
+                (Some(held), done)
             }
-            match &mut recordings {
-                Some(recordings) if row.dependency.is_some() => recordings.restore(&row),
-                _ => past.add(&row),
+            None => {
+                definition.spec = spec.without_secrets();
+                definition.spec.zone = Some(head.zone.clone());
+                definition.version = head.version;
+                definition.header_names = spec.header.iter().map(|it| it.0.to_string()).collect();
+                let held = spec.is_kept().then(|| runs.create(&mut definition)).transpose()?;
+                (held, Default::default())
             }
-        }
-        if resumed.is_none() {
-            definition.spec = spec.without_secrets();
-            definition.spec.zone = Some(head.zone.clone());
-            (definition.version, definition.header_names) =
-                (head.version, spec.header.iter().map(|header| header.0.to_string()).collect());
-        }
-        let held = if resumed.is_none() && spec.is_kept() {
-            Some(runs.create(&mut definition)?)
-        } else {
-            resumed
         };
         let notes = head
             .notices
@@ -181,10 +147,8 @@ impl<'a> Run<'a> {
             ..status
         };
         held.iter().try_for_each(|held| held.save(&status))?;
-        let (journal, ids) = (
-            Arc::new(Journal::new(status, held.as_ref().map(Held::open_rows).transpose()?)),
-            Arc::new(ids),
-        );
+        let rows = held.as_ref().map(Held::open_rows).transpose()?;
+        let (journal, ids) = (Arc::new(Journal::new(status, rows)), Arc::new(ids));
 
         let mocks = recordings.map(|recordings| {
             Arc::new(Mocks::new(recordings, &spec, ids.clone(), journal.clone()))
@@ -198,25 +162,14 @@ impl<'a> Run<'a> {
                 ids,
                 journal: journal.clone(),
                 run: definition.name.clone(),
-                keys_have_types: head.has_many_types,
+                has_many_types: head.has_many_types,
             })),
             (None, url) => {
-                let requests = Requests::new(
-                    url.ok_or_else(|| Error::bug("a target has no URL"))?,
-                    &spec,
-                    form,
-                    &definition,
-                    &head,
-                )?;
-                let requests = Arc::new(requests);
+                let url = url.ok_or_else(|| Error::bug("a target has no URL"))?;
+                let requests = Arc::new(Requests::new(url, &spec, form, &definition, &head)?);
                 early_requests = spec.capture.is_empty().then(|| (requests.clone(), ids.clone()));
-                Target::Network(Box::new(Network::new(
-                    &spec,
-                    requests,
-                    ids,
-                    mocks.clone(),
-                    journal.clone(),
-                )?))
+                let network = Network::new(&spec, requests, ids, mocks.clone(), journal.clone())?;
+                Target::Network(Box::new(network))
             }
         };
         let shift_micros = match spec.shift_time.as_deref() {
@@ -241,6 +194,45 @@ impl<'a> Run<'a> {
             work: Work { spec, feed, pacer, target, mocks: mocks.map(|mocks| (mocks, listeners)) },
         })
     }
+}
+
+fn refuse_after_erasure(definition: &Definition, head: &Head) -> Result<()> {
+    if definition.last_erasure == head.last_erasure {
+        return Ok(());
+    }
+    let name = quote(&definition.name);
+    let message = format!("events have been erased since the run {name} began. Start a new one");
+    Err(Error::new(ErrorKind::Conflict, message))
+}
+
+/// Shows `ids` each entity that is sent, as it is after the masks.
+fn note_entities(plan: Plan, masks: &mut Masks, ids: &mut Ids) -> Result<()> {
+    for stored in plan.events {
+        let mut cargo = Cargo { stored: stored?, call: None };
+        if tags::is_sent(&cargo.stored.event) {
+            // A failure is that event's, once it is sent.
+            let _ = masks.apply(&mut cargo);
+            ids.note_entity(&cargo.stored.event);
+        }
+    }
+    Ok(())
+}
+
+/// What a run that is resumed has done so far. `ids` and `recordings` learn of it too.
+fn recall(held: &Held, ids: &Ids, recordings: &mut Option<Recordings>) -> Result<(Status, Past)> {
+    let (mut status, mut past) = (Status::default(), Past::default());
+    for row in held.folder.rows()? {
+        let row = row?;
+        status.count(&row);
+        for (recorded, made) in &row.captured {
+            ids.capture(recorded, made);
+        }
+        match recordings {
+            Some(recordings) if row.dependency.is_some() => recordings.restore(&row),
+            _ => past.add(&row),
+        }
+    }
+    Ok((status, past))
 }
 
 fn mask_secret(spec: &Spec, runs: &Runs, definition: &mut Definition) -> Result<String> {

@@ -8,6 +8,7 @@ use reprise_remote::Address;
 use reprise_remote::broker::{self, Producer};
 
 use super::body::BodyForm;
+use super::headers;
 use super::lines::Lines;
 
 pub struct Topic {
@@ -23,18 +24,15 @@ impl Topic {
 
     pub fn send(&self, lines: &Lines<'_>, mut stored: StoredEvent) -> Result<()> {
         let event = &mut stored.event;
-        let id = match lines.keys_have_types {
-            true => format!("{}:{}", event.entity_type, event.event_id),
-            false => event.event_id.clone(),
-        };
+        let id = headers::key(event, lines.has_many_types);
         let (key, time) = (event.entity_id.as_str().into(), lines.zone.format(event.business_time));
         let is_payload = matches!(lines.form, BodyForm::Payload);
         let tags = if is_payload { std::mem::take(&mut event.tags) } else { Default::default() };
         let mut message = Message::as_it_came(lines.form.bytes(stored, &lines.zone)?.0, &tags);
         message.key = Some(key);
-        message.headers.entry("idempotency-key".to_owned()).or_insert(Blob(id.into()));
-        message.headers.insert("x-replay-run".to_owned(), lines.run.as_str().into());
-        message.headers.insert("x-replay-time".to_owned(), Blob(time.into()));
+        message.headers.entry(headers::KEY.to_owned()).or_insert(Blob(id.into()));
+        message.headers.insert(headers::RUN.to_owned(), lines.run.as_str().into());
+        message.headers.insert(headers::TIME.to_owned(), Blob(time.into()));
         self.producer.borrow_mut().send(&message).map_err(|error| error.at(&self.address))
     }
 

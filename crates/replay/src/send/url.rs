@@ -1,0 +1,115 @@
+//! The URL of a replay's target, or of a recorder's upstream.
+
+use std::str::FromStr;
+
+use axum::http::Uri;
+use axum::http::uri::{Authority, Scheme};
+use reprise_model::names::quote;
+use reprise_model::{Error, Result};
+
+use super::template::Template;
+
+const APPEND: &str = "/replay.v1.EventStore/Append";
+
+/// Only its path and query can vary, so no event can lead a request elsewhere.
+#[derive(Clone, Debug)]
+pub struct Url {
+    scheme: Scheme,
+    pub(crate) authority: Authority,
+    pub(crate) path: String,
+    pub(crate) is_grpc: bool,
+}
+
+impl FromStr for Url {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
+        let (scheme, is_grpc) = match scheme.to_ascii_lowercase().as_str() {
+            "http" => (Scheme::HTTP, false),
+            "https" => (Scheme::HTTPS, false),
+            "grpc" => (Scheme::HTTP, true),
+            "grpcs" => (Scheme::HTTPS, true),
+            _ => {
+                return Err(Error::invalid(
+                    "a URL starts with http://, https://, grpc://, grpcs://, kafka:// or pulsar://",
+                ));
+            }
+        };
+        let (host, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        if host.contains('@') {
+            return Err(Error::invalid("a URL may not hold an account. Send a header instead"));
+        }
+        let has_port = |authority: &Authority| {
+            authority.port().is_some() || authority.as_str() == authority.host()
+        };
+        let authority =
+            host.parse().ok().filter(has_port).ok_or_else(|| {
+                Error::invalid(format!("{} is not a host and a port", quote(host)))
+            })?;
+        let path = match format!("/{}", path.strip_prefix('/').unwrap_or(path)) {
+            path if is_grpc && path == "/" => APPEND.to_owned(),
+            path => path,
+        };
+        let url = Self { scheme, authority, path, is_grpc };
+        url.with_path(&Template::of_url(&url.path)?.sample()).map(|_| url)
+    }
+}
+
+impl Url {
+    pub(crate) fn is_secure(&self) -> bool {
+        self.scheme == Scheme::HTTPS
+    }
+
+    pub(crate) fn is_event_store(&self) -> bool {
+        self.is_grpc && self.path == APPEND
+    }
+
+    /// Whether all that it can lead to lies under `allowed`.
+    pub fn is_within(&self, allowed: &Self) -> bool {
+        let rest = self.path.strip_prefix(allowed.path.trim_end_matches('/'));
+        (&self.scheme, &self.authority, self.is_grpc)
+            == (&allowed.scheme, &allowed.authority, allowed.is_grpc)
+            && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
+    }
+
+    pub(crate) fn with_path(&self, path: &str) -> Result<Uri> {
+        let wrong = |why| Error::invalid(format!("the path {} {why}", quote(path)));
+        if path.contains(['.', '%']) {
+            let decoded =
+                percent_encoding::percent_decode_str(path.split('?').next().unwrap_or(path))
+                    .decode_utf8_lossy();
+            if self.path != "/"
+                && decoded.split(['/', '\\', ';']).any(|segment| segment == ".." || segment == ".")
+            {
+                return Err(wrong("would lead out of the URL that was given"));
+            }
+        }
+        let uri = Uri::builder()
+            .scheme(self.scheme.clone())
+            .authority(self.authority.clone())
+            .path_and_query(path)
+            .build();
+        uri.ok()
+            .filter(|_| path.starts_with('/') && !path.contains('#'))
+            .ok_or_else(|| wrong("is not valid in a URL"))
+    }
+
+    /// A call's own path and query, under this URL's.
+    pub(crate) fn under(&self, own: &str) -> Result<Uri> {
+        if !own.starts_with('/') || self.path.contains('{') {
+            return Err(Error::invalid(format!(
+                "a recorded call needs a path that starts with /, and a URL without placeholders. It has {}",
+                quote(own)
+            )));
+        }
+        self.with_path(&match self.path.split_once('?') {
+            Some((base, query)) => format!(
+                "{}{own}{}{query}",
+                base.trim_end_matches('/'),
+                if own.contains('?') { '&' } else { '?' }
+            ),
+            None => format!("{}{own}", self.path.trim_end_matches('/')),
+        })
+    }
+}
