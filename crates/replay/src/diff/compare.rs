@@ -50,7 +50,7 @@ fn shortened(text: String) -> String {
 }
 
 /// Each part with the path at which it starts.
-fn parts(content: &Content) -> [(&'static str, Vec<Step>, Option<Document>); 5] {
+fn parts(content: &Content) -> Vec<(&'static str, Vec<Step>, Option<Document>)> {
     let (text, header) = (
         |text: Option<&str>| text.map(Document::of_text),
         |name: &str| vec![Step::Header(name.to_owned())],
@@ -64,17 +64,16 @@ fn parts(content: &Content) -> [(&'static str, Vec<Step>, Option<Document>); 5] 
         let [location, media_type] =
             [("location", &content.path), ("content-type", &content.content_type)]
                 .map(|(name, value)| (name, header(name), text(value.as_deref())));
-        return [location, media_type, body, ("", Vec::new(), None), ("", Vec::new(), None)];
+        return vec![location, media_type, body];
     }
     let url = content.path.as_deref().unwrap_or_default();
     let (path, query) = url.split_once('?').unwrap_or((url, ""));
     let fixed = |part, value| (part, vec![Step::Segment(String::new())], text(value));
-    [
+    vec![
         fixed("method", content.method.as_deref()),
         fixed("path", Some(path)),
         ("query", Vec::new(), Some(Document::of_form(query))),
         body,
-        ("", Vec::new(), None),
     ]
 }
 

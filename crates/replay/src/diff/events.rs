@@ -1,16 +1,19 @@
 //! Brings together what both sides have for each event.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::iter::Peekable;
 
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-use super::compare::{Comparer, Difference, pair_up};
+use super::compare::{Comparer, Difference};
+use super::event::Event;
 use super::{Diff, DiffSpec, Side, problems, sides};
 use crate::Runs;
-use crate::runs::{Content, Outcome, RECORDING, Row};
+use crate::runs::{Outcome, RECORDING, Row};
 use crate::sorter::{Key, Records, Sorter};
+
+const ODD_REPEATS: &str = "answers to repeats that have a status of their own";
 
 pub struct Events {
     records: Peekable<Records>,
@@ -22,20 +25,6 @@ pub struct Events {
     ignores_order: bool,
     /// How much of each kind could not be compared.
     left_out: BTreeMap<&'static str, u64>,
-}
-
-/// Each side's deliveries of one event, and the calls that they caused.
-#[derive(Default)]
-pub struct Event {
-    pub sequence: u64,
-    pub entity: u128,
-    pub entity_name: String,
-    pub event_id: String,
-    answers: [Vec<(Option<u16>, Content)>; 2],
-    /// By dependency.
-    calls: [BTreeMap<String, Vec<Content>>; 2],
-    /// The same calls: the place of each, its dependency, and its index there.
-    call_order: [Vec<(i64, String, usize)>; 2],
 }
 
 impl Events {
@@ -109,144 +98,29 @@ impl Events {
 
     pub fn next(&mut self) -> Result<Option<Event>> {
         let Some(first) = self.records.next().transpose()? else { return Ok(None) };
-        let (key, mut event) =
-            (first.key().to_vec(), Event { sequence: u64::MAX, ..Event::default() });
+        let (key, mut event) = (first.key().to_vec(), Event::empty());
         let others = std::iter::from_fn(|| {
             self.records.next_if(|record| record.as_ref().is_ok_and(|record| record.key() == key))
         });
         for record in [Ok(first)].into_iter().chain(others) {
             let (side, row): (usize, Row) =
                 serde_json::from_slice(record?.value()).map_err(Error::bug)?;
-            (event.sequence, event.entity) = (event.sequence.min(row.sequence), row.entity());
-            (event.entity_name, event.event_id) =
-                (format!("{}/{}", row.entity_type, row.entity_id), row.event_id);
-            match row.dependency {
-                Some(name) => {
-                    let recorded = row.recorded.filter(|_| self.names[side] == RECORDING);
-                    let calls = event.calls[side].entry(name.to_lowercase()).or_default();
-                    event.call_order[side].push((
-                        recorded.map_or(0, |recorded| recorded.position),
-                        name.to_lowercase(),
-                        calls.len(),
-                    ));
-                    calls.push(*row.comparable.or(row.request).unwrap_or_default());
-                }
-                None => event.answers[side]
-                    .push((row.status, *row.comparable.or(row.answer).unwrap_or_default())),
-            }
+            event.add(side, row, self.names[side] == RECORDING);
         }
         Ok(Some(event))
     }
 
     /// Each with the name of its field.
     pub fn differences(&mut self, event: &Event) -> Vec<(String, Difference)> {
-        let (mut found, [left, right]) = (Vec::new(), &event.answers);
-        let mut add = |what: &str, difference: Difference| {
-            found.push((format!("{what} {}", difference.field()).trim().to_owned(), difference))
-        };
-        if left.is_empty() != right.is_empty() {
-            add(
-                "event",
-                Difference::of_whole(
-                    "",
-                    [left, right].map(|answers| answers.first().map(|_| "sent".to_owned())),
-                ),
-            );
+        let (mut found, odd_repeats) = event.compare_answers(&self.for_answers);
+        if odd_repeats > 0 {
+            *self.left_out.entry(ODD_REPEATS).or_default() += odd_repeats;
         }
-        // Where one side sent it more often, the repeats are compared with the other's last answer.
-        let nth = |answers: &[_], index: usize| index.min(answers.len() - 1);
-        for index in
-            (0..left.len().max(right.len())).filter(|_| !left.is_empty() && !right.is_empty())
-        {
-            let is_repeat = index >= left.len().min(right.len());
-            let ((left_status, left), (right_status, right)) =
-                (&left[nth(left, index)], &right[nth(right, index)]);
-            if left_status == right_status {
-                self.for_answers
-                    .compare(left, right)
-                    .into_iter()
-                    .for_each(|difference| add("answer", difference));
-            } else if is_repeat {
-                *self
-                    .left_out
-                    .entry("answers to repeats that have a status of their own")
-                    .or_default() += 1;
-            } else {
-                add(
-                    "answer",
-                    Difference::of_whole(
-                        "status",
-                        [left_status, right_status]
-                            .map(|status| status.map(|status| status.to_string())),
-                    ),
-                );
-            }
+        if !self.ignores_order {
+            found.extend(event.compare_order_of_calls(&self.for_calls));
         }
-        self.reordered_calls(event)
-            .into_iter()
-            .for_each(|orders| add("order of calls", Difference::of_whole("", orders.map(Some))));
-        for name in event.calls.iter().flat_map(BTreeMap::keys).collect::<BTreeSet<_>>() {
-            let ([left, right], what) = (
-                event.calls.each_ref().map(|calls| calls.get(name).map_or(&[][..], Vec::as_slice)),
-                format!("call to {name}"),
-            );
-            for pair in pair_up(left, right, |call| self.for_calls.essence(call)) {
-                match pair {
-                    [Some(left), Some(right)] => self
-                        .for_calls
-                        .compare(left, right)
-                        .into_iter()
-                        .for_each(|difference| add(&what, difference)),
-                    _ => add(
-                        &what,
-                        Difference::of_whole(
-                            "",
-                            pair.map(|call| {
-                                call.map(|call| {
-                                    [&call.method, &call.path, &call.body]
-                                        .into_iter()
-                                        .flatten()
-                                        .cloned()
-                                        .collect::<Vec<_>>()
-                                        .join(" ")
-                                })
-                            }),
-                        ),
-                    ),
-                }
-            }
-        }
+        found.extend(event.compare_calls(&self.for_calls));
         found
-    }
-
-    /// The calls that both sides made, if they first made them in another order.
-    fn reordered_calls(&self, event: &Event) -> Option<[String; 2]> {
-        let firsts = [0, 1].map(|side| {
-            let (mut order, mut seen) = (event.call_order[side].clone(), BTreeSet::new());
-            order.sort_by_key(|(place, ..)| *place);
-            let calls =
-                order.into_iter().map(|(_, name, index)| (&event.calls[side][&name][index], name));
-            let mut firsts: Vec<_> =
-                calls.map(|(call, name)| ((name, self.for_calls.essence(call)), call)).collect();
-            firsts.retain(|(key, _)| seen.insert(key.clone()));
-            (firsts, seen)
-        });
-        let shared = |side: usize| {
-            firsts[side]
-                .0
-                .iter()
-                .filter(|(key, _)| firsts[0].1.contains(key) && firsts[1].1.contains(key))
-        };
-        let is_same =
-            self.ignores_order || shared(0).map(|(key, _)| key).eq(shared(1).map(|(key, _)| key));
-        (!is_same).then(|| {
-            [0, 1].map(|side| {
-                shared(side)
-                    .filter_map(|(_, call)| call.path.as_deref())
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            })
-        })
     }
 
     pub fn sum_up(self, diff: &mut Diff) {

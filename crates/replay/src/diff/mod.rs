@@ -1,6 +1,7 @@
 //! Compares two runs, or a run with the recording, event by event.
 
 mod compare;
+mod event;
 mod events;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::compare::Comparer;
 use self::compare::Difference;
-use self::events::{Event, Events};
+use self::event::Event;
+use self::events::Events;
 use crate::given::Given;
 use crate::message::Pattern;
 use crate::runs::RECORDING;
@@ -85,33 +87,7 @@ impl Diff {
 
 impl Runs {
     pub fn diff(&self, spec: &DiffSpec) -> Result<Diff> {
-        let mut noise = BTreeMap::new();
-        if !spec.noise.is_empty() {
-            if spec
-                .noise
-                .iter()
-                .all(|name| spec.runs.iter().any(|run| run.eq_ignore_ascii_case(name)))
-            {
-                return Err(Error::invalid(
-                    "--noise names the runs that are compared, which would hide every difference",
-                ));
-            }
-            let mut events = Events::read(self, &spec.noise, spec)?;
-            while let Some(event) = events.next()? {
-                let is_noise = |(_, it): &(String, Difference)| {
-                    it.ignored_by.is_none()
-                        && !it.path.is_empty()
-                        && it.values.iter().all(Option::is_some)
-                };
-                noise.extend(
-                    events
-                        .differences(&event)
-                        .into_iter()
-                        .filter(is_noise)
-                        .map(|(field, _)| (format!("{field} (noise)"), 0)),
-                );
-            }
-        }
+        let noise = self.noise(spec)?;
         let mut events = Events::read(self, &spec.runs, spec)?;
         let mut diff = Diff { ignored: noise, ..Diff::default() };
         diff.ignored.extend(spec.ignore.iter().map(|pattern| (pattern.to_string(), 0)));
@@ -139,12 +115,33 @@ impl Runs {
                     std::cmp::min_by_key(field.example.clone(), divergence, |it| it.sequence);
             }
         }
-        diff.first_divergences.sort_by_key(|divergence| divergence.sequence);
-        diff.first_divergences.truncate(MOST_DIVERGENCES);
+        diff.keep_earliest_divergences();
         diff.fields = fields.into_values().collect();
         diff.fields.sort_by_key(|field| std::cmp::Reverse(field.count));
         events.sum_up(&mut diff);
         Ok(diff)
+    }
+
+    /// The fields whose values vary between the runs of `--noise`. None has hidden anything yet.
+    fn noise(&self, spec: &DiffSpec) -> Result<BTreeMap<String, u64>> {
+        let mut noise = BTreeMap::new();
+        let is_compared = |name: &String| spec.runs.iter().any(|it| it.eq_ignore_ascii_case(name));
+        if spec.noise.is_empty() {
+            return Ok(noise);
+        } else if spec.noise.iter().all(is_compared) {
+            return Err(Error::invalid(
+                "--noise names the runs that are compared, which would hide every difference",
+            ));
+        }
+        let mut events = Events::read(self, &spec.noise, spec)?;
+        while let Some(event) = events.next()? {
+            for (field, Difference { path, values, ignored_by, .. }) in events.differences(&event) {
+                if ignored_by.is_none() && !path.is_empty() && values.iter().all(Option::is_some) {
+                    noise.insert(format!("{field} (noise)"), 0);
+                }
+            }
+        }
+        Ok(noise)
     }
 }
 
@@ -175,12 +172,16 @@ impl Diff {
         counted
     }
 
+    fn keep_earliest_divergences(&mut self) {
+        self.first_divergences.sort_by_key(|divergence| divergence.sequence);
+        self.first_divergences.truncate(MOST_DIVERGENCES);
+    }
+
     /// An entity's events come together, in no order.
     fn note_divergence(&mut self, previous: &mut Option<u128>, entity: u128, found: &Divergence) {
         if previous.replace(entity) != Some(entity) {
             if self.first_divergences.len() >= 2 * MOST_DIVERGENCES {
-                self.first_divergences.sort_by_key(|divergence| divergence.sequence);
-                self.first_divergences.truncate(MOST_DIVERGENCES);
+                self.keep_earliest_divergences();
             }
             self.differing_entities += 1;
             self.first_divergences.push(found.clone());
