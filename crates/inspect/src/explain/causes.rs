@@ -28,7 +28,19 @@ const HEADERS: [Header; 9] = [
     Header::EventType,
     Header::SourceSystem,
 ];
-const CORRECTABLE: usize = 5;
+const CORRECTABLE: usize = place(Header::BusinessTime);
+
+const fn place(header: Header) -> usize {
+    let mut place = 0;
+    while HEADERS[place] as usize != header as usize {
+        place += 1;
+    }
+    place
+}
+
+fn is_void(row: &Row) -> bool {
+    row[place(Header::Void)] == Value::Bool(true)
+}
 
 pub fn describe(
     session: &Session,
@@ -55,17 +67,17 @@ pub fn describe(
         // In position order, the events that are replaced come first.
         let mut old_rows: BTreeMap<i64, Row> = BTreeMap::new();
         snapshot.scan(&scan, |batch| {
-            let micros =
-                |column: usize| batch.column(column).as_primitive::<TimestampMicrosecondType>();
+            let [happened, recorded] = [Header::BusinessTime, Header::RecordTime]
+                .map(|time| batch.column(place(time)).as_primitive::<TimestampMicrosecondType>());
             for (index, row) in rows_of(&batch, session.zone())?.into_iter().enumerate() {
-                let position = whole(&row[0]);
+                let position = whole(&row[place(Header::Position)]);
                 if old.contains(&position) {
                     old_rows.insert(position, row);
                     continue;
                 }
                 let old = replaced(&position).and_then(|old| old_rows.get(&old));
-                let old = old.filter(|old| old[2] != Value::Bool(true));
-                let is_void = row[2] == Value::Bool(true);
+                let old = old.filter(|old| !is_void(old));
+                let (is_void, cell) = (is_void(&row), |header| &row[place(header)]);
                 let name = |column: usize| batch.schema_ref().field(column).name().clone();
                 let compared = if is_void { HEADERS.len() } else { CORRECTABLE }..row.len();
                 let corrected = old.into_iter().flat_map(|old| {
@@ -74,17 +86,17 @@ pub fn describe(
                 });
                 causes.push(Cause {
                     position,
-                    version: whole(&row[1]),
+                    version: whole(cell(Header::Version)),
                     kind: if is_void { "void" } else { old.map_or("new", |_| "correction") }
                         .to_owned(),
                     entity_type: entity_type.clone(),
-                    entity_id: row[6].to_string(),
-                    event_id: row[3].to_string(),
-                    event_type: row[7].clone(),
-                    source: row[8].clone(),
-                    business_time: row[5].to_string(),
-                    record_time: row[4].to_string(),
-                    late_seconds: (micros(4).value(index) - micros(5).value(index)) as f64 / 1e6,
+                    entity_id: cell(Header::EntityId).to_string(),
+                    event_id: cell(Header::EventId).to_string(),
+                    event_type: cell(Header::EventType).clone(),
+                    source: cell(Header::SourceSystem).clone(),
+                    business_time: cell(Header::BusinessTime).to_string(),
+                    record_time: cell(Header::RecordTime).to_string(),
+                    late_seconds: (recorded.value(index) - happened.value(index)) as f64 / 1e6,
                     corrected: corrected.collect(),
                     is_candidate: candidates.contains(&position),
                 });

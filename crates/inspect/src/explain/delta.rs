@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::array::RecordBatch;
 use datafusion::catalog::MemTable;
 use datafusion::common::{DFSchema, JoinType, ScalarValue};
 use datafusion::datasource::provider_as_source;
@@ -17,6 +17,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::prelude::ident;
 use reprise_query::tables::EventsTable;
+use reprise_store::column_of::longs;
 
 use super::entities::EntityDeltas;
 use super::sources::{Leaf, moved};
@@ -62,7 +63,7 @@ fn columns(schema: &DFSchema) -> Vec<Expr> {
     schema.columns().into_iter().map(Expr::Column).collect()
 }
 
-fn marks() -> [Expr; 2] {
+pub fn marks() -> [Expr; 2] {
     [ident(CAUSE), ident(SIGN)]
 }
 
@@ -134,9 +135,11 @@ impl Tracer<'_> {
         let replaced = table.entity_types.first().filter(|_| table.current_only);
         let replaced = replaced.map(|name| self.changes.replaced(name)).unwrap_or_default();
         if let Some((first, _)) = replaced.first_key_value() {
-            let longs = |longs: Vec<i64>| Arc::new(Int64Array::from(longs)) as ArrayRef;
-            let (old, new) = replaced.iter().map(|(old, new)| (*old, *new)).unzip();
-            let links = RecordBatch::try_from_iter([("\0old", longs(old)), ("\0new", longs(new))])?;
+            let pairs = Vec::from_iter(&replaced);
+            let links = RecordBatch::try_from_iter([
+                ("\0old", longs(&pairs, |(old, _)| Some(**old))),
+                ("\0new", longs(&pairs, |(_, new)| Some(**new))),
+            ])?;
             let removed = LogicalPlanBuilder::from(moved(scan, span.to, span.start())?)
                 .filter(position().gt_eq(lit(*first)))?
                 .join_on(

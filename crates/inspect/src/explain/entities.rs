@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::array::{AsArray, RecordBatch};
 use datafusion::error::Result as EngineResult;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::prelude::ident;
@@ -11,10 +11,11 @@ use reprise_model::Result;
 use reprise_query::fold::{Output, StateRows};
 use reprise_query::from_engine;
 use reprise_query::tables::FoldedTable;
+use reprise_store::column_of::longs;
 use reprise_store::{Filter, Header, Scan};
 
 use super::Positions;
-use super::delta::{CAUSE, Mode, SIGN, in_memory, named};
+use super::delta::{CAUSE, Mode, SIGN, in_memory, marks, named};
 use super::narrowing::Narrowing;
 use super::sources::{Inlined, Leaf, scans};
 use super::span::Changes;
@@ -58,8 +59,7 @@ impl EntityDeltas {
         let Some(rows) = self.find(scan).map(|rows| &rows[mode as usize]) else { return Ok(None) };
         let names = scan.projected_schema.fields().iter().map(|field| field.name());
         let values = names.map(|name| rows.column_by_name(name).map(|_| ident(name)));
-        let marks = [ident(CAUSE), ident(SIGN)];
-        named(in_memory(rows.clone())?, &scan.projected_schema, values, marks)?.build().map(Some)
+        named(in_memory(rows.clone())?, &scan.projected_schema, values, marks())?.build().map(Some)
     }
 }
 
@@ -127,12 +127,12 @@ struct Marked {
 
 impl Marked {
     fn into_batch(self, lives: &Lives) -> EngineResult<RecordBatch> {
-        let (rows, (causes, signs)) =
-            (lives.fold.batch(self.rows)?, self.marks.into_iter().unzip());
-        let longs = |longs: Vec<i64>| Arc::new(Int64Array::from(longs)) as ArrayRef;
+        let rows = lives.fold.batch(self.rows)?;
+        let causes = longs(&self.marks, |(cause, _)| Some(*cause));
+        let signs = longs(&self.marks, |(_, sign)| Some(*sign));
         let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
         let columns = names.zip(rows.columns().iter().cloned());
-        let columns = columns.chain([(CAUSE, longs(causes)), (SIGN, longs(signs))]);
+        let columns = columns.chain([(CAUSE, causes), (SIGN, signs)]);
         Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|(name, it)| (name, it, true)))?)
     }
 }

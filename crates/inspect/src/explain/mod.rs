@@ -9,6 +9,7 @@ mod causes;
 mod delta;
 mod difference;
 mod entities;
+mod listing;
 mod narrowing;
 mod outcome;
 mod sources;

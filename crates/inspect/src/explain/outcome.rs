@@ -1,17 +1,11 @@
 //! An explanation, and its JSON form.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
-
-use bigdecimal::Zero;
 use reprise_model::Version;
 use reprise_query::Value;
 use serde::{Deserialize, Serialize};
 
-use super::difference::Difference;
 use super::span::Span;
-use super::{Named, Positions};
-use crate::table::{Row, decimal, key, key_of, number, object};
+use crate::table::Row;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Explanation {
@@ -75,86 +69,6 @@ impl Explanation {
         Self { from: span.from, to: span.to.version, columns, ..Self::default() }
     }
 
-    fn key_columns(&self, shown: &Difference, named: &Named) -> Vec<usize> {
-        let all = 0..self.columns.len();
-        let id = |name: &str| self.columns.iter().position(|it| it.eq_ignore_ascii_case(name));
-        match (&named.trace, id("event_id").or(id("entity_id"))) {
-            (Some(trace), _) if trace.is_grouped => trace.exact.clone(),
-            (_, Some(id)) => vec![id],
-            _ => all
-                .filter(|it| shown.signed().all(|(row, _)| number(&row[*it]).is_none()))
-                .collect(),
-        }
-    }
-
-    pub(super) fn list_rows(
-        &mut self,
-        shown: Difference,
-        by_events: &Difference,
-        named: &Named,
-        is_ordered: bool,
-        limit: Option<usize>,
-    ) {
-        let (limit, width) = (limit.unwrap_or(usize::MAX), self.columns.len());
-        self.key = self.key_columns(&shown, named);
-        let mut pairs = shown.paired(&self.key);
-        if !is_ordered {
-            pairs.sort_by_cached_key(|(before, after)| {
-                let row = before.iter().chain(after).flatten();
-                let key = row.enumerate().filter(|(column, _)| self.key.contains(column));
-                key.map(|(_, value)| (number(value), value.to_string())).collect::<Vec<_>>()
-            });
-        }
-        (self.row_count, self.event_count) = (pairs.len(), named.events.len());
-        let trace = named.trace.as_ref();
-        let shares = trace.map(|trace| trace.shares(&named.events, width)).unwrap_or_default();
-        let caused: HashSet<String> = by_events.signed().map(|(row, _)| key(row)).collect();
-        for (before, after) in pairs.into_iter().take(limit) {
-            let (sides, mut events) = (before.iter().chain(&after), BTreeMap::new());
-            if self.row_count == 1 {
-                events.extend(named.events.iter().map(|event| (*event, vec![Value::Null; width])));
-            }
-            for row in sides.filter(|row| caused.contains(&key(*row))) {
-                let found = trace.and_then(|it| shares.get(key_of(row, &it.exact).as_str()));
-                events.extend(found.cloned().unwrap_or_default());
-            }
-            let (event_count, mut events) = (events.len(), Vec::from_iter(events));
-            events.sort_by_cached_key(|(_, shares)| {
-                Reverse(
-                    shares.iter().rev().filter_map(number).map(|it| it.abs()).collect::<Vec<_>>(),
-                )
-            });
-            let events = events.into_iter().take(limit);
-            self.rows.push(ChangedRow {
-                change: (0..width).map(|column| self.change(&before, &after, column)).collect(),
-                before,
-                after,
-                event_count,
-                events: events.map(|(position, shares)| Share { position, shares }).collect(),
-            });
-        }
-    }
-
-    fn change(&self, before: &Option<Row>, after: &Option<Row>, column: usize) -> Value {
-        match [before, after].map(|row| row.as_ref().and_then(|row| number(&row[column]))) {
-            [None, None] => Value::Null,
-            _ if self.key.contains(&column) => Value::Null,
-            [Some(zero), None] | [None, Some(zero)] if zero.is_zero() => Value::Null,
-            [old, new] => decimal(&(new.unwrap_or_default() - old.unwrap_or_default())),
-        }
-    }
-
-    /// The events of the listed rows, and those that belong to no row.
-    pub(super) fn listed(&self, named: &Named, limit: Option<usize>) -> Positions {
-        let of_rows = self.rows.iter().flat_map(|row| &row.events).map(|share| share.position);
-        let shares =
-            named.trace.as_ref().map(|trace| trace.shares(&named.events, self.columns.len()));
-        let placed: Positions =
-            shares.iter().flatten().flat_map(|(_, it)| it.keys()).copied().collect();
-        let others = named.events.difference(&placed).copied().filter(|_| self.row_count != 1);
-        of_rows.chain(others.take(limit.unwrap_or(usize::MAX))).collect()
-    }
-
     pub fn to_json(&self) -> String {
         let texts =
             |texts: &[String]| Value::List(texts.iter().cloned().map(Value::Text).collect());
@@ -188,6 +102,10 @@ impl Explanation {
         ]);
         explanation.to_json()
     }
+}
+
+fn object<const N: usize>(members: [(&str, Value); N]) -> Value {
+    Value::Map(members.map(|(name, value)| (name.to_owned(), value)).into())
 }
 
 fn count(count: usize) -> Value {
