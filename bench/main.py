@@ -7,6 +7,7 @@ from pathlib import Path
 
 import explain_jobs
 import kafka_jobs
+import lookup_jobs
 import replay_jobs
 import server_jobs
 import store_jobs
@@ -15,9 +16,11 @@ from store_jobs import Inputs
 
 JOBS: dict[str, Callable[[Inputs], None]] = {
     "import": store_jobs.bulk_import,
-    "reads": store_jobs.reads,
+    "state": store_jobs.state,
+    "lookups": lookup_jobs.lookups,
     "commits": store_jobs.many_commits,
     "restart": store_jobs.restart,
+    "catch-up": view_jobs.catch_up,
     "windows": view_jobs.windows,
     "increments": view_jobs.increments,
     "recovery": view_jobs.recovery,

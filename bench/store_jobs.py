@@ -36,15 +36,21 @@ class Inputs:
     def import_all(self) -> Run:
         return reprise(self.empty_store("all"), "import", self.workload(self.events), *MAPPING)
 
+    @property
+    def csv(self) -> str:
+        types = "{id: 'VARCHAR', amount: 'DECIMAL(10, 2)'}"
+        return f"read_csv('{self.workload(self.events)}', types = {types})"
+
+    def convert_plainly(self) -> Run:
+        return duckdb(f"COPY (FROM {self.csv}) TO '{self.folder}/plain.parquet' (COMPRESSION zstd)")
+
     def convert_all(self) -> Run:
         return duckdb(f"""
             SET temp_directory = '{self.folder}/spill';
             COPY (SELECT *, row_number() OVER (PARTITION BY order_id ORDER BY position)
                             AS shard_sequence
                   FROM (SELECT DISTINCT ON (id) *
-                        FROM (SELECT row_number() OVER () AS position, *
-                              FROM read_csv('{self.workload(self.events)}',
-                                            types = {{id: 'VARCHAR', amount: 'DECIMAL(10, 2)'}}))
+                        FROM (SELECT row_number() OVER () AS position, * FROM {self.csv})
                         ORDER BY id, position)
                   ORDER BY position) TO '{self.folder}/all.parquet' (COMPRESSION zstd)
         """)
@@ -63,47 +69,44 @@ class Inputs:
 
 
 def bulk_import(inputs: Inputs) -> None:
-    """Import with duplicates dropped and each order's events numbered, beside DuckDB."""
+    """Import, and the size of the archive, beside DuckDB turning the CSV into Parquet."""
     inputs.workload(inputs.events)
-    ours, theirs = medians(inputs.repeats, inputs.import_all, inputs.convert_all)
+    ours, plain = medians(inputs.repeats, inputs.import_all, inputs.convert_plainly)
+    same_work = inputs.convert_all()
     check = (
         "SELECT status, count(*), sum(amount), sum(shard_sequence * customer) FROM {}"
         " GROUP BY status ORDER BY status"
     )
     answer = reprise(inputs.store, "sql", check.format("history.orders"))
     require_same("import", answer.rows, duckdb(check.format(inputs.parquet)).rows)
-    report("import", ours, "DuckDB", theirs)
+    report("import", ours, "DuckDB, plain", plain)
+    report("import", ours, "DuckDB, dropping duplicates and numbering", same_work)
+    archive, index = (size_mb(inputs.store / name) for name in ["archive", "index"])
+    theirs = (inputs.folder / "plain.parquet").stat().st_size / 1e6
+    print(
+        f"archive: {archive:.0f} MB, and {index:.0f} MB of index."
+        f" DuckDB, plain: {theirs:.0f} MB. Size ratio {archive / theirs:.2f}"
+    )
 
 
-def reads(inputs: Inputs) -> None:
-    """All orders' state at one time, one order and one event, beside DuckDB on Parquet."""
+def size_mb(folder: Path) -> float:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6
+
+
+def state(inputs: Inputs) -> None:
+    """All orders' state at one time, then totals, beside DuckDB on Parquet."""
     moment = "'2024-03-15 02:00:00'"
     states = f"""(SELECT arg_max(status, ts) AS status, arg_max(amount, ts) AS amount
                   FROM {inputs.parquet} WHERE ts <= {moment} GROUP BY order_id)"""
-    order = f"'ORD-{inputs.events // 10:09}'"
-    [[event], *_] = duckdb(f"SELECT id FROM {inputs.parquet} WHERE order_id = {order}").rows
-    jobs = {
-        "state at 02:00": (
-            TOTALS.format(f"orders FOR BUSINESS_TIME AS OF {moment}"),
-            TOTALS.format(states),
+    ours, theirs = medians(
+        inputs.repeats,
+        partial(
+            reprise, inputs.store, "sql", TOTALS.format(f"orders FOR BUSINESS_TIME AS OF {moment}")
         ),
-        "one order's events": (
-            f"SELECT event_id FROM history.orders WHERE entity_id = {order} ORDER BY 1",
-            f"SELECT id FROM {inputs.parquet} WHERE order_id = {order} ORDER BY 1",
-        ),
-        "one event by id": (
-            f"SELECT entity_id FROM history.orders WHERE event_id = '{event}'",
-            f"SELECT order_id FROM {inputs.parquet} WHERE id = '{event}'",
-        ),
-    }
-    for job, (our_query, their_query) in jobs.items():
-        ours, theirs = medians(
-            inputs.repeats,
-            partial(reprise, inputs.store, "sql", our_query),
-            partial(duckdb, their_query),
-        )
-        require_same(job, ours.rows, theirs.rows)
-        report(job, ours, "DuckDB", theirs)
+        partial(duckdb, TOTALS.format(states)),
+    )
+    require_same("state at 02:00", ours.rows, theirs.rows)
+    report("state at 02:00", ours, "DuckDB", theirs)
 
 
 def many_commits(inputs: Inputs) -> None:

@@ -20,6 +20,7 @@ BY_WINDOW = """
 WINDOWS = "WITH (watermark_delay = '15s') AS" + BY_WINDOW.format(
     "TIMESTAMP", "history.orders", "business_time"
 )
+SHOWN = "SELECT to_char(since, '%F %R'), * EXCEPT (since) FROM v"
 
 
 def create(store: Path, definition: str, *flags: str) -> Run:
@@ -35,6 +36,26 @@ def state_bytes(store: Path) -> int:
     return int(size)
 
 
+def catch_up(inputs: Inputs) -> None:
+    """A new view of 5-minute windows, beside DuckDB's answer as a batch on Parquet."""
+    store = copy_of(inputs, "caught-up")
+
+    def build() -> Run:
+        reprise(store, "sql", "DROP MATERIALIZED VIEW IF EXISTS v")
+        return create(store, WINDOWS)
+
+    batch = f"""SELECT strftime(time_bucket(INTERVAL 5 MINUTE, ts), '%Y-%m-%d %H:%M'), region,
+                       count(*), sum(amount) FROM {{}} GROUP BY time_bucket(INTERVAL 5 MINUTE, ts), 2"""
+    ours, theirs = medians(inputs.repeats, build, partial(duckdb, batch.format(inputs.parquet)))
+
+    # A batch has no late events, so the answer is compared with one that leaves them out.
+    in_time = f"""(FROM {inputs.parquet} QUALIFY max(ts) OVER (ORDER BY position)
+                       < time_bucket(INTERVAL 5 MINUTE, ts) + INTERVAL '5 minutes 15 seconds')"""
+    expected = duckdb(batch.format(in_time)).rows
+    require_same("catching up", sorted(reprise(store, "sql", SHOWN).rows), sorted(expected))
+    report("a new 5-minute view", ours, "DuckDB as a batch", theirs)
+
+
 def windows(inputs: Inputs) -> None:
     """Import and a view of 5-minute windows, beside Flink."""
     source, plain = inputs.workload(inputs.events), inputs.folder / "no-header.csv"
@@ -47,7 +68,7 @@ def windows(inputs: Inputs) -> None:
         steps = [
             reprise(store, "import", source, *MAPPING),
             create(store, WINDOWS),
-            reprise(store, "sql", "SELECT to_char(since, '%F %R'), * EXCEPT (since) FROM v"),
+            reprise(store, "sql", SHOWN),
         ]
         seconds, peak = sum(step.seconds for step in steps), max(step.peak_mb for step in steps)
         return Run(seconds, peak, steps[-1].rows)

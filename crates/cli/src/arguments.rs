@@ -16,6 +16,8 @@ use crate::output::{AnyFormat, Format};
 use crate::store::Store;
 
 pub const DEFAULT_STORE: &str = "./reprise-data";
+/// Sorting on disk needs this much by itself.
+const LEAST_QUERY_MEMORY: u64 = 256 << 20;
 const LEAST_MEMORY: u64 = 1_000_000;
 
 /// Records business events in an immutable log, shows any entity at any moment, and replays them.
@@ -108,7 +110,8 @@ pub struct Common {
     /// The zone of printed times, and of times that name none [default: the store's, else UTC]
     #[arg(long, global = true, value_name = "ZONE", allow_hyphen_values = true)]
     pub timezone: Option<Zone>,
-    /// Memory for the state of views, such as 2GB. The rest lies on disk [default: 512MiB]
+    /// Memory for a query or for the state of views, such as 2GB. The rest lies on disk
+    /// [default: no limit for queries, 512MiB for views]
     #[arg(long, global = true,  value_name = "SIZE", value_parser = size)]
     pub memory: Option<u64>,
 }
@@ -162,7 +165,7 @@ impl Common {
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Failure::Failed(format!(
                 "{error}. Name one with --store, or make one with `reprise import` or `reprise demo`"
             ))),
-            opened => Ok(self.set_up(opened?)),
+            opened => Ok(self.set_up(opened?)?),
         }
     }
 
@@ -170,12 +173,14 @@ impl Common {
         if self.is_server() {
             self.connect()
         } else {
-            Ok(Store::Folder(self.set_up(Database::open(self.store_path()?)?)))
+            Ok(Store::Folder(self.set_up(Database::open(self.store_path()?)?)?))
         }
     }
 
-    pub fn set_up(&self, database: Database) -> Database {
-        self.memory.into_iter().fold(database, Database::with_view_memory)
+    pub fn set_up(&self, database: Database) -> reprise_db::Result<Database> {
+        let Some(bytes) = self.memory else { return Ok(database) };
+        // A query also holds what it has read and not yet counted.
+        database.with_view_memory(bytes).with_query_memory((bytes / 4 * 3).max(LEAST_QUERY_MEMORY))
     }
 
     fn token(&self) -> Result<Option<String>> {

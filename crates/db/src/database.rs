@@ -2,6 +2,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use reprise_model::clock::{Clock, SystemClock};
 use reprise_model::schema::Schema;
@@ -106,9 +107,11 @@ impl Database {
     }
 
     /// The same store, with so many bytes for the sorts, joins, groups and entities of all its
-    /// queries together. Sorts and groups then spill to temporary files, and the others fail.
+    /// queries together. They spill to temporary files beyond that, and what cannot, such as a median,
+    /// fails. By default there is no limit.
     pub fn with_query_memory(self, bytes: u64) -> Result<Self> {
-        let runtime = RuntimeEnvBuilder::new().with_memory_limit(bytes as usize, 1.0).build_arc();
+        let pool = Arc::new(FairSpillPool::new(bytes as usize));
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc();
         Ok(Self { query_runtime: Some(runtime.map_err(reprise_query::from_engine)?), ..self })
     }
 

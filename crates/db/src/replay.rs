@@ -61,15 +61,12 @@ pub struct Planner(pub Database);
 
 impl Source for Planner {
     fn plan(&self, request: &PlanRequest) -> Result<Plan> {
-        let Database { store, views, tasks, budget, .. } = &self.0;
+        let Database { store, views, tasks, budget, query_runtime, .. } = &self.0;
         let session = |known_at: Option<&str>| {
-            Session::new(
-                store.snapshot()?,
-                request.timezone.clone(),
-                None,
-                known_at,
-                Arc::new(views.clone()),
-            )
+            let (zone, views) = (request.timezone.clone(), Arc::new(views.clone()));
+            let mut session = Session::new(store.snapshot()?, zone, None, known_at, views)?;
+            session.runtime.clone_from(query_runtime);
+            Result::Ok(session)
         };
         // A time may bound single events of a version, so it is kept while it means the same version.
         let session = Arc::new(match (session(request.known_at.as_deref()), request.pinned) {

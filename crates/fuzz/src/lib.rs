@@ -65,7 +65,7 @@ fn log_records(bytes: &[u8]) -> bool {
     let read = |bytes| reprise_store::commits_in(bytes, 0, before).unwrap_or_default().0;
     let commits = read(&mended);
     assert!(read(bytes).len() <= commits.len() || commits.is_empty());
-    !commits.is_empty() && commits.iter().all(|commit| commit.encode().is_ok())
+    !commits.is_empty() && commits.iter().all(|commit| commit.encode(&mut Vec::new()).is_ok())
 }
 
 /// Reads a file with no mapping, with a plain one, and with `--unnest`.

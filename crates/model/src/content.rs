@@ -29,6 +29,12 @@ impl Key {
         Self::of(entity_id.as_bytes(), !xxh3_64(entity_type.as_bytes()))
     }
 
+    /// Of an event and of its entity.
+    pub fn of_both(entity_type: &str, event_id: &str, entity_id: &str) -> (Self, Self) {
+        let seed = xxh3_64(entity_type.as_bytes());
+        (Self::of(event_id.as_bytes(), seed), Self::of(entity_id.as_bytes(), !seed))
+    }
+
     /// The key of this event's id, as sent for one entity.
     pub fn within(self, entity: Self) -> Self {
         Self([self.0[0] ^ entity.0[0], self.0[1] ^ entity.0[1]])
@@ -49,6 +55,7 @@ pub fn member_name(name: &str) -> u64 {
     xxh3_64(name.as_bytes())
 }
 
+#[inline]
 pub fn named(name: u64, value: &Value<'_>) -> u128 {
     match value {
         Value::Text(text) => xxh3_128_with_seed(text.as_bytes(), name),

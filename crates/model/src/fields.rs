@@ -5,13 +5,11 @@
 //! part `amount__text` for `"n/a"`. A value always goes to the first part that holds it exactly, so
 //! it lands in the same place under every later definition.
 
-use std::collections::HashSet;
-
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{Cell, EventBatch, Row};
 use crate::schema::Shape;
-use crate::value::{Class, FRACTION_DIGITS, Number, USUAL_SCALE};
+use crate::value::{Class, Classes, FRACTION_DIGITS, Number, USUAL_SCALE};
 use crate::{Error, Result, limits, names};
 
 /// Columns of Reprise's own, in any table. A field of such a name is shown as `payload_<name>`.
@@ -165,8 +163,7 @@ impl std::ops::Deref for Fields {
 impl Fields {
     /// Every archive column, in the order they were added.
     pub fn parts(&self) -> Vec<&Part> {
-        let mut parts: Vec<&Part> =
-            self.iter().flat_map(|field| field.parts.iter().chain(&field.overflow)).collect();
+        let mut parts: Vec<&Part> = self.all_parts().collect();
         parts.sort_by_key(|part| part.id);
         parts
     }
@@ -178,7 +175,10 @@ impl Fields {
 
     /// Finds the field for one of a batch's names.
     pub fn resolve(&self, batch: &EventBatch, name: u32) -> Option<usize> {
-        let name = &batch.names()[name as usize];
+        let (number, name) = (name as usize, &batch.names()[name as usize]);
+        if self.get(number).is_some_and(|field| field.name == *name) {
+            return Some(number);
+        }
         let mut known = self.iter().map(|field| field.name.as_str());
         if batch.has_columns() {
             names::find(name, known)
@@ -194,6 +194,9 @@ impl Fields {
         rows: impl Iterator<Item = &'a Row> + Clone,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Self>> {
+        if self.hold_all(batch) {
+            return Ok(None);
+        }
         let mut growth = Growth {
             batch,
             fields: std::borrow::Cow::Borrowed(self),
@@ -206,7 +209,7 @@ impl Fields {
         }
         let cells =
             || rows.clone().flat_map(|row| batch.cells(row).iter().map(move |cell| (row, cell)));
-        let mut last_type = 0..0;
+        let (mut last_type, mut by_name) = (0..0, None);
         for (row, cell) in cells() {
             // A message's fields become columns together, also those that it leaves out.
             if !last_type.contains(&cell.name)
@@ -217,7 +220,12 @@ impl Fields {
             }
             let index = growth.field_for(cell.name)?;
             if growth.fields[index].kind == Kind::Unknown && cell.class != Class::Null {
-                growth.choose_kind(index, cells().filter(|(_, other)| other.name == cell.name));
+                let by_name = by_name.get_or_insert_with(|| {
+                    let mut by_name = vec![Vec::new(); batch.names().len()];
+                    cells().for_each(|(row, cell)| by_name[cell.name as usize].push((row, cell)));
+                    by_name
+                });
+                growth.choose_kind(index, by_name[cell.name as usize].iter().copied());
             }
             growth.admit(index, row, cell);
         }
@@ -227,14 +235,31 @@ impl Fields {
         })
     }
 
+    /// Whether it is plain, without a look at any cell, that a batch changes nothing.
+    fn hold_all(&self, batch: &EventBatch) -> bool {
+        let holds = |(name, classes): (u32, &Classes)| {
+            let Some(field) = self.resolve(batch, name).map(|index| &self[index]) else {
+                return name as usize >= batch.declared_names() && classes.iter().next().is_none();
+            };
+            field.shape.is_none()
+                && field.kind != Kind::Float
+                && classes.iter().all(|class| field.kind.widened(class) == Some(field.kind))
+        };
+        batch.classes().is_some_and(|classes| (0..).zip(classes).all(holds))
+    }
+
+    fn all_parts(&self) -> impl Iterator<Item = &Part> {
+        self.iter().flat_map(|field| field.parts.iter().chain(&field.overflow))
+    }
+
     fn unused_column(&self, wanted: &str) -> String {
-        let columns = self
-            .iter()
-            .map(|field| &field.column)
-            .chain(self.parts().into_iter().map(|part| &part.column));
-        let taken: HashSet<String> = columns.map(|column| column.to_lowercase()).collect();
+        let is_taken = |column: &str| {
+            let mut columns =
+                self.iter().map(|field| &field.column).chain(self.all_parts().map(|it| &it.column));
+            columns.any(|taken| names::are_alike(taken, column))
+        };
         let (mut column, mut number) = (wanted.to_owned(), 1);
-        while taken.contains(&column.to_lowercase()) {
+        while is_taken(&column) {
             number += 1;
             column = format!("{wanted}_{number}");
         }
@@ -242,7 +267,8 @@ impl Fields {
     }
 
     fn new_part(&self, column: String, storage: Storage) -> Part {
-        Part { id: self.parts().last().map_or(FIRST_PART_ID, |last| last.id + 1), column, storage }
+        let id = self.all_parts().map(|part| part.id + 1).max().unwrap_or(FIRST_PART_ID);
+        Part { id, column, storage }
     }
 
     fn set_kind(&mut self, index: usize, kind: Kind) {

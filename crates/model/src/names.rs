@@ -6,10 +6,18 @@ const SHOWN_CHARS: usize = 80;
 /// Finds the name spelled exactly so, or else the only one that differs in letter case alone.
 pub fn find<'a>(wanted: &str, names: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
     names.clone().position(|name| name == wanted).or_else(|| {
-        let wanted = wanted.to_lowercase();
-        let mut alike = names.enumerate().filter(|(_, name)| name.to_lowercase() == wanted);
+        let mut alike = names.enumerate().filter(|(_, name)| are_alike(name, wanted));
         alike.next().filter(|_| alike.next().is_none()).map(|(index, _)| index)
     })
+}
+
+/// Whether two names differ at most in letter case.
+pub fn are_alike(one: &str, other: &str) -> bool {
+    if one.is_ascii() && other.is_ascii() {
+        one.eq_ignore_ascii_case(other)
+    } else {
+        one.to_lowercase() == other.to_lowercase()
+    }
 }
 
 /// A sentence or two that name the nearest of `names` and list them, such as

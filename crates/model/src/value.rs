@@ -26,6 +26,36 @@ pub enum Class {
     Text,
 }
 
+/// A set of classes.
+#[derive(Clone, Copy, Default)]
+pub struct Classes(u32);
+
+impl Classes {
+    const PLAIN: [Class; 5] = [Class::Null, Class::Bool, Class::Whole, Class::Float, Class::Text];
+
+    #[inline]
+    fn bit(class: Class) -> u32 {
+        1 << match class {
+            Class::Decimal { scale } => scale,
+            Class::Null => 27,
+            Class::Bool => 28,
+            Class::Whole => 29,
+            Class::Float => 30,
+            Class::Text => 31,
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, class: Class) {
+        self.0 |= Self::bit(class);
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Class> {
+        let decimals = (0..=FRACTION_DIGITS).map(|scale| Class::Decimal { scale });
+        Self::PLAIN.into_iter().chain(decimals).filter(move |class| self.0 & Self::bit(*class) != 0)
+    }
+}
+
 /// A value, free of the way it was spelled: `64.80` and `64.8` are the same.
 #[derive(Clone, Copy, Debug)]
 pub enum Value<'a> {
@@ -37,20 +67,22 @@ pub enum Value<'a> {
 
 impl<'a> Value<'a> {
     /// Reads a cell of a file that does not say what type its values have.
+    #[inline]
     pub fn of_cell(text: &'a str) -> Self {
         let trimmed = text.trim_ascii();
         // `12E345` is more often a code than a number, and programs write `1e-05` or `1.2E7`.
-        let is_code = || trimmed.contains(['e', 'E']) && !trimmed.contains(['.', '+', '-']);
+        let is_code = |number: &Number| number.has_exponent && !trimmed.contains(['.', '+', '-']);
         match trimmed.as_bytes().first() {
-            Some(b'0'..=b'9' | b'-' | b'.') => {
-                Number::parse(trimmed).filter(|_| !is_code()).map_or(Self::Text(text), Self::Number)
-            }
+            Some(b'0'..=b'9' | b'-' | b'.') => Number::parse(trimmed)
+                .filter(|number| !is_code(number))
+                .map_or(Self::Text(text), Self::Number),
             Some(b't' | b'T') if trimmed.eq_ignore_ascii_case("true") => Self::Bool(true),
             Some(b'f' | b'F') if trimmed.eq_ignore_ascii_case("false") => Self::Bool(false),
             _ => Self::Text(text),
         }
     }
 
+    #[inline]
     pub fn class(&self) -> Class {
         match self {
             Self::Null => Class::Null,
@@ -79,19 +111,10 @@ impl Number {
         if bytes.len() > 400 || matches!(bytes, [b'0', b'0'..=b'9', ..]) {
             return None;
         }
-        let (mut digits, mut digit_count, mut zeros) = (0i128, 0, 0);
-        let (mut point, mut end) = (None, bytes.len());
+        let (mut short, mut point, mut end) = (0u64, None, bytes.len());
         for (index, byte) in bytes.iter().enumerate() {
             match byte {
-                b'0' => zeros += i32::from(digits != 0),
-                b'1'..=b'9' => {
-                    digit_count += zeros + 1;
-                    if digit_count > 38 {
-                        return None;
-                    }
-                    digits = digits * power_of_ten(zeros + 1)? + i128::from(byte - b'0');
-                    zeros = 0;
-                }
+                b'0'..=b'9' => short = short.wrapping_mul(10).wrapping_add(u64::from(byte - b'0')),
                 b'.' if point.is_none() => point = Some(index),
                 b'e' | b'E' => {
                     end = index;
@@ -101,6 +124,8 @@ impl Number {
             }
         }
         bytes[..end].last().filter(|byte| byte.is_ascii_digit())?;
+        let (digits, digit_count, zeros) =
+            if end < 20 { significant(short) } else { significant_of_long(&bytes[..end])? };
         let has_exponent = end < bytes.len();
         let shift =
             if has_exponent { i32::from(unsigned[end + 1..].parse::<i16>().ok()?) } else { 0 };
@@ -155,6 +180,33 @@ impl Number {
     pub fn of_decimal(unscaled: i128, scale: u8) -> Option<Self> {
         Self::parse(&format!("{unscaled}e-{scale}"))
     }
+}
+
+/// A number without the zeros at its end, how many digits are left, and how many zeros there were.
+fn significant(mut number: u64) -> (i128, i32, i32) {
+    let mut zeros = 0;
+    while number != 0 && number.is_multiple_of(10) {
+        (number, zeros) = (number / 10, zeros + 1);
+    }
+    (number.into(), number.checked_ilog10().map_or(0, |log| log as i32 + 1), zeros)
+}
+
+/// The same for digits, and perhaps a point, that are too many for 64 bits.
+#[cold]
+fn significant_of_long(bytes: &[u8]) -> Option<(i128, i32, i32)> {
+    let (mut digits, mut count, mut zeros) = (0i128, 0, 0);
+    for byte in bytes {
+        match byte {
+            b'0' => zeros += i32::from(digits != 0),
+            b'1'..=b'9' => {
+                count = Some(count + zeros + 1).filter(|count| *count <= 38)?;
+                digits = digits * power_of_ten(zeros + 1)? + i128::from(byte - b'0');
+                zeros = 0;
+            }
+            _ => {}
+        }
+    }
+    Some((digits, count, zeros))
 }
 
 /// Writes the shortest plain form, or an exponent where that would be very long.

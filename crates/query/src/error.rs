@@ -30,7 +30,7 @@ pub fn from_engine(error: DataFusionError) -> Error {
             Error::invalid(cause.to_string().replace("sql parser error", "cannot read the SQL"))
         }
         DataFusionError::ResourcesExhausted(_) => Error::too_large(
-            "the query needs more memory than is left for queries. Narrow it, or raise --query-memory",
+            "the query needs more memory than is left for queries. Narrow it, or raise --memory, or a server's --query-memory",
         ),
         DataFusionError::IoError(cause) => Error::new(ErrorKind::Unavailable, cause),
         DataFusionError::NotImplemented(what) => Error::invalid(format!("not supported: {what}")),

@@ -7,7 +7,7 @@ use std::time::Instant;
 use prost::bytes::Buf;
 use prost::encoding::{DecodeContext, WireType, skip_field};
 use prost::{DecodeError, Message};
-use reprise_db::service::Append;
+use reprise_db::service::{Append, Internals};
 use reprise_db::{Database, Receipt};
 use reprise_model::{Error, Event, OnConflict, RecordTime, Result, limits, proto, wire};
 use tokio::sync::{Semaphore, oneshot};

@@ -29,7 +29,8 @@ mod write;
 
 pub use archive::column_of;
 pub use archive::columns::{Header, timestamp_type};
-pub use archive::file::{DataFile, Extent, Group};
+pub use archive::encode::Group;
+pub use archive::file::{DataFile, Extent};
 pub use archive::system::{Attempt, VersionInfo};
 pub use backup::Copied;
 pub use catalog::{Catalog, Epoch, Table};
@@ -44,6 +45,7 @@ pub use read::snapshot::{Moment, Snapshot, SystemRows};
 pub use remote::RemoteArchive;
 pub use store::Store;
 pub use write::append::{Answer, Append, Outcome, Receipt};
+pub use write::checkpoint::EncodedLog;
 pub use write::erase::{Loss, Target};
 pub use write::load::{Admitted, Load, LoadFiles, LoadOptions, PendingGroup};
 pub use write::maintain::{Maintained, Maintenance};

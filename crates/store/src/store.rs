@@ -15,6 +15,7 @@ use crate::disk::{Access, Disk, Lock};
 use crate::folder::{self, Folder, Handle};
 use crate::log::commit::Commit;
 use crate::log::mark::{self, Mark};
+use crate::read::cache::Cache;
 use crate::{Snapshot, log};
 
 pub const FORMAT: u32 = 1;
@@ -29,6 +30,7 @@ pub struct Store {
     pub(crate) clock: Arc<dyn Clock>,
     /// What the last snapshot read, so that the next reads only the commits since.
     seen: Arc<Mutex<Option<Seen>>>,
+    cache: Arc<Cache>,
 }
 
 struct Seen {
@@ -62,7 +64,7 @@ impl Store {
             if !store.exists()? {
                 let catalog = Catalog::first(new_epoch_id());
                 store.folder.create_folder(log::FOLDER)?;
-                log::start_generation(&store.folder, 0, &folder::seal(&catalog)?)?;
+                log::start_generation(&store.folder, 0, &folder::seal(&catalog)?, &[])?;
                 store.folder.replace(mark::NAME, &Mark::default().encode())?;
                 store.write_format()?;
             }
@@ -71,7 +73,7 @@ impl Store {
     }
 
     pub(crate) fn at(folder: Folder, clock: Arc<dyn Clock>) -> Self {
-        Self { folder, clock, seen: Arc::default() }
+        Self { folder, clock, seen: Arc::default(), cache: Arc::default() }
     }
 
     pub fn path(&self) -> &Path {
@@ -199,6 +201,7 @@ impl Store {
             mark,
             state.catalog.clone(),
             state.tail.clone(),
+            self.cache.clone(),
             checkpoint,
         );
         *seen = Some(state);
@@ -209,6 +212,20 @@ impl Store {
     pub(crate) fn remember(&self, before: Mark, after: Mark, commits: Vec<Commit>) {
         if let Some(seen) = self.seen.lock().as_mut().filter(|seen| seen.mark == before) {
             seen.extend(commits, after);
+        }
+    }
+
+    /// The same for the commits that a new generation starts with.
+    pub(crate) fn remember_roll(
+        &self,
+        before: Mark,
+        mark: Mark,
+        catalog: &Catalog,
+        tail: &[Arc<Commit>],
+    ) {
+        if let Some(seen) = self.seen.lock().as_mut().filter(|seen| seen.mark == before) {
+            *seen =
+                Seen { mark, catalog: Arc::new(catalog.clone()), tail: Arc::new(tail.to_vec()) };
         }
     }
 }

@@ -1,20 +1,19 @@
 //! Numbers and byte strings in stored values. What is read has passed a checksum.
 
-pub trait Put {
-    fn put_number(&mut self, number: i64);
-    fn put_bytes(&mut self, bytes: &[u8]);
-    fn put_optional(&mut self, bytes: Option<&[u8]>);
-}
+use smallvec::SmallVec;
 
-impl Put for Vec<u8> {
+pub trait Put {
+    fn put_byte(&mut self, byte: u8);
+    fn put_all(&mut self, bytes: &[u8]);
+
     /// Seven bits in each byte, with the sign in the lowest.
     fn put_number(&mut self, number: i64) {
         let mut rest = ((number << 1) ^ (number >> 63)) as u64;
         while rest >= 0x80 {
-            self.push(rest as u8 | 0x80);
+            self.put_byte(rest as u8 | 0x80);
             rest >>= 7;
         }
-        self.push(rest as u8);
+        self.put_byte(rest as u8);
     }
 
     fn put_bytes(&mut self, bytes: &[u8]) {
@@ -23,7 +22,27 @@ impl Put for Vec<u8> {
 
     fn put_optional(&mut self, bytes: Option<&[u8]>) {
         self.put_number(bytes.map_or(-1, |bytes| bytes.len() as i64));
-        self.extend_from_slice(bytes.unwrap_or_default());
+        self.put_all(bytes.unwrap_or_default());
+    }
+}
+
+impl Put for Vec<u8> {
+    fn put_byte(&mut self, byte: u8) {
+        self.push(byte);
+    }
+
+    fn put_all(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+}
+
+impl Put for SmallVec<[u8; 16]> {
+    fn put_byte(&mut self, byte: u8) {
+        self.push(byte);
+    }
+
+    fn put_all(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
     }
 }
 

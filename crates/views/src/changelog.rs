@@ -121,7 +121,7 @@ impl<'a> Difference<'a> {
         version: Version,
         sign: i64,
     ) -> Result<()> {
-        Listing::all(&results.current, ROWS).try_for_each(|keys| {
+        Listing::of_rows(results).try_for_each(|keys| {
             self.add(
                 plan,
                 &keys?.iter().map(|key| (key::suffix(key), version, sign)).collect::<Vec<_>>(),

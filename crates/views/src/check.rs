@@ -3,10 +3,10 @@
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
 use reprise_store::Snapshot;
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::listing::Listing;
-use crate::results::{FAILURES, LATE, ROWS, Results};
+use crate::results::{FAILURES, LATE, Results};
 use crate::views::Views;
 
 /// Something wrong with a view's stored state.
@@ -54,15 +54,11 @@ impl Views {
     }
 }
 
-/// Of the rows, the late events, and whether it has failed.
+/// Of the rows in any order, the late events, and whether it has failed.
 fn digest(results: &Results, last_position: i64) -> Result<(u128, bool)> {
-    let mut digest = Xxh3::new();
-    for keys in Listing::all(&results.current, ROWS).chain(Listing::new(
-        &results.current,
-        LATE,
-        0..last_position + 1,
-    )) {
-        keys?.iter().for_each(|key| digest.update(key));
+    let (mut digest, late) = (0, Listing::new(&results.current, LATE, 0..last_position + 1));
+    for keys in Listing::of_rows(results).chain(late) {
+        digest = keys?.iter().map(|key| xxh3_128(key)).fold(digest, u128::wrapping_add);
     }
-    Ok((digest.digest128(), Listing::all(&results.current, FAILURES).next().transpose()?.is_some()))
+    Ok((digest, Listing::all(&results.current, FAILURES).next().transpose()?.is_some()))
 }

@@ -13,8 +13,8 @@ use reprise_store::{Column, Filter, Header, Piece, Scan, Snapshot};
 use crate::plan::Plan;
 use crate::watermark::Arrival;
 
-/// Small enough for a step's columns to stay in the cache.
-const STEP_EVENTS: usize = 16_384;
+/// In a longer step more changes cancel each other, and fewer columns stay in the cache.
+const STEP_EVENTS: usize = 65_536;
 const AHEAD_ROWS: u64 = 50_000;
 /// The first columns of every slice.
 pub const KEYS: [Header; 4] = [Header::Position, Header::Version, Header::Supersedes, Header::Void];

@@ -4,8 +4,10 @@ use reprise_model::{Position, Result, Version};
 use reprise_store::{Moment, Snapshot, VersionInfo};
 use serde::{Deserialize, Serialize};
 
+use crate::changes::Changes;
 use crate::feed::{Events, Feed};
 use crate::operators::Step;
+use crate::piles;
 use crate::plan::{Plan, Scope};
 use crate::results::{ROWS, Results};
 use crate::state::SortedMap;
@@ -100,27 +102,32 @@ impl Instance {
             results: &mut self.results,
         })?;
         if !changes.is_empty() {
-            let rows = plan.row_codec.encode(&changes.columns)?;
-            // In order, the changes to one row meet and neighbours in the map follow each other.
-            let mut sorted: Vec<(&[u8], i64)> = changes
-                .weights
-                .iter()
-                .enumerate()
-                .map(|(row, weight)| (rows.get(row), *weight))
-                .collect();
-            sorted.sort_unstable();
-            for equal in sorted.chunk_by(|(one, _), (other, _)| one == other) {
-                let weight: i64 = equal.iter().map(|(_, weight)| weight).sum();
-                if weight != 0 {
-                    self.results.record(
-                        ROWS.key(0, &[]).with(equal[0].0),
-                        weight,
-                        events.last_version,
-                    )?;
-                }
-            }
+            self.record(plan, &changes, events.last_version)?;
         }
         (self.place.version, self.place.position) = (events.last_version, events.last_position);
+        Ok(())
+    }
+
+    fn record(&mut self, plan: &Plan, changes: &Changes, version: Version) -> Result<()> {
+        let encoded = plan.row_codec.encode(&changes.columns)?;
+        let rows = (0..changes.len()).map(|row| encoded.get(row));
+        if changes.len() >= piles::LEAST_ROWS
+            && version <= self.results.counts.logged_after
+            && plan.root.only_adds()
+            && changes.weights.iter().all(|weight| *weight == 1)
+        {
+            self.results.pile(rows);
+            return Ok(());
+        }
+        // In order, the changes to one row meet and neighbours in the map follow each other.
+        let mut sorted: Vec<(&[u8], i64)> = rows.zip(changes.weights.iter().copied()).collect();
+        sorted.sort_unstable();
+        for equal in sorted.chunk_by(|(one, _), (other, _)| one == other) {
+            let weight: i64 = equal.iter().map(|(_, weight)| weight).sum();
+            if weight != 0 {
+                self.results.record(ROWS.key(0, &[]).with(equal[0].0), weight, version)?;
+            }
+        }
         Ok(())
     }
 }
@@ -131,10 +138,14 @@ fn move_clocks(
     events: &Events,
     tick: Option<i64>,
 ) -> Result<Moves> {
-    let (policy, mut arrivals) = (scope.policy.as_ref(), Vec::<Arrival<'_>>::new());
+    let (policy, mut of_slices) = (scope.policy.as_ref(), Vec::new());
     for slice in events.slices.iter().filter(|slice| scope.reads(&slice.scan.entity_type)) {
-        arrivals.extend(slice.arrivals(policy.and_then(|policy| policy.by))?);
+        of_slices.push(slice.arrivals(policy.and_then(|policy| policy.by))?);
     }
+    if let [only] = &mut of_slices[..] {
+        return Ok(clocks.advance(policy, only, tick));
+    }
+    let mut arrivals: Vec<Arrival<'_>> = of_slices.into_iter().flatten().collect();
     arrivals.sort_by_key(|arrival| arrival.position);
     Ok(clocks.advance(policy, arrivals.into_iter(), tick))
 }

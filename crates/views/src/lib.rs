@@ -26,6 +26,7 @@ mod listing;
 mod live;
 mod operators;
 mod options;
+mod piles;
 mod plan;
 mod results;
 mod snapshots;

@@ -19,6 +19,8 @@ use reprise_model::{Error, Result};
 use reprise_query::to_engine;
 
 use crate::bytes::Reader;
+use crate::piles::Piles;
+use crate::results::{ROWS, Results};
 use crate::state::{Key, SortedMap, Space};
 
 const BATCH_ROWS: usize = 8192;
@@ -31,6 +33,8 @@ pub struct Listing {
     end: i64,
     last: Key,
     times_given: usize,
+    /// They come first.
+    piles: Piles,
 }
 
 impl Listing {
@@ -41,11 +45,17 @@ impl Listing {
             end: buckets.end,
             last: space.key(buckets.start, &[]),
             times_given: 0,
+            piles: Piles::default(),
         }
     }
 
     pub fn all(map: &SortedMap, space: Space) -> Self {
         Self::new(map, space, i64::MIN..i64::MAX)
+    }
+
+    /// A view's rows, in no order.
+    pub fn of_rows(results: &Results) -> Self {
+        Self { piles: Piles::of(results), ..Self::all(&results.current, ROWS) }
     }
 }
 
@@ -54,10 +64,24 @@ impl Iterator for Listing {
 
     fn next(&mut self) -> Option<Self::Item> {
         let (from, mut keys) = (self.last.clone(), Vec::new());
+        while keys.len() < BATCH_ROWS
+            && let Some(pile) = self.piles.next(&self.map).transpose()
+        {
+            match pile {
+                Ok(rows) => keys.extend(rows),
+                Err(error) => return Some(Err(error)),
+            }
+        }
+        if !keys.is_empty() {
+            return Some(Ok(keys));
+        }
         let scanned = self.map.scan(self.space, &from, self.end, |key, count| {
             let given = if key == &from[..] { self.times_given } else { 0 };
-            let count = (Reader(count).number().unsigned_abs().max(1) as usize - given)
-                .min(BATCH_ROWS - keys.len());
+            let count = match Reader(count).number() {
+                ..0 if self.space == ROWS => 0,
+                count => count.unsigned_abs().max(1) as usize,
+            };
+            let count = (count - given).min(BATCH_ROWS - keys.len());
             keys.extend(std::iter::repeat_n(Key(key.to_vec()), count));
             key.clone_into(&mut self.last.0);
             self.times_given = given + count;

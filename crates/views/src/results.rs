@@ -15,6 +15,8 @@ pub const SKIPPED: Space = Space(2);
 pub const LATE: Space = Space(3);
 /// The bucket is the version, the group says whether it adds, and the suffix is a key of the above.
 pub const CHANGELOG: Space = Space(4);
+/// The bucket is the number of one of the [piles](crate::piles).
+pub const PILES: Space = Space(u16::MAX);
 pub const FIRST_FREE_SPACE: u16 = 5;
 
 #[derive(Clone, Default)]
@@ -30,6 +32,8 @@ pub struct Counts {
     pub logged_after: Version,
     pub logged_entries: u64,
     pub rows: i64,
+    #[serde(default)]
+    pub piles: i64,
     pub late_events: i64,
     pub skipped: i64,
 }

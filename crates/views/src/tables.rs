@@ -14,7 +14,7 @@ use crate::changelog::{self, Difference};
 use crate::lateness::Lateness;
 use crate::listing::{ListedTable, Listing};
 use crate::plan::{Plan, in_zone};
-use crate::results::{FAILURES, LATE, ROWS, Results, SKIPPED};
+use crate::results::{FAILURES, LATE, Results, SKIPPED};
 use crate::state::{Key, key};
 use crate::views::Views;
 use crate::{failures, feed, options};
@@ -37,12 +37,7 @@ impl ViewProvider for Views {
         Ok(reading.table(
             tables,
             reading.fields(),
-            |it| {
-                Ok(Listing::all(
-                    &it.views.readable(&it.snapshot, &it.plan, it.moment)?.current,
-                    ROWS,
-                ))
-            },
+            |it| Ok(Listing::of_rows(&it.views.readable(&it.snapshot, &it.plan, it.moment)?)),
             |it, keys| it.plan.row_codec.decode(keys.iter().map(|key| key::suffix(key))),
         ))
     }

@@ -101,7 +101,9 @@ impl Clocks {
         };
         let (first_bound, first_time, mut met) = (bound(self), self.record_time, Vec::new());
         for arrival in arrivals {
-            self.pass_time(policy, arrival.record_time);
+            if arrival.record_time > self.record_time {
+                self.pass_time(policy, arrival.record_time);
+            }
             if met.last().map_or(first_bound, |(_, last)| *last) != bound(self) {
                 met.push((arrival.position, bound(self)));
             }
@@ -136,7 +138,8 @@ impl Clocks {
         let (number, time) = (self.number_of(arrival.source), arrival.business_time);
         let source = &mut self.sources[number];
         let behind = source.highest.saturating_sub(time);
-        if behind < 0 || !source.is_active {
+        let has_moved = behind < 0 || !source.is_active;
+        if has_moved {
             self.active.remove(&(source.highest, number));
             (source.highest, source.is_active) = (source.highest.max(time), true);
             self.active.insert((source.highest, number));
@@ -149,7 +152,12 @@ impl Clocks {
                 self.observed_delay = self.lateness.automatic_delay();
             }
         }
-        if policy.interval.is_none() && self.events.is_multiple_of(policy.events) {
+        // Under the usual policy, the watermark has already followed all but this event.
+        let is_usual =
+            policy.events == 1 && policy.delay.is_some() && policy.idle_timeout.is_none();
+        let is_due =
+            || if is_usual { has_moved } else { self.events.is_multiple_of(policy.events) };
+        if policy.interval.is_none() && is_due() {
             self.follow_sources(policy);
         }
     }

@@ -119,11 +119,7 @@ impl Serve {
                 .chain(postgres)
                 .for_each(|url| drop(output::line(format!("Listening on {url}"))))
         };
-        Ok(reprise_server::serve(
-            config,
-            || Database::open(path).map(|database| common.set_up(database)),
-            announce,
-        )?)
+        Ok(reprise_server::serve(config, || common.set_up(Database::open(path)?), announce)?)
     }
 
     fn into_config(self) -> reprise_db::Result<Config> {

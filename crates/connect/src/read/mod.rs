@@ -5,6 +5,7 @@ pub mod documents;
 pub mod lines;
 pub mod messages;
 pub mod parquet;
+pub mod split;
 pub mod unnest;
 pub mod unpack;
 mod unpadded;

@@ -1,6 +1,5 @@
 //! The rows of a CSV file or a sheet, as events.
 
-use csv::ByteRecord;
 use reprise_model::batch::EventBatch;
 use reprise_model::names::quote;
 use reprise_model::value::Value;
@@ -8,7 +7,8 @@ use reprise_model::{Error, Result, content};
 
 use super::columns::Columns;
 use crate::parser::{NOT_UTF8, Output};
-use crate::read::{Chunk, Place, csv_header};
+use crate::read::split::{self, Fault};
+use crate::read::{Chunk, Place};
 use crate::survey::{Cells, Surveyed, numbers};
 
 pub struct CellRows {
@@ -64,104 +64,76 @@ impl CellRows {
     }
 
     pub fn parse(&self, chunk: &Chunk, output: &mut Output<'_>) {
-        self.each_row(chunk, |number, range, record| {
-            output
-                .row(Place { number, line: None }, range, |batch| self.push(batch, record?, number))
+        split::each_row(chunk, self.delimiter, |number, range, cells: Result<&[&str], _>| {
+            output.row(Place { number, line: None }, range, |batch| {
+                self.push(batch, cells.map_err(|fault| self.describe(fault))?, number)
+            })
         });
     }
 
-    /// Goes on while `visit` returns true.
-    fn each_row(
-        &self,
-        chunk: &Chunk,
-        mut visit: impl FnMut(u64, std::ops::Range<usize>, Result<&ByteRecord>) -> bool,
-    ) {
-        let mut reader = csv_header::reader(&chunk.bytes, self.delimiter);
-        let mut record = ByteRecord::new();
-        let (mut line, mut previous_start, mut end) = (chunk.first_line, 0, 0);
-        let mut stray_quotes = chunk.stray_quotes.iter().peekable();
-        // A flexible reader of bytes in memory has no way to fail.
-        while reader.read_byte_record(&mut record).unwrap_or(false) {
-            let start = end
-                + chunk.bytes[end..]
-                    .iter()
-                    .take_while(|byte| matches!(byte, b'\r' | b'\n'))
-                    .count();
-            let breaks = |from: usize| {
-                chunk.bytes[from..start].iter().filter(|byte| **byte == chunk.line_break).count()
-                    as u64
-            };
-            line = match record.position() {
-                // The reader has counted line feeds already, up to the end of the row before.
-                Some(counted) if chunk.line_break == b'\n' => {
-                    chunk.first_line + counted.line() - 1 + breaks(end)
-                }
-                _ => line + breaks(previous_start),
-            };
-            (previous_start, end) = (start, reader.position().byte() as usize);
-            let has_stray_quote =
-                std::iter::from_fn(|| stray_quotes.next_if(|quote| **quote < end)).count() > 0;
-            if record.as_slice().trim_ascii().is_empty() {
-                continue;
-            }
-            let record = match has_stray_quote {
-                true => Err(Error::invalid(
-                    "a quoted cell goes on after its closing quote. A quote inside quotes is written twice, as in \"5\"\" disk\"",
-                )),
-                false => Ok(&record),
-            };
-            if !visit(line, start..end, record) {
-                return;
-            }
+    fn describe(&self, fault: Fault) -> Error {
+        match fault {
+            Fault::StrayQuote => Error::invalid(
+                "a quoted cell goes on after its closing quote. A quote inside quotes is written twice, as in \"5\"\" disk\"",
+            ),
+            Fault::NotUtf8(column) => match self.columns.names.get(column) {
+                Some(name) => Error::invalid(NOT_UTF8).at(format!("column {}", quote(name))),
+                None => Error::invalid(NOT_UTF8),
+            },
         }
     }
 
-    fn push(&self, batch: &mut EventBatch, record: &ByteRecord, line: u64) -> Result<()> {
+    fn push(&self, batch: &mut EventBatch, cells: &[&str], line: u64) -> Result<()> {
         let names = &self.columns.names;
-        if !(self.fewest_cells..=names.len()).contains(&record.len()) {
+        if !(self.fewest_cells..=names.len()).contains(&cells.len()) {
             return Err(Error::invalid(format!(
                 "the row has {} cells, and the header has {}",
-                record.len(),
+                cells.len(),
                 names.len()
             )));
         }
-        let text = std::str::from_utf8(record.as_slice()).ok();
-        let written =
-            |column: usize| record.range(column).map_or(Some(""), |range| text?.get(range));
-        if text.is_none_or(|text| !text.is_ascii())
-            && let Some(column) = record.iter().position(|cell| std::str::from_utf8(cell).is_err())
-        {
-            return Err(Error::invalid(NOT_UTF8).at(format!("column {}", quote(&names[column]))));
+        if self.nulls.is_empty() && self.notations.is_empty() && cells.len() == names.len() {
+            return self.push_plain(batch, cells, line);
         }
-        let cell = |column: usize| self.unless_null(written(column));
+        let mut cells = self.filled(cells);
         let respell = |(column, notation): &(usize, numbers::Notation)| {
-            Some((*column, notation.plain(cell(*column))?))
+            Some((*column, notation.plain(cells[*column])?))
         };
         let respelled: Vec<(usize, String)> = self.notations.iter().filter_map(respell).collect();
-        let field = |column: usize| match respelled.binary_search_by_key(&column, |(at, _)| *at) {
-            Ok(index) => respelled[index].1.as_str(),
-            Err(_) => cell(column),
-        };
+        respelled.iter().for_each(|(column, plain)| cells[*column] = plain);
+        self.push_plain(batch, &cells, line)
+    }
+
+    /// There is a cell for each column, with its number spelled plainly.
+    fn push_plain(&self, batch: &mut EventBatch, cells: &[&str], line: u64) -> Result<()> {
         let values = || {
-            let columns = (0..names.len())
-                .filter(|column| !self.columns.is_time(*column) && !cell(*column).is_empty());
+            let columns = (0..cells.len())
+                .filter(|column| !self.columns.is_time(*column) && !cells[*column].is_empty());
             Ok(columns
                 .map(|column| {
-                    content::named(self.name_seeds[column], &Value::of_cell(field(column)))
+                    content::named(self.name_seeds[column], &Value::of_cell(cells[column]))
                 })
                 .fold(0, u128::wrapping_add))
         };
         let is_whole = !self.columns.has_several_events();
-        self.columns.with_headers(line, field, values, |header, share| {
-            let text =
-                |column: &usize| if is_whole || share(Some(*column)) { field(*column) } else { "" };
-            batch.push_cells(header, self.fields.iter().map(text))
-        })
+        self.columns.with_headers(
+            line,
+            |column| cells[column],
+            values,
+            |header, share| {
+                let text = |column: &usize| {
+                    if is_whole || share(Some(*column)) { cells[*column] } else { "" }
+                };
+                batch.push_cells(header, self.fields.iter().map(text))
+            },
+        )
     }
 
-    #[inline]
-    fn unless_null<'a>(&self, cell: Option<&'a str>) -> &'a str {
-        cell.filter(|cell| !self.nulls.iter().any(|null| null == cell.trim_ascii())).unwrap_or("")
+    /// One cell for each column, which is empty if the row has none or a word for nothing.
+    fn filled<'a>(&self, cells: &[&'a str]) -> Vec<&'a str> {
+        let is_value = |cell: &&str| !self.nulls.iter().any(|null| null == cell.trim_ascii());
+        let cell = |column: usize| cells.get(column).copied().filter(is_value).unwrap_or("");
+        (0..self.columns.names.len()).map(cell).collect()
     }
 }
 
@@ -171,12 +143,8 @@ impl Surveyed for CellRows {
     }
 
     fn visit(&self, chunk: &Chunk, visit: &mut dyn FnMut(u64, Cells<'_>) -> bool) {
-        self.each_row(chunk, |number, _, record| {
-            let Ok(record) = record else { return true };
-            let cell = |column: usize| {
-                self.unless_null(record.get(column).and_then(|cell| std::str::from_utf8(cell).ok()))
-            };
-            visit(number, &(0..self.columns.names.len()).map(cell).collect::<Vec<_>>())
+        split::each_row(chunk, self.delimiter, |number, _, cells: Result<&[&str], _>| {
+            cells.map_or(true, |cells| visit(number, &self.filled(cells)))
         });
     }
 }

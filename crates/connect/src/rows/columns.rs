@@ -176,7 +176,7 @@ impl Columns {
         values: impl FnOnce() -> Result<u128>,
         mut push: impl FnMut(&Header<'_>, Share<'_>) -> Result<()>,
     ) -> Result<()> {
-        let derived = self.derive(&cell)?;
+        let derived = if self.derived.is_empty() { Vec::new() } else { self.derive(&cell)? };
         let cell = |column: usize| match column.checked_sub(self.names.len()) {
             None => cell(column).trim_ascii(),
             Some(index) => derived[index].trim_ascii(),

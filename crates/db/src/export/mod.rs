@@ -13,7 +13,7 @@ use reprise_model::definition::Rules;
 use reprise_model::names::quote;
 use reprise_model::proto::{JsonPayload, ReplayEvent};
 use reprise_model::{Error, Event, Payload, Result, Zone, event_json, json};
-use reprise_replay::{Order, Plan, PlanRequest, Selection, Source};
+use reprise_replay::{Order, Plan, PlanRequest, Selected, Selection, Source};
 use serde::{Deserialize, Serialize};
 
 use crate::service::{Planner, object, unique_names};
@@ -74,8 +74,9 @@ impl Database {
             }
             Subject::Events(selection) => {
                 let selection = selection.clone();
-                let table =
-                    self.start(&options, |session| async move { selection.table(&session).await })?;
+                let table = self.start(&options, |session| async move {
+                    Selected::table(&session, &selection).await
+                })?;
                 write_table(table, export.format, &mut out)?
             }
             Subject::Query(sql) => {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use reprise_model::{Error, RecordTime, Result, Zone};
 use reprise_query::workers::{self, Workers};
 use reprise_replay::Runs;
+use reprise_store::{Append, Receipt};
 use tokio::sync::watch;
 use tonic::service::Routes;
 
@@ -18,6 +19,12 @@ pub struct Cancellation {
 }
 
 pub trait Internals {
+    /// Queues an append without waiting. Some thread has to call [`Self::commit_queued`] afterwards.
+    fn enqueue(&self, append: Append, answer: impl FnOnce(Result<Receipt>) + Send + 'static);
+
+    /// Commits one group of appends, and returns whether more are queued.
+    fn commit_queued(&self) -> Result<bool>;
+
     /// Recovers from a crash now, rather than at the first append.
     fn prepare_writer(&self) -> Result<()>;
 
@@ -60,6 +67,14 @@ pub trait Internals {
 }
 
 impl Internals for Database {
+    fn enqueue(&self, append: Append, answer: impl FnOnce(Result<Receipt>) + Send + 'static) {
+        self.writer.enqueue(append, Box::new(answer));
+    }
+
+    fn commit_queued(&self) -> Result<bool> {
+        self.writer.commit_queued(&|| self.observer.waiting_for_writer())
+    }
+
     fn prepare_writer(&self) -> Result<()> {
         self.write(|writer| writer.check_writable())?;
         self.finish_erasure().map(drop)

@@ -44,17 +44,3 @@ pub use crate::import::{Preview, check_mapping};
 pub use crate::remote_archive::{restore_archive, ship};
 pub use crate::replay::Planner;
 pub use crate::sql::Script;
-use crate::{Database, Receipt, Result};
-
-#[doc(hidden)]
-impl Database {
-    /// Queues an append without waiting. Some thread has to call [`Self::commit_queued`] afterwards.
-    pub fn enqueue(&self, append: Append, answer: impl FnOnce(Result<Receipt>) + Send + 'static) {
-        self.writer.enqueue(append, Box::new(answer));
-    }
-
-    /// Commits one group of appends, and returns whether more are queued.
-    pub fn commit_queued(&self) -> Result<bool> {
-        self.writer.commit_queued(&|| self.observer.waiting_for_writer())
-    }
-}

@@ -15,7 +15,7 @@ use crate::content::{self, Key};
 use crate::json::{self, Json, Member};
 use crate::message::BROKER_TAGS;
 use crate::schema::{Declaration, Decoder, Schemas, Shape};
-use crate::value::{Class, Value};
+use crate::value::{Class, Classes, Value};
 use crate::{BusinessTime, Error, Event, Payload, RecordTime, Result, limits, wire};
 
 /// Everything about an event but its payload.
@@ -88,6 +88,7 @@ impl<'a> Header<'a> {
         }
     }
 
+    #[inline]
     fn check(&self) -> Result<()> {
         let texts = [
             ("entity_type", self.entity_type),
@@ -183,6 +184,8 @@ pub struct EventBatch {
     tags: Vec<(Span, Span)>,
     names: Vec<String>,
     name_indexes: HashMap<String, u32>,
+    /// For each of [`Self::names`], those of its cells.
+    classes: Vec<Classes>,
     /// The seeds of [`Self::names`] if they are a file's columns.
     column_seeds: Vec<u64>,
     declared: usize,
@@ -196,6 +199,7 @@ impl EventBatch {
     pub fn with_columns(names: Vec<String>, declared: usize) -> Self {
         Self {
             column_seeds: names.iter().map(|name| content::cell_name(name)).collect(),
+            classes: vec![Classes::default(); names.len()],
             names,
             declared,
             ..Self::default()
@@ -225,6 +229,11 @@ impl EventBatch {
 
     pub fn names(&self) -> &[String] {
         &self.names
+    }
+
+    /// The classes of each name's values, unless a Protobuf schema has given some.
+    pub fn classes(&self) -> Option<&[Classes]> {
+        self.declarations.is_empty().then_some(&self.classes)
     }
 
     fn first_declared(&self) -> u32 {
@@ -276,6 +285,10 @@ impl EventBatch {
         tags.iter().map(|(name, value)| (self.text(*name), self.text(*value)))
     }
 
+    pub fn has_tags(&self) -> bool {
+        !self.tags.is_empty()
+    }
+
     pub fn memory(&self) -> usize {
         self.text.len()
             + self.bytes.len()
@@ -295,8 +308,7 @@ impl EventBatch {
         for (column, text) in texts.enumerate().filter(|(_, text)| !text.is_empty()) {
             let value = Value::of_cell(text);
             hash = hash.wrapping_add(content::named(self.column_seeds[column], &value));
-            let text = self.keep(text);
-            self.cells.push(Cell { name: column as u32, class: value.class(), text });
+            self.push_cell(column as u32, value.class(), text);
         }
         self.push_row(header, Body::Cells, hash, first_cell);
         Ok(())
@@ -423,8 +435,7 @@ impl EventBatch {
         let first_cell = self.cells.len() as u32;
         for cell in from.cells(row) {
             if self.has_columns() {
-                let text = self.keep(from.text(cell.text));
-                self.cells.push(Cell { text, ..*cell });
+                self.push_cell(cell.name, cell.class, from.text(cell.text));
             } else {
                 self.push_member(&from.names[cell.name as usize], cell.class, from.text(cell.text));
             }
@@ -451,8 +462,15 @@ impl EventBatch {
         let name = next.or_else(|| self.name_indexes.get(name).copied()).unwrap_or_else(|| {
             self.name_indexes.insert(name.to_owned(), self.names.len() as u32);
             self.names.push(name.to_owned());
+            self.classes.push(Classes::default());
             self.names.len() as u32 - 1
         });
+        self.push_cell(name, class, text);
+    }
+
+    #[inline]
+    fn push_cell(&mut self, name: u32, class: Class, text: &str) {
+        self.classes[name as usize].add(class);
         let text = self.keep(text);
         self.cells.push(Cell { name, class, text });
     }
@@ -462,9 +480,11 @@ impl EventBatch {
             Some(last) if self.text(last.entity_type) == header.entity_type => last.entity_type,
             _ => self.keep(header.entity_type),
         };
+        let (id_key, entity_key) =
+            Key::of_both(header.entity_type, header.event_id, header.entity_id);
         let row = Row {
-            id_key: Key::of_event(header.entity_type, header.event_id),
-            entity_key: Key::of_entity(header.entity_type, header.entity_id),
+            id_key,
+            entity_key,
             content: content_hash(header, payload_hash, &mut self.scratch),
             event_id: self.keep(header.event_id),
             has_derived_id: header.has_derived_id,
@@ -488,9 +508,12 @@ impl EventBatch {
         self.rows.push(row);
     }
 
+    #[inline]
     fn keep(&mut self, text: &str) -> Span {
         let start = self.text.len() as u32;
-        self.text.push_str(text);
+        if !text.is_empty() {
+            self.text.push_str(text);
+        }
         Span { start, end: self.text.len() as u32 }
     }
 
@@ -530,7 +553,9 @@ pub fn content_hash(header: &Header<'_>, payload_hash: u128, scratch: &mut Vec<u
     scratch.extend_from_slice(&header.business_time.extra_nanos().to_le_bytes());
     scratch.extend_from_slice(&header.event_version.to_le_bytes());
     let mut add = |text: &str| {
-        scratch.extend_from_slice(text.as_bytes());
+        if !text.is_empty() {
+            scratch.extend_from_slice(text.as_bytes());
+        }
         // No text holds this byte, so it keeps neighbours apart.
         scratch.push(0xff);
     };

@@ -256,6 +256,7 @@ pub(crate) fn offset_seconds(text: &str) -> Option<i32> {
 struct Input<'a>(&'a [u8]);
 
 impl Input<'_> {
+    #[inline(always)]
     fn skip(&mut self, any_of: &[u8]) -> bool {
         let found = self.0.first().is_some_and(|byte| any_of.contains(byte));
         self.0 = &self.0[usize::from(found)..];
@@ -266,12 +267,16 @@ impl Input<'_> {
         self.0 = self.0.trim_ascii_start();
     }
 
+    #[inline(always)]
     fn number(&mut self, fewest: usize, most: usize) -> Option<u64> {
-        let count = self.0.iter().take(most).take_while(|byte| byte.is_ascii_digit()).count();
-        let (digits, rest) = self.0.split_at(count);
-        self.0 = rest;
-        (count >= fewest)
-            .then(|| digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0')))
+        let (mut number, mut count) = (0, 0);
+        while count < most
+            && let Some(digit @ b'0'..=b'9') = self.0.get(count)
+        {
+            (number, count) = (number * 10 + u64::from(digit - b'0'), count + 1);
+        }
+        self.0 = &self.0[count..];
+        (count >= fewest).then_some(number)
     }
 
     fn nanos(&mut self) -> Option<u32> {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
-use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{
@@ -20,8 +19,8 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt};
 use reprise_model::definition::EntityOrder;
 
-use super::last_value::LastValue;
 use super::ordered::Ordered;
+use super::spilling::Spilling;
 use super::{FoldPlan, KEYS, Operator};
 
 #[derive(Debug)]
@@ -113,24 +112,20 @@ impl ExecutionPlan for FoldExec {
         let operator: Box<dyn Operator> = if self.plan.needs_order() {
             Box::new(Ordered::new(self.plan.clone())?)
         } else {
-            Box::new(LastValue::new(self.plan.clone(), &self.input.schema()))
+            Box::new(Spilling::new(self.plan.clone(), self.input.schema(), context.clone()))
         };
-        let reserved = MemoryConsumer::new("the state of entities").register(context.memory_pool());
         let input = self.input.execute(partition, context)?.fuse();
         let output = futures::stream::try_unfold(
-            (input, operator, reserved),
-            |(mut input, mut operator, reserved)| async move {
+            (input, operator),
+            |(mut input, mut operator)| async move {
                 let mut rows: Option<RecordBatch> = None;
                 while rows.is_none() {
                     let Some(events) = input.try_next().await? else {
-                        return Ok(operator
-                            .drain()?
-                            .map(|rows| (rows, (input, operator, reserved))));
+                        return Ok(operator.drain()?.map(|rows| (rows, (input, operator))));
                     };
                     rows = operator.push(&events)?;
-                    reserved.try_resize(operator.memory())?;
                 }
-                Ok(rows.map(|rows| (rows, (input, operator, reserved))))
+                Ok(rows.map(|rows| (rows, (input, operator))))
             },
         );
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), output)))

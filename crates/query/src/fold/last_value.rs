@@ -3,7 +3,10 @@
 //! No value is copied while events pass. For each entity and field there is only the order key of
 //! the winning event and where its row lies. Rows that have lost are dropped now and then, so
 //! memory follows the entities, not the events.
+//!
+//! What it holds can be taken out as *summaries*, one row for each entity, and be merged again later.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -11,13 +14,12 @@ use arrow::array::{
     TimestampMicrosecondArray, new_null_array,
 };
 use arrow::compute::interleave;
-use arrow::datatypes::Schema;
-use datafusion::common::Result;
-use hashbrown::HashTable;
+use arrow::datatypes::{Int64Type, Schema};
+use datafusion::common::{Result, internal_datafusion_err, internal_err};
 use reprise_store::Column;
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::{FoldPlan, Keys, Operator, StateColumn};
+use super::entities::Entities;
+use super::{FoldPlan, Keys, StateColumn};
 
 const OUTPUT_ROWS: usize = 32 * 1024;
 const SPARE_ROWS: usize = 1 << 20;
@@ -25,22 +27,14 @@ const SPARE_ROWS: usize = 1 << 20;
 /// Business time in microseconds; the nanoseconds above the shard sequence; position.
 type OrderKey = (i64, i64, i64);
 
+const NO_WINNER: Winner = Winner { key: (i64::MIN, 0, 0), array: 0, row: 0 };
+
 pub struct LastValue {
     plan: Arc<FoldPlan>,
     entities: Entities,
-    counts: Vec<i64>,
-    first_times: Vec<i64>,
+    /// Each entity's count of events and its first time, if the plan shows either.
+    spans: Option<Vec<(i64, i64)>>,
     tracks: Vec<Track>,
-    emitted: usize,
-}
-
-/// Numbers the entities as they appear.
-#[derive(Default)]
-struct Entities {
-    /// Part of the id's hash, which spares most looks at the id, and the entity's number.
-    table: HashTable<(u32, u32)>,
-    ids: String,
-    ends: Vec<usize>,
 }
 
 /// Columns whose values come from one event: the last one, or the last that touches a field.
@@ -61,42 +55,15 @@ struct Winner {
     row: u32,
 }
 
-impl Entities {
-    fn id(&self, entity: usize) -> &str {
-        &self.ids
-            [entity.checked_sub(1).map_or(0, |previous| self.ends[previous])..self.ends[entity]]
-    }
-
-    fn number(&mut self, id: &str) -> u32 {
-        let hash = xxh3_64(id.as_bytes()) as u32;
-        let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
-        if let Some((_, entity)) = self
-            .table
-            .find(spread(hash), |(known, entity)| *known == hash && self.id(*entity as usize) == id)
-        {
-            return *entity;
-        }
-        let entity = self.ends.len() as u32;
-        self.ids.push_str(id);
-        self.ends.push(self.ids.len());
-        self.table.insert_unique(spread(hash), (hash, entity), |(hash, _)| spread(*hash));
-        entity
-    }
-}
-
 impl LastValue {
     pub fn new(plan: Arc<FoldPlan>, input: &Schema) -> Self {
         let track = |touches: Option<Column>, columns: Vec<Column>| {
             let with_null =
                 |index: usize| (index, vec![new_null_array(input.field(index).data_type(), 1)]);
-            let columns = columns
-                .into_iter()
-                .filter_map(|column| plan.input(column))
-                .map(with_null)
-                .collect();
+            let columns = columns.into_iter().filter_map(|column| plan.input(column));
             Track {
                 touches: touches.and_then(|column| plan.input(column)),
-                columns,
+                columns: columns.map(with_null).collect(),
                 winners: Vec::new(),
                 kept_rows: 0,
                 row_bytes: 0,
@@ -110,74 +77,188 @@ impl LastValue {
             Some(track(None, plan.last_headers().into_iter().map(Column::Header).collect()))
                 .filter(|last| !last.columns.is_empty()),
         );
-        Self {
-            plan,
-            entities: Entities::default(),
-            counts: Vec::new(),
-            first_times: Vec::new(),
-            tracks,
-            emitted: 0,
+        let is_of_span = |it: &StateColumn| {
+            matches!(it, StateColumn::EventCount | StateColumn::FirstBusinessTime)
+        };
+        let spans = plan.state_columns().iter().any(is_of_span).then(Vec::new);
+        Self { plan, entities: Entities::default(), spans, tracks }
+    }
+
+    pub fn entities(&self) -> &Entities {
+        &self.entities
+    }
+
+    pub fn memory(&self) -> usize {
+        let of_track =
+            |track: &Track| size_of_val(&track.winners[..]) + track.kept_rows * track.row_bytes;
+        self.entities.memory()
+            + self.spans.as_deref().map_or(0, size_of_val)
+            + self.tracks.iter().map(of_track).sum::<usize>()
+    }
+
+    pub fn add_events(&mut self, events: &RecordBatch) -> Result<()> {
+        let keys = Keys::of(events);
+        let entities = self.number(keys.entity_ids);
+        self.add_spans(&entities, keys.micros.iter().map(|micros| (1, *micros)));
+        let key = |row: usize| {
+            let middle = (i64::from(keys.nanos[row]) << 32) + i64::from(keys.shard_sequences[row]);
+            (keys.micros[row], middle, keys.positions[row])
+        };
+        for track in &mut self.tracks {
+            let values = track.columns.iter().map(|(index, _)| events.column(*index).clone());
+            let array = track.keep(values.collect(), self.entities.count());
+            let offer =
+                |row: usize| track.winners[entities[row] as usize].offer(key(row), array, row);
+            match track.touches.map(|touches| events.column(touches).as_boolean()) {
+                Some(touches) => touches.values().set_indices().for_each(offer),
+                None => (0..events.num_rows()).for_each(offer),
+            }
+            track.drop_losers()?;
+        }
+        Ok(())
+    }
+
+    /// The id, the span if there is one, and for each track the winner's key and values.
+    pub fn summaries(&self, entities: &[u32]) -> Result<RecordBatch> {
+        let longs = |value: &dyn Fn(usize) -> i64| {
+            let values = entities.iter().map(|entity| value(*entity as usize));
+            Arc::new(Int64Array::from_iter_values(values)) as ArrayRef
+        };
+        let ids = entities.iter().map(|entity| self.entities.id(*entity as usize));
+        let mut columns = vec![Arc::new(StringArray::from_iter_values(ids)) as ArrayRef];
+        if let Some(spans) = &self.spans {
+            columns.extend([longs(&|entity| spans[entity].0), longs(&|entity| spans[entity].1)]);
+        }
+        for track in &self.tracks {
+            let key = |entity: usize| track.winners[entity].key;
+            columns.extend([
+                longs(&|it| key(it).0),
+                longs(&|it| key(it).1),
+                longs(&|it| key(it).2),
+            ]);
+            let winners: Vec<_> = entities.iter().map(|it| track.winners[*it as usize]).collect();
+            for (_, arrays) in &track.columns {
+                columns.push(gather(arrays, &winners)?);
+            }
+        }
+        Ok(RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|it| ("", it, true)))?)
+    }
+
+    pub fn add_summaries(&mut self, summaries: &RecordBatch) -> Result<()> {
+        fn longs<const N: usize>(columns: &[ArrayRef]) -> ([&[i64]; N], &[ArrayRef]) {
+            let values = |index: usize| &columns[index].as_primitive::<Int64Type>().values()[..];
+            (std::array::from_fn(values), &columns[N..])
+        }
+        let (entities, mut columns) =
+            (self.number(summaries.column(0).as_string()), &summaries.columns()[1..]);
+        if self.spans.is_some() {
+            let ([counts, times], rest) = longs(columns);
+            self.add_spans(&entities, counts.iter().copied().zip(times.iter().copied()));
+            columns = rest;
+        }
+        for track in &mut self.tracks {
+            let ([micros, middles, positions], rest) = longs(columns);
+            let (values, rest) = rest.split_at(track.columns.len());
+            let array = track.keep(values.to_vec(), self.entities.count());
+            for (row, entity) in entities.iter().enumerate() {
+                let key = (micros[row], middles[row], positions[row]);
+                track.winners[*entity as usize].offer(key, array, row);
+            }
+            track.drop_losers()?;
+            columns = rest;
+        }
+        Ok(())
+    }
+
+    fn number(&mut self, ids: &StringArray) -> Vec<u32> {
+        (0..ids.len()).map(|row| self.entities.number(ids.value(row))).collect()
+    }
+
+    fn add_spans(&mut self, entities: &[u32], added: impl Iterator<Item = (i64, i64)>) {
+        let Some(spans) = &mut self.spans else { return };
+        spans.resize(self.entities.count(), (0, i64::MAX));
+        for (entity, (count, time)) in entities.iter().zip(added) {
+            let span = &mut spans[*entity as usize];
+            *span = (span.0 + count, span.1.min(time));
         }
     }
 
-    fn winning(&self, column: Column, entities: std::ops::Range<usize>) -> Result<ArrayRef> {
+    /// The states of some entities from `first` on, unless there are no more.
+    pub fn states(&self, first: usize) -> Result<Option<RecordBatch>> {
+        let entities = first..self.entities.count().min(first + OUTPUT_ROWS);
+        if entities.is_empty() {
+            return Ok(None);
+        }
+        let spans = || self.spans.iter().flat_map(|spans| &spans[entities.clone()]);
+        let columns = self.plan.state_columns().iter().zip(self.plan.schema.fields()).map(
+            |(column, field)| match *column {
+                StateColumn::EntityId => Ok(Arc::new(StringArray::from_iter_values(
+                    entities.clone().map(|entity| self.entities.id(entity)),
+                )) as ArrayRef),
+                StateColumn::EventCount => {
+                    Ok(Arc::new(Int64Array::from_iter_values(spans().map(|span| span.0))) as _)
+                }
+                StateColumn::FirstBusinessTime => Ok(Arc::new(
+                    TimestampMicrosecondArray::from_iter_values(spans().map(|span| span.1))
+                        .with_data_type(field.data_type().clone()),
+                ) as ArrayRef),
+                StateColumn::ValidFrom | StateColumn::ValidTo => {
+                    internal_err!("a timeline needs ordered events")
+                }
+                StateColumn::Last(header) => self.winning(Column::Header(header), entities.clone()),
+                StateColumn::Value(field) => self.winning(Column::Value(field), entities.clone()),
+                StateColumn::Overflow(field) => {
+                    self.winning(Column::Overflow(field), entities.clone())
+                }
+            },
+        );
+        let options = RecordBatchOptions::new().with_row_count(Some(entities.len()));
+        let columns = columns.collect::<Result<_>>()?;
+        Ok(Some(RecordBatch::try_new_with_options(self.plan.schema.clone(), columns, &options)?))
+    }
+
+    fn winning(&self, column: Column, entities: Range<usize>) -> Result<ArrayRef> {
         let input = self.plan.input(column);
         let found = self.tracks.iter().find_map(|track| {
             Some((track, &track.columns.iter().find(|(index, _)| Some(*index) == input)?.1))
         });
-        let (track, arrays) = found.ok_or_else(|| {
-            datafusion::common::internal_datafusion_err!("the fold did not track {column:?}")
-        })?;
+        let (track, arrays) =
+            found.ok_or_else(|| internal_datafusion_err!("the fold did not track {column:?}"))?;
         gather(arrays, &track.winners[entities])
     }
 }
 
 fn gather(arrays: &[ArrayRef], winners: &[Winner]) -> Result<ArrayRef> {
     let arrays: Vec<&dyn Array> = arrays.iter().map(AsRef::as_ref).collect();
-    Ok(interleave(
-        &arrays,
-        &winners
-            .iter()
-            .map(|winner| (winner.array as usize, winner.row as usize))
-            .collect::<Vec<_>>(),
-    )?)
+    let rows = winners.iter().map(|winner| (winner.array as usize, winner.row as usize));
+    Ok(interleave(&arrays, &rows.collect::<Vec<_>>())?)
+}
+
+impl Winner {
+    fn offer(&mut self, key: OrderKey, array: u32, row: usize) {
+        if key > self.key {
+            *self = Self { key, array, row: row as u32 };
+        }
+    }
 }
 
 impl Track {
-    fn push(
-        &mut self,
-        events: &RecordBatch,
-        entities: &[u32],
-        keys: &[OrderKey],
-        entity_count: usize,
-    ) -> Result<()> {
-        self.winners.resize(entity_count, Winner { key: (i64::MIN, 0, 0), array: 0, row: 0 });
-        let array = self.columns[0].1.len() as u32;
-        let offer = |row: usize| {
-            let winner = &mut self.winners[entities[row] as usize];
-            if keys[row] > winner.key {
-                *winner = Winner { key: keys[row], array, row: row as u32 };
-            }
-        };
-        match self.touches {
-            Some(touches) => {
-                events.column(touches).as_boolean().values().set_indices().for_each(offer)
-            }
-            None => (0..events.num_rows()).for_each(offer),
-        }
-        self.columns
-            .iter_mut()
-            .for_each(|(index, arrays)| arrays.push(events.column(*index).clone()));
-        self.kept_rows += events.num_rows();
-        let bytes = self
-            .columns
-            .iter()
-            .flat_map(|(index, _)| events.column(*index).to_data().get_slice_memory_size());
-        self.row_bytes = bytes.sum::<usize>() / events.num_rows().max(1);
-        if self.kept_rows > 3 * entity_count + SPARE_ROWS { self.drop_losers() } else { Ok(()) }
+    /// Holds on to one array for each of its columns, and returns their number.
+    fn keep(&mut self, values: Vec<ArrayRef>, entity_count: usize) -> u32 {
+        let (array, rows) = (self.columns[0].1.len() as u32, values[0].len());
+        let bytes = values.iter().flat_map(|values| values.to_data().get_slice_memory_size());
+        (self.kept_rows, self.row_bytes) =
+            (self.kept_rows + rows, bytes.sum::<usize>() / rows.max(1));
+        self.columns.iter_mut().zip(values).for_each(|((_, arrays), values)| arrays.push(values));
+        self.winners.resize(entity_count, NO_WINNER);
+        array
     }
 
+    /// Does nothing until they are most of the rows.
     fn drop_losers(&mut self) -> Result<()> {
+        if self.kept_rows <= 3 * self.winners.len() + SPARE_ROWS {
+            return Ok(());
+        }
         for (_, arrays) in &mut self.columns {
             let kept = self.winners.chunks(OUTPUT_ROWS).map(|winners| gather(arrays, winners));
             *arrays = [Ok(arrays[0].clone())].into_iter().chain(kept).collect::<Result<_>>()?;
@@ -188,86 +269,5 @@ impl Track {
         }
         self.kept_rows = self.winners.len();
         Ok(())
-    }
-}
-
-impl Operator for LastValue {
-    fn memory(&self) -> usize {
-        let of_track =
-            |track: &Track| size_of_val(&track.winners[..]) + track.kept_rows * track.row_bytes;
-        let of_entities = self.entities.ids.len()
-            + size_of_val(&self.entities.ends[..])
-            + self.entities.table.allocation_size();
-        of_entities
-            + 2 * size_of_val(&self.counts[..])
-            + self.tracks.iter().map(of_track).sum::<usize>()
-    }
-
-    fn push(&mut self, events: &RecordBatch) -> Result<Option<RecordBatch>> {
-        let keys = Keys::of(events);
-        let entities: Vec<u32> = (0..events.num_rows())
-            .map(|row| self.entities.number(keys.entity_ids.value(row)))
-            .collect();
-        let entity_count = self.entities.ends.len();
-        if self.plan.state_columns().iter().any(|column| {
-            matches!(column, StateColumn::EventCount | StateColumn::FirstBusinessTime)
-        }) {
-            self.counts.resize(entity_count, 0);
-            self.first_times.resize(entity_count, i64::MAX);
-            for (entity, micros) in entities.iter().zip(keys.micros) {
-                self.counts[*entity as usize] += 1;
-                self.first_times[*entity as usize] =
-                    self.first_times[*entity as usize].min(*micros);
-            }
-        }
-        let key = |row: usize| {
-            (
-                keys.micros[row],
-                (i64::from(keys.nanos[row]) << 32) + i64::from(keys.shard_sequences[row]),
-                keys.positions[row],
-            )
-        };
-        let keys: Vec<OrderKey> = (0..events.num_rows()).map(key).collect();
-        self.tracks
-            .iter_mut()
-            .try_for_each(|track| track.push(events, &entities, &keys, entity_count))?;
-        Ok(None)
-    }
-
-    fn drain(&mut self) -> Result<Option<RecordBatch>> {
-        let entities = self.emitted..self.entities.ends.len().min(self.emitted + OUTPUT_ROWS);
-        if entities.is_empty() {
-            return Ok(None);
-        }
-        self.emitted = entities.end;
-        let columns = self.plan.state_columns().iter().zip(self.plan.schema.fields()).map(
-            |(column, field)| match *column {
-                StateColumn::EntityId => Ok(Arc::new(StringArray::from_iter_values(
-                    entities.clone().map(|entity| self.entities.id(entity)),
-                )) as ArrayRef),
-                StateColumn::EventCount => {
-                    Ok(Arc::new(Int64Array::from(self.counts[entities.clone()].to_vec()))
-                        as ArrayRef)
-                }
-                StateColumn::FirstBusinessTime => Ok(Arc::new(
-                    TimestampMicrosecondArray::from(self.first_times[entities.clone()].to_vec())
-                        .with_data_type(field.data_type().clone()),
-                ) as ArrayRef),
-                StateColumn::ValidFrom | StateColumn::ValidTo => {
-                    datafusion::common::internal_err!("a timeline needs ordered events")
-                }
-                StateColumn::Last(header) => self.winning(Column::Header(header), entities.clone()),
-                StateColumn::Value(field) => self.winning(Column::Value(field), entities.clone()),
-                StateColumn::Overflow(field) => {
-                    self.winning(Column::Overflow(field), entities.clone())
-                }
-            },
-        );
-        let options = RecordBatchOptions::new().with_row_count(Some(entities.len()));
-        Ok(Some(RecordBatch::try_new_with_options(
-            self.plan.schema.clone(),
-            columns.collect::<Result<_>>()?,
-            &options,
-        )?))
     }
 }

@@ -3,10 +3,12 @@
 //! Its meaning is [`state::State::step`], applied in entity order. That needs sorted input, so where
 //! every field just keeps its last value, [`last_value`] gives the same answer from input in any order.
 
+mod entities;
 mod exec;
 mod last_value;
 mod ordered;
 mod rows;
+mod spilling;
 mod state;
 
 use std::sync::Arc;
@@ -280,10 +282,6 @@ trait Operator: Send {
     fn push(&mut self, events: &RecordBatch) -> EngineResult<Option<RecordBatch>>;
     /// Called after the last event, until it gives nothing.
     fn drain(&mut self) -> EngineResult<Option<RecordBatch>>;
-    /// About how many bytes it holds on to from one batch to the next.
-    fn memory(&self) -> usize {
-        0
-    }
 }
 
 /// The [`KEYS`] of a batch of events.

@@ -12,7 +12,7 @@ use futures::TryStreamExt;
 use reprise_model::definition::View;
 use reprise_model::{Error, Result};
 
-use super::Session;
+use super::{Session, joins};
 use crate::sql::postgres;
 use crate::workers::{self, Workers};
 use crate::{Query, from_engine};
@@ -32,7 +32,7 @@ impl Session {
         match frame.logical_plan() {
             LogicalPlan::Explain(explain) if self.workers.is_some() => {
                 let query = DataFrame::new(self.context.state(), (*explain.plan).clone());
-                let stages = workers::display(&*self.physical_plan(query).await?.0);
+                let stages = workers::display(&*self.physical_plan(&query).await?.0);
                 return self.texts([("plan", stages.lines().map(str::to_owned).collect())]).await;
             }
             LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => {}
@@ -81,19 +81,24 @@ impl Session {
     }
 
     async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {
-        let (plan, task) = self.physical_plan(frame).await?;
-        let task = self.runtime.iter().cloned().fold(task, TaskContext::with_runtime);
-        let workers = task.session_config().get_extension::<Workers>();
-        let rows = execute_stream(plan, Arc::new(task)).map_err(from_engine)?;
-        Ok(workers.into_iter().fold(rows, |rows, workers| workers.watch(rows)))
+        let (plan, task) = self.physical_plan(&frame).await?;
+        let task = Arc::new(self.runtime.iter().cloned().fold(task, TaskContext::with_runtime));
+        let rows = execute_stream(plan.clone(), task.clone()).map_err(from_engine)?;
+        Ok(match task.session_config().get_extension::<Workers>() {
+            Some(workers) => workers.watch(rows),
+            None if self.runtime.is_some() && joins::hashes(&plan) => {
+                joins::sorting_if_too_large(rows, frame, task)
+            }
+            None => rows,
+        })
     }
 
     async fn physical_plan(
         &self,
-        frame: DataFrame,
+        frame: &DataFrame,
     ) -> Result<(Arc<dyn ExecutionPlan>, TaskContext)> {
         if let Some(workers) = &self.workers
-            && let Some(shared) = workers.plan(&frame, &self.tables).await?
+            && let Some(shared) = workers.plan(frame, &self.tables).await?
         {
             return Ok(shared);
         }

@@ -3,6 +3,7 @@
 mod answer;
 mod bounds;
 mod entity;
+mod joins;
 mod plan;
 
 use std::sync::{Arc, OnceLock};

@@ -70,23 +70,21 @@ pub struct Selected {
     pub(super) by_sequence: HashSet<String>,
 }
 
-impl Selection {
+impl Selected {
     /// The chosen events in the order of their arrival, with the columns of `events`, or with their
     /// type's fields in place of the payload.
-    pub async fn table(&self, session: &Session) -> Result<Answer> {
-        let events = session.whole_events(self.entity_type.as_deref())?;
+    pub async fn table(session: &Session, selection: &Selection) -> Result<Answer> {
+        let events = session.whole_events(selection.entity_type.as_deref())?;
         let conditions =
-            conditions(session, self, &events)?.into_iter().map(|(_, condition)| condition);
-        let shown = Header::visible().len() + usize::from(self.entity_type.is_none());
+            conditions(session, selection, &events)?.into_iter().map(|(_, condition)| condition);
+        let shown = Header::visible().len() + usize::from(selection.entity_type.is_none());
         let hidden: Vec<&str> = Header::ALL[shown..].iter().map(|header| header.name()).collect();
         let table = events.filter(conditions.fold(lit(true), Expr::and)).and_then(|events| {
             events.sort_by(vec![column(Header::Position)])?.drop_columns(&hidden)
         });
         session.answer(table.map_err(from_engine)?).await
     }
-}
 
-impl Selected {
     pub async fn new(session: &Session, request: &PlanRequest) -> Result<Self> {
         let (selection, version, catalog) =
             (&request.selection, session.moment().version, session.snapshot().catalog());

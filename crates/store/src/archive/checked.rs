@@ -1,23 +1,10 @@
-//! Reads a Parquet file, trusting no byte until its block's checksum has matched.
+//! Reads a file of the archive, trusting no byte until its block's checksum has matched.
 
-use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::compute::concat_batches;
-use arrow::datatypes::Schema;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use bytes::{Buf, Bytes};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
-};
-use parquet::bloom_filter::Sbbf;
-use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader, RowGroupMetaData};
-use parquet::file::reader::{ChunkReader, Length};
+use bytes::Bytes;
 use reprise_model::{Error, Result};
 
 use super::file::DataFile;
@@ -46,11 +33,15 @@ impl CheckedFile {
         Ok(Self { handle, size, checksums: BASE64.decode(&file.checksums).map_err(Error::bug)? })
     }
 
+    pub fn damaged(&self, cause: impl std::fmt::Display) -> Error {
+        self.handle.damaged(cause)
+    }
+
     pub fn read_all(&self) -> Result<Bytes> {
         self.read(0..self.size)
     }
 
-    fn read(&self, range: Range<u64>) -> Result<Bytes> {
+    pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
         let start = range.start / BLOCK * BLOCK;
         let end = range.end.next_multiple_of(BLOCK).min(self.size);
         let bytes = self.handle.read_at(start, end - start)?;
@@ -64,153 +55,5 @@ impl CheckedFile {
             }
         }
         Ok(Bytes::from(bytes).slice((range.start - start) as usize..(range.end - start) as usize))
-    }
-}
-
-/// A file's footer. It keeps no file open, as a query may hold thousands.
-pub struct ParquetFile {
-    folder: Folder,
-    file: Arc<DataFile>,
-    metadata: ArrowReaderMetadata,
-}
-
-impl ParquetFile {
-    pub fn open(folder: &Folder, file: &Arc<DataFile>) -> Result<Self> {
-        let checked = CheckedFile::open(folder, file)?;
-        let end = file.bytes - 8;
-        let footer =
-            checked.read(end - u64::from(checked.read(end..file.bytes)?.get_u32_le())..end)?;
-        let metadata = ParquetMetaDataReader::decode_metadata(&footer)
-            .and_then(|metadata| {
-                ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new())
-            })
-            .map_err(|error| checked.handle.damaged(error))?;
-        Ok(Self { folder: folder.clone(), file: file.clone(), metadata })
-    }
-
-    pub fn groups(&self) -> &[RowGroupMetaData] {
-        self.metadata.metadata().row_groups()
-    }
-
-    /// The first chunk of a column in a row group.
-    pub fn chunk(&self, group: usize, column: &str) -> Option<&ColumnChunkMetaData> {
-        self.groups()[group].columns().iter().find(|chunk| chunk.column_path().parts()[0] == column)
-    }
-
-    /// Whether a column's bloom filter allows for any of these values.
-    pub fn may_hold(&self, group: usize, column: &str, values: &[String]) -> Result<bool> {
-        let place = self
-            .chunk(group, column)
-            .and_then(|chunk| chunk.bloom_filter_offset().zip(chunk.bloom_filter_length()));
-        let Some((offset, length)) = place else { return Ok(true) };
-        let checked = CheckedFile::open(&self.folder, &self.file)?;
-        let bytes = checked.read(offset as u64..offset as u64 + length as u64)?;
-        let filter = Sbbf::from_bytes(&bytes).map_err(|error| checked.handle.damaged(error))?;
-        Ok(values.iter().any(|value| filter.check(value.as_str())))
-    }
-
-    /// Reads the `wanted` columns of a row group, leaving out those that hold only nulls.
-    pub fn read(
-        &self,
-        group: usize,
-        wanted: impl Fn(&str) -> bool,
-        selection: Option<RowSelection>,
-    ) -> Result<RecordBatch> {
-        let metadata = &self.groups()[group];
-        let rows = selection.as_ref().map_or(metadata.num_rows() as usize, RowSelection::row_count);
-        let is_empty = |chunk: &ColumnChunkMetaData| {
-            chunk.statistics().and_then(|statistics| statistics.null_count_opt())
-                == Some(chunk.num_values() as u64)
-        };
-        let chunks =
-            || {
-                metadata.columns().iter().enumerate().filter(|(_, chunk)| {
-                    wanted(&chunk.column_path().parts()[0]) && !is_empty(chunk)
-                })
-            };
-        if chunks().next().is_none() {
-            let options = RecordBatchOptions::new().with_row_count(Some(rows));
-            return RecordBatch::try_new_with_options(
-                Arc::new(Schema::empty()),
-                Vec::new(),
-                &options,
-            )
-            .map_err(Error::bug);
-        }
-        let checked = CheckedFile::open(&self.folder, &self.file)?;
-        let fetched = Fetched::read(&checked, chunks().map(|(_, chunk)| chunk.byte_range()))?;
-        let projection =
-            ProjectionMask::leaves(self.metadata.parquet_schema(), chunks().map(|(leaf, _)| leaf));
-        let mut reader =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, self.metadata.clone())
-                .with_row_groups(vec![group])
-                .with_projection(projection)
-                .with_batch_size(rows);
-        if let Some(selection) = selection {
-            reader = reader.with_row_selection(selection);
-        }
-        let decode = || -> Result<RecordBatch, Box<dyn std::error::Error>> {
-            let batches = reader.build()?.collect::<Result<Vec<_>, _>>()?;
-            Ok(concat_batches(
-                &batches.first().ok_or("a row group has no rows")?.schema(),
-                &batches,
-            )?)
-        };
-        decode().map_err(|error| checked.handle.damaged(error))
-    }
-
-    /// Every row group, with all its columns that hold a value.
-    pub fn read_groups(&self) -> impl Iterator<Item = Result<RecordBatch>> {
-        (0..self.groups().len()).map(|group| self.read(group, |_| true, None))
-    }
-}
-
-/// The verified parts of a file, by offset.
-struct Fetched(Vec<(u64, Bytes)>);
-
-impl Fetched {
-    fn read(file: &CheckedFile, chunks: impl Iterator<Item = (u64, u64)>) -> Result<Self> {
-        let mut ranges: Vec<Range<u64>> = Vec::new();
-        for (start, length) in chunks {
-            match ranges.last_mut() {
-                Some(last) if start <= last.end + BLOCK => last.end = start + length,
-                _ => ranges.push(start..start + length),
-            }
-        }
-        Ok(Self(
-            ranges
-                .into_iter()
-                .map(|range| Ok((range.start, file.read(range)?)))
-                .collect::<Result<_>>()?,
-        ))
-    }
-
-    fn from(&self, offset: u64, at_least: usize) -> Result<Bytes, ParquetError> {
-        let part = self
-            .0
-            .iter()
-            .rfind(|(start, _)| *start <= offset)
-            .map(|(start, bytes)| ((offset - start) as usize, bytes));
-        let part = part.filter(|(skipped, bytes)| skipped + at_least <= bytes.len());
-        part.map(|(skipped, bytes)| bytes.slice(skipped..))
-            .ok_or_else(|| ParquetError::EOF(format!("no column chunk is at offset {offset}")))
-    }
-}
-
-impl Length for Fetched {
-    fn len(&self) -> u64 {
-        self.0.last().map_or(0, |(start, bytes)| start + bytes.len() as u64)
-    }
-}
-
-impl ChunkReader for Fetched {
-    type T = io::Cursor<Bytes>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        self.from(start, 0).map(io::Cursor::new)
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        Ok(self.from(start, length)?.slice(..length))
     }
 }

@@ -1,27 +1,12 @@
-//! What the catalog knows of a Parquet file, and how rows are encoded for one.
-
-use std::io;
-use std::sync::Arc;
+//! What the catalog knows of a Parquet file.
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{cast, max, min};
-use arrow::datatypes::{DataType, Int64Type, SchemaRef};
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{
-    ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
-};
-use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::errors::ParquetError;
-use parquet::file::properties::{BloomFilterPosition, EnabledStatistics, WriterProperties};
-use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::ColumnPath;
-use reprise_model::{Error, Result};
+use arrow::datatypes::{DataType, Int64Type};
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::columns::Header;
-
-const BLOOM_FALSE_POSITIVES: f64 = 0.01;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DataFile {
@@ -82,90 +67,4 @@ impl Extent {
             corrections: self.corrections + other.corrections,
         }
     }
-}
-
-/// An encoded row group. Encoding is most of a write's work, and any thread can do it.
-pub struct Group {
-    /// The folder of the table that it belongs to.
-    pub(super) folder: String,
-    pub(super) schema: SchemaRef,
-    pub(super) chunks: Vec<ArrowColumnChunk>,
-    pub(super) extent: Extent,
-    pub(super) awaits_stamp: bool,
-}
-
-impl Group {
-    /// If it `awaits_stamp`, all rows share one record time, which is not known yet.
-    pub(crate) fn encode(folder: String, rows: &RecordBatch, awaits_stamp: bool) -> Result<Self> {
-        let chunks = encode_columns(rows, awaits_stamp).map_err(Error::bug)?;
-        Ok(Self { folder, schema: rows.schema(), chunks, extent: Extent::of(rows), awaits_stamp })
-    }
-}
-
-fn encode_columns(
-    rows: &RecordBatch,
-    awaits_stamp: bool,
-) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
-    let (_, factory) =
-        parquet_writer(io::sink(), rows.schema(), properties(rows.num_rows(), awaits_stamp)?)?;
-    let mut writers = factory.create_column_writers(0)?.into_iter();
-    let mut chunks = Vec::new();
-    for (field, column) in rows.schema().fields().iter().zip(rows.columns()) {
-        for (leaf, mut writer) in compute_leaves(field, column)?.iter().zip(&mut writers) {
-            writer.write(leaf)?;
-            chunks.push(writer.close()?);
-        }
-    }
-    Ok(chunks)
-}
-
-pub(super) fn parquet_writer<W: io::Write + Send>(
-    output: W,
-    schema: SchemaRef,
-    properties: WriterProperties,
-) -> Result<(SerializedFileWriter<W>, ArrowRowGroupWriterFactory), ParquetError> {
-    let options =
-        ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-    ArrowWriter::try_new_with_options(output, Arc::clone(&schema), options)?
-        .into_serialized_writer()
-}
-
-pub(super) fn properties(
-    rows: usize,
-    awaits_stamp: bool,
-) -> Result<WriterProperties, ParquetError> {
-    let path = |header: Header| ColumnPath::from(header.name());
-    let mut properties = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
-        .set_write_batch_size(8192)
-        .set_dictionary_page_size_limit(256 << 10)
-        .set_bloom_filter_position(BloomFilterPosition::End);
-    let mut rising =
-        vec![Header::Position, Header::GlobalSequence, Header::BusinessTime, Header::Version];
-    if awaits_stamp {
-        // The one value is then eight plain bytes in the dictionary page, and nowhere else.
-        properties = properties
-            .set_column_compression(path(Header::RecordTime), Compression::UNCOMPRESSED)
-            .set_column_statistics_enabled(path(Header::RecordTime), EnabledStatistics::None);
-    } else {
-        rising.push(Header::RecordTime);
-    }
-    for header in rising {
-        properties = properties
-            .set_column_dictionary_enabled(path(header), false)
-            .set_column_encoding(path(header), Encoding::DELTA_BINARY_PACKED);
-    }
-    for header in [Header::EventId, Header::EntityId, Header::Payload, Header::PayloadBytes] {
-        properties = properties.set_column_dictionary_enabled(path(header), false);
-    }
-    for header in [Header::EventId, Header::EntityType] {
-        properties =
-            properties.set_column_statistics_enabled(path(header), EnabledStatistics::None);
-    }
-    for header in [Header::EventId, Header::EntityId] {
-        properties = properties
-            .set_column_bloom_filter_ndv(path(header), rows.max(1) as u64)
-            .set_column_bloom_filter_fpp(path(header), BLOOM_FALSE_POSITIVES);
-    }
-    Ok(properties.build())
 }

@@ -15,7 +15,8 @@ use reprise_model::{Error, RecordTime, Result, Version};
 
 use super::checked::{BLOCK, encode_checksums};
 use super::columns::Header;
-use super::file::{self, DataFile, Extent, Group};
+use super::encode::{self, Group};
+use super::file::{DataFile, Extent};
 use crate::disk::Access;
 use crate::folder::{self, Folder};
 
@@ -28,6 +29,8 @@ pub struct FileSet {
     prefix: String,
     open: BTreeMap<String, OpenFile>,
     open_bytes: usize,
+    /// The memory of the file that was closed last.
+    spare: Vec<u8>,
     written: Vec<WrittenFile>,
     made_folders: BTreeSet<String>,
 }
@@ -65,6 +68,7 @@ impl FileSet {
             prefix: format!("{:010}-{step}", version.0),
             open: BTreeMap::new(),
             open_bytes: 0,
+            spare: Vec::new(),
             written: Vec::new(),
             made_folders: BTreeSet::new(),
         }
@@ -87,7 +91,7 @@ impl FileSet {
         }
         let mut file = match self.open.remove(&table_folder) {
             Some(file) => file,
-            None => OpenFile::new(&group).map_err(Error::bug)?,
+            None => OpenFile::new(&group, std::mem::take(&mut self.spare)).map_err(Error::bug)?,
         };
         self.open_bytes += file.push(group).map_err(Error::bug)?;
         self.open.insert(table_folder, file);
@@ -118,7 +122,8 @@ impl FileSet {
             stamp_offsets: file.stamp_offsets,
         };
         self.written.push(written);
-        self.folder.write(&path, &bytes)
+        self.spare = bytes;
+        self.folder.write(&path, &self.spare)
     }
 
     /// Makes every file and its name durable.
@@ -179,15 +184,12 @@ impl Drop for FileSet {
 }
 
 impl OpenFile {
-    fn new(first: &Group) -> Result<Self, ParquetError> {
+    fn new(first: &Group, mut buffer: Vec<u8>) -> Result<Self, ParquetError> {
         // A large first group is seldom the last, and growing the buffer would copy it.
-        let capacity = if first.extent.rows > 100_000 { FILE_BYTES as usize * 5 / 4 } else { 0 };
-        let schema = first.schema.clone();
-        let (writer, _) = file::parquet_writer(
-            Vec::with_capacity(capacity),
-            schema.clone(),
-            file::properties(0, false)?,
-        )?;
+        buffer.clear();
+        buffer.reserve(if first.extent.rows > 100_000 { FILE_BYTES as usize * 5 / 4 } else { 0 });
+        let (schema, properties) = (first.schema.clone(), encode::file_properties().build());
+        let (writer, _) = encode::parquet_writer(buffer, schema.clone(), properties)?;
         Ok(Self { writer, schema, extent: Extent::default(), stamp_offsets: Vec::new() })
     }
 

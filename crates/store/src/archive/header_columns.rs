@@ -103,12 +103,12 @@ impl<'a> HeaderColumns<'a> {
         index: usize,
         batch: &'a EventBatch,
         row: &'a Row,
-        Placed { version, placement, .. }: &Placed,
+        Placed { version, record_time, placement, .. }: &Placed,
     ) {
         let longs = [
             placement.position,
             version.0,
-            row.record_time.unwrap_or_default().micros(),
+            record_time.micros(),
             row.business_time.micros(),
             placement.global_sequence,
         ];

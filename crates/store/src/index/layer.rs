@@ -9,8 +9,6 @@ use crate::folder::Folder;
 
 /// About 630 MB, and just under the count at which the table would double.
 const MEMORY_ENTRIES: usize = 12_300_000;
-/// A run is merged with the newer ones once they are more than this part of its size.
-const MERGE_RATIO: u64 = 4;
 
 /// What is known of an event id, or of an entity. An entity has only a `shard_sequence`: its highest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,6 +93,15 @@ impl Layer {
         }
     }
 
+    /// See [`Memory::warm`].
+    pub fn warm(&self, keys: impl Iterator<Item = Key> + Clone) {
+        self.memory.warm(keys.clone());
+        if self.has_runs() {
+            let missing: Vec<Key> = keys.filter(|key| self.memory.get(*key).is_none()).collect();
+            self.runs.iter().for_each(|run| run.warm(&missing));
+        }
+    }
+
     pub fn insert(&mut self, entry: Entry) {
         self.memory.insert(entry);
     }
@@ -124,14 +131,10 @@ impl Layer {
 
     /// Keeps the number of runs logarithmic in the number of entries.
     pub fn merge_newest(&mut self, folder: &Folder, number: u64) -> Result<()> {
-        let (mut first, mut count) = (self.runs.len(), 0);
-        while first > 0 && (count == 0 || count * MERGE_RATIO > self.runs[first - 1].info().entries)
-        {
-            first -= 1;
-            count += self.runs[first].info().entries;
-        }
-        if self.runs.len() - first > 1 {
-            let merged = Run::write(folder, number, count, merged(&self.runs[first..]))?;
+        let sizes: Vec<u64> = self.runs().map(|run| run.entries).collect();
+        let from = |first: usize| sizes[first..].iter().sum::<u64>();
+        if let Some(first) = (0..sizes.len()).find(|run| from(run + 1) > waits_for(sizes[*run])) {
+            let merged = Run::write(folder, number, from(first), merged(&self.runs[first..]))?;
             self.runs.truncate(first);
             self.runs.push(merged);
         }
@@ -154,6 +157,16 @@ impl Layer {
     /// The entries in runs, in key order.
     pub fn saved_entries(&self) -> Entries<'_> {
         merged(&self.runs)
+    }
+}
+
+/// How many newer entries a run waits for before it is merged with them. Each run costs every
+/// lookup a little, and a merge holds up the writer for as long as the runs are large.
+fn waits_for(entries: u64) -> u64 {
+    match entries {
+        ..100_000 => entries / 4,
+        100_000..4_000_000 => entries * 4,
+        _ => entries * 15,
     }
 }
 

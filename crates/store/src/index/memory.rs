@@ -1,7 +1,7 @@
 //! The newest entries, in memory.
 //!
 //! An import spends more time waiting for this table than on anything else, so it is built around
-//! the processor's cache. Entries only pile up at the end of a list. The part that is reached at
+//! the processor's cache. Entries only pile up at the ends of lists. The part that is reached at
 //! random is eight bytes a slot, and [`Memory::warm`] fetches many slots at once. A slot's place
 //! follows the key's order, so growing the table writes from one end to the other.
 
@@ -9,7 +9,11 @@ use reprise_model::content::Key;
 
 use super::layer::Entry;
 
-const CHUNK: usize = 1 << 16;
+const CHUNK: usize = 1024;
+/// A large table files its entries by their keys' first bits, so that reading them in order stays
+/// within the cache.
+const LANES: usize = 512;
+const LARGE: usize = LANES * CHUNK;
 const SLOTS_PER_LINE: usize = 8;
 
 #[derive(Default)]
@@ -18,6 +22,8 @@ pub struct Memory {
     slots: Vec<u64>,
     /// In chunks, so that growing copies nothing.
     entries: Vec<Vec<Entry>>,
+    /// For each lane, the chunk that it fills.
+    filling: Vec<Option<usize>>,
     count: usize,
 }
 
@@ -98,12 +104,21 @@ impl Memory {
             self.entries[chunk][index] = entry;
             return;
         }
-        if self.count.is_multiple_of(CHUNK) {
-            self.entries.push(Vec::with_capacity(self.count.min(CHUNK)));
-        }
-        self.entries[self.count / CHUNK].push(entry);
+        let chunk = self.chunk_for(entry.key);
+        self.entries[chunk].push(entry);
         self.count += 1;
-        self.slots[index] = tag(entry.key) << 32 | self.count as u64;
+        self.slots[index] =
+            tag(entry.key) << 32 | (chunk * CHUNK + self.entries[chunk].len()) as u64;
+    }
+
+    fn chunk_for(&mut self, key: Key) -> usize {
+        let lanes = if self.count < LARGE { 1 } else { LANES };
+        self.filling.resize(lanes, None);
+        let filling = &mut self.filling[((tag(key) * lanes as u64) >> 32) as usize];
+        filling.filter(|chunk| self.entries[*chunk].len() < CHUNK).unwrap_or_else(|| {
+            self.entries.push(Vec::with_capacity(self.count.min(CHUNK)));
+            *filling.insert(self.entries.len() - 1)
+        })
     }
 
     fn grow(&mut self) {
@@ -166,6 +181,11 @@ mod tests {
             let entry = Entry { key, position: number as i64, ..Entry::default() };
             memory.insert(entry);
             model.insert(key, entry);
+        }
+        for number in 0..LARGE as u64 * 5 / 4 {
+            let key = Key([number.wrapping_mul(0x9e37_79b9_7f4a_7c15), number]);
+            memory.insert(Entry::of_entity(key, 1));
+            model.insert(key, Entry::of_entity(key, 1));
         }
         assert_eq!(
             memory.into_sorted().collect::<Vec<_>>(),

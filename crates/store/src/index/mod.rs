@@ -96,7 +96,7 @@ impl Index {
 
     /// See [`memory::Memory::warm`].
     pub fn warm(&self, keys: impl Iterator<Item = Key> + Clone) {
-        self.committed.memory.warm(keys);
+        self.committed.warm(keys);
     }
 
     /// Takes over the entries of a commit.

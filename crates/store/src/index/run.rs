@@ -126,6 +126,16 @@ impl Run {
         self.info
     }
 
+    /// Reads the filters of these keys together, so that the waits for memory overlap.
+    pub fn warm(&self, keys: &[Key]) {
+        let filter = |key: &Key| {
+            let index = self.info.bucket_of(*key);
+            let bucket = &self.pages[index / BUCKETS_PER_PAGE].get()?[index % BUCKETS_PER_PAGE];
+            Some(bucket.filter[0] | bucket.filter[3])
+        };
+        std::hint::black_box(keys.iter().filter_map(filter).fold(0, |all, word| all | word));
+    }
+
     pub fn get(&self, key: Key) -> Result<Option<Entry>> {
         let index = self.info.bucket_of(key);
         let page = &self.pages[index / BUCKETS_PER_PAGE];

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prost::Message;
+use reprise_model::batch::EventBatch;
 use reprise_model::connector::ConnectorChange;
 use reprise_model::consumer::ConsumerStep;
 use reprise_model::definition::{Definition, Retained, View};
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::archive::file::DataFile;
 use crate::archive::system::{Attempt, VersionInfo};
 
+const ENTRIES_FIELD: u32 = 7;
 const EVENT: u32 = 1;
 const ATTEMPT: u32 = 2;
 const CHANGE: u32 = 3;
@@ -25,6 +27,9 @@ pub struct Commit {
     pub events: Vec<(Placement, Event)>,
     pub attempts: Vec<Attempt>,
     pub changes: Vec<Change>,
+    /// The batch that its events came in, with the row of each. Only the process that made the
+    /// commit has it, and is spared parsing them again.
+    pub batch: Option<(Arc<EventBatch>, Vec<u32>)>,
 }
 
 /// What the store decided about an event.
@@ -155,27 +160,11 @@ struct EventEntry {
 
 impl Commit {
     pub fn new(info: VersionInfo) -> Self {
-        Self { info, events: Vec::new(), attempts: Vec::new(), changes: Vec::new() }
+        Self { info, events: Vec::new(), attempts: Vec::new(), changes: Vec::new(), batch: None }
     }
 
-    pub fn encode(&self) -> Result<Vec<u8>> {
-        let mut entries = Vec::new();
-        for change in &self.changes {
-            entries
-                .push(Entry { tag: CHANGE, body: serde_json::to_vec(change).map_err(Error::bug)? });
-        }
-        for (placement, event) in &self.events {
-            entries.push(Entry {
-                tag: EVENT,
-                body: EventEntry { placement: *placement, event: event.clone().into() }
-                    .encode_to_vec(),
-            });
-        }
-        entries.extend(
-            self.attempts
-                .iter()
-                .map(|attempt| Entry { tag: ATTEMPT, body: attempt.encode_to_vec() }),
-        );
+    /// Adds its bytes to `output`.
+    pub fn encode(&self, output: &mut Vec<u8>) -> Result<()> {
         let info = self.info.clone();
         let frame = Frame {
             version: info.version.0,
@@ -184,9 +173,29 @@ impl Commit {
             events: info.events,
             kind: info.kind,
             source: info.source,
-            entries,
+            entries: Vec::new(),
         };
-        Ok(frame.encode_to_vec())
+        frame.encode_raw(output);
+        // The entries follow one by one, through buffers that are used again.
+        let mut entry = Entry::default();
+        let mut add = |tag: u32, write: &dyn Fn(&mut Vec<u8>)| {
+            entry.tag = tag;
+            entry.body.clear();
+            write(&mut entry.body);
+            prost::encoding::message::encode(ENTRIES_FIELD, &entry, output);
+        };
+        for change in &self.changes {
+            let json = serde_json::to_vec(change).map_err(Error::bug)?;
+            add(CHANGE, &|body| body.extend_from_slice(&json));
+        }
+        let mut logged = EventEntry::default();
+        for (placement, event) in &self.events {
+            logged.placement = *placement;
+            logged.event.copy_from(event);
+            add(EVENT, &|body| logged.encode_raw(body));
+        }
+        self.attempts.iter().for_each(|attempt| add(ATTEMPT, &|body| attempt.encode_raw(body)));
+        Ok(())
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Box<dyn std::error::Error>> {

@@ -177,12 +177,14 @@ impl Appender {
         let Some(last) = commits.last() else { return Ok(()) };
         let mut frames = Vec::new();
         for commit in commits {
-            let body = commit.encode()?;
-            let length = u32::try_from(body.len()).map_err(Error::bug)?.to_le_bytes();
-            let mut checksum = crc32fast::Hasher::new();
-            [&length[..], &body].into_iter().for_each(|covered| checksum.update(covered));
-            frames.extend([checksum.finalize().to_le_bytes(), length].as_flattened());
-            frames.extend(&body);
+            let start = frames.len();
+            frames.extend([0; FRAME_HEADER]);
+            commit.encode(&mut frames)?;
+            let frame = &mut frames[start..];
+            let length = u32::try_from(frame.len() - FRAME_HEADER).map_err(Error::bug)?;
+            frame[4..FRAME_HEADER].copy_from_slice(&length.to_le_bytes());
+            let checksum = crc32fast::hash(&frame[4..]);
+            frame[..4].copy_from_slice(&checksum.to_le_bytes());
         }
         self.write(&frames, last.info.version)
     }
@@ -200,17 +202,25 @@ impl Appender {
         self.mark.publish(&self.mark_file)
     }
 
-    /// Starts an empty segment after a checkpoint that holds all of this one.
-    pub fn roll(&mut self, folder: &Folder, checkpoint: &[u8], version: Version) -> Result<()> {
-        let mark = Mark { generation: self.mark.generation + 1, length: 0, version };
-        start_generation(folder, mark.generation, checkpoint)?;
+    /// Starts a generation with a checkpoint that holds this segment up to `archived` bytes. The
+    /// commits after that are copied to its segment.
+    pub fn roll(&mut self, folder: &Folder, checkpoint: &[u8], archived: u64) -> Result<()> {
+        let later = self.segment.read_at(archived, self.mark.length - archived)?;
+        let generation = self.mark.generation + 1;
+        let mark = Mark { generation, length: later.len() as u64, version: self.mark.version };
+        start_generation(folder, generation, checkpoint, &later)?;
         *self = Self::open(folder, mark)?;
         mark.publish(&self.mark_file)
     }
 }
 
-pub fn start_generation(folder: &Folder, generation: u64, checkpoint: &[u8]) -> Result<()> {
+pub fn start_generation(
+    folder: &Folder,
+    generation: u64,
+    checkpoint: &[u8],
+    frames: &[u8],
+) -> Result<()> {
     folder.write(&checkpoint_name(generation), checkpoint)?;
-    folder.write(&segment_name(generation), &[])?;
+    folder.write(&segment_name(generation), frames)?;
     folder.sync_folder(FOLDER)
 }

@@ -1,28 +1,27 @@
 //! The one way to read events: some columns of one entity type, in a prefix of the log.
 //!
 //! A scan is planned into pieces that any thread can read. Files are skipped by the ranges in the
-//! catalog, row groups by their statistics and bloom filters, and rows by the filter itself.
+//! catalog, row groups by their statistics and bloom filters, pages by a [lookup](super::lookup),
+//! and rows by the [rules](super::rule) themselves.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::filter_record_batch;
-use arrow::datatypes::{Int32Type, Int64Type, TimestampMicrosecondType};
-use parquet::arrow::arrow_reader::RowSelection;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::Int64Type;
 use parquet::file::statistics::Statistics;
 use reprise_model::definition::Definition;
 use reprise_model::schema::Schemas;
-use reprise_model::{BusinessTime, Error, Position, Result, time_in_parts};
-use roaring::RoaringTreemap;
+use reprise_model::{BusinessTime, Event, Position, Result, time_in_parts};
 use serde::{Deserialize, Serialize};
 
 use super::logical::{Column, Projection};
+use super::lookup::RowGroup;
+use super::rule::{Rule, apply};
 use super::snapshot::{Moment, Snapshot};
-use crate::archive::checked::ParquetFile;
 use crate::archive::columns::{Header, UTC};
 use crate::archive::file::Extent;
+use crate::archive::parquet_file::ParquetFile;
 use crate::archive::{decoded, rows};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -64,7 +63,7 @@ pub struct Plan {
 #[derive(Clone)]
 pub struct Piece {
     reader: Arc<Reader>,
-    group: Option<(Arc<ParquetFile>, usize)>,
+    group: Option<(Arc<ParquetFile>, usize, Extent)>,
     /// The rules that its statistics leave open.
     rules: Vec<Rule>,
     /// Whether its fields may have been filled under other schemas than the scan's.
@@ -83,17 +82,8 @@ struct Reader {
     /// At the scan's moment.
     schemas: Schemas,
     positions: (i64, i64),
-}
-
-/// One condition on rows.
-#[derive(Clone)]
-enum Rule {
-    Between(Header, i64, i64),
-    Happened(BusinessTime, BusinessTime),
-    OneOf(Header, Arc<[String]>),
-    At(Arc<[i64]>),
-    Current(Arc<[i64]>),
-    Except(Arc<RoaringTreemap>),
+    /// Its rules on ids, which spare events in the log from being turned into columns.
+    id_rules: Vec<Rule>,
 }
 
 impl Scan {
@@ -134,7 +124,22 @@ impl Snapshot {
             ),
             schemas: self.catalog().schemas.at(scan.moment.version),
             positions,
+            id_rules: rules.iter().filter(|it| matches!(it, Rule::OneOf(..))).cloned().collect(),
         });
+        let indexed = scan.filter.event_ids.as_ref().and_then(|ids| self.indexed(entity_type, ids));
+        // The rules that an extent leaves open, unless none of its rows can pass.
+        let open_rules = |extent: &Extent| {
+            let by_index = indexed.iter().filter(|(through, _)| extent.positions.1 <= through.0);
+            let mut open = Vec::new();
+            for rule in by_index.map(|(_, rule)| rule).chain(&rules) {
+                match rule.holds_in(extent) {
+                    Some(false) => return None,
+                    Some(true) => {}
+                    None => open.push(rule.clone()),
+                }
+            }
+            Some(open)
+        };
         let decodes = |first_version: i64| {
             first_version < reader.latest.decoded_before.0
                 && scan.columns.iter().any(|column| !matches!(column, Column::Header(_)))
@@ -142,21 +147,18 @@ impl Snapshot {
         let mut plan = Plan { pieces: Vec::new(), files: table.files.len(), files_skipped: 0 };
         for file in &table.files {
             let pieces_before = plan.pieces.len();
-            if rules.iter().all(|rule| rule.holds_in(&file.extent) != Some(false)) {
-                let parquet = Arc::new(ParquetFile::open(&self.folder, file)?);
-                for group in 0..parquet.groups().len() {
-                    let extent = group_extent(&parquet, group, file.extent);
-                    if rules.iter().all(|rule| rule.holds_in(&extent) != Some(false))
-                        && may_hold_ids(&parquet, group, &rules)?
+            if open_rules(&file.extent).is_some() {
+                let parquet = self.open(file)?;
+                for number in 0..parquet.groups().len() {
+                    let extent = group_extent(&parquet, number, file.extent);
+                    if let Some(rules) = open_rules(&extent)
+                        && self
+                            .may_hold_ids(&RowGroup { file: &parquet, number, extent }, &rules)?
                     {
                         plan.pieces.push(Piece {
                             reader: reader.clone(),
-                            group: Some((parquet.clone(), group)),
-                            rules: rules
-                                .iter()
-                                .filter(|rule| rule.holds_in(&extent).is_none())
-                                .cloned()
-                                .collect(),
+                            group: Some((parquet.clone(), number, extent)),
+                            rules,
                             decodes: decodes(extent.versions.0),
                             first_position: Position(extent.positions.0),
                             most_rows: extent.rows,
@@ -226,7 +228,7 @@ impl Snapshot {
         for file in table.files.iter().filter(|file| {
             file.extent.corrections > 0 && file.extent.positions.0 <= scan.moment.position.0
         }) {
-            let parquet = ParquetFile::open(&self.folder, file)?;
+            let parquet = self.open(file)?;
             for group in (0..parquet.groups().len())
                 .filter(|group| group_extent(&parquet, *group, file.extent).corrections > 0)
             {
@@ -261,14 +263,21 @@ impl Reader {
         &tail[tail.partition_point(|commit| commit.info.last_position.0 < self.positions.0)..]
     }
 
-    fn wants(&self, entity_type: &str, position: i64) -> bool {
-        entity_type == self.entity_type && (self.positions.0..=self.positions.1).contains(&position)
+    fn wants(&self, event: &Event, position: i64) -> bool {
+        let has_id = |rule: &Rule| match rule {
+            Rule::OneOf(Header::EntityId, ids) => ids.binary_search(&event.entity_id).is_ok(),
+            Rule::OneOf(Header::EventId, ids) => ids.binary_search(&event.event_id).is_ok(),
+            _ => true,
+        };
+        event.entity_type == self.entity_type
+            && (self.positions.0..=self.positions.1).contains(&position)
+            && self.id_rules.iter().all(has_id)
     }
 
     fn logged_positions(&self) -> impl Iterator<Item = i64> {
         let events = self.logged_commits().iter().flat_map(|commit| &commit.events);
         events
-            .filter(|(placed, event)| self.wants(&event.entity_type, placed.position))
+            .filter(|(placed, event)| self.wants(event, placed.position))
             .map(|(placed, _)| placed.position)
     }
 }
@@ -277,17 +286,19 @@ impl Piece {
     /// The rows that pass the filter, in position order. No batch is empty.
     pub fn read(&self) -> Result<Vec<RecordBatch>> {
         let stored = match &self.group {
-            Some((file, group)) => self.read_group(file, *group)?.into_iter().collect(),
+            Some((file, number, extent)) => {
+                let group = RowGroup { file, number: *number, extent: *extent };
+                self.read_group(&group)?.into_iter().collect()
+            }
             None => {
                 let slices = rows::slices_of_log(
                     self.reader.logged_commits(),
                     &self.reader.snapshot.catalog().schemas,
-                    |entity_type, position| self.reader.wants(entity_type, position),
+                    |event, position| self.reader.wants(event, position),
                 )?;
-                slices
-                    .values()
-                    .flat_map(|slice| slice.groups(&self.reader.latest.fields))
-                    .collect::<Result<Vec<_>>>()?
+                let groups =
+                    slices.values().flat_map(|it| rows::groups(&self.reader.latest.fields, it));
+                groups.collect::<Result<Vec<_>>>()?
             }
         };
         let mut batches = Vec::new();
@@ -307,142 +318,19 @@ impl Piece {
         Ok(batches)
     }
 
-    fn read_group(&self, file: &ParquetFile, group: usize) -> Result<Option<RecordBatch>> {
-        let for_rules = |name: &str| self.rules.iter().any(|rule| rule.needs(name));
-        let mut selection = None;
-        if self.rules.iter().any(Rule::is_selective) {
-            let passing = passing(&self.rules, &file.read(group, for_rules, None)?);
-            if passing.true_count() == 0 {
-                return Ok(None);
-            }
-            selection = Some(RowSelection::from_filters(&[passing]));
+    fn read_group(&self, group: &RowGroup<'_>) -> Result<Option<RecordBatch>> {
+        let selection = self.reader.snapshot.select(group, &self.rules)?;
+        if selection.as_ref().is_some_and(|selection| !selection.selects_any()) {
+            return Ok(None);
         }
         let mut needed: HashSet<&str> = self.reader.projection.stored_columns();
         if self.decodes {
             needed.extend([Header::PayloadType, Header::PayloadBytes].map(Header::name));
         }
-        file.read(group, |name| needed.contains(name) || for_rules(name), selection).map(Some)
+        let is_wanted =
+            |name: &str| needed.contains(name) || self.rules.iter().any(|rule| rule.needs(name));
+        group.file.read(group.number, is_wanted, selection).map(Some)
     }
-}
-
-fn apply(rules: &[Rule], rows: RecordBatch) -> Result<RecordBatch> {
-    if rules.is_empty() {
-        Ok(rows)
-    } else {
-        filter_record_batch(&rows, &passing(rules, &rows)).map_err(Error::bug)
-    }
-}
-
-fn passing(rules: &[Rule], rows: &RecordBatch) -> BooleanArray {
-    let each = rules
-        .iter()
-        .map(|rule| rule.test(rows).unwrap_or_else(|| BooleanBuffer::new_unset(rows.num_rows())));
-    BooleanArray::new(
-        each.reduce(|all, next| &all & &next)
-            .unwrap_or_else(|| BooleanBuffer::new_set(rows.num_rows())),
-        None,
-    )
-}
-
-impl Rule {
-    /// `Some` if the rule holds for all of these rows or for none.
-    fn holds_in(&self, extent: &Extent) -> Option<bool> {
-        let within = |(lowest, highest): (i64, i64), low: i64, high: i64| match () {
-            () if highest < low || lowest > high => Some(false),
-            () if low <= lowest && highest <= high => Some(true),
-            () => None,
-        };
-        match self {
-            Self::Between(Header::Position, low, high) => within(extent.positions, *low, *high),
-            Self::Between(_, low, high) => within(extent.record_times, *low, *high),
-            Self::Happened(from, by) => {
-                // At either end the nanoseconds decide.
-                let is_at_an_end = extent.business_times.0 == from.micros()
-                    || extent.business_times.1 == by.micros();
-                within(extent.business_times, from.micros(), by.micros())
-                    .filter(|all| !(*all && is_at_an_end))
-            }
-            Self::OneOf(_, ids) => ids.is_empty().then_some(false),
-            Self::At(positions) => (!any_within(positions, extent)).then_some(false),
-            Self::Current(superseded) => {
-                (extent.corrections == 0 && !any_within(superseded, extent)).then_some(true)
-            }
-            Self::Except(hidden) => (!extent.spans_any(hidden)).then_some(true),
-        }
-    }
-
-    /// Whether so few rows pass that it pays to find them before decoding the other columns.
-    fn is_selective(&self) -> bool {
-        matches!(self, Self::OneOf(..) | Self::At(_))
-            || matches!(self, Self::Between(Header::Position, low, high) if high.saturating_sub(*low) < 1024)
-    }
-
-    fn needs(&self, column: &str) -> bool {
-        match self {
-            Self::Between(header, ..) | Self::OneOf(header, _) => column == header.name(),
-            Self::Happened(..) => {
-                column == Header::BusinessTime.name() || column == Header::BusinessNanos.name()
-            }
-            Self::At(_) | Self::Except(_) => column == Header::Position.name(),
-            Self::Current(_) => column == Header::Position.name() || column == Header::Void.name(),
-        }
-    }
-
-    /// `None` if the column that it tests is null throughout.
-    fn test(&self, rows: &RecordBatch) -> Option<BooleanBuffer> {
-        let column = |header: Header| rows.column_by_name(header.name());
-        let longs = |header: Header| {
-            let column = column(header)?;
-            let times = || column.as_primitive::<TimestampMicrosecondType>().values();
-            Some(column.as_primitive_opt::<Int64Type>().map_or_else(times, |longs| longs.values()))
-        };
-        let count = rows.num_rows();
-        Some(match self {
-            Self::Between(header, low, high) => {
-                let values = longs(*header)?;
-                BooleanBuffer::collect_bool(count, |row| (*low..=*high).contains(&values[row]))
-            }
-            Self::Happened(from, by) => {
-                let micros = longs(Header::BusinessTime)?;
-                let nanos =
-                    column(Header::BusinessNanos).map(|nanos| nanos.as_primitive::<Int32Type>());
-                BooleanBuffer::collect_bool(count, |row| {
-                    let nanos = nanos
-                        .filter(|nanos| nanos.is_valid(row))
-                        .map_or(0, |nanos| nanos.value(row));
-                    (*from..=*by).contains(&BusinessTime::from_parts(micros[row], nanos as u16))
-                })
-            }
-            Self::OneOf(header, ids) => {
-                let values = column(*header)?.as_string::<i32>();
-                BooleanBuffer::collect_bool(count, |row| {
-                    ids.binary_search_by(|id| id.as_str().cmp(values.value(row))).is_ok()
-                })
-            }
-            Self::At(wanted) => {
-                let positions = longs(Header::Position)?;
-                BooleanBuffer::collect_bool(count, |row| {
-                    wanted.binary_search(&positions[row]).is_ok()
-                })
-            }
-            Self::Except(hidden) => {
-                let positions = longs(Header::Position)?;
-                BooleanBuffer::collect_bool(count, |row| !hidden.contains(positions[row] as u64))
-            }
-            Self::Current(superseded) => {
-                let (positions, voids) =
-                    (longs(Header::Position)?, column(Header::Void)?.as_boolean());
-                BooleanBuffer::collect_bool(count, |row| {
-                    !voids.value(row) && superseded.binary_search(&positions[row]).is_err()
-                })
-            }
-        })
-    }
-}
-
-fn any_within(sorted_positions: &[i64], extent: &Extent) -> bool {
-    let next = sorted_positions.partition_point(|position| *position < extent.positions.0);
-    sorted_positions.get(next).is_some_and(|position| *position <= extent.positions.1)
 }
 
 /// Narrows a file's extent to one row group, where that has statistics.
@@ -463,20 +351,4 @@ pub(super) fn group_extent(file: &ParquetFile, group: usize, whole: Extent) -> E
             .and_then(Statistics::null_count_opt)
             .map_or(whole.corrections, |nulls| rows - nulls),
     }
-}
-
-fn may_hold_ids(file: &ParquetFile, group: usize, rules: &[Rule]) -> Result<bool> {
-    for rule in rules {
-        let Rule::OneOf(header, ids) = rule else { continue };
-        let statistics = file.chunk(group, header.name()).and_then(|chunk| chunk.statistics());
-        let range = statistics
-            .and_then(|statistics| statistics.min_bytes_opt().zip(statistics.max_bytes_opt()));
-        let is_in_range = range.is_none_or(|(lowest, highest)| {
-            ids.iter().any(|id| (lowest..=highest).contains(&id.as_bytes()))
-        });
-        if !is_in_range || !file.may_hold(group, header.name(), ids)? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }

@@ -8,9 +8,10 @@ use reprise_model::{Error, KnownAt, Position, RecordTime, Result, Version, names
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
+use super::cache::Cache;
 use super::scan::group_extent;
-use crate::archive::checked::ParquetFile;
 use crate::archive::file::{DataFile, Extent};
+use crate::archive::parquet_file::ParquetFile;
 use crate::archive::stubs::{self, Stub};
 use crate::archive::system::{self, Attempt, VersionInfo};
 use crate::catalog::{Catalog, Table};
@@ -30,6 +31,7 @@ pub struct Snapshot {
     pub(super) hidden: Option<Arc<RoaringTreemap>>,
     /// The archived commits that were read last. A retry asks for many neighbours.
     last_versions: Arc<Mutex<Option<(Extent, RecordBatch)>>>,
+    pub(super) cache: Arc<Cache>,
     _pin: Arc<Handle>,
 }
 
@@ -48,10 +50,15 @@ impl Snapshot {
         mark: Mark,
         catalog: Arc<Catalog>,
         tail: Arc<Vec<Arc<Commit>>>,
+        cache: Arc<Cache>,
         pin: Handle,
     ) -> Self {
         let (hidden, last_versions) = Default::default();
-        Self { folder, mark, catalog, tail, hidden, last_versions, _pin: Arc::new(pin) }
+        Self { folder, mark, catalog, tail, hidden, last_versions, cache, _pin: Arc::new(pin) }
+    }
+
+    pub(super) fn open(&self, file: &Arc<DataFile>) -> Result<Arc<ParquetFile>> {
+        self.cache.open(&self.folder, file)
     }
 
     /// As if some events had never come. With an event, its corrections must be left out too.
@@ -188,7 +195,7 @@ impl Snapshot {
         file: &Arc<DataFile>,
         is_reached_in: impl Fn(&Extent) -> bool,
     ) -> Result<RecordBatch> {
-        let (parquet, none) = (ParquetFile::open(&self.folder, file)?, VersionInfo::to_rows(&[])?);
+        let (parquet, none) = (self.open(file)?, VersionInfo::to_rows(&[])?);
         let extents =
             (0..parquet.groups().len()).map(|group| group_extent(&parquet, group, file.extent));
         let Some((group, extent)) = extents.enumerate().find(|(_, extent)| is_reached_in(extent))

@@ -1,5 +1,7 @@
 //! Appends, which go through the log. Several share one sync, and each is its own commit.
 
+use std::sync::Arc;
+
 use reprise_model::batch::{EventBatch, Header};
 use reprise_model::connector::{ConnectorChange, Step};
 use reprise_model::content::Key;
@@ -9,9 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Writer;
 use super::growth::Growth;
-use super::load::LOOKAHEAD;
 use super::repeats::Repeats;
-use super::sequencer::{Decision, Sequencer};
+use super::sequencer::{Decision, LOOKAHEAD, Sequencer};
 use crate::archive::rows::Placed;
 use crate::archive::system::{Attempt, VersionInfo};
 use crate::index::layer::Entry;
@@ -19,6 +20,8 @@ use crate::log::commit::{Change, Commit};
 
 /// The `event_type` of the row that a void leaves in `events`.
 const VOID_EVENT_TYPE: &str = "reprise.void";
+/// Smaller batches take more memory than keeping them is worth.
+const KEPT_BATCH_ROWS: usize = 16;
 
 /// Events that are checked and hashed, to be stored together or not at all.
 pub struct Append {
@@ -34,6 +37,9 @@ pub struct Append {
 impl Append {
     pub fn new(mut events: Vec<Event>, on_conflict: OnConflict) -> Result<Self> {
         let mut batch = EventBatch::default();
+        let text_bytes =
+            events.iter().map(|event| event.size() - size_of::<Event>()).sum::<usize>();
+        batch.reserve(events.len(), (2 * text_bytes).min(limits::APPEND_BYTES));
         for (number, event) in (1..).zip(&mut events) {
             if event.event_id.is_empty() {
                 event.event_id = uuid::Uuid::now_v7().to_string();
@@ -205,6 +211,10 @@ impl Writer {
             .map(|placed| placed.placement)
             .zip(stored.map(|(event, _)| event))
             .collect();
+        if placed.len() >= KEPT_BATCH_ROWS {
+            let rows = placed.iter().map(|placed| placed.row).collect();
+            commit.batch = Some((Arc::new(append.batch), rows));
+        }
         commit.attempts =
             attempts.into_iter().map(|attempt| stamped(attempt, &commit.info)).collect();
         commit.changes = growth.changes();
@@ -238,12 +248,7 @@ impl Writer {
         let (batch, mut decided) = (&append.batch, Decided::default());
         for (index, row) in batch.rows().iter().enumerate() {
             if index.is_multiple_of(LOOKAHEAD) && batch.rows().len() > 1 {
-                self.index.warm(
-                    batch.rows()[index..]
-                        .iter()
-                        .take(LOOKAHEAD)
-                        .flat_map(|row| [row.id_key, row.entity_key]),
-                );
+                sequencer.warm(&self.index, &batch.rows()[index..]);
             }
             let pending = |position: i64| {
                 let own = decided
@@ -272,6 +277,7 @@ impl Writer {
                     decided.placed.push(Placed {
                         row: index as u32,
                         version: self.next_version(),
+                        record_time: RecordTime::default(),
                         placement,
                     });
                     decided.answers.push(Answer::new(

@@ -1,22 +1,63 @@
 //! Archiving: the log's events go to Parquet, and a new checkpoint lets the log start again.
+//!
+//! Most of the work is encoding, which needs no writer. So appends can go on meanwhile, and the new
+//! segment then starts with a copy of them.
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use reprise_model::Result;
 
 use super::Writer;
+use crate::archive::encode::Group;
 use crate::archive::file_set::FileSet;
 use crate::archive::rows;
 use crate::archive::system::{ATTEMPTS_FOLDER, Attempt, VERSIONS_FOLDER, VersionInfo};
 use crate::catalog::{Catalog, Table};
 use crate::disk::{Access, Lock};
 use crate::folder::{self, Handle};
-use crate::{lake, log};
+use crate::log::mark::Mark;
+use crate::{Snapshot, lake, log};
 
 /// Fewer commits than this stay in the checkpoint, which every reader parses.
 const RECENT_VERSIONS: usize = 128;
 /// The next writer works these out from the events, which takes about a second.
 const UNSAVED_IDS: usize = 400_000;
+
+/// The log up to a mark, ready to be written to the archive.
+pub struct EncodedLog {
+    mark: Mark,
+    /// At the mark.
+    catalog: Catalog,
+    groups: Vec<Group>,
+}
+
+impl Snapshot {
+    pub fn encode_log(&self) -> Result<EncodedLog> {
+        let (mut catalog, mut groups) = (self.catalog().clone(), Vec::new());
+        let mut add = |folder: &str, rows: Result<RecordBatch>| {
+            Group::encode(folder.to_owned(), &rows?, false).map(|group| groups.push(group))
+        };
+        for (entity_type, slices) in rows::slices_of_log(&self.tail, &catalog.schemas, |_, _| true)?
+        {
+            let (_, table) = self.table(entity_type)?;
+            let folder = Table::data_folder(table.number);
+            rows::groups(&table.definition().fields, &slices)
+                .try_for_each(|it| add(&folder, it))?;
+        }
+        for attempts in self.logged_attempts().chunks(rows::group_rows(1)) {
+            add(ATTEMPTS_FOLDER, Attempt::to_rows(attempts))?;
+        }
+        let versions = Arc::make_mut(&mut catalog.recent_versions);
+        versions.extend(self.tail.iter().map(|commit| commit.info.clone()));
+        if versions.len() >= RECENT_VERSIONS {
+            for versions in std::mem::take(versions).chunks(rows::group_rows(1)) {
+                add(VERSIONS_FOLDER, VersionInfo::to_rows(versions))?;
+            }
+        }
+        Ok(EncodedLog { mark: self.mark, catalog, groups })
+    }
+}
 
 impl Writer {
     /// Archives the log, saves the index and brings the Iceberg tables up to date.
@@ -27,11 +68,28 @@ impl Writer {
 
     /// A checkpoint between appends. Ids are found faster in memory, so they stay there for a while.
     pub fn quick_checkpoint(&mut self) -> Result<()> {
-        if self.index.unsaved() > UNSAVED_IDS {
-            return self.checkpoint();
+        let encoded = self.store.snapshot()?.encode_log()?;
+        self.archive(encoded)
+    }
+
+    /// The second half of a [`Self::quick_checkpoint`]. It does nothing if another has come between.
+    pub fn archive(&mut self, encoded: EncodedLog) -> Result<()> {
+        self.folder.check_writable()?;
+        let (before, archived) = (self.log.mark(), encoded.mark);
+        if archived.generation != before.generation || archived.length == 0 {
+            return Ok(());
         }
-        self.empty_log()?;
-        self.publish()
+        let tail = self.store.snapshot()?.tail;
+        let later = &tail[tail.partition_point(|commit| commit.info.version <= archived.version)..];
+        let catalog = self.write_files(encoded)?;
+        self.log.roll(&self.folder, &folder::seal(&catalog)?, archived.length)?;
+        self.catalog = catalog.clone();
+        later.iter().for_each(|commit| self.catalog.apply(commit));
+        self.store.remember_roll(before, self.log.mark(), &self.catalog, later);
+        if self.index.unsaved() > UNSAVED_IDS {
+            self.index.save(&self.store.snapshot()?)?;
+        }
+        self.publish(&catalog)
     }
 
     fn empty_log(&mut self) -> Result<()> {
@@ -45,43 +103,28 @@ impl Writer {
 
     pub(super) fn update_caches(&mut self) -> Result<()> {
         self.index.save(&self.store.snapshot()?)?;
-        self.publish()
+        self.publish(&self.catalog)
     }
 
-    fn publish(&self) -> Result<()> {
-        lake::publish(&self.folder, &self.catalog)?;
+    fn publish(&self, archived: &Catalog) -> Result<()> {
+        lake::publish(&self.folder, archived)?;
         self.trim_log().map(drop)
     }
 
     /// Writes the log's commits to files, and returns the catalog that lists those.
     pub(super) fn archive_log(&self) -> Result<Catalog> {
-        let snapshot = self.store.snapshot()?;
-        let mut catalog = self.catalog.clone();
+        self.write_files(self.store.snapshot()?.encode_log()?)
+    }
+
+    fn write_files(&self, EncodedLog { mut catalog, groups, .. }: EncodedLog) -> Result<Catalog> {
         let mut files = FileSet::new(&self.folder, catalog.version, "log");
-        let mut folders = Vec::new();
-        for (entity_type, slice) in
-            rows::slices_of_log(&snapshot.tail, &catalog.schemas, |_, _| true)?
-        {
-            let (_, table) = snapshot.table(entity_type)?;
-            let folder = Table::data_folder(table.number);
-            slice
-                .groups(&table.definition().fields)
-                .try_for_each(|rows| files.push_rows(&folder, &rows?))?;
-            folders.push((entity_type, folder));
-        }
-        for attempts in snapshot.logged_attempts().chunks(rows::group_rows(1)) {
-            files.push_rows(ATTEMPTS_FOLDER, &Attempt::to_rows(attempts)?)?;
-        }
-        let versions = Arc::make_mut(&mut catalog.recent_versions);
-        versions.extend(snapshot.tail.iter().map(|commit| commit.info.clone()));
-        if versions.len() >= RECENT_VERSIONS {
-            for versions in std::mem::take(versions).chunks(rows::group_rows(1)) {
-                files.push_rows(VERSIONS_FOLDER, &VersionInfo::to_rows(versions)?)?;
-            }
-        }
+        groups.into_iter().try_for_each(|group| files.push(group))?;
         let mut files = files.finish()?;
-        for (entity_type, folder) in folders {
-            catalog.add_files(entity_type.to_owned(), files.take(&folder), catalog.version);
+        for (entity_type, table) in catalog.tables.clone() {
+            let added = files.take(&Table::data_folder(table.number));
+            if !added.is_empty() {
+                catalog.add_files(entity_type, added, catalog.version);
+            }
         }
         Arc::make_mut(&mut catalog.attempt_files).extend(files.take(ATTEMPTS_FOLDER));
         Arc::make_mut(&mut catalog.version_files).extend(files.take(VERSIONS_FOLDER));
@@ -90,7 +133,7 @@ impl Writer {
 
     /// Makes `catalog`, which holds the whole log, the current checkpoint.
     pub(super) fn roll(&mut self, catalog: Catalog) -> Result<()> {
-        self.log.roll(&self.folder, &folder::seal(&catalog)?, catalog.version)?;
+        self.log.roll(&self.folder, &folder::seal(&catalog)?, self.log_bytes())?;
         self.catalog = catalog;
         Ok(())
     }

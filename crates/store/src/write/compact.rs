@@ -8,9 +8,9 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use reprise_model::{Error, Result, Version};
 
-use crate::archive::checked::ParquetFile;
 use crate::archive::file::DataFile;
 use crate::archive::file_set::{FILE_BYTES, FileSet};
+use crate::archive::parquet_file::ParquetFile;
 use crate::archive::rows::{self, GROUP_BYTES};
 use crate::archive::system;
 use crate::folder::Folder;

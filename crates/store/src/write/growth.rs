@@ -46,6 +46,7 @@ impl Growth {
                 .grown(batch, rows.iter().map(row), &mut self.warnings)
                 .map_err(|error| error.at(quote(entity_type)))?;
             let deleting: BTreeSet<&str> = (rows.iter().map(row))
+                .take_while(|_| batch.has_tags())
                 .filter(|row| batch.tags(row).any(|(name, _)| name == DELETES_TAG))
                 .map(|row| batch.text(row.event_type))
                 .filter(|name| !known.rules.delete_on.iter().any(|known| known == name))

@@ -6,30 +6,26 @@
 //! Load::admit (in order) --> PendingGroup::encode (any order) --> LoadFiles::push (in order)
 //! ```
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use reprise_model::batch::{EventBatch, Row};
 use reprise_model::connector::{ConnectorChange, Step};
-use reprise_model::content::{self, Key};
+use reprise_model::content;
 use reprise_model::definition::Definition;
 use reprise_model::{Error, OnConflict, RecordTime, Result, Version};
 
 use super::Writer;
 use super::growth::Growth;
 use super::repeats::Repeats;
-use super::sequencer::{Decision, Sequencer};
-use crate::archive::file::Group;
+use super::sequencer::{Decision, LOOKAHEAD, Sequencer};
+use crate::archive::encode::Group;
 use crate::archive::file_set::FileSet;
 use crate::archive::rows::{self, GROUP_BYTES, Placed, Slice};
 use crate::archive::system::{ATTEMPTS_FOLDER, Attempt, VersionInfo};
 use crate::catalog::Table;
-use crate::index::layer::Entry;
-use crate::index::memory::Memory;
+use crate::index::layer::{Entry, Layer};
 use crate::log::commit::{Change, Commit};
-
-/// Rows whose index slots are fetched together.
-pub(super) const LOOKAHEAD: usize = Memory::WARMED / 2;
 
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
@@ -55,8 +51,9 @@ pub struct Load<'a> {
     /// The folder of each entity type that has rows.
     folders: BTreeMap<String, String>,
     attempts: Vec<Attempt>,
-    /// How often each derived id has come.
-    repeats: HashMap<Key, u32>,
+    /// How often each derived id has come, as its `position`. An id that came once and was stored
+    /// is only among the sequencer's.
+    repeats: Layer,
     record_times: Option<(RecordTime, RecordTime)>,
 }
 
@@ -142,7 +139,7 @@ impl<'a> Load<'a> {
             waiting_bytes: 0,
             folders: BTreeMap::new(),
             attempts: Vec::new(),
-            repeats: HashMap::new(),
+            repeats: Layer::default(),
             record_times: None,
         }
     }
@@ -153,19 +150,15 @@ impl<'a> Load<'a> {
 
     /// Numbers a batch's rows. A conflict that fails the load is noted in the store if `notes_failure`.
     pub fn admit(&mut self, mut batch: EventBatch, notes_failure: bool) -> Result<Admitted> {
-        self.number_repeats(&mut batch);
         let mut admitted = Admitted::default();
         let mut placed = Vec::with_capacity(batch.rows().len());
         let version = self.writer.next_version();
-        for (index, row) in batch.rows().iter().enumerate() {
+        for index in 0..batch.rows().len() {
             if index.is_multiple_of(LOOKAHEAD) {
-                self.sequencer.pending.memory.warm(
-                    batch.rows()[index..]
-                        .iter()
-                        .take(LOOKAHEAD)
-                        .flat_map(|row| [row.id_key, row.entity_key]),
-                );
+                self.sequencer.warm(&self.writer.index, &batch.rows()[index..]);
             }
+            let is_first_of_its_kind = self.number_repeat(&mut batch, index)?;
+            let row = &batch.rows()[index];
             let unit = self.options.unit.unwrap_or("line");
             let place =
                 |error: Error, source: &str| error.at(format!("{source}, {unit} {}", row.line));
@@ -178,7 +171,8 @@ impl<'a> Load<'a> {
                 Decision::New(placement) => {
                     self.carry_record_time(row)
                         .map_err(|error| place(error, &self.options.source))?;
-                    placed.push(Placed { row: index as u32, version, placement });
+                    let record_time = row.record_time.unwrap_or_default();
+                    placed.push(Placed { row: index as u32, version, record_time, placement });
                 }
                 Decision::Duplicate(original) => {
                     admitted.duplicates += 1;
@@ -204,9 +198,14 @@ impl<'a> Load<'a> {
                     ));
                 }
             }
+            if is_first_of_its_kind && self.sequencer.pending.memory.get(row.id_key).is_none() {
+                self.repeats.insert(Entry { key: row.id_key, position: 1, ..Entry::default() });
+            }
         }
-        if self.sequencer.pending.is_full() {
-            self.writer.index.spill(&mut self.sequencer.pending)?;
+        for layer in [&mut self.sequencer.pending, &mut self.repeats] {
+            if layer.is_full() {
+                self.writer.index.spill(layer)?;
+            }
         }
         admitted.appended = placed.len() as u64;
         let unreadable = batch.decode_payloads(
@@ -219,21 +218,20 @@ impl<'a> Load<'a> {
         Ok(admitted)
     }
 
-    /// Tells identical rows apart by how many came before them.
-    fn number_repeats(&mut self, batch: &mut EventBatch) {
-        for index in 0..batch.rows().len() {
-            let row = &batch.rows()[index];
-            if row.has_derived_id {
-                let earlier =
-                    *self.repeats.entry(row.id_key).and_modify(|count| *count += 1).or_default();
-                if earlier > 0 {
-                    batch.set_event_id(
-                        index,
-                        &content::repeated_id(batch.text(row.event_id), earlier),
-                    );
-                }
-            }
-        }
+    /// Tells identical rows apart by how many came before them. Returns whether the row has a derived
+    /// id that none before it had.
+    fn number_repeat(&mut self, batch: &mut EventBatch, index: usize) -> Result<bool> {
+        let Row { id_key: key, event_id, has_derived_id: true, .. } = batch.rows()[index] else {
+            return Ok(false);
+        };
+        let earlier = match self.repeats.get(key)? {
+            Some(counted) => counted.position,
+            None if self.sequencer.pending.get(key)?.is_some() => 1,
+            None => return Ok(true),
+        };
+        self.repeats.insert(Entry { key, position: earlier + 1, ..Entry::default() });
+        batch.set_event_id(index, &content::repeated_id(batch.text(event_id), earlier as u32));
+        Ok(false)
     }
 
     fn carry_record_time(&mut self, row: &Row) -> Result<()> {

@@ -2,7 +2,7 @@
 //! chooses when to run: a group of appends, a bulk load, a checkpoint, maintenance.
 
 pub mod append;
-mod checkpoint;
+pub mod checkpoint;
 mod compact;
 mod define;
 pub mod erase;

@@ -12,7 +12,11 @@ use super::repeats::Repeats;
 use crate::archive::system::Attempt;
 use crate::index::Index;
 use crate::index::layer::{Entry, Layer};
+use crate::index::memory::Memory;
 use crate::log::commit::Placement;
+
+/// Rows whose entries are fetched together.
+pub const LOOKAHEAD: usize = Memory::WARMED / 2;
 
 pub enum Decision {
     New(Placement),
@@ -46,6 +50,13 @@ impl Sequencer {
 
     pub fn last_position(&self) -> Position {
         self.last
+    }
+
+    /// Brings what the first of these rows will look up into the processor's cache.
+    pub fn warm(&self, index: &Index, rows: &[Row]) {
+        let keys = rows.iter().take(LOOKAHEAD).flat_map(|row| [row.id_key, row.entity_key]);
+        self.pending.warm(keys.clone());
+        index.warm(keys);
     }
 
     fn get(&self, index: &mut Index, key: Key) -> Result<Option<Entry>> {

@@ -42,7 +42,7 @@ fn random_commit(random: &mut StdRng, is_import: bool) -> (Vec<Sent>, OnConflict
 }
 
 fn random_step(random: &mut StdRng) -> Step {
-    match random.random_range(0..20) {
+    match random.random_range(0..25) {
         0..9 => Step::Append(
             (0..random.random_range(1..4)).map(|_| random_commit(random, false)).collect(),
         ),
@@ -53,6 +53,7 @@ fn random_step(random: &mut StdRng) -> Step {
         13..15 => Step::Void(random_event(random, false)),
         15..17 => Step::Checkpoint,
         17..19 => Step::Maintain { retention_days: random.random_range(0..2) },
+        19..24 => Step::ArchiveMeanwhile,
         _ => Step::Backup,
     }
 }

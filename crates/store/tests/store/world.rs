@@ -12,7 +12,8 @@ use reprise_model::batch::{self, EventBatch};
 use reprise_model::clock::Clock;
 use reprise_model::{ErrorKind, KnownAt, OnConflict, Position, RecordTime, Result, Version};
 use reprise_store::{
-    Append, Column, Filter, Header, LoadOptions, Maintenance, Scan, Snapshot, Store, Writer,
+    Append, Column, EncodedLog, Filter, Header, LoadOptions, Maintenance, Scan, Snapshot, Store,
+    Writer,
 };
 
 use crate::disk::SimulatedDisk;
@@ -42,6 +43,8 @@ pub enum Step {
     Import(Vec<Sent>, OnConflict),
     Void(Sent),
     Checkpoint,
+    /// Archives what the last step of this kind encoded, and encodes the log for the next.
+    ArchiveMeanwhile,
     Maintain {
         retention_days: u64,
     },
@@ -59,6 +62,7 @@ pub struct World {
     versions: BTreeMap<Version, usize>,
     /// The events of the last backup that finished.
     backed_up: Option<usize>,
+    encoded: Option<EncodedLog>,
 }
 
 pub fn sent(id: u32, amount: &str) -> Sent {
@@ -94,6 +98,7 @@ impl World {
             in_doubt,
             versions,
             backed_up,
+            encoded: None,
         }
     }
 
@@ -109,6 +114,7 @@ impl World {
             in_doubt,
             versions,
             backed_up: self.backed_up,
+            encoded: None,
         }
     }
 
@@ -161,6 +167,7 @@ impl World {
             Step::Checkpoint if self.writer()?.catalog().version.0 % 2 == 0 => {
                 self.writer()?.quick_checkpoint()
             }
+            Step::ArchiveMeanwhile => self.archive_meanwhile(),
             Step::Checkpoint => self.writer()?.checkpoint(),
             Step::Maintain { retention_days } => {
                 let mut work = Maintenance::all();
@@ -177,6 +184,14 @@ impl World {
             self.versions.insert(version, self.model.rows.len());
         }
         done
+    }
+
+    fn archive_meanwhile(&mut self) -> Result<()> {
+        if let Some(encoded) = self.encoded.take() {
+            self.writer()?.archive(encoded)?;
+        }
+        self.encoded = Some(self.open(ROOT)?.snapshot()?.encode_log()?);
+        Ok(())
     }
 
     fn acknowledge(&mut self) {

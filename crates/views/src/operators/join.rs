@@ -111,6 +111,10 @@ impl<'a> Pairs<'a> {
 }
 
 impl Operator for Join {
+    fn only_adds(&self) -> bool {
+        self.sides.iter().all(|side| !side.is_outer && side.input.only_adds())
+    }
+
     fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
         let inputs = [self.sides[LEFT].input.step(step)?, self.sides[RIGHT].input.step(step)?];
         let (arrivals, candidates) = self.collect(step, &inputs)?;

@@ -93,6 +93,10 @@ pub struct Project {
 }
 
 impl Operator for Project {
+    fn only_adds(&self) -> bool {
+        self.input.only_adds()
+    }
+
     fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
         let input = self.input.step(step)?;
         Changes::merge(self.expressions.runs(step, &input)?.into_iter().map(|(_, run)| run))
@@ -105,6 +109,10 @@ pub struct Filter {
 }
 
 impl Operator for Filter {
+    fn only_adds(&self) -> bool {
+        self.input.only_adds()
+    }
+
     fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
         let input = self.input.step(step)?;
         let rows = self.condition.passing(step, &input)?;

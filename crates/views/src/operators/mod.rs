@@ -30,6 +30,11 @@ use crate::watermark::Moves;
 
 pub trait Operator: Send + Sync {
     fn step(&self, step: &mut Step<'_>) -> Result<Changes>;
+
+    /// Whether it takes a row away only when an event is corrected.
+    fn only_adds(&self) -> bool {
+        false
+    }
 }
 
 pub type Node = Box<dyn Operator>;
@@ -142,6 +147,10 @@ fn time_at(column: &ArrayRef, row: usize) -> Option<i64> {
 pub struct Union(pub Vec<Node>);
 
 impl Operator for Union {
+    fn only_adds(&self) -> bool {
+        self.0.iter().all(|input| input.only_adds())
+    }
+
     fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
         Changes::merge(self.0.iter().map(|input| input.step(step)).collect::<Result<Vec<_>>>()?)
     }

@@ -17,6 +17,10 @@ pub struct Source {
 }
 
 impl Operator for Source {
+    fn only_adds(&self) -> bool {
+        true
+    }
+
     fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
         let is_read = |slice: &&Slice| {
             self.entity_type.as_ref().is_none_or(|wanted| *wanted == slice.scan.entity_type)

@@ -10,6 +10,7 @@
 use std::ops::Deref;
 
 const HEADER: usize = 14;
+const USUAL_SUFFIX: usize = 80;
 
 /// One operator's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +18,7 @@ pub struct Space(pub u16);
 
 impl Space {
     pub fn key(self, bucket: i64, group: &[u8]) -> Key {
-        let mut key = Key(Vec::with_capacity(HEADER + group.len()));
+        let mut key = Key(Vec::with_capacity(HEADER + group.len() + USUAL_SUFFIX));
         key.0.extend(self.0.to_be_bytes());
         key.with_number(bucket).with(&(group.len() as u32).to_be_bytes()).with(group)
     }

@@ -4,29 +4,29 @@
 //! and any number of processes can read one.
 
 pub mod key;
+mod recent;
 mod run;
 
 use std::collections::BTreeMap;
-use std::ops::{Bound, Range};
+use std::collections::btree_map::Entry;
+use std::ops::Range;
 use std::sync::Arc;
 
 use reprise_model::Result;
 
 pub use self::key::{Key, Space};
+use self::recent::{Packed, Value};
 use self::run::Cursor;
 pub use self::run::{Run, RunInfo, RunWriter};
-use crate::bytes::{self, Reader};
+use crate::bytes::{Put, Reader};
 
 /// What the tree and the allocator add to an entry.
-const ENTRY_OVERHEAD: u64 = 80;
-
-/// `None` hides a key that a run may have.
-type Recent = BTreeMap<Box<[u8]>, Option<Box<[u8]>>>;
+const ENTRY_OVERHEAD: u64 = 140;
 
 /// A clone is cheap, and stays as it was.
 #[derive(Clone, Default)]
 pub struct SortedMap {
-    recent: Arc<Recent>,
+    recent: Arc<BTreeMap<Packed, Value>>,
     recent_bytes: u64,
     /// The oldest first.
     runs: Vec<Arc<Run>>,
@@ -56,18 +56,10 @@ impl SortedMap {
     }
 
     pub fn read<T>(&self, key: &[u8], decode: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
-        if let Some(value) = self.recent.get(key) {
-            return Ok(value.as_deref().map(decode));
+        match self.recent.get(&Packed::new(key)) {
+            Some(value) => Ok(value.as_deref().map(decode)),
+            None => read_runs(&self.runs, key, decode),
         }
-        for run in self.runs.iter().rev() {
-            if run.may_hold(key)? {
-                let cursor = run.seek(key)?;
-                if cursor.key() == Some(key) {
-                    return Ok(cursor.value().map(decode));
-                }
-            }
-        }
-        Ok(None)
     }
 
     pub fn number(&self, key: &[u8]) -> Result<Option<i64>> {
@@ -78,13 +70,10 @@ impl SortedMap {
         self.set(key, Some(value.into()));
     }
 
-    fn set(&mut self, key: Key, value: Option<Box<[u8]>>) {
-        let length = |value: &Option<Box<[u8]>>| {
-            (key.len() + value.as_ref().map_or(0, |value| value.len())) as u64
-        };
-        self.recent_bytes += length(&value);
-        let old = Arc::make_mut(&mut self.recent).insert(key[..].into(), value);
-        self.recent_bytes -= old.as_ref().map_or(0, length);
+    fn set(&mut self, key: Key, value: Value) {
+        self.recent_bytes += length(&key, &value);
+        let old = Arc::make_mut(&mut self.recent).insert(Packed::new(&key), value);
+        self.recent_bytes -= old.map_or(0, |old| length(&key, &old));
     }
 
     pub fn delete(&mut self, key: Key) -> Result<()> {
@@ -94,20 +83,27 @@ impl SortedMap {
                 return Ok(());
             }
         }
-        if let Some(old) = Arc::make_mut(&mut self.recent).remove(&key[..]) {
-            self.recent_bytes -= (key.len() + old.map_or(0, |value| value.len())) as u64;
-        }
+        let old = Arc::make_mut(&mut self.recent).remove(&Packed::new(&key));
+        self.recent_bytes -= old.map_or(0, |old| length(&key, &old));
         Ok(())
     }
 
     /// Adds to a count, which is absent while it is 0, and returns the new count.
     pub fn add(&mut self, key: Key, change: i64) -> Result<i64> {
-        let count = self.number(&key)?.unwrap_or(0) + change;
+        let number = |value: &[u8]| Reader(value).number();
+        let entry = Arc::make_mut(&mut self.recent).entry(Packed::new(&key));
+        let (old, old_length) = match &entry {
+            Entry::Occupied(old) => (old.get().as_deref().map(number), length(&key, old.get())),
+            Entry::Vacant(_) => (read_runs(&self.runs, &key, number)?, 0),
+        };
+        let count = old.unwrap_or(0) + change;
         if count == 0 {
-            self.delete(key)?;
-        } else {
-            self.put(key, bytes::of_numbers(&[count]));
+            return self.delete(key).map(|()| 0);
         }
+        let mut value: Value = None;
+        value.get_or_insert_default().put_number(count);
+        self.recent_bytes = self.recent_bytes + length(&key, &value) - old_length;
+        entry.insert_entry(value);
         Ok(count)
     }
 
@@ -175,11 +171,13 @@ impl SortedMap {
         mut cursors: Vec<Cursor<'_>>,
         mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Result<bool>,
     ) -> Result<()> {
-        let mut recent =
-            self.recent.range::<[u8], _>((Bound::Included(from), Bound::Unbounded)).peekable();
-        let mut visited = Vec::new();
+        let (mut recent, mut recent_key) = (self.recent.range(Packed::new(from)..), Vec::new());
+        let mut next_recent = |key: &mut Vec<u8>| {
+            recent.next().map(|(packed, value)| (packed.unpack_into(key), value.as_deref()).1)
+        };
+        let (mut recent_value, mut visited) = (next_recent(&mut recent_key), Vec::new());
         loop {
-            let in_memory = recent.peek().map(|&(key, value)| (&key[..], value.as_deref()));
+            let in_memory = recent_value.map(|value| (&recent_key[..], value));
             let on_disk = cursors.iter().filter_map(|cursor| Some((cursor.key()?, cursor.value())));
             let Some((key, value)) =
                 in_memory.into_iter().chain(on_disk).min_by_key(|(key, _)| *key)
@@ -189,8 +187,12 @@ impl SortedMap {
             if !visit(key, value)? {
                 return Ok(());
             }
-            key.clone_into(&mut visited);
-            recent.next_if(|(key, _)| key[..] == visited[..]);
+            if !cursors.is_empty() {
+                key.clone_into(&mut visited);
+            }
+            if cursors.is_empty() || (recent_value.is_some() && recent_key == visited) {
+                recent_value = next_recent(&mut recent_key);
+            }
             for cursor in &mut cursors {
                 if cursor.key() == Some(&visited) {
                     cursor.advance()?;
@@ -230,6 +232,26 @@ impl SortedMap {
         *self = Self::of(self.runs[..kept].iter().cloned().chain(run).collect());
         Ok(())
     }
+}
+
+fn length(key: &[u8], value: &Value) -> u64 {
+    (key.len() + value.as_ref().map_or(0, |value| value.len())) as u64
+}
+
+fn read_runs<T>(
+    runs: &[Arc<Run>],
+    key: &[u8],
+    decode: impl FnOnce(&[u8]) -> T,
+) -> Result<Option<T>> {
+    for run in runs.iter().rev() {
+        if run.may_hold(key)? {
+            let cursor = run.seek(key)?;
+            if cursor.key() == Some(key) {
+                return Ok(cursor.value().map(decode));
+            }
+        }
+    }
+    Ok(None)
 }
 
 #[cfg(test)]

@@ -82,6 +82,12 @@ fn bloom_bits(hash: u64, bytes: usize) -> impl Iterator<Item = (usize, u8)> {
     })
 }
 
+fn shared_length(one: &[u8], other: &[u8]) -> usize {
+    let words = one.as_chunks::<8>().0.iter().zip(other.as_chunks::<8>().0);
+    let start = 8 * words.take_while(|(one, other)| one == other).count();
+    start + one[start..].iter().zip(&other[start..]).take_while(|(one, other)| one == other).count()
+}
+
 fn read_part(file: &Handle, place: &Range<u64>) -> Result<Vec<u8>> {
     let mut bytes = file.read_at(place.start, place.end - place.start)?;
     let length = bytes.len().saturating_sub(4);
@@ -236,7 +242,7 @@ impl RunWriter {
             self.last_key.clear();
             key.clone_into(&mut self.first_key);
         }
-        let shared = key.iter().zip(&self.last_key).take_while(|(new, old)| new == old).count();
+        let shared = shared_length(key, &self.last_key);
         let group = key::through_group(key);
         self.hashes.push(xxh3_64(key));
         self.hashes

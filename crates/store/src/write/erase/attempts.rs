@@ -10,9 +10,9 @@ use arrow::error::ArrowError;
 use reprise_model::{Error, RecordTime, Result, names};
 use roaring::RoaringTreemap;
 
-use crate::archive::checked::ParquetFile;
 use crate::archive::columns::{Header, UTC};
 use crate::archive::file::DataFile;
+use crate::archive::parquet_file::ParquetFile;
 use crate::archive::system::{self, Attempt};
 use crate::{Snapshot, Writer};
 

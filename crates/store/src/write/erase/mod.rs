@@ -19,10 +19,10 @@ use roaring::RoaringTreemap;
 
 pub use self::loss::{Loss, Target};
 use super::Writer;
-use crate::archive::checked::ParquetFile;
 use crate::archive::columns::{self, Header};
 use crate::archive::file::DataFile;
 use crate::archive::file_set::FileSet;
+use crate::archive::parquet_file::ParquetFile;
 use crate::archive::stubs::{STUBS_FOLDER, Stub};
 use crate::archive::system;
 use crate::catalog::{Catalog, Table};

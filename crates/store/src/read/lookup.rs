@@ -1,0 +1,145 @@
+//! Finds the few rows that a scan by id wants, without decoding the others.
+//!
+//! The id index gives an event's position. An entity's rows are found by *fingerprints*: 16 bits of
+//! the hash of each row's entity id, worked out when a row group is first searched and kept in
+//! memory. Both only narrow the search, and the rules then decide.
+
+use arrow::array::{AsArray, BooleanArray, UInt16Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp::eq;
+use parquet::arrow::arrow_reader::RowSelection;
+use reprise_model::content::Key;
+use reprise_model::{Error, Position, Result};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::cache::FileKey;
+use super::rule::{Rule, passing};
+use super::snapshot::Snapshot;
+use crate::archive::columns::Header;
+use crate::archive::file::Extent;
+use crate::archive::parquet_file::ParquetFile;
+use crate::index::Manifest;
+use crate::index::layer::Entry;
+
+/// With more ids than this, reading the whole column is as quick.
+const FEW_ENTITIES: usize = 16;
+const FEW_EVENTS: usize = 10_000;
+
+/// A row group, and what its statistics say.
+pub(super) struct RowGroup<'a> {
+    pub file: &'a ParquetFile,
+    pub number: usize,
+    pub extent: Extent,
+}
+
+fn fingerprint(id: &str) -> u16 {
+    xxh3_64(id.as_bytes()) as u16
+}
+
+impl Snapshot {
+    /// The position that the saved index is complete through, and a rule that up to there keeps
+    /// these events with their corrections. `None` if the index cannot tell, as it is only a cache.
+    pub(super) fn indexed(&self, entity_type: &str, ids: &[String]) -> Option<(Position, Rule)> {
+        let (manifest, index) =
+            Manifest::load(self).ok().flatten().filter(|_| ids.len() <= FEW_EVENTS)?;
+        let mut positions = Vec::new();
+        for id in ids {
+            let mut key = Key::of_event(entity_type, id);
+            while let Some(entry) = index.get(key).ok()? {
+                positions.push((entry.content != Entry::ERASED).then_some(entry.position)?);
+                key = key.next_revision();
+            }
+        }
+        positions.sort_unstable();
+        positions.dedup();
+        Some((manifest.position, Rule::At(positions.into())))
+    }
+
+    /// Whether statistics and bloom filters allow for the ids that the rules want.
+    pub(super) fn may_hold_ids(&self, group: &RowGroup<'_>, rules: &[Rule]) -> Result<bool> {
+        let has_positions = rules.iter().any(|rule| matches!(rule, Rule::At(_)));
+        for rule in rules.iter().filter(|_| !has_positions) {
+            let Rule::OneOf(header, ids) = rule else { continue };
+            let chunk = group.file.chunk(group.number, header.name());
+            let range = (chunk.and_then(|chunk| chunk.statistics()))
+                .and_then(|statistics| statistics.min_bytes_opt().zip(statistics.max_bytes_opt()));
+            let is_in_range = range.is_none_or(|(lowest, highest)| {
+                ids.iter().any(|id| (lowest..=highest).contains(&id.as_bytes()))
+            });
+            let has_fingerprints = || {
+                few_entities(rule).is_some() && self.cache.fingerprints.get(&group.key()).is_some()
+            };
+            if !is_in_range
+                || !(has_fingerprints() || group.file.may_hold(group.number, header.name(), ids)?)
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The rows that may pass, if they are so few that it pays to find them first.
+    pub(super) fn select(
+        &self,
+        group: &RowGroup<'_>,
+        rules: &[Rule],
+    ) -> Result<Option<RowSelection>> {
+        let ((first, last), rows) = (group.extent.positions, group.extent.rows as usize);
+        let has_no_gaps = last - first + 1 == rows as i64;
+        let positions = rules.iter().find_map(|rule| rule.few_positions(&group.extent));
+        if let Some(positions) = positions.filter(|_| has_no_gaps) {
+            let rows_at = positions.into_iter().map(|position| (position - first) as usize);
+            return Ok(Some(RowSelection::from_consecutive_ranges(
+                rows_at.map(|row| row..row + 1),
+                rows,
+            )));
+        }
+        let candidates = if let Some(ids) = rules.iter().find_map(few_entities) {
+            self.like_entities(group, ids)?
+        } else if rules.iter().any(Rule::is_selective) {
+            let cheapest = rules.iter().find(|rule| matches!(rule, Rule::At(_)));
+            let rules = cheapest.map_or(rules, std::slice::from_ref);
+            let is_needed = |name: &str| rules.iter().any(|rule| rule.needs(name));
+            passing(rules, &group.file.read(group.number, is_needed, None)?)
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(RowSelection::from_filters(&[candidates])))
+    }
+
+    fn like_entities(&self, group: &RowGroup<'_>, ids: &[String]) -> Result<BooleanArray> {
+        let (fingerprints, mut found) =
+            (self.fingerprints(group)?, BooleanBuffer::new_unset(group.extent.rows as usize));
+        for id in ids {
+            let same = eq(&fingerprints, &UInt16Array::new_scalar(fingerprint(id)));
+            found = &found | same.map_err(Error::bug)?.values();
+        }
+        Ok(BooleanArray::new(found, None))
+    }
+
+    fn fingerprints(&self, group: &RowGroup<'_>) -> Result<UInt16Array> {
+        if let Some(known) = self.cache.fingerprints.get(&group.key()) {
+            return Ok(known);
+        }
+        let rows = group.file.read(group.number, |name| name == Header::EntityId.name(), None)?;
+        let ids = rows.columns().first().ok_or_else(|| Error::bug("events have no entity ids"))?;
+        let ids = ids.as_string::<i32>();
+        let made = (0..rows.num_rows()).map(|row| fingerprint(ids.value(row)));
+        let made = UInt16Array::from_iter_values(made);
+        self.cache.fingerprints.put(group.key(), made.clone(), size_of_val(&made.values()[..]));
+        Ok(made)
+    }
+}
+
+impl RowGroup<'_> {
+    fn key(&self) -> (FileKey, usize) {
+        (FileKey::of(&self.file.file), self.number)
+    }
+}
+
+fn few_entities(rule: &Rule) -> Option<&[String]> {
+    match rule {
+        Rule::OneOf(Header::EntityId, ids) if ids.len() <= FEW_ENTITIES => Some(ids),
+        _ => None,
+    }
+}
