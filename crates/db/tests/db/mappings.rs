@@ -101,3 +101,13 @@ fn cloud_events_need_no_mapping() {
         &["O1|till|Paid|eu|5", "O1|web|Paid|eu|5"],
     );
 }
+
+#[test]
+fn identical_rows_without_ids_all_count_and_a_longer_file_adds_only_its_own() {
+    let (shop, options) = (Shop::new(), orders_with(|mapping| mapping.id.clear()));
+    for (copies, appended, duplicates) in [(1, 2, 0), (3, 4, 2), (4, 2, 6), (2, 0, 4)] {
+        let file = format!("order,at\n{}", "O1,1\nO2,1\n".repeat(copies));
+        let imported = shop.try_import(file, &options).unwrap();
+        assert_eq!((imported.appended, imported.duplicates), (appended, duplicates));
+    }
+}

@@ -120,3 +120,12 @@ pub fn copy_folder(from: &Path, to: &Path) {
         }
     }
 }
+
+/// A file for [`Shop::load`] with so many events of so many orders, whose times are out of order.
+pub fn many_orders(events: usize, orders: usize) -> String {
+    let row = |n: usize| {
+        let amount = if n.is_multiple_of(3) { n.to_string() } else { String::new() };
+        format!("event-{n:030},O{},{},{amount},note {}\n", n % orders, n * 7919 % 1000, n % 11)
+    };
+    "id,order,at,amount,note\n".to_owned() + &(0..events).map(row).collect::<String>()
+}

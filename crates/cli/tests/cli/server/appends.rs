@@ -213,3 +213,18 @@ async fn snowflake_ids_fill_the_sequence_and_a_retry_stays_a_duplicate() {
     let workers = "SELECT event_id, CASE WHEN global_sequence > 4096 THEN global_sequence / 4096 % 1024 ELSE -global_sequence END FROM events ORDER BY global_sequence";
     assert_eq!(server.sql(workers).await, ["2,-5", "1,7", "3,8"]);
 }
+
+#[tokio::test]
+async fn appends_go_on_while_a_long_log_is_archived() {
+    let folder = Folder::new();
+    let server = Server::start(&folder, "");
+    let (client, padding) = (server.client(), "x".repeat(20_000));
+    let event = |n: u32| order(n, n % 7).with_json(format!(r#"{{"n":{n},"padding":"{padding}"}}"#));
+    for first in (0..2400).step_by(40) {
+        client.append((first..first + 40).map(event)).await.unwrap();
+    }
+    assert_ne!(server.sql("SELECT count(*) FROM system.files").await, ["0"]);
+    let totals = "SELECT concat_ws(' ', count(*), sum(n), max(position)) FROM history.orders";
+    assert_eq!(server.sql(totals).await, ["2400 2878800 2400"]);
+    assert_eq!(server.restart(&folder, "").sql(totals).await, ["2400 2878800 2400"]);
+}

@@ -182,3 +182,29 @@ fn a_hopping_window_stores_a_visitor_once() {
     });
     assert!(many - few < 300 * 40, "{few} and then {many} bytes");
 }
+
+#[test]
+fn rows_that_were_piled_can_be_corrected_and_read_at_any_version() {
+    const QUERY: &str = "SELECT n % 900 AS rest FROM history.orders";
+    let mut shop = Shop::new();
+    append(&shop, 0..3000);
+    shop.create_view("v", "", QUERY);
+    shop.put("5", "O5", 5, r#"{"n":-1}"#);
+    shop.put("905", "O5", 905, r#"{"n":6}"#);
+    shop.void("orders", "7").unwrap();
+    append(&shop, 3000..4500);
+    for _ in 0..2 {
+        for version in 1..=6 {
+            let read = |table: &str| shop.sorted(&format!("{table} VERSION AS OF {version}"));
+            assert_eq!(read("SELECT * FROM v"), read(QUERY), "{version}");
+        }
+        shop.expect(
+            "SELECT rest, _change_type FROM changes('v', 2, 5) ORDER BY 1",
+            &["-1|insert", "5|delete", "5|delete", "6|insert", "7|delete"],
+        );
+        shop.expect("SELECT row_count FROM system.views", &["4499"]);
+        shop.expect_views_to_equal_their_rebuilds();
+        shop.refresh_views().unwrap();
+        shop.reopen();
+    }
+}
