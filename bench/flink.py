@@ -15,11 +15,21 @@ def launcher(folder: Path, *jars: str) -> list[str]:
     return ["java", *opened, "-cp", classes, "FlinkQuery"]
 
 
+def with_options(command: list[str], *options: str) -> list[str]:
+    """Adds options of the JVM. A setting of Flink is one too, as `-Dname=value`."""
+    java, *rest = command
+    return [java, *options, *rest]
+
+
+def table(name: str, path: Path, columns: str) -> str:
+    """The DDL for a CSV file with no header, or for a folder of them."""
+    return f"""CREATE TABLE {name} ({columns}) WITH (
+        'connector' = 'filesystem', 'path' = '{path}', 'format' = 'csv', 'csv.null-literal' = '')"""
+
+
 def command(
     folder: Path, file: Path, columns: str, query: str, delay_ms: int | None = None
 ) -> list[str]:
     """The file is CSV with no header."""
-    table = f"""CREATE TABLE file ({columns}) WITH (
-        'connector' = 'filesystem', 'path' = '{file}', 'format' = 'csv', 'csv.null-literal' = '')"""
     delay = [] if delay_ms is None else [str(delay_ms)]
-    return [*launcher(folder), table, query, *delay]
+    return [*launcher(folder), table("file", file, columns), query, *delay]

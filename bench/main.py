@@ -8,6 +8,7 @@ from pathlib import Path
 import explain_jobs
 import kafka_jobs
 import lookup_jobs
+import nexmark_jobs
 import replay_jobs
 import server_jobs
 import store_jobs
@@ -25,6 +26,7 @@ JOBS: dict[str, Callable[[Inputs], None]] = {
     "increments": view_jobs.increments,
     "recovery": view_jobs.recovery,
     "spilling": view_jobs.spilling,
+    "nexmark": nexmark_jobs.nexmark,
     "explain": explain_jobs.explain,
     "appends": server_jobs.appends,
     "refusals": server_jobs.refusals,
