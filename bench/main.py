@@ -10,6 +10,7 @@ import kafka_jobs
 import lookup_jobs
 import nexmark_jobs
 import replay_jobs
+import scale_jobs
 import server_jobs
 import store_jobs
 import view_jobs
@@ -27,6 +28,8 @@ JOBS: dict[str, Callable[[Inputs], None]] = {
     "recovery": view_jobs.recovery,
     "spilling": view_jobs.spilling,
     "nexmark": nexmark_jobs.nexmark,
+    "scale": scale_jobs.scale,
+    "shapes": scale_jobs.shapes,
     "explain": explain_jobs.explain,
     "appends": server_jobs.appends,
     "refusals": server_jobs.refusals,
