@@ -28,7 +28,7 @@ def events_between(first: int, end: int, seed: int = 1) -> str:
     """A query for the distinct events with these serial numbers, and for when they first arrive."""
 
     def draw(what: str, subject: str, size: int | str) -> str:
-        return f"(hash('{what}', {subject}, {seed}) % {size})::BIGINT"
+        return f"(hash('{what}', {subject}, {seed}) % {size}::UBIGINT)::BIGINT"
 
     longest_lag = f"if({draw('stuck', 'serial', 1000)} = 0, 600000, 10000)"
     return f"""(
