@@ -2,7 +2,8 @@
 
 Reprise's times are those of whole processes, which store what they compute. Flink's time is that
 of its job alone, without starting the JVM or planning, and its rows go to the blackhole sink.
-Trial runs choose its settings for each query, and answers are compared in a run of their own.
+It counts with the fastest of the settings that are tried, and answers are compared
+in a run of their own.
 """
 
 import shutil
@@ -28,7 +29,7 @@ from measure import (
 )
 from store_jobs import Inputs
 
-ENTITY_IDS = {"persons": "id", "auctions": "id", "bids": "auction"}
+ENTITY_IDS = {"persons": "id,name", "auctions": "id,seller", "bids": "auction,bidder"}
 WATERMARK_SECONDS = 4
 JVM = ("-XX:+UseParallelGC", "-XX:MaxRAMPercentage=60")
 MINI_BATCH = (
@@ -125,8 +126,8 @@ NORMAL_FORMS = {
 
 
 def import_table(store: Path, folder: Path, table: str) -> Run:
-    """The entity id is an expression, so that its column also stays a field."""
-    mapping = ["--entity-id", f"CAST({ENTITY_IDS[table]} AS VARCHAR)", "--time", "ts"]
+    """The entity id has two columns, so that both also stay fields."""
+    mapping = ["--entity-id", ENTITY_IDS[table], "--time", "ts"]
     return reprise(store, "import", folder / f"{table}.csv", "--entity-type", table, *mapping)
 
 
@@ -165,15 +166,15 @@ def time_flink(command: list[str]) -> Run:
     return replace(run, seconds=float(seconds))
 
 
-def fastest_flink(folder: Path, query: Query) -> tuple[str, list[str]]:
-    """Tries parallelism 1 and 2, and then mini-batches for a join. Names the settings that won."""
+def fastest_flink(folder: Path, query: Query) -> tuple[str, list[str], Run]:
+    """Tries parallelism 1 and 2, and then mini-batches for a join. Gives the settings that won."""
     commands = {f"parallelism {count}": flink_command(folder, query, count) for count in [1, 2]}
-    seconds = {settings: time_flink(command).seconds for settings, command in commands.items()}
-    best = min(seconds, key=seconds.__getitem__)
+    runs = {settings: time_flink(command) for settings, command in commands.items()}
+    best = min(runs, key=lambda settings: runs[settings].seconds)
     batched = flink.with_options(commands[best], *MINI_BATCH)
-    if "JOIN" in query.text and time_flink(batched).seconds < seconds[best]:
-        return f"{best} and mini-batches", batched
-    return best, commands[best]
+    if "JOIN" in query.text and (run := time_flink(batched)).seconds < runs[best].seconds:
+        return f"{best} and mini-batches", batched, run
+    return best, commands[best], runs[best]
 
 
 def time_view(store: Path, name: str, query: Query) -> Run:
@@ -207,10 +208,8 @@ def nexmark(inputs: Inputs) -> None:
 
     alone, with_import = [], []
     for name, query in QUERIES.items():
-        settings, peer = fastest_flink(folder, query)
-        ours, theirs = medians(
-            inputs.repeats, partial(time_view, store, name, query), partial(time_flink, peer)
-        )
+        settings, peer, theirs = fastest_flink(folder, query)
+        [ours] = medians(inputs.repeats, partial(time_view, store, name, query))
         answer = digest(folder, reprise_command(store, "sql", f"SELECT 1 AS weight, * FROM {name}"))
         require_same(name, answer, digest(folder, flink.with_options(peer, "-Doutput=changes")))
         reprise(store, "sql", f"DROP MATERIALIZED VIEW {name}")

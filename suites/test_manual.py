@@ -176,8 +176,6 @@ class Reader:
         if example.output:
             shown = re.escape(example.output).replace("…", ".*")
             assert re.fullmatch(shown, printed), f"{example}\n{printed}"
-        if example.text.startswith("reprise run "):
-            time.sleep(SETTLING_SECONDS)
 
     def follow(self, examples):
         with ExitStack() as terminals:

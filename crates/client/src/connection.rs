@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use prost::Message;
-use reprise_model::{Error, ErrorKind, Result};
+use reprise_model::{Error, ErrorKind, Result, innermost_cause};
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::metadata::AsciiMetadataValue;
@@ -66,7 +66,7 @@ impl Connection {
                 };
                 endpoint = endpoint
                     .tls_config(tls)
-                    .map_err(|error| Error::invalid(root_cause(&error)).at("TLS"))?;
+                    .map_err(|error| Error::invalid(innermost_cause(&error)).at("TLS"))?;
             }
             _ => return Err(not_a_url()),
         }
@@ -181,12 +181,5 @@ fn failure(url: &str, status: &Status) -> Error {
 }
 
 fn unreachable(url: &str, error: &(dyn std::error::Error + 'static)) -> Error {
-    Error::unavailable(format!("cannot reach {url}: {}", root_cause(error)))
-}
-
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| (*error).source())
-        .last()
-        .unwrap_or(error)
-        .to_string()
+    Error::unavailable(format!("cannot reach {url}: {}", innermost_cause(error)))
 }

@@ -2,7 +2,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use reprise_model::proto::EventAnswer;
-use reprise_model::{Error, ErrorKind, Event, Result};
+use reprise_model::{Error, ErrorKind, Event, Result, is_fault_of_events};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
@@ -82,13 +82,7 @@ async fn send_batch(client: &Client, batch: Vec<Queued>) -> Result<()> {
                 .into_iter()
                 .zip(response.answers)
                 .for_each(|((_, waiter), answer)| drop(waiter.send(Ok(answer)))),
-            Err(error)
-                if part.len() > 1
-                    && matches!(
-                        error.kind(),
-                        ErrorKind::InvalidInput | ErrorKind::Conflict | ErrorKind::TooLarge
-                    ) =>
-            {
+            Err(error) if part.len() > 1 && is_fault_of_events(&error) => {
                 parts.extend([part.split_off(part.len() / 2), part]);
             }
             Err(error) => {

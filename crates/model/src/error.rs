@@ -102,3 +102,13 @@ impl std::error::Error for Error {
         self.cause.as_deref().map(|cause| cause as _)
     }
 }
+
+/// Whether sending the same events again cannot help, while others may still go.
+pub fn is_fault_of_events(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Conflict | ErrorKind::TooLarge)
+}
+
+/// The one that says what happened. A library's outer messages often say no more than "error".
+pub fn innermost_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), innermost_cause)
+}

@@ -28,7 +28,7 @@ pub mod value;
 pub mod wire;
 
 pub use consumer::EventFilter;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, innermost_cause, is_fault_of_events};
 pub use event::{Event, OnConflict, Payload, StoredEvent};
 pub use sequence::{KnownAt, Position, Version};
 pub use time::{BusinessTime, RecordTime, Zone, time_in_parts};

@@ -18,8 +18,3 @@ mod topics;
 pub use address::{Address, System};
 pub use location::Location;
 pub use objects::{Object, Objects};
-
-/// The one that says what happened. A library's outer messages often say no more than "error".
-pub fn innermost_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), innermost_cause)
-}

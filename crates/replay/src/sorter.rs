@@ -12,7 +12,10 @@ use std::sync::Arc;
 use reprise_model::{Error, Result};
 
 const HELD_BYTES: usize = 48 << 20;
-const BUFFER_BYTES: usize = 128 << 10;
+const BUFFER_BYTES: usize = 32 << 10;
+/// Spilled events shrink to a quarter even at this quick level. A small window keeps merging small.
+const ZSTD_LEVEL: i32 = -3;
+const ZSTD_WINDOW_LOG: u32 = 15;
 /// A record starts with the lengths of its key and of its value.
 const LENGTHS: usize = 8;
 
@@ -115,14 +118,16 @@ impl Sorter {
     fn spill(&mut self) -> io::Result<()> {
         self.sort();
         let mut file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
-        let (first, mut output) =
-            (file.stream_position()?, BufWriter::with_capacity(BUFFER_BYTES, file));
+        let (first, mut packed) = (file.stream_position()?, zstd::Encoder::new(file, ZSTD_LEVEL)?);
+        packed.window_log(ZSTD_WINDOW_LOG)?;
+        let mut output = BufWriter::with_capacity(BUFFER_BYTES, packed);
         self.starts
             .drain(..)
             .try_for_each(|start| output.write_all(whole(&self.bytes[start..])))?;
-        self.spilled.push(first..first + self.bytes.len() as u64);
+        let mut file = output.into_inner().map_err(io::Error::from)?.finish()?;
+        self.spilled.push(first..file.stream_position()?);
         self.bytes.clear();
-        self.file = Some(output.into_inner()?);
+        self.file = Some(file);
         Ok(())
     }
 
@@ -138,10 +143,13 @@ impl Sorter {
                 starts.into_iter().map(move |start| Ok(Record(whole(&bytes[start..]).to_vec()))),
             ));
         };
-        let part =
-            |range| BufReader::with_capacity(BUFFER_BYTES, Part { file: file.clone(), range });
+        let part = |range| {
+            let packed = BufReader::with_capacity(BUFFER_BYTES, Part { file: file.clone(), range });
+            zstd::Decoder::with_buffer(packed).map(BufReader::new)
+        };
+        let parts = spilled.into_iter().map(part).collect::<Result<_, _>>();
         let mut merge =
-            Merge { parts: spilled.into_iter().map(part).collect(), heads: BinaryHeap::new() };
+            Merge { parts: parts.map_err(in_temporary_folder)?, heads: BinaryHeap::new() };
         (0..merge.parts.len())
             .try_for_each(|part| merge.read(part))
             .map_err(in_temporary_folder)?;
@@ -167,7 +175,7 @@ impl Read for Part {
 }
 
 struct Merge {
-    parts: Vec<BufReader<Part>>,
+    parts: Vec<BufReader<zstd::Decoder<'static, BufReader<Part>>>>,
     heads: BinaryHeap<Reverse<Head>>,
 }
 

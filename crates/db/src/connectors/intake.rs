@@ -8,7 +8,7 @@ use reprise_model::batch::EventBatch;
 use reprise_model::connector::{ConnectorChange, ConnectorState, DeadLetter, Step};
 use reprise_model::message::{Message, Offsets};
 use reprise_model::names::quote;
-use reprise_model::{Error, ErrorKind, OnConflict, Result, Version, limits};
+use reprise_model::{Error, ErrorKind, OnConflict, Result, Version, is_fault_of_events, limits};
 use reprise_store::{Append, LoadOptions, Outcome, Writer};
 
 use super::{Moved, Settings, SourceSettings, overtaken};
@@ -140,12 +140,7 @@ impl<'a> Intake<'a> {
                 _ => self.load(writer, batch, &mut stored, messages, offsets),
             });
         let version = match committed {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::InvalidInput | ErrorKind::Conflict | ErrorKind::TooLarge
-                ) =>
-            {
+            Err(error) if is_fault_of_events(&error) => {
                 return Ok(Err(error));
             }
             committed => committed?,

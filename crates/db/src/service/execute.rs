@@ -104,7 +104,7 @@ impl Database {
                 })?)
             }
             Request::SteerRun { name, command } => {
-                result(self.runs().control(&name, command.parse()?)?)
+                result(self.runs().control_and_wait(&name, command.parse()?)?)
             }
             Request::Diff(spec) => result(self.runs().diff(&spec)?),
             Request::Tail { feed, timezone, follows, limit } => result(self.tail(

@@ -228,7 +228,7 @@ fn query(tokens: &[TokenWithSpan]) -> Result<Statement> {
         "CREATE", "DROP", "ALTER", "SET", "RESET", "SHOW", "BEGIN", "COMMIT", "PREPARE", "EXECUTE",
     ]) {
         Err(Error::invalid(
-            "no such statement. Besides queries there are SHOW TABLES, DESCRIBE, SET TIME ZONE, ALTER ENTITY, ALTER STORE, CREATE TAG, DROP TAG, DROP CONSUMER, CALL, CREATE and DROP SOURCE, SINK or EXTERNAL TABLE, and CREATE, DROP and SHOW MATERIALIZED VIEW",
+            "no such statement. Besides queries there are SHOW TABLES, DESCRIBE, SET TIME ZONE, ALTER ENTITY, ALTER STORE, CREATE TAG, DROP TAG, DROP CONSUMER, DROP RUN, CALL, CREATE and DROP SOURCE, SINK or EXTERNAL TABLE, and CREATE, DROP and SHOW MATERIALIZED VIEW",
         ))
     } else {
         Ok(Statement::Query(Query(tokens.to_vec())))

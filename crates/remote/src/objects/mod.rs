@@ -11,11 +11,11 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{Error as StoreError, ObjectMeta, ObjectStore, ObjectStoreExt};
-use reprise_model::{Error, ErrorKind, Result};
+use reprise_model::{Error, ErrorKind, Result, innermost_cause};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::{Location, innermost_cause};
+use crate::Location;
 
 /// The client of HDFS would wait for ever on a node that has hung.
 const LONGEST_REQUEST: Duration = Duration::from_secs(600);

@@ -3,6 +3,9 @@
 //! Timeline order is by business time, global sequence and position, except that no event comes
 //! before its predecessor in entity order. So the events are first sorted by entity, where each
 //! takes the highest timeline key among itself and its predecessors, and then sorted by that.
+//!
+//! Unless an entity type has an order of its own, the two differ only among events of the same time.
+//! Then the first sort is by time, and each of its *stretches* of equal times is put right by itself.
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
@@ -19,7 +22,9 @@ use crate::sorter::{Key, Record, Records, Sorter};
 pub const ARRIVED_AFTER: &str = "_arrived_after";
 /// 0 for the first sending of an event. Retries are numbered as they arrived.
 pub const RETRY: &str = "_retry";
-/// In the first sort, a key ends with four numbers of entity order and then four of timeline order.
+/// In the first sort, a key has its stretch, the entity, four numbers of entity order and four of
+/// timeline order.
+const STRETCH_BYTES: usize = 2 * 8;
 const NUMBERS_BYTES: usize = 8 * 8;
 const TIMELINE_BYTES: usize = 4 * 8;
 
@@ -37,7 +42,7 @@ impl Selected {
                 self.push(&rows?, &mut sorter, &mut first_type)?;
             }
             let sorted = if self.order == Order::Timeline {
-                on_timeline(sorter.finish()?)?
+                stretch_by_stretch(sorter.finish()?)
             } else {
                 sorter.finish()?
             };
@@ -75,7 +80,8 @@ impl Selected {
             } else {
                 let [micros, nanos] =
                     if self.by_sequence.contains(&event.entity_type) { [0, 0] } else { time };
-                key.start().text(&event.entity_id).text(&event.entity_type);
+                let stretch = if self.by_sequence.is_empty() { time } else { [0, 0] };
+                key.start().numbers(&stretch).text(&event.entity_id).text(&event.entity_type);
                 key.numbers(&[micros, nanos, event.shard_sequence.into(), originals[row]]);
                 key.numbers(&time).numbers(&[event.global_sequence, originals[row]]);
             }
@@ -85,7 +91,23 @@ impl Selected {
     }
 }
 
-fn on_timeline(by_entity: Records) -> Result<Records> {
+fn stretch_by_stretch(records: Records) -> Records {
+    let mut records = records.peekable();
+    let stretches = std::iter::from_fn(move || -> Option<Records> {
+        let first = records.next()?;
+        let stretch = |record: &Result<Record>| {
+            record.as_ref().ok()?.key().first_chunk::<STRETCH_BYTES>().copied()
+        };
+        let own = stretch(&first);
+        let mut rest = std::iter::from_fn(|| records.next_if(|next| stretch(next) == own));
+        let Some(second) = rest.next() else { return Some(Box::new(std::iter::once(first))) };
+        let sorted = on_timeline([first, second].into_iter().chain(rest));
+        Some(sorted.unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))))
+    });
+    Box::new(stretches.flatten())
+}
+
+fn on_timeline(by_entity: impl Iterator<Item = Result<Record>>) -> Result<Records> {
     let (mut sorter, mut entity, mut highest) = (Sorter::default(), Vec::new(), Key::default());
     for record in by_entity {
         let record = record?;

@@ -14,9 +14,8 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use reprise_model::BusinessTime;
 use reprise_model::clock::{Clock, SystemClock};
-use reprise_remote::innermost_cause;
+use reprise_model::{BusinessTime, innermost_cause};
 use tokio::runtime::Handle;
 
 use super::RecordSpec;

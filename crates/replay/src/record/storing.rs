@@ -6,13 +6,12 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use reprise_model::{Event, Result, limits};
+use reprise_model::{Event, Result, is_fault_of_events, limits};
 
 use super::Proxy;
 use super::queue::Gap;
 use crate::Appender;
 use crate::plan::tags;
-use crate::send::is_fault_of_events;
 
 /// Calls gather for so long, so that they share a commit.
 const GATHER: Duration = Duration::from_millis(50);

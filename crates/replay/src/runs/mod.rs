@@ -11,6 +11,7 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use reprise_model::names::{alternatives, quote};
 use reprise_model::{Error, ErrorKind, Result, limits};
@@ -23,6 +24,7 @@ pub use self::status::{State, Status};
 
 /// `diff` takes it for the recording.
 pub const RECORDING: &str = "recording";
+const LONGEST_STOP: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct Runs(PathBuf);
@@ -95,6 +97,22 @@ impl Runs {
             return Err(Error::new(ErrorKind::Conflict, advice));
         }
         folder.send(command)
+    }
+
+    /// Like [`Self::control`], and a run that is told to stop can be resumed as soon as this returns.
+    pub fn control_and_wait(&self, name: &str, command: Command) -> Result<()> {
+        self.control(name, command)?;
+        let ((_, folder), started) = (self.find(name)?, Instant::now());
+        while matches!(command, Command::Stop) && folder.is_held() {
+            if started.elapsed() > LONGEST_STOP {
+                return Err(Error::unavailable(format!(
+                    "the run {} is told to stop, and is still waiting for its target",
+                    quote(name)
+                )));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(())
     }
 
     pub fn remove(&self, name: &str) -> Result<()> {

@@ -18,8 +18,7 @@ use futures::FutureExt;
 use http_body_util::{BodyExt, Collected, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
-use reprise_model::{Error, Result, limits};
-use reprise_remote::innermost_cause;
+use reprise_model::{Error, Result, innermost_cause, limits};
 use tower::{Service, ServiceExt};
 
 use super::url::Url;

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use reprise_model::{Error, ErrorKind, Event, Result, StoredEvent, Zone};
+use reprise_model::{Error, ErrorKind, Event, Result, StoredEvent, Zone, is_fault_of_events};
 
 use super::body::BodyForm;
 use super::feed::{Item, Load};
@@ -139,11 +139,6 @@ impl Lines<'_> {
         };
         unless_fatal(outcomes)
     }
-}
-
-/// Whether sending the same again cannot help, and other events may still go.
-pub fn is_fault_of_events(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Conflict | ErrorKind::TooLarge)
 }
 
 /// A failure that is not its event's own ends the run.

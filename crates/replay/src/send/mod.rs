@@ -35,7 +35,7 @@ pub use self::destination::Destination;
 use self::feed::Feed;
 pub use self::feed::subject;
 pub use self::journal::Journal;
-pub use self::lines::{Appender, is_fault_of_events};
+pub use self::lines::Appender;
 use self::schedule::Schedule;
 use self::sender::{Sender, Target};
 pub use self::start::Setting;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use reprise_model::{Error, Result};
+use reprise_model::{Error, Result, innermost_cause};
 use serde_json::json;
 use url::Url;
 use zookeeper_client as zookeeper;
@@ -83,10 +83,8 @@ enum Client {
     Postgres(tokio_postgres::Client),
 }
 
-/// The libraries' outer messages often say no more than "error".
 fn failed(error: impl std::error::Error) -> Error {
-    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-    Error::unavailable(causes.last().map_or_else(|| error.to_string(), ToString::to_string))
+    Error::unavailable(innermost_cause(&error))
 }
 
 impl Address {

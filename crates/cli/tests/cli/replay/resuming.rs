@@ -67,8 +67,8 @@ fn a_change_of_speed_ends_a_long_wait_and_a_stopped_run_goes_on() {
     folder.run("run r pause");
     wait_until(|| state(&folder) == "paused,1");
     folder.run("run r stop");
-    assert_eq!(child.wait_with_output().unwrap().status.code(), Some(1));
     assert!(folder.fail("run r pause", 1).contains("not under way"));
+    assert_eq!(child.wait_with_output().unwrap().status.code(), Some(1));
 
     folder.write("out", &(folder.read("out") + "{\"torn"));
     let child = folder.start("replay --resume r");
