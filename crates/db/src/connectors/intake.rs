@@ -8,7 +8,7 @@ use reprise_model::batch::EventBatch;
 use reprise_model::connector::{ConnectorChange, ConnectorState, DeadLetter, Step};
 use reprise_model::message::{Message, Offsets};
 use reprise_model::names::quote;
-use reprise_model::{Error, ErrorKind, OnConflict, Result, Version, is_fault_of_events, limits};
+use reprise_model::{Error, OnConflict, Result, Version, is_fault_of_events, limits};
 use reprise_store::{Append, LoadOptions, Outcome, Writer};
 
 use super::{Moved, Settings, SourceSettings, overtaken};
