@@ -2,8 +2,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::execution::runtime_env::RuntimeEnv;
 use reprise_model::clock::{Clock, SystemClock};
 use reprise_model::schema::Schema;
 use reprise_model::{Event, OnConflict, RecordTime, Result, Version, Zone};
@@ -110,9 +109,7 @@ impl Database {
     /// queries together. They spill to temporary files beyond that, and what cannot, such as a median,
     /// fails. By default there is no limit.
     pub fn with_query_memory(self, bytes: u64) -> Result<Self> {
-        let pool = Arc::new(FairSpillPool::new(bytes as usize));
-        let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc();
-        Ok(Self { query_runtime: Some(runtime.map_err(reprise_query::from_engine)?), ..self })
+        Ok(Self { query_runtime: Some(reprise_query::runtime_within(bytes)?), ..self })
     }
 
     /// Registers the Protobuf types of a `FileDescriptorSet`. From then on their payloads have

@@ -1,9 +1,9 @@
 //! Events to and from their `replay.v1` Protobuf form.
 
 use prost::Message;
-use prost_types::Timestamp;
+use prost_types::{Any, Timestamp};
 
-use crate::proto::{EventEnvelope, JsonPayload, ReplayEvent};
+use crate::proto::{EventEnvelope, EventHeader, JsonPayload, Metadata, ReplayEvent};
 use crate::{
     BusinessTime, Error, Event, Payload, Position, RecordTime, Result, StoredEvent, Version,
 };
@@ -55,49 +55,32 @@ impl TryFrom<ReplayEvent> for Event {
 
 impl From<Event> for ReplayEvent {
     fn from(event: Event) -> Self {
-        let mut message = Self::default();
-        message.copy_from(&event);
-        message
-    }
-}
-
-impl ReplayEvent {
-    /// Makes this the message of an event, in the memory that it has already.
-    #[doc(hidden)]
-    pub fn copy_from(&mut self, event: &Event) {
-        let header = self.header.get_or_insert_default();
-        header.event_id.clone_from(&event.event_id);
-        header.business_time = Some(timestamp(event.business_time));
-        header.global_sequence = event.global_sequence;
-        header.shard_sequence = event.shard_sequence;
-        header.source_system.clone_from(&event.source_system);
-        header.event_version = event.event_version;
-        header.trace_id.clone_from(&event.trace_id);
-        let metadata = self.metadata.get_or_insert_default();
-        metadata.entity_type.clone_from(&event.entity_type);
-        metadata.entity_id.clone_from(&event.entity_id);
-        metadata.tags.clone_from(&event.tags);
-        metadata.event_type.clone_from(&event.event_type);
-        let mut any = self.payload.take().unwrap_or_default();
-        self.payload = match &event.payload {
+        let payload = match event.payload {
             Payload::Empty => None,
-            Payload::Json(text) => {
-                let json = JsonPayload {
-                    text: text.clone(),
-                    header_members: event.header_members.clone(),
-                };
-                JSON_PAYLOAD_URL.clone_into(&mut any.type_url);
-                any.value.clear();
-                any.value.reserve(json.encoded_len());
-                json.encode_raw(&mut any.value);
-                Some(any)
-            }
-            Payload::Protobuf { type_url, bytes } => {
-                any.type_url.clone_from(type_url);
-                any.value.clone_from(bytes);
-                Some(any)
-            }
+            Payload::Json(text) => Some(Any {
+                type_url: JSON_PAYLOAD_URL.to_owned(),
+                value: JsonPayload { text, header_members: event.header_members }.encode_to_vec(),
+            }),
+            Payload::Protobuf { type_url, bytes } => Some(Any { type_url, value: bytes }),
         };
+        Self {
+            header: Some(EventHeader {
+                event_id: event.event_id,
+                business_time: Some(timestamp(event.business_time)),
+                global_sequence: event.global_sequence,
+                shard_sequence: event.shard_sequence,
+                source_system: event.source_system,
+                event_version: event.event_version,
+                trace_id: event.trace_id,
+            }),
+            metadata: Some(Metadata {
+                entity_type: event.entity_type,
+                entity_id: event.entity_id,
+                tags: event.tags,
+                event_type: event.event_type,
+            }),
+            payload,
+        }
     }
 }
 

@@ -2,17 +2,39 @@
 
 use std::sync::Arc;
 
+use datafusion::catalog::{
+    CatalogProvider, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
+};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::optimizer::Optimizer;
+use datafusion::prelude::SessionContext;
+use parking_lot::Mutex;
 use reprise_model::{Result, Zone};
 
 use crate::{exact, from_engine, json_value, to_timestamp, without_dependencies};
 
 pub const CATALOG: &str = "reprise";
 
-/// It has no tables.
+/// For expressions alone. Setting it up takes a fifth of a short query, so the last one is kept.
 pub fn engine_state(zone: &Zone) -> Result<SessionState> {
-    engine_state_from(SessionStateBuilder::new().with_default_features(), zone)
+    static LAST: Mutex<Option<(Zone, SessionState)>> = Mutex::new(None);
+    if let Some((_, state)) = LAST.lock().as_ref().filter(|(its, _)| its == zone) {
+        return Ok(state.clone());
+    }
+    let state = engine_state_from(SessionStateBuilder::new().with_default_features(), zone)?;
+    Ok(LAST.lock().insert((zone.clone(), state)).1.clone())
+}
+
+/// It has catalogs of its own, with no tables yet.
+pub fn engine_context(zone: &Zone) -> Result<SessionContext> {
+    let state = engine_state(zone)?;
+    let (context, catalog) = (SessionContext::new_with_state(state), MemoryCatalogProvider::new());
+    catalog
+        .register_schema("public", Arc::new(MemorySchemaProvider::new()))
+        .map_err(from_engine)?;
+    context.register_catalog_list(Arc::new(MemoryCatalogProviderList::new()));
+    context.register_catalog(CATALOG, Arc::new(catalog));
+    Ok(context)
 }
 
 pub fn engine_state_from(mut builder: SessionStateBuilder, zone: &Zone) -> Result<SessionState> {

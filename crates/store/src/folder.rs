@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::sync_channel;
 use std::sync::{Arc, OnceLock};
 
 use reprise_model::{Error, ErrorKind, Result};
@@ -10,6 +11,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::disk::{Access, Disk, File, Lock};
+
+const SYNCED_BYTES: u64 = 32 << 20;
 
 /// Names are relative to the root, with `/` between their parts.
 #[derive(Clone)]
@@ -247,6 +250,35 @@ impl Handle {
         self.file
             .write_at(offset, bytes)
             .map_err(|error| self.folder.write_error(&self.name, error))
+    }
+
+    /// Writes and syncs the pieces that `make` hands out. An import ends with such a file, and has
+    /// nothing else left to do. So for the length of this call, helpers write and sync meanwhile.
+    pub(crate) fn write_from(
+        &self,
+        make: impl FnOnce(&dyn Fn(Vec<u8>) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        let ((pieces, to_write), (written, to_sync)) =
+            (sync_channel::<Vec<u8>>(2), sync_channel(1));
+        let write = move || {
+            to_write.into_iter().try_fold(0, |offset, piece| {
+                self.write_at(offset, &piece)?;
+                let end = offset + piece.len() as u64;
+                if end / SYNCED_BYTES > offset / SYNCED_BYTES {
+                    let _ = written.try_send(());
+                }
+                Ok(end)
+            })
+        };
+        std::thread::scope(|scope| {
+            let writer = scope.spawn(move || write().map(drop));
+            let syncer = scope.spawn(|| to_sync.into_iter().try_for_each(|()| self.sync()));
+            let made = make(&|piece| pieces.send(piece).map_err(Error::bug));
+            drop(pieces);
+            let died = |_| Err(Error::bug("a thread that wrote a file died"));
+            writer.join().unwrap_or_else(died).and(syncer.join().unwrap_or_else(died)).and(made)
+        })?;
+        self.sync()
     }
 
     pub fn truncate(&self, size: u64) -> Result<()> {

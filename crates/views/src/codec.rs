@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, make_array, new_null_array};
+use arrow::array::{Array, ArrayData, ArrayRef, BinaryArray, make_array, new_null_array};
 use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::ArrowError;
-use arrow::row::{RowConverter, Rows, SortField};
+use arrow::row::{RowConverter, SortField};
 use reprise_model::{Error, Result};
 
 pub struct Codec {
@@ -15,11 +15,12 @@ pub struct Codec {
 }
 
 /// No row's bytes are the start of another's.
-pub struct Encoded(Option<Rows>);
+pub struct Encoded(Option<BinaryArray>);
 
 impl Encoded {
+    #[inline]
     pub fn get(&self, row: usize) -> &[u8] {
-        self.0.as_ref().map_or(&[], |rows| rows.row(row).data())
+        self.0.as_ref().map_or(&[], |rows| rows.value(row))
     }
 }
 
@@ -51,7 +52,8 @@ impl Codec {
             .map(plain)
             .collect::<Result<_, _>>()
             .map_err(Error::bug)?;
-        let rows = (!columns.is_empty()).then(|| self.converter.convert_columns(&columns));
+        let rows = (!columns.is_empty())
+            .then(|| self.converter.convert_columns(&columns)?.try_into_binary());
         Ok(Encoded(rows.transpose().map_err(Error::bug)?))
     }
 

@@ -45,6 +45,16 @@ pub struct Policy {
     pub max_ahead: i64,
 }
 
+impl Policy {
+    /// Whether the watermark is simply the highest time less a fixed delay.
+    pub fn follows_the_highest_time(&self) -> bool {
+        matches!(
+            self,
+            Self { delay: Some(_), interval: None, events: 1, by: None, idle_timeout: None, .. }
+        )
+    }
+}
+
 struct Given<'a>(&'a BTreeMap<String, String>);
 
 impl Options {

@@ -100,18 +100,25 @@ impl Clocks {
             clocks.watermark.saturating_sub(policy.map_or(0, |policy| policy.allowed_lateness))
         };
         let (first_bound, first_time, mut met) = (bound(self), self.record_time, Vec::new());
+        let mut note = |clocks: &Self, since: i64| {
+            if met.last().map_or(first_bound, |(_, last)| *last) != bound(clocks) {
+                met.push((since, bound(clocks)));
+            }
+        };
+        // Most events come no later than one before them, and under most policies that changes nothing.
+        let only_highest_counts = policy.is_none_or(Policy::follows_the_highest_time);
         for arrival in arrivals {
             if arrival.record_time > self.record_time {
                 self.pass_time(policy, arrival.record_time);
-            }
-            if met.last().map_or(first_bound, |(_, last)| *last) != bound(self) {
-                met.push((arrival.position, bound(self)));
+                note(self, arrival.position);
             }
             if let Some(policy) = policy
+                && (arrival.business_time > self.highest || !only_highest_counts)
                 && !arrival.is_void
                 && arrival.business_time <= arrival.record_time + policy.max_ahead
             {
                 self.observe(policy, &arrival);
+                note(self, arrival.position + 1);
             }
         }
         tick.into_iter().for_each(|time| self.pass_time(policy, time));
@@ -138,8 +145,7 @@ impl Clocks {
         let (number, time) = (self.number_of(arrival.source), arrival.business_time);
         let source = &mut self.sources[number];
         let behind = source.highest.saturating_sub(time);
-        let has_moved = behind < 0 || !source.is_active;
-        if has_moved {
+        if behind < 0 || !source.is_active {
             self.active.remove(&(source.highest, number));
             (source.highest, source.is_active) = (source.highest.max(time), true);
             self.active.insert((source.highest, number));
@@ -152,12 +158,7 @@ impl Clocks {
                 self.observed_delay = self.lateness.automatic_delay();
             }
         }
-        // Under the usual policy, the watermark has already followed all but this event.
-        let is_usual =
-            policy.events == 1 && policy.delay.is_some() && policy.idle_timeout.is_none();
-        let is_due =
-            || if is_usual { has_moved } else { self.events.is_multiple_of(policy.events) };
-        if policy.interval.is_none() && is_due() {
+        if policy.interval.is_none() && self.events.is_multiple_of(policy.events) {
             self.follow_sources(policy);
         }
     }

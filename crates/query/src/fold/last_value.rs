@@ -98,7 +98,7 @@ impl LastValue {
 
     pub fn add_events(&mut self, events: &RecordBatch) -> Result<()> {
         let keys = Keys::of(events);
-        let entities = self.number(keys.entity_ids);
+        let entities = self.entities.number(keys.entity_ids);
         self.add_spans(&entities, keys.micros.iter().map(|micros| (1, *micros)));
         let key = |row: usize| {
             let middle = (i64::from(keys.nanos[row]) << 32) + i64::from(keys.shard_sequences[row]);
@@ -150,7 +150,7 @@ impl LastValue {
             (std::array::from_fn(values), &columns[N..])
         }
         let (entities, mut columns) =
-            (self.number(summaries.column(0).as_string()), &summaries.columns()[1..]);
+            (self.entities.number(summaries.column(0).as_string()), &summaries.columns()[1..]);
         if self.spans.is_some() {
             let ([counts, times], rest) = longs(columns);
             self.add_spans(&entities, counts.iter().copied().zip(times.iter().copied()));
@@ -168,10 +168,6 @@ impl LastValue {
             columns = rest;
         }
         Ok(())
-    }
-
-    fn number(&mut self, ids: &StringArray) -> Vec<u32> {
-        (0..ids.len()).map(|row| self.entities.number(ids.value(row))).collect()
     }
 
     fn add_spans(&mut self, entities: &[u32], added: impl Iterator<Item = (i64, i64)>) {

@@ -19,7 +19,7 @@ use reprise_store::{Moment, Snapshot};
 pub use self::answer::Answer;
 pub use self::plan::Planned;
 use crate::dependencies::SoundRelations;
-use crate::engine::engine_state;
+use crate::engine::engine_context;
 use crate::from_engine;
 use crate::tables::{self, Point, RunProvider, Tables, ViewProvider};
 use crate::window::WindowPlanner;
@@ -50,13 +50,13 @@ impl Session {
         views: Arc<dyn ViewProvider>,
     ) -> Result<Self> {
         let zone = zone.map_or_else(|| snapshot.catalog().zone(), Ok)?;
-        let mut state = engine_state(&zone)?;
+        let context = engine_context(&zone)?;
         let tables = Arc::new(Tables::new(snapshot, zone, views));
-        state
+        context
             .register_relation_planner(Arc::new(WindowPlanner(tables.clone())))
             .map_err(from_engine)?;
         // The one that is registered last is asked first.
-        state
+        context
             .register_relation_planner(Arc::new(SoundRelations::default()))
             .map_err(from_engine)?;
         let known_at = known_at.map(|text| KnownAt::parse(text, &tables.zone)).transpose()?;
@@ -66,7 +66,6 @@ impl Session {
                 .map_or(Ok(tables.snapshot.present()), |at| tables.moment(at))?,
             happened_by: at.map(|text| tables.zone.read(text)).transpose()?,
         };
-        let context = SessionContext::new_with_state(state);
         tables::register_functions(&context, &tables, point);
         tables::postgres::register_functions(&context, &tables, point);
         Ok(Self {

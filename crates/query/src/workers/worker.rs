@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext};
 use reprise_store::Store;
@@ -15,12 +14,11 @@ use super::channels::Channels;
 use super::codec::Codec;
 use super::{RELEASE, ZONE_HEADER};
 use crate::engine::engine_state_from;
-use crate::{exact, from_engine, to_engine, window};
+use crate::{exact, from_engine, runtime_within, to_engine, window};
 
 /// The service of the worker at `url`. It checks no token.
 pub fn routes(store: Store, url: &str, memory: u64) -> reprise_model::Result<Routes> {
-    let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory as usize, 1.0).build_arc();
-    let runtime = runtime.map_err(from_engine)?;
+    let runtime = runtime_within(memory)?;
     // A plan could otherwise read and write any file of the machine.
     runtime
         .deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())

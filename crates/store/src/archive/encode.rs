@@ -25,7 +25,7 @@ use super::file::Extent;
 /// A filter's size is a power of two, and this gives a full row group one byte for each row.
 const BLOOM_FALSE_POSITIVES: f64 = 0.03;
 /// Reading one row decodes one page of each column.
-const PAGE_BYTES: usize = 64 << 10;
+const PAGE_BYTES: usize = 32 << 10;
 const PAGE_ROWS: usize = 32 * 1024;
 const SAMPLE: usize = 512;
 
@@ -82,7 +82,7 @@ fn properties(rows: &RecordBatch, awaits_stamp: bool) -> Result<WriterProperties
     let path = |header: Header| ColumnPath::from(header.name());
     let mut properties = file_properties()
         .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
-        .set_write_batch_size(2048)
+        .set_write_batch_size(1024)
         .set_data_page_size_limit(PAGE_BYTES)
         .set_data_page_row_count_limit(PAGE_ROWS)
         .set_dictionary_page_size_limit(256 << 10);
@@ -112,7 +112,8 @@ fn properties(rows: &RecordBatch, awaits_stamp: bool) -> Result<WriterProperties
         properties =
             properties.set_column_statistics_enabled(path(header), EnabledStatistics::None);
     }
-    for header in [Header::EventId, Header::EntityId] {
+    // The id index takes an import's ids at once, and those of appends only now and then.
+    for header in [Header::EntityId].into_iter().chain((!awaits_stamp).then_some(Header::EventId)) {
         properties = properties
             .set_column_bloom_filter_ndv(path(header), rows.num_rows().max(1) as u64)
             .set_column_bloom_filter_fpp(path(header), BLOOM_FALSE_POSITIVES);

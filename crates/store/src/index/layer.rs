@@ -7,7 +7,7 @@ use super::memory::Memory;
 use super::run::{Run, RunInfo};
 use crate::folder::Folder;
 
-/// About 630 MB, and just under the count at which the table would double.
+/// About 630 MB, and just under the count at which the table would grow.
 const MEMORY_ENTRIES: usize = 12_300_000;
 
 /// What is known of an event id, or of an entity. An entity has only a `shard_sequence`: its highest.

@@ -1,7 +1,7 @@
 //! The newest entries, in memory.
 //!
 //! An import spends more time waiting for this table than on anything else, so it is built around
-//! the processor's cache. Entries only pile up at the ends of lists. The part that is reached at
+//! the processor's cache. Entries only pile up at the end of a list. The part that is reached at
 //! random is eight bytes a slot, and [`Memory::warm`] fetches many slots at once. A slot's place
 //! follows the key's order, so growing the table writes from one end to the other.
 
@@ -9,11 +9,7 @@ use reprise_model::content::Key;
 
 use super::layer::Entry;
 
-const CHUNK: usize = 1024;
-/// A large table files its entries by their keys' first bits, so that reading them in order stays
-/// within the cache.
-const LANES: usize = 512;
-const LARGE: usize = LANES * CHUNK;
+const CHUNK: usize = 1 << 16;
 const SLOTS_PER_LINE: usize = 8;
 
 #[derive(Default)]
@@ -22,8 +18,6 @@ pub struct Memory {
     slots: Vec<u64>,
     /// In chunks, so that growing copies nothing.
     entries: Vec<Vec<Entry>>,
-    /// For each lane, the chunk that it fills.
-    filling: Vec<Option<usize>>,
     count: usize,
 }
 
@@ -104,25 +98,17 @@ impl Memory {
             self.entries[chunk][index] = entry;
             return;
         }
-        let chunk = self.chunk_for(entry.key);
-        self.entries[chunk].push(entry);
-        self.count += 1;
-        self.slots[index] =
-            tag(entry.key) << 32 | (chunk * CHUNK + self.entries[chunk].len()) as u64;
-    }
-
-    fn chunk_for(&mut self, key: Key) -> usize {
-        let lanes = if self.count < LARGE { 1 } else { LANES };
-        self.filling.resize(lanes, None);
-        let filling = &mut self.filling[((tag(key) * lanes as u64) >> 32) as usize];
-        filling.filter(|chunk| self.entries[*chunk].len() < CHUNK).unwrap_or_else(|| {
+        if self.count.is_multiple_of(CHUNK) {
             self.entries.push(Vec::with_capacity(self.count.min(CHUNK)));
-            *filling.insert(self.entries.len() - 1)
-        })
+        }
+        self.entries[self.count / CHUNK].push(entry);
+        self.count += 1;
+        self.slots[index] = tag(entry.key) << 32 | self.count as u64;
     }
 
     fn grow(&mut self) {
-        let size = (self.slots.len() * 2).max(SLOTS_PER_LINE);
+        // Fourfold steps move fewer slots in all, and end at the size that a full layer has.
+        let size = (self.slots.len() * 4).max(2 * SLOTS_PER_LINE);
         for slot in
             std::mem::replace(&mut self.slots, vec![0; size]).into_iter().filter(|slot| *slot != 0)
         {
@@ -181,11 +167,6 @@ mod tests {
             let entry = Entry { key, position: number as i64, ..Entry::default() };
             memory.insert(entry);
             model.insert(key, entry);
-        }
-        for number in 0..LARGE as u64 * 5 / 4 {
-            let key = Key([number.wrapping_mul(0x9e37_79b9_7f4a_7c15), number]);
-            memory.insert(Entry::of_entity(key, 1));
-            model.insert(key, Entry::of_entity(key, 1));
         }
         assert_eq!(
             memory.into_sorted().collect::<Vec<_>>(),

@@ -5,10 +5,10 @@
 //! read a page at a time, when needed: opening reads nothing, a new key costs no read once its
 //! page is in memory, and a known key costs one.
 
-use std::sync::{OnceLock, mpsc};
+use std::sync::OnceLock;
 
+use reprise_model::Result;
 use reprise_model::content::Key;
-use reprise_model::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::layer::Entry;
@@ -101,24 +101,7 @@ impl Run {
         let mut info = RunInfo { number, entries: 0, buckets: most.div_ceil(ENTRIES_PER_BUCKET) };
         folder.create_folder(super::FOLDER)?;
         let file = folder.open(&info.name(), Access::Create)?;
-        // An import ends by writing its run, with nothing else left to do. So a helper takes the
-        // half of that which the system does, for the length of this call.
-        let (sender, receiver) = mpsc::sync_channel::<Vec<u8>>(2);
-        let write_all = || {
-            receiver.into_iter().try_fold(0, |offset, bytes| {
-                file.write_at(offset, &bytes).map(|()| offset + bytes.len() as u64)
-            })
-        };
-        std::thread::scope(|scope| {
-            let helper = scope.spawn(write_all);
-            let encoded =
-                encode(&mut info, sorted, move |bytes| sender.send(bytes).map_err(Error::bug));
-            helper
-                .join()
-                .map_err(|_| Error::bug("the thread that wrote the index died"))?
-                .and(encoded)
-        })?;
-        file.sync()?;
+        file.write_from(|emit| encode(&mut info, sorted, emit))?;
         Self::open(folder, info)
     }
 

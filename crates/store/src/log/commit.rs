@@ -188,10 +188,8 @@ impl Commit {
             let json = serde_json::to_vec(change).map_err(Error::bug)?;
             add(CHANGE, &|body| body.extend_from_slice(&json));
         }
-        let mut logged = EventEntry::default();
         for (placement, event) in &self.events {
-            logged.placement = *placement;
-            logged.event.copy_from(event);
+            let logged = EventEntry { placement: *placement, event: event.clone().into() };
             add(EVENT, &|body| logged.encode_raw(body));
         }
         self.attempts.iter().for_each(|attempt| add(ATTEMPT, &|body| attempt.encode_raw(body)));

@@ -175,7 +175,8 @@ impl Appender {
     /// Makes a group of commits durable and visible.
     pub fn append(&mut self, commits: &[Commit]) -> Result<()> {
         let Some(last) = commits.last() else { return Ok(()) };
-        let mut frames = Vec::new();
+        let events = commits.iter().flat_map(|commit| &commit.events);
+        let mut frames = Vec::with_capacity(events.map(|(_, event)| event.size()).sum());
         for commit in commits {
             let start = frames.len();
             frames.extend([0; FRAME_HEADER]);
@@ -204,10 +205,16 @@ impl Appender {
 
     /// Starts a generation with a checkpoint that holds this segment up to `archived` bytes. The
     /// commits after that are copied to its segment.
-    pub fn roll(&mut self, folder: &Folder, checkpoint: &[u8], archived: u64) -> Result<()> {
+    pub fn roll(
+        &mut self,
+        folder: &Folder,
+        checkpoint: &[u8],
+        archived: u64,
+        newest: Version,
+    ) -> Result<()> {
         let later = self.segment.read_at(archived, self.mark.length - archived)?;
         let generation = self.mark.generation + 1;
-        let mark = Mark { generation, length: later.len() as u64, version: self.mark.version };
+        let mark = Mark { generation, length: later.len() as u64, version: newest };
         start_generation(folder, generation, checkpoint, &later)?;
         *self = Self::open(folder, mark)?;
         mark.publish(&self.mark_file)

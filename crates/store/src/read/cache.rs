@@ -3,7 +3,6 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use arrow::array::UInt16Array;
 use lru::LruCache;
 use parking_lot::Mutex;
 use reprise_model::Result;
@@ -28,7 +27,7 @@ impl FileKey {
 pub struct Cache {
     footers: Recent<FileKey, Arc<ParquetFile>>,
     /// By row group. See [`super::lookup`].
-    pub fingerprints: Recent<(FileKey, usize), UInt16Array>,
+    pub fingerprints: Recent<(FileKey, usize), Arc<[u32]>>,
 }
 
 impl Cache {

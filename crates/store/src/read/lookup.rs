@@ -1,12 +1,12 @@
 //! Finds the few rows that a scan by id wants, without decoding the others.
 //!
-//! The id index gives an event's position. An entity's rows are found by *fingerprints*: 16 bits of
+//! The id index gives an event's position. An entity's rows are found by *fingerprints*: 32 bits of
 //! the hash of each row's entity id, worked out when a row group is first searched and kept in
 //! memory. Both only narrow the search, and the rules then decide.
 
-use arrow::array::{AsArray, BooleanArray, UInt16Array};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::kernels::cmp::eq;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
 use parquet::arrow::arrow_reader::RowSelection;
 use reprise_model::content::Key;
 use reprise_model::{Error, Position, Result};
@@ -32,8 +32,8 @@ pub(super) struct RowGroup<'a> {
     pub extent: Extent,
 }
 
-fn fingerprint(id: &str) -> u16 {
-    xxh3_64(id.as_bytes()) as u16
+fn fingerprint(id: &str) -> u32 {
+    xxh3_64(id.as_bytes()) as u32
 }
 
 impl Snapshot {
@@ -87,48 +87,50 @@ impl Snapshot {
         let ((first, last), rows) = (group.extent.positions, group.extent.rows as usize);
         let has_no_gaps = last - first + 1 == rows as i64;
         let positions = rules.iter().find_map(|rule| rule.few_positions(&group.extent));
-        if let Some(positions) = positions.filter(|_| has_no_gaps) {
-            let rows_at = positions.into_iter().map(|position| (position - first) as usize);
-            return Ok(Some(RowSelection::from_consecutive_ranges(
-                rows_at.map(|row| row..row + 1),
-                rows,
-            )));
-        }
-        let candidates = if let Some(ids) = rules.iter().find_map(few_entities) {
-            self.like_entities(group, ids)?
+        let candidates: Vec<usize> = if let Some(positions) = positions.filter(|_| has_no_gaps) {
+            positions.into_iter().map(|position| (position - first) as usize).collect()
+        } else if let Some(ids) = rules.iter().find_map(few_entities) {
+            rows_like(&self.fingerprints(group)?, ids)
         } else if rules.iter().any(Rule::is_selective) {
             let cheapest = rules.iter().find(|rule| matches!(rule, Rule::At(_)));
             let rules = cheapest.map_or(rules, std::slice::from_ref);
             let is_needed = |name: &str| rules.iter().any(|rule| rule.needs(name));
-            passing(rules, &group.file.read(group.number, is_needed, None)?)
+            let keys = group.file.read(group.number, is_needed, None)?;
+            passing(rules, &keys).values().set_indices().collect()
         } else {
             return Ok(None);
         };
-        Ok(Some(RowSelection::from_filters(&[candidates])))
+        let ranges = candidates.into_iter().map(|row| row..row + 1);
+        Ok(Some(RowSelection::from_consecutive_ranges(ranges, rows)))
     }
 
-    fn like_entities(&self, group: &RowGroup<'_>, ids: &[String]) -> Result<BooleanArray> {
-        let (fingerprints, mut found) =
-            (self.fingerprints(group)?, BooleanBuffer::new_unset(group.extent.rows as usize));
-        for id in ids {
-            let same = eq(&fingerprints, &UInt16Array::new_scalar(fingerprint(id)));
-            found = &found | same.map_err(Error::bug)?.values();
-        }
-        Ok(BooleanArray::new(found, None))
-    }
-
-    fn fingerprints(&self, group: &RowGroup<'_>) -> Result<UInt16Array> {
+    fn fingerprints(&self, group: &RowGroup<'_>) -> Result<Arc<[u32]>> {
         if let Some(known) = self.cache.fingerprints.get(&group.key()) {
             return Ok(known);
         }
         let rows = group.file.read(group.number, |name| name == Header::EntityId.name(), None)?;
         let ids = rows.columns().first().ok_or_else(|| Error::bug("events have no entity ids"))?;
         let ids = ids.as_string::<i32>();
-        let made = (0..rows.num_rows()).map(|row| fingerprint(ids.value(row)));
-        let made = UInt16Array::from_iter_values(made);
-        self.cache.fingerprints.put(group.key(), made.clone(), size_of_val(&made.values()[..]));
+        let made: Arc<[u32]> =
+            (0..rows.num_rows()).map(|row| fingerprint(ids.value(row))).collect();
+        self.cache.fingerprints.put(group.key(), made.clone(), size_of_val(&*made));
         Ok(made)
     }
+}
+
+fn rows_like(fingerprints: &[u32], ids: &[String]) -> Vec<usize> {
+    const STRIDE: usize = 256;
+    let mut rows = Vec::new();
+    for wanted in ids.iter().map(|id| fingerprint(id)) {
+        for (first, stride) in (0..).step_by(STRIDE).zip(fingerprints.chunks(STRIDE)) {
+            if stride.contains(&wanted) {
+                rows.extend((first..).zip(stride).filter(|(_, it)| **it == wanted).map(|it| it.0));
+            }
+        }
+    }
+    rows.sort_unstable();
+    rows.dedup();
+    rows
 }
 
 impl RowGroup<'_> {

@@ -82,7 +82,7 @@ impl Writer {
         let tail = self.store.snapshot()?.tail;
         let later = &tail[tail.partition_point(|commit| commit.info.version <= archived.version)..];
         let catalog = self.write_files(encoded)?;
-        self.log.roll(&self.folder, &folder::seal(&catalog)?, archived.length)?;
+        self.log.roll(&self.folder, &folder::seal(&catalog)?, archived.length, before.version)?;
         self.catalog = catalog.clone();
         later.iter().for_each(|commit| self.catalog.apply(commit));
         self.store.remember_roll(before, self.log.mark(), &self.catalog, later);
@@ -133,7 +133,7 @@ impl Writer {
 
     /// Makes `catalog`, which holds the whole log, the current checkpoint.
     pub(super) fn roll(&mut self, catalog: Catalog) -> Result<()> {
-        self.log.roll(&self.folder, &folder::seal(&catalog)?, self.log_bytes())?;
+        self.log.roll(&self.folder, &folder::seal(&catalog)?, self.log_bytes(), catalog.version)?;
         self.catalog = catalog;
         Ok(())
     }

@@ -6,7 +6,8 @@ use reprise_model::Result;
 use reprise_query::window::Windows;
 
 use super::closing::{Buckets, Closing};
-use super::groups::{Entry, Groups, Pending, Shown, Updated};
+use super::groups::{Entry, Groups, Shown, Updated};
+use super::pending::Pending;
 use super::totals::Totals;
 use super::{Node, Operator, Step, times};
 use crate::changes::Changes;

@@ -15,6 +15,7 @@ use hashbrown::HashMap;
 use reprise_model::Result;
 use reprise_query::window::Windows;
 
+use super::pending::{Cell, Pending};
 use super::totals::{Argument, Call, Function, Totals, keep_better};
 use crate::bytes::{self, Reader};
 use crate::changes::Changes;
@@ -38,6 +39,8 @@ pub struct Groups {
 pub struct Input<'a> {
     keys: Encoded,
     arguments: Vec<Argument<'a>>,
+    /// Whether any call needs the values themselves.
+    keeps_values: bool,
 }
 
 /// One change of one row.
@@ -48,18 +51,6 @@ pub struct Entry {
     pub slice: i64,
     /// Those of the slice's windows that are open.
     pub windows: RangeInclusive<i64>,
-}
-
-/// Changes that are not applied yet, by group and run of windows.
-#[derive(Default)]
-pub struct Pending {
-    cells: HashMap<Vec<u8>, Cell>,
-    scratch: Vec<u8>,
-}
-
-struct Cell {
-    change: Totals,
-    cause: i64,
 }
 
 /// A row of the output.
@@ -80,34 +71,6 @@ pub struct Updated<'a> {
     pub cause: i64,
 }
 
-impl Pending {
-    fn cell(
-        &mut self,
-        group: &[u8],
-        windows: &RangeInclusive<i64>,
-        cause: i64,
-        calls: usize,
-    ) -> &mut Totals {
-        group.clone_into(&mut self.scratch);
-        for window in [windows.start(), windows.end()] {
-            self.scratch.extend((window ^ i64::MIN).to_be_bytes());
-        }
-        let cell = self
-            .cells
-            .entry_ref(&self.scratch[..])
-            .or_insert_with(|| Cell { change: Totals::new(calls), cause });
-        cell.cause = cause;
-        &mut cell.change
-    }
-}
-
-/// The group and the windows of a cell.
-fn split_cell(key: &[u8]) -> (&[u8], Range<i64>) {
-    let (group, windows) = key.split_at(key.len() - 16);
-    let (first, rest) = key::split_number(windows);
-    (group, first..key::split_number(rest).0 + 1)
-}
-
 impl Groups {
     pub fn has_extremes(&self) -> bool {
         self.calls.iter().any(|call| call.function == Function::Extreme)
@@ -119,10 +82,36 @@ impl Groups {
             .iter()
             .zip(&columns[self.keys.width()..])
             .map(|(call, column)| call.argument(column));
-        Ok(Input { keys: self.keys.encode(columns)?, arguments: arguments.collect::<Result<_>>()? })
+        Ok(Input {
+            keys: self.keys.encode(columns)?,
+            arguments: arguments.collect::<Result<_>>()?,
+            keeps_values: self.calls.iter().any(Call::keeps_values),
+        })
     }
 
+    #[inline]
     pub fn add(
+        &self,
+        state: &mut SortedMap,
+        pending: &mut Pending,
+        input: &Input<'_>,
+        entry: &Entry,
+    ) -> Result<()> {
+        if input.keeps_values {
+            return self.add_with_values(state, pending, input, entry);
+        }
+        let group = input.keys.get(entry.row);
+        let change = pending.cell(group, up_to(&entry.windows), entry.cause, self.calls.len());
+        change.rows += entry.weight;
+        for (total, argument) in change.calls.iter_mut().zip(&input.arguments) {
+            if !argument.is_null(entry.row) {
+                total.add(argument, entry.row, entry.weight);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_with_values(
         &self,
         state: &mut SortedMap,
         pending: &mut Pending,
@@ -137,7 +126,7 @@ impl Groups {
                 .enumerate()
                 .filter(|(_, (_, argument))| !argument.is_null(row))
         };
-        let change = pending.cell(group, &entry.windows, entry.cause, self.calls.len());
+        let change = pending.cell(group, up_to(&entry.windows), entry.cause, self.calls.len());
         change.rows += weight;
         for (index, (call, argument)) in calls().filter(|(_, (call, _))| !call.is_distinct) {
             let total = &mut change.calls[index];
@@ -159,11 +148,8 @@ impl Groups {
         for (index, (_, argument)) in calls().filter(|(_, (call, _))| call.is_distinct) {
             let value = [&of_call(group, index), argument.value(row)].concat();
             if let Some(windows) = self.count_distinct(state, &value, entry)? {
-                pending.cell(group, &windows, entry.cause, self.calls.len()).calls[index].add(
-                    argument,
-                    row,
-                    weight.signum(),
-                );
+                pending.cell(group, up_to(&windows), entry.cause, self.calls.len()).calls[index]
+                    .add(argument, row, weight.signum());
             }
         }
         Ok(())
@@ -221,11 +207,8 @@ impl Groups {
         pending: &mut Pending,
         mut report: impl FnMut(Updated<'_>),
     ) -> Result<()> {
-        let mut cells: Vec<(Vec<u8>, Cell)> = pending.cells.drain().collect();
-        cells.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
-        for cells in cells.chunk_by(|(one, _), (other, _)| split_cell(one).0 == split_cell(other).0)
-        {
-            let (group, mut best_by_slice) = (split_cell(&cells[0].0).0, HashMap::new());
+        for cells in pending.take().chunk_by(|one, other| one.group == other.group) {
+            let (group, mut best_by_slice) = (&cells[0].group[..], HashMap::new());
             let mut apply = |windows: Range<i64>, change: &Totals, cause: i64| {
                 for window in windows {
                     let (old, new) =
@@ -235,7 +218,7 @@ impl Groups {
                 Ok(())
             };
             match cells {
-                [(key, cell)] => apply(split_cell(key).1, &cell.change, cell.cause)?,
+                [cell] => apply(cell.windows.clone(), &cell.change, cell.cause)?,
                 _ => self.sweep(cells, apply)?,
             }
         }
@@ -245,18 +228,17 @@ impl Groups {
     /// Calls `apply` for each run of windows that the same cells cover, with their sum.
     fn sweep(
         &self,
-        cells: &[(Vec<u8>, Cell)],
+        cells: &[Cell],
         mut apply: impl FnMut(Range<i64>, &Totals, i64) -> Result<()>,
     ) -> Result<()> {
-        let edges = cells.iter().enumerate().flat_map(|(index, (key, _))| {
-            let windows = split_cell(key).1;
+        let edges = cells.iter().enumerate().flat_map(|(index, Cell { windows, .. })| {
             [(windows.start, 1, index), (windows.end, -1, index)]
         });
         let mut edges: Vec<(i64, i64, usize)> = edges.collect();
         edges.sort_unstable();
         let (mut sum, mut covering) = (Totals::new(self.calls.len()), BTreeSet::new());
         for (&(from, sign, index), &(until, ..)) in edges.iter().zip(&edges[1..]) {
-            let cell = &cells[index].1;
+            let cell = &cells[index];
             sum.add(&cell.change, sign);
             let _ = if sign > 0 {
                 covering.insert((cell.cause, index))
@@ -267,8 +249,7 @@ impl Groups {
             for call in
                 (0..self.calls.len()).filter(|call| self.calls[*call].function == Function::Extreme)
             {
-                let totals =
-                    || covering.iter().map(|(_, index)| &cells[*index].1.change.calls[call]);
+                let totals = || covering.iter().map(|(_, index)| &cells[*index].change.calls[call]);
                 sum.calls[call].best =
                     totals().filter_map(|total| total.best.as_ref()).min().cloned();
                 sum.calls[call].best_removed =
@@ -380,6 +361,10 @@ impl Groups {
             causes: rows.iter().map(|row| row.cause).collect(),
         })
     }
+}
+
+fn up_to(windows: &RangeInclusive<i64>) -> Range<i64> {
+    *windows.start()..windows.end().wrapping_add(1)
 }
 
 fn of_call(group: &[u8], call: usize) -> Vec<u8> {

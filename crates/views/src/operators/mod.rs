@@ -9,6 +9,7 @@ pub mod entities;
 pub mod groups;
 pub mod join;
 pub mod map;
+mod pending;
 pub mod session;
 pub mod source;
 pub mod top;

@@ -10,7 +10,8 @@ use arrow::array::AsArray;
 use reprise_model::Result;
 
 use super::closing::{ClosedBy, Closing};
-use super::groups::{Entry, Groups, Pending, Shown};
+use super::groups::{Entry, Groups, Shown};
+use super::pending::Pending;
 use super::{Node, Operator, Step, time_at};
 use crate::bytes::{self, Reader};
 use crate::changes::Changes;

@@ -44,6 +44,10 @@ enum Numbers<'a> {
 }
 
 impl Call {
+    pub fn keeps_values(&self) -> bool {
+        self.is_distinct || self.function == Function::Extreme
+    }
+
     pub fn argument<'a>(&self, column: &'a ArrayRef) -> Result<Argument<'a>> {
         let numbers = match column.data_type() {
             _ if self.function != Function::Sum => Numbers::None,
@@ -55,9 +59,10 @@ impl Call {
             }
             _ => Numbers::Float(column.as_primitive::<Float64Type>().values()),
         };
-        let keeps_values = self.is_distinct || self.function == Function::Extreme;
-        let encoded =
-            keeps_values.then(|| self.codec.encode(std::slice::from_ref(column))).transpose()?;
+        let encoded = self
+            .keeps_values()
+            .then(|| self.codec.encode(std::slice::from_ref(column)))
+            .transpose()?;
         Ok(Argument { nulls: column.logical_nulls(), numbers, encoded })
     }
 
@@ -121,6 +126,7 @@ fn times(value: i256, weight: i64) -> i256 {
 }
 
 impl Total {
+    #[inline]
     pub fn add(&mut self, argument: &Argument<'_>, row: usize, weight: i64) {
         self.count += weight;
         match argument.numbers {
