@@ -60,7 +60,7 @@ pub fn slices_of_log<'a>(
             let slices = by_type.entry(&event.entity_type).or_default();
             let placed = |row: u32| Placed { row, version, record_time, placement: *placement };
             match kept {
-                Some((batch, rows)) => slices.of(batch, schemas).push(placed(rows[index])),
+                Some(batch) => slices.of(batch, schemas).push(placed(index as u32)),
                 None => {
                     slices.batch.push_event(&batch::Header::of_event(event, 0), &event.payload)?;
                     slices.rows.push(placed(slices.rows.len() as u32));

@@ -27,9 +27,9 @@ pub struct Commit {
     pub events: Vec<(Placement, Event)>,
     pub attempts: Vec<Attempt>,
     pub changes: Vec<Change>,
-    /// The batch that its events came in, with the row of each. Only the process that made the
-    /// commit has it, and is spared parsing them again.
-    pub batch: Option<(Arc<EventBatch>, Vec<u32>)>,
+    /// Its events as they were parsed. Only the process that made the commit may have it, and is
+    /// spared parsing them again.
+    pub batch: Option<Arc<EventBatch>>,
 }
 
 /// What the store decided about an event.

@@ -211,10 +211,9 @@ impl Writer {
             .map(|placed| placed.placement)
             .zip(stored.map(|(event, _)| event))
             .collect();
-        if placed.len() >= KEPT_BATCH_ROWS {
-            let rows = placed.iter().map(|placed| placed.row).collect();
-            commit.batch = Some((Arc::new(append.batch), rows));
-        }
+        // Only the log's length bounds what is kept, and duplicates hardly add to that.
+        let is_kept = placed.len() >= KEPT_BATCH_ROWS && placed.len() == append.batch.rows().len();
+        commit.batch = is_kept.then(|| Arc::new(append.batch));
         commit.attempts =
             attempts.into_iter().map(|attempt| stamped(attempt, &commit.info)).collect();
         commit.changes = growth.changes();
