@@ -142,8 +142,8 @@ fn move_clocks(
     for slice in events.slices.iter().filter(|slice| scope.reads(&slice.scan.entity_type)) {
         of_slices.push(slice.arrivals(policy.and_then(|policy| policy.by))?);
     }
-    if let [only] = &mut of_slices[..] {
-        return Ok(clocks.advance(policy, only, tick));
+    if of_slices.len() == 1 {
+        return Ok(clocks.advance(policy, of_slices.remove(0), tick));
     }
     let mut arrivals: Vec<Arrival<'_>> = of_slices.into_iter().flatten().collect();
     arrivals.sort_by_key(|arrival| arrival.position);

@@ -107,7 +107,7 @@ impl Clocks {
         };
         // Most events come no later than one before them, and under most policies that changes nothing.
         let only_highest_counts = policy.is_none_or(Policy::follows_the_highest_time);
-        for arrival in arrivals {
+        arrivals.for_each(|arrival| {
             if arrival.record_time > self.record_time {
                 self.pass_time(policy, arrival.record_time);
                 note(self, arrival.position);
@@ -120,7 +120,7 @@ impl Clocks {
                 self.observe(policy, &arrival);
                 note(self, arrival.position + 1);
             }
-        }
+        });
         tick.into_iter().for_each(|time| self.pass_time(policy, time));
         Moves { bound: first_bound..bound(self), record_time: first_time..self.record_time, met }
     }
@@ -141,6 +141,7 @@ impl Clocks {
         }
     }
 
+    #[inline(never)]
     fn observe(&mut self, policy: &Policy, arrival: &Arrival<'_>) {
         let (number, time) = (self.number_of(arrival.source), arrival.business_time);
         let source = &mut self.sources[number];

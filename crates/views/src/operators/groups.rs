@@ -89,7 +89,7 @@ impl Groups {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(
         &self,
         state: &mut SortedMap,
@@ -111,6 +111,7 @@ impl Groups {
         Ok(())
     }
 
+    #[inline(never)]
     fn add_with_values(
         &self,
         state: &mut SortedMap,

@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use hashbrown::HashTable;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use hashbrown::HashMap;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::totals::Totals;
 
 #[derive(Default)]
 pub struct Pending {
-    /// Each cell's hash and number.
-    table: HashTable<(u64, usize)>,
+    /// Each cell's number, by its windows and by a hash of its group that is long enough to stand for it.
+    numbers: HashMap<(i64, i64, u128), usize>,
     cells: Vec<Cell>,
 }
 
@@ -23,7 +23,7 @@ pub struct Cell {
 }
 
 impl Pending {
-    #[inline]
+    #[inline(always)]
     pub fn cell(
         &mut self,
         group: &[u8],
@@ -31,24 +31,24 @@ impl Pending {
         cause: i64,
         calls: usize,
     ) -> &mut Totals {
-        let hash = xxh3_64_with_seed(group, windows.start as u64 ^ (windows.end as u64) << 32);
-        let is_it = |(_, cell): &(u64, usize)| {
-            let cell = &self.cells[*cell];
-            cell.windows == windows && (group.is_empty() || cell.group == group)
+        let key = (windows.start, windows.end, xxh3_128(group));
+        let number = match self.numbers.get(&key) {
+            Some(number) => *number,
+            None => self.add(
+                key,
+                Cell { group: group.to_vec(), windows, change: Totals::new(calls), cause },
+            ),
         };
-        let number = self.table.find(hash, is_it).map(|(_, cell)| *cell).unwrap_or_else(|| {
-            self.table.insert_unique(hash, (hash, self.cells.len()), |(hash, _)| *hash);
-            self.cells.push(Cell {
-                group: group.to_vec(),
-                windows,
-                change: Totals::new(calls),
-                cause,
-            });
-            self.cells.len() - 1
-        });
         let cell = &mut self.cells[number];
         cell.cause = cause;
         &mut cell.change
+    }
+
+    #[inline(never)]
+    fn add(&mut self, key: (i64, i64, u128), cell: Cell) -> usize {
+        self.numbers.insert(key, self.cells.len());
+        self.cells.push(cell);
+        self.cells.len() - 1
     }
 
     /// Takes all cells, by group and then by windows.

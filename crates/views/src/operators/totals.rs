@@ -121,12 +121,13 @@ pub fn keep_better(best: &mut Option<Vec<u8>>, value: Option<&[u8]>) {
     }
 }
 
+#[inline(always)]
 fn times(value: i256, weight: i64) -> i256 {
     if weight == 1 { value } else { value.wrapping_mul(weight.into()) }
 }
 
 impl Total {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, argument: &Argument<'_>, row: usize, weight: i64) {
         self.count += weight;
         match argument.numbers {
