@@ -5,6 +5,7 @@ second. An event arrives up to 10 seconds late, one in a thousand up to 10 minut
 hundred arrives a second time.
 """
 
+import os
 import shutil
 from pathlib import Path
 
@@ -70,4 +71,7 @@ def write(path: Path, events: int, seed: int = 1) -> None:
             ).write_csv(str(piece), header=since == 0)
             with piece.open("rb") as rows:
                 shutil.copyfileobj(rows, whole)
+        # Otherwise the system would write it out during the first run.
+        whole.flush()
+        os.fsync(whole.fileno())
     piece.unlink()
