@@ -44,8 +44,8 @@ def catch_up(inputs: Inputs) -> None:
         reprise(store, "sql", "DROP MATERIALIZED VIEW IF EXISTS v")
         return create(store, WINDOWS)
 
-    batch = f"""SELECT strftime(time_bucket(INTERVAL 5 MINUTE, ts), '%Y-%m-%d %H:%M'), region,
-                       count(*), sum(amount) FROM {{}} GROUP BY time_bucket(INTERVAL 5 MINUTE, ts), 2"""
+    batch = """SELECT strftime(time_bucket(INTERVAL 5 MINUTE, ts), '%Y-%m-%d %H:%M'), region,
+                       count(*), sum(amount) FROM {} GROUP BY time_bucket(INTERVAL 5 MINUTE, ts), 2"""
     ours, theirs = medians(inputs.repeats, build, partial(duckdb, batch.format(inputs.parquet)))
 
     # A batch has no late events, so the answer is compared with one that leaves them out.
