@@ -21,5 +21,5 @@ pub use parser::{BadRow, Parsed, Parser, RowTexts};
 pub use read::{Chunk, Chunks};
 pub use rows::changes::ChangeOrder;
 pub use rows::wanted::{Compile, Expression};
-pub use sort::sorted;
+pub use sort::TimeOrder;
 pub use source::{Request, Source};

@@ -38,9 +38,11 @@ pub struct BadRow {
 }
 
 /// The rows of a chunk as they were written. A Protobuf message comes as base64.
+#[derive(Default)]
 pub struct RowTexts {
-    bytes: Vec<u8>,
-    rows: Vec<(u64, Range<usize>)>,
+    pub(crate) bytes: Vec<u8>,
+    /// In the order of their numbers.
+    pub(crate) rows: Vec<(u64, Range<usize>)>,
     is_binary: bool,
 }
 

@@ -1,32 +1,59 @@
-//! `--sort`: a file's rows in time order. It holds the whole file in memory.
+//! `--sort`: a file's rows in time order. What does not fit in memory waits in the temporary folder.
 
-use reprise_model::BusinessTime;
+use reprise_model::Result;
 use reprise_model::batch::EventBatch;
+use reprise_scratch::sorter::{Key, Records, Sorter};
+
+use crate::RowTexts;
 
 /// The first batch is the sample that new fields get their types from, so it is large.
 const FIRST_BYTES: usize = 32 << 20;
 const LATER_BYTES: usize = 4 << 20;
 
-/// By record time if the rows have one, or else by business time. Ties keep the file's order.
-pub fn sorted(batches: &[EventBatch]) -> impl Iterator<Item = EventBatch> {
-    let mut order: Vec<(BusinessTime, u32, u32)> = Vec::new();
-    for (number, batch) in (0..).zip(batches) {
-        order.extend((0..).zip(batch.rows()).map(|(index, row)| {
-            (row.record_time.map_or(row.business_time, Into::into), number, index)
-        }));
-    }
-    order.sort_unstable();
-    let mut rows = order
-        .into_iter()
-        .map(|(_, number, index)| (&batches[number as usize], index as usize))
-        .peekable();
-    let mut limit = FIRST_BYTES;
-    std::iter::from_fn(move || {
-        let mut sorted = rows.peek()?.0.like();
-        while let Some((batch, index)) = rows.next_if(|_| sorted.memory() < limit) {
-            sorted.push_copy(batch, &batch.rows()[index]);
+/// Sorts by record time if the rows have one, or else by business time. Ties keep the file's order.
+#[derive(Default)]
+pub struct TimeOrder {
+    sorter: Sorter,
+    /// An empty batch of the file's kind.
+    pattern: Option<EventBatch>,
+}
+
+impl TimeOrder {
+    /// With `texts`, rows keep the text that they were written as.
+    pub fn add(&mut self, batch: &EventBatch, texts: Option<&RowTexts>) -> Result<()> {
+        self.pattern.get_or_insert_with(|| batch.like());
+        let (mut key, mut packed) = (Key::default(), Vec::new());
+        for row in batch.rows() {
+            let time = row.record_time.map_or(row.business_time, Into::into);
+            key.start().numbers(&[time.micros(), time.extra_nanos().into()]);
+            packed.clear();
+            packed = batch.pack(row, packed)?;
+            packed.extend(texts.and_then(|texts| texts.get(row.line)).unwrap_or_default().bytes());
+            self.sorter.push(&key, |bytes| bytes.extend(&packed))?;
         }
-        limit = LATER_BYTES;
-        Some(sorted)
-    })
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<impl Iterator<Item = Result<(EventBatch, RowTexts)>>> {
+        let (mut records, pattern) = (self.sorter.finish()?, self.pattern.unwrap_or_default());
+        let limits = [FIRST_BYTES].into_iter().chain(std::iter::repeat(LATER_BYTES));
+        Ok(limits.map_while(move |limit| fill(pattern.like(), &mut records, limit).transpose()))
+    }
+}
+
+fn fill(
+    mut batch: EventBatch,
+    records: &mut Records,
+    limit: usize,
+) -> Result<Option<(EventBatch, RowTexts)>> {
+    let mut texts = RowTexts::default();
+    while batch.memory() + texts.bytes.len() < limit
+        && let Some(record) = records.next().transpose()?
+    {
+        let start = texts.bytes.len();
+        texts.bytes.extend(batch.push_packed(record.value())?);
+        texts.rows.extend(batch.rows().last().map(|row| (row.line, start..texts.bytes.len())));
+    }
+    texts.rows.sort_unstable_by_key(|(number, _)| *number);
+    Ok((!batch.rows().is_empty()).then_some((batch, texts)))
 }

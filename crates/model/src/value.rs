@@ -5,6 +5,8 @@
 
 use std::fmt::{self, Display};
 
+use serde::{Deserialize, Serialize};
+
 /// Digits before the point that an exact decimal may have.
 pub const WHOLE_DIGITS: u8 = 20;
 /// Digits after the point that an exact decimal may have.
@@ -13,7 +15,7 @@ pub const FRACTION_DIGITS: u8 = 18;
 pub const USUAL_SCALE: u8 = 9;
 
 /// The narrowest type that holds a value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Class {
     /// JSON's `null`, which clears a field.
     Null,

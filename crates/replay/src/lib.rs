@@ -18,7 +18,6 @@ mod record;
 mod rewrite;
 mod runs;
 mod send;
-mod sorter;
 mod spec;
 
 pub use diff::{Diff, DiffSpec, Divergence, Side};

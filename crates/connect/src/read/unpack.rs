@@ -8,6 +8,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
+use reprise_scratch::{in_temporary_folder, scratch_file};
 
 use super::{Input, messages};
 
@@ -124,18 +125,9 @@ pub fn spool(mut input: Input) -> Result<File> {
     let mut file = scratch_file()?;
     io::copy(&mut input, &mut file).and_then(|_| file.rewind()).map_err(|error| {
         match error.kind() {
-            io::ErrorKind::StorageFull => no_scratch(error),
+            io::ErrorKind::StorageFull => in_temporary_folder(error),
             _ => unreadable(error),
         }
     })?;
     Ok(file)
-}
-
-pub fn scratch_file() -> Result<File> {
-    tempfile::tempfile().map_err(no_scratch)
-}
-
-pub fn no_scratch(error: impl std::fmt::Display) -> Error {
-    let folder = std::env::temp_dir();
-    Error::unavailable(format!("cannot write a temporary file in {}: {error}", folder.display()))
 }

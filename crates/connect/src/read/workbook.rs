@@ -12,9 +12,10 @@ use chrono::NaiveTime;
 use reprise_model::names::{self, quote};
 use reprise_model::value::Number;
 use reprise_model::{Error, Result};
+use reprise_scratch::{in_temporary_folder, scratch_file};
 
 use super::Input;
-use super::unpack::{no_scratch, scratch_file, spool, unreadable};
+use super::unpack::{spool, unreadable};
 
 pub const ROW_END: u8 = b'\r';
 /// Whole numbers in this range were ids that lost their last digits. Larger ones are measurements.
@@ -34,8 +35,8 @@ pub fn as_csv(input: Input, sheet: Option<&str>) -> Result<Input> {
     let mut out = BufWriter::new(scratch_file()?);
     write_sheet(&mut workbook, &sheet, &mut out)
         .map_err(|error| error.at(format!("sheet {}", quote(&sheet))))?;
-    let mut file = out.into_inner().map_err(no_scratch)?;
-    file.rewind().map_err(no_scratch)?;
+    let mut file = out.into_inner().map_err(in_temporary_folder)?;
+    file.rewind().map_err(in_temporary_folder)?;
     Ok(Box::new(file))
 }
 
@@ -92,7 +93,7 @@ fn write_sheet(workbook: &mut Workbook, sheet: &str, out: &mut impl Write) -> Re
             .at(place()));
         }
         while row < cell.pos.0 {
-            write_row(&texts, out).map_err(no_scratch)?;
+            write_row(&texts, out).map_err(in_temporary_folder)?;
             row += 1;
             // A cell that is merged over several rows belongs to each of them.
             texts.retain(|_, (_, last_row)| *last_row >= row);
@@ -102,7 +103,7 @@ fn write_sheet(workbook: &mut Workbook, sheet: &str, out: &mut impl Write) -> Re
             texts.insert(cell.pos.1, (text, last_rows.get(&cell.pos).copied().unwrap_or(row)));
         }
     }
-    write_row(&texts, out).map_err(no_scratch)
+    write_row(&texts, out).map_err(in_temporary_folder)
 }
 
 fn write_row(texts: &BTreeMap<u32, (String, u32)>, out: &mut impl Write) -> std::io::Result<()> {

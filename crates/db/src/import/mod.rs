@@ -17,6 +17,7 @@ use crossbeam_channel::{Receiver, Sender};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use reprise_connect::{
     BadRow, ChangeOrder, Chunks, Expression, Mapping, Parsed, Parser, Request, RowTexts, Source,
+    TimeOrder,
 };
 use reprise_model::batch::EventBatch;
 use reprise_model::{Error, ErrorKind, OnConflict, Result, Version, Zone};
@@ -311,10 +312,9 @@ impl Import<'_, '_> {
         load: &mut Load<'_>,
         parsed: impl Iterator<Item = Result<Parsed>>,
     ) -> Result<()> {
-        let (mut unsorted, mut unsorted_texts) = (Vec::new(), Vec::new());
+        let mut unsorted = TimeOrder::default();
         for parsed in parsed {
             let Parsed { batch, bad_rows, texts } = parsed?;
-            let texts = [texts];
             for BadRow { number, error } in bad_rows {
                 if self.rejects.is_none() {
                     return Err(error);
@@ -323,14 +323,15 @@ impl Import<'_, '_> {
             }
             self.change_order.iter_mut().for_each(|order| order.check(&batch));
             if self.sorts {
-                unsorted.push(batch);
-                unsorted_texts.extend(texts.into_iter().filter(|_| self.rejects.is_some()));
+                unsorted.add(&batch, self.rejects.is_some().then_some(&texts))?;
             } else {
                 self.admit(load, batch, &texts)?;
             }
         }
-        reprise_connect::sorted(&unsorted)
-            .try_for_each(|batch| self.admit(load, batch, &unsorted_texts))?;
+        for sorted in unsorted.finish()? {
+            let (batch, texts) = sorted?;
+            self.admit(load, batch, &texts)?;
+        }
         self.encode(load.flush())?;
         self.imported.warnings.extend_from_slice(load.warnings());
         self.imported.warnings.extend(self.change_order.take().and_then(|order| order.warning));
@@ -339,7 +340,7 @@ impl Import<'_, '_> {
             .map_or(Ok(()), |rejects| rejects.flush().map_err(cannot_write_rejects))
     }
 
-    fn admit(&mut self, load: &mut Load<'_>, batch: EventBatch, texts: &[RowTexts]) -> Result<()> {
+    fn admit(&mut self, load: &mut Load<'_>, batch: EventBatch, texts: &RowTexts) -> Result<()> {
         self.imported.preview.iter_mut().for_each(|preview| preview.add_events(&batch));
         let admitted = load.admit(batch, self.encoded.is_some()).map_err(|error| match error.kind() {
             ErrorKind::Conflict => Error::new(ErrorKind::Conflict, format!("{error}. Choose --on-conflict correct to supersede it, or reject to keep it")),
@@ -360,10 +361,10 @@ impl Import<'_, '_> {
         })
     }
 
-    fn reject(&mut self, line: u64, error: &Error, texts: &[RowTexts]) -> Result<()> {
+    fn reject(&mut self, line: u64, error: &Error, texts: &RowTexts) -> Result<()> {
         self.imported.rejected += 1;
         let Some(rejects) = &mut self.rejects else { return Ok(()) };
-        let row = texts.iter().find_map(|texts| texts.get(line));
+        let row = texts.get(line);
         writeln!(rejects, "{}", serde_json::json!({"file": self.name, "line": line, "error": error.to_string(), "row": row})).map_err(cannot_write_rejects)
     }
 }

@@ -1,6 +1,10 @@
-//! Queries that need more memory than they have give the answers that they give with enough.
+//! Work that needs more memory than it has gives the result that it gives with enough.
 
-use crate::support::{Shop, many_orders, rows_of};
+use std::io::Cursor;
+
+use reprise_db::OnConflict;
+
+use crate::support::{Shop, many_orders, orders, orders_with, rows_of};
 
 #[test]
 fn the_states_of_entities_spill() {
@@ -29,4 +33,48 @@ fn a_join_that_is_too_large_to_hash_is_sorted() {
         "SELECT count(*), sum(length(a.text) + length(b.text)) FROM {side} a JOIN {side} b USING (value)"
     );
     assert_eq!(rows_of(&limited, &sql), ["250000|500250000"]);
+}
+
+#[test]
+fn sorting_an_import_gives_what_the_sorted_file_gives() {
+    const STORED: &str = "SELECT position, event_id, entity_id, business_time, shard_sequence, \
+        event_type, tags, md5(payload) FROM events ORDER BY 1";
+    type Line = fn(usize, &str) -> String;
+    // These notes come to more than the sort holds.
+    let csv: Line = |n, at| format!("{n},O{},{at},{n}.50,{}\n", n % 7, "é".repeat(n * 300));
+    let json: Line = |n, at| {
+        format!("{{\"id\":{n},\"order\":\"O{}\",\"at\":\"{at}\",\"f{}\":null}}\n", n % 7, n % 3)
+    };
+    let own_form: Line = |n, at| {
+        let ids = format!(r#""event_id":"{n}","entity_type":"orders","entity_id":"O{}""#, n % 7);
+        format!(r#"{{{ids},"business_time":"{at}","tags":{{"n":"{n}"}},"payload":[{n}]}}"#) + "\n"
+    };
+    let time = |n: usize| format!("2024-03-15T10:00:{:02}.00000000{}Z", n * 37 % 60, n % 7);
+    let mut in_order: Vec<usize> = (0..500).collect();
+    in_order.sort_by_key(|n| time(*n));
+    for (header, line, mut options) in [
+        ("id,order,at,amount,note\n", csv, orders()),
+        ("", json, orders()),
+        ("", own_form, Default::default()),
+    ] {
+        let file = |numbers: Vec<usize>| {
+            header.to_owned() + &numbers.into_iter().map(|n| line(n, &time(n))).collect::<String>()
+        };
+        let (presorted, sorted) = (Shop::new(), Shop::new());
+        presorted.try_import(file(in_order.clone()), &options).unwrap();
+        options.mapping.sort = true;
+        assert_eq!(sorted.try_import(file((0..500).collect()), &options).unwrap().appended, 500);
+        assert_eq!(sorted.rows(STORED), presorted.rows(STORED));
+        assert_eq!(sorted.try_import(file(in_order.clone()), &options).unwrap().appended, 0);
+    }
+}
+
+#[test]
+fn a_row_that_is_rejected_after_sorting_keeps_its_line_and_text() {
+    let (shop, mut options) = (Shop::new(), orders_with(|mapping| mapping.sort = true));
+    options.on_conflict = OnConflict::Reject;
+    let (file, mut rejects) = ("id,order,at\n1,O1,9\n2,O2,5\n1,O1,3\n", Vec::new());
+    shop.import_with_rejects("a.csv", Cursor::new(file), &options, &mut rejects).unwrap();
+    let rejected: serde_json::Value = serde_json::from_slice(&rejects).unwrap();
+    assert_eq!((&rejected["line"], &rejected["row"]), (&2.into(), &"1,O1,9".into()));
 }

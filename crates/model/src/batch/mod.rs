@@ -5,122 +5,19 @@
 //! So a field's value stays text here, beside its [`Class`]. All text lies in one buffer.
 
 mod delivered;
+mod header;
+mod packed;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::Range;
 
-use xxhash_rust::xxh3::xxh3_64;
-
+use self::header::check_size;
+pub use self::header::{Header, content_hash};
 use crate::content::{self, Key};
 use crate::json::{self, Json, Member};
-use crate::message::BROKER_TAGS;
 use crate::schema::{Declaration, Decoder, Schemas, Shape};
 use crate::value::{Class, Classes, Value};
-use crate::{BusinessTime, Error, Event, Payload, RecordTime, Result, limits, wire};
-
-/// Everything about an event but its payload.
-#[derive(Clone, Copy)]
-pub struct Header<'a> {
-    pub event_id: &'a str,
-    /// The id is made from the row's values, so identical rows still have to be told apart.
-    pub has_derived_id: bool,
-    pub entity_type: &'a str,
-    pub entity_id: &'a str,
-    pub event_type: &'a str,
-    pub source_system: &'a str,
-    pub trace_id: &'a str,
-    pub business_time: BusinessTime,
-    pub global_sequence: i64,
-    pub shard_sequence: i32,
-    pub event_version: i32,
-    pub tags: &'a BTreeMap<String, String>,
-    pub expected_sequence: Option<i32>,
-    /// See [`Event::header_members`].
-    pub header_members: &'a [String],
-    /// When an older system recorded it.
-    pub record_time: Option<RecordTime>,
-    /// Where it stands in its file or its append, from 1.
-    pub line: u64,
-}
-
-impl<'a> Header<'a> {
-    pub fn new(entity_type: &'a str, entity_id: &'a str, business_time: BusinessTime) -> Self {
-        static NO_TAGS: BTreeMap<String, String> = BTreeMap::new();
-        Self {
-            event_id: "",
-            has_derived_id: false,
-            entity_type,
-            entity_id,
-            event_type: "",
-            source_system: "",
-            trace_id: "",
-            business_time,
-            global_sequence: 0,
-            shard_sequence: 0,
-            event_version: 0,
-            tags: &NO_TAGS,
-            expected_sequence: None,
-            header_members: &[],
-            record_time: None,
-            line: 0,
-        }
-    }
-
-    pub fn of_event(event: &'a Event, line: u64) -> Self {
-        Self {
-            event_id: &event.event_id,
-            event_type: match &event.payload {
-                Payload::Protobuf { type_url, .. } if event.event_type.is_empty() => {
-                    wire::default_event_type(type_url)
-                }
-                _ => &event.event_type,
-            },
-            source_system: &event.source_system,
-            trace_id: &event.trace_id,
-            global_sequence: event.global_sequence,
-            shard_sequence: event.shard_sequence,
-            event_version: event.event_version,
-            tags: &event.tags,
-            expected_sequence: event.expected_sequence,
-            header_members: &event.header_members,
-            line,
-            ..Self::new(&event.entity_type, &event.entity_id, event.business_time)
-        }
-    }
-
-    #[inline]
-    fn check(&self) -> Result<()> {
-        let texts = [
-            ("entity_type", self.entity_type),
-            ("entity_id", self.entity_id),
-            ("event_id", self.event_id),
-            ("event_type", self.event_type),
-            ("source_system", self.source_system),
-            ("trace_id", self.trace_id),
-        ];
-        if let Some((name, _)) = texts[..3].iter().find(|(_, text)| text.is_empty()) {
-            return Err(Error::invalid(format!("{name} is empty")));
-        }
-        texts
-            .iter()
-            .try_for_each(|(name, text)| check_size(name, text.len(), limits::NAME_BYTES))?;
-        if self.header_members.len() > limits::FIELDS {
-            return Err(Error::invalid("_header_members has more names than a payload may have"));
-        }
-        let tag_bytes = self.tags.iter().map(|(name, value)| name.len() + value.len()).sum();
-        check_size("tags", tag_bytes, limits::EVENT_BYTES)
-    }
-}
-
-#[inline]
-fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
-    if bytes > limit { Err(too_large(what, bytes, limit)) } else { Ok(()) }
-}
-
-#[cold]
-fn too_large(what: &str, bytes: usize, limit: usize) -> Error {
-    Error::invalid(format!("{what} has {bytes} bytes, and the limit is {limit}"))
-}
+use crate::{BusinessTime, Error, Payload, RecordTime, Result, limits, wire};
 
 /// A piece of a batch's text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -411,40 +308,6 @@ impl EventBatch {
         content_hash(&header, payload_hash, &mut Vec::new())
     }
 
-    /// Adds a row of a batch that this one is [`Self::like`].
-    pub fn push_copy(&mut self, from: &Self, row: &Row) {
-        let mut copy = row.clone();
-        for span in [
-            &mut copy.event_id,
-            &mut copy.entity_type,
-            &mut copy.entity_id,
-            &mut copy.event_type,
-            &mut copy.source_system,
-            &mut copy.trace_id,
-        ] {
-            *span = self.keep(from.text(*span));
-        }
-        copy.body = match row.body {
-            Body::Json(text) => Body::Json(self.keep(from.text(text))),
-            Body::Protobuf { type_url, bytes } => Body::Protobuf {
-                type_url: self.keep(from.text(type_url)),
-                bytes: self.keep_bytes(from.bytes(bytes)),
-            },
-            other => other,
-        };
-        let first_cell = self.cells.len() as u32;
-        for cell in from.cells(row) {
-            if self.has_columns() {
-                self.push_cell(cell.name, cell.class, from.text(cell.text));
-            } else {
-                self.push_member(&from.names[cell.name as usize], cell.class, from.text(cell.text));
-            }
-        }
-        copy.cells = first_cell..self.cells.len() as u32;
-        copy.tags = self.keep_tags(from.tags(row));
-        self.rows.push(copy);
-    }
-
     /// Forgets all but the first `rows`.
     pub fn truncate(&mut self, rows: usize) {
         self.rows.truncate(rows);
@@ -476,10 +339,7 @@ impl EventBatch {
     }
 
     fn push_row(&mut self, header: &Header<'_>, body: Body, payload_hash: u128, first_cell: usize) {
-        let entity_type = match self.rows.last() {
-            Some(last) if self.text(last.entity_type) == header.entity_type => last.entity_type,
-            _ => self.keep(header.entity_type),
-        };
+        let entity_type = self.keep_entity_type(header.entity_type);
         let (id_key, entity_key) =
             Key::of_both(header.entity_type, header.event_id, header.entity_id);
         let row = Row {
@@ -517,6 +377,14 @@ impl EventBatch {
         Span { start, end: self.text.len() as u32 }
     }
 
+    #[inline]
+    fn keep_entity_type(&mut self, entity_type: &str) -> Span {
+        match self.rows.last() {
+            Some(last) if self.text(last.entity_type) == entity_type => last.entity_type,
+            _ => self.keep(entity_type),
+        }
+    }
+
     fn keep_bytes(&mut self, bytes: &[u8]) -> Span {
         let start = self.bytes.len() as u32;
         self.bytes.extend_from_slice(bytes);
@@ -543,30 +411,4 @@ pub fn check_json(text: &str) -> Result<()> {
         )));
     }
     Ok(())
-}
-
-/// The value of [`Row::content`] for an event whose payload has this hash.
-pub fn content_hash(header: &Header<'_>, payload_hash: u128, scratch: &mut Vec<u8>) -> u64 {
-    scratch.clear();
-    scratch.extend_from_slice(&payload_hash.to_le_bytes());
-    scratch.extend_from_slice(&header.business_time.micros().to_le_bytes());
-    scratch.extend_from_slice(&header.business_time.extra_nanos().to_le_bytes());
-    scratch.extend_from_slice(&header.event_version.to_le_bytes());
-    let mut add = |text: &str| {
-        if !text.is_empty() {
-            scratch.extend_from_slice(text.as_bytes());
-        }
-        // No text holds this byte, so it keeps neighbours apart.
-        scratch.push(0xff);
-    };
-    [header.entity_id, header.event_type, header.source_system, header.trace_id]
-        .into_iter()
-        .for_each(&mut add);
-    header
-        .tags
-        .iter()
-        .filter(|(name, _)| !name.starts_with(BROKER_TAGS))
-        .for_each(|(name, value)| [name, value].into_iter().for_each(|text| add(text)));
-    xxh3_64(scratch)
-        .wrapping_add(content::of_sequences(header.global_sequence, header.shard_sequence))
 }

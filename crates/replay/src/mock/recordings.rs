@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use prost::Message;
 use reprise_model::proto::EventEnvelope;
 use reprise_model::{Error, Result, StoredEvent};
+use reprise_scratch::{in_temporary_folder, scratch_file};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::diff::Comparer;
@@ -16,7 +17,6 @@ use crate::message::{Call, Pattern, REDACTED, Step, trace};
 use crate::plan::tags;
 use crate::rewrite::{Cargo, Masks};
 use crate::runs::{Content, Outcome, Row};
-use crate::sorter::in_temporary_folder;
 use crate::{Head, Plan, Spec};
 
 /// Every recording is also listed under this trace, for calls that have none.
@@ -70,7 +70,7 @@ impl Recordings {
         let mut recordings = Self {
             dependencies: spec.mock.iter().map(|mock| mock.dependency.clone()).collect(),
             comparer: Comparer::new(Vec::new(), false),
-            file: tempfile::tempfile().map_err(in_temporary_folder)?,
+            file: scratch_file()?,
             entries: Vec::new(),
             by_position: HashMap::new(),
             unused: BTreeSet::new(),

@@ -13,10 +13,10 @@ use datafusion::execution::SendableRecordBatchStream;
 use prost::Message;
 use reprise_model::proto::EventEnvelope;
 use reprise_model::{Error, Result, StoredEvent};
+use reprise_scratch::sorter::{Key, Record, Records, Sorter};
 use reprise_store::{Header, stored_events};
 
 use super::{Events, Order, Plan, Selected, tags, widened};
-use crate::sorter::{Key, Record, Records, Sorter};
 
 /// The position after which this sending of the event arrived.
 pub const ARRIVED_AFTER: &str = "_arrived_after";

@@ -9,7 +9,9 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use reprise_model::{Error, Result};
+use reprise_model::Result;
+
+use crate::in_temporary_folder;
 
 const HELD_BYTES: usize = 48 << 20;
 const BUFFER_BYTES: usize = 32 << 10;
@@ -86,14 +88,6 @@ impl Default for Sorter {
             spilled: Vec::new(),
         }
     }
-}
-
-pub fn in_temporary_folder(error: io::Error) -> Error {
-    let folder = std::env::temp_dir();
-    Error::unavailable(format!(
-        "cannot use the temporary folder {}, which TMPDIR sets: {error}",
-        folder.display()
-    ))
 }
 
 impl Sorter {
