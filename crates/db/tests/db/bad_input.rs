@@ -106,3 +106,17 @@ fn reading_a_missing_store_creates_nothing_and_a_foreign_folder_is_left_alone() 
     std::fs::write(folder.path().join("notes.txt"), "mine").unwrap();
     assert_fails(Database::open(folder.path()), &["not empty"]);
 }
+
+#[test]
+fn a_function_that_gets_the_wrong_type_says_what_it_takes() {
+    let shop = Shop::new();
+    shop.load("id,order,at,note\n1,O1,1,x\n");
+    for (function, start) in [
+        ("sum", "the arguments of sum(Utf8) do not fit. It takes one column of numbers"),
+        ("round", "the arguments of round(Utf8) do not fit. Cast them"),
+    ] {
+        let error = shop.query(&format!("SELECT {function}(note) FROM orders")).err().unwrap();
+        assert!(error.to_string().starts_with(start), "{error}");
+    }
+    shop.refuses("SELECT date_trunc('day', 1)", &["It takes date_trunc(String, Timestamp)"]);
+}

@@ -56,7 +56,7 @@ impl AggregateUDFImpl for ExactSum {
             ] => exact.clone(),
             _ => {
                 return plan_err!(
-                    "sum and avg take one column of numbers. For text, cast it: sum(try_cast(x AS DECIMAL(18, 2)))"
+                    "It takes one column of numbers. For text, cast it: sum(try_cast(x AS DECIMAL(18, 2)))"
                 );
             }
         }])
