@@ -94,3 +94,30 @@ fn quoted_line_breaks_survive_being_cut_into_chunks() {
     assert_eq!(shop.load(&format!("id,order,at,note\n{rows}")).appended, 2500);
     shop.expect("SELECT DISTINCT length(note) FROM history.orders", &["4200"]);
 }
+
+/// So many fields make row groups short, and a column is encoded once for as long as it stays the same.
+#[test]
+fn columns_that_change_only_between_row_groups_keep_their_values() {
+    const GROUP: usize = 8192;
+    let names: String = (0..1021).map(|field| format!(",f{field}")).collect();
+    let row = |n: usize| {
+        let sometimes = if n / GROUP == 2 { "x" } else { "" };
+        let once = if n == 3 * GROUP + 5 { "7" } else { "" };
+        format!("{n},O1,1,{},{sometimes},{once}{}\n", n / GROUP / 2, ",".repeat(1021))
+    };
+    let rows: String = (0..4 * GROUP + 10).map(row).collect();
+    let shop = Shop::new();
+    shop.load(&format!("id,order,at,pair,sometimes,once{names}\n{rows}"));
+    shop.expect(
+        "SELECT pair, sometimes, once, count(*), min(position), count(record_time) \
+         FROM history.orders GROUP BY ALL ORDER BY 5",
+        &[
+            "0|NULL|NULL|16384|1|16384",
+            "1|x|NULL|8192|16385|8192",
+            "1|NULL|NULL|8191|24577|8191",
+            "1|NULL|7|1|24582|1",
+            "2|NULL|NULL|10|32769|10",
+        ],
+    );
+    assert_eq!(shop.check().unwrap().problems, []);
+}

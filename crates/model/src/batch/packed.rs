@@ -11,6 +11,7 @@ use crate::{BusinessTime, Error, RecordTime, Result};
 struct PackedRow<'a> {
     content: u64,
     /// In the order of a [`Row`]'s.
+    #[serde(borrow)]
     texts: [&'a str; 6],
     has_derived_id: bool,
     business_time: (i64, u16),

@@ -8,7 +8,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
-    ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
+    ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
 };
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::errors::ParquetError;
@@ -21,6 +21,7 @@ use reprise_model::{Error, Result};
 
 use super::columns::Header;
 use super::file::Extent;
+use super::unchanged::{Encoded, Unchanged};
 
 /// A filter's size is a power of two, and this gives a full row group one byte for each row.
 const BLOOM_FALSE_POSITIVES: f64 = 0.03;
@@ -34,33 +35,56 @@ pub struct Group {
     /// The folder of the table that it belongs to.
     pub(super) folder: String,
     pub(super) schema: SchemaRef,
-    pub(super) chunks: Vec<ArrowColumnChunk>,
+    pub(super) columns: Vec<Encoded>,
     pub(super) extent: Extent,
     pub(super) awaits_stamp: bool,
 }
 
 impl Group {
+    pub(crate) fn encode(folder: String, rows: &RecordBatch) -> Result<Self> {
+        Self::encode_loaded(folder, rows, false, None)
+    }
+
     /// If it `awaits_stamp`, all rows share one record time, which is not known yet.
-    pub(crate) fn encode(folder: String, rows: &RecordBatch, awaits_stamp: bool) -> Result<Self> {
-        let chunks = encode_columns(rows, awaits_stamp).map_err(Error::bug)?;
-        Ok(Self { folder, schema: rows.schema(), chunks, extent: Extent::of(rows), awaits_stamp })
+    pub(crate) fn encode_loaded(
+        folder: String,
+        rows: &RecordBatch,
+        awaits_stamp: bool,
+        unchanged: Option<&Unchanged>,
+    ) -> Result<Self> {
+        let columns = encode_columns(rows, awaits_stamp, unchanged).map_err(Error::bug)?;
+        Ok(Self { folder, schema: rows.schema(), columns, extent: Extent::of(rows), awaits_stamp })
     }
 }
 
 fn encode_columns(
     rows: &RecordBatch,
     awaits_stamp: bool,
-) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
-    let (_, factory) = parquet_writer(io::sink(), rows.schema(), properties(rows, awaits_stamp)?)?;
-    let mut writers = factory.create_column_writers(0)?.into_iter();
-    let mut chunks = Vec::new();
-    for (field, column) in rows.schema().fields().iter().zip(rows.columns()) {
-        for (leaf, mut writer) in compute_leaves(field, column)?.iter().zip(&mut writers) {
+    unchanged: Option<&Unchanged>,
+) -> Result<Vec<Encoded>, ParquetError> {
+    let (file, factory) =
+        parquet_writer(io::sink(), rows.schema(), properties(rows, awaits_stamp)?)?;
+    let mut writers = factory.create_column_writers(0)?.into_iter().enumerate().peekable();
+    let mut columns = Vec::new();
+    for (place, (field, values)) in rows.schema().fields().iter().zip(rows.columns()).enumerate() {
+        let is_own =
+            |(leaf, _): &(usize, _)| file.schema_descr().get_column_root_idx(*leaf) == place;
+        let own: Vec<_> = std::iter::from_fn(|| writers.next_if(is_own)).collect();
+        if let Some(known) = unchanged.and_then(|known| known.find(place, field, values)) {
+            columns.push(known);
+            continue;
+        }
+        let mut chunks = Vec::new();
+        for (leaf, (_, mut writer)) in compute_leaves(field, values)?.iter().zip(own) {
             writer.write(leaf)?;
             chunks.push(writer.close()?);
         }
+        columns.push(match unchanged {
+            Some(unchanged) => unchanged.offer(place, field, values, chunks)?,
+            None => Encoded::Fresh(chunks),
+        });
     }
-    Ok(chunks)
+    Ok(columns)
 }
 
 pub(super) fn parquet_writer<W: io::Write + Send>(

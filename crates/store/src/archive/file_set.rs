@@ -78,7 +78,7 @@ impl FileSet {
         if rows.num_rows() == 0 {
             Ok(())
         } else {
-            self.push(Group::encode(table_folder.to_owned(), rows, false)?)
+            self.push(Group::encode(table_folder.to_owned(), rows)?)
         }
     }
 
@@ -197,9 +197,7 @@ impl OpenFile {
     fn push(&mut self, group: Group) -> Result<usize, ParquetError> {
         let before = self.writer.bytes_written();
         let mut row_group = self.writer.next_row_group()?;
-        for chunk in group.chunks {
-            chunk.append_to_row_group(&mut row_group)?;
-        }
+        group.columns.into_iter().try_for_each(|column| column.append_to(&mut row_group))?;
         let metadata = row_group.close()?;
         let stamps = metadata.columns().iter().filter(|column| {
             group.awaits_stamp && column.column_descr().name() == Header::RecordTime.name()

@@ -6,6 +6,7 @@ use arrow::array::{
     ArrayRef, BinaryArray, BooleanArray, Int32Array, Int64Array, MapBuilder, StringBuilder,
     TimestampMicrosecondArray, new_null_array,
 };
+use arrow::datatypes::DataType;
 use reprise_model::batch::{Body, EventBatch, Row};
 
 use super::columns::{self, Header, UTC, flag};
@@ -50,6 +51,9 @@ impl Texts {
     }
 
     pub fn finish(&mut self) -> ArrayRef {
+        if self.rows == 0 {
+            return new_null_array(&DataType::Utf8, self.total);
+        }
         self.pad_to(self.total);
         Arc::new(self.builder.finish())
     }

@@ -13,3 +13,4 @@ pub mod parquet_file;
 pub mod rows;
 pub mod stubs;
 pub mod system;
+pub mod unchanged;

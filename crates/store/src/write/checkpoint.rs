@@ -36,7 +36,7 @@ impl Snapshot {
     pub fn encode_log(&self) -> Result<EncodedLog> {
         let (mut catalog, mut groups) = (self.catalog().clone(), Vec::new());
         let mut add = |folder: &str, rows: Result<RecordBatch>| {
-            Group::encode(folder.to_owned(), &rows?, false).map(|group| groups.push(group))
+            Group::encode(folder.to_owned(), &rows?).map(|group| groups.push(group))
         };
         for (entity_type, slices) in rows::slices_of_log(&self.tail, &catalog.schemas, |_, _| true)?
         {

@@ -23,6 +23,7 @@ use crate::archive::encode::Group;
 use crate::archive::file_set::FileSet;
 use crate::archive::rows::{self, GROUP_BYTES, Placed, Slice};
 use crate::archive::system::{ATTEMPTS_FOLDER, Attempt, VersionInfo};
+use crate::archive::unchanged::Unchanged;
 use crate::catalog::Table;
 use crate::index::layer::{Entry, Layer};
 use crate::log::commit::{Change, Commit};
@@ -48,6 +49,7 @@ pub struct Load<'a> {
     /// Rows that wait for their row group to fill, by entity type.
     waiting: BTreeMap<String, Waiting>,
     waiting_bytes: usize,
+    unchanged: Arc<Unchanged>,
     /// The folder of each entity type that has rows.
     folders: BTreeMap<String, String>,
     attempts: Vec<Attempt>,
@@ -77,6 +79,8 @@ pub struct PendingGroup {
     folder: String,
     rows: PendingRows,
     awaits_stamp: bool,
+    /// For a group with the most rows.
+    unchanged: Option<Arc<Unchanged>>,
 }
 
 enum PendingRows {
@@ -92,7 +96,7 @@ impl PendingGroup {
             }
             PendingRows::Attempts(attempts) => Attempt::to_rows(&attempts)?,
         };
-        Group::encode(self.folder, &rows, self.awaits_stamp)
+        Group::encode_loaded(self.folder, &rows, self.awaits_stamp, self.unchanged.as_deref())
     }
 }
 
@@ -137,6 +141,7 @@ impl<'a> Load<'a> {
             growth: Growth::default(),
             waiting: BTreeMap::new(),
             waiting_bytes: 0,
+            unchanged: Arc::default(),
             folders: BTreeMap::new(),
             attempts: Vec::new(),
             repeats: Layer::default(),
@@ -296,20 +301,22 @@ impl<'a> Load<'a> {
         }
         for (entity_type, rows) in self.growth.admit(&self.writer.catalog, &batch, placed)? {
             let most = rows::group_rows(self.definition(entity_type).fields.len());
-            for rows in rows.chunks(most) {
-                if self
-                    .waiting
-                    .get(entity_type)
-                    .is_some_and(|waiting| waiting.rows + rows.len() > most)
-                {
-                    full.extend(self.take_waiting(entity_type));
+            let mut rest = &rows[..];
+            while !rest.is_empty() {
+                let waiting = self.waiting.entry(entity_type.to_owned()).or_default();
+                let room = most.saturating_sub(waiting.rows);
+                let (taken, left) = rest.split_at(room.min(rest.len()));
+                rest = left;
+                waiting.rows += taken.len();
+                waiting.slices.push(Slice { batch: batch.clone(), rows: taken.to_vec() });
+                if waiting.rows >= most {
+                    let unchanged = Some(self.unchanged.clone());
+                    let group = self.take_waiting(entity_type);
+                    full.extend(group.map(|group| PendingGroup { unchanged, ..group }));
                     if self.waiting.is_empty() {
                         self.waiting_bytes = batch.memory();
                     }
                 }
-                let waiting = self.waiting.entry(entity_type.to_owned()).or_default();
-                waiting.rows += rows.len();
-                waiting.slices.push(Slice { batch: batch.clone(), rows: rows.to_vec() });
             }
         }
         if self.waiting_bytes > GROUP_BYTES || self.attempts.len() >= rows::group_rows(1) {
@@ -335,7 +342,8 @@ impl<'a> Load<'a> {
     }
 
     fn pending_group(&self, folder: String, rows: PendingRows) -> PendingGroup {
-        PendingGroup { folder, rows, awaits_stamp: !self.options.carries_record_times }
+        let awaits_stamp = !self.options.carries_record_times;
+        PendingGroup { folder, rows, awaits_stamp, unchanged: None }
     }
 
     /// Returns all rows that still wait. The last groups before the commit come from here.
