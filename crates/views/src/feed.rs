@@ -68,15 +68,18 @@ impl Slice {
             (times(Header::BusinessTime)?, times(Header::RecordTime)?);
         let sources = source.map(column).transpose()?.map(|sources| sources.as_string::<i32>());
         let has_corrections = self.superseded.is_some();
-        Ok(positions(&self.rows).iter().enumerate().map(move |(row, position)| Arrival {
-            position: *position,
-            business_time: business_times[row],
-            record_time: record_times[row],
-            source: sources
-                .filter(|sources| sources.is_valid(row))
-                .map_or("", |sources| sources.value(row)),
-            is_void: has_corrections && is_void(&self.rows, row),
-        }))
+        Ok(positions(&self.rows).iter().enumerate().map(
+            #[inline(always)]
+            move |(row, position)| Arrival {
+                position: *position,
+                business_time: business_times[row],
+                record_time: record_times[row],
+                source: sources
+                    .filter(|sources| sources.is_valid(row))
+                    .map_or("", |sources| sources.value(row)),
+                is_void: has_corrections && is_void(&self.rows, row),
+            },
+        ))
     }
 }
 

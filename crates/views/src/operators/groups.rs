@@ -104,9 +104,7 @@ impl Groups {
         let change = pending.cell(group, up_to(&entry.windows), entry.cause, self.calls.len());
         change.rows += entry.weight;
         for (total, argument) in change.calls.iter_mut().zip(&input.arguments) {
-            if !argument.is_null(entry.row) {
-                total.add(argument, entry.row, entry.weight);
-            }
+            total.add(argument, entry.row, entry.weight);
         }
         Ok(())
     }

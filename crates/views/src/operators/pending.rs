@@ -9,7 +9,7 @@ use super::totals::Totals;
 
 #[derive(Default)]
 pub struct Pending {
-    /// Each cell's number, by its windows and by a hash of its group that is long enough to stand for it.
+    /// Each cell's number, by its windows and its group's [`stand_in`].
     numbers: HashMap<(i64, i64, u128), usize>,
     cells: Vec<Cell>,
 }
@@ -22,6 +22,19 @@ pub struct Cell {
     pub cause: i64,
 }
 
+/// A short group's own bytes, or else a hash that is long enough to stand for it.
+#[inline(always)]
+fn stand_in(group: &[u8]) -> u128 {
+    match (group.first_chunk(), group.last_chunk()) {
+        // The two ends overlap, which leaves the top byte for the length.
+        (Some(first), Some(last)) if group.len() < 16 => {
+            let last = u64::from_le_bytes(*last) >> 8 | (group.len() as u64) << 56;
+            u128::from(u64::from_le_bytes(*first)) | u128::from(last) << 64
+        }
+        _ => xxh3_128(group),
+    }
+}
+
 impl Pending {
     #[inline(always)]
     pub fn cell(
@@ -31,7 +44,7 @@ impl Pending {
         cause: i64,
         calls: usize,
     ) -> &mut Totals {
-        let key = (windows.start, windows.end, xxh3_128(group));
+        let key = (windows.start, windows.end, stand_in(group));
         let number = match self.numbers.get(&key) {
             Some(number) => *number,
             None => self.add(
@@ -59,5 +72,22 @@ impl Pending {
         let mut cells = std::mem::take(self).cells;
         cells.sort_unstable_by(|one, other| order(one).cmp(&order(other)));
         cells
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn groups_that_differ_in_one_byte_or_in_length_stay_apart() {
+        let mut seen = hashbrown::HashSet::new();
+        for length in 0..20 {
+            assert!(seen.insert(stand_in(&vec![0; length])));
+            for changed in 0..length {
+                let group: Vec<u8> = (0..length).map(|at| u8::from(at == changed)).collect();
+                assert!(seen.insert(stand_in(&group)));
+            }
+        }
     }
 }

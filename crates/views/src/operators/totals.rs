@@ -1,5 +1,6 @@
 //! The values of `count`, `sum`, `min` and `max` for one group, or a change to them.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -94,6 +95,7 @@ impl Call {
 }
 
 impl Argument<'_> {
+    #[inline(always)]
     pub fn is_null(&self, row: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
@@ -127,18 +129,23 @@ fn times(value: i256, weight: i64) -> i256 {
 }
 
 impl Total {
+    /// A null adds nothing. Nulls come at random, so the usual types do without a branch for them.
     #[inline(always)]
     pub fn add(&mut self, argument: &Argument<'_>, row: usize, weight: i64) {
-        self.count += weight;
+        let is_null = argument.is_null(row);
+        self.count += select_unpredictable(is_null, 0, weight);
         match argument.numbers {
-            Numbers::None => {}
             Numbers::Narrow(values) => {
-                self.exact = self.exact.wrapping_add(times(i256::from_i128(values[row]), weight))
+                let value = i256::from_i128(select_unpredictable(is_null, 0, values[row]));
+                self.exact = self.exact.wrapping_add(times(value, weight))
             }
-            Numbers::Wide(values) => {
+            Numbers::Wide(values) if !is_null => {
                 self.exact = self.exact.wrapping_add(times(values[row], weight))
             }
-            Numbers::Float(values) => self.float.get_or_insert_default().add(values[row], weight),
+            Numbers::Float(values) if !is_null => {
+                self.float.get_or_insert_default().add(values[row], weight)
+            }
+            _ => {}
         }
     }
 }
