@@ -1,6 +1,7 @@
 """Runs Reprise beside its peers, checks that their answers agree, and prints the ratios."""
 
 import argparse
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -55,9 +56,15 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(JOBS):
         parser.error(f"no such job: {', '.join(unknown)}. There are {', '.join(JOBS)}")
+    jobs: list[str] = arguments.jobs or list(JOBS)
+    if "explain" in jobs and "REPRISE_PUBLIC_DATA" not in os.environ:
+        parser.error(
+            "the job explain needs online_retail.csv.gz (see docs/testing.md)."
+            " Set REPRISE_PUBLIC_DATA to its folder, or name other jobs"
+        )
     with tempfile.TemporaryDirectory(prefix="reprise-bench-") as folder:
         inputs = Inputs(Path(folder), arguments.events, arguments.repeats)
-        for name in arguments.jobs or JOBS:
+        for name in jobs:
             JOBS[name](inputs)
 
 
