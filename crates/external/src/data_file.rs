@@ -35,13 +35,27 @@ pub struct DataFile {
 
 impl DataFile {
     pub async fn open(&self) -> Result<Builder> {
+        self.open_with_nanoseconds(|_| Vec::new()).await
+    }
+
+    /// INT96 times come in microseconds, except in the columns whose names `choose` gives.
+    pub async fn open_with_nanoseconds(
+        &self,
+        choose: impl FnOnce(&Fields) -> Vec<String>,
+    ) -> Result<Builder> {
         let opening = async {
             let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
             let mut footer =
                 ArrowReaderMetadata::load_async(&mut self.clone(), options.clone()).await?;
             let columns = footer.parquet_schema().columns();
             if columns.iter().any(|column| column.physical_type() == Type::INT96) {
-                let fields: Fields = footer.schema().fields().iter().map(in_microseconds).collect();
+                let stored = footer.schema().fields();
+                let chosen = choose(stored);
+                let retyped = |field: &FieldRef| match chosen.contains(field.name()) {
+                    true => field.clone(),
+                    false => in_microseconds(field),
+                };
+                let fields: Fields = stored.iter().map(retyped).collect();
                 let options = options.with_schema(Arc::new(Schema::new(fields)));
                 footer = ArrowReaderMetadata::try_new(footer.metadata().clone(), options)?;
             }
@@ -52,11 +66,7 @@ impl DataFile {
 
     /// Those of the named columns that it has.
     pub async fn open_columns(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Builder> {
-        let builder = self.open().await?;
-        let fields = builder.schema().fields().iter().enumerate();
-        let roots = fields.filter(|(_, field)| is_wanted(field.name())).map(|(index, _)| index);
-        let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
-        Ok(builder.with_projection(mask))
+        Ok(project(self.open().await?, is_wanted))
     }
 
     pub fn batches(&self, builder: Builder) -> Result<Batches> {
@@ -72,6 +82,14 @@ impl DataFile {
             _ => damaged(&self.objects, &self.name, error),
         }
     }
+}
+
+/// Narrows a file to the columns whose names are wanted.
+pub fn project(builder: Builder, is_wanted: impl Fn(&str) -> bool) -> Builder {
+    let fields = builder.schema().fields().iter().enumerate();
+    let roots = fields.filter(|(_, field)| is_wanted(field.name())).map(|(index, _)| index);
+    let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
+    builder.with_projection(mask)
 }
 
 /// Spark's INT96 times would be read as nanoseconds, which wrap around outside 1677 to 2262.

@@ -3,10 +3,9 @@
 //! Reads the Iceberg, Delta Lake and Hudi tables that other systems write, at any of their versions.
 //! Each format names the features that it can read, and refuses all others.
 
-#![allow(unexpected_cfgs, reason = "typetag names a system that this compiler does not know")]
-
 mod conform;
 mod data_file;
+mod deletion_vector;
 mod delta;
 mod hudi;
 mod iceberg;

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{FieldRef, Fields, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Fields, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DataFusionError, Result as EngineResult};
@@ -17,7 +17,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use reprise_model::{Error, Result, Zone};
 
-use crate::conform;
+use crate::conform::{self, Origin};
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -106,19 +106,16 @@ impl TableProvider for Reading {
 
 impl Reading {
     fn conformed(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let column = |(stored, shown): (&FieldRef, &FieldRef)| {
-            conform::member(rows.column_by_name(stored.name()), rows.num_rows(), stored, shown)
-                .map_err(|error| Error::invalid(error).at(format!("the column {}", shown.name())))
-        };
-        let columns = self.table.stored.iter().zip(&self.table.shown).map(column);
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-        RecordBatch::try_new_with_options(
-            self.schema.clone(),
-            columns.collect::<Result<_>>()?,
-            &options,
-        )
-        .map_err(Error::bug)
+        let fields = self.table.stored.iter().zip(&self.table.shown);
+        let columns = fields.map(|(stored, shown)| Origin::by_name(stored).column(rows, shown));
+        batch(self.schema.clone(), columns.collect::<Result<_>>()?, rows.num_rows())
     }
+}
+
+/// Makes a batch that knows its length also without columns, as when a query only counts rows.
+pub fn batch(schema: SchemaRef, columns: Vec<ArrayRef>, length: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(length));
+    RecordBatch::try_new_with_options(schema, columns, &options).map_err(Error::bug)
 }
 
 impl PartitionStream for Reading {

@@ -7,7 +7,7 @@ mod schema;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use futures::{StreamExt, TryFutureExt};
 use percent_encoding::percent_decode_str;
@@ -18,7 +18,7 @@ use reprise_remote::Objects;
 use self::actions::{Add, Protocol, State};
 use self::log::Log;
 use crate::data_file::DataFile;
-use crate::table::{Batches, Part};
+use crate::table::{Batches, Part, batch};
 use crate::{AsOf, Table, name_within, unsupported};
 
 /// A column of the type `variant` is refused by itself.
@@ -111,8 +111,6 @@ impl File {
             fields.push(Field::new(name, DataType::Utf8, true).into());
             columns.push(Arc::new(StringArray::from(values)) as ArrayRef);
         }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-        RecordBatch::try_new_with_options(Schema::new(fields).into(), columns, &options)
-            .map_err(Error::bug)
+        batch(Schema::new(fields).into(), columns, rows.num_rows())
     }
 }

@@ -1,25 +1,32 @@
-//! Iceberg, through its own library, which also applies deletes.
+//! Iceberg: a metadata file names a snapshot, whose manifests list data files and delete files.
+//!
+//! The `iceberg` crate parses the metadata and the manifests. It has another version of Arrow, so
+//! it never touches rows: `manifests` finds the files, `deletes` says which rows are gone, and
+//! `projection` finds each column in a file by its field id.
 
-mod files;
+mod deletes;
+mod folder;
+mod manifests;
+mod projection;
+mod scan;
+mod schema;
 
 use std::io::Read;
 use std::sync::Arc;
 
 use arrow::datatypes::Fields;
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
-use iceberg::TableIdent;
-use iceberg::arrow::schema_to_arrow_schema;
-use iceberg::io::FileIOBuilder;
-use iceberg::spec::TableMetadata;
-use iceberg::table::StaticTable;
+use iceberg::spec::{SnapshotRef, TableMetadata};
 use reprise_model::names::quote;
 use reprise_model::{Error, Result, Zone};
 use reprise_remote::{Location, Objects};
 use serde_json::Value;
 
-use self::files::{Files, explain};
-use crate::table::{Batches, Part};
-use crate::{AsOf, Table, damaged, nothing_by};
+use self::deletes::DeleteIndex;
+use self::folder::Folder;
+use self::scan::FileScan;
+use self::schema::Schemas;
+use crate::table::Part;
+use crate::{AsOf, Table, damaged, nothing_by, unsupported};
 
 const ENDING: &str = ".metadata.json";
 
@@ -34,21 +41,23 @@ pub async fn open(location: Location, as_of: Option<&AsOf>, zone: &Zone) -> Resu
             (objects, name)
         }
     };
-    let metadata = metadata(&objects, &name, as_of.is_none()).await?;
-    let snapshot = as_of.map(|as_of| snapshot(&metadata, as_of, zone)).transpose()?;
-    let of_snapshot =
-        snapshot.and_then(|id| metadata.snapshot_by_id(id)).map(|it| it.schema(&metadata));
-    let schema = of_snapshot.transpose().map_err(explain)?;
-    let schema = schema_to_arrow_schema(schema.as_ref().unwrap_or(metadata.current_schema()));
-    let fields = schema.map_err(explain)?.fields().clone();
-    let files = Files { objects, written_at: metadata.location().trim_end_matches('/').to_owned() };
-    let name = TableIdent::from_strs(["external", "table"]).map_err(Error::bug)?;
-    let table =
-        StaticTable::from_metadata(metadata, name, FileIOBuilder::new(Arc::new(files)).build());
-    let any_column = fields.iter().find(|it| !it.data_type().is_nested()).or(fields.first());
-    let any_column = any_column.map(|field| field.name().clone());
-    let scan = Scan { table: table.await.map_err(explain)?, snapshot, any_column };
-    Ok(Table::new(fields.clone(), fields, vec![Arc::new(scan)]))
+    let metadata = metadata(&objects, &name).await?;
+    let chosen = as_of.map(|as_of| snapshot(&metadata, as_of, zone)).transpose()?;
+    let schemas = Arc::new(Schemas::new(&metadata, chosen)?);
+    let fields = schemas.columns().iter().map(|column| schema::arrow_field(column));
+    let fields: Fields = fields.collect::<Result<_>>()?;
+    let folder = Folder::new(objects, metadata.location());
+    let entries = match chosen.or(metadata.current_snapshot()) {
+        Some(snapshot) => manifests::entries(&folder, snapshot, metadata.format_version()).await?,
+        None => Vec::new(),
+    };
+    let (data_files, delete_files): (Vec<_>, _) = entries.into_iter().partition(|it| it.is_data());
+    let index = DeleteIndex::new(delete_files, &schemas)?;
+    let parts = data_files.into_iter().map(|entry| {
+        let deletes = index.of(&entry);
+        Arc::new(FileScan { entry, deletes, schemas: schemas.clone() }) as Arc<dyn Part>
+    });
+    Ok(Table::new(fields.clone(), fields, parts.collect()))
 }
 
 /// Only the table's catalog knows for sure. Files are `v3.metadata.json` or `00003-UUID.metadata.json`.
@@ -75,31 +84,27 @@ async fn newest_metadata(objects: &Objects) -> Result<String> {
     }
 }
 
-async fn metadata(objects: &Objects, name: &str, is_for_present: bool) -> Result<TableMetadata> {
+async fn metadata(objects: &Objects, name: &str) -> Result<TableMetadata> {
     let mut bytes = objects.read(name).await?.to_vec();
     if name.contains(".gz.") {
         let packed = std::mem::take(&mut bytes);
         let unpacked = flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut bytes);
         unpacked.map_err(|why| damaged(objects, name, why))?;
     }
-    let mut json: Value =
-        serde_json::from_slice(&bytes).map_err(|why| damaged(objects, name, why))?;
-    // The library reads a snapshot with the columns that it had, and the present has the newest.
-    let schema = json.get("current-schema-id").filter(|_| is_for_present).cloned();
-    if let Some((schema, Value::Array(snapshots))) = schema.zip(json.get_mut("snapshots")) {
-        for snapshot in snapshots.iter_mut().filter_map(Value::as_object_mut) {
-            snapshot.insert("schema-id".to_owned(), schema.clone());
-        }
+    let json: Value = serde_json::from_slice(&bytes).map_err(|why| damaged(objects, name, why))?;
+    if let Some(name) = schema::unparsed_type(&json["schemas"]) {
+        return Err(unsupported(format!("a column of the type {name}")));
+    } else if json["properties"]["encryption.key-id"].is_string() {
+        return Err(unsupported("encryption"));
     }
     serde_json::from_value(json).map_err(|why| damaged(objects, name, why))
 }
 
-fn snapshot(metadata: &TableMetadata, as_of: &AsOf, zone: &Zone) -> Result<i64> {
+fn snapshot<'a>(metadata: &'a TableMetadata, as_of: &AsOf, zone: &Zone) -> Result<&'a SnapshotRef> {
     match as_of {
         AsOf::Version(text) => {
             let by_id = text.parse().ok().and_then(|id| metadata.snapshot_by_id(id));
-            let found = by_id.or_else(|| metadata.snapshot_for_ref(text));
-            found.map(|snapshot| snapshot.snapshot_id()).ok_or_else(|| {
+            by_id.or_else(|| metadata.snapshot_for_ref(text)).ok_or_else(|| {
                 Error::not_found(format!("it has no snapshot, tag or branch {}", quote(text)))
             })
         }
@@ -107,24 +112,7 @@ fn snapshot(metadata: &TableMetadata, as_of: &AsOf, zone: &Zone) -> Result<i64> 
             let millis = time.micros().div_euclid(1000);
             let entry = metadata.history().iter().rfind(|entry| entry.timestamp_ms <= millis);
             let kept = entry.and_then(|entry| metadata.snapshot_by_id(entry.snapshot_id));
-            kept.map(|snapshot| snapshot.snapshot_id()).ok_or_else(|| nothing_by(*time, zone))
+            kept.ok_or_else(|| nothing_by(*time, zone))
         }
-    }
-}
-
-struct Scan {
-    table: StaticTable,
-    snapshot: Option<i64>,
-    /// For counting rows.
-    any_column: Option<String>,
-}
-
-impl Part for Scan {
-    fn read(self: Arc<Self>, columns: Fields) -> Batches {
-        let mut names: Vec<String> = columns.iter().map(|field| field.name().clone()).collect();
-        names.extend(self.any_column.clone().filter(|_| columns.is_empty()));
-        let scan = self.table.scan().select(names);
-        let scan = self.snapshot.into_iter().fold(scan, |scan, id| scan.snapshot_id(id)).build();
-        async move { scan?.to_arrow().await }.try_flatten_stream().map_err(explain).boxed()
     }
 }
