@@ -17,8 +17,12 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
-const BELIEVERS: [&str; 3] =
-    ["eliminate_duplicated_expr", "optimize_projections", "replace_distinct_aggregate"];
+const BELIEVERS: [&str; 4] = [
+    "eliminate_duplicated_expr",
+    "eliminate_join",
+    "optimize_projections",
+    "replace_distinct_aggregate",
+];
 
 /// The same rules, none of which sees a dependency.
 pub fn without_dependencies(rules: Vec<Rule>) -> Vec<Rule> {

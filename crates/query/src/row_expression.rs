@@ -110,7 +110,8 @@ impl RowExpression {
                 .with_schema(schema.clone())
                 .with_config_options(options.clone());
             let expr = ExprSimplifier::new(context.build()).simplify(expr)?;
-            create_physical_expr(&expr, &schema, self.state.execution_props()).map(Some)
+            create_physical_expr(&expr, &schema, self.state.execution_props(), &Default::default())
+                .map(Some)
         };
         let physical = plan()
             .map_err(from_engine)?

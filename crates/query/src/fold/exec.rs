@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{
@@ -75,7 +76,7 @@ impl ExecutionPlan for FoldExec {
 
     fn required_input_distribution(&self) -> Vec<Distribution> {
         vec![if self.is_parallel {
-            Distribution::HashPartitioned(vec![key(0)])
+            Distribution::KeyPartitioned(vec![key(0)])
         } else {
             Distribution::SinglePartition
         }]
@@ -95,6 +96,13 @@ impl ExecutionPlan for FoldExec {
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
         vec![&self.input]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
     }
 
     fn with_new_children(

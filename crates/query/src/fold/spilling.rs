@@ -5,16 +5,16 @@
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use datafusion::common::Result;
-use datafusion::execution::TaskContext;
-use datafusion::execution::disk_manager::RefCountedTempFile;
+use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::{SpillFile, TaskContext};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::last_value::LastValue;
@@ -37,9 +37,9 @@ pub struct Spilling {
     emitted: usize,
     /// How often the entities that it folds now have been split.
     depth: u64,
-    open: Vec<(RefCountedTempFile, StreamWriter<BufWriter<File>>)>,
+    open: Vec<(Arc<dyn SpillFile>, StreamWriter<BufWriter<File>>)>,
     /// Each with its depth.
-    waiting: Vec<(RefCountedTempFile, u64)>,
+    waiting: Vec<(Arc<dyn SpillFile>, u64)>,
 }
 
 impl Spilling {
@@ -86,7 +86,7 @@ impl Spilling {
                 let summaries = self.fold.summaries(entities)?;
                 if file == self.open.len() {
                     let name = self.context.runtime_env().disk_manager.create_tmp_file(PURPOSE)?;
-                    let output = File::create(name.path())?;
+                    let output = File::create(path_of(&*name)?)?;
                     self.open
                         .push((name, StreamWriter::try_new_buffered(output, &summaries.schema())?));
                 }
@@ -101,6 +101,10 @@ impl Spilling {
         (self.fold, self.emitted) = (LastValue::new(self.plan.clone(), &self.input), 0);
         self.reserved.free();
     }
+}
+
+fn path_of(file: &dyn SpillFile) -> Result<&Path> {
+    file.path().ok_or_else(|| internal_datafusion_err!("a temporary file is not on this machine"))
 }
 
 impl Operator for Spilling {
@@ -126,7 +130,8 @@ impl Operator for Spilling {
             self.start_again();
             let Some((name, depth)) = self.waiting.pop() else { return Ok(None) };
             self.depth = depth;
-            for summaries in StreamReader::try_new(BufReader::new(File::open(name.path())?), None)?
+            for summaries in
+                StreamReader::try_new(BufReader::new(File::open(path_of(&*name)?)?), None)?
             {
                 self.fold.add_summaries(&summaries?)?;
                 self.make_room()?;

@@ -7,7 +7,7 @@ use datafusion::common::{Result, exec_err, internal_datafusion_err, not_impl_err
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{ScalarUDF, ScalarUDFImpl};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_proto::physical_plan::PhysicalExtensionCodec;
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use reprise_model::{RecordTime, Version};
 use reprise_store::Snapshot;
 use serde::{Deserialize, Serialize};
@@ -63,7 +63,12 @@ impl fmt::Debug for Codec {
 }
 
 impl PhysicalExtensionCodec for Codec {
-    fn try_encode(&self, node: Arc<dyn ExecutionPlan>, bytes: &mut Vec<u8>) -> Result<()> {
+    fn try_encode(
+        &self,
+        node: Arc<dyn ExecutionPlan>,
+        bytes: &mut Vec<u8>,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
         let operator = if let Some(scan) = node.downcast_ref::<ScanExec>() {
             let history = self.history(scan.wanted.moment.version)?;
             Operator::Scan {
@@ -91,6 +96,7 @@ impl PhysicalExtensionCodec for Codec {
         bytes: &[u8],
         inputs: &[Arc<dyn ExecutionPlan>],
         _: &TaskContext,
+        _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         match (serde_json::from_slice(bytes), inputs) {
             (Ok(Operator::Scan { wanted, partitions, history }), []) => {

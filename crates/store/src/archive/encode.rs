@@ -139,7 +139,7 @@ fn properties(rows: &RecordBatch, awaits_stamp: bool) -> Result<WriterProperties
     // The id index takes an import's ids at once, and those of appends only now and then.
     for header in [Header::EntityId].into_iter().chain((!awaits_stamp).then_some(Header::EventId)) {
         properties = properties
-            .set_column_bloom_filter_ndv(path(header), rows.num_rows().max(1) as u64)
+            .set_column_bloom_filter_max_ndv(path(header), rows.num_rows().max(1) as u64)
             .set_column_bloom_filter_fpp(path(header), BLOOM_FALSE_POSITIVES);
     }
     Ok(properties.build())

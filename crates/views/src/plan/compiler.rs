@@ -205,7 +205,8 @@ impl Compiler {
         types: Vec<DataType>,
     ) -> Result<Expressions> {
         let physical = |expr: &Expr| {
-            create_physical_expr(expr, schema, &self.frame.logical.properties).map_err(from_engine)
+            create_physical_expr(expr, schema, &self.frame.logical.properties, &Default::default())
+                .map_err(from_engine)
         };
         let physical: Vec<_> = expressions.iter().map(physical).collect::<Result<_>>()?;
         let errors = if self.frame.logical.options.skips_errors {
