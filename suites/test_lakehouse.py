@@ -1,18 +1,24 @@
 """Tables that delta-rs and pyiceberg write give their writers' answers at every version."""
 
 import json
+import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.manifest import DataFileContent, FileFormat
+from pyiceberg.table import Table
 from pyiceberg.transforms import BucketTransform
-from pyiceberg.types import LongType, StringType
+from pyiceberg.types import DecimalType, LongType, StringType
 
 from conftest import Store
 from external_rows import assert_same, declare, moment
+from iceberg_files import commit, create, with_id, write
 from servers import reprise_server
 
 SCHEMA = pa.schema(
@@ -148,6 +154,154 @@ def test_iceberg(store, tmp_path, is_partitioned):
     for clauses, theirs in seen.items():
         assert_same(store, clauses, theirs)
     assert "no snapshot" in store.fail("sql", "SELECT * FROM t VERSION AS OF 1")
+
+
+def test_iceberg_finds_columns_and_members_by_their_ids(store: Store, tmp_path: Path) -> None:
+    price = pa.struct({"net": pa.int32(), "tax": pa.int32()})
+    lines = {"lines": pa.list_(price), "by_sku": pa.map_(pa.string(), price)}
+    schema = pa.schema({"id": pa.int32(), "a": pa.int32(), "b": pa.int32(), "price": price} | lines)
+    one = {"net": 100, "tax": 19}
+    row = {"id": 1, "a": 2, "b": 3, "price": one, "lines": [one, None], "by_sku": {"x": one}}
+    table = create(tmp_path, schema)
+    table.append(pa.Table.from_pylist([row, {"id": 2}], schema))
+    declare(store, "ICEBERG", table.location())
+    for step in [
+        lambda change: change.rename_column("a", "c").move_first("b"),
+        lambda change: change.rename_column("b", "a"),
+        lambda change: change.delete_column("c"),
+        lambda change: change.add_column("c", LongType()),
+        lambda change: change.rename_column("price.tax", "vat").delete_column("price.net"),
+        lambda change: change.add_column(("price", "net"), StringType()),
+        lambda change: change.move_first("lines.element.tax"),
+        lambda change: change.update_column("lines.element.net", LongType()),
+        lambda change: change.delete_column("by_sku.value.net"),
+        lambda change: change.add_column(("by_sku", "value", "fee"), DecimalType(9, 2)),
+    ]:
+        with table.update_schema() as change:
+            step(change)
+        assert_same(store, "", rows(table.scan().to_arrow()))
+
+
+def test_iceberg_reads_plain_files_by_name_mapping_and_partition(
+    store: Store, tmp_path: Path
+) -> None:
+    table = create(tmp_path, SCHEMA)
+    table.update_spec().add_identity("Region").add_identity("day").commit()
+    mapping = {"schema.name-mapping.default": table.schema().name_mapping.model_dump_json()}
+    table.transaction().set_properties(mapping).commit_transaction()
+    for number in range(3):
+        order = orders(number)
+        partition = (order["Region"][0].as_py(), order["day"][0].value)
+        backwards = order.drop_columns(["Region", "day"]).column_names[::-1]
+        commit(table, write(table, order.select(backwards), partition))
+    table.update_schema().rename_column("buyer.age", "years").commit()
+    expected = rows(orders(0, 1, 2))
+    expected[1]["buyer"] = {"name": "Zoë", "years": 1}
+    declare(store, "ICEBERG", table.location())
+    assert_same(store, "", expected)
+
+
+def test_iceberg_position_deletes(store: Store, tmp_path: Path) -> None:
+    schema = pa.schema([with_id("id", pa.int64(), 1)])
+    table = create(tmp_path, schema)
+    files = [write(table, pa.table([range(first, first + 30)], schema=schema)) for first in (0, 30)]
+    commit(table, *files)
+    declare(store, "ICEBERG", table.location())
+    for positions in [[0, 7], [6, 7, 8, 29], range(30)]:
+        pairs = [(file.file_path, row) for file in files for row in positions][:40]
+        deletes = pa.table(list(zip(*sorted(pairs), strict=True)), names=["file_path", "pos"])
+        commit(table, write(table, deletes, content=DataFileContent.POSITION_DELETES))
+        assert_same(store, "", rows(table.scan().to_arrow()))
+    assert store.rows("SELECT count(*) FROM t") == [(19,)]
+
+
+def test_iceberg_upserts_by_equality_deletes(store: Store, tmp_path: Path) -> None:
+    """pyiceberg cannot read these, so a dictionary keeps the newest row of each key."""
+    buyer = pa.struct([with_id("name", pa.string(), 4)])
+    fields = [with_id("id", pa.int64(), 1), with_id("shop", pa.int32(), 2)]
+    schema = pa.schema([*fields, with_id("buyer", buyer, 3)])
+    table = create(tmp_path, schema)
+    table.update_spec().add_identity("shop").commit()
+    declare(store, "ICEBERG", table.location())
+
+    def delete(keys: pa.Table, ids: list[int], *partition: int) -> Any:
+        equality = DataFileContent.EQUALITY_DELETES
+        return write(table, keys, partition, content=equality, equality_ids=ids)
+
+    dice = random.Random(1)
+    newest = {}
+    for number in range(12):
+        shop = dice.choice([1, 2])
+        names = dice.sample([None, "", "a", "b", "c", "d"], 3)
+        added = [
+            {"id": 3 * number + n, "shop": shop, "buyer": None if it is None else {"name": it}}
+            for n, it in enumerate(names)
+        ]
+        newest |= {(shop, name): row for name, row in zip(names, added, strict=True)}
+        data = pa.Table.from_pylist(added, schema)
+        commit(table, write(table, data, (shop,)), delete(data.select(["buyer"]), [4], shop))
+        assert_same(store, "", list(newest.values()))
+        if number == 5:
+            table.update_schema().update_column("shop", LongType()).commit()
+
+    # A delete without a partition holds in all of them, and a dropped key still deletes.
+    table.update_spec().remove_field("shop").commit()
+    commit(table, delete(pa.table([[33, 34]], schema=pa.schema(fields[:1])), [1]))
+    table.update_schema().delete_column("buyer").delete_column("shop").commit()
+    left = [{"id": row["id"]} for row in newest.values() if row["id"] not in (33, 34)]
+    assert_same(store, "", left)
+
+
+def add_in_version_3(table: Table, column: dict[str, Any]) -> None:
+    """pyiceberg does not write this version yet."""
+    path = Path(table.metadata_location.removeprefix("file://"))
+    metadata = json.loads(path.read_text()) | {"format-version": 3, "next-row-id": 0}
+    metadata["schemas"][-1]["fields"].append({"id": 50, "name": "x", "required": False} | column)
+    path.write_text(json.dumps(metadata | {"last-column-id": 60}))
+
+
+POINT = [{"id": 51, "name": "y", "type": "int", "required": False, "initial-default": 3}]
+
+
+@pytest.mark.parametrize(
+    "of_type, default, shown",
+    [
+        ("long", 4, 4),
+        ("decimal(9, 2)", "1.50", Decimal("1.50")),
+        ("date", "2024-02-29", "2024-02-29"),
+        ("timestamptz", "2024-03-15T10:00:00+00:00", "2024-03-15T10:00:00Z"),
+        ({"type": "struct", "fields": POINT}, {}, {"y": 3}),
+    ],
+)
+def test_iceberg_gives_older_rows_the_initial_default(
+    store: Store, tmp_path: Path, of_type: Any, default: Any, shown: Any
+) -> None:
+    table = create(tmp_path, SCHEMA)
+    table.append(orders(1, 2))
+    add_in_version_3(table, {"type": of_type, "initial-default": default})
+    declare(store, "ICEBERG", table.location())
+    assert store.rows("SELECT x FROM t") == [(shown,), (shown,)]
+
+
+@pytest.mark.parametrize(
+    "file, column, cause",
+    [
+        ({"file_format": FileFormat.ORC}, {"type": "int"}, "the format orc"),
+        ({"key_metadata": b"key"}, {"type": "int"}, "encryption"),
+        ({}, {"type": "variant"}, "the type variant"),
+        ({}, {"type": "geometry(srid:4326)"}, "the type geometry"),
+        ({}, {"type": "int", "required": True}, "lacks the field x"),
+    ],
+)
+def test_what_cannot_be_read_in_an_iceberg_table_is_an_error(
+    store: Store, tmp_path: Path, file: dict[str, Any], column: dict[str, Any], cause: str
+) -> None:
+    schema = pa.schema([with_id("id", pa.int64(), 1)])
+    table = create(tmp_path, schema)
+    declare(store, "ICEBERG", table.location())
+    commit(table, write(table, pa.table([[1]], schema=schema), **file))
+    add_in_version_3(table, column)
+    assert cause in store.fail("sql", "SELECT * FROM t")
 
 
 def test_it_joins_with_ours_also_as_both_were_known_and_through_a_server(store, tmp_path):
