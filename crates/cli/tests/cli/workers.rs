@@ -98,8 +98,7 @@ fn three_workers_give_the_answers_of_one_process_and_each_scans() {
         assert!(!alone.is_empty(), "{query}");
         assert_eq!(folder.sql(query, &format!("{zone} {shared}")), alone, "{query}");
         let plan = folder.sql(&format!("EXPLAIN {query}"), &shared).concat();
-        // Numbering all rows as one sequence cannot be shared.
-        assert_eq!(plan.contains("DistributedExec"), !query.contains("OVER ()"), "{query}: {plan}");
+        assert!(plan.contains("DistributedExec"), "{query}: {plan}");
         if query == QUERIES[0] {
             let row_groups = |log| {
                 let line: serde_json::Value = serde_json::from_str(&folder.read(log)).unwrap();
