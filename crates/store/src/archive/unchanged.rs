@@ -82,8 +82,14 @@ fn leaves_of(
     Encoded::Fresh(chunks).append_to(&mut group)?;
     let written = group.close()?;
     let file = Bytes::from(file.into_inner()?);
-    let starts = written.columns().iter().map(|leaf| leaf.byte_range().0 as usize);
-    Ok(starts.map(|start| file.slice(start..)).zip(closes).collect())
+    let leaves = written.columns().iter().zip(closes).map(|(leaf, close)| {
+        let start = leaf.byte_range().0;
+        // A chunk's own offsets have the dictionary last, as it was made, and a file has it first.
+        let dictionary_bytes = leaf.data_page_offset() as u64 - start;
+        let close = close.update_dictionary_location(dictionary_bytes as usize)?;
+        Ok((file.slice(start as usize..), close))
+    });
+    leaves.collect()
 }
 
 impl Encoded {
