@@ -1,12 +1,13 @@
 //! What an entity type is at one version: its fields, and the rules that turn events into state.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::declared_type::DeclaredType;
 use crate::fields::{Fields, Kind};
-use crate::{Error, Result, Version, names};
+use crate::{Error, Result, Version, Zone, names};
 
 /// An event with this tag makes its type one of [`Rules::delete_on`], in whichever store it reaches.
 pub const DELETES_TAG: &str = "change.deletes";
@@ -22,6 +23,10 @@ pub struct Definition {
     /// Maintenance erases the entities that have been quiet for so long.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retain: Option<Duration>,
+    /// The fields whose misfits count as NULL and fail no query, by column name in lower case.
+    /// Queries at every version go by the newest definition in this.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub null_misfits: BTreeSet<String>,
 }
 
 /// What besides entities can be given a retention.
@@ -55,6 +60,9 @@ pub struct Rules {
     /// The column whose changes [`Self::transitions`] limits: a field, or `event_type`.
     pub state_field: Option<String>,
     pub transitions: Vec<Transition>,
+    /// By column name in lower case. Other fields are typed by their values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub types: BTreeMap<String, DeclaredType>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,13 +129,35 @@ impl Rules {
 }
 
 impl Definition {
-    /// The definition after `ALTER ENTITY`.
-    pub fn altered(&self, settings: &[Setting]) -> Result<Self> {
+    pub fn declared_type(&self, field: usize) -> Option<&DeclaredType> {
+        if self.rules.types.is_empty() {
+            return None;
+        }
+        self.rules.types.get(&self.fields[field].column.to_lowercase())
+    }
+
+    /// Names the column for the field's misfits, if it can have any.
+    pub fn text_column(&self, field: usize) -> Option<String> {
+        match (&self.fields[field].overflow, self.declared_type(field)) {
+            (Some(part), _) => Some(part.column.clone()),
+            (None, None | Some(DeclaredType::Varchar)) => None,
+            (None, Some(_)) => Some(self.fields.new_text_column(field)),
+        }
+    }
+
+    /// The definition after `ALTER ENTITY`, in a store with this zone.
+    pub fn altered(&self, settings: &[Setting], zone: &Zone) -> Result<Self> {
         let mut altered = self.clone();
         for setting in settings {
             altered
-                .set(&setting.name.to_lowercase(), setting.value.as_deref())
+                .set(&setting.name.to_lowercase(), setting.value.as_deref(), zone)
                 .map_err(|error| error.at(&setting.name))?;
+        }
+        // One statement may give a field its fold and its type in either order.
+        for setting in settings {
+            if let Some(("fold" | "type", column)) = setting.name.to_lowercase().split_once('.') {
+                altered.check_sum(column).map_err(|error| error.at(&setting.name))?;
+            }
         }
         if altered.rules.state_field.is_some() == altered.rules.transitions.is_empty() {
             return Err(Error::invalid(
@@ -137,8 +167,8 @@ impl Definition {
         Ok(altered)
     }
 
-    fn set(&mut self, name: &str, value: Option<&str>) -> Result<()> {
-        match (name, name.strip_prefix("fold.")) {
+    fn set(&mut self, name: &str, value: Option<&str>, zone: &Zone) -> Result<()> {
+        match (name, name.split_once('.')) {
             ("order_by", _) => {
                 let orders = [
                     ("business_time", EntityOrder::BusinessTime),
@@ -159,11 +189,15 @@ impl Definition {
                 }
                 self.rules.state_field = column;
             }
-            (_, Some(column)) => self.set_fold(column, value)?,
+            (_, Some(("fold", column))) => self.set_fold(column, value)?,
+            (_, Some(("type", column))) => self.set_type(column, value, zone)?,
+            (_, Some(("misfit", column))) => self.set_misfit(column, value)?,
             _ => {
                 let options = [
                     "order_by",
                     "fold.<field>",
+                    "type.<field>",
+                    "misfit.<field>",
                     "delete_on",
                     "state_field",
                     "transitions",
@@ -191,11 +225,41 @@ impl Definition {
         if fold == Fold::Last && self.rules.folds.remove(column).is_some() {
             return Ok(());
         }
-        if matches!((fold, self.kind_of(column)?), (Fold::Sum, Kind::Text | Kind::Bool)) {
-            return Err(Error::invalid("only numbers have a sum, and this field holds none"));
-        }
+        self.kind_of(column)?;
         if fold != Fold::Last {
             self.rules.folds.insert(column.to_owned(), fold);
+        }
+        Ok(())
+    }
+
+    fn set_type(&mut self, column: &str, value: Option<&str>, zone: &Zone) -> Result<()> {
+        if self.rules.types.remove(column).is_none() {
+            self.kind_of(column)?;
+        }
+        if let Some(name) = value {
+            self.rules.types.insert(column.to_owned(), DeclaredType::parse(name, zone)?);
+        }
+        Ok(())
+    }
+
+    fn set_misfit(&mut self, column: &str, value: Option<&str>) -> Result<()> {
+        if !self.null_misfits.remove(column) {
+            self.kind_of(column)?;
+        }
+        if choose(value, "choices", &[("error", false), ("null", true)])? {
+            self.null_misfits.insert(column.to_owned());
+        }
+        Ok(())
+    }
+
+    fn check_sum(&self, column: &str) -> Result<()> {
+        let kind = self.fields.by_column(column).map(|index| self.fields[index].kind);
+        let holds_no_numbers = match self.rules.types.get(column) {
+            Some(declared) => !declared.is_number(),
+            None => matches!(kind, Some(Kind::Text | Kind::Bool)),
+        };
+        if self.rules.fold(column) == Fold::Sum && holds_no_numbers {
+            return Err(Error::invalid("only numbers have a sum, and this field holds none"));
         }
         Ok(())
     }

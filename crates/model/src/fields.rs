@@ -143,6 +143,11 @@ pub struct Field {
 }
 
 impl Field {
+    /// Says in words what it holds.
+    pub fn noun(&self) -> &'static str {
+        if self.shape.is_some() { "a Protobuf type" } else { self.kind.noun() }
+    }
+
     /// Whether its parts are for values that a schema gives this shape, or gives none.
     pub fn takes(&self, given: Option<&Shape>) -> bool {
         self.shape.as_ref().is_none_or(|shape| given.is_some_and(|given| shape.holds(given)))
@@ -264,6 +269,11 @@ impl Fields {
             column = format!("{wanted}_{number}");
         }
         column
+    }
+
+    /// Names the column for the misfits of a field that has none yet.
+    pub(crate) fn new_text_column(&self, index: usize) -> String {
+        self.unused_column(&format!("{}__text", self[index].column))
     }
 
     fn new_part(&self, column: String, storage: Storage) -> Part {
@@ -423,13 +433,12 @@ impl Growth<'_> {
 
     fn overflow(&mut self, index: usize, row: &Row, cell: &Cell) {
         if self.fields[index].overflow.is_none() {
-            let column = self.fields.unused_column(&format!("{}__text", self.fields[index].column));
+            let column = self.fields.new_text_column(index);
             self.fields.to_mut().0[index].overflow =
                 Some(self.fields.new_part(column, Storage::Text));
         }
         let field = &self.fields[index];
-        let noun = if field.shape.is_some() { "a Protobuf type" } else { field.kind.noun() };
-        let subject = format!("the field {} holds {noun}", names::quote(&field.column));
+        let subject = format!("the field {} holds {}", names::quote(&field.column), field.noun());
         if let Some(part) = field
             .overflow
             .as_ref()

@@ -10,6 +10,7 @@ pub mod clock;
 pub mod connector;
 pub mod consumer;
 pub mod content;
+pub mod declared_type;
 pub mod definition;
 mod error;
 mod event;

@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::catalog::TableProvider;
 use reprise_model::names::quote;
 use reprise_model::{Error, KnownAt, Result, Zone};
+use reprise_query::tables::misfits::{Checks, guarded};
 use reprise_query::tables::{Point, Tables, ViewFunction, ViewProvider, in_memory};
 use reprise_store::{Header, Moment, Snapshot};
 
@@ -156,11 +157,16 @@ impl Reading {
         decode: fn(&Self, &[Key]) -> Result<Vec<ArrayRef>>,
     ) -> Table {
         let (opening, decoding) = (self.clone(), self.clone());
-        Arc::new(ListedTable {
-            schema: tables.schema(fields.into_iter()),
+        let schema = tables.schema(fields.into_iter());
+        // A view that keeps a field with its text column leaves the misfits to its readers.
+        let checks = Checks::at(&self.snapshot, self.moment.version);
+        let checks = checks.of(|name| self.plan.scopes[0].reads(name), &schema);
+        let table = Arc::new(ListedTable {
+            schema: schema.clone(),
             open: Box::new(move || open(&opening)),
             decode: Arc::new(move |keys| decode(&decoding, keys)),
-        })
+        });
+        guarded(table, schema, checks)
     }
 
     /// An event is late for good, so a later instance can answer for an earlier moment.

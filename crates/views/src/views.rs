@@ -1,6 +1,6 @@
 //! The views of one store. Nothing runs by itself: whoever needs a view brings it forward.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -23,8 +23,9 @@ pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 /// Empty until it is used, and after a step has failed halfway.
 type Slot = Arc<Mutex<Option<Live>>>;
 
-/// By name, by the last version that had changed any definition, and by the last erasure.
-type Plans = HashMap<(String, Version, Version), Arc<Plan>>;
+/// By name, by the last version that had changed any definition, and by what holds at every
+/// version: the last erasure, and each entity type's `misfit.` options.
+type Plans = HashMap<(String, Version, Version, Vec<BTreeSet<String>>), Arc<Plan>>;
 
 /// Clones share the views.
 #[derive(Clone)]
@@ -77,7 +78,9 @@ impl Views {
             .next_back()
             .copied()
             .unwrap_or(since);
-        let key = (name.to_lowercase(), defined, snapshot.catalog().last_erasure());
+        let tables = snapshot.catalog().tables.values();
+        let null_misfits = tables.map(|table| table.definition().null_misfits.clone()).collect();
+        let key = (name.to_lowercase(), defined, snapshot.catalog().last_erasure(), null_misfits);
         if let Some(plan) = self.plans.lock().get(&key) {
             return Ok(plan.clone());
         }

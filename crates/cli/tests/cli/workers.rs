@@ -111,6 +111,26 @@ fn three_workers_give_the_answers_of_one_process_and_each_scans() {
 }
 
 #[test]
+fn workers_fail_on_a_misfit_and_follow_a_declared_type() {
+    let folder = shop();
+    folder.write("orders.csv", "id,order,at,amount\nodd,O1,2024-03-21,+5\n");
+    folder.run(&format!("import orders.csv {MAPPING}"));
+    let workers = LOGS.map(|log| Worker::start(&folder, log, ""));
+    let shared = flags_for(&workers);
+    let totals = ["orders", "history.orders"].map(|it| format!("SELECT sum(amount) FROM {it}"));
+    for total in &totals {
+        let message = folder.fail(&format!("sql '{total}' {shared}"), 1);
+        assert!(message.contains("the event 'odd' has '+5'"), "{message}");
+    }
+    folder.run("sql \"ALTER ENTITY orders SET (type.amount = 'DECIMAL(9,2)')\"");
+    for total in &totals {
+        assert_eq!(folder.sql(total, &shared), folder.sql(total, ""));
+        let plan = folder.sql(&format!("EXPLAIN {total}"), &shared).concat();
+        assert!(plan.contains("DistributedExec"), "{plan}");
+    }
+}
+
+#[test]
 fn a_worker_reads_the_pinned_version_from_a_copy_with_other_files() {
     let folder = shop();
     folder.run("backup copy");

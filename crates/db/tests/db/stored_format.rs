@@ -25,6 +25,11 @@ fn every_stored_format_opens_answers_and_knows_its_ids() {
         std::fs::remove_dir_all(shop.path()).unwrap();
         copy_folder(&fixture.join("store"), &shop.path());
         shop.reopen();
+        if fixture.ends_with("format-1") {
+            // The build that wrote it counted a misfit as NULL, which now takes an option.
+            shop.refuses("SELECT * FROM sales", &["the event '4' has 'n/a'"]);
+            shop.rows("ALTER ENTITY orders SET (misfit.amount = 'null')");
+        }
         assert_answers(&shop, &fixture);
         assert_eq!(shop.check().unwrap().problems, []);
 

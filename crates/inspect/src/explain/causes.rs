@@ -53,7 +53,7 @@ pub fn describe(
         let replaced = |position: &i64| net.get(position).copied().flatten();
         let old: Positions = events.iter().filter_map(replaced).collect();
         let definition = snapshot.table(entity_type)?.1.definition_at(session.moment().version);
-        let fields = Column::of_fields(&definition.fields).filter(|_| !old.is_empty());
+        let fields = Column::of_fields(&definition).filter(|_| !old.is_empty());
         let scan = Scan {
             entity_type: entity_type.clone(),
             moment: session.moment(),

@@ -65,6 +65,11 @@ pub struct WrittenTime {
 }
 
 impl WrittenTime {
+    /// Counts the date and the time of day from 1970, whatever offset follows them.
+    pub fn clock_micros(self) -> i64 {
+        self.clock.and_utc().timestamp_micros()
+    }
+
     /// The time with UTC for a missing zone, which no option of an import changes.
     pub fn in_utc(self) -> Result<BusinessTime, TimeProblem> {
         self.in_zone(&Zone::UTC)

@@ -16,7 +16,7 @@ use arrow::array::{
 use arrow::compute::interleave;
 use arrow::datatypes::{Int64Type, Schema};
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
-use reprise_store::Column;
+use reprise_store::{Column, Header};
 
 use super::entities::Entities;
 use super::{FoldPlan, Keys, StateColumn};
@@ -70,7 +70,9 @@ impl LastValue {
             }
         };
         let of_field = |field: usize| {
-            track(Some(Column::Touches(field)), vec![Column::Value(field), Column::Overflow(field)])
+            let mut columns = vec![Column::Value(field), Column::Overflow(field)];
+            columns.extend(plan.overflow_event(field));
+            track(Some(Column::Touches(field)), columns)
         };
         let mut tracks: Vec<Track> = plan.shown_fields().into_iter().map(of_field).collect();
         tracks.extend(
@@ -201,10 +203,15 @@ impl LastValue {
                 StateColumn::ValidFrom | StateColumn::ValidTo => {
                     internal_err!("a timeline needs ordered events")
                 }
-                StateColumn::Last(header) => self.winning(Column::Header(header), entities.clone()),
-                StateColumn::Value(field) => self.winning(Column::Value(field), entities.clone()),
+                StateColumn::Last(header) => self.winning(None, Column::Header(header), &entities),
+                StateColumn::Value(field) => {
+                    self.winning(Some(field), Column::Value(field), &entities)
+                }
                 StateColumn::Overflow(field) => {
-                    self.winning(Column::Overflow(field), entities.clone())
+                    self.winning(Some(field), Column::Overflow(field), &entities)
+                }
+                StateColumn::OverflowEvent(field) => {
+                    self.winning(Some(field), Column::Header(Header::EventId), &entities)
                 }
             },
         );
@@ -213,14 +220,21 @@ impl LastValue {
         Ok(Some(RecordBatch::try_new_with_options(self.plan.schema.clone(), columns, &options)?))
     }
 
-    fn winning(&self, column: Column, entities: Range<usize>) -> Result<ArrayRef> {
+    /// Gives a column of the last event that touches the field, or with no field of the last of all.
+    fn winning(
+        &self,
+        field: Option<usize>,
+        column: Column,
+        entities: &Range<usize>,
+    ) -> Result<ArrayRef> {
         let input = self.plan.input(column);
-        let found = self.tracks.iter().find_map(|track| {
+        let touches = field.and_then(|field| self.plan.input(Column::Touches(field)));
+        let found = self.tracks.iter().filter(|track| track.touches == touches).find_map(|track| {
             Some((track, &track.columns.iter().find(|(index, _)| Some(*index) == input)?.1))
         });
         let (track, arrays) =
             found.ok_or_else(|| internal_datafusion_err!("the fold did not track {column:?}"))?;
-        gather(arrays, &track.winners[entities])
+        gather(arrays, &track.winners[entities.clone()])
     }
 }
 

@@ -19,7 +19,7 @@ use arrow::datatypes::{
 };
 use datafusion::error::Result as EngineResult;
 use reprise_model::definition::{Definition, EntityOrder, Fold};
-use reprise_model::fields::{Fields, Kind};
+use reprise_model::fields::Kind;
 use reprise_model::names::quote;
 use reprise_model::{BusinessTime, Error, Result, time_in_parts};
 use reprise_store::{Column, Header, timestamp_type};
@@ -53,6 +53,8 @@ pub enum StateColumn {
     Last(Header),
     Value(usize),
     Overflow(usize),
+    /// The id of the event that gave the field's overflow. No query sees it.
+    OverflowEvent(usize),
     ValidFrom,
     ValidTo,
 }
@@ -77,21 +79,24 @@ pub enum Output {
 }
 
 impl Output {
-    pub fn state(fields: &Fields) -> Self {
-        Self::State(Self::columns_of_state(fields))
+    pub fn state(definition: &Definition) -> Self {
+        Self::State(Self::columns_of_state(definition))
     }
 
-    pub fn timeline(fields: &Fields) -> Self {
+    pub fn timeline(definition: &Definition) -> Self {
         Self::Timeline(
-            [Self::columns_of_state(fields), vec![StateColumn::ValidFrom, StateColumn::ValidTo]]
-                .concat(),
+            [
+                Self::columns_of_state(definition),
+                vec![StateColumn::ValidFrom, StateColumn::ValidTo],
+            ]
+            .concat(),
         )
     }
 
-    fn columns_of_state(fields: &Fields) -> Vec<StateColumn> {
+    fn columns_of_state(definition: &Definition) -> Vec<StateColumn> {
         let last = [Header::EventType, Header::BusinessTime, Header::Position, Header::Version]
             .map(StateColumn::Last);
-        let values = Column::of_fields(fields).filter_map(|column| match column {
+        let values = Column::of_fields(definition).filter_map(|column| match column {
             Column::Value(field) => Some(StateColumn::Value(field)),
             Column::Overflow(field) => Some(StateColumn::Overflow(field)),
             _ => None,
@@ -123,7 +128,7 @@ impl Output {
     }
 
     pub fn fields(&self, definition: &Definition, zone: &str) -> Result<Vec<Field>> {
-        let stored = |column: Column| column.field(&definition.fields, zone);
+        let stored = |column: Column| column.field(definition, zone);
         let of_state = |column: &StateColumn| {
             Ok(match *column {
                 StateColumn::EntityId => stored(Column::Header(Header::EntityId)),
@@ -137,6 +142,9 @@ impl Output {
                 StateColumn::Value(field) => stored(Column::Value(field))
                     .with_data_type(folded_type(definition, field, zone)?),
                 StateColumn::Overflow(field) => stored(Column::Overflow(field)),
+                StateColumn::OverflowEvent(field) => {
+                    Field::new(format!("\0event of {field}"), DataType::Utf8, true)
+                }
             })
         };
         let of_rejected = |column: &RejectedColumn| match column {
@@ -155,13 +163,16 @@ impl Output {
 }
 
 fn folded_type(definition: &Definition, field: usize, zone: &str) -> Result<DataType> {
-    let value_type = Column::Value(field).field(&definition.fields, zone).data_type().clone();
+    let value_type = Column::Value(field).field(definition, zone).data_type().clone();
+    let is_typed =
+        definition.fields[field].kind != Kind::Unknown || definition.declared_type(field).is_some();
     let field = &definition.fields[field];
-    Ok(match (definition.rules.fold(&field.column), field.kind) {
+    Ok(match (definition.rules.fold(&field.column), &value_type) {
         (Fold::List, _) => DataType::new_list(value_type, true),
-        (Fold::Sum, Kind::Whole) => DataType::Decimal128(38, 0),
-        (Fold::Sum, Kind::Decimal { scale }) => DataType::Decimal128(38, scale as i8),
-        (Fold::Sum, Kind::Text | Kind::Bool) => {
+        (Fold::Sum, whole) if whole.is_integer() => DataType::Decimal128(38, 0),
+        (Fold::Sum, DataType::Decimal128(_, scale)) => DataType::Decimal128(38, *scale),
+        (Fold::Sum, float) if float.is_floating() => DataType::Float64,
+        (Fold::Sum, _) if is_typed => {
             return Err(Error::invalid(format!(
                 "the field {} is to be summed and holds no numbers. Reset its fold with ALTER ENTITY",
                 quote(&field.column)
@@ -206,9 +217,8 @@ impl FoldPlan {
         wanted.extend(plan.has_event_rules().then_some(Column::Header(Header::EventType)));
         for field in plan.shown_fields().into_iter().chain(plan.state_field()) {
             wanted.extend([Column::Touches(field), Column::Value(field)]);
-            wanted.extend(
-                plan.definition.fields[field].overflow.as_ref().map(|_| Column::Overflow(field)),
-            );
+            wanted.extend(plan.definition.text_column(field).map(|_| Column::Overflow(field)));
+            wanted.extend(plan.overflow_event(field));
         }
         wanted.into_iter().for_each(|column| {
             plan.inputs.extend((!plan.inputs.contains(&column)).then_some(column))
@@ -226,6 +236,12 @@ impl FoldPlan {
         } else {
             &[]
         }
+    }
+
+    /// The input that names the event of a field's overflow, if the plan gives that.
+    fn overflow_event(&self, field: usize) -> Option<Column> {
+        let is_given = self.state_columns().contains(&StateColumn::OverflowEvent(field));
+        is_given.then_some(Column::Header(Header::EventId))
     }
 
     fn is_timeline(&self) -> bool {

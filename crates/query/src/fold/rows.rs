@@ -29,6 +29,7 @@ pub struct Events<'a> {
     fold: &'a RowFold,
     pub keys: Keys<'a>,
     event_types: Option<&'a ArrayRef>,
+    event_ids: Option<&'a ArrayRef>,
     headers: Vec<&'a ArrayRef>,
     fields: Vec<FieldColumns>,
     machine: Option<FieldColumns>,
@@ -102,13 +103,12 @@ impl RowFold {
         let fields = self.fields.iter().zip(&self.value_types);
         let headers =
             self.headers.iter().map(|header| self.column(events, Column::Header(*header)));
+        let header = |header| Some(events.column(self.plan.input(Column::Header(header))?));
         Ok(Events {
             fold: self,
             keys: Keys::of(events),
-            event_types: self
-                .plan
-                .input(Column::Header(Header::EventType))
-                .map(|index| events.column(index)),
+            event_types: header(Header::EventType),
+            event_ids: header(Header::EventId),
             headers: headers.collect::<Result<_>>()?,
             fields: fields
                 .map(|(field, value_type)| field_columns(*field, value_type))
@@ -152,19 +152,23 @@ impl RowFold {
                 StateColumn::FirstBusinessTime => time(state.first_micros),
                 StateColumn::ValidFrom => time(state.since_micros),
                 StateColumn::ValidTo => time(until),
-                StateColumn::Last(_) => match headers.next() {
-                    Some(ScalarValue::TimestampMicrosecond(Some(micros), _)) => time(*micros),
-                    other => other.cloned().unwrap_or(ScalarValue::Null),
-                },
+                StateColumn::Last(_) => headers
+                    .next()
+                    .map_or(ScalarValue::Null, |it| in_zone_of(output.data_type(), it)),
                 StateColumn::Overflow(field) => {
                     ScalarValue::Utf8(state.fields[slot(field)].overflow.clone())
                 }
+                StateColumn::OverflowEvent(field) => {
+                    ScalarValue::Utf8(state.fields[slot(field)].overflow_event.clone())
+                }
                 StateColumn::Value(field) => match &state.fields[slot(field)].values[..] {
                     [] => ScalarValue::try_new_null(output.data_type())?,
-                    values if self.plan.fold_of(field) == Fold::List => ScalarValue::List(
-                        ScalarValue::new_list_nullable(values, &self.value_types[slot(field)]),
-                    ),
-                    [value, ..] => value.clone(),
+                    values if self.plan.fold_of(field) == Fold::List => {
+                        let item = &self.value_types[slot(field)];
+                        let values: Vec<_> = values.iter().map(|it| in_zone_of(item, it)).collect();
+                        ScalarValue::List(ScalarValue::new_list_nullable(&values, item))
+                    }
+                    [value, ..] => in_zone_of(output.data_type(), value),
                 },
             });
         }
@@ -201,12 +205,15 @@ impl Events<'_> {
             Ok((slot, ScalarValue::try_from_array(&field.values, row)?, overflow))
         });
         let headers = self.headers.iter().map(|header| ScalarValue::try_from_array(header, row));
+        let fields: Vec<_> = touched.collect::<Result<_>>()?;
+        let has_overflow = fields.iter().any(|(_, _, overflow)| overflow.is_some());
         Ok(Event {
+            id: text(self.event_ids.filter(|_| has_overflow), row).map(str::to_owned),
             micros: self.keys.micros[row],
             deletes: rules.delete_on.iter().any(|deleting| Some(deleting.as_str()) == event_type),
             headers: headers.collect::<Result<_>>()?,
             machine_state: machine_state.map(|state| state.map(str::to_owned)),
-            fields: touched.collect::<Result<_>>()?,
+            fields,
         })
     }
 }
@@ -214,6 +221,16 @@ impl Events<'_> {
 impl FieldColumns {
     fn touches(&self, row: usize) -> bool {
         self.touches.as_boolean().value(row)
+    }
+}
+
+/// A view keeps times without their zone.
+fn in_zone_of(data_type: &DataType, value: &ScalarValue) -> ScalarValue {
+    match (value, data_type) {
+        (ScalarValue::TimestampMicrosecond(micros, _), DataType::Timestamp(_, zone)) => {
+            ScalarValue::TimestampMicrosecond(*micros, zone.clone())
+        }
+        _ => value.clone(),
     }
 }
 

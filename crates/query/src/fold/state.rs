@@ -14,6 +14,8 @@ pub struct Event {
     pub machine_state: Option<Option<String>>,
     /// For each field that it sets or clears: the field's place in [`State::fields`], its value and its overflow.
     pub fields: Vec<(usize, ScalarValue, Option<String>)>,
+    /// Its id, if it has an overflow and the plan gives that overflow's event.
+    pub id: Option<String>,
 }
 
 #[derive(Clone)]
@@ -21,7 +23,9 @@ pub struct FieldState {
     fold: Fold,
     /// Every value for [`Fold::List`], and otherwise at most one.
     pub values: Vec<ScalarValue>,
+    /// The last misfit that `values` would have taken in if it had fitted.
     pub overflow: Option<String>,
+    pub overflow_event: Option<String>,
 }
 
 #[derive(Clone)]
@@ -46,8 +50,7 @@ pub enum Step {
 
 impl State {
     pub fn new(folds: impl Iterator<Item = Fold>) -> Self {
-        let fields =
-            folds.map(|fold| FieldState { fold, values: Vec::new(), overflow: None }).collect();
+        let fields = folds.map(FieldState::new).collect();
         Self {
             event_count: 0,
             first_micros: 0,
@@ -60,9 +63,7 @@ impl State {
 
     fn clear(&mut self) {
         (self.event_count, self.machine_state) = (0, None);
-        self.fields
-            .iter_mut()
-            .for_each(|field| (field.values, field.overflow) = Default::default());
+        self.fields.iter_mut().for_each(|field| *field = FieldState::new(field.fold));
     }
 
     pub fn step(&mut self, rules: &Rules, event: Event) -> Result<Step> {
@@ -91,23 +92,39 @@ impl State {
         if let Some(to) = event.machine_state {
             self.machine_state = to;
         }
-        event
-            .fields
-            .into_iter()
-            .try_for_each(|(field, value, overflow)| self.fields[field].set(value, overflow))?;
+        for (field, value, overflow) in event.fields {
+            match overflow {
+                Some(text) => self.fields[field].set_misfit(text, event.id.clone()),
+                None => self.fields[field].set(value)?,
+            }
+        }
         Ok(Step::Applied)
     }
 }
 
 impl FieldState {
-    fn set(&mut self, value: ScalarValue, overflow: Option<String>) -> Result<()> {
-        self.overflow = overflow;
+    fn new(fold: Fold) -> Self {
+        Self { fold, values: Vec::new(), overflow: None, overflow_event: None }
+    }
+
+    /// Text that does not fit replaces a last value, but it does not undo a sum or a list.
+    fn set_misfit(&mut self, text: String, event_id: Option<String>) {
+        let has_any = !self.values.is_empty() || self.overflow.is_some();
+        match self.fold {
+            Fold::First if has_any => return,
+            Fold::Last => self.values.clear(),
+            _ => {}
+        }
+        (self.overflow, self.overflow_event) = (Some(text), event_id);
+    }
+
+    /// A later value replaces the misfit of a last value. A sum or a list goes on lacking it.
+    fn set(&mut self, value: ScalarValue) -> Result<()> {
+        if self.fold == Fold::Last || value.is_null() {
+            (self.overflow, self.overflow_event) = (None, None);
+        }
         match (self.fold, self.values.first_mut()) {
-            // Text that does not fit replaces a last value, but it does not undo a sum or a list.
-            _ if value.is_null() && (self.overflow.is_none() || self.fold == Fold::Last) => {
-                self.values.clear()
-            }
-            _ if value.is_null() => {}
+            _ if value.is_null() => self.values.clear(),
             (Fold::List, _) | (_, None) => self.values.push(value),
             (Fold::Sum, Some(sum)) => *sum = add(sum, &value)?,
             (Fold::Last, Some(last)) => *last = value,

@@ -10,6 +10,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use reprise_store::Column;
 
+use super::misfits::{Check, Checks, Guard};
 use super::pushdown::Pushdown;
 use super::scan::ScanExec;
 use super::{Source, project};
@@ -22,6 +23,13 @@ pub struct EventsTable {
     /// Leaves out voids and superseded events.
     pub current_only: bool,
     pub schema: SchemaRef,
+}
+
+impl EventsTable {
+    pub fn checks(&self, checks: &Checks) -> Vec<Check> {
+        let has_fields = self.columns.iter().any(|column| matches!(column, Column::Overflow(_)));
+        checks.of(|name| has_fields && self.entity_types.iter().any(|it| it == name), &self.schema)
+    }
 }
 
 #[async_trait]
@@ -57,14 +65,13 @@ impl TableProvider for EventsTable {
         let entity_types = self.entity_types.iter().filter(|name| {
             pushdown.entity_types.as_ref().is_none_or(|wanted| wanted.contains(name))
         });
+        let checks = self.checks(&self.source.checks());
+        let guard = Guard::new(&checks, &self.schema, self.columns.len(), projection, filters)?;
+        let projection = Some(&guard.projection);
         let schema = Arc::new(Schema::new(project(self.schema.fields(), projection)));
-        Ok(Arc::new(ScanExec::plan(
-            state,
-            &self.source,
-            entity_types,
-            &project(&self.columns, projection),
-            &pushdown.filter,
-            schema,
-        )?))
+        let columns = project(&self.columns, projection);
+        let rows =
+            ScanExec::plan(state, &self.source, entity_types, &columns, &pushdown.filter, schema)?;
+        guard.over(Arc::new(rows), state)
     }
 }

@@ -11,10 +11,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use reprise_model::definition::{Definition, EntityOrder};
 use reprise_store::Filter;
 
+use super::misfits::{Check, Checks, Guard};
 use super::pushdown::Pushdown;
 use super::scan::ScanExec;
 use super::{Source, project};
-use crate::fold::{FoldExec, FoldPlan, Output};
+use crate::error::to_engine;
+use crate::fold::{FoldExec, FoldPlan, Output, StateColumn};
 
 #[derive(Clone, Debug)]
 pub struct FoldedTable {
@@ -26,15 +28,34 @@ pub struct FoldedTable {
 }
 
 impl FoldedTable {
+    /// Gives its checks, and the table with further columns that name their misfits' events.
+    pub fn checked(&self, checks: &Checks) -> Result<(Self, Vec<Check>)> {
+        let mut checks = checks.of(|name| name == self.entity_type, &self.schema);
+        let mut table = self.clone();
+        if let Output::State(columns) | Output::Timeline(columns) = &mut table.output
+            && !checks.is_empty()
+        {
+            let added: Vec<_> =
+                checks.iter().map(|it| StateColumn::OverflowEvent(it.field)).collect();
+            columns.extend(&added);
+            let added = Output::State(added).fields(&self.definition, &self.source.zone);
+            let mut fields = self.schema.fields().to_vec();
+            for (check, field) in checks.iter_mut().zip(added.map_err(to_engine)?) {
+                check.event_id = Some(field.name().clone());
+                fields.push(field.into());
+            }
+            table.schema = Arc::new(Schema::new(fields));
+        }
+        Ok((table, checks))
+    }
+
     /// The fold for some of the columns, and the schema of its input.
     pub fn fold_plan(&self, projection: Option<&Vec<usize>>) -> (FoldPlan, SchemaRef) {
         let schema = Arc::new(Schema::new(project(self.schema.fields(), projection)));
         let output = self.output.project(projection);
         let plan = FoldPlan::new(self.definition.clone(), output, &self.source, schema);
-        let inputs = plan
-            .inputs
-            .iter()
-            .map(|column| column.field(&self.definition.fields, &self.source.zone));
+        let inputs =
+            plan.inputs.iter().map(|column| column.field(&self.definition, &self.source.zone));
         let inputs = Arc::new(Schema::new(inputs.collect::<Vec<_>>()));
         (plan, inputs)
     }
@@ -74,7 +95,10 @@ impl TableProvider for FoldedTable {
             current_only: true,
             ..Filter::default()
         };
-        let (plan, input_schema) = self.fold_plan(projection);
+        let (table, checks) = self.checked(&self.source.checks())?;
+        let width = self.schema.fields().len();
+        let guard = Guard::new(&checks, &table.schema, width, projection, filters)?;
+        let (plan, input_schema) = table.fold_plan(Some(&guard.projection));
         let events = ScanExec::plan(
             state,
             &self.source,
@@ -83,6 +107,6 @@ impl TableProvider for FoldedTable {
             &filter,
             input_schema,
         )?;
-        Ok(Arc::new(FoldExec::new(Arc::new(plan), Arc::new(events))))
+        guard.over(Arc::new(FoldExec::new(Arc::new(plan), Arc::new(events))), state)
     }
 }

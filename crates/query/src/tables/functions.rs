@@ -12,10 +12,12 @@ use datafusion::logical_expr::{
     Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, cast, lit, when,
 };
 use datafusion::prelude::{SessionContext, ident, make_array};
+use reprise_model::definition::Rules;
 use reprise_model::{Error, KnownAt, Result};
 use reprise_store::Header;
 
-use super::{Point, Tables, ViewFunction, event_columns};
+use super::misfits::guarded;
+use super::{FoldedTable, Point, Tables, ViewFunction, event_columns};
 use crate::error::{from_engine, to_engine};
 use crate::fold::Output;
 
@@ -96,16 +98,49 @@ fn changes(tables: &Tables, point: Point, arguments: &[String]) -> Result<Arc<dy
     if order(before) > order(after) {
         return Err(Error::invalid("changes: the begin lies after the end"));
     }
-    let plan =
-        difference(tables.entities(entity_type, before)?, tables.entities(entity_type, after)?)
-            .map_err(from_engine)?;
-    Ok(Arc::new(ViewTable::new(plan, None)))
+    let new = folded(tables.entities(entity_type, after)?)?;
+    let old = with_types_of(&new, folded(tables.entities(entity_type, before)?)?, tables)?;
+    checked_difference(&old, &new).map_err(from_engine)
 }
 
-/// The rows that turn one entity table into the other.
+fn folded(table: Arc<dyn TableProvider>) -> Result<FoldedTable> {
+    table.downcast_ref().cloned().ok_or_else(|| Error::bug("no entity table"))
+}
+
+/// Declaring a type changes no entity, so the earlier table is read with the later one's types.
+fn with_types_of(new: &FoldedTable, mut old: FoldedTable, tables: &Tables) -> Result<FoldedTable> {
+    let types = &new.definition.rules.types;
+    if old.definition.rules.types == *types {
+        return Ok(old);
+    }
+    let mut definition = (*new.definition).clone();
+    definition.rules = Rules { types: types.clone(), ..old.definition.rules.clone() };
+    old.source.point.moment.version = new.source.point.moment.version;
+    old.output = Output::state(&definition);
+    old.schema = tables.schema(old.output.fields(&definition, &old.source.zone)?.into_iter());
+    old.definition = Arc::new(definition);
+    Ok(old)
+}
+
+/// The difference reads every column of both tables, so it needs a guard of its own.
+fn checked_difference(
+    old: &FoldedTable,
+    new: &FoldedTable,
+) -> EngineResult<Arc<dyn TableProvider>> {
+    let width = new.schema.fields().len();
+    let (old, _) = old.checked(&old.source.checks())?;
+    let (new, checks) = new.checked(&new.source.checks())?;
+    let table = ViewTable::new(difference(Arc::new(old), Arc::new(new), width)?, None);
+    let shown = table.schema().project(&Vec::from_iter(0..=width))?;
+    Ok(guarded(Arc::new(table), Arc::new(shown), checks))
+}
+
+/// The rows that turn one entity table into the other. Only the first `width` columns are compared,
+/// and `_change_type` follows them.
 fn difference(
     old: Arc<dyn TableProvider>,
     new: Arc<dyn TableProvider>,
+    width: usize,
 ) -> EngineResult<LogicalPlan> {
     let (old_schema, new_schema) = (old.schema(), new.schema());
     let of = |side: &str, name: &str| Expr::Column(Column::new(Some(side), name));
@@ -124,7 +159,7 @@ fn difference(
     };
     let columns: Vec<(Expr, Expr)> =
         new_schema.fields().iter().map(both).collect::<EngineResult<_>>()?;
-    let differs = columns
+    let differs = columns[..width]
         .iter()
         .map(|(old, new)| binary_expr(old.clone(), Operator::IsDistinctFrom, new.clone()))
         .reduce(Expr::or);
@@ -141,13 +176,9 @@ fn difference(
             .otherwise(ident(format!("new_{index}")))?
             .alias(field.name()))
     };
-    let output: EngineResult<Vec<Expr>> = new_schema
-        .fields()
-        .iter()
-        .enumerate()
-        .map(chosen)
-        .chain([Ok(ident("_change_type"))])
-        .collect();
+    let mut output: Vec<Expr> =
+        new_schema.fields().iter().enumerate().map(chosen).collect::<EngineResult<_>>()?;
+    output.insert(width, ident("_change_type"));
     let scan = |side: &str, table| LogicalPlanBuilder::scan(side, provider_as_source(table), None);
     scan("old", old)?
         .join_on(
@@ -164,6 +195,6 @@ fn difference(
                 .chain([change_types.alias("_change_type")]),
         )?
         .unnest_column("_change_type")?
-        .project(output?)?
+        .project(output)?
         .build()
 }

@@ -4,6 +4,7 @@ mod connectors;
 mod events;
 mod folded;
 mod functions;
+pub mod misfits;
 pub(crate) mod postgres;
 mod pushdown;
 mod scan;
@@ -227,11 +228,11 @@ impl Tables {
                 quote(name)
             )));
         }
-        self.folded(name, point, |definition| Output::timeline(&definition.fields))
+        self.folded(name, point, Output::timeline)
     }
 
     pub fn entities(&self, entity_type: &str, point: Point) -> Result<Arc<dyn TableProvider>> {
-        self.folded(entity_type, point, |definition| Output::state(&definition.fields))
+        self.folded(entity_type, point, Output::state)
     }
 
     pub fn whole_events(
@@ -276,9 +277,8 @@ impl Tables {
         if point.happened_by.is_some() && definition.rules.order == EntityOrder::ShardSequence {
             return self.folded(&entity_type, point, |_| Output::Happened(columns));
         }
-        let schema = self.schema(
-            columns.iter().map(|column| column.field(&definition.fields, &self.zone.to_string())),
-        );
+        let schema = self
+            .schema(columns.iter().map(|column| column.field(&definition, &self.zone.to_string())));
         Ok(Arc::new(EventsTable {
             source: self.source(point),
             entity_types: vec![entity_type],
@@ -327,12 +327,7 @@ impl Tables {
 }
 
 fn event_columns(header: &[Header], definition: &Definition) -> Vec<Column> {
-    header
-        .iter()
-        .copied()
-        .map(Column::Header)
-        .chain(Column::of_fields(&definition.fields))
-        .collect()
+    header.iter().copied().map(Column::Header).chain(Column::of_fields(definition)).collect()
 }
 
 /// The items that a table scan's projection keeps.

@@ -42,7 +42,10 @@ fn state_for(query: WorkerQueryContext, codec: Codec, channels: Channels) -> Res
         .with_distributed_channel_resolver(channels)
         .with_distributed_passthrough_headers(token.into_iter().collect())?;
     let mut state = engine_state_from(builder, &zone).map_err(to_engine)?;
-    for function in exact::inner_functions().chain(window::inner_functions()) {
+    for function in exact::inner_functions()
+        .chain(window::inner_functions())
+        .chain([crate::tables::misfits::fitting()])
+    {
         state.register_udf(Arc::new(function))?;
     }
     Ok(state)

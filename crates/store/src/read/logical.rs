@@ -1,7 +1,8 @@
 //! From the archive's columns to the ones that readers see: a field's parts become one column, and
 //! a row that came from a file gets its payload.
 
-use std::collections::HashSet;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ use reprise_model::value::{Number, WHOLE_DIGITS, power_of_ten};
 use reprise_model::{Error, Result, event_json, json};
 use serde::{Deserialize, Serialize};
 
+use super::declared::{self, Converted};
 use super::shaped;
 use crate::archive::columns::{self, Header, flag};
 
@@ -38,17 +40,21 @@ pub enum Column {
 }
 
 impl Column {
-    pub fn field(self, fields: &Fields, zone: &str) -> ArrowField {
+    pub fn field(self, definition: &Definition, zone: &str) -> ArrowField {
         match self {
             Self::Header(header) => ArrowField::new(header.name(), header.data_type(zone), true),
             Self::Value(index) => {
-                ArrowField::new(&fields[index].column, field_type(&fields[index], zone), true)
+                let field = &definition.fields[index];
+                let data_type = match definition.declared_type(index) {
+                    Some(declared) => declared::data_type(declared, zone),
+                    None => field_type(field, zone),
+                };
+                ArrowField::new(&field.column, data_type, true)
             }
-            Self::Overflow(index) => ArrowField::new(
-                fields[index].overflow.as_ref().map_or("", |part| &part.column),
-                DataType::Utf8,
-                true,
-            ),
+            Self::Overflow(index) => {
+                let name = definition.text_column(index).unwrap_or_default();
+                ArrowField::new(name, DataType::Utf8, true)
+            }
             Self::Touches(index) => {
                 ArrowField::new(format!("\0touches {index}"), DataType::Boolean, true)
             }
@@ -56,11 +62,11 @@ impl Column {
     }
 
     /// Each field, followed by its overflow if it has one.
-    pub fn of_fields(fields: &Fields) -> impl Iterator<Item = Self> + '_ {
-        let columns = |(index, field): (usize, &Field)| {
-            [Some(Self::Value(index)), field.overflow.as_ref().map(|_| Self::Overflow(index))]
+    pub fn of_fields(definition: &Definition) -> impl Iterator<Item = Self> + '_ {
+        let columns = |index: usize| {
+            [Some(Self::Value(index)), definition.text_column(index).map(|_| Self::Overflow(index))]
         };
-        fields.iter().enumerate().flat_map(columns).flatten()
+        (0..definition.fields.len()).flat_map(columns).flatten()
     }
 }
 
@@ -81,14 +87,15 @@ pub(super) struct Projection {
     definition: Arc<Definition>,
     columns: Vec<Column>,
     schema: SchemaRef,
+    zone: String,
 }
 
 impl Projection {
     pub fn new(definition: Arc<Definition>, columns: Vec<Column>, zone: &str) -> Self {
         let schema = Schema::new(
-            columns.iter().map(|column| column.field(&definition.fields, zone)).collect::<Vec<_>>(),
+            columns.iter().map(|column| column.field(&definition, zone)).collect::<Vec<_>>(),
         );
-        Self { definition, columns, schema: Arc::new(schema) }
+        Self { definition, columns, schema: Arc::new(schema), zone: zone.to_owned() }
     }
 
     pub fn fields(&self) -> &Fields {
@@ -108,6 +115,11 @@ impl Projection {
                     (&[Header::OriginalPosition, Header::Position], Vec::new())
                 }
                 Column::Header(header) => (std::slice::from_ref(header), Vec::new()),
+                Column::Value(index) | Column::Overflow(index)
+                    if self.definition.declared_type(*index).is_some() =>
+                {
+                    (&[], fields[*index].parts.iter().chain(&fields[*index].overflow).collect())
+                }
                 Column::Value(index) => (&[], fields[*index].parts.iter().collect()),
                 Column::Overflow(index) => (&[], fields[*index].overflow.iter().collect()),
                 Column::Touches(index) => (
@@ -126,7 +138,9 @@ impl Projection {
         let stored = Stored {
             rows: stored,
             fields: &self.definition.fields,
+            projection: self,
             cleared: std::cell::OnceCell::new(),
+            converted: RefCell::default(),
         };
         let count = stored.rows.num_rows();
         let columns = self.columns.iter().zip(self.schema.fields()).map(|(column, field)| {
@@ -147,8 +161,11 @@ impl Projection {
 struct Stored<'a> {
     rows: &'a RecordBatch,
     fields: &'a Fields,
+    projection: &'a Projection,
     /// For each field, the rows that clear it.
     cleared: std::cell::OnceCell<Vec<Vec<usize>>>,
+    /// Both columns of a field with a declared type come from one conversion.
+    converted: RefCell<HashMap<usize, Converted>>,
 }
 
 impl Stored<'_> {
@@ -181,6 +198,8 @@ impl Stored<'_> {
                 })
             }
             Column::Header(other) => header(other),
+            Column::Value(index) if let Some(field) = self.converted(index)? => field.values,
+            Column::Overflow(index) if let Some(field) = self.converted(index)? => field.misfits,
             Column::Value(index) => {
                 let parts =
                     self.fields[index].parts.iter().filter_map(|part| self.get(&part.column));
@@ -198,6 +217,18 @@ impl Stored<'_> {
                 .cloned(),
             Column::Touches(index) => Some(Arc::new(BooleanArray::new(self.touches(index), None))),
         })
+    }
+
+    /// Gives none for a field without a declared type.
+    fn converted(&self, index: usize) -> Result<Option<Converted>, ArrowError> {
+        let Projection { definition, zone, .. } = self.projection;
+        let Some(declared) = definition.declared_type(index) else { return Ok(None) };
+        if let Some(converted) = self.converted.borrow().get(&index) {
+            return Ok(Some(converted.clone()));
+        }
+        let converted = declared::convert(self.parts_of(&self.fields[index]), declared, zone)?;
+        self.converted.borrow_mut().insert(index, converted.clone());
+        Ok(Some(converted))
     }
 
     fn parts_of<'a>(&'a self, field: &'a Field) -> impl Iterator<Item = &'a ArrayRef> {
@@ -284,27 +315,26 @@ fn write_object(
     out.write_char('{')?;
     for (index, (name, part)) in members.iter().filter(|(_, part)| part.is_valid(row)).enumerate() {
         write!(out, "{}{name}:", if index == 0 { "" } else { "," })?;
-        let number = |number: Option<Number>| number.ok_or(std::fmt::Error);
-        match part.data_type() {
-            DataType::Boolean => write!(out, "{}", part.as_boolean().value(row))?,
-            DataType::Int64 => write!(out, "{}", part.as_primitive::<Int64Type>().value(row))?,
-            DataType::Float64 => write!(
-                out,
-                "{}",
-                number(Number::of_float(part.as_primitive::<Float64Type>().value(row)))?
-            )?,
-            DataType::Decimal128(_, scale) => write!(
-                out,
-                "{}",
-                number(Number::of_decimal(
-                    part.as_primitive::<Decimal128Type>().value(row),
-                    *scale as u8
-                ))?
-            )?,
-            _ => out.write_str(&json::string(part.as_string::<i32>().value(row)))?,
+        match part.as_string_opt::<i32>() {
+            Some(texts) => out.write_str(&json::string(texts.value(row)))?,
+            None => write_plain(out, part, row)?,
         }
     }
     out.write_char('}')
+}
+
+/// Writes a value of a part that holds numbers, or true and false.
+pub(super) fn write_plain(out: &mut impl Write, part: &ArrayRef, row: usize) -> std::fmt::Result {
+    let number = match part.data_type() {
+        DataType::Boolean => return write!(out, "{}", part.as_boolean().value(row)),
+        DataType::Int64 => return write!(out, "{}", part.as_primitive::<Int64Type>().value(row)),
+        DataType::Float64 => Number::of_float(part.as_primitive::<Float64Type>().value(row)),
+        DataType::Decimal128(_, scale) => {
+            Number::of_decimal(part.as_primitive::<Decimal128Type>().value(row), *scale as u8)
+        }
+        _ => None,
+    };
+    write!(out, "{}", number.ok_or(std::fmt::Error)?)
 }
 
 /// Gives a part its field's type. The definition has a scale that loses no digit.
@@ -328,7 +358,9 @@ fn widen(part: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     }
 }
 
-fn coalesce(mut columns: impl Iterator<Item = ArrayRef>) -> Result<Option<ArrayRef>, ArrowError> {
+pub(super) fn coalesce(
+    mut columns: impl Iterator<Item = ArrayRef>,
+) -> Result<Option<ArrayRef>, ArrowError> {
     let Some(first) = columns.next() else { return Ok(None) };
     columns.try_fold(first, |merged, next| zip(&is_not_null(&merged)?, &merged, &next)).map(Some)
 }

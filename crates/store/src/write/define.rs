@@ -24,7 +24,7 @@ impl Writer {
             .map_or((entity_type, Arc::default()), |(name, table)| (name, table.definition()));
         let change = Change::Define {
             entity_type: entity_type.to_owned(),
-            definition: Arc::new(definition.altered(settings)?),
+            definition: Arc::new(definition.altered(settings, &snapshot.catalog().zone()?)?),
         };
         self.commit_changes("definition", &format!("ALTER ENTITY {entity_type}"), vec![change])
     }

@@ -116,7 +116,7 @@ fn write_state(state: &State) -> Vec<u8> {
     write_values(&mut bytes, &state.last_headers);
     for field in &state.fields {
         write_values(&mut bytes, &field.values);
-        bytes.put_optional(field.overflow.as_deref().map(str::as_bytes));
+        write_overflow(&mut bytes, &field.overflow, &field.overflow_event);
     }
     bytes
 }
@@ -126,7 +126,8 @@ fn read_state(reader: &mut Reader<'_>, mut state: State) -> State {
         (reader.number(), reader.number(), reader.number());
     (state.machine_state, state.last_headers) = (reader.text(), read_values(reader));
     for field in &mut state.fields {
-        (field.values, field.overflow) = (read_values(reader), reader.text());
+        field.values = read_values(reader);
+        (field.overflow, field.overflow_event) = read_overflow(reader);
     }
     state
 }
@@ -142,7 +143,7 @@ fn write_event(event: &Event) -> Vec<u8> {
     for (slot, value, overflow) in &event.fields {
         bytes.put_number(*slot as i64);
         write_value(&mut bytes, value);
-        bytes.put_optional(overflow.as_deref().map(str::as_bytes));
+        write_overflow(&mut bytes, overflow, &event.id);
     }
     bytes
 }
@@ -150,12 +151,34 @@ fn write_event(event: &Event) -> Vec<u8> {
 fn read_event(reader: &mut Reader<'_>) -> Event {
     let (micros, deletes) = (reader.number(), reader.number() != 0);
     let machine_state = (reader.number() != 0).then(|| reader.text());
-    let mut event =
-        Event { micros, deletes, machine_state, headers: read_values(reader), fields: Vec::new() };
+    let mut event = Event {
+        micros,
+        deletes,
+        machine_state,
+        headers: read_values(reader),
+        fields: Vec::new(),
+        id: None,
+    };
     while !reader.0.is_empty() {
-        event.fields.push((reader.number() as usize, read_value(reader), reader.text()));
+        let (slot, value) = (reader.number() as usize, read_value(reader));
+        let (overflow, id) = read_overflow(reader);
+        event.fields.push((slot, value, overflow));
+        event.id = id.or(event.id);
     }
     event
+}
+
+fn write_overflow(bytes: &mut Vec<u8>, text: &Option<String>, event_id: &Option<String>) {
+    bytes.put_optional(text.as_deref().map(str::as_bytes));
+    if text.is_some() {
+        bytes.put_optional(event_id.as_deref().map(str::as_bytes));
+    }
+}
+
+fn read_overflow(reader: &mut Reader<'_>) -> (Option<String>, Option<String>) {
+    let text = reader.text();
+    let event_id = text.as_ref().and_then(|_| reader.text());
+    (text, event_id)
 }
 
 fn write_values(bytes: &mut Vec<u8>, values: &[ScalarValue]) {
@@ -183,6 +206,10 @@ fn write_value(bytes: &mut Vec<u8>, value: &ScalarValue) {
             put(&[6]);
             bytes.put_optional(text.as_deref().map(str::as_bytes));
         }
+        ScalarValue::Int16(Some(value)) => put(&[7, (*value).into()]),
+        ScalarValue::Int32(Some(value)) => put(&[8, (*value).into()]),
+        ScalarValue::Float32(Some(value)) => put(&[9, value.to_bits().into()]),
+        ScalarValue::Date32(Some(value)) => put(&[10, (*value).into()]),
         _ => put(&[0]),
     }
 }
@@ -198,6 +225,10 @@ fn read_value(reader: &mut Reader<'_>) -> ScalarValue {
             ScalarValue::Decimal128(Some(value), reader.number() as u8, reader.number() as i8)
         }
         6 => ScalarValue::Utf8(reader.text()),
+        7 => (reader.number() as i16).into(),
+        8 => (reader.number() as i32).into(),
+        9 => f32::from_bits(reader.number() as u32).into(),
+        10 => ScalarValue::Date32(Some(reader.number() as i32)),
         _ => ScalarValue::Null,
     }
 }

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
+use datafusion::common::DFSchema;
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::TableScan;
+use datafusion::logical_expr::{LogicalPlan, TableScan};
 use reprise_model::Result;
 use reprise_query::fold::{Output, RowFold, StateColumn};
 use reprise_query::from_engine;
+use reprise_query::tables::misfits::{Check, Checks, Guard};
 use reprise_query::tables::{EventsTable, FoldedTable, project};
 use reprise_store::{Column, Header};
 
 use super::Types;
 use super::compiler::{Compiled, Compiler, columns_of, refusal};
-use super::logical::Upstream;
+use super::logical::{Logical, Upstream};
 use super::origin::Origin;
 use crate::operators::entities::Entities;
 use crate::operators::source::Source;
@@ -22,51 +24,90 @@ pub const READABLE: &str = "A view reads events, history.<type>, entity tables a
 
 impl Compiler {
     pub fn table(&mut self, scan: &TableScan) -> Result<Compiled> {
-        let (table, projection) =
-            (source_as_provider(&scan.source).map_err(from_engine)?, scan.projection.as_ref());
+        let table = source_as_provider(&scan.source).map_err(from_engine)?;
         if let Some(events) = table.downcast_ref::<EventsTable>() {
-            let entity_type = events.entity_types.first().filter(|_| events.current_only);
-            entity_type
-                .into_iter()
-                .try_for_each(|name| self.depend_on_schemas(&events.source, name))?;
-            self.depend_on_erasures(&events.source, &events.entity_types)?;
-            Ok(self.events(
-                entity_type.cloned(),
-                &project(&events.columns, projection),
-                scan.projected_schema.as_arrow(),
-            ))
-        } else if let Some(folded) = table.downcast_ref::<FoldedTable>()
-            && let Output::State(columns) | Output::Timeline(columns) =
-                folded.output.project(projection)
-        {
-            let (plan, input_schema) = folded.fold_plan(projection);
-            self.depend_on(&folded.definition.rules);
-            self.depend_on_schemas(&folded.source, &folded.entity_type)?;
-            self.depend_on_erasures(&folded.source, std::slice::from_ref(&folded.entity_type))?;
-            let input =
-                self.events(Some(folded.entity_type.clone()), &plan.inputs, &input_schema).node;
-            let fold = RowFold::new(Arc::new(plan)).map_err(from_engine)?;
-            let node = Box::new(Entities { input, input_schema, fold, events: self.space()? });
-            Ok(Compiled {
-                node,
-                origins: columns.into_iter().map(of_state).collect(),
-                is_per_event: true,
-            })
+            self.events_table(events, scan)
+        } else if let Some(folded) = table.downcast_ref::<FoldedTable>() {
+            self.entity_table(folded, scan)
         } else if let Some(Upstream { logical, .. }) = table.downcast_ref() {
-            self.upstream.insert(logical.view.name.to_lowercase());
-            let (input, schema) = (self.view(logical)?, logical.plan.schema());
-            self.project_as(
-                input,
-                schema,
-                &project(&columns_of(schema), projection),
-                &scan.projected_schema,
-            )
+            self.upstream_view(logical, scan)
         } else {
             Err(refusal(&scan.table_name, READABLE))
         }
     }
 
-    /// Registering a type gives fields to events that a view has already read.
+    fn events_table(&mut self, table: &EventsTable, scan: &TableScan) -> Result<Compiled> {
+        let entity_type = table.entity_types.first().filter(|_| table.current_only);
+        if let Some(name) = entity_type {
+            self.depend_on_schemas(&table.source, name)?;
+        }
+        self.depend_on_erasures(&table.source, &table.entity_types)?;
+        let checks = table.checks(&self.checks(table.source.checks()));
+        let (guard, read) = guard(&checks, &table.schema, scan)?;
+        let columns = project(&table.columns, Some(&guard.projection));
+        let rows = self.events(entity_type.cloned(), &columns, read.as_arrow());
+        self.guarded(rows, &read, &guard, scan)
+    }
+
+    fn entity_table(&mut self, table: &FoldedTable, scan: &TableScan) -> Result<Compiled> {
+        let checked = table.checked(&self.checks(table.source.checks()));
+        let (table, checks) = checked.map_err(from_engine)?;
+        let (guard, read) = guard(&checks, &table.schema, scan)?;
+        let (Output::State(columns) | Output::Timeline(columns)) =
+            table.output.project(Some(&guard.projection))
+        else {
+            return Err(refusal(&scan.table_name, READABLE));
+        };
+        let (plan, input_schema) = table.fold_plan(Some(&guard.projection));
+        self.depend_on(&table.definition.rules);
+        self.depend_on_schemas(&table.source, &table.entity_type)?;
+        self.depend_on_erasures(&table.source, std::slice::from_ref(&table.entity_type))?;
+        let input = self.events(Some(table.entity_type.clone()), &plan.inputs, &input_schema).node;
+        let fold = RowFold::new(Arc::new(plan)).map_err(from_engine)?;
+        let node = Box::new(Entities { input, input_schema, fold, events: self.space()? });
+        let origins = columns.into_iter().map(of_state).collect();
+        self.guarded(Compiled { node, origins, is_per_event: true }, &read, &guard, scan)
+    }
+
+    fn upstream_view(&mut self, logical: &Arc<Logical>, scan: &TableScan) -> Result<Compiled> {
+        self.upstream.insert(logical.view.name.to_lowercase());
+        let scope = self.scopes.len();
+        let input = self.view(logical)?;
+        let shown = scan.source.schema();
+        let checks = source_below(&logical.plan).map(|source| {
+            self.checks(source.checks()).of(|name| self.scopes[scope].reads(name), &shown)
+        });
+        let (guard, read) = guard(&checks.unwrap_or_default(), &shown, scan)?;
+        let schema = logical.plan.schema();
+        let columns = project(&columns_of(schema), Some(&guard.projection));
+        let rows = self.project_as(input, schema, &columns, &read)?;
+        self.guarded(rows, &read, &guard, scan)
+    }
+
+    /// In a view that skips failing rows, `misfit.` changes answers, so it holds from its version on.
+    fn checks<'a>(&self, checks: Checks<'a>) -> Checks<'a> {
+        match self.frame.logical.options.skips_errors {
+            true => Checks { options_at: checks.version, ..checks },
+            false => checks,
+        }
+    }
+
+    /// A row with a misfit then fails like any row that cannot be computed.
+    fn guarded(
+        &mut self,
+        rows: Compiled,
+        read: &DFSchema,
+        guard: &Guard,
+        scan: &TableScan,
+    ) -> Result<Compiled> {
+        if guard.expressions.is_empty() {
+            return Ok(rows);
+        }
+        self.depend_on(guard.expressions.iter().map(ToString::to_string).collect::<Vec<_>>());
+        self.project_as(rows, read, &guard.expressions, &scan.projected_schema)
+    }
+
+    /// Registering a schema or declaring a type changes events that a view has already read.
     fn depend_on_schemas(
         &mut self,
         source: &reprise_query::tables::Source,
@@ -76,6 +117,9 @@ impl Compiler {
             source.snapshot.table(entity_type)?.1.definition_at(source.point.moment.version);
         if definition.decoded_before.0 > 0 {
             self.depend_on(definition.decoded_before);
+        }
+        if !definition.rules.types.is_empty() {
+            self.depend_on(&definition.rules.types);
         }
         Ok(())
     }
@@ -117,6 +161,28 @@ impl Compiler {
             is_per_event: true,
         }
     }
+}
+
+/// Gives a scan's guard, and the columns that must be read for it.
+fn guard(checks: &[Check], schema: &Schema, scan: &TableScan) -> Result<(Guard, DFSchema)> {
+    let width = scan.source.schema().fields().len();
+    let guard = Guard::new(checks, schema, width, scan.projection.as_ref(), &scan.filters);
+    let guard = guard.map_err(from_engine)?;
+    let read = Schema::new(project(schema.fields(), Some(&guard.projection)));
+    Ok((guard, read.try_into().map_err(from_engine)?))
+}
+
+/// All tables of a view are read on one snapshot at one version, so any of them tells both.
+fn source_below(plan: &LogicalPlan) -> Option<reprise_query::tables::Source> {
+    let LogicalPlan::TableScan(scan) = plan else {
+        return plan.inputs().into_iter().find_map(source_below);
+    };
+    let table = source_as_provider(&scan.source).ok()?;
+    if let Some(Upstream { logical, .. }) = table.downcast_ref() {
+        return source_below(&logical.plan);
+    }
+    let of_events = table.downcast_ref::<EventsTable>().map(|table| &table.source);
+    of_events.or(table.downcast_ref::<FoldedTable>().map(|table| &table.source)).cloned()
 }
 
 fn of_header(header: Header) -> Origin {

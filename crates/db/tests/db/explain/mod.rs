@@ -38,6 +38,26 @@ fn sale(id: &str, entity: &str, at: i64, shop: &str, amount: i32) -> Event {
     order(id, entity, at, &format!(r#"{{"shop":"{shop}","amount":{amount}}}"#))
 }
 
+#[test]
+fn a_misfit_fails_an_explanation_until_it_counts_as_null() {
+    let (shop, total) = (two_sales(), "SELECT sum(amount) FROM orders");
+    shop.append([order("c", "O3", 3, r#"{"amount":"n/a"}"#)]).unwrap();
+    shop.append([sale("d", "O4", 4, "north", 5)]).unwrap();
+    assert_fails(explain(&shop, total, 2), &["'c'", "misfit.amount"]);
+    shop.rows("ALTER ENTITY orders SET (misfit.amount = 'null')");
+    let found = expect(&shop, total, 2, &["30 > 35: d 5"]);
+    assert_eq!(found.other_causes, [""; 0]);
+}
+
+#[test]
+fn a_declared_type_is_a_cause() {
+    let shop = two_sales();
+    shop.append([order("c", "O3", 3, r#"{"amount":"7"}"#)]).unwrap();
+    shop.rows("ALTER ENTITY orders SET (misfit.amount = 'null', type.amount = 'BIGINT')");
+    let found = expect(&shop, "SELECT sum(amount) FROM orders", 2, &["30 > 37:"]);
+    assert!(found.other_causes[0].contains("ALTER ENTITY orders"), "{:?}", found.other_causes);
+}
+
 fn two_sales() -> Shop {
     let shop = Shop::new();
     shop.append([sale("a", "O1", 1, "north", 10), sale("b", "O2", 2, "south", 20)]).unwrap();
