@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod failure;
+mod interrupt;
 mod log;
 mod output;
 mod store;
@@ -17,8 +18,6 @@ use crate::failure::{Failure, Result};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-const INTERRUPTED: i32 = 130;
 
 fn main() -> ExitCode {
     match run(Arguments::parse()) {
@@ -37,8 +36,7 @@ fn run(mut arguments: Arguments) -> Result {
         arguments.command,
         Command::Record(_) | Command::Ingest(_) | Command::Sync(_)
     ) {
-        // Ending at any moment leaves the store whole, so Ctrl-C has nothing to wait for.
-        let _ = ctrlc::set_handler(|| std::process::exit(INTERRUPTED));
+        interrupt::install();
     }
     commands::run(arguments)
 }

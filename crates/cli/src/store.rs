@@ -1,23 +1,26 @@
 //! Sends a command to a folder or to a server, and takes its replies the same way from both.
 
 use std::io::{self, Read};
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::Duration;
 
 use futures::TryStreamExt;
 use reprise_client::Client;
 use reprise_db::service::replay::{Plan, PlanRequest, Source};
-use reprise_db::service::{Planner, Reply, Request, execute, receive_plan};
+use reprise_db::service::{Caller, Internals, Planner, Reply, Request, execute, receive_plan};
 use reprise_db::{Database, Error, ErrorKind, Value};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::failure::{Failure, Result};
+use crate::interrupt;
 use crate::terminal::{self, Progress};
 
 const STACK_BYTES: usize = 64 << 20;
 const FRAME_BYTES: usize = 256 << 10;
 const REPLIES_AHEAD: usize = 4;
+const LOOK_FOR_INTERRUPT: Duration = Duration::from_millis(50);
 
 pub type Input = Box<dyn Read + Send>;
 
@@ -30,6 +33,8 @@ pub enum Store {
 pub struct Call {
     replies: Receiver<Reply>,
     progress: Progress,
+    /// Dropping it cancels the command.
+    _wanted: Box<dyn Send>,
 }
 
 /// A result that is arriving.
@@ -52,24 +57,33 @@ impl Store {
         let (sender, replies) = mpsc::sync_channel(REPLIES_AHEAD);
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
         // If the thread cannot start, the call ends without its last reply, which is reported.
-        let _ = match self {
+        let wanted: Box<dyn Send> = match self {
             Self::Folder(database) => {
-                let database = database.clone();
-                thread.spawn(move || {
+                let (database, running) =
+                    database.for_request(Caller::Admin, request.description().as_deref());
+                let _ = thread.spawn(move || {
                     execute(&database, request, input, move |reply| sender.send(reply).is_ok())
-                })
+                });
+                Box::new(running.cancellation())
             }
             Self::Server(client, runtime) => {
                 let (client, runtime) = (client.clone(), runtime.handle().clone());
-                thread.spawn(move || {
-                    let done = runtime.block_on(relay(&client, &request, input, &sender));
+                let (wanted, unwanted) = tokio::sync::oneshot::channel::<()>();
+                let _ = thread.spawn(move || {
+                    let done = runtime.block_on(async {
+                        tokio::select! {
+                            done = relay(&client, &request, input, &sender) => done,
+                            _ = unwanted => Ok(()),
+                        }
+                    });
                     let _ = done.map_err(|error| {
                         sender.send(Reply::Failed(error.kind(), error.to_string()))
                     });
-                })
+                });
+                Box::new(wanted)
             }
         };
-        Call { replies, progress }
+        Call { replies, progress, _wanted: wanted }
     }
 }
 
@@ -132,14 +146,23 @@ async fn relay(
 }
 
 impl Call {
+    fn receive(&self) -> reprise_db::Result<Reply> {
+        while !interrupt::was_pressed() {
+            match self.replies.recv_timeout(LOOK_FOR_INTERRUPT) {
+                Ok(reply) => return Ok(reply),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(Error::bug("the command ended without a result"));
+                }
+            }
+        }
+        Err(Error::new(ErrorKind::Cancelled, "the query was cancelled"))
+    }
+
     /// The next reply that is not just for the user to see.
     pub fn next_reply(&mut self) -> Result<Reply> {
         loop {
-            match self
-                .replies
-                .recv()
-                .map_err(|_| Error::bug("the command ended without a result"))?
-            {
+            match self.receive()? {
                 Reply::Note(label, message) => terminal::say(format!("{label}: {message}")),
                 Reply::Waiting => terminal::say("waiting for another writer to finish"),
                 Reply::Progress { view: None, done, total } => self.progress.show(done, total),

@@ -2,10 +2,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::execution::runtime_env::RuntimeEnv;
 use reprise_model::clock::{Clock, SystemClock};
 use reprise_model::schema::Schema;
 use reprise_model::{Event, OnConflict, RecordTime, Result, Version, Zone};
+use reprise_query::supervise::{Running, Terms};
 use reprise_query::workers::Workers;
 use reprise_store::disk::SystemDisk;
 use reprise_store::{Answer, Append, Receipt, Registered, Store, Writer};
@@ -44,12 +44,16 @@ impl<F: Fn() -> RecordTime + Send + Sync> Clock for GivenClock<F> {
 pub struct Database {
     pub(crate) store: Store,
     pub(crate) tasks: Arc<Tasks>,
+    /// They decode the archive for the subscribers of a server.
+    pub(crate) read_ahead_tasks: Arc<Tasks>,
     pub(crate) observer: Arc<dyn Observer>,
     pub(crate) views: Views,
     pub(crate) writer: Arc<SharedWriter>,
     pub(crate) groups: Arc<Groups>,
-    pub(crate) budget: Budget,
-    pub(crate) query_runtime: Option<Arc<RuntimeEnv>>,
+    pub(crate) query_timeout: Option<Duration>,
+    pub(crate) terms: Terms,
+    /// The request that this handle works for. Without one, each query is a request of its own.
+    pub(crate) running: Option<Arc<Running>>,
     pub(crate) workers: Option<Arc<Workers>>,
     /// Only a server has it.
     pub(crate) allowed: Option<Arc<Allowed>>,
@@ -82,9 +86,11 @@ impl Database {
             views: Views::new(&store),
             store,
             tasks: Arc::default(),
+            read_ahead_tasks: Arc::default(),
             groups: Arc::default(),
-            budget: Budget::default(),
-            query_runtime: None,
+            query_timeout: None,
+            terms: Terms::default(),
+            running: None,
             workers: None,
             allowed: None,
             observer: Arc::new(Silent),
@@ -101,15 +107,16 @@ impl Database {
 
     /// The same store, with queries that fail after working for so long.
     pub fn with_query_timeout(mut self, limit: Duration) -> Self {
-        self.budget.limit = Some(limit);
+        self.query_timeout = Some(limit);
         self
     }
 
-    /// The same store, with so many bytes for the sorts, joins, groups and entities of all its
-    /// queries together. They spill to temporary files beyond that, and what cannot, such as a median,
-    /// fails. By default there is no limit.
-    pub fn with_query_memory(self, bytes: u64) -> Result<Self> {
-        Ok(Self { query_runtime: Some(reprise_query::runtime_within(bytes)?), ..self })
+    /// The same store, with so many bytes for all its queries together. Beyond that, sorts, joins,
+    /// groups and entities spill to temporary files, and what cannot, such as a median, fails. By
+    /// default there is no limit.
+    pub fn with_query_memory(mut self, bytes: u64) -> Result<Self> {
+        self.terms.memory = Some(reprise_query::runtime_within(bytes)?);
+        Ok(self)
     }
 
     /// Registers the Protobuf types of a `FileDescriptorSet`. From then on their payloads have
@@ -154,7 +161,13 @@ impl Database {
     }
 
     pub(crate) fn without_query_timeout(&self) -> Self {
-        Self { budget: self.budget.without_limit(), ..self.clone() }
+        Self { query_timeout: None, ..self.clone() }
+    }
+
+    /// The limits of one statement.
+    pub(crate) fn budget(&self) -> Budget {
+        let running = self.running.clone().unwrap_or_else(|| self.terms.clone().start(None));
+        Budget::new(running, self.query_timeout)
     }
 
     /// Whether this process is the store's server.

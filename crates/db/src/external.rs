@@ -34,7 +34,7 @@ impl Database {
         }
         table.location = self.allowed_location(&table.location)?.into();
         let (tried, zone) = (table.clone(), self.timezone()?);
-        self.tasks.run_within(&mut self.budget.clone(), async move {
+        self.tasks.run_within(&mut self.budget(), async move {
             reprise_external::open(&tried, &Default::default(), &zone).await
         })?;
         self.write(|writer| match is_wanted(writer.catalog(), &table, if_exists)? {

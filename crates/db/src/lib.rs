@@ -17,6 +17,7 @@ mod erase;
 mod export;
 mod external;
 mod import;
+mod read_ahead;
 mod remote_archive;
 mod replay;
 mod rows;

@@ -61,12 +61,11 @@ pub struct Planner(pub Database);
 
 impl Source for Planner {
     fn plan(&self, request: &PlanRequest) -> Result<Plan> {
-        let Database { store, views, tasks, budget, query_runtime, .. } = &self.0;
+        let Database { store, views, tasks, .. } = &self.0;
+        let mut budget = self.0.without_query_timeout().budget();
         let session = |known_at: Option<&str>| {
             let (zone, views) = (request.timezone.clone(), Arc::new(views.clone()));
-            let mut session = Session::new(store.snapshot()?, zone, None, known_at, views)?;
-            session.runtime.clone_from(query_runtime);
-            Result::Ok(session)
+            Session::new(store.snapshot()?, zone, None, known_at, views)
         };
         // A time may bound single events of a version, so it is kept while it means the same version.
         let session = Arc::new(match (session(request.known_at.as_deref()), request.pinned) {
@@ -78,14 +77,13 @@ impl Source for Planner {
             (found, _) => found?,
         });
         let (own, asked) = (session.clone(), request.clone());
-        let selected = tasks.run(async move { Selected::new(&own, &asked).await })?;
-        let mut plan =
-            selected.into_plan(|stream| Batches::new(tasks, budget.without_limit(), stream))?;
+        let selected =
+            tasks.run_within(&mut budget, async move { Selected::new(&own, &asked).await })?;
+        let mut plan = selected.into_plan(|stream| Batches::new(tasks, budget.clone(), stream))?;
         if plan.head.events == 0 && !request.of_dependencies {
             let selection = request.selection.clone();
-            plan.head
-                .notices
-                .push(tasks.run(async move { Selected::why_empty(&session, &selection).await })?);
+            let why = async move { Selected::why_empty(&session, &selection).await };
+            plan.head.notices.push(tasks.run_within(&mut budget, why)?);
         } else if plan.head.span.is_none() && !request.of_dependencies {
             plan.head.notices.push(
                 "every selected event has the tag replay.skip or replay.dependency".to_owned(),

@@ -72,7 +72,7 @@ impl Script {
     }
 
     /// The next statement's result, to be asked only for its columns. The parameters may be stand-ins.
-    /// A statement that writes is not run, and has none.
+    /// A statement that has an effect is not run, and has none.
     pub fn describe_next(&mut self, database: &Database, options: &QueryOptions) -> Result<Rows> {
         match self.0.pop_front().filter(|statement| !statement.writes()) {
             Some(Statement::Query(query)) => {
@@ -82,8 +82,8 @@ impl Script {
                     session.query(query).await
                 })
             }
+            None | Some(Statement::CancelQuery(_)) => Ok(Rows::of_row(Vec::new(), Vec::new())),
             Some(statement) => database.run(statement, &mut options.clone()),
-            None => Ok(Rows::of_row(Vec::new(), Vec::new())),
         }
     }
 
@@ -107,7 +107,9 @@ impl Database {
     pub fn query_with(&self, sql: &str, options: &QueryOptions) -> Result<Rows> {
         let (mut script, mut options) = (Script::parse(sql)?, options.clone());
         let mut last = Err(Error::invalid("the SQL has no statement"));
-        while let Some(rows) = script.run_next(self, &mut options) {
+        let mut database = self.clone();
+        database.running.get_or_insert_with(|| self.terms.clone().start(Some(sql)));
+        while let Some(rows) = script.run_next(&database, &mut options) {
             last = Ok(rows?);
         }
         last
@@ -121,7 +123,6 @@ impl Database {
             options.known_at.as_deref(),
             Arc::new(self.views.clone()),
         )?;
-        session.runtime.clone_from(&self.query_runtime);
         session.workers.clone_from(&self.workers);
         Ok(session.with_runs(Arc::new(self.runs())))
     }
@@ -139,7 +140,7 @@ impl Database {
         options: &QueryOptions,
         start: impl FnOnce(Session) -> F,
     ) -> Result<Started> {
-        let (session, mut budget) = (self.session(options)?, self.budget.clone());
+        let (session, mut budget) = (self.session(options)?, self.budget());
         let zone = session.zone().clone();
         let Answer { columns, rows, notices } =
             self.tasks.run_within(&mut budget, start(session))?;

@@ -13,6 +13,7 @@ impl Database {
         let committed = |version: Version, notices: Vec<String>| {
             Rows::of_row(vec![("version", Value::Integer(version.0))], notices)
         };
+        self.running.as_ref().map_or(Ok(()), |running| running.check())?;
         match statement {
             Statement::Query(query) => {
                 let query = query.bind(&options.parameters)?;
@@ -85,6 +86,10 @@ impl Database {
             },
             Statement::Call { procedure, dry_run } => self.call(procedure, dry_run),
             Statement::Connector(statement) => self.run_on_connector(statement, options),
+            Statement::CancelQuery(id) => {
+                self.terms.cancel(id)?;
+                Ok(Rows::of_row(vec![("cancelled", Value::Integer(id))], Vec::new()))
+            }
             Statement::Tick => Ok(committed(self.tick()?, Vec::new())),
             Statement::CreateView { view, if_exists } => {
                 self.create_view(view, if_exists, options.timezone.clone())

@@ -3,16 +3,19 @@
 use std::collections::VecDeque;
 use std::fmt::{self, Display};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use reprise_model::{Error, EventFilter, Position, Result, StoredEvent, Version, names};
-use reprise_store::{Catalog, EventStream, Store};
+use reprise_model::{Error, EventFilter, Position, Result, StoredEvent, names};
+use reprise_store::{Catalog, Store};
 
 use crate::Database;
+use crate::read_ahead::{ReadAhead, Scan};
 
 /// Other processes write too, so new commits are found by looking.
 const POLL: Duration = Duration::from_millis(5);
-const PAGE_BYTES: usize = 512 << 10;
+/// Every subscriber that stalls holds a page, and the messages that are made of it.
+const PAGE_BYTES: usize = 128 << 10;
 
 /// Where a subscription is. Keep it as text, to resume after a restart.
 ///
@@ -92,8 +95,7 @@ pub struct Subscription {
     filter: EventFilter,
     /// After the last event that was read, whether it passed the filter or not.
     read: Cursor,
-    /// A scan of the archive, the position that it ends with, and the last erasure that it knows of.
-    scan: Option<(EventStream, Position, Version)>,
+    read_ahead: Arc<ReadAhead>,
     undelivered: VecDeque<StoredEvent>,
 }
 
@@ -109,7 +111,7 @@ impl Database {
             store: self.store.clone(),
             filter: EventFilter::default(),
             read: cursor.checked(self.store.snapshot()?.catalog())?,
-            scan: None,
+            read_ahead: ReadAhead::new(self),
             undelivered: VecDeque::new(),
         })
     }
@@ -118,7 +120,8 @@ impl Database {
 impl Subscription {
     /// From here on, only the events that pass a filter. The cursor moves past the others too.
     pub fn with_filter(self, filter: EventFilter) -> Self {
-        Self { filter, read: self.cursor(), scan: None, undelivered: VecDeque::new(), ..self }
+        self.read_ahead.clear();
+        Self { filter, read: self.cursor(), undelivered: VecDeque::new(), ..self }
     }
 
     /// The place to resume from: every event before it was delivered or filtered out.
@@ -149,47 +152,79 @@ impl Subscription {
 
     /// Lets go of the files and the memory of a scan.
     pub(crate) fn rest(&mut self) {
-        self.scan = None;
+        self.read_ahead.clear();
     }
 
     /// Returns whether there was anything to read.
     fn read_more(&mut self) -> Result<bool> {
         let snapshot = self.store.snapshot()?;
         let erasure = snapshot.catalog().last_erasure();
-        let (mut scan, end) = match self.scan.take() {
-            Some((scan, end, known)) if known == erasure => (scan, end),
-            _ => {
+        let scan = match self.read_ahead.take().filter(|scan| scan.erasure == erasure) {
+            Some(scan) => scan,
+            None => {
                 self.read = self.read.checked(snapshot.catalog())?;
                 let (after, end) = (self.read.position, snapshot.catalog().position);
                 if after == end {
                     return Ok(false);
                 } else if let Some(logged) = snapshot.logged_events(after) {
-                    return self.take_page(logged.map(Ok), end).map(|()| true);
+                    return self.take_page(Page::read(logged.map(Ok)), end).map(|()| true);
                 }
-                (snapshot.events_for(&self.filter, after, end)?, end)
+                let room = self.read_ahead.wait_for_room(end.0 - after.0);
+                Scan { events: snapshot.events_for(&self.filter, after, end)?, end, erasure, room }
             }
         };
-        self.take_page(&mut scan, end)?;
-        self.scan = (self.read.position < end).then_some((scan, end, erasure));
+        let (page, scan) = self.read_ahead.read(scan, |events| Page::read(events))?;
+        self.take_page(page, scan.end)?;
+        if self.read.position < scan.end {
+            self.read_ahead.keep(scan);
+        }
         Ok(true)
     }
 
-    fn take_page(
-        &mut self,
-        events: impl Iterator<Item = Result<StoredEvent>>,
-        end: Position,
-    ) -> Result<()> {
-        let mut bytes = 0;
-        for event in events {
-            let event = event?;
-            (self.read.position, bytes) = (event.position, bytes + event.event.size());
-            self.undelivered.extend(Some(event).filter(|event| self.filter.passes(&event.event)));
-            if bytes >= PAGE_BYTES {
-                return Ok(());
-            }
+    /// `end` is the position that the page's source ends with.
+    fn take_page(&mut self, page: Page, end: Position) -> Result<()> {
+        if let Some(last) = page.events.last() {
+            self.read.position = last.position;
         }
-        self.read.position = end;
+        let passing = page.events.into_iter().filter(|event| self.filter.passes(&event.event));
+        self.undelivered.extend(passing);
+        match page.end {
+            PageEnd::Full => {}
+            PageEnd::Last => self.read.position = end,
+            PageEnd::Failed(error) => return Err(error),
+        }
         Ok(())
+    }
+}
+
+struct Page {
+    events: Vec<StoredEvent>,
+    end: PageEnd,
+}
+
+enum PageEnd {
+    Full,
+    Last,
+    Failed(Error),
+}
+
+impl Page {
+    fn read(mut source: impl Iterator<Item = Result<StoredEvent>>) -> Self {
+        let (mut events, mut bytes) = (Vec::new(), 0);
+        let end = loop {
+            match source.next() {
+                Some(Ok(event)) => {
+                    bytes += event.event.size();
+                    events.push(event);
+                }
+                Some(Err(error)) => break PageEnd::Failed(error),
+                None => break PageEnd::Last,
+            }
+            if bytes >= PAGE_BYTES {
+                break PageEnd::Full;
+            }
+        };
+        Self { events, end }
     }
 }
 

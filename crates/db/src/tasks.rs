@@ -4,43 +4,45 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use crossbeam_channel::{Receiver, after, never, select};
+use crossbeam_channel::{after, never, select};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::StreamExt;
-use reprise_model::{Error, ErrorKind, Result, StoredEvent};
+use reprise_model::{Error, Result, StoredEvent};
 use reprise_query::from_engine;
+use reprise_query::supervise::{Running, Terms, batch_bytes};
 use tokio::runtime::{Builder, Runtime};
 
 /// The planner recurses as deep as a statement has operators.
 pub const STACK_BYTES: usize = 256 << 20;
 const PAGE_ROWS: usize = 1024;
+const PAGE_BYTES: usize = 1 << 20;
 
 /// It starts its threads on first use.
 #[derive(Default)]
 pub struct Tasks(OnceLock<Result<Runtime>>);
 
-/// What may end a query before its result does.
-#[derive(Clone, Default)]
+/// What may end a statement before its result does.
+#[derive(Clone)]
 pub struct Budget {
     /// The time that it may take. Waiting for its reader does not count.
-    pub limit: Option<Duration>,
-    /// It ends when the other end of this is dropped.
-    pub cancelled: Option<Receiver<()>>,
+    limit: Option<Duration>,
     spent: Duration,
+    running: Arc<Running>,
 }
 
 impl Budget {
-    pub fn without_limit(&self) -> Self {
-        Self { limit: None, ..self.clone() }
+    pub fn new(running: Arc<Running>, limit: Option<Duration>) -> Self {
+        Self { limit, spent: Duration::ZERO, running }
     }
 }
 
 impl Tasks {
+    /// Runs work that has no limits, and that nobody can stop.
     pub fn run<T: Send + 'static>(
         &self,
         task: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        self.run_within(&mut Budget::default(), task)
+        self.run_within(&mut Budget::new(Terms::default().start(None), None), task)
     }
 
     pub fn run_within<T: Send + 'static>(
@@ -56,19 +58,28 @@ impl Tasks {
                 .map_err(Error::unavailable)
         };
         let runtime = self.0.get_or_init(start).as_ref().map_err(Error::clone)?;
-        let ((sender, receiver), started) = (crossbeam_channel::bounded(1), Instant::now());
-        let running = runtime.spawn(async move { drop(sender.send(task.await)) });
+        let running = &budget.running;
+        running.check()?;
+        let (sender, receiver) = crossbeam_channel::bounded(1);
+        let started = Instant::now();
+        let task = running.clone().scope(task);
+        let spawned = runtime.spawn(async move { drop(sender.send(task.await)) });
         let limit = budget.limit.unwrap_or_default();
         let expired =
             budget.limit.map_or_else(never, |limit| after(limit.saturating_sub(budget.spent)));
         let done = select! {
-            recv(receiver) -> done => done.unwrap_or_else(|_| Err(Error::bug("the query engine stopped"))),
-            recv(expired) -> _ => Err(Error::too_large(format!("the query took longer than its limit of {limit:?}"))),
-            recv(budget.cancelled.as_ref().unwrap_or(&never())) -> _ => Err(Error::new(ErrorKind::Cancelled, "the query was cancelled")),
+            recv(receiver) -> done => done.ok(),
+            recv(running.stop_channel()) -> _ => None,
+            recv(expired) -> _ => {
+                running.stop(Error::too_large(format!("the query took longer than its limit of {limit:?}")));
+                None
+            }
         };
-        running.abort();
+        spawned.abort();
         budget.spent += started.elapsed();
-        done
+        // A stop may also have made the work fail, and is the better reason.
+        running.check()?;
+        done.unwrap_or_else(|| Err(Error::bug("the query engine stopped")))
     }
 }
 
@@ -81,23 +92,29 @@ impl Drop for Tasks {
 /// A stream of batches as a blocking iterator. It ends after its first error.
 pub struct Batches {
     tasks: Arc<Tasks>,
-    budget: Budget,
-    stream: Option<SendableRecordBatchStream>,
+    /// Without them, a query that has ended is no longer listed.
+    unread: Option<(SendableRecordBatchStream, Budget)>,
 }
 
 impl Batches {
     pub fn new(tasks: &Arc<Tasks>, budget: Budget, stream: SendableRecordBatchStream) -> Self {
-        Self { tasks: tasks.clone(), budget, stream: Some(stream) }
+        Self { tasks: tasks.clone(), unread: Some((stream, budget)) }
     }
 
     /// The same rows, few enough at a time to be turned into values.
-    pub fn pages(self) -> impl Iterator<Item = Result<RecordBatch>> + Send {
-        self.flat_map(|batch| match batch {
-            Ok(batch) => (0..batch.num_rows())
-                .step_by(PAGE_ROWS)
-                .map(|start| Ok(batch.slice(start, PAGE_ROWS.min(batch.num_rows() - start))))
-                .collect(),
-            Err(error) => vec![Err(error)],
+    pub fn pages(mut self) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+        let mut rest: Option<RecordBatch> = None;
+        std::iter::from_fn(move || {
+            // After a stop the rest is dropped, and asking for the next batch gives the reason.
+            let is_wanted = self.unread.as_ref().is_some_and(|(_, it)| it.running.check().is_ok());
+            let batch = rest.take().filter(|_| is_wanted).map(Ok).or_else(|| self.next())?;
+            Some(batch.map(|batch| {
+                let rows = page_rows(&batch);
+                if rows < batch.num_rows() {
+                    rest = Some(batch.slice(rows, batch.num_rows() - rows));
+                }
+                batch.slice(0, rows)
+            }))
         })
     }
 
@@ -110,16 +127,25 @@ impl Batches {
     }
 }
 
+/// How many of a batch's first rows make a page.
+fn page_rows(batch: &RecordBatch) -> usize {
+    let mut rows = PAGE_ROWS.min(batch.num_rows());
+    while rows > 1 && batch_bytes(&batch.slice(0, rows)) > PAGE_BYTES {
+        rows /= 2;
+    }
+    rows
+}
+
 impl Iterator for Batches {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let mut stream = self.stream.take()?;
-        let next = self.tasks.run_within(&mut self.budget, async move {
+        let (mut stream, mut budget) = self.unread.take()?;
+        let next = self.tasks.run_within(&mut budget, async move {
             Ok(stream.next().await.transpose().map_err(from_engine)?.map(|batch| (batch, stream)))
         });
         Some(next.transpose()?.map(|(batch, stream)| {
-            self.stream = Some(stream);
+            self.unread = Some((stream, budget));
             batch
         }))
     }

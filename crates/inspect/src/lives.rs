@@ -10,6 +10,7 @@ use reprise_model::definition::EntityOrder;
 use reprise_model::{BusinessTime, Result};
 use reprise_query::fold::{Event, FOREVER, RowFold, StateRows};
 use reprise_query::from_engine;
+use reprise_query::supervise::check_stopped;
 use reprise_query::tables::FoldedTable;
 use reprise_store::{Column, Filter, Header, Moment, Scan};
 
@@ -44,6 +45,7 @@ impl Lives {
             zone: source.zone.clone(),
         };
         source.snapshot.scan(&scan, |rows| {
+            check_stopped()?;
             let events = self.fold.events(&rows).map_err(from_engine)?;
             let positions = rows.column(rows.num_columns() - 1).as_primitive::<Int64Type>();
             for (row, position) in positions.values().iter().enumerate() {

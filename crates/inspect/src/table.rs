@@ -4,13 +4,20 @@ use bigdecimal::BigDecimal;
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 use reprise_model::{Error, Result, limits};
+use reprise_query::supervise::{batch_bytes, check_stopped, reservation};
 use reprise_query::{Session, Value, from_engine, rows_of};
 
 pub type Row = Vec<Value>;
 
+/// An explanation holds several results at a time, and the keys of their rows.
+const COPIES: usize = 3;
+/// A batch is turned into values in parts, so that a stopped query ends between them.
+const ROWS_AT_A_TIME: usize = 8192;
+
 pub async fn run(session: &Session, plan: LogicalPlan) -> Result<Vec<Row>> {
     let mut batches = session.answer(session.frame(plan)).await?.rows;
     let mut rows = Vec::new();
+    let memory = reservation();
     while let Some(batch) = batches.try_next().await.map_err(from_engine)? {
         if rows.len() + batch.num_rows() > limits::EXPLAINED {
             return Err(Error::too_large(format!(
@@ -18,7 +25,13 @@ pub async fn run(session: &Session, plan: LogicalPlan) -> Result<Vec<Row>> {
                 limits::EXPLAINED
             )));
         }
-        rows.extend(rows_of(&batch, session.zone())?);
+        let values = batch.num_rows() * batch.num_columns() * size_of::<Value>();
+        memory.try_grow(COPIES * (values + batch_bytes(&batch))).map_err(from_engine)?;
+        for first in (0..batch.num_rows()).step_by(ROWS_AT_A_TIME) {
+            check_stopped()?;
+            let part = batch.slice(first, ROWS_AT_A_TIME.min(batch.num_rows() - first));
+            rows.extend(rows_of(&part, session.zone())?);
+        }
     }
     Ok(rows)
 }

@@ -57,5 +57,6 @@ pub fn engine_state_from(mut builder: SessionStateBuilder, zone: &Zone) -> Resul
     state.register_udaf(exact::exact_sum()).map_err(from_engine)?;
     state.register_udf(json_value::function()).map_err(from_engine)?;
     state.register_expr_planner(Arc::new(exact::DerivedAggregates)).map_err(from_engine)?;
+    crate::supervise::register_metered_functions(&mut state).map_err(from_engine)?;
     Ok(state)
 }

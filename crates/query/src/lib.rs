@@ -17,6 +17,7 @@ mod memory;
 mod row_expression;
 mod session;
 mod sql;
+pub mod supervise;
 pub mod tables;
 mod to_timestamp;
 mod value;

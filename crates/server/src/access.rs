@@ -6,8 +6,8 @@ use std::str::FromStr;
 use axum::extract::Request;
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::uri::Authority;
-use reprise_db::service::Scope;
 use reprise_db::service::replay::{Spec, Url};
+use reprise_db::service::{Caller, Scope};
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
 use subtle::ConstantTimeEq;
@@ -18,22 +18,27 @@ const SCOPES: [(&str, Scope); 3] =
 #[derive(Clone)]
 pub struct Token {
     secret: String,
-    grant: Grant,
+    scopes: u8,
 }
 
-/// One bit for each scope.
+/// What a request may do.
 #[derive(Clone, Copy)]
-pub struct Grant(u8);
+pub struct Grant {
+    /// One bit for each scope.
+    scopes: u8,
+    /// The place of its token among the server's.
+    token: usize,
+}
+
+const ALL_SCOPES: u8 = u8::MAX;
 
 impl Grant {
-    const ALL: Self = Self(u8::MAX);
-
-    fn of(scope: Scope) -> Self {
-        if scope == Scope::Admin { Self::ALL } else { Self(1 << scope as u8) }
+    pub fn caller(self) -> Caller {
+        if self.scopes == ALL_SCOPES { Caller::Admin } else { Caller::Token(self.token) }
     }
 
     pub fn require(self, scope: Scope) -> Result<()> {
-        if self.0 & (1 << scope as u8) == 0 {
+        if self.scopes & (1 << scope as u8) == 0 {
             return Err(Error::new(
                 ErrorKind::Forbidden,
                 format!("this needs a token with the scope {}", SCOPES[scope as usize].0),
@@ -45,15 +50,15 @@ impl Grant {
 
 impl Token {
     pub fn admin(secret: &str) -> Result<Self> {
-        Self::new(secret, Grant::ALL)
+        Self::new(secret, ALL_SCOPES)
     }
 
-    fn new(secret: &str, grant: Grant) -> Result<Self> {
+    fn new(secret: &str, scopes: u8) -> Result<Self> {
         let secret = secret.trim().to_owned();
         if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::invalid("a token must be one word of printable ASCII"));
         }
-        Ok(Self { secret, grant })
+        Ok(Self { secret, scopes })
     }
 }
 
@@ -68,20 +73,20 @@ impl FromStr for Token {
             )
         };
         let (scopes, place) = text.split_once('=').ok_or_else(misspelled)?;
-        let mut grant = Grant(0);
+        let mut granted = 0;
         for name in scopes.split(',') {
             let (_, scope) = SCOPES
                 .iter()
                 .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()))
                 .ok_or_else(misspelled)?;
-            grant.0 |= Grant::of(*scope).0;
+            granted |= if *scope == Scope::Admin { ALL_SCOPES } else { 1 << *scope as u8 };
         }
         let secret = match place.split_once(':') {
             Some(("env", name)) => std::env::var(name).map_err(Error::invalid),
             Some(("file", path)) => std::fs::read_to_string(path).map_err(Error::invalid),
             _ => return Err(misspelled()),
         };
-        secret.and_then(|secret| Self::new(&secret, grant)).map_err(|error| error.at(place))
+        secret.and_then(|secret| Self::new(&secret, granted)).map_err(|error| error.at(place))
     }
 }
 
@@ -100,18 +105,18 @@ impl Access {
 
     pub fn grant(&self, secret: Option<&str>) -> Result<Grant> {
         if self.is_open() {
-            return Ok(Grant::ALL);
+            return Ok(Grant { scopes: ALL_SCOPES, token: 0 });
         }
         let unauthenticated = |message| Error::new(ErrorKind::Unauthenticated, message);
         let secret = secret.ok_or_else(|| unauthenticated("the server wants a token: set REPRISE_TOKEN, or send 'Authorization: Bearer TOKEN'"))?;
         let matching = self
             .tokens
             .iter()
-            .filter(|token| token.secret.as_bytes().ct_eq(secret.as_bytes()).into());
+            .enumerate()
+            .filter(|(_, token)| token.secret.as_bytes().ct_eq(secret.as_bytes()).into());
         matching
-            .map(|token| token.grant.0)
-            .reduce(|one, other| one | other)
-            .map(Grant)
+            .map(|(place, token)| Grant { scopes: token.scopes, token: place })
+            .reduce(|first, other| Grant { scopes: first.scopes | other.scopes, ..first })
             .ok_or_else(|| unauthenticated("the server does not know this token"))
     }
 

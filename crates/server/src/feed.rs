@@ -1,5 +1,5 @@
 //! Subscriptions as streams. A page is read only when the one before has been taken, so a
-//! subscriber that stalls costs one page.
+//! subscriber that stalls costs one page, and what it has read ahead within the readers' budget.
 
 use std::time::Duration;
 
@@ -8,10 +8,11 @@ use reprise_db::service::{Feed, FeedRequest, Internals, Membership, Page, Scope,
 use reprise_model::consumer::Topic;
 use reprise_model::proto::{SubscribeRequest, subscribe_request};
 use reprise_model::{Error, EventFilter, Result};
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::Grant;
+use crate::jobs::{Job, Work};
 use crate::service::{Items, Service, blocking, shutting_down};
 
 /// For the commits of other processes, and for redeliveries that fall due.
@@ -22,7 +23,7 @@ struct Follower {
     news: watch::Receiver<()>,
     stopping: CancellationToken,
     follows: bool,
-    _turn: OwnedSemaphorePermit,
+    job: Job,
 }
 
 impl Service {
@@ -34,19 +35,22 @@ impl Service {
         follows: bool,
     ) -> Result<Items<Page>> {
         grant.require(Scope::Read)?;
-        let (request, turn) = (feed_request(request)?, self.stream_turn()?);
+        let request = feed_request(request)?;
+        let job = self.admit(grant, Work::Subscription).await?;
         let feed = Some(self.call(|database| Feed::new(database, request)).await?);
         let follower = Follower {
             feed,
             news: self.database.news(),
             stopping: self.stopping.clone(),
             follows,
-            _turn: turn,
+            job,
         };
         let pages = stream::try_unfold(follower, |mut follower| async move {
-            Ok::<_, Error>(
-                follower.next().await?.map(|pages| (stream::iter(pages).map(Ok), follower)),
-            )
+            follower.job.running().set_waiting_for_client(false);
+            follower.job.running().check()?;
+            let pages = follower.next().await?;
+            follower.job.running().set_waiting_for_client(true);
+            Ok::<_, Error>(pages.map(|pages| (stream::iter(pages).map(Ok), follower)))
         });
         Ok(pages.try_flatten().boxed())
     }

@@ -11,6 +11,7 @@ mod config;
 mod feed;
 mod grpc;
 mod http;
+mod jobs;
 mod listen;
 mod metrics;
 mod postgres;

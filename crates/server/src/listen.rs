@@ -18,6 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::access::Access;
 use crate::append::Appender;
 use crate::http::Problem;
+use crate::jobs::Lanes;
 use crate::metrics::Metrics;
 use crate::sequencer::Sequencer;
 use crate::service::Service;
@@ -120,11 +121,7 @@ fn new_service(database: &Database, config: &Config) -> Result<Service> {
         allowed_targets: config.allowed_targets.clone(),
         allowed_addresses: config.allowed.addresses.clone(),
     };
-    let bounded = database
-        .clone()
-        .with_query_timeout(config.query_timeout)
-        .with_query_memory(config.query_memory)?;
-    Ok(Service::new(bounded, access, appender, metrics))
+    Ok(Service::new(Lanes::new(database, config)?, access, appender, metrics))
 }
 
 fn stop_on_signal(service: &Service, handle: axum_server::Handle<SocketAddr>) -> Result<()> {

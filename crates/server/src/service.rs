@@ -1,30 +1,19 @@
 //! What all three protocols share: the store, and the bounds on the work that they give it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, future, stream};
+use futures::{StreamExt, TryStreamExt, future};
 use reprise_db::service::{Internals, Scope, Script, acknowledge, next_page};
 use reprise_db::{ColumnType, Database, QueryOptions, Rows, StoredEvent, Value};
-use reprise_model::{Error, ErrorKind, Result, limits, proto};
-use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::timeout;
-use tokio_stream::wrappers::ReceiverStream;
+use reprise_model::{Error, Result, proto};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::{Access, Grant};
 use crate::append::Appender;
+pub use crate::jobs::{Items, STALL};
+use crate::jobs::{Job, Lanes, Work};
 use crate::metrics::Metrics;
-
-const WAIT_FOR_TURN: Duration = Duration::from_secs(30);
-/// A result that nobody reads holds memory and files.
-pub const STALL: Duration = Duration::from_secs(300);
-
-pub type Items<T> = BoxStream<'static, Result<T>>;
-/// Hands on one item, and waits while the reader is behind.
-pub type Give<T> = Arc<dyn Fn(T) -> Result<()> + Send + Sync>;
 
 pub struct Service {
     pub database: Database,
@@ -33,8 +22,7 @@ pub struct Service {
     pub metrics: Arc<Metrics>,
     pub stopping: CancellationToken,
     pub body_budget: Semaphore,
-    queries: Arc<Semaphore>,
-    streams: Arc<Semaphore>,
+    lanes: Lanes,
 }
 
 /// A result whose first rows are known to have no error.
@@ -69,21 +57,15 @@ pub fn query_options(moment: proto::Moment) -> Result<QueryOptions> {
 }
 
 impl Service {
-    pub fn new(
-        database: Database,
-        access: Access,
-        appender: Appender,
-        metrics: Arc<Metrics>,
-    ) -> Self {
+    pub fn new(lanes: Lanes, access: Access, appender: Appender, metrics: Arc<Metrics>) -> Self {
         Self {
-            database,
+            database: lanes.database.clone(),
             access,
             appender,
             metrics,
             stopping: CancellationToken::new(),
             body_budget: Semaphore::new(crate::body::BYTES_IN_FLIGHT),
-            queries: Arc::new(Semaphore::new(limits::RUNNING_QUERIES)),
-            streams: Arc::new(Semaphore::new(limits::OPEN_STREAMS)),
+            lanes,
         }
     }
 
@@ -94,27 +76,8 @@ impl Service {
         self.database.write_failure().map_or(Ok(()), |error| Err(Error::unavailable(error)))
     }
 
-    pub async fn query_turn(&self) -> Result<OwnedSemaphorePermit> {
-        let turn = timeout(WAIT_FOR_TURN, self.queries.clone().acquire_owned())
-            .await
-            .ok()
-            .and_then(Result::ok);
-        turn.ok_or_else(|| {
-            Error::unavailable(format!(
-                "the server is busy with {} queries. Try again",
-                limits::RUNNING_QUERIES
-            ))
-        })
-    }
-
-    pub fn stream_turn(&self) -> Result<OwnedSemaphorePermit> {
-        let turn = self.streams.clone().try_acquire_owned();
-        turn.map_err(|_| {
-            Error::unavailable(format!(
-                "the server has its limit of {} open streams",
-                limits::OPEN_STREAMS
-            ))
-        })
+    pub async fn admit(&self, grant: Grant, work: Work<'_>) -> Result<Job> {
+        self.lanes.admit(grant, work).await
     }
 
     /// Short work, on a thread that may block.
@@ -126,41 +89,13 @@ impl Service {
         blocking(move || work(&database)).await
     }
 
-    /// Runs `work` on a thread that may block. Dropping the items cancels it.
-    pub fn produce<T: Send + 'static>(
-        &self,
-        turn: OwnedSemaphorePermit,
-        stall: Duration,
-        work: impl FnOnce(&Database, Give<T>) -> Result<()> + Send + 'static,
-    ) -> Items<T> {
-        let ((database, cancellation), (sender, receiver)) =
-            (self.database.cancellable(), mpsc::channel(1));
-        // Observers may outlive the work, and must not keep the stream open.
-        let (weak, runtime) = (sender.downgrade(), Handle::current());
-        let give = move |item| {
-            let cancelled = || Error::new(ErrorKind::Cancelled, "the result was not read in time");
-            let sender = weak.upgrade().ok_or_else(cancelled)?;
-            // A query's own threads report progress from within their runtime, where nothing may block on a future.
-            let (done, sent) = std::sync::mpsc::channel();
-            runtime.spawn(async move { done.send(sender.send_timeout(item, stall).await.is_ok()) });
-            sent.recv().unwrap_or(false).then_some(()).ok_or_else(cancelled)
-        };
-        let running = tokio::task::spawn_blocking(move || {
-            let _held = (turn, sender);
-            work(&database, Arc::new(give))
-        });
-        let failure = stream::once(async move {
-            let _held = cancellation;
-            running.await.map_err(Error::bug).flatten().err().map(Err)
-        });
-        ReceiverStream::new(receiver).map(Ok).chain(failure.filter_map(future::ready)).boxed()
-    }
-
     pub async fn table(
         &self,
+        grant: Grant,
+        work: Work<'_>,
         start: impl FnOnce(&Database) -> Result<Rows> + Send + 'static,
     ) -> Result<Table> {
-        let mut parts = self.produce(self.query_turn().await?, STALL, move |database, give| {
+        let mut parts = self.admit(grant, work).await?.produce(move |database, give| {
             let mut rows = start(database)?;
             let mut page = next_page(&mut rows)?;
             give(Part::Head(
@@ -184,7 +119,7 @@ impl Service {
     }
 
     pub async fn query(&self, grant: Grant, sql: String, options: QueryOptions) -> Result<Table> {
-        self.table(move |database| {
+        self.table(grant, Work::Query(&sql.clone()), move |database| {
             grant.require(Scope::of_script(&Script::parse(&sql)?))?;
             database.query_with(&sql, &options)
         })
@@ -194,8 +129,10 @@ impl Service {
     pub async fn state(&self, grant: Grant, entity: proto::EntityRequest) -> Result<Table> {
         grant.require(Scope::Read)?;
         let options = query_options(entity.moment.unwrap_or_default())?;
-        self.table(move |database| database.state(&entity.entity_type, &entity.entity_id, &options))
-            .await
+        self.table(grant, Work::Lookup, move |database| {
+            database.state(&entity.entity_type, &entity.entity_id, &options)
+        })
+        .await
     }
 
     pub async fn events_of(
@@ -205,7 +142,7 @@ impl Service {
     ) -> Result<Items<StoredEvent>> {
         grant.require(Scope::Read)?;
         let options = query_options(entity.moment.unwrap_or_default())?;
-        Ok(self.produce(self.query_turn().await?, STALL, move |database, give| {
+        Ok(self.admit(grant, Work::Lookup).await?.produce(move |database, give| {
             database
                 .events_of(&entity.entity_type, &entity.entity_id, &options)?
                 .try_for_each(|event| give(event?))

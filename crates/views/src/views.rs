@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, ErrorKind, Result, Version};
+use reprise_query::supervise::check_stopped;
 use reprise_store::{Handle, Moment, Snapshot, Store};
 
 use crate::instance::Instance;
@@ -184,7 +185,9 @@ impl Views {
         through: Moment,
     ) -> Result<Results> {
         let mut instance = Instance::logging_after(logged_after);
-        self.work(snapshot, plan, |work| work.advance(&mut instance, through, |_| Ok(())))?;
+        self.work(snapshot, plan, |work| {
+            work.advance(&mut instance, through, |_| check_stopped())
+        })?;
         Ok(instance.results)
     }
 

@@ -58,7 +58,7 @@ pub struct Serve {
     /// The longest that a client's query may work
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = interval)]
     query_timeout: Duration,
-    /// Memory for the sorts, joins, groups and entities of all queries together
+    /// Memory for all queries together. Beyond it they spill to temporary files, or fail
     #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = arguments::size)]
     query_memory: u64,
     /// How often the log is written to the Iceberg tables and the remote archive. It bounds what is lost with the machine

@@ -11,7 +11,7 @@ use super::sql::run_script;
 use crate::failure::{Failure, Result};
 use crate::output::Format;
 use crate::store::Store;
-use crate::terminal;
+use crate::{interrupt, terminal};
 
 pub fn run(store: &Store, mut options: QueryOptions, format: Format) -> Result {
     let failed =
@@ -42,7 +42,10 @@ pub fn run(store: &Store, mut options: QueryOptions, format: Format) -> Result {
             let statement = std::mem::take(&mut text);
             editor.add_history_entry(statement.trim_end()).map_err(failed)?;
             let _ = history.as_ref().map(|path| editor.append_history(path));
-            match run_script(store, statement, &mut options, format) {
+            // Only the end of the process stops a statement that writes.
+            let writes = Script::parse(&statement).is_ok_and(|script| script.writes());
+            let run = || run_script(store, statement, &mut options, format);
+            match if writes { run() } else { interrupt::catching(run) } {
                 Err(Failure::ClosedPipe) => return Ok(()),
                 Err(failure) => terminal::say(format!("error: {failure}")),
                 Ok(_) => {}

@@ -22,7 +22,7 @@ pub struct Worker {
     /// The address at which the caller and the other workers reach it. Port 0 takes a free one
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7430", value_parser = address)]
     listen: SocketAddr,
-    /// Memory for the sorts, joins, groups and entities of all queries together
+    /// Memory for all queries together. Beyond it they spill to temporary files, or fail
     #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = arguments::size)]
     query_memory: u64,
     #[command(flatten)]

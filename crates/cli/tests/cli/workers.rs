@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::process::Child;
+use std::time::Duration;
 
-use crate::support::{Folder, MAPPING};
+use crate::support::{Folder, MAPPING, finish};
 
 struct Worker {
     child: Child,
@@ -169,6 +170,35 @@ fn a_killed_worker_gives_an_error_that_names_it() {
     for message in [String::from_utf8(output.stderr).unwrap(), folder.fail(&command, 1)] {
         assert!(message.contains(&format!("the worker {url}: it does not answer")), "{message}");
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn workers_stop_when_their_caller_has_gone() {
+    let folder = shop();
+    let workers = LOGS.map(|log| Worker::start(&folder, log, ""));
+    let ticks_of = |worker: &Worker| -> u64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", worker.child.id())).unwrap();
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+    };
+    let ticks = || workers.iter().map(ticks_of).sum::<u64>();
+    let side = "(SELECT n + unnest(range(200)) AS n, status FROM history.orders)";
+    let endless = format!(
+        "SELECT count(*) FROM {side} a JOIN {side} b ON a.status = b.status AND a.n + b.n < 0"
+    );
+    let mut caller = folder.start(&format!("sql '{endless}' {}", flags_for(&workers)));
+    while ticks() < 300 {
+        assert!(caller.try_wait().unwrap().is_none(), "{}", finish(caller));
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    caller.kill().unwrap();
+    caller.wait().unwrap();
+    let is_idle = || {
+        let before = ticks();
+        std::thread::sleep(Duration::from_secs(1));
+        ticks() <= before + 1
+    };
+    assert!((0..20).any(|_| is_idle()));
 }
 
 #[test]

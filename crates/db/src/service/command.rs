@@ -6,7 +6,7 @@ use reprise_model::{Error, ErrorKind, Result, Zone};
 use reprise_replay::{DiffSpec, PlanRequest};
 use serde::{Deserialize, Serialize};
 
-use super::{Connect, Export, FeedRequest, Script};
+use super::{Connect, Export, FeedRequest, Script, Subject};
 use crate::{CheckOptions, Erasure, ImportOptions, Maintenance, QueryOptions, Value};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -132,6 +132,20 @@ impl Request {
             Self::Sql { .. } => self.scope().is_ok_and(|scope| scope == Scope::Admin),
             _ => matches!(self, Self::Void { .. } | Self::AddSchema | Self::Connect(_)),
         }
+    }
+
+    /// What `system.queries` shows of a request that is a query.
+    pub fn description(&self) -> Option<String> {
+        Some(match self {
+            Self::Sql { text, .. } => text.clone(),
+            Self::Explain(question) => question.description(),
+            Self::Export(export) if let Subject::Query(sql) = &export.subject => {
+                format!("export: {sql}")
+            }
+            Self::Export(_) => "export".to_owned(),
+            Self::Audit { .. } => "audit".to_owned(),
+            _ => return None,
+        })
     }
 
     pub fn scope(&self) -> Result<Scope> {

@@ -33,7 +33,11 @@ pub fn execute(
     reply: impl Fn(Reply) -> bool + Send + Sync + 'static,
 ) {
     let replies = Replies(Arc::new(reply));
-    let observed = database.clone().with_observer(Arc::new(replies.clone()));
+    let mut observed = database.clone().with_observer(Arc::new(replies.clone()));
+    if matches!(request, Request::Connect(_)) {
+        // A sink tries again after a query has timed out, so each of its queries stands alone.
+        observed.running = None;
+    }
     // A server tidies up by itself.
     let may_tidy = !database.is_served() && request.may_commit();
     let done = observed.answer(request, input, &replies);

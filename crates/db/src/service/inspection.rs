@@ -24,7 +24,7 @@ impl Inspect for Database {
             .bind(&[])?;
         let timezone = question.timezone.clone();
         let session = self.session(&QueryOptions { timezone, ..QueryOptions::default() })?;
-        self.tasks.run_within(&mut self.budget.clone(), async move {
+        self.tasks.run_within(&mut self.budget(), async move {
             reprise_inspect::explain(&session, &query, &question).await
         })
     }
@@ -38,7 +38,7 @@ impl Inspect for Database {
 
     fn audit(&self, audit: Audit, timezone: Option<Zone>) -> Result<Audited> {
         let session = self.session(&QueryOptions { timezone, ..QueryOptions::default() })?;
-        self.tasks.run_within(&mut self.budget.clone(), async move {
+        self.tasks.run_within(&mut self.budget(), async move {
             reprise_inspect::audit(&session, &audit).await
         })
     }

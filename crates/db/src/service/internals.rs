@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use reprise_model::{Error, RecordTime, Result, Zone};
+use reprise_query::supervise::{Caller, Running, SharedBudget};
 use reprise_query::workers::{self, Workers};
 use reprise_replay::Runs;
 use reprise_store::{Append, Receipt};
@@ -12,11 +13,6 @@ use tonic::service::Routes;
 
 use super::Allowed;
 use crate::Database;
-
-/// Dropping it cancels the queries of the [`Database`] that it came with.
-pub struct Cancellation {
-    _sender: crossbeam_channel::Sender<()>,
-}
 
 pub trait Internals {
     /// Queues an append without waiting. Some thread has to call [`Self::commit_queued`] afterwards.
@@ -34,7 +30,14 @@ pub trait Internals {
     /// Changes when a feed may have more to give.
     fn news(&self) -> watch::Receiver<()>;
 
-    fn cancellable(&self) -> (Database, Cancellation);
+    /// The same store, for one request that can be cancelled. With a text, `system.queries` lists it.
+    fn for_request(&self, caller: Caller, text: Option<&str>) -> (Database, Arc<Running>);
+
+    /// The same store, with queries that do not wait for the threads of its other handles.
+    fn with_own_threads(self) -> Database;
+
+    /// The same store, with so many bytes for what queries and subscriptions have read ahead.
+    fn with_reader_memory(self, bytes: u64) -> Database;
 
     fn needs_ticks(&self) -> Result<bool>;
 
@@ -88,10 +91,21 @@ impl Internals for Database {
         self.writer.news.subscribe()
     }
 
-    fn cancellable(&self) -> (Self, Cancellation) {
-        let ((sender, receiver), mut database) = (crossbeam_channel::bounded(0), self.clone());
-        database.budget.cancelled = Some(receiver);
-        (database, Cancellation { _sender: sender })
+    fn for_request(&self, caller: Caller, text: Option<&str>) -> (Self, Arc<Running>) {
+        let mut database = self.clone();
+        database.terms.caller = caller;
+        let running = database.terms.clone().start(text);
+        database.running = Some(running.clone());
+        (database, running)
+    }
+
+    fn with_own_threads(self) -> Self {
+        Self { tasks: Arc::default(), ..self }
+    }
+
+    fn with_reader_memory(mut self, bytes: u64) -> Self {
+        self.terms.readers = Some(SharedBudget::new(bytes as usize));
+        self
     }
 
     fn needs_ticks(&self) -> Result<bool> {

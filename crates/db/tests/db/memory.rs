@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use reprise_db::OnConflict;
 
-use crate::support::{Shop, many_orders, orders, orders_with, rows_of};
+use crate::support::{Shop, assert_fails, many_orders, orders, orders_with, rows_of};
 
 #[test]
 fn the_states_of_entities_spill() {
@@ -33,6 +33,48 @@ fn a_join_that_is_too_large_to_hash_is_sorted() {
         "SELECT count(*), sum(length(a.text) + length(b.text)) FROM {side} a JOIN {side} b USING (value)"
     );
     assert_eq!(rows_of(&limited, &sql), ["250000|500250000"]);
+}
+
+#[test]
+fn functions_windows_and_joins_give_within_a_limit_what_they_give_without_one() {
+    let shop = Shop::new();
+    shop.load(&many_orders(3000, 700));
+    let limited = shop.database.clone().with_query_memory(64 << 20).unwrap();
+    let wide = "(SELECT position, repeat(event_id, 5000) AS text FROM history.orders)";
+    for sql in [
+        "SELECT upper(note) || '-' || event_id, lpad(event_id, 7, 'é'), concat('a', 'b', note), \
+            split_part(note, 'e', 1), string_to_array(event_id, '1') || ['x'], \
+            regexp_match(event_id, '(1)(.)'), event_id LIKE '1' || '%' FROM history.orders",
+        "SELECT entity_id || '!', count(*) FROM history.orders GROUP BY entity_id || '!'",
+        "SELECT position, string_agg(event_id, ',') OVER w, lag(note) OVER w, first_value(note) OVER w \
+            FROM history.orders WINDOW w AS (PARTITION BY entity_id ORDER BY position)",
+        // These take a second attempt, with smaller batches.
+        &format!("SELECT position, md5(text || text) FROM {wide}"),
+        &format!(
+            "SELECT a.position, md5(text || b.value) FROM {wide} a \
+                JOIN range(3) b ON a.position % 1000 = b.value"
+        ),
+    ] {
+        let [mut within, mut whole] = [rows_of(&limited, sql), shop.rows(sql)];
+        within.sort();
+        whole.sort();
+        assert!(!whole.is_empty() && within == whole, "{sql}");
+    }
+    let texts = "SELECT levenshtein(repeat('a', 100000), repeat('b', 100000))";
+    assert_fails(limited.query(texts).unwrap().next().unwrap(), &["levenshtein", "too long"]);
+}
+
+#[test]
+fn rows_between_threads_wait_for_a_slow_consumer() {
+    let shop = Shop::new();
+    let limited = shop.database.clone().with_query_memory(64 << 20).unwrap();
+    // All rows have one key, and come to 200 MB.
+    let texts =
+        "(SELECT value / 200000 AS k, repeat('x', 1000 + value % 2) AS text FROM range(200000))";
+    let sql = format!(
+        "SELECT count(DISTINCT md5(md5(text) || a.value)) FROM range(200000) a JOIN {texts} b ON a.value = b.k"
+    );
+    assert_eq!(rows_of(&limited, &sql), ["2"]);
 }
 
 #[test]

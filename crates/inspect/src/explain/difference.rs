@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
+use reprise_model::Result;
 use reprise_query::Value;
+use reprise_query::supervise::check_stopped;
 
 use crate::table::{Row, key, key_of};
 
@@ -13,19 +15,26 @@ pub struct Difference {
 }
 
 impl Difference {
-    pub fn between(before: &[Row], after: &[Row]) -> Self {
+    pub fn between(before: &[Row], after: &[Row]) -> Result<Self> {
         let mut surplus: HashMap<String, i64> = HashMap::new();
         for (rows, sign) in [(before, -1), (after, 1)] {
-            rows.iter().for_each(|row| *surplus.entry(key(row)).or_default() += sign);
+            for row in rows {
+                check_stopped()?;
+                *surplus.entry(key(row)).or_default() += sign;
+            }
         }
         let mut only_in = |rows: &[Row], sign: i64| {
-            let is_surplus = |row: &&Row| {
-                let count = surplus.get_mut(&key(*row)).filter(|count| **count * sign > 0);
-                count.map(|count| *count -= sign).is_some()
-            };
-            rows.iter().filter(is_surplus).cloned().collect()
+            let mut found = Vec::new();
+            for row in rows {
+                check_stopped()?;
+                if let Some(count) = surplus.get_mut(&key(row)).filter(|count| **count * sign > 0) {
+                    *count -= sign;
+                    found.push(row.clone());
+                }
+            }
+            Result::Ok(found)
         };
-        Self { removed: only_in(before, -1), added: only_in(after, 1) }
+        Ok(Self { removed: only_in(before, -1)?, added: only_in(after, 1)? })
     }
 
     pub fn is_empty(&self) -> bool {

@@ -10,7 +10,9 @@ use datafusion::prelude::ident;
 use reprise_model::Result;
 use reprise_query::fold::{Output, StateRows};
 use reprise_query::from_engine;
+use reprise_query::supervise::check_stopped;
 use reprise_query::tables::FoldedTable;
+use reprise_query::to_engine;
 use reprise_store::column_of::longs;
 use reprise_store::{Filter, Header, Scan};
 
@@ -101,6 +103,7 @@ fn rows_of(table: FoldedTable, used: &Vec<usize>, changes: &Changes) -> Result<[
     let mut outputs = [(); 2].map(|()| Marked { rows: lives.fold.no_rows(), marks: Vec::new() });
     for (entity_id, life) in &lives.events {
         let show = |causes: &Positions, rows: &mut StateRows| {
+            check_stopped().map_err(to_engine)?;
             let is_there = |held: &&Held| {
                 cause_of(held).is_none_or(|it| causes.contains(&it) == (it == held.position))
             };

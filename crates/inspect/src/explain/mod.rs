@@ -51,6 +51,13 @@ pub struct Question {
     pub timezone: Option<Zone>,
 }
 
+impl Question {
+    /// How it is listed among the running queries.
+    pub fn description(&self) -> String {
+        format!("explain: {}", self.sql)
+    }
+}
+
 type Positions = BTreeSet<i64>;
 
 /// The query at the later moment, which can run on any part of the events in between.
@@ -93,7 +100,7 @@ pub async fn explain(session: &Session, query: &Query, question: &Question) -> R
     };
     let before = before.unwrap_or_else(|| without_events.clone());
     let mut explanation = Explanation::new(span, columns);
-    if !Difference::between(&before, &without_events).is_empty() {
+    if !Difference::between(&before, &without_events)?.is_empty() {
         explanation.other_causes = redefinitions;
         if explanation.other_causes.is_empty() {
             explanation.other_causes.push(causes::NO_EVENT.to_owned());
@@ -101,7 +108,7 @@ pub async fn explain(session: &Session, query: &Query, question: &Question) -> R
     }
     explanation.other_causes.extend(causes::erasures(snapshot, span, &inlined)?);
 
-    let by_events = Difference::between(&without_events, &after);
+    let by_events = Difference::between(&without_events, &after)?;
     let named = inquiry.name_events(&inlined, &by_events, &after).await?;
     if inquiry.changes.is_too_large {
         explanation.notes.push(format!(
@@ -115,7 +122,7 @@ pub async fn explain(session: &Session, query: &Query, question: &Question) -> R
         ));
     }
     explanation.is_exact = explanation.notes.is_empty();
-    let shown = Difference::between(&before, &after);
+    let shown = Difference::between(&before, &after)?;
     explanation.list_rows(shown, &by_events, &named, inlined.is_ordered(), question.limit);
     let listed = explanation.listed(&named, question.limit);
     explanation.events = causes::describe(&later, &inquiry.changes, &listed, &named.unproven)?;
@@ -142,7 +149,7 @@ impl Inquiry<'_> {
     async fn suffices(&self, events: &Positions, after: &[Row]) -> Result<bool> {
         match self.result_with(events).await {
             Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(false),
-            rows => Ok(Difference::between(&rows?, after).is_empty()),
+            rows => Ok(Difference::between(&rows?, after)?.is_empty()),
         }
     }
 

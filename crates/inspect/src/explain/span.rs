@@ -6,6 +6,7 @@ use std::iter::successors;
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use reprise_model::{Error, Position, Result, Version, limits};
+use reprise_query::supervise::check_stopped;
 use reprise_store::{Filter, Header, Moment, Scan, Snapshot};
 use roaring::RoaringTreemap;
 
@@ -83,6 +84,7 @@ impl Changes {
                 (BTreeMap::new(), Filter { after: span.after, ..Filter::default() });
             let headers = [Header::Position, Header::Supersedes];
             snapshot.scan(&Scan::of_headers(&entity_type, span.to, &headers, filter), |rows| {
+                check_stopped()?;
                 let longs = |column: usize| rows.column(column).as_primitive::<Int64Type>();
                 all.extend(longs(0).values().iter().map(|position| *position as u64));
                 if all.len() <= limits::EXPLAINED as u64 {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bigdecimal::{BigDecimal, Zero};
 use reprise_model::{ErrorKind, Result};
+use reprise_query::supervise::check_stopped;
 use reprise_query::{Value, from_engine};
 
 use super::Positions;
@@ -128,6 +129,7 @@ impl Trace {
         let mut by_event: BTreeMap<i64, Amounts> = BTreeMap::new();
         for delta in deltas {
             for row in table::run(&inlined.session, delta.plan).await? {
+                check_stopped()?;
                 let [.., cause, sign] = &row[..] else { continue };
                 self.add(by_event.entry(whole(cause)).or_default(), &row, whole(sign));
             }

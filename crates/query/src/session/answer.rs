@@ -12,10 +12,10 @@ use futures::TryStreamExt;
 use reprise_model::definition::View;
 use reprise_model::{Error, Result};
 
-use super::{Session, joins};
+use super::{Session, attempts};
 use crate::sql::postgres;
-use crate::workers::{self, Workers};
-use crate::{Query, from_engine};
+use crate::supervise::Running;
+use crate::{Query, from_engine, workers};
 
 /// A result on its way.
 pub struct Answer {
@@ -32,7 +32,7 @@ impl Session {
         match frame.logical_plan() {
             LogicalPlan::Explain(explain) if self.workers.is_some() => {
                 let query = DataFrame::new(self.context.state(), (*explain.plan).clone());
-                let stages = workers::display(&*self.physical_plan(&query).await?.0);
+                let stages = workers::display(&*self.physical_plan(&query).await?);
                 return self.texts([("plan", stages.lines().map(str::to_owned).collect())]).await;
             }
             LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => {}
@@ -80,29 +80,25 @@ impl Session {
         Ok(Answer { columns, rows: self.execute(frame).await?, notices: self.notices() })
     }
 
-    async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {
-        let (plan, task) = self.physical_plan(&frame).await?;
-        let task = Arc::new(self.runtime.iter().cloned().fold(task, TaskContext::with_runtime));
-        let rows = execute_stream(plan.clone(), task.clone()).map_err(from_engine)?;
-        Ok(match task.session_config().get_extension::<Workers>() {
-            Some(workers) => workers.watch(rows),
-            None if self.runtime.is_some() && joins::hashes(&plan) => {
-                joins::sorting_if_too_large(rows, frame, task)
-            }
-            None => rows,
-        })
+    /// The rows of a frame, within the limits of the query that this task works for.
+    pub async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {
+        if let Some(workers) = &self.workers
+            && let Some((plan, task)) = workers.plan(&frame, &self.tables).await?
+        {
+            let task = Running::current_memory().into_iter().fold(task, TaskContext::with_runtime);
+            let rows = execute_stream(plan, Arc::new(task)).map_err(from_engine)?;
+            return Ok(workers.clone().watch(rows));
+        }
+        attempts::execute(frame).await.map_err(from_engine)
     }
 
-    async fn physical_plan(
-        &self,
-        frame: &DataFrame,
-    ) -> Result<(Arc<dyn ExecutionPlan>, TaskContext)> {
+    async fn physical_plan(&self, frame: &DataFrame) -> Result<Arc<dyn ExecutionPlan>> {
         if let Some(workers) = &self.workers
-            && let Some(shared) = workers.plan(frame, &self.tables).await?
+            && let Some((shared, _)) = workers.plan(frame, &self.tables).await?
         {
             return Ok(shared);
         }
-        Ok((frame.create_physical_plan().await.map_err(from_engine)?, frame.task_ctx()))
+        frame.create_physical_plan().await.map_err(from_engine)
     }
 
     pub(super) async fn collect(&self, frame: DataFrame) -> Result<Vec<RecordBatch>> {

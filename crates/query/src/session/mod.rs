@@ -1,16 +1,15 @@
 //! Plans and starts one statement on one snapshot.
 
 mod answer;
+mod attempts;
 mod bounds;
 mod entity;
-mod joins;
 mod plan;
 
 use std::sync::{Arc, OnceLock};
 
 use chrono::{DateTime, Utc};
 use datafusion::catalog::TableProvider;
-use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
 use reprise_model::{KnownAt, Result, Zone};
@@ -33,8 +32,6 @@ pub struct Session {
     known_at: Option<KnownAt>,
     /// What `now()` is in [`Self::frame`]. Sessions that are like each other share it.
     now: Arc<OnceLock<Option<DateTime<Utc>>>>,
-    /// Its memory pool, if queries share one.
-    pub runtime: Option<Arc<RuntimeEnv>>,
     pub workers: Option<Arc<Workers>>,
     /// For finding a query's columns while the values of its parameters are not known.
     pub ignores_time_clauses: bool,
@@ -74,7 +71,6 @@ impl Session {
             point,
             known_at,
             now: Arc::default(),
-            runtime: None,
             workers: None,
             ignores_time_clauses: false,
         })
@@ -93,7 +89,7 @@ impl Session {
         views: Arc<dyn ViewProvider>,
     ) -> Result<Self> {
         let mut like = Self::new(snapshot, Some(self.zone().clone()), None, Some(known_at), views)?;
-        (like.runtime, like.now) = (self.runtime.clone(), self.now.clone());
+        like.now = self.now.clone();
         Ok(self.tables.runs.get().cloned().into_iter().fold(like, Self::with_runs))
     }
 

@@ -48,6 +48,8 @@ pub enum Statement {
         dry_run: bool,
     },
     Tick,
+    /// It holds an id from `system.queries`.
+    CancelQuery(i64),
     CreateView {
         view: View,
         if_exists: IfExists,
@@ -96,6 +98,7 @@ impl Statement {
                 | Self::ShowTables
                 | Self::ShowViews(_)
                 | Self::SetZone(_)
+                | Self::CancelQuery(_)
         )
     }
 }
@@ -193,6 +196,8 @@ fn parse(tokens: &[TokenWithSpan], text: &str) -> Result<Statement> {
     } else if words.skip("CALL tick") {
         words.expect(&Token::LParen).and_then(|()| words.expect(&Token::RParen))?;
         Statement::Tick
+    } else if words.skip("CALL cancel_query") {
+        Statement::CancelQuery(words.query_id()?)
     } else if words.skip("CALL") {
         words.call()?
     } else if words.skip("SET TIME ZONE") || words.skip("SET TIMEZONE") {
@@ -289,6 +294,14 @@ impl Words<'_> {
         Ok(ExternalTable { name, format, location: self.text("a folder or a URL in quotes")? })
     }
 
+    fn query_id(&mut self) -> Result<i64> {
+        const WANTED: &str = "the id of a query, from system.queries";
+        self.expect(&Token::LParen)?;
+        let id = self.text(WANTED)?;
+        self.expect(&Token::RParen)?;
+        id.parse().map_err(|_| Error::invalid(format!("{} is not {WANTED}", quote(&id))))
+    }
+
     fn call(&mut self) -> Result<Statement> {
         let procedures = [
             ("expire_snapshots", Procedure::ExpireSnapshots { retention: None }),
@@ -306,7 +319,12 @@ impl Words<'_> {
                 names::alternatives(
                     &name,
                     "procedures",
-                    known.chain(["tick", "retry_dead_letters", "discard_dead_letters"])
+                    known.chain([
+                        "tick",
+                        "cancel_query",
+                        "retry_dead_letters",
+                        "discard_dead_letters"
+                    ])
                 )
             ))
         };

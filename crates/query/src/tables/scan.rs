@@ -25,6 +25,8 @@ use crate::workers::{Workers, schema_in_bytes};
 
 /// Below this a second thread costs more than it saves. One thread also keeps rows in order.
 const PIECES_PER_PARTITION: usize = 2;
+/// A scan of no more rows or entities never waits for the memory that readers share.
+const SMALL_SCAN: usize = 4096;
 
 /// What a scan reads. It names no file, so it means the same on any later snapshot.
 #[derive(Clone, Serialize, Deserialize)]
@@ -108,6 +110,11 @@ impl ScanExec {
 
     pub fn partitions(&self) -> usize {
         self.properties.partitioning.partition_count()
+    }
+
+    pub fn is_large(&self) -> bool {
+        let entities = self.wanted.filter.entity_ids.as_ref();
+        rows_of(&self.plan) > SMALL_SCAN as u64 && entities.is_none_or(|ids| ids.len() > SMALL_SCAN)
     }
 
     pub fn pieces(&self) -> usize {

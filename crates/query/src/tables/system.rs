@@ -18,9 +18,10 @@ use reprise_store::SystemRows;
 use reprise_store::column_of::{longs, texts, times};
 
 use super::{Source, connectors};
+use crate::supervise::Running;
 use crate::{from_engine, to_engine};
 
-pub const NAMES: [&str; 15] = [
+pub const NAMES: [&str; 16] = [
     "attempts",
     "connectors",
     "consumers",
@@ -30,6 +31,7 @@ pub const NAMES: [&str; 15] = [
     "files",
     "offsets",
     "parked",
+    "queries",
     "runs",
     "schemas",
     "snapshots",
@@ -58,6 +60,7 @@ pub fn table(name: &str, source: &Source) -> Result<Arc<dyn TableProvider>> {
         "dead_letters" => connectors::dead_letters(source.snapshot.catalog(), &source.zone)?,
         "external_tables" => external_tables(source)?,
         "offsets" => connectors::offsets(source.snapshot.catalog())?,
+        "queries" => Running::listing(&source.zone)?,
         _ => parked(source)?,
     };
     in_memory(rows)

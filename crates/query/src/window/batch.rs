@@ -16,6 +16,9 @@ use datafusion::prelude::ident;
 
 use super::{END, START, Shape, WindowCall, Windows};
 
+/// The function that lists the windows of each row.
+pub const EXPANSION: &str = "windows_of";
+
 impl WindowCall {
     pub fn into_plan(self) -> Result<LogicalPlan> {
         let kept: Vec<Expr> = self.input.schema().columns().into_iter().map(Expr::Column).collect();
@@ -109,11 +112,25 @@ pub fn inner_functions() -> [ScalarUDF; 4] {
     [Part::Slice, Part::All, Part::Start, Part::End].map(function)
 }
 
+fn windows_in(argument: &ColumnarValue) -> Result<Windows> {
+    let grid = ScalarValue::try_from_array(&argument.to_array(1)?, 0)?;
+    serde_json::from_str(grid.try_as_str().flatten().unwrap_or_default())
+        .map_err(|error| internal_datafusion_err!("{error}"))
+}
+
+/// How many windows a call of [`EXPANSION`] lists for all its rows together.
+pub fn expanded_rows(arguments: &[ColumnarValue], rows: usize) -> Result<i64> {
+    let windows = windows_in(&arguments[1])?;
+    let times = arguments[0].to_array(rows)?;
+    let slices = times.as_primitive::<Int64Type>().iter().flatten().map(|it| windows.slice_of(it));
+    Ok(slices.map(|slice| windows.last_window(slice) - slice + 1).sum())
+}
+
 impl ScalarUDFImpl for GridFunction {
     fn name(&self) -> &str {
         match self.part {
             Part::Slice => "window_of",
-            Part::All => "windows_of",
+            Part::All => EXPANSION,
             Part::Start => "start_of",
             Part::End => "end_of",
         }
@@ -134,10 +151,7 @@ impl ScalarUDFImpl for GridFunction {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let values = call.args[0].to_array(call.number_rows)?;
         let values = values.as_primitive::<Int64Type>();
-        let grid = ScalarValue::try_from_array(&call.args[1].clone().into_array(1)?, 0)?;
-        let windows: &Windows =
-            &serde_json::from_str(grid.try_as_str().flatten().unwrap_or_default())
-                .map_err(|error| internal_datafusion_err!("{error}"))?;
+        let windows = &windows_in(&call.args[1])?;
         let each = |function: fn(&Windows, i64) -> i64| {
             let results = values.iter().map(|value| value.map(|value| function(windows, value)));
             Arc::new(results.collect::<Int64Array>()) as ArrayRef

@@ -17,7 +17,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuil
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
 use reprise_model::{Error, Result, Zone};
 
-pub(crate) use self::batch::inner_functions;
+pub(crate) use self::batch::{EXPANSION, expanded_rows, inner_functions};
 pub use self::grid::{Length, Windows};
 use crate::tables::Tables;
 use crate::{from_engine, to_engine};

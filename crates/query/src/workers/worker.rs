@@ -48,5 +48,5 @@ fn state_for(query: WorkerQueryContext, codec: Codec, channels: Channels) -> Res
     {
         state.register_udf(Arc::new(function))?;
     }
-    Ok(state)
+    crate::supervise::supervise_stage(state)
 }

@@ -10,6 +10,7 @@ use datafusion::error::Result as EngineResult;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::functions_aggregate::expr_fn::{max, min};
 use datafusion::prelude::{DataFrame, Expr, cast, ident, lit, when};
+use futures::TryStreamExt;
 use reprise_model::definition::EntityOrder;
 use reprise_model::{BusinessTime, Error, Result};
 use reprise_query::{Answer, Session, from_engine};
@@ -128,7 +129,7 @@ impl Selected {
         };
         let mut parts = Vec::new();
         for frame in frames().map_err(from_engine)? {
-            parts.push(frame.execute_stream().await.map_err(from_engine)?);
+            parts.push(session.execute(frame).await?);
         }
         let head = Head {
             version,
@@ -161,7 +162,9 @@ impl Selected {
                 .filter(condition.clone())
                 .and_then(|events| events.limit(0, Some(1)))
                 .map_err(from_engine)?;
-            unmet.extend((meeting.count().await.map_err(from_engine)? == 0).then_some(*flag));
+            if session.execute(meeting).await?.try_next().await.map_err(from_engine)?.is_none() {
+                unmet.push(*flag);
+            }
         }
         let flags = match &unmet[..] {
             [] if selection.shard.is_some() => "the selection and --shard together".to_owned(),

@@ -5,7 +5,6 @@
 
 use std::io::{self, Read, Seek};
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future, stream};
@@ -15,7 +14,8 @@ use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::access::Grant;
-use crate::service::{Items, STALL, Service, blocking, shutting_down};
+use crate::jobs::Work;
+use crate::service::{Items, Service, blocking, shutting_down};
 
 pub async fn execute(
     service: Arc<Service>,
@@ -45,19 +45,23 @@ pub async fn execute(
         ),
         _ => Box::new(SyncIoBridge::new(input)),
     };
-    // These go at their reader's pace, however slow.
-    let is_paced = matches!(request, Request::Tail { .. } | Request::Plan(_) | Request::Connect(_));
-    let (turn, stall) = if is_paced {
-        (service.stream_turn()?, Duration::MAX)
-    } else {
-        (service.query_turn().await?, STALL)
+    let description = request.description();
+    let work = match (&request, &description) {
+        (_, Some(text)) => Work::Query(text),
+        (Request::State { .. } | Request::History { .. } | Request::Blame { .. }, _) => {
+            Work::Lookup
+        }
+        (Request::Tail { .. }, _) => Work::Subscription,
+        (Request::Plan(_) | Request::Connect(_), _) => Work::Paced,
+        _ => Work::Command,
     };
-    let replies = service.produce(turn, stall, move |database, give| {
+    let is_endless = matches!(work, Work::Subscription | Work::Paced);
+    let replies = service.admit(grant, work).await?.produce(move |database, give| {
         let send = move |reply: Reply| reply.encode().and_then(&*give).is_ok();
         reprise_db::service::execute(database, request, input, send);
         Ok(())
     });
-    if !is_paced {
+    if !is_endless {
         return Ok(replies);
     }
     let stopping = service.stopping.clone();

@@ -21,6 +21,7 @@ use self::calls::{method, server_stream, unary};
 pub use self::messages::append_response;
 use crate::access::Grant;
 use crate::append::BoundedRequest;
+use crate::jobs::Work;
 use crate::service::{Items, Service, query_options, shutting_down};
 
 const SERVICE: &str = "replay.v1.EventStore";
@@ -101,7 +102,8 @@ async fn append_stream(
     mut requests: Items<BoundedRequest>,
 ) -> Result<Items<proto::AppendResult>> {
     grant.require(Scope::Append)?;
-    let (turn, (sender, submitted)) = (service.stream_turn()?, mpsc::channel(APPENDS_IN_FLIGHT));
+    let turn = service.admit(grant, Work::Paced).await?;
+    let (sender, submitted) = mpsc::channel(APPENDS_IN_FLIGHT);
     tokio::spawn(async move {
         let _held = turn;
         while let Some(request) = service

@@ -6,8 +6,9 @@ use axum::extract::{RawQuery, State};
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use reprise_db::Value;
+use reprise_db::service::inspect::Question;
 use reprise_db::service::{Inspect, Internals, Scope, object};
+use reprise_db::{Database, Value};
 use reprise_model::json::{self, Json};
 use reprise_model::{Error, Result, event_json, limits, proto};
 use serde::Deserialize;
@@ -16,7 +17,8 @@ use serde_json::value::RawValue;
 use super::arguments::{self, Arguments, InPath, MOMENT, in_path};
 use super::{Answer, JSON, Shared};
 use crate::access::Grant;
-use crate::service::{Items, STALL, query_options};
+use crate::jobs::Work;
+use crate::service::{Items, query_options};
 
 /// So much of a result is held back, so that an error within it still gets its status.
 const HELD_BYTES: usize = 4 << 20;
@@ -131,8 +133,8 @@ pub async fn blame(
     grant.require(Scope::Read)?;
     let proto::EntityRequest { entity_type, entity_id, moment } = entity(path, query)?;
     let options = query_options(moment.unwrap_or_default())?;
-    let table =
-        service.table(move |database| database.blame(&entity_type, &entity_id, &options)).await?;
+    let blame = move |database: &Database| database.blame(&entity_type, &entity_id, &options);
+    let table = service.table(grant, Work::Lookup, blame).await?;
     let rows = table.pages.try_concat().await?;
     let objects = rows.into_iter().map(move |row| Ok(object(&table.columns, &row)));
     array("[".to_owned(), stream::iter(objects).boxed(), "]").await
@@ -144,11 +146,9 @@ pub async fn explain(
     body: Bytes,
 ) -> Answer {
     grant.require(Scope::Read)?;
-    let question = arguments::json_body(&body)?;
-    let json = service.produce(service.query_turn().await?, STALL, move |database, give| {
-        give(database.explain(question)?.to_json())
-    });
-    Ok(super::json(json.try_collect::<String>().await?))
+    let question: Question = arguments::json_body(&body)?;
+    let job = service.admit(grant, Work::Query(&question.description())).await?;
+    Ok(super::json(job.run(move |database| Ok(database.explain(question)?.to_json())).await?))
 }
 
 pub async fn history(
@@ -168,17 +168,19 @@ pub async fn history(
 }
 
 /// An error after the held part breaks the connection, so that no client takes a part for the whole.
-async fn array(mut held: String, elements: Items<String>, end: &'static str) -> Answer {
+async fn array(head: String, elements: Items<String>, end: &'static str) -> Answer {
     let separated = elements.enumerate().map(|(index, element)| {
         element.map(|element| if index == 0 { element } else { format!(",{element}") })
     });
     let mut rest = separated.chain(stream::iter([Ok(end.to_owned())]));
-    while held.len() < HELD_BYTES {
-        match rest.try_next().await? {
-            Some(text) => held += &text,
-            None => return Ok(super::json(held)),
-        }
+    // Each part is freed once it is written, so a client that stalls leaves little behind.
+    let mut held_bytes = head.len();
+    let mut held = vec![head];
+    while held_bytes < HELD_BYTES {
+        let Some(text) = rest.try_next().await? else { return Ok(super::json(held.concat())) };
+        held_bytes += text.len();
+        held.push(text);
     }
     let rest = rest.inspect_err(|error| tracing::warn!(%error, "a result was cut short"));
-    Ok(super::json(Body::from_stream(stream::iter([Ok(held)]).chain(rest))))
+    Ok(super::json(Body::from_stream(stream::iter(held).map(Ok).chain(rest))))
 }

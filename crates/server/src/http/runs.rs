@@ -13,6 +13,7 @@ use serde::Deserialize;
 use super::arguments::{Arguments, InPath, in_path, json_body};
 use super::{Answer, Shared};
 use crate::access::Grant;
+use crate::jobs::Work;
 
 pub async fn start(
     State(service): Shared,
@@ -30,7 +31,7 @@ pub async fn start(
     }
     let (resumed, turn, own) = (
         Arguments::new(query, &["resume"])?.one::<String>("resume")?,
-        service.stream_turn()?,
+        service.admit(grant, Work::Paced).await?,
         service.clone(),
     );
     let starting = service.call(move |database| {
@@ -99,7 +100,7 @@ pub async fn diff(
         ignore_order: arguments.or_default("ignore_order")?,
         ..DiffSpec::default()
     };
-    let _turn = service.query_turn().await?;
+    let _turn = service.admit(grant, Work::Command).await?;
     Ok(Json(service.call(move |database| database.runs().diff(&spec)).await?).into_response())
 }
 

@@ -3,6 +3,7 @@
 //! `pgwire` reads and writes the messages. The session is our own, because its handlers hold a whole
 //! result in memory and take messages of a gigabyte.
 
+mod peer;
 mod session;
 mod settings;
 mod socket;

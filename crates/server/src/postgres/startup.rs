@@ -17,6 +17,7 @@ use reprise_model::{Error, ErrorKind, Result, limits};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::peer::Peer;
 use super::session::Session;
 use super::socket::Socket;
 use crate::access::Grant;
@@ -40,6 +41,7 @@ struct Greeted {
 
 impl Port {
     pub async fn serve(&self, stream: TcpStream, is_full: bool) -> Result<()> {
+        let peer = Peer::of(&stream).map_err(Error::unavailable)?;
         let Some(Greeted { mut socket, is_encrypted, key: (id, secret) }) =
             timeout(TIMEOUT, self.greet(stream)).await.map_err(Error::unavailable)??
         else {
@@ -63,7 +65,7 @@ impl Port {
             let (cancels, _registered) = self.cancels.register(id, secret.clone());
             socket.send(Backend::Authentication(Authentication::Ok)).await?;
             socket.send(Backend::BackendKeyData(BackendKeyData::new(id, secret))).await?;
-            Session::new(&self.service, &mut socket, grant).run(&cancels).await
+            Session::new(&self.service, &mut socket, grant).run(&cancels, &peer).await
         };
         match served.await {
             Err(error) => socket.error("FATAL", &error).await.and(Err(error)),

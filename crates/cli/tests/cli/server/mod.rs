@@ -6,6 +6,7 @@ mod commands;
 mod limits;
 mod operations;
 mod postgres;
+mod queries;
 mod schemas;
 mod subscriptions;
 
@@ -64,8 +65,18 @@ impl Server {
 
     #[cfg(target_os = "linux")]
     pub fn resident_bytes(&self) -> u64 {
+        self.bytes_in_status("VmRSS:")
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn peak_bytes(&self) -> u64 {
+        self.bytes_in_status("VmHWM:")
+    }
+
+    #[cfg(target_os = "linux")]
+    fn bytes_in_status(&self, label: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(label)).unwrap();
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
     }
 

@@ -12,6 +12,7 @@ use reprise_db::{ColumnType, Value};
 use reprise_model::{Error, Result};
 
 use super::Session;
+use crate::jobs::Work;
 use crate::postgres::settings::{Command, Shown};
 use crate::postgres::values::{self, Layout};
 use crate::service::{Items, Table};
@@ -150,7 +151,7 @@ impl Session<'_> {
         let (grant, mut options) = (self.grant, self.options.clone());
         let is_read_only =
             self.transaction.as_ref().is_some_and(|transaction| transaction.is_read_only);
-        let _turn = self.service.query_turn().await?;
+        let job = self.service.admit(grant, Work::Query(&text)).await?;
         let run = move |database: &reprise_db::Database| {
             let mut script = Script::parse(&text)?;
             grant.require(Scope::of_script(&script))?;
@@ -164,7 +165,7 @@ impl Session<'_> {
             let report = rows.next().transpose()?.map(|row| object(rows.columns(), &row));
             Ok((writes, options, rows.notices().iter().cloned().chain(report).collect::<Vec<_>>()))
         };
-        let (writes, options, notices) = self.service.call(run).await?;
+        let (writes, options, notices) = job.run(run).await?;
         self.options = options;
         self.transaction.iter_mut().for_each(|transaction| transaction.has_written |= writes);
         for notice in notices {

@@ -12,6 +12,7 @@ use reprise_model::{Error, Result};
 
 use super::commands::Cursor;
 use super::{Session, parse};
+use crate::jobs::Work;
 use crate::postgres::settings::Command;
 use crate::postgres::values::{self, Layout};
 use crate::service::blocking;
@@ -117,11 +118,10 @@ impl Session<'_> {
                 let mut options = self.options.clone();
                 options.parameters =
                     statement.parameter_types.iter().copied().map(values::stand_in).collect();
-                let _turn = self.service.query_turn().await?;
-                let rows = self
-                    .service
-                    .call(move |database| Script::parse(&text)?.describe_next(database, &options))
-                    .await?;
+                let job = self.service.admit(self.grant, Work::Query(&text)).await?;
+                let rows = job
+                    .run(move |database| Script::parse(&text)?.describe_next(database, &options));
+                let rows = rows.await?;
                 *statement.described.lock() = Some(rows.types().to_vec());
                 Some(Layout::new(rows.columns(), rows.types(), &[])?)
             }

@@ -17,6 +17,7 @@ use reprise_model::{Error, ErrorKind, Result};
 
 use self::commands::Transaction;
 use self::extended::{Portal, Prepared};
+use super::peer::Peer;
 use super::settings::{Command, FIXED};
 use super::socket::Socket;
 use crate::access::Grant;
@@ -59,7 +60,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub async fn run(mut self, cancels: &ConnectionHandle) -> Result<()> {
+    pub async fn run(mut self, cancels: &ConnectionHandle, peer: &Peer) -> Result<()> {
         for (name, value) in FIXED {
             self.tell(name, value).await?;
         }
@@ -85,6 +86,7 @@ impl<'a> Session<'a> {
             let done = tokio::select! {
                 done = self.answer(message) => done,
                 Ok(()) = cancelled => Err(Error::new(ErrorKind::Cancelled, "the query was cancelled")),
+                () = peer.gone() => return Ok(()),
             };
             if let Err(error) = done {
                 self.socket.error("ERROR", &error).await?;
