@@ -1,6 +1,8 @@
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
+use crate::dialect::types::{Kind, NUMERIC};
+
 /// What a result's column holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -16,7 +18,7 @@ pub enum ColumnType {
     Float,
     /// Text, and whatever has no other type here.
     Text,
-    /// Times.
+    /// Times: instants, which are shown in the query's zone.
     Time,
     /// Dates, which come as text.
     Date,
@@ -24,10 +26,26 @@ pub enum ColumnType {
     List,
     /// Maps and structs.
     Map,
+    /// Dates with a time of day and no zone, which come as text such as `2024-03-15T10:00:00`.
+    Timestamp,
+    /// Times of day, which come as text.
+    TimeOfDay,
+    /// Intervals, which come as text such as `3 days 04:05:06`.
+    Interval,
+    /// These are kinds of [`Self::Integer`], [`Self::Float`] and [`Self::Decimal`], which only
+    /// PostgreSQL's clients and a spreadsheet are told apart.
+    #[doc(hidden)]
+    Integer16,
+    #[doc(hidden)]
+    Integer32,
+    #[doc(hidden)]
+    Float32,
+    #[doc(hidden)]
+    Quotient,
 }
 
 impl ColumnType {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 15] = [
         Self::Bool,
         Self::Integer,
         Self::Decimal,
@@ -37,36 +55,58 @@ impl ColumnType {
         Self::Date,
         Self::List,
         Self::Map,
+        Self::Timestamp,
+        Self::TimeOfDay,
+        Self::Interval,
+        Self::Integer16,
+        Self::Integer32,
+        Self::Float32,
     ];
 
     /// The name in lower case, such as `decimal`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Bool => "bool",
-            Self::Integer => "integer",
-            Self::Decimal => "decimal",
-            Self::Float => "float",
+            Self::Integer | Self::Integer16 | Self::Integer32 => "integer",
+            Self::Decimal | Self::Quotient => "decimal",
+            Self::Float | Self::Float32 => "float",
             Self::Text => "text",
             Self::Time => "time",
             Self::Date => "date",
             Self::List => "list",
             Self::Map => "map",
+            Self::Timestamp => "timestamp",
+            Self::TimeOfDay => "time_of_day",
+            Self::Interval => "interval",
         }
     }
 }
 
 pub fn column_type(data_type: &DataType) -> ColumnType {
-    match data_type {
-        DataType::Boolean => ColumnType::Bool,
-        number if number.is_integer() => ColumnType::Integer,
-        number if number.is_floating() => ColumnType::Float,
-        number if number.is_numeric() => ColumnType::Decimal,
-        DataType::Timestamp(..) => ColumnType::Time,
-        DataType::Date32 => ColumnType::Date,
-        DataType::List(_) => ColumnType::List,
-        DataType::Map(..) | DataType::Struct(_) => ColumnType::Map,
-        DataType::Dictionary(_, plain) => column_type(plain),
+    match (Kind::of(data_type), data_type) {
+        (Kind::Bool, _) => ColumnType::Bool,
+        (Kind::Integer, _) => ColumnType::Integer,
+        (Kind::Decimal, _) => ColumnType::Decimal,
+        (Kind::Float, _) => ColumnType::Float,
+        (Kind::Date, _) => ColumnType::Date,
+        (Kind::Timestamp, _) => ColumnType::Timestamp,
+        (Kind::Instant, _) => ColumnType::Time,
+        (Kind::Time, _) => ColumnType::TimeOfDay,
+        (Kind::Interval, _) => ColumnType::Interval,
+        (_, DataType::List(_)) => ColumnType::List,
+        (_, DataType::Map(..) | DataType::Struct(_)) => ColumnType::Map,
         _ => ColumnType::Text,
+    }
+}
+
+/// Like [`column_type`], but it tells the kinds of numbers apart.
+pub fn exact_column_type(data_type: &DataType) -> ColumnType {
+    match data_type {
+        DataType::Int16 => ColumnType::Integer16,
+        DataType::Int32 => ColumnType::Integer32,
+        DataType::Float32 => ColumnType::Float32,
+        numeric if *numeric == NUMERIC => ColumnType::Quotient,
+        other => column_type(other),
     }
 }
 
@@ -82,12 +122,18 @@ impl PostgresType {
         let (oid, name, sql_name) = match kind {
             ColumnType::Bool => (16, "bool", "boolean"),
             ColumnType::Integer => (20, "int8", "bigint"),
-            ColumnType::Decimal => (1700, "numeric", "numeric"),
+            ColumnType::Decimal | ColumnType::Quotient => (1700, "numeric", "numeric"),
             ColumnType::Float => (701, "float8", "double precision"),
             ColumnType::Text => (25, "text", "text"),
             ColumnType::Time => (1184, "timestamptz", "timestamp with time zone"),
             ColumnType::Date => (1082, "date", "date"),
             ColumnType::List | ColumnType::Map => (114, "json", "json"),
+            ColumnType::Timestamp => (1114, "timestamp", "timestamp without time zone"),
+            ColumnType::TimeOfDay => (1083, "time", "time without time zone"),
+            ColumnType::Interval => (1186, "interval", "interval"),
+            ColumnType::Integer16 => (21, "int2", "smallint"),
+            ColumnType::Integer32 => (23, "int4", "integer"),
+            ColumnType::Float32 => (700, "float4", "real"),
         };
         Self { oid, name, sql_name }
     }

@@ -11,7 +11,7 @@ use datafusion::prelude::SessionContext;
 use parking_lot::Mutex;
 use reprise_model::{Result, Zone};
 
-use crate::{exact, from_engine, json_value, to_timestamp, without_dependencies};
+use crate::{dialect, exact, from_engine, json_value, to_timestamp};
 
 pub const CATALOG: &str = "reprise";
 
@@ -43,20 +43,21 @@ pub fn engine_state_from(mut builder: SessionStateBuilder, zone: &Zone) -> Resul
         .with_round_robin_repartition(false);
     let options = config.options_mut();
     options.execution.time_zone = Some(zone.to_string());
-    options.sql_parser.parse_float_as_decimal = true;
+    // The optimiser repeats its rules by itself. And what it proves to be never NULL is no error.
+    options.optimizer.max_passes = 1;
+    options.execution.skip_physical_aggregate_schema_check = true;
+    options.sql_parser.enable_subquery_sort_elimination = false;
     options.sql_parser.map_string_types_to_utf8view = false;
     options.explain.physical_plan_only = true;
-    let mut state = builder
+    let mut state = dialect::install(builder, zone)
         .with_config(config)
-        .with_analyzer_rules(exact::analyzer_rules(zone))
-        .with_optimizer_rules(without_dependencies(Optimizer::new().rules))
+        .with_optimizer_rules(dialect::optimizer(Optimizer::new().rules).rules)
         .build();
     for function in to_timestamp::functions(state.config_options()) {
         state.register_udf(function).map_err(from_engine)?;
     }
     state.register_udaf(exact::exact_sum()).map_err(from_engine)?;
     state.register_udf(json_value::function()).map_err(from_engine)?;
-    state.register_expr_planner(Arc::new(exact::DerivedAggregates)).map_err(from_engine)?;
     crate::supervise::register_metered_functions(&mut state).map_err(from_engine)?;
     Ok(state)
 }

@@ -4,6 +4,8 @@ use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use reprise_model::{Error, ErrorKind, names};
 
+use crate::message::in_sql;
+
 pub fn to_engine(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
@@ -33,27 +35,9 @@ pub fn from_engine(error: DataFusionError) -> Error {
             "the query needs more memory than is left for queries. Narrow it, or raise --memory, or a server's --query-memory",
         ),
         DataFusionError::IoError(cause) => Error::new(ErrorKind::Unavailable, cause),
-        DataFusionError::NotImplemented(what) => Error::invalid(format!("not supported: {what}")),
-        root if let Some(message) = wrong_arguments(&root.message()) => Error::invalid(message),
-        root => Error::invalid(
-            root.message().split(DataFusionError::BACK_TRACE_SEP).next().unwrap_or_default().trim(),
-        ),
+        DataFusionError::NotImplemented(what) => {
+            Error::invalid(format!("not supported: {}", in_sql(what)))
+        }
+        root => Error::invalid(in_sql(&root.message())),
     }
-}
-
-/// DataFusion buries this among its failed attempts, and calls some of those its own bugs.
-fn wrong_arguments(message: &str) -> Option<String> {
-    let (attempts, rest) =
-        message.split_once(". No function matches the given name and argument types '")?;
-    let (call, candidates) = rest.split_once("'. You might need")?;
-    let advice = match attempts.split_once("coercion failed with: ") {
-        Some((_, cause)) => cause.split_once(" error: ").map_or(cause, |(_, cause)| cause),
-        None => "Cast them, as in try_cast(x AS DECIMAL(18, 2))",
-    };
-    let advice = advice.trim_start_matches("Error during planning: ");
-    let forms = candidates.lines().skip(2).map(str::trim);
-    let forms: Vec<&str> = forms.filter(|form| !form.contains("UserDefined")).take(8).collect();
-    let forms =
-        if forms.is_empty() { String::new() } else { format!(". It takes {}", forms.join(", ")) };
-    Some(format!("the arguments of {call} do not fit. {advice}{forms}"))
 }

@@ -7,13 +7,14 @@
 //! comes back on the columns of a result.
 
 mod column_type;
-mod dependencies;
+pub mod dialect;
 mod engine;
 mod error;
 mod exact;
 pub mod fold;
 mod json_value;
 mod memory;
+mod message;
 mod row_expression;
 mod session;
 mod sql;
@@ -24,8 +25,7 @@ mod value;
 pub mod window;
 pub mod workers;
 
-pub use column_type::{ColumnType, PostgresType, column_type};
-pub use dependencies::without_dependencies;
+pub use column_type::{ColumnType, PostgresType, column_type, exact_column_type};
 pub use error::{from_engine, to_engine};
 pub use exact::FloatSum;
 pub use memory::runtime_within;

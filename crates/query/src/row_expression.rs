@@ -5,7 +5,6 @@
 //! itself, so its result does not depend on its neighbours.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -19,13 +18,14 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
-use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Ident, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Ident};
 use reprise_model::value::{Class, Value};
 use reprise_model::{Error, Result, Zone};
 
 use crate::engine::engine_state;
-use crate::from_engine;
 use crate::sql::tokens;
+use crate::value::shown;
+use crate::{dialect, from_engine, to_engine};
 
 /// More mixes of types than this are planned again when they come back.
 const KEPT_PLANS: usize = 1000;
@@ -43,17 +43,17 @@ pub struct RowExpression {
 impl RowExpression {
     pub fn parse(text: &str, zone: &Zone) -> Result<Self> {
         let (mut expr, mut inputs) = (tokens::expression(text)?, Vec::new());
-        let _ = visit_expressions_mut(&mut expr, |part| {
+        dialect::all_expressions(&mut expr, |part| {
             let names = match part {
                 ast::Expr::Identifier(name) => std::slice::from_ref(name),
                 ast::Expr::CompoundIdentifier(names) => names,
-                _ => return ControlFlow::<()>::Continue(()),
+                _ => return,
             };
             let path: Vec<&str> = names.iter().map(|name| name.value.as_str()).collect();
             inputs.push(path.join("."));
             *part = ast::Expr::Identifier(Ident::new(input_name(inputs.len() - 1)));
-            ControlFlow::Continue(())
         });
+        dialect::prepare(&mut expr)?;
         Ok(Self { expr, inputs, state: engine_state(zone)?, plans: Mutex::default() })
     }
 
@@ -81,7 +81,7 @@ impl RowExpression {
             let columns = values.iter().map(ScalarValue::to_array).collect::<EngineResult<_>>()?;
             let one_row = RecordBatchOptions::new().with_row_count(Some(1));
             let row = RecordBatch::try_new_with_options(schema, columns, &one_row)?;
-            let result = expr.evaluate(&row)?.into_array(1)?;
+            let result = shown(&expr.evaluate(&row)?.into_array(1)?).map_err(to_engine)?;
             Ok(ArrayFormatter::try_new(&result, &FormatOptions::new())?.value(0).try_to_string()?)
         };
         evaluate().map_err(from_engine)
@@ -110,6 +110,7 @@ impl RowExpression {
                 .with_schema(schema.clone())
                 .with_config_options(options.clone());
             let expr = ExprSimplifier::new(context.build()).simplify(expr)?;
+            let expr = dialect::lazy_value(expr)?.data;
             create_physical_expr(&expr, &schema, self.state.execution_props(), &Default::default())
                 .map(Some)
         };

@@ -10,6 +10,9 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use reprise_model::{BusinessTime, Error, Result, Zone, json};
 use serde::{Deserialize, Serialize};
 
+use crate::dialect::texts_of;
+use crate::dialect::types::{Kind, NUMERIC};
+
 /// One cell of a result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -24,7 +27,7 @@ pub enum Value {
     Decimal(String),
     /// A floating-point number.
     Float(#[serde(with = "float_text")] f64),
-    /// Text. Dates, intervals and bytes come as text too.
+    /// Text. Dates, times without a zone, intervals and bytes come as text too.
     Text(String),
     /// A time, as RFC 3339 in the query's zone.
     Time(String),
@@ -90,6 +93,15 @@ pub fn rows_of(batch: &RecordBatch, zone: &Zone) -> Result<Vec<Vec<Value>>> {
     Ok(rows)
 }
 
+/// A column as text, if Arrow would not write it as PostgreSQL does.
+pub(crate) fn shown(column: &ArrayRef) -> Result<ArrayRef> {
+    let data_type = column.data_type();
+    if *data_type == NUMERIC || matches!(Kind::of(data_type), Kind::Interval | Kind::Time) {
+        return texts_of(column);
+    }
+    Ok(column.clone())
+}
+
 fn values(column: &ArrayRef, zone: &Zone) -> Result<Vec<Value>, ArrowError> {
     let nulls = column.logical_nulls();
     let each = |value: &dyn Fn(usize) -> Result<Value, ArrowError>| {
@@ -103,7 +115,8 @@ fn values(column: &ArrayRef, zone: &Zone) -> Result<Vec<Value>, ArrowError> {
             })
             .collect()
     };
-    let formatter = ArrayFormatter::try_new(column, &FormatOptions::new())?;
+    let shown = shown(column).map_err(|error| ArrowError::ExternalError(error.into()))?;
+    let formatter = ArrayFormatter::try_new(&shown, &FormatOptions::new())?;
     let text = |row: usize| formatter.value(row).try_to_string();
     match column.data_type() {
         DataType::Boolean => each(&|row| Ok(Value::Bool(column.as_boolean().value(row)))),
@@ -118,11 +131,6 @@ fn values(column: &ArrayRef, zone: &Zone) -> Result<Vec<Value>, ArrowError> {
         }
         number if number.is_numeric() => each(&|row| {
             text(row).map(|text| text.parse().map_or(Value::Decimal(text), Value::Integer))
-        }),
-        DataType::Timestamp(_, None) => each(&|row| {
-            text(row).map(|text| {
-                zone.read(&text).map_or(Value::Text(text), |time| Value::Time(zone.format(time)))
-            })
         }),
         DataType::Timestamp(unit, Some(_)) => {
             let ticks = cast(column, &DataType::Int64)?;

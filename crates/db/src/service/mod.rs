@@ -21,6 +21,7 @@ pub use reprise_model::bucket::Bucket;
 pub use reprise_model::connector::Role;
 pub use reprise_model::consumer::Topic;
 pub use reprise_model::names::printable;
+pub use reprise_query::dialect::Interval;
 pub use reprise_query::supervise::{Caller, Running, Share, SharedBudget};
 pub use reprise_query::{POSTGRES_VERSION, PostgresType, split_script};
 pub use reprise_remote::{Address, Location, Objects, System};

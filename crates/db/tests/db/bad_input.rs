@@ -112,11 +112,18 @@ fn a_function_that_gets_the_wrong_type_says_what_it_takes() {
     let shop = Shop::new();
     shop.load("id,order,at,note\n1,O1,1,x\n");
     for (function, start) in [
-        ("sum", "the arguments of sum(Utf8) do not fit. It takes one column of numbers"),
-        ("round", "the arguments of round(Utf8) do not fit. Cast them"),
+        (
+            "sum",
+            "sum(note): the arguments of sum(VARCHAR) do not fit. It takes one column of numbers",
+        ),
+        ("round", "round(note): expected a number, and found VARCHAR. Cast it"),
     ] {
         let error = shop.query(&format!("SELECT {function}(note) FROM orders")).err().unwrap();
         assert!(error.to_string().starts_with(start), "{error}");
     }
-    shop.refuses("SELECT date_trunc('day', 1)", &["It takes date_trunc(String, Timestamp)"]);
+    shop.refuses("SELECT date_trunc('day', 1)", &["expected a date or a timestamp"]);
+    shop.refuses(
+        "SELECT repeat(1, now())",
+        &["repeat(INTEGER, TIMESTAMP WITH TIME ZONE)", "It takes repeat("],
+    );
 }

@@ -24,6 +24,7 @@ mod other_systems;
 mod random_queries;
 mod replay;
 mod spellings;
+mod sql_cases;
 mod stopping;
 mod stored_format;
 mod support;

@@ -12,10 +12,11 @@ use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, Cast, Distinct, Expr, Join, LogicalPlan, LogicalPlanBuilder, Operator,
+    Aggregate, Cast, Distinct, Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder,
     TableScan, lit,
 };
 use datafusion::prelude::ident;
+use reprise_query::dialect::{Arithmetic, Call, Kernel, Rounding, converted};
 use reprise_query::tables::EventsTable;
 use reprise_store::column_of::longs;
 
@@ -220,24 +221,34 @@ impl Delta {
                 .filter(|(_, it)| *it != Role::Unknown),
             Expr::Alias(alias) => self.value(&alias.expr, input),
             Expr::Cast(Cast { expr, .. }) => self.value(expr, input),
-            Expr::Negative(inner) => part(inner).map(|(inner, role)| (-inner, role)),
-            Expr::BinaryExpr(BinaryExpr {
-                left,
-                op: op @ (Operator::Multiply | Operator::Divide),
-                right,
-            }) => {
-                let (left, role) = part(left).filter(|_| right.as_literal().is_some())?;
-                Some((Expr::BinaryExpr(BinaryExpr::new(Box::new(left), *op, right.clone())), role))
+            Expr::ScalarFunction(call)
+                if let ("coalesce", [value, _]) = (call.name(), &call.args[..]) =>
+            {
+                self.value(value, input)
             }
-            Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
-                ("coalesce", [value, _]) => self.value(value, input),
-                ("round", [value]) => Some((part(value)?.0, Role::Part(Some(0)))),
-                ("round", [value, Expr::Literal(ScalarValue::Int64(places), _)]) => {
-                    Some((part(value)?.0, Role::Part(*places)))
+            _ => match Call::of(expr).map(|(call, arguments)| (&call.kernel, arguments))? {
+                (Kernel::Cast, [value]) => self.value(value, input),
+                (Kernel::Round(Rounding::Nearest), [value]) => {
+                    Some((part(value)?.0, Role::Part(Some(0))))
+                }
+                (
+                    Kernel::Round(Rounding::Nearest),
+                    [value, Expr::Literal(ScalarValue::Int64(places), _)],
+                ) => Some((part(value)?.0, Role::Part(*places))),
+                (Kernel::Negate, [value])
+                | (
+                    Kernel::Arithmetic(Arithmetic::Multiply | Arithmetic::Divide),
+                    [value, Expr::Literal(..)],
+                ) => {
+                    let mut scaled = expr.clone();
+                    if let Expr::ScalarFunction(call) = &mut scaled {
+                        let (part, wanted) = (part(value)?.0, value.get_type(input).ok()?);
+                        call.args[0] = converted(part, self.plan.schema(), &wanted).ok()?;
+                    }
+                    Some((scaled, Role::Part(None)))
                 }
                 _ => None,
             },
-            _ => None,
         }
     }
 

@@ -14,11 +14,7 @@ use datafusion::logical_expr::{
 };
 
 use super::FloatSum;
-
-/// DataFusion's own keeps the distinct values for `sum(DISTINCT x)`.
-fn is_float_sum(result: &Field, is_distinct: bool) -> bool {
-    result.data_type().is_floating() && !is_distinct
-}
+use super::distinct_floats::DistinctFloats;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct ExactSum {
@@ -49,11 +45,7 @@ impl AggregateUDFImpl for ExactSum {
             [DataType::Decimal128(precision @ 29.., scale)] => {
                 DataType::Decimal256(*precision, *scale)
             }
-            [
-                exact @ (DataType::Decimal128(..)
-                | DataType::Decimal256(..)
-                | DataType::Duration(_)),
-            ] => exact.clone(),
+            [exact @ (DataType::Decimal128(..) | DataType::Decimal256(..))] => exact.clone(),
             _ => {
                 return plan_err!(
                     "It takes one column of numbers. For text, cast it: sum(try_cast(x AS DECIMAL(18, 2)))"
@@ -67,22 +59,22 @@ impl AggregateUDFImpl for ExactSum {
     }
 
     fn accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        if is_float_sum(&arguments.return_field, arguments.is_distinct) {
-            return Ok(Box::new(FloatSum::default()));
+        match (arguments.return_type().is_floating(), arguments.is_distinct) {
+            (true, false) => Ok(Box::new(FloatSum::default())),
+            (true, true) => Ok(Box::new(DistinctFloats::default())),
+            (false, _) => self.sum.accumulator(arguments),
         }
-        self.sum.accumulator(arguments)
     }
 
     fn state_fields(&self, arguments: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        if is_float_sum(&arguments.return_field, arguments.is_distinct) {
+        if arguments.return_type().is_floating() {
             return Ok(vec![Arc::new(Field::new(arguments.name, DataType::Binary, true))]);
         }
         self.sum.state_fields(arguments)
     }
 
     fn groups_accumulator_supported(&self, arguments: AccumulatorArgs) -> bool {
-        !is_float_sum(&arguments.return_field, arguments.is_distinct)
-            && self.sum.groups_accumulator_supported(arguments)
+        !arguments.return_type().is_floating() && self.sum.groups_accumulator_supported(arguments)
     }
 
     fn create_groups_accumulator(
@@ -96,7 +88,7 @@ impl AggregateUDFImpl for ExactSum {
         &self,
         arguments: AccumulatorArgs,
     ) -> Result<Box<dyn Accumulator>> {
-        if is_float_sum(&arguments.return_field, arguments.is_distinct) {
+        if arguments.return_type().is_floating() && !arguments.is_distinct {
             return Ok(Box::new(FloatSum::default()));
         }
         self.sum.create_sliding_accumulator(arguments)

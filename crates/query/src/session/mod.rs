@@ -17,7 +17,7 @@ use reprise_store::{Moment, Snapshot};
 
 pub use self::answer::Answer;
 pub use self::plan::Planned;
-use crate::dependencies::SoundRelations;
+use crate::dialect::SoundRelations;
 use crate::engine::engine_context;
 use crate::from_engine;
 use crate::tables::{self, Point, RunProvider, Tables, ViewProvider};

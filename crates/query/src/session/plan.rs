@@ -11,7 +11,7 @@ use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, Expr};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
-use datafusion::sql::sqlparser::ast::ExprWithAlias;
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use futures::FutureExt;
 use reprise_model::names::quote;
@@ -20,8 +20,8 @@ use reprise_model::{Error, Result};
 use super::Session;
 use crate::engine::CATALOG;
 use crate::sql::time_clauses::{self, CATALOG_PREFIX, Clauses};
-use crate::sql::{column_names, postgres, tokens};
-use crate::{Query, from_engine, window};
+use crate::sql::{postgres, tokens};
+use crate::{Query, dialect, from_engine, window};
 
 /// A query as it was read, before any rewriting.
 pub struct Planned {
@@ -52,7 +52,8 @@ impl Session {
 
     /// Reads a condition on the columns of `frame`.
     pub fn condition(&self, text: &str, frame: &DataFrame) -> Result<Expr> {
-        let expr = tokens::expression(text)?;
+        let mut expr = tokens::expression(text)?;
+        dialect::prepare(&mut expr)?;
         self.context
             .state()
             .create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, frame.schema())
@@ -66,7 +67,7 @@ impl Session {
             self.tables.needs_exact_case(name)
         }));
         let mut parser = DFParserBuilder::new(tokens)
-            .with_dialect(tokens::DIALECT)
+            .with_dialect(dialect::GRAMMAR)
             .build()
             .map_err(from_engine)?;
         let mut statement = parser
@@ -75,7 +76,7 @@ impl Session {
             .pop_front()
             .ok_or_else(|| Error::invalid("the statement is empty"))?;
         time_clauses::place(&mut statement, &mut clauses)?;
-        column_names::name_expressions(&mut statement);
+        prepare(&mut statement)?;
         Ok((statement, clauses))
     }
 
@@ -128,7 +129,21 @@ impl Session {
     }
 
     pub(super) fn column_names(&self, frame: &DataFrame) -> Vec<String> {
-        let spelled = |name: &String| self.tables.spelling(name).unwrap_or_else(|| name.clone());
-        frame.schema().fields().iter().map(|field| spelled(field.name())).collect()
+        let spelled = |name: &str| self.tables.spelling(name).unwrap_or_else(|| name.to_owned());
+        let names = frame.schema().fields().iter().map(|field| dialect::shown_name(field.name()));
+        names.map(spelled).collect()
+    }
+}
+
+fn prepare(statement: &mut Statement) -> Result<()> {
+    match statement {
+        Statement::Explain(explain) => prepare(&mut explain.statement),
+        Statement::Statement(statement) => {
+            if let ast::Statement::Query(query) = &mut **statement {
+                dialect::name_results(query);
+            }
+            dialect::prepare(&mut **statement)
+        }
+        _ => Ok(()),
     }
 }

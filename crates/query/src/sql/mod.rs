@@ -1,6 +1,5 @@
 //! Reading SQL text. Everything works on the parser's tokens, so text in quotes stays text.
 
-pub mod column_names;
 pub mod connectors;
 pub mod parameters;
 pub mod postgres;

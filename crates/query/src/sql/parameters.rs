@@ -23,7 +23,9 @@ fn literal(value: &Value) -> Result<Vec<Token>> {
         Value::Decimal(text) if Number::parse(text).is_none() => {
             Err(Error::invalid(format!("{} is not a number", quote(text))))
         }
-        Value::Integer(_) | Value::Decimal(_) => Ok(vec![Token::Number(value.to_string(), false)]),
+        // A long number is a BIGINT whatever its size, so a result's types do not vary with the value.
+        Value::Integer(_) => Ok(vec![Token::Number(value.to_string(), true)]),
+        Value::Decimal(_) => Ok(vec![Token::Number(value.to_string(), false)]),
         Value::Float(_) => cast("DOUBLE"),
         Value::Time(_) => cast("TIMESTAMP(6) WITH TIME ZONE"),
         // The planner reads text as a time or a number where it is compared with one.

@@ -2,16 +2,15 @@
 
 use std::collections::HashMap;
 
-use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Word};
 use reprise_model::{Error, Result, limits};
 
-pub const DIALECT: &GenericDialect = &GenericDialect {};
+use crate::dialect::GRAMMAR;
 
 pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
-    let mut tokens = Tokenizer::new(DIALECT, text.trim_start_matches('\u{feff}'))
+    let mut tokens = Tokenizer::new(GRAMMAR, text.trim_start_matches('\u{feff}'))
         .tokenize_with_location()
         .map_err(|error| unreadable(error.into()))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
@@ -37,7 +36,7 @@ pub fn source<'a>(text: &'a str, tokens: &[TokenWithSpan]) -> &'a str {
 }
 
 pub fn parser(tokens: &[TokenWithSpan]) -> Parser<'static> {
-    Parser::new(DIALECT).with_tokens_with_locations(tokens.to_vec())
+    Parser::new(GRAMMAR).with_tokens_with_locations(tokens.to_vec())
 }
 
 /// Reads one expression, with its names in lower case.

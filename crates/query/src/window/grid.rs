@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 
 const HOUR: i64 = 3_600_000_000;
 const DAY: i64 = 24 * HOUR;
+const WEEK: i64 = 7 * DAY;
+/// From Thursday, 1 January 1970, to the Monday after it.
+const FIRST_MONDAY: i64 = 4 * DAY;
 const LONGEST: i64 = 1000 * 366 * DAY;
 /// Times beyond this count as this, which keeps all arithmetic within range.
 const FARTHEST: i64 = 100 * LONGEST;
@@ -41,6 +44,11 @@ impl Length {
 
     pub fn is_positive(self) -> bool {
         matches!(self, Self::Micros(1..) | Self::Months(1..))
+    }
+
+    /// Where the first period of this length starts. Whole weeks start on a Monday.
+    fn first_start(self) -> i64 {
+        if matches!(self, Self::Micros(micros) if micros % WEEK == 0) { FIRST_MONDAY } else { 0 }
     }
 
     /// How many of `part` make this length, or at most make it, if they fit without a rest.
@@ -134,11 +142,12 @@ impl Windows {
             return Err(Error::invalid("a window of months must slide by months"));
         }
         let extent = Extent::Slices(slices_in(size, slide, "slide")?);
-        Ok(Self { slices: Grid::new(slide, offset, zone), extent })
+        Ok(Self { slices: Grid::new(slide, offset + slide.first_start(), zone), extent })
     }
 
     pub fn cumulating(step: Length, size: Length, offset: i64, zone: &Zone) -> Result<Self> {
         slices_in(size, step, "step")?;
+        let offset = offset + size.first_start();
         let extent = Extent::SoFar(Grid::new(size, offset, zone));
         Ok(Self { slices: Grid::new(step, offset, zone), extent })
     }

@@ -19,6 +19,7 @@ use reprise_model::{Error, Result, Zone};
 
 pub(crate) use self::batch::{EXPANSION, expanded_rows, inner_functions};
 pub use self::grid::{Length, Windows};
+use crate::dialect::written;
 use crate::tables::Tables;
 use crate::{from_engine, to_engine};
 
@@ -126,7 +127,9 @@ impl Call<'_> {
             let argument = argument.ok_or_else(|| self.misuse("the arguments have no names"))?;
             match context.sql_to_expr(argument.clone(), input.schema()).map_err(from_engine)? {
                 Expr::Column(column) if lengths.is_empty() => columns.push(column),
-                other => lengths.push(self.length(&other).map_err(|error| error.at(argument))?),
+                other => {
+                    lengths.push(self.length(&other).map_err(|error| error.at(written(argument)))?)
+                }
             }
         }
         let (input, mut columns) = keep_inner_windows(input, columns).map_err(from_engine)?;

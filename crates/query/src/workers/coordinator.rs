@@ -34,7 +34,7 @@ use url::Url;
 
 use super::channels::Channels;
 use super::codec::Codec;
-use super::{RELEASE, ZONE_HEADER};
+use super::{RELEASE, ZONE_HEADER, calls};
 use crate::tables::{ScanExec, Tables};
 use crate::{from_engine, to_engine};
 
@@ -87,8 +87,10 @@ impl Workers {
             return stays("a subquery that stands for one value has no aggregate or LIMIT 1");
         }
         let codec = Codec { snapshot: tables.snapshot.clone(), name: "the caller".to_owned() };
-        let state = self.join(state, codec.clone(), tables).map_err(from_engine)?;
+        let mut state = self.join(state, codec.clone(), tables).map_err(from_engine)?;
         let optimized = state.optimize(&query).map_err(from_engine)?;
+        let headers = self.headers(tables, &optimized).map_err(from_engine)?;
+        state.set_distributed_passthrough_headers(headers).map_err(from_engine)?;
         let whole =
             DefaultPhysicalPlanner::default().create_physical_plan(&optimized, &state).await;
         let whole = whole.map_err(from_engine)?;
@@ -108,6 +110,14 @@ impl Workers {
         Ok(Some((shared, TaskContext::from(&state))))
     }
 
+    fn headers(&self, tables: &Tables, plan: &LogicalPlan) -> EngineResult<HeaderMap> {
+        let mut headers = HeaderMap::from_iter([(AUTHORIZATION, self.authorization.clone())]);
+        let zone = HeaderValue::try_from(tables.zone.to_string());
+        headers.insert(ZONE_HEADER, zone.map_err(|error| to_engine(Error::bug(error)))?);
+        headers.insert(calls::HEADER, calls::header(plan)?);
+        Ok(headers)
+    }
+
     fn join(
         self: &Arc<Self>,
         mut state: SessionState,
@@ -119,9 +129,6 @@ impl Workers {
         // With one partition, a plan would not bring an entity's or a group's rows together.
         options.execution.target_partitions = options.execution.target_partitions.max(2);
         options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
-        let mut headers = HeaderMap::from_iter([(AUTHORIZATION, self.authorization.clone())]);
-        let zone = HeaderValue::try_from(tables.zone.to_string());
-        headers.insert(ZONE_HEADER, zone.map_err(|error| to_engine(Error::bug(error)))?);
         let snapshot = tables.snapshot.clone();
         Ok(SessionStateBuilder::new_from_existing(state)
             .with_distributed_worker_resolver((**self).clone())
@@ -131,7 +138,6 @@ impl Workers {
             .with_distributed_scale_up_leaf_node_handler(move |event: ScaleUpLeafNodeEvent<'_>| {
                 Some(split(event.plan, event.plan.downcast_ref()?, event.task_count, &snapshot))
             })
-            .with_distributed_passthrough_headers(headers)?
             .with_distributed_planner()
             .build())
     }

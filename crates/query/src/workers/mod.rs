@@ -1,6 +1,7 @@
 //! Queries that several processes share. `datafusion-distributed` cuts a plan into stages and moves
 //! their rows. This module tells it how our scan splits, and how our operators are sent.
 
+mod calls;
 mod channels;
 mod codec;
 mod coordinator;

@@ -12,9 +12,10 @@ use tonic::service::Routes;
 
 use super::channels::Channels;
 use super::codec::Codec;
-use super::{RELEASE, ZONE_HEADER};
+use super::{RELEASE, ZONE_HEADER, calls};
 use crate::engine::engine_state_from;
-use crate::{exact, from_engine, runtime_within, to_engine, window};
+use crate::tables::misfits;
+use crate::{from_engine, runtime_within, to_engine, window};
 
 /// The service of the worker at `url`. It checks no token.
 pub fn routes(store: Store, url: &str, memory: u64) -> reprise_model::Result<Routes> {
@@ -37,16 +38,15 @@ fn state_for(query: WorkerQueryContext, codec: Codec, channels: Channels) -> Res
     let zone = zone.unwrap_or_default().parse().map_err(to_engine)?;
     // Workers fetch rows from each other with the caller's token.
     let token = query.headers.get(AUTHORIZATION).map(|token| (AUTHORIZATION, token.clone()));
+    let functions = calls::functions(&query.headers)?;
     let builder = (query.builder)
         .with_distributed_user_codec(codec)
         .with_distributed_channel_resolver(channels)
         .with_distributed_passthrough_headers(token.into_iter().collect())?;
     let mut state = engine_state_from(builder, &zone).map_err(to_engine)?;
-    for function in exact::inner_functions()
-        .chain(window::inner_functions())
-        .chain([crate::tables::misfits::fitting()])
-    {
-        state.register_udf(Arc::new(function))?;
+    let inner = window::inner_functions().into_iter().chain([misfits::fitting()]).map(Arc::new);
+    for function in inner.chain(functions) {
+        state.register_udf(function)?;
     }
     crate::supervise::supervise_stage(state)
 }

@@ -1,10 +1,10 @@
 //! Values in PostgreSQL's text and binary forms.
 
 use bytes::{BufMut, Bytes, BytesMut};
-use chrono::{DateTime, NaiveDate, NaiveDateTime, SecondsFormat, SubsecRound, Utc};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, SubsecRound, Utc};
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::data::{DataRow, FORMAT_CODE_BINARY, FieldDescription, RowDescription};
-use reprise_db::service::PostgresType;
+use reprise_db::service::{Interval, PostgresType};
 use reprise_db::{ColumnType, Value};
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
@@ -76,7 +76,7 @@ impl Layout {
             let cell = if column.is_binary {
                 binary(column.kind, value)
             } else {
-                Some(text(value).into_bytes())
+                Some(text(column.kind, value).into_bytes())
             };
             let cell = cell.ok_or_else(|| {
                 Error::invalid(format!("{} has no binary form", quote(&value.to_string())))
@@ -92,8 +92,8 @@ impl Layout {
 /// The types that a statement was described with, if its result still fits them.
 pub fn as_described(described: Vec<ColumnType>, actual: &[ColumnType]) -> Result<Vec<ColumnType>> {
     let fits = |pair: (&ColumnType, &ColumnType)| {
-        pair.0 == pair.1
-            || matches!(pair, (ColumnType::Text, _) | (ColumnType::Decimal, ColumnType::Integer))
+        pair.0.name() == pair.1.name()
+            || matches!((pair.0.name(), pair.1.name()), ("text", _) | ("decimal", "integer"))
     };
     if described.len() != actual.len() || !described.iter().zip(actual).all(fits) {
         return Err(Error::invalid(
@@ -103,8 +103,9 @@ pub fn as_described(described: Vec<ColumnType>, actual: &[ColumnType]) -> Result
     Ok(described)
 }
 
-fn text(value: &Value) -> String {
+fn text(kind: ColumnType, value: &Value) -> String {
     match value {
+        Value::Text(time) if kind == ColumnType::Timestamp => time.replace('T', " "),
         Value::Bool(value) => if *value { "t" } else { "f" }.to_owned(),
         Value::Float(float) if float.is_infinite() => {
             if *float > 0.0 { "Infinity" } else { "-Infinity" }.to_owned()
@@ -125,6 +126,23 @@ fn binary(kind: ColumnType, value: &Value) -> Option<Vec<u8>> {
     match (kind, value) {
         (ColumnType::Bool, Value::Bool(value)) => encoded(value, &Type::BOOL),
         (ColumnType::Integer, Value::Integer(value)) => encoded(value, &Type::INT8),
+        (ColumnType::Integer32, Value::Integer(value)) => {
+            encoded(i32::try_from(*value).ok()?, &Type::INT4)
+        }
+        (ColumnType::Integer16, Value::Integer(value)) => {
+            encoded(i16::try_from(*value).ok()?, &Type::INT2)
+        }
+        (ColumnType::Float32, Value::Float(value)) => encoded(*value as f32, &Type::FLOAT4),
+        (ColumnType::Timestamp, Value::Text(time)) => {
+            encoded(time.parse::<NaiveDateTime>().ok()?.trunc_subsecs(6), &Type::TIMESTAMP)
+        }
+        (ColumnType::TimeOfDay, Value::Text(time)) => {
+            encoded(time.parse::<NaiveTime>().ok()?, &Type::TIME)
+        }
+        (ColumnType::Interval, Value::Text(text)) => {
+            let Interval { months, days, micros } = Interval::parse(text, None).ok()?;
+            Some([&micros.to_be_bytes()[..], &days.to_be_bytes(), &months.to_be_bytes()].concat())
+        }
         (ColumnType::Float, Value::Float(value)) => encoded(value, &Type::FLOAT8),
         (ColumnType::Time, Value::Time(time)) => {
             encoded(DateTime::parse_from_rfc3339(time).ok()?.trunc_subsecs(6), &Type::TIMESTAMPTZ)
@@ -132,9 +150,9 @@ fn binary(kind: ColumnType, value: &Value) -> Option<Vec<u8>> {
         (ColumnType::Date, Value::Text(date)) => {
             encoded(date.parse::<NaiveDate>().ok()?, &Type::DATE)
         }
-        (ColumnType::Decimal, number) => numeric(&number.to_string()),
+        (ColumnType::Decimal | ColumnType::Quotient, number) => numeric(&number.to_string()),
         (ColumnType::Text | ColumnType::List | ColumnType::Map, value) => {
-            Some(text(value).into_bytes())
+            Some(text(kind, value).into_bytes())
         }
         _ => None,
     }
@@ -264,6 +282,16 @@ impl<'a> FromSql<'a> for Binary {
                 DateTime::<Utc>::from_sql(of_type, cell)?
                     .to_rfc3339_opts(SecondsFormat::Micros, true),
             ),
+            Type::TIME => Value::Text(NaiveTime::from_sql(of_type, cell)?.to_string()),
+            Type::INTERVAL => {
+                let (micros, rest) = cell.split_first_chunk().ok_or("too short")?;
+                let ([days, months], []) = rest.as_chunks() else {
+                    return Err("not 16 bytes".into());
+                };
+                let [days, months] = [*days, *months].map(i32::from_be_bytes);
+                let micros = i64::from_be_bytes(*micros);
+                Value::Text(Interval::new(months.into(), days.into(), micros.into())?.to_string())
+            }
             Type::UUID => Value::Text(uuid::Uuid::from_slice(cell)?.to_string()),
             _ if matches!(of_type.kind(), Kind::Array(_)) => Value::List(
                 Vec::<Self>::from_sql(of_type, cell)?.into_iter().map(|item| item.0).collect(),

@@ -33,13 +33,7 @@ impl Calls {
         let (name, given) = (call.func.name(), &call.params);
         let (function, descending) = match (name, given.args.len()) {
             ("count", 1) => (Function::Count, false),
-            ("sum", 1) if result.is_numeric() => (Function::Sum, false),
-            ("sum", 1) => {
-                return Err(refusal(
-                    "a sum or average of intervals",
-                    "Add up their seconds, with date_part('epoch', …)",
-                ));
-            }
+            ("sum", 1) => (Function::Sum, false),
             ("min" | "bool_and", 1) => (Function::Extreme, false),
             ("max" | "bool_or", 1) => (Function::Extreme, true),
             _ => return Err(refusal(format!("the aggregate {name}"), SUPPORTED)),

@@ -24,7 +24,7 @@ use crate::results::{FAILURES, FIRST_FREE_SPACE, SKIPPED};
 use crate::state::Space;
 
 /// Raise this when an operator changes what it stores, or a function its result. Views then rebuild.
-const STATE_FORMAT: u32 = 1;
+const STATE_FORMAT: u32 = 2;
 
 pub struct Compiled {
     pub node: Node,
@@ -179,9 +179,10 @@ impl Compiler {
                 &empty.schema,
             )),
             _ if let Some(window) = WindowNode::of(plan) => self.windowed_rows(&window.call),
-            LogicalPlan::Unnest(_) => {
-                Err(refusal("UNNEST", "Keep the list in the view, and unnest it when you read"))
-            }
+            LogicalPlan::Unnest(_) => Err(refusal(
+                "UNNEST, EXCEPT ALL or INTERSECT ALL",
+                "Keep the list, or the number of copies, in the view, and expand it when you read",
+            )),
             LogicalPlan::RecursiveQuery(_) => {
                 Err(refusal("WITH RECURSIVE", "Use it when you read the view"))
             }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit};
+use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use datafusion::common::{DFSchema, JoinType, NullEquality, ScalarValue};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{self, BinaryExpr, Expr, LogicalPlan, Operator};
 use reprise_model::{Result, Zone};
+use reprise_query::dialect::{Arithmetic, Call, Kernel};
 
 use super::compiler::{Compiled, Compiler, columns_of, refusal, types_of};
 use super::origin::{self, Origin, column_index, is_instant};
@@ -31,7 +32,7 @@ impl Compiler {
             JoinType::Full => [true, true],
             _ => {
                 return Err(refusal(
-                    "INTERSECT, EXCEPT, or a semi or anti join",
+                    "a semi or anti join",
                     "Use JOIN with DISTINCT, or LEFT JOIN with IS NULL",
                 ));
             }
@@ -187,25 +188,20 @@ fn distances(join: &logical_expr::Join, zone: &Zone) -> Distances {
 
 /// Reads a time column plus or minus intervals, and gives the microseconds that they may add.
 fn shifted(expr: &Expr, schema: &DFSchema, zone: &Zone) -> Option<(usize, RangeInclusive<i128>)> {
-    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else {
+    let Some((Call { kernel: Kernel::Arithmetic(op), .. }, [time, length])) = Call::of(expr) else {
         return column_index(expr, schema)
             .filter(|index| is_instant(schema.field(*index).data_type()))
             .map(|index| (index, 0..=0));
     };
-    let (time, length) = if *op == Operator::Plus && left.as_literal().is_some() {
-        (right, left)
-    } else {
-        (left, right)
-    };
-    let Ok(ScalarValue::IntervalMonthDayNano(Some(interval))) =
-        length.as_literal()?.cast_to(&DataType::Interval(IntervalUnit::MonthDayNano))
-    else {
+    let ScalarValue::IntervalMonthDayNano(Some(interval)) = *length.as_literal()? else {
         return None;
     };
     let ((column, by), length) = (shifted(time, schema, zone)?, micros(interval, zone));
     match op {
-        Operator::Plus => Some((column, by.start() + length.start()..=by.end() + length.end())),
-        Operator::Minus => Some((column, by.start() - length.end()..=by.end() - length.start())),
+        Arithmetic::Add => Some((column, by.start() + length.start()..=by.end() + length.end())),
+        Arithmetic::Subtract => {
+            Some((column, by.start() - length.end()..=by.end() - length.start()))
+        }
         _ => None,
     }
 }

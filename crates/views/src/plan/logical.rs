@@ -12,7 +12,7 @@ use datafusion::error::Result as EngineResult;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableType, Volatility};
-use datafusion::optimizer::{self as rules, Optimizer};
+use datafusion::optimizer as rules;
 use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 use reprise_model::definition::View;
@@ -20,7 +20,7 @@ use reprise_model::names::quote;
 use reprise_model::{Error, Result, Version, limits};
 use reprise_query::tables::{Point, Tables, ViewFunction, ViewProvider};
 use reprise_query::window::WindowCall;
-use reprise_query::{Planned, Session, from_engine, to_engine, without_dependencies};
+use reprise_query::{Planned, Session, dialect, from_engine, to_engine};
 use reprise_store::Snapshot;
 
 use super::compiler::refusal;
@@ -117,10 +117,11 @@ fn optimize(plan: LogicalPlan, state: &SessionState) -> EngineResult<LogicalPlan
         LogicalPlan::SubqueryAlias(call) if call.alias.table().ends_with("()") => {
             Err(to_engine(refusal(&call.alias, READABLE)))
         }
+        LogicalPlan::Subquery(_) => Err(to_engine(refusal("LATERAL", "Write it as a join"))),
         _ => step.apply_expressions(|expr| expr.apply(check_expression)),
     })?;
     let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
-    let optimizer = Optimizer::with_rules(without_dependencies(vec![
+    let optimizer = dialect::optimizer(vec![
         Arc::new(rules::optimize_unions::OptimizeUnions::new()),
         Arc::new(rules::simplify_expressions::SimplifyExpressions::new()),
         Arc::new(rules::replace_distinct_aggregate::ReplaceDistinctWithAggregate::new()),
@@ -130,7 +131,7 @@ fn optimize(plan: LogicalPlan, state: &SessionState) -> EngineResult<LogicalPlan
         Arc::new(rules::push_down_limit::PushDownLimit::new()),
         Arc::new(rules::push_down_filter::PushDownFilter::new()),
         Arc::new(rules::optimize_projections::OptimizeProjections::new()),
-    ]));
+    ]);
     optimizer.optimize(plan, state, |_, _| {})
 }
 

@@ -87,12 +87,8 @@ impl Compiler {
     }
 
     pub fn first_rows(&mut self, sort: &Sort, skip: usize) -> Result<Compiled> {
-        let count = sort.fetch.ok_or_else(|| {
-            refusal(
-                "ORDER BY without LIMIT",
-                "A view's rows have no order: sort them when you read it",
-            )
-        })?;
+        // A view's rows have no order, so a sort that keeps them all does nothing.
+        let Some(count) = sort.fetch else { return self.compile(&sort.input) };
         let rank = |rows: usize| i64::try_from(rows).unwrap_or(i64::MAX);
         self.top(
             &sort.input,

@@ -4,11 +4,11 @@
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, cast, lit};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, lit};
 use datafusion::prelude::ident;
 use reprise_model::{Error, Result};
-use reprise_query::from_engine;
 use reprise_query::window::{END, START, Shape, WindowCall, Windows};
+use reprise_query::{dialect, from_engine};
 
 use super::aggregate::only_if;
 use super::compiler::{Compiled, Compiler, columns_of, types_of};
@@ -135,7 +135,7 @@ impl Compiler {
         calls: Option<Vec<Call>>,
     ) -> Result<Compiled> {
         let (mut input, schema) = (self.compile(&call.input)?, call.input.schema());
-        let time = cast(Expr::Column(call.time.clone()), call.bound_type.clone());
+        let time = dialect::converted(Expr::Column(call.time.clone()), schema, &call.bound_type)?;
         let closing =
             self.closing(&Origin::of(&time, schema, &input.origins), input.is_per_event)?;
         if let Some(condition) = row.condition.take_if(|_| matches!(call.shape, Shape::Grid(_))) {

@@ -88,7 +88,7 @@ fn sums_and_counts_have_shares_and_idle_events_are_not_named() {
         &shop,
         "SELECT round(sum(amount) / 4, 0) FROM history.orders WHERE shop = 'north'",
         1,
-        &["3 > 6: d 1.7500, c 1.2500"],
+        &["3 > 6: d 1.75, c 1.25"],
     );
     expect(&shop, "SELECT DISTINCT shop FROM history.orders", 1, &["- > west: e"]);
     expect(&shop, "SELECT max(amount) FROM history.orders", 1, &[]);

@@ -1,6 +1,6 @@
 //! Keeps DataFusion from acting on wrong beliefs about which columns determine others.
 //!
-//! Version 54 takes the wrong column for a group's key once a computed column stands before it, and
+//! It takes the wrong column for a group's key once a computed column stands before it, and
 //! keeps a key unique through `UNNEST`. It then drops keys of `ORDER BY` and `GROUP BY`, or a `DISTINCT`.
 
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::sql::sqlparser::ast::TableFactor;
 
-type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+use super::Rule;
 
 const BELIEVERS: [&str; 4] = [
     "eliminate_duplicated_expr",

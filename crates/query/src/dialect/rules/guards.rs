@@ -1,0 +1,176 @@
+//! Keeps an expression from failing on rows that a condition rules out.
+//!
+//! DataFusion computes both sides of `b <> 0 AND 10 / b > 1` for all rows, and its optimiser joins
+//! and reorders conditions freely. So the conditions of a filter are put in the order of their risk,
+//! and at the very end each risky one goes into a `CASE`, which sees only the rows that are left.
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::utils::{conjunction, split_binary_owned, split_conjunction};
+use datafusion::logical_expr::{Case, Expr, LogicalPlan, Operator, binary_expr, lit};
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+
+use super::map_expressions;
+use crate::dialect::kernels::{Call, Kernel};
+use crate::dialect::types::{Digits, Kind, MOST_DIGITS};
+
+/// One of DataFusion's functions, which seldom fails, and often is a guard itself.
+const SLIGHT: u32 = 1;
+/// It fails only on huge numbers.
+const OVERFLOW: u32 = 10;
+/// It fails on ordinary values, such as a zero or a word.
+pub const LIKELY: u32 = 1000;
+
+fn own_risk(expr: &Expr) -> u32 {
+    let Some((call, arguments)) = Call::of(expr) else {
+        return if matches!(expr, Expr::ScalarFunction(_)) { SLIGHT } else { 0 };
+    };
+    let (input, result) =
+        (call.inputs.first().map_or(Kind::Null, Kind::of), Kind::of(&call.result));
+    let digits = Digits::of(&call.result);
+    match &call.kernel {
+        Kernel::Arithmetic(operator) if operator.divides() => {
+            let is_zero = |divisor: &ScalarValue| {
+                ScalarValue::new_zero(&call.inputs[1]).is_ok_and(|zero| zero == *divisor)
+            };
+            if arguments[1].as_literal().is_none_or(is_zero) { LIKELY } else { 0 }
+        }
+        Kernel::Arithmetic(_) | Kernel::Negate => match result {
+            Kind::Decimal if digits.whole + digits.places < MOST_DIGITS => 0,
+            kind if kind.is_number() || kind == Kind::Interval && input == Kind::Interval => {
+                OVERFLOW
+            }
+            _ => 0,
+        },
+        Kernel::Cast => match input {
+            Kind::Text if result != Kind::Text => LIKELY,
+            Kind::Float if call.result != DataType::Float64 => OVERFLOW,
+            _ if input.is_exact()
+                && result.is_exact()
+                && Digits::of(&call.inputs[0]).whole
+                    >= digits.whole + i32::from(result == Kind::Decimal) =>
+            {
+                OVERFLOW
+            }
+            _ => 0,
+        },
+        Kernel::Power(_) | Kernel::Parse | Kernel::MakeDate | Kernel::OnlyRow => LIKELY,
+        Kernel::AtZone | Kernel::Bin | Kernel::Series => SLIGHT,
+        _ => 0,
+    }
+}
+
+/// A guard is simpler than what it guards, so it has the lower risk.
+pub fn risk(expr: &Expr) -> u32 {
+    let mut total: u32 = 0;
+    let counted = expr.apply(|part| {
+        total = total.saturating_add(own_risk(part));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    counted.map_or(LIKELY, |_| total)
+}
+
+/// Whether an expression that has not been optimised yet may fail on some row.
+pub fn can_fail(expr: &Expr) -> bool {
+    risk(expr) > 0 || super::subqueries::has_subquery(expr)
+}
+
+/// The condition by which a step keeps or drops rows.
+fn condition_of(step: &mut LogicalPlan) -> Option<&mut Expr> {
+    match step {
+        LogicalPlan::Filter(filter) => Some(&mut filter.predicate),
+        LogicalPlan::Join(join) => join.filter.as_mut(),
+        _ => None,
+    }
+}
+
+/// It runs before DataFusion hoists what the first condition of a filter computes twice.
+#[derive(Debug)]
+pub struct SafestFirst;
+
+impl OptimizerRule for SafestFirst {
+    fn name(&self) -> &str {
+        "safest_first"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(
+        &self,
+        mut step: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let Some(condition) = condition_of(&mut step) else { return Ok(Transformed::no(step)) };
+        let mut parts = split_conjunction(condition);
+        if parts.is_sorted_by_key(|part| risk(part)) {
+            return Ok(Transformed::no(step));
+        }
+        parts.sort_by_cached_key(|part| risk(part));
+        *condition = conjunction(parts.into_iter().cloned()).unwrap_or(lit(true));
+        Ok(Transformed::yes(step))
+    }
+}
+
+pub fn evaluate_lazily(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let rewritten = plan.transform_up_with_subqueries(|mut step| {
+        if matches!(step, LogicalPlan::TableScan(_)) {
+            return Ok(Transformed::no(step));
+        } else if let Some(condition) = condition_of(&mut step) {
+            *condition = lazy_condition(std::mem::take(condition))?;
+            return Ok(Transformed::yes(step));
+        }
+        map_expressions(step, lazy_value)
+    });
+    Ok(rewritten?.data)
+}
+
+/// The operands of a chain of `AND`s or of `OR`s in which a later one may fail.
+fn risky_chain(expr: &Expr) -> Option<(Operator, Vec<Expr>)> {
+    let Expr::BinaryExpr(binary) = expr else { return None };
+    if !matches!(binary.op, Operator::And | Operator::Or) || risk(expr) == 0 {
+        return None;
+    }
+    let operands = split_binary_owned(expr.clone(), binary.op);
+    Some((binary.op, operands))
+}
+
+fn first_match(tests: impl IntoIterator<Item = Expr>, result: bool, otherwise: Expr) -> Expr {
+    let branches = tests.into_iter().map(|test| (Box::new(test), Box::new(lit(result))));
+    Expr::Case(Case::new(None, branches.collect(), Some(Box::new(otherwise))))
+}
+
+/// Rewrites an expression of which it only matters whether it is true.
+fn lazy_condition(expr: Expr) -> Result<Expr> {
+    let Some((operator, operands)) = risky_chain(&expr) else { return Ok(lazy_value(expr)?.data) };
+    let (safe, risky): (Vec<Expr>, Vec<Expr>) = operands.into_iter().partition(|it| risk(it) == 0);
+    let risky: Vec<Expr> = risky.into_iter().map(lazy_condition).collect::<Result<_>>()?;
+    let safe = safe.into_iter().reduce(|all, next| binary_expr(all, operator, next));
+    let mut tests: Vec<Expr> = safe.iter().cloned().chain(risky).collect();
+    let last = tests.pop().unwrap_or(lit(true));
+    if operator == Operator::Or {
+        return Ok(first_match(tests, true, last));
+    }
+    // The safe conditions also stay outside, where a view reads its bounds from them.
+    let lazy = first_match(tests.into_iter().map(Expr::is_not_true), false, last);
+    Ok(safe.into_iter().fold(lazy, |lazy, safe| safe.and(lazy)))
+}
+
+/// Rewrites an expression whose NULL differs from its false. Its operands keep their order.
+pub fn lazy_value(expr: Expr) -> Result<Transformed<Expr>> {
+    expr.transform_down(|expr| {
+        let Some((operator, operands)) = risky_chain(&expr) else {
+            return Ok(Transformed::no(expr));
+        };
+        let operands: Vec<Expr> =
+            operands.into_iter().map(|it| Ok(lazy_value(it)?.data)).collect::<Result<_>>()?;
+        let decides = if operator == Operator::Or { Expr::is_true } else { Expr::is_false };
+        let guards =
+            operands[..operands.len() - 1].iter().cloned().map(decides).collect::<Vec<_>>();
+        let whole = operands.into_iter().reduce(|all, next| binary_expr(all, operator, next));
+        let lazy = first_match(guards, operator == Operator::Or, whole.unwrap_or(expr));
+        Ok(Transformed::new(lazy, true, TreeNodeRecursion::Jump))
+    })
+}

@@ -1,0 +1,73 @@
+//! Prepares the parsed text for DataFusion's planner.
+//!
+//! One pass rewrites shorthands into forms that have a single meaning, and refuses what DataFusion
+//! would ignore or could not name. A second pass puts in the [`Mark`]s.
+
+mod clauses;
+mod grammar;
+mod marks;
+mod names;
+mod refusals;
+mod rows;
+mod shorthands;
+mod template;
+mod walk;
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{Expr, Query, TableFactor, VisitMut, VisitorMut};
+use reprise_model::{Error, Result};
+
+pub use self::clauses::order_keys;
+pub use self::grammar::GRAMMAR;
+pub use self::marks::{Mark, marked_relation, written};
+pub use self::names::{distinct_name, name_items, name_of, name_results, shown_name};
+pub use self::refusals::constraint_of;
+pub use self::rows::{binary, joined};
+pub use self::template::{derived, expression, query_of, take_body};
+pub use self::walk::{all_expressions, own_expressions};
+
+/// Prepares a statement or an expression.
+pub fn prepare(tree: &mut impl VisitMut) -> Result<()> {
+    let mut names = HashSet::new();
+    all_expressions(tree, |expr| {
+        if let Expr::Identifier(name) = expr {
+            names.insert(name.value.clone());
+        }
+    });
+    if let ControlFlow::Break(error) = tree.visit(&mut Rewriter { names }) {
+        return Err(error);
+    }
+    marks::put(tree)
+}
+
+fn flow(result: Result<()>) -> ControlFlow<Error> {
+    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+struct Rewriter {
+    /// All the names that stand by themselves for a column.
+    names: HashSet<String>,
+}
+
+impl VisitorMut for Rewriter {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        flow(refusals::check_query(query).and_then(|()| clauses::before_parts(query)))
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        flow(clauses::after_parts(query))
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
+        names::name_function_column(table, &self.names);
+        flow(refusals::check_table(table))
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        flow(shorthands::expand(expr).and_then(|()| refusals::check_expression(expr)))
+    }
+}

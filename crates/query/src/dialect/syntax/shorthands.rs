@@ -1,0 +1,154 @@
+//! Rewrites expressions that are a short way to write something else.
+
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, CharacterLength, DataType, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArguments, Ident, ObjectName, UnaryOperator, Value,
+};
+use reprise_model::{Error, Result};
+
+use super::rows;
+use super::template::{expression, take, text, without_parentheses};
+
+/// Aggregates that DataFusion has under another name.
+const OTHER_NAMES: [(&str, &str); 2] = [("every", "bool_and"), ("variance", "var_samp")];
+const INTERVAL_PARTS: [&str; 7] = ["years", "months", "weeks", "days", "hours", "mins", "secs"];
+
+/// The replacement is in parentheses, so that the visitor comes to its root too.
+pub fn expand(expr: &mut Expr) -> Result<()> {
+    if let Some(expanded) = rows::expand(expr)?.map_or_else(|| expanded(expr), |it| Ok(Some(it)))? {
+        *expr = if matches!(expanded, Expr::Value(_)) {
+            expanded
+        } else {
+            Expr::Nested(Box::new(expanded))
+        };
+    }
+    Ok(())
+}
+
+fn expanded(expr: &mut Expr) -> Result<Option<Expr>> {
+    Ok(Some(match expr {
+        // The sign belongs to the literal, so that -2147483648 is an INTEGER.
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } => {
+            match without_parentheses(operand) {
+                Expr::Value(value) if let Value::Number(digits, is_long) = &value.value => {
+                    let negated =
+                        digits.strip_prefix('-').map_or(format!("-{digits}"), str::to_owned);
+                    Expr::value(Value::Number(negated, *is_long))
+                }
+                _ => return Ok(None),
+            }
+        }
+        Expr::AtTimeZone { timestamp, time_zone } => {
+            expression("timezone($1, $2)", &[time_zone, timestamp])?
+        }
+        Expr::Extract { field, expr: source, .. } => {
+            let unit = text(field.to_string().trim_matches('\''));
+            expression(r#""extract"($1, $2)"#, &[&unit, source])?
+        }
+        Expr::Cast {
+            data_type: DataType::Varchar(length) | DataType::CharacterVarying(length),
+            ..
+        } => {
+            let Some(CharacterLength::IntegerLength { length, .. }) = length.take() else {
+                return Ok(None);
+            };
+            expression(&format!("left($1, {length})"), &[expr])?
+        }
+        Expr::AnyOp { left, compare_op, right, .. } => {
+            return quantified(left, compare_op, right, true);
+        }
+        Expr::AllOp { left, compare_op, right } => {
+            return quantified(left, compare_op, right, false);
+        }
+        Expr::Function(call) => return rename(call).map(|()| None),
+        _ => return Ok(None),
+    }))
+}
+
+pub fn function_name(call: &Function) -> &str {
+    call.name.0.last().and_then(|part| part.as_ident()).map_or("", |name| &name.value)
+}
+
+/// The arguments of a call, if each is an expression without a name.
+pub fn plain_arguments(call: &Function) -> Option<Vec<Expr>> {
+    let FunctionArguments::List(list) = &call.args else { return None };
+    let plain = |argument: &FunctionArg| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr.clone()),
+        _ => None,
+    };
+    list.args.iter().map(plain).collect()
+}
+
+/// `ANY` or `ALL` of a list.
+fn quantified(
+    left: &mut Expr,
+    op: &BinaryOperator,
+    right: &mut Expr,
+    is_any: bool,
+) -> Result<Option<Expr>> {
+    let items = match without_parentheses(right) {
+        Expr::Subquery(_) => return Ok(None),
+        Expr::Array(array) => Some(array.elem.clone()),
+        Expr::Function(call) if function_name(call) == "make_array" => plain_arguments(call),
+        _ => None,
+    };
+    let opposite = match op {
+        BinaryOperator::Eq => BinaryOperator::NotEq,
+        BinaryOperator::NotEq => BinaryOperator::Eq,
+        BinaryOperator::Lt => BinaryOperator::GtEq,
+        BinaryOperator::LtEq => BinaryOperator::Gt,
+        BinaryOperator::Gt => BinaryOperator::LtEq,
+        BinaryOperator::GtEq => BinaryOperator::Lt,
+        _ => return Ok(None),
+    };
+    Ok(Some(match (items, op, is_any) {
+        (Some(items), ..) if items.is_empty() => Expr::value(Value::Boolean(!is_any)),
+        (Some(list), BinaryOperator::Eq, true) | (Some(list), BinaryOperator::NotEq, false) => {
+            Expr::InList { expr: Box::new(take(left)), list, negated: !is_any }
+        }
+        (Some(items), ..) => {
+            let comparisons =
+                items.into_iter().map(|item| rows::binary(left.clone(), op.clone(), item));
+            rows::joined(
+                comparisons.collect(),
+                if is_any { BinaryOperator::Or } else { BinaryOperator::And },
+            )
+        }
+        // DataFusion's ALL heeds the NULLs in a list, and its ANY does not.
+        (None, _, true) => expression(&format!("NOT ($1 {opposite} ALL ($2))"), &[left, right])?,
+        (None, _, false) => return Ok(None),
+    }))
+}
+
+fn rename(call: &mut Function) -> Result<()> {
+    if let Some((_, own)) = OTHER_NAMES.iter().find(|(other, _)| *other == function_name(call)) {
+        call.name = ObjectName::from(vec![Ident::new(*own)]);
+    }
+    if function_name(call) == "make_interval"
+        && let FunctionArguments::List(list) = &mut call.args
+    {
+        list.args = interval_parts(std::mem::take(&mut list.args))?;
+    }
+    Ok(())
+}
+
+/// Puts the named arguments of `make_interval` in their places.
+fn interval_parts(given: Vec<FunctionArg>) -> Result<Vec<FunctionArg>> {
+    let zero = FunctionArg::Unnamed(FunctionArgExpr::Expr(expression("0", &[])?));
+    let mut parts = vec![zero; INTERVAL_PARTS.len().max(given.len())];
+    for (position, argument) in given.into_iter().enumerate() {
+        let FunctionArg::Named { name, arg, .. } = argument else {
+            parts[position] = argument;
+            continue;
+        };
+        let place =
+            INTERVAL_PARTS.iter().position(|part| *part == name.value).ok_or_else(|| {
+                Error::invalid(format!(
+                    "make_interval takes {}, and not {name}",
+                    INTERVAL_PARTS.join(", ")
+                ))
+            })?;
+        parts[place] = FunctionArg::Unnamed(arg);
+    }
+    Ok(parts)
+}
