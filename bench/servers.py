@@ -52,6 +52,16 @@ def redis_command(folder: Path, port: int) -> list[str | Path]:
     return ["redis-server", *flags.split(), "--save", "", "--dir", folder]
 
 
+def postgres_command(folder: Path, port: int, *settings: str | Path) -> list[str | Path]:
+    """Makes a cluster in `folder` with the user `ada`. The settings are those of `initdb`."""
+    # PostgreSQL does not run as root.
+    user = ["unshare", "--map-user=65534"] if os.geteuid() == 0 else []
+    subprocess.run(
+        [*user, "initdb", "-D", folder, "-U", "ada", "-E", "UTF8", *settings], check=True
+    )
+    return [*user, "postgres", "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", ""]
+
+
 @contextmanager
 def reprise_server(store: Path, *flags: str | Path, port: int = 0) -> Iterator[Served]:
     command = [os.environ["REPRISE"], "serve", "--listen", str(port), "--store", store, *flags]

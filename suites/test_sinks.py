@@ -14,7 +14,7 @@ import psycopg
 import pymysql
 import pytest
 
-from servers import free_port, reprise_server, running
+from servers import free_port, postgres_command, reprise_server, running
 from waiting import eventually
 
 MAPPING = ["--entity-type", "orders", "--entity-id", "order", "--time", "at"]
@@ -39,23 +39,9 @@ class Database:
 
 
 def postgresql(folder, port, certificates):
-    # PostgreSQL does not run as root.
-    user = ["unshare", "--map-user=65534"] if os.geteuid() == 0 else []
     (folder / "password").write_text("dummy")
-    flags = ["-U", "ada", "-A", "scram-sha-256", "-E", "UTF8", "--pwfile", folder / "password"]
-    subprocess.run([*user, "initdb", "-D", folder / "data", *flags], check=True)
-    command = [
-        *user,
-        "postgres",
-        "-D",
-        folder / "data",
-        "-h",
-        "127.0.0.1",
-        "-p",
-        str(port),
-        "-k",
-        "",
-    ]
+    flags = ["-A", "scram-sha-256", "--pwfile", folder / "password"]
+    command = postgres_command(folder / "data", port, *flags)
     command += ["-l", f"--ssl_cert_file={certificates}/server.pem"]
     command += [f"--ssl_key_file={certificates}/server.key"]
     return command, Database(

@@ -1,0 +1,1 @@
+"""Random queries, and their comparison between Reprise and PostgreSQL."""
