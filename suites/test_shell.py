@@ -15,7 +15,7 @@ ENDLESS = "SELECT count(*) FROM range(100000) a JOIN range(1000000000) b ON a.va
 OTHERS = (
     "SELECT 'others: ' || count(*) FROM system.queries WHERE query NOT LIKE '%system.queries%';"
 )
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 30
 
 
 class Shell:
@@ -55,7 +55,7 @@ def cancel_a_query_and_go_on(store: str, home: Path) -> None:
         while "others: 0" not in answer:
             assert time.monotonic() < deadline, answer
             shell.type(OTHERS + "\n")
-            answer = shell.read_through("1 row", "reprise> ")
+            answer = shell.read_through("| others: ", "reprise> ")
     finally:
         os.close(shell.terminal)
         os.waitpid(shell.process, 0)
