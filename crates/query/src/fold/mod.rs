@@ -143,7 +143,8 @@ impl Output {
                     .with_data_type(folded_type(definition, field, zone)?),
                 StateColumn::Overflow(field) => stored(Column::Overflow(field)),
                 StateColumn::OverflowEvent(field) => {
-                    Field::new(format!("\0event of {field}"), DataType::Utf8, true)
+                    // The capital sets it apart from all fields, whose names are in lower case here.
+                    Field::new(format!("Event of {field}"), DataType::Utf8, true)
                 }
             })
         };
