@@ -1,13 +1,17 @@
 """psql and psycopg on the PostgreSQL port."""
 
+import re
 import subprocess
+from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import psycopg
 import pytest
 
-from servers import reprise_server
+from conftest import Store
+from servers import Served, free_port, postgres_command, reprise_server, running
+from waiting import eventually
 
 LARGE = Decimal("12345678901234567890.25")
 
@@ -115,3 +119,140 @@ def test_tls_is_required_once_it_is_set_up(store, tmp_path):
             assert connection.execute("SELECT 1").fetchall() == [(1,)]
         with pytest.raises(psycopg.OperationalError, match="wants TLS"):
             psycopg.connect(served.postgres_url, password="dummy", sslmode="disable")
+
+
+# The store of the fixture `shop`, as PostgreSQL would hold it.
+MIRROR = """
+    CREATE TABLE orders (
+        entity_id text, event_count bigint, first_business_time timestamptz, event_type text,
+        business_time timestamptz, position bigint, _version bigint,
+        status text, amount numeric, gift boolean);
+    CREATE TABLE events ();
+    CREATE SCHEMA history CREATE TABLE orders ();
+    CREATE SCHEMA system;
+    CREATE SCHEMA entities;
+    CREATE MATERIALIZED VIEW counts AS SELECT count(*) AS n FROM orders;
+    ALTER SCHEMA public OWNER TO ada
+"""
+OWN_TABLES = "c.relnamespace = 'public'::regnamespace"
+CATALOG_QUERIES = [
+    f"""SELECT c.relname, i.inhparent FROM pg_catalog.pg_class c
+        LEFT JOIN pg_catalog.pg_inherits i ON i.inhrelid = c.oid WHERE {OWN_TABLES}""",
+    f"""SELECT c.relname, count(i.indexrelid) FROM pg_catalog.pg_index i
+        RIGHT JOIN pg_class c ON i.indrelid = c.oid WHERE {OWN_TABLES} GROUP BY 1""",
+    f"""SELECT c.relname, (SELECT count(*) FROM pg_catalog.pg_trigger t WHERE t.tgrelid = c.oid)
+        FROM pg_catalog.pg_class c WHERE {OWN_TABLES}
+        AND NOT EXISTS (SELECT 1 FROM pg_catalog.pg_constraint k WHERE k.conrelid = c.oid)""",
+    "SELECT count(*), (SELECT 7) FROM pg_catalog.pg_policy WHERE polrelid IN (SELECT 1)",
+    "SELECT enumlabel FROM pg_catalog.pg_enum UNION ALL SELECT 'one'",
+    "SELECT count(*) FROM pg_extension WHERE extname = 'postgis'",
+    "SELECT count(*) FROM information_schema.table_constraints WHERE table_name = 'orders'",
+    "SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = 'orders'::regclass AND attnum > 8",
+    "SELECT attname FROM pg_attribute WHERE attrelid = 'pg_am'::regclass AND attnum IN (1, 2)",
+    """SELECT attrelid::regclass, atttypid::pg_catalog.regtype FROM pg_catalog.pg_attribute
+        WHERE attrelid IN ('public.orders'::regclass, '"counts"'::regclass) AND attnum > 0""",
+    "SELECT 'history.orders'::regclass, 'ORDERS'::regclass::text, 'pg_class'::regclass::oid",
+    "SELECT 'int'::regtype, 'timestamptz[]'::regtype::oid, 0::regclass, 99999::regclass",
+    "SELECT pg_table_is_visible('history.orders'::regclass), pg_table_is_visible(99999)",
+    "SELECT pg_get_userbyid(99999), format_type(99999, NULL), array_to_string(current_schemas(true), ' ')",
+    """SELECT oid, format_type(oid, NULL) FROM pg_type
+        WHERE oid < 10000 AND typrelid = 0 AND typname !~ '^_pg_'""",
+    "SELECT setting FROM pg_catalog.pg_settings WHERE name = 'max_index_keys'",
+]
+
+
+@pytest.fixture(scope="module")
+def judge(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    """The URL of a real PostgreSQL with the same tables."""
+    folder, port = tmp_path_factory.mktemp("postgres"), free_port()
+    with running(postgres_command(folder / "data", port, "--locale", "C"), port, folder / "log"):
+        url = f"postgres://ada@127.0.0.1:{port}/postgres"
+        eventually(lambda: subprocess.run(["pg_isready", "-qd", url], check=False).returncode, 0)
+        with psycopg.connect(url) as connection:
+            connection.execute(MIRROR)
+        yield url
+
+
+def printed(url: str, command: str) -> list[str]:
+    """What psql prints, in any order, and with Reprise's name for the owner."""
+    done = subprocess.run(
+        ["psql", url, "-XAc", command], capture_output=True, text=True, check=False
+    )
+    assert "ERROR" not in done.stderr, f"{command}: {done.stderr}"
+    return sorted(re.sub(r"\bada\b", "reprise", done.stdout + done.stderr).splitlines())
+
+
+def test_psql_describes_the_store_as_it_does_postgresql(shop: Served, judge: str) -> None:
+    for command in [
+        r"\d",
+        r"\d orders",
+        r"\d counts",
+        r"\dt",
+        r"\dt history.*",
+        r"\dm",
+        r"\dn",
+        r"\di",
+        r"\dv",
+        r"\ds",
+    ]:
+        assert printed(shop.postgres_url, command) == printed(judge, command), command
+    assert psql(shop, r"\l") == ["reprise|reprise|UTF8|libc|C|C|||"]
+    assert psql(shop, r"\du") == ["reprise|"]
+
+
+def test_the_catalog_gives_postgresqls_rows(shop: Served, judge: str) -> None:
+    with psycopg.connect(shop.postgres_url) as ours, psycopg.connect(judge) as theirs:
+
+        def compare(query: str) -> None:
+            rows = [sorted(map(repr, it.execute(query).fetchall())) for it in (ours, theirs)]
+            assert rows[0] == [row.replace("'ada'", "'reprise'") for row in rows[1]], query
+            assert rows[0], query
+
+        for query in CATALOG_QUERIES:
+            compare(query)
+        # Every column that is there has PostgreSQL's values, but for the oids of our own tables.
+        for table, condition in {
+            "pg_class c": OWN_TABLES,
+            "pg_attribute": "attrelid = 'orders'::regclass AND attnum > 0",
+            "pg_type": "oid < 10000 AND typrelid = 0 AND typname !~ '^_pg_'",
+            "pg_tables": "schemaname = 'public'",
+            "pg_matviews": "true",
+            "pg_am": "true",
+            "pg_collation": "collname = 'C'",
+            "information_schema.columns": "table_schema = 'public' AND table_name = 'orders'",
+        }.items():
+            names = [it.name for it in ours.execute(f"SELECT * FROM {table}").description]
+            own = {"attrelid", "reltoastrelid", "table_catalog"} | (
+                {"oid"} if " " in table else set()
+            )
+            compare(f"SELECT {', '.join(sorted(set(names) - own))} FROM {table} WHERE {condition}")
+        # Every table has PostgreSQL's columns in their order, and an empty one has all of them.
+        listed = "SELECT table_schema || '.' || table_name FROM information_schema.tables"
+        in_catalog = "table_schema IN ('pg_catalog', 'information_schema')"
+        for (table,) in ours.execute(f"{listed} WHERE {in_catalog}").fetchall():
+            query = f"SELECT * FROM {table}"
+            if table == "pg_catalog.pg_settings":
+                query += " WHERE name = 'max_index_keys'"
+            own, all = ([it.name for it in on.execute(query).description] for on in (ours, theirs))
+            is_empty = not ours.execute(query).fetchall()
+            assert own == [name for name in all if is_empty or name in own], table
+
+
+@pytest.mark.parametrize(
+    "query, cause",
+    [
+        ("SELECT 1 FROM pg_catalog.pg_class LEFT JOIN pg_catalog.pg_depend ON false", "pg_depend"),
+        ("SELECT (SELECT count(*) FROM pg_catalog.pg_proc)", "pg_proc"),
+        ("SELECT count(*) FROM pg_stat_activity", "pg_stat_activity"),
+        ("SELECT relpages FROM pg_catalog.pg_class", "relpages"),
+        ("SELECT setting FROM pg_catalog.pg_settings WHERE name = 'work_mem'", "pg_settings"),
+        ("SELECT 'nothing'::regclass", "no table 'nothing'"),
+        ("SELECT 'pg_proc'::pg_catalog.regclass", "no table 'pg_proc'"),
+        ("SELECT * FROM (SELECT oid::regclass FROM pg_class) t", "Cast it on to text"),
+        ("SELECT 'sum'::pg_catalog.regproc", "regproc"),
+        ("SELECT format_type(1043, 14)", "modifier"),
+    ],
+)
+def test_what_the_catalog_lacks_is_an_error(store: Store, query: str, cause: str) -> None:
+    store.run("sql", "ALTER ENTITY orders SET (delete_on = 'Gone')")
+    assert cause in store.fail("sql", query)

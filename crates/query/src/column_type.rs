@@ -45,24 +45,6 @@ pub enum ColumnType {
 }
 
 impl ColumnType {
-    pub(crate) const ALL: [Self; 15] = [
-        Self::Bool,
-        Self::Integer,
-        Self::Decimal,
-        Self::Float,
-        Self::Text,
-        Self::Time,
-        Self::Date,
-        Self::List,
-        Self::Map,
-        Self::Timestamp,
-        Self::TimeOfDay,
-        Self::Interval,
-        Self::Integer16,
-        Self::Integer32,
-        Self::Float32,
-    ];
-
     /// The name in lower case, such as `decimal`.
     pub fn name(self) -> &'static str {
         match self {

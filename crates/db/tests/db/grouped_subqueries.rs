@@ -11,12 +11,13 @@ fn order_groups_distinct_and_ties_count_every_key() {
     let totals = "(SELECT sum(n) * 10 AS x, entity_id AS k, max(business_time) AS t FROM history.orders GROUP BY entity_id)";
     let hops = "HOP((SELECT entity_id AS k, max(business_time) AS t FROM history.orders WHERE n = 2 GROUP BY 1),
         t, INTERVAL '1' DAY, INTERVAL '2' DAY)";
-    let cases: [(String, &[&str]); 6] = [
+    let cases: [(String, &[&str]); 7] = [
         (format!("SELECT x, k FROM {totals} ORDER BY x, k LIMIT 1"), &["10|A"]),
         (format!("SELECT x, k FROM {totals} ORDER BY x, k DESC LIMIT 1"), &["10|C"]),
         (format!("SELECT x, count(*) FROM {totals} GROUP BY x"), &["10|3", "20|1"]),
         (format!("SELECT count(*) FROM {totals} GROUP BY x, k"), &["1", "1", "1", "1"]),
         (format!("WITH t AS {totals} SELECT DISTINCT x FROM t"), &["10", "20"]),
+        (format!("SELECT count(*) FROM orders o LEFT JOIN {totals} t ON t.x = o.n * 10"), &["10"]),
         (format!("SELECT DISTINCT k FROM {hops}"), &["D"]),
     ];
     for (query, expected) in cases {

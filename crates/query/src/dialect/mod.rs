@@ -32,7 +32,9 @@ use reprise_model::Zone;
 
 pub use self::kernels::{Arithmetic, Call, Interval, Kernel, Rounding, texts_of};
 pub use self::rules::{SoundRelations, lazy_value, optimizer};
-pub use self::syntax::{GRAMMAR, all_expressions, name_results, prepare, shown_name, written};
+pub use self::syntax::{
+    GRAMMAR, all_expressions, expression, name_results, prepare, shown_name, written,
+};
 pub use self::typing::converted;
 
 /// Puts the dialect's steps before DataFusion's own.

@@ -76,6 +76,7 @@ impl Session {
             .pop_front()
             .ok_or_else(|| Error::invalid("the statement is empty"))?;
         time_clauses::place(&mut statement, &mut clauses)?;
+        postgres::prepare(&mut statement)?;
         prepare(&mut statement)?;
         Ok((statement, clauses))
     }

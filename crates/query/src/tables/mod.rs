@@ -176,9 +176,9 @@ impl Tables {
             "history" if is_type => self.history(name, Header::visible(), point),
             "system" if system::NAMES.contains(&name) => system::table(name, &self.source(point)),
             "pg_catalog" | "information_schema" | "public"
-                if let Some(rows) = postgres::table(self, schema, name, point)? =>
+                if let Some(table) = postgres::table(self, schema, name, point)? =>
             {
-                in_memory(rows)
+                Ok(table)
             }
             _ => {
                 let wanted =

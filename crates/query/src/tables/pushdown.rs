@@ -70,7 +70,7 @@ fn comparison(condition: &Expr) -> Option<(&str, Operator, &ScalarValue)> {
 }
 
 /// A column, and the texts of which it must be one.
-fn one_of(condition: &Expr) -> Option<(&str, Vec<String>)> {
+pub(super) fn one_of(condition: &Expr) -> Option<(&str, Vec<String>)> {
     let text = |value: &ScalarValue| value.try_as_str().flatten().map(str::to_owned);
     match condition {
         Expr::InList(InList { expr, list, negated: false }) => Some((
