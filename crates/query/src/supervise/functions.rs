@@ -43,7 +43,8 @@ static NAMES: LazyLock<HashSet<String>> = LazyLock::new(|| {
         all_default_nested_functions(),
     ];
     let names = libraries.iter().flatten().map(|function| function.name());
-    names.chain(["overlay", window::EXPANSION]).map(str::to_owned).collect()
+    // The last two are the dialect's `regexp_match`, and its `generate_series` of times.
+    names.chain(["overlay", window::EXPANSION, "firstmatch", "series"]).map(str::to_owned).collect()
 });
 
 thread_local! {

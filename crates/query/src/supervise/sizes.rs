@@ -143,7 +143,7 @@ fn growth(name: &str, arguments: &Arguments<'_>) -> Result<f64> {
         }
         "regexp_replace" => arguments.sum([size(0)?, size(2)?], |[text, new]| (text + 1.0) * new),
         // Each group takes two characters of the pattern.
-        "regexp_match" => {
+        "regexp_match" | "firstmatch" => {
             arguments.sum([size(0)?, size(1)?], |[text, pattern]| text * pattern / 2.0)
         }
         "array_to_string" => {
@@ -154,7 +154,7 @@ fn growth(name: &str, arguments: &Arguments<'_>) -> Result<f64> {
         "range" | "generate_series" if count == 1 => {
             arguments.sum([arguments.numbers(0)?], |[end]| 8.0 * end)
         }
-        "range" | "generate_series" => {
+        "range" | "generate_series" | "series" => {
             let bounds = [arguments.numbers(0)?, arguments.numbers(1)?, arguments.numbers(2)?];
             arguments.sum(bounds, |[start, end, step]| {
                 8.0 * (end - start) / if count == 2 { 1.0 } else { step }

@@ -179,6 +179,8 @@ async fn whatever_a_query_allocates_counts_towards_its_memory() {
         "SELECT generate_series(1, 1000000000)",
         "SELECT range(value, 1000000000, 2) FROM range(3)",
         "SELECT generate_series(TIMESTAMP '2000-01-01', TIMESTAMP '2100-01-01', INTERVAL '1 second')",
+        "SELECT generate_series(business_time, business_time + INTERVAL '100 days', INTERVAL '1 second') FROM orders",
+        "SELECT regexp_match(repeat(note, 5000), repeat('(', 100) || '.*' || repeat(')', 100)) FROM orders",
         "SELECT repeat(note, 5000000) FROM orders",
         "SELECT lpad(note, 2000000000), rpad(note, 2000000000, 'ab') FROM orders",
         "SELECT array_repeat(note, 5000000) FROM orders",
