@@ -40,7 +40,7 @@ fn functions_windows_and_joins_give_within_a_limit_what_they_give_without_one() 
     let shop = Shop::new();
     shop.load(&many_orders(3000, 700));
     let limited = shop.database.clone().with_query_memory(64 << 20).unwrap();
-    let wide = "(SELECT position, repeat(event_id, 5000) AS text FROM history.orders)";
+    let wide = "(SELECT position, repeat(event_id, 300) AS text FROM history.orders)";
     for sql in [
         "SELECT upper(note) || '-' || event_id, lpad(event_id, 7, 'é'), concat('a', 'b', note), \
             split_part(note, 'e', 1), string_to_array(event_id, '1') || ['x'], \

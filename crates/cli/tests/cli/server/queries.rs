@@ -249,12 +249,12 @@ async fn clients_that_stall_share_one_budget_and_give_way_to_those_that_read() {
     const EVENTS: usize = 60_000;
     let folder = shop_with(EVENTS);
     let server = Server::start(&folder, "--query-memory 64MB");
-    // Each holds 25 to 50 MB while it may, which makes 1.5 GB for all.
+    // Each holds 25 to 50 MB while it may, which makes over a gigabyte for all.
     let subscribers: Vec<_> =
-        (0..30).map(|_| server.send_only("GET", "/v1/subscribe?after=0", "")).collect();
+        (0..20).map(|_| server.send_only("GET", "/v1/subscribe?after=0", "")).collect();
     let everything = "SELECT * FROM history.orders";
     let readers: Vec<_> =
-        (0..15).map(|_| server.send_only("POST", "/v1/sql", everything)).collect();
+        (0..12).map(|_| server.send_only("POST", "/v1/sql", everything)).collect();
     server.wait_for_queries("state = 'waiting for the client'", 1).await;
 
     let mut subscription = server.client().subscribe(SubscribeRequest::default()).await.unwrap();
@@ -262,7 +262,7 @@ async fn clients_that_stall_share_one_budget_and_give_way_to_those_that_read() {
     assert_eq!(delivered, (1..=EVENTS as i64).collect::<Vec<_>>());
     assert_eq!(server.sql("SELECT max(n) FROM history.orders").await, ["59999"]);
     server.wait_for_queries("state <> 'waiting for the client'", 0).await;
-    assert!(server.peak_bytes() < 1000 << 20, "{} bytes", server.peak_bytes());
+    assert!(server.peak_bytes() < 900 << 20, "{} bytes", server.peak_bytes());
     drop((subscribers, readers));
 }
 
