@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use reprise_db::{Database, ErrorKind};
 
-use crate::support::{Shop, assert_fails, order, orders};
+use crate::support::{Shop, assert_fails, lines, order, orders};
 
 #[test]
 fn a_bad_file_names_the_place_and_stores_nothing() {
@@ -95,6 +95,44 @@ fn input_beyond_a_limit_is_refused_and_input_at_it_works() {
     shop.expect(&format!("SELECT 0{} AS n", "+1".repeat(500)), &["500"]);
     shop.refuses(&format!("SELECT 0{}", "+1".repeat(50_000)), &["operators"]);
     shop.refuses(&format!("SELECT {}1{}", "(".repeat(50_000), ")".repeat(50_000)), &["SQL"]);
+}
+
+#[test]
+fn nesting_that_would_double_with_each_level_is_planned_or_refused() {
+    let shop = Shop::new();
+    shop.put("a", "O1", 1, r#"{"n":1}"#);
+    let nested = |depth: usize, start: &str, level: &str| {
+        (0..depth).fold(start.to_owned(), |inner, _| level.replace('?', &inner))
+    };
+    let expressions = [
+        "nullif(?, 0)",
+        "CAST(? BETWEEN 0 AND 2 AS integer)",
+        "CAST(? >= ANY(ARRAY[0, 1, 2, 3]) AS integer)",
+        "CAST((?, 1) IN ((0, 1), (1, 1), (2, 1), (3, 1)) AS integer)",
+    ];
+    for level in expressions {
+        shop.expect(&format!("SELECT {} FROM orders", nested(3, "n", level)), &["1"]);
+        let deep = nested(16, "n", level);
+        match shop.query(&format!("SELECT {deep} FROM orders")) {
+            Ok(rows) => assert_eq!(lines(rows), ["1"], "{level}"),
+            Err(error) => assert!(error.to_string().contains("too deeply"), "{level}: {error}"),
+        }
+    }
+    let joined = |depth| nested(depth, "orders", "(SELECT n FROM ? a JOIN orders b USING (n))");
+    shop.expect(&format!("SELECT * FROM {}", joined(4)), &["1"]);
+    shop.refuses(&format!("SELECT * FROM {}", joined(11)), &["too deeply"]);
+    let step = |at: usize| {
+        let before = at - 1;
+        format!(
+            ", t{at} AS (SELECT (SELECT max(o.n) FROM orders o WHERE o.n <= t.n) AS n FROM t{before} t)"
+        )
+    };
+    let chain = |steps: usize| {
+        let later: String = (1..=steps).map(step).collect();
+        format!("WITH t0 AS (SELECT n FROM orders){later} SELECT n FROM t{steps}")
+    };
+    shop.expect(&chain(3), &["1"]);
+    shop.refuses(&chain(30), &["too deeply"]);
 }
 
 #[test]

@@ -61,6 +61,10 @@ fn without_last_zeros(cell: &str) -> String {
     if is_fraction { cell.trim_end_matches('0').trim_end_matches('.') } else { cell }.to_owned()
 }
 
+fn is_command(sql: &str) -> bool {
+    sql.starts_with("SET ") || sql.starts_with("ALTER ")
+}
+
 fn output(rows: Vec<Vec<String>>) -> Output {
     let rows = rows.iter().map(|row| row.iter().map(|cell| without_last_zeros(cell)).collect());
     DBOutput::Rows { types: Vec::new(), rows: rows.collect() }
@@ -121,7 +125,7 @@ impl DB for Reprise {
 
     fn run(&mut self, sql: &str) -> Result<Output> {
         let rows = self.rows(sql)?;
-        if sql.starts_with("SET ") {
+        if is_command(sql) {
             return Ok(DBOutput::StatementComplete(0));
         }
         self.check_as_view(sql, rows.clone())?;
@@ -170,7 +174,7 @@ impl DB for Postgres {
                 error.as_db_error().map_or(error.to_string(), ToString::to_string),
             )
         })?;
-        if sql.starts_with("SET ") {
+        if is_command(sql) {
             return Ok(DBOutput::StatementComplete(0));
         }
         let cells = |message: &SimpleQueryMessage| match message {

@@ -18,6 +18,7 @@
 //!
 //! The judge is a real PostgreSQL: see "SQL against PostgreSQL" in `docs/testing.md`.
 
+mod growth;
 mod kernels;
 mod relations;
 mod rules;

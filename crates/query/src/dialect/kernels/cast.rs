@@ -164,7 +164,10 @@ fn from_text(arguments: &[ArrayRef], to: &DataType) -> Result<ArrayRef> {
             texts.value(row).trim().parse().map_err(|_| misfit(texts.value(row)))
         }),
         (Kind::Decimal, _) => {
-            decimal::map(arguments, to, |row| for_type(&Decimal::parse_big(texts.value(row))?, to))
+            decimal::map(arguments, to, |row| match Decimal::parse_short(texts.value(row)) {
+                Some(number) => Ok(number),
+                None => for_type(&Decimal::parse_big(texts.value(row))?, to),
+            })
         }
         (_, DataType::Float32) => columns::map::<Float32Type>(arguments, to, |row| {
             texts.value(row).trim().parse().map_err(|_| misfit(texts.value(row)))

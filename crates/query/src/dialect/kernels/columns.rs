@@ -7,7 +7,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringArray, StringBuilder};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, TimestampMicrosecondType};
-use reprise_model::Result;
+use reprise_model::{Error, Result};
+
+const MOST_PATTERN_BYTES: usize = 10_000;
 
 pub fn nulls_of(arguments: &[ArrayRef]) -> Option<NullBuffer> {
     let union = |all: Option<NullBuffer>, argument: &ArrayRef| {
@@ -69,6 +71,13 @@ pub fn map_to_text(
     Ok(Arc::new(results.finish()))
 }
 
+pub fn check_pattern(text: &str) -> Result<()> {
+    if text.len() > MOST_PATTERN_BYTES {
+        return Err(Error::too_large(format!("a pattern has at most {MOST_PATTERN_BYTES} bytes")));
+    }
+    Ok(())
+}
+
 /// Reads each row's text, such as a pattern, only when it differs from that of the row before.
 pub struct Reread<'a, T> {
     texts: &'a StringArray,
@@ -85,7 +94,7 @@ impl<'a, T> Reread<'a, T> {
         let text = self.texts.value(row);
         let entry = match self.last.take() {
             Some(last) if last.0 == text => last,
-            _ => (text, (self.read)(text)?),
+            _ => (text, check_pattern(text).and_then(|()| (self.read)(text))?),
         };
         Ok(&self.last.insert(entry).1)
     }

@@ -110,6 +110,20 @@ impl Decimal {
         Self::from_big(&number)
     }
 
+    /// Reads the usual spelling of a number of up to 18 digits, without big numbers.
+    pub fn parse_short(text: &str) -> Option<Self> {
+        let unsigned = text.strip_prefix('-').unwrap_or(text);
+        let (whole, places) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+        if !(1..=18).contains(&(whole.len() + places.len())) {
+            return None;
+        }
+        let append =
+            |units: i64, byte: u8| Some(units * 10 + i64::from(char::from(byte).to_digit(10)?));
+        let units = whole.bytes().chain(places.bytes()).try_fold(0, append)?;
+        let units = if text.starts_with('-') { -units } else { units };
+        Some(Self::new(units.into(), places.len() as i32))
+    }
+
     /// Reads a number that may have more places than any type, because it will be rounded.
     pub fn parse_big(text: &str) -> Result<BigDecimal> {
         let plain = text.trim();

@@ -29,6 +29,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result as EngineResult;
+use datafusion::logical_expr::interval_arithmetic::Interval as Bounds;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
@@ -213,15 +214,33 @@ impl ScalarUDFImpl for Call {
         Ok(self.result.clone())
     }
 
+    /// Without bounds of its own type, DataFusion loses sight of an order by `n / 2 > 1`.
+    fn evaluate_bounds(&self, _: &[&Bounds]) -> EngineResult<Bounds> {
+        Bounds::make_unbounded(&self.result)
+    }
+
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> EngineResult<ColumnarValue> {
-        let column = |argument: &ColumnarValue| match argument.to_array(call.number_rows)? {
+        let is_constant = |argument| matches!(argument, &ColumnarValue::Scalar(_));
+        let are_constants = call.number_rows > 0 && call.args.iter().all(is_constant);
+        let rows = if are_constants { 1 } else { call.number_rows };
+        // A text beside a column is a pattern or a name, and is about to be repeated for each row.
+        for argument in call.args.iter().filter(|_| !are_constants) {
+            if let ColumnarValue::Scalar(value) = argument {
+                let text = value.try_as_str().flatten().unwrap_or_default();
+                columns::check_pattern(text).map_err(to_engine)?;
+            }
+        }
+        let column = |argument: &ColumnarValue| match argument.to_array(rows)? {
             text if Kind::of(text.data_type()) == Kind::Text => {
                 cast::to_standard(&text).map_err(to_engine)
             }
             other => Ok(other),
         };
         let arguments = call.args.iter().map(column).collect::<EngineResult<Vec<_>>>()?;
-        let result = self.kernel.evaluate(&arguments, call.return_type());
-        result.map(ColumnarValue::Array).map_err(to_engine)
+        let result = self.kernel.evaluate(&arguments, call.return_type()).map_err(to_engine)?;
+        if are_constants {
+            return ScalarValue::try_from_array(&result, 0).map(ColumnarValue::Scalar);
+        }
+        Ok(ColumnarValue::Array(result))
     }
 }

@@ -12,6 +12,7 @@ use datafusion::logical_expr::{Case, Expr, LogicalPlan, Operator, binary_expr, l
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::map_expressions;
+use crate::dialect::growth;
 use crate::dialect::kernels::{Call, Kernel};
 use crate::dialect::types::{Digits, Kind, MOST_DIGITS};
 
@@ -21,6 +22,7 @@ const SLIGHT: u32 = 1;
 const OVERFLOW: u32 = 10;
 /// It fails on ordinary values, such as a zero or a word.
 pub const LIKELY: u32 = 1000;
+const MOST_GUARDED_PARTS: usize = 5_000;
 
 fn own_risk(expr: &Expr) -> u32 {
     let Some((call, arguments)) = Call::of(expr) else {
@@ -166,6 +168,11 @@ pub fn lazy_value(expr: Expr) -> Result<Transformed<Expr>> {
         };
         let operands: Vec<Expr> =
             operands.into_iter().map(|it| Ok(lazy_value(it)?.data)).collect::<Result<_>>()?;
+        // An operand that has grown this large is not repeated again.
+        if operands.iter().map(growth::parts).sum::<usize>() > MOST_GUARDED_PARTS {
+            let whole = operands.into_iter().reduce(|all, next| binary_expr(all, operator, next));
+            return Ok(Transformed::new(whole.unwrap_or(expr), true, TreeNodeRecursion::Jump));
+        }
         let decides = if operator == Operator::Or { Expr::is_true } else { Expr::is_false };
         let guards =
             operands[..operands.len() - 1].iter().cloned().map(decides).collect::<Vec<_>>();

@@ -7,6 +7,7 @@ mod guards;
 mod joins;
 mod keys;
 mod order;
+mod physical;
 mod split_distinct;
 mod subqueries;
 mod ties;
@@ -25,7 +26,7 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule, Optimizer, OptimizerConfig, 
 
 pub use self::dependencies::SoundRelations;
 pub use self::guards::{can_fail, lazy_value};
-pub use self::joins::physical_rules;
+pub use self::physical::physical_rules;
 pub use self::subqueries::is_subquery;
 
 pub type Rule = Arc<dyn OptimizerRule + Send + Sync>;

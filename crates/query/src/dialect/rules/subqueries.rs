@@ -25,6 +25,7 @@ use reprise_model::Error;
 use super::domain::{Domain, Names, or_empty, outer_columns, same};
 use super::ties::break_ties;
 use super::{can_fail, columns_of, map_expressions};
+use crate::dialect::growth;
 use crate::dialect::kernels::Kernel;
 use crate::dialect::typing::{Typed, call};
 use crate::to_engine;
@@ -44,22 +45,18 @@ pub fn has_subquery(expr: &Expr) -> bool {
 pub fn as_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
     let names = Names::default();
     let rewritten = plan.transform_up_with_subqueries(|step| {
-        let step = match step {
-            LogicalPlan::Join(join) if is_lateral(&join.right) => {
-                return lateral(join, &names).map(Transformed::yes);
-            }
-            other => other,
-        };
         let mut found = false;
         step.apply_expressions(|expr| {
             found |= has_subquery(expr);
             Ok(TreeNodeRecursion::Continue)
         })?;
-        if found {
-            without_subqueries(step, &names).map(Transformed::yes)
-        } else {
-            Ok(Transformed::no(step))
-        }
+        let joined = match step {
+            LogicalPlan::Join(join) if is_lateral(&join.right) => lateral(join, &names)?,
+            _ if found => without_subqueries(step, &names)?,
+            _ => return Ok(Transformed::no(step)),
+        };
+        growth::check_plan(&joined).map_err(to_engine)?;
+        Ok(Transformed::yes(joined))
     });
     let plan = rewritten?.data;
     match outer_columns(&plan)?.first() {
@@ -391,6 +388,7 @@ impl<'a> Attacher<'a> {
         need: Need,
     ) -> Result<Expr> {
         let operand = self.rewrite(operand, guards, Need::Value)?;
+        growth::check(0, growth::parts(&operand)).map_err(to_engine)?;
         let (plan, column) = (&*subquery.subquery, only_column(&subquery.subquery));
         let mut against = |extreme: fn(Expr) -> Expr| -> Result<Expr> {
             let bound = self.value(&aggregate(plan, extreme(column.clone()))?, guards)?;

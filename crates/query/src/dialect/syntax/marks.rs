@@ -15,11 +15,14 @@ use reprise_model::{Error, Result};
 use super::template::{self, all_of, derived, query_of, take, take_body, text};
 use super::walk::readings;
 use super::{all_expressions, flow, order_keys, refusals};
+use crate::dialect::growth;
 use crate::dialect::relations::needs_resolving;
 
 const RELATION: &str = "\0relation";
 /// An error quotes so many characters of a call.
 const QUOTED_LENGTH: usize = 80;
+/// The tables of a query that needs resolving are planned twice, so each level doubles the work.
+const MOST_RESOLVED_DEPTH: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
@@ -115,6 +118,8 @@ pub fn put(tree: &mut impl VisitMut) -> Result<()> {
 struct Marker {
     /// For each call around this point, its SQL, and its frame, which DataFusion reads as it is written.
     calls: Vec<(String, Option<WindowFrame>)>,
+    /// For each query around this point, how deeply the queries in it nest that need resolving.
+    resolved_depths: Vec<usize>,
 }
 
 impl VisitorMut for Marker {
@@ -182,9 +187,22 @@ impl VisitorMut for Marker {
         ControlFlow::Continue(())
     }
 
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        self.resolved_depths.push(0);
+        ControlFlow::Continue(())
+    }
+
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         unmark_positions(query);
-        flow(mark_recursion(query).and_then(|()| mark_query(query)))
+        let is_resolved_here = needs_resolving(query);
+        let depth = self.resolved_depths.pop().unwrap_or(0) + usize::from(is_resolved_here);
+        if depth > MOST_RESOLVED_DEPTH {
+            return ControlFlow::Break(growth::too_deep());
+        }
+        if let Some(outer) = self.resolved_depths.last_mut() {
+            *outer = depth.max(*outer);
+        }
+        flow(mark_recursion(query).and_then(|()| mark_query(query, is_resolved_here)))
     }
 }
 
@@ -243,8 +261,7 @@ fn mark_recursion(query: &mut Query) -> Result<()> {
     Ok(())
 }
 
-fn mark_query(query: &mut Query) -> Result<()> {
-    let is_resolved_here = needs_resolving(query);
+fn mark_query(query: &mut Query, is_resolved_here: bool) -> Result<()> {
     let marked = match &*query.body {
         SetExpr::SetOperation { .. } | SetExpr::Values(_) => query_of(take_body(&mut query.body)),
         SetExpr::Select(_) if is_resolved_here => Query {

@@ -27,16 +27,21 @@ pub use self::refusals::constraint_of;
 pub use self::rows::{binary, joined};
 pub use self::template::{derived, expression, query_of, take_body};
 pub use self::walk::{all_expressions, own_expressions};
+use super::growth;
+
+/// Each value in a long list of rows becomes a comparison, with a column and an `AND` or `OR`.
+const GROWTH_OF_A_LIST: usize = 5;
 
 /// Prepares a statement or an expression.
 pub fn prepare(tree: &mut impl VisitMut) -> Result<()> {
-    let mut names = HashSet::new();
+    let (mut names, mut written) = (HashSet::new(), 0);
     all_expressions(tree, |expr| {
+        written += 1;
         if let Expr::Identifier(name) = expr {
             names.insert(name.value.clone());
         }
     });
-    if let ControlFlow::Break(error) = tree.visit(&mut Rewriter { names }) {
+    if let ControlFlow::Break(error) = tree.visit(&mut Rewriter { names, written, visited: 0 }) {
         return Err(error);
     }
     marks::put(tree)
@@ -49,6 +54,19 @@ fn flow(result: Result<()>) -> ControlFlow<Error> {
 struct Rewriter {
     /// All the names that stand by themselves for a column.
     names: HashSet<String>,
+    /// The expressions in the text, and those that have been met, with all their copies.
+    written: usize,
+    visited: usize,
+}
+
+impl Rewriter {
+    fn rewrite(&mut self, expr: &mut Expr) -> Result<()> {
+        self.visited += 1;
+        let copies = shorthands::copied_parts(expr);
+        growth::check(self.written * GROWTH_OF_A_LIST, self.visited + copies)?;
+        shorthands::expand(expr)?;
+        refusals::check_expression(expr)
+    }
 }
 
 impl VisitorMut for Rewriter {
@@ -68,6 +86,6 @@ impl VisitorMut for Rewriter {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(shorthands::expand(expr).and_then(|()| refusals::check_expression(expr)))
+        flow(self.rewrite(expr))
     }
 }

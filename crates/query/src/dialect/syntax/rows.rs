@@ -32,6 +32,10 @@ fn values_of(expr: &Expr) -> Option<Vec<Expr>> {
     values.filter(|values| !values.is_empty())
 }
 
+pub fn is_row(expr: &Expr) -> bool {
+    values_of(expr).is_some()
+}
+
 fn pairs(left: &Expr, right: &Expr) -> Result<Option<Vec<(Expr, Expr)>>> {
     match values_of(left).and_then(|values| Some((values, values_of(right)?))) {
         Some((one, other)) if one.len() != other.len() => {
@@ -63,9 +67,7 @@ pub fn expand(expr: &Expr) -> Result<Option<Expr>> {
         }
         Expr::IsNull(row) => Ok(each(row, Expr::IsNull)),
         Expr::IsNotNull(row) => Ok(each(row, Expr::IsNotNull)),
-        Expr::InList { expr: row, list, negated }
-            if values_of(row).is_some() && !list.is_empty() =>
-        {
+        Expr::InList { expr: row, list, negated } if is_row(row) && !list.is_empty() => {
             let equalities = list.iter().map(|item| binary((**row).clone(), Eq, item.clone()));
             not(joined(equalities.collect(), Or), *negated).map(Some)
         }

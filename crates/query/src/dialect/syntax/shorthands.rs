@@ -6,8 +6,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 use reprise_model::{Error, Result};
 
-use super::rows;
 use super::template::{expression, take, text, without_parentheses};
+use super::{all_expressions, rows};
 
 /// Aggregates that DataFusion has under another name.
 const OTHER_NAMES: [(&str, &str); 2] = [("every", "bool_and"), ("variance", "var_samp")];
@@ -23,6 +23,28 @@ pub fn expand(expr: &mut Expr) -> Result<()> {
         };
     }
     Ok(())
+}
+
+/// How many parts it would take to compare an operand with each item of a list.
+pub fn copied_parts(expr: &mut Expr) -> usize {
+    let (operand, copies) = match expr {
+        Expr::InList { expr: row, list, .. } if rows::is_row(row) => (row, list.len()),
+        Expr::AnyOp { left, right, .. } | Expr::AllOp { left, right, .. } => {
+            (left, items_of(right).map_or(0, |items| items.len()))
+        }
+        _ => return 0,
+    };
+    let mut parts = 0;
+    all_expressions(operand, |_| parts += copies);
+    parts
+}
+
+fn items_of(list: &Expr) -> Option<Vec<Expr>> {
+    match without_parentheses(list) {
+        Expr::Array(array) => Some(array.elem.clone()),
+        Expr::Function(call) if function_name(call) == "make_array" => plain_arguments(call),
+        _ => None,
+    }
 }
 
 fn expanded(expr: &mut Expr) -> Result<Option<Expr>> {
@@ -53,6 +75,13 @@ fn expanded(expr: &mut Expr) -> Result<Option<Expr>> {
                 return Ok(None);
             };
             expression(&format!("left($1, {length})"), &[expr])?
+        }
+        Expr::InList { expr: operand, list, negated }
+            if let [only] = &list[..]
+                && let Expr::Subquery(subquery) = without_parentheses(only) =>
+        {
+            let subquery = subquery.clone();
+            Expr::InSubquery { expr: Box::new(take(operand)), subquery, negated: *negated }
         }
         Expr::AnyOp { left, compare_op, right, .. } => {
             return quantified(left, compare_op, right, true);
@@ -86,12 +115,10 @@ fn quantified(
     right: &mut Expr,
     is_any: bool,
 ) -> Result<Option<Expr>> {
-    let items = match without_parentheses(right) {
-        Expr::Subquery(_) => return Ok(None),
-        Expr::Array(array) => Some(array.elem.clone()),
-        Expr::Function(call) if function_name(call) == "make_array" => plain_arguments(call),
-        _ => None,
-    };
+    if matches!(without_parentheses(right), Expr::Subquery(_)) {
+        return Ok(None);
+    }
+    let items = items_of(right);
     let opposite = match op {
         BinaryOperator::Eq => BinaryOperator::NotEq,
         BinaryOperator::NotEq => BinaryOperator::Eq,

@@ -19,11 +19,11 @@ use datafusion::logical_expr::{
 use reprise_model::{Error, Result};
 
 use super::{Purpose, Typed, Typer, call};
-use crate::dialect::kernels::{Arithmetic, Kernel};
+use crate::dialect::kernels::{Arithmetic, Call, Kernel};
 use crate::dialect::rules::{can_fail, is_subquery};
 use crate::dialect::types::{Digits, INTERVAL, Kind, MOST_DIGITS, NUMERIC};
 use crate::exact::exact_sum;
-use crate::from_engine;
+use crate::{from_engine, to_engine};
 
 /// A sum has this many digits more than its values.
 const DIGITS_OF_A_COUNT: i32 = 10;
@@ -101,6 +101,24 @@ impl Written {
 }
 
 impl Typer<'_> {
+    /// DataFusion cannot see that rows are sorted by `length(name) > 3`, as it finds no bounds for its own
+    /// function. So such an operand passes through a cast that changes nothing.
+    fn with_bounds(&self, key: Expr) -> Result<Expr> {
+        let bounded = |operand: Expr| {
+            if !matches!(operand, Expr::ScalarFunction(_)) || Call::of(&operand).is_some() {
+                return Ok(Transformed::no(operand));
+            }
+            let typed = self.typed(operand).map_err(to_engine)?;
+            let data_type = typed.data_type.clone();
+            Ok(Transformed::yes(call(Kernel::Cast, vec![typed], data_type).expr))
+        };
+        let rewritten = key.transform_up(|part| match part {
+            Expr::BinaryExpr(_) => part.map_children(bounded),
+            other => Ok(Transformed::no(other)),
+        });
+        Ok(rewritten.map_err(from_engine)?.data)
+    }
+
     pub(super) fn aggregate(&self, expr: Expr) -> Result<Expr> {
         refuse_nesting(&expr)?;
         let mut written = Written(with_named_subqueries(expr).map_err(from_engine)?);
@@ -109,7 +127,7 @@ impl Typer<'_> {
         let is_ordered_set = parts.name.contains("percentile");
         let keys = parts.order.iter_mut().filter(|_| !is_ordered_set).map(|sort| &mut sort.expr);
         for key in keys.chain(parts.partition) {
-            *key = self.typed(key.clone())?.comparable().expr;
+            *key = self.typed(self.with_bounds(key.clone())?)?.comparable().expr;
         }
         // DataFusion computes an argument for all rows, and filters them afterwards.
         if let (Some(filter), Some(argument)) = (parts.filter, parts.arguments.first_mut())

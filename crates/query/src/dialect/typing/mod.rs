@@ -7,6 +7,7 @@
 mod aggregates;
 mod common;
 mod functions;
+mod lists;
 mod numbers;
 mod operators;
 mod predicates;
@@ -31,6 +32,7 @@ use reprise_model::{Error, ErrorKind, Result, Zone};
 pub use self::common::Purpose;
 pub use self::functions::missing_functions;
 pub use self::typed::{Typed, call};
+use super::growth;
 use super::kernels::{Arithmetic, Field as TimeField, Interval, Kernel, Power};
 use super::syntax::Mark;
 use super::types::{self, Digits, Kind, NUMERIC, TIME, TIMESTAMP};
@@ -91,6 +93,10 @@ impl Typer<'_> {
             matching if let Some(operator) = regex_operator(matching) => {
                 binary_expr(raw.left.clone(), operator, self.pattern(raw.right.clone())?.expr)
             }
+            BinaryOperator::And => {
+                return lists::joined_lists(&raw.left, Operator::And, &raw.right);
+            }
+            BinaryOperator::Or => return lists::joined_lists(&raw.left, Operator::Or, &raw.right),
             BinaryOperator::PGExp => {
                 let (base, exponent) = sides()?;
                 numbers::power(Power::Raise, vec![base, exponent])?.expr
@@ -98,6 +104,13 @@ impl Typer<'_> {
             BinaryOperator::StringConcat => {
                 let (left, right) = sides()?;
                 return operators::concatenate(left, right);
+            }
+            // DataFusion would find that `x # x` is 0 even where `x` is NULL.
+            BinaryOperator::BitwiseXor => {
+                let (left, right) = (raw.left.clone(), raw.right.clone());
+                let has_values = left.clone().is_not_null().and(right.clone().is_not_null());
+                let result = binary_expr(left, Operator::BitwiseXor, right);
+                when(has_values, result).end().map_err(from_engine)?
             }
             BinaryOperator::PGBitwiseShiftLeft => {
                 operators::shift(Operator::BitwiseShiftLeft, sides()?)?
@@ -196,14 +209,17 @@ impl ExprPlanner for Planner {
         schema: &DFSchema,
     ) -> EngineResult<PlannerResult<RawBinaryExpr>> {
         let typer = Typer { schema, zone: &self.zone };
-        if let Some(mark) = Mark::of(&raw.op) {
-            let typed = typer.marked(mark, raw.left, text_constant(&raw.right));
-            return typed.map(PlannerResult::Planned).map_err(to_engine);
-        }
-        Ok(match typer.binary(&raw).map_err(to_engine)? {
-            Some(typed) => PlannerResult::Planned(typed),
-            None => PlannerResult::Original(raw),
-        })
+        let written = growth::parts(&raw.left) + growth::parts(&raw.right);
+        let typed = match Mark::of(&raw.op) {
+            Some(mark) => typer.marked(mark, raw.left, text_constant(&raw.right)),
+            None => match typer.binary(&raw).transpose() {
+                Some(typed) => typed,
+                None => return Ok(PlannerResult::Original(raw)),
+            },
+        };
+        let typed = typed.map_err(to_engine)?;
+        growth::check(written, growth::parts(&typed)).map_err(to_engine)?;
+        Ok(PlannerResult::Planned(typed))
     }
 
     /// DataFusion would count a negative subscript from the end, where PostgreSQL finds nothing.
@@ -218,6 +234,7 @@ impl ExprPlanner for Planner {
                     "not supported: a negative subscript. Use array_element or array_slice";
                 return Err(to_engine(Error::invalid(advice)));
             }
+            growth::check(0, growth::parts(index)).map_err(to_engine)?;
             *index = when(index.clone().lt(lit(least)), lit(least)).otherwise(index.clone())?;
             Ok(())
         };

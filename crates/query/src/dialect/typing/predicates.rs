@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{
     Between, Case, Expr, LogicalPlanBuilder, Operator, Subquery, binary_expr,
 };
@@ -13,7 +12,7 @@ use crate::from_engine;
 
 impl Typer<'_> {
     /// Converts values that will be compared with each other.
-    fn comparands(&self, values: Vec<Typed>) -> Result<Vec<Expr>> {
+    pub(super) fn comparands(&self, values: Vec<Typed>) -> Result<Vec<Expr>> {
         let values = self.unify(values, Purpose::Operands)?;
         Ok(values.into_iter().map(|value| value.comparable().expr).collect())
     }
@@ -30,11 +29,6 @@ impl Typer<'_> {
             *high,
         )?);
         Ok(if negated { !is_within } else { is_within })
-    }
-
-    pub(super) fn in_list(&self, InList { expr, list, negated }: InList) -> Result<Expr> {
-        let mut list = self.comparands(self.all_typed([*expr].into_iter().chain(list))?)?;
-        Ok(list.remove(0).in_list(list, negated))
     }
 
     /// `IN`, `ANY` or `ALL` with a subquery.

@@ -35,8 +35,12 @@ impl Typer<'_> {
                     binary_expr(number.clone(), Operator::BitwiseAnd, lit(0xffff_ffffi64));
                 Expr::ScalarFunction(with(0, unsigned))
             }
-            ("regexp_like" | "regexp_count" | "regexp_instr", [_, written, ..]) => {
+            ("regexp_like", [_, written, ..]) => {
                 Expr::ScalarFunction(with(1, self.pattern(written.clone())?.expr))
+            }
+            ("regexp_count" | "regexp_instr", [_, written, ..]) => {
+                let found = Expr::ScalarFunction(with(1, self.pattern(written.clone())?.expr));
+                self.typed(found)?.to(&DataType::Int32)?.expr
             }
             ("regexp_replace", [_, written, _, ..]) => {
                 let mut replace = with(1, self.pattern(written.clone())?.expr);
@@ -56,7 +60,7 @@ impl Typer<'_> {
             }
             // An empty list has no dimension whose length could be given.
             ("array_length", _) => nullif(own()?.to(&DataType::Int32)?.expr, lit(0)),
-            ("cardinality", _) => own()?.to(&DataType::Int32)?.expr,
+            ("cardinality" | "array_position", _) => own()?.to(&DataType::Int32)?.expr,
             ("array_remove", [list, _]) if argument(1)?.kind() == Kind::Null => {
                 array_compact(list.clone())
             }
