@@ -134,6 +134,18 @@ def test_pyarrow_reads_an_export(export):
     assert rows == [(*row[:2], row[2].replace(tzinfo=UTC), *row[3:]) for row in ROWS]
 
 
+def test_an_export_keeps_quotients_timestamps_and_intervals(store, export, tmp_path):
+    query = "SELECT 10.0 / 3 AS q, TIMESTAMP '2024-03-15 10:00' AS t, INTERVAL '-90 minutes' AS i"
+    for kind in ("xlsx", "parquet"):
+        store.run("export", tmp_path / f"kinds.{kind}", "--query", query, format=kind)
+    cells = list(openpyxl.load_workbook(tmp_path / "kinds.xlsx").active.values)[1]
+    values = tuple(parquet.read_table(tmp_path / "kinds.parquet").to_pylist()[0].values())
+    for quotient, *others in (cells, values):
+        assert not isinstance(quotient, str)
+        assert float(quotient) == pytest.approx(10 / 3, rel=1e-14)
+        assert others == [datetime(2024, 3, 15, 10), "-01:30:00"]
+
+
 def test_a_spreadsheet_gets_dates_numbers_and_no_formula(export):
     sheet = openpyxl.load_workbook(export("xlsx")).active
     assert list(sheet.values)[1:] == [

@@ -13,6 +13,8 @@ Connection = psycopg.Connection[tuple[Any, ...]]
 Row = tuple[Any, ...]
 
 INTERVAL = psycopg.postgres.types["interval"].oid
+TEXT = psycopg.postgres.types["text"].oid
+VARCHAR = psycopg.postgres.types["varchar"].oid
 # These compute a quotient, whose places may differ, or add up floats, which Reprise does exactly.
 INEXACT = re.compile(r"/|\^|\b(avg|sum|stddev\w*|var\w+|sqrt|ln|log|exp|power|percentile_cont)\(")
 # These may give any of several intervals that are equal, such as 1 day and 24:00:00.
@@ -38,6 +40,8 @@ def run(connection: Connection, sql: str) -> Answer | str:
     try:
         cursor = connection.execute(sql.encode())
         types = [column.type_code for column in cursor.description or []]
+        # Reprise has one type of text.
+        types = [TEXT if oid == VARCHAR else oid for oid in types]
         return Answer(types, cursor.fetchall() if types else [])
     except psycopg.Error as error:
         if connection.closed:

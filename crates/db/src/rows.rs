@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use arrow::datatypes::Schema;
 use reprise_model::{Result, Zone};
-use reprise_query::{ColumnType, Value, rows_of};
+use reprise_query::{ColumnType, Value, column_type, exact_column_type, rows_of};
 
 use crate::tasks::Batches;
 
@@ -11,6 +12,7 @@ use crate::tasks::Batches;
 pub struct Rows {
     columns: Vec<String>,
     types: Vec<ColumnType>,
+    exact_types: Vec<ColumnType>,
     notices: Vec<String>,
     rows: Box<dyn Iterator<Item = Result<Vec<Value>>> + Send>,
 }
@@ -18,7 +20,7 @@ pub struct Rows {
 impl Rows {
     pub(crate) fn of_batches(
         columns: Vec<String>,
-        types: Vec<ColumnType>,
+        schema: &Schema,
         notices: Vec<String>,
         batches: Batches,
         zone: Zone,
@@ -27,7 +29,10 @@ impl Rows {
             page.and_then(|page| rows_of(&page, &zone))
                 .map_or_else(|error| vec![Err(error)], |rows| rows.into_iter().map(Ok).collect())
         });
-        Self { columns, types, notices, rows: Box::new(rows) }
+        let data_types = || schema.fields().iter().map(|field| field.data_type());
+        let types = data_types().map(column_type).collect();
+        let exact_types = data_types().map(exact_column_type).collect();
+        Self { columns, types, exact_types, notices, rows: Box::new(rows) }
     }
 
     /// A result of one row, or of none if it has no columns.
@@ -40,6 +45,7 @@ impl Rows {
         Self {
             columns,
             types: row.iter().map(column_type).collect(),
+            exact_types: row.iter().map(column_type).collect(),
             notices,
             rows: Box::new(Some(row).filter(|row| !row.is_empty()).map(Ok).into_iter()),
         }
@@ -53,6 +59,12 @@ impl Rows {
     /// What each column holds.
     pub fn types(&self) -> &[ColumnType] {
         &self.types
+    }
+
+    /// Like [`Self::types`], but it tells the kinds of numbers apart.
+    #[doc(hidden)]
+    pub fn exact_types(&self) -> &[ColumnType] {
+        &self.exact_types
     }
 
     /// Hints for the user, such as why a table is empty.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use reprise_model::{Error, Result, Zone};
-use reprise_query::{Answer, Query, Session, Statement, column_type};
+use reprise_query::{Answer, Query, Session, Statement};
 use serde::{Deserialize, Serialize};
 
 use crate::service::Internals;
@@ -37,9 +37,7 @@ pub(crate) struct Started {
 
 impl Started {
     pub fn into_rows(self) -> Rows {
-        let types =
-            self.schema.fields().iter().map(|field| column_type(field.data_type())).collect();
-        Rows::of_batches(self.columns, types, self.notices, self.batches, self.zone)
+        Rows::of_batches(self.columns, &self.schema, self.notices, self.batches, self.zone)
     }
 }
 

@@ -100,7 +100,7 @@ impl Service {
             let mut page = next_page(&mut rows)?;
             give(Part::Head(
                 rows.columns().to_vec(),
-                rows.types().to_vec(),
+                rows.exact_types().to_vec(),
                 rows.notices().to_vec(),
             ))?;
             while !page.is_empty() {

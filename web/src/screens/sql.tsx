@@ -38,7 +38,7 @@ export function plotOf({ columns, rows }: Result): Plot | undefined {
   const others = places.filter((at) => !numbers.includes(at));
   const [first = 0] = others;
   const areTimes =
-    others.every((at) => ["time", "date"].includes(columns[at]?.type ?? "")) &&
+    others.every((at) => ["time", "timestamp", "date"].includes(columns[at]?.type ?? "")) &&
     rows.every((row) => row[first] !== null);
   if (!numbers.length || (!areTimes && rows.length > MOST_CATEGORIES)) return undefined;
   const sorted = areTimes

@@ -25,7 +25,7 @@ struct Formats {
 }
 
 pub fn write(names: &[String], rows: Rows, out: &mut impl Write) -> Result<u64> {
-    let (mut workbook, types) = (Workbook::new(), rows.types().to_vec());
+    let (mut workbook, types) = (Workbook::new(), rows.exact_types().to_vec());
     let sheet = workbook.add_worksheet_with_constant_memory();
     let formats = Formats {
         time: Format::new().set_num_format("yyyy-mm-dd hh:mm:ss"),
@@ -57,7 +57,8 @@ fn write_header(
 ) -> Result<(), XlsxError> {
     let bold = Format::new().set_bold();
     for ((column, name), kind) in (0..=u16::MAX).zip(names).zip(types) {
-        let least = if *kind == ColumnType::Time { TIME_WIDTH } else { LEAST_WIDTH };
+        let is_time = matches!(kind, ColumnType::Time | ColumnType::Timestamp);
+        let least = if is_time { TIME_WIDTH } else { LEAST_WIDTH };
         sheet.set_column_width(column, (name.len() + 2).clamp(least, 3 * TIME_WIDTH) as f64)?;
         sheet.write_string_with_format(0, column, name, &bold)?;
     }
@@ -75,9 +76,19 @@ fn write_cell(
     let is_exact = || {
         let digits: String = text.chars().filter(char::is_ascii_digit).collect();
         let whole = text.trim_start_matches('-').split('.').next().unwrap_or_default();
-        digits.trim_matches('0').len().max(whole.len()) <= EXACT_DIGITS
+        // The last places of a quotient are rounded already.
+        let significant =
+            if kind == ColumnType::Quotient { 0 } else { digits.trim_matches('0').len() };
+        significant.max(whole.len()) <= EXACT_DIGITS
     };
-    let time = || DateTime::parse_from_rfc3339(&text).ok().filter(|time| time.year() >= FIRST_YEAR);
+    let time = || {
+        let time = match kind {
+            ColumnType::Time => DateTime::parse_from_rfc3339(&text).ok()?.naive_local(),
+            ColumnType::Timestamp => text.parse().ok()?,
+            _ => return None,
+        };
+        (FIRST_YEAR..=9999).contains(&time.year()).then_some(time)
+    };
     let date =
         || text.parse::<NaiveDate>().ok().filter(|date| (FIRST_YEAR..=9999).contains(&date.year()));
     match value {
@@ -90,8 +101,8 @@ fn write_cell(
         {
             sheet.write_number(row, column, number)
         }
-        Value::Time(_) if let Some(time) = time() => {
-            sheet.write_datetime_with_format(row, column, time.naive_local(), &formats.time)
+        _ if let Some(time) = time() => {
+            sheet.write_datetime_with_format(row, column, time, &formats.time)
         }
         _ if kind == ColumnType::Date
             && let Some(date) = date() =>

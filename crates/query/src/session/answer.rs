@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
-use arrow::datatypes::DataType;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -13,6 +12,7 @@ use reprise_model::definition::View;
 use reprise_model::{Error, Result};
 
 use super::{Session, attempts};
+use crate::dialect::types::sql_name;
 use crate::sql::postgres;
 use crate::supervise::Running;
 use crate::{Query, from_engine, workers};
@@ -45,7 +45,7 @@ impl Session {
 
     pub async fn describe(&self, query: Query) -> Result<Answer> {
         let frame = self.plan(query.0).await?;
-        let types = frame.schema().fields().iter().map(|field| type_name(field.data_type()));
+        let types = frame.schema().fields().iter().map(|field| sql_name(field.data_type()));
         self.texts([("column_name", self.column_names(&frame)), ("data_type", types.collect())])
             .await
     }
@@ -103,22 +103,5 @@ impl Session {
 
     pub(super) async fn collect(&self, frame: DataFrame) -> Result<Vec<RecordBatch>> {
         self.execute(frame).await?.try_collect().await.map_err(from_engine)
-    }
-}
-
-fn type_name(data_type: &DataType) -> String {
-    match data_type {
-        DataType::Boolean => "BOOLEAN".to_owned(),
-        DataType::Int32 => "INTEGER".to_owned(),
-        DataType::Int64 => "BIGINT".to_owned(),
-        DataType::Float64 => "DOUBLE".to_owned(),
-        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
-            format!("DECIMAL({precision}, {scale})")
-        }
-        DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8 => "VARCHAR".to_owned(),
-        DataType::Timestamp(_, Some(_)) => "TIMESTAMP WITH TIME ZONE".to_owned(),
-        DataType::List(item) => format!("{}[]", type_name(item.data_type())),
-        DataType::Map(..) => "MAP".to_owned(),
-        other => other.to_string(),
     }
 }

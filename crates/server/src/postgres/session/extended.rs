@@ -122,8 +122,8 @@ impl Session<'_> {
                 let rows = job
                     .run(move |database| Script::parse(&text)?.describe_next(database, &options));
                 let rows = rows.await?;
-                *statement.described.lock() = Some(rows.types().to_vec());
-                Some(Layout::new(rows.columns(), rows.types(), &[])?)
+                *statement.described.lock() = Some(rows.exact_types().to_vec());
+                Some(Layout::new(rows.columns(), rows.exact_types(), &[])?)
             }
             other => self.open(&other, Vec::new(), &[], None).await?.map(|cursor| cursor.layout),
         };
