@@ -31,7 +31,7 @@ PAGES = [
 
 # What is not run: a pattern for "PAGE: EXAMPLE", and why. Every other example is.
 EXCLUDED = {
-    r": (\w+=\S+ )?(cargo (test|install)|npm|sudo apt|tar|suites/run) ": "builds or installs",
+    r": (\w+=\S+ )*(cargo (test|install)|npm|sudo apt|tar|suites/run) ": "builds or installs",
     r"(kafka|pulsar)://": "needs a broker",
     r"kafka.md: (reprise ingest orders|CALL \w+_dead_letters)": "needs a broker",
     r"connectors.md: (CREATE|DROP) SINK": "needs a PostgreSQL server",
