@@ -30,6 +30,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result as EngineResult;
 use datafusion::logical_expr::interval_arithmetic::Interval as Bounds;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
@@ -212,6 +213,20 @@ impl ScalarUDFImpl for Call {
 
     fn return_type(&self, _: &[DataType]) -> EngineResult<DataType> {
         Ok(self.result.clone())
+    }
+
+    /// Beside a NULL, the other operand is not computed, and so cannot fail.
+    fn simplify(
+        &self,
+        arguments: Vec<Expr>,
+        _: &SimplifyContext,
+    ) -> EngineResult<ExprSimplifyResult> {
+        let is_null = |argument: &Expr| argument.as_literal().is_some_and(ScalarValue::is_null);
+        if matches!(self.kernel, Kernel::Arithmetic(_)) && arguments.iter().any(is_null) {
+            let null = ScalarValue::try_new_null(&self.result)?;
+            return Ok(ExprSimplifyResult::Simplified(Expr::Literal(null, None)));
+        }
+        Ok(ExprSimplifyResult::Original(arguments))
     }
 
     /// Without bounds of its own type, DataFusion loses sight of an order by `n / 2 > 1`.

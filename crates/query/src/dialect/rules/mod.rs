@@ -3,6 +3,7 @@
 mod coercions;
 mod dependencies;
 mod domain;
+mod equal_windows;
 mod guards;
 mod joins;
 mod keys;
@@ -78,6 +79,7 @@ fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
 pub fn optimizer(rules: Vec<Rule>) -> Optimizer {
     let mut rules = dependencies::without_dependencies(rules);
     rules = rules.into_iter().map(split_distinct::without_split_sums).collect();
+    rules = rules.into_iter().map(equal_windows::sparing_equal_windows).collect();
     let extraction = rules.iter().position(|rule| rule.name() == "extract_equijoin_predicate");
     rules.insert(extraction.unwrap_or(0), Arc::new(joins::PlainKeys));
     let hoisting = rules.iter().position(|rule| rule.name() == "common_sub_expression_eliminate");

@@ -58,7 +58,17 @@ pub fn as_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
         growth::check_plan(&joined).map_err(to_engine)?;
         Ok(Transformed::yes(joined))
     });
-    let plan = rewritten?.data;
+    let mut plan = rewritten?.data;
+    // DataFusion does not mark a LATERAL whose outer columns are all read by its own subqueries.
+    if !outer_columns(&plan)?.is_empty() {
+        let joined = plan.transform_up(|step| match step {
+            LogicalPlan::Join(join) if reads_left_side(&join)? => {
+                lateral(join, &names).map(Transformed::yes)
+            }
+            other => Ok(Transformed::no(other)),
+        });
+        plan = joined?.data;
+    }
     match outer_columns(&plan)?.first() {
         Some(column) => Err(to_engine(Error::invalid(format!(
             "not supported: a subquery that reads {column}, which is neither selected nor grouped by"
@@ -152,6 +162,10 @@ fn is_lateral(side: &LogicalPlan) -> bool {
         LogicalPlan::SubqueryAlias(alias) => is_lateral(&alias.input),
         other => matches!(other, LogicalPlan::Subquery(_)),
     }
+}
+
+fn reads_left_side(join: &Join) -> Result<bool> {
+    Ok(outer_columns(&join.right)?.iter().any(|column| join.left.schema().has_column(column)))
 }
 
 fn lateral(join: Join, names: &Names) -> Result<LogicalPlan> {

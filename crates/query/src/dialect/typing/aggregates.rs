@@ -101,11 +101,13 @@ impl Written {
 }
 
 impl Typer<'_> {
-    /// DataFusion cannot see that rows are sorted by `length(name) > 3`, as it finds no bounds for its own
-    /// function. So such an operand passes through a cast that changes nothing.
+    /// DataFusion cannot see that rows are sorted by `length(name) > 3`, as it finds no bounds for most
+    /// of its own expressions. So such an operand passes through a cast that changes nothing.
     fn with_bounds(&self, key: Expr) -> Result<Expr> {
         let bounded = |operand: Expr| {
-            if !matches!(operand, Expr::ScalarFunction(_)) || Call::of(&operand).is_some() {
+            if matches!(operand, Expr::Column(_) | Expr::Literal(..))
+                || Call::of(&operand).is_some()
+            {
                 return Ok(Transformed::no(operand));
             }
             let typed = self.typed(operand).map_err(to_engine)?;

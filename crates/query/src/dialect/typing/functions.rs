@@ -67,8 +67,9 @@ impl Typer<'_> {
     fn null_if(&self, value: &Expr, other: &Expr) -> Result<Expr> {
         let own = self.typed(value.clone())?;
         let (common, compared) = self.unify_two(own.clone(), self.typed(other.clone())?)?;
-        // Whole numbers and times are compared across their types, so the result keeps its own.
+        // Whole numbers, floats and times are compared across their types, so the result keeps its own.
         let keeps_own_type = own.kind().is_point_in_time()
+            || own.kind() == Kind::Float
             || (own.kind(), common.kind()) == (Kind::Integer, Kind::Integer);
         let result = if keeps_own_type { own } else { common.clone() };
         if result.data_type == common.data_type
