@@ -5,6 +5,7 @@
 //! picks both by the file's first bytes, after `survey` has settled how dates and numbers are spelled.
 //! A [`MessageReader`] gives a broker's messages the same meanings.
 
+mod logs;
 mod mapping;
 mod messages;
 mod outline;

@@ -1,7 +1,9 @@
 //! Which columns of a file give which parts of an event.
 
-use reprise_model::time_text::TimeReader;
-use reprise_model::{Result, Zone};
+use std::collections::BTreeMap;
+
+use reprise_model::time_text::{Repeated, TimeReader};
+use reprise_model::{Error, Result, Zone};
 use serde::{Deserialize, Serialize};
 
 /// How to read a file. Each field is the `reprise import` flag of the same name. Where a column is
@@ -28,19 +30,25 @@ pub struct Mapping {
     pub sort: bool,
     /// The separator of a CSV file. By default the header shows it.
     pub delimiter: Option<char>,
+    /// The names of the columns of a CSV file or a sheet that has no header.
+    pub columns: Vec<String>,
     /// The encoding, if it is not UTF-8.
     pub encoding: Option<String>,
     /// A `strftime` pattern for the business time, `epoch` or `excel`.
     pub time_format: Option<String>,
     /// The zone of times that name none. By default the store's.
     pub timezone: Option<String>,
+    /// `first` or `second`: which is meant by a local time that the clocks showed twice.
+    pub repeated_time: Option<String>,
+    /// `same` or `distinct`: whether a row without an id that an earlier file also had is the same event.
+    pub overlap: Option<String>,
     /// Texts that mean "no value" in a CSV file.
     pub null: Vec<String>,
     /// `dmy`, `mdy` or `ymd`. By default the file's dates must show it.
     pub date_order: Option<String>,
     /// `point` or `comma`. By default the file's numbers must show it.
     pub decimal: Option<String>,
-    /// `csv`, `json`, `parquet`, `xlsx` or `protobuf`. By default the first bytes show it.
+    /// `csv`, `json`, `parquet`, `xlsx`, `xls`, `protobuf`, `access-log` or `xml`. By default the first bytes show it.
     pub input_format: Option<String>,
     /// A workbook's sheet, by name or from 1.
     pub sheet: Option<String>,
@@ -57,6 +65,29 @@ pub struct Mapping {
     /// The business time of every row, for a file that has no time column.
     #[serde(skip)]
     pub time_value: Option<String>,
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "Learned::is_empty")]
+    pub learned: Learned,
+}
+
+/// What an entity type's earlier files have shown. It holds for the next, whatever its flags are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Learned {
+    /// The first release imported none of the files, so no row needs its former reading.
+    pub(crate) has_no_formers: bool,
+    /// The sign that the amounts of a column had, by the column's name in lower case.
+    pub(crate) currencies: BTreeMap<String, String>,
+}
+
+impl Learned {
+    pub(crate) fn of_new_type() -> Self {
+        Self { has_no_formers: true, ..Self::default() }
+    }
+
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Mapping {
@@ -94,6 +125,11 @@ impl Mapping {
             unnest: given.unnest.or(earlier.unnest),
             table: given.table.or(earlier.table),
             time_value: given.time_value,
+            columns: list(&self.columns, earlier.columns),
+            // Which of two hours a file means says nothing about the next file.
+            repeated_time: given.repeated_time,
+            overlap: given.overlap,
+            learned: earlier.learned,
         }
     }
 
@@ -140,6 +176,8 @@ impl Mapping {
             ("--event", !self.event.is_empty()),
             ("--event-fields", !self.event_fields.is_empty()),
             ("--delimiter", self.delimiter.is_some()),
+            ("--columns", !self.columns.is_empty()),
+            ("--repeated-time", self.repeated_time.is_some()),
             ("--encoding", self.encoding.is_some()),
             ("--null", !self.null.is_empty()),
             ("--decimal", self.decimal.is_some()),
@@ -159,6 +197,12 @@ impl Mapping {
         self.time_format.as_deref().map(TimeReader::check_format).transpose()?;
         let mut times = TimeReader::new(self.zone(store_zone)?, self.time_format.clone());
         times.order = self.date_order.as_deref().map(str::parse).transpose()?;
+        times.repeated = match self.repeated_time.as_deref().map(str::to_ascii_lowercase).as_deref() {
+            None => Repeated::Refused,
+            Some("first") => Repeated::First,
+            Some("second") => Repeated::Second,
+            Some(_) => return Err(Error::invalid("--repeated-time takes first or second")),
+        };
         Ok(times)
     }
 }

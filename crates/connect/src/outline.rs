@@ -25,6 +25,8 @@ pub struct Outline {
     columns: Vec<Column>,
     /// The path of an array of objects, if the file is one object around it.
     rows_inside: Option<String>,
+    /// Names for the columns of a file that has no header.
+    made_up_names: Option<String>,
 }
 
 struct Column {
@@ -34,7 +36,8 @@ struct Column {
 
 impl Outline {
     pub fn of_csv(header: &CsvHeader, start: &[u8]) -> Self {
-        let mut outline = Self::default();
+        let made_up_names = header.is_made_up.then(|| header.names.join(","));
+        let mut outline = Self { made_up_names, ..Self::default() };
         header.names.iter().for_each(|name| outline.add(name, ""));
         let mut reader = csv_header::reader(&start[header.end..], header.delimiter);
         for record in reader.byte_records().flatten().take(SAMPLED_ROWS) {
@@ -98,10 +101,17 @@ impl Outline {
     }
 
     pub fn into_error(self, file: &str, entity_type: Option<&str>, mapping: &Mapping) -> Error {
+        let mut mapping = mapping.clone();
+        let mut first = "say";
+        if self.made_up_names.is_some() {
+            first = "the file has no header, so name its columns (--columns). Also say";
+            // These can only have named the cells of the first row.
+            (mapping.entity_id, mapping.id, mapping.time) = Default::default();
+        }
         Error::invalid(format!(
-            "say what the rows are about (--entity-type), which column identifies the entity (--entity-id) and which has the time (--time){}\n\nCheck this guess, and run it:\n  {}",
+            "{first} what the rows are about (--entity-type), which column identifies the entity (--entity-id) and which has the time (--time){}\n\nCheck this guess, and run it:\n  {}",
             self.listing(),
-            self.command(file, entity_type, mapping)
+            self.command(file, entity_type, &mapping)
         ))
     }
 
@@ -147,6 +157,8 @@ impl Outline {
         let undated = || (time.is_none() && mapping.event.is_empty()).then(|| "TIME".to_owned());
         let flags = [
             ("--encoding", mapping.encoding.clone()),
+            ("--columns", guess(&mapping.columns, None).or(self.made_up_names.clone())),
+            ("--delimiter", mapping.delimiter.map(String::from)),
             ("--sheet", mapping.sheet.clone()),
             ("--message", mapping.message.clone()),
             ("--unnest", mapping.unnest.clone().or(self.rows_inside.clone())),

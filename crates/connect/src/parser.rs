@@ -30,6 +30,7 @@ pub struct Parsed {
     pub batch: EventBatch,
     pub bad_rows: Vec<BadRow>,
     pub texts: RowTexts,
+    pub warnings: Vec<String>,
 }
 
 pub struct BadRow {
@@ -111,7 +112,7 @@ impl Parser {
         self.rows.parse(&chunk, &mut output);
         let Output { batch, bad_rows, rows, .. } = output;
         let texts = RowTexts { bytes: chunk.bytes, rows, is_binary: self.is_binary };
-        Parsed { batch, bad_rows, texts }
+        Parsed { batch, bad_rows, texts, warnings: chunk.warnings }
     }
 
     fn check(&self, row: &[u8]) -> Result<()> {

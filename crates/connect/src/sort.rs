@@ -16,16 +16,23 @@ pub struct TimeOrder {
     sorter: Sorter,
     /// An empty batch of the file's kind.
     pattern: Option<EventBatch>,
+    keeps_order: bool,
 }
 
 impl TimeOrder {
+    /// Only holds the rows, for a second pass over them.
+    pub fn as_given() -> Self {
+        Self { keeps_order: true, ..Self::default() }
+    }
+
     /// With `texts`, rows keep the text that they were written as.
     pub fn add(&mut self, batch: &EventBatch, texts: Option<&RowTexts>) -> Result<()> {
         self.pattern.get_or_insert_with(|| batch.like());
         let (mut key, mut packed) = (Key::default(), Vec::new());
         for row in batch.rows() {
             let time = row.record_time.map_or(row.business_time, Into::into);
-            key.start().numbers(&[time.micros(), time.extra_nanos().into()]);
+            let time = [time.micros(), time.extra_nanos().into()];
+            key.start().numbers(if self.keeps_order { &[0] } else { &time });
             packed.clear();
             packed = batch.pack(row, packed)?;
             packed.extend(texts.and_then(|texts| texts.get(row.line)).unwrap_or_default().bytes());

@@ -5,6 +5,7 @@
 //!
 //! Derived event ids are stored, so [`named`], [`cell_name`] and [`derived_id`] are part of the format.
 
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use crate::json::{self, Json, Member};
@@ -121,5 +122,22 @@ pub fn derived_id(values: u128, time: BusinessTime) -> String {
 
 /// The id of a row that `earlier` identical rows came before.
 pub fn repeated_id(derived_id: &str, earlier: u32) -> String {
-    format!("{derived_id}-{earlier}")
+    match earlier {
+        0 => derived_id.to_owned(),
+        _ => format!("{derived_id}-{earlier}"),
+    }
+}
+
+/// Stands for the rows of a file whose ids are derived, in any order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Fingerprint {
+    pub rows: u64,
+    sum: [u64; 2],
+}
+
+impl Fingerprint {
+    pub fn add(&mut self, id: Key) {
+        self.rows += 1;
+        self.sum = [0, 1].map(|half| self.sum[half].wrapping_add(id.0[half]));
+    }
 }

@@ -5,6 +5,8 @@
 //! part `amount__text` for `"n/a"`. A value always goes to the first part that holds it exactly, so
 //! it lands in the same place under every later definition.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{Cell, EventBatch, Row};
@@ -140,6 +142,10 @@ pub struct Field {
     /// The type that SQL sees instead of text. Only Protobuf values of this shape fit the field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shape: Option<Shape>,
+    /// The position of the first event that may have it. Before that, a member of this name
+    /// belongs to the older field whose name differs only in letter case.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<i64>,
 }
 
 impl Field {
@@ -178,33 +184,50 @@ impl Fields {
         names::find(column, self.iter().map(|field| field.column.as_str()))
     }
 
-    /// Finds the field for one of a batch's names.
-    pub fn resolve(&self, batch: &EventBatch, name: u32) -> Option<usize> {
-        let (number, name) = (name as usize, &batch.names()[name as usize]);
-        if self.get(number).is_some_and(|field| field.name == *name) {
-            return Some(number);
-        }
-        let mut known = self.iter().map(|field| field.name.as_str());
-        if batch.has_columns() {
-            names::find(name, known)
-        } else {
-            known.position(|known| known == name)
-        }
+    /// Finds the field for one of a batch's names, in the event at `position`. Only a Protobuf
+    /// schema's names must match in letter case.
+    pub fn resolve(&self, batch: &EventBatch, name: u32, position: i64) -> Option<usize> {
+        self.resolve_exactly(batch, name, position).or_else(|| {
+            let wanted = &batch.names()[name as usize];
+            let alike = self.iter().position(|field| names::are_alike(&field.name, wanted));
+            alike.filter(|_| batch.shape(name).is_none())
+        })
     }
 
-    /// The fields that hold these and the values of `rows`, if they differ from these.
+    fn resolve_exactly(&self, batch: &EventBatch, name: u32, position: i64) -> Option<usize> {
+        let wanted = &batch.names()[name as usize];
+        let is_declared = batch.shape(name).is_some();
+        let is_it =
+            |field: &Field| field.name == *wanted && (is_declared || field.since <= Some(position));
+        // A batch mostly has the fields in their own order.
+        if self.get(name as usize).is_some_and(is_it) {
+            return Some(name as usize);
+        }
+        self.iter().position(is_it)
+    }
+
+    /// The first position after this one from which [`Self::resolve`] may answer otherwise.
+    pub fn next_split(&self, position: i64) -> Option<i64> {
+        self.iter().filter_map(|field| field.since).filter(|since| *since > position).min()
+    }
+
+    /// The fields that hold these and the values of `rows`, if they differ from these. The rows
+    /// are to be stored from `position` on.
     pub fn grown<'a>(
         &self,
         batch: &EventBatch,
         rows: impl Iterator<Item = &'a Row> + Clone,
+        position: i64,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Self>> {
-        if self.hold_all(batch) {
+        if self.hold_all(batch, position) {
             return Ok(None);
         }
         let mut growth = Growth {
             batch,
+            position,
             fields: std::borrow::Cow::Borrowed(self),
+            is_twin: twins(batch, rows.clone()),
             resolved: vec![None; batch.names().len()],
             is_misfit: vec![false; batch.names().len()],
             warnings,
@@ -241,9 +264,13 @@ impl Fields {
     }
 
     /// Whether it is plain, without a look at any cell, that a batch changes nothing.
-    fn hold_all(&self, batch: &EventBatch) -> bool {
+    fn hold_all(&self, batch: &EventBatch, position: i64) -> bool {
         let holds = |(name, classes): (u32, &Classes)| {
-            let Some(field) = self.resolve(batch, name).map(|index| &self[index]) else {
+            let found = match batch.has_columns() {
+                true => self.resolve(batch, name, position),
+                false => self.resolve_exactly(batch, name, position),
+            };
+            let Some(field) = found.map(|index| &self[index]) else {
                 return name as usize >= batch.declared_names() && classes.iter().next().is_none();
             };
             field.shape.is_none()
@@ -302,8 +329,35 @@ impl Fields {
     }
 }
 
+/// For each of a batch's names, whether one row has it in two letter cases.
+fn twins<'a>(batch: &EventBatch, rows: impl Iterator<Item = &'a Row>) -> Vec<bool> {
+    let mut groups = HashMap::new();
+    let names = (0..).zip(batch.names());
+    let group_of: Vec<usize> =
+        names.map(|(name, text)| *groups.entry(text.to_lowercase()).or_insert(name)).collect();
+    let mut is_twin = vec![false; group_of.len()];
+    if groups.len() == group_of.len() {
+        return is_twin;
+    }
+    let mut last_seen = vec![None; group_of.len()];
+    for (number, row) in rows.enumerate() {
+        for name in batch.cells(row).iter().map(|cell| cell.name as usize) {
+            let before = last_seen[group_of[name]].replace((number, name));
+            if let Some((_, other)) = before.filter(|(row, other)| *row == number && *other != name)
+            {
+                is_twin[name] = true;
+                is_twin[other] = true;
+            }
+        }
+    }
+    is_twin
+}
+
 struct Growth<'a> {
     batch: &'a EventBatch,
+    position: i64,
+    /// For each of the batch's names, whether it needs a field of exactly that name.
+    is_twin: Vec<bool>,
     fields: std::borrow::Cow<'a, Fields>,
     resolved: Vec<Option<usize>>,
     /// For each of the batch's names, whether its field has another shape.
@@ -319,7 +373,11 @@ impl Growth<'_> {
 
     #[cold]
     fn resolve(&mut self, name: u32) -> Result<usize> {
-        let index = match self.fields.resolve(self.batch, name) {
+        let found = match self.is_twin[name as usize] {
+            true => self.fields.resolve_exactly(self.batch, name, self.position),
+            false => self.fields.resolve(self.batch, name, self.position),
+        };
+        let index = match found {
             Some(index) => index,
             None => self.add_field(&self.batch.names()[name as usize])?,
         };
@@ -367,7 +425,9 @@ impl Growth<'_> {
         } else {
             name.to_owned()
         });
+        let has_twin = self.fields.iter().any(|field| names::are_alike(&field.name, name));
         let field = Field {
+            since: has_twin.then_some(self.position),
             name: name.to_owned(),
             column,
             kind: Kind::Unknown,

@@ -4,7 +4,7 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use chrono::{DateTime, FixedOffset, NaiveDateTime, Offset, SecondsFormat, TimeDelta, TimeZone};
+use chrono::{DateTime, FixedOffset, LocalResult, NaiveDateTime, Offset, SecondsFormat, TimeDelta, TimeZone};
 use serde::{Deserialize, Serialize};
 
 use crate::time_text::TimeReader;
@@ -190,19 +190,23 @@ impl Zone {
         {
             return end.timestamp_micros();
         }
-        wall_clock - i64::from(self.offset_of_local(&local)) * MICROS_PER_SECOND
+        wall_clock - i64::from(self.offsets_of_local(&local).0) * MICROS_PER_SECOND
     }
 
-    /// Seconds ahead of UTC. Where clocks change, a local time keeps the offset from before the change.
-    pub(crate) fn offset_of_local(&self, local: &NaiveDateTime) -> i32 {
-        let offset = match &self.0 {
-            Rule::Named(zone) => match zone.offset_from_local_datetime(local).earliest() {
-                Some(offset) => offset.fix(),
-                None => self.offset_at(&(*local - TimeDelta::days(1))),
-            },
-            _ => self.offset_at(local),
+    /// Seconds ahead of UTC, and a second answer for a local time that the clocks showed twice.
+    /// One that they skipped keeps the offset from before the change.
+    pub(crate) fn offsets_of_local(&self, local: &NaiveDateTime) -> (i32, Option<i32>) {
+        let Rule::Named(zone) = &self.0 else {
+            return (self.offset_at(local).local_minus_utc(), None);
         };
-        offset.local_minus_utc()
+        let seconds = |offset: chrono_tz::TzOffset| offset.fix().local_minus_utc();
+        match zone.offset_from_local_datetime(local) {
+            LocalResult::Single(only) => (seconds(only), None),
+            LocalResult::Ambiguous(first, second) => (seconds(first), Some(seconds(second))),
+            LocalResult::None => {
+                (self.offset_at(&(*local - TimeDelta::days(1))).local_minus_utc(), None)
+            }
+        }
     }
 }
 

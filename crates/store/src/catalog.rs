@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use reprise_model::connector::{ConnectorChange, ConnectorState};
 use reprise_model::consumer::Consumer;
+use reprise_model::content::Fingerprint;
 use reprise_model::definition::{Definition, Retained, View};
 use reprise_model::external::ExternalTable;
 use reprise_model::fields::Fields;
@@ -49,6 +50,9 @@ pub struct Catalog {
     pub sequenced_through: i64,
     #[serde(default)]
     pub retentions: BTreeMap<Retained, Duration>,
+    /// The imports of files whose rows have no ids of their own, in order.
+    #[serde(default)]
+    pub imported_files: Arc<Vec<ImportedFile>>,
     /// Whether any event has a record time from this store's clock.
     pub(crate) has_stamped: bool,
     pub(crate) carried_times: Vec<CarriedTimes>,
@@ -68,6 +72,14 @@ pub struct Epoch {
     pub id: u64,
     /// The last position that it shares with the epoch before.
     pub after: Position,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct ImportedFile {
+    pub fingerprint: Fingerprint,
+    /// The file's new events lie after this position, through `last`.
+    pub after: Position,
+    pub last: Position,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -216,6 +228,11 @@ impl Catalog {
                 }
                 Change::Mapping { entity_type, mapping } => {
                     self.table_mut(entity_type).mapping = Some(mapping)
+                }
+                Change::Fingerprint { fingerprint } => {
+                    let (after, last) = (self.position, commit.info.last_position);
+                    let file = ImportedFile { fingerprint, after, last };
+                    Arc::make_mut(&mut self.imported_files).push(file);
                 }
                 Change::Files { entity_type, files } => self.add_files(entity_type, files, version),
                 Change::AttemptFiles { files } => {

@@ -33,7 +33,7 @@ pub use archive::encode::Group;
 pub use archive::file::{DataFile, Extent};
 pub use archive::system::{Attempt, VersionInfo};
 pub use backup::Copied;
-pub use catalog::{Catalog, Epoch, Table};
+pub use catalog::{Catalog, Epoch, ImportedFile, Table};
 pub use check::Findings;
 pub use folder::{Folder, Handle, seal};
 pub use lake::SnapshotInfo;

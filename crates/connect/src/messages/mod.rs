@@ -21,8 +21,8 @@ use crate::read::unnest::Unnest;
 use crate::rows::objects::Encoding;
 use crate::rows::wanted::Wanted;
 
-const FLAGS_OF_OWN_FORMS: [&str; 5] =
-    ["--entity-id", "--table", "--unnest", "--time-format", "--date-order"];
+const FLAGS_OF_OWN_FORMS: [&str; 6] =
+    ["--repeated-time", "--entity-id", "--table", "--unnest", "--time-format", "--date-order"];
 /// So many of the first messages show whether the mapping fits them.
 const CHECKED_MESSAGES: usize = 10_000;
 
@@ -81,10 +81,15 @@ impl MessageReader {
                 Form::Own(Box::new(OwnForm { entity_type, mapping, times }))
             }
         };
+        let read = match &form {
+            Form::Mapped(mapped) => Wanted::keys(&mapped.wanted),
+            Form::Own(_) => Vec::new(),
+        };
+        let unnest = mapping.unnest.as_deref().map(Unnest::new).transpose()?;
         Ok(Self {
             topic: name.to_owned(),
             form,
-            unnest: mapping.unnest.as_deref().map(Unnest::new).transpose()?,
+            unnest: unnest.map(|unnest| unnest.keeping(read)),
             pins_ids: mapping.event.is_empty(),
         })
     }
@@ -216,14 +221,14 @@ impl MessageReader {
         let text = text_of(payload)?;
         let mut records = Vec::new();
         for object in if is_array { json::raw_elements(text)? } else { vec![text] } {
-            let record = Record { bytes: object.into(), line: None };
+            let record = Record::new(object, None);
             let Some(unnest) = &self.unnest else {
                 records.push(record.bytes);
                 continue;
             };
             let missing = || Error::invalid("it has no array where --unnest says");
             let mut bytes = 0;
-            for element in unnest.elements(&record)?.ok_or_else(missing)? {
+            for element in unnest.elements(&record, &mut Default::default())?.ok_or_else(missing)? {
                 records.push(element?.bytes);
                 // Each element repeats what is around it.
                 bytes += records.last().map_or(0, Vec::len);

@@ -2,15 +2,18 @@
 //!
 //! The mapping names columns, so there is nothing to guess: the header is the first row that has
 //! the most of them, under whichever separator gives it them. What lies above it is a title.
-//! Where no row has any, the first of the widest rows is the one to show in a message.
+//! Where no row has any, the first of the widest rows is the one to show in a message. If that
+//! row has a date above another date, it is data, and the file has no header.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use reprise_model::names::quote;
-use reprise_model::{Error, Result, limits};
+use reprise_model::time_text::{TimeProblem, TimeReader};
+use reprise_model::{Error, Result, Zone, limits};
 
 use super::FIRST_BYTES;
+use super::quotes::Layout;
 use crate::parser::NOT_UTF8;
 use crate::rows::wanted::Wanted;
 
@@ -21,10 +24,19 @@ pub struct CsvHeader {
     pub delimiter: u8,
     /// Trimmed. A column may have none.
     pub names: Vec<String>,
-    /// The offset after it.
+    /// The offsets at which it starts and ends. They are equal if the file has none.
+    pub start: usize,
     pub end: usize,
     /// A space follows every separator.
     pub is_padded: bool,
+    /// The file has no header, and no flag has named its columns.
+    pub is_made_up: bool,
+}
+
+impl CsvHeader {
+    pub fn layout(&self) -> Layout {
+        Layout { delimiter: self.delimiter, is_padded: self.is_padded, columns: self.names.len() }
+    }
 }
 
 pub fn reader(bytes: &[u8], delimiter: u8) -> csv::Reader<&[u8]> {
@@ -35,7 +47,13 @@ pub fn reader(bytes: &[u8], delimiter: u8) -> csv::Reader<&[u8]> {
         .from_reader(bytes)
 }
 
-pub fn find(start: &[u8], delimiter: Option<char>, wanted: &[Wanted]) -> Result<CsvHeader> {
+/// `columns` are the names for a file that turns out to have no header.
+pub fn find(
+    start: &[u8],
+    delimiter: Option<char>,
+    wanted: &[Wanted],
+    columns: &[String],
+) -> Result<CsvHeader> {
     let delimiters = match delimiter {
         None => DELIMITERS.to_vec(),
         Some(given) if given.is_ascii() && !matches!(given, '"' | '\n' | '\r') => vec![given as u8],
@@ -52,6 +70,7 @@ pub fn find(start: &[u8], delimiter: Option<char>, wanted: &[Wanted]) -> Result<
         let mut reader = reader(start, delimiter);
         let mut record = csv::ByteRecord::new();
         for _ in 0..ROWS_SEARCHED {
+            let row_start = reader.position().byte() as usize;
             if !reader.read_byte_record(&mut record).map_err(Error::invalid)? {
                 break;
             }
@@ -73,23 +92,62 @@ pub fn find(start: &[u8], delimiter: Option<char>, wanted: &[Wanted]) -> Result<
                 found > *best || (found == *best && is_wider)
             };
             if best.as_ref().is_none_or(is_better) {
-                best = Some(((found, named), CsvHeader { delimiter, names, end, is_padded }));
+                let (start, is_made_up) = (row_start, false);
+                let header = CsvHeader { delimiter, names, start, end, is_padded, is_made_up };
+                best = Some(((found, named), header));
             }
             if is_complete {
                 break;
             }
         }
     }
-    let (_, header) = best.ok_or_else(|| Error::invalid("the file is empty"))?;
+    let ((found, _), mut header) = best.ok_or_else(|| Error::invalid("the file is empty"))?;
+    let first_row = first_dated_row(&header, start);
+    if first_row.is_some() || (!columns.is_empty() && found < wanted.len().max(1)) {
+        header.is_made_up = columns.is_empty();
+        header.names = match columns {
+            [] => (1..=header.names.len()).map(|number| format!("column_{number}")).collect(),
+            _ => columns.iter().map(|name| name.trim().to_owned()).collect(),
+        };
+        header.start = first_row.unwrap_or(0);
+        header.end = header.start;
+    }
     check(&header, start)?;
     Ok(header)
 }
 
+/// Where the rows start, if the supposed header is one of them.
+fn first_dated_row(header: &CsvHeader, start: &[u8]) -> Option<usize> {
+    let has_date = |row: &csv::ByteRecord, column: usize| {
+        row.get(column).is_some_and(|cell| is_date(&name(cell)))
+    };
+    let rows = |from: usize| {
+        let rows = reader(&start[from..], header.delimiter).into_byte_records().flatten();
+        rows.filter(|row| row.iter().any(|cell| !cell.trim_ascii().is_empty()))
+    };
+    let next = rows(header.end).next();
+    let column = (0..header.names.len()).find(|column| {
+        is_date(&header.names[*column]) && next.as_ref().is_none_or(|row| has_date(row, *column))
+    })?;
+    Some(rows(0).find(|row| has_date(row, column))?.position()?.byte() as usize)
+}
+
+/// A short number is also a count since 1970, but more likely a year or an amount.
+fn is_date(text: &str) -> bool {
+    match TimeReader::new(Zone::UTC, None).read(text) {
+        Ok(_) => text.parse::<f64>().is_err() || text.len() >= 10,
+        Err(problem) => matches!(problem, TimeProblem::DayOrMonth | TimeProblem::DateOrCount(_)),
+    }
+}
+
 fn name(cell: &[u8]) -> String {
     let text = String::from_utf8_lossy(cell);
-    // After a space, the reader has not taken the quotes for quotes.
-    let unquoted = text.strip_prefix(" \"").and_then(|text| text.trim_end().strip_suffix('"'));
-    unquoted.unwrap_or(&text).trim().to_owned()
+    let text = text.trim();
+    // After a blank or `=`, the reader has not taken the quotes for quotes.
+    let quoted = text.strip_prefix('=').unwrap_or(text).strip_prefix('"');
+    let is_wrapped = !cell.starts_with(b"\"");
+    let unquoted = quoted.and_then(|text| text.strip_suffix('"')).filter(|_| is_wrapped);
+    unquoted.unwrap_or(text).trim().to_owned()
 }
 
 fn check(header: &CsvHeader, start: &[u8]) -> Result<()> {

@@ -141,7 +141,7 @@ impl Documents {
         let breaks = memchr::memchr_iter(b'\n', text).count() as u64;
         let bytes = if breaks > 0 { without_layout(text) } else { text.to_vec() };
         (self.start, self.line) = (self.start + length, line + breaks);
-        Ok(Record { bytes, line: Some(line) })
+        Ok(Record::new(bytes, Some(line)))
     }
 }
 

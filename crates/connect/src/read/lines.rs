@@ -8,8 +8,11 @@ use std::io::{Cursor, Read};
 use reprise_model::{Error, Result, limits};
 
 use super::csv_header::CsvHeader;
-use super::unpadded::Unpadded;
+use super::quotes::{Layout, Quotes, Scanned};
 use super::{Chunk, FIRST_BYTES, Input, LATER_BYTES};
+
+/// The last chunk of a CSV file has at least so much, so that it has all the lines below the table.
+pub const TAIL_BYTES: usize = 16 << 10;
 
 pub struct Lines {
     name: String,
@@ -18,15 +21,8 @@ pub struct Lines {
     pub at_end: bool,
     line: u64,
     /// Set for CSV, whose cells may be quoted.
-    delimiter: Option<u8>,
+    layout: Option<Layout>,
     line_break: u8,
-}
-
-#[derive(Default)]
-struct Cut {
-    end: usize,
-    stray_quotes: Vec<usize>,
-    open_quote: Option<usize>,
 }
 
 impl Lines {
@@ -38,7 +34,7 @@ impl Lines {
             buffer: Vec::new(),
             at_end: false,
             line: 1,
-            delimiter: None,
+            layout: None,
             line_break: b'\n',
         };
         lines.fill(FIRST_BYTES)?;
@@ -59,17 +55,17 @@ impl Lines {
         Box::new(Cursor::new(self.buffer).chain(self.input))
     }
 
+    /// The lines of `buffer` before an offset, with their numbers.
+    pub fn before(&self, offset: usize) -> impl Iterator<Item = (u64, &[u8])> {
+        (self.line..).zip(self.buffer[..offset].split(|byte| *byte == self.line_break))
+    }
+
     /// Drops a CSV file's header, and cuts what follows as CSV.
-    pub fn into_csv(mut self, header: &CsvHeader) -> Result<Self> {
+    pub fn into_csv(mut self, header: &CsvHeader) -> Self {
         self.line = self.line_at(header.end);
         self.buffer.drain(..header.end);
-        self.delimiter = Some(header.delimiter);
-        if header.is_padded {
-            let text = Cursor::new(std::mem::take(&mut self.buffer)).chain(self.input);
-            self.input = Box::new(Unpadded::new(text, header.delimiter));
-            self.fill(FIRST_BYTES)?;
-        }
-        Ok(self)
+        self.layout = Some(header.layout());
+        self
     }
 
     fn line_at(&self, offset: usize) -> u64 {
@@ -90,43 +86,21 @@ impl Lines {
         Ok(())
     }
 
-    fn cut(&self) -> Cut {
-        let bytes = &self.buffer[..];
-        let mut cut = Cut::default();
-        let mut unquoted_from = 0;
-        let ends_cell = |byte: &u8| Some(*byte) == self.delimiter || matches!(byte, b'\n' | b'\r');
-        let last_break = |from: usize, to: usize| {
-            memchr::memrchr(self.line_break, &bytes[from..to]).map(|found| from + found + 1)
-        };
-        let mut quotes =
-            memchr::memchr_iter(b'"', if self.delimiter.is_some() { bytes } else { &[] });
-        while let Some(quote) = quotes.next() {
-            if cut.open_quote.is_none() {
-                if quote == 0 || ends_cell(&bytes[quote - 1]) {
-                    cut.end = last_break(unquoted_from, quote).unwrap_or(cut.end);
-                    cut.open_quote = Some(quote);
-                }
-            } else if bytes.get(quote + 1) == Some(&b'"') {
-                quotes.next();
-            } else {
-                (cut.open_quote, unquoted_from) = (None, quote + 1);
-                cut.stray_quotes.extend(
-                    bytes[quote + 1..]
-                        .iter()
-                        .find(|byte| **byte != b' ')
-                        .is_some_and(|byte| !ends_cell(byte))
-                        .then_some(quote),
-                );
+    /// Where the last whole row ends that may go into a chunk now.
+    fn cut(&self, quotes: &Quotes) -> usize {
+        if self.at_end && quotes.open.is_none() {
+            return self.buffer.len();
+        }
+        let tail = if self.layout.is_some() && !self.at_end { TAIL_BYTES } else { 0 };
+        let mut limit = self.buffer.len().saturating_sub(tail).min(quotes.open.unwrap_or(usize::MAX));
+        while let Some(found) = memchr::memrchr(self.line_break, &self.buffer[..limit]) {
+            let before = quotes.cells.partition_point(|cell| (cell.open as usize) < found);
+            match quotes.cells[..before].last().filter(|cell| cell.close as usize > found) {
+                Some(cell) => limit = cell.open as usize,
+                None => return found + 1,
             }
         }
-        if cut.open_quote.is_none() {
-            cut.end = if self.at_end {
-                bytes.len()
-            } else {
-                last_break(unquoted_from, bytes.len()).unwrap_or(cut.end)
-            };
-        }
-        cut
+        0
     }
 
     fn next_chunk(&mut self) -> Result<Option<Chunk>> {
@@ -134,21 +108,26 @@ impl Lines {
             if !self.at_end && self.buffer.len() < LATER_BYTES {
                 self.fill(LATER_BYTES)?;
             }
-            let Cut { end, stray_quotes, open_quote } = self.cut();
+            let (bytes, at_end) = (&self.buffer[..], self.at_end);
+            let scanned = self.layout.map(|layout| Scanned { bytes, at_end, layout });
+            let mut quotes = scanned.map(|scanned| scanned.quotes()).unwrap_or_default();
+            let end = self.cut(&quotes);
             if end > 0 {
                 let (first_line, next_line) = (self.line, self.line_at(end));
                 let rest = self.buffer.split_off(end);
                 self.line = next_line;
+                quotes.cells.truncate(quotes.cells.partition_point(|it| (it.open as usize) < end));
                 return Ok(Some(Chunk {
+                    is_last: self.at_end && rest.is_empty(),
                     bytes: std::mem::replace(&mut self.buffer, rest),
                     first_line,
                     line_break: self.line_break,
-                    stray_quotes,
+                    quotes,
                     ..Chunk::default()
                 }));
             }
-            let is_too_long = self.buffer.len() > limits::EVENT_BYTES;
-            match open_quote {
+            let is_too_long = self.buffer.len() > limits::EVENT_BYTES + TAIL_BYTES;
+            match quotes.open {
                 Some(quote) if self.at_end || is_too_long => {
                     return Err(self.error_at(quote, "a quote opens here and is not closed"));
                 }

@@ -29,7 +29,7 @@ pub fn records(name: &str, input: Input) -> Records {
     Box::new((1..).map_while(move |number: u64| {
         let bytes =
             next_message(&mut input).map_err(|error| error.at(format!("{name}, message {number}")));
-        Some(bytes.transpose()?.map(|bytes| Record { bytes, line: None }))
+        Some(bytes.transpose()?.map(|bytes| Record::new(bytes, None)))
     }))
 }
 

@@ -5,16 +5,19 @@ pub mod documents;
 pub mod lines;
 pub mod messages;
 pub mod parquet;
+pub mod quotes;
 pub mod split;
 pub mod unnest;
 pub mod unpack;
-mod unpadded;
 pub mod workbook;
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::ops::Range;
 
 use reprise_model::Result;
+
+use self::quotes::Quotes;
 
 /// New fields get their types from the first chunk, so it is large.
 pub const FIRST_BYTES: usize = 8 << 20;
@@ -25,10 +28,20 @@ pub type Chunks = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
 pub type Records = Box<dyn Iterator<Item = Result<Record>> + Send>;
 
 /// One row of a file that is not made of lines.
+#[derive(Default)]
 pub struct Record {
     pub bytes: Vec<u8>,
     /// Where it starts, if that helps to find it.
     pub line: Option<u64>,
+    /// What the first release made of it, if that differs.
+    pub former: Option<Vec<u8>>,
+    pub warnings: Vec<String>,
+}
+
+impl Record {
+    pub fn new(bytes: impl Into<Vec<u8>>, line: Option<u64>) -> Self {
+        Self { bytes: bytes.into(), line, ..Self::default() }
+    }
 }
 
 /// Where a row stands in its file.
@@ -44,8 +57,12 @@ pub struct Chunk {
     pub(crate) bytes: Vec<u8>,
     pub(crate) first_line: u64,
     pub(crate) line_break: u8,
-    /// The offsets of quotes that close a cell and are followed by more of it.
-    pub(crate) stray_quotes: Vec<usize>,
+    pub(crate) quotes: Quotes,
+    /// Only set for lines.
+    pub(crate) is_last: bool,
+    pub(crate) warnings: Vec<String>,
+    /// See [`Record::former`]. They are found by the numbers of their records.
+    pub(crate) formers: HashMap<u64, Vec<u8>>,
     /// Empty if the rows are lines.
     records: Vec<(Place, Range<usize>)>,
 }
@@ -76,8 +93,9 @@ pub fn gather(mut records: Records) -> Chunks {
     let (mut number, mut limit) = (0, FIRST_BYTES);
     Box::new(std::iter::from_fn(move || {
         let mut chunk = Chunk::default();
-        while chunk.bytes.len() + chunk.records.len() < limit {
-            let Record { bytes, line } = match records.next() {
+        let mut former_bytes = 0;
+        while chunk.bytes.len() + chunk.records.len() + former_bytes < limit {
+            let Record { bytes, line, former, warnings } = match records.next() {
                 Some(Ok(record)) => record,
                 end => {
                     records = Box::new(std::iter::empty());
@@ -88,6 +106,9 @@ pub fn gather(mut records: Records) -> Chunks {
                 }
             };
             number += 1;
+            former_bytes += former.as_ref().map_or(0, Vec::len);
+            chunk.formers.extend(former.map(|former| (number, former)));
+            chunk.warnings.extend(warnings);
             let start = chunk.bytes.len();
             chunk.bytes.extend(bytes);
             chunk.records.push((Place { number, line }, start..chunk.bytes.len()));

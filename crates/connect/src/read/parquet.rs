@@ -1,6 +1,5 @@
 //! The rows of a Parquet file, as JSON objects. A NULL sets nothing, like an empty cell.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
@@ -11,7 +10,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use reprise_model::{Error, Result, json};
 
-use super::unpack::{spool, unreadable};
+use super::unpack::{guarded, spool, unreadable};
 use super::{Input, Record, Records};
 
 const BATCH_ROWS: usize = 512;
@@ -19,7 +18,7 @@ const BATCH_ROWS: usize = 512;
 /// Also gives the names of the columns.
 pub fn records(name: &str, input: Input) -> Result<(Vec<String>, Records)> {
     let file = spool(input)?;
-    let builder = guarded(|| ParquetRecordBatchReaderBuilder::try_new(file).map_err(unreadable))?;
+    let builder = guarded("Parquet", || ParquetRecordBatchReaderBuilder::try_new(file).map_err(unreadable))?;
     let names: Vec<String> =
         builder.schema().fields().iter().map(|field| field.name().clone()).collect();
     super::csv_header::check_names(&names)?;
@@ -27,7 +26,7 @@ pub fn records(name: &str, input: Input) -> Result<(Vec<String>, Records)> {
     let name = name.to_owned();
     let records = (0..).step_by(BATCH_ROWS).map_while(move |done: usize| {
         let next = || batches.next().map(|batch| objects(&batch.map_err(unreadable)?)).transpose();
-        guarded(next)
+        guarded("Parquet", next)
             .map_err(|error| error.at(format!("{name}, from row {}", done + 1)))
             .transpose()
     });
@@ -36,12 +35,6 @@ pub fn records(name: &str, input: Input) -> Result<(Vec<String>, Records)> {
         Err(error) => vec![Err(error)],
     });
     Ok((names, Box::new(records)))
-}
-
-/// The library trusts some offsets in a file, and panics where they are wrong.
-fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(read))
-        .unwrap_or_else(|_| Err(unreadable("it is not valid Parquet")))
 }
 
 fn objects(batch: &RecordBatch) -> Result<Vec<Record>> {
@@ -60,7 +53,7 @@ fn objects(batch: &RecordBatch) -> Result<Vec<Record>> {
         }
     }
     rows.iter_mut().for_each(|row| row.push(b'}'));
-    Ok(rows.into_iter().map(|bytes| Record { bytes, line: None }).collect())
+    Ok(rows.into_iter().map(|bytes| Record::new(bytes, None)).collect())
 }
 
 /// Writes NaN and the infinities as text. The library would write `null`, which clears a field.

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use csv::ByteRecord;
-
-use super::{Chunk, csv_header};
+use super::Chunk;
+use super::quotes::{Layout, Quoted};
 
 /// Why a row has no cells.
 pub enum Fault {
@@ -19,100 +18,95 @@ pub trait Visit: FnMut(u64, Range<usize>, Result<&[&str], Fault>) -> bool {}
 impl<F: FnMut(u64, Range<usize>, Result<&[&str], Fault>) -> bool> Visit for F {}
 
 /// Visits the rows that are not blank.
-pub fn each_row(chunk: &Chunk, delimiter: u8, mut visit: impl Visit) {
-    let visit = |line: u64, range: Range<usize>, cells: Result<&[&str], Fault>| {
-        let is_blank = |cells: &&[&str]| cells.iter().all(|cell| cell.trim_ascii().is_empty());
-        cells.as_ref().is_ok_and(is_blank) || visit(line, range, cells)
+pub fn each_row(chunk: &Chunk, layout: Layout, mut visit: impl Visit) {
+    let bytes = &chunk.bytes[..];
+    let whole = std::str::from_utf8(bytes).ok();
+    let text = |range: Range<usize>| match whole {
+        Some(whole) => Some(&whole[range]),
+        None => std::str::from_utf8(&bytes[range]).ok(),
     };
-    match std::str::from_utf8(&chunk.bytes) {
-        // Without quotes every separator separates, which is three times as quick to find.
-        Ok(text) if memchr::memchr(b'"', &chunk.bytes).is_none() => {
-            without_quotes(chunk, text, delimiter, visit)
-        }
-        _ => with_quotes(chunk, delimiter, visit),
-    }
-}
-
-fn without_quotes(chunk: &Chunk, text: &str, delimiter: u8, mut visit: impl Visit) {
-    let (mut cells, mut line, mut row_start, mut start) = (Vec::new(), chunk.first_line, 0, 0);
-    for end in memchr::memchr3_iter(delimiter, b'\n', b'\r', text.as_bytes()).chain([text.len()]) {
-        cells.push(&text[start..end]);
-        start = end + 1;
-        let separator = text.as_bytes().get(end).copied();
-        if separator != Some(delimiter) {
-            if !visit(line, row_start..end, Ok(&cells)) {
-                return;
+    let inside = |cell: &Quoted| text(cell.open as usize + 1..cell.close as usize);
+    let doubled = chunk.quotes.cells.iter().filter(|cell| cell.has_doubled);
+    let unescaped: Vec<Option<String>> = doubled.map(|cell| inside(cell).map(unescape)).collect();
+    let mut unescaped = unescaped.iter();
+    let mut quoted = &chunk.quotes.cells[..];
+    let mut cells = Vec::new();
+    let mut fault = None;
+    let (mut row_line, mut line) = (chunk.first_line, chunk.first_line);
+    let (mut row_start, mut start) = (0, 0);
+    for end in memchr::memchr3_iter(layout.delimiter, b'\n', b'\r', bytes).chain([bytes.len()]) {
+        let separator = bytes.get(end).copied();
+        line += u64::from(separator == Some(chunk.line_break));
+        let cell = match quoted {
+            [cell, rest @ ..] if (cell.open as usize) < end => {
+                if end < cell.close as usize {
+                    continue;
+                } else if cell.is_stray {
+                    fault = Some(Fault::StrayQuote);
+                }
+                quoted = rest;
+                match cell.has_doubled {
+                    true => unescaped.next().and_then(Option::as_deref),
+                    false => inside(cell),
+                }
             }
-            cells.clear();
-            (row_start, line) = (start, line + u64::from(separator == Some(chunk.line_break)));
+            _ if layout.is_padded => text(start..end).map(|cell| cell.trim_start_matches(' ')),
+            _ => text(start..end),
+        };
+        if cell.is_none() {
+            fault.get_or_insert(Fault::NotUtf8(cells.len()));
         }
-    }
-}
-
-fn with_quotes(chunk: &Chunk, delimiter: u8, mut visit: impl Visit) {
-    let (mut reader, mut record) = (csv_header::reader(&chunk.bytes, delimiter), ByteRecord::new());
-    let (mut line, mut start, mut end) = (chunk.first_line, 0, 0);
-    let mut stray_quotes = chunk.stray_quotes.iter().peekable();
-    // A flexible reader of bytes in memory has no way to fail.
-    while reader.read_byte_record(&mut record).unwrap_or(false) {
-        let breaks = chunk.bytes[end..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n'));
-        let passed = std::mem::replace(&mut start, end + breaks.count())..start;
-        line += memchr::memchr_iter(chunk.line_break, &chunk.bytes[passed]).count() as u64;
-        end = reader.position().byte() as usize;
-        let cells = match std::iter::from_fn(|| stray_quotes.next_if(|at| **at < end)).count() {
-            0 => texts(&record),
-            _ => Err(Fault::StrayQuote),
-        };
-        let goes_on = match cells {
-            Ok(cells) => visit(line, start..end, Ok(&cells)),
-            Err(fault) => visit(line, start..end, Err(fault)),
-        };
-        if !goes_on {
+        cells.push(cell.unwrap_or_default());
+        start = end + 1;
+        if separator == Some(layout.delimiter) {
+            continue;
+        }
+        let is_blank = fault.is_none() && cells.iter().all(|cell| cell.trim_ascii().is_empty());
+        if !is_blank && !visit(row_line, row_start..end, fault.take().map_or(Ok(&cells), Err)) {
             return;
         }
+        cells.clear();
+        (row_start, row_line) = (start, line);
     }
 }
 
-fn texts(record: &ByteRecord) -> Result<Vec<&str>, Fault> {
-    let whole = std::str::from_utf8(record.as_slice()).ok();
-    let mut cells = Vec::with_capacity(record.len());
-    for (column, bytes) in record.iter().enumerate() {
-        let cell = whole.and_then(|whole| whole.get(record.range(column)?));
-        cells.push(cell.or_else(|| std::str::from_utf8(bytes).ok()).ok_or(Fault::NotUtf8(column))?);
-    }
-    Ok(cells)
+/// Also unwraps the formula `="00123"`, which a careful writer has put in quotes.
+fn unescape(inside: &str) -> String {
+    let text = inside.replace("\"\"", "\"");
+    let constant = text.strip_prefix("=\"").and_then(|rest| rest.strip_suffix('"'));
+    constant.filter(|constant| !constant.contains('"')).map_or_else(|| text.clone(), str::to_owned)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::read::csv_header;
+    use crate::read::quotes::Scanned;
 
     #[test]
-    fn both_ways_agree_on_every_short_text_without_quotes() {
-        const PIECES: [&str; 5] = ["é", ",", "\n", "\r", " "];
-        for (number, line_break) in (0..5usize.pow(6)).zip(b"\n\r".iter().cycle()) {
+    fn every_short_text_that_is_proper_csv_splits_as_the_csv_crate_splits_it() {
+        const PIECES: [&str; 5] = ["é", ",", "\n", "\r", "\""];
+        let layout = Layout { delimiter: b',', is_padded: false, columns: 2 };
+        let mut compared = 0;
+        for number in 0..5usize.pow(6) {
             let text: String = (0..6).map(|place| PIECES[number / 5usize.pow(place) % 5]).collect();
-            let chunk =
-                Chunk { bytes: text.clone().into(), line_break: *line_break, ..Chunk::default() };
-            let (mut quick, mut careful) = (Vec::new(), Vec::new());
-            let note =
-                |rows: &mut Vec<_>, line: u64, start: usize, cells: Result<&[&str], Fault>| {
-                    let cells = cells.ok().unwrap().join("|");
-                    rows.extend((!cells.is_empty()).then_some((line, start, cells)));
-                    true
-                };
-            without_quotes(
-                &chunk,
-                &text,
-                b',',
-                |line, range: Range<usize>, cells: Result<&[&str], _>| {
-                    note(&mut quick, line, range.start, cells)
-                },
-            );
-            with_quotes(&chunk, b',', |line, range: Range<usize>, cells: Result<&[&str], _>| {
-                note(&mut careful, line, range.start, cells)
+            let quotes = Scanned { bytes: text.as_bytes(), at_end: true, layout }.quotes();
+            if quotes.open.is_some() || quotes.cells.iter().any(|cell| cell.is_stray) {
+                continue;
+            }
+            let chunk = Chunk { bytes: text.clone().into(), quotes, ..Chunk::default() };
+            let mut rows = Vec::new();
+            each_row(&chunk, layout, |_, _, cells: Result<&[&str], Fault>| {
+                rows.push(cells.ok().unwrap().join("|"));
+                true
             });
-            assert_eq!(quick, careful, "{text:?}");
+            let records = csv_header::reader(text.as_bytes(), b',').into_records().flatten();
+            let filled = records.filter(|row| row.iter().any(|cell| !cell.trim().is_empty()));
+            let expected: Vec<String> =
+                filled.map(|row| row.iter().collect::<Vec<_>>().join("|")).collect();
+            assert_eq!(rows, expected, "{text:?}");
+            compared += 1;
         }
+        assert!(compared > 5000);
     }
 }

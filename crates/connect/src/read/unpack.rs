@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::str::FromStr;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -14,8 +15,9 @@ use super::{Input, messages};
 
 /// Enough for the header of the first event in a file of messages.
 const SNIFFED_BYTES: usize = 64 << 10;
-const NOT_READ: [(&[u8], &str); 8] = [
-    (b"\xd0\xcf\x11\xe0", "an old or encrypted Excel workbook. Save it as xlsx or CSV"),
+/// An xls workbook starts so, and an encrypted xlsx one.
+pub const COMPOUND_FILE: &[u8] = b"\xd0\xcf\x11\xe0";
+const NOT_READ: [(&[u8], &str); 7] = [
     (b"\xfd7zXZ\0", "compressed with xz. Unpack it, or use gzip or zstd"),
     (b"BZh91AY", "compressed with bzip2. Unpack it, or use gzip or zstd"),
     (b"7z\xbc\xaf", "a 7z archive. Unpack it"),
@@ -32,6 +34,8 @@ pub enum FileFormat {
     Parquet,
     Workbook,
     Protobuf,
+    AccessLog,
+    Xml,
 }
 
 impl FromStr for FileFormat {
@@ -42,11 +46,13 @@ impl FromStr for FileFormat {
             "csv" | "tsv" => Self::Csv,
             "json" | "jsonl" => Self::Json,
             "parquet" => Self::Parquet,
-            "xlsx" => Self::Workbook,
+            "xlsx" | "xls" => Self::Workbook,
+            "access-log" => Self::AccessLog,
+            "xml" => Self::Xml,
             "protobuf" => Self::Protobuf,
             _ => {
                 return Err(Error::invalid(format!(
-                    "{} is no input format. Give csv, json, parquet, xlsx or protobuf",
+                    "{} is no input format. Give csv, json, parquet, xlsx, xls, protobuf, access-log or xml",
                     quote(text)
                 )));
             }
@@ -56,7 +62,11 @@ impl FromStr for FileFormat {
 
 impl FileFormat {
     pub fn name(self) -> &'static str {
-        ["CSV", "JSON", "Parquet", "a workbook", "Protobuf"][self as usize]
+        ["CSV", "JSON", "Parquet", "a workbook", "Protobuf", "an access log", "XML"][self as usize]
+    }
+
+    pub fn is_text(self) -> bool {
+        !matches!(self, Self::Parquet | Self::Workbook | Self::Protobuf)
     }
 }
 
@@ -64,8 +74,14 @@ pub fn unreadable(error: impl std::fmt::Display) -> Error {
     Error::invalid(format!("the file is cut short or damaged: {error}"))
 }
 
+/// The libraries for binary formats trust some offsets in a file, and panic where they are wrong.
+pub fn guarded<T>(format: &str, read: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(read))
+        .unwrap_or_else(|_| Err(unreadable(format!("it is not valid {format}"))))
+}
+
 /// The first bytes, and the input with them still in front.
-fn peek(mut input: Input, bytes: usize) -> Result<(Vec<u8>, Input)> {
+pub fn peek(mut input: Input, bytes: usize) -> Result<(Vec<u8>, Input)> {
     let mut start = Vec::new();
     input.by_ref().take(bytes as u64).read_to_end(&mut start).map_err(unreadable)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(input))))
@@ -91,6 +107,7 @@ pub fn unpack(input: Input) -> Result<(Input, Option<FileFormat>)> {
         _ if start.get(257..262) == Some(b"ustar") => {
             return Err(Error::invalid("the file is a tar archive. Unpack it"));
         }
+        _ if start.starts_with(COMPOUND_FILE) => Some(FileFormat::Workbook),
         [b'P', b'K', 3, 4, ..] => Some(FileFormat::Workbook),
         [b'P', b'A', b'R', b'1', ..=0x1f, ..] => Some(FileFormat::Parquet),
         _ => messages::starts_with_event(&start).then_some(FileFormat::Protobuf),

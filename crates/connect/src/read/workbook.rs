@@ -1,4 +1,4 @@
-//! One sheet of an xlsx workbook, as CSV.
+//! One sheet of an xlsx or xls workbook, as CSV.
 //!
 //! Rows end with `\r` and line breaks inside cells are `\n`, so that counting the first gives the
 //! sheet's own row numbers.
@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Seek, Write};
 
-use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
+use calamine::{Data, DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xls, Xlsx};
 use chrono::NaiveTime;
 use reprise_model::names::{self, quote};
 use reprise_model::value::Number;
@@ -15,7 +15,7 @@ use reprise_model::{Error, Result};
 use reprise_scratch::{in_temporary_folder, scratch_file};
 
 use super::Input;
-use super::unpack::{spool, unreadable};
+use super::unpack::{COMPOUND_FILE, guarded, peek, spool, unreadable};
 
 pub const ROW_END: u8 = b'\r';
 /// Whole numbers in this range were ids that lost their last digits. Larger ones are measurements.
@@ -23,87 +23,157 @@ const ROUNDED_IDS: std::ops::Range<f64> = 9_007_199_254_740_992.0..1e21;
 const SHEET_ROWS: u32 = 1 << 20;
 const SHEET_COLUMNS: u32 = 1 << 14;
 
-type Workbook = Xlsx<BufReader<File>>;
+type Position = (u32, u32);
+
+enum Workbook {
+    Xlsx(Box<Xlsx<BufReader<File>>>),
+    Xls(Box<Xls<BufReader<File>>>),
+}
 
 pub fn as_csv(input: Input, sheet: Option<&str>) -> Result<Input> {
-    let mut workbook = Xlsx::new(BufReader::new(spool(input)?)).map_err(|error| {
-        Error::invalid(format!(
-            "the file is a zip archive, but no whole xlsx workbook ({error}). If it holds other files, unpack it"
-        ))
-    })?;
-    let sheet = choose(&mut workbook, sheet)?;
     let mut out = BufWriter::new(scratch_file()?);
-    write_sheet(&mut workbook, &sheet, &mut out)
-        .map_err(|error| error.at(format!("sheet {}", quote(&sheet))))?;
+    guarded("Excel", || {
+        let mut workbook = Workbook::open(input)?;
+        let sheet = workbook.choose(sheet)?;
+        let written = workbook.write_sheet(&sheet, &mut out);
+        written.map_err(|error| error.at(format!("sheet {}", quote(&sheet))))
+    })?;
     let mut file = out.into_inner().map_err(in_temporary_folder)?;
     file.rewind().map_err(in_temporary_folder)?;
     Ok(Box::new(file))
 }
 
-fn choose(workbook: &mut Workbook, wanted: Option<&str>) -> Result<String> {
-    let mut sheets = workbook.sheets_metadata().to_vec();
-    sheets.retain(|sheet| sheet.typ == SheetType::WorkSheet);
-    let all = || sheets.iter().map(|sheet| sheet.name.as_str());
-    if let Some(wanted) = wanted {
-        let by_number = || wanted.parse::<usize>().ok()?.checked_sub(1);
-        let found = names::find(wanted.trim(), all().map(str::trim)).or_else(by_number);
-        return found.and_then(|index| all().nth(index)).map(str::to_owned).ok_or_else(|| {
+impl Workbook {
+    fn open(input: Input) -> Result<Self> {
+        let (magic, input) = peek(input, COMPOUND_FILE.len())?;
+        let file = BufReader::new(spool(input)?);
+        if magic == COMPOUND_FILE {
+            return Xls::new(file).map(|xls| Self::Xls(Box::new(xls))).map_err(|error| {
+                Error::invalid(format!(
+                    "the file is no whole xls workbook ({error}). If it has a password, save it without one"
+                ))
+            });
+        }
+        Xlsx::new(file).map(|xlsx| Self::Xlsx(Box::new(xlsx))).map_err(|error| {
             Error::invalid(format!(
-                "there is no sheet {}. {}",
-                quote(wanted),
-                names::alternatives(wanted, "sheets", all())
+                "the file is a zip archive, but no whole xlsx workbook ({error}). If it holds other files, unpack it"
             ))
-        });
+        })
     }
-    let mut filled = Vec::new();
-    for sheet in sheets.iter().filter(|sheet| sheet.visible == SheetVisible::Visible) {
-        let mut cells = workbook.worksheet_cells_reader(&sheet.name).map_err(unreadable)?;
-        while let Some(cell) = cells.next_cell().map_err(unreadable)? {
-            if *cell.get_value() != DataRef::Empty {
-                filled.push(sheet.name.as_str());
-                break;
-            }
+
+    fn choose(&mut self, wanted: Option<&str>) -> Result<String> {
+        let mut sheets = match self {
+            Self::Xlsx(xlsx) => xlsx.sheets_metadata().to_vec(),
+            Self::Xls(xls) => xls.sheets_metadata().to_vec(),
+        };
+        sheets.retain(|sheet| sheet.typ == SheetType::WorkSheet);
+        let all = || sheets.iter().map(|sheet| sheet.name.as_str());
+        if let Some(wanted) = wanted {
+            let by_number = || wanted.parse::<usize>().ok()?.checked_sub(1);
+            let found = names::find(wanted.trim(), all().map(str::trim)).or_else(by_number);
+            return found.and_then(|index| all().nth(index)).map(str::to_owned).ok_or_else(|| {
+                Error::invalid(format!(
+                    "there is no sheet {}. {}",
+                    quote(wanted),
+                    names::alternatives(wanted, "sheets", all())
+                ))
+            });
+        }
+        let mut filled = Vec::new();
+        for sheet in sheets.iter().filter(|sheet| sheet.visible == SheetVisible::Visible) {
+            let mut is_empty = true;
+            self.each_cell(&sheet.name, |_, value| {
+                is_empty = value.is_none_or(|value| *value == DataRef::Empty);
+                Ok(is_empty)
+            })?;
+            filled.extend((!is_empty).then_some(sheet.name.as_str()));
+        }
+        match filled[..] {
+            [] => Err(Error::invalid("the workbook is empty")),
+            [only] => Ok(only.to_owned()),
+            _ => Err(Error::invalid(format!(
+                "several sheets have data. Choose one with --sheet. {}",
+                names::alternatives("", "sheets", filled.into_iter())
+            ))),
         }
     }
-    match filled[..] {
-        [] => Err(Error::invalid("the workbook is empty")),
-        [only] => Ok(only.to_owned()),
-        _ => Err(Error::invalid(format!(
-            "several sheets have data. Choose one with --sheet. {}",
-            names::alternatives("", "sheets", filled.into_iter())
-        ))),
+
+    /// Goes on while `visit` returns true. A formula without a saved result has no value.
+    fn each_cell(
+        &mut self,
+        sheet: &str,
+        mut visit: impl FnMut(Position, Option<&DataRef<'_>>) -> Result<bool>,
+    ) -> Result<()> {
+        match self {
+            Self::Xlsx(xlsx) => {
+                let mut cells = xlsx.worksheet_cells_reader(sheet).map_err(unreadable)?;
+                while let Some(cell) = cells.next_cell_with_formula().map_err(unreadable)? {
+                    let is_saved = cell.value != DataRef::Empty || cell.formula.is_none();
+                    if !visit(cell.pos, is_saved.then_some(&cell.value))? {
+                        break;
+                    }
+                }
+            }
+            Self::Xls(xls) => {
+                let range = xls.worksheet_range(sheet).map_err(unreadable)?;
+                let (top, left) = range.start().unwrap_or_default();
+                for (row, column, value) in range.used_cells() {
+                    if !visit((top + row as u32, left + column as u32), Some(&borrowed(value)))? {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write_sheet(&mut self, sheet: &str, out: &mut impl Write) -> Result<()> {
+        let merged = match self {
+            Self::Xlsx(xlsx) => xlsx.merge_cells_by_sheet_name(sheet).map_err(unreadable)?,
+            Self::Xls(xls) => xls.merge_cells_by_sheet_name(sheet).map_err(unreadable)?,
+        };
+        let last_rows: HashMap<Position, u32> =
+            merged.iter().map(|area| (area.start, area.end.0)).collect();
+        let (mut row, mut texts) = (0, BTreeMap::new());
+        self.each_cell(sheet, |at, value| {
+            let place = || format!("row {}, column {}", u64::from(at.0) + 1, u64::from(at.1) + 1);
+            if at.0 < row || at.0 >= SHEET_ROWS || at.1 >= SHEET_COLUMNS {
+                return Err(unreadable("the cell is out of order").at(place()));
+            }
+            let value = value.ok_or_else(|| {
+                Error::invalid(
+                    "the formula has no saved result. Open the workbook in a spreadsheet program, and save it",
+                )
+                .at(place())
+            })?;
+            while row < at.0 {
+                write_row(&texts, out).map_err(in_temporary_folder)?;
+                row += 1;
+                // A cell that is merged over several rows belongs to each of them.
+                texts.retain(|_, (_, last_row)| *last_row >= row);
+            }
+            let text = text_of(value).map_err(|error| error.at(place()))?;
+            if !text.is_empty() {
+                texts.insert(at.1, (text, last_rows.get(&at).copied().unwrap_or(row)));
+            }
+            Ok(true)
+        })?;
+        write_row(&texts, out).map_err(in_temporary_folder)
     }
 }
 
-fn write_sheet(workbook: &mut Workbook, sheet: &str, out: &mut impl Write) -> Result<()> {
-    let merged = workbook.merge_cells_by_sheet_name(sheet).map_err(unreadable)?;
-    let last_rows: HashMap<(u32, u32), u32> =
-        merged.iter().map(|area| (area.start, area.end.0)).collect();
-    let mut cells = workbook.worksheet_cells_reader(sheet).map_err(unreadable)?;
-    let (mut row, mut texts) = (0, BTreeMap::new());
-    while let Some(cell) = cells.next_cell_with_formula().map_err(unreadable)? {
-        let place =
-            || format!("row {}, column {}", u64::from(cell.pos.0) + 1, u64::from(cell.pos.1) + 1);
-        if cell.pos.0 < row || cell.pos.0 >= SHEET_ROWS || cell.pos.1 >= SHEET_COLUMNS {
-            return Err(unreadable("the cell is out of order").at(place()));
-        } else if cell.value == DataRef::Empty && cell.formula.is_some() {
-            return Err(Error::invalid(
-                "the formula has no saved result. Open the workbook in a spreadsheet program, and save it",
-            )
-            .at(place()));
+fn borrowed(value: &Data) -> DataRef<'_> {
+    match value {
+        Data::Empty => DataRef::Empty,
+        Data::Int(whole) => DataRef::Int(*whole),
+        Data::Bool(truth) => DataRef::Bool(*truth),
+        Data::Float(float) => DataRef::Float(*float),
+        Data::String(text) | Data::DateTimeIso(text) | Data::DurationIso(text) => {
+            DataRef::SharedString(text)
         }
-        while row < cell.pos.0 {
-            write_row(&texts, out).map_err(in_temporary_folder)?;
-            row += 1;
-            // A cell that is merged over several rows belongs to each of them.
-            texts.retain(|_, (_, last_row)| *last_row >= row);
-        }
-        let text = text_of(&cell.value).map_err(|error| error.at(place()))?;
-        if !text.is_empty() {
-            texts.insert(cell.pos.1, (text, last_rows.get(&cell.pos).copied().unwrap_or(row)));
-        }
+        Data::DateTime(time) => DataRef::DateTime(*time),
+        Data::Error(error) => DataRef::Error(error.clone()),
     }
-    write_row(&texts, out).map_err(in_temporary_folder)
 }
 
 fn write_row(texts: &BTreeMap<u32, (String, u32)>, out: &mut impl Write) -> std::io::Result<()> {

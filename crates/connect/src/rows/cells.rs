@@ -6,27 +6,34 @@ use reprise_model::value::Value;
 use reprise_model::{Error, Result, content};
 
 use super::columns::Columns;
+use super::footer::Footer;
 use crate::parser::{NOT_UTF8, Output};
 use crate::read::split::{self, Fault};
-use crate::read::{Chunk, Place};
-use crate::survey::{Cells, Surveyed, numbers};
+use crate::read::quotes::Layout;
+use crate::read::{Chunk, Place, csv_header};
+use crate::survey::numbers::Spelling;
+use crate::survey::{Cells, Surveyed};
 
 pub struct CellRows {
     pub columns: Columns,
-    /// The columns whose numbers are not spelled plainly, and how they are.
-    pub notations: Vec<(usize, numbers::Notation)>,
-    delimiter: u8,
+    /// How the columns of numbers spell them.
+    pub spellings: Vec<Spelling>,
+    /// How the first release read them, if it has imported files of this entity type.
+    pub former_spellings: Option<Vec<Spelling>>,
+    layout: Layout,
     nulls: Vec<String>,
     /// The columns that become fields: those with a name first.
     fields: Vec<usize>,
     named_fields: usize,
     /// A row may leave out columns at the end that have no name.
     fewest_cells: usize,
+    /// How many more separators than the header the file's rows end with.
+    trailing_separators: usize,
     name_seeds: Vec<u64>,
 }
 
 impl CellRows {
-    pub fn new(mut columns: Columns, delimiter: u8, nulls: &[String]) -> Self {
+    pub fn new(mut columns: Columns, layout: Layout, nulls: &[String], is_sheet: bool) -> Self {
         let (named, unnamed): (Vec<usize>, Vec<usize>) = (0..columns.names.len())
             .filter(|column| columns.is_field(*column))
             .partition(|column| !columns.names[*column].is_empty());
@@ -40,20 +47,40 @@ impl CellRows {
             columns.names[*column] = name;
         }
         Self {
-            notations: Vec::new(),
-            delimiter,
+            spellings: Vec::new(),
+            former_spellings: None,
+            layout,
             nulls: nulls.iter().map(|null| null.trim().to_owned()).collect(),
             named_fields: named.len(),
             fields: [named, unnamed].concat(),
-            fewest_cells,
+            // A sheet's rows end with their last value.
+            fewest_cells: if is_sheet { 0 } else { fewest_cells },
+            trailing_separators: 0,
             name_seeds: columns.names.iter().map(|name| content::cell_name(name)).collect(),
             columns,
         }
     }
 
-    /// A sheet's rows end with their last value.
-    pub fn with_short_rows(self) -> Self {
-        Self { fewest_cells: 0, ..self }
+    pub fn footer(&self) -> Footer {
+        Footer {
+            layout: self.layout,
+            time: self.columns.time_inputs(),
+            entity_id: self.columns.entity_id_inputs(),
+            fewest_cells: self.fewest_cells,
+        }
+    }
+
+    /// Most rows must end alike. A single row with a cell too many has an unquoted separator in it.
+    pub fn learn_row_ends(&mut self, chunk: &Chunk) {
+        const SAMPLED_ROWS: usize = 100;
+        let mut counts = Vec::new();
+        split::each_row(chunk, self.layout, |_, _, cells: Result<&[&str], _>| {
+            let beyond = cells.ok().and_then(|cells| cells.get(self.columns.names.len()..));
+            counts.push(beyond.filter(|cells| are_blank(cells)).map_or(0, <[_]>::len));
+            counts.len() < SAMPLED_ROWS
+        });
+        counts.sort_unstable();
+        self.trailing_separators = counts.get(counts.len().saturating_sub(1) / 2).copied().unwrap_or(0);
     }
 
     pub fn empty_batch(&self) -> EventBatch {
@@ -64,11 +91,29 @@ impl CellRows {
     }
 
     pub fn parse(&self, chunk: &Chunk, output: &mut Output<'_>) {
-        split::each_row(chunk, self.delimiter, |number, range, cells: Result<&[&str], _>| {
+        split::each_row(chunk, self.layout, |number, range, cells: Result<&[&str], _>| {
+            let written = &chunk.bytes[range.clone()];
             output.row(Place { number, line: None }, range, |batch| {
-                self.push(batch, cells.map_err(|fault| self.describe(fault))?, number)
+                let cells = cells.map_err(|fault| self.describe(fault))?;
+                let first = batch.rows().len();
+                let is_respelled = self.push(batch, cells, &self.spellings, number)?;
+                let Some(spellings) = &self.former_spellings else { return Ok(()) };
+                if chunk.quotes.are_unusual && !self.layout.is_padded {
+                    batch.add_formers(first, |batch| self.push_strictly(batch, written, spellings));
+                } else if is_respelled {
+                    batch.add_formers(first, |it| self.push(it, cells, spellings, number).map(drop));
+                }
+                Ok(())
             })
         });
+    }
+
+    /// The first release took a quote for one only at the very start of a cell.
+    fn push_strictly(&self, batch: &mut EventBatch, row: &[u8], spellings: &[Spelling]) -> Result<()> {
+        let mut record = csv::StringRecord::new();
+        let mut reader = csv_header::reader(row, self.layout.delimiter);
+        reader.read_record(&mut record).map_err(Error::invalid)?;
+        self.push(batch, &record.iter().collect::<Vec<_>>(), spellings, 0).map(drop)
     }
 
     fn describe(&self, fault: Fault) -> Error {
@@ -83,25 +128,31 @@ impl CellRows {
         }
     }
 
-    fn push(&self, batch: &mut EventBatch, cells: &[&str], line: u64) -> Result<()> {
-        let names = &self.columns.names;
-        if !(self.fewest_cells..=names.len()).contains(&cells.len()) {
+    /// Returns whether a number had to be respelled.
+    fn push(
+        &self,
+        batch: &mut EventBatch,
+        cells: &[&str],
+        spellings: &[Spelling],
+        line: u64,
+    ) -> Result<bool> {
+        let columns = self.columns.names.len();
+        let (own, beyond) = cells.split_at(cells.len().min(columns));
+        if own.len() < self.fewest_cells || beyond.len() > self.trailing_separators || !are_blank(beyond) {
             return Err(Error::invalid(format!(
-                "the row has {} cells, and the header has {}",
-                cells.len(),
-                names.len()
+                "the row has {} cells, and the header has {columns}",
+                cells.len()
             )));
         }
-        if self.nulls.is_empty() && self.notations.is_empty() && cells.len() == names.len() {
-            return self.push_plain(batch, cells, line);
+        let is_plain = |spelling: &Spelling| spelling.is_plain(own[spelling.column]);
+        if self.nulls.is_empty() && own.len() == columns && spellings.iter().all(is_plain) {
+            return self.push_plain(batch, own, line).map(|()| false);
         }
-        let mut cells = self.filled(cells);
-        let respell = |(column, notation): &(usize, numbers::Notation)| {
-            Some((*column, notation.plain(cells[*column])?))
-        };
-        let respelled: Vec<(usize, String)> = self.notations.iter().filter_map(respell).collect();
+        let mut cells = self.filled(own);
+        let respell = |it: &Spelling| Some((it.column, it.plain(cells[it.column])?));
+        let respelled: Vec<(usize, String)> = spellings.iter().filter_map(respell).collect();
         respelled.iter().for_each(|(column, plain)| cells[*column] = plain);
-        self.push_plain(batch, &cells, line)
+        self.push_plain(batch, &cells, line).map(|()| !respelled.is_empty())
     }
 
     /// There is a cell for each column, with its number spelled plainly.
@@ -137,13 +188,17 @@ impl CellRows {
     }
 }
 
+fn are_blank(cells: &[&str]) -> bool {
+    cells.iter().all(|cell| cell.trim_ascii().is_empty())
+}
+
 impl Surveyed for CellRows {
     fn columns(&self) -> &Columns {
         &self.columns
     }
 
     fn visit(&self, chunk: &Chunk, visit: &mut dyn FnMut(u64, Cells<'_>) -> bool) {
-        split::each_row(chunk, self.delimiter, |number, _, cells: Result<&[&str], _>| {
+        split::each_row(chunk, self.layout, |number, _, cells: Result<&[&str], _>| {
             cells.map_or(true, |cells| visit(number, &self.filled(cells)))
         });
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use reprise_model::batch::Header;
 use reprise_model::names::{self, quote};
-use reprise_model::time_text::{TimeReader, WrittenTime};
+use reprise_model::time_text::{Repeated, TimeReader, WrittenTime};
 use reprise_model::value::Value;
 use reprise_model::{BusinessTime, Error, RecordTime, Result, content};
 
@@ -35,6 +35,8 @@ pub struct Columns {
     trace: Option<usize>,
     record_time: Option<usize>,
     pub times: TimeReader,
+    /// See [`Header::has_repeated_time`].
+    pub defers_repeated_times: bool,
 }
 
 impl Columns {
@@ -96,6 +98,7 @@ impl Columns {
             trace: mapping.trace.as_ref().and_then(find),
             record_time: mapping.record_time.as_ref().and_then(find),
             times,
+            defers_repeated_times: false,
             derived,
             names,
         })
@@ -125,6 +128,28 @@ impl Columns {
     pub fn used(&self) -> impl Iterator<Item = usize> {
         let inputs = self.derived.iter().flat_map(|(_, origin)| origin.columns());
         self.mapped().filter(|column| *column < self.names.len()).chain(inputs)
+    }
+
+    /// The file's columns that the business time is made from.
+    pub fn time_inputs(&self) -> Vec<usize> {
+        self.business_times().flat_map(|column| self.inputs(column)).collect()
+    }
+
+    pub fn entity_id_inputs(&self) -> Vec<usize> {
+        self.entity_id.iter().flat_map(|column| self.inputs(*column)).collect()
+    }
+
+    fn inputs(&self, column: usize) -> Vec<usize> {
+        match column.checked_sub(self.names.len()) {
+            None => vec![column],
+            Some(index) => self.derived[index].1.columns().collect(),
+        }
+    }
+
+    /// Whether equal rows of two files may be two events. With `--event`, an id stands for a moment
+    /// in an entity's life, whichever file tells of it.
+    pub fn may_overlap(&self) -> bool {
+        self.id.is_empty() && !self.has_several_events()
     }
 
     pub fn is_time(&self, column: usize) -> bool {
@@ -188,8 +213,10 @@ impl Columns {
         let entity_id = self.read_id(&self.entity_id, "entity id", cell)?;
         let id =
             (!self.id.is_empty()).then(|| self.read_id(&self.id, "event id", cell)).transpose()?;
-        let header = |business_time| Header {
+        let header = |(written, business_time): (WrittenTime, BusinessTime)| Header {
             has_derived_id: id.is_none(),
+            has_repeated_time: self.defers_repeated_times
+                && written.in_zone(&self.times.zone, self.times.repeated).is_err(),
             event_type: self.event_type.map_or("", cell),
             source_system: self.source.map_or("", cell),
             trace_id: self.trace.map_or("", cell),
@@ -204,7 +231,7 @@ impl Columns {
             Time::Column(column) => self.read_time(*column, cell(*column), &self.times)?,
             Time::Fixed(time) => (
                 *time,
-                time.in_zone(&self.times.zone)
+                time.in_zone(&self.times.zone, self.times.repeated)
                     .map_err(|problem| Error::invalid(problem.describe("--time-value")))?,
             ),
             Time::Several(moments) => {
@@ -234,7 +261,7 @@ impl Columns {
                         &Header {
                             event_id: &event_id,
                             event_type: &moment.event_type,
-                            ..header(time.1)
+                            ..header(time)
                         },
                         &|column| moments.includes(moment, index == last, column),
                     )
@@ -245,7 +272,7 @@ impl Columns {
             Some(id) => Cow::Borrowed(&**id),
             None => Cow::Owned(derived_id(values()?, time)),
         };
-        push(&Header { event_id: &event_id, ..header(time.1) }, &|_| true)
+        push(&Header { event_id: &event_id, ..header(time) }, &|_| true)
     }
 
     fn in_column(&self, column: usize, problem: String) -> Error {
@@ -258,9 +285,10 @@ impl Columns {
         text: &str,
         times: &TimeReader,
     ) -> Result<(WrittenTime, BusinessTime)> {
+        let repeated = if self.defers_repeated_times { Repeated::First } else { self.times.repeated };
         let read = times
             .read_as_written(text)
-            .and_then(|written| Ok((written, written.in_zone(&times.zone)?)));
+            .and_then(|written| Ok((written, written.in_zone(&times.zone, repeated)?)));
         read.map_err(|problem| {
             self.in_column(
                 column,

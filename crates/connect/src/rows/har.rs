@@ -6,7 +6,7 @@ use reprise_model::json::Path;
 use reprise_model::names::quote;
 use reprise_model::time_text::TimeReader;
 use reprise_model::{Error, Event, Result, content, limits};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 use url::{Position, Url};
 
@@ -67,7 +67,17 @@ struct Response {
 #[derive(Deserialize)]
 struct Pair {
     name: String,
+    #[serde(default, deserialize_with = "any_text")]
     value: Option<String>,
+}
+
+/// The specification asks for a string, but some writers give a number or a parsed object.
+fn any_text<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    Ok(match Value::deserialize(from)? {
+        Value::Null => None,
+        Value::String(text) => Some(text),
+        other => Some(other.to_string()),
+    })
 }
 
 #[derive(Default, Deserialize)]

@@ -5,6 +5,7 @@ pub mod changes;
 pub mod cloud_events;
 pub mod columns;
 pub mod events;
+pub mod footer;
 pub mod har;
 pub mod moments;
 pub mod objects;
@@ -43,7 +44,14 @@ impl Rows {
             Self::Cells(rows) => rows.parse(chunk, output),
             Self::Records(form) => drop(chunk.rows().all(|(place, range)| {
                 let record = &chunk.bytes[range.clone()];
-                output.row(place, range, |batch| form.push(batch, record, place.number))
+                output.row(place, range, |batch| {
+                    let first = batch.rows().len();
+                    form.push(batch, record, place.number)?;
+                    if let Some(former) = chunk.formers.get(&place.number) {
+                        batch.add_formers(first, |batch| form.push(batch, former, place.number));
+                    }
+                    Ok(())
+                })
             })),
         }
     }
@@ -68,7 +76,7 @@ fn time(times: &TimeReader, name: &str, text: &str) -> Result<BusinessTime> {
 }
 
 /// The parts of a composite id are joined by `|`, with `\` before any `|` or `\` in them.
-fn joined_id<'a>(parts: impl ExactSizeIterator<Item = &'a str>) -> String {
+pub fn joined_id<'a>(parts: impl ExactSizeIterator<Item = &'a str>) -> String {
     let is_single = parts.len() == 1;
     let escape = |part: &str| {
         if is_single { part.to_owned() } else { part.replace('\\', "\\\\").replace('|', "\\|") }

@@ -12,6 +12,7 @@ use reprise_model::{Payload, Result, content, wire};
 use super::Form;
 use super::columns::Columns;
 use super::wanted::not_single;
+use crate::logs::access;
 use crate::parser::text_of;
 use crate::read::Chunk;
 use crate::survey::{Cells, Surveyed};
@@ -20,6 +21,7 @@ use crate::survey::{Cells, Surveyed};
 #[derive(Clone)]
 pub enum Encoding {
     Json,
+    AccessLog,
     Message { schemas: Schemas, type_url: String },
 }
 
@@ -27,6 +29,7 @@ impl Encoding {
     pub fn text<'a>(&self, record: &'a [u8]) -> Result<Cow<'a, str>> {
         match self {
             Self::Json => text_of(record).map(Cow::Borrowed),
+            Self::AccessLog => access::object(text_of(record)?).map(Cow::Owned),
             Self::Message { schemas, type_url } => {
                 schemas.to_json(type_url, record).map(Cow::Owned)
             }
@@ -126,7 +129,7 @@ impl ObjectRows {
                 let payload = json::object(own.map(|(_, member)| (&member.name, member.raw)));
                 batch.push_event(header, &Payload::Json(payload))
             }
-            Encoding::Json => batch.push_object(header, text, members, is_field),
+            Encoding::Json | Encoding::AccessLog => batch.push_object(header, text, members, is_field),
             Encoding::Message { type_url, .. } => {
                 let named = Some(header.event_type).filter(|name| !name.is_empty());
                 batch.push_event(

@@ -8,7 +8,7 @@ use reprise_model::{Error, Result, Zone, limits};
 
 use super::moments;
 use crate::Mapping;
-use crate::read::unnest::Unnest;
+use crate::read::unnest::{self, Unnest};
 
 /// An SQL expression. The engine that runs it lies outside this crate.
 pub trait Expression: Send + Sync {
@@ -73,6 +73,16 @@ impl Wanted {
         Ok(each.collect())
     }
 
+    /// Every key that any of these paths and expressions names.
+    pub fn keys(wanted: &[Self]) -> Vec<String> {
+        let texts = wanted.iter().flat_map(|wanted| match &wanted.expression {
+            Some(Ok(expression)) => expression.inputs(),
+            _ => std::slice::from_ref(&wanted.text),
+        });
+        let steps = texts.flat_map(|text| unnest::parse_path(text).unwrap_or_default().0);
+        steps.filter_map(|step| if let Step::Key(key) = step { Some(key) } else { None }).collect()
+    }
+
     pub fn is_constant(&self) -> bool {
         matches!(&self.expression, Some(Ok(expression)) if expression.inputs().is_empty())
     }
@@ -124,7 +134,7 @@ impl Wanted {
     fn reach(&self, text: &str, names: &[String]) -> Option<Result<Reach>> {
         let find = |name: &str| names::find(name, names.iter().map(String::as_str));
         let whole = Path(vec![Step::Key(text.to_owned())]);
-        let path = if find(text).is_some() { whole } else { Path::parse(text)? };
+        let path = if find(text).is_some() { whole } else { unnest::parse_path(text)? };
         let inside = self.unnest.as_ref().and_then(|unnest| unnest.inside(&path));
         let [Step::Key(key), rest @ ..] = inside.unwrap_or(&path.0) else { return None };
         let array = self.unnest.as_ref().map(|unnest| &unnest.name);
@@ -138,7 +148,14 @@ impl Wanted {
                     self.flag
                 ))));
             }
-            _ => find(key)?,
+            _ if let Some(column) = find(key) => column,
+            // An array on the way to the elements has given its members to each of them.
+            _ => {
+                let (array, steps) = self.unnest.as_ref()?.beside(&path)?;
+                let [Step::Key(key), rest @ ..] = steps else { return None };
+                let column = find(&format!("{array}_{key}")).or_else(|| find(key))?;
+                return Some(Ok(Reach { column, path: Path(rest.to_vec()) }));
+            }
         };
         Some(Ok(Reach { column, path: Path(rest.to_vec()) }))
     }

@@ -2,6 +2,7 @@
 //!
 //! The first chunk usually does. While there is doubt, more are read and held.
 
+mod amounts;
 mod dates;
 pub mod numbers;
 
@@ -9,7 +10,7 @@ use reprise_model::Result;
 use reprise_model::time_text::DateOrder;
 
 pub use self::dates::Dates;
-use self::numbers::{Notation, Numbers};
+use self::numbers::{Numbers, Spellings};
 use crate::read::{Chunk, Chunks};
 use crate::rows::columns::Columns;
 
@@ -26,7 +27,7 @@ pub trait Surveyed {
 
 pub struct Settled {
     pub order: Option<DateOrder>,
-    pub notations: Vec<(usize, Notation)>,
+    pub spellings: Spellings,
     /// All of them again.
     pub chunks: Chunks,
 }
@@ -61,13 +62,13 @@ pub fn settle(
         }
         let is_last = chunk.is_none() || held_bytes > HELD_BYTES;
         held.extend(chunk);
-        match dates.order(place).and_then(|order| Ok((order, numbers.notations(place)?))) {
+        match dates.order(place).and_then(|order| Ok((order, numbers.spellings(place)?))) {
             Err(_) if !is_last => {}
             settled => {
-                let (order, notations) = settled?;
+                let (order, spellings) = settled?;
                 return Ok(Settled {
                     order,
-                    notations,
+                    spellings,
                     chunks: Box::new(held.into_iter().map(Ok).chain(chunks)),
                 });
             }

@@ -6,7 +6,10 @@
 use std::str::FromStr;
 
 use reprise_model::names::quote;
+use reprise_model::value::Number;
 use reprise_model::{Error, Result};
+
+use super::amounts::Amount;
 
 const OTHER_SEPARATORS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 const LONGEST_NUMBER: usize = 80;
@@ -78,6 +81,40 @@ impl Notation {
     }
 }
 
+/// How a column of numbers spells them.
+pub struct Spelling {
+    pub column: usize,
+    notation: Option<Notation>,
+    reads_amounts: bool,
+    /// An amount in any other currency stays text.
+    pub currency: Option<String>,
+}
+
+pub struct Spellings {
+    pub current: Vec<Spelling>,
+    /// As the first release found them, which took amounts for text.
+    pub former: Vec<Spelling>,
+}
+
+impl Spelling {
+    /// Tells at a glance that [`Self::plain`] has nothing to do.
+    #[inline]
+    pub fn is_plain(&self, text: &str) -> bool {
+        self.notation.is_none() && Amount::is_ruled_out(text)
+    }
+
+    /// The number as a program would write it, if the text is one that is written otherwise.
+    pub fn plain(&self, text: &str) -> Option<String> {
+        let respelled = |text: &str| self.notation?.plain(text);
+        let Some(amount) = Amount::parse(text).filter(|_| self.reads_amounts) else {
+            return respelled(text);
+        };
+        let is_own = amount.currency.is_none() || amount.currency == self.currency;
+        let number = respelled(&amount.number).unwrap_or(amount.number);
+        (is_own && Number::parse(&number).is_some()).then_some(number)
+    }
+}
+
 fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
@@ -134,7 +171,7 @@ impl Shape {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Evidence {
     counts: [u64; Shape::Text as usize + 1],
     /// The first cell of each shape, with its row.
@@ -142,6 +179,11 @@ struct Evidence {
 }
 
 impl Evidence {
+    fn add(&mut self, shape: Shape, row: u64, text: &str) {
+        self.counts[shape as usize] += 1;
+        self.first[shape as usize].get_or_insert_with(|| (row, text.to_owned()));
+    }
+
     fn example(&self, shapes: &[Shape]) -> Option<&(u64, String)> {
         shapes.iter().find_map(|shape| self.first[*shape as usize].as_ref())
     }
@@ -156,6 +198,59 @@ impl Evidence {
     }
 }
 
+/// What the cells of one column have shown.
+pub struct Column {
+    index: usize,
+    /// Amounts count as text here.
+    plain: Evidence,
+    amounts: Evidence,
+    currency: Option<String>,
+    /// An earlier file has settled the currency, so another sign is an exception.
+    has_known_currency: bool,
+    /// Its field is text already, or it has several currencies.
+    keeps_signs: bool,
+}
+
+impl Column {
+    pub fn new(index: usize, is_text: bool, currency: Option<String>) -> Self {
+        Self {
+            index,
+            plain: Evidence::default(),
+            amounts: Evidence::default(),
+            has_known_currency: currency.is_some(),
+            currency,
+            keeps_signs: is_text,
+        }
+    }
+
+    fn see_amount(&mut self, row: u64, text: &str) {
+        let Some(amount) = Amount::parse(text) else { return };
+        let shape = match Shape::of(&amount.number) {
+            Shape::Code | Shape::Text => return,
+            Shape::Spaced if amount.currency.is_none() => return,
+            Shape::Spaced => Shape::Whole,
+            Shape::DoubtfulComma if amount.groups_with_commas() => Shape::GroupedPoint,
+            shape => shape,
+        };
+        self.amounts.add(shape, row, text);
+        if let Some(currency) = amount.currency
+            && *self.currency.get_or_insert_with(|| currency.clone()) != currency
+        {
+            self.keeps_signs |= !self.has_known_currency;
+        }
+    }
+
+    fn with_amounts(&self) -> Evidence {
+        let mut all = self.plain.clone();
+        for shape in (0..Shape::Code as usize).filter(|_| !self.keeps_signs) {
+            all.counts[shape] += self.amounts.counts[shape];
+            all.counts[Shape::Text as usize] -= self.amounts.counts[shape];
+            all.first[shape] = all.first[shape].take().or(self.amounts.first[shape].clone());
+        }
+        all
+    }
+}
+
 /// What separates a file's cells says something about its numbers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Setting {
@@ -166,27 +261,19 @@ pub enum Setting {
 }
 
 pub struct Numbers {
-    columns: Vec<(usize, Evidence)>,
+    columns: Vec<Column>,
     given: Option<Notation>,
     setting: Setting,
 }
 
 impl Numbers {
-    pub fn new(
-        columns: impl Iterator<Item = usize>,
-        given: Option<Notation>,
-        setting: Setting,
-    ) -> Self {
-        Self {
-            columns: columns.map(|column| (column, Evidence::default())).collect(),
-            given,
-            setting,
-        }
+    pub fn new(columns: Vec<Column>, given: Option<Notation>, setting: Setting) -> Self {
+        Self { columns, given, setting }
     }
 
     /// For a file that has types of its own.
     pub fn none() -> Self {
-        Self::new(std::iter::empty(), None, Setting::Commas)
+        Self::new(Vec::new(), None, Setting::Commas)
     }
 
     pub fn is_open(&self) -> bool {
@@ -194,37 +281,54 @@ impl Numbers {
     }
 
     pub fn see(&mut self, row: u64, cells: &[&str]) {
-        for (column, evidence) in &mut self.columns {
-            let text = cells[*column].trim();
+        for column in &mut self.columns {
+            let text = cells[column.index].trim();
             let shape = match Shape::of(text) {
                 _ if text.is_empty() => continue,
                 Shape::DoubtfulPoint if self.setting == Setting::Sheet => Shape::Point,
                 shape => shape,
             };
-            evidence.counts[shape as usize] += 1;
-            evidence.first[shape as usize].get_or_insert_with(|| (row, text.to_owned()));
+            column.plain.add(shape, row, text);
+            let has_digit = || text.bytes().any(|byte| byte.is_ascii_digit() || byte == b'-');
+            if shape == Shape::Text && !column.keeps_signs && has_digit() {
+                column.see_amount(row, text);
+            }
         }
     }
 
-    /// The columns whose cells may have to be respelled.
-    pub fn notations(
+    pub fn spellings(&self, place: &dyn Fn(u64, usize) -> String) -> Result<Spellings> {
+        Ok(Spellings {
+            current: self.spell(true, place)?,
+            // The first release cannot have imported a file that it found doubtful.
+            former: self.spell(false, place).unwrap_or_default(),
+        })
+    }
+
+    /// The spelling of each column of numbers.
+    fn spell(
         &self,
+        reads_amounts: bool,
         place: &dyn Fn(u64, usize) -> String,
-    ) -> Result<Vec<(usize, Notation)>> {
-        let numeric = || self.columns.iter().filter(|(_, evidence)| evidence.is_numeric());
-        let any =
-            |shapes: &[Shape]| numeric().any(|(_, evidence)| evidence.example(shapes).is_some());
-        let (has_point, has_comma) =
-            (any(&[Shape::Point, Shape::GroupedPoint]), any(&[Shape::Comma]));
-        let mut notations = Vec::new();
-        for (column, evidence) in numeric() {
+    ) -> Result<Vec<Spelling>> {
+        let evidence = |it: &Column| if reads_amounts { it.with_amounts() } else { it.plain.clone() };
+        let all = self.columns.iter().map(|column| (column, evidence(column)));
+        let numeric: Vec<_> = all.filter(|(_, evidence)| evidence.is_numeric()).collect();
+        let any = |shapes: &[Shape]| numeric.iter().any(|(_, it)| it.example(shapes).is_some());
+        let has_point = any(&[Shape::Point, Shape::GroupedPoint]);
+        let has_comma = any(&[Shape::Comma]);
+        let spelling = |(column, evidence): &(&Column, Evidence)| {
             let notation =
                 self.notation(evidence, has_point, has_comma).map_err(|((row, text), doubt)| {
-                    Error::invalid(format!("{}: {} {doubt}", place(*row, *column), quote(text)))
+                    Error::invalid(format!("{}: {} {doubt}", place(*row, column.index), quote(text)))
                 })?;
-            notations.extend(notation.map(|notation| (*column, notation)));
-        }
-        Ok(notations)
+            let reads_amounts = reads_amounts && !column.keeps_signs;
+            let currency = column.currency.clone().filter(|_| reads_amounts);
+            // Larger amounts, with separators for their thousands, may follow the first rows.
+            let may_group = currency.is_some() && evidence.example(&[Shape::DoubtfulPoint]).is_none();
+            let notation = notation.or(may_group.then_some(Notation::Point));
+            Ok(Spelling { column: column.index, notation, reads_amounts, currency })
+        };
+        numeric.iter().map(spelling).collect()
     }
 
     fn notation<'a>(

@@ -9,7 +9,7 @@ use reprise_store::Catalog;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-const OF_SOURCES: [&str; 18] = [
+const OF_SOURCES: [&str; 19] = [
     "entity_type",
     "entity_id",
     "time",
@@ -25,6 +25,7 @@ const OF_SOURCES: [&str; 18] = [
     "time_format",
     "date_order",
     "timezone",
+    "repeated_time",
     "on_conflict",
     "start",
     "reset_offsets",
@@ -126,6 +127,7 @@ impl Settings {
             (one("unnest"), one("table"), one("message"));
         (mapping.time_format, mapping.date_order) = (one("time_format"), one("date_order"));
         mapping.timezone = one("timezone");
+        mapping.repeated_time = one("repeated_time");
         let corrects = is_second("on_conflict", ["reject", "correct"])?;
         let settings = SourceSettings {
             entity_type: one("entity_type"),
@@ -148,6 +150,7 @@ impl SourceSettings {
             entity_type: self.entity_type.as_deref().map(|given| known(given).unwrap_or(given)),
             mapping: &self.mapping,
             earlier_mapping: None,
+            text_fields: Vec::new(),
             store_zone: catalog.zone()?,
             schemas: catalog.schemas.clone(),
             compile: crate::import::compile,

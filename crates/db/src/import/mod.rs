@@ -6,6 +6,8 @@
 //!
 //! Each arrow is a short queue, so memory does not grow with the file.
 
+mod open;
+mod overlap;
 #[doc(hidden)]
 mod preview;
 
@@ -15,16 +17,16 @@ use std::thread;
 
 use crossbeam_channel::{Receiver, Sender};
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use reprise_connect::{
-    BadRow, ChangeOrder, Chunks, Expression, Mapping, Parsed, Parser, Request, RowTexts, Source,
-    TimeOrder,
-};
+use reprise_connect::{BadRow, ChangeOrder, Chunks, Mapping, Parsed, Parser, RowTexts, TimeOrder};
 use reprise_model::batch::EventBatch;
-use reprise_model::{Error, ErrorKind, OnConflict, Result, Version, Zone};
-use reprise_query::RowExpression;
+use reprise_model::content::Fingerprint;
+use reprise_model::{Error, ErrorKind, OnConflict, Result, Version};
 use reprise_store::{Group, Load, LoadFiles, LoadOptions, PendingGroup, Writer};
 use serde::{Deserialize, Serialize};
 
+use self::open::Opened;
+pub use self::open::{check_mapping, compile};
+use self::overlap::{Choice, Overlap};
 pub use self::preview::Preview;
 use crate::Database;
 use crate::tasks::STACK_BYTES;
@@ -97,16 +99,15 @@ impl Database {
         options: &ImportOptions,
         rejects: Option<&mut dyn Write>,
     ) -> Result<Imported> {
-        let (source, entity_type) = self.open_source(name, input, options)?;
-        let mapping = serde_json::to_string(&source.mapping).map_err(Error::bug)?;
-        let load_options = LoadOptions {
+        let Opened { source, choice, remembered } =
+            open::open(&self.store.snapshot()?, name, input, options)?;
+        let mut load_options = LoadOptions {
             source: name.to_owned(),
             unit: Some(source.parser.unit),
             on_conflict: options.on_conflict,
             carries_record_times: source.mapping.record_time.is_some(),
-            mapping: entity_type
-                .filter(|_| source.is_mapped)
-                .map(|entity_type| (entity_type, mapping)),
+            mapping: remembered,
+            distinct_after: None,
         };
         let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         let pool = Arc::new(
@@ -118,7 +119,13 @@ impl Database {
         );
         let mut import = Import {
             name,
+            unit: source.parser.unit,
             sorts: source.mapping.sort,
+            needs_ids: options.on_conflict == OnConflict::Correct && !source.holds_changes,
+            overlap: None,
+            refuses_overlap: choice.is_none(),
+            first_rejection: None,
+            fingerprint: Fingerprint::default(),
             rejects,
             change_order: source.holds_changes.then(ChangeOrder::default),
             imported: Imported {
@@ -131,6 +138,13 @@ impl Database {
         };
         let parsed = parse_ahead(source.chunks, source.parser, import.rejects.is_none(), pool);
         self.write(|writer| {
+            if source.may_overlap {
+                import.overlap = Some(Overlap::new(self.store.snapshot()?));
+            }
+            let mut parsed: Box<dyn Iterator<Item = Result<Parsed>>> = Box::new(parsed);
+            if choice == Some(Choice::Distinct) {
+                parsed = Box::new(import.survey_overlap(writer, &mut load_options, parsed)?);
+            }
             if options.dry_run {
                 import.try_out(writer, load_options, parsed)
             } else {
@@ -145,73 +159,6 @@ impl Database {
         }
         Ok(import.imported)
     }
-
-    fn open_source(
-        &self,
-        name: &str,
-        input: Box<dyn Read + Send>,
-        options: &ImportOptions,
-    ) -> Result<(Source, Option<String>)> {
-        let (entity_type, earlier_mapping, store_zone, schemas) = {
-            let snapshot = self.store.snapshot()?;
-            let known = options.entity_type.as_deref().and_then(|given| snapshot.table(given).ok());
-            let earlier = known
-                .and_then(|(_, table)| table.mapping.as_deref())
-                .map(serde_json::from_str)
-                .transpose()
-                .map_err(Error::bug)?;
-            (
-                known.map(|(name, _)| name.to_owned()).or(options.entity_type.clone()),
-                earlier,
-                snapshot.catalog().zone()?,
-                snapshot.catalog().schemas.clone(),
-            )
-        };
-        let request = Request {
-            name,
-            entity_type: entity_type.as_deref(),
-            mapping: &options.mapping,
-            earlier_mapping,
-            store_zone,
-            schemas,
-            compile,
-        };
-        Ok((Source::open(input, request)?, entity_type))
-    }
-}
-
-/// Fails if the start of a file shows that a new store could not import it so.
-pub fn check_mapping(
-    name: &str,
-    input: Box<dyn Read + Send>,
-    options: &ImportOptions,
-) -> Result<()> {
-    let request = Request {
-        name,
-        entity_type: options.entity_type.as_deref(),
-        mapping: &options.mapping,
-        earlier_mapping: None,
-        store_zone: Zone::UTC,
-        schemas: Default::default(),
-        compile,
-    };
-    Source::open(input, request).map(drop)
-}
-
-struct Sql(RowExpression);
-
-impl Expression for Sql {
-    fn inputs(&self) -> &[String] {
-        self.0.inputs()
-    }
-
-    fn evaluate(&self, inputs: &[&str]) -> Result<String> {
-        self.0.evaluate(inputs)
-    }
-}
-
-pub fn compile(text: &str, zone: &Zone) -> Result<Arc<dyn Expression>> {
-    Ok(Arc::new(Sql(RowExpression::parse(text, zone)?)))
 }
 
 /// Starts `work` on the pool. Its result keeps its place in a queue of these.
@@ -258,7 +205,15 @@ fn parse_ahead(
 
 struct Import<'a, 'b> {
     name: &'a str,
+    unit: &'static str,
     sorts: bool,
+    /// Without an id of its own, a changed row would be stored beside the row that it corrects.
+    needs_ids: bool,
+    overlap: Option<Overlap>,
+    refuses_overlap: bool,
+    /// Of all rows without ids, once they have been read.
+    fingerprint: Fingerprint,
+    first_rejection: Option<String>,
     rejects: Option<&'b mut dyn Write>,
     change_order: Option<ChangeOrder>,
     imported: Imported,
@@ -307,37 +262,99 @@ impl Import<'_, '_> {
         Ok(())
     }
 
-    fn admit_all(
+    /// Finds how much of the file repeats an earlier one, which shows only at its end. So this is
+    /// a pass of its own, and it returns the good rows for the real one.
+    fn survey_overlap(
         &mut self,
-        load: &mut Load<'_>,
+        writer: &mut Writer,
+        options: &mut LoadOptions,
         parsed: impl Iterator<Item = Result<Parsed>>,
+    ) -> Result<impl Iterator<Item = Result<Parsed>> + use<>> {
+        let mut held = TimeOrder::as_given();
+        let mut trial =
+            writer.trial_load(LoadOptions { on_conflict: OnConflict::Reject, ..options.clone() });
+        self.each_batch(parsed, |import, batch, texts| {
+            held.add(&batch, import.rejects.is_some().then_some(texts))?;
+            let admitted = trial.admit(batch, false)?;
+            import.overlap.iter_mut().for_each(|overlap| overlap.note(&admitted, texts));
+            Ok(())
+        })?;
+        if let Some(overlap) = self.overlap.take() {
+            options.distinct_after = Some(overlap.repeats_through()?);
+            self.fingerprint = overlap.fingerprint;
+        }
+        self.sorts = false;
+        Ok(held.finish()?.map(|held| {
+            held.map(|(batch, texts)| Parsed { batch, texts, bad_rows: Vec::new(), warnings: Vec::new() })
+        }))
+    }
+
+    /// Deals with the bad rows, and hands `take` the others in the order in which they are stored.
+    fn each_batch(
+        &mut self,
+        parsed: impl Iterator<Item = Result<Parsed>>,
+        mut take: impl FnMut(&mut Self, EventBatch, &RowTexts) -> Result<()>,
     ) -> Result<()> {
         let mut unsorted = TimeOrder::default();
         for parsed in parsed {
-            let Parsed { batch, bad_rows, texts } = parsed?;
+            let Parsed { batch, bad_rows, texts, warnings } = parsed?;
+            self.imported.warnings.extend(warnings);
             for BadRow { number, error } in bad_rows {
                 if self.rejects.is_none() {
                     return Err(error);
                 }
                 self.reject(number, &error, &texts)?;
             }
+            if self.needs_ids && batch.rows().iter().any(|row| row.has_derived_id) {
+                return Err(Error::invalid(format!(
+                    "{}: --on-conflict correct needs an id of each row's own, or a changed row would count twice. Name its column with --id",
+                    self.name
+                )));
+            }
             self.change_order.iter_mut().for_each(|order| order.check(&batch));
+            self.overlap.iter_mut().for_each(|overlap| overlap.see(&batch));
             if self.sorts {
-                unsorted.add(&batch, self.rejects.is_some().then_some(&texts))?;
+                let may_overlap = self.overlap.as_ref().is_some_and(|it| it.fingerprint.rows > 0);
+                unsorted.add(&batch, (self.rejects.is_some() || may_overlap).then_some(&texts))?;
             } else {
-                self.admit(load, batch, &texts)?;
+                take(self, batch, &texts)?;
             }
         }
         for sorted in unsorted.finish()? {
             let (batch, texts) = sorted?;
-            self.admit(load, batch, &texts)?;
+            take(self, batch, &texts)?;
+        }
+        Ok(())
+    }
+
+    fn admit_all(
+        &mut self,
+        load: &mut Load<'_>,
+        parsed: impl Iterator<Item = Result<Parsed>>,
+    ) -> Result<()> {
+        self.each_batch(parsed, |import, batch, texts| import.admit(load, batch, texts))?;
+        if let Some(rejects) = &mut self.rejects {
+            rejects.flush().map_err(cannot_write_rejects)?;
+        }
+        let Imported { appended, duplicates, rejected, .. } = self.imported;
+        if let Some(first) = self.first_rejection.as_ref().filter(|_| appended + duplicates == 0) {
+            return Err(Error::invalid(format!(
+                "no row could be imported, and {rejected} had to be rejected. The first: {first}"
+            )));
+        }
+        if let Some(overlap) = &self.overlap {
+            if self.refuses_overlap {
+                overlap.check(self.name, self.unit)?;
+            }
+            self.fingerprint = overlap.fingerprint;
+        }
+        if self.fingerprint.rows > 0 {
+            load.set_fingerprint(self.fingerprint);
         }
         self.encode(load.flush())?;
         self.imported.warnings.extend_from_slice(load.warnings());
         self.imported.warnings.extend(self.change_order.take().and_then(|order| order.warning));
-        self.rejects
-            .as_mut()
-            .map_or(Ok(()), |rejects| rejects.flush().map_err(cannot_write_rejects))
+        Ok(())
     }
 
     fn admit(&mut self, load: &mut Load<'_>, batch: EventBatch, texts: &RowTexts) -> Result<()> {
@@ -346,6 +363,7 @@ impl Import<'_, '_> {
             ErrorKind::Conflict => Error::new(ErrorKind::Conflict, format!("{error}. Choose --on-conflict correct to supersede it, or reject to keep it")),
             _ => error,
         })?;
+        self.overlap.iter_mut().for_each(|overlap| overlap.note(&admitted, texts));
         self.imported.appended += admitted.appended;
         self.imported.duplicates += admitted.duplicates;
         admitted.rejected.iter().try_for_each(|(line, error)| self.reject(*line, error, texts))?;
@@ -363,6 +381,7 @@ impl Import<'_, '_> {
 
     fn reject(&mut self, line: u64, error: &Error, texts: &RowTexts) -> Result<()> {
         self.imported.rejected += 1;
+        self.first_rejection.get_or_insert_with(|| error.to_string());
         let Some(rejects) = &mut self.rejects else { return Ok(()) };
         let row = texts.get(line);
         writeln!(rejects, "{}", serde_json::json!({"file": self.name, "line": line, "error": error.to_string(), "row": row})).map_err(cannot_write_rejects)

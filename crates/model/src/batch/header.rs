@@ -13,6 +13,9 @@ pub struct Header<'a> {
     pub event_id: &'a str,
     /// The id is made from the row's values, so identical rows still have to be told apart.
     pub has_derived_id: bool,
+    /// The clocks showed its time twice, and nothing says which is meant. The first release took
+    /// the first, so the row may repeat a stored event, but it must not become a new one.
+    pub has_repeated_time: bool,
     pub entity_type: &'a str,
     pub entity_id: &'a str,
     pub event_type: &'a str,
@@ -38,6 +41,7 @@ impl<'a> Header<'a> {
         Self {
             event_id: "",
             has_derived_id: false,
+            has_repeated_time: false,
             entity_type,
             entity_id,
             event_type: "",

@@ -5,10 +5,12 @@
 //! So a field's value stays text here, beside its [`Class`]. All text lies in one buffer.
 
 mod delivered;
+mod former;
 mod header;
 mod packed;
 
 use std::collections::HashMap;
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 use self::header::check_size;
@@ -46,6 +48,8 @@ pub struct Row {
     pub content: u64,
     pub event_id: Span,
     pub has_derived_id: bool,
+    /// See [`Header::has_repeated_time`].
+    pub has_repeated_time: bool,
     pub entity_type: Span,
     pub entity_id: Span,
     pub event_type: Span,
@@ -61,6 +65,8 @@ pub struct Row {
     pub body: Body,
     cells: Range<u32>,
     tags: Range<u32>,
+    /// Counts [`EventBatch::formers`] from 1.
+    former: Option<NonZeroU32>,
 }
 
 /// One field's value in one event.
@@ -77,6 +83,8 @@ pub struct EventBatch {
     text: String,
     bytes: Vec<u8>,
     rows: Vec<Row>,
+    /// What the first release made of the rows that are read otherwise now.
+    formers: Vec<Row>,
     cells: Vec<Cell>,
     tags: Vec<(Span, Span)>,
     names: Vec<String>,
@@ -348,6 +356,8 @@ impl EventBatch {
             content: content_hash(header, payload_hash, &mut self.scratch),
             event_id: self.keep(header.event_id),
             has_derived_id: header.has_derived_id,
+            has_repeated_time: header.has_repeated_time,
+            former: None,
             entity_type,
             entity_id: self.keep(header.entity_id),
             event_type: self.keep(header.event_type),

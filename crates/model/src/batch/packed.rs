@@ -14,6 +14,9 @@ struct PackedRow<'a> {
     #[serde(borrow)]
     texts: [&'a str; 6],
     has_derived_id: bool,
+    has_repeated_time: bool,
+    /// The row that the first release made follows this one.
+    has_former: bool,
     business_time: (i64, u16),
     global_sequence: i64,
     shard_sequence: i32,
@@ -59,6 +62,8 @@ impl EventBatch {
             ]
             .map(|span| self.text(span)),
             has_derived_id: row.has_derived_id,
+            has_repeated_time: row.has_repeated_time,
+            has_former: row.former.is_some(),
             business_time: (row.business_time.micros(), row.business_time.extra_nanos()),
             global_sequence: row.global_sequence,
             shard_sequence: row.shard_sequence,
@@ -77,12 +82,16 @@ impl EventBatch {
             cells: cells.map(|cell| (name(cell.name), cell.class, self.text(cell.text))).collect(),
             tags: self.tags(row).collect(),
         };
-        postcard::to_extend(&packed, bytes).map_err(Error::bug)
+        let bytes = postcard::to_extend(&packed, bytes).map_err(Error::bug)?;
+        match self.former(row) {
+            Some(former) => self.pack(former, bytes),
+            None => Ok(bytes),
+        }
     }
 
     /// Adds a row of a batch that this one is [`Self::like`], and returns the bytes that follow it.
     pub fn push_packed<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8]> {
-        let (packed, rest): (PackedRow<'_>, _) =
+        let (packed, mut rest): (PackedRow<'_>, _) =
             postcard::take_from_bytes(bytes).map_err(Error::bug)?;
         let first_cell = self.cells.len() as u32;
         for (name, class, text) in packed.cells {
@@ -99,6 +108,8 @@ impl EventBatch {
             content: packed.content,
             event_id: self.keep(event_id),
             has_derived_id: packed.has_derived_id,
+            has_repeated_time: packed.has_repeated_time,
+            former: None,
             entity_type: self.keep_entity_type(entity_type),
             entity_id: self.keep(entity_id),
             event_type: self.keep(event_type),
@@ -123,6 +134,12 @@ impl EventBatch {
             tags: self.keep_tags(packed.tags.into_iter()),
         };
         self.rows.push(row);
+        if packed.has_former {
+            self.add_formers(self.rows.len() - 1, |batch| {
+                rest = batch.push_packed(rest)?;
+                Ok(())
+            });
+        }
         Ok(rest)
     }
 }

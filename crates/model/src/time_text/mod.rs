@@ -24,6 +24,15 @@ pub enum TimeProblem {
     DayOrMonth,
     NotInOrder(DateOrder),
     NotInFormat(String),
+    Repeated,
+}
+
+/// Which instant a local time means, if the clocks went back and showed it twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repeated {
+    First,
+    Second,
+    Refused,
 }
 
 impl TimeProblem {
@@ -37,6 +46,9 @@ impl TimeProblem {
             Self::DayOrMonth => format!("{text} does not show which number is the day"),
             Self::NotInOrder(order) => format!("{text} is no date in the order {}", order.name()),
             Self::NotInFormat(format) => format!("{text} does not fit the time format '{format}'"),
+            Self::Repeated => format!(
+                "{text} came twice, as the clocks went back. Say which one is meant with --repeated-time first or --repeated-time second"
+            ),
         }
     }
 
@@ -72,11 +84,23 @@ impl WrittenTime {
 
     /// The time with UTC for a missing zone, which no option of an import changes.
     pub fn in_utc(self) -> Result<BusinessTime, TimeProblem> {
-        self.in_zone(&Zone::UTC)
+        self.at_offset(self.offset.unwrap_or(0))
     }
 
-    pub fn in_zone(self, zone: &Zone) -> Result<BusinessTime, TimeProblem> {
-        let offset = self.offset.unwrap_or_else(|| zone.offset_of_local(&self.clock));
+    pub fn in_zone(self, zone: &Zone, repeated: Repeated) -> Result<BusinessTime, TimeProblem> {
+        if let Some(offset) = self.offset {
+            return self.at_offset(offset);
+        }
+        let (first, second) = zone.offsets_of_local(&self.clock);
+        // A date stands for the start of its day, also where midnight comes twice.
+        match (second.filter(|_| self.clock.time() != NaiveTime::MIN), repeated) {
+            (None, _) | (_, Repeated::First) => self.at_offset(first),
+            (Some(second), Repeated::Second) => self.at_offset(second),
+            (Some(_), Repeated::Refused) => Err(TimeProblem::Repeated),
+        }
+    }
+
+    fn at_offset(self, offset: i32) -> Result<BusinessTime, TimeProblem> {
         let clock = self.clock.and_utc();
         BusinessTime::from_unix(
             clock.timestamp() - i64::from(offset),
@@ -90,13 +114,14 @@ impl WrittenTime {
 pub struct TimeReader {
     pub zone: Zone,
     pub order: Option<DateOrder>,
+    pub repeated: Repeated,
     format: Option<String>,
 }
 
 impl TimeReader {
     /// `format` is a `strftime` pattern, `epoch` or `excel`.
     pub fn new(zone: Zone, format: Option<String>) -> Self {
-        Self { zone, order: None, format }
+        Self { zone, order: None, repeated: Repeated::First, format }
     }
 
     pub fn check_format(format: &str) -> Result<()> {
@@ -112,7 +137,7 @@ impl TimeReader {
     }
 
     pub fn read(&self, text: &str) -> Result<BusinessTime, TimeProblem> {
-        self.read_as_written(text)?.in_zone(&self.zone)
+        self.read_as_written(text)?.in_zone(&self.zone, self.repeated)
     }
 
     pub fn read_as_written(&self, text: &str) -> Result<WrittenTime, TimeProblem> {

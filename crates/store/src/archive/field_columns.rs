@@ -1,5 +1,6 @@
 //! Builds the columns of the payload fields: each value goes to the first part that holds it exactly.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -22,16 +23,27 @@ pub struct FieldColumns {
 }
 
 /// For each of a batch's names, its field and the first of that field's columns that may take it.
-pub struct Targets(Vec<Option<(usize, usize)>>);
+pub struct Targets {
+    of_names: Vec<Option<(usize, usize)>>,
+    /// The positions for which they hold.
+    positions: Range<i64>,
+}
 
 impl Targets {
-    pub fn new(fields: &Fields, batch: &EventBatch) -> Self {
+    pub fn new(fields: &Fields, batch: &EventBatch, position: i64) -> Self {
         let target = |name: u32| {
-            let index = fields.resolve(batch, name)?;
+            let index = fields.resolve(batch, name, position)?;
             let field = &fields[index];
             Some((index, if field.takes(batch.shape(name)) { 0 } else { field.parts.len() }))
         };
-        Self((0..batch.names().len() as u32).map(target).collect())
+        Self {
+            of_names: (0..batch.names().len() as u32).map(target).collect(),
+            positions: position..fields.next_split(position).unwrap_or(i64::MAX),
+        }
+    }
+
+    pub fn hold_at(&self, position: i64) -> bool {
+        self.positions.contains(&position)
     }
 }
 
@@ -68,7 +80,7 @@ impl FieldColumns {
                     batch.names()[cell.name as usize]
                 ))
             };
-            let (field, first_part) = targets.0[cell.name as usize].ok_or_else(unplaced)?;
+            let (field, first_part) = targets.of_names[cell.name as usize].ok_or_else(unplaced)?;
             if std::mem::replace(&mut self.last_row_of_field[field], index) == index {
                 continue;
             } else if cell.class == Class::Null {

@@ -125,8 +125,12 @@ pub fn to_columns(fields: &Fields, slices: &[Slice]) -> Result<RecordBatch> {
     let (mut header, mut parts) = (HeaderColumns::new(count), FieldColumns::new(fields, count));
     let mut index = 0;
     for Slice { batch, rows } in slices {
-        let targets = Targets::new(fields, batch);
+        let Some(first) = rows.first() else { continue };
+        let mut targets = Targets::new(fields, batch, first.placement.position);
         for placed in rows {
+            if !targets.hold_at(placed.placement.position) {
+                targets = Targets::new(fields, batch, placed.placement.position);
+            }
             let row = &batch.rows()[placed.row as usize];
             header.push(index, batch, row, placed);
             parts.push(index, batch, row, &targets)?;

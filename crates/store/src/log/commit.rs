@@ -7,6 +7,7 @@ use prost::Message;
 use reprise_model::batch::EventBatch;
 use reprise_model::connector::ConnectorChange;
 use reprise_model::consumer::ConsumerStep;
+use reprise_model::content::Fingerprint;
 use reprise_model::definition::{Definition, Retained, View};
 use reprise_model::external::ExternalTable;
 use reprise_model::proto::ReplayEvent;
@@ -63,6 +64,10 @@ pub enum Change {
     Mapping {
         entity_type: String,
         mapping: String,
+    },
+    /// This commit was made from a file whose rows have no ids of their own.
+    Fingerprint {
+        fingerprint: Fingerprint,
     },
     Files {
         entity_type: String,

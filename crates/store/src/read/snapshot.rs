@@ -156,7 +156,7 @@ impl Snapshot {
     }
 
     /// The commit that stored an event.
-    pub(crate) fn version_holding(&self, position: Position) -> Result<VersionInfo> {
+    pub fn version_holding(&self, position: Position) -> Result<VersionInfo> {
         let found = self.first_version(
             |info| info.last_position >= position,
             |extent| extent.positions.1 >= position.0,

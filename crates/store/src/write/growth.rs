@@ -43,7 +43,7 @@ impl Growth {
             let known = known.unwrap_or_default();
             let grown = known
                 .fields
-                .grown(batch, rows.iter().map(row), &mut self.warnings)
+                .grown(batch, rows.iter().map(row), rows[0].placement.position, &mut self.warnings)
                 .map_err(|error| error.at(quote(entity_type)))?;
             let deleting: BTreeSet<&str> = (rows.iter().map(row))
                 .take_while(|_| batch.has_tags())

@@ -11,9 +11,10 @@ use std::sync::Arc;
 
 use reprise_model::batch::{EventBatch, Row};
 use reprise_model::connector::{ConnectorChange, Step};
-use reprise_model::content;
+use reprise_model::content::{self, Fingerprint, Key};
 use reprise_model::definition::Definition;
-use reprise_model::{Error, OnConflict, RecordTime, Result, Version};
+use reprise_model::time_text::TimeProblem;
+use reprise_model::{Error, OnConflict, Position, RecordTime, Result, Version};
 
 use super::Writer;
 use super::growth::Growth;
@@ -39,6 +40,8 @@ pub struct LoadOptions {
     pub carries_record_times: bool,
     /// An entity type, and how its file was read.
     pub mapping: Option<(String, String)>,
+    /// The rows after this line are new events even where a stored event has their derived id.
+    pub distinct_after: Option<u64>,
 }
 
 pub struct Load<'a> {
@@ -57,6 +60,7 @@ pub struct Load<'a> {
     /// is only among the sequencer's.
     repeats: Layer,
     record_times: Option<(RecordTime, RecordTime)>,
+    fingerprint: Option<Fingerprint>,
 }
 
 #[derive(Default)]
@@ -71,6 +75,10 @@ pub struct Admitted {
     pub duplicates: u64,
     /// The lines that [`OnConflict::Reject`] left out, and why.
     pub rejected: Vec<(u64, Error)>,
+    /// The line of each duplicate whose id is derived, and the position of its original.
+    pub overlaps: Vec<(u64, Position)>,
+    /// The lowest line of a new event.
+    pub first_new_line: Option<u64>,
     pub groups: Vec<PendingGroup>,
 }
 
@@ -146,11 +154,17 @@ impl<'a> Load<'a> {
             attempts: Vec::new(),
             repeats: Layer::default(),
             record_times: None,
+            fingerprint: None,
         }
     }
 
     pub fn warnings(&self) -> &[String] {
         &self.growth.warnings
+    }
+
+    /// Has the commit note which file it was made from.
+    pub fn set_fingerprint(&mut self, fingerprint: Fingerprint) {
+        self.fingerprint = Some(fingerprint);
     }
 
     /// Numbers a batch's rows. A conflict that fails the load is noted in the store if `notes_failure`.
@@ -173,6 +187,11 @@ impl<'a> Load<'a> {
                 .decide(ids, &Repeats { store, catalog, batch: &batch, pending: &|_| None }, row)
                 .map_err(|error| place(error, &self.options.source))?
             {
+                Decision::New(_) | Decision::Conflict(_) if row.has_repeated_time => {
+                    let problem = TimeProblem::Repeated.describe(&row.business_time.to_string());
+                    let error = Error::invalid(format!("the local time of {problem}"));
+                    return Err(place(error, &self.options.source));
+                }
                 Decision::New(placement) => {
                     self.carry_record_time(row)
                         .map_err(|error| place(error, &self.options.source))?;
@@ -181,6 +200,9 @@ impl<'a> Load<'a> {
                 }
                 Decision::Duplicate(original) => {
                     admitted.duplicates += 1;
+                    if row.has_derived_id {
+                        admitted.overlaps.push((row.line, Position(original.position)));
+                    }
                     self.note_attempt(&batch, row, &original, false);
                 }
                 Decision::Conflict(original) if self.options.on_conflict == OnConflict::Reject => {
@@ -213,6 +235,7 @@ impl<'a> Load<'a> {
             }
         }
         admitted.appended = placed.len() as u64;
+        admitted.first_new_line = placed.iter().map(|it| batch.rows()[it.row as usize].line).min();
         let unreadable = batch.decode_payloads(
             &self.writer.catalog.schemas,
             placed.iter().map(|placed| placed.row as usize),
@@ -226,17 +249,45 @@ impl<'a> Load<'a> {
     /// Tells identical rows apart by how many came before them. Returns whether the row has a derived
     /// id that none before it had.
     fn number_repeat(&mut self, batch: &mut EventBatch, index: usize) -> Result<bool> {
-        let Row { id_key: key, event_id, has_derived_id: true, .. } = batch.rows()[index] else {
+        let Row { id_key: key, event_id, entity_type, line, has_derived_id: true, .. } =
+            batch.rows()[index]
+        else {
             return Ok(false);
         };
-        let earlier = match self.repeats.get(key)? {
+        let mut earlier = match self.repeats.get(key)? {
             Some(counted) => counted.position,
-            None if self.sequencer.pending.get(key)?.is_some() => 1,
-            None => return Ok(true),
+            None => i64::from(self.sequencer.pending.get(key)?.is_some()),
         };
+        if self.options.distinct_after.is_some_and(|known| line > known) {
+            batch.forget_former(index);
+            let key_of = |earlier: i64| {
+                let id = content::repeated_id(batch.text(event_id), earlier as u32);
+                Key::of_event(batch.text(entity_type), &id)
+            };
+            while self.sequencer.has_id(&mut self.writer.index, key_of(earlier))? {
+                earlier += 1;
+            }
+        }
+        self.number_former(batch, index, earlier)?;
+        if earlier == 0 {
+            return Ok(true);
+        }
         self.repeats.insert(Entry { key, position: earlier + 1, ..Entry::default() });
         batch.set_event_id(index, &content::repeated_id(batch.text(event_id), earlier as u32));
         Ok(false)
+    }
+
+    /// The same for a row's former reading, which is counted apart if it has another id.
+    fn number_former(&mut self, batch: &mut EventBatch, index: usize, own: i64) -> Result<()> {
+        let row = &batch.rows()[index];
+        let Some(&Row { id_key: key, event_id, .. }) = batch.former(row) else { return Ok(()) };
+        let mut earlier = own;
+        if key != row.id_key {
+            earlier = self.repeats.get(key)?.map_or(0, |counted| counted.position);
+            self.repeats.insert(Entry { key, position: earlier + 1, ..Entry::default() });
+        }
+        batch.set_former_id(index, &content::repeated_id(batch.text(event_id), earlier as u32));
+        Ok(())
     }
 
     fn carry_record_time(&mut self, row: &Row) -> Result<()> {
@@ -378,7 +429,7 @@ impl<'a> Load<'a> {
         LoadFiles(mut files): LoadFiles,
         mut changes: Vec<Change>,
     ) -> Result<Version> {
-        let Self { writer, options, sequencer, growth, folders, record_times, .. } = self;
+        let Self { writer, options, sequencer, growth, folders, record_times, fingerprint, .. } = self;
         writer.folder.check_writable()?;
         files.close_all()?;
         let commit = writer.begin(kind, &options.source, sequencer.last_position());
@@ -402,6 +453,7 @@ impl<'a> Load<'a> {
             (!attempt_files.is_empty()).then_some(Change::AttemptFiles { files: attempt_files }),
         );
         changes.extend(record_times.map(|(first, last)| Change::CarriedTimes { first, last }));
+        changes.extend(fingerprint.map(|fingerprint| Change::Fingerprint { fingerprint }));
         writer.index.absorb(sequencer.pending)?;
         writer.commit(Commit { changes, ..commit })
     }

@@ -26,6 +26,13 @@ pub enum Decision {
     Conflict(Entry),
 }
 
+/// What the store has under a row's id.
+enum Earlier {
+    None,
+    Same(Entry),
+    Other(Chain),
+}
+
 /// Where an id's chain of corrections ends.
 pub struct Chain {
     pub current: Entry,
@@ -69,27 +76,49 @@ impl Sequencer {
         repeats: &Repeats<'_>,
         row: &Row,
     ) -> Result<Decision> {
-        let (batch, corrects) = (repeats.batch, self.on_conflict == OnConflict::Correct);
+        let batch = repeats.batch;
+        let earlier = self.find_earlier(index, repeats, row)?;
+        if !matches!(earlier, Earlier::Same(_))
+            && let Some(former) = batch.former(row)
+            && let Earlier::Same(entry) = self.find_earlier(index, repeats, former)?
+        {
+            return Ok(Decision::Duplicate(entry));
+        }
+        Ok(match earlier {
+            Earlier::None => Decision::New(self.place(index, batch, row, None, false)?),
+            Earlier::Same(entry) => Decision::Duplicate(entry),
+            Earlier::Other(chain) if self.on_conflict == OnConflict::Correct => {
+                Decision::New(self.place(index, batch, row, Some(&chain), false)?)
+            }
+            Earlier::Other(chain) => Decision::Conflict(chain.current),
+        })
+    }
+
+    #[inline]
+    fn find_earlier(&self, index: &mut Index, repeats: &Repeats<'_>, row: &Row) -> Result<Earlier> {
+        let corrects = self.on_conflict == OnConflict::Correct;
         let mut repeated = None;
         let is_final = |entry: &Entry| {
             repeated = (!corrects && repeats.is_repeat(row, entry)?).then_some(*entry);
             Ok(repeated.is_some())
         };
         Ok(match (self.chain(index, row.id_key, is_final)?, repeated) {
-            (None, _) => Decision::New(self.place(index, batch, row, None, false)?),
-            (_, Some(entry)) => Decision::Duplicate(entry),
+            (None, _) => Earlier::None,
+            (_, Some(entry)) => Earlier::Same(entry),
             // A correction had moved the event away, and then its first entity was erased.
             _ if let Some(erased) = self.get(index, row.id_key.within(row.entity_key))? => {
-                Decision::Duplicate(erased)
+                Earlier::Same(erased)
             }
-            (Some(chain), _) if !corrects => Decision::Conflict(chain.current),
-            (Some(chain), _) if repeats.is_repeat(row, &chain.last_content)? => {
-                Decision::Duplicate(chain.last_content)
+            (Some(chain), _) if corrects && repeats.is_repeat(row, &chain.last_content)? => {
+                Earlier::Same(chain.last_content)
             }
-            (Some(chain), _) => {
-                Decision::New(self.place(index, batch, row, Some(&chain), false)?)
-            }
+            (Some(chain), _) => Earlier::Other(chain),
         })
+    }
+
+    /// Whether an event has this id, in the store or in this commit.
+    pub fn has_id(&self, index: &mut Index, id: Key) -> Result<bool> {
+        Ok(self.get(index, id)?.is_some())
     }
 
     /// Follows an id through its corrections, to the end or until `is_final`.

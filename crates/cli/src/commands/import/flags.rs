@@ -44,6 +44,9 @@ pub struct MappingFlags {
     /// How times are spelled: a pattern such as '%Y%m%d', or epoch, or excel for a count of days
     #[arg(long, value_name = "F", help_heading = READING)]
     time_format: Option<String>,
+    /// Which is meant by a local time that the clocks showed twice [default: stop at such a time]
+    #[arg(long, value_name = "WHICH", ignore_case = true, value_parser = ["first", "second"], help_heading = READING)]
+    repeated_time: Option<String>,
     /// The registered type of Protobuf messages [default: replay.v1.ReplayEvent]
     #[arg(long, value_name = "TYPE", help_heading = READING)]
     message: Option<String>,
@@ -62,8 +65,14 @@ pub struct FileFlags {
     /// Store rows by record time, or else by business time. Holds the file in memory
     #[arg(long, help_heading = MAPPING)]
     sort: bool,
+    /// Whether a row without an id is the same event as an equal row of an earlier file [default: the type's last choice, or stop]
+    #[arg(long, value_name = "WHICH", ignore_case = true, value_parser = ["same", "distinct"], conflicts_with = "id", help_heading = MAPPING)]
+    overlap: Option<String>,
+    /// The names of the columns, for a file that has no header
+    #[arg(long, value_name = "NAME[,NAME…]", value_delimiter = ',', help_heading = READING)]
+    columns: Vec<String>,
     /// The file's format [default: what its first bytes show]
-    #[arg(long, value_name = "FORMAT", ignore_case = true, value_parser = ["csv", "tsv", "json", "jsonl", "parquet", "xlsx", "protobuf"], help_heading = READING)]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, value_parser = ["csv", "tsv", "json", "jsonl", "parquet", "xlsx", "xls", "protobuf", "access-log", "xml"], help_heading = READING)]
     input_format: Option<String>,
     /// The separator of a CSV file, or "tab" [default: whichever of , ; tab | the header has]
     #[arg(long, value_name = "C", value_parser = delimiter, help_heading = READING)]
@@ -106,6 +115,7 @@ impl MappingFlags {
         mapping.date_order.clone_from(&self.date_order);
         mapping.time_format.clone_from(&self.time_format);
         mapping.message.clone_from(&self.message);
+        mapping.repeated_time.clone_from(&self.repeated_time);
         mapping
     }
 }
@@ -120,6 +130,8 @@ impl FileFlags {
         mapping.decimal.clone_from(&self.decimal);
         mapping.null.clone_from(&self.null);
         mapping.sheet.clone_from(&self.sheet);
+        mapping.columns.clone_from(&self.columns);
+        mapping.overlap.clone_from(&self.overlap);
         (mapping.sort, mapping.delimiter) = (self.sort, self.delimiter);
         mapping
     }

@@ -19,7 +19,7 @@ use crate::output::{self, Format, amount, count};
 use crate::store::{Input, Store, unexpected};
 use crate::terminal::{self, Progress};
 
-/// Import CSV, JSON, Parquet, xlsx, Protobuf and more. Each file is one commit, and importing it again adds nothing
+/// Import CSV, JSON, Parquet, workbooks, logs and more. Each file is one commit, and importing it again adds nothing
 #[derive(Args)]
 #[command(after_help = "\
 Examples:

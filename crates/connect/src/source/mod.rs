@@ -1,19 +1,22 @@
 //! Opens a file: finds its format, how to cut it into rows, and what its rows mean.
 
+mod standard;
+mod table;
+
 use std::borrow::Cow;
 use std::collections::HashSet;
 
 use reprise_model::schema::Schemas;
-use reprise_model::time_text::TimeReader;
+use reprise_model::time_text::{Repeated, TimeReader};
 use reprise_model::{Error, Result, Zone, event_json, json, limits};
 
+use crate::logs::{access, xml};
 use crate::outline::Outline;
 use crate::read::documents::{self, Documents};
 use crate::read::lines::Lines;
 use crate::read::unnest::Unnest;
 use crate::read::unpack::{self, FileFormat};
-use crate::read::{Chunk, Chunks, Input, Records, csv_header, gather, messages, parquet, workbook};
-use crate::rows::cells::CellRows;
+use crate::read::{Chunk, Chunks, Input, Records, gather, messages, parquet, workbook};
 use crate::rows::changes::{Changes, Tool};
 use crate::rows::cloud_events::{self, CloudEvents};
 use crate::rows::columns::Columns;
@@ -22,14 +25,16 @@ use crate::rows::har::{self, Har};
 use crate::rows::objects::{Encoding, ObjectRows};
 use crate::rows::wanted::Wanted;
 use crate::rows::{Form, Rows};
-use crate::survey::numbers::{Numbers, Setting};
+use crate::survey::numbers::Numbers;
 use crate::survey::{self, Dates, Settled, Surveyed};
+use crate::mapping::Learned;
 use crate::{Compile, Mapping, Parser};
 
 /// So many records show whether a file has a form of its own.
 const FIRST_RECORDS: usize = 100;
 /// The flags that fit every file that has no form of its own.
-const MAPPING_FLAGS: [&str; 12] = [
+const MAPPING_FLAGS: [&str; 13] = [
+    "--repeated-time",
     "--entity-id",
     "--time",
     "--time-value",
@@ -51,6 +56,8 @@ pub struct Request<'a> {
     pub mapping: &'a Mapping,
     /// The entity type's last mapping, which applies if this one names no entity id.
     pub earlier_mapping: Option<Mapping>,
+    /// The entity type's fields that are text.
+    pub text_fields: Vec<String>,
     pub store_zone: Zone,
     pub schemas: Schemas,
     pub compile: Compile,
@@ -64,14 +71,21 @@ pub struct Source {
     /// Whether the mapping is one to use again for the entity type's next file.
     pub is_mapped: bool,
     pub holds_changes: bool,
+    /// Whether a row without an id may be a new event, although an earlier file had the same row.
+    pub may_overlap: bool,
+    /// The one that was asked for, or else the format's usual one.
+    pub entity_type: Option<String>,
     pub warnings: Vec<String>,
 }
 
 impl Source {
     pub fn open(input: Input, mut request: Request<'_>) -> Result<Self> {
         let given = request.mapping;
-        let earlier = request.earlier_mapping.take().filter(|_| given.entity_id.is_empty());
-        let mapping = earlier.map_or_else(|| given.clone(), |earlier| given.or(earlier));
+        let mapping = match request.earlier_mapping.take() {
+            Some(earlier) if given.entity_id.is_empty() => given.or(earlier),
+            Some(earlier) => Mapping { learned: earlier.learned, ..given.clone() },
+            None => Mapping { learned: Learned::of_new_type(), ..given.clone() },
+        };
         let name = request.name;
         let open = || {
             let times = mapping.times(&request.store_zone)?;
@@ -121,26 +135,32 @@ impl Opening<'_> {
                 self.unit = "message";
                 self.messages(gather(messages::records(name, input)), sniffed == format)
             }
-            Some(FileFormat::Csv | FileFormat::Json) | None => {
+            Some(FileFormat::Csv | FileFormat::Json | FileFormat::AccessLog | FileFormat::Xml)
+            | None => {
                 let lines =
                     Lines::new(name, unpack::decoded(input, self.mapping.encoding.as_deref())?)?;
                 if lines.buffer.trim_ascii().is_empty() {
-                    Err(Error::invalid("the file is empty"))
-                } else if format
-                    .map_or(documents::is_json(&lines.buffer), |format| format == FileFormat::Json)
-                {
-                    self.format = FileFormat::Json;
-                    self.json(lines)
-                } else {
-                    self.cells(lines)
+                    return Err(Error::invalid("the file is empty"));
+                }
+                self.format = format.unwrap_or_else(|| text_format(&lines.buffer));
+                match self.format {
+                    FileFormat::Json => self.json(lines),
+                    FileFormat::AccessLog => self.access_log(lines),
+                    FileFormat::Xml => self.xml(lines),
+                    _ => self.cells(lines),
                 }
             }
         }
     }
 
+    /// Whether the first release may have stored this file's rows, read by its own rules.
+    fn has_formers(&self) -> bool {
+        !self.mapping.learned.has_no_formers
+    }
+
     /// Refuses a flag that would have no effect on this kind of file.
     fn allow(&self, kind: &str, own: &[&str], takes_mapping: bool) -> Result<()> {
-        let is_text = matches!(self.format, FileFormat::Csv | FileFormat::Json);
+        let is_text = self.format.is_text();
         let is_allowed = |flag: &&str| {
             own.contains(flag)
                 || (takes_mapping && MAPPING_FLAGS.contains(flag))
@@ -158,39 +178,8 @@ impl Opening<'_> {
     fn unnested(&mut self, records: Records) -> Result<Chunks> {
         let Some(path) = &self.mapping.unnest else { return Ok(gather(records)) };
         self.unit = "item";
-        Ok(gather(Unnest::new(path)?.apply(self.request.name, records)))
-    }
-
-    fn cells(self, lines: Lines) -> Result<Source> {
-        let is_sheet = self.format == FileFormat::Workbook;
-        self.allow(
-            self.format.name(),
-            &[if is_sheet { "--sheet" } else { "--delimiter" }, "--null", "--decimal"],
-            true,
-        )?;
-        let delimiter = if is_sheet { Some(',') } else { self.mapping.delimiter };
-        let header = csv_header::find(&lines.buffer, delimiter, &self.wanted)?;
-        let columns =
-            self.columns(header.names.clone(), || Outline::of_csv(&header, &lines.buffer))?;
-        let setting = match header.delimiter {
-            _ if is_sheet => Setting::Sheet,
-            b',' => Setting::Commas,
-            _ => Setting::OtherSeparator,
-        };
-        let fields = (0..columns.names.len())
-            .filter(|column| columns.mapped().all(|mapped| mapped != *column));
-        let numbers = Numbers::new(
-            fields,
-            self.mapping.decimal.as_deref().map(str::parse).transpose()?,
-            setting,
-        );
-        let rows = CellRows::new(columns, header.delimiter, &self.mapping.null);
-        let mut rows = if is_sheet { rows.with_short_rows() } else { rows };
-        let Settled { order, notations, chunks } =
-            self.settle(&rows, Box::new(lines.into_csv(&header)?), numbers)?;
-        (rows.columns.times.order, rows.notations) = (order, notations);
-        let warnings = rows.columns.warnings();
-        Ok(Source { is_mapped: true, warnings, ..self.source(chunks, Rows::Cells(Box::new(rows))) })
+        let unnest = Unnest::new(path)?.keeping(Wanted::keys(&self.wanted));
+        Ok(gather(unnest.with_formers(self.has_formers()).apply(self.request.name, records)))
     }
 
     fn json(mut self, lines: Lines) -> Result<Source> {
@@ -198,7 +187,9 @@ impl Opening<'_> {
         let documents = |lines: Lines, most_bytes| {
             Box::new(Documents::new(name, lines.into_input(), most_bytes))
         };
-        if given.unnest.is_none() && har::is_one(&lines.buffer) {
+        if self.is_standard_json(&lines.buffer) {
+            return self.standard_json(lines);
+        } else if given.unnest.is_none() && har::is_one(&lines.buffer) {
             self.allow("an HTTP archive", &[], false)?;
             let entries = Unnest::new(har::ENTRIES)?
                 .bare()
@@ -258,32 +249,38 @@ impl Opening<'_> {
     /// Of a mapping for another kind of file, nothing applies to one that has its own form.
     fn forget_earlier_columns(&mut self) {
         if self.mapping.gives_time() {
-            self.mapping = self.request.mapping.clone();
+            self.forget_earlier_mapping();
         }
     }
 
+    fn forget_earlier_mapping(&mut self) {
+        let learned = std::mem::take(&mut self.mapping.learned);
+        self.mapping = Mapping { learned, ..self.request.mapping.clone() };
+    }
+
     fn json_events(mut self, chunks: Chunks) -> Result<Source> {
-        self.mapping = self.request.mapping.clone();
+        self.forget_earlier_mapping();
         let carries_record_times = self.mapping.record_time.as_deref() == Some("record_time");
         let own = [
             "--time-format",
             "--date-order",
+            "--repeated-time",
             "--unnest",
             if carries_record_times { "--record-time" } else { "" },
         ];
         self.allow("events in their own JSON form", &own, false)?;
         let times = self.mapping.times(&self.request.store_zone)?;
         let events = JsonEvents { entity_type: self.entity_type(), times, carries_record_times };
-        Ok(self.of_form(chunks, events))
+        Ok(Source { may_overlap: true, ..self.of_form(chunks, events) })
     }
 
     fn messages(mut self, chunks: Chunks, are_events: bool) -> Result<Source> {
         let given = self.request.mapping.message.as_ref();
         let Some(message) = given.or(self.mapping.message.as_ref().filter(|_| !are_events)) else {
-            self.mapping = self.request.mapping.clone();
+            self.forget_earlier_mapping();
             self.allow("events in Protobuf", &[], false)?;
             let events = ProtobufEvents { entity_type: self.entity_type() };
-            return Ok(self.of_form(chunks, events));
+            return Ok(Source { may_overlap: true, ..self.of_form(chunks, events) });
         };
         let type_url = format!("type.googleapis.com/{}", self.request.schemas.find(message)?);
         let schemas = self.request.schemas.clone();
@@ -292,8 +289,12 @@ impl Opening<'_> {
 
     /// `names` are the columns, if the file lists them.
     fn objects(self, mut chunks: Chunks, encoding: Encoding, names: Vec<String>) -> Result<Source> {
-        let own = if self.format == FileFormat::Protobuf { "--message" } else { "--unnest" };
-        self.allow(self.format.name(), &[own], true)?;
+        let own: &[&str] = match self.format {
+            FileFormat::Protobuf => &["--message"],
+            FileFormat::Json | FileFormat::Parquet => &["--unnest"],
+            _ => &[],
+        };
+        self.allow(self.format.name(), own, true)?;
         let first = first_chunk(&mut chunks)?;
         let names = if names.is_empty() { self.keys(&first, &encoding)? } else { names };
         let columns = self.columns(names, || {
@@ -305,7 +306,8 @@ impl Opening<'_> {
         let Settled { order, chunks, .. } = self.settle(&rows, chunks, Numbers::none())?;
         rows.columns.times.order = order;
         let warnings = rows.columns.warnings();
-        Ok(Source { is_mapped: true, warnings, ..self.of_form(chunks, rows) })
+        let may_overlap = rows.columns.may_overlap();
+        Ok(Source { is_mapped: true, may_overlap, warnings, ..self.of_form(chunks, rows) })
     }
 
     /// The keys of the first objects, up to the one by which all that the mapping names have shown.
@@ -341,7 +343,10 @@ impl Opening<'_> {
                 &self.mapping,
             ));
         };
-        Columns::find(entity_type, &self.mapping, &self.wanted, names, self.times.clone())
+        let times = self.times.clone();
+        let mut columns = Columns::find(entity_type, &self.mapping, &self.wanted, names, times)?;
+        columns.defers_repeated_times = self.has_formers() && self.times.repeated == Repeated::Refused;
+        Ok(columns)
     }
 
     fn settle(&self, rows: &dyn Surveyed, chunks: Chunks, numbers: Numbers) -> Result<Settled> {
@@ -361,7 +366,7 @@ impl Opening<'_> {
     }
 
     fn source(self, chunks: Chunks, rows: Rows) -> Source {
-        let is_text = matches!(self.format, FileFormat::Csv | FileFormat::Json);
+        let is_text = self.format.is_text();
         let parser = Parser {
             name: self.request.name.to_owned(),
             unit: self.unit,
@@ -372,11 +377,25 @@ impl Opening<'_> {
         Source {
             chunks,
             parser,
+            entity_type: self.entity_type(),
             mapping: self.mapping,
+            may_overlap: false,
             is_mapped: false,
             holds_changes: false,
             warnings: Vec::new(),
         }
+    }
+}
+
+fn text_format(start: &[u8]) -> FileFormat {
+    if documents::is_json(start) {
+        FileFormat::Json
+    } else if xml::is_one(start) {
+        FileFormat::Xml
+    } else if access::is_combined(start) || access::is_extended(start) {
+        FileFormat::AccessLog
+    } else {
+        FileFormat::Csv
     }
 }
 

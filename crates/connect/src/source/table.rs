@@ -1,0 +1,73 @@
+//! Opens CSV and sheets: finds the table among the lines around it, and how its cells are spelled.
+
+use reprise_model::{Error, Result};
+
+use super::{Opening, Source};
+use crate::outline::Outline;
+use crate::read::csv_header;
+use crate::read::lines::Lines;
+use crate::read::unpack::FileFormat;
+use crate::rows::cells::CellRows;
+use crate::rows::{Rows, footer};
+use crate::survey::Settled;
+use crate::survey::numbers::{Column, Numbers, Setting};
+
+impl Opening<'_> {
+    pub(super) fn cells(mut self, lines: Lines) -> Result<Source> {
+        let is_sheet = self.format == FileFormat::Workbook;
+        let own = [if is_sheet { "--sheet" } else { "--delimiter" }, "--null", "--decimal", "--columns"];
+        self.allow(self.format.name(), &own, true)?;
+        let delimiter = if is_sheet { Some(',') } else { self.mapping.delimiter };
+        let header =
+            csv_header::find(&lines.buffer, delimiter, &self.wanted, &self.mapping.columns)?;
+        let outline = || Outline::of_csv(&header, &lines.buffer);
+        if header.is_made_up {
+            let Self { request, mapping, .. } = &self;
+            return Err(outline().into_error(request.name, request.entity_type, mapping));
+        }
+        let columns = self.columns(header.names.clone(), outline)?;
+        let setting = match header.delimiter {
+            _ if is_sheet => Setting::Sheet,
+            b',' => Setting::Commas,
+            _ => Setting::OtherSeparator,
+        };
+        let fields = (0..columns.names.len())
+            .filter(|column| columns.mapped().all(|mapped| mapped != *column));
+        let fields = fields.map(|column| self.surveyed(column, &columns.names[column]));
+        let decimal = self.mapping.decimal.as_deref().map(str::parse).transpose()?;
+        let numbers = Numbers::new(fields.collect(), decimal, setting);
+        let above = footer::left_out("above", header.delimiter, lines.before(header.start));
+        let mut rows = CellRows::new(columns, header.layout(), &self.mapping.null, is_sheet);
+        let footer = rows.footer();
+        let mut chunks = lines.into_csv(&header).map(move |chunk| {
+            let mut chunk = chunk?;
+            if chunk.is_last {
+                footer.trim(&mut chunk);
+            }
+            Ok::<_, Error>(chunk)
+        });
+        let first = chunks.next().transpose()?;
+        first.iter().for_each(|first| rows.learn_row_ends(first));
+        let chunks = Box::new(first.map(Ok).into_iter().chain(chunks));
+        let Settled { order, spellings, chunks } = self.settle(&rows, chunks, numbers)?;
+        for spelling in &spellings.current {
+            let name = rows.columns.names[spelling.column].to_lowercase();
+            let currency = spelling.currency.clone().map(|currency| (name, currency));
+            self.mapping.learned.currencies.extend(currency);
+        }
+        rows.columns.times.order = order;
+        rows.spellings = spellings.current;
+        rows.former_spellings = Some(spellings.former).filter(|_| self.has_formers());
+        let warnings = above.into_iter().chain(rows.columns.warnings()).collect();
+        let may_overlap = rows.columns.may_overlap();
+        let source = self.source(chunks, Rows::Cells(Box::new(rows)));
+        Ok(Source { is_mapped: true, may_overlap, warnings, ..source })
+    }
+
+    /// What earlier files have settled about a column's amounts.
+    fn surveyed(&self, column: usize, name: &str) -> Column {
+        let name = name.to_lowercase();
+        let is_text = self.request.text_fields.iter().any(|field| field.to_lowercase() == name);
+        Column::new(column, is_text, self.mapping.learned.currencies.get(&name).cloned())
+    }
+}

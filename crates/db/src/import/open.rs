@@ -1,0 +1,99 @@
+//! Opens a file for an import, with what the store knows about its entity type.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use reprise_connect::{Expression, Mapping, Request, Source};
+use reprise_model::fields::Kind;
+use reprise_model::{Error, Result, Zone};
+use reprise_query::RowExpression;
+use reprise_store::{Snapshot, Table};
+
+use super::ImportOptions;
+use super::overlap::Choice;
+
+pub struct Opened {
+    pub source: Source,
+    /// What `--overlap` says, or has said for the entity type before.
+    pub choice: Option<Choice>,
+    /// An entity type, and the mapping that it is to remember.
+    pub remembered: Option<(String, String)>,
+}
+
+pub fn open(
+    snapshot: &Snapshot,
+    name: &str,
+    input: Box<dyn Read + Send>,
+    options: &ImportOptions,
+) -> Result<Opened> {
+    let find = |given: Option<&str>| snapshot.table(given?).ok();
+    let known = find(options.entity_type.as_deref());
+    let definition = known.map(|(_, table)| table.definition()).unwrap_or_default();
+    let text_fields = definition.fields.iter().filter(|field| field.kind == Kind::Text);
+    let request = Request {
+        name,
+        entity_type: known.map(|(name, _)| name).or(options.entity_type.as_deref()),
+        mapping: &options.mapping,
+        earlier_mapping: last_mapping(known)?,
+        text_fields: text_fields.map(|field| field.name.clone()).collect(),
+        store_zone: snapshot.catalog().zone()?,
+        schemas: snapshot.catalog().schemas.clone(),
+        compile,
+    };
+    let source = Source::open(input, request)?;
+    let given = options.mapping.overlap.clone();
+    if given.is_some() && !source.may_overlap {
+        return Err(Error::invalid("--overlap is for rows without ids, and these have them").at(name));
+    }
+    let earlier = last_mapping(find(source.entity_type.as_deref()))?.unwrap_or_default();
+    let is_remembered = source.is_mapped || given.is_some();
+    let overlap = given.or(earlier.overlap.clone());
+    let mut mapping = if source.is_mapped { source.mapping.clone() } else { earlier };
+    mapping.overlap.clone_from(&overlap);
+    let mapping = serde_json::to_string(&mapping).map_err(Error::bug)?;
+    Ok(Opened {
+        choice: overlap.filter(|_| source.may_overlap).as_deref().map(str::parse).transpose()?,
+        remembered: source.entity_type.clone().filter(|_| is_remembered).map(|it| (it, mapping)),
+        source,
+    })
+}
+
+fn last_mapping(known: Option<(&str, &Table)>) -> Result<Option<Mapping>> {
+    let stored = known.and_then(|(_, table)| table.mapping.as_deref());
+    stored.map(serde_json::from_str).transpose().map_err(Error::bug)
+}
+
+/// Fails if the start of a file shows that a new store could not import it so.
+pub fn check_mapping(
+    name: &str,
+    input: Box<dyn Read + Send>,
+    options: &ImportOptions,
+) -> Result<()> {
+    let request = Request {
+        name,
+        entity_type: options.entity_type.as_deref(),
+        mapping: &options.mapping,
+        earlier_mapping: None,
+        text_fields: Vec::new(),
+        store_zone: Zone::UTC,
+        schemas: Default::default(),
+        compile,
+    };
+    Source::open(input, request).map(drop)
+}
+
+struct Sql(RowExpression);
+
+impl Expression for Sql {
+    fn inputs(&self) -> &[String] {
+        self.0.inputs()
+    }
+
+    fn evaluate(&self, inputs: &[&str]) -> Result<String> {
+        self.0.evaluate(inputs)
+    }
+}
+
+pub fn compile(text: &str, zone: &Zone) -> Result<Arc<dyn Expression>> {
+    Ok(Arc::new(Sql(RowExpression::parse(text, zone)?)))
+}
