@@ -109,10 +109,11 @@ func identify(event *replayv1.ReplayEvent) {
 	}
 }
 
-// refusal gives the status of an error that another try would repeat, or 0.
+// refusal gives the status of an error that another try would repeat, or 0. After a 500 it is
+// unknown whether the events were stored, and their ids make another try safe.
 func refusal(err error) int {
 	var refused *Error
-	if errors.As(err, &refused) && refused.Status < http.StatusBadGateway {
+	if errors.As(err, &refused) && refused.Status < http.StatusInternalServerError {
 		return refused.Status
 	}
 	return 0

@@ -2,8 +2,11 @@ package reprise
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"net/http"
 	"slices"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
 
@@ -17,17 +20,32 @@ const (
 )
 
 // Producer sends events in the order given. Those that arrive while a batch is under way form the
-// next. An event that the server refuses fails alone.
+// next.
+//
+// When an event fails for good, the events of its entity that are queued behind it fail too. So
+// they can all be sent again in their order. Other entities' events go on.
 type Producer struct {
 	client     *Client
 	queue      chan *Pending
 	stopped    chan struct{}
 	firstError error
+	given      atomic.Uint64
+	failures   map[entity]failure
+}
+
+type entity struct{ entityType, id string }
+
+type failure struct {
+	// err is the error for the events behind the one that failed.
+	err error
+	// The events with a higher number were given after the failure, and are sent.
+	given uint64
 }
 
 // Pending is an event that a Producer has taken.
 type Pending struct {
 	event  *replayv1.ReplayEvent
+	number uint64
 	done   chan struct{}
 	answer *replayv1.EventAnswer
 	err    error
@@ -36,6 +54,7 @@ type Pending struct {
 // NewProducer starts a producer. When ctx ends, what is still queued fails.
 func (c *Client) NewProducer(ctx context.Context) *Producer {
 	producer := &Producer{client: c, queue: make(chan *Pending, queuedEvents), stopped: make(chan struct{})}
+	producer.failures = map[entity]failure{}
 	go producer.run(ctx)
 	return producer
 }
@@ -44,7 +63,7 @@ func (c *Client) NewProducer(ctx context.Context) *Producer {
 // are queued. It must not be called after Close.
 func (p *Producer) Send(event *replayv1.ReplayEvent) *Pending {
 	identify(event)
-	pending := &Pending{event: proto.CloneOf(event), done: make(chan struct{})}
+	pending := &Pending{event: proto.CloneOf(event), number: p.given.Add(1), done: make(chan struct{})}
 	p.queue <- pending
 	return pending
 }
@@ -70,12 +89,54 @@ func (p *Producer) run(ctx context.Context) {
 			next := <-p.queue
 			batch, size = append(batch, next), size+proto.Size(next.event)
 		}
+		last := batch[len(batch)-1].number
 		p.send(ctx, batch)
+		if len(p.queue) == 0 {
+			maps.DeleteFunc(p.failures, func(_ entity, failed failure) bool { return failed.given <= last })
+		}
+	}
+}
+
+func (p *Pending) entity() entity {
+	return entity{p.event.GetMetadata().GetEntityType(), p.event.GetMetadata().GetEntityId()}
+}
+
+func (p *Pending) finish(answer *replayv1.EventAnswer, err error) {
+	p.answer, p.err = answer, err
+	close(p.done)
+}
+
+// failIfBehind fails an event that is queued behind one that has failed, and says whether it did.
+func (p *Producer) failIfBehind(pending *Pending) bool {
+	failed, found := p.failures[pending.entity()]
+	if !found || pending.number > failed.given {
+		return false
+	}
+	pending.finish(nil, failed.err)
+	return true
+}
+
+func (p *Producer) giveUp(batch []*Pending, err error) {
+	given := p.given.Load()
+	if p.firstError == nil {
+		p.firstError = err
+	}
+	for _, pending := range batch {
+		if p.failIfBehind(pending) {
+			continue
+		}
+		id := pending.event.GetHeader().GetEventId()
+		behind := fmt.Errorf("it was queued behind the event '%s', which failed: %w", id, err)
+		p.failures[pending.entity()] = failure{behind, given}
+		pending.finish(nil, err)
 	}
 }
 
 // send halves a batch that is refused until the event at fault is alone.
 func (p *Producer) send(ctx context.Context, batch []*Pending) {
+	if batch = slices.DeleteFunc(batch, p.failIfBehind); len(batch) == 0 {
+		return
+	}
 	events := make([]*replayv1.ReplayEvent, len(batch))
 	for index, pending := range batch {
 		events[index] = pending.event
@@ -87,13 +148,11 @@ func (p *Producer) send(ctx context.Context, batch []*Pending) {
 		p.send(ctx, batch[len(batch)/2:])
 		return
 	}
-	for index, pending := range batch {
-		if pending.err = err; err == nil {
-			pending.answer = response.Answers[index]
-		}
-		close(pending.done)
+	if err != nil {
+		p.giveUp(batch, err)
+		return
 	}
-	if p.firstError == nil {
-		p.firstError = err
+	for index, pending := range batch {
+		pending.finish(response.Answers[index], nil)
 	}
 }

@@ -85,7 +85,9 @@ class Client:
             try:
                 return self._post(body)
             except RepriseError as error:
-                if error.status < HTTPStatus.BAD_GATEWAY or time.monotonic() >= deadline:
+                # After a 500 the events may be stored, and their ids make another try safe.
+                is_refusal = error.status < HTTPStatus.INTERNAL_SERVER_ERROR
+                if is_refusal or time.monotonic() >= deadline:
                     raise
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)

@@ -3,7 +3,7 @@ import queue
 import threading
 from concurrent.futures import Future
 from http import HTTPStatus
-from typing import Self
+from typing import NamedTuple, Self
 
 from replay.v1.append_pb2 import EventAnswer
 from replay.v1.event_pb2 import ReplayEvent
@@ -15,19 +15,37 @@ _BATCH_EVENTS = 1000
 _BATCH_BYTES = 4 << 20
 _OF_ONE_EVENT = (HTTPStatus.BAD_REQUEST, HTTPStatus.CONFLICT, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 
-_Queued = tuple[ReplayEvent, Future[EventAnswer]]
+
+class _Queued(NamedTuple):
+    event: ReplayEvent
+    number: int
+    pending: Future[EventAnswer]
+
+    @property
+    def entity(self) -> tuple[str, str]:
+        return self.event.metadata.entity_type, self.event.metadata.entity_id
+
+
+class _Failure(NamedTuple):
+    """`error` is for the events behind the one that failed, whose numbers are up to `given`."""
+
+    error: RepriseError
+    given: int
 
 
 class Producer:
     """Sends events in the order given. Those that arrive during one batch form the next.
 
-    An event that the server refuses fails alone. Close it, or use it in a `with` block.
+    When an event fails for good, the events of its entity that are queued behind it fail too. So
+    they can all be sent again in their order. Close the producer, or use it in a `with` block.
     """
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._queue: queue.Queue[_Queued | None] = queue.Queue(_QUEUED_EVENTS)
         self._first_error: Exception | None = None
+        self._given = 0
+        self._failures: dict[tuple[str, str], _Failure] = {}
         self._is_closed = False
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -40,7 +58,8 @@ class Producer:
         with self._lock:
             if self._is_closed:
                 raise ValueError("the producer is closed")
-            self._queue.put((copy.deepcopy(identify(event)), pending))
+            self._given += 1
+            self._queue.put(_Queued(copy.deepcopy(identify(event)), self._given, pending))
         return pending
 
     def close(self) -> None:
@@ -63,25 +82,47 @@ class Producer:
         size = 0
         while queued := self._queue.get():
             batch.append(queued)
-            size += queued[0].ByteSize()
+            size += queued.event.ByteSize()
             if self._queue.empty() or len(batch) >= _BATCH_EVENTS or size >= _BATCH_BYTES:
                 self._send(batch)
                 batch, size = [], 0
+                failures = self._failures.items()
+                self._failures = {key: it for key, it in failures if it.given > queued.number}
         if batch:
             self._send(batch)
 
     def _send(self, batch: list[_Queued]) -> None:
         """A batch that is refused is halved until the event at fault is alone."""
+        batch = [queued for queued in batch if not self._fail_if_behind(queued)]
+        if not batch:
+            return
         try:
-            answers = self._client.append(event for event, _ in batch).answers
+            answers = self._client.append(queued.event for queued in batch).answers
         except Exception as error:  # noqa: BLE001 - whoever waits must hear of any failure
             if len(batch) > 1 and isinstance(error, RepriseError) and error.status in _OF_ONE_EVENT:
                 self._send(batch[: len(batch) // 2])
                 self._send(batch[len(batch) // 2 :])
-                return
-            self._first_error = self._first_error or error
-            for _, pending in batch:
-                pending.set_exception(error)
+            else:
+                self._give_up(batch, error)
         else:
-            for (_, pending), answer in zip(batch, answers, strict=True):
-                pending.set_result(answer)
+            for queued, answer in zip(batch, answers, strict=True):
+                queued.pending.set_result(answer)
+
+    def _fail_if_behind(self, queued: _Queued) -> bool:
+        """Fails an event that is queued behind one that has failed, and says whether it did."""
+        failure = self._failures.get(queued.entity)
+        if failure is None or queued.number > failure.given:
+            return False
+        queued.pending.set_exception(failure.error)
+        return True
+
+    def _give_up(self, batch: list[_Queued], error: Exception) -> None:
+        given = self._given
+        self._first_error = self._first_error or error
+        status = error.status if isinstance(error, RepriseError) else HTTPStatus.BAD_REQUEST
+        for queued in batch:
+            if not self._fail_if_behind(queued):
+                first = queued.event.header.event_id
+                detail = f"it was queued behind the event '{first}', which failed: {error}"
+                self._failures[queued.entity] = _Failure(RepriseError(status, detail), given)
+                queued.pending.set_exception(error)

@@ -98,10 +98,10 @@ pub struct Common {
     /// The store's folder, or a server's URL [default: ./reprise-data]
     #[arg(long, global = true, env = "REPRISE_STORE", value_name = "PATH|URL")]
     pub store: Option<PathBuf>,
-    /// A file with the token for a server's URL or for workers [default: the value of REPRISE_TOKEN]
+    /// A file with the token for a server's URL or for workers [default: the value of REPRISE_TOKEN, or of REPRISE_WORKER_TOKEN]
     #[arg(long, global = true, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
-    /// The PEM certificate that an https server's is signed with [default: the system's]
+    /// The PEM certificate that an https server's or worker's is signed with [default: the system's]
     #[arg(long, global = true, value_name = "FILE")]
     pub ca_certificate: Option<PathBuf>,
     /// How to print results. The last three are only for `export` [default: table]
@@ -120,6 +120,14 @@ pub fn size(text: &str) -> std::result::Result<u64, String> {
     let bytes =
         text.parse::<ByteSize>().ok().map(|size| size.0).filter(|bytes| *bytes >= LEAST_MEMORY);
     bytes.ok_or_else(|| "expected a size of 1MB or more, such as 512MB or 2GB".to_owned())
+}
+
+/// What workers and their caller need.
+pub struct WorkerAccess {
+    pub database: Database,
+    pub token: String,
+    /// The PEM certificate that the workers' are signed with, if it is not the system's.
+    pub authority: Option<String>,
 }
 
 /// A moment on either clock.
@@ -183,20 +191,28 @@ impl Common {
         database.with_view_memory(bytes).with_query_memory((bytes / 4 * 3).max(LEAST_QUERY_MEMORY))
     }
 
-    fn token(&self) -> Result<Option<String>> {
-        let token = self.token_file.as_deref().map(read).transpose()?.or_else(token_in_environment);
-        Ok(token.map(|token| token.trim().to_owned()))
+    /// The one in `--token-file`, or else that of the environment.
+    fn token(&self, of_environment: Option<String>) -> Result<Option<String>> {
+        let token = self.token_file.as_deref().map(read).transpose()?.or(of_environment);
+        Ok(token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()))
     }
 
-    /// The folder that workers read, and their token.
-    pub fn open_for_workers(&self) -> Result<(Database, String)> {
-        let token = self.token()?.ok_or_else(|| {
-            Failure::Usage(
-                "workers need a token: set REPRISE_TOKEN, or give --token-file".to_owned(),
+    pub fn open_for_workers(&self) -> Result<WorkerAccess> {
+        let usage = |message: &str| Failure::Usage(message.to_owned());
+        let token = self.token(std::env::var("REPRISE_WORKER_TOKEN").ok())?.ok_or_else(|| {
+            usage(
+                "workers need a token of their own: set REPRISE_WORKER_TOKEN, or give --token-file",
             )
         })?;
+        if token_in_environment().is_some_and(|of_server| of_server.trim() == token) {
+            return Err(usage(
+                "the workers' token is also REPRISE_TOKEN, which is a server's. Give them another",
+            ));
+        }
         folder(self.place())?;
-        Ok((Self { token_file: None, ..self.clone() }.open_folder()?, token))
+        let local = Self { token_file: None, ca_certificate: None, ..self.clone() };
+        let authority = self.ca_certificate.as_deref().map(read).transpose()?;
+        Ok(WorkerAccess { database: local.open_folder()?, token, authority })
     }
 
     fn connect(&self) -> Result<Store> {
@@ -208,7 +224,7 @@ impl Common {
         let mut options = reprise_client::Options::default();
         // A command is sent once, and the recorder does its own waiting.
         options.retry_for = std::time::Duration::ZERO;
-        options.token = self.token()?;
+        options.token = self.token(token_in_environment())?;
         options.ca_certificate =
             self.ca_certificate.as_deref().map(read).transpose()?.map(String::into_bytes);
         let runtime = tokio::runtime::Builder::new_multi_thread()

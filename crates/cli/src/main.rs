@@ -8,6 +8,7 @@ mod log;
 mod output;
 mod store;
 mod terminal;
+mod transport;
 
 use std::process::ExitCode;
 

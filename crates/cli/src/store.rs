@@ -170,6 +170,7 @@ impl Call {
                     self.progress.show_view(&view, done, total)
                 }
                 Reply::Idle => {}
+                Reply::Problem(message) => return Err(Failure::ProblemsFound(message)),
                 Reply::Failed(kind, message) => return Err(Error::new(kind, message).into()),
                 other => return Ok(other),
             }

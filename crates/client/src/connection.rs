@@ -150,7 +150,8 @@ pub struct Patience {
 impl Patience {
     /// Pauses before another try, or gives the error back if there is to be none.
     pub async fn wait(&mut self, error: Error) -> Result<()> {
-        if error.kind() != ErrorKind::Unavailable
+        // Every event has an id by now, so sending it again is safe whatever became of it.
+        if !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown)
             || self.first_failure.get_or_insert_with(Instant::now).elapsed() >= self.limit
         {
             return Err(error);
@@ -174,6 +175,7 @@ fn failure(url: &str, status: &Status) -> Error {
         Code::Unauthenticated => ErrorKind::Unauthenticated,
         Code::PermissionDenied => ErrorKind::Forbidden,
         Code::ResourceExhausted | Code::OutOfRange => ErrorKind::TooLarge,
+        Code::Unknown => ErrorKind::OutcomeUnknown,
         Code::Internal => ErrorKind::Bug,
         _ => ErrorKind::Unavailable,
     };

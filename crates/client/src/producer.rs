@@ -1,6 +1,10 @@
+use std::collections::HashMap;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
 
+use reprise_model::names::quote;
 use reprise_model::proto::EventAnswer;
 use reprise_model::{Error, ErrorKind, Event, Result, is_fault_of_events};
 use tokio::sync::{mpsc, oneshot};
@@ -12,12 +16,20 @@ const QUEUED_EVENTS: usize = 10_000;
 const BATCH_EVENTS: usize = 1000;
 const BATCH_BYTES: usize = 4 << 20;
 
-type Queued = (Event, oneshot::Sender<Result<EventAnswer>>);
+struct Queued {
+    event: Event,
+    /// How many events were given to the producer before it.
+    number: u64,
+    waiter: oneshot::Sender<Result<EventAnswer>>,
+}
 
 /// Sends events in the order given. Those that arrive while a batch is under way form the next.
-/// An event that the server refuses fails alone.
+///
+/// When an event fails for good, the events of its entity that are queued behind it fail too. So
+/// they can all be sent again in their order. Other entities' events go on.
 pub struct Producer {
     queue: mpsc::Sender<Queued>,
+    given: Arc<AtomicU64>,
     sender: JoinHandle<Result<()>>,
 }
 
@@ -31,13 +43,20 @@ fn stopped() -> Error {
 impl Producer {
     pub(crate) fn start(client: Client) -> Self {
         let (queue, queued) = mpsc::channel(QUEUED_EVENTS);
-        Self { queue, sender: tokio::spawn(send_all(client, queued)) }
+        let given = Arc::<AtomicU64>::default();
+        let sending =
+            Sending { client, given: given.clone(), failures: HashMap::new(), outcome: Ok(()) };
+        Self { queue, given, sender: tokio::spawn(sending.send_all(queued)) }
     }
 
     /// Queues an event. It waits while 10,000 are queued.
-    pub async fn send(&self, event: Event) -> Result<Pending> {
-        let (sender, receiver) = oneshot::channel();
-        self.queue.send((event, sender)).await.map_err(|_| stopped())?;
+    pub async fn send(&self, mut event: Event) -> Result<Pending> {
+        let (waiter, receiver) = oneshot::channel();
+        if event.event_id.is_empty() {
+            event.event_id = uuid::Uuid::now_v7().to_string();
+        }
+        let number = self.given.fetch_add(1, Ordering::SeqCst);
+        self.queue.send(Queued { event, number, waiter }).await.map_err(|_| stopped())?;
         Ok(Pending(receiver))
     }
 
@@ -56,40 +75,91 @@ impl Future for Pending {
     }
 }
 
-async fn send_all(client: Client, mut queued: mpsc::Receiver<Queued>) -> Result<()> {
-    let mut outcome = Ok(());
-    while let Some(first) = queued.recv().await {
-        let (mut bytes, mut batch) = (first.0.size(), vec![first]);
-        while batch.len() < BATCH_EVENTS
-            && bytes < BATCH_BYTES
-            && let Ok(next) = queued.try_recv()
-        {
-            bytes += next.0.size();
-            batch.push(next);
-        }
-        outcome = outcome.and(send_batch(&client, batch).await);
-    }
-    outcome
+struct Sending {
+    client: Client,
+    given: Arc<AtomicU64>,
+    /// By the type and the id of an entity.
+    failures: HashMap<(String, String), Failure>,
+    outcome: Result<()>,
 }
 
-/// A batch that is refused is halved until the event at fault is alone.
-async fn send_batch(client: &Client, batch: Vec<Queued>) -> Result<()> {
-    let (mut parts, mut outcome) = (vec![batch], Ok(()));
-    while let Some(mut part) = parts.pop() {
-        let events: Vec<Event> = part.iter().map(|(event, _)| event.clone()).collect();
-        match client.append(events).await {
-            Ok(response) => part
-                .into_iter()
-                .zip(response.answers)
-                .for_each(|((_, waiter), answer)| drop(waiter.send(Ok(answer)))),
-            Err(error) if part.len() > 1 && is_fault_of_events(&error) => {
-                parts.extend([part.split_off(part.len() / 2), part]);
+struct Failure {
+    /// The error for the events behind the one that failed.
+    error: Error,
+    /// The events from this number on were given after the failure, and are sent.
+    given: u64,
+}
+
+impl Sending {
+    async fn send_all(mut self, mut queued: mpsc::Receiver<Queued>) -> Result<()> {
+        while let Some(first) = queued.recv().await {
+            let (mut bytes, mut batch) = (first.event.size(), vec![first]);
+            while batch.len() < BATCH_EVENTS
+                && bytes < BATCH_BYTES
+                && let Ok(next) = queued.try_recv()
+            {
+                bytes += next.event.size();
+                batch.push(next);
             }
-            Err(error) => {
-                part.into_iter().for_each(|(_, waiter)| drop(waiter.send(Err(error.clone()))));
-                outcome = outcome.and(Err(error));
+            let last = batch.iter().map(|queued| queued.number).max().unwrap_or_default();
+            self.send_batch(batch).await;
+            if queued.is_empty() {
+                self.failures.retain(|_, failure| failure.given > last + 1);
+            }
+        }
+        self.outcome
+    }
+
+    /// A batch that is refused is halved until the event at fault is alone.
+    async fn send_batch(&mut self, batch: Vec<Queued>) {
+        let mut parts = vec![batch];
+        while let Some(part) = parts.pop() {
+            let mut part: Vec<Queued> = part.into_iter().filter_map(|it| self.admit(it)).collect();
+            if part.is_empty() {
+                continue;
+            }
+            let events: Vec<Event> = part.iter().map(|queued| queued.event.clone()).collect();
+            match self.client.append(events).await {
+                Ok(response) => {
+                    for (queued, answer) in part.into_iter().zip(response.answers) {
+                        drop(queued.waiter.send(Ok(answer)));
+                    }
+                }
+                Err(error) if part.len() > 1 && is_fault_of_events(&error) => {
+                    parts.extend([part.split_off(part.len() / 2), part]);
+                }
+                Err(error) => self.give_up(part, &error),
             }
         }
     }
-    outcome
+
+    /// Gives an event back unless it is queued behind one that has failed.
+    fn admit(&self, queued: Queued) -> Option<Queued> {
+        let failure =
+            (!self.failures.is_empty()).then(|| self.failures.get(&entity(&queued.event)));
+        match failure.flatten().filter(|failure| queued.number < failure.given) {
+            Some(failure) => drop(queued.waiter.send(Err(failure.error.clone()))),
+            None => return Some(queued),
+        }
+        None
+    }
+
+    fn give_up(&mut self, part: Vec<Queued>, error: &Error) {
+        let given = self.given.load(Ordering::SeqCst);
+        if self.outcome.is_ok() {
+            self.outcome = Err(error.clone());
+        }
+        for queued in part {
+            let Some(Queued { event, waiter, .. }) = self.admit(queued) else { continue };
+            let behind =
+                format!("it was queued behind the event {}, which failed", quote(&event.event_id));
+            self.failures
+                .insert(entity(&event), Failure { error: error.clone().at(behind), given });
+            drop(waiter.send(Err(error.clone())));
+        }
+    }
+}
+
+fn entity(event: &Event) -> (String, String) {
+    (event.entity_type.clone(), event.entity_id.clone())
 }

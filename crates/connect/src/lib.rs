@@ -20,7 +20,7 @@ pub use mapping::Mapping;
 pub use messages::{MessageReader, Read};
 pub use parser::{BadRow, Parsed, Parser, RowTexts};
 pub use read::{Chunk, Chunks};
-pub use rows::changes::ChangeOrder;
+pub use rows::har::Conceal;
 pub use rows::wanted::{Compile, Expression};
 pub use sort::TimeOrder;
 pub use source::{Request, Source};

@@ -60,8 +60,10 @@ pub struct Mapping {
     pub event: Vec<String>,
     /// Each as `TYPE=COLUMN,COLUMN…`: the fields of such an event. `*` stands for all others.
     pub event_fields: Vec<String>,
-    /// The tables to take from captured changes. `*` at the end stands for any text.
+    /// The tables to take from captured changes, such as `orders_*`, `acme.orders` or `*.orders`.
     pub table: Option<String>,
+    /// `text`, `int32` or `int64`: how the keys of a topic's messages are written.
+    pub key_format: Option<String>,
     /// The business time of every row, for a file that has no time column.
     #[serde(skip)]
     pub time_value: Option<String>,
@@ -125,6 +127,7 @@ impl Mapping {
             unnest: given.unnest.or(earlier.unnest),
             table: given.table.or(earlier.table),
             time_value: given.time_value,
+            key_format: given.key_format,
             columns: list(&self.columns, earlier.columns),
             // Which of two hours a file means says nothing about the next file.
             repeated_time: given.repeated_time,
@@ -185,6 +188,7 @@ impl Mapping {
             ("--message", self.message.is_some()),
             ("--unnest", self.unnest.is_some()),
             ("--table", self.table.is_some()),
+            ("--key-format", self.key_format.is_some()),
         ];
         flags.into_iter().filter(|(_, is_given)| *is_given).map(|(flag, _)| flag)
     }
@@ -197,7 +201,8 @@ impl Mapping {
         self.time_format.as_deref().map(TimeReader::check_format).transpose()?;
         let mut times = TimeReader::new(self.zone(store_zone)?, self.time_format.clone());
         times.order = self.date_order.as_deref().map(str::parse).transpose()?;
-        times.repeated = match self.repeated_time.as_deref().map(str::to_ascii_lowercase).as_deref() {
+        times.repeated = match self.repeated_time.as_deref().map(str::to_ascii_lowercase).as_deref()
+        {
             None => Repeated::Refused,
             Some("first") => Repeated::First,
             Some("second") => Repeated::Second,

@@ -6,12 +6,13 @@ use reprise_model::connector::Role;
 use reprise_model::consumer::Topic;
 use reprise_model::definition::{Retained, Rules};
 use reprise_model::names::quote;
-use reprise_model::{Error, RecordTime, Result, Version, Zone};
+use reprise_model::{Error, Position, RecordTime, Result, Version, Zone};
 use reprise_store::{Loss, Maintained, Snapshot, Target};
 use reprise_views::Views;
 use serde::{Deserialize, Serialize};
 
 use crate::Database;
+use crate::connectors::letters_of;
 use crate::remote_archive::ship;
 use crate::service::Internals;
 
@@ -52,16 +53,27 @@ pub struct Erased {
 }
 
 impl Erasure {
-    fn target(&self) -> Target {
-        match self.clone() {
+    /// Also returns what the preview says about the dead letters that go.
+    fn target(&self, snapshot: &Snapshot) -> Result<(Target, Vec<String>)> {
+        Ok(match self.clone() {
             Self::Entity { entity_type, entity_id } => {
-                Target::Entities { entity_type, ids: vec![entity_id], is_expired: false }
+                let (entity_type, _) = snapshot.table(&entity_type)?;
+                let letters = letters_of(snapshot.catalog(), entity_type, &entity_id);
+                let target = Target::Entities {
+                    entity_type: entity_type.to_owned(),
+                    ids: vec![entity_id],
+                    is_expired: false,
+                    dead_letters: letters.doomed,
+                };
+                (target, letters.warnings)
             }
-            Self::Version(version) => Target::Version(version),
-        }
+            Self::Version(version) => (Target::Version(version), Vec::new()),
+        })
     }
 
-    fn report(&self, before: &Snapshot, losses: &[Loss]) -> Result<Erased> {
+    fn preview(&self, before: &Snapshot) -> Result<(Target, Erased)> {
+        let (target, of_letters) = self.target(before)?;
+        let losses = &before.losses(&target)?;
         let (subject, origin) = match self {
             Self::Entity { entity_type, entity_id } => (
                 format!("the entity {} of {}", quote(entity_id), quote(entity_type)),
@@ -81,13 +93,14 @@ impl Erasure {
             return Err(Error::not_found(format!("{subject}{origin} has no events to erase")));
         }
         let zone = before.catalog().zone()?;
-        Ok(Erased {
+        let erased = Erased {
             events: losses.iter().map(|loss| loss.positions.len()).sum(),
             summary: losses.iter().map(|loss| summary(loss, &zone) + &origin).collect(),
-            warnings: warnings(before, &self.target(), losses),
+            warnings: [warnings(before, &target, losses)?, of_letters].concat(),
             version: before.catalog().version,
             held_by: None,
-        })
+        };
+        Ok((target, erased))
     }
 }
 
@@ -100,7 +113,7 @@ fn summary(loss: &Loss, zone: &Zone) -> String {
     }
 }
 
-fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Vec<String> {
+fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Result<Vec<String>> {
     let catalog = snapshot.catalog();
     let kept_fields = losses.iter().filter(|loss| loss.keeps_fields).map(|loss| {
         format!(
@@ -131,13 +144,12 @@ fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Vec<String
         };
         filter.entity_ids.iter().any(|named| named == id).then(advice)
     });
-    let letters = catalog.connectors.values().filter_map(|state| {
-        let id = target.named_id()?;
-        let count = state.dead_letters.iter().filter(|letter| letter.mentions(id)).count();
-        let source = quote(&state.connector.name);
-        (count > 0)
-            .then(|| format!("the dead letters of {source} that hold this id go too: {count}"))
-    });
+    let first = losses.iter().filter_map(|loss| loss.positions.min()).min().unwrap_or_default();
+    let since = snapshot.version_holding(Position(first as i64))?.version;
+    let changed_tags = catalog.tags.iter().filter(|(_, version)| **version >= since);
+    let changed_tags: Vec<String> = changed_tags.map(|(name, _)| quote(name)).collect();
+    let tags = (!changed_tags.is_empty())
+        .then(|| format!("the answers at these tags change: {}", changed_tags.join(", ")));
     let follows_a_view =
         catalog.consumers.values().any(|it| matches!(it.topic, Topic::Changelog(_)))
             || catalog
@@ -145,25 +157,24 @@ fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Vec<String
                 .values()
                 .any(|it| it.connector.role == Role::Sink && it.connector.url.starts_with("kafka"));
     let followers = follows_a_view.then(|| {
-        "whoever follows a view's changelog is not told of an erasure, and has to start anew"
+        "whoever follows the changelog of a view that reads these events gets a reset, and then the view's rows"
             .to_owned()
     });
-    kept_fields.chain(lost_fields).chain(filters).chain(letters).chain(followers).collect()
+    Ok(kept_fields.chain(lost_fields).chain(tags).chain(filters).chain(followers).collect())
 }
 
 impl Database {
     /// Says what [`Self::erase`] would remove.
     pub fn preview_erasure(&self, erasure: &Erasure) -> Result<Erased> {
-        let snapshot = self.store.snapshot()?;
-        erasure.report(&snapshot, &snapshot.losses(&erasure.target())?)
+        erasure.preview(&self.store.snapshot()?).map(|(_, erased)| erased)
     }
 
     /// Removes events from every version, for good, and their bytes from the store's files and its
     /// remote archive. A stub of each stays in `system.erased`. Backups are not changed.
     pub fn erase(&self, erasure: &Erasure) -> Result<Erased> {
         let erased = self.write(|writer| {
-            let erased = self.preview_erasure(erasure)?;
-            writer.erase(&erasure.target())?;
+            let (target, erased) = erasure.preview(&self.store.snapshot()?)?;
+            writer.erase(&target)?;
             Ok(Erased { version: writer.catalog().version, ..erased })
         });
         // This also finishes an earlier try, after which there is nothing left to erase.
@@ -218,7 +229,12 @@ impl Database {
                     let ids: Vec<String> = quiet()?.into_iter().map(|(id, _)| id).collect();
                     done.entities_erased += ids.len() as u64;
                     let entity_type = entity_type.clone();
-                    writer.erase(&Target::Entities { entity_type, ids, is_expired: true })
+                    writer.erase(&Target::Entities {
+                        entity_type,
+                        ids,
+                        is_expired: true,
+                        dead_letters: Vec::new(),
+                    })
                 })?;
             }
         }

@@ -9,6 +9,7 @@
 
 #![warn(missing_docs)]
 
+mod captured;
 mod care;
 mod connectors;
 mod database;

@@ -60,6 +60,10 @@ impl Script {
         self.0.iter().any(Statement::writes)
     }
 
+    pub(crate) fn sets_archive(&self) -> bool {
+        self.0.iter().any(|statement| matches!(statement, Statement::SetArchive(Some(_))))
+    }
+
     /// How many parameters its queries take.
     pub fn parameter_count(&self) -> usize {
         let count = |statement: &Statement| match statement {

@@ -39,7 +39,9 @@ pub async fn open(table: &ExternalTable, bounds: &Bounds, zone: &Zone) -> Result
     let opening = async {
         let location: Location = table.location.parse()?;
         match table.format {
-            TableFormat::Hudi => hudi::open(location.try_into()?, bounds, zone).await,
+            TableFormat::Hudi => {
+                hudi::open(location.try_into()?, bounds, zone, table.timeline_zone.as_ref()).await
+            }
             _ if bounds.changes_after.is_some() => {
                 Err(Error::invalid("FOR CHANGES AFTER is for Hudi tables"))
             }

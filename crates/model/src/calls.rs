@@ -4,6 +4,3 @@
 pub const CALL_TAG: &str = "replay.call";
 /// The entity type of calls that are about no other.
 pub const CALLS: &str = "calls";
-/// They are not stored unless the user asks for them.
-pub const SECRET_HEADERS: [&str; 5] =
-    ["authorization", "proxy-authorization", "cookie", "set-cookie", "x-api-key"];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Message, Offset, Offsets};
+use crate::message::{Marks, Message, Offset, Offsets};
 use crate::{Version, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +66,8 @@ pub struct ConnectorState {
     pub origin: Option<String>,
     /// A sink has one, which is a version.
     pub offsets: Offsets,
+    #[serde(default, skip_serializing_if = "Marks::is_empty")]
+    pub marks: Marks,
     pub dead_letters: Vec<Arc<DeadLetter>>,
     /// Whether a message has given an event since it was last defined.
     pub is_proven: bool,
@@ -88,6 +90,8 @@ pub struct Step {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
     pub offsets: Offsets,
+    #[serde(skip_serializing_if = "Marks::is_empty")]
+    pub marks: Marks,
     pub has_events: bool,
     /// The places of dead letters that are to go.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -114,6 +118,7 @@ impl ConnectorChange {
                 moved: version,
                 origin: None,
                 offsets: Offsets::new(),
+                marks: Marks::new(),
                 dead_letters: state.map(|state| state.dead_letters).unwrap_or_default(),
                 is_proven: false,
                 failure: None,
@@ -127,6 +132,7 @@ impl ConnectorChange {
                 state.origin = step.origin.or(state.origin);
                 state.is_proven |= step.has_events;
                 state.offsets.extend(step.offsets);
+                state.marks.extend(step.marks);
                 let again = step.dead_letters.iter().map(|letter| letter.place());
                 let gone: HashSet<_> = step.settled.into_iter().chain(again).collect();
                 if !gone.is_empty() {

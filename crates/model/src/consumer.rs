@@ -73,6 +73,9 @@ pub struct Consumer {
     pub cursor: i64,
     /// Events that kept failing, each with its last error.
     pub parked: BTreeMap<Position, String>,
+    /// The name of the token that it belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
 }
 
 /// One step of a consumer. The first makes it.
@@ -84,21 +87,25 @@ pub struct ConsumerStep {
     pub parked: Vec<(Position, String)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unparked: Vec<Position>,
+    /// It counts only while the consumer has no owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
 }
 
 impl ConsumerStep {
     pub fn to(topic: Topic, cursor: i64) -> Self {
-        Self { topic, cursor, parked: Vec::new(), unparked: Vec::new() }
+        Self { topic, cursor, parked: Vec::new(), unparked: Vec::new(), owner: None }
     }
 }
 
 impl Consumer {
     pub fn new(topic: Topic) -> Self {
-        Self { topic, cursor: 0, parked: BTreeMap::new() }
+        Self { topic, cursor: 0, parked: BTreeMap::new(), owner: None }
     }
 
     pub fn apply(&mut self, step: ConsumerStep) {
         self.cursor = self.cursor.max(step.cursor);
+        self.owner = self.owner.take().or(step.owner);
         self.parked.extend(step.parked);
         self.parked.retain(|position, _| !step.unparked.contains(position));
     }

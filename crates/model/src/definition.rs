@@ -11,6 +11,8 @@ use crate::{Error, Result, Version, Zone, names};
 
 /// An event with this tag makes its type one of [`Rules::delete_on`], in whichever store it reaches.
 pub const DELETES_TAG: &str = "change.deletes";
+/// The type of the event that a broker's message without a value gives.
+pub const TOMBSTONE: &str = "tombstone";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Definition {
@@ -27,6 +29,12 @@ pub struct Definition {
     /// Queries at every version go by the newest definition in this.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub null_misfits: BTreeSet<String>,
+    /// The tables whose captured changes the type holds, so that no other of their names joins them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub captured_from: BTreeSet<String>,
+    /// A tombstone has set [`Rules::order`] once, and later ones leave it to the user.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_tombstones: bool,
 }
 
 /// What besides entities can be given a retention.
@@ -177,6 +185,7 @@ impl Definition {
                 self.rules.order = choose(value, "orders", &orders)?;
             }
             ("retain", _) => self.retain = value.map(retention).transpose()?,
+            ("captured_from", _) => self.captured_from = items(value).map(str::to_owned).collect(),
             ("delete_on", _) => self.rules.delete_on = items(value).map(str::to_owned).collect(),
             ("transitions", _) => {
                 self.rules.transitions =
@@ -202,6 +211,7 @@ impl Definition {
                     "state_field",
                     "transitions",
                     "retain",
+                    "captured_from",
                 ];
                 return Err(Error::invalid(format!(
                     "no such option. {}",

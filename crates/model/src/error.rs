@@ -19,6 +19,9 @@ pub enum ErrorKind {
     /// The disk failed, or the server is busy or out of reach. Send the same request again, after
     /// reopening a store of one's own.
     Unavailable,
+    /// The disk failed during a commit, which may be stored or not. Events that have ids can be
+    /// sent again, as after [`Self::Unavailable`].
+    OutcomeUnknown,
     /// Stored data is damaged. The message names the file.
     Corrupt,
     /// The caller cancelled the work.
@@ -75,6 +78,15 @@ impl Error {
     #[doc(hidden)]
     pub fn bug(message: impl Display) -> Self {
         Self::new(ErrorKind::Bug, format!("internal error: {message}"))
+    }
+
+    /// The same failure, for work that may have been committed before it.
+    #[doc(hidden)]
+    pub fn with_unknown_outcome(self) -> Self {
+        if !matches!(self.kind, ErrorKind::Unavailable) {
+            return self;
+        }
+        Self { kind: ErrorKind::OutcomeUnknown, ..self }.at("it is unknown whether this was stored")
     }
 
     /// Puts the place in front of the message.

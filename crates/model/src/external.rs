@@ -2,12 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Zone;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ExternalTable {
     pub name: String,
     pub format: TableFormat,
     /// A URL.
     pub location: String,
+    /// The zone in which a Hudi table's writer spells its instants, if the table does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline_zone: Option<Zone>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 pub mod batch;
 pub mod bucket;
 pub mod calls;
+pub mod captured;
 pub mod clock;
 pub mod connector;
 pub mod consumer;

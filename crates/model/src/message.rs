@@ -6,6 +6,7 @@ use std::fmt::{self, Display};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// Tags that start so are no part of an event's content, as a redelivery has other ones.
 pub const BROKER_TAGS: &str = "broker.";
@@ -15,6 +16,15 @@ const FRAMING: &str = "broker.framing_base64";
 
 /// For each partition, the offset of the next message to read.
 pub type Offsets = BTreeMap<i32, Offset>;
+/// For each partition, the last message that was read.
+pub type Marks = BTreeMap<i32, Mark>;
+
+/// It shows whether an offset still has the same message, and so whether the topic is the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub offset: Offset,
+    hash: u64,
+}
 
 /// A message's place in its partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -111,6 +121,13 @@ impl Message {
         let headers = self.headers.iter().map(|(name, value)| name.len() + value.0.len());
         let blobs = self.key.iter().chain(&self.value).map(|blob| blob.0.len());
         size_of::<Self>() + headers.chain(blobs).sum::<usize>()
+    }
+
+    pub fn mark(&self) -> Mark {
+        let seed = self.time_millis.unwrap_or_default() as u64;
+        let parts = self.key.iter().chain(&self.value);
+        let hash = parts.fold(seed, |seed, part| xxh3_64_with_seed(&part.0, seed));
+        Mark { offset: self.offset, hash }
     }
 
     /// `framing` is what stood before the payload.

@@ -1,6 +1,6 @@
 //! What Reprise needs of a broker's topic.
 
-use reprise_model::message::{Message, Offsets};
+use reprise_model::message::{Marks, Message, Offsets};
 use reprise_model::{Error, Result};
 
 use crate::{Address, System};
@@ -18,7 +18,8 @@ pub trait Reader: Send {
     /// What tells this topic from all others, on any cluster.
     fn origin(&self) -> &str;
     /// Goes on from `offsets`, or if there are none from `start`. Returns about how many messages wait, or 0.
-    fn seek(&mut self, offsets: &Offsets, start: Start) -> Result<u64>;
+    /// `marks` are the messages before the offsets.
+    fn seek(&mut self, offsets: &Offsets, marks: &Marks, start: Start) -> Result<u64>;
     /// Returns within about a second. The first call gives the offsets at which `start` lay.
     fn read(&mut self, most_bytes: usize) -> Result<Fetched>;
     /// The store has all before these, so the broker need not keep it for us.
@@ -48,6 +49,8 @@ pub trait Producer: Send {
 pub trait Changelog: Producer {
     /// The last that was committed, with its version, unless the broker has forgotten it.
     fn cursor(&self) -> Result<Option<(i64, String)>>;
+    /// Sends a copy to every partition.
+    fn send_to_all(&mut self, message: &Message) -> Result<()>;
     fn commit(&mut self, version: i64, cursor: &str) -> Result<()>;
 }
 

@@ -17,6 +17,7 @@ mod recent;
 mod record;
 mod rewrite;
 mod runs;
+mod secrets;
 mod send;
 mod spec;
 
@@ -25,7 +26,8 @@ pub use message::server::address;
 pub use plan::{
     Events, Head, Order, Pace, Paced, Plan, PlanRequest, Selected, Selection, Source, Summary,
 };
-pub use record::{RecordSpec, Recorded, Recorder};
+pub use record::{RecordSpec, Recorded, Recorder, Storage};
 pub use runs::{Command, Runs, State, Status};
+pub use secrets::{Concealer, SecretPlace};
 pub use send::{Appender, Destination, Run, Setting, Url};
 pub use spec::Spec;

@@ -15,11 +15,12 @@ use crate::message::{Pattern, Place, server};
 use crate::plan::shard::Shard;
 use crate::plan::{Pacer, Speed, above_zero};
 use crate::rewrite::{Capture, Shift};
+use crate::secrets::Secret;
 use crate::send::{BodyForm, Chaos, Destination};
 use crate::{Order, Pace, PlanRequest, Selection};
 
-const ONLY_FOR_CALLS: [&str; 6] =
-    ["header", "concurrency", "attempts", "timeout", "capture", "mock"];
+const ONLY_FOR_CALLS: [&str; 7] =
+    ["header", "secret", "concurrency", "attempts", "timeout", "capture", "mock"];
 const ONLY_WITH_MOCKS: [&str; 3] = ["match_ignore", "trace_from", "linger"];
 /// What [`Spec::resumed`] takes from the changes.
 pub const GIVEN_AGAIN: [&str; 8] =
@@ -102,6 +103,9 @@ pub struct Spec {
     /// A header for every request. Its value is not kept with the run. May be repeated
     #[arg(long, value_name = "NAME: VALUE", help_heading = "Send")]
     pub(crate) header: Vec<Given<Header>>,
+    /// The value for the placeholders of a recorded field, header or cookie, as in password=env:PASSWORD. May be repeated
+    #[arg(long, value_name = "NAME=env:VARIABLE|file:PATH", help_heading = "Send")]
+    pub(crate) secret: Vec<Given<Secret>>,
     /// Requests at a time. An entity's next event waits for the one before [default: 1]
     #[arg(long, value_name = "N", help_heading = "Send")]
     pub(crate) concurrency: Option<NonZeroU16>,
@@ -258,6 +262,10 @@ impl Spec {
             trace: Vec::new(),
             ..self.clone()
         })
+    }
+
+    pub fn reads_secrets(&self) -> bool {
+        !self.secret.is_empty()
     }
 
     pub fn mock_addresses(&self) -> impl Iterator<Item = SocketAddr> {

@@ -6,17 +6,23 @@ use std::str::FromStr;
 use axum::extract::Request;
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::uri::Authority;
-use reprise_db::service::replay::{Spec, Url};
-use reprise_db::service::{Caller, Scope};
+use reprise_db::service::replay::{SecretPlace, Spec, Url};
+use reprise_db::service::{Caller, Holder, Scope};
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
 use subtle::ConstantTimeEq;
 
-const SCOPES: [(&str, Scope); 3] =
-    [("read", Scope::Read), ("append", Scope::Append), ("admin", Scope::Admin)];
+const SCOPES: [(&str, Scope); 4] = [
+    ("read", Scope::Read),
+    ("append", Scope::Append),
+    ("correct", Scope::Correct),
+    ("admin", Scope::Admin),
+];
 
 #[derive(Clone)]
 pub struct Token {
+    /// Named consumers belong to this, so it stays when the secret is changed.
+    name: String,
     secret: String,
     scopes: u8,
 }
@@ -49,30 +55,32 @@ impl Grant {
 }
 
 impl Token {
-    pub fn admin(secret: &str) -> Result<Self> {
-        Self::new(secret, ALL_SCOPES)
+    pub fn admin(name: &str, secret: &str) -> Result<Self> {
+        Self::new(name, secret, ALL_SCOPES)
     }
 
-    fn new(secret: &str, scopes: u8) -> Result<Self> {
+    fn new(name: &str, secret: &str, scopes: u8) -> Result<Self> {
         let secret = secret.trim().to_owned();
         if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::invalid("a token must be one word of printable ASCII"));
         }
-        Ok(Self { secret, scopes })
+        Ok(Self { name: name.to_owned(), secret, scopes })
     }
 }
 
-/// `SCOPES=env:NAME` or `SCOPES=file:PATH`. No message repeats the text, which may be a secret by mistake.
+/// `NAME:SCOPES=env:VARIABLE` or `…=file:PATH`. Without `NAME:`, the variable or the path is the name.
+/// No message repeats the text, which may be a secret by mistake.
 impl FromStr for Token {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
         let misspelled = || {
             Error::invalid(
-                "expected scopes and where the token is, as in read,append=env:NAME or admin=file:PATH",
+                "expected scopes and where the token is, as in shop:read,append=env:VARIABLE or admin=file:PATH",
             )
         };
         let (scopes, place) = text.split_once('=').ok_or_else(misspelled)?;
+        let (name, scopes) = scopes.split_once(':').unwrap_or(("", scopes));
         let mut granted = 0;
         for name in scopes.split(',') {
             let (_, scope) = SCOPES
@@ -81,12 +89,9 @@ impl FromStr for Token {
                 .ok_or_else(misspelled)?;
             granted |= if *scope == Scope::Admin { ALL_SCOPES } else { 1 << *scope as u8 };
         }
-        let secret = match place.split_once(':') {
-            Some(("env", name)) => std::env::var(name).map_err(Error::invalid),
-            Some(("file", path)) => std::fs::read_to_string(path).map_err(Error::invalid),
-            _ => return Err(misspelled()),
-        };
-        secret.and_then(|secret| Self::new(&secret, granted)).map_err(|error| error.at(place))
+        let place: SecretPlace = place.parse().map_err(|_| misspelled())?;
+        let name = if name.trim().is_empty() { place.name() } else { name.trim() };
+        Self::new(name, &place.read()?, granted).map_err(|error| error.at(&place))
     }
 }
 
@@ -118,6 +123,12 @@ impl Access {
             .map(|(place, token)| Grant { scopes: token.scopes, token: place })
             .reduce(|first, other| Grant { scopes: first.scopes | other.scopes, ..first })
             .ok_or_else(|| unauthenticated("the server does not know this token"))
+    }
+
+    /// A server without tokens knows nobody.
+    pub fn holder(&self, grant: Grant) -> Option<Holder> {
+        let name = self.tokens.get(grant.token)?.name.clone();
+        Some(Holder { name, is_admin: grant.scopes == ALL_SCOPES })
     }
 
     pub fn grant_for(&self, request: &Request) -> Result<Grant> {
@@ -173,6 +184,10 @@ impl Access {
             return forbidden("'to' must be a URL that the server's --allow-target allows");
         } else if spec.mock_addresses().any(|address| !address.ip().is_loopback()) {
             return forbidden("a server's mocks listen only on loopback");
+        } else if spec.reads_secrets() {
+            return forbidden(
+                "'secret' would read the server's own variables and files. Replay with the command",
+            );
         }
         Ok(())
     }

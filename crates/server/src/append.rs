@@ -7,11 +7,12 @@ use std::time::Instant;
 use prost::bytes::Buf;
 use prost::encoding::{DecodeContext, WireType, skip_field};
 use prost::{DecodeError, Message};
-use reprise_db::service::{Append, Internals};
+use reprise_db::service::{Append, Internals, Scope};
 use reprise_db::{Database, Receipt};
 use reprise_model::{Error, Event, OnConflict, RecordTime, Result, limits, proto, wire};
 use tokio::sync::{Semaphore, oneshot};
 
+use crate::access::Grant;
 use crate::metrics::Metrics;
 use crate::sequencer::Sequencer;
 
@@ -88,14 +89,28 @@ pub fn too_many_events() -> Error {
     ))
 }
 
-pub fn checked(
-    events: Vec<Event>,
-    on_conflict: OnConflict,
-    after: Option<RecordTime>,
-) -> Result<Append> {
-    let mut append = Append::new(events, on_conflict)?;
-    append.after = after.unwrap_or_default();
-    Ok(append)
+/// What a request asks to append, in whichever form it came.
+pub struct Events {
+    pub events: Vec<Event>,
+    pub on_conflict: OnConflict,
+    pub after: Option<RecordTime>,
+}
+
+impl Events {
+    /// With a `key`, the events that have no id get the same ones at each try.
+    pub fn into_append(mut self, grant: Grant, key: Option<&str>) -> Result<Append> {
+        if self.on_conflict == OnConflict::Correct {
+            grant.require(Scope::Correct)?;
+        }
+        for (number, event) in (1..).zip(&mut self.events) {
+            if let Some(key) = key.filter(|_| event.event_id.is_empty()) {
+                event.event_id = format!("{key}-{number}");
+            }
+        }
+        let mut append = Append::new(self.events, self.on_conflict)?;
+        append.after = self.after.unwrap_or_default();
+        Ok(append)
+    }
 }
 
 /// An `AppendRequest` that stops decoding at the limit. Two bytes of input can make a whole event.
@@ -136,7 +151,7 @@ impl Message for BoundedRequest {
 }
 
 impl BoundedRequest {
-    pub fn into_append(self) -> Result<Append> {
+    pub fn into_append(self, grant: Grant, key: Option<&str>) -> Result<Append> {
         if self.is_too_long {
             return Err(too_many_events());
         }
@@ -166,6 +181,7 @@ impl BoundedRequest {
             })?;
             event.expected_sequence = Some(expected);
         }
-        sized(events.iter().map(Event::size).sum(), || checked(events, on_conflict, after))
+        let bytes = events.iter().map(Event::size).sum();
+        sized(bytes, || Events { events, on_conflict, after }.into_append(grant, key))
     }
 }

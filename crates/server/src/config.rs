@@ -1,19 +1,17 @@
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use reprise_db::service::Allowed;
 use reprise_db::service::replay::Url;
 
-use crate::{SequencerUrl, Token};
+use crate::{SequencerUrl, Token, Transport};
 
 /// `reprise serve --help` explains each of these.
 pub struct Config {
     pub listen: SocketAddr,
     pub postgres: Option<SocketAddr>,
     pub tokens: Vec<Token>,
-    /// The PEM files of the certificate chain and of its key.
-    pub tls: Option<(PathBuf, PathBuf)>,
+    pub transport: Transport,
     pub allowed_hosts: Vec<String>,
     /// Replays that the API starts may go to these URLs, and under them.
     pub allowed_targets: Vec<Url>,

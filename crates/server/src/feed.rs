@@ -35,7 +35,7 @@ impl Service {
         follows: bool,
     ) -> Result<Items<Page>> {
         grant.require(Scope::Read)?;
-        let request = feed_request(request)?;
+        let request = FeedRequest { holder: self.access.holder(grant), ..feed_request(request)? };
         let job = self.admit(grant, Work::Subscription).await?;
         let feed = Some(self.call(|database| Feed::new(database, request)).await?);
         let follower = Follower {
@@ -110,6 +110,7 @@ fn feed_request(request: SubscribeRequest) -> Result<FeedRequest> {
         start,
         topic,
         consumer: Some(membership).filter(|membership| !membership.name.is_empty()),
+        holder: None,
     })
 }
 

@@ -24,4 +24,5 @@ pub use access::Token;
 pub use config::Config;
 pub use listen::serve;
 pub use sequencer::SequencerUrl;
-pub use worker::work;
+pub use tls::Transport;
+pub use worker::{WorkerConfig, work};

@@ -22,7 +22,7 @@ use crate::jobs::Lanes;
 use crate::metrics::Metrics;
 use crate::sequencer::Sequencer;
 use crate::service::Service;
-use crate::{Config, background, body, grpc, http, postgres, tls};
+use crate::{Config, background, body, grpc, http, postgres};
 
 /// For requests under way to finish, and again for the log to be archived.
 const GRACE: Duration = Duration::from_secs(10);
@@ -38,14 +38,8 @@ pub fn serve(
 ) -> Result<()> {
     let listener = bind(config.listen, &config)?;
     let postgres_listener = config.postgres.map(|address| bind(address, &config)).transpose()?;
-    let load_tls = |protocols: &[&str]| {
-        config
-            .tls
-            .as_ref()
-            .map(|(certificate, key)| tls::load(certificate, key, protocols))
-            .transpose()
-    };
-    let (web_tls, postgres_tls) = (load_tls(&["h2", "http/1.1"])?, load_tls(&["postgresql"])?);
+    let web_tls = config.transport.tls(&["h2", "http/1.1"])?;
+    let postgres_tls = config.transport.tls(&["postgresql"])?;
     let url_of = |scheme: &str, listener: &TcpListener| {
         listener
             .local_addr()
@@ -71,14 +65,10 @@ pub fn serve(
         let handle = axum_server::Handle::new();
         stop_on_signal(&service, handle.clone())?;
         let postgres = postgres_listener.map(|listener| tokio::spawn(postgres::serve(service.clone(), listener, postgres_tls)));
-        let server = axum_server::from_tcp(listener).map_err(Error::unavailable)?.handle(handle);
-        let routes = routes(&service)?.into_make_service();
+        let routes = routes(&service)?;
         tracing::info!(url, postgres = postgres_url, store = %database.folder().display(), "serving");
         on_ready(&url, postgres_url.as_deref());
-        let served = match web_tls {
-            Some(tls) => server.acceptor(RustlsAcceptor::new(RustlsConfig::from_config(tls)).acceptor(NoDelayAcceptor)).serve(routes).await,
-            None => server.acceptor(NoDelayAcceptor).serve(routes).await,
-        };
+        let served = accept(listener, web_tls, routes, handle).await;
         service.stopping.cancel();
         // The log is durable, so an archiving that takes too long is only left for the next start.
         let _ = tokio::time::timeout(GRACE, async {
@@ -86,11 +76,29 @@ pub fn serve(
             service.call(background::archive).await.inspect_err(|error| tracing::error!(%error, "cannot archive"))
         })
         .await;
-        served.map_err(Error::unavailable)
+        served
     });
     runtime.shutdown_background();
     tracing::info!("stopped");
     served
+}
+
+pub async fn accept(
+    listener: TcpListener,
+    tls: Option<Arc<rustls::ServerConfig>>,
+    routes: Router,
+    handle: axum_server::Handle<SocketAddr>,
+) -> Result<()> {
+    let server = axum_server::from_tcp(listener).map_err(Error::unavailable)?.handle(handle);
+    let routes = routes.into_make_service();
+    let served = match tls {
+        Some(tls) => {
+            let acceptor = RustlsAcceptor::new(RustlsConfig::from_config(tls));
+            server.acceptor(acceptor.acceptor(NoDelayAcceptor)).serve(routes).await
+        }
+        None => server.acceptor(NoDelayAcceptor).serve(routes).await,
+    };
+    served.map_err(Error::unavailable)
 }
 
 fn bind(address: SocketAddr, config: &Config) -> Result<TcpListener> {
@@ -98,9 +106,8 @@ fn bind(address: SocketAddr, config: &Config) -> Result<TcpListener> {
         return Err(Error::invalid(format!(
             "{address} can be reached from other machines, so it needs a token. Set REPRISE_TOKEN, or give --token"
         )));
-    } else if !address.ip().is_loopback() && config.tls.is_none() {
-        tracing::warn!(%address, "tokens and events cross the network in the clear. See --tls-certificate");
     }
+    config.transport.check(address)?;
     listen_on(address)
 }
 

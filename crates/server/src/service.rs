@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, future};
-use reprise_db::service::{Internals, Scope, Script, acknowledge, next_page};
+use reprise_db::service::{Holder, Internals, Scope, Script, acknowledge, next_page};
 use reprise_db::{ColumnType, Database, QueryOptions, Rows, StoredEvent, Value};
 use reprise_model::{Error, Result, proto};
 use tokio::sync::Semaphore;
@@ -120,8 +120,10 @@ impl Service {
 
     pub async fn query(&self, grant: Grant, sql: String, options: QueryOptions) -> Result<Table> {
         self.table(grant, Work::Query(&sql.clone()), move |database| {
-            grant.require(Scope::of_script(&Script::parse(&sql)?))?;
-            database.query_with(&sql, &options)
+            let script = Script::parse(&sql)?;
+            grant.require(Scope::of_script(&script))?;
+            let rows = database.query_with(&sql, &options);
+            if script.writes() { rows.map_err(Error::with_unknown_outcome) } else { rows }
         })
         .await
     }
@@ -157,8 +159,12 @@ impl Service {
         grant.require(Scope::Read)?;
         let failed =
             request.failed.into_iter().map(|failed| (failed.position, failed.error)).collect();
-        self.call(move |database| acknowledge(database, &request.consumer, &request.done, failed))
-            .await
+        let holder = self.access.holder(grant);
+        self.call(move |database| {
+            Holder::check(holder.as_ref(), database, &request.consumer)?;
+            acknowledge(database, &request.consumer, &request.done, failed)
+        })
+        .await
     }
 
     pub async fn add_schema(

@@ -1,4 +1,7 @@
-use std::path::Path;
+//! Whether connections are encrypted, and with which certificate.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use reprise_model::{Error, Result};
@@ -6,7 +9,33 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-pub fn load(certificate: &Path, key: &Path, protocols: &[&str]) -> Result<Arc<ServerConfig>> {
+pub enum Transport {
+    /// The PEM files of the certificate chain and of its key.
+    Tls { certificate: PathBuf, key: PathBuf },
+    /// No TLS, and so only loopback.
+    Local,
+    /// No TLS at any address, as behind a proxy that has it.
+    Insecure,
+}
+
+impl Transport {
+    pub(crate) fn check(&self, address: SocketAddr) -> Result<()> {
+        if matches!(self, Self::Local) && !address.ip().is_loopback() {
+            return Err(Error::invalid(format!(
+                "{address} can be reached from other machines, so it needs --tls-certificate and --tls-key. \
+                 To send tokens and events in the clear, give --insecure"
+            )));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn tls(&self, protocols: &[&str]) -> Result<Option<Arc<ServerConfig>>> {
+        let Self::Tls { certificate, key } = self else { return Ok(None) };
+        load(certificate, key, protocols).map(Some)
+    }
+}
+
+fn load(certificate: &Path, key: &Path, protocols: &[&str]) -> Result<Arc<ServerConfig>> {
     let unreadable = |path: &Path, error| {
         Error::invalid(format!("cannot read {} as PEM: {error}", path.display()))
     };

@@ -7,29 +7,33 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
-use axum_server::accept::NoDelayAcceptor;
 use http_body_util::BodyExt;
 use reprise_db::Database;
 use reprise_db::service::{Caller, Internals};
 use reprise_model::{Error, Result};
 
 use crate::access::Access;
-use crate::listen::{STACK_BYTES, listen_on};
-use crate::{Token, grpc};
+use crate::listen::{STACK_BYTES, accept, listen_on};
+use crate::{Token, Transport, grpc};
+
+/// `reprise worker --help` explains each of these.
+pub struct WorkerConfig {
+    pub listen: SocketAddr,
+    pub transport: Transport,
+    pub token: Token,
+    /// The PEM certificate that the other workers' are signed with, if it is not the system's.
+    pub authority: Option<String>,
+    pub query_memory: u64,
+}
 
 /// Works until the process ends. It writes nothing to the store, so it may end at any moment.
-pub fn work(
-    database: &Database,
-    address: SocketAddr,
-    token: Token,
-    memory: u64,
-    on_ready: impl FnOnce(&str),
-) -> Result<()> {
-    if !address.ip().is_loopback() {
-        tracing::warn!(%address, "the token and rows cross the network in the clear");
-    }
-    let listener = listen_on(address)?;
-    let url = format!("http://{}", listener.local_addr().map_err(Error::unavailable)?);
+pub fn work(database: &Database, config: WorkerConfig, on_ready: impl FnOnce(&str)) -> Result<()> {
+    let WorkerConfig { listen, transport, token, authority, query_memory } = config;
+    transport.check(listen)?;
+    let tls = transport.tls(&["h2"])?;
+    let listener = listen_on(listen)?;
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    let url = format!("{scheme}://{}", listener.local_addr().map_err(Error::unavailable)?);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
@@ -37,12 +41,11 @@ pub fn work(
         .map_err(Error::unavailable)?;
     runtime.block_on(async {
         let access = Arc::new(Access { tokens: vec![token], ..Access::default() });
-        let routes = database.worker_routes(&url, memory)?.into_axum_router();
+        let routes = database.worker_routes(&url, query_memory, authority)?.into_axum_router();
         let routes = routes.layer(from_fn_with_state(database.clone(), supervise));
-        let routes = routes.layer(from_fn_with_state(access, guard)).into_make_service();
-        let server = axum_server::from_tcp(listener).map_err(Error::unavailable)?;
+        let routes = routes.layer(from_fn_with_state(access, guard));
         on_ready(&url);
-        server.acceptor(NoDelayAcceptor).serve(routes).await.map_err(Error::unavailable)
+        accept(listener, tls, routes, axum_server::Handle::new()).await
     })
 }
 

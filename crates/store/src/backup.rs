@@ -72,9 +72,7 @@ impl Store {
             .replace(MARKER, b"A Reprise backup. `reprise restore` makes a store of it.\n")?;
         let copied = copy(&snapshot, &target.folder, on_progress)?;
         target.write_format()?;
-        let superseded =
-            earlier.iter().flat_map(|earlier| earlier.files()).map(|(_, file)| file.path.as_str());
-        remove_unneeded(&snapshot, &target.folder, superseded)?;
+        remove_unneeded(&snapshot, &target.folder)?;
         Ok(copied)
     }
 
@@ -173,12 +171,9 @@ fn copy(snapshot: &Snapshot, target: &Folder, on_progress: &dyn Fn(u64, u64)) ->
     Ok(copied)
 }
 
-/// Removes what only earlier backups needed, unless someone is still reading one.
-fn remove_unneeded<'a>(
-    snapshot: &Snapshot,
-    target: &Folder,
-    earlier_files: impl Iterator<Item = &'a str>,
-) -> Result<()> {
+/// Removes what only earlier backups needed, unless someone is still reading one. A backup that was
+/// cut short has left files that no checkpoint lists, and they may hold what has been erased since.
+fn remove_unneeded(snapshot: &Snapshot, target: &Folder) -> Result<()> {
     for generation in log::generations(target)?
         .into_iter()
         .filter(|generation| *generation != snapshot.mark.generation)
@@ -191,5 +186,12 @@ fn remove_unneeded<'a>(
     }
     let needed: HashSet<&str> =
         snapshot.catalog().files().map(|(_, file)| file.path.as_str()).collect();
-    earlier_files.filter(|path| !needed.contains(path)).try_for_each(|path| target.remove(path))
+    for folder in target.archive_folders()? {
+        let paths = target.list(&folder)?.into_iter().map(|name| format!("{folder}/{name}"));
+        paths
+            .filter(|path| !needed.contains(path.as_str()))
+            .try_for_each(|path| target.remove(&path))?;
+    }
+    let logs = target.list(log::FOLDER)?.into_iter().filter(|name| name.ends_with(".tmp"));
+    logs.map(|name| format!("{}/{name}", log::FOLDER)).try_for_each(|path| target.remove(&path))
 }

@@ -50,6 +50,10 @@ pub struct Catalog {
     pub sequenced_through: i64,
     #[serde(default)]
     pub retentions: BTreeMap<Retained, Duration>,
+    /// The key of the placeholders that stand for credentials. A store of the first release gets
+    /// one when it first needs it.
+    #[serde(default)]
+    pub secret_key: Option<String>,
     /// The imports of files whose rows have no ids of their own, in order.
     #[serde(default)]
     pub imported_files: Arc<Vec<ImportedFile>>,
@@ -253,6 +257,7 @@ impl Catalog {
                     self.retentions.remove(&of);
                     self.retentions.extend(length.map(|length| (of, length)));
                 }
+                Change::SecretKey { key } => self.secret_key = Some(key),
                 Change::Zone { zone } => self.zone = zone,
                 Change::View { name, definition } => {
                     Arc::make_mut(self.views.entry(name).or_default()).push((version, definition))

@@ -1,8 +1,8 @@
 //! The one way to the file system, so that tests can put a failing disk in its place.
 
-use std::fs::{self, OpenOptions, TryLockError};
+use std::fs::{self, DirBuilder, OpenOptions, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub trait Disk: Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn create_folder(&self, path: &Path) -> io::Result<()>;
+    /// Closes a folder to the machine's other users. What is made in it afterwards is closed too.
+    fn make_private(&self, path: &Path) -> io::Result<()>;
     fn sync_folder(&self, path: &Path) -> io::Result<()>;
     /// The names in a folder.
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
@@ -47,11 +49,23 @@ pub trait File: Send + Sync {
 
 pub struct SystemDisk;
 
+const OWNER: u32 = 0o700;
+const SEARCH: u32 = 0o111;
+
+/// A new file or folder is no more open than the folder that it is made in. So a store stays as
+/// closed as it was made, or as open as its owner has made it since.
+fn inherited_mode(path: &Path) -> io::Result<u32> {
+    let above = path.parent().filter(|above| *above != Path::new("")).unwrap_or(Path::new("."));
+    Ok(fs::metadata(above)?.permissions().mode() & 0o777 | OWNER)
+}
+
 impl Disk for SystemDisk {
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
         let create = access == Access::Create;
+        let mode = if create { inherited_mode(path)? & !SEARCH } else { 0 };
         Ok(Box::new(
             OpenOptions::new()
+                .mode(mode)
                 .read(true)
                 .write(access != Access::Read)
                 .create(create)
@@ -69,7 +83,15 @@ impl Disk for SystemDisk {
     }
 
     fn create_folder(&self, path: &Path) -> io::Result<()> {
-        fs::create_dir(path)
+        DirBuilder::new().mode(inherited_mode(path)?).create(path)
+    }
+
+    fn make_private(&self, path: &Path) -> io::Result<()> {
+        match fs::set_permissions(path, Permissions::from_mode(OWNER)) {
+            // The folder is somebody else's, as a container's volume is, and they decide who may read it.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+            done => done,
+        }
     }
 
     fn sync_folder(&self, path: &Path) -> io::Result<()> {

@@ -173,6 +173,10 @@ impl Folder {
         }
     }
 
+    pub(crate) fn make_private(&self) -> Result<()> {
+        self.disk.make_private(&self.root).map_err(|error| self.write_error("", error))
+    }
+
     pub fn sync_folder(&self, name: &str) -> Result<()> {
         self.disk.sync_folder(&self.path(name)).map_err(|error| self.write_error(name, error))
     }

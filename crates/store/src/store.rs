@@ -128,15 +128,17 @@ impl Store {
     /// Makes and locks the folder. One with other people's files is refused, as maintenance deletes.
     pub(crate) fn claim_folder(&self) -> Result<Handle> {
         let names = self.folder.list("")?;
-        if !names.iter().any(|name| name == LOCK_FILE)
-            && names.iter().any(|name| name != "lost+found")
-        {
+        let is_new = names.iter().all(|name| name != LOCK_FILE);
+        if is_new && names.iter().any(|name| name != "lost+found") {
             return Err(Error::invalid(format!(
                 "{} is not a store and is not empty. Choose a new folder",
                 self.path().display()
             )));
         }
         self.folder.create_folder("")?;
+        if is_new {
+            self.folder.make_private()?;
+        }
         let lock = self.folder.open(LOCK_FILE, Access::Create)?;
         self.folder.sync_folder("")?;
         lock.lock()?;
@@ -234,10 +236,16 @@ pub(crate) fn new_epoch_id() -> u64 {
     uuid::Uuid::new_v4().as_u64_pair().1
 }
 
+/// It has 244 random bits, from the system's source for keys.
+pub(crate) fn new_secret_key() -> String {
+    format!("{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple())
+}
+
 impl Catalog {
     fn first(epoch: u64) -> Self {
         let mut catalog = Self::default();
         catalog.epochs.push(Epoch { id: epoch, after: Position(0) });
+        catalog.secret_key = Some(new_secret_key());
         catalog
     }
 }

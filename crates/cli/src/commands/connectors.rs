@@ -48,6 +48,9 @@ pub struct Ingest {
     /// What to do with a message whose id is stored with other content
     #[arg(long, default_value = "reject", ignore_case = true)]
     on_conflict: Conflicts,
+    /// How the keys are written, for a mapping that names _key [default: text]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, value_parser = ["text", "int32", "int64"])]
+    key_format: Option<String>,
     /// Stop at the topic's end, rather than wait
     #[arg(long)]
     no_follow: bool,
@@ -78,6 +81,7 @@ impl Ingest {
         };
         let mut mapping = self.mapping.to_mapping();
         mapping.timezone = common.timezone.as_ref().map(ToString::to_string);
+        mapping.key_format = self.key_format;
         let corrects = self.on_conflict == Conflicts::Correct;
         let settings =
             SourceSettings { entity_type: self.entity_type, mapping, corrects, start: self.start };

@@ -1,10 +1,11 @@
+use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use clap::Args;
 use indicatif::HumanCount;
-use reprise_db::service::Internals;
-use reprise_db::service::replay::{Appender, RecordSpec, Recorder};
-use reprise_db::{Database, ErrorKind};
+use reprise_db::service::replay::{RecordSpec, Recorder, Storage};
+use reprise_db::service::{Internals, Request};
+use reprise_db::{Database, Event};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
@@ -21,6 +22,7 @@ Examples:
   reprise record --listen 8080 --upstream http://127.0.0.1:8000 --entity 'orders=path:/orders/{id}'
   reprise record --listen 9000 --upstream https://pay.example.com --dependency gateway --redact card
 
+Passwords, tokens and cookies are stored as placeholders.
 Calls pass also while the store is slow or down. It exits 3 if some could not be stored.")]
 pub struct Record {
     #[command(flatten)]
@@ -30,10 +32,10 @@ pub struct Record {
 impl Record {
     pub fn run(self, common: &Common) -> Result {
         let recorder = Recorder::new(self.spec)?;
-        let append = appender(common.open_or_create()?);
+        let storage = Recording(RefCell::new(common.open_or_create()?));
         output::line(format!("Listening on http://{}", recorder.address()?))?;
         let (line, mut warned) = (terminal::status_line("recording", false), (None, 0));
-        let recorded = recorder.run(append, |recorded| {
+        let recorded = recorder.run(storage, |recorded| {
             line.set_message(format!(
                 "{} calls stored, {} lost",
                 HumanCount(recorded.stored),
@@ -67,22 +69,27 @@ impl Record {
     }
 }
 
-fn appender(store: Store) -> Appender {
-    match store {
-        Store::Server(client, runtime) => {
-            Box::new(move |events| runtime.block_on(client.append(events)).map(drop))
-        }
-        Store::Folder(database) => {
-            let database = std::cell::RefCell::new(database);
-            Box::new(move |events| {
-                let stored = database.borrow().append(events).map(drop);
+struct Recording(RefCell<Store>);
+
+impl Storage for Recording {
+    fn append(&self, events: Vec<Event>) -> reprise_db::Result<()> {
+        match &mut *self.0.borrow_mut() {
+            Store::Server(client, runtime) => runtime.block_on(client.append(events)).map(drop),
+            Store::Folder(database) => {
+                let stored = database.append(events).map(drop);
                 // After a failed write, such as on a full disk, a store takes none until it is opened again.
-                if stored.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
-                    let folder = database.borrow().folder().to_owned();
-                    database.replace(Database::open_existing(folder)?);
+                if stored.is_err() && database.write_failure().is_some() {
+                    *database = Database::open_existing(database.folder())?;
                 }
                 stored
-            })
+            }
         }
+    }
+
+    fn secret_key(&self) -> reprise_db::Result<String> {
+        self.0.borrow().call(Request::SecretKey).finish().map_err(|failure| match failure {
+            Failure::Store(error) => error,
+            other => reprise_db::Error::unavailable(other),
+        })
     }
 }

@@ -15,6 +15,7 @@ use crate::arguments::{self, Arguments, Common};
 use crate::failure::{Failure, Result};
 use crate::log::Log;
 use crate::output;
+use crate::transport::TransportFlags;
 
 /// Serve the store over gRPC and HTTP, and keep its views, archive and files in order
 #[derive(Args)]
@@ -22,7 +23,7 @@ use crate::output;
 Examples:
   reprise serve
   reprise serve --postgres 127.0.0.1:5433
-  reprise serve --listen 0.0.0.0:7420 --token append=env:SHOP_TOKEN --token admin=file:admin.token \\
+  reprise serve --listen 0.0.0.0:7420 --token shop:append=env:SHOP_TOKEN --token admin=file:admin.token \\
       --tls-certificate chain.pem --tls-key key.pem --allow-host reprise.example.com
   reprise serve --config /etc/reprise.toml
 
@@ -37,15 +38,11 @@ pub struct Serve {
     /// Also speak the PostgreSQL protocol, at this address
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     postgres: Option<SocketAddr>,
-    /// A token with some of the scopes read, append and admin. May be repeated
-    #[arg(long, value_name = "SCOPES=env:NAME|file:PATH")]
+    /// A token with some of the scopes read, append, correct and admin, as in shop:append=env:SHOP_TOKEN. May be repeated
+    #[arg(long, value_name = "[NAME:]SCOPES=env:VARIABLE|file:PATH")]
     token: Vec<String>,
-    /// The server's certificate chain, as PEM. With it, both ports take only TLS
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_certificate: Option<PathBuf>,
-    /// That certificate's private key, as PEM
-    #[arg(long, value_name = "FILE", requires = "tls_certificate")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    transport: TransportFlags,
     /// A name that clients call the server by, besides localhost and addresses. May be repeated
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
@@ -127,8 +124,9 @@ impl Serve {
             .token
             .iter()
             .map(|text| text.parse().map_err(|error: reprise_db::Error| error.at("--token")));
-        let of_environment = arguments::token_in_environment()
-            .map(|secret| Token::admin(&secret).map_err(|error| error.at("REPRISE_TOKEN")));
+        let of_environment = arguments::token_in_environment().map(|secret| {
+            Token::admin("REPRISE_TOKEN", &secret).map_err(|error| error.at("REPRISE_TOKEN"))
+        });
         let (addresses, others): (_, Vec<_>) =
             self.allow_target.into_iter().partition(|url| System::of(url).is_some());
         let (locations, urls) = others.into_iter().partition(|url| Location::has_scheme(url));
@@ -136,7 +134,7 @@ impl Serve {
             listen: self.listen,
             postgres: self.postgres,
             tokens: given.chain(of_environment).collect::<reprise_db::Result<_>>()?,
-            tls: self.tls_certificate.zip(self.tls_key),
+            transport: self.transport.into(),
             allowed_hosts: self.allow_host,
             allowed_targets: targets(urls)?,
             allowed: Allowed { addresses: targets(addresses)?, locations: targets(locations)? },
@@ -172,6 +170,10 @@ fn flags_in(path: &Path) -> Result<Vec<OsString>> {
     for (name, value) in options {
         let name = name.to_lowercase();
         if is_given(&name.replace('-', "_")) {
+            continue;
+        }
+        if let (Some(is_on), "insecure") = (value.as_bool(), name.as_str()) {
+            flags.extend(is_on.then(|| "--insecure".into()));
             continue;
         }
         for value in value.as_array().cloned().unwrap_or_else(|| vec![value]) {

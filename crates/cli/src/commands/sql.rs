@@ -6,7 +6,7 @@ use reprise_db::QueryOptions;
 use reprise_db::service::{Internals, Request, Script};
 
 use super::shell;
-use crate::arguments::{Common, Moment};
+use crate::arguments::{Common, Moment, WorkerAccess};
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format};
 use crate::store::Store;
@@ -65,8 +65,8 @@ fn open(common: &Common, workers: &[String], may_create: bool) -> Result<Store> 
     if workers.is_empty() {
         return if may_create { common.open_or_create() } else { common.open() };
     }
-    let (database, token) = common.open_for_workers()?;
-    let shared = database.with_workers(workers, &token);
+    let WorkerAccess { database, token, authority } = common.open_for_workers()?;
+    let shared = database.with_workers(workers, &token, authority);
     shared.map(Store::Folder).map_err(|error| Failure::Usage(error.at("--workers").to_string()))
 }
 

@@ -94,6 +94,7 @@ impl Tail {
                 retries_parked: self.retry_parked,
                 ..Membership::new(name)
             }),
+            holder: None,
         }
     }
 }

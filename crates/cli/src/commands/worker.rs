@@ -2,26 +2,29 @@ use std::net::SocketAddr;
 
 use clap::Args;
 use reprise_db::service::replay::address;
-use reprise_server::Token;
+use reprise_server::{Token, WorkerConfig};
 
-use crate::arguments::{self, Common};
+use crate::arguments::{self, Common, WorkerAccess};
 use crate::failure::{Failure, Result};
 use crate::log::Log;
 use crate::output;
+use crate::transport::TransportFlags;
 
 /// Do a share of the queries of `reprise sql --workers`, on the same store
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  export REPRISE_TOKEN=...
-  reprise worker --store /mnt/shop --listen 0.0.0.0:7430        on each machine
+  export REPRISE_WORKER_TOKEN=...
+  reprise worker --store /mnt/shop --listen 0.0.0.0:7430 --tls-certificate chain.pem --tls-key key.pem
   reprise sql --store /mnt/shop --workers a:7430,b:7430 'SELECT count(*) FROM orders'
 
-A worker only reads the store. It has no TLS, so keep it on a network that you trust.")]
+A worker only reads the store. Its token is its own, and never a server's.")]
 pub struct Worker {
     /// The address at which the caller and the other workers reach it. Port 0 takes a free one
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7430", value_parser = address)]
     listen: SocketAddr,
+    #[command(flatten)]
+    transport: TransportFlags,
     /// Memory for all queries together. Beyond it they spill to temporary files, or fail
     #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = arguments::size)]
     query_memory: u64,
@@ -36,10 +39,16 @@ impl Worker {
                 "a worker takes no --format, --timezone or --memory".to_owned(),
             ));
         }
-        let (database, secret) = common.open_for_workers()?;
-        let token = Token::admin(&secret).map_err(|error| Failure::Usage(error.to_string()))?;
+        let WorkerAccess { database, token, authority } = common.open_for_workers()?;
+        let config = WorkerConfig {
+            listen: self.listen,
+            transport: self.transport.into(),
+            token: Token::admin("", &token).map_err(|error| Failure::Usage(error.to_string()))?,
+            authority,
+            query_memory: self.query_memory,
+        };
         self.log.start();
         let announce = |url: &str| drop(output::line(format!("Listening on {url}")));
-        Ok(reprise_server::work(&database, self.listen, token, self.query_memory, announce)?)
+        Ok(reprise_server::work(&database, config, announce)?)
     }
 }

@@ -134,14 +134,17 @@ fn extended_object(line: &str, fields: &mut Vec<String>) -> Result<Option<String
     let values: Vec<&str> = line.split(if line.contains('\t') { '\t' } else { ' ' }).collect();
     if values.len() != fields.len() {
         let (values, fields) = (values.len(), fields.len());
-        return Err(Error::invalid(format!("the line has {values} values, and #Fields has {fields}")));
+        return Err(Error::invalid(format!(
+            "the line has {values} values, and #Fields has {fields}"
+        )));
     }
     let given = || fields.iter().map(String::as_str).zip(&values).filter(|(_, it)| **it != "-");
     let value = |wanted: &str| given().find(|(name, _)| *name == wanted).map_or("", |(_, it)| it);
     // The format's times are always in UTC.
     let time = json::string(&format!("{}T{}Z", value("date"), value("time")));
     let others = given().filter(|(name, _)| !matches!(*name, "date" | "time"));
-    let is_count = |name: &str| ["status", "bytes", "taken", "port"].iter().any(|it| name.ends_with(it));
+    let is_count =
+        |name: &str| ["status", "bytes", "taken", "port"].iter().any(|it| name.ends_with(it));
     let others = others.map(|(name, text)| match is_count(name) {
         true => (name, number_or_text(text)),
         false => (name, json::string(text)),

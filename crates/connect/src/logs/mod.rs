@@ -22,7 +22,8 @@ pub struct Usual {
 
 /// The first key of the JSON object that a text starts with.
 fn first_key(start: &[u8]) -> Option<&[u8]> {
-    let key = start.trim_ascii_start().strip_prefix(b"{")?.trim_ascii_start().strip_prefix(b"\"")?;
+    let key =
+        start.trim_ascii_start().strip_prefix(b"{")?.trim_ascii_start().strip_prefix(b"\"")?;
     Some(&key[..memchr::memchr(b'"', key)?])
 }
 

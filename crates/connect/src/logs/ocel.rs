@@ -150,7 +150,8 @@ impl Item {
 
     /// An attribute's name, and its value as JSON of the type that is declared for it.
     fn member<'a>(&self, types: &[Declared], attribute: &'a Attribute) -> Result<Member<'a>> {
-        let declared = types.iter().filter(|it| it.name == self.r#type).flat_map(|it| &it.attributes);
+        let declared =
+            types.iter().filter(|it| it.name == self.r#type).flat_map(|it| &it.attributes);
         let declared = declared.filter(|it| it.name == attribute.name).map(|it| it.r#type.as_str());
         let value = match (Json::parse(attribute.value.get())?, declared.last()) {
             (Json::String(text), Some("integer" | "float")) => number_or_text(&text),

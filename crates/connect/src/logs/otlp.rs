@@ -48,7 +48,8 @@ fn events(document: &[u8], entity_type: Option<&str>) -> Result<Vec<String>> {
     for ([resources, scopes, items], read) in SIGNALS {
         for resource in each(&document[resources]) {
             let around = attributes(&resource["resource"]["attributes"]);
-            if resource[scopes].is_null() && resource.to_string().contains("instrumentationLibrary") {
+            if resource[scopes].is_null() && resource.to_string().contains("instrumentationLibrary")
+            {
                 return Err(Error::invalid("it is in a draft of OTLP from before version 1.0"));
             }
             for scope in each(&resource[scopes]) {
@@ -158,7 +159,9 @@ fn payload(own: Value, item: &Value, around: &Fields) -> Value {
     let Value::Object(mut fields) = own else { return own };
     let reserved = fields.clone();
     fields.retain(|_, value| !value.is_null() && *value != "");
-    for (prefix, more) in [("attribute", attributes(&item["attributes"])), ("resource", around.clone())] {
+    for (prefix, more) in
+        [("attribute", attributes(&item["attributes"])), ("resource", around.clone())]
+    {
         for (key, value) in more {
             let is_taken = reserved.contains_key(&key) || fields.contains_key(&key);
             fields.insert(if is_taken { format!("{prefix}.{key}") } else { key }, value);

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 
 use reprise_model::batch::{EventBatch, Header};
-use reprise_model::definition::DELETES_TAG;
+use reprise_model::definition::{DELETES_TAG, TOMBSTONE};
 use reprise_model::json::{self, Json, Member};
 use reprise_model::message::Message;
 use reprise_model::time_text::TimeReader;
 use reprise_model::{BusinessTime, Error, Event, Result, names};
 
+use super::keys::KeyFormat;
 use crate::Mapping;
 use crate::rows::columns::Columns;
 use crate::rows::objects::{Encoding, Object, ObjectRows};
@@ -25,6 +26,7 @@ pub struct Mapped {
     times: TimeReader,
     pub wanted: Vec<Wanted>,
     pub encoding: Encoding,
+    key_format: KeyFormat,
     /// Those of [`BESIDE_THE_VALUE`] that the mapping names.
     extras: Vec<&'static str>,
     /// The last message's number of keys, and the columns that were found among them.
@@ -48,8 +50,12 @@ impl Mapped {
             times,
             wanted,
             encoding,
+            key_format: mapping.key_format.as_deref().map_or(Ok(KeyFormat::Text), str::parse)?,
             shape: None,
         };
+        if mapping.key_format.is_some() && !mapped.extras.contains(&KEY) {
+            return Err(Error::invalid("--key-format is for a mapping that names _key"));
+        }
         mapped.rows(Vec::new()).map(|_| mapped)
     }
 
@@ -75,7 +81,7 @@ impl Mapped {
         number: u64,
     ) -> Result<()> {
         let text = self.encoding.text(record)?;
-        let extras = self.extras.iter().map(|name| Ok((*name, extra(name, message)?)));
+        let extras = self.extras.iter().map(|name| Ok((*name, self.extra(name, message)?)));
         let extras = extras.collect::<Result<Vec<_>>>()?;
         let mut members = json::fields(&text)?;
         let own = members.len();
@@ -111,25 +117,22 @@ impl Mapped {
             millis.div_euclid(1000),
             millis.rem_euclid(1000) as u32 * 1_000_000,
         )?;
-        let mut event = Event::new(&self.entity_type, extra(KEY, message)?.trim_ascii(), time)
+        let mut event = Event::new(&self.entity_type, self.extra(KEY, message)?.trim_ascii(), time)
             .with_id(format!("tombstone{id}"))
-            .with_type("tombstone");
+            .with_type(TOMBSTONE);
         event.tags.insert(DELETES_TAG.to_owned(), "true".to_owned());
         batch.push_event(&Header::of_event(&event, number), &event.payload)
     }
-}
 
-fn extra(name: &str, message: &Message) -> Result<String> {
-    Ok(match (name, &message.key) {
-        (KEY, None) => String::new(),
-        (KEY, Some(key)) => {
-            let text = key.text().filter(|text| !text.contains('\0'));
-            text.ok_or_else(|| Error::invalid("its key is not text"))?.to_owned()
-        }
-        (TIME, _) => message.time_millis.map(|millis| millis.to_string()).unwrap_or_default(),
-        _ => json::object(
-            (message.headers.iter())
-                .filter_map(|(name, value)| Some((name, json::string(value.text()?)))),
-        ),
-    })
+    fn extra(&self, name: &str, message: &Message) -> Result<String> {
+        Ok(match (name, &message.key) {
+            (KEY, None) => String::new(),
+            (KEY, Some(key)) => self.key_format.text(&key.0)?,
+            (TIME, _) => message.time_millis.map(|millis| millis.to_string()).unwrap_or_default(),
+            _ => json::object(
+                (message.headers.iter())
+                    .filter_map(|(name, value)| Some((name, json::string(value.text()?)))),
+            ),
+        })
+    }
 }

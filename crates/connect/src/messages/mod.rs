@@ -1,6 +1,7 @@
 //! From a broker's messages to events. What a message gives never depends on its neighbours.
 
 mod framing;
+mod keys;
 mod mapped;
 mod own_form;
 
@@ -158,6 +159,15 @@ impl MessageReader {
         let place = |topic: &str| format!("-{topic}-{}-{}", message.partition, message.offset);
         let value = message.value.as_ref().filter(|value| value.0 != b"null");
         let (framing, payload) = match (value, &self.form) {
+            (_, Form::Own(own)) if own_form::is_binary_cloud_event(message) => {
+                let value = message.value.as_ref().map_or(&[][..], |value| &value.0);
+                let (framing, data) = match framing::holds_json(value) {
+                    true => framing::split(value, false)?,
+                    false => (&[][..], value),
+                };
+                own.push_binary_cloud_event(batch, data, message, number)?;
+                (framing, data)
+            }
             (Some(value), _) => self.push_value(batch, &value.0, message, number)?,
             (None, Form::Mapped(mapped)) => mapped
                 .push_tombstone(batch, message, &place(&self.topic), number)

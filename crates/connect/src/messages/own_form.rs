@@ -1,8 +1,10 @@
 //! Messages that need no mapping. Each shows its form by itself, as a topic may hold several.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use reprise_model::batch::EventBatch;
-use reprise_model::json::{self, Member};
-use reprise_model::message::Message;
+use reprise_model::json::{self, Json};
+use reprise_model::message::{Blob, Message};
 use reprise_model::time_text::TimeReader;
 use reprise_model::{Error, Result, event_json};
 
@@ -10,12 +12,14 @@ use super::framing;
 use crate::Mapping;
 use crate::parser::text_of;
 use crate::rows::Form;
-use crate::rows::changes::{Changes, Tool};
+use crate::rows::changes::{Changes, MessageKey, Tool};
 use crate::rows::cloud_events::{self, CloudEvents};
 use crate::rows::events::{JsonEvents, ProtobufEvents};
 
 /// Kafka's binding of CloudEvents puts each attribute into a header that starts so.
 const ATTRIBUTE: &str = "ce_";
+/// Debezium gives this header to the insert that follows the change of a row's key.
+const OLD_KEY: &str = "__debezium.oldkey";
 
 pub struct OwnForm {
     pub entity_type: Option<String>,
@@ -38,13 +42,6 @@ impl OwnForm {
         number: u64,
     ) -> Result<()> {
         let text = text_of(record)?;
-        if message.headers.contains_key("ce_specversion") {
-            return self.cloud_events().push(
-                batch,
-                with_attributes(text, message)?.as_bytes(),
-                number,
-            );
-        }
         let members = json::members(text)?;
         if event_json::is_event(&members) {
             self.refuse_columns("an event in its own JSON form")?;
@@ -60,6 +57,21 @@ impl OwnForm {
                 "it is no event, captured change or CloudEvent. Give --entity-type, --entity-id and --time",
             ))
         }
+    }
+
+    /// Adds the one event of a CloudEvent whose attributes are in headers, whatever its data is.
+    pub fn push_binary_cloud_event(
+        &self,
+        batch: &mut EventBatch,
+        data: &[u8],
+        message: &Message,
+        number: u64,
+    ) -> Result<()> {
+        let attributes = message.headers.iter().filter_map(|(name, value)| {
+            Some((name.strip_prefix(ATTRIBUTE)?, json::string(value.text()?)))
+        });
+        let whole = json::object(attributes.chain(data_member(data, message)));
+        self.cloud_events().push(batch, whole.as_bytes(), number)
     }
 
     fn refuse_columns(&self, kind: &str) -> Result<()> {
@@ -81,7 +93,7 @@ impl OwnForm {
         let changes =
             Changes::new(tool, self.entity_type.as_deref(), &self.mapping, std::iter::empty());
         match tool {
-            Tool::Debezium => Ok(changes.with_usual_key(key_columns(message).unwrap_or_default())),
+            Tool::Debezium => Ok(changes.with_message_key(message_key(message))),
             _ if self.entity_type.is_some() && self.mapping.table.is_none() => {
                 Err(Error::invalid(format!(
                     "{} may be of any table. Choose with --table, or leave out --entity-type to keep each table's name",
@@ -93,23 +105,43 @@ impl OwnForm {
     }
 }
 
-/// Debezium's key is an object of the primary key's columns, perhaps beside its schema.
-fn key_columns(message: &Message) -> Option<Vec<String>> {
-    let (_, key) = framing::split(&message.key.as_ref()?.0, false).ok()?;
-    let members = json::members(text_of(key).ok()?).ok()?;
-    let names = |members: &[Member<'_>]| members.iter().map(|it| it.name.to_string()).collect();
-    match &members[..] {
-        [schema, payload] if schema.name == "schema" && payload.name == "payload" => {
-            Some(names(&json::members(payload.raw).ok()?))
-        }
-        _ => Some(names(&members)),
+pub fn is_binary_cloud_event(message: &Message) -> bool {
+    message.headers.contains_key("ce_specversion")
+}
+
+/// The member of a CloudEvent's JSON format that holds this data.
+fn data_member(data: &[u8], message: &Message) -> Option<(&'static str, String)> {
+    if data.is_empty() {
+        return None;
+    }
+    let Ok(text) = std::str::from_utf8(data) else {
+        return Some(("data_base64", json::string(&BASE64.encode(data))));
+    };
+    let content_type = message.headers.get("content-type").and_then(Blob::text);
+    let may_be_json = content_type.is_none_or(|it| it.to_ascii_lowercase().contains("json"));
+    let is_json = match Json::parse(text) {
+        Ok(Json::Object(_)) => true,
+        other => may_be_json && other.is_ok(),
+    };
+    Some(("data", if is_json { text.to_owned() } else { json::string(text) }))
+}
+
+fn message_key(message: &Message) -> MessageKey {
+    let members = message.key.as_ref().and_then(|key| json::raw_members(key_object(key)?).ok());
+    MessageKey {
+        members: members.into_iter().flatten().map(|(name, _)| name.into_owned()).collect(),
+        old: message.headers.get(OLD_KEY).and_then(key_object).map(str::to_owned),
     }
 }
 
-fn with_attributes(data: &str, message: &Message) -> Result<String> {
-    json::Json::parse(data)?;
-    let attributes = message.headers.iter().filter_map(|(name, value)| {
-        Some((name.strip_prefix(ATTRIBUTE)?, json::string(value.text()?)))
-    });
-    Ok(json::object(attributes.chain([("data", data.to_owned())])))
+/// Debezium's key is an object of the primary key's columns, perhaps beside its schema.
+fn key_object(key: &Blob) -> Option<&str> {
+    let (_, key) = framing::split(&key.0, false).ok()?;
+    let key = text_of(key).ok()?;
+    match &json::raw_members(key).ok()?[..] {
+        [(first, _), (second, payload)] if first == "schema" && second == "payload" => {
+            Some(payload)
+        }
+        _ => Some(key),
+    }
 }

@@ -92,7 +92,8 @@ impl Lines {
             return self.buffer.len();
         }
         let tail = if self.layout.is_some() && !self.at_end { TAIL_BYTES } else { 0 };
-        let mut limit = self.buffer.len().saturating_sub(tail).min(quotes.open.unwrap_or(usize::MAX));
+        let mut limit =
+            self.buffer.len().saturating_sub(tail).min(quotes.open.unwrap_or(usize::MAX));
         while let Some(found) = memchr::memrchr(self.line_break, &self.buffer[..limit]) {
             let before = quotes.cells.partition_point(|cell| (cell.open as usize) < found);
             match quotes.cells[..before].last().filter(|cell| cell.close as usize > found) {

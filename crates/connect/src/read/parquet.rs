@@ -18,7 +18,8 @@ const BATCH_ROWS: usize = 512;
 /// Also gives the names of the columns.
 pub fn records(name: &str, input: Input) -> Result<(Vec<String>, Records)> {
     let file = spool(input)?;
-    let builder = guarded("Parquet", || ParquetRecordBatchReaderBuilder::try_new(file).map_err(unreadable))?;
+    let builder =
+        guarded("Parquet", || ParquetRecordBatchReaderBuilder::try_new(file).map_err(unreadable))?;
     let names: Vec<String> =
         builder.schema().fields().iter().map(|field| field.name().clone()).collect();
     super::csv_header::check_names(&names)?;

@@ -8,8 +8,8 @@ use reprise_model::{Error, Result, content};
 use super::columns::Columns;
 use super::footer::Footer;
 use crate::parser::{NOT_UTF8, Output};
-use crate::read::split::{self, Fault};
 use crate::read::quotes::Layout;
+use crate::read::split::{self, Fault};
 use crate::read::{Chunk, Place, csv_header};
 use crate::survey::numbers::Spelling;
 use crate::survey::{Cells, Surveyed};
@@ -80,7 +80,8 @@ impl CellRows {
             counts.len() < SAMPLED_ROWS
         });
         counts.sort_unstable();
-        self.trailing_separators = counts.get(counts.len().saturating_sub(1) / 2).copied().unwrap_or(0);
+        self.trailing_separators =
+            counts.get(counts.len().saturating_sub(1) / 2).copied().unwrap_or(0);
     }
 
     pub fn empty_batch(&self) -> EventBatch {
@@ -101,7 +102,8 @@ impl CellRows {
                 if chunk.quotes.are_unusual && !self.layout.is_padded {
                     batch.add_formers(first, |batch| self.push_strictly(batch, written, spellings));
                 } else if is_respelled {
-                    batch.add_formers(first, |it| self.push(it, cells, spellings, number).map(drop));
+                    batch
+                        .add_formers(first, |it| self.push(it, cells, spellings, number).map(drop));
                 }
                 Ok(())
             })
@@ -109,7 +111,12 @@ impl CellRows {
     }
 
     /// The first release took a quote for one only at the very start of a cell.
-    fn push_strictly(&self, batch: &mut EventBatch, row: &[u8], spellings: &[Spelling]) -> Result<()> {
+    fn push_strictly(
+        &self,
+        batch: &mut EventBatch,
+        row: &[u8],
+        spellings: &[Spelling],
+    ) -> Result<()> {
         let mut record = csv::StringRecord::new();
         let mut reader = csv_header::reader(row, self.layout.delimiter);
         reader.read_record(&mut record).map_err(Error::invalid)?;
@@ -138,7 +145,10 @@ impl CellRows {
     ) -> Result<bool> {
         let columns = self.columns.names.len();
         let (own, beyond) = cells.split_at(cells.len().min(columns));
-        if own.len() < self.fewest_cells || beyond.len() > self.trailing_separators || !are_blank(beyond) {
+        if own.len() < self.fewest_cells
+            || beyond.len() > self.trailing_separators
+            || !are_blank(beyond)
+        {
             return Err(Error::invalid(format!(
                 "the row has {} cells, and the header has {columns}",
                 cells.len()

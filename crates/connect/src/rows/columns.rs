@@ -285,7 +285,8 @@ impl Columns {
         text: &str,
         times: &TimeReader,
     ) -> Result<(WrittenTime, BusinessTime)> {
-        let repeated = if self.defers_repeated_times { Repeated::First } else { self.times.repeated };
+        let repeated =
+            if self.defers_repeated_times { Repeated::First } else { self.times.repeated };
         let read = times
             .read_as_written(text)
             .and_then(|written| Ok((written, written.in_zone(&times.zone, repeated)?)));

@@ -12,9 +12,33 @@ use crate::read::quotes::Layout;
 use crate::read::{Chunk, split};
 
 const LABELS: [&str; 27] = [
-    "total", "totals", "grand total", "subtotal", "sum", "count", "balance", "closing balance",
-    "ending balance", "summary", "end of", "exported", "generated", "printed", "gesamt", "summe",
-    "saldo", "totale", "合计", "合計", "总计", "總計", "小计", "汇总", "共", "导出", "합계",
+    "total",
+    "totals",
+    "grand total",
+    "subtotal",
+    "sum",
+    "count",
+    "balance",
+    "closing balance",
+    "ending balance",
+    "summary",
+    "end of",
+    "exported",
+    "generated",
+    "printed",
+    "gesamt",
+    "summe",
+    "saldo",
+    "totale",
+    "合计",
+    "合計",
+    "总计",
+    "總計",
+    "小计",
+    "汇总",
+    "共",
+    "导出",
+    "합계",
 ];
 
 pub struct Footer {

@@ -129,7 +129,9 @@ impl ObjectRows {
                 let payload = json::object(own.map(|(_, member)| (&member.name, member.raw)));
                 batch.push_event(header, &Payload::Json(payload))
             }
-            Encoding::Json | Encoding::AccessLog => batch.push_object(header, text, members, is_field),
+            Encoding::Json | Encoding::AccessLog => {
+                batch.push_object(header, text, members, is_field)
+            }
             Encoding::Message { type_url, .. } => {
                 let named = Some(header.event_type).filter(|name| !name.is_empty());
                 batch.push_event(

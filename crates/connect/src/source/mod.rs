@@ -11,6 +11,7 @@ use reprise_model::time_text::{Repeated, TimeReader};
 use reprise_model::{Error, Result, Zone, event_json, json, limits};
 
 use crate::logs::{access, xml};
+use crate::mapping::Learned;
 use crate::outline::Outline;
 use crate::read::documents::{self, Documents};
 use crate::read::lines::Lines;
@@ -21,13 +22,12 @@ use crate::rows::changes::{Changes, Tool};
 use crate::rows::cloud_events::{self, CloudEvents};
 use crate::rows::columns::Columns;
 use crate::rows::events::{JsonEvents, ProtobufEvents};
-use crate::rows::har::{self, Har};
+use crate::rows::har::{self, Conceal, Har};
 use crate::rows::objects::{Encoding, ObjectRows};
 use crate::rows::wanted::Wanted;
 use crate::rows::{Form, Rows};
 use crate::survey::numbers::Numbers;
 use crate::survey::{self, Dates, Settled, Surveyed};
-use crate::mapping::Learned;
 use crate::{Compile, Mapping, Parser};
 
 /// So many records show whether a file has a form of its own.
@@ -61,6 +61,8 @@ pub struct Request<'a> {
     pub store_zone: Zone,
     pub schemas: Schemas,
     pub compile: Compile,
+    /// It is called only for a file that has credentials to hide.
+    pub concealer: &'a dyn Fn() -> Result<Box<dyn Conceal>>,
 }
 
 pub struct Source {
@@ -71,6 +73,8 @@ pub struct Source {
     /// Whether the mapping is one to use again for the entity type's next file.
     pub is_mapped: bool,
     pub holds_changes: bool,
+    /// Whether the file's tool gives changes that have no place in the database's log.
+    pub holds_unplaced_changes: bool,
     /// Whether a row without an id may be a new event, although an earlier file had the same row.
     pub may_overlap: bool,
     /// The one that was asked for, or else the format's usual one.
@@ -195,8 +199,12 @@ impl Opening<'_> {
                 .bare()
                 .apply(name, documents(lines, limits::DOCUMENT_BYTES));
             self.unit = "entry";
-            let har = Har { entity_type: self.entity_type(), times: self.times.clone() };
-            return Ok(self.of_form(gather(entries), har));
+            let (concealer, entity_type) = ((self.request.concealer)()?, self.entity_type());
+            let mut har = Har { concealer, entity_type, times: self.times.clone() };
+            // A token may show for what it is only in a later entry than the one that was given it.
+            let entries: Vec<_> = entries.collect();
+            entries.iter().flatten().for_each(|entry| har.learn(&entry.bytes));
+            return Ok(self.of_form(gather(Box::new(entries.into_iter())), har));
         }
         let mut chunks: Chunks = match &self.mapping.unnest {
             None if documents::is_lines(&lines.buffer, lines.at_end) => Box::new(lines),
@@ -232,7 +240,12 @@ impl Opening<'_> {
                 texts.iter().map(String::as_str),
             );
             let is_mapped = !self.mapping.entity_id.is_empty() || self.mapping.table.is_some();
-            Ok(Source { is_mapped, holds_changes: true, ..self.of_form(chunks, changes) })
+            Ok(Source {
+                is_mapped,
+                holds_changes: true,
+                holds_unplaced_changes: tool != Tool::Debezium,
+                ..self.of_form(chunks, changes)
+            })
         } else if !is_mapped && firsts.iter().any(|members| cloud_events::is_one(members)) {
             self.allow("CloudEvents", &["--entity-id", "--unnest"], false)?;
             self.forget_earlier_columns();
@@ -345,7 +358,8 @@ impl Opening<'_> {
         };
         let times = self.times.clone();
         let mut columns = Columns::find(entity_type, &self.mapping, &self.wanted, names, times)?;
-        columns.defers_repeated_times = self.has_formers() && self.times.repeated == Repeated::Refused;
+        columns.defers_repeated_times =
+            self.has_formers() && self.times.repeated == Repeated::Refused;
         Ok(columns)
     }
 
@@ -382,6 +396,7 @@ impl Opening<'_> {
             may_overlap: false,
             is_mapped: false,
             holds_changes: false,
+            holds_unplaced_changes: false,
             warnings: Vec::new(),
         }
     }

@@ -6,7 +6,6 @@ use super::{Opening, Source};
 use crate::logs::{Usual, access, ocel, otlp, xes, xml};
 use crate::read::documents::Documents;
 use crate::read::lines::Lines;
-use crate::read::unpack::FileFormat;
 use crate::read::{Chunks, Records, gather};
 use crate::rows::events::JsonEvents;
 use crate::rows::objects::Encoding;
@@ -28,7 +27,9 @@ impl Opening<'_> {
             let log = ocel::Log::of_xml(name, lines.into_input())?;
             let records = log.records(self.entity_type());
             return self.converted("an OCEL log", records);
-        } else if !xml::has_element(&lines.buffer, "log") || xml::has_element(&lines.buffer, "events") {
+        } else if !xml::has_element(&lines.buffer, "log")
+            || xml::has_element(&lines.buffer, "events")
+        {
             return Err(Error::invalid(
                 "the file is XML or HTML, but neither XES nor OCEL 2.0. If a spreadsheet opens it, save it there as xlsx",
             ));

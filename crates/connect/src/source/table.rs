@@ -15,7 +15,8 @@ use crate::survey::numbers::{Column, Numbers, Setting};
 impl Opening<'_> {
     pub(super) fn cells(mut self, lines: Lines) -> Result<Source> {
         let is_sheet = self.format == FileFormat::Workbook;
-        let own = [if is_sheet { "--sheet" } else { "--delimiter" }, "--null", "--decimal", "--columns"];
+        let own =
+            [if is_sheet { "--sheet" } else { "--delimiter" }, "--null", "--decimal", "--columns"];
         self.allow(self.format.name(), &own, true)?;
         let delimiter = if is_sheet { Some(',') } else { self.mapping.delimiter };
         let header =

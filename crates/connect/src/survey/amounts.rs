@@ -2,9 +2,9 @@
 
 /// Currencies that are written in letters. Codes that are also common words are left out.
 const WORDS: [&str; 30] = [
-    "元", "円", "원", "zł", "Kč", "kr", "Ft", "USD", "EUR", "GBP", "JPY", "CNY", "RMB", "CHF", "CAD",
-    "AUD", "NZD", "HKD", "SGD", "TWD", "KRW", "INR", "BRL", "MXN", "SEK", "NOK", "DKK", "PLN",
-    "CZK", "ZAR",
+    "元", "円", "원", "zł", "Kč", "kr", "Ft", "USD", "EUR", "GBP", "JPY", "CNY", "RMB", "CHF",
+    "CAD", "AUD", "NZD", "HKD", "SGD", "TWD", "KRW", "INR", "BRL", "MXN", "SEK", "NOK", "DKK",
+    "PLN", "CZK", "ZAR",
 ];
 const LONGEST: usize = 80;
 
@@ -64,7 +64,9 @@ impl Amount {
 
     /// Whether its currency is one whose users write `1,200` only for twelve hundred.
     pub fn groups_with_commas(&self) -> bool {
-        self.currency.as_deref().is_some_and(|sign| ["$", "US$", "£", "¥", "₹", "元"].contains(&sign))
+        self.currency
+            .as_deref()
+            .is_some_and(|sign| ["$", "US$", "£", "¥", "₹", "元"].contains(&sign))
     }
 }
 
@@ -87,9 +89,7 @@ fn without_sign(text: &str) -> Option<(Sign, &str)> {
 
 /// The currency at the start or the end of the text, and the rest.
 fn without_currency(text: &str) -> Option<(&str, &str)> {
-    let is_symbol = |character: char| {
-        matches!(character, '$' | '¢'..='¥' | '฿' | '₠'..='\u{20c0}' | '＄' | '￡' | '￥' | '￦')
-    };
+    let is_symbol = |character: char| matches!(character, '$' | '¢'..='¥' | '฿' | '₠'..='\u{20c0}' | '＄' | '￡' | '￥' | '￦');
     // A country may come first, as in `HK$`.
     let country = text.bytes().take(3).take_while(u8::is_ascii_uppercase).count();
     let leading = text[country..].strip_prefix(is_symbol);

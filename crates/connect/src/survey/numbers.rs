@@ -310,7 +310,8 @@ impl Numbers {
         reads_amounts: bool,
         place: &dyn Fn(u64, usize) -> String,
     ) -> Result<Vec<Spelling>> {
-        let evidence = |it: &Column| if reads_amounts { it.with_amounts() } else { it.plain.clone() };
+        let evidence =
+            |it: &Column| if reads_amounts { it.with_amounts() } else { it.plain.clone() };
         let all = self.columns.iter().map(|column| (column, evidence(column)));
         let numeric: Vec<_> = all.filter(|(_, evidence)| evidence.is_numeric()).collect();
         let any = |shapes: &[Shape]| numeric.iter().any(|(_, it)| it.example(shapes).is_some());
@@ -319,12 +320,17 @@ impl Numbers {
         let spelling = |(column, evidence): &(&Column, Evidence)| {
             let notation =
                 self.notation(evidence, has_point, has_comma).map_err(|((row, text), doubt)| {
-                    Error::invalid(format!("{}: {} {doubt}", place(*row, column.index), quote(text)))
+                    Error::invalid(format!(
+                        "{}: {} {doubt}",
+                        place(*row, column.index),
+                        quote(text)
+                    ))
                 })?;
             let reads_amounts = reads_amounts && !column.keeps_signs;
             let currency = column.currency.clone().filter(|_| reads_amounts);
             // Larger amounts, with separators for their thousands, may follow the first rows.
-            let may_group = currency.is_some() && evidence.example(&[Shape::DoubtfulPoint]).is_none();
+            let may_group =
+                currency.is_some() && evidence.example(&[Shape::DoubtfulPoint]).is_none();
             let notation = notation.or(may_group.then_some(Notation::Point));
             Ok(Spelling { column: column.index, notation, reads_amounts, currency })
         };

@@ -8,7 +8,7 @@ use reprise_model::{Result, Version};
 use reprise_remote::{Address, broker};
 
 use super::{Moved, Report, SinkSettings, Watch, overtaken};
-use crate::service::{Changes, Feed, FeedRequest, Start, Topic, object};
+use crate::service::{Changes, Feed, FeedRequest, Start, Topic, is_reset, object};
 use crate::{Database, Value};
 
 /// A broker forgets an idle cursor after days, so the store keeps one too. Each is a commit.
@@ -28,8 +28,12 @@ pub fn run(
         Some((version, cursor)) if version >= noted.0 => (version, Start::Cursor(cursor)),
         _ => (noted.0, Start::After(noted.0)),
     };
-    let request =
-        FeedRequest { start, topic: Topic::Changelog(settings.of.clone()), consumer: None };
+    let request = FeedRequest {
+        start,
+        topic: Topic::Changelog(settings.of.clone()),
+        consumer: None,
+        holder: None,
+    };
     let (mut feed, mut moved) =
         (Feed::new(database, request)?, Moved { version: Version(version), ..Moved::default() });
     let (mut goes_on, mut uncommitted) = (true, 0);
@@ -39,10 +43,12 @@ pub fn run(
             pages.iter().filter_map(|page| Some((page.changes.as_ref()?, &page.cursor)))
         {
             let key = settings.key_among(&changes.columns)?;
-            changes
-                .rows
-                .iter()
-                .try_for_each(|row| topic.send(&message(changes, row, &key, &settings.of)))?;
+            for row in &changes.rows {
+                match is_reset(row) {
+                    true => topic.send_to_all(&message(changes, row, &[], &settings.of))?,
+                    false => topic.send(&message(changes, row, &key, &settings.of))?,
+                }
+            }
             uncommitted += changes.rows.len() as u64;
             reached = cursor.as_ref().map(|cursor| (changes.version, cursor));
         }

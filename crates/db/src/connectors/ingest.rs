@@ -32,7 +32,7 @@ pub fn run(
             quote(name)
         )));
     }
-    let mut total = reader.seek(&state.offsets, settings.start(&catalog)?)?;
+    let mut total = reader.seek(&state.offsets, &state.marks, settings.start(&catalog)?)?;
     let mut intake = Intake::new(database, state, settings, topic, Some(origin))?;
     let (mut parser, mut is_proven) = (settings.reader(topic, &catalog)?, state.is_proven);
     std::thread::scope(|scope| {

@@ -13,6 +13,7 @@ use reprise_store::{Append, LoadOptions, Outcome, Writer};
 
 use super::{Moved, Settings, SourceSettings, overtaken};
 use crate::Database;
+use crate::captured::{Input, Reconciled, Reconciler};
 use crate::writer::LOG_BYTES;
 
 /// More events than this go straight to Parquet, and not through the log.
@@ -118,7 +119,7 @@ impl<'a> Intake<'a> {
         &mut self,
         writer: &mut Writer,
         messages: &[Message],
-        Read { batch, unreadable }: Read,
+        Read { mut batch, unreadable }: Read,
         offsets: &Offsets,
     ) -> Result<Result<()>> {
         let name = &self.state.connector.name;
@@ -126,10 +127,16 @@ impl<'a> Intake<'a> {
         let is_ours =
             |current: &Arc<ConnectorState>| self.origin.is_none() || current.moved == self.expected;
         let current = current.filter(is_ours).ok_or_else(|| overtaken(self.state))?;
-        let mut stored = Stored::default();
-        stored
-            .errors
-            .extend(unreadable.into_iter().map(|(index, error)| (index, error.to_string())));
+        let mut reconciler = Reconciler::new(self.database.store.snapshot()?, Input::Messages);
+        let Reconciled { duplicates, bad_rows, warnings } =
+            match reconciler.apply(&mut batch, &mut |id| writer.content_of(id)) {
+                Err(error) if is_fault_of_events(&error) => return Ok(Err(error)),
+                reconciled => reconciled?,
+            };
+        let bad_rows = bad_rows.into_iter().map(|(index, error)| (index as usize, error));
+        let errors = unreadable.into_iter().chain(bad_rows);
+        let errors = errors.map(|(index, error)| (index, error.to_string())).collect();
+        let mut stored = Stored { appended: 0, duplicates, errors, warnings };
         let committed =
             self.check_room(&current, messages, &stored).and_then(|()| match batch.rows().len() {
                 0 => writer.change_connector(
@@ -200,7 +207,10 @@ impl<'a> Intake<'a> {
             Arc::new(DeadLetter { topic, message, error: error.clone() })
         };
         let retried = if self.origin.is_none() { messages } else { &[] };
+        let fresh = if self.origin.is_some() { messages } else { &[] };
+        let last: BTreeMap<i32, &Message> = fresh.iter().map(|it| (it.partition, it)).collect();
         Step {
+            marks: last.into_iter().map(|(partition, it)| (partition, it.mark())).collect(),
             origin: self.origin.clone().filter(|_| self.expected == self.state.moved),
             offsets: offsets.clone(),
             has_events: stored.appended + stored.duplicates > 0,
@@ -239,7 +249,7 @@ impl<'a> Intake<'a> {
             }
             self.step(messages, offsets, stored)
         })?;
-        stored.warnings = receipt.warnings;
+        stored.warnings.extend(receipt.warnings);
         Ok(receipt.version)
     }
 
@@ -260,11 +270,12 @@ impl<'a> Intake<'a> {
         };
         let (mut load, mut files) = writer.load(options)?;
         let admitted = load.admit(batch, false)?;
-        (stored.appended, stored.duplicates) = (admitted.appended, admitted.duplicates);
+        stored.appended += admitted.appended;
+        stored.duplicates += admitted.duplicates;
         stored.errors.extend(
             admitted.rejected.iter().map(|(index, error)| (*index as usize, error.to_string())),
         );
-        stored.warnings = load.warnings().to_vec();
+        stored.warnings.extend_from_slice(load.warnings());
         self.check_room(&current, messages, stored)?;
         for group in admitted.groups.into_iter().chain(load.flush()) {
             files.push(group.encode()?)?;

@@ -6,6 +6,7 @@ mod changelog;
 mod definitions;
 mod ingest;
 mod intake;
+mod letters;
 mod mirror;
 mod settings;
 mod supervisor;
@@ -19,6 +20,7 @@ use reprise_remote::Address;
 use serde::{Deserialize, Serialize};
 
 pub use self::definitions::Connect;
+pub use self::letters::letters_of;
 pub use self::settings::{Settings, SinkSettings, SourceSettings};
 pub use self::supervisor::Supervisor;
 use crate::Database;

@@ -9,7 +9,7 @@ use reprise_store::Catalog;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-const OF_SOURCES: [&str; 19] = [
+const OF_SOURCES: [&str; 20] = [
     "entity_type",
     "entity_id",
     "time",
@@ -26,6 +26,7 @@ const OF_SOURCES: [&str; 19] = [
     "date_order",
     "timezone",
     "repeated_time",
+    "key_format",
     "on_conflict",
     "start",
     "reset_offsets",
@@ -128,6 +129,7 @@ impl Settings {
         (mapping.time_format, mapping.date_order) = (one("time_format"), one("date_order"));
         mapping.timezone = one("timezone");
         mapping.repeated_time = one("repeated_time");
+        mapping.key_format = one("key_format");
         let corrects = is_second("on_conflict", ["reject", "correct"])?;
         let settings = SourceSettings {
             entity_type: one("entity_type"),
@@ -154,6 +156,7 @@ impl SourceSettings {
             store_zone: catalog.zone()?,
             schemas: catalog.schemas.clone(),
             compile: crate::import::compile,
+            concealer: &crate::import::any_concealer,
         })
     }
 

@@ -17,7 +17,7 @@ use std::thread;
 
 use crossbeam_channel::{Receiver, Sender};
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use reprise_connect::{BadRow, ChangeOrder, Chunks, Mapping, Parsed, Parser, RowTexts, TimeOrder};
+use reprise_connect::{BadRow, Chunks, Mapping, Parsed, Parser, RowTexts, TimeOrder};
 use reprise_model::batch::EventBatch;
 use reprise_model::content::Fingerprint;
 use reprise_model::{Error, ErrorKind, OnConflict, Result, Version};
@@ -25,10 +25,11 @@ use reprise_store::{Group, Load, LoadFiles, LoadOptions, PendingGroup, Writer};
 use serde::{Deserialize, Serialize};
 
 use self::open::Opened;
-pub use self::open::{check_mapping, compile};
+pub use self::open::{any_concealer, check_mapping, compile};
 use self::overlap::{Choice, Overlap};
 pub use self::preview::Preview;
 use crate::Database;
+use crate::captured::{Input, Reconciler};
 use crate::tasks::STACK_BYTES;
 
 /// One thread numbers all events, and more helpers than this would only wait for it.
@@ -99,8 +100,7 @@ impl Database {
         options: &ImportOptions,
         rejects: Option<&mut dyn Write>,
     ) -> Result<Imported> {
-        let Opened { source, choice, remembered } =
-            open::open(&self.store.snapshot()?, name, input, options)?;
+        let Opened { source, choice, remembered } = open::open(self, name, input, options)?;
         let mut load_options = LoadOptions {
             source: name.to_owned(),
             unit: Some(source.parser.unit),
@@ -123,11 +123,11 @@ impl Database {
             sorts: source.mapping.sort,
             needs_ids: options.on_conflict == OnConflict::Correct && !source.holds_changes,
             overlap: None,
-            refuses_overlap: choice.is_none(),
+            refuses_overlap: choice.is_none() && !source.holds_changes,
             first_rejection: None,
             fingerprint: Fingerprint::default(),
             rejects,
-            change_order: source.holds_changes.then(ChangeOrder::default),
+            reconciler: None,
             imported: Imported {
                 warnings: source.warnings,
                 preview: options.dry_run.then(Preview::default),
@@ -138,12 +138,20 @@ impl Database {
         };
         let parsed = parse_ahead(source.chunks, source.parser, import.rejects.is_none(), pool);
         self.write(|writer| {
-            if source.may_overlap {
-                import.overlap = Some(Overlap::new(self.store.snapshot()?));
+            let snapshot = self.store.snapshot()?;
+            if source.may_overlap || source.holds_unplaced_changes {
+                import.overlap = Some(Overlap::new(snapshot.clone()));
             }
             let mut parsed: Box<dyn Iterator<Item = Result<Parsed>>> = Box::new(parsed);
-            if choice == Some(Choice::Distinct) {
-                parsed = Box::new(import.survey_overlap(writer, &mut load_options, parsed)?);
+            // Beyond the lines of an earlier file, the rows' states tell which changes are repeats.
+            let may_repeat_changes =
+                source.holds_unplaced_changes && !snapshot.catalog().tables.is_empty();
+            if choice == Some(Choice::Distinct) || may_repeat_changes {
+                parsed = import.survey_overlap(writer, &mut load_options, parsed)?;
+            }
+            if source.holds_changes {
+                let known_through = load_options.distinct_after.unwrap_or_default();
+                import.reconciler = Some(Reconciler::new(snapshot, Input::File { known_through }));
             }
             if options.dry_run {
                 import.try_out(writer, load_options, parsed)
@@ -215,7 +223,7 @@ struct Import<'a, 'b> {
     fingerprint: Fingerprint,
     first_rejection: Option<String>,
     rejects: Option<&'b mut dyn Write>,
-    change_order: Option<ChangeOrder>,
+    reconciler: Option<Reconciler>,
     imported: Imported,
     pool: Arc<ThreadPool>,
     /// Where row groups go. A dry run has nowhere.
@@ -269,7 +277,7 @@ impl Import<'_, '_> {
         writer: &mut Writer,
         options: &mut LoadOptions,
         parsed: impl Iterator<Item = Result<Parsed>>,
-    ) -> Result<impl Iterator<Item = Result<Parsed>> + use<>> {
+    ) -> Result<Box<dyn Iterator<Item = Result<Parsed>>>> {
         let mut held = TimeOrder::as_given();
         let mut trial =
             writer.trial_load(LoadOptions { on_conflict: OnConflict::Reject, ..options.clone() });
@@ -284,9 +292,14 @@ impl Import<'_, '_> {
             self.fingerprint = overlap.fingerprint;
         }
         self.sorts = false;
-        Ok(held.finish()?.map(|held| {
-            held.map(|(batch, texts)| Parsed { batch, texts, bad_rows: Vec::new(), warnings: Vec::new() })
-        }))
+        Ok(Box::new(held.finish()?.map(|held| {
+            held.map(|(batch, texts)| Parsed {
+                batch,
+                texts,
+                bad_rows: Vec::new(),
+                warnings: Vec::new(),
+            })
+        })))
     }
 
     /// Deals with the bad rows, and hands `take` the others in the order in which they are stored.
@@ -311,7 +324,6 @@ impl Import<'_, '_> {
                     self.name
                 )));
             }
-            self.change_order.iter_mut().for_each(|order| order.check(&batch));
             self.overlap.iter_mut().for_each(|overlap| overlap.see(&batch));
             if self.sorts {
                 let may_overlap = self.overlap.as_ref().is_some_and(|it| it.fingerprint.rows > 0);
@@ -353,11 +365,16 @@ impl Import<'_, '_> {
         }
         self.encode(load.flush())?;
         self.imported.warnings.extend_from_slice(load.warnings());
-        self.imported.warnings.extend(self.change_order.take().and_then(|order| order.warning));
         Ok(())
     }
 
-    fn admit(&mut self, load: &mut Load<'_>, batch: EventBatch, texts: &RowTexts) -> Result<()> {
+    fn admit(
+        &mut self,
+        load: &mut Load<'_>,
+        mut batch: EventBatch,
+        texts: &RowTexts,
+    ) -> Result<()> {
+        self.reconcile(load, &mut batch, texts)?;
         self.imported.preview.iter_mut().for_each(|preview| preview.add_events(&batch));
         let admitted = load.admit(batch, self.encoded.is_some()).map_err(|error| match error.kind() {
             ErrorKind::Conflict => Error::new(ErrorKind::Conflict, format!("{error}. Choose --on-conflict correct to supersede it, or reject to keep it")),
@@ -368,6 +385,26 @@ impl Import<'_, '_> {
         self.imported.duplicates += admitted.duplicates;
         admitted.rejected.iter().try_for_each(|(line, error)| self.reject(*line, error, texts))?;
         self.encode(admitted.groups)
+    }
+
+    fn reconcile(
+        &mut self,
+        load: &mut Load<'_>,
+        batch: &mut EventBatch,
+        texts: &RowTexts,
+    ) -> Result<()> {
+        let Some(reconciler) = &mut self.reconciler else { return Ok(()) };
+        let reconciled = reconciler.apply(batch, &mut |id| load.content_of(id))?;
+        self.imported.duplicates += reconciled.duplicates;
+        self.imported.warnings.extend(reconciled.warnings);
+        for (line, error) in reconciled.bad_rows {
+            let error = error.at(format!("{}, {} {line}", self.name, self.unit));
+            if self.rejects.is_none() {
+                return Err(error);
+            }
+            self.reject(line, &error, texts)?;
+        }
+        Ok(())
     }
 
     fn encode(&self, groups: Vec<PendingGroup>) -> Result<()> {

@@ -3,14 +3,16 @@
 use std::io::Read;
 use std::sync::Arc;
 
-use reprise_connect::{Expression, Mapping, Request, Source};
+use reprise_connect::{Conceal, Expression, Mapping, Request, Source};
 use reprise_model::fields::Kind;
 use reprise_model::{Error, Result, Zone};
 use reprise_query::RowExpression;
-use reprise_store::{Snapshot, Table};
+use reprise_replay::Concealer;
+use reprise_store::Table;
 
 use super::ImportOptions;
 use super::overlap::Choice;
+use crate::Database;
 
 pub struct Opened {
     pub source: Source,
@@ -21,11 +23,17 @@ pub struct Opened {
 }
 
 pub fn open(
-    snapshot: &Snapshot,
+    database: &Database,
     name: &str,
     input: Box<dyn Read + Send>,
     options: &ImportOptions,
 ) -> Result<Opened> {
+    let snapshot = database.store.snapshot()?;
+    // A dry run must not commit a key.
+    let concealer = || match options.dry_run && snapshot.catalog().secret_key.is_none() {
+        true => any_concealer(),
+        false => Ok(Box::new(Placeholders(Concealer::new(&database.secret_key()?, &[]))) as _),
+    };
     let find = |given: Option<&str>| snapshot.table(given?).ok();
     let known = find(options.entity_type.as_deref());
     let definition = known.map(|(_, table)| table.definition()).unwrap_or_default();
@@ -39,11 +47,14 @@ pub fn open(
         store_zone: snapshot.catalog().zone()?,
         schemas: snapshot.catalog().schemas.clone(),
         compile,
+        concealer: &concealer,
     };
     let source = Source::open(input, request)?;
     let given = options.mapping.overlap.clone();
     if given.is_some() && !source.may_overlap {
-        return Err(Error::invalid("--overlap is for rows without ids, and these have them").at(name));
+        return Err(
+            Error::invalid("--overlap is for rows without ids, and these have them").at(name)
+        );
     }
     let earlier = last_mapping(find(source.entity_type.as_deref()))?.unwrap_or_default();
     let is_remembered = source.is_mapped || given.is_some();
@@ -78,8 +89,40 @@ pub fn check_mapping(
         store_zone: Zone::UTC,
         schemas: Default::default(),
         compile,
+        concealer: &any_concealer,
     };
     Source::open(input, request).map(drop)
+}
+
+struct Placeholders(Concealer);
+
+impl Conceal for Placeholders {
+    fn learn(&mut self, call: &str) -> Result<()> {
+        self.0.learn(call)
+    }
+
+    fn conceal(&self, call: &str) -> Result<String> {
+        self.0.conceal(call)
+    }
+
+    fn digest(&self, call: &str) -> [u8; 32] {
+        self.0.digest(call)
+    }
+}
+
+/// For reading that stores no call, so that any key will do.
+pub fn any_concealer() -> Result<Box<dyn Conceal>> {
+    Ok(Box::new(Placeholders(Concealer::new("", &[]))))
+}
+
+impl Database {
+    /// The key of the store's placeholders.
+    pub(crate) fn secret_key(&self) -> Result<String> {
+        match self.store.snapshot()?.catalog().secret_key.clone() {
+            Some(key) => Ok(key),
+            None => self.write(|writer| writer.secret_key()),
+        }
+    }
 }
 
 struct Sql(RowExpression);

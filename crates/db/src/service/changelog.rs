@@ -1,12 +1,17 @@
 //! Following a view's changelog, by querying it for each new stretch of commits.
+//!
+//! An erasure changes the past, so no delete can describe it: the rows to be deleted are gone. A
+//! follower from before it gets a *reset* instead, and then all rows that the view has now.
 
-use reprise_model::names::quote;
+use reprise_model::names::{self, quote};
 use reprise_model::{Error, Result, Version};
-use reprise_store::Snapshot;
+use reprise_store::{Catalog, Snapshot};
 
 use super::feed::{Changes, Page, Start};
 use super::next_page;
 use crate::{Cursor, Database, QueryOptions, Rows, Value};
+
+const RESET: &str = "reset";
 
 pub struct Changelog {
     database: Database,
@@ -100,6 +105,19 @@ impl Changelog {
         if after == through {
             return Ok(None);
         }
+        let starts_anew =
+            after > Version(0) && is_erased_since(snapshot.catalog(), &self.view, after);
+        if starts_anew {
+            let view = self.view.replace('"', "\"\"");
+            let mut rows = self.database.query(&format!(
+                "SELECT *, 'insert' AS _change_type, CAST({through} AS bigint) AS _commit_version \
+                 FROM \"{view}\" VERSION AS OF {through}"
+            ))?;
+            let mut reset = vec![Value::Null; rows.columns().len() - 2];
+            reset.extend([Value::Text(RESET.to_owned()), Value::Integer(through.0)]);
+            let next = [vec![reset], next_page(&mut rows)?].concat();
+            return Ok(Some(Stretch { snapshot, next, rows }));
+        }
         let parameters = vec![
             Value::Text(self.view.clone()),
             Value::Integer(after.0),
@@ -109,4 +127,33 @@ impl Changelog {
         let mut rows = self.database.query_with("SELECT * FROM changelog($1, $2, $3)", &options)?;
         Ok(Some(Stretch { snapshot, next: next_page(&mut rows)?, rows }))
     }
+}
+
+/// Whether a row of a changelog says that all before it are to be dropped.
+pub fn is_reset(row: &[Value]) -> bool {
+    matches!(row, [.., Value::Text(change), _] if change == RESET)
+}
+
+/// Whether an erasure after a version may have taken events that the view had read by then. It goes
+/// by the names in the view's SQL, so it errs towards yes.
+fn is_erased_since(catalog: &Catalog, view: &str, after: Version) -> bool {
+    let erased = catalog.tables.iter().filter(|(_, table)| table.last_erasure() > after);
+    let mut changed: Vec<String> = erased.map(|(name, _)| name.to_lowercase()).collect();
+    if changed.is_empty() {
+        return false;
+    }
+    changed.push("events".to_owned());
+    let mut others: Vec<_> = catalog.views().collect();
+    let reads = |name: &str, changed: &[String]| {
+        let mut definitions =
+            [after, catalog.version].into_iter().filter_map(|at| catalog.view_at(name, at));
+        definitions.any(|(_, definition)| {
+            let sql = definition.query.to_lowercase().replace("\"\"", "\"");
+            changed.iter().any(|table| names::mentions(sql.as_bytes(), table))
+        })
+    };
+    while let Some(index) = others.iter().position(|other| reads(&other.name, &changed)) {
+        changed.push(others.swap_remove(index).name.to_lowercase());
+    }
+    reads(view, &changed)
 }

@@ -2,7 +2,7 @@
 //! folders and servers. Both ends must be of one release.
 
 use reprise_inspect::{Audit, Question};
-use reprise_model::{Error, ErrorKind, Result, Zone};
+use reprise_model::{Error, ErrorKind, OnConflict, Result, Zone};
 use reprise_replay::{DiffSpec, PlanRequest};
 use serde::{Deserialize, Serialize};
 
@@ -77,6 +77,8 @@ pub enum Request {
     Backup {
         present: Vec<(String, u64)>,
     },
+    /// The key with which a recorder makes the placeholders of credentials.
+    SecretKey,
     Status,
 }
 
@@ -97,6 +99,8 @@ pub enum Reply {
     Bytes(Vec<u8>),
     /// A label such as `hint`, and a message for the user.
     Note(String, String),
+    /// The command has done its work, and something is amiss that the user must not overlook.
+    Problem(String),
     Waiting,
     Progress {
         view: Option<String>,
@@ -115,6 +119,8 @@ pub enum Reply {
 pub enum Scope {
     Read,
     Append,
+    /// Voiding and correcting, which change what is already stored.
+    Correct,
     Admin,
 }
 
@@ -134,6 +140,15 @@ impl Request {
         }
     }
 
+    pub(super) fn sets_archive(&self) -> bool {
+        matches!(self, Self::Sql { text, .. } if Script::parse(text).is_ok_and(|it| it.sets_archive()))
+    }
+
+    /// Whether it also needs [`Scope::Correct`].
+    pub fn corrects(&self) -> bool {
+        matches!(self, Self::Import { options, .. } if options.on_conflict == OnConflict::Correct)
+    }
+
     /// What `system.queries` shows of a request that is a query.
     pub fn description(&self) -> Option<String> {
         Some(match self {
@@ -151,7 +166,8 @@ impl Request {
     pub fn scope(&self) -> Result<Scope> {
         Ok(match self {
             Self::Sql { text, .. } => Scope::of_script(&Script::parse(text)?),
-            Self::Import { .. } | Self::Void { .. } => Scope::Append,
+            Self::Import { .. } | Self::SecretKey => Scope::Append,
+            Self::Void { .. } => Scope::Correct,
             Self::AddSchema
             | Self::Erase { .. }
             | Self::SteerRun { .. }

@@ -40,10 +40,14 @@ pub fn execute(
     }
     // A server tidies up by itself.
     let may_tidy = !database.is_served() && request.may_commit();
+    let sets_archive = request.sets_archive();
     let done = observed.answer(request, input, &replies);
     let tidy = || observed.finish_erasure().and_then(|_| ship(&observed, false));
-    if let Some(Err(error)) = (may_tidy && done.is_ok()).then(tidy) {
-        replies.0(Reply::Note("warning".to_owned(), error.to_string()));
+    if let Some(Err(error)) = ((may_tidy || sets_archive) && done.is_ok()).then(tidy) {
+        replies.0(match sets_archive {
+            true => Reply::Problem(format!("{error}. `reprise maintain` tries again")),
+            false => Reply::Note("warning".to_owned(), error.to_string()),
+        });
     }
     replies.0(
         done.map_or_else(|error| Reply::Failed(error.kind(), error.to_string()), Reply::Done),
@@ -130,6 +134,7 @@ impl Database {
             Request::Backup { present } => {
                 result(self.send_files(&present.into_iter().collect(), replies)?)
             }
+            Request::SecretKey => result(self.secret_key()?),
             Request::Status => result((Status::of(self)?, self.refresh_views()?)),
         }
     }

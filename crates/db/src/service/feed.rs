@@ -22,6 +22,46 @@ pub struct FeedRequest {
     pub start: Start,
     pub topic: Topic,
     pub consumer: Option<Membership>,
+    /// A server fills this in, and a client cannot.
+    #[serde(skip)]
+    pub holder: Option<Holder>,
+}
+
+/// Whoever has sent a request with one of a server's tokens.
+#[derive(Clone, Debug)]
+pub struct Holder {
+    /// The token's name.
+    pub name: String,
+    pub is_admin: bool,
+}
+
+impl Holder {
+    /// Fails if a consumer is another token's. One that is nobody's becomes this token's.
+    pub fn check(holder: Option<&Self>, database: &Database, consumer: &str) -> Result<()> {
+        let Some(holder) = holder.filter(|holder| !holder.is_admin) else { return Ok(()) };
+        let mut known = database.store.snapshot()?.catalog().consumer(consumer)?.clone();
+        if known.owner.is_none() {
+            known = database.write(|writer| {
+                let Consumer { topic, cursor, .. } =
+                    (**writer.catalog().consumer(consumer)?).clone();
+                let owner = Some(holder.name.clone());
+                writer.step_consumer(
+                    consumer,
+                    ConsumerStep { owner, ..ConsumerStep::to(topic, cursor) },
+                )?;
+                writer.catalog().consumer(consumer).cloned()
+            })?;
+        }
+        if known.owner.as_ref() != Some(&holder.name) {
+            let message = format!(
+                "the consumer {} belongs to another token than {}. Choose another name",
+                quote(consumer),
+                quote(&holder.name)
+            );
+            return Err(Error::new(ErrorKind::Forbidden, message));
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -101,7 +141,13 @@ impl Database {
         })
     }
 
-    fn named_source(&self, topic: Topic, start: &Start, membership: Membership) -> Result<Source> {
+    fn named_source(
+        &self,
+        topic: Topic,
+        start: &Start,
+        membership: Membership,
+        holder: Option<&Holder>,
+    ) -> Result<Source> {
         let name = &membership.name;
         let known = self.store.snapshot()?.catalog().consumers.get(name).cloned();
         if matches!(known.as_ref().map_or(&topic, |known| &known.topic), Topic::Changelog(_))
@@ -113,9 +159,10 @@ impl Database {
         }
         let is_new = known.is_none();
         let consumer = known.map_or_else(
-            || self.create_consumer(name, &topic, start),
+            || self.create_consumer(name, &topic, start, holder),
             |known| Ok((*known).clone()),
         )?;
+        Holder::check(holder, self, name)?;
         if topic != consumer.topic && topic != Topic::Events(EventFilter::default()) {
             return Err(Error::new(
                 ErrorKind::Conflict,
@@ -136,7 +183,13 @@ impl Database {
         }
     }
 
-    fn create_consumer(&self, name: &str, topic: &Topic, start: &Start) -> Result<Consumer> {
+    fn create_consumer(
+        &self,
+        name: &str,
+        topic: &Topic,
+        start: &Start,
+        holder: Option<&Holder>,
+    ) -> Result<Consumer> {
         let cursor = match self.source(topic.clone(), start)? {
             Source::Events(subscription) => subscription.cursor().position().0,
             Source::Changelog(changelog) => changelog.delivered().0,
@@ -144,7 +197,11 @@ impl Database {
         };
         self.write(|writer| {
             if writer.catalog().consumer(name).is_err() {
-                writer.step_consumer(name, ConsumerStep::to(topic.clone(), cursor))?;
+                let owner = holder.map(|holder| holder.name.clone());
+                writer.step_consumer(
+                    name,
+                    ConsumerStep { owner, ..ConsumerStep::to(topic.clone(), cursor) },
+                )?;
             }
             writer.catalog().consumer(name).map(|consumer| (**consumer).clone())
         })
@@ -190,10 +247,12 @@ pub fn acknowledge(
 
 impl Feed {
     pub fn new(database: &Database, request: FeedRequest) -> Result<Self> {
-        let FeedRequest { start, topic, consumer } = request;
+        let FeedRequest { start, topic, consumer, holder } = request;
         let source = match consumer {
             None => database.source(topic, &start)?,
-            Some(membership) => database.named_source(topic, &start, membership)?,
+            Some(membership) => {
+                database.named_source(topic, &start, membership, holder.as_ref())?
+            }
         };
         Ok(Self { source, told: None })
     }

@@ -62,11 +62,17 @@ pub trait Internals {
     /// The given zone, or else the store's.
     fn zone_or(&self, given: Option<Zone>) -> Result<Zone>;
 
-    /// The same store, with queries that the workers at these addresses share.
-    fn with_workers(self, addresses: &[String], token: &str) -> Result<Database>;
+    /// The same store, with queries that the workers at these addresses share. `authority` is the
+    /// PEM certificate that theirs are signed with, if it is not the system's.
+    fn with_workers(
+        self,
+        addresses: &[String],
+        token: &str,
+        authority: Option<String>,
+    ) -> Result<Database>;
 
     /// The service of the worker at `url`, with so many bytes for its queries. It checks no token.
-    fn worker_routes(&self, url: &str, memory: u64) -> Result<Routes>;
+    fn worker_routes(&self, url: &str, memory: u64, authority: Option<String>) -> Result<Routes>;
 }
 
 impl Internals for Database {
@@ -148,11 +154,16 @@ impl Internals for Database {
         given.map_or_else(|| self.timezone(), Ok)
     }
 
-    fn with_workers(self, addresses: &[String], token: &str) -> Result<Self> {
-        Ok(Self { workers: Some(Arc::new(Workers::new(addresses, token)?)), ..self })
+    fn with_workers(
+        self,
+        addresses: &[String],
+        token: &str,
+        authority: Option<String>,
+    ) -> Result<Self> {
+        Ok(Self { workers: Some(Arc::new(Workers::new(addresses, token, authority)?)), ..self })
     }
 
-    fn worker_routes(&self, url: &str, memory: u64) -> Result<Routes> {
-        workers::routes(self.store.clone(), url, memory)
+    fn worker_routes(&self, url: &str, memory: u64, authority: Option<String>) -> Result<Routes> {
+        workers::routes(self.store.clone(), url, memory, authority)
     }
 }

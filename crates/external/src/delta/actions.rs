@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use reprise_remote::Objects;
 use serde::Deserialize;
 
 use super::deletions::DeletionVector;
@@ -50,7 +51,9 @@ struct Remove {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
-    pub schema_string: String,
+    /// A writer may make a table first, and give it its columns later.
+    #[serde(default)]
+    pub schema_string: Option<String>,
     #[serde(default)]
     pub partition_columns: Vec<String>,
     #[serde(default)]
@@ -91,11 +94,11 @@ pub struct State {
 }
 
 impl State {
-    pub fn apply(&mut self, action: Action) {
-        // Writers differ in which characters they escape.
+    pub fn apply(&mut self, objects: &Objects, action: Action) {
+        // Writers differ in which characters they escape, and in whether a path is whole.
         let key = |path: &str, vector: &Option<DeletionVector>| {
-            let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned();
-            (path, vector.as_ref().map(DeletionVector::id))
+            let name = super::name(objects, path).unwrap_or_else(|_| path.to_owned());
+            (name, vector.as_ref().map(DeletionVector::id))
         };
         if let Some(Remove { path, deletion_vector }) = &action.remove {
             self.files.remove(&key(path, deletion_vector));

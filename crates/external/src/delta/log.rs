@@ -33,6 +33,8 @@ impl<'a> Log<'a> {
             let Ok(version) = parts[0].parse::<u64>() else { continue };
             match parts[1..] {
                 ["json"] => drop(commits.insert(version, object)),
+                // A writer that died has left an empty checkpoint.
+                _ if object.size == 0 => {}
                 ["checkpoint", "parquet"] | ["checkpoint", _, "json" | "parquet"] => {
                     drop(checkpoints.insert(version, vec![object.name]))
                 }
@@ -112,7 +114,7 @@ impl<'a> Log<'a> {
             for action in try_join_all(reads).await?.into_iter().flatten() {
                 let own_name = action.sidecar.as_ref().and_then(|it| it.path.rsplit('/').next());
                 sidecars.extend(own_name.map(|name| format!("{FOLDER}/_sidecars/{name}")));
-                state.apply(action);
+                state.apply(self.objects, action);
             }
         }
         Ok(sidecars)

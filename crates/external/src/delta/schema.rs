@@ -1,13 +1,14 @@
 //! A Delta table's schema, which is Spark's JSON.
 
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use reprise_model::{Error, Result};
 use serde_json::Value;
 
 use crate::conform::UTC;
 use crate::unsupported;
 
-/// If it `is_mapped`, with the names that the files use.
+/// If it `is_mapped`, with the names and the ids that the files use.
 pub fn fields(json: &str, is_mapped: bool) -> Result<Fields> {
     let schema = serde_json::from_str(json).map_err(|why| Error::invalid(why).at("its schema"))?;
     members(&schema, is_mapped)
@@ -18,7 +19,10 @@ fn members(of: &Value, is_mapped: bool) -> Result<Fields> {
         let physical = field["metadata"]["delta.columnMapping.physicalName"].as_str();
         let name = physical.filter(|_| is_mapped).or(field["name"].as_str());
         let name = name.ok_or_else(|| Error::invalid("a column of its schema has no name"))?;
-        Ok(Field::new(name, data_type(&field["type"], is_mapped)?, true))
+        let id = field["metadata"]["delta.columnMapping.id"].as_i64().filter(|_| is_mapped);
+        let metadata = id.map(|id| (PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string()));
+        let member = Field::new(name, data_type(&field["type"], is_mapped)?, true);
+        Ok(member.with_metadata(metadata.into_iter().collect()))
     };
     of["fields"].as_array().into_iter().flatten().map(member).collect()
 }
@@ -33,6 +37,7 @@ fn data_type(of: &Value, is_mapped: bool) -> Result<DataType> {
             let pair = vec![Field::new("key", key, false), Field::new("value", value, true)];
             DataType::Map(Field::new_struct("entries", pair, false).into(), false)
         }
+        "udt" => inner("sqlType")?,
         "boolean" => DataType::Boolean,
         "byte" => DataType::Int8,
         "short" => DataType::Int16,

@@ -1,120 +1,177 @@
-//! Hudi's copy-on-write tables: each commit writes new versions of some file groups.
+//! Hudi's tables. Each commit writes new base files for some file groups, or in a merge-on-read
+//! table adds logs to them.
 
+mod avro;
+mod clock;
 mod files;
+mod log;
+mod merge;
+mod properties;
 mod timeline;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::Fields;
-use chrono::DateTime;
-use futures::{StreamExt, TryFutureExt};
-use reprise_model::names::quote;
-use reprise_model::{BusinessTime, Error, ErrorKind, Result, Zone};
-use reprise_remote::Objects;
+use arrow::datatypes::{DataType, Field, Fields};
+use futures::{StreamExt, TryFutureExt, stream};
+use reprise_model::{Error, Result, Zone};
+use reprise_remote::{Object, Objects};
 
+use self::clock::Clock;
+use self::files::Slice;
+use self::merge::{Merge, Rules};
+use self::properties::Properties;
 use self::timeline::{Timeline, is_instant};
-use crate::data_file::DataFile;
 use crate::table::{Batches, Part};
 use crate::{AsOf, Bounds, Table, unsupported};
 
-const PROPERTIES: &str = ".hoodie/hoodie.properties";
 const COMMIT_TIME: &str = "_hoodie_commit_time";
-const VERSIONS: std::ops::RangeInclusive<u32> = 3..=9;
-/// A property's only value that can be read, and what any other means.
-const REQUIRED: [(&str, &str, &str); 5] = [
-    ("hoodie.table.type", "COPY_ON_WRITE", "merge on read"),
-    ("hoodie.table.base.file.format", "PARQUET", "files other than Parquet"),
-    ("hoodie.table.multiple.base.file.formats.enable", "false", "files other than Parquet"),
-    ("hoodie.datasource.write.drop.partition.columns", "false", "dropped partition columns"),
-    ("hoodie.bootstrap.base.path", "", "bootstrapped files"),
+const META_FIELDS: [&str; 5] = [
+    COMMIT_TIME,
+    "_hoodie_commit_seqno",
+    "_hoodie_record_key",
+    "_hoodie_partition_path",
+    "_hoodie_file_name",
 ];
 
-pub async fn open(objects: Objects, bounds: &Bounds, zone: &Zone) -> Result<Table> {
-    let properties = properties(&objects).await?;
-    let is = |name: &str, value: &str| {
-        properties.get(name).is_some_and(|it| it.eq_ignore_ascii_case(value))
-    };
+/// Times are read in `zone`. `timeline_zone` is what the user has said of the table's writer.
+pub async fn open(
+    objects: Objects,
+    bounds: &Bounds,
+    zone: &Zone,
+    timeline_zone: Option<&Zone>,
+) -> Result<Table> {
+    let properties = Properties::read(&objects).await?;
     // The timeline first, so that all files of its commits are in the list.
     let of_hudi = objects.list(".hoodie").await?;
     if of_hudi.iter().any(|object| object.name.starts_with(".hoodie/.schema/")) {
         return Err(unsupported("schema on read"));
-    } else if bounds.changes_after.is_some() && is("hoodie.populate.meta.fields", "false") {
+    } else if bounds.changes_after.is_some() && !properties.has_meta_fields() {
         return Err(Error::invalid("its rows have no commit time, which FOR CHANGES AFTER needs"));
     }
     let timeline = Timeline::read(&objects, &of_hudi).await?;
-    let clock = if is("hoodie.table.timeline.timezone", "UTC") { Zone::UTC } else { zone.clone() };
+    let says_utc = properties.is("hoodie.table.timeline.timezone", "UTC");
+    let clock = Clock {
+        zone: timeline_zone.cloned().or(says_utc.then_some(Zone::UTC)),
+        timeline: &timeline,
+    };
     let end = match &bounds.as_of {
         None => None,
-        Some(AsOf::Time(time)) => Some(instant_of(*time, &clock)),
+        Some(AsOf::Time(time)) => Some(clock.instant_of(*time)?),
         Some(AsOf::Version(instant)) => Some(timeline.check(instant)?.to_owned()),
     };
     let after = bounds.changes_after.as_deref().map(|text| match is_instant(text) {
         true => Ok(text.to_owned()),
-        false => zone.read(text).map(|time| instant_of(time, &clock)),
+        false => clock.instant_among_rows(zone.read(text)?, of_hudi.iter().any(is_of_archive)),
     });
     let after = after.transpose().map_err(|error| error.at("FOR CHANGES AFTER"))?;
-    let files = files::as_of(&objects, &timeline, &objects.list("").await?, end.as_deref())?;
-    // Each commit writes its files with the whole schema.
-    let newest = files.iter().max_by_key(|(instant, _)| instant);
-    let newest = newest
-        .ok_or_else(|| Error::not_found("it has no files by then, so its columns are not known"))?;
-    let fields = newest.1.open().await?.schema().fields().clone();
-    let parts = (files.into_iter())
-        .filter(|(instant, _)| after.as_ref().is_none_or(|after| instant > after))
-        .map(|(_, file)| Arc::new(File { file, after: after.clone() }) as Arc<dyn Part>);
+    let mut slices = files::as_of(&objects, &timeline, &objects.list("").await?, end.as_deref())?;
+    let fields = columns(&timeline, end.as_deref(), &properties, &slices).await?;
+    let is_newer =
+        |(instant, _): &(String, _)| after.as_deref().is_none_or(|after| instant.as_str() > after);
+    slices.retain(|slice| !slice.logs.is_empty() || slice.base.as_ref().is_some_and(is_newer));
+    let has_logs = slices.iter().any(|slice| !slice.logs.is_empty());
+    let rules = has_logs.then(|| properties.rules(&fields)).transpose()?;
+    let reading = Arc::new(Reading { timeline, end, after, rules });
+    let parts =
+        slices.into_iter().map(|slice| Arc::new(Group { slice, reading: reading.clone() }) as _);
     Ok(Table::new(fields.clone(), fields, parts.collect()))
 }
 
-async fn properties(objects: &Objects) -> Result<HashMap<String, String>> {
-    let bytes = objects.read(PROPERTIES).await.map_err(|error| match error.kind() {
-        ErrorKind::NotFound => error.at("it is not a Hudi table"),
-        _ => error,
-    })?;
-    let properties: HashMap<String, String> = String::from_utf8_lossy(&bytes)
-        .lines()
-        .filter_map(|line| line.split_once('='))
-        .map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()))
-        .collect();
-    let version = properties.get("hoodie.table.version").map_or("0", String::as_str);
-    if !version.parse().is_ok_and(|version| VERSIONS.contains(&version)) {
-        return Err(unsupported(format!("Hudi's table version {}", quote(version))));
-    }
-    let differs = |name: &str, value: &str| {
-        properties.get(name).is_some_and(|it| !it.eq_ignore_ascii_case(value))
-    };
-    match REQUIRED.iter().find(|(name, value, _)| differs(name, value)) {
-        Some((.., feature)) => Err(unsupported(feature)),
-        None => Ok(properties),
-    }
+fn is_of_archive(object: &Object) -> bool {
+    [".hoodie/archived/", ".hoodie/timeline/history/"].iter().any(|it| object.name.starts_with(it))
 }
 
-fn instant_of(time: BusinessTime, zone: &Zone) -> String {
-    let wall_clock = DateTime::from_timestamp_micros(zone.wall_clock(time.micros()));
-    wall_clock.unwrap_or_default().format("%Y%m%d%H%M%S%3f").to_string()
+/// They are those of the last commit that names any, or else those of the newest base file.
+async fn columns(
+    timeline: &Timeline,
+    end: Option<&str>,
+    properties: &Properties,
+    slices: &[Slice],
+) -> Result<Fields> {
+    let commits = timeline
+        .commits
+        .iter()
+        .filter(|(instant, _)| end.is_none_or(|end| instant.as_str() <= end));
+    if let Some(schema) = commits.rev().find_map(|(_, commit)| commit.schema()) {
+        let (_, own) = avro::parse(schema)?;
+        let meta = META_FIELDS
+            .iter()
+            .filter(|name| properties.has_meta_fields() && own.find(name).is_none());
+        let meta = meta.map(|name| Arc::new(Field::new(*name, DataType::Utf8, true)));
+        return Ok(meta.chain(own.iter().cloned()).collect());
+    }
+    let newest =
+        slices.iter().filter_map(|slice| slice.base.as_ref()).max_by_key(|(instant, _)| instant);
+    let (_, newest) = newest
+        .ok_or_else(|| Error::not_found("it has no files by then, so its columns are not known"))?;
+    Ok(newest.open().await?.schema().fields().clone())
 }
 
-struct File {
-    file: DataFile,
+/// What all groups of one query share.
+struct Reading {
+    timeline: Timeline,
+    end: Option<String>,
     after: Option<String>,
+    rules: Option<Rules>,
 }
 
-impl Part for File {
+struct Group {
+    slice: Slice,
+    reading: Arc<Reading>,
+}
+
+impl Part for Group {
     fn read(self: Arc<Self>, columns: Fields) -> Batches {
         let opening = async move {
+            let reading = self.reading.clone();
             let is_wanted = |name: &str| {
-                columns.find(name).is_some() || (self.after.is_some() && name == COMMIT_TIME)
+                columns.find(name).is_some() || (reading.after.is_some() && name == COMMIT_TIME)
             };
-            let builder = self.file.open_columns(is_wanted).await?;
-            Ok(self.file.batches(builder)?.map(move |rows| self.changed(rows?)))
+            let rows = match reading.rules.as_ref().filter(|_| !self.slice.logs.is_empty()) {
+                Some(rules) => self.merged(rules, is_wanted).await?,
+                None => self.base(is_wanted).await?,
+            };
+            Ok(rows.map(move |rows| reading.changed(rows?)))
         };
         opening.try_flatten_stream().boxed()
     }
 }
 
-impl File {
+impl Group {
+    async fn base(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Batches> {
+        match &self.slice.base {
+            Some((_, file)) => file.batches(file.open_columns(is_wanted).await?),
+            None => Ok(stream::empty().boxed()),
+        }
+    }
+
+    async fn merged(&self, rules: &Rules, is_wanted: impl Fn(&str) -> bool) -> Result<Batches> {
+        let (schema, mut blocks) = (rules.schema(is_wanted), Vec::new());
+        for file in &self.slice.logs {
+            log::read(file.objects.read(&file.name).await?, &mut blocks);
+        }
+        let is_needed = |name: &str| schema.fields().find(name).is_some();
+        let mut merge = Merge::new(rules, schema.clone());
+        for block in blocks.into_iter().filter(|block| self.reading.has(block.instant())) {
+            merge.add(block.content(&|name| is_needed(name) || Rules::marks_deletes(name))?)?;
+        }
+        // The rows that only the logs have follow the last of the base file.
+        let base = self.base(is_needed).await?.map(Some).chain(stream::iter([None]));
+        let merged = base.map(move |rows| match rows {
+            Some(rows) => merge.over_base(&rows?),
+            None => merge.rest(),
+        });
+        Ok(merged.boxed())
+    }
+}
+
+impl Reading {
+    fn has(&self, instant: &str) -> bool {
+        self.timeline.has_finished(instant) && self.end.as_deref().is_none_or(|end| instant <= end)
+    }
+
     fn changed(&self, rows: RecordBatch) -> Result<RecordBatch> {
         let Some(after) = &self.after else { return Ok(rows) };
         let times = rows.column_by_name(COMMIT_TIME).and_then(|times| times.as_string_opt::<i32>());

@@ -10,6 +10,9 @@ use serde::Deserialize;
 
 use crate::damaged;
 
+/// The actions that write files, also by the names that they have until they finish.
+const WRITING: [&str; 5] = ["commit", "deltacommit", "replacecommit", "clustering", "compaction"];
+
 /// A partition's path, and a file's id.
 pub type Group = (String, String);
 
@@ -24,6 +27,10 @@ pub struct Timeline {
 pub struct Commit {
     partition_to_write_stats: Option<HashMap<String, Vec<Write>>>,
     partition_to_replace_file_ids: Option<HashMap<String, Vec<String>>>,
+    extra_metadata: Option<HashMap<String, Option<String>>>,
+    /// When it finished. Only tables of version 8 and later say.
+    #[serde(skip)]
+    pub finished: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -62,6 +69,12 @@ impl Commit {
         Ok(serde_json::from_value(record.try_into()?)?)
     }
 
+    /// The Avro schema that it wrote with. A commit that only deletes may have none.
+    pub fn schema(&self) -> Option<&str> {
+        let schema = self.extra_metadata.as_ref()?.get("schema")?.as_deref();
+        schema.filter(|schema| schema.contains("\"fields\""))
+    }
+
     pub fn written(&self) -> impl Iterator<Item = (Group, &Write)> {
         self.partition_to_write_stats.iter().flatten().flat_map(|(partition, writes)| {
             let of_files = writes.iter().filter(|write| write.path.is_some());
@@ -89,7 +102,7 @@ fn start(files: &[Object]) -> &str {
         let is_meant = |action: &str| actions.iter().any(|meant| action.starts_with(meant));
         listed.filter(|(_, action)| is_meant(action)).map(|(instant, _)| instant).collect()
     };
-    let (writing, saved) = (with(&["commit", "replacecommit", "clustering"]), with(&["savepoint"]));
+    let (writing, saved) = (with(&WRITING), with(&["savepoint"]));
     writing.difference(&saved).next().or(writing.last()).map_or("", |first| first)
 }
 
@@ -97,19 +110,28 @@ impl Timeline {
     pub async fn read(objects: &Objects, files: &[Object]) -> Result<Self> {
         let (start, mut reads) = (start(files), Vec::new());
         for Object { name, .. } in files {
-            if let Some((instant, "commit" | "replacecommit")) = instant_and_action(name)
+            if let Some((instant, "commit" | "deltacommit" | "replacecommit")) =
+                instant_and_action(name)
                 && instant >= start
             {
                 reads.push(async move {
                     let bytes = objects.read(name).await?;
                     let commit =
                         Commit::parse(&bytes).map_err(|why| damaged(objects, name, why))?;
-                    Ok::<_, Error>((instant.to_owned(), commit))
+                    let times = name.rsplit('/').next().and_then(|file| file.split('.').next());
+                    let finished =
+                        times.and_then(|it| it.split_once('_')).map(|it| it.1.to_owned());
+                    Ok::<_, Error>((instant.to_owned(), Commit { finished, ..commit }))
                 });
             }
         }
         let commits = try_join_all(reads).await?.into_iter().collect();
         Ok(Self { start: start.to_owned(), commits })
+    }
+
+    /// Only finished commits leave the timeline.
+    pub fn has_finished(&self, instant: &str) -> bool {
+        instant < self.start.as_str() || self.commits.contains_key(instant)
     }
 
     pub fn check<'a>(&self, instant: &'a str) -> Result<&'a str> {

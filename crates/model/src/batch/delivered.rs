@@ -20,6 +20,25 @@ impl EventBatch {
         self.rows[row].tags = first as u32..self.tags.len() as u32;
     }
 
+    pub fn tag(&self, row: &Row, name: &str) -> Option<&str> {
+        self.tags(row).find(|(other, _)| *other == name).map(|(_, value)| value)
+    }
+
+    /// Takes off a tag that is no part of the row's content.
+    pub fn remove_tag(&mut self, row: usize, name: &str) {
+        let Some(found) = self.tags(&self.rows[row]).position(|(other, _)| other == name) else {
+            return;
+        };
+        let range = &mut self.rows[row].tags;
+        self.tags[range.start as usize + found..range.end as usize].rotate_left(1);
+        range.end -= 1;
+    }
+
+    /// Keeps only these rows, in this order.
+    pub fn select(&mut self, rows: &[usize]) {
+        self.rows = rows.iter().map(|row| self.rows[*row].clone()).collect();
+    }
+
     /// Gives a JSON payload back the white space that stood around it in `written`.
     pub fn restore_padding(&mut self, row: usize, written: &str) {
         if matches!(self.rows[row].body, Body::Json(kept) if self.text(kept) == written.trim_ascii())
@@ -32,6 +51,9 @@ impl EventBatch {
     pub fn pin_event_id(&mut self, row: usize, place: &str) {
         self.set_event_id(row, &[self.text(self.rows[row].event_id), place].concat());
         self.rows[row].has_derived_id = false;
+        if let Some(former) = self.former(&self.rows[row]) {
+            self.set_former_id(row, &[self.text(former.event_id), place].concat());
+        }
     }
 
     /// The event that would give this row. A file's cells have none.

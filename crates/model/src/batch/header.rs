@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::message::BROKER_TAGS;
-use crate::{BusinessTime, Error, Event, Payload, RecordTime, Result, content, limits, wire};
+use crate::{
+    BusinessTime, Error, Event, Payload, RecordTime, Result, captured, content, limits, wire,
+};
 
 /// Everything about an event but its payload.
 #[derive(Clone, Copy)]
@@ -135,7 +137,7 @@ pub fn content_hash(header: &Header<'_>, payload_hash: u128, scratch: &mut Vec<u
     header
         .tags
         .iter()
-        .filter(|(name, _)| !name.starts_with(BROKER_TAGS))
+        .filter(|(name, _)| !name.starts_with(BROKER_TAGS) && !name.starts_with(captured::TAGS))
         .for_each(|(name, value)| [name, value].into_iter().for_each(|text| add(text)));
     xxh3_64(scratch)
         .wrapping_add(content::of_sequences(header.global_sequence, header.shard_sequence))

@@ -291,7 +291,19 @@ impl Words<'_> {
         if !self.skip("LOCATION") {
             return Err(self.expected("LOCATION"));
         }
-        Ok(ExternalTable { name, format, location: self.text("a folder or a URL in quotes")? })
+        let location = self.text("a folder or a URL in quotes")?;
+        let options = if self.skip("WITH") { self.options(true)? } else { Vec::new() };
+        let mut timeline_zone = None;
+        for Setting { name, value } in options {
+            if format != TableFormat::Hudi || !name.eq_ignore_ascii_case("timeline_zone") {
+                return Err(Error::invalid(format!(
+                    "there is no option {}. Only a Hudi table has one, which is timeline_zone",
+                    quote(&name)
+                )));
+            }
+            timeline_zone = value.as_deref().map(str::parse).transpose()?;
+        }
+        Ok(ExternalTable { name, format, location, timeline_zone })
     }
 
     fn query_id(&mut self) -> Result<i64> {

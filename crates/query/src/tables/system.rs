@@ -214,6 +214,7 @@ fn consumers(source: &Source) -> Result<RecordBatch> {
         ("name", texts(&consumers, |(name, ..)| name)),
         ("reads", texts(&consumers, |(.., topic)| topic)),
         ("cursor", longs(&consumers, |(_, consumer, _)| Some(consumer.cursor))),
+        ("token", texts(&consumers, |(_, it, _)| it.owner.as_deref().unwrap_or_default())),
         ("lag_events", longs(&consumers, |(_, consumer, _)| lag(consumer))),
         ("parked_events", longs(&consumers, |(_, consumer, _)| Some(consumer.parked.len() as i64))),
     ])

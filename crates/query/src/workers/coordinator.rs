@@ -1,5 +1,6 @@
 //! The side that plans a query, and hands its stages to workers.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -46,22 +47,29 @@ pub struct Workers {
     channels: Channels,
 }
 
+/// A bare `HOST:PORT` has TLS unless it is on this machine, so that no token leaves it in the clear.
+fn url_of(address: &str) -> Result<Url> {
+    let address = address.trim().trim_end_matches('/');
+    let (scheme, server) = address.split_once("://").unwrap_or(("", address));
+    let (host, port) = server.rsplit_once(':').unwrap_or_default();
+    let is_local = host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+    let scheme = match scheme {
+        "" if is_local => "http",
+        "" => "https",
+        given => given,
+    };
+    let is_plain = matches!(scheme, "http" | "https")
+        && port.parse::<u16>().is_ok()
+        && !server.contains(['/', '@']);
+    Url::parse(&format!("{scheme}://{server}")).ok().filter(|_| is_plain).ok_or_else(|| {
+        Error::invalid(format!("a worker is at HOST:PORT, and {} is not that", quote(address)))
+    })
+}
+
 impl Workers {
-    /// Each address is `HOST:PORT`, perhaps after `http://`.
-    pub fn new(addresses: &[String], token: &str) -> Result<Self> {
-        let url = |address: &String| {
-            let server = address.trim().trim_start_matches("http://").trim_end_matches('/');
-            let has_port =
-                server.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-            let url = Url::parse(&format!("http://{server}")).ok();
-            url.filter(|_| has_port && !server.contains(['/', '@'])).ok_or_else(|| {
-                Error::invalid(format!(
-                    "a worker is at HOST:PORT, and {} is not that",
-                    quote(address)
-                ))
-            })
-        };
-        let mut urls = addresses.iter().map(url).collect::<Result<Vec<_>>>()?;
+    pub fn new(addresses: &[String], token: &str, authority: Option<String>) -> Result<Self> {
+        let mut urls = addresses.iter().map(|it| url_of(it)).collect::<Result<Vec<_>>>()?;
         urls.sort();
         urls.dedup();
         if urls.len() < 2 {
@@ -69,7 +77,7 @@ impl Workers {
         }
         let authorization = HeaderValue::try_from(format!("Bearer {token}"))
             .map_err(|_| Error::invalid("a token must be one word of printable ASCII"))?;
-        Ok(Self { urls, authorization, channels: Channels::default() })
+        Ok(Self { urls, authorization, channels: Channels::new(authority) })
     }
 
     /// Gives nothing if the query is to run in this process, and notes why.

@@ -18,13 +18,18 @@ use crate::tables::misfits;
 use crate::{from_engine, runtime_within, to_engine, window};
 
 /// The service of the worker at `url`. It checks no token.
-pub fn routes(store: Store, url: &str, memory: u64) -> reprise_model::Result<Routes> {
+pub fn routes(
+    store: Store,
+    url: &str,
+    memory: u64,
+    authority: Option<String>,
+) -> reprise_model::Result<Routes> {
     let runtime = runtime_within(memory)?;
     // A plan could otherwise read and write any file of the machine.
     runtime
         .deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())
         .map_err(from_engine)?;
-    let (channels, name) = (Channels::default(), format!("the worker {url}"));
+    let (channels, name) = (Channels::new(authority), format!("the worker {url}"));
     let worker = Worker::from_session_builder(move |query: WorkerQueryContext| {
         let codec = store.snapshot().map(|snapshot| Codec { snapshot, name: name.clone() });
         let codec = codec.map_err(|error| to_engine(error.at(&name)));

@@ -1,4 +1,7 @@
 //! Reads all partitions of a topic. It joins no group, as the store holds the offsets.
+//!
+//! A topic that was deleted and made anew has the same name and the same offsets. So a reader goes
+//! on from the last message that it had, and checks that it is still the same one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,8 +11,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{BorrowedMessage, Headers, Message as _};
 use rdkafka::{Offset, TopicPartitionList};
-use reprise_model::message::{self, Blob, Message};
-use reprise_model::{Error, Result};
+use reprise_model::message::{self, Blob, Marks, Message};
+use reprise_model::{Error, ErrorKind, Result};
 
 use super::{Listener, TIMEOUT, config, misconfigured, partitions, partitions_now};
 use crate::Address;
@@ -27,6 +30,10 @@ struct TopicReader {
     offsets: Offsets,
     /// Those that [`Reader::read`] has given.
     told: Offsets,
+    /// The last message of each partition.
+    marks: Marks,
+    /// Partitions that are read again from their marks, and have not yet shown to be the same.
+    unproven: BTreeSet<i32>,
     /// Partitions that have more to give, and those that have never been at their ends.
     behind: BTreeSet<i32>,
     unfinished: BTreeSet<i32>,
@@ -56,6 +63,8 @@ pub fn open_reader(address: &Address, name: &str) -> Result<Box<dyn Reader>> {
         topic,
         offsets: Offsets::new(),
         told: Offsets::new(),
+        marks: Marks::new(),
+        unproven: BTreeSet::new(),
         behind: BTreeSet::new(),
         unfinished: BTreeSet::new(),
         checked: Instant::now(),
@@ -87,7 +96,18 @@ impl TopicReader {
     }
 
     fn assign(&mut self, offsets: Offsets) -> Result<()> {
-        self.consumer.incremental_assign(&self.list(&offsets)?).map_err(Error::unavailable)?;
+        let mut starts = offsets.clone();
+        for (partition, start) in &mut starts {
+            let marked = self.marks.get(partition).and_then(|mark| mark.offset.number());
+            // Retention may have deleted the message, and then there is nothing to compare.
+            if let Some(marked) = marked
+                && marked >= self.bounds(*partition)?.0
+            {
+                *start = marked;
+                self.unproven.insert(*partition);
+            }
+        }
+        self.consumer.incremental_assign(&self.list(&starts)?).map_err(Error::unavailable)?;
         self.behind.extend(offsets.keys());
         self.unfinished.extend(offsets.keys());
         self.offsets.extend(offsets);
@@ -104,11 +124,26 @@ impl TopicReader {
                 let new: Offsets = new.map(|partition| (partition, 0)).collect();
                 if new.is_empty() { Ok(()) } else { self.assign(new) }
             }
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(error),
             Err(error) => {
                 self.trouble.get_or_insert_with(|| error.to_string());
                 Ok(())
             }
         }
+    }
+
+    /// Whether a message is one that was read before. It fails if another one had its offset.
+    fn was_read(&mut self, offset: i64, message: &Message) -> Result<bool> {
+        let partition = message.partition;
+        let is_behind = self.offsets.get(&partition).is_some_and(|next| offset < *next);
+        if !self.unproven.remove(&partition) || !is_behind {
+            return Ok(false);
+        }
+        if self.marks.get(&partition) != Some(&message.mark()) {
+            let fault = format!("has another message at offset {offset} than before");
+            return Err(made_anew(partition, &fault));
+        }
+        Ok(true)
     }
 
     /// The library goes on by itself after most errors.
@@ -141,7 +176,7 @@ impl Reader for TopicReader {
         &self.origin
     }
 
-    fn seek(&mut self, stored: &message::Offsets, start: Start) -> Result<u64> {
+    fn seek(&mut self, stored: &message::Offsets, marks: &Marks, start: Start) -> Result<u64> {
         let stored: Offsets =
             stored.iter().filter_map(|(partition, it)| Some((*partition, it.number()?))).collect();
         let (mut offsets, mut waiting) = (Offsets::new(), 0);
@@ -161,7 +196,11 @@ impl Reader for TopicReader {
             offsets.insert(partition, offset);
             waiting += (end - offset) as u64;
         }
+        if let Some(gone) = stored.keys().find(|partition| !offsets.contains_key(partition)) {
+            return Err(made_anew(*gone, "is gone"));
+        }
         self.told = stored;
+        self.marks = marks.clone();
         self.assign(offsets).map(|()| waiting)
     }
 
@@ -176,6 +215,7 @@ impl Reader for TopicReader {
                 if self.behind.is_empty() && !messages.is_empty() { LINGER } else { IDLE_WAIT };
             let polled = self.consumer.poll(wait);
             match polled.map(|polled| polled.map(|message| (message.offset(), owned(&message)))) {
+                Some(Ok((offset, message))) if self.was_read(offset, &message)? => {}
                 Some(Ok((offset, message))) => {
                     self.offsets.insert(message.partition, offset + 1);
                     self.behind.insert(message.partition);
@@ -211,6 +251,10 @@ impl Reader for TopicReader {
 
 fn number(offset: Offset) -> Option<i64> {
     if let Offset::Offset(number) = offset { Some(number) } else { None }
+}
+
+fn made_anew(partition: i32, fault: &str) -> Error {
+    topics::gap(partition, &format!("{fault}, so the topic was deleted and made anew"))
 }
 
 fn check_bounds(partition: i32, offset: i64, (first, end): (i64, i64)) -> Result<()> {

@@ -57,12 +57,14 @@ impl TopicWriter {
     }
 }
 
-impl Producer for TopicWriter {
-    fn send(&mut self, message: &Message) -> Result<()> {
+impl TopicWriter {
+    /// Without a partition, the key chooses one.
+    fn send_to(&mut self, message: &Message, partition: Option<i32>) -> Result<()> {
         let headers = message.headers.iter().fold(OwnedHeaders::new(), |headers, (key, value)| {
             headers.insert(Header { key, value: Some(&value.0) })
         });
         let mut record = BaseRecord::<[u8], [u8]>::to(&self.topic).headers(headers);
+        record.partition = partition;
         record.key = message.key.as_ref().map(|key| &key.0[..]);
         record.payload = message.value.as_ref().map(|value| &value.0[..]);
         loop {
@@ -82,6 +84,12 @@ impl Producer for TopicWriter {
             self.producer.poll(POLL);
             self.check_deliveries()?;
         }
+    }
+}
+
+impl Producer for TopicWriter {
+    fn send(&mut self, message: &Message) -> Result<()> {
+        self.send_to(message, None)
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -114,11 +122,18 @@ pub fn open_changelog(address: &Address, identity: &str) -> Result<Box<dyn Chang
     Ok(Box::new(Transactions { writer, group, is_open: false }))
 }
 
-impl Producer for Transactions {
-    fn send(&mut self, message: &Message) -> Result<()> {
+impl Transactions {
+    fn begin(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.is_open, true) {
             self.writer.producer.begin_transaction().map_err(Error::unavailable)?;
         }
+        Ok(())
+    }
+}
+
+impl Producer for Transactions {
+    fn send(&mut self, message: &Message) -> Result<()> {
+        self.begin()?;
         self.writer.send(message)
     }
 
@@ -138,6 +153,12 @@ impl Changelog for Transactions {
             let version = element.offset().to_raw().filter(|version| *version >= 0)?;
             Some((version, element.metadata().to_owned()))
         }))
+    }
+
+    fn send_to_all(&mut self, message: &Message) -> Result<()> {
+        self.begin()?;
+        let all = partitions(self.writer.producer.client(), &self.writer.topic, || ())?;
+        all.into_iter().try_for_each(|partition| self.writer.send_to(message, Some(partition)))
     }
 
     fn commit(&mut self, version: i64, cursor: &str) -> Result<()> {

@@ -7,6 +7,8 @@ use super::{Cell, KEY, Kind};
 
 /// PostgreSQL would cut a longer name short.
 const NAME_BYTES: usize = 63;
+/// PostgreSQL gives every table these columns.
+const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
 const MYSQL_SCALE: i8 = 30;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +28,13 @@ pub fn quoted(name: &str) -> Result<String> {
 }
 
 impl Dialect {
+    pub fn is_reserved(self, column: &str) -> bool {
+        match self {
+            Self::Postgres => column == KEY || SYSTEM_COLUMNS.contains(&column),
+            Self::MySql => column.eq_ignore_ascii_case(KEY),
+        }
+    }
+
     /// As the database spells it when asked.
     pub fn type_name(self, kind: Kind) -> String {
         let names = match kind {

@@ -128,6 +128,7 @@ impl Mirror {
 
     /// Makes the table, or gives it these columns. Others that it has stay.
     pub fn shape(&mut self, columns: &[(String, Kind)]) -> Result<()> {
+        let columns = &self.without_reserved_names(columns);
         self.names = columns.iter().map(|(name, _)| quoted(name)).collect::<Result<_>>()?;
         self.kinds = columns.iter().map(|(_, kind)| *kind).collect();
         let (present, mut changes) = (self.columns()?, Vec::new());
@@ -156,6 +157,21 @@ impl Mirror {
             &[],
         )?;
         self.run(&format!("ALTER TABLE {table} {}", changes.join(", ")), &[]).map(drop)
+    }
+
+    /// A name that the table has for itself gets underscores at its end, until it is free.
+    fn without_reserved_names(&self, columns: &[(String, Kind)]) -> Vec<(String, Kind)> {
+        let is_taken = |name: &str| columns.iter().any(|(other, _)| other == name);
+        let rename = |(name, kind): &(String, Kind)| {
+            let mut name = name.clone();
+            if self.dialect.is_reserved(&name) {
+                while is_taken(&name) {
+                    name.push('_');
+                }
+            }
+            (name, *kind)
+        };
+        columns.iter().map(rename).collect()
     }
 
     fn set_cursor(&mut self, version: Option<i64>, resume_from: Cell) -> Result<()> {

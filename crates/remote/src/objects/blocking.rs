@@ -26,8 +26,10 @@ impl Objects {
     }
 
     fn put(&self, name: &str, bytes: Vec<u8>, mode: PutMode) -> Result<()> {
-        let put = self.request(name, |store, path| async move {
-            store.put_opts(&path, bytes.into(), mode.into()).await
+        let payload = PutPayload::from(bytes);
+        let put = self.request(name, |store, path| {
+            let (payload, options) = (payload.clone(), mode.clone().into());
+            async move { store.put_opts(&path, payload, options).await }
         });
         block_on(put).map(drop)
     }
@@ -37,7 +39,7 @@ impl Objects {
             self.request(name, |store, path| async move { store.put_multipart(&path).await });
         let mut upload: Box<dyn MultipartUpload> = block_on(start)?;
         while !part.is_empty() {
-            upload = block_on(self.request(name, |_, _| async move {
+            upload = block_on(self.step(name, async move {
                 let sent = upload.put_part(PutPayload::from(part)).await;
                 if sent.is_err() {
                     drop(upload.abort().await);
@@ -46,7 +48,7 @@ impl Objects {
             }))?;
             part = next_part(rest)?;
         }
-        block_on(self.request(name, |_, _| async move { upload.complete().await })).map(drop)
+        block_on(self.step(name, async move { upload.complete().await })).map(drop)
     }
 }
 
@@ -108,9 +110,9 @@ impl Read for Download {
         while self.chunk.is_empty() {
             let mut rest =
                 self.rest.take().ok_or_else(|| io::Error::other("the download broke off"))?;
-            let next = self.objects.request(&self.name, |_, _| async move {
-                Ok((rest.next().await.transpose()?, rest))
-            });
+            let next = self
+                .objects
+                .step(&self.name, async move { Ok((rest.next().await.transpose()?, rest)) });
             match block_on(next).map_err(io::Error::other)? {
                 (Some(chunk), rest) => (self.chunk, self.rest) = (chunk, Some(rest)),
                 (None, _) => {

@@ -19,6 +19,22 @@ use crate::Location;
 
 /// The client of HDFS would wait for ever on a node that has hung.
 const LONGEST_REQUEST: Duration = Duration::from_secs(600);
+const RETRY_PAUSES: [Duration; 4] = [
+    Duration::from_millis(10),
+    Duration::from_millis(100),
+    Duration::from_millis(500),
+    Duration::from_secs(2),
+];
+const BROKEN: [&str; 8] = [
+    "connection reset",
+    "connection abort",
+    "broken pipe",
+    "closed",
+    "not connected",
+    "end of file",
+    "unexpected eof",
+    "early eof",
+];
 
 static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(2).enable_all().build().map_err(Error::unavailable)
@@ -83,12 +99,19 @@ impl Objects {
     }
 
     pub async fn read_ranges(&self, name: &str, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
-        self.request(name, |store, path| async move { store.get_ranges(&path, &ranges).await })
-            .await
+        self.request(name, |store, path| {
+            let ranges = ranges.clone();
+            async move { store.get_ranges(&path, &ranges).await }
+        })
+        .await
     }
 
     pub async fn read_range(&self, name: &str, range: Range<u64>) -> Result<Bytes> {
-        self.request(name, |store, path| async move { store.get_range(&path, range).await }).await
+        self.request(name, |store, path| {
+            let range = range.clone();
+            async move { store.get_range(&path, range).await }
+        })
+        .await
     }
 
     fn object(&self, found: ObjectMeta) -> Option<Object> {
@@ -100,21 +123,57 @@ impl Objects {
         })
     }
 
+    /// Sends a request, and sends it again if its connection breaks. The first may have been
+    /// carried out all the same, so a conditional write can find its own object.
     async fn request<T: Send + 'static, F>(
         &self,
         name: &str,
-        start: impl FnOnce(Arc<dyn ObjectStore>, Path) -> F,
+        start: impl Fn(Arc<dyn ObjectStore>, Path) -> F,
     ) -> Result<T>
     where
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
     {
-        let (place, runtime) = (self.location.join(name)?, RUNTIME.as_ref().map_err(Error::clone)?);
-        let request = start(self.store.clone(), place.path.clone());
-        let running = runtime.spawn(async { tokio::time::timeout(LONGEST_REQUEST, request).await });
-        let answer = running.await.map_err(Error::bug)?;
-        let answer = answer.map_err(|_| Error::unavailable("no answer came"));
+        let place = self.location.join(name)?;
+        let mut pauses = RETRY_PAUSES.into_iter();
+        let mut pause = Duration::ZERO;
+        loop {
+            let answer = run(pause, start(self.store.clone(), place.path.clone())).await;
+            match (answer.map_err(|error| error.at(&place))?, pauses.next()) {
+                (Err(error), Some(next)) if is_broken_connection(&error) => pause = next,
+                (answer, _) => return answer.map_err(|error| explain(error).at(&place)),
+            }
+        }
+    }
+
+    /// Goes on with a download or an upload. The clients mend a broken connection there themselves.
+    async fn step<T: Send + 'static>(
+        &self,
+        name: &str,
+        step: impl Future<Output = Result<T, StoreError>> + Send + 'static,
+    ) -> Result<T> {
+        let place = self.location.join(name)?;
+        let answer = run(Duration::ZERO, step).await;
         answer.and_then(|answer| answer.map_err(explain)).map_err(|error| error.at(place))
     }
+}
+
+async fn run<T: Send + 'static>(
+    pause: Duration,
+    request: impl Future<Output = T> + Send + 'static,
+) -> Result<T> {
+    let running = RUNTIME.as_ref().map_err(Error::clone)?.spawn(async move {
+        if !pause.is_zero() {
+            tokio::time::sleep(pause).await;
+        }
+        tokio::time::timeout(LONGEST_REQUEST, request).await
+    });
+    running.await.map_err(Error::bug)?.map_err(|_| Error::unavailable("no answer came"))
+}
+
+/// The clients wrap such an error in types of their own, and only its words come through all of them.
+fn is_broken_connection(error: &StoreError) -> bool {
+    let cause = innermost_cause(error).to_lowercase();
+    matches!(error, StoreError::Generic { .. }) && BROKEN.iter().any(|words| cause.contains(words))
 }
 
 fn explain(error: StoreError) -> Error {

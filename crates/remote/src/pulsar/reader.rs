@@ -9,7 +9,7 @@ use futures::{StreamExt, future};
 use pulsar::consumer::{self, InitialPosition};
 use pulsar::proto::MessageIdData;
 use pulsar::{ConsumerOptions, SubType, TokioExecutor};
-use reprise_model::message::{Blob, Message, Offset, Offsets};
+use reprise_model::message::{Blob, Marks, Message, Offset, Offsets};
 use reprise_model::{Error, ErrorKind, Result};
 
 use super::{Link, TIMEOUT, explain, names};
@@ -238,7 +238,8 @@ impl Reader for TopicReader {
         &self.origin
     }
 
-    fn seek(&mut self, stored: &Offsets, start: Start) -> Result<u64> {
+    /// A topic that is made anew gets higher ids than the old one had, so the marks are not needed.
+    fn seek(&mut self, stored: &Offsets, _: &Marks, start: Start) -> Result<u64> {
         (self.offsets, self.told, self.stored) = (stored.clone(), stored.clone(), stored.clone());
         self.keep_up(if stored.is_empty() { start } else { Start::Earliest }).map(|()| 0)
     }

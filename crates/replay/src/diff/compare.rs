@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::given::Given;
 use crate::message::{Document, Pattern, Step};
 use crate::runs::Content;
+use crate::secrets::placeholder;
 
 const SHOWN_CHARACTERS: usize = 200;
 
@@ -47,6 +48,12 @@ fn shortened(text: String) -> String {
     text.char_indices()
         .nth(SHOWN_CHARACTERS)
         .map_or_else(|| text.clone(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// A credential that a recording has only as a placeholder is not known to differ. Both are JSON.
+fn may_be_equal(recorded: &str, other: &str) -> bool {
+    placeholder::is_in(recorded)
+        && placeholder::may_stand_for(recorded.trim_matches('"'), other.trim_matches('"'))
 }
 
 /// Each part with the path at which it starts.
@@ -134,6 +141,8 @@ impl Comparer {
     ) {
         match (sides, self.ignoring(path)) {
             ([left, right], _) if left == right => {}
+            ([Some(Document::Value(left)), Some(Document::Value(right))], _)
+                if may_be_equal(left, right) || may_be_equal(right, left) => {}
             ([Some(Document::Object(left)), Some(Document::Object(right))], None) => {
                 for name in left.keys().chain(right.keys()).collect::<BTreeSet<_>>() {
                     self.walk(

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use reprise_model::limits;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::Message;
+use super::{Message, edit};
 
 /// In JSON it is text, or else `{"base64": …}`.
 #[derive(Clone, Debug, Default)]
@@ -65,9 +65,20 @@ impl Message {
         (decoded.len() <= limits::CALL_BYTES).then_some(decoded.into())
     }
 
-    pub fn set_decoded(&mut self, text: String) {
+    pub fn set_decoded(&mut self, bytes: impl Into<Vec<u8>>) {
         self.headers.retain(|(name, _)| !name.eq_ignore_ascii_case("content-encoding"));
-        self.body.0 = text.into_bytes();
+        self.body.0 = bytes.into();
+    }
+
+    /// The decoded body, unless it is JSON or a form, whose values [`Self::edit`] reaches.
+    pub fn unstructured(&self) -> Option<Cow<'_, [u8]>> {
+        let bytes = self.decoded().filter(|bytes| !bytes.is_empty())?;
+        let has_structure = std::str::from_utf8(&bytes).is_ok_and(|text| {
+            let may_be_form = !text.trim_start().starts_with(['{', '[', '<']);
+            edit::as_json(text).is_some()
+                || (may_be_form && edit::is_form(self.header("content-type")))
+        });
+        (!has_structure).then_some(bytes)
     }
 
     /// The body as a run keeps it: its text, or else its size and hash.

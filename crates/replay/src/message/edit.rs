@@ -2,14 +2,17 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use regex::{Captures, Regex};
 use reprise_model::json::{self, Json};
 use reprise_model::limits;
 use serde_json::value::RawValue;
 
 use super::body::as_text;
 use super::{Call, Message, Pattern, Step};
+use crate::secrets::placeholder;
 
 /// Is given each text and number with its path, and may give another.
 pub type Edit<'a> = dyn FnMut(&[Step], &str) -> Option<String> + 'a;
@@ -32,6 +35,24 @@ pub fn as_json(text: &str) -> Option<&str> {
 
 pub fn json(text: &str, edit: &mut Edit<'_>) -> Option<String> {
     json_at(&[], text, edit)
+}
+
+/// Edits the names of members in JSON that hold a value, as an address does in `{"ada@example.com": 3}`.
+/// A name that is a plain word is a field's, and stays.
+pub fn names(text: &str, edit: impl Fn(&str) -> Option<String>) -> Option<String> {
+    static STRING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""((?:[^"\\]|\\.)*)"(\s*:)?"#).expect("the pattern is valid")
+    });
+    edit(text)?;
+    as_json(text)?;
+    let is_word = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+    let edited = STRING.replace_all(text, |found: &Captures<'_>| {
+        let colon = found.get(2).filter(|_| !is_word(&found[1]));
+        let new =
+            colon.and_then(|colon| Some(format!("\"{}\"{}", edit(&found[1])?, colon.as_str())));
+        new.unwrap_or_else(|| found[0].to_owned())
+    });
+    (edited != text).then(|| edited.into_owned())
 }
 
 /// A text may hold JSON in turn, as in many webhooks.
@@ -60,29 +81,39 @@ struct Walk<'a, 'b> {
 
 impl Walk<'_, '_> {
     fn value(&mut self, raw: &str) {
-        let new = match Json::parse(raw) {
-            Ok(Json::Object(_) | Json::Array(_))
-                if let parts = parts(raw)
-                    && !parts.is_empty() =>
-            {
-                for (step, inner) in parts {
-                    self.path.push(step);
-                    self.value(inner);
-                    self.path.pop();
+        let new =
+            match Json::parse(raw) {
+                Ok(Json::Object(_) | Json::Array(_))
+                    if let parts = parts(raw)
+                        && !parts.is_empty() =>
+                {
+                    for (step, inner) in parts {
+                        self.path.push(step);
+                        self.value(inner);
+                        self.path.pop();
+                    }
+                    None
                 }
-                None
-            }
-            Ok(Json::String(text)) => {
-                scalar(&self.path, &text, self.edit).map(|new| json::string(&new))
-            }
-            Ok(Json::Number(digits)) => (self.edit)(&self.path, digits)
-                .map(|new| if is_whole_number(&new) { new } else { json::string(&new) }),
-            Ok(Json::Bool(_)) => (self.edit)(&self.path, raw)
-                .map(|new| if new == "null" { new } else { json::string(&new) }),
-            Ok(_) if !raw.contains('"') => None,
-            // Half of a surrogate pair, in a text or a name, is JSON that cannot be taken apart.
-            _ => (self.edit)(&self.path, raw).map(|new| json::string(&new)),
-        };
+                Ok(Json::String(text)) => {
+                    let was_number = placeholder::is_of_number(&text);
+                    let new = scalar(&self.path, &text, self.edit);
+                    new.map(|new| {
+                        if was_number && is_whole_number(&new) { new } else { json::string(&new) }
+                    })
+                }
+                Ok(Json::Number(digits)) => (self.edit)(&self.path, digits).map(|new| {
+                    if is_whole_number(&new) {
+                        new
+                    } else {
+                        json::string(&placeholder::for_number(new))
+                    }
+                }),
+                Ok(Json::Bool(_)) => (self.edit)(&self.path, raw)
+                    .map(|new| if new == "null" { new } else { json::string(&new) }),
+                Ok(_) if !raw.contains('"') => None,
+                // Half of a surrogate pair, in a text or a name, is JSON that cannot be taken apart.
+                _ => (self.edit)(&self.path, raw).map(|new| json::string(&new)),
+            };
         let start = raw.as_ptr().addr() - self.text.as_ptr().addr();
         self.changes.extend(new.map(|new| (start..start + raw.len(), new)));
     }

@@ -7,6 +7,7 @@ pub mod edit;
 mod pattern;
 mod place;
 pub mod server;
+mod substitutes;
 pub mod trace;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
@@ -18,11 +19,12 @@ pub use self::body::Body;
 pub use self::document::Document;
 pub use self::pattern::{Pattern, Step};
 pub use self::place::Place;
+pub use self::substitutes::Substitutes;
 use crate::plan::tags;
 
 pub const REDACTED: &str = "[redacted]";
-/// They describe one connection, and are never passed on.
-const OF_THE_CONNECTION: [&str; 9] = [
+/// They describe one connection, so they are neither stored nor replayed.
+pub const OF_THE_CONNECTION: [&str; 9] = [
     "connection",
     "expect",
     "keep-alive",
@@ -77,7 +79,7 @@ impl Call {
     }
 }
 
-pub fn remove_connection_headers(headers: &mut HeaderMap) {
+fn remove_connection_headers(headers: &mut HeaderMap) {
     let named: Vec<String> = headers
         .get_all("connection")
         .iter()

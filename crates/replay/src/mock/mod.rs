@@ -91,7 +91,7 @@ impl Mocks {
             let message = format!(
                 "the call {} {} to {} {error}",
                 call.method,
-                call.path,
+                row.request.as_ref().and_then(|it| it.path.as_deref()).unwrap_or_default(),
                 row.dependency.as_deref().unwrap_or_default()
             );
             (row.outcome, row.error) = (Outcome::Unmatched, Some(message.clone()));
@@ -112,7 +112,8 @@ impl Mocks {
 
     fn find(&self, dependency: usize, call: &Call) -> (Row, Result<(Duration, Response)>) {
         let trace = trace::of(call, self.trace_from.as_deref()).map(|id| trace::number(&id));
-        let request = Content::of_request(call);
+        let mut request = Content::of_request(call);
+        request.hide(&self.ids.secrets);
         let comparable = self.ids.undo(&request);
         let mut state = self.state.lock();
         let cause =

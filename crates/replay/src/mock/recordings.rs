@@ -17,6 +17,7 @@ use crate::message::{Call, Pattern, REDACTED, Step, trace};
 use crate::plan::tags;
 use crate::rewrite::{Cargo, Masks};
 use crate::runs::{Content, Outcome, Row};
+use crate::secrets::{placeholder, without_credentials};
 use crate::{Head, Plan, Spec};
 
 /// Every recording is also listed under this trace, for calls that have none.
@@ -29,6 +30,7 @@ const NEAREST_AMONG: usize = 200;
 pub struct Recordings {
     pub dependencies: Vec<String>,
     comparer: Comparer,
+    has_placeholders_in_text: bool,
     file: File,
     /// In recorded order.
     entries: Vec<Entry>,
@@ -59,7 +61,10 @@ fn redacted_paths(call: &Call) -> Vec<String> {
     let mut paths = Vec::new();
     Call { response: Default::default(), ..call.clone() }.edit(&mut |path, value| {
         let is_in_body = !matches!(path, [] | [Step::Header(_) | Step::Segment(_)]);
-        paths.extend((value == REDACTED && is_in_body).then(|| Pattern::spell(path)));
+        paths.extend(
+            ((value == REDACTED || placeholder::is_in(value)) && is_in_body)
+                .then(|| Pattern::spell(path)),
+        );
         None
     });
     paths
@@ -70,6 +75,7 @@ impl Recordings {
         let mut recordings = Self {
             dependencies: spec.mock.iter().map(|mock| mock.dependency.clone()).collect(),
             comparer: Comparer::new(Vec::new(), false),
+            has_placeholders_in_text: false,
             file: scratch_file()?,
             entries: Vec::new(),
             by_position: HashMap::new(),
@@ -101,6 +107,9 @@ impl Recordings {
             let name = tags::name(event);
             let mut cargo = Cargo::new(stored).map_err(|error| error.at(&name))?;
             redacted.extend(cargo.call.iter().flat_map(|call| redacted_paths(call)));
+            let text = cargo.call.as_ref().and_then(|call| call.request.unstructured());
+            recordings.has_placeholders_in_text |=
+                text.is_some_and(|bytes| placeholder::is_in(&String::from_utf8_lossy(&bytes)));
             masks.apply(&mut cargo).map_err(|error| error.at(&name))?;
             let (index, trace) = (recordings.entries.len() as u32, short(trace));
             recordings.by_position.insert(cargo.stored.position.0, index);
@@ -150,8 +159,13 @@ impl Recordings {
     }
 
     fn hash(&self, dependency: usize, request: &Content) -> u64 {
+        let mut request = request.clone();
+        // A body without structure has no paths by which its credentials could be ignored.
+        if let Some(body) = request.body.as_mut().filter(|_| self.has_placeholders_in_text) {
+            *body = without_credentials(body);
+        }
         let mut hasher = Xxh3::new();
-        (dependency, self.comparer.essence(request)).hash(&mut hasher);
+        (dependency, self.comparer.essence(&request)).hash(&mut hasher);
         hasher.finish()
     }
 

@@ -1,31 +1,32 @@
 //! A reverse proxy that stores the calls that pass through it as events.
 
+mod copy;
 mod proxy;
 mod queue;
 mod spec;
 mod storing;
+mod wire;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::extract::Request;
-use futures::FutureExt;
 use reprise_model::{Error, Result};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
 
 use self::proxy::Proxy;
 pub use self::spec::RecordSpec;
-pub use self::storing::Recorded;
 use self::storing::Storing;
-use crate::Appender;
+pub use self::storing::{Recorded, Storage};
 use crate::message::{client, server};
 
 /// For the calls under way, and then as long again for the store.
 const GRACE: Duration = Duration::from_secs(5);
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
+/// After a connection could not be taken, as when no file descriptor is free.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Recorder {
     proxy: Arc<Proxy>,
@@ -52,9 +53,9 @@ impl Recorder {
             .map_err(Error::unavailable)?;
         let listen = |kind| runtime.block_on(async { signal(kind) }).map_err(Error::unavailable);
         let signals = [listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?];
-        let client = client::new(spec.upstream.is_secure(), false)?;
+        let connector = client::connector(spec.upstream.is_secure(), false)?;
         Ok(Self {
-            proxy: Arc::new(Proxy { spec, client, queue: Default::default() }),
+            proxy: Arc::new(Proxy { spec, connector, queue: Default::default() }),
             listener,
             runtime,
             signals,
@@ -66,30 +67,44 @@ impl Recorder {
     }
 
     /// Runs until SIGINT or SIGTERM. `watch` is told twice a second how it goes.
-    pub fn run(self, append: Appender, mut watch: impl FnMut(&Recorded)) -> Result<Recorded> {
+    pub fn run(
+        self,
+        storage: impl Storage + 'static,
+        mut report: impl FnMut(&Recorded),
+    ) -> Result<Recorded> {
         let Self { proxy, listener, runtime, signals: [mut interrupt, mut terminate] } = self;
-        let storing = Storing::start(proxy.clone(), append);
-        let stop = async move {
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        };
-        let (stop, routes) = (
-            stop.shared(),
-            Router::new().fallback(move |request: Request| proxy.clone().pass(request)),
-        );
-        let reporting = async {
-            loop {
-                tokio::time::sleep(REPORT_INTERVAL).await;
-                watch(&storing.report());
-            }
-        };
+        let storing = Storing::start(proxy.clone(), storage);
+        let (stop, stopped) = watch::channel(());
         runtime.block_on(async {
-            tokio::select! {
-                served = server::serve(listener, routes, stop.clone()) => served,
-                () = stop.then(|()| tokio::time::sleep(GRACE)) => Ok(()),
-                never = reporting => never,
+            let listener =
+                tokio::net::TcpListener::from_std(listener).map_err(Error::unavailable)?;
+            let mut reports = tokio::time::interval(REPORT_INTERVAL);
+            let accepting = tokio::spawn(accept(listener, proxy, stopped));
+            loop {
+                tokio::select! {
+                    _ = interrupt.recv() => break,
+                    _ = terminate.recv() => break,
+                    _ = reports.tick() => report(&storing.report()),
+                }
             }
+            accepting.abort();
+            stop.send_replace(());
+            // Each connection holds a receiver until its call is through.
+            drop(tokio::time::timeout(GRACE, stop.closed()).await);
+            Ok::<_, Error>(())
         })?;
         runtime.shutdown_timeout(GRACE);
         Ok(storing.finish(GRACE))
+    }
+}
+
+async fn accept(listener: tokio::net::TcpListener, proxy: Arc<Proxy>, stop: watch::Receiver<()>) {
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let (proxy, stop) = (proxy.clone(), stop.clone());
+        tokio::spawn(async move { proxy.serve(stream, stop).await });
     }
 }

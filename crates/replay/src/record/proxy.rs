@@ -1,206 +1,347 @@
-//! Passes a call on as it comes, and keeps a copy. Nothing here waits for the store.
+//! Passes calls on as they come, and keeps a copy of each. Nothing here waits for the store.
+//!
+//! Each caller's connection has one to the upstream of its own. So whatever the two sides agree on
+//! for their connection holds for both, and no header about it needs to change.
 
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
-use axum::extract::Request;
-use axum::http::header::{CONTENT_LENGTH, HOST};
-use axum::http::{HeaderMap, StatusCode, Version};
-use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
-use http_body::{Frame, SizeHint};
-use http_body_util::BodyExt;
-use parking_lot::Mutex;
-use reprise_model::clock::{Clock, SystemClock};
-use reprise_model::{BusinessTime, innermost_cause};
-use tokio::runtime::Handle;
+use hyper_rustls::MaybeHttpsStream;
+use hyper_util::rt::TokioIo;
+use reprise_model::innermost_cause;
+use tokio::io::{
+    AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter, ReadHalf,
+    WriteHalf,
+};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tower::ServiceExt;
 
 use super::RecordSpec;
+use super::copy::{Answer, Copy};
 use super::queue::Queue;
-use crate::message::client::Client;
-use crate::message::{Call, Message, remove_connection_headers, trace};
+use super::wire::{Framing, Head, malformed, relay};
+use crate::message::client::Connector;
+use crate::message::trace;
 
+/// How long one side may go on with a call that the other has left.
 const REST_PATIENCE: Duration = Duration::from_secs(5);
+const BUFFER_BYTES: usize = 32 << 10;
 
 pub struct Proxy {
     pub spec: RecordSpec,
-    pub client: Client,
+    pub connector: Connector,
     pub queue: Queue,
 }
 
-/// It is queued when the last of its bodies is dropped, however the call ends.
-struct Copy {
-    proxy: Arc<Proxy>,
-    started: (Instant, BusinessTime),
-    call: Mutex<Call>,
+struct Side<S> {
+    input: BufReader<ReadHalf<S>>,
+    output: BufWriter<WriteHalf<S>>,
 }
 
-impl Drop for Copy {
-    fn drop(&mut self) {
-        let mut call = std::mem::take(self.call.get_mut());
-        if call.duration_micros == 0 {
-            call.duration_micros = self.started.0.elapsed().as_micros() as u64;
+type Caller = Side<TcpStream>;
+type Upstream = Side<TokioIo<MaybeHttpsStream<TokioIo<TcpStream>>>>;
+
+/// What becomes of the two connections after a call.
+#[derive(PartialEq, Eq)]
+enum After {
+    KeepAlive,
+    Close,
+    /// The two sides have agreed on another protocol, such as WebSocket.
+    Tunnel,
+}
+
+/// A request that is ready to be passed on.
+struct Request<'a> {
+    head: Head,
+    framing: Framing,
+    is_head: bool,
+    keeps_alive: bool,
+    copy: Copy<'a>,
+}
+
+impl<S: AsyncRead + AsyncWrite> Side<S> {
+    fn new(stream: S) -> Self {
+        let (input, output) = tokio::io::split(stream);
+        Self {
+            input: BufReader::with_capacity(BUFFER_BYTES, input),
+            output: BufWriter::new(output),
         }
-        self.proxy.queue.push(call, self.started.1);
     }
 }
 
 impl Proxy {
-    pub async fn pass(self: Arc<Self>, request: Request) -> Response {
-        let (mut head, body) = request.into_parts();
-        let path = head.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
-        head.uri = match self.spec.upstream.under(&path) {
-            Ok(uri) => uri,
-            Err(error) => return (StatusCode::BAD_REQUEST, error.to_string()).into_response(),
-        };
-        head.version = Version::HTTP_11;
-        remove_connection_headers(&mut head.headers);
-        let is_inbound = self.spec.dependency.is_none();
-        if !is_inbound || self.spec.upstream.is_secure() {
-            head.headers.remove(HOST);
-        }
-        // An application that passes it on ties its own calls to this one.
-        if is_inbound
-            && self.spec.trace_from.is_none()
-            && let Ok(parent) = trace::parent(rand::random(), rand::random()).parse()
-        {
-            head.headers.entry(trace::HEADER).or_insert(parent);
-        }
-        let copy = self.spec.wants(&path).then(|| {
-            let call =
-                Mutex::new(Call { method: head.method.to_string(), path, ..Call::default() });
-            Arc::new(Copy {
-                proxy: self.clone(),
-                started: (Instant::now(), SystemClock.now().into()),
-                call,
-            })
-        });
-        let body = Tee::wrap(body, &head.headers, copy.clone(), |call| &mut call.request);
-        let (mut head, body) = match self.client.request(Request::from_parts(head, body)).await {
-            Ok(response) => response.map(Body::new).into_parts(),
-            Err(error) => (
-                StatusCode::BAD_GATEWAY,
-                format!("no answer from the upstream: {}\n", innermost_cause(&error)),
-            )
-                .into_response()
-                .into_parts(),
-        };
-        head.version = Version::HTTP_11;
-        remove_connection_headers(&mut head.headers);
-        if let Some(copy) = &copy {
-            let mut call = copy.call.lock();
-            (call.http_status, call.duration_micros) =
-                (Some(head.status.as_u16()), copy.started.0.elapsed().as_micros() as u64);
-        }
-        let body = Tee::wrap(body, &head.headers, copy, |call| &mut call.response);
-        Response::from_parts(head, body)
-    }
-}
-
-/// A body that copies what passes.
-struct Tee {
-    inner: Body,
-    copy: Arc<Copy>,
-    message: fn(&mut Call) -> &mut Message,
-    bytes: Vec<u8>,
-    length: usize,
-    has_ended: bool,
-    /// If its reader leaves, the rest is still to be read.
-    is_wanted_whole: bool,
-}
-
-impl Tee {
-    fn wrap(
-        inner: Body,
-        headers: &HeaderMap,
-        copy: Option<Arc<Copy>>,
-        message: fn(&mut Call) -> &mut Message,
-    ) -> Body {
-        let Some(copy) = copy else { return inner };
-        let mut kept = headers.clone();
-        kept.remove(CONTENT_LENGTH);
-        *message(&mut copy.call.lock()) = Message::new(&kept, Vec::new());
-        Body::new(Self {
-            inner,
-            copy,
-            message,
-            bytes: Vec::new(),
-            length: 0,
-            has_ended: false,
-            is_wanted_whole: true,
-        })
-    }
-}
-
-impl HttpBody for Tee {
-    type Data = Bytes;
-    type Error = axum::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        let frame = ready!(Pin::new(&mut self.inner).poll_frame(context));
-        self.has_ended =
-            frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers));
-        self.is_wanted_whole &= !matches!(frame, Some(Err(_)));
-        if let Some(data) = frame.iter().flatten().find_map(Frame::data_ref) {
-            self.length += data.len();
-            if self.length <= self.copy.proxy.spec.max_body {
-                self.bytes.extend(data);
+    /// Serves one caller's connection. Once `stop` changes, it takes no further call.
+    pub async fn serve(&self, stream: TcpStream, mut stop: watch::Receiver<()>) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let (mut caller, mut upstream) = (Caller::new(stream), None::<Upstream>);
+        loop {
+            let hangs_up = async {
+                match &mut upstream {
+                    Some(upstream) => drop(upstream.input.fill_buf().await),
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                () = hangs_up => {
+                    upstream = None;
+                    continue;
+                }
+                more = caller.input.fill_buf() => if more?.is_empty() { return Ok(()) },
+                _ = stop.changed() => return Ok(()),
+            }
+            match (self.pass(&mut caller, &mut upstream).await?, upstream.take()) {
+                (After::KeepAlive, same) => upstream = same,
+                (After::Tunnel, Some(upstream)) => return tunnel(caller, upstream).await,
+                _ => return close(caller).await,
             }
         }
-        Poll::Ready(frame)
     }
 
-    fn is_end_stream(&self) -> bool {
-        self.inner.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.inner.size_hint()
-    }
-}
-
-impl Tee {
-    fn is_too_large(&self) -> bool {
-        self.length > self.copy.proxy.spec.max_body
-    }
-
-    async fn read_rest(mut self) {
-        let reading = async {
-            while !self.is_too_large()
-                && let Some(Ok(_)) = self.frame().await
-            {}
-        };
-        let _ = tokio::time::timeout(REST_PATIENCE, reading).await;
-    }
-}
-
-impl Drop for Tee {
-    fn drop(&mut self) {
-        let (is_whole, bytes) =
-            (self.has_ended || self.inner.is_end_stream(), std::mem::take(&mut self.bytes));
-        // Many callers hang up once they have the status, and a mock needs the body all the same.
-        if !is_whole
-            && self.is_wanted_whole
-            && let Ok(runtime) = Handle::try_current()
+    async fn pass(
+        &self,
+        caller: &mut Caller,
+        upstream: &mut Option<Upstream>,
+    ) -> io::Result<After> {
+        let mut request = match Head::read(&mut caller.input).await.and_then(|it| self.prepare(it))
         {
-            let (inner, copy) = (std::mem::take(&mut self.inner), self.copy.clone());
-            runtime.spawn(Self { inner, copy, bytes, is_wanted_whole: false, ..*self }.read_rest());
-            return;
+            Ok(request) => request,
+            Err(error) => return refuse(caller, "400 Bad Request", &error.to_string()).await,
+        };
+        let is_reused = upstream.is_some();
+        let passed = async {
+            let upstream = match &mut *upstream {
+                Some(upstream) => upstream,
+                none => none.insert(self.connect().await?),
+            };
+            exchange(&mut request, caller, upstream).await
+        };
+        match passed.await {
+            // An upstream may close an idle connection at any moment. Callers know that, and try again.
+            Err(error)
+                if request.copy.answer.has_begun()
+                    || (is_reused && error.kind() != io::ErrorKind::InvalidData) =>
+            {
+                Ok(After::Close)
+            }
+            Err(error) => {
+                let message = format!("no answer from the upstream: {}", innermost_cause(&error));
+                let Request { framing, copy, .. } = &mut request;
+                copy.answer.begin(502, Default::default());
+                copy.answer.half.keep(message.as_bytes());
+                copy.answer.half.is_whole = true;
+                let refused = refuse(caller, "502 Bad Gateway", &message).await;
+                if upstream.is_none() {
+                    let (mut nowhere, half) = (tokio::io::sink(), &mut copy.request);
+                    let rest =
+                        relay(*framing, &mut caller.input, &mut nowhere, |data| half.keep(data));
+                    half.is_whole = matches!(timeout(REST_PATIENCE, rest).await, Ok(Ok(())));
+                }
+                refused
+            }
+            passed => passed,
         }
-        let mut call = self.copy.call.lock();
-        let message = (self.message)(&mut call);
-        if self.is_too_large() {
-            message.omit_body("it was larger than --max-body");
-        } else if is_whole {
-            message.body.0 = bytes;
-        } else {
-            message.omit_body("it was cut short");
+    }
+
+    async fn connect(&self) -> io::Result<Upstream> {
+        let address = self.spec.upstream.with_path("/").map_err(io::Error::other)?;
+        let stream = self.connector.clone().oneshot(address).await;
+        Ok(Upstream::new(TokioIo::new(
+            stream.map_err(|error| io::Error::other(innermost_cause(&*error)))?,
+        )))
+    }
+
+    fn prepare(&self, mut head: Head) -> io::Result<Request<'_>> {
+        let [method, target, version] = head.parts()?.map(str::to_owned);
+        let has_controls = head.first_line.iter().any(u8::is_ascii_control);
+        if has_controls || !["HTTP/1.1", "HTTP/1.0"].contains(&version.as_str()) {
+            return Err(malformed("the request is not HTTP/1.1"));
         }
+        let framing = head.framing(Framing::Length(0))?;
+        if framing == Framing::UntilClose {
+            return Err(malformed("the request's last transfer coding is not chunked"));
+        }
+        // A caller that takes this for a forward proxy gives a whole URL, whose host does not count.
+        let path = match target.split_once("://").filter(|_| !target.starts_with('/')) {
+            Some((_, rest)) => rest.find('/').map_or("/", |start| &rest[start..]),
+            None => &target,
+        };
+        let passed_on = match path {
+            "*" => path.to_owned(),
+            _ => self.spec.upstream.path_under(path).map_err(malformed)?,
+        };
+        head.first_line = format!("{method} {passed_on} {version}").into_bytes();
+        let is_inbound = self.spec.dependency.is_none();
+        let names_upstream = !is_inbound || self.spec.upstream.is_secure() || !head.has("host");
+        if names_upstream {
+            head.remove("host");
+        }
+        // An application that passes it on ties its own calls to this one.
+        if is_inbound && self.spec.trace_from.is_none() && !head.has(trace::HEADER) {
+            head.add(trace::HEADER, &trace::parent(rand::random(), rand::random()));
+        }
+        let copy = Copy::new(self, &method, path, head.to_message());
+        if names_upstream {
+            head.add("host", self.spec.upstream.authority.as_str());
+        }
+        let (is_head, keeps_alive) = (method == "HEAD", head.keeps_alive(&version));
+        Ok(Request { head, framing, is_head, keeps_alive, copy })
+    }
+}
+
+/// Passes the request up while its answers come down, as either may begin before the other ends.
+async fn exchange(
+    request: &mut Request<'_>,
+    caller: &mut Caller,
+    upstream: &mut Upstream,
+) -> io::Result<After> {
+    let Request { head, framing, is_head, keeps_alive, copy } = request;
+    let ((sent, mut is_sent), (answered, has_answer)) =
+        (watch::channel(false), watch::channel(false));
+    let mut up = pin!(async {
+        let (mut output, half) = (Lossy::new(&mut upstream.output), &mut copy.request);
+        output.write_all(&head.to_bytes()).await?;
+        relay(*framing, &mut caller.input, &mut output, |data| half.keep(data)).await?;
+        half.is_whole = true;
+        sent.send_replace(true);
+        // It ends only if the caller hangs up.
+        match caller.input.fill_buf().await? {
+            [] => Ok::<_, io::Error>(()),
+            _ => std::future::pending().await,
+        }
+    });
+    let down =
+        pass_answers(*is_head, &mut upstream.input, &mut caller.output, &mut copy.answer, answered);
+    let mut down = pin!(down);
+    tokio::select! {
+        biased;
+        after = &mut down => {
+            let after = after?;
+            let is_through = tokio::select! {
+                biased;
+                done = timeout(REST_PATIENCE, is_sent.wait_for(|is_sent| *is_sent)) => done.is_ok(),
+                _ = &mut up => false,
+            };
+            let goes_on = is_through && (*keeps_alive || after == After::Tunnel);
+            Ok(if goes_on { after } else { After::Close })
+        }
+        _ = &mut up => {
+            // Many callers hang up once they have the status, and a mock needs the body all the same.
+            if *has_answer.borrow() {
+                drop(timeout(REST_PATIENCE, down).await);
+            }
+            Ok(After::Close)
+        }
+    }
+}
+
+/// Passes on the informational answers and then the final one. `answered` is told when that begins.
+async fn pass_answers(
+    is_head: bool,
+    from: &mut (impl AsyncBufReadExt + Unpin),
+    to: &mut (impl AsyncWrite + Unpin),
+    answer: &mut Answer,
+    answered: watch::Sender<bool>,
+) -> io::Result<After> {
+    let mut to = Lossy::new(to);
+    loop {
+        let mut head = Head::read(from).await?;
+        let [version, status, _] = head.parts()?;
+        let status =
+            status.parse::<u16>().ok().filter(|it| version.starts_with("HTTP/") && *it >= 100);
+        let status = status.ok_or_else(|| malformed("its answer is not HTTP"))?;
+        let keeps_alive = head.keeps_alive(version);
+        let has_no_body = is_head || matches!(status, ..200 | 204 | 304);
+        let framing =
+            if has_no_body { Framing::Length(0) } else { head.framing(Framing::UntilClose)? };
+        to.write_all(&head.to_bytes()).await?;
+        if status < 200 && status != 101 {
+            to.flush().await?;
+            continue;
+        }
+        answer.begin(status, head.to_message());
+        answered.send_replace(true);
+        let relayed = relay(framing, from, &mut to, |data| answer.half.keep(data)).await;
+        to.flush().await?;
+        relayed?;
+        answer.half.is_whole = true;
+        return Ok(match status {
+            101 => After::Tunnel,
+            _ if keeps_alive && framing != Framing::UntilClose => After::KeepAlive,
+            _ => After::Close,
+        });
+    }
+}
+
+async fn refuse(caller: &mut Caller, status: &str, message: &str) -> io::Result<After> {
+    let length = message.len() + 1;
+    let answer = format!(
+        "HTTP/1.1 {status}\r\ncontent-type: text/plain; charset=utf-8\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{message}\n"
+    );
+    caller.output.write_all(answer.as_bytes()).await?;
+    caller.output.flush().await.map(|()| After::Close)
+}
+
+/// Closing a connection with unread input would reset it, and the caller might lose its answer.
+async fn close(mut caller: Caller) -> io::Result<()> {
+    caller.output.shutdown().await?;
+    drop(
+        timeout(REST_PATIENCE, tokio::io::copy_buf(&mut caller.input, &mut tokio::io::sink()))
+            .await,
+    );
+    Ok(())
+}
+
+async fn tunnel(caller: Caller, upstream: Upstream) -> io::Result<()> {
+    let mut caller = tokio::io::join(caller.input, caller.output);
+    let mut upstream = tokio::io::join(upstream.input, upstream.output);
+    tokio::io::copy_bidirectional(&mut caller, &mut upstream).await.map(drop)
+}
+
+/// It swallows what cannot be written, so that a message is still copied whole after its reader has left.
+struct Lossy<W> {
+    inner: W,
+    has_failed: bool,
+}
+
+impl<W: AsyncWrite + Unpin> Lossy<W> {
+    fn new(inner: W) -> Self {
+        Self { inner, has_failed: false }
+    }
+
+    fn attempt<T>(
+        &mut self,
+        instead: T,
+        poll: impl FnOnce(Pin<&mut W>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        if !self.has_failed {
+            match poll(Pin::new(&mut self.inner)) {
+                Poll::Ready(Err(_)) => self.has_failed = true,
+                other => return other,
+            }
+        }
+        Poll::Ready(Ok(instead))
+    }
+}
+
+impl<W: AsyncWrite + Unpin> AsyncWrite for Lossy<W> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.get_mut().attempt(bytes.len(), |inner| inner.poll_write(context, bytes))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().attempt((), |inner| inner.poll_flush(context))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().attempt((), |inner| inner.poll_shutdown(context))
     }
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 
 use clap::Args;
-use reprise_model::calls::{CALLS, SECRET_HEADERS};
+use reprise_model::calls::CALLS;
 use reprise_model::{BusinessTime, Error, Event, Result, limits};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -32,12 +32,15 @@ pub struct RecordSpec {
     /// Store this field of bodies, forms and queries as [redacted]. May be repeated
     #[arg(long, value_name = "PATH")]
     redact: Vec<Pattern>,
-    /// Leave out this header, as Authorization, X-Api-Key and cookies are. May be repeated
+    /// Leave out this header. May be repeated
     #[arg(long, value_name = "NAME")]
     drop_header: Vec<String>,
-    /// Store one of those after all. May be repeated
-    #[arg(long, value_name = "NAME", value_parser = SECRET_HEADERS, ignore_case = true)]
+    /// Store this header as it is, although it looks like a credential. May be repeated
+    #[arg(long, value_name = "NAME")]
     keep_header: Vec<String>,
+    /// The same for a field of bodies, forms and queries, such as token. May be repeated
+    #[arg(long, value_name = "NAME")]
+    keep_field: Vec<String>,
     /// Only paths that start with this. May be repeated
     #[arg(long, value_name = "PATH", value_parser = path)]
     include: Vec<String>,
@@ -106,18 +109,28 @@ impl RecordSpec {
         format!("record:{}", self.dependency.as_deref().unwrap_or("inbound"))
     }
 
+    /// The names whose values get no placeholders.
+    pub(super) fn kept(&self) -> Vec<String> {
+        [&self.keep_header[..], &self.keep_field].concat()
+    }
+
+    pub(super) fn trace(&self, call: &Call) -> Option<String> {
+        trace::of(call, self.trace_from.as_ref()).filter(|trace| is_storable(trace))
+    }
+
     /// `None` if its trace is not in the sample.
-    pub(super) fn event(&self, mut call: Call, started: BusinessTime) -> Result<Option<Event>> {
-        let (id, trace) = (
-            uuid::Uuid::now_v7().to_string(),
-            trace::of(&call, self.trace_from.as_ref()).filter(|trace| is_storable(trace)),
-        );
+    pub(super) fn event(
+        &self,
+        call: Call,
+        trace: Option<String>,
+        started: BusinessTime,
+    ) -> Result<Option<Event>> {
+        let id = uuid::Uuid::now_v7().to_string();
         if xxh3_64(&trace::number(trace.as_ref().unwrap_or(&id)).to_le_bytes()) as f64
             > self.sample * u64::MAX as f64
         {
             return Ok(None);
         }
-        self.hide_secrets(&mut call);
         let found = self.entity.iter().find_map(|EntityRule(entity_type, place)| {
             place
                 .find(&call)
@@ -140,17 +153,13 @@ impl RecordSpec {
         Ok(Some(event))
     }
 
-    fn hide_secrets(&self, call: &mut Call) {
-        let is_among = |names: &[String], name: &str| {
-            names.iter().any(|listed| listed.eq_ignore_ascii_case(name))
-        };
-        let is_secret = |name: &str| {
-            is_among(&self.drop_header, name)
-                || (SECRET_HEADERS.contains(&name) && !is_among(&self.keep_header, name))
-        };
+    /// Follows `--redact` and `--drop-header`.
+    pub(super) fn leave_out(&self, call: &mut Call) {
+        let is_dropped =
+            |name: &str| self.drop_header.iter().any(|it| it.eq_ignore_ascii_case(name));
         for message in [&mut call.request, &mut call.response] {
             message.conceal(self.redact.iter());
-            message.headers.retain(|(name, _)| !is_secret(name));
+            message.headers.retain(|(name, _)| !is_dropped(name));
         }
         if !self.redact.is_empty() {
             call.edit(&mut |path, _| {

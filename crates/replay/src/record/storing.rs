@@ -10,13 +10,20 @@ use reprise_model::{Event, Result, is_fault_of_events, limits};
 
 use super::Proxy;
 use super::queue::Gap;
-use crate::Appender;
 use crate::plan::tags;
+use crate::secrets::Concealer;
 
 /// Calls gather for so long, so that they share a commit.
 const GATHER: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const BATCH_EVENTS: usize = 1000;
+
+/// The store that a recorder writes to.
+pub trait Storage: Send {
+    fn append(&self, events: Vec<Event>) -> Result<()>;
+    /// The key of its placeholders.
+    fn secret_key(&self) -> Result<String>;
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Recorded {
@@ -54,18 +61,26 @@ pub struct Storing {
 }
 
 impl Storing {
-    pub fn start(proxy: Arc<Proxy>, append: Appender) -> Self {
+    pub fn start(proxy: Arc<Proxy>, storage: impl Storage + 'static) -> Self {
         let (shared, (running, ended)) = (
             Arc::new(Shared { proxy, tally: Mutex::default(), is_ending: false.into() }),
             mpsc::channel(),
         );
         let own = shared.clone();
         std::thread::spawn(move || {
+            // Calls wait in the queue for as long as the store cannot be reached.
+            let key = loop {
+                match own.attempt(storage.secret_key()) {
+                    Ok(key) => break key,
+                    Err(_) => std::thread::sleep(RETRY_PAUSE),
+                }
+            };
+            let mut concealer = Concealer::new(&key, &own.proxy.spec.kept());
             while !own.is_ending.load(Ordering::Acquire) {
-                own.store_queued(&append);
+                own.store_queued(&mut concealer, &storage);
                 std::thread::sleep(GATHER);
             }
-            own.store_queued(&append);
+            own.store_queued(&mut concealer, &storage);
             drop(running);
         });
         Self { shared, ended }
@@ -88,11 +103,27 @@ impl Storing {
 }
 
 impl Shared {
-    fn store_queued(&self, append: &Appender) {
+    /// Notes how a request to the store went.
+    fn attempt<T>(&self, answer: Result<T>) -> Result<T> {
+        self.tally.lock().recorded.failure = answer.as_ref().err().map(ToString::to_string);
+        answer
+    }
+
+    fn store_queued(&self, concealer: &mut Concealer, storage: &dyn Storage) {
         let (calls, mut events) = (self.proxy.queue.take(), VecDeque::new());
         self.tally.lock().pending = calls.len() as u64;
-        for (call, started) in calls {
-            match self.proxy.spec.event(call, started) {
+        // A token may show for what it is only in a later call than the one that was given it.
+        let mut named = Vec::with_capacity(calls.len());
+        for (mut call, started) in calls {
+            let trace = self.proxy.spec.trace(&call);
+            self.proxy.spec.leave_out(&mut call);
+            let found = concealer.replace_named(&mut call);
+            concealer.remember(&found);
+            named.push((call, started, trace, found));
+        }
+        for (mut call, started, trace, found) in named {
+            concealer.replace_elsewhere(&mut call, found);
+            match self.proxy.spec.event(call, trace, started) {
                 Ok(event) => events.extend(event),
                 Err(_) => self.tally.lock().lose(Some(Gap::at(started))),
             }
@@ -104,7 +135,7 @@ impl Shared {
                 .take(BATCH_EVENTS)
                 .scan(0, |before, event| Some(std::mem::replace(before, *before + event.size())));
             let count = sizes.take_while(|before| *before < limits::REQUEST_BYTES / 4).count();
-            self.store(&events.drain(..count).collect::<Vec<_>>(), append);
+            self.store(&events.drain(..count).collect::<Vec<_>>(), storage);
         }
         let gap = {
             let mut tally = self.tally.lock();
@@ -112,15 +143,15 @@ impl Shared {
             tally.gap.take()
         };
         if let Some(gap) = gap {
-            let _ = self.insist(&[self.gap_event(gap)], append);
+            let _ = self.insist(&[self.gap_event(gap)], storage);
         }
     }
 
     /// A batch that is refused is halved until the event at fault is alone.
-    fn store(&self, events: &[Event], append: &Appender) {
-        match (self.insist(events, append), events) {
+    fn store(&self, events: &[Event], storage: &dyn Storage) {
+        match (self.insist(events, storage), events) {
             (Err(_), [_, _, ..]) => {
-                events.chunks(events.len().div_ceil(2)).for_each(|half| self.store(half, append))
+                events.chunks(events.len().div_ceil(2)).for_each(|half| self.store(half, storage))
             }
             (stored, _) => {
                 let mut tally = self.tally.lock();
@@ -132,11 +163,9 @@ impl Shared {
     }
 
     /// It fails only if the events themselves are at fault. They have ids, so a retry is safe.
-    fn insist(&self, events: &[Event], append: &Appender) -> Result<()> {
+    fn insist(&self, events: &[Event], storage: &dyn Storage) -> Result<()> {
         loop {
-            let stored = append(events.to_vec());
-            self.tally.lock().recorded.failure = stored.as_ref().err().map(ToString::to_string);
-            match stored {
+            match self.attempt(storage.append(events.to_vec())) {
                 Err(error) if !is_fault_of_events(&error) => std::thread::sleep(RETRY_PAUSE),
                 stored => return stored,
             }

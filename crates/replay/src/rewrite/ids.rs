@@ -14,6 +14,7 @@ use crate::message::edit::{self, is_whole_number};
 use crate::message::{Pattern, Step};
 use crate::recent::Recent;
 use crate::runs::Content;
+use crate::secrets::{Secrets, plain};
 
 /// What may follow an entity type's name in the name of a field that holds its id.
 const ID_ENDINGS: [&str; 6] = ["", "s", "id", "ids", "no", "number"];
@@ -59,6 +60,8 @@ pub struct Ids {
     stems: BTreeSet<String>,
     schemas: Schemas,
     learned: Mutex<Learned>,
+    /// A target also knows these in place of what was recorded.
+    pub secrets: Secrets,
 }
 
 #[derive(Default)]
@@ -66,10 +69,6 @@ struct Learned {
     fresh_back: Recent<String, String>,
     captured: HashMap<String, String>,
     captured_back: HashMap<String, String>,
-}
-
-fn plain(name: &str) -> String {
-    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 fn last_name(path: &[Step]) -> String {
@@ -88,7 +87,7 @@ fn may_be_id(path: &[Step], value: &str) -> bool {
 }
 
 impl Ids {
-    pub fn new(spec: &Spec, salt: u64, schemas: &Schemas) -> Self {
+    pub fn new(spec: &Spec, salt: u64, schemas: &Schemas, secrets: Secrets) -> Self {
         let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         Self {
             suffix: format!("-{:08x}", scrambled(&key, "suffix") as u32),
@@ -100,6 +99,7 @@ impl Ids {
             stems: BTreeSet::new(),
             schemas: schemas.clone(),
             learned: Mutex::default(),
+            secrets,
         }
     }
 
@@ -209,7 +209,7 @@ impl Ids {
         self.fresh_events || self.fresh_entities || self.captures
     }
 
-    fn recorded_id(&self, path: &[Step], value: &str) -> Option<String> {
+    pub fn recorded_id(&self, path: &[Step], value: &str) -> Option<String> {
         let learned = self.learned.lock();
         let captured = learned.captured_back.get(value).filter(|_| may_be_id(path, value));
         let known = captured.or_else(|| learned.fresh_back.get(value)).cloned();

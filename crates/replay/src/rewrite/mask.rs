@@ -1,23 +1,34 @@
 //! Pseudonyms. One depends on the key and the value alone, so it is the same in every field and run.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use reprise_model::Result;
+use reprise_model::names::alternatives;
 use reprise_model::schema::Schemas;
 use reprise_model::value::Number;
+use reprise_model::{Error, Event, Payload, Result};
 
 use super::{Cargo, like_uuid, scrambled};
 use crate::given::Given;
-use crate::message::{Pattern, Step};
+use crate::message::{Pattern, Step, Substitutes, edit};
 
 /// Fifteen digits fit a float.
 const LEAST_NUMBER: u128 = 10u128.pow(14);
+/// Shorter texts and numbers are equal to other values by chance, as an age is to a quantity.
+const DISTINCT_TEXT: usize = 3;
+const DISTINCT_NUMBER: usize = 6;
+/// So many names of fields are kept for a message.
+const MOST_NAMES: usize = 500;
 
 pub struct Masks {
     key: [u8; 32],
     patterns: Vec<Given<Pattern>>,
     has_matched: Vec<bool>,
-    leaks_in_ids: bool,
+    /// The entity types in which some event has its entity's id in a masked field. All of their ids
+    /// are masked, so that an entity's other events neither show it nor go to another entity.
+    types_with_masked_ids: HashSet<String>,
+    /// For the message about a mask that has matched nothing.
+    names: BTreeSet<String>,
+    first_failure: Option<Error>,
     schemas: Schemas,
 }
 
@@ -28,25 +39,76 @@ impl Masks {
             key,
             patterns: patterns.to_vec(),
             has_matched: vec![false; patterns.len()],
-            leaks_in_ids: false,
+            types_with_masked_ids: HashSet::new(),
+            names: BTreeSet::new(),
+            first_failure: None,
             schemas: schemas.clone(),
         }
+    }
+
+    /// It has to see every event before the first is sent.
+    pub fn survey(&mut self, mut cargo: Cargo) {
+        if self.patterns.is_empty() {
+            return;
+        }
+        let entity_id = cargo.stored.event.entity_id.clone();
+        match self.mask_fields(&mut cargo) {
+            Ok(masked) if masked.contains_key(&entity_id) && is_distinct(&entity_id) => {
+                self.types_with_masked_ids.insert(cargo.stored.event.entity_type);
+            }
+            Ok(_) => {}
+            Err(error) => drop(self.first_failure.get_or_insert(error)),
+        }
+    }
+
+    /// Fails for a mask that has matched nothing. A misspelled name would leave values in the clear.
+    pub fn check(&self) -> Result<()> {
+        let Some(unmatched) = self.has_matched.iter().position(|has_matched| !has_matched) else {
+            return Ok(());
+        };
+        let pattern = &self.patterns[unmatched];
+        let names =
+            alternatives(&pattern.last_name(), "fields", self.names.iter().map(String::as_str));
+        let advice = self.first_failure.as_ref().map_or(names, ToString::to_string);
+        Err(Error::invalid(format!(
+            "--mask {pattern} matches no field of the selected events, so nothing was sent. {advice}"
+        )))
     }
 
     pub fn apply(&mut self, cargo: &mut Cargo) -> Result<()> {
         if self.patterns.is_empty() {
             return Ok(());
         }
+        let mut masked = self.mask_fields(cargo)?;
+        let event = &cargo.stored.event;
+        let is_masked_already = masked.values().any(|new| *new == event.entity_id);
+        if self.types_with_masked_ids.contains(&event.entity_type) && !is_masked_already {
+            let new = pseudonym(&self.key, &event.entity_id);
+            masked.insert(std::mem::replace(&mut cargo.stored.event.entity_id, new.clone()), new);
+        }
+        if masked.is_empty() { Ok(()) } else { self.mask_elsewhere(cargo, &masked) }
+    }
+
+    /// Returns each value that it has masked, with its pseudonym.
+    fn mask_fields(&mut self, cargo: &mut Cargo) -> Result<HashMap<String, String>> {
         for message in
             cargo.call.iter_mut().flat_map(|call| [&mut call.request, &mut call.response])
         {
+            let text = message.unstructured().map(|it| String::from_utf8_lossy(&it).to_lowercase());
+            for (pattern, has_matched) in self.patterns.iter().zip(&mut self.has_matched) {
+                *has_matched |=
+                    text.as_ref().is_some_and(|text| text.contains(&pattern.last_name()));
+            }
             message.conceal(self.patterns.iter().map(|pattern| &**pattern));
         }
         let mut masked = HashMap::new();
+        let is_in_doubt = self.has_matched.contains(&false);
         let mut mask = |path: &[Step], value: &str| {
-            // A URL has no names, so a value is known there only by having been masked elsewhere.
-            if let [Step::Segment(_)] = path {
-                return masked.get(value).cloned();
+            if is_in_doubt
+                && self.names.len() < MOST_NAMES
+                && let [.., Step::Name(name)] = path
+            {
+                self.names.insert(name.clone());
             }
             let matching = self
                 .patterns
@@ -65,20 +127,51 @@ impl Masks {
         let id = &mut cargo.stored.event.entity_id;
         mask(&[Step::Name("entity_id".to_owned())], id).into_iter().for_each(|new| *id = new);
         cargo.edit(&self.schemas, &mut mask).map_err(|error| error.at("--mask"))?;
-        let id = &cargo.stored.event.entity_id;
-        self.leaks_in_ids |= masked.contains_key(id) && Number::parse(id).is_none();
-        Ok(())
+        Ok(masked)
     }
 
-    /// A misspelled name would leave values in the clear.
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let unmatched =
-            self.patterns.iter().zip(&self.has_matched).filter(|(_, has_matched)| !**has_matched);
-        let leak = self.leaks_in_ids.then(|| {
-            "a masked value is also an entity's id, which only --mask entity_id hides".to_owned()
-        });
-        unmatched.map(|(pattern, _)| format!("--mask {pattern} matched no field")).chain(leak)
+    /// Replaces the masked values in the rest of the event.
+    fn mask_elsewhere(&self, cargo: &mut Cargo, masked: &HashMap<String, String>) -> Result<()> {
+        let distinct = masked.iter().filter(|(value, _)| is_distinct(value));
+        let substitutes = Substitutes::new(distinct.map(|(old, new)| (old.as_str(), new.as_str())));
+        let pseudonyms: HashSet<&str> = masked.values().map(String::as_str).collect();
+        let replace = |path: &[Step], value: &str| match path {
+            _ if pseudonyms.contains(value) => None,
+            // A part of a URL's path that equals a masked value is that value, however short.
+            [Step::Segment(_)] if masked.contains_key(value) => masked.get(value).cloned(),
+            // The digits of one number may occur within another.
+            _ if Number::parse(value).is_some() => {
+                masked.get(value).filter(|_| is_distinct(value)).cloned()
+            }
+            _ => substitutes.in_text(value),
+        };
+        cargo.edit(&self.schemas, &mut |path, value| replace(path, value))?;
+        let event = &mut cargo.stored.event;
+        if let Some(call) = &mut cargo.call {
+            for message in [&mut call.request, &mut call.response] {
+                substitutes.in_unstructured(message);
+                let text = message.decoded().and_then(|bytes| String::from_utf8(bytes.into()).ok());
+                let renamed =
+                    text.and_then(|text| edit::names(&text, |name| substitutes.in_text(name)));
+                renamed.into_iter().for_each(|text| message.set_decoded(text));
+            }
+            event.payload = call.payload()?;
+        } else if let Payload::Json(text) = &mut event.payload
+            && let Some(renamed) = edit::names(text, |name| substitutes.in_text(name))
+        {
+            *text = renamed;
+        }
+        let Event { entity_id, event_id, event_type, source_system, trace_id, .. } = event;
+        for text in [entity_id, event_id, event_type, source_system, trace_id] {
+            replace(&[], text).into_iter().for_each(|new| *text = new);
+        }
+        Ok(())
     }
+}
+
+fn is_distinct(value: &str) -> bool {
+    let least = if Number::parse(value).is_some() { DISTINCT_NUMBER } else { DISTINCT_TEXT };
+    value.len() >= least && !["true", "false"].contains(&value)
 }
 
 fn pseudonym(key: &[u8; 32], value: &str) -> String {

@@ -1,8 +1,8 @@
 //! The files of one run.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -54,6 +54,17 @@ pub struct Held {
 
 pub(super) fn in_file(path: &Path) -> impl Fn(io::Error) -> Error + '_ {
     move |error| Error::unavailable(format!("{}: {error}", path.display()))
+}
+
+/// A run holds what its target answered, so the machine's other users may not read it.
+pub(super) fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+fn private_file() -> OpenOptions {
+    let mut options = File::options();
+    options.write(true).create(true).mode(0o600);
+    options
 }
 
 fn damaged(place: impl std::fmt::Display, error: &serde_json::Error) -> Error {
@@ -125,7 +136,7 @@ impl RunFolder {
     }
 
     fn open(&self, name: &str) -> io::Result<File> {
-        File::options().create(true).read(true).append(true).open(self.0.join(name))
+        private_file().read(true).append(true).open(self.0.join(name))
     }
 
     pub(super) fn send(&self, command: Command) -> Result<()> {
@@ -136,7 +147,7 @@ impl RunFolder {
 
     pub fn hold(self, name: &str) -> Result<Held> {
         let lock =
-            fs::create_dir_all(&self.0).and_then(|()| self.open(LOCK)).map_err(in_file(&self.0))?;
+            create_private(&self.0).and_then(|()| self.open(LOCK)).map_err(in_file(&self.0))?;
         for _ in 0..LOCK_TRIES {
             match lock.try_lock() {
                 Ok(()) => {
@@ -185,7 +196,7 @@ impl Held {
     ) -> Result<()> {
         let folder = &self.folder.0;
         let write = || {
-            let mut file = BufWriter::new(File::create(folder.join("new"))?);
+            let mut file = BufWriter::new(private_file().truncate(true).open(folder.join("new"))?);
             fill(&mut file)?;
             file.into_inner()?.sync_all()?;
             fs::rename(folder.join("new"), folder.join(name))?;
@@ -198,10 +209,8 @@ impl Held {
     pub fn save(&self, status: &Status) -> Result<()> {
         let path = self.folder.0.join(STATUS);
         let write = || {
-            let (mut file, mut bytes) = (
-                File::options().create(true).write(true).truncate(false).open(&path)?,
-                serde_json::to_vec(status)?,
-            );
+            let (mut file, mut bytes) =
+                (private_file().truncate(false).open(&path)?, serde_json::to_vec(status)?);
             bytes.resize(bytes.len().max(file.metadata()?.len() as usize), b' ');
             file.write_all(&bytes)?;
             if status.state == State::Finished { file.sync_all() } else { Ok(()) }

@@ -169,7 +169,7 @@ impl Runs {
         let path = self.0.join("mask.key");
         let read = || {
             if !path.exists() {
-                fs::create_dir_all(&self.0)?;
+                folder::create_private(&self.0)?;
                 let open = |path: &Path| {
                     fs::File::options().write(true).create_new(true).mode(0o600).open(path)
                 };

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::message::{Call, Message};
+use crate::secrets::Secrets;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -148,6 +149,11 @@ impl Content {
             content_type: message.header("content-type").map(str::to_owned),
             body: message.omitted.is_none().then(|| message.text()),
         }
+    }
+
+    pub fn hide(&mut self, secrets: &Secrets) {
+        secrets.hide(&mut self.path);
+        secrets.hide(&mut self.body);
     }
 
     pub fn of_request(call: &Call) -> Self {

@@ -130,9 +130,7 @@ impl Feed {
                 return Ok(());
             }
         }
-        let mut status = self.journal.status();
-        status.plan_hash = Some(format!("{:016x}", hash.digest()));
-        self.masks.warnings().filter(|_| sequence > 0).for_each(|warning| status.note(warning));
+        self.journal.status().plan_hash = Some(format!("{:016x}", hash.digest()));
         Ok(())
     }
 

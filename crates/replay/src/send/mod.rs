@@ -137,6 +137,9 @@ impl Work<'_> {
             {
                 journal.status().note("--capture found no id in any answer".to_owned());
             }
+            if let Target::Network(network) = &target {
+                network.ids.secrets.note().into_iter().for_each(|note| journal.status().note(note));
+            }
             if let Some(mocks) = mocks.filter(|_| is_through) {
                 mocks
                     .finish(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use axum::http::HeaderMap;
+use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
 use super::connections::{Connections, Failure};
@@ -13,10 +14,11 @@ use super::journal::Journal;
 use super::request::{Prepared, Requests};
 use crate::Spec;
 use crate::given::Given;
-use crate::message::{Body, Message, header_text};
+use crate::message::{Body, Message, edit, header_text};
 use crate::mock::Mocks;
 use crate::rewrite::{Capture, Cargo, Ids};
 use crate::runs::{Content, Outcome, Row};
+use crate::secrets::placeholder;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -97,7 +99,7 @@ impl Network {
         let cause = self.mocks.as_ref().map(|mocks| (mocks, subject.clone()));
         let mut row =
             Row { planned_time, request, recorded, ..subject.into_row(Outcome::Delivered) };
-        let (answer, error) = loop {
+        let (answer, mut error) = loop {
             cause.iter().for_each(|(mocks, subject)| mocks.expect(prepared.trace, subject));
             let started = Instant::now();
             let attempt = tokio::time::timeout(self.timeout, self.attempt(&prepared)).await;
@@ -112,17 +114,50 @@ impl Network {
                 Verdict::Again(pause) => tokio::time::sleep(pause).await,
             }
         };
-        for (capture, id) in wanted.into_iter().filter(|_| error.is_none()) {
-            let made = answer.as_ref().and_then(|answer| answer.find(&capture.in_answer));
-            row.captured
-                .extend(made.filter(|made| self.ids.capture(&id, made)).map(|made| (id, made)));
+        let made: Vec<(String, String)> = (wanted.into_iter())
+            .filter_map(|(capture, id)| Some((id, answer.as_ref()?.find(&capture.in_answer)?)))
+            .collect();
+        let mut content = answer.map(|answer| Content::of_answer(&answer));
+        content.iter_mut().for_each(|content| content.hide(&self.ids.secrets));
+        row.answer = content.map(Box::new);
+        error = error.or_else(|| self.wrong_redirect(&row, &made));
+        self.ids.secrets.hide(&mut error);
+        if error.is_none() {
+            row.captured.extend(made.into_iter().filter(|(id, made)| self.ids.capture(id, made)));
         }
-        row.answer = answer.map(|answer| Box::new(Content::of_answer(&answer)));
         row.comparable = row.answer.as_ref().and_then(|answer| self.ids.undo(answer)).map(Box::new);
         Ok(Row {
             outcome: if error.is_some() { Outcome::Failed } else { Outcome::Delivered },
             error,
             ..row
+        })
+    }
+
+    /// A redirect to another place than the recorded one, such as a login page, is a failure. `made`
+    /// are the ids that this answer gives in place of recorded ones.
+    fn wrong_redirect(&self, row: &Row, made: &[(String, String)]) -> Option<String> {
+        row.status.filter(|status| (300..400).contains(status))?;
+        let path = |answer: &Content| {
+            let location = answer.path.as_deref().unwrap_or_default();
+            location.split(['?', '#']).next().unwrap_or_default().to_owned()
+        };
+        let (recorded, given) = (path(&row.recorded.as_ref()?.answer), path(row.answer.as_ref()?));
+        let undone = edit::url(&given, &mut |place, segment| {
+            let just_made = made.iter().find(|(_, made)| made == segment).map(|(id, _)| id.clone());
+            just_made.or_else(|| self.ids.recorded_id(place, segment))
+        });
+        let base =
+            self.requests.url.path.split('?').next().unwrap_or_default().trim_end_matches('/');
+        let is_recorded = |path: &String| {
+            let paths = [Some(path.as_str()), path.strip_prefix(base)];
+            paths.into_iter().flatten().any(|path| placeholder::may_stand_for(&recorded, path))
+        };
+        (!undone.iter().chain([&given]).any(is_recorded)).then(|| {
+            format!(
+                "the target redirected to {}, and the recording to {}",
+                quote(&given),
+                quote(&recorded)
+            )
         })
     }
 
@@ -146,9 +181,8 @@ impl Network {
             Ok((status, answer)) => {
                 row.status = Some(status);
                 // A call that was refused or redirected then is right to be so now.
-                let is_as_recorded = row.recorded.as_ref().is_some_and(|recorded| {
-                    recorded.status == Some(status) || (300..400).contains(&status)
-                });
+                let is_as_recorded =
+                    row.recorded.as_ref().is_some_and(|it| it.status == Some(status));
                 let is_accepted = if is_grpc {
                     status == 0
                 } else {

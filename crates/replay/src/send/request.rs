@@ -96,10 +96,11 @@ impl Requests {
             "" => xxh3_128_with_seed(&position.to_le_bytes(), self.salt),
             given => trace::number(given),
         };
+        let mut shown_uri = None;
         let (method, uri, mut headers, body) = match call
             .filter(|_| !self.url.is_grpc && matches!(self.form, BodyForm::Json))
         {
-            Some(call) => {
+            Some(mut call) => {
                 let method = call.method.parse().ok().filter(|method| method != Method::CONNECT);
                 let method = method.ok_or_else(|| {
                     Error::invalid(format!(
@@ -109,6 +110,11 @@ impl Requests {
                 })?;
                 if let Some(why) = &call.request.omitted {
                     return Err(Error::invalid(format!("its body cannot be sent, as {why}")));
+                }
+                let recorded_path = call.path.clone();
+                ids.secrets.fill(&mut call, |name| self.headers.contains_key(name));
+                if call.path != recorded_path {
+                    shown_uri = Some(self.url.under(&recorded_path)?);
                 }
                 (
                     method,
@@ -146,7 +152,7 @@ impl Requests {
         headers.extend(self.headers.clone());
         let shown = Some(Box::new(Content {
             method: Some(method.to_string()),
-            path: uri.path_and_query().map(ToString::to_string),
+            path: shown_uri.as_ref().unwrap_or(&uri).path_and_query().map(ToString::to_string),
             ..Content::default()
         }));
         Ok(Box::new(Prepared { method, uri, headers, body: body.into(), trace, shown, recorded }))

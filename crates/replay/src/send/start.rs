@@ -22,6 +22,7 @@ use crate::mock::{Mocks, Recordings};
 use crate::plan::{Pacer, tags};
 use crate::rewrite::{Cargo, Ids, Masks, Shift};
 use crate::runs::{Definition, Held};
+use crate::secrets::Secrets;
 use crate::spec::GIVEN_AGAIN;
 use crate::{Head, Plan, PlanRequest, Runs, Source, Spec, State, Status};
 
@@ -100,7 +101,12 @@ impl<'a> Run<'a> {
             ..spec.plan_request()
         };
         let mut masks = Masks::new(&secret, &spec.mask, &head.schemas);
-        let mut ids = Ids::new(&spec, definition.salt, &head.schemas);
+        let mut secrets = Secrets::new(&spec.secret)?;
+        if head.span.is_some() && !(spec.mask.is_empty() && spec.secret.is_empty()) {
+            survey(source.plan(&again)?, &mut masks, &mut secrets)?;
+            secrets.check()?;
+        }
+        let mut ids = Ids::new(&spec, definition.salt, &head.schemas, secrets);
         if spec.fresh_entities {
             note_entities(source.plan(&again)?, &mut masks, &mut ids)?;
         }
@@ -108,6 +114,9 @@ impl<'a> Run<'a> {
         if !spec.mock.is_empty() {
             let calls = source.plan(&PlanRequest { of_dependencies: true, ..again })?;
             recordings = Some(Recordings::load(calls, &spec, &mut masks, &head)?);
+        }
+        if head.span.is_some() {
+            masks.check()?;
         }
         let sink = match spec.destination() {
             Destination::Output => Some(Sink::Text(RefCell::new(output))),
@@ -203,6 +212,21 @@ fn refuse_after_erasure(definition: &Definition, head: &Head) -> Result<()> {
     let name = quote(&definition.name);
     let message = format!("events have been erased since the run {name} began. Start a new one");
     Err(Error::new(ErrorKind::Conflict, message))
+}
+
+/// Goes through all events before the first is sent, so that a misspelled name sends nothing.
+fn survey(plan: Plan, masks: &mut Masks, secrets: &mut Secrets) -> Result<()> {
+    for stored in plan.events {
+        let stored = stored?;
+        // A failure is that event's, once it is sent.
+        if tags::is_sent(&stored.event)
+            && let Ok(mut cargo) = Cargo::new(stored)
+        {
+            cargo.call.iter_mut().for_each(|call| secrets.survey(call));
+            masks.survey(cargo);
+        }
+    }
+    Ok(())
 }
 
 /// Shows `ids` each entity that is sent, as it is after the masks.

@@ -73,18 +73,20 @@ impl Url {
             && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
     }
 
-    pub(crate) fn with_path(&self, path: &str) -> Result<Uri> {
-        let wrong = |why| Error::invalid(format!("the path {} {why}", quote(path)));
-        if path.contains(['.', '%']) {
+    fn check_path(&self, path: &str) -> Result<()> {
+        if self.path != "/" && path.contains(['.', '%']) {
             let decoded =
                 percent_encoding::percent_decode_str(path.split('?').next().unwrap_or(path))
                     .decode_utf8_lossy();
-            if self.path != "/"
-                && decoded.split(['/', '\\', ';']).any(|segment| segment == ".." || segment == ".")
-            {
-                return Err(wrong("would lead out of the URL that was given"));
+            if decoded.split(['/', '\\', ';']).any(|segment| segment == ".." || segment == ".") {
+                return Err(wrong_path(path, "would lead out of the URL that was given"));
             }
         }
+        Ok(())
+    }
+
+    pub(crate) fn with_path(&self, path: &str) -> Result<Uri> {
+        self.check_path(path)?;
         let uri = Uri::builder()
             .scheme(self.scheme.clone())
             .authority(self.authority.clone())
@@ -92,24 +94,34 @@ impl Url {
             .build();
         uri.ok()
             .filter(|_| path.starts_with('/') && !path.contains('#'))
-            .ok_or_else(|| wrong("is not valid in a URL"))
+            .ok_or_else(|| wrong_path(path, "is not valid in a URL"))
     }
 
     /// A call's own path and query, under this URL's.
     pub(crate) fn under(&self, own: &str) -> Result<Uri> {
+        self.with_path(&self.path_under(own)?)
+    }
+
+    /// The path and query of [`Self::under`], with each of the call's bytes as it is.
+    pub(crate) fn path_under(&self, own: &str) -> Result<String> {
         if !own.starts_with('/') || self.path.contains('{') {
             return Err(Error::invalid(format!(
                 "a recorded call needs a path that starts with /, and a URL without placeholders. It has {}",
                 quote(own)
             )));
         }
-        self.with_path(&match self.path.split_once('?') {
+        let path = match self.path.split_once('?') {
             Some((base, query)) => format!(
                 "{}{own}{}{query}",
                 base.trim_end_matches('/'),
                 if own.contains('?') { '&' } else { '?' }
             ),
             None => format!("{}{own}", self.path.trim_end_matches('/')),
-        })
+        };
+        self.check_path(&path).map(|()| path)
     }
+}
+
+fn wrong_path(path: &str, why: &str) -> Error {
+    Error::invalid(format!("the path {} {why}", quote(path)))
 }

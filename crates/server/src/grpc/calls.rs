@@ -28,6 +28,7 @@ pub fn status(error: Error) -> Status {
         ErrorKind::NotFound => Code::NotFound,
         ErrorKind::Conflict => Code::Aborted,
         ErrorKind::Unavailable => Code::Unavailable,
+        ErrorKind::OutcomeUnknown => Code::Unknown,
         ErrorKind::Cancelled => Code::Cancelled,
         ErrorKind::Unauthenticated => Code::Unauthenticated,
         ErrorKind::Forbidden => Code::PermissionDenied,
@@ -35,7 +36,7 @@ pub fn status(error: Error) -> Status {
         ErrorKind::Corrupt => Code::DataLoss,
         _ => Code::Internal,
     };
-    if matches!(code, Code::DataLoss | Code::Internal) {
+    if matches!(code, Code::DataLoss | Code::Internal | Code::Unknown) {
         tracing::error!(%error, "a call failed");
     }
     // It travels in a header, whose size clients bound.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use reprise_db::service::{Internals, Reply, Request};
+use reprise_db::service::{Internals, Reply, Request, Scope};
 use reprise_model::{Error, Result};
 use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -23,16 +23,22 @@ pub async fn execute(
     mut frames: Items<Bytes>,
 ) -> Result<Items<Vec<u8>>> {
     let first = frames.try_next().await?.unwrap_or_default();
-    let request = blocking(move || {
+    let mut request = blocking(move || {
         let request: Request = serde_json::from_slice(&first).map_err(|error| {
             Error::invalid(format!(
                 "the server is Reprise {}, and does not know this command: {error}",
                 env!("CARGO_PKG_VERSION")
             ))
         })?;
+        if request.corrects() {
+            grant.require(Scope::Correct)?;
+        }
         grant.require(request.scope()?).map(|()| request)
     })
     .await?;
+    if let Request::Tail { feed, .. } = &mut request {
+        feed.holder = service.access.holder(grant);
+    }
     let cut_short =
         stream::iter([Err(Error::unavailable("the connection ended before the input did"))]);
     let data = frames.chain(cut_short).try_take_while(|frame| future::ok(!frame.is_empty()));

@@ -93,7 +93,7 @@ async fn append(
     request: BoundedRequest,
 ) -> Result<proto::AppendResponse> {
     grant.require(Scope::Append)?;
-    service.appender.append(request.into_append()?).await.map(append_response)
+    service.appender.append(request.into_append(grant, None)?).await.map(append_response)
 }
 
 async fn append_stream(
@@ -114,7 +114,8 @@ async fn append_stream(
         {
             let next = match request {
                 Ok(request) => {
-                    Ok(async { service.appender.submit(request.into_append()?).await }.await)
+                    Ok(async { service.appender.submit(request.into_append(grant, None)?).await }
+                        .await)
                 }
                 Err(error) => Err(error),
             };

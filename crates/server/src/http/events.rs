@@ -9,7 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use prost::Message;
-use reprise_db::service::{Append, Internals, Scope};
+use reprise_db::service::{Internals, Scope};
 use reprise_db::{Outcome, Receipt};
 use reprise_model::json::{self, Json};
 use reprise_model::time_text::TimeReader;
@@ -22,7 +22,7 @@ use serde_json::value::RawValue;
 use super::arguments::{self, Arguments};
 use super::{Answer, Shared};
 use crate::access::Grant;
-use crate::append::{self, BoundedRequest, sized};
+use crate::append::{self, BoundedRequest, Events, sized};
 
 const PROTOBUF: [&str; 2] = ["application/x-protobuf", "application/protobuf"];
 /// Beyond its payload an event has few keys. An object with many more is not worth taking apart.
@@ -36,6 +36,7 @@ pub async fn append(
     body: Bytes,
 ) -> Answer {
     grant.require(Scope::Append)?;
+    let key = idempotency_key(&headers)?;
     if PROTOBUF.contains(&arguments::media_type(&headers).as_str()) {
         if query.is_some_and(|query| !query.is_empty()) {
             return Err(Error::invalid(
@@ -45,7 +46,7 @@ pub async fn append(
         }
         let request = sized(body.len(), || BoundedRequest::decode(body))
             .map_err(|error| Error::invalid(error).at("the body is not an AppendRequest"))?;
-        let receipt = service.appender.append(request.into_append()?).await?;
+        let receipt = service.appender.append(request.into_append(grant, key)?).await?;
         return Ok((
             [(CONTENT_TYPE, PROTOBUF[0])],
             crate::grpc::append_response(receipt).encode_to_vec(),
@@ -57,11 +58,24 @@ pub async fn append(
         &["on_conflict", "after_record_time", "expected_sequence", "timezone"],
     )?;
     let zone = service.database.zone_or(arguments.one("timezone")?)?;
-    let append = sized(body.len(), || read_append(arguments::text(&body)?, &arguments, &zone))?;
+    let append = sized(body.len(), || {
+        let request = read_request(arguments::text(&body)?, &arguments, &zone)?;
+        request.into_append(grant, key)
+    })?;
     Ok(super::json(receipt_json(&service.appender.append(append).await?, &zone)))
 }
 
-fn read_append(text: &str, arguments: &Arguments, zone: &Zone) -> Result<Append> {
+/// The header's value may be bare, or in quotes as its specification has it.
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>> {
+    let Some(value) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = std::str::from_utf8(value.as_bytes()).unwrap_or_default().trim_matches('"');
+    if key.is_empty() {
+        return Err(Error::invalid("the header Idempotency-Key is empty, or is not text"));
+    }
+    Ok(Some(key))
+}
+
+fn read_request(text: &str, arguments: &Arguments, zone: &Zone) -> Result<Events> {
     let on_conflict = match arguments.one::<String>("on_conflict")?.as_deref() {
         None | Some("fail") => OnConflict::Fail,
         Some("reject") => OnConflict::Reject,
@@ -92,7 +106,7 @@ fn read_append(text: &str, arguments: &Arguments, zone: &Zone) -> Result<Append>
             ));
         }
     }
-    append::checked(events, on_conflict, after)
+    Ok(Events { events, on_conflict, after })
 }
 
 fn read_event(text: &str, times: &TimeReader) -> Result<Event> {

@@ -77,6 +77,7 @@ impl Socket {
             ErrorKind::NotFound => "42P01",
             ErrorKind::Conflict => "23000",
             ErrorKind::Unavailable => "53000",
+            ErrorKind::OutcomeUnknown => "40003",
             ErrorKind::Cancelled => "57014",
             ErrorKind::Unauthenticated => "28P01",
             ErrorKind::Forbidden => "42501",

@@ -56,7 +56,7 @@ pub fn with_fields(rows: RecordBatch, schemas: &Schemas, fields: &Fields) -> Res
     };
     batch.decode_payloads(schemas, 0..numbers.len());
     let (mut parts, targets) =
-        (FieldColumns::new(fields, rows.num_rows()), Targets::new(fields, &batch));
+        (FieldColumns::new(fields, rows.num_rows()), Targets::new(fields, &batch, i64::MAX));
     numbers
         .iter()
         .zip(batch.rows())

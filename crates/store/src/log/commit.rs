@@ -85,6 +85,9 @@ pub enum Change {
         name: String,
         version: Option<Version>,
     },
+    SecretKey {
+        key: String,
+    },
     Zone {
         zone: Option<String>,
     },

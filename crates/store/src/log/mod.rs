@@ -187,7 +187,8 @@ impl Appender {
             let checksum = crc32fast::hash(&frame[4..]);
             frame[..4].copy_from_slice(&checksum.to_le_bytes());
         }
-        self.write(&frames, last.info.version)
+        // Recovery keeps every whole frame, also one whose sync has failed.
+        self.write(&frames, last.info.version).map_err(Error::with_unknown_outcome)
     }
 
     fn write(&mut self, frames: &[u8], version: Version) -> Result<()> {

@@ -98,6 +98,19 @@ impl EventRow<'_> {
     }
 }
 
+impl Snapshot {
+    /// Hands `take` the newest version's events of one type that pass a filter, in position order.
+    pub fn each_event(
+        &self,
+        entity_type: &str,
+        filter: Filter,
+        mut take: impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
+        let scan = Scan::of_headers(entity_type, self.present(), &EVENT_COLUMNS, filter);
+        self.scan(&scan, |rows| stored_events(&rows).try_for_each(|stored| take(stored.event)))
+    }
+}
+
 /// Merges the entity types, holding at most one row group of each.
 pub struct EventStream {
     cursors: Vec<Cursor>,

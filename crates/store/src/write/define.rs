@@ -141,6 +141,16 @@ impl Writer {
         )
     }
 
+    /// Makes the key of the store's placeholders, unless there is one.
+    pub fn secret_key(&mut self) -> Result<String> {
+        if let Some(key) = &self.catalog.secret_key {
+            return Ok(key.clone());
+        }
+        let key = crate::store::new_secret_key();
+        let change = Change::SecretKey { key: key.clone() };
+        self.commit_changes("definition", "the key of placeholders", vec![change]).map(|_| key)
+    }
+
     pub fn drop_consumer(&mut self, name: &str) -> Result<Version> {
         self.catalog.consumer(name)?;
         self.commit_changes(

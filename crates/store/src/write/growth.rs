@@ -1,12 +1,13 @@
 //! The definitions that one commit's events need.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use reprise_model::batch::EventBatch;
-use reprise_model::definition::{DELETES_TAG, Definition};
+use reprise_model::batch::{EventBatch, Row};
+use reprise_model::definition::{DELETES_TAG, Definition, EntityOrder, TOMBSTONE};
 use reprise_model::names::quote;
-use reprise_model::{Error, Result};
+use reprise_model::{Error, Result, captured};
 
 use crate::archive::rows::Placed;
 use crate::catalog::Catalog;
@@ -45,17 +46,15 @@ impl Growth {
                 .fields
                 .grown(batch, rows.iter().map(row), rows[0].placement.position, &mut self.warnings)
                 .map_err(|error| error.at(quote(entity_type)))?;
-            let deleting: BTreeSet<&str> = (rows.iter().map(row))
-                .take_while(|_| batch.has_tags())
-                .filter(|row| batch.tags(row).any(|(name, _)| name == DELETES_TAG))
-                .map(|row| batch.text(row.event_type))
-                .filter(|name| !known.rules.delete_on.iter().any(|known| known == name))
-                .collect();
-            if grown.is_some() || is_new || !deleting.is_empty() {
-                let mut definition = (*known).clone();
-                definition.fields = grown.unwrap_or(definition.fields);
-                definition.rules.delete_on.extend(deleting.into_iter().map(str::to_owned));
-                self.define(entity_type, definition);
+            let mut definition = Cow::Borrowed(&*known);
+            if let Some(fields) = grown {
+                definition.to_mut().fields = fields;
+            }
+            for row in rows.iter().map(row).take_while(|_| batch.has_tags()) {
+                follow_tags(&mut definition, batch, row);
+            }
+            if is_new || matches!(definition, Cow::Owned(_)) {
+                self.define(entity_type, definition.into_owned());
             }
         }
         Ok(by_type)
@@ -105,5 +104,26 @@ impl Growth {
             .cloned()
             .map(|(entity_type, definition)| Change::Define { entity_type, definition })
             .collect()
+    }
+}
+
+/// Some tags change the definition of their event's type, in whichever store they reach.
+fn follow_tags(definition: &mut Cow<'_, Definition>, batch: &EventBatch, row: &Row) {
+    let event_type = batch.text(row.event_type);
+    for (name, value) in batch.tags(row) {
+        if name == captured::TABLE && !definition.captured_from.contains(value) {
+            definition.to_mut().captured_from.insert(value.to_owned());
+        }
+        if name != DELETES_TAG {
+            continue;
+        }
+        if definition.rules.delete_on.iter().all(|known| known != event_type) {
+            definition.to_mut().rules.delete_on.push(event_type.to_owned());
+        }
+        // A tombstone has the broker's time, which says nothing about the times in the values.
+        if event_type == TOMBSTONE && !definition.has_tombstones {
+            definition.to_mut().has_tombstones = true;
+            definition.to_mut().rules.order = EntityOrder::ShardSequence;
+        }
     }
 }

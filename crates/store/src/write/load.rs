@@ -134,6 +134,11 @@ impl Writer {
         Ok((Load::new(self, options), files))
     }
 
+    /// The content hash of the first stored event with this id.
+    pub fn content_of(&mut self, id: Key) -> Result<Option<u64>> {
+        Ok(self.index.get(id)?.map(|entry| entry.content))
+    }
+
     /// A load that can admit rows and has nowhere to write them.
     pub fn trial_load(&mut self, options: LoadOptions) -> Load<'_> {
         Load::new(self, options)
@@ -160,6 +165,11 @@ impl<'a> Load<'a> {
 
     pub fn warnings(&self) -> &[String] {
         &self.growth.warnings
+    }
+
+    /// Like [`Writer::content_of`], with the rows that this load has admitted.
+    pub fn content_of(&mut self, id: Key) -> Result<Option<u64>> {
+        self.sequencer.content_of(&mut self.writer.index, id)
     }
 
     /// Has the commit note which file it was made from.
@@ -264,7 +274,9 @@ impl<'a> Load<'a> {
                 let id = content::repeated_id(batch.text(event_id), earlier as u32);
                 Key::of_event(batch.text(entity_type), &id)
             };
-            while self.sequencer.has_id(&mut self.writer.index, key_of(earlier))? {
+            // An erased event's id stays taken, so that its row does not come back.
+            let is_stored = |content: u64| content != Entry::ERASED;
+            while self.content_of(key_of(earlier))?.is_some_and(is_stored) {
                 earlier += 1;
             }
         }
@@ -429,7 +441,8 @@ impl<'a> Load<'a> {
         LoadFiles(mut files): LoadFiles,
         mut changes: Vec<Change>,
     ) -> Result<Version> {
-        let Self { writer, options, sequencer, growth, folders, record_times, fingerprint, .. } = self;
+        let Self { writer, options, sequencer, growth, folders, record_times, fingerprint, .. } =
+            self;
         writer.folder.check_writable()?;
         files.close_all()?;
         let commit = writer.begin(kind, &options.source, sequencer.last_position());

@@ -15,7 +15,7 @@ use crate::archive::stubs::{STUBS_FOLDER, Stub};
 use crate::archive::system::{ATTEMPTS_FOLDER, Attempt, VERSIONS_FOLDER, VersionInfo};
 use crate::catalog::Catalog;
 use crate::disk::{Access, Lock};
-use crate::folder::Handle;
+use crate::folder::{Folder, Handle};
 use crate::lake::{self, Tidying};
 use crate::log;
 
@@ -182,20 +182,28 @@ impl Writer {
             needed.extend(catalog.files().map(|(_, file)| file.path.clone()));
         }
         let mut orphans = Vec::new();
-        for folder in self.archive_folders()? {
+        for folder in self.folder.archive_folders()? {
             let paths = self.folder.list(&folder)?.into_iter().map(|it| format!("{folder}/{it}"));
             orphans.extend(paths.filter(|path| !needed.contains(path)));
         }
         Ok(orphans)
     }
 
+    fn pinned_checkpoints(&self) -> Result<Vec<(u64, Handle)>> {
+        let mut old = self.old_checkpoints()?;
+        old.retain(|(_, checkpoint)| !checkpoint.try_lock(Lock::Exclusive).unwrap_or(false));
+        Ok(old)
+    }
+}
+
+impl Folder {
     /// Those that hold data or Iceberg's files.
-    pub(super) fn archive_folders(&self) -> Result<Vec<String>> {
+    pub(crate) fn archive_folders(&self) -> Result<Vec<String>> {
         let mut folders = Vec::new();
-        for name in self.folder.list("archive")? {
+        for name in self.list("archive")? {
             let path = format!("archive/{name}");
             if name.starts_with("table-") {
-                let inner = self.folder.list(&path)?.into_iter();
+                let inner = self.list(&path)?.into_iter();
                 let inner = inner.filter(|name| name == "data" || name == "metadata");
                 folders.extend(inner.map(|name| format!("{path}/{name}")));
             } else if [VERSIONS_FOLDER, ATTEMPTS_FOLDER, STUBS_FOLDER].contains(&path.as_str()) {
@@ -203,12 +211,6 @@ impl Writer {
             }
         }
         Ok(folders)
-    }
-
-    fn pinned_checkpoints(&self) -> Result<Vec<(u64, Handle)>> {
-        let mut old = self.old_checkpoints()?;
-        old.retain(|(_, checkpoint)| !checkpoint.try_lock(Lock::Exclusive).unwrap_or(false));
-        Ok(old)
     }
 }
 

@@ -89,8 +89,12 @@ impl Writer {
                 let unreadable = batch.decode_payloads(schemas, 0..batch.rows().len());
                 growth.note_unreadable(&batch, &unreadable);
                 let known = growth.definition(&self.catalog, entity_type).unwrap_or_default();
-                let grown =
-                    known.fields.grown(&batch, batch.rows().iter(), self.catalog.position.0 + 1, &mut growth.warnings)?;
+                let grown = known.fields.grown(
+                    &batch,
+                    batch.rows().iter(),
+                    self.catalog.position.0 + 1,
+                    &mut growth.warnings,
+                )?;
                 let fields = grown.unwrap_or_else(|| known.fields.clone());
                 growth.define(
                     entity_type,

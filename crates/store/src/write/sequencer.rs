@@ -116,9 +116,9 @@ impl Sequencer {
         })
     }
 
-    /// Whether an event has this id, in the store or in this commit.
-    pub fn has_id(&self, index: &mut Index, id: Key) -> Result<bool> {
-        Ok(self.get(index, id)?.is_some())
+    /// The content hash of the first event with this id, in the store or in this commit.
+    pub fn content_of(&self, index: &mut Index, id: Key) -> Result<Option<u64>> {
+        Ok(self.get(index, id)?.map(|entry| entry.content))
     }
 
     /// Follows an id through its corrections, to the end or until `is_final`.

@@ -226,6 +226,10 @@ impl SimulatedDisk {
 }
 
 impl Disk for SimulatedDisk {
+    fn make_private(&self, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
         let mut state = self.state();
         if access == Access::Create {

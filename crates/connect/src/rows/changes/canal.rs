@@ -4,20 +4,27 @@ use reprise_model::json::{self, Json, Member};
 use reprise_model::value::Number;
 use reprise_model::{Error, Result};
 
-use super::{Change, Operation, Row, names_in, row, row_of, truncated, unknown};
+use super::{Change, Operation, Row, Table, Wants, names_in, row, row_of, unknown};
 use crate::rows::{member, text};
 
 /// The numeric types of `java.sql.Types`.
 const NUMBER_TYPES: [&str; 9] = ["-6", "-5", "2", "3", "4", "5", "6", "7", "8"];
 
-pub(super) fn changes(members: &[Member<'_>], wants: &dyn Fn(&str) -> bool) -> Result<Vec<Change>> {
-    let table = text(members, "table");
+pub(super) fn changes(members: &[Member<'_>], wants: Wants<'_>) -> Result<Vec<Change>> {
+    let table = Table::new(text(members, "database"), "", text(members, "table"));
+    let time = text(members, "es").to_owned();
     let operation = match text(members, "type") {
         "" => return Err(Error::invalid("the line is no change from Canal")),
-        _ if !wants(table) => return Ok(Vec::new()),
-        "TRUNCATE" => return Err(truncated(table)),
+        _ if !wants(&table) => return Ok(Vec::new()),
+        // Canal says ERASE for a dropped table.
+        "TRUNCATE" | "ERASE" if !table.name.is_empty() => {
+            let operation = Operation::Truncate;
+            return Ok(vec![Change { operation, table, time, ..Change::default() }]);
+        }
         _ if text(members, "isDdl") == "true" => return Ok(Vec::new()),
-        "QUERY" | "MHEARTBEAT" | "GTID" | "XACOMMIT" | "XAROLLBACK" => return Ok(Vec::new()),
+        "QUERY" | "MHEARTBEAT" | "GTID" | "XACOMMIT" | "XAROLLBACK" | "TIDB_WATERMARK" => {
+            return Ok(Vec::new());
+        }
         "INIT" => Operation::Snapshot,
         "INSERT" => Operation::Insert,
         "UPDATE" => Operation::Update,
@@ -34,16 +41,15 @@ pub(super) fn changes(members: &[Member<'_>], wants: &dyn Fn(&str) -> bool) -> R
             .collect()
     };
     let mut old = rows("old").map_err(|error| error.at("old"))?.into_iter();
+    // A change has no identity: `id` counts batches, and starts anew when Canal does.
     let change = |row: Row| Change {
         operation,
-        database: text(members, "database").to_owned(),
-        table: table.to_owned(),
+        table: table.clone(),
         row,
         old: old.next().unwrap_or_default(),
         key: names_in(members, "pkNames"),
-        time: text(members, "es").to_owned(),
-        // `id` counts batches, and starts anew when Canal does.
-        position: None,
+        time: time.clone(),
+        ..Change::default()
     };
     Ok(rows("data").map_err(|error| error.at("data"))?.into_iter().map(change).collect())
 }

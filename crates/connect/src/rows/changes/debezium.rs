@@ -1,32 +1,35 @@
 //! Debezium's envelopes, bare or with their schema. Only the schema tells decimals and times
 //! from bytes and counts.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
-use chrono::DateTime;
-use reprise_model::json::{self, Json, Member};
-use reprise_model::value::Number;
+use reprise_model::json::{self, Member};
 use reprise_model::{Error, Result};
-use serde::Deserialize;
 
-use super::{Change, Operation, Row, row_of, truncated, unknown};
+use super::logical_types::Schema;
+use super::{Change, Operation, Row, Table, Wants, binlog_position, row_of, unknown};
 use crate::rows::{member, text};
 
 /// The members of `source` that place a change in its database's log.
 const POSITIONS: [&str; 6] = ["pos", "lsn", "change_lsn", "scn", "ord", "vgtid"];
 const PLACES_WITHIN: [&str; 3] = ["file", "row", "event_serial_no"];
-/// Stands for a long value that did not change.
-const UNAVAILABLE: &str = "\"__debezium_unavailable_value\"";
+/// Oracle gives many changes one SCN, and tells them apart by these.
+const PLACES_WITHIN_SCN: [&str; 2] = ["rs_id", "ssn"];
 
-/// A Kafka Connect schema.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Schema {
-    field: String,
-    name: Option<String>,
-    fields: Vec<Schema>,
-    parameters: std::collections::HashMap<String, String>,
-}
+/// Stands for a long value that did not change, in a column of text.
+const UNAVAILABLE: &str = r#""__debezium_unavailable_value""#;
+/// The same in every type, with no blanks: bytes in each encoding, arrays, UUIDs, maps and text.
+const UNAVAILABLE_MARKS: [&str; 11] = [
+    r#""X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==""#,
+    r#""5f5f646562657a69756d5f756e617661696c61626c655f76616c7565""#,
+    r#"["__debezium_unavailable_value"]"#,
+    r#"["X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="]"#,
+    r#"["5f5f646562657a69756d5f756e617661696c61626c655f76616c7565"]"#,
+    "[95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101]",
+    r#"["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]"#,
+    r#""b68a35a7-17ad-35b3-af2a-ae46edb4545a""#,
+    r#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#,
+    r#""{\"__debezium_unavailable_value\":\"__debezium_unavailable_value\"}""#,
+    UNAVAILABLE,
+];
 
 pub fn is_one(members: &[Member<'_>]) -> bool {
     let is_envelope = |members: &[Member<'_>]| {
@@ -44,7 +47,7 @@ fn wrapped<'a>(members: &[Member<'a>]) -> Option<&'a str> {
     raw("schema").and(raw("payload"))
 }
 
-pub(super) fn changes(members: &[Member<'_>], wants: &dyn Fn(&str) -> bool) -> Result<Vec<Change>> {
+pub(super) fn changes(members: &[Member<'_>], wants: Wants<'_>) -> Result<Vec<Change>> {
     let Some(payload) = wrapped(members) else { return read(members, &Schema::default(), wants) };
     if payload == "null" {
         return Ok(Vec::new());
@@ -58,18 +61,15 @@ pub(super) fn changes(members: &[Member<'_>], wants: &dyn Fn(&str) -> bool) -> R
     )
 }
 
-fn read(
-    members: &[Member<'_>],
-    schema: &Schema,
-    wants: &dyn Fn(&str) -> bool,
-) -> Result<Vec<Change>> {
+fn read(members: &[Member<'_>], schema: &Schema, wants: Wants<'_>) -> Result<Vec<Change>> {
     let source =
         member(members, "source").map_or(Ok(Vec::new()), |source| json::members(source.raw))?;
-    let (table, is_snapshot) =
-        (text(&source, "table"), !matches!(text(&source, "snapshot"), "" | "false"));
+    let table = Table::new(text(&source, "db"), text(&source, "schema"), text(&source, "table"));
+    let is_snapshot = !matches!(text(&source, "snapshot"), "" | "false");
     let is_about = |names: [&str; 2]| names.iter().any(|name| member(members, name).is_some());
     let is_heartbeat = members.iter().all(|member| member.name == "ts_ms");
     let operation = match text(members, "op") {
+        "" if !is_snapshot && drops_a_table(members) && wants(&table) => Operation::Truncate,
         "" if is_heartbeat
             || is_about(["ddl", "tableChanges"])
             || is_about(["status", "data_collections"]) =>
@@ -77,31 +77,15 @@ fn read(
             return Ok(Vec::new());
         }
         "" => return Err(Error::invalid("the line is no change from Debezium")),
-        _ if !wants(table) => return Ok(Vec::new()),
+        _ if !wants(&table) => return Ok(Vec::new()),
         "m" => return Ok(Vec::new()),
-        "t" => return Err(truncated(table)),
+        "t" => Operation::Truncate,
         "r" => Operation::Snapshot,
         "c" if is_snapshot => Operation::Snapshot,
         "c" => Operation::Insert,
         "u" => Operation::Update,
         "d" => Operation::Delete,
         other => return Err(unknown(other)),
-    };
-    let row = |name: &str| -> Result<Row> {
-        let columns = schema
-            .fields
-            .iter()
-            .find(|part| part.field == name)
-            .map_or(&[][..], |part| &part.fields);
-        let available = row_of(members, name)?.into_iter().filter(|(_, raw)| raw != UNAVAILABLE);
-        let decode = |(name, raw): (String, String)| {
-            let decoded = columns
-                .iter()
-                .find(|column| column.field == name)
-                .and_then(|column| column.decode(&raw));
-            (name, decoded.unwrap_or(raw))
-        };
-        Ok(available.map(decode).collect())
     };
     let stamp = [text(&source, "ts_ms"), text(members, "ts_ms")]
         .into_iter()
@@ -113,52 +97,95 @@ fn read(
         }
         _ => stamp.unwrap_or_default().to_owned(),
     };
-    let has_position = POSITIONS.iter().any(|name| member(&source, name).is_some());
-    let position = POSITIONS.iter().chain(&PLACES_WITHIN).map(|name| text(&source, name));
-    let is_delete = operation == Operation::Delete;
-    Ok(vec![Change {
+    let mut change = Change {
         operation,
-        database: text(&source, "db").to_owned(),
-        table: table.to_owned(),
-        row: row(if is_delete { "before" } else { "after" })?,
-        old: if is_delete { Row::new() } else { row("before")? },
-        key: Vec::new(),
+        table,
         time,
-        position: has_position.then(|| position.collect::<Vec<_>>().join(":")),
-    }])
+        identity: identity(&source, &PLACES_WITHIN_SCN),
+        position: position(&source, operation),
+        may_be_partial: member(&source, "lsn").or(member(&source, "scn")).is_some(),
+        ..Change::default()
+    };
+    let mut former = Change { identity: identity(&source, &[]), ..change.clone() };
+    if operation == Operation::Delete {
+        (change.row, former.row, _) = columns(members, schema, "before")?;
+    } else {
+        (change.row, former.row, change.unchanged) = columns(members, schema, "after")?;
+        (change.old, former.old, _) = columns(members, schema, "before")?;
+    }
+    if (&former.row, &former.old, &former.identity) != (&change.row, &change.old, &change.identity)
+    {
+        change.former = Some(Box::new(former));
+    }
+    Ok(vec![change])
 }
 
-impl Schema {
-    /// A value of a logical type, as the JSON of what it means.
-    fn decode(&self, raw: &str) -> Option<String> {
-        let clock = |time: Option<DateTime<_>>| Some(json::string(&time?.naive_utc().to_string()));
-        match self.name.as_deref()?.rsplit('.').next()? {
-            "Decimal" => decimal(raw, self.parameters.get("scale")?),
-            "VariableScaleDecimal" => {
-                let parts = json::members(raw).ok()?;
-                decimal(member(&parts, "value")?.raw, text(&parts, "scale"))
-            }
-            "Date" => {
-                let midnight =
-                    DateTime::from_timestamp(raw.parse::<i64>().ok()?.checked_mul(86_400)?, 0)?;
-                Some(json::string(&midnight.date_naive().to_string()))
-            }
-            "Timestamp" => clock(DateTime::from_timestamp_millis(raw.parse().ok()?)),
-            "MicroTimestamp" => clock(DateTime::from_timestamp_micros(raw.parse().ok()?)),
-            "NanoTimestamp" => clock(Some(DateTime::from_timestamp_nanos(raw.parse().ok()?))),
-            _ => None,
+fn drops_a_table(members: &[Member<'_>]) -> bool {
+    let changes = member(members, "tableChanges").and_then(|it| json::raw_elements(it.raw).ok());
+    let is_drop = |change: &str| json::members(change).is_ok_and(|it| text(&it, "type") == "DROP");
+    changes.unwrap_or_default().into_iter().any(is_drop)
+}
+
+/// Returns a part's row, the row that the first release read, and the columns that were not sent.
+fn columns(members: &[Member<'_>], schema: &Schema, part: &str) -> Result<(Row, Row, Vec<String>)> {
+    let (mut row, mut former, mut unchanged) = (Row::new(), Row::new(), Vec::new());
+    let types = schema.field(part);
+    for (name, raw) in row_of(members, part)? {
+        let column = types.and_then(|types| types.field(&name));
+        if raw != UNAVAILABLE {
+            let decoded = column.and_then(|column| column.decode_as_first_release(&raw));
+            former.push((name.clone(), decoded.unwrap_or_else(|| raw.clone())));
+        }
+        if is_unavailable(&raw) {
+            unchanged.push(name);
+        } else {
+            let decoded = column.and_then(|column| column.decode(&raw));
+            row.push((name, decoded.unwrap_or(raw)));
         }
     }
+    Ok((row, former, unchanged))
 }
 
-/// From the base64 of its unscaled value, in two's complement with the high byte first.
-fn decimal(raw: &str, scale: &str) -> Option<String> {
-    let Json::String(text) = Json::parse(raw).ok()? else { return None };
-    let bytes = BASE64.decode(&*text).ok().filter(|bytes| bytes.len() <= size_of::<i128>())?;
-    let sign = if *bytes.first()? >= 0x80 { -1 } else { 0 };
-    let unscaled = bytes.iter().fold(sign, |high: i128, byte| high << 8 | i128::from(*byte));
-    Some(
-        Number::parse(&format!("{unscaled}e{}", scale.parse::<i16>().ok()?.checked_neg()?))?
-            .to_string(),
-    )
+fn is_unavailable(raw: &str) -> bool {
+    let is_it = |marker: &&str| {
+        raw.len() >= marker.len()
+            && raw.bytes().filter(|byte| !byte.is_ascii_whitespace()).eq(marker.bytes())
+    };
+    UNAVAILABLE_MARKS.iter().any(is_it)
+}
+
+/// `more` are further members that count if the source has them.
+fn identity(source: &[Member<'_>], more: &[&str]) -> Option<String> {
+    POSITIONS.iter().find(|name| member(source, name).is_some())?;
+    let more = more.iter().filter(|name| member(source, name).is_some());
+    let names = POSITIONS.iter().chain(&PLACES_WITHIN).chain(more);
+    Some(names.map(|name| text(source, name)).collect::<Vec<_>>().join(":"))
+}
+
+/// The place of a change among the commits of its database.
+fn position(source: &[Member<'_>], operation: Operation) -> Option<Vec<u64>> {
+    let number = |name: &str| text(source, name).parse::<u64>().ok();
+    // The rows of an incremental snapshot are read beside the log.
+    if text(source, "snapshot") == "incremental" {
+        return None;
+    }
+    if let Some(lsn) = number("lsn") {
+        // A transaction that was open during a snapshot wrote before it, and commits after it. The
+        // sequence starts with the commit before this one, which the first change lacks.
+        let sequence = member(source, "sequence").filter(|_| operation != Operation::Snapshot);
+        let Some(sequence) = sequence else { return Some(vec![lsn]) };
+        let last_commit =
+            json::elements(sequence.value.text()).ok()?.first()?.text().parse().ok()?;
+        return Some(vec![lsn.max(last_commit)]);
+    }
+    if let Some(scn) = number("commit_scn").or(number("scn")) {
+        return Some(vec![scn]);
+    }
+    if member(source, "commit_lsn").is_some() {
+        let parts = text(source, "commit_lsn").split(':');
+        return parts.map(|part| u64::from_str_radix(part, 16).ok()).collect();
+    }
+    let mut position = binlog_position(text(source, "file"), text(source, "pos"))?;
+    position.extend(number("row"));
+    Some(position)
 }

@@ -16,7 +16,7 @@ use crate::archive::parquet_file::ParquetFile;
 use crate::archive::system::{self, Attempt};
 use crate::{Snapshot, Writer};
 
-const NAMES: [Header; 2] = [Header::EventId, Header::TraceId];
+const NAMES: [Header; 3] = [Header::EventId, Header::TraceId, Header::SourceSystem];
 
 fn index_of(attempts: &RecordBatch, header: Header) -> Result<usize, ArrowError> {
     attempts.schema().index_of(header.name())
@@ -30,11 +30,16 @@ fn naming(
 ) -> Result<BooleanArray, ArrowError> {
     let originals = attempts.column(index_of(attempts, Header::Position)?);
     let ids = attempts.column(index_of(attempts, Header::EventId)?).as_string::<i32>();
-    let is_naming = |(original, id): (Option<i64>, Option<&str>)| match original {
-        Some(position) => erased.contains(position as u64),
-        None => id.zip(entity_id).is_some_and(|(id, word)| names::mentions(id.as_bytes(), word)),
+    let counts = attempts.column(attempts.schema().index_of("event_count")?);
+    let is_naming = |(row, original): (usize, Option<i64>)| match original {
+        // A run of duplicates has one source and one trace for all of its events.
+        Some(first) => {
+            let count = counts.as_primitive::<Int64Type>().value(row).max(1);
+            erased.rank((first + count - 1) as u64) > erased.rank(first as u64 - 1)
+        }
+        None => entity_id.is_some_and(|word| names::mentions(ids.value(row).as_bytes(), word)),
     };
-    Ok(originals.as_primitive::<Int64Type>().iter().zip(ids).map(is_naming).map(Some).collect())
+    Ok(originals.as_primitive::<Int64Type>().iter().enumerate().map(is_naming).map(Some).collect())
 }
 
 fn since(attempts: &RecordBatch, time: RecordTime) -> Result<BooleanArray, ArrowError> {
@@ -53,10 +58,12 @@ impl Snapshot {
 }
 
 impl Writer {
+    /// Adds the versions of the attempts that it changes to `versions`.
     pub(super) fn attempts_without_names(
         &self,
         erased: &RoaringTreemap,
         entity_id: Option<&str>,
+        versions: &mut RoaringTreemap,
     ) -> Result<Vec<Arc<DataFile>>> {
         let schema = Attempt::to_rows(&[])?.schema();
         let is_touched = |file: &ParquetFile, _: &DataFile| {
@@ -65,9 +72,11 @@ impl Writer {
                 Ok(found || naming(&rows, erased, entity_id).map_err(Error::bug)?.true_count() > 0)
             })
         };
-        let blank = |rows: RecordBatch| {
+        let mut blank = |rows: RecordBatch| {
             let (naming, mut columns) =
                 (naming(&rows, erased, entity_id)?, rows.columns().to_vec());
+            let of_rows = rows.column(0).as_primitive::<Int64Type>();
+            versions.extend(naming.values().set_indices().map(|row| of_rows.value(row) as u64));
             for header in NAMES {
                 let column = &mut columns[index_of(&rows, header)?];
                 *column = nullif(column, &naming)?;

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::iter::successors;
+use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
+use reprise_model::connector::DeadLetter;
 use reprise_model::{Position, RecordTime, Result, Version};
 use roaring::RoaringTreemap;
 
@@ -16,6 +18,8 @@ pub enum Target {
         entity_type: String,
         ids: Vec<String>,
         is_expired: bool,
+        /// The sources' messages that go with them.
+        dead_letters: Vec<Arc<DeadLetter>>,
     },
     Version(Version),
 }

@@ -6,6 +6,7 @@
 
 mod attempts;
 mod loss;
+mod versions;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ use crate::archive::file_set::FileSet;
 use crate::archive::parquet_file::ParquetFile;
 use crate::archive::stubs::{STUBS_FOLDER, Stub};
 use crate::archive::system;
-use crate::catalog::{Catalog, Table};
+use crate::catalog::{Catalog, ImportedFile, Table};
 use crate::index::Index;
 use crate::index::layer::Entry;
 use crate::{Maintenance, Snapshot, backup, folder, log};
@@ -63,9 +64,12 @@ impl Writer {
         let stubs = stubs.finish()?.take(STUBS_FOLDER);
         Arc::make_mut(&mut catalog.stub_files).extend(stubs.clone());
         let erased = losses.iter().fold(RoaringTreemap::new(), |all, loss| all | &loss.positions);
-        catalog.attempt_files = Arc::new(self.attempts_without_names(&erased, target.named_id())?);
+        let mut attempted = RoaringTreemap::new();
+        let attempts = self.attempts_without_names(&erased, target.named_id(), &mut attempted)?;
+        catalog.attempt_files = Arc::new(attempts);
+        self.clear_sources(&mut catalog, &erased, &attempted)?;
         forget(&mut catalog, target, &erased);
-        self.roll(catalog)?;
+        self.roll(catalog).map_err(Error::with_unknown_outcome)?;
         // With ids that are no longer stored, this writer would take new events for duplicates.
         self.follow_in_index(target, &losses, stubs)
             .inspect_err(|error| self.folder.refuse_writes(error))?;
@@ -157,7 +161,7 @@ impl Writer {
                 return Ok(false);
             }
         }
-        self.archive_folders()?.iter().try_for_each(|name| self.folder.sync_folder(name))?;
+        self.folder.archive_folders()?.iter().try_for_each(|name| self.folder.sync_folder(name))?;
         self.folder.sync_folder(log::FOLDER).map(|()| true)
     }
 
@@ -218,13 +222,17 @@ fn forget(catalog: &mut Catalog, target: &Target, erased: &RoaringTreemap) {
     for consumer in catalog.consumers.values_mut() {
         Arc::make_mut(consumer).parked.retain(|position, _| !erased.contains(position.0 as u64));
     }
-    if let Some(id) = target.named_id() {
+    if let Target::Entities { dead_letters, .. } = target {
         for connector in catalog.connectors.values_mut() {
-            Arc::make_mut(connector).dead_letters.retain(|letter| !letter.mentions(id));
+            Arc::make_mut(connector).dead_letters.retain(|letter| !dead_letters.contains(letter));
         }
     }
     if let Target::Version(version) = target {
         catalog.carried_times.retain(|carried| carried.version != *version);
+        // The file's rows are no longer stored, so it is not one that was imported.
+        let is_erased =
+            |file: &ImportedFile| file.last > file.after && erased.contains(file.last.0 as u64);
+        Arc::make_mut(&mut catalog.imported_files).retain(|file| !is_erased(file));
         catalog.has_stamped &= catalog.event_count() > 0;
     }
 }

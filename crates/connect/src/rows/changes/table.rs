@@ -1,0 +1,45 @@
+//! The full name of a source table, and the patterns of `--table` that choose among them.
+
+use std::fmt::{self, Display};
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Table {
+    pub database: String,
+    /// Empty where a database has no schemas.
+    pub schema: String,
+    pub name: String,
+}
+
+impl Table {
+    pub fn new(database: &str, schema: &str, name: &str) -> Self {
+        Self { database: database.to_owned(), schema: schema.to_owned(), name: name.to_owned() }
+    }
+
+    fn parts(&self) -> impl DoubleEndedIterator<Item = &str> {
+        let parts = [&self.database, &self.schema, &self.name];
+        parts.into_iter().map(String::as_str).filter(|part| !part.is_empty())
+    }
+
+    /// `pattern` is the end of a full name, and each of its parts may end with `*`.
+    pub fn matches(&self, pattern: &str) -> bool {
+        let mut parts = self.parts().rev();
+        let fits_next = |wanted: &str| parts.next().is_some_and(|part| fits(part, wanted));
+        fits(&self.name, pattern) || pattern.rsplit('.').all(fits_next)
+    }
+}
+
+/// Whether a pattern asks for the tables of several schemas or databases.
+pub fn spans_schemas(pattern: &str) -> bool {
+    pattern.contains("*.")
+}
+
+fn fits(name: &str, pattern: &str) -> bool {
+    let (name, pattern) = (name.to_lowercase(), pattern.to_lowercase());
+    pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start))
+}
+
+impl Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.parts().collect::<Vec<_>>().join("."))
+    }
+}

@@ -1,0 +1,346 @@
+//! Compares a database's captured changes with the rows that the store already has.
+//!
+//! Most changes are stored as they come. Some mean something only beside the earlier ones:
+//!
+//! - A snapshot is stamped when it is read, so a change that the log has after it may carry an
+//!   earlier time. That change moves to the snapshot's time, where it comes second.
+//! - A truncation names no rows. It becomes a delete for each row that the table had.
+//! - Canal's changes have no place in the log. One that is delivered again is known by the state of
+//!   its row, and dropped.
+//! - When a row's key changes, the long values that were not sent again come from the old key.
+//! - A table gets another entity type if a table of another schema has its name.
+//!
+//! This runs while the writer is held, between parsing and storing.
+
+mod naming;
+mod rows;
+mod step;
+mod values;
+
+use std::collections::{HashMap, HashSet};
+
+use reprise_model::batch::{EventBatch, Header};
+use reprise_model::captured::{self, Hints};
+use reprise_model::content::Key;
+use reprise_model::names::quote;
+use reprise_model::{BusinessTime, Error, Event, Payload, Result, json};
+use reprise_store::Snapshot;
+
+use self::naming::Names;
+use self::rows::Rows;
+use self::step::Step;
+use self::values::Values;
+
+/// Gives the content hash of the event that has an id.
+pub type ContentOf<'a> = &'a mut dyn FnMut(Key) -> Result<Option<u64>>;
+
+/// What one [`Reconciler`] gets to see.
+#[derive(Clone, Copy)]
+pub enum Input {
+    /// A broker's messages in one batch. Only their entities are looked up.
+    Messages,
+    /// A file in many batches, which repeats an earlier file through this line.
+    File { known_through: u64 },
+}
+
+pub struct Reconciler {
+    snapshot: Snapshot,
+    input: Input,
+    names: Names,
+    /// By entity type.
+    rows: HashMap<String, Rows>,
+    values: Values,
+    has_warned_of_values: bool,
+}
+
+#[derive(Default)]
+pub struct Reconciled {
+    /// The rows that were taken out because they had come before.
+    pub duplicates: u64,
+    /// The lines that were taken out because their meaning is unclear, and why.
+    pub bad_rows: Vec<(u64, Error)>,
+    pub warnings: Vec<String>,
+}
+
+/// A change that the store does not have under its id.
+struct Incoming {
+    /// Its index in the batch.
+    row: usize,
+    entity_type: String,
+    entity_id: String,
+    table: String,
+    hints: Hints,
+    step: Step,
+}
+
+enum Item {
+    /// A row that is stored as it is.
+    Plain(usize),
+    Change(Box<Incoming>),
+}
+
+/// A batch while its rows are chosen.
+struct Work<'a> {
+    batch: &'a mut EventBatch,
+    kept: Vec<usize>,
+    outcome: Reconciled,
+}
+
+impl Reconciler {
+    pub fn new(snapshot: Snapshot, input: Input) -> Self {
+        Self {
+            snapshot,
+            input,
+            names: Names::default(),
+            rows: HashMap::new(),
+            values: Values::default(),
+            has_warned_of_values: false,
+        }
+    }
+
+    /// Changes, adds and removes rows of the next batch.
+    pub fn apply(
+        &mut self,
+        batch: &mut EventBatch,
+        content_of: ContentOf<'_>,
+    ) -> Result<Reconciled> {
+        if batch.rows().iter().all(|row| batch.tag(row, captured::HINTS).is_none()) {
+            return Ok(Reconciled::default());
+        }
+        let mut work = Work { batch, kept: Vec::new(), outcome: Reconciled::default() };
+        let (mut items, mut ids) = (Vec::new(), HashSet::new());
+        for row in 0..work.batch.rows().len() {
+            items.extend(self.sort_out(&mut work, row, &mut ids, content_of)?);
+        }
+        self.look_up(&items)?;
+        for item in items {
+            match item {
+                Item::Plain(row) => work.kept.push(row),
+                Item::Change(change) if change.step.kind == step::Kind::Truncate => {
+                    self.truncate(&mut work, *change)?;
+                }
+                Item::Change(change) => self.place(&mut work, *change)?,
+            }
+        }
+        work.batch.select(&work.kept);
+        Ok(work.outcome)
+    }
+
+    /// Gives a row its entity type, and finds out whether it came before. `ids` are the batch's.
+    fn sort_out(
+        &mut self,
+        work: &mut Work<'_>,
+        mut row: usize,
+        ids: &mut HashSet<Key>,
+        content_of: ContentOf<'_>,
+    ) -> Result<Option<Item>> {
+        let given = work.batch.rows()[row].clone();
+        let tag = |name: &str| work.batch.tag(&given, name);
+        let hints = tag(captured::HINTS).and_then(|text| serde_json::from_str::<Hints>(text).ok());
+        let (Some(hints), Some(table)) = (hints, tag(captured::TABLE).map(str::to_owned)) else {
+            return Ok(Some(Item::Plain(row)));
+        };
+        let event_type = work.batch.text(given.event_type);
+        let step = Step { state: hints.after, ..Step::new(event_type, given.business_time, &tag) };
+        work.batch.remove_tag(row, captured::HINTS);
+        let usual = work.batch.text(given.entity_type);
+        // Tables that are dropped without ever having had a row get no entity type.
+        let may_claim = step.kind != step::Kind::Truncate;
+        let found = self.names.entity_type(&self.snapshot, usual, &table, &hints, may_claim);
+        work.outcome.warnings.append(&mut self.names.warnings);
+        let entity_type = match found {
+            naming::Found::Type(entity_type) => entity_type,
+            naming::Found::None => return Ok(None),
+            naming::Found::Taken(error) => {
+                work.outcome.bad_rows.push((given.line, error));
+                return Ok(None);
+            }
+        };
+        if entity_type != usual {
+            row = work.edited(row, |event| event.entity_type.clone_from(&entity_type))?;
+        }
+        let own = &work.batch.rows()[row];
+        let is_dropped = if own.has_derived_id {
+            matches!(self.input, Input::File { known_through } if own.line <= known_through)
+        } else {
+            let mut is_stored = false;
+            for reading in std::iter::once(own).chain(work.batch.former(own)) {
+                match content_of(reading.id_key)? {
+                    // The store counts this one as a duplicate itself.
+                    Some(content) if content == reading.content => {
+                        return Ok(Some(Item::Plain(row)));
+                    }
+                    // It was moved or completed when it first came.
+                    stored => is_stored |= stored.is_some(),
+                }
+            }
+            is_stored || !ids.insert(own.id_key)
+        };
+        if is_dropped {
+            work.outcome.duplicates += 1;
+            return Ok(None);
+        }
+        let entity_id = work.batch.text(own.entity_id).to_owned();
+        let change = Incoming { row, entity_type, entity_id, table, hints, step };
+        Ok(Some(Item::Change(Box::new(change))))
+    }
+
+    /// Reads the stored events that may lie at or after these changes.
+    fn look_up(&mut self, items: &[Item]) -> Result<()> {
+        let mut by_type: HashMap<&str, Vec<&Incoming>> = HashMap::new();
+        for item in items {
+            if let Item::Change(change) = item {
+                by_type.entry(&change.entity_type).or_default().push(change);
+            }
+        }
+        for (entity_type, changes) in by_type {
+            let rows = self.rows.entry(entity_type.to_owned()).or_default();
+            let from = changes.iter().map(|it| it.step.meets_from()).min().unwrap_or(i64::MAX);
+            let truncates = changes.iter().any(|it| it.step.kind == step::Kind::Truncate);
+            let ids = (matches!(self.input, Input::Messages) && !truncates).then(|| {
+                let tables: HashSet<&str> = changes.iter().map(|it| it.table.as_str()).collect();
+                let entities = changes.iter().map(|it| it.entity_id.clone());
+                entities.chain(tables.into_iter().map(captured::whole_table)).collect()
+            });
+            rows.read(&self.snapshot, entity_type, from, ids)?;
+            let has_snapshot = changes.iter().any(|it| it.step.kind == step::Kind::Snapshot);
+            if has_snapshot && matches!(self.input, Input::File { .. }) {
+                rows.read_orphans(&self.snapshot, entity_type)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn place(&mut self, work: &mut Work<'_>, mut change: Incoming) -> Result<()> {
+        let rows = self.rows.entry(change.entity_type.clone()).or_default();
+        if rows.is_repeat(&change.entity_id, &change.step, change.hints.before) {
+            work.outcome.duplicates += 1;
+            return Ok(());
+        }
+        if !change.hints.must_agree.is_empty() && !self.agrees(work, &change)? {
+            let line = work.batch.rows()[change.row].line;
+            work.outcome.bad_rows.push((line, captured::delete_lacks_key()));
+            return Ok(());
+        }
+        if change.step.kind == step::Kind::Insert {
+            self.complete(work, &mut change)?;
+        }
+        let Incoming { mut row, entity_type, entity_id, hints, mut step, .. } = change;
+        let rows = self.rows.entry(entity_type.clone()).or_default();
+        step.time = rows.time_for(&entity_id, &step, hints.before);
+        if step.time != step.stamp {
+            row = work.edited(row, |event| step.move_event(event))?;
+        }
+        work.kept.push(row);
+        if !rows.add(&entity_id, step.clone()) {
+            return Ok(());
+        }
+        if hints.may_be_needed {
+            self.values.add(work.batch, row)?;
+        }
+        // Another partition may have brought the truncation first.
+        if let Some(truncation) = rows.truncation_after(&step).cloned() {
+            let time = truncation.time.max(step.time);
+            self.delete(work, row, &entity_type, &entity_id, Step { time, ..truncation })?;
+        }
+        Ok(())
+    }
+
+    fn truncate(&mut self, work: &mut Work<'_>, change: Incoming) -> Result<()> {
+        let Incoming { row, entity_type, entity_id, step, .. } = change;
+        let rows = self.rows.entry(entity_type.clone()).or_default();
+        let doomed = rows.alive_before(&step);
+        if doomed.is_empty() && rows.has_truncation(&step) {
+            work.outcome.duplicates += 1;
+            return Ok(());
+        }
+        rows.add(&entity_id, step.clone());
+        work.kept.push(row);
+        for (entity_id, last_time) in doomed {
+            let step = Step { time: step.time.max(last_time), ..step.clone() };
+            self.delete(work, row, &entity_type, &entity_id, step)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the delete that a truncation means for one entity. The row `cause` has led to it.
+    fn delete(
+        &mut self,
+        work: &mut Work<'_>,
+        cause: usize,
+        entity_type: &str,
+        entity_id: &str,
+        truncation: Step,
+    ) -> Result<()> {
+        let step = truncation.into_delete();
+        let row = work.edited(cause, |event| {
+            event.event_id = format!("{}-{:016x}", event.event_id, step::hash(entity_id));
+            event.entity_id = entity_id.to_owned();
+            step.describe_delete(event);
+        })?;
+        work.kept.push(row);
+        self.values.add(work.batch, row)?;
+        self.rows.entry(entity_type.to_owned()).or_default().add(entity_id, step);
+        Ok(())
+    }
+
+    fn agrees(&mut self, work: &Work<'_>, change: &Incoming) -> Result<bool> {
+        let Incoming { entity_type, entity_id, hints, .. } = change;
+        let known = self.values.last(&self.snapshot, entity_type, entity_id, &hints.must_agree)?;
+        let sent = json::raw_members(values::payload(work.batch, change.row))?;
+        let mut compared =
+            sent.iter().filter(|(name, _)| hints.must_agree.iter().any(|it| it == name));
+        Ok(compared.all(|(name, raw)| known.get(&**name).is_some_and(|known| known == raw)))
+    }
+
+    /// Gives a row whose key has changed the values that it had under its old key.
+    fn complete(&mut self, work: &mut Work<'_>, change: &mut Incoming) -> Result<()> {
+        let unchanged = work.batch.tag(&work.batch.rows()[change.row], captured::UNCHANGED);
+        let Some(unchanged) = unchanged else { return Ok(()) };
+        let names: Vec<String> = serde_json::from_str(unchanged).map_err(Error::bug)?;
+        let rows = self.rows.entry(change.entity_type.clone()).or_default();
+        let old_id = match change.hints.old_id.take() {
+            None => rows.deleted_with(&self.snapshot, &change.entity_type, &change.step)?,
+            given => given,
+        };
+        let mut known = match old_id {
+            Some(old_id) => {
+                self.values.last(&self.snapshot, &change.entity_type, &old_id, &names)?
+            }
+            None => HashMap::new(),
+        };
+        if let Some(missing) = names.iter().find(|name| !known.contains_key(*name))
+            && !std::mem::replace(&mut self.has_warned_of_values, true)
+        {
+            work.outcome.warnings.push(format!(
+                "no change has told the value of {} in the row {} of {}, so it is NULL until one does",
+                quote(missing),
+                quote(&change.entity_id),
+                quote(&change.table)
+            ));
+        }
+        let sent = json::raw_members(values::payload(work.batch, change.row))?;
+        let sent = sent.into_iter().map(|(name, raw)| (name.into_owned(), raw.to_owned()));
+        let payload =
+            json::object(sent.chain(names.iter().filter_map(|it| known.remove_entry(it))));
+        change.row = work.edited(change.row, |event| event.payload = Payload::Json(payload))?;
+        Ok(())
+    }
+}
+
+impl Work<'_> {
+    /// Adds a changed copy of a row, and returns its index.
+    fn edited(&mut self, row: usize, edit: impl FnOnce(&mut Event)) -> Result<usize> {
+        let row = self.batch.rows()[row].clone();
+        let mut event = self.batch.event(&row).ok_or_else(|| Error::bug("a change has cells"))?;
+        edit(&mut event);
+        let has_derived_id = row.has_derived_id;
+        let header = Header { has_derived_id, ..Header::of_event(&event, row.line) };
+        self.batch.push_event(&header, &event.payload)?;
+        Ok(self.batch.rows().len() - 1)
+    }
+}
+
+fn time_of(micros: i64) -> BusinessTime {
+    BusinessTime::from_parts(micros, 0)
+}

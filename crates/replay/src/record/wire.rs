@@ -1,0 +1,207 @@
+//! HTTP/1.1 as bytes. A library's server would send its own framing, and can pass on no
+//! informational answer. So the proxy reads only enough of a message to know where it ends.
+
+use std::io;
+
+use futures::FutureExt;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::message::Message;
+
+/// For the first line with the headers, and as much again for trailers.
+const HEAD_BYTES: u64 = 1 << 20;
+
+/// The first line of a message, and its headers as they were spelled.
+pub struct Head {
+    pub first_line: Vec<u8>,
+    headers: Vec<(String, Vec<u8>)>,
+}
+
+/// How the end of a body is known.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Framing {
+    Length(u64),
+    Chunked,
+    UntilClose,
+}
+
+pub fn malformed(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
+}
+
+/// Adds a line to `bytes`, and returns whether it is an empty one.
+async fn read_line(
+    from: &mut (impl AsyncBufRead + Unpin),
+    bytes: &mut Vec<u8>,
+) -> io::Result<bool> {
+    let start = bytes.len();
+    from.take(HEAD_BYTES.saturating_sub(start as u64)).read_until(b'\n', bytes).await?;
+    match &bytes[start..] {
+        b"\r\n" | b"\n" => Ok(true),
+        [.., b'\n'] => Ok(false),
+        _ if bytes.len() as u64 >= HEAD_BYTES => Err(malformed("the headers have more than 1 MiB")),
+        _ => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")),
+    }
+}
+
+impl Head {
+    pub async fn read(from: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Self> {
+        let mut bytes = Vec::with_capacity(1024);
+        // Some clients send an empty line after a body.
+        while read_line(from, &mut bytes).await? {}
+        let first_line = bytes.trim_ascii().to_vec();
+        bytes.clear();
+        let mut lines = 0;
+        while !read_line(from, &mut bytes).await? {
+            lines += 1;
+        }
+        // A value that goes on in the next line means the same with blanks for the line end.
+        for index in 2..bytes.len() {
+            if matches!(bytes[index - 2..=index], [b'\r', b'\n', b' ' | b'\t']) {
+                bytes[index - 2..index].fill(b' ');
+            }
+        }
+        let mut room = vec![httparse::EMPTY_HEADER; lines];
+        let httparse::Status::Complete((_, headers)) =
+            httparse::parse_headers(&bytes, &mut room).map_err(malformed)?
+        else {
+            return Err(malformed("the headers do not end"));
+        };
+        let headers = headers.iter().map(|it| (it.name.to_owned(), it.value.to_vec())).collect();
+        Ok(Self { first_line, headers })
+    }
+
+    /// The three parts of the first line. An answer's reason may be missing.
+    pub fn parts(&self) -> io::Result<[&str; 3]> {
+        let mut parts = self.first_line.splitn(3, |byte| *byte == b' ');
+        let mut next = || std::str::from_utf8(parts.next().unwrap_or_default());
+        let (first, second) = (next().map_err(malformed)?, next().map_err(malformed)?);
+        Ok([first, second, next().unwrap_or_default()])
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.headers.iter().any(|(other, _)| other.eq_ignore_ascii_case(name))
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.headers.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
+    }
+
+    pub fn add(&mut self, name: &str, value: &str) {
+        self.headers.push((name.to_owned(), value.into()));
+    }
+
+    /// The items of all headers with this name, in lower case.
+    pub fn list(&self, name: &str) -> Vec<String> {
+        let named = self.headers.iter().filter(|(other, _)| other.eq_ignore_ascii_case(name));
+        let items = named.flat_map(|(_, value)| value.split(|byte| *byte == b','));
+        items.map(|item| String::from_utf8_lossy(item.trim_ascii()).to_ascii_lowercase()).collect()
+    }
+
+    /// Whether its sender uses the connection again after it.
+    pub fn keeps_alive(&self, version: &str) -> bool {
+        let options = self.list("connection");
+        let has = |option: &str| options.iter().any(|given| given == option);
+        !has("close") && (version == "HTTP/1.1" || has("keep-alive"))
+    }
+
+    /// `otherwise` holds if the headers say nothing. Two sides must never see different ends of one
+    /// body, so a length beside a coding is removed, and lengths that differ are refused.
+    pub fn framing(&mut self, otherwise: Framing) -> io::Result<Framing> {
+        if let Some(last) = self.list("transfer-encoding").last() {
+            self.remove("content-length");
+            return Ok(if last == "chunked" { Framing::Chunked } else { Framing::UntilClose });
+        }
+        let lengths = self.list("content-length");
+        let Some(first) = lengths.first() else { return Ok(otherwise) };
+        let is_clear = lengths.iter().all(|it| it == first) && !first.starts_with('+');
+        let length = first.parse().ok().filter(|_| is_clear);
+        length.map(Framing::Length).ok_or_else(|| malformed("the Content-Length is not one number"))
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = [&self.first_line[..], b"\r\n"].concat();
+        for (name, value) in &self.headers {
+            [name.as_bytes(), b": ", value, b"\r\n"].into_iter().for_each(|it| bytes.extend(it));
+        }
+        bytes.extend(b"\r\n");
+        bytes
+    }
+
+    /// The message as it is stored, so far without its body.
+    pub fn to_message(&self) -> Message {
+        let of_connection = self.list("connection");
+        let is_stored = |name: &String| {
+            name != "content-length"
+                && !crate::message::OF_THE_CONNECTION.contains(&name.as_str())
+                && !of_connection.contains(name)
+        };
+        let text = |value: &[u8]| value.iter().copied().map(char::from).collect();
+        let all = self.headers.iter().map(|(name, value)| (name.to_ascii_lowercase(), text(value)));
+        let mut headers: Vec<_> = all.filter(|(name, _)| is_stored(name)).collect();
+        // The stored bytes are still in any coding that was applied before the chunks were cut.
+        let codings = self.list("transfer-encoding").into_iter().filter(|it| it != "chunked");
+        headers.extend(codings.map(|coding| ("content-encoding".to_owned(), coding)));
+        Message { headers, ..Message::default() }
+    }
+}
+
+/// Passes a body on with its chunks and trailers as they come, and shows its data to `keep`.
+pub async fn relay(
+    framing: Framing,
+    from: &mut (impl AsyncBufRead + Unpin),
+    to: &mut (impl AsyncWrite + Unpin),
+    mut keep: impl FnMut(&[u8]),
+) -> io::Result<()> {
+    match framing {
+        Framing::Length(length) => relay_data(Some(length), from, to, &mut keep).await?,
+        Framing::UntilClose => relay_data(None, from, to, &mut keep).await?,
+        Framing::Chunked => loop {
+            let mut line = Vec::new();
+            to.flush().await?;
+            read_line(from, &mut line).await?;
+            let Ok(httparse::Status::Complete((_, size))) = httparse::parse_chunk_size(&line)
+            else {
+                return Err(malformed("a chunk does not start with its size"));
+            };
+            to.write_all(&line).await?;
+            relay_data(Some(size), from, to, &mut keep).await?;
+            line.clear();
+            while !read_line(from, &mut line).await? {
+                if size > 0 {
+                    return Err(malformed("a chunk is longer than its size"));
+                }
+            }
+            to.write_all(&line).await?;
+            if size == 0 {
+                break;
+            }
+        },
+    }
+    to.flush().await
+}
+
+/// Without a length, it goes on until the connection is closed.
+async fn relay_data(
+    mut length: Option<u64>,
+    from: &mut (impl AsyncBufRead + Unpin),
+    to: &mut (impl AsyncWrite + Unpin),
+    keep: &mut impl FnMut(&[u8]),
+) -> io::Result<()> {
+    while length != Some(0) {
+        // What is written is sent before any wait for more, so that a stream is not held up.
+        if from.fill_buf().now_or_never().is_none() {
+            to.flush().await?;
+        }
+        let data = from.fill_buf().await?;
+        if data.is_empty() {
+            return length.map_or(Ok(()), |_| Err(io::ErrorKind::UnexpectedEof.into()));
+        }
+        let count = length.map_or(data.len(), |length| length.min(data.len() as u64) as usize);
+        keep(&data[..count]);
+        to.write_all(&data[..count]).await?;
+        from.consume(count);
+        length = length.map(|length| length - count as u64);
+    }
+    Ok(())
+}

@@ -1,0 +1,240 @@
+//! Puts placeholders in the place of a call's credentials.
+//!
+//! It takes two steps. The first finds credentials by the names that they stand under. The second
+//! replaces those values wherever else they occur, and also the tokens of recent calls.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+use reprise_model::{Error, Result};
+
+use super::names::{self, TOKEN_BYTES};
+use super::{labelled, placeholder};
+use crate::message::{Call, Message, REDACTED, Step, Substitutes, edit};
+use crate::recent::Recent;
+
+/// A shorter password would be found inside other values by chance.
+const SOUGHT_BYTES: usize = 6;
+/// Only so many tokens with one start are remembered.
+const TOKENS_WITH_ONE_START: usize = 64;
+const LONGEST_REMEMBERED: usize = 512;
+
+/// A JSON Web Token, or the password in a URL. Both are credentials under any name.
+static BY_SHAPE: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?-u)\b(eyJ[\w-]{8,}\.[\w-]{2,}\.[\w.-]*[\w-])|://[^\s/:@]+:([^\s/@]+)@";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
+pub struct Concealer {
+    key: [u8; 32],
+    /// The [`names::plain`] names of the headers and fields that stay as they are.
+    kept: Vec<String>,
+    /// Recent tokens, by their first bytes.
+    tokens: Recent<[u8; TOKEN_BYTES], Vec<String>>,
+}
+
+/// The credentials of one call that are to be sought in the rest of it, with their placeholders.
+#[derive(Default)]
+pub struct Found(BTreeMap<String, String>);
+
+impl Concealer {
+    pub fn new(store_key: &str, kept: &[String]) -> Self {
+        Self {
+            key: blake3::derive_key("Reprise placeholders", store_key.as_bytes()),
+            kept: kept.iter().map(|name| names::plain(name)).collect(),
+            tokens: Recent::default(),
+        }
+    }
+
+    /// Takes note of the tokens in the JSON of a call.
+    pub fn learn(&mut self, call: &str) -> Result<()> {
+        let found = self.replace_named(&mut serde_json::from_str(call).map_err(Error::invalid)?);
+        self.remember(&found);
+        Ok(())
+    }
+
+    /// Takes both steps on the JSON of a call.
+    pub fn conceal(&self, call: &str) -> Result<String> {
+        let mut call: Call = serde_json::from_str(call).map_err(Error::invalid)?;
+        let found = self.replace_named(&mut call);
+        self.replace_elsewhere(&mut call, found);
+        serde_json::to_string(&call).map_err(Error::bug)
+    }
+
+    /// A hash of any text, from which nobody without the key can guess it.
+    pub fn digest(&self, text: &str) -> [u8; 32] {
+        blake3::keyed_hash(&self.key, text.as_bytes()).into()
+    }
+
+    pub(crate) fn replace_named(&self, call: &mut Call) -> Found {
+        let mut found = Found::default();
+        for message in [&mut call.request, &mut call.response] {
+            self.in_headers(message, &mut found);
+            self.in_body(message, &mut found);
+        }
+        if let Some(path) = self.in_url(&call.path, &mut found) {
+            call.path = path;
+        }
+        found
+    }
+
+    pub(crate) fn remember(&mut self, found: &Found) {
+        let is_worth_it =
+            |it: &&String| names::is_like_a_token(it) && it.len() <= LONGEST_REMEMBERED;
+        for token in found.0.keys().filter(is_worth_it) {
+            let Some(start) = token.as_bytes().first_chunk() else { continue };
+            let mut alike = self.tokens.get(start).cloned().unwrap_or_default();
+            alike.retain(|other| other != token);
+            alike.insert(0, token.clone());
+            alike.truncate(TOKENS_WITH_ONE_START);
+            self.tokens.insert(*start, alike);
+        }
+    }
+
+    pub(crate) fn replace_elsewhere(&self, call: &mut Call, mut found: Found) {
+        let mut search = |bytes: &[u8]| self.find_unnamed(bytes, &mut found);
+        call.edit(&mut |_, value| {
+            search(value.as_bytes());
+            None
+        });
+        [&call.request, &call.response]
+            .iter()
+            .flat_map(|it| it.unstructured())
+            .for_each(|it| search(&it));
+        let pairs =
+            found.0.iter().map(|(value, placeholder)| (value.as_str(), placeholder.as_str()));
+        Substitutes::new(pairs).in_call(call, |header| self.is_kept(header));
+    }
+
+    fn find_unnamed(&self, bytes: &[u8], found: &mut Found) {
+        if bytes.len() < TOKEN_BYTES {
+            return;
+        }
+        for shaped in BY_SHAPE.captures_iter(bytes).filter_map(|it| it.get(1).or(it.get(2))) {
+            self.placeholder(&String::from_utf8_lossy(shaped.as_bytes()), found);
+        }
+        for (index, start) in bytes.array_windows::<TOKEN_BYTES>().enumerate() {
+            if index > 0 && bytes[index - 1].is_ascii_alphanumeric() {
+                continue;
+            }
+            for token in self.tokens.get(start).into_iter().flatten() {
+                if bytes[index..].starts_with(token.as_bytes()) {
+                    self.placeholder(token, found);
+                }
+            }
+        }
+    }
+
+    fn is_kept(&self, name: &str) -> bool {
+        !self.kept.is_empty() && self.kept.contains(&names::plain(name))
+    }
+
+    /// `None` for a value that hides nothing.
+    fn placeholder(&self, value: &str, found: &mut Found) -> Option<String> {
+        if ["", "true", "false", "null", REDACTED].contains(&value) || placeholder::is_in(value) {
+            return None;
+        }
+        let placeholder = placeholder::of(&self.key, value);
+        // Digits alone may just as well be an amount or an id.
+        if value.len() >= SOUGHT_BYTES && !value.bytes().all(|byte| byte.is_ascii_digit()) {
+            found.0.insert(value.to_owned(), placeholder.clone());
+        }
+        Some(placeholder)
+    }
+
+    fn named(
+        &self,
+        name: &str,
+        value: &str,
+        is_in_form: bool,
+        found: &mut Found,
+    ) -> Option<String> {
+        if self.is_kept(name) || !names::is_credential(name, value, is_in_form) {
+            return None;
+        }
+        match value.split_at_checked("Bearer ".len()) {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("Bearer ") => {
+                Some(scheme.to_owned() + &self.placeholder(token, found)?)
+            }
+            _ => self.placeholder(value, found),
+        }
+    }
+
+    fn at_path(
+        &self,
+        path: &[Step],
+        value: &str,
+        is_in_form: bool,
+        found: &mut Found,
+    ) -> Option<String> {
+        let is_url =
+            value.contains(['?', '#']) && (value.starts_with("http") || value.starts_with('/'));
+        let name = path.iter().filter_map(Step::name).next_back().unwrap_or_default();
+        self.named(name, value, is_in_form, found)
+            .or_else(|| is_url.then(|| self.in_url(value, found))?)
+    }
+
+    /// A login may give its token in the fragment, as it would in a query.
+    fn in_url(&self, url: &str, found: &mut Found) -> Option<String> {
+        let (mut edited, mut is_changed) = (String::new(), false);
+        let (path, mut rest) = url.split_at(url.find(['?', '#'])?);
+        edited.push_str(path);
+        while let Some((mark, after)) = rest.split_at_checked(1) {
+            let pairs;
+            (pairs, rest) = after.split_at(after.find('#').unwrap_or(after.len()));
+            let new = edit::form(pairs, &mut |path, value| self.at_path(path, value, true, found));
+            is_changed |= new.is_some();
+            edited.extend([mark, new.as_deref().unwrap_or(pairs)]);
+        }
+        is_changed.then_some(edited)
+    }
+
+    fn in_headers(&self, message: &mut Message, found: &mut Found) {
+        for (name, value) in message.headers.iter_mut().filter(|(name, _)| !self.is_kept(name)) {
+            let new = if names::is_cookie_header(name) {
+                // The rest of a Set-Cookie are its attributes.
+                let count = if name.eq_ignore_ascii_case("cookie") { usize::MAX } else { 1 };
+                Some(self.in_cookies(value, count, found))
+            } else if name.to_ascii_lowercase().ends_with("authorization") {
+                let (scheme, credential) = names::split_scheme(value);
+                self.placeholder(credential, found).map(|new| format!("{scheme}{new}"))
+            } else {
+                self.at_path(&[Step::Header(name.clone())], value, false, found)
+            };
+            new.into_iter().for_each(|new| *value = new);
+        }
+    }
+
+    fn in_cookies(&self, header: &str, count: usize, found: &mut Found) -> String {
+        let mut replace = |cookie: &str| {
+            let (name, value) = cookie.split_at(cookie.find('=').map_or(0, |equals| equals + 1));
+            let value = value.trim().trim_matches('"');
+            // A cookie such as `theme=light-blue` is hidden too, but its value is not sought elsewhere.
+            let mut unsought = Found::default();
+            let found = if names::is_like_a_token(value) { &mut *found } else { &mut unsought };
+            Some(format!("{name}{}", self.placeholder(value, found)?))
+        };
+        let cookies = header.split(';').enumerate().map(|(index, cookie)| {
+            (index < count).then(|| replace(cookie)).flatten().unwrap_or_else(|| cookie.to_owned())
+        });
+        cookies.collect::<Vec<_>>().join(";")
+    }
+
+    fn in_body(&self, message: &mut Message, found: &mut Found) {
+        let content_type = message.header("content-type");
+        let edited = match (message.unstructured(), message.decoded()) {
+            (Some(bytes), _) => {
+                labelled::edit(&bytes, |name, value| self.named(name, value, false, found))
+            }
+            (None, Some(bytes)) => std::str::from_utf8(&bytes).ok().and_then(|text| {
+                let is_in_form = edit::as_json(text).is_none();
+                let mut replace =
+                    |path: &[Step], value: &str| self.at_path(path, value, is_in_form, found);
+                edit::text(text, content_type, &mut replace).map(String::into_bytes)
+            }),
+            (None, None) => None,
+        };
+        edited.into_iter().for_each(|bytes| message.set_decoded(bytes));
+    }
+}

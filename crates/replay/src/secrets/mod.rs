@@ -1,0 +1,19 @@
+//! Credentials in recorded calls. A recording holds a placeholder for each, and never the value.
+//!
+//! ```text
+//! authorization: Bearer 8f3a…      -->  authorization: Bearer reprise-secret-5d1c07e2a9b4f366
+//! ```
+//!
+//! A placeholder is a hash of the value under the store's key. So one value has the same placeholder
+//! in every call, and the calls of one login can be found without knowing its token.
+
+mod conceal;
+mod give_back;
+mod labelled;
+mod names;
+pub mod placeholder;
+
+pub use self::conceal::Concealer;
+pub use self::give_back::{Secret, SecretPlace, Secrets};
+pub use self::labelled::without_credentials;
+pub use self::names::plain;

@@ -1,0 +1,48 @@
+//! How a placeholder is spelled. It needs no escaping in a header, a URL, a form or JSON.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+pub const PREFIX: &str = "reprise-secret-";
+/// It follows the placeholder of a JSON number, which is a text, so that a number is given back.
+const OF_NUMBER: &str = "-number";
+
+pub static ANY: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new("reprise-secret-[0-9a-f]{16}(?:-number)?").expect("the pattern is valid")
+});
+
+pub fn of(key: &[u8; 32], value: &str) -> String {
+    format!("{PREFIX}{}", &blake3::keyed_hash(key, value.as_bytes()).to_hex()[..16])
+}
+
+pub fn is_in(text: &str) -> bool {
+    text.contains(PREFIX)
+}
+
+/// Marks a placeholder that takes the place of a number. Any other text stays as it is.
+pub fn for_number(text: String) -> String {
+    if text.starts_with(PREFIX) { text + OF_NUMBER } else { text }
+}
+
+pub fn is_of_number(text: &str) -> bool {
+    text.starts_with(PREFIX) && text.ends_with(OF_NUMBER)
+}
+
+/// The placeholder without the mark of a number.
+pub fn plain(placeholder: &str) -> &str {
+    placeholder.trim_end_matches(OF_NUMBER)
+}
+
+/// Whether a text may be a recorded one, with some value in the place of each placeholder.
+pub fn may_stand_for(recorded: &str, text: &str) -> bool {
+    if !is_in(recorded) || is_in(text) {
+        return recorded == text;
+    }
+    let fixed: Vec<&str> = ANY.split(recorded).collect();
+    let [first, middle @ .., last] = &fixed[..] else { return recorded == text };
+    let rest = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    let mut parts = middle.iter();
+    rest.and_then(|rest| parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)))
+        .is_some()
+}
