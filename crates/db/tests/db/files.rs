@@ -45,6 +45,12 @@ fn other_spellings_of_a_file_give_the_same_events() {
         CLEAN.replace(',', "|"),
         CLEAN.replace(',', ";").replace("1.5", "1,5"),
         CLEAN.replace("2024-03-05 0", "2024年3月5日 "),
+        CLEAN.replace('\n', ",\n"),
+        CLEAN.replace("5\n", "5,\n").replace("2\n", "2,\n"),
+        CLEAN.replace("O1", " \t\"O1\"\t "),
+        CLEAN.replace("O1", "=\"O1\""),
+        CLEAN.replace("1.5", "¥1.50").replace(",2\n", ",¥2\n"),
+        format!("{CLEAN}Total,,,3.5\n\n共 2 笔记录\n"),
         format!("sep=;\n{}", CLEAN.replace(',', ";")),
     ];
     let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -83,6 +89,7 @@ fn rows_without_ids_all_count_and_a_longer_file_adds_only_what_is_new() {
     options.mapping = Default::default();
     let longer = shop.try_import(format!("{file}O1,1,5\nO2,1,5\n"), &options).unwrap();
     assert_eq!((longer.appended, longer.duplicates), (2, 2));
+    options.mapping.overlap = Some("same".into());
     assert_eq!(shop.try_import("N;AT;ORDER\n5.0;1;O2\n", &options).unwrap().appended, 0);
 }
 

@@ -66,18 +66,22 @@ fn path_to(fields: &[NestedFieldRef], id: i32) -> Option<NestedFieldRef> {
     })
 }
 
-/// Finds a type in the metadata's schemas that the `iceberg` crate would take for damage.
-pub fn unparsed_type(json: &Value) -> Option<&str> {
+/// Replaces the types that the `iceberg` crate would take for damage. A column of the type `unknown`
+/// is NULL throughout, and shapes are stored as their well-known binary form.
+pub fn replace_unparsed_types(json: &mut Value) {
     match json {
-        Value::String(name) => {
-            let bare = name.split('(').next()?;
-            ["unknown", "geometry", "geography"].contains(&bare).then_some(bare)
+        Value::String(name) => match name.split('(').next() {
+            Some("unknown") => "string".clone_into(name),
+            Some("geometry" | "geography") => "binary".clone_into(name),
+            _ => {}
+        },
+        Value::Array(items) => items.iter_mut().for_each(replace_unparsed_types),
+        Value::Object(members) => {
+            for key in ["fields", "type", "element", "key", "value"] {
+                members.get_mut(key).into_iter().for_each(replace_unparsed_types);
+            }
         }
-        Value::Array(items) => items.iter().find_map(unparsed_type),
-        Value::Object(members) => ["fields", "type", "element", "key", "value"]
-            .into_iter()
-            .find_map(|key| unparsed_type(members.get(key)?)),
-        _ => None,
+        _ => {}
     }
 }
 

@@ -2,9 +2,11 @@
 
 mod comparing;
 mod mocks;
+mod proxy;
 mod recording;
 mod resuming;
 mod rewriting;
+mod secrets;
 mod sending;
 mod targets;
 
