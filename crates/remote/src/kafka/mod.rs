@@ -1,5 +1,6 @@
 //! Kafka, through librdkafka.
 
+mod headers;
 mod reader;
 mod writer;
 

@@ -14,6 +14,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use reprise_model::message::{self, Blob, Marks, Message};
 use reprise_model::{Error, ErrorKind, Result};
 
+use super::headers::by_name;
 use super::{Listener, TIMEOUT, config, misconfigured, partitions, partitions_now};
 use crate::Address;
 use crate::broker::{Fetched, Reader, Start};
@@ -282,9 +283,7 @@ fn owned(message: &BorrowedMessage<'_>) -> Message {
         offset: message::Offset::Number(message.offset()),
         time_millis: message.timestamp().to_millis(),
         key: message.key().map(blob),
-        headers: headers
-            .map(|it| (it.key.to_owned(), blob(it.value.unwrap_or_default())))
-            .collect(),
+        headers: by_name(headers.map(|it| (it.key, blob(it.value.unwrap_or_default())))),
         value: message.payload().map(blob),
     }
 }

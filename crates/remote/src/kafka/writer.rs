@@ -11,6 +11,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 use reprise_model::message::Message;
 use reprise_model::{Error, Result};
 
+use super::headers::as_sent;
 use super::{Listener, TIMEOUT, config, misconfigured, partitions};
 use crate::Address;
 use crate::broker::{Changelog, Producer};
@@ -60,9 +61,11 @@ impl TopicWriter {
 impl TopicWriter {
     /// Without a partition, the key chooses one.
     fn send_to(&mut self, message: &Message, partition: Option<i32>) -> Result<()> {
-        let headers = message.headers.iter().fold(OwnedHeaders::new(), |headers, (key, value)| {
-            headers.insert(Header { key, value: Some(&value.0) })
-        });
+        let headers = as_sent(&message.headers)
+            .into_iter()
+            .fold(OwnedHeaders::new(), |headers, (key, value)| {
+                headers.insert(Header { key, value: Some(&value.0) })
+            });
         let mut record = BaseRecord::<[u8], [u8]>::to(&self.topic).headers(headers);
         record.partition = partition;
         record.key = message.key.as_ref().map(|key| &key.0[..]);
