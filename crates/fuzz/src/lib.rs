@@ -80,7 +80,7 @@ fn files(bytes: &[u8]) -> bool {
             entity_type: Some("orders"),
             mapping,
             earlier_mapping: None,
-            text_fields: Vec::new(),
+            fields: Vec::new(),
             store_zone: Zone::UTC,
             schemas: Default::default(),
             compile: |_, _| Err(Error::invalid("there is no SQL here")),

@@ -1,15 +1,15 @@
 //! Web servers' access logs: the common and combined formats of Apache and nginx, and the W3C
 //! extended format of IIS and CloudFront.
 
-use std::io::{BufRead, BufReader, Read};
+use std::ops::Range;
 
 use reprise_model::json;
-use reprise_model::{Error, Result, limits};
+use reprise_model::{Error, Result};
 
 use super::{Usual, number_or_text};
 use crate::parser::text_of;
-use crate::read::unpack::unreadable;
-use crate::read::{Input, Record, Records};
+use crate::read::lines::Lines;
+use crate::read::{Chunk, Place, Record, Records};
 
 pub const COMBINED: Usual =
     Usual { entity_type: "requests", entity_id: "client", time: "time", event_type: "method" };
@@ -17,7 +17,8 @@ pub const EXTENDED: Usual = Usual { entity_id: "c_ip", event_type: "cs_method", 
 const FIELDS: &str = "#Fields:";
 
 fn first_lines(start: &[u8]) -> impl Iterator<Item = &str> {
-    start.split(|byte| *byte == b'\n').take(8).filter_map(|line| text_of(line).ok())
+    let lines = start.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.is_empty());
+    lines.take(8).filter_map(|line| text_of(line).ok())
 }
 
 pub fn is_combined(start: &[u8]) -> bool {
@@ -106,21 +107,18 @@ fn quoted(text: &str) -> Option<(String, &str)> {
 }
 
 /// The lines of the W3C format. A `#Fields` line names the values of those after it.
-pub fn extended(name: &str, input: Input) -> Records {
-    let (name, mut input) = (name.to_owned(), BufReader::new(input));
-    let mut fields = Vec::new();
-    let lines = (1..).map_while(move |line: u64| {
-        let mut bytes = Vec::new();
-        let read = input.by_ref().take(limits::EVENT_BYTES as u64).read_until(b'\n', &mut bytes);
-        let object = match read {
-            Ok(0) => return None,
-            Ok(_) => text_of(&bytes).and_then(|text| extended_object(text, &mut fields)),
-            Err(error) => Err(unreadable(error)),
+pub fn extended(name: &str, lines: Lines) -> Records {
+    let (name, mut fields) = (name.to_owned(), Vec::new());
+    let mut records = move |chunk: Chunk| -> Vec<Result<Record>> {
+        let record = |(place, range): (Place, Range<usize>)| {
+            let text = text_of(&chunk.bytes[range]);
+            let object = text.and_then(|text| extended_object(text, &mut fields)).transpose()?;
+            let object = object.map_err(|error| error.at(format!("{name}, line {}", place.number)));
+            Some(object.map(|object| Record::new(object, Some(place.number))))
         };
-        let object = object.map_err(|error| error.at(format!("{name}, line {line}")));
-        Some(object.map(|object| object.map(|object| Record::new(object, Some(line)))).transpose())
-    });
-    Box::new(lines.flatten())
+        chunk.rows().filter_map(record).collect()
+    };
+    Box::new(lines.flat_map(move |chunk| chunk.map_or_else(|error| vec![Err(error)], &mut records)))
 }
 
 fn extended_object(line: &str, fields: &mut Vec<String>) -> Result<Option<String>> {

@@ -152,8 +152,9 @@ impl Item {
     fn member<'a>(&self, types: &[Declared], attribute: &'a Attribute) -> Result<Member<'a>> {
         let declared =
             types.iter().filter(|it| it.name == self.r#type).flat_map(|it| &it.attributes);
-        let declared = declared.filter(|it| it.name == attribute.name).map(|it| it.r#type.as_str());
-        let value = match (Json::parse(attribute.value.get())?, declared.last()) {
+        let mut declared =
+            declared.filter(|it| it.name == attribute.name).map(|it| it.r#type.as_str());
+        let value = match (Json::parse(attribute.value.get())?, declared.next_back()) {
             (Json::String(text), Some("integer" | "float")) => number_or_text(&text),
             (Json::String(text), Some("boolean")) => truth_or_text(&text),
             _ => attribute.value.get().to_owned(),

@@ -18,7 +18,7 @@ use crate::parser::NOT_UTF8;
 use crate::rows::wanted::Wanted;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
-const ROWS_SEARCHED: usize = 50;
+pub const ROWS_SEARCHED: usize = 50;
 
 pub struct CsvHeader {
     pub delimiter: u8,

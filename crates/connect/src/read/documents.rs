@@ -160,6 +160,11 @@ impl Iterator for Documents {
     type Item = Result<Record>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_record().transpose()
+        let record = self.next_record();
+        if record.is_err() {
+            // Nothing shows where the next value starts, so the error is the last item.
+            (self.start, self.at_end, self.place) = (self.buffer.len(), true, Place::Outside);
+        }
+        record.transpose()
     }
 }

@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Seek, Write};
 
-use calamine::{Data, DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xls, Xlsx};
+use calamine::{
+    Data, DataRef, DataType, ExcelDateTime, Reader, SheetType, SheetVisible, Xls, Xlsx,
+};
 use chrono::NaiveTime;
 use reprise_model::names::{self, quote};
 use reprise_model::value::Number;
@@ -15,7 +17,9 @@ use reprise_model::{Error, Result};
 use reprise_scratch::{in_temporary_folder, scratch_file};
 
 use super::Input;
+use super::csv_header::ROWS_SEARCHED;
 use super::unpack::{COMPOUND_FILE, guarded, peek, spool, unreadable};
+use crate::rows::wanted::Wanted;
 
 pub const ROW_END: u8 = b'\r';
 /// Whole numbers in this range were ids that lost their last digits. Larger ones are measurements.
@@ -30,17 +34,29 @@ enum Workbook {
     Xls(Box<Xls<BufReader<File>>>),
 }
 
-pub fn as_csv(input: Input, sheet: Option<&str>) -> Result<Input> {
+pub struct Sheet {
+    pub csv: Input,
+    /// It names the other sheets with data, if no flag has chosen this one.
+    pub warning: Option<String>,
+}
+
+/// Without a `sheet`, it reads the only one with data, or else the only one with the `columns`.
+pub fn as_csv(input: Input, sheet: Option<&str>, columns: &[Wanted]) -> Result<Sheet> {
     let mut out = BufWriter::new(scratch_file()?);
-    guarded("Excel", || {
+    let others = guarded("Excel", || {
         let mut workbook = Workbook::open(input)?;
-        let sheet = workbook.choose(sheet)?;
+        let (sheet, others) = workbook.choose(sheet, columns)?;
         let written = workbook.write_sheet(&sheet, &mut out);
-        written.map_err(|error| error.at(format!("sheet {}", quote(&sheet))))
+        written.map_err(|error| error.at(format!("sheet {}", quote(&sheet))))?;
+        Ok(others)
     })?;
+    let warning = (!others.is_empty()).then(|| {
+        let others: Vec<String> = others.iter().map(|name| quote(name)).collect();
+        format!("these sheets lack the mapped columns, and are left out: {}", others.join(", "))
+    });
     let mut file = out.into_inner().map_err(in_temporary_folder)?;
     file.rewind().map_err(in_temporary_folder)?;
-    Ok(Box::new(file))
+    Ok(Sheet { csv: Box::new(file), warning })
 }
 
 impl Workbook {
@@ -61,7 +77,12 @@ impl Workbook {
         })
     }
 
-    fn choose(&mut self, wanted: Option<&str>) -> Result<String> {
+    /// Also returns the sheets with data that it passes over by itself.
+    fn choose(
+        &mut self,
+        wanted: Option<&str>,
+        columns: &[Wanted],
+    ) -> Result<(String, Vec<String>)> {
         let mut sheets = match self {
             Self::Xlsx(xlsx) => xlsx.sheets_metadata().to_vec(),
             Self::Xls(xls) => xls.sheets_metadata().to_vec(),
@@ -71,7 +92,8 @@ impl Workbook {
         if let Some(wanted) = wanted {
             let by_number = || wanted.parse::<usize>().ok()?.checked_sub(1);
             let found = names::find(wanted.trim(), all().map(str::trim)).or_else(by_number);
-            return found.and_then(|index| all().nth(index)).map(str::to_owned).ok_or_else(|| {
+            let found = found.and_then(|index| all().nth(index));
+            return found.map(|name| (name.to_owned(), Vec::new())).ok_or_else(|| {
                 Error::invalid(format!(
                     "there is no sheet {}. {}",
                     quote(wanted),
@@ -88,14 +110,37 @@ impl Workbook {
             })?;
             filled.extend((!is_empty).then_some(sheet.name.as_str()));
         }
-        match filled[..] {
-            [] => Err(Error::invalid("the workbook is empty")),
-            [only] => Ok(only.to_owned()),
+        let mut fitting = Vec::new();
+        for name in &filled {
+            if filled.len() == 1 || self.has_header(name, columns)? {
+                fitting.push(*name);
+            }
+        }
+        match fitting[..] {
+            _ if filled.is_empty() => Err(Error::invalid("the workbook is empty")),
+            [only] => {
+                let others = filled.into_iter().filter(|name| *name != only);
+                Ok((only.to_owned(), others.map(str::to_owned).collect()))
+            }
             _ => Err(Error::invalid(format!(
                 "several sheets have data. Choose one with --sheet. {}",
                 names::alternatives("", "sheets", filled.into_iter())
             ))),
         }
+    }
+
+    /// Whether one of a sheet's first rows has all the columns.
+    fn has_header(&mut self, sheet: &str, columns: &[Wanted]) -> Result<bool> {
+        let mut rows: BTreeMap<u32, Vec<String>> = BTreeMap::new();
+        self.each_cell(sheet, |(row, _), value| {
+            let text = value.and_then(DataType::get_string).map(|text| text.trim().to_owned());
+            rows.entry(row).or_default().extend(text);
+            Ok(rows.len() <= ROWS_SEARCHED)
+        })?;
+        let has_all = |names: &Vec<String>| {
+            columns.iter().all(|column| column.is_constant() || column.is_among(names))
+        };
+        Ok(rows.values().any(has_all))
     }
 
     /// Goes on while `visit` returns true. A formula without a saved result has no value.

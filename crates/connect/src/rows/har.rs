@@ -72,7 +72,7 @@ struct Request {
 #[derive(Deserialize)]
 struct Response {
     /// 0 or less if no answer came.
-    status: i64,
+    status: f64,
     #[serde(default)]
     headers: Vec<Pair>,
     content: Option<Content>,
@@ -127,7 +127,7 @@ impl Entry {
             "method": request.method,
             "path": &url[Position::BeforePath..Position::AfterQuery],
             "request": message(&request.headers, request.post_data.as_ref(), request.body_size, reading),
-            "http_status": u16::try_from(response.status).ok().filter(|status| *status > 0),
+            "http_status": u16::try_from(response.status as i64).ok().filter(|status| *status > 0),
             "response": message(&response.headers, response.content.as_ref(), None, reading),
             "duration_micros": (time.unwrap_or(0.0) * 1000.0) as u64,
         })

@@ -6,6 +6,7 @@ mod table;
 use std::borrow::Cow;
 use std::collections::HashSet;
 
+use reprise_model::fields::Kind;
 use reprise_model::schema::Schemas;
 use reprise_model::time_text::{Repeated, TimeReader};
 use reprise_model::{Error, Result, Zone, event_json, json, limits};
@@ -56,8 +57,8 @@ pub struct Request<'a> {
     pub mapping: &'a Mapping,
     /// The entity type's last mapping, which applies if this one names no entity id.
     pub earlier_mapping: Option<Mapping>,
-    /// The entity type's fields that are text.
-    pub text_fields: Vec<String>,
+    /// The fields that the entity type has.
+    pub fields: Vec<(String, Kind)>,
     pub store_zone: Zone,
     pub schemas: Schemas,
     pub compile: Compile,
@@ -124,9 +125,12 @@ impl Opening<'_> {
         self.format = format.unwrap_or(FileFormat::Csv);
         match format {
             Some(FileFormat::Workbook) => {
-                let sheet = workbook::as_csv(input, self.mapping.sheet.as_deref())?;
+                let sheet = workbook::as_csv(input, self.mapping.sheet.as_deref(), &self.wanted)?;
                 self.unit = "row";
-                self.cells(Lines::new(name, sheet)?.broken_by(workbook::ROW_END))
+                let mut source =
+                    self.cells(Lines::new(name, sheet.csv)?.broken_by(workbook::ROW_END))?;
+                source.warnings.extend(sheet.warning);
+                Ok(source)
             }
             Some(FileFormat::Parquet) => {
                 let (names, records) = parquet::records(name, input)?;
@@ -343,7 +347,8 @@ impl Opening<'_> {
                 break;
             }
         }
-        first_error.filter(|_| keys.is_empty()).map_or(Ok(keys), Err)
+        // A mapping that is suggested for the rows after a broken one would only hide that one.
+        first_error.filter(|_| keys.is_empty() || self.wanted.is_empty()).map_or(Ok(keys), Err)
     }
 
     fn columns(&self, names: Vec<String>, outline: impl FnOnce() -> Outline) -> Result<Columns> {

@@ -15,7 +15,7 @@ impl Opening<'_> {
     pub(super) fn access_log(mut self, lines: Lines) -> Result<Source> {
         if access::is_extended(&lines.buffer) {
             self.unit = "request";
-            let records = access::extended(self.request.name, lines.into_input());
+            let records = access::extended(self.request.name, lines);
             return self.with_usual(&access::EXTENDED, gather(records), Encoding::Json);
         }
         self.with_usual(&access::COMBINED, Box::new(lines), Encoding::AccessLog)

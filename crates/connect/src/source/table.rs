@@ -1,5 +1,6 @@
 //! Opens CSV and sheets: finds the table among the lines around it, and how its cells are spelled.
 
+use reprise_model::fields::Kind;
 use reprise_model::{Error, Result};
 
 use super::{Opening, Source};
@@ -68,7 +69,10 @@ impl Opening<'_> {
     /// What earlier files have settled about a column's amounts.
     fn surveyed(&self, column: usize, name: &str) -> Column {
         let name = name.to_lowercase();
-        let is_text = self.request.text_fields.iter().any(|field| field.to_lowercase() == name);
-        Column::new(column, is_text, self.mapping.learned.currencies.get(&name).cloned())
+        let field = self.request.fields.iter().find(|(field, _)| field.to_lowercase() == name);
+        let is_text = field.is_some_and(|(_, kind)| *kind == Kind::Text);
+        // The erasure of a mistaken import takes its fields back, and so their currencies.
+        let currency = field.and(self.mapping.learned.currencies.get(&name));
+        Column::new(column, is_text, currency.cloned())
     }
 }

@@ -28,6 +28,8 @@ impl Amount {
         let mut rest = text.trim();
         if Self::is_ruled_out(rest) || rest.len() > LONGEST {
             return None;
+        } else if rest.contains(|character| matches!(character, '０'..='９')) {
+            return Self::of_full_width(rest);
         }
         let (mut currency, mut sign) = (None, None);
         loop {
@@ -49,7 +51,6 @@ impl Amount {
             }
         }
         let is_digit = |character: char| character.is_ascii_digit();
-        let is_code = matches!(rest.as_bytes(), [b'0', b'0'..=b'9', ..]);
         let has_cents = rest.rsplit_once(['.', ',']).is_some_and(|(_, cents)| cents.len() <= 3);
         let is_amount = match sign {
             _ if currency.is_some() => true,
@@ -58,8 +59,21 @@ impl Amount {
             None => false,
         };
         let minus = if matches!(sign, None | Some(Sign::Plus)) { "" } else { "-" };
-        (is_amount && !is_code && rest.starts_with(is_digit) && rest.ends_with(is_digit))
+        (is_amount && !is_code(rest) && rest.starts_with(is_digit) && rest.ends_with(is_digit))
             .then(|| Self { currency, number: format!("{minus}{rest}") })
+    }
+
+    /// Chinese and Japanese keyboards also type the characters of ASCII at full width.
+    fn of_full_width(text: &str) -> Option<Self> {
+        let narrow = |character: char| match character {
+            '！'..='～' => char::from((character as u32 - '！' as u32) as u8 + b'!'),
+            other => other,
+        };
+        let number: String = text.chars().map(narrow).collect();
+        if !Self::is_ruled_out(&number) {
+            return Self::parse(&number);
+        }
+        (!is_code(&number)).then_some(Self { currency: None, number })
     }
 
     /// Whether its currency is one whose users write `1,200` only for twelve hundred.
@@ -68,6 +82,10 @@ impl Amount {
             .as_deref()
             .is_some_and(|sign| ["$", "US$", "£", "¥", "₹", "元"].contains(&sign))
     }
+}
+
+fn is_code(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
 }
 
 /// A phone number starts with a plus and a code may end with a dash, so those two need decimals.

@@ -289,7 +289,8 @@ impl Numbers {
                 shape => shape,
             };
             column.plain.add(shape, row, text);
-            let has_digit = || text.bytes().any(|byte| byte.is_ascii_digit() || byte == b'-');
+            let has_digit =
+                || text.contains(|found| matches!(found, '0'..='9' | '０'..='９' | '-'));
             if shape == Shape::Text && !column.keeps_signs && has_digit() {
                 column.see_amount(row, text);
             }

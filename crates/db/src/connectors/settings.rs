@@ -152,7 +152,7 @@ impl SourceSettings {
             entity_type: self.entity_type.as_deref().map(|given| known(given).unwrap_or(given)),
             mapping: &self.mapping,
             earlier_mapping: None,
-            text_fields: Vec::new(),
+            fields: Vec::new(),
             store_zone: catalog.zone()?,
             schemas: catalog.schemas.clone(),
             compile: crate::import::compile,

@@ -4,7 +4,6 @@ use std::io::Read;
 use std::sync::Arc;
 
 use reprise_connect::{Conceal, Expression, Mapping, Request, Source};
-use reprise_model::fields::Kind;
 use reprise_model::{Error, Result, Zone};
 use reprise_query::RowExpression;
 use reprise_replay::Concealer;
@@ -37,13 +36,12 @@ pub fn open(
     let find = |given: Option<&str>| snapshot.table(given?).ok();
     let known = find(options.entity_type.as_deref());
     let definition = known.map(|(_, table)| table.definition()).unwrap_or_default();
-    let text_fields = definition.fields.iter().filter(|field| field.kind == Kind::Text);
     let request = Request {
         name,
         entity_type: known.map(|(name, _)| name).or(options.entity_type.as_deref()),
         mapping: &options.mapping,
         earlier_mapping: last_mapping(known)?,
-        text_fields: text_fields.map(|field| field.name.clone()).collect(),
+        fields: definition.fields.iter().map(|field| (field.name.clone(), field.kind)).collect(),
         store_zone: snapshot.catalog().zone()?,
         schemas: snapshot.catalog().schemas.clone(),
         compile,
@@ -85,7 +83,7 @@ pub fn check_mapping(
         entity_type: options.entity_type.as_deref(),
         mapping: &options.mapping,
         earlier_mapping: None,
-        text_fields: Vec::new(),
+        fields: Vec::new(),
         store_zone: Zone::UTC,
         schemas: Default::default(),
         compile,

@@ -86,7 +86,7 @@ pub struct FileFlags {
     /// Text that means "no value" in a cell, such as NA. May be repeated
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = READING)]
     null: Vec<String>,
-    /// A workbook's sheet, by name or from 1 [default: the only one with data]
+    /// A workbook's sheet, by name or from 1 [default: the only one with the mapped columns]
     #[arg(long, value_name = "NAME", help_heading = READING)]
     sheet: Option<String>,
 }
