@@ -24,6 +24,7 @@ fn an_erasure_happens_whole_or_not_at_all_and_can_be_finished() {
         entity_type: "orders".into(),
         ids: vec!["o1".into()],
         is_expired: false,
+        dead_letters: Vec::new(),
     };
     let cases = [
         (entity, vec![2, 3, 5, 6, 8], Outcome::Duplicate),

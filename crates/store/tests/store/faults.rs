@@ -2,7 +2,7 @@
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use reprise_model::{ErrorKind, OnConflict, Version};
+use reprise_model::{OnConflict, Version};
 use reprise_store::{Append, Outcome};
 
 use crate::disk::Fault;
@@ -42,7 +42,7 @@ fn at_every_change(
                 done.unwrap();
                 break;
             }
-            assert_eq!(done.unwrap_err().kind(), ErrorKind::Unavailable);
+            assert!(crate::world::is_of_the_disk(&done.unwrap_err()));
             struck += 1;
             after(&mut world, step);
         }

@@ -8,7 +8,7 @@ use std::panic::catch_unwind;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
-use reprise_model::{ErrorKind, OnConflict};
+use reprise_model::OnConflict;
 use reprise_store::Snapshot;
 
 use crate::disk::{Fault, SkippedSync};
@@ -84,7 +84,7 @@ fn simulate(seed: u64, skipped_sync: Option<SkippedSync>) {
         world.disk.mend();
         if let Err(error) = done {
             assert!(
-                has_failed && error.kind() == ErrorKind::Unavailable,
+                has_failed && world::is_of_the_disk(&error),
                 "{step:?} failed by itself: {error}"
             );
         }

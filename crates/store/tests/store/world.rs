@@ -179,6 +179,10 @@ impl World {
                 .backup(Path::new("/backup"), &|_, _| ())
                 .map(|copied| self.backed_up = Some(copied.events as usize)),
         };
+        // This kind of error promises that nothing was stored, and the model holds the store to it.
+        if done.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
+            self.in_doubt.clear();
+        }
         if done.is_ok() {
             let version = self.writer()?.catalog().version;
             self.versions.insert(version, self.model.rows.len());
@@ -362,4 +366,8 @@ fn load(writer: &mut Writer, events: &[Sent], on_conflict: OnConflict) -> Result
     }
     groups.into_iter().chain(load.flush()).try_for_each(|group| files.push(group.encode()?))?;
     load.commit(files)
+}
+
+pub fn is_of_the_disk(error: &reprise_model::Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown)
 }
