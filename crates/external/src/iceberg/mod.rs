@@ -91,7 +91,8 @@ async fn metadata(objects: &Objects, name: &str) -> Result<TableMetadata> {
         let unpacked = flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut bytes);
         unpacked.map_err(|why| damaged(objects, name, why))?;
     }
-    let mut json: Value = serde_json::from_slice(&bytes).map_err(|why| damaged(objects, name, why))?;
+    let mut json: Value =
+        serde_json::from_slice(&bytes).map_err(|why| damaged(objects, name, why))?;
     json.get_mut("schemas").into_iter().for_each(schema::replace_unparsed_types);
     if json["properties"]["encryption.key-id"].is_string() {
         return Err(unsupported("encryption"));

@@ -27,6 +27,8 @@ const ENTITIES_AT_A_TIME: usize = 128 * 1024;
 const DEEPEST: u64 = 4;
 const PURPOSE: &str = "the state of entities";
 
+type OpenFile = (Arc<dyn SpillFile>, StreamWriter<BufWriter<File>>);
+
 pub struct Spilling {
     plan: Arc<FoldPlan>,
     input: SchemaRef,
@@ -37,7 +39,7 @@ pub struct Spilling {
     emitted: usize,
     /// How often the entities that it folds now have been split.
     depth: u64,
-    open: Vec<(Arc<dyn SpillFile>, StreamWriter<BufWriter<File>>)>,
+    open: Vec<OpenFile>,
     /// Each with its depth.
     waiting: Vec<(Arc<dyn SpillFile>, u64)>,
 }

@@ -23,9 +23,12 @@ pub trait Holder: Send + Sync {
     fn evict(&self);
 }
 
+/// So many bytes, and who holds them.
+type Holding = (usize, Weak<dyn Holder>);
+
 pub struct SharedBudget {
     limit: usize,
-    held: Mutex<HashMap<u64, (usize, Weak<dyn Holder>)>>,
+    held: Mutex<HashMap<u64, Holding>>,
     /// Those who wait are admitted in the order in which they came.
     queue: tokio::sync::Mutex<()>,
     shares: AtomicU64,

@@ -9,12 +9,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, Float64Array, RecordBatch, TimestampMicrosecondArray};
-use chrono::{DateTime, Utc};
 use crossbeam_channel::{Receiver, Sender};
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use parking_lot::Mutex;
-use reprise_model::{Error, ErrorKind, Result};
+use reprise_model::clock::{Clock, SystemClock};
+use reprise_model::{Error, ErrorKind, RecordTime, Result};
 use reprise_store::column_of::{longs, texts};
 use tokio::sync::{Notify, OnceCell};
 
@@ -75,7 +75,7 @@ pub struct Running {
     id: Option<i64>,
     text: String,
     terms: Terms,
-    started_at: DateTime<Utc>,
+    started_at: RecordTime,
     reason: OnceLock<Error>,
     /// Threads hear of a stop when this is dropped, and tasks through `on_stop`.
     alive: Mutex<Option<Sender<()>>>,
@@ -116,7 +116,7 @@ impl Terms {
             text: text.unwrap_or_default().trim().chars().take(LISTED_CHARACTERS).collect(),
             share: self.readers.as_ref().map(|readers| readers.share(own.clone())),
             terms: self,
-            started_at: Utc::now(),
+            started_at: SystemClock.now(),
             reason: OnceLock::new(),
             alive: Mutex::new(Some(alive)),
             stopped,
@@ -278,10 +278,11 @@ impl Running {
     /// The rows of `system.queries`, as the current query's caller may see them.
     pub(crate) fn listing(zone: &str) -> Result<RecordBatch> {
         let all = Self::current().map_or_else(Vec::new, |own| own.terms.visible());
-        let now = Utc::now();
-        let started = all.iter().map(|running| running.started_at.timestamp_micros());
+        let now = SystemClock.now();
+        let started = all.iter().map(|running| running.started_at.micros());
         let started = TimestampMicrosecondArray::from_iter_values(started).with_timezone(zone);
-        let seconds = all.iter().map(|running| (now - running.started_at).as_seconds_f64());
+        let seconds =
+            all.iter().map(|running| (now.micros() - running.started_at.micros()) as f64 / 1e6);
         let bytes = |running: &Arc<Self>| {
             let reserved = running.reserved.load(Ordering::Relaxed);
             Some((reserved + running.batch_bytes()) as i64)

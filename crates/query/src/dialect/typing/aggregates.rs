@@ -197,7 +197,7 @@ impl Typer<'_> {
                 if is_distinct {
                     return Err(Error::invalid("not supported: DISTINCT. Put it in a subquery"));
                 }
-                let decimal = value.clone().to_decimal()?;
+                let decimal = value.clone().into_decimal()?;
                 let square = self.arithmetic(Arithmetic::Multiply, decimal.clone(), decimal)?;
                 let sums = vec![
                     written.count(value),
@@ -214,7 +214,8 @@ impl Typer<'_> {
                 own(written, vec![value.clone().to(&NUMERIC)?])?
             }
             ("percentile_cont", [value, fraction]) if value.kind().is_number() => {
-                let doubles = [value, fraction].map(|it| it.clone().to_number(&DataType::Float64));
+                let doubles =
+                    [value, fraction].map(|it| it.clone().into_number(&DataType::Float64));
                 own(written, doubles.into_iter().collect::<Result<_>>()?)?
             }
             ("approx_distinct", [value]) if matches!(written.0, Expr::AggregateFunction(_)) => {

@@ -43,7 +43,7 @@ impl Typer<'_> {
                 self.arithmetic(Arithmetic::WholeQuotient, exact(argument(0)?)?, argument(1)?)?
             }
             ("sign", 1) => self.sign(argument(0)?)?,
-            ("factorial", 1) => own(arguments()?)?.to_decimal()?,
+            ("factorial", 1) => own(arguments()?)?.into_decimal()?,
             ("gcd" | "lcm", 2) => {
                 let (left, right) = self.unify_two(argument(0)?, argument(1)?)?;
                 let result = left.data_type.clone();
@@ -72,11 +72,11 @@ impl Typer<'_> {
 
 /// A whole number as a decimal, for a function that PostgreSQL has only for those.
 fn exact(number: Typed) -> Result<Typed> {
-    if number.kind() == Kind::Integer { number.to_decimal() } else { Ok(number) }
+    if number.kind() == Kind::Integer { number.into_decimal() } else { Ok(number) }
 }
 
 fn doubles(arguments: Vec<Typed>) -> Result<Vec<Typed>> {
-    arguments.into_iter().map(|argument| argument.to_number(&DataType::Float64)).collect()
+    arguments.into_iter().map(|argument| argument.into_number(&DataType::Float64)).collect()
 }
 
 /// It is exact if an argument is a decimal and none is a float.
@@ -87,7 +87,7 @@ pub fn power(function: Power, arguments: Vec<Typed>) -> Result<Typed> {
     }
     let exact = |argument: Typed| match argument.kind().is_exact() {
         true => Ok(argument),
-        false => argument.to_number(&NUMERIC),
+        false => argument.into_number(&NUMERIC),
     };
     Ok(call(
         Kernel::Power(function),
@@ -101,7 +101,7 @@ fn round(rounding: Rounding, mut arguments: Vec<Typed>) -> Result<Option<Typed>>
     let places = match (number.kind(), arguments.pop()) {
         (Kind::Integer, None) => return Ok(Some(number)),
         (Kind::Decimal, None) => Typed::constant(0i64),
-        (Kind::Integer | Kind::Decimal, Some(places)) => places.to_number(&DataType::Int64)?,
+        (Kind::Integer | Kind::Decimal, Some(places)) => places.into_number(&DataType::Int64)?,
         // PostgreSQL does not round a float to places, and DataFusion does.
         (_, Some(_)) => return Ok(None),
         (_, None) => {

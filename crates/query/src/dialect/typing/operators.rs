@@ -100,9 +100,9 @@ impl Typer<'_> {
         let number = value.text_constant().and_then(|text| Typed::number(text).ok());
         // A plain NUMERIC keeps the places of an exact number.
         match number.filter(|_| *to == NUMERIC && kernel == Kernel::Cast) {
-            Some(number) => return Ok(number.to_decimal()?.expr),
+            Some(number) => return Ok(number.into_decimal()?.expr),
             None if *to == NUMERIC && value.kind().is_exact() => {
-                return Ok(value.to_decimal()?.expr);
+                return Ok(value.into_decimal()?.expr);
             }
             None => {}
         }
@@ -157,7 +157,7 @@ pub fn negate(operand: Typed) -> Result<Typed> {
     let operand = match operand.kind() {
         Kind::Integer | Kind::Decimal | Kind::Float | Kind::Interval => operand,
         Kind::Time => operand.to(&INTERVAL)?,
-        _ => operand.to_number(&DataType::Float64)?,
+        _ => operand.into_number(&DataType::Float64)?,
     };
     let result = operand.data_type.clone();
     Ok(call(Kernel::Negate, vec![operand], result))
@@ -177,5 +177,5 @@ pub fn shift(operator: Operator, (number, places): (Typed, Typed)) -> Result<Exp
     if number.data_type == DataType::Int16 {
         return Err(Error::invalid("not supported: shifting a SMALLINT. Cast it to INTEGER"));
     }
-    Ok(binary_expr(number.expr, operator, places.to_number(&number.data_type)?.expr))
+    Ok(binary_expr(number.expr, operator, places.into_number(&number.data_type)?.expr))
 }

@@ -45,7 +45,7 @@ impl Typer<'_> {
             ("regexp_replace", [_, written, _, ..]) => {
                 let mut replace = with(1, self.pattern(written.clone())?.expr);
                 replace.args[2] =
-                    call(Kernel::Replacement, vec![argument(2)?.to_text()?], DataType::Utf8).expr;
+                    call(Kernel::Replacement, vec![argument(2)?.into_text()?], DataType::Utf8).expr;
                 Expr::ScalarFunction(replace)
             }
             ("regexp_match", [_, written]) => self.first_match(argument(0)?, written.clone())?,
@@ -77,11 +77,11 @@ impl Typer<'_> {
 
     /// A regular expression, as DataFusion's functions take it.
     pub(super) fn pattern(&self, written: Expr) -> Result<Typed> {
-        Ok(call(Kernel::Pattern, vec![self.typed(written)?.to_text()?], DataType::Utf8))
+        Ok(call(Kernel::Pattern, vec![self.typed(written)?.into_text()?], DataType::Utf8))
     }
 
     fn first_match(&self, text: Typed, written: Expr) -> Result<Expr> {
-        let arguments = vec![text.to_text()?, self.pattern(written)?];
+        let arguments = vec![text.into_text()?, self.pattern(written)?];
         Ok(call(Kernel::FirstMatch, arguments, DataType::new_list(DataType::Utf8, true)).expr)
     }
 }

@@ -32,7 +32,7 @@ impl Typer<'_> {
         let parse = |result| {
             Ok::<_, Error>(call(
                 Kernel::Parse,
-                vec![argument(0)?.to_text()?, argument(1)?.to_text()?],
+                vec![argument(0)?.into_text()?, argument(1)?.into_text()?],
                 result,
             ))
         };
@@ -52,7 +52,7 @@ impl Typer<'_> {
             ("justify_days", 1) => justify(Justify::Days)?,
             ("justify_interval", 1) => justify(Justify::Both)?,
             ("to_char", 2) if argument(0)?.kind().is_number() || !has_percent_pattern(function) => {
-                self.format(argument(0)?, argument(1)?.to_text()?)?
+                self.format(argument(0)?, argument(1)?.into_text()?)?
             }
             ("to_date", 2) if !has_percent_pattern(function) => parse(DataType::Date32)?,
             ("to_timestamp", 2) if !has_percent_pattern(function) => parse(self.instant())?,
@@ -120,7 +120,7 @@ impl Typer<'_> {
     fn truncate(&self, mut arguments: Vec<Typed>) -> Result<Typed> {
         let field = unit(&arguments.remove(0))?;
         let mut value = self.timestamp_or_interval(arguments.remove(0))?;
-        let zone = arguments.pop().map(Typed::to_text).transpose()?;
+        let zone = arguments.pop().map(Typed::into_text).transpose()?;
         if zone.is_some() {
             value = value.to(&self.instant())?;
         }
@@ -137,7 +137,7 @@ impl Typer<'_> {
 
     fn at_zone(&self, time: Typed, zone: Typed) -> Result<Typed> {
         let time = self.timestamp(time)?;
-        let zone = if zone.kind() == Kind::Interval { zone } else { zone.to_text()? };
+        let zone = if zone.kind() == Kind::Interval { zone } else { zone.into_text()? };
         let result = if time.kind() == Kind::Instant { TIMESTAMP } else { self.instant() };
         Ok(call(Kernel::AtZone, vec![time, zone], result))
     }
@@ -169,7 +169,7 @@ impl Typer<'_> {
         let mut sums = vec![Typed::constant(0i64); 3];
         for (count, (part, size)) in given.into_iter().zip(units) {
             let size = self.arithmetic(Arithmetic::Multiply, count, Typed::constant(size))?;
-            let size = size.to_number(&DataType::Int64)?;
+            let size = size.into_number(&DataType::Int64)?;
             sums[part] = self.arithmetic(Arithmetic::Add, sums[part].clone(), size)?;
         }
         sums.push(Typed::constant(1i64));

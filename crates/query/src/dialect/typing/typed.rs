@@ -96,7 +96,7 @@ impl Typed {
     }
 
     /// Converts an argument that must be a number, a NULL or a number in quotes.
-    pub fn to_number(self, data_type: &DataType) -> Result<Self> {
+    pub fn into_number(self, data_type: &DataType) -> Result<Self> {
         if !self.kind().is_number() && !self.is_untyped() {
             return Err(self.misfit("a number"));
         }
@@ -104,7 +104,7 @@ impl Typed {
     }
 
     /// Converts an argument that must be a text or a NULL.
-    pub fn to_text(self) -> Result<Self> {
+    pub fn into_text(self) -> Result<Self> {
         match self.kind() {
             Kind::Text | Kind::Null => self.to(&DataType::Utf8),
             _ => Err(self.misfit("text")),
@@ -116,7 +116,7 @@ impl Typed {
     }
 
     /// The same exact number as a decimal.
-    pub fn to_decimal(self) -> Result<Self> {
+    pub fn into_decimal(self) -> Result<Self> {
         let data_type = self.digits().data_type();
         self.to(&data_type)
     }
