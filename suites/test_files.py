@@ -8,6 +8,7 @@ import duckdb
 import openpyxl
 import pyarrow as pa
 import pytest
+import xlwt
 from google.protobuf import proto
 from google.protobuf.api_pb2 import Method
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
@@ -46,6 +47,21 @@ def as_mac_workbook(path):
     book.save(path)
 
 
+def with_a_cover_sheet(path):
+    book = workbook(ROWS)
+    book.create_sheet("Read me", 0).append(["Exported in March"])
+    book.save(path)
+
+
+def as_old_workbook(path):
+    book = xlwt.Workbook()
+    sheet, as_time = book.add_sheet("Orders"), xlwt.easyxf(num_format_str="YYYY-MM-DD hh:mm:ss")
+    for line, row in enumerate([["Orders of March"], [], NAMES, *ROWS]):
+        for column, cell in enumerate(row):
+            sheet.write(line, column, cell, *[as_time] * isinstance(cell, datetime))
+    book.save(path)
+
+
 def by_duckdb(options):
     def write(path):
         duckdb.connect().register("orders", table()).execute(f"COPY orders TO '{path}' ({options})")
@@ -54,6 +70,8 @@ def by_duckdb(options):
 
 
 WRITERS = {
+    "openpyxl with a cover sheet": with_a_cover_sheet,
+    "xlwt": as_old_workbook,
     "pyarrow": lambda path: parquet.write_table(table(), path),
     "pyarrow as Spark": lambda path: parquet.write_table(
         table(), path, flavor="spark", compression="gzip", row_group_size=1
@@ -85,8 +103,8 @@ def test_a_workbook_says_what_it_cannot_give(store, tmp_path):
     with pytest.raises(AssertionError, match="row 2, column 4.*no saved result"):
         load(workbook([(1, "O1", ROWS[0][2], "=1+1")]))
     book = workbook(ROWS)
-    book.create_sheet("说明", 0).append(["notes"])
-    with pytest.raises(AssertionError, match="--sheet.*说明"):
+    book.create_sheet("二月", 0).append(NAMES)
+    with pytest.raises(AssertionError, match="--sheet.*二月"):
         load(book)
     load(book, "--sheet", "sheet")
     assert store.rows(READ) == EXPECTED

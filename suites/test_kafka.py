@@ -93,15 +93,15 @@ def test_a_million_messages_arrive_once_and_leave_unchanged(store, tmp_path):
     with broker.running():
         source, target = Topic(broker, "orders", 4), Topic(broker, "again", 3)
         assert ingest(store, source.url, *MAPPING) == (0, 0, 0)
-        send(range(800_000))
-        for pause in [0, 0.4, 1.1]:
+        # A reader is killed as soon as it has stored some of a new portion.
+        for first in range(0, 600_000, 200_000):
+            send(range(first, first + 200_000))
             before = stored()
             with store.running("ingest", "orders"):
                 eventually(stored, lambda now, before=before: now > before)
-                time.sleep(pause)
-        assert stored() < 800_000
-        survivor = subprocess.Popen(store.command("ingest", "orders"))
+        send(range(600_000, 800_000))
         before = stored()
+        survivor = subprocess.Popen(store.command("ingest", "orders"))
         eventually(stored, lambda now: now > before)
     with survivor, broker.running():
         try:
@@ -128,7 +128,7 @@ def test_a_million_messages_arrive_once_and_leave_unchanged(store, tmp_path):
 
 def test_what_came_with_a_message_is_kept_and_sent_again(store, broker, topic):
     value = b"\0\0\0\0\x07" + b'{"total": 1.50}\n'
-    headers = {"tenant": "Zoë", "raw": b"\xff\0"}
+    headers = [("raw", b"\xff\0"), ("tenant", b"first"), ("tenant", "Zoë".encode())]
     topic.send(value, key="O1", headers=headers, timestamp=1710496800123)
     flags = ["--entity-type", "orders", "--entity-id", "_key", "--time", "_time"]
     assert ingest(store, topic.url, *flags, "--source", "_headers.tenant") == (1, 0, 0)
@@ -139,6 +139,7 @@ def test_what_came_with_a_message_is_kept_and_sent_again(store, broker, topic):
     assert tags == {
         "broker.framing_base64": "AAAAAAc=",
         "broker.header.tenant": "Zoë",
+        "broker.header.tenant#1": "first",
         "broker.header_base64.raw": "/wA=",
         "broker.key": "O1",
         "broker.offset": "0",
@@ -149,7 +150,7 @@ def test_what_came_with_a_message_is_kept_and_sent_again(store, broker, topic):
     store.run("replay", "--to", target.url, "--body", "payload")
     [message] = target.messages()
     assert (message.key(), message.value()) == (b"O1", value)
-    assert dict(message.headers()).items() >= {"tenant": "Zoë".encode(), "raw": b"\xff\0"}.items()
+    assert [it for it in message.headers() if it[0] in ("raw", "tenant")] == headers
 
     topic.send(None, key="O1")
     assert (ingest(store, topic.name), entities(store)) == ((1, 0, 0), [])
@@ -191,6 +192,84 @@ def test_captured_changes_and_cloud_events_need_no_mapping(store, topic):
     assert ingest(store, topic.url) == (4, 0, 0)
     assert store.rows("SELECT entity_id FROM stock") == [("2",)]
     assert store.rows("SELECT entity_id, total FROM cloudevents") == [("O1", 5)]
+
+
+def test_each_binary_cloud_event_is_one_event(store, topic):
+    attributes = {"specversion": "1.0", "source": "shop", "type": "Seen", "subject": "O1"}
+    attributes |= {"time": "2024-03-15t10:00:00z"}
+    bodies = [None, "hello", b"\xff\0", '"hi"', '[{"a":1},{"a":2}]', "[]"]
+    for number, body in enumerate(bodies):
+        headers = {f"ce_{name}": text for name, text in (attributes | {"id": str(number)}).items()}
+        topic.send(body, headers=headers)
+    assert ingest(store, topic.url) == (len(bodies), 0, 0)
+    assert store.rows("SELECT event_count FROM cloudevents") == [(len(bodies),)]
+
+
+def test_routed_tables_stay_apart_and_a_truncate_empties_one(store, topic):
+    def send(op, schema, millis, row):
+        source = {"schema": schema, "table": "orders", "ts_ms": 1710496800000 + millis}
+        key = row and json.dumps({"id": 1, "__dbz__physicalTableIdentifier": f"x.{schema}.orders"})
+        topic.send({"op": op, "before": None, "after": row, "source": source}, key=key)
+
+    send("c", "eu", 0, {"id": 1, "total": 5})
+    send("c", "us", 1, {"id": 1, "total": 7})
+    ingest(store, topic.url)
+    assert store.rows("SELECT entity_id, total FROM orders") == [("1", 5)]
+    send("t", "eu", 2, None)
+    ingest(store, topic.name)
+    assert store.rows("SELECT entity_id, total FROM orders") == []
+    assert store.rows("SELECT entity_id, total FROM us_orders") == [("1", 7)]
+
+
+BY_KEY = ["--entity-type", "orders", "--entity-id", "_key"]
+
+
+def test_framed_keys_and_keys_that_are_numbers(store, topic):
+    for key in ["a", b'\0\0\0\0\x07"b"', (7).to_bytes(8, "big")]:
+        topic.send({"n": 1}, key=key)
+    assert ingest(store, topic.url, *BY_KEY, "--time", "_time", status=3) == (2, 0, 1)
+    [(error,)] = store.rows("SELECT error FROM system.dead_letters")
+    assert "--key-format" in error
+    ingest(store, topic.name, "--key-format", "int64")
+    store.run("sql", f"CALL retry_dead_letters('{topic.name}')")
+    assert entities(store) == ["7", "a", "b"]
+
+
+def test_a_tombstone_deletes_only_what_came_before_it(store, topic):
+    # The messages' own times are earlier than the broker's, which a tombstone takes.
+    topic.send({"at": "2024-03-15 10:00:00"}, None, {"at": "2024-03-15 10:00:05"}, key="a")
+    topic.send({"at": "2024-03-15 10:00:00"}, None, key="b")
+    ingest(store, topic.url, *BY_KEY, "--time", "at")
+    assert entities(store) == ["a"]
+
+
+def test_a_topic_that_was_made_anew_is_noticed(store, broker, topic):
+    topic.send(order(1), order(2))
+    ingest(store, topic.url, *MAPPING)
+    topic.admin.delete_topics([topic.name])[topic.name].result()
+    eventually(lambda: topic.name in topic.admin.list_topics().topics, False)
+    Topic(broker, topic.name).send(order(3), order(4), order(5))
+    assert "--reset-offsets" in store.fail("ingest", topic.name, "--no-follow")
+    ingest(store, topic.name, "--start", "earliest", "--reset-offsets")
+    assert entities(store) == ["O1", "O2", "O3", "O4", "O5"]
+
+
+def test_an_erasure_keeps_the_dead_letters_of_other_entities(store, topic):
+    late = {"at": "some day"}
+    topic.send(
+        {"order": 7, "at": "2024-03-15"},
+        {"order": 7, **late},
+        {"order": 8, "quantity": 7, **late},
+        "order 7 {",
+        "order 9 {",
+    )
+    assert ingest(store, topic.url, *MAPPING, status=3) == (1, 0, 4)
+    preview = subprocess.run(
+        store.command("erase", "--entity", "orders/7"), capture_output=True, text=True, check=False
+    )
+    assert "offset 3" in preview.stdout + preview.stderr
+    store.run("erase", "--entity", "orders/7", "--yes")
+    assert store.rows("SELECT message_offset FROM system.dead_letters ORDER BY 1") == [(2,), (4,)]
 
 
 @pytest.mark.parametrize("others", [0, 20_000])

@@ -267,6 +267,8 @@ POINT = [{"id": 51, "name": "y", "type": "int", "required": False, "initial-defa
     "of_type, default, shown",
     [
         ("long", 4, 4),
+        ("unknown", None, None),
+        ("geometry(srid:4326)", None, None),
         ("decimal(9, 2)", "1.50", Decimal("1.50")),
         ("date", "2024-02-29", "2024-02-29"),
         ("timestamptz", "2024-03-15T10:00:00+00:00", "2024-03-15T10:00:00Z"),
@@ -289,7 +291,6 @@ def test_iceberg_gives_older_rows_the_initial_default(
         ({"file_format": FileFormat.ORC}, {"type": "int"}, "the format orc"),
         ({"key_metadata": b"key"}, {"type": "int"}, "encryption"),
         ({}, {"type": "variant"}, "the type variant"),
-        ({}, {"type": "geometry(srid:4326)"}, "the type geometry"),
         ({}, {"type": "int", "required": True}, "lacks the field x"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -75,6 +76,35 @@ def test_batches_outlive_a_killed_server_and_only_the_bad_event_fails(store, man
     stored = store.rows("SELECT changed_at_unix FROM history.orders ORDER BY position")
     assert stored == [(number,) for number in range(EVENTS) if number != 17]
     assert store.run("status")[0]["version"] < EVENTS / 10
+
+
+def behind_in_go(url):
+    return go("./internal/drive", url, "behind").splitlines()
+
+
+def behind_in_python(url):
+    with pytest.raises(RepriseError), Producer(Client(url)) as producer:
+        sent = []
+        for event_id, entity in [("a", "O1"), ("taken", "O1"), ("b", "O2"), ("c", "O1")]:
+            event = new_event("orders", entity, datetime.now(UTC), OrderStatusChanged())
+            event.header.event_id = event_id
+            sent.append(producer.send(event))
+    return [str(pending.exception()) for pending in sent]
+
+
+@pytest.mark.parametrize("behind", [behind_in_go, behind_in_python])
+def test_the_events_behind_a_failed_one_fail_with_it(store, behind):
+    mapping = ["--entity-type", "orders", "--entity-id", "order", "--time", "at", "--id", "id"]
+    store.run("import", "-", *mapping, stdin="id,order,at\ntaken,O9,2024-03-15\n")
+    port = free_port()
+    with ThreadPoolExecutor() as pool, socket.create_server(("127.0.0.1", port)) as holding:
+        errors = pool.submit(behind, f"http://127.0.0.1:{port}")
+        # The first try is kept waiting, so that all four are queued when the server answers.
+        with holding, holding.accept()[0]:
+            time.sleep(0.5)
+        with reprise_server(store.folder, port=port):
+            assert "behind the event" in errors.result()[3] and "taken" in errors.result()[3]
+    assert store.rows("SELECT event_id FROM events ORDER BY 1") == [("a",), ("b",), ("taken",)]
 
 
 def test_the_generated_code_is_current(tmp_path):

@@ -13,6 +13,7 @@ from pyarrow.fs import S3FileSystem
 from pyiceberg.catalog import load_catalog
 
 from archive_cases import MAPPING, ArchiveCases, load, restored, status
+from breaking_proxy import breaking_proxy
 from conftest import Store
 from servers import free_port, reprise_server, running
 from waiting import eventually
@@ -90,6 +91,33 @@ def test_what_is_damaged_or_missing_there_is_named_and_sent_again(store, service
     assert f"{path}: there is no such file" in Store(tmp_path / "new").fail("restore", place)
     store.run("maintain")
     assert restored(place, tmp_path / "new")[0].rows("SELECT count(*) FROM events") == [(2,)]
+
+
+@pytest.mark.parametrize("is_delivered", [False, True])
+def test_a_request_whose_connection_breaks_is_sent_again(
+    store, service, place, tmp_path, monkeypatch, is_delivered
+):
+    """Each request breaks once, before it arrives or after it has been carried out."""
+    seen = set()
+
+    def breaks(request_line):
+        seen.symmetric_difference_update({request_line})
+        return request_line in seen
+
+    load(store, 1, 2)
+    with breaking_proxy(service.port, breaks, is_delivered) as url:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+        store.run("sql", f"ALTER STORE SET (archive = '{place}')")
+        load(store, 3)
+        store.run("maintain")
+        assert restored(place, tmp_path / "new")[0].rows("SELECT count(*) FROM events") == [(3,)]
+
+
+def test_an_archive_whose_first_copy_fails_exits_with_3(store, service, place, monkeypatch):
+    load(store, 1, 2)
+    with breaking_proxy(service.port, lambda line: b".parquet" in line, False) as url:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+        store.run("sql", f"ALTER STORE SET (archive = '{place}')", status=3)
 
 
 def test_a_file_of_any_name_is_imported(store, service, place, monkeypatch):

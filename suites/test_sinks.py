@@ -106,6 +106,13 @@ def sync(store, *arguments):
     return totals["written"], totals["deleted"]
 
 
+def test_a_field_with_the_name_of_a_system_column_arrives(store, database):
+    store.run("import", "-", *MAPPING, stdin="order,at,xmin\nO1,2024-03-15,5\n")
+    assert sync(store, "orders", "--to", at(database, "boxes")) == (1, 0)
+    name = "xmin_" if database.url.startswith("postgres") else "xmin"
+    assert database.rows(f"SELECT {name} FROM boxes") == [(5,)]
+
+
 def test_an_entity_table_with_new_fields_corrections_and_deletes(store, database):
     def load(rows, *flags):
         store.run("import", "-", *MAPPING, "--id", "id", "--type", "type", *flags, stdin=rows)

@@ -59,23 +59,28 @@ def follow(spark, store, changes, version):
     return seen
 
 
+def start_hudi(folder, table_version, kind):
+    """Also makes the table `t`, whose kind is `cow` or `mor`."""
+    hudi = "org.apache.spark.sql.hudi"
+    spark = start(folder, f"{hudi}.HoodieSparkSessionExtension", f"{hudi}.catalog.HoodieCatalog")
+    for setting in [
+        "embed.timeline.server=false",
+        "metadata.enable=false",
+        "write.auto.upgrade=false",
+        f"write.table.version={table_version}",
+        "datasource.overwrite.mode=DYNAMIC",
+    ]:
+        spark.sql(f"SET hoodie.{setting}")
+    spark.sql(f"""CREATE TABLE t {COLUMNS} USING hudi PARTITIONED BY (region) LOCATION '{folder}/t'
+        TBLPROPERTIES (type = '{kind}', primaryKey = 'id', preCombineField = 'id',
+            hoodie.table.timeline.timezone = 'UTC', hoodie.write.table.version = {table_version})""")
+    return spark
+
+
 @pytest.mark.parametrize("table_version", [8, 6])
 def test_hudi(store, tmp_path, table_version):
-    hudi, path = "org.apache.spark.sql.hudi", tmp_path / "t"
-    with start(
-        tmp_path, f"{hudi}.HoodieSparkSessionExtension", f"{hudi}.catalog.HoodieCatalog"
-    ) as spark:
-        for setting in [
-            "embed.timeline.server=false",
-            "metadata.enable=false",
-            "write.auto.upgrade=false",
-            f"write.table.version={table_version}",
-            "datasource.overwrite.mode=DYNAMIC",
-        ]:
-            spark.sql(f"SET hoodie.{setting}")
-        spark.sql(f"""CREATE TABLE t {COLUMNS} USING hudi PARTITIONED BY (region) LOCATION '{path}'
-            TBLPROPERTIES (primaryKey = 'id', preCombineField = 'id',
-                hoodie.table.timeline.timezone = 'UTC', hoodie.write.table.version = {table_version})""")
+    path = tmp_path / "t"
+    with start_hudi(tmp_path, table_version, "cow") as spark:
 
         def instants():
             return sorted(file.name[:17] for file in path.glob(".hoodie/**/2*commit"))
@@ -114,12 +119,51 @@ def test_hudi(store, tmp_path, table_version):
         for clauses in times:
             assert "archived or cleaned" in store.fail("sql", f"SELECT * FROM t {clauses}")
 
-        other = tmp_path / "other"
-        spark.sql(
-            f"CREATE TABLE o {COLUMNS} USING hudi LOCATION '{other}' TBLPROPERTIES (type = 'mor')"
+
+@pytest.mark.parametrize("table_version, blocks", [(8, "avro"), (8, "parquet"), (6, "avro")])
+def test_hudi_that_merges_on_read(store, tmp_path, table_version, blocks):
+    path = tmp_path / "t"
+    with start_hudi(tmp_path, table_version, "mor") as spark:
+        spark.sql(f"SET hoodie.logfile.data.block.format={blocks}")
+        spark.sql(CHANGES[0].format("t"))
+        declare(store, "HUDI", path)
+        merge = """MERGE INTO {} USING (SELECT 5 AS id, CAST(9 AS DECIMAL(9, 3)) AS total) s
+            ON t.id = s.id WHEN MATCHED THEN UPDATE SET t.total = s.total, t.id = s.id"""
+        changes = [*CHANGES[1:], merge, "CALL run_compaction(op => 'run', table => '{}')"]
+
+        def newest():
+            return max(file.name[:17] for file in path.glob(".hoodie/**/2*commit"))
+
+        follow(spark, store, [*changes, CHANGES[1].replace("-1", "-2")], newest)
+    assert list(path.glob("region=*/.*.log.*")) and len(list(path.glob("region=r0/*.parquet"))) > 1
+
+    # A table that does not state its zone gives the present, and asks before it gives a time.
+    properties = path / ".hoodie/hoodie.properties"
+    properties.write_text(properties.read_text().replace("timezone=UTC", "timezone=LOCAL"))
+    count = "SELECT count(*) FROM t"
+    assert "timeline_zone" in store.fail("sql", f"{count} {moment()}")
+    external = f"CREATE OR REPLACE EXTERNAL TABLE t STORED AS HUDI LOCATION '{path}'"
+    store.run("sql", f"{external} WITH (timeline_zone = 'UTC')")
+    assert store.rows(f"{count} {moment()}") == store.rows(count)
+
+
+def test_delta_with_columns_mapped_by_id_and_widened(store, tmp_path):
+    extension, path = "io.delta.sql.DeltaSparkSessionExtension", tmp_path / "t"
+    with start(tmp_path, extension, "org.apache.spark.sql.delta.catalog.DeltaCatalog") as spark:
+        spark.sql(f"""CREATE TABLE t (id INT, n BYTE, box STRUCT<w: SHORT>) USING delta
+            LOCATION '{path}'
+            TBLPROPERTIES (delta.columnMapping.mode = 'id', delta.enableTypeWidening = true)""")
+        declare(store, "DELTA", path)
+        changes = [
+            "INSERT INTO {} VALUES (1, 100, named_struct('w', 7))",
+            "ALTER TABLE {} ALTER COLUMN n TYPE INT",
+            "ALTER TABLE {} ALTER COLUMN box.w TYPE INT",
+            "ALTER TABLE {} RENAME COLUMN n TO pieces",
+            "INSERT INTO {} VALUES (2, 100000, named_struct('w', 70000))",
+        ]
+        follow(
+            spark, store, changes, lambda: spark.sql("DESCRIBE HISTORY t LIMIT 1").first().version
         )
-        refused = f"CREATE EXTERNAL TABLE o STORED AS HUDI LOCATION '{other}'"
-        assert "merge on read" in store.fail("sql", refused)
 
 
 @pytest.mark.parametrize("checkpoints", ["classic", "v2"])

@@ -59,10 +59,28 @@ func many(url string, count int) {
 	}
 }
 
+// behind prints the error of each of four events, of which the second has an id that is taken.
+func behind(url string) {
+	producer := reprise.NewClient(url, "").NewProducer(context.Background())
+	var sent []*reprise.Pending
+	for _, names := range [][2]string{{"a", "O1"}, {"taken", "O1"}, {"b", "O2"}, {"c", "O1"}} {
+		event := must(reprise.NewEvent("orders", names[1], time.Now(), &replayv1.OrderStatusChanged{}))
+		event.Header.EventId = names[0]
+		sent = append(sent, producer.Send(event))
+	}
+	for _, pending := range sent {
+		_, err := pending.Wait()
+		fmt.Printf("%q\n", fmt.Sprint(err))
+	}
+}
+
 func main() {
-	if len(os.Args) == 2 {
+	switch {
+	case len(os.Args) == 2:
 		plain(os.Args[1])
-	} else {
+	case os.Args[2] == "behind":
+		behind(os.Args[1])
+	default:
 		many(os.Args[1], must(strconv.Atoi(os.Args[2])))
 	}
 }

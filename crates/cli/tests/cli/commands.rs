@@ -129,3 +129,21 @@ fn a_first_session_has_a_start_also_where_the_time_cannot_be_null() {
         format!("SELECT window_start FROM SESSION({rows} PARTITION BY k, t, INTERVAL '4' SECOND)");
     assert_eq!(folder.sql(&query, ""), ["2024-03-15T00:00:00Z"]);
 }
+
+#[cfg(unix)]
+#[test]
+fn a_new_store_its_backup_and_a_run_are_closed_to_other_users() {
+    let folder = Folder::new();
+    folder.write_orders("orders.csv", 3);
+    folder.run(&format!("import orders.csv {MAPPING}"));
+    folder.run("sql 'CREATE MATERIALIZED VIEW total AS SELECT count(*) FROM orders'");
+    folder.run("backup copy");
+    folder.run("restore copy --store restored");
+    folder.run("replay --name first");
+    assert!(folder.path("reprise-data/runs").read_dir().unwrap().next().is_some());
+    let mut find = std::process::Command::new("find");
+    find.args(["reprise-data", "copy", "restored"]).current_dir(folder.path(""));
+    let open = find.args(["-maxdepth", "0", "-perm", "/077"]).output().unwrap();
+    assert!(open.status.success());
+    assert_eq!(String::from_utf8(open.stdout).unwrap(), "");
+}

@@ -48,6 +48,7 @@ impl Folder {
         command
             .env_remove("REPRISE_STORE")
             .env_remove("REPRISE_TOKEN")
+            .env_remove("REPRISE_WORKER_TOKEN")
             .env_remove("REPRISE_SEQUENCER");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command

@@ -223,3 +223,34 @@ fn workers_want_their_token_and_say_when_they_are_not_used() {
     let message = folder.fail(&format!("sql 'SELECT count(*) FROM orders' {shared}"), 1);
     assert!(message.contains("it has another token"), "{message}");
 }
+
+#[test]
+fn workers_never_get_a_servers_token() {
+    let folder = shop();
+    for (variables, cause) in [
+        (&["REPRISE_TOKEN"][..], "a token of their own"),
+        (&["REPRISE_TOKEN", "REPRISE_WORKER_TOKEN"], "Give them another"),
+    ] {
+        let mut command = folder.command("sql 'SELECT 1' --workers 127.0.0.1:1");
+        let output = command.envs(variables.iter().map(|name| (name, "dummy"))).output().unwrap();
+        assert!(String::from_utf8(output.stderr).unwrap().contains(cause), "{variables:?}");
+    }
+}
+
+#[test]
+fn workers_beyond_loopback_need_tls_and_use_it_among_themselves() {
+    let folder = shop();
+    let refusal = folder.fail("worker --listen 0.0.0.0:0 --token-file token", 1);
+    assert!(refusal.contains("--insecure"), "{refusal}");
+
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    folder.write("chain.pem", &made.cert.pem());
+    folder.write("key.pem", &made.signing_key.serialize_pem());
+    let tls = "--tls-certificate chain.pem --tls-key key.pem --ca-certificate chain.pem";
+    let workers = LOGS.map(|log| Worker::start(&folder, log, tls));
+    let (query, shared) = (QUERIES[5], flags_for(&workers));
+    assert!(shared.contains("https://"));
+    let trusting = format!("{shared} --ca-certificate chain.pem");
+    assert_eq!(folder.sql(query, &trusting), folder.sql(query, ""));
+    folder.fail(&format!("sql '{query}' {shared}"), 1);
+}

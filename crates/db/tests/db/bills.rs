@@ -6,12 +6,17 @@ const AMOUNTS: &str = "SELECT amount FROM history.orders ORDER BY event_id";
 
 fn bill(amounts: &[&str]) -> String {
     let row = |(id, amount)| format!("{id},O1,2024-03-15,\"{amount}\",CNY\n");
-    "id,order,at,amount,currency\n".to_owned() + &amounts.iter().enumerate().map(row).collect::<String>()
+    "id,order,at,amount,currency\n".to_owned()
+        + &amounts.iter().enumerate().map(row).collect::<String>()
 }
 
 #[test]
 fn amounts_with_one_currency_are_numbers() {
-    for amounts in [["$1,200.50", "($4.10)", "-$3"], ["1.200,50 €", "-4,10 €", "-3 €"], ["1,200.50", "(4.10)", "3.00-"]] {
+    for amounts in [
+        ["$1,200.50", "($4.10)", "-$3"],
+        ["1.200,50 €", "-4,10 €", "-3 €"],
+        ["1,200.50", "(4.10)", "3.00-"],
+    ] {
         let shop = Shop::new();
         shop.load(&bill(&amounts));
         shop.expect("SELECT sum(amount) = 1193.4 FROM history.orders", &["true"]);
@@ -116,4 +121,11 @@ fn an_import_whose_rows_are_all_rejected_fails() {
     let imported = shop.import_with_rejects("f", file, &orders(), &mut rejects);
     assert_fails(imported, &["no row could be imported"]);
     assert_eq!(String::from_utf8(rejects).unwrap().lines().count(), 2);
+}
+
+#[test]
+fn full_width_digits_are_numbers() {
+    let shop = Shop::new();
+    shop.load("id,order,at,amount\n1,O1,2024-03-15,１２００．５０\n2,O2,2024-03-15,－４\n3,O3,2024-03-15,1\n");
+    shop.expect("SELECT sum(amount) FROM orders", &["1197.50"]);
 }

@@ -163,25 +163,39 @@ fn assert_mirrors(lines: &[Json], query: &str, rows: &[&str]) {
 #[test]
 fn a_snapshot_never_outranks_the_changes_after_it() {
     let snapshot = [postgres("r", stock(1, 0), 60, 100), postgres("r", stock(2, 0), 60, 100)];
-    let changes = [postgres("u", stock(1, 1), 20, 200), postgres("u", stock(1, 2), 30, 300), postgres("d", stock(2, 0), 40, 400)];
+    let changes = [
+        postgres("u", stock(1, 1), 20, 200),
+        postgres("u", stock(1, 2), 30, 300),
+        postgres("d", stock(2, 0), 40, 400),
+    ];
     assert_mirrors(&[&snapshot[..], &changes].concat(), ROWS, &["1|2"]);
 
     let shop = Shop::new();
     [&changes[..], &snapshot].into_iter().for_each(|file| drop(import(&shop, file)));
     shop.expect(ROWS, &["1|2"]);
 
-    let maxwell = |kind: &str, row: Json, second: usize| {
-        json!({"database": "shop", "table": "stock", "type": kind, "ts": START + second, "data": row})
-    };
-    let lines = [maxwell("bootstrap-insert", stock(1, 0), 60), maxwell("update", stock(1, 1), 20), maxwell("update", stock(1, 2), 30)];
+    let maxwell = |kind: &str, row: Json, second: usize| json!({"database": "shop", "table": "stock", "type": kind, "ts": START + second, "data": row});
+    let lines = [
+        maxwell("bootstrap-insert", stock(1, 0), 60),
+        maxwell("update", stock(1, 1), 20),
+        maxwell("update", stock(1, 2), 30),
+    ];
     assert_mirrors(&lines, ROWS, &["1|2"]);
 }
 
 #[test]
 fn changes_take_the_order_of_the_log_whichever_file_comes_first() {
-    let lines = [postgres("u", stock(1, 3), 9, 30), postgres("u", stock(1, 2), 9, 20), postgres("c", stock(1, 1), 1, 10)];
+    let lines = [
+        postgres("u", stock(1, 3), 9, 30),
+        postgres("u", stock(1, 2), 9, 20),
+        postgres("c", stock(1, 1), 1, 10),
+    ];
     assert_mirrors(&lines, ROWS, &["1|3"]);
-    assert_mirrors(&[postgres("c", stock(1, 1), 9, 10), postgres("u", stock(1, 2), 8, 20)], ROWS, &["1|2"]);
+    assert_mirrors(
+        &[postgres("c", stock(1, 1), 9, 10), postgres("u", stock(1, 2), 8, 20)],
+        ROWS,
+        &["1|2"],
+    );
 }
 
 #[test]
@@ -197,10 +211,16 @@ fn tables_of_one_name_stay_apart() {
     let (shop, mut options) = (Shop::new(), ImportOptions::default());
     let file: String = lines.iter().map(|line| format!("{line}\n")).collect();
     options.entity_type = Some("items".into());
-    assert_fails(shop.try_import(file.clone(), &options), &["line 2", "shop.globex.stock", "'*.stock'"]);
+    assert_fails(
+        shop.try_import(file.clone(), &options),
+        &["line 2", "shop.globex.stock", "'*.stock'"],
+    );
     options.mapping.table = Some("*.stock".into());
     shop.try_import(file, &options).unwrap();
-    shop.expect("SELECT entity_id FROM items ORDER BY 1", &["eu.public.stock|1", "shop.globex.stock|1", "shop.public.stock|1"]);
+    shop.expect(
+        "SELECT entity_id FROM items ORDER BY 1",
+        &["eu.public.stock|1", "shop.globex.stock|1", "shop.public.stock|1"],
+    );
 }
 
 #[test]
@@ -215,28 +235,43 @@ fn a_value_that_was_not_sent_again_stays_also_under_a_new_key() {
         json!(["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]),
     ];
     for mark in marks {
-        let mut lines = vec![postgres("c", stock(1, "long"), 0, 10), postgres("u", stock(1, mark.clone()), 1, 20)];
+        let mut lines = vec![
+            postgres("c", stock(1, "long"), 0, 10),
+            postgres("u", stock(1, mark.clone()), 1, 20),
+        ];
         assert_mirrors(&lines, ROWS, &["1|long"]);
-        lines.extend([postgres("d", stock(1, Json::Null), 2, 30), postgres("c", stock(2, mark), 2, 30)]);
+        lines.extend([
+            postgres("d", stock(1, Json::Null), 2, 30),
+            postgres("c", stock(2, mark), 2, 30),
+        ]);
         assert_mirrors(&lines, ROWS, &["2|long"]);
     }
 }
 
 #[test]
 fn a_truncation_deletes_the_rows_from_before_it() {
-    let [old, cut, new] = [postgres("c", stock(1, 1), 0, 10), postgres("t", Json::Null, 1, 20), postgres("c", stock(2, 2), 1, 30)];
+    let [old, cut, new] = [
+        postgres("c", stock(1, 1), 0, 10),
+        postgres("t", Json::Null, 1, 20),
+        postgres("c", stock(2, 2), 1, 30),
+    ];
     assert_mirrors(&[old.clone(), cut.clone(), new.clone()], ROWS, &["2|2"]);
     // Other partitions may deliver their rows in any order with it.
     assert_mirrors(&[new, cut, old], ROWS, &["2|2"]);
 
-    let canal = |kind: &str, data: Json| {
-        json!({"database": "shop", "table": "stock", "type": kind, "isDdl": data.is_null(), "es": START * 1000, "data": data})
-    };
+    let canal = |kind: &str, data: Json| json!({"database": "shop", "table": "stock", "type": kind, "isDdl": data.is_null(), "es": START * 1000, "data": data});
     for kind in ["TRUNCATE", "ERASE"] {
-        let lines = [canal("INSERT", json!([stock(1, 1)])), canal(kind, Json::Null), canal("INSERT", json!([stock(2, 2)]))];
+        let lines = [
+            canal("INSERT", json!([stock(1, 1)])),
+            canal(kind, Json::Null),
+            canal("INSERT", json!([stock(2, 2)])),
+        ];
         assert_mirrors(&lines, ROWS, &["2|2"]);
         let shop = Shop::new();
-        assert_eq!(import(&shop, &[lines[0].clone(), canal("TIDB_WATERMARK", json!([]))]).appended, 1);
+        assert_eq!(
+            import(&shop, &[lines[0].clone(), canal("TIDB_WATERMARK", json!([]))]).appended,
+            1
+        );
     }
 }
 
@@ -249,21 +284,22 @@ fn canals_redeliveries_leave_the_table_equal_to_its_source() {
         let per_second = [1, 4, 30][seed as usize % 3];
         let line = |step: usize| changes[step].canal(step / per_second);
         let mut file = String::new();
-        for step in 0..changes.len() {
+        for (step, state) in states.iter().enumerate() {
             file += &line(step);
             if random.random_bool(0.3) {
                 file.extend((random.random_range(0..=step)..=step).map(line));
             }
             if random.random_bool(0.2) || step + 1 == changes.len() {
                 shop.try_import(file.clone(), &ImportOptions::default()).unwrap();
-                assert_eq!(shop.rows(ROWS), states[step], "seed {seed}, step {step}");
+                assert_eq!(&shop.rows(ROWS), state, "seed {seed}, step {step}");
                 let again = shop.try_import(std::mem::take(&mut file), &ImportOptions::default());
                 assert_eq!(again.unwrap().appended, 0, "seed {seed}, step {step}");
             }
         }
         if per_second == 1 {
             let once = Shop::new();
-            once.try_import((0..changes.len()).map(line).collect::<String>(), &Default::default()).unwrap();
+            once.try_import((0..changes.len()).map(line).collect::<String>(), &Default::default())
+                .unwrap();
             let count = "SELECT count(*) FROM events";
             assert_eq!(shop.rows(count), once.rows(count), "seed {seed}");
         }
@@ -276,7 +312,11 @@ fn oracles_changes_under_one_scn_all_count() {
         let source = json!({"db": "X", "table": "stock", "ts_ms": START * 1000, "scn": "5", "rs_id": number.to_string(), "ssn": 0});
         json!({"before": stock(1, 1 - value), "after": stock(1, value), "op": "u", "source": source})
     };
-    assert_mirrors(&[(1, 1), (2, 0), (3, 1)].map(change), "SELECT stock, event_count FROM stock", &["1|3"]);
+    assert_mirrors(
+        &[(1, 1), (2, 0), (3, 1)].map(change),
+        "SELECT stock, event_count FROM stock",
+        &["1|3"],
+    );
 }
 
 #[test]
@@ -290,7 +330,9 @@ fn a_column_that_only_maxwells_old_row_has_is_cleared() {
 fn a_delete_without_the_chosen_key_is_refused() {
     let (shop, mut options) = (Shop::new(), ImportOptions::default());
     options.mapping.entity_id = vec!["stock".into()];
-    let file = |value: u32| format!("{}\n{}", postgres("c", stock(1, value), 0, 10), postgres("d", stock(1, 0), 1, 20));
+    let file = |value: u32| {
+        format!("{}\n{}", postgres("c", stock(1, value), 0, 10), postgres("d", stock(1, 0), 1, 20))
+    };
     assert_fails(shop.try_import(file(7), &options), &["line 2", "REPLICA IDENTITY FULL"]);
     shop.try_import(file(0), &options).unwrap();
     shop.expect(ROWS, &[]);
@@ -314,7 +356,10 @@ fn long_decimals_arrays_and_times_of_day_are_decoded() {
     let line = json!({"schema": {"fields": [{"field": "after", "fields": columns}]}, "payload": postgres("c", row, 0, 1)});
     let shop = Shop::new();
     import(&shop, &[line]);
-    shop.expect("SELECT prices, days, opens, until FROM stock", &["[-12.34,null]|[\"2024-03-15\"]|09:00:00.5|infinity"]);
+    shop.expect(
+        "SELECT prices, days, opens, until FROM stock",
+        &["[-12.34,null]|[\"2024-03-15\"]|09:00:00.5|infinity"],
+    );
     let payload = shop.rows("SELECT payload FROM events").concat();
     assert!(payload.contains("87112285931.760246646623899502532662132736"), "{payload}");
 }

@@ -11,7 +11,7 @@ use reprise_db::{
     RecordTime, Version,
 };
 
-use crate::support::{Shop, assert_fails, order, orders, second};
+use crate::support::{Shop, assert_fails, copy_folder, order, orders, second};
 
 const DAY: i64 = 86_400;
 
@@ -100,19 +100,28 @@ fn a_mistaken_import_leaves_no_ids_and_no_types_behind() {
     let shop = Shop::new();
     shop.load("id,order,at\n1,O1,2024-03-15\n");
     let mistake =
-        shop.load("id,order,at,amount\n2,O1,2024-03-16,EUR 5\n3,O2,2024-03-16,EUR 7\n").version;
+        shop.load("id,order,at,amount\n2,O1,2024-03-16,about 5\n3,O2,2024-03-16,about 7\n").version;
     shop.rows("CREATE MATERIALIZED VIEW amounts AS SELECT event_id, amount FROM history.orders");
     shop.maintain(&Maintenance::all()).unwrap();
     assert_eq!(shop.preview_erasure(&Erasure::Version(mistake)).unwrap().events, 2);
     shop.expect("SELECT count(*) FROM events", &["3"]);
     shop.erase(&Erasure::Version(mistake)).unwrap();
-    assert_eq!(files_holding(&shop.path(), "EUR"), [] as [PathBuf; 0]);
+    assert_eq!(files_holding(&shop.path(), "about"), [] as [PathBuf; 0]);
     assert_eq!(shop.load("id,order,at,amount\n2,O1,2024-03-16,5\n3,O2,2024-03-16,7\n").appended, 2);
     shop.expect("SELECT sum(amount), max(shard_sequence) FROM history.orders", &["12|2"]);
     shop.expect("SELECT sum(amount) FROM amounts", &["12"]);
     assert_whole(&shop);
     assert_fails(shop.erase(&Erasure::Version(mistake)), &["version 2", "no events to erase"]);
     assert_fails(shop.erase(&Erasure::Version(Version(99))), &["does not exist"]);
+}
+
+#[test]
+fn a_mistaken_import_does_not_settle_the_currency() {
+    let shop = Shop::new();
+    let mistake = shop.load("id,order,at,amount\n1,O1,2024-03-16,€5\n").version;
+    shop.erase(&Erasure::Version(mistake)).unwrap();
+    shop.load("id,order,at,amount\n1,O1,2024-03-16,$5\n");
+    shop.expect("SELECT sum(amount) FROM orders", &["5"]);
 }
 
 #[test]
@@ -194,6 +203,50 @@ fn backups_lose_an_erased_entity_when_they_are_refreshed() {
     // A shipment holds the log in base64.
     assert_eq!(remote.join("shipments").read_dir().unwrap().count(), 1);
     assert_eq!(Database::open_existing(&backup).unwrap().check().unwrap().problems, []);
+}
+
+#[test]
+fn a_backup_loses_what_an_interrupted_one_left() {
+    let shop = Shop::new();
+    let backup = shop.folder.path().join("backup");
+    shop.load("id,order,at\n1,bo,2024-03-15\n");
+    shop.backup(&backup).unwrap();
+    shop.load("id,order,at\n2,zelda,2024-03-15\n");
+    // A backup that ends after the data files leaves them without a checkpoint that lists them.
+    copy_folder(&shop.path().join("archive"), &backup.join("archive"));
+    assert!(!files_holding(&backup, "zelda").is_empty());
+    erase(&shop, "zelda");
+    shop.backup(&backup).unwrap();
+    assert_eq!(files_holding(&backup, "zelda"), [] as [PathBuf; 0]);
+}
+
+#[test]
+fn the_source_of_erased_events_leaves_the_system_tables() {
+    let shop = Shop::new();
+    let from_phone = |id: &str| {
+        let mut event = order(id, "O1", 0, "{}");
+        event.source_system = "zeldas-phone".into();
+        event
+    };
+    shop.append([from_phone("1"), from_phone("1")]).unwrap();
+    shop.maintain(&Maintenance::all()).unwrap();
+    shop.append([from_phone("1"), from_phone("2")]).unwrap();
+    shop.append([order("3", "O2", 0, "{}")]).unwrap();
+    erase(&shop, "O1");
+    assert_eq!(files_holding(&shop.path(), "zelda"), [] as [PathBuf; 0]);
+    assert_whole(&shop);
+}
+
+#[test]
+fn the_preview_names_the_tags_whose_answers_change() {
+    let shop = Shop::new();
+    shop.append([order("1", "bo", 0, "{}")]).unwrap();
+    shop.rows("CREATE TAG january");
+    shop.append([order("2", "zelda", 0, "{}")]).unwrap();
+    shop.rows("CREATE TAG february");
+    let zelda = Erasure::Entity { entity_type: "orders".into(), entity_id: "zelda".into() };
+    let warnings = shop.preview_erasure(&zelda).unwrap().warnings;
+    assert_eq!(warnings, ["the answers at these tags change: 'february'"]);
 }
 
 #[test]

@@ -49,7 +49,7 @@ fn other_spellings_of_a_file_give_the_same_events() {
         CLEAN.replace("5\n", "5,\n").replace("2\n", "2,\n"),
         CLEAN.replace("O1", " \t\"O1\"\t "),
         CLEAN.replace("O1", "=\"O1\""),
-        CLEAN.replace("1.5", "¥1.50").replace(",2\n", ",¥2\n"),
+        CLEAN.replace("1.5", "¥1.5").replace(",2\n", ",¥2\n"),
         format!("{CLEAN}Total,,,3.5\n\n共 2 笔记录\n"),
         format!("sep=;\n{}", CLEAN.replace(',', ";")),
     ];

@@ -105,7 +105,7 @@ fn cloud_events_need_no_mapping() {
 #[test]
 fn identical_rows_without_ids_all_count_and_a_longer_file_adds_only_its_own() {
     let (shop, options) = (Shop::new(), orders_with(|mapping| mapping.id.clear()));
-    for (copies, appended, duplicates) in [(1, 2, 0), (3, 4, 2), (4, 2, 6), (2, 0, 4)] {
+    for (copies, appended, duplicates) in [(1, 2, 0), (3, 4, 2), (4, 2, 6), (3, 0, 6)] {
         let file = format!("order,at\n{}", "O1,1\nO2,1\n".repeat(copies));
         let imported = shop.try_import(file, &options).unwrap();
         assert_eq!((imported.appended, imported.duplicates), (appended, duplicates));

@@ -61,10 +61,14 @@ fn what_could_be_two_times_is_refused() {
 }
 
 #[test]
-fn where_clocks_change_a_time_keeps_the_offset_from_before() {
-    let berlin = orders_with(|mapping| mapping.timezone = Some("Europe/Berlin".into()));
-    let skipped_and_repeated = times(&["31.03.2024 02:30", "27.10.2024 02:30"], &berlin);
-    assert_eq!(skipped_and_repeated.unwrap(), ["2024-03-31T01:30:00Z", "2024-10-27T00:30:00Z"]);
+fn a_skipped_time_moves_forward_and_a_repeated_one_needs_a_flag() {
+    let mut berlin = orders_with(|mapping| mapping.timezone = Some("Europe/Berlin".into()));
+    assert_eq!(times(&["31.03.2024 02:30"], &berlin).unwrap(), ["2024-03-31T01:30:00Z"]);
+    assert_fails(times(&["27.10.2024 02:30"], &berlin), &["line 2", "--repeated-time"]);
+    for (which, time) in [("first", "2024-10-27T00:30:00Z"), ("second", "2024-10-27T01:30:00Z")] {
+        berlin.mapping.repeated_time = Some(which.into());
+        assert_eq!(times(&["27.10.2024 02:30"], &berlin).unwrap(), [time]);
+    }
 }
 
 #[test]

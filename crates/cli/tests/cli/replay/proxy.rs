@@ -45,10 +45,23 @@ fn both_sides_get_the_bytes_that_the_other_sent() {
     let calls = [
         ("GET /search", chunks, format!("HTTP/1.1 200 Fine\r\n{chunks}")),
         ("OPTIONS *", "TE: trailers\r\nConnection: TE\r\n\r\n", OK.to_owned()),
-        ("GET /café?f={\"x\":1}|b", "\r\n", format!("HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n{OK}")),
+        (
+            "GET /café?f={\"x\":1}|b",
+            "\r\n",
+            format!("HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n{OK}"),
+        ),
         ("HEAD /", "\r\n", "HTTP/1.1 200 OK\r\nContent-Length: 1234\r\n\r\n".to_owned()),
-        ("POST /", "Content-Length: 0\r\n\r\n", format!("HTTP/1.1 304 Not Modified\r\n{cookies}\r\n")),
-        ("GET /", "\r\n", "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n1\r\nz\r\n0\r\n\r\n".to_owned()),
+        (
+            "POST /",
+            "Content-Length: 0\r\n\r\n",
+            format!("HTTP/1.1 304 Not Modified\r\n{cookies}\r\n"),
+        ),
+        (
+            "GET /",
+            "\r\n",
+            "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n1\r\nz\r\n0\r\n\r\n"
+                .to_owned(),
+        ),
     ];
     for (line, rest, answer) in &calls {
         pass(&mut caller, &mut upstream, &format!("{line} HTTP/1.1\r\n{HEADERS}{rest}"));
@@ -64,7 +77,11 @@ fn both_sides_get_the_bytes_that_the_other_sent() {
 fn a_body_may_wait_for_its_go_ahead_and_a_stream_is_not_held_up() {
     let folder = Folder::new();
     let (recorder, mut caller, mut upstream) = connected(&folder);
-    pass(&mut caller, &mut upstream, &format!("PUT / HTTP/1.1\r\n{HEADERS}Expect: 100-continue\r\nContent-Length: 2\r\n\r\n"));
+    pass(
+        &mut caller,
+        &mut upstream,
+        &format!("PUT / HTTP/1.1\r\n{HEADERS}Expect: 100-continue\r\nContent-Length: 2\r\n\r\n"),
+    );
     pass(&mut upstream, &mut caller, "HTTP/1.1 100 Continue\r\n\r\n");
     pass(&mut caller, &mut upstream, "hi");
     pass(&mut upstream, &mut caller, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n");
@@ -79,7 +96,11 @@ fn an_upgraded_connection_passes() {
     let (_recorder, mut caller, mut upstream) = connected(&folder);
     let upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
     pass(&mut caller, &mut upstream, &format!("GET / HTTP/1.1\r\n{HEADERS}{upgrade}"));
-    pass(&mut upstream, &mut caller, &format!("HTTP/1.1 101 Switching Protocols\r\n{upgrade}hello"));
+    pass(
+        &mut upstream,
+        &mut caller,
+        &format!("HTTP/1.1 101 Switching Protocols\r\n{upgrade}hello"),
+    );
     pass(&mut caller, &mut upstream, "hello to you");
 }
 
@@ -87,7 +108,8 @@ fn an_upgraded_connection_passes() {
 fn a_request_whose_end_is_in_doubt_is_refused() {
     let folder = Folder::new();
     let (_recorder, mut caller, _upstream) = connected(&folder);
-    let request = format!("PUT / HTTP/1.1\r\n{HEADERS}Content-Length: 1\r\nContent-Length: 2\r\n\r\nab");
+    let request =
+        format!("PUT / HTTP/1.1\r\n{HEADERS}Content-Length: 1\r\nContent-Length: 2\r\n\r\nab");
     caller.write_all(request.as_bytes()).unwrap();
     expect(&mut caller, "HTTP/1.1 400 ");
 }

@@ -119,10 +119,10 @@ fn a_mask_gives_one_value_one_pseudonym_in_every_field_and_run_of_a_key() {
     assert!(!keyed.contains(second["cc"].as_str().unwrap()));
     let named =
         store_of([event(1, "ada@a.example", 0, json!({"email": "ada@a.example", "ill": true}))]);
-    assert!(named.fail("replay --mask email", 0).contains("only --mask entity_id hides"));
+    assert!(!named.run("replay --mask email").contains("ada@"));
     let hidden = named.run("replay --mask email --mask entity_id --mask ill");
     assert!(!hidden.contains("ada@") && hidden.contains(r#""ill":null"#));
-    assert!(folder.fail("replay --mask emial", 0).contains("--mask emial matched no field"));
+    assert!(folder.fail("replay --mask emial", 1).contains("--mask emial matches no field"));
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn a_protobuf_payload_is_masked_once_its_type_is_known_and_is_not_sent_before() 
     let target = Service::start(|_| ());
     let replay = format!("replay --mask email --body payload --to {}", target.url);
     assert!(
-        folder.fail(&replay, 3).contains("shop.User is not registered") && target.seen().is_empty()
+        folder.fail(&replay, 1).contains("shop.User is not registered") && target.seen().is_empty()
     );
     folder
         .write("user.proto", "syntax = 'proto3'; package shop; message User { string email = 1; }");

@@ -8,7 +8,14 @@ const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded")
 fn login_service() -> Service {
     Service::start(|seen| {
         let cookie = [("set-cookie", "sid=hush-cookie-1; Path=/")];
-        (cookie, if seen.path == "/login" { json!({"access_token": TOKEN}).to_string() } else { String::new() })
+        (
+            cookie,
+            if seen.path == "/login" {
+                json!({"access_token": TOKEN}).to_string()
+            } else {
+                String::new()
+            },
+        )
     })
 }
 
@@ -21,15 +28,32 @@ fn no_credential_is_stored_by_default() {
     let (folder, service) = (Folder::new(), login_service());
     let recorder = Recorder::start(&folder, &service, "");
     let bearer = format!("Bearer {TOKEN}");
-    let multipart = "--b\r\nContent-Disposition: form-data; name=\"password\"\r\n\r\nhush\r\n--b--\r\n";
+    let multipart =
+        "--b\r\nContent-Disposition: form-data; name=\"password\"\r\n\r\nhush\r\n--b--\r\n";
     let calls = [
-        ("/login".to_owned(), ("x-note", "kept-1"), r#"{"user": "ada", "Password": "hush\"pw", "echo": "is hush\"pw"}"#.to_owned()),
-        (format!("/carts/{TOKEN}?api_key=hush&page_token=kept-2"), ("authorization", &*bearer), String::new()),
+        (
+            "/login".to_owned(),
+            ("x-note", "kept-1"),
+            r#"{"user": "ada", "Password": "hush\"pw", "echo": "is hush\"pw"}"#.to_owned(),
+        ),
+        (
+            format!("/carts/{TOKEN}?api_key=hush&page_token=kept-2"),
+            ("authorization", &*bearer),
+            String::new(),
+        ),
         ("/a".to_owned(), ("cookie", "sid=hush-cookie-1; b=hush"), format!("<p>{TOKEN}</p>")),
         ("/a".to_owned(), FORM, "user%5Bpassword%5D=hush&n=kept-3".to_owned()),
         ("/a".to_owned(), ("x-auth-token", "hush"), multipart.to_owned()),
-        ("/a".to_owned(), ("referer", "http://a/#access_token=hush"), "<a><client_secret>hush</client_secret></a>".to_owned()),
-        ("/a".to_owned(), ("x-note", "eyJhbGciOiJhush.eyJhush.hush"), r#"{"db": "pg://ada:hush-hush@db/a", "secret": "hush"#.to_owned()),
+        (
+            "/a".to_owned(),
+            ("referer", "http://a/#access_token=hush"),
+            "<a><client_secret>hush</client_secret></a>".to_owned(),
+        ),
+        (
+            "/a".to_owned(),
+            ("x-note", "eyJhbGciOiJhush.eyJhush.hush"),
+            r#"{"db": "pg://ada:hush-hush@db/a", "secret": "hush"#.to_owned(),
+        ),
     ];
     for (path, header, body) in &calls {
         call(&format!("{}{path}", recorder.url), &[*header], body.clone(), None);
@@ -37,8 +61,14 @@ fn no_credential_is_stored_by_default() {
     }
     assert_eq!(recorder.stop().0, 0);
     let stored = folder.run("replay");
-    assert!(!folder.holds("hush") && !stored.contains("hush") && !stored.contains("omitted"), "{stored}");
-    assert!(["kept-1", "kept-2", "kept-3", "; Path=/"].iter().all(|it| stored.contains(it)), "{stored}");
+    assert!(
+        !folder.holds("hush") && !stored.contains("hush") && !stored.contains("omitted"),
+        "{stored}"
+    );
+    assert!(
+        ["kept-1", "kept-2", "kept-3", "; Path=/"].iter().all(|it| stored.contains(it)),
+        "{stored}"
+    );
     let of_token = placeholders(&stored[stored.find("access_token").unwrap()..])[0];
     assert_eq!(stored.matches(of_token).count(), 4);
 }
@@ -50,7 +80,8 @@ fn a_restored_store_gives_the_same_placeholders_and_another_store_gives_others()
         let recorder = Recorder::start(&folder, &service, &format!("--store {store}"));
         call(&format!("{}/a?password=hush", recorder.url), &[], "", None);
         recorder.stop();
-        let last = folder.run(&format!("replay --store {store}")).lines().last().unwrap().to_owned();
+        let last =
+            folder.run(&format!("replay --store {store}")).lines().last().unwrap().to_owned();
         placeholders(&last)[0].to_owned()
     };
     let first = record("one");
@@ -64,23 +95,38 @@ fn a_restored_store_gives_the_same_placeholders_and_another_store_gives_others()
 fn a_replay_gives_values_back_and_keeps_none() {
     let (folder, service) = (Folder::new(), login_service());
     let recorder = Recorder::start(&folder, &service, "");
-    let headers = [("authorization", "Bearer hush"), ("cookie", "a=hush1; b=hush2"), ("x-api-key", "hush3")];
-    call(&format!("{}/a?password=hush4", recorder.url), &headers, r#"{"password":"hush4","pin":1234}"#, None);
+    let headers =
+        [("authorization", "Bearer hush"), ("cookie", "a=hush1; b=hush2"), ("x-api-key", "hush3")];
+    call(
+        &format!("{}/a?password=hush4", recorder.url),
+        &headers,
+        r#"{"password":"hush4","pin":1234}"#,
+        None,
+    );
     recorder.stop();
     let target = Service::start(|seen| String::from_utf8(seen.body.clone()).unwrap());
     let replay = |flags: &str| {
         let mut command = folder.command(&format!("replay --to {} {flags}", target.url));
-        let output = command.envs([("WORD", "se\"same"), ("PIN", "9"), ("TOKEN", "t0")]).output().unwrap();
+        let output =
+            command.envs([("WORD", "se\"same"), ("PIN", "9"), ("TOKEN", "t0")]).output().unwrap();
         (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
     };
     let (code, message) = replay("--secret pasword=env:WORD");
     assert!(code == 1 && message.contains("password") && target.seen().is_empty(), "{message}");
 
-    let (code, message) = replay("--secret password=env:WORD --secret pin=env:PIN --secret authorization=env:TOKEN --secret b=env:TOKEN");
+    let (code, message) = replay(
+        "--secret password=env:WORD --secret pin=env:PIN --secret authorization=env:TOKEN --secret b=env:TOKEN",
+    );
     assert!(code == 0 && message.contains("'a', 'x-api-key'"), "{message}");
     let [seen] = &target.seen()[..] else { panic!() };
-    assert_eq!((seen.path.as_str(), seen.json()), ("/a?password=se%22same", json!({"password": "se\"same", "pin": 9})));
-    assert_eq!(["authorization", "cookie", "x-api-key"].map(|name| seen.header(name)), ["Bearer t0", "b=t0", ""]);
+    assert_eq!(
+        (seen.path.as_str(), seen.json()),
+        ("/a?password=se%22same", json!({"password": "se\"same", "pin": 9}))
+    );
+    assert_eq!(
+        ["authorization", "cookie", "x-api-key"].map(|name| seen.header(name)),
+        ["Bearer t0", "b=t0", ""]
+    );
     assert!(!folder.holds("same"));
 }
 
@@ -93,20 +139,34 @@ fn an_archive_hides_a_token_also_in_the_answer_that_gave_it() {
             "response": {"status": 200, "headers": [], "content": {"mimeType": "text/plain; charset=ISO-8859-1", "text": text}},
         })
     };
-    let entries = [entry(json!([]), &format!("café {TOKEN}")), entry(json!([{"name": "Authorization", "value": format!("Bearer {TOKEN}")}]), "")];
+    let entries = [
+        entry(json!([]), &format!("café {TOKEN}")),
+        entry(json!([{"name": "Authorization", "value": format!("Bearer {TOKEN}")}]), ""),
+    ];
     let folder = Folder::new();
     folder.write("a.har", &json!({"log": {"entries": entries}}).to_string());
     folder.run("import a.har");
     assert!(folder.run("import a.har").contains("0 new events"));
     let stored = folder.run("replay");
-    assert!(!stored.contains("hush") && stored.contains("café reprise-secret-") && stored.contains("charset=utf-8"), "{stored}");
+    assert!(
+        !stored.contains("hush")
+            && stored.contains("café reprise-secret-")
+            && stored.contains("charset=utf-8"),
+        "{stored}"
+    );
 }
 
 #[test]
 fn a_mask_that_matches_nothing_sends_nothing() {
-    let (folder, target) = (store_of([event(1, "O1", 0, json!({"email": "ada@example.org"}))]), Service::start(|_| ()));
+    let (folder, target) = (
+        store_of([event(1, "O1", 0, json!({"email": "ada@example.org"}))]),
+        Service::start(|_| ()),
+    );
     let message = folder.fail(&format!("replay --mask emial --to {}", target.url), 1);
-    assert!(message.contains("emial") && message.contains("email") && target.seen().is_empty(), "{message}");
+    assert!(
+        message.contains("emial") && message.contains("email") && target.seen().is_empty(),
+        "{message}"
+    );
 }
 
 #[test]
@@ -116,24 +176,39 @@ fn a_masked_value_is_replaced_wherever_it_occurs() {
         "email": address, "note": format!("Write to {address}."), "link": "/?to=ada%40example.org",
         "seen": {address: 1}, "age": 30, "quantity": 30,
     });
-    let mut events = [event(1, address, 0, json!({})), event(format!("{address}-2"), address, 1, payload)];
+    let mut events =
+        [event(1, address, 0, json!({})), event(format!("{address}-2"), address, 1, payload)];
     events[1]["tags"] = json!({"actor": address});
     let sent = store_of(events).run("replay --mask email --mask age");
     let events: Vec<Json> = sent.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(!sent.contains("example.org"), "{sent}");
     assert_eq!(events[0]["entity_id"], events[1]["payload"]["email"]);
-    assert_eq!((&events[1]["entity_id"], &events[1]["payload"]["quantity"]), (&events[0]["entity_id"], &json!(30)));
+    assert_eq!(
+        (&events[1]["entity_id"], &events[1]["payload"]["quantity"]),
+        (&events[0]["entity_id"], &json!(30))
+    );
 }
 
 #[test]
 fn a_redirect_is_delivered_only_as_it_was_recorded() {
     let redirect = |status: u16, to: &'static str, id: &'static str| {
-        Service::start(move |_| (StatusCode::from_u16(status).unwrap(), [("location", to)], json!({"id": id}).to_string()))
+        Service::start(move |_| {
+            (
+                StatusCode::from_u16(status).unwrap(),
+                [("location", to)],
+                json!({"id": id}).to_string(),
+            )
+        })
     };
-    let mut recorded = event(1, "O1", 0, json!({
-        "method": "POST", "path": "/orders", "http_status": 303,
-        "response": {"headers": [["location", "https://shop.test/orders/A?x=1"]], "body": "{\"id\":\"A\"}"},
-    }));
+    let mut recorded = event(
+        1,
+        "O1",
+        0,
+        json!({
+            "method": "POST", "path": "/orders", "http_status": 303,
+            "response": {"headers": [["location", "https://shop.test/orders/A?x=1"]], "body": "{\"id\":\"A\"}"},
+        }),
+    );
     recorded["tags"] = json!({"replay.call": "http"});
     let folder = store_of([recorded]);
     for (target, delivered) in [

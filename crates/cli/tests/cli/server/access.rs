@@ -2,7 +2,7 @@ use reprise_client::{Client, ErrorKind, Options};
 
 use super::appends::LEAST;
 use super::{Server, answer, assert_problem, order};
-use crate::support::Folder;
+use crate::support::{Folder, MAPPING};
 
 pub fn token_flags(folder: &Folder) -> String {
     let flag = |scope: &str| {
@@ -60,7 +60,7 @@ async fn each_route_needs_its_scope() {
     for (command, scope) in [
         ("maintain", "admin"),
         ("backup copy", "admin"),
-        ("void orders e1", "append"),
+        ("void orders e1", "correct"),
         ("sql 'DROP TAG t'", "admin"),
     ] {
         assert!(
@@ -70,6 +70,53 @@ async fn each_route_needs_its_scope() {
         );
     }
     assert!(!folder.read("server.log").contains("dummy"));
+}
+
+#[tokio::test]
+async fn a_producers_token_cannot_rewrite_history() {
+    let folder = Folder::new();
+    folder.write("correct", "dummy-correct");
+    let flags = format!("{} --token append,correct=file:correct", token_flags(&folder));
+    let server = Server::start(&folder, &flags);
+    let post = |path: &str, body: String, held: &str| {
+        answer(server.request("POST", path).bearer_auth(format!("dummy-{held}")).body(body))
+    };
+    assert_eq!(post("/v1/events", LEAST.to_owned(), "append").await.0, 200);
+    let (correcting, changed) = ("/v1/events?on_conflict=correct", LEAST.replace("Paid", "Sent"));
+    assert_problem(post(correcting, changed.clone(), "append").await, 403, "correct");
+    assert_eq!(post(correcting, changed, "correct").await.0, 200);
+
+    folder.write_orders("orders.csv", 1);
+    let import = format!("import orders.csv {MAPPING} --on-conflict correct");
+    for command in [&import, "void orders e1"] {
+        let command = format!("{command} --store {} --token-file", server.url);
+        assert!(folder.fail(&format!("{command} append"), 1).contains("correct"));
+        folder.run(&format!("{command} correct"));
+    }
+}
+
+#[tokio::test]
+async fn a_named_consumer_belongs_to_its_token_whatever_the_secret() {
+    let folder = Folder::new();
+    folder.write("billing", "dummy-billing");
+    let flags = format!("{} --token billing:read=file:billing", token_flags(&folder));
+    let server = Server::start(&folder, &flags);
+    let tail = format!("tail --consumer invoices --no-follow --store {} --token-file", server.url);
+    folder.run(&format!("{tail} billing"));
+    assert!(folder.fail(&format!("{tail} read"), 1).contains("belongs to another token"));
+    for (method, path) in [
+        ("GET", "/v1/subscribe?follow=false&consumer=invoices"),
+        ("POST", "/v1/consumers/invoices/acks"),
+    ] {
+        let request = server.request(method, path).bearer_auth("dummy-read").body("{}");
+        assert_problem(answer(request).await, 403, "belongs to another token");
+    }
+
+    folder.write("billing", "dummy-changed");
+    let _server = server.restart(&folder, &flags);
+    folder.run(&format!("{tail} billing"));
+    folder.run(&format!("{tail} admin"));
+    assert_eq!(folder.sql("SELECT token FROM system.consumers", ""), ["billing"]);
 }
 
 #[tokio::test]
@@ -108,11 +155,14 @@ async fn pages_of_other_sites_and_sql_that_names_files_are_refused() {
 fn an_unsafe_or_mistaken_start_is_refused_and_leaves_no_store() {
     let folder = Folder::new();
     folder.write("wrong.toml", "listn = 0");
+    folder.write("token", "dummy");
     for (flags, status, cause) in [
         ("--listen 0.0.0.0:0", 1, "needs a token"),
         ("--listen 0 --postgres 0.0.0.0:0", 1, "needs a token"),
+        ("--listen 0.0.0.0:0 --token read=file:token", 1, "--insecure"),
+        ("--listen 0 --postgres 0.0.0.0:0 --token read=file:token", 1, "--insecure"),
         ("--token read=env:REPRISE_NO_SUCH_NAME", 2, "REPRISE_NO_SUCH_NAME"),
-        ("--token dummy-secret", 2, "env:NAME"),
+        ("--token dummy-secret", 2, "env:VARIABLE"),
         ("--sequencer snowflake", 2, "worker id"),
         ("--sequencer redis://:dummy-secret@127.0.0.1?kye=a", 2, "key=NAME"),
         ("--listen 0 --tls-certificate wrong.toml --tls-key missing.pem", 1, "missing.pem"),

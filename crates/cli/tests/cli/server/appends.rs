@@ -10,7 +10,7 @@ use reprise_client::ErrorKind;
 use reprise_client::proto::{AppendRequest, AppendResponse, AppendResult, Outcome, append_result};
 use serde_json::json;
 
-use super::{Server, assert_problem, eventually, order};
+use super::{Server, answer, assert_problem, eventually, order};
 use crate::support::Folder;
 
 pub const LEAST: &str = r#"{"event_id":"e1","entity_type":"orders","entity_id":"O1","business_time":"2024-03-15T10:00:00Z","event_type":"Paid","payload":{"n":1}}"#;
@@ -156,6 +156,43 @@ async fn a_producer_keeps_order_and_fails_only_the_event_at_fault() {
         positions,
         (1..=17).map(Some).chain([None]).chain((18..50).map(Some)).collect::<Vec<_>>()
     );
+}
+
+#[tokio::test]
+async fn the_events_behind_a_failed_one_fail_with_it_and_can_be_sent_again() {
+    let folder = Folder::new();
+    let server = Server::start(&folder, "");
+    server.client().append([order("taken", "other")]).await.unwrap();
+    let (producer, mut pending) = (server.client().producer(), Vec::new());
+    for event in [order("a", 1), order("taken", 1), order("b", 2), order("c", 1)] {
+        pending.push(producer.send(event).await.unwrap());
+    }
+    let answers = join_all(pending).await;
+    assert_eq!(answers.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true, false]);
+    assert!(answers[3].as_ref().unwrap_err().to_string().contains("behind the event 'taken'"));
+
+    for event in [order("mended", 1), order("c", 1)] {
+        producer.send(event).await.unwrap().await.unwrap();
+    }
+    let stored = "SELECT event_id FROM events WHERE entity_id = '1' ORDER BY position";
+    assert_eq!(server.sql(stored).await, ["a", "mended", "c"]);
+}
+
+#[tokio::test]
+async fn an_idempotency_key_makes_the_retry_of_events_without_ids_safe() {
+    let folder = Folder::new();
+    let server = Server::start(&folder, "");
+    let nameless = LEAST.replace(r#""event_id":"e1","#, "");
+    let post = |key: &str| {
+        let request = server.request("POST", "/v1/events").header("idempotency-key", key);
+        answer(request.body(format!("[{nameless},{LEAST},{nameless}]")))
+    };
+    assert_eq!(post("k").await.1["appended"], 3);
+    assert_eq!(post("\"k\"").await.1["duplicates"], 3);
+    assert_eq!(post("other").await.1["appended"], 2);
+    assert_problem(post("").await, 400, "Idempotency-Key");
+    let ids = server.sql("SELECT event_id FROM events ORDER BY position").await;
+    assert_eq!(ids, ["k-1", "e1", "k-3", "other-1", "other-3"]);
 }
 
 /// The events have no ids of their own, so this also shows that the client's retries are safe.

@@ -3,6 +3,7 @@ use std::process::Command;
 use reprise_client::proto::SubscribeRequest;
 use reprise_client::{Client, ErrorKind, Options};
 
+use super::appends::LEAST;
 use super::{Server, assert_problem, eventually, order};
 use crate::support::Folder;
 
@@ -84,7 +85,9 @@ async fn a_store_that_refuses_writes_turns_unready_and_still_answers_queries() {
     client.append([order(1, 1)]).await.unwrap();
     assert_eq!(server.get("/readyz").await.0, 200);
     let large = order(2, 1).with_json(format!("\"{}\"", "x".repeat(12 << 20)));
-    assert_eq!(client.append([large]).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_eq!(client.append([large]).await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+    // From then on nothing is written, so the outcome is known.
+    assert_problem(server.post("/v1/events", LEAST).await, 503, "");
     assert_problem(server.get("/readyz").await, 503, "");
     assert_eq!(
         (server.get("/healthz").await.0, has_metric(&server, "reprise_writable 0.0").await),

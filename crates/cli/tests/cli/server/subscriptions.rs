@@ -269,6 +269,27 @@ async fn a_views_changelog_is_followed_live_and_by_a_named_consumer() {
 }
 
 #[tokio::test]
+async fn after_an_erasure_a_views_follower_starts_anew() {
+    let folder = Folder::new();
+    let server = Server::start(&folder, "");
+    server.client().append([order(1, "zelda"), order(2, "bo")]).await.unwrap();
+    server.sql("CREATE MATERIALIZED VIEW names AS SELECT entity_id FROM orders").await;
+    let tail = || -> Vec<String> {
+        let command = format!("tail --view names --consumer c --no-follow --store {}", server.url);
+        let change = |line: &str| {
+            let row: serde_json::Value = serde_json::from_str(line).unwrap();
+            format!("{} {}", row["_change_type"], row["entity_id"]).replace('"', "")
+        };
+        folder.run(&command).lines().map(change).collect()
+    };
+    assert_eq!(tail().len(), 2);
+    folder.run(&format!("erase --entity orders/zelda --yes --store {}", server.url));
+    assert_eq!(tail(), ["reset null", "insert bo"]);
+    server.client().append([order(3, "cy")]).await.unwrap();
+    assert_eq!(tail(), ["insert cy"]);
+}
+
+#[tokio::test]
 async fn server_sent_events_resume_after_any_id() {
     let folder = Folder::new();
     let server = Server::start(&folder, "");
