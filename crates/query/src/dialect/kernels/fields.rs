@@ -1,7 +1,7 @@
 //! The fields of a time or an interval, for `extract` and `date_trunc`.
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Float64Type};
 use chrono::{Datelike, NaiveDate};
 use reprise_model::names::quote;
 use reprise_model::{Error, Result, Zone};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Interval;
 use super::calendar::{self, DAY, HOUR, MINUTE, SECOND};
-use super::columns::{Reread, map_to_micros, micros};
+use super::columns::{self, Reread, map_to_micros, micros};
 use super::decimal::{self, Decimal};
 use super::interval::{self, DAYS_IN_MONTH, Intervals};
 use crate::dialect::types::{Kind, sql_name, zone_of};
@@ -120,21 +120,36 @@ impl Field {
 
     pub(super) fn extract(self, arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
         let data_type = arguments[0].data_type();
-        let number = |units: Option<i128>| {
-            units
-                .map(|units| Decimal::new(units, self.places()))
-                .ok_or_else(|| self.misfit(data_type))
+        let intervals =
+            (Kind::of(data_type) == Kind::Interval).then(|| Intervals::new(&arguments[0]));
+        let zone = zone_of(data_type)?;
+        let units = |row: usize| {
+            let units = match &intervals {
+                Some(intervals) => self.of_interval(intervals.get(row)),
+                None => self.of_time(&zone, micros(&arguments[0])[row])?.map(i128::from),
+            };
+            units.ok_or_else(|| self.misfit(data_type))
         };
-        if Kind::of(data_type) == Kind::Interval {
-            let intervals = Intervals::new(&arguments[0]);
+        if *result != DataType::Float64 {
             return decimal::map(arguments, result, |row| {
-                number(self.of_interval(intervals.get(row)))
+                Ok(Decimal::new(units(row)?, self.places()))
             });
         }
-        let (times, zone) = (micros(&arguments[0]), zone_of(data_type)?);
-        decimal::map(arguments, result, |row| {
-            number(self.of_time(&zone, times[row])?.map(i128::from))
+        columns::map::<Float64Type>(arguments, result, |row| match &intervals {
+            Some(intervals) if self == Self::Epoch => Ok(float_seconds(intervals.get(row))),
+            _ => Ok(self.as_float(units(row)?)),
         })
+    }
+
+    /// It rounds at the steps at which PostgreSQL's `date_part` does, so that even the last bit agrees.
+    fn as_float(self, units: i128) -> f64 {
+        let (seconds, fraction) = ((units / 1_000_000) as f64, (units % 1_000_000) as f64);
+        match self {
+            Self::Second => seconds + fraction / 1e6,
+            Self::Millisecond => seconds * 1e3 + fraction / 1e3,
+            Self::Epoch => units as f64 / 1e6,
+            _ => units as f64,
+        }
     }
 
     fn of_clock(self, micros: i64) -> Option<i64> {
@@ -237,4 +252,11 @@ impl Field {
             _ => Some(Interval { micros: micros - micros % self.length()?, ..interval }),
         }
     }
+}
+
+/// Like [`Field::as_float`], it adds in PostgreSQL's order.
+fn float_seconds(interval: Interval) -> f64 {
+    let [months, days, micros] = interval.parts();
+    let days = [(months / 12) as f64 * 365.25, (months % 12) as f64 * 30.0, days as f64];
+    days.iter().fold(micros as f64 / 1e6, |seconds, days| seconds + days * 86_400.0)
 }

@@ -2,7 +2,9 @@
 //!
 //! Intervals are compared by their [`Interval::span`], in which a month has 30 days of 24 hours.
 
-use arrow::array::ArrayRef;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, IntervalMonthDayNanoArray};
 use arrow::datatypes::{
     DataType, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
 };
@@ -133,6 +135,17 @@ pub fn arithmetic(operator: Arithmetic, sides: &[ArrayRef]) -> Result<ArrayRef> 
         (_, 0.0) => Err(division_by_zero()),
         (_, divisor) => Interval::scaled(left.get(row).parts(), |part| part / divisor),
     })
+}
+
+/// Of equal ones, such as `1 day` and `24 hours`, the first wins. They differ where clocks change.
+pub fn extreme(arguments: &[ArrayRef], is_greatest: bool) -> ArrayRef {
+    let sign = if is_greatest { -1 } else { 1 };
+    let winner = |row: usize| {
+        let given = arguments.iter().filter(|argument| argument.is_valid(row));
+        let intervals = given.map(|argument| Intervals::new(argument).get(row));
+        intervals.min_by_key(|interval| sign * interval.span()).map(IntervalMonthDayNano::from)
+    };
+    Arc::new((0..arguments[0].len()).map(winner).collect::<IntervalMonthDayNanoArray>())
 }
 
 pub fn part(arguments: &[ArrayRef], part: usize) -> Result<ArrayRef> {

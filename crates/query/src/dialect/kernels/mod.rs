@@ -95,6 +95,10 @@ pub enum Kernel {
     /// Like [`Self::Comparable`] in its order, but [`Self::FromSortable`] gives the argument back.
     Sortable,
     FromSortable,
+    /// `greatest` or `least` of intervals.
+    ExtremeInterval {
+        is_greatest: bool,
+    },
     /// Takes the value of a subquery and the number of its rows.
     OnlyRow,
     /// These two are the steps of `approx_distinct` before and after counting.
@@ -153,6 +157,7 @@ impl Kernel {
             Self::Comparable => keys::comparable(arguments, result),
             Self::Sortable => keys::sortable(arguments, result),
             Self::FromSortable => keys::from_sortable(arguments, result),
+            Self::ExtremeInterval { is_greatest } => Ok(interval::extreme(arguments, *is_greatest)),
             Self::OnlyRow => keys::only_row(arguments),
             Self::Cell => approximate::cells(&arguments[0]),
             Self::Estimate => approximate::estimates(arguments),

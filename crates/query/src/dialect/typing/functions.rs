@@ -10,7 +10,7 @@ use reprise_model::{Error, Result};
 
 use super::{Purpose, Typed, Typer};
 use crate::dialect::kernels::{Call, Kernel};
-use crate::dialect::types::Kind;
+use crate::dialect::types::{INTERVAL, Kind};
 use crate::from_engine;
 
 /// PostgreSQL's functions that DataFusion lacks. It must know their names to plan their arguments.
@@ -50,9 +50,13 @@ impl Typer<'_> {
         let choices = || self.unify(arguments()?, Purpose::Choices);
         Ok(match (function.name(), call.args.len()) {
             ("coalesce" | "nvl" | "make_array", _) => function.call(exprs(choices()?)),
-            ("greatest" | "least", 1..) => {
-                Typed::extreme(choices()?, |keys| function.call(keys)).expr
-            }
+            (name @ ("greatest" | "least"), 1..) => match choices()? {
+                values if values[0].kind() == Kind::Interval => {
+                    let kernel = Kernel::ExtremeInterval { is_greatest: name == "greatest" };
+                    super::call(kernel, values, INTERVAL).expr
+                }
+                values => Typed::extreme(values, |keys| function.call(keys)).expr,
+            },
             ("nullif", 2) => self.null_if(&call.args[0], &call.args[1])?,
             _ if let Some(expr) = self.text_function(&call)? => expr,
             _ if let Some(typed) = self.number_function(&call)? => typed.expr,

@@ -41,7 +41,8 @@ impl Typer<'_> {
             ("localtimestamp", 0) => self.now()?.to(&TIMESTAMP)?,
             ("extract", 2) => self.extract(unit(&argument(0)?)?, argument(1)?)?,
             ("date_part", 2) => {
-                self.extract(unit(&argument(0)?)?, argument(1)?)?.to(&DataType::Float64)?
+                let value = self.with_fields(argument(1)?)?;
+                call(Kernel::Extract(unit(&argument(0)?)?), vec![value], DataType::Float64)
             }
             ("date_trunc", 2 | 3) => self.truncate(arguments()?)?,
             ("date_bin", 2 | 3) => self.bin(arguments()?)?,
@@ -111,10 +112,16 @@ impl Typer<'_> {
 
     fn extract(&self, field: Field, value: Typed) -> Result<Typed> {
         let is_date = value.kind() == Kind::Date;
-        let value =
-            if is_date { value.to(&TIMESTAMP)? } else { self.timestamp_or_interval(value)? };
         let result = Digits { whole: 18, places: if is_date { 0 } else { field.places() } };
-        Ok(call(Kernel::Extract(field), vec![value], result.data_type()))
+        Ok(call(Kernel::Extract(field), vec![self.with_fields(value)?], result.data_type()))
+    }
+
+    /// The fields of a date are those of its midnight on a wall clock.
+    fn with_fields(&self, value: Typed) -> Result<Typed> {
+        match value.kind() {
+            Kind::Date => value.to(&TIMESTAMP),
+            _ => self.timestamp_or_interval(value),
+        }
     }
 
     fn truncate(&self, mut arguments: Vec<Typed>) -> Result<Typed> {
