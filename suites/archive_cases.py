@@ -54,7 +54,7 @@ class ArchiveCases:
             "sql",
             f"CREATE EXTERNAL TABLE there STORED AS ICEBERG LOCATION '{place}/archive/table-0001'",
         )
-        assert store.rows("SELECT count(*) FROM there WHERE NOT _void") == [(62,)]
+        assert store.rows("SELECT count(*) FROM there") == [(61,)]
         shutil.rmtree(store.folder)
 
         new, version = restored(place, tmp_path / "new")

@@ -47,16 +47,18 @@ class Store:
         return [tuple(row.values()) for row in self.run("sql", query)]
 
     def snapshots(self):
+        """The id, the version and the metadata of each Iceberg snapshot, oldest first."""
         return self.rows(
-            "SELECT snapshot_id, metadata_location FROM system.snapshots ORDER BY snapshot_id"
+            "SELECT snapshot_id, version, metadata_location FROM system.snapshots"
+            " ORDER BY version, snapshot_id"
         )
 
-    def events_at(self, version):
-        """Superseded events and voids too, as the archive has them."""
+    def events_at(self, version, table="history.orders"):
+        """The table `events` has the superseded events and the voids too."""
         return self.rows(
             "SELECT position, _version, event_id, entity_id,"
             " arrow_cast(business_time, 'Int64'), arrow_cast(record_time, 'Int64')"
-            f" FROM events VERSION AS OF {version} ORDER BY position"
+            f" FROM {table} VERSION AS OF {version} ORDER BY position"
         )
 
     def current_orders(self):
@@ -124,13 +126,8 @@ def catalog(orders):
 
 @pytest.fixture
 def current_orders_query():
-    """The query of docs/other-engines.md, on a table named `archive`."""
-    return """
-        SELECT event_id, coalesce(amount, amount__decimal), note FROM archive
-        WHERE NOT _void
-          AND position NOT IN (SELECT _supersedes FROM archive WHERE _supersedes IS NOT NULL)
-        ORDER BY position
-    """
+    """It needs no care for corrections, voids or widened fields."""
+    return "SELECT event_id, amount, note FROM archive ORDER BY position"
 
 
 @pytest.fixture

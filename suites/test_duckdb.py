@@ -11,7 +11,7 @@ def test_the_table_folder_gives_the_events_and_the_current_rows(orders, current_
     for name in ["avro", "iceberg"]:
         [extension] = Path(str(files(f"duckdb_extension_{name}"))).rglob("*.duckdb_extension")
         database.load_extension(str(extension))
-    version, _ = orders.snapshots()[-1]
+    _, version, _ = orders.snapshots()[-1]
     table = str(orders.folder / "archive" / "table-0001")
     database.sql("FROM iceberg_scan(?)", params=[table]).to_table("archive")
     events = database.sql(
@@ -20,3 +20,9 @@ def test_the_table_folder_gives_the_events_and_the_current_rows(orders, current_
     )
     assert events.fetchall() == orders.events_at(version)
     assert database.sql(current_orders_query).fetchall() == orders.current_orders()
+    total = "SELECT sum(amount) FROM {}"
+    assert database.sql(total.format("archive")).fetchall() == orders.rows(
+        total.format("history.orders")
+    )
+    log = database.sql("SELECT count(*) FROM iceberg_scan(?)", params=[f"{table}/log"])
+    assert log.fetchall() == orders.rows("SELECT count(*) FROM events")

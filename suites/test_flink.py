@@ -80,5 +80,5 @@ def test_the_catalog_finds_a_table_by_name(orders, catalog, tmp_path):
     query = "SELECT `position`, _version, event_id, entity_id FROM shop.archive.orders"
     command = [*flink.launcher(tmp_path, os.environ["ICEBERG_FLINK_JARS"]), declare, query]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    events = orders.events_at(orders.snapshots()[-1][0])
+    events = orders.events_at(orders.snapshots()[-1][1])
     assert sorted(printed.splitlines()[1:]) == [",".join(map(str, row[:4])) for row in events]

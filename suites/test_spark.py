@@ -25,8 +25,8 @@ def spark(tmp_path_factory):
 
 def test_each_snapshot_has_the_events_of_its_version(spark, orders, current_orders_query):
     table = str(orders.folder / "archive" / "table-0001")
-    for version, _ in orders.snapshots():
-        frame = spark.read.format("iceberg").option("snapshot-id", version).load(table)
+    for snapshot, version, _ in orders.snapshots():
+        frame = spark.read.format("iceberg").option("snapshot-id", snapshot).load(table)
         times = [f"unix_micros({name})" for name in ["business_time", "record_time"]]
         rows = frame.selectExpr("position", "_version", "event_id", "entity_id", *times).collect()
         assert sorted(map(tuple, rows)) == orders.events_at(version)
@@ -46,7 +46,10 @@ def test_the_catalog_finds_a_table_by_name(spark, orders, catalog, current_order
     assert rows("SHOW TABLES IN shop.archive") == [("archive", "orders", False)]
     query = current_orders_query.replace("FROM archive", "FROM shop.archive.orders")
     assert rows(query) == orders.current_orders()
-    versions = [(version,) for version, _ in orders.snapshots()]
-    assert rows("SELECT snapshot_id FROM shop.archive.orders.snapshots ORDER BY 1") == versions
-    [(count,)] = rows(f"SELECT count(*) FROM shop.archive.orders VERSION AS OF {versions[0][0]}")
-    assert count == len(orders.events_at(versions[0][0]))
+    snapshots = orders.snapshots()
+    listed = rows("SELECT snapshot_id FROM shop.archive.orders.snapshots")
+    assert sorted(listed) == sorted((snapshot,) for snapshot, _, _ in snapshots)
+    snapshot, version, _ = snapshots[0]
+    [(count,)] = rows(f"SELECT count(*) FROM shop.archive.orders VERSION AS OF {snapshot}")
+    assert count == len(orders.events_at(version))
+    assert rows("SELECT count(*) FROM shop.log.orders") == orders.rows("SELECT count(*) FROM events")

@@ -7,7 +7,9 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use reprise_client::Client;
 use reprise_db::service::replay::{Plan, PlanRequest, Source};
-use reprise_db::service::{Caller, Internals, Planner, Reply, Request, execute, receive_plan};
+use reprise_db::service::{
+    Caller, Input, Internals, Planner, Reply, Request, execute, receive_plan,
+};
 use reprise_db::{Database, Error, ErrorKind, Value};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
@@ -21,8 +23,6 @@ const STACK_BYTES: usize = 64 << 20;
 const FRAME_BYTES: usize = 256 << 10;
 const REPLIES_AHEAD: usize = 4;
 const LOOK_FOR_INTERRUPT: Duration = Duration::from_millis(50);
-
-pub type Input = Box<dyn Read + Send>;
 
 pub enum Store {
     Folder(Database),
@@ -50,7 +50,7 @@ impl Store {
     }
 
     pub fn call_showing(&self, request: Request, progress: Progress) -> Call {
-        self.call_with(request, Box::new(io::empty()), progress)
+        self.call_with(request, Input::new(io::empty()), progress)
     }
 
     pub fn call_with(&self, request: Request, input: Input, progress: Progress) -> Call {

@@ -63,9 +63,9 @@ pub(crate) struct Output<'a> {
     parser: &'a Parser,
     chunk: &'a Chunk,
     stops_at_bad_row: bool,
-    batch: EventBatch,
-    bad_rows: Vec<BadRow>,
-    rows: Vec<(u64, Range<usize>)>,
+    batch: &'a mut EventBatch,
+    bad_rows: &'a mut Vec<BadRow>,
+    rows: &'a mut Vec<(u64, Range<usize>)>,
 }
 
 impl Output<'_> {
@@ -76,11 +76,9 @@ impl Output<'_> {
         range: Range<usize>,
         push: impl FnOnce(&mut EventBatch) -> Result<()>,
     ) -> bool {
-        let before = self.batch.rows().len();
-        let pushed = self
-            .parser
-            .check(&self.chunk.bytes[range.clone()])
-            .and_then(|()| push(&mut self.batch));
+        let before = self.batch.len();
+        let pushed =
+            self.parser.check(&self.chunk.bytes[range.clone()]).and_then(|()| push(self.batch));
         self.rows.push((number, range));
         let Err(error) = pushed else { return true };
         self.batch.truncate(before);
@@ -101,16 +99,19 @@ impl Parser {
     pub fn parse(&self, chunk: Chunk, stops_at_bad_row: bool) -> Parsed {
         let (mut batch, expected) = (self.rows.empty_batch(), chunk.expected_rows());
         batch.reserve(expected, chunk.bytes.len());
-        let mut output = Output {
-            parser: self,
-            chunk: &chunk,
-            stops_at_bad_row,
-            batch,
-            bad_rows: Vec::new(),
-            rows: Vec::with_capacity(expected),
+        let (mut bad_rows, mut rows) = (Vec::new(), Vec::with_capacity(expected));
+        let mut parse = |batch: &mut EventBatch| {
+            let (bad_rows, rows) = (&mut bad_rows, &mut rows);
+            let mut output =
+                Output { parser: self, chunk: &chunk, stops_at_bad_row, batch, bad_rows, rows };
+            self.rows.parse(&chunk, &mut output);
         };
-        self.rows.parse(&chunk, &mut output);
-        let Output { batch, bad_rows, rows, .. } = output;
+        // A file's cells are many short pieces of the chunk, so it is quicker to copy that whole.
+        let is_cells = matches!(self.rows, Rows::Cells(_));
+        match is_cells.then(|| std::str::from_utf8(&chunk.bytes).ok()).flatten() {
+            Some(text) => batch.filled_from(text, parse),
+            None => parse(&mut batch),
+        }
         let texts = RowTexts { bytes: chunk.bytes, rows, is_binary: self.is_binary };
         Parsed { batch, bad_rows, texts, warnings: chunk.warnings }
     }

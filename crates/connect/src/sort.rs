@@ -30,12 +30,13 @@ impl TimeOrder {
         self.pattern.get_or_insert_with(|| batch.like());
         let (mut key, mut packed) = (Key::default(), Vec::new());
         for row in batch.rows() {
-            let time = row.record_time.map_or(row.business_time, Into::into);
+            let time = row.record_time().map_or(row.business_time(), Into::into);
             let time = [time.micros(), time.extra_nanos().into()];
             key.start().numbers(if self.keeps_order { &[0] } else { &time });
             packed.clear();
-            packed = batch.pack(row, packed)?;
-            packed.extend(texts.and_then(|texts| texts.get(row.line)).unwrap_or_default().bytes());
+            packed = row.pack(packed)?;
+            packed
+                .extend(texts.and_then(|texts| texts.get(row.line())).unwrap_or_default().bytes());
             self.sorter.push(&key, |bytes| bytes.extend(&packed))?;
         }
         Ok(())
@@ -59,8 +60,8 @@ fn fill(
     {
         let start = texts.bytes.len();
         texts.bytes.extend(batch.push_packed(record.value())?);
-        texts.rows.extend(batch.rows().last().map(|row| (row.line, start..texts.bytes.len())));
+        texts.rows.push((batch.row(batch.len() - 1).line(), start..texts.bytes.len()));
     }
     texts.rows.sort_unstable_by_key(|(number, _)| *number);
-    Ok((!batch.rows().is_empty()).then_some((batch, texts)))
+    Ok((!batch.is_empty()).then_some((batch, texts)))
 }

@@ -90,7 +90,7 @@ impl Database {
         if !work.dry_run {
             self.finish_erasure()?;
         }
-        let mut done = self.write(|writer| writer.maintain(work))?;
+        let mut done = self.store.maintain(work)?;
         (done.entities_erased, done.attempts_removed, done.runs_removed) =
             (expired.entities_erased, expired.attempts_removed, expired.runs_removed);
         if work.remove_orphans && !work.dry_run {
@@ -109,10 +109,7 @@ impl Database {
 
     /// Like [`Self::check`], and more.
     pub fn check_with(&self, options: &CheckOptions) -> Result<Checked> {
-        let findings =
-            self.store.check(&|| self.observer.waiting_for_writer(), &|done, total| {
-                self.observer.progress(done, total)
-            })?;
+        let findings = self.store.check(&|done, total| self.observer.progress(done, total))?;
         let mut views = if findings.data.is_empty() { self.views.verify()? } else { Vec::new() };
         if options.views && findings.data.is_empty() {
             views.extend(self.on_views(Views::compare)?);
@@ -121,9 +118,7 @@ impl Database {
         if !options.repair || before.problems.is_empty() || !findings.data.is_empty() {
             return Ok(before);
         }
-        self.write(|writer| {
-            writer.repair(!findings.index.is_empty(), !findings.iceberg.is_empty())
-        })?;
+        self.store.repair(!findings.index.is_empty(), !findings.iceberg.is_empty())?;
         self.views.discard_damaged(&views)?;
         self.finish_erasure()?;
         self.refresh_views()?;

@@ -10,6 +10,7 @@ use reprise_query::workers::Workers;
 use reprise_store::disk::SystemDisk;
 use reprise_store::{Answer, Append, Receipt, Registered, Store, Writer};
 use reprise_views::Views;
+use tokio::sync::watch;
 
 use crate::service::{Allowed, Groups};
 use crate::tasks::{Budget, Tasks};
@@ -49,6 +50,8 @@ pub struct Database {
     pub(crate) observer: Arc<dyn Observer>,
     pub(crate) views: Views,
     pub(crate) writer: Arc<SharedWriter>,
+    /// Wakes subscribers. They have to look for the commits of other processes.
+    pub(crate) news: watch::Sender<()>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) query_timeout: Option<Duration>,
     pub(crate) terms: Terms,
@@ -80,9 +83,13 @@ impl Database {
         Store::open(Arc::new(SystemDisk), Arc::new(SystemClock), path.as_ref()).map(Self::of)
     }
 
-    fn of(store: Store) -> Self {
+    fn of(mut store: Store) -> Self {
+        let news = watch::Sender::new(());
+        let herald = news.clone();
+        store.on_commit = Arc::new(move || herald.send_replace(()));
         Self {
-            writer: Arc::new(SharedWriter::new(store.clone())),
+            writer: Arc::default(),
+            news,
             views: Views::new(&store),
             store,
             tasks: Arc::default(),
@@ -99,6 +106,8 @@ impl Database {
 
     /// The same store, with calls that report to `observer`.
     pub fn with_observer(mut self, observer: Arc<dyn Observer>) -> Self {
+        let waiter = observer.clone();
+        self.store.on_wait = Arc::new(move || waiter.waiting_for_writer());
         let listener = observer.clone();
         self.views.progress =
             Arc::new(move |view, done, total| listener.view_progress(view, done, total));
@@ -123,7 +132,7 @@ impl Database {
     /// fields, those that are stored too. A schema may only add to the ones before.
     pub fn add_schema(&self, descriptor_set: &[u8]) -> Result<Registered> {
         let schema = Schema::new(descriptor_set)?;
-        self.write(|writer| writer.add_schema(schema))
+        self.store.add_schema(schema)
     }
 
     /// The newest version.
@@ -150,9 +159,7 @@ impl Database {
         events: impl IntoIterator<Item = Event>,
         on_conflict: OnConflict,
     ) -> Result<Receipt> {
-        self.writer.append(Append::new(events.into_iter().collect(), on_conflict)?, &|| {
-            self.observer.waiting_for_writer()
-        })
+        self.writer.append(&self.store, Append::new(events.into_iter().collect(), on_conflict)?)
     }
 
     /// Cancels an event from the next version on. Earlier versions still show it.
@@ -175,8 +182,9 @@ impl Database {
         self.allowed.is_some()
     }
 
-    pub(crate) fn write<T>(&self, work: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
-        self.writer.run(work, &|| self.observer.waiting_for_writer())
+    pub(crate) fn write<T>(&self, work: impl FnOnce(&mut Writer<'_>) -> Result<T>) -> Result<T> {
+        // If archiving has failed, the next append or maintenance says so.
+        self.writer.run(&self.store, work).0
     }
 }
 

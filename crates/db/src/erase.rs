@@ -172,10 +172,15 @@ impl Database {
     /// Removes events from every version, for good, and their bytes from the store's files and its
     /// remote archive. A stub of each stays in `system.erased`. Backups are not changed.
     pub fn erase(&self, erasure: &Erasure) -> Result<Erased> {
-        let erased = self.write(|writer| {
-            let (target, erased) = erasure.preview(&self.store.snapshot()?)?;
-            writer.erase(&target)?;
-            Ok(Erased { version: writer.catalog().version, ..erased })
+        let mut preview = None;
+        let version = self.store.erase(|snapshot| {
+            let (target, erased) = erasure.preview(snapshot)?;
+            preview = Some(erased);
+            Ok(target)
+        });
+        let erased = version.and_then(|version| match preview.zip(version) {
+            Some((erased, version)) => Ok(Erased { version, ..erased }),
+            None => Err(Error::bug("an erasure had nothing to erase")),
         });
         // This also finishes an earlier try, after which there is nothing left to erase.
         let mut held_by = None;
@@ -195,19 +200,17 @@ impl Database {
         if self.store.snapshot()?.unfinished_erasure().is_none() {
             return Ok(None);
         }
-        self.write(|writer| {
-            let has_readers = !writer.sweep()?;
-            self.on_views(Views::remove_unused)?;
-            let snapshot = self.store.snapshot()?;
-            let time = snapshot.version(snapshot.catalog().last_erasure())?.record_time;
-            let erased = snapshot.erased_positions()?;
-            let runs = self.runs().erase(time, |position| erased.contains(position as u64))?;
-            match runs.first() {
-                Some(name) => Ok(Some(format!("the run {}, which is under way", quote(name)))),
-                None if has_readers => Ok(Some("a reader that began before".to_owned())),
-                None => writer.note_swept().map(|()| None),
-            }
-        })
+        let swept = self.store.sweep()?;
+        self.on_views(Views::remove_unused)?;
+        let snapshot = self.store.snapshot()?;
+        let time = snapshot.version(snapshot.catalog().last_erasure())?.record_time;
+        let erased = snapshot.erased_positions()?;
+        let runs = self.runs().erase(time, |position| erased.contains(position as u64))?;
+        match (runs.first(), swept) {
+            (Some(name), _) => Ok(Some(format!("the run {}, which is under way", quote(name)))),
+            (None, None) => Ok(Some("a reader that began before".to_owned())),
+            (None, Some(erasure)) => self.store.note_swept(erasure).map(|()| None),
+        }
     }
 
     pub(crate) fn apply_retentions(&self, dry_run: bool) -> Result<Maintained> {
@@ -217,25 +220,23 @@ impl Database {
             now.before(length).before(delay.unwrap_or_default())
         };
         let mut done = Maintained::default();
-        for (entity_type, table) in &catalog.tables {
+        for (entity_type, table) in catalog.tables.iter() {
             let Some(length) = table.definition().retain else { continue };
-            let quiet = || self.store.snapshot()?.quiet_entities(entity_type, now.before(length));
-            let found = quiet()?;
+            let quiet =
+                |snapshot: &Snapshot| snapshot.quiet_entities(entity_type, now.before(length));
+            let found = quiet(&self.store.snapshot()?)?;
             if dry_run {
                 done.entities_erased += found.len() as u64;
             } else if found.iter().any(|(_, last)| *last < overdue(length)) {
                 // One of them may have got an event meanwhile.
-                self.write(|writer| {
-                    let ids: Vec<String> = quiet()?.into_iter().map(|(id, _)| id).collect();
-                    done.entities_erased += ids.len() as u64;
-                    let entity_type = entity_type.clone();
-                    writer.erase(&Target::Entities {
-                        entity_type,
-                        ids,
-                        is_expired: true,
-                        dead_letters: Vec::new(),
-                    })
+                let mut count = 0;
+                self.store.erase(|snapshot| {
+                    let ids: Vec<String> = quiet(snapshot)?.into_iter().map(|(id, _)| id).collect();
+                    count = ids.len() as u64;
+                    let (entity_type, dead_letters) = (entity_type.clone(), Vec::new());
+                    Ok(Target::Entities { entity_type, ids, is_expired: true, dead_letters })
                 })?;
+                done.entities_erased += count;
             }
         }
         if let Some(length) = catalog.retentions.get(&Retained::Attempts).copied()
@@ -243,7 +244,7 @@ impl Database {
         {
             done.attempts_removed = self.store.snapshot()?.attempts_before(now.before(length))?;
             if !dry_run {
-                self.write(|writer| writer.remove_attempts_before(now.before(length)))?;
+                self.store.remove_attempts_before(now.before(length))?;
             }
         }
         if let Some(length) = catalog.retentions.get(&Retained::Runs) {

@@ -48,6 +48,7 @@ impl Database {
             }
             with_archive(&location.to_string(), |archive| archive.claim(&self.store.snapshot()?))?;
         }
-        self.write(|writer| writer.set_archive(location.map(String::from)))
+        let version = self.write(|writer| writer.set_archive(location.map(String::from)))?;
+        self.store.archive().map(|()| version)
     }
 }

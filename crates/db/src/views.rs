@@ -77,7 +77,7 @@ impl Database {
         let (building, checking) = (view.clone(), view.clone());
         let built = self.on_views(move |views, snapshot| views.build(snapshot, &building))?;
         // Appends went on while it was built, and so may other definitions have.
-        let define = |writer: &mut reprise_store::Writer| {
+        let define = |writer: &mut reprise_store::Writer<'_>| {
             self.on_views(move |views, snapshot| views.check_definition(snapshot, &checking))?;
             is_wanted()?.then(|| writer.define_view((*view).clone())).transpose()
         };

@@ -1,91 +1,107 @@
-//! Shares the store's one writer between threads, and its lock between processes.
+//! Group commit, and the archiving that follows it.
 //!
-//! Appends queue up while a sync is under way. Whoever gets the writer next commits the whole
-//! queue, so one sync serves them all. The store's lock is held only for the length of a step.
+//! Appends queue up while a sync is under way. Whoever commits next takes the whole queue, so one
+//! sync serves them all. When the memtable has grown large, threads of its own flush and tidy it.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use reprise_model::{Error, Result};
-use reprise_store::{Append, EncodedLog, PausedWriter, Receipt, Store, Writer};
-use tokio::sync::watch;
+use reprise_store::{Append, Receipt, Store, Writer};
 
-/// Every reader that opens the store parses the log, so it is archived while still short.
-pub const LOG_BYTES: u64 = 8 << 20;
-/// With a log this long, appends wait for the archive to catch up.
-const MOST_LOG_BYTES: u64 = 4 * LOG_BYTES;
+/// Every process that opens the store decodes the memtable, so it is flushed while still small.
+const FLUSHED_BYTES: usize = 48 << 20;
+/// With a memtable this large, appends wait for the flush to catch up.
+const MOST_MEMTABLE_BYTES: usize = 8 * FLUSHED_BYTES;
 const GROUP_BYTES: usize = 32 << 20;
 
 pub type Answerer = Box<dyn FnOnce(Result<Receipt>) + Send>;
 type Queued = (Append, Answerer);
 
+#[derive(Default)]
 pub struct SharedWriter {
-    store: Store,
-    paused: Mutex<Option<PausedWriter>>,
     queue: Mutex<VecDeque<Queued>>,
-    /// The thread that encodes the log while a server's appends go on.
-    encoder: Mutex<Option<JoinHandle<Result<EncodedLog>>>>,
-    /// Why the store refuses writes, if it does.
-    pub failure: Mutex<Option<Error>>,
-    /// Wakes subscribers. They have to look for the commits of other processes.
-    pub news: watch::Sender<()>,
+    /// Whoever holds it commits the queue.
+    leader: Mutex<()>,
+    flusher: Background,
+    /// Publishing many tables takes long, and must not hold up the next flush.
+    tidier: Arc<Background>,
+}
+
+/// A thread that runs one piece of work at a time. Dropping it waits for that.
+#[derive(Default)]
+struct Background(Mutex<Option<JoinHandle<Result<()>>>>);
+
+impl Background {
+    /// Does nothing while it is at work. Returns the failure of the work before, if there was one.
+    fn start(&self, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+        let mut thread = self.0.lock();
+        if thread.as_ref().is_some_and(|thread| !thread.is_finished()) {
+            return Ok(());
+        }
+        let started = thread::Builder::new().name("archive".to_owned()).spawn(work);
+        thread.replace(started.map_err(Error::unavailable)?).map_or(Ok(()), outcome)
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        // What has not been archived is in the log.
+        let _ = self.0.get_mut().take().map(outcome);
+    }
+}
+
+fn outcome(thread: JoinHandle<Result<()>>) -> Result<()> {
+    thread.join().map_err(|_| Error::bug("the thread that archived the log died"))?
 }
 
 impl SharedWriter {
-    pub fn new(store: Store) -> Self {
-        Self {
-            store,
-            paused: Mutex::default(),
-            queue: Mutex::default(),
-            encoder: Mutex::default(),
-            failure: Mutex::default(),
-            news: watch::Sender::new(()),
-        }
-    }
-
+    /// Runs one step as the writer, and has the memtable archived if it is time. The second result
+    /// is that of the archiving before.
     pub fn run<T>(
         &self,
-        work: impl FnOnce(&mut Writer) -> Result<T>,
-        on_wait: &dyn Fn(),
-    ) -> Result<T> {
-        self.step(&mut self.paused.lock(), work, on_wait)
+        store: &Store,
+        work: impl FnOnce(&mut Writer<'_>) -> Result<T>,
+    ) -> (Result<T>, Result<()>) {
+        let mut bytes = 0;
+        let done = store.write(|writer| {
+            let done = work(writer);
+            bytes = writer.memtable_bytes();
+            done
+        });
+        if bytes > MOST_MEMTABLE_BYTES {
+            return (done, store.flush().map(drop));
+        } else if bytes < FLUSHED_BYTES {
+            return (done, Ok(()));
+        }
+        let (mut store, tidier) = (store.clone(), self.tidier.clone());
+        store.on_wait = Arc::new(|| ());
+        let archive = move || {
+            store.flush()?;
+            tidier.start(move || store.tidy())
+        };
+        (done, self.flusher.start(archive))
     }
 
-    fn step<T>(
-        &self,
-        paused: &mut Option<PausedWriter>,
-        work: impl FnOnce(&mut Writer) -> Result<T>,
-        on_wait: &dyn Fn(),
-    ) -> Result<T> {
-        let writer = paused
-            .take()
-            .map_or_else(|| self.store.writer(on_wait), |paused| paused.resume(on_wait));
-        let mut writer = writer.inspect_err(|error| *self.failure.lock() = Some(error.clone()))?;
-        let done = work(&mut writer);
-        *self.failure.lock() = writer.check_writable().err();
-        *paused = Some(writer.pause());
-        self.news.send_replace(());
-        done
-    }
-
-    pub fn append(&self, append: Append, on_wait: &dyn Fn()) -> Result<Receipt> {
+    pub fn append(&self, store: &Store, append: Append) -> Result<Receipt> {
         let (sender, receiver) = crossbeam_channel::bounded(1);
         self.enqueue(append, Box::new(move |receipt| drop(sender.send(receipt))));
-        let (mut paused, mut archiving) = (self.paused.lock(), Ok(()));
+        let (_leader, mut archiving) = (self.leader.lock(), Ok(()));
         loop {
             match receiver.try_recv() {
                 Ok(receipt) => {
                     let mut receipt = receipt?;
-                    receipt.warnings.extend(archiving.err().map(|error| {
-                        format!("the events are stored, but archiving failed: {error}")
-                    }));
+                    let warning =
+                        |error| format!("the events are stored, but archiving failed: {error}");
+                    receipt.warnings.extend(archiving.err().map(warning));
                     return Ok(receipt);
                 }
                 Err(error) if error.is_disconnected() => {
                     return Err(Error::bug("the thread that was committing this append died"));
                 }
-                Err(_) => archiving = self.commit_group(&mut paused, Self::archive, on_wait),
+                Err(_) => archiving = self.commit_group(store),
             }
         }
     }
@@ -96,60 +112,25 @@ impl SharedWriter {
     }
 
     /// Commits one group, and returns whether more are queued.
-    pub fn commit_queued(&self, on_wait: &dyn Fn()) -> Result<bool> {
-        let mut paused = self.paused.lock();
-        let done = self.commit_group(&mut paused, Self::archive_meanwhile, on_wait);
-        MutexGuard::unlock_fair(paused);
-        done.map(|()| !self.queue.lock().is_empty())
+    pub fn commit_queued(&self, store: &Store) -> Result<bool> {
+        let _leader = self.leader.lock();
+        self.commit_group(store).map(|()| !self.queue.lock().is_empty())
     }
 
-    /// Archives the log if it has grown long.
-    fn archive(&self, writer: &mut Writer) -> Result<()> {
-        if writer.log_bytes() > LOG_BYTES {
-            self.news.send_replace(());
-            writer.quick_checkpoint()?;
-        }
-        Ok(())
-    }
-
-    /// Like [`Self::archive`], in two halves with other commits in between.
-    fn archive_meanwhile(&self, writer: &mut Writer) -> Result<()> {
-        let mut encoder = self.encoder.lock();
-        let is_due =
-            |it: &mut JoinHandle<_>| it.is_finished() || writer.log_bytes() > MOST_LOG_BYTES;
-        if let Some(encoder) = encoder.take_if(is_due) {
-            self.news.send_replace(());
-            let died = |_| Error::bug("the thread that encoded the log died");
-            writer.archive(encoder.join().map_err(died)??)?;
-        }
-        if encoder.is_none() && writer.log_bytes() > LOG_BYTES {
-            let store = self.store.clone();
-            *encoder = Some(thread::spawn(move || store.snapshot()?.encode_log()));
-        }
-        Ok(())
-    }
-
-    fn commit_group(
-        &self,
-        paused: &mut Option<PausedWriter>,
-        archive: fn(&Self, &mut Writer) -> Result<()>,
-        on_wait: &dyn Fn(),
-    ) -> Result<()> {
+    fn commit_group(&self, store: &Store) -> Result<()> {
         let (appends, mut answerers): (Vec<Append>, Vec<_>) = self.take_group().into_iter().unzip();
         if appends.is_empty() {
             return Ok(());
         }
-        let commit = |writer: &mut Writer| {
+        let (done, archiving) = self.run(store, |writer| {
             let receipts = writer.append(appends);
-            // Whoever hears of a failure may ask at once whether the store is ready.
-            *self.failure.lock() = writer.check_writable().err();
             answerers.drain(..).zip(receipts).for_each(|(answer, receipt)| answer(receipt));
-            archive(self, writer)
-        };
-        let done = self.step(paused, commit, on_wait);
-        done.inspect_err(|error| {
-            answerers.into_iter().for_each(|answer| answer(Err(error.clone())))
-        })
+            Ok(())
+        });
+        if let Err(error) = &done {
+            answerers.into_iter().for_each(|answer| answer(Err(error.clone())));
+        }
+        done.and(archiving)
     }
 
     fn take_group(&self) -> Vec<Queued> {

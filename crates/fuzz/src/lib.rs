@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use reprise_connect::{Mapping, Request, Source};
 use reprise_model::time_text::{DateOrder, TimeReader};
-use reprise_model::{Error, Version, Zone};
+use reprise_model::{Error, Zone};
 
 /// Returns whether the parser took the bytes.
 pub type Target = fn(&[u8]) -> bool;
@@ -60,12 +60,15 @@ fn log_records(bytes: &[u8]) -> bool {
         mended[offset..offset + 4].copy_from_slice(&checksum.to_le_bytes());
         offset = end;
     }
-    // A small version is the second byte of the first frame's body.
-    let before = Version(bytes.get(9).map_or(0, |first| i64::from(*first) - 1));
-    let read = |bytes| reprise_store::commits_in(bytes, 0, before).unwrap_or_default().0;
-    let commits = read(&mended);
-    assert!(read(bytes).len() <= commits.len() || commits.is_empty());
-    !commits.is_empty() && commits.iter().all(|commit| commit.encode(&mut Vec::new()).is_ok())
+    let entries: Vec<_> =
+        reprise_store::frames(&mended).map_while(|frame| frame.decode().ok()).collect();
+    assert!(reprise_store::frames(bytes).count() <= reprise_store::frames(&mended).count());
+    let is_taken = !entries.is_empty();
+    for logged in entries {
+        // An entry that was read can be written again, whatever its link.
+        assert!(logged.entry.encode(Default::default(), 0, None, &mut Vec::new()).is_ok());
+    }
+    is_taken
 }
 
 /// Reads a file with no mapping, with a plain one, and with `--unnest`.
@@ -89,7 +92,7 @@ fn files(bytes: &[u8]) -> bool {
         let Source { chunks, parser, .. } =
             Source::open(Box::new(Cursor::new(bytes.to_vec())), request).ok()?;
         let parsed = chunks.map_while(Result::ok).map(|chunk| parser.parse(chunk, false));
-        Some(parsed.map(|parsed| parsed.batch.rows().len()).sum::<usize>())
+        Some(parsed.map(|parsed| parsed.batch.len()).sum::<usize>())
     };
     [Mapping::default(), plain, unnested].iter().filter_map(count).sum::<usize>() > 0
 }

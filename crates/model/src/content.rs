@@ -13,10 +13,13 @@ use crate::value::Value;
 use crate::{BusinessTime, Result};
 
 /// What the id index is searched by. It holds none of a user's text.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Key(pub [u64; 2]);
 
 impl Key {
+    #[inline]
     fn of(bytes: &[u8], seed: u64) -> Self {
         let hash = xxh3_128_with_seed(bytes, seed);
         Self([(hash >> 64) as u64, hash as u64])
@@ -30,20 +33,15 @@ impl Key {
         Self::of(entity_id.as_bytes(), !xxh3_64(entity_type.as_bytes()))
     }
 
-    /// Of an event and of its entity.
-    pub fn of_both(entity_type: &str, event_id: &str, entity_id: &str) -> (Self, Self) {
-        let seed = xxh3_64(entity_type.as_bytes());
+    /// The keys of an event and of its entity, given the 64-bit XXH3 of their entity type.
+    #[inline]
+    pub fn of_both(seed: u64, event_id: &str, entity_id: &str) -> (Self, Self) {
         (Self::of(event_id.as_bytes(), seed), Self::of(entity_id.as_bytes(), !seed))
     }
 
     /// The key of this event's id, as sent for one entity.
     pub fn within(self, entity: Self) -> Self {
         Self([self.0[0] ^ entity.0[0], self.0[1] ^ entity.0[1]])
-    }
-
-    /// The key under which the next correction of an event is kept.
-    pub fn next_revision(self) -> Self {
-        Self::of([self.0[0].to_le_bytes(), self.0[1].to_le_bytes()].as_flattened(), 0)
     }
 }
 
@@ -107,6 +105,7 @@ pub fn of_protobuf(type_url: &str, bytes: &[u8]) -> u128 {
 }
 
 /// The part of an event's content hash that its submitted sequences make.
+#[inline]
 pub fn of_sequences(global_sequence: i64, shard_sequence: i32) -> u64 {
     xxh3_64([global_sequence.to_le_bytes(), i64::from(shard_sequence).to_le_bytes()].as_flattened())
 }

@@ -172,6 +172,22 @@ impl std::ops::Deref for Fields {
 }
 
 impl Fields {
+    /// Puts a field in its place, which is an old one's or the next.
+    pub(crate) fn set(&mut self, index: usize, field: Field) {
+        match self.0.get_mut(index) {
+            Some(old) => *old = field,
+            None => self.0.push(field),
+        }
+    }
+
+    /// The same fields, for events after a position that have moved by `shift`.
+    pub fn shifted(&self, after: i64, shift: i64) -> Self {
+        let mut shifted = self.clone();
+        let starts = shifted.0.iter_mut().filter_map(|field| field.since.as_mut());
+        starts.filter(|since| **since > after).for_each(|since| *since += shift);
+        shifted
+    }
+
     /// Every archive column, in the order they were added.
     pub fn parts(&self) -> Vec<&Part> {
         let mut parts: Vec<&Part> = self.all_parts().collect();
@@ -215,8 +231,8 @@ impl Fields {
     /// are to be stored from `position` on.
     pub fn grown<'a>(
         &self,
-        batch: &EventBatch,
-        rows: impl Iterator<Item = &'a Row> + Clone,
+        batch: &'a EventBatch,
+        rows: impl Iterator<Item = Row<'a>> + Clone,
         position: i64,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Self>> {
@@ -235,8 +251,7 @@ impl Fields {
         for name in 0..batch.declared_names() as u32 {
             growth.field_for(name)?;
         }
-        let cells =
-            || rows.clone().flat_map(|row| batch.cells(row).iter().map(move |cell| (row, cell)));
+        let cells = || rows.clone().flat_map(|row| row.cells().iter().map(move |cell| (row, cell)));
         let (mut last_type, mut by_name) = (0..0, None);
         for (row, cell) in cells() {
             // A message's fields become columns together, also those that it leaves out.
@@ -330,7 +345,7 @@ impl Fields {
 }
 
 /// For each of a batch's names, whether one row has it in two letter cases.
-fn twins<'a>(batch: &EventBatch, rows: impl Iterator<Item = &'a Row>) -> Vec<bool> {
+fn twins<'a>(batch: &EventBatch, rows: impl Iterator<Item = Row<'a>>) -> Vec<bool> {
     let mut groups = HashMap::new();
     let names = (0..).zip(batch.names());
     let group_of: Vec<usize> =
@@ -341,7 +356,7 @@ fn twins<'a>(batch: &EventBatch, rows: impl Iterator<Item = &'a Row>) -> Vec<boo
     }
     let mut last_seen = vec![None; group_of.len()];
     for (number, row) in rows.enumerate() {
-        for name in batch.cells(row).iter().map(|cell| cell.name as usize) {
+        for name in row.cells().iter().map(|cell| cell.name as usize) {
             let before = last_seen[group_of[name]].replace((number, name));
             if let Some((_, other)) = before.filter(|(row, other)| *row == number && *other != name)
             {
@@ -440,7 +455,7 @@ impl Growth<'_> {
     }
 
     /// Gives a field its first type, from all its values in the batch.
-    fn choose_kind<'a>(&mut self, index: usize, cells: impl Iterator<Item = (&'a Row, &'a Cell)>) {
+    fn choose_kind<'a>(&mut self, index: usize, cells: impl Iterator<Item = (Row<'a>, &'a Cell)>) {
         let mut kind = Kind::Unknown;
         let (mut numbers, mut texts, mut first_text) = (0, 0, None);
         for (row, cell) in cells {
@@ -453,7 +468,7 @@ impl Growth<'_> {
             };
             if cell.class == Class::Text {
                 texts += 1;
-                first_text.get_or_insert((row.line, self.batch.text(cell.text)));
+                first_text.get_or_insert((row.line(), self.batch.text(cell.text)));
             } else {
                 numbers += usize::from(cell.class != Class::Bool);
             }
@@ -475,7 +490,7 @@ impl Growth<'_> {
         self.fields.to_mut().set_kind(index, kind);
     }
 
-    fn admit(&mut self, index: usize, row: &Row, cell: &Cell) {
+    fn admit(&mut self, index: usize, row: Row<'_>, cell: &Cell) {
         let field = &self.fields[index];
         let is_exact = |kind: &Kind| {
             *kind != Kind::Float
@@ -491,7 +506,7 @@ impl Growth<'_> {
         }
     }
 
-    fn overflow(&mut self, index: usize, row: &Row, cell: &Cell) {
+    fn overflow(&mut self, index: usize, row: Row<'_>, cell: &Cell) {
         if self.fields[index].overflow.is_none() {
             let column = self.fields.new_text_column(index);
             self.fields.to_mut().0[index].overflow =
@@ -508,7 +523,7 @@ impl Growth<'_> {
                 "{subject}, so values that do not fit are in {}. The first is {}, of event {}",
                 names::quote(&part.column),
                 names::quote(self.batch.text(cell.text)),
-                names::quote(self.batch.text(row.event_id)),
+                names::quote(row.event_id()),
             ));
         }
     }

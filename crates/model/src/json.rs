@@ -10,6 +10,8 @@ use serde_json::value::RawValue;
 use crate::value::{Number, Value};
 use crate::{Error, Result, limits, names};
 
+const USUAL_MEMBERS: usize = 12;
+
 /// One JSON value. Strings are unescaped; everything else is the text as it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Json<'a> {
@@ -33,6 +35,7 @@ impl<'a> Json<'a> {
         Self::of_valid(serde_json::from_str::<&RawValue>(text).map_err(invalid)?.get())
     }
 
+    #[inline]
     fn of_valid(raw: &'a str) -> Result<Self> {
         Ok(match raw.as_bytes().first() {
             Some(b'n') => Self::Null,
@@ -71,7 +74,7 @@ impl<'a> Json<'a> {
 
 /// The members of an object, in the order written.
 pub fn members(text: &str) -> Result<Vec<Member<'_>>> {
-    typed(first_members(text, usize::MAX)?)
+    first_members(text, usize::MAX)
 }
 
 /// The members of an event or of a payload, which may have only so many.
@@ -83,30 +86,34 @@ pub fn fields(text: &str) -> Result<Vec<Member<'_>>> {
             limits::FIELDS
         )));
     }
-    typed(members)
+    Ok(members)
 }
 
-fn first_members(text: &str, most: usize) -> Result<Vec<(Name<'_>, &RawValue)>> {
-    let mut reader = serde_json::Deserializer::from_str(text);
-    let members = reader.deserialize_map(FirstMembers(most)).map_err(invalid)?;
-    reader.end().map(|()| members).map_err(invalid)
-}
-
-fn typed<'a>(members: Vec<(Name<'a>, &'a RawValue)>) -> Result<Vec<Member<'a>>> {
-    members
-        .into_iter()
-        .map(|(Name(name), raw)| {
-            Ok(Member { name, value: Json::of_valid(raw.get())?, raw: raw.get() })
-        })
-        .collect()
+fn first_members(text: &str, most: usize) -> Result<Vec<Member<'_>>> {
+    let mut members = Vec::with_capacity(USUAL_MEMBERS);
+    // A string can be valid JSON and no Unicode.
+    let mut failure = None;
+    each_member(text, |name, raw| {
+        if members.len() < most && failure.is_none() {
+            match Json::of_valid(raw) {
+                Ok(value) => members.push(Member { name, value, raw }),
+                Err(error) => failure = Some(error),
+            }
+        }
+    })?;
+    failure.map_or(Ok(members), Err)
 }
 
 /// The names of an object's members, each with its value as it was written.
 pub fn raw_members(text: &str) -> Result<Vec<(Cow<'_, str>, &str)>> {
-    Ok(first_members(text, usize::MAX)?
-        .into_iter()
-        .map(|(Name(name), raw)| (name, raw.get()))
-        .collect())
+    let mut members = Vec::new();
+    each_member(text, |name, raw| members.push((name, raw)))?;
+    Ok(members)
+}
+
+fn each_member<'a>(text: &'a str, take: impl FnMut(Cow<'a, str>, &'a str)) -> Result<()> {
+    let mut reader = serde_json::Deserializer::from_str(text);
+    reader.deserialize_map(EachMember(take)).and_then(|()| reader.end()).map_err(invalid)
 }
 
 pub fn elements(text: &str) -> Result<Vec<Json<'_>>> {
@@ -216,20 +223,19 @@ fn invalid(error: serde_json::Error) -> Error {
 #[derive(Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
-struct FirstMembers(usize);
+struct EachMember<F>(F);
 
-impl<'de> Visitor<'de> for FirstMembers {
-    type Value = Vec<(Name<'de>, &'de RawValue)>;
+impl<'de, F: FnMut(Cow<'de, str>, &'de str)> Visitor<'de> for EachMember<F> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut members = Vec::new();
-        while let Some(member) = map.next_entry()? {
-            members.extend((members.len() < self.0).then_some(member));
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+        while let Some((Name(name), raw)) = map.next_entry::<_, &RawValue>()? {
+            self.0(name, raw.get());
         }
-        Ok(members)
+        Ok(())
     }
 }

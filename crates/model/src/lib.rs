@@ -22,6 +22,7 @@ pub mod json;
 pub mod limits;
 pub mod message;
 pub mod names;
+pub mod redefinition;
 pub mod schema;
 mod sequence;
 mod time;

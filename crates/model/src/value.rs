@@ -84,13 +84,18 @@ impl<'a> Value<'a> {
         }
     }
 
-    #[inline]
     pub fn class(&self) -> Class {
+        self.typed().0
+    }
+
+    /// Its class, and for an exact number its value times ten to the class's scale, if that fits.
+    #[inline]
+    pub fn typed(&self) -> (Class, Option<i64>) {
         match self {
-            Self::Null => Class::Null,
-            Self::Bool(_) => Class::Bool,
-            Self::Number(number) => number.class(),
-            Self::Text(_) => Class::Text,
+            Self::Null => (Class::Null, None),
+            Self::Bool(_) => (Class::Bool, None),
+            Self::Number(number) => number.typed(),
+            Self::Text(_) => (Class::Text, None),
         }
     }
 }
@@ -107,6 +112,7 @@ pub struct Number {
 
 impl Number {
     /// Reads a number of up to 38 significant digits, with no leading `+` or zeros.
+    #[inline]
     pub fn parse(text: &str) -> Option<Self> {
         let unsigned = text.strip_prefix('-').unwrap_or(text);
         let bytes = unsigned.as_bytes();
@@ -139,6 +145,29 @@ impl Number {
             written_scale,
             has_exponent,
         })
+    }
+
+    #[inline]
+    fn typed(&self) -> (Class, Option<i64>) {
+        // Most numbers have few digits and no exponent, and then their spelling gives their class.
+        let zeros = self.exponent + self.written_scale;
+        if !self.has_exponent
+            && self.written_scale <= USUAL_SCALE.into()
+            && self.digit_count + zeros <= 18
+        {
+            let class = match self.written_scale {
+                0 => Class::Whole,
+                scale => Class::Decimal { scale: scale as u8 },
+            };
+            return (class, power_of_ten(zeros).map(|power| self.digits as i64 * power as i64));
+        }
+        let class = self.class();
+        let unscaled = match class {
+            Class::Whole => self.to_whole(),
+            Class::Decimal { scale } => self.to_decimal(scale).and_then(|it| it.try_into().ok()),
+            _ => None,
+        };
+        (class, unscaled)
     }
 
     fn class(&self) -> Class {
@@ -185,6 +214,7 @@ impl Number {
 }
 
 /// A number without the zeros at its end, how many digits are left, and how many zeros there were.
+#[inline]
 fn significant(mut number: u64) -> (i128, i32, i32) {
     let mut zeros = 0;
     while number != 0 && number.is_multiple_of(10) {
@@ -229,6 +259,7 @@ impl Display for Number {
     }
 }
 
+#[inline]
 pub fn power_of_ten(exponent: i32) -> Option<i128> {
     const POWERS: [i128; 39] = {
         let mut powers = [1; 39];
@@ -278,6 +309,22 @@ mod tests {
             "1e+999",
         ] {
             assert_eq!(Value::of_cell(text).class(), Class::Text, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_short_way_to_a_class_agrees_with_the_long_one() {
+        for digits in ["0", "5", "50", "123456789", "100000000000000000", "9223372036854775807"] {
+            for fraction in ["", ".0", ".50", ".000000001", ".1234567890", ".000000000"] {
+                let text = format!("-{digits}{fraction}");
+                let number = Number::parse(&text).unwrap();
+                let scale = match number.class() {
+                    Class::Decimal { scale } => scale,
+                    _ => 0,
+                };
+                let unscaled = number.to_decimal(scale).and_then(|it| it.try_into().ok());
+                assert_eq!(number.typed(), (number.class(), unscaled), "{text}");
+            }
         }
     }
 

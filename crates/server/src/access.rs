@@ -21,8 +21,9 @@ const SCOPES: [(&str, Scope); 4] = [
 
 #[derive(Clone)]
 pub struct Token {
-    /// Named consumers belong to this, so it stays when the secret is changed.
-    name: String,
+    /// Named consumers belong to this, so it stays when the secret is changed. A server's few
+    /// tokens live as long as it does.
+    name: &'static str,
     secret: String,
     scopes: u8,
 }
@@ -34,6 +35,8 @@ pub struct Grant {
     scopes: u8,
     /// The place of its token among the server's.
     token: usize,
+    /// The name of its token, or nothing if the server has none.
+    pub name: &'static str,
 }
 
 const ALL_SCOPES: u8 = u8::MAX;
@@ -64,7 +67,7 @@ impl Token {
         if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::invalid("a token must be one word of printable ASCII"));
         }
-        Ok(Self { name: name.to_owned(), secret, scopes })
+        Ok(Self { name: name.to_owned().leak(), secret, scopes })
     }
 }
 
@@ -110,7 +113,7 @@ impl Access {
 
     pub fn grant(&self, secret: Option<&str>) -> Result<Grant> {
         if self.is_open() {
-            return Ok(Grant { scopes: ALL_SCOPES, token: 0 });
+            return Ok(Grant { scopes: ALL_SCOPES, token: 0, name: "" });
         }
         let unauthenticated = |message| Error::new(ErrorKind::Unauthenticated, message);
         let secret = secret.ok_or_else(|| unauthenticated("the server wants a token: set REPRISE_TOKEN, or send 'Authorization: Bearer TOKEN'"))?;
@@ -120,14 +123,14 @@ impl Access {
             .enumerate()
             .filter(|(_, token)| token.secret.as_bytes().ct_eq(secret.as_bytes()).into());
         matching
-            .map(|(place, token)| Grant { scopes: token.scopes, token: place })
+            .map(|(place, token)| Grant { scopes: token.scopes, token: place, name: token.name })
             .reduce(|first, other| Grant { scopes: first.scopes | other.scopes, ..first })
             .ok_or_else(|| unauthenticated("the server does not know this token"))
     }
 
     /// A server without tokens knows nobody.
     pub fn holder(&self, grant: Grant) -> Option<Holder> {
-        let name = self.tokens.get(grant.token)?.name.clone();
+        let name = self.tokens.get(grant.token)?.name.to_owned();
         Some(Holder { name, is_admin: grant.scopes == ALL_SCOPES })
     }
 

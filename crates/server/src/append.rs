@@ -56,11 +56,11 @@ impl Appender {
             .await
             .map_err(Error::bug)?;
         if let Some(sequencer) = &self.sequencer
-            && append.events().iter().any(|event| event.global_sequence == 0)
+            && append.batch().rows().any(|row| row.global_sequence() == 0)
         {
-            append.sequences = sequencer.take(append.events().len()).await?;
+            append.sequences = sequencer.take(append.batch().len()).await?;
         }
-        let times: Vec<_> = append.events().iter().map(|event| event.business_time).collect();
+        let times: Vec<_> = append.batch().rows().map(|row| row.business_time()).collect();
         let ((sender, receiver), metrics) = (oneshot::channel(), self.metrics.clone());
         self.database.enqueue(append, move |receipt| drop((room, sender.send(receipt))));
         // If it is full, the thread is about to look anyway.
@@ -109,6 +109,7 @@ impl Events {
         }
         let mut append = Append::new(self.events, self.on_conflict)?;
         append.after = self.after.unwrap_or_default();
+        append.token = grant.name.to_owned();
         Ok(append)
     }
 }

@@ -14,6 +14,7 @@ use crate::metrics::{Metrics, ViewHealth};
 use crate::service::{Service, blocking};
 
 const VIEW_INTERVAL: Duration = Duration::from_secs(1);
+const REST_INTERVAL: Duration = Duration::from_millis(500);
 const CONNECTOR_INTERVAL: Duration = Duration::from_millis(250);
 
 type Step = Arc<dyn Fn(&Database, &Metrics) -> Result<()> + Send + Sync>;
@@ -42,6 +43,7 @@ pub fn start(service: &Service, database: &Database, config: &Config) {
     };
     note_maintenance(database, &service.metrics);
     every("views", VIEW_INTERVAL, Arc::new(advance_views));
+    every("log", REST_INTERVAL, Arc::new(|database, _| database.rest()));
     let metrics = service.metrics.clone();
     let supervisor =
         Mutex::new(Supervisor::new(database.clone(), move |name, has_failed, message| {

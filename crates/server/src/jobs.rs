@@ -97,6 +97,7 @@ impl Lanes {
         };
         let text = if let Work::Query(text) = work { Some(text) } else { None };
         let (database, running) = database.for_request(grant.caller(), text);
+        let database = database.with_token(grant.name);
         let turn = lane.share(Arc::<Running>::downgrade(&running));
         let is_stream = matches!(work, Work::Subscription | Work::Paced);
         if !is_stream {

@@ -1,4 +1,4 @@
-//! Backup and restore. Both copy one snapshot: its data files, its checkpoint, its log, and last
+//! Backup and restore. Both copy one snapshot: its data files, a checkpoint with its memtable, and last
 //! the mark, so that a copy that is cut short leaves the one before it whole.
 //!
 //! A backup is a store without its caches. It answers queries and refuses writes.
@@ -9,12 +9,12 @@ use std::path::Path;
 use reprise_model::{Error, ErrorKind, Result, Version};
 
 use crate::archive::checked::CheckedFile;
-use crate::disk::{Access, Lock};
 use crate::folder::{self, Folder};
-use crate::log::commit::Change;
-use crate::log::mark;
-use crate::store::{FORMAT_FILE, new_epoch_id};
-use crate::{Snapshot, Store, Writer, log};
+use crate::log::change::Change;
+use crate::log::local;
+use crate::store::{FORMAT_FILE, format_line, write_format};
+use crate::write::Held;
+use crate::{Snapshot, Store, checkpoint};
 
 pub const MARKER: &str = "backup";
 
@@ -71,7 +71,7 @@ impl Store {
             .folder
             .replace(MARKER, b"A Reprise backup. `reprise restore` makes a store of it.\n")?;
         let copied = copy(&snapshot, &target.folder, on_progress)?;
-        target.write_format()?;
+        write_format(&target.folder)?;
         remove_unneeded(&snapshot, &target.folder)?;
         Ok(copied)
     }
@@ -95,14 +95,21 @@ impl Store {
             )));
         }
         let copied = fill(&self.folder)?;
-        let mut writer = Writer::recover(self, lock)?;
-        let mut changes = vec![Change::Epoch { id: new_epoch_id() }];
-        // The original may still be writing there.
-        changes.extend(writer.catalog().archive.is_some().then_some(Change::Archive { url: None }));
-        writer.commit_changes("restore", "", changes)?;
-        writer.checkpoint()?;
-        writer.note_swept()?;
-        self.write_format()?;
+        *self.writer.lock() = Some(Held::new(self, Some(lock)));
+        self.exclusively(|store| {
+            store.write(|writer| {
+                let mut changes = vec![Change::Epoch { id: store.folder.unique_number() }];
+                // The original may still be writing there.
+                changes.extend(
+                    writer.catalog().archive.is_some().then_some(Change::Archive { url: None }),
+                );
+                writer.commit_changes("restore", "", changes)?;
+                writer.mend_index()
+            })?;
+            store.archive()?;
+            store.note_swept(store.snapshot()?.catalog().last_erasure())?;
+            write_format(&store.folder)
+        })?;
         Ok(copied)
     }
 }
@@ -122,20 +129,10 @@ impl Snapshot {
                 (!is_present(&file.path, file.bytes)).then(read).transpose()?.as_deref(),
             )?;
         }
-        self.log_files()?.iter().try_for_each(|(name, bytes)| give(name, Some(bytes)))?;
-        give(FORMAT_FILE, Some(&self.folder.read(FORMAT_FILE)?))
-    }
-
-    /// The checkpoint, the segment up to the mark, and last the mark.
-    pub(crate) fn log_files(&self) -> Result<[(String, Vec<u8>); 3]> {
-        let (checkpoint, segment) =
-            (log::checkpoint_name(self.mark.generation), log::segment_name(self.mark.generation));
-        let commits = self.folder.open(&segment, Access::Read)?.read_at(0, self.mark.length)?;
-        Ok([
-            (checkpoint.clone(), self.folder.read(&checkpoint)?),
-            (segment, commits),
-            (mark::NAME.to_owned(), self.mark.encode()),
-        ])
+        checkpoint::log_files(&self.state)?
+            .iter()
+            .try_for_each(|(name, bytes)| give(name, Some(bytes)))?;
+        give(FORMAT_FILE, Some(&format_line()))
     }
 }
 
@@ -166,24 +163,22 @@ fn copy(snapshot: &Snapshot, target: &Folder, on_progress: &dyn Fn(u64, u64)) ->
         .collect::<std::collections::BTreeSet<_>>()
         .into_iter()
         .try_for_each(|name| target.sync_folder(name))?;
-    target.create_folder(log::FOLDER)?;
-    snapshot.log_files()?.iter().try_for_each(|(name, bytes)| target.replace(name, bytes))?;
+    target.create_folder(local::FOLDER)?;
+    checkpoint::log_files(&snapshot.state)?
+        .iter()
+        .try_for_each(|(name, bytes)| target.replace(name, bytes))?;
     Ok(copied)
 }
 
 /// Removes what only earlier backups needed, unless someone is still reading one. A backup that was
 /// cut short has left files that no checkpoint lists, and they may hold what has been erased since.
 fn remove_unneeded(snapshot: &Snapshot, target: &Folder) -> Result<()> {
-    for generation in log::generations(target)?
-        .into_iter()
-        .filter(|generation| *generation != snapshot.mark.generation)
-    {
-        let checkpoint = target.open(&log::checkpoint_name(generation), Access::Read)?;
-        if !checkpoint.try_lock(Lock::Exclusive)? {
-            return Ok(());
-        }
-        log::remove_generation(target, generation)?;
+    let current = snapshot.catalog().link.sequence;
+    if checkpoint::oldest_pinned(target, current)? < current {
+        return Ok(());
     }
+    local::trim(target, current)?;
+    checkpoint::remove_others(target, &[current])?;
     let needed: HashSet<&str> =
         snapshot.catalog().files().map(|(_, file)| file.path.as_str()).collect();
     for folder in target.archive_folders()? {
@@ -192,6 +187,6 @@ fn remove_unneeded(snapshot: &Snapshot, target: &Folder) -> Result<()> {
             .filter(|path| !needed.contains(path.as_str()))
             .try_for_each(|path| target.remove(&path))?;
     }
-    let logs = target.list(log::FOLDER)?.into_iter().filter(|name| name.ends_with(".tmp"));
-    logs.map(|name| format!("{}/{name}", log::FOLDER)).try_for_each(|path| target.remove(&path))
+    let logs = target.list(local::FOLDER)?.into_iter().filter(|name| name.ends_with(".tmp"));
+    logs.map(|name| format!("{}/{name}", local::FOLDER)).try_for_each(|path| target.remove(&path))
 }

@@ -1,16 +1,12 @@
 //! Verifies a store: every checksum, the positions, the commits, the index and the Iceberg metadata.
 
-use std::collections::HashMap;
-
-use reprise_model::content::Key;
 use reprise_model::{Error, ErrorKind, Position, Result, StoredEvent, Version};
-use xxhash_rust::xxh3::xxh3_128;
 
 use crate::archive::checked::CheckedFile;
-use crate::archive::stubs;
 use crate::archive::system::VersionInfo;
-use crate::index::layer::{Entry, Layer};
-use crate::index::{self, Manifest, replay};
+use crate::disk::Lock;
+use crate::index::rebuild::Expected;
+use crate::job::MAINTENANCE_LOCK;
 use crate::{Snapshot, Store, lake};
 
 const EVENTS_PER_REPORT: i64 = 1 << 16;
@@ -29,10 +25,16 @@ pub struct Findings {
 
 impl Store {
     /// It changes nothing. `on_progress` gets the events checked and their total.
-    pub fn check(&self, on_wait: &dyn Fn(), on_progress: &dyn Fn(u64, u64)) -> Result<Findings> {
+    pub fn check(&self, on_progress: &dyn Fn(u64, u64)) -> Result<Findings> {
         let mut findings = Findings::default();
-        // The caches change only under the lock. Once their files are open, writers may go on.
-        let lock = self.lock(on_wait)?;
+        // The caches are removed only under this lock. Once their files are open, maintenance may go on.
+        let lock = self.folder.find(MAINTENANCE_LOCK)?;
+        if let Some(lock) =
+            lock.as_ref().filter(|it| !it.try_lock(Lock::Exclusive).unwrap_or(false))
+        {
+            (self.on_wait)();
+            lock.lock()?;
+        }
         let Some(snapshot) = note(
             Store::at(self.folder.clone(), self.clock.clone()).snapshot(),
             &mut findings.data,
@@ -40,7 +42,7 @@ impl Store {
         else {
             return Ok(findings);
         };
-        let saved = note(Manifest::load(&snapshot), &mut findings.index)?.flatten();
+        let has_index = note(open_index(&snapshot), &mut findings.index)?.unwrap_or(false);
         findings.iceberg = lake::check(&self.folder, snapshot.catalog());
         drop(lock);
 
@@ -56,15 +58,12 @@ impl Store {
         if !findings.data.is_empty() {
             return Ok(findings);
         }
-        let mut expected = ExpectedIndex {
-            through: saved.as_ref().map_or(Position(0), |(manifest, _)| manifest.position),
-            ..ExpectedIndex::default()
-        };
+        let mut expected = has_index.then(Expected::default);
         if note(check_events(&snapshot, &mut expected, on_progress), &mut findings.data)?.is_some()
         {
             findings.events = snapshot.catalog().event_count();
-            if let Some((_, layer)) = saved {
-                note(expected.compare(&snapshot, &layer), &mut findings.index)?;
+            if let Some(expected) = expected {
+                note(expected.compare(&snapshot), &mut findings.index)?;
             }
         }
         Ok(findings)
@@ -85,7 +84,7 @@ fn note<T>(result: Result<T>, found: &mut Vec<Error>) -> Result<Option<T>> {
 /// Walks the commits and the events side by side.
 fn check_events(
     snapshot: &Snapshot,
-    expected: &mut ExpectedIndex,
+    expected: &mut Option<Expected>,
     on_progress: &dyn Fn(u64, u64),
 ) -> Result<()> {
     let damaged = |cause: String| snapshot.folder.damaged("", cause);
@@ -118,7 +117,9 @@ fn check_events(
                         info.version
                     ))
                 })?;
-                expected.add(&event, flags)?;
+                if let Some(expected) = expected {
+                    expected.add_event(&event, flags)?;
+                }
                 if position % EVENTS_PER_REPORT == 0 {
                     on_progress(position as u64, total.0 as u64);
                 }
@@ -132,54 +133,13 @@ fn check_events(
     Ok(())
 }
 
-/// The sum of the hashes of the entries that the index should have, which needs no lookups.
-#[derive(Default)]
-struct ExpectedIndex {
-    through: Position,
-    sum: u128,
-    highest_sequences: HashMap<Key, i32>,
-    /// For each corrected id, the key of its newest entry.
-    revisions: HashMap<Key, Key>,
-}
-
-fn hash(entry: Entry) -> u128 {
-    xxh3_128(entry.to_bytes().as_flattened())
-}
-
-impl ExpectedIndex {
-    fn add(&mut self, event: &StoredEvent, flags: i32) -> Result<()> {
-        if event.position <= self.through {
-            let (mut entry, entity) = replay::entries(event, flags)?;
-            if event.supersedes.is_some() {
-                let newest = self.revisions.entry(entry.key).or_insert(entry.key);
-                *newest = newest.next_revision();
-                entry.key = *newest;
-            }
-            self.sum = self.sum.wrapping_add(hash(entry));
-            let highest = self.highest_sequences.entry(entity.key).or_insert(entity.shard_sequence);
-            *highest = entity.shard_sequence.max(*highest);
+/// Returns whether there is an index. One that has been deleted is no damage.
+fn open_index(snapshot: &Snapshot) -> Result<bool> {
+    for run in snapshot.catalog().runs.iter() {
+        if snapshot.folder.find(&run.path)?.is_none() {
+            return Ok(false);
         }
-        Ok(())
+        run.open(&snapshot.folder)?;
     }
-
-    fn compare(mut self, snapshot: &Snapshot, saved: &Layer) -> Result<()> {
-        for rows in snapshot.stubs()?.read() {
-            for entry in stubs::entries(&rows?) {
-                self.sum = self.sum.wrapping_add(hash(entry?));
-            }
-        }
-        let entities = self
-            .highest_sequences
-            .into_iter()
-            .map(|(key, highest)| hash(Entry::of_entity(key, highest)));
-        let found = saved
-            .saved_entries()
-            .try_fold(0u128, |sum, entry| entry.map(|entry| sum.wrapping_add(hash(entry))))?;
-        if found != entities.fold(self.sum, u128::wrapping_add) {
-            return Err(snapshot
-                .folder
-                .damaged(index::FOLDER, "its entries are not those of the events"));
-        }
-        Ok(())
-    }
+    Ok(snapshot.state.is_indexed())
 }

@@ -33,6 +33,9 @@ pub trait Disk: Send + Sync {
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
     /// The absolute path of something that exists.
     fn locate(&self, path: &Path) -> io::Result<PathBuf>;
+    fn free_bytes(&self, path: &Path) -> io::Result<u64>;
+    /// A number for a new name, which no process has been given before.
+    fn unique_number(&self) -> u64;
 }
 
 /// An open file. Closing it releases its lock.
@@ -106,6 +109,15 @@ impl Disk for SystemDisk {
 
     fn locate(&self, path: &Path) -> io::Result<PathBuf> {
         fs::canonicalize(path)
+    }
+
+    fn free_bytes(&self, path: &Path) -> io::Result<u64> {
+        fs4::available_space(path)
+    }
+
+    fn unique_number(&self) -> u64 {
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        high ^ low
     }
 }
 

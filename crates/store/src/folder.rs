@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::sync_channel;
+
 use std::sync::{Arc, OnceLock};
 
 use reprise_model::{Error, ErrorKind, Result};
@@ -12,7 +12,8 @@ use serde::de::DeserializeOwned;
 
 use crate::disk::{Access, Disk, File, Lock};
 
-const SYNCED_BYTES: u64 = 32 << 20;
+/// A commit's sync waits for whatever else the disk is writing, so large files go down in pieces.
+pub(crate) const SYNCED_BYTES: usize = 4 << 20;
 
 /// Names are relative to the root, with `/` between their parts.
 #[derive(Clone)]
@@ -44,6 +45,24 @@ impl Folder {
     pub fn location(&self) -> Result<String> {
         let path = self.disk.locate(&self.root).map_err(|error| self.read_error("", error))?;
         Ok(path.to_string_lossy().into_owned())
+    }
+
+    pub fn free_bytes(&self) -> Result<u64> {
+        self.disk.free_bytes(&self.root).map_err(|error| self.read_error("", error))
+    }
+
+    pub(crate) fn unique_number(&self) -> u64 {
+        self.disk.unique_number()
+    }
+
+    /// Takes the exclusive lock on a file. `on_wait` is called first if somebody else has it.
+    pub(crate) fn lock(&self, name: &str, on_wait: &dyn Fn()) -> Result<Handle> {
+        let lock = self.find(name)?.map_or_else(|| self.open(name, Access::Create), Ok)?;
+        if !lock.try_lock(Lock::Exclusive)? {
+            on_wait();
+            lock.lock()?;
+        }
+        Ok(lock)
     }
 
     pub fn check_writable(&self) -> Result<()> {
@@ -115,8 +134,14 @@ impl Folder {
     /// Writes and syncs a file that nothing refers to yet. The caller syncs its folder.
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let file = self.open(name, Access::Create)?;
-        file.write_at(0, bytes)?;
-        file.sync()
+        if bytes.is_empty() {
+            return file.sync();
+        }
+        for (number, piece) in bytes.chunks(SYNCED_BYTES).enumerate() {
+            file.write_at((number * SYNCED_BYTES) as u64, piece)?;
+            file.sync()?;
+        }
+        Ok(())
     }
 
     /// Replaces a file durably. Readers see all of the old one or all of the new.
@@ -149,6 +174,16 @@ impl Folder {
             self.create_one(&self.path(name))
         };
         created.map_err(|error| self.write_error(name, error))
+    }
+
+    /// Makes a folder whose files need not survive a power cut, unless it exists.
+    pub(crate) fn create_unsynced_folder(&self, name: &str) -> Result<()> {
+        match self.disk.create_folder(&self.path(name)) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                Err(self.write_error(name, error))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn create_with_ancestors(&self, path: &Path) -> io::Result<()> {
@@ -256,33 +291,15 @@ impl Handle {
             .map_err(|error| self.folder.write_error(&self.name, error))
     }
 
-    /// Writes and syncs the pieces that `make` hands out. An import ends with such a file, and has
-    /// nothing else left to do. So for the length of this call, helpers write and sync meanwhile.
-    pub(crate) fn write_from(
-        &self,
-        make: impl FnOnce(&dyn Fn(Vec<u8>) -> Result<()>) -> Result<()>,
-    ) -> Result<()> {
-        let ((pieces, to_write), (written, to_sync)) =
-            (sync_channel::<Vec<u8>>(2), sync_channel(1));
-        let write = move || {
-            to_write.into_iter().try_fold(0, |offset, piece| {
-                self.write_at(offset, &piece)?;
-                let end = offset + piece.len() as u64;
-                if end / SYNCED_BYTES > offset / SYNCED_BYTES {
-                    let _ = written.try_send(());
-                }
-                Ok(end)
-            })
-        };
-        std::thread::scope(|scope| {
-            let writer = scope.spawn(move || write().map(drop));
-            let syncer = scope.spawn(|| to_sync.into_iter().try_for_each(|()| self.sync()));
-            let made = make(&|piece| pieces.send(piece).map_err(Error::bug));
-            drop(pieces);
-            let died = |_| Err(Error::bug("a thread that wrote a file died"));
-            writer.join().unwrap_or_else(died).and(syncer.join().unwrap_or_else(died)).and(made)
-        })?;
-        self.sync()
+    /// Makes durable what another process has written. A medium that takes no writes has nothing to sync.
+    pub(crate) fn sync_as_reader(&self) -> Result<()> {
+        use io::ErrorKind::{InvalidInput, ReadOnlyFilesystem};
+        match self.file.sync() {
+            Err(error) if !matches!(error.kind(), InvalidInput | ReadOnlyFilesystem) => {
+                Err(self.folder.read_error(&self.name, error))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn truncate(&self, size: u64) -> Result<()> {

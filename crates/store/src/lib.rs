@@ -1,29 +1,34 @@
 //! Internal to Reprise: use `reprise-db` instead.
 //!
-//! The store is one ordered log. Its old part lies in Parquet files that a checkpoint lists, and
-//! its new part in one segment. The *mark* names the checkpoint and the segment's durable length,
-//! so writing the mark is what makes any change visible:
+//! The store is a state machine over one ordered log. Each [entry](log::entry) brings events, or
+//! changes the catalog, and [`state::State::apply`] is the only thing that acts on one:
 //!
 //! ```text
-//! mark --> checkpoint --> archive files      (positions 1 to archived)
-//!      \-> segment, up to a length           (the commits after that)
+//! checkpoint + the entries since = the catalog, which lists immutable Parquet files and index runs,
+//!                                  and the memtable, which has the events since the last flush
 //! ```
 //!
-//! Always: trimmed <= archived <= durable. The id index and the Iceberg metadata are derived from
-//! these and can be rebuilt. The store keeps no threads, and reaches the outside only through
-//! [`disk::Disk`] and a clock.
+//! The [writer](write) decides entries. [Jobs](job) do the slow work beside it. The id index and the
+//! Iceberg metadata are derived from the events, and can be rebuilt. The store keeps no threads, and
+//! reaches the outside only through [`disk::Disk`] and a clock.
 
 mod archive;
 mod backup;
 mod catalog;
 mod check;
+mod checkpoint;
 pub mod disk;
 mod folder;
+mod format1;
 mod index;
+mod job;
 mod lake;
 mod log;
+mod memtable;
+mod numbered;
 mod read;
 mod remote;
+mod state;
 mod store;
 mod write;
 
@@ -33,21 +38,21 @@ pub use archive::encode::Group;
 pub use archive::file::{DataFile, Extent};
 pub use archive::system::{Attempt, VersionInfo};
 pub use backup::Copied;
-pub use catalog::{Catalog, Epoch, ImportedFile, Table};
+pub use catalog::{Catalog, Epoch, FormerTag, ImportedFile, Table};
 pub use check::Findings;
 pub use folder::{Folder, Handle, seal};
-pub use lake::SnapshotInfo;
-pub use log::commits_in;
+pub use job::TRIES_BESIDE_WRITER;
+pub use job::erase::{Loss, Target};
+pub use job::load::{Admitted, Load, LoadFiles, LoadOptions, Loaded, PendingGroup};
+pub use job::maintain::{Maintained, Maintenance};
+pub use job::schema::Registered;
+pub use lake::{IcebergTable, SnapshotInfo};
+pub use log::entry::frames;
 pub use read::events::{EVENT_COLUMNS, EventStream, stored_events};
 pub use read::logical::Column;
 pub use read::scan::{Filter, Piece, Plan, Scan};
 pub use read::snapshot::{Moment, Snapshot, SystemRows};
 pub use remote::RemoteArchive;
 pub use store::Store;
+pub use write::Writer;
 pub use write::append::{Answer, Append, Outcome, Receipt};
-pub use write::checkpoint::EncodedLog;
-pub use write::erase::{Loss, Target};
-pub use write::load::{Admitted, Load, LoadFiles, LoadOptions, PendingGroup};
-pub use write::maintain::{Maintained, Maintenance};
-pub use write::schema::Registered;
-pub use write::{PausedWriter, Writer};

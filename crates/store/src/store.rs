@@ -1,51 +1,101 @@
-//! Opening and creating a store, and pinning snapshots of it.
-//!
-//! A reader pins a checkpoint by holding a shared lock on its file. That needs no write access,
-//! and ends by itself if the reader dies.
+//! Opening and creating a store, and taking snapshots of it.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use reprise_model::clock::Clock;
 use reprise_model::{Error, ErrorKind, Position, RecordTime, Result};
 
-use crate::catalog::{Catalog, Epoch};
+use crate::catalog::Epoch;
 use crate::disk::{Access, Disk, Lock};
-use crate::folder::{self, Folder, Handle};
-use crate::log::commit::Commit;
-use crate::log::mark::{self, Mark};
+use crate::folder::{Folder, Handle};
+use crate::log::local::{self, Cursor, LOCK_FILE};
+use crate::log::mark::{self, AnyMark};
 use crate::read::cache::Cache;
-use crate::{Snapshot, log};
+use crate::state::State;
+use crate::write::Held;
+use crate::{Snapshot, checkpoint, format1};
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 pub(crate) const FORMAT_FILE: &str = "format";
 const FORMAT_PREFIX: &str = "reprise store format ";
-pub(crate) const LOCK_FILE: &str = "reprise.lock";
 const PIN_TRIES: usize = 1000;
 
+type Callback = Arc<dyn Fn() + Send + Sync>;
+
+/// A handle on a store. Its clones share one writer, and what has been read of the log.
 #[derive(Clone)]
 pub struct Store {
     pub(crate) folder: Folder,
     pub(crate) clock: Arc<dyn Clock>,
-    /// What the last snapshot read, so that the next reads only the commits since.
-    seen: Arc<Mutex<Option<Seen>>>,
-    cache: Arc<Cache>,
+    pub(crate) seen: Arc<Mutex<Option<Seen>>>,
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) writer: Arc<Mutex<Option<Held>>>,
+    /// Whether this handle is that of [`Self::exclusively`], and so has the writer already.
+    pub(crate) is_exclusive: bool,
+    /// Why the store refuses writes, if it does.
+    pub(crate) failure: Arc<Mutex<Option<Error>>>,
+    /// It is called before a wait for another writer.
+    pub on_wait: Callback,
+    /// It is called after each of this process's commits.
+    pub on_commit: Callback,
+    /// The name that `system.versions` gives for this handle's commits.
+    pub token: Arc<str>,
 }
 
-struct Seen {
-    mark: Mark,
-    catalog: Arc<Catalog>,
-    tail: Arc<Vec<Arc<Commit>>>,
+/// What the last snapshot read, so that the next reads only the entries since.
+pub(crate) struct Seen {
+    pub state: State,
+    mark: AnyMark,
+    /// It is unknown after this process's own commits, until the mark shows where they end.
+    cursor: Option<Cursor>,
+    /// The checkpoint that snapshots pin, for as long as there are any.
+    pin: (u64, Weak<Handle>),
 }
 
 impl Seen {
-    fn extend(&mut self, commits: Vec<Commit>, mark: Mark) {
-        for commit in commits {
-            Arc::make_mut(&mut self.catalog).apply(&commit);
-            Arc::make_mut(&mut self.tail).push(Arc::new(commit));
+    /// Takes over the state after this process's own commits, so that no reader decodes them.
+    pub fn replace(&mut self, state: State, mark: AnyMark) -> State {
+        (self.mark, self.cursor) = (mark, None);
+        std::mem::replace(&mut self.state, state)
+    }
+
+    fn load(folder: &Folder, mark: AnyMark) -> Result<Self> {
+        let (state, cursor) = match mark {
+            AnyMark::Format1(old) => (format1::load(folder, old, false)?, None),
+            AnyMark::Current(mark) => {
+                let mut state = checkpoint::load(folder, mark.checkpoint)?;
+                let mut cursor = Cursor { segment: mark.checkpoint + 1, offset: 0 };
+                cursor.read(folder, &mut state, &mark)?;
+                cursor.read_beyond(folder, &mut state)?;
+                (state, Some(cursor))
+            }
+        };
+        Ok(Self { state, mark, cursor, pin: (0, Weak::new()) })
+    }
+
+    /// Reads on to `mark`, or starts anew if the log no longer has the entries between.
+    fn advance(mut self, folder: &Folder, mark: AnyMark) -> Result<Self> {
+        let sequence = self.state.catalog.link.sequence;
+        match (self.mark, mark) {
+            _ if self.mark == mark => return Ok(self),
+            (AnyMark::Current(old), AnyMark::Current(new))
+                if old.sequence <= new.sequence && new.checkpoint <= old.sequence =>
+            {
+                let at_mark = Cursor { segment: old.segment, offset: old.length };
+                let mut cursor = self.cursor.unwrap_or(at_mark);
+                if sequence == new.checkpoint {
+                    cursor = Cursor { segment: sequence + 1, offset: 0 };
+                }
+                if sequence < new.sequence {
+                    cursor.read(folder, &mut self.state, &new)?;
+                }
+                self.cursor = Some(cursor);
+            }
+            _ => return Self::load(folder, mark),
         }
-        self.mark = mark;
+        Ok(Self { mark, ..self })
     }
 }
 
@@ -53,7 +103,9 @@ impl Store {
     /// Opens a store that exists. It writes nothing.
     pub fn open(disk: Arc<dyn Disk>, clock: Arc<dyn Clock>, path: &Path) -> Result<Self> {
         let store = Self::at(Folder::new(disk, path), clock);
-        store.require()?;
+        if !store.exists()? {
+            return Err(Error::not_found(format!("there is no store at {}", path.display())));
+        }
         Ok(store)
     }
 
@@ -62,25 +114,41 @@ impl Store {
         if !store.exists()? {
             let _lock = store.claim_folder()?;
             if !store.exists()? {
-                let catalog = Catalog::first(new_epoch_id());
-                store.folder.create_folder(log::FOLDER)?;
-                log::start_generation(&store.folder, 0, &folder::seal(&catalog)?, &[])?;
-                store.folder.replace(mark::NAME, &Mark::default().encode())?;
-                store.write_format()?;
+                let mut first = State::default();
+                let contents = Arc::make_mut(&mut first.catalog.contents);
+                let id = store.folder.unique_number();
+                contents.epochs.push(Epoch { id, after: Position(0) });
+                contents.secret_key = Some(new_secret_key());
+                store.folder.create_folder(local::FOLDER)?;
+                for (name, bytes) in checkpoint::log_files(&first)? {
+                    store.folder.replace(&name, &bytes)?;
+                }
+                write_format(&store.folder)?;
             }
         }
         Ok(store)
     }
 
     pub(crate) fn at(folder: Folder, clock: Arc<dyn Clock>) -> Self {
-        Self { folder, clock, seen: Arc::default(), cache: Arc::default() }
+        Self {
+            folder,
+            clock,
+            seen: Arc::default(),
+            cache: Arc::default(),
+            writer: Arc::default(),
+            is_exclusive: false,
+            failure: Arc::default(),
+            on_wait: Arc::new(|| ()),
+            on_commit: Arc::new(|| ()),
+            token: "".into(),
+        }
     }
 
     pub fn path(&self) -> &Path {
         self.folder.root()
     }
 
-    /// The way to files beside the store's own. A write that fails through it stops no writer.
+    /// The way to files beside the log. A write that fails through it stops no writer.
     pub fn cache_folder(&self) -> Folder {
         self.folder.beside(self.path())
     }
@@ -89,20 +157,11 @@ impl Store {
         self.clock.now()
     }
 
-    pub(crate) fn require(&self) -> Result<()> {
-        self.exists()?.then_some(()).ok_or_else(|| {
-            Error::not_found(format!("there is no store at {}", self.path().display()))
-        })
-    }
-
     pub(crate) fn exists(&self) -> Result<bool> {
         // Creation writes the format before any commit, so this order of reads cannot be misled by it.
-        let has_commits = self
-            .folder
-            .find(mark::NAME)?
-            .map(|file| file.read_all())
-            .transpose()?
-            .is_some_and(|bytes| bytes != Mark::default().encode());
+        let mark = self.folder.find(mark::NAME)?.map(|file| file.read_all()).transpose()?;
+        let has_commits =
+            mark.is_some_and(|it| !AnyMark::decode(&it).is_some_and(AnyMark::is_of_empty_store));
         if !has_commits && self.folder.find(FORMAT_FILE)?.is_none() {
             return Ok(false);
         }
@@ -111,18 +170,13 @@ impl Store {
             .strip_prefix(FORMAT_PREFIX)
             .and_then(|rest| rest.strip_suffix('\n')?.parse::<u32>().ok())
         {
-            Some(FORMAT) => Ok(true),
+            Some(1..=FORMAT) => Ok(true),
             Some(newer) if newer > FORMAT => Err(Error::invalid(format!(
                 "{} says that this store has format {newer}, and this Reprise reads up to format {FORMAT}. Use a newer Reprise",
                 self.folder.path(FORMAT_FILE).display()
             ))),
             _ => Err(self.folder.damaged(FORMAT_FILE, "it names no format")),
         }
-    }
-
-    /// The last step of making a store: until then the folder is not one.
-    pub(crate) fn write_format(&self) -> Result<()> {
-        self.folder.replace(FORMAT_FILE, format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes())
     }
 
     /// Makes and locks the folder. One with other people's files is refused, as maintenance deletes.
@@ -145,30 +199,17 @@ impl Store {
         Ok(lock)
     }
 
-    /// Takes the writer's lock. `on_wait` is called first if another process has it.
-    pub(crate) fn lock(&self, on_wait: &dyn Fn()) -> Result<Handle> {
-        let lock = self
-            .folder
-            .find(LOCK_FILE)?
-            .map_or_else(|| self.folder.open(LOCK_FILE, Access::Create), Ok)?;
-        if !lock.try_lock(Lock::Exclusive)? {
-            on_wait();
-            lock.lock()?;
-        }
-        Ok(lock)
-    }
-
     /// Pins the newest version. It never waits for a writer.
     pub fn snapshot(&self) -> Result<Snapshot> {
         let mut seen = self.seen.lock();
         for _ in 0..PIN_TRIES {
-            let mark = Mark::read(&self.folder)?;
+            let mark = AnyMark::read(&self.folder)?;
             match self.pin(mark, &mut seen) {
                 Ok(Some(snapshot)) => return Ok(snapshot),
-                Err(error) if Mark::read(&self.folder)?.generation == mark.generation => {
+                Err(error) if AnyMark::read(&self.folder)?.checkpoint() == mark.checkpoint() => {
                     return Err(error);
                 }
-                // The writer has moved on to a newer checkpoint, and is removing this one.
+                // Another checkpoint is current now, and this one is being removed.
                 _ => std::thread::yield_now(),
             }
         }
@@ -178,74 +219,41 @@ impl Store {
         ))
     }
 
-    fn pin(&self, mark: Mark, seen: &mut Option<Seen>) -> Result<Option<Snapshot>> {
-        let checkpoint = self.folder.open(&log::checkpoint_name(mark.generation), Access::Read)?;
-        if !checkpoint.try_lock(Lock::Shared)? {
-            return Ok(None);
-        }
-        // The segment is removed first, so its presence shows that the lock came in time.
-        let segment = self.folder.open(&log::segment_name(mark.generation), Access::Read)?;
-        let mut state = match seen.take() {
-            Some(state)
-                if state.mark.generation == mark.generation && state.mark.length <= mark.length =>
-            {
-                state
+    fn pin(&self, mark: AnyMark, seen: &mut Option<Seen>) -> Result<Option<Snapshot>> {
+        let shared = seen.as_ref().filter(|seen| seen.pin.0 == mark.checkpoint());
+        let pin = match shared.and_then(|seen| seen.pin.1.upgrade()) {
+            Some(pin) => pin,
+            None => {
+                let file = self.folder.open(&checkpoint::name(mark.checkpoint()), Access::Read)?;
+                // The lock came in time only if the checkpoint is still the current one after it.
+                if !file.try_lock(Lock::Shared)?
+                    || AnyMark::read(&self.folder)?.checkpoint() != mark.checkpoint()
+                {
+                    return Ok(None);
+                }
+                Arc::new(file)
             }
-            _ => Seen {
-                mark: Mark { length: 0, ..mark },
-                catalog: Arc::new(checkpoint.unseal()?),
-                tail: Arc::default(),
-            },
         };
-        state.extend(log::read(&segment, state.mark.length, state.catalog.version, &mark)?, mark);
-        let snapshot = Snapshot::new(
-            self.folder.clone(),
-            mark,
-            state.catalog.clone(),
-            state.tail.clone(),
-            self.cache.clone(),
-            checkpoint,
-        );
-        *seen = Some(state);
-        Ok(Some(snapshot))
-    }
-
-    /// Spares this process's readers from parsing the commits that it has just made durable.
-    pub(crate) fn remember(&self, before: Mark, after: Mark, commits: Vec<Commit>) {
-        if let Some(seen) = self.seen.lock().as_mut().filter(|seen| seen.mark == before) {
-            seen.extend(commits, after);
-        }
-    }
-
-    /// The same for the commits that a new generation starts with.
-    pub(crate) fn remember_roll(
-        &self,
-        before: Mark,
-        mark: Mark,
-        catalog: &Catalog,
-        tail: &[Arc<Commit>],
-    ) {
-        if let Some(seen) = self.seen.lock().as_mut().filter(|seen| seen.mark == before) {
-            *seen =
-                Seen { mark, catalog: Arc::new(catalog.clone()), tail: Arc::new(tail.to_vec()) };
-        }
+        let current = match seen.take() {
+            Some(earlier) => earlier.advance(&self.folder, mark)?,
+            None => Seen::load(&self.folder, mark)?,
+        };
+        let current = seen.insert(current);
+        current.pin = (mark.checkpoint(), Arc::downgrade(&pin));
+        Ok(Some(Snapshot::new(self, current.state.clone(), Some(pin))))
     }
 }
 
-pub(crate) fn new_epoch_id() -> u64 {
-    uuid::Uuid::new_v4().as_u64_pair().1
+/// The last step of making a store: until then the folder is not one.
+pub(crate) fn write_format(folder: &Folder) -> Result<()> {
+    folder.replace(FORMAT_FILE, &format_line())
+}
+
+pub(crate) fn format_line() -> Vec<u8> {
+    format!("{FORMAT_PREFIX}{FORMAT}\n").into_bytes()
 }
 
 /// It has 244 random bits, from the system's source for keys.
 pub(crate) fn new_secret_key() -> String {
     format!("{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple())
-}
-
-impl Catalog {
-    fn first(epoch: u64) -> Self {
-        let mut catalog = Self::default();
-        catalog.epochs.push(Epoch { id: epoch, after: Position(0) });
-        catalog.secret_key = Some(new_secret_key());
-        catalog
-    }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use clap::{Args, ValueEnum};
 use reprise_db::service::{
-    Address, Connect, Moved, Request, Role, Settings, SinkSettings, SourceSettings,
+    Address, Connect, Input, Moved, Request, Role, Settings, SinkSettings, SourceSettings,
 };
 use reprise_db::{Mapping, Value};
 
@@ -193,6 +193,6 @@ fn run(store: &Store, connect: Connect, unit: &str) -> Result<Moved> {
     };
     ctrlc::set_handler(handler).map_err(|error| Failure::Failed(error.to_string()))?;
     store
-        .call_with(Request::Connect(Box::new(connect)), Box::new(stop), Progress::counter(unit))
+        .call_with(Request::Connect(Box::new(connect)), Input::new(stop), Progress::counter(unit))
         .finish()
 }

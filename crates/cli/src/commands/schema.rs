@@ -6,7 +6,7 @@ use protox::file::{
     ChainFileResolver, DescriptorSetFileResolver, File, FileResolver, GoogleFileResolver,
     IncludeFileResolver,
 };
-use reprise_db::service::Request;
+use reprise_db::service::{Input, Request};
 use reprise_db::{Registered, Value};
 
 use crate::arguments::Common;
@@ -42,7 +42,7 @@ impl Schema {
             let added = store
                 .call_with(
                     Request::AddSchema,
-                    Box::new(Cursor::new(set)),
+                    Input::new(Cursor::new(set)),
                     Progress::spinner("registering"),
                 )
                 .finish();

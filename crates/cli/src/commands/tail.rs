@@ -2,7 +2,7 @@ use std::io::{self, Write};
 
 use clap::Args;
 use reprise_db::EventFilter;
-use reprise_db::service::{FeedRequest, Membership, Reply, Request, Start, Topic};
+use reprise_db::service::{FeedRequest, Input, Membership, Reply, Request, Start, Topic};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
@@ -70,14 +70,16 @@ impl Tail {
         }
         let ((printed, mut say_printed), mut out) = (io::pipe()?, output::stdout());
         let request = Request::Tail { feed, timezone: common.timezone.clone(), follows, limit };
-        store.call_with(request, Box::new(printed), Progress::default()).finish_with(|reply, _| {
-            let Reply::Lines(lines) = reply else { return Err(unexpected()) };
-            lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;
-            out.flush()?;
-            // If the other end has failed, the next reply says why.
-            let _ = is_named.then(|| say_printed.write_all(&[0]));
-            Ok(())
-        })
+        store.call_with(request, Input::new(printed), Progress::default()).finish_with(
+            |reply, _| {
+                let Reply::Lines(lines) = reply else { return Err(unexpected()) };
+                lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+                out.flush()?;
+                // If the other end has failed, the next reply says why.
+                let _ = is_named.then(|| say_printed.write_all(&[0]));
+                Ok(())
+            },
+        )
     }
 
     fn feed(self) -> FeedRequest {

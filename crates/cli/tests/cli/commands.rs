@@ -100,7 +100,8 @@ fn the_exit_status_tells_failure_from_wrong_usage_and_from_damage() {
     folder.fail("replay --speed fast", 2);
 
     let folder = shop();
-    folder.write("reprise-data/index/manifest", "scribble");
+    let run = folder.path("reprise-data/index").read_dir().unwrap().next().unwrap().unwrap();
+    std::fs::write(run.path(), "scribble").unwrap();
     assert!(folder.fail("check", 3).contains("--repair"));
     folder.run("check --repair");
     let data = folder.path("reprise-data/archive/table-0001/data");

@@ -113,7 +113,7 @@ impl MessageReader {
             mapped.wanted.iter().try_for_each(|wanted| wanted.find(&keys).map(drop))?;
         }
         let Read { batch, unreadable } = self.read(messages);
-        let Some((index, error)) = unreadable.first().filter(|_| batch.rows().is_empty()) else {
+        let Some((index, error)) = unreadable.first().filter(|_| batch.is_empty()) else {
             return Ok(());
         };
         let Message { partition, offset, .. } = messages[*index];
@@ -139,7 +139,7 @@ impl MessageReader {
         let (mut batch, mut unreadable) = (EventBatch::default(), Vec::new());
         batch.reserve(messages.len(), 2 * messages.iter().map(Message::size).sum::<usize>());
         for (index, message) in messages.iter().enumerate() {
-            let before = batch.rows().len();
+            let before = batch.len();
             if let Err(error) = self.push(&mut batch, message, index as u64) {
                 batch.truncate(before);
                 unreadable.push((index, error));
@@ -155,7 +155,7 @@ impl MessageReader {
                 limits::EVENT_BYTES >> 20
             )));
         }
-        let first = batch.rows().len();
+        let first = batch.len();
         let place = |topic: &str| format!("-{topic}-{}-{}", message.partition, message.offset);
         let value = message.value.as_ref().filter(|value| value.0 != b"null");
         let (framing, payload) = match (value, &self.form) {
@@ -177,13 +177,13 @@ impl MessageReader {
         };
         let tags = message.tags(&self.topic, framing);
         let padded = Some(payload).filter(|payload| payload.trim_ascii().len() < payload.len());
-        for row in first..batch.rows().len() {
-            batch.set_broker_tags(row, &tags);
+        for row in first..batch.len() {
+            batch.set_broker_tags(row, tags.iter().map(|(name, value)| (&**name, &**value)));
             if let Some(Ok(padded)) = padded.map(std::str::from_utf8) {
                 batch.restore_padding(row, padded);
             }
             match row - first {
-                _ if !self.pins_ids || !batch.rows()[row].has_derived_id => {}
+                _ if !self.pins_ids || !batch.row(row).has_derived_id() => {}
                 0 => batch.pin_event_id(row, &place(&self.topic)),
                 later => batch.pin_event_id(row, &format!("{}-{later}", place(&self.topic))),
             }

@@ -34,7 +34,7 @@ pub fn each_row(chunk: &Chunk, layout: Layout, mut visit: impl Visit) {
     let mut fault = None;
     let (mut row_line, mut line) = (chunk.first_line, chunk.first_line);
     let (mut row_start, mut start) = (0, 0);
-    for end in memchr::memchr3_iter(layout.delimiter, b'\n', b'\r', bytes).chain([bytes.len()]) {
+    for end in Separators::new(bytes, layout.delimiter) {
         let separator = bytes.get(end).copied();
         line += u64::from(separator == Some(chunk.line_break));
         let cell = match quoted {
@@ -70,6 +70,63 @@ pub fn each_row(chunk: &Chunk, layout: Layout, mut visit: impl Visit) {
     }
 }
 
+/// Separators are looked for in this many bytes at once, one for each bit of a word.
+const BLOCK: usize = 64;
+
+/// The offsets of all delimiters and line breaks, and then the end of the text.
+///
+/// Cells are too short for a search each. So 64 bytes are compared at once, into the bits of a number.
+struct Separators<'a> {
+    bytes: &'a [u8],
+    delimiter: u8,
+    /// The end of the block that `found` is of.
+    end: usize,
+    found: u64,
+}
+
+impl<'a> Separators<'a> {
+    fn new(bytes: &'a [u8], delimiter: u8) -> Self {
+        Self { bytes, delimiter, end: 0, found: 0 }
+    }
+
+    #[inline]
+    fn in_block(&self, block: &[u8; BLOCK]) -> u64 {
+        let mut flags = [0u8; BLOCK];
+        for (flag, byte) in flags.iter_mut().zip(block) {
+            *flag = u8::from(*byte == self.delimiter)
+                | u8::from(*byte == b'\n')
+                | u8::from(*byte == b'\r');
+        }
+        // The product gathers the lowest bits of eight bytes in its top byte.
+        let gather =
+            |word: &[u8; 8]| u64::from_le_bytes(*word).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        flags.as_chunks().0.iter().rev().fold(0, |found, word| found << 8 | gather(word))
+    }
+}
+
+impl Iterator for Separators<'_> {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        while self.found == 0 {
+            let rest = self.bytes.get(self.end..)?;
+            self.found = match rest.first_chunk() {
+                Some(block) => self.in_block(block),
+                None => {
+                    let mut last = [b'\n'; BLOCK];
+                    last[..rest.len()].copy_from_slice(rest);
+                    self.in_block(&last) & (u64::MAX >> (BLOCK - 1 - rest.len()))
+                }
+            };
+            self.end += BLOCK;
+        }
+        let offset = self.end - BLOCK + self.found.trailing_zeros() as usize;
+        self.found &= self.found - 1;
+        Some(offset)
+    }
+}
+
 /// Also unwraps the formula `="00123"`, which a careful writer has put in quotes.
 fn unescape(inside: &str) -> String {
     let text = inside.replace("\"\"", "\"");
@@ -82,6 +139,16 @@ mod tests {
     use super::*;
     use crate::read::csv_header;
     use crate::read::quotes::Scanned;
+
+    #[test]
+    fn separators_are_found_across_blocks_and_at_the_end() {
+        let text = "a,bc\r\n,def;".repeat(20);
+        for length in 0..text.len() {
+            let bytes = &text.as_bytes()[..length];
+            let expected = memchr::memchr3_iter(b',', b'\n', b'\r', bytes).chain([length]);
+            assert!(Separators::new(bytes, b',').eq(expected), "{length}");
+        }
+    }
 
     #[test]
     fn every_short_text_that_is_proper_csv_splits_as_the_csv_crate_splits_it() {

@@ -96,7 +96,7 @@ impl CellRows {
             let written = &chunk.bytes[range.clone()];
             output.row(Place { number, line: None }, range, |batch| {
                 let cells = cells.map_err(|fault| self.describe(fault))?;
-                let first = batch.rows().len();
+                let first = batch.len();
                 let is_respelled = self.push(batch, cells, &self.spellings, number)?;
                 let Some(spellings) = &self.former_spellings else { return Ok(()) };
                 if chunk.quotes.are_unusual && !self.layout.is_padded {

@@ -45,7 +45,7 @@ impl Rows {
             Self::Records(form) => drop(chunk.rows().all(|(place, range)| {
                 let record = &chunk.bytes[range.clone()];
                 output.row(place, range, |batch| {
-                    let first = batch.rows().len();
+                    let first = batch.len();
                     form.push(batch, record, place.number)?;
                     if let Some(former) = chunk.formers.get(&place.number) {
                         batch.add_formers(first, |batch| form.push(batch, former, place.number));

@@ -10,7 +10,8 @@
 //! - When a row's key changes, the long values that were not sent again come from the old key.
 //! - A table gets another entity type if a table of another schema has its name.
 //!
-//! This runs while the writer is held, between parsing and storing.
+//! This runs between parsing and storing. A source holds the writer meanwhile, and an import starts
+//! again if events of its types have come by the time of its commit.
 
 mod naming;
 mod rows;
@@ -19,7 +20,7 @@ mod values;
 
 use std::collections::{HashMap, HashSet};
 
-use reprise_model::batch::{EventBatch, Header};
+use reprise_model::batch::{EventBatch, Header, Row};
 use reprise_model::captured::{self, Hints};
 use reprise_model::content::Key;
 use reprise_model::names::quote;
@@ -31,8 +32,8 @@ use self::rows::Rows;
 use self::step::Step;
 use self::values::Values;
 
-/// Gives the content hash of the event that has an id.
-pub type ContentOf<'a> = &'a mut dyn FnMut(Key) -> Result<Option<u64>>;
+/// Gives the content hash of the stored event that has a row's id.
+pub type ContentOf<'a> = &'a mut dyn FnMut(Row<'_>) -> Result<Option<u64>>;
 
 /// What one [`Reconciler`] gets to see.
 #[derive(Clone, Copy)]
@@ -104,12 +105,12 @@ impl Reconciler {
         batch: &mut EventBatch,
         content_of: ContentOf<'_>,
     ) -> Result<Reconciled> {
-        if batch.rows().iter().all(|row| batch.tag(row, captured::HINTS).is_none()) {
+        if batch.rows().all(|row| row.tag(captured::HINTS).is_none()) {
             return Ok(Reconciled::default());
         }
         let mut work = Work { batch, kept: Vec::new(), outcome: Reconciled::default() };
         let (mut items, mut ids) = (Vec::new(), HashSet::new());
-        for row in 0..work.batch.rows().len() {
+        for row in 0..work.batch.len() {
             items.extend(self.sort_out(&mut work, row, &mut ids, content_of)?);
         }
         self.look_up(&items)?;
@@ -134,16 +135,18 @@ impl Reconciler {
         ids: &mut HashSet<Key>,
         content_of: ContentOf<'_>,
     ) -> Result<Option<Item>> {
-        let given = work.batch.rows()[row].clone();
-        let tag = |name: &str| work.batch.tag(&given, name);
+        let given = work.batch.row(row);
+        let (tag, line) = (|name: &str| given.tag(name), given.line());
         let hints = tag(captured::HINTS).and_then(|text| serde_json::from_str::<Hints>(text).ok());
         let (Some(hints), Some(table)) = (hints, tag(captured::TABLE).map(str::to_owned)) else {
             return Ok(Some(Item::Plain(row)));
         };
-        let event_type = work.batch.text(given.event_type);
-        let step = Step { state: hints.after, ..Step::new(event_type, given.business_time, &tag) };
+        let step = Step {
+            state: hints.after,
+            ..Step::new(given.event_type(), given.business_time(), &tag)
+        };
         work.batch.remove_tag(row, captured::HINTS);
-        let usual = work.batch.text(given.entity_type);
+        let usual = work.batch.row(row).entity_type();
         // Tables that are dropped without ever having had a row get no entity type.
         let may_claim = step.kind != step::Kind::Truncate;
         let found = self.names.entity_type(&self.snapshot, usual, &table, &hints, may_claim);
@@ -152,35 +155,35 @@ impl Reconciler {
             naming::Found::Type(entity_type) => entity_type,
             naming::Found::None => return Ok(None),
             naming::Found::Taken(error) => {
-                work.outcome.bad_rows.push((given.line, error));
+                work.outcome.bad_rows.push((line, error));
                 return Ok(None);
             }
         };
         if entity_type != usual {
             row = work.edited(row, |event| event.entity_type.clone_from(&entity_type))?;
         }
-        let own = &work.batch.rows()[row];
-        let is_dropped = if own.has_derived_id {
-            matches!(self.input, Input::File { known_through } if own.line <= known_through)
+        let own = work.batch.row(row);
+        let is_dropped = if own.has_derived_id() {
+            matches!(self.input, Input::File { known_through } if own.line() <= known_through)
         } else {
             let mut is_stored = false;
-            for reading in std::iter::once(own).chain(work.batch.former(own)) {
-                match content_of(reading.id_key)? {
+            for reading in std::iter::once(own).chain(own.former()) {
+                match content_of(reading)? {
                     // The store counts this one as a duplicate itself.
-                    Some(content) if content == reading.content => {
+                    Some(content) if content == reading.content() => {
                         return Ok(Some(Item::Plain(row)));
                     }
                     // It was moved or completed when it first came.
                     stored => is_stored |= stored.is_some(),
                 }
             }
-            is_stored || !ids.insert(own.id_key)
+            is_stored || !ids.insert(own.id_key())
         };
         if is_dropped {
             work.outcome.duplicates += 1;
             return Ok(None);
         }
-        let entity_id = work.batch.text(own.entity_id).to_owned();
+        let entity_id = own.entity_id().to_owned();
         let change = Incoming { row, entity_type, entity_id, table, hints, step };
         Ok(Some(Item::Change(Box::new(change))))
     }
@@ -218,7 +221,7 @@ impl Reconciler {
             return Ok(());
         }
         if !change.hints.must_agree.is_empty() && !self.agrees(work, &change)? {
-            let line = work.batch.rows()[change.row].line;
+            let line = work.batch.row(change.row).line();
             work.outcome.bad_rows.push((line, captured::delete_lacks_key()));
             return Ok(());
         }
@@ -295,7 +298,7 @@ impl Reconciler {
 
     /// Gives a row whose key has changed the values that it had under its old key.
     fn complete(&mut self, work: &mut Work<'_>, change: &mut Incoming) -> Result<()> {
-        let unchanged = work.batch.tag(&work.batch.rows()[change.row], captured::UNCHANGED);
+        let unchanged = work.batch.row(change.row).tag(captured::UNCHANGED);
         let Some(unchanged) = unchanged else { return Ok(()) };
         let names: Vec<String> = serde_json::from_str(unchanged).map_err(Error::bug)?;
         let rows = self.rows.entry(change.entity_type.clone()).or_default();
@@ -331,13 +334,12 @@ impl Reconciler {
 impl Work<'_> {
     /// Adds a changed copy of a row, and returns its index.
     fn edited(&mut self, row: usize, edit: impl FnOnce(&mut Event)) -> Result<usize> {
-        let row = self.batch.rows()[row].clone();
-        let mut event = self.batch.event(&row).ok_or_else(|| Error::bug("a change has cells"))?;
+        let row = self.batch.row(row);
+        let (mut event, has_derived_id, line) = (row.event(), row.has_derived_id(), row.line());
         edit(&mut event);
-        let has_derived_id = row.has_derived_id;
-        let header = Header { has_derived_id, ..Header::of_event(&event, row.line) };
+        let header = Header { has_derived_id, ..Header::of_event(&event, line) };
         self.batch.push_event(&header, &event.payload)?;
-        Ok(self.batch.rows().len() - 1)
+        Ok(self.batch.len() - 1)
     }
 }
 

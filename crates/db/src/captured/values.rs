@@ -33,18 +33,18 @@ impl Default for Values {
 }
 
 pub fn payload(batch: &EventBatch, row: usize) -> &str {
-    match batch.rows()[row].body {
-        Body::Json(text) => batch.text(text),
+    match batch.row(row).body() {
+        Body::Json(text) => text,
         _ => "{}",
     }
 }
 
 impl Values {
     pub fn add(&mut self, batch: &EventBatch, row: usize) -> Result<()> {
-        let own = &batch.rows()[row];
-        let is_delete = batch.text(own.event_type) == captured::DELETE;
+        let own = batch.row(row);
+        let is_delete = own.event_type() == captured::DELETE;
         let payload = if is_delete { "" } else { payload(batch, row) };
-        let earlier = self.newest.insert(own.entity_key, self.length).unwrap_or(NO_EARLIER);
+        let earlier = self.newest.insert(own.entity_key(), self.length).unwrap_or(NO_EARLIER);
         let head = [earlier.to_le_bytes(), (payload.len() as u64).to_le_bytes()];
         for part in [head.as_flattened(), payload.as_bytes()] {
             self.file.write_all(part).map_err(cannot_keep)?;

@@ -133,7 +133,7 @@ impl Database {
                 (Vec::new(), self.declare(declaration, if_exists, options)?)
             }
             ConnectorStatement::Drop { role, name, may_be_missing } => {
-                let drop = |writer: &mut Writer| match writer.catalog().connector(&name) {
+                let drop = |writer: &mut Writer<'_>| match writer.catalog().connector(&name) {
                     Err(_) if may_be_missing => Ok(writer.catalog().version),
                     found => {
                         of_role(found?, role)?;
@@ -198,7 +198,7 @@ impl Database {
     }
 }
 
-fn define(writer: &mut Writer, connector: Connector, mut resets: bool) -> Result<Version> {
+fn define(writer: &mut Writer<'_>, connector: Connector, mut resets: bool) -> Result<Version> {
     if let Ok(known) = writer.catalog().connector(&connector.name) {
         match (Settings::of(&known.connector)?, Settings::of(&connector)?) {
             (Settings::Source(before), Settings::Source(now))

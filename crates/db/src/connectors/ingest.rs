@@ -13,7 +13,7 @@ use crate::Database;
 use crate::tasks::STACK_BYTES;
 
 /// Appends wait while so much is committed.
-const BATCH_BYTES: usize = 24 << 20;
+const BATCH_BYTES: usize = 4 << 20;
 
 pub fn run(
     database: &Database,
@@ -76,6 +76,6 @@ fn next(
         parser.check(&fetched.messages)?;
     }
     let read = parser.read(&fetched.messages);
-    *is_proven |= !read.batch.rows().is_empty();
+    *is_proven |= !read.batch.is_empty();
     Ok((fetched, read))
 }

@@ -9,15 +9,11 @@ use reprise_model::connector::{ConnectorChange, ConnectorState, DeadLetter, Step
 use reprise_model::message::{Message, Offsets};
 use reprise_model::names::quote;
 use reprise_model::{Error, OnConflict, Result, Version, is_fault_of_events, limits};
-use reprise_store::{Append, LoadOptions, Outcome, Writer};
+use reprise_store::{Append, Outcome, Writer};
 
 use super::{Moved, Settings, SourceSettings, overtaken};
 use crate::Database;
 use crate::captured::{Input, Reconciled, Reconciler};
-use crate::writer::LOG_BYTES;
-
-/// More events than this go straight to Parquet, and not through the log.
-const LOGGED_EVENTS: usize = 10_000;
 
 pub struct Intake<'a> {
     database: &'a Database,
@@ -92,7 +88,7 @@ impl<'a> Intake<'a> {
 
     /// If the store refuses the events, as for too many fields, halving finds the message at fault.
     pub fn store(&mut self, messages: &[Message], read: Read, offsets: Offsets) -> Result<()> {
-        let (has_events, database) = (!read.batch.rows().is_empty(), self.database);
+        let (has_events, database) = (!read.batch.is_empty(), self.database);
         let refusal =
             match database.write(|writer| self.commit(writer, messages, read, &offsets))? {
                 Ok(()) => return Ok(()),
@@ -117,7 +113,7 @@ impl<'a> Intake<'a> {
     /// The inner error is a refusal of these messages, after which nothing has changed.
     fn commit(
         &mut self,
-        writer: &mut Writer,
+        writer: &mut Writer<'_>,
         messages: &[Message],
         Read { mut batch, unreadable }: Read,
         offsets: &Offsets,
@@ -127,9 +123,9 @@ impl<'a> Intake<'a> {
         let is_ours =
             |current: &Arc<ConnectorState>| self.origin.is_none() || current.moved == self.expected;
         let current = current.filter(is_ours).ok_or_else(|| overtaken(self.state))?;
-        let mut reconciler = Reconciler::new(self.database.store.snapshot()?, Input::Messages);
+        let mut reconciler = Reconciler::new(writer.snapshot(), Input::Messages);
         let Reconciled { duplicates, bad_rows, warnings } =
-            match reconciler.apply(&mut batch, &mut |id| writer.content_of(id)) {
+            match reconciler.apply(&mut batch, &mut |row| writer.content_of(row)) {
                 Err(error) if is_fault_of_events(&error) => return Ok(Err(error)),
                 reconciled => reconciled?,
             };
@@ -138,13 +134,12 @@ impl<'a> Intake<'a> {
         let errors = errors.map(|(index, error)| (index, error.to_string())).collect();
         let mut stored = Stored { appended: 0, duplicates, errors, warnings };
         let committed =
-            self.check_room(&current, messages, &stored).and_then(|()| match batch.rows().len() {
+            self.check_room(&current, messages, &stored).and_then(|()| match batch.len() {
                 0 => writer.change_connector(
                     name,
                     ConnectorChange::Step(self.step(messages, offsets, &stored)),
                 ),
-                1..=LOGGED_EVENTS => self.append(writer, batch, &mut stored, messages, offsets),
-                _ => self.load(writer, batch, &mut stored, messages, offsets),
+                _ => self.append(writer, &current, batch, &mut stored, messages, offsets),
             });
         let version = match committed {
             Err(error) if is_fault_of_events(&error) => {
@@ -153,9 +148,6 @@ impl<'a> Intake<'a> {
             committed => committed?,
         };
         self.count(messages, stored, version);
-        if writer.log_bytes() > LOG_BYTES || messages.len() > LOGGED_EVENTS {
-            writer.quick_checkpoint()?;
-        }
         Ok(Ok(()))
     }
 
@@ -176,7 +168,6 @@ impl<'a> Intake<'a> {
         (self.moved.version, self.expected) = (version, version);
     }
 
-    /// An append's conflicts show only once it is staged, so they may exceed the limit by one batch.
     fn check_room(
         &self,
         current: &ConnectorState,
@@ -224,13 +215,14 @@ impl<'a> Intake<'a> {
 
     fn append(
         &self,
-        writer: &mut Writer,
+        writer: &mut Writer<'_>,
+        current: &ConnectorState,
         batch: EventBatch,
         stored: &mut Stored,
         messages: &[Message],
         offsets: &Offsets,
     ) -> Result<Version> {
-        let indexes: Vec<usize> = batch.rows().iter().map(|row| row.line as usize).collect();
+        let indexes: Vec<usize> = batch.rows().map(|row| row.line() as usize).collect();
         let append = Append::of_batch(batch, self.on_conflict)?;
         let receipt = writer.append_from(&self.state.connector.name, append, |answers| {
             for (index, answer) in indexes.into_iter().zip(answers) {
@@ -247,39 +239,10 @@ impl<'a> Intake<'a> {
                     )),
                 }
             }
-            self.step(messages, offsets, stored)
+            self.check_room(current, messages, stored)?;
+            Ok(self.step(messages, offsets, stored))
         })?;
         stored.warnings.extend(receipt.warnings);
         Ok(receipt.version)
-    }
-
-    fn load(
-        &self,
-        writer: &mut Writer,
-        batch: EventBatch,
-        stored: &mut Stored,
-        messages: &[Message],
-        offsets: &Offsets,
-    ) -> Result<Version> {
-        let name = &self.state.connector.name;
-        let current = writer.catalog().connector(name)?.clone();
-        let options = LoadOptions {
-            source: name.clone(),
-            on_conflict: self.on_conflict,
-            ..LoadOptions::default()
-        };
-        let (mut load, mut files) = writer.load(options)?;
-        let admitted = load.admit(batch, false)?;
-        stored.appended += admitted.appended;
-        stored.duplicates += admitted.duplicates;
-        stored.errors.extend(
-            admitted.rejected.iter().map(|(index, error)| (*index as usize, error.to_string())),
-        );
-        stored.warnings.extend_from_slice(load.warnings());
-        self.check_room(&current, messages, stored)?;
-        for group in admitted.groups.into_iter().chain(load.flush()) {
-            files.push(group.encode()?)?;
-        }
-        load.commit_step(files, self.step(messages, offsets, stored))
     }
 }

@@ -4,13 +4,17 @@
 //! cut into chunks --> parse (pool) --> number, in order --> encode (pool) --> write, in order
 //! ```
 //!
-//! Each arrow is a short queue, so memory does not grow with the file.
+//! Each arrow is a short queue, so memory does not grow with the file. All of it runs beside the
+//! writer, so appends go on meanwhile.
 
+#[allow(missing_docs)]
+mod input;
 mod open;
 mod overlap;
 #[doc(hidden)]
 mod preview;
 
+use std::collections::HashSet;
 use std::io::{Read, Write};
 use std::sync::Arc;
 use std::thread;
@@ -21,15 +25,19 @@ use reprise_connect::{BadRow, Chunks, Mapping, Parsed, Parser, RowTexts, TimeOrd
 use reprise_model::batch::EventBatch;
 use reprise_model::content::Fingerprint;
 use reprise_model::{Error, ErrorKind, OnConflict, Result, Version};
-use reprise_store::{Group, Load, LoadFiles, LoadOptions, PendingGroup, Writer};
+use reprise_store::{
+    Group, Load, LoadFiles, LoadOptions, Loaded, PendingGroup, TRIES_BESIDE_WRITER,
+};
 use serde::{Deserialize, Serialize};
 
+pub use self::input::Input;
+use self::input::Rereadable;
 use self::open::Opened;
 pub use self::open::{any_concealer, check_mapping, compile};
 use self::overlap::{Choice, Overlap};
 pub use self::preview::Preview;
 use crate::Database;
-use crate::captured::{Input, Reconciler};
+use crate::captured::{self, Reconciler};
 use crate::tasks::STACK_BYTES;
 
 /// One thread numbers all events, and more helpers than this would only wait for it.
@@ -78,7 +86,7 @@ impl Database {
         input: impl Read + Send + 'static,
         options: &ImportOptions,
     ) -> Result<Imported> {
-        self.import_file(name, Box::new(input), options, None)
+        self.import_file(name, Input::new(input), options, None)
     }
 
     /// Like [`Self::import`], but bad rows are left out and written to `rejects` as JSON Lines,
@@ -90,24 +98,69 @@ impl Database {
         options: &ImportOptions,
         rejects: &mut dyn Write,
     ) -> Result<Imported> {
-        self.import_file(name, Box::new(input), options, Some(rejects))
+        self.import_file(name, Input::new(input), options, Some(rejects))
     }
 
     pub(crate) fn import_file(
         &self,
         name: &str,
-        input: Box<dyn Read + Send>,
+        input: Input,
         options: &ImportOptions,
         rejects: Option<&mut dyn Write>,
     ) -> Result<Imported> {
+        let input = Rereadable::new(input, self.store.path());
+        let mut rejects = rejects.map(|output| Rejects {
+            output,
+            lines: Vec::new(),
+            written_before: HashSet::new(),
+        });
+        let mut attempt = |database: &Self| {
+            let input = input.start().ok_or_else(|| {
+                Error::new(ErrorKind::Conflict, format!(
+                    "{name}: nothing was imported, as events with its ids or fields came meanwhile and it could not be kept for a second reading. Import it again"
+                ))
+            })?;
+            rejects.iter_mut().for_each(|it| it.written_before.extend(it.lines.drain(..)));
+            database.try_import(name, input, options, rejects.as_mut())
+        };
+        let beside = (0..TRIES_BESIDE_WRITER).find_map(|_| attempt(self).transpose());
+        let mut imported = match beside {
+            Some(imported) => imported?,
+            None => {
+                let alone = self
+                    .store
+                    .exclusively(|store| attempt(&Self { store: store.clone(), ..self.clone() }))?;
+                alone.ok_or_else(|| Error::bug("an import that held the writer was overtaken"))?
+            }
+        };
+        if !options.dry_run {
+            if let Err(error) = self.store.archive() {
+                imported.warnings.push(format!("the events are stored, but the Iceberg tables are behind until `reprise maintain` has run: {error}"));
+            }
+            imported
+                .warnings
+                .extend(self.refresh_views().unwrap_or_else(|error| vec![error.to_string()]));
+        }
+        Ok(imported)
+    }
+
+    /// Gives none if it was overtaken, and has to start again.
+    fn try_import(
+        &self,
+        name: &str,
+        input: Box<dyn Read + Send>,
+        options: &ImportOptions,
+        rejects: Option<&mut Rejects<'_>>,
+    ) -> Result<Option<Imported>> {
         let Opened { source, choice, remembered } = open::open(self, name, input, options)?;
-        let mut load_options = LoadOptions {
+        let load_options = LoadOptions {
             source: name.to_owned(),
             unit: Some(source.parser.unit),
             on_conflict: options.on_conflict,
             carries_record_times: source.mapping.record_time.is_some(),
             mapping: remembered,
             distinct_after: None,
+            depends_on_events: source.holds_changes,
         };
         let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
         let pool = Arc::new(
@@ -137,36 +190,40 @@ impl Database {
             encoded: None,
         };
         let parsed = parse_ahead(source.chunks, source.parser, import.rejects.is_none(), pool);
-        self.write(|writer| {
-            let snapshot = self.store.snapshot()?;
-            if source.may_overlap || source.holds_unplaced_changes {
-                import.overlap = Some(Overlap::new(snapshot.clone()));
-            }
-            let mut parsed: Box<dyn Iterator<Item = Result<Parsed>>> = Box::new(parsed);
-            // Beyond the lines of an earlier file, the rows' states tell which changes are repeats.
-            let may_repeat_changes =
-                source.holds_unplaced_changes && !snapshot.catalog().tables.is_empty();
-            if choice == Some(Choice::Distinct) || may_repeat_changes {
-                parsed = import.survey_overlap(writer, &mut load_options, parsed)?;
-            }
-            if source.holds_changes {
-                let known_through = load_options.distinct_after.unwrap_or_default();
-                import.reconciler = Some(Reconciler::new(snapshot, Input::File { known_through }));
-            }
-            if options.dry_run {
-                import.try_out(writer, load_options, parsed)
-            } else {
-                import.commit(writer, load_options, parsed)
-            }
-        })?;
-        if !options.dry_run {
-            import
-                .imported
-                .warnings
-                .extend(self.refresh_views().unwrap_or_else(|error| vec![error.to_string()]));
+        let mut parsed: Box<dyn Iterator<Item = Result<Parsed>>> = Box::new(parsed);
+        let mut load = self.store.load(load_options)?;
+        let snapshot = load.base().clone();
+        if source.may_overlap || source.holds_unplaced_changes {
+            import.overlap = Some(Overlap::new(snapshot.clone()));
         }
-        Ok(import.imported)
+        // Beyond the lines of an earlier file, the rows' states tell which changes are repeats.
+        let may_repeat_changes =
+            source.holds_unplaced_changes && !snapshot.catalog().tables.is_empty();
+        if choice == Some(Choice::Distinct) || may_repeat_changes {
+            parsed = import.survey_overlap(&mut load, parsed)?;
+        }
+        if source.holds_changes {
+            let known_through = load.options.distinct_after.unwrap_or_default();
+            import.reconciler =
+                Some(Reconciler::new(snapshot, captured::Input::File { known_through }));
+        }
+        let loaded = if options.dry_run {
+            import.try_out(load, parsed)?
+        } else {
+            import.commit(load, parsed)?
+        };
+        Ok(match loaded {
+            Loaded::Committed(version) => Some(Imported { version, ..import.imported }),
+            Loaded::Overtaken => None,
+        })
     }
+}
+
+/// Where rejected rows go. An import that starts again does not write them twice.
+struct Rejects<'a> {
+    output: &'a mut dyn Write,
+    lines: Vec<u64>,
+    written_before: HashSet<u64>,
 }
 
 /// Starts `work` on the pool. Its result keeps its place in a queue of these.
@@ -222,7 +279,7 @@ struct Import<'a, 'b> {
     /// Of all rows without ids, once they have been read.
     fingerprint: Fingerprint,
     first_rejection: Option<String>,
-    rejects: Option<&'b mut dyn Write>,
+    rejects: Option<&'a mut Rejects<'b>>,
     reconciler: Option<Reconciler>,
     imported: Imported,
     pool: Arc<ThreadPool>,
@@ -233,54 +290,47 @@ struct Import<'a, 'b> {
 impl Import<'_, '_> {
     fn try_out(
         &mut self,
-        writer: &mut Writer,
-        options: LoadOptions,
+        mut load: Load,
         parsed: impl Iterator<Item = Result<Parsed>>,
-    ) -> Result<()> {
-        self.imported.version = writer.catalog().version;
-        let mut load = writer.trial_load(options);
+    ) -> Result<Loaded> {
         self.admit_all(&mut load, parsed)?;
         self.imported.preview.iter_mut().for_each(|preview| preview.add_types(&load));
-        Ok(())
+        Ok(Loaded::Committed(load.base().catalog().version))
     }
 
     fn commit(
         &mut self,
-        writer: &mut Writer,
-        options: LoadOptions,
+        mut load: Load,
         parsed: impl Iterator<Item = Result<Parsed>>,
-    ) -> Result<()> {
-        let (mut load, mut files) = writer.load(options)?;
+    ) -> Result<Loaded> {
+        let mut files = load.files();
         let (sender, receiver) = crossbeam_channel::bounded(self.pool.current_num_threads() + 1);
         self.encoded = Some(sender);
         let filer = thread::spawn(move || -> Result<LoadFiles> {
             receiver.into_iter().try_for_each(|group| files.push(finished(group)?))?;
-            Ok(files)
+            files.close().map(|()| files)
         });
         let admitted = self.admit_all(&mut load, parsed);
         self.encoded = None;
+        // The last row groups are encoded and written meanwhile.
+        let admitted = admitted.and_then(|()| load.write_index());
         // If writing failed, that is also why admitting stopped.
         let files =
             filer.join().map_err(|_| Error::bug("the thread that wrote the files died"))??;
         admitted?;
-        self.imported.version = load.commit(files)?;
-        if let Err(error) = writer.checkpoint() {
-            self.imported.warnings.push(format!("the events are stored, but the Iceberg tables are behind until `reprise maintain` has run: {error}"));
-        }
-        Ok(())
+        load.commit(files)
     }
 
     /// Finds how much of the file repeats an earlier one, which shows only at its end. So this is
     /// a pass of its own, and it returns the good rows for the real one.
     fn survey_overlap(
         &mut self,
-        writer: &mut Writer,
-        options: &mut LoadOptions,
+        load: &mut Load,
         parsed: impl Iterator<Item = Result<Parsed>>,
     ) -> Result<Box<dyn Iterator<Item = Result<Parsed>>>> {
         let mut held = TimeOrder::as_given();
         let mut trial =
-            writer.trial_load(LoadOptions { on_conflict: OnConflict::Reject, ..options.clone() });
+            load.trial(LoadOptions { on_conflict: OnConflict::Reject, ..load.options.clone() });
         self.each_batch(parsed, |import, batch, texts| {
             held.add(&batch, import.rejects.is_some().then_some(texts))?;
             let admitted = trial.admit(batch, false)?;
@@ -288,7 +338,7 @@ impl Import<'_, '_> {
             Ok(())
         })?;
         if let Some(overlap) = self.overlap.take() {
-            options.distinct_after = Some(overlap.repeats_through()?);
+            load.options.distinct_after = Some(overlap.repeats_through()?);
             self.fingerprint = overlap.fingerprint;
         }
         self.sorts = false;
@@ -318,7 +368,7 @@ impl Import<'_, '_> {
                 }
                 self.reject(number, &error, &texts)?;
             }
-            if self.needs_ids && batch.rows().iter().any(|row| row.has_derived_id) {
+            if self.needs_ids && batch.rows().any(|row| row.has_derived_id()) {
                 return Err(Error::invalid(format!(
                     "{}: --on-conflict correct needs an id of each row's own, or a changed row would count twice. Name its column with --id",
                     self.name
@@ -341,12 +391,12 @@ impl Import<'_, '_> {
 
     fn admit_all(
         &mut self,
-        load: &mut Load<'_>,
+        load: &mut Load,
         parsed: impl Iterator<Item = Result<Parsed>>,
     ) -> Result<()> {
         self.each_batch(parsed, |import, batch, texts| import.admit(load, batch, texts))?;
         if let Some(rejects) = &mut self.rejects {
-            rejects.flush().map_err(cannot_write_rejects)?;
+            rejects.output.flush().map_err(cannot_write_rejects)?;
         }
         let Imported { appended, duplicates, rejected, .. } = self.imported;
         if let Some(first) = self.first_rejection.as_ref().filter(|_| appended + duplicates == 0) {
@@ -368,12 +418,7 @@ impl Import<'_, '_> {
         Ok(())
     }
 
-    fn admit(
-        &mut self,
-        load: &mut Load<'_>,
-        mut batch: EventBatch,
-        texts: &RowTexts,
-    ) -> Result<()> {
+    fn admit(&mut self, load: &mut Load, mut batch: EventBatch, texts: &RowTexts) -> Result<()> {
         self.reconcile(load, &mut batch, texts)?;
         self.imported.preview.iter_mut().for_each(|preview| preview.add_events(&batch));
         let admitted = load.admit(batch, self.encoded.is_some()).map_err(|error| match error.kind() {
@@ -389,12 +434,12 @@ impl Import<'_, '_> {
 
     fn reconcile(
         &mut self,
-        load: &mut Load<'_>,
+        load: &mut Load,
         batch: &mut EventBatch,
         texts: &RowTexts,
     ) -> Result<()> {
         let Some(reconciler) = &mut self.reconciler else { return Ok(()) };
-        let reconciled = reconciler.apply(batch, &mut |id| load.content_of(id))?;
+        let reconciled = reconciler.apply(batch, &mut |row| load.content_of(row))?;
         self.imported.duplicates += reconciled.duplicates;
         self.imported.warnings.extend(reconciled.warnings);
         for (line, error) in reconciled.bad_rows {
@@ -419,9 +464,13 @@ impl Import<'_, '_> {
     fn reject(&mut self, line: u64, error: &Error, texts: &RowTexts) -> Result<()> {
         self.imported.rejected += 1;
         self.first_rejection.get_or_insert_with(|| error.to_string());
-        let Some(rejects) = &mut self.rejects else { return Ok(()) };
+        let Some(rejects) = self.rejects.as_mut().filter(|it| !it.written_before.contains(&line))
+        else {
+            return Ok(());
+        };
+        rejects.lines.push(line);
         let row = texts.get(line);
-        writeln!(rejects, "{}", serde_json::json!({"file": self.name, "line": line, "error": error.to_string(), "row": row})).map_err(cannot_write_rejects)
+        writeln!(rejects.output, "{}", serde_json::json!({"file": self.name, "line": line, "error": error.to_string(), "row": row})).map_err(cannot_write_rejects)
     }
 }
 

@@ -69,14 +69,14 @@ impl Overlap {
 
     /// Takes the file's rows, in the file's order.
     pub fn see(&mut self, batch: &EventBatch) {
-        let lengths: HashSet<u64> = self.lengths_within(batch.rows().len());
-        for row in batch.rows().iter().filter(|row| row.has_derived_id) {
-            self.fingerprint.add(row.id_key);
+        let lengths: HashSet<u64> = self.lengths_within(batch.len());
+        for row in batch.rows().filter(|row| row.has_derived_id()) {
+            self.fingerprint.add(row.id_key());
             if !lengths.is_empty()
                 && lengths.contains(&self.fingerprint.rows)
                 && self.earlier_files.contains(&self.fingerprint)
             {
-                self.known_through = row.line;
+                self.known_through = row.line();
             }
         }
     }

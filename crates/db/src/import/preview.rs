@@ -1,6 +1,6 @@
 //! What a dry run shows of a file: its first events, and the types that their fields get.
 
-use reprise_model::batch::EventBatch;
+use reprise_model::batch::{Cell, EventBatch};
 use reprise_model::fields::Kind;
 use reprise_store::Load;
 use serde::{Deserialize, Serialize};
@@ -26,23 +26,22 @@ pub struct PreviewedEvent {
 
 impl Preview {
     pub(super) fn add_events(&mut self, batch: &EventBatch) {
-        for row in batch.rows().iter().take(SHOWN_EVENTS - self.events.len()) {
-            let text = |span| batch.text(span).to_owned();
-            let cells = batch.cells(row).iter();
+        for row in batch.rows().take(SHOWN_EVENTS - self.events.len()) {
+            let field = |cell: &Cell| {
+                (batch.names()[cell.name as usize].clone(), batch.text(cell.text).to_owned())
+            };
             self.events.push(PreviewedEvent {
-                entity_type: text(row.entity_type),
-                entity_id: text(row.entity_id),
-                event_id: text(row.event_id),
-                event_type: text(row.event_type),
-                business_time: row.business_time.to_string(),
-                fields: cells
-                    .map(|cell| (batch.names()[cell.name as usize].clone(), text(cell.text)))
-                    .collect(),
+                entity_type: row.entity_type().to_owned(),
+                entity_id: row.entity_id().to_owned(),
+                event_id: row.event_id().to_owned(),
+                event_type: row.event_type().to_owned(),
+                business_time: row.business_time().to_string(),
+                fields: row.cells().iter().map(field).collect(),
             });
         }
     }
 
-    pub(super) fn add_types(&mut self, load: &Load<'_>) {
+    pub(super) fn add_types(&mut self, load: &Load) {
         let mut entity_types: Vec<&String> =
             self.events.iter().map(|event| &event.entity_type).collect();
         entity_types.sort();

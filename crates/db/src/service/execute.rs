@@ -12,8 +12,8 @@ use serde::Serialize;
 use super::plans::send_plan;
 use super::replies::{Replies, nobody_listens};
 use super::{
-    Connect, Feed, FeedRequest, Inspect, Internals, Moved, Planner, Reply, Request, Script, Status,
-    acknowledge, ship,
+    Connect, Feed, FeedRequest, Input, Inspect, Internals, Moved, Planner, Reply, Request, Script,
+    Status, acknowledge, ship,
 };
 use crate::connectors::{Report, Watch};
 use crate::{Database, ImportOptions, Observer, QueryOptions};
@@ -29,7 +29,7 @@ fn result(value: impl Serialize) -> Result<serde_json::Value> {
 pub fn execute(
     database: &Database,
     request: Request,
-    input: Box<dyn Read + Send>,
+    input: Input,
     reply: impl Fn(Reply) -> bool + Send + Sync + 'static,
 ) {
     let replies = Replies(Arc::new(reply));
@@ -58,7 +58,7 @@ impl Database {
     fn answer(
         &self,
         request: Request,
-        input: Box<dyn Read + Send>,
+        input: Input,
         replies: &Replies,
     ) -> Result<serde_json::Value> {
         match request {
@@ -153,12 +153,7 @@ impl Database {
         Ok(options.timezone)
     }
 
-    fn connect_until(
-        &self,
-        connect: Connect,
-        mut stop: Box<dyn Read + Send>,
-        replies: &Replies,
-    ) -> Result<Moved> {
+    fn connect_until(&self, connect: Connect, mut stop: Input, replies: &Replies) -> Result<Moved> {
         let (follows, name) = (connect.follows, self.prepare(connect)?);
         let waiting = std::thread::spawn(move || drop(stop.read(&mut [0])));
         let mut last_trouble = None;
@@ -180,7 +175,7 @@ impl Database {
         };
         let moved = self.run_connector(&name, &mut Watch { follows, listen: &mut listen })?;
         if moved.appended > 0 {
-            self.write(|writer| writer.checkpoint())?;
+            self.store.archive()?;
             replies.notes("warning", &self.refresh_views()?)?;
         }
         Ok(moved)

@@ -129,7 +129,7 @@ impl Groups {
         let mut group = group.lock();
         done.iter().for_each(|position| group.finish(Position(*position)));
         failed.into_iter().for_each(|(position, error)| group.fail(Position(position), &error));
-        database.writer.news.send_replace(());
+        database.news.send_replace(());
         group.save(database).map(|()| Some(group.unsaved.cursor))
     }
 }
@@ -344,6 +344,6 @@ impl Member {
 impl Drop for Member {
     fn drop(&mut self) {
         self.group.lock().dismiss(self.id);
-        self.database.writer.news.send_replace(());
+        self.database.news.send_replace(());
     }
 }

@@ -7,7 +7,7 @@ use reprise_model::{Error, RecordTime, Result, Zone};
 use reprise_query::supervise::{Caller, Running, SharedBudget};
 use reprise_query::workers::{self, Workers};
 use reprise_replay::Runs;
-use reprise_store::{Append, Receipt};
+use reprise_store::{Append, IcebergTable, Receipt};
 use tokio::sync::watch;
 use tonic::service::Routes;
 
@@ -27,6 +27,10 @@ pub trait Internals {
     /// Why the store refuses writes, if it does.
     fn write_failure(&self) -> Option<Error>;
 
+    /// Syncs what the writer has put off.
+    fn rest(&self) -> Result<()>;
+    /// The same store, with commits that `system.versions` puts down to this token.
+    fn with_token(self, name: &str) -> Database;
     /// Changes when a feed may have more to give.
     fn news(&self) -> watch::Receiver<()>;
 
@@ -48,7 +52,7 @@ pub trait Internals {
     fn iceberg_tables(&self) -> Result<Vec<String>>;
 
     /// The location of a table's newest metadata, and its JSON.
-    fn iceberg_metadata(&self, entity_type: &str) -> Result<(String, Vec<u8>)>;
+    fn iceberg_metadata(&self, entity_type: &str, kind: IcebergTable) -> Result<(String, Vec<u8>)>;
 
     /// The same store, for a server: it connects only to these.
     fn with_allowed(self, allowed: Allowed) -> Database;
@@ -81,20 +85,29 @@ impl Internals for Database {
     }
 
     fn commit_queued(&self) -> Result<bool> {
-        self.writer.commit_queued(&|| self.observer.waiting_for_writer())
+        self.writer.commit_queued(&self.store)
     }
 
     fn prepare_writer(&self) -> Result<()> {
-        self.write(|writer| writer.check_writable())?;
+        self.write(|writer| writer.mend_index())?;
         self.finish_erasure().map(drop)
     }
 
     fn write_failure(&self) -> Option<Error> {
-        self.writer.failure.lock().clone()
+        self.store.write_failure()
+    }
+
+    fn rest(&self) -> Result<()> {
+        self.store.rest()
+    }
+
+    fn with_token(mut self, name: &str) -> Self {
+        self.store.token = name.into();
+        self
     }
 
     fn news(&self) -> watch::Receiver<()> {
-        self.writer.news.subscribe()
+        self.news.subscribe()
     }
 
     fn for_request(&self, caller: Caller, text: Option<&str>) -> (Self, Arc<Running>) {
@@ -130,8 +143,8 @@ impl Internals for Database {
         Ok(self.store.snapshot()?.iceberg_tables())
     }
 
-    fn iceberg_metadata(&self, entity_type: &str) -> Result<(String, Vec<u8>)> {
-        self.store.snapshot()?.iceberg_metadata(entity_type)
+    fn iceberg_metadata(&self, entity_type: &str, kind: IcebergTable) -> Result<(String, Vec<u8>)> {
+        self.store.snapshot()?.iceberg_metadata(entity_type, kind)
     }
 
     fn with_allowed(self, allowed: Allowed) -> Self {

@@ -26,7 +26,7 @@ pub use reprise_query::supervise::{Caller, Running, Share, SharedBudget};
 pub use reprise_query::{POSTGRES_VERSION, PostgresType, split_script};
 pub use reprise_remote::{Address, Location, Objects, System};
 pub use reprise_replay as replay;
-pub use reprise_store::Append;
+pub use reprise_store::{Append, IcebergTable};
 
 pub use self::allowed::Allowed;
 pub(crate) use self::changelog::is_reset;
@@ -43,7 +43,7 @@ pub use self::rows::{next_page, object, unique_names};
 pub use self::status::{Status, claim_for_server};
 pub use crate::connectors::{Connect, Moved, Settings, SinkSettings, SourceSettings, Supervisor};
 pub use crate::export::{Export, Exported, FileFormat, Subject};
-pub use crate::import::{Preview, any_concealer, check_mapping};
+pub use crate::import::{Input, Preview, any_concealer, check_mapping};
 pub use crate::remote_archive::{restore_archive, ship};
 pub use crate::replay::Planner;
 pub use crate::sql::Script;

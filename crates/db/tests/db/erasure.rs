@@ -73,7 +73,7 @@ fn an_erased_entity_is_in_no_file_and_no_version() {
     shop.expect("SELECT * FROM mails", &["bo|bo@example.com"]);
     shop.expect(
         "SELECT position, version, blocks_id FROM system.erased",
-        &["1|1|true", "3|3|true", "4|5|true"],
+        &["1|1|true", "3|3|true", "4|4|true"],
     );
     shop.expect(
         "SELECT kind, source FROM system.versions ORDER BY version DESC LIMIT 1",

@@ -88,12 +88,12 @@ fn each_part_is_a_statement_and_a_dry_run_changes_nothing() {
     let files = files_in(&shop.path());
     shop.expect("CALL rewrite_data_files(dry_run => true)", &["4|4"]);
     assert_eq!(files_in(&shop.path()), files);
-    shop.expect("CALL rewrite_manifests()", &["4|5"]);
-    shop.expect("CALL rewrite_data_files()", &["4|6"]);
-    shop.expect("CALL expire_snapshots()", &["0|6"]);
-    shop.expect("CALL expire_snapshots(retention => '0s')", &["5|6"]);
+    shop.expect("CALL rewrite_manifests()", &["4|4"]);
+    shop.expect("CALL rewrite_data_files()", &["4|4"]);
+    shop.expect("CALL expire_snapshots()", &["0|4"]);
+    shop.expect("CALL expire_snapshots(retention => '0s')", &["5|4"]);
     shop.rows("CALL remove_orphan_files()");
     assert_eq!(files_in(&shop.path().join("archive/table-0001/data")), 1);
-    shop.expect("SELECT snapshot_id, event_count FROM system.snapshots", &["6|4"]);
+    shop.expect("SELECT version, event_count FROM system.snapshots", &["4|4"]);
     shop.expect("SELECT sum(amount) FROM history.orders VERSION AS OF 2", &["3"]);
 }

@@ -112,7 +112,8 @@ pub fn describe(
 pub fn redefinitions(snapshot: &Snapshot, span: Span, inlined: &Inlined) -> Result<Vec<String>> {
     let mut versions = BTreeSet::new();
     for entity_type in inlined.entity_types() {
-        for pair in snapshot.table(&entity_type)?.1.definitions().windows(2) {
+        let settings: Vec<_> = snapshot.table(&entity_type)?.1.settings().collect();
+        for pair in settings.windows(2) {
             let ((_, old), (version, new)) = (&pair[0], &pair[1]);
             let is_changed = old.rules != new.rules || old.decoded_before != new.decoded_before;
             versions.extend(is_changed.then_some(*version));

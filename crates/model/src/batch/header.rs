@@ -83,8 +83,19 @@ impl<'a> Header<'a> {
         }
     }
 
+    /// Nearly every header is far from every limit, and a few comparisons show that.
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
+        let ids = [self.entity_type, self.entity_id, self.event_id].map(str::len);
+        let others = [self.event_type, self.source_system, self.trace_id].map(str::len);
+        let is_plain = !ids.contains(&0)
+            && ids.iter().chain(&others).sum::<usize>() <= limits::NAME_BYTES
+            && self.header_members.is_empty()
+            && self.tags.is_empty();
+        if is_plain { Ok(()) } else { self.check_each() }
+    }
+
+    fn check_each(&self) -> Result<()> {
         let texts = [
             ("entity_type", self.entity_type),
             ("entity_id", self.entity_id),
@@ -117,13 +128,28 @@ fn too_large(what: &str, bytes: usize, limit: usize) -> Error {
     Error::invalid(format!("{what} has {bytes} bytes, and the limit is {limit}"))
 }
 
-/// The value of [`super::Row::content`] for an event whose payload has this hash.
+/// The value of [`super::Keys::content`] for an event whose payload has this hash.
+#[inline]
 pub fn content_hash(header: &Header<'_>, payload_hash: u128, scratch: &mut Vec<u8>) -> u64 {
+    let tags = header.tags.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    hash(header, tags, payload_hash, scratch)
+}
+
+/// The tags are given apart from the header, in the order of their names.
+#[inline]
+pub(super) fn hash<'a>(
+    header: &Header<'_>,
+    tags: impl Iterator<Item = (&'a str, &'a str)>,
+    payload_hash: u128,
+    scratch: &mut Vec<u8>,
+) -> u64 {
+    let mut fixed = [0; 30];
+    fixed[..16].copy_from_slice(&payload_hash.to_le_bytes());
+    fixed[16..24].copy_from_slice(&header.business_time.micros().to_le_bytes());
+    fixed[24..26].copy_from_slice(&header.business_time.extra_nanos().to_le_bytes());
+    fixed[26..].copy_from_slice(&header.event_version.to_le_bytes());
     scratch.clear();
-    scratch.extend_from_slice(&payload_hash.to_le_bytes());
-    scratch.extend_from_slice(&header.business_time.micros().to_le_bytes());
-    scratch.extend_from_slice(&header.business_time.extra_nanos().to_le_bytes());
-    scratch.extend_from_slice(&header.event_version.to_le_bytes());
+    scratch.extend_from_slice(&fixed);
     let mut add = |text: &str| {
         if !text.is_empty() {
             scratch.extend_from_slice(text.as_bytes());
@@ -131,14 +157,16 @@ pub fn content_hash(header: &Header<'_>, payload_hash: u128, scratch: &mut Vec<u
         // No text holds this byte, so it keeps neighbours apart.
         scratch.push(0xff);
     };
-    [header.entity_id, header.event_type, header.source_system, header.trace_id]
-        .into_iter()
-        .for_each(&mut add);
-    header
-        .tags
-        .iter()
-        .filter(|(name, _)| !name.starts_with(BROKER_TAGS) && !name.starts_with(captured::TAGS))
-        .for_each(|(name, value)| [name, value].into_iter().for_each(|text| add(text)));
+    add(header.entity_id);
+    add(header.event_type);
+    add(header.source_system);
+    add(header.trace_id);
+    for (name, value) in tags {
+        if !name.starts_with(BROKER_TAGS) && !name.starts_with(captured::TAGS) {
+            add(name);
+            add(value);
+        }
+    }
     xxh3_64(scratch)
         .wrapping_add(content::of_sequences(header.global_sequence, header.shard_sequence))
 }

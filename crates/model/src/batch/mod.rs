@@ -1,38 +1,62 @@
-//! Events on their way into the store.
+//! Events as columns, from the first byte on.
 //!
-//! A batch is checked and hashed as it is filled, which any thread can do. It leaves two things to
-//! the writer, which sees batches in order: numbering the events, and choosing their fields' types.
-//! So a field's value stays text here, beside its [`Class`]. All text lies in one buffer.
+//! A file's chunk, a request and a broker's messages all become an [`EventBatch`], on any thread.
+//! Filling it checks, parses and hashes each value once. That leaves two things to whoever sees the
+//! batches in order: numbering the events, and choosing their fields' types. So a field's value
+//! keeps its text beside its [`Class`] and its parsed number.
+//!
+//! All text lies in one buffer, and columns hold spans of it. No event has an allocation of its own.
 
+mod column;
 mod delivered;
 mod former;
 mod header;
+mod logged;
 mod packed;
+mod row;
 
 use std::collections::HashMap;
-use std::num::NonZeroU32;
 use std::ops::Range;
 
+use xxhash_rust::xxh3::xxh3_64;
+
+use self::column::{Column, Dense, Sparse};
 use self::header::check_size;
 pub use self::header::{Header, content_hash};
+pub use self::row::{Body, Row};
 use crate::content::{self, Key};
 use crate::json::{self, Json, Member};
 use crate::schema::{Declaration, Decoder, Schemas, Shape};
 use crate::value::{Class, Classes, Value};
-use crate::{BusinessTime, Error, Payload, RecordTime, Result, limits, wire};
+use crate::{Error, Payload, RecordTime, Result, limits, wire};
 
-/// A piece of a batch's text.
+/// Among so few names a search is quicker than a hash table.
+const FEW_NAMES: usize = 16;
+
+/// A piece of one of a batch's buffers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     start: u32,
     end: u32,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Body {
-    Empty,
-    /// A row of a file: its cells are all there is.
+impl Span {
+    #[inline]
+    fn new(start: usize, end: usize) -> Self {
+        if start == end { Self::default() } else { Self { start: start as u32, end: end as u32 } }
+    }
+
+    #[inline]
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum StoredBody {
+    #[default]
     Cells,
+    Empty,
     Json(Span),
     Protobuf {
         type_url: Span,
@@ -40,33 +64,13 @@ pub enum Body {
     },
 }
 
-#[derive(Clone, Debug)]
-pub struct Row {
-    pub id_key: Key,
-    pub entity_key: Key,
+/// What the id index knows a row by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Keys {
+    pub id: Key,
+    pub entity: Key,
     /// A hash of everything that was submitted but the ids of event and entity type.
     pub content: u64,
-    pub event_id: Span,
-    pub has_derived_id: bool,
-    /// See [`Header::has_repeated_time`].
-    pub has_repeated_time: bool,
-    pub entity_type: Span,
-    pub entity_id: Span,
-    pub event_type: Span,
-    pub source_system: Span,
-    pub trace_id: Span,
-    pub business_time: BusinessTime,
-    pub global_sequence: i64,
-    pub shard_sequence: i32,
-    pub event_version: i32,
-    pub expected_sequence: Option<i32>,
-    pub record_time: Option<RecordTime>,
-    pub line: u64,
-    pub body: Body,
-    cells: Range<u32>,
-    tags: Range<u32>,
-    /// Counts [`EventBatch::formers`] from 1.
-    former: Option<NonZeroU32>,
 }
 
 /// One field's value in one event.
@@ -76,26 +80,149 @@ pub struct Cell {
     pub name: u32,
     pub class: Class,
     pub text: Span,
+    unscaled: i64,
+}
+
+impl Cell {
+    const TOO_LONG: i64 = i64::MIN;
+
+    /// A whole number itself, or a decimal times ten to its class's scale, if that fits.
+    #[inline]
+    pub fn unscaled(&self) -> Option<i64> {
+        (self.unscaled != Self::TOO_LONG).then_some(self.unscaled)
+    }
+}
+
+#[derive(Default)]
+struct Columns {
+    keys: Dense<Keys>,
+    event_ids: Dense<Span>,
+    entity_ids: Dense<Span>,
+    micros: Dense<i64>,
+    lines: Dense<u64>,
+    cells: Dense<Span>,
+    type_numbers: Sparse<u32>,
+    event_types: Sparse<Span>,
+    sources: Sparse<Span>,
+    traces: Sparse<Span>,
+    nanos: Sparse<u16>,
+    global_sequences: Sparse<i64>,
+    shard_sequences: Sparse<i32>,
+    event_versions: Sparse<i32>,
+    expected_sequences: Sparse<Option<i32>>,
+    record_times: Sparse<Option<RecordTime>>,
+    derived_ids: Sparse<bool>,
+    repeated_times: Sparse<bool>,
+    bodies: Sparse<StoredBody>,
+    tags: Sparse<Span>,
+    header_members: Sparse<Span>,
+    /// These count the rows of [`EventBatch::formers`] from 1.
+    formers: Sparse<u32>,
+}
+
+impl Columns {
+    fn all(&mut self) -> [&mut dyn Column; 22] {
+        [
+            &mut self.keys,
+            &mut self.event_ids,
+            &mut self.entity_ids,
+            &mut self.micros,
+            &mut self.lines,
+            &mut self.cells,
+            &mut self.type_numbers,
+            &mut self.event_types,
+            &mut self.sources,
+            &mut self.traces,
+            &mut self.nanos,
+            &mut self.global_sequences,
+            &mut self.shard_sequences,
+            &mut self.event_versions,
+            &mut self.expected_sequences,
+            &mut self.record_times,
+            &mut self.derived_ids,
+            &mut self.repeated_times,
+            &mut self.bodies,
+            &mut self.tags,
+            &mut self.header_members,
+            &mut self.formers,
+        ]
+    }
+}
+
+/// Which of a batch's header columns have any value.
+#[derive(Clone, Copy)]
+pub struct Filled {
+    pub event_types: bool,
+    pub sources: bool,
+    pub traces: bool,
+    pub nanos: bool,
+    pub bodies: bool,
+    pub tags: bool,
+}
+
+/// Names, numbered in the order in which they came.
+#[derive(Clone, Default)]
+struct Names {
+    list: Vec<String>,
+    /// It has only the names after the first few.
+    numbers: HashMap<String, u32>,
+}
+
+impl Names {
+    fn number(&mut self, name: &str) -> u32 {
+        let early = self.list.iter().take(FEW_NAMES).position(|known| known == name);
+        if let Some(number) = early.map(|it| it as u32).or_else(|| self.numbers.get(name).copied())
+        {
+            return number;
+        }
+        let number = self.list.len() as u32;
+        if self.list.len() >= FEW_NAMES {
+            self.numbers.insert(name.to_owned(), number);
+        }
+        self.list.push(name.to_owned());
+        number
+    }
+}
+
+impl std::ops::Deref for Names {
+    type Target = [String];
+
+    fn deref(&self) -> &[String] {
+        &self.list
+    }
+}
+
+/// A text that has been copied to a batch as a whole, while its pieces are being added.
+#[derive(Clone, Copy, Default)]
+struct Copied {
+    address: usize,
+    length: usize,
+    /// Where the copy starts in the batch's text.
+    start: usize,
 }
 
 #[derive(Default)]
 pub struct EventBatch {
+    columns: Columns,
     text: String,
     bytes: Vec<u8>,
-    rows: Vec<Row>,
-    /// What the first release made of the rows that are read otherwise now.
-    formers: Vec<Row>,
     cells: Vec<Cell>,
     tags: Vec<(Span, Span)>,
-    names: Vec<String>,
-    name_indexes: HashMap<String, u32>,
-    /// For each of [`Self::names`], those of its cells.
+    header_members: Vec<u16>,
+    entity_types: Names,
+    /// The number of the last row's entity type, and the hash of its name.
+    last_type: (u32, u64),
+    names: Names,
+    /// For each of [`Self::names`], the classes of its cells.
     classes: Vec<Classes>,
     /// The seeds of [`Self::names`] if they are a file's columns.
     column_seeds: Vec<u64>,
     declared: usize,
-    /// For the last of [`Self::names`], which are the fields of Protobuf messages.
+    /// These describe the last of [`Self::names`], which are the fields of Protobuf messages.
     declarations: Vec<Declaration>,
+    /// What the first release made of the rows that are read otherwise now.
+    formers: Option<Box<Self>>,
+    copied: Copied,
     scratch: Vec<u8>,
 }
 
@@ -105,7 +232,7 @@ impl EventBatch {
         Self {
             column_seeds: names.iter().map(|name| content::cell_name(name)).collect(),
             classes: vec![Classes::default(); names.len()],
-            names,
+            names: Names { list: names, numbers: HashMap::new() },
             declared,
             ..Self::default()
         }
@@ -114,16 +241,31 @@ impl EventBatch {
     /// An empty batch that can take rows of this one.
     pub fn like(&self) -> Self {
         if self.has_columns() {
-            Self::with_columns(self.names.clone(), self.declared)
+            Self::with_columns(self.names.to_vec(), self.declared)
         } else {
             Self::default()
         }
     }
 
     pub fn reserve(&mut self, rows: usize, text_bytes: usize) {
-        self.rows.reserve(rows);
+        self.columns.keys.reserve(rows);
+        self.columns.event_ids.reserve(rows);
+        self.columns.entity_ids.reserve(rows);
+        self.columns.micros.reserve(rows);
+        self.columns.lines.reserve(rows);
+        self.columns.cells.reserve(rows);
         self.cells.reserve(rows * self.column_seeds.len());
         self.text.reserve(text_bytes);
+    }
+
+    /// Copies `source` once, so that what `fill` adds need not be copied if it is a piece of that.
+    pub fn filled_from<T>(&mut self, source: &str, fill: impl FnOnce(&mut Self) -> T) -> T {
+        let start = self.keep(source).start as usize;
+        let copied = Copied { address: source.as_ptr().addr(), length: source.len(), start };
+        let outer = std::mem::replace(&mut self.copied, copied);
+        let filled = fill(self);
+        self.copied = outer;
+        filled
     }
 
     /// Whether the names are a file's columns, whose letter case does not count and whose values
@@ -134,6 +276,10 @@ impl EventBatch {
 
     pub fn names(&self) -> &[String] {
         &self.names
+    }
+
+    pub fn entity_types(&self) -> &[String] {
+        &self.entity_types
     }
 
     /// The classes of each name's values, unless a Protobuf schema has given some.
@@ -166,42 +312,57 @@ impl EventBatch {
         self.declared
     }
 
-    pub fn rows(&self) -> &[Row] {
-        &self.rows
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.columns.keys.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn row(&self, index: usize) -> Row<'_> {
+        Row { batch: self, index }
+    }
+
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> + Clone {
+        (0..self.len()).map(|index| self.row(index))
+    }
+
+    pub fn keys(&self) -> &[Keys] {
+        &self.columns.keys
     }
 
     #[inline]
     pub fn text(&self, span: Span) -> &str {
-        &self.text[span.start as usize..span.end as usize]
+        &self.text[span.range()]
     }
 
-    pub fn bytes(&self, span: Span) -> &[u8] {
-        &self.bytes[span.start as usize..span.end as usize]
+    pub fn filled(&self) -> Filled {
+        let columns = &self.columns;
+        Filled {
+            event_types: !columns.event_types.is_empty(),
+            sources: !columns.sources.is_empty(),
+            traces: !columns.traces.is_empty(),
+            nanos: !columns.nanos.is_empty(),
+            bodies: !columns.bodies.is_empty(),
+            tags: !columns.tags.is_empty(),
+        }
     }
 
-    #[inline]
-    pub fn cells(&self, row: &Row) -> &[Cell] {
-        &self.cells[row.cells.start as usize..row.cells.end as usize]
-    }
-
-    #[inline]
-    pub fn tags(&self, row: &Row) -> impl ExactSizeIterator<Item = (&str, &str)> {
-        let tags = &self.tags[row.tags.start as usize..row.tags.end as usize];
-        tags.iter().map(|(name, value)| (self.text(*name), self.text(*value)))
-    }
-
-    pub fn has_tags(&self) -> bool {
-        !self.tags.is_empty()
-    }
-
+    /// About how many bytes it takes.
     pub fn memory(&self) -> usize {
-        self.text.len()
-            + self.bytes.len()
-            + size_of_val(&self.rows[..])
+        const BYTES_PER_ROW: usize = 128;
+        let buffers = self.text.len() + self.bytes.len();
+        buffers
             + size_of_val(&self.cells[..])
+            + size_of_val(&self.tags[..])
+            + self.len() * BYTES_PER_ROW
     }
 
     /// Adds a row of a file, with one text for each column. An empty one sets nothing.
+    #[inline]
     pub fn push_cells<'a>(
         &mut self,
         header: &Header<'_>,
@@ -213,9 +374,9 @@ impl EventBatch {
         for (column, text) in texts.enumerate().filter(|(_, text)| !text.is_empty()) {
             let value = Value::of_cell(text);
             hash = hash.wrapping_add(content::named(self.column_seeds[column], &value));
-            self.push_cell(column as u32, value.class(), text);
+            self.push_cell(column as u32, value.typed(), text);
         }
-        self.push_row(header, Body::Cells, hash, first_cell);
+        self.push_hashed(header, StoredBody::Cells, hash, first_cell);
         Ok(())
     }
 
@@ -230,47 +391,68 @@ impl EventBatch {
     ) -> Result<()> {
         header.check()?;
         check_json(text)?;
-        members.iter().try_for_each(|member| {
-            check_size("a field's name", member.name.len(), limits::NAME_BYTES)
-        })?;
-        let hash = content::of_members(members)?;
-        let first_cell = self.cells.len();
-        for (_, member) in members.iter().enumerate().filter(|(index, _)| is_field(*index)) {
-            self.push_member(&member.name, member.value.value().class(), member.value.text());
-        }
-        let body = Body::Json(self.keep(text));
-        self.push_row(header, body, hash, first_cell);
-        Ok(())
+        self.filled_from(text, |batch| {
+            let (first_cell, first_other) = (batch.cells.len(), batch.header_members.len());
+            let mut hash = 0u128;
+            for (index, member) in members.iter().enumerate() {
+                check_size("a field's name", member.name.len(), limits::NAME_BYTES)?;
+                let (seed, value) = (content::member_name(&member.name), member.value.value());
+                hash = hash.wrapping_add(match member.value {
+                    Json::Array(_) | Json::Object(_) => content::of_json(seed, &member.value)?,
+                    _ => content::named(seed, &value),
+                });
+                if is_field(index) {
+                    batch.push_member(&member.name, value.typed(), member.value.text());
+                } else {
+                    batch.header_members.push(index as u16);
+                }
+            }
+            let others = Span::new(first_other, batch.header_members.len());
+            batch.columns.header_members.push(batch.len(), others);
+            let body = StoredBody::Json(batch.keep(text));
+            batch.push_hashed(header, body, hash, first_cell);
+            Ok(())
+        })
     }
 
     pub fn push_event(&mut self, header: &Header<'_>, payload: &Payload) -> Result<()> {
+        let body = match payload {
+            Payload::Empty => Body::Empty,
+            Payload::Json(text) => Body::Json(text),
+            Payload::Protobuf { type_url, bytes } => Body::Protobuf { type_url, bytes },
+        };
+        self.push_body(header, body, |_, name| header.header_members.iter().all(|it| it != name))
+    }
+
+    /// `is_field` gets the place and the name of each member of a JSON object.
+    fn push_body(
+        &mut self,
+        header: &Header<'_>,
+        body: Body<'_>,
+        is_field: impl Fn(usize, &str) -> bool,
+    ) -> Result<()> {
         header.check()?;
-        let (body, hash) = match payload {
-            Payload::Empty => (Body::Empty, 0),
-            Payload::Json(text) => {
-                if text.trim_ascii_start().starts_with('{') {
-                    check_size("the payload", text.len(), limits::EVENT_BYTES)?;
-                    let members = json::fields(text).map_err(|error| error.at("payload"))?;
-                    let is_field = |index: usize| {
-                        header.header_members.iter().all(|name| *name != members[index].name)
-                    };
-                    return self.push_object(header, text, &members, is_field);
-                }
-                check_json(text)?;
-                let hash =
-                    content::of_json(0, &Json::parse(text).map_err(|error| error.at("payload"))?)?;
-                (Body::Json(self.keep(text)), hash)
+        let hash = match body {
+            Body::Empty | Body::Cells => 0,
+            Body::Json(text) if text.trim_ascii_start().starts_with('{') => {
+                check_size("the payload", text.len(), limits::EVENT_BYTES)?;
+                let members = json::fields(text).map_err(|error| error.at("payload"))?;
+                let is_field = |index: usize| is_field(index, &members[index].name);
+                return self.push_object(header, text, &members, is_field);
             }
-            Payload::Protobuf { type_url, bytes } => {
+            Body::Json(text) => {
+                check_json(text)?;
+                content::of_json(0, &Json::parse(text).map_err(|error| error.at("payload"))?)?
+            }
+            Body::Protobuf { type_url, bytes } => {
                 check_size("the payload", bytes.len(), limits::EVENT_BYTES)?;
                 check_size("the payload's type", type_url.len(), limits::NAME_BYTES)?;
                 wire::check_type_url(type_url)?;
-                let body =
-                    Body::Protobuf { type_url: self.keep(type_url), bytes: self.keep_bytes(bytes) };
-                (body, content::of_protobuf(type_url, bytes))
+                content::of_protobuf(type_url, bytes)
             }
         };
-        self.push_row(header, body, hash, self.cells.len());
+        let body = self.keep_body(body);
+        self.push_hashed(header, body, hash, self.cells.len());
         Ok(())
     }
 
@@ -281,133 +463,162 @@ impl EventBatch {
         schemas: &Schemas,
         rows: impl Iterator<Item = usize>,
     ) -> Vec<(usize, Error)> {
+        if !self.filled().bodies || schemas.is_empty() {
+            return Vec::new();
+        }
+        self.names.list.truncate(self.first_declared() as usize);
         let (mut decoder, mut unreadable) = (Decoder::new(schemas), Vec::new());
-        for row in rows.take_while(|_| !schemas.is_empty()) {
-            let Body::Protobuf { type_url, bytes } = self.rows[row].body else { continue };
-            let first_cell = self.cells.len() as u32;
-            match decoder.cells(self.text(type_url), self.bytes(bytes)) {
-                Ok(cells) => cells.into_iter().for_each(|(field, class, text)| {
-                    let text = self.keep(&text);
-                    self.cells.push(Cell { name: (self.names.len() + field) as u32, class, text });
-                }),
+        for row in rows {
+            let Body::Protobuf { type_url, bytes } = self.row(row).body() else { continue };
+            let first_cell = self.cells.len();
+            match decoder.cells(type_url, bytes) {
+                Ok(cells) => {
+                    for (field, class, text) in cells {
+                        let name = (self.names.len() + field) as u32;
+                        let text = self.keep(&text);
+                        self.cells.push(Cell { name, class, text, unscaled: Cell::TOO_LONG });
+                    }
+                }
                 Err(error) => unreadable.push((row, error)),
             }
-            self.rows[row].cells = first_cell..self.cells.len() as u32;
+            self.columns.cells[row] = Span::new(first_cell, self.cells.len());
         }
-        self.names.extend(decoder.fields.iter().map(|field| field.name.clone()));
+        self.names.list.extend(decoder.fields.iter().map(|field| field.name.clone()));
         self.declarations = decoder.fields;
         unreadable
     }
 
-    /// The content that a row would have with a payload of this hash.
-    pub fn content_with(&self, row: &Row, payload_hash: u128) -> u64 {
-        let tags =
-            self.tags(row).map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let header = Header {
-            event_type: self.text(row.event_type),
-            source_system: self.text(row.source_system),
-            trace_id: self.text(row.trace_id),
-            global_sequence: row.global_sequence,
-            shard_sequence: row.shard_sequence,
-            event_version: row.event_version,
-            tags: &tags,
-            ..Header::new("", self.text(row.entity_id), row.business_time)
-        };
-        content_hash(&header, payload_hash, &mut Vec::new())
-    }
-
     /// Forgets all but the first `rows`.
     pub fn truncate(&mut self, rows: usize) {
-        self.rows.truncate(rows);
+        self.columns.all().into_iter().for_each(|column| column.truncate(rows));
+    }
+
+    /// Keeps only these rows, in this order.
+    pub fn select(&mut self, rows: &[usize]) {
+        self.columns.all().into_iter().for_each(|column| column.select(rows));
     }
 
     pub fn set_event_id(&mut self, row: usize, event_id: &str) {
-        self.rows[row].id_key = Key::of_event(self.text(self.rows[row].entity_type), event_id);
-        self.rows[row].event_id = self.keep(event_id);
-    }
-
-    fn push_member(&mut self, name: &str, class: Class, text: &str) {
-        // Neighbouring events mostly have the same members in the same order.
-        let next = self.cells.last().map(|last| (last.name + 1) % self.names.len() as u32);
-        let next = next.filter(|next| self.names[*next as usize] == name);
-        let name = next.or_else(|| self.name_indexes.get(name).copied()).unwrap_or_else(|| {
-            self.name_indexes.insert(name.to_owned(), self.names.len() as u32);
-            self.names.push(name.to_owned());
-            self.classes.push(Classes::default());
-            self.names.len() as u32 - 1
-        });
-        self.push_cell(name, class, text);
+        self.columns.keys[row].id = Key::of_event(self.row(row).entity_type(), event_id);
+        self.columns.event_ids[row] = self.keep(event_id);
     }
 
     #[inline]
-    fn push_cell(&mut self, name: u32, class: Class, text: &str) {
-        self.classes[name as usize].add(class);
-        let text = self.keep(text);
-        self.cells.push(Cell { name, class, text });
+    fn push_member(&mut self, name: &str, typed: (Class, Option<i64>), text: &str) {
+        // Neighbouring events mostly have the same members in the same order.
+        let next = self.cells.last().map_or(0, |last| last.name + 1);
+        let name = match self.names.get(next as usize) {
+            Some(expected) if expected == name => next,
+            _ => self.names.number(name),
+        };
+        if name as usize == self.classes.len() {
+            self.classes.push(Classes::default());
+        }
+        self.push_cell(name, typed, text);
     }
 
-    fn push_row(&mut self, header: &Header<'_>, body: Body, payload_hash: u128, first_cell: usize) {
-        let entity_type = self.keep_entity_type(header.entity_type);
-        let (id_key, entity_key) =
-            Key::of_both(header.entity_type, header.event_id, header.entity_id);
-        let row = Row {
-            id_key,
-            entity_key,
-            content: content_hash(header, payload_hash, &mut self.scratch),
-            event_id: self.keep(header.event_id),
-            has_derived_id: header.has_derived_id,
-            has_repeated_time: header.has_repeated_time,
-            former: None,
-            entity_type,
-            entity_id: self.keep(header.entity_id),
-            event_type: self.keep(header.event_type),
-            source_system: self.keep(header.source_system),
-            trace_id: self.keep(header.trace_id),
-            business_time: header.business_time,
-            global_sequence: header.global_sequence,
-            shard_sequence: header.shard_sequence,
-            event_version: header.event_version,
-            expected_sequence: header.expected_sequence,
-            record_time: header.record_time,
-            line: header.line,
-            body,
-            cells: first_cell as u32..self.cells.len() as u32,
-            tags: self
-                .keep_tags(header.tags.iter().map(|(name, value)| (name.as_str(), value.as_str()))),
-        };
-        self.rows.push(row);
+    #[inline]
+    fn push_cell(&mut self, name: u32, (class, unscaled): (Class, Option<i64>), text: &str) {
+        self.classes[name as usize].add(class);
+        let text = self.keep(text);
+        self.cells.push(Cell { name, class, text, unscaled: unscaled.unwrap_or(Cell::TOO_LONG) });
+    }
+
+    #[inline]
+    fn push_hashed(
+        &mut self,
+        header: &Header<'_>,
+        body: StoredBody,
+        payload_hash: u128,
+        first_cell: usize,
+    ) {
+        let content = content_hash(header, payload_hash, &mut self.scratch);
+        if !header.tags.is_empty() {
+            let tags = self.keep_tags(header.tags.iter().map(|(name, value)| (&**name, &**value)));
+            self.columns.tags.push(self.len(), tags);
+        }
+        self.push_row(header, body, content, first_cell);
+    }
+
+    /// The row's cells and tags have been added.
+    #[inline]
+    fn push_row(&mut self, header: &Header<'_>, body: StoredBody, content: u64, first_cell: usize) {
+        let (type_number, seed) = self.type_number(header.entity_type);
+        let (id, entity) = Key::of_both(seed, header.event_id, header.entity_id);
+        let event_id = self.keep(header.event_id);
+        let entity_id = self.keep(header.entity_id);
+        let event_type = self.keep(header.event_type);
+        let source = self.keep(header.source_system);
+        let trace = self.keep(header.trace_id);
+        let row = self.len();
+        let columns = &mut self.columns;
+        columns.keys.push(Keys { id, entity, content });
+        columns.event_ids.push(event_id);
+        columns.entity_ids.push(entity_id);
+        columns.micros.push(header.business_time.micros());
+        columns.lines.push(header.line);
+        columns.cells.push(Span::new(first_cell, self.cells.len()));
+        columns.type_numbers.push(row, type_number);
+        columns.event_types.push(row, event_type);
+        columns.sources.push(row, source);
+        columns.traces.push(row, trace);
+        columns.nanos.push(row, header.business_time.extra_nanos());
+        columns.global_sequences.push(row, header.global_sequence);
+        columns.shard_sequences.push(row, header.shard_sequence);
+        columns.event_versions.push(row, header.event_version);
+        columns.expected_sequences.push(row, header.expected_sequence);
+        columns.record_times.push(row, header.record_time);
+        columns.derived_ids.push(row, header.has_derived_id);
+        columns.repeated_times.push(row, header.has_repeated_time);
+        columns.bodies.push(row, body);
+    }
+
+    #[inline]
+    fn type_number(&mut self, entity_type: &str) -> (u32, u64) {
+        if self.entity_types.get(self.last_type.0 as usize).is_none_or(|last| last != entity_type) {
+            let number = self.entity_types.number(entity_type);
+            self.last_type = (number, xxh3_64(entity_type.as_bytes()));
+        }
+        self.last_type
     }
 
     #[inline]
     fn keep(&mut self, text: &str) -> Span {
-        let start = self.text.len() as u32;
-        if !text.is_empty() {
-            self.text.push_str(text);
+        if text.is_empty() {
+            return Span::default();
         }
-        Span { start, end: self.text.len() as u32 }
+        // The source is borrowed for as long as it is noted, so what lies within it is a piece of it.
+        let offset = text.as_ptr().addr().wrapping_sub(self.copied.address);
+        if offset < self.copied.length && text.len() <= self.copied.length - offset {
+            let start = self.copied.start + offset;
+            return Span::new(start, start + text.len());
+        }
+        let start = self.text.len();
+        self.text.push_str(text);
+        Span::new(start, self.text.len())
     }
 
-    #[inline]
-    fn keep_entity_type(&mut self, entity_type: &str) -> Span {
-        match self.rows.last() {
-            Some(last) if self.text(last.entity_type) == entity_type => last.entity_type,
-            _ => self.keep(entity_type),
+    fn keep_body(&mut self, body: Body<'_>) -> StoredBody {
+        match body {
+            Body::Empty => StoredBody::Empty,
+            Body::Cells => StoredBody::Cells,
+            Body::Json(text) => StoredBody::Json(self.keep(text)),
+            Body::Protobuf { type_url, bytes } => {
+                let start = self.bytes.len();
+                self.bytes.extend_from_slice(bytes);
+                let bytes = Span::new(start, self.bytes.len());
+                StoredBody::Protobuf { type_url: self.keep(type_url), bytes }
+            }
         }
     }
 
-    fn keep_bytes(&mut self, bytes: &[u8]) -> Span {
-        let start = self.bytes.len() as u32;
-        self.bytes.extend_from_slice(bytes);
-        Span { start, end: self.bytes.len() as u32 }
-    }
-
-    fn keep_tags<'a>(&mut self, tags: impl Iterator<Item = (&'a str, &'a str)>) -> Range<u32> {
-        let first = self.tags.len() as u32;
+    fn keep_tags<'a>(&mut self, tags: impl Iterator<Item = (&'a str, &'a str)>) -> Span {
+        let first = self.tags.len();
         for (name, value) in tags {
             let tag = (self.keep(name), self.keep(value));
             self.tags.push(tag);
         }
-        first..self.tags.len() as u32
+        Span::new(first, self.tags.len())
     }
 }
 

@@ -2,17 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Body, EventBatch, Row};
-use crate::content::Key;
+use super::{Body, EventBatch, Header, Row, Span};
 use crate::value::Class;
 use crate::{BusinessTime, Error, RecordTime, Result};
 
 #[derive(Serialize, Deserialize)]
 struct PackedRow<'a> {
     content: u64,
-    /// In the order of a [`Row`]'s.
-    #[serde(borrow)]
-    texts: [&'a str; 6],
+    event_id: &'a str,
+    entity_type: &'a str,
+    entity_id: &'a str,
+    event_type: &'a str,
+    source_system: &'a str,
+    trace_id: &'a str,
     has_derived_id: bool,
     has_repeated_time: bool,
     /// The row that the first release made follows this one.
@@ -24,17 +26,10 @@ struct PackedRow<'a> {
     expected_sequence: Option<i32>,
     record_time: Option<RecordTime>,
     line: u64,
-    body: PackedBody<'a>,
-    cells: Vec<(Name<'a>, Class, &'a str)>,
+    body: Body<'a>,
+    cells: Vec<(Name<'a>, (Class, Option<i64>), &'a str)>,
     tags: Vec<(&'a str, &'a str)>,
-}
-
-#[derive(Serialize, Deserialize)]
-enum PackedBody<'a> {
-    Empty,
-    Cells,
-    Json(&'a str),
-    Protobuf(&'a str, &'a [u8]),
+    header_members: Vec<u16>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,99 +38,83 @@ enum Name<'a> {
     Member(&'a str),
 }
 
-impl EventBatch {
-    pub fn pack(&self, row: &Row, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        let name = |name: u32| match self.has_columns() {
+impl Row<'_> {
+    pub fn pack(self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        let (batch, header) = (self.batch, self.header());
+        let name = |name: u32| match batch.has_columns() {
             true => Name::Column(name),
-            false => Name::Member(&self.names[name as usize]),
+            false => Name::Member(&batch.names[name as usize]),
         };
-        let cells = self.cells(row).iter();
+        let cells = self.cells().iter();
+        let cells = cells.map(|it| (name(it.name), (it.class, it.unscaled()), batch.text(it.text)));
         let packed = PackedRow {
-            content: row.content,
-            texts: [
-                row.event_id,
-                row.entity_type,
-                row.entity_id,
-                row.event_type,
-                row.source_system,
-                row.trace_id,
-            ]
-            .map(|span| self.text(span)),
-            has_derived_id: row.has_derived_id,
-            has_repeated_time: row.has_repeated_time,
-            has_former: row.former.is_some(),
-            business_time: (row.business_time.micros(), row.business_time.extra_nanos()),
-            global_sequence: row.global_sequence,
-            shard_sequence: row.shard_sequence,
-            event_version: row.event_version,
-            expected_sequence: row.expected_sequence,
-            record_time: row.record_time,
-            line: row.line,
-            body: match row.body {
-                Body::Empty => PackedBody::Empty,
-                Body::Cells => PackedBody::Cells,
-                Body::Json(text) => PackedBody::Json(self.text(text)),
-                Body::Protobuf { type_url, bytes } => {
-                    PackedBody::Protobuf(self.text(type_url), self.bytes(bytes))
-                }
-            },
-            cells: cells.map(|cell| (name(cell.name), cell.class, self.text(cell.text))).collect(),
-            tags: self.tags(row).collect(),
+            content: self.content(),
+            event_id: header.event_id,
+            entity_type: header.entity_type,
+            entity_id: header.entity_id,
+            event_type: header.event_type,
+            source_system: header.source_system,
+            trace_id: header.trace_id,
+            has_derived_id: header.has_derived_id,
+            has_repeated_time: header.has_repeated_time,
+            has_former: self.former().is_some(),
+            business_time: (header.business_time.micros(), header.business_time.extra_nanos()),
+            global_sequence: header.global_sequence,
+            shard_sequence: header.shard_sequence,
+            event_version: header.event_version,
+            expected_sequence: header.expected_sequence,
+            record_time: header.record_time,
+            line: header.line,
+            body: self.body(),
+            cells: cells.collect(),
+            tags: self.tags().collect(),
+            header_members: self.header_members().to_vec(),
         };
         let bytes = postcard::to_extend(&packed, bytes).map_err(Error::bug)?;
-        match self.former(row) {
-            Some(former) => self.pack(former, bytes),
+        match self.former() {
+            Some(former) => former.pack(bytes),
             None => Ok(bytes),
         }
     }
+}
 
+impl EventBatch {
     /// Adds a row of a batch that this one is [`Self::like`], and returns the bytes that follow it.
     pub fn push_packed<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8]> {
         let (packed, mut rest): (PackedRow<'_>, _) =
             postcard::take_from_bytes(bytes).map_err(Error::bug)?;
-        let first_cell = self.cells.len() as u32;
-        for (name, class, text) in packed.cells {
+        let (row, first_cell) = (self.len(), self.cells.len());
+        for (name, typed, text) in packed.cells {
             match name {
-                Name::Column(column) => self.push_cell(column, class, text),
-                Name::Member(name) => self.push_member(name, class, text),
+                Name::Column(column) => self.push_cell(column, typed, text),
+                Name::Member(name) => self.push_member(name, typed, text),
             }
         }
-        let [event_id, entity_type, entity_id, event_type, source_system, trace_id] = packed.texts;
-        let (id_key, entity_key) = Key::of_both(entity_type, event_id, entity_id);
-        let row = Row {
-            id_key,
-            entity_key,
-            content: packed.content,
-            event_id: self.keep(event_id),
+        let tags = self.keep_tags(packed.tags.into_iter());
+        self.columns.tags.push(row, tags);
+        let first_other = self.header_members.len();
+        self.header_members.extend(packed.header_members);
+        self.columns.header_members.push(row, Span::new(first_other, self.header_members.len()));
+        let time = BusinessTime::from_parts(packed.business_time.0, packed.business_time.1);
+        let header = Header {
+            event_id: packed.event_id,
             has_derived_id: packed.has_derived_id,
             has_repeated_time: packed.has_repeated_time,
-            former: None,
-            entity_type: self.keep_entity_type(entity_type),
-            entity_id: self.keep(entity_id),
-            event_type: self.keep(event_type),
-            source_system: self.keep(source_system),
-            trace_id: self.keep(trace_id),
-            business_time: BusinessTime::from_parts(packed.business_time.0, packed.business_time.1),
+            event_type: packed.event_type,
+            source_system: packed.source_system,
+            trace_id: packed.trace_id,
             global_sequence: packed.global_sequence,
             shard_sequence: packed.shard_sequence,
             event_version: packed.event_version,
             expected_sequence: packed.expected_sequence,
             record_time: packed.record_time,
             line: packed.line,
-            body: match packed.body {
-                PackedBody::Empty => Body::Empty,
-                PackedBody::Cells => Body::Cells,
-                PackedBody::Json(text) => Body::Json(self.keep(text)),
-                PackedBody::Protobuf(type_url, bytes) => {
-                    Body::Protobuf { type_url: self.keep(type_url), bytes: self.keep_bytes(bytes) }
-                }
-            },
-            cells: first_cell..self.cells.len() as u32,
-            tags: self.keep_tags(packed.tags.into_iter()),
+            ..Header::new(packed.entity_type, packed.entity_id, time)
         };
-        self.rows.push(row);
+        let body = self.keep_body(packed.body);
+        self.push_row(&header, body, packed.content, first_cell);
         if packed.has_former {
-            self.add_formers(self.rows.len() - 1, |batch| {
+            self.add_formers(row, |batch| {
                 rest = batch.push_packed(rest)?;
                 Ok(())
             });

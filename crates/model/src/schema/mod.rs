@@ -83,6 +83,10 @@ fn is_well_known(message: &MessageDescriptor) -> bool {
 pub struct Schemas(Arc<Vec<(Version, Arc<Schema>)>>);
 
 impl Schemas {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -21,7 +21,7 @@ use super::{Source, connectors};
 use crate::supervise::Running;
 use crate::{from_engine, to_engine};
 
-pub const NAMES: [&str; 16] = [
+pub const NAMES: [&str; 17] = [
     "attempts",
     "connectors",
     "consumers",
@@ -29,6 +29,7 @@ pub const NAMES: [&str; 16] = [
     "erased",
     "external_tables",
     "files",
+    "former_tags",
     "offsets",
     "parked",
     "queries",
@@ -50,7 +51,8 @@ pub fn table(name: &str, source: &Source) -> Result<Arc<dyn TableProvider>> {
         "versions" => return Growing::table(source.snapshot.versions()?, source),
         "files" => known(files(source)?, "first_version")?,
         "schemas" => known(schemas(source)?, "version")?,
-        "snapshots" => known(snapshots(source)?, "snapshot_id")?,
+        "snapshots" => known(snapshots(source)?, "version")?,
+        "former_tags" => known(former_tags(source)?, "until_version")?,
         "tags" => known(tags(source)?, "version")?,
         _ if source.point.moment != source.snapshot.present() => {
             return Err(Error::invalid(format!("system.{name} tells only of the present")));
@@ -166,6 +168,7 @@ fn snapshots(source: &Source) -> Result<RecordBatch> {
         ("file_count", longs(&snapshots, |snapshot| Some(snapshot.files as i64))),
         ("event_count", longs(&snapshots, |snapshot| Some(snapshot.events as i64))),
         ("metadata_location", texts(&snapshots, |snapshot| &snapshot.metadata_location)),
+        ("version", longs(&snapshots, |snapshot| Some(snapshot.version.0))),
     ];
     RecordBatch::try_from_iter(columns).map_err(Error::bug)
 }
@@ -185,6 +188,16 @@ fn tags(source: &Source) -> Result<RecordBatch> {
     RecordBatch::try_from_iter([
         ("name", texts(&tags, |(name, _)| name)),
         ("version", longs(&tags, |(_, version)| Some(version.0))),
+    ])
+    .map_err(Error::bug)
+}
+
+fn former_tags(source: &Source) -> Result<RecordBatch> {
+    let tags = &source.snapshot.catalog().former_tags;
+    RecordBatch::try_from_iter([
+        ("name", texts(tags, |tag| &tag.name)),
+        ("version", longs(tags, |tag| Some(tag.version.0))),
+        ("until_version", longs(tags, |tag| Some(tag.until.0))),
     ])
     .map_err(Error::bug)
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use reprise_db::service::{Internals, Reply, Request, Scope};
+use reprise_db::service::{Input, Internals, Reply, Request, Scope};
 use reprise_model::{Error, Result};
 use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -64,7 +64,7 @@ pub async fn execute(
     let is_endless = matches!(work, Work::Subscription | Work::Paced);
     let replies = service.admit(grant, work).await?.produce(move |database, give| {
         let send = move |reply: Reply| reply.encode().and_then(&*give).is_ok();
-        reprise_db::service::execute(database, request, input, send);
+        reprise_db::service::execute(database, request, Input::Stream(input), send);
         Ok(())
     });
     if !is_endless {

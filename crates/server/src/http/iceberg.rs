@@ -8,7 +8,7 @@ use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Extension, Json, Router};
-use reprise_db::service::{Internals, Scope};
+use reprise_db::service::{IcebergTable, Internals, Scope};
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind};
 use serde_json::{Value, json};
@@ -18,7 +18,8 @@ use super::{Problem, Shared};
 use crate::access::Grant;
 use crate::service::Service;
 
-const NAMESPACE: &str = "archive";
+const NAMESPACES: [(&str, IcebergTable); 2] =
+    [("archive", IcebergTable::History), ("log", IcebergTable::Log)];
 /// Clients try no others.
 const ENDPOINTS: [&str; 6] = [
     "GET /v1/{prefix}/namespaces",
@@ -79,10 +80,11 @@ async fn require_scope(
     Ok(next.run(request).await)
 }
 
-fn check_namespace(name: &str) -> Answer<()> {
-    (name == NAMESPACE).then_some(()).ok_or_else(|| Refusal {
+fn find_namespace(name: &str) -> Answer<IcebergTable> {
+    let found = NAMESPACES.into_iter().find(|(known, _)| *known == name);
+    found.map(|(_, kind)| kind).ok_or_else(|| Refusal {
         error: Error::not_found(format!(
-            "there is no namespace {}. All tables are in {NAMESPACE}",
+            "there is no namespace {}. The tables are in archive and in log",
             quote(name)
         )),
         if_missing: "NoSuchNamespaceException",
@@ -94,15 +96,16 @@ async fn namespaces(RawQuery(query): RawQuery) -> Answer {
     let parent = url::form_urlencoded::parse(query.as_bytes())
         .find(|(name, value)| name == "parent" && !value.is_empty());
     let found = match parent {
-        Some((_, parent)) => check_namespace(&parent).map(|()| json!([]))?,
-        None => json!([[NAMESPACE]]),
+        Some((_, parent)) => find_namespace(&parent).map(|_| json!([]))?,
+        None => json!(NAMESPACES.map(|(name, _)| [name])),
     };
     Ok(Json(json!({"namespaces": found})))
 }
 
 async fn namespace(path: InPath<String>) -> Answer {
-    check_namespace(&in_path(path)?)?;
-    Ok(Json(json!({"namespace": [NAMESPACE], "properties": {}})))
+    let namespace = in_path(path)?;
+    find_namespace(&namespace)?;
+    Ok(Json(json!({"namespace": [namespace], "properties": {}})))
 }
 
 async fn has_namespace(path: InPath<String>) -> Answer<StatusCode> {
@@ -110,18 +113,19 @@ async fn has_namespace(path: InPath<String>) -> Answer<StatusCode> {
 }
 
 async fn tables(service: Shared, path: InPath<String>) -> Answer {
-    check_namespace(&in_path(path)?)?;
+    let namespace = in_path(path)?;
+    find_namespace(&namespace)?;
     let names = service.call(|database| database.iceberg_tables()).await?;
-    let identifier = |name: &String| json!({"namespace": [NAMESPACE], "name": name});
+    let identifier = |name: &String| json!({"namespace": [namespace], "name": name});
     Ok(Json(json!({"identifiers": names.iter().map(identifier).collect::<Vec<_>>()})))
 }
 
 async fn table(service: Shared, path: InPath<(String, String)>) -> Answer {
     let (namespace, name) = in_path(path)?;
     // Spark asks for `archive.orders.snapshots` as a table first, and goes on only after this error.
-    check_namespace(&namespace).map_err(|refusal| refusal.error)?;
+    let kind = find_namespace(&namespace).map_err(|refusal| refusal.error)?;
     let (location, metadata) =
-        service.call(move |database| database.iceberg_metadata(&name)).await?;
+        service.call(move |database| database.iceberg_metadata(&name, kind)).await?;
     let metadata: Value = serde_json::from_slice(&metadata).map_err(|error| {
         Error::new(ErrorKind::Corrupt, format!("{location} is damaged: {error}"))
     })?;

@@ -149,7 +149,7 @@ pub fn schema(fields: &Fields) -> SchemaRef {
     ))
 }
 
-fn with_id(field: Field, id: i32) -> Field {
+pub fn with_id(field: Field, id: i32) -> Field {
     field.with_metadata(HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())]))
 }
 

@@ -1,10 +1,11 @@
 //! Fields for Protobuf payloads that were archived before their type was registered.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::compute::is_not_null;
 use arrow::compute::kernels::zip::zip;
+use arrow::compute::{is_not_null, nullif};
 use arrow::datatypes::{Field, Schema};
 use reprise_model::batch::{self, EventBatch};
 use reprise_model::fields::Fields;
@@ -60,7 +61,7 @@ pub fn with_fields(rows: RecordBatch, schemas: &Schemas, fields: &Fields) -> Res
     numbers
         .iter()
         .zip(batch.rows())
-        .try_for_each(|(number, row)| parts.push(*number, &batch, row, &targets))?;
+        .try_for_each(|(number, row)| parts.push(*number, row, &targets))?;
     let is_protobuf = is_not_null(bytes).map_err(Error::bug)?;
     let schema = rows.schema();
     let mut columns: Vec<(&str, ArrayRef)> = schema
@@ -69,12 +70,17 @@ pub fn with_fields(rows: RecordBatch, schemas: &Schemas, fields: &Fields) -> Res
         .map(|field| field.name().as_str())
         .zip(rows.columns().iter().cloned())
         .collect();
-    for (part, decoded) in fields.parts().into_iter().zip(parts.finish().0) {
-        match columns.iter_mut().find(|(name, _)| *name == part.column) {
-            Some((_, stored)) => {
-                *stored = zip(&is_protobuf, &decoded, stored).map_err(Error::bug)?
+    let decoded: HashMap<&str, ArrayRef> = parts.finish().0.into_iter().collect();
+    for part in fields.parts() {
+        let (name, decoded) = (part.column.as_str(), decoded.get(part.column.as_str()));
+        let stored = columns.iter_mut().find(|(other, _)| *other == name);
+        match (stored.map(|(_, stored)| stored), decoded) {
+            (Some(stored), Some(decoded)) => {
+                *stored = zip(&is_protobuf, decoded, stored).map_err(Error::bug)?;
             }
-            None => columns.push((&part.column, decoded)),
+            (Some(stored), None) => *stored = nullif(stored, &is_protobuf).map_err(Error::bug)?,
+            (None, Some(decoded)) => columns.push((name, decoded.clone())),
+            (None, None) => {}
         }
     }
     let (names, columns): (Vec<Field>, Vec<ArrayRef>) = columns

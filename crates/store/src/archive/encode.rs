@@ -41,12 +41,8 @@ pub struct Group {
 }
 
 impl Group {
-    pub(crate) fn encode(folder: String, rows: &RecordBatch) -> Result<Self> {
-        Self::encode_loaded(folder, rows, false, None)
-    }
-
     /// If it `awaits_stamp`, all rows share one record time, which is not known yet.
-    pub(crate) fn encode_loaded(
+    pub(crate) fn encode(
         folder: String,
         rows: &RecordBatch,
         awaits_stamp: bool,
@@ -136,11 +132,10 @@ fn properties(rows: &RecordBatch, awaits_stamp: bool) -> Result<WriterProperties
         properties =
             properties.set_column_statistics_enabled(path(header), EnabledStatistics::None);
     }
-    // The id index takes an import's ids at once, and those of appends only now and then.
-    for header in [Header::EntityId].into_iter().chain((!awaits_stamp).then_some(Header::EventId)) {
+    if rows.column_by_name(Header::EntityId.name()).is_some() {
         properties = properties
-            .set_column_bloom_filter_max_ndv(path(header), rows.num_rows().max(1) as u64)
-            .set_column_bloom_filter_fpp(path(header), BLOOM_FALSE_POSITIVES);
+            .set_column_bloom_filter_max_ndv(path(Header::EntityId), rows.num_rows().max(1) as u64)
+            .set_column_bloom_filter_fpp(path(Header::EntityId), BLOOM_FALSE_POSITIVES);
     }
     Ok(properties.build())
 }

@@ -5,19 +5,24 @@ use std::sync::Arc;
 
 use arrow::array::{
     ArrayRef, BooleanArray, BooleanBufferBuilder, Decimal128Array, Float64Array, Int64Array,
+    StringBuilder,
 };
 use arrow::buffer::NullBuffer;
-use reprise_model::batch::{EventBatch, Row};
+use reprise_model::batch::{Cell, EventBatch, Row};
 use reprise_model::fields::{Fields, Part, Storage};
-use reprise_model::value::{Class, Number};
+use reprise_model::value::{Class, Number, power_of_ten};
 use reprise_model::{Error, Result};
 
 use super::columns;
-use super::header_columns::Texts;
+use super::rows::Slice;
 
-pub struct FieldColumns {
+pub struct FieldColumns<'a> {
+    fields: &'a Fields,
+    total: usize,
+    /// The rows so far.
+    rows: usize,
     /// For each field, its parts and then its overflow.
-    parts: Vec<Vec<PartColumn>>,
+    parts: Vec<Vec<PartColumn<'a>>>,
     last_row_of_field: Vec<usize>,
     cleared: Texts,
 }
@@ -41,54 +46,54 @@ impl Targets {
             positions: position..fields.next_split(position).unwrap_or(i64::MAX),
         }
     }
-
-    pub fn hold_at(&self, position: i64) -> bool {
-        self.positions.contains(&position)
-    }
 }
 
-impl FieldColumns {
-    pub fn new(fields: &Fields, total: usize) -> Self {
+impl<'a> FieldColumns<'a> {
+    pub fn new(fields: &'a Fields, total: usize) -> Self {
         let parts = fields.iter().map(|field| {
-            field
-                .parts
-                .iter()
-                .chain(&field.overflow)
-                .map(|part| PartColumn::new(part, total))
-                .collect()
+            let parts = field.parts.iter().chain(&field.overflow);
+            parts.map(|part| PartColumn { part, filled: None }).collect()
         });
         Self {
+            fields,
+            total,
+            rows: 0,
             parts: parts.collect(),
             last_row_of_field: vec![usize::MAX; fields.len()],
             cleared: Texts::new(total),
         }
     }
 
-    pub fn push(
-        &mut self,
-        index: usize,
-        batch: &EventBatch,
-        row: &Row,
-        targets: &Targets,
-    ) -> Result<()> {
+    pub fn push_slice(&mut self, Slice { events, rows }: &Slice) -> Result<()> {
+        let mut targets = Targets { of_names: Vec::new(), positions: 0..0 };
+        for row in rows.iter().map(|row| *row as usize) {
+            if !targets.positions.contains(&events.positions[row]) {
+                targets = Targets::new(self.fields, &events.batch, events.positions[row]);
+            }
+            self.push(self.rows, events.batch.row(row), &targets)?;
+        }
+        Ok(())
+    }
+
+    /// Rows come in the order of their indexes, and those that are left out are null.
+    #[inline]
+    pub fn push(&mut self, index: usize, row: Row<'_>, targets: &Targets) -> Result<()> {
+        let (batch, total) = (row.batch(), self.total);
         let mut cleared = Vec::new();
-        // Backwards, as the last of a JSON object's repeated names counts.
-        for cell in batch.cells(row).iter().rev() {
+        // It goes backwards, as the last of a JSON object's repeated names counts.
+        for cell in row.cells().iter().rev() {
             let unplaced = || {
-                Error::bug(format!(
-                    "no column holds a value of the field {}",
-                    batch.names()[cell.name as usize]
-                ))
+                let name = &batch.names()[cell.name as usize];
+                Error::bug(format!("no column holds a value of the field {name}"))
             };
             let (field, first_part) = targets.of_names[cell.name as usize].ok_or_else(unplaced)?;
             if std::mem::replace(&mut self.last_row_of_field[field], index) == index {
                 continue;
-            } else if cell.class == Class::Null {
+            }
+            let mut parts = self.parts[field][first_part..].iter_mut();
+            if cell.class == Class::Null {
                 cleared.push((field + 1).to_string());
-            } else if !self.parts[field][first_part..]
-                .iter_mut()
-                .any(|part| part.offer(index, cell.class, batch.text(cell.text)))
-            {
+            } else if !parts.any(|part| part.offer(index, total, cell, batch)) {
                 return Err(unplaced());
             }
         }
@@ -96,19 +101,59 @@ impl FieldColumns {
             cleared.reverse();
             self.cleared.set(index, &cleared.join(","));
         }
+        self.rows = index + 1;
         Ok(())
     }
 
-    /// The parts in the order of their ids, and the `_cleared` column.
-    pub fn finish(mut self) -> (Vec<ArrayRef>, ArrayRef) {
-        let mut parts: Vec<PartColumn> = self.parts.into_iter().flatten().collect();
-        parts.sort_by_key(|part| part.id);
-        (parts.into_iter().map(PartColumn::finish).collect(), self.cleared.finish())
+    /// The parts that have a value, with their names, and the `_cleared` column if that has one.
+    pub fn finish(self) -> (Vec<(&'a str, ArrayRef)>, Option<ArrayRef>) {
+        let parts = self.parts.into_iter().flatten();
+        let parts = parts.filter_map(|it| Some((it.part.column.as_str(), it.filled?.finish())));
+        (parts.collect(), (self.cleared.rows > 0).then(|| self.cleared.finish()))
     }
 }
 
-struct PartColumn {
-    id: i32,
+/// A column of texts whose rows are given by number. Those that get no value are null.
+struct Texts {
+    builder: StringBuilder,
+    rows: usize,
+    total: usize,
+}
+
+impl Texts {
+    fn new(total: usize) -> Self {
+        Self { builder: StringBuilder::with_capacity(0, 0), rows: 0, total }
+    }
+
+    #[inline]
+    fn set(&mut self, row: usize, text: &str) {
+        if self.rows == 0 {
+            // The first value hints at the size of the others, which saves copies as the column grows.
+            let bytes = if row == 0 { self.total * text.len().min(64) } else { 0 };
+            self.builder = StringBuilder::with_capacity(self.total, bytes);
+        }
+        if row > self.rows {
+            self.builder.append_nulls(row - self.rows);
+        }
+        self.builder.append_value(text);
+        self.rows = row + 1;
+    }
+
+    fn finish(mut self) -> ArrayRef {
+        if self.total > self.rows {
+            self.builder.append_nulls(self.total - self.rows);
+        }
+        Arc::new(self.builder.finish())
+    }
+}
+
+struct PartColumn<'a> {
+    part: &'a Part,
+    /// It takes memory only once it is offered a value.
+    filled: Option<Filled>,
+}
+
+struct Filled {
     values: Values,
     is_set: BooleanBufferBuilder,
 }
@@ -121,9 +166,64 @@ enum Values {
     Text(Texts),
 }
 
-impl PartColumn {
-    fn new(part: &Part, total: usize) -> Self {
-        let values = match part.storage {
+/// The cell's number times ten to `scale`, if that is whole.
+#[inline]
+fn scaled(cell: &Cell, batch: &EventBatch, scale: u8) -> Option<i128> {
+    let own_scale = match cell.class {
+        Class::Whole => 0,
+        Class::Decimal { scale } => scale,
+        _ => return number(cell, batch)?.to_decimal(scale),
+    };
+    match cell.unscaled() {
+        Some(unscaled) if own_scale <= scale => {
+            Some(i128::from(unscaled) * power_of_ten((scale - own_scale).into())?)
+        }
+        Some(unscaled) => {
+            let divisor = power_of_ten((own_scale - scale).into())? as i64;
+            (unscaled % divisor == 0).then(|| (unscaled / divisor).into())
+        }
+        None => number(cell, batch)?.to_decimal(scale),
+    }
+}
+
+fn number(cell: &Cell, batch: &EventBatch) -> Option<Number> {
+    let is_number = matches!(cell.class, Class::Whole | Class::Decimal { .. } | Class::Float);
+    Number::parse(batch.text(cell.text).trim_ascii()).filter(|_| is_number)
+}
+
+impl PartColumn<'_> {
+    /// Takes the value for `row` if this part holds it exactly.
+    #[inline]
+    fn offer(&mut self, row: usize, total: usize, cell: &Cell, batch: &EventBatch) -> bool {
+        let filled = self.filled.get_or_insert_with(|| Filled::new(self.part.storage, total));
+        let taken = match &mut filled.values {
+            Values::Text(column) => {
+                column.set(row, batch.text(cell.text));
+                return true;
+            }
+            Values::Bool(column) => (cell.class == Class::Bool)
+                .then(|| column[row] = batch.text(cell.text).contains(['t', 'T'])),
+            Values::Long(column) => {
+                scaled(cell, batch, 0).and_then(|it| it.try_into().ok()).map(|it| column[row] = it)
+            }
+            Values::Decimal(column, scale) => {
+                scaled(cell, batch, *scale).map(|it| column[row] = it)
+            }
+            Values::Double(column) => {
+                number(cell, batch).and_then(|it| it.to_float()).map(|it| column[row] = it)
+            }
+        };
+        if taken.is_some() {
+            filled.is_set.set_bit(row, true);
+        }
+        taken.is_some()
+    }
+}
+
+impl Filled {
+    #[cold]
+    fn new(storage: Storage, total: usize) -> Self {
+        let values = match storage {
             Storage::Bool => Values::Bool(vec![false; total]),
             Storage::Long => Values::Long(vec![0; total]),
             Storage::Decimal { scale } => Values::Decimal(vec![0; total], scale),
@@ -132,35 +232,7 @@ impl PartColumn {
         };
         let mut is_set = BooleanBufferBuilder::new(total);
         is_set.append_n(total, false);
-        Self { id: part.id, values, is_set }
-    }
-
-    /// Takes the value for `row` if this part holds it exactly.
-    fn offer(&mut self, row: usize, class: Class, text: &str) -> bool {
-        let is_number = matches!(class, Class::Whole | Class::Decimal { .. } | Class::Float);
-        let number = || Number::parse(text.trim_ascii()).filter(|_| is_number);
-        let taken = match &mut self.values {
-            Values::Bool(column) => {
-                (class == Class::Bool).then(|| column[row] = text.contains(['t', 'T']))
-            }
-            Values::Long(column) => text
-                .parse()
-                .ok()
-                .filter(|_| is_number)
-                .or_else(|| number()?.to_whole())
-                .map(|value| column[row] = value),
-            Values::Decimal(column, scale) => number()
-                .and_then(|number| number.to_decimal(*scale))
-                .map(|value| column[row] = value),
-            Values::Double(column) => {
-                number().and_then(|number| number.to_float()).map(|value| column[row] = value)
-            }
-            Values::Text(column) => {
-                column.set(row, text);
-                return true;
-            }
-        };
-        taken.inspect(|()| self.is_set.set_bit(row, true)).is_some()
+        Self { values, is_set }
     }
 
     fn finish(mut self) -> ArrayRef {
@@ -174,7 +246,7 @@ impl PartColumn {
                     .with_data_type(columns::storage_type(Storage::Decimal { scale })),
             ),
             Values::Double(column) => Arc::new(Float64Array::new(column.into(), nulls)),
-            Values::Text(mut column) => column.finish(),
+            Values::Text(column) => column.finish(),
         }
     }
 }

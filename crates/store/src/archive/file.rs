@@ -7,6 +7,7 @@ use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::columns::Header;
+use super::patch::Patch;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DataFile {
@@ -17,6 +18,9 @@ pub struct DataFile {
     pub extent: Extent,
     /// A CRC-32 for each block, in base64.
     pub(crate) checksums: String,
+    /// What to change in its rows when they are read. The extent is that of the changed rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) patch: Option<Patch>,
 }
 
 /// What some rows span: the lowest and highest value of each clock, with times in microseconds.

@@ -1,4 +1,4 @@
-//! The Parquet files that one step writes. Nothing refers to them until the step commits.
+//! The Parquet files that one job writes. Nothing refers to them until the job commits.
 //!
 //! A bulk import writes its rows long before it knows its commit's time. Stamping them with the
 //! time it began would make them seem known earlier than they were. So each row group holds its
@@ -11,28 +11,29 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use parquet::errors::ParquetError;
 use parquet::file::writer::SerializedFileWriter;
-use reprise_model::{Error, RecordTime, Result, Version};
+use reprise_model::{Error, RecordTime, Result};
 
 use super::checked::{BLOCK, encode_checksums};
 use super::columns::Header;
 use super::encode::{self, Group};
 use super::file::{DataFile, Extent};
+use super::system;
 use crate::disk::Access;
-use crate::folder::{self, Folder};
+use crate::folder;
+use crate::job::Job;
 
 pub const FILE_BYTES: u64 = 64 << 20;
 /// Files grow in memory, so that a thousand tables do not need a thousand open files.
 const OPEN_BYTES: usize = 128 << 20;
 
 pub struct FileSet {
-    folder: Folder,
-    prefix: String,
+    job: Arc<Job>,
     open: BTreeMap<String, OpenFile>,
     open_bytes: usize,
     /// The memory of the file that was closed last.
     spare: Vec<u8>,
     written: Vec<WrittenFile>,
-    made_folders: BTreeSet<String>,
+    unsynced_folders: BTreeSet<String>,
 }
 
 struct OpenFile {
@@ -61,24 +62,33 @@ impl Finished {
 }
 
 impl FileSet {
-    /// A step runs at most once for a version, so these names replace only a dead step's files.
-    pub fn new(folder: &Folder, version: Version, step: &str) -> Self {
+    pub fn new(job: &Arc<Job>) -> Self {
         Self {
-            folder: folder.clone(),
-            prefix: format!("{:010}-{step}", version.0),
+            job: job.clone(),
             open: BTreeMap::new(),
             open_bytes: 0,
             spare: Vec::new(),
             written: Vec::new(),
-            made_folders: BTreeSet::new(),
+            unsynced_folders: BTreeSet::new(),
         }
     }
 
-    pub fn push_rows(&mut self, table_folder: &str, rows: &RecordBatch) -> Result<()> {
+    /// The columns of `schema` that the rows lack are null.
+    pub fn push_rows(
+        &mut self,
+        table_folder: &str,
+        schema: &SchemaRef,
+        rows: &RecordBatch,
+    ) -> Result<()> {
         if rows.num_rows() == 0 {
             Ok(())
         } else {
-            self.push(Group::encode(table_folder.to_owned(), rows)?)
+            self.push(Group::encode(
+                table_folder.to_owned(),
+                &system::conform(rows, schema)?,
+                false,
+                None,
+            )?)
         }
     }
 
@@ -109,10 +119,8 @@ impl FileSet {
         let Some(file) = self.open.remove(table_folder) else { return Ok(()) };
         self.open_bytes = self.open_bytes.saturating_sub(file.writer.bytes_written());
         let bytes = file.writer.into_inner().map_err(Error::bug)?;
-        if self.made_folders.insert(table_folder.to_owned()) {
-            self.folder.create_folder(table_folder)?;
-        }
-        let path = format!("{table_folder}/{}-{:04}.parquet", self.prefix, self.written.len() + 1);
+        self.unsynced_folders.insert(table_folder.to_owned());
+        let path = self.job.new_file(table_folder, "parquet")?;
         let checksums = bytes.chunks(BLOCK as usize).map(crc32fast::hash).collect();
         let written = WrittenFile {
             path: path.clone(),
@@ -123,7 +131,7 @@ impl FileSet {
         };
         self.written.push(written);
         self.spare = bytes;
-        self.folder.write(&path, &self.spare)
+        self.job.folder.write(&path, &self.spare)
     }
 
     /// Makes every file and its name durable.
@@ -131,15 +139,15 @@ impl FileSet {
         while let Some(table_folder) = self.open.keys().next().cloned() {
             self.close(&table_folder)?;
         }
-        std::mem::take(&mut self.made_folders)
+        std::mem::take(&mut self.unsynced_folders)
             .iter()
-            .try_for_each(|name| self.folder.sync_folder(name))
+            .try_for_each(|name| self.job.folder.sync_folder(name))
     }
 
     /// Gives the rows that await it their record time. The files are closed.
     pub fn stamp(&mut self, time: RecordTime) -> Result<()> {
         for written in self.written.iter_mut().filter(|written| !written.stamp_offsets.is_empty()) {
-            let file = self.folder.open(&written.path, Access::Write)?;
+            let file = self.job.folder.open(&written.path, Access::Write)?;
             let mut blocks = BTreeSet::new();
             for offset in &written.stamp_offsets {
                 file.write_at(*offset, &time.micros().to_le_bytes())?;
@@ -156,7 +164,6 @@ impl FileSet {
         Ok(())
     }
 
-    /// Hands the files over. From here on they are kept, even if the commit's fate stays unknown.
     pub fn finish(mut self) -> Result<Finished> {
         self.close_all()?;
         let mut finished = Finished::default();
@@ -168,19 +175,26 @@ impl FileSet {
                 bytes,
                 extent,
                 checksums: encode_checksums(&checksums),
+                patch: None,
             }));
         }
         Ok(finished)
     }
 }
 
-impl Drop for FileSet {
-    fn drop(&mut self) {
-        for written in &self.written {
-            // What cannot be removed now is an orphan for maintenance.
-            let _ = self.folder.remove(&written.path);
-        }
-    }
+/// Writes a small file that is no Parquet, with checksums like any other. Its name is durable too.
+pub fn write_plain(
+    job: &Job,
+    table_folder: &str,
+    ending: &str,
+    bytes: &[u8],
+) -> Result<Arc<DataFile>> {
+    let path = job.new_file(table_folder, ending)?;
+    job.folder.write(&path, bytes)?;
+    job.folder.sync_folder(table_folder)?;
+    let checksums: Vec<u32> = bytes.chunks(BLOCK as usize).map(crc32fast::hash).collect();
+    let (bytes, checksums) = (bytes.len() as u64, encode_checksums(&checksums));
+    Ok(Arc::new(DataFile { path, bytes, extent: Extent::default(), checksums, patch: None }))
 }
 
 impl OpenFile {

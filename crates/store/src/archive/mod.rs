@@ -10,6 +10,8 @@ pub mod file;
 pub mod file_set;
 mod header_columns;
 pub mod parquet_file;
+pub mod patch;
+pub mod rewrite;
 pub mod rows;
 pub mod stubs;
 pub mod system;

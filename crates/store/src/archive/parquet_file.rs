@@ -23,6 +23,7 @@ use reprise_model::{Error, Result};
 
 use super::checked::{BLOCK, CheckedFile};
 use super::file::DataFile;
+use super::patch::Rises;
 use crate::folder::Folder;
 
 /// A file's footer. It keeps no file open, as a query may hold thousands.
@@ -30,6 +31,7 @@ pub struct ParquetFile {
     folder: Folder,
     pub file: Arc<DataFile>,
     metadata: ArrowReaderMetadata,
+    rises: Rises,
 }
 
 impl ParquetFile {
@@ -49,11 +51,17 @@ impl ParquetFile {
             .and_then(|()| reader.finish())
             .and_then(|read| ArrowReaderMetadata::try_new(read.into(), ArrowReaderOptions::new()))
             .map_err(|error| checked.damaged(error))?;
-        Ok(Self { folder: folder.clone(), file: file.clone(), metadata })
+        let rises = file.patch.as_ref().map(|patch| patch.read_rises(folder)).transpose()?;
+        Ok(Self {
+            folder: folder.clone(),
+            file: file.clone(),
+            metadata,
+            rises: rises.unwrap_or_default(),
+        })
     }
 
     pub fn memory(&self) -> usize {
-        self.metadata.metadata().memory_size()
+        self.metadata.metadata().memory_size() + self.rises.capacity() * 24
     }
 
     pub fn groups(&self) -> &[RowGroupMetaData] {
@@ -63,6 +71,12 @@ impl ParquetFile {
     /// The first chunk of a column in a row group.
     pub fn chunk(&self, group: usize, column: &str) -> Option<&ColumnChunkMetaData> {
         self.groups()[group].columns().iter().find(|chunk| chunk.column_path().parts()[0] == column)
+    }
+
+    /// Whether a column has a value in any row.
+    pub fn fills(&self, column: &str) -> bool {
+        let mut chunks = (0..self.groups().len()).filter_map(|group| self.chunk(group, column));
+        chunks.any(|chunk| !is_empty(chunk))
     }
 
     /// Whether a column's bloom filter allows for any of these values.
@@ -84,12 +98,10 @@ impl ParquetFile {
         wanted: impl Fn(&str) -> bool,
         selection: Option<RowSelection>,
     ) -> Result<RecordBatch> {
+        let patch = self.file.patch.as_ref();
+        let wanted = |name: &str| wanted(name) || patch.is_some_and(|it| it.needs(name, &wanted));
         let metadata = &self.groups()[group];
         let rows = selection.as_ref().map_or(metadata.num_rows() as usize, RowSelection::row_count);
-        let is_empty = |chunk: &ColumnChunkMetaData| {
-            chunk.statistics().and_then(|statistics| statistics.null_count_opt())
-                == Some(chunk.num_values() as u64)
-        };
         let chunks =
             || {
                 metadata.columns().iter().enumerate().filter(|(_, chunk)| {
@@ -128,7 +140,11 @@ impl ParquetFile {
                 &batches,
             )?)
         };
-        decode().map_err(|error| checked.damaged(error))
+        let rows = decode().map_err(|error| checked.damaged(error))?;
+        match patch {
+            Some(patch) => patch.apply(rows, &self.rises),
+            None => Ok(rows),
+        }
     }
 
     /// The bytes of a column chunk that hold some rows: its dictionary, and their pages.
@@ -147,6 +163,11 @@ impl ParquetFile {
     pub fn read_groups(&self) -> impl Iterator<Item = Result<RecordBatch>> {
         (0..self.groups().len()).map(|group| self.read(group, |_| true, None))
     }
+}
+
+fn is_empty(chunk: &ColumnChunkMetaData) -> bool {
+    chunk.statistics().and_then(|statistics| statistics.null_count_opt())
+        == Some(chunk.num_values() as u64)
 }
 
 /// The verified parts of a file, by offset.

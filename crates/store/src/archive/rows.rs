@@ -1,18 +1,16 @@
 //! Turns numbered events into the archive's columns.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use reprise_model::batch::{self, EventBatch};
 use reprise_model::fields::Fields;
-use reprise_model::schema::Schemas;
-use reprise_model::{Error, Event, RecordTime, Result, Version};
+use reprise_model::{Error, Result};
 
-use super::columns::{self, Header};
-use super::field_columns::{FieldColumns, Targets};
+use super::columns::Header;
+use super::field_columns::FieldColumns;
+use super::file::Extent;
 use super::header_columns::HeaderColumns;
-use crate::log::commit::{Change, Commit, Placement};
+use crate::numbered::Numbered;
 
 const GROUP_ROWS: usize = 128 * 1024;
 const GROUP_CELLS: usize = 8 << 20;
@@ -23,81 +21,45 @@ pub fn group_rows(columns: usize) -> usize {
     GROUP_ROWS.min(GROUP_CELLS / columns.max(1))
 }
 
-#[derive(Clone, Copy)]
-pub struct Placed {
-    pub row: u32,
-    pub version: Version,
-    /// 0 until its import commits, unless the row has one of its own.
-    pub record_time: RecordTime,
-    pub placement: Placement,
-}
-
-/// Some rows of a batch, all of one entity type.
+/// Some stored rows of a batch, all of one entity type and in position order.
+#[derive(Clone)]
 pub struct Slice {
-    pub batch: Arc<EventBatch>,
-    pub rows: Vec<Placed>,
+    pub events: Arc<Numbered>,
+    pub rows: Vec<u32>,
 }
 
-/// The events in the log, by entity type. `wanted` chooses among them, given each with its position.
-pub fn slices_of_log<'a>(
-    commits: &'a [Arc<Commit>],
-    schemas: &Schemas,
-    wanted: impl Fn(&Event, i64) -> bool,
-) -> Result<BTreeMap<&'a str, Vec<Slice>>> {
-    // A batch has the fields of the schemas of its time.
-    let adds_schema = |commit: &Arc<Commit>| {
-        commit.changes.iter().any(|change| matches!(change, Change::Schema { .. }))
+/// The stored rows of each entity type that has any, in the order of the types' names.
+pub fn by_type(events: &Numbered) -> Vec<(&str, Vec<u32>)> {
+    let types = events.batch.entity_types();
+    let capacity = if types.len() == 1 { events.positions.len() } else { 0 };
+    let mut by_type: Vec<(&str, Vec<u32>)> =
+        types.iter().map(|name| (name.as_str(), Vec::with_capacity(capacity))).collect();
+    for row in events.stored_rows() {
+        by_type[events.batch.row(row).type_number()].1.push(row as u32);
+    }
+    by_type.retain(|(_, rows)| !rows.is_empty());
+    by_type.sort_unstable_by_key(|(name, _)| *name);
+    by_type
+}
+
+/// The events are those of the log, so none has a record time of its own.
+pub fn extent(slices: &[Slice]) -> Extent {
+    let of_slice = |Slice { events, rows }: &Slice| {
+        let position = |row: Option<&u32>| row.map_or(0, |row| events.positions[*row as usize]);
+        let times = rows.iter().map(|row| events.batch.row(*row as usize).business_time().micros());
+        let corrections =
+            events.corrections.iter().filter(|it| rows.binary_search(&it.row).is_ok());
+        Extent {
+            rows: rows.len() as u64,
+            positions: (position(rows.first()), position(rows.last())),
+            versions: (events.version.0, events.version.0),
+            record_times: (events.record_time.micros(), events.record_time.micros()),
+            business_times: times
+                .fold((i64::MAX, i64::MIN), |(low, high), it| (low.min(it), high.max(it))),
+            corrections: corrections.count() as u64,
+        }
     };
-    let first_current = commits.iter().rposition(adds_schema).unwrap_or(0);
-    let mut by_type: BTreeMap<&str, Slices> = BTreeMap::new();
-    for (number, commit) in commits.iter().enumerate() {
-        let kept = commit.batch.as_ref().filter(|_| number >= first_current);
-        let (version, record_time) = (commit.info.version, commit.info.record_time);
-        for (index, (placement, event)) in commit.events.iter().enumerate() {
-            if !wanted(event, placement.position) {
-                continue;
-            }
-            let slices = by_type.entry(&event.entity_type).or_default();
-            let placed = |row: u32| Placed { row, version, record_time, placement: *placement };
-            match kept {
-                Some(batch) => slices.of(batch, schemas).push(placed(index as u32)),
-                None => {
-                    slices.batch.push_event(&batch::Header::of_event(event, 0), &event.payload)?;
-                    slices.rows.push(placed(slices.rows.len() as u32));
-                }
-            }
-        }
-    }
-    by_type.values_mut().for_each(|slices| slices.end_batch(schemas));
-    Ok(by_type.into_iter().map(|(name, slices)| (name, slices.done)).collect())
-}
-
-/// One entity type's slices, and after them a batch of the events that had to be parsed again.
-#[derive(Default)]
-struct Slices {
-    done: Vec<Slice>,
-    batch: EventBatch,
-    rows: Vec<Placed>,
-}
-
-impl Slices {
-    fn end_batch(&mut self, schemas: &Schemas) {
-        if !self.rows.is_empty() {
-            self.batch.decode_payloads(schemas, 0..self.rows.len());
-            let batch = Arc::new(std::mem::take(&mut self.batch));
-            self.done.push(Slice { batch, rows: std::mem::take(&mut self.rows) });
-        }
-    }
-
-    /// Where the next rows of a batch go.
-    fn of(&mut self, batch: &Arc<EventBatch>, schemas: &Schemas) -> &mut Vec<Placed> {
-        self.end_batch(schemas);
-        if self.done.last().is_none_or(|last| !Arc::ptr_eq(&last.batch, batch)) {
-            self.done.push(Slice { batch: batch.clone(), rows: Vec::new() });
-        }
-        let last = self.done.len() - 1;
-        &mut self.done[last].rows
-    }
+    slices.iter().map(of_slice).fold(Extent::default(), Extent::join)
 }
 
 /// The rows of some slices, in pieces no longer than a row group.
@@ -107,38 +69,31 @@ pub fn groups(fields: &Fields, slices: &[Slice]) -> impl Iterator<Item = Result<
         slice
             .rows
             .chunks(most)
-            .map(|rows| Slice { batch: slice.batch.clone(), rows: rows.to_vec() })
+            .map(|rows| Slice { events: slice.events.clone(), rows: rows.to_vec() })
     });
     let mut pieces = pieces.peekable();
     std::iter::from_fn(move || {
-        let (mut group, mut rows) = (Vec::new(), 0);
-        while let Some(piece) = pieces.next_if(|piece| rows + piece.rows.len() <= most) {
+        let (mut group, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        while let Some(piece) =
+            pieces.next_if(|it| rows + it.rows.len() <= most && bytes < GROUP_BYTES)
+        {
             rows += piece.rows.len();
+            bytes += piece.events.batch.memory() * piece.rows.len() / piece.events.batch.len();
             group.push(piece);
         }
         (rows > 0).then(|| to_columns(fields, &group))
     })
 }
 
+/// Leaves out the columns that have no value.
 pub fn to_columns(fields: &Fields, slices: &[Slice]) -> Result<RecordBatch> {
-    let count = slices.iter().map(|slice| slice.rows.len()).sum();
-    let (mut header, mut parts) = (HeaderColumns::new(count), FieldColumns::new(fields, count));
-    let mut index = 0;
-    for Slice { batch, rows } in slices {
-        let Some(first) = rows.first() else { continue };
-        let mut targets = Targets::new(fields, batch, first.placement.position);
-        for placed in rows {
-            if !targets.hold_at(placed.placement.position) {
-                targets = Targets::new(fields, batch, placed.placement.position);
-            }
-            let row = &batch.rows()[placed.row as usize];
-            header.push(index, batch, row, placed);
-            parts.push(index, batch, row, &targets)?;
-            index += 1;
-        }
-    }
+    let header = HeaderColumns::new(slices);
+    let mut parts = FieldColumns::new(fields, header.total);
+    slices.iter().try_for_each(|slice| parts.push_slice(slice))?;
     let (parts, cleared) = parts.finish();
-    let header = Header::ALL.map(|column| header.finish(column).unwrap_or_else(|| cleared.clone()));
-    RecordBatch::try_new(columns::schema(fields), header.into_iter().chain(parts).collect())
+    let headers = Header::ALL.into_iter().filter_map(|it| Some((it.name(), header.column(it)?)));
+    let columns =
+        headers.chain(cleared.map(|cleared| (Header::Cleared.name(), cleared))).chain(parts);
+    RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))
         .map_err(Error::bug)
 }

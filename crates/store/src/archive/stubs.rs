@@ -9,7 +9,6 @@ use reprise_model::{Error, Result};
 
 use super::column_of::{longs, texts, times};
 use super::system::table;
-use crate::index::layer::Entry;
 
 pub const STUBS_FOLDER: &str = "archive/erased";
 
@@ -20,7 +19,7 @@ pub struct Stub<'a> {
     pub business_time: i64,
     pub entity_type: &'a str,
     pub id_hash: String,
-    pub erased_by: i64,
+
     /// Whether an event with its id is taken for a duplicate.
     pub blocks_id: bool,
 }
@@ -39,7 +38,8 @@ impl Stub<'_> {
             ("business_time", times(stubs, |stub| stub.business_time)),
             ("entity_type", texts(stubs, |stub| stub.entity_type)),
             ("id_hash", texts(stubs, |stub| &stub.id_hash)),
-            ("erased_by", longs(stubs, |stub| Some(stub.erased_by))),
+            // The erasure's version is known only when it commits, and comes as a patch.
+            ("erased_by", longs(stubs, |_| Some(0))),
             ("blocks_id", Arc::new(blocks)),
         ])
     }
@@ -49,12 +49,11 @@ pub fn positions(stubs: &RecordBatch) -> &[i64] {
     stubs.column(0).as_primitive::<Int64Type>().values()
 }
 
-/// The index entries of the stubs that block their ids.
-pub fn entries(stubs: &RecordBatch) -> impl Iterator<Item = Result<Entry>> {
+/// The positions and the ids of the stubs that block their ids.
+pub fn blocked_ids(stubs: &RecordBatch) -> impl Iterator<Item = Result<(i64, Key)>> {
     let (hashes, blocks) = (stubs.column(5).as_string::<i32>(), stubs.column(7).as_boolean());
     blocks.values().set_indices().map(|row| {
         let hash = u128::from_str_radix(hashes.value(row), 16).map_err(Error::bug)?;
-        let (key, position) = (Key([(hash >> 64) as u64, hash as u64]), positions(stubs)[row]);
-        Ok(Entry { key, position, content: Entry::ERASED, ..Entry::default() })
+        Ok((positions(stubs)[row], Key([(hash >> 64) as u64, hash as u64])))
     })
 }

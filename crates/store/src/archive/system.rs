@@ -1,5 +1,7 @@
 //! Versions and attempts, which can grow too large for a checkpoint.
 
+use std::collections::HashMap;
+
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::{Int64Type, SchemaRef, TimestampMicrosecondType};
 use reprise_model::{Error, Position, RecordTime, Result, Version};
@@ -22,12 +24,19 @@ pub struct VersionInfo {
     pub kind: String,
     /// The file, the producer or the statement.
     pub source: String,
+    /// The name of the server's token that made it, if one did.
+    #[serde(default)]
+    pub token: String,
 }
 
 impl VersionInfo {
     /// The kind of a commit that only marks the passing of record time.
     pub(crate) const TICK: &str = "tick";
     pub(crate) const INGEST: &str = "ingest";
+    pub(crate) fn holds(&self, position: Position) -> bool {
+        (self.last_position.0 - self.events + 1..=self.last_position.0).contains(&position.0)
+    }
+
     pub fn to_rows(versions: &[Self]) -> Result<RecordBatch> {
         table([
             ("_version", longs(versions, |info| Some(info.version.0))),
@@ -36,6 +45,7 @@ impl VersionInfo {
             ("event_count", longs(versions, |info| Some(info.events))),
             ("source", texts(versions, |info| &info.source)),
             ("position", longs(versions, |info| Some(info.last_position.0))),
+            ("token", texts(versions, |info| &info.token)),
         ])
     }
 
@@ -56,12 +66,14 @@ impl VersionInfo {
             events: long(3),
             source: text(4).to_owned(),
             last_position: Position(long(5)),
+            token: text(6).to_owned(),
         }
     }
 }
 
 /// An event that was sent and not stored, or a run of duplicates whose originals are neighbours.
-#[derive(Clone, PartialEq, prost::Message)]
+/// The log holds these in their order, and format 1 held them under their tags.
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
 pub struct Attempt {
     #[prost(int64, tag = "1")]
     pub version: i64,
@@ -112,7 +124,9 @@ impl Attempt {
 
 /// Puts rows that were read from a file in the shape of `schema`, with nulls for what they lack.
 pub fn conform(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = schema.fields().iter().map(|field| match rows.column_by_name(field.name()) {
+    let names = rows.schema_ref().fields().iter().map(|field| field.name());
+    let present: HashMap<&String, &ArrayRef> = names.zip(rows.columns()).collect();
+    let columns = schema.fields().iter().map(|field| match present.get(field.name()).copied() {
         Some(column) if field.name() == Header::Tags.name() => columns::as_tags(column),
         Some(column) => column.clone(),
         None => new_null_array(field.data_type(), rows.num_rows()),

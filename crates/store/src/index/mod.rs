@@ -1,206 +1,208 @@
 //! The id index: which events and entities the store has, by hash.
 //!
-//! New entries go to a table in memory, which the log backs, and from there to sorted runs on
-//! disk. It is a cache. One that is missing, stale or damaged is rebuilt from the events.
+//! The events in files are indexed by [runs](run), which the entry that adds the files names too.
+//! Those in the memtable are indexed [in memory](memory). An id is looked up in all of them, and so
+//! is an entity, whose highest number counts. Their order therefore does not matter, and an import
+//! can bring a run of its own.
+//!
+//! It holds none of a user's text, and it is a cache. If a run is missing or damaged, the writer
+//! [rebuilds](rebuild) all of them from the events.
 
-pub mod layer;
+pub mod judge;
 pub mod memory;
-pub mod replay;
+pub mod pending;
+pub mod rebuild;
 pub mod run;
+mod sorted;
 
+use std::sync::Arc;
+
+use reprise_model::Result;
+use reprise_model::batch::Keys;
 use reprise_model::content::Key;
-use reprise_model::{ErrorKind, Position, RecordTime, Result, Version};
-use serde::{Deserialize, Serialize};
 
-use self::layer::{Entry, Layer};
-use self::run::{Run, RunInfo};
-use crate::archive::stubs;
-use crate::folder::{self, Folder};
-use crate::{Snapshot, Store, SystemRows};
+use self::memory::{Counts, Ids};
+use self::run::Run;
+use crate::folder::Folder;
+use crate::memtable::Memtable;
+use crate::numbered::Numbered;
+use crate::state::State;
 
 pub const FOLDER: &str = "index";
-pub const MANIFEST: &str = "index/manifest";
+/// The writer remembers the highest numbers of so many entities, which takes 16 MB.
+const REMEMBERED_ENTITIES: usize = 750_000;
 
-/// Which runs there are, and the commit that they are complete through.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Manifest {
-    pub version: Version,
-    pub position: Position,
-    record_time: RecordTime,
-    runs: Vec<RunInfo>,
+/// An event that has an id, or may have it.
+#[derive(Clone, Copy, Debug)]
+pub struct Revision {
+    pub position: i64,
+    pub content: u64,
+    /// Memory has these, and knows the id for sure. A run has neither.
+    pub details: Option<Details>,
 }
 
-impl Manifest {
-    /// `None` if there is no index, or if it is of another history or from before an erasure.
-    pub fn load(snapshot: &Snapshot) -> Result<Option<(Self, Layer)>> {
-        let Some(file) = snapshot.folder.find(MANIFEST)? else { return Ok(None) };
-        let manifest: Self = file.unseal()?;
-        let catalog = snapshot.catalog();
-        if !(catalog.last_erasure()..=catalog.version).contains(&manifest.version)
-            || snapshot.version(manifest.version)?.record_time != manifest.record_time
-        {
-            return Ok(None);
-        }
-        let runs = manifest
-            .runs
-            .iter()
-            .map(|info| Run::open(&snapshot.folder, *info))
-            .collect::<Result<_>>()?;
-        Ok(Some((manifest, Layer::of_runs(runs))))
+impl Revision {
+    /// The content of a void.
+    pub const VOID: u64 = 0;
+    /// Any content repeats an event that was erased, so that no redelivery brings it back.
+    pub const ERASED: u64 = 1;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Details {
+    pub shard_sequence: i32,
+    /// Enough of the entity's key to see a correction move the event to another.
+    pub entity: u32,
+}
+
+impl Details {
+    #[inline]
+    pub fn new(shard_sequence: i32, entity: Key) -> Self {
+        Self { shard_sequence, entity: entity.0[1] as u32 }
     }
 }
 
+/// The index of a memtable. An import's positions lie between two stretches of ids.
+#[derive(Default)]
+pub struct Recent {
+    pub stretches: Vec<Ids>,
+    pub counts: Counts,
+}
+
+impl Recent {
+    pub fn of(memtable: &Memtable) -> Self {
+        let mut recent = Self::default();
+        memtable.events().for_each(|events| recent.add(events));
+        recent
+    }
+
+    fn add(&mut self, events: &Numbered) {
+        let Some(after) = events.positions.first().map(|first| first - 1) else { return };
+        let mut ids =
+            self.stretches.pop_if(|ids| ids.positions().1 == after).unwrap_or(Ids::after(after));
+        for (first, keys) in (0..).step_by(WARMED).zip(events.batch.keys().chunks(WARMED)) {
+            ids.warm(keys.iter().map(|keys| keys.id));
+            self.counts.warm(keys.iter().map(|keys| keys.entity));
+            for (row, keys) in (first..).zip(keys) {
+                let content = if events.is_void(row) { Revision::VOID } else { keys.content };
+                let shard_sequence = events.shard_sequences[row];
+                ids.push(keys.id, content, Details::new(shard_sequence, keys.entity));
+                self.counts.raise(keys.entity, shard_sequence);
+            }
+        }
+        self.stretches.push(ids);
+    }
+}
+
+/// So many rows' slots are fetched together.
+pub const WARMED: usize = 64;
+
+/// The index of one state.
 pub struct Index {
-    store: Store,
     folder: Folder,
-    committed: Layer,
-    next_run: u64,
+    pub runs: Arc<Vec<Arc<Run>>>,
+    recent: Recent,
+    /// What all runs and the memtable come to, for the entities that were looked up last.
+    remembered: Option<Counts>,
 }
 
 impl Index {
-    pub fn open(store: &Store, folder: &Folder, snapshot: &Snapshot) -> Result<Self> {
-        let numbers = folder
-            .list(FOLDER)?
-            .into_iter()
-            .filter_map(|name| name.strip_suffix(".run")?.parse::<u64>().ok());
-        let next_run = numbers.max().map_or(1, |last| last + 1);
-        let mut index = Self {
-            store: store.clone(),
+    /// A load remembers its own entities, so its index need not.
+    pub fn new(folder: &Folder, state: &State, remembers: bool) -> Self {
+        Self {
             folder: folder.clone(),
-            committed: Layer::default(),
-            next_run,
-        };
-        let caught_up = Manifest::load(snapshot).and_then(|found| {
-            let Some((manifest, layer)) = found else { return Ok(false) };
-            index.committed = index.add_events(layer, snapshot, manifest.position)?;
-            Ok(true)
-        });
-        match caught_up {
-            Ok(true) => {}
-            Err(error) if error.kind() != ErrorKind::Corrupt => return Err(error),
-            _ => {
-                index.rebuild()?;
-                index.save(snapshot)?;
+            runs: state.catalog.runs.clone(),
+            recent: Recent::of(&state.memtable),
+            remembered: remembers.then(Counts::default),
+        }
+    }
+
+    /// Follows an entry that has brought events to the memtable.
+    pub fn add(&mut self, events: &Numbered) {
+        self.recent.add(events);
+        let Some(remembered) = &mut self.remembered else { return };
+        for (keys, shard_sequence) in events.batch.keys().iter().zip(&events.shard_sequences) {
+            if remembered.get(keys.entity).is_some() {
+                remembered.raise(keys.entity, *shard_sequence);
             }
         }
-        Ok(index)
     }
 
-    pub fn get(&mut self, key: Key) -> Result<Option<Entry>> {
-        self.mending(|index| index.committed.get(key))
-    }
-
-    pub fn unsaved(&self) -> usize {
-        self.committed.memory.count()
-    }
-
-    /// See [`memory::Memory::warm`].
-    pub fn warm(&self, keys: impl Iterator<Item = Key> + Clone) {
-        self.committed.warm(keys);
-    }
-
-    /// Takes over the entries of a commit.
-    pub fn absorb(&mut self, pending: Layer) -> Result<()> {
-        if pending.has_runs() {
-            let mut committed = std::mem::take(&mut self.committed);
-            self.spill(&mut committed)?;
-            self.committed = committed;
+    /// Follows an entry that has moved ids between the memtable and runs, and changed none.
+    pub fn rearrange(&mut self, state: &State, has_flushed: bool) {
+        self.runs = state.catalog.runs.clone();
+        if has_flushed {
+            self.recent = Recent::of(&state.memtable);
         }
-        self.committed.absorb(pending);
+    }
+
+    /// Brings what these rows will look up into the processor's cache. Entities for which
+    /// `is_pending` holds will not be looked up here.
+    #[inline]
+    pub fn warm(&self, rows: &[Keys], is_pending: impl Fn(Key) -> bool) {
+        let ids = || rows.iter().map(|keys| keys.id);
+        let entities = || rows.iter().map(|keys| keys.entity);
+        self.recent.stretches.iter().for_each(|stretch| stretch.warm(ids()));
+        self.remembered.iter().for_each(|remembered| remembered.warm(entities()));
+        if self.runs.is_empty() {
+            return;
+        }
+        self.runs.iter().for_each(|run| run.warm_ids(ids()));
+        let is_remembered =
+            |key: Key| self.remembered.as_ref().is_some_and(|it| it.get(key).is_some());
+        let unknown: Vec<Key> =
+            entities().filter(|key| !is_pending(*key) && !is_remembered(*key)).collect();
+        self.runs.iter().for_each(|run| run.warm_counts(unknown.iter().copied()));
+    }
+
+    #[inline]
+    pub fn find(&self, id: Key, found: &mut Vec<Revision>) -> Result<()> {
+        self.runs.iter().try_for_each(|run| run.find(&self.folder, id, found))?;
+        self.recent.stretches.iter().for_each(|stretch| stretch.find(id, found));
         Ok(())
     }
 
-    /// Moves a layer's entries from memory to a run.
-    pub fn spill(&mut self, layer: &mut Layer) -> Result<()> {
-        self.next_run += 1;
-        layer.spill(&self.folder, self.next_run - 1)
-    }
-
-    /// Stores the index as complete through `snapshot`. No commit is pending.
-    pub fn save(&mut self, snapshot: &Snapshot) -> Result<()> {
-        self.folder.create_folder(FOLDER)?;
-        self.mending(|index| {
-            index.next_run += 2;
-            index.committed.spill(&index.folder, index.next_run - 2)?;
-            index.committed.merge_newest(&index.folder, index.next_run - 1)
-        })?;
-        let catalog = snapshot.catalog();
-        let runs: Vec<RunInfo> = self.committed.runs().collect();
-        let kept: Vec<String> =
-            runs.iter().map(RunInfo::name).chain([MANIFEST.to_owned()]).collect();
-        let manifest = Manifest {
-            version: catalog.version,
-            position: catalog.position,
-            record_time: catalog.record_time,
-            runs,
-        };
-        self.folder.sync_folder(FOLDER)?;
-        self.folder.replace(MANIFEST, &folder::seal(&manifest)?)?;
-        let present = self.folder.list(FOLDER)?.into_iter().map(|name| format!("{FOLDER}/{name}"));
-        present.filter(|name| !kept.contains(name)).try_for_each(|name| self.folder.remove(&name))
-    }
-
-    fn mending<T>(&mut self, work: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
-        match work(self) {
-            Err(error) if error.kind() == ErrorKind::Corrupt => {
-                self.rebuild()?;
-                work(self)
-            }
-            done => done,
+    /// An entity's highest `shard_sequence`.
+    #[inline]
+    pub fn highest(&mut self, entity: Key) -> Result<Option<i32>> {
+        if let Some(highest) = self.remembered.as_ref().and_then(|it| it.get(entity)) {
+            return Ok(Some(highest));
         }
-    }
-
-    pub fn rebuild(&mut self) -> Result<()> {
-        let snapshot = self.store.snapshot()?;
-        let blocked = self.add_stubs(Layer::default(), snapshot.stubs()?)?;
-        let rebuilt = self.add_events(blocked, &snapshot, Position(0))?;
-        // Memory may hold commits of a group that is not durable yet, which the snapshot lacks.
-        let unsaved = std::mem::replace(&mut self.committed, rebuilt).without_runs();
-        self.absorb(unsaved)
-    }
-
-    /// Follows an erasure of whole entities without reading the other events. All entries are saved.
-    pub fn erase(&mut self, keeps: impl Fn(&Entry) -> bool, stubs: SystemRows) -> Result<()> {
-        let mut layer = std::mem::take(&mut self.committed);
-        self.next_run += 1;
-        layer.retain(&self.folder, self.next_run - 1, keeps)?;
-        self.committed = self.add_stubs(layer, stubs)?;
-        Ok(())
-    }
-
-    fn add_stubs(&mut self, mut layer: Layer, stubs: SystemRows) -> Result<Layer> {
-        for rows in stubs.read() {
-            stubs::entries(&rows?).try_for_each(|entry| entry.map(|entry| layer.insert(entry)))?;
-            if layer.is_full() {
-                self.spill(&mut layer)?;
-            }
+        let mut highest = self.recent.counts.get(entity);
+        for run in self.runs.iter() {
+            highest = highest.max(run.count(&self.folder, entity)?);
         }
-        Ok(layer)
+        if let Some((remembered, highest)) = self.remembered.as_mut().zip(highest) {
+            if remembered.len() >= REMEMBERED_ENTITIES {
+                *remembered = Counts::default();
+            }
+            remembered.raise(entity, highest);
+        }
+        Ok(highest)
     }
 
-    fn add_events(
-        &mut self,
-        mut layer: Layer,
-        snapshot: &Snapshot,
-        after: Position,
-    ) -> Result<Layer> {
-        let mut events = snapshot.events(after, snapshot.catalog().position)?;
-        while let Some((event, flags)) = events.next_flagged()? {
-            let (mut entry, entity) = replay::entries(&event, flags)?;
-            while event.supersedes.is_some() && layer.get(entry.key)?.is_some() {
-                entry.key = entry.key.next_revision();
-            }
-            layer.insert(entry);
-            if layer
-                .get(entity.key)?
-                .is_none_or(|known| known.shard_sequence < entity.shard_sequence)
-            {
-                layer.insert(entity);
-            }
-            if layer.is_full() {
-                self.spill(&mut layer)?;
-            }
-        }
-        Ok(layer)
+    pub fn is_damaged(&self) -> bool {
+        self.runs.iter().any(|run| run.is_damaged())
     }
+}
+
+impl State {
+    /// Whether its runs answer for every position that its memtable does not. A copy has no runs.
+    pub fn is_indexed(&self) -> bool {
+        let covered: u64 = self.catalog.runs.iter().map(|run| run.covered).sum();
+        covered + self.memtable.event_count() == self.catalog.position.0 as u64
+    }
+}
+
+/// The newest runs, if it is time to merge them. Their number stays logarithmic in the number of events.
+pub fn due_for_merging(runs: &[Arc<Run>]) -> Option<&[Arc<Run>]> {
+    // Each run costs every lookup a little, and a merge costs as much as the runs are large.
+    let waits_for = |records: u64| match records {
+        ..100_000 => records / 4,
+        100_000..4_000_000 => records * 3,
+        _ => records * 7,
+    };
+    let newer = |run: usize| runs[run + 1..].iter().map(|run| run.records()).sum::<u64>();
+    let first = (0..runs.len()).find(|run| newer(*run) > waits_for(runs[*run].records()))?;
+    Some(&runs[first..])
 }

@@ -1,223 +1,260 @@
-//! A file of entries in key order.
+//! A run: a file with the ids of some events, and the highest `shard_sequence` of their entities.
 //!
-//! Keys are hashes, so a key's bucket follows from its value and there is no tree to search. The
-//! directory after the entries gives each bucket's place, checksum and a small bloom filter. It is
-//! read a page at a time, when needed: opening reads nothing, a new key costs no read once its
-//! page is in memory, and a known key costs one.
+//! An event takes 15 bytes: 48 bits of its id's key, its position, and a 64-bit *check*. The check
+//! is its content hash mixed with 64 other bits of the key. So a row whose check matches has the
+//! same id and the same content, and is a duplicate. If it does not match, the row is a conflict or
+//! only shares those 48 bits, and [the stored event](super::judge) decides.
 
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use reprise_model::Result;
 use reprise_model::content::Key;
+use reprise_model::{ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use super::layer::Entry;
+use super::Revision;
+use super::memory::{Counts, Ids, sort_key};
+use super::sorted::{Blocks, Layout, Record, Sorted, merged};
 use crate::disk::Access;
 use crate::folder::{Folder, Handle};
+use crate::job::Job;
 
-const ENTRIES_PER_BUCKET: u64 = 16;
-const BUCKETS_PER_PAGE: usize = 256;
-const BUCKET_BYTES: usize = 48;
-const PAGE_BYTES: u64 = (BUCKETS_PER_PAGE * BUCKET_BYTES + 4) as u64;
-const WRITE_BYTES: usize = 4 << 20;
+const ID_KEY_BITS: u32 = 48;
+const COUNT_KEY_BITS: u32 = 96;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct RunInfo {
-    number: u64,
-    pub entries: u64,
-    buckets: u64,
+#[derive(Default, Serialize, Deserialize)]
+pub struct Run {
+    pub path: String,
+    /// The position before its first, and its last. It stores positions as counted from there.
+    pub positions: (i64, i64),
+    /// How many positions it answers for. With the memtable's, those of all runs make up the log.
+    pub covered: u64,
+    ids: Layout,
+    counts: Layout,
+    #[serde(skip)]
+    opened: OnceLock<Arc<Opened>>,
+    #[serde(skip)]
+    is_damaged: AtomicBool,
 }
 
-impl RunInfo {
-    pub fn name(&self) -> String {
-        format!("{}/{:010}.run", super::FOLDER, self.number)
-    }
-
-    fn bucket_of(&self, key: Key) -> usize {
-        ((u128::from(key.0[0]) * u128::from(self.buckets)) >> 64) as usize
-    }
-
-    fn page_offset(&self, page: usize) -> u64 {
-        self.entries * Entry::BYTES as u64 + page as u64 * PAGE_BYTES
-    }
+struct Opened {
+    file: Handle,
+    ids: Sorted,
+    counts: Sorted,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Bucket {
-    first: u64,
-    count: u32,
-    checksum: u32,
-    filter: [u64; 4],
+/// What a new run is made of. The values of its ids hold their positions in the log.
+pub struct Content<'a> {
+    pub positions: (i64, i64),
+    pub covered: u64,
+    pub ids: Blocks<'a>,
+    pub most_ids: u64,
+    pub counts: Blocks<'a>,
+    pub most_counts: u64,
+    pub largest_count: u128,
 }
 
-impl Bucket {
-    fn to_bytes(self) -> [[u8; 8]; 6] {
-        let [a, b, c, d] = self.filter;
-        [self.first, u64::from(self.count) | u64::from(self.checksum) << 32, a, b, c, d]
-            .map(u64::to_le_bytes)
-    }
+pub fn check(key: Key, content: u64) -> u64 {
+    content ^ key.0[1]
+}
 
-    fn from_bytes(bytes: &[u8; BUCKET_BYTES]) -> Self {
-        let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
+/// The record that a run has for an event, as [`Content`] gives it.
+pub fn id_record(key: Key, position: i64, content: u64) -> Record {
+    let value = (position as u128) << 64 | u128::from(check(key, content));
+    Record { key: sort_key(key) >> (128 - ID_KEY_BITS) << (128 - ID_KEY_BITS), value }
+}
+
+impl<'a> Content<'a> {
+    pub fn of_memory(ids: &'a Ids, counts: &'a Counts) -> Self {
         Self {
-            first: word(0),
-            count: word(1) as u32,
-            checksum: (word(1) >> 32) as u32,
-            filter: [word(2), word(3), word(4), word(5)],
+            positions: ids.positions(),
+            covered: ids.len() as u64,
+            most_ids: ids.len() as u64,
+            ids: Box::new(ids.records().map(Ok)),
+            most_counts: counts.len() as u64,
+            largest_count: counts.largest_value(),
+            counts: Box::new(counts.records().map(Ok)),
         }
     }
+
+    /// The erased events whose ids stay taken, each with its position within `positions`.
+    pub fn of_erased(positions: (i64, i64), blocked: Vec<(i64, Key)>) -> Self {
+        let record = |(position, id): (i64, Key)| id_record(id, position, Revision::ERASED);
+        let mut ids: Vec<Record> = blocked.into_iter().map(record).collect();
+        ids.sort_unstable_by_key(|id| id.key);
+        Self {
+            positions,
+            covered: 0,
+            // They take the place of their events, so the run has no more ids than before.
+            most_ids: 0,
+            ids: Box::new(std::iter::once(Ok(ids))),
+            counts: Box::new(std::iter::empty()),
+            most_counts: 0,
+            largest_count: 0,
+        }
+    }
+
+    pub fn merged(parts: Vec<Self>) -> Self {
+        let sum = |value: fn(&Self) -> u64| parts.iter().map(value).sum::<u64>();
+        let (most_ids, most_counts) = (sum(|it| it.most_ids), sum(|it| it.most_counts));
+        let covered = sum(|it| it.covered);
+        let after = parts.iter().map(|part| part.positions.0).min().unwrap_or(0);
+        let last = parts.iter().map(|part| part.positions.1).max().unwrap_or(0);
+        let largest_count = parts.iter().map(|part| part.largest_count).max().unwrap_or(0);
+        let (ids, counts) = parts.into_iter().map(|part| (part.ids, part.counts)).unzip();
+        let highest = |mut block: Vec<Record>| {
+            block.dedup_by(|later, kept| {
+                if later.key == kept.key && later.value as i32 > kept.value as i32 {
+                    kept.value = later.value;
+                }
+                later.key == kept.key
+            });
+            block
+        };
+        Self {
+            positions: (after, last),
+            covered,
+            ids: Box::new(merged(ids, most_ids)),
+            most_ids,
+            counts: Box::new(merged(counts, most_counts).map(move |block| block.map(highest))),
+            most_counts,
+            largest_count,
+        }
+    }
+
+    pub fn retain(
+        self,
+        keeps_position: impl Fn(i64) -> bool + 'a,
+        keeps_entity: impl Fn(u128) -> bool + 'a,
+    ) -> Self {
+        let keeps_id = move |id: &Record| keeps_position((id.value >> 64) as i64);
+        let ids = retained(self.ids, keeps_id);
+        let counts = retained(self.counts, move |count| keeps_entity(count.key));
+        Self { ids, counts, ..self }
+    }
+
+    pub fn write(self, job: &Job) -> Result<Arc<Run>> {
+        let (after, last) = self.positions;
+        let path = job.new_file(super::FOLDER, "run")?;
+        let file = job.folder.open(&path, Access::Create)?;
+        let largest_id = ((last - after - 1).max(0) as u128) << 64 | u128::from(u64::MAX);
+        let from_start = |mut block: Vec<Record>| {
+            block.iter_mut().for_each(|id| id.value -= ((after + 1) as u128) << 64);
+            block
+        };
+        let ids = Layout::new(0, self.most_ids, ID_KEY_BITS, largest_id);
+        let ids = ids.write(&file, self.ids.map(|block| block.map(from_start)))?;
+        let counts = Layout::new(ids.end(), self.most_counts, COUNT_KEY_BITS, self.largest_count);
+        let counts = counts.write(&file, self.counts)?;
+        job.folder.sync_folder(super::FOLDER)?;
+        let (positions, covered) = (self.positions, self.covered);
+        Ok(Arc::new(Run { path, positions, covered, ids, counts, ..Run::default() }))
+    }
 }
 
-/// The two bits that a key sets in each word of a filter.
-fn filter_bits(key: Key) -> [u64; 4] {
-    std::array::from_fn(|word| {
-        1 << ((key.0[1] >> (word * 12)) & 63) | 1 << ((key.0[1] >> (word * 12 + 6)) & 63)
-    })
-}
-
-pub struct Run {
-    info: RunInfo,
-    file: Handle,
-    pages: Vec<OnceLock<Vec<Bucket>>>,
+fn retained<'a>(blocks: Blocks<'a>, keeps: impl Fn(&Record) -> bool + 'a) -> Blocks<'a> {
+    Box::new(blocks.map(move |block| Ok(block?.into_iter().filter(&keeps).collect())))
 }
 
 impl Run {
-    pub fn open(folder: &Folder, info: RunInfo) -> Result<Self> {
-        let file = folder.open(&info.name(), Access::Read)?;
-        let pages = (info.buckets as usize).div_ceil(BUCKETS_PER_PAGE);
-        if file.size()? != info.page_offset(pages) {
-            return Err(file.damaged("it has the wrong size"));
-        }
-        Ok(Self { info, file, pages: (0..pages).map(|_| OnceLock::new()).collect() })
+    pub fn records(&self) -> u64 {
+        self.ids.records + self.counts.records
     }
 
-    /// Writes `sorted`, which has at most `most` entries.
-    pub fn write(
-        folder: &Folder,
-        number: u64,
-        most: u64,
-        sorted: impl Iterator<Item = Result<Entry>>,
-    ) -> Result<Self> {
-        let mut info = RunInfo { number, entries: 0, buckets: most.div_ceil(ENTRIES_PER_BUCKET) };
-        folder.create_folder(super::FOLDER)?;
-        let file = folder.open(&info.name(), Access::Create)?;
-        file.write_from(|emit| encode(&mut info, sorted, emit))?;
-        Self::open(folder, info)
+    pub fn is_damaged(&self) -> bool {
+        self.is_damaged.load(Ordering::Relaxed)
     }
 
-    pub fn info(&self) -> RunInfo {
-        self.info
-    }
-
-    /// Reads the filters of these keys together, so that the waits for memory overlap.
-    pub fn warm(&self, keys: &[Key]) {
-        let filter = |key: &Key| {
-            let index = self.info.bucket_of(*key);
-            let bucket = &self.pages[index / BUCKETS_PER_PAGE].get()?[index % BUCKETS_PER_PAGE];
-            Some(bucket.filter[0] | bucket.filter[3])
-        };
-        std::hint::black_box(keys.iter().filter_map(filter).fold(0, |all, word| all | word));
-    }
-
-    pub fn get(&self, key: Key) -> Result<Option<Entry>> {
-        let index = self.info.bucket_of(key);
-        let page = &self.pages[index / BUCKETS_PER_PAGE];
-        let page = match page.get() {
-            Some(page) => page,
-            None => {
-                let read = self.read_page(index / BUCKETS_PER_PAGE)?;
-                page.get_or_init(|| read)
-            }
-        };
-        let bucket = &page[index % BUCKETS_PER_PAGE];
-        if bucket.filter.iter().zip(filter_bits(key)).any(|(word, bits)| word & bits != bits) {
-            return Ok(None);
-        }
-        Ok(self
-            .read_buckets(std::slice::from_ref(bucket))?
-            .as_chunks()
-            .0
-            .iter()
-            .map(Entry::from_bytes)
-            .find(|entry| entry.key == key))
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = Result<Entry>> {
-        (0..self.pages.len()).flat_map(|page| {
-            match self.read_page(page).and_then(|page| self.read_buckets(&page)) {
-                Ok(bytes) => {
-                    bytes.as_chunks().0.iter().map(|bytes| Ok(Entry::from_bytes(bytes))).collect()
-                }
-                Err(error) => vec![Err(error)],
-            }
+    /// The same run for events that lie so many positions later.
+    pub fn shifted(&self, shift: i64, covered: u64) -> Arc<Self> {
+        Arc::new(Self {
+            path: self.path.clone(),
+            positions: (self.positions.0 + shift, self.positions.1 + shift),
+            covered,
+            ids: self.ids,
+            counts: self.counts,
+            opened: self.opened.clone(),
+            is_damaged: AtomicBool::new(false),
         })
     }
 
-    fn read_page(&self, page: usize) -> Result<Vec<Bucket>> {
-        let offset = self.info.page_offset(page);
-        let bytes = self.file.read_at(offset, PAGE_BYTES)?;
-        let (buckets, checksum) = bytes.as_chunks::<BUCKET_BYTES>();
-        if crc32fast::hash(buckets.as_flattened()).to_le_bytes() != checksum {
-            return Err(self
-                .file
-                .damaged(format!("the page at offset {offset} fails its checksum")));
+    /// Remembers damage, so that the writer rebuilds the index.
+    #[inline]
+    fn noting<T>(&self, read: Result<T>) -> Result<T> {
+        if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Corrupt) {
+            self.is_damaged.store(true, Ordering::Relaxed);
         }
-        Ok(buckets.iter().map(Bucket::from_bytes).collect())
+        read
     }
 
-    /// The verified bytes of buckets that are neighbours.
-    fn read_buckets(&self, buckets: &[Bucket]) -> Result<Vec<u8>> {
-        let start = buckets[0].first * Entry::BYTES as u64;
-        let size = |bucket: &Bucket| bucket.count as usize * Entry::BYTES;
-        let bytes = self.file.read_at(start, buckets.iter().map(size).sum::<usize>() as u64)?;
-        let mut offset = 0;
-        for bucket in buckets {
-            if crc32fast::hash(&bytes[offset..offset + size(bucket)]) != bucket.checksum {
-                return Err(self.file.damaged(format!(
-                    "the entries at offset {} fail their checksum",
-                    start + offset as u64
-                )));
-            }
-            offset += size(bucket);
-        }
-        Ok(bytes)
+    /// Once it is open, it stays readable even if a merge removes its file.
+    pub fn open(&self, folder: &Folder) -> Result<()> {
+        self.opened(folder).map(drop)
     }
-}
 
-/// Hands a run's bytes to `emit`, piece by piece, and counts its entries in `info`.
-fn encode(
-    info: &mut RunInfo,
-    sorted: impl Iterator<Item = Result<Entry>>,
-    emit: impl Fn(Vec<u8>) -> Result<()>,
-) -> Result<()> {
-    let mut directory =
-        vec![Bucket::default(); (info.buckets as usize).next_multiple_of(BUCKETS_PER_PAGE)];
-    let mut buffer = Vec::new();
-    let mut sorted = sorted.peekable();
-    for (index, bucket) in directory.iter_mut().enumerate() {
-        let start = buffer.len();
-        while let Some(entry) = sorted.next_if(|entry| {
-            entry.as_ref().map_or(true, |entry| info.bucket_of(entry.key) == index)
-        }) {
-            let entry = entry?;
-            buffer.extend_from_slice(entry.to_bytes().as_flattened());
-            bucket
-                .filter
-                .iter_mut()
-                .zip(filter_bits(entry.key))
-                .for_each(|(word, bits)| *word |= bits);
-            bucket.count += 1;
-        }
-        (bucket.first, bucket.checksum) = (info.entries, crc32fast::hash(&buffer[start..]));
-        info.entries += u64::from(bucket.count);
-        if buffer.len() >= WRITE_BYTES {
-            emit(std::mem::replace(&mut buffer, Vec::with_capacity(WRITE_BYTES * 9 / 8)))?;
+    #[inline]
+    fn opened(&self, folder: &Folder) -> Result<&Opened> {
+        match self.opened.get() {
+            Some(opened) => Ok(opened),
+            None => self.noting(self.read_directories(folder)),
         }
     }
-    for page in directory.chunks(BUCKETS_PER_PAGE) {
-        let start = buffer.len();
-        page.iter().for_each(|bucket| buffer.extend_from_slice(bucket.to_bytes().as_flattened()));
-        buffer.extend_from_slice(&crc32fast::hash(&buffer[start..]).to_le_bytes());
+
+    #[cold]
+    fn read_directories(&self, folder: &Folder) -> Result<&Opened> {
+        let file = folder.open(&self.path, Access::Read)?;
+        if file.size()? != self.counts.end() {
+            return Err(file.damaged("it has the wrong size"));
+        }
+        let (ids, counts) = (Sorted::open(&file, self.ids)?, Sorted::open(&file, self.counts)?);
+        Ok(self.opened.get_or_init(|| Arc::new(Opened { file, ids, counts })))
     }
-    emit(buffer)
+
+    #[inline]
+    pub fn warm_ids(&self, keys: impl Iterator<Item = Key>) {
+        if let Some(opened) = self.opened.get() {
+            opened.ids.warm(keys.map(sort_key));
+        }
+    }
+
+    #[inline]
+    pub fn warm_counts(&self, keys: impl Iterator<Item = Key>) {
+        if let Some(opened) = self.opened.get() {
+            opened.counts.warm(keys.map(sort_key));
+        }
+    }
+
+    /// Adds the events that may have this id. The content of one that has another is meaningless.
+    #[inline]
+    pub fn find(&self, folder: &Folder, key: Key, found: &mut Vec<Revision>) -> Result<()> {
+        let Opened { file, ids, .. } = self.opened(folder)?;
+        self.noting(ids.find(file, sort_key(key), |value| {
+            let position = self.positions.0 + 1 + (value >> 64) as i64;
+            found.push(Revision { position, content: check(key, value as u64), details: None });
+        }))
+    }
+
+    #[inline]
+    pub fn count(&self, folder: &Folder, key: Key) -> Result<Option<i32>> {
+        let (Opened { file, counts, .. }, mut count) = (self.opened(folder)?, None);
+        self.noting(counts.find(file, sort_key(key), |value| count = Some(value as i32)))?;
+        Ok(count)
+    }
+
+    pub fn content(&self, folder: &Folder) -> Result<Content<'_>> {
+        let Opened { file, ids, counts } = self.opened(folder)?;
+        let in_log = |mut block: Vec<Record>| {
+            block.iter_mut().for_each(|id| id.value += ((self.positions.0 + 1) as u128) << 64);
+            block
+        };
+        Ok(Content {
+            positions: self.positions,
+            covered: self.covered,
+            ids: Box::new(ids.records(file).map(move |block| self.noting(block).map(in_log))),
+            most_ids: self.ids.records,
+            counts: Box::new(counts.records(file).map(|block| self.noting(block))),
+            most_counts: self.counts.records,
+            largest_count: self.counts.largest_value(),
+        })
+    }
 }

@@ -1,31 +1,36 @@
 //! Our own record of one Iceberg table, from which its metadata is written.
 //!
-//! Each data file and manifest has a lifetime in snapshots, so what a snapshot holds and what
-//! expiry frees follow without reading any Avro.
+//! Each file and manifest has a lifetime in snapshots, so what a snapshot holds and what expiry
+//! frees follow without reading any Avro.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 
-use reprise_model::Result;
+use reprise_model::{Result, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::archive::file::{DataFile, Extent};
-use crate::catalog::Table;
+use super::metadata::Column;
+use crate::archive::file::Extent;
 use crate::folder::{self, Folder};
 
 /// More manifests than this are merged by the next snapshot.
 const MANIFESTS: usize = 32;
 /// Each metadata file lists all snapshots, so keeping every one would take quadratic space.
 const METADATA_FILES: usize = 100;
+/// A second snapshot of one version, as after a compaction, has an id above this.
+const FIRST_OTHER_ID: i64 = 1_000_000_000_000_000;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Ledger {
-    pub table: usize,
+    /// The table's folder in the store.
+    pub root: String,
     /// Where the store was when this was written.
     pub location: String,
+    pub columns: Vec<Column>,
+    /// What else decides the values of derived columns.
+    pub meaning: BTreeMap<String, String>,
     pub snapshots: Vec<Snapshot>,
     pub manifests: Vec<Manifest>,
-    files: Vec<ListedFile>,
+    files: Vec<Listed>,
     next_metadata: u64,
     /// The checksums of the metadata files that are kept, by number.
     metadata: BTreeMap<u64, u32>,
@@ -38,16 +43,24 @@ pub struct Amount {
     pub bytes: u64,
 }
 
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Amounts {
+    pub added: Amount,
+    pub existing: Amount,
+    pub removed: Amount,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Snapshot {
     pub id: i64,
+    /// The version that it is complete through.
+    pub version: Version,
     pub parent: Option<i64>,
     pub timestamp_ms: i64,
     /// The number of the metadata file that added it. It is also its sequence number.
     pub number: u64,
-    pub added: Amount,
-    pub removed: Amount,
-    pub total: Amount,
+    pub data: Amounts,
+    pub deletes: Amounts,
     pub list_checksum: u32,
 }
 
@@ -55,46 +68,100 @@ pub struct Snapshot {
 pub struct Manifest {
     pub snapshot: i64,
     pub number: u64,
+    pub is_of_deletes: bool,
     pub oldest_number: u64,
-    pub added: Amount,
-    pub existing: Amount,
-    pub removed: Amount,
+    pub amounts: Amounts,
     pub bytes: u64,
     pub checksum: u32,
-    /// The first snapshot that does without it.
-    dropped: Option<i64>,
+    /// The number of the first snapshot that does without it.
+    dropped: Option<u64>,
 }
 
+/// A file that a snapshot is to have.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct ListedFile {
+pub struct File {
     pub path: String,
     pub bytes: u64,
     pub extent: Extent,
+    pub origin: Origin,
+    /// The catalog has the checksums of a shared file.
+    pub checksum: Option<u32>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// It is one of the store's own files.
+    Shared,
+    /// It has the rows of that file, in columns of the types that SQL sees.
+    CopyOf(String),
+    /// It lists the rows of that file that no longer count. The number is a hash of their positions.
+    DeletesOf(String, u64),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Listed {
+    pub file: File,
     pub snapshot: i64,
     pub number: u64,
-    dropped: Option<i64>,
+    dropped: Option<u64>,
 }
 
 /// The entries of a new manifest.
 pub struct Entries {
-    pub added: Vec<ListedFile>,
-    pub existing: Vec<ListedFile>,
-    pub removed: Vec<ListedFile>,
+    pub is_of_deletes: bool,
+    pub added: Vec<Listed>,
+    pub existing: Vec<Listed>,
+    pub removed: Vec<Listed>,
 }
 
-fn amount<'a>(files: impl IntoIterator<Item = &'a ListedFile>) -> Amount {
-    let add = |sum: Amount, file: &ListedFile| Amount {
-        files: sum.files + 1,
-        rows: sum.rows + file.extent.rows,
-        bytes: sum.bytes + file.bytes,
-    };
-    files.into_iter().fold(Amount::default(), add)
+fn amount(files: &[Listed]) -> Amount {
+    Amount {
+        files: files.len() as u64,
+        rows: files.iter().map(|listed| listed.file.extent.rows).sum(),
+        bytes: files.iter().map(|listed| listed.file.bytes).sum(),
+    }
+}
+
+impl File {
+    fn is_of_deletes(&self) -> bool {
+        matches!(self.origin, Origin::DeletesOf(..))
+    }
+}
+
+impl Entries {
+    fn amounts(&self) -> Amounts {
+        Amounts {
+            added: amount(&self.added),
+            existing: amount(&self.existing),
+            removed: amount(&self.removed),
+        }
+    }
+
+    fn is_unchanged(&self) -> bool {
+        self.added.is_empty() && self.removed.is_empty()
+    }
+}
+
+impl Amounts {
+    pub fn total(&self) -> Amount {
+        let Self { added, existing, .. } = self;
+        Amount {
+            files: added.files + existing.files,
+            rows: added.rows + existing.rows,
+            bytes: added.bytes + existing.bytes,
+        }
+    }
+
+    fn is_replacement(&self) -> bool {
+        self.added.rows == self.removed.rows
+    }
 }
 
 impl Snapshot {
     pub fn operation(&self) -> &'static str {
-        match (self.added.files, self.removed.files) {
-            _ if self.added.rows == self.removed.rows => "replace",
+        match (self.data.added.files, self.data.removed.files + self.deletes.added.files) {
+            _ if self.data.is_replacement() && self.deletes.is_replacement() => "replace",
             (_, 0) => "append",
             (0, _) => "delete",
             _ => "overwrite",
@@ -102,41 +169,35 @@ impl Snapshot {
     }
 }
 
-fn metadata_folder(table: usize) -> String {
-    format!("{}/metadata", Table::folder(table))
+pub fn metadata_name(root: &str, number: u64) -> String {
+    format!("{root}/metadata/v{number}.metadata.json")
 }
 
-pub fn metadata_name(table: usize, number: u64) -> String {
-    format!("{}/v{number}.metadata.json", metadata_folder(table))
-}
-
-pub fn hint_name(table: usize) -> String {
-    format!("{}/version-hint.text", metadata_folder(table))
+pub fn hint_name(root: &str) -> String {
+    format!("{root}/metadata/version-hint.text")
 }
 
 impl Ledger {
-    pub fn name(table: usize) -> String {
-        format!("{}/ledger", Table::folder(table))
+    pub fn name(root: &str) -> String {
+        format!("{root}/metadata/ledger")
     }
 
-    pub fn read(folder: &Folder, table: usize) -> Result<Option<Self>> {
-        folder.find(&Self::name(table))?.map(|file| file.unseal()).transpose()
+    pub fn read(folder: &Folder, root: &str) -> Result<Option<Self>> {
+        folder.find(&Self::name(root))?.map(|file| file.unseal()).transpose()
     }
 
     /// An empty ledger, whose metadata files will follow any that are there.
-    pub fn start(folder: &Folder, table: usize, location: String) -> Result<Self> {
-        let (snapshots, manifests, files, metadata) = Default::default();
-        let mut ledger =
-            Self { table, location, snapshots, manifests, files, next_metadata: 1, metadata };
+    pub fn start(folder: &Folder, root: String, location: String) -> Result<Self> {
+        let mut ledger = Self { root, location, ..Self::default() };
         let numbers = folder.list(&ledger.folder())?.into_iter().filter_map(|name| {
-            name.strip_prefix('v')?.strip_suffix(".metadata.json")?.parse().ok()
+            name.strip_prefix('v')?.strip_suffix(".metadata.json")?.parse::<u64>().ok()
         });
-        ledger.next_metadata += numbers.max().unwrap_or(0);
+        ledger.next_metadata = numbers.max().unwrap_or(0) + 1;
         Ok(ledger)
     }
 
     pub fn folder(&self) -> String {
-        metadata_folder(self.table)
+        format!("{}/metadata", self.root)
     }
 
     pub fn uri(&self, name: &str) -> String {
@@ -144,29 +205,18 @@ impl Ledger {
         format!("{scheme}{}/{name}", self.location)
     }
 
-    pub fn manifest_name(&self, number: u64) -> String {
-        format!("{}/manifest-{number}.avro", self.folder())
+    pub fn manifest_name(&self, manifest: &Manifest) -> String {
+        let kind = if manifest.is_of_deletes { "deletes" } else { "manifest" };
+        format!("{}/{kind}-{}.avro", self.folder(), manifest.number)
     }
 
     pub fn list_name(&self, number: u64) -> String {
         format!("{}/snapshot-{number}.avro", self.folder())
     }
 
-    fn metadata_name(&self, number: u64) -> String {
-        metadata_name(self.table, number)
-    }
-
-    fn hint_name(&self) -> String {
-        hint_name(self.table)
-    }
-
     pub fn metadata_of(&self, snapshot: &Snapshot) -> String {
-        self.metadata_name(
-            self.metadata
-                .range(snapshot.number..)
-                .next()
-                .map_or(snapshot.number, |(number, _)| *number),
-        )
+        let kept = self.metadata.range(snapshot.number..).next();
+        metadata_name(&self.root, kept.map_or(snapshot.number, |(number, _)| *number))
     }
 
     pub fn newest_metadata(&self) -> Option<u64> {
@@ -177,99 +227,116 @@ impl Ledger {
         self.manifests.iter().filter(|manifest| manifest.dropped.is_none())
     }
 
-    /// Adds a snapshot that holds `files`, unless the last one does and need not be merged.
+    pub fn current_files(&self) -> impl Iterator<Item = &File> {
+        self.files.iter().filter(|listed| listed.dropped.is_none()).map(|listed| &listed.file)
+    }
+
+    /// Adds a snapshot that holds `files`, unless the last one does and need not be merged. Returns
+    /// the entries of its new manifests, which are the ledger's last.
     pub fn add_snapshot(
         &mut self,
-        id: i64,
+        version: Version,
         timestamp_ms: i64,
-        files: &[Arc<DataFile>],
+        files: &[File],
         merge: bool,
-    ) -> Option<Entries> {
-        let number = self.next_metadata;
-        let parent = self.snapshots.last().map(|last| last.id);
-        let wanted: HashSet<&str> = files.iter().map(|file| file.path.as_str()).collect();
-        let (kept, removed): (Vec<_>, Vec<_>) = self
-            .files
-            .iter()
-            .filter(|file| file.dropped.is_none())
-            .cloned()
-            .partition(|file| wanted.contains(&*file.path));
-        let listed: HashSet<&str> = kept.iter().map(|file| file.path.as_str()).collect();
-        let list = |file: &Arc<DataFile>| ListedFile {
-            path: file.path.clone(),
-            bytes: file.bytes,
-            extent: file.extent,
-            snapshot: id,
-            number,
-            dropped: None,
-        };
-        let added: Vec<ListedFile> =
-            files.iter().filter(|file| !listed.contains(&*file.path)).map(list).collect();
-        let is_same = parent.is_some() && added.is_empty() && removed.is_empty();
-        if parent >= Some(id) || (is_same && !merge) {
+    ) -> Option<Vec<Entries>> {
+        let (number, parent) = (self.next_metadata, self.snapshots.last().cloned());
+        let is_new_version = parent.as_ref().is_none_or(|parent| parent.version < version);
+        let id = if is_new_version { version.0 } else { FIRST_OTHER_ID + number as i64 };
+        let changes = [false, true].map(|is_of_deletes| self.compare(files, is_of_deletes, id));
+        if parent.is_some() && !merge && changes.iter().all(Entries::is_unchanged) {
             return None;
         }
-        let total = amount(kept.iter().chain(&added));
-        let lists_all =
-            merge || !removed.is_empty() || self.current_manifests().count() >= MANIFESTS;
-        if lists_all {
-            self.manifests
-                .iter_mut()
-                .for_each(|manifest| manifest.dropped = manifest.dropped.or(Some(id)));
-            self.files
-                .iter_mut()
-                .filter(|file| !wanted.contains(&*file.path))
-                .for_each(|file| file.dropped = file.dropped.or(Some(id)));
-        }
-        self.files.extend(added.iter().cloned());
-        let entries =
-            Entries { added, existing: if lists_all { kept } else { Vec::new() }, removed };
-        let (added, existing, removed) =
-            (amount(&entries.added), amount(&entries.existing), amount(&entries.removed));
-        let oldest_number = entries.existing.iter().map(|file| file.number).min().unwrap_or(number);
-        self.manifests.push(Manifest {
-            snapshot: id,
+        let [data, deletes] = changes.each_ref().map(Entries::amounts);
+        let parent = parent.map(|parent| parent.id);
+        self.snapshots.push(Snapshot {
+            id,
+            version,
+            parent,
+            timestamp_ms,
             number,
-            oldest_number,
-            added,
-            existing,
-            removed,
+            data,
+            deletes,
+            list_checksum: 0,
+        });
+        Some(
+            changes
+                .into_iter()
+                .filter_map(|entries| self.add_manifest(entries, id, merge))
+                .collect(),
+        )
+    }
+
+    fn compare(&self, files: &[File], is_of_deletes: bool, snapshot: i64) -> Entries {
+        let files = files.iter().filter(|file| file.is_of_deletes() == is_of_deletes);
+        let wanted: HashSet<&str> = files.clone().map(|file| file.path.as_str()).collect();
+        let current = self
+            .files
+            .iter()
+            .filter(|it| it.dropped.is_none() && it.file.is_of_deletes() == is_of_deletes);
+        let (existing, removed): (Vec<_>, Vec<_>) =
+            current.cloned().partition(|it| wanted.contains(&*it.file.path));
+        let listed: HashSet<&str> = existing.iter().map(|it| it.file.path.as_str()).collect();
+        let list = |file: &File| Listed {
+            file: file.clone(),
+            snapshot,
+            number: self.next_metadata,
+            dropped: None,
+        };
+        let added = files.filter(|file| !listed.contains(&*file.path)).map(list).collect();
+        Entries { is_of_deletes, added, existing, removed }
+    }
+
+    fn add_manifest(
+        &mut self,
+        mut entries: Entries,
+        snapshot: i64,
+        merge: bool,
+    ) -> Option<Entries> {
+        let (number, is_of_deletes) = (self.next_metadata, entries.is_of_deletes);
+        let manifests =
+            self.current_manifests().filter(|it| it.is_of_deletes == is_of_deletes).count();
+        if entries.is_unchanged() && !(merge && manifests > 1) {
+            return None;
+        }
+        if merge || !entries.removed.is_empty() || manifests >= MANIFESTS {
+            for manifest in self.manifests.iter_mut().filter(|it| it.is_of_deletes == is_of_deletes)
+            {
+                manifest.dropped = manifest.dropped.or(Some(number));
+            }
+            let removed: HashSet<&str> =
+                entries.removed.iter().map(|it| it.file.path.as_str()).collect();
+            for listed in self.files.iter_mut().filter(|it| removed.contains(&*it.file.path)) {
+                listed.dropped = listed.dropped.or(Some(number));
+            }
+        } else {
+            entries.existing.clear();
+        }
+        self.files.extend(entries.added.iter().cloned());
+        self.manifests.push(Manifest {
+            snapshot,
+            number,
+            is_of_deletes,
+            oldest_number: entries.existing.iter().map(|file| file.number).min().unwrap_or(number),
+            amounts: entries.amounts(),
             bytes: 0,
             checksum: 0,
             dropped: None,
         });
-        self.snapshots.push(Snapshot {
-            id,
-            parent,
-            timestamp_ms,
-            number,
-            added,
-            removed,
-            total,
-            list_checksum: 0,
-        });
         Some(entries)
     }
 
-    /// Forgets the snapshots up to a time, except the current one, and returns how many.
-    pub fn expire(&mut self, before_ms: i64) -> u64 {
-        self.expire_while(|snapshot| snapshot.timestamp_ms <= before_ms)
-    }
-
-    pub fn expire_before_version(&mut self, version: i64) {
-        self.expire_while(|snapshot| snapshot.id < version);
-    }
-
-    fn expire_while(&mut self, is_old: impl FnMut(&Snapshot) -> bool) -> u64 {
+    /// Forgets the oldest snapshots while `is_old` holds, except the current one, and returns how many.
+    pub fn expire(&mut self, is_old: impl FnMut(&Snapshot) -> bool) -> u64 {
         let expired =
             self.snapshots.partition_point(is_old).min(self.snapshots.len().saturating_sub(1));
         if expired > 0 {
             self.snapshots.drain(..expired);
-            let oldest = self.snapshots[0].id;
+            let oldest = self.snapshots[0].number;
             self.manifests
                 .retain(|manifest| manifest.dropped.is_none_or(|dropped| dropped > oldest));
             self.files.retain(|file| file.dropped.is_none_or(|dropped| dropped > oldest));
-            self.metadata = self.metadata.split_off(&self.snapshots[0].number);
+            self.metadata = self.metadata.split_off(&oldest);
         }
         expired as u64
     }
@@ -283,47 +350,38 @@ impl Ledger {
             if self.metadata.len() > METADATA_FILES { self.metadata.pop_first() } else { None };
         // The manifests' names must be durable before anything refers to them.
         folder.sync_folder(&self.folder())?;
-        folder.replace(&self.metadata_name(number), metadata)?;
-        folder.replace(&Self::name(self.table), &folder::seal(self)?)?;
-        folder.replace(&self.hint_name(), number.to_string().as_bytes())?;
-        dropped.map_or(Ok(()), |(number, _)| folder.remove(&self.metadata_name(number)))
+        folder.replace(&metadata_name(&self.root, number), metadata)?;
+        folder.replace(&Self::name(&self.root), &folder::seal(self)?)?;
+        folder.replace(&hint_name(&self.root), number.to_string().as_bytes())?;
+        dropped.map_or(Ok(()), |(number, _)| folder.remove(&metadata_name(&self.root, number)))
     }
 
     /// Finishes a save that a crash cut short, so that files it left behind may be removed.
     pub fn settle(&self, folder: &Folder) -> Result<()> {
-        folder.sync_folder(&Table::folder(self.table))?;
-        let newest = (self.next_metadata - 1).to_string();
-        if folder.read(&self.hint_name()).is_ok_and(|hint| hint == newest.as_bytes()) {
-            folder.sync_folder(&self.folder())
-        } else {
-            folder.replace(&self.hint_name(), newest.as_bytes())
+        folder.sync_folder(&self.folder())?;
+        let (newest, name) = ((self.next_metadata - 1).to_string(), hint_name(&self.root));
+        if folder.read(&name).is_ok_and(|hint| hint == newest.as_bytes()) {
+            return Ok(());
         }
+        folder.replace(&name, newest.as_bytes())
     }
 
     fn checksums(&self) -> impl Iterator<Item = (String, u32)> {
-        let lists = self
-            .snapshots
-            .iter()
-            .map(|snapshot| (self.list_name(snapshot.number), snapshot.list_checksum));
-        let manifests = self
-            .manifests
-            .iter()
-            .map(|manifest| (self.manifest_name(manifest.number), manifest.checksum));
-        manifests.chain(lists).chain(
-            self.metadata.iter().map(|(number, checksum)| (self.metadata_name(*number), *checksum)),
-        )
+        let lists = self.snapshots.iter().map(|it| (self.list_name(it.number), it.list_checksum));
+        let manifests = self.manifests.iter().map(|it| (self.manifest_name(it), it.checksum));
+        let metadata =
+            self.metadata.iter().map(|(number, sum)| (metadata_name(&self.root, *number), *sum));
+        manifests.chain(lists).chain(metadata)
     }
 
     /// Each comes after those that it names.
     pub fn immutable_files(&self) -> impl Iterator<Item = String> {
-        self.files
-            .iter()
-            .map(|file| file.path.clone())
-            .chain(self.checksums().map(|(name, _)| name))
+        let files = self.files.iter().map(|listed| listed.file.path.clone());
+        files.chain(self.checksums().map(|(name, _)| name))
     }
 
     pub fn needed_files(&self) -> impl Iterator<Item = String> {
-        self.immutable_files().chain([self.hint_name()])
+        self.immutable_files().chain([hint_name(&self.root), Self::name(&self.root)])
     }
 
     pub fn verify(&self, folder: &Folder) -> Vec<Result<()>> {
@@ -332,12 +390,13 @@ impl Ledger {
                 .then_some(())
                 .ok_or_else(|| folder.damaged(&name, "its checksum is wrong"))
         };
-        self.checksums().map(verify).chain([self.verify_hint(folder)]).collect()
+        let own = self.current_files().filter_map(|file| Some((file.path.clone(), file.checksum?)));
+        self.checksums().chain(own).map(verify).chain([self.verify_hint(folder)]).collect()
     }
 
     /// After a crash the hint may be missing or behind, which readers allow for.
     fn verify_hint(&self, folder: &Folder) -> Result<()> {
-        let Some(hint) = folder.find(&self.hint_name())? else { return Ok(()) };
+        let Some(hint) = folder.find(&hint_name(&self.root))? else { return Ok(()) };
         let number =
             String::from_utf8(hint.read_all()?).ok().and_then(|text| text.parse::<u64>().ok());
         number

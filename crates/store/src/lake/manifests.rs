@@ -1,4 +1,4 @@
-//! A snapshot's two Avro files. The `iceberg` crate encodes them in memory, and they reach the
+//! A snapshot's Avro files. The `iceberg` crate encodes them in memory, and they reach the
 //! disk the way every other byte does.
 
 use std::collections::HashMap;
@@ -12,26 +12,28 @@ use iceberg::spec::{
 };
 use reprise_model::{Error, Result};
 
-use super::ledger::{Entries, Ledger, ListedFile, Manifest, Snapshot};
+use super::ledger::{Entries, Ledger, Listed, Manifest, Origin, Snapshot};
+use super::metadata::DELETED_FILE_ID;
 use crate::archive::columns::Header;
 use crate::folder::Folder;
 
 const SCRATCH: &str = "memory:/scratch.avro";
 
-/// Writes the manifest and the manifest list of the ledger's newest snapshot, and notes their checksums.
+/// Writes the new manifests and the manifest list of the ledger's newest snapshot, and notes their checksums.
 pub fn write(
     folder: &Folder,
     ledger: &mut Ledger,
-    entries: &Entries,
+    manifests: &[Entries],
     schema: &Schema,
 ) -> Result<()> {
     let snapshot =
         ledger.snapshots.last().cloned().ok_or_else(|| Error::bug("no snapshot to write"))?;
-    let manifest = futures::executor::block_on(encode_manifest(ledger, &snapshot, entries, schema))
-        .map_err(Error::bug)?;
-    folder.write(&ledger.manifest_name(snapshot.number), &manifest)?;
-    if let Some(newest) = ledger.manifests.last_mut() {
-        (newest.bytes, newest.checksum) = (manifest.len() as u64, crc32fast::hash(&manifest));
+    for (place, entries) in (ledger.manifests.len() - manifests.len()..).zip(manifests) {
+        let encoded = encode_manifest(ledger, &snapshot, entries, schema);
+        let bytes = futures::executor::block_on(encoded).map_err(Error::bug)?;
+        folder.write(&ledger.manifest_name(&ledger.manifests[place]), &bytes)?;
+        ledger.manifests[place].bytes = bytes.len() as u64;
+        ledger.manifests[place].checksum = crc32fast::hash(&bytes);
     }
     let list = futures::executor::block_on(encode_list(ledger, &snapshot)).map_err(Error::bug)?;
     if let Some(newest) = ledger.snapshots.last_mut() {
@@ -53,7 +55,8 @@ async fn encode_manifest(
         Arc::new(schema.clone()),
         PartitionSpec::unpartition_spec(),
     );
-    let mut writer = builder.build_v2_data();
+    let mut writer =
+        if entries.is_of_deletes { builder.build_v2_deletes() } else { builder.build_v2_data() };
     for file in &entries.existing {
         writer.add_existing_file(
             data_file(ledger, file)?,
@@ -91,8 +94,17 @@ async fn encode_list(ledger: &Ledger, snapshot: &Snapshot) -> iceberg::Result<By
     memory.new_input(SCRATCH)?.read().await
 }
 
-fn data_file(ledger: &Ledger, file: &ListedFile) -> Result<DataFile, Box<dyn std::error::Error>> {
+fn data_file(ledger: &Ledger, listed: &Listed) -> Result<DataFile, Box<dyn std::error::Error>> {
+    let file = &listed.file;
+    let content = match file.origin {
+        Origin::DeletesOf(..) => DataContentType::PositionDeletes,
+        _ => DataContentType::Data,
+    };
     let bounds = |end: fn((i64, i64)) -> i64| {
+        if let Origin::DeletesOf(path, _) = &file.origin {
+            return HashMap::from([(DELETED_FILE_ID, Datum::string(ledger.uri(path)))]);
+        }
+
         HashMap::from([
             (Header::Position as i32, Datum::long(end(file.extent.positions))),
             (Header::Version as i32, Datum::long(end(file.extent.versions))),
@@ -104,7 +116,7 @@ fn data_file(ledger: &Ledger, file: &ListedFile) -> Result<DataFile, Box<dyn std
         ])
     };
     Ok(DataFileBuilder::default()
-        .content(DataContentType::Data)
+        .content(content)
         .file_path(ledger.uri(&file.path))
         .file_format(DataFileFormat::Parquet)
         .record_count(file.extent.rows)
@@ -116,19 +128,23 @@ fn data_file(ledger: &Ledger, file: &ListedFile) -> Result<DataFile, Box<dyn std
 
 fn manifest_file(ledger: &Ledger, manifest: &Manifest) -> ManifestFile {
     ManifestFile {
-        manifest_path: ledger.uri(&ledger.manifest_name(manifest.number)),
+        manifest_path: ledger.uri(&ledger.manifest_name(manifest)),
         manifest_length: manifest.bytes as i64,
         partition_spec_id: 0,
-        content: ManifestContentType::Data,
+        content: if manifest.is_of_deletes {
+            ManifestContentType::Deletes
+        } else {
+            ManifestContentType::Data
+        },
         sequence_number: manifest.number as i64,
         min_sequence_number: manifest.oldest_number as i64,
         added_snapshot_id: manifest.snapshot,
-        added_files_count: Some(manifest.added.files as u32),
-        existing_files_count: Some(manifest.existing.files as u32),
-        deleted_files_count: Some(manifest.removed.files as u32),
-        added_rows_count: Some(manifest.added.rows),
-        existing_rows_count: Some(manifest.existing.rows),
-        deleted_rows_count: Some(manifest.removed.rows),
+        added_files_count: Some(manifest.amounts.added.files as u32),
+        existing_files_count: Some(manifest.amounts.existing.files as u32),
+        deleted_files_count: Some(manifest.amounts.removed.files as u32),
+        added_rows_count: Some(manifest.amounts.added.rows),
+        existing_rows_count: Some(manifest.amounts.existing.rows),
+        deleted_rows_count: Some(manifest.amounts.removed.rows),
         partitions: Some(Vec::new()),
         key_metadata: None,
         first_row_id: None,

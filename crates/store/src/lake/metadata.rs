@@ -6,40 +6,37 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef, Schema as ArrowSchema};
 use iceberg::spec::{MapType, NestedField, PrimitiveType, Schema, Type};
-use reprise_model::fields::Fields;
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use reprise_model::{Error, Result};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::ledger::{Ledger, Snapshot};
-use crate::archive::columns::{self, Header, TAG_KEY_ID, TAG_VALUE_ID, UTC};
-use crate::catalog::Table;
+use crate::archive::columns::{TAG_KEY_ID, TAG_VALUE_ID};
 
-/// Columns are only added, so their number serves as the schema's id.
-pub fn schema(fields: &Fields) -> Result<Schema> {
-    let header = Header::ALL.map(|header| {
-        NestedField::new(
-            header as i32,
-            header.name(),
-            iceberg_type(&header.data_type(UTC)),
-            header.is_required(),
-        )
-    });
-    let parts = fields.parts().into_iter().map(|part| {
-        NestedField::optional(
-            part.id,
-            &part.column,
-            iceberg_type(&columns::storage_type(part.storage)),
-        )
-    });
-    let columns: Vec<_> = header.into_iter().chain(parts).map(Arc::new).collect();
-    Schema::builder()
-        .with_schema_id(columns.len() as i32)
-        .with_fields(columns)
-        .build()
-        .map_err(Error::bug)
+/// Iceberg reserves these two field ids for the columns of a file of deletes.
+pub const DELETED_FILE_ID: i32 = 2_147_483_546;
+pub const DELETED_ROW_ID: i32 = 2_147_483_545;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Column(pub NestedField);
+
+pub fn columns(schema: &ArrowSchema) -> Vec<Column> {
+    let column = |field: &FieldRef| {
+        let id = field.metadata().get(PARQUET_FIELD_ID_META_KEY).and_then(|id| id.parse().ok());
+        let column_type = iceberg_type(field.data_type());
+        Column(NestedField::new(id.unwrap_or(0), field.name(), column_type, !field.is_nullable()))
+    };
+    schema.fields().iter().map(column).collect()
+}
+
+/// A reader may keep schemas by their ids, so the id follows from the columns.
+pub fn schema(columns: &[Column]) -> Result<Schema> {
+    let id = crc32fast::hash(&serde_json::to_vec(columns).map_err(Error::bug)?) >> 1;
+    let fields = columns.iter().map(|column| Arc::new(column.0.clone()));
+    Schema::builder().with_schema_id(id as i32).with_fields(fields).build().map_err(Error::bug)
 }
 
 fn iceberg_type(data_type: &DataType) -> Type {
@@ -51,6 +48,9 @@ fn iceberg_type(data_type: &DataType) -> Type {
         DataType::Decimal128(precision, scale) => {
             PrimitiveType::Decimal { precision: u32::from(*precision), scale: *scale as u32 }
         }
+        DataType::Float32 => PrimitiveType::Float,
+        DataType::Date32 => PrimitiveType::Date,
+        DataType::Timestamp(_, None) => PrimitiveType::Timestamp,
         DataType::Timestamp(..) => PrimitiveType::Timestamptz,
         DataType::Binary => PrimitiveType::Binary,
         DataType::Map(..) => {
@@ -104,8 +104,8 @@ pub fn table(
     let current = ledger.snapshots.last().ok_or_else(|| Error::bug("a table has no snapshot"))?;
     let settings = json!({
         "format-version": 2,
-        "table-uuid": uuid::Uuid::from_u64_pair(ledger.table as u64, epoch).to_string(),
-        "location": ledger.uri(&Table::folder(ledger.table)),
+        "table-uuid": uuid::Uuid::from_u64_pair(xxhash_rust::xxh3::xxh3_64(ledger.root.as_bytes()), epoch).to_string(),
+        "location": ledger.uri(&ledger.root),
         "last-sequence-number": current.number,
         "last-updated-ms": updated_ms,
         "last-column-id": schema.highest_field_id(),
@@ -147,14 +147,18 @@ pub fn table(
 }
 
 fn snapshot_json(ledger: &Ledger, snapshot: &Snapshot, schema: &Schema) -> SnapshotJson {
+    let (data, deletes) = (snapshot.data, snapshot.deletes);
     let counts = [
-        ("added-data-files", snapshot.added.files),
-        ("added-records", snapshot.added.rows),
-        ("deleted-data-files", snapshot.removed.files),
-        ("deleted-records", snapshot.removed.rows),
-        ("total-data-files", snapshot.total.files),
-        ("total-records", snapshot.total.rows),
-        ("total-files-size", snapshot.total.bytes),
+        ("added-data-files", data.added.files),
+        ("added-records", data.added.rows),
+        ("deleted-data-files", data.removed.files),
+        ("deleted-records", data.removed.rows),
+        ("total-data-files", data.total().files),
+        ("total-records", data.total().rows),
+        ("total-delete-files", deletes.total().files),
+        ("total-position-deletes", deletes.total().rows),
+        ("total-files-size", data.total().bytes + deletes.total().bytes),
+        ("reprise.version", snapshot.version.0 as u64),
     ];
     let counts = counts
         .into_iter()

@@ -1,12 +1,17 @@
-//! Publishes each entity type's files as a standard Iceberg v2 table, for other engines.
+//! Publishes each entity type as two standard Iceberg v2 tables, for other engines.
 //!
-//! Reprise never reads these tables: the catalog says which files hold the events. So the Iceberg
-//! metadata is a cache, written after each checkpoint and rebuilt if it is lost or the store moves.
-//! A snapshot's id is the version that it is complete through.
+//! The one in the type's own folder equals [`history.<type>`](history), so a plain sum over it is
+//! right. The one in `log` below it has every row as it is stored.
+//!
+//! Reprise never reads these tables: the catalog says which files hold the events. So all of this is
+//! a cache, written after each flush and rebuilt if it is lost or the store moves. A snapshot's id is
+//! the version that it is complete through.
 
+mod history;
 mod ledger;
 mod manifests;
 mod metadata;
+mod publisher;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -16,23 +21,35 @@ use serde::{Deserialize, Serialize};
 
 use self::ledger::Ledger;
 pub(crate) use self::ledger::hint_name;
-use crate::Snapshot;
-use crate::catalog::{Catalog, Table};
+use self::publisher::Publisher;
+use crate::catalog::{Catalog, Table, TableId};
 use crate::folder::{self, Folder};
+use crate::job::compact::flushed_files;
+use crate::{Snapshot, Store};
 
-/// Spares a checkpoint from reading every table's ledger.
-const PUBLISHED: &str = "archive/published";
+/// The folders that Iceberg's files lie in, below that of an entity type.
+pub const FOLDERS: [&str; 3] = ["metadata", history::FOLDER, "log/metadata"];
+/// It spares a flush from reading every table's ledger.
+const PUBLISHED: &str = "archive/published-through";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IcebergTable {
+    History,
+    Log,
+}
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Published {
-    version: Version,
+    sequence: u64,
     location: String,
 }
 
-/// One Iceberg snapshot.
+/// One snapshot of an [`IcebergTable::History`].
 pub struct SnapshotInfo {
     pub entity_type: String,
     pub snapshot_id: i64,
+    /// The version that it is complete through.
+    pub version: Version,
     pub parent_id: Option<i64>,
     pub committed_at: RecordTime,
     pub operation: &'static str,
@@ -56,12 +73,28 @@ pub struct Tidied {
     pub needed_files: HashSet<String>,
 }
 
+impl IcebergTable {
+    const BOTH: [Self; 2] = [Self::History, Self::Log];
+
+    fn root(self, table: &Table) -> String {
+        match self {
+            Self::History => Table::folder(table.number),
+            Self::Log => format!("{}/log", Table::folder(table.number)),
+        }
+    }
+}
+
+/// The entity types that have had an event up to the last flush.
 fn tables(catalog: &Catalog) -> impl Iterator<Item = (&String, &Table)> {
-    catalog
-        .tables
-        .iter()
-        .map(|(name, table)| (name, &**table))
-        .filter(|(_, table)| !table.files.is_empty() || !table.erasures.is_empty())
+    let has_files = |table: &Table| {
+        table.files.first().is_some_and(|it| it.extent.versions.0 <= catalog.flushed.version.0)
+    };
+    let tables = catalog.tables.iter().map(|(name, table)| (name, &**table));
+    tables.filter(move |(_, table)| has_files(table) || !table.erasures.is_empty())
+}
+
+fn roots(catalog: &Catalog) -> impl Iterator<Item = String> {
+    tables(catalog).flat_map(|(_, table)| IcebergTable::BOTH.map(|kind| kind.root(table)))
 }
 
 /// Where other engines find the tables: a path, or the remote archive's URL.
@@ -74,42 +107,65 @@ fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
     read.or_else(|error| if error.kind() == ErrorKind::Corrupt { Ok(None) } else { Err(error) })
 }
 
-/// Gives each table whose files have changed a snapshot. The catalog's log is archived.
-pub fn publish(folder: &Folder, catalog: &Catalog) -> Result<()> {
-    let current = Published { version: catalog.version, location: location(folder, catalog)? };
+/// Whether the flushed files hold their rows as they really are. Other engines know of no patches.
+pub fn is_settled(catalog: &Catalog) -> bool {
+    let tables = catalog.table_ids().filter(|table| matches!(table, TableId::Events(_)));
+    tables.flat_map(|table| flushed_files(catalog, &table)).all(|file| file.patch.is_none())
+}
+
+/// Gives each table that has changed a snapshot as of the last flush. The catalog [`is_settled`].
+pub fn publish(store: &Store, snapshot: &Snapshot) -> Result<()> {
+    let (folder, catalog) = (store.cache_folder(), snapshot.catalog());
+    let current =
+        Published { sequence: catalog.flushed.sequence, location: location(&folder, catalog)? };
     let published =
         unless_damaged(folder.find(PUBLISHED)?.map(|file| file.unseal::<Published>()).transpose())?;
-    let since = published
-        .filter(|published| published.location == current.location)
-        .map(|published| published.version);
-    let stale: Vec<_> = tables(catalog)
-        .filter(|(_, table)| since.is_none_or(|since| since < table.files_changed))
-        .collect();
-    for (name, table) in &stale {
-        let mut table = Publisher::open(folder, catalog, name, table)?;
-        table.add_snapshot(false)?;
-        table.save()?;
+    let since = published.filter(|it| it.location == current.location).map(|it| it.sequence);
+    let is_stale = |table: &Table| since.is_none_or(|since| since < table.changed);
+    let stale: Vec<&String> =
+        tables(catalog).filter(|(_, table)| is_stale(table)).map(|it| it.0).collect();
+    for entity_type in &stale {
+        for kind in IcebergTable::BOTH {
+            let mut table = Publisher::open(store, snapshot, entity_type, kind)?;
+            if table.follow_catalog()? {
+                table.save()?;
+            } else {
+                table.ledger.settle(&folder)?;
+            }
+        }
     }
     if stale.is_empty() { Ok(()) } else { folder.replace(PUBLISHED, &folder::seal(&current)?) }
 }
 
-/// Merges manifests and expires snapshots. To merge, the catalog's version must be a new one.
-pub fn tidy(folder: &Folder, catalog: &Catalog, work: Tidying, dry_run: bool) -> Result<Tidied> {
+/// Merges manifests and expires snapshots. It counts those of the tables of history.
+pub fn tidy(store: &Store, snapshot: &Snapshot, work: Tidying, dry_run: bool) -> Result<Tidied> {
     let mut tidied = Tidied::default();
-    for (name, table) in tables(catalog) {
-        let mut table = Publisher::open(folder, catalog, name, table)?;
-        let manifests = table.ledger.current_manifests().count() as u64;
-        let merges = work.merge_manifests && manifests > 1;
-        tidied.manifests_merged += if merges { manifests } else { 0 };
-        let is_changed = !dry_run && table.add_snapshot(merges)?;
-        let expired = work.expire_before.map_or(0, |before| table.ledger.expire(before));
-        tidied.snapshots_expired += expired;
-        if !dry_run && (is_changed || expired > 0) {
-            table.save()?;
-        } else if !dry_run {
-            table.ledger.settle(folder)?;
+    for (entity_type, _) in tables(snapshot.catalog()) {
+        for kind in IcebergTable::BOTH {
+            let mut table = Publisher::open(store, snapshot, entity_type, kind)?;
+            let is_lost = table.ledger.snapshots.is_empty();
+            let mut is_changed =
+                is_lost && !dry_run && is_settled(snapshot.catalog()) && table.follow_catalog()?;
+            let manifests =
+                table.ledger.current_manifests().filter(|it| !it.is_of_deletes).count() as u64;
+            let merged = if work.merge_manifests && manifests > 1 { manifests } else { 0 };
+            if merged > 0 && !dry_run {
+                is_changed |= table.merge_manifests()?;
+            }
+            let expired = work
+                .expire_before
+                .map_or(0, |before| table.ledger.expire(|it| it.timestamp_ms <= before));
+            if kind == IcebergTable::History {
+                tidied.manifests_merged += merged;
+                tidied.snapshots_expired += expired;
+            }
+            if !dry_run && (is_changed || expired > 0) {
+                table.save()?;
+            } else if !dry_run && !is_lost {
+                table.ledger.settle(&store.cache_folder())?;
+            }
+            tidied.needed_files.extend(table.ledger.needed_files());
         }
-        tidied.needed_files.extend(table.ledger.needed_files());
     }
     Ok(tidied)
 }
@@ -117,19 +173,16 @@ pub fn tidy(folder: &Folder, catalog: &Catalog, work: Tidying, dry_run: bool) ->
 /// Has the next [`publish`] start every table anew.
 pub fn forget(folder: &Folder, catalog: &Catalog) -> Result<()> {
     folder.remove(PUBLISHED)?;
-    tables(catalog).try_for_each(|(_, table)| folder.remove(&Ledger::name(table.number)))
+    roots(catalog).try_for_each(|root| folder.remove(&Ledger::name(&root)))
 }
 
-/// Verifies every metadata file, and says what is wrong.
+/// Verifies every file that only Iceberg needs, and says what is wrong.
 pub fn check(folder: &Folder, catalog: &Catalog) -> Vec<Error> {
-    let mut checks = vec![
-        folder
-            .find(PUBLISHED)
-            .and_then(|file| file.map(|file| file.unseal::<Published>()).transpose())
-            .map(drop),
-    ];
-    for (_, table) in tables(catalog) {
-        match Ledger::read(folder, table.number) {
+    let published =
+        folder.find(PUBLISHED).and_then(|file| file.map(|it| it.unseal::<Published>()).transpose());
+    let mut checks = vec![published.map(drop)];
+    for root in roots(catalog) {
+        match Ledger::read(folder, &root) {
             Ok(Some(ledger)) => checks.extend(ledger.verify(folder)),
             missing_or_damaged => checks.push(missing_or_damaged.map(drop)),
         }
@@ -138,22 +191,26 @@ pub fn check(folder: &Folder, catalog: &Catalog) -> Vec<Error> {
 }
 
 impl Snapshot {
-    /// The entity types that have an Iceberg table.
+    /// The entity types that have Iceberg tables.
     pub fn iceberg_tables(&self) -> Vec<String> {
         tables(self.catalog()).map(|(name, _)| name.clone()).collect()
     }
 
     /// Where the newest metadata file lies that other engines can use, and its JSON.
-    pub fn iceberg_metadata(&self, entity_type: &str) -> Result<(String, Vec<u8>)> {
+    pub fn iceberg_metadata(
+        &self,
+        entity_type: &str,
+        kind: IcebergTable,
+    ) -> Result<(String, Vec<u8>)> {
         let (name, table) = self.table(entity_type)?;
-        let location = location(&self.folder, self.catalog())?;
+        let (location, root) = (location(&self.folder, self.catalog())?, kind.root(table));
         let newest = match self.catalog().archive {
             Some(_) => {
-                self.shipped().and_then(|shipped| shipped.metadata.get(&table.number).copied())
+                self.shipped().and_then(|shipped| shipped.newest_metadata.get(&root).copied())
             }
-            None => self.ledger(table)?.and_then(|ledger| ledger.newest_metadata()),
+            None => self.ledger(&root)?.and_then(|ledger| ledger.newest_metadata()),
         };
-        let file = newest.map(|number| ledger::metadata_name(table.number, number));
+        let file = newest.map(|number| ledger::metadata_name(&root, number));
         let found = file.as_ref().map(|file| self.folder.find(file)).transpose()?.flatten();
         let (file, found) = file.zip(found).ok_or_else(|| {
             Error::not_found(format!(
@@ -164,99 +221,47 @@ impl Snapshot {
         Ok((format!("{location}/{file}"), found.read_all()?))
     }
 
-    /// The files that the Iceberg tables need, and by each table's number that of its newest metadata.
-    pub(crate) fn iceberg_files(&self) -> Result<(Vec<String>, BTreeMap<usize, u64>)> {
+    /// The files that the Iceberg tables need, and by each table's folder the number of its newest metadata.
+    pub(crate) fn iceberg_files(&self) -> Result<(Vec<String>, BTreeMap<String, u64>)> {
         let (mut files, mut newest) = (Vec::new(), BTreeMap::new());
-        for (_, table) in tables(self.catalog()) {
-            let Some(ledger) = self.ledger(table)? else { continue };
+        for root in roots(self.catalog()) {
+            let Some(ledger) = self.ledger(&root)? else { continue };
             files.extend(ledger.immutable_files());
-            newest.extend(ledger.newest_metadata().map(|number| (table.number, number)));
+            newest.extend(ledger.newest_metadata().map(|number| (root, number)));
         }
         Ok((files, newest))
     }
 
     /// A copied store's metadata still names the files of the original.
-    fn ledger(&self, table: &Table) -> Result<Option<Ledger>> {
+    fn ledger(&self, root: &str) -> Result<Option<Ledger>> {
         let location = location(&self.folder, self.catalog())?;
-        Ok(Ledger::read(&self.folder, table.number)?.filter(|ledger| ledger.location == location))
+        Ok(Ledger::read(&self.folder, root)?.filter(|ledger| ledger.location == location))
     }
 
     pub fn iceberg_snapshots(&self) -> Result<Vec<SnapshotInfo>> {
         let location = location(&self.folder, self.catalog())?;
         let mut snapshots = Vec::new();
         for (name, table) in tables(self.catalog()) {
-            let Some(ledger) = Ledger::read(&self.folder, table.number)? else { continue };
-            snapshots.extend(
-                ledger
-                    .snapshots
-                    .iter()
-                    .filter(|snapshot| snapshot.id <= self.catalog().version.0)
-                    .map(|snapshot| SnapshotInfo {
-                        entity_type: name.clone(),
-                        snapshot_id: snapshot.id,
-                        parent_id: snapshot.parent,
-                        committed_at: RecordTime::from_micros(snapshot.timestamp_ms * 1000),
-                        operation: snapshot.operation(),
-                        files: snapshot.total.files,
-                        events: snapshot.total.rows,
-                        metadata_location: format!("{location}/{}", ledger.metadata_of(snapshot)),
-                    }),
-            );
+            let Some(ledger) = Ledger::read(&self.folder, &IcebergTable::History.root(table))?
+            else {
+                continue;
+            };
+            let known = ledger
+                .snapshots
+                .iter()
+                .filter(|snapshot| snapshot.version <= self.catalog().version);
+            snapshots.extend(known.map(|snapshot| SnapshotInfo {
+                entity_type: name.clone(),
+                snapshot_id: snapshot.id,
+                version: snapshot.version,
+                parent_id: snapshot.parent,
+                committed_at: RecordTime::from_micros(snapshot.timestamp_ms * 1000),
+                operation: snapshot.operation(),
+                files: snapshot.data.total().files,
+                events: snapshot.data.total().rows - snapshot.deletes.total().rows,
+                metadata_location: format!("{location}/{}", ledger.metadata_of(snapshot)),
+            }));
         }
         Ok(snapshots)
-    }
-}
-
-struct Publisher<'a> {
-    folder: &'a Folder,
-    catalog: &'a Catalog,
-    entity_type: &'a str,
-    table: &'a Table,
-    ledger: Ledger,
-}
-
-impl<'a> Publisher<'a> {
-    fn open(
-        folder: &'a Folder,
-        catalog: &'a Catalog,
-        entity_type: &'a str,
-        table: &'a Table,
-    ) -> Result<Self> {
-        let location = location(folder, catalog)?;
-        // Manifests hold full paths, so those of a store that has moved are of no use.
-        let known = unless_damaged(Ledger::read(folder, table.number))?
-            .filter(|ledger| ledger.location == location);
-        let ledger = known.map_or_else(|| Ledger::start(folder, table.number, location), Ok)?;
-        Ok(Self { folder, catalog, entity_type, table, ledger })
-    }
-
-    /// Writes a snapshot's manifests if the files have changed or `merge` asks for one.
-    fn add_snapshot(&mut self, merge: bool) -> Result<bool> {
-        let timestamp_ms = self.catalog.record_time.micros() / 1000;
-        let Some(change) = self.ledger.add_snapshot(
-            self.catalog.version.0,
-            timestamp_ms,
-            &self.table.files,
-            merge,
-        ) else {
-            return Ok(false);
-        };
-        self.ledger.expire_before_version(self.table.last_erasure().0);
-        self.folder.create_folder(&self.ledger.folder())?;
-        manifests::write(
-            self.folder,
-            &mut self.ledger,
-            &change,
-            &metadata::schema(&self.table.definition().fields)?,
-        )?;
-        Ok(true)
-    }
-
-    fn save(&mut self) -> Result<()> {
-        let schema = metadata::schema(&self.table.definition().fields)?;
-        let epoch = self.catalog.epochs.last().map_or(0, |epoch| epoch.id);
-        let updated_ms = self.catalog.record_time.micros() / 1000;
-        let json = metadata::table(&self.ledger, &schema, self.entity_type, epoch, updated_ms)?;
-        self.ledger.save(self.folder, &json)
     }
 }

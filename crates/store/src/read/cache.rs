@@ -3,6 +3,7 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use lru::LruCache;
 use parking_lot::Mutex;
 use reprise_model::Result;
@@ -10,16 +11,17 @@ use reprise_model::Result;
 use crate::archive::file::DataFile;
 use crate::archive::parquet_file::ParquetFile;
 use crate::folder::Folder;
+use crate::index::judge::Witnesses;
 
 const BYTES_OF_EACH: usize = 64 << 20;
 
-/// A step that died may have left its file names to another, so the content counts too.
+/// No name is used twice.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct FileKey(String, u64);
+pub struct FileKey(String);
 
 impl FileKey {
     pub fn of(file: &DataFile) -> Self {
-        Self(file.path.clone(), xxhash_rust::xxh3::xxh3_64(file.checksums.as_bytes()))
+        Self(file.path.clone())
     }
 }
 
@@ -28,6 +30,10 @@ pub struct Cache {
     footers: Recent<FileKey, Arc<ParquetFile>>,
     /// By row group. See [`super::lookup`].
     pub fingerprints: Recent<(FileKey, usize), Arc<[u32]>>,
+    /// By row group. See [`crate::index::judge`].
+    pub witnesses: Recent<(FileKey, usize), Witnesses>,
+    /// The row group of archived commits that was read last. A retry asks for many neighbours.
+    pub last_versions: Mutex<Option<((FileKey, usize), RecordBatch)>>,
 }
 
 impl Cache {

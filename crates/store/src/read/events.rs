@@ -7,15 +7,13 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Int32Type, Int64Type, TimestampMicrosecondType};
 use reprise_model::{
     BusinessTime, Event, EventFilter, Payload, Position, RecordTime, Result, StoredEvent, Version,
-    batch,
 };
 
 use super::logical::Column;
 use super::scan::{Filter, Piece, Scan};
 use super::snapshot::Snapshot;
-use crate::VersionInfo;
+
 use crate::archive::columns::{Header, UTC};
-use crate::log::commit::Placement;
 
 /// The columns that [`stored_events`] reads, in its order.
 pub const EVENT_COLUMNS: [Header; 23] = Header::ALL;
@@ -163,34 +161,16 @@ impl Snapshot {
 
     /// The events after a position, straight from the log, if none of them is archived.
     pub fn logged_events(&self, after: Position) -> Option<impl Iterator<Item = StoredEvent>> {
-        let first =
-            self.tail.first().map(|commit| commit.info.last_position.0 - commit.info.events)?;
-        let commits =
-            &self.tail[self.tail.partition_point(|commit| commit.info.last_position <= after)..];
-        // An import's events go to the archive at once.
-        let is_logged = first <= after.0
-            && commits.iter().all(|commit| commit.events.len() as i64 == commit.info.events);
-        is_logged.then(|| {
-            commits.iter().flat_map(move |commit| {
-                let later = &commit.events
-                    [commit.events.partition_point(|(placed, _)| placed.position <= after.0)..];
-                later.iter().map(|(placement, event)| logged_event(&commit.info, placement, event))
-            })
-        })
+        let memtable = &self.state.memtable;
+        let is_logged = after >= self.catalog().flushed.position.max(memtable.last_import);
+        let commits = memtable.commits_from(move |commit| commit.last_position > after);
+        let events =
+            commits.filter_map(|(_, entry)| entry.events.as_ref()).flat_map(move |events| {
+                let first = events.positions.partition_point(|position| *position <= after.0);
+                (first..events.positions.len()).map(|row| events.stored_event(row))
+            });
+        is_logged.then_some(events)
     }
-}
-
-fn logged_event(commit: &VersionInfo, placement: &Placement, submitted: &Event) -> StoredEvent {
-    let mut event = submitted.clone();
-    event.expected_sequence = None;
-    event.event_type = batch::Header::of_event(submitted, 0).event_type.to_owned();
-    (event.global_sequence, event.shard_sequence) =
-        (placement.global_sequence, placement.shard_sequence);
-    let mut stored =
-        StoredEvent::new(Position(placement.position), commit.version, commit.record_time, event);
-    stored.supersedes = (placement.supersedes != 0).then_some(Position(placement.supersedes));
-    stored.is_void = placement.is_void;
-    stored
 }
 
 impl EventStream {

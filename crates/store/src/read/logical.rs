@@ -83,7 +83,7 @@ fn field_type(field: &Field, zone: &str) -> DataType {
     }
 }
 
-pub(super) struct Projection {
+pub(crate) struct Projection {
     definition: Arc<Definition>,
     columns: Vec<Column>,
     schema: SchemaRef,

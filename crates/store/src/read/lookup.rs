@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use parquet::arrow::arrow_reader::RowSelection;
 use reprise_model::content::Key;
-use reprise_model::{Error, Position, Result};
+use reprise_model::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cache::FileKey;
@@ -18,8 +18,6 @@ use super::snapshot::Snapshot;
 use crate::archive::columns::Header;
 use crate::archive::file::Extent;
 use crate::archive::parquet_file::ParquetFile;
-use crate::index::Manifest;
-use crate::index::layer::Entry;
 
 /// With more ids than this, reading the whole column is as quick.
 const FEW_ENTITIES: usize = 16;
@@ -37,22 +35,21 @@ fn fingerprint(id: &str) -> u32 {
 }
 
 impl Snapshot {
-    /// The position that the saved index is complete through, and a rule that up to there keeps
-    /// these events with their corrections. `None` if the index cannot tell, as it is only a cache.
-    pub(super) fn indexed(&self, entity_type: &str, ids: &[String]) -> Option<(Position, Rule)> {
-        let (manifest, index) =
-            Manifest::load(self).ok().flatten().filter(|_| ids.len() <= FEW_EVENTS)?;
-        let mut positions = Vec::new();
-        for id in ids {
-            let mut key = Key::of_event(entity_type, id);
-            while let Some(entry) = index.get(key).ok()? {
-                positions.push((entry.content != Entry::ERASED).then_some(entry.position)?);
-                key = key.next_revision();
-            }
+    /// A rule that keeps these events among those in files, with their corrections and perhaps a few
+    /// others. There is none if the index cannot tell, as it is only a cache.
+    pub(super) fn indexed(&self, entity_type: &str, ids: &[String]) -> Option<Rule> {
+        if ids.len() > FEW_EVENTS || !self.state.is_indexed() {
+            return None;
         }
+        let mut found = Vec::new();
+        for key in ids.iter().map(|id| Key::of_event(entity_type, id)) {
+            let mut runs = self.catalog().runs.iter();
+            runs.try_for_each(|run| run.find(&self.folder, key, &mut found)).ok()?;
+        }
+        let mut positions: Vec<i64> = found.iter().map(|revision| revision.position).collect();
         positions.sort_unstable();
         positions.dedup();
-        Some((manifest.position, Rule::At(positions.into())))
+        Some(Rule::At(positions.into()))
     }
 
     /// Whether statistics and bloom filters allow for the ids that the rules want.

@@ -12,7 +12,7 @@ use arrow::datatypes::Int64Type;
 use parquet::file::statistics::Statistics;
 use reprise_model::definition::Definition;
 use reprise_model::schema::Schemas;
-use reprise_model::{BusinessTime, Event, Position, Result, time_in_parts};
+use reprise_model::{BusinessTime, Position, Result, time_in_parts};
 use serde::{Deserialize, Serialize};
 
 use super::logical::{Column, Projection};
@@ -20,9 +20,11 @@ use super::lookup::RowGroup;
 use super::rule::{Rule, apply};
 use super::snapshot::{Moment, Snapshot};
 use crate::archive::columns::{Header, UTC};
+use crate::archive::decoded;
 use crate::archive::file::Extent;
 use crate::archive::parquet_file::ParquetFile;
-use crate::archive::{decoded, rows};
+use crate::memtable::ChunkTable;
+use crate::numbered::Correction;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Filter {
@@ -59,11 +61,11 @@ pub struct Plan {
     pub files_skipped: usize,
 }
 
-/// A row group, or the part of the log that is not archived yet.
+/// A row group, or a chunk of the memtable.
 #[derive(Clone)]
 pub struct Piece {
     reader: Arc<Reader>,
-    group: Option<(Arc<ParquetFile>, usize, Extent)>,
+    source: Source,
     /// The rules that its statistics leave open.
     rules: Vec<Rule>,
     /// Whether its fields may have been filled under other schemas than the scan's.
@@ -74,16 +76,18 @@ pub struct Piece {
     pub most_rows: u64,
 }
 
+#[derive(Clone)]
+enum Source {
+    Group(Arc<ParquetFile>, usize, Extent),
+    Chunk(Arc<ChunkTable>),
+}
+
 struct Reader {
     snapshot: Snapshot,
-    entity_type: String,
     latest: Arc<Definition>,
     projection: Projection,
     /// At the scan's moment.
     schemas: Schemas,
-    positions: (i64, i64),
-    /// Its rules on ids, which spare events in the log from being turned into columns.
-    id_rules: Vec<Rule>,
 }
 
 impl Scan {
@@ -115,7 +119,6 @@ impl Snapshot {
         let rules = self.rules(scan, positions)?;
         let reader = Arc::new(Reader {
             snapshot: self.clone(),
-            entity_type: entity_type.to_owned(),
             latest: table.definition(),
             projection: Projection::new(
                 table.definition_at(scan.moment.version),
@@ -123,15 +126,13 @@ impl Snapshot {
                 &scan.zone,
             ),
             schemas: self.catalog().schemas.at(scan.moment.version),
-            positions,
-            id_rules: rules.iter().filter(|it| matches!(it, Rule::OneOf(..))).cloned().collect(),
         });
         let indexed = scan.filter.event_ids.as_ref().and_then(|ids| self.indexed(entity_type, ids));
         // The rules that an extent leaves open, unless none of its rows can pass.
-        let open_rules = |extent: &Extent| {
-            let by_index = indexed.iter().filter(|(through, _)| extent.positions.1 <= through.0);
+        let open_rules = |extent: &Extent, is_in_file: bool| {
+            let by_index = indexed.iter().filter(|_| is_in_file);
             let mut open = Vec::new();
-            for rule in by_index.map(|(_, rule)| rule).chain(&rules) {
+            for rule in by_index.chain(&rules) {
                 match rule.holds_in(extent) {
                     Some(false) => return None,
                     Some(true) => {}
@@ -147,17 +148,17 @@ impl Snapshot {
         let mut plan = Plan { pieces: Vec::new(), files: table.files.len(), files_skipped: 0 };
         for file in &table.files {
             let pieces_before = plan.pieces.len();
-            if open_rules(&file.extent).is_some() {
+            if open_rules(&file.extent, true).is_some() {
                 let parquet = self.open(file)?;
                 for number in 0..parquet.groups().len() {
-                    let extent = group_extent(&parquet, number, file.extent);
-                    if let Some(rules) = open_rules(&extent)
+                    let extent = group_extent(&parquet, number);
+                    if let Some(rules) = open_rules(&extent, true)
                         && self
                             .may_hold_ids(&RowGroup { file: &parquet, number, extent }, &rules)?
                     {
                         plan.pieces.push(Piece {
                             reader: reader.clone(),
-                            group: Some((parquet.clone(), number, extent)),
+                            source: Source::Group(parquet.clone(), number, extent),
                             rules,
                             decodes: decodes(extent.versions.0),
                             first_position: Position(extent.positions.0),
@@ -168,16 +169,21 @@ impl Snapshot {
             }
             plan.files_skipped += usize::from(plan.pieces.len() == pieces_before);
         }
-        if let Some(first) = reader.logged_positions().next() {
+        let chunks = self.state.memtable.chunks();
+        for chunk in chunks.filter(|chunk| chunk.last_position() >= Some(positions.0)) {
+            let Some(events) = chunk.tables().get(entity_type) else { continue };
+            let Some(rules) = open_rules(&events.extent, false) else { continue };
             plan.pieces.push(Piece {
                 reader: reader.clone(),
-                group: None,
+                source: Source::Chunk(events.clone()),
                 rules,
-                decodes: decodes(scan.moment.version.0),
-                first_position: Position(first),
-                most_rows: (positions.1 - first + 1) as u64,
+                decodes: decodes(events.extent.versions.0),
+                first_position: Position(events.extent.positions.0),
+                most_rows: events.extent.rows,
             });
         }
+        // An import's files may lie after events that are still in the memtable.
+        plan.pieces.sort_by_key(|piece| piece.first_position);
         Ok(plan)
     }
 
@@ -215,7 +221,7 @@ impl Snapshot {
     }
 
     /// The sorted positions that had been corrected or voided by the scan's moment.
-    fn superseded(&self, scan: &Scan) -> Result<Vec<i64>> {
+    pub(crate) fn superseded(&self, scan: &Scan) -> Result<Vec<i64>> {
         let (entity_type, table) = self.table(&scan.entity_type)?;
         let mut known = vec![Rule::Between(Header::Position, 1, scan.moment.position.0)];
         known.extend(
@@ -230,7 +236,7 @@ impl Snapshot {
         }) {
             let parquet = self.open(file)?;
             for group in (0..parquet.groups().len())
-                .filter(|group| group_extent(&parquet, *group, file.extent).corrections > 0)
+                .filter(|group| group_extent(&parquet, *group).corrections > 0)
             {
                 let wanted = |name: &str| {
                     name == Header::Supersedes.name() || known.iter().any(|rule| rule.needs(name))
@@ -244,62 +250,29 @@ impl Snapshot {
                 );
             }
         }
-        let logged = self.tail.iter().flat_map(|commit| &commit.events);
-        let logged = logged.filter(|(placed, event)| {
-            placed.supersedes != 0
-                && placed.position <= scan.moment.position.0
-                && event.entity_type == entity_type
-                && self.hidden.as_ref().is_none_or(|it| !it.contains(placed.position as u64))
-        });
-        positions.extend(logged.map(|(placed, _)| placed.supersedes));
+        for events in self.state.memtable.events() {
+            let is_known = |correction: &&Correction| {
+                let (row, hidden) = (correction.row as usize, self.hidden.as_ref());
+                events.positions[row] <= scan.moment.position.0
+                    && events.batch.row(row).entity_type() == entity_type
+                    && hidden.is_none_or(|it| !it.contains(events.positions[row] as u64))
+            };
+            positions.extend(events.corrections.iter().filter(is_known).map(|it| it.supersedes));
+        }
         positions.sort_unstable();
         Ok(positions)
-    }
-}
-
-impl Reader {
-    fn logged_commits(&self) -> &[Arc<crate::log::commit::Commit>] {
-        let tail = &self.snapshot.tail;
-        &tail[tail.partition_point(|commit| commit.info.last_position.0 < self.positions.0)..]
-    }
-
-    fn wants(&self, event: &Event, position: i64) -> bool {
-        let has_id = |rule: &Rule| match rule {
-            Rule::OneOf(Header::EntityId, ids) => ids.binary_search(&event.entity_id).is_ok(),
-            Rule::OneOf(Header::EventId, ids) => ids.binary_search(&event.event_id).is_ok(),
-            _ => true,
-        };
-        event.entity_type == self.entity_type
-            && (self.positions.0..=self.positions.1).contains(&position)
-            && self.id_rules.iter().all(has_id)
-    }
-
-    fn logged_positions(&self) -> impl Iterator<Item = i64> {
-        let events = self.logged_commits().iter().flat_map(|commit| &commit.events);
-        events
-            .filter(|(placed, event)| self.wants(event, placed.position))
-            .map(|(placed, _)| placed.position)
     }
 }
 
 impl Piece {
     /// The rows that pass the filter, in position order. No batch is empty.
     pub fn read(&self) -> Result<Vec<RecordBatch>> {
-        let stored = match &self.group {
-            Some((file, number, extent)) => {
+        let stored = match &self.source {
+            Source::Group(file, number, extent) => {
                 let group = RowGroup { file, number: *number, extent: *extent };
                 self.read_group(&group)?.into_iter().collect()
             }
-            None => {
-                let slices = rows::slices_of_log(
-                    self.reader.logged_commits(),
-                    &self.reader.snapshot.catalog().schemas,
-                    |event, position| self.reader.wants(event, position),
-                )?;
-                let groups =
-                    slices.values().flat_map(|it| rows::groups(&self.reader.latest.fields, it));
-                groups.collect::<Result<Vec<_>>>()?
-            }
+            Source::Chunk(events) => events.columns(&self.reader.latest.fields)?,
         };
         let mut batches = Vec::new();
         for rows in stored {
@@ -334,14 +307,15 @@ impl Piece {
 }
 
 /// Narrows a file's extent to one row group, where that has statistics.
-pub(super) fn group_extent(file: &ParquetFile, group: usize, whole: Extent) -> Extent {
+pub(crate) fn group_extent(file: &ParquetFile, group: usize) -> Extent {
+    let whole = file.file.extent;
     let statistics = |header: Header| file.chunk(group, header.name())?.statistics();
     let range = |header: Header| match statistics(header)? {
         Statistics::Int64(range) => range.min_opt().copied().zip(range.max_opt().copied()),
         _ => None,
     };
     let rows = file.groups()[group].num_rows() as u64;
-    Extent {
+    let extent = Extent {
         rows,
         positions: range(Header::Position).unwrap_or(whole.positions),
         versions: range(Header::Version).unwrap_or(whole.versions),
@@ -350,5 +324,6 @@ pub(super) fn group_extent(file: &ParquetFile, group: usize, whole: Extent) -> E
         corrections: statistics(Header::Supersedes)
             .and_then(Statistics::null_count_opt)
             .map_or(whole.corrections, |nulls| rows - nulls),
-    }
+    };
+    file.file.patch.as_ref().map_or(extent, |patch| patch.extent(extent))
 }

@@ -3,36 +3,33 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use parking_lot::Mutex;
+
 use reprise_model::{Error, KnownAt, Position, RecordTime, Result, Version, names};
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::cache::Cache;
+use super::cache::{Cache, FileKey};
 use super::scan::group_extent;
+use crate::Store;
 use crate::archive::file::{DataFile, Extent};
 use crate::archive::parquet_file::ParquetFile;
 use crate::archive::stubs::{self, Stub};
 use crate::archive::system::{self, Attempt, VersionInfo};
 use crate::catalog::{Catalog, Table};
 use crate::folder::{Folder, Handle};
-use crate::log::commit::Commit;
-use crate::log::mark::Mark;
+use crate::memtable::Memtable;
+use crate::state::State;
 
 /// Nothing that a snapshot reads is removed while it or a clone of it lives.
 #[derive(Clone)]
 pub struct Snapshot {
     pub(crate) folder: Folder,
-    pub(crate) mark: Mark,
-    catalog: Arc<Catalog>,
-    /// The commits after the checkpoint.
-    pub(crate) tail: Arc<Vec<Arc<Commit>>>,
+    pub(crate) state: State,
     /// Positions that it is read without.
     pub(super) hidden: Option<Arc<RoaringTreemap>>,
-    /// The archived commits that were read last. A retry asks for many neighbours.
-    last_versions: Arc<Mutex<Option<(Extent, RecordBatch)>>>,
-    pub(super) cache: Arc<Cache>,
-    _pin: Arc<Handle>,
+    pub(crate) cache: Arc<Cache>,
+    /// Whoever holds the writer or the lock of maintenance needs none, as no file is replaced meanwhile.
+    _pin: Option<Arc<Handle>>,
 }
 
 /// A prefix of the log.
@@ -45,19 +42,23 @@ pub struct Moment {
 }
 
 impl Snapshot {
-    pub(crate) fn new(
-        folder: Folder,
-        mark: Mark,
-        catalog: Arc<Catalog>,
-        tail: Arc<Vec<Arc<Commit>>>,
-        cache: Arc<Cache>,
-        pin: Handle,
-    ) -> Self {
-        let (hidden, last_versions) = Default::default();
-        Self { folder, mark, catalog, tail, hidden, last_versions, cache, _pin: Arc::new(pin) }
+    pub(crate) fn new(store: &Store, state: State, pin: Option<Arc<Handle>>) -> Self {
+        Self {
+            folder: store.folder.clone(),
+            state,
+            hidden: None,
+            cache: store.cache.clone(),
+            _pin: pin,
+        }
     }
 
-    pub(super) fn open(&self, file: &Arc<DataFile>) -> Result<Arc<ParquetFile>> {
+    /// It has only the events that are in files.
+    pub(crate) fn without_memtable(&self) -> Self {
+        let state = State { catalog: self.catalog().clone(), memtable: Memtable::default() };
+        Self { state, ..self.clone() }
+    }
+
+    pub(crate) fn open(&self, file: &Arc<DataFile>) -> Result<Arc<ParquetFile>> {
         self.cache.open(&self.folder, file)
     }
 
@@ -72,14 +73,17 @@ impl Snapshot {
     }
 
     pub fn catalog(&self) -> &Catalog {
-        &self.catalog
+        &self.state.catalog
     }
 
     /// Finds an entity type by its name, in any letter case if only one fits.
     pub fn table(&self, name: &str) -> Result<(&str, &Table)> {
-        let types = self.catalog.tables.keys().map(String::as_str);
+        if let Some((name, table)) = self.state.catalog.tables.get_key_value(name) {
+            return Ok((name, table));
+        }
+        let types = self.state.catalog.tables.keys().map(String::as_str);
         let found = names::find(name, types.clone())
-            .and_then(|index| self.catalog.tables.iter().nth(index));
+            .and_then(|index| self.state.catalog.tables.iter().nth(index));
         found.map(|(name, table)| (name.as_str(), &**table)).ok_or_else(|| {
             Error::not_found(format!(
                 "there is no entity type {}. {}",
@@ -90,7 +94,11 @@ impl Snapshot {
     }
 
     pub fn present(&self) -> Moment {
-        Moment { version: self.catalog.version, position: self.catalog.position, recorded_by: None }
+        Moment {
+            version: self.state.catalog.version,
+            position: self.state.catalog.position,
+            recorded_by: None,
+        }
     }
 
     pub fn moment(&self, known_at: &KnownAt) -> Result<Moment> {
@@ -102,9 +110,9 @@ impl Snapshot {
     }
 
     pub fn tag(&self, name: &str) -> Result<(&str, Version)> {
-        let tags = self.catalog.tags.keys().map(String::as_str);
-        let found =
-            names::find(name, tags.clone()).and_then(|index| self.catalog.tags.iter().nth(index));
+        let tags = self.state.catalog.tags.keys().map(String::as_str);
+        let found = names::find(name, tags.clone())
+            .and_then(|index| self.state.catalog.tags.iter().nth(index));
         found.map(|(name, version)| (name.as_str(), *version)).ok_or_else(|| {
             Error::not_found(format!(
                 "there is no tag {}. {}",
@@ -123,8 +131,10 @@ impl Snapshot {
             |info| info.record_time > time,
             |extent| extent.record_times.1 > time.micros(),
         )?;
-        let committed = later.map_or(self.catalog.version, |info| Version(info.version.0 - 1));
+        let committed =
+            later.map_or(self.state.catalog.version, |info| Version(info.version.0 - 1));
         match self
+            .state
             .catalog
             .carried_times
             .iter()
@@ -138,7 +148,7 @@ impl Snapshot {
     }
 
     pub fn version(&self, version: Version) -> Result<VersionInfo> {
-        let newest = self.catalog.version;
+        let newest = self.state.catalog.version;
         if !(Version(0)..=newest).contains(&version) {
             return Err(Error::not_found(format!(
                 "version {version} does not exist. The versions are 0 (the empty store) to {newest}"
@@ -171,21 +181,24 @@ impl Snapshot {
         is_reached_in: impl Fn(&Extent) -> bool,
     ) -> Result<Option<VersionInfo>> {
         if let Some(file) =
-            self.catalog.version_files.iter().find(|file| is_reached_in(&file.extent))
+            self.state.catalog.version_files.iter().find(|file| is_reached_in(&file.extent))
         {
             let rows = self.versions_in(file, &is_reached_in)?;
-            let indexes: Vec<usize> = (0..rows.num_rows()).collect();
-            let row = indexes.partition_point(|row| !is_reached(&VersionInfo::of_row(&rows, *row)));
+            let (mut row, mut end) = (0, rows.num_rows());
+            while row < end {
+                let middle = row.midpoint(end);
+                match is_reached(&VersionInfo::of_row(&rows, middle)) {
+                    true => end = middle,
+                    false => row = middle + 1,
+                }
+            }
             if row < rows.num_rows() {
                 return Ok(Some(VersionInfo::of_row(&rows, row)));
             }
         }
-        let recent = &self.catalog.recent_versions;
-        let logged = || {
-            self.tail
-                .get(self.tail.partition_point(|commit| !is_reached(&commit.info)))
-                .map(|commit| &commit.info)
-        };
+        let recent = &self.state.catalog.recent_versions;
+        let logged =
+            || self.state.memtable.commits_from(&is_reached).next().map(|(commit, _)| commit);
         Ok(recent.get(recent.partition_point(|info| !is_reached(info))).or_else(logged).cloned())
     }
 
@@ -196,36 +209,43 @@ impl Snapshot {
         is_reached_in: impl Fn(&Extent) -> bool,
     ) -> Result<RecordBatch> {
         let (parquet, none) = (self.open(file)?, VersionInfo::to_rows(&[])?);
-        let extents =
-            (0..parquet.groups().len()).map(|group| group_extent(&parquet, group, file.extent));
-        let Some((group, extent)) = extents.enumerate().find(|(_, extent)| is_reached_in(extent))
-        else {
+        let extents = (0..parquet.groups().len()).map(|group| group_extent(&parquet, group));
+        let Some((group, _)) = extents.enumerate().find(|(_, extent)| is_reached_in(extent)) else {
             return Err(self
                 .folder
                 .damaged(&file.path, "it lacks commits that the checkpoint says it has"));
         };
-        let mut last = self.last_versions.lock();
-        if let Some((_, rows)) = last.as_ref().filter(|(read, _)| *read == extent) {
+        let (mut last, key) = (self.cache.last_versions.lock(), (FileKey::of(file), group));
+        if let Some((_, rows)) = last.as_ref().filter(|(read, _)| *read == key) {
             return Ok(rows.clone());
         }
         let rows = system::conform(&parquet.read(group, |_| true, None)?, &none.schema())?;
-        Ok(last.insert((extent, rows)).1.clone())
+        Ok(last.insert((key, rows)).1.clone())
     }
 
     /// The size of the log that is not archived yet, and the time of its oldest event.
     pub fn unarchived(&self) -> (u64, Option<RecordTime>) {
-        let oldest = self.tail.iter().find(|commit| !commit.events.is_empty());
-        (self.mark.length, oldest.map(|commit| commit.info.record_time))
+        let memtable = &self.state.memtable;
+        let bytes = memtable.unflushed().map(|logged| logged.bytes as u64).sum();
+        let oldest =
+            memtable.entries().filter_map(|it| it.commit.as_ref()).find(|it| it.events > 0);
+        (bytes, oldest.map(|commit| commit.record_time))
+    }
+
+    /// The commits after a version that are in no file.
+    fn unfiled_versions(&self, after: Version) -> impl Iterator<Item = &VersionInfo> {
+        let logged = self.state.memtable.commits_from(move |commit| commit.version > after);
+        let recent = self.state.catalog.recent_versions.iter().filter(move |it| it.version > after);
+        recent.chain(logged.map(|(commit, _)| commit))
     }
 
     /// Every commit.
     pub fn versions(&self) -> Result<SystemRows> {
-        let unfiled =
-            self.catalog.recent_versions.iter().chain(self.tail.iter().map(|commit| &commit.info));
+        let unfiled = self.unfiled_versions(Version(0));
         let unfiled = VersionInfo::to_rows(&unfiled.cloned().collect::<Vec<_>>())?;
         Ok(SystemRows {
             snapshot: self.clone(),
-            files: self.catalog.version_files.to_vec(),
+            files: self.state.catalog.version_files.to_vec(),
             unfiled,
         })
     }
@@ -235,32 +255,36 @@ impl Snapshot {
         let is_wanted = |info: &VersionInfo| info.version > after && info.kind == VersionInfo::TICK;
         let (mut ticks, mut read) = (Vec::new(), after);
         while let Some(file) =
-            self.catalog.version_files.iter().find(|file| file.extent.versions.1 > read.0)
+            self.state.catalog.version_files.iter().find(|file| file.extent.versions.1 > read.0)
         {
             let rows = self.versions_in(file, |extent| extent.versions.1 > read.0)?;
             let infos = (0..rows.num_rows()).map(|row| VersionInfo::of_row(&rows, row));
             ticks.extend(infos.inspect(|info| read = info.version).filter(is_wanted));
         }
-        let logged = &self.tail[self.tail.partition_point(|commit| commit.info.version <= after)..];
-        let unfiled =
-            self.catalog.recent_versions.iter().chain(logged.iter().map(|commit| &commit.info));
-        ticks.extend(unfiled.filter(|info| is_wanted(info)).cloned());
+        ticks.extend(self.unfiled_versions(after).filter(|info| is_wanted(info)).cloned());
         Ok(ticks)
     }
 
     /// Every duplicate and conflict.
     pub fn attempts(&self) -> Result<SystemRows> {
-        let unfiled = Attempt::to_rows(&self.logged_attempts())?;
+        self.attempts_after(Version(0))
+    }
+
+    /// At least those after a version.
+    pub(crate) fn attempts_after(&self, version: Version) -> Result<SystemRows> {
+        let logged = self.state.memtable.commits_from(|commit| commit.version > version);
+        let logged: Vec<Attempt> = logged.flat_map(|(_, entry)| &entry.attempts).cloned().collect();
+        let files = self.state.catalog.attempt_files.iter();
         Ok(SystemRows {
             snapshot: self.clone(),
-            files: self.catalog.attempt_files.to_vec(),
-            unfiled,
+            files: files.filter(|file| file.extent.versions.1 > version.0).cloned().collect(),
+            unfiled: Attempt::to_rows(&logged)?,
         })
     }
 
     /// What remains of each erased event.
     pub fn stubs(&self) -> Result<SystemRows> {
-        self.stubs_in(self.catalog.stub_files.to_vec())
+        self.stubs_in(self.state.catalog.stub_files.to_vec())
     }
 
     pub(crate) fn stubs_in(&self, files: Vec<Arc<DataFile>>) -> Result<SystemRows> {
@@ -273,10 +297,6 @@ impl Snapshot {
             erased.extend(stubs::positions(&rows?).iter().map(|position| *position as u64));
         }
         Ok(erased)
-    }
-
-    pub(crate) fn logged_attempts(&self) -> Vec<Attempt> {
-        self.tail.iter().flat_map(|commit| &commit.attempts).cloned().collect()
     }
 }
 

@@ -42,8 +42,9 @@ pub(crate) struct Contents {
     data: BTreeMap<String, u64>,
     /// The state of views, in the order in which it is restored.
     caches: Vec<String>,
-    /// By each table's number, that of its newest Iceberg metadata.
-    pub metadata: BTreeMap<usize, u64>,
+    /// By each Iceberg table's folder, the number of its newest metadata.
+    #[serde(default)]
+    pub newest_metadata: BTreeMap<String, u64>,
 }
 
 #[derive(Serialize, Deserialize)]

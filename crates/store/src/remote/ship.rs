@@ -11,7 +11,7 @@ use crate::archive::checked::CheckedFile;
 use crate::disk::Access;
 use crate::folder::{self, Handle};
 use crate::store::FORMAT;
-use crate::{Snapshot, Store, lake};
+use crate::{Snapshot, Store, checkpoint, lake};
 
 const LOCK: &str = "shipped.lock";
 /// A store that has fallen behind by fewer than this cannot take a number that was used.
@@ -62,7 +62,7 @@ impl RemoteArchive<'_> {
         let lock = local.open(LOCK, Access::Create)?;
         lock.lock()?;
         let snapshot = store.snapshot()?;
-        let (catalog, (iceberg, metadata)) = (snapshot.catalog(), snapshot.iceberg_files()?);
+        let (catalog, (iceberg, newest_metadata)) = (snapshot.catalog(), snapshot.iceberg_files()?);
         let contents = Contents {
             url: self.url.to_owned(),
             version: catalog.version,
@@ -71,7 +71,7 @@ impl RemoteArchive<'_> {
             swept: snapshot.swept().min(catalog.last_erasure()),
             data: catalog.files().map(|(_, file)| (file.path.clone(), file.bytes)).collect(),
             caches: caches.iter().map(|(name, _)| name.clone()).collect(),
-            metadata,
+            newest_metadata,
         };
         let is_replaced = catalog.archive.as_deref() != Some(self.url);
         if is_replaced || (!is_thorough && snapshot.shipped().as_ref() == Some(&contents)) {
@@ -104,22 +104,23 @@ impl RemoteArchive<'_> {
                 self.bucket.replace(name, &mut file.reader()?)?;
             }
         }
-        let log = snapshot.log_files()?.map(|(name, bytes)| (name, BASE64.encode(bytes)));
+        let log = checkpoint::log_files(&snapshot.state)?
+            .map(|(name, bytes)| (name, BASE64.encode(bytes)));
         let shipment = Shipment { format: FORMAT, contents, first_clean, log: log.into() };
         self.create(&shipment_name(number), &folder::seal(&shipment)?)?;
         let (contents, noted) = (shipment.contents, snapshot.shipped());
-        for (table, newest) in &contents.metadata {
-            if is_thorough || noted.as_ref().is_none_or(|it| it.metadata.get(table) != Some(newest))
+        for (table, newest) in &contents.newest_metadata {
+            if is_thorough
+                || noted.as_ref().is_none_or(|it| it.newest_metadata.get(table) != Some(newest))
             {
-                self.bucket
-                    .replace(&lake::hint_name(*table), &mut newest.to_string().as_bytes())?;
+                self.bucket.replace(&lake::hint_name(table), &mut newest.to_string().as_bytes())?;
             }
         }
         local.replace(NOTE, &folder::seal(&contents)?)?;
         // Those of the shipment before stay, for a restore that is under way.
         let last = last.filter(|_| first_clean < number);
         let listed = last.iter().chain([&contents]).flat_map(|it| it.data.keys().chain(&it.caches));
-        let hints = contents.metadata.keys().map(|table| lake::hint_name(*table));
+        let hints = contents.newest_metadata.keys().map(|table| lake::hint_name(table));
         self.remove_unneeded(
             &present,
             &listed.cloned().chain(iceberg).chain(hints).collect(),

@@ -1,8 +1,8 @@
-//! Appends, which go through the log. Several share one sync, and each is its own commit.
+//! Appends, whose events go through the log. Several share one sync, and each is its own commit.
 
 use std::sync::Arc;
 
-use reprise_model::batch::{EventBatch, Header};
+use reprise_model::batch::{EventBatch, Header, Row};
 use reprise_model::connector::{ConnectorChange, Step};
 use reprise_model::content::Key;
 use reprise_model::names::quote;
@@ -11,41 +11,46 @@ use serde::{Deserialize, Serialize};
 
 use super::Writer;
 use super::growth::Growth;
-use super::repeats::Repeats;
-use super::sequencer::{Decision, LOOKAHEAD, Sequencer};
-use crate::archive::rows::Placed;
+use super::sequencer::{Committed, Decision, Sequencer};
+use crate::Snapshot;
 use crate::archive::system::{Attempt, VersionInfo};
-use crate::index::layer::Entry;
-use crate::log::commit::{Change, Commit};
+use crate::index::Revision;
+use crate::log::change::Change;
+use crate::log::entry::Entry;
+use crate::numbered::Numbered;
 
 /// The `event_type` of the row that a void leaves in `events`.
 const VOID_EVENT_TYPE: &str = "reprise.void";
-/// Smaller batches take more memory than keeping them is worth.
-const KEPT_BATCH_ROWS: usize = 16;
 
-/// Events that are checked and hashed, to be stored together or not at all.
+/// Events that are checked, hashed and encoded, to be stored together or not at all.
 pub struct Append {
-    events: Vec<Event>,
     batch: EventBatch,
+    /// The batch as the log holds it, which serves if all its rows are stored.
+    columns: Vec<u8>,
+    /// Each event's id, ready for its answer.
+    ids: Vec<String>,
     on_conflict: OnConflict,
     /// The commit gets a later record time than this.
     pub after: RecordTime,
     /// From an outside sequencer, one for each event. They fill `global_sequence` instead of positions.
     pub sequences: Vec<i64>,
+    /// The name of the server's token that it came with, for `system.versions`.
+    pub token: String,
 }
 
 impl Append {
-    pub fn new(mut events: Vec<Event>, on_conflict: OnConflict) -> Result<Self> {
+    pub fn new(events: Vec<Event>, on_conflict: OnConflict) -> Result<Self> {
         let mut batch = EventBatch::default();
         let text_bytes =
             events.iter().map(|event| event.size() - size_of::<Event>()).sum::<usize>();
-        batch.reserve(events.len(), (2 * text_bytes).min(limits::APPEND_BYTES));
-        for (number, event) in (1..).zip(&mut events) {
+        batch.reserve(events.len(), text_bytes.min(limits::APPEND_BYTES));
+        let mut ids = Vec::with_capacity(events.len());
+        for (number, mut event) in (1..).zip(events) {
             if event.event_id.is_empty() {
                 event.event_id = uuid::Uuid::now_v7().to_string();
             }
             batch
-                .push_event(&Header::of_event(event, number), &event.payload)
+                .push_event(&Header::of_event(&event, number), &event.payload)
                 .map_err(|error| error.at(format!("event {number}")))?;
             if batch.memory() > limits::APPEND_BYTES {
                 return Err(Error::invalid(format!(
@@ -53,23 +58,30 @@ impl Append {
                     limits::APPEND_BYTES >> 20
                 )));
             }
+            ids.push(event.event_id);
         }
-        Ok(Self { events, batch, on_conflict, after: RecordTime::default(), sequences: Vec::new() })
+        Ok(Self { ids, ..Self::of_batch(batch, on_conflict)? })
     }
 
-    /// Of a broker's messages.
+    /// Builds an append from messages that a broker delivered. Only a rejected event's answer has its id.
     pub fn of_batch(batch: EventBatch, on_conflict: OnConflict) -> Result<Self> {
-        let events = batch.rows().iter().map(|row| batch.event(row)).collect::<Option<_>>();
-        let events = events.ok_or_else(|| Error::bug("a file's rows cannot be appended"))?;
-        Ok(Self { events, batch, on_conflict, after: RecordTime::default(), sequences: Vec::new() })
+        Ok(Self {
+            columns: batch.encode(Vec::with_capacity(batch.memory() / 2))?,
+            batch,
+            ids: Vec::new(),
+            on_conflict,
+            after: RecordTime::default(),
+            sequences: Vec::new(),
+            token: String::new(),
+        })
     }
 
-    pub fn events(&self) -> &[Event] {
-        &self.events
+    pub fn batch(&self) -> &EventBatch {
+        &self.batch
     }
 
     pub fn memory(&self) -> usize {
-        self.batch.memory()
+        self.batch.memory() + self.columns.len()
     }
 }
 
@@ -117,11 +129,11 @@ pub enum Outcome {
 }
 
 impl Answer {
-    fn new(outcome: Outcome, event_id: &str, position: i64, shard_sequence: i32) -> Self {
+    fn new(outcome: Outcome, event_id: String, position: i64, shard_sequence: i32) -> Self {
         let (version, record_time) = Default::default();
         Self {
             outcome,
-            event_id: event_id.to_owned(),
+            event_id,
             position: Position(position),
             version,
             record_time,
@@ -134,99 +146,159 @@ impl Answer {
     }
 }
 
-/// What becomes of an append's events.
-#[derive(Default)]
-struct Decided {
-    placed: Vec<Placed>,
-    attempts: Vec<Attempt>,
-    answers: Vec<Answer>,
-    sequenced_through: Option<i64>,
+/// What becomes of an append's rows.
+enum Verdict {
+    /// These are the rows that are not stored, each with its original and its record.
+    Passed(Vec<(usize, Revision, Attempt)>),
+    /// A conflict fails it, and leaves only this record.
+    Failed(Attempt, Error),
 }
 
-impl Writer {
+/// An entry that is ready for the log, and what to answer once it is durable.
+struct Decided {
+    entry: Entry,
+    columns: Option<Vec<u8>>,
+    receipt: Result<Receipt>,
+}
+
+impl Writer<'_> {
     /// Commits each append in turn, and syncs once.
     pub fn append(&mut self, appends: Vec<Append>) -> Vec<Result<Receipt>> {
-        let mut commits = Vec::new();
-        let staged: Vec<Result<Receipt>> =
-            appends.into_iter().map(|append| self.stage(append, &mut commits)).collect();
-        let synced = self.sync(commits);
+        let staged: Vec<Result<Receipt>> = appends.into_iter().map(|it| self.stage(it)).collect();
+        let synced = self.sync();
         staged.into_iter().map(|receipt| synced.clone().and(receipt)).collect()
     }
 
-    /// Commits a source's events together with the step that `step` makes of their answers.
+    fn stage(&mut self, append: Append) -> Result<Receipt> {
+        if append.batch.is_empty() {
+            let version = self.catalog().version;
+            return Ok(Receipt { version, answers: Vec::new(), warnings: Vec::new() });
+        }
+        let Decided { entry, columns, receipt } = self.decide(append, true)?;
+        self.push(entry, columns.as_deref())?;
+        receipt
+    }
+
+    /// Commits a source's events together with the step that `step` makes of their answers. Of an
+    /// answer it gets the outcome and the position, and the id if the event was rejected.
     pub fn append_from(
         &mut self,
         source: &str,
         append: Append,
-        step: impl FnOnce(&[Answer]) -> Step,
+        step: impl FnOnce(&[Answer]) -> Result<Step>,
     ) -> Result<Receipt> {
-        let mut commits = Vec::new();
-        let staged = self.stage(append, &mut commits);
-        if let (Ok(receipt), Some(commit)) = (&staged, commits.last_mut()) {
-            let (name, change) =
-                (source.to_lowercase(), ConnectorChange::Step(step(&receipt.answers)));
-            (commit.info.kind, commit.info.source) = (VersionInfo::INGEST.into(), source.into());
-            self.catalog.change_connector(name.clone(), change.clone(), receipt.version);
-            commit.changes.push(Change::Connector { name, change });
+        let Decided { mut entry, columns, receipt } = self.decide(append, false)?;
+        if let (Ok(receipt), Some(commit)) = (&receipt, &mut entry.commit) {
+            (commit.kind, commit.source) = (VersionInfo::INGEST.into(), source.into());
+            commit.token = self.store.token.to_string();
+            let change = ConnectorChange::Step(step(&receipt.answers)?);
+            entry.changes.push(Change::Connector { name: source.to_lowercase(), change });
         }
-        self.sync(commits).and(staged)
+        self.push(entry, columns.as_deref())?;
+        self.sync().and(receipt)
     }
 
-    fn sync(&mut self, commits: Vec<Commit>) -> Result<()> {
-        let before = self.log.mark();
-        self.folder.check_writable().and_then(|()| self.log.append(&commits))?;
-        self.store.remember(before, self.log.mark(), commits);
-        Ok(())
+    /// Runs `work` on what is committed. If it finds the index damaged, that is rebuilt for a second try.
+    fn with_committed<T>(
+        &mut self,
+        mut work: impl FnMut(&mut Committed<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let snapshot = self.snapshot();
+        let index = self.index()?;
+        let done = work(&mut Committed { snapshot: &snapshot, index });
+        if done.is_err() && index.is_damaged() {
+            return work(&mut Committed { snapshot: &snapshot, index: self.index()? });
+        }
+        done
     }
 
-    fn stage(&mut self, mut append: Append, commits: &mut Vec<Commit>) -> Result<Receipt> {
-        self.folder.check_writable()?;
-        let Some(source) = append.events.first().map(|first| first.source_system.clone()) else {
-            let version = self.catalog.version;
-            return Ok(Receipt { version, answers: Vec::new(), warnings: Vec::new() });
+    /// The content hash of the first stored event with a row's id.
+    pub fn content_of(&mut self, row: Row<'_>) -> Result<Option<u64>> {
+        let sequencer = Sequencer::new(self.catalog().position, OnConflict::Fail);
+        self.with_committed(|committed| {
+            sequencer.first_content(committed, row.entity_type(), row.id_key(), row.content())
+        })
+    }
+
+    /// With `tells_all`, a duplicate's answer also has its original's commit and number.
+    fn decide(&mut self, append: Append, tells_all: bool) -> Result<Decided> {
+        let Append { batch, columns, ids, on_conflict, after, sequences, token } = append;
+        self.check_lead(after)?;
+        let mut events = Numbered { batch, sequenced: sequences, ..Numbered::default() };
+        let verdict =
+            self.with_committed(|committed| number(committed, &mut events, on_conflict))?;
+        let source = events.batch.row(0).source_system();
+        let mut commit = self.begin("append", source, 0);
+        commit.token = token;
+        let unstored = match verdict {
+            Verdict::Passed(unstored) => unstored,
+            Verdict::Failed(attempt, error) => {
+                commit.source.clone_from(&attempt.source_system);
+                let entry = conflict_entry(commit, attempt);
+                return Ok(Decided { entry, columns: None, receipt: Err(error) });
+            }
         };
-        self.check_lead(append.after)?;
-        let mut sequencer = Sequencer::new(self.catalog.position, append.on_conflict);
-        let Decided { placed, attempts, mut answers, sequenced_through } =
-            self.decide(&append, &mut sequencer, commits)?;
-        let rows = placed.iter().map(|placed| placed.row as usize);
-        if let Some((row, error)) =
-            append.batch.decode_payloads(&self.catalog.schemas, rows).into_iter().next()
-        {
+        commit.events = (events.batch.len() - unstored.len()) as i64;
+        commit.last_position = Position(commit.last_position.0 + commit.events);
+        commit.record_time = commit.record_time.max(RecordTime::from_micros(after.micros() + 1));
+        (events.version, events.record_time) = (commit.version, commit.record_time);
+
+        let stored = (0..events.positions.len()).filter(|row| events.positions[*row] != 0);
+        let unreadable = events.batch.decode_payloads(&self.catalog().schemas, stored);
+        if let Some((row, error)) = unreadable.into_iter().next() {
             return Err(error.at(format!("event {}", row + 1)));
         }
         let mut growth = Growth::default();
-        growth.admit(&self.catalog, &append.batch, placed.clone())?;
-        let mut commit = self.begin("append", &source, sequencer.last_position());
-        commit.info.record_time =
-            commit.info.record_time.max(RecordTime::from_micros(append.after.micros() + 1));
-        self.date_answers(&mut answers, commits, &commit.info)?;
-        let stored = append
-            .events
-            .into_iter()
-            .zip(&answers)
-            .filter(|(_, answer)| answer.outcome == Outcome::Appended);
-        commit.events = placed
-            .iter()
-            .map(|placed| placed.placement)
-            .zip(stored.map(|(event, _)| event))
-            .collect();
-        // Only the log's length bounds what is kept, and duplicates hardly add to that.
-        let is_kept = placed.len() >= KEPT_BATCH_ROWS && placed.len() == append.batch.rows().len();
-        commit.batch = is_kept.then(|| Arc::new(append.batch));
-        commit.attempts =
-            attempts.into_iter().map(|attempt| stamped(attempt, &commit.info)).collect();
-        commit.changes = growth.changes();
-        commit.changes.extend(sequenced_through.map(|through| Change::Sequenced { through }));
-        self.index.absorb(sequencer.pending)?;
-        self.catalog.apply(&commit);
-        commits.push(commit);
-        Ok(Receipt { version: self.catalog.version, answers, warnings: growth.warnings })
+        growth.admit(self.catalog(), &events)?;
+        let mut changes = growth.changes(self.catalog());
+        let is_sequenced = |row: &usize| events.batch.row(*row).global_sequence() == 0;
+        let sequenced = events
+            .stored_rows()
+            .take_while(|row| *row < events.sequenced.len())
+            .filter(is_sequenced);
+        let through = sequenced.map(|row| events.sequenced[row]).max();
+        changes.extend(through.map(|through| Change::Sequenced { through }));
+
+        let mut answers = new_answers(&events, ids, &commit);
+        let (snapshot, mut last_commit) = (self.snapshot(), commit.clone());
+        let mut attempts = Vec::new();
+        for (row, original, attempt) in unstored {
+            let (answer, row) = (&mut answers[row], events.batch.row(row));
+            answer.outcome =
+                if attempt.is_conflict { Outcome::Rejected } else { Outcome::Duplicate };
+            answer.position = Position(original.position);
+            if attempt.is_conflict {
+                row.event_id().clone_into(&mut answer.event_id);
+            }
+            if tells_all {
+                answer.shard_sequence = shard_sequence_of(&snapshot, row, &original)?;
+                if !last_commit.holds(answer.position) {
+                    last_commit = match commit.holds(answer.position) {
+                        true => commit.clone(),
+                        false => snapshot.version_holding(answer.position)?,
+                    };
+                }
+                answer.set_commit(&last_commit);
+            }
+            attempts.push(stamped(attempt, &commit));
+        }
+        let columns = attempts.is_empty().then_some(columns);
+        let events = match (commit.events, &columns) {
+            (0, _) => None,
+            (_, Some(_)) => Some(Arc::new(events)),
+            (_, None) => Some(Arc::new(events.without_unstored(&self.catalog().schemas)?)),
+        };
+        let receipt = Ok(Receipt { version: commit.version, answers, warnings: growth.warnings });
+        Ok(Decided {
+            entry: Entry { commit: Some(commit), events, attempts, changes },
+            columns,
+            receipt,
+        })
     }
 
     /// A time that this store gave out is always good, even if the clock has stepped back since.
     fn check_lead(&self, after: RecordTime) -> Result<()> {
-        if after > self.catalog.record_time
+        if after > self.catalog().record_time
             && after.micros() > self.store.clock.now().micros() + limits::CLOCK_LEAD_MICROS
         {
             return Err(Error::invalid(format!(
@@ -237,168 +309,113 @@ impl Writer {
         Ok(())
     }
 
-    /// A conflict that fails the append adds its own commit to `commits`.
-    fn decide(
-        &mut self,
-        append: &Append,
-        sequencer: &mut Sequencer,
-        commits: &mut Vec<Commit>,
-    ) -> Result<Decided> {
-        let (batch, mut decided) = (&append.batch, Decided::default());
-        for (index, row) in batch.rows().iter().enumerate() {
-            if index.is_multiple_of(LOOKAHEAD) && batch.rows().len() > 1 {
-                sequencer.warm(&self.index, &batch.rows()[index..]);
-            }
-            let pending = |position: i64| {
-                let own = decided
-                    .placed
-                    .iter()
-                    .map(|placed| (&placed.placement, &append.events[placed.row as usize]));
-                let of_group = commits
-                    .iter()
-                    .flat_map(|commit| &commit.events)
-                    .map(|(placement, event)| (placement, event));
-                let (placement, event) =
-                    own.chain(of_group).find(|(placement, _)| placement.position == position)?;
-                Some((placement.global_sequence, event.payload.clone()))
-            };
-            let repeats =
-                Repeats { store: &self.store, catalog: &self.catalog, batch, pending: &pending };
-            let id = batch.text(row.event_id);
-            let (outcome, original) = match sequencer.decide(&mut self.index, &repeats, row)? {
-                Decision::New(mut placement) => {
-                    if let Some(number) =
-                        append.sequences.get(index).filter(|_| row.global_sequence == 0)
-                    {
-                        placement.global_sequence = *number;
-                        decided.sequenced_through = decided.sequenced_through.max(Some(*number));
-                    }
-                    decided.placed.push(Placed {
-                        row: index as u32,
-                        version: self.next_version(),
-                        record_time: RecordTime::default(),
-                        placement,
-                    });
-                    decided.answers.push(Answer::new(
-                        Outcome::Appended,
-                        id,
-                        placement.position,
-                        placement.shard_sequence,
-                    ));
-                    continue;
-                }
-                Decision::Duplicate(original) => (Outcome::Duplicate, original),
-                Decision::Conflict(original) if append.on_conflict == OnConflict::Reject => {
-                    (Outcome::Rejected, original)
-                }
-                Decision::Conflict(original) => {
-                    let commit = self.conflict_commit(
-                        batch.text(row.source_system),
-                        sequencer.failed_attempt(batch, row, &original),
-                    );
-                    self.catalog.apply(&commit);
-                    commits.push(commit);
-                    return Err(sequencer.conflict(batch, row, &original));
-                }
-            };
-            decided.attempts.push(sequencer.attempt(
-                batch,
-                row,
-                &original,
-                outcome == Outcome::Rejected,
-            ));
-            decided.answers.push(Answer::new(
-                outcome,
-                id,
-                original.position,
-                original.shard_sequence,
-            ));
-        }
-        Ok(decided)
-    }
-
-    /// Gives each answer the commit that holds its position: this one, one of its group, or an older one.
-    fn date_answers(
-        &self,
-        answers: &mut [Answer],
-        group: &[Commit],
-        current: &VersionInfo,
-    ) -> Result<()> {
-        let holds = |info: &VersionInfo, position: Position| {
-            (info.last_position.0 - info.events + 1..=info.last_position.0).contains(&position.0)
-        };
-        let (mut last, mut snapshot) = (current.clone(), None);
-        for answer in answers {
-            if !holds(&last, answer.position) {
-                last = match group
-                    .iter()
-                    .map(|commit| &commit.info)
-                    .chain([current])
-                    .find(|info| holds(info, answer.position))
-                {
-                    Some(info) => info.clone(),
-                    None => snapshot
-                        .get_or_insert_with(|| self.store.snapshot())
-                        .as_ref()
-                        .map_err(Error::clone)?
-                        .version_holding(answer.position)?,
-                };
-            }
-            answer.set_commit(&last);
-        }
-        Ok(())
-    }
-
-    /// All that remains of a commit that a conflict failed.
-    pub(super) fn conflict_commit(&self, source: &str, attempt: Attempt) -> Commit {
-        let commit = self.begin("conflict", source, self.catalog.position);
-        Commit { attempts: vec![stamped(attempt, &commit.info)], ..commit }
-    }
-
     /// Cancels an event from the next version on. Voiding it again is a duplicate.
     pub fn void(&mut self, entity_type: &str, event_id: &str) -> Result<Answer> {
-        self.folder.check_writable()?;
-        let snapshot = self.store.snapshot()?;
+        let snapshot = self.snapshot();
         let (entity_type, _) = snapshot.table(entity_type)?;
-        let mut sequencer = Sequencer::new(self.catalog.position, OnConflict::Correct);
+        let (id, position) = (Key::of_event(entity_type, event_id), self.catalog().position);
+        let sequencer = || Sequencer::new(position, OnConflict::Correct);
         let chain =
-            sequencer
-                .chain(&mut self.index, Key::of_event(entity_type, event_id), |_| Ok(false))?;
-        let chain =
-            chain.filter(|chain| chain.current.content != Entry::ERASED).ok_or_else(|| {
+            self.with_committed(|committed| sequencer().revisions(committed, entity_type, id))?;
+        let current =
+            chain.last().filter(|it| it.content != Revision::ERASED).ok_or_else(|| {
                 Error::not_found(format!(
                     "{} has no event with the id {}",
                     quote(entity_type),
                     quote(event_id)
                 ))
             })?;
-        let Entry { position, shard_sequence, content, .. } = chain.current;
-        if content == Entry::VOID {
-            let mut answer = Answer::new(Outcome::Duplicate, event_id, position, shard_sequence);
+        if current.content == Revision::VOID {
+            let shard_sequence = current.details.unwrap_or_default().shard_sequence;
+            let mut answer =
+                Answer::new(Outcome::Duplicate, event_id.into(), current.position, shard_sequence);
             answer.set_commit(&snapshot.version_holding(answer.position)?);
             return Ok(answer);
         }
-        let current = snapshot
-            .events(Position(position - 1), Position(position))?
-            .next()
-            .ok_or_else(|| Error::bug("an indexed event is not stored"))??;
-        let void = Event::new(entity_type, current.event.entity_id, current.event.business_time)
+        let stored =
+            snapshot.events(Position(current.position - 1), Position(current.position))?.next();
+        let stored = stored.ok_or_else(|| Error::bug("an indexed event is not stored"))??.event;
+        let void = Event::new(entity_type, stored.entity_id, stored.business_time)
             .with_id(event_id)
             .with_type(VOID_EVENT_TYPE);
-        let Append { batch, .. } = Append::new(vec![void.clone()], OnConflict::Correct)?;
-        let placement =
-            sequencer.place(&mut self.index, &batch, &batch.rows()[0], Some(&chain), true)?;
-        let commit = Commit {
-            events: vec![(placement, void)],
-            ..self.begin("void", "", sequencer.last_position())
-        };
-        let mut answer =
-            Answer::new(Outcome::Appended, event_id, placement.position, placement.shard_sequence);
-        answer.set_commit(&commit.info);
-        self.index.absorb(sequencer.pending)?;
-        self.commit(commit)?;
+        let Append { batch, ids, .. } = Append::new(vec![void], OnConflict::Correct)?;
+        let placement = self.with_committed(|committed| {
+            sequencer().place(committed.index, batch.row(0), &chain, true)
+        })?;
+        let commit = self.begin("void", "", 1);
+        let (version, record_time) = (commit.version, commit.record_time);
+        let mut events = Numbered { batch, version, record_time, ..Numbered::default() };
+        events.push(Some(&placement));
+        let answer = new_answers(&events, ids, &commit).remove(0);
+        self.commit(Entry {
+            commit: Some(commit),
+            events: Some(Arc::new(events)),
+            ..Entry::default()
+        })?;
         Ok(answer)
     }
+}
+
+/// Gives each row its numbers, or finds its original.
+fn number(
+    committed: &mut Committed<'_>,
+    events: &mut Numbered,
+    on_conflict: OnConflict,
+) -> Result<Verdict> {
+    let rows = events.batch.len();
+    (events.positions, events.shard_sequences) =
+        (Vec::with_capacity(rows), Vec::with_capacity(rows));
+    events.corrections.clear();
+    let mut sequencer = Sequencer::new(committed.snapshot.catalog().position, on_conflict);
+    sequencer.pending.reserve(rows);
+    let mut unstored = Vec::new();
+    for index in 0..rows {
+        sequencer.warm(committed.index, events.batch.keys(), index);
+        let (decision, row) =
+            (sequencer.decide(committed, events, index)?, events.batch.row(index));
+        let (original, is_conflict) = match decision {
+            Decision::New(placement) => {
+                events.push(Some(&placement));
+                continue;
+            }
+            Decision::Duplicate(original) => (original, false),
+            Decision::Conflict(original) if on_conflict == OnConflict::Reject => (original, true),
+            Decision::Conflict(original) => {
+                let attempt = sequencer.failed_attempt(row, &original);
+                return Ok(Verdict::Failed(attempt, sequencer.conflict(row, &original)));
+            }
+        };
+        unstored.push((index, original, sequencer.attempt(row, &original, is_conflict)));
+        events.push(None);
+    }
+    Ok(Verdict::Passed(unstored))
+}
+
+/// An answer for each row, as if it were new.
+fn new_answers(events: &Numbered, ids: Vec<String>, commit: &VersionInfo) -> Vec<Answer> {
+    let ids = ids.into_iter().chain(std::iter::repeat(String::new()));
+    let answer = |(row, id): (usize, String)| {
+        let mut answer =
+            Answer::new(Outcome::Appended, id, events.positions[row], events.shard_sequences[row]);
+        answer.set_commit(commit);
+        answer
+    };
+    (0..events.batch.len()).zip(ids).map(answer).collect()
+}
+
+fn shard_sequence_of(snapshot: &Snapshot, row: Row<'_>, original: &Revision) -> Result<i32> {
+    let details = match original.details {
+        None => snapshot.judge(row.entity_type(), row.id_key(), original.position)?,
+        known => known,
+    };
+    Ok(details.unwrap_or_default().shard_sequence)
+}
+
+/// All that remains of a commit that a conflict failed. `commit` holds no events.
+pub(crate) fn conflict_entry(mut commit: VersionInfo, mut attempt: Attempt) -> Entry {
+    "conflict".clone_into(&mut commit.kind);
+    attempt.arrived_after = commit.last_position.0;
+    Entry { attempts: vec![stamped(attempt, &commit)], commit: Some(commit), ..Entry::default() }
 }
 
 fn stamped(attempt: Attempt, commit: &VersionInfo) -> Attempt {

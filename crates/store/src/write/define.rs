@@ -11,21 +11,20 @@ use reprise_model::names::quote;
 use reprise_model::{Error, KnownAt, Result, Version, Zone, limits};
 
 use super::Writer;
+use super::growth;
 use crate::VersionInfo;
-use crate::log::commit::Change;
+use crate::log::change::Change;
 
-impl Writer {
+impl Writer<'_> {
     /// An entity type may get its rules before its first event.
     pub fn alter_entity(&mut self, entity_type: &str, settings: &[Setting]) -> Result<Version> {
         check_name("an entity type", entity_type)?;
-        let snapshot = self.store.snapshot()?;
+        let snapshot = self.snapshot();
         let (entity_type, definition) = snapshot
             .table(entity_type)
             .map_or((entity_type, Arc::default()), |(name, table)| (name, table.definition()));
-        let change = Change::Define {
-            entity_type: entity_type.to_owned(),
-            definition: Arc::new(definition.altered(settings, &snapshot.catalog().zone()?)?),
-        };
+        let altered = definition.altered(settings, &snapshot.catalog().zone()?)?;
+        let change = growth::redefine(snapshot.catalog(), entity_type, &altered);
         self.commit_changes("definition", &format!("ALTER ENTITY {entity_type}"), vec![change])
     }
 
@@ -41,16 +40,14 @@ impl Writer {
         self.commit_changes("definition", "ALTER STORE", vec![Change::Retention { of, length }])
     }
 
-    /// The Iceberg tables move with it.
+    /// The Iceberg tables move with it when they are next published.
     pub fn set_archive(&mut self, url: Option<String>) -> Result<Version> {
-        let version =
-            self.commit_changes("definition", "ALTER STORE", vec![Change::Archive { url }])?;
-        self.checkpoint().map(|()| version)
+        self.commit_changes("definition", "ALTER STORE", vec![Change::Archive { url }])
     }
 
     pub fn define_external_table(&mut self, table: ExternalTable) -> Result<Version> {
         check_name("a table", &table.name)?;
-        let (name, known) = (table.name.to_lowercase(), &self.catalog.external_tables);
+        let (name, known) = (table.name.to_lowercase(), &self.catalog().external_tables);
         if !known.contains_key(&name) && known.len() >= limits::EXTERNAL_TABLES {
             return Err(Error::too_large(format!(
                 "a store may have {} external tables. Remove one with DROP EXTERNAL TABLE",
@@ -81,7 +78,7 @@ impl Writer {
                 quote(name)
             )));
         }
-        let snapshot = self.store.snapshot()?;
+        let snapshot = self.snapshot();
         let moment = at.map_or(Ok(snapshot.present()), |at| snapshot.moment(at))?;
         if moment.recorded_by.is_some() {
             return Err(Error::invalid(format!(
@@ -126,8 +123,8 @@ impl Writer {
     /// Makes a consumer, or moves it on. A cursor never goes back.
     pub fn step_consumer(&mut self, name: &str, step: ConsumerStep) -> Result<Version> {
         check_name("a consumer", name)?;
-        if !self.catalog.consumers.contains_key(name)
-            && self.catalog.consumers.len() >= limits::CONSUMERS
+        if !self.catalog().consumers.contains_key(name)
+            && self.catalog().consumers.len() >= limits::CONSUMERS
         {
             return Err(Error::too_large(format!(
                 "a store may have {} consumers. Remove one with DROP CONSUMER",
@@ -143,7 +140,7 @@ impl Writer {
 
     /// Makes the key of the store's placeholders, unless there is one.
     pub fn secret_key(&mut self) -> Result<String> {
-        if let Some(key) = &self.catalog.secret_key {
+        if let Some(key) = &self.catalog().secret_key {
             return Ok(key.clone());
         }
         let key = crate::store::new_secret_key();
@@ -152,7 +149,7 @@ impl Writer {
     }
 
     pub fn drop_consumer(&mut self, name: &str) -> Result<Version> {
-        self.catalog.consumer(name)?;
+        self.catalog().consumer(name)?;
         self.commit_changes(
             "cursor",
             &format!("DROP CONSUMER {name}"),
@@ -163,8 +160,8 @@ impl Writer {
     pub fn change_connector(&mut self, name: &str, change: ConnectorChange) -> Result<Version> {
         check_name("a source or a sink", name)?;
         let key = name.to_lowercase();
-        if !self.catalog.connectors.contains_key(&key)
-            && self.catalog.connectors.len() >= limits::CONNECTORS
+        if !self.catalog().connectors.contains_key(&key)
+            && self.catalog().connectors.len() >= limits::CONNECTORS
         {
             return Err(Error::too_large(format!(
                 "a store may have {} sources and sinks. Remove one with DROP SOURCE or DROP SINK",
@@ -180,7 +177,7 @@ impl Writer {
     }
 
     pub fn drop_tag(&mut self, name: &str) -> Result<Version> {
-        let name = self.store.snapshot()?.tag(name)?.0.to_owned();
+        let name = self.snapshot().tag(name)?.0.to_owned();
         self.commit_changes(
             "tag",
             &format!("DROP TAG {name}"),

@@ -7,54 +7,55 @@ use std::sync::Arc;
 use reprise_model::batch::{EventBatch, Row};
 use reprise_model::definition::{DELETES_TAG, Definition, EntityOrder, TOMBSTONE};
 use reprise_model::names::quote;
+use reprise_model::redefinition::Redefinition;
 use reprise_model::{Error, Result, captured};
 
-use crate::archive::rows::Placed;
+use crate::archive::rows;
 use crate::catalog::Catalog;
-use crate::log::commit::Change;
+use crate::log::change::Change;
+use crate::numbered::Numbered;
 
 #[derive(Default)]
 pub struct Growth {
     /// In the order they were met, which is the order in which the catalog numbers new types.
-    changed: Vec<(String, Arc<Definition>)>,
+    changed: Vec<Grown>,
+    places: BTreeMap<String, usize>,
+    new_types: usize,
     pub warnings: Vec<String>,
     has_unreadable: bool,
 }
 
+pub struct Grown {
+    pub entity_type: String,
+    pub definition: Arc<Definition>,
+    /// The number that the type has, or will have.
+    number: usize,
+}
+
 impl Growth {
-    /// Sorts rows by entity type, and grows each type's fields to hold them.
+    /// Sorts the stored rows by entity type, and grows each type's fields to hold them.
     pub fn admit<'a>(
         &mut self,
         catalog: &Catalog,
-        batch: &'a EventBatch,
-        placed: Vec<Placed>,
-    ) -> Result<BTreeMap<&'a str, Vec<Placed>>> {
-        let row = |placed: &Placed| &batch.rows()[placed.row as usize];
-        let mut by_type: BTreeMap<&str, Vec<Placed>> = BTreeMap::new();
-        // Neighbours of one type share its text.
-        for same in placed.chunk_by(|a, b| row(a).entity_type == row(b).entity_type) {
-            by_type
-                .entry(batch.text(row(&same[0]).entity_type))
-                .or_default()
-                .extend_from_slice(same);
-        }
+        events: &'a Numbered,
+    ) -> Result<Vec<(&'a str, Vec<u32>)>> {
+        let (batch, by_type) = (&events.batch, rows::by_type(events));
         for (entity_type, rows) in &by_type {
+            let position = events.positions[rows[0] as usize];
+            let rows = rows.iter().map(|row| batch.row(*row as usize));
             let known = self.definition(catalog, entity_type);
             let is_new = known.is_none();
             let known = known.unwrap_or_default();
-            let grown = known
-                .fields
-                .grown(batch, rows.iter().map(row), rows[0].placement.position, &mut self.warnings)
-                .map_err(|error| error.at(quote(entity_type)))?;
-            let mut definition = Cow::Borrowed(&*known);
-            if let Some(fields) = grown {
-                definition.to_mut().fields = fields;
-            }
-            for row in rows.iter().map(row).take_while(|_| batch.has_tags()) {
-                follow_tags(&mut definition, batch, row);
+            let grown = known.fields.grown(batch, rows.clone(), position, &mut self.warnings);
+            let mut definition = match grown.map_err(|error| error.at(quote(entity_type)))? {
+                Some(fields) => Cow::Owned(Definition { fields, ..known.settings() }),
+                None => Cow::Borrowed(&*known),
+            };
+            if batch.filled().tags {
+                rows.for_each(|row| follow_tags(&mut definition, row));
             }
             if is_new || matches!(definition, Cow::Owned(_)) {
-                self.define(entity_type, definition.into_owned());
+                self.define(catalog, entity_type, definition.into_owned());
             }
         }
         Ok(by_type)
@@ -65,52 +66,59 @@ impl Growth {
         if let Some((row, error)) = unreadable.first()
             && !std::mem::replace(&mut self.has_unreadable, true)
         {
-            let event_id = quote(batch.text(batch.rows()[*row].event_id));
+            let event_id = quote(batch.row(*row).event_id());
             self.warnings.push(format!("payloads that cannot be decoded have no fields. The first is of event {event_id}: {error}"));
         }
     }
 
-    pub fn define(&mut self, entity_type: &str, definition: Definition) {
-        match self.changed.iter_mut().find(|(name, _)| name == entity_type) {
-            Some((_, changed)) => *changed = Arc::new(definition),
-            None => self.changed.push((entity_type.to_owned(), Arc::new(definition))),
+    pub fn define(&mut self, catalog: &Catalog, entity_type: &str, definition: Definition) {
+        let definition = Arc::new(definition);
+        if let Some(place) = self.places.get(entity_type) {
+            self.changed[*place].definition = definition;
+            return;
         }
+        let known = catalog.tables.get(entity_type).map(|table| table.number);
+        self.new_types += usize::from(known.is_none());
+        let number = known.unwrap_or(catalog.tables.len() + self.new_types);
+        self.places.insert(entity_type.to_owned(), self.changed.len());
+        self.changed.push(Grown { entity_type: entity_type.to_owned(), definition, number });
+    }
+
+    fn grown(&self, entity_type: &str) -> Option<&Grown> {
+        self.places.get(entity_type).map(|place| &self.changed[*place])
+    }
+
+    pub fn changed(&self) -> &[Grown] {
+        &self.changed
     }
 
     pub fn definition(&self, catalog: &Catalog, entity_type: &str) -> Option<Arc<Definition>> {
-        let changed = self
-            .changed
-            .iter()
-            .find(|(name, _)| name == entity_type)
-            .map(|(_, definition)| definition.clone());
+        let changed = self.grown(entity_type).map(|grown| grown.definition.clone());
         changed.or_else(|| catalog.tables.get(entity_type).map(|table| table.definition()))
     }
 
-    /// The number that an admitted type has, or will have once [`Self::changes`] are applied.
+    /// The number that an admitted type has, or will have if no other new type comes first.
     pub fn table_number(&self, catalog: &Catalog, entity_type: &str) -> usize {
-        let new_types = self
-            .changed
-            .iter()
-            .map(|(name, _)| name)
-            .filter(|name| !catalog.tables.contains_key(*name));
-        let upcoming =
-            || catalog.tables.len() + 1 + new_types.take_while(|name| *name != entity_type).count();
-        catalog.tables.get(entity_type).map_or_else(upcoming, |table| table.number)
+        self.grown(entity_type).map_or_else(|| catalog.tables[entity_type].number, |it| it.number)
     }
 
-    pub fn changes(&self) -> Vec<Change> {
-        self.changed
-            .iter()
-            .cloned()
-            .map(|(entity_type, definition)| Change::Define { entity_type, definition })
-            .collect()
+    pub fn changes(&self, catalog: &Catalog) -> Vec<Change> {
+        self.changed.iter().map(|it| redefine(catalog, &it.entity_type, &it.definition)).collect()
     }
 }
 
+/// The change that gives an entity type this definition, from the one that `catalog` has.
+pub fn redefine(catalog: &Catalog, entity_type: &str, definition: &Definition) -> Change {
+    let before =
+        catalog.tables.get(entity_type).map(|table| table.definition()).unwrap_or_default();
+    let redefinition = Arc::new(Redefinition::between(&before, definition));
+    Change::Redefine { entity_type: entity_type.to_owned(), redefinition }
+}
+
 /// Some tags change the definition of their event's type, in whichever store they reach.
-fn follow_tags(definition: &mut Cow<'_, Definition>, batch: &EventBatch, row: &Row) {
-    let event_type = batch.text(row.event_type);
-    for (name, value) in batch.tags(row) {
+fn follow_tags(definition: &mut Cow<'_, Definition>, row: Row<'_>) {
+    let event_type = row.event_type();
+    for (name, value) in row.tags() {
         if name == captured::TABLE && !definition.captured_from.contains(value) {
             definition.to_mut().captured_from.insert(value.to_owned());
         }

@@ -1,117 +1,287 @@
-//! The one writer. It holds the store's lock, and each of its methods is one step that its owner
-//! chooses when to run: a group of appends, a bulk load, a checkpoint, maintenance.
+//! The one writer, and the one way to commit.
+//!
+//! ```text
+//! prepare   any thread     bytes become a batch, or a job writes its files
+//! decide    the writer     an entry follows from the state, which it does not change
+//! append    the log        one sync makes a group of entries durable
+//! apply     State::apply   readers get the state after them
+//! ```
+//!
+//! The writer applies each entry to a state of its own at once, so that the next of the group is
+//! decided on top of it. Nobody else sees that state, and nobody gets an answer from it, until the
+//! group is durable. If the append fails, the writer refuses all further work.
 
 pub mod append;
-pub mod checkpoint;
-mod compact;
 mod define;
-pub mod erase;
-mod growth;
-pub mod load;
-pub mod maintain;
+pub mod growth;
 mod repeats;
-pub mod schema;
-mod sequencer;
+pub mod sequencer;
 
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 use reprise_model::{Error, Position, Result, Version};
 
 use crate::archive::system::VersionInfo;
 use crate::catalog::Catalog;
 use crate::folder::{Folder, Handle};
-use crate::index::{self, Index};
-use crate::log::commit::{Change, Commit};
-use crate::log::{self, Appender};
-use crate::{Store, backup};
+use crate::index::run::Run;
+use crate::index::{Index, rebuild};
+use crate::job::Job;
+use crate::log::Log;
+use crate::log::change::Change;
+use crate::log::entry::Entry;
+use crate::log::local::LocalLog;
+use crate::log::mark::AnyMark;
+use crate::state::State;
+use crate::{Snapshot, Store, backup};
 
-pub struct Writer {
-    store: Store,
-    /// Its own, so that it alone remembers a failed write.
+/// A buffer of frames that has grown beyond this is not kept for the next group.
+const KEPT_FRAME_BYTES: usize = 4 << 20;
+
+/// What a process keeps of its writer between commits.
+pub(crate) struct Held {
+    /// The writer has its own handle, so a failed write does not affect readers.
     folder: Folder,
-    log: Appender,
-    catalog: Catalog,
-    index: Index,
-    lock: Option<Handle>,
+    log: Box<dyn Log>,
+    /// There is none until the log has been read.
+    state: Option<State>,
+    /// It is built when events are first decided.
+    index: Option<Index>,
+    writer_epoch: u64,
+    /// The entries that are decided and not durable yet.
+    frames: Vec<u8>,
 }
 
-/// A writer that has let go of the lock, and can go on where it was if nobody else has written.
-pub struct PausedWriter {
-    writer: Writer,
-    index_manifest: Option<Vec<u8>>,
+/// It holds the store's lock, for the length of one step.
+pub struct Writer<'a> {
+    pub(crate) store: &'a Store,
+    state: State,
+    held: &'a mut Held,
+}
+
+impl Held {
+    /// `lock` is the store's, if the caller has it already.
+    pub fn new(store: &Store, lock: Option<Handle>) -> Self {
+        let folder = store.cache_folder();
+        let log = Box::new(LocalLog::new(folder.clone(), store.clock.clone(), lock));
+        Self { folder, log, state: None, index: None, writer_epoch: 0, frames: Vec::new() }
+    }
+
+    /// Takes the log over, recovers from any crash, and catches up with other writers.
+    fn acquire(&mut self, store: &Store) -> Result<()> {
+        let sequence = self.log.acquire(&*store.on_wait)?;
+        if self.state.as_ref().is_none_or(|state| state.catalog.link.sequence != sequence) {
+            let state = store.snapshot()?.state;
+            if state.catalog.link.sequence != sequence {
+                return Err(self
+                    .folder
+                    .damaged("log", "it has lost commits that were read from it"));
+            }
+            self.writer_epoch = state.catalog.link.writer_epoch + 1;
+            (self.state, self.index) = (Some(state), None);
+        }
+        Ok(())
+    }
 }
 
 impl Store {
-    /// Takes the lock, waiting for it after a call of `on_wait`, and recovers from any crash.
-    pub fn writer(&self, on_wait: &dyn Fn()) -> Result<Writer> {
+    /// Runs one step as the store's writer. It waits for the step of any other thread or process.
+    pub fn write<T>(&self, work: impl FnOnce(&mut Writer<'_>) -> Result<T>) -> Result<T> {
+        self.holding(|slot| {
+            // If the work panics, the writer goes with it, and the next one recovers.
+            let mut held = slot.take().ok_or_else(|| Error::bug("there is no writer"))?;
+            let state = held.state.take().ok_or_else(|| Error::bug("the writer has no state"))?;
+            let mut writer = Writer { store: self, state, held: &mut held };
+            let done = work(&mut writer);
+            let synced = writer.sync();
+            held.state = Some(writer.state);
+            *slot = Some(held);
+            synced.and(done)
+        })
+    }
+
+    /// Runs work during which nobody else commits. It writes through the store that it is given.
+    pub fn exclusively<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        self.holding(|slot| {
+            let writer = Arc::new(Mutex::new(slot.take()));
+            let done = work(&Self { writer: writer.clone(), is_exclusive: true, ..self.clone() });
+            *slot = writer.lock().take();
+            done
+        })
+    }
+
+    fn holding<T>(&self, work: impl FnOnce(&mut Option<Held>) -> Result<T>) -> Result<T> {
+        let mut slot = self.writer.lock();
+        slot.as_ref().map_or(Ok(()), |held| held.folder.check_writable())?;
+        if !self.is_exclusive {
+            let acquired = self.acquired(slot.take());
+            *self.failure.lock() = acquired.as_ref().err().cloned();
+            *slot = Some(acquired?);
+        }
+        let done = work(&mut slot);
+        if let Some(held) = slot.as_mut() {
+            *self.failure.lock() = held.folder.check_writable().err();
+            if !self.is_exclusive {
+                held.log.release();
+            }
+        }
+        // A job that waits for its short turn must get it between two groups of appends.
+        MutexGuard::unlock_fair(slot);
+        done
+    }
+
+    fn acquired(&self, held: Option<Held>) -> Result<Held> {
+        let mut held = match held {
+            Some(held) => held,
+            None => self.check_takes_writes().map(|()| Held::new(self, None))?,
+        };
+        held.acquire(self).map(|()| held)
+    }
+
+    pub(crate) fn check_takes_writes(&self) -> Result<()> {
         if self.folder.find(backup::MARKER)?.is_some() {
             return Err(Error::invalid(format!(
                 "{} is a backup. Restore it to get a store that takes writes",
                 self.path().display()
             )));
         }
-        Writer::recover(self, self.lock(on_wait)?)
+        Ok(())
+    }
+
+    /// Why the store refuses writes, if it does.
+    pub fn write_failure(&self) -> Option<Error> {
+        self.failure.lock().clone()
+    }
+
+    /// Syncs what the writer has put off. A process that keeps the store open calls it every second.
+    pub fn rest(&self) -> Result<()> {
+        let mut slot = self.writer.try_lock();
+        let held = slot.as_mut().and_then(|slot| slot.as_mut());
+        held.filter(|held| held.folder.check_writable().is_ok())
+            .map_or(Ok(()), |held| held.log.rest())
     }
 }
 
-impl Writer {
-    pub(crate) fn recover(store: &Store, lock: Handle) -> Result<Self> {
-        let folder = store.folder.beside(store.path());
-        // Recovery must not build on a damaged log, nor on names that a dead writer left unsynced.
-        store.snapshot()?;
-        folder.sync_folder("")?;
-        folder.sync_folder(log::FOLDER)?;
-        let log = Appender::recover(&folder)?;
-        let snapshot = store.snapshot()?;
-        let index = Index::open(store, &folder, &snapshot)?;
-        Ok(Self {
-            store: store.clone(),
-            folder,
-            log,
-            catalog: snapshot.catalog().clone(),
-            index,
-            lock: Some(lock),
-        })
-    }
-
-    pub fn pause(mut self) -> PausedWriter {
-        let index_manifest = self.folder.read(index::MANIFEST).ok();
-        self.lock = None;
-        PausedWriter { writer: self, index_manifest }
-    }
-
+impl Writer<'_> {
     pub fn catalog(&self) -> &Catalog {
-        &self.catalog
+        &self.state.catalog
     }
 
-    /// Fails once a write or a sync has failed.
-    pub fn check_writable(&self) -> Result<()> {
-        self.folder.check_writable()
+    /// The store with all that has been decided. It is good only while this step lasts.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::new(self.store, self.state.clone(), None)
     }
 
-    /// The size of the log that is not archived yet.
-    pub fn log_bytes(&self) -> u64 {
-        self.log.mark().length
+    /// About how many bytes the entries take that are not archived yet.
+    pub fn memtable_bytes(&self) -> usize {
+        self.state.memtable.memory()
     }
 
-    fn next_version(&self) -> Version {
-        Version(self.catalog.version.0 + 1)
+    pub(crate) fn log(&mut self) -> &mut dyn Log {
+        &mut *self.held.log
+    }
+
+    /// Rebuilds the id index if a run of it is missing or has been found damaged.
+    pub fn mend_index(&mut self) -> Result<()> {
+        let is_whole = |run: &Arc<Run>| match run.open(&self.store.folder) {
+            Err(error) if !run.is_damaged() => Err(error),
+            _ => Ok(!run.is_damaged()),
+        };
+        let runs = self.catalog().runs.iter().map(is_whole).collect::<Result<Vec<bool>>>()?;
+        if runs.contains(&false) || !self.state.is_indexed() {
+            self.rebuild_index()?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn rebuild_index(&mut self) -> Result<()> {
+        let job = self.start_job()?;
+        let added = rebuild::runs(&job, &self.snapshot())?;
+        let removed = self.catalog().runs.iter().map(|run| run.path.clone()).collect();
+        self.held.index = None;
+        self.finish_job(&job, None, vec![Change::Runs { removed, added }])
+    }
+
+    pub(crate) fn index(&mut self) -> Result<&mut Index> {
+        if self.held.index.as_ref().is_none_or(Index::is_damaged) {
+            self.mend_index()?;
+        }
+        let new = || Index::new(&self.store.folder, &self.state, true);
+        Ok(self.held.index.get_or_insert_with(new))
     }
 
     /// Stamps the next commit.
-    fn begin(&self, kind: &str, source: &str, last_position: Position) -> Commit {
-        Commit::new(VersionInfo {
-            version: self.next_version(),
-            record_time: self.store.clock.after(self.catalog.record_time),
-            last_position,
-            events: last_position.0 - self.catalog.position.0,
+    pub(crate) fn begin(&self, kind: &str, source: &str, events: i64) -> VersionInfo {
+        let catalog = self.catalog();
+        VersionInfo {
+            version: Version(catalog.version.0 + 1),
+            record_time: self.store.clock.after(catalog.record_time),
+            last_position: Position(catalog.position.0 + events),
+            events,
             kind: kind.to_owned(),
             source: source.to_owned(),
-        })
+            token: self.store.token.to_string(),
+        }
     }
 
-    fn commit(&mut self, commit: Commit) -> Result<Version> {
-        self.catalog.apply(&commit);
-        self.log.append(&[commit])?;
-        Ok(self.catalog.version)
+    /// Adds a decided entry to the group. `columns` are its events' bytes, if they are encoded already.
+    pub(crate) fn push(&mut self, entry: Entry, columns: Option<&[u8]>) -> Result<()> {
+        self.held.folder.check_writable()?;
+        let (last, flushed) = (self.catalog().link, self.catalog().flushed.sequence);
+        let events = entry.events.clone();
+        let changes_ids =
+            entry.is_import() || entry.changes.iter().any(|it| matches!(it, Change::Erase(_)));
+        let logged = entry.encode(last, self.held.writer_epoch, columns, &mut self.held.frames)?;
+        self.state.apply(logged);
+        if changes_ids {
+            self.held.index = None;
+        }
+        if let Some(index) = &mut self.held.index {
+            if let Some(events) = events {
+                index.add(&events);
+            }
+            index.rearrange(&self.state, self.state.catalog.flushed.sequence > flushed);
+        }
+        Ok(())
+    }
+
+    /// Makes the group durable, and shows the state after it to readers.
+    pub(crate) fn sync(&mut self) -> Result<()> {
+        if self.held.frames.is_empty() {
+            return Ok(());
+        }
+        let mut frames = std::mem::take(&mut self.held.frames);
+        let appended = self.held.log.append(&frames, self.state.catalog.link.sequence);
+        if frames.capacity() <= KEPT_FRAME_BYTES {
+            frames.clear();
+            self.held.frames = frames;
+        }
+        // Recovery keeps every whole frame, also one whose sync has failed.
+        let published = appended.and_then(|()| self.publish());
+        if let Err(error) = &published {
+            self.held.folder.refuse_writes(error);
+            // Whoever hears of the failure may ask at once whether the store is ready.
+            *self.store.failure.lock() = self.held.folder.check_writable().err();
+        }
+        (self.store.on_commit)();
+        published.map_err(Error::with_unknown_outcome)
+    }
+
+    fn publish(&mut self) -> Result<()> {
+        // A reader that saw the mark before the state would decode these entries again.
+        let mut seen = self.store.seen.lock();
+        let mark = AnyMark::Current(self.held.log.publish()?);
+        let earlier = seen.as_mut().map(|seen| seen.replace(self.state.clone(), mark));
+        drop(seen);
+        drop(earlier);
+        Ok(())
+    }
+
+    pub(crate) fn commit(&mut self, entry: Entry) -> Result<Version> {
+        self.push(entry, None)?;
+        self.sync()?;
+        Ok(self.catalog().version)
     }
 
     /// Commits a version that holds no events.
@@ -121,22 +291,19 @@ impl Writer {
         source: &str,
         changes: Vec<Change>,
     ) -> Result<Version> {
-        self.folder.check_writable()?;
-        self.commit(Commit { changes, ..self.begin(kind, source, self.catalog.position) })
+        let commit = Some(self.begin(kind, source, 0));
+        self.commit(Entry { commit, changes, ..Entry::default() })
     }
-}
 
-impl PausedWriter {
-    pub fn resume(self, on_wait: &dyn Fn()) -> Result<Writer> {
-        let Self { writer, index_manifest } = self;
-        let lock = writer.store.lock(on_wait)?;
-        let is_failed = writer.folder.check_writable().is_err();
-        if !is_failed
-            && (writer.log.is_stale(&writer.folder)?
-                || writer.folder.read(index::MANIFEST).ok() != index_manifest)
-        {
-            return Writer::recover(&writer.store, lock);
-        }
-        Ok(Writer { lock: Some(lock), ..writer })
+    /// Commits the changes that name a job's files. Without a `commit` they take no version.
+    pub(crate) fn finish_job(
+        &mut self,
+        job: &Job,
+        commit: Option<VersionInfo>,
+        changes: Vec<Change>,
+    ) -> Result<()> {
+        job.folder.check_writable()?;
+        job.hand_over(&changes);
+        self.commit(Entry { commit, changes, ..Entry::default() }).map(drop)
     }
 }

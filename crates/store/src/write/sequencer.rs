@@ -1,260 +1,306 @@
-//! Decides, event by event, whether it is new and which numbers it gets.
-//!
-//! Its decisions lie in a layer of their own until the commit, so a commit that fails leaves no
-//! trace that would make its retry look like duplicates.
+//! Decides, row by row, whether an event is new and which numbers it gets.
 
-use reprise_model::batch::{EventBatch, Row};
+use reprise_model::batch::{Keys, Row};
 use reprise_model::content::Key;
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, OnConflict, Position, Result};
 
 use super::repeats::Repeats;
+use crate::Snapshot;
 use crate::archive::system::Attempt;
-use crate::index::Index;
-use crate::index::layer::{Entry, Layer};
-use crate::index::memory::Memory;
-use crate::log::commit::Placement;
-
-/// Rows whose entries are fetched together.
-pub const LOOKAHEAD: usize = Memory::WARMED / 2;
+use crate::index::pending::Pending;
+use crate::index::{Details, Index, Revision, WARMED};
+use crate::numbered::{Correction, Numbered};
 
 pub enum Decision {
     New(Placement),
-    /// With the entry of the event that it repeats.
-    Duplicate(Entry),
-    /// With the entry of the event that its id belongs to.
-    Conflict(Entry),
+    /// It comes with the event that it repeats.
+    Duplicate(Revision),
+    /// It comes with the event that its id belongs to.
+    Conflict(Revision),
+}
+
+/// The numbers that a new event gets.
+pub struct Placement {
+    pub position: i64,
+    pub shard_sequence: i32,
+    pub correction: Option<Correction>,
 }
 
 /// What the store has under a row's id.
 enum Earlier {
     None,
-    Same(Entry),
-    Other(Chain),
+    Same(Revision),
+    /// These are all its revisions, from the first on and with their details.
+    Other(Vec<Revision>),
 }
 
-/// Where an id's chain of corrections ends.
-pub struct Chain {
-    pub current: Entry,
-    /// The newest entry that is not a void.
-    last_content: Entry,
-    /// The oldest entry since the event came to its present entity.
-    original_position: i64,
-    next_key: Key,
+/// What was committed before the rows that are being decided.
+pub struct Committed<'a> {
+    pub snapshot: &'a Snapshot,
+    pub index: &'a mut Index,
 }
 
 pub struct Sequencer {
-    pub pending: Layer,
+    pub pending: Pending,
     on_conflict: OnConflict,
-    committed: Position,
-    last: Position,
+    committed: i64,
+    last: i64,
+    /// Whether some decision rests on which revision of an id is the last.
+    pub has_read_chains: bool,
+    /// Whether some event's `shard_sequence` is not just its entity's next.
+    pub has_given_sequences: bool,
+}
+
+impl Numbered {
+    /// Numbers the next row. One without a placement is not stored.
+    #[inline]
+    pub(crate) fn push(&mut self, placement: Option<&Placement>) {
+        self.positions.push(placement.map_or(0, |it| it.position));
+        self.shard_sequences.push(placement.map_or(0, |it| it.shard_sequence));
+        if let Some(correction) = placement.and_then(|it| it.correction) {
+            self.corrections.push(correction);
+        }
+    }
+}
+
+fn entity_of(revision: &Revision) -> Option<u32> {
+    revision.details.map(|details| details.entity)
 }
 
 impl Sequencer {
     pub fn new(committed: Position, on_conflict: OnConflict) -> Self {
-        Self { pending: Layer::default(), on_conflict, committed, last: committed }
+        Self {
+            pending: Pending::after(committed.0),
+            on_conflict,
+            committed: committed.0,
+            last: committed.0,
+            has_read_chains: false,
+            has_given_sequences: false,
+        }
     }
 
-    pub fn last_position(&self) -> Position {
+    pub fn last_position(&self) -> i64 {
         self.last
     }
 
-    /// Brings what the first of these rows will look up into the processor's cache.
-    pub fn warm(&self, index: &Index, rows: &[Row]) {
-        let keys = rows.iter().take(LOOKAHEAD).flat_map(|row| [row.id_key, row.entity_key]);
-        self.pending.warm(keys.clone());
-        index.warm(keys);
+    pub fn events(&self) -> i64 {
+        self.last - self.committed
     }
 
-    fn get(&self, index: &mut Index, key: Key) -> Result<Option<Entry>> {
-        self.pending.get(key)?.map_or_else(|| index.get(key), |entry| Ok(Some(entry)))
+    /// Before every few rows, brings what they will look up into the processor's cache.
+    #[inline]
+    pub fn warm(&self, index: &Index, keys: &[Keys], row: usize) {
+        if row.is_multiple_of(WARMED) && keys.len() > 1 {
+            let next = &keys[row..keys.len().min(row + WARMED)];
+            self.pending.warm(next);
+            index.warm(next, |entity| self.pending.counts.get(entity).is_some());
+        }
     }
 
+    /// The events that have an id, and perhaps some that only share a part of its key.
+    #[inline]
+    fn candidates(&self, index: &Index, id: Key) -> Result<Vec<Revision>> {
+        let mut found = Vec::new();
+        index.find(id, &mut found)?;
+        self.pending.find(id, &mut found)?;
+        Ok(found)
+    }
+
+    /// Keeps the candidates that really have the id, in position order and with their details.
+    fn verified(
+        snapshot: &Snapshot,
+        entity_type: &str,
+        id: Key,
+        candidates: Vec<Revision>,
+    ) -> Result<Vec<Revision>> {
+        let mut revisions = Vec::new();
+        for mut revision in candidates {
+            if revision.content == Revision::ERASED {
+                revision.details = Some(Details::default());
+            } else if revision.details.is_none() {
+                revision.details = snapshot.judge(entity_type, id, revision.position)?;
+            }
+            revisions.extend(revision.details.map(|_| revision));
+        }
+        revisions.sort_unstable_by_key(|revision| revision.position);
+        Ok(revisions)
+    }
+
+    /// The events that have an id, in the store or in this commit.
+    pub fn revisions(
+        &self,
+        committed: &Committed<'_>,
+        entity_type: &str,
+        id: Key,
+    ) -> Result<Vec<Revision>> {
+        Self::verified(committed.snapshot, entity_type, id, self.candidates(committed.index, id)?)
+    }
+
+    /// The content hash of the first event with an id. If it is `likely`, no event need be read.
+    pub fn first_content(
+        &self,
+        committed: &Committed<'_>,
+        entity_type: &str,
+        id: Key,
+        likely: u64,
+    ) -> Result<Option<u64>> {
+        let candidates = self.candidates(committed.index, id)?;
+        if matches!(candidates[..], [only] if only.content == likely) {
+            return Ok(Some(likely));
+        }
+        let revisions = Self::verified(committed.snapshot, entity_type, id, candidates)?;
+        Ok(revisions.first().map(|first| first.content))
+    }
+
+    /// `events` has the row, and the numbers of those before it.
+    #[inline]
     pub fn decide(
         &mut self,
-        index: &mut Index,
-        repeats: &Repeats<'_>,
-        row: &Row,
+        committed: &mut Committed<'_>,
+        events: &Numbered,
+        row: usize,
     ) -> Result<Decision> {
-        let batch = repeats.batch;
-        let earlier = self.find_earlier(index, repeats, row)?;
+        let row = events.batch.row(row);
+        let earlier = self.find_earlier(committed, events, row)?;
         if !matches!(earlier, Earlier::Same(_))
-            && let Some(former) = batch.former(row)
-            && let Earlier::Same(entry) = self.find_earlier(index, repeats, former)?
+            && let Some(former) = row.former()
+            && let Earlier::Same(original) = self.find_earlier(committed, events, former)?
         {
-            return Ok(Decision::Duplicate(entry));
+            return Ok(Decision::Duplicate(original));
         }
         Ok(match earlier {
-            Earlier::None => Decision::New(self.place(index, batch, row, None, false)?),
-            Earlier::Same(entry) => Decision::Duplicate(entry),
+            Earlier::None => Decision::New(self.place(committed.index, row, &[], false)?),
+            Earlier::Same(original) => Decision::Duplicate(original),
             Earlier::Other(chain) if self.on_conflict == OnConflict::Correct => {
-                Decision::New(self.place(index, batch, row, Some(&chain), false)?)
+                Decision::New(self.place(committed.index, row, &chain, false)?)
             }
-            Earlier::Other(chain) => Decision::Conflict(chain.current),
+            Earlier::Other(chain) => Decision::Conflict(chain[chain.len() - 1]),
         })
     }
 
     #[inline]
-    fn find_earlier(&self, index: &mut Index, repeats: &Repeats<'_>, row: &Row) -> Result<Earlier> {
-        let corrects = self.on_conflict == OnConflict::Correct;
-        let mut repeated = None;
-        let is_final = |entry: &Entry| {
-            repeated = (!corrects && repeats.is_repeat(row, entry)?).then_some(*entry);
-            Ok(repeated.is_some())
-        };
-        Ok(match (self.chain(index, row.id_key, is_final)?, repeated) {
-            (None, _) => Earlier::None,
-            (_, Some(entry)) => Earlier::Same(entry),
-            // A correction had moved the event away, and then its first entity was erased.
-            _ if let Some(erased) = self.get(index, row.id_key.within(row.entity_key))? => {
-                Earlier::Same(erased)
-            }
-            (Some(chain), _) if corrects && repeats.is_repeat(row, &chain.last_content)? => {
-                Earlier::Same(chain.last_content)
-            }
-            (Some(chain), _) => Earlier::Other(chain),
-        })
-    }
-
-    /// The content hash of the first event with this id, in the store or in this commit.
-    pub fn content_of(&self, index: &mut Index, id: Key) -> Result<Option<u64>> {
-        Ok(self.get(index, id)?.map(|entry| entry.content))
-    }
-
-    /// Follows an id through its corrections, to the end or until `is_final`.
-    pub fn chain(
-        &self,
-        index: &mut Index,
-        id: Key,
-        mut is_final: impl FnMut(&Entry) -> Result<bool>,
-    ) -> Result<Option<Chain>> {
-        let Some(first) = self.get(index, id)? else { return Ok(None) };
-        let mut chain = Chain {
-            current: first,
-            last_content: first,
-            original_position: first.position,
-            next_key: id.next_revision(),
-        };
-        while !is_final(&chain.current)?
-            && let Some(next) = self.get(index, chain.next_key)?
-        {
-            chain = Chain {
-                current: next,
-                last_content: if next.content == Entry::VOID { chain.last_content } else { next },
-                original_position: if next.entity == chain.current.entity {
-                    chain.original_position
-                } else {
-                    next.position
-                },
-                next_key: chain.next_key.next_revision(),
-            };
+    fn find_earlier(
+        &mut self,
+        committed: &Committed<'_>,
+        events: &Numbered,
+        row: Row<'_>,
+    ) -> Result<Earlier> {
+        let candidates = self.candidates(committed.index, row.id_key())?;
+        if candidates.is_empty() {
+            return Ok(Earlier::None);
         }
-        Ok(Some(chain))
+        self.has_read_chains |= self.on_conflict == OnConflict::Correct;
+        match candidates[..] {
+            [only] if only.content == row.content() => Ok(Earlier::Same(only)),
+            _ => self.compare(committed, events, row, candidates),
+        }
     }
 
-    /// Numbers an event that is to be stored, at the end of `chain` if its id has one.
+    #[cold]
+    fn compare(
+        &self,
+        committed: &Committed<'_>,
+        events: &Numbered,
+        row: Row<'_>,
+        candidates: Vec<Revision>,
+    ) -> Result<Earlier> {
+        let snapshot = committed.snapshot;
+        let chain = Self::verified(snapshot, row.entity_type(), row.id_key(), candidates)?;
+        if chain.is_empty() {
+            return Ok(Earlier::None);
+        }
+        let (repeats, corrects) =
+            (Repeats { snapshot, events }, self.on_conflict == OnConflict::Correct);
+        for revision in chain.iter().filter(|_| !corrects) {
+            if repeats.is_repeat(row, revision)? {
+                return Ok(Earlier::Same(*revision));
+            }
+        }
+        // A correction had moved the event away, and then its first entity was erased.
+        let within = self.candidates(committed.index, row.id_key().within(row.entity_key()))?;
+        if let Some(erased) = within.into_iter().find(|it| it.content == Revision::ERASED) {
+            return Ok(Earlier::Same(erased));
+        }
+        let last_content = chain.iter().rfind(|revision| revision.content != Revision::VOID);
+        match last_content.filter(|_| corrects) {
+            Some(last) if repeats.is_repeat(row, last)? => Ok(Earlier::Same(*last)),
+            _ => Ok(Earlier::Other(chain)),
+        }
+    }
+
+    /// Numbers an event that is to be stored, after the revisions that its id has.
+    #[inline]
     pub fn place(
         &mut self,
         index: &mut Index,
-        batch: &EventBatch,
-        row: &Row,
-        chain: Option<&Chain>,
+        row: Row<'_>,
+        chain: &[Revision],
         is_void: bool,
     ) -> Result<Placement> {
-        let highest = self.get(index, row.entity_key)?.map(|entity| entity.shard_sequence);
-        let entity = || {
-            format!(
-                "the entity {} of {}",
-                quote(batch.text(row.entity_id)),
-                quote(batch.text(row.entity_type))
-            )
+        let entity = row.entity_key();
+        let highest = match self.pending.count(entity)? {
+            None => index.highest(entity)?,
+            pending => pending,
         };
-        if let Some(expected) =
-            row.expected_sequence.filter(|expected| *expected != highest.unwrap_or(0))
-        {
-            let message = format!(
-                "{} is at shard_sequence {}, not at {expected} as expected",
-                entity(),
-                highest.unwrap_or(0)
-            );
+        if let Some(expected) = row.expected_sequence().filter(|it| *it != highest.unwrap_or(0)) {
+            let (entity, highest) = (describe_entity(row), highest.unwrap_or(0));
+            let message =
+                format!("{entity} is at shard_sequence {highest}, not at {expected} as expected");
             return Err(Error::new(ErrorKind::Conflict, message));
         }
-        let position = self.last.0 + 1;
-        let replaced =
-            chain.filter(|chain| chain.current.entity == Entry::entity_tag(row.entity_key));
-        let shard_sequence = match (row.shard_sequence, replaced) {
-            (0, Some(chain)) => chain.current.shard_sequence,
+        // The revisions since the event came to its present entity share one place in it.
+        let own_entity = Some(Details::new(0, entity).entity);
+        let staying = chain.iter().rev().take_while(|it| entity_of(it) == own_entity);
+        let replaced = staying.clone().next().and_then(|revision| revision.details);
+        let shard_sequence = match (row.shard_sequence(), replaced) {
+            (0, Some(replaced)) => replaced.shard_sequence,
             (0, None) => highest.unwrap_or(0).checked_add(1).ok_or_else(|| {
-                Error::invalid(format!("{} has no shard_sequence left", entity()))
+                Error::invalid(format!("{} has no shard_sequence left", describe_entity(row)))
             })?,
             (given, _) => given,
         };
-        self.last = Position(position);
-        self.pending.insert(Entry {
-            key: chain.map_or(row.id_key, |chain| chain.next_key),
-            position,
-            content: if is_void { Entry::VOID } else { row.content },
-            shard_sequence,
-            entity: Entry::entity_tag(row.entity_key),
-        });
+        self.has_given_sequences |= row.shard_sequence() != 0 || replaced.is_some();
+        self.last += 1;
+        let content = if is_void { Revision::VOID } else { row.content() };
+        self.pending.ids.push(row.id_key(), content, Details::new(shard_sequence, entity));
         if highest.is_none_or(|highest| highest < shard_sequence) {
-            self.pending.insert(Entry::of_entity(row.entity_key, shard_sequence));
+            self.pending.counts.raise(entity, shard_sequence);
         }
-        let original_position = replaced.map(|chain| chain.original_position);
-        Ok(Placement {
-            position,
-            global_sequence: if row.global_sequence == 0 {
-                original_position.unwrap_or(position)
-            } else {
-                row.global_sequence
-            },
-            shard_sequence,
-            supersedes: chain.map_or(0, |chain| chain.current.position),
-            original_position: original_position.unwrap_or(0),
+        let correction = chain.last().map(|current| Correction {
+            row: row.index as u32,
+            supersedes: current.position,
+            original_position: staying.last().map(|first| first.position),
             is_void,
-        })
+        });
+        Ok(Placement { position: self.last, shard_sequence, correction })
     }
 
     /// The record of a row that was not stored. Its commit gives it a version and a time.
-    pub fn attempt(
-        &self,
-        batch: &EventBatch,
-        row: &Row,
-        original: &Entry,
-        is_conflict: bool,
-    ) -> Attempt {
-        let unless_erased =
-            |text| if original.content == Entry::ERASED { "" } else { batch.text(text) };
+    pub fn attempt(&self, row: Row<'_>, original: &Revision, is_conflict: bool) -> Attempt {
+        let unless_erased = |text| if original.content == Revision::ERASED { "" } else { text };
         Attempt {
             is_conflict,
-            entity_type: batch.text(row.entity_type).to_owned(),
-            event_id: unless_erased(row.event_id).to_owned(),
+            entity_type: row.entity_type().to_owned(),
+            event_id: unless_erased(row.event_id()).to_owned(),
             position: Some(original.position),
             event_count: 1,
-            arrived_after: self.last.0,
-            source_system: batch.text(row.source_system).to_owned(),
-            trace_id: unless_erased(row.trace_id).to_owned(),
+            arrived_after: self.last,
+            source_system: row.source_system().to_owned(),
+            trace_id: unless_erased(row.trace_id()).to_owned(),
             ..Attempt::default()
         }
     }
 
     /// The record of a conflict that fails its commit, and so voids the positions given out.
-    pub fn failed_attempt(&self, batch: &EventBatch, row: &Row, original: &Entry) -> Attempt {
-        let position = Some(original.position).filter(|position| *position <= self.committed.0);
-        Attempt {
-            position,
-            arrived_after: self.committed.0,
-            ..self.attempt(batch, row, original, true)
-        }
+    pub fn failed_attempt(&self, row: Row<'_>, original: &Revision) -> Attempt {
+        let position = Some(original.position).filter(|position| *position <= self.committed);
+        Attempt { position, ..self.attempt(row, original, true) }
     }
 
-    pub fn conflict(&self, batch: &EventBatch, row: &Row, original: &Entry) -> Error {
-        let event = format!(
-            "the event {} of {}",
-            quote(batch.text(row.event_id)),
-            quote(batch.text(row.entity_type))
-        );
-        let message = if original.position <= self.committed.0 {
+    pub fn conflict(&self, row: Row<'_>, original: &Revision) -> Error {
+        let event = format!("the event {} of {}", quote(row.event_id()), quote(row.entity_type()));
+        let message = if original.position <= self.committed {
             format!(
                 "{event} is already stored with other content, at position {}",
                 original.position
@@ -264,4 +310,9 @@ impl Sequencer {
         };
         Error::new(ErrorKind::Conflict, message)
     }
+}
+
+#[cold]
+fn describe_entity(row: Row<'_>) -> String {
+    format!("the entity {} of {}", quote(row.entity_id()), quote(row.entity_type()))
 }

@@ -14,12 +14,13 @@ fn stocked() -> World {
     let many = (10..150).map(|id| (vec![sent(id, "1")], OnConflict::Fail)).collect();
     let steps = [
         Step::Append(many),
-        Step::Import(vec![sent(1, "1"), sent(10, "1")], OnConflict::Fail),
+        world::import(&[sent(1, "1"), sent(10, "1")]),
+        Step::Archive,
         append(&[sent(2, "2")]),
         append(&[sent(3, "3")]),
     ];
     steps.iter().for_each(|step| world.run(step).unwrap());
-    world.writer = None;
+    world.process = None;
     world
 }
 
@@ -32,6 +33,14 @@ fn file(world: &World, ending: &str) -> (PathBuf, usize) {
         .unwrap()
 }
 
+/// A segment's size without the zeros that are laid ahead.
+fn logged_bytes(world: &World, segment: &Path) -> usize {
+    let bytes = world.open(ROOT).unwrap().cache_folder().read(&segment.to_string_lossy()).unwrap();
+    let size = reprise_store::frames(&bytes).map(|frame| frame.size()).sum();
+    assert!(size > 0);
+    size
+}
+
 fn read_everything(world: &World) -> Result<Vec<Row>> {
     let snapshot = world.open(ROOT)?.snapshot()?;
     snapshot.versions()?.read().try_for_each(|rows| rows.map(drop))?;
@@ -40,7 +49,7 @@ fn read_everything(world: &World) -> Result<Vec<Row>> {
 }
 
 fn problems(world: &World) -> Vec<String> {
-    match world.open(ROOT).and_then(|store| store.check(&|| (), &|_, _| ())) {
+    match world.open(ROOT).and_then(|store| store.check(&|_, _| ())) {
         Ok(found) => [found.data, found.index, found.iceberg]
             .concat()
             .iter()
@@ -51,7 +60,7 @@ fn problems(world: &World) -> Vec<String> {
 }
 
 fn is_cache(path: &Path) -> bool {
-    ["/index/", "/metadata/", "/ledger", "/published"]
+    ["/index/", "/metadata/", "/derived/", "/published"]
         .iter()
         .any(|part| path.to_string_lossy().contains(part))
 }
@@ -68,6 +77,11 @@ fn a_flipped_bit_in_any_file_is_named_and_never_changes_an_answer() {
     let whole = stocked();
     for (path, size) in whole.disk.files().into_iter().filter(|(_, size)| *size > 0) {
         let places = if is_cache(&path) { 2 } else { 30 };
+        let size = if path.extension().is_some_and(|it| it == "log") {
+            logged_bytes(&whole, &path)
+        } else {
+            size
+        };
         for offset in (0..size).step_by(size.div_ceil(places)).chain([size - 1]) {
             let mut world = whole.copy();
             // Turning the hint into an older number would be no damage: a crash can leave it so.
@@ -81,7 +95,7 @@ fn a_flipped_bit_in_any_file_is_named_and_never_changes_an_answer() {
                     "check missed {path:?}"
                 );
                 assert_eq!(read_everything(&world).unwrap(), whole.model.rows);
-                world.writer().unwrap().repair(true, true).unwrap();
+                world.store().unwrap().repair(true, true).unwrap();
                 world.assert_whole();
             } else {
                 assert_refused_by_name(&mut world, &path);
@@ -97,7 +111,7 @@ fn a_missing_file_is_named_and_no_writer_starts_a_shorter_history() {
         let (mut world, (path, _)) = (whole.copy(), file(&whole, ending));
         world.disk.remove(&path).unwrap();
         if ending != ".parquet" {
-            assert!(world.writer().is_err(), "{ending}");
+            assert!(world.store().is_err(), "{ending}");
         }
         assert_refused_by_name(&mut world, &path);
     }
@@ -106,11 +120,12 @@ fn a_missing_file_is_named_and_no_writer_starts_a_shorter_history() {
 #[test]
 fn a_log_cut_at_any_length_is_an_error_even_at_a_record_boundary() {
     let whole = stocked();
-    let (path, size) = file(&whole, ".log");
+    let (path, _) = file(&whole, ".log");
+    let size = logged_bytes(&whole, &path);
     for length in 0..size {
         let mut world = whole.copy();
         world.disk.damage(&path, |bytes| bytes.truncate(length));
-        assert!(world.writer().is_err());
+        assert!(world.store().is_err());
         assert_refused_by_name(&mut world, &path);
     }
 }
@@ -120,7 +135,7 @@ fn a_damaged_or_missing_index_is_rebuilt_with_the_same_answers() {
     let mut whole = stocked();
     whole.run(&Step::Append(vec![(vec![sent(11, "\"corrected\"")], OnConflict::Correct)])).unwrap();
     whole.run(&Step::Void(sent(12, "1"))).unwrap();
-    whole.run(&Step::Checkpoint).unwrap();
+    whole.run(&Step::Archive).unwrap();
     let damages: [fn(&mut Vec<u8>); 4] = [
         |bytes| bytes.fill(0),
         Vec::clear,
@@ -160,5 +175,5 @@ fn a_newer_format_is_refused_by_name() {
         .disk
         .damage(Path::new("/store/format"), |bytes| *bytes = b"reprise store format 7\n".to_vec());
     let error = world.open(ROOT).err().unwrap().to_string();
-    assert!(error.contains("has format 7") && error.contains("reads up to format 1"), "{error}");
+    assert!(error.contains("has format 7") && error.contains("reads up to format 2"), "{error}");
 }

@@ -13,6 +13,7 @@ use rand::rngs::StdRng;
 use reprise_store::disk::{Access, Disk, File, Lock};
 
 const SECTOR: usize = 512;
+const WRITER_LOCK: &str = "/store/reprise.lock";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -67,6 +68,10 @@ struct State {
     active: Option<Fault>,
     has_failed: bool,
     skipped_sync: Option<SkippedSync>,
+    numbers: u64,
+    free_bytes: Option<u64>,
+    /// It runs before the writer's lock is opened, as another process could.
+    intruder: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 #[derive(Clone, Default)]
@@ -164,6 +169,40 @@ impl SimulatedDisk {
         Self(Arc::new(Mutex::new(state)))
     }
 
+    pub fn intrude(&self, intruder: Option<Arc<dyn Fn() + Send + Sync>>) {
+        let earlier = std::mem::replace(&mut self.state().intruder, intruder);
+        // Its process ends here, and needs the disk for that.
+        drop(earlier);
+    }
+
+    /// The faults that are planned or under way wait until the work is done.
+    pub fn without_faults(&self, work: impl FnOnce()) {
+        let mut state = self.state();
+        let faults = (state.planned.take(), state.active.take());
+        drop(state);
+        work();
+        let mut state = self.state();
+        (state.planned, state.active) = faults;
+    }
+
+    pub fn leave_free(&self, bytes: Option<u64>) {
+        self.state().free_bytes = bytes;
+    }
+
+    /// The intruder meets no faults, so that what it has stored is never in doubt.
+    fn let_intruder_in(&self) {
+        let mut state = self.state();
+        let is_locked =
+            state.inode(Path::new(WRITER_LOCK)).is_ok_and(|it| state.inodes[it].is_locked);
+        if state.has_failed || state.active.is_some() || is_locked {
+            return;
+        }
+        let Some(intruder) = state.intruder.take() else { return };
+        drop(state);
+        self.without_faults(&*intruder);
+        self.state().intruder = Some(intruder);
+    }
+
     pub fn skip(&self, sync: Option<SkippedSync>) {
         self.state().skipped_sync = sync;
     }
@@ -217,6 +256,20 @@ impl SimulatedDisk {
             .collect()
     }
 
+    /// Puts a file there, durably.
+    pub fn put(&self, path: &Path, bytes: Vec<u8>) {
+        let state = &mut *self.state();
+        state.inodes.push(Inode { seen: bytes.clone(), durable: bytes, ..Inode::default() });
+        let folders = path.ancestors().skip(1).filter(|it| *it != Path::new("/"));
+        let nodes = folders
+            .map(|it| (it, Node::Folder))
+            .chain([(path, Node::File(state.inodes.len() - 1))]);
+        for (path, node) in nodes {
+            state.seen.insert(path.to_owned(), node);
+            state.durable.insert(path.to_owned(), node);
+        }
+    }
+
     pub fn damage(&self, path: &Path, damage: impl Fn(&mut Vec<u8>)) {
         let mut state = self.state();
         let inode = state.inode(path).unwrap();
@@ -231,6 +284,9 @@ impl Disk for SimulatedDisk {
     }
 
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
+        if path == Path::new(WRITER_LOCK) {
+            self.let_intruder_in();
+        }
         let mut state = self.state();
         if access == Access::Create {
             state.require_folder(path.parent().unwrap())?;
@@ -308,6 +364,16 @@ impl Disk for SimulatedDisk {
 
     fn locate(&self, path: &Path) -> io::Result<PathBuf> {
         Ok(path.to_owned())
+    }
+
+    fn free_bytes(&self, _: &Path) -> io::Result<u64> {
+        Ok(self.state().free_bytes.unwrap_or(u64::MAX))
+    }
+
+    fn unique_number(&self) -> u64 {
+        let mut state = self.state();
+        state.numbers += 1;
+        state.numbers.wrapping_mul(0x9e37_79b9_7f4a_7c15)
     }
 }
 

@@ -2,46 +2,32 @@
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use reprise_model::{OnConflict, Result, Version};
-use reprise_store::{Append, Outcome, Target};
+use reprise_model::OnConflict;
+use reprise_store::Outcome;
 
 use crate::disk::Fault;
-use crate::world::{self, ROOT, Step, World, append, sent};
-
-fn erase(world: &mut World, target: &Target) -> Result<()> {
-    let writer = world.writer()?;
-    writer.erase(target)?;
-    assert!(writer.sweep()?);
-    writer.note_swept()
-}
+use crate::world::{self, Step, World, append, import, sent};
 
 #[test]
 fn an_erasure_happens_whole_or_not_at_all_and_can_be_finished() {
     let mut start = World::new();
-    start.run(&Step::Import((1..7).map(|id| sent(id, "1")).collect(), OnConflict::Fail)).unwrap();
+    start.run(&import(&(1..7).map(|id| sent(id, "1")).collect::<Vec<_>>())).unwrap();
     start.run(&append(&[sent(4, "1"), sent(7, "1"), sent(8, "1")])).unwrap();
-    let entity = Target::Entities {
-        entity_type: "orders".into(),
-        ids: vec!["o1".into()],
-        is_expired: false,
-        dead_letters: Vec::new(),
-    };
     let cases = [
-        (entity, vec![2, 3, 5, 6, 8], Outcome::Duplicate),
-        (Target::Version(Version(1)), vec![7, 8], Outcome::Appended),
+        (Step::EraseEntity(sent(1, "1")), vec![2, 3, 5, 6, 8], Outcome::Duplicate),
+        (Step::EraseVersion(0), vec![7, 8], Outcome::Appended),
     ];
-    for (target, remaining, redelivery) in cases {
+    for (erasure, remaining, redelivery) in cases {
         for writes in 0.. {
             let mut world = start.copy();
-            world.writer().unwrap();
+            world.store().unwrap();
             world.disk.plan(writes, Fault::Stop);
-            let done = erase(&mut world, &target);
+            let done = world.run(&erasure);
             let has_failed = world.disk.has_failed();
-            world.disk.mend();
-            world.writer = None;
+            world.kill();
             world.disk.cut_power(&mut StdRng::seed_from_u64(writes as u64), 0.5);
 
-            let store = world.open(ROOT).unwrap();
+            let store = world.store().unwrap();
             let positions = || -> Vec<i64> {
                 world::rows(&store.snapshot().unwrap())
                     .unwrap()
@@ -49,35 +35,24 @@ fn an_erasure_happens_whole_or_not_at_all_and_can_be_finished() {
                     .map(|row| row.position)
                     .collect()
             };
-            let mut writer = store.writer(&|| ()).unwrap();
             if positions() != remaining {
                 assert!(
                     done.is_err() && positions() == Vec::from_iter(1..=8),
                     "after {writes} writes"
                 );
-                writer.erase(&target).unwrap();
+                world.run(&erasure).unwrap();
             }
             if store.snapshot().unwrap().unfinished_erasure().is_some() {
-                assert!(writer.sweep().unwrap());
-                writer.note_swept().unwrap();
+                store.note_swept(store.sweep().unwrap().unwrap()).unwrap();
             }
-            let files = store.cache_folder().list("archive/table-0001/data").unwrap();
-            assert_eq!(
-                files.len(),
-                store.snapshot().unwrap().catalog().tables["orders"].files.len()
-            );
-            assert_eq!(store.cache_folder().list("log").unwrap().len(), 3, "after {writes} writes");
-            let again = Append::new(vec![sent(1, "1").event()], OnConflict::Fail).unwrap();
-            assert_eq!(
-                writer.append(vec![again]).remove(0).unwrap().answers[0].outcome,
-                redelivery
-            );
-            drop(writer);
-            let found = store.check(&|| (), &|_, _| ()).unwrap();
-            assert!(
-                found.data.is_empty() && found.index.is_empty() && found.iceberg.is_empty(),
-                "{found:?}"
-            );
+            let (catalog, list) = (store.snapshot().unwrap().catalog().clone(), |name| {
+                store.cache_folder().list(name).unwrap()
+            });
+            assert_eq!(list("archive/table-0001/data").len(), catalog.tables["orders"].files.len());
+            assert_eq!(list("log").len(), 3, "after {writes} writes");
+            world.assert_whole();
+            let again = world::append_all(&store, &[(vec![sent(1, "1")], OnConflict::Fail)]);
+            assert_eq!(again.unwrap().remove(0).unwrap().answers[0].outcome, redelivery);
             if !has_failed {
                 break;
             }

@@ -7,13 +7,11 @@ use reprise_store::{Append, Outcome};
 
 use crate::disk::Fault;
 use crate::model::Sent;
-use crate::world::{DAY, ROOT, Step, World, append, sent};
+use crate::world::{self, DAY, ROOT, Step, World, append, sent};
 
 fn import(ids: &[u32]) -> Step {
-    Step::Import(
-        ids.iter().map(|id| Sent { is_file_row: true, ..sent(*id, "1.5") }).collect(),
-        OnConflict::Fail,
-    )
+    let rows = ids.iter().map(|id| Sent { is_file_row: true, ..sent(*id, "1.5") });
+    world::import(&rows.collect::<Vec<_>>())
 }
 
 fn every_kind_of_step() -> [Step; 5] {
@@ -42,7 +40,8 @@ fn at_every_change(
                 done.unwrap();
                 break;
             }
-            assert!(crate::world::is_of_the_disk(&done.unwrap_err()));
+            // A job that cannot remove its own leftovers has still done its work.
+            assert!(done.err().is_none_or(|error| world::is_of_the_disk(&error)));
             struck += 1;
             after(&mut world, step);
         }
@@ -52,8 +51,7 @@ fn at_every_change(
 }
 
 fn cut_power(world: &mut World) {
-    world.writer = None;
-    world.disk.mend();
+    world.kill();
     world.disk.cut_power(&mut StdRng::seed_from_u64(0), 0.0);
 }
 
@@ -63,7 +61,7 @@ fn a_power_cut_at_any_change_and_again_during_recovery_leaves_commits_whole() {
         for changes in 0.. {
             cut_power(world);
             world.disk.plan(changes, Fault::Stop);
-            if world.writer().is_ok() {
+            if world.store().is_ok() {
                 break;
             }
         }
@@ -75,29 +73,32 @@ fn a_power_cut_at_any_change_and_again_during_recovery_leaves_commits_whole() {
 }
 
 #[test]
-fn after_a_failed_sync_writes_stop_until_the_store_is_reopened() {
+fn after_a_failed_sync_of_the_log_writes_stop_until_the_store_is_reopened() {
+    let mut refusals = 0;
     at_every_change(&every_kind_of_step()[..3], Fault::SyncOnce, |world, step| {
-        if let Some(writer) = &mut world.writer {
-            let refused = writer
-                .append(vec![Append::new(vec![sent(9, "9").event()], OnConflict::Fail).unwrap()])
-                .remove(0);
+        if let Some(store) = world.process.as_ref().filter(|store| store.write_failure().is_some())
+        {
+            let refused = world::append_all(store, &[(vec![sent(9, "9")], OnConflict::Fail)]);
             assert!(
                 refused.unwrap_err().to_string().contains("refuses writes until it is reopened")
             );
-            assert!(writer.checkpoint().is_err());
+            assert!(store.flush().is_err());
+            refusals += 1;
         }
-        world.writer = None;
+        world.process = None;
         world.disk.mend();
         world.run(step).unwrap();
         cut_power(world);
         world.assert_whole();
     });
+    // Only the one sync of the log stops the writer. A fault that is planned at its write hits it too.
+    assert_eq!(refusals, 2 * 3);
 }
 
 #[test]
 fn a_disk_that_filled_needs_no_repair_and_the_same_ids_are_then_stored_once() {
     at_every_change(&every_kind_of_step()[..2], Fault::Full, |world, step| {
-        world.writer = None;
+        world.process = None;
         world.disk.mend();
         world.run(step).unwrap();
         assert_eq!(world.model.rows.len(), if matches!(step, Step::Append(_)) { 2 } else { 4 });
@@ -108,14 +109,16 @@ fn a_disk_that_filled_needs_no_repair_and_the_same_ids_are_then_stored_once() {
 #[test]
 fn a_retry_after_a_lost_acknowledgement_gets_the_first_answer() {
     for later_steps in
-        [vec![], vec![Step::Checkpoint], vec![import(&[5]), Step::Maintain { retention_days: 0 }]]
+        [vec![], vec![Step::Archive], vec![import(&[5]), Step::Maintain { retention_days: 0 }]]
     {
         let mut world = World::new();
         world.run(&append(&[sent(7, "7")])).unwrap();
         let send = |world: &mut World| {
             let append =
                 Append::new(vec![sent(1, "1").event().expecting(1)], OnConflict::Fail).unwrap();
-            world.writer().unwrap().append(vec![append]).remove(0).unwrap().answers.remove(0)
+            let receipt =
+                world.store().unwrap().write(|writer| writer.append(vec![append]).remove(0));
+            receipt.unwrap().answers.remove(0)
         };
         let first = send(&mut world);
         world.model.commit(&[sent(1, "1")], OnConflict::Fail);
@@ -165,18 +168,20 @@ fn snapshots_expire_only_after_their_retention() {
             .iceberg_snapshots()
             .unwrap()
             .iter()
-            .map(|table| table.snapshot_id)
+            .map(|table| (table.version.0, table.snapshot_id == table.version.0))
             .collect::<Vec<_>>()
     };
     for id in 1..=3 {
         world.run(&import(&[id])).unwrap();
+        world.run(&Step::Archive).unwrap();
         world.clock.step(3 * DAY);
     }
     world.run(&Step::Maintain { retention_days: 7 }).unwrap();
-    assert_eq!(ids(&world), [2, 3, 4]);
+    // The compaction takes no version, so its snapshot has an id of another kind.
+    assert_eq!(ids(&world), [(2, true), (3, true), (3, false)]);
     world.clock.step(30 * DAY);
     world.run(&Step::Maintain { retention_days: 7 }).unwrap();
-    assert_eq!(ids(&world), [4]);
+    assert_eq!(ids(&world), [(3, false)]);
     assert_eq!(
         world
             .disk

@@ -6,6 +6,7 @@ mod damage;
 mod disk;
 mod erasure;
 mod faults;
+mod migration;
 mod model;
 mod simulation;
 mod world;

@@ -72,6 +72,9 @@ impl Row {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Model {
     pub rows: Vec<Row>,
+    pub last_position: i64,
+    /// The erased events whose ids stay taken. The flag is set if that holds only for their own entity.
+    blocked: Vec<(Row, bool)>,
 }
 
 impl Model {
@@ -94,12 +97,25 @@ impl Model {
 
     fn add(&mut self, sent: &Sent, on_conflict: OnConflict) -> Option<i64> {
         let earlier = self.with_id(&sent.entity_type, &sent.id);
+        let blocked = |is_own: bool| {
+            let mut blocked =
+                self.blocked.iter().filter(|(_, flag)| *flag == is_own).map(|(row, _)| row);
+            blocked.find(|row| {
+                (&row.entity_type, &row.id) == (&sent.entity_type, &sent.id)
+                    && (!is_own || row.entity == sent.entity)
+            })
+        };
+        if let Some(erased) = blocked(false) {
+            return Some(erased.position);
+        }
+        let moved_away = blocked(true).filter(|_| !earlier.is_empty());
         let repeated = match on_conflict {
-            OnConflict::Correct => earlier
-                .iter()
-                .rfind(|row| row.payload.is_some())
-                .filter(|row| row.has_content_of(sent)),
-            _ => earlier.iter().find(|row| row.has_content_of(sent)),
+            OnConflict::Correct => {
+                let last = earlier.iter().rfind(|row| row.payload.is_some());
+                let only = last.filter(|row| earlier.len() == 1 && row.has_content_of(sent));
+                only.or(moved_away).or(last.filter(|row| row.has_content_of(sent)))
+            }
+            _ => earlier.iter().find(|row| row.has_content_of(sent)).or(moved_away),
         };
         match (repeated, earlier.last(), on_conflict) {
             (Some(original), ..) | (_, Some(original), OnConflict::Reject) => {
@@ -113,8 +129,9 @@ impl Model {
             .iter()
             .filter(|row| row.entity_type == sent.entity_type && row.entity == sent.entity);
         let next_sequence = of_entity.map(|row| row.shard_sequence).max().unwrap_or(0) + 1;
+        self.last_position += 1;
         self.rows.push(Row {
-            position: self.rows.len() as i64 + 1,
+            position: self.last_position,
             entity_type: sent.entity_type.clone(),
             id: sent.id.clone(),
             entity: sent.entity.clone(),
@@ -126,15 +143,16 @@ impl Model {
             payload: Some(sent.payload().replace('"', "")),
             supersedes: earlier.last().map(|row| row.position),
         });
-        Some(self.rows.len() as i64)
+        Some(self.last_position)
     }
 
     /// Returns whether the id is known.
     pub fn void(&mut self, entity_type: &str, id: &str) -> bool {
         let Some(current) = self.with_id(entity_type, id).pop() else { return false };
         if current.payload.is_some() {
+            self.last_position += 1;
             self.rows.push(Row {
-                position: self.rows.len() as i64 + 1,
+                position: self.last_position,
                 payload: None,
                 supersedes: Some(current.position),
                 ..current
@@ -143,9 +161,37 @@ impl Model {
         true
     }
 
-    /// The positions in `history.<type>` when the log had `known` events.
-    pub fn history(&self, entity_type: &str, known: usize) -> Vec<i64> {
-        let known = &self.rows[..known];
+    /// An entity's events go with their earlier revisions.
+    pub fn erase_entity(&mut self, entity_type: &str, entity: &str) {
+        let own =
+            self.rows.iter().filter(|row| row.entity_type == entity_type && row.entity == entity);
+        for row in own.rev().cloned().collect::<Vec<_>>() {
+            let revisions = self.with_id(entity_type, &row.id);
+            if revisions.iter().any(|other| other.position == row.position) {
+                let has_moved_away = revisions.last().unwrap().position > row.position;
+                let blocking = if has_moved_away { row.clone() } else { revisions[0].clone() };
+                self.blocked.push((blocking, has_moved_away));
+                self.erase(|it| {
+                    it.entity_type == entity_type && it.id == row.id && it.position <= row.position
+                });
+            }
+        }
+    }
+
+    /// Each event that stays supersedes the last one with its id that stays. A void needs one to cancel.
+    pub fn erase(&mut self, is_erased: impl Fn(&Row) -> bool) {
+        for mut row in std::mem::take(&mut self.rows).into_iter().filter(|row| !is_erased(row)) {
+            let before = self.with_id(&row.entity_type, &row.id).pop();
+            if row.payload.is_some() || before.as_ref().is_some_and(|it| it.payload.is_some()) {
+                row.supersedes = before.map(|it| it.position);
+                self.rows.push(row);
+            }
+        }
+    }
+
+    /// The positions in `history.<type>` when the log ended at a position.
+    pub fn history(&self, entity_type: &str, last: i64) -> Vec<i64> {
+        let known = &self.rows[..self.rows.partition_point(|row| row.position <= last)];
         let is_current = |row: &&Row| {
             row.payload.is_some()
                 && known.iter().all(|other| other.supersedes != Some(row.position))

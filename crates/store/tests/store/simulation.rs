@@ -13,7 +13,7 @@ use reprise_store::Snapshot;
 
 use crate::disk::{Fault, SkippedSync};
 use crate::model::{Row, Sent};
-use crate::world::{self, DAY, ROOT, Step, World};
+use crate::world::{self, Commit, DAY, ROOT, Step, World};
 
 const STEPS: usize = 24;
 const DEFAULT_SEEDS: &str = "40";
@@ -34,27 +34,32 @@ fn random_event(random: &mut StdRng, is_import: bool) -> Sent {
     sent
 }
 
-fn random_commit(random: &mut StdRng, is_import: bool) -> (Vec<Sent>, OnConflict) {
+fn random_commit(random: &mut StdRng, is_import: bool) -> Commit {
     let events = (0..random.random_range(1..if is_import { 12 } else { 4 }))
         .map(|_| random_event(random, is_import))
         .collect();
     (events, *[OnConflict::Fail, OnConflict::Reject, OnConflict::Correct].choose(random).unwrap())
 }
 
-fn random_step(random: &mut StdRng) -> Step {
-    match random.random_range(0..25) {
-        0..9 => Step::Append(
+/// Two imports may run at once, but not three.
+fn random_step(random: &mut StdRng, depth: usize) -> Step {
+    match random.random_range(0..28) {
+        9..14 if depth < 2 => {
+            let overtaking =
+                (0..*[0, 1, 1, 2].choose(random).unwrap()).map(|_| random_step(random, depth + 1));
+            let overtaking = overtaking.collect();
+            Step::Import(random_commit(random, true), overtaking)
+        }
+        14..16 => Step::Void(random_event(random, false)),
+        16..20 => Step::Flush,
+        20..22 => Step::Archive,
+        22..24 => Step::Maintain { retention_days: random.random_range(0..2) },
+        24 => Step::EraseEntity(random_event(random, false)),
+        25 => Step::EraseVersion(random.random_range(0..20)),
+        26 => Step::Backup,
+        _ => Step::Append(
             (0..random.random_range(1..4)).map(|_| random_commit(random, false)).collect(),
         ),
-        9..13 => {
-            let (events, on_conflict) = random_commit(random, true);
-            Step::Import(events, on_conflict)
-        }
-        13..15 => Step::Void(random_event(random, false)),
-        15..17 => Step::Checkpoint,
-        17..19 => Step::Maintain { retention_days: random.random_range(0..2) },
-        19..24 => Step::ArchiveMeanwhile,
-        _ => Step::Backup,
     }
 }
 
@@ -65,12 +70,19 @@ fn simulate(seed: u64, skipped_sync: Option<SkippedSync>) {
     let mut slow_readers: Vec<(Snapshot, Vec<Row>)> = Vec::new();
     for _ in 0..STEPS {
         world.clock.step(*[0, 1, 1000, DAY, -DAY].choose(random).unwrap());
-        let step = random_step(random);
+        let step = random_step(random, 0);
+        // An empty commit lets its turn pass.
+        let intrusions =
+            (0..*[0, 0, 6, 14].choose(random).unwrap()).map(|_| match random.random_bool(0.6) {
+                true => random_commit(random, false),
+                false => Commit::default(),
+            });
+        world.intrusions = intrusions.collect();
         if random.random_bool(0.35) {
             let changes = if matches!(step, Step::Append(_) | Step::Void(_)) {
-                8
+                5
             } else {
-                *[15, 60, 150].choose(random).unwrap()
+                *[15, 60, 300].choose(random).unwrap()
             };
             world.disk.plan(
                 random.random_range(0..changes),
@@ -89,7 +101,10 @@ fn simulate(seed: u64, skipped_sync: Option<SkippedSync>) {
             );
         }
         if has_failed || random.random_bool(0.1) {
-            world.writer = None;
+            if random.random_bool(0.7) {
+                world.kill();
+            }
+            world.process = None;
             if random.random_bool(0.6) {
                 slow_readers.clear();
                 let survival = *[0.0, 0.5, 0.9].choose(random).unwrap();
@@ -109,7 +124,8 @@ fn simulate(seed: u64, skipped_sync: Option<SkippedSync>) {
             assert_eq!(world::rows(&snapshot).unwrap(), rows, "a pinned snapshot has changed");
         }
     }
-    drop((world.writer.take(), slow_readers));
+    drop(slow_readers);
+    world.kill();
     world.disk.cut_power(random, 0.0);
     world.assert_readable();
     world.assert_whole();

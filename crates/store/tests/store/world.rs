@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow::array::AsArray;
@@ -12,8 +12,8 @@ use reprise_model::batch::{self, EventBatch};
 use reprise_model::clock::Clock;
 use reprise_model::{ErrorKind, KnownAt, OnConflict, Position, RecordTime, Result, Version};
 use reprise_store::{
-    Append, Column, EncodedLog, Filter, Header, LoadOptions, Maintenance, Scan, Snapshot, Store,
-    Writer,
+    Append, Filter, Header, LoadOptions, Loaded, Maintenance, Receipt, Scan, Snapshot, Store,
+    Target,
 };
 
 use crate::disk::SimulatedDisk;
@@ -36,18 +36,23 @@ impl Clock for SimulatedClock {
     }
 }
 
+pub type Commit = (Vec<Sent>, OnConflict);
+
 #[derive(Clone, Debug)]
 pub enum Step {
     /// Several appends that share a sync.
-    Append(Vec<(Vec<Sent>, OnConflict)>),
-    Import(Vec<Sent>, OnConflict),
+    Append(Vec<Commit>),
+    /// The other steps run between the import's rows and its commit.
+    Import(Commit, Vec<Step>),
     Void(Sent),
-    Checkpoint,
-    /// Archives what the last step of this kind encoded, and encodes the log for the next.
-    ArchiveMeanwhile,
+    Flush,
+    Archive,
     Maintain {
         retention_days: u64,
     },
+    EraseEntity(Sent),
+    /// It erases the commit that holds the event at this place among those that are left.
+    EraseVersion(usize),
     Backup,
 }
 
@@ -55,14 +60,17 @@ pub struct World {
     pub disk: SimulatedDisk,
     pub clock: Arc<SimulatedClock>,
     pub model: Model,
-    pub writer: Option<Writer>,
+    /// The process that writes.
+    pub process: Option<Store>,
+    /// Another process makes these commits, one whenever the next step is about to take the writer.
+    pub intrusions: Vec<Commit>,
     /// What else the store may hold after a step that failed: any whole number of its commits.
     in_doubt: Vec<Model>,
-    /// The events at each version that has been seen.
-    versions: BTreeMap<Version, usize>,
-    /// The events of the last backup that finished.
-    backed_up: Option<usize>,
-    encoded: Option<EncodedLog>,
+    /// The last position of each version that has been seen.
+    versions: BTreeMap<Version, i64>,
+    /// What the backup may hold: what the last that finished copied, or one that was cut short since.
+    backed_up: Vec<Vec<Row>>,
+    pub overtaken_imports: usize,
 }
 
 pub fn sent(id: u32, amount: &str) -> Sent {
@@ -80,6 +88,10 @@ pub fn append(events: &[Sent]) -> Step {
     Step::Append(vec![(events.to_vec(), OnConflict::Fail)])
 }
 
+pub fn import(events: &[Sent]) -> Step {
+    Step::Import((events.to_vec(), OnConflict::Fail), Vec::new())
+}
+
 pub fn rows(snapshot: &Snapshot) -> Result<Vec<Row>> {
     snapshot
         .events(Position(0), snapshot.catalog().position)?
@@ -87,34 +99,47 @@ pub fn rows(snapshot: &Snapshot) -> Result<Vec<Row>> {
         .collect()
 }
 
+pub fn append_all(store: &Store, group: &[Commit]) -> Result<Vec<Result<Receipt>>> {
+    let prepare = |(events, on_conflict): &Commit| {
+        Append::new(events.iter().map(Sent::event).collect(), *on_conflict).unwrap()
+    };
+    store.write(|writer| Ok(writer.append(group.iter().map(prepare).collect())))
+}
+
+pub fn entity(entity_type: &str, id: &str) -> Target {
+    Target::Entities {
+        entity_type: entity_type.into(),
+        ids: vec![id.into()],
+        is_expired: false,
+        dead_letters: Vec::new(),
+    }
+}
+
 impl World {
     pub fn new() -> Self {
-        let (disk, model, writer, in_doubt, versions, backed_up) = Default::default();
         Self {
-            disk,
+            disk: SimulatedDisk::default(),
             clock: Arc::new(SimulatedClock(AtomicI64::new(20_000 * DAY))),
-            model,
-            writer,
-            in_doubt,
-            versions,
-            backed_up,
-            encoded: None,
+            model: Model::default(),
+            process: None,
+            intrusions: Vec::new(),
+            in_doubt: Vec::new(),
+            versions: BTreeMap::new(),
+            backed_up: Vec::new(),
+            overtaken_imports: 0,
         }
     }
 
-    /// The same world on a disk of its own, with the writer closed.
+    /// The same world on a disk of its own, with no process running.
     pub fn copy(&self) -> Self {
-        let (model, in_doubt, versions) =
-            (self.model.clone(), self.in_doubt.clone(), self.versions.clone());
         Self {
             disk: self.disk.copy(),
             clock: self.clock.clone(),
-            model,
-            writer: None,
-            in_doubt,
-            versions,
-            backed_up: self.backed_up,
-            encoded: None,
+            model: self.model.clone(),
+            in_doubt: self.in_doubt.clone(),
+            versions: self.versions.clone(),
+            backed_up: self.backed_up.clone(),
+            ..Self::new()
         }
     }
 
@@ -123,19 +148,26 @@ impl World {
         Store::open(Arc::new(self.disk.clone()), self.clock.clone(), Path::new(path))
     }
 
-    pub fn writer(&mut self) -> Result<&mut Writer> {
-        if self.writer.is_none() {
-            self.writer = Some(
-                Store::open_or_create(
-                    Arc::new(self.disk.clone()),
-                    self.clock.clone(),
-                    Path::new(ROOT),
-                )?
-                .writer(&|| ())?,
-            );
+    /// The process that writes. A new one recovers the store first.
+    pub fn store(&mut self) -> Result<Store> {
+        if self.process.is_none() {
+            let store = Store::open_or_create(
+                Arc::new(self.disk.clone()),
+                self.clock.clone(),
+                Path::new(ROOT),
+            )?;
+            store.write(|_| Ok(()))?;
+            self.process = Some(store);
             self.settle();
         }
-        Ok(self.writer.as_mut().unwrap())
+        Ok(self.process.clone().unwrap())
+    }
+
+    /// Ends the process without a chance to sync anything.
+    pub fn kill(&mut self) {
+        self.disk.plan(0, crate::disk::Fault::Stop);
+        self.process = None;
+        self.disk.mend();
     }
 
     /// After recovery the store has decided what became of the commits that were in doubt.
@@ -143,112 +175,203 @@ impl World {
         let snapshot = self.open(ROOT).unwrap().snapshot().unwrap();
         self.model = self.assert_possible(&snapshot);
         self.in_doubt.clear();
-        self.versions.insert(snapshot.catalog().version, self.model.rows.len());
+        self.versions.insert(snapshot.catalog().version, self.model.last_position);
     }
 
     fn assert_possible(&self, snapshot: &Snapshot) -> Model {
-        let found = Model { rows: rows(snapshot).unwrap() };
-        if !self.in_doubt.contains(&found) {
-            assert_eq!(
-                found, self.model,
-                "the store holds something else than what was acknowledged"
-            );
-        }
-        found
+        let found = (rows(snapshot).unwrap(), snapshot.catalog().position.0);
+        let fits = |model: &&Model| (&model.rows, model.last_position) == (&found.0, found.1);
+        let model =
+            [&self.model].into_iter().chain(&self.in_doubt).find(fits).unwrap_or(&self.model);
+        assert_eq!(
+            found.0, model.rows,
+            "the store holds something else than what was acknowledged"
+        );
+        assert_eq!(found.1, model.last_position);
+        model.clone()
     }
 
     /// Runs a step on the store and the model. It may fail only if the disk does.
     pub fn run(&mut self, step: &Step) -> Result<()> {
-        self.writer()?;
+        let store = self.store()?;
         let done = match step {
-            Step::Append(group) => self.append(group),
-            Step::Import(events, on_conflict) => self.import(events, *on_conflict),
-            Step::Void(sent) => self.void(sent),
-            Step::Checkpoint if self.writer()?.catalog().version.0 % 2 == 0 => {
-                self.writer()?.quick_checkpoint()
-            }
-            Step::ArchiveMeanwhile => self.archive_meanwhile(),
-            Step::Checkpoint => self.writer()?.checkpoint(),
+            Step::Append(group) => self.append(&store, group),
+            Step::Import(commit, meanwhile) => self.import(&store, commit, meanwhile),
+            Step::Void(sent) => self.void(&store, sent),
+            Step::Flush => self.intruded(|| store.flush().map(drop), |_| ()),
+            Step::Archive => self.intruded(|| store.archive(), |_| ()),
             Step::Maintain { retention_days } => {
                 let mut work = Maintenance::all();
                 work.retention = Some(Duration::from_secs(retention_days * 86_400));
-                self.writer()?.maintain(&work).map(drop)
+                self.intruded(|| store.maintain(&work).map(drop), |_| ())
             }
-            Step::Backup => self
-                .open(ROOT)?
-                .backup(Path::new("/backup"), &|_, _| ())
-                .map(|copied| self.backed_up = Some(copied.events as usize)),
+            Step::EraseEntity(Sent { entity_type, entity: id, .. }) => {
+                let is_known = store.snapshot()?.table(entity_type).is_ok();
+                let erase = |model: &mut Model| model.erase_entity(entity_type, id);
+                if is_known {
+                    self.erase(&store, || entity(entity_type, id), erase)
+                } else {
+                    Ok(())
+                }
+            }
+            Step::EraseVersion(place) => match self.model.rows.get(*place) {
+                Some(row) => {
+                    let commit = store.snapshot()?.version_holding(Position(row.position))?;
+                    let positions =
+                        commit.last_position.0 - commit.events + 1..=commit.last_position.0;
+                    let erase =
+                        |model: &mut Model| model.erase(|row| positions.contains(&row.position));
+                    self.erase(&store, || Target::Version(commit.version), erase)
+                }
+                None => Ok(()),
+            },
+            Step::Backup => self.back_up(),
         };
+        self.intrusions.clear();
         // This kind of error promises that nothing was stored, and the model holds the store to it.
         if done.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
             self.in_doubt.clear();
         }
         if done.is_ok() {
-            let version = self.writer()?.catalog().version;
-            self.versions.insert(version, self.model.rows.len());
+            self.versions.insert(store.snapshot()?.catalog().version, self.model.last_position);
         }
         done
     }
 
-    fn archive_meanwhile(&mut self) -> Result<()> {
-        if let Some(encoded) = self.encoded.take() {
-            self.writer()?.archive(encoded)?;
+    fn back_up(&mut self) -> Result<()> {
+        let done = self.open(ROOT)?.backup(Path::new("/backup"), &|_, _| ());
+        if done.is_ok() {
+            self.backed_up.clear();
         }
-        self.encoded = Some(self.open(ROOT)?.snapshot()?.encode_log()?);
-        Ok(())
+        if done.is_ok() || !self.backed_up.is_empty() {
+            self.backed_up.push(self.model.rows.clone());
+        }
+        done.map(drop)
+    }
+
+    /// Runs a job while another process commits. `erase` is what the job does to the model if it
+    /// makes an erasure.
+    fn intruded(
+        &mut self,
+        job: impl FnOnce() -> Result<()>,
+        erase: impl Fn(&mut Model),
+    ) -> Result<()> {
+        let (other, made) = (self.open(ROOT)?, Arc::new(Mutex::new(Vec::new())));
+        let last_erasure = |store: &Store| store.snapshot().unwrap().catalog().last_erasure();
+        let before = last_erasure(&other);
+        let (waiting, notes) = (Mutex::new(std::mem::take(&mut self.intrusions)), made.clone());
+        self.disk.intrude(Some(Arc::new(move || {
+            let Some(commit) =
+                waiting.lock().unwrap().pop().filter(|(events, _)| !events.is_empty())
+            else {
+                return;
+            };
+            let receipt = append_all(&other, std::slice::from_ref(&commit)).unwrap().remove(0);
+            notes.lock().unwrap().push((commit, receipt, last_erasure(&other) > before));
+        })));
+        let done = job();
+        let mut is_erased = false;
+        for ((events, on_conflict), receipt, follows_erasure) in made.lock().unwrap().drain(..) {
+            if follows_erasure && !std::mem::replace(&mut is_erased, true) {
+                erase(&mut self.model);
+            }
+            assert_eq!(positions(receipt).unwrap(), self.model.commit(&events, on_conflict));
+        }
+        if !is_erased {
+            let mut after = self.model.clone();
+            erase(&mut after);
+            self.in_doubt.push(after);
+        }
+        if done.is_ok() && !is_erased {
+            self.acknowledge();
+        }
+        // The other process ends without meeting the faults that were planned for this one.
+        self.disk.without_faults(|| self.disk.intrude(None));
+        done
+    }
+
+    fn erase(
+        &mut self,
+        store: &Store,
+        target: impl Fn() -> Target,
+        erase: impl Fn(&mut Model),
+    ) -> Result<()> {
+        self.intruded(|| store.erase(|_| Ok(target())).map(drop), erase)?;
+        store.sweep()?.map_or(Ok(()), |erasure| store.note_swept(erasure))
     }
 
     fn acknowledge(&mut self) {
         self.model = std::mem::take(&mut self.in_doubt).pop().unwrap();
     }
 
-    fn append(&mut self, group: &[(Vec<Sent>, OnConflict)]) -> Result<()> {
+    fn append(&mut self, store: &Store, group: &[Commit]) -> Result<()> {
         let (mut after, mut expected) = (self.model.clone(), Vec::new());
         for (events, on_conflict) in group {
             expected.push(after.commit(events, *on_conflict));
             self.in_doubt.push(after.clone());
         }
-        let appends = group.iter().map(|(events, on_conflict)| {
-            Append::new(events.iter().map(Sent::event).collect(), *on_conflict).unwrap()
-        });
-        for (receipt, expected) in
-            self.writer()?.append(appends.collect()).into_iter().zip(expected)
+        let receipts = append_all(store, group)?;
+        if let Some(error) =
+            receipts.iter().filter_map(|it| it.as_ref().err()).find(|it| is_of_the_disk(it))
         {
-            let answers = unless_conflict(receipt)?.map(|receipt| receipt.answers);
-            assert_eq!(
-                answers
-                    .as_ref()
-                    .map(|answers| answers.iter().map(|answer| answer.position.0).collect()),
-                expected
-            );
-            for answer in answers.iter().flatten() {
-                assert!(
-                    self.versions.iter().all(|(version, events)| (*version >= answer.version)
-                        == (*events as i64 >= answer.position.0)),
+            return Err(error.clone());
+        }
+        for (receipt, expected) in receipts.into_iter().zip(expected) {
+            for answer in receipt.iter().flat_map(|receipt| &receipt.answers) {
+                let holds = |(version, last): (&Version, &i64)| {
+                    (*version >= answer.version) == (*last >= answer.position.0)
+                };
+                assert!(self.versions.iter().all(holds), "{answer:?}");
+                let stored = after.rows.iter().find(|row| row.position == answer.position.0);
+                assert_eq!(
+                    answer.shard_sequence,
+                    stored.map_or(0, |row| row.shard_sequence),
                     "{answer:?}"
                 );
+            }
+            assert_eq!(positions(receipt)?, expected);
+        }
+        self.acknowledge();
+        Ok(())
+    }
+
+    fn import(&mut self, store: &Store, commit: &Commit, meanwhile: &[Step]) -> Result<()> {
+        let (events, on_conflict) = commit;
+        let mut load =
+            store.load(LoadOptions { on_conflict: *on_conflict, ..LoadOptions::default() })?;
+        let mut groups = Vec::new();
+        for same in events.chunk_by(|a, b| a.is_file_row == b.is_file_row) {
+            let Some(admitted) = unless_conflict(load.admit(batch_of(same), true))? else {
+                assert_eq!(self.model.clone().commit(events, *on_conflict), None);
+                return Ok(());
+            };
+            groups.extend(admitted.groups);
+        }
+        let mut files = load.files();
+        groups.into_iter().chain(load.flush()).try_for_each(|group| files.push(group.encode()?))?;
+        files.close()?;
+        meanwhile.iter().try_for_each(|step| self.run(step))?;
+        let mut after = self.model.clone();
+        let expected = after.commit(events, *on_conflict);
+        self.in_doubt.push(after);
+        match load.commit(files)? {
+            Loaded::Committed(_) => assert!(expected.is_some(), "a conflict went unnoticed"),
+            Loaded::Overtaken => {
+                assert!(!meanwhile.is_empty(), "nothing has overtaken the import");
+                self.in_doubt.clear();
+                self.overtaken_imports += 1;
+                return self.import(store, commit, &[]);
             }
         }
         self.acknowledge();
         Ok(())
     }
 
-    fn import(&mut self, events: &[Sent], on_conflict: OnConflict) -> Result<()> {
-        let mut after = self.model.clone();
-        let expected = after.commit(events, on_conflict);
-        self.in_doubt.push(after);
-        let writer = self.writer()?;
-        let imported = unless_conflict(load(writer, events, on_conflict))?;
-        assert_eq!(imported.is_some(), expected.is_some());
-        self.acknowledge();
-        self.writer()?.checkpoint()
-    }
-
-    fn void(&mut self, sent: &Sent) -> Result<()> {
+    fn void(&mut self, store: &Store, sent: &Sent) -> Result<()> {
         let mut after = self.model.clone();
         let is_known = after.void(&sent.entity_type, &sent.id);
         self.in_doubt.push(after);
-        match self.writer()?.void(&sent.entity_type, &sent.id) {
+        match store.write(|writer| writer.void(&sent.entity_type, &sent.id)) {
             Err(error) if error.kind() == ErrorKind::NotFound => assert!(!is_known),
             voided => assert!(voided.map(|_| is_known)?),
         }
@@ -264,46 +387,35 @@ impl World {
         }
     }
 
-    /// Everything that must hold of a store with no commit in doubt. It closes the writer.
+    /// Everything that must hold of a store with no commit in doubt. It ends the process.
     pub fn assert_whole(&mut self) {
-        self.writer().unwrap();
-        self.writer = None;
+        self.store().unwrap();
+        self.process = None;
         let store = self.open(ROOT).unwrap();
-        let findings = store.check(&|| (), &|_, _| ()).unwrap();
+        let findings = store.check(&|_, _| ()).unwrap();
         assert!(
             findings.data.is_empty() && findings.index.is_empty() && findings.iceberg.is_empty(),
             "{findings:?}"
         );
         let snapshot = store.snapshot().unwrap();
         self.assert_possible(&snapshot);
-        for (version, events) in &self.versions {
+        for (version, last) in &self.versions {
             assert_eq!(
                 snapshot.version(*version).unwrap().last_position.0,
-                *events as i64,
+                *last,
                 "version {version}"
             );
         }
-        self.versions
-            .keys()
-            .step_by(self.versions.len().div_ceil(3))
-            .for_each(|version| self.assert_history(&snapshot, *version));
-        for table in snapshot.iceberg_snapshots().unwrap() {
-            let known =
-                snapshot.version(Version(table.snapshot_id)).unwrap().last_position.0 as usize;
-            assert_eq!(
-                table.events as usize,
-                self.model.rows[..known]
-                    .iter()
-                    .filter(|row| row.entity_type == table.entity_type)
-                    .count()
-            );
+        let some_versions = self.versions.keys().step_by(self.versions.len().div_ceil(3));
+        some_versions.for_each(|version| self.assert_history(&snapshot, *version));
+        let tables = snapshot.iceberg_snapshots().unwrap();
+        for table in tables.iter().filter(|_| snapshot.unfinished_erasure().is_none()) {
+            let last = snapshot.version(table.version).unwrap().last_position.0;
+            assert_eq!(table.events as usize, self.model.history(&table.entity_type, last).len());
         }
-        if let Some(events) = self.backed_up {
+        if !self.backed_up.is_empty() {
             let kept = rows(&self.open("/backup").unwrap().snapshot().unwrap()).unwrap();
-            assert!(
-                kept.len() >= events && self.model.rows.starts_with(&kept),
-                "the backup is not a version of the store"
-            );
+            assert!(self.backed_up.contains(&kept), "the backup is not a version of the store");
         }
     }
 
@@ -311,27 +423,18 @@ impl World {
         let moment = snapshot.moment(&KnownAt::Version(version)).unwrap();
         for entity_type in snapshot.catalog().tables.keys() {
             let filter = Filter { current_only: true, ..Filter::default() };
-            let scan = Scan {
-                entity_type: entity_type.clone(),
-                moment,
-                columns: vec![Column::Header(Header::Position)],
-                filter,
-                zone: "UTC".into(),
-            };
-            let batches = snapshot
-                .plan(&scan)
-                .unwrap()
-                .pieces
-                .into_iter()
-                .flat_map(|piece| piece.read().unwrap());
-            let positions: Vec<i64> = batches
-                .flat_map(|rows| rows.column(0).as_primitive::<Int64Type>().values().to_vec())
-                .collect();
-            assert_eq!(
-                positions,
-                self.model.history(entity_type, moment.position.0 as usize),
-                "{entity_type} at version {version}"
+            let mut positions = Vec::new();
+            let scanned = snapshot.scan(
+                &Scan::of_headers(entity_type, moment, &[Header::Position], filter),
+                |rows| {
+                    positions
+                        .extend_from_slice(rows.column(0).as_primitive::<Int64Type>().values());
+                    Ok(())
+                },
             );
+            scanned.unwrap();
+            let expected = self.model.history(entity_type, moment.position.0);
+            assert_eq!(positions, expected, "{entity_type} at version {version}");
         }
     }
 }
@@ -343,29 +446,27 @@ fn unless_conflict<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn load(writer: &mut Writer, events: &[Sent], on_conflict: OnConflict) -> Result<Version> {
-    let (mut load, mut files) =
-        writer.load(LoadOptions { on_conflict, ..LoadOptions::default() })?;
-    let mut groups = Vec::new();
-    for same in events.chunk_by(|a, b| a.is_file_row == b.is_file_row) {
-        let mut batch = if same[0].is_file_row {
-            EventBatch::with_columns(vec!["amount".into()], 1)
-        } else {
-            EventBatch::default()
+fn positions(receipt: Result<Receipt>) -> Result<Option<Vec<i64>>> {
+    let answers = unless_conflict(receipt)?.map(|receipt| receipt.answers);
+    Ok(answers.map(|answers| answers.iter().map(|answer| answer.position.0).collect()))
+}
+
+/// The events are all rows of a file, or none is.
+fn batch_of(events: &[Sent]) -> EventBatch {
+    let mut batch = match events[0].is_file_row {
+        true => EventBatch::with_columns(vec!["amount".into()], 1),
+        false => EventBatch::default(),
+    };
+    for sent in events {
+        let event = sent.event();
+        let header = batch::Header::of_event(&event, 0);
+        let pushed = match sent.is_file_row {
+            true => batch.push_cells(&header, [sent.amount.trim_matches('"')].into_iter()),
+            false => batch.push_event(&header, &event.payload),
         };
-        for sent in same {
-            let event = sent.event();
-            let header = batch::Header::of_event(&event, 0);
-            if sent.is_file_row {
-                batch.push_cells(&header, [sent.amount.trim_matches('"')].into_iter())?
-            } else {
-                batch.push_event(&header, &event.payload)?
-            }
-        }
-        groups.extend(load.admit(batch, true)?.groups);
+        pushed.unwrap();
     }
-    groups.into_iter().chain(load.flush()).try_for_each(|group| files.push(group.encode()?))?;
-    load.commit(files)
+    batch
 }
 
 pub fn is_of_the_disk(error: &reprise_model::Error) -> bool {

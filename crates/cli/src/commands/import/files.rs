@@ -4,12 +4,12 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use reprise_db::service::{Bucket, Location, Objects};
+use reprise_db::service::{Bucket, Input, Location, Objects};
 use walkdir::WalkDir;
 
 use crate::failure::{Failure, Result};
 use crate::output::amount;
-use crate::store::Input;
+
 use crate::terminal;
 
 const DATA_ENDINGS: [&str; 12] =
@@ -24,11 +24,11 @@ fn url(path: &Path) -> Option<&str> {
 pub fn open(path: &Path) -> Result<(Input, Option<u64>)> {
     if let Some(url) = url(path) {
         let object = Objects::try_from(url.parse::<Location>()?)?;
-        return Ok((object.open("")?, object.size_of("")?));
+        return Ok((Input::Stream(object.open("")?), object.size_of("")?));
     }
     let file = File::open(path).map_err(|error| Failure::with_file("read", path, &error))?;
     let size = file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
-    Ok((Box::new(file), size))
+    Ok((Input::new(file), size))
 }
 
 pub fn can_be_read_twice(path: &Path) -> bool {

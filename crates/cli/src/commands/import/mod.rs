@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use reprise_db::service::{Reply, Request, check_mapping};
+use reprise_db::service::{Input, Reply, Request, check_mapping};
 use reprise_db::{Database, ErrorKind, ImportOptions, Imported, OnConflict, Value};
 
 use self::files::is_stdin;
@@ -16,7 +16,7 @@ pub use self::flags::MappingFlags;
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format, amount, count};
-use crate::store::{Input, Store, unexpected};
+use crate::store::{Store, unexpected};
 use crate::terminal::{self, Progress};
 
 /// Import CSV, JSON, Parquet, workbooks, logs and more. Each file is one commit, and importing it again adds nothing
@@ -78,7 +78,7 @@ impl Import {
             is_new && (options.mapping.entity_id.is_empty() || options.entity_type.is_none());
         if let Some(path) = files.first().filter(|it| may_be_a_look && files::can_be_read_twice(it))
         {
-            check_mapping(&path.display().to_string(), files::open(path)?.0, &options)?;
+            check_mapping(&path.display().to_string(), Box::new(files::open(path)?.0), &options)?;
         }
         let store = if self.dry_run && is_new {
             let folder = tempfile::tempdir()
@@ -174,7 +174,7 @@ fn import_file(
     mut rejects: Option<&mut BufWriter<File>>,
 ) -> Result<Imported> {
     let (name, input, size): (_, Input, _) = if is_stdin(path) {
-        ("standard input".to_owned(), Box::new(io::stdin()), None)
+        ("standard input".to_owned(), Input::new(io::stdin()), None)
     } else {
         let (input, size) = files::open(path)?;
         (path.display().to_string(), input, size)
@@ -186,16 +186,20 @@ fn import_file(
         time_value: options.mapping.time_value.clone(),
         keeps_rejects: rejects.is_some(),
     };
-    let imported = store
-        .call_with(request, Box::new(bar.wrap_read(input)), Progress::default())
-        .finish_with(|reply, _| match (reply, &mut rejects) {
+    let input = match input {
+        Input::File(file) => Input::File(Box::new(bar.wrap_read(file))),
+        Input::Stream(stream) => Input::Stream(Box::new(bar.wrap_read(stream))),
+    };
+    let imported = store.call_with(request, input, Progress::default()).finish_with(|reply, _| {
+        match (reply, &mut rejects) {
             (Reply::Bytes(rows), Some(rejects)) => {
                 rejects.write_all(&rows).and_then(|()| rejects.flush()).map_err(|error| {
                     Failure::Failed(format!("cannot write the rejected rows: {error}"))
                 })
             }
             _ => Err(unexpected()),
-        });
+        }
+    });
     bar.finish_and_clear();
     imported
 }

@@ -257,11 +257,15 @@ async fn appends_go_on_while_a_long_log_is_archived() {
     let server = Server::start(&folder, "");
     let (client, padding) = (server.client(), "x".repeat(20_000));
     let event = |n: u32| order(n, n % 7).with_json(format!(r#"{{"n":{n},"padding":"{padding}"}}"#));
-    for first in (0..2400).step_by(40) {
+    for first in (0..3200).step_by(40) {
         client.append((first..first + 40).map(event)).await.unwrap();
     }
-    assert_ne!(server.sql("SELECT count(*) FROM system.files").await, ["0"]);
+    let started = std::time::Instant::now();
+    while server.sql("SELECT count(*) FROM system.files").await == ["0"] {
+        assert!(started.elapsed().as_secs() < 50, "the log was not archived");
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    }
     let totals = "SELECT concat_ws(' ', count(*), sum(n), max(position)) FROM history.orders";
-    assert_eq!(server.sql(totals).await, ["2400 2878800 2400"]);
-    assert_eq!(server.restart(&folder, "").sql(totals).await, ["2400 2878800 2400"]);
+    assert_eq!(server.sql(totals).await, ["3200 5118400 3200"]);
+    assert_eq!(server.restart(&folder, "").sql(totals).await, ["3200 5118400 3200"]);
 }

@@ -238,7 +238,7 @@ impl Changes {
 impl Form for Changes {
     fn push(&self, batch: &mut EventBatch, record: &[u8], number: u64) -> Result<()> {
         for change in self.tool.changes(text_of(record)?, &|table| self.wants(table))? {
-            let first = batch.rows().len();
+            let first = batch.len();
             self.push_change(batch, &change, number)?;
             if let Some(former) = &change.former {
                 batch.add_formers(first, |batch| self.push_change(batch, former, number));

@@ -1,0 +1,76 @@
+//! Writes files anew, for compaction and erasure. The rows stay in their order.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
+use reprise_model::{Error, Result};
+
+use super::columns;
+use super::file::DataFile;
+use super::file_set::FileSet;
+use super::parquet_file::ParquetFile;
+use super::rows::{self, GROUP_BYTES};
+use super::stubs::Stub;
+use super::system::{self, Attempt, VersionInfo};
+use crate::catalog::{Catalog, TableId};
+use crate::job::Job;
+use crate::log::change::Change;
+
+pub struct Rewriter<'a> {
+    job: &'a Arc<Job>,
+    table: TableId,
+    folder: String,
+    pub schema: SchemaRef,
+}
+
+impl<'a> Rewriter<'a> {
+    pub fn new(job: &'a Arc<Job>, catalog: &Catalog, table: TableId) -> Result<Self> {
+        let schema = match &table {
+            TableId::Events(name) => columns::schema(&catalog.tables[name].definition().fields),
+            TableId::Versions => VersionInfo::to_rows(&[])?.schema(),
+            TableId::Attempts => Attempt::to_rows(&[])?.schema(),
+            TableId::Stubs => Stub::to_rows(&[])?.schema(),
+        };
+        Ok(Self { job, folder: catalog.folder_of(&table), table, schema })
+    }
+
+    pub fn open(&self, file: &Arc<DataFile>) -> Result<ParquetFile> {
+        ParquetFile::open(&self.job.folder, file)
+    }
+
+    /// Puts the rows of some neighbours through `edit`, and joins small row groups.
+    pub fn replace(
+        &self,
+        files: &[Arc<DataFile>],
+        mut edit: impl FnMut(RecordBatch) -> Result<RecordBatch>,
+    ) -> Result<Change> {
+        let (schema, mut output) = (&self.schema, FileSet::new(self.job));
+        let mut write = |waiting: &[RecordBatch]| {
+            let rows = concat_batches(schema, waiting).map_err(Error::bug)?;
+            output.push_rows(&self.folder, schema, &rows)
+        };
+        let (mut waiting, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        for file in files {
+            for group in self.open(file)?.read_groups() {
+                let group = edit(system::conform(&group?, schema)?)?;
+                if rows + group.num_rows() > rows::group_rows(schema.fields().len())
+                    || bytes > GROUP_BYTES
+                {
+                    write(&std::mem::take(&mut waiting))?;
+                    (rows, bytes) = (0, 0);
+                }
+                rows += group.num_rows();
+                bytes += group.get_array_memory_size();
+                waiting.push(group);
+            }
+        }
+        write(&waiting)?;
+        Ok(Change::ReplaceFiles {
+            table: self.table.clone(),
+            removed: files.iter().map(|file| file.path.clone()).collect(),
+            added: output.finish()?.take(&self.folder),
+        })
+    }
+}

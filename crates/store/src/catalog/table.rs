@@ -1,0 +1,99 @@
+//! What the catalog knows of one entity type.
+
+use std::sync::{Arc, OnceLock};
+
+use reprise_model::Version;
+use reprise_model::definition::Definition;
+use reprise_model::fields::Fields;
+use reprise_model::redefinition::Redefinition;
+use serde::{Deserialize, Serialize};
+
+use crate::archive::file::DataFile;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Table {
+    /// Names its folder, as no user's text may.
+    pub number: usize,
+    redefinitions: Vec<(Version, Arc<Redefinition>)>,
+    #[serde(skip)]
+    latest: OnceLock<Arc<Definition>>,
+    pub mapping: Option<String>,
+    /// In position order.
+    pub files: Vec<Arc<DataFile>>,
+    /// The last entry that changed its files or its definition.
+    #[serde(default)]
+    pub(crate) changed: u64,
+    /// Each version that erased some of its events, and how many.
+    #[serde(default)]
+    pub erasures: Vec<(Version, u64)>,
+}
+
+impl Table {
+    pub(crate) fn new(number: usize) -> Self {
+        Self { number, ..Self::default() }
+    }
+
+    /// Version 0 if there has been none.
+    pub fn last_erasure(&self) -> Version {
+        self.erasures.last().map_or(Version(0), |(version, _)| *version)
+    }
+
+    /// Each version that changed anything but its fields, with that part of the definition.
+    pub fn settings(&self) -> impl Iterator<Item = (Version, Definition)> {
+        let first = self.redefinitions.first().map(|(since, _)| (*since, self.after(1).settings()));
+        let later = self.redefinitions.iter().skip(1);
+        let later = later.filter_map(|(since, it)| Some((*since, *it.settings.clone()?)));
+        first.into_iter().chain(later)
+    }
+
+    pub(crate) fn definition_versions(&self) -> impl Iterator<Item = Version> {
+        self.redefinitions.iter().map(|(since, _)| *since)
+    }
+
+    /// What the first few redefinitions come to.
+    fn after(&self, count: usize) -> Definition {
+        let mut definition = Definition::default();
+        self.redefinitions[..count].iter().for_each(|(_, change)| change.apply(&mut definition));
+        definition
+    }
+
+    pub(crate) fn redefine(&mut self, version: Version, redefinition: Arc<Redefinition>) {
+        if let Some(latest) = self.latest.get_mut() {
+            redefinition.apply(Arc::make_mut(latest));
+        }
+        self.redefinitions.push((version, redefinition));
+    }
+
+    pub(crate) fn fields_before(&self, version: Version) -> Fields {
+        self.after(self.redefinitions.partition_point(|(since, _)| *since < version)).fields
+    }
+
+    /// Takes back what a version and those after it made of the fields.
+    pub(crate) fn revert_fields(&mut self, version: Version) {
+        for (_, change) in self.redefinitions.iter_mut().filter(|(since, _)| *since >= version) {
+            Arc::make_mut(change).fields.clear();
+        }
+        self.latest = OnceLock::new();
+    }
+
+    pub fn definition(&self) -> Arc<Definition> {
+        self.latest.get_or_init(|| Arc::new(self.after(self.redefinitions.len()))).clone()
+    }
+
+    /// Before the type existed it is read with its first definition, and has no rows.
+    pub fn definition_at(&self, version: Version) -> Arc<Definition> {
+        let count = self.redefinitions.partition_point(|(since, _)| *since <= version).max(1);
+        if count >= self.redefinitions.len() {
+            return self.definition();
+        }
+        Arc::new(self.after(count))
+    }
+
+    pub(crate) fn folder(number: usize) -> String {
+        format!("archive/table-{number:04}")
+    }
+
+    pub(crate) fn data_folder(number: usize) -> String {
+        format!("{}/data", Self::folder(number))
+    }
+}

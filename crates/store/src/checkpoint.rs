@@ -1,0 +1,179 @@
+//! Checkpoints, which let the log's older entries go.
+//!
+//! A checkpoint is named by the last entry that it holds. It is either the whole catalog, or only
+//! the changes since an earlier checkpoint. So a store with many tables or dead letters does not
+//! write them all again at each flush. Once the changes outweigh the catalog, a whole one follows.
+//!
+//! A reader pins the current checkpoint with a shared lock. That needs no write access, and ends by
+//! itself if the reader dies. No file that was replaced after a pinned checkpoint is removed.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use reprise_model::Result;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::archive::system::VersionInfo;
+use crate::catalog::Catalog;
+use crate::disk::{Access, Lock};
+use crate::folder::{self, Folder};
+use crate::log::change::{Change, Flush};
+use crate::log::entry::{Entry, Link, frames};
+use crate::log::local::{self, FOLDER};
+use crate::log::mark::{self, Mark};
+use crate::state::State;
+
+/// A catalog as small as this is always written whole.
+const SMALL_BYTES: u64 = 16 << 10;
+/// A reader opens each checkpoint back to the last whole one.
+const LONGEST_CHAIN: usize = 32;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Checkpoint<C, D> {
+    Whole {
+        catalog: C,
+        /// Only a copy of a store has a memtable here, as frames in base64.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        memtable: String,
+    },
+    Changes {
+        base: u64,
+        /// It has the few values that every commit changes, and empty contents.
+        head: C,
+        entries: D,
+    },
+}
+
+type Delta = (Link, Option<VersionInfo>, Vec<Change>);
+
+pub fn name(sequence: u64) -> String {
+    format!("{FOLDER}/{sequence:010}.checkpoint")
+}
+
+pub fn load(folder: &Folder, sequence: u64) -> Result<State> {
+    let file = folder.open(&name(sequence), Access::Read)?;
+    match file.unseal::<Checkpoint<Catalog, Vec<Delta>>>()? {
+        Checkpoint::Whole { catalog, memtable } => {
+            let mut state = State { catalog, ..State::default() };
+            let bytes = BASE64.decode(memtable).map_err(|cause| file.damaged(cause))?;
+            for frame in frames(&bytes) {
+                let mut logged = frame.decode().map_err(|cause| file.damaged(cause))?;
+                state.decode_payloads(&mut logged);
+                state.memtable.push(logged);
+            }
+            Ok(state)
+        }
+        Checkpoint::Changes { base, .. } if base >= sequence => {
+            Err(file.damaged("it builds on a later checkpoint"))
+        }
+        Checkpoint::Changes { base, head, entries } => {
+            let mut catalog = load(folder, base)?.catalog;
+            for (link, commit, changes) in entries {
+                catalog.apply(link, commit.as_ref(), &changes);
+            }
+            let catalog = Catalog { contents: catalog.contents, ..head };
+            Ok(State { catalog, ..State::default() })
+        }
+    }
+}
+
+/// A checkpoint and those that it builds on, with their sizes. The last is a whole one.
+pub fn chain(folder: &Folder, mut sequence: u64) -> Result<Vec<(u64, u64)>> {
+    let mut chain = Vec::new();
+    loop {
+        let file = folder.open(&name(sequence), Access::Read)?;
+        chain.push((sequence, file.size()?));
+        // A whole one may be large, and its first word tells it.
+        if file.read_at(0, 16)?.ends_with(b"{\"whole") {
+            return Ok(chain);
+        }
+        match file.unseal::<Checkpoint<IgnoredAny, IgnoredAny>>()? {
+            Checkpoint::Changes { base, .. } if base < sequence => sequence = base,
+            _ => return Ok(chain),
+        }
+    }
+}
+
+/// Writes the checkpoint of `state` with its flush, and returns its chain. `current` is the mark's.
+pub fn write(folder: &Folder, state: &State, flush: &Arc<Flush>, current: u64) -> Result<Vec<u64>> {
+    let (link, flush) = (state.catalog.link, [Change::Flush(flush.clone())]);
+    let entries = state.memtable.unflushed().filter(|logged| !logged.entry.changes.is_empty());
+    let entries = entries.map(|it| (it.link, it.entry.commit.as_ref(), &it.entry.changes[..]));
+    let entries: Vec<_> = entries.chain([(link, None, &flush[..])]).collect();
+    // The checkpoints before an erasure may hold what it took.
+    let erases = entries.iter().flat_map(|it| it.2).any(|it| matches!(it, Change::Erase(_)));
+    let mut chain = chain(folder, current)?;
+    let whole_bytes = chain.last().map_or(0, |(_, bytes)| *bytes);
+    let may_build_on_it = current == state.catalog.flushed.sequence
+        && !erases
+        && whole_bytes > SMALL_BYTES
+        && chain.len() < LONGEST_CHAIN;
+    let head = Catalog { contents: Arc::default(), ..state.catalog.clone() };
+    let changes = Checkpoint::Changes { base: current, head: &head, entries };
+    let mut bytes = if may_build_on_it { folder::seal(&changes)? } else { Vec::new() };
+    let chain_bytes = chain.iter().map(|(_, bytes)| bytes).sum::<u64>() + bytes.len() as u64;
+    if !may_build_on_it || chain_bytes > 2 * whole_bytes {
+        let mut catalog = state.catalog.clone();
+        catalog.apply(link, None, &flush);
+        bytes = whole(&catalog, String::new())?;
+        chain.clear();
+    }
+    folder.write(&name(link.sequence), &bytes)?;
+    folder.sync_folder(FOLDER)?;
+    Ok(chain.into_iter().map(|(sequence, _)| sequence).chain([link.sequence]).collect())
+}
+
+fn whole(catalog: &Catalog, memtable: String) -> Result<Vec<u8>> {
+    folder::seal(&Checkpoint::<_, ()>::Whole { catalog, memtable })
+}
+
+/// The files of a log that starts with `state`: a checkpoint, an empty segment, and last the mark.
+/// The id index is left out, as a copy does without the caches.
+pub fn log_files(state: &State) -> Result<[(String, Vec<u8>); 3]> {
+    let mut catalog = state.catalog.clone();
+    let contents = Arc::make_mut(&mut catalog.contents);
+    (contents.runs, contents.retired) = Default::default();
+    let mut memtable = Vec::new();
+    // The catalog has the entries' changes already, and one of them may hold what was erased since.
+    for logged in state.memtable.logged().filter(|logged| logged.entry.commit.is_some()) {
+        let Entry { commit, events, attempts, .. } = &logged.entry;
+        let (commit, events, attempts) = (commit.clone(), events.clone(), attempts.clone());
+        let before = Link { sequence: logged.link.sequence - 1, ..logged.link };
+        let entry = Entry { commit, events, attempts, changes: Vec::new() };
+        entry.encode(before, before.writer_epoch, None, &mut memtable)?;
+    }
+    let mark = Mark::after(catalog.link.sequence);
+    Ok([
+        (name(mark.checkpoint), whole(&catalog, BASE64.encode(memtable))?),
+        (local::segment_name(mark.segment), Vec::new()),
+        (mark::NAME.to_owned(), mark.encode().to_vec()),
+    ])
+}
+
+/// The oldest checkpoint before `current` that a reader pins, or else `current`. A reader that
+/// comes later finds that the mark has moved on, and pins the new one.
+pub fn oldest_pinned(folder: &Folder, current: u64) -> Result<u64> {
+    for sequence in local::numbers(folder, ".checkpoint")?.into_iter().filter(|it| *it < current) {
+        if is_pinned(folder, sequence)? {
+            return Ok(sequence);
+        }
+    }
+    Ok(current)
+}
+
+fn is_pinned(folder: &Folder, sequence: u64) -> Result<bool> {
+    folder.find(&name(sequence))?.map_or(Ok(false), |file| Ok(!file.try_lock(Lock::Exclusive)?))
+}
+
+/// Removes the checkpoints that are neither in the current chain nor pinned.
+pub fn remove_others(folder: &Folder, chain: &[u64]) -> Result<()> {
+    for sequence in local::numbers(folder, ".checkpoint")? {
+        if !chain.contains(&sequence) && !is_pinned(folder, sequence)? {
+            folder.remove(&name(sequence))?;
+        }
+    }
+    Ok(())
+}

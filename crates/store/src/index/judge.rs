@@ -1,0 +1,104 @@
+//! The stored event as the judge of what a run cannot tell: whether an id is really the same, and
+//! which entity and number its event has.
+//!
+//! A few events are read from their pages. A row group that is asked for again and again, as by a
+//! file of corrections, is read whole and remembered.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{Int32Type, Int64Type};
+use reprise_model::content::Key;
+use reprise_model::{Position, Result};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Details;
+use crate::read::cache::FileKey;
+use crate::read::scan::group_extent;
+use crate::{Filter, Header, Scan, Snapshot};
+
+const ASKED_BEFORE_READ_WHOLE: u32 = 8;
+const COLUMNS: [Header; 4] =
+    [Header::Position, Header::EventId, Header::EntityId, Header::ShardSequence];
+
+#[derive(Clone, Copy)]
+pub struct Witness {
+    position: i64,
+    id: u64,
+    details: Details,
+}
+
+#[derive(Clone)]
+pub enum Witnesses {
+    Asked(u32),
+    Read(Arc<[Witness]>),
+}
+
+fn witnesses(entity_type: &str, rows: &RecordBatch) -> impl Iterator<Item = Witness> {
+    let seed = xxh3_64(entity_type.as_bytes());
+    (0..rows.num_rows()).map(move |row| {
+        let text = |column: usize| rows.column(column).as_string::<i32>().value(row);
+        let (id, entity) = Key::of_both(seed, text(1), text(2));
+        Witness {
+            position: rows.column(0).as_primitive::<Int64Type>().value(row),
+            id: id.0[1],
+            details: Details::new(rows.column(3).as_primitive::<Int32Type>().value(row), entity),
+        }
+    })
+}
+
+impl Snapshot {
+    /// The details of the archived event at a position, unless it has another id or type.
+    pub(crate) fn judge(
+        &self,
+        entity_type: &str,
+        id: Key,
+        position: i64,
+    ) -> Result<Option<Details>> {
+        let Some((key, (first, last))) = self.group_holding(entity_type, position)? else {
+            return Ok(None);
+        };
+        let read = |first: i64, last: i64| -> Result<Arc<[Witness]>> {
+            let (after, through) = (Position(first - 1), Some(Position(last)));
+            let filter = Filter { after, through, ..Filter::default() };
+            let mut found = Vec::new();
+            self.scan(&Scan::of_headers(entity_type, self.present(), &COLUMNS, filter), |rows| {
+                found.extend(witnesses(entity_type, &rows));
+                Ok(())
+            })?;
+            Ok(found.into())
+        };
+        let found = match self.cache.witnesses.get(&key).unwrap_or(Witnesses::Asked(0)) {
+            Witnesses::Read(all) => all,
+            Witnesses::Asked(times @ ..ASKED_BEFORE_READ_WHOLE) => {
+                self.cache.witnesses.put(key, Witnesses::Asked(times + 1), size_of::<FileKey>());
+                read(position, position)?
+            }
+            Witnesses::Asked(_) => {
+                let all = read(first, last)?;
+                self.cache.witnesses.put(key, Witnesses::Read(all.clone()), size_of_val(&*all));
+                all
+            }
+        };
+        let row = found.binary_search_by_key(&position, |witness| witness.position).ok();
+        Ok(row.map(|row| found[row]).filter(|it| it.id == id.0[1]).map(|it| it.details))
+    }
+
+    /// The row group whose positions enclose this one, and its first and last.
+    fn group_holding(
+        &self,
+        entity_type: &str,
+        position: i64,
+    ) -> Result<Option<(GroupKey, (i64, i64))>> {
+        let files = self.catalog().tables.get(entity_type).map_or(&[][..], |table| &table.files);
+        let file = files.get(files.partition_point(|file| file.extent.positions.1 < position));
+        let Some(file) = file else { return Ok(None) };
+        let parquet = self.open(file)?;
+        let groups = (0..parquet.groups().len())
+            .map(|group| (group, group_extent(&parquet, group).positions));
+        let mut holding = groups.filter(|(_, (first, last))| (*first..=*last).contains(&position));
+        Ok(holding.next().map(|(group, positions)| ((FileKey::of(file), group), positions)))
+    }
+}
+
+type GroupKey = (FileKey, usize);

@@ -1,0 +1,135 @@
+//! The ids and counts of a commit that is being decided.
+//!
+//! They lie apart until it commits, so a commit that fails leaves no trace that would make its
+//! retry look like duplicates. An import that outgrows memory spills them to runs. Its events cannot
+//! be read yet, so a temporary file beside each such run says which id is at each position.
+
+use std::sync::Arc;
+
+use reprise_model::Result;
+use reprise_model::batch::Keys;
+use reprise_model::content::Key;
+
+use super::memory::{Counts, Ids};
+use super::run::{Content, Run};
+use super::{Details, Revision};
+use crate::folder::{Folder, Handle};
+use crate::job::Job;
+
+/// These take about 430 MB, and are just under the count at which their table would grow.
+const MOST_IDS: usize = 12_300_000;
+/// The same for 130 MB.
+const MOST_COUNTS: usize = 6_000_000;
+const DETAIL_BYTES: usize = 16;
+
+#[derive(Default)]
+pub struct Pending {
+    pub ids: Ids,
+    pub counts: Counts,
+    spilled: Vec<Spilled>,
+    last_run: Option<Arc<Run>>,
+}
+
+struct Spilled {
+    folder: Folder,
+    run: Arc<Run>,
+    details: Handle,
+}
+
+impl Pending {
+    pub fn after(position: i64) -> Self {
+        Self { ids: Ids::after(position), ..Self::default() }
+    }
+
+    /// Makes room for the rows of one append.
+    pub fn reserve(&mut self, rows: usize) {
+        self.ids.reserve(rows);
+        self.counts.reserve(rows);
+    }
+
+    #[inline]
+    pub fn warm(&self, rows: &[Keys]) {
+        self.ids.warm(rows.iter().map(|keys| keys.id));
+        self.counts.warm(rows.iter().map(|keys| keys.entity));
+        for Spilled { run, .. } in &self.spilled {
+            run.warm_ids(rows.iter().map(|keys| keys.id));
+            run.warm_counts(rows.iter().map(|keys| keys.entity));
+        }
+    }
+
+    /// Adds the events that have this id, all with their details.
+    #[inline]
+    pub fn find(&self, id: Key, found: &mut Vec<Revision>) -> Result<()> {
+        for spilled in &self.spilled {
+            let first = found.len();
+            spilled.run.find(&spilled.folder, id, found)?;
+            if found.len() > first {
+                for revision in found.split_off(first) {
+                    let details = spilled.details(revision.position, id)?;
+                    found.extend(details.map(|_| Revision { details, ..revision }));
+                }
+            }
+        }
+        self.ids.find(id, found);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn count(&self, key: Key) -> Result<Option<i32>> {
+        let mut count = self.counts.get(key);
+        // A count is only ever raised, so the newest is the highest.
+        for spilled in self.spilled.iter().rev() {
+            if count.is_none() {
+                count = spilled.run.count(&spilled.folder, key)?;
+            }
+        }
+        Ok(count)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.ids.len() >= MOST_IDS || self.counts.len() >= MOST_COUNTS
+    }
+
+    pub fn spill(&mut self, job: &Job) -> Result<()> {
+        const PIECE_BYTES: usize = 1 << 20;
+        let details = job.temporary_file()?;
+        let (mut bytes, mut offset) = (Vec::new(), 0);
+        for (number, row) in (1..).zip(self.ids.rows()) {
+            bytes.extend(row.rest.to_le_bytes());
+            bytes.extend(row.details.shard_sequence.to_le_bytes());
+            bytes.extend(row.details.entity.to_le_bytes());
+            if bytes.len() >= PIECE_BYTES || number == self.ids.len() {
+                details.write_at(offset, &bytes)?;
+                offset += bytes.len() as u64;
+                bytes.clear();
+            }
+        }
+        let run = Content::of_memory(&self.ids, &self.counts).write(job)?;
+        (self.ids, self.counts) = (Ids::after(self.ids.positions().1), Counts::default());
+        self.spilled.push(Spilled { folder: job.folder.clone(), run, details });
+        Ok(())
+    }
+
+    /// Writes what is in memory as a last run. It can still be searched, and takes no more ids.
+    pub fn write_all(&mut self, job: &Job) -> Result<()> {
+        if self.last_run.is_none() && self.ids.len() + self.counts.len() > 0 {
+            self.last_run = Some(Content::of_memory(&self.ids, &self.counts).write(job)?);
+        }
+        Ok(())
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &Arc<Run>> {
+        self.spilled.iter().map(|spilled| &spilled.run).chain(&self.last_run)
+    }
+}
+
+impl Spilled {
+    /// Gives none if the event at that position has another id.
+    fn details(&self, position: i64, id: Key) -> Result<Option<Details>> {
+        let row = (position - self.run.positions.0 - 1) as u64;
+        let bytes = self.details.read_at(row * DETAIL_BYTES as u64, DETAIL_BYTES as u64)?;
+        let [rest, details] = [0, 1].map(|word| u64::from_le_bytes(bytes.as_chunks().0[word]));
+        let details = Details { shard_sequence: details as i32, entity: (details >> 32) as u32 };
+        Ok((rest == id.0[1]).then_some(details))
+    }
+}

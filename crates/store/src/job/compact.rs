@@ -1,0 +1,112 @@
+//! Joins small files and small runs, and writes patched files anew. No answer can change, so
+//! these entries take no version. The caller holds the lock of maintenance.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use reprise_model::Result;
+
+use crate::Store;
+use crate::archive::file::DataFile;
+use crate::archive::file_set::FILE_BYTES;
+use crate::archive::rewrite::Rewriter;
+use crate::catalog::{Catalog, TableId};
+use crate::index::due_for_merging;
+use crate::index::run::Content;
+use crate::log::change::Change;
+
+/// The stretches of neighbouring small files that fit in one.
+fn small_neighbours(files: &[Arc<DataFile>]) -> Vec<Range<usize>> {
+    let mut stretches: Vec<(Range<usize>, u64)> = Vec::new();
+    for (index, file) in files.iter().enumerate().filter(|(_, file)| file.bytes < FILE_BYTES / 2) {
+        match stretches.last_mut() {
+            Some((stretch, bytes)) if stretch.end == index && *bytes + file.bytes <= FILE_BYTES => {
+                stretch.end = index + 1;
+                *bytes += file.bytes;
+            }
+            _ => stretches.push((index..index + 1, file.bytes)),
+        }
+    }
+    stretches.into_iter().map(|(stretch, _)| stretch).filter(|it| it.len() > 1).collect()
+}
+
+/// A table's files up to the last flush. Events of the memtable may lie between the later ones.
+pub(crate) fn flushed_files<'a>(catalog: &'a Catalog, table: &TableId) -> &'a [Arc<DataFile>] {
+    let files = catalog.files_of(table);
+    let is_flushed = |file: &Arc<DataFile>| file.extent.versions.0 <= catalog.flushed.version.0;
+    &files[..files.iter().take_while(|file| is_flushed(file)).count()]
+}
+
+pub(super) fn files_to_compact(catalog: &Catalog) -> u64 {
+    let stretches =
+        catalog.table_ids().flat_map(|table| small_neighbours(flushed_files(catalog, &table)));
+    stretches.map(|stretch| stretch.len() as u64).sum()
+}
+
+impl Store {
+    /// Returns how many files it has joined.
+    pub(super) fn compact(&self) -> Result<u64> {
+        self.rewrite(|_, files| small_neighbours(files))
+    }
+
+    /// Writes the files of overtaken imports anew, with the numbers that their rows really have.
+    pub(super) fn settle(&self) -> Result<u64> {
+        self.rewrite(|table, files| {
+            let patched = (0..files.len()).filter(|index| files[*index].patch.is_some());
+            let patched = patched.filter(|_| *table != TableId::Stubs);
+            patched.map(|index| index..index + 1).collect()
+        })
+    }
+
+    fn rewrite(
+        &self,
+        plan: impl Fn(&TableId, &[Arc<DataFile>]) -> Vec<Range<usize>>,
+    ) -> Result<u64> {
+        let catalog = self.snapshot()?.state.catalog;
+        let (mut job, mut changes, mut count) = (None, Vec::new(), 0);
+        for table in catalog.table_ids() {
+            let files = flushed_files(&catalog, &table);
+            for stretch in plan(&table, files) {
+                let job = match &mut job {
+                    Some(job) => job,
+                    none => none.insert(self.start_job()?),
+                };
+                count += stretch.len() as u64;
+                changes.push(
+                    Rewriter::new(job, &catalog, table.clone())?.replace(&files[stretch], Ok)?,
+                );
+            }
+        }
+        if let Some(job) = job {
+            self.write(|writer| writer.finish_job(&job, None, changes))?;
+        }
+        Ok(count)
+    }
+
+    pub(super) fn merge_runs(&self) -> Result<()> {
+        let catalog = self.snapshot()?.state.catalog;
+        let Some(runs) = due_for_merging(&catalog.runs) else { return Ok(()) };
+        let job = self.start_job()?;
+        let parts = runs.iter().map(|run| run.content(&job.folder)).collect::<Result<Vec<_>>>();
+        let merged = match parts.and_then(|parts| Content::merged(parts).write(&job)) {
+            Err(_) if runs.iter().any(|run| run.is_damaged()) => {
+                return self.write(|writer| writer.mend_index());
+            }
+            merged => merged?,
+        };
+        let removed: Vec<String> = runs.iter().map(|run| run.path.clone()).collect();
+        self.write(|writer| {
+            // The writer may have rebuilt the index meanwhile.
+            if !writer.catalog().has_runs(&removed) {
+                return Ok(());
+            }
+            writer.finish_job(&job, None, vec![Change::Runs { removed, added: vec![merged] }])
+        })
+    }
+}
+
+impl Catalog {
+    pub(super) fn has_runs(&self, paths: &[String]) -> bool {
+        paths.iter().all(|path| self.runs.iter().any(|run| run.path == *path))
+    }
+}

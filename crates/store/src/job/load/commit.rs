@@ -1,0 +1,274 @@
+//! Commits a load after the commits that have overtaken it.
+//!
+//! | What came meanwhile | What the load does |
+//! |---|---|
+//! | nothing | it writes its record time into its files |
+//! | other events, cursors, tags, views, rules | it commits with a [patch](crate::archive::patch) |
+//! | events of its own entities | the patch raises its numbers within them |
+//! | an event with one of its ids, an erasure, a schema, or other new fields beside its own | it must start again |
+//!
+//! Either way the result is that of an import which ran alone, at the moment of its commit.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::Int32Type;
+use reprise_model::content::Key;
+use reprise_model::definition::Definition;
+use reprise_model::{Position, Result, Version};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Load, LoadFiles};
+use crate::archive::file::DataFile;
+use crate::archive::file_set::{FileSet, write_plain};
+use crate::archive::patch::{self, Overtaken, Patch, Rises};
+use crate::archive::system::{ATTEMPTS_FOLDER, VersionInfo};
+use crate::catalog::{Catalog, TableId};
+use crate::index::memory::{Counts, Ids};
+use crate::index::run::{Content, Run};
+use crate::log::change::Change;
+use crate::write::growth;
+use crate::{Filter, Header, Scan, Snapshot, Writer};
+
+/// The writer is held while the last events that came meanwhile are checked, so they are few.
+const FEW_EVENTS: i64 = 5000;
+const MOST_ROUNDS: usize = 20;
+
+pub enum Loaded {
+    Committed(Version),
+    /// Nothing was stored, as a commit that came meanwhile changes what its rows mean.
+    Overtaken,
+}
+
+/// What is known of the events since the load began.
+struct Meanwhile {
+    checked: Position,
+    /// The highest number that they have given to each of the load's entities.
+    highest: HashMap<Key, i32>,
+    /// For those entities, how far the load's own numbers rise.
+    rises: Rises,
+    is_in_the_way: bool,
+}
+
+impl Load {
+    /// Writes the load's ids as runs. No row may be admitted afterwards.
+    pub fn write_index(&mut self) -> Result<()> {
+        self.sequencer.pending.write_all(&self.job)
+    }
+
+    /// Makes the load durable and visible. Every group has been pushed to `files`.
+    pub fn commit(mut self, LoadFiles(mut files): LoadFiles) -> Result<Loaded> {
+        files.close_all()?;
+        self.write_index()?;
+        let mut meanwhile = Meanwhile {
+            checked: self.base.catalog().position,
+            highest: HashMap::new(),
+            rises: Rises::new(),
+            is_in_the_way: false,
+        };
+        for _ in 0..MOST_ROUNDS {
+            let now = self.store.snapshot()?;
+            if now.catalog().position.0 - meanwhile.checked.0 < FEW_EVENTS {
+                break;
+            }
+            self.check(&now, &mut meanwhile)?;
+        }
+        let store = self.store.clone();
+        store.write(|writer| {
+            self.check(&writer.snapshot(), &mut meanwhile)?;
+            match self.redefinitions(writer.catalog()).filter(|_| !meanwhile.is_in_the_way) {
+                Some(changes) => {
+                    self.finish(writer, files, changes, &meanwhile).map(Loaded::Committed)
+                }
+                None => Ok(Loaded::Overtaken),
+            }
+        })
+    }
+
+    /// Compares the load with the events that have not been checked yet.
+    fn check(&mut self, now: &Snapshot, meanwhile: &mut Meanwhile) -> Result<()> {
+        const COLUMNS: [Header; 4] =
+            [Header::EventId, Header::EntityId, Header::ShardSequence, Header::Supersedes];
+        let (base, catalog) = (self.base.catalog(), now.catalog());
+        let has_other_times =
+            catalog.has_stamped || catalog.carried_times.len() != base.carried_times.len();
+        meanwhile.is_in_the_way |= catalog.last_erasure() != base.last_erasure()
+            || catalog.schemas.len() != base.schemas.len()
+            || (self.record_times.is_some() && has_other_times);
+        let after = std::mem::replace(&mut meanwhile.checked, catalog.position);
+        for entity_type in self.entity_types.clone() {
+            if meanwhile.is_in_the_way
+                || after == catalog.position
+                || !catalog.tables.contains_key(&entity_type)
+            {
+                continue;
+            }
+            let scan = Scan::of_headers(
+                &entity_type,
+                now.present(),
+                &COLUMNS,
+                Filter { after, ..Filter::default() },
+            );
+            now.scan(&scan, |rows| self.check_rows(&entity_type, &rows, meanwhile))?;
+        }
+        Ok(())
+    }
+
+    fn check_rows(
+        &mut self,
+        entity_type: &str,
+        rows: &RecordBatch,
+        meanwhile: &mut Meanwhile,
+    ) -> Result<()> {
+        let has_corrections = rows.column(3).null_count() < rows.num_rows();
+        meanwhile.is_in_the_way |=
+            self.options.depends_on_events || (has_corrections && self.sequencer.has_read_chains);
+        let (seed, mut same_id) = (xxh3_64(entity_type.as_bytes()), Vec::new());
+        for row in 0..rows.num_rows() {
+            let text = |column: usize| rows.column(column).as_string::<i32>().value(row);
+            let (id, entity) = Key::of_both(seed, text(0), text(1));
+            self.sequencer.pending.find(id, &mut same_id)?;
+            let sequence = rows.column(2).as_primitive::<Int32Type>().value(row);
+            let is_higher =
+                meanwhile.highest.get(&entity).is_none_or(|highest| *highest < sequence);
+            let Some(own) = self.sequencer.pending.count(entity)?.filter(|_| is_higher) else {
+                continue;
+            };
+            let before =
+                self.with_committed(|_, committed| committed.index.highest(entity))?.unwrap_or(0);
+            let rise = sequence.checked_sub(before).filter(|rise| own.checked_add(*rise).is_some());
+            meanwhile.is_in_the_way |=
+                self.sequencer.has_given_sequences || rise.is_none() || sequence < 0;
+            meanwhile.highest.insert(entity, sequence);
+            meanwhile.rises.extend(rise.filter(|rise| *rise > 0).map(|rise| (entity, rise)));
+        }
+        meanwhile.is_in_the_way |= !same_id.is_empty();
+        Ok(())
+    }
+
+    /// The load's changes to definitions, unless they clash with those that have come meanwhile.
+    fn redefinitions(&self, catalog: &Catalog) -> Option<Vec<Change>> {
+        let base = self.base.catalog();
+        let of = |catalog: &Catalog, name: &str| {
+            catalog.tables.get(name).map(|it| it.definition()).unwrap_or_default()
+        };
+        for entity_type in &self.entity_types {
+            // A new twin of a field takes the names that the load gave to the older one.
+            let is_twin =
+                of(catalog, entity_type).fields.iter().any(|it| it.since > Some(base.position.0));
+            let is_recaptured =
+                of(catalog, entity_type).captured_from != of(base, entity_type).captured_from;
+            if is_twin || (self.options.depends_on_events && is_recaptured) {
+                return None;
+            }
+        }
+        let mut changes = Vec::new();
+        for grown in self.growth.changed() {
+            let (before, now) = (of(base, &grown.entity_type), of(catalog, &grown.entity_type));
+            let own = grown
+                .definition
+                .fields
+                .shifted(base.position.0, catalog.position.0 - base.position.0);
+            let fields = merged(&before.fields, &own, &now.fields)?.clone();
+            let [before, own, now] = [&before, &grown.definition, &now].map(|it| it.settings());
+            let definition = Definition { fields, ..merged(&before, &own, &now)?.clone() };
+            changes.push(growth::redefine(catalog, &grown.entity_type, &definition));
+        }
+        Some(changes)
+    }
+
+    fn finish(
+        &self,
+        writer: &mut Writer<'_>,
+        mut files: FileSet,
+        mut changes: Vec<Change>,
+        meanwhile: &Meanwhile,
+    ) -> Result<Version> {
+        let commit = writer.begin("import", &self.options.source, self.sequencer.events());
+        let shift = writer.catalog().position.0 - self.base.catalog().position.0;
+        let is_overtaken = commit.version != self.version();
+        if !is_overtaken {
+            files.stamp(commit.record_time)?;
+        }
+        let mut files = files.finish()?;
+        let events = self
+            .groups
+            .folders
+            .iter()
+            .map(|(name, folder)| (TableId::Events(name.clone()), &**folder));
+        let tables = events.chain([(TableId::Attempts, ATTEMPTS_FOLDER)]);
+        let mut added: Vec<_> = tables.map(|(table, folder)| (table, files.take(folder))).collect();
+        added.retain(|(_, files)| !files.is_empty());
+        if added.is_empty() {
+            return Ok(writer.catalog().version);
+        }
+        let mut runs: Vec<Arc<Run>> =
+            self.sequencer.pending.runs().map(|it| it.shifted(shift, it.covered)).collect();
+        if is_overtaken {
+            self.patch(&mut added, &commit, shift, &meanwhile.rises)?;
+            runs.extend(self.run_of_rises(&commit, &meanwhile.rises)?);
+        }
+        if let Some((entity_type, mapping)) = self.options.mapping.clone()
+            && (self.groups.folders.contains_key(&entity_type)
+                || writer.catalog().tables.contains_key(&entity_type))
+        {
+            changes.push(Change::Mapping { entity_type, mapping });
+        }
+        changes.extend(added.into_iter().map(|(table, files)| Change::AddFiles { table, files }));
+        changes
+            .extend((!runs.is_empty()).then(|| Change::Runs { removed: Vec::new(), added: runs }));
+        changes.extend(self.record_times.map(|(first, last)| Change::CarriedTimes { first, last }));
+        changes.extend(self.fingerprint.map(|fingerprint| Change::Fingerprint { fingerprint }));
+        writer.finish_job(&self.job, Some(commit), changes)?;
+        Ok(writer.catalog().version)
+    }
+
+    fn patch(
+        &self,
+        added: &mut [(TableId, Vec<Arc<DataFile>>)],
+        commit: &VersionInfo,
+        shift: i64,
+        rises: &Rises,
+    ) -> Result<()> {
+        let folder = self.groups.folders.values().next().filter(|_| !rises.is_empty());
+        let write =
+            |folder: &String| write_plain(&self.job, folder, "patch", &patch::encode_rises(rises)?);
+        let rises = folder.map(write).transpose()?;
+        for (table, files) in added {
+            let entity_type =
+                if let TableId::Events(name) = table { Some(name.clone()) } else { None };
+            let patch = Patch::Overtaken(Overtaken {
+                after: self.base.catalog().position.0,
+                shift,
+                version: commit.version,
+                record_time: (!self.options.carries_record_times).then_some(commit.record_time),
+                rises: entity_type.zip(rises.clone()),
+            });
+            for file in files.iter_mut().map(Arc::make_mut) {
+                file.extent = patch.extent(file.extent);
+                file.patch = Some(patch.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// The load's own runs have the numbers from before their rise.
+    fn run_of_rises(&self, commit: &VersionInfo, rises: &Rises) -> Result<Option<Arc<Run>>> {
+        let mut counts = Counts::default();
+        for (entity, rise) in rises {
+            counts.raise(*entity, self.sequencer.pending.count(*entity)?.unwrap_or(0) + rise);
+        }
+        let ids = Ids::after(commit.last_position.0);
+        (!rises.is_empty()).then(|| Content::of_memory(&ids, &counts).write(&self.job)).transpose()
+    }
+}
+
+/// Takes the side that has changed, unless both have in different ways.
+fn merged<'a, T: PartialEq>(before: &T, own: &'a T, now: &'a T) -> Option<&'a T> {
+    match () {
+        () if own == before || own == now => Some(now),
+        () if now == before => Some(own),
+        () => None,
+    }
+}

@@ -1,0 +1,157 @@
+//! What an entry can change besides adding events. In the log and in checkpoints a change is JSON.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reprise_model::connector::ConnectorChange;
+use reprise_model::consumer::ConsumerStep;
+use reprise_model::content::Fingerprint;
+use reprise_model::definition::{Retained, View};
+use reprise_model::external::ExternalTable;
+use reprise_model::message::Offset;
+use reprise_model::redefinition::Redefinition;
+use reprise_model::schema::Schema;
+use reprise_model::{Position, RecordTime, Version};
+use serde::{Deserialize, Serialize};
+
+use crate::archive::file::DataFile;
+use crate::archive::system::VersionInfo;
+use crate::catalog::{Flushed, TableId};
+use crate::index::run::Run;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Redefine {
+        entity_type: String,
+        redefinition: Arc<Redefinition>,
+    },
+    AddFiles {
+        table: TableId,
+        files: Vec<Arc<DataFile>>,
+    },
+    /// The new files take the place of neighbours that had the same rows, or more.
+    ReplaceFiles {
+        table: TableId,
+        removed: Vec<String>,
+        added: Vec<Arc<DataFile>>,
+    },
+    /// The id index loses the runs of these names, and gains others.
+    Runs {
+        removed: Vec<String>,
+        added: Vec<Arc<Run>>,
+    },
+    Flush(Arc<Flush>),
+    Erase(Arc<Erase>),
+    /// How the last import read its file, in the importer's own terms.
+    Mapping {
+        entity_type: String,
+        mapping: String,
+    },
+    /// This commit was made from a file whose rows have no ids of their own.
+    Fingerprint {
+        fingerprint: Fingerprint,
+    },
+    /// This commit's events have the record times of an older system.
+    CarriedTimes {
+        first: RecordTime,
+        last: RecordTime,
+    },
+    Tag {
+        name: String,
+        version: Option<Version>,
+    },
+    SecretKey {
+        key: String,
+    },
+    Zone {
+        zone: Option<String>,
+    },
+    Retention {
+        of: Retained,
+        length: Option<Duration>,
+    },
+    Epoch {
+        id: u64,
+    },
+    /// The URL of the remote archive.
+    Archive {
+        url: Option<String>,
+    },
+    /// `name` is in lower case. No definition drops the table.
+    ExternalTable {
+        name: String,
+        definition: Option<Arc<ExternalTable>>,
+    },
+    /// `name` is in lower case. No definition drops the view.
+    View {
+        name: String,
+        definition: Option<Arc<View>>,
+    },
+    Schema {
+        schema: Arc<Schema>,
+    },
+    /// No step drops the consumer.
+    Consumer {
+        name: String,
+        step: Option<ConsumerStep>,
+    },
+    /// `name` is in lower case.
+    Connector {
+        name: String,
+        change: ConnectorChange,
+    },
+    /// The highest number of an outside sequencer that this commit used.
+    Sequenced {
+        through: i64,
+    },
+}
+
+impl Change {
+    pub fn new_files(&self) -> Vec<&str> {
+        let (files, runs): (Vec<&Arc<DataFile>>, &[Arc<Run>]) = match self {
+            Self::AddFiles { files, .. } | Self::ReplaceFiles { added: files, .. } => {
+                (files.iter().collect(), &[])
+            }
+            Self::Runs { added, .. } => (Vec::new(), added),
+            Self::Flush(flush) => {
+                (flush.files.iter().flat_map(|(_, files)| files).collect(), &flush.runs)
+            }
+            _ => return Vec::new(),
+        };
+        let of_patches = files.iter().filter_map(|file| file.patch.as_ref()?.own_file());
+        let files = files.iter().copied().chain(of_patches).map(|file| file.path.as_str());
+        files.chain(runs.iter().map(|run| run.path.as_str())).collect()
+    }
+}
+
+/// The memtable's entries up to a point are in files now.
+#[derive(Serialize, Deserialize)]
+pub struct Flush {
+    pub through: Flushed,
+    pub files: Vec<(TableId, Vec<Arc<DataFile>>)>,
+    pub runs: Vec<Arc<Run>>,
+    /// The commits that are in no file of versions yet.
+    pub recent_versions: Arc<Vec<VersionInfo>>,
+    /// No reader needs the files that were replaced up to this entry.
+    pub unpinned_through: u64,
+}
+
+/// What an erasure does besides replacing files. It names nothing that it erases.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Erase {
+    pub tables: Vec<ErasedTable>,
+    /// The erased events that a consumer has parked.
+    pub parked: Vec<Position>,
+    /// Each is a source's name in lower case, a topic, a partition and an offset.
+    pub dead_letters: Vec<(String, (String, i32, Offset))>,
+    /// If a whole commit is erased, its version and its last position.
+    pub commit: Option<(Version, Position)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ErasedTable {
+    pub entity_type: String,
+    pub events: u64,
+    pub reverts_fields_of: Option<Version>,
+}

@@ -1,0 +1,294 @@
+//! The log as files in the store's folder: segments of frames, and the [mark](super::mark).
+//!
+//! A commit takes one sync, which is the segment's. The mark is written after it and before the
+//! answer, so other processes see every acknowledged commit. The mark's own sync is put off for up
+//! to a second. A power cut can therefore leave it behind, and never ahead:
+//!
+//! | Found | Means | So |
+//! |---|---|---|
+//! | a bad or missing frame before the mark | acknowledged data is damaged | an error |
+//! | a whole frame after the mark | it may have been acknowledged | sync it and keep it |
+//! | anything else after the mark | a torn write, or zeros | ignore it, and trim it before writing |
+
+use std::sync::Arc;
+
+use reprise_model::clock::Clock;
+use reprise_model::{Error, RecordTime, Result};
+
+use super::Log;
+use super::entry::{FRAME_HEADER, frames};
+use super::mark::{self, AnyMark, Mark};
+use crate::disk::Access;
+use crate::folder::{Folder, Handle};
+use crate::state::State;
+
+pub const FOLDER: &str = "log";
+pub const LOCK_FILE: &str = "reprise.lock";
+/// A sync takes twice as long if the file has grown. So small writes go into zeros that are laid ahead.
+const ZEROS_AHEAD: usize = 256 << 10;
+const SMALL_WRITE: usize = ZEROS_AHEAD / 8;
+/// A process that commits only a few times gains nothing by zeros.
+const WRITES_BEFORE_ZEROS: u32 = 4;
+const MARK_SYNC_MICROS: u64 = 1_000_000;
+
+pub fn segment_name(first: u64) -> String {
+    format!("{FOLDER}/{first:010}.log")
+}
+
+/// The numbers in the names of the log's files that end so, from the lowest.
+pub fn numbers(folder: &Folder, ending: &str) -> Result<Vec<u64>> {
+    let names = folder.list(FOLDER)?;
+    let mut numbers: Vec<u64> =
+        names.iter().filter_map(|name| name.strip_suffix(ending)?.parse().ok()).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+/// Removes the segments that a checkpoint holds. The mark that names it is durable.
+pub fn trim(folder: &Folder, checkpoint: u64) -> Result<()> {
+    let old = numbers(folder, ".log")?.into_iter().filter(|first| *first <= checkpoint);
+    old.map(segment_name).try_for_each(|name| folder.remove(&name))
+}
+
+/// How far a process has read.
+#[derive(Clone, Copy)]
+pub struct Cursor {
+    pub segment: u64,
+    pub offset: u64,
+}
+
+impl Cursor {
+    /// Applies the entries from here through the mark.
+    pub fn read(&mut self, folder: &Folder, state: &mut State, mark: &Mark) -> Result<()> {
+        loop {
+            let segment = folder.open(&segment_name(self.segment), Access::Read)?;
+            let (size, is_last) = (segment.size()?, self.segment == mark.segment);
+            if is_last && size < mark.length {
+                return Err(segment.damaged(format!(
+                    "it ends at offset {size}, but commits were acknowledged up to offset {}",
+                    mark.length
+                )));
+            }
+            let end = if is_last { mark.length } else { size };
+            let bytes = segment.read_at(self.offset, end.saturating_sub(self.offset))?;
+            self.apply(&segment, &bytes, state)?;
+            let next = state.catalog.link.sequence + 1;
+            if is_last && next > mark.sequence {
+                return Ok(());
+            }
+            if is_last || next == self.segment || folder.find(&segment_name(next))?.is_none() {
+                let cause = format!("the commit at offset {} fails its checksum", self.offset);
+                return Err(segment.damaged(cause));
+            }
+            *self = Self { segment: next, offset: 0 };
+        }
+    }
+
+    /// Also applies the whole frames beyond the mark. Only a power cut leaves an acknowledged commit
+    /// there, so a process looks for them once, when it starts.
+    pub fn read_beyond(&mut self, folder: &Folder, state: &mut State) -> Result<()> {
+        let segment = folder.open(&segment_name(self.segment), Access::Read)?;
+        let Ok(bytes) = beyond(&segment, self.offset) else {
+            // A writer is trimming the segment, and has moved the mark past what it keeps.
+            return Ok(());
+        };
+        if frames(&bytes).next().is_some() {
+            segment.sync_as_reader()?;
+            self.apply(&segment, &bytes, state)?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, segment: &Handle, bytes: &[u8], state: &mut State) -> Result<()> {
+        for frame in frames(bytes) {
+            let at_fault = |cause| segment.damaged(format!("at offset {}: {cause}", self.offset));
+            let logged = frame.decode().map_err(at_fault)?;
+            if !logged.follows(&state.catalog.link) {
+                return Err(at_fault("the entry does not follow the one before it".into()));
+            }
+            state.apply_read(logged);
+            self.offset += frame.size() as u64;
+        }
+        Ok(())
+    }
+}
+
+fn beyond(segment: &Handle, offset: u64) -> Result<Vec<u8>> {
+    let size = segment.size()?;
+    segment.read_at(offset.min(size), size.saturating_sub(offset))
+}
+
+pub struct LocalLog {
+    folder: Folder,
+    clock: Arc<dyn Clock>,
+    lock: Option<Handle>,
+    open: Option<OpenSegment>,
+    /// When the mark was first written since its last sync.
+    unsynced_since: Option<RecordTime>,
+    writes: u32,
+}
+
+struct OpenSegment {
+    segment: Handle,
+    mark_file: Handle,
+    mark: Mark,
+    /// The segment's size, with the zeros after the mark.
+    size: u64,
+}
+
+impl OpenSegment {
+    fn open(folder: &Folder, mark: Mark) -> Result<Self> {
+        let segment = folder.open(&segment_name(mark.segment), Access::Write)?;
+        let mark_file = folder.open(mark::NAME, Access::Write)?;
+        Ok(Self { segment, mark_file, mark, size: mark.length })
+    }
+
+    /// Whether no other writer has been here, not even one that died before it moved the mark.
+    fn is_current(&self, mark: Mark) -> Result<bool> {
+        let next_header = (self.size - self.mark.length).min(FRAME_HEADER as u64);
+        Ok(mark == self.mark
+            && self.segment.size()? == self.size
+            && self.segment.read_at(mark.length, next_header)?.iter().all(|byte| *byte == 0))
+    }
+
+    fn write_mark(&self) -> Result<()> {
+        self.mark_file.write_at(0, &self.mark.encode())
+    }
+}
+
+impl LocalLog {
+    /// `lock` is the store's, if the caller has it already.
+    pub fn new(folder: Folder, clock: Arc<dyn Clock>, lock: Option<Handle>) -> Self {
+        Self { folder, clock, lock, open: None, unsynced_since: None, writes: 0 }
+    }
+
+    fn open(&mut self) -> Result<&mut OpenSegment> {
+        assert!(self.lock.is_some(), "the log is written without its lock");
+        self.open.as_mut().ok_or_else(|| Error::bug("the log is not open"))
+    }
+
+    /// Settles what lies beyond the mark.
+    fn recover(&mut self, mut mark: Mark) -> Result<()> {
+        // Nothing may be built on names that a dead writer left unsynced.
+        self.folder.sync_folder("")?;
+        self.folder.sync_folder(FOLDER)?;
+        let found = self.folder.open(&segment_name(mark.segment), Access::Read)?;
+        if found.size()? < mark.length {
+            return Err(found.damaged("it ends before the commits that were acknowledged"));
+        }
+        let (start, bytes) = (mark.length, beyond(&found, mark.length)?);
+        for frame in frames(&bytes) {
+            if frame.sequence() != Some(mark.sequence + 1) {
+                break;
+            }
+            mark.sequence += 1;
+            mark.length += frame.size() as u64;
+        }
+        let open = OpenSegment::open(&self.folder, mark)?;
+        if mark.length > start {
+            // After a failed sync, bytes that read back well may not be on the disk. Writing them
+            // again puts them there.
+            open.segment.write_at(start, &bytes[..(mark.length - start) as usize])?;
+            open.segment.sync()?;
+        }
+        // The mark that was read may name a segment or a checkpoint that no durable one does.
+        open.write_mark()?;
+        open.mark_file.sync()?;
+        if mark.length < start + bytes.len() as u64 {
+            open.segment.truncate(mark.length)?;
+            open.segment.sync()?;
+        }
+        self.open = Some(open);
+        Ok(())
+    }
+
+    fn sync_mark(&mut self) -> Result<()> {
+        self.unsynced_since = None;
+        self.open.as_ref().map_or(Ok(()), |open| open.mark_file.sync())
+    }
+}
+
+impl Log for LocalLog {
+    fn acquire(&mut self, on_wait: &dyn Fn()) -> Result<u64> {
+        if self.lock.is_none() {
+            self.lock = Some(self.folder.lock(LOCK_FILE, on_wait)?);
+        }
+        let mark = match AnyMark::read(&self.folder)? {
+            AnyMark::Current(mark) => mark,
+            AnyMark::Format1(old) => crate::format1::migrate(&self.folder, old)?,
+        };
+        if !self.open.as_ref().map_or(Ok(false), |open| open.is_current(mark))? {
+            self.recover(mark)?;
+        }
+        Ok(self.open()?.mark.sequence)
+    }
+
+    fn append(&mut self, frames: &[u8], sequence: u64) -> Result<()> {
+        self.writes = self.writes.saturating_add(1);
+        let wants_zeros = frames.len() <= SMALL_WRITE && self.writes > WRITES_BEFORE_ZEROS;
+        let open = self.open()?;
+        let end = open.mark.length + frames.len() as u64;
+        open.segment.write_at(open.mark.length, frames)?;
+        if end >= open.size {
+            let zeros = vec![0; if wants_zeros { ZEROS_AHEAD } else { 0 }];
+            if wants_zeros {
+                open.segment.write_at(end, &zeros)?;
+            }
+            open.size = end + zeros.len() as u64;
+        }
+        open.segment.sync()?;
+        (open.mark.length, open.mark.sequence) = (end, sequence);
+        Ok(())
+    }
+
+    fn publish(&mut self) -> Result<Mark> {
+        self.open()?.write_mark()?;
+        let now = self.clock.now();
+        let since = *self.unsynced_since.get_or_insert(now);
+        if now.micros().abs_diff(since.micros()) >= MARK_SYNC_MICROS {
+            self.sync_mark()?;
+        }
+        Ok(self.open()?.mark)
+    }
+
+    fn cut(&mut self) -> Result<()> {
+        let mark = self.open()?.mark;
+        if mark.length == 0 {
+            return Ok(());
+        }
+        let mark = Mark { segment: mark.sequence + 1, length: 0, ..mark };
+        self.folder.write(&segment_name(mark.segment), &[])?;
+        self.folder.sync_folder(FOLDER)?;
+        self.open = Some(OpenSegment::open(&self.folder, mark)?);
+        // Recovery looks beyond the mark only in the mark's own segment.
+        self.open()?.write_mark()?;
+        self.sync_mark()
+    }
+
+    fn raise_trim_boundary(&mut self, checkpoint: u64) -> Result<()> {
+        let open = self.open()?;
+        assert!(
+            open.mark.checkpoint <= checkpoint && checkpoint < open.mark.segment,
+            "checkpoint {checkpoint} does not lie at a cut of {:?}",
+            open.mark
+        );
+        open.mark.checkpoint = checkpoint;
+        open.write_mark()?;
+        self.sync_mark()
+    }
+
+    fn rest(&mut self) -> Result<()> {
+        if self.unsynced_since.is_some() { self.sync_mark() } else { Ok(()) }
+    }
+
+    fn release(&mut self) {
+        self.lock = None;
+    }
+}
+
+impl Drop for LocalLog {
+    fn drop(&mut self) {
+        // If this fails, the next process finds the commits beyond the mark.
+        let _ = self.rest();
+    }
+}

@@ -1,0 +1,56 @@
+//! The store as a function of a prefix of the log.
+//!
+//! [`State::apply`] is the only way in which it changes, for the writer, for readers and in
+//! recovery alike. Its parts are shared, so a clone is a snapshot and costs next to nothing.
+
+use std::sync::Arc;
+
+use crate::catalog::Catalog;
+use crate::log::entry::Logged;
+use crate::memtable::Memtable;
+
+#[derive(Clone, Default)]
+pub struct State {
+    pub catalog: Catalog,
+    /// The entries since the last flush.
+    pub memtable: Memtable,
+}
+
+impl State {
+    pub fn apply(&mut self, logged: Logged) {
+        assert!(logged.follows(&self.catalog.link), "{:?} does not follow", logged.link);
+        let (entry, flushed) = (&logged.entry, self.catalog.flushed.sequence);
+        if let Some(commit) = &entry.commit {
+            let catalog = &self.catalog;
+            assert_eq!(commit.version.0, catalog.version.0 + 1, "a version is skipped or repeated");
+            assert_eq!(commit.last_position.0, catalog.position.0 + commit.events);
+            assert!(
+                commit.record_time > catalog.record_time,
+                "the record time does not go forward"
+            );
+        }
+        if let Some(events) = &entry.events {
+            assert_eq!(events.positions.first(), Some(&(self.catalog.position.0 + 1)));
+        }
+        self.catalog.apply(logged.link, entry.commit.as_ref(), &entry.changes);
+        self.memtable.push(logged);
+        if self.catalog.flushed.sequence > flushed {
+            self.memtable.drop_through(self.catalog.flushed.sequence);
+        }
+    }
+
+    /// Applies an entry that was read from the log, whose Protobuf payloads have no fields yet.
+    pub fn apply_read(&mut self, mut logged: Logged) {
+        self.decode_payloads(&mut logged);
+        self.apply(logged);
+    }
+
+    /// A payload gets the fields of the schemas of its own time, as it did from its writer.
+    pub fn decode_payloads(&self, logged: &mut Logged) {
+        let events = logged.entry.events.as_mut().and_then(Arc::get_mut);
+        if let Some(events) = events.filter(|_| !self.catalog.schemas.is_empty()) {
+            let schemas = self.catalog.schemas.at(events.version);
+            events.batch.decode_payloads(&schemas, 0..events.positions.len());
+        }
+    }
+}
