@@ -125,7 +125,7 @@ class ArchiveCases:
             (first, 2),
             (data, 6),
             (f"{data}/", 6),
-            ("**/table-*/data/*[12]-*.parquet", 4),
+            ("**/table-*/data/*[01]-*.parquet", 4),
         ]:
             [done] = Store(tmp_path / "new").run("import", f"{place}/{path}", *mapping)
             assert done["appended"] == count, path

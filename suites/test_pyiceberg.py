@@ -42,7 +42,10 @@ def test_a_plain_sum_is_that_of_the_history_after_each_step(store):
         (lambda: load([(4, 0.125)]), "178.125"),
         (lambda: store.run("void", "orders", "2"), "170.125"),
         (lambda: load([(4, 0.25)], "--on-conflict", "correct"), "170.25"),
-        (lambda: store.run("sql", "ALTER ENTITY orders SET (type.amount = 'decimal(9,3)')"), "170.25"),
+        (
+            lambda: store.run("sql", "ALTER ENTITY orders SET (type.amount = 'decimal(9,3)')"),
+            "170.25",
+        ),
         (lambda: store.run("erase", "--entity", "orders/3", "--yes"), "70.25"),
         (lambda: load([(2, 9)], "--on-conflict", "correct"), "79.25"),
     ]

@@ -52,4 +52,6 @@ def test_the_catalog_finds_a_table_by_name(spark, orders, catalog, current_order
     snapshot, version, _ = snapshots[0]
     [(count,)] = rows(f"SELECT count(*) FROM shop.archive.orders VERSION AS OF {snapshot}")
     assert count == len(orders.events_at(version))
-    assert rows("SELECT count(*) FROM shop.log.orders") == orders.rows("SELECT count(*) FROM events")
+    assert rows("SELECT count(*) FROM shop.log.orders") == orders.rows(
+        "SELECT count(*) FROM events"
+    )

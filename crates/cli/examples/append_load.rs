@@ -1,12 +1,14 @@
 //! The benchmark's producers. They send the same events to Reprise or to Redis, and print the rate,
 //! the latencies and the delay to a subscriber as CSV.
 //!
-//! `append_load URL CLIENTS EVENTS_AT_A_TIME SECONDS [subscribe|unary]`
+//! `append_load URL|FOLDER CLIENTS EVENTS_AT_A_TIME SECONDS [subscribe|unary|paced]`
 //!
 //! A client of Reprise keeps one `AppendStream` open, as one of Redis keeps its connection, and
-//! waits for each answer. With `unary` it makes a call of `Append` each time.
+//! waits for each answer. With `unary` it makes a call of `Append` each time. With `paced` it keeps
+//! a schedule until standard input ends, and a latency counts from when its append was due.
 
 use std::error::Error;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
@@ -15,6 +17,7 @@ use reprise_client::proto::{
     AppendRequest, AppendResult, SubscribeRequest, append_result, subscribe_request::Start,
 };
 use reprise_client::{BusinessTime, Client, Event, Options};
+use reprise_db::Database;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -27,15 +30,24 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type StreamEntry = (String, Vec<String>);
 
 const ENTITIES: u64 = 100_000;
+const PACE: Duration = Duration::from_millis(10);
+const USAGE: &str =
+    "usage: append_load URL|FOLDER CLIENTS EVENTS_AT_A_TIME SECONDS [subscribe|unary|paced]";
+
+static HAS_INPUT_ENDED: AtomicBool = AtomicBool::new(false);
 
 enum Target {
-    Reprise(Client),
+    Library(Database),
+    Reprise(Box<Client>),
     Stream(mpsc::Sender<AppendRequest>, Box<tonic::Streaming<AppendResult>>),
     Redis(MultiplexedConnection),
 }
 
 impl Target {
     async fn connect(url: &str, is_unary: bool) -> Result<Self> {
+        if !url.contains("://") {
+            return Ok(Self::Library(Database::open(url)?));
+        }
         if url.starts_with("redis:") {
             let settings = redis::AsyncConnectionConfig::new().set_response_timeout(None);
             return Ok(Self::Redis(
@@ -45,7 +57,7 @@ impl Target {
             ));
         }
         if is_unary {
-            return Ok(Self::Reprise(Client::new(url, Options::default())?));
+            return Ok(Self::Reprise(Box::new(Client::new(url, Options::default())?)));
         }
         let mut grpc = tonic::client::Grpc::new(
             tonic::transport::Endpoint::new(url.to_owned())?.connect().await?,
@@ -63,6 +75,7 @@ impl Target {
 
     async fn send(&mut self, events: impl Iterator<Item = Event>) -> Result<()> {
         match self {
+            Self::Library(database) => drop(database.append(events)?),
             Self::Reprise(client) => drop(client.append(events).await?),
             Self::Stream(requests, results) => {
                 requests
@@ -122,7 +135,7 @@ impl Target {
                         .for_each(|header| on_event(&header.trace_id));
                 }
             }
-            Self::Stream(..) => Err("a stream of appends cannot subscribe".into()),
+            Self::Stream(..) | Self::Library(_) => Err("this target does not subscribe".into()),
             Self::Redis(mut connection) => {
                 let mut after = "$".to_owned();
                 loop {
@@ -158,26 +171,21 @@ fn event(time: BusinessTime, started: Instant) -> Event {
     event
 }
 
-/// The 50th and the 99th, in milliseconds.
+/// The 50th, the 99th, the 99.9th and the highest, in milliseconds.
 fn percentiles(mut times: Vec<Duration>) -> String {
     times.sort();
-    [50, 99]
-        .map(|percent| {
-            format!(
-                "{:.2}",
-                times.get(times.len() * percent / 100).map_or(0.0, Duration::as_secs_f64) * 1e3
-            )
-        })
-        .join(",")
+    let at = |per_mille: usize| {
+        let time = times.get(times.len().saturating_sub(1) * per_mille / 1000);
+        format!("{:.2}", time.map_or(0.0, Duration::as_secs_f64) * 1e3)
+    };
+    [500, 990, 999, 1000].map(at).join(",")
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [url, clients, batch, seconds, mode @ ..] = &arguments[..] else {
-        return Err(
-            "usage: append_load URL CLIENTS EVENTS_AT_A_TIME SECONDS [subscribe|unary]".into()
-        );
+        return Err(USAGE.into());
     };
     let (batch, length, time): (usize, _, BusinessTime) =
         (batch.parse()?, Duration::from_secs(seconds.parse()?), "2024-03-15T10:00:00Z".parse()?);
@@ -185,13 +193,23 @@ async fn main() -> Result<()> {
         try_join_all((0..clients.parse()?).map(|_: usize| Target::connect(url, mode == ["unary"])))
             .await?;
     let (started, mut delays) = (Instant::now(), Vec::new());
+    let is_paced = mode == ["paced"];
+    if is_paced {
+        std::thread::spawn(|| {
+            std::io::stdin().lines().count();
+            HAS_INPUT_ENDED.store(true, Ordering::Relaxed);
+        });
+    }
     let produce = async |mut target: Target| -> Result<Vec<Duration>> {
         let mut latencies = Vec::new();
-        while let sent = Instant::now()
-            && sent - started < length
-        {
+        while started.elapsed() < length && !HAS_INPUT_ENDED.load(Ordering::Relaxed) {
+            let mut due = Instant::now();
+            if is_paced {
+                due = started + PACE * latencies.len() as u32;
+                tokio::time::sleep_until(due.into()).await;
+            }
             target.send((0..batch).map(|_| event(time, started))).await?;
-            latencies.push(sent.elapsed());
+            latencies.push(due.elapsed());
         }
         Ok(latencies)
     };
@@ -205,7 +223,9 @@ async fn main() -> Result<()> {
         failed = async { Target::connect(url, true).await?.follow(on_event).await }, if mode == ["subscribe"] => return failed,
     };
     let events = latencies.len() * batch;
-    println!("events,per_second,p50_ms,p99_ms,delay_p50_ms,delay_p99_ms");
+    println!(
+        "events,per_second,p50_ms,p99_ms,p999_ms,max_ms,delay_p50_ms,delay_p99_ms,delay_p999_ms,delay_max_ms"
+    );
     println!(
         "{events},{:.0},{},{}",
         events as f64 / started.elapsed().as_secs_f64(),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
 use reprise_client::Client;
-use reprise_db::{Database, ErrorKind, QueryOptions, Zone};
+use reprise_engine::{Engine, ErrorKind, Host, QueryOptions, Zone};
 
 use crate::commands::{
     audit, backup, care, connectors, demo, diff, entity, erase, explain, export, import, manual,
@@ -124,7 +124,7 @@ pub fn size(text: &str) -> std::result::Result<u64, String> {
 
 /// What workers and their caller need.
 pub struct WorkerAccess {
-    pub database: Database,
+    pub engine: Engine,
     pub token: String,
     /// The PEM certificate that the workers' are signed with, if it is not the system's.
     pub authority: Option<String>,
@@ -168,8 +168,8 @@ impl Common {
         if self.is_server() { self.connect() } else { self.open_folder().map(Store::Folder) }
     }
 
-    fn open_folder(&self) -> Result<Database> {
-        match Database::open_existing(self.store_path()?) {
+    fn open_folder(&self) -> Result<Engine> {
+        match Engine::open_existing(Host::default(), self.store_path()?) {
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Failure::Failed(format!(
                 "{error}. Name one with --store, or make one with `reprise import` or `reprise demo`"
             ))),
@@ -181,14 +181,14 @@ impl Common {
         if self.is_server() {
             self.connect()
         } else {
-            Ok(Store::Folder(self.set_up(Database::open(self.store_path()?)?)?))
+            Ok(Store::Folder(self.set_up(Engine::open(Host::default(), self.store_path()?)?)?))
         }
     }
 
-    pub fn set_up(&self, database: Database) -> reprise_db::Result<Database> {
-        let Some(bytes) = self.memory else { return Ok(database) };
+    pub fn set_up(&self, engine: Engine) -> reprise_engine::Result<Engine> {
+        let Some(bytes) = self.memory else { return Ok(engine) };
         // A query also holds what it has read and not yet counted.
-        database.with_view_memory(bytes).with_query_memory((bytes / 4 * 3).max(LEAST_QUERY_MEMORY))
+        engine.with_view_memory(bytes).with_query_memory((bytes / 4 * 3).max(LEAST_QUERY_MEMORY))
     }
 
     /// The one in `--token-file`, or else that of the environment.
@@ -212,7 +212,7 @@ impl Common {
         folder(self.place())?;
         let local = Self { token_file: None, ca_certificate: None, ..self.clone() };
         let authority = self.ca_certificate.as_deref().map(read).transpose()?;
-        Ok(WorkerAccess { database: local.open_folder()?, token, authority })
+        Ok(WorkerAccess { engine: local.open_folder()?, token, authority })
     }
 
     fn connect(&self) -> Result<Store> {
@@ -231,7 +231,7 @@ impl Common {
             .worker_threads(1)
             .enable_all()
             .build()
-            .map_err(reprise_db::Error::unavailable)?;
+            .map_err(reprise_engine::Error::unavailable)?;
         let client =
             runtime.block_on(async { Client::new(&self.place().to_string_lossy(), options) });
         Ok(Store::Server(client.map_err(|error| Failure::Usage(error.to_string()))?, runtime))

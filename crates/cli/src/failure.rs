@@ -8,7 +8,7 @@ pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 pub enum Failure {
-    Store(reprise_db::Error),
+    Store(reprise_engine::Error),
     Failed(String),
     Usage(String),
     ProblemsFound(String),
@@ -43,8 +43,8 @@ impl Display for Failure {
     }
 }
 
-impl From<reprise_db::Error> for Failure {
-    fn from(error: reprise_db::Error) -> Self {
+impl From<reprise_engine::Error> for Failure {
+    fn from(error: reprise_engine::Error) -> Self {
         Self::Store(error)
     }
 }

@@ -4,8 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use clap::ValueEnum;
 use comfy_table::{CellAlignment, Table, presets};
-use reprise_db::Value;
-use reprise_db::service::{object, unique_names};
+use reprise_engine::{Value, object, unique_names};
 
 use crate::failure::Result;
 use crate::store::Table as Rows;

@@ -1,17 +1,17 @@
 //! Sends a command to a folder or to a server, and takes its replies the same way from both.
 
 use std::io::{self, Read};
+use std::marker::PhantomData;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
 use futures::TryStreamExt;
 use reprise_client::Client;
-use reprise_db::service::replay::{Plan, PlanRequest, Source};
-use reprise_db::service::{
-    Caller, Input, Internals, Planner, Reply, Request, execute, receive_plan,
+use reprise_engine::command::Command;
+use reprise_engine::{
+    Caller, Engine, Error, ErrorKind, Input, Planner, Reply, Request, Value, execute, receive_plan,
 };
-use reprise_db::{Database, Error, ErrorKind, Value};
-use serde::de::DeserializeOwned;
+use reprise_replay::{Plan, PlanRequest, Source};
 use tokio::runtime::Runtime;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -25,12 +25,17 @@ const REPLIES_AHEAD: usize = 4;
 const LOOK_FOR_INTERRUPT: Duration = Duration::from_millis(50);
 
 pub enum Store {
-    Folder(Database),
+    Folder(Engine),
     Server(Client, Runtime),
 }
 
 /// A command under way.
-pub struct Call {
+pub struct Call<C> {
+    replies: Replies,
+    command: PhantomData<C>,
+}
+
+pub struct Replies {
     replies: Receiver<Reply>,
     progress: Progress,
     /// Dropping it cancels the command.
@@ -41,28 +46,32 @@ pub struct Call {
 pub struct Table<'a> {
     pub columns: Vec<String>,
     page: std::vec::IntoIter<Vec<Value>>,
-    call: Option<&'a mut Call>,
+    call: Option<&'a mut Replies>,
 }
 
 impl Store {
-    pub fn call(&self, request: Request) -> Call {
-        self.call_showing(request, Progress::default())
+    pub fn call<C: Command>(&self, command: C) -> Call<C> {
+        self.call_showing(command, Progress::default())
     }
 
-    pub fn call_showing(&self, request: Request, progress: Progress) -> Call {
-        self.call_with(request, Input::new(io::empty()), progress)
+    pub fn call_showing<C: Command>(&self, command: C, progress: Progress) -> Call<C> {
+        self.call_with(command, Input::new(io::empty()), progress)
     }
 
-    pub fn call_with(&self, request: Request, input: Input, progress: Progress) -> Call {
+    pub fn call_with<C: Command>(&self, command: C, input: Input, progress: Progress) -> Call<C> {
+        Call { replies: self.start(command.into(), input, progress), command: PhantomData }
+    }
+
+    fn start(&self, request: Request, input: Input, progress: Progress) -> Replies {
         let (sender, replies) = mpsc::sync_channel(REPLIES_AHEAD);
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
         // If the thread cannot start, the call ends without its last reply, which is reported.
         let wanted: Box<dyn Send> = match self {
-            Self::Folder(database) => {
-                let (database, running) =
-                    database.for_request(Caller::Admin, request.description().as_deref());
+            Self::Folder(engine) => {
+                let (engine, running) =
+                    engine.for_request(Caller::Admin, request.description().as_deref());
                 let _ = thread.spawn(move || {
-                    execute(&database, request, input, move |reply| sender.send(reply).is_ok())
+                    execute(&engine, request, input, move |reply| sender.send(reply).is_ok())
                 });
                 Box::new(running.cancellation())
             }
@@ -83,16 +92,16 @@ impl Store {
                 Box::new(wanted)
             }
         };
-        Call { replies, progress, _wanted: wanted }
+        Replies { replies, progress, _wanted: wanted }
     }
 }
 
 impl Source for Store {
-    fn plan(&self, request: &PlanRequest) -> reprise_db::Result<Plan> {
-        if let Self::Folder(database) = self {
-            return Planner(database.clone()).plan(request);
+    fn plan(&self, request: &PlanRequest) -> reprise_engine::Result<Plan> {
+        if let Self::Folder(engine) = self {
+            return Planner(engine.clone()).plan(request);
         }
-        let mut call = Some(self.call(Request::Plan(Box::new(request.clone()))));
+        let mut call = Some(self.call(request.clone()).replies);
         receive_plan(std::iter::from_fn(move || {
             let mut going = call.take()?;
             match going.next_reply() {
@@ -113,7 +122,7 @@ async fn relay(
     request: &Request,
     mut input: Input,
     replies: &SyncSender<Reply>,
-) -> reprise_db::Result<()> {
+) -> reprise_engine::Result<()> {
     let (first, (sender, frames), failures) = (
         serde_json::to_vec(request).map_err(Error::bug)?,
         tokio::sync::mpsc::channel(2),
@@ -145,8 +154,8 @@ async fn relay(
     Ok(())
 }
 
-impl Call {
-    fn receive(&self) -> reprise_db::Result<Reply> {
+impl Replies {
+    fn receive(&self) -> reprise_engine::Result<Reply> {
         while !interrupt::was_pressed() {
             match self.replies.recv_timeout(LOOK_FOR_INTERRUPT) {
                 Ok(reply) => return Ok(reply),
@@ -176,30 +185,27 @@ impl Call {
             }
         }
     }
+}
 
-    /// Gives each reply to `take`, and returns the command's own result.
-    pub fn finish_with<T: DeserializeOwned>(
+impl<C: Command> Call<C> {
+    /// Gives each reply to `take`, and returns the command's output.
+    pub fn finish_with(
         mut self,
-        mut take: impl FnMut(Reply, &mut Self) -> Result,
-    ) -> Result<T> {
+        mut take: impl FnMut(Reply, &mut Replies) -> Result,
+    ) -> Result<C::Output> {
         loop {
-            match self.next_reply()? {
-                Reply::Done(result) => {
-                    return serde_json::from_value(result).map_err(|_| unexpected());
-                }
-                other => take(other, &mut self)?,
+            match self.replies.next_reply()? {
+                Reply::Done(output) => return C::output(output).ok_or_else(unexpected),
+                other => take(other, &mut self.replies)?,
             }
         }
     }
 
-    pub fn finish<T: DeserializeOwned>(self) -> Result<T> {
+    pub fn finish(self) -> Result<C::Output> {
         self.finish_with(|_, _| Err(unexpected()))
     }
 
-    pub fn finish_tables<T: DeserializeOwned>(
-        self,
-        mut take: impl FnMut(Table<'_>) -> Result,
-    ) -> Result<T> {
+    pub fn finish_tables(self, mut take: impl FnMut(Table<'_>) -> Result) -> Result<C::Output> {
         self.finish_with(|reply, call| {
             let Reply::Table(columns) = reply else { return Err(unexpected()) };
             take(Table { columns, page: Vec::new().into_iter(), call: Some(call) })

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use reprise_db::Observer;
-pub use reprise_db::service::printable;
+use reprise_engine::Observer;
+pub use reprise_engine::printable;
 
 const SHARE_DONE: &str = "{msg} {wide_bar} {percent}% {eta}";
 /// A view reads fewer before a bar could be seen.

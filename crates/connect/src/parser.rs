@@ -70,18 +70,24 @@ pub(crate) struct Output<'a> {
 
 impl Output<'_> {
     /// Has `push` add the events of the row at `range` of the chunk. Returns whether to go on.
+    #[inline(always)]
     pub fn row(
         &mut self,
-        Place { number, line }: Place,
+        place: Place,
         range: Range<usize>,
         push: impl FnOnce(&mut EventBatch) -> Result<()>,
     ) -> bool {
         let before = self.batch.len();
         let pushed =
             self.parser.check(&self.chunk.bytes[range.clone()]).and_then(|()| push(self.batch));
-        self.rows.push((number, range));
+        self.rows.push((place.number, range));
         let Err(error) = pushed else { return true };
         self.batch.truncate(before);
+        self.note_bad_row(place, error)
+    }
+
+    #[cold]
+    fn note_bad_row(&mut self, Place { number, line }: Place, error: Error) -> bool {
         let line = line.map(|line| format!(" (line {line})")).unwrap_or_default();
         let place = format!("{}, {} {number}{line}", self.parser.name, self.parser.unit);
         let error = match error.to_string() {
@@ -116,6 +122,7 @@ impl Parser {
         Parsed { batch, bad_rows, texts, warnings: chunk.warnings }
     }
 
+    #[inline]
     fn check(&self, row: &[u8]) -> Result<()> {
         if row.len() > limits::EVENT_BYTES {
             return Err(Error::invalid(format!(

@@ -87,7 +87,7 @@ fn files(bytes: &[u8]) -> bool {
             store_zone: Zone::UTC,
             schemas: Default::default(),
             compile: |_, _| Err(Error::invalid("there is no SQL here")),
-            concealer: &reprise_db::service::any_concealer,
+            concealer: &reprise_engine::any_concealer,
         };
         let Source { chunks, parser, .. } =
             Source::open(Box::new(Cursor::new(bytes.to_vec())), request).ok()?;

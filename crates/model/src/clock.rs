@@ -2,13 +2,22 @@
 //!
 //! The counter's state is the last commit's record time, so it survives a restart.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::RecordTime;
 
 /// A wall clock, which may step in either direction.
 pub trait Clock: Send + Sync {
     fn now(&self) -> RecordTime;
+
+    /// For measuring how long something takes. It never steps back.
+    fn instant(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn sleep(&self, length: Duration) {
+        std::thread::sleep(length);
+    }
 
     /// The time for the commit after one that was recorded at `last`.
     fn after(&self, last: RecordTime) -> RecordTime {

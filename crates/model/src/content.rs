@@ -50,11 +50,12 @@ pub fn cell_name(name: &str) -> u64 {
     member_name(&name.to_lowercase())
 }
 
+#[inline]
 pub fn member_name(name: &str) -> u64 {
     xxh3_64(name.as_bytes())
 }
 
-#[inline]
+#[inline(always)]
 pub fn named(name: u64, value: &Value<'_>) -> u128 {
     match value {
         Value::Text(text) => xxh3_128_with_seed(text.as_bytes(), name),
@@ -105,7 +106,7 @@ pub fn of_protobuf(type_url: &str, bytes: &[u8]) -> u128 {
 }
 
 /// The part of an event's content hash that its submitted sequences make.
-#[inline]
+#[inline(always)]
 pub fn of_sequences(global_sequence: i64, shard_sequence: i32) -> u64 {
     xxh3_64([global_sequence.to_le_bytes(), i64::from(shard_sequence).to_le_bytes()].as_flattened())
 }

@@ -1,5 +1,6 @@
 //! A broker's message, and the tags in which an event keeps what came with it.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
@@ -89,10 +90,10 @@ impl Blob {
     }
 
     /// `names` are for text, and for other bytes.
-    fn tag(&self, names: [&str; 2], suffix: &str) -> (String, String) {
+    fn tag(&self, names: [&'static str; 2]) -> (Cow<'_, str>, Cow<'_, str>) {
         match self.text() {
-            Some(text) => ([names[0], suffix].concat(), text.to_owned()),
-            None => ([names[1], suffix].concat(), self.base64()),
+            Some(text) => (names[0].into(), text.into()),
+            None => (names[1].into(), self.base64().into()),
         }
     }
 }
@@ -131,16 +132,17 @@ impl Message {
     }
 
     /// `framing` is what stood before the payload.
-    pub fn tags(&self, topic: &str, framing: &[u8]) -> Vec<(String, String)> {
+    pub fn tags<'a>(&'a self, topic: &'a str, framing: &[u8]) -> Vec<(Cow<'a, str>, Cow<'a, str>)> {
         let mut tags = Vec::with_capacity(5 + self.headers.len());
-        tags.extend((!framing.is_empty()).then(|| (FRAMING.to_owned(), BASE64.encode(framing))));
-        tags.extend(self.headers.iter().map(|(name, value)| value.tag(HEADER, name)));
-        tags.extend(self.key.iter().map(|key| key.tag(KEY, "")));
-        tags.extend([
-            ("broker.offset".to_owned(), self.offset.to_string()),
-            ("broker.partition".to_owned(), self.partition.to_string()),
-            ("broker.topic".to_owned(), topic.to_owned()),
-        ]);
+        tags.extend((!framing.is_empty()).then(|| (FRAMING.into(), BASE64.encode(framing).into())));
+        for (name, value) in &self.headers {
+            let (prefix, value) = value.tag(HEADER);
+            tags.push((prefix + name.as_str(), value));
+        }
+        tags.extend(self.key.iter().map(|key| key.tag(KEY)));
+        tags.push(("broker.offset".into(), self.offset.to_string().into()));
+        tags.push(("broker.partition".into(), self.partition.to_string().into()));
+        tags.push(("broker.topic".into(), topic.into()));
         tags
     }
 

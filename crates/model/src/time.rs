@@ -25,6 +25,7 @@ pub struct BusinessTime {
 
 impl BusinessTime {
     /// Makes a time from seconds since 1970 and nanoseconds within that second.
+    #[inline(always)]
     pub fn from_unix(seconds: i64, nanos: u32) -> Result<Self> {
         if !(FIRST_SECOND..=LAST_SECOND).contains(&seconds) || nanos >= 1_000_000_000 {
             return Err(Error::invalid("the time is outside the years 1 to 9999"));
@@ -168,6 +169,7 @@ impl Zone {
         utc.with_timezone(&offset).to_rfc3339_opts(SecondsFormat::AutoSi, true)
     }
 
+    #[inline(always)]
     fn offset_at(&self, utc: &NaiveDateTime) -> FixedOffset {
         match &self.0 {
             Rule::Utc => chrono::Utc.fix(),
@@ -197,6 +199,7 @@ impl Zone {
 
     /// Seconds ahead of UTC, and a second answer for a local time that the clocks showed twice.
     /// One that they skipped keeps the offset from before the change.
+    #[inline(always)]
     pub(crate) fn offsets_of_local(&self, local: &NaiveDateTime) -> (i32, Option<i32>) {
         let Rule::Named(zone) = &self.0 else {
             return (self.offset_at(local).local_minus_utc(), None);

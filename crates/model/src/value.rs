@@ -69,7 +69,7 @@ pub enum Value<'a> {
 
 impl<'a> Value<'a> {
     /// Reads a cell of a file that does not say what type its values have.
-    #[inline]
+    #[inline(always)]
     pub fn of_cell(text: &'a str) -> Self {
         let trimmed = text.trim_ascii();
         // `12E345` is more often a code than a number, and programs write `1e-05` or `1.2E7`.
@@ -89,7 +89,7 @@ impl<'a> Value<'a> {
     }
 
     /// Its class, and for an exact number its value times ten to the class's scale, if that fits.
-    #[inline]
+    #[inline(always)]
     pub fn typed(&self) -> (Class, Option<i64>) {
         match self {
             Self::Null => (Class::Null, None),
@@ -112,7 +112,7 @@ pub struct Number {
 
 impl Number {
     /// Reads a number of up to 38 significant digits, with no leading `+` or zeros.
-    #[inline]
+    #[inline(always)]
     pub fn parse(text: &str) -> Option<Self> {
         let unsigned = text.strip_prefix('-').unwrap_or(text);
         let bytes = unsigned.as_bytes();
@@ -147,7 +147,7 @@ impl Number {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn typed(&self) -> (Class, Option<i64>) {
         // Most numbers have few digits and no exponent, and then their spelling gives their class.
         let zeros = self.exponent + self.written_scale;
@@ -161,6 +161,11 @@ impl Number {
             };
             return (class, power_of_ten(zeros).map(|power| self.digits as i64 * power as i64));
         }
+        self.typed_slowly()
+    }
+
+    #[cold]
+    fn typed_slowly(self) -> (Class, Option<i64>) {
         let class = self.class();
         let unscaled = match class {
             Class::Whole => self.to_whole(),

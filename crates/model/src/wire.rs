@@ -3,6 +3,7 @@
 use prost::Message;
 use prost_types::{Any, Timestamp};
 
+use crate::batch::{Body, Header};
 use crate::proto::{EventEnvelope, EventHeader, JsonPayload, Metadata, ReplayEvent};
 use crate::{
     BusinessTime, Error, Event, Payload, Position, RecordTime, Result, StoredEvent, Version,
@@ -17,15 +18,11 @@ impl TryFrom<ReplayEvent> for Event {
     fn try_from(message: ReplayEvent) -> Result<Self> {
         let header = message.header.unwrap_or_default();
         let metadata = message.metadata.unwrap_or_default();
-        let time =
-            header.business_time.ok_or_else(|| Error::invalid("business_time is required"))?;
+        let business_time = business_time(&header)?;
         let mut header_members = Vec::new();
         let payload = match message.payload {
             None => Payload::Empty,
-            Some(any)
-                if any.type_url == JSON_PAYLOAD_URL
-                    || message_name(&any.type_url) == JSON_PAYLOAD =>
-            {
+            Some(any) if is_json(&any) => {
                 let json = JsonPayload::decode(&any.value[..])
                     .map_err(|error| Error::invalid(error).at("payload"))?;
                 header_members = json.header_members;
@@ -38,8 +35,7 @@ impl TryFrom<ReplayEvent> for Event {
             entity_type: metadata.entity_type,
             entity_id: metadata.entity_id,
             event_type: metadata.event_type,
-            business_time: BusinessTime::from_unix(time.seconds, time.nanos as u32)
-                .map_err(|error| error.at("business_time"))?,
+            business_time,
             global_sequence: header.global_sequence,
             shard_sequence: header.shard_sequence,
             source_system: header.source_system,
@@ -50,6 +46,63 @@ impl TryFrom<ReplayEvent> for Event {
             expected_sequence: None,
             header_members,
         })
+    }
+}
+
+fn business_time(header: &EventHeader) -> Result<BusinessTime> {
+    let time = header.business_time.ok_or_else(|| Error::invalid("business_time is required"))?;
+    BusinessTime::from_unix(time.seconds, time.nanos as u32)
+        .map_err(|error| error.at("business_time"))
+}
+
+fn is_json(payload: &Any) -> bool {
+    payload.type_url == JSON_PAYLOAD_URL || message_name(&payload.type_url) == JSON_PAYLOAD
+}
+
+/// Decodes one `ReplayEvent` after another into the same memory, for the rows of a batch.
+#[derive(Default)]
+pub struct EventDecoder {
+    message: ReplayEvent,
+    json: JsonPayload,
+}
+
+impl EventDecoder {
+    pub fn decode(&mut self, bytes: &[u8]) -> Result<(Header<'_>, Body<'_>)> {
+        let Self { message, json } = self;
+        message.header.iter_mut().for_each(Message::clear);
+        message.metadata.iter_mut().for_each(Message::clear);
+        message.payload = None;
+        json.clear();
+        message.merge(bytes).map_err(Error::invalid)?;
+        let header = message.header.get_or_insert_default();
+        let metadata = message.metadata.get_or_insert_default();
+        let mut event_type = metadata.event_type.as_str();
+        if let Some(any) = message.payload.as_ref().filter(|any| is_json(any)) {
+            json.merge(&any.value[..]).map_err(|error| Error::invalid(error).at("payload"))?;
+        }
+        let body = match &message.payload {
+            None => Body::Empty,
+            Some(any) if is_json(any) => Body::Json(&json.text),
+            Some(Any { type_url, value }) => {
+                if event_type.is_empty() {
+                    event_type = default_event_type(type_url);
+                }
+                Body::Protobuf { type_url, bytes: value }
+            }
+        };
+        let header = Header {
+            event_id: &header.event_id,
+            event_type,
+            source_system: &header.source_system,
+            trace_id: &header.trace_id,
+            global_sequence: header.global_sequence,
+            shard_sequence: header.shard_sequence,
+            event_version: header.event_version,
+            tags: &metadata.tags,
+            header_members: &json.header_members,
+            ..Header::new(&metadata.entity_type, &metadata.entity_id, business_time(header)?)
+        };
+        Ok((header, body))
     }
 }
 

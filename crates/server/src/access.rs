@@ -6,10 +6,10 @@ use std::str::FromStr;
 use axum::extract::Request;
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::uri::Authority;
-use reprise_db::service::replay::{SecretPlace, Spec, Url};
-use reprise_db::service::{Caller, Holder, Scope};
+use reprise_engine::{Caller, Holder, Scope};
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
+use reprise_replay::{SecretPlace, Spec, Url};
 use subtle::ConstantTimeEq;
 
 const SCOPES: [(&str, Scope); 4] = [
@@ -103,7 +103,7 @@ pub struct Access {
     pub tokens: Vec<Token>,
     pub allowed_hosts: Vec<String>,
     pub allowed_targets: Vec<Url>,
-    pub allowed_addresses: Vec<reprise_db::service::Address>,
+    pub allowed_addresses: Vec<reprise_engine::Address>,
 }
 
 impl Access {

@@ -4,12 +4,11 @@
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use prost::bytes::Buf;
-use prost::encoding::{DecodeContext, WireType, skip_field};
+use prost::bytes::{Buf, Bytes};
+use prost::encoding::{self, DecodeContext, WireType, skip_field};
 use prost::{DecodeError, Message};
-use reprise_db::service::{Append, Internals, Scope};
-use reprise_db::{Database, Receipt};
-use reprise_model::{Error, Event, OnConflict, RecordTime, Result, limits, proto, wire};
+use reprise_engine::{Append, AppendBuilder, Engine, Receipt, Scope};
+use reprise_model::{Error, OnConflict, RecordTime, Result, limits, proto, wire};
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::access::Grant;
@@ -21,7 +20,7 @@ const QUEUED_BYTES: usize = 128 << 20;
 const QUICK_BYTES: usize = 512 << 10;
 
 pub struct Appender {
-    database: Database,
+    engine: Engine,
     sequencer: Option<Sequencer>,
     metrics: Arc<Metrics>,
     room: Arc<Semaphore>,
@@ -29,8 +28,8 @@ pub struct Appender {
 }
 
 impl Appender {
-    pub fn start(database: Database, sequencer: Option<Sequencer>, metrics: Arc<Metrics>) -> Self {
-        let ((wake, woken), committer) = (mpsc::sync_channel(1), database.clone());
+    pub fn start(engine: Engine, sequencer: Option<Sequencer>, metrics: Arc<Metrics>) -> Self {
+        let ((wake, woken), committer) = (mpsc::sync_channel(1), engine.clone());
         std::thread::spawn(move || {
             for () in woken {
                 while committer
@@ -40,7 +39,7 @@ impl Appender {
                 {}
             }
         });
-        Self { database, sequencer, metrics, room: Arc::new(Semaphore::new(QUEUED_BYTES)), wake }
+        Self { engine, sequencer, metrics, room: Arc::new(Semaphore::new(QUEUED_BYTES)), wake }
     }
 
     /// Returns once the append has its place in the queue, with a future of its receipt.
@@ -62,7 +61,7 @@ impl Appender {
         }
         let times: Vec<_> = append.batch().rows().map(|row| row.business_time()).collect();
         let ((sender, receiver), metrics) = (oneshot::channel(), self.metrics.clone());
-        self.database.enqueue(append, move |receipt| drop((room, sender.send(receipt))));
+        self.engine.enqueue(append, move |receipt| drop((room, sender.send(receipt))));
         // If it is full, the thread is about to look anyway.
         let _ = self.wake.try_send(());
         Ok(async move {
@@ -90,36 +89,35 @@ pub fn too_many_events() -> Error {
 }
 
 /// What a request asks to append, in whichever form it came.
-pub struct Events {
-    pub events: Vec<Event>,
+pub struct Events<'a> {
+    pub events: AppendBuilder<'a>,
     pub on_conflict: OnConflict,
     pub after: Option<RecordTime>,
 }
 
-impl Events {
-    /// With a `key`, the events that have no id get the same ones at each try.
-    pub fn into_append(mut self, grant: Grant, key: Option<&str>) -> Result<Append> {
+impl Events<'_> {
+    pub fn into_append(self, grant: Grant) -> Result<Append> {
         if self.on_conflict == OnConflict::Correct {
             grant.require(Scope::Correct)?;
         }
-        for (number, event) in (1..).zip(&mut self.events) {
-            if let Some(key) = key.filter(|_| event.event_id.is_empty()) {
-                event.event_id = format!("{key}-{number}");
-            }
-        }
-        let mut append = Append::new(self.events, self.on_conflict)?;
+        let mut append = self.events.finish(self.on_conflict)?;
         append.after = self.after.unwrap_or_default();
         append.token = grant.name.to_owned();
         Ok(append)
     }
 }
 
-/// An `AppendRequest` that stops decoding at the limit. Two bytes of input can make a whole event.
+/// An `AppendRequest` whose events stay bytes until they go into a batch. It stops decoding at the
+/// limit, as two bytes of input can make a whole event.
 #[derive(Debug, Default)]
 pub struct BoundedRequest {
-    pub request: proto::AppendRequest,
+    events: Vec<Bytes>,
+    /// It has everything but the events.
+    rest: proto::AppendRequest,
     is_too_long: bool,
 }
+
+const EVENTS_TAG: u32 = 1;
 
 impl Message for BoundedRequest {
     fn merge_field(
@@ -129,21 +127,25 @@ impl Message for BoundedRequest {
         input: &mut impl Buf,
         context: DecodeContext,
     ) -> Result<(), DecodeError> {
-        if self.is_too_long {
-            return skip_field(wire_type, tag, input, context);
+        match tag {
+            _ if self.is_too_long => return skip_field(wire_type, tag, input, context),
+            EVENTS_TAG => {
+                encoding::bytes::merge_repeated(wire_type, &mut self.events, input, context)?
+            }
+            _ => self.rest.merge_field(tag, wire_type, input, context)?,
         }
-        self.request.merge_field(tag, wire_type, input, context)?;
-        self.is_too_long = self.request.events.len().max(self.request.expected_sequences.len())
-            > limits::REQUEST_EVENTS;
+        self.is_too_long =
+            self.events.len().max(self.rest.expected_sequences.len()) > limits::REQUEST_EVENTS;
         Ok(())
     }
 
     fn encode_raw(&self, output: &mut impl prost::bytes::BufMut) {
-        self.request.encode_raw(output);
+        encoding::bytes::encode_repeated(EVENTS_TAG, &self.events, output);
+        self.rest.encode_raw(output);
     }
 
     fn encoded_len(&self) -> usize {
-        self.request.encoded_len()
+        encoding::bytes::encoded_len_repeated(EVENTS_TAG, &self.events) + self.rest.encoded_len()
     }
 
     fn clear(&mut self) {
@@ -156,33 +158,37 @@ impl BoundedRequest {
         if self.is_too_long {
             return Err(too_many_events());
         }
-        let proto::AppendRequest { events, on_conflict, expected_sequences, after_record_time } =
-            self.request;
-        let on_conflict = match proto::OnConflict::try_from(on_conflict)
+        let on_conflict = match proto::OnConflict::try_from(self.rest.on_conflict)
             .map_err(|error| Error::invalid(error).at("on_conflict"))?
         {
             proto::OnConflict::Fail => OnConflict::Fail,
             proto::OnConflict::Reject => OnConflict::Reject,
             proto::OnConflict::Correct => OnConflict::Correct,
         };
-        let after = after_record_time
+        let after = self
+            .rest
+            .after_record_time
             .map(wire::record_time)
             .transpose()
             .map_err(|error| error.at("after_record_time"))?;
-        let convert = |(event, number): (proto::ReplayEvent, usize)| {
-            Event::try_from(event).map_err(|error| error.at(format!("event {number}")))
-        };
-        let mut events: Vec<Event> =
-            events.into_iter().zip(1..).map(convert).collect::<Result<_>>()?;
-        for (index, expected) in expected_sequences {
-            let event = events.get_mut(index as usize).ok_or_else(|| {
-                Error::invalid(format!(
-                    "expected_sequences names the index {index}, and there is no such event"
-                ))
-            })?;
-            event.expected_sequence = Some(expected);
+        let expected = &self.rest.expected_sequences;
+        if let Some((index, _)) = expected.range(self.events.len() as u32..).next() {
+            return Err(Error::invalid(format!(
+                "expected_sequences names the index {index}, and there is no such event"
+            )));
         }
-        let bytes = events.iter().map(Event::size).sum();
-        sized(bytes, || Events { events, on_conflict, after }.into_append(grant, key))
+        let bytes = self.events.iter().map(Bytes::len).sum();
+        sized(bytes, || {
+            let mut events = AppendBuilder::new(self.events.len(), bytes, key);
+            let mut decoder = wire::EventDecoder::default();
+            for (index, event) in (0..).zip(&self.events) {
+                let decoded = decoder.decode(event);
+                let (mut header, body) =
+                    decoded.map_err(|error| error.at(format!("event {}", index + 1)))?;
+                header.expected_sequence = expected.get(&index).copied();
+                events.push(&header, body)?;
+            }
+            Events { events, on_conflict, after }.into_append(grant)
+        })
     }
 }

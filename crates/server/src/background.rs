@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use reprise_db::service::{Internals, Status, Supervisor, ship};
-use reprise_db::{Database, Maintenance, Value};
+use reprise_engine::{Engine, Maintenance, Status, Supervisor, Value, ship};
 use reprise_model::Result;
 
 use crate::Config;
@@ -17,19 +16,19 @@ const VIEW_INTERVAL: Duration = Duration::from_secs(1);
 const REST_INTERVAL: Duration = Duration::from_millis(500);
 const CONNECTOR_INTERVAL: Duration = Duration::from_millis(250);
 
-type Step = Arc<dyn Fn(&Database, &Metrics) -> Result<()> + Send + Sync>;
+type Step = Arc<dyn Fn(&Engine, &Metrics) -> Result<()> + Send + Sync>;
 
-/// `database` is without the time limit of clients' queries.
-pub fn start(service: &Service, database: &Database, config: &Config) {
+/// `engine` is without the time limit of clients' queries.
+pub fn start(service: &Service, engine: &Engine, config: &Config) {
     let retention = config.retention;
     let every = |name: &'static str, interval: Duration, step: Step| {
-        let (database, metrics) = (database.clone(), service.metrics.clone());
+        let (engine, metrics) = (engine.clone(), service.metrics.clone());
         tokio::spawn(service.stopping.clone().run_until_cancelled_owned(async move {
             let mut last_failure = None;
             loop {
                 tokio::time::sleep(interval).await;
-                let (database, counts, step) = (database.clone(), metrics.clone(), step.clone());
-                let failure = blocking(move || step(&database, &counts))
+                let (engine, counts, step) = (engine.clone(), metrics.clone(), step.clone());
+                let failure = blocking(move || step(&engine, &counts))
                     .await
                     .err()
                     .map(|error| error.to_string());
@@ -41,12 +40,12 @@ pub fn start(service: &Service, database: &Database, config: &Config) {
             }
         }));
     };
-    note_maintenance(database, &service.metrics);
+    note_maintenance(engine, &service.metrics);
     every("views", VIEW_INTERVAL, Arc::new(advance_views));
-    every("log", REST_INTERVAL, Arc::new(|database, _| database.rest()));
+    every("log", REST_INTERVAL, Arc::new(|engine, _| engine.rest()));
     let metrics = service.metrics.clone();
     let supervisor =
-        Mutex::new(Supervisor::new(database.clone(), move |name, has_failed, message| {
+        Mutex::new(Supervisor::new(engine.clone(), move |name, has_failed, message| {
             metrics.background_failures.inc_by(has_failed.into());
             match has_failed {
                 true => tracing::error!(
@@ -58,47 +57,47 @@ pub fn start(service: &Service, database: &Database, config: &Config) {
             }
         }));
     every("connectors", CONNECTOR_INTERVAL, Arc::new(move |_, _| supervisor.lock().review()));
-    every("archive", config.archive_every, Arc::new(|database, _| archive(database)));
+    every("archive", config.archive_every, Arc::new(|engine, _| archive(engine)));
     every(
         "maintenance",
         config.maintain_every,
-        Arc::new(move |database, metrics| maintain(database, metrics, retention)),
+        Arc::new(move |engine, metrics| maintain(engine, metrics, retention)),
     );
 }
 
-pub fn archive(database: &Database) -> Result<()> {
-    if Status::of(database)?.unarchived_seconds > 0.0 {
-        database.maintain(&Maintenance::archive_only()).map(drop)
+pub fn archive(engine: &Engine) -> Result<()> {
+    if Status::of(engine)?.unarchived_seconds > 0.0 {
+        engine.maintain(&Maintenance::archive_only()).map(drop)
     } else {
-        ship(database, false)
+        ship(engine, false)
     }
 }
 
-fn maintain(database: &Database, metrics: &Metrics, retention: Duration) -> Result<()> {
+fn maintain(engine: &Engine, metrics: &Metrics, retention: Duration) -> Result<()> {
     let mut work = Maintenance::all();
     work.retention = Some(retention);
-    let done = database.maintain(&work)?;
+    let done = engine.maintain(&work)?;
     tracing::info!(
         files_compacted = done.files_compacted,
         files_removed = done.files_removed,
         "maintained"
     );
-    note_maintenance(database, metrics);
+    note_maintenance(engine, metrics);
     Ok(())
 }
 
-fn note_maintenance(database: &Database, metrics: &Metrics) {
-    metrics.last_maintenance.set(database.now().micros() as f64 / 1e6);
+fn note_maintenance(engine: &Engine, metrics: &Metrics) {
+    metrics.last_maintenance.set(engine.now().micros() as f64 / 1e6);
 }
 
 /// Reading `system.views` brings each view forward, and saves its state when its `rto` asks for that.
-fn advance_views(database: &Database, metrics: &Metrics) -> Result<()> {
-    let (status, mut views) = (Status::of(database)?, Vec::new());
+fn advance_views(engine: &Engine, metrics: &Metrics) -> Result<()> {
+    let (status, mut views) = (Status::of(engine)?, Vec::new());
     if status.views > 0 {
-        if database.needs_ticks()? && status.write_failure.is_none() {
-            database.tick()?;
+        if engine.needs_ticks()? && status.write_failure.is_none() {
+            engine.tick()?;
         }
-        for row in database.query("SELECT name, late_events, error FROM system.views")? {
+        for row in engine.query("SELECT name, late_events, error FROM system.views")? {
             let row = row?;
             let late_events = if let Value::Integer(count) = row[1] { count } else { 0 };
             views.push(ViewHealth {

@@ -1,8 +1,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use reprise_db::service::Allowed;
-use reprise_db::service::replay::Url;
+use reprise_engine::Allowed;
+use reprise_replay::Url;
 
 use crate::{SequencerUrl, Token, Transport};
 

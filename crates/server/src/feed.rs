@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use reprise_db::service::{Feed, FeedRequest, Internals, Membership, Page, Scope, Start};
+use reprise_engine::{Feed, FeedRequest, Membership, Page, Scope, Start};
 use reprise_model::consumer::Topic;
 use reprise_model::proto::{SubscribeRequest, subscribe_request};
 use reprise_model::{Error, EventFilter, Result};
@@ -37,10 +37,10 @@ impl Service {
         grant.require(Scope::Read)?;
         let request = FeedRequest { holder: self.access.holder(grant), ..feed_request(request)? };
         let job = self.admit(grant, Work::Subscription).await?;
-        let feed = Some(self.call(|database| Feed::new(database, request)).await?);
+        let feed = Some(self.call(|engine| Feed::new(engine, request)).await?);
         let follower = Follower {
             feed,
-            news: self.database.news(),
+            news: self.engine.news(),
             stopping: self.stopping.clone(),
             follows,
             job,

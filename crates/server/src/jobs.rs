@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use reprise_db::Database;
-use reprise_db::service::{Internals, Running, Share, SharedBudget};
+use reprise_engine::{Engine, Running, Share, SharedBudget};
 use reprise_model::{Error, ErrorKind, Result, limits};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -49,9 +48,9 @@ pub enum Work<'a> {
 
 pub struct Lanes {
     /// It has the limits of clients' queries.
-    pub database: Database,
-    for_lookups: Database,
-    for_supervision: Database,
+    pub engine: Engine,
+    for_lookups: Engine,
+    for_supervision: Engine,
     queries: Arc<SharedBudget>,
     spare: Arc<SharedBudget>,
     lookups: Arc<SharedBudget>,
@@ -60,7 +59,7 @@ pub struct Lanes {
 
 /// A request that has its turn.
 pub struct Job {
-    database: Database,
+    engine: Engine,
     running: Arc<Running>,
     turn: Share,
     /// How long its client may take nothing.
@@ -69,16 +68,16 @@ pub struct Job {
 }
 
 impl Lanes {
-    pub fn new(database: &Database, config: &Config) -> Result<Self> {
-        let timed = database.clone().with_query_timeout(config.query_timeout);
+    pub fn new(engine: &Engine, config: &Config) -> Result<Self> {
+        let timed = engine.clone().with_query_timeout(config.query_timeout);
         let for_lookups =
             timed.clone().with_own_threads().with_query_memory(config.query_memory)?;
-        let database = timed
+        let engine = timed
             .with_query_memory(config.query_memory)?
             .with_reader_memory(LEAST_READER_MEMORY.max(config.query_memory / 2));
         Ok(Self {
-            for_supervision: database.clone().with_own_threads(),
-            database,
+            for_supervision: engine.clone().with_own_threads(),
+            engine,
             for_lookups,
             queries: SharedBudget::new(limits::RUNNING_QUERIES),
             spare: SharedBudget::new(SPARE_TURNS),
@@ -89,15 +88,15 @@ impl Lanes {
 
     /// Waits for a turn. A stream does not wait, and is refused if there is none.
     pub async fn admit(&self, grant: Grant, work: Work<'_>) -> Result<Job> {
-        let (database, lane) = match work {
+        let (engine, lane) = match work {
             Work::Query(text) if supervises(text) => (&self.for_supervision, &self.spare),
-            Work::Query(_) | Work::Command => (&self.database, &self.queries),
+            Work::Query(_) | Work::Command => (&self.engine, &self.queries),
             Work::Lookup => (&self.for_lookups, &self.lookups),
-            Work::Subscription | Work::Paced => (&self.database, &self.streams),
+            Work::Subscription | Work::Paced => (&self.engine, &self.streams),
         };
         let text = if let Work::Query(text) = work { Some(text) } else { None };
-        let (database, running) = database.for_request(grant.caller(), text);
-        let database = database.with_token(grant.name);
+        let (engine, running) = engine.for_request(grant.caller(), text);
+        let engine = engine.with_token(grant.name);
         let turn = lane.share(Arc::<Running>::downgrade(&running));
         let is_stream = matches!(work, Work::Subscription | Work::Paced);
         if !is_stream {
@@ -110,7 +109,7 @@ impl Lanes {
             )));
         }
         let stall = if is_stream { Duration::MAX } else { STALL };
-        Ok(Job { database, running, turn, stall, is_evictable: !matches!(work, Work::Paced) })
+        Ok(Job { engine, running, turn, stall, is_evictable: !matches!(work, Work::Paced) })
     }
 }
 
@@ -135,18 +134,18 @@ impl Job {
     /// Runs `work` on a thread that may block. Dropping the future cancels it.
     pub async fn run<T: Send + 'static>(
         self,
-        work: impl FnOnce(&Database) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let mut items = self.produce(move |database, give| give(work(database)?));
+        let mut items = self.produce(move |engine, give| give(work(engine)?));
         items.try_next().await?.ok_or_else(|| Error::bug("a request has no result"))
     }
 
     /// Runs `work` on a thread that may block. Dropping the items cancels it.
     pub fn produce<T: Send + 'static>(
         self,
-        work: impl FnOnce(&Database, Give<T>) -> Result<()> + Send + 'static,
+        work: impl FnOnce(&Engine, Give<T>) -> Result<()> + Send + 'static,
     ) -> Items<T> {
-        let Self { database, running, turn, stall, is_evictable } = self;
+        let Self { engine, running, turn, stall, is_evictable } = self;
         let cancellation = running.cancellation();
         let (sender, receiver) = mpsc::channel(1);
         let outlet = Arc::new(Outlet {
@@ -160,7 +159,7 @@ impl Job {
         let working = tokio::task::spawn_blocking(move || {
             let _held = (turn, sender);
             let giving = outlet.clone();
-            work(&database, Arc::new(move |item| giving.give(item)))?;
+            work(&engine, Arc::new(move |item| giving.give(item)))?;
             outlet.failure.get().cloned().map_or(Ok(()), Err)
         });
         let failure = stream::once(async move {

@@ -10,8 +10,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
-use reprise_db::Database;
-use reprise_db::service::{Internals, claim_for_server};
+use reprise_engine::{Engine, claim_for_server};
 use reprise_model::{Error, Result, limits};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -33,7 +32,7 @@ pub const STACK_BYTES: usize = 64 << 20;
 /// `on_ready` gets the URL, and that of the PostgreSQL port.
 pub fn serve(
     config: Config,
-    open: impl FnOnce() -> Result<Database>,
+    open: impl FnOnce() -> Result<Engine>,
     on_ready: impl FnOnce(&str, Option<&str>),
 ) -> Result<()> {
     let listener = bind(config.listen, &config)?;
@@ -50,9 +49,9 @@ pub fn serve(
     let postgres_url =
         postgres_listener.as_ref().map(|listener| url_of("postgresql", listener)).transpose()?;
 
-    let database = open()?.with_allowed(config.allowed.clone());
-    let _claim = claim_for_server(&database, &url)?;
-    database.prepare_writer()?;
+    let engine = open()?.with_allowed(config.allowed.clone());
+    let _claim = claim_for_server(&engine, &url)?;
+    engine.prepare_writer()?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
@@ -60,20 +59,24 @@ pub fn serve(
         .build()
         .map_err(Error::unavailable)?;
     let served = runtime.block_on(async {
-        let service = Arc::new(new_service(&database, &config)?);
-        background::start(&service, &database, &config);
+        let service = Arc::new(new_service(&engine, &config)?);
+        background::start(&service, &engine, &config);
         let handle = axum_server::Handle::new();
         stop_on_signal(&service, handle.clone())?;
-        let postgres = postgres_listener.map(|listener| tokio::spawn(postgres::serve(service.clone(), listener, postgres_tls)));
+        let postgres = postgres_listener
+            .map(|listener| tokio::spawn(postgres::serve(service.clone(), listener, postgres_tls)));
         let routes = routes(&service)?;
-        tracing::info!(url, postgres = postgres_url, store = %database.folder().display(), "serving");
+        tracing::info!(url, postgres = postgres_url, store = %engine.folder().display(), "serving");
         on_ready(&url, postgres_url.as_deref());
         let served = accept(listener, web_tls, routes, handle).await;
         service.stopping.cancel();
         // The log is durable, so an archiving that takes too long is only left for the next start.
         let _ = tokio::time::timeout(GRACE, async {
             futures::future::join_all(postgres).await;
-            service.call(background::archive).await.inspect_err(|error| tracing::error!(%error, "cannot archive"))
+            service
+                .call(background::archive)
+                .await
+                .inspect_err(|error| tracing::error!(%error, "cannot archive"))
         })
         .await;
         served
@@ -117,18 +120,17 @@ pub fn listen_on(address: SocketAddr) -> Result<TcpListener> {
     listener.map_err(|error| Error::unavailable(format!("cannot listen on {address}: {error}")))
 }
 
-fn new_service(database: &Database, config: &Config) -> Result<Service> {
+fn new_service(engine: &Engine, config: &Config) -> Result<Service> {
     let metrics = Arc::new(Metrics::default());
-    let sequencer =
-        config.sequencer.clone().map(|url| Sequencer::new(url, database)).transpose()?;
-    let appender = Appender::start(database.clone(), sequencer, metrics.clone());
+    let sequencer = config.sequencer.clone().map(|url| Sequencer::new(url, engine)).transpose()?;
+    let appender = Appender::start(engine.clone(), sequencer, metrics.clone());
     let access = Access {
         tokens: config.tokens.clone(),
         allowed_hosts: config.allowed_hosts.clone(),
         allowed_targets: config.allowed_targets.clone(),
         allowed_addresses: config.allowed.addresses.clone(),
     };
-    Ok(Service::new(Lanes::new(database, config)?, access, appender, metrics))
+    Ok(Service::new(Lanes::new(engine, config)?, access, appender, metrics))
 }
 
 fn stop_on_signal(service: &Service, handle: axum_server::Handle<SocketAddr>) -> Result<()> {

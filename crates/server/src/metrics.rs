@@ -9,8 +9,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use reprise_db::service::Status;
-use reprise_db::{Outcome, Receipt};
+use reprise_engine::{Outcome, Receipt, Status};
 use reprise_model::{BusinessTime, Error, ErrorKind, Result};
 
 type Level = Gauge<f64, AtomicU64>;

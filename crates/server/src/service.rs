@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, future};
-use reprise_db::service::{Holder, Internals, Scope, Script, acknowledge, next_page};
-use reprise_db::{ColumnType, Database, QueryOptions, Rows, StoredEvent, Value};
+use reprise_engine::{
+    ColumnType, Engine, Holder, QueryOptions, Rows, Scope, Script, StoredEvent, Value, acknowledge,
+    next_page,
+};
 use reprise_model::{Error, Result, proto};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -16,7 +18,7 @@ use crate::jobs::{Job, Lanes, Work};
 use crate::metrics::Metrics;
 
 pub struct Service {
-    pub database: Database,
+    pub engine: Engine,
     pub access: Access,
     pub appender: Appender,
     pub metrics: Arc<Metrics>,
@@ -59,7 +61,7 @@ pub fn query_options(moment: proto::Moment) -> Result<QueryOptions> {
 impl Service {
     pub fn new(lanes: Lanes, access: Access, appender: Appender, metrics: Arc<Metrics>) -> Self {
         Self {
-            database: lanes.database.clone(),
+            engine: lanes.engine.clone(),
             access,
             appender,
             metrics,
@@ -73,7 +75,7 @@ impl Service {
         if self.stopping.is_cancelled() {
             return Err(shutting_down());
         }
-        self.database.write_failure().map_or(Ok(()), |error| Err(Error::unavailable(error)))
+        self.engine.write_failure().map_or(Ok(()), |error| Err(Error::unavailable(error)))
     }
 
     pub async fn admit(&self, grant: Grant, work: Work<'_>) -> Result<Job> {
@@ -83,20 +85,20 @@ impl Service {
     /// Short work, on a thread that may block.
     pub async fn call<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Database) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let database = self.database.clone();
-        blocking(move || work(&database)).await
+        let engine = self.engine.clone();
+        blocking(move || work(&engine)).await
     }
 
     pub async fn table(
         &self,
         grant: Grant,
         work: Work<'_>,
-        start: impl FnOnce(&Database) -> Result<Rows> + Send + 'static,
+        start: impl FnOnce(&Engine) -> Result<Rows> + Send + 'static,
     ) -> Result<Table> {
-        let mut parts = self.admit(grant, work).await?.produce(move |database, give| {
-            let mut rows = start(database)?;
+        let mut parts = self.admit(grant, work).await?.produce(move |engine, give| {
+            let mut rows = start(engine)?;
             let mut page = next_page(&mut rows)?;
             give(Part::Head(
                 rows.columns().to_vec(),
@@ -119,10 +121,10 @@ impl Service {
     }
 
     pub async fn query(&self, grant: Grant, sql: String, options: QueryOptions) -> Result<Table> {
-        self.table(grant, Work::Query(&sql.clone()), move |database| {
+        self.table(grant, Work::Query(&sql.clone()), move |engine| {
             let script = Script::parse(&sql)?;
             grant.require(Scope::of_script(&script))?;
-            let rows = database.query_with(&sql, &options);
+            let rows = engine.query_with(&sql, &options);
             if script.writes() { rows.map_err(Error::with_unknown_outcome) } else { rows }
         })
         .await
@@ -131,8 +133,8 @@ impl Service {
     pub async fn state(&self, grant: Grant, entity: proto::EntityRequest) -> Result<Table> {
         grant.require(Scope::Read)?;
         let options = query_options(entity.moment.unwrap_or_default())?;
-        self.table(grant, Work::Lookup, move |database| {
-            database.state(&entity.entity_type, &entity.entity_id, &options)
+        self.table(grant, Work::Lookup, move |engine| {
+            engine.state(&entity.entity_type, &entity.entity_id, &options)
         })
         .await
     }
@@ -144,8 +146,8 @@ impl Service {
     ) -> Result<Items<StoredEvent>> {
         grant.require(Scope::Read)?;
         let options = query_options(entity.moment.unwrap_or_default())?;
-        Ok(self.admit(grant, Work::Lookup).await?.produce(move |database, give| {
-            database
+        Ok(self.admit(grant, Work::Lookup).await?.produce(move |engine, give| {
+            engine
                 .events_of(&entity.entity_type, &entity.entity_id, &options)?
                 .try_for_each(|event| give(event?))
         }))
@@ -160,9 +162,9 @@ impl Service {
         let failed =
             request.failed.into_iter().map(|failed| (failed.position, failed.error)).collect();
         let holder = self.access.holder(grant);
-        self.call(move |database| {
-            Holder::check(holder.as_ref(), database, &request.consumer)?;
-            acknowledge(database, &request.consumer, &request.done, failed)
+        self.call(move |engine| {
+            Holder::check(holder.as_ref(), engine, &request.consumer)?;
+            acknowledge(engine, &request.consumer, &request.done, failed)
         })
         .await
     }
@@ -171,8 +173,8 @@ impl Service {
         &self,
         grant: Grant,
         descriptor_set: Vec<u8>,
-    ) -> Result<reprise_db::Registered> {
+    ) -> Result<reprise_engine::Registered> {
         grant.require(Scope::Admin)?;
-        self.call(move |database| database.add_schema(&descriptor_set)).await
+        self.call(move |engine| engine.add_schema(&descriptor_set)).await
     }
 }

@@ -8,8 +8,7 @@ use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use http_body_util::BodyExt;
-use reprise_db::Database;
-use reprise_db::service::{Caller, Internals};
+use reprise_engine::{Caller, Engine};
 use reprise_model::{Error, Result};
 
 use crate::access::Access;
@@ -27,7 +26,7 @@ pub struct WorkerConfig {
 }
 
 /// Works until the process ends. It writes nothing to the store, so it may end at any moment.
-pub fn work(database: &Database, config: WorkerConfig, on_ready: impl FnOnce(&str)) -> Result<()> {
+pub fn work(engine: &Engine, config: WorkerConfig, on_ready: impl FnOnce(&str)) -> Result<()> {
     let WorkerConfig { listen, transport, token, authority, query_memory } = config;
     transport.check(listen)?;
     let tls = transport.tls(&["h2"])?;
@@ -41,8 +40,8 @@ pub fn work(database: &Database, config: WorkerConfig, on_ready: impl FnOnce(&st
         .map_err(Error::unavailable)?;
     runtime.block_on(async {
         let access = Arc::new(Access { tokens: vec![token], ..Access::default() });
-        let routes = database.worker_routes(&url, query_memory, authority)?.into_axum_router();
-        let routes = routes.layer(from_fn_with_state(database.clone(), supervise));
+        let routes = engine.worker_routes(&url, query_memory, authority)?.into_axum_router();
+        let routes = routes.layer(from_fn_with_state(engine.clone(), supervise));
         let routes = routes.layer(from_fn_with_state(access, guard));
         on_ready(&url);
         accept(listener, tls, routes, axum_server::Handle::new()).await
@@ -51,8 +50,8 @@ pub fn work(database: &Database, config: WorkerConfig, on_ready: impl FnOnce(&st
 
 /// A caller keeps the request that brings a stage's plan open for as long as it wants the stage's
 /// rows. So the stage is cancelled when the body of that request is dropped.
-async fn supervise(State(database): State<Database>, request: Request, next: Next) -> Response {
-    let (_, running) = database.for_request(Caller::Admin, None);
+async fn supervise(State(engine): State<Engine>, request: Request, next: Next) -> Response {
+    let (_, running) = engine.for_request(Caller::Admin, None);
     let cancellation = running.cancellation();
     let request = request.map(|body| {
         Body::new(body.map_frame(move |frame| {

@@ -2,8 +2,11 @@
 
 use std::fs::{self, DirBuilder, OpenOptions, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+/// A commit's sync waits for whatever else the disk is writing, so large files go down in pieces.
+pub const SYNCED_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -25,6 +28,11 @@ pub trait Disk: Send + Sync {
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Removes a file that may be large without holding up syncs. Whoever still has it open keeps
+    /// its bytes only if they hold a lock on it.
+    fn discard(&self, path: &Path) -> io::Result<()> {
+        self.remove(path)
+    }
     fn create_folder(&self, path: &Path) -> io::Result<()>;
     /// Closes a folder to the machine's other users. What is made in it afterwards is closed too.
     fn make_private(&self, path: &Path) -> io::Result<()>;
@@ -62,6 +70,19 @@ fn inherited_mode(path: &Path) -> io::Result<u32> {
     Ok(fs::metadata(above)?.permissions().mode() & 0o777 | OWNER)
 }
 
+/// Gives a large file's blocks back a few at a time, if it has no name and nobody holds a lock on it.
+///
+/// Closing it frees them all at once, and every sync on that disk waits for that: a tenth of a
+/// second for each 200 MB on ext4. Whatever fails here is left to the closing.
+pub fn free_in_steps(file: &fs::File) {
+    let Ok(metadata) = file.metadata() else { return };
+    let step = SYNCED_BYTES as u64;
+    if metadata.len() > step && metadata.nlink() == 0 && fs::File::try_lock(file).is_ok() {
+        let mut sizes = (1..metadata.len().div_ceil(step)).rev().map(|steps| steps * step);
+        let _ = sizes.try_for_each(|size| file.set_len(size).and_then(|()| file.sync_data()));
+    }
+}
+
 impl Disk for SystemDisk {
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
         let create = access == Access::Create;
@@ -83,6 +104,13 @@ impl Disk for SystemDisk {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
+    }
+
+    fn discard(&self, path: &Path) -> io::Result<()> {
+        let file = OpenOptions::new().write(true).open(path);
+        fs::remove_file(path)?;
+        file.iter().for_each(free_in_steps);
+        Ok(())
     }
 
     fn create_folder(&self, path: &Path) -> io::Result<()> {
@@ -152,5 +180,30 @@ impl File for fs::File {
 
     fn lock(&self) -> io::Result<()> {
         fs::File::lock(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_discarded_file_shrinks_unless_it_is_locked_or_has_another_name() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, size) = (folder.path().join("large"), 3 * SYNCED_BYTES as u64);
+        let size_after = |keep: &dyn Fn(&dyn File)| {
+            let file = SystemDisk.open(&path, Access::Create).unwrap();
+            file.truncate(size).unwrap();
+            keep(&*file);
+            SystemDisk.discard(&path).unwrap();
+            assert!(!path.exists());
+            file.size().unwrap()
+        };
+        assert_eq!(size_after(&|_| ()), SYNCED_BYTES as u64);
+        assert_eq!(size_after(&|file| assert!(file.try_lock(Lock::Shared).unwrap())), size);
+        assert_eq!(
+            size_after(&|_| fs::hard_link(&path, folder.path().join("link")).unwrap()),
+            size
+        );
     }
 }

@@ -10,10 +10,7 @@ use reprise_model::{Error, ErrorKind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::disk::{Access, Disk, File, Lock};
-
-/// A commit's sync waits for whatever else the disk is writing, so large files go down in pieces.
-pub(crate) const SYNCED_BYTES: usize = 4 << 20;
+use crate::disk::{Access, Disk, File, Lock, SYNCED_BYTES};
 
 /// Names are relative to the root, with `/` between their parts.
 #[derive(Clone)]
@@ -155,7 +152,16 @@ impl Folder {
     }
 
     pub fn remove(&self, name: &str) -> Result<()> {
-        match self.disk.remove(&self.path(name)) {
+        self.check_removed(name, self.disk.remove(&self.path(name)))
+    }
+
+    /// See [`Disk::discard`].
+    pub(crate) fn discard(&self, name: &str) -> Result<()> {
+        self.check_removed(name, self.disk.discard(&self.path(name)))
+    }
+
+    fn check_removed(&self, name: &str, outcome: io::Result<()>) -> Result<()> {
+        match outcome {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 Err(self.write_error(name, error))
             }

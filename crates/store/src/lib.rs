@@ -55,4 +55,5 @@ pub use read::snapshot::{Moment, Snapshot, SystemRows};
 pub use remote::RemoteArchive;
 pub use store::Store;
 pub use write::Writer;
-pub use write::append::{Answer, Append, Outcome, Receipt};
+pub use write::append::{Answer, Outcome, Receipt};
+pub use write::prepare::{Append, AppendBuilder};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use reprise_model::clock::Clock;
-use reprise_model::{Error, ErrorKind, Position, RecordTime, Result};
+use reprise_model::{Error, ErrorKind, Position, Result};
 
 use crate::catalog::Epoch;
 use crate::disk::{Access, Disk, Lock};
@@ -153,8 +153,8 @@ impl Store {
         self.folder.beside(self.path())
     }
 
-    pub fn now(&self) -> RecordTime {
-        self.clock.now()
+    pub fn clock(&self) -> &Arc<dyn Clock> {
+        &self.clock
     }
 
     pub(crate) fn exists(&self) -> Result<bool> {

@@ -1,8 +1,9 @@
 //! The instance of a view that all its readers share: it is brought forward, kept within its memory,
 //! and saved often enough for a restart to meet the view's `rto`.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use reprise_model::clock::Clock;
 use reprise_model::{Result, Version};
 use reprise_store::{Moment, Snapshot};
 
@@ -36,6 +37,7 @@ pub struct Work<'a> {
     pub plan: &'a Plan,
     pub snapshot: &'a Snapshot,
     pub snapshots: &'a Snapshots,
+    pub clock: &'a dyn Clock,
     pub memory: u64,
     pub progress: &'a dyn Fn(u64, u64),
 }
@@ -79,7 +81,7 @@ impl Live {
 
     /// A save that fails costs only time after a restart, so it is no error here.
     pub fn catch_up(&mut self, work: &Work<'_>, through: Moment) -> Result<()> {
-        let (started, saving) = (Instant::now(), &mut self.saving);
+        let (started, saving) = (work.clock.instant(), &mut self.saving);
         let counts = &mut self.instance.results.counts;
         counts.logged_after = counts.logged_after.min(through.version);
         let mut since = started;
@@ -94,7 +96,7 @@ impl Live {
                     newest,
                 )?;
             }
-            saving.unsaved += since.elapsed();
+            saving.unsaved += work.clock.instant() - since;
             let to_save =
                 Duration::from_secs_f64(instance.memory() as f64 / saving.bytes_per_second);
             if instance.memory() > work.memory
@@ -102,10 +104,10 @@ impl Live {
             {
                 let _ = saving.save(instance, work);
             }
-            since = Instant::now();
+            since = work.clock.instant();
             Ok(())
         })?;
-        if started.elapsed() > WORTH_SAVING {
+        if work.clock.instant() - started > WORTH_SAVING {
             let _ = self.save(work);
         }
         Ok(())
@@ -126,12 +128,12 @@ impl Live {
 
 impl Saving {
     fn save(&mut self, instance: &mut Instance, work: &Work<'_>) -> Result<()> {
-        let (started, bytes) = (Instant::now(), instance.memory());
+        let (started, bytes) = (work.clock.instant(), instance.memory());
         self.unsaved = Duration::ZERO;
         self.last = Some(work.snapshots.save(&work.plan.fingerprint, instance, work.snapshot)?);
         // The time of a small save is that of its syncs.
         if bytes > 1 << 20 {
-            self.bytes_per_second = bytes as f64 / started.elapsed().as_secs_f64();
+            self.bytes_per_second = bytes as f64 / (work.clock.instant() - started).as_secs_f64();
         }
         Ok(())
     }

@@ -136,7 +136,7 @@ impl Snapshots {
         }
         let Place { version, position, .. } = instance.place;
         let manifest = Manifest {
-            saved: Saved { version, position, at: self.store.now() },
+            saved: Saved { version, position, at: self.store.clock().now() },
             record_time: snapshot.version(version)?.record_time,
             place: instance.place.clone(),
             counts: instance.results.counts,

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use reprise_model::clock::Clock;
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, ErrorKind, Result, Version};
 use reprise_query::supervise::check_stopped;
@@ -35,6 +36,7 @@ pub struct Views {
     pub memory: u64,
     pub progress: Progress,
     pub(crate) snapshots: Snapshots,
+    clock: Arc<dyn Clock>,
     plans: Arc<Mutex<Plans>>,
     /// By fingerprint.
     slots: Arc<Mutex<HashMap<String, Slot>>>,
@@ -53,6 +55,7 @@ impl Views {
             memory: DEFAULT_MEMORY,
             progress: Arc::new(|_, _, _| {}),
             snapshots: Snapshots::new(store),
+            clock: store.clock().clone(),
             plans: Arc::default(),
             slots: Arc::default(),
         }
@@ -112,6 +115,7 @@ impl Views {
             plan,
             snapshot,
             snapshots: &self.snapshots,
+            clock: &*self.clock,
             memory: self.memory_of_one(snapshot),
             progress,
         })

@@ -1,9 +1,8 @@
 //! `reprise audit`.
 
 use clap::Args;
-use reprise_db::Value;
-use reprise_db::service::Request;
-use reprise_db::service::inspect::{self, Audited, Finding, SourceLateness};
+use reprise_engine::inspect::{self, Audited, Finding, SourceLateness};
+use reprise_engine::{Value, command};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
@@ -27,7 +26,7 @@ pub struct Audit {
 impl Audit {
     pub fn run(self, common: &Common) -> Result {
         let audit = inspect::Audit { entity_type: self.entity_type, since: self.since };
-        let request = Request::Audit { audit, timezone: common.timezone.clone() };
+        let request = command::Audit { audit, timezone: common.timezone.clone() };
         let audited: Audited =
             common.open()?.call_showing(request, Progress::spinner("auditing")).finish()?;
         print(common.format(), &audited)?;

@@ -6,8 +6,9 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
-use reprise_db::service::{Internals, Location, Reply, Request, restore_archive};
-use reprise_db::{Copied, Database, ErrorKind, Value};
+use reprise_engine::{
+    Copied, Engine, ErrorKind, Host, Location, Reply, Value, command, restore_archive,
+};
 
 use crate::arguments::{self, Common};
 use crate::failure::{Failure, Result};
@@ -27,8 +28,8 @@ impl Backup {
     pub fn run(self, common: &Common) -> Result {
         let target = arguments::folder(&self.folder)?;
         let copied = match common.open()? {
-            Store::Folder(database) => {
-                database.with_observer(Arc::new(Progress::bar("copying"))).backup(target)?
+            Store::Folder(engine) => {
+                engine.with_observer(Arc::new(Progress::bar("copying"))).backup(target)?
             }
             // A file that is there with the right size may be damaged all the same.
             server => {
@@ -52,7 +53,7 @@ impl Backup {
 
 /// The names and sizes of an earlier backup's data files.
 fn data_files(backup: &Path) -> Vec<(String, u64)> {
-    let listed = Database::open_existing(backup)
+    let listed = Engine::open_existing(Host::default(), backup)
         .and_then(|earlier| earlier.data_files())
         .unwrap_or_default();
     let with_size = |name: String| backup.join(&name).metadata().ok().map(|it| (name, it.len()));
@@ -68,7 +69,7 @@ fn back_up_server(server: &Store, target: &Path, present: Vec<(String, u64)>) ->
         .tempdir_in(beside)
         .map_err(cannot_write)?;
     let mut file = None;
-    server.call_showing(Request::Backup { present }, Progress::bar("fetching")).finish_with::<()>(
+    server.call_showing(command::Backup { present }, Progress::bar("fetching")).finish_with(
         |reply, _| match (reply, &mut file) {
             (Reply::File { name, is_new }, file)
                 if Path::new(&name)
@@ -89,7 +90,7 @@ fn back_up_server(server: &Store, target: &Path, present: Vec<(String, u64)>) ->
             _ => Err(unexpected()),
         },
     )?;
-    Ok(Database::open_existing(staging.path())?
+    Ok(Engine::open_existing(Host::default(), staging.path())?
         .with_observer(Arc::new(Progress::bar("copying")))
         .backup(target)?)
 }
@@ -112,7 +113,7 @@ impl Restore {
         let url = self.from.to_str().filter(|text| Location::has_scheme(text));
         let copied = match url {
             Some(url) => restore_archive(url.trim_end_matches('/'), target, &{ progress })?,
-            None => Database::open_existing(arguments::folder(&self.from)?)?
+            None => Engine::open_existing(Host::default(), arguments::folder(&self.from)?)?
                 .with_observer(Arc::new(progress))
                 .restore(target)?,
         };

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use reprise_db::service::{Request, Status};
-use reprise_db::{CheckOptions, Checked, Maintained, Maintenance, Problem, Value};
+use reprise_engine::{CheckOptions, Checked, Maintained, Maintenance, Problem, Value, command};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
@@ -29,10 +28,8 @@ impl Check {
     pub fn run(self, common: &Common) -> Result {
         let mut options = CheckOptions::default();
         (options.views, options.repair) = (self.views, self.repair);
-        let checked: Checked = common
-            .open()?
-            .call_showing(Request::Check(options), Progress::bar("checking"))
-            .finish()?;
+        let checked: Checked =
+            common.open()?.call_showing(options, Progress::bar("checking")).finish()?;
         let messages = |problems: &[Problem]| {
             problems.iter().map(|problem| problem.message.clone()).collect::<Vec<_>>()
         };
@@ -87,10 +84,8 @@ impl Maintain {
     pub fn run(self, common: &Common) -> Result {
         let mut work = Maintenance::all();
         (work.retention, work.dry_run) = (Some(self.retention), self.dry_run);
-        let done: Maintained = common
-            .open()?
-            .call_showing(Request::Maintain(work), Progress::spinner("maintaining"))
-            .finish()?;
+        let done: Maintained =
+            common.open()?.call_showing(work, Progress::spinner("maintaining")).finish()?;
         let expired = [
             ("entities_erased", done.entities_erased),
             ("attempts_removed", done.attempts_removed),
@@ -128,8 +123,7 @@ impl Maintain {
 }
 
 pub fn status(common: &Common) -> Result {
-    let (status, failed_views): (Status, Vec<String>) =
-        common.open()?.call(Request::Status).finish()?;
+    let command::Report { status, failed_views } = common.open()?.call(command::Health).finish()?;
     let problems: Vec<String> = status.write_failure.iter().cloned().chain(failed_views).collect();
     terminal::say_each("problem", &problems);
     let size = indicatif::HumanBytes;

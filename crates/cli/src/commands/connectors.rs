@@ -3,10 +3,9 @@
 use std::io::{self, Write};
 
 use clap::{Args, ValueEnum};
-use reprise_db::service::{
-    Address, Connect, Input, Moved, Request, Role, Settings, SinkSettings, SourceSettings,
+use reprise_engine::{
+    Address, Connect, Input, Mapping, Moved, Role, Settings, SinkSettings, SourceSettings, Value,
 };
-use reprise_db::{Mapping, Value};
 
 use super::import::MappingFlags;
 use crate::arguments::Common;
@@ -68,7 +67,7 @@ enum Conflicts {
 
 impl Ingest {
     pub fn run(self, common: &Common) -> Result {
-        let usage = |error: reprise_db::Error| Failure::Usage(error.to_string());
+        let usage = |error: reprise_engine::Error| Failure::Usage(error.to_string());
         let (url, usual_name) = match self.from.contains("://") {
             true => {
                 let address: Address = self.from.parse().map_err(usage)?;
@@ -192,7 +191,5 @@ fn run(store: &Store, connect: Connect, unit: &str) -> Result<Moved> {
         }
     };
     ctrlc::set_handler(handler).map_err(|error| Failure::Failed(error.to_string()))?;
-    store
-        .call_with(Request::Connect(Box::new(connect)), Input::new(stop), Progress::counter(unit))
-        .finish()
+    store.call_with(connect, Input::new(stop), Progress::counter(unit)).finish()
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use clap::{Args, Parser};
-use reprise_db::{Database, Value};
+use reprise_engine::{Engine, Host, Value};
 
 use crate::arguments::{self, Arguments, Common};
 use crate::failure::{Failure, Result};
@@ -129,7 +129,9 @@ fn tour(store: &Path) -> Result {
 /// Makes the store and the two files in it, and returns their paths.
 fn prepare(store: &Path) -> Result<(String, String)> {
     let foreign = "SELECT count(*) FROM system.versions WHERE event_count > 0 AND coalesce(source, '') NOT LIKE '%demo-march-1_.csv'";
-    if Database::open(store)?.query(foreign)?.next().transpose()? != Some(vec![Value::Integer(0)]) {
+    if Engine::open(Host::default(), store)?.query(foreign)?.next().transpose()?
+        != Some(vec![Value::Integer(0)])
+    {
         return Err(Failure::Failed(format!(
             "{} holds other events. Give the demo a folder of its own with --store",
             store.display()

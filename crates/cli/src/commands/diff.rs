@@ -2,9 +2,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use quick_xml::events::BytesText;
-use reprise_db::Value;
-use reprise_db::service::Request;
-use reprise_db::service::replay::{Diff as Found, DiffSpec, Divergence};
+use reprise_engine::Value;
+use reprise_replay::{Diff as Found, DiffSpec, Divergence};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
@@ -33,10 +32,8 @@ pub struct Diff {
 
 impl Diff {
     pub fn run(self, common: &Common) -> Result {
-        let found: Found = common
-            .open()?
-            .call_showing(Request::Diff(self.spec), Progress::spinner("comparing"))
-            .finish()?;
+        let found: Found =
+            common.open()?.call_showing(self.spec, Progress::spinner("comparing")).finish()?;
         self.junit.iter().try_for_each(|path| {
             junit(&found, path).map_err(|error| Failure::with_file("write", path, &error))
         })?;
@@ -48,7 +45,7 @@ impl Diff {
                 field_rows(&found, usize::MAX).into_iter().map(Ok),
             )?,
             Format::Json | Format::Jsonl => {
-                output::line(serde_json::to_string(&found).map_err(reprise_db::Error::bug)?)?
+                output::line(serde_json::to_string(&found).map_err(reprise_engine::Error::bug)?)?
             }
         }
         if found.is_pass() {

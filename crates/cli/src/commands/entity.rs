@@ -1,8 +1,8 @@
 //! The commands that are about one entity or one event.
 
 use clap::Args;
-use reprise_db::service::Request;
-use reprise_db::{Answer, Outcome, Value};
+use reprise_engine::command::{self, Aspect, ReadEntity};
+use reprise_engine::{Answer, Outcome, Value};
 
 use crate::arguments::{Common, Moment};
 use crate::failure::Result;
@@ -27,25 +27,30 @@ pub struct Entity {
 }
 
 impl Entity {
-    pub fn state(self, common: &Common) -> Result {
+    fn read(
+        self,
+        common: &Common,
+        aspect: Aspect,
+        print: impl FnMut(Table<'_>) -> Result,
+    ) -> Result {
         let Self { entity_type, entity_id, moment } = self;
-        let request =
-            Request::State { entity_type, entity_id, options: common.query_options(moment) };
-        common.open()?.call(request).finish_tables(|table| print_state(common.format(), table))
+        let options = common.query_options(moment);
+        common
+            .open()?
+            .call(ReadEntity { entity_type, entity_id, aspect, options })
+            .finish_tables(print)
+    }
+
+    pub fn state(self, common: &Common) -> Result {
+        self.read(common, Aspect::State, |table| print_state(common.format(), table))
     }
 
     pub fn history(self, common: &Common) -> Result {
-        let Self { entity_type, entity_id, moment } = self;
-        let request =
-            Request::History { entity_type, entity_id, options: common.query_options(moment) };
-        common.open()?.call(request).finish_tables(|table| print_history(common.format(), table))
+        self.read(common, Aspect::History, |table| print_history(common.format(), table))
     }
 
     pub fn blame(self, common: &Common) -> Result {
-        let Self { entity_type, entity_id, moment } = self;
-        let request =
-            Request::Blame { entity_type, entity_id, options: common.query_options(moment) };
-        common.open()?.call(request).finish_tables(|table| {
+        self.read(common, Aspect::Blame, |table| {
             let (columns, rows) = collect(table, "the entity had no fields at that moment")?;
             output::rows(common.format(), &columns, rows.into_iter().map(Ok))
         })
@@ -107,7 +112,7 @@ impl Void {
     pub fn run(self, common: &Common) -> Result {
         let answer: Answer = common
             .open()?
-            .call(Request::Void { entity_type: self.entity_type, event_id: self.event_id })
+            .call(command::Void { entity_type: self.entity_type, event_id: self.event_id })
             .finish()?;
         let is_new = answer.outcome == Outcome::Appended;
         let sentence = format!(

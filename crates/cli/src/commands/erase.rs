@@ -3,8 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use clap::{ArgGroup, Args};
-use reprise_db::service::Request;
-use reprise_db::{Erased, Erasure, Value, Version};
+use reprise_engine::{Erased, Erasure, Value, Version, command};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
@@ -45,9 +44,9 @@ impl Erase {
         let erasure = self.entity.unwrap_or(Erasure::Version(Version(self.version.unwrap_or(0))));
         let store = common.open()?;
         let call = |dry_run: bool| {
-            let request = Request::Erase { erasure: erasure.clone(), dry_run };
+            let request = command::Erase { erasure: erasure.clone(), dry_run };
             let progress = Progress::spinner(if dry_run { "looking" } else { "erasing" });
-            store.call_showing(request, progress).finish::<Erased>()
+            store.call_showing(request, progress).finish()
         };
         if !self.yes && !self.dry_run {
             confirm(&call(true)?)?;

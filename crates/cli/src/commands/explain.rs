@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 use clap::Args;
-use reprise_db::Value;
-use reprise_db::service::inspect::{Cause, ChangedRow, Explanation, Question};
-use reprise_db::service::{Reply, Request};
+use reprise_engine::inspect::{Cause, ChangedRow, Explanation, Question};
+use reprise_engine::{Reply, Value};
 
 use crate::arguments::Common;
 use crate::failure::Result;
@@ -44,9 +43,8 @@ impl Explain {
             limit: self.limit.or((format == Format::Table).then_some(LISTED_IN_A_TABLE)),
             timezone: common.timezone.clone(),
         };
-        let (request, progress) =
-            (Request::Explain(Box::new(question)), Progress::spinner("explaining"));
-        common.open()?.call_showing(request, progress).finish_with::<()>(|reply, _| {
+        let progress = Progress::spinner("explaining");
+        common.open()?.call_showing(question, progress).finish_with(|reply, _| {
             let Reply::Bytes(bytes) = reply else { return Err(unexpected()) };
             json.extend(bytes);
             Ok(())

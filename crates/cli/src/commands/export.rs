@@ -4,8 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use reprise_db::Selection;
-use reprise_db::service::{self, Exported, FileFormat, Reply, Request, Subject};
+use reprise_engine::{Exported, FileFormat, Reply, Selection, Subject};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
@@ -55,7 +54,7 @@ pub struct Export {
 impl Export {
     pub fn run(self, common: &Common) -> Result {
         let path = self.file.as_deref().filter(|path| *path != Path::new("-"));
-        let export = service::Export {
+        let export = reprise_engine::Export {
             format: self.format(common.format, path)?,
             subject: self.subject(),
             known_at: self.known_at.clone(),
@@ -134,9 +133,9 @@ impl Export {
     }
 }
 
-fn receive(store: &Store, export: service::Export, out: &mut impl Write) -> Result<u64> {
+fn receive(store: &Store, export: reprise_engine::Export, out: &mut impl Write) -> Result<u64> {
     let bar = terminal::bytes_bar("exporting", None);
-    let exported = store.call(Request::Export(Box::new(export))).finish_with(|reply, _| {
+    let exported = store.call(export).finish_with(|reply, _| {
         let Reply::Bytes(bytes) = reply else { return Err(unexpected()) };
         bar.inc(bytes.len() as u64);
         Ok(out.write_all(&bytes)?)

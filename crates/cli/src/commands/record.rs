@@ -3,9 +3,8 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use indicatif::HumanCount;
-use reprise_db::service::replay::{RecordSpec, Recorder, Storage};
-use reprise_db::service::{Internals, Request};
-use reprise_db::{Database, Event};
+use reprise_engine::{Engine, Event, Host, command};
+use reprise_replay::{RecordSpec, Recorder, Storage};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
@@ -72,24 +71,24 @@ impl Record {
 struct Recording(RefCell<Store>);
 
 impl Storage for Recording {
-    fn append(&self, events: Vec<Event>) -> reprise_db::Result<()> {
+    fn append(&self, events: Vec<Event>) -> reprise_engine::Result<()> {
         match &mut *self.0.borrow_mut() {
             Store::Server(client, runtime) => runtime.block_on(client.append(events)).map(drop),
-            Store::Folder(database) => {
-                let stored = database.append(events).map(drop);
+            Store::Folder(engine) => {
+                let stored = engine.append(events).map(drop);
                 // After a failed write, such as on a full disk, a store takes none until it is opened again.
-                if stored.is_err() && database.write_failure().is_some() {
-                    *database = Database::open_existing(database.folder())?;
+                if stored.is_err() && engine.write_failure().is_some() {
+                    *engine = Engine::open_existing(Host::default(), engine.folder())?;
                 }
                 stored
             }
         }
     }
 
-    fn secret_key(&self) -> reprise_db::Result<String> {
-        self.0.borrow().call(Request::SecretKey).finish().map_err(|failure| match failure {
+    fn secret_key(&self) -> reprise_engine::Result<String> {
+        self.0.borrow().call(command::SecretKey).finish().map_err(|failure| match failure {
             Failure::Store(error) => error,
-            other => reprise_db::Error::unavailable(other),
+            other => reprise_engine::Error::unavailable(other),
         })
     }
 }

@@ -3,11 +3,8 @@ use std::time::Duration;
 
 use clap::Args;
 use indicatif::HumanCount;
-use reprise_db::service::replay::{
-    self, Destination, Run, Runs, Setting, Source, Spec, State, Status,
-};
-use reprise_db::service::{Internals, Request, open_target};
-use reprise_db::{Database, ErrorKind, Value};
+use reprise_engine::{Engine, ErrorKind, Host, Value, command, open_target};
+use reprise_replay::{Destination, Run, Runs, Setting, Source, Spec, State, Status};
 
 use crate::arguments::{self, Common, DEFAULT_STORE};
 use crate::failure::{Failure, Result};
@@ -57,15 +54,15 @@ pub struct Steer {
     command: Vec<String>,
 }
 
-fn usage(error: reprise_db::Error) -> Failure {
+fn usage(error: reprise_engine::Error) -> Failure {
     Failure::Usage(error.to_string())
 }
 
 impl Steer {
     pub fn run(self, common: &Common) -> Result {
         let command = self.command.join(" ");
-        command.parse::<replay::Command>().map_err(usage)?;
-        common.open()?.call(Request::SteerRun { name: self.name, command }).finish()
+        command.parse::<reprise_replay::Command>().map_err(usage)?;
+        common.open()?.call(command::SteerRun { name: self.name, command }).finish()
     }
 }
 
@@ -101,7 +98,7 @@ impl Replay {
             return summarise(&store, &spec, common);
         }
         let runs = match &store {
-            Store::Folder(database) => database.runs(),
+            Store::Folder(engine) => engine.runs(),
             Store::Server(..) => {
                 local_runs(run_store.as_deref(), resume.is_none() && spec.needs_a_store())?
             }
@@ -126,7 +123,7 @@ impl Replay {
 
 fn local_runs(folder: Option<&Path>, creates: bool) -> Result<Runs> {
     let folder = arguments::folder(folder.unwrap_or(Path::new(DEFAULT_STORE)))?;
-    Ok(if creates { Database::open(folder)?.runs() } else { Runs::of_store(folder) })
+    Ok(if creates { Engine::open(Host::default(), folder)?.runs() } else { Runs::of_store(folder) })
 }
 
 fn send(run: Run<'_>, format: Format) -> Result {

@@ -6,8 +6,7 @@ use protox::file::{
     ChainFileResolver, DescriptorSetFileResolver, File, FileResolver, GoogleFileResolver,
     IncludeFileResolver,
 };
-use reprise_db::service::{Input, Request};
-use reprise_db::{Registered, Value};
+use reprise_engine::{Input, Registered, Value, command};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
@@ -41,7 +40,7 @@ impl Schema {
         for (path, set) in files.iter().zip(sets) {
             let added = store
                 .call_with(
-                    Request::AddSchema,
+                    command::AddSchema,
                     Input::new(Cursor::new(set)),
                     Progress::spinner("registering"),
                 )
@@ -94,7 +93,7 @@ fn descriptor_set(given: &Path, includes: &[PathBuf]) -> Result<Vec<u8>> {
     resolver.add(GoogleFileResolver::new());
     resolver.add(
         DescriptorSetFileResolver::decode(reprise_client::proto::DESCRIPTORS)
-            .map_err(reprise_db::Error::bug)?,
+            .map_err(reprise_engine::Error::bug)?,
     );
     let mut compiler = protox::Compiler::with_file_resolver(resolver);
     Ok(compiler

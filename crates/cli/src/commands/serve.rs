@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, Parser};
-use reprise_db::Database;
-use reprise_db::service::replay::address;
-use reprise_db::service::{Allowed, Location, System};
+use reprise_engine::{Allowed, Engine, Host, Location, System};
+use reprise_replay::address;
 use reprise_server::{Config, Token};
 
 use crate::arguments::{self, Arguments, Common};
@@ -116,14 +115,18 @@ impl Serve {
                 .chain(postgres)
                 .for_each(|url| drop(output::line(format!("Listening on {url}"))))
         };
-        Ok(reprise_server::serve(config, || common.set_up(Database::open(path)?), announce)?)
+        Ok(reprise_server::serve(
+            config,
+            || common.set_up(Engine::open(Host::default(), path)?),
+            announce,
+        )?)
     }
 
-    fn into_config(self) -> reprise_db::Result<Config> {
+    fn into_config(self) -> reprise_engine::Result<Config> {
         let given = self
             .token
             .iter()
-            .map(|text| text.parse().map_err(|error: reprise_db::Error| error.at("--token")));
+            .map(|text| text.parse().map_err(|error: reprise_engine::Error| error.at("--token")));
         let of_environment = arguments::token_in_environment().map(|secret| {
             Token::admin("REPRISE_TOKEN", &secret).map_err(|error| error.at("REPRISE_TOKEN"))
         });
@@ -133,14 +136,16 @@ impl Serve {
         Ok(Config {
             listen: self.listen,
             postgres: self.postgres,
-            tokens: given.chain(of_environment).collect::<reprise_db::Result<_>>()?,
+            tokens: given.chain(of_environment).collect::<reprise_engine::Result<_>>()?,
             transport: self.transport.into(),
             allowed_hosts: self.allow_host,
             allowed_targets: targets(urls)?,
             allowed: Allowed { addresses: targets(addresses)?, locations: targets(locations)? },
             sequencer: self
                 .sequencer
-                .map(|url| url.parse().map_err(|error: reprise_db::Error| error.at("--sequencer")))
+                .map(|url| {
+                    url.parse().map_err(|error: reprise_engine::Error| error.at("--sequencer"))
+                })
                 .transpose()?,
             query_timeout: self.query_timeout,
             query_memory: self.query_memory,
@@ -151,7 +156,9 @@ impl Serve {
     }
 }
 
-fn targets<T: FromStr<Err = reprise_db::Error>>(urls: Vec<String>) -> reprise_db::Result<Vec<T>> {
+fn targets<T: FromStr<Err = reprise_engine::Error>>(
+    urls: Vec<String>,
+) -> reprise_engine::Result<Vec<T>> {
     urls.iter().map(|url| T::from_str(url).map_err(|error| error.at("--allow-target"))).collect()
 }
 

@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use reprise_db::QueryOptions;
-use reprise_db::service::Script;
+use reprise_engine::{QueryOptions, Script};
 use rustyline::error::ReadlineError;
 use rustyline::history::{DefaultHistory, History};
 use rustyline::{Config, DefaultEditor};

@@ -2,8 +2,7 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use reprise_db::QueryOptions;
-use reprise_db::service::{Internals, Request, Script};
+use reprise_engine::{QueryOptions, Script, command};
 
 use super::shell;
 use crate::arguments::{Common, Moment, WorkerAccess};
@@ -65,8 +64,8 @@ fn open(common: &Common, workers: &[String], may_create: bool) -> Result<Store> 
     if workers.is_empty() {
         return if may_create { common.open_or_create() } else { common.open() };
     }
-    let WorkerAccess { database, token, authority } = common.open_for_workers()?;
-    let shared = database.with_workers(workers, &token, authority);
+    let WorkerAccess { engine, token, authority } = common.open_for_workers()?;
+    let shared = engine.with_workers(workers, &token, authority);
     shared.map(Store::Folder).map_err(|error| Failure::Usage(error.at("--workers").to_string()))
 }
 
@@ -79,7 +78,7 @@ pub fn run_script(
 ) -> Result<usize> {
     let mut statements = 0;
     options.timezone =
-        store.call(Request::Sql { text, options: options.clone() }).finish_tables(|table| {
+        store.call(command::Sql { text, options: options.clone() }).finish_tables(|table| {
             statements += 1;
             output::result(format, table)
         })?;

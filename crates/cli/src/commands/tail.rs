@@ -1,8 +1,7 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use reprise_db::EventFilter;
-use reprise_db::service::{FeedRequest, Input, Membership, Reply, Request, Start, Topic};
+use reprise_engine::{EventFilter, FeedRequest, Input, Membership, Reply, Start, Topic, command};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
@@ -69,7 +68,7 @@ impl Tail {
             terminal::say("note: following from now on. --after 0 starts at the beginning");
         }
         let ((printed, mut say_printed), mut out) = (io::pipe()?, output::stdout());
-        let request = Request::Tail { feed, timezone: common.timezone.clone(), follows, limit };
+        let request = command::Tail { feed, timezone: common.timezone.clone(), follows, limit };
         store.call_with(request, Input::new(printed), Progress::default()).finish_with(
             |reply, _| {
                 let Reply::Lines(lines) = reply else { return Err(unexpected()) };

@@ -1,7 +1,7 @@
 use std::net::SocketAddr;
 
 use clap::Args;
-use reprise_db::service::replay::address;
+use reprise_replay::address;
 use reprise_server::{Token, WorkerConfig};
 
 use crate::arguments::{self, Common, WorkerAccess};
@@ -39,7 +39,7 @@ impl Worker {
                 "a worker takes no --format, --timezone or --memory".to_owned(),
             ));
         }
-        let WorkerAccess { database, token, authority } = common.open_for_workers()?;
+        let WorkerAccess { engine, token, authority } = common.open_for_workers()?;
         let config = WorkerConfig {
             listen: self.listen,
             transport: self.transport.into(),
@@ -49,6 +49,6 @@ impl Worker {
         };
         self.log.start();
         let announce = |url: &str| drop(output::line(format!("Listening on {url}")));
-        Ok(reprise_server::work(&database, config, announce)?)
+        Ok(reprise_server::work(&engine, config, announce)?)
     }
 }

@@ -40,21 +40,25 @@ pub fn records(name: &str, input: Input) -> Result<(Vec<String>, Records)> {
 
 fn objects(batch: &RecordBatch) -> Result<Vec<Record>> {
     let options = EncoderOptions::default().with_encoder_factory(Arc::new(Floats));
-    let mut rows = vec![vec![b'{']; batch.num_rows()];
+    let mut members = Vec::new();
     for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let mut encoder = make_encoder(field, column, &options)
+        let encoder = make_encoder(field, column, &options)
             .map_err(|error| Error::invalid(error).at(format!("column '{}'", field.name())))?;
-        let key = json::string(field.name()) + ":";
-        for (index, row) in rows.iter_mut().enumerate() {
-            if !encoder.is_null(index) {
-                row.extend((row.len() > 1).then_some(b','));
-                row.extend(key.as_bytes());
-                encoder.encode(index, row);
-            }
-        }
+        members.push((json::string(field.name()) + ":", encoder));
     }
-    rows.iter_mut().for_each(|row| row.push(b'}'));
-    Ok(rows.into_iter().map(|bytes| Record::new(bytes, None)).collect())
+    let mut text = Vec::new();
+    let object = |row: usize| {
+        text.clear();
+        text.push(b'{');
+        for (key, encoder) in members.iter_mut().filter(|(_, encoder)| !encoder.is_null(row)) {
+            text.extend((text.len() > 1).then_some(b','));
+            text.extend_from_slice(key.as_bytes());
+            encoder.encode(row, &mut text);
+        }
+        text.push(b'}');
+        Record::new(&text[..], None)
+    };
+    Ok((0..batch.num_rows()).map(object).collect())
 }
 
 /// Writes NaN and the infinities as text. The library would write `null`, which clears a field.

@@ -89,7 +89,7 @@ impl<'a> Separators<'a> {
         Self { bytes, delimiter, end: 0, found: 0 }
     }
 
-    #[inline]
+    #[inline(never)]
     fn in_block(&self, block: &[u8; BLOCK]) -> u64 {
         let mut flags = [0u8; BLOCK];
         for (flag, byte) in flags.iter_mut().zip(block) {
@@ -107,7 +107,7 @@ impl<'a> Separators<'a> {
 impl Iterator for Separators<'_> {
     type Item = usize;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<usize> {
         while self.found == 0 {
             let rest = self.bytes.get(self.end..)?;

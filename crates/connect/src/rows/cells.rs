@@ -181,6 +181,7 @@ impl CellRows {
             line,
             |column| cells[column],
             values,
+            #[inline(always)]
             |header, share| {
                 let text = |column: &usize| {
                     if is_whole || share(Some(*column)) { cells[*column] } else { "" }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use reprise_model::batch::Header;
 use reprise_model::names::{self, quote};
-use reprise_model::time_text::{Repeated, TimeReader, WrittenTime};
+use reprise_model::time_text::{Repeated, TimeProblem, TimeReader, WrittenTime};
 use reprise_model::value::Value;
 use reprise_model::{BusinessTime, Error, RecordTime, Result, content};
 
@@ -26,6 +26,10 @@ pub type Share<'a> = &'a dyn Fn(Option<usize>) -> bool;
 pub struct Columns {
     pub names: Vec<String>,
     derived: Vec<(String, Origin)>,
+    /// For each of the file's columns, whether it becomes a field.
+    are_fields: Vec<bool>,
+    /// The file's columns that the header is made from.
+    pub used: Vec<usize>,
     entity_type: String,
     entity_id: Vec<usize>,
     id: Vec<usize>,
@@ -88,7 +92,9 @@ impl Columns {
                     ));
                 }
             };
-        Ok(Self {
+        let mut columns = Self {
+            are_fields: Vec::new(),
+            used: Vec::new(),
             entity_type: entity_type.to_owned(),
             entity_id: mapping.entity_id.iter().filter_map(find).collect(),
             id: mapping.id.iter().filter_map(find).collect(),
@@ -101,7 +107,12 @@ impl Columns {
             defers_repeated_times: false,
             derived,
             names,
-        })
+        };
+        columns.are_fields = (0..columns.names.len()).map(|it| columns.is_unmapped(it)).collect();
+        let inputs = columns.derived.iter().flat_map(|(_, origin)| origin.columns());
+        columns.used =
+            columns.mapped().filter(|it| *it < columns.names.len()).chain(inputs).collect();
+        Ok(columns)
     }
 
     fn business_times(&self) -> impl Iterator<Item = usize> {
@@ -122,12 +133,6 @@ impl Columns {
     pub fn mapped(&self) -> impl Iterator<Item = usize> {
         let single = [self.event_type, self.source, self.trace].into_iter().flatten();
         self.entity_id.iter().chain(&self.id).copied().chain(single).chain(self.time_columns())
-    }
-
-    /// The file's columns that the header is made from.
-    pub fn used(&self) -> impl Iterator<Item = usize> {
-        let inputs = self.derived.iter().flat_map(|(_, origin)| origin.columns());
-        self.mapped().filter(|column| *column < self.names.len()).chain(inputs)
     }
 
     /// The file's columns that the business time is made from.
@@ -160,8 +165,13 @@ impl Columns {
         matches!(self.time, Time::Several(_))
     }
 
-    /// A column that alone gives a header value is not repeated as a field.
+    #[inline]
     pub fn is_field(&self, column: usize) -> bool {
+        self.are_fields[column]
+    }
+
+    /// A column that alone gives a header value is not repeated as a field.
+    fn is_unmapped(&self, column: usize) -> bool {
         self.mapped().all(|mapped| mapped != column)
             || [&self.entity_id, &self.id]
                 .iter()
@@ -194,6 +204,9 @@ impl Columns {
 
     /// Hands `push` the header of each event of the row whose texts `cell` gives. `values` hashes the
     /// row if its id is to be derived.
+    ///
+    /// This runs for every row. Inlined with `push`, the header never has to be built in memory.
+    #[inline(always)]
     pub fn with_headers<'a>(
         &self,
         line: u64,
@@ -202,104 +215,105 @@ impl Columns {
         mut push: impl FnMut(&Header<'_>, Share<'_>) -> Result<()>,
     ) -> Result<()> {
         let derived = if self.derived.is_empty() { Vec::new() } else { self.derive(&cell)? };
-        let cell = |column: usize| match column.checked_sub(self.names.len()) {
-            None => cell(column).trim_ascii(),
-            Some(index) => derived[index].trim_ascii(),
+        let row = Cells { own: cell, count: self.names.len(), derived: &derived };
+        let record_time = match self.record_time {
+            Some(column) => Some(self.read_record_time(column, row.text(column))?),
+            None => None,
         };
-        let record_time = self
-            .record_time
-            .map(|column| self.read_record_time(column, cell(column)))
-            .transpose()?;
-        let entity_id = self.read_id(&self.entity_id, "entity id", cell)?;
-        let id =
-            (!self.id.is_empty()).then(|| self.read_id(&self.id, "event id", cell)).transpose()?;
-        let header = |(written, business_time): (WrittenTime, BusinessTime)| Header {
+        let entity_id = self.read_id(&self.entity_id, "entity id", &row)?;
+        let id = match self.id.is_empty() {
+            true => None,
+            false => Some(self.read_id(&self.id, "event id", &row)?),
+        };
+        let header = Header {
             has_derived_id: id.is_none(),
-            has_repeated_time: self.defers_repeated_times
-                && written.in_zone(&self.times.zone, self.times.repeated).is_err(),
-            event_type: self.event_type.map_or("", cell),
-            source_system: self.source.map_or("", cell),
-            trace_id: self.trace.map_or("", cell),
+            event_type: row.optional(self.event_type),
+            source_system: row.optional(self.source),
+            trace_id: row.optional(self.trace),
             record_time,
             line,
-            ..Header::new(&self.entity_type, &entity_id, business_time)
-        };
-        let derived_id = |values: u128, (written, time): (WrittenTime, BusinessTime)| {
-            content::derived_id(values, written.in_utc().unwrap_or(time))
+            ..Header::new(&self.entity_type, &entity_id, BusinessTime::from_parts(0, 0))
         };
         let time = match &self.time {
-            Time::Column(column) => self.read_time(*column, cell(*column), &self.times)?,
+            Time::Column(column) => self.read_time(*column, row.text(*column), &self.times)?,
             Time::Fixed(time) => (
                 *time,
                 time.in_zone(&self.times.zone, self.times.repeated)
                     .map_err(|problem| Error::invalid(problem.describe("--time-value")))?,
             ),
             Time::Several(moments) => {
-                let filled = moments.0.iter().filter(|moment| !cell(moment.time).is_empty());
-                let mut filled = filled
-                    .map(|moment| {
-                        Ok((moment, self.read_time(moment.time, cell(moment.time), &self.times)?))
-                    })
-                    .collect::<Result<Vec<_>>>()?;
-                filled.sort_by_key(|(_, (_, time))| *time);
-                let last = filled.len().checked_sub(1).ok_or_else(|| {
-                    Error::invalid("none of the times that --event names is filled")
-                })?;
-                return filled.into_iter().enumerate().try_for_each(|(index, (moment, time))| {
-                    // The other cells change as the row lives on, so they cannot be part of the id.
-                    let event_id = match &id {
-                        Some(id) => format!("{id}|{}", moment.event_type),
-                        None => derived_id(
-                            content::named(
-                                content::member_name(&moment.event_type),
-                                &Value::Text(&entity_id),
-                            ),
-                            time,
-                        ),
-                    };
-                    push(
-                        &Header {
-                            event_id: &event_id,
-                            event_type: &moment.event_type,
-                            ..header(time)
-                        },
-                        &|column| moments.includes(moment, index == last, column),
-                    )
-                });
+                return self.with_moments(moments, &row, id.as_deref(), header, &mut push);
             }
         };
-        let event_id = match &id {
-            Some(id) => Cow::Borrowed(&**id),
+        let event_id = match id {
+            Some(id) => id,
             None => Cow::Owned(derived_id(values()?, time)),
         };
-        push(&Header { event_id: &event_id, ..header(time) }, &|_| true)
+        push(&Header { event_id: &event_id, ..self.at_time(header, time) }, &|_| true)
     }
 
+    #[inline(always)]
+    fn at_time<'a>(&self, header: Header<'a>, (written, business_time): ReadTime) -> Header<'a> {
+        let has_repeated_time = self.defers_repeated_times
+            && written.in_zone(&self.times.zone, self.times.repeated).is_err();
+        Header { business_time, has_repeated_time, ..header }
+    }
+
+    /// Hands `push` a header for each of a row's times that is filled.
+    #[inline(never)]
+    fn with_moments<'a: 'r, 'r>(
+        &self,
+        moments: &Moments,
+        row: &Cells<'r, impl Fn(usize) -> &'a str>,
+        id: Option<&str>,
+        header: Header<'_>,
+        push: &mut impl FnMut(&Header<'_>, Share<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut filled = Vec::new();
+        for moment in moments.0.iter().filter(|moment| !row.text(moment.time).is_empty()) {
+            filled.push((moment, self.read_time(moment.time, row.text(moment.time), &self.times)?));
+        }
+        filled.sort_by_key(|(_, (_, time))| *time);
+        let last = filled
+            .len()
+            .checked_sub(1)
+            .ok_or_else(|| Error::invalid("none of the times that --event names is filled"))?;
+        filled.into_iter().enumerate().try_for_each(|(index, (moment, time))| {
+            let event_type = &moment.event_type;
+            // The other cells change as the row lives on, so they cannot be part of the id.
+            let of_entity =
+                || content::named(content::member_name(event_type), &Value::Text(header.entity_id));
+            let event_id = match id {
+                Some(id) => format!("{id}|{event_type}"),
+                None => derived_id(of_entity(), time),
+            };
+            let header = Header { event_id: &event_id, event_type, ..self.at_time(header, time) };
+            push(&header, &|column| moments.includes(moment, index == last, column))
+        })
+    }
+
+    #[cold]
     fn in_column(&self, column: usize, problem: String) -> Error {
         Error::invalid(problem).at(format!("column {}", quote(self.name(column))))
     }
 
-    fn read_time(
-        &self,
-        column: usize,
-        text: &str,
-        times: &TimeReader,
-    ) -> Result<(WrittenTime, BusinessTime)> {
+    #[inline(always)]
+    fn read_time(&self, column: usize, text: &str, times: &TimeReader) -> Result<ReadTime> {
         let repeated =
             if self.defers_repeated_times { Repeated::First } else { self.times.repeated };
-        let read = times
-            .read_as_written(text)
-            .and_then(|written| Ok((written, written.in_zone(&times.zone, repeated)?)));
-        read.map_err(|problem| {
-            self.in_column(
-                column,
-                if text.is_empty() {
-                    "the time is empty".to_owned()
-                } else {
-                    problem.describe(text) + &problem.advice()
-                },
-            )
-        })
+        let written = times.read_as_written(text).map_err(|it| self.bad_time(column, text, it))?;
+        let time =
+            written.in_zone(&times.zone, repeated).map_err(|it| self.bad_time(column, text, it))?;
+        Ok((written, time))
+    }
+
+    #[cold]
+    fn bad_time(&self, column: usize, text: &str, problem: TimeProblem) -> Error {
+        let cause = match text {
+            "" => "the time is empty".to_owned(),
+            _ => problem.describe(text) + &problem.advice(),
+        };
+        self.in_column(column, cause)
     }
 
     /// `--time-format` need not fit this column, as another system wrote it.
@@ -312,27 +326,67 @@ impl Columns {
         Ok(RecordTime::from_micros(time.micros()))
     }
 
-    #[inline]
-    fn read_id<'a>(
+    #[inline(always)]
+    fn read_id<'a: 'r, 'r>(
         &self,
         columns: &[usize],
         what: &str,
-        cell: impl Fn(usize) -> &'a str,
-    ) -> Result<Cow<'a, str>> {
-        if let Some(column) = columns.iter().find(|column| is_rounded(cell(**column))) {
-            return Err(self.in_column(*column, format!(
-                "the {what} {} has lost its last digits in a spreadsheet. Export it again with that column as text",
-                quote(cell(*column))
-            )));
+        row: &Cells<'r, impl Fn(usize) -> &'a str>,
+    ) -> Result<Cow<'r, str>> {
+        if let [column] = columns
+            && let id = row.text(*column)
+            && !id.is_empty()
+            && !is_rounded(id)
+        {
+            return Ok(Cow::Borrowed(id));
         }
-        match columns {
-            _ if columns.iter().all(|column| cell(*column).is_empty()) => {
-                Err(self.in_column(columns[0], format!("the {what} is empty")))
-            }
-            [column] => Ok(Cow::Borrowed(cell(*column))),
-            _ => Ok(Cow::Owned(joined_id(columns.iter().map(|column| cell(*column))))),
+        let parts: Vec<&str> = columns.iter().map(|column| row.text(*column)).collect();
+        self.join_id(columns, what, &parts).map(Cow::Owned)
+    }
+
+    fn join_id(&self, columns: &[usize], what: &str, parts: &[&str]) -> Result<String> {
+        if let Some(part) = parts.iter().position(|part| is_rounded(part)) {
+            return Err(self.in_column(columns[part], format!(
+                "the {what} {} has lost its last digits in a spreadsheet. Export it again with that column as text",
+                quote(parts[part])
+            )));
+        } else if parts.iter().all(|part| part.is_empty()) {
+            return Err(self.in_column(columns[0], format!("the {what} is empty")));
+        }
+        Ok(joined_id(parts.iter().copied()))
+    }
+}
+
+/// A time as it was written, and the instant that it stands for.
+type ReadTime = (WrittenTime, BusinessTime);
+
+/// A row's own texts, followed by those that paths and expressions give.
+struct Cells<'r, F> {
+    own: F,
+    count: usize,
+    derived: &'r [String],
+}
+
+impl<'a: 'r, 'r, F: Fn(usize) -> &'a str> Cells<'r, F> {
+    #[inline(always)]
+    fn text(&self, column: usize) -> &'r str {
+        match column.checked_sub(self.count) {
+            None => (self.own)(column).trim_ascii(),
+            Some(index) => self.derived[index].trim_ascii(),
         }
     }
+
+    #[inline(always)]
+    fn optional(&self, column: Option<usize>) -> &'r str {
+        match column {
+            Some(column) => self.text(column),
+            None => "",
+        }
+    }
+}
+
+fn derived_id(values: u128, (written, time): ReadTime) -> String {
+    content::derived_id(values, written.in_utc().unwrap_or(time))
 }
 
 /// Whether an id is spelled as a spreadsheet saves a long number: `1.23457E+18`.

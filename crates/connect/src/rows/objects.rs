@@ -57,7 +57,12 @@ impl<'a> Found<'a> {
         };
         Self {
             members,
-            pairs: columns.used().filter_map(|column| Some((column, member_of(column)?))).collect(),
+            pairs: columns
+                .used
+                .iter()
+                .copied()
+                .filter_map(|column| Some((column, member_of(column)?)))
+                .collect(),
         }
     }
 
@@ -103,7 +108,9 @@ impl ObjectRows {
         let (found, members) = (Found::new(columns, members), &members[..own]);
         let is_nested =
             |column: &usize| matches!(found.value(*column), Json::Array(_) | Json::Object(_));
-        if let Some(column) = columns.mapped().find(is_nested) {
+        if columns.used.iter().any(is_nested)
+            && let Some(column) = columns.mapped().find(is_nested)
+        {
             return Err(not_single().at(format!("column {}", quote(columns.name(column)))));
         }
         let values = || {

@@ -1,14 +1,13 @@
 //! What an audit finds, and what it leaves alone.
 
-use reprise_db::service::Inspect;
-use reprise_db::service::inspect::Audit;
 use reprise_db::{BusinessTime, Event, OnConflict};
+use reprise_engine::inspect::Audit;
 
 use crate::support::{Shop, order};
 
 fn findings(shop: &Shop, since: Option<&str>) -> Vec<String> {
     let audit = Audit { entity_type: None, since: since.map(str::to_owned) };
-    let found = shop.audit(audit, None).unwrap().findings;
+    let found = shop.engine().audit(audit, None).unwrap().findings;
     found
         .iter()
         .map(|it| format!("{} {} {}: {}", it.kind, it.source, it.count, it.example))
@@ -78,7 +77,7 @@ fn each_kind_is_found_with_its_count_and_its_first_case() {
         "{found:#?}"
     );
     assert_eq!(findings(&shop, Some("3")), found[5..7]);
-    let lateness = shop.audit(Audit::default(), None).unwrap().lateness;
+    let lateness = shop.engine().audit(Audit::default(), None).unwrap().lateness;
     let sources: Vec<_> = lateness.iter().map(|it| (it.source.to_string(), it.events)).collect();
     assert_eq!(sources, [("app".into(), 5), ("till".into(), 4), (String::new(), 3)]);
 }

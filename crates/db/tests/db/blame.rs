@@ -1,14 +1,13 @@
 //! Which event set each field.
 
 use reprise_db::QueryOptions;
-use reprise_db::service::Inspect;
 
 use crate::support::{Shop, assert_fails, lines, order};
 
 fn blame(shop: &Shop, at: Option<&str>, known_at: Option<&str>) -> Vec<String> {
     let mut options = QueryOptions::default();
     (options.at, options.known_at) = (at.map(str::to_owned), known_at.map(str::to_owned));
-    let rows = lines(shop.blame("orders", "O1", &options).unwrap());
+    let rows = lines(shop.engine().blame("orders", "O1", &options).unwrap());
     rows.iter().map(|row| row.split('|').take(7).collect::<Vec<_>>().join("|")).collect()
 }
 
@@ -34,7 +33,10 @@ fn each_field_names_the_event_that_last_changed_it() {
         "status|HELD|NEW|late|Held|NULL|NULL"
     );
     assert_eq!(blame(&shop, Some("2024-03-14"), None), [] as [&str; 0]);
-    assert_fails(shop.blame("orders", "O2", &QueryOptions::default()), &["no entity", "O2"]);
+    assert_fails(
+        shop.engine().blame("orders", "O2", &QueryOptions::default()),
+        &["no entity", "O2"],
+    );
 
     shop.rows("ALTER ENTITY orders SET (fold.amount = 'sum', state_field = 'status', transitions = 'NEW -> PAID')");
     assert_eq!(

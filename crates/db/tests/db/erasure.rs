@@ -194,7 +194,7 @@ fn backups_lose_an_erased_entity_when_they_are_refreshed() {
     shop.load("id,order,at\n1,zelda,2024-03-15\n2,bo,2024-03-15\n");
     shop.rows(&format!("ALTER STORE SET (archive = 'file://{}')", remote.display()));
     shop.append([order("3", "zelda", 0, "{}")]).unwrap();
-    reprise_db::service::ship(&shop, false).unwrap();
+    reprise_engine::ship(&shop.engine(), false).unwrap();
     shop.backup(&backup).unwrap();
     assert!(!files_holding(&remote, "zelda").is_empty());
     erase(&shop, "zelda");

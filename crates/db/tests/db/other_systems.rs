@@ -76,7 +76,7 @@ fn maintenance_sends_the_archive_and_a_restore_has_every_version() {
     struct Unwatched;
     impl reprise_db::Observer for Unwatched {}
     std::fs::remove_dir_all(new.path()).unwrap();
-    let copied = reprise_db::service::restore_archive(&url, &new.path(), &Unwatched).unwrap();
+    let copied = reprise_engine::restore_archive(&url, &new.path(), &Unwatched).unwrap();
     assert_eq!(copied.version, shop.version().unwrap());
     new.reopen();
     for version in 2..=copied.version.0 {

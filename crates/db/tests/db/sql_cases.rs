@@ -6,8 +6,8 @@
 use std::path::{Path, PathBuf};
 
 use futures::FutureExt;
-use reprise_db::service::Script;
 use reprise_db::{Error, ImportOptions, QueryOptions, Result, Rows, Value};
+use reprise_engine::{Engine, Script};
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 use tokio::runtime::Runtime;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
@@ -71,7 +71,9 @@ fn output(rows: Vec<Vec<String>>) -> Output {
 }
 
 struct Reprise {
-    shop: Shop,
+    engine: Engine,
+    /// It keeps the folder.
+    _shop: Shop,
     options: QueryOptions,
 }
 
@@ -92,7 +94,7 @@ fn cells(rows: Rows) -> Result<Vec<Vec<String>>> {
 
 impl Reprise {
     fn rows(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
-        cells(Script::parse(sql)?.run_next(&self.shop, &mut self.options).unwrap()?)
+        cells(Script::parse(sql)?.run_next(&self.engine, &mut self.options).unwrap()?)
     }
 
     fn check_as_view(&mut self, sql: &str, mut expected: Vec<Vec<String>>) -> Result<()> {
@@ -189,7 +191,10 @@ impl DB for Postgres {
 
 #[test]
 fn reprise_gives_the_answers() {
-    run_files("reprise", || Reprise { shop: shop_with_tables(), options: QueryOptions::default() });
+    run_files("reprise", || {
+        let shop = shop_with_tables();
+        Reprise { engine: shop.engine(), _shop: shop, options: QueryOptions::default() }
+    });
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use reprise_db::{
     BusinessTime, Database, Event, ImportOptions, Imported, Mapping, Result, Rows, Value,
 };
+use reprise_engine::{Engine, Host};
 use tempfile::TempDir;
 
 pub struct Shop {
@@ -29,6 +30,11 @@ impl Shop {
 
     pub fn path(&self) -> PathBuf {
         self.folder.path().join("store")
+    }
+
+    /// The store as the command and the server use it.
+    pub fn engine(&self) -> Engine {
+        Engine::open(Host::default(), &self.path()).unwrap()
     }
 
     /// As a new process would, with nothing flushed or closed first.

@@ -15,7 +15,7 @@ impl<T: Copy + Default + PartialEq> Sparse<T> {
     }
 
     /// Gives its value to a row that comes after all others.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, row: usize, value: T) {
         if value == T::default() {
             return;

@@ -84,7 +84,7 @@ impl<'a> Header<'a> {
     }
 
     /// Nearly every header is far from every limit, and a few comparisons show that.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check(&self) -> Result<()> {
         let ids = [self.entity_type, self.entity_id, self.event_id].map(str::len);
         let others = [self.event_type, self.source_system, self.trace_id].map(str::len);
@@ -95,7 +95,8 @@ impl<'a> Header<'a> {
         if is_plain { Ok(()) } else { self.check_each() }
     }
 
-    fn check_each(&self) -> Result<()> {
+    #[inline(never)]
+    fn check_each(self) -> Result<()> {
         let texts = [
             ("entity_type", self.entity_type),
             ("entity_id", self.entity_id),
@@ -129,14 +130,14 @@ fn too_large(what: &str, bytes: usize, limit: usize) -> Error {
 }
 
 /// The value of [`super::Keys::content`] for an event whose payload has this hash.
-#[inline]
+#[inline(always)]
 pub fn content_hash(header: &Header<'_>, payload_hash: u128, scratch: &mut Vec<u8>) -> u64 {
     let tags = header.tags.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     hash(header, tags, payload_hash, scratch)
 }
 
 /// The tags are given apart from the header, in the order of their names.
-#[inline]
+#[inline(always)]
 pub(super) fn hash<'a>(
     header: &Header<'_>,
     tags: impl Iterator<Item = (&'a str, &'a str)>,

@@ -157,6 +157,7 @@ pub struct Filled {
     pub traces: bool,
     pub nanos: bool,
     pub bodies: bool,
+    pub messages: bool,
     pub tags: bool,
 }
 
@@ -206,6 +207,8 @@ pub struct EventBatch {
     columns: Columns,
     text: String,
     bytes: Vec<u8>,
+    /// Whether it was given a Protobuf payload.
+    has_messages: bool,
     cells: Vec<Cell>,
     tags: Vec<(Span, Span)>,
     header_members: Vec<u16>,
@@ -347,6 +350,7 @@ impl EventBatch {
             traces: !columns.traces.is_empty(),
             nanos: !columns.nanos.is_empty(),
             bodies: !columns.bodies.is_empty(),
+            messages: self.has_messages,
             tags: !columns.tags.is_empty(),
         }
     }
@@ -362,7 +366,7 @@ impl EventBatch {
     }
 
     /// Adds a row of a file, with one text for each column. An empty one sets nothing.
-    #[inline]
+    #[inline(always)]
     pub fn push_cells<'a>(
         &mut self,
         header: &Header<'_>,
@@ -416,11 +420,10 @@ impl EventBatch {
     }
 
     pub fn push_event(&mut self, header: &Header<'_>, payload: &Payload) -> Result<()> {
-        let body = match payload {
-            Payload::Empty => Body::Empty,
-            Payload::Json(text) => Body::Json(text),
-            Payload::Protobuf { type_url, bytes } => Body::Protobuf { type_url, bytes },
-        };
+        self.push(header, Body::of(payload))
+    }
+
+    pub fn push(&mut self, header: &Header<'_>, body: Body<'_>) -> Result<()> {
         self.push_body(header, body, |_, name| header.header_members.iter().all(|it| it != name))
     }
 
@@ -463,7 +466,7 @@ impl EventBatch {
         schemas: &Schemas,
         rows: impl Iterator<Item = usize>,
     ) -> Vec<(usize, Error)> {
-        if !self.filled().bodies || schemas.is_empty() {
+        if !self.has_messages || schemas.is_empty() {
             return Vec::new();
         }
         self.names.list.truncate(self.first_declared() as usize);
@@ -503,7 +506,7 @@ impl EventBatch {
         self.columns.event_ids[row] = self.keep(event_id);
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_member(&mut self, name: &str, typed: (Class, Option<i64>), text: &str) {
         // Neighbouring events mostly have the same members in the same order.
         let next = self.cells.last().map_or(0, |last| last.name + 1);
@@ -517,14 +520,14 @@ impl EventBatch {
         self.push_cell(name, typed, text);
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_cell(&mut self, name: u32, (class, unscaled): (Class, Option<i64>), text: &str) {
         self.classes[name as usize].add(class);
         let text = self.keep(text);
         self.cells.push(Cell { name, class, text, unscaled: unscaled.unwrap_or(Cell::TOO_LONG) });
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_hashed(
         &mut self,
         header: &Header<'_>,
@@ -541,7 +544,7 @@ impl EventBatch {
     }
 
     /// The row's cells and tags have been added.
-    #[inline]
+    #[inline(always)]
     fn push_row(&mut self, header: &Header<'_>, body: StoredBody, content: u64, first_cell: usize) {
         let (type_number, seed) = self.type_number(header.entity_type);
         let (id, entity) = Key::of_both(seed, header.event_id, header.entity_id);
@@ -573,16 +576,20 @@ impl EventBatch {
         columns.bodies.push(row, body);
     }
 
-    #[inline]
+    #[inline(always)]
     fn type_number(&mut self, entity_type: &str) -> (u32, u64) {
         if self.entity_types.get(self.last_type.0 as usize).is_none_or(|last| last != entity_type) {
-            let number = self.entity_types.number(entity_type);
-            self.last_type = (number, xxh3_64(entity_type.as_bytes()));
+            self.change_type(entity_type);
         }
         self.last_type
     }
 
-    #[inline]
+    #[inline(never)]
+    fn change_type(&mut self, entity_type: &str) {
+        self.last_type = (self.entity_types.number(entity_type), xxh3_64(entity_type.as_bytes()));
+    }
+
+    #[inline(always)]
     fn keep(&mut self, text: &str) -> Span {
         if text.is_empty() {
             return Span::default();
@@ -604,6 +611,7 @@ impl EventBatch {
             Body::Cells => StoredBody::Cells,
             Body::Json(text) => StoredBody::Json(self.keep(text)),
             Body::Protobuf { type_url, bytes } => {
+                self.has_messages = true;
                 let start = self.bytes.len();
                 self.bytes.extend_from_slice(bytes);
                 let bytes = Span::new(start, self.bytes.len());

@@ -27,10 +27,13 @@ struct PackedRow<'a> {
     record_time: Option<RecordTime>,
     line: u64,
     body: Body<'a>,
-    cells: Vec<(Name<'a>, (Class, Option<i64>), &'a str)>,
+    cells: Vec<PackedCell<'a>>,
     tags: Vec<(&'a str, &'a str)>,
     header_members: Vec<u16>,
 }
+
+/// Its name, its class with its parsed number, and its text.
+type PackedCell<'a> = (Name<'a>, (Class, Option<i64>), &'a str);
 
 #[derive(Serialize, Deserialize)]
 enum Name<'a> {

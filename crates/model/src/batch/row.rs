@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Cell, EventBatch, Header, StoredBody, header};
 use crate::content::Key;
-use crate::{BusinessTime, RecordTime};
+use crate::{BusinessTime, Payload, RecordTime};
 
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
@@ -25,6 +25,16 @@ pub enum Body<'a> {
         #[serde(serialize_with = "as_bytes")]
         bytes: &'a [u8],
     },
+}
+
+impl<'a> Body<'a> {
+    pub fn of(payload: &'a Payload) -> Self {
+        match payload {
+            Payload::Empty => Self::Empty,
+            Payload::Json(text) => Self::Json(text),
+            Payload::Protobuf { type_url, bytes } => Self::Protobuf { type_url, bytes },
+        }
+    }
 }
 
 /// Serde would otherwise write them one by one.

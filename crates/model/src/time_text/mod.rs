@@ -87,6 +87,7 @@ impl WrittenTime {
         self.at_offset(self.offset.unwrap_or(0))
     }
 
+    #[inline(always)]
     pub fn in_zone(self, zone: &Zone, repeated: Repeated) -> Result<BusinessTime, TimeProblem> {
         if let Some(offset) = self.offset {
             return self.at_offset(offset);
@@ -100,6 +101,7 @@ impl WrittenTime {
         }
     }
 
+    #[inline(always)]
     fn at_offset(self, offset: i32) -> Result<BusinessTime, TimeProblem> {
         let clock = self.clock.and_utc();
         BusinessTime::from_unix(
@@ -140,8 +142,15 @@ impl TimeReader {
         self.read_as_written(text)?.in_zone(&self.zone, self.repeated)
     }
 
+    #[inline(always)]
     pub fn read_as_written(&self, text: &str) -> Result<WrittenTime, TimeProblem> {
-        let text = text.trim();
+        match as_programs_write(text).filter(|_| self.format.is_none()) {
+            Some(time) => Ok(time),
+            None => self.read_any(text.trim()),
+        }
+    }
+
+    fn read_any(&self, text: &str) -> Result<WrittenTime, TimeProblem> {
         match self.format.as_deref() {
             Some("epoch") => count_since_1970(text).ok_or(TimeProblem::Unknown)?,
             Some(format) => {
@@ -234,6 +243,25 @@ fn count_since_1970(text: &str) -> Option<Result<WrittenTime, TimeProblem>> {
     )
 }
 
+/// Reads `2024-03-15 10:00:00`, with any fraction and a `Z`. Most files spell their times so, and
+/// then each digit has a known place.
+#[inline(always)]
+fn as_programs_write(text: &str) -> Option<WrittenTime> {
+    let (start, rest) = text.as_bytes().split_first_chunk::<19>()?;
+    let marks = [start[4], start[7], start[10], start[13], start[16]];
+    let [b'-', b'-', b' ' | b'T', b':', b':'] = marks else { return None };
+    let pair = |place: usize| {
+        let digit = |place: usize| u32::from(start[place].wrapping_sub(b'0'));
+        (digit(place).max(digit(place + 1)) < 10).then(|| digit(place) * 10 + digit(place + 1))
+    };
+    let mut input = Input(rest);
+    let nanos = if input.skip(b".") { input.nanos()? } else { 0 };
+    let offset = input.skip(b"Z").then_some(0);
+    let date = NaiveDate::from_ymd_opt((pair(0)? * 100 + pair(2)?) as i32, pair(5)?, pair(8)?)?;
+    let clock = date.and_hms_nano_opt(pair(11)?, pair(14)?, pair(17)?, nanos)?;
+    input.0.is_empty().then_some(WrittenTime { clock, offset })
+}
+
 fn year_first(text: &str) -> Option<Result<WrittenTime, TimeProblem>> {
     let mut input = Input(text.as_bytes());
     let year = input.number(4, 4)?;
@@ -309,6 +337,7 @@ impl Input<'_> {
         (count >= fewest).then_some(number)
     }
 
+    #[inline(always)]
     fn nanos(&mut self) -> Option<u32> {
         let before = self.0.len();
         let digits = self.number(1, 9)?;
@@ -378,6 +407,22 @@ mod tests {
         ] {
             assert_eq!(read(text, "UTC", None).as_deref(), Ok(expected), "{text}");
         }
+    }
+
+    #[test]
+    fn the_short_way_to_a_time_agrees_with_the_long_one() {
+        let mut read = 0;
+        for place in 0..24 {
+            for other in "019:-. TZ/a".chars() {
+                let mut text = "2024-02-29 10:59:50.250Z".to_owned();
+                text.replace_range(place..=place, &other.to_string());
+                if let Some(time) = as_programs_write(&text) {
+                    assert_eq!(year_first(&text), Some(Ok(time)), "{text}");
+                    read += 1;
+                }
+            }
+        }
+        assert!(read > 40, "{read}");
     }
 
     #[test]

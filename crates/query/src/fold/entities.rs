@@ -3,16 +3,43 @@
 //! Like the store's index, it tells ids apart by a long hash. A look at the id itself would be one
 //! more wait for memory at each event.
 
+use std::hint::black_box;
+
 use arrow::array::{Array, StringArray};
-use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_128;
 
-const NUMBER_BITS: u32 = 32;
+/// So many slots are fetched together, so that their waits for memory overlap.
+pub const WARMED: usize = 32;
+
+/// Some rows of a batch, with the hashes of their entities' ids.
+pub struct Picked {
+    pub rows: Vec<u32>,
+    hashes: Vec<u128>,
+}
+
+impl Picked {
+    /// Splits all rows into so many parts, with all rows of one entity in the same.
+    pub fn split(ids: &StringArray, parts: usize) -> Vec<Self> {
+        let room = ids.len() / parts * 9 / 8;
+        let part = |_| Self { rows: Vec::with_capacity(room), hashes: Vec::with_capacity(room) };
+        let mut split: Vec<Self> = (0..parts).map(part).collect();
+        for row in 0..ids.len() {
+            let hash = xxh3_128(ids.value(row).as_bytes());
+            // The part follows from bits that the table does not use.
+            let part = &mut split[(((hash >> 96) as u64 * parts as u64) >> 32) as usize];
+            part.rows.push(row as u32);
+            part.hashes.push(hash);
+        }
+        split
+    }
+}
 
 #[derive(Default)]
 pub struct Entities {
-    /// 96 bits of the id's hash, above the entity's number.
-    table: HashTable<u128>,
+    /// Each has 32 bits of an id's hash above the entity's number, from 1. A free slot is 0.
+    slots: Vec<u64>,
+    /// For each entity, 64 other bits of that hash.
+    checks: Vec<u64>,
     ids: String,
     ends: Vec<usize>,
 }
@@ -23,7 +50,10 @@ impl Entities {
     }
 
     pub fn memory(&self) -> usize {
-        self.ids.len() + size_of_val(&self.ends[..]) + self.table.allocation_size()
+        self.ids.len()
+            + size_of_val(&self.ends[..])
+            + size_of_val(&self.checks[..])
+            + size_of_val(&self.slots[..])
     }
 
     pub fn id(&self, entity: usize) -> &str {
@@ -31,24 +61,55 @@ impl Entities {
             [entity.checked_sub(1).map_or(0, |previous| self.ends[previous])..self.ends[entity]]
     }
 
-    pub fn number(&mut self, ids: &StringArray) -> Vec<u32> {
-        let hash = |row: usize| xxh3_128(ids.value(row).as_bytes()) << NUMBER_BITS;
-        let (hashes, place): (Vec<u128>, _) =
-            ((0..ids.len()).map(hash).collect(), |entry: &u128| (entry >> 64) as u64);
-        let find = |table: &HashTable<u128>, hash: &u128| {
-            table.find(place(hash), |entry| (entry ^ hash) >> NUMBER_BITS == 0).map(|it| *it as u32)
-        };
-        // In a loop that does nothing else, the waits for memory overlap.
-        let known: Vec<Option<u32>> = hashes.iter().map(|hash| find(&self.table, hash)).collect();
-        let number = |(row, (known, hash)): (usize, (Option<u32>, &u128))| {
-            known.or_else(|| find(&self.table, hash)).unwrap_or_else(|| {
-                let entity = self.ends.len() as u32;
-                self.ids.push_str(ids.value(row));
-                self.ends.push(self.ids.len());
-                self.table.insert_unique(place(hash), hash | u128::from(entity), place);
-                entity
-            })
-        };
-        known.into_iter().zip(&hashes).enumerate().map(number).collect()
+    /// Gives the number of each picked row's entity.
+    pub fn number(&mut self, ids: &StringArray, picked: &Picked) -> Vec<u32> {
+        let mut numbers = Vec::with_capacity(picked.rows.len());
+        for (rows, hashes) in picked.rows.chunks(WARMED).zip(picked.hashes.chunks(WARMED)) {
+            if (self.count() + WARMED) * 2 > self.slots.len() {
+                self.grow();
+            }
+            black_box(hashes.iter().fold(0, |all, hash| all | self.slots[self.home(tag(*hash))]));
+            for (row, hash) in rows.iter().zip(hashes) {
+                let (tag, check) = (tag(*hash), *hash as u64);
+                let is_own =
+                    |slot: u64| slot >> 32 == tag && self.checks[slot as u32 as usize - 1] == check;
+                let place = self.probe(tag, is_own);
+                if self.slots[place] == 0 {
+                    self.ids.push_str(ids.value(*row as usize));
+                    self.ends.push(self.ids.len());
+                    self.checks.push(check);
+                    self.slots[place] = tag << 32 | self.count() as u64;
+                }
+                numbers.push(self.slots[place] as u32 - 1);
+            }
+        }
+        numbers
     }
+
+    /// Homes follow the order of the tags, so growing goes from one end of the table to the other.
+    fn home(&self, tag: u64) -> usize {
+        ((tag * self.slots.len() as u64) >> 32) as usize
+    }
+
+    /// The slot that is wanted, or the free one where it would go.
+    #[inline]
+    fn probe(&self, tag: u64, is_wanted: impl Fn(u64) -> bool) -> usize {
+        let mut place = self.home(tag);
+        while self.slots[place] != 0 && !is_wanted(self.slots[place]) {
+            place = (place + 1) & (self.slots.len() - 1);
+        }
+        place
+    }
+
+    fn grow(&mut self) {
+        let larger = vec![0; (2 * self.slots.len()).max(4 * WARMED)];
+        for slot in std::mem::replace(&mut self.slots, larger).into_iter().filter(|it| *it != 0) {
+            let place = self.probe(slot >> 32, |_| false);
+            self.slots[place] = slot;
+        }
+    }
+}
+
+fn tag(hash: u128) -> u64 {
+    u64::from((hash >> 64) as u32)
 }

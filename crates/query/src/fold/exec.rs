@@ -1,11 +1,12 @@
-//! The fold as an operator of a plan. It asks DataFusion to partition and, if need be, sort its input.
+//! The fold as an operator of a plan.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{
@@ -17,28 +18,64 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties,
     Partitioning, PlanProperties,
 };
-use futures::{StreamExt, TryStreamExt};
+use futures::future::{BoxFuture, Shared};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use reprise_model::definition::EntityOrder;
 
 use super::ordered::Ordered;
+use super::shards::Shards;
 use super::spilling::Spilling;
 use super::{FoldPlan, KEYS, Operator};
+
+/// How all events of one entity come together.
+#[derive(Clone, Copy, Debug)]
+enum Split {
+    /// There is one partition.
+    None,
+    /// DataFusion partitions the input by entity, and sorts it if need be.
+    Repartition,
+    Shards,
+}
+
+type Filling = Shared<BoxFuture<'static, Result<Arc<Shards>, Arc<DataFusionError>>>>;
 
 #[derive(Debug)]
 pub struct FoldExec {
     pub plan: Arc<FoldPlan>,
     input: Arc<dyn ExecutionPlan>,
-    is_parallel: bool,
+    split: Split,
+    shards: OnceLock<Filling>,
     properties: Arc<PlanProperties>,
 }
 
 impl FoldExec {
-    pub fn new(plan: Arc<FoldPlan>, input: Arc<dyn ExecutionPlan>) -> Self {
-        let is_parallel = input.output_partitioning().partition_count() > 1;
-        Self::over(plan, input, is_parallel)
+    /// Partitions can share shards only if they run `in_one_process`.
+    pub fn new(plan: Arc<FoldPlan>, input: Arc<dyn ExecutionPlan>, in_one_process: bool) -> Self {
+        let split = match input.output_partitioning().partition_count() {
+            1 => Split::None,
+            _ if in_one_process && !plan.needs_order() => Split::Shards,
+            _ => Split::Repartition,
+        };
+        Self::over(plan, input, split)
     }
 
-    fn over(plan: Arc<FoldPlan>, input: Arc<dyn ExecutionPlan>, is_parallel: bool) -> Self {
+    fn execute_shard(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> SendableRecordBatchStream {
+        let fill = || Shards::fill(self.plan.clone(), self.input.clone(), context);
+        let filling = self.shards.get_or_init(|| fill().map_err(Arc::new).boxed().shared()).clone();
+        let states = async move {
+            let mut shard = filling.await.map_err(DataFusionError::Shared)?.take(partition)?;
+            Ok::<_, DataFusionError>(stream::iter(std::iter::from_fn(move || {
+                shard.drain().transpose()
+            })))
+        };
+        Box::pin(RecordBatchStreamAdapter::new(self.schema(), states.try_flatten_stream()))
+    }
+
+    fn over(plan: Arc<FoldPlan>, input: Arc<dyn ExecutionPlan>, split: Split) -> Self {
         let partitioning =
             Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
         let properties = PlanProperties::new(
@@ -47,7 +84,7 @@ impl FoldExec {
             EmissionType::Final,
             Boundedness::Bounded,
         );
-        Self { plan, input, is_parallel, properties: Arc::new(properties) }
+        Self { plan, input, split, shards: OnceLock::new(), properties: Arc::new(properties) }
     }
 }
 
@@ -75,10 +112,10 @@ impl ExecutionPlan for FoldExec {
     }
 
     fn required_input_distribution(&self) -> Vec<Distribution> {
-        vec![if self.is_parallel {
-            Distribution::KeyPartitioned(vec![key(0)])
-        } else {
-            Distribution::SinglePartition
+        vec![match self.split {
+            Split::None => Distribution::SinglePartition,
+            Split::Repartition => Distribution::KeyPartitioned(vec![key(0)]),
+            Split::Shards => Distribution::UnspecifiedDistribution,
         }]
     }
 
@@ -109,7 +146,7 @@ impl ExecutionPlan for FoldExec {
         self: Arc<Self>,
         mut children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::over(self.plan.clone(), children.swap_remove(0), self.is_parallel)))
+        Ok(Arc::new(Self::over(self.plan.clone(), children.swap_remove(0), self.split)))
     }
 
     fn execute(
@@ -117,15 +154,17 @@ impl ExecutionPlan for FoldExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
+        if let Split::Shards = self.split {
+            return Ok(self.execute_shard(partition, context));
+        }
         let operator: Box<dyn Operator> = if self.plan.needs_order() {
             Box::new(Ordered::new(self.plan.clone())?)
         } else {
             Box::new(Spilling::new(self.plan.clone(), self.input.schema(), context.clone()))
         };
         let input = self.input.execute(partition, context)?.fuse();
-        let output = futures::stream::try_unfold(
-            (input, operator),
-            |(mut input, mut operator)| async move {
+        let output =
+            stream::try_unfold((input, operator), |(mut input, mut operator)| async move {
                 let mut rows: Option<RecordBatch> = None;
                 while rows.is_none() {
                     let Some(events) = input.try_next().await? else {
@@ -134,8 +173,7 @@ impl ExecutionPlan for FoldExec {
                     rows = operator.push(&events)?;
                 }
                 Ok(rows.map(|rows| (rows, (input, operator))))
-            },
-        );
+            });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), output)))
     }
 }

@@ -6,6 +6,7 @@
 //!
 //! What it holds can be taken out as *summaries*, one row for each entity, and be merged again later.
 
+use std::hint::black_box;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use arrow::datatypes::{Int64Type, Schema};
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
 use reprise_store::{Column, Header};
 
-use super::entities::Entities;
+use super::entities::{Entities, Picked, WARMED};
 use super::{FoldPlan, Keys, StateColumn};
 
 const OUTPUT_ROWS: usize = 32 * 1024;
@@ -98,22 +99,38 @@ impl LastValue {
             + self.tracks.iter().map(of_track).sum::<usize>()
     }
 
-    pub fn add_events(&mut self, events: &RecordBatch) -> Result<()> {
+    /// Other folds take the rows that are not picked, so that `sharers` in all hold on to the batch.
+    pub fn add_events(
+        &mut self,
+        events: &RecordBatch,
+        picked: &Picked,
+        sharers: usize,
+    ) -> Result<()> {
         let keys = Keys::of(events);
-        let entities = self.entities.number(keys.entity_ids);
-        self.add_spans(&entities, keys.micros.iter().map(|micros| (1, *micros)));
+        let entities = self.entities.number(keys.entity_ids, picked);
+        self.add_spans(&entities, picked.rows.iter().map(|row| (1, keys.micros[*row as usize])));
         let key = |row: usize| {
             let middle = (i64::from(keys.nanos[row]) << 32) + i64::from(keys.shard_sequences[row]);
             (keys.micros[row], middle, keys.positions[row])
         };
+        let mut offers = vec![(0, 0); entities.len()];
         for track in &mut self.tracks {
             let values = track.columns.iter().map(|(index, _)| events.column(*index).clone());
-            let array = track.keep(values.collect(), self.entities.count());
-            let offer =
-                |row: usize| track.winners[entities[row] as usize].offer(key(row), array, row);
-            match track.touches.map(|touches| events.column(touches).as_boolean()) {
-                Some(touches) => touches.values().set_indices().for_each(offer),
-                None => (0..events.num_rows()).for_each(offer),
+            let array = track.keep(values.collect(), self.entities.count(), sharers);
+            let touches = track.touches.map(|touches| events.column(touches).as_boolean().values());
+            // Whether a row touches the field cannot be predicted, so this lists each and counts only those.
+            let mut count = 0;
+            for (row, entity) in picked.rows.iter().zip(&entities) {
+                offers[count] = (*row, *entity);
+                count += usize::from(touches.is_none_or(|touches| touches.value(*row as usize)));
+            }
+            for offers in offers[..count].chunks(WARMED) {
+                black_box(
+                    offers.iter().fold(0, |all, (_, it)| all | track.winners[*it as usize].row),
+                );
+                for (row, entity) in offers {
+                    track.winners[*entity as usize].offer(key(*row as usize), array, *row as usize);
+                }
             }
             track.drop_losers()?;
         }
@@ -151,8 +168,9 @@ impl LastValue {
             let values = |index: usize| &columns[index].as_primitive::<Int64Type>().values()[..];
             (std::array::from_fn(values), &columns[N..])
         }
-        let (entities, mut columns) =
-            (self.entities.number(summaries.column(0).as_string()), &summaries.columns()[1..]);
+        let ids = summaries.column(0).as_string();
+        let entities = self.entities.number(ids, &Picked::split(ids, 1)[0]);
+        let mut columns = &summaries.columns()[1..];
         if self.spans.is_some() {
             let ([counts, times], rest) = longs(columns);
             self.add_spans(&entities, counts.iter().copied().zip(times.iter().copied()));
@@ -161,7 +179,7 @@ impl LastValue {
         for track in &mut self.tracks {
             let ([micros, middles, positions], rest) = longs(columns);
             let (values, rest) = rest.split_at(track.columns.len());
-            let array = track.keep(values.to_vec(), self.entities.count());
+            let array = track.keep(values.to_vec(), self.entities.count(), 1);
             for (row, entity) in entities.iter().enumerate() {
                 let key = (micros[row], middles[row], positions[row]);
                 track.winners[*entity as usize].offer(key, array, row);
@@ -254,11 +272,11 @@ impl Winner {
 
 impl Track {
     /// Holds on to one array for each of its columns, and returns their number.
-    fn keep(&mut self, values: Vec<ArrayRef>, entity_count: usize) -> u32 {
+    fn keep(&mut self, values: Vec<ArrayRef>, entity_count: usize, sharers: usize) -> u32 {
         let (array, rows) = (self.columns[0].1.len() as u32, values[0].len());
         let bytes = values.iter().flat_map(|values| values.to_data().get_slice_memory_size());
         (self.kept_rows, self.row_bytes) =
-            (self.kept_rows + rows, bytes.sum::<usize>() / rows.max(1));
+            (self.kept_rows + rows.div_ceil(sharers), bytes.sum::<usize>() / rows.max(1));
         self.columns.iter_mut().zip(values).for_each(|((_, arrays), values)| arrays.push(values));
         self.winners.resize(entity_count, NO_WINNER);
         array

@@ -8,6 +8,7 @@ mod exec;
 mod last_value;
 mod ordered;
 mod rows;
+mod shards;
 mod spilling;
 mod state;
 

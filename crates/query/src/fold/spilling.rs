@@ -17,8 +17,9 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryRese
 use datafusion::execution::{SpillFile, TaskContext};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::entities::Picked;
 use super::last_value::LastValue;
-use super::{FoldPlan, Operator};
+use super::{FoldPlan, Keys, Operator};
 
 const FILES: usize = 16;
 /// Summaries are made for so many neighbours at a time, whose values lie close together.
@@ -63,6 +64,17 @@ impl Spilling {
             open: Vec::new(),
             waiting: Vec::new(),
         }
+    }
+
+    /// See [`LastValue::add_events`].
+    pub fn add_events(
+        &mut self,
+        events: &RecordBatch,
+        picked: &Picked,
+        sharers: usize,
+    ) -> Result<()> {
+        self.fold.add_events(events, picked, sharers)?;
+        self.make_room()
     }
 
     fn make_room(&mut self) -> Result<()> {
@@ -111,8 +123,8 @@ fn path_of(file: &dyn SpillFile) -> Result<&Path> {
 
 impl Operator for Spilling {
     fn push(&mut self, events: &RecordBatch) -> Result<Option<RecordBatch>> {
-        self.fold.add_events(events)?;
-        self.make_room().map(|()| None)
+        let all = &Picked::split(Keys::of(events).entity_ids, 1)[0];
+        self.add_events(events, all, 1).map(|()| None)
     }
 
     fn drain(&mut self) -> Result<Option<RecordBatch>> {

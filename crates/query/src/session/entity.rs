@@ -7,7 +7,6 @@ use reprise_store::Header;
 
 use super::{Answer, Session};
 use crate::from_engine;
-use crate::tables::Point;
 
 impl Session {
     /// One entity's row, if it exists at this session's bounds.
@@ -59,23 +58,5 @@ impl Session {
         let events =
             self.whole_events(Some(entity_type))?.filter(ident("entity_id").eq(lit(entity_id)));
         events.and_then(|events| events.sort_by(keys.collect())).map_err(from_engine)
-    }
-
-    /// Whether an entity has an event at any time, also one that was corrected since.
-    pub async fn has_entity(&self, entity_type: &str, entity_id: &str) -> Result<bool> {
-        let (entity_type, _) = self.snapshot().table(entity_type)?;
-        let events = self.tables.find(
-            "public",
-            "events",
-            Point { moment: self.snapshot().present(), happened_by: None },
-        )?;
-        let is_wanted =
-            ident("entity_type").eq(lit(entity_type)).and(ident("entity_id").eq(lit(entity_id)));
-        let found = self
-            .context
-            .read_table(events)
-            .and_then(|events| events.filter(is_wanted)?.limit(0, Some(1)))
-            .map_err(from_engine)?;
-        Ok(found.count().await.map_err(from_engine)? > 0)
     }
 }

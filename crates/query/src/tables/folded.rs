@@ -17,6 +17,7 @@ use super::scan::ScanExec;
 use super::{Source, project};
 use crate::error::to_engine;
 use crate::fold::{FoldExec, FoldPlan, Output, StateColumn};
+use crate::workers::Workers;
 
 #[derive(Clone, Debug)]
 pub struct FoldedTable {
@@ -107,6 +108,7 @@ impl TableProvider for FoldedTable {
             &filter,
             input_schema,
         )?;
-        guard.over(Arc::new(FoldExec::new(Arc::new(plan), Arc::new(events))), state)
+        let in_one_process = state.config().get_extension::<Workers>().is_none();
+        guard.over(Arc::new(FoldExec::new(Arc::new(plan), Arc::new(events), in_one_process)), state)
     }
 }

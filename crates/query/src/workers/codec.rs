@@ -103,7 +103,7 @@ impl PhysicalExtensionCodec for Codec {
                 Ok(Arc::new(self.scan(*wanted, partitions, history)?))
             }
             (Ok(Operator::Fold(plan)), [events]) => {
-                Ok(Arc::new(FoldExec::new(plan, events.clone())))
+                Ok(Arc::new(FoldExec::new(plan, events.clone(), false)))
             }
             _ => exec_err!("{} cannot read the plan. Run the same build everywhere", self.name),
         }

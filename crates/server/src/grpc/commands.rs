@@ -3,14 +3,14 @@
 //! The first frame is the request. The others are its input, which an empty frame ends, so that a
 //! lost connection is never taken for the end of a file.
 
-use std::io::{self, Read, Seek};
+use std::io::{self, Seek, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use reprise_db::service::{Input, Internals, Reply, Request, Scope};
+use reprise_engine::{Input, Reply, Request, Scope, Spool};
 use reprise_model::{Error, Result};
-use tokio::io::{AsyncRead, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::access::Grant;
@@ -36,35 +36,29 @@ pub async fn execute(
         grant.require(request.scope()?).map(|()| request)
     })
     .await?;
-    if let Request::Tail { feed, .. } = &mut request {
-        feed.holder = service.access.holder(grant);
+    if let Request::Tail(tail) = &mut request {
+        tail.feed.holder = service.access.holder(grant);
     }
     let cut_short =
         stream::iter([Err(Error::unavailable("the connection ended before the input did"))]);
     let data = frames.chain(cut_short).try_take_while(|frame| future::ok(!frame.is_empty()));
     let input = StreamReader::new(data.map_err(io::Error::other));
-    let input: Box<dyn Read + Send> = match request {
-        Request::Import { .. } => Box::new(
-            spool(&service, input)
-                .await
-                .map_err(|error| Error::unavailable(error).at("receiving the file"))?,
-        ),
-        _ => Box::new(SyncIoBridge::new(input)),
+    let input = match request {
+        Request::Import(_) => spool(&service, input).await?,
+        _ => Input::new(SyncIoBridge::new(input)),
     };
     let description = request.description();
     let work = match (&request, &description) {
         (_, Some(text)) => Work::Query(text),
-        (Request::State { .. } | Request::History { .. } | Request::Blame { .. }, _) => {
-            Work::Lookup
-        }
-        (Request::Tail { .. }, _) => Work::Subscription,
+        (Request::ReadEntity(_), _) => Work::Lookup,
+        (Request::Tail(_), _) => Work::Subscription,
         (Request::Plan(_) | Request::Connect(_), _) => Work::Paced,
         _ => Work::Command,
     };
     let is_endless = matches!(work, Work::Subscription | Work::Paced);
-    let replies = service.admit(grant, work).await?.produce(move |database, give| {
+    let replies = service.admit(grant, work).await?.produce(move |engine, give| {
         let send = move |reply: Reply| reply.encode().and_then(&*give).is_ok();
-        reprise_db::service::execute(database, request, Input::Stream(input), send);
+        reprise_engine::execute(engine, request, input, send);
         Ok(())
     });
     if !is_endless {
@@ -77,11 +71,25 @@ pub async fn execute(
     Ok(replies.take_until(service.stopping.clone().cancelled_owned()).chain(failure).boxed())
 }
 
-/// An import holds the writer, which must not wait for a slow sender.
-async fn spool(service: &Service, mut input: impl AsyncRead + Unpin) -> io::Result<std::fs::File> {
-    let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(service.database.folder())?);
-    tokio::io::copy(&mut input, &mut file).await?;
-    file.flush().await?;
-    let mut file = file.into_std().await;
-    file.rewind().map(|()| file)
+/// A slow sender must not hold a turn of the server, or pin files that an erasure wants gone.
+async fn spool(service: &Service, mut input: impl AsyncRead + Unpin) -> Result<Input> {
+    const PIECE_BYTES: u64 = 1 << 20;
+    let (mut spool, mut piece) = (Spool::new(service.engine.folder()), Vec::new());
+    while (&mut input).take(PIECE_BYTES).read_to_end(&mut piece).await.map_err(not_received)? > 0 {
+        (spool, piece) = blocking(move || {
+            spool.write_all(&piece).map_err(not_received)?;
+            piece.clear();
+            Ok((spool, piece))
+        })
+        .await?;
+    }
+    blocking(move || {
+        spool.flush().and_then(|()| spool.rewind()).map_err(not_received)?;
+        Ok(Input::File(Box::new(spool)))
+    })
+    .await
+}
+
+fn not_received(error: io::Error) -> Error {
+    Error::unavailable(error).at("receiving the file")
 }

@@ -1,7 +1,6 @@
 //! The library's values as Protobuf messages.
 
-use reprise_db::service::Page;
-use reprise_db::{ColumnType, Outcome, Receipt, Value};
+use reprise_engine::{ColumnType, Outcome, Page, Receipt, Value};
 use reprise_model::proto::value::Kind;
 use reprise_model::{Result, proto, wire};
 

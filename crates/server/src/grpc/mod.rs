@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use axum::Router;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use reprise_db::service::Scope;
+use reprise_engine::Scope;
 use reprise_model::proto::{self, append_result};
 use reprise_model::{Error, Result};
 use tokio::sync::mpsc;

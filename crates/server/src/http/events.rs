@@ -9,8 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use prost::Message;
-use reprise_db::service::{Internals, Scope};
-use reprise_db::{Outcome, Receipt};
+use reprise_engine::{AppendBuilder, Outcome, Receipt, Scope};
 use reprise_model::json::{self, Json};
 use reprise_model::time_text::TimeReader;
 use reprise_model::{
@@ -57,10 +56,10 @@ pub async fn append(
         query,
         &["on_conflict", "after_record_time", "expected_sequence", "timezone"],
     )?;
-    let zone = service.database.zone_or(arguments.one("timezone")?)?;
+    let zone = service.engine.zone_or(arguments.one("timezone")?)?;
     let append = sized(body.len(), || {
-        let request = read_request(arguments::text(&body)?, &arguments, &zone)?;
-        request.into_append(grant, key)
+        let request = read_request(arguments::text(&body)?, &arguments, &zone, key)?;
+        request.into_append(grant)
     })?;
     Ok(super::json(receipt_json(&service.appender.append(append).await?, &zone)))
 }
@@ -75,7 +74,12 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>> {
     Ok(Some(key))
 }
 
-fn read_request(text: &str, arguments: &Arguments, zone: &Zone) -> Result<Events> {
+fn read_request<'a>(
+    text: &str,
+    arguments: &Arguments,
+    zone: &Zone,
+    key: Option<&'a str>,
+) -> Result<Events<'a>> {
     let on_conflict = match arguments.one::<String>("on_conflict")?.as_deref() {
         None | Some("fail") => OnConflict::Fail,
         Some("reject") => OnConflict::Reject,
@@ -106,7 +110,7 @@ fn read_request(text: &str, arguments: &Arguments, zone: &Zone) -> Result<Events
             ));
         }
     }
-    Ok(Events { events, on_conflict, after })
+    Ok(Events { events: AppendBuilder::of_events(&events, key)?, on_conflict, after })
 }
 
 fn read_event(text: &str, times: &TimeReader) -> Result<Event> {
@@ -167,15 +171,15 @@ impl<'text> Visitor<'text> for FirstElements<'_, 'text> {
 fn receipt_json(receipt: &Receipt, zone: &Zone) -> String {
     let count = |outcome| receipt.answers.iter().filter(|answer| answer.outcome == outcome).count();
     let events = receipt.answers.iter().map(|answer| {
-        serde_json::json!({
-            "outcome": answer.outcome,
-            "event_id": answer.event_id,
-            "position": answer.position.0,
-            "version": answer.version.0,
-            "record_time": zone.format(answer.record_time),
-            "shard_sequence": answer.shard_sequence,
-        })
-        .to_string()
+        format!(
+            r#"{{"outcome":{},"event_id":{},"position":{},"version":{},"record_time":"{}","shard_sequence":{}}}"#,
+            serde_json::json!(answer.outcome),
+            json::string(&answer.event_id),
+            answer.position,
+            answer.version,
+            zone.format(answer.record_time),
+            answer.shard_sequence,
+        )
     });
     format!(
         r#"{{"appended":{},"duplicates":{},"rejected":{},"version":{},"warnings":{},"events":[{}]}}"#,

@@ -8,7 +8,7 @@ use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Extension, Json, Router};
-use reprise_db::service::{IcebergTable, Internals, Scope};
+use reprise_engine::{IcebergTable, Scope};
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind};
 use serde_json::{Value, json};
@@ -115,7 +115,7 @@ async fn has_namespace(path: InPath<String>) -> Answer<StatusCode> {
 async fn tables(service: Shared, path: InPath<String>) -> Answer {
     let namespace = in_path(path)?;
     find_namespace(&namespace)?;
-    let names = service.call(|database| database.iceberg_tables()).await?;
+    let names = service.call(|engine| engine.iceberg_tables()).await?;
     let identifier = |name: &String| json!({"namespace": [namespace], "name": name});
     Ok(Json(json!({"identifiers": names.iter().map(identifier).collect::<Vec<_>>()})))
 }
@@ -125,7 +125,7 @@ async fn table(service: Shared, path: InPath<(String, String)>) -> Answer {
     // Spark asks for `archive.orders.snapshots` as a table first, and goes on only after this error.
     let kind = find_namespace(&namespace).map_err(|refusal| refusal.error)?;
     let (location, metadata) =
-        service.call(move |database| database.iceberg_metadata(&name, kind)).await?;
+        service.call(move |engine| engine.iceberg_metadata(&name, kind)).await?;
     let metadata: Value = serde_json::from_slice(&metadata).map_err(|error| {
         Error::new(ErrorKind::Corrupt, format!("{location} is damaged: {error}"))
     })?;

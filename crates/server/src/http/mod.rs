@@ -17,7 +17,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use bytes::Bytes;
-use reprise_db::service::{Scope, Status};
+use reprise_engine::{Scope, Status};
 
 use self::problem::Answer;
 pub use self::problem::{Problem, wrong_method};

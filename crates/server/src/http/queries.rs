@@ -6,9 +6,8 @@ use axum::extract::{RawQuery, State};
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use reprise_db::service::inspect::Question;
-use reprise_db::service::{Inspect, Internals, Scope, object};
-use reprise_db::{Database, Value};
+use reprise_engine::inspect::Question;
+use reprise_engine::{Engine, Scope, Value, object};
 use reprise_model::json::{self, Json};
 use reprise_model::{Error, Result, event_json, limits, proto};
 use serde::Deserialize;
@@ -133,7 +132,7 @@ pub async fn blame(
     grant.require(Scope::Read)?;
     let proto::EntityRequest { entity_type, entity_id, moment } = entity(path, query)?;
     let options = query_options(moment.unwrap_or_default())?;
-    let blame = move |database: &Database| database.blame(&entity_type, &entity_id, &options);
+    let blame = move |engine: &Engine| engine.blame(&entity_type, &entity_id, &options);
     let table = service.table(grant, Work::Lookup, blame).await?;
     let rows = table.pages.try_concat().await?;
     let objects = rows.into_iter().map(move |row| Ok(object(&table.columns, &row)));
@@ -148,7 +147,7 @@ pub async fn explain(
     grant.require(Scope::Read)?;
     let question: Question = arguments::json_body(&body)?;
     let job = service.admit(grant, Work::Query(&question.description())).await?;
-    Ok(super::json(job.run(move |database| Ok(database.explain(question)?.to_json())).await?))
+    Ok(super::json(job.run(move |engine| Ok(engine.explain(question)?.to_json())).await?))
 }
 
 pub async fn history(
@@ -159,7 +158,7 @@ pub async fn history(
 ) -> Answer {
     let entity = entity(path, query)?;
     let options = query_options(entity.moment.clone().unwrap_or_default())?;
-    let zone = service.database.zone_or(options.timezone)?;
+    let zone = service.engine.zone_or(options.timezone)?;
     let events = service
         .events_of(grant, entity)
         .await?

@@ -5,9 +5,9 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use bytes::Bytes;
-use reprise_db::service::replay::{DiffSpec, Run, Setting, Spec};
-use reprise_db::service::{Internals, Planner, Scope, open_target};
+use reprise_engine::{Planner, Scope, open_target};
 use reprise_model::{Error, limits};
+use reprise_replay::{DiffSpec, Run, Setting, Spec};
 use serde::Deserialize;
 
 use super::arguments::{Arguments, InPath, in_path, json_body};
@@ -34,11 +34,11 @@ pub async fn start(
         service.admit(grant, Work::Paced).await?,
         service.clone(),
     );
-    let starting = service.call(move |database| {
+    let starting = service.call(move |engine| {
         let spec: Spec = json_body(&body)?;
         let setting = Setting {
-            source: &Planner(database.clone()),
-            runs: database.runs(),
+            source: &Planner(engine.clone()),
+            runs: engine.runs(),
             output: Box::new(std::io::sink()),
             open_store: open_target,
         };
@@ -69,7 +69,7 @@ pub async fn start(
 
 pub async fn list(State(service): Shared, Extension(grant): Extension<Grant>) -> Answer {
     grant.require(Scope::Read)?;
-    Ok(Json(service.call(|database| database.runs().statuses()).await?).into_response())
+    Ok(Json(service.call(|engine| engine.runs().statuses()).await?).into_response())
 }
 
 pub async fn status(
@@ -79,7 +79,7 @@ pub async fn status(
 ) -> Answer {
     grant.require(Scope::Read)?;
     let name = in_path(name)?;
-    Ok(Json(service.call(move |database| database.runs().status(&name)).await?).into_response())
+    Ok(Json(service.call(move |engine| engine.runs().status(&name)).await?).into_response())
 }
 
 pub async fn diff(
@@ -101,7 +101,7 @@ pub async fn diff(
         ..DiffSpec::default()
     };
     let _turn = service.admit(grant, Work::Command).await?;
-    Ok(Json(service.call(move |database| database.runs().diff(&spec)).await?).into_response())
+    Ok(Json(service.call(move |engine| engine.runs().diff(&spec)).await?).into_response())
 }
 
 #[derive(Deserialize)]
@@ -118,6 +118,6 @@ pub async fn steer(
 ) -> Answer {
     grant.require(Scope::Admin)?;
     let (name, command) = (in_path(name)?, json_body::<Steering>(&body)?.command.parse()?);
-    service.call(move |database| database.runs().control(&name, command)).await?;
+    service.call(move |engine| engine.runs().control(&name, command)).await?;
     Ok(StatusCode::ACCEPTED.into_response())
 }

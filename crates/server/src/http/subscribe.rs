@@ -9,7 +9,7 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::{Extension, Json};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use reprise_db::service::{Internals, Page};
+use reprise_engine::Page;
 use reprise_model::proto::subscribe_request::Start;
 use reprise_model::{Error, Result, Zone, json, proto};
 use serde::Deserialize;
@@ -43,7 +43,7 @@ pub async fn subscribe(
     headers: HeaderMap,
 ) -> Answer {
     let arguments = Arguments::new(query, &PARAMETERS)?;
-    let zone = service.database.zone_or(arguments.one("timezone")?)?;
+    let zone = service.engine.zone_or(arguments.one("timezone")?)?;
     let pages = service
         .subscribe(grant, request(&arguments, &headers)?, arguments.one("follow")?.unwrap_or(true))
         .await?;

@@ -1,6 +1,6 @@
 //! The statements that drivers send about their session. The store never sees them.
 
-use reprise_db::service::POSTGRES_VERSION;
+use reprise_engine::POSTGRES_VERSION;
 use reprise_model::{Error, Result};
 
 /// Each with its one value here. Setting it to that value changes nothing.

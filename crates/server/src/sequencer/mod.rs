@@ -11,8 +11,7 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use reprise_db::Database;
-use reprise_db::service::Internals;
+use reprise_engine::Engine;
 use reprise_model::{Error, Result};
 use tokio::sync::Mutex;
 
@@ -55,7 +54,7 @@ impl Display for Source {
 
 pub struct Sequencer {
     source: Source,
-    database: Database,
+    engine: Engine,
     stock: Mutex<Stock>,
 }
 
@@ -69,9 +68,9 @@ struct Stock {
 }
 
 impl Sequencer {
-    pub fn new(url: SequencerUrl, database: &Database) -> Result<Self> {
-        let stock = Stock { highest: database.sequenced_through()?, ..Stock::default() };
-        Ok(Self { source: url.0, database: database.clone(), stock: Mutex::new(stock) })
+    pub fn new(url: SequencerUrl, engine: &Engine) -> Result<Self> {
+        let stock = Stock { highest: engine.sequenced_through()?, ..Stock::default() };
+        Ok(Self { source: url.0, engine: engine.clone(), stock: Mutex::new(stock) })
     }
 
     pub async fn take(&self, count: usize) -> Result<Vec<i64>> {
@@ -82,12 +81,9 @@ impl Sequencer {
                 return Err(error.clone());
             }
             let numbers = match &self.source {
-                Source::Snowflake { worker } => snowflake::ids(
-                    *worker,
-                    self.database.now().micros() / 1000,
-                    stock.highest,
-                    count,
-                ),
+                Source::Snowflake { worker } => {
+                    snowflake::ids(*worker, self.engine.now().micros() / 1000, stock.highest, count)
+                }
                 Source::Counter(address) => stock.reserve(address, count.max(BLOCK)).await,
             };
             if let Err(error) = numbers.and_then(|numbers| stock.add(numbers)) {

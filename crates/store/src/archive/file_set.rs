@@ -17,7 +17,6 @@ use super::checked::{BLOCK, encode_checksums};
 use super::columns::Header;
 use super::encode::{self, Group};
 use super::file::{DataFile, Extent};
-use super::system;
 use crate::disk::Access;
 use crate::folder;
 use crate::job::Job;
@@ -83,12 +82,7 @@ impl FileSet {
         if rows.num_rows() == 0 {
             Ok(())
         } else {
-            self.push(Group::encode(
-                table_folder.to_owned(),
-                &system::conform(rows, schema)?,
-                false,
-                None,
-            )?)
+            self.push(Group::encode(table_folder.to_owned(), schema.clone(), rows, false)?)
         }
     }
 
@@ -202,8 +196,8 @@ impl OpenFile {
         // A large first group is seldom the last, and growing the buffer would copy it.
         buffer.clear();
         buffer.reserve(if first.extent.rows > 100_000 { FILE_BYTES as usize * 5 / 4 } else { 0 });
-        let (schema, properties) = (first.schema.clone(), encode::file_properties().build());
-        let (writer, _) = encode::parquet_writer(buffer, schema.clone(), properties)?;
+        let schema = first.schema.clone();
+        let writer = encode::file_writer(buffer, &schema)?;
         Ok(Self { writer, schema, extent: Extent::default(), stamp_offsets: Vec::new() })
     }
 
@@ -211,7 +205,9 @@ impl OpenFile {
     fn push(&mut self, group: Group) -> Result<usize, ParquetError> {
         let before = self.writer.bytes_written();
         let mut row_group = self.writer.next_row_group()?;
-        group.columns.into_iter().try_for_each(|column| column.append_to(&mut row_group))?;
+        for (bytes, close) in group.chunks {
+            row_group.append_column(&bytes, close)?;
+        }
         let metadata = row_group.close()?;
         let stamps = metadata.columns().iter().filter(|column| {
             group.awaits_stamp && column.column_descr().name() == Header::RecordTime.name()

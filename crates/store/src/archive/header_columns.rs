@@ -65,10 +65,10 @@ impl<'a> HeaderColumns<'a> {
                 Body::Json(text) => text,
                 _ => "",
             }),
-            Header::PayloadType if self.has_protobuf() => {
+            Header::PayloadType if fills(|it| it.messages) => {
                 Arc::new(self.rows().map(|row| Some(protobuf(row)?.0)).collect::<StringArray>())
             }
-            Header::PayloadBytes if self.has_protobuf() => {
+            Header::PayloadBytes if fills(|it| it.messages) => {
                 Arc::new(self.rows().map(|row| Some(protobuf(row)?.1)).collect::<BinaryArray>())
             }
             Header::Tags if fills(|it| it.tags) => self.tags(),
@@ -113,11 +113,6 @@ impl<'a> HeaderColumns<'a> {
             text => column.append_value(text),
         });
         Arc::new(column.finish())
-    }
-
-    fn has_protobuf(&self) -> bool {
-        self.slices.iter().any(|slice| slice.events.batch.filled().bodies)
-            && self.rows().any(|row| protobuf(row).is_some())
     }
 
     fn tags(&self) -> ArrayRef {

@@ -15,4 +15,3 @@ pub mod rewrite;
 pub mod rows;
 pub mod stubs;
 pub mod system;
-pub mod unchanged;

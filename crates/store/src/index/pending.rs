@@ -4,7 +4,7 @@
 //! retry look like duplicates. An import that outgrows memory spills them to runs. Its events cannot
 //! be read yet, so a temporary file beside each such run says which id is at each position.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use reprise_model::Result;
 use reprise_model::batch::Keys;
@@ -13,6 +13,7 @@ use reprise_model::content::Key;
 use super::memory::{Counts, Ids};
 use super::run::{Content, Run};
 use super::{Details, Revision};
+use crate::disk::SYNCED_BYTES;
 use crate::folder::{Folder, Handle};
 use crate::job::Job;
 
@@ -91,20 +92,20 @@ impl Pending {
     }
 
     pub fn spill(&mut self, job: &Job) -> Result<()> {
-        const PIECE_BYTES: usize = 1 << 20;
         let details = job.temporary_file()?;
         let (mut bytes, mut offset) = (Vec::new(), 0);
         for (number, row) in (1..).zip(self.ids.rows()) {
             bytes.extend(row.rest.to_le_bytes());
             bytes.extend(row.details.shard_sequence.to_le_bytes());
             bytes.extend(row.details.entity.to_le_bytes());
-            if bytes.len() >= PIECE_BYTES || number == self.ids.len() {
+            if bytes.len() >= SYNCED_BYTES || number == self.ids.len() {
                 details.write_at(offset, &bytes)?;
+                details.sync()?;
                 offset += bytes.len() as u64;
                 bytes.clear();
             }
         }
-        let run = Content::of_memory(&self.ids, &self.counts).write(job)?;
+        let run = self.write_run(job)?;
         (self.ids, self.counts) = (Ids::after(self.ids.positions().1), Counts::default());
         self.spilled.push(Spilled { folder: job.folder.clone(), run, details });
         Ok(())
@@ -113,9 +114,21 @@ impl Pending {
     /// Writes what is in memory as a last run. It can still be searched, and takes no more ids.
     pub fn write_all(&mut self, job: &Job) -> Result<()> {
         if self.last_run.is_none() && self.ids.len() + self.counts.len() > 0 {
-            self.last_run = Some(Content::of_memory(&self.ids, &self.counts).write(job)?);
+            self.last_run = Some(self.write_run(job)?);
         }
         Ok(())
+    }
+
+    /// Putting the ids in order waits for memory and writing them waits for the disk, so two threads do it.
+    fn write_run(&self, job: &Job) -> Result<Arc<Run>> {
+        const BLOCKS_AHEAD: usize = 128;
+        let (ids, counts) = (&self.ids, &self.counts);
+        std::thread::scope(|scope| {
+            let (sender, blocks) = mpsc::sync_channel(BLOCKS_AHEAD);
+            scope.spawn(move || ids.records().try_for_each(|block| sender.send(block)));
+            let gathered = Box::new(blocks.into_iter().map(Ok));
+            Content { ids: gathered, ..Content::of_memory(ids, counts) }.write(job)
+        })
     }
 
     pub fn runs(&self) -> impl Iterator<Item = &Arc<Run>> {

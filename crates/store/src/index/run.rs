@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::Revision;
 use super::memory::{Counts, Ids, sort_key};
 use super::sorted::{Blocks, Layout, Record, Sorted, merged};
-use crate::disk::Access;
+use crate::disk::{Access, Lock};
 use crate::folder::{Folder, Handle};
 use crate::job::Job;
 
@@ -203,7 +203,8 @@ impl Run {
     #[cold]
     fn read_directories(&self, folder: &Folder) -> Result<&Opened> {
         let file = folder.open(&self.path, Access::Read)?;
-        if file.size()? != self.counts.end() {
+        // Without the lock, whoever discards the file would shrink it.
+        if !file.try_lock(Lock::Shared)? || file.size()? != self.counts.end() {
             return Err(file.damaged("it has the wrong size"));
         }
         let (ids, counts) = (Sorted::open(&file, self.ids)?, Sorted::open(&file, self.counts)?);

@@ -12,7 +12,8 @@ use std::sync::OnceLock;
 use reprise_model::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::folder::{Handle, SYNCED_BYTES};
+use crate::disk::SYNCED_BYTES;
+use crate::folder::Handle;
 
 /// A page has between half of this and this many records.
 const PAGE_RECORDS: u64 = 256;

@@ -147,7 +147,7 @@ impl Store {
                 done.files_removed += 1;
                 done.bytes_removed += folder.find(&orphan)?.map_or(Ok(0), |file| file.size())?;
                 if !work.dry_run {
-                    folder.remove(&orphan)?;
+                    folder.discard(&orphan)?;
                 }
             }
         }

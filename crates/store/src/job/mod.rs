@@ -128,7 +128,7 @@ impl Drop for Job {
         let lock = format!("{FOLDER}/{}", self.id);
         for path in self.files.get_mut().uncommitted.iter().chain([&lock]) {
             // What cannot be removed now is an orphan for maintenance.
-            let _ = self.folder.remove(path);
+            let _ = self.folder.discard(path);
         }
     }
 }

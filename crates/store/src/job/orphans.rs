@@ -55,7 +55,7 @@ impl Store {
     pub(super) fn remove_unneeded_caches(&self) -> Result<()> {
         let folder = self.cache_folder();
         let paths = folder.paths_in(&[index::FOLDER, job::FOLDER].map(str::to_owned))?;
-        self.unneeded(paths, false)?.iter().try_for_each(|path| folder.remove(path))
+        self.unneeded(paths, false)?.iter().try_for_each(|path| folder.discard(path))
     }
 
     /// The paths were listed before this call. So each belongs to a job that is still running, or

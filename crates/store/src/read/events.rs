@@ -97,6 +97,18 @@ impl EventRow<'_> {
 }
 
 impl Snapshot {
+    /// Whether an entity has an event at any time, also one that was corrected since.
+    pub fn has_entity(&self, entity_type: &str, entity_id: &str) -> Result<bool> {
+        let filter = Filter { entity_ids: Some(vec![entity_id.to_owned()]), ..Filter::default() };
+        let scan = Scan::of_headers(entity_type, self.present(), &[Header::EntityId], filter);
+        for piece in self.plan(&scan)?.pieces {
+            if !piece.read()?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Hands `take` the newest version's events of one type that pass a filter, in position order.
     pub fn each_event(
         &self,

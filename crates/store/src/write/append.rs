@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use reprise_model::batch::{EventBatch, Header, Row};
+use reprise_model::batch::Row;
 use reprise_model::connector::{ConnectorChange, Step};
 use reprise_model::content::Key;
 use reprise_model::names::quote;
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Writer;
 use super::growth::Growth;
+use super::prepare::Append;
 use super::sequencer::{Committed, Decision, Sequencer};
 use crate::Snapshot;
 use crate::archive::system::{Attempt, VersionInfo};
@@ -21,69 +22,6 @@ use crate::numbered::Numbered;
 
 /// The `event_type` of the row that a void leaves in `events`.
 const VOID_EVENT_TYPE: &str = "reprise.void";
-
-/// Events that are checked, hashed and encoded, to be stored together or not at all.
-pub struct Append {
-    batch: EventBatch,
-    /// The batch as the log holds it, which serves if all its rows are stored.
-    columns: Vec<u8>,
-    /// Each event's id, ready for its answer.
-    ids: Vec<String>,
-    on_conflict: OnConflict,
-    /// The commit gets a later record time than this.
-    pub after: RecordTime,
-    /// From an outside sequencer, one for each event. They fill `global_sequence` instead of positions.
-    pub sequences: Vec<i64>,
-    /// The name of the server's token that it came with, for `system.versions`.
-    pub token: String,
-}
-
-impl Append {
-    pub fn new(events: Vec<Event>, on_conflict: OnConflict) -> Result<Self> {
-        let mut batch = EventBatch::default();
-        let text_bytes =
-            events.iter().map(|event| event.size() - size_of::<Event>()).sum::<usize>();
-        batch.reserve(events.len(), text_bytes.min(limits::APPEND_BYTES));
-        let mut ids = Vec::with_capacity(events.len());
-        for (number, mut event) in (1..).zip(events) {
-            if event.event_id.is_empty() {
-                event.event_id = uuid::Uuid::now_v7().to_string();
-            }
-            batch
-                .push_event(&Header::of_event(&event, number), &event.payload)
-                .map_err(|error| error.at(format!("event {number}")))?;
-            if batch.memory() > limits::APPEND_BYTES {
-                return Err(Error::invalid(format!(
-                    "one append may hold {} MiB. Split it, or import a file",
-                    limits::APPEND_BYTES >> 20
-                )));
-            }
-            ids.push(event.event_id);
-        }
-        Ok(Self { ids, ..Self::of_batch(batch, on_conflict)? })
-    }
-
-    /// Builds an append from messages that a broker delivered. Only a rejected event's answer has its id.
-    pub fn of_batch(batch: EventBatch, on_conflict: OnConflict) -> Result<Self> {
-        Ok(Self {
-            columns: batch.encode(Vec::with_capacity(batch.memory() / 2))?,
-            batch,
-            ids: Vec::new(),
-            on_conflict,
-            after: RecordTime::default(),
-            sequences: Vec::new(),
-            token: String::new(),
-        })
-    }
-
-    pub fn batch(&self) -> &EventBatch {
-        &self.batch
-    }
-
-    pub fn memory(&self) -> usize {
-        self.batch.memory() + self.columns.len()
-    }
-}
 
 /// What a commit did with its events.
 #[derive(Clone, Debug)]

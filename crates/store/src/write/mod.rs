@@ -14,6 +14,7 @@
 pub mod append;
 mod define;
 pub mod growth;
+pub mod prepare;
 mod repeats;
 pub mod sequencer;
 

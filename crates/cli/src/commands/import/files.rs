@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use reprise_db::service::{Bucket, Input, Location, Objects};
+use reprise_engine::{Bucket, Input, Location, Objects};
 use walkdir::WalkDir;
 
 use crate::failure::{Failure, Result};

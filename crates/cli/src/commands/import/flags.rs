@@ -1,7 +1,7 @@
 //! The flags that say how to read a file, or a topic's messages.
 
 use clap::Args;
-use reprise_db::Mapping;
+use reprise_engine::Mapping;
 
 const MAPPING: &str = "Mapping (COL is a column, a path such as customer.id, or an SQL expression)";
 const READING: &str = "Reading";

@@ -7,8 +7,10 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use reprise_db::service::{Input, Reply, Request, check_mapping};
-use reprise_db::{Database, ErrorKind, ImportOptions, Imported, OnConflict, Value};
+use reprise_engine::{
+    Engine, ErrorKind, Host, ImportOptions, Imported, Input, OnConflict, Reply, Value,
+    check_mapping, command,
+};
 
 use self::files::is_stdin;
 use self::flags::FileFlags;
@@ -70,7 +72,8 @@ impl Import {
         // A dry run leaves no store behind.
         let mut scratch = None;
         let is_missing = |path| {
-            Database::open_existing(path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
+            Engine::open_existing(Host::default(), path)
+                .is_err_and(|error| error.kind() == ErrorKind::NotFound)
         };
         let is_new = !common.is_server() && is_missing(common.store_path()?);
         // Nor does a first look at a file.
@@ -83,7 +86,7 @@ impl Import {
         let store = if self.dry_run && is_new {
             let folder = tempfile::tempdir()
                 .map_err(|error| Failure::with_file("write in", &std::env::temp_dir(), &error))?;
-            Store::Folder(Database::open(scratch.insert(folder).path())?)
+            Store::Folder(Engine::open(Host::default(), scratch.insert(folder).path())?)
         } else {
             common.open_or_create()?
         };
@@ -180,9 +183,9 @@ fn import_file(
         (path.display().to_string(), input, size)
     };
     let bar = terminal::bytes_bar(&name, size);
-    let request = Request::Import {
+    let request = command::Import {
         name,
-        options: Box::new(options.clone()),
+        options: options.clone(),
         time_value: options.mapping.time_value.clone(),
         keeps_rejects: rejects.is_some(),
     };

@@ -1,7 +1,6 @@
 //! Prints what a dry run has seen.
 
-use reprise_db::service::Preview;
-use reprise_db::{Value, Zone};
+use reprise_engine::{Preview, Value, Zone};
 
 use crate::failure::Result;
 use crate::output;

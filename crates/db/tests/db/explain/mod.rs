@@ -2,14 +2,17 @@
 
 mod random;
 
-use reprise_db::service::Inspect;
-use reprise_db::service::inspect::{Explanation, Question};
 use reprise_db::{Erasure, Event, OnConflict, Result, Value};
+use reprise_engine::inspect::{Explanation, Question};
 
 use crate::support::{Shop, assert_fails, order, second};
 
 fn explain(shop: &Shop, sql: &str, from: impl ToString) -> Result<Explanation> {
-    shop.explain(Question { sql: sql.into(), from: from.to_string(), ..Question::default() })
+    shop.engine().explain(Question {
+        sql: sql.into(),
+        from: from.to_string(),
+        ..Question::default()
+    })
 }
 
 /// Each row as `before > after: events with their shares`.
@@ -219,5 +222,5 @@ fn a_wrong_question_is_refused() {
         to: Some("0".into()),
         ..Question::default()
     };
-    assert_fails(shop.explain(backwards), &["earlier first"]);
+    assert_fails(shop.engine().explain(backwards), &["earlier first"]);
 }

@@ -7,8 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
-use reprise_db::service::{Scope, Script, object};
-use reprise_db::{ColumnType, Value};
+use reprise_engine::{ColumnType, Scope, Script, Value, object};
 use reprise_model::{Error, Result};
 
 use super::Session;
@@ -98,7 +97,7 @@ impl Session<'_> {
         let tag = match command {
             Command::Begin { is_repeatable, is_read_only } if self.transaction.is_none() => {
                 self.options.known_at = is_repeatable
-                    .then(|| self.service.database.version())
+                    .then(|| self.service.engine.version())
                     .transpose()?
                     .map(|version| version.to_string());
                 self.transaction =
@@ -152,7 +151,7 @@ impl Session<'_> {
         let is_read_only =
             self.transaction.as_ref().is_some_and(|transaction| transaction.is_read_only);
         let job = self.service.admit(grant, Work::Query(&text)).await?;
-        let run = move |database: &reprise_db::Database| {
+        let run = move |engine: &reprise_engine::Engine| {
             let mut script = Script::parse(&text)?;
             grant.require(Scope::of_script(&script))?;
             let writes = script.writes();
@@ -160,7 +159,7 @@ impl Session<'_> {
                 return Err(Error::invalid("the transaction is read-only"));
             }
             let mut rows = script
-                .run_next(database, &mut options)
+                .run_next(engine, &mut options)
                 .ok_or_else(|| Error::bug("a statement is missing"))??;
             let report = rows.next().transpose()?.map(|row| object(rows.columns(), &row));
             Ok((writes, options, rows.notices().iter().cloned().chain(report).collect::<Vec<_>>()))

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{Bind, BindComplete, Parse, ParseComplete};
-use reprise_db::service::{Scope, Script};
-use reprise_db::{ColumnType, Value};
+use reprise_engine::{ColumnType, Scope, Script, Value};
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
@@ -119,8 +118,8 @@ impl Session<'_> {
                 options.parameters =
                     statement.parameter_types.iter().copied().map(values::stand_in).collect();
                 let job = self.service.admit(self.grant, Work::Query(&text)).await?;
-                let rows = job
-                    .run(move |database| Script::parse(&text)?.describe_next(database, &options));
+                let rows =
+                    job.run(move |engine| Script::parse(&text)?.describe_next(engine, &options));
                 let rows = rows.await?;
                 *statement.described.lock() = Some(rows.exact_types().to_vec());
                 Some(Layout::new(rows.columns(), rows.exact_types(), &[])?)

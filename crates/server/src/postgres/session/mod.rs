@@ -11,8 +11,7 @@ use pgwire::messages::extendedquery::{CloseComplete, TARGET_TYPE_BYTE_STATEMENT}
 use pgwire::messages::response::{ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::ParameterStatus;
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
-use reprise_db::QueryOptions;
-use reprise_db::service::{Internals, split_script};
+use reprise_engine::{QueryOptions, split_script};
 use reprise_model::{Error, ErrorKind, Result};
 
 use self::commands::Transaction;
@@ -105,7 +104,7 @@ impl<'a> Session<'a> {
     }
 
     fn zone(&self) -> Result<String> {
-        Ok(self.service.database.zone_or(self.options.timezone.clone())?.to_string())
+        Ok(self.service.engine.zone_or(self.options.timezone.clone())?.to_string())
     }
 
     async fn ready(&mut self) -> Result<()> {

@@ -11,8 +11,7 @@ use crate::archive::columns;
 use crate::archive::encode::Group;
 use crate::archive::file_set::FileSet;
 use crate::archive::rows::{self, GROUP_BYTES, Slice};
-use crate::archive::system::{self, ATTEMPTS_FOLDER, Attempt};
-use crate::archive::unchanged::Unchanged;
+use crate::archive::system::{ATTEMPTS_FOLDER, Attempt};
 use crate::catalog::Table;
 use crate::numbered::Numbered;
 
@@ -21,7 +20,6 @@ pub(super) struct Groups {
     /// Rows that wait for their row group to fill, by entity type.
     waiting: BTreeMap<String, Waiting>,
     waiting_bytes: usize,
-    unchanged: Arc<Unchanged>,
     awaits_stamp: bool,
     /// The folder of each entity type that has rows.
     pub folders: BTreeMap<String, String>,
@@ -39,7 +37,7 @@ impl Groups {
     }
 
     fn pending(&self, folder: String, rows: PendingRows) -> PendingGroup {
-        PendingGroup { folder, rows, awaits_stamp: self.awaits_stamp, unchanged: None }
+        PendingGroup { folder, rows, awaits_stamp: self.awaits_stamp }
     }
 }
 
@@ -48,8 +46,6 @@ pub struct PendingGroup {
     folder: String,
     rows: PendingRows,
     awaits_stamp: bool,
-    /// Only a group with the most rows has it.
-    unchanged: Option<Arc<Unchanged>>,
 }
 
 enum PendingRows {
@@ -59,15 +55,17 @@ enum PendingRows {
 
 impl PendingGroup {
     pub fn encode(self) -> Result<Group> {
-        let rows = match self.rows {
-            PendingRows::Events(definition, slices) => {
-                let rows = rows::to_columns(&definition.fields, &slices)?;
-                drop(slices);
-                system::conform(&rows, &columns::schema(&definition.fields))?
+        let (schema, rows) = match self.rows {
+            PendingRows::Events(definition, slices) => (
+                columns::schema(&definition.fields),
+                rows::to_columns(&definition.fields, &slices)?,
+            ),
+            PendingRows::Attempts(attempts) => {
+                let rows = Attempt::to_rows(&attempts)?;
+                (rows.schema(), rows)
             }
-            PendingRows::Attempts(attempts) => Attempt::to_rows(&attempts)?,
         };
-        Group::encode(self.folder, &rows, self.awaits_stamp, self.unchanged.as_deref())
+        Group::encode(self.folder, schema, &rows, self.awaits_stamp)
     }
 }
 
@@ -103,9 +101,7 @@ impl Load {
                 waiting.rows += taken.len();
                 waiting.slices.push(Slice { events: events.clone(), rows: taken.to_vec() });
                 if waiting.rows >= most {
-                    let unchanged = Some(self.groups.unchanged.clone());
-                    let group = self.take_waiting(entity_type);
-                    full.extend(group.map(|group| PendingGroup { unchanged, ..group }));
+                    full.extend(self.take_waiting(entity_type));
                     if self.groups.waiting.is_empty() {
                         self.groups.waiting_bytes = events.batch.memory();
                     }

@@ -1,0 +1,36 @@
+//! What the clients of a server may have it connect to.
+
+use std::fmt::Display;
+
+use reprise_model::{Error, ErrorKind, Result};
+use reprise_remote::{Address, Location};
+
+use crate::Engine;
+
+#[derive(Clone, Default)]
+pub struct Allowed {
+    pub addresses: Vec<Address>,
+    pub locations: Vec<Location>,
+}
+
+impl Engine {
+    pub(crate) fn check_allowed(&self, address: &Address) -> Result<()> {
+        self.require(address, |allowed| allowed.addresses.iter().any(|it| address.is_within(it)))
+    }
+
+    pub(crate) fn allowed_location(&self, given: &str) -> Result<Location> {
+        let location = Location::given(given)?;
+        let holds_it = |folder: &Location| location.within(folder).is_some();
+        self.require(&location, |allowed| allowed.locations.iter().any(holds_it))?;
+        Ok(location)
+    }
+
+    fn require(&self, url: &dyn Display, is_among: impl Fn(&Allowed) -> bool) -> Result<()> {
+        self.allowed.as_deref().is_none_or(is_among).then_some(()).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Forbidden,
+                format!("the server may not connect to {url}. Start it with --allow-target {url}"),
+            )
+        })
+    }
+}

@@ -1,0 +1,283 @@
+//! Carries out each command.
+
+use std::collections::HashMap;
+use std::io::{Read, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use reprise_inspect::{Audited, Question};
+use reprise_model::{Error, Result, Zone, limits};
+use reprise_replay::{Diff, DiffSpec, PlanRequest, Source};
+
+use super::plans::send_plan;
+use super::replies::{Replies, nobody_listens};
+use super::{
+    AddSchema, Aspect, Audit, Backup, Command, Erase, Health, Import, ReadEntity, Reply, Request,
+    SecretKey, Sql, SteerRun, Tail, Void,
+};
+use crate::connectors::{Report, Watch};
+use crate::{
+    Answer, CheckOptions, Checked, Connect, Engine, Erased, Export, Exported, Feed, Imported,
+    Input, Maintained, Maintenance, Moved, Observer, Planner, Registered, Script, Status,
+    acknowledge, ship,
+};
+
+const TAIL_POLL: Duration = Duration::from_millis(20);
+const POLLS_PER_IDLE: u32 = 50;
+
+pub(super) struct Context<'a> {
+    engine: &'a Engine,
+    input: Input,
+    replies: &'a Replies,
+}
+
+pub(super) trait Run: Command {
+    fn run(self, context: Context<'_>) -> Result<Self::Output>;
+}
+
+/// `reply` returns whether anybody still listens. Its last call is with `Done` or `Failed`.
+pub fn execute(
+    engine: &Engine,
+    request: Request,
+    input: Input,
+    reply: impl Fn(Reply) -> bool + Send + Sync + 'static,
+) {
+    let replies = Replies(Arc::new(reply));
+    let mut observed = engine.clone().with_observer(Arc::new(replies.clone()));
+    if matches!(request, Request::Connect(_)) {
+        // A sink tries again after a query has timed out, so each of its queries stands alone.
+        observed.running = None;
+    }
+    // A server tidies up by itself.
+    let may_tidy = !engine.is_served() && request.may_commit();
+    let sets_archive = request.sets_archive();
+    let done = request.run(Context { engine: &observed, input, replies: &replies });
+    let tidy = || observed.finish_erasure().and_then(|_| ship(&observed, false));
+    if let Some(Err(error)) = ((may_tidy || sets_archive) && done.is_ok()).then(tidy) {
+        replies.0(match sets_archive {
+            true => Reply::Problem(format!("{error}. `reprise maintain` tries again")),
+            false => Reply::Note("warning".to_owned(), error.to_string()),
+        });
+    }
+    replies.0(
+        done.map_or_else(|error| Reply::Failed(error.kind(), error.to_string()), Reply::Done),
+    );
+}
+
+impl Run for Sql {
+    fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<Option<Zone>> {
+        let Self { text, mut options } = self;
+        let mut script = Script::parse(&text)?;
+        while let Some(rows) = script.run_next(engine, &mut options) {
+            replies.table(rows?)?;
+        }
+        Ok(options.timezone)
+    }
+}
+
+impl Run for ReadEntity {
+    fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<()> {
+        let read = match self.aspect {
+            Aspect::State => Engine::state,
+            Aspect::History => Engine::history,
+            Aspect::Blame => Engine::blame,
+        };
+        replies.table(read(engine, &self.entity_type, &self.entity_id, &self.options)?)
+    }
+}
+
+impl Run for Import {
+    fn run(self, Context { engine, input, replies }: Context<'_>) -> Result<Imported> {
+        let Self { name, mut options, time_value, keeps_rejects } = self;
+        options.mapping.time_value = time_value;
+        let mut rejects = replies.buffered();
+        engine.import_file(&name, input, &options, keeps_rejects.then_some(&mut rejects))
+    }
+}
+
+impl Run for Export {
+    fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<Exported> {
+        engine.export(&self, replies.buffered())
+    }
+}
+
+impl Run for Void {
+    fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<Answer> {
+        let answer = engine.void(&self.entity_type, &self.event_id)?;
+        // A server archives by itself. Without one, other engines would go on counting the event.
+        if !engine.is_served() {
+            replies.notes("warning", engine.archive_or_warn().as_slice())?;
+        }
+        Ok(answer)
+    }
+}
+
+impl Run for Erase {
+    fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<Erased> {
+        if self.dry_run {
+            return engine.preview_erasure(&self.erasure);
+        }
+        let erased = engine.erase(&self.erasure)?;
+        replies.notes("warning", &engine.refresh_views()?)?;
+        Ok(erased)
+    }
+}
+
+impl Run for Question {
+    fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<()> {
+        let mut output = replies.buffered();
+        let written = serde_json::to_writer(&mut output, &engine.explain(self)?);
+        written.ok().and_then(|()| output.flush().ok()).ok_or_else(nobody_listens)
+    }
+}
+
+impl Run for Audit {
+    fn run(self, Context { engine, .. }: Context<'_>) -> Result<Audited> {
+        engine.audit(self.audit, self.timezone)
+    }
+}
+
+impl Run for AddSchema {
+    fn run(self, Context { engine, input, .. }: Context<'_>) -> Result<Registered> {
+        let mut descriptors = Vec::new();
+        input
+            .take(limits::SCHEMA_BYTES as u64 + 1)
+            .read_to_end(&mut descriptors)
+            .map_err(Error::unavailable)?;
+        engine.add_schema(&descriptors)
+    }
+}
+
+impl Run for PlanRequest {
+    fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<()> {
+        let plan = Planner(engine.clone()).plan(&self)?;
+        send_plan(plan, |bytes| replies.send(Reply::Bytes(bytes)))
+    }
+}
+
+impl Run for SteerRun {
+    fn run(self, Context { engine, .. }: Context<'_>) -> Result<()> {
+        engine.runs().control_and_wait(&self.name, self.command.parse()?)
+    }
+}
+
+impl Run for DiffSpec {
+    fn run(self, Context { engine, .. }: Context<'_>) -> Result<Diff> {
+        engine.runs().diff(&self)
+    }
+}
+
+impl Run for CheckOptions {
+    fn run(self, Context { engine, .. }: Context<'_>) -> Result<Checked> {
+        engine.check_with(&self)
+    }
+}
+
+impl Run for Maintenance {
+    fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<Maintained> {
+        let done = engine.maintain(&self)?;
+        if !self.dry_run {
+            replies.notes("warning", &engine.refresh_views()?)?;
+        }
+        Ok(done)
+    }
+}
+
+impl Run for SecretKey {
+    fn run(self, Context { engine, .. }: Context<'_>) -> Result<String> {
+        engine.secret_key()
+    }
+}
+
+impl Run for Health {
+    fn run(self, Context { engine, .. }: Context<'_>) -> Result<super::Report> {
+        Ok(super::Report { status: Status::of(engine)?, failed_views: engine.refresh_views()? })
+    }
+}
+
+impl Run for Connect {
+    fn run(self, Context { engine, input: mut stop, replies }: Context<'_>) -> Result<Moved> {
+        let follows = self.follows;
+        let name = engine.prepare(self)?;
+        let waiting = std::thread::spawn(move || drop(stop.read(&mut [0])));
+        let mut last_trouble = None;
+        let mut listen = |report: Report| {
+            let is_heard = match report {
+                Report::Progress { done, total } => {
+                    replies.0(Reply::Progress { view: None, done, total })
+                }
+                Report::Warning(message) => replies.0(Reply::Note("warning".to_owned(), message)),
+                Report::Health(trouble) => {
+                    let before = std::mem::replace(&mut last_trouble, trouble.clone());
+                    let new = trouble.filter(|_| before.is_none());
+                    replies.0(new.map_or(Reply::Idle, |cause| {
+                        Reply::Note("warning".to_owned(), format!("{cause}. Trying again"))
+                    }))
+                }
+            };
+            is_heard && !waiting.is_finished()
+        };
+        let moved = engine.run_connector(&name, &mut Watch { follows, listen: &mut listen })?;
+        if moved.appended > 0 {
+            engine.store.archive()?;
+            replies.notes("warning", &engine.refresh_views()?)?;
+        }
+        Ok(moved)
+    }
+}
+
+impl Run for Backup {
+    fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<()> {
+        let present: HashMap<String, u64> = self.present.into_iter().collect();
+        let snapshot = engine.store.snapshot()?;
+        let (mut done, total) = (0, snapshot.catalog().files().count() as u64);
+        snapshot.export(
+            |name, size| present.get(name) == Some(&size),
+            |name, bytes| {
+                done = total.min(done + 1);
+                replies.progress(done, total);
+                replies.send(Reply::File { name: name.to_owned(), is_new: bytes.is_some() })?;
+                replies.clone().write_all(bytes.unwrap_or_default()).map_err(|_| nobody_listens())
+            },
+        )
+    }
+}
+
+impl Run for Tail {
+    fn run(self, Context { engine, mut input, replies }: Context<'_>) -> Result<()> {
+        let Self { feed: request, timezone, follows, limit } = self;
+        let zone = &engine.zone_or(timezone)?;
+        let mut left = limit.unwrap_or(u64::MAX);
+        let consumer = request.consumer.as_ref().map(|membership| membership.name.clone());
+        let (mut feed, mut polls) = (Feed::new(engine, request)?, 0);
+        while left > 0 {
+            let pages = feed.poll()?;
+            if pages.is_empty() && !follows {
+                break;
+            } else if pages.is_empty() {
+                std::thread::sleep(TAIL_POLL);
+                polls = (polls + 1) % POLLS_PER_IDLE;
+                if polls == 0 {
+                    replies.send(Reply::Idle)?;
+                }
+            }
+            let lines: Vec<_> = pages
+                .iter()
+                .flat_map(|page| page.lines(zone))
+                .take(left.try_into().unwrap_or(usize::MAX))
+                .collect();
+            if lines.is_empty() {
+                continue;
+            }
+            left -= lines.len() as u64;
+            let done: Vec<i64> = lines.iter().filter_map(|(_, finishes)| *finishes).collect();
+            replies.send(Reply::Lines(lines.into_iter().map(|(line, _)| line).collect()))?;
+            if let Some(consumer) = &consumer {
+                input.read_exact(&mut [0]).map_err(|_| nobody_listens())?;
+                acknowledge(engine, consumer, &done, Vec::new())?;
+            }
+        }
+        consumer
+            .map_or(Ok(()), |consumer| acknowledge(engine, &consumer, &[], Vec::new()).map(drop))
+    }
+}

@@ -1,0 +1,93 @@
+//! Runs a sink that sends a view's changelog to a topic, exactly once.
+
+use std::time::{Duration, Instant};
+
+use reprise_model::connector::{ConnectorChange, ConnectorState, Step};
+use reprise_model::message::{Blob, Message, Offset, Offsets};
+use reprise_model::{Result, Version};
+use reprise_remote::{Address, broker};
+
+use super::{Moved, Report, SinkSettings, Watch, overtaken};
+use crate::{Changes, Engine, Feed, FeedRequest, Start, Topic, Value, is_reset, object};
+
+/// A broker forgets an idle cursor after days, so the store keeps one too. Each is a commit.
+const NOTING_INTERVAL: Duration = Duration::from_secs(60);
+
+pub fn run(
+    engine: &Engine,
+    state: &ConnectorState,
+    address: &Address,
+    settings: &SinkSettings,
+    watch: &mut Watch<'_>,
+) -> Result<Moved> {
+    let identity = format!("{}-{}", engine.identity()?, state.begun);
+    let mut topic = broker::open_changelog(address, &identity)?;
+    let mut noted = (state.offsets.get(&0).and_then(|it| it.number()).unwrap_or(0), Instant::now());
+    let (version, start) = match topic.cursor()? {
+        Some((version, cursor)) if version >= noted.0 => (version, Start::Cursor(cursor)),
+        _ => (noted.0, Start::After(noted.0)),
+    };
+    let request = FeedRequest {
+        start,
+        topic: Topic::Changelog(settings.of.clone()),
+        consumer: None,
+        holder: None,
+    };
+    let (mut feed, mut moved) =
+        (Feed::new(engine, request)?, Moved { version: Version(version), ..Moved::default() });
+    let (mut goes_on, mut uncommitted) = (true, 0);
+    while goes_on {
+        let (pages, mut reached) = (feed.poll()?, None);
+        for (changes, cursor) in
+            pages.iter().filter_map(|page| Some((page.changes.as_ref()?, &page.cursor)))
+        {
+            let key = settings.key_among(&changes.columns)?;
+            for row in &changes.rows {
+                match is_reset(row) {
+                    true => topic.send_to_all(&message(changes, row, &[], &settings.of))?,
+                    false => topic.send(&message(changes, row, &key, &settings.of))?,
+                }
+            }
+            uncommitted += changes.rows.len() as u64;
+            reached = cursor.as_ref().map(|cursor| (changes.version, cursor));
+        }
+        if let Some((version, cursor)) = reached {
+            topic.commit(version.0, cursor)?;
+            moved.messages += std::mem::take(&mut uncommitted);
+            moved.version = version;
+        }
+        goes_on = match pages.is_empty() {
+            true => watch.rest(Duration::ZERO),
+            false => {
+                (watch.listen)(Report::Progress { done: moved.messages, total: moved.messages })
+            }
+        };
+        if moved.version.0 > noted.0 && (!goes_on || noted.1.elapsed() > NOTING_INTERVAL) {
+            note(engine, state, moved.version)?;
+            noted = (moved.version.0, Instant::now());
+        }
+    }
+    Ok(moved)
+}
+
+fn note(engine: &Engine, state: &ConnectorState, version: Version) -> Result<Version> {
+    let name = &state.connector.name;
+    engine.write(|writer| {
+        let current = writer.catalog().connector(name).ok();
+        current.filter(|current| current.begun == state.begun).ok_or_else(|| overtaken(state))?;
+        let step =
+            Step { offsets: Offsets::from([(0, Offset::Number(version.0))]), ..Step::default() };
+        writer.change_connector(name, ConnectorChange::Step(step))
+    })
+}
+
+/// Without a key all rows go to one partition, so that their order holds.
+fn message(changes: &Changes, row: &[Value], key: &[usize], view: &str) -> Message {
+    let key = match key {
+        [] => view.to_owned(),
+        [column] => row[*column].to_string(),
+        _ => Value::List(key.iter().map(|column| row[*column].clone()).collect()).to_string(),
+    };
+    let value = object(&changes.columns, row);
+    Message { key: Some(Blob(key.into())), value: Some(Blob(value.into())), ..Message::default() }
+}

@@ -1,0 +1,102 @@
+//! Sources and sinks: their definitions, and the loops that run them.
+
+mod changelog;
+mod definitions;
+mod ingest;
+mod intake;
+mod letters;
+mod mirror;
+mod settings;
+mod supervisor;
+
+use std::time::Duration;
+
+use reprise_model::connector::ConnectorState;
+use reprise_model::names::quote;
+use reprise_model::{Error, ErrorKind, Result, Version};
+use reprise_remote::Address;
+use serde::{Deserialize, Serialize};
+
+pub use self::definitions::Connect;
+pub use self::letters::letters_of;
+pub use self::settings::{Settings, SinkSettings, SourceSettings};
+pub use self::supervisor::Supervisor;
+use crate::Engine;
+
+/// Other processes write too, so a sink finds new commits by looking.
+const POLL: Duration = Duration::from_millis(100);
+
+/// What a source or a sink has done since it started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Moved {
+    pub messages: u64,
+    pub appended: u64,
+    pub duplicates: u64,
+    pub dead_letters: u64,
+    pub rows_written: u64,
+    pub rows_deleted: u64,
+    /// A source's last commit, or the version that a sink has reached.
+    pub version: Version,
+}
+
+pub enum Report {
+    Progress {
+        done: u64,
+        total: u64,
+    },
+    Warning(String),
+    /// After each round: what stands in the way, if anything does.
+    Health(Option<String>),
+}
+
+pub struct Watch<'a> {
+    /// Whether to wait for more once there is nothing to do.
+    pub follows: bool,
+    /// Returns whether to go on.
+    pub listen: &'a mut dyn FnMut(Report) -> bool,
+}
+
+impl Watch<'_> {
+    /// Returns whether to go on.
+    fn rest(&mut self, length: Duration) -> bool {
+        self.follows
+            && (0..length.div_duration_f64(POLL).ceil().max(1.0) as u64).all(|_| {
+                std::thread::sleep(POLL);
+                (self.listen)(Report::Health(None))
+            })
+    }
+}
+
+impl Engine {
+    pub(crate) fn run_connector(&self, name: &str, watch: &mut Watch<'_>) -> Result<Moved> {
+        let state = self.store.snapshot()?.catalog().connector(name)?.clone();
+        let address: Address = state.connector.url.parse()?;
+        self.check_allowed(&address)?;
+        let engine = self.without_query_timeout();
+        match Settings::of(&state.connector)? {
+            Settings::Source(settings) => ingest::run(&engine, &state, &address, &settings, watch),
+            Settings::Sink(settings) if address.system.is_broker() => {
+                changelog::run(&engine, &state, &address, &settings, watch)
+            }
+            Settings::Sink(settings) => mirror::run(&engine, &state, &address, &settings, watch),
+        }
+        .map_err(|error| error.at(&address))
+    }
+
+    /// What tells this store from others. A restored one keeps it.
+    fn identity(&self) -> Result<String> {
+        let first = self.store.snapshot()?.catalog().epochs.first().map_or(0, |epoch| epoch.id);
+        Ok(format!("{first:016x}"))
+    }
+}
+
+fn overtaken(state: &ConnectorState) -> Error {
+    Error::new(
+        ErrorKind::Conflict,
+        format!(
+            "the {} {} has been changed, or another process runs it",
+            state.connector.role.name(),
+            quote(&state.connector.name)
+        ),
+    )
+}

@@ -1,0 +1,118 @@
+//! Keeps the declared sources and sinks running, each on a thread of its own.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError};
+use reprise_model::connector::{ConnectorChange, ConnectorState};
+use reprise_model::{Error, Result, Version};
+
+use super::{Report, Watch};
+use crate::Engine;
+use crate::tasks::STACK_BYTES;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// Takes a connector's name, whether it has failed, and a message.
+type Log = Arc<dyn Fn(&str, bool, &str) + Send + Sync>;
+
+/// Dropping it tells all to stop.
+pub struct Supervisor {
+    engine: Engine,
+    log: Log,
+    running: HashMap<String, Running>,
+}
+
+struct Running {
+    defined: Version,
+    /// Dropping it stops the thread.
+    stop: Option<Sender<()>>,
+    thread: JoinHandle<()>,
+}
+
+impl Supervisor {
+    pub fn new(engine: Engine, log: impl Fn(&str, bool, &str) + Send + Sync + 'static) -> Self {
+        Self { engine, log: Arc::new(log), running: HashMap::new() }
+    }
+
+    /// Starts what is new, and stops what was dropped or replaced.
+    pub fn review(&mut self) -> Result<()> {
+        let mut declared = self.engine.store.snapshot()?.catalog().connectors.clone();
+        declared.retain(|_, state| state.connector.is_declared);
+        self.running.retain(|name, running| {
+            if declared.get(name).is_none_or(|state| state.defined != running.defined) {
+                running.stop = None;
+            }
+            !running.thread.is_finished()
+        });
+        declared.retain(|name, _| !self.running.contains_key(name));
+        for (name, state) in declared {
+            let ((stop, stopped), defined) = (crossbeam_channel::bounded(0), state.defined);
+            let failure = state.failure.clone();
+            let keeper =
+                Keeper { engine: self.engine.clone(), log: self.log.clone(), state, failure };
+            let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+            let thread =
+                thread.spawn(move || keeper.keep_running(&stopped)).map_err(Error::unavailable)?;
+            self.running.insert(name, Running { defined, stop: Some(stop), thread });
+        }
+        Ok(())
+    }
+}
+
+struct Keeper {
+    engine: Engine,
+    log: Log,
+    state: Arc<ConnectorState>,
+    /// As the store has it.
+    failure: Option<String>,
+}
+
+impl Keeper {
+    fn keep_running(mut self, stopped: &Receiver<()>) {
+        let (engine, name, mut pause) =
+            (self.engine.clone(), self.state.connector.name.clone(), FIRST_PAUSE);
+        loop {
+            // The first round of a source reads nothing, and so shows nothing of its health.
+            let mut rounds = 0;
+            let mut listen = |report: Report| {
+                match report {
+                    Report::Progress { .. } => {}
+                    Report::Warning(message) => (self.log)(&name, false, &message),
+                    Report::Health(_) if rounds == 0 => rounds += 1,
+                    Report::Health(trouble) => {
+                        pause = FIRST_PAUSE;
+                        self.note(trouble);
+                    }
+                }
+                stopped.try_recv() == Err(TryRecvError::Empty)
+            };
+            let ended =
+                engine.run_connector(&name, &mut Watch { follows: true, listen: &mut listen });
+            ended.err().into_iter().for_each(|error| self.note(Some(error.to_string())));
+            if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+                return;
+            }
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    fn note(&mut self, failure: Option<String>) {
+        if failure == self.failure {
+            return;
+        }
+        let (name, log) = (&self.state.connector.name, &self.log);
+        // A store that takes no writes says so itself.
+        let _ = self.engine.write(|writer| {
+            if writer.catalog().connector(name)?.defined == self.state.defined {
+                log(name, failure.is_some(), failure.as_deref().unwrap_or("it works again"));
+                writer.change_connector(name, ConnectorChange::Failure(failure.clone()))?;
+            }
+            Ok(())
+        });
+        self.failure = failure;
+    }
+}

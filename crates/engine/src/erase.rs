@@ -1,0 +1,255 @@
+//! Erasing entities and versions, on request or by a retention.
+
+use std::time::Duration;
+
+use reprise_model::connector::Role;
+use reprise_model::consumer::Topic;
+use reprise_model::definition::{Retained, Rules};
+use reprise_model::names::quote;
+use reprise_model::{Error, Position, RecordTime, Result, Version, Zone};
+use reprise_store::{Loss, Maintained, Snapshot, Target};
+use reprise_views::Views;
+use serde::{Deserialize, Serialize};
+
+use crate::Engine;
+use crate::connectors::letters_of;
+use crate::remote_archive::ship;
+
+/// Queries that began before an erasure pin the old files. Most end within these pauses.
+const PAUSES_MS: [u64; 5] = [0, 100, 300, 1000, 2000];
+/// Each erasure rewrites files and rebuilds views, so a server lets this part of a retention gather.
+const SERVER_DELAY_DIVISOR: u32 = 30;
+
+/// What to erase.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Erasure {
+    /// Every event of one entity. Their ids stay taken, so no redelivery brings them back.
+    Entity {
+        /// Its type.
+        entity_type: String,
+        /// Its id.
+        entity_id: String,
+    },
+    /// The events of one commit, such as a mistaken import. Their ids become free.
+    Version(Version),
+}
+
+/// What an erasure removed, or would remove.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Erased {
+    /// How many events.
+    pub events: u64,
+    /// Which they are, in words: one line for each entity type.
+    pub summary: Vec<String>,
+    /// What else it changes, and which copies it cannot reach.
+    pub warnings: Vec<String>,
+    /// The store's version afterwards.
+    pub version: Version,
+    /// What still keeps old files with their bytes. Maintenance removes those once it can.
+    pub held_by: Option<String>,
+}
+
+impl Erasure {
+    /// Also returns what the preview says about the dead letters that go.
+    fn target(&self, snapshot: &Snapshot) -> Result<(Target, Vec<String>)> {
+        Ok(match self.clone() {
+            Self::Entity { entity_type, entity_id } => {
+                let (entity_type, _) = snapshot.table(&entity_type)?;
+                let letters = letters_of(snapshot.catalog(), entity_type, &entity_id);
+                let target = Target::Entities {
+                    entity_type: entity_type.to_owned(),
+                    ids: vec![entity_id],
+                    is_expired: false,
+                    dead_letters: letters.doomed,
+                };
+                (target, letters.warnings)
+            }
+            Self::Version(version) => (Target::Version(version), Vec::new()),
+        })
+    }
+
+    fn preview(&self, before: &Snapshot) -> Result<(Target, Erased)> {
+        let (target, of_letters) = self.target(before)?;
+        let losses = &before.losses(&target)?;
+        let (subject, origin) = match self {
+            Self::Entity { entity_type, entity_id } => (
+                format!("the entity {} of {}", quote(entity_id), quote(entity_type)),
+                String::new(),
+            ),
+            Self::Version(version) => {
+                let info = before.version(*version)?;
+                if info.events == 0 {
+                    return Err(Error::not_found(format!(
+                        "version {version} has no events to erase"
+                    )));
+                }
+                (format!("version {version}"), format!(" ({} {})", info.kind, quote(&info.source)))
+            }
+        };
+        if losses.is_empty() {
+            return Err(Error::not_found(format!("{subject}{origin} has no events to erase")));
+        }
+        let zone = before.catalog().zone()?;
+        let erased = Erased {
+            events: losses.iter().map(|loss| loss.positions.len()).sum(),
+            summary: losses.iter().map(|loss| summary(loss, &zone) + &origin).collect(),
+            warnings: [warnings(before, &target, losses)?, of_letters].concat(),
+            version: before.catalog().version,
+            held_by: None,
+        };
+        Ok((target, erased))
+    }
+}
+
+fn summary(loss: &Loss, zone: &Zone) -> String {
+    let [first, last] = <[i64; 2]>::from(loss.business_times)
+        .map(|micros| zone.format(RecordTime::from_micros(micros)));
+    match loss.positions.len() {
+        1 => format!("1 event of {}, at {first}", quote(&loss.entity_type)),
+        count => format!("{count} events of {}, from {first} to {last}", quote(&loss.entity_type)),
+    }
+}
+
+fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Result<Vec<String>> {
+    let catalog = snapshot.catalog();
+    let kept_fields = losses.iter().filter(|loss| loss.keeps_fields).map(|loss| {
+        format!(
+            "the fields that this version added or widened in {} stay, as later versions may use them",
+            quote(&loss.entity_type)
+        )
+    });
+    let has_readers = |loss: &Loss| {
+        catalog.views().next().is_some()
+            || catalog.tables[&loss.entity_type].definition().rules != Rules::default()
+    };
+    let lost_fields = losses.iter().filter(|it| it.reverts_fields_of.is_some() && has_readers(it));
+    let lost_fields = lost_fields.map(|loss| {
+        format!(
+            "the fields that this version added to {} go too. Rules for them stay, and a view that reads one fails until it comes again",
+            quote(&loss.entity_type)
+        )
+    });
+    let filters = catalog.consumers.iter().filter_map(|(name, consumer)| {
+        let (Topic::Events(filter), id) = (&consumer.topic, target.named_id()?) else {
+            return None;
+        };
+        let advice = || {
+            format!(
+                "the filter of the consumer {} names this id. DROP CONSUMER removes it",
+                quote(name)
+            )
+        };
+        filter.entity_ids.iter().any(|named| named == id).then(advice)
+    });
+    let first = losses.iter().filter_map(|loss| loss.positions.min()).min().unwrap_or_default();
+    let since = snapshot.version_holding(Position(first as i64))?.version;
+    let changed_tags = catalog.tags.iter().filter(|(_, version)| **version >= since);
+    let changed_tags: Vec<String> = changed_tags.map(|(name, _)| quote(name)).collect();
+    let tags = (!changed_tags.is_empty())
+        .then(|| format!("the answers at these tags change: {}", changed_tags.join(", ")));
+    let follows_a_view =
+        catalog.consumers.values().any(|it| matches!(it.topic, Topic::Changelog(_)))
+            || catalog
+                .connectors
+                .values()
+                .any(|it| it.connector.role == Role::Sink && it.connector.url.starts_with("kafka"));
+    let followers = follows_a_view.then(|| {
+        "whoever follows the changelog of a view that reads these events gets a reset, and then the view's rows"
+            .to_owned()
+    });
+    Ok(kept_fields.chain(lost_fields).chain(tags).chain(filters).chain(followers).collect())
+}
+
+impl Engine {
+    pub fn preview_erasure(&self, erasure: &Erasure) -> Result<Erased> {
+        erasure.preview(&self.store.snapshot()?).map(|(_, erased)| erased)
+    }
+
+    pub fn erase(&self, erasure: &Erasure) -> Result<Erased> {
+        let mut preview = None;
+        let version = self.store.erase(|snapshot| {
+            let (target, erased) = erasure.preview(snapshot)?;
+            preview = Some(erased);
+            Ok(target)
+        });
+        let erased = version.and_then(|version| match preview.zip(version) {
+            Some((erased, version)) => Ok(Erased { version, ..erased }),
+            None => Err(Error::bug("an erasure had nothing to erase")),
+        });
+        // This also finishes an earlier try, after which there is nothing left to erase.
+        let mut held_by = None;
+        for pause in PAUSES_MS {
+            self.store.clock().sleep(Duration::from_millis(pause));
+            // The erasure stands, so a failure here must not say that nothing was stored.
+            held_by =
+                self.finish_erasure().unwrap_or_else(|error| Some(format!("a failure ({error})")));
+            if held_by.is_none() {
+                break;
+            }
+        }
+        let erased = Erased { held_by, ..erased? };
+        ship(self, true).map(|()| erased)
+    }
+
+    /// Removes what is left of the last erasure, or says what keeps it.
+    pub(crate) fn finish_erasure(&self) -> Result<Option<String>> {
+        if self.store.snapshot()?.unfinished_erasure().is_none() {
+            return Ok(None);
+        }
+        let swept = self.store.sweep()?;
+        self.on_views(Views::remove_unused)?;
+        let snapshot = self.store.snapshot()?;
+        let time = snapshot.version(snapshot.catalog().last_erasure())?.record_time;
+        let erased = snapshot.erased_positions()?;
+        let runs = self.runs().erase(time, |position| erased.contains(position as u64))?;
+        match (runs.first(), swept) {
+            (Some(name), _) => Ok(Some(format!("the run {}, which is under way", quote(name)))),
+            (None, None) => Ok(Some("a reader that began before".to_owned())),
+            (None, Some(erasure)) => self.store.note_swept(erasure).map(|()| None),
+        }
+    }
+
+    pub(crate) fn apply_retentions(&self, dry_run: bool) -> Result<Maintained> {
+        let (catalog, now) = (self.store.snapshot()?.catalog().clone(), self.now());
+        let overdue = |length: Duration| {
+            let delay = self.is_served().then(|| length / SERVER_DELAY_DIVISOR);
+            now.before(length).before(delay.unwrap_or_default())
+        };
+        let mut done = Maintained::default();
+        for (entity_type, table) in catalog.tables.iter() {
+            let Some(length) = table.definition().retain else { continue };
+            let quiet =
+                |snapshot: &Snapshot| snapshot.quiet_entities(entity_type, now.before(length));
+            let found = quiet(&self.store.snapshot()?)?;
+            if dry_run {
+                done.entities_erased += found.len() as u64;
+            } else if found.iter().any(|(_, last)| *last < overdue(length)) {
+                // One of them may have got an event meanwhile.
+                let mut count = 0;
+                self.store.erase(|snapshot| {
+                    let ids: Vec<String> = quiet(snapshot)?.into_iter().map(|(id, _)| id).collect();
+                    count = ids.len() as u64;
+                    let (entity_type, dead_letters) = (entity_type.clone(), Vec::new());
+                    Ok(Target::Entities { entity_type, ids, is_expired: true, dead_letters })
+                })?;
+                done.entities_erased += count;
+            }
+        }
+        if let Some(length) = catalog.retentions.get(&Retained::Attempts).copied()
+            && self.store.snapshot()?.attempts_before(overdue(length))? > 0
+        {
+            done.attempts_removed = self.store.snapshot()?.attempts_before(now.before(length))?;
+            if !dry_run {
+                self.store.remove_attempts_before(now.before(length))?;
+            }
+        }
+        if let Some(length) = catalog.retentions.get(&Retained::Runs) {
+            let old = self.runs().older_than(now.before(*length))?;
+            done.runs_removed = old.len() as u64;
+            old.iter().filter(|_| !dry_run).try_for_each(|name| self.runs().remove(name))?;
+        }
+        Ok(done)
+    }
+}

@@ -1,0 +1,158 @@
+//! Following a view's changelog, by querying it for each new stretch of commits.
+//!
+//! An erasure changes the past, so no delete can describe it: the rows to be deleted are gone. A
+//! follower from before it gets a *reset* instead, and then all rows that the view has now.
+
+use reprise_model::names::{self, quote};
+use reprise_model::{Error, Result, Version};
+use reprise_store::{Catalog, Snapshot};
+
+use super::{Changes, Page, Start};
+use crate::{Cursor, Engine, QueryOptions, Rows, Value, next_page};
+
+const RESET: &str = "reset";
+
+pub struct Changelog {
+    engine: Engine,
+    view: String,
+    /// The version, and its place among the events, by which a restore is noticed.
+    delivered: (Version, Cursor),
+    stretch: Option<Stretch>,
+}
+
+struct Stretch {
+    snapshot: Snapshot,
+    rows: Rows,
+    /// Read ahead, to know whether the commit before them is complete.
+    next: Vec<Vec<Value>>,
+}
+
+fn place(snapshot: &Snapshot, version: Version) -> Result<(Version, Cursor)> {
+    Ok((version, Cursor::at(snapshot.version(version)?.last_position, snapshot.catalog())))
+}
+
+fn version_of(row: &[Value]) -> Version {
+    Version(if let Some(Value::Integer(version)) = row.last() { *version } else { 0 })
+}
+
+impl Changelog {
+    pub fn new(engine: &Engine, view: String, start: &Start) -> Result<Self> {
+        let snapshot = engine.store.snapshot()?;
+        snapshot
+            .catalog()
+            .view(&view)
+            .ok_or_else(|| reprise_views::no_such_view(&snapshot, &view))?;
+        let after = match start {
+            Start::After(version) => Version(*version),
+            Start::Now => snapshot.catalog().version,
+            Start::Cursor(text) => {
+                let parts = text.split_once(':').and_then(|(version, rest)| {
+                    Some((version.parse().ok()?, rest.parse::<Cursor>().ok()?))
+                });
+                let (version, cursor) = parts.ok_or_else(|| {
+                    Error::invalid(format!("{} is not a view's cursor", quote(text)))
+                })?;
+                cursor.checked(snapshot.catalog()).map(|_| Version(version))?
+            }
+        };
+        let engine = engine.without_query_timeout();
+        Ok(Self { engine, view, delivered: place(&snapshot, after)?, stretch: None })
+    }
+
+    pub fn delivered(&self) -> Version {
+        self.delivered.0
+    }
+
+    pub fn cursor(&self) -> String {
+        format!("{}:{}", self.delivered.0, self.delivered.1)
+    }
+
+    /// `None` if there is no new commit.
+    pub fn read(&mut self) -> Result<Option<Vec<Page>>> {
+        let Some(mut stretch) =
+            self.stretch.take().map_or_else(|| self.start(), |stretch| Ok(Some(stretch)))?
+        else {
+            return Ok(None);
+        };
+        let rows = std::mem::replace(&mut stretch.next, next_page(&mut stretch.rows)?);
+        let mut pages = Vec::new();
+        for rows in rows.chunk_by(|one, other| version_of(one) == version_of(other)) {
+            let version = version_of(&rows[0]);
+            let is_complete = stretch.next.first().is_none_or(|next| version_of(next) != version);
+            if is_complete {
+                self.delivered = place(&stretch.snapshot, version)?;
+            }
+            let (columns, types) = (stretch.rows.columns().to_vec(), stretch.rows.types().to_vec());
+            let changes = Changes { version, columns, types, rows: rows.to_vec(), is_complete };
+            pages.push(Page {
+                events: Vec::new(),
+                changes: Some(changes),
+                cursor: is_complete.then(|| self.cursor()),
+            });
+        }
+        if stretch.next.is_empty() {
+            self.delivered = place(&stretch.snapshot, stretch.snapshot.catalog().version)?;
+        } else {
+            self.stretch = Some(stretch);
+        }
+        Ok(Some(pages))
+    }
+
+    fn start(&self) -> Result<Option<Stretch>> {
+        let snapshot = self.engine.store.snapshot()?;
+        let (after, through) = (self.delivered.0, snapshot.catalog().version);
+        if after == through {
+            return Ok(None);
+        }
+        let starts_anew =
+            after > Version(0) && is_erased_since(snapshot.catalog(), &self.view, after);
+        if starts_anew {
+            let view = self.view.replace('"', "\"\"");
+            let mut rows = self.engine.query(&format!(
+                "SELECT *, 'insert' AS _change_type, CAST({through} AS bigint) AS _commit_version \
+                 FROM \"{view}\" VERSION AS OF {through}"
+            ))?;
+            let mut reset = vec![Value::Null; rows.columns().len() - 2];
+            reset.extend([Value::Text(RESET.to_owned()), Value::Integer(through.0)]);
+            let next = [vec![reset], next_page(&mut rows)?].concat();
+            return Ok(Some(Stretch { snapshot, next, rows }));
+        }
+        let parameters = vec![
+            Value::Text(self.view.clone()),
+            Value::Integer(after.0),
+            Value::Integer(through.0),
+        ];
+        let options = QueryOptions { parameters, ..QueryOptions::default() };
+        let mut rows = self.engine.query_with("SELECT * FROM changelog($1, $2, $3)", &options)?;
+        Ok(Some(Stretch { snapshot, next: next_page(&mut rows)?, rows }))
+    }
+}
+
+/// Whether a row of a changelog says that all before it are to be dropped.
+pub fn is_reset(row: &[Value]) -> bool {
+    matches!(row, [.., Value::Text(change), _] if change == RESET)
+}
+
+/// Whether an erasure after a version may have taken events that the view had read by then. It goes
+/// by the names in the view's SQL, so it errs towards yes.
+fn is_erased_since(catalog: &Catalog, view: &str, after: Version) -> bool {
+    let erased = catalog.tables.iter().filter(|(_, table)| table.last_erasure() > after);
+    let mut changed: Vec<String> = erased.map(|(name, _)| name.to_lowercase()).collect();
+    if changed.is_empty() {
+        return false;
+    }
+    changed.push("events".to_owned());
+    let mut others: Vec<_> = catalog.views().collect();
+    let reads = |name: &str, changed: &[String]| {
+        let mut definitions =
+            [after, catalog.version].into_iter().filter_map(|at| catalog.view_at(name, at));
+        definitions.any(|(_, definition)| {
+            let sql = definition.query.to_lowercase().replace("\"\"", "\"");
+            changed.iter().any(|table| names::mentions(sql.as_bytes(), table))
+        })
+    };
+    while let Some(index) = others.iter().position(|other| reads(&other.name, &changed)) {
+        changed.push(others.swap_remove(index).name.to_lowercase());
+    }
+    reads(view, &changed)
+}

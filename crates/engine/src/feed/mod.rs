@@ -1,0 +1,305 @@
+//! A subscription that never waits: to events or to a view's changelog, with or without a name.
+
+mod changelog;
+mod group;
+
+use std::time::{Duration, Instant};
+
+use reprise_model::consumer::{Consumer, ConsumerStep, Topic};
+use reprise_model::names::quote;
+use reprise_model::{
+    Error, ErrorKind, EventFilter, Position, Result, StoredEvent, Version, Zone, event_json,
+};
+use serde::{Deserialize, Serialize};
+
+use self::changelog::Changelog;
+pub(crate) use self::changelog::is_reset;
+pub(crate) use self::group::Groups;
+use self::group::Member;
+pub use self::group::Membership;
+use crate::{ColumnType, Cursor, Engine, Subscription, Value, object};
+
+/// While nothing passes a filter, the cursor is told so often.
+const CURSOR_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FeedRequest {
+    pub start: Start,
+    pub topic: Topic,
+    pub consumer: Option<Membership>,
+    /// A server fills this in, and a client cannot.
+    #[serde(skip)]
+    pub holder: Option<Holder>,
+}
+
+/// Whoever has sent a request with one of a server's tokens.
+#[derive(Clone, Debug)]
+pub struct Holder {
+    /// The token's name.
+    pub name: String,
+    pub is_admin: bool,
+}
+
+impl Holder {
+    /// Fails if a consumer is another token's. One that is nobody's becomes this token's.
+    pub fn check(holder: Option<&Self>, engine: &Engine, consumer: &str) -> Result<()> {
+        let Some(holder) = holder.filter(|holder| !holder.is_admin) else { return Ok(()) };
+        let mut known = engine.store.snapshot()?.catalog().consumer(consumer)?.clone();
+        if known.owner.is_none() {
+            known = engine.write(|writer| {
+                let Consumer { topic, cursor, .. } =
+                    (**writer.catalog().consumer(consumer)?).clone();
+                let owner = Some(holder.name.clone());
+                writer.step_consumer(
+                    consumer,
+                    ConsumerStep { owner, ..ConsumerStep::to(topic, cursor) },
+                )?;
+                writer.catalog().consumer(consumer).cloned()
+            })?;
+        }
+        if known.owner.as_ref() != Some(&holder.name) {
+            let message = format!(
+                "the consumer {} belongs to another token than {}. Choose another name",
+                quote(consumer),
+                quote(&holder.name)
+            );
+            return Err(Error::new(ErrorKind::Forbidden, message));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Start {
+    /// A position, or for a changelog a version.
+    After(i64),
+    Cursor(String),
+    Now,
+}
+
+#[derive(Default)]
+pub struct Page {
+    pub events: Vec<StoredEvent>,
+    pub changes: Option<Changes>,
+    /// Where to resume after this page, if that can be done.
+    pub cursor: Option<String>,
+}
+
+impl Page {
+    /// Each event or changed row as a JSON object, with the position or version that it finishes.
+    pub fn lines(&self, zone: &Zone) -> Vec<(String, Option<i64>)> {
+        let events = self
+            .events
+            .iter()
+            .map(|event| (event_json::write(event, zone), Some(event.position.0)));
+        let changes = self.changes.iter().flat_map(|changes| {
+            changes.rows.iter().enumerate().map(|(index, row)| {
+                let is_last = changes.is_complete && index + 1 == changes.rows.len();
+                (object(&changes.columns, row), is_last.then_some(changes.version.0))
+            })
+        });
+        events.chain(changes).collect()
+    }
+
+    /// Where to resume after one of its events, if that can be done.
+    pub fn cursor_after(&self, event: &StoredEvent) -> Option<String> {
+        let last: Cursor = self.cursor.as_ref()?.parse().ok()?;
+        Some(last.back_at(event.position).to_string())
+    }
+}
+
+/// Rows that one commit added to a view or took from it.
+pub struct Changes {
+    pub version: Version,
+    pub columns: Vec<String>,
+    pub types: Vec<ColumnType>,
+    pub rows: Vec<Vec<Value>>,
+    pub is_complete: bool,
+}
+
+pub struct Feed {
+    source: Source,
+    /// The cursor in the last page, and when that was given.
+    told: Option<(Option<String>, Instant)>,
+}
+
+enum Source {
+    Events(Box<Subscription>),
+    Changelog(Box<Changelog>),
+    Consumer(Box<Member>),
+}
+
+impl Engine {
+    fn source(&self, topic: Topic, start: &Start) -> Result<Source> {
+        Ok(match topic {
+            Topic::Changelog(view) => {
+                Source::Changelog(Box::new(Changelog::new(self, view, start)?))
+            }
+            Topic::Events(filter) => {
+                let subscription = match start {
+                    Start::After(position) => self.subscribe(Position(*position)),
+                    Start::Cursor(cursor) => self.resume(cursor.parse::<Cursor>()?),
+                    Start::Now => self.subscribe(self.store.snapshot()?.catalog().position),
+                };
+                Source::Events(Box::new(subscription?.with_filter(filter)))
+            }
+        })
+    }
+
+    fn named_source(
+        &self,
+        topic: Topic,
+        start: &Start,
+        membership: Membership,
+        holder: Option<&Holder>,
+    ) -> Result<Source> {
+        let name = &membership.name;
+        let known = self.store.snapshot()?.catalog().consumers.get(name).cloned();
+        if matches!(known.as_ref().map_or(&topic, |known| &known.topic), Topic::Changelog(_))
+            && membership.has_event_options()
+        {
+            return Err(Error::invalid(
+                "a view's changes come in order and are acknowledged by version. Sharing, time-outs and parking are for events",
+            ));
+        }
+        let is_new = known.is_none();
+        let consumer = known.map_or_else(
+            || self.create_consumer(name, &topic, start, holder),
+            |known| Ok((*known).clone()),
+        )?;
+        Holder::check(holder, self, name)?;
+        if topic != consumer.topic && topic != Topic::Events(EventFilter::default()) {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format!(
+                    "the consumer {} reads {}. Choose another name, or remove it with DROP CONSUMER",
+                    quote(name),
+                    consumer.topic
+                ),
+            ));
+        }
+        match consumer.topic {
+            Topic::Changelog(_) => self.source(consumer.topic, &Start::After(consumer.cursor)),
+            Topic::Events(_) => self
+                .groups
+                .join(self, consumer, membership, is_new)
+                .map(Box::new)
+                .map(Source::Consumer),
+        }
+    }
+
+    fn create_consumer(
+        &self,
+        name: &str,
+        topic: &Topic,
+        start: &Start,
+        holder: Option<&Holder>,
+    ) -> Result<Consumer> {
+        let cursor = match self.source(topic.clone(), start)? {
+            Source::Events(subscription) => subscription.cursor().position().0,
+            Source::Changelog(changelog) => changelog.delivered().0,
+            Source::Consumer(_) => 0,
+        };
+        self.write(|writer| {
+            if writer.catalog().consumer(name).is_err() {
+                let owner = holder.map(|holder| holder.name.clone());
+                writer.step_consumer(
+                    name,
+                    ConsumerStep { owner, ..ConsumerStep::to(topic.clone(), cursor) },
+                )?;
+            }
+            writer.catalog().consumer(name).map(|consumer| (**consumer).clone())
+        })
+    }
+
+    /// It does not bring back a consumer that was dropped.
+    fn step_consumer(&self, name: &str, step: ConsumerStep) -> Result<()> {
+        self.write(|writer| {
+            writer.catalog().consumer(name)?;
+            writer.step_consumer(name, step).map(drop)
+        })
+    }
+}
+
+/// Says what a named consumer has done. Returns its cursor, which is durable.
+pub fn acknowledge(
+    engine: &Engine,
+    name: &str,
+    done: &[i64],
+    failed: Vec<(i64, String)>,
+) -> Result<i64> {
+    let snapshot = engine.store.snapshot()?;
+    let consumer = snapshot.catalog().consumer(name)?;
+    if let Topic::Events(_) = consumer.topic {
+        return Ok(engine
+            .groups
+            .acknowledge(engine, name, done, failed)?
+            .unwrap_or(consumer.cursor));
+    } else if !failed.is_empty() {
+        return Err(Error::invalid(
+            "a view's changes cannot be parked. Subscribe again to get them again",
+        ));
+    }
+    let Some(version) = done.iter().copied().max().filter(|version| *version > consumer.cursor)
+    else {
+        return Ok(consumer.cursor);
+    };
+    snapshot.version(Version(version))?;
+    engine.step_consumer(name, ConsumerStep::to(consumer.topic.clone(), version)).map(|()| version)
+}
+
+impl Feed {
+    pub fn new(engine: &Engine, request: FeedRequest) -> Result<Self> {
+        let FeedRequest { start, topic, consumer, holder } = request;
+        let source = match consumer {
+            None => engine.source(topic, &start)?,
+            Some(membership) => engine.named_source(topic, &start, membership, holder.as_ref())?,
+        };
+        Ok(Self { source, told: None })
+    }
+
+    /// The next pages, or none if there is nothing to say now. The first holds only a cursor.
+    pub fn poll(&mut self) -> Result<Vec<Page>> {
+        loop {
+            let read = if self.told.is_some() { self.source.read()? } else { None };
+            let (is_drained, mut pages) = (read.is_none(), read.unwrap_or_default());
+            if pages.is_empty() {
+                let cursor = self.source.cursor();
+                let is_due = self
+                    .told
+                    .as_ref()
+                    .is_none_or(|(told, at)| *told != cursor && at.elapsed() >= CURSOR_INTERVAL);
+                pages.extend(is_due.then(|| Page { cursor, ..Page::default() }));
+            }
+            if let Some(last) = pages.last() {
+                self.told = Some((last.cursor.clone(), Instant::now()));
+            }
+            if is_drained || !pages.is_empty() {
+                return Ok(pages);
+            }
+        }
+    }
+}
+
+impl Source {
+    /// `None` if there was nothing to read.
+    fn read(&mut self) -> Result<Option<Vec<Page>>> {
+        let events = match self {
+            Self::Events(subscription) => subscription.next_page()?,
+            Self::Consumer(member) => member.take()?,
+            Self::Changelog(changelog) => return changelog.read(),
+        };
+        let page = |events: Vec<StoredEvent>| {
+            (!events.is_empty()).then(|| Page { events, changes: None, cursor: self.cursor() })
+        };
+        Ok(events.map(|events| page(events).into_iter().collect()))
+    }
+
+    fn cursor(&self) -> Option<String> {
+        match self {
+            Self::Events(subscription) => Some(subscription.cursor().to_string()),
+            Self::Changelog(changelog) => Some(changelog.cursor()),
+            Self::Consumer(_) => None,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Looking after a store: maintenance, checks, backups.
+
+use std::path::Path;
+
+use reprise_model::{Error, Result, Version};
+use reprise_store::{Copied, Findings, Maintained, Maintenance};
+use reprise_views::{Damage, Views};
+use serde::{Deserialize, Serialize};
+
+use crate::Engine;
+use crate::remote_archive::ship;
+
+/// What a check does besides verifying.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CheckOptions {
+    /// Compares each view with one that is rebuilt from the log.
+    pub views: bool,
+    /// Rebuilds the caches that are damaged. It never touches events, and rebuilds nothing from
+    /// events that are damaged.
+    pub repair: bool,
+}
+
+/// What a check found.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Checked {
+    /// The version that was checked.
+    pub version: Version,
+    /// The events that were verified.
+    pub events: u64,
+    /// The Parquet files that were verified.
+    pub files: u64,
+    /// What is wrong. None means that the store is whole.
+    pub problems: Vec<Problem>,
+    /// What was wrong before a repair.
+    pub repaired: Vec<Problem>,
+}
+
+/// One piece of damage.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Problem {
+    /// It names the file.
+    pub message: String,
+    /// Whether it is in a cache, which [`CheckOptions::repair`] rebuilds. Otherwise a backup is needed.
+    pub is_repairable: bool,
+}
+
+impl Checked {
+    fn of(findings: &Findings, views: &[Damage]) -> Self {
+        let problem = |is_repairable: bool| {
+            move |error: &Error| Problem { message: error.to_string(), is_repairable }
+        };
+        let problems = findings
+            .data
+            .iter()
+            .map(problem(false))
+            .chain(
+                findings
+                    .index
+                    .iter()
+                    .chain(&findings.iceberg)
+                    .chain(views.iter().map(|damage| &damage.error))
+                    .map(problem(true)),
+            )
+            .chain(findings.unfinished_erasure.map(|version| Problem {
+                message: format!(
+                    "the erasure of version {version} is not finished: old files may hold its events until the queries and runs from before it have ended"
+                ),
+                is_repairable: true,
+            }))
+            .collect();
+        Self {
+            version: findings.version,
+            events: findings.events,
+            files: findings.files,
+            problems,
+            repaired: Vec::new(),
+        }
+    }
+}
+
+impl Engine {
+    pub fn maintain(&self, work: &Maintenance) -> Result<Maintained> {
+        let expired = work.apply_retentions.then(|| self.apply_retentions(work.dry_run));
+        let expired = expired.transpose()?.unwrap_or_default();
+        if !work.dry_run {
+            self.finish_erasure()?;
+        }
+        let mut done = self.store.maintain(work)?;
+        (done.entities_erased, done.attempts_removed, done.runs_removed) =
+            (expired.entities_erased, expired.attempts_removed, expired.runs_removed);
+        if work.remove_orphans && !work.dry_run {
+            self.on_views(Views::remove_unused)?;
+        }
+        if !work.dry_run {
+            ship(self, work.remove_orphans)?;
+        }
+        Ok(done)
+    }
+
+    /// Brings the Iceberg tables up to date after a commit, which stands even if this fails.
+    pub(crate) fn archive_or_warn(&self) -> Option<String> {
+        let error = self.store.archive().err()?;
+        Some(format!(
+            "the commit is stored, but the Iceberg tables are behind until `reprise maintain` has run: {error}"
+        ))
+    }
+
+    pub fn check(&self) -> Result<Checked> {
+        self.check_with(&CheckOptions::default())
+    }
+
+    pub fn check_with(&self, options: &CheckOptions) -> Result<Checked> {
+        let findings = self.store.check(&|done, total| self.observer.progress(done, total))?;
+        let mut views = if findings.data.is_empty() { self.views.verify()? } else { Vec::new() };
+        if options.views && findings.data.is_empty() {
+            views.extend(self.on_views(Views::compare)?);
+        }
+        let before = Checked::of(&findings, &views);
+        if !options.repair || before.problems.is_empty() || !findings.data.is_empty() {
+            return Ok(before);
+        }
+        self.store.repair(!findings.index.is_empty(), !findings.iceberg.is_empty())?;
+        self.views.discard_damaged(&views)?;
+        self.finish_erasure()?;
+        self.refresh_views()?;
+        let after = self.check_with(&CheckOptions { repair: false, ..*options })?;
+        let repaired = before.problems.into_iter().filter(|it| !after.problems.contains(it));
+        Ok(Checked { repaired: repaired.collect(), ..after })
+    }
+
+    pub fn backup(&self, to: impl AsRef<Path>) -> Result<Copied> {
+        self.store.backup(to.as_ref(), &|done, total| self.observer.progress(done, total))
+    }
+
+    pub fn restore(&self, to: impl AsRef<Path>) -> Result<Copied> {
+        self.store.restore(to.as_ref(), &|done, total| self.observer.progress(done, total))
+    }
+}

@@ -1,0 +1,124 @@
+//! Replays, as iterators that wait until each event is due.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use reprise_model::{Result, StoredEvent, Version, Zone, event_json};
+use reprise_query::Session;
+use reprise_replay::{Head, Pace, Paced, Plan, PlanRequest, Selected, Selection, Source, Summary};
+use serde::{Deserialize, Serialize};
+
+use crate::Engine;
+use crate::tasks::Batches;
+
+/// What to replay, and how fast.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ReplayOptions {
+    /// Which events, in which order.
+    pub selection: Selection,
+    /// How fast.
+    pub pace: Pace,
+    /// A record time, a version or a tag. By default the version at the start.
+    pub known_at: Option<String>,
+    /// The zone of written times, and of given times that name none. By default the store's.
+    pub timezone: Option<Zone>,
+}
+
+/// A replay under way. Each call of `next` returns when its event is due.
+pub struct Replay {
+    events: Paced,
+    started: Option<Instant>,
+    head: Head,
+}
+
+impl Engine {
+    pub fn replay(&self, options: &ReplayOptions) -> Result<Replay> {
+        let plan = self.plan_replay(options)?;
+        Ok(Replay { head: plan.head.clone(), events: plan.paced(options.pace)?, started: None })
+    }
+
+    pub fn summarise_replay(&self, options: &ReplayOptions) -> Result<Summary> {
+        self.plan_replay(options)?.summarise(options.pace)
+    }
+
+    fn plan_replay(&self, options: &ReplayOptions) -> Result<Plan> {
+        let ReplayOptions { selection, known_at, timezone, .. } = options.clone();
+        Planner(self.clone()).plan(&PlanRequest {
+            selection,
+            known_at,
+            timezone,
+            ..PlanRequest::default()
+        })
+    }
+}
+
+/// A store in this process as the source of replays.
+pub struct Planner(pub Engine);
+
+impl Source for Planner {
+    fn plan(&self, request: &PlanRequest) -> Result<Plan> {
+        let Engine { store, views, tasks, .. } = &self.0;
+        let mut budget = self.0.without_query_timeout().budget();
+        let session = |known_at: Option<&str>| {
+            let (zone, views) = (request.timezone.clone(), Arc::new(views.clone()));
+            Session::new(store.snapshot()?, zone, None, known_at, views)
+        };
+        // A time may bound single events of a version, so it is kept while it means the same version.
+        let session = Arc::new(match (session(request.known_at.as_deref()), request.pinned) {
+            (found, Some(pinned))
+                if !found.as_ref().is_ok_and(|found| found.moment().version == pinned) =>
+            {
+                session(Some(&pinned.to_string()))?
+            }
+            (found, _) => found?,
+        });
+        let (own, asked) = (session.clone(), request.clone());
+        let selected =
+            tasks.run_within(&mut budget, async move { Selected::new(&own, &asked).await })?;
+        let mut plan = selected.into_plan(|stream| Batches::new(tasks, budget.clone(), stream))?;
+        if plan.head.events == 0 && !request.of_dependencies {
+            let selection = request.selection.clone();
+            let why = async move { Selected::why_empty(&session, &selection).await };
+            plan.head.notices.push(tasks.run_within(&mut budget, why)?);
+        } else if plan.head.span.is_none() && !request.of_dependencies {
+            plan.head.notices.push(
+                "every selected event has the tag replay.skip or replay.dependency".to_owned(),
+            );
+        }
+        Ok(plan)
+    }
+}
+
+impl Replay {
+    /// The version that it reads.
+    pub fn version(&self) -> Version {
+        self.head.version
+    }
+
+    /// Hints for the user, such as why it is empty.
+    pub fn notices(&self) -> &[String] {
+        &self.head.notices
+    }
+
+    /// An event's JSON form, on one line. An import reads it with no mapping.
+    pub fn to_json(&self, event: &StoredEvent) -> String {
+        event_json::write(event, &self.head.zone)
+    }
+}
+
+impl Iterator for Replay {
+    type Item = Result<StoredEvent>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let next = self.events.next()?.inspect_err(|_| self.events = Box::new(std::iter::empty()));
+        Some(next.map(|(event, due)| {
+            if let Some(due) = due {
+                std::thread::sleep(
+                    due.saturating_sub(self.started.get_or_insert_with(Instant::now).elapsed()),
+                );
+            }
+            event
+        }))
+    }
+}

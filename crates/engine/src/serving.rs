@@ -1,0 +1,142 @@
+//! What a server needs of the engine: handles with limits of their own, queued appends, and facts
+//! about the store.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use reprise_model::{Error, RecordTime, Result, Zone};
+use reprise_query::supervise::{Caller, Running, SharedBudget};
+use reprise_query::workers::{self, Workers};
+use reprise_replay::Runs;
+use reprise_store::{Append, IcebergTable, Receipt};
+use tokio::sync::watch;
+use tonic::service::Routes;
+
+use crate::{Allowed, Engine};
+
+impl Engine {
+    /// Queues an append without waiting. Some thread has to call [`Self::commit_queued`] afterwards.
+    pub fn enqueue(&self, append: Append, answer: impl FnOnce(Result<Receipt>) + Send + 'static) {
+        self.writer.enqueue(append, Box::new(answer));
+    }
+
+    /// Commits one group of appends, and returns whether more are queued.
+    pub fn commit_queued(&self) -> Result<bool> {
+        self.writer.commit_queued(&self.store)
+    }
+
+    /// Recovers from a crash now, rather than at the first append.
+    pub fn prepare_writer(&self) -> Result<()> {
+        self.write(|writer| writer.mend_index())?;
+        self.finish_erasure().map(drop)
+    }
+
+    /// Why the store refuses writes, if it does.
+    pub fn write_failure(&self) -> Option<Error> {
+        self.store.write_failure()
+    }
+
+    /// Syncs what the writer has put off.
+    pub fn rest(&self) -> Result<()> {
+        self.store.rest()
+    }
+
+    /// The same store, with commits that `system.versions` puts down to this token.
+    pub fn with_token(mut self, name: &str) -> Self {
+        self.store.token = name.into();
+        self
+    }
+
+    /// Changes when a feed may have more to give.
+    pub fn news(&self) -> watch::Receiver<()> {
+        self.news.subscribe()
+    }
+
+    /// The same store, for one request that can be cancelled. With a text, `system.queries` lists it.
+    pub fn for_request(&self, caller: Caller, text: Option<&str>) -> (Self, Arc<Running>) {
+        let mut engine = self.clone();
+        engine.terms.caller = caller;
+        let running = engine.terms.clone().start(text);
+        engine.running = Some(running.clone());
+        (engine, running)
+    }
+
+    /// The same store, with queries that do not wait for the threads of its other handles.
+    pub fn with_own_threads(self) -> Self {
+        Self { tasks: Arc::default(), ..self }
+    }
+
+    /// The same store, with so many bytes for what queries and subscriptions have read ahead.
+    pub fn with_reader_memory(mut self, bytes: u64) -> Self {
+        self.terms.readers = Some(SharedBudget::new(bytes as usize));
+        self
+    }
+
+    pub fn needs_ticks(&self) -> Result<bool> {
+        self.on_views(|views, snapshot| Ok(views.needs_ticks(snapshot)))
+    }
+
+    pub fn sequenced_through(&self) -> Result<i64> {
+        Ok(self.store.snapshot()?.catalog().sequenced_through)
+    }
+
+    pub fn data_files(&self) -> Result<Vec<String>> {
+        Ok(self.store.snapshot()?.catalog().files().map(|(_, file)| file.path.clone()).collect())
+    }
+
+    pub fn iceberg_tables(&self) -> Result<Vec<String>> {
+        Ok(self.store.snapshot()?.iceberg_tables())
+    }
+
+    /// The location of a table's newest metadata, and its JSON.
+    pub fn iceberg_metadata(
+        &self,
+        entity_type: &str,
+        kind: IcebergTable,
+    ) -> Result<(String, Vec<u8>)> {
+        self.store.snapshot()?.iceberg_metadata(entity_type, kind)
+    }
+
+    /// The same store, for a server: it connects only to these.
+    pub fn with_allowed(self, allowed: Allowed) -> Self {
+        Self { allowed: Some(allowed.into()), ..self }
+    }
+
+    pub fn now(&self) -> RecordTime {
+        self.store.clock().now()
+    }
+
+    pub fn runs(&self) -> Runs {
+        Runs::of_store(self.folder())
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.store.path()
+    }
+
+    /// The given zone, or else the store's.
+    pub fn zone_or(&self, given: Option<Zone>) -> Result<Zone> {
+        given.map_or_else(|| self.timezone(), Ok)
+    }
+
+    /// The same store, with queries that the workers at these addresses share. `authority` is the
+    /// PEM certificate that theirs are signed with, if it is not the system's.
+    pub fn with_workers(
+        self,
+        addresses: &[String],
+        token: &str,
+        authority: Option<String>,
+    ) -> Result<Self> {
+        Ok(Self { workers: Some(Arc::new(Workers::new(addresses, token, authority)?)), ..self })
+    }
+
+    /// The service of the worker at `url`, with so many bytes for its queries. It checks no token.
+    pub fn worker_routes(
+        &self,
+        url: &str,
+        memory: u64,
+        authority: Option<String>,
+    ) -> Result<Routes> {
+        workers::routes(self.store.clone(), url, memory, authority)
+    }
+}

@@ -1,0 +1,221 @@
+//! Looking into JSON text without rewriting it, so that numbers keep every digit.
+
+mod scan;
+
+use std::borrow::Cow;
+
+use serde_json::value::RawValue;
+
+use self::scan::{Raw, each_member};
+use crate::value::{Number, Value};
+use crate::{Error, Result, limits, names};
+
+const USUAL_MEMBERS: usize = 12;
+
+/// One JSON value. Strings are unescaped; everything else is the text as it was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Json<'a> {
+    Null,
+    Bool(bool),
+    Number(&'a str),
+    String(Cow<'a, str>),
+    Array(&'a str),
+    Object(&'a str),
+}
+
+pub struct Member<'a> {
+    pub name: Cow<'a, str>,
+    pub value: Json<'a>,
+    /// The value as it was written.
+    pub raw: &'a str,
+}
+
+impl<'a> Json<'a> {
+    pub fn parse(text: &'a str) -> Result<Self> {
+        Self::of_valid(serde_json::from_str::<&RawValue>(text).map_err(invalid)?.get())
+    }
+
+    fn of_valid(text: &'a str) -> Result<Self> {
+        Self::of_raw(Raw { text, may_have_escapes: text.contains('\\') })
+    }
+
+    #[inline(always)]
+    fn of_raw(Raw { text: raw, may_have_escapes }: Raw<'a>) -> Result<Self> {
+        Ok(match raw.as_bytes().first() {
+            Some(b'n') => Self::Null,
+            Some(b't') => Self::Bool(true),
+            Some(b'f') => Self::Bool(false),
+            Some(b'[') => Self::Array(raw),
+            Some(b'{') => Self::Object(raw),
+            Some(b'"') if !may_have_escapes => Self::String(Cow::Borrowed(&raw[1..raw.len() - 1])),
+            Some(b'"') => Self::String(Cow::Owned(serde_json::from_str(raw).map_err(invalid)?)),
+            _ => Self::Number(raw),
+        })
+    }
+
+    /// The value as a text column holds it.
+    #[inline]
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Null => "",
+            Self::Bool(true) => "true",
+            Self::Bool(false) => "false",
+            Self::String(text) => text,
+            Self::Number(text) | Self::Array(text) | Self::Object(text) => text,
+        }
+    }
+
+    #[inline(always)]
+    pub fn value(&self) -> Value<'_> {
+        match self {
+            Self::Null => Value::Null,
+            Self::Bool(value) => Value::Bool(*value),
+            Self::Number(text) => Number::parse(text).map_or(Value::Text(text), Value::Number),
+            _ => Value::Text(self.text()),
+        }
+    }
+}
+
+/// The members of an object, in the order written.
+pub fn members(text: &str) -> Result<Vec<Member<'_>>> {
+    first_members(text, usize::MAX)
+}
+
+/// The members of an event or of a payload, which may have only so many.
+pub fn fields(text: &str) -> Result<Vec<Member<'_>>> {
+    let members = first_members(text, limits::FIELDS + 1)?;
+    if members.len() > limits::FIELDS {
+        return Err(Error::invalid(format!(
+            "it has more fields than the limit of {}",
+            limits::FIELDS
+        )));
+    }
+    Ok(members)
+}
+
+fn first_members(text: &str, most: usize) -> Result<Vec<Member<'_>>> {
+    let mut members = Vec::with_capacity(USUAL_MEMBERS);
+    // A string can be valid JSON and no Unicode.
+    let mut failure = None;
+    each_member(text, |name, raw| {
+        if members.len() < most && failure.is_none() {
+            match Json::of_raw(raw) {
+                Ok(value) => members.push(Member { name, value, raw: raw.text }),
+                Err(error) => failure = Some(error),
+            }
+        }
+    })?;
+    failure.map_or(Ok(members), Err)
+}
+
+/// The names of an object's members, each with its value as it was written.
+pub fn raw_members(text: &str) -> Result<Vec<(Cow<'_, str>, &str)>> {
+    let mut members = Vec::new();
+    each_member(text, |name, raw| members.push((name, raw.text)))?;
+    Ok(members)
+}
+
+pub fn elements(text: &str) -> Result<Vec<Json<'_>>> {
+    raw_elements(text)?.into_iter().map(Json::of_valid).collect()
+}
+
+/// The elements of an array, as they were written.
+pub fn raw_elements(text: &str) -> Result<Vec<&str>> {
+    let elements: Vec<&RawValue> = serde_json::from_str(text).map_err(invalid)?;
+    Ok(elements.into_iter().map(RawValue::get).collect())
+}
+
+/// Text as a JSON string, with its quotes.
+pub fn string(text: &str) -> String {
+    // Writing text to memory cannot fail.
+    serde_json::to_string(text).unwrap_or_default()
+}
+
+/// An object of names and their values, which are JSON already.
+pub fn object<N: AsRef<str>, V: AsRef<str>>(members: impl IntoIterator<Item = (N, V)>) -> String {
+    let mut text = String::from("{");
+    for (name, value) in members {
+        let comma = if text.len() > 1 { "," } else { "" };
+        text.extend([comma, &string(name.as_ref()), ":", value.as_ref()]);
+    }
+    text + "}"
+}
+
+/// A way into nested JSON, such as `customer.phones[0]`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Path(pub Vec<Step>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Key(String),
+    Index(usize),
+}
+
+impl Path {
+    /// It may start with `$.`, and a key with a dot in it is written `["a.b"]`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let is_rooted = text == "$" || text.starts_with("$.") || text.starts_with("$[");
+        let (mut rest, mut steps) = (&text[usize::from(is_rooted)..], Vec::new());
+        while !rest.is_empty() && steps.len() <= limits::JSON_DEPTH {
+            let (step, after) = if let Some(quoted) = rest.strip_prefix("[\"") {
+                quoted.split_once("\"]").map(|(key, after)| (Step::Key(key.to_owned()), after))?
+            } else if let Some(inside) = rest.strip_prefix('[') {
+                let (index, after) = inside.split_once(']')?;
+                (Step::Index(index.parse().ok()?), after)
+            } else {
+                let key = rest.strip_prefix('.').unwrap_or(rest);
+                let (key, after) = key.split_at(key.find(['.', '[']).unwrap_or(key.len()));
+                (Step::Key(Some(key).filter(|key| !key.is_empty())?.to_owned()), after)
+            };
+            steps.push(step);
+            rest = after;
+        }
+        rest.is_empty().then_some(Self(steps))
+    }
+
+    /// The value there, as it was written. Keys match in any letter case.
+    pub fn find<'a>(&self, mut text: &'a str) -> Result<Option<&'a str>> {
+        for step in &self.0 {
+            let inner = match (step, text.trim_ascii_start().as_bytes().first()) {
+                (Step::Key(key), Some(b'{')) => {
+                    let members = raw_members(text)?;
+                    let found = names::find(key, members.iter().map(|(name, _)| &**name));
+                    found.map(|index| members[index].1)
+                }
+                (Step::Index(index), Some(b'[')) => raw_elements(text)?.get(*index).copied(),
+                _ => None,
+            };
+            let Some(inner) = inner else { return Ok(None) };
+            text = inner;
+        }
+        Ok(Some(text))
+    }
+}
+
+/// Whether objects and arrays in valid JSON lie more than `limit` deep.
+pub fn is_deeper_than(text: &str, limit: usize) -> bool {
+    // Counting is many times faster than the walk below, and nearly always settles it.
+    let openings = |part: &[u8]| part.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>();
+    if text.as_bytes().chunks(128).map(|part| usize::from(openings(part))).sum::<usize>() <= limit {
+        return false;
+    }
+    let (mut depth, mut in_string, mut escaped) = (0, false, false);
+    for byte in text.bytes() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string && depth == limit => return true,
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    false
+}
+
+fn invalid(error: serde_json::Error) -> Error {
+    // The caller names the line of the file, which "line 1" of this text would contradict.
+    let message = error.to_string().replace(" at line 1 column ", " at character ");
+    Error::invalid(format!("not valid JSON: {message}"))
+}
