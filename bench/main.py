@@ -6,7 +6,10 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import append_jobs
 import explain_jobs
+import import_jobs
+import interface_jobs
 import kafka_jobs
 import lookup_jobs
 import nexmark_jobs
@@ -18,7 +21,9 @@ import view_jobs
 from store_jobs import Inputs
 
 JOBS: dict[str, Callable[[Inputs], None]] = {
-    "import": store_jobs.bulk_import,
+    "import": import_jobs.of_csv,
+    "formats": import_jobs.of_formats,
+    "spellings": import_jobs.of_spellings,
     "state": store_jobs.state,
     "lookups": lookup_jobs.lookups,
     "commits": store_jobs.many_commits,
@@ -32,7 +37,10 @@ JOBS: dict[str, Callable[[Inputs], None]] = {
     "scale": scale_jobs.scale,
     "shapes": scale_jobs.shapes,
     "explain": explain_jobs.explain,
-    "appends": server_jobs.appends,
+    "appends": append_jobs.singly,
+    "batches": append_jobs.in_batches,
+    "stalls": append_jobs.stalls,
+    "interfaces": interface_jobs.interfaces,
     "refusals": server_jobs.refusals,
     "soak": server_jobs.soak,
     "flood": replay_jobs.flood,

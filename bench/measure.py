@@ -37,11 +37,11 @@ def process(command: list[str]) -> Run:
     return Run(time.perf_counter() - started, usage.ru_maxrss // 1024, rows[1:])
 
 
-def reprise_command(store: Path, *arguments: str | Path) -> list[str]:
+def reprise_command(store: str | Path, *arguments: str | Path) -> list[str]:
     return [os.environ["REPRISE"], *map(str, arguments), "--store", str(store), "--format", "csv"]
 
 
-def reprise(store: Path, *arguments: str | Path) -> Run:
+def reprise(store: str | Path, *arguments: str | Path) -> Run:
     return process(reprise_command(store, *arguments))
 
 

@@ -8,9 +8,8 @@ in a run of their own.
 
 import shutil
 import subprocess
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import cycle
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -22,7 +21,6 @@ from measure import (
     apart,
     duckdb,
     medians,
-    process,
     reprise,
     reprise_command,
     require_same,
@@ -31,7 +29,6 @@ from store_jobs import Inputs
 
 ENTITY_IDS = {"persons": "id,name", "auctions": "id,seller", "bids": "auction,bidder"}
 WATERMARK_SECONDS = 4
-JVM = ("-XX:+UseParallelGC", "-XX:MaxRAMPercentage=60")
 MINI_BATCH = (
     "-Dtable.exec.mini-batch.enabled=true",
     "-Dtable.exec.mini-batch.allow-latency=2s",
@@ -131,48 +128,26 @@ def import_table(store: Path, folder: Path, table: str) -> Run:
     return reprise(store, "import", folder / f"{table}.csv", "--entity-type", table, *mapping)
 
 
-def partitions(file: Path, count: int) -> Path:
-    """Deals the rows out to a folder of files, as Flink gives a CSV file to only one reader."""
-    folder = file.with_name(f"{file.stem}-in-{count}")
-    if not folder.exists():
-        folder.mkdir()
-        parts = [(folder / f"{number}.csv").open("wb") for number in range(count)]
-        with file.open("rb") as lines:
-            next(lines)
-            for line, part in zip(lines, cycle(parts)):
-                part.write(line)
-        for part in parts:
-            part.close()
-    return folder
-
-
 def flink_command(folder: Path, query: Query, parallelism: int) -> list[str]:
     watermark = f"WATERMARK FOR ts AS ts - INTERVAL '{WATERMARK_SECONDS}' SECOND"
     tables = ";\n".join(
         flink.table(
             table,
-            partitions(folder / f"{table}.csv", parallelism),
+            flink.partitions(folder / f"{table}.csv", parallelism),
             f"{nexmark_data.COLUMNS[table]}, {watermark}",
         )
         for table in query.tables
     )
-    options = [*JVM, f"-Dparallelism.default={parallelism}"]
-    return flink.with_options([*flink.launcher(folder), tables, query.for_flink()], *options)
-
-
-def time_flink(command: list[str]) -> Run:
-    run = process(flink.with_options(command, "-Doutput=seconds"))
-    [[seconds]] = run.rows
-    return replace(run, seconds=float(seconds))
+    return flink.tuned([*flink.launcher(folder), tables, query.for_flink()], parallelism)
 
 
 def fastest_flink(folder: Path, query: Query) -> tuple[str, list[str], Run]:
     """Tries parallelism 1 and 2, and then mini-batches for a join. Gives the settings that won."""
     commands = {f"parallelism {count}": flink_command(folder, query, count) for count in [1, 2]}
-    runs = {settings: time_flink(command) for settings, command in commands.items()}
+    runs = {settings: flink.time_job(command) for settings, command in commands.items()}
     best = min(runs, key=lambda settings: runs[settings].seconds)
     batched = flink.with_options(commands[best], *MINI_BATCH)
-    if "JOIN" in query.text and (run := time_flink(batched)).seconds < runs[best].seconds:
+    if "JOIN" in query.text and (run := flink.time_job(batched)).seconds < runs[best].seconds:
         return f"{best} and mini-batches", batched, run
     return best, commands[best], runs[best]
 

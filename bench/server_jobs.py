@@ -1,10 +1,7 @@
-"""The server's jobs."""
+"""How the server holds up: under requests that are too large, and over time."""
 
 import json
 import os
-import shutil
-import statistics
-import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,69 +10,10 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import measure
-from servers import Served, free_port, redis_command, reprise_server, running
+from servers import Served, reprise_server
 from store_jobs import Inputs
 
-LOAD_SECONDS = 5
 SOAK_MINUTES = 10
-
-
-def load(url: str, clients: int, batch: int, *more: str) -> list[float]:
-    program = Path(os.environ["REPRISE"]).parent / "examples" / "append_load"
-    command = [str(program), url, str(clients), str(batch), str(LOAD_SECONDS), *more]
-    return [float(cell) for cell in measure.process(command).rows[0]]
-
-
-def load_reprise(folder: Path, clients: int, batch: int, *more: str) -> list[float]:
-    with reprise_server(folder / "store") as served:
-        figures = load(served.url, clients, batch, *more)
-    stored = measure.reprise(folder / "store", "sql", "SELECT count(*) FROM history.orders").rows
-    measure.require_same("appends", stored, [[f"{figures[0]:.0f}"]])
-    return figures
-
-
-def load_redis(folder: Path, clients: int, batch: int, *more: str) -> list[float]:
-    port = free_port()
-    command = [*redis_command(folder, port), "--auto-aof-rewrite-percentage", "0"]
-    with running(command, port, folder / "redis.log"):
-        figures = load(f"redis://127.0.0.1:{port}", clients, batch, *more)
-        stored = subprocess.check_output(
-            ["redis-cli", "-p", str(port), "XLEN", "orders"], text=True
-        )
-    measure.require_same("appends", [[stored.strip()]], [[f"{figures[0]:.0f}"]])
-    return figures
-
-
-def appends(inputs: Inputs) -> None:
-    """durable appends, and the delay to a subscriber, beside Redis XADD with appendfsync always"""
-
-    def fresh(side: Callable[..., list[float]], *arguments: object) -> list[float]:
-        folder = inputs.folder / "appends"
-        folder.mkdir()
-        try:
-            return side(folder, *arguments)
-        finally:
-            shutil.rmtree(folder)
-
-    for shape in [(1, 1), (32, 1), (32, 1, "unary"), (4, 500), (32, 1, "subscribe")]:
-        rounds = [
-            [fresh(side, *shape) for side in (load_reprise, load_redis)]
-            for _ in range(inputs.repeats)
-        ]
-        ours, theirs = (
-            [statistics.median(column) for column in zip(*runs, strict=True)]
-            for runs in zip(*rounds, strict=True)
-        )
-        texts = [
-            f"{rate:,.0f}/s, p50 {p50} ms, p99 {p99} ms"
-            + (f", to the subscriber p50 {delay50} ms, p99 {delay99} ms" if delay50 else "")
-            for _, rate, p50, p99, delay50, delay99 in (ours, theirs)
-        ]
-        print(
-            f"appends, {shape[0]} clients x {' '.join(map(str, shape[1:]))}: {texts[0]}."
-            f" Redis: {texts[1]}. Ratio {ours[1] / theirs[1]:.2f}",
-            flush=True,
-        )
 
 
 def resident_mb(served: Served) -> int:
@@ -95,7 +33,7 @@ def post(served: Served, path: str, body: bytes, media_type: str) -> int:
 
 
 def refusals(inputs: Inputs) -> None:
-    """how quickly oversized and deeply nested requests are refused, and the memory afterwards"""
+    """How quickly oversized and deeply nested requests are refused, and the memory afterwards."""
     event = b'{"entity_type":"o","entity_id":"1","business_time":"2024-03-15","payload":%b}'
     requests = {
         "a body of 200 MB": ("/v1/events", b" " * 200_000_000, "application/json"),
@@ -148,7 +86,7 @@ def refusals(inputs: Inputs) -> None:
 
 
 def soak(inputs: Inputs) -> None:
-    """memory and files over ten minutes of appends, queries and subscriptions"""
+    """The most memory and files in ten minutes of appends, queries and subscriptions."""
     store, end = inputs.folder / "soak", time.monotonic() + 60 * SOAK_MINUTES
     appended = 0
 
@@ -204,9 +142,7 @@ def soak(inputs: Inputs) -> None:
             time.sleep(pause)
 
     with (
-        reprise_server(
-            store, "--archive-every", "5s", "--maintain-every", "1m", "--retention", "0s"
-        ) as served,
+        reprise_server(store) as served,
         ThreadPoolExecutor() as pool,
     ):
         append()
@@ -228,11 +164,9 @@ def soak(inputs: Inputs) -> None:
                     (resident_mb(served), len(os.listdir(f"/proc/{served.process.pid}/fd")), files)
                 )
                 time.sleep(1)
-            memory, descriptors, files = (
-                round(statistics.median(column)) for column in zip(*samples, strict=True)
-            )
+            memory, descriptors, files = map(max, zip(*samples, strict=True))
             print(
-                f"minute {minute}: {appended:,} events, {memory} MB, {descriptors} open files,"
+                f"minute {minute}: {appended:,} events, at most {memory} MB, {descriptors} open files,"
                 f" {files} files in the store",
                 flush=True,
             )

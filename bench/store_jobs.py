@@ -1,4 +1,4 @@
-"""Benchmarks of importing, reading and restarting."""
+"""The inputs that benchmarks share, and benchmarks of reading and restarting."""
 
 import shutil
 import subprocess
@@ -41,9 +41,6 @@ class Inputs:
         types = "{id: 'VARCHAR', amount: 'DECIMAL(10, 2)'}"
         return f"read_csv('{self.workload(self.events)}', types = {types})"
 
-    def convert_plainly(self) -> Run:
-        return duckdb(f"COPY (FROM {self.csv}) TO '{self.folder}/plain.parquet' (COMPRESSION zstd)")
-
     def convert_all(self) -> Run:
         return duckdb(f"""
             SET temp_directory = '{self.folder}/spill';
@@ -61,36 +58,14 @@ class Inputs:
             self.import_all()
         return self.folder / "all"
 
+    def copy_of_store(self, name: str) -> Path:
+        return shutil.copytree(self.store, self.empty_store(name))
+
     @cached_property
     def parquet(self) -> str:
         if not (self.folder / "all.parquet").exists():
             self.convert_all()
         return f"'{self.folder}/all.parquet'"
-
-
-def bulk_import(inputs: Inputs) -> None:
-    """Import, and the size of the archive, beside DuckDB turning the CSV into Parquet."""
-    inputs.workload(inputs.events)
-    ours, plain = medians(inputs.repeats, inputs.import_all, inputs.convert_plainly)
-    same_work = inputs.convert_all()
-    check = (
-        "SELECT status, count(*), sum(amount), sum(shard_sequence * customer) FROM {}"
-        " GROUP BY status ORDER BY status"
-    )
-    answer = reprise(inputs.store, "sql", check.format("history.orders"))
-    require_same("import", answer.rows, duckdb(check.format(inputs.parquet)).rows)
-    report("import", ours, "DuckDB, plain", plain)
-    report("import", ours, "DuckDB, dropping duplicates and numbering", same_work)
-    archive, index = (size_mb(inputs.store / name) for name in ["archive", "index"])
-    theirs = (inputs.folder / "plain.parquet").stat().st_size / 1e6
-    print(
-        f"archive: {archive:.0f} MB, and {index:.0f} MB of index."
-        f" DuckDB, plain: {theirs:.0f} MB. Size ratio {archive / theirs:.2f}"
-    )
-
-
-def size_mb(folder: Path) -> float:
-    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6
 
 
 def state(inputs: Inputs) -> None:

@@ -1,6 +1,5 @@
 """Benchmarks of materialized views."""
 
-import shutil
 import subprocess
 import time
 from dataclasses import replace
@@ -27,10 +26,6 @@ def create(store: Path, definition: str, *flags: str) -> Run:
     return reprise(store, "sql", f"CREATE MATERIALIZED VIEW v {definition}", *flags)
 
 
-def copy_of(inputs: Inputs, name: str) -> Path:
-    return shutil.copytree(inputs.store, inputs.empty_store(name))
-
-
 def state_bytes(store: Path) -> int:
     [[size]] = reprise(store, "sql", "SELECT state_bytes FROM system.views").rows
     return int(size)
@@ -38,7 +33,7 @@ def state_bytes(store: Path) -> int:
 
 def catch_up(inputs: Inputs) -> None:
     """A new view of 5-minute windows, beside DuckDB's answer as a batch on Parquet."""
-    store = copy_of(inputs, "caught-up")
+    store = inputs.copy_of_store("caught-up")
 
     def build() -> Run:
         reprise(store, "sql", "DROP MATERIALIZED VIEW IF EXISTS v")
@@ -57,11 +52,8 @@ def catch_up(inputs: Inputs) -> None:
 
 
 def windows(inputs: Inputs) -> None:
-    """Import and a view of 5-minute windows, beside Flink."""
+    """Import and a view of 5-minute windows, beside Flink at the better of parallelism 1 and 2."""
     source, plain = inputs.workload(inputs.events), inputs.folder / "no-header.csv"
-    with source.open("rb") as lines, plain.open("wb") as rest:
-        next(lines)
-        shutil.copyfileobj(lines, rest)
 
     def import_and_view() -> Run:
         store = inputs.empty_store("viewed")
@@ -75,8 +67,17 @@ def windows(inputs: Inputs) -> None:
 
     columns = """id STRING, order_id STRING, status STRING, ts TIMESTAMP(3), customer BIGINT,
         region STRING, amount DECIMAL(10, 2), WATERMARK FOR ts AS ts - INTERVAL '15' SECOND"""
-    timed = flink.command(inputs.folder, plain, columns, BY_WINDOW.format("STRING", "file", "ts"))
-    ours, theirs = medians(inputs.repeats, import_and_view, partial(process, timed))
+    query = BY_WINDOW.format("STRING", "file", "ts")
+    jobs = [
+        flink.tuned(
+            flink.command(inputs.folder, flink.partitions(source, count), columns, query), count
+        )
+        for count in [1, 2]
+    ]
+    ours, *tried = medians(
+        inputs.repeats, import_and_view, *(partial(flink.time_job, job) for job in jobs)
+    )
+    theirs = min(tried, key=lambda run: run.seconds)
 
     # The timed job counts duplicates, and its periodic watermark loses other events each time.
     duckdb(f"""
@@ -103,7 +104,7 @@ def increments(inputs: Inputs) -> None:
         return reprise(store, "import", inputs.workload(1000, next(seeds)), *MAPPING)
 
     for name, view in [("windows", WINDOWS), ("entity totals", "AS " + TOTALS.format("orders"))]:
-        small, large = inputs.empty_store("small"), copy_of(inputs, "large")
+        small, large = inputs.empty_store("small"), inputs.copy_of_store("large")
         reprise(small, "import", inputs.workload(inputs.events // 10), *MAPPING)
         view = view.removesuffix(" ORDER BY status")
         report(f"building {name}", create(large, view), "A tenth", create(small, view))
@@ -134,7 +135,7 @@ def recovery(inputs: Inputs) -> None:
 def spilling(inputs: Inputs) -> None:
     """A view whose state is many times --memory 64MB, beside DuckDB's answer as a batch."""
     query = "SELECT region, count(DISTINCT {}), count(DISTINCT {}), max(amount) FROM {} GROUP BY 1"
-    store = copy_of(inputs, "spilled")
+    store = inputs.copy_of_store("spilled")
     view = "AS " + query.format("event_id", "entity_id", "history.orders")
     built = create(store, view, "--memory", "64MB")
     ours = replace(built, rows=reprise(store, "sql", "SELECT * FROM v").rows)
