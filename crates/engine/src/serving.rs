@@ -28,6 +28,8 @@ impl Engine {
     /// Recovers from a crash now, rather than at the first append.
     pub fn prepare_writer(&self) -> Result<()> {
         self.write(|writer| writer.mend_index())?;
+        // Other engines can wait for the next maintenance, which reports what is wrong.
+        let _ = self.store.publish_if_missing();
         self.finish_erasure().map(drop)
     }
 

@@ -157,6 +157,11 @@ impl Store {
         &self.clock
     }
 
+    /// Such a store is moved to the current format when its writer is first taken.
+    pub(crate) fn has_format_1(&self) -> Result<bool> {
+        Ok(matches!(AnyMark::read(&self.folder)?, AnyMark::Format1(_)))
+    }
+
     pub(crate) fn exists(&self) -> Result<bool> {
         // Creation writes the format before any commit, so this order of reads cannot be misled by it.
         let mark = self.folder.find(mark::NAME)?.map(|file| file.read_all()).transpose()?;

@@ -97,3 +97,12 @@ fn each_part_is_a_statement_and_a_dry_run_changes_nothing() {
     shop.expect("SELECT version, event_count FROM system.snapshots", &["4|4"]);
     shop.expect("SELECT sum(amount) FROM history.orders VERSION AS OF 2", &["3"]);
 }
+
+#[test]
+fn fields_that_are_named_like_the_parts_of_tags_are_published() {
+    let shop = Shop::new();
+    shop.load("id,order,at,tags.key,payload_tags.key,tags.value\n1,O1,2024-03-15,a,b,c\n");
+    shop.maintain(&Maintenance::all()).unwrap();
+    shop.expect("SELECT events FROM system.snapshots", &["1"]);
+    shop.expect(r#"SELECT "tags.key", "tags.value" FROM orders"#, &["a|c"]);
+}

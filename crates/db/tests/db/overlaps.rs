@@ -2,7 +2,7 @@
 
 use reprise_db::{Erasure, ImportOptions, OnConflict};
 
-use crate::support::{Shop, assert_fails, orders_with};
+use crate::support::{Shop, assert_fails, orders, orders_with};
 
 const FIRST: &str = "order,amount,at\nink,4,2024-03-15\npen,2.5,2024-03-15\n";
 const SECOND: &str = "order,amount,at\npen,2.5,2024-03-15\npad,1,2024-03-15\n";
@@ -51,4 +51,27 @@ fn a_correction_needs_an_id_of_the_rows_own() {
     let mut options = without_ids(None);
     options.on_conflict = OnConflict::Correct;
     assert_fails(Shop::new().try_import(FIRST, &options), &["--on-conflict correct", "--id"]);
+}
+
+#[test]
+fn an_import_joins_the_type_that_is_made_meanwhile_in_another_letter_case() {
+    /// It runs its step when it is first read, and has no bytes.
+    struct Meanwhile<F>(Option<F>);
+
+    impl<F: FnOnce()> std::io::Read for Meanwhile<F> {
+        fn read(&mut self, _: &mut [u8]) -> std::io::Result<usize> {
+            self.0.take().into_iter().for_each(|step| step());
+            Ok(0)
+        }
+    }
+
+    const FILE: &[u8] = b"id,order,at\n1,O1,2024-03-15\n";
+    let shop = Shop::new();
+    let other = shop.database.clone();
+    let first = move || drop(other.import("first", FILE, &orders()).unwrap());
+    let mut options = orders();
+    options.entity_type = Some("Orders".into());
+    let input = std::io::Read::chain(FILE, Meanwhile(Some(first)));
+    assert_eq!(shop.import("second", input, &options).unwrap().duplicates, 1);
+    shop.expect("SELECT entity_type, event_id FROM events", &["orders|1"]);
 }

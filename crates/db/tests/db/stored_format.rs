@@ -43,3 +43,29 @@ fn every_stored_format_opens_answers_and_knows_its_ids() {
         assert_answers(&shop, &fixture);
     }
 }
+
+#[test]
+fn dry_runs_leave_a_store_of_format_1_as_it_is() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/format-1");
+    let mut shop = Shop::new();
+    std::fs::remove_dir_all(shop.path()).unwrap();
+    copy_folder(&fixture.join("store"), &shop.path());
+    shop.reopen();
+    let mut again = reprise_db::ImportOptions::default();
+    again.entity_type = Some("visits".into());
+    again.mapping.timezone = Some("UTC".into());
+    again.dry_run = true;
+    let visits = std::fs::read(fixture.join("visits.csv")).unwrap();
+    let tried = shop.try_import(visits, &again).unwrap();
+    assert!(tried.appended == 0 && tried.duplicates > 0, "{tried:?}");
+    let mut work = Maintenance::all();
+    work.dry_run = true;
+    shop.maintain(&work).unwrap();
+    for name in ["format", "log/mark"] {
+        let read = |store: &Path| std::fs::read(store.join(name)).unwrap();
+        assert_eq!(read(&shop.path()), read(&fixture.join("store")), "{name}");
+    }
+
+    shop.engine().prepare_writer().unwrap();
+    shop.expect("SELECT count(*) FROM system.snapshots WHERE entity_type = 'visits'", &["1"]);
+}

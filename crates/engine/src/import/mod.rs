@@ -153,6 +153,7 @@ impl Engine {
             unit: Some(source.parser.unit),
             on_conflict: options.on_conflict,
             carries_record_times: source.mapping.record_time.is_some(),
+            named_type: options.entity_type.as_ref().and(source.entity_type.clone()),
             mapping: remembered,
             distinct_after: None,
             depends_on_events: source.holds_changes,
@@ -186,7 +187,10 @@ impl Engine {
         };
         let parsed = parse_ahead(source.chunks, source.parser, import.rejects.is_none(), pool);
         let mut parsed: Box<dyn Iterator<Item = Result<Parsed>>> = Box::new(parsed);
-        let mut load = self.store.load(load_options)?;
+        let mut load = match options.dry_run {
+            true => self.store.trial_load(load_options)?,
+            false => self.store.load(load_options)?,
+        };
         let snapshot = load.base().clone();
         if source.may_overlap || source.holds_unplaced_changes {
             import.overlap = Some(Overlap::new(snapshot.clone()));

@@ -98,6 +98,15 @@ impl Store {
         self.tidy_locked()
     }
 
+    /// Writes the Iceberg tables if there are none, as in a store that had format 1.
+    pub fn publish_if_missing(&self) -> Result<()> {
+        if lake::is_missing(&self.folder, self.snapshot()?.catalog())? {
+            self.tidy()
+        } else {
+            Ok(())
+        }
+    }
+
     pub(super) fn tidy_locked(&self) -> Result<()> {
         self.merge_runs()?;
         self.remove_unneeded_caches()?;
@@ -113,10 +122,11 @@ impl Store {
 
     pub fn maintain(&self, work: &Maintenance) -> Result<Maintained> {
         let _lock = self.lock(MAINTENANCE_LOCK)?;
-        self.maintain_locked(work)
+        Ok(self.maintain_locked(work)?.0)
     }
 
-    pub(super) fn maintain_locked(&self, work: &Maintenance) -> Result<Maintained> {
+    /// Also says whether it could look for orphans.
+    pub(super) fn maintain_locked(&self, work: &Maintenance) -> Result<(Maintained, bool)> {
         let mut done = Maintained::default();
         if work.dry_run {
             let state = self.snapshot()?.state;
@@ -141,20 +151,24 @@ impl Store {
         let tidied = lake::tidy(self, &self.snapshot()?, tidying, work.dry_run)?;
         (done.manifests_merged, done.snapshots_expired) =
             (tidied.manifests_merged, tidied.snapshots_expired);
-        if work.remove_orphans {
-            let folder = self.cache_folder();
-            for orphan in self.orphans(&tidied.needed_files)? {
-                done.files_removed += 1;
-                done.bytes_removed += folder.find(&orphan)?.map_or(Ok(0), |file| file.size())?;
-                if !work.dry_run {
-                    folder.discard(&orphan)?;
-                }
+        // Looking for orphans takes the writer, and a dry run must not move a store to another format.
+        let orphans = match work.remove_orphans && !self.has_format_1()? {
+            true => self.orphans(&tidied.needed_files)?,
+            false => None,
+        };
+        let folder = self.cache_folder();
+        for orphan in orphans.iter().flatten() {
+            done.files_removed += 1;
+            done.bytes_removed += folder.find(orphan)?.map_or(Ok(0), |file| file.size())?;
+            if !work.dry_run {
+                folder.discard(orphan)?;
             }
         }
         if !work.dry_run {
             self.trim_log()?;
         }
-        Ok(Maintained { version: self.snapshot()?.catalog().version, ..done })
+        done.version = self.snapshot()?.catalog().version;
+        Ok((done, orphans.is_some()))
     }
 
     /// Removes what a flush has left, because it was cut short or a reader was in its way.

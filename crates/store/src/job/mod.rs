@@ -58,14 +58,7 @@ struct Files {
 
 impl Writer<'_> {
     pub(crate) fn start_job(&self) -> Result<Arc<Job>> {
-        let folder = self.store.cache_folder();
-        let id = format!("{:016x}", folder.unique_number());
-        if folder.list(FOLDER)?.is_empty() {
-            folder.create_unsynced_folder(FOLDER)?;
-        }
-        let lock = folder.lock(&format!("{FOLDER}/{id}"), &|| ())?;
-        let version = self.catalog().version;
-        Ok(Arc::new(Job { folder, version, id, files: Mutex::default(), _lock: lock }))
+        Job::start(self.store.cache_folder(), self.catalog().version)
     }
 
     /// The ids of the jobs that are running in any process. None can start while the writer is held.
@@ -94,6 +87,15 @@ impl Store {
 }
 
 impl Job {
+    fn start(folder: Folder, version: Version) -> Result<Arc<Self>> {
+        let id = format!("{:016x}", folder.unique_number());
+        if folder.list(FOLDER)?.is_empty() {
+            folder.create_unsynced_folder(FOLDER)?;
+        }
+        let lock = folder.lock(&format!("{FOLDER}/{id}"), &|| ())?;
+        Ok(Arc::new(Self { folder, version, id, files: Mutex::default(), _lock: lock }))
+    }
+
     /// Names a new file in a folder, which it makes if need be.
     pub fn new_file(&self, folder: &str, ending: &str) -> Result<String> {
         let mut files = self.files.lock();

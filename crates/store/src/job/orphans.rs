@@ -43,8 +43,9 @@ impl Folder {
 }
 
 impl Store {
-    /// The orphans of the archive. `of_iceberg` are the files that its tables need.
-    pub(super) fn orphans(&self, of_iceberg: &HashSet<String>) -> Result<Vec<String>> {
+    /// The orphans of the archive. `of_iceberg` are the files that its tables need. It cannot tell
+    /// them while a reader from before the last erasure is at work.
+    pub(super) fn orphans(&self, of_iceberg: &HashSet<String>) -> Result<Option<Vec<String>>> {
         let mut paths = self.folder.paths_in(&self.folder.archive_folders()?)?;
         paths.retain(|path| !of_iceberg.contains(path));
         self.unneeded(paths, true)
@@ -55,12 +56,16 @@ impl Store {
     pub(super) fn remove_unneeded_caches(&self) -> Result<()> {
         let folder = self.cache_folder();
         let paths = folder.paths_in(&[index::FOLDER, job::FOLDER].map(str::to_owned))?;
-        self.unneeded(paths, false)?.iter().try_for_each(|path| folder.discard(path))
+        self.unneeded(paths, false)?.iter().flatten().try_for_each(|path| folder.discard(path))
     }
 
     /// The paths were listed before this call. So each belongs to a job that is still running, or
     /// that has committed or died by the time that the writer looks.
-    fn unneeded(&self, mut paths: Vec<String>, serves_readers: bool) -> Result<Vec<String>> {
+    fn unneeded(
+        &self,
+        mut paths: Vec<String>,
+        serves_readers: bool,
+    ) -> Result<Option<Vec<String>>> {
         let (running, catalog) =
             self.write(|writer| Ok((writer.running_jobs()?, writer.catalog().clone())))?;
         let mut needed: HashSet<&str> = catalog.runs.iter().map(|run| run.path.as_str()).collect();
@@ -68,7 +73,7 @@ impl Store {
             let pinned =
                 checkpoint::oldest_pinned(&self.folder, AnyMark::read(&self.folder)?.checkpoint())?;
             if pinned < catalog.first_clean {
-                return Ok(Vec::new());
+                return Ok(None);
             }
             needed.extend(catalog.files().map(|(_, file)| file.path.as_str()));
             let retired = catalog.retired.iter().filter(|(until, _)| *until > pinned);
@@ -77,6 +82,6 @@ impl Store {
         paths.retain(|path| {
             !needed.contains(path.as_str()) && !running.iter().any(|id| path.contains(id))
         });
-        Ok(paths)
+        Ok(Some(paths))
     }
 }

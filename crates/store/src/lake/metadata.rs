@@ -27,9 +27,21 @@ pub fn columns(schema: &ArrowSchema) -> Vec<Column> {
     let column = |field: &FieldRef| {
         let id = field.metadata().get(PARQUET_FIELD_ID_META_KEY).and_then(|id| id.parse().ok());
         let column_type = iceberg_type(field.data_type());
-        Column(NestedField::new(id.unwrap_or(0), field.name(), column_type, !field.is_nullable()))
+        let name = iceberg_name(field.name(), schema);
+        Column(NestedField::new(id.unwrap_or(0), name, column_type, !field.is_nullable()))
     };
     schema.fields().iter().map(column).collect()
+}
+
+/// Iceberg has these two names for the parts of `tags`. Its readers find a column by its id.
+fn iceberg_name(name: &str, schema: &ArrowSchema) -> String {
+    let mut name = name.to_owned();
+    if ["tags.key", "tags.value"].iter().any(|part| part.eq_ignore_ascii_case(&name)) {
+        while schema.fields().iter().any(|field| field.name().eq_ignore_ascii_case(&name)) {
+            name.insert_str(0, "payload_");
+        }
+    }
+    name
 }
 
 /// A reader may keep schemas by their ids, so the id follows from the columns.

@@ -113,6 +113,10 @@ pub fn is_settled(catalog: &Catalog) -> bool {
     tables.flat_map(|table| flushed_files(catalog, &table)).all(|file| file.patch.is_none())
 }
 
+pub fn is_missing(folder: &Folder, catalog: &Catalog) -> Result<bool> {
+    Ok(tables(catalog).next().is_some() && folder.find(PUBLISHED)?.is_none())
+}
+
 /// Gives each table that has changed a snapshot as of the last flush. The catalog [`is_settled`].
 pub fn publish(store: &Store, snapshot: &Snapshot) -> Result<()> {
     let (folder, catalog) = (store.cache_folder(), snapshot.catalog());

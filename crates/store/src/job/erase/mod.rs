@@ -143,8 +143,9 @@ impl Store {
         self.flush()?;
         let (folder, catalog) = (self.cache_folder(), self.snapshot()?.state.catalog);
         let pinned = checkpoint::oldest_pinned(&folder, AnyMark::read(&folder)?.checkpoint())?;
-        self.maintain_locked(&Maintenance { remove_orphans: true, ..Maintenance::archive_only() })?;
-        if pinned < catalog.first_clean {
+        let work = Maintenance { remove_orphans: true, ..Maintenance::archive_only() };
+        let (_, has_looked) = self.maintain_locked(&work)?;
+        if !has_looked || pinned < catalog.first_clean {
             return Ok(None);
         }
         let index = (!folder.list(index::FOLDER)?.is_empty()).then(|| index::FOLDER.to_owned());

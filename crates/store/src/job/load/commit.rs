@@ -93,7 +93,9 @@ impl Load {
         let (base, catalog) = (self.base.catalog(), now.catalog());
         let has_other_times =
             catalog.has_stamped || catalog.carried_times.len() != base.carried_times.len();
+        let is_respelled = |named: &String| now.table(named).is_ok_and(|(name, _)| name != named);
         meanwhile.is_in_the_way |= catalog.last_erasure() != base.last_erasure()
+            || self.options.named_type.as_ref().is_some_and(is_respelled)
             || catalog.schemas.len() != base.schemas.len()
             || (self.record_times.is_some() && has_other_times);
         let after = std::mem::replace(&mut meanwhile.checked, catalog.position);

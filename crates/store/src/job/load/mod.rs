@@ -45,6 +45,8 @@ pub struct LoadOptions {
     pub on_conflict: OnConflict,
     /// Every row has a record time of its own.
     pub carries_record_times: bool,
+    /// The entity type that the user named, who means it in any letter case.
+    pub named_type: Option<String>,
     /// An entity type, and how its file was read.
     pub mapping: Option<(String, String)>,
     /// The rows after this line are new events even where a stored event has their derived id.
@@ -94,6 +96,18 @@ impl Store {
             base.state = writer.snapshot().state;
             Ok((writer.start_job()?, base))
         })?;
+        Ok(Load::new(self.clone(), job, base, options))
+    }
+
+    /// A load that will not be committed. It leaves a store of format 1 in that format.
+    pub fn trial_load(&self, options: LoadOptions) -> Result<Load> {
+        if !self.has_format_1()? {
+            return self.load(options);
+        }
+        let mut base = self.snapshot()?;
+        let job = Job::start(self.cache_folder(), base.catalog().version)?;
+        let runs = rebuild::runs(&job, &base)?;
+        Arc::make_mut(&mut base.state.catalog.contents).runs = Arc::new(runs);
         Ok(Load::new(self.clone(), job, base, options))
     }
 }
