@@ -9,6 +9,7 @@ from functools import partial
 import psycopg
 import pytest
 
+from random_sql import changes
 from random_sql.trial import trial
 from servers import free_port, postgres_command, running
 from waiting import eventually
@@ -16,6 +17,7 @@ from waiting import eventually
 QUERIES = int(os.environ.get("REPRISE_QUERIES", "300"))
 FIRST_SEED = int(os.environ.get("REPRISE_FIRST_SEED", "0"))
 QUERIES_OF_A_SEED = 100
+VIEWS_OF_A_SEED = 25
 MOST_REFUSED = 0.03
 
 
@@ -46,16 +48,27 @@ def test_postgresql_gives_the_answers_of_the_sql_cases(postgres_url):
     assert "test result: ok. 1 passed" in done.stdout, done.stdout + done.stderr
 
 
-def test_random_queries_and_views_give_postgresqls_answers(postgres_url, capsys):
+def tried(run_trial, postgres_url, count, capsys):
+    """Runs `count` queries for each seed, requires that no answer differs, and gives the counts."""
     seeds = range(FIRST_SEED, FIRST_SEED + -(-QUERIES // QUERIES_OF_A_SEED))
     with ProcessPoolExecutor() as pool:
-        outcomes = list(pool.map(partial(trial, postgres_url, count=QUERIES_OF_A_SEED), seeds))
+        outcomes = list(pool.map(partial(run_trial, postgres_url, count=count), seeds))
     counts = sum((outcome.counts for outcome in outcomes), Counter())
     faults = [fault for outcome in outcomes for fault in outcome.faults]
     with capsys.disabled():
         print(*(refusal for outcome in outcomes for refusal in outcome.refusals), sep="\n")
         print(*(f"{count:7} {what}" for what, count in sorted(counts.items())), sep="\n")
     assert not faults, f"{len(faults)} answers differ:\n" + "\n".join(faults[:50])
+    return counts
+
+
+def test_random_queries_and_views_give_postgresqls_answers(postgres_url, capsys):
+    counts = tried(trial, postgres_url, QUERIES_OF_A_SEED, capsys)
     assert counts["query answers"] > 2 * QUERIES, "PostgreSQL should answer most runs"
-    assert counts["view answers"] > QUERIES / 4, "views should take many of the queries"
+    assert counts["view answers"] > QUERIES * 3 / 4, "views should take nearly all queries"
     assert counts["query refusals"] <= MOST_REFUSED * counts["query answers"]
+
+
+def test_random_views_give_postgresqls_answers_after_every_commit(postgres_url, capsys):
+    counts = tried(changes.trial, postgres_url, VIEWS_OF_A_SEED, capsys)
+    assert counts["view answers"] > QUERIES, "views should take nearly all queries"

@@ -56,10 +56,10 @@ COLUMNS = {
 }
 
 
-def rows_of(table: str, random: Random) -> list[list[str]]:
+def rows_of(table: str, random: Random, more: int = 0) -> list[list[str]]:
     """Each row has an id, a time, and the columns above. An empty cell is NULL."""
     rows = []
-    for number in range(TABLES[table]):
+    for number in range(TABLES[table] + more):
         cells = [random.choice(values) if number else values[0] for _, values in COLUMNS.values()]
         rows.append([f"{table[0]}{number:02}", random.choice(INSTANTS), *cells])
     return rows

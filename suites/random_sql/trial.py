@@ -43,16 +43,22 @@ class Outcome:
             self.faults.append(f"{place}: {query.sql}\n    {fault}")
 
 
+def store_rows(store: Path, postgres: Connection, table: str, rows: list[list[str]]) -> None:
+    """A row takes the place of the one that has its id."""
+    flags = f"- --entity-type {table} --entity-id id --id id --time at --on-conflict correct"
+    command = [os.environ["REPRISE"], "import", *flags.split(), "--store", str(store)]
+    subprocess.run(command, input=tables.as_csv(rows).encode(), check=True, capture_output=True)
+    ids = [row[0] for row in rows]
+    postgres.execute(f"DELETE FROM {table} WHERE entity_id = ANY(%s)".encode(), [ids])
+    with postgres.cursor().copy(f"COPY {table} FROM STDIN".encode()) as copy:
+        for row in rows:
+            copy.write_row([cell or None for cell in row])
+
+
 def load(store: Path, postgres: Connection, random: Random) -> None:
     for table in tables.TABLES:
-        rows = tables.rows_of(table, random)
-        flags = f"- --entity-type {table} --entity-id id --time at --store".split()
-        command = [os.environ["REPRISE"], "import", *flags, str(store)]
-        subprocess.run(command, input=tables.as_csv(rows).encode(), check=True, capture_output=True)
         postgres.execute(tables.definition(table).encode())
-        with postgres.cursor().copy(f"COPY {table} FROM STDIN".encode()) as copy:
-            for row in rows:
-                copy.write_row([cell or None for cell in row])
+        store_rows(store, postgres, table, tables.rows_of(table, random))
 
 
 def as_view(reprise: Connection, query: Query, zone: str) -> Answer | str | None:

@@ -37,7 +37,7 @@ const USAGE: &str =
 static HAS_INPUT_ENDED: AtomicBool = AtomicBool::new(false);
 
 enum Target {
-    Library(Database),
+    Library(Box<Database>),
     Reprise(Box<Client>),
     Stream(mpsc::Sender<AppendRequest>, Box<tonic::Streaming<AppendResult>>),
     Redis(MultiplexedConnection),
@@ -46,7 +46,7 @@ enum Target {
 impl Target {
     async fn connect(url: &str, is_unary: bool) -> Result<Self> {
         if !url.contains("://") {
-            return Ok(Self::Library(Database::open(url)?));
+            return Ok(Self::Library(Box::new(Database::open(url)?)));
         }
         if url.starts_with("redis:") {
             let settings = redis::AsyncConnectionConfig::new().set_response_timeout(None);

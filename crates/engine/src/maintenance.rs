@@ -114,7 +114,8 @@ impl Engine {
 
     pub fn check_with(&self, options: &CheckOptions) -> Result<Checked> {
         let findings = self.store.check(&|done, total| self.observer.progress(done, total))?;
-        let mut views = if findings.data.is_empty() { self.views.verify()? } else { Vec::new() };
+        let mut views =
+            if findings.data.is_empty() { self.on_views(Views::verify)? } else { Vec::new() };
         if options.views && findings.data.is_empty() {
             views.extend(self.on_views(Views::compare)?);
         }

@@ -49,6 +49,7 @@ impl Engine {
         if zone != Zone::UTC {
             view.options.entry("timezone".to_owned()).or_insert(zone.to_string());
         }
+        reprise_views::add_defaults(&mut view.options);
         let view = Arc::new(view);
         let is_wanted = || match (self.store.snapshot()?.catalog().view(&view.name), if_exists) {
             (None, _) | (_, IfExists::Replace) => Ok(true),

@@ -22,6 +22,8 @@ pub const SQL_DEPTH: i32 = 100;
 pub const WINDOWS_PER_EVENT: i64 = 100_000;
 /// The N of a view's top N.
 pub const TOP_ROWS: i64 = 100_000;
+/// The rows of a partition or a group that a view has to compute whole.
+pub const PARTITION_ROWS: i64 = 1_000_000;
 /// Views on top of each other.
 pub const VIEW_DEPTH: usize = 32;
 /// Steps in a view's plan, with those of the views that it reads.

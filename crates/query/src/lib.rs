@@ -12,6 +12,7 @@ mod engine;
 mod error;
 mod exact;
 pub mod fold;
+mod json_items;
 mod json_value;
 mod memory;
 mod message;

@@ -2,7 +2,10 @@
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::compute::{concat, take_arrays};
+use hashbrown::HashMap;
 use reprise_model::{Error, Result};
+
+use crate::codec::Codec;
 
 /// Rows that are added or taken away, in the order of their causes. After any prefix of them no row
 /// is there a negative number of times. If there are no rows, there may be no columns either.
@@ -38,6 +41,24 @@ impl Changes {
             weights: self.weights[start..end].to_vec(),
             causes: self.causes[start..end].to_vec(),
         }
+    }
+
+    /// Adds up the changes to equal rows that have the same `tag`. A sum takes the last one's place.
+    pub fn net(mut self, tag: impl Fn(&Self, usize) -> i64) -> Result<Self> {
+        if self.weights.iter().all(|weight| *weight > 0) {
+            return Ok(self);
+        }
+        let rows = Codec::of(&self.columns)?.encode(&self.columns)?;
+        let mut last = HashMap::with_capacity(self.len());
+        for row in 0..self.len() {
+            if let Some(earlier) = last.insert((tag(&self, row), rows.get(row)), row) {
+                self.weights[row] += std::mem::take(&mut self.weights[earlier]);
+            }
+        }
+        if last.len() == self.len() {
+            return Ok(self);
+        }
+        self.take((0..self.len() as u32).filter(|row| self.weights[*row as usize] != 0).collect())
     }
 
     /// All of them, in the order of their causes. Changes with one cause keep their order.

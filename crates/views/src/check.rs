@@ -16,14 +16,12 @@ pub struct Damage {
 }
 
 impl Views {
-    /// Verifies the checksums of all state snapshots.
-    pub fn verify(&self) -> Result<Vec<Damage>> {
-        Ok(self
-            .snapshots
-            .verify()?
-            .into_iter()
-            .map(|(fingerprint, error)| Damage { error, fingerprint })
-            .collect())
+    /// Verifies the checksums of the state snapshots. Those that no view uses may be of another
+    /// release, and are never read.
+    pub fn verify(&self, snapshot: &Snapshot) -> Result<Vec<Damage>> {
+        let used = self.used_fingerprints(snapshot);
+        let found = self.snapshots.verify(|fingerprint| used.contains(fingerprint))?;
+        Ok(found.into_iter().map(|(fingerprint, error)| Damage { error, fingerprint }).collect())
     }
 
     /// Compares each view with one that is rebuilt from the log.

@@ -29,6 +29,10 @@ impl Codec {
         Self::sorted(types, &vec![SortOptions::default(); types.len()])
     }
 
+    pub fn of(columns: &[ArrayRef]) -> Result<Self> {
+        Self::new(&columns.iter().map(|column| column.data_type().clone()).collect::<Vec<_>>())
+    }
+
     pub fn sorted(types: &[DataType], orders: &[SortOptions]) -> Result<Self> {
         let field = |(data_type, order): (&DataType, &SortOptions)| {
             SortField::new_with_options(without_maps(data_type), *order)

@@ -1,5 +1,6 @@
 //! What has to be checked and built around creating, replacing and dropping a view.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use reprise_model::definition::View;
@@ -104,13 +105,17 @@ impl Views {
         snapshot.catalog().views().filter(reads).collect()
     }
 
-    /// Removes the state of views that were dropped or replaced.
-    pub fn remove_unused(&self, snapshot: &Snapshot) -> Result<()> {
+    pub(crate) fn used_fingerprints(&self, snapshot: &Snapshot) -> BTreeSet<String> {
         let plans = snapshot
             .catalog()
             .views()
             .filter_map(|view| self.plan(snapshot, &view.name, snapshot.catalog().version).ok());
-        let used: Vec<String> = plans.map(|plan| plan.fingerprint.clone()).collect();
-        self.discard(|fingerprint| !used.iter().any(|used| used == fingerprint))
+        plans.map(|plan| plan.fingerprint.clone()).collect()
+    }
+
+    /// Removes the state of views that were dropped or replaced.
+    pub fn remove_unused(&self, snapshot: &Snapshot) -> Result<()> {
+        let used = self.used_fingerprints(snapshot);
+        self.discard(|fingerprint| !used.contains(fingerprint))
     }
 }

@@ -1,5 +1,6 @@
 //! Reads the events of several entity types together, in position order and in bounded memory.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -10,6 +11,7 @@ use arrow::datatypes::{Field, Int64Type, Schema, TimestampMicrosecondType};
 use reprise_model::{Error, Position, Result, Version, Zone};
 use reprise_store::{Column, Filter, Header, Piece, Scan, Snapshot};
 
+use crate::jumps;
 use crate::plan::Plan;
 use crate::watermark::Arrival;
 
@@ -25,6 +27,9 @@ pub struct Slice {
     pub rows: RecordBatch,
     /// The events that these correct or void, in position order.
     pub superseded: Option<RecordBatch>,
+    snapshot: Snapshot,
+    /// Few steps need them, so they are read only then.
+    entity_ids: OnceCell<Result<Option<RecordBatch>>>,
 }
 
 pub fn positions(rows: &RecordBatch) -> &[i64] {
@@ -89,6 +94,25 @@ pub struct Events {
     pub slices: Vec<Slice>,
     pub last_position: Position,
     pub last_version: Version,
+}
+
+impl Events {
+    /// See [`jumps::entity`].
+    pub fn entity_at(&self, position: i64) -> Result<u64> {
+        for Slice { scan, rows, snapshot, entity_ids, .. } in &self.slices {
+            let Ok(row) = positions(rows).binary_search(&position) else { continue };
+            let read = entity_ids.get_or_init(|| {
+                let columns = [Header::Position, Header::EntityId].map(Column::Header).into();
+                let scan = Scan { columns, ..(**scan).clone() };
+                events_at(snapshot, &[scan], positions(rows).to_vec())
+            });
+            if let Some(ids) = read.as_ref().map_err(Error::clone)? {
+                let id = ids.column(1).as_string::<i32>().value(row);
+                return Ok(jumps::entity(&scan.entity_type, id));
+            }
+        }
+        Err(Error::bug(format!("the step has no event at position {position}")))
+    }
 }
 
 struct Reader {
@@ -162,6 +186,8 @@ impl<'a> Feed<'a> {
                 scan: scan.clone(),
                 superseded: superseded.transpose()?.flatten(),
                 rows,
+                snapshot: self.snapshot.clone(),
+                entity_ids: OnceCell::new(),
             });
         }
         Ok(Some(events).filter(|events| !events.slices.is_empty()))

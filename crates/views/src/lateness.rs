@@ -11,6 +11,7 @@ use reprise_store::column_of::{longs, texts};
 use reprise_store::{Column, Filter, Header, Moment, Scan, Snapshot};
 use serde::{Deserialize, Serialize};
 
+use crate::jumps::{self, Jumps, Verdict};
 use crate::options::DEFAULT_MAX_AHEAD;
 
 const PERCENTILES: [(&str, f64); 6] =
@@ -76,27 +77,36 @@ impl Lateness {
         let scan = Scan {
             entity_type: entity_type.to_owned(),
             moment,
-            columns: [Header::BusinessTime, Header::RecordTime, Header::Void]
+            columns: [Header::BusinessTime, Header::RecordTime, Header::Void, Header::EntityId]
                 .map(Column::Header)
                 .into(),
             filter: Filter::default(),
             zone: zone.to_string(),
         };
         let (mut measured, mut highest) = (Self::default(), i64::MIN);
+        let mut jumps = Jumps::default();
         for piece in snapshot.plan(&scan)?.pieces {
             for rows in piece.read()? {
                 let times = |column: usize| {
                     rows.column(column).as_primitive::<TimestampMicrosecondType>().values()
                 };
-                let events = times(0).iter().zip(times(1)).zip(rows.column(2).as_boolean());
-                for ((time, recorded), _) in events.filter(|(_, is_void)| *is_void != Some(true)) {
-                    let end = windows
-                        .as_ref()
-                        .map_or(time + 1, |windows| windows.end(windows.slice_of(*time)));
-                    measured.behind.add(highest.saturating_sub(*time));
+                let (voids, ids) = (rows.column(2).as_boolean(), rows.column(3).as_string::<i32>());
+                for (row, _) in voids.iter().enumerate().filter(|(_, it)| *it != Some(true)) {
+                    let (time, mut follows) = (times(0)[row], false);
+                    let entity = || Ok(jumps::entity(entity_type, ids.value(row)));
+                    if time <= times(1)[row] + DEFAULT_MAX_AHEAD {
+                        follows = loop {
+                            match jumps.judge(highest, DEFAULT_MAX_AHEAD, (time, "", 0), entity)? {
+                                Verdict::Confirms(jump) => highest = highest.max(jump.time),
+                                verdict => break matches!(verdict, Verdict::Follow),
+                            }
+                        };
+                    }
+                    let end = windows.as_ref().map_or(time + 1, |it| it.end(it.slice_of(time)));
+                    measured.behind.add(highest.saturating_sub(time));
                     measured.needed.add(highest.saturating_sub(end - 1));
-                    if *time <= recorded + DEFAULT_MAX_AHEAD {
-                        highest = highest.max(*time);
+                    if follows {
+                        highest = highest.max(time);
                     }
                 }
             }

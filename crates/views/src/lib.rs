@@ -21,6 +21,7 @@ mod define;
 mod failures;
 mod feed;
 mod instance;
+mod jumps;
 mod lateness;
 mod listing;
 mod live;
@@ -38,4 +39,5 @@ mod watermark;
 
 pub use check::Damage;
 pub use define::Built;
+pub use options::add_defaults;
 pub use views::{Views, no_such_view};

@@ -8,6 +8,7 @@ use reprise_model::{Result, Version};
 use reprise_store::{Moment, Snapshot};
 
 use crate::instance::Instance;
+use crate::operators::Memory;
 use crate::plan::Plan;
 use crate::snapshots::{Saved, Snapshots};
 
@@ -51,13 +52,11 @@ impl Work<'_> {
     ) -> Result<()> {
         let (first, total) =
             (instance.place.position.0, (through.position.0 - instance.place.position.0) as u64);
-        instance.advance(self.plan, self.snapshot, through, |instance| {
+        let memory = Memory { bytes: self.memory, spill: &|map| self.snapshots.spill(map) };
+        instance.advance(self.plan, self.snapshot, through, memory, |instance| {
             (self.progress)((instance.place.position.0 - first) as u64, total);
             after_step(instance)?;
-            if instance.memory() > self.memory {
-                instance.maps().into_iter().try_for_each(|map| self.snapshots.spill(map))?;
-            }
-            Ok(())
+            memory.fit(instance.maps())
         })?;
         (self.progress)(total, total);
         Ok(())

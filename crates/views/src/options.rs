@@ -10,13 +10,14 @@ use reprise_store::Header;
 const HOUR: i64 = 3_600_000_000;
 pub const DEFAULT_MAX_AHEAD: i64 = HOUR;
 const LONGEST: i64 = 1000 * 366 * 24 * HOUR;
-const OF_WATERMARK: [&str; 6] = [
+const OF_WATERMARK: [&str; 7] = [
     "allowed_lateness",
     "watermark_interval",
     "watermark_events",
     "watermark_by",
     "idle_timeout",
     "max_ahead",
+    "on_jump",
 ];
 const OTHERS: [&str; 5] = ["watermark_delay", "emit", "on_error", "rto", "timezone"];
 
@@ -43,6 +44,8 @@ pub struct Policy {
     pub by: Option<Header>,
     pub idle_timeout: Option<i64>,
     pub max_ahead: i64,
+    /// See [`crate::jumps`].
+    pub confirms_jumps: bool,
 }
 
 impl Policy {
@@ -56,6 +59,13 @@ impl Policy {
 }
 
 struct Given<'a>(&'a BTreeMap<String, String>);
+
+/// Writes a new view's defaults into its options, where a view that was stored without them has others.
+pub fn add_defaults(options: &mut BTreeMap<String, String>) {
+    if options.contains_key("watermark_delay") {
+        options.entry("on_jump".to_owned()).or_insert("wait".to_owned());
+    }
+}
 
 impl Options {
     pub fn read(options: &BTreeMap<String, String>) -> Result<Self> {
@@ -129,6 +139,9 @@ impl Given<'_> {
             by: self.choice("watermark_by", &columns)?,
             idle_timeout: self.get("idle_timeout", positive)?,
             max_ahead: self.get("max_ahead", duration)?.unwrap_or(DEFAULT_MAX_AHEAD),
+            confirms_jumps: self
+                .choice("on_jump", &[("wait", true), ("follow", false)])?
+                .unwrap_or(false),
         }))
     }
 }

@@ -32,7 +32,6 @@ pub struct Counts {
     pub logged_after: Version,
     pub logged_entries: u64,
     pub rows: i64,
-    #[serde(default)]
     pub piles: i64,
     pub late_events: i64,
     pub skipped: i64,

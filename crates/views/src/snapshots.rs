@@ -210,9 +210,11 @@ impl Snapshots {
     }
 
     /// Each damaged snapshot's fingerprint, and what is wrong with it.
-    pub fn verify(&self) -> Result<Vec<(String, Error)>> {
+    pub fn verify(&self, is_used: impl Fn(&str) -> bool) -> Result<Vec<(String, Error)>> {
         let mut damage = Vec::new();
-        for name in self.folder.list(FOLDER)?.iter().filter(|name| name.ends_with(EXTENSION)) {
+        let is_checked =
+            |name: &&String| name.ends_with(EXTENSION) && is_used(fingerprint_of(name));
+        for name in self.folder.list(FOLDER)?.iter().filter(is_checked) {
             let _lock = self.lock(fingerprint_of(name));
             if self.folder.find(&path(name))?.is_some() {
                 damage.extend(

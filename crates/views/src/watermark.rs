@@ -4,8 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use reprise_model::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::jumps::{Jumps, Verdict};
 use crate::lateness::Histogram;
 use crate::options::Policy;
 
@@ -26,6 +28,7 @@ pub struct Clocks {
     active: BTreeSet<(i64, usize)>,
     lateness: Histogram,
     observed_delay: i64,
+    jumps: Jumps,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -80,6 +83,7 @@ impl Default for Clocks {
             active: BTreeSet::new(),
             lateness: Histogram::default(),
             observed_delay: 0,
+            jumps: Jumps::default(),
         }
     }
 }
@@ -93,9 +97,10 @@ impl Clocks {
     pub fn advance<'a>(
         &mut self,
         policy: Option<&Policy>,
-        arrivals: impl Iterator<Item = Arrival<'a>>,
+        mut arrivals: impl Iterator<Item = Arrival<'a>>,
         tick: Option<i64>,
-    ) -> Moves {
+        entity_at: &dyn Fn(i64) -> Result<u64>,
+    ) -> Result<Moves> {
         let bound = |clocks: &Self| {
             clocks.watermark.saturating_sub(policy.map_or(0, |policy| policy.allowed_lateness))
         };
@@ -107,25 +112,72 @@ impl Clocks {
         };
         // Most events come no later than one before them, and under most policies that changes nothing.
         let only_highest_counts = policy.is_none_or(Policy::follows_the_highest_time);
-        arrivals.for_each(|arrival| {
+        arrivals.try_for_each(|arrival| {
             if arrival.record_time > self.record_time {
                 self.pass_time(policy, arrival.record_time);
                 note(self, arrival.position);
             }
             if let Some(policy) = policy
-                && (arrival.business_time > self.highest || !only_highest_counts)
+                && (arrival.business_time >= self.highest
+                    || !only_highest_counts
+                    || (policy.confirms_jumps && self.jumps.needs_all()))
                 && !arrival.is_void
                 && arrival.business_time <= arrival.record_time + policy.max_ahead
             {
-                self.observe(policy, &arrival);
-                note(self, arrival.position + 1);
+                self.take_in(policy, &arrival, entity_at, &mut note)?;
             }
-        });
+            Ok::<_, reprise_model::Error>(())
+        })?;
         tick.into_iter().for_each(|time| self.pass_time(policy, time));
-        Moves { bound: first_bound..bound(self), record_time: first_time..self.record_time, met }
+        Ok(Moves {
+            bound: first_bound..bound(self),
+            record_time: first_time..self.record_time,
+            met,
+        })
+    }
+
+    /// `note` is told from which position on the clocks stand as they do.
+    #[inline(never)]
+    fn take_in(
+        &mut self,
+        policy: &Policy,
+        arrival: &Arrival<'_>,
+        entity_at: &dyn Fn(i64) -> Result<u64>,
+        note: &mut impl FnMut(&Self, i64),
+    ) -> Result<()> {
+        let event = (arrival.business_time, arrival.source, self.record_time);
+        let entity = || entity_at(arrival.position);
+        loop {
+            let verdict = match policy.confirms_jumps {
+                true => self.jumps.judge(self.highest, policy.max_ahead, event, entity)?,
+                false => Verdict::Follow,
+            };
+            match verdict {
+                Verdict::Follow => break,
+                Verdict::Wait if self.events == 0 => {
+                    self.last_event_at = self.record_time;
+                    return Ok(());
+                }
+                Verdict::Wait => return Ok(()),
+                Verdict::Confirms(jump) => {
+                    self.observe(policy, jump.time, &jump.source, jump.came_at)
+                }
+            }
+            note(self, arrival.position);
+        }
+        self.observe(policy, arrival.business_time, arrival.source, self.record_time);
+        note(self, arrival.position + 1);
+        Ok(())
     }
 
     fn pass_time(&mut self, policy: Option<&Policy>, now: i64) {
+        // A first event that has stayed the only one for so long has nobody to contradict it.
+        if let Some(policy) = policy.filter(|_| self.events == 0)
+            && policy.idle_timeout.is_some_and(|it| now.saturating_sub(self.last_event_at) >= it)
+            && let Some(jump) = self.jumps.take_waiting()
+        {
+            self.observe(policy, jump.time, &jump.source, jump.came_at);
+        }
         let before = self.record_time;
         self.record_time = before.max(now);
         let Some(policy) = policy.filter(|_| now > before && self.events > 0) else { return };
@@ -141,9 +193,8 @@ impl Clocks {
         }
     }
 
-    #[inline(never)]
-    fn observe(&mut self, policy: &Policy, arrival: &Arrival<'_>) {
-        let (number, time) = (self.number_of(arrival.source), arrival.business_time);
+    fn observe(&mut self, policy: &Policy, time: i64, source: &str, came_at: i64) {
+        let number = self.number_of(source);
         let source = &mut self.sources[number];
         let behind = source.highest.saturating_sub(time);
         if behind < 0 || !source.is_active {
@@ -151,7 +202,8 @@ impl Clocks {
             (source.highest, source.is_active) = (source.highest.max(time), true);
             self.active.insert((source.highest, number));
         }
-        (source.last_event_at, self.last_event_at) = (self.record_time, self.record_time);
+        source.last_event_at = source.last_event_at.max(came_at);
+        self.last_event_at = self.last_event_at.max(came_at);
         (self.highest, self.events) = (self.highest.max(time), self.events + 1);
         if policy.delay.is_none() {
             self.lateness.add(behind);

@@ -103,6 +103,6 @@ fn fields_that_are_named_like_the_parts_of_tags_are_published() {
     let shop = Shop::new();
     shop.load("id,order,at,tags.key,payload_tags.key,tags.value\n1,O1,2024-03-15,a,b,c\n");
     shop.maintain(&Maintenance::all()).unwrap();
-    shop.expect("SELECT events FROM system.snapshots", &["1"]);
+    shop.expect("SELECT event_count FROM system.snapshots", &["1"]);
     shop.expect(r#"SELECT "tags.key", "tags.value" FROM orders"#, &["a|c"]);
 }

@@ -32,7 +32,9 @@ use datafusion::execution::SessionStateBuilder;
 use reprise_model::Zone;
 
 pub use self::kernels::{Arithmetic, Call, Interval, Kernel, Rounding, texts_of};
-pub use self::rules::{SoundRelations, lazy_value, optimizer};
+pub use self::rules::{
+    ALL_ROWS, SoundRelations, analyzer_for_views, is_any_value, lazy_value, optimizer,
+};
 pub use self::syntax::{
     GRAMMAR, all_expressions, expression, name_results, prepare, shown_name, written,
 };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use reprise_model::definition::{Retained, Setting, View, retention};
 use reprise_model::external::{ExternalTable, TableFormat};
@@ -261,6 +262,9 @@ impl Words<'_> {
     /// `text` is the script that these words are part of.
     fn view(&mut self, text: &str) -> Result<View> {
         let name = self.text("a name for the view")?;
+        let has_columns = self.0.first().is_some_and(|next| next.token == Token::LParen);
+        let column = |words: &mut Self| words.text("a name for a column");
+        let columns = if has_columns { self.list(column)? } else { Vec::new() };
         let mut options = BTreeMap::new();
         for Setting { name, value } in
             if self.skip("WITH") { self.options(true)? } else { Vec::new() }
@@ -272,11 +276,13 @@ impl Words<'_> {
         if !self.skip("AS") || self.0.is_empty() {
             return Err(self.expected("AS and a query"));
         }
-        Ok(View {
-            name,
-            query: tokens::source(text, std::mem::take(&mut self.0)).to_owned(),
-            options,
-        })
+        let mut query = tokens::source(text, std::mem::take(&mut self.0)).to_owned();
+        if has_columns {
+            let quoted = |column: &String| Ident::with_quote('"', column).to_string();
+            let columns: Vec<String> = columns.iter().map(quoted).collect();
+            query = format!("SELECT * FROM ({query}) AS named ({})", columns.join(", "));
+        }
+        Ok(View { name, query, options })
     }
 
     fn external_table(&mut self) -> Result<ExternalTable> {

@@ -9,7 +9,7 @@ use super::closing::{Buckets, Closing};
 use super::groups::{Entry, Groups, Shown, Updated};
 use super::pending::Pending;
 use super::totals::Totals;
-use super::{Node, Operator, Step, times};
+use super::{Node, Operator, PIECE_ROWS, Step, Take, times};
 use crate::changes::Changes;
 
 pub struct Aggregate {
@@ -35,37 +35,54 @@ impl Updated<'_> {
 }
 
 impl Operator for Aggregate {
-    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
-        let (changes, groups, mut shown) = (self.input.step(step)?, &self.groups, Vec::new());
-        let is_global = groups.keys.width() == 0;
-        if step.is_first && is_global {
-            shown.push(Shown {
-                group: Vec::new(),
-                bounds: 0..0,
-                totals: Totals::new(groups.calls.len()),
-                sign: 1,
-                cause: 0,
-            });
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        let (groups, mut pending) = (&self.groups, Pending::default());
+        if step.is_first && self.is_global() {
+            let totals = Totals::new(groups.calls.len());
+            let empty = Shown { group: Vec::new(), bounds: 0..0, totals, sign: 1, cause: 0 };
+            take(step, groups.output(vec![empty])?)?;
         }
-        if !changes.is_empty() {
-            let (input, mut pending) = (groups.input(&changes.columns)?, Pending::default());
-            for row in 0..changes.len() {
-                let (slice, weight, cause) =
-                    (self.buckets.of(&changes, row), changes.weights[row], changes.causes[row]);
-                groups.add(
-                    step.state,
-                    &mut pending,
-                    &input,
-                    &Entry { row, weight, cause, slice, windows: slice..=slice },
-                )?;
+        self.input.give(step, &mut |step, changes| {
+            if pending.len() >= PIECE_ROWS {
+                self.flush(step, &mut pending, take)?;
             }
-            groups.flush(step.state, &mut pending, |updated| {
-                updated.show(0..0, is_global, &mut shown)
-            })?;
-        }
+            self.add(step, &changes, &mut pending)
+        })?;
+        self.flush(step, &mut pending, take)?;
         let passed = self.buckets.passed(step);
-        groups.forget(step.state, passed)?;
-        groups.output(shown)
+        groups.forget(step.state, passed)
+    }
+
+    fn fans_out(&self) -> bool {
+        !self.is_global() && self.input.fans_out()
+    }
+}
+
+impl Aggregate {
+    fn is_global(&self) -> bool {
+        self.groups.keys.width() == 0
+    }
+
+    fn add(&self, step: &mut Step<'_>, changes: &Changes, pending: &mut Pending) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let input = self.groups.input(&changes.columns)?;
+        for row in 0..changes.len() {
+            let (slice, weight, cause) =
+                (self.buckets.of(changes, row), changes.weights[row], changes.causes[row]);
+            let entry = Entry { row, weight, cause, slice, windows: slice..=slice };
+            self.groups.add(step.state, pending, &input, &entry)?;
+        }
+        Ok(())
+    }
+
+    fn flush(&self, step: &mut Step<'_>, pending: &mut Pending, take: Take<'_>) -> Result<()> {
+        let mut shown = Vec::new();
+        self.groups.flush(step.state, pending, |updated| {
+            updated.show(0..0, self.is_global(), &mut shown)
+        })?;
+        take(step, self.groups.output(shown)?)
     }
 }
 
@@ -101,8 +118,8 @@ impl Nearby {
 }
 
 impl Operator for WindowAggregate {
-    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
-        let (changes, mut shown) = (self.input.step(step)?, Vec::new());
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        let (changes, mut shown) = (self.input.gather(step)?, Vec::new());
         let moved = self.closing.moved(step);
         let closing = self.windows.slice_of(moved.start)..self.windows.slice_of(moved.end);
         if !changes.is_empty() {
@@ -130,7 +147,7 @@ impl Operator for WindowAggregate {
         if self.closing.is_final() && !closing.is_empty() {
             self.groups.forget(step.state, closing)?;
         }
-        self.groups.output(shown)
+        take(step, self.groups.output(shown)?)
     }
 }
 

@@ -73,6 +73,9 @@ impl Frontier {
     }
 }
 
+/// No frontier reaches this bucket, and a scan of all buckets still includes it.
+const NO_WINDOW: i64 = i64::MAX - 1;
+
 /// Files an operator's state under a column of its key, to drop it as that column's frontier passes.
 #[derive(Default)]
 pub struct Buckets(pub Option<(usize, Frontier)>);
@@ -81,7 +84,7 @@ impl Buckets {
     pub fn of(&self, changes: &Changes, row: usize) -> i64 {
         self.0
             .as_ref()
-            .map_or(0, |(column, _)| time_at(&changes.columns[*column], row).unwrap_or(i64::MAX))
+            .map_or(0, |(column, _)| time_at(&changes.columns[*column], row).unwrap_or(NO_WINDOW))
     }
 
     pub fn passed(&self, step: &Step<'_>) -> Range<i64> {

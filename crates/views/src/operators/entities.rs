@@ -1,234 +1,160 @@
 //! An entity table as changes. Each event is kept with the state that it led to, the latest first.
-//! An event in order takes one step of the fold; a late one or a correction repeats the steps after it.
+//! An event in order takes one step of the fold. Late ones and corrections repeat the steps after
+//! them, once for all that come together.
 
-use datafusion::common::ScalarValue;
+use std::collections::BTreeMap;
+
+use arrow::array::RecordBatch;
 use reprise_model::definition::EntityOrder;
 use reprise_model::{Error, Result};
 use reprise_query::fold::{Event, FOREVER, RowFold, State, StateRows};
 use reprise_query::from_engine;
 
-use super::{Node, Operator, Step};
+use super::entity_bytes::{read_event, read_state, write_event, write_state};
+use super::{Node, Operator, Step, Take};
 use crate::bytes::{Put, Reader};
 use crate::changes::Changes;
-use crate::state::{Key, SortedMap, Space};
+use crate::state::{Key, SortedMap, Space, key};
 
 pub struct Entities {
     pub input: Node,
     pub input_schema: arrow::datatypes::SchemaRef,
     pub fold: RowFold,
     pub events: Space,
+    /// Whether it gives each event's own changes, which a watermark needs, and not their sum.
+    pub is_per_event: bool,
 }
 
-/// An entity's states from just before some event on, without that event's change and with it.
+/// The events that one entity gets or loses, by their places in entity order, the latest first.
+type Edits = BTreeMap<Key, Option<Event>>;
+
+/// The states of an entity that some edits replace, and those that replace them.
 struct Chains {
     old: Vec<State>,
     new: Vec<State>,
 }
 
 impl Operator for Entities {
-    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
-        let input = self.input.step(step)?;
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        let input = self.input.gather(step)?;
         if input.is_empty() {
-            return Ok(input);
+            return Ok(());
         }
-        let batch = arrow::array::RecordBatch::try_new(self.input_schema.clone(), input.columns)
-            .map_err(Error::bug)?;
+        let batch =
+            RecordBatch::try_new(self.input_schema.clone(), input.columns).map_err(Error::bug)?;
         let events = self.fold.events(&batch).map_err(from_engine)?;
         let (keys, mut rows, mut changes) = (&events.keys, self.fold.no_rows(), Changes::default());
-        for (row, cause) in input.causes.iter().enumerate() {
-            let entity_id = keys.entity_ids.value(row);
+        let entity_id = |row: &usize| keys.entity_ids.value(*row);
+        let edit = |row: &usize| {
             let order = [
-                keys.micros[row],
-                keys.nanos[row].into(),
-                keys.shard_sequences[row].into(),
-                keys.positions[row],
+                keys.micros[*row],
+                keys.nanos[*row].into(),
+                keys.shard_sequences[*row].into(),
+                keys.positions[*row],
             ];
-            let order =
-                &order[if self.fold.order() == EntityOrder::BusinessTime { 0 } else { 2 }..];
-            let place = order
-                .iter()
-                .fold(self.events.key(0, entity_id.as_bytes()), |key, part| key.with_number(!part));
-            let added = (input.weights[row] > 0)
-                .then(|| events.get(row))
-                .transpose()
-                .map_err(from_engine)?;
-            let Chains { old, new } = self.change(step.state, place, added)?;
+            let first = if self.fold.order() == EntityOrder::BusinessTime { 0 } else { 2 };
+            let entity = self.events.key(0, entity_id(row).as_bytes());
+            let place = order[first..].iter().fold(entity, |key, part| key.with_number(!part));
+            let added = (input.weights[*row] > 0).then(|| events.get(*row)).transpose();
+            Ok::<_, Error>((place, added.map_err(from_engine)?))
+        };
+        let mut order: Vec<usize> = (0..input.weights.len()).collect();
+        if !self.is_per_event {
+            order.sort_by_key(entity_id);
+        }
+        for run in order.chunk_by(|a, b| !self.is_per_event && entity_id(a) == entity_id(b)) {
+            let mut edits = Edits::new();
+            for row in run {
+                edits.extend([edit(row)?]);
+            }
+            let Chains { old, new } = self.change(step.state, edits)?;
             for (chain, weight) in [(old, -1), (new, 1)] {
-                self.show(entity_id, &chain, &mut rows)?;
+                self.show(entity_id(&run[0]), &chain, &mut rows)?;
                 changes.weights.resize(rows.count, weight);
             }
-            changes.causes.resize(rows.count, *cause);
+            changes.causes.resize(rows.count, input.causes[run[run.len() - 1]]);
         }
-        Ok(Changes {
-            columns: self.fold.batch(rows).map_err(from_engine)?.columns().to_vec(),
-            ..changes
-        })
+        changes.columns = self.fold.batch(rows).map_err(from_engine)?.columns().to_vec();
+        // A correction that changes nothing is still listed if it comes late.
+        let changes = changes.net(|changes, row| match changes.causes[row] {
+            cause if self.is_per_event && step.superseded_by(cause).is_some() => !(row as i64),
+            cause => cause,
+        })?;
+        take(step, Changes::merge([changes])?)
     }
 }
 
 impl Entities {
-    /// Puts an event at a place in entity order, or takes the one there away.
-    fn change(&self, stored: &mut SortedMap, place: Key, added: Option<Event>) -> Result<Chains> {
-        let (mut later, mut before) = (Vec::new(), self.fold.start());
-        stored.scan_group(crate::state::key::through_group(&place), |key, value| {
+    fn change(&self, stored: &mut SortedMap, mut edits: Edits) -> Result<Chains> {
+        let earliest = edits.keys().next_back().ok_or_else(|| Error::bug("nothing is edited"))?;
+        let (mut later, mut before, mut newest) = (Vec::new(), self.fold.start(), None);
+        let state_of = |bytes: &[u8]| read_state(&mut Reader(bytes), self.fold.start());
+        stored.scan_group(key::through_group(earliest), |key, value| {
             let mut reader = Reader(value);
-            let state = read_state(&mut reader, self.fold.start());
-            if key > &place[..] {
-                before = state;
-                return false;
+            match reader.optional() {
+                Some(state) if key > &earliest[..] => {
+                    before = state_of(state);
+                    return false;
+                }
+                Some(state) if later.is_empty() => newest = Some(state_of(state)),
+                _ => {}
             }
-            later.push((Key(key.to_vec()), state, read_event(&mut reader)));
+            later.push((Key(key.to_vec()), read_event(&mut reader)));
             true
         })?;
-        let mut chains = Chains { old: vec![before.clone()], new: vec![before] };
-        let mut events = Vec::new();
-        for (key, state, event) in later.into_iter().rev() {
-            chains.old.push(state);
-            events.extend((key != place).then_some((key, event)));
+        let mut old = vec![before.clone()];
+        if self.fold.is_timeline() {
+            for (_, event) in later.iter().rev() {
+                self.extend(&mut old, event.clone())?;
+            }
+        } else if let Some(newest) = newest {
+            old[0] = newest;
         }
-        match added {
-            Some(event) => events.insert(0, (place, event)),
-            None => stored.delete(place)?,
+        for (place, event) in later {
+            edits.entry(place).or_insert(Some(event));
         }
-        for (key, event) in events {
-            let (mut state, event_bytes) =
-                (chains.new[chains.new.len() - 1].clone(), write_event(&event));
-            self.fold.step(&mut state, event).map_err(from_engine)?;
-            stored.put(key, [write_state(&state), event_bytes].concat());
-            chains.new.push(state);
+        Ok(Chains { old, new: self.refold(stored, before, edits)? })
+    }
+
+    /// Stores the events that come after a state.
+    fn refold(&self, stored: &mut SortedMap, before: State, edits: Edits) -> Result<Vec<State>> {
+        let (mut chain, mut without_state) = (vec![before], 0);
+        let mut left = edits.values().flatten().count();
+        for (place, event) in edits.into_iter().rev() {
+            let Some(event) = event else {
+                stored.delete(place)?;
+                continue;
+            };
+            let event_bytes = write_event(&event);
+            let state = self.extend(&mut chain, event)?;
+            (left, without_state) = (left - 1, without_state + 1);
+            // Keeping a list of n values with every event would take quadratic room.
+            let values = state.fields.iter().map(|field| field.values.len()).max().unwrap_or(0);
+            let kept = (left == 0 || without_state >= values).then(|| write_state(state));
+            without_state *= usize::from(kept.is_none());
+            let mut value = Vec::new();
+            value.put_optional(kept.as_deref());
+            value.extend(event_bytes);
+            stored.put(place, value);
         }
-        Ok(chains)
+        Ok(chain)
+    }
+
+    /// Only a timeline keeps the states before the last.
+    fn extend<'a>(&self, chain: &'a mut Vec<State>, event: Event) -> Result<&'a State> {
+        if self.fold.is_timeline() {
+            chain.extend_from_within(chain.len() - 1..);
+        }
+        let state = chain.last_mut().ok_or_else(|| Error::bug("a chain has no state"))?;
+        self.fold.step(state, event).map_err(from_engine)?;
+        Ok(state)
     }
 
     fn show(&self, entity_id: &str, chain: &[State], rows: &mut StateRows) -> Result<()> {
-        for index in if self.fold.is_timeline() { 0 } else { chain.len() - 1 }..chain.len() {
+        for (index, state) in chain.iter().enumerate() {
             let until = chain.get(index + 1).map_or(FOREVER, |next| next.since_micros);
-            self.fold.show(entity_id, &chain[index], until, rows).map_err(from_engine)?;
+            self.fold.show(entity_id, state, until, rows).map_err(from_engine)?;
         }
         Ok(())
-    }
-}
-
-fn write_state(state: &State) -> Vec<u8> {
-    let mut bytes =
-        crate::bytes::of_numbers(&[state.event_count, state.first_micros, state.since_micros]);
-    bytes.put_optional(state.machine_state.as_deref().map(str::as_bytes));
-    write_values(&mut bytes, &state.last_headers);
-    for field in &state.fields {
-        write_values(&mut bytes, &field.values);
-        write_overflow(&mut bytes, &field.overflow, &field.overflow_event);
-    }
-    bytes
-}
-
-fn read_state(reader: &mut Reader<'_>, mut state: State) -> State {
-    (state.event_count, state.first_micros, state.since_micros) =
-        (reader.number(), reader.number(), reader.number());
-    (state.machine_state, state.last_headers) = (reader.text(), read_values(reader));
-    for field in &mut state.fields {
-        field.values = read_values(reader);
-        (field.overflow, field.overflow_event) = read_overflow(reader);
-    }
-    state
-}
-
-fn write_event(event: &Event) -> Vec<u8> {
-    let sets_state = event.machine_state.is_some();
-    let mut bytes =
-        crate::bytes::of_numbers(&[event.micros, event.deletes.into(), sets_state.into()]);
-    if let Some(state) = &event.machine_state {
-        bytes.put_optional(state.as_deref().map(str::as_bytes));
-    }
-    write_values(&mut bytes, &event.headers);
-    for (slot, value, overflow) in &event.fields {
-        bytes.put_number(*slot as i64);
-        write_value(&mut bytes, value);
-        write_overflow(&mut bytes, overflow, &event.id);
-    }
-    bytes
-}
-
-fn read_event(reader: &mut Reader<'_>) -> Event {
-    let (micros, deletes) = (reader.number(), reader.number() != 0);
-    let machine_state = (reader.number() != 0).then(|| reader.text());
-    let mut event = Event {
-        micros,
-        deletes,
-        machine_state,
-        headers: read_values(reader),
-        fields: Vec::new(),
-        id: None,
-    };
-    while !reader.0.is_empty() {
-        let (slot, value) = (reader.number() as usize, read_value(reader));
-        let (overflow, id) = read_overflow(reader);
-        event.fields.push((slot, value, overflow));
-        event.id = id.or(event.id);
-    }
-    event
-}
-
-fn write_overflow(bytes: &mut Vec<u8>, text: &Option<String>, event_id: &Option<String>) {
-    bytes.put_optional(text.as_deref().map(str::as_bytes));
-    if text.is_some() {
-        bytes.put_optional(event_id.as_deref().map(str::as_bytes));
-    }
-}
-
-fn read_overflow(reader: &mut Reader<'_>) -> (Option<String>, Option<String>) {
-    let text = reader.text();
-    let event_id = text.as_ref().and_then(|_| reader.text());
-    (text, event_id)
-}
-
-fn write_values(bytes: &mut Vec<u8>, values: &[ScalarValue]) {
-    bytes.put_number(values.len() as i64);
-    values.iter().for_each(|value| write_value(bytes, value));
-}
-
-fn read_values(reader: &mut Reader<'_>) -> Vec<ScalarValue> {
-    (0..reader.number()).map(|_| read_value(reader)).collect()
-}
-
-/// These are all the types that fields and the shown headers have. The fold asks no more of a null
-/// number than that it is null.
-fn write_value(bytes: &mut Vec<u8>, value: &ScalarValue) {
-    let mut put = |numbers: &[i64]| numbers.iter().for_each(|number| bytes.put_number(*number));
-    match value {
-        ScalarValue::Boolean(Some(value)) => put(&[1, (*value).into()]),
-        ScalarValue::Int64(Some(value)) => put(&[2, *value]),
-        ScalarValue::Float64(Some(value)) => put(&[3, value.to_bits() as i64]),
-        ScalarValue::TimestampMicrosecond(Some(value), _) => put(&[4, *value]),
-        ScalarValue::Decimal128(Some(value), digits, scale) => {
-            put(&[5, (value >> 64) as i64, *value as i64, (*digits).into(), (*scale).into()])
-        }
-        ScalarValue::Utf8(text) => {
-            put(&[6]);
-            bytes.put_optional(text.as_deref().map(str::as_bytes));
-        }
-        ScalarValue::Int16(Some(value)) => put(&[7, (*value).into()]),
-        ScalarValue::Int32(Some(value)) => put(&[8, (*value).into()]),
-        ScalarValue::Float32(Some(value)) => put(&[9, value.to_bits().into()]),
-        ScalarValue::Date32(Some(value)) => put(&[10, (*value).into()]),
-        _ => put(&[0]),
-    }
-}
-
-fn read_value(reader: &mut Reader<'_>) -> ScalarValue {
-    match reader.number() {
-        1 => (reader.number() != 0).into(),
-        2 => reader.number().into(),
-        3 => f64::from_bits(reader.number() as u64).into(),
-        4 => ScalarValue::TimestampMicrosecond(Some(reader.number()), None),
-        5 => {
-            let value = i128::from(reader.number()) << 64 | i128::from(reader.number() as u64);
-            ScalarValue::Decimal128(Some(value), reader.number() as u8, reader.number() as i8)
-        }
-        6 => ScalarValue::Utf8(reader.text()),
-        7 => (reader.number() as i16).into(),
-        8 => (reader.number() as i32).into(),
-        9 => f32::from_bits(reader.number() as u32).into(),
-        10 => ScalarValue::Date32(Some(reader.number() as i32)),
-        _ => ScalarValue::Null,
     }
 }

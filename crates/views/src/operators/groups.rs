@@ -16,7 +16,7 @@ use reprise_model::Result;
 use reprise_query::window::Windows;
 
 use super::pending::{Cell, Pending};
-use super::totals::{Argument, Call, Function, Totals, keep_better};
+use super::totals::{Argument, Call, Totals, keep_better};
 use crate::bytes::{self, Reader};
 use crate::changes::Changes;
 use crate::codec::{Codec, Encoded};
@@ -73,7 +73,7 @@ pub struct Updated<'a> {
 
 impl Groups {
     pub fn has_extremes(&self) -> bool {
-        self.calls.iter().any(|call| call.function == Function::Extreme)
+        self.calls.iter().any(|call| call.function.is_extreme())
     }
 
     pub fn input<'a>(&self, columns: &'a [ArrayRef]) -> Result<Input<'a>> {
@@ -129,7 +129,7 @@ impl Groups {
         change.rows += weight;
         for (index, (call, argument)) in calls().filter(|(_, (call, _))| !call.is_distinct) {
             let total = &mut change.calls[index];
-            if call.function == Function::Extreme {
+            if call.function.is_extreme() {
                 keep_better(
                     if weight > 0 { &mut total.best } else { &mut total.best_removed },
                     Some(argument.value(row)),
@@ -245,8 +245,7 @@ impl Groups {
                 covering.remove(&(cell.cause, index))
             };
             let Some((cause, _)) = covering.last().filter(|_| from < until) else { continue };
-            for call in
-                (0..self.calls.len()).filter(|call| self.calls[*call].function == Function::Extreme)
+            for call in (0..self.calls.len()).filter(|call| self.calls[*call].function.is_extreme())
             {
                 let totals = || covering.iter().map(|(_, index)| &cells[*index].change.calls[call]);
                 sum.calls[call].best =

@@ -1,16 +1,17 @@
-//! Inner and outer joins. Both sides are kept by key and time, and each change meets the other side
+//! Joins of every kind. Both sides are kept by key and time, and each change meets the other side
 //! as it was at that change's cause.
 //!
-//! A step has three passes: collect the candidate pairs, test them all at once, then give the output.
+//! The changes are taken in rounds of three passes: collect a piece's worth of candidate pairs,
+//! test them all at once, then give the output.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use arrow::array::Array;
 use reprise_model::Result;
 
 use super::closing::{Buckets, Closing};
 use super::map::Expressions;
-use super::{Node, Operator, Step, time_at};
+use super::{Node, Operator, PIECE_ROWS, Step, Take, time_at};
 use crate::bytes::{self, Reader};
 use crate::changes::Changes;
 use crate::codec::Codec;
@@ -26,19 +27,33 @@ pub struct Join {
     /// What the condition asks beyond equal keys.
     pub condition: Option<Expressions>,
     pub reach: Reach,
+    /// A semi or an anti join gives only the rows of one side.
+    pub only_side: Option<usize>,
+    /// Whether it gives each event's own changes, which a watermark needs, and not their sum.
+    pub is_per_event: bool,
+}
+
+/// When a side's row shows by itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Alone {
+    Never,
+    Matched,
+    Unmatched,
+    /// It has no partner, and the watermark says that none can come. Until then it lies in this
+    /// space, whose bucket is the row's time.
+    TimedOut(Space),
 }
 
 /// Its input has the row and then the keys.
 pub struct Side {
     pub input: Node,
     pub row_codec: Codec,
-    /// Whether its rows also show without a partner.
-    pub is_outer: bool,
+    pub alone: Alone,
     /// The column by which the rows of a key are sorted.
     pub time: Option<usize>,
     pub buckets: Buckets,
     pub rows: Space,
-    /// How many partners each row of an outer side has.
+    /// How many partners each row has, if it can show by itself.
     pub partners: Space,
 }
 
@@ -57,16 +72,28 @@ pub enum Reach {
     },
 }
 
-/// A change to one side.
+/// A change to one side. One with very many candidates comes in parts.
+#[derive(Clone)]
 struct Arrival {
     side: usize,
     /// Its row is at the end of this.
     key: Key,
+    has_time: bool,
     weight: i64,
     cause: i64,
     /// Its count afterwards. `None` if it can have no partner, and is not kept.
     count: Option<i64>,
-    candidates: usize,
+    /// Where its candidates end among those of the round.
+    end: usize,
+    is_last_part: bool,
+}
+
+#[derive(Default)]
+struct Round {
+    arrivals: Vec<Arrival>,
+    candidates: Vec<Candidate>,
+    /// Those that the earlier parts of the first arrival have found.
+    partners: i64,
 }
 
 /// A row of the other side, and its count.
@@ -89,7 +116,6 @@ impl<'a> Pairs<'a> {
         weight: i64,
         cause: i64,
     ) {
-        let row_of = |key: &'a [u8]| key::split_number(key::suffix(key)).1;
         let mut pair = [Some(row_of(own)), other.map(row_of)];
         pair.swap(LEFT, side);
         self.rows.push(pair);
@@ -97,9 +123,11 @@ impl<'a> Pairs<'a> {
         self.causes.push(cause);
     }
 
-    fn into_changes(self, sides: &[Side; 2]) -> Result<Changes> {
+    fn into_changes(self, sides: &[Side; 2], only_side: Option<usize>) -> Result<Changes> {
         let mut columns = Vec::new();
-        for (index, side) in sides.iter().enumerate().filter(|_| !self.rows.is_empty()) {
+        let is_shown =
+            |index: usize| !self.rows.is_empty() && only_side.is_none_or(|it| it == index);
+        for (index, side) in sides.iter().enumerate().filter(|(index, _)| is_shown(*index)) {
             let nulls = side.row_codec.nulls()?;
             columns.extend(
                 side.row_codec
@@ -110,41 +138,63 @@ impl<'a> Pairs<'a> {
     }
 }
 
-impl Operator for Join {
-    fn only_adds(&self) -> bool {
-        self.sides.iter().all(|side| !side.is_outer && side.input.only_adds())
+fn row_of(key: &[u8]) -> &[u8] {
+    key::split_number(key::suffix(key)).1
+}
+
+impl Side {
+    /// How often a row with so many partners shows by itself.
+    fn shows(&self, partners: i64) -> i64 {
+        i64::from(self.alone != Alone::Never && (partners != 0) == (self.alone == Alone::Matched))
     }
 
-    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
-        let inputs = [self.sides[LEFT].input.step(step)?, self.sides[RIGHT].input.step(step)?];
-        let (arrivals, candidates) = self.collect(step, &inputs)?;
-        let is_partner = self.test(step, &arrivals, &candidates)?;
-        let (mut tested, mut output) = (candidates.iter().zip(is_partner), Pairs::default());
-        for Arrival { side, key, weight, cause, count, candidates } in &arrivals {
-            let (own, other, mut partners) = (&self.sides[*side], &self.sides[1 - side], 0);
-            for ((partner, times), _) in
-                tested.by_ref().take(*candidates).filter(|(_, is_partner)| *is_partner)
-            {
-                partners += times;
-                output.push(*side, key, Some(partner), weight * times, *cause);
-                if other.is_outer {
-                    let now = step.state.add(other.partners.like(partner), *weight)?;
-                    let alone = i64::from(now == 0) - i64::from(now == *weight);
-                    if alone != 0 {
-                        output.push(1 - side, partner, None, alone * times, *cause);
-                    }
-                }
+    /// Takes a change to a row that shows by itself, and returns how much of it shows now.
+    fn hold_back(&self, step: &mut Step<'_>, key: &Key, change: i64) -> Result<i64> {
+        match self.alone {
+            Alone::TimedOut(waiting) if change != 0 => {
+                let (time, _) = key::split_number(key::suffix(key));
+                step.state.add(waiting.key(time, &[]).with(key::suffix(key)), change).map(|_| 0)
             }
-            if own.is_outer && partners == 0 {
-                output.push(*side, key, None, *weight, *cause);
-            } else if own.is_outer && *count == Some(0) {
-                step.state.delete(own.partners.like(key))?;
-            } else if own.is_outer {
-                step.state.put(own.partners.like(key), bytes::of_numbers(&[partners]));
-            }
+            _ => Ok(change),
         }
-        self.forget(step)?;
-        output.into_changes(&self.sides)
+    }
+}
+
+impl Operator for Join {
+    fn only_adds(&self) -> bool {
+        self.sides.iter().all(|side| side.alone == Alone::Never && side.input.only_adds())
+    }
+
+    fn fans_out(&self) -> bool {
+        true
+    }
+
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        // One side is taken whole, and is dealt out to the pieces of the other by its causes.
+        let fans_out = |side: usize| self.sides[side].input.fans_out();
+        let pieced = if fans_out(RIGHT) && !fans_out(LEFT) { RIGHT } else { LEFT };
+        let (whole, mut done) = (self.net(self.sides[1 - pieced].input.gather(step)?)?, 0);
+        let mut meet = |step: &mut Step<'_>, piece: Changes, end: usize| {
+            let end = end.max(done);
+            let mut inputs = [piece, whole.slice(std::mem::replace(&mut done, end), end)];
+            inputs.swap(LEFT, pieced);
+            self.meet(step, &inputs, take)
+        };
+        if self.closing().is_some() || !fans_out(pieced) {
+            let all = self.net(self.sides[pieced].input.gather(step)?)?;
+            meet(step, all, whole.len())?;
+        } else {
+            self.sides[pieced].input.give(step, &mut |step, piece| {
+                let Some(last) = piece.causes.last().map(|cause| (*cause, pieced)) else {
+                    return Ok(());
+                };
+                let end = whole.causes.partition_point(|cause| (*cause, 1 - pieced) < last);
+                meet(step, self.net(piece)?, end)
+            })?;
+            meet(step, Changes::default(), whole.len())?;
+        }
+        self.time_out(step, take)?;
+        self.forget(step)
     }
 }
 
@@ -159,11 +209,12 @@ impl Join {
         Some(time.div_euclid((after.end() - after.start()).max(1_000_000)))
     }
 
-    fn collect(
-        &self,
-        step: &mut Step<'_>,
-        inputs: &[Changes; 2],
-    ) -> Result<(Vec<Arrival>, Vec<Candidate>)> {
+    /// A change to a column that the join does not read then meets no partner.
+    fn net(&self, changes: Changes) -> Result<Changes> {
+        if self.is_per_event { Ok(changes) } else { changes.net(|_, _| 0) }
+    }
+
+    fn meet(&self, step: &mut Step<'_>, inputs: &[Changes; 2], take: Take<'_>) -> Result<()> {
         let (mut order, mut encoded) = (Vec::new(), Vec::new());
         for (index, (side, input)) in self.sides.iter().zip(inputs).enumerate() {
             let keys = input.columns.get(side.row_codec.width()..).unwrap_or_default();
@@ -185,7 +236,7 @@ impl Join {
             step.report_late(self.closing().map_or(0, |closing| closing.scope), input, late)?;
         }
         order.sort_unstable();
-        let (mut arrivals, mut candidates) = (Vec::new(), Vec::new());
+        let mut round = Round::default();
         for (cause, index, row, time) in order {
             let (side, input, (rows, keys, nulls)) =
                 (&self.sides[index], &inputs[index], &encoded[index]);
@@ -196,28 +247,69 @@ impl Join {
                 .key(bucket, keys.get(row))
                 .with_number(time.unwrap_or(0))
                 .with(rows.get(row));
-            let (weight, found_before) = (input.weights[row], candidates.len());
-            let mut count = None;
-            if let Some(time) = time.filter(|_| !nulls.iter().any(|nulls| nulls.is_null(row))) {
-                self.search(
-                    step,
-                    index,
-                    &key,
-                    self.times_in_reach(index, input, row, time),
-                    &mut candidates,
-                )?;
-                count = Some(step.state.add(key.clone(), weight)?);
-            }
-            arrivals.push(Arrival {
+            let mut arrival = Arrival {
                 side: index,
                 key,
-                weight,
+                has_time: time.is_some(),
+                weight: input.weights[row],
                 cause,
-                count,
-                candidates: candidates.len() - found_before,
-            });
+                count: None,
+                end: 0,
+                is_last_part: false,
+            };
+            if let Some(time) = time.filter(|_| !nulls.iter().any(|nulls| nulls.is_null(row))) {
+                let times = self.times_in_reach(index, input, row, time);
+                self.search(step, &arrival, times, &mut round, take)?;
+                arrival.count = Some(step.state.add(arrival.key.clone(), arrival.weight)?);
+            }
+            (arrival.end, arrival.is_last_part) = (round.candidates.len(), true);
+            round.arrivals.push(arrival);
         }
-        Ok((arrivals, candidates))
+        self.finish(step, &mut round, take)
+    }
+
+    /// Tests a round's candidates, and gives what follows from them.
+    fn finish(&self, step: &mut Step<'_>, round: &mut Round, take: Take<'_>) -> Result<()> {
+        let is_partner = self.test(step, round)?;
+        let (mut output, mut start) = (Pairs::default(), 0);
+        for arrival in &round.arrivals {
+            let Arrival { side, key, weight, cause, .. } = arrival;
+            let (own, other) = (&self.sides[*side], &self.sides[1 - side]);
+            let tested = std::mem::replace(&mut start, arrival.end)..arrival.end;
+            for index in tested.filter(|index| is_partner[*index]) {
+                let (partner, times) = &round.candidates[index];
+                round.partners += times;
+                if self.only_side.is_none() {
+                    output.push(*side, key, Some(partner), weight * times, *cause);
+                }
+                if other.alone != Alone::Never {
+                    let now = step.state.add(other.partners.like(partner), *weight)?;
+                    let change = other.shows(now) - other.shows(now - weight);
+                    let change = other.hold_back(step, partner, change * times)?;
+                    if change != 0 {
+                        output.push(1 - side, partner, None, change, *cause);
+                    }
+                }
+            }
+            if !arrival.is_last_part {
+                continue;
+            }
+            let partners = std::mem::take(&mut round.partners);
+            let change = own.shows(partners) * weight;
+            let change = if arrival.has_time { own.hold_back(step, key, change)? } else { change };
+            if change != 0 {
+                output.push(*side, key, None, change, *cause);
+            }
+            match arrival.count {
+                _ if own.alone == Alone::Never || partners == 0 => {}
+                Some(0) => step.state.delete(own.partners.like(key))?,
+                _ => step.state.put(own.partners.like(key), bytes::of_numbers(&[partners])),
+            }
+        }
+        let changes = output.into_changes(&self.sides, self.only_side)?;
+        round.arrivals.clear();
+        round.candidates.clear();
+        take(step, changes)
     }
 
     fn times_in_reach(
@@ -242,70 +334,94 @@ impl Join {
         }
     }
 
+    /// Adds an arrival's candidates to the round, which it finishes whenever that is full.
     fn search(
         &self,
-        step: &Step<'_>,
-        side: usize,
-        key: &Key,
+        step: &mut Step<'_>,
+        arrival: &Arrival,
         times: RangeInclusive<i64>,
-        found: &mut Vec<Candidate>,
+        round: &mut Round,
+        take: Take<'_>,
     ) -> Result<()> {
+        let Arrival { side, key, .. } = arrival;
         let takes_all =
-            !(side == LEFT && matches!(self.reach, Reach::States { is_one_entity: true, .. }));
+            !(*side == LEFT && matches!(self.reach, Reach::States { is_one_entity: true, .. }));
         let bucket = |time: &i64| self.bucket_of(*time).unwrap_or(key::bucket(key));
         for bucket in bucket(times.start())..=bucket(times.end()) {
-            let from =
-                self.sides[1 - side].rows.key(bucket, key::group(key)).with_number(*times.start());
-            step.state.scan_group(&from, |key, count| {
-                let is_in_reach = times.contains(&key::split_number(key::suffix(key)).0);
-                found.extend(is_in_reach.then(|| (Key(key.to_vec()), Reader(count).number())));
-                is_in_reach && takes_all
-            })?;
+            let group = self.sides[1 - side].rows.key(bucket, key::group(key));
+            let mut next = Some(group.with_number(*times.start()));
+            while let Some(from) = next.take() {
+                let found = &mut round.candidates;
+                step.state.scan_group(&from, |key, count| {
+                    if !times.contains(&key::split_number(key::suffix(key)).0) {
+                        return false;
+                    } else if found.len() >= PIECE_ROWS {
+                        next = Some(Key(key.to_vec()));
+                        return false;
+                    }
+                    found.push((Key(key.to_vec()), Reader(count).number()));
+                    takes_all
+                })?;
+                if next.is_some() {
+                    round.arrivals.push(Arrival { end: found.len(), ..arrival.clone() });
+                    self.finish(step, round, take)?;
+                    step.fit_memory()?;
+                }
+            }
         }
         Ok(())
     }
 
-    fn test(
-        &self,
-        step: &mut Step<'_>,
-        arrivals: &[Arrival],
-        candidates: &[Candidate],
-    ) -> Result<Vec<bool>> {
-        let mut is_partner = vec![self.condition.is_none(); candidates.len()];
+    fn test(&self, step: &mut Step<'_>, round: &Round) -> Result<Vec<bool>> {
+        let mut is_partner = vec![self.condition.is_none(); round.candidates.len()];
         if let Some(condition) = &self.condition {
-            let (mut pairs, mut candidates) = (Pairs::default(), candidates.iter());
-            for arrival in arrivals {
-                for (candidate, count) in candidates.by_ref().take(arrival.candidates) {
-                    pairs.push(
-                        arrival.side,
-                        &arrival.key,
-                        Some(candidate),
-                        arrival.weight * count,
-                        arrival.cause,
-                    );
+            let mut pairs = Pairs::default();
+            for Arrival { side, key, weight, cause, end, .. } in &round.arrivals {
+                for (candidate, count) in &round.candidates[pairs.rows.len()..*end] {
+                    pairs.push(*side, key, Some(candidate), weight * count, *cause);
                 }
             }
-            for row in condition.passing(step, &pairs.into_changes(&self.sides)?)? {
+            for row in condition.passing(step, &pairs.into_changes(&self.sides, None)?)? {
                 is_partner[row as usize] = true;
             }
         }
         Ok(is_partner)
     }
 
+    /// The times of a side's rows that can neither change nor get a partner after this step.
+    fn settled_times(&self, step: &Step<'_>, side: usize) -> Option<Range<i64>> {
+        let Reach::Interval { after, closing: Some(closing) } = &self.reach else { return None };
+        let ahead = if side == LEFT { *after.end() } else { -after.start() }.max(0);
+        let moved = closing.moved(step);
+        Some(moved.start.saturating_sub(ahead)..moved.end.saturating_sub(ahead))
+    }
+
+    fn time_out(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        for (index, side) in self.sides.iter().enumerate() {
+            let (Alone::TimedOut(waiting), Some(times)) =
+                (side.alone, self.settled_times(step, index))
+            else {
+                continue;
+            };
+            let (mut due, mut output) = (Vec::new(), Pairs::default());
+            step.state.scan_buckets(waiting, times.clone(), |key, count| {
+                due.push((Key(key.to_vec()), Reader(count).number()))
+            })?;
+            step.state.delete_buckets(waiting, times)?;
+            for (key, count) in &due {
+                output.push(index, key, None, *count, step.events.last_position.0);
+            }
+            take(step, output.into_changes(&self.sides, self.only_side)?)?;
+        }
+        Ok(())
+    }
+
     fn forget(&self, step: &mut Step<'_>) -> Result<()> {
         for (index, side) in self.sides.iter().enumerate() {
-            let passed = match &self.reach {
-                Reach::Interval { after, closing: Some(closing) } => {
-                    let (moved, ahead) = (
-                        closing.moved(step),
-                        if index == LEFT { *after.end() } else { -after.start() },
-                    );
-                    let bucket = |bound: i64| {
-                        self.bucket_of(bound.saturating_sub(ahead.max(0))).unwrap_or(0)
-                    };
-                    bucket(moved.start)..bucket(moved.end)
-                }
-                _ => side.buckets.passed(step),
+            let bucket = |time: i64| self.bucket_of(time).unwrap_or(0);
+            let passed = match self.settled_times(step, index) {
+                Some(times) => bucket(times.start)..bucket(times.end),
+                None => side.buckets.passed(step),
             };
             step.state.delete_buckets(side.rows, passed.clone())?;
             step.state.delete_buckets(side.partners, passed)?;

@@ -10,7 +10,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use reprise_model::Result;
 use reprise_query::from_engine;
 
-use super::{Node, Operator, Site, Step};
+use super::{Node, Operator, Site, Step, Take};
 use crate::changes::Changes;
 use crate::codec::Codec;
 
@@ -47,10 +47,10 @@ impl Expressions {
                 Changes { columns, weights: input.weights.clone(), causes: input.causes.clone() },
             )),
             Err(error) if input.len() == 1 => {
-                let types: Vec<_> =
-                    input.columns.iter().map(|column| column.data_type().clone()).collect();
-                let (row, message) =
-                    (Codec::new(&types)?.encode(&input.columns)?, from_engine(error).to_string());
+                let (row, message) = (
+                    Codec::of(&input.columns)?.encode(&input.columns)?,
+                    from_engine(error).to_string(),
+                );
                 step.report_error(
                     self.site,
                     row.get(0),
@@ -97,9 +97,15 @@ impl Operator for Project {
         self.input.only_adds()
     }
 
-    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
-        let input = self.input.step(step)?;
-        Changes::merge(self.expressions.runs(step, &input)?.into_iter().map(|(_, run)| run))
+    fn fans_out(&self) -> bool {
+        self.input.fans_out()
+    }
+
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        self.input.give(step, &mut |step, input| {
+            let runs = self.expressions.runs(step, &input)?;
+            take(step, Changes::merge(runs.into_iter().map(|(_, run)| run))?)
+        })
     }
 }
 
@@ -113,9 +119,14 @@ impl Operator for Filter {
         self.input.only_adds()
     }
 
-    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
-        let input = self.input.step(step)?;
-        let rows = self.condition.passing(step, &input)?;
-        if rows.len() == input.len() { Ok(input) } else { input.take(rows) }
+    fn fans_out(&self) -> bool {
+        self.input.fans_out()
+    }
+
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        self.input.give(step, &mut |step, input| {
+            let rows = self.condition.passing(step, &input)?;
+            take(step, if rows.len() == input.len() { input } else { input.take(rows)? })
+        })
     }
 }

@@ -6,14 +6,19 @@
 pub mod aggregate;
 pub mod closing;
 pub mod entities;
+mod entity_bytes;
 pub mod groups;
 pub mod join;
 pub mod map;
+pub mod partitions;
 mod pending;
 pub mod session;
+pub mod sorted_rows;
 pub mod source;
 pub mod top;
 pub mod totals;
+pub mod unnest;
+pub mod whole;
 
 use std::collections::BTreeMap;
 
@@ -29,16 +34,45 @@ use crate::results::Results;
 use crate::state::{Key, SortedMap, Space, key};
 use crate::watermark::Moves;
 
+/// An operator that can give more rows than it gets gives about so many at a time.
+const PIECE_ROWS: usize = 65_536;
+
+/// It gets an operator's changes in pieces, which may be empty.
+pub type Take<'a> = &'a mut dyn FnMut(&mut Step<'_>, Changes) -> Result<()>;
+
 pub trait Operator: Send + Sync {
-    fn step(&self, step: &mut Step<'_>) -> Result<Changes>;
+    /// It is called once in every step.
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()>;
 
     /// Whether it takes a row away only when an event is corrected.
     fn only_adds(&self) -> bool {
         false
     }
+
+    /// Whether a few events can make it give many rows.
+    fn fans_out(&self) -> bool {
+        false
+    }
 }
 
 pub type Node = Box<dyn Operator>;
+
+impl dyn Operator {
+    /// All the pieces of a step at once.
+    fn gather(&self, step: &mut Step<'_>) -> Result<Changes> {
+        let (mut pieces, mut latest) = (Vec::new(), 0);
+        self.give(step, &mut |_, mut piece| {
+            // Merging goes by cause, and must not put a removal before the row that it removes.
+            for cause in piece.causes.iter_mut().take_while(|cause| **cause < latest) {
+                *cause = latest;
+            }
+            latest = piece.causes.last().copied().unwrap_or(latest);
+            pieces.push(piece);
+            Ok(())
+        })?;
+        Changes::merge(pieces)
+    }
+}
 
 /// One run of all operators over some events.
 pub struct Step<'a> {
@@ -47,8 +81,27 @@ pub struct Step<'a> {
     pub moves: &'a [Moves],
     /// The first has no events. Rows that need none appear in it.
     pub is_first: bool,
+    /// It has no events either. Operators do in it what they have put off until a commit's end.
+    pub settles: bool,
     pub state: &'a mut SortedMap,
     pub results: &'a mut Results,
+    pub memory: Memory<'a>,
+}
+
+/// What a view may keep in memory, and the way to move a map to the disk.
+#[derive(Clone, Copy)]
+pub struct Memory<'a> {
+    pub bytes: u64,
+    pub spill: &'a dyn Fn(&mut SortedMap) -> Result<()>,
+}
+
+impl Memory<'_> {
+    pub fn fit(self, maps: [&mut SortedMap; 3]) -> Result<()> {
+        if maps.iter().map(|map| map.memory()).sum::<u64>() > self.bytes {
+            maps.into_iter().try_for_each(self.spill)?;
+        }
+        Ok(())
+    }
 }
 
 /// A place where a row can fail.
@@ -62,6 +115,11 @@ pub struct Site {
 impl Step<'_> {
     pub fn version(&self) -> Version {
         self.events.last_version
+    }
+
+    /// An operator calls it between its pieces.
+    fn fit_memory(&mut self) -> Result<()> {
+        self.memory.fit([self.state, &mut self.results.current, &mut self.results.changelog])
     }
 
     /// The position that the event at `cause` corrects or voids.
@@ -84,8 +142,8 @@ impl Step<'_> {
         }
         // A join may take a row away and put the same back, and then the window has missed nothing.
         let late = changes.take(late_rows)?;
-        let types: Vec<_> = late.columns.iter().map(|column| column.data_type().clone()).collect();
-        let (rows, mut net) = (Codec::new(&types)?.encode(&late.columns)?, BTreeMap::new());
+
+        let (rows, mut net) = (Codec::of(&late.columns)?.encode(&late.columns)?, BTreeMap::new());
         (0..late.len()).for_each(|row| {
             *net.entry((late.causes[row], rows.get(row))).or_insert(0) += late.weights[row]
         });
@@ -152,8 +210,9 @@ impl Operator for Union {
         self.0.iter().all(|input| input.only_adds())
     }
 
-    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
-        Changes::merge(self.0.iter().map(|input| input.step(step)).collect::<Result<Vec<_>>>()?)
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        let parts: Vec<_> = self.0.iter().map(|input| input.gather(step)).collect::<Result<_>>()?;
+        take(step, Changes::merge(parts)?)
     }
 }
 
@@ -161,7 +220,7 @@ impl Operator for Union {
 pub struct Constant(pub Changes);
 
 impl Operator for Constant {
-    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
-        Ok(if step.is_first { self.0.clone() } else { Changes::default() })
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        if step.is_first { take(step, self.0.clone()) } else { Ok(()) }
     }
 }

@@ -64,6 +64,10 @@ impl Pending {
         self.cells.len() - 1
     }
 
+    pub fn len(&self) -> usize {
+        self.cells.len()
+    }
+
     /// Takes all cells, by group and then by windows.
     pub fn take(&mut self) -> Vec<Cell> {
         fn order(cell: &Cell) -> (&[u8], i64, i64) {

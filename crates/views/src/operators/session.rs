@@ -12,7 +12,7 @@ use reprise_model::Result;
 use super::closing::{ClosedBy, Closing};
 use super::groups::{Entry, Groups, Shown};
 use super::pending::Pending;
-use super::{Node, Operator, Step, time_at};
+use super::{Node, Operator, Step, Take, time_at};
 use crate::bytes::{self, Reader};
 use crate::changes::Changes;
 use crate::codec::Codec;
@@ -82,8 +82,8 @@ struct Work<'a, 'b> {
 }
 
 impl Operator for Sessions {
-    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
-        let changes = self.input.step(step)?;
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        let changes = self.input.gather(step)?;
         let mut work = Work {
             plan: self,
             step,
@@ -97,7 +97,8 @@ impl Operator for Sessions {
             work.take_in(&changes)?;
         }
         work.settle()?;
-        self.groups.output(work.shown)
+        let changes = self.groups.output(work.shown)?;
+        take(step, changes)
     }
 }
 

@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 use reprise_model::{Error, Result};
 use reprise_store::Column;
 
-use super::{Operator, Step};
+use super::{Operator, Step, Take};
 use crate::changes::Changes;
 use crate::feed::{self, Slice};
 
@@ -21,12 +21,13 @@ impl Operator for Source {
         true
     }
 
-    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
         let is_read = |slice: &&Slice| {
             self.entity_type.as_ref().is_none_or(|wanted| *wanted == slice.scan.entity_type)
         };
         let slices = step.events.slices.iter().filter(is_read);
-        Changes::merge(slices.map(|slice| self.changes(slice)).collect::<Result<Vec<_>>>()?)
+        let parts: Vec<_> = slices.map(|slice| self.changes(slice)).collect::<Result<_>>()?;
+        take(step, Changes::merge(parts)?)
     }
 }
 

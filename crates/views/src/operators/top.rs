@@ -7,12 +7,11 @@ use std::sync::Arc;
 use arrow::array::UInt64Array;
 use reprise_model::Result;
 
-use super::closing::Buckets;
-use super::{Node, Operator, Step};
+use super::sorted_rows::SortedRows;
+use super::{Node, Operator, Step, Take};
 use crate::bytes::Reader;
 use crate::changes::Changes;
-use crate::codec::Codec;
-use crate::state::{Key, SortedMap, Space, key};
+use crate::state::{Key, SortedMap, key};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ranking {
@@ -22,52 +21,33 @@ pub enum Ranking {
     DenseRank,
 }
 
-/// Its input has the row, the partition and the sort keys.
 pub struct Top {
     pub input: Node,
-    pub row_codec: Codec,
-    pub partitions: Codec,
-    pub order: Codec,
+    pub rows: SortedRows,
     pub ranking: Ranking,
     pub ranks: RangeInclusive<i64>,
     pub shows_rank: bool,
-    pub buckets: Buckets,
-    /// The suffix is the sort keys, the row, and the length of the sort keys.
-    pub rows: Space,
 }
 
 /// Weights by row and rank.
 type Ranked = BTreeMap<(Vec<u8>, i64), i64>;
 
 impl Operator for Top {
-    fn step(&self, step: &mut Step<'_>) -> Result<Changes> {
-        let (input, mut touched) = (self.input.step(step)?, BTreeMap::<Key, (Ranked, i64)>::new());
-        if !input.is_empty() {
-            let (rows, rest) =
-                (self.row_codec.encode(&input.columns)?, &input.columns[self.row_codec.width()..]);
-            let (partitions, order) = (
-                self.partitions.encode(rest)?,
-                self.order.encode(&rest[self.partitions.width()..])?,
-            );
-            for row in 0..input.len() {
-                let partition = self.rows.key(self.buckets.of(&input, row), partitions.get(row));
-                let (mut ranked, is_new) = touched
-                    .remove(&partition)
-                    .map_or((Ranked::new(), true), |(ranked, _)| (ranked, false));
-                if is_new {
-                    self.rank(step.state, &partition, -1, &mut ranked)?;
-                }
-                touched.insert(partition.clone(), (ranked, input.causes[row]));
-                let key = partition
-                    .with(order.get(row))
-                    .with(rows.get(row))
-                    .with_number(order.get(row).len() as i64);
-                step.state.add(key, input.weights[row])?;
-            }
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        let (input, mut touched) =
+            (self.input.gather(step)?, BTreeMap::<Key, (Ranked, i64)>::new());
+        for (row, key) in self.rows.keys(&input)?.enumerate() {
+            let partition = Key(key::through_group(&key).to_vec());
+            let ranked = match touched.remove(&partition) {
+                Some((ranked, _)) => ranked,
+                None => self.ranked(step.state, &partition, -1, Ranked::new())?,
+            };
+            touched.insert(partition, (ranked, input.causes[row]));
+            step.state.add(key, input.weights[row])?;
         }
         let mut output = Vec::new();
-        for (partition, (mut ranked, cause)) in touched {
-            self.rank(step.state, &partition, 1, &mut ranked)?;
+        for (partition, (ranked, cause)) in touched {
+            let ranked = self.ranked(step.state, &partition, 1, ranked)?;
             output.extend(
                 ranked
                     .into_iter()
@@ -75,34 +55,31 @@ impl Operator for Top {
                     .map(|((row, rank), weight)| (cause, weight, rank, row)),
             );
         }
-        let passed = self.buckets.passed(step);
-        step.state.delete_buckets(self.rows, passed)?;
+        self.rows.forget(step)?;
         output.sort_unstable();
-        let mut columns = self.row_codec.decode(output.iter().map(|(.., row)| &row[..]))?;
+        let mut columns = self.rows.row_codec.decode(output.iter().map(|(.., row)| &row[..]))?;
         if self.shows_rank {
             columns.push(Arc::new(UInt64Array::from_iter_values(
                 output.iter().map(|(_, _, rank, _)| *rank as u64),
             )));
         }
         let (causes, weights) = output.iter().map(|(cause, weight, ..)| (*cause, *weight)).unzip();
-        Ok(Changes { columns, weights, causes })
+        take(step, Changes { columns, weights, causes })
     }
 }
 
 impl Top {
     /// Adds a partition's first rows to `ranked`, with this sign.
-    fn rank(
+    fn ranked(
         &self,
         state: &SortedMap,
         partition: &Key,
         sign: i64,
-        ranked: &mut Ranked,
-    ) -> Result<()> {
+        mut ranked: Ranked,
+    ) -> Result<Ranked> {
         let (mut before, mut rank, mut tie) = (0, 0, None);
         state.scan_group(partition, |key, count| {
-            let (suffix, count) = (key::suffix(key), Reader(count).number());
-            let (both, length) = suffix.split_at(suffix.len() - 8);
-            let (order, row) = both.split_at(key::split_number(length).0 as usize);
+            let ((order, row), count) = (SortedRows::order_and_row(key), Reader(count).number());
             if self.ranking == Ranking::RowNumber || tie.as_deref() != Some(order) {
                 rank = if self.ranking == Ranking::DenseRank { rank + 1 } else { before + 1 };
                 tie = Some(order.to_vec());
@@ -116,6 +93,7 @@ impl Top {
                     .or_default() += sign * weight;
             }
             rank <= *self.ranks.end()
-        })
+        })?;
+        Ok(ranked)
     }
 }

@@ -20,6 +20,14 @@ pub enum Function {
     Sum,
     /// `min` or `max`. The codec sorts the wanted value first.
     Extreme,
+    /// `first_value` or `last_value`. It is the extreme of a struct of the sort keys and the value.
+    First,
+}
+
+impl Function {
+    pub fn is_extreme(self) -> bool {
+        matches!(self, Self::Extreme | Self::First)
+    }
 }
 
 pub struct Call {
@@ -46,7 +54,7 @@ enum Numbers<'a> {
 
 impl Call {
     pub fn keeps_values(&self) -> bool {
-        self.is_distinct || self.function == Function::Extreme
+        self.is_distinct || self.function.is_extreme()
     }
 
     pub fn argument<'a>(&self, column: &'a ArrayRef) -> Result<Argument<'a>> {
@@ -60,10 +68,11 @@ impl Call {
             }
             _ => Numbers::Float(column.as_primitive::<Float64Type>().values()),
         };
-        let encoded = self
-            .keeps_values()
-            .then(|| self.codec.encode(std::slice::from_ref(column)))
-            .transpose()?;
+        let parts = match self.function {
+            Function::First => column.as_struct().columns(),
+            _ => std::slice::from_ref(column),
+        };
+        let encoded = self.keeps_values().then(|| self.codec.encode(parts)).transpose()?;
         Ok(Argument { nulls: column.logical_nulls(), numbers, encoded })
     }
 
@@ -73,11 +82,11 @@ impl Call {
             (Function::Count, _) => {
                 Arc::new(Int64Array::from_iter_values(totals.map(|total| total.count)))
             }
-            (Function::Extreme, _) => {
+            (Function::Extreme | Function::First, _) => {
                 let null = self.codec.nulls()?;
                 let values: Vec<&[u8]> =
                     totals.map(|total| total.best.as_deref().unwrap_or(&null)).collect();
-                self.codec.decode(values.into_iter())?.swap_remove(0)
+                self.codec.decode(values.into_iter())?.swap_remove(self.codec.width() - 1)
             }
             (_, DataType::Decimal128(..)) => {
                 let sums: Decimal128Array =
@@ -179,7 +188,9 @@ impl Totals {
         for (total, call) in self.calls.iter().zip(calls) {
             match (call.function, &call.result) {
                 (Function::Count, _) => bytes.put_number(total.count),
-                (Function::Extreme, _) => bytes.put_optional(total.best.as_deref()),
+                (Function::Extreme | Function::First, _) => {
+                    bytes.put_optional(total.best.as_deref())
+                }
                 (_, DataType::Float64) => {
                     bytes.put_optional(total.float.as_ref().map(|sum| sum.to_bytes()).as_deref())
                 }
@@ -205,7 +216,9 @@ impl Totals {
         for (total, call) in totals.calls.iter_mut().zip(calls) {
             match (call.function, &call.result) {
                 (Function::Count, _) => total.count = reader.number(),
-                (Function::Extreme, _) => total.best = reader.optional().map(<[u8]>::to_vec),
+                (Function::Extreme | Function::First, _) => {
+                    total.best = reader.optional().map(<[u8]>::to_vec)
+                }
                 (_, DataType::Float64) => {
                     total.float =
                         reader.optional().map(|bytes| Box::new(FloatSum::from_bytes(bytes)))

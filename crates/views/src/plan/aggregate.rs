@@ -3,9 +3,11 @@
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{self, Expr, when};
+use datafusion::functions::core::expr_fn::r#struct;
+use datafusion::logical_expr::expr::NullTreatment;
+use datafusion::logical_expr::{self, Expr, SortExpr, when};
 use reprise_model::{Error, Result};
-use reprise_query::from_engine;
+use reprise_query::{dialect, from_engine};
 
 use super::compiler::{Compiled, Compiler, refusal, types_of};
 use super::origin::{self, Origin};
@@ -14,7 +16,8 @@ use crate::operators::aggregate::Aggregate;
 use crate::operators::groups::Groups;
 use crate::operators::totals::{Call, Function};
 
-const SUPPORTED: &str = "A view has count, sum, avg, min, max, bool_and, bool_or and approx_distinct, each of one value";
+/// Their results depend on the order of their rows.
+const ORDERED: [&str; 5] = ["array_agg", "string_agg", "first_value", "last_value", "nth_value"];
 
 /// An aggregate's calls, and the one argument of each.
 #[derive(Default)]
@@ -24,35 +27,51 @@ pub struct Calls {
 }
 
 impl Calls {
-    fn add(&mut self, expr: &Expr, schema: &DFSchema, result: &DataType) -> Result<()> {
-        let call = match expr {
-            Expr::Alias(alias) => return self.add(&alias.expr, schema, result),
-            Expr::AggregateFunction(call) => call,
-            other => return Err(Error::bug(format!("{other} is no aggregate"))),
+    /// Returns whether a row can be taken out of the call's result again.
+    fn add(&mut self, expr: &Expr, schema: &DFSchema, result: &DataType) -> Result<bool> {
+        let Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else {
+            return Err(Error::bug(format!("{expr} is no aggregate")));
         };
         let (name, given) = (call.func.name(), &call.params);
-        let (function, descending) = match (name, given.args.len()) {
-            ("count", 1) => (Function::Count, false),
-            ("sum", 1) => (Function::Sum, false),
-            ("min" | "bool_and", 1) => (Function::Extreme, false),
-            ("max" | "bool_or", 1) => (Function::Extreme, true),
-            _ => return Err(refusal(format!("the aggregate {name}"), SUPPORTED)),
+        let ascending = SortOptions { descending: false, nulls_first: false };
+        let (function, order) = match (name, given.args.len()) {
+            ("count", 1) => (Function::Count, ascending),
+            ("sum", 1) => (Function::Sum, ascending),
+            ("min" | "bool_and", 1) => (Function::Extreme, ascending),
+            ("max" | "bool_or", 1) => (Function::Extreme, ascending.desc()),
+            _ if dialect::is_any_value(expr) => (Function::Extreme, ascending),
+            _ if ORDERED.contains(&name) && given.order_by.is_empty() => {
+                let advice = format!("Its order is open. Write {name}(… ORDER BY …)");
+                return Err(refusal(format!("{name} without ORDER BY"), &advice));
+            }
+            ("first_value" | "last_value", 1) => (Function::First, ascending),
+            _ => return Ok(false),
         };
-        let argument = only_if(given.filter.as_deref(), given.args[0].clone())?;
-        let types = if function == Function::Extreme {
-            vec![result.clone()]
-        } else {
-            types_of(std::slice::from_ref(&argument), schema)?
+        let (mut argument, mut orders) = (given.args[0].clone(), vec![order]);
+        let mut types = match function {
+            Function::Extreme | Function::First => vec![result.clone()],
+            _ => types_of(std::slice::from_ref(&argument), schema)?,
         };
-        let codec = Codec::sorted(&types, &[SortOptions { descending, nulls_first: false }])?;
+        if function == Function::First {
+            let order = |key: &SortExpr| match SortOptions::new(!key.asc, key.nulls_first) {
+                order if name == "last_value" => !order,
+                order => order,
+            };
+            let keys: Vec<Expr> = given.order_by.iter().map(|key| key.expr.clone()).collect();
+            orders.splice(..0, given.order_by.iter().map(order));
+            types.splice(..0, types_of(&keys, schema)?);
+            let skips_nulls = given.null_treatment == Some(NullTreatment::IgnoreNulls);
+            let has_value = skips_nulls.then(|| argument.clone().is_not_null());
+            argument = only_if(has_value.as_ref(), r#struct([keys, vec![argument]].concat()))?;
+        }
         self.each.push(Call {
             function,
-            is_distinct: given.distinct && function != Function::Extreme,
-            codec,
+            is_distinct: given.distinct && !function.is_extreme(),
+            codec: Codec::sorted(&types, &orders)?,
             result: result.clone(),
         });
-        self.arguments.push(argument);
-        Ok(())
+        self.arguments.push(only_if(given.filter.as_deref(), argument)?);
+        Ok(true)
     }
 }
 
@@ -68,16 +87,15 @@ impl Compiler {
     pub fn aggregate(&mut self, aggregate: &logical_expr::Aggregate) -> Result<Compiled> {
         let (keys, schema, mut calls) =
             (&aggregate.group_expr, aggregate.input.schema(), Calls::default());
-        if keys.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
-            return Err(refusal(
-                "ROLLUP, CUBE or GROUPING SETS",
-                "Write each grouping by itself, with UNION ALL between them",
-            ));
+        if let [Expr::GroupingSet(sets)] = &keys[..] {
+            return self.grouping_sets(aggregate, sets);
         }
-        for (expr, result) in
-            aggregate.aggr_expr.iter().zip(&aggregate.schema.fields()[keys.len()..])
-        {
-            calls.add(expr, schema, result.data_type())?;
+        let (results, mut are_running) = (&aggregate.schema.fields()[keys.len()..], true);
+        for (expr, result) in aggregate.aggr_expr.iter().zip(results) {
+            are_running &= calls.add(expr, schema, result.data_type())?;
+        }
+        if !are_running {
+            return self.whole_groups(aggregate);
         }
         if let Some(windowed) = super::window::Windowed::find(aggregate, &calls.arguments) {
             return self.windowed_aggregate(windowed, calls.each, &aggregate.schema);

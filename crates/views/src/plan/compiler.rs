@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Values};
+use datafusion::logical_expr::{self, Expr, ExprSchemable, LogicalPlan, Values};
 use datafusion::physical_expr::create_physical_expr;
 use reprise_model::{Error, Result, limits};
 use reprise_query::from_engine;
@@ -19,17 +19,18 @@ use super::window_node::WindowNode;
 use super::{Scope, Types};
 use crate::changes::Changes;
 use crate::operators::map::{Expressions, Filter, Project};
+use crate::operators::unnest::{Spread, Unnest};
 use crate::operators::{Constant, Node, Operator, Site, Union};
 use crate::results::{FAILURES, FIRST_FREE_SPACE, SKIPPED};
 use crate::state::Space;
 
 /// Raise this when an operator changes what it stores, or a function its result. Views then rebuild.
-const STATE_FORMAT: u32 = 2;
+const STATE_FORMAT: u32 = 3;
 
 pub struct Compiled {
     pub node: Node,
     pub origins: Vec<Origin>,
-    /// Whether it gives each event's own changes, and not the net change of a step. Only then is it
+    /// Whether it can give each event's own changes, and not the net change of a step. Only then is it
     /// the same for any batching which of them come too late.
     pub is_per_event: bool,
 }
@@ -37,6 +38,18 @@ pub struct Compiled {
 impl Compiled {
     pub fn net(node: impl Operator + 'static, origins: Vec<Origin>) -> Self {
         Self { node: Box::new(node), origins, is_per_event: false }
+    }
+
+    /// There is at least one part, and all have the same types.
+    pub fn union(parts: Vec<Self>) -> Self {
+        let origin = |(column, first): (usize, &Origin)| {
+            parts.iter().fold(first.clone(), |all, part| all.merge(&part.origins[column]))
+        };
+        Self {
+            origins: parts[0].origins.iter().enumerate().map(origin).collect(),
+            is_per_event: parts.iter().all(|part| part.is_per_event),
+            node: Box::new(Union(parts.into_iter().map(|part| part.node).collect())),
+        }
     }
 }
 
@@ -46,6 +59,7 @@ pub struct Frame {
     pub scope: usize,
     /// Whether a window or a join closes by its clocks.
     pub uses_clocks: bool,
+    /// Whether a window or a time-out shows rows as the clocks pass.
     pub has_closing_window: bool,
 }
 
@@ -59,6 +73,7 @@ pub struct Compiler {
     pub fingerprint: Xxh3,
     /// The highest rank that the filter above a ranking function lets through.
     pub rank_limit: Option<i64>,
+    pub puts_off_work: bool,
     steps: usize,
     numbers: u16,
 }
@@ -102,14 +117,11 @@ impl Compiler {
             columns: BTreeMap::new(),
             fingerprint: Xxh3::new(),
             rank_limit: None,
+            puts_off_work: false,
             steps: 0,
             numbers: FIRST_FREE_SPACE,
         };
-        compiler.depend_on((
-            STATE_FORMAT,
-            env!("CARGO_PKG_VERSION"),
-            datafusion::DATAFUSION_VERSION,
-        ));
+        compiler.depend_on((STATE_FORMAT, datafusion::DATAFUSION_VERSION));
         compiler
     }
 
@@ -135,7 +147,9 @@ impl Compiler {
         self.readers.pop();
         let frame = std::mem::replace(&mut self.frame, reader);
         if options.emits_on_close && !frame.has_closing_window {
-            return Err(Error::invalid("emit = 'on_close' needs a window, such as TUMBLE"));
+            return Err(Error::invalid(
+                "emit = 'on_close' needs a window, such as TUMBLE, or a watermark_delay and an outer join or a NOT EXISTS on an interval of business_time",
+            ));
         }
         if options.watermark.is_some() && !frame.uses_clocks {
             return Err(Error::invalid(
@@ -170,7 +184,7 @@ impl Compiler {
             LogicalPlan::Union(union) => self.union(&union.inputs, &union.schema),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
             LogicalPlan::Join(join) => self.join(join),
-            LogicalPlan::Window(window) => self.ranking(window),
+            LogicalPlan::Window(window) => self.window_functions(window),
             LogicalPlan::Sort(sort) => self.first_rows(sort, 0),
             LogicalPlan::Limit(limit) => self.limit(limit),
             LogicalPlan::Values(values) => self.values(values),
@@ -179,15 +193,18 @@ impl Compiler {
                 &empty.schema,
             )),
             _ if let Some(window) = WindowNode::of(plan) => self.windowed_rows(&window.call),
-            LogicalPlan::Unnest(_) => Err(refusal(
-                "UNNEST, EXCEPT ALL or INTERSECT ALL",
-                "Keep the list, or the number of copies, in the view, and expand it when you read",
-            )),
+            LogicalPlan::Unnest(unnest) => self.unnest(unnest),
             LogicalPlan::RecursiveQuery(_) => {
                 Err(refusal("WITH RECURSIVE", "Use it when you read the view"))
             }
             other => Err(refusal(other.display(), "A view is a SELECT")),
         }
+    }
+
+    /// Whether a watermark may judge the rows of the view that is being compiled.
+    pub fn is_under_watermark(&self) -> bool {
+        let mut scopes = self.readers.iter().chain([&self.frame.scope]);
+        scopes.any(|scope| self.scopes[*scope].policy.is_some())
     }
 
     fn number(&mut self) -> Result<u16> {
@@ -210,15 +227,16 @@ impl Compiler {
                 .map_err(from_engine)
         };
         let physical: Vec<_> = expressions.iter().map(physical).collect::<Result<_>>()?;
+        Ok(Expressions { each: physical.into_iter().zip(types).collect(), site: self.site()? })
+    }
+
+    pub fn site(&mut self) -> Result<Site> {
         let errors = if self.frame.logical.options.skips_errors {
             (self.frame.scope == 0).then_some(SKIPPED)
         } else {
             Some(FAILURES)
         };
-        Ok(Expressions {
-            each: physical.into_iter().zip(types).collect(),
-            site: Site { number: self.number()?, errors },
-        })
+        Ok(Site { number: self.number()?, errors })
     }
 
     pub fn project(
@@ -274,16 +292,28 @@ impl Compiler {
                 schema,
             )?);
         }
-        let origin = |column: usize| {
-            parts.iter().fold(parts[0].origins[column].clone(), |all, part| {
-                all.merge(&part.origins[column])
-            })
+        Ok(Compiled::union(parts))
+    }
+
+    fn unnest(&mut self, unnest: &logical_expr::Unnest) -> Result<Compiled> {
+        let mut columns = vec![Spread::Not; unnest.input.schema().fields().len()];
+        unnest.struct_type_columns.iter().for_each(|column| columns[*column] = Spread::Struct);
+        for (column, list) in &unnest.list_type_columns {
+            if std::mem::replace(&mut columns[*column], Spread::List) != Spread::Not
+                || list.depth > 1
+            {
+                return Err(refusal("UNNEST of an UNNEST", "Put the inner one into a subquery"));
+            }
+        }
+        let input = self.compile(&unnest.input)?;
+        let origin = |column: &usize| match columns[*column] {
+            Spread::Not => input.origins[*column].clone(),
+            _ => Origin::Other,
         };
-        Ok(Compiled {
-            origins: (0..schema.fields().len()).map(origin).collect(),
-            is_per_event: parts.iter().all(|part| part.is_per_event),
-            node: Box::new(Union(parts.into_iter().map(|part| part.node).collect())),
-        })
+        let origins = unnest.dependency_indices.iter().map(origin).collect();
+        let node = Unnest { input: input.node, columns, nulls: unnest.options.null_handling };
+        let rows = Compiled { node: Box::new(node), origins, is_per_event: input.is_per_event };
+        self.project_as(rows, &unnest.schema, &columns_of(&unnest.schema), &unnest.schema)
     }
 
     fn values(&mut self, values: &Values) -> Result<Compiled> {

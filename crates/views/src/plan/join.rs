@@ -7,14 +7,15 @@ use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use datafusion::common::{DFSchema, JoinType, NullEquality, ScalarValue};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{self, BinaryExpr, Expr, LogicalPlan, Operator};
-use reprise_model::{Result, Zone};
+use reprise_model::{Error, Result, Zone};
 use reprise_query::dialect::{Arithmetic, Call, Kernel};
+use reprise_query::from_engine;
 
-use super::compiler::{Compiled, Compiler, columns_of, refusal, types_of};
+use super::compiler::{Compiled, Compiler, columns_of, types_of};
 use super::origin::{self, Origin, column_index, is_instant};
 use crate::codec::Codec;
 use crate::operators::closing::{Buckets, ClosedBy, Closing};
-use crate::operators::join::{Join, Reach, Side};
+use crate::operators::join::{Alone, Join, Reach, Side};
 
 const DAY: i128 = 86_400_000_000;
 /// A wider interval narrows no search.
@@ -25,33 +26,29 @@ type Distances = BTreeMap<(usize, usize), (Option<i128>, Option<i128>)>;
 
 impl Compiler {
     pub fn join(&mut self, join: &logical_expr::Join) -> Result<Compiled> {
-        let is_outer = match join.join_type {
-            JoinType::Inner => [false, false],
-            JoinType::Left => [true, false],
-            JoinType::Right => [false, true],
-            JoinType::Full => [true, true],
-            _ => {
-                return Err(refusal(
-                    "a semi or anti join",
-                    "Use JOIN with DISTINCT, or LEFT JOIN with IS NULL",
-                ));
-            }
+        use Alone::{Matched, Never, Unmatched};
+        let (alone, only_side) = match join.join_type {
+            JoinType::Inner => ([Never, Never], None),
+            JoinType::Left => ([Unmatched, Never], None),
+            JoinType::Right => ([Never, Unmatched], None),
+            JoinType::Full => ([Unmatched, Unmatched], None),
+            JoinType::LeftSemi => ([Matched, Never], Some(0)),
+            JoinType::LeftAnti => ([Unmatched, Never], Some(0)),
+            JoinType::RightSemi => ([Never, Matched], Some(1)),
+            JoinType::RightAnti => ([Never, Unmatched], Some(1)),
+            other => return Err(Error::bug(format!("a view has a {other} join"))),
         };
+        let pair = join.left.schema().join(join.right.schema()).map_err(from_engine)?;
         let (left, right) = (self.compile(&join.left)?, self.compile(&join.right)?);
         let (left_keys, right_keys): (Vec<Expr>, Vec<Expr>) = join.on.iter().cloned().unzip();
         let (key_types, width) = (types_of(&left_keys, join.left.schema())?, left.origins.len());
         let (before, is_per_event) =
             ([&left.origins[..], &right.origins].concat(), left.is_per_event && right.is_per_event);
-        let (reach, times) = self.reach(join, &before, is_per_event);
-        if times.is_none()
-            && join.on.is_empty()
-            && join.left.max_rows().or(join.right.max_rows()).is_none()
-        {
-            return Err(refusal(
-                "a join with neither an equality nor an interval of time",
-                "Each event would meet all of history",
-            ));
-        }
+        let (reach, times) = self.reach(join, &pair, &before, is_per_event);
+        let times_out = matches!(reach, Reach::Interval { closing: Some(_), .. })
+            && alone.contains(&Unmatched)
+            && self.frame.logical.has_time_outs();
+        self.frame.has_closing_window |= times_out;
 
         let mut origins: Vec<Origin> = before.iter().map(Origin::if_clock).collect();
         let key_origin = |(left, right): &(Expr, Expr)| {
@@ -83,7 +80,10 @@ impl Compiler {
                             [types, key_types.clone()].concat(),
                         )?
                         .node,
-                    is_outer: is_outer[index],
+                    alone: match alone[index] {
+                        Unmatched if times_out => Alone::TimedOut(self.space()?),
+                        other => other,
+                    },
                     time: times.map(|times| times[index] - index * width),
                     buckets,
                     rows: self.space()?,
@@ -93,7 +93,7 @@ impl Compiler {
         let sides =
             [side(0, left, &join.left, left_keys)?, side(1, right, &join.right, right_keys)?];
         let condition = join.filter.as_ref().map(|filter| {
-            self.expressions(std::slice::from_ref(filter), &join.schema, vec![DataType::Boolean])
+            self.expressions(std::slice::from_ref(filter), &pair, vec![DataType::Boolean])
         });
         let nulls_match = join.null_equality == NullEquality::NullEqualsNull;
         let node = Join {
@@ -102,19 +102,27 @@ impl Compiler {
             nulls_match,
             condition: condition.transpose()?,
             reach,
+            only_side,
+            is_per_event: is_per_event && self.is_under_watermark(),
         };
-        Ok(Compiled { node: Box::new(node), origins, is_per_event })
+        match only_side {
+            Some(0) => origins.truncate(width),
+            Some(_) => origins = origins.split_off(width),
+            None => {}
+        }
+        Ok(Compiled { node: Box::new(node), origins, is_per_event: is_per_event && !times_out })
     }
 
     /// Also gives the time column of each side, as indexes into the joined row.
     fn reach(
         &mut self,
         join: &logical_expr::Join,
+        pair: &DFSchema,
         origins: &[Origin],
         is_per_event: bool,
     ) -> (Reach, Option<[usize; 2]>) {
         let (options, width) = (&self.frame.logical.options, join.left.schema().fields().len());
-        let distances = distances(join, &options.zone);
+        let distances = distances(join, pair, &options.zone);
         for (&(left, right), &(least, most)) in &distances {
             if let (Origin::ValidTo, Some(1)) = (&origins[right], least) {
                 let is_since = |column: &usize| {
@@ -160,7 +168,7 @@ impl Compiler {
     }
 }
 
-fn distances(join: &logical_expr::Join, zone: &Zone) -> Distances {
+fn distances(join: &logical_expr::Join, pair: &DFSchema, zone: &Zone) -> Distances {
     let (width, mut distances) = (join.left.schema().fields().len(), Distances::new());
     for condition in join.filter.iter().flat_map(split_conjunction) {
         let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { continue };
@@ -170,7 +178,7 @@ fn distances(join: &logical_expr::Join, zone: &Zone) -> Distances {
             _ => continue,
         };
         let Some(((earlier, earlier_by), (later, later_by))) =
-            shifted(earlier, &join.schema, zone).zip(shifted(later, &join.schema, zone))
+            shifted(earlier, pair, zone).zip(shifted(later, pair, zone))
         else {
             continue;
         };

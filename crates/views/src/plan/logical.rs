@@ -38,6 +38,12 @@ pub struct Logical {
 }
 
 impl Logical {
+    /// Beside a window, `emit = 'on_close'` is about the window, and joins hold nothing back from it.
+    pub fn has_time_outs(&self) -> bool {
+        let has_window = self.plan.exists(|step| Ok(WindowNode::of(step).is_some()));
+        self.options.emits_on_close && !has_window.unwrap_or(true)
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = Field> {
         let fields = self.columns.iter().zip(self.plan.schema().fields());
         fields.map(|(name, field)| Field::new(name, field.data_type().clone(), true))
@@ -113,14 +119,15 @@ impl Planner {
 
 fn optimize(plan: LogicalPlan, state: &SessionState) -> EngineResult<LogicalPlan> {
     // Simplifying would turn now() into a constant, and hide where a table function's plan came from.
-    plan.apply(|step| match step {
+    plan.apply_with_subqueries(|step| match step {
         LogicalPlan::SubqueryAlias(call) if call.alias.table().ends_with("()") => {
             Err(to_engine(refusal(&call.alias, READABLE)))
         }
-        LogicalPlan::Subquery(_) => Err(to_engine(refusal("LATERAL", "Write it as a join"))),
+
         _ => step.apply_expressions(|expr| expr.apply(check_expression)),
     })?;
-    let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
+    let plan =
+        dialect::analyzer_for_views().execute_and_check(plan, state.config_options(), |_, _| {})?;
     let optimizer = dialect::optimizer(vec![
         Arc::new(rules::optimize_unions::OptimizeUnions::new()),
         Arc::new(rules::simplify_expressions::SimplifyExpressions::new()),
@@ -142,12 +149,6 @@ fn check_expression(expr: &Expr) -> EngineResult<TreeNodeRecursion> {
                 format!("{}()", call.name()),
                 "Its value is not a function of the log. Use it when you read the view",
             )))
-        }
-        Expr::ScalarSubquery(_)
-        | Expr::InSubquery(_)
-        | Expr::Exists(_)
-        | Expr::SetComparison(_) => {
-            Err(to_engine(refusal("a subquery in an expression", "Join it in FROM")))
         }
         _ => Ok(TreeNodeRecursion::Continue),
     }

@@ -3,10 +3,12 @@
 
 mod aggregate;
 mod compiler;
+mod grouping_sets;
 mod inline;
 mod join;
 mod logical;
 mod origin;
+mod partitions;
 mod sources;
 mod top;
 mod window;
@@ -39,6 +41,8 @@ pub struct Plan {
     pub schema: SchemaRef,
     pub row_codec: Codec,
     pub root: Node,
+    /// Whether an operator waits for a commit's end.
+    pub puts_off_work: bool,
     /// The view's own comes first.
     pub scopes: Vec<Scope>,
     /// The views that it reads, also through others, by name in lower case.
@@ -97,6 +101,7 @@ impl Plan {
             schema: Arc::new(Schema::new(fields)),
             row_codec: Codec::new(&types)?,
             root,
+            puts_off_work: compiler.puts_off_work,
             scopes: compiler.scopes,
             upstream: compiler.upstream,
             columns: compiler.columns,

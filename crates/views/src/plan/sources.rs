@@ -64,7 +64,8 @@ impl Compiler {
         self.depend_on_erasures(&table.source, std::slice::from_ref(&table.entity_type))?;
         let input = self.events(Some(table.entity_type.clone()), &plan.inputs, &input_schema).node;
         let fold = RowFold::new(Arc::new(plan)).map_err(from_engine)?;
-        let node = Box::new(Entities { input, input_schema, fold, events: self.space()? });
+        let (events, is_per_event) = (self.space()?, self.is_under_watermark());
+        let node = Box::new(Entities { input, input_schema, fold, events, is_per_event });
         let origins = columns.into_iter().map(of_state).collect();
         self.guarded(Compiled { node, origins, is_per_event: true }, &read, &guard, scan)
     }

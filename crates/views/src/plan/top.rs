@@ -2,22 +2,21 @@
 
 use std::ops::RangeInclusive;
 
-use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, Filter, Limit, LogicalPlan, Operator, SkipType, Sort, SortExpr, Window,
 };
 use reprise_model::{Error, Result, limits};
+use reprise_query::dialect;
 
-use super::compiler::{Compiled, Compiler, columns_of, refusal, types_of};
+use super::compiler::{Compiled, Compiler, columns_of, refusal};
 use super::inline;
-use super::origin::{self, Origin, column_index};
-use crate::codec::Codec;
+use super::origin::{Origin, column_index};
+use super::partitions::Sorted;
 use crate::operators::top::{Ranking, Top};
-
-const TOP_N: &str = "A view has one row_number, rank or dense_rank in a subquery, with a bound such as WHERE n <= 3 around it";
 
 struct Order<'a> {
     partition: &'a [Expr],
@@ -54,28 +53,25 @@ pub fn rank_limit(filter: &Filter) -> Option<i64> {
 }
 
 impl Compiler {
-    pub fn ranking(&mut self, window: &Window) -> Result<Compiled> {
-        let Expr::WindowFunction(call) = window.window_expr[0].clone().unalias_nested().data else {
-            return Err(Error::bug("a window step has no window function"));
-        };
-        let refused = || refusal(format!("this use of {}(…) OVER", call.fun.name()), TOP_N);
+    /// Gives none unless the window has only a rank, of which the filter above keeps the first few.
+    pub fn ranking(
+        &mut self,
+        window: &Window,
+        call: &WindowFunction,
+        limit: Option<i64>,
+    ) -> Result<Option<Compiled>> {
         let ranking = match call.fun.name() {
-            "row_number" => Ranking::RowNumber,
-            "rank" => Ranking::Rank,
-            "dense_rank" => Ranking::DenseRank,
-            _ => return Err(refused()),
+            "row_number" => Some(Ranking::RowNumber),
+            "rank" => Some(Ranking::Rank),
+            "dense_rank" => Some(Ranking::DenseRank),
+            _ => None,
         };
-        let limit =
-            self.rank_limit.take().filter(|_| window.window_expr.len() == 1).ok_or_else(refused)?;
-        self.top(
-            &window.input,
-            Order {
-                partition: &call.params.partition_by,
-                by: &call.params.order_by,
-                ranking: Some(ranking),
-                ranks: 1..=limit,
-            },
-        )
+        let is_top = ranking.is_some() && window.window_expr.len() == 1;
+        let limit = limit.filter(|limit| is_top && *limit <= limits::TOP_ROWS);
+        let (partition, by) = (&call.params.partition_by, &call.params.order_by);
+        let top =
+            |limit| self.top(&window.input, Order { partition, by, ranking, ranks: 1..=limit });
+        limit.map(top).transpose()
     }
 
     /// The optimizer has put the number of rows into the sort.
@@ -88,7 +84,15 @@ impl Compiler {
 
     pub fn first_rows(&mut self, sort: &Sort, skip: usize) -> Result<Compiled> {
         // A view's rows have no order, so a sort that keeps them all does nothing.
-        let Some(count) = sort.fetch else { return self.compile(&sort.input) };
+        let count = match sort.fetch {
+            Some(dialect::ALL_ROWS) => {
+                let advice = "Put it into the call that shows the order";
+                return Err(refusal("this ORDER BY of a subquery", advice));
+            }
+            Some(count) => count,
+            None if skip == 0 => return self.compile(&sort.input),
+            None => return Err(refusal("OFFSET without LIMIT", "Filter on row_number() instead")),
+        };
         let rank = |rows: usize| i64::try_from(rows).unwrap_or(i64::MAX);
         self.top(
             &sort.input,
@@ -105,28 +109,16 @@ impl Compiler {
         if *order.ranks.end() > limits::TOP_ROWS {
             return Err(Error::invalid(format!("a top N has at most {} rows", limits::TOP_ROWS)));
         }
-        let (input, schema) = (self.compile(plan)?, plan.schema());
-        let keys = order.partition.iter().chain(order.by.iter().map(|key| &key.expr));
-        let expressions: Vec<Expr> = columns_of(schema).into_iter().chain(keys.cloned()).collect();
-        let (types, width) = (types_of(&expressions, schema)?, schema.fields().len());
-        let partition = width..width + order.partition.len();
-        let directions: Vec<SortOptions> =
-            order.by.iter().map(|key| SortOptions::new(!key.asc, key.nulls_first)).collect();
-        let input = self.project(input, schema, &expressions, types.clone())?;
-        let mut origins = vec![Origin::Other; width + usize::from(order.ranking.is_some())];
-        for column in order.partition.iter().filter_map(|key| column_index(key, schema)) {
-            origins[column] = input.origins[column].clone();
-        }
+        let row = columns_of(plan.schema());
+        let Sorted { input, rows, mut origins } =
+            self.sorted(plan, &row, order.partition, order.by)?;
+        origins.extend(order.ranking.map(|_| Origin::Other));
         let top = Top {
-            row_codec: Codec::new(&types[..width])?,
-            partitions: Codec::new(&types[partition.clone()])?,
-            order: Codec::sorted(&types[partition.end..], &directions)?,
+            input,
+            rows,
             ranking: order.ranking.unwrap_or(Ranking::RowNumber),
             ranks: order.ranks,
             shows_rank: order.ranking.is_some(),
-            buckets: origin::buckets(&input.origins[partition], width),
-            rows: self.space()?,
-            input: input.node,
         };
         Ok(Compiled::net(top, origins))
     }

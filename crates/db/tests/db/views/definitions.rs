@@ -74,16 +74,11 @@ fn what_cannot_be_kept_is_refused_by_name() {
     for (query, construct) in [
         ("SELECT * FROM orders WHERE business_time > now()", "now()"),
         ("SELECT random() FROM orders", "random()"),
-        ("SELECT median(amount) FROM orders", "median"),
-        ("SELECT lag(amount) OVER (ORDER BY position) FROM orders", "lag"),
-        ("SELECT row_number() OVER (ORDER BY position) FROM orders", "row_number"),
+        ("SELECT * FROM orders WHERE amount IN (SELECT random())", "random()"),
+        ("SELECT string_agg(entity_id, ',') FROM orders", "string_agg without ORDER BY"),
+        ("SELECT * FROM orders ORDER BY amount OFFSET 1", "OFFSET without LIMIT"),
         ("SELECT * FROM orders LIMIT 3", "LIMIT without ORDER BY"),
         ("SELECT * FROM orders ORDER BY amount LIMIT 100001", "100000"),
-        ("SELECT a.amount FROM orders a, orders b", "neither an equality nor an interval"),
-        ("SELECT amount FROM orders EXCEPT ALL SELECT 1", "EXCEPT ALL"),
-        ("SELECT * FROM orders WHERE amount IN (SELECT position FROM events)", "subquery"),
-        ("SELECT amount, count(*) FROM orders GROUP BY ROLLUP (amount)", "ROLLUP"),
-        ("SELECT unnest([amount, 1]) FROM orders", "UNNEST"),
         ("SELECT * FROM system.versions", "system.versions"),
         ("SELECT * FROM rejected('orders')", "rejected"),
         ("SELECT * FROM changes('orders', 0, 1)", "changes"),
@@ -108,4 +103,33 @@ fn what_cannot_be_kept_is_refused_by_name() {
     }
     shop.refuses("CREATE MATERIALIZED VIEW Orders AS SELECT 1", &["name of a table"]);
     shop.expect("SELECT count(*) FROM system.versions", &["1"]);
+}
+
+#[test]
+fn columns_can_be_named_after_the_views_name() {
+    let shop = shop();
+    shop.rows(r#"CREATE MATERIALIZED VIEW v (id, "Total ""due""") AS SELECT entity_id, amount * 2 FROM orders ORDER BY 1"#);
+    assert_eq!(shop.query("SELECT * FROM v").unwrap().columns(), ["id", "Total \"due\""]);
+    shop.expect("SELECT * FROM v", &["O1|6"]);
+}
+
+#[test]
+fn the_items_of_a_json_array_are_rows() {
+    let shop = shop();
+    shop.put("2", "O2", 2, r#"{"lines":[{"sku":"a","qty":2},{"sku":"b","qty":1},null]}"#);
+    shop.put("3", "O3", 3, r#"{"lines":[]}"#);
+    let total =
+        "SELECT json_value(line, 'sku') AS sku, sum(CAST(json_value(line, 'qty') AS INTEGER)) FROM";
+    for rows in ["orders o, UNNEST(o.lines) AS line", "(SELECT unnest(lines) AS line FROM orders)"]
+    {
+        let query = format!("{total} {rows} GROUP BY 1");
+        shop.put("3", "O3", 3, r#"{"lines":[]}"#);
+        shop.create_view("v", "", &query);
+        shop.put("3", "O3", 3, r#"{"lines":[{"sku":"a","qty":5}]}"#);
+        for read in ["SELECT * FROM v", &query] {
+            assert_eq!(shop.sorted(read), ["NULL|NULL", "a|7", "b|1"]);
+        }
+    }
+    shop.put("4", "O4", 4, r#"{"lines":"none"}"#);
+    shop.refuses("SELECT * FROM v", &["event '4'", "'none' is no JSON array"]);
 }

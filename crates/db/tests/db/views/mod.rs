@@ -1,9 +1,12 @@
 mod changelog;
 mod definitions;
 mod errors;
+mod jumps;
+mod large_steps;
 mod late_model;
 mod random;
 mod state;
+mod time_outs;
 mod watermarks;
 
 use reprise_db::{CheckOptions, OnConflict};

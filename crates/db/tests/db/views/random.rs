@@ -11,7 +11,7 @@ use super::seeds;
 use crate::support::{Shop, second};
 
 const TABLES: [&str; 4] = ["history.orders", "history.users", "orders", "users"];
-const TOTALS: [&str; 11] = [
+const TOTALS: [&str; 16] = [
     "count(*)",
     "count(n)",
     "sum(n)",
@@ -23,6 +23,28 @@ const TOTALS: [&str; 11] = [
     "approx_distinct(n)",
     "sum(n * CAST(0.1 AS DOUBLE)) * 10",
     "max(n) FILTER (WHERE n < 5) - min(n)",
+    "median(n) * 2",
+    "bit_xor(n)",
+    "last_value(n ORDER BY t, n)",
+    "first_value(n ORDER BY k DESC, n NULLS FIRST) FILTER (WHERE n <> 1)",
+    "length(string_agg(repeat('x', n), ',' ORDER BY t)) + array_agg(n ORDER BY t DESC, n)[1]",
+];
+const OVER: [&str; 6] = [
+    "lag(n) OVER (PARTITION BY k ORDER BY t, n)",
+    "lead(n, 2, 9) OVER (ORDER BY t DESC, n, k)",
+    "sum(n) OVER (PARTITION BY k ORDER BY t)",
+    "max(n) OVER (PARTITION BY t ORDER BY k, n ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING)",
+    "count(*) OVER (ORDER BY t RANGE INTERVAL '5' SECOND PRECEDING)",
+    "rank() OVER (PARTITION BY k ORDER BY n) + dense_rank() OVER (ORDER BY k, n)",
+];
+/// The outer rows are `a`, and `{}` stands for the subquery's table.
+const SUBQUERIES: [&str; 6] = [
+    "EXISTS (SELECT 1 FROM ({}) b WHERE b.k = a.k AND b.n = a.n)",
+    "NOT EXISTS (SELECT 1 FROM ({}) b WHERE b.k = a.k AND b.t BETWEEN a.t AND a.t + INTERVAL '5' SECOND)",
+    "EXISTS (SELECT 1 FROM ({}) b WHERE b.n > a.n + 3)",
+    "a.n NOT IN (SELECT b.n FROM ({}) b WHERE b.k = 'a' AND b.n < 4)",
+    "a.n >= (SELECT avg(b.n) FROM ({}) b)",
+    "a.n > ALL (SELECT b.n - 5 FROM ({}) b WHERE b.k <> a.k)",
 ];
 
 fn pick<'a>(random: &mut StdRng, choices: &[&'a str]) -> &'a str {
@@ -51,7 +73,8 @@ fn rows(random: &mut StdRng, inner: &mut dyn FnMut(&mut StdRng) -> String) -> St
     let (left, join) =
         (inner(random), pick(random, &["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]));
     let joined = "SELECT coalesce(a.k, b.k) AS k, coalesce(a.n, 1) + coalesce(b.n, 2) AS n, a.t";
-    match random.random_range(0..6) {
+    match random.random_range(0..7) {
+        6 => format!("SELECT k, unnest([n, n * 2]) AS n, t FROM ({left})"),
         0 => format!("SELECT upper(k) AS k, n % 4 AS n, t FROM ({left}) WHERE n <> 3 OR k = 'a'"),
         1 => format!("SELECT * FROM ({left}) UNION ALL SELECT * FROM ({})", inner(random)),
         2 => format!(
@@ -85,7 +108,24 @@ fn on_top(random: &mut StdRng, inner: &mut dyn FnMut(&mut StdRng) -> String) -> 
         return rows(random, inner);
     }
     let (input, total) = (inner(random), format!("CAST({} AS BIGINT) AS n", pick(random, &TOTALS)));
-    match random.random_range(0..9) {
+    match random.random_range(0..17) {
+        9 | 10 => {
+            format!("SELECT k, CAST({} AS BIGINT) AS n, t FROM ({input})", pick(random, &OVER))
+        }
+        11..14 => {
+            let condition = pick(random, &SUBQUERIES).replace("{}", &inner(random));
+            format!("SELECT * FROM ({input}) a WHERE {condition}")
+        }
+        14 => format!(
+            "SELECT k, {total}, t FROM ({input}) GROUP BY {} (k, t)",
+            pick(random, &["ROLLUP", "CUBE"])
+        ),
+        15 => format!("SELECT DISTINCT ON (k) k, n, t FROM ({input}) ORDER BY k, t DESC, n"),
+        16 => format!(
+            "SELECT k, n, t FROM ({input}) {} SELECT k, n, t FROM ({})",
+            pick(random, &["EXCEPT ALL", "INTERSECT ALL"]),
+            inner(random)
+        ),
         0 => {
             format!("SELECT k, {total}, max(t) AS t FROM ({input}) GROUP BY k HAVING count(*) <> 2")
         }

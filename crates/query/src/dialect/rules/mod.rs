@@ -4,6 +4,7 @@ mod coercions;
 mod dependencies;
 mod domain;
 mod equal_windows;
+mod for_views;
 mod guards;
 mod joins;
 mod keys;
@@ -26,9 +27,12 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::{Analyzer, AnalyzerRule, Optimizer, OptimizerConfig, OptimizerRule};
 
 pub use self::dependencies::SoundRelations;
+use self::domain::Names;
 pub use self::guards::{can_fail, lazy_value};
+pub use self::order::ALL_ROWS;
 pub use self::physical::physical_rules;
-pub use self::subqueries::is_subquery;
+use self::subqueries::Uncorrelated;
+pub use self::subqueries::{is_any_value, is_subquery};
 
 pub type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
@@ -50,9 +54,20 @@ impl AnalyzerRule for Analysis {
 }
 
 pub fn analyzer() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
+    analyzer_with(|plan| subqueries::as_joins(plan, &Names::default(), Uncorrelated::Stay))
+}
+
+/// It leaves no subquery and no `DISTINCT ON`.
+pub fn analyzer_for_views() -> Analyzer {
+    Analyzer::with_rules(analyzer_with(for_views::rewrite))
+}
+
+fn analyzer_with(
+    as_joins: fn(LogicalPlan) -> Result<LogicalPlan>,
+) -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
     let mut rules = Analyzer::new().rules;
     rules.insert(0, Arc::new(Analysis("comparable_keys", keys::make_comparable)));
-    rules.insert(1, Arc::new(Analysis("subqueries_as_joins", subqueries::as_joins)));
+    rules.insert(1, Arc::new(Analysis("subqueries_as_joins", as_joins)));
     rules.push(Arc::new(Analysis("keep_shown_order", order::keep_shown_order)));
     rules.push(Arc::new(Analysis("mend_coercions", coercions::mend)));
     rules

@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 /// DataFusion adds to a limit, so this one leaves room.
-const ALL_ROWS: usize = usize::MAX / 8;
+pub const ALL_ROWS: usize = usize::MAX / 8;
 const IN_ORDER_OF_ARRIVAL: [&str; 4] = ["array_agg", "string_agg", "first_value", "last_value"];
 
 fn shows_order(expr: &Expr) -> bool {

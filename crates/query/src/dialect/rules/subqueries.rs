@@ -30,6 +30,26 @@ use crate::dialect::kernels::Kernel;
 use crate::dialect::typing::{Typed, call};
 use crate::to_engine;
 
+const ANY_VALUE: &str = "\0first";
+
+/// What becomes of a subquery that reads no outer column.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Uncorrelated {
+    Stay,
+    Join,
+}
+
+#[derive(Clone, Copy)]
+struct Pass<'a> {
+    names: &'a Names,
+    uncorrelated: Uncorrelated,
+}
+
+/// Whether an aggregate stands for a subquery's only row, so that the value of any row will do.
+pub fn is_any_value(call: &Expr) -> bool {
+    matches!(call, Expr::Alias(alias) if alias.name == ANY_VALUE)
+}
+
 pub fn is_subquery(expr: &Expr) -> bool {
     matches!(
         expr,
@@ -42,8 +62,12 @@ pub fn has_subquery(expr: &Expr) -> bool {
 }
 
 /// The innermost subqueries come first, so a subquery has none of its own when its turn comes.
-pub fn as_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let names = Names::default();
+pub fn as_joins(
+    plan: LogicalPlan,
+    names: &Names,
+    uncorrelated: Uncorrelated,
+) -> Result<LogicalPlan> {
+    let pass = Pass { names, uncorrelated };
     let rewritten = plan.transform_up_with_subqueries(|step| {
         let mut found = false;
         step.apply_expressions(|expr| {
@@ -51,8 +75,8 @@ pub fn as_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
             Ok(TreeNodeRecursion::Continue)
         })?;
         let joined = match step {
-            LogicalPlan::Join(join) if is_lateral(&join.right) => lateral(join, &names)?,
-            _ if found => without_subqueries(step, &names)?,
+            LogicalPlan::Join(join) if is_lateral(&join.right) => lateral(join, names)?,
+            _ if found => without_subqueries(step, pass)?,
             _ => return Ok(Transformed::no(step)),
         };
         growth::check_plan(&joined).map_err(to_engine)?;
@@ -63,7 +87,7 @@ pub fn as_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
     if !outer_columns(&plan)?.is_empty() {
         let joined = plan.transform_up(|step| match step {
             LogicalPlan::Join(join) if reads_left_side(&join)? => {
-                lateral(join, &names).map(Transformed::yes)
+                lateral(join, names).map(Transformed::yes)
             }
             other => Ok(Transformed::no(other)),
         });
@@ -77,14 +101,14 @@ pub fn as_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
     }
 }
 
-fn without_subqueries(step: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
+fn without_subqueries(step: LogicalPlan, pass: Pass<'_>) -> Result<LogicalPlan> {
     let columns = columns_of(&step);
     let rewritten = match step {
-        LogicalPlan::Filter(filter) => filtered((*filter.input).clone(), &filter.predicate, names)?,
-        LogicalPlan::Join(join) => in_join_condition(join, names)?,
+        LogicalPlan::Filter(filter) => filtered((*filter.input).clone(), &filter.predicate, pass)?,
+        LogicalPlan::Join(join) => in_join_condition(join, pass)?,
         _ if step.inputs().len() != 1 => return Ok(step),
         _ => {
-            let mut attacher = Attacher::new(step.inputs()[0].clone(), names);
+            let mut attacher = Attacher::new(step.inputs()[0].clone(), pass);
             let step = map_expressions(step, |expr| {
                 attacher.rewrite(expr, &[], Need::Value).map(Transformed::yes)
             })?
@@ -102,7 +126,7 @@ fn without_subqueries(step: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
 }
 
 /// The plain conditions come first, so that a subquery runs only for the rows that they keep.
-fn filtered(input: LogicalPlan, condition: &Expr, names: &Names) -> Result<LogicalPlan> {
+fn filtered(input: LogicalPlan, condition: &Expr, pass: Pass<'_>) -> Result<LogicalPlan> {
     let (late, early): (Vec<Expr>, Vec<Expr>) = split_conjunction(condition)
         .into_iter()
         .cloned()
@@ -111,12 +135,12 @@ fn filtered(input: LogicalPlan, condition: &Expr, names: &Names) -> Result<Logic
         Some(early) => LogicalPlanBuilder::from(input).filter(early)?.build()?,
         None => input,
     };
-    let mut attacher = Attacher::new(input, names);
+    let mut attacher = Attacher::new(input, pass);
     let late = attacher.rewrite(conjunction(late).unwrap_or(lit(true)), &[], Need::Truth)?;
     LogicalPlanBuilder::from(attacher.finish()?).filter(late)?.build()
 }
 
-fn in_join_condition(join: Join, names: &Names) -> Result<LogicalPlan> {
+fn in_join_condition(join: Join, pass: Pass<'_>) -> Result<LogicalPlan> {
     let condition = join.filter.unwrap_or(lit(true));
     let mut sides = [join.left, join.right].map(Arc::unwrap_or_clone);
     if join.join_type == JoinType::Inner {
@@ -124,7 +148,7 @@ fn in_join_condition(join: Join, names: &Names) -> Result<LogicalPlan> {
         return filtered(
             LogicalPlanBuilder::from(left).cross_join(right)?.build()?,
             &condition,
-            names,
+            pass,
         );
     }
     // In an outer join, each subquery is computed on the side whose columns it reads.
@@ -146,9 +170,9 @@ fn in_join_condition(join: Join, names: &Names) -> Result<LogicalPlan> {
             return Err(to_engine(Error::invalid(refusal)));
         }
         let side = &mut sides[usize::from(reads[1])];
-        let mut attacher = Attacher::new(side.clone(), names);
+        let mut attacher = Attacher::new(side.clone(), pass);
         let value = attacher.rewrite(expr, &[], Need::Value)?;
-        let name = names.next("value");
+        let name = pass.names.next("value");
         let columns = columns_of(side).into_iter().chain([value.alias(&name)]);
         *side = LogicalPlanBuilder::from(attacher.finish()?).project(columns)?.build()?;
         Ok(Transformed::yes(ident(name)))
@@ -192,10 +216,21 @@ enum Need {
 /// Collects the tables that must be joined to one input.
 struct Attacher<'a> {
     input: LogicalPlan,
-    names: &'a Names,
+    pass: Pass<'a>,
     /// Each table, and the conditions that join it.
     tables: Vec<(LogicalPlan, Vec<Expr>)>,
     is_input_read_again: bool,
+}
+
+/// What the subquery of an `EXISTS` selects does not matter, so it cannot fail either.
+pub fn rows_of_exists(mut plan: &LogicalPlan) -> &LogicalPlan {
+    while let LogicalPlan::Projection(_)
+    | LogicalPlan::Sort(_)
+    | LogicalPlan::Distinct(Distinct::All(_)) = plan
+    {
+        plan = plan.inputs()[0];
+    }
+    plan
 }
 
 fn only_column(plan: &LogicalPlan) -> Expr {
@@ -209,10 +244,10 @@ fn aggregate(plan: &LogicalPlan, call: Expr) -> Result<LogicalPlan> {
 /// The calls that give a subquery's first value and the number of its rows, and the names of their results.
 fn first_and_count(plan: &LogicalPlan) -> ([Expr; 2], Vec<Expr>) {
     let calls = [
-        first_value(only_column(plan), Vec::new()).alias("\0first"),
+        first_value(only_column(plan), Vec::new()).alias(ANY_VALUE),
         count(lit(1)).alias("\0count"),
     ];
-    (calls, vec![ident("\0first"), ident("\0count")])
+    (calls, vec![ident(ANY_VALUE), ident("\0count")])
 }
 
 /// Takes the results of [`first_and_count`], and fails if there was more than one row.
@@ -234,8 +269,8 @@ fn nullable(plan: &LogicalPlan) -> Result<LogicalPlan> {
 }
 
 impl<'a> Attacher<'a> {
-    fn new(input: LogicalPlan, names: &'a Names) -> Self {
-        Self { input, names, tables: Vec::new(), is_input_read_again: false }
+    fn new(input: LogicalPlan, pass: Pass<'a>) -> Self {
+        Self { input, pass, tables: Vec::new(), is_input_read_again: false }
     }
 
     /// The tables stand on the left, which is the side that a join keeps in memory.
@@ -302,12 +337,16 @@ impl<'a> Attacher<'a> {
         }
     }
 
+    fn stays(&self, subquery: &LogicalPlan) -> Result<bool> {
+        Ok(self.pass.uncorrelated == Uncorrelated::Stay && outer_columns(subquery)?.is_empty())
+    }
+
     fn domain(&self, subquery: &LogicalPlan, guards: &[Expr]) -> Result<Domain<'a>> {
         let mut rows = self.input.clone();
         if let Some(guard) = conjunction(guards.iter().cloned()) {
             rows = LogicalPlanBuilder::from(rows).filter(guard)?.build()?;
         }
-        Domain::new(rows, subquery, self.names)
+        Domain::new(rows, subquery, self.pass.names)
     }
 
     /// Joins some values of `rows`, and gives the columns that hold them.
@@ -317,7 +356,7 @@ impl<'a> Attacher<'a> {
         rows: LogicalPlanBuilder,
         values: Vec<Expr>,
     ) -> Result<Vec<Expr>> {
-        let names: Vec<String> = values.iter().map(|_| self.names.next("value")).collect();
+        let names: Vec<String> = values.iter().map(|_| self.pass.names.next("value")).collect();
         let named = values.into_iter().zip(&names).map(|(value, name)| value.alias(name));
         self.tables.push((rows.project(named.chain(domain.keys()))?.build()?, domain.matches()));
         self.is_input_read_again |= domain.is_read.get();
@@ -326,7 +365,7 @@ impl<'a> Attacher<'a> {
 
     /// The value of a subquery that has one column and at most one row.
     fn value(&mut self, plan: &LogicalPlan, guards: &[Expr]) -> Result<Expr> {
-        if outer_columns(plan)?.is_empty() {
+        if self.stays(plan)? {
             let subquery = Arc::new(nullable(plan)?);
             return Ok(Expr::ScalarSubquery(Subquery {
                 subquery,
@@ -364,22 +403,17 @@ impl<'a> Attacher<'a> {
         Ok(only_row(plan, results))
     }
 
-    fn exists(&mut self, mut plan: &LogicalPlan, guards: &[Expr]) -> Result<Expr> {
-        // What the subquery selects does not matter, so it cannot fail either.
-        while let LogicalPlan::Projection(_)
-        | LogicalPlan::Sort(_)
-        | LogicalPlan::Distinct(Distinct::All(_)) = plan
-        {
-            plan = plan.inputs()[0];
-        }
-        if outer_columns(plan)?.is_empty() {
+    fn exists(&mut self, plan: &LogicalPlan, guards: &[Expr]) -> Result<Expr> {
+        let plan = rows_of_exists(plan);
+        if self.stays(plan)? {
             let first = LogicalPlanBuilder::from(plan.clone()).limit(0, Some(1))?.build()?;
             return Ok(self.value(&aggregate(&first, count(lit(1)))?, guards)?.gt(lit(0i64)));
         }
         let domain = self.domain(plan, guards)?;
         let rows = domain.bind(plan)?.aggregate(domain.keys(), [count(lit(1)).alias("\0count")])?;
-        let count = self.attach(&domain, rows, vec![ident("\0count")])?.remove(0);
-        Ok(count.gt(lit(0i64)).is_true())
+        // In a view, the outer rows then hear only of a subquery's first row and of its last.
+        let has_rows = ident("\0count").gt(lit(0i64));
+        Ok(self.attach(&domain, rows, vec![has_rows])?.remove(0).is_true())
     }
 
     fn all(

@@ -65,6 +65,7 @@ impl Rewriter {
         let copies = shorthands::copied_parts(expr);
         growth::check(self.written * GROWTH_OF_A_LIST, self.visited + copies)?;
         shorthands::expand(expr)?;
+        shorthands::unnested(expr).into_iter().try_for_each(shorthands::as_items)?;
         refusals::check_expression(expr)
     }
 }
@@ -82,6 +83,9 @@ impl VisitorMut for Rewriter {
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
         names::name_function_column(table, &self.names);
+        if let TableFactor::UNNEST { array_exprs, .. } = table {
+            flow(array_exprs.iter_mut().try_for_each(shorthands::as_items))?;
+        }
         flow(refusals::check_table(table))
     }
 

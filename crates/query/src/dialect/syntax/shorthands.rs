@@ -8,6 +8,7 @@ use reprise_model::{Error, Result};
 
 use super::template::{expression, take, text, without_parentheses};
 use super::{all_expressions, rows};
+use crate::json_items;
 
 /// Aggregates that DataFusion has under another name.
 const OTHER_NAMES: [(&str, &str); 2] = [("every", "bool_and"), ("variance", "var_samp")];
@@ -21,6 +22,29 @@ pub fn expand(expr: &mut Expr) -> Result<()> {
         } else {
             Expr::Nested(Box::new(expanded))
         };
+    }
+    Ok(())
+}
+
+/// The argument, if this is a call of `unnest`.
+pub fn unnested(expr: &mut Expr) -> Option<&mut Expr> {
+    let Expr::Function(call) = expr else { return None };
+    let is_unnest = function_name(call) == "unnest";
+    let FunctionArguments::List(list) = &mut call.args else { return None };
+    match &mut list.args[..] {
+        [FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))] if is_unnest => Some(argument),
+        _ => None,
+    }
+}
+
+/// Marks an argument of `UNNEST` that may hold JSON. See [`json_items`].
+pub fn as_items(argument: &mut Expr) -> Result<()> {
+    let may_be_json = match without_parentheses(argument) {
+        Expr::Function(call) => function_name(call) == "json_value",
+        other => matches!(other, Expr::Identifier(_) | Expr::CompoundIdentifier(_)),
+    };
+    if may_be_json {
+        *argument = expression(&format!("{}($1)", json_items::NAME), &[argument])?;
     }
     Ok(())
 }

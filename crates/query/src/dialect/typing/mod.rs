@@ -20,6 +20,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result as EngineResult;
+use datafusion::functions_nested::expr_fn::array_element;
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, TypePlanner,
 };
@@ -240,7 +241,11 @@ impl ExprPlanner for Planner {
         };
         let is_list = matches!(access.expr.get_type(schema)?, DataType::List(_));
         match &mut access.field_access {
-            GetFieldAccess::ListIndex { key } if is_list => at_least(0, key)?,
+            // DataFusion's own planner would turn a subscript of `array_agg` into another aggregate.
+            GetFieldAccess::ListIndex { key } if is_list => {
+                at_least(0, key)?;
+                return Ok(PlannerResult::Planned(array_element(access.expr, (**key).clone())));
+            }
             GetFieldAccess::ListRange { start, stop, .. } if is_list => {
                 at_least(1, start)?;
                 at_least(0, stop)?;
