@@ -28,7 +28,9 @@ def judge():
     database.load_extension(str(extension))
     database.execute(f"CREATE SCHEMA whole; CALL dbgen(sf = {SCALE}, schema = 'whole')")
     for table in TABLES:
-        database.execute(f"CREATE TABLE {table} AS SELECT rowid AS id, * FROM whole.{table} LIMIT 0")
+        database.execute(
+            f"CREATE TABLE {table} AS SELECT rowid AS id, * FROM whole.{table} LIMIT 0"
+        )
     return database
 
 

@@ -62,5 +62,7 @@ def trial(postgres_url: str, seed: int, count: int) -> Outcome:
                         theirs = run(postgres, query.sql)
                         if not isinstance(theirs, str):
                             ours = run(own, f"SELECT * FROM {name}")
-                            outcome.judge(f"view after commit {number}, seed {seed}", query, ours, theirs)
+                            outcome.judge(
+                                f"view after commit {number}, seed {seed}", query, ours, theirs
+                            )
     return outcome

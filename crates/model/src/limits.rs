@@ -24,6 +24,10 @@ pub const WINDOWS_PER_EVENT: i64 = 100_000;
 pub const TOP_ROWS: i64 = 100_000;
 /// The rows of a partition or a group that a view has to compute whole.
 pub const PARTITION_ROWS: i64 = 1_000_000;
+/// The symbols and choices of a pattern, with its counted repetitions written out.
+pub const PATTERN_PARTS: usize = 1000;
+/// The steps of a search for a pattern, for each row of a partition.
+pub const PATTERN_TRIES: u64 = 1000;
 /// Views on top of each other.
 pub const VIEW_DEPTH: usize = 32;
 /// Steps in a view's plan, with those of the views that it reads.

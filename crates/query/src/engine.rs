@@ -11,7 +11,7 @@ use datafusion::prelude::SessionContext;
 use parking_lot::Mutex;
 use reprise_model::{Result, Zone};
 
-use crate::{dialect, exact, from_engine, json_items, json_value, to_timestamp};
+use crate::{dialect, exact, from_engine, json_items, json_value, pattern, to_timestamp};
 
 pub const CATALOG: &str = "reprise";
 
@@ -59,6 +59,8 @@ pub fn engine_state_from(mut builder: SessionStateBuilder, zone: &Zone) -> Resul
     state.register_udaf(exact::exact_sum()).map_err(from_engine)?;
     state.register_udf(json_items::function()).map_err(from_engine)?;
     state.register_udf(json_value::function()).map_err(from_engine)?;
+    state.register_udf(pattern::reference_function()).map_err(from_engine)?;
+    state.register_udwf(pattern::matches_function()).map_err(from_engine)?;
     crate::supervise::register_metered_functions(&mut state).map_err(from_engine)?;
     Ok(state)
 }

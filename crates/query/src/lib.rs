@@ -16,6 +16,7 @@ mod json_items;
 mod json_value;
 mod memory;
 mod message;
+pub mod pattern;
 mod row_expression;
 mod session;
 mod sql;

@@ -16,7 +16,7 @@ use crate::failures;
 use crate::listing::Listing;
 use crate::plan::Plan;
 use crate::results::{CHANGELOG, ROWS, Results};
-use crate::state::{Key, key};
+use crate::state::{Key, Layered, key};
 use crate::views::Views;
 
 pub struct Difference<'a> {

@@ -18,6 +18,11 @@ pub struct Codec {
 pub struct Encoded(Option<BinaryArray>);
 
 impl Encoded {
+    /// Of all rows together.
+    pub fn bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |rows| rows.value_data().len())
+    }
+
     #[inline]
     pub fn get(&self, row: usize) -> &[u8] {
         self.0.as_ref().map_or(&[], |rows| rows.value(row))

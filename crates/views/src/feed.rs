@@ -224,11 +224,17 @@ pub fn headers_at(
     zone: &Zone,
     wanted: Vec<i64>,
 ) -> Result<RecordBatch> {
-    let (columns, zone): (Vec<Column>, _) =
+    let (columns, zone): (Vec<Column>, String) =
         (headers.iter().copied().map(Column::Header).collect(), zone.to_string());
-    let scans = plan.scans(snapshot, Position(0), snapshot.present()).into_iter();
-    let scans: Vec<Scan> =
-        scans.map(|scan| Scan { columns: columns.clone(), zone: zone.clone(), ..scan }).collect();
+    let scan = |entity_type: &String| Scan {
+        entity_type: entity_type.clone(),
+        moment: snapshot.present(),
+        columns: columns.clone(),
+        filter: Filter::default(),
+        zone: zone.clone(),
+    };
+    let shown = snapshot.catalog().tables.keys().filter(|name| plan.scopes[0].shows(name));
+    let scans: Vec<Scan> = shown.map(scan).collect();
     let fields: Vec<Field> = headers
         .iter()
         .map(|header| Field::new(header.name(), header.data_type(&zone), true))

@@ -6,17 +6,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::changes::Changes;
 use crate::feed::{Events, Feed};
-use crate::operators::{Memory, Step};
+use crate::operators::{Memory, Step, parts};
 use crate::piles;
 use crate::plan::{Plan, Scope};
 use crate::results::{ROWS, Results};
-use crate::state::SortedMap;
+use crate::state::{Batch, Layered, SortedMap, Spines};
 use crate::watermark::{Arrival, Clocks, Moves};
+
+/// A view that starts anew logs so many of the commits that it had read, for subscribers that are behind.
+const LOGGED_AGAIN: i64 = 1000;
 
 #[derive(Clone, Default)]
 pub struct Instance {
     pub place: Place,
     pub state: SortedMap,
+    pub spines: Spines,
     pub results: Results,
 }
 
@@ -29,6 +33,8 @@ pub struct Place {
     pub clocks: Vec<Clocks>,
     /// Whether operators may have put off work.
     pub is_unsettled: bool,
+    /// Whether its operators keep what they need to take an event back.
+    pub takes_back: bool,
 }
 
 /// What a step has besides its events.
@@ -38,6 +44,8 @@ enum Occasion {
     /// It has the tick's record time.
     Tick(i64),
     Settling,
+    /// Its events are those of the table with this number among the [`Plan::fixed`].
+    Fixed(usize),
 }
 
 impl Instance {
@@ -48,12 +56,31 @@ impl Instance {
         instance
     }
 
-    pub fn maps(&mut self) -> [&mut SortedMap; 3] {
-        [&mut self.state, &mut self.results.current, &mut self.results.changelog]
+    pub fn parts(&mut self) -> Vec<&mut dyn Layered> {
+        parts(&mut self.state, &mut self.spines, &mut self.results)
     }
 
-    pub fn memory(&self) -> u64 {
-        self.state.memory() + self.results.current.memory() + self.results.changelog.memory()
+    pub fn memory(&mut self) -> u64 {
+        self.parts().iter().map(|part| part.memory()).sum()
+    }
+
+    pub fn state_bytes(&self) -> u64 {
+        self.state.bytes() + self.spines.0.values().map(Layered::bytes).sum::<u64>()
+    }
+
+    /// While no event has been corrected or voided, `max` keeps one value and a top N only N rows.
+    /// After the first such event the view must start anew, once. Returns whether it does.
+    pub fn prepare_for_corrections(&mut self, plan: &Plan, snapshot: &Snapshot) -> bool {
+        let is_read = |entity_type: &str| plan.scopes[0].reads(entity_type);
+        let could_change = plan.keeps_less && !self.place.takes_back;
+        if !could_change || !snapshot.has_corrections(self.place.position, is_read) {
+            return false;
+        }
+        let has_begun = !self.place.clocks.is_empty();
+        let recent = Version(self.place.version.0 - LOGGED_AGAIN);
+        *self = Self::logging_after(self.results.counts.logged_after.max(recent));
+        self.place.takes_back = true;
+        has_begun
     }
 
     /// Reads the log through a moment. It can be saved whenever `after_step` is called.
@@ -66,7 +93,7 @@ impl Instance {
         mut after_step: impl FnMut(&mut Self) -> Result<()>,
     ) -> Result<()> {
         if self.place.clocks.is_empty() {
-            self.step(plan, &Events::default(), Occasion::Settling, memory)?;
+            self.begin(plan, snapshot, memory)?;
         }
         if (self.place.version, self.place.position) == (through.version, through.position) {
             return self.settle(plan, memory);
@@ -100,6 +127,22 @@ impl Instance {
         Ok(())
     }
 
+    /// Gives the rows that are there before any commit.
+    fn begin(&mut self, plan: &Plan, snapshot: &Snapshot, memory: Memory<'_>) -> Result<()> {
+        self.step(plan, &Events::default(), Occasion::Settling, memory)?;
+        for (number, scan) in plan.fixed.iter().enumerate() {
+            let mut feed = Feed::new(snapshot, vec![scan.clone()])?;
+            while let Some(Events { slices, .. }) =
+                feed.next(scan.moment.position, scan.moment.version)?
+            {
+                let events = Events { slices, ..Events::default() };
+                self.step(plan, &events, Occasion::Fixed(number), memory)?;
+                memory.fit(self.parts())?;
+            }
+        }
+        self.settle(plan, memory)
+    }
+
     fn settle(&mut self, plan: &Plan, memory: Memory<'_>) -> Result<()> {
         if !self.place.is_unsettled {
             return Ok(());
@@ -122,14 +165,28 @@ impl Instance {
         }
         let is_first = self.place.clocks.is_empty();
         let tick = if let Occasion::Tick(time) = occasion { Some(time) } else { None };
+        let fixed = if let Occasion::Fixed(number) = occasion { Some(number) } else { None };
+        let no_events = Events::default();
+        let arriving = if fixed.is_some() { &no_events } else { events };
         self.place.clocks.resize_with(plan.scopes.len(), Clocks::default);
         let scopes = plan.scopes.iter().zip(&mut self.place.clocks);
         let moves: Vec<Moves> = scopes
-            .map(|(scope, clocks)| move_clocks(clocks, scope, events, tick))
+            .map(|(scope, clocks)| move_clocks(clocks, scope, arriving, tick))
             .collect::<Result<_>>()?;
         let settles = occasion == Occasion::Settling;
-        let (state, results) = (&mut self.state, &mut self.results);
-        let mut step = Step { events, moves: &moves, is_first, settles, state, results, memory };
+        let mut step = Step {
+            events,
+            fixed,
+            moves: &moves,
+            is_first,
+            settles,
+            takes_back: self.place.takes_back,
+            state: &mut self.state,
+            spines: &mut self.spines,
+            results: &mut self.results,
+            memory,
+            shared: Vec::new(),
+        };
         plan.root.give(&mut step, &mut |step, changes| {
             record(step.results, plan, &changes, events.last_version)
         })?;
@@ -153,16 +210,11 @@ fn record(results: &mut Results, plan: &Plan, changes: &Changes, version: Versio
         results.pile(rows);
         return Ok(());
     }
-    // In order, the changes to one row meet and neighbours in the map follow each other.
-    let mut sorted: Vec<(&[u8], i64)> = rows.zip(changes.weights.iter().copied()).collect();
-    sorted.sort_unstable();
-    for equal in sorted.chunk_by(|(one, _), (other, _)| one == other) {
-        let weight: i64 = equal.iter().map(|(_, weight)| weight).sum();
-        if weight != 0 {
-            results.record(ROWS.key(0, &[]).with(equal[0].0), weight, version)?;
-        }
-    }
-    Ok(())
+    let header = ROWS.header(0, 0);
+    let mut batch =
+        Batch::with_capacity(changes.len(), changes.len() * header.len() + encoded.bytes());
+    rows.zip(&changes.weights).for_each(|(row, weight)| batch.push([&header, row], *weight));
+    results.record_rows(&batch, version)
 }
 
 fn move_clocks(

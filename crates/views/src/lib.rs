@@ -17,6 +17,7 @@ mod changelog;
 mod changes;
 mod check;
 mod codec;
+mod cores;
 mod define;
 mod failures;
 mod feed;

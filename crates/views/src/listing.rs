@@ -21,7 +21,7 @@ use reprise_query::to_engine;
 use crate::bytes::Reader;
 use crate::piles::Piles;
 use crate::results::{ROWS, Results};
-use crate::state::{Key, SortedMap, Space};
+use crate::state::{Key, SortedMap, Space, Spine};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -29,6 +29,8 @@ const BATCH_ROWS: usize = 8192;
 #[derive(Clone)]
 pub struct Listing {
     map: SortedMap,
+    /// It stands in for the map if the space is that of rows.
+    rows: Spine,
     space: Space,
     end: i64,
     last: Key,
@@ -41,6 +43,7 @@ impl Listing {
     pub fn new(map: &SortedMap, space: Space, buckets: Range<i64>) -> Self {
         Self {
             map: map.clone(),
+            rows: Spine::default(),
             space,
             end: buckets.end,
             last: space.key(buckets.start, &[]),
@@ -55,7 +58,11 @@ impl Listing {
 
     /// A view's rows, in no order.
     pub fn of_rows(results: &Results) -> Self {
-        Self { piles: Piles::of(results), ..Self::all(&results.current, ROWS) }
+        Self {
+            piles: Piles::of(results),
+            rows: results.rows.clone(),
+            ..Self::all(&results.current, ROWS)
+        }
     }
 }
 
@@ -65,7 +72,7 @@ impl Iterator for Listing {
     fn next(&mut self) -> Option<Self::Item> {
         let (from, mut keys) = (self.last.clone(), Vec::new());
         while keys.len() < BATCH_ROWS
-            && let Some(pile) = self.piles.next(&self.map).transpose()
+            && let Some(pile) = self.piles.next(&self.map, &self.rows).transpose()
         {
             match pile {
                 Ok(rows) => keys.extend(rows),
@@ -75,18 +82,20 @@ impl Iterator for Listing {
         if !keys.is_empty() {
             return Some(Ok(keys));
         }
-        let scanned = self.map.scan(self.space, &from, self.end, |key, count| {
+        let mut give = |key: &[u8], count: u64| {
             let given = if key == &from[..] { self.times_given } else { 0 };
-            let count = match Reader(count).number() {
-                ..0 if self.space == ROWS => 0,
-                count => count.unsigned_abs().max(1) as usize,
-            };
-            let count = (count - given).min(BATCH_ROWS - keys.len());
+            let count = (count as usize - given).min(BATCH_ROWS - keys.len());
             keys.extend(std::iter::repeat_n(Key(key.to_vec()), count));
             key.clone_into(&mut self.last.0);
             self.times_given = given + count;
             keys.len() < BATCH_ROWS
-        });
+        };
+        let scanned = match self.space {
+            ROWS => self.rows.probe().all(&from, |key, count| Ok(give(key, count.max(0) as u64))),
+            space => self.map.scan(space, &from, self.end, |key, count| {
+                give(key, Reader(count).number().unsigned_abs().max(1))
+            }),
+        };
         scanned.map(|()| Some(keys).filter(|keys| !keys.is_empty())).transpose()
     }
 }

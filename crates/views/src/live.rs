@@ -52,11 +52,12 @@ impl Work<'_> {
     ) -> Result<()> {
         let (first, total) =
             (instance.place.position.0, (through.position.0 - instance.place.position.0) as u64);
-        let memory = Memory { bytes: self.memory, spill: &|map| self.snapshots.spill(map) };
+        let snapshots = self.snapshots;
+        let memory = Memory { bytes: self.memory, spill: &|part| snapshots.spill(part) };
         instance.advance(self.plan, self.snapshot, through, memory, |instance| {
             (self.progress)((instance.place.position.0 - first) as u64, total);
             after_step(instance)?;
-            memory.fit(instance.maps())
+            memory.fit(instance.parts())
         })?;
         (self.progress)(total, total);
         Ok(())
@@ -81,6 +82,11 @@ impl Live {
     /// A save that fails costs only time after a restart, so it is no error here.
     pub fn catch_up(&mut self, work: &Work<'_>, through: Moment) -> Result<()> {
         let (started, saving) = (work.clock.instant(), &mut self.saving);
+        if self.instance.prepare_for_corrections(work.plan, work.snapshot) {
+            // They would pass for newer than those that are saved on the way.
+            let _ = work.snapshots.remove(|fingerprint| fingerprint == work.plan.fingerprint);
+            saving.last = None;
+        }
         let counts = &mut self.instance.results.counts;
         counts.logged_after = counts.logged_after.min(through.version);
         let mut since = started;

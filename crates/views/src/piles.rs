@@ -9,7 +9,7 @@ use reprise_model::Result;
 
 use crate::bytes::{Put, Reader};
 use crate::results::{PILES, ROWS, Results};
-use crate::state::{Key, SortedMap, key};
+use crate::state::{Key, SortedMap, Spine, key};
 
 /// Fewer rows than this are sorted in.
 pub const LEAST_ROWS: usize = 1024;
@@ -46,11 +46,11 @@ impl Piles {
     }
 
     /// The next pile's rows, as keys of [`ROWS`].
-    pub fn next(&mut self, map: &SortedMap) -> Result<Option<Vec<Key>>> {
+    pub fn next(&mut self, map: &SortedMap, sorted: &Spine) -> Result<Option<Vec<Key>>> {
         let Some(number) = self.left.next() else { return Ok(None) };
         let taken_away = match &mut self.taken_away {
             Some(known) => known,
-            unknown => unknown.insert(negative_rows(map)?),
+            unknown => unknown.insert(negative_rows(sorted)?),
         };
         map.read(&PILES.key(number, &[]), |pile| {
             let (mut reader, mut keys) = (Reader(pile), Vec::new());
@@ -66,11 +66,11 @@ impl Piles {
     }
 }
 
-fn negative_rows(map: &SortedMap) -> Result<HashMap<Vec<u8>, i64>> {
+fn negative_rows(sorted: &Spine) -> Result<HashMap<Vec<u8>, i64>> {
     let mut rows = HashMap::new();
-    map.scan_buckets(ROWS, 0..1, |key, count| {
-        let count = Reader(count).number();
+    sorted.probe().all(&[], |key, count| {
         rows.extend((count < 0).then(|| (key::suffix(key).to_vec(), -count)));
+        Ok(true)
     })?;
     Ok(rows)
 }

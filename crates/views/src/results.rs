@@ -3,10 +3,10 @@
 use reprise_model::{Result, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Key, SortedMap, Space, key};
+use crate::state::{Batch, Key, Layered, SortedMap, Space, Spine, key};
 
 /// The suffix is the row.
-pub const ROWS: Space = Space(0);
+pub const ROWS: Space = Space::IN_SPINE;
 /// Rows that could not be computed. The suffix is the event's position and the message.
 pub const FAILURES: Space = Space(1);
 /// The same, under `on_error = 'skip'`.
@@ -21,6 +21,7 @@ pub const FIRST_FREE_SPACE: u16 = 5;
 
 #[derive(Clone, Default)]
 pub struct Results {
+    pub rows: Spine,
     pub current: SortedMap,
     pub changelog: SortedMap,
     pub counts: Counts,
@@ -38,11 +39,25 @@ pub struct Counts {
 }
 
 impl Results {
+    pub fn parts(&mut self) -> [&mut dyn Layered; 3] {
+        [&mut self.rows, &mut self.current, &mut self.changelog]
+    }
+
+    /// The batch has keys of [`ROWS`], in any order.
+    pub fn record_rows(&mut self, rows: &Batch, version: Version) -> Result<()> {
+        let (rows, _) = rows.consolidated();
+        if version > self.counts.logged_after {
+            rows.iter().try_for_each(|(key, weight)| self.log(key, weight, version))?;
+        }
+        self.counts.rows += rows.weights.iter().sum::<i64>();
+        self.rows.add(rows)
+    }
+
+    /// Records an error.
     pub fn record(&mut self, key: Key, weight: i64, version: Version) -> Result<()> {
         if version > self.counts.logged_after {
             self.log(&key, weight, version)?;
         }
-        self.counts.rows += if ROWS.holds(&key) { weight } else { 0 };
         self.counts.skipped += if SKIPPED.holds(&key) { weight } else { 0 };
         self.current.add(key, weight).map(drop)
     }
@@ -101,10 +116,15 @@ impl Results {
 
     /// Takes back the commits after a version, which the changelog must have. Late events stay.
     pub fn rewind(&mut self, version: Version) -> Result<()> {
-        let mut later = Vec::new();
-        self.changelog.scan_buckets(CHANGELOG, version.0 + 1..i64::MAX, |key, weight| {
-            later.push((Key(key::suffix(key).to_vec()), crate::bytes::Reader(weight).number()));
+        let (mut rows, mut errors) = (Batch::default(), Vec::new());
+        self.changelog.scan_buckets(CHANGELOG, version.0 + 1..i64::MAX, |entry, weight| {
+            let (key, weight) = (key::suffix(entry), -crate::bytes::Reader(weight).number());
+            match ROWS.holds(key) {
+                true => rows.push([key], weight),
+                false => errors.push((Key(key.to_vec()), weight)),
+            }
         })?;
-        later.into_iter().try_for_each(|(key, weight)| self.record(key, -weight, Version(0)))
+        self.record_rows(&rows, Version(0))?;
+        errors.into_iter().try_for_each(|(key, weight)| self.record(key, weight, Version(0)))
     }
 }

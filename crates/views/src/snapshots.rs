@@ -3,7 +3,7 @@
 //!
 //! A lock for each fingerprint keeps one process from removing the runs that another is about to list or open.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use reprise_model::{Error, Position, RecordTime, Result, Version};
@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::instance::{Instance, Place};
 use crate::results::{Counts, Results};
-use crate::state::{Run, RunInfo, RunWriter, SortedMap};
+use crate::state::{Layered, Run, RunInfo, RunWriter, SortedMap, Spine, Spines, write_all};
 
 const FOLDER: &str = "views";
 const EXTENSION: &str = ".snapshot";
@@ -28,7 +28,15 @@ struct Manifest {
     record_time: RecordTime,
     place: Place,
     counts: Counts,
-    maps: [Vec<RunInfo>; 3],
+    /// The runs of the state, the rows, the other results and the changelog.
+    maps: [Vec<RunInfo>; 4],
+    spines: BTreeMap<u16, Vec<RunInfo>>,
+}
+
+impl Manifest {
+    fn runs(self) -> impl Iterator<Item = RunInfo> {
+        self.maps.into_iter().chain(self.spines.into_values()).flatten()
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -80,7 +88,7 @@ impl Snapshots {
     }
 
     fn open(&self, name: &str, verifies: bool) -> Result<(Instance, Saved)> {
-        let Manifest { saved, record_time, place, counts, maps } = self.manifest(name)?;
+        let Manifest { saved, record_time, place, counts, maps, spines } = self.manifest(name)?;
         if !self
             .store
             .snapshot()?
@@ -89,21 +97,24 @@ impl Snapshots {
         {
             return Err(self.folder.damaged(&path(name), "it was made from another log"));
         }
-        let [state, current, changelog] = maps.map(|runs| {
-            let open = |info: RunInfo| {
-                Run::open(self.folder.open(&path(&info.name), Access::Read)?, info).map(Arc::new)
-            };
-            let map = SortedMap::of(runs.into_iter().map(open).collect::<Result<_>>()?);
-            if verifies { map.verify().map(|()| map) } else { Ok(map) }
-        });
-        Ok((
-            Instance {
-                place,
-                state: state?,
-                results: Results { current: current?, changelog: changelog?, counts },
-            },
-            saved,
-        ))
+        let open = |info: RunInfo| {
+            let run = Run::open(self.folder.open(&path(&info.name), Access::Read)?, info)?;
+            if verifies {
+                run.verify()?;
+            }
+            Ok(Arc::new(run))
+        };
+        let open_all = |runs: Vec<RunInfo>| runs.into_iter().map(open).collect::<Result<Vec<_>>>();
+        let [state, rows, current, changelog] = maps.map(open_all);
+        let results = Results {
+            rows: Spine::of_runs(rows?),
+            current: SortedMap::of(current?),
+            changelog: SortedMap::of(changelog?),
+            counts,
+        };
+        let spine = |(space, runs)| Ok((space, Spine::of_runs(open_all(runs)?)));
+        let spines = Spines(spines.into_iter().map(spine).collect::<Result<_>>()?);
+        Ok((Instance { place, state: SortedMap::of(state?), spines, results }, saved))
     }
 
     /// The newest that opens. Unless it `verifies` them, damage inside the runs shows only when it is read.
@@ -127,22 +138,23 @@ impl Snapshots {
     ) -> Result<Saved> {
         self.folder.create_folder(FOLDER)?;
         let (_lock, present) = (self.lock(fingerprint)?, self.names(fingerprint)?);
-        for map in instance.maps() {
+        write_all(instance.parts(), |part| {
             let name = format!("{fingerprint}-{}.run", Uuid::new_v4().simple());
             let create = || {
                 Ok(RunWriter::new(self.folder.open(&path(&name), Access::Create)?, name.clone()))
             };
-            map.flush(|run| present.contains(&run.info.name), create)?;
-        }
+            part.flush(&|run| present.contains(&run.info.name), &create)
+        })?;
         let Place { version, position, .. } = instance.place;
+        let Results { rows, current, changelog, .. } = &instance.results;
+        let infos = |part: &dyn Layered| part.runs().iter().map(|run| run.info.clone()).collect();
         let manifest = Manifest {
             saved: Saved { version, position, at: self.store.clock().now() },
             record_time: snapshot.version(version)?.record_time,
             place: instance.place.clone(),
             counts: instance.results.counts,
-            maps: instance
-                .maps()
-                .map(|map| map.runs().iter().map(|run| run.info.clone()).collect()),
+            maps: [infos(&instance.state), infos(rows), infos(current), infos(changelog)],
+            spines: instance.spines.0.iter().map(|(space, spine)| (*space, infos(spine))).collect(),
         };
         self.folder.replace(
             &path(&format!("{fingerprint}-{:019}-{:019}{EXTENSION}", version.0, position.0)),
@@ -160,9 +172,7 @@ impl Snapshots {
         {
             kept.extend(
                 manifest
-                    .maps
-                    .into_iter()
-                    .flatten()
+                    .runs()
                     .map(|run| run.name)
                     .chain([name.clone(), format!("{fingerprint}.lock")]),
             );
@@ -180,7 +190,7 @@ impl Snapshots {
         for fingerprint in names.iter().map(|name| fingerprint_of(name)).collect::<BTreeSet<_>>() {
             let _lock = self.lock(fingerprint)?;
             let open = |name: String| {
-                let runs = self.manifest(&name).ok()?.maps.into_iter().flatten();
+                let runs = self.manifest(&name).ok()?.runs();
                 let paths = runs.map(|run| path(&run.name)).chain([path(&name)]);
                 paths
                     .map(|path| self.folder.find(&path).ok()?.map(|file| (path, file)))
@@ -228,7 +238,7 @@ impl Snapshots {
     }
 
     /// Frees memory without saving anything. The file has no name, so it goes when it is closed.
-    pub fn spill(&self, map: &mut SortedMap) -> Result<()> {
+    pub fn spill(&self, part: &mut dyn Layered) -> Result<()> {
         let unnamed = |folder: &Folder, name: &str| {
             folder.open(name, Access::Create).and_then(|file| folder.remove(name).map(|()| file))
         };
@@ -238,6 +248,6 @@ impl Snapshots {
                 unnamed(&Folder::new(Arc::new(SystemDisk), &std::env::temp_dir()), &name)
             })
         };
-        map.flush(|_| true, || Ok(RunWriter::new(create()?, String::new())))
+        part.flush(&|_| true, &|| Ok(RunWriter::new(create()?, String::new())))
     }
 }

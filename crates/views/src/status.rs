@@ -76,7 +76,7 @@ impl Views {
                     .unwrap_or_default(),
                 watermark: instance.place.clocks[0].watermark(),
                 lag: Some(lag),
-                state_bytes: Some(instance.state.bytes() as i64),
+                state_bytes: Some(instance.state_bytes() as i64),
                 counts: Some(instance.results.counts),
                 saved: live.saving.last,
             })

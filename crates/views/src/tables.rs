@@ -160,7 +160,7 @@ impl Reading {
         let schema = tables.schema(fields.into_iter());
         // A view that keeps a field with its text column leaves the misfits to its readers.
         let checks = Checks::at(&self.snapshot, self.moment.version);
-        let checks = checks.of(|name| self.plan.scopes[0].reads(name), &schema);
+        let checks = checks.of(|name| self.plan.scopes[0].shows(name), &schema);
         let table = Arc::new(ListedTable {
             schema: schema.clone(),
             open: Box::new(move || open(&opening)),

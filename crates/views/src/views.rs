@@ -15,6 +15,7 @@ use crate::live::{Live, Work};
 use crate::plan::{Plan, Scope};
 use crate::results::Results;
 use crate::snapshots::Snapshots;
+use crate::state::Layered;
 
 const DEFAULT_MEMORY: u64 = 512 << 20;
 const CACHED_PLANS: usize = 1024;
@@ -159,6 +160,7 @@ impl Views {
                 live.catch_up(work, moment)?;
             }
             let results = &live.instance.results;
+            results.rows.verify()?;
             results.current.verify()?;
             results.changelog.verify()?;
             Ok((results.clone(), live.instance.place.version))
@@ -189,6 +191,7 @@ impl Views {
         through: Moment,
     ) -> Result<Results> {
         let mut instance = Instance::logging_after(logged_after);
+        instance.prepare_for_corrections(plan, snapshot);
         self.work(snapshot, plan, |work| {
             work.advance(&mut instance, through, |_| check_stopped())
         })?;

@@ -24,6 +24,7 @@ mod memory;
 mod misfits;
 mod other_systems;
 mod overlaps;
+mod patterns;
 mod random_queries;
 mod replay;
 mod spellings;

@@ -52,6 +52,10 @@ impl Session {
     fn point_of(&self, bounds: Vec<(Axis, String)>) -> Result<Point> {
         let mut point = self.point;
         for (axis, text) in bounds {
+            point.is_fixed |= axis != Axis::BusinessTime;
+            if self.tables.is_for_view() {
+                self.check_lasting(axis, &text)?;
+            }
             match axis {
                 Axis::BusinessTime => point.happened_by = Some(self.time(&text)?),
                 Axis::SystemTime => {
@@ -66,6 +70,24 @@ impl Session {
             }
         }
         Ok(point)
+    }
+
+    /// A view's bound must mean the same moment for good.
+    fn check_lasting(&self, axis: Axis, text: &str) -> Result<()> {
+        let snapshot = self.snapshot();
+        let newest = snapshot.version(snapshot.catalog().version)?;
+        let (cause, version) = match axis {
+            Axis::SystemVersion if text.parse::<i64>().is_err() => {
+                (format!("the tag {} can be moved", quote(text)), snapshot.tag(text)?.1)
+            }
+            Axis::SystemTime if self.time(text)?.micros() >= newest.record_time.micros() => {
+                (format!("no commit has come after {text}"), newest.version)
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format!(
+            "{cause}, and a view needs a moment that stays. Write VERSION AS OF {version}"
+        )))
     }
 
     async fn external(
@@ -109,12 +131,7 @@ impl Session {
 
     /// A literal is taken as written, since DataFusion's times end in the year 2262.
     fn text_of<'a>(&'a self, bound: &'a ast::Expr) -> BoxFuture<'a, Result<String>> {
-        let literal = match bound {
-            ast::Expr::Value(value) | ast::Expr::TypedString(ast::TypedString { value, .. }) => {
-                value.value.clone().into_string()
-            }
-            _ => None,
-        };
+        let literal = literal(bound);
         let evaluate = async move {
             let frame =
                 self.plan(tokens::tokenize(&format!("SELECT CAST({bound} AS VARCHAR)"))?).await?;
@@ -128,5 +145,16 @@ impl Session {
                 .ok_or_else(|| Error::invalid(format!("the bound of AS OF is NULL: {bound}")))
         };
         async move { if let Some(text) = literal { Ok(text) } else { evaluate.await } }.boxed()
+    }
+}
+
+pub fn literal(bound: &ast::Expr) -> Option<String> {
+    let (ast::Expr::Value(value) | ast::Expr::TypedString(ast::TypedString { value, .. })) = bound
+    else {
+        return None;
+    };
+    match &value.value {
+        ast::Value::Number(digits, _) => Some(digits.clone()),
+        other => other.clone().into_string(),
     }
 }

@@ -58,6 +58,7 @@ impl Session {
             .map_err(from_engine)?;
         let known_at = known_at.map(|text| KnownAt::parse(text, &tables.zone)).transpose()?;
         let point = Point {
+            is_fixed: false,
             moment: known_at
                 .as_ref()
                 .map_or(Ok(tables.snapshot.present()), |at| tables.moment(at))?,

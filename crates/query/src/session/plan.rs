@@ -17,11 +17,11 @@ use futures::FutureExt;
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-use super::Session;
+use super::{Session, bounds};
 use crate::engine::CATALOG;
 use crate::sql::time_clauses::{self, CATALOG_PREFIX, Clauses};
 use crate::sql::{postgres, tokens};
-use crate::{Query, dialect, from_engine, window};
+use crate::{Query, dialect, from_engine, pattern, window};
 
 /// A query as it was read, before any rewriting.
 pub struct Planned {
@@ -35,13 +35,15 @@ impl Session {
         Ok(Planned { columns: self.column_names(&frame), plan: frame.into_unoptimized_plan() })
     }
 
-    /// Plans a view's query. It reads every table at this session's bounds, so nothing has to run.
+    /// Plans a view's query. Its bounds are literals, so nothing has to run.
     pub fn plan_view(&self, text: &str) -> Result<Planned> {
         let tokens = tokens::tokenize(text)?;
-        if self.parse(tokens.clone())?.1.iter().any(|clauses| !clauses.bounds.is_empty()) {
-            return Err(Error::invalid(
-                "a view cannot read a table AS OF a fixed moment. Put AS OF on the view when you read it",
-            ));
+        let (_, clauses) = self.parse(tokens.clone())?;
+        let mut given = clauses.iter().flat_map(|clauses| &clauses.bounds);
+        if let Some((_, bound)) = given.find(|(_, bound)| bounds::literal(bound).is_none()) {
+            return Err(Error::invalid(format!(
+                "AS OF {bound} could change. In a view, write the version or the time itself"
+            )));
         }
         let frame = self
             .plan(tokens)
@@ -62,7 +64,8 @@ impl Session {
 
     fn parse(&self, tokens: Vec<TokenWithSpan>) -> Result<(Statement, Vec<Clauses>)> {
         tokens::check_quoting(&tokens, |name| self.snapshot().table(name).is_ok())?;
-        let (mut tokens, mut clauses) = time_clauses::cut(&window::spelling::unify(tokens))?;
+        let tokens = pattern::spelling::unify(window::spelling::unify(tokens));
+        let (mut tokens, mut clauses) = time_clauses::cut(&tokens)?;
         self.tables.note_spellings(tokens::fold_case(&mut tokens, |name| {
             self.tables.needs_exact_case(name)
         }));

@@ -50,10 +50,19 @@ impl Query {
 
     pub fn bind(self, parameters: &[Value]) -> Result<Self> {
         let (mut bound, mut bytes) = (Vec::new(), 0);
+        let has_pattern = self.0.iter().any(|token| tokens::is_word(token, "MATCH_RECOGNIZE"));
         for token in self.0 {
-            let Token::Placeholder(name) = &token.token else {
-                bound.push(token);
-                continue;
+            let name = match &token.token {
+                // In a pattern these are a quantifier and the end of the partition.
+                Token::Placeholder(name)
+                    if !(has_pattern && ["?", "$"].contains(&name.as_str())) =>
+                {
+                    name
+                }
+                _ => {
+                    bound.push(token);
+                    continue;
+                }
             };
             let parameter = number_of(&token)
                 .and_then(|number| parameters.get(number - 1))

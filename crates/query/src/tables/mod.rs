@@ -34,6 +34,8 @@ use crate::fold::Output;
 pub struct Point {
     pub moment: Moment,
     pub happened_by: Option<BusinessTime>,
+    /// Whether a clause of the table has set the moment, so that it stays while the log goes on.
+    pub is_fixed: bool,
 }
 
 /// The seam to the runs of replays, which are built on this crate.

@@ -220,6 +220,17 @@ impl Snapshot {
         Ok(rules)
     }
 
+    /// Whether an event of one of these entity types may correct or void another after a position.
+    pub fn has_corrections(&self, after: Position, is_wanted: impl Fn(&str) -> bool) -> bool {
+        let corrects = |extent: &Extent| extent.corrections > 0 && extent.positions.1 > after.0;
+        let mut tables = self.catalog().tables.iter().filter(|(name, _)| is_wanted(name));
+        let chunks = self.state.memtable.chunks();
+        let chunks = chunks.filter(|chunk| chunk.last_position() > Some(after.0));
+        let mut recent = chunks.flat_map(|chunk| chunk.tables());
+        tables.any(|(_, table)| table.files.iter().any(|file| corrects(&file.extent)))
+            || recent.any(|(name, events)| corrects(&events.extent) && is_wanted(name))
+    }
+
     /// The sorted positions that had been corrected or voided by the scan's moment.
     pub(crate) fn superseded(&self, scan: &Scan) -> Result<Vec<i64>> {
         let (entity_type, table) = self.table(&scan.entity_type)?;

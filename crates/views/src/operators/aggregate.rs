@@ -50,7 +50,7 @@ impl Operator for Aggregate {
         })?;
         self.flush(step, &mut pending, take)?;
         let passed = self.buckets.passed(step);
-        groups.forget(step.state, passed)
+        groups.forget(step, passed)
     }
 
     fn fans_out(&self) -> bool {
@@ -67,14 +67,14 @@ impl Aggregate {
         if changes.is_empty() {
             return Ok(());
         }
-        let input = self.groups.input(&changes.columns)?;
+        let mut input = self.groups.input(&changes.columns, step.only_adds(&self.input))?;
         for row in 0..changes.len() {
             let (slice, weight, cause) =
                 (self.buckets.of(changes, row), changes.weights[row], changes.causes[row]);
             let entry = Entry { row, weight, cause, slice, windows: slice..=slice };
-            self.groups.add(step.state, pending, &input, &entry)?;
+            self.groups.add(step.state, pending, &mut input, &entry)?;
         }
-        Ok(())
+        self.groups.end_input(step, pending, input)
     }
 
     fn flush(&self, step: &mut Step<'_>, pending: &mut Pending, take: Take<'_>) -> Result<()> {
@@ -145,7 +145,7 @@ impl Operator for WindowAggregate {
             })?;
         }
         if self.closing.is_final() && !closing.is_empty() {
-            self.groups.forget(step.state, closing)?;
+            self.groups.forget(step, closing)?;
         }
         take(step, self.groups.output(shown)?)
     }
@@ -162,7 +162,8 @@ impl WindowAggregate {
         changes: &Changes,
         mut report: impl FnMut(Updated<'_>),
     ) -> Result<()> {
-        let (groups, input) = (&self.groups, self.groups.input(&changes.columns)?);
+        let groups = &self.groups;
+        let mut input = groups.input(&changes.columns, step.only_adds(&self.input))?;
         let times = times(&changes.columns[groups.keys.width() + groups.calls.len()]);
         let (mut pending, mut late, has_extremes) =
             (Pending::default(), Vec::new(), groups.has_extremes());
@@ -190,10 +191,11 @@ impl WindowAggregate {
             groups.add(
                 step.state,
                 &mut pending,
-                &input,
+                &mut input,
                 &Entry { row, weight, cause, slice, windows: first..=last },
             )?;
         }
+        groups.end_input(step, &mut pending, input)?;
         groups.flush(step.state, &mut pending, report)?;
         step.report_late(self.closing.scope, changes, late)
     }

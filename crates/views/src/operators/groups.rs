@@ -15,11 +15,14 @@ use hashbrown::HashMap;
 use reprise_model::Result;
 use reprise_query::window::Windows;
 
+use super::Step;
+use super::distinct::{self, Counted};
 use super::pending::{Cell, Pending};
 use super::totals::{Argument, Call, Totals, keep_better};
 use crate::bytes::{self, Reader};
 use crate::changes::Changes;
 use crate::codec::{Codec, Encoded};
+use crate::cores;
 use crate::state::{SortedMap, Space, key};
 
 /// Its input has the keys and then the calls' arguments. Its output has the keys, the results, and
@@ -31,9 +34,12 @@ pub struct Groups {
     pub bound_type: Option<DataType>,
     /// Shows a group once for each of its rows. The keys are then whole rows that only get windows.
     pub repeats_rows: bool,
+    /// Whether each row counts in one window for good. Distinct values then lie in a spine.
+    pub has_fixed_slices: bool,
     pub totals: Space,
     pub extremes: Space,
-    pub distinct: Space,
+    /// One for each call. It is a spine if the slices are fixed.
+    pub distinct: Vec<Space>,
 }
 
 pub struct Input<'a> {
@@ -41,6 +47,10 @@ pub struct Input<'a> {
     arguments: Vec<Argument<'a>>,
     /// Whether any call needs the values themselves.
     keeps_values: bool,
+    /// Whether no row will be taken away, so that an extreme need not know the next best.
+    only_adds: bool,
+    /// With fixed slices the calls take their values one call after the other, which is quicker.
+    counted: Vec<Counted>,
 }
 
 /// One change of one row.
@@ -76,7 +86,7 @@ impl Groups {
         self.calls.iter().any(|call| call.function.is_extreme())
     }
 
-    pub fn input<'a>(&self, columns: &'a [ArrayRef]) -> Result<Input<'a>> {
+    pub fn input<'a>(&self, columns: &'a [ArrayRef], only_adds: bool) -> Result<Input<'a>> {
         let arguments = self
             .calls
             .iter()
@@ -85,8 +95,55 @@ impl Groups {
         Ok(Input {
             keys: self.keys.encode(columns)?,
             arguments: arguments.collect::<Result<_>>()?,
-            keeps_values: self.calls.iter().any(Call::keeps_values),
+            keeps_values: self.keeps_values(),
+            only_adds,
+            counted: Vec::new(),
         })
+    }
+
+    /// It must follow the input's last row, and come before the next flush.
+    pub fn end_input(
+        &self,
+        step: &mut Step<'_>,
+        pending: &mut Pending,
+        input: Input<'_>,
+    ) -> Result<()> {
+        let (mut distinct, only_adds) = (Vec::new(), input.only_adds);
+        let calls = self.calls.iter().zip(&input.arguments).enumerate();
+        for (index, (call, argument)) in calls.filter(|_| !input.counted.is_empty()) {
+            if call.is_distinct {
+                distinct.push((index, std::mem::take(step.spines.of(self.distinct[index]))));
+                continue;
+            }
+            for change in input.counted.iter().filter(|it| !argument.is_null(it.row as usize)) {
+                let cell = &mut pending.cells[change.cell as usize];
+                let slice = cell.windows.start;
+                self.add_value(step.state, &input, index, (cell, slice), *change)?;
+            }
+        }
+        let changes = (&input.counted[..], &pending.cells[..]);
+        let is_large = input.counted.len() >= cores::LEAST_ROWS;
+        let found = cores::map(distinct, is_large, |(index, mut spine)| {
+            let found =
+                distinct::transitions(&mut spine, changes, &input.arguments[index], only_adds);
+            (index, spine, found)
+        });
+        for (index, spine, transitions) in found {
+            *step.spines.of(self.distinct[index]) = spine;
+            for Counted { row, cell, weight } in transitions? {
+                let total = &mut pending.cells[cell as usize].change.calls[index];
+                total.add(&input.arguments[index], row as usize, weight);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn keeps_values(&self) -> bool {
+        self.calls.iter().any(Call::keeps_values)
+    }
+
+    pub fn has_distinct(&self) -> bool {
+        self.calls.iter().any(|call| call.is_distinct)
     }
 
     #[inline(always)]
@@ -94,18 +151,24 @@ impl Groups {
         &self,
         state: &mut SortedMap,
         pending: &mut Pending,
-        input: &Input<'_>,
+        input: &mut Input<'_>,
         entry: &Entry,
     ) -> Result<()> {
-        if input.keeps_values {
-            return self.add_with_values(state, pending, input, entry);
+        let (row, weight, group) = (entry.row, entry.weight, input.keys.get(entry.row));
+        let cell = pending.number(group, up_to(&entry.windows), entry.cause, self.calls.len());
+        let change = &mut pending.cells[cell].change;
+        change.rows += weight;
+        if !input.keeps_values {
+            for (total, argument) in change.calls.iter_mut().zip(&input.arguments) {
+                total.add(argument, row, weight);
+            }
+            return Ok(());
         }
-        let group = input.keys.get(entry.row);
-        let change = pending.cell(group, up_to(&entry.windows), entry.cause, self.calls.len());
-        change.rows += entry.weight;
-        for (total, argument) in change.calls.iter_mut().zip(&input.arguments) {
-            total.add(argument, entry.row, entry.weight);
+        let counted = Counted { row: row as u32, cell: cell as u32, weight };
+        if !self.has_fixed_slices {
+            return self.add_with_values(state, pending, input, entry, counted);
         }
+        input.counted.push(counted);
         Ok(())
     }
 
@@ -116,40 +179,50 @@ impl Groups {
         pending: &mut Pending,
         input: &Input<'_>,
         entry: &Entry,
+        counted: Counted,
     ) -> Result<()> {
-        let (row, weight, group) = (entry.row, entry.weight, input.keys.get(entry.row));
-        let calls = || {
-            self.calls
-                .iter()
-                .zip(&input.arguments)
-                .enumerate()
-                .filter(|(_, (_, argument))| !argument.is_null(row))
-        };
-        let change = pending.cell(group, up_to(&entry.windows), entry.cause, self.calls.len());
-        change.rows += weight;
-        for (index, (call, argument)) in calls().filter(|(_, (call, _))| !call.is_distinct) {
-            let total = &mut change.calls[index];
-            if call.function.is_extreme() {
-                keep_better(
-                    if weight > 0 { &mut total.best } else { &mut total.best_removed },
-                    Some(argument.value(row)),
-                );
-                state.add(
-                    self.extremes
-                        .key(entry.slice, &of_call(group, index))
-                        .with(argument.value(row)),
-                    weight,
-                )?;
-            } else {
-                total.add(argument, row, weight);
+        let (row, group) = (entry.row, input.keys.get(entry.row));
+        for (index, argument) in input.arguments.iter().enumerate() {
+            if argument.is_null(row) {
+                continue;
+            } else if !self.calls[index].is_distinct {
+                let cell = &mut pending.cells[counted.cell as usize];
+                self.add_value(state, input, index, (cell, entry.slice), counted)?;
+                continue;
+            }
+            let value = [group, argument.value(row)].concat();
+            if let Some(windows) =
+                self.count_distinct(state, self.distinct[index], &value, entry)?
+            {
+                let change = pending.cell(group, up_to(&windows), entry.cause, self.calls.len());
+                change.calls[index].add(argument, row, entry.weight.signum());
             }
         }
-        for (index, (_, argument)) in calls().filter(|(_, (call, _))| call.is_distinct) {
-            let value = [&of_call(group, index), argument.value(row)].concat();
-            if let Some(windows) = self.count_distinct(state, &value, entry)? {
-                pending.cell(group, up_to(&windows), entry.cause, self.calls.len()).calls[index]
-                    .add(argument, row, weight.signum());
-            }
+        Ok(())
+    }
+
+    /// Adds a value that is not null to a call that is not distinct.
+    #[inline(always)]
+    fn add_value(
+        &self,
+        state: &mut SortedMap,
+        input: &Input<'_>,
+        call: usize,
+        (cell, slice): (&mut Cell, i64),
+        Counted { row, weight, .. }: Counted,
+    ) -> Result<()> {
+        let (total, argument) = (&mut cell.change.calls[call], &input.arguments[call]);
+        if !self.calls[call].function.is_extreme() {
+            total.add(argument, row as usize, weight);
+            return Ok(());
+        }
+        let value = argument.value(row as usize);
+        keep_better(
+            if weight > 0 { &mut total.best } else { &mut total.best_removed },
+            Some(value),
+        );
+        if !input.only_adds {
+            state.add(self.extremes.key(slice, &of_call(&cell.group, call)).with(value), weight)?;
         }
         Ok(())
     }
@@ -159,6 +232,7 @@ impl Groups {
     fn count_distinct(
         &self,
         state: &mut SortedMap,
+        space: Space,
         value: &[u8],
         entry: &Entry,
     ) -> Result<Option<RangeInclusive<i64>>> {
@@ -166,7 +240,7 @@ impl Groups {
             self.windows.as_ref().map_or(entry.slice, |windows| windows.block_of(entry.slice));
         let slices_in = |state: &SortedMap, block: i64| {
             Ok::<_, reprise_model::Error>(
-                state.read(&self.distinct.key(block, value), read_slices)?.unwrap_or_default(),
+                state.read(&space.key(block, value), read_slices)?.unwrap_or_default(),
             )
         };
         let mut slices = slices_in(state, block)?;
@@ -174,14 +248,14 @@ impl Groups {
         let new = old + entry.weight;
         slices.extend((new != 0).then_some((entry.slice, new)));
         if slices.is_empty() {
-            state.delete(self.distinct.key(block, value))?;
+            state.delete(space.key(block, value))?;
         } else {
-            state.put(self.distinct.key(block, value), write_slices(&slices));
+            state.put(space.key(block, value), write_slices(&slices));
         }
         if old != 0 && new != 0 {
             return Ok(None);
         }
-        let Some(windows) = self.windows.as_ref().filter(|windows| !windows.is_tumbling()) else {
+        let Some(windows) = &self.windows else {
             return Ok(Some(entry.windows.clone()));
         };
         let (mut first, mut last) = entry.windows.clone().into_inner();
@@ -315,19 +389,37 @@ impl Groups {
         })
     }
 
+    /// Adds the totals of one window to those of another, and drops the first. It serves where no
+    /// values are kept.
+    pub fn join(&self, step: &mut Step<'_>, from: i64, to: i64) -> Result<()> {
+        let mut moved = Vec::new();
+        self.read(step.state, from..from + 1, |_, group, totals| {
+            moved.push((group.to_vec(), totals))
+        })?;
+        for (group, totals) in moved {
+            self.apply(step.state, to, &group, &totals, &mut HashMap::new())?;
+        }
+        self.forget(step, from..from + 1)
+    }
+
     /// Drops these windows, and what only they and earlier ones need.
-    pub fn forget(&self, state: &mut SortedMap, closed: Range<i64>) -> Result<()> {
+    pub fn forget(&self, step: &mut Step<'_>, closed: Range<i64>) -> Result<()> {
+        let state = &mut *step.state;
         let (slices, blocks) =
             self.windows.as_ref().map_or((closed.clone(), closed.clone()), |windows| {
                 let slices = windows.first_slice(closed.start)..windows.first_slice(closed.end);
                 (slices.clone(), windows.block_of(slices.start)..windows.block_of(slices.end))
             });
-        state.delete_buckets(self.totals, closed)?;
+        state.delete_buckets(self.totals, closed.clone())?;
         if self.has_extremes() {
             state.delete_buckets(self.extremes, slices)?;
         }
-        if self.calls.iter().any(|call| call.is_distinct) {
-            state.delete_buckets(self.distinct, blocks)?;
+        for (_, space) in self.calls.iter().zip(&self.distinct).filter(|(call, _)| call.is_distinct)
+        {
+            match self.has_fixed_slices {
+                true => step.spines.of(*space).forget(closed.end),
+                false => drop(state.delete_buckets(*space, blocks.clone())?),
+            }
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Joins of every kind. Both sides are kept by key and time, and each change meets the other side
+//! Outer, semi and anti joins, and inner ones that a watermark judges. Both sides are kept by key and time, and each change meets the other side
 //! as it was at that change's cause.
 //!
 //! The changes are taken in rounds of three passes: collect a piece's worth of candidate pairs,

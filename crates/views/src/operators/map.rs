@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::cast;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::error::Result as EngineResult;
 use datafusion::physical_expr::PhysicalExpr;
@@ -13,6 +13,7 @@ use reprise_query::from_engine;
 use super::{Node, Operator, Site, Step, Take};
 use crate::changes::Changes;
 use crate::codec::Codec;
+use crate::cores;
 
 pub struct Expressions {
     /// Each with the type that it must give.
@@ -27,8 +28,20 @@ impl Expressions {
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let options = RecordBatchOptions::new().with_row_count(Some(input.len()));
         let rows = RecordBatch::try_new_with_options(schema, input.columns.clone(), &options)?;
+        let parts = if input.len() >= cores::LEAST_ROWS { cores::count() } else { 1 };
+        let part_rows = input.len().div_ceil(parts);
         let evaluate = |(expression, data_type): &(Arc<dyn PhysicalExpr>, DataType)| {
-            Ok(cast(&expression.evaluate(&rows)?.into_array(input.len())?, data_type)?)
+            let of_rows = |rows: &RecordBatch| -> EngineResult<ArrayRef> {
+                Ok(cast(&expression.evaluate(rows)?.into_array(rows.num_rows())?, data_type)?)
+            };
+            if parts == 1 || expression.children().is_empty() {
+                return of_rows(&rows);
+            }
+            let of_part =
+                |start: usize| of_rows(&rows.slice(start, part_rows.min(input.len() - start)));
+            let values = cores::map((0..input.len()).step_by(part_rows).collect(), true, of_part);
+            let values: Vec<ArrayRef> = values.into_iter().collect::<EngineResult<_>>()?;
+            Ok(concat(&values.iter().map(|part| &**part).collect::<Vec<_>>())?)
         };
         self.each.iter().map(evaluate).collect()
     }
@@ -80,10 +93,19 @@ impl Expressions {
     pub fn passing(&self, step: &mut Step<'_>, input: &Changes) -> Result<Vec<u32>> {
         let mut rows = Vec::new();
         for (offset, run) in self.runs(step, input)? {
-            let results = run.columns[0].as_boolean().iter().zip(offset as u32..);
-            rows.extend(results.filter(|(result, _)| *result == Some(true)).map(|(_, row)| row));
+            let results = run.columns[0].as_boolean();
+            let is_true = match results.nulls() {
+                Some(nulls) => results.values() & nulls.inner(),
+                None => results.values().clone(),
+            };
+            rows.extend(is_true.set_indices().map(|row| (offset + row) as u32));
         }
         Ok(rows)
+    }
+
+    pub fn filter(&self, step: &mut Step<'_>, input: Changes) -> Result<Changes> {
+        let rows = self.passing(step, &input)?;
+        if rows.len() == input.len() { Ok(input) } else { input.take(rows) }
     }
 }
 
@@ -125,8 +147,8 @@ impl Operator for Filter {
 
     fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
         self.input.give(step, &mut |step, input| {
-            let rows = self.condition.passing(step, &input)?;
-            take(step, if rows.len() == input.len() { input } else { input.take(rows)? })
+            let passing = self.condition.filter(step, input)?;
+            take(step, passing)
         })
     }
 }

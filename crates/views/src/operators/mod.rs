@@ -1,13 +1,15 @@
 //! The incremental operators. Each turns the changes of its inputs into the changes of its output.
 //!
-//! An operator holds only its plan. All that it remembers lies in [`Step::state`], so a view's state
-//! spills to disk and is saved without any operator knowing.
+//! An operator holds only its plan. All that it remembers lies in [`Step::state`] and
+//! [`Step::spines`], so a view's state spills to disk and is saved without any operator knowing.
 
 pub mod aggregate;
 pub mod closing;
+mod distinct;
 pub mod entities;
 mod entity_bytes;
 pub mod groups;
+pub mod inner_join;
 pub mod join;
 pub mod map;
 pub mod partitions;
@@ -21,6 +23,7 @@ pub mod unnest;
 pub mod whole;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, TimestampMicrosecondArray};
 use arrow::datatypes::TimestampMicrosecondType;
@@ -31,7 +34,7 @@ use crate::changes::Changes;
 use crate::codec::Codec;
 use crate::feed::{self, Events};
 use crate::results::Results;
-use crate::state::{Key, SortedMap, Space, key};
+use crate::state::{Key, Layered, SortedMap, Space, Spines, key, write_all};
 use crate::watermark::Moves;
 
 /// An operator that can give more rows than it gets gives about so many at a time.
@@ -77,28 +80,45 @@ impl dyn Operator {
 /// One run of all operators over some events.
 pub struct Step<'a> {
     pub events: &'a Events,
+    /// The table at a fixed moment that the events are of, if they are not the log's next ones.
+    pub fixed: Option<usize>,
     /// For the view itself, then for each view that it reads.
     pub moves: &'a [Moves],
     /// The first has no events. Rows that need none appear in it.
     pub is_first: bool,
     /// It has no events either. Operators do in it what they have put off until a commit's end.
     pub settles: bool,
+    /// Whether an event may be corrected or voided, now or later.
+    pub takes_back: bool,
     pub state: &'a mut SortedMap,
+    pub spines: &'a mut Spines,
     pub results: &'a mut Results,
     pub memory: Memory<'a>,
+    /// What each [`Shared`] operator has given in this step.
+    pub shared: Vec<(u16, Changes)>,
+}
+
+/// All that a view stores.
+pub fn parts<'a>(
+    state: &'a mut SortedMap,
+    spines: &'a mut Spines,
+    results: &'a mut Results,
+) -> Vec<&'a mut dyn Layered> {
+    let spines = spines.0.values_mut().map(|spine| spine as &mut dyn Layered);
+    spines.chain([state as &mut dyn Layered]).chain(results.parts()).collect()
 }
 
 /// What a view may keep in memory, and the way to move a map to the disk.
 #[derive(Clone, Copy)]
 pub struct Memory<'a> {
     pub bytes: u64,
-    pub spill: &'a dyn Fn(&mut SortedMap) -> Result<()>,
+    pub spill: &'a (dyn Fn(&mut dyn Layered) -> Result<()> + Sync),
 }
 
 impl Memory<'_> {
-    pub fn fit(self, maps: [&mut SortedMap; 3]) -> Result<()> {
-        if maps.iter().map(|map| map.memory()).sum::<u64>() > self.bytes {
-            maps.into_iter().try_for_each(self.spill)?;
+    pub fn fit(self, parts: Vec<&mut dyn Layered>) -> Result<()> {
+        if parts.iter().map(|part| part.memory()).sum::<u64>() > self.bytes {
+            write_all(parts, self.spill)?;
         }
         Ok(())
     }
@@ -119,7 +139,12 @@ impl Step<'_> {
 
     /// An operator calls it between its pieces.
     fn fit_memory(&mut self) -> Result<()> {
-        self.memory.fit([self.state, &mut self.results.current, &mut self.results.changelog])
+        self.memory.fit(parts(self.state, self.spines, self.results))
+    }
+
+    /// Whether an operator can count on never having to take back a row of this input.
+    fn only_adds(&self, input: &Node) -> bool {
+        !self.takes_back && input.only_adds()
     }
 
     /// The position that the event at `cause` corrects or voids.
@@ -213,6 +238,28 @@ impl Operator for Union {
     fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
         let parts: Vec<_> = self.0.iter().map(|input| input.gather(step)).collect::<Result<_>>()?;
         take(step, Changes::merge(parts)?)
+    }
+}
+
+/// A part of a query that may stand in it more than once, and is computed once.
+#[derive(Clone)]
+pub struct Shared {
+    pub number: u16,
+    pub input: Arc<dyn Operator>,
+}
+
+impl Operator for Shared {
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        let known = step.shared.iter().find(|(number, _)| *number == self.number);
+        let changes = match known {
+            Some((_, changes)) => changes.clone(),
+            None => {
+                let changes = self.input.gather(step)?;
+                step.shared.push((self.number, changes.clone()));
+                changes
+            }
+        };
+        take(step, changes)
     }
 }
 

@@ -14,26 +14,24 @@ use super::whole::Whole;
 use super::{Node, Operator, PIECE_ROWS, Site, Step, Take};
 use crate::bytes::{self, Reader};
 use crate::changes::Changes;
-use crate::state::{Key, SortedMap, Space, key};
+use crate::state::{Batch, Key, Probe, Space};
 
 pub struct Partitions {
     pub input: Node,
     pub rows: SortedRows,
     pub whole: Whole,
     pub site: Site,
-    /// The changes that wait, under the keys that they have among the rows.
+    /// The spine of the changes that wait.
     pub waiting: Space,
     /// The partitions that have such changes, each with the last cause.
     pub changed: Space,
-    /// How many rows each partition has.
-    pub sizes: Space,
 }
 
 /// Some partitions, as they were or are.
 #[derive(Default)]
 struct Loaded {
-    /// The keys of their rows, one for each copy.
-    keys: Vec<Key>,
+    /// Their rows, one for each copy.
+    rows: Batch,
     versions: Vec<Version>,
 }
 
@@ -52,24 +50,25 @@ impl Operator for Partitions {
 
     fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
         if step.is_first && self.has_row_when_empty() {
-            let mut empty = Loaded::default();
-            empty.load(step.state, self.rows.space.key(0, &[]), 0, 1, 0)?;
-            self.compute(step, empty, take)?;
+            let partition = Space::IN_SPINE.key(0, &[]);
+            let versions = vec![Version { partition, rows: Some(0..0), sign: 1, cause: 0 }];
+            self.compute(step, Loaded { versions, ..Loaded::default() }, take)?;
         }
         self.input.give(step, &mut |step, changes| {
-            for (row, key) in self.rows.keys(&changes)?.enumerate() {
-                let partition = self.changed.like(key::through_group(&key));
-                step.state.put(partition, bytes::of_numbers(&[changes.causes[row]]));
-                step.state.add(self.waiting.like(&key), changes.weights[row])?;
+            if changes.is_empty() {
+                return Ok(());
             }
-            Ok(())
+            let sorted = self.rows.sorted(&changes)?;
+            for (partition, cause) in sorted.partitions.iter() {
+                step.state.put(self.changed.like(partition), bytes::of_numbers(&[cause]));
+            }
+            step.spines.of(self.waiting).add(sorted.batch)
         })?;
         if step.is_first || step.settles || !self.waits() {
             self.settle(step, take)?;
         }
-        let passed = self.rows.buckets.passed(step);
-        step.state.delete_buckets(self.sizes, passed)?;
-        self.rows.forget(step)
+        self.rows.forget(step);
+        Ok(())
     }
 }
 
@@ -84,6 +83,11 @@ impl Partitions {
     }
 
     fn settle(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        let before = step.spines.of(self.rows.space).clone();
+        let waiting = std::mem::take(step.spines.of(self.waiting));
+        step.spines.of(self.rows.space).absorb(waiting)?;
+        let after = step.spines.of(self.rows.space).clone();
+        let mut probes = [(before.probe(), -1), (after.probe(), 1)];
         let (mut loaded, mut from) = (Loaded::default(), self.changed.key(i64::MIN, &[]));
         loop {
             let mut changed = Vec::new();
@@ -93,18 +97,18 @@ impl Partitions {
             })?;
             let is_last = changed.len() < PIECE_ROWS;
             for (mark, cause) in changed {
-                let partition = self.rows.space.like(&mark);
-                let old = step.state.number(&self.sizes.like(&mark))?.unwrap_or(0);
-                if old > 0 || self.has_row_when_empty() {
-                    loaded.load(step.state, partition.clone(), old, -1, cause)?;
-                }
-                let new = self.apply_waiting(step, &partition)?;
-                if new > 0 || self.has_row_when_empty() {
-                    loaded.load(step.state, partition, new, 1, cause)?;
+                for (probe, sign) in &mut probes {
+                    let partition = Space::IN_SPINE.like(&mark);
+                    let rows = loaded.load(probe, &partition)?;
+                    if rows.as_ref().is_none_or(|rows| !rows.is_empty())
+                        || self.has_row_when_empty()
+                    {
+                        loaded.versions.push(Version { partition, rows, sign: *sign, cause });
+                    }
                 }
                 step.state.delete(mark.clone())?;
                 from = mark;
-                if loaded.keys.len() >= PIECE_ROWS {
+                if loaded.rows.len() >= PIECE_ROWS {
                     self.compute(step, std::mem::take(&mut loaded), take)?;
                     step.fit_memory()?;
                 }
@@ -115,35 +119,11 @@ impl Partitions {
         }
     }
 
-    /// Returns how many rows the partition has afterwards.
-    fn apply_waiting(&self, step: &mut Step<'_>, partition: &Key) -> Result<i64> {
-        let (mut next, mut growth) = (Some(self.waiting.like(partition)), 0);
-        while let Some(from) = next.take() {
-            let mut changes = Vec::new();
-            step.state.scan_group(&from, |key, weight| {
-                match changes.len() {
-                    PIECE_ROWS => next = Some(Key(key.to_vec())),
-                    _ => changes.push((Key(key.to_vec()), Reader(weight).number())),
-                }
-                next.is_none()
-            })?;
-            for (key, weight) in changes {
-                step.state.add(self.rows.space.like(&key), weight)?;
-                step.state.delete(key)?;
-                growth += weight;
-            }
-            if next.is_some() {
-                step.fit_memory()?;
-            }
-        }
-        step.state.add(self.sizes.like(partition), growth)
-    }
-
     fn compute(&self, step: &mut Step<'_>, loaded: Loaded, take: Take<'_>) -> Result<()> {
         if loaded.versions.is_empty() {
             return Ok(());
         }
-        let rows = loaded.keys.iter().map(|key| SortedRows::order_and_row(key).1);
+        let rows = loaded.rows.iter().map(|(row, _)| row);
         let (columns, mut parts) = (self.rows.row_codec.decode(rows)?, Vec::new());
         for Version { partition, rows, sign, cause } in loaded.versions {
             let results = rows.ok_or_else(too_large).and_then(|rows| {
@@ -167,25 +147,18 @@ impl Partitions {
 }
 
 impl Loaded {
-    fn load(
-        &mut self,
-        state: &SortedMap,
-        partition: Key,
-        size: i64,
-        sign: i64,
-        cause: i64,
-    ) -> Result<()> {
-        let (start, fits) = (self.keys.len(), size <= limits::PARTITION_ROWS);
-        if fits && size > 0 {
-            state.scan_group(&partition, |key, count| {
-                let copies = Reader(count).number() as usize;
-                self.keys.extend(std::iter::repeat_n(Key(key.to_vec()), copies));
-                true
-            })?;
-        }
-        let rows = fits.then_some(start..self.keys.len());
-        self.versions.push(Version { partition, rows, sign, cause });
-        Ok(())
+    /// Returns where the partition's rows lie, unless they are too many.
+    fn load(&mut self, probe: &mut Probe<'_>, partition: &Key) -> Result<Option<Range<usize>>> {
+        let (start, mut size) = (self.rows.len(), 0);
+        probe.group(partition, |key, count| {
+            size += count;
+            let fits = size <= limits::PARTITION_ROWS;
+            if fits {
+                (0..count).for_each(|_| self.rows.push([SortedRows::order_and_row(key).1], 1));
+            }
+            Ok(fits)
+        })?;
+        Ok((size <= limits::PARTITION_ROWS).then_some(start..self.rows.len()))
     }
 }
 

@@ -11,7 +11,7 @@ use super::totals::Totals;
 pub struct Pending {
     /// Each cell's number, by its windows and its group's [`stand_in`].
     numbers: HashMap<(i64, i64, u128), usize>,
-    cells: Vec<Cell>,
+    pub cells: Vec<Cell>,
 }
 
 pub struct Cell {
@@ -24,7 +24,7 @@ pub struct Cell {
 
 /// A short group's own bytes, or else a hash that is long enough to stand for it.
 #[inline(always)]
-fn stand_in(group: &[u8]) -> u128 {
+pub fn stand_in(group: &[u8]) -> u128 {
     match (group.first_chunk(), group.last_chunk()) {
         // The two ends overlap, which leaves the top byte for the length.
         (Some(first), Some(last)) if group.len() < 16 => {
@@ -44,6 +44,13 @@ impl Pending {
         cause: i64,
         calls: usize,
     ) -> &mut Totals {
+        let number = self.number(group, windows, cause, calls);
+        &mut self.cells[number].change
+    }
+
+    /// The place of a cell, which it makes if there is none.
+    #[inline(always)]
+    pub fn number(&mut self, group: &[u8], windows: Range<i64>, cause: i64, calls: usize) -> usize {
         let key = (windows.start, windows.end, stand_in(group));
         let number = match self.numbers.get(&key) {
             Some(number) => *number,
@@ -52,9 +59,8 @@ impl Pending {
                 Cell { group: group.to_vec(), windows, change: Totals::new(calls), cause },
             ),
         };
-        let cell = &mut self.cells[number];
-        cell.cause = cause;
-        &mut cell.change
+        self.cells[number].cause = cause;
+        number
     }
 
     #[inline(never)]

@@ -2,6 +2,7 @@
 //!
 //! A session keeps its number while it grows, and its totals are filed under that number. So a row
 //! costs the same however long its session is. When two sessions meet, the rows of the smaller move.
+//! Where no row is ever taken away, no row is kept, and the smaller one's totals move instead.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,7 +17,7 @@ use super::{Node, Operator, Step, Take, time_at};
 use crate::bytes::{self, Reader};
 use crate::changes::Changes;
 use crate::codec::Codec;
-use crate::state::{Key, Space, key};
+use crate::state::{Batch, Key, Space, key};
 
 /// After the columns that [`Groups`] reads, its input has the time, whether the row counts or only
 /// keeps its session going, and the partition.
@@ -62,6 +63,22 @@ impl Session {
     }
 }
 
+/// The session of the last row. The state hears of the rows that it gains only once they end.
+struct Growing {
+    old: Session,
+    new: Session,
+    /// When the session after it starts.
+    next_first: i64,
+}
+
+impl Growing {
+    /// Whether a row joins this session and no other, and is not late.
+    fn takes(&self, time: i64, bound: i64, gap: i64) -> bool {
+        (self.new.first.max(bound)..self.new.last.saturating_add(gap)).contains(&time)
+            && time.saturating_add(gap) <= self.next_first
+    }
+}
+
 /// A session as it was before this step, and as it is.
 struct Touched {
     partition: Vec<u8>,
@@ -79,12 +96,18 @@ struct Work<'a, 'b> {
     shown: Vec<Shown>,
     partition: Vec<u8>,
     cause: i64,
+    keeps_rows: bool,
+    /// The numbers of the sessions whose totals are still to move, each with the one that gets them.
+    joined: Vec<(i64, i64)>,
 }
 
 impl Operator for Sessions {
     fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
         let changes = self.input.gather(step)?;
+        let keeps_rows = !step.only_adds(&self.input) || self.groups.has_distinct();
         let mut work = Work {
+            keeps_rows,
+            joined: Vec::new(),
             plan: self,
             step,
             pending: Pending::default(),
@@ -105,57 +128,86 @@ impl Operator for Sessions {
 impl Work<'_, '_> {
     fn take_in(&mut self, changes: &Changes) -> Result<()> {
         let (plan, width) = (self.plan, self.plan.row_codec.width());
-        let (rows, partitions) = (
-            plan.row_codec.encode(&changes.columns)?,
-            plan.partitions.encode(&changes.columns[width..])?,
-        );
-        let (input, counts, mut late) = (
-            plan.groups.input(&changes.columns)?,
-            changes.columns[width - 1].as_boolean(),
-            Vec::new(),
-        );
-        for (row, bound) in plan.closing.bounds_met(self.step, changes).into_iter().enumerate() {
+        let rows = plan.row_codec.encode(if self.keeps_rows { &changes.columns } else { &[] })?;
+        let partitions = plan.partitions.encode(&changes.columns[width..])?;
+        let mut input = plan.groups.input(&changes.columns, !self.keeps_rows)?;
+        let (counts, mut late) = (changes.columns[width - 1].as_boolean(), Vec::new());
+        let bounds = plan.closing.bounds_met(self.step, changes);
+        let mut by_partition = Batch::with_capacity(changes.len(), partitions.bytes());
+        (0..changes.len()).for_each(|row| by_partition.push([partitions.get(row)], 1));
+        let mut growing: Option<Growing> = None;
+        for row in by_partition.order().into_iter().map(|row| row as usize) {
             let Some(time) = time_at(&changes.columns[width - 2], row) else { continue };
-            partitions.get(row).clone_into(&mut self.partition);
-            self.cause = changes.causes[row];
-            let (weight, near) = (changes.weights[row], self.sessions_near(time)?);
-            let stored = plan.rows.key(0, &self.partition).with_number(time).with(rows.get(row));
-            // A row that came late was never stored, so its correction has nothing to take away.
-            if self.is_late(time, &near, bound)?
-                || (weight < 0 && self.step.state.number(&stored)?.is_none())
-            {
-                late.push(row as u32);
-                continue;
+            let (weight, bound) = (changes.weights[row], bounds[row]);
+            let goes_on = partitions.get(row) == self.partition
+                && weight > 0
+                && growing.as_ref().is_some_and(|it| it.takes(time, bound, plan.gap));
+            if !goes_on {
+                self.put_back(growing.take())?;
+                partitions.get(row).clone_into(&mut self.partition);
             }
-            let session = self.join(&near, time, weight)?;
-            self.step.state.add(stored, weight)?;
+            self.cause = changes.causes[row];
+            let stored =
+                || plan.rows.key(0, partitions.get(row)).with_number(time).with(rows.get(row));
+            let session = match &mut growing {
+                Some(Growing { new, .. }) => {
+                    (new.last, new.rows) = (new.last.max(time), new.rows + weight);
+                    *new
+                }
+                None => {
+                    let (near, next_first) = self.sessions_near(time)?;
+                    // A row that came late was never stored, so its correction has nothing to take away.
+                    if self.is_late(time, &near, bound)?
+                        || (weight < 0 && self.step.state.number(&stored())?.is_none())
+                    {
+                        late.push(row as u32);
+                        continue;
+                    }
+                    let old = self.join(&near, time, weight)?;
+                    growing = (weight > 0).then_some(Growing { old, new: old, next_first });
+                    old
+                }
+            };
+            if self.keeps_rows {
+                self.step.state.add(stored(), weight)?;
+            }
             if counts.value(row) {
-                let entry = Entry {
-                    row,
-                    weight,
-                    cause: self.cause,
-                    slice: session.number,
-                    windows: session.number..=session.number,
-                };
-                plan.groups.add(self.step.state, &mut self.pending, &input, &entry)?;
+                let (cause, slice) = (self.cause, session.number);
+                let entry = Entry { row, weight, cause, slice, windows: slice..=slice };
+                plan.groups.add(self.step.state, &mut self.pending, &mut input, &entry)?;
             }
             if weight < 0 {
                 self.cut(session)?;
             }
         }
+        self.put_back(growing)?;
         self.step.report_late(plan.closing.scope, changes, late)
     }
 
-    /// The one or two sessions that a row at this time would be in.
-    fn sessions_near(&self, time: i64) -> Result<Vec<Session>> {
-        let (gap, mut near) = (self.plan.gap, Vec::new());
+    fn put_back(&mut self, growing: Option<Growing>) -> Result<()> {
+        if let Some(Growing { old, new, .. }) = growing.filter(|it| it.new.rows != it.old.rows) {
+            self.remove(old)?;
+            self.store(new);
+        }
+        Ok(())
+    }
+
+    /// The one or two sessions that a row at this time would be in, and when the next one starts.
+    fn sessions_near(&self, time: i64) -> Result<(Vec<Session>, i64)> {
+        let (gap, mut near, mut next_first) = (self.plan.gap, Vec::new(), i64::MAX);
         let from =
             self.plan.sessions.key(0, &self.partition).with_number(time.saturating_sub(gap - 1));
         self.step.state.scan_group(&from, |_, value| {
             let session = Session::decode(&mut Reader(value));
-            (session.first < time.saturating_add(gap)).then(|| near.push(session)).is_some()
+            let is_near = session.first < time.saturating_add(gap);
+            if is_near {
+                near.push(session)
+            } else {
+                next_first = session.first
+            }
+            is_near
         })?;
-        Ok(near)
+        Ok((near, next_first))
     }
 
     fn bounds(&self, session: Session) -> Range<i64> {
@@ -192,8 +244,10 @@ impl Work<'_, '_> {
                 number,
             };
             self.remove(*session)?;
-            if session.number != number {
+            if session.number != number && self.keeps_rows {
                 self.move_rows(&self.rows_of(*session)?, session.number, number)?;
+            } else if session.number != number {
+                self.joined.push((session.number, number));
             }
         }
         self.store(joined);
@@ -263,12 +317,12 @@ impl Work<'_, '_> {
             .plan
             .row_codec
             .decode(rows.iter().map(|(key, _)| key::split_number(key::suffix(key)).1))?;
-        let (input, counts) =
-            (self.plan.groups.input(&columns)?, columns[columns.len() - 1].as_boolean());
+        let (mut input, counts) =
+            (self.plan.groups.input(&columns, false)?, columns[columns.len() - 1].as_boolean());
         for (row, (_, count)) in rows.iter().enumerate().filter(|(row, _)| counts.value(*row)) {
             for (slice, weight) in [(from, -count), (to, *count)] {
                 let entry = Entry { row, weight, cause: self.cause, slice, windows: slice..=slice };
-                self.plan.groups.add(self.step.state, &mut self.pending, &input, &entry)?;
+                self.plan.groups.add(self.step.state, &mut self.pending, &mut input, &entry)?;
             }
         }
         Ok(())
@@ -292,6 +346,9 @@ impl Work<'_, '_> {
             }
         }
         plan.groups.flush(self.step.state, &mut self.pending, |_| {})?;
+        for (from, to) in std::mem::take(&mut self.joined) {
+            plan.groups.join(self.step, from, to)?;
+        }
         let mut closed = Vec::new();
         for Touched { partition, new, cause, .. } in touched.into_values() {
             let Some(new) = new else { continue };
@@ -349,6 +406,6 @@ impl Work<'_, '_> {
         if self.step.results.current.number(&key)? < Some(end) {
             self.step.results.current.put(key, bytes::of_numbers(&[end]));
         }
-        self.plan.groups.forget(self.step.state, session.number..session.number + 1)
+        self.plan.groups.forget(self.step, session.number..session.number + 1)
     }
 }

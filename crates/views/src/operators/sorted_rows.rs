@@ -5,8 +5,8 @@ use reprise_model::Result;
 use super::Step;
 use super::closing::Buckets;
 use crate::changes::Changes;
-use crate::codec::Codec;
-use crate::state::{Key, Space, key};
+use crate::codec::{Codec, Encoded};
+use crate::state::{Batch, Space, key};
 
 /// The changes that it is given have the row, the partition and the sort keys.
 pub struct SortedRows {
@@ -14,35 +14,60 @@ pub struct SortedRows {
     pub partitions: Codec,
     pub order: Codec,
     pub buckets: Buckets,
-    /// The suffix is the sort keys, the row, and the length of the sort keys. So rows that tie are
-    /// in the order of their other columns.
+    /// Of its spine. The suffix is the sort keys, the row, and the length of the sort keys. So rows
+    /// that tie are in the order of their other columns.
     pub space: Space,
 }
 
+/// Some changes as a spine keeps them.
+pub struct Sorted {
+    pub batch: Batch,
+    /// Their partitions, each with its last cause in the place of a weight.
+    pub partitions: Batch,
+}
+
 impl SortedRows {
-    /// The key under which each change's row is counted.
-    pub fn keys(&self, changes: &Changes) -> Result<impl Iterator<Item = Key>> {
-        let from = |column: usize| changes.columns.get(column..).unwrap_or_default();
-        let width = self.row_codec.width();
-        let rows = self.row_codec.encode(from(0))?;
-        let partitions = self.partitions.encode(from(width))?;
-        let order = self.order.encode(from(width + self.partitions.width()))?;
-        Ok((0..changes.len()).map(move |row| {
-            let partition = self.space.key(self.buckets.of(changes, row), partitions.get(row));
-            let order = order.get(row);
-            partition.with(order).with(rows.get(row)).with_number(order.len() as i64)
-        }))
+    pub fn sorted(&self, changes: &Changes) -> Result<Sorted> {
+        let rows = self.row_codec.encode(&changes.columns)?;
+        let (batch, places) = self.keys(changes, Some(&rows))?.consolidated();
+        let mut partitions = Batch::default();
+        for group in batch.groups() {
+            let partition = key::through_group(batch.key(group.start));
+            let causes = places[group].iter().map(|row| changes.causes[*row as usize]);
+            partitions.push([partition], causes.fold(0, i64::max));
+        }
+        Ok(Sorted { batch, partitions })
+    }
+
+    /// One for each change. Without the rows they end after the sort keys.
+    pub fn keys(&self, changes: &Changes, rows: Option<&Encoded>) -> Result<Batch> {
+        let keys = &changes.columns[self.row_codec.width()..];
+        let partitions = self.partitions.encode(keys)?;
+        let order = self.order.encode(&keys[self.partitions.width()..])?;
+        let bytes = partitions.bytes() + order.bytes() + rows.map_or(0, Encoded::bytes);
+        let mut batch = Batch::with_capacity(changes.len(), 20 * changes.len() + bytes);
+        for (row, weight) in changes.weights.iter().copied().enumerate() {
+            let (partition, order) = (partitions.get(row), order.get(row));
+            let header = Space::IN_SPINE.header(self.buckets.of(changes, row), partition.len());
+            let length = (order.len() as u32).to_be_bytes();
+            match rows {
+                Some(rows) => {
+                    batch.push([&header, partition, order, rows.get(row), &length], weight)
+                }
+                None => batch.push([&header, partition, order], weight),
+            }
+        }
+        Ok(batch)
     }
 
     pub fn order_and_row(key: &[u8]) -> (&[u8], &[u8]) {
-        let suffix = key::suffix(key);
-        let (both, length) = suffix.split_at(suffix.len() - 8);
-        both.split_at(key::split_number(length).0 as usize)
+        let (both, length) = key::suffix(key).split_last_chunk().unwrap_or((&[], &[0; 4]));
+        both.split_at(u32::from_be_bytes(*length) as usize)
     }
 
     /// Drops the partitions that can no longer change.
-    pub fn forget(&self, step: &mut Step<'_>) -> Result<()> {
+    pub fn forget(&self, step: &mut Step<'_>) {
         let passed = self.buckets.passed(step);
-        step.state.delete_buckets(self.space, passed).map(drop)
+        step.spines.of(self.space).forget(passed.end);
     }
 }

@@ -1,12 +1,12 @@
 //! `events` and `history.<type>` as changes.
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::{cast, interleave};
-use arrow::datatypes::DataType;
-use reprise_model::{Error, Result};
-use reprise_store::Column;
+use arrow::datatypes::{DataType, Int32Type};
+use reprise_model::{BusinessTime, Error, Result};
+use reprise_store::{Column, Header};
 
-use super::{Operator, Step, Take};
+use super::{Operator, Step, Take, times};
 use crate::changes::Changes;
 use crate::feed::{self, Slice};
 
@@ -14,6 +14,9 @@ pub struct Source {
     /// `None` is `events`, in which a correction is only one more row.
     pub entity_type: Option<String>,
     pub columns: Vec<(Column, DataType)>,
+    /// Its number among the tables at a fixed moment, if it is one. Those have only current events.
+    pub fixed: Option<usize>,
+    pub happened_by: Option<BusinessTime>,
 }
 
 impl Operator for Source {
@@ -25,7 +28,7 @@ impl Operator for Source {
         let is_read = |slice: &&Slice| {
             self.entity_type.as_ref().is_none_or(|wanted| *wanted == slice.scan.entity_type)
         };
-        let slices = step.events.slices.iter().filter(is_read);
+        let slices = step.events.slices.iter().filter(|_| step.fixed == self.fixed).filter(is_read);
         let parts: Vec<_> = slices.map(|slice| self.changes(slice)).collect::<Result<_>>()?;
         take(step, Changes::merge(parts)?)
     }
@@ -34,14 +37,11 @@ impl Operator for Source {
 impl Source {
     fn changes(&self, slice: &Slice) -> Result<Changes> {
         let positions = feed::positions(&slice.rows);
-        let Some(superseded) = slice.superseded.as_ref().filter(|_| self.entity_type.is_some())
-        else {
-            let columns = self.columns(slice, |index| Ok(slice.rows.column(index).clone()))?;
-            return Ok(Changes {
-                columns,
-                weights: vec![1; positions.len()],
-                causes: positions.to_vec(),
-            });
+        let takes_back = self.entity_type.is_some() && self.fixed.is_none();
+        let Some(superseded) = slice.superseded.as_ref().filter(|_| takes_back) else {
+            let (weights, causes) = (vec![1; positions.len()], positions.to_vec());
+            let changes = Changes { columns: Vec::new(), weights, causes };
+            return self.filled(changes, slice, |index| Ok(slice.rows.column(index).clone()));
         };
         let (mut changes, mut picked) = (Changes::default(), Vec::new());
         let batches = [superseded, &slice.rows];
@@ -61,18 +61,28 @@ impl Source {
         let pick = |index: usize| {
             interleave(&batches.map(|batch| &**batch.column(index)), &picked).map_err(Error::bug)
         };
-        Ok(Changes { columns: self.columns(slice, pick)?, ..changes })
+        self.filled(changes, slice, pick)
     }
 
-    /// The cast gives times the zone of the view that asked for them.
-    fn columns(
+    /// Gives changes their columns, and leaves out those that happened too late.
+    fn filled(
         &self,
+        mut changes: Changes,
         slice: &Slice,
         read: impl Fn(usize) -> Result<ArrayRef>,
-    ) -> Result<Vec<ArrayRef>> {
-        let column = |(column, data_type): &(Column, DataType)| {
-            cast(&read(slice.index_of(*column)?)?, data_type).map_err(Error::bug)
-        };
-        self.columns.iter().map(column).collect()
+    ) -> Result<Changes> {
+        let read = |column: Column| read(slice.index_of(column)?);
+        // The cast gives times the zone of the view that asked for them.
+        for (column, data_type) in &self.columns {
+            changes.columns.push(cast(&read(*column)?, data_type).map_err(Error::bug)?);
+        }
+        let Some(bound) = self.happened_by else { return Ok(changes) };
+        let micros = read(Column::Header(Header::BusinessTime))?;
+        let nanos = read(Column::Header(Header::BusinessNanos))?;
+        let parts = times(&micros).values().iter().zip(nanos.as_primitive::<Int32Type>());
+        let times = parts
+            .map(|(micros, nanos)| BusinessTime::from_parts(*micros, nanos.unwrap_or(0) as u16));
+        changes
+            .take(times.zip(0..).filter(|(time, _)| *time <= bound).map(|(_, row)| row).collect())
     }
 }

@@ -1,17 +1,17 @@
 //! The first N rows of each partition. All rows are kept in order, so that the next one can move up.
+//! Where no row is ever taken away, only the first N are kept.
 
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::array::UInt64Array;
 use reprise_model::Result;
 
-use super::sorted_rows::SortedRows;
-use super::{Node, Operator, Step, Take};
-use crate::bytes::Reader;
+use super::sorted_rows::{Sorted, SortedRows};
+use super::{Node, Operator, PIECE_ROWS, Step, Take};
 use crate::changes::Changes;
-use crate::state::{Key, SortedMap, key};
+use crate::cores;
+use crate::state::{Batch, Spine, key};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ranking {
@@ -29,71 +29,157 @@ pub struct Top {
     pub shows_rank: bool,
 }
 
-/// Weights by row and rank.
-type Ranked = BTreeMap<(Vec<u8>, i64), i64>;
+/// Gives ranks to the rows of one partition, which come in order.
+struct Ranker {
+    ranking: Ranking,
+    before: i64,
+    rank: i64,
+}
+
+impl Ranker {
+    fn new(ranking: Ranking) -> Self {
+        Self { ranking, before: 0, rank: 0 }
+    }
+
+    /// Returns the ranks of a row's copies, and how many have each.
+    fn next(&mut self, count: i64, ties: bool) -> (Range<i64>, i64) {
+        self.rank = match self.ranking {
+            Ranking::Rank | Ranking::DenseRank if ties => self.rank,
+            Ranking::DenseRank => self.rank + 1,
+            _ => self.before + 1,
+        };
+        self.before += count;
+        match self.ranking {
+            Ranking::RowNumber => (self.rank..self.before + 1, 1),
+            _ => (self.rank..self.rank + 1, count),
+        }
+    }
+}
+
+/// The first rows of some partitions.
+#[derive(Default)]
+struct Firsts {
+    /// As they are kept.
+    kept: Batch,
+    /// Those that show. Each key is followed by its rank, or by 0 if ranks do not show.
+    ranked: Batch,
+}
 
 impl Operator for Top {
+    fn fans_out(&self) -> bool {
+        self.input.fans_out()
+    }
+
     fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
-        let (input, mut touched) =
-            (self.input.gather(step)?, BTreeMap::<Key, (Ranked, i64)>::new());
-        for (row, key) in self.rows.keys(&input)?.enumerate() {
-            let partition = Key(key::through_group(&key).to_vec());
-            let ranked = match touched.remove(&partition) {
-                Some((ranked, _)) => ranked,
-                None => self.ranked(step.state, &partition, -1, Ranked::new())?,
-            };
-            touched.insert(partition, (ranked, input.causes[row]));
-            step.state.add(key, input.weights[row])?;
-        }
-        let mut output = Vec::new();
-        for (partition, (ranked, cause)) in touched {
-            let ranked = self.ranked(step.state, &partition, 1, ranked)?;
-            output.extend(
-                ranked
-                    .into_iter()
-                    .filter(|(_, weight)| *weight != 0)
-                    .map(|((row, rank), weight)| (cause, weight, rank, row)),
-            );
-        }
-        self.rows.forget(step)?;
-        output.sort_unstable();
-        let mut columns = self.rows.row_codec.decode(output.iter().map(|(.., row)| &row[..]))?;
-        if self.shows_rank {
-            columns.push(Arc::new(UInt64Array::from_iter_values(
-                output.iter().map(|(_, _, rank, _)| *rank as u64),
-            )));
-        }
-        let (causes, weights) = output.iter().map(|(cause, weight, ..)| (*cause, *weight)).unzip();
-        take(step, Changes { columns, weights, causes })
+        self.input.give(step, &mut |step, changes| match changes.is_empty() {
+            true => Ok(()),
+            false => self.take_in(step, changes, take),
+        })?;
+        self.rows.forget(step);
+        Ok(())
     }
 }
 
 impl Top {
-    /// Adds a partition's first rows to `ranked`, with this sign.
-    fn ranked(
-        &self,
-        state: &SortedMap,
-        partition: &Key,
-        sign: i64,
-        mut ranked: Ranked,
-    ) -> Result<Ranked> {
-        let (mut before, mut rank, mut tie) = (0, 0, None);
-        state.scan_group(partition, |key, count| {
-            let ((order, row), count) = (SortedRows::order_and_row(key), Reader(count).number());
-            if self.ranking == Ranking::RowNumber || tie.as_deref() != Some(order) {
-                rank = if self.ranking == Ranking::DenseRank { rank + 1 } else { before + 1 };
-                tie = Some(order.to_vec());
+    fn take_in(&self, step: &mut Step<'_>, changes: Changes, take: Take<'_>) -> Result<()> {
+        let only_adds = step.only_adds(&self.input);
+        let changes = if only_adds { self.contenders(changes)? } else { changes };
+        let Sorted { batch, partitions } = self.rows.sorted(&changes)?;
+        let partitions: Vec<(&[u8], i64)> = partitions.iter().collect();
+        let spine = step.spines.of(self.rows.space);
+        let before = spine.clone();
+        let after = match only_adds {
+            true => Spine::of_batches([Arc::new(batch)]),
+            false => spine.add(batch).map(|()| spine.clone())?,
+        };
+        // So many partitions have at most a piece's worth of first rows, unless rows tie.
+        let at_once = (16 * PIECE_ROWS / (*self.ranks.end()).max(1) as usize).max(1);
+        for partitions in partitions.chunks(at_once) {
+            let (old, mut after) = (self.firsts(&before, partitions)?, after.clone());
+            if only_adds {
+                after.add(old.kept.clone())?;
             }
-            before += count;
-            let (last, weight) =
-                if self.ranking == Ranking::RowNumber { (before, 1) } else { (rank, count) };
-            for rank in rank.max(*self.ranks.start())..=last.min(*self.ranks.end()) {
-                *ranked
-                    .entry((row.to_vec(), if self.shows_rank { rank } else { 0 }))
-                    .or_default() += sign * weight;
-            }
-            rank <= *self.ranks.end()
-        })?;
-        Ok(ranked)
+            let new = self.firsts(&after, partitions)?;
+            let (spine, is_large) =
+                (step.spines.of(self.rows.space), new.kept.len() >= cores::LEAST_ROWS);
+            let keep =
+                || if only_adds { spine.add(difference(new.kept, old.kept)?) } else { Ok(()) };
+            let show = || self.output(&difference(new.ranked, old.ranked)?, partitions);
+            let (kept, shown) = cores::both(is_large, keep, show);
+            kept.and_then(|()| take(step, shown?))?;
+        }
+        Ok(())
     }
+
+    /// Leaves out the rows that enough of the others beat, before any row is encoded.
+    fn contenders(&self, changes: Changes) -> Result<Changes> {
+        let (keys, mut rows) = (self.rows.keys(&changes, None)?, Vec::new());
+        let key = |row: &u32| keys.key(*row as usize);
+        let is_alike = |one: &u32, next: &u32| key(next).starts_with(key::through_group(key(one)));
+        for partition in keys.order().chunk_by(is_alike) {
+            let mut ranker = Ranker::new(self.ranking);
+            for tied in partition.chunk_by(|one, next| key(one) == key(next)) {
+                let count = tied.iter().map(|row| changes.weights[*row as usize]).sum();
+                if ranker.next(count, false).0.start > *self.ranks.end() {
+                    break;
+                }
+                rows.extend(tied);
+            }
+        }
+        rows.sort_unstable();
+        changes.take(rows)
+    }
+
+    fn firsts(&self, rows: &Spine, partitions: &[(&[u8], i64)]) -> Result<Firsts> {
+        let (mut firsts, mut probe) = (Firsts::default(), rows.probe());
+        for (partition, _) in partitions {
+            let (mut ranker, start) = (Ranker::new(self.ranking), firsts.kept.len());
+            probe.group(partition, |key, count| {
+                let Firsts { kept, ranked } = &mut firsts;
+                let order = |key| SortedRows::order_and_row(key).0;
+                let ties = kept.len() > start && order(kept.key(kept.len() - 1)) == order(key);
+                let (ranks, weight) = ranker.next(count, ties);
+                if ranks.start > *self.ranks.end() {
+                    return Ok(false);
+                }
+                kept.push([key], count);
+                let shown =
+                    ranks.start.max(*self.ranks.start())..ranks.end.min(self.ranks.end() + 1);
+                if self.shows_rank {
+                    shown.for_each(|rank| ranked.push([key, &key::number(rank)], weight));
+                } else if !shown.is_empty() {
+                    ranked.push([key, &key::number(0)], weight * (shown.end - shown.start));
+                }
+                Ok(true)
+            })?;
+        }
+        Ok(firsts)
+    }
+
+    fn output(&self, ranked: &Batch, mut partitions: &[(&[u8], i64)]) -> Result<Changes> {
+        let mut order = Vec::with_capacity(ranked.len());
+        for (place, (key, weight)) in ranked.iter().enumerate() {
+            while !key.starts_with(partitions[0].0) {
+                partitions = &partitions[1..];
+            }
+            order.push((partitions[0].1, weight, place));
+        }
+        order.sort_unstable();
+        let parts = || {
+            let keys = order.iter().map(|(.., place)| ranked.key(*place));
+            keys.map(|key| key.split_at(key.len() - 8))
+        };
+        let rows = parts().map(|(key, _)| SortedRows::order_and_row(key).1);
+        let mut columns = self.rows.row_codec.decode(rows)?;
+        if self.shows_rank {
+            let ranks = parts().map(|(_, rank)| key::split_number(rank).0 as u64);
+            columns.push(Arc::new(UInt64Array::from_iter_values(ranks)));
+        }
+        let (causes, weights) = order.iter().map(|(cause, weight, _)| (*cause, *weight)).unzip();
+        Ok(Changes { columns, weights, causes })
+    }
+}
+
+fn difference(new: Batch, old: Batch) -> Result<Batch> {
+    Spine::default().merged(vec![Arc::new(new), Arc::new(old.negated())])
 }

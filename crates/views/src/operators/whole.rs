@@ -47,7 +47,8 @@ fn aggregate(call: &LoweredAggregate, mut rows: RecordBatch) -> Result<ArrayRef>
         rows = filter_record_batch(&rows, passes.as_boolean())?;
     }
     let order = call.aggregate.order_bys();
-    if !order.is_empty() {
+    // Rows without columns are all alike, and Arrow cannot reorder them.
+    if !order.is_empty() && rows.num_columns() > 0 {
         let keys = order.iter().map(|key| key.evaluate_to_sort_column(&rows));
         let sorted = lexsort_to_indices(&keys.collect::<Result<Vec<_>>>()?, None)?;
         rows = take_record_batch(&rows, &sorted)?;

@@ -108,19 +108,21 @@ impl Compiler {
         origins[keys.len()..].fill(Origin::Other);
         let (groups, buckets) =
             (self.groups(&types[..keys.len()], calls.each)?, origin::buckets(&origins, 0));
+        self.keeps_less |= input.only_adds() && groups.keeps_values();
         Ok(Compiled::net(Aggregate { input, groups, buckets }, origins))
     }
 
     pub fn groups(&mut self, keys: &[DataType], calls: Vec<Call>) -> Result<Groups> {
         Ok(Groups {
             keys: Codec::new(keys)?,
+            distinct: calls.iter().map(|_| self.space()).collect::<Result<_>>()?,
             calls,
             windows: None,
             bound_type: None,
             repeats_rows: false,
+            has_fixed_slices: true,
             totals: self.space()?,
             extremes: self.space()?,
-            distinct: self.space()?,
         })
     }
 }

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{self, Expr, ExprSchemable, LogicalPlan, Values};
 use datafusion::physical_expr::create_physical_expr;
 use reprise_model::{Error, Result, limits};
 use reprise_query::from_engine;
-use reprise_store::Column;
+use reprise_store::{Column, Scan};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::logical::Logical;
@@ -20,12 +20,12 @@ use super::{Scope, Types};
 use crate::changes::Changes;
 use crate::operators::map::{Expressions, Filter, Project};
 use crate::operators::unnest::{Spread, Unnest};
-use crate::operators::{Constant, Node, Operator, Site, Union};
+use crate::operators::{Constant, Node, Operator, Shared, Site, Union};
 use crate::results::{FAILURES, FIRST_FREE_SPACE, SKIPPED};
 use crate::state::Space;
 
 /// Raise this when an operator changes what it stores, or a function its result. Views then rebuild.
-const STATE_FORMAT: u32 = 3;
+const STATE_FORMAT: u32 = 4;
 
 pub struct Compiled {
     pub node: Node,
@@ -74,6 +74,10 @@ pub struct Compiler {
     /// The highest rank that the filter above a ranking function lets through.
     pub rank_limit: Option<i64>,
     pub puts_off_work: bool,
+    pub keeps_less: bool,
+    pub fixed: Vec<Scan>,
+    /// The aggregates so far, each with its scope.
+    aggregates: Vec<(usize, LogicalPlan, Shared, Vec<Origin>)>,
     steps: usize,
     numbers: u16,
 }
@@ -118,6 +122,9 @@ impl Compiler {
             fingerprint: Xxh3::new(),
             rank_limit: None,
             puts_off_work: false,
+            keeps_less: false,
+            fixed: Vec::new(),
+            aggregates: Vec::new(),
             steps: 0,
             numbers: FIRST_FREE_SPACE,
         };
@@ -140,6 +147,7 @@ impl Compiler {
         self.scopes.push(Scope {
             policy: options.watermark.clone(),
             types: BTreeSet::new(),
+            fixed_types: BTreeSet::new(),
             has_record_windows: false,
         });
         self.readers.push(reader.scope);
@@ -182,7 +190,7 @@ impl Compiler {
                 self.filter(input, filter.input.schema(), &filter.predicate)
             }
             LogicalPlan::Union(union) => self.union(&union.inputs, &union.schema),
-            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
+            LogicalPlan::Aggregate(aggregate) => self.once(plan, |it| it.aggregate(aggregate)),
             LogicalPlan::Join(join) => self.join(join),
             LogicalPlan::Window(window) => self.window_functions(window),
             LogicalPlan::Sort(sort) => self.first_rows(sort, 0),
@@ -199,6 +207,26 @@ impl Compiler {
             }
             other => Err(refusal(other.display(), "A view is a SELECT")),
         }
+    }
+
+    /// A table of `WITH` stands in the plan once for each reader, and its totals are kept once.
+    fn once(
+        &mut self,
+        plan: &LogicalPlan,
+        compile: impl FnOnce(&mut Self) -> Result<Compiled>,
+    ) -> Result<Compiled> {
+        let scope = self.frame.scope;
+        let known = self.aggregates.iter().find(|known| (known.0, &known.1) == (scope, plan));
+        if let Some((.., shared, origins)) = known {
+            return Ok(Compiled::net(shared.clone(), origins.clone()));
+        }
+        let compiled = compile(self)?;
+        if compiled.node.fans_out() {
+            return Ok(compiled);
+        }
+        let shared = Shared { number: self.number()?, input: compiled.node.into() };
+        self.aggregates.push((scope, plan.clone(), shared.clone(), compiled.origins.clone()));
+        Ok(Compiled::net(shared, compiled.origins))
     }
 
     /// Whether a watermark may judge the rows of the view that is being compiled.

@@ -14,7 +14,9 @@ use reprise_query::from_engine;
 use super::compiler::{Compiled, Compiler, columns_of, types_of};
 use super::origin::{self, Origin, column_index, is_instant};
 use crate::codec::Codec;
+use crate::operators::Node;
 use crate::operators::closing::{Buckets, ClosedBy, Closing};
+use crate::operators::inner_join::InnerJoin;
 use crate::operators::join::{Alone, Join, Reach, Side};
 
 const DAY: i128 = 86_400_000_000;
@@ -96,21 +98,32 @@ impl Compiler {
             self.expressions(std::slice::from_ref(filter), &pair, vec![DataType::Boolean])
         });
         let nulls_match = join.null_equality == NullEquality::NullEqualsNull;
-        let node = Join {
-            sides,
-            keys: Codec::new(&key_types)?,
-            nulls_match,
-            condition: condition.transpose()?,
-            reach,
-            only_side,
-            is_per_event: is_per_event && self.is_under_watermark(),
+        let (keys, condition) = (Codec::new(&key_types)?, condition.transpose()?);
+        let is_judged = is_per_event && self.is_under_watermark();
+        let after = match &reach {
+            _ if is_judged || alone != [Never, Never] => None,
+            Reach::All => Some(0..=0),
+            Reach::Interval { after, .. } => Some(after.clone()),
+            Reach::States { .. } => None,
+        };
+        let node: Node = match after {
+            Some(after) => Box::new(InnerJoin { sides, keys, nulls_match, condition, after }),
+            None => Box::new(Join {
+                sides,
+                keys,
+                nulls_match,
+                condition,
+                reach,
+                only_side,
+                is_per_event: is_judged,
+            }),
         };
         match only_side {
             Some(0) => origins.truncate(width),
             Some(_) => origins = origins.split_off(width),
             None => {}
         }
-        Ok(Compiled { node: Box::new(node), origins, is_per_event: is_per_event && !times_out })
+        Ok(Compiled { node, origins, is_per_event: is_per_event && !times_out })
     }
 
     /// Also gives the time column of each side, as indexes into the joined row.

@@ -20,7 +20,7 @@ use reprise_model::names::quote;
 use reprise_model::{Error, Result, Version, limits};
 use reprise_query::tables::{Point, Tables, ViewFunction, ViewProvider};
 use reprise_query::window::WindowCall;
-use reprise_query::{Planned, Session, dialect, from_engine, to_engine};
+use reprise_query::{Planned, Session, dialect, from_engine, pattern, to_engine};
 use reprise_store::Snapshot;
 
 use super::compiler::refusal;
@@ -144,6 +144,9 @@ fn optimize(plan: LogicalPlan, state: &SessionState) -> EngineResult<LogicalPlan
 
 fn check_expression(expr: &Expr) -> EngineResult<TreeNodeRecursion> {
     match expr {
+        Expr::ScalarFunction(call) if call.name() == pattern::REFERENCE => {
+            Ok(TreeNodeRecursion::Continue)
+        }
         Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable => {
             Err(to_engine(refusal(
                 format!("{}()", call.name()),
@@ -155,7 +158,10 @@ fn check_expression(expr: &Expr) -> EngineResult<TreeNodeRecursion> {
 }
 
 impl ViewProvider for Planner {
-    fn view(&self, tables: &Tables, name: &str, _: Point) -> Result<Arc<dyn TableProvider>> {
+    fn view(&self, tables: &Tables, name: &str, point: Point) -> Result<Arc<dyn TableProvider>> {
+        if point.is_fixed || point.happened_by.is_some() {
+            return Err(refusal(format!("AS OF on the view {}", quote(name)), "Put it on tables"));
+        }
         if self.path.len() >= limits::VIEW_DEPTH {
             return Err(super::compiler::too_deep());
         }

@@ -43,6 +43,10 @@ pub struct Plan {
     pub root: Node,
     /// Whether an operator waits for a commit's end.
     pub puts_off_work: bool,
+    /// Whether an operator keeps less while no event has been corrected or voided.
+    pub keeps_less: bool,
+    /// The tables that it reads as they were at a fixed moment.
+    pub fixed: Vec<Scan>,
     /// The view's own comes first.
     pub scopes: Vec<Scope>,
     /// The views that it reads, also through others, by name in lower case.
@@ -56,6 +60,8 @@ pub struct Plan {
 pub struct Scope {
     pub policy: Option<Policy>,
     types: BTreeSet<Types>,
+    /// Those that it reads at a fixed moment. They move no clock.
+    fixed_types: BTreeSet<String>,
     has_record_windows: bool,
 }
 
@@ -68,6 +74,11 @@ impl Scope {
 
     pub fn reads(&self, entity_type: &str) -> bool {
         self.types.iter().any(|read| read.as_deref().is_none_or(|read| read == entity_type))
+    }
+
+    /// Whether its rows may hold values of this entity type.
+    pub fn shows(&self, entity_type: &str) -> bool {
+        self.reads(entity_type) || self.fixed_types.contains(entity_type)
     }
 }
 
@@ -102,6 +113,8 @@ impl Plan {
             row_codec: Codec::new(&types)?,
             root,
             puts_off_work: compiler.puts_off_work,
+            keeps_less: compiler.keeps_less,
+            fixed: compiler.fixed,
             scopes: compiler.scopes,
             upstream: compiler.upstream,
             columns: compiler.columns,

@@ -12,7 +12,7 @@ use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_planner::create_window_expr;
 use datafusion::prelude::ident;
 use reprise_model::{Error, Result};
-use reprise_query::from_engine;
+use reprise_query::{from_engine, pattern};
 
 use super::compiler::{Compiled, Compiler, columns_of, types_of};
 use super::origin::{self, Origin, column_index};
@@ -54,7 +54,15 @@ fn on_columns(
     };
     let mut rewritten = Vec::new();
     for call in calls {
-        let call = call.clone().unalias_nested().data.map_children(&mut as_column);
+        let call = call.clone().unalias_nested().data.map_children(|argument| {
+            if !pattern::reads_match(&argument) {
+                return as_column(argument);
+            }
+            argument.transform_up(|part| match part {
+                Expr::Column(_) => as_column(part),
+                other => Ok(Transformed::no(other)),
+            })
+        });
         rewritten.push(call.map_err(from_engine)?.data);
     }
     let field =
@@ -165,7 +173,6 @@ impl Compiler {
             site: self.site()?,
             waiting: self.space()?,
             changed: self.space()?,
-            sizes: self.space()?,
         };
         self.puts_off_work |= node.waits();
         origins.truncate(if node.waits() { 0 } else { kept });

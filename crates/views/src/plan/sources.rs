@@ -6,21 +6,25 @@ use arrow::datatypes::{DataType, Schema};
 use datafusion::common::DFSchema;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
-use reprise_model::Result;
+use reprise_model::definition::EntityOrder;
+use reprise_model::{Result, Zone};
 use reprise_query::fold::{Output, RowFold, StateColumn};
 use reprise_query::from_engine;
 use reprise_query::tables::misfits::{Check, Checks, Guard};
-use reprise_query::tables::{EventsTable, FoldedTable, project};
-use reprise_store::{Column, Header};
+use reprise_query::tables::{self, EventsTable, FoldedTable, Point, project};
+use reprise_store::{Column, Filter, Header, Scan};
 
 use super::Types;
 use super::compiler::{Compiled, Compiler, columns_of, refusal};
 use super::logical::{Logical, Upstream};
 use super::origin::Origin;
+use crate::feed;
 use crate::operators::entities::Entities;
 use crate::operators::source::Source;
 
 pub const READABLE: &str = "A view reads events, history.<type>, entity tables and other views";
+
+const BY_SEQUENCE: &str = "FOR BUSINESS_TIME AS OF on a type that is ordered by shard_sequence";
 
 impl Compiler {
     pub fn table(&mut self, scan: &TableScan) -> Result<Compiled> {
@@ -45,7 +49,7 @@ impl Compiler {
         let checks = table.checks(&self.checks(table.source.checks()));
         let (guard, read) = guard(&checks, &table.schema, scan)?;
         let columns = project(&table.columns, Some(&guard.projection));
-        let rows = self.events(entity_type.cloned(), &columns, read.as_arrow());
+        let rows = self.events(entity_type.cloned(), &table.source, &columns, read.as_arrow())?;
         self.guarded(rows, &read, &guard, scan)
     }
 
@@ -53,16 +57,24 @@ impl Compiler {
         let checked = table.checked(&self.checks(table.source.checks()));
         let (table, checks) = checked.map_err(from_engine)?;
         let (guard, read) = guard(&checks, &table.schema, scan)?;
-        let (Output::State(columns) | Output::Timeline(columns)) =
-            table.output.project(Some(&guard.projection))
-        else {
-            return Err(refusal(&scan.table_name, READABLE));
+        let columns = match table.output.project(Some(&guard.projection)) {
+            Output::State(columns) | Output::Timeline(columns) => columns,
+            Output::Happened(_) => {
+                return Err(refusal(BY_SEQUENCE, "Filter on business_time instead"));
+            }
+            Output::Rejected(_) => return Err(refusal(&scan.table_name, READABLE)),
         };
         let (plan, input_schema) = table.fold_plan(Some(&guard.projection));
         self.depend_on(&table.definition.rules);
         self.depend_on_schemas(&table.source, &table.entity_type)?;
         self.depend_on_erasures(&table.source, std::slice::from_ref(&table.entity_type))?;
-        let input = self.events(Some(table.entity_type.clone()), &plan.inputs, &input_schema).node;
+        if table.source.point.happened_by.is_some()
+            && table.definition.rules.order != EntityOrder::BusinessTime
+        {
+            return Err(refusal(BY_SEQUENCE, "Use it when you read the table itself"));
+        }
+        let entity_type = Some(table.entity_type.clone());
+        let input = self.events(entity_type, &table.source, &plan.inputs, &input_schema)?.node;
         let fold = RowFold::new(Arc::new(plan)).map_err(from_engine)?;
         let (events, is_per_event) = (self.space()?, self.is_under_watermark());
         let node = Box::new(Entities { input, input_schema, fold, events, is_per_event });
@@ -76,7 +88,7 @@ impl Compiler {
         let input = self.view(logical)?;
         let shown = scan.source.schema();
         let checks = source_below(&logical.plan).map(|source| {
-            self.checks(source.checks()).of(|name| self.scopes[scope].reads(name), &shown)
+            self.checks(source.checks()).of(|name| self.scopes[scope].shows(name), &shown)
         });
         let (guard, read) = guard(&checks.unwrap_or_default(), &shown, scan)?;
         let schema = logical.plan.schema();
@@ -109,11 +121,7 @@ impl Compiler {
     }
 
     /// Registering a schema or declaring a type changes events that a view has already read.
-    fn depend_on_schemas(
-        &mut self,
-        source: &reprise_query::tables::Source,
-        entity_type: &str,
-    ) -> Result<()> {
+    fn depend_on_schemas(&mut self, source: &tables::Source, entity_type: &str) -> Result<()> {
         let definition =
             source.snapshot.table(entity_type)?.1.definition_at(source.point.moment.version);
         if definition.decoded_before.0 > 0 {
@@ -127,7 +135,7 @@ impl Compiler {
 
     fn depend_on_erasures(
         &mut self,
-        source: &reprise_query::tables::Source,
+        source: &tables::Source,
         entity_types: &[String],
     ) -> Result<()> {
         for entity_type in entity_types {
@@ -138,11 +146,36 @@ impl Compiler {
         Ok(())
     }
 
-    fn events(&mut self, entity_type: Types, columns: &[Column], schema: &Schema) -> Compiled {
-        for scope in self.readers.iter().chain([&self.frame.scope]) {
-            self.scopes[*scope].types.insert(entity_type.clone());
+    fn events(
+        &mut self,
+        entity_type: Types,
+        source: &tables::Source,
+        columns: &[Column],
+        schema: &Schema,
+    ) -> Result<Compiled> {
+        let Point { moment, happened_by, is_fixed } = source.point;
+        let fixed = is_fixed.then_some(self.fixed.len());
+        let scopes = self.readers.iter().chain([&self.frame.scope]);
+        if is_fixed {
+            let advice = "Read history.<type> at that moment";
+            let name =
+                entity_type.clone().ok_or_else(|| refusal("events AS OF a moment", advice))?;
+            scopes.for_each(|scope| self.scopes[*scope].fixed_types.extend([name.clone()]));
+            let mut read: Vec<Column> = feed::KEYS.map(Column::Header).into();
+            read.extend(columns.iter().filter(|it| !feed::KEYS.map(Column::Header).contains(it)));
+            self.fixed.push(Scan {
+                entity_type: name,
+                moment,
+                columns: read,
+                filter: Filter { happened_by, current_only: true, ..Filter::default() },
+                zone: Zone::UTC.to_string(),
+            });
+        } else {
+            scopes.for_each(|scope| self.scopes[*scope].types.extend([entity_type.clone()]));
+            let nanos = happened_by.map(|_| Column::Header(Header::BusinessNanos));
+            let read = self.columns.entry(entity_type.clone()).or_default();
+            read.extend(columns.iter().copied().chain(nanos));
         }
-        self.columns.entry(entity_type.clone()).or_default().extend(columns);
         let typed = columns
             .iter()
             .copied()
@@ -156,11 +189,12 @@ impl Compiler {
         let origin = |column: &Column| {
             if let Column::Header(header) = column { of_header(*header) } else { Origin::Other }
         };
-        Compiled {
-            node: Box::new(Source { entity_type, columns: typed }),
+        let happened_by = happened_by.filter(|_| !is_fixed);
+        Ok(Compiled {
+            node: Box::new(Source { entity_type, columns: typed, fixed, happened_by }),
             origins: columns.iter().map(origin).collect(),
             is_per_event: true,
-        }
+        })
     }
 }
 
@@ -173,10 +207,11 @@ fn guard(checks: &[Check], schema: &Schema, scan: &TableScan) -> Result<(Guard, 
     Ok((guard, read.try_into().map_err(from_engine)?))
 }
 
-/// All tables of a view are read on one snapshot at one version, so any of them tells both.
-fn source_below(plan: &LogicalPlan) -> Option<reprise_query::tables::Source> {
+/// The snapshot and the latest version at which a view reads its tables.
+fn source_below(plan: &LogicalPlan) -> Option<tables::Source> {
     let LogicalPlan::TableScan(scan) = plan else {
-        return plan.inputs().into_iter().find_map(source_below);
+        let sources = plan.inputs().into_iter().filter_map(source_below);
+        return sources.max_by_key(|source| source.point.moment.version);
     };
     let table = source_as_provider(&scan.source).ok()?;
     if let Some(Upstream { logical, .. }) = table.downcast_ref() {

@@ -113,6 +113,7 @@ impl Compiler {
         let Sorted { input, rows, mut origins } =
             self.sorted(plan, &row, order.partition, order.by)?;
         origins.extend(order.ranking.map(|_| Origin::Other));
+        self.keeps_less |= input.only_adds();
         let top = Top {
             input,
             rows,

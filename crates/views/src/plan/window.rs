@@ -155,11 +155,15 @@ impl Compiler {
         let types = types_of(&expressions, schema)?;
         let input = self.project(input, schema, &expressions, types.clone())?.node;
         let (repeats_rows, bound_type) = (calls.is_none(), Some(call.bound_type.clone()));
+        let has_fixed_slices = matches!(&call.shape, Shape::Grid(grid) if grid.is_tumbling());
         let groups = Groups {
             repeats_rows,
+            has_fixed_slices,
             bound_type,
             ..self.groups(&types[..key_count], calls.unwrap_or_default())?
         };
+        let is_session = matches!(call.shape, Shape::Session { .. });
+        self.keeps_less |= input.only_adds() && (groups.keeps_values() || is_session);
         let mut origins = vec![Origin::Other; width + 2];
         match &call.shape {
             Shape::Grid(windows) => {

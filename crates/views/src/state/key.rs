@@ -17,10 +17,22 @@ const USUAL_SUFFIX: usize = 80;
 pub struct Space(pub u16);
 
 impl Space {
+    /// A spine holds one operator's table, so its keys need no space of their own.
+    pub const IN_SPINE: Self = Self(0);
+
+    /// What stands before a group of this length.
+    #[inline(always)]
+    pub fn header(self, bucket: i64, group_length: usize) -> [u8; HEADER] {
+        let mut header = [0; HEADER];
+        header[..2].copy_from_slice(&self.0.to_be_bytes());
+        header[2..10].copy_from_slice(&number(bucket));
+        header[10..].copy_from_slice(&(group_length as u32).to_be_bytes());
+        header
+    }
+
     pub fn key(self, bucket: i64, group: &[u8]) -> Key {
-        let mut key = Key(Vec::with_capacity(HEADER + group.len() + USUAL_SUFFIX));
-        key.0.extend(self.0.to_be_bytes());
-        key.with_number(bucket).with(&(group.len() as u32).to_be_bytes()).with(group)
+        let key = Key(Vec::with_capacity(HEADER + group.len() + USUAL_SUFFIX));
+        key.with(&self.header(bucket, group.len())).with(group)
     }
 
     /// The same bucket, group and suffix in this space.
@@ -42,8 +54,8 @@ impl Key {
         self
     }
 
-    pub fn with_number(self, number: i64) -> Self {
-        self.with(&(number ^ i64::MIN).to_be_bytes())
+    pub fn with_number(self, value: i64) -> Self {
+        self.with(&number(value))
     }
 }
 
@@ -55,7 +67,13 @@ impl Deref for Key {
     }
 }
 
-/// Reads what [`Key::with_number`] wrote, and gives the rest.
+/// Bytes that sort as the numbers do.
+#[inline(always)]
+pub fn number(value: i64) -> [u8; 8] {
+    (value ^ i64::MIN).to_be_bytes()
+}
+
+/// Reads what [`number`] wrote, and gives the rest.
 pub fn split_number(bytes: &[u8]) -> (i64, &[u8]) {
     bytes
         .split_first_chunk()

@@ -1,11 +1,15 @@
 //! A sorted map that may be larger than memory: recent writes in a tree, older ones in [`Run`]s.
+//! It holds values that are replaced, such as totals. Rows that are counted lie in a [`Spine`].
 //!
 //! Runs never change. So a state snapshot is a list of them, each snapshot writes only what is new,
 //! and any number of processes can read one.
 
+mod batch;
 pub mod key;
+mod probe;
 mod recent;
 mod run;
+mod spine;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -14,14 +18,51 @@ use std::sync::Arc;
 
 use reprise_model::Result;
 
+pub use self::batch::Batch;
 pub use self::key::{Key, Space};
+pub use self::probe::Probe;
 use self::recent::{Packed, Value};
 use self::run::Cursor;
 pub use self::run::{Run, RunInfo, RunWriter};
+pub use self::spine::{Spine, Spines};
 use crate::bytes::{Put, Reader};
 
 /// What the tree and the allocator add to an entry.
 const ENTRY_OVERHEAD: u64 = 140;
+
+/// What lies partly in memory and partly in runs.
+pub trait Layered: Send {
+    fn runs(&self) -> &[Arc<Run>];
+
+    fn memory(&self) -> u64;
+
+    /// Moves what is in memory to a new run. Runs of about its size join it, so that there are
+    /// few, and so do those that `can_stay` rejects.
+    fn flush(
+        &mut self,
+        can_stay: &dyn Fn(&Run) -> bool,
+        create: &dyn Fn() -> Result<RunWriter>,
+    ) -> Result<()>;
+
+    /// Reads each run once.
+    fn verify(&self) -> Result<()> {
+        self.runs().iter().try_for_each(|run| run.verify())
+    }
+
+    /// In memory and on disk.
+    fn bytes(&self) -> u64 {
+        self.memory() + self.runs().iter().map(|run| run.info.bytes).sum::<u64>()
+    }
+}
+
+/// Flushes or spills several parts, and large ones side by side.
+pub fn write_all(
+    parts: Vec<&mut dyn Layered>,
+    write: impl Fn(&mut dyn Layered) -> Result<()> + Sync,
+) -> Result<()> {
+    let is_large = parts.iter().filter(|part| part.memory() > 4 << 20).count() > 1;
+    crate::cores::map(parts, is_large, write).into_iter().collect()
+}
 
 /// A clone is cheap, and stays as it was.
 #[derive(Clone, Default)]
@@ -35,24 +76,6 @@ pub struct SortedMap {
 impl SortedMap {
     pub fn of(runs: Vec<Arc<Run>>) -> Self {
         Self { runs, ..Self::default() }
-    }
-
-    pub fn runs(&self) -> &[Arc<Run>] {
-        &self.runs
-    }
-
-    /// Reads each run once.
-    pub fn verify(&self) -> Result<()> {
-        self.runs.iter().try_for_each(|run| run.verify())
-    }
-
-    pub fn memory(&self) -> u64 {
-        self.recent_bytes + self.recent.len() as u64 * ENTRY_OVERHEAD
-    }
-
-    /// In memory and on disk.
-    pub fn bytes(&self) -> u64 {
-        self.recent_bytes + self.runs.iter().map(|run| run.info.bytes).sum::<u64>()
     }
 
     pub fn read<T>(&self, key: &[u8], decode: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
@@ -158,6 +181,17 @@ impl SortedMap {
 
     /// Returns how many entries it deleted.
     pub fn delete_buckets(&mut self, space: Space, buckets: Range<i64>) -> Result<usize> {
+        if self.runs.is_empty() && !buckets.is_empty() {
+            let [start, end] =
+                [buckets.start, buckets.end].map(|it| Packed::new(&space.key(it, &[])));
+            let mut count = 0;
+            for (key, value) in Arc::make_mut(&mut self.recent).extract_if(start..end, |_, _| true)
+            {
+                self.recent_bytes -= key.len() as u64 + length(&[], &value);
+                count += 1;
+            }
+            return Ok(count);
+        }
         let mut keys = Vec::new();
         self.scan_buckets(space, buckets, |key, _| keys.push(Key(key.to_vec())))?;
         let count = keys.len();
@@ -200,13 +234,25 @@ impl SortedMap {
             }
         }
     }
+}
 
-    /// Moves what is in memory to a new run. Runs that are not much larger join it, so that there
-    /// are few, and so do those that `can_stay` rejects.
-    pub fn flush(
+impl Layered for SortedMap {
+    fn runs(&self) -> &[Arc<Run>] {
+        &self.runs
+    }
+
+    fn memory(&self) -> u64 {
+        self.recent_bytes + self.recent.len() as u64 * ENTRY_OVERHEAD
+    }
+
+    fn bytes(&self) -> u64 {
+        self.recent_bytes + self.runs.iter().map(|run| run.info.bytes).sum::<u64>()
+    }
+
+    fn flush(
         &mut self,
-        can_stay: impl Fn(&Run) -> bool,
-        create: impl FnOnce() -> Result<RunWriter>,
+        can_stay: &dyn Fn(&Run) -> bool,
+        create: &dyn Fn() -> Result<RunWriter>,
     ) -> Result<()> {
         let mut kept = self.runs.iter().take_while(|run| can_stay(run)).count();
         let joining = |kept: usize| {
@@ -284,7 +330,7 @@ mod tests {
                             String::new(),
                         ))
                     };
-                    map.flush(|_| true, create).unwrap();
+                    map.flush(&|_| true, &create).unwrap();
                 }
                 5..6 => {
                     map.delete_buckets(space, bucket..bucket + 2).unwrap();
@@ -307,12 +353,13 @@ mod tests {
                     map.delete(key).unwrap();
                 }
                 _ => {
-                    let value = vec![round as u8; random.random_range(0..900)];
+                    let mut value = vec![0; random.random_range(0..1800)];
+                    random.fill(&mut value[..]);
                     model.insert(key.0.clone(), value.clone());
                     map.put(key, value);
                 }
             }
         }
-        assert!(map.runs()[0].info.bytes > 1 << 20, "no run has had several sections");
+        assert!(map.runs()[0].info.bytes > 2 << 20, "no run has had several sections");
     }
 }

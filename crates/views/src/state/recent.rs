@@ -29,6 +29,10 @@ impl Packed {
         Self { head: head.map(u64::from_be_bytes), tail: tail.into() }
     }
 
+    pub fn len(&self) -> usize {
+        usize::from(self.head[WORDS - 1] as u8) + self.tail.len()
+    }
+
     pub fn unpack_into(&self, key: &mut Vec<u8>) {
         key.clear();
         key.extend_from_slice(self.head.map(u64::to_be_bytes).as_flattened());

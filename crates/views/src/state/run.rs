@@ -2,20 +2,23 @@
 //!
 //! Entries lie in blocks, each key with only what it does not share with the one before. After
 //! every [`SECTION_BLOCKS`] comes a section: their first keys and a bloom filter. The file ends with
-//! the first keys of the sections, which is all that opening reads. Each part has a checksum.
+//! the first keys of the sections, which is all that opening reads. Each part is compressed
+//! with Snappy, and has a checksum.
 
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use reprise_model::Result;
+use reprise_model::{Error, Result};
 use reprise_store::Handle;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::batch::shared_length;
 use super::key;
 use crate::bytes::{Put, Reader};
+use crate::cores;
 
-const BLOCK_BYTES: usize = 2048;
+const BLOCK_BYTES: usize = 4096;
 const SECTION_BLOCKS: usize = 256;
 const BLOOM_BITS: usize = 12;
 const BLOOM_PROBES: u64 = 5;
@@ -26,6 +29,7 @@ pub struct RunInfo {
     pub name: String,
     pub bytes: u64,
     pub entries: u64,
+    pub last_bucket: i64,
     index_offset: u64,
 }
 
@@ -82,19 +86,25 @@ fn bloom_bits(hash: u64, bytes: usize) -> impl Iterator<Item = (usize, u8)> {
     })
 }
 
-fn shared_length(one: &[u8], other: &[u8]) -> usize {
-    let words = one.as_chunks::<8>().0.iter().zip(other.as_chunks::<8>().0);
-    let start = 8 * words.take_while(|(one, other)| one == other).count();
-    start + one[start..].iter().zip(&other[start..]).take_while(|(one, other)| one == other).count()
-}
-
-fn read_part(file: &Handle, place: &Range<u64>) -> Result<Vec<u8>> {
+fn checked_part(file: &Handle, place: &Range<u64>) -> Result<Vec<u8>> {
     let mut bytes = file.read_at(place.start, place.end - place.start)?;
     let length = bytes.len().saturating_sub(4);
     if bytes[length..] != crc32fast::hash(&bytes[..length]).to_le_bytes() {
         return Err(file.damaged(format!("the checksum is wrong at byte {}", place.start)));
     }
     bytes.truncate(length);
+    Ok(bytes)
+}
+
+fn read_part(file: &Handle, place: &Range<u64>) -> Result<Vec<u8>> {
+    snap::raw::Decoder::new()
+        .decompress_vec(&checked_part(file, place)?)
+        .map_err(|error| file.damaged(error.to_string()))
+}
+
+fn sealed_part(encoder: &mut snap::raw::Encoder, part: &[u8]) -> Result<Vec<u8>> {
+    let mut bytes = encoder.compress_vec(part).map_err(Error::invalid)?;
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     Ok(bytes)
 }
 
@@ -142,10 +152,7 @@ impl Run {
             is_done: false,
         };
         cursor.advance()?;
-        while cursor.key().is_some_and(|key| key < from) {
-            cursor.advance()?;
-        }
-        Ok(cursor)
+        cursor.step_to(from).map(|()| cursor)
     }
 
     pub fn verify(&self) -> Result<()> {
@@ -158,7 +165,7 @@ impl Run {
             section
                 .parts
                 .iter()
-                .try_for_each(|(_, place)| read_part(&self.file, place).map(drop))?;
+                .try_for_each(|(_, place)| checked_part(&self.file, place).map(drop))?;
         }
         Ok(())
     }
@@ -183,6 +190,23 @@ impl Cursor<'_> {
     /// `None` marks a key as deleted.
     pub fn value(&self) -> Option<&[u8]> {
         self.value.clone().map(|place| &self.block[place])
+    }
+
+    /// Moves forwards to the first entry from `from` on.
+    pub fn skip_to(&mut self, from: &[u8]) -> Result<()> {
+        let next_block = self.run.section(self.section)?.parts.get(self.next_block);
+        if next_block.is_some_and(|(first_key, _)| from < &first_key[..]) {
+            return self.step_to(from);
+        }
+        *self = self.run.seek(from)?;
+        Ok(())
+    }
+
+    fn step_to(&mut self, from: &[u8]) -> Result<()> {
+        while self.key().is_some_and(|key| key < from) {
+            self.advance()?;
+        }
+        Ok(())
     }
 
     pub fn advance(&mut self) -> Result<()> {
@@ -217,7 +241,8 @@ pub struct RunWriter {
     first_key: Vec<u8>,
     last_key: Vec<u8>,
     hashes: Vec<u64>,
-    section: Index,
+    /// Those of the section so far, each after its first key.
+    blocks: Vec<(Vec<u8>, Vec<u8>)>,
     index: Index,
 }
 
@@ -225,28 +250,32 @@ impl RunWriter {
     pub fn new(file: Handle, name: String) -> Self {
         Self {
             file,
-            info: RunInfo { name, bytes: 0, entries: 0, index_offset: 0 },
+            info: RunInfo { name, bytes: 0, entries: 0, last_bucket: 0, index_offset: 0 },
             unwritten: Vec::new(),
             block: Vec::new(),
             first_key: Vec::new(),
             last_key: Vec::new(),
             hashes: Vec::new(),
-            section: Index::default(),
+            blocks: Vec::new(),
             index: Index::default(),
         }
     }
 
     /// Keys come in order.
     pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        self.hashes.extend((!key::suffix(key).is_empty()).then(|| xxh3_64(key)));
+        self.push_for_group(key, value)
+    }
+
+    /// The same for a key that will be looked for only by its group.
+    pub fn push_for_group(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         if self.block.is_empty() {
             self.last_key.clear();
             key.clone_into(&mut self.first_key);
         }
         let shared = shared_length(key, &self.last_key);
         let group = key::through_group(key);
-        self.hashes.push(xxh3_64(key));
-        self.hashes
-            .extend((shared < group.len() && group.len() < key.len()).then(|| xxh3_64(group)));
+        self.hashes.extend((shared < group.len()).then(|| xxh3_64(group)));
         self.block.put_number(shared as i64);
         self.block.put_bytes(&key[shared..]);
         self.block.put_optional(value);
@@ -255,39 +284,50 @@ impl RunWriter {
         if self.block.len() >= BLOCK_BYTES {
             self.end_block();
         }
-        if self.section.parts.len() == SECTION_BLOCKS { self.end_section() } else { Ok(()) }
+        if self.blocks.len() == SECTION_BLOCKS { self.end_section() } else { Ok(()) }
     }
 
-    fn add_part(&mut self, bytes: &[u8]) -> Range<u64> {
+    fn add_sealed(&mut self, bytes: &[u8]) -> Range<u64> {
         let start = self.info.bytes;
         self.unwritten.extend_from_slice(bytes);
-        self.unwritten.extend(crc32fast::hash(bytes).to_le_bytes());
-        self.info.bytes += bytes.len() as u64 + 4;
+        self.info.bytes += bytes.len() as u64;
         start..self.info.bytes
     }
 
+    fn add_part(&mut self, part: &[u8]) -> Result<Range<u64>> {
+        Ok(self.add_sealed(&sealed_part(&mut snap::raw::Encoder::new(), part)?))
+    }
+
     fn write(&mut self) -> Result<()> {
-        let bytes = std::mem::take(&mut self.unwritten);
-        self.file.write_at(self.info.bytes - bytes.len() as u64, &bytes)
+        self.file.write_at(self.info.bytes - self.unwritten.len() as u64, &self.unwritten)?;
+        self.unwritten.clear();
+        Ok(())
     }
 
     fn end_block(&mut self) {
         let block = std::mem::replace(&mut self.block, Vec::with_capacity(2 * BLOCK_BYTES));
         if !block.is_empty() {
-            let place = self.add_part(&block);
-            self.section.parts.push((self.first_key.clone(), place));
+            self.blocks.push((self.first_key.clone(), block));
         }
     }
 
     fn end_section(&mut self) -> Result<()> {
-        let mut section = std::mem::take(&mut self.section);
+        let (blocks, mut section) = (std::mem::take(&mut self.blocks), Index::default());
+        let seal = |blocks: &[(Vec<u8>, Vec<u8>)]| {
+            let mut encoder = snap::raw::Encoder::new();
+            blocks.iter().map(|(_, block)| sealed_part(&mut encoder, block)).collect::<Vec<_>>()
+        };
+        let sealed = cores::map(blocks.chunks(16).collect(), blocks.len() == SECTION_BLOCKS, seal);
+        for ((first_key, _), bytes) in blocks.into_iter().zip(sealed.into_iter().flatten()) {
+            section.parts.push((first_key, self.add_sealed(&bytes?)));
+        }
         let Some((first_key, _)) = section.parts.first().cloned() else { return Ok(()) };
         let bytes = (self.hashes.len() * BLOOM_BITS).div_ceil(8);
         section.bloom = vec![0; bytes];
         for (byte, bit) in self.hashes.drain(..).flat_map(|hash| bloom_bits(hash, bytes)) {
             section.bloom[byte] |= bit;
         }
-        let place = self.add_part(&section.encode());
+        let place = self.add_part(&section.encode())?;
         self.index.parts.push((first_key, place));
         self.write()
     }
@@ -297,9 +337,10 @@ impl RunWriter {
         if self.info.entries == 0 {
             return Ok(None);
         }
+        self.info.last_bucket = key::bucket(&self.last_key);
         self.end_block();
         self.end_section()?;
-        self.info.index_offset = self.add_part(&self.index.encode()).start;
+        self.info.index_offset = self.add_part(&self.index.encode())?.start;
         self.write()?;
         self.file.sync()?;
         Run::open(self.file, self.info).map(Some)

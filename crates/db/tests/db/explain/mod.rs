@@ -1,5 +1,6 @@
 //! Explaining why a result changed.
 
+mod constructs;
 mod random;
 
 use reprise_db::{Erasure, Event, OnConflict, Result, Value};

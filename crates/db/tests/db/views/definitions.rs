@@ -82,7 +82,7 @@ fn what_cannot_be_kept_is_refused_by_name() {
         ("SELECT * FROM system.versions", "system.versions"),
         ("SELECT * FROM rejected('orders')", "rejected"),
         ("SELECT * FROM changes('orders', 0, 1)", "changes"),
-        ("SELECT * FROM orders VERSION AS OF 1", "AS OF"),
+        ("SELECT * FROM orders VERSION AS OF 0 + 1", "could change"),
         ("SELECT * FROM orders a JOIN orders b ON a.amount = b.amount", "two columns"),
     ] {
         shop.refuses(&format!("CREATE MATERIALIZED VIEW v AS {query}"), &["view 'v'", construct]);

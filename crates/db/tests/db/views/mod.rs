@@ -1,6 +1,7 @@
 mod changelog;
 mod definitions;
 mod errors;
+mod fixed_moments;
 mod jumps;
 mod large_steps;
 mod late_model;

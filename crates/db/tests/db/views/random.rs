@@ -108,7 +108,12 @@ fn on_top(random: &mut StdRng, inner: &mut dyn FnMut(&mut StdRng) -> String) -> 
         return rows(random, inner);
     }
     let (input, total) = (inner(random), format!("CAST({} AS BIGINT) AS n", pick(random, &TOTALS)));
-    match random.random_range(0..17) {
+    match random.random_range(0..18) {
+        17 => format!(
+            "SELECT k, n, t FROM ({input}) MATCH_RECOGNIZE (PARTITION BY k ORDER BY t, n
+             MEASURES CAST(sum(b.n) AS BIGINT) AS n, a.t AS t AFTER MATCH SKIP TO NEXT ROW
+             PATTERN (a b+) WITHIN INTERVAL '20' SECOND DEFINE b AS b.n >= a.n)"
+        ),
         9 | 10 => {
             format!("SELECT k, CAST({} AS BIGINT) AS n, t FROM ({input})", pick(random, &OVER))
         }
@@ -164,9 +169,14 @@ enum Change {
 /// The first two events give both types their fields.
 fn stream(random: &mut StdRng, length: usize) -> Vec<Change> {
     let (mut changes, mut voided) = (Vec::new(), Vec::new());
+    // Until the first correction, views keep less.
+    let only_new = random.random_range(5..length);
     for step in 0..length {
-        let id =
-            if step > 5 && random.random_bool(0.2) { random.random_range(0..step) } else { step };
+        let id = if step > only_new && random.random_bool(0.4) {
+            random.random_range(0..step)
+        } else {
+            step
+        };
         let (entity_type, is_known) = (
             ["orders", "users", "orders"][id % 3],
             changes.iter().any(

@@ -76,6 +76,9 @@ fn semi_join(
     let is_plain = !has_subquery(&inner.predicate)
         && risk(&inner.predicate) < LIKELY
         && outer_columns(&inner.input)?.is_empty()
+        && outer_columns(&LogicalPlan::Filter(inner.clone()))?
+            .iter()
+            .all(|it| outer.schema().has_column(it))
         && outer.schema().join(inner.input.schema()).is_ok_and(|it| it.check_names().is_ok());
     if !is_plain || correlated.all(|part| is_key(&part)) {
         return Ok(None);

@@ -7,6 +7,8 @@ mod clauses;
 mod grammar;
 mod marks;
 mod names;
+mod pattern_references;
+mod patterns;
 mod refusals;
 mod rows;
 mod shorthands;
@@ -82,6 +84,7 @@ impl VisitorMut for Rewriter {
     }
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
+        flow(patterns::rewrite(table).map_err(|error| error.at("MATCH_RECOGNIZE")))?;
         names::name_function_column(table, &self.names);
         if let TableFactor::UNNEST { array_exprs, .. } = table {
             flow(array_exprs.iter_mut().try_for_each(shorthands::as_items))?;

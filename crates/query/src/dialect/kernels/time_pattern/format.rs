@@ -1,6 +1,8 @@
 //! `to_char` of a time or an interval.
 
-use arrow::array::{ArrayRef, StringArray};
+use std::ops::Range;
+
+use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::compute::kernels::cmp;
 use arrow::compute::nullif;
 use chrono::{DateTime, Datelike, NaiveDate, TimeZone};
@@ -19,6 +21,27 @@ use crate::dialect::types::{Kind, zone_of};
 const ROMAN_MONTHS: [&str; 12] =
     ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"];
 
+/// The last time's text. Events come close together, so the next one often has the same.
+struct Written<'a> {
+    pattern: &'a str,
+    offset: i64,
+    /// The times on the wall clock that have this text.
+    span: Range<i64>,
+    text: String,
+}
+
+/// The microseconds for which a part of a pattern gives one text.
+fn finest_unit(item: &Item) -> i64 {
+    let Item::Key(key) = item else { return DAY };
+    match key.name {
+        "YYYY" | "YY" | "Q" | "MM" | "MON" | "MONTH" | "DD" | "DY" | "DAY" | "IYYY" | "IW" => DAY,
+        "HH" | "HH12" | "HH24" | "AM" | "PM" => HOUR,
+        "MI" => MINUTE,
+        "SS" => SECOND,
+        _ => 1,
+    }
+}
+
 pub fn format(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let data_type = arguments[0].data_type();
     let mut patterns = Reread::new(&arguments[1], read_pattern);
@@ -30,16 +53,29 @@ pub fn format(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     } else {
         let (times, zone) = (micros(&arguments[0]), zone_of(data_type)?);
         let has_zone = Kind::of(data_type) == Kind::Instant;
+        let patterns_text = arguments[1].as_string::<i32>();
+        let mut last: Option<Written<'_>> = None;
         map_to_text(arguments, |row| {
             let offset = calendar::offset(&zone, times[row]);
             let wall_clock = times[row].saturating_add(offset);
-            let date = calendar::civil(wall_clock)?.date();
-            write(patterns.get(row)?, |key| match key.name {
+            let pattern = patterns_text.value(row);
+            if let Some(last) = &last
+                && (last.pattern, last.offset) == (pattern, offset)
+                && last.span.contains(&wall_clock)
+            {
+                return Ok(last.text.clone());
+            }
+            let (date, items) = (calendar::civil(wall_clock)?.date(), patterns.get(row)?);
+            let text = write(items, |key| match key.name {
                 "TZ" if has_zone => Ok(key.case.apply(&abbreviation(&zone, times[row]))),
                 _ => Ok(of_offset(key, offset)
                     .or_else(|| of_clock(key, wall_clock.rem_euclid(DAY)))
                     .unwrap_or_else(|| of_date(key, date))),
-            })
+            })?;
+            let unit = items.iter().map(finest_unit).fold(DAY, i64::min);
+            let start = wall_clock - wall_clock.rem_euclid(unit);
+            last = Some(Written { pattern, offset, span: start..start + unit, text: text.clone() });
+            Ok(text)
         })
     };
     // An empty pattern gives NULL.

@@ -1,0 +1,50 @@
+//! Spreads the work of a large step over all cores.
+
+use std::sync::LazyLock;
+
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+/// Less work than that of so many rows is not worth another thread's waking up.
+pub const LEAST_ROWS: usize = 8192;
+/// An expression is computed by recursion, and may be as deep as the limits of SQL allow.
+const STACK_BYTES: usize = 64 << 20;
+
+static POOL: LazyLock<Option<ThreadPool>> =
+    LazyLock::new(|| ThreadPoolBuilder::new().stack_size(STACK_BYTES).build().ok());
+
+pub fn count() -> usize {
+    POOL.as_ref().map_or(1, ThreadPool::current_num_threads)
+}
+
+/// The results come in the order of the items.
+pub fn map<T: Send, R: Send>(
+    items: Vec<T>,
+    is_large: bool,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    match (is_large && items.len() > 1).then(|| POOL.as_ref()).flatten() {
+        Some(pool) => pool.install(|| items.into_par_iter().map(&work).collect()),
+        None => items.into_iter().map(work).collect(),
+    }
+}
+
+pub fn both<A: Send, B: Send>(
+    is_large: bool,
+    one: impl FnOnce() -> A + Send,
+    other: impl FnOnce() -> B + Send,
+) -> (A, B) {
+    match is_large.then(|| POOL.as_ref()).flatten() {
+        Some(pool) => pool.join(one, other),
+        None => (one(), other()),
+    }
+}
+
+#[inline]
+pub fn sort(items: &mut [u128]) {
+    if items.len() < 2 * LEAST_ROWS || items.is_sorted() {
+        return items.sort_unstable();
+    }
+    let (low, _, high) = items.select_nth_unstable(items.len() / 2);
+    both(true, || sort(low), || sort(high));
+}
