@@ -133,11 +133,11 @@ def recovery(inputs: Inputs) -> None:
 
 
 def spilling(inputs: Inputs) -> None:
-    """A view whose state is many times --memory 64MB, beside DuckDB's answer as a batch."""
+    """A view whose state is over ten times --memory 16MB, beside DuckDB's answer as a batch."""
     query = "SELECT region, count(DISTINCT {}), count(DISTINCT {}), max(amount) FROM {} GROUP BY 1"
     store = inputs.copy_of_store("spilled")
     view = "AS " + query.format("event_id", "entity_id", "history.orders")
-    built = create(store, view, "--memory", "64MB")
+    built = create(store, view, "--memory", "16MB")
     ours = replace(built, rows=reprise(store, "sql", "SELECT * FROM v").rows)
     theirs = duckdb(query.format("id", "order_id", inputs.parquet))
     require_same("spilling", sorted(ours.rows), sorted(theirs.rows))

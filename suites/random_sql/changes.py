@@ -46,7 +46,8 @@ def create(own: Connection, chosen: list[Query], outcome: Outcome) -> dict[str, 
 def trial(postgres_url: str, seed: int, count: int) -> Outcome:
     random, outcome = Random(seed), Outcome()
     with tempfile.TemporaryDirectory() as folder, connect(postgres_url) as postgres:
-        store, views = Path(folder) / "store", {}
+        store = Path(folder) / "store"
+        views: dict[str, Query] = {}
         postgres.execute("SET TIME ZONE 'UTC'")
         load(store, postgres, random)
         chosen = list(islice(queries(random), count))

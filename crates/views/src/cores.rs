@@ -1,5 +1,6 @@
 //! Spreads the work of a large step over all cores.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use rayon::prelude::*;
@@ -13,8 +14,11 @@ const STACK_BYTES: usize = 64 << 20;
 static POOL: LazyLock<Option<ThreadPool>> =
     LazyLock::new(|| ThreadPoolBuilder::new().stack_size(STACK_BYTES).build().ok());
 
-pub fn count() -> usize {
-    POOL.as_ref().map_or(1, ThreadPool::current_num_threads)
+/// Divides so many rows among the cores, if that is worth it.
+pub fn parts(rows: usize) -> Vec<Range<usize>> {
+    let pool = (rows >= LEAST_ROWS).then(|| POOL.as_ref()).flatten();
+    let count = pool.map_or(1, ThreadPool::current_num_threads).min(rows / (LEAST_ROWS / 2)).max(1);
+    (0..count).map(|part| rows * part / count..rows * (part + 1) / count).collect()
 }
 
 /// The results come in the order of the items.

@@ -154,6 +154,7 @@ fn what_cannot_be_searched_is_refused_by_name() {
         ("PATTERN (a) DEFINE a AS true, a AS false", "a twice"),
         ("PATTERN (a b) DEFINE b AS sum(a.price + b.price) > 0", "of one symbol"),
         ("PATTERN (a) DEFINE a AS price IN (SELECT 1)", "subquery"),
+        ("PATTERN (a) DEFINE a AS prev(price) IGNORE NULLS > 1", "takes a value"),
         ("PATTERN (a) WITHIN 5 DEFINE a AS true", "WITHIN takes an interval"),
         ("ALL ROWS PER MATCH PATTERN (a) DEFINE a AS true", "array_agg"),
         ("AFTER MATCH SKIP TO FIRST a PATTERN (a b) DEFINE a AS true", "its first row"),

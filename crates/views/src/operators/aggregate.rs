@@ -6,11 +6,13 @@ use reprise_model::Result;
 use reprise_query::window::Windows;
 
 use super::closing::{Buckets, Closing};
-use super::groups::{Entry, Groups, Shown, Updated};
+use super::groups::{Entry, Groups, Input, Shown, Updated};
 use super::pending::Pending;
 use super::totals::Totals;
 use super::{Node, Operator, PIECE_ROWS, Step, Take, times};
 use crate::changes::Changes;
+use crate::cores;
+use crate::state::SortedMap;
 
 pub struct Aggregate {
     pub input: Node,
@@ -162,16 +164,47 @@ impl WindowAggregate {
         changes: &Changes,
         mut report: impl FnMut(Updated<'_>),
     ) -> Result<()> {
+        let (groups, only_adds) = (&self.groups, step.only_adds(&self.input));
+        let bounds = self.closing.bounds_met(step, changes);
+        let (mut pending, mut late) = (Pending::default(), Vec::new());
+        if groups.keeps_values() {
+            let mut input = groups.input(&changes.columns, only_adds)?;
+            late =
+                self.add(step.state, &mut pending, (changes, &mut input, &bounds), &mut report)?;
+            groups.end_input(step, &mut pending, input)?;
+        } else {
+            // Counts and sums need no state before the flush, so each core adds up some of the rows.
+            let of_part = |rows: Range<usize>| {
+                let (part, mut pending) = (changes.slice(rows.start, rows.end), Pending::default());
+                let part =
+                    (&part, &mut groups.input(&part.columns, only_adds)?, &bounds[rows.clone()]);
+                let late = self.add(&mut SortedMap::default(), &mut pending, part, |_| {})?;
+                Ok((pending.cells, late.into_iter().map(move |row| row + rows.start as u32)))
+            };
+            for part in cores::map(cores::parts(changes.len()), true, of_part) {
+                let (cells, late_rows) = (part as Result<_>)?;
+                pending.cells.extend(cells);
+                late.extend(late_rows);
+            }
+        }
+        groups.flush(step.state, &mut pending, report)?;
+        step.report_late(self.closing.scope, changes, late)
+    }
+
+    /// Each change comes with the bound that it met. Returns those that were late.
+    fn add(
+        &self,
+        state: &mut SortedMap,
+        pending: &mut Pending,
+        (changes, input, bounds): (&Changes, &mut Input<'_>, &[i64]),
+        mut report: impl FnMut(Updated<'_>),
+    ) -> Result<Vec<u32>> {
         let groups = &self.groups;
-        let mut input = groups.input(&changes.columns, step.only_adds(&self.input))?;
         let times = times(&changes.columns[groups.keys.width() + groups.calls.len()]);
-        let (mut pending, mut late, has_extremes) =
-            (Pending::default(), Vec::new(), groups.has_extremes());
+        let (mut late, has_extremes) = (Vec::new(), groups.has_extremes());
         let (mut near_time, mut near_bound, mut lowest_pending) =
             (Nearby::default(), Nearby::default(), i64::MAX);
-        for (row, (time, bound)) in
-            times.iter().zip(self.closing.bounds_met(step, changes)).enumerate()
-        {
+        for (row, (time, bound)) in times.iter().zip(bounds.iter().copied()).enumerate() {
             let Some(time) = time else { continue };
             let ((slice, last), (first_open, _)) =
                 (near_time.of(&self.windows, time), near_bound.of(&self.windows, bound));
@@ -181,22 +214,16 @@ impl WindowAggregate {
                     continue;
                 } else if has_extremes && lowest_pending < first_open {
                     // A closed window must find its extreme before its slice gets this row.
-                    groups.flush(step.state, &mut pending, &mut report)?;
+                    groups.flush(state, pending, &mut report)?;
                     lowest_pending = i64::MAX;
                 }
             }
             let (first, weight, cause) =
                 (slice.max(first_open), changes.weights[row], changes.causes[row]);
             lowest_pending = lowest_pending.min(first);
-            groups.add(
-                step.state,
-                &mut pending,
-                &mut input,
-                &Entry { row, weight, cause, slice, windows: first..=last },
-            )?;
+            let entry = Entry { row, weight, cause, slice, windows: first..=last };
+            groups.add(state, pending, input, &entry)?;
         }
-        groups.end_input(step, &mut pending, input)?;
-        groups.flush(step.state, &mut pending, report)?;
-        step.report_late(self.closing.scope, changes, late)
+        Ok(late)
     }
 }

@@ -4,10 +4,14 @@
 
 use hashbrown::HashMap;
 use reprise_model::Result;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::pending::{Cell, stand_in};
 use super::totals::Argument;
 use crate::state::{Batch, Space, Spine};
+
+/// Of a longer value, a hash of 128 bits is kept.
+const LONGEST_VALUE: usize = 32;
 
 /// A change of one row, and the place of the cell that it counts in.
 #[derive(Clone, Copy)]
@@ -30,9 +34,14 @@ pub fn transitions(
     for Counted { row, cell, weight } in &sums {
         let (cell, value) = (&cells[*cell as usize], argument.value(*row as usize));
         let group = stand_in(&cell.group).to_le_bytes();
-        let header = Space::IN_SPINE.header(cell.windows.start, value.len() + group.len());
-        // Many values are ids that rise with time. With those first, few layers can hold a new one.
-        keys.push([&header, value, &group], *weight);
+        let header = |length: usize| Space::IN_SPINE.header(cell.windows.start, length);
+        if value.len() <= LONGEST_VALUE {
+            // Many values are ids that rise with time. With those first, few layers can hold a new one.
+            keys.push([&header(value.len() + group.len()), value, &group], *weight);
+        } else {
+            let both = xxh3_128([stand_in(value).to_le_bytes(), group].as_flattened());
+            keys.push([&header(size_of_val(&both)), &both.to_le_bytes()], *weight);
+        }
     }
     let (keys, places) = keys.consolidated();
     let (mut probe, mut transitions) = (spine.probe(), Vec::new());
@@ -56,7 +65,7 @@ pub fn transitions(
 
 /// One change for each value in each cell.
 fn sums(changes: &[Counted], argument: &Argument<'_>) -> Vec<Counted> {
-    let (mut places, mut sums) = (HashMap::new(), Vec::<Counted>::new());
+    let (mut places, mut sums) = (HashMap::with_capacity(changes.len() / 4), Vec::<Counted>::new());
     for change in changes.iter().filter(|change| !argument.is_null(change.row as usize)) {
         let value = stand_in(argument.value(change.row as usize));
         let place = *places.entry((change.cell, value)).or_insert(sums.len() as u32);

@@ -28,18 +28,17 @@ impl Expressions {
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let options = RecordBatchOptions::new().with_row_count(Some(input.len()));
         let rows = RecordBatch::try_new_with_options(schema, input.columns.clone(), &options)?;
-        let parts = if input.len() >= cores::LEAST_ROWS { cores::count() } else { 1 };
-        let part_rows = input.len().div_ceil(parts);
+        let parts = cores::parts(input.len());
         let evaluate = |(expression, data_type): &(Arc<dyn PhysicalExpr>, DataType)| {
             let of_rows = |rows: &RecordBatch| -> EngineResult<ArrayRef> {
                 Ok(cast(&expression.evaluate(rows)?.into_array(rows.num_rows())?, data_type)?)
             };
-            if parts == 1 || expression.children().is_empty() {
+            if parts.len() == 1 || expression.children().is_empty() {
                 return of_rows(&rows);
             }
-            let of_part =
-                |start: usize| of_rows(&rows.slice(start, part_rows.min(input.len() - start)));
-            let values = cores::map((0..input.len()).step_by(part_rows).collect(), true, of_part);
+            let values = cores::map(parts.clone(), true, |part| {
+                of_rows(&rows.slice(part.start, part.len()))
+            });
             let values: Vec<ArrayRef> = values.into_iter().collect::<EngineResult<_>>()?;
             Ok(concat(&values.iter().map(|part| &**part).collect::<Vec<_>>())?)
         };

@@ -41,3 +41,33 @@ fn late_events_and_corrections_of_a_list_are_folded_together() {
     shop.void("orders", "198").unwrap();
     assert_eq!(shop.rows("SELECT * FROM v"), shop.rows(query));
 }
+
+#[test]
+fn steps_that_are_split_over_the_cores_give_the_same_rows_before_and_after_a_correction() {
+    let mut shop = Shop::new();
+    shop.database = shop.database.clone().with_view_memory(4 << 20);
+    let payload = |n: i64| format!(r#"{{"n":{},"code":"{:040}"}}"#, n * 7919 % 5000, n % 9000);
+    let events = |serials: std::ops::Range<i64>| {
+        serials.map(|n| order(&n.to_string(), &(n % 700).to_string(), n / 10, &payload(n)))
+    };
+    shop.append(events(0..17_000)).unwrap();
+    let queries = [
+        "SELECT n % 3, count(DISTINCT code), sum(DISTINCT n), max(n) FROM history.orders GROUP BY 1",
+        "SELECT window_end, count(*), sum(n) FROM HOP(history.orders, business_time, INTERVAL '1' MINUTE, INTERVAL '3' MINUTE) GROUP BY window_start, window_end",
+        "SELECT * FROM (SELECT n, code, rank() OVER (PARTITION BY n ORDER BY code) AS place FROM history.orders) WHERE place <= 2",
+        "SELECT count(*), sum(a.position - b.position) FROM history.orders a JOIN history.orders b ON a.n = b.n AND b.business_time BETWEEN a.business_time AND a.business_time + INTERVAL '10' MINUTE",
+    ];
+    for (number, query) in queries.iter().enumerate() {
+        shop.create_view(&format!("v{number}"), "", query);
+    }
+    for corrected in ["none", "5", "16000"] {
+        shop.put(corrected, "5", 7, &payload(4999));
+        for (number, query) in queries.iter().enumerate() {
+            assert_eq!(
+                shop.sorted(&format!("SELECT * FROM v{number}")),
+                shop.sorted(query),
+                "{query}"
+            );
+        }
+    }
+}

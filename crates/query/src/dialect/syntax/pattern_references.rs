@@ -77,7 +77,9 @@ impl<'a> References<'a> {
                 expression(&format!("\"{REFERENCE}\"($1, $2)"), &[value, &reference])
             };
             let function = match read {
-                Read::Row(value, Pick::Last(0)) if symbol.is_none_or(|it| it == own) => return Ok(value),
+                Read::Row(value, Pick::Last(0)) if symbol.is_none_or(|it| it == own) => {
+                    return Ok(value);
+                }
                 Read::Row(value, pick) => {
                     reads_match = true;
                     return call(&value, pick);
@@ -85,16 +87,18 @@ impl<'a> References<'a> {
                 Read::Aggregate(function) => function,
             };
             reads_match = true;
-            let is_plain = matches!(&function.args, FunctionArguments::List(it) if it.duplicate_treatment.is_none());
-            let arguments = plain_arguments(&function).map_or_else(|| Ok(vec![expression("1", &[])?]), Ok::<_, Error>)?;
-            match (function_name(&function), &arguments[..], is_plain) {
+
+            let arguments = plain_arguments(&function)
+                .map_or_else(|| Ok(vec![expression("1", &[])?]), Ok::<_, Error>)?;
+            match (function_name(&function), &arguments[..], has_no_clause(&function)) {
                 ("count", [value], true) => call(value, Pick::Count),
                 ("sum", [value], true) => call(value, Pick::Sum),
                 ("min", [value], true) => call(value, Pick::Min),
                 ("max", [value], true) => call(value, Pick::Max),
-                ("avg", [value], true) => {
-                    expression("($1 / nullif($2, 0))", &[&call(value, Pick::Sum)?, &call(value, Pick::Count)?])
-                }
+                ("avg", [value], true) => expression(
+                    "($1 / nullif($2, 0))",
+                    &[&call(value, Pick::Sum)?, &call(value, Pick::Count)?],
+                ),
                 _ => Err(unsupported(format!("{function} in DEFINE"))),
             }
         })?;
@@ -262,8 +266,17 @@ fn number_of_done(part: &Expr) -> Option<usize> {
     name.value.strip_prefix(DONE)?.parse().ok()
 }
 
+/// Whether a call has nothing like `DISTINCT`, `ORDER BY` or `IGNORE NULLS`.
+fn has_no_clause(function: &Function) -> bool {
+    let FunctionArguments::List(list) = &function.args else { return false };
+    list.duplicate_treatment.is_none()
+        && list.clauses.is_empty()
+        && function.null_treatment.is_none()
+        && function.within_group.is_empty()
+}
+
 fn value_and_offset(function: &Function) -> Result<(Expr, Option<usize>)> {
-    match plain_arguments(function).as_deref() {
+    match plain_arguments(function).filter(|_| has_no_clause(function)).as_deref() {
         Some([value]) => Ok((value.clone(), None)),
         Some([value, Expr::Value(offset)])
             if let Ok(offset) = offset.to_string().parse::<u16>() =>
