@@ -6,7 +6,7 @@
 //! ```text
 //! log --> feed --> watermarks --> operators --> results: rows, late events, errors, changelog
 //!                                     |
-//!                                   state --> sorted runs on disk --> state snapshots
+//!                                   spines and a sorted map --> runs on disk --> state snapshots
 //! ```
 //!
 //! An insert, a correction and a delete are one thing: a row with a weight. Everything is a function
