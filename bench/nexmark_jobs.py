@@ -88,9 +88,13 @@ def digest(folder: Path, query: Query, command: list[str]) -> Rows:
         changes.seek(0)
         _, *columns = changes.readline().strip().split(",")
     row = ", ".join(NORMAL_FORMS.get(column, column) for column in query.compared or columns)
+    rows = f"read_csv('{file}', header = true, all_varchar = true)"
+    if query.key:
+        rows = f"""(SELECT DISTINCT ON ({query.key}) *
+                    FROM (SELECT row_number() OVER () AS line, * FROM {rows}) ORDER BY line DESC)"""
     return duckdb(f"""
         SELECT sum(weight::HUGEINT), sum(weight::HUGEINT * hash(concat_ws(',', {row})))
-        FROM read_csv('{file}', header = true, all_varchar = true) HAVING count(*) > 0
+        FROM {rows} HAVING count(*) > 0
     """).rows
 
 

@@ -52,6 +52,8 @@ class Query:
     view_has_watermark: bool = False
     # Where rows may tie for a rank, only these columns are the same in every right answer.
     compared: tuple[str, ...] = ()
+    # Flink replaces a ranked row by the next with its key, and does not take the old one back.
+    key: str = ""
 
     @property
     def tables(self) -> list[str]:
@@ -135,6 +137,7 @@ QUERIES = {
         WHERE place <= 1
         """,
         compared=("id", "description", "seller", "price", "ts"),
+        key="id",
     ),
     "q10": Query("""
         SELECT auction, bidder, price, {time} AS ts, extra, {day} AS on_day, {minute} AS in_minute
@@ -177,6 +180,7 @@ QUERIES = {
         WHERE place <= 1
         """,
         compared=("auction", "bidder", "ts"),
+        key="auction, bidder",
     ),
     "q19": Query(
         """
@@ -186,6 +190,7 @@ QUERIES = {
         WHERE place <= 10
         """,
         compared=("auction", "price", "place"),
+        key="auction, place",
     ),
     "q20": Query("""
         SELECT b.auction, b.bidder, b.price, b.channel, b.url, b.{time} AS ts, b.extra, a.item_name,

@@ -213,7 +213,10 @@ impl<'a> Method<'a> {
             return Self::Plain;
         } else if of_type == Type::BOOLEAN {
             return Self::Bits;
-        } else if role == Role::Stamp || (values.count > 1 && values.are_all_the_same()) {
+        }
+        // pyiceberg reads the path in a file of deletes only from a dictionary, even if there is one row.
+        let may_repeat = values.count > 1 || of_type == Type::BYTE_ARRAY;
+        if role == Role::Stamp || (may_repeat && values.are_all_the_same()) {
             return Self::Dictionary(Dictionary::of_first(values));
         }
         let is_narrow =
