@@ -2,7 +2,7 @@
 
 Reprise's times are those of whole processes, which store what they compute. Flink's time is that
 of its job alone, without starting the JVM or planning, and its rows go to the blackhole sink.
-It counts with the fastest of the settings that are tried. They are tried on a tenth of the events,
+It counts with the faster of parallelism 1 and 2. Mini-batches are tried on a tenth of the events,
 on which the answers are compared too, as Flink takes many times longer to print its changes.
 """
 
@@ -63,16 +63,13 @@ def flink_command(folder: Path, query: Query, parallelism: int) -> list[str]:
     return flink.tuned([*flink.launcher(folder), tables, query.for_flink()], parallelism)
 
 
-def best_settings(folder: Path, query: Query) -> tuple[int, tuple[str, ...]]:
-    """Tries parallelism 1 and 2, and then mini-batches for a join or a GROUP BY."""
-
-    def seconds(parallelism: int, options: tuple[str, ...] = ()) -> float:
-        command = flink.with_options(flink_command(folder, query, parallelism), *options)
-        return flink.time_job(command).seconds
-
-    fastest, parallelism = min((seconds(count), count) for count in [1, 2])
-    can_batch = "JOIN" in query.text or "GROUP BY" in query.text
-    return parallelism, MINI_BATCH * (can_batch and seconds(parallelism, MINI_BATCH) < fastest)
+def best_options(folder: Path, query: Query) -> tuple[str, ...]:
+    """Tries mini-batches for a join or a GROUP BY."""
+    if "JOIN" not in query.text and "GROUP BY" not in query.text:
+        return ()
+    plain = flink_command(folder, query, 1)
+    batched = flink.with_options(plain, *MINI_BATCH)
+    return MINI_BATCH if flink.time_job(batched).seconds < flink.time_job(plain).seconds else ()
 
 
 def time_view(store: Path, name: str, query: Query) -> Run:
@@ -126,13 +123,14 @@ def nexmark(inputs: Inputs) -> None:
 
     alone, with_import = [], []
     for name, query in QUERIES.items():
-        parallelism, options = best_settings(tenth, query)
-        small, large = (
-            flink.with_options(flink_command(place, query, parallelism), *options)
-            for place in [tenth, folder]
-        )
+        options = best_options(tenth, query)
+        small = flink.with_options(flink_command(tenth, query, 1), *options)
         compare_answers(tenth, name, query, small)
-        theirs = flink.time_job(large)
+        runs = {
+            count: flink.time_job(flink.with_options(flink_command(folder, query, count), *options))
+            for count in [1, 2]
+        }
+        parallelism, theirs = min(runs.items(), key=lambda tried: tried[1].seconds)
         [ours] = medians(inputs.repeats, partial(time_view, store, name, query))
         reprise(store, "sql", f"DROP MATERIALIZED VIEW {name}")
 
