@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import append_jobs
+import changelog_jobs
 import explain_jobs
 import import_jobs
 import interface_jobs
@@ -33,6 +34,8 @@ JOBS: dict[str, Callable[[Inputs], None]] = {
     "increments": view_jobs.increments,
     "recovery": view_jobs.recovery,
     "spilling": view_jobs.spilling,
+    "readers": view_jobs.readers,
+    "delay": changelog_jobs.delay,
     "nexmark": nexmark_jobs.nexmark,
     "scale": scale_jobs.scale,
     "shapes": scale_jobs.shapes,

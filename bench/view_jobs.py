@@ -142,3 +142,37 @@ def spilling(inputs: Inputs) -> None:
     theirs = duckdb(query.format("id", "order_id", inputs.parquet))
     require_same("spilling", sorted(ours.rows), sorted(theirs.rows))
     report(f"{state_bytes(store) // 10**6} MB of state", ours, "DuckDB as a batch", theirs)
+
+
+JOINED = """
+    SELECT paid.{0} AS order_id, paid.customer, paid.region, paid.amount, step.status,
+           step.{1} AS happened
+    FROM {2} paid JOIN {2} step ON paid.{0} = step.{0} WHERE paid.status = 'PAID'
+"""
+READERS = [
+    "SELECT region, count(*), sum(amount) FROM {} GROUP BY 1",
+    "SELECT status, count(*), sum(amount) FROM {} GROUP BY 1",
+    "SELECT region, status, min(amount), max(amount) FROM {} GROUP BY 1, 2",
+    "SELECT customer, sum(amount) FROM {} WHERE status = 'DELIVERED' GROUP BY 1",
+    "SELECT extract(hour FROM happened), count(*) FROM {} GROUP BY 1",
+    "SELECT count(*), sum(amount) FROM {} WHERE amount > 500",
+    "SELECT order_id, amount FROM {} WHERE status = 'SHIPPED' AND amount > 999",
+    "SELECT order_id, amount FROM {} WHERE status = 'PAID' ORDER BY amount DESC, order_id LIMIT 100",
+    "SELECT customer % 100, count(*) FROM {} WHERE region = 'R07' GROUP BY 1",
+    "SELECT region, count(*) FILTER (WHERE status = 'PACKED') FROM {} GROUP BY 1",
+]
+
+
+def readers(inputs: Inputs) -> None:
+    """A joined view and ten views that read it, beside that view alone."""
+    store = inputs.copy_of_store("read")
+    alone = create(store, "AS " + JOINED.format("entity_id", "business_time", "history.orders"))
+    runs = [alone]
+    for number, query in enumerate(READERS):
+        statement = f"CREATE MATERIALIZED VIEW r{number} AS {query.format('v')}"
+        runs.append(reprise(store, "sql", statement))
+        ours = reprise(store, "sql", f"SELECT * FROM r{number}").rows
+        theirs = duckdb(query.format(f"({JOINED.format('order_id', 'ts', inputs.parquet)})")).rows
+        require_same(query, sorted(ours), sorted(theirs))
+    together = Run(sum(run.seconds for run in runs), max(run.peak_mb for run in runs), [])
+    report("a joined view and ten readers", together, "That view alone", alone)

@@ -16,6 +16,7 @@ use crate::failures;
 use crate::listing::Listing;
 use crate::plan::Plan;
 use crate::results::{CHANGELOG, ROWS, Results};
+use crate::rows::Rows;
 use crate::state::{Key, Layered, key};
 use crate::views::Views;
 
@@ -35,11 +36,11 @@ pub fn columns(plan: &Plan, entries: &[Key]) -> Result<Vec<ArrayRef>> {
     Ok(columns)
 }
 
-fn row_of(entry: &[u8]) -> &[u8] {
+pub fn row_of(entry: &[u8]) -> &[u8] {
     key::suffix(key::suffix(entry))
 }
 
-fn sign_of(entry: &[u8]) -> i64 {
+pub fn sign_of(entry: &[u8]) -> i64 {
     if key::group(entry) == [1] { 1 } else { -1 }
 }
 
@@ -104,12 +105,9 @@ impl<'a> Difference<'a> {
         for entries in Listing::new(&results.changelog, CHANGELOG, after.0 + 1..end.version.0 + 1) {
             let entries = entries?;
             let of_rows = entries.iter().filter(|entry| ROWS.holds(key::suffix(entry)));
-            self.add(
-                plan,
-                &of_rows
-                    .map(|entry| (row_of(entry), Version(key::bucket(entry)), sign_of(entry)))
-                    .collect::<Vec<_>>(),
-            )?;
+            let columns = plan.row_codec.decode(of_rows.clone().map(|entry| row_of(entry)))?;
+            let changes = of_rows.map(|entry| (Version(key::bucket(entry)), sign_of(entry)));
+            self.add(plan, &columns, &changes.collect::<Vec<_>>())?;
         }
         Ok(())
     }
@@ -121,16 +119,14 @@ impl<'a> Difference<'a> {
         version: Version,
         sign: i64,
     ) -> Result<()> {
-        Listing::of_rows(results).try_for_each(|keys| {
-            self.add(
-                plan,
-                &keys?.iter().map(|key| (key::suffix(key), version, sign)).collect::<Vec<_>>(),
-            )
+        Rows::whole(plan, results).try_for_each(|rows| {
+            let rows = rows?;
+            self.add(plan, &rows.columns, &vec![(version, sign); rows.len()])
         })
     }
 
-    fn add(&mut self, from: &Plan, changes: &[(&[u8], Version, i64)]) -> Result<()> {
-        let columns = from.row_codec.decode(changes.iter().map(|(row, ..)| *row))?;
+    /// Each row comes with its commit and its sign.
+    fn add(&mut self, from: &Plan, columns: &[ArrayRef], changes: &[(Version, i64)]) -> Result<()> {
         let conform = |field: &FieldRef| {
             let same = from
                 .schema
@@ -144,7 +140,7 @@ impl<'a> Difference<'a> {
             .plan
             .row_codec
             .encode(&self.plan.schema.fields().iter().map(conform).collect::<Vec<_>>())?;
-        for (row, (_, version, sign)) in changes.iter().enumerate() {
+        for (row, (version, sign)) in changes.iter().enumerate() {
             self.collected.log(&ROWS.key(0, &[]).with(rows.get(row)), *sign, *version)?;
         }
         if self.collected.changelog.memory() > self.views.memory_of_one(self.snapshot) {

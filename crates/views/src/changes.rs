@@ -1,7 +1,8 @@
 //! What flows between operators.
 
-use arrow::array::{Array, ArrayRef, UInt32Array};
-use arrow::compute::{concat, take_arrays};
+use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::{cast, concat, take_arrays};
+use arrow::datatypes::SchemaRef;
 use hashbrown::HashMap;
 use reprise_model::{Error, Result};
 
@@ -19,6 +20,39 @@ pub struct Changes {
 }
 
 impl Changes {
+    /// So many rows, each added once and by no event.
+    pub fn added(columns: Vec<ArrayRef>, count: usize) -> Self {
+        Self { columns, weights: vec![1; count], causes: vec![0; count] }
+    }
+
+    /// Keeps the columns with these numbers.
+    pub fn project(self, numbers: &[usize]) -> Self {
+        Self {
+            columns: numbers.iter().map(|number| self.columns[*number].clone()).collect(),
+            ..self
+        }
+    }
+
+    /// The rows without their weights. The cast gives times the zone of the schema.
+    pub fn into_batch(self, schema: &SchemaRef) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(self.len()));
+        let columns = self.columns.iter().zip(schema.fields());
+        columns
+            .map(|(column, field)| cast(column, field.data_type()))
+            .collect::<Result<_, _>>()
+            .and_then(|columns| {
+                RecordBatch::try_new_with_options(schema.clone(), columns, &options)
+            })
+            .map_err(Error::bug)
+    }
+
+    /// The changes that take these back.
+    pub fn undone(&self) -> Result<Self> {
+        let reversed = self.take((0..self.len() as u32).rev().collect())?;
+        let weights = reversed.weights.iter().map(|weight| -weight).collect();
+        Ok(Self { weights, causes: self.causes.clone(), ..reversed })
+    }
+
     pub fn len(&self) -> usize {
         self.weights.len()
     }

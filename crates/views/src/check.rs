@@ -2,11 +2,13 @@
 
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
-use reprise_store::Snapshot;
+use reprise_store::{Moment, Snapshot};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::listing::Listing;
+use crate::plan::Plan;
 use crate::results::{FAILURES, LATE, Results};
+use crate::rows::Rows;
 use crate::views::Views;
 
 /// Something wrong with a view's stored state.
@@ -30,13 +32,9 @@ impl Views {
         for view in snapshot.catalog().views() {
             // A view that has lost a field to an erasure has no state, and `status` reports it.
             let Ok(plan) = self.plan(snapshot, &view.name, present.version) else { continue };
-            let kept = digest(&self.results_at(snapshot, &plan, present)?, present.position.0)?;
-            if kept
-                != digest(
-                    &self.rebuild(snapshot, &plan, present.version, present)?,
-                    present.position.0,
-                )?
-            {
+            let kept = self.results_at(snapshot, &plan, present)?;
+            let rebuilt = self.rebuild(snapshot, &plan, present.version, present)?;
+            if digest(&plan, &kept, present)? != digest(&plan, &rebuilt, present)? {
                 let error = Error::new(
                     ErrorKind::Corrupt,
                     format!("the view {} differs from its rebuild", quote(&view.name)),
@@ -53,9 +51,15 @@ impl Views {
 }
 
 /// Of the rows in any order, the late events, and whether it has failed.
-fn digest(results: &Results, last_position: i64) -> Result<(u128, bool)> {
-    let (mut digest, late) = (0, Listing::new(&results.current, LATE, 0..last_position + 1));
-    for keys in Listing::of_rows(results).chain(late) {
+fn digest(plan: &Plan, results: &Results, moment: Moment) -> Result<(u128, bool)> {
+    let mut digest = 0;
+    for rows in Rows::whole(plan, results) {
+        let rows = rows?;
+        let encoded = plan.row_codec.encode(&rows.columns)?;
+        digest =
+            (0..rows.len()).map(|row| xxh3_128(encoded.get(row))).fold(digest, u128::wrapping_add);
+    }
+    for keys in Listing::new(&results.current, LATE, 0..moment.position.0 + 1) {
         digest = keys?.iter().map(|key| xxh3_128(key)).fold(digest, u128::wrapping_add);
     }
     Ok((digest, Listing::all(&results.current, FAILURES).next().transpose()?.is_some()))

@@ -46,6 +46,10 @@ impl Codec {
         Ok(Self { converter: converter.map_err(Error::invalid)?, types: types.to_vec() })
     }
 
+    pub fn types(&self) -> &[DataType] {
+        &self.types
+    }
+
     pub fn width(&self) -> usize {
         self.types.len()
     }

@@ -50,6 +50,15 @@ pub fn is_void(rows: &RecordBatch, row: usize) -> bool {
 }
 
 impl Slice {
+    pub fn new(
+        snapshot: &Snapshot,
+        scan: Arc<Scan>,
+        rows: RecordBatch,
+        superseded: Option<RecordBatch>,
+    ) -> Self {
+        Self { scan, rows, superseded, snapshot: snapshot.clone(), entity_ids: OnceCell::new() }
+    }
+
     pub fn index_of(&self, column: Column) -> Result<usize> {
         let index = self.scan.columns.iter().position(|read| *read == column);
         index.ok_or_else(|| Error::bug(format!("the view did not read {column:?}")))
@@ -182,20 +191,15 @@ impl<'a> Feed<'a> {
                 let wanted = supersedes(&rows).iter().flatten().collect();
                 events_at(self.snapshot, std::slice::from_ref(&**scan), wanted)
             });
-            events.slices.push(Slice {
-                scan: scan.clone(),
-                superseded: superseded.transpose()?.flatten(),
-                rows,
-                snapshot: self.snapshot.clone(),
-                entity_ids: OnceCell::new(),
-            });
+            let superseded = superseded.transpose()?.flatten();
+            events.slices.push(Slice::new(self.snapshot, scan.clone(), rows, superseded));
         }
         Ok(Some(events).filter(|events| !events.slices.is_empty()))
     }
 }
 
 /// The events at some positions, in position order. The scans have the same columns, the position first.
-fn events_at(
+pub fn events_at(
     snapshot: &Snapshot,
     scans: &[Scan],
     mut wanted: Vec<i64>,

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::changes::Changes;
 use crate::feed::{Events, Feed};
-use crate::operators::{Memory, Step, parts};
+use crate::following::Upstreams;
+use crate::operators::{Memory, Occasion, Step, parts};
 use crate::piles;
 use crate::plan::{Plan, Scope};
 use crate::results::{ROWS, Results};
@@ -35,17 +36,12 @@ pub struct Place {
     pub is_unsettled: bool,
     /// Whether its operators keep what they need to take an event back.
     pub takes_back: bool,
-}
-
-/// What a step has besides its events.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Occasion {
-    Events,
-    /// It has the tick's record time.
-    Tick(i64),
-    Settling,
-    /// Its events are those of the table with this number among the [`Plan::fixed`].
-    Fixed(usize),
+    /// The last commit whose changes to the followed views it has read.
+    pub followed: Version,
+    /// How many of its own rows fail while it follows views.
+    pub unnamed_errors: i64,
+    /// Whether a commit has ended with such a row. From then on it reads the log instead.
+    pub cannot_follow: bool,
 }
 
 impl Instance {
@@ -76,11 +72,22 @@ impl Instance {
         if !could_change || !snapshot.has_corrections(self.place.position, is_read) {
             return false;
         }
-        let has_begun = !self.place.clocks.is_empty();
-        let recent = Version(self.place.version.0 - LOGGED_AGAIN);
-        *self = Self::logging_after(self.results.counts.logged_after.max(recent));
+        let has_begun = self.has_begun();
+        self.start_anew();
         self.place.takes_back = true;
         has_begun
+    }
+
+    /// It keeps only what it has learnt about how to run.
+    pub fn start_anew(&mut self) {
+        let Place { version, takes_back, cannot_follow, .. } = self.place;
+        let recent = Version(version.0 - LOGGED_AGAIN);
+        *self = Self::logging_after(self.results.counts.logged_after.max(recent));
+        self.place = Place { takes_back, cannot_follow, ..Place::default() };
+    }
+
+    pub fn has_begun(&self) -> bool {
+        !self.place.clocks.is_empty()
     }
 
     /// Reads the log through a moment. It can be saved whenever `after_step` is called.
@@ -89,11 +96,12 @@ impl Instance {
         plan: &Plan,
         snapshot: &Snapshot,
         through: Moment,
+        mut upstreams: Upstreams<'_>,
         memory: Memory<'_>,
         mut after_step: impl FnMut(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        if self.place.clocks.is_empty() {
-            self.begin(plan, snapshot, memory)?;
+        if !self.has_begun() {
+            self.begin(plan, snapshot, &mut upstreams, memory)?;
         }
         if (self.place.version, self.place.position) == (through.version, through.position) {
             return self.settle(plan, memory);
@@ -112,9 +120,12 @@ impl Instance {
         {
             let last_position = tick.as_ref().map_or(through.position, |tick| tick.last_position);
             while let Some(events) = feed.next(last_position, self.results.counts.logged_after)? {
+                upstreams.give_through(events.last_version, self, memory, &mut after_step)?;
                 self.step(plan, &events, Occasion::Events, memory)?;
                 after_step(self)?;
             }
+            let version = tick.as_ref().map_or(through.version, |tick| tick.version);
+            upstreams.give_through(version, self, memory, &mut after_step)?;
             if let Some(tick) = tick {
                 let no_events =
                     Events { slices: Vec::new(), last_position, last_version: tick.version };
@@ -128,7 +139,13 @@ impl Instance {
     }
 
     /// Gives the rows that are there before any commit.
-    fn begin(&mut self, plan: &Plan, snapshot: &Snapshot, memory: Memory<'_>) -> Result<()> {
+    fn begin(
+        &mut self,
+        plan: &Plan,
+        snapshot: &Snapshot,
+        upstreams: &mut Upstreams<'_>,
+        memory: Memory<'_>,
+    ) -> Result<()> {
         self.step(plan, &Events::default(), Occasion::Settling, memory)?;
         for (number, scan) in plan.fixed.iter().enumerate() {
             let mut feed = Feed::new(snapshot, vec![scan.clone()])?;
@@ -140,10 +157,18 @@ impl Instance {
                 memory.fit(self.parts())?;
             }
         }
-        self.settle(plan, memory)
+        upstreams.give_rows(self, memory)?;
+        self.catch_up_on_work(plan, memory)
     }
 
-    fn settle(&mut self, plan: &Plan, memory: Memory<'_>) -> Result<()> {
+    /// Ends a commit.
+    pub fn settle(&mut self, plan: &Plan, memory: Memory<'_>) -> Result<()> {
+        self.catch_up_on_work(plan, memory)?;
+        self.place.cannot_follow |= self.place.unnamed_errors != 0;
+        Ok(())
+    }
+
+    fn catch_up_on_work(&mut self, plan: &Plan, memory: Memory<'_>) -> Result<()> {
         if !self.place.is_unsettled {
             return Ok(());
         }
@@ -152,31 +177,30 @@ impl Instance {
         self.step(plan, &no_events, Occasion::Settling, memory)
     }
 
-    fn step(
+    pub fn step(
         &mut self,
         plan: &Plan,
         events: &Events,
-        occasion: Occasion,
+        occasion: Occasion<'_>,
         memory: Memory<'_>,
     ) -> Result<()> {
         // The changelog gives each commit's own changes.
         if events.last_version > self.place.version.max(self.results.counts.logged_after) {
             self.settle(plan, memory)?;
         }
-        let is_first = self.place.clocks.is_empty();
+        let is_first = !self.has_begun();
         let tick = if let Occasion::Tick(time) = occasion { Some(time) } else { None };
-        let fixed = if let Occasion::Fixed(number) = occasion { Some(number) } else { None };
         let no_events = Events::default();
-        let arriving = if fixed.is_some() { &no_events } else { events };
+        let arriving = if matches!(occasion, Occasion::Events) { events } else { &no_events };
         self.place.clocks.resize_with(plan.scopes.len(), Clocks::default);
         let scopes = plan.scopes.iter().zip(&mut self.place.clocks);
         let moves: Vec<Moves> = scopes
             .map(|(scope, clocks)| move_clocks(clocks, scope, arriving, tick))
             .collect::<Result<_>>()?;
-        let settles = occasion == Occasion::Settling;
+        let settles = matches!(occasion, Occasion::Settling);
         let mut step = Step {
             events,
-            fixed,
+            occasion,
             moves: &moves,
             is_first,
             settles,
@@ -184,6 +208,7 @@ impl Instance {
             state: &mut self.state,
             spines: &mut self.spines,
             results: &mut self.results,
+            unnamed_errors: (!plan.followed.is_empty()).then_some(&mut self.place.unnamed_errors),
             memory,
             shared: Vec::new(),
         };
@@ -200,16 +225,15 @@ fn record(results: &mut Results, plan: &Plan, changes: &Changes, version: Versio
     if changes.is_empty() {
         return Ok(());
     }
-    let encoded = plan.row_codec.encode(&changes.columns)?;
-    let rows = (0..changes.len()).map(|row| encoded.get(row));
     if changes.len() >= piles::LEAST_ROWS
         && version <= results.counts.logged_after
         && plan.root.only_adds()
         && changes.weights.iter().all(|weight| *weight == 1)
     {
-        results.pile(rows);
-        return Ok(());
+        return results.pile(changes);
     }
+    let encoded = plan.row_codec.encode(&changes.columns)?;
+    let rows = (0..changes.len()).map(|row| encoded.get(row));
     let header = ROWS.header(0, 0);
     let mut batch =
         Batch::with_capacity(changes.len(), changes.len() * header.len() + encoded.bytes());

@@ -3,14 +3,15 @@
 
 use std::time::Duration;
 
-use reprise_model::clock::Clock;
-use reprise_model::{Result, Version};
+use reprise_model::{KnownAt, Result, Version};
 use reprise_store::{Moment, Snapshot};
 
-use crate::instance::Instance;
+use crate::following::{Reached, Upstreams, continue_changelog};
+use crate::instance::{Instance, Place};
 use crate::operators::Memory;
 use crate::plan::Plan;
-use crate::snapshots::{Saved, Snapshots};
+use crate::snapshots::Saved;
+use crate::views::Views;
 
 /// Older parts of the changelog are computed again when they are asked for.
 const LOGGED_COMMITS: i64 = 100_000;
@@ -37,36 +38,40 @@ pub struct Saving {
 pub struct Work<'a> {
     pub plan: &'a Plan,
     pub snapshot: &'a Snapshot,
-    pub snapshots: &'a Snapshots,
-    pub clock: &'a dyn Clock,
+    pub views: &'a Views,
     pub memory: u64,
-    pub progress: &'a dyn Fn(u64, u64),
+    /// Whether stored state is checked before it is used, as some has turned out to be damaged.
+    pub verifies: bool,
 }
 
 impl Work<'_> {
+    /// `plan` is the view's own, or its follower.
     pub fn advance(
         &self,
         instance: &mut Instance,
+        plan: &Plan,
         through: Moment,
+        upstreams: Upstreams<'_>,
         mut after_step: impl FnMut(&mut Instance) -> Result<()>,
     ) -> Result<()> {
         let (first, total) =
             (instance.place.position.0, (through.position.0 - instance.place.position.0) as u64);
-        let snapshots = self.snapshots;
+        let progress = |done: u64| (self.views.progress)(&plan.name, done, total);
+        let snapshots = &self.views.snapshots;
         let memory = Memory { bytes: self.memory, spill: &|part| snapshots.spill(part) };
-        instance.advance(self.plan, self.snapshot, through, memory, |instance| {
-            (self.progress)((instance.place.position.0 - first) as u64, total);
+        instance.advance(plan, self.snapshot, through, upstreams, memory, |instance| {
+            progress((instance.place.position.0 - first) as u64);
             after_step(instance)?;
             memory.fit(instance.parts())
         })?;
-        (self.progress)(total, total);
+        progress(total);
         Ok(())
     }
 }
 
 impl Live {
-    pub fn load(work: &Work<'_>, verifies: bool, target: Version) -> Self {
-        let loaded = work.snapshots.load(&work.plan.fingerprint, verifies);
+    pub fn load(work: &Work<'_>, target: Version) -> Self {
+        let loaded = work.views.snapshots.load(&work.plan.fingerprint, work.verifies);
         let saving = Saving {
             last: loaded.as_ref().map(|(_, saved)| *saved),
             unsaved: Duration::ZERO,
@@ -81,16 +86,89 @@ impl Live {
 
     /// A save that fails costs only time after a restart, so it is no error here.
     pub fn catch_up(&mut self, work: &Work<'_>, through: Moment) -> Result<()> {
-        let (started, saving) = (work.clock.instant(), &mut self.saving);
+        let started = work.views.clock.instant();
         if self.instance.prepare_for_corrections(work.plan, work.snapshot) {
-            // They would pass for newer than those that are saved on the way.
-            let _ = work.snapshots.remove(|fingerprint| fingerprint == work.plan.fingerprint);
-            saving.last = None;
+            self.remove_snapshots(work);
         }
         let counts = &mut self.instance.results.counts;
         counts.logged_after = counts.logged_after.min(through.version);
-        let mut since = started;
-        work.advance(&mut self.instance, through, |instance| {
+        match work.plan.follower.as_ref().filter(|_| !self.instance.place.cannot_follow) {
+            Some(follower) => self.follow(work, follower, through)?,
+            None => self.advance(work, work.plan, through, Upstreams::none(work.plan))?,
+        }
+        if work.views.clock.instant() - started > WORTH_SAVING {
+            let _ = self.save(work);
+        }
+        Ok(())
+    }
+
+    /// Those of an instance that starts anew would pass for newer than the ones that it saves.
+    fn remove_snapshots(&mut self, work: &Work<'_>) {
+        let _ = work.views.snapshots.remove(|fingerprint| fingerprint == work.plan.fingerprint);
+        self.saving.last = None;
+    }
+
+    fn follow(&mut self, work: &Work<'_>, follower: &Plan, through: Moment) -> Result<()> {
+        let reached = Reached::new(follower, work, through)?;
+        let is_logged =
+            (reached.logged_after..=through.version).contains(&self.instance.place.followed);
+        if !self.instance.has_begun() || !is_logged {
+            self.follow_anew(work, follower, &reached)?;
+        }
+        let upstreams = reached.upstreams(&self.instance, through.version)?;
+        drop(reached);
+        self.advance(work, follower, through, upstreams)?;
+        if self.instance.place.cannot_follow {
+            self.remove_snapshots(work);
+            self.instance.start_anew();
+            self.advance(work, work.plan, through, Upstreams::none(work.plan))?;
+        }
+        Ok(())
+    }
+
+    /// Starts from the followed views' rows, as their changelogs do not reach back far enough.
+    fn follow_anew(
+        &mut self,
+        work: &Work<'_>,
+        follower: &Plan,
+        reached: &Reached<'_>,
+    ) -> Result<()> {
+        let old = self.instance.clone();
+        self.instance.start_anew();
+        let counts = &mut self.instance.results.counts;
+        counts.logged_after = counts.logged_after.max(reached.logged_after);
+        if !old.has_begun() {
+            return Ok(());
+        }
+        self.remove_snapshots(work);
+        let version = self.instance.results.counts.logged_after;
+        let moment = |version: i64| work.snapshot.moment(&KnownAt::Version(Version(version)));
+        let Place { followed, position, is_unsettled, .. } = old.place;
+        if followed.0 + 1 != version.0 || position != moment(followed.0)?.position || is_unsettled {
+            return Ok(());
+        }
+        let upstreams = reached.upstreams(&self.instance, version)?;
+        work.advance(&mut self.instance, follower, moment(version.0)?, upstreams, |_| Ok(()))?;
+        let results = &mut self.instance.results;
+        if (old.results.counts.rows + results.counts.rows) as u64 > LOGGED_ENTRIES {
+            return Ok(());
+        }
+        continue_changelog(follower, old.results, results, version)
+    }
+
+    fn advance(
+        &mut self,
+        work: &Work<'_>,
+        plan: &Plan,
+        through: Moment,
+        upstreams: Upstreams<'_>,
+    ) -> Result<()> {
+        let (clock, saving) = (&work.views.clock, &mut self.saving);
+        let mut since = clock.instant();
+        work.advance(&mut self.instance, plan, through, upstreams, |instance| {
+            if instance.place.cannot_follow && !plan.followed.is_empty() {
+                return Ok(());
+            }
             let (newest, counts) = (instance.place.version, instance.results.counts);
             if counts.logged_entries > LOGGED_ENTRIES
                 || newest.0 - counts.logged_after.0 > 2 * LOGGED_COMMITS
@@ -101,7 +179,7 @@ impl Live {
                     newest,
                 )?;
             }
-            saving.unsaved += work.clock.instant() - since;
+            saving.unsaved += clock.instant() - since;
             let to_save =
                 Duration::from_secs_f64(instance.memory() as f64 / saving.bytes_per_second);
             if instance.memory() > work.memory
@@ -109,13 +187,9 @@ impl Live {
             {
                 let _ = saving.save(instance, work);
             }
-            since = work.clock.instant();
+            since = clock.instant();
             Ok(())
-        })?;
-        if work.clock.instant() - started > WORTH_SAVING {
-            let _ = self.save(work);
-        }
-        Ok(())
+        })
     }
 
     pub fn save(&mut self, work: &Work<'_>) -> Result<()> {
@@ -133,12 +207,14 @@ impl Live {
 
 impl Saving {
     fn save(&mut self, instance: &mut Instance, work: &Work<'_>) -> Result<()> {
-        let (started, bytes) = (work.clock.instant(), instance.memory());
+        let (started, bytes) = (work.views.clock.instant(), instance.memory());
         self.unsaved = Duration::ZERO;
-        self.last = Some(work.snapshots.save(&work.plan.fingerprint, instance, work.snapshot)?);
+        self.last =
+            Some(work.views.snapshots.save(&work.plan.fingerprint, instance, work.snapshot)?);
         // The time of a small save is that of its syncs.
         if bytes > 1 << 20 {
-            self.bytes_per_second = bytes as f64 / (work.clock.instant() - started).as_secs_f64();
+            self.bytes_per_second =
+                bytes as f64 / (work.views.clock.instant() - started).as_secs_f64();
         }
         Ok(())
     }

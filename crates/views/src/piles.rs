@@ -1,76 +1,82 @@
 //! Rows that are stored as they came, for views that seldom take a row away.
 //!
 //! Sorting is most of what a result costs, and serves only to find a row again. So while such a view
-//! catches up, its rows go into *piles*. A piled row that is taken away after all has a negative
-//! count among the sorted rows, and is left out when the piles are read.
+//! catches up, its rows go into *piles*, which hold each column by itself in Arrow's stream format.
+//! A piled row that is taken away after all has a negative count among the sorted rows, and is left
+//! out when the piles are read.
 
-use hashbrown::HashMap;
-use reprise_model::Result;
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use reprise_model::{Error, Result};
 
-use crate::bytes::{Put, Reader};
-use crate::results::{PILES, ROWS, Results};
-use crate::state::{Key, SortedMap, Spine, key};
+use crate::bytes::Put;
+use crate::changes::Changes;
+use crate::cores;
+use crate::results::{PILES, Results};
+use crate::state::Key;
 
 /// Fewer rows than this are sorted in.
 pub const LEAST_ROWS: usize = 1024;
-const PILE_BYTES: usize = 64 << 10;
+const PILE_BYTES: usize = 4 << 20;
+
+fn key_of(pile: i64, column: usize) -> Key {
+    PILES.key(pile, &(column as u32).to_be_bytes())
+}
+
+fn encode(column: &ArrayRef) -> Result<Vec<u8>, ArrowError> {
+    // A slice of string views would bring along the text of all the other rows.
+    let column = match column.data_type() {
+        DataType::Utf8View => cast(column, &DataType::Utf8)?,
+        _ => column.clone(),
+    };
+    let buffer =
+        Vec::with_capacity(column.to_data().get_slice_memory_size()? + column.len() + 1024);
+    let batch = RecordBatch::try_from_iter([("", column)])?;
+    let mut writer = StreamWriter::try_new(buffer, &batch.schema())?;
+    writer.write(&batch)?;
+    writer.into_inner()
+}
+
+fn decode(bytes: &[u8], data_type: &DataType) -> Result<Option<ArrayRef>, ArrowError> {
+    let batch = StreamReader::try_new(bytes, None)?.next().transpose()?;
+    batch.map(|batch| cast(batch.column(0), data_type)).transpose()
+}
 
 impl Results {
-    pub fn pile<'a>(&mut self, rows: impl Iterator<Item = &'a [u8]>) {
-        let mut rows = rows.peekable();
-        while rows.peek().is_some() {
-            let mut pile = Vec::with_capacity(PILE_BYTES);
-            let fits = |pile: &Vec<u8>, row: &[u8]| pile.len() + row.len() + 8 <= PILE_BYTES;
-            while let Some(row) = rows.next_if(|row| pile.is_empty() || fits(&pile, row)) {
-                pile.put_bytes(row);
-                self.counts.rows += 1;
+    /// Each of the rows is added once.
+    pub fn pile(&mut self, rows: &Changes) -> Result<()> {
+        let sizes = rows.columns.iter().map(|column| column.to_data().get_slice_memory_size());
+        let bytes = sizes.sum::<Result<usize, _>>().map_err(Error::bug)?;
+        let most_rows = rows.len().div_ceil(bytes / PILE_BYTES + 1);
+        for start in (0..rows.len()).step_by(most_rows) {
+            let length = most_rows.min(rows.len() - start);
+            for (number, column) in rows.columns.iter().enumerate() {
+                let encoded = encode(&column.slice(start, length)).map_err(Error::bug)?;
+                self.current.put(key_of(self.counts.piles, number), encoded);
             }
-            pile.shrink_to_fit();
-            self.current.put(PILES.key(self.counts.piles, &[]), pile);
+            let mut count = Vec::new();
+            count.put_number(length as i64);
+            self.current.put(PILES.key(self.counts.piles, &[]), count);
             self.counts.piles += 1;
+            self.counts.rows += length as i64;
         }
-    }
-}
-
-/// Reads the piles one by one.
-#[derive(Clone, Default)]
-pub struct Piles {
-    left: std::ops::Range<i64>,
-    /// How often each row is still to be left out. It is read with the first pile.
-    taken_away: Option<HashMap<Vec<u8>, i64>>,
-}
-
-impl Piles {
-    pub fn of(results: &Results) -> Self {
-        Self { left: 0..results.counts.piles, taken_away: None }
+        Ok(())
     }
 
-    /// The next pile's rows, as keys of [`ROWS`].
-    pub fn next(&mut self, map: &SortedMap, sorted: &Spine) -> Result<Option<Vec<Key>>> {
-        let Some(number) = self.left.next() else { return Ok(None) };
-        let taken_away = match &mut self.taken_away {
-            Some(known) => known,
-            unknown => unknown.insert(negative_rows(sorted)?),
+    /// Some columns of one pile, each by its number and its type.
+    pub fn read_pile(&self, pile: i64, columns: Vec<(usize, &DataType)>) -> Result<Changes> {
+        let missing = || Error::bug(format!("a part of pile {pile} is missing"));
+        let length = self.current.number(&PILES.key(pile, &[]))?.ok_or_else(missing)? as usize;
+        let read = |(number, data_type): (usize, &DataType)| {
+            let found =
+                self.current.read(&key_of(pile, number), |bytes| decode(bytes, data_type))?;
+            found.transpose().map_err(Error::bug)?.flatten().ok_or_else(missing)
         };
-        map.read(&PILES.key(number, &[]), |pile| {
-            let (mut reader, mut keys) = (Reader(pile), Vec::new());
-            while !reader.0.is_empty() {
-                let row = reader.bytes();
-                match taken_away.get_mut(row).filter(|times| **times > 0) {
-                    Some(times) => *times -= 1,
-                    None => keys.push(ROWS.key(0, &[]).with(row)),
-                }
-            }
-            keys
-        })
+        let columns = cores::map(columns, length >= cores::LEAST_ROWS, read);
+        Ok(Changes::added(columns.into_iter().collect::<Result<_>>()?, length))
     }
-}
-
-fn negative_rows(sorted: &Spine) -> Result<HashMap<Vec<u8>, i64>> {
-    let mut rows = HashMap::new();
-    sorted.probe().all(&[], |key, count| {
-        rows.extend((count < 0).then(|| (key::suffix(key).to_vec(), -count)));
-        Ok(true)
-    })?;
-    Ok(rows)
 }

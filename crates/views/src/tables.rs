@@ -12,10 +12,12 @@ use reprise_query::tables::{Point, Tables, ViewFunction, ViewProvider, in_memory
 use reprise_store::{Header, Moment, Snapshot};
 
 use crate::changelog::{self, Difference};
+use crate::changes::Changes;
 use crate::lateness::Lateness;
-use crate::listing::{ListedTable, Listing};
+use crate::listing::{Batches, ListedTable, Listing, batches};
 use crate::plan::{Plan, in_zone};
 use crate::results::{FAILURES, LATE, Results, SKIPPED};
+use crate::rows::Rows;
 use crate::state::{Key, key};
 use crate::views::Views;
 use crate::{failures, feed, options};
@@ -35,12 +37,10 @@ struct Reading {
 impl ViewProvider for Views {
     fn view(&self, tables: &Tables, name: &str, point: Point) -> Result<Table> {
         let reading = self.reading(tables, name, point)?;
-        Ok(reading.table(
-            tables,
-            reading.fields(),
-            |it| Ok(Listing::of_rows(&it.views.readable(&it.snapshot, &it.plan, it.moment)?)),
-            |it, keys| it.plan.row_codec.decode(keys.iter().map(|key| key::suffix(key))),
-        ))
+        Ok(reading.guarded(tables, reading.fields(), |it, columns| {
+            let results = it.views.readable(&it.snapshot, &it.plan, it.moment)?;
+            Ok(batches(Rows::new(&it.plan, &results, columns)))
+        }))
     }
 
     fn call(
@@ -156,16 +156,28 @@ impl Reading {
         open: impl Fn(&Self) -> Result<Listing> + Send + Sync + 'static,
         decode: fn(&Self, &[Key]) -> Result<Vec<ArrayRef>>,
     ) -> Table {
-        let (opening, decoding) = (self.clone(), self.clone());
+        self.guarded(tables, fields, move |it, columns| {
+            let reading = it.clone();
+            Ok(batches(open(it)?.map(move |keys| {
+                let keys = keys?;
+                Ok(Changes::added(decode(&reading, &keys)?, keys.len()).project(&columns))
+            })))
+        })
+    }
+
+    fn guarded(
+        &self,
+        tables: &Tables,
+        fields: Vec<Field>,
+        open: impl Fn(&Self, Vec<usize>) -> Result<Batches> + Send + Sync + 'static,
+    ) -> Table {
         let schema = tables.schema(fields.into_iter());
         // A view that keeps a field with its text column leaves the misfits to its readers.
         let checks = Checks::at(&self.snapshot, self.moment.version);
         let checks = checks.of(|name| self.plan.scopes[0].shows(name), &schema);
-        let table = Arc::new(ListedTable {
-            schema: schema.clone(),
-            open: Box::new(move || open(&opening)),
-            decode: Arc::new(move |keys| decode(&decoding, keys)),
-        });
+        let reading = self.clone();
+        let open = Box::new(move |columns| open(&reading, columns));
+        let table = Arc::new(ListedTable { schema: schema.clone(), open });
         guarded(table, schema, checks)
     }
 

@@ -10,12 +10,12 @@ use reprise_model::{Error, ErrorKind, Result, Version};
 use reprise_query::supervise::check_stopped;
 use reprise_store::{Handle, Moment, Snapshot, Store};
 
+use crate::following::Upstreams;
 use crate::instance::Instance;
 use crate::live::{Live, Work};
 use crate::plan::{Plan, Scope};
 use crate::results::Results;
 use crate::snapshots::Snapshots;
-use crate::state::Layered;
 
 const DEFAULT_MEMORY: u64 = 512 << 20;
 const CACHED_PLANS: usize = 1024;
@@ -37,7 +37,7 @@ pub struct Views {
     pub memory: u64,
     pub progress: Progress,
     pub(crate) snapshots: Snapshots,
-    clock: Arc<dyn Clock>,
+    pub(crate) clock: Arc<dyn Clock>,
     plans: Arc<Mutex<Plans>>,
     /// By fingerprint.
     slots: Arc<Mutex<HashMap<String, Slot>>>,
@@ -110,16 +110,8 @@ impl Views {
         self.memory / snapshot.catalog().views().count().max(1) as u64
     }
 
-    fn work<T>(&self, snapshot: &Snapshot, plan: &Plan, run: impl FnOnce(&Work<'_>) -> T) -> T {
-        let progress = &|done, total| (self.progress)(&plan.name, done, total);
-        run(&Work {
-            plan,
-            snapshot,
-            snapshots: &self.snapshots,
-            clock: &*self.clock,
-            memory: self.memory_of_one(snapshot),
-            progress,
-        })
+    fn work<'a>(&'a self, snapshot: &'a Snapshot, plan: &'a Plan, verifies: bool) -> Work<'a> {
+        Work { plan, snapshot, views: self, memory: self.memory_of_one(snapshot), verifies }
     }
 
     /// Runs `read` on the shared instance. If a state snapshot turns out to be damaged, it runs
@@ -133,16 +125,15 @@ impl Views {
     ) -> Result<T> {
         let slot = self.slots.lock().entry(plan.fingerprint.clone()).or_default().clone();
         let mut slot = slot.lock();
-        self.work(snapshot, plan, |work| {
-            let mut attempt = |verifies: bool| {
-                let mut live = slot.take().unwrap_or_else(|| Live::load(work, verifies, target));
-                read(&mut live, work).inspect(|_| *slot = Some(live))
-            };
-            match attempt(false) {
-                Err(error) if error.kind() == ErrorKind::Corrupt => attempt(true),
-                done => done,
-            }
-        })
+        let mut attempt = |verifies: bool| {
+            let work = self.work(snapshot, plan, verifies);
+            let mut live = slot.take().unwrap_or_else(|| Live::load(&work, target));
+            read(&mut live, &work).inspect(|_| *slot = Some(live))
+        };
+        match attempt(false) {
+            Err(error) if error.kind() == ErrorKind::Corrupt => attempt(true),
+            done => done,
+        }
     }
 
     /// Results that have read at least through a moment, and that can be read without meeting damage.
@@ -155,15 +146,25 @@ impl Views {
         if moment.recorded_by.is_some() || snapshot.hides_events() {
             return Ok((self.rebuild(snapshot, plan, moment.version, moment)?, moment.version));
         }
+        self.reach(snapshot, plan, moment, true)
+    }
+
+    /// The shared instance's results, and the commit that they stand at. It is not before the moment.
+    pub(crate) fn reach(
+        &self,
+        snapshot: &Snapshot,
+        plan: &Plan,
+        moment: Moment,
+        verifies: bool,
+    ) -> Result<(Results, Version)> {
         self.shared(snapshot, plan, moment.version, |live, work| {
             if live.instance.place.version <= moment.version {
                 live.catch_up(work, moment)?;
             }
-            let results = &live.instance.results;
-            results.rows.verify()?;
-            results.current.verify()?;
-            results.changelog.verify()?;
-            Ok((results.clone(), live.instance.place.version))
+            if verifies {
+                live.instance.results.parts().iter().try_for_each(|part| part.verify())?;
+            }
+            Ok((live.instance.results.clone(), live.instance.place.version))
         })
     }
 
@@ -173,7 +174,18 @@ impl Views {
         plan: &Plan,
         moment: Moment,
     ) -> Result<Results> {
-        match self.results_from(snapshot, plan, moment)? {
+        self.rewound(snapshot, plan, self.results_from(snapshot, plan, moment)?, moment)
+    }
+
+    /// Takes results that have reached a commit back to a moment.
+    pub(crate) fn rewound(
+        &self,
+        snapshot: &Snapshot,
+        plan: &Plan,
+        reached: (Results, Version),
+        moment: Moment,
+    ) -> Result<Results> {
+        match reached {
             (results, reached) if reached == moment.version => Ok(results),
             (mut results, _) if results.counts.logged_after <= moment.version => {
                 results.rewind(moment.version).map(|()| results)
@@ -192,9 +204,8 @@ impl Views {
     ) -> Result<Results> {
         let mut instance = Instance::logging_after(logged_after);
         instance.prepare_for_corrections(plan, snapshot);
-        self.work(snapshot, plan, |work| {
-            work.advance(&mut instance, through, |_| check_stopped())
-        })?;
+        let work = self.work(snapshot, plan, false);
+        work.advance(&mut instance, plan, through, Upstreams::none(plan), |_| check_stopped())?;
         Ok(instance.results)
     }
 

@@ -3,6 +3,7 @@
 //! There is one plan for each table that the query reads. An aggregate is also grouped by cause and
 //! sign, so its sums and counts become each event's part of them.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -21,7 +22,7 @@ use reprise_query::tables::EventsTable;
 use reprise_store::column_of::longs;
 
 use super::entities::EntityDeltas;
-use super::sources::{Leaf, moved};
+use super::sources::{Leaf, has_subquery, moved};
 use super::span::Changes;
 
 pub const CAUSE: &str = "\0cause";
@@ -58,6 +59,8 @@ pub struct Tracer<'a> {
     pub changes: &'a Changes,
     pub entities: &'a EntityDeltas,
     pub mode: Mode,
+    /// Whether some change has met a step that it cannot be followed through.
+    pub is_lost: Cell<bool>,
 }
 
 fn columns(schema: &DFSchema) -> Vec<Expr> {
@@ -107,12 +110,17 @@ impl Tracer<'_> {
         }
         for (side, input) in step.inputs().into_iter().enumerate() {
             for delta in self.deltas(input)? {
-                deltas.extend(match step {
+                // A window function also changes the rows around the one that is followed.
+                let spreads = matches!(step, LogicalPlan::Window(_)) && !delta.is_grouped;
+                let followed = match step {
                     LogicalPlan::Join(join) => self.join(delta, join, side == 0)?,
                     _ => delta.through(step)?.into_iter().collect(),
-                });
+                };
+                self.is_lost.update(|is_lost| is_lost || spreads || followed.is_empty());
+                deltas.extend(followed);
             }
         }
+        self.is_lost.update(|is_lost| is_lost || step.expressions().iter().any(has_subquery));
         Ok(deltas)
     }
 

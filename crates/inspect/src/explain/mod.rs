@@ -1,9 +1,12 @@
 //! Why a query's result differs between two moments.
 //!
-//! The query runs at both, which gives the changed rows. The events between them are then *traced*
-//! through its plan, which gives the rows that each one touches, and its shares. Where that proves
-//! nothing, as for a maximum or a watermark, the query runs again without some of the events, until
-//! only those are left that the later result cannot do without.
+//! The query runs at both, which gives the changed rows. The events between them are then *traced*,
+//! which gives the rows that each one touches, and its shares. Where that proves nothing, as for a
+//! maximum, events are *tried*: they are left out until only those remain that the later result
+//! cannot do without.
+//!
+//! The operators of views do both for any query that they can keep. Joins and sums are traced more
+//! quickly through the query's own plan, and any other query runs again without some of the events.
 
 mod causes;
 mod delta;
@@ -15,6 +18,7 @@ mod outcome;
 mod sources;
 mod span;
 mod trace;
+mod tries;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -30,9 +34,12 @@ pub use self::outcome::{Cause, ChangedRow, Explanation, Share};
 use self::sources::Inlined;
 use self::span::{Changes, Span};
 use self::trace::Trace;
+use self::tries::Tries;
 use crate::table::{self, Row, whole};
 
-const MOST_TRIES: usize = 300;
+const MOST_RUNS: usize = 300;
+/// For so few events, running the query again is quicker than building its operators.
+const FEW_EVENTS: usize = 3;
 const TIME_FOR_TRIES: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -153,11 +160,16 @@ impl Inquiry<'_> {
         }
     }
 
-    async fn trace_of(&self, events: &Positions, observed: &Difference) -> Result<Option<Trace>> {
+    async fn trace_of(
+        &self,
+        events: &Positions,
+        observed: &Difference,
+        tries: &mut Tries<'_>,
+    ) -> Result<Option<Trace>> {
         let snapshot = self.snapshot_with(events);
         let inlined = Inlined::new(self.session, &snapshot, self.to, self.query).await?;
         let changes = Changes::read(&snapshot, self.span, inlined.entity_types())?;
-        Trace::new(&inlined, &changes, observed).await
+        Trace::new(&inlined, &changes, observed, tries).await
     }
 
     /// They reach a view's query, and not the view.
@@ -181,9 +193,10 @@ impl Inquiry<'_> {
         after: &[Row],
     ) -> Result<Named> {
         let (all, late) = (self.changes.positions(), self.late_events(inlined).await?);
+        let tries = &mut Tries::new(inlined, &self.changes, Instant::now() + TIME_FOR_TRIES);
         let mut trace = match all.is_disjoint(&late) {
-            true => Trace::new(inlined, &self.changes, observed).await?,
-            false => self.trace_of(&(&all - &late), observed).await?,
+            true => Trace::new(inlined, &self.changes, observed, tries).await?,
+            false => self.trace_of(&(&all - &late), observed, tries).await?,
         };
         let [certain, suspects, traced] = trace.as_ref().map(Trace::circles).unwrap_or_default();
         let is_proven = inlined.is_plain()
@@ -200,20 +213,31 @@ impl Inquiry<'_> {
                 break;
             }
         }
+        if enough.difference(&certain).count() > FEW_EVENTS
+            && let Some(events) = tries.needed(enough)?
+            && self.suffices(&events, after).await?
+        {
+            if !traced.is_subset(&events) {
+                trace = self.trace_of(&events, observed, tries).await?;
+            }
+            return Ok(Named { events, unproven: Positions::new(), trace });
+        }
         let (mut narrowing, started) = (Narrowing::new(enough.clone(), &certain), Instant::now());
-        let (mut tries, mut traced) =
-            ((0..MOST_TRIES).take_while(|_| started.elapsed() < TIME_FOR_TRIES), traced);
+        let mut runs = (0..MOST_RUNS).take_while(|_| started.elapsed() < TIME_FOR_TRIES);
+        // Outside a plain sum, an event that touches no row may still be why another is needed.
+        let is_sum = trace.as_ref().is_none_or(|trace| trace.is_complete);
+        let mut traced = if is_sum { traced } else { &all - &late };
         loop {
-            while let Some(fewer) = narrowing.next_try().filter(|_| tries.next().is_some()) {
+            while let Some(fewer) = narrowing.next_try().filter(|_| runs.next().is_some()) {
                 narrowing.settle(!fewer.is_empty() && self.suffices(&fewer, after).await?);
             }
             if traced.is_subset(narrowing.kept()) {
                 break;
             }
             // Without those that have gone, the others may have other shares, or none.
-            trace = self.trace_of(narrowing.kept(), observed).await?;
-            let [certain, _, touching] = trace.as_ref().map(Trace::circles).unwrap_or_default();
-            traced = &touching & narrowing.kept();
+            trace = self.trace_of(narrowing.kept(), observed, tries).await?;
+            let [certain, ..] = trace.as_ref().map(Trace::circles).unwrap_or_default();
+            traced = narrowing.kept().clone();
             narrowing.doubt_all_but(&certain);
         }
         let (events, unproven) = narrowing.finish();

@@ -76,6 +76,14 @@ pub fn scans(plan: &LogicalPlan) -> Vec<TableScan> {
     scans
 }
 
+pub fn has_subquery(expr: &Expr) -> bool {
+    let is_subquery = |expr: &Expr| {
+        use Expr::{Exists, InSubquery, ScalarSubquery, SetComparison};
+        Ok(matches!(expr, Exists(_) | InSubquery(_) | ScalarSubquery(_) | SetComparison(_)))
+    };
+    expr.exists(is_subquery).unwrap_or(true)
+}
+
 pub struct Inlined {
     pub session: Session,
     pub plan: LogicalPlan,

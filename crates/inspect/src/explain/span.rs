@@ -120,14 +120,33 @@ impl Changes {
         net.filter_map(|(position, replaced)| Some(((*replaced)?, *position))).collect()
     }
 
-    /// What to hide so that only `kept` counts. A correction keeps the events that lead to it.
-    pub fn all_but(&self, kept: &Positions) -> RoaringTreemap {
-        let mut hidden = self.all.clone();
-        for position in kept {
+    /// The events that no other in the span supersedes.
+    pub fn latest(&self) -> Positions {
+        self.net.values().flat_map(BTreeMap::keys).copied().collect()
+    }
+
+    /// All its events, and the earlier ones that they supersede.
+    pub fn with_superseded(&self) -> Vec<i64> {
+        let superseded = self.links.values().copied().collect();
+        self.positions().union(&superseded).copied().collect()
+    }
+
+    /// Some events, each correction with those in the span that lead to it, in position order.
+    pub fn chains(&self, events: &Positions) -> Vec<i64> {
+        let mut chains = Positions::new();
+        for position in events {
             let chain = successors(Some(*position), |position| self.links.get(position).copied());
-            chain.take_while(|position| hidden.remove(*position as u64)).for_each(drop);
+            chain
+                .take_while(|it| self.all.contains(*it as u64) && chains.insert(*it))
+                .for_each(drop);
         }
-        hidden
+        chains.into_iter().collect()
+    }
+
+    /// What to hide so that only `kept` counts.
+    pub fn all_but(&self, kept: &Positions) -> RoaringTreemap {
+        let shown: RoaringTreemap = self.chains(kept).into_iter().map(|it| it as u64).collect();
+        &self.all - shown
     }
 
     pub fn is_empty(&self) -> bool {

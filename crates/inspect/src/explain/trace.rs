@@ -13,7 +13,10 @@ use super::difference::Difference;
 use super::entities::EntityDeltas;
 use super::sources::{Inlined, scans};
 use super::span::Changes;
+use super::tries::{self, Tries};
 use crate::table::{self, Row, decimal, key_of, number, whole};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::LogicalPlan;
 
 /// By the values of a row's exact columns, an amount for each measure.
 type Amounts = HashMap<String, Vec<BigDecimal>>;
@@ -33,7 +36,7 @@ pub struct Trace {
     pub is_grouped: bool,
     measures: Vec<Measure>,
     /// Whether nothing but the measures can change, and only as is traced here.
-    is_complete: bool,
+    pub is_complete: bool,
     /// By event, in each [`Mode`].
     in_turn: BTreeMap<i64, Amounts>,
     last: BTreeMap<i64, Amounts>,
@@ -46,30 +49,69 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// `None` if no event can be followed through the query.
+    /// `None` if no event can be followed through the query. The `tries` may have more events.
     pub async fn new(
         inlined: &Inlined,
         changes: &Changes,
         observed: &Difference,
+        tries: &mut Tries<'_>,
     ) -> Result<Option<Self>> {
-        match Self::follow(inlined, changes, observed).await {
+        match Self::follow(inlined, changes, observed, tries).await {
             // A part may fail where the whole does not, and there may be too many of them.
             Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::TooLarge) => {
-                Ok(None)
+                Self::by_operators(inlined, changes, observed, tries)
             }
             followed => followed,
         }
+    }
+
+    fn by_operators(
+        inlined: &Inlined,
+        changes: &Changes,
+        observed: &Difference,
+        tries: &mut Tries<'_>,
+    ) -> Result<Option<Self>> {
+        if observed.is_empty() {
+            return Ok(None);
+        }
+        let Some(effects) = tries.effects(&changes.positions())? else { return Ok(None) };
+        let roles = tries::roles(&inlined.plan);
+        let is_grouped = roles.iter().any(|role| matches!(role, Role::Part(_)))
+            || inlined
+                .plan
+                .exists(|step| Ok(matches!(step, LogicalPlan::Aggregate(_))))
+                .unwrap_or(true);
+        let whole = Delta { plan: inlined.plan.clone(), roles, is_grouped, is_faithful: false };
+        let Some(mut trace) = Self::shaped_by(&[whole]) else { return Ok(None) };
+        [trace.in_turn, trace.last] = effects.map(|effects| {
+            let mut by_event: BTreeMap<i64, Amounts> = BTreeMap::new();
+            for (event, rows) in effects {
+                for (row, sign) in rows {
+                    trace.add(by_event.entry(event).or_default(), &row, sign);
+                }
+            }
+            by_event
+        });
+        trace.compare_with(observed);
+        Ok(Some(trace))
     }
 
     async fn follow(
         inlined: &Inlined,
         changes: &Changes,
         observed: &Difference,
+        tries: &mut Tries<'_>,
     ) -> Result<Option<Self>> {
         let entities = &tokio::task::block_in_place(|| EntityDeltas::new(inlined, changes))?;
-        let deltas =
-            |mode| Tracer { changes, entities, mode }.deltas(&inlined.plan).map_err(from_engine);
-        let (in_turn, tables) = (deltas(Mode::InTurn)?, scans(&inlined.plan).len());
+        let deltas = |mode| {
+            let tracer = Tracer { changes, entities, mode, is_lost: false.into() };
+            let deltas = tracer.deltas(&inlined.plan).map_err(from_engine)?;
+            Result::Ok((deltas, tracer.is_lost.get()))
+        };
+        let ((in_turn, is_lost), tables) = (deltas(Mode::InTurn)?, scans(&inlined.plan).len());
+        if is_lost && let Some(trace) = Self::by_operators(inlined, changes, observed, tries)? {
+            return Ok(Some(trace));
+        }
         let Some(mut trace) = Self::shaped_by(&in_turn) else { return Ok(None) };
         let is_simple = tables == 1 && entities.is_empty();
         trace.is_complete &= is_simple;
@@ -83,7 +125,7 @@ impl Trace {
             trace.in_turn = trace.run(inlined, in_turn).await?;
             trace.last = match is_simple {
                 true => trace.in_turn.clone(),
-                false => trace.run(inlined, deltas(Mode::Last)?).await?,
+                false => trace.run(inlined, deltas(Mode::Last)?.0).await?,
             };
         }
         trace.compare_with(observed);

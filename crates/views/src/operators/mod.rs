@@ -77,11 +77,28 @@ impl dyn Operator {
     }
 }
 
+/// What a step is for.
+#[derive(Clone, Copy)]
+pub enum Occasion<'a> {
+    /// Its events are the log's next ones.
+    Events,
+    /// It has the tick's record time.
+    Tick(i64),
+    Settling,
+    /// Its events are those of the table with this number among those at a fixed moment.
+    Fixed(usize),
+    /// It has changes to the followed view with this number.
+    Followed(usize, &'a Changes),
+    /// Its events are [tried](crate::Trial) out of their order.
+    Trial {
+        undoes: bool,
+    },
+}
+
 /// One run of all operators over some events.
 pub struct Step<'a> {
     pub events: &'a Events,
-    /// The table at a fixed moment that the events are of, if they are not the log's next ones.
-    pub fixed: Option<usize>,
+    pub occasion: Occasion<'a>,
     /// For the view itself, then for each view that it reads.
     pub moves: &'a [Moves],
     /// The first has no events. Rows that need none appear in it.
@@ -93,6 +110,8 @@ pub struct Step<'a> {
     pub state: &'a mut SortedMap,
     pub spines: &'a mut Spines,
     pub results: &'a mut Results,
+    /// A plan that follows views only counts the rows that fail, as it cannot name their events.
+    pub unnamed_errors: Option<&'a mut i64>,
     pub memory: Memory<'a>,
     /// What each [`Shared`] operator has given in this step.
     pub shared: Vec<(u16, Changes)>,
@@ -190,6 +209,10 @@ impl Step<'_> {
         cause: i64,
     ) -> Result<()> {
         let Some(errors) = site.errors else { return Ok(()) };
+        if let Some(count) = &mut self.unnamed_errors {
+            **count += weight;
+            return Ok(());
+        }
         let group = errors.key(site.number.into(), &xxh3_128(row).to_le_bytes());
         if weight > 0 {
             return self.results.record(

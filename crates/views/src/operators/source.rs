@@ -1,4 +1,4 @@
-//! `events` and `history.<type>` as changes.
+//! `events`, `history.<type>` and the stored rows of other views as changes.
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::{cast, interleave};
@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Int32Type};
 use reprise_model::{BusinessTime, Error, Result};
 use reprise_store::{Column, Header};
 
-use super::{Operator, Step, Take, times};
+use super::{Occasion, Operator, Step, Take, times};
 use crate::changes::Changes;
 use crate::feed::{self, Slice};
 
@@ -28,9 +28,14 @@ impl Operator for Source {
         let is_read = |slice: &&Slice| {
             self.entity_type.as_ref().is_none_or(|wanted| *wanted == slice.scan.entity_type)
         };
-        let slices = step.events.slices.iter().filter(|_| step.fixed == self.fixed).filter(is_read);
+        let fixed = if let Occasion::Fixed(number) = step.occasion { Some(number) } else { None };
+        let slices = step.events.slices.iter().filter(|_| fixed == self.fixed).filter(is_read);
         let parts: Vec<_> = slices.map(|slice| self.changes(slice)).collect::<Result<_>>()?;
-        take(step, Changes::merge(parts)?)
+        let changes = Changes::merge(parts)?;
+        match step.occasion {
+            Occasion::Trial { undoes: true } => take(step, changes.undone()?),
+            _ => take(step, changes),
+        }
     }
 }
 
@@ -84,5 +89,31 @@ impl Source {
             .map(|(micros, nanos)| BusinessTime::from_parts(*micros, nanos.unwrap_or(0) as u16));
         changes
             .take(times.zip(0..).filter(|(time, _)| *time <= bound).map(|(_, row)| row).collect())
+    }
+}
+
+/// A view that is [followed](crate::following).
+pub struct StoredRows {
+    /// Its place among the views that the plan follows.
+    pub number: usize,
+    /// Its times have the zone of the view that reads it.
+    pub types: Vec<DataType>,
+    pub only_adds: bool,
+}
+
+impl Operator for StoredRows {
+    fn only_adds(&self) -> bool {
+        self.only_adds
+    }
+
+    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+        let mut changes = match step.occasion {
+            Occasion::Followed(number, changes) if number == self.number => changes.clone(),
+            _ => Changes::default(),
+        };
+        for (column, data_type) in changes.columns.iter_mut().zip(&self.types) {
+            *column = cast(column, data_type).map_err(Error::bug)?;
+        }
+        take(step, changes)
     }
 }

@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::logical::Logical;
 use super::origin::Origin;
 use super::window_node::WindowNode;
-use super::{Scope, Types};
+use super::{Followed, Scope, Types};
 use crate::changes::Changes;
 use crate::operators::map::{Expressions, Filter, Project};
 use crate::operators::unnest::{Spread, Unnest};
@@ -25,7 +25,7 @@ use crate::results::{FAILURES, FIRST_FREE_SPACE, SKIPPED};
 use crate::state::Space;
 
 /// Raise this when an operator changes what it stores, or a function its result. Views then rebuild.
-const STATE_FORMAT: u32 = 4;
+const STATE_FORMAT: u32 = 5;
 
 pub struct Compiled {
     pub node: Node,
@@ -76,6 +76,8 @@ pub struct Compiler {
     pub puts_off_work: bool,
     pub keeps_less: bool,
     pub fixed: Vec<Scan>,
+    /// `None` if every view that it reads is to be planned into it.
+    pub followed: Option<Vec<Followed>>,
     /// The aggregates so far, each with its scope.
     aggregates: Vec<(usize, LogicalPlan, Shared, Vec<Origin>)>,
     steps: usize,
@@ -112,7 +114,7 @@ impl Frame {
 }
 
 impl Compiler {
-    pub fn new(logical: &Arc<Logical>) -> Self {
+    pub fn new(logical: &Arc<Logical>, follows: bool) -> Self {
         let mut compiler = Self {
             frame: Frame::new(logical, 0),
             readers: Vec::new(),
@@ -124,6 +126,7 @@ impl Compiler {
             puts_off_work: false,
             keeps_less: false,
             fixed: Vec::new(),
+            followed: follows.then(Vec::new),
             aggregates: Vec::new(),
             steps: 0,
             numbers: FIRST_FREE_SPACE,
@@ -359,7 +362,7 @@ impl Compiler {
 }
 
 fn one_row() -> Changes {
-    Changes { columns: Vec::new(), weights: vec![1], causes: vec![0] }
+    Changes::added(Vec::new(), 1)
 }
 
 fn constant(rows: Changes, schema: &DFSchema) -> Compiled {

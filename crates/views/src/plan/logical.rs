@@ -34,10 +34,31 @@ pub struct Logical {
     pub options: Options,
     pub plan: LogicalPlan,
     pub properties: ExecutionProps,
+    /// The version whose definitions it follows.
+    pub version: Version,
     columns: Vec<String>,
 }
 
 impl Logical {
+    fn new(session: &Session, view: Arc<View>, planned: Planned) -> Result<Self> {
+        let state = session.context().state();
+        Ok(Self {
+            options: Options::read(&view.options)?,
+            view,
+            plan: optimize(planned.plan, &state).map_err(from_engine)?,
+            properties: state.execution_props().clone(),
+            version: session.moment().version,
+            columns: planned.columns,
+        })
+    }
+
+    pub fn of_query(session: &Session, plan: LogicalPlan) -> Result<Self> {
+        let options = [("timezone".to_owned(), session.zone().to_string())].into();
+        let view = View { name: String::new(), query: String::new(), options };
+        let columns = plan.schema().field_names();
+        Self::new(session, Arc::new(view), Planned { plan, columns })
+    }
+
     /// Beside a window, `emit = 'on_close'` is about the window, and joins hold nothing back from it.
     pub fn has_time_outs(&self) -> bool {
         let has_window = self.plan.exists(|step| Ok(WindowNode::of(step).is_some()));
@@ -103,15 +124,7 @@ impl Planner {
                 quote(&columns[index])
             )));
         }
-        let state = session.context().state();
-        let plan = optimize(plan, &state).map_err(from_engine)?;
-        let logical = Arc::new(Logical {
-            view: view.clone(),
-            options,
-            plan,
-            properties: state.execution_props().clone(),
-            columns,
-        });
+        let logical = Arc::new(Logical::new(&session, view.clone(), Planned { plan, columns })?);
         self.planned.lock().insert(name, logical.clone());
         Ok(logical)
     }

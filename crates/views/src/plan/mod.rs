@@ -1,5 +1,6 @@
 //! From a view's SQL to its operators. The views that it reads are planned into it, each with its own
-//! clocks, so a view depends on nothing but the log.
+//! clocks, so a view depends on nothing but the log. Where no clock matters, a second plan
+//! [follows](crate::following) their stored rows instead.
 
 mod aggregate;
 mod compiler;
@@ -18,13 +19,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::logical_expr::LogicalPlan;
 use reprise_model::definition::View;
 use reprise_model::names::quote;
 use reprise_model::{Position, Result, Version, Zone};
+use reprise_query::Session;
 use reprise_store::{Column, Filter, Header, Moment, Scan, Snapshot};
 
-use self::compiler::Compiler;
-use self::logical::Planner;
+use self::compiler::{Compiled, Compiler};
+use self::logical::{Logical, Planner};
+use self::origin::Origin;
 use crate::codec::Codec;
 use crate::feed;
 use crate::operators::Node;
@@ -39,8 +43,13 @@ pub struct Plan {
     /// Plans with the same fingerprint can use each other's state.
     pub fingerprint: String,
     pub schema: SchemaRef,
-    pub row_codec: Codec,
+    pub row_codec: Arc<Codec>,
     pub root: Node,
+    origins: Vec<Origin>,
+    /// The plan that gives the same from the stored rows of the views that it reads.
+    pub follower: Option<Box<Self>>,
+    /// In such a plan, those views.
+    pub followed: Vec<Followed>,
     /// Whether an operator waits for a commit's end.
     pub puts_off_work: bool,
     /// Whether an operator keeps less while no event has been corrected or voided.
@@ -56,6 +65,12 @@ pub struct Plan {
     version: Version,
 }
 
+pub struct Followed {
+    pub plan: Plan,
+    /// The numbers of the columns that are read.
+    pub columns: Vec<usize>,
+}
+
 /// What moves one view's clocks.
 pub struct Scope {
     pub policy: Option<Policy>,
@@ -66,6 +81,11 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// Whether it matters when, and by which event, a row reaches the view.
+    fn has_clock(&self) -> bool {
+        self.has_record_windows || self.policy.is_some()
+    }
+
     /// Whether its rows can change by record time alone.
     pub fn needs_ticks(&self) -> bool {
         let is_timed = |policy: &Policy| policy.interval.is_some() || policy.idle_timeout.is_some();
@@ -90,35 +110,50 @@ impl Plan {
         view: &Arc<View>,
         pending: Option<&Arc<View>>,
     ) -> Result<Self> {
-        Self::compile(snapshot, version, view, pending)
+        Planner::new(snapshot, version, pending)
+            .plan(view)
+            .and_then(|logical| Self::of(&logical))
             .map_err(|error| error.at(format!("view {}", quote(&view.name))))
     }
 
-    fn compile(
-        snapshot: &Snapshot,
-        version: Version,
-        view: &Arc<View>,
-        pending: Option<&Arc<View>>,
-    ) -> Result<Self> {
-        let logical = Planner::new(snapshot, version, pending).plan(view)?;
-        let mut compiler = Compiler::new(&logical);
-        let root = compiler.view(&logical)?.node;
+    /// Plans a query that is no view's, under the definitions of its session.
+    pub fn of_query(session: &Session, query: LogicalPlan) -> Result<Self> {
+        Self::compile(&Arc::new(Logical::of_query(session, query)?), false)
+    }
+
+    fn of(logical: &Arc<Logical>) -> Result<Self> {
+        let mut plan = Self::compile(logical, false)?;
+        if !plan.upstream.is_empty() && !plan.scopes[0].has_clock() {
+            let follower = Self::compile(logical, true)?;
+            let can_follow = !follower.scopes.iter().any(Scope::has_clock);
+            plan.follower =
+                (can_follow && !follower.followed.is_empty()).then(|| Box::new(follower));
+        }
+        Ok(plan)
+    }
+
+    fn compile(logical: &Arc<Logical>, follows: bool) -> Result<Self> {
+        let mut compiler = Compiler::new(logical, follows);
+        let Compiled { node: root, origins, .. } = compiler.view(logical)?;
         let fields: Vec<Field> = logical.fields().collect();
         let types: Vec<DataType> = fields.iter().map(|field| field.data_type().clone()).collect();
         Ok(Self {
-            name: view.name.clone(),
+            name: logical.view.name.clone(),
             options: logical.options.clone(),
             fingerprint: format!("{:032x}", compiler.fingerprint.digest128()),
             schema: Arc::new(Schema::new(fields)),
-            row_codec: Codec::new(&types)?,
+            row_codec: Arc::new(Codec::new(&types)?),
             root,
+            origins,
+            follower: None,
+            followed: compiler.followed.unwrap_or_default(),
             puts_off_work: compiler.puts_off_work,
             keeps_less: compiler.keeps_less,
             fixed: compiler.fixed,
             scopes: compiler.scopes,
             upstream: compiler.upstream,
             columns: compiler.columns,
-            version,
+            version: logical.version,
         })
     }
 

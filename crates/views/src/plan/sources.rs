@@ -14,13 +14,13 @@ use reprise_query::tables::misfits::{Check, Checks, Guard};
 use reprise_query::tables::{self, EventsTable, FoldedTable, Point, project};
 use reprise_store::{Column, Filter, Header, Scan};
 
-use super::Types;
 use super::compiler::{Compiled, Compiler, columns_of, refusal};
 use super::logical::{Logical, Upstream};
 use super::origin::Origin;
+use super::{Followed, Plan, Scope, Types};
 use crate::feed;
 use crate::operators::entities::Entities;
-use crate::operators::source::Source;
+use crate::operators::source::{Source, StoredRows};
 
 pub const READABLE: &str = "A view reads events, history.<type>, entity tables and other views";
 
@@ -84,17 +84,50 @@ impl Compiler {
 
     fn upstream_view(&mut self, logical: &Arc<Logical>, scan: &TableScan) -> Result<Compiled> {
         self.upstream.insert(logical.view.name.to_lowercase());
+        if self.followed.is_some() {
+            let plan = Plan::of(logical)?;
+            // The readers of windows that close forget as the clocks of those windows pass.
+            if !plan.origins.iter().any(|origin| matches!(origin, Origin::Final(_))) {
+                return self.followed_view(logical, plan, scan);
+            }
+        }
         let scope = self.scopes.len();
         let input = self.view(logical)?;
-        let shown = scan.source.schema();
-        let checks = source_below(&logical.plan).map(|source| {
-            self.checks(source.checks()).of(|name| self.scopes[scope].shows(name), &shown)
-        });
-        let (guard, read) = guard(&checks.unwrap_or_default(), &shown, scan)?;
+        let (guard, read) = self.guard_of_view(logical, &self.scopes[scope], scan)?;
         let schema = logical.plan.schema();
         let columns = project(&columns_of(schema), Some(&guard.projection));
         let rows = self.project_as(input, schema, &columns, &read)?;
         self.guarded(rows, &read, &guard, scan)
+    }
+
+    fn followed_view(
+        &mut self,
+        logical: &Logical,
+        plan: Plan,
+        scan: &TableScan,
+    ) -> Result<Compiled> {
+        let (guard, read) = self.guard_of_view(logical, &plan.scopes[0], scan)?;
+        let followed = self.followed.get_or_insert_default();
+        let node = StoredRows {
+            number: followed.len(),
+            types: read.fields().iter().map(|field| field.data_type().clone()).collect(),
+            only_adds: plan.root.only_adds(),
+        };
+        let origins = project(&plan.origins, Some(&guard.projection));
+        followed.push(Followed { plan, columns: guard.projection.clone() });
+        self.guarded(Compiled::net(node, origins), &read, &guard, scan)
+    }
+
+    fn guard_of_view(
+        &self,
+        logical: &Logical,
+        scope: &Scope,
+        scan: &TableScan,
+    ) -> Result<(Guard, DFSchema)> {
+        let shown = scan.source.schema();
+        let checks = source_below(&logical.plan)
+            .map(|source| self.checks(source.checks()).of(|name| scope.shows(name), &shown));
+        guard(&checks.unwrap_or_default(), &shown, scan)
     }
 
     /// In a view that skips failing rows, `misfit.` changes answers, so it holds from its version on.

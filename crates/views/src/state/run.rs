@@ -20,6 +20,8 @@ use crate::cores;
 
 const BLOCK_BYTES: usize = 4096;
 const SECTION_BLOCKS: usize = 256;
+/// A section of blocks with large values ends sooner.
+const SECTION_BYTES: usize = 4 << 20;
 const BLOOM_BITS: usize = 12;
 const BLOOM_PROBES: u64 = 5;
 
@@ -243,6 +245,7 @@ pub struct RunWriter {
     hashes: Vec<u64>,
     /// Those of the section so far, each after its first key.
     blocks: Vec<(Vec<u8>, Vec<u8>)>,
+    section_bytes: usize,
     index: Index,
 }
 
@@ -257,6 +260,7 @@ impl RunWriter {
             last_key: Vec::new(),
             hashes: Vec::new(),
             blocks: Vec::new(),
+            section_bytes: 0,
             index: Index::default(),
         }
     }
@@ -284,7 +288,11 @@ impl RunWriter {
         if self.block.len() >= BLOCK_BYTES {
             self.end_block();
         }
-        if self.blocks.len() == SECTION_BLOCKS { self.end_section() } else { Ok(()) }
+        if self.is_section_full() { self.end_section() } else { Ok(()) }
+    }
+
+    fn is_section_full(&self) -> bool {
+        self.blocks.len() == SECTION_BLOCKS || self.section_bytes >= SECTION_BYTES
     }
 
     fn add_sealed(&mut self, bytes: &[u8]) -> Range<u64> {
@@ -306,18 +314,21 @@ impl RunWriter {
 
     fn end_block(&mut self) {
         let block = std::mem::replace(&mut self.block, Vec::with_capacity(2 * BLOCK_BYTES));
+        self.section_bytes += block.len();
         if !block.is_empty() {
             self.blocks.push((self.first_key.clone(), block));
         }
     }
 
     fn end_section(&mut self) -> Result<()> {
+        let is_full = self.is_section_full();
+        self.section_bytes = 0;
         let (blocks, mut section) = (std::mem::take(&mut self.blocks), Index::default());
         let seal = |blocks: &[(Vec<u8>, Vec<u8>)]| {
             let mut encoder = snap::raw::Encoder::new();
             blocks.iter().map(|(_, block)| sealed_part(&mut encoder, block)).collect::<Vec<_>>()
         };
-        let sealed = cores::map(blocks.chunks(16).collect(), blocks.len() == SECTION_BLOCKS, seal);
+        let sealed = cores::map(blocks.chunks(blocks.len() / 16 + 1).collect(), is_full, seal);
         for ((first_key, _), bytes) in blocks.into_iter().zip(sealed.into_iter().flatten()) {
             section.parts.push((first_key, self.add_sealed(&bytes?)));
         }

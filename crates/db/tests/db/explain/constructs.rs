@@ -1,6 +1,6 @@
 //! The events behind a change of a view with subqueries, window functions or a pattern.
 
-use super::{explain, sale};
+use super::{expect, explain, sale};
 use crate::support::Shop;
 
 const BEFORE: [(&str, i64, &str, i32); 3] =
@@ -55,5 +55,45 @@ fn only_the_events_that_a_view_needs_are_named() {
         let named: String = found.events.iter().map(|event| &*event.event_id).collect();
         assert_eq!((&*named, found.is_exact), (*expected, true), "{query}");
         assert_eq!(found.other_causes, [""; 0], "{query}");
+    }
+}
+
+#[test]
+fn each_event_has_its_share_of_a_rollup_and_of_a_sum_over_a_subquery() {
+    let shop = Shop::new();
+    for events in [BEFORE, AFTER] {
+        shop.append(events.map(|(id, at, place, amount)| sale(id, id, at, place, amount))).unwrap();
+    }
+    shop.put("c", "c", 2, r#"{"shop":"south","amount":4}"#);
+    expect(
+        &shop,
+        "SELECT shop, sum(amount) FROM history.orders WHERE amount < 9 GROUP BY ROLLUP (shop)",
+        1,
+        &["south 7 > south 5: c -3, e 1", "- > west 2: f 2"],
+    );
+    expect(
+        &shop,
+        "SELECT shop, sum(amount) FROM history.orders a WHERE NOT EXISTS \
+         (SELECT 1 FROM history.orders b WHERE b.shop = a.shop AND b.amount < a.amount) GROUP BY 1",
+        1,
+        &["south 7 > south 1: e -6", "- > west 2: f 2"],
+    );
+}
+
+#[test]
+fn more_events_are_tried_than_the_query_could_be_run_for() {
+    let shop = Shop::new();
+    let sales = |numbers: std::ops::Range<i32>| {
+        numbers.map(|n| sale(&n.to_string(), &n.to_string(), n.into(), &(n % 400).to_string(), n))
+    };
+    shop.append(sales(0..400)).unwrap();
+    shop.append(sales(400..1200)).unwrap();
+    for query in [
+        "SELECT shop, max(amount) FROM orders GROUP BY 1",
+        "SELECT amount FROM history.orders WHERE amount IN (SELECT max(amount) FROM orders GROUP BY shop)",
+    ] {
+        let found = explain(&shop, query, 1).unwrap();
+        let named: Vec<i32> = found.events.iter().map(|it| it.event_id.parse().unwrap()).collect();
+        assert_eq!((named, found.is_exact), (Vec::from_iter(800..1200), true), "{query}");
     }
 }

@@ -206,7 +206,9 @@ fn what_cannot_be_narrowed_down_says_so() {
         (0..200).map(|number| sale(&format!("n{number}"), &format!("N{number}"), 3, "north", 1)),
     )
     .unwrap();
-    let found = explain(&shop, "SELECT count(DISTINCT entity_id) FROM history.orders", 1).unwrap();
+    // No view can keep a query that asks for the time.
+    let query = "SELECT count(DISTINCT entity_id) FROM history.orders WHERE business_time < now()";
+    let found = explain(&shop, query, 1).unwrap();
     assert!(!found.is_exact && found.notes[0].contains("only candidates"), "{:?}", found.notes);
     assert!(found.event_count == 200 && found.events.iter().any(|event| event.is_candidate));
 }

@@ -13,7 +13,7 @@ const VIEWS: &str = "
     CREATE MATERIALIZED VIEW windows WITH (watermark_delay = '10s') AS SELECT window_start, sum(amount) AS total
         FROM TUMBLE(history.orders, business_time, INTERVAL '20' SECOND) GROUP BY window_start";
 
-const QUERIES: [&str; 18] = [
+const QUERIES: [&str; 24] = [
     "SELECT shop, sum(amount), count(*) FROM history.orders GROUP BY 1",
     "SELECT shop, sum(amount) FROM history.orders WHERE amount < 3 GROUP BY 1",
     "SELECT event_id, amount FROM history.orders WHERE amount > 1",
@@ -29,6 +29,12 @@ const QUERIES: [&str; 18] = [
     "SELECT count(*) FROM (SELECT entity_id FROM shops UNION ALL SELECT shop FROM history.orders)",
     "SELECT window_start, count(*) FROM HOP(history.orders, business_time, INTERVAL '20' SECOND, INTERVAL '40' SECOND) GROUP BY 1",
     "SELECT shop, sum(amount) FROM history.orders GROUP BY ROLLUP (shop)",
+    "SELECT entity_id FROM shops s WHERE NOT EXISTS (SELECT 1 FROM orders o WHERE o.shop = s.entity_id AND amount > 2)",
+    "SELECT shop, (SELECT max(region) FROM shops s WHERE s.entity_id = o.shop), sum(amount) FROM orders o GROUP BY 1",
+    "SELECT amount FROM history.orders EXCEPT ALL SELECT amount FROM orders",
+    "SELECT event_id, sum(amount) OVER (PARTITION BY shop ORDER BY business_time) FROM history.orders WHERE amount > 2",
+    "SELECT shop, median(amount) FROM history.orders GROUP BY 1",
+    "SELECT DISTINCT ON (shop) shop, amount FROM orders ORDER BY shop, amount",
     "SELECT * FROM totals",
     "SELECT region, sum(total) FROM totals JOIN shops ON shop = entity_id GROUP BY 1",
     "SELECT * FROM windows",

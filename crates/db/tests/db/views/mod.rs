@@ -2,6 +2,7 @@ mod changelog;
 mod definitions;
 mod errors;
 mod fixed_moments;
+mod following;
 mod jumps;
 mod large_steps;
 mod late_model;

@@ -1,0 +1,200 @@
+//! Feeds a view from the stored rows and the changelogs of the views that it reads, so that their
+//! work is done once for all their readers.
+//!
+//! A stored row names no event. So a view does not follow if a clock must judge its rows, and it
+//! goes back to the log as soon as a commit leaves one of its own rows failing.
+
+use std::collections::VecDeque;
+
+use reprise_model::{KnownAt, Result, Version};
+use reprise_store::Moment;
+
+use crate::bytes::Reader;
+use crate::changelog::{row_of, sign_of};
+use crate::changes::Changes;
+use crate::feed::Events;
+use crate::instance::Instance;
+use crate::listing::Listing;
+use crate::live::Work;
+use crate::operators::{Memory, Occasion};
+use crate::plan::Plan;
+use crate::results::{CHANGELOG, FAILURES, ROWS, Results};
+use crate::rows::Rows;
+use crate::state::{Key, key};
+
+/// What a plan's followed views have for it.
+pub struct Upstreams<'a> {
+    plan: &'a Plan,
+    /// For an instance that has not begun, their results at the commit after which it logs.
+    results: Vec<Results>,
+    changelogs: Vec<Changelog>,
+}
+
+struct Changelog {
+    listing: Listing,
+    entries: VecDeque<Key>,
+}
+
+impl Changelog {
+    fn next_version(&mut self) -> Result<Option<Version>> {
+        if self.entries.is_empty() {
+            self.entries = self.listing.next().transpose()?.unwrap_or_default().into();
+        }
+        Ok(self.entries.front().map(|entry| Version(key::bucket(entry))))
+    }
+
+    /// Some more entries of one commit, if it has any.
+    fn next_of(&mut self, version: Version) -> Result<Option<Vec<Key>>> {
+        if self.next_version()? != Some(version) {
+            return Ok(None);
+        }
+        let count = self.entries.partition_point(|entry| key::bucket(entry) == version.0);
+        Ok(Some(self.entries.drain(..count).collect()))
+    }
+}
+
+/// The followed views, brought to a moment or beyond it.
+pub struct Reached<'a> {
+    plan: &'a Plan,
+    work: &'a Work<'a>,
+    each: Vec<(Results, Version)>,
+    /// All their changelogs have the commits from after this one up to that moment.
+    pub logged_after: Version,
+}
+
+impl<'a> Reached<'a> {
+    pub fn new(plan: &'a Plan, work: &'a Work<'a>, moment: Moment) -> Result<Self> {
+        let reach = |plan| work.views.reach(work.snapshot, plan, moment, work.verifies);
+        let each = plan.followed.iter().map(|followed| reach(&followed.plan));
+        let each: Vec<_> = each.collect::<Result<_>>()?;
+        let logged_after = each.iter().map(|(results, _)| results.counts.logged_after).max();
+        let logged_after = logged_after.unwrap_or_default().min(moment.version);
+        Ok(Self { plan, work, each, logged_after })
+    }
+
+    /// What brings an instance from where it stands through a commit.
+    pub fn upstreams(&self, instance: &Instance, through: Version) -> Result<Upstreams<'a>> {
+        let (mut upstreams, mut after) = (Upstreams::none(self.plan), instance.place.followed);
+        if !instance.has_begun() {
+            after = instance.results.counts.logged_after;
+            let Work { views, snapshot, .. } = self.work;
+            let moment = snapshot.moment(&KnownAt::Version(after))?;
+            for (followed, reached) in self.plan.followed.iter().zip(&self.each) {
+                let results = views.rewound(snapshot, &followed.plan, reached.clone(), moment)?;
+                upstreams.results.push(results);
+            }
+        }
+        for (results, _) in &self.each {
+            let listing = Listing::new(&results.changelog, CHANGELOG, after.0 + 1..through.0 + 1);
+            upstreams.changelogs.push(Changelog { listing, entries: VecDeque::new() });
+        }
+        Ok(upstreams)
+    }
+}
+
+impl<'a> Upstreams<'a> {
+    /// For a plan that reads only the log.
+    pub fn none(plan: &'a Plan) -> Self {
+        Self { plan, results: Vec::new(), changelogs: Vec::new() }
+    }
+
+    pub fn give_rows(&mut self, instance: &mut Instance, memory: Memory<'_>) -> Result<()> {
+        for (number, results) in std::mem::take(&mut self.results).into_iter().enumerate() {
+            let followed = &self.plan.followed[number];
+            for rows in Rows::new(&followed.plan, &results, followed.columns.clone()) {
+                let occasion = Occasion::Followed(number, &rows?);
+                instance.step(self.plan, &Events::default(), occasion, memory)?;
+                memory.fit(instance.parts())?;
+            }
+            let mut failures = Vec::new();
+            results.current.scan_buckets(FAILURES, i64::MIN..i64::MAX, |key, count| {
+                failures.push((Key(key.to_vec()), Reader(count).number()));
+            })?;
+            for (key, count) in failures {
+                instance.results.record(key, count, Version(0))?;
+            }
+            instance.place.followed = instance.results.counts.logged_after;
+        }
+        Ok(())
+    }
+
+    /// Gives the changes of the commits up to one. The instance can be saved after each commit.
+    pub fn give_through(
+        &mut self,
+        last: Version,
+        instance: &mut Instance,
+        memory: Memory<'_>,
+        after_commit: &mut impl FnMut(&mut Instance) -> Result<()>,
+    ) -> Result<()> {
+        while let Some(version) = self.next_version()?.filter(|version| *version <= last) {
+            for number in 0..self.changelogs.len() {
+                while let Some(entries) = self.changelogs[number].next_of(version)? {
+                    self.give(number, &entries, version, instance, memory)?;
+                    memory.fit(instance.parts())?;
+                }
+            }
+            instance.place.followed = version;
+            after_commit(instance)?;
+        }
+        instance.place.followed = instance.place.followed.max(last);
+        Ok(())
+    }
+
+    fn next_version(&mut self) -> Result<Option<Version>> {
+        let versions = self.changelogs.iter_mut().map(Changelog::next_version);
+        Ok(versions.collect::<Result<Vec<_>>>()?.into_iter().flatten().min())
+    }
+
+    fn give(
+        &self,
+        number: usize,
+        entries: &[Key],
+        version: Version,
+        instance: &mut Instance,
+        memory: Memory<'_>,
+    ) -> Result<()> {
+        let followed = &self.plan.followed[number];
+        let changes = changed_rows(&followed.plan, entries)?.project(&followed.columns);
+        let last_position = instance.place.position;
+        let no_events = Events { slices: Vec::new(), last_position, last_version: version };
+        instance.step(self.plan, &no_events, Occasion::Followed(number, &changes), memory)?;
+        for entry in entries.iter().filter(|entry| FAILURES.holds(key::suffix(entry))) {
+            instance.results.record(Key(key::suffix(entry).to_vec()), sign_of(entry), version)?;
+        }
+        Ok(())
+    }
+}
+
+/// The rows among some entries of a view's changelog.
+pub fn changed_rows(plan: &Plan, entries: &[Key]) -> Result<Changes> {
+    let of_rows = entries.iter().filter(|entry| ROWS.holds(key::suffix(entry)));
+    let columns = plan.row_codec.decode(of_rows.clone().map(|entry| row_of(entry)))?;
+    let weights: Vec<i64> = of_rows.map(|entry| sign_of(entry)).collect();
+    Ok(Changes { columns, causes: vec![0; weights.len()], weights })
+}
+
+/// Gives results that were built anew the changelog of those from the commit before, with that
+/// commit's changes added. Its subscribers would otherwise have to read the whole log.
+pub fn continue_changelog(
+    plan: &Plan,
+    mut old: Results,
+    new: &mut Results,
+    version: Version,
+) -> Result<()> {
+    for (results, sign) in [(old.clone(), -1), (new.clone(), 1)] {
+        for rows in Rows::whole(plan, &results) {
+            let rows = rows?;
+            let encoded = plan.row_codec.encode(&rows.columns)?;
+            for row in 0..rows.len() {
+                old.log(&ROWS.key(0, &[]).with(encoded.get(row)), sign, version)?;
+            }
+        }
+        for keys in Listing::all(&results.current, FAILURES) {
+            keys?.iter().try_for_each(|key| old.log(key, sign, version))?;
+        }
+    }
+    new.changelog = old.changelog;
+    new.counts.logged_after = old.counts.logged_after;
+    new.counts.logged_entries = old.counts.logged_entries;
+    Ok(())
+}

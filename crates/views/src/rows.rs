@@ -1,0 +1,109 @@
+//! Reads a view's rows as columns, a batch at a time and in no order.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use reprise_model::Result;
+
+use crate::changes::Changes;
+use crate::codec::Codec;
+use crate::plan::Plan;
+use crate::results::{ROWS, Results};
+use crate::state::{Batch, key};
+
+const BATCH_ROWS: usize = 8192;
+
+/// A row that is there several times comes as often.
+#[derive(Clone)]
+pub struct Rows {
+    results: Results,
+    codec: Arc<Codec>,
+    /// The numbers of the columns that it gives.
+    columns: Vec<usize>,
+    /// Those that are left. They come before the sorted rows.
+    piles: Range<i64>,
+    /// How often each piled row is still to be left out. It is read with the first pile.
+    taken_away: Option<HashMap<Vec<u8>, i64>>,
+    /// The key of the last sorted row that it gave.
+    last: Vec<u8>,
+    times_given: usize,
+}
+
+impl Rows {
+    pub fn new(plan: &Plan, results: &Results, columns: Vec<usize>) -> Self {
+        Self {
+            results: results.clone(),
+            codec: plan.row_codec.clone(),
+            columns,
+            piles: 0..results.counts.piles,
+            taken_away: None,
+            last: ROWS.key(0, &[]).0,
+            times_given: 0,
+        }
+    }
+
+    pub fn whole(plan: &Plan, results: &Results) -> Self {
+        Self::new(plan, results, (0..plan.row_codec.width()).collect())
+    }
+
+    fn pile(&mut self, number: i64) -> Result<Changes> {
+        let taken_away = match &mut self.taken_away {
+            Some(known) => known,
+            unknown => unknown.insert(negative_rows(&self.results)?),
+        };
+        let types = self.codec.types();
+        if taken_away.is_empty() {
+            let columns = self.columns.iter().map(|column| (*column, &types[*column]));
+            return self.results.read_pile(number, columns.collect());
+        }
+        let pile = self.results.read_pile(number, types.iter().enumerate().collect())?;
+        let encoded = self.codec.encode(&pile.columns)?;
+        let mut kept = Vec::with_capacity(pile.len());
+        for row in 0..pile.len() {
+            match taken_away.get_mut(encoded.get(row)) {
+                None => kept.push(row as u32),
+                Some(1) => drop(taken_away.remove(encoded.get(row))),
+                Some(times) => *times -= 1,
+            }
+        }
+        pile.project(&self.columns).take(kept)
+    }
+
+    fn sorted(&mut self) -> Result<Option<Changes>> {
+        let (from, mut rows) = (self.last.clone(), Batch::default());
+        self.results.rows.probe().all(&from, |key, count| {
+            let given = if key == from { self.times_given } else { 0 };
+            let count = (count.max(0) as usize - given).min(BATCH_ROWS - rows.len());
+            (0..count).for_each(|_| rows.push([key::suffix(key)], 1));
+            key.clone_into(&mut self.last);
+            self.times_given = given + count;
+            Ok(rows.len() < BATCH_ROWS)
+        })?;
+        if rows.is_empty() {
+            return Ok(None);
+        }
+        let columns = self.codec.decode(rows.iter().map(|(row, _)| row))?;
+        Ok(Some(Changes::added(columns, rows.len()).project(&self.columns)))
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<Changes>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        match self.piles.next() {
+            Some(number) => Some(self.pile(number)),
+            None => self.sorted().transpose(),
+        }
+    }
+}
+
+fn negative_rows(results: &Results) -> Result<HashMap<Vec<u8>, i64>> {
+    let mut rows = HashMap::new();
+    results.rows.probe().all(&[], |key, count| {
+        rows.extend((count < 0).then(|| (key::suffix(key).to_vec(), -count)));
+        Ok(true)
+    })?;
+    Ok(rows)
+}

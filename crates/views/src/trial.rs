@@ -1,0 +1,115 @@
+//! Runs any query on the operators of views, and shows what single events do to its result.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::logical_expr::LogicalPlan;
+use reprise_model::{Error, Position, Result, Version};
+use reprise_query::supervise::{check_stopped, reservation};
+use reprise_query::{Session, from_engine};
+use reprise_store::{Moment, Scan, Snapshot};
+
+use crate::changes::Changes;
+use crate::feed::{self, Events, Slice};
+use crate::following::{Upstreams, changed_rows};
+use crate::instance::Instance;
+use crate::listing::Listing;
+use crate::operators::{Memory, Occasion};
+use crate::plan::Plan;
+use crate::results::CHANGELOG;
+
+/// It writes no files, and gives up instead.
+const MEMORY: Memory<'static> =
+    Memory { bytes: 1 << 30, spill: &|_| Err(Error::too_large("the query keeps too much")) };
+
+/// A query's operators at one moment, with any of the events that came after it.
+pub struct Trial {
+    plan: Plan,
+    instance: Instance,
+    snapshot: Snapshot,
+    /// For each entity type, the events that can be tried, and those that they supersede.
+    events: Vec<(Arc<Scan>, RecordBatch)>,
+    allowance: Allowance,
+}
+
+/// How some events have changed the result.
+pub struct Effect {
+    pub rows: RecordBatch,
+    /// For each row, 1 if it came and -1 if it went.
+    pub signs: Vec<i64>,
+    /// Whether no row came or went, and none began or ceased to fail.
+    pub is_none: bool,
+}
+
+struct Allowance {
+    memory: MemoryReservation,
+    deadline: Instant,
+}
+
+impl Allowance {
+    fn check(&self, instance: &mut Instance) -> Result<()> {
+        if Instant::now() > self.deadline {
+            return Err(Error::too_large("the query takes too long"));
+        }
+        self.memory.try_resize(instance.memory() as usize).map_err(from_engine)?;
+        check_stopped()
+    }
+}
+
+impl Trial {
+    /// It starts with the events of `start`. The `positions` are those of the events that will be
+    /// tried, and of all that these supersede.
+    pub fn new(
+        session: &Session,
+        query: LogicalPlan,
+        start: Moment,
+        positions: &[i64],
+        deadline: Instant,
+    ) -> Result<Self> {
+        let (plan, snapshot) = (Plan::of_query(session, query)?, session.snapshot().clone());
+        let allowance = Allowance { memory: reservation(), deadline };
+        let mut instance = Instance::logging_after(start.version);
+        instance.place.takes_back = true;
+        let upstreams = Upstreams::none(&plan);
+        instance.advance(&plan, &snapshot, start, upstreams, MEMORY, |it| allowance.check(it))?;
+        let mut events = Vec::new();
+        for scan in plan.scans(&snapshot, Position(0), session.moment()) {
+            let rows = feed::events_at(&snapshot, std::slice::from_ref(&scan), positions.to_vec())?;
+            events.extend(rows.map(|rows| (Arc::new(scan), rows)));
+        }
+        Ok(Self { plan, instance, snapshot, events, allowance })
+    }
+
+    /// Adds some events, or takes them back. They are in position order.
+    pub fn change(&mut self, positions: &[i64], undoes: bool) -> Result<Effect> {
+        // Each change passes for a commit, so that the changelog gives its net effect.
+        let last_version = Version(self.instance.place.version.0 + 1);
+        let last_position = self.instance.place.position;
+        let events = Events { slices: self.slices(positions)?, last_position, last_version };
+        self.instance.step(&self.plan, &events, Occasion::Trial { undoes }, MEMORY)?;
+        self.instance.settle(&self.plan, MEMORY)?;
+        self.allowance.check(&mut self.instance)?;
+        let changelog = std::mem::take(&mut self.instance.results.changelog);
+        let entries = Listing::all(&changelog, CHANGELOG).collect::<Result<Vec<_>>>()?.concat();
+        let changes = changed_rows(&self.plan, &entries)?;
+        let signs = changes.weights.clone();
+        let rows = Changes::into_batch(changes, &self.plan.schema)?;
+        Ok(Effect { rows, signs, is_none: entries.is_empty() })
+    }
+
+    fn slices(&self, positions: &[i64]) -> Result<Vec<Slice>> {
+        let mut slices = Vec::new();
+        for (scan, all) in &self.events {
+            let places = positions.iter().flat_map(|it| feed::positions(all).binary_search(it));
+            let places = UInt32Array::from_iter_values(places.map(|place| place as u32));
+            if !places.is_empty() {
+                let rows = take_record_batch(all, &places).map_err(Error::bug)?;
+                slices.push(Slice::new(&self.snapshot, scan.clone(), rows, Some(all.clone())));
+            }
+        }
+        Ok(slices)
+    }
+}
