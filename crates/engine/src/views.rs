@@ -9,6 +9,7 @@ use reprise_query::IfExists;
 use reprise_store::Snapshot;
 use reprise_views::Views;
 
+use crate::tasks::Batches;
 use crate::{Engine, Rows, Value};
 
 impl Engine {
@@ -37,6 +38,25 @@ impl Engine {
     ) -> Result<T> {
         let (views, snapshot) = (self.views.clone(), self.store.snapshot()?);
         self.tasks.run(async move { tokio::task::block_in_place(|| work(&views, &snapshot)) })
+    }
+
+    /// A view's changes in the commits after one.
+    pub(crate) fn changelog(
+        &self,
+        snapshot: &Snapshot,
+        view: &str,
+        after: Version,
+    ) -> Result<Rows> {
+        let (zone, mut budget) = (snapshot.catalog().zone()?, self.budget());
+        let (views, snapshot, view, own_zone) =
+            (self.views.clone(), snapshot.clone(), view.to_owned(), zone.clone());
+        let read = move || views.changelog(&snapshot, &view, after, &own_zone);
+        let stream =
+            self.tasks.run_within(&mut budget, async move { tokio::task::block_in_place(read) })?;
+        let schema = stream.schema();
+        let columns = schema.fields().iter().map(|field| field.name().clone()).collect();
+        let batches = Batches::new(&self.tasks, budget, stream);
+        Ok(Rows::of_batches(columns, &schema, Vec::new(), batches, zone))
     }
 
     pub(crate) fn create_view(

@@ -131,9 +131,15 @@ impl PartitionStream for Opened {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let schema = self.schema.clone();
-        let batches = (self.batches)().map(move |rows| rows?.into_batch(&schema));
-        let batches = batches.map(|batch| batch.map_err(to_engine));
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(batches)))
+        stream(&self.schema, (self.batches)())
     }
+}
+
+pub fn stream(
+    schema: &SchemaRef,
+    rows: impl Iterator<Item = Result<Changes>> + Send + 'static,
+) -> SendableRecordBatchStream {
+    let own = schema.clone();
+    let batches = rows.map(move |rows| rows?.into_batch(&own)).map(|it| it.map_err(to_engine));
+    Box::pin(RecordBatchStreamAdapter::new(schema.clone(), futures::stream::iter(batches)))
 }

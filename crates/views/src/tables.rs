@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::TableProvider;
+use datafusion::execution::SendableRecordBatchStream;
 use reprise_model::names::quote;
-use reprise_model::{Error, KnownAt, Result, Zone};
+use reprise_model::{Error, KnownAt, Result, Version, Zone};
 use reprise_query::tables::misfits::{Checks, guarded};
 use reprise_query::tables::{Point, Tables, ViewFunction, ViewProvider, in_memory};
 use reprise_store::{Header, Moment, Snapshot};
@@ -14,7 +15,7 @@ use reprise_store::{Header, Moment, Snapshot};
 use crate::changelog::{self, Difference};
 use crate::changes::Changes;
 use crate::lateness::Lateness;
-use crate::listing::{Batches, ListedTable, Listing, batches};
+use crate::listing::{Batches, ListedTable, Listing, batches, stream};
 use crate::plan::{Plan, in_zone};
 use crate::results::{FAILURES, LATE, Results, SKIPPED};
 use crate::rows::Rows;
@@ -37,7 +38,7 @@ struct Reading {
 impl ViewProvider for Views {
     fn view(&self, tables: &Tables, name: &str, point: Point) -> Result<Table> {
         let reading = self.reading(tables, name, point)?;
-        Ok(reading.guarded(tables, reading.fields(), |it, columns| {
+        Ok(reading.guarded(tables, fields(&reading.plan, &reading.zone), |it, columns| {
             let results = it.views.readable(&it.snapshot, &it.plan, it.moment)?;
             Ok(batches(Rows::new(&it.plan, &results, columns)))
         }))
@@ -103,6 +104,26 @@ impl ViewProvider for Views {
 }
 
 impl Views {
+    /// The rows of `changelog(name, after)`. A subscriber asks for them after every commit, and
+    /// planning that as SQL would take longer than the view's own work.
+    pub fn changelog(
+        &self,
+        snapshot: &Snapshot,
+        name: &str,
+        after: Version,
+        zone: &Zone,
+    ) -> Result<SendableRecordBatchStream> {
+        let plan = self.plan(snapshot, name, snapshot.catalog().version)?;
+        let entries =
+            Difference::new(self, snapshot, &plan).by_commit(after, snapshot.present())?;
+        let schema = Arc::new(Schema::new(change_fields(&plan, zone, true)));
+        let rows = entries.map(move |entries| {
+            let entries = entries?;
+            Ok(Changes::added(changelog::columns(&plan, &entries)?, entries.len()))
+        });
+        Ok(stream(&schema, rows))
+    }
+
     fn reading(&self, tables: &Tables, name: &str, point: Point) -> Result<Reading> {
         let plan = self.plan(&tables.snapshot, name, point.moment.version)?;
         if point.happened_by.is_some() {
@@ -131,16 +152,18 @@ impl Views {
     }
 }
 
-impl Reading {
-    fn fields(&self) -> Vec<Field> {
-        self.plan
-            .schema
-            .fields()
-            .iter()
-            .map(|field| in_zone((**field).clone(), &self.zone))
-            .collect()
-    }
+fn fields(plan: &Plan, zone: &Zone) -> Vec<Field> {
+    plan.schema.fields().iter().map(|field| in_zone((**field).clone(), zone)).collect()
+}
 
+fn change_fields(plan: &Plan, zone: &Zone, is_by_commit: bool) -> Vec<Field> {
+    let mut fields = fields(plan, zone);
+    fields.push(Field::new("_change_type", DataType::Utf8, true));
+    fields.extend(is_by_commit.then(|| Field::new("_commit_version", DataType::Int64, true)));
+    fields
+}
+
+impl Reading {
     fn fields_of(&self, headers: &[Header]) -> Vec<Field> {
         headers
             .iter()
@@ -240,9 +263,7 @@ impl Reading {
                 begin.version
             )));
         }
-        let mut fields = self.fields();
-        fields.push(Field::new("_change_type", DataType::Utf8, true));
-        fields.extend(is_by_commit.then(|| Field::new("_commit_version", DataType::Int64, true)));
+        let fields = change_fields(&self.plan, &self.zone, is_by_commit);
         let open = move |it: &Self| {
             let difference = Difference::new(&it.views, &it.snapshot, &it.plan);
             if is_by_commit {

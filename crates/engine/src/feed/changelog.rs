@@ -1,4 +1,4 @@
-//! Following a view's changelog, by querying it for each new stretch of commits.
+//! Following a view's changelog, by reading it for each new stretch of commits.
 //!
 //! An erasure changes the past, so no delete can describe it: the rows to be deleted are gone. A
 //! follower from before it gets a *reset* instead, and then all rows that the view has now.
@@ -8,7 +8,7 @@ use reprise_model::{Error, Result, Version};
 use reprise_store::{Catalog, Snapshot};
 
 use super::{Changes, Page, Start};
-use crate::{Cursor, Engine, QueryOptions, Rows, Value, next_page};
+use crate::{Cursor, Engine, Rows, Value, next_page};
 
 const RESET: &str = "reset";
 
@@ -117,13 +117,7 @@ impl Changelog {
             let next = [vec![reset], next_page(&mut rows)?].concat();
             return Ok(Some(Stretch { snapshot, next, rows }));
         }
-        let parameters = vec![
-            Value::Text(self.view.clone()),
-            Value::Integer(after.0),
-            Value::Integer(through.0),
-        ];
-        let options = QueryOptions { parameters, ..QueryOptions::default() };
-        let mut rows = self.engine.query_with("SELECT * FROM changelog($1, $2, $3)", &options)?;
+        let mut rows = self.engine.changelog(&snapshot, &self.view, after)?;
         Ok(Some(Stretch { snapshot, next: next_page(&mut rows)?, rows }))
     }
 }
