@@ -8,8 +8,8 @@ use reprise_client::Client;
 use reprise_engine::{Engine, ErrorKind, Host, QueryOptions, Zone};
 
 use crate::commands::{
-    audit, backup, care, connectors, demo, diff, entity, erase, explain, export, import, manual,
-    record, replay, schema, serve, sql, tail, worker,
+    audit, backup, care, case, connectors, demo, diff, entity, erase, explain, export, import,
+    manual, record, replay, schema, serve, sql, tail, worker,
 };
 use crate::failure::{Failure, Result};
 use crate::output::{AnyFormat, Format};
@@ -73,6 +73,10 @@ Examples:
     Replay(Box<replay::Replay>),
     Run(replay::Steer),
     Diff(diff::Diff),
+    Minimize(Box<case::Minimize>),
+    /// Write and run cases, which are tests in one file each
+    #[command(subcommand)]
+    Case(case::Case),
     Void(entity::Void),
     Erase(erase::Erase),
     Serve(Box<serve::Serve>),
@@ -146,7 +150,7 @@ impl Common {
         self.format.and_then(AnyFormat::printed).unwrap_or_default()
     }
 
-    fn place(&self) -> &Path {
+    pub fn place(&self) -> &Path {
         self.store.as_deref().unwrap_or(Path::new(DEFAULT_STORE))
     }
 

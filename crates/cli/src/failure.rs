@@ -12,6 +12,8 @@ pub enum Failure {
     Failed(String),
     Usage(String),
     ProblemsFound(String),
+    /// A case could not tell whether its bug is there.
+    NoVerdict(String),
     /// Whoever read the output has had enough.
     ClosedPipe,
 }
@@ -27,6 +29,8 @@ impl Failure {
             Self::Store(_) | Self::Failed(_) => 1,
             Self::Usage(_) => 2,
             Self::ProblemsFound(_) => 3,
+            // `git bisect run` then skips the commit.
+            Self::NoVerdict(_) => 125,
         }
     }
 }
@@ -34,9 +38,10 @@ impl Failure {
 impl Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Failed(message) | Self::Usage(message) | Self::ProblemsFound(message) => {
-                f.write_str(message)
-            }
+            Self::Failed(message)
+            | Self::Usage(message)
+            | Self::ProblemsFound(message)
+            | Self::NoVerdict(message) => f.write_str(message),
             Self::Store(error) => error.fmt(f),
             Self::ClosedPipe => f.write_str("the output is closed"),
         }

@@ -4,6 +4,7 @@ mod arguments;
 mod commands;
 mod failure;
 mod interrupt;
+mod junit;
 mod log;
 mod output;
 mod store;

@@ -76,7 +76,12 @@ impl Source for Planner {
         let (own, asked) = (session.clone(), request.clone());
         let selected =
             tasks.run_within(&mut budget, async move { Selected::new(&own, &asked).await })?;
-        let mut plan = selected.into_plan(|stream| Batches::new(tasks, budget.clone(), stream))?;
+        let start = |frame| {
+            let session = session.clone();
+            tasks.run_within(&mut budget.clone(), async move { session.execute(frame).await })
+        };
+        let mut plan =
+            selected.into_plan(start, |stream| Batches::new(tasks, budget.clone(), stream))?;
         if plan.head.events == 0 && !request.of_dependencies {
             let selection = request.selection.clone();
             let why = async move { Selected::why_empty(&session, &selection).await };

@@ -56,6 +56,10 @@ pub const POSTGRES_CONNECTIONS: usize = 500;
 pub const CALL_BYTES: usize = 32 << 20;
 /// A body that is stored with a recorded call, or as text with a run.
 pub const RECORDED_BODY_BYTES: usize = 3 << 20;
+/// Recorded calls that wait on disk for the store.
+pub const QUEUED_CALL_BYTES: u64 = 10 << 30;
+/// The events of a case, and of a selection that is to be minimized.
+pub const CASE_EVENTS: u64 = 200_000;
 /// A JSON document whose elements are the events, such as a HAR file.
 pub const DOCUMENT_BYTES: usize = 512 << 20;
 /// An SQL expression in a mapping.

@@ -17,6 +17,7 @@ mod json_value;
 mod memory;
 mod message;
 pub mod pattern;
+pub mod row_condition;
 mod row_expression;
 mod session;
 mod sql;

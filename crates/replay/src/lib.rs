@@ -6,8 +6,9 @@
 //!                                                   \--> diff
 //! ```
 //!
-//! A replay's plan is a pure function of one version of the store.
+//! A replay's plan is a pure function of one version of the store. A [`case`] is a plan in a file.
 
+pub mod case;
 mod diff;
 mod given;
 mod message;
@@ -27,7 +28,7 @@ pub use plan::{
     Events, Head, Order, Pace, Paced, Plan, PlanRequest, Selected, Selection, Source, Summary,
 };
 pub use record::{RecordSpec, Recorded, Recorder, Storage};
-pub use runs::{Command, Runs, State, Status};
+pub use runs::{Command, Condition, Runs, State, Status};
 pub use secrets::{Concealer, SecretPlace};
 pub use send::{Appender, Destination, Run, Setting, Url};
 pub use spec::Spec;

@@ -14,7 +14,7 @@ use crate::given::Given;
 use crate::message::{Pattern, Place, server};
 use crate::plan::shard::Shard;
 use crate::plan::{Pacer, Speed, above_zero};
-use crate::rewrite::{Capture, Shift};
+use crate::rewrite::{Alias, Capture, Shift};
 use crate::secrets::Secret;
 use crate::send::{BodyForm, Chaos, Destination};
 use crate::{Order, Pace, PlanRequest, Selection};
@@ -62,6 +62,9 @@ pub struct Spec {
     /// First send the earlier events of the selected entities, unpaced
     #[arg(long, help_heading = "Select")]
     warm_up: bool,
+    /// Do not add the recorded logins whose tokens the selected calls use
+    #[arg(long, help_heading = "Select")]
+    without_logins: bool,
     /// Only the entities of one of N shards, so that N replays share the work
     #[arg(long, value_name = "I/N", help_heading = "Select")]
     shard: Option<Given<Shard>>,
@@ -103,7 +106,7 @@ pub struct Spec {
     /// A header for every request. Its value is not kept with the run. May be repeated
     #[arg(long, value_name = "NAME: VALUE", help_heading = "Send")]
     pub(crate) header: Vec<Given<Header>>,
-    /// The value for the placeholders of a recorded field, header or cookie, as in password=env:PASSWORD. May be repeated
+    /// The value for the placeholders of a recorded field, header or cookie, as in password=env:PASSWORD, or for one login password@ada=env:ADA. May be repeated
     #[arg(long, value_name = "NAME=env:VARIABLE|file:PATH", help_heading = "Send")]
     pub(crate) secret: Vec<Given<Secret>>,
     /// Requests at a time. An entity's next event waits for the one before [default: 1]
@@ -128,9 +131,12 @@ pub struct Spec {
     /// Replace this field's values with pseudonyms. May be repeated
     #[arg(long, value_name = "FIELD", help_heading = "Rewrite")]
     pub(crate) mask: Vec<Given<Pattern>>,
-    /// The id at this path of an answer replaces the recorded one, or FIELD's, from then on. May be repeated
+    /// The id at this path of an answer, or in header:NAME, replaces the recorded one, or FIELD's, from then on. May be repeated
     #[arg(long, value_name = "PATH[=FIELD]", help_heading = "Rewrite")]
     pub(crate) capture: Vec<Given<Capture>>,
+    /// Numbers under this name are captured ids of that kind, as in buyer_id=customer. May be repeated
+    #[arg(long, value_name = "NAME=KIND", help_heading = "Rewrite")]
+    pub(crate) id_kind: Vec<Given<Alias>>,
 
     /// Answer a dependency's calls from the recording, at this address. May be repeated
     #[arg(long, value_name = "NAME=ADDRESS", help_heading = "Dependencies")]
@@ -148,6 +154,11 @@ pub struct Spec {
     #[arg(skip)]
     #[serde(rename = "timezone")]
     pub zone: Option<Zone>,
+    /// In a trial of a case, a failure holds back no later event of its entity, and a secret need
+    /// not be used.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub(crate) is_trial: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum, Serialize, Deserialize)]
@@ -283,6 +294,7 @@ impl Spec {
             follow_trace: self.follow.is_some(),
             with_duplicates: self.with_duplicates,
             warm_up: self.warm_up,
+            without_logins: self.without_logins,
             shard: self.shard.as_deref().map(|shard| (shard.0, shard.1)),
             order: if matches!(self.order, Some(Sequence::Arrival)) {
                 Order::Arrival
@@ -324,6 +336,19 @@ impl Spec {
         }
     }
 
+    /// The same for the options of a case, which may be saved without a target.
+    pub fn check_for_case(&self) -> Result<()> {
+        self.refuse(
+            |key| ["name", "paused"].contains(&key),
+            "is for a run, and a case keeps none",
+        )?;
+        if self.to.is_some() {
+            return self.check();
+        }
+        self.refuse(|key| ["header", "secret"].contains(&key), "needs --to, as no case holds it")?;
+        Self { to: Some("http://127.0.0.1".parse()?), ..self.clone() }.check()
+    }
+
     /// Refuses an option that would have no effect.
     pub fn check(&self) -> Result<()> {
         let destination = self.destination();
@@ -335,14 +360,11 @@ impl Spec {
             "needs an HTTP or gRPC URL as --to",
         )?;
         self.refuse(|key| self.mock.is_empty() && ONLY_WITH_MOCKS.contains(&key), "needs --mock")?;
+        self.refuse(|key| self.capture.is_empty() && key == "id_kind", "needs --capture")?;
         self.refuse(|key| self.chaos.is_none() && key == "seed", "needs --chaos")?;
         self.refuse(
             |key| !self.is_kept() && key == "paused",
             "needs a --name, by which the run can be resumed",
-        )?;
-        self.refuse(
-            |key| url.is_some_and(|url| url.is_grpc) && key == "capture",
-            "reads answers in JSON, and gRPC has none",
         )?;
         let takes_whole_events = matches!(destination, Destination::Store(_))
             || url.is_some_and(|url| url.is_event_store());

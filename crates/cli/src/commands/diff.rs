@@ -1,12 +1,12 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use quick_xml::events::BytesText;
 use reprise_engine::Value;
 use reprise_replay::{Diff as Found, DiffSpec, Divergence};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
+use crate::junit::{self, Outcome};
 use crate::output::{self, Format, amount, count};
 use crate::terminal::{Progress, printable};
 
@@ -34,9 +34,7 @@ impl Diff {
     pub fn run(self, common: &Common) -> Result {
         let found: Found =
             common.open()?.call_showing(self.spec, Progress::spinner("comparing")).finish()?;
-        self.junit.iter().try_for_each(|path| {
-            junit(&found, path).map_err(|error| Failure::with_file("write", path, &error))
-        })?;
+        self.junit.iter().try_for_each(|path| write_junit(&found, path))?;
         match common.format() {
             Format::Table => output::line(report(&found))?,
             Format::Csv => output::rows(
@@ -153,59 +151,26 @@ fn report(found: &Found) -> String {
 }
 
 /// One case for the runs themselves, and one that fails for each field that differs.
-fn junit(found: &Found, path: &Path) -> std::io::Result<()> {
+fn write_junit(found: &Found, path: &Path) -> Result {
     let of_fields = found.fields.iter().map(|field| {
         let (example, [left, right]) = (
             &field.example,
             field.example.values.each_ref().map(|value| value.as_deref().unwrap_or("(none)")),
         );
         (
-            field.field.as_str(),
-            Some(format!(
+            field.field.clone(),
+            Outcome::Failed(format!(
                 "differences: {}. The first is at {}, event {}: {left} became {right}",
                 field.count, example.entity, example.event_id
             )),
         )
     });
-    let cases: Vec<_> = [(
-        "the runs are complete",
-        (!found.problems.is_empty()).then(|| found.problems.join("; ")),
-    )]
-    .into_iter()
-    .chain(of_fields)
-    .collect();
-    // XML has no way to write these two, or a control character.
-    let plain = |text: &str| printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-    let suite = plain(&format!("{} and {}", found.sides[0].name, found.sides[1].name));
-    let [tests, failures] =
-        [cases.len(), cases.iter().filter(|(_, failure)| failure.is_some()).count()]
-            .map(|count| count.to_string());
-    let mut writer = quick_xml::Writer::new_with_indent(Vec::new(), b' ', 2);
-    writer
-        .create_element("testsuite")
-        .with_attributes([("name", suite.as_str()), ("tests", &tests), ("failures", &failures)])
-        .write_inner_content(|writer| {
-            for (name, failure) in &cases {
-                let name = plain(name);
-                writer
-                    .create_element("testcase")
-                    .with_attributes([("classname", suite.as_str()), ("name", &name)])
-                    .write_inner_content(|writer| {
-                        failure.iter().try_for_each(|message| {
-                            writer
-                                .create_element("failure")
-                                .with_attribute(("message", plain(message).as_str()))
-                                .write_empty()
-                                .map(drop)
-                        })
-                    })?;
-            }
-            writer
-                .create_element("system-out")
-                .write_text_content(BytesText::new(
-                    &report(found).lines().map(plain).collect::<Vec<_>>().join("\n"),
-                ))
-                .map(drop)
-        })?;
-    std::fs::write(path, writer.into_inner())
+    let of_runs = match &found.problems[..] {
+        [] => Outcome::Passed,
+        problems => Outcome::Failed(problems.join("; ")),
+    };
+    let tests: Vec<_> =
+        [("the runs are complete".to_owned(), of_runs)].into_iter().chain(of_fields).collect();
+    let suite = format!("{} and {}", found.sides[0].name, found.sides[1].name);
+    junit::write(path, &suite, &tests, &report(found))
 }

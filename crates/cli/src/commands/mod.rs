@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod backup;
 pub mod care;
+pub mod case;
 pub mod connectors;
 pub mod demo;
 pub mod diff;
@@ -49,6 +50,8 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
         Command::Record(record) => record.run(&common),
         Command::Run(steer) => steer.run(&common),
         Command::Diff(diff) => diff.run(&common),
+        Command::Minimize(minimize) => minimize.run(&common),
+        Command::Case(case) => case.run(&common),
         Command::Void(void) => void.run(&common),
         Command::Serve(serve) => serve.run(&common),
         Command::Worker(worker) => worker.run(&common),

@@ -1,4 +1,5 @@
 use std::cell::RefCell;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clap::Args;
@@ -14,7 +15,7 @@ use crate::terminal;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Pass HTTP calls on to a service or a dependency, and store them as events, until Ctrl-C
+/// Pass HTTP, gRPC and WebSocket calls on to a service or a dependency, and store them as events, until Ctrl-C
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -22,19 +23,34 @@ Examples:
   reprise record --listen 9000 --upstream https://pay.example.com --dependency gateway --redact card
 
 Passwords, tokens and cookies are stored as placeholders.
-Calls pass also while the store is slow or down. It exits 3 if some could not be stored.")]
+Calls pass also while the store is slow or down, and wait for it on disk.
+It exits 3 if some are not stored.")]
 pub struct Record {
     #[command(flatten)]
     spec: RecordSpec,
+    /// The folder in which calls wait for the store [default: in the store, or for a server in ./reprise-queue]
+    #[arg(long, value_name = "FOLDER")]
+    queue: Option<PathBuf>,
 }
 
 impl Record {
     pub fn run(self, common: &Common) -> Result {
         let recorder = Recorder::new(self.spec)?;
         let storage = Recording(RefCell::new(common.open_or_create()?));
-        output::line(format!("Listening on http://{}", recorder.address()?))?;
+        let queue = self.queue.clone().unwrap_or_else(|| usual_queue(common));
+        match recorder.queue_in(&queue) {
+            Err(error) if self.queue.is_none() => terminal::say(format!(
+                "warning: calls wait in memory. Give another --queue: {error}"
+            )),
+            done => done?,
+        }
+        let mut address = Some(recorder.address()?);
         let (line, mut warned) = (terminal::status_line("recording", false), (None, 0));
         let recorded = recorder.run(storage, |recorded| {
+            if let Some(address) = address.take() {
+                // The calls are recorded whether or not anybody reads this.
+                let _ = line.suspend(|| output::line(format!("Listening on http://{address}")));
+            }
             line.set_message(format!(
                 "{} calls stored, {} lost",
                 HumanCount(recorded.stored),
@@ -64,8 +80,26 @@ impl Record {
                 amount(recorded.lost, "call")
             )));
         }
+        if recorded.waiting > 0 {
+            return Err(Failure::ProblemsFound(format!(
+                "{} not stored yet. The next `reprise record` takes them from {}",
+                amount(recorded.waiting, "call")
+                    + if recorded.waiting == 1 { " is" } else { " are" },
+                queue.display()
+            )));
+        }
         Ok(())
     }
+}
+
+/// Each server has a folder of its own, so that no call reaches another store than its own.
+fn usual_queue(common: &Common) -> PathBuf {
+    if !common.is_server() {
+        return common.place().join("queue");
+    }
+    let name =
+        common.place().to_string_lossy().replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+    Path::new("reprise-queue").join(name)
 }
 
 struct Recording(RefCell<Store>);

@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use clap::Args;
 use indicatif::HumanCount;
-use reprise_engine::{Engine, ErrorKind, Host, Value, command, open_target};
-use reprise_replay::{Destination, Run, Runs, Setting, Source, Spec, State, Status};
+use reprise_engine::{Engine, ErrorKind, Host, Value, Zone, command, open_target};
+use reprise_replay::{Condition, Destination, Run, Runs, Setting, Source, Spec, State, Status};
 
 use crate::arguments::{self, Common, DEFAULT_STORE};
 use crate::failure::{Failure, Result};
@@ -23,7 +23,7 @@ Examples:
       --to http://127.0.0.1:8080 --mock gateway=127.0.0.1:9001 --name bug
   reprise replay --resume bug
 
-It exits 3 if an event fails or a call to a mock matches no recording.")]
+It exits 3 if an event fails, a call to a mock matches no recording, or a row misses --expect.")]
 pub struct Replay {
     /// Print the count, the span and the duration, and send nothing
     #[arg(long, conflicts_with = "resume")]
@@ -34,6 +34,9 @@ pub struct Replay {
     /// With a server as --store, the local store that keeps the run [default: ./reprise-data]
     #[arg(long, value_name = "PATH")]
     run_store: Option<PathBuf>,
+    /// An SQL condition that every row of the run must meet, such as 'status < 500'
+    #[arg(long, value_name = "SQL", conflicts_with = "dry_run")]
+    expect: Option<String>,
     #[command(flatten)]
     spec: Spec,
 }
@@ -54,7 +57,18 @@ pub struct Steer {
     command: Vec<String>,
 }
 
-fn usage(error: reprise_engine::Error) -> Failure {
+/// Adds what the flags only point to.
+pub fn completed(mut spec: Spec, common: &Common) -> Result<Spec> {
+    spec.zone.clone_from(&common.timezone);
+    if let Some(body) = spec.body.take_if(|body| body.starts_with('@')) {
+        let path = Path::new(&body[1..]);
+        let read = std::fs::read_to_string(path);
+        spec.template = Some(read.map_err(|error| Failure::with_file("read", path, &error))?);
+    }
+    Ok(spec)
+}
+
+pub fn usage(error: reprise_engine::Error) -> Failure {
     Failure::Usage(error.to_string())
 }
 
@@ -68,16 +82,14 @@ impl Steer {
 
 impl Replay {
     pub fn run(self, common: &Common) -> Result {
-        let Self { dry_run, resume, run_store, mut spec } = self;
-        spec.zone.clone_from(&common.timezone);
-        if let Some(body) = spec.body.take_if(|body| body.starts_with('@')) {
-            let path = Path::new(&body[1..]);
-            spec.template = Some(
-                std::fs::read_to_string(path)
-                    .map_err(|error| Failure::with_file("read", path, &error))?,
-            );
-        }
-        if run_store.is_some() && !common.is_server() {
+        let Self { dry_run, resume, run_store, expect, spec } = self;
+        let spec = completed(spec, common)?;
+        let zone = common.timezone.clone().unwrap_or(Zone::UTC);
+        let expected = expect.map(|text| Condition::new(&text, &zone)).transpose();
+        let expected = expected.map_err(|error| usage(error.at("--expect")))?;
+        if expected.is_some() && resume.is_none() && !spec.is_kept() {
+            return Err(Failure::Usage("--expect needs a URL as --to, or a --name".to_owned()));
+        } else if run_store.is_some() && !common.is_server() {
             return Err(Failure::Usage(
                 "--run-store is for a server's URL. A folder keeps its own runs".to_owned(),
             ));
@@ -107,7 +119,7 @@ impl Replay {
             Progress::spinner("planning"),
             Setting {
                 source: &store,
-                runs,
+                runs: runs.clone(),
                 output: Box::new(std::io::stdout()),
                 open_store: open_target,
             },
@@ -117,7 +129,21 @@ impl Replay {
             None => Run::start(spec, setting),
         };
         drop(planning);
-        send(run?, common.format())
+        let status = send(run?, common.format())?;
+        let mut problems =
+            Vec::from_iter((status.failed + status.unmatched_calls > 0).then(|| {
+                let (events, calls) =
+                    (amount(status.failed, "event"), amount(status.unmatched_calls, "call"));
+                format!("{events} failed, and {calls} matched no recording")
+            }));
+        if let Some((expected, name)) = expected.zip(status.name)
+            && let Some(found) = expected.missed_by(&runs, &name).map_err(|it| it.at("--expect"))?
+        {
+            let rows = amount(found.rows as u64, "row");
+            problems
+                .push(format!("--expect does not hold for {rows}. The first is {}", found.first));
+        }
+        if problems.is_empty() { Ok(()) } else { Err(Failure::ProblemsFound(problems.join("; "))) }
     }
 }
 
@@ -126,7 +152,7 @@ fn local_runs(folder: Option<&Path>, creates: bool) -> Result<Runs> {
     Ok(if creates { Engine::open(Host::default(), folder)?.runs() } else { Runs::of_store(folder) })
 }
 
-fn send(run: Run<'_>, format: Format) -> Result {
+fn send(run: Run<'_>, format: Format) -> Result<Status> {
     let start = run.status();
     terminal::say_each("note", &start.notes);
     let writes_events = start.target == "-";
@@ -159,14 +185,8 @@ fn send(run: Run<'_>, format: Format) -> Result {
     }
     if status.state != State::Finished {
         Err(Failure::Failed(format!("the run was stopped. {}", advice.unwrap_or_default())))
-    } else if status.failed + status.unmatched_calls > 0 {
-        Err(Failure::ProblemsFound(format!(
-            "{} failed, and {} matched no recording",
-            amount(status.failed, "event"),
-            amount(status.unmatched_calls, "call")
-        )))
     } else {
-        Ok(())
+        Ok(status)
     }
 }
 

@@ -11,7 +11,7 @@ use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, Expr};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
-use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use futures::FutureExt;
 use reprise_model::names::quote;
@@ -21,7 +21,7 @@ use super::{Session, bounds};
 use crate::engine::CATALOG;
 use crate::sql::time_clauses::{self, CATALOG_PREFIX, Clauses};
 use crate::sql::{postgres, tokens};
-use crate::{Query, dialect, from_engine, pattern, window};
+use crate::{Query, dialect, from_engine, pattern, row_condition, window};
 
 /// A query as it was read, before any rewriting.
 pub struct Planned {
@@ -54,12 +54,7 @@ impl Session {
 
     /// Reads a condition on the columns of `frame`.
     pub fn condition(&self, text: &str, frame: &DataFrame) -> Result<Expr> {
-        let mut expr = tokens::expression(text)?;
-        dialect::prepare(&mut expr)?;
-        self.context
-            .state()
-            .create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, frame.schema())
-            .map_err(from_engine)
+        row_condition::read(&self.context, text, frame)
     }
 
     fn parse(&self, tokens: Vec<TokenWithSpan>) -> Result<(Statement, Vec<Clauses>)> {

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use reprise_model::limits;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{Message, edit};
+use super::{Message, edit, grpc, multipart};
 
 /// In JSON it is text, or else `{"base64": …}`.
 #[derive(Clone, Debug, Default)]
@@ -21,9 +21,22 @@ enum Written<'a> {
     Bytes { base64: String },
 }
 
-pub(super) fn as_text(bytes: &[u8]) -> Option<&str> {
+pub fn as_text(bytes: &[u8]) -> Option<&str> {
     let is_plain = |byte: &u8| *byte >= b' ' || byte.is_ascii_whitespace();
     std::str::from_utf8(bytes).ok().filter(|_| bytes.iter().all(is_plain))
+}
+
+pub(super) fn text_or_hash(bytes: &[u8]) -> String {
+    match as_text(bytes).filter(|text| text.len() <= limits::RECORDED_BODY_BYTES) {
+        Some(text) => text.to_owned(),
+        None => format!("<{} bytes, hash {}>", bytes.len(), &blake3::hash(bytes).to_hex()[..32]),
+    }
+}
+
+pub(super) fn read_within_limit(reader: impl Read) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(limits::CALL_BYTES as u64 + 1).read_to_end(&mut bytes).ok()?;
+    (bytes.len() <= limits::CALL_BYTES).then_some(bytes)
 }
 
 impl Serialize for Body {
@@ -60,9 +73,7 @@ impl Message {
                 "zstd" => Box::new(zstd::Decoder::new(bytes).ok()?),
                 _ => return None,
             };
-        let mut decoded = Vec::new();
-        reader.take(limits::CALL_BYTES as u64 + 1).read_to_end(&mut decoded).ok()?;
-        (decoded.len() <= limits::CALL_BYTES).then_some(decoded.into())
+        read_within_limit(reader).map(Cow::Owned)
     }
 
     pub fn set_decoded(&mut self, bytes: impl Into<Vec<u8>>) {
@@ -70,9 +81,12 @@ impl Message {
         self.body.0 = bytes.into();
     }
 
-    /// The decoded body, unless it is JSON or a form, whose values [`Self::edit`] reaches.
+    /// The decoded body, unless it is JSON, a form or gRPC, in which [`Self::edit`] reaches all text.
     pub fn unstructured(&self) -> Option<Cow<'_, [u8]>> {
         let bytes = self.decoded().filter(|bytes| !bytes.is_empty())?;
+        if grpc::messages(&bytes, self.header("content-type")).is_some() {
+            return None;
+        }
         let has_structure = std::str::from_utf8(&bytes).is_ok_and(|text| {
             let may_be_form = !text.trim_start().starts_with(['{', '[', '<']);
             edit::as_json(text).is_some()
@@ -81,14 +95,16 @@ impl Message {
         (!has_structure).then_some(bytes)
     }
 
-    /// The body as a run keeps it: its text, or else its size and hash.
+    /// The body as a run keeps it: its text, or else its size and hash. Multipart and gRPC are given
+    /// as JSON, so that the same paths lead into them.
     pub fn text(&self) -> String {
         let bytes = self.decoded().unwrap_or(Cow::Borrowed(&self.body.0));
-        match as_text(&bytes).filter(|text| text.len() <= limits::RECORDED_BODY_BYTES) {
-            Some(text) => text.to_owned(),
-            None => {
-                format!("<{} bytes, hash {}>", bytes.len(), &blake3::hash(&bytes).to_hex()[..32])
-            }
+        let content_type = self.header("content-type");
+        let parts =
+            multipart::parts(&bytes, content_type).map(|it| multipart::document(&bytes, &it));
+        match parts.or_else(|| Some(grpc::document(&grpc::messages(&bytes, content_type)?))) {
+            Some(document) => text_or_hash(document.to_json().as_bytes()),
+            None => text_or_hash(&bytes),
         }
     }
 }

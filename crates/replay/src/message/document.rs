@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use reprise_model::json::{self, Json};
 use reprise_model::value::Number;
 
-use super::{Step, edit};
+use super::{Step, edit, xml};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Document {
@@ -19,6 +19,7 @@ impl Document {
     pub fn of_body(text: &str, content_type: Option<&str>) -> Self {
         match edit::as_json(text) {
             Some(raw) => Self::of_json(raw),
+            None if let Some(document) = xml::document(text, content_type) => document,
             None if edit::is_form(content_type) => Self::of_form(text),
             None => Self::of_text(text),
         }
@@ -52,6 +53,11 @@ impl Document {
         for (name, value) in form_urlencoded::parse(text.as_bytes()) {
             values.entry(name.into_owned()).or_default().push(Self::of_text(&value));
         }
+        Self::of_members(values)
+    }
+
+    /// A name that has several values has them as a list.
+    pub fn of_members(values: BTreeMap<String, Vec<Self>>) -> Self {
         let one_or_list = |mut values: Vec<Self>| {
             if values.len() == 1 { values.remove(0) } else { Self::List(values) }
         };

@@ -11,7 +11,7 @@ use reprise_model::limits;
 use serde_json::value::RawValue;
 
 use super::body::as_text;
-use super::{Call, Message, Pattern, Step};
+use super::{Call, Message, Pattern, Step, grpc, multipart, xml};
 use crate::secrets::placeholder;
 
 /// Is given each text and number with its path, and may give another.
@@ -37,12 +37,17 @@ pub fn json(text: &str, edit: &mut Edit<'_>) -> Option<String> {
     json_at(&[], text, edit)
 }
 
+/// A text in JSON, and the colon after it if it is a member's name.
+static STRING: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#""((?:[^"\\]|\\.)*)"(\s*:)?"#).expect("the pattern is valid"));
+
+pub fn member_names(text: &str) -> impl Iterator<Item = &str> {
+    STRING.captures_iter(text).filter_map(|found| Some(found.get(2).and(found.get(1))?.as_str()))
+}
+
 /// Edits the names of members in JSON that hold a value, as an address does in `{"ada@example.com": 3}`.
 /// A name that is a plain word is a field's, and stays.
 pub fn names(text: &str, edit: impl Fn(&str) -> Option<String>) -> Option<String> {
-    static STRING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#""((?:[^"\\]|\\.)*)"(\s*:)?"#).expect("the pattern is valid")
-    });
     edit(text)?;
     as_json(text)?;
     let is_word = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
@@ -56,7 +61,7 @@ pub fn names(text: &str, edit: impl Fn(&str) -> Option<String>) -> Option<String
 }
 
 /// A text may hold JSON in turn, as in many webhooks.
-fn scalar(path: &[Step], text: &str, edit: &mut Edit<'_>) -> Option<String> {
+pub(super) fn scalar(path: &[Step], text: &str, edit: &mut Edit<'_>) -> Option<String> {
     edit(path, text)
         .or_else(|| text.trim_start().starts_with(['{', '[']).then(|| json_at(path, text, edit))?)
 }
@@ -64,12 +69,18 @@ fn scalar(path: &[Step], text: &str, edit: &mut Edit<'_>) -> Option<String> {
 fn json_at(path: &[Step], text: &str, edit: &mut Edit<'_>) -> Option<String> {
     let mut walk = Walk { text, path: path.to_vec(), changes: Vec::new(), edit };
     walk.value(as_json(text)?);
-    let (mut edited, mut copied) = (String::new(), 0);
-    for (range, new) in walk.changes {
-        edited.extend([&text[copied..range.start], &new]);
+    String::from_utf8(spliced(text.as_bytes(), walk.changes)?).ok()
+}
+
+/// Puts new bytes in the place of some ranges, which are in order. `None` if there are none.
+pub fn spliced(bytes: &[u8], changes: Vec<(Range<usize>, impl AsRef<[u8]>)>) -> Option<Vec<u8>> {
+    let (mut edited, mut copied) = (Vec::new(), 0);
+    for (range, new) in &changes {
+        edited.extend_from_slice(&bytes[copied..range.start]);
+        edited.extend_from_slice(new.as_ref());
         copied = range.end;
     }
-    (copied > 0).then(|| edited + &text[copied..])
+    (!changes.is_empty()).then(|| [&edited, &bytes[copied..]].concat())
 }
 
 struct Walk<'a, 'b> {
@@ -181,20 +192,61 @@ pub fn url(text: &str, edit: &mut Edit<'_>) -> Option<String> {
 
 /// Some clients call every body a form, so JSON is tried first.
 pub fn text(text: &str, content_type: Option<&str>, edit: &mut Edit<'_>) -> Option<String> {
-    if is_form(content_type) && as_json(text).is_none() {
+    if xml::is_one(text, content_type) {
+        xml::edit(text, content_type, edit)
+    } else if is_form(content_type) && as_json(text).is_none() {
         form(text, edit)
     } else {
         json(text, edit)
     }
 }
 
+/// Edits the words of a header, such as the token in `Bearer 8f3a`. Each is named by the one before.
+pub fn words(header: &str, edit: &mut Edit<'_>) -> Option<String> {
+    static WORD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"[^\s;,="<>]+=*(?:$|\B)|[^\s;,="<>]+"#).expect("the pattern is valid")
+    });
+    let (mut before, mut changes) = ("", Vec::new());
+    for word in WORD.find_iter(header) {
+        let path = [Step::Name(std::mem::replace(&mut before, word.as_str()).to_owned())];
+        changes.extend(edit(&path, word.as_str()).map(|new| (word.range(), new)));
+    }
+    String::from_utf8(spliced(header.as_bytes(), changes)?).ok()
+}
+
 impl Message {
+    /// The body with the edits. `None` if it has none, or cannot be taken apart.
+    pub fn edited_body(&self, edit: &mut Edit<'_>) -> Option<Vec<u8>> {
+        let (bytes, content_type) = (self.decoded()?, self.header("content-type"));
+        if let Some(parts) = multipart::parts(&bytes, content_type) {
+            multipart::edit(&bytes, &parts, edit)
+        } else if let Some(messages) = grpc::messages(&bytes, content_type) {
+            grpc::edit(&messages, edit)
+        } else {
+            text(std::str::from_utf8(&bytes).ok()?, content_type, edit).map(Vec::from)
+        }
+    }
+
+    /// Whether [`Self::edit`] reaches each value of the body that has a name.
+    fn can_be_taken_apart(&self, bytes: &[u8]) -> bool {
+        let content_type = self.header("content-type");
+        let is_pair = |pair: &str| {
+            pair.split_once('=').is_some_and(|(name, _)| !name.contains([' ', '"', '<', '{', '\n']))
+        };
+        let is_structured = |body: &str| {
+            as_json(body).is_some()
+                || xml::is_one(body, content_type)
+                || (is_form(content_type) && body.split('&').all(is_pair))
+        };
+        as_text(bytes).is_some_and(is_structured)
+            || multipart::parts(bytes, content_type).is_some()
+            || grpc::messages(bytes, content_type).is_some()
+    }
+
     pub fn edit(&mut self, edit: &mut Edit<'_>) {
-        let edited = self.decoded().and_then(|bytes| {
-            text(std::str::from_utf8(&bytes).ok()?, self.header("content-type"), edit)
-        });
-        edited.into_iter().for_each(|text| self.set_decoded(text));
-        for (name, value) in &mut self.headers {
+        self.edited_body(edit).into_iter().for_each(|bytes| self.set_decoded(bytes));
+        let all = self.headers.iter_mut().chain(&mut self.trailers).chain(&mut self.concealed);
+        for (name, value) in all {
             let is_url =
                 ["location", "referer"].iter().any(|known| name.eq_ignore_ascii_case(known));
             if let Some(new) = edit(&[Step::Header(name.clone())], value)
@@ -208,30 +260,27 @@ impl Message {
     /// Leaves out a body in which one of these may be where [`Self::edit`] would not find it.
     pub fn conceal<'a>(&mut self, patterns: impl Iterator<Item = &'a Pattern> + Clone) {
         let names: Vec<String> = patterns.clone().map(Pattern::last_name).collect();
-        let may_hold = |body: &str| {
-            let is_pair = |pair: &str| {
-                pair.split_once('=')
-                    .is_some_and(|(name, _)| !name.contains([' ', '"', '<', '{', '\n']))
-            };
-            if as_json(body).is_none()
-                && !(is_form(self.header("content-type")) && body.split('&').all(is_pair))
-            {
-                return !body.is_empty()
-                    && names.iter().any(|name| body.to_lowercase().contains(name));
+        let has_name = |bytes: &[u8]| {
+            let text = String::from_utf8_lossy(bytes).to_lowercase();
+            !text.is_empty() && names.iter().any(|name| text.contains(name))
+        };
+        let may_hold = |bytes: &[u8]| {
+            if !self.can_be_taken_apart(bytes) {
+                return as_text(bytes).is_none() || has_name(bytes);
             }
-            let mut is_found = false;
-            text(body, self.header("content-type"), &mut |path, value| {
+            let parts = multipart::parts(bytes, self.header("content-type")).unwrap_or_default();
+            let contents = parts.iter().map(|part| &bytes[part.content.clone()]);
+            let mut is_found = contents.filter(|it| as_text(it).is_none()).any(has_name);
+            self.edited_body(&mut |path, value| {
                 let is_edited = patterns.clone().any(|pattern| pattern.matches(path))
-                    || as_json(value).is_some_and(|raw| !parts(raw).is_empty());
+                    || as_json(value).is_some_and(|raw| !self::parts(raw).is_empty());
                 is_found |=
                     !is_edited && names.iter().any(|name| has_label(&value.to_lowercase(), name));
                 None
             });
             is_found
         };
-        if !names.is_empty()
-            && self.decoded().is_none_or(|bytes| as_text(&bytes).is_none_or(may_hold))
-        {
+        if !names.is_empty() && self.decoded().is_none_or(|bytes| may_hold(&bytes)) {
             self.omit_body("it may hold a hidden field, and cannot be taken apart");
         }
     }

@@ -4,18 +4,22 @@ mod body;
 pub mod client;
 mod document;
 pub mod edit;
+pub mod grpc;
+pub mod multipart;
 mod pattern;
 mod place;
 pub mod server;
 mod substitutes;
 pub mod trace;
+pub mod websocket;
+mod xml;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use reprise_model::names::quote;
 use reprise_model::{Error, Event, Payload, Result};
 use serde::{Deserialize, Serialize};
 
-pub use self::body::Body;
+pub use self::body::{Body, as_text};
 pub use self::document::Document;
 pub use self::pattern::{Pattern, Step};
 pub use self::place::Place;
@@ -50,6 +54,19 @@ pub struct Call {
     pub response: Message,
     #[serde(default)]
     pub duration_micros: u64,
+    /// `None` is HTTP/1.1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<Protocol>,
+    /// For each message of a [WebSocket](websocket), which side sent it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub turns: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Http2,
+    WebSocket,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -61,6 +78,12 @@ pub struct Message {
     /// Why the body is not here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub omitted: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trailers: Vec<(String, String)>,
+    /// The headers that are kept with their credentials, as they would be with placeholders. They
+    /// tell a replay which login gave those.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub concealed: Vec<(String, String)>,
 }
 
 impl Call {
@@ -72,6 +95,16 @@ impl Call {
         let not_a_call =
             |error| Error::invalid(format!("its payload is not a recorded call: {error}"));
         serde_json::from_str(text).map(Some).map_err(not_a_call)
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        let content_type = self.request.header("content-type").unwrap_or_default();
+        self.protocol == Some(Protocol::Http2) && content_type.starts_with("application/grpc")
+    }
+
+    /// That of gRPC if it has one, and else that of HTTP.
+    pub fn status(&self) -> Option<u16> {
+        self.response.grpc_status().filter(|_| self.is_grpc()).or(self.http_status)
     }
 
     pub fn payload(&self) -> Result<Payload> {
@@ -98,41 +131,52 @@ pub fn header_text(value: &HeaderValue) -> String {
 
 impl Message {
     pub fn new(headers: &HeaderMap, body: Vec<u8>) -> Self {
-        let headers = headers.iter().map(|(name, value)| (name.to_string(), header_text(value)));
-        Self { headers: headers.collect(), body: Body(body), omitted: None }
+        Self { headers: pairs(headers), body: Body(body), ..Self::default() }
     }
 
+    /// It may also be a trailer.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers
-            .iter()
-            .find(|(known, _)| known.eq_ignore_ascii_case(name))
-            .map(|(_, value)| value.as_str())
+        let mut all = self.headers.iter().chain(&self.trailers);
+        all.find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+    }
+
+    pub fn grpc_status(&self) -> Option<u16> {
+        self.header("grpc-status")?.parse().ok()
     }
 
     pub fn omit_body(&mut self, why: impl ToString) {
         (self.body, self.omitted) = (Body::default(), Some(why.to_string()));
     }
 
-    /// The headers to send it with. One that would break out of its line is refused.
+    /// The headers to send it with.
     pub fn header_map(&self) -> Result<HeaderMap> {
-        let mut headers = HeaderMap::new();
-        for (name, value) in &self.headers {
-            let bytes: Vec<u8> = value
-                .chars()
-                .map(u8::try_from)
-                .collect::<Result<_, _>>()
-                .unwrap_or_else(|_| value.clone().into_bytes());
-            let is_added = HeaderName::try_from(name)
-                .ok()
-                .zip(HeaderValue::try_from(bytes).ok())
-                .and_then(|(name, value)| headers.try_append(name, value).ok());
-            is_added.ok_or_else(|| {
-                Error::invalid(format!("the recorded header {} is not valid", quote(name)))
-            })?;
-        }
-        remove_connection_headers(&mut headers);
-        headers.remove("host");
-        headers.remove("content-length");
-        Ok(headers)
+        header_map(&self.headers)
     }
+}
+
+pub fn pairs(headers: &HeaderMap) -> Vec<(String, String)> {
+    headers.iter().map(|(name, value)| (name.to_string(), header_text(value))).collect()
+}
+
+/// A header that would break out of its line is refused.
+pub fn header_map(pairs: &[(String, String)]) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in pairs {
+        let bytes: Vec<u8> = value
+            .chars()
+            .map(u8::try_from)
+            .collect::<Result<_, _>>()
+            .unwrap_or_else(|_| value.clone().into_bytes());
+        let is_added = HeaderName::try_from(name)
+            .ok()
+            .zip(HeaderValue::try_from(bytes).ok())
+            .and_then(|(name, value)| headers.try_append(name, value).ok());
+        is_added.ok_or_else(|| {
+            Error::invalid(format!("the recorded header {} is not valid", quote(name)))
+        })?;
+    }
+    remove_connection_headers(&mut headers);
+    headers.remove("host");
+    headers.remove("content-length");
+    Ok(headers)
 }

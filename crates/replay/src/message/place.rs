@@ -69,13 +69,7 @@ impl Place {
 impl Message {
     /// The first value in the body that the pattern matches.
     pub fn find(&self, pattern: &Pattern) -> Option<String> {
-        first(pattern, |edit| {
-            edit::text(
-                std::str::from_utf8(&self.decoded()?).ok()?,
-                self.header("content-type"),
-                edit,
-            )
-        })
+        first(pattern, |edit| self.edited_body(edit))
     }
 }
 
@@ -85,9 +79,9 @@ impl Pattern {
     }
 }
 
-fn first(
+fn first<T>(
     pattern: &Pattern,
-    walk: impl FnOnce(&mut edit::Edit<'_>) -> Option<String>,
+    walk: impl FnOnce(&mut edit::Edit<'_>) -> Option<T>,
 ) -> Option<String> {
     let mut found = None;
     walk(&mut |path: &[Step], value: &str| {

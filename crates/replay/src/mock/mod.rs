@@ -1,6 +1,7 @@
 //! Stands in for a target's dependencies. It has no way to reach them, so no call is ever forwarded.
 
 mod recordings;
+mod socket;
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -11,17 +12,18 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use http_body_util::{BodyExt, Full};
 use parking_lot::Mutex;
 use reprise_model::{Error, Result, limits};
 
-pub use self::recordings::Recordings;
+pub use self::recordings::{Recordings, may_belong_to};
 use crate::Spec;
 use crate::given::Given;
-use crate::message::{Call, Message, Place, server, trace};
+use crate::message::{Call, Message, Place, Protocol, header_map, server, trace};
 use crate::plan::tags;
 use crate::recent::Recent;
-use crate::rewrite::Ids;
-use crate::runs::{Content, Outcome, Recorded, Row, Subject};
+use crate::rewrite::{Context, Ids};
+use crate::runs::{Outcome, Recorded, Row, Subject};
 use crate::send::{Journal, subject};
 
 /// A caller that gave up in the recording is kept waiting so much longer, to give up again.
@@ -74,7 +76,8 @@ impl Mocks {
         state.latest = subject.clone();
     }
 
-    async fn answer(self: Arc<Self>, dependency: usize, request: Request) -> Response {
+    async fn answer(self: Arc<Self>, dependency: usize, mut request: Request) -> Response {
+        let upgrade = socket::wanted_by(&mut request);
         let (head, body) = request.into_parts();
         let (started, body) =
             (Instant::now(), axum::body::to_bytes(body, limits::CALL_BYTES).await);
@@ -84,9 +87,18 @@ impl Mocks {
             method: head.method.to_string(),
             path: head.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
             request,
+            protocol: upgrade.as_ref().map(|_| Protocol::WebSocket),
             ..Call::default()
         };
         let (mut row, found) = self.find(dependency, &call);
+        let found = found.and_then(|(delay, recorded)| {
+            let mut response = response_of(&recorded)?;
+            row.status = recorded.status();
+            if let Some(upgrade) = upgrade.filter(|_| row.status == Some(101)) {
+                upgrade.accept(&mut response, self.clone(), recorded, row.clone());
+            }
+            Ok((delay, response))
+        });
         let (delay, response) = found.unwrap_or_else(|error| {
             let message = format!(
                 "the call {} {} to {} {error}",
@@ -95,12 +107,10 @@ impl Mocks {
                 row.dependency.as_deref().unwrap_or_default()
             );
             (row.outcome, row.error) = (Outcome::Unmatched, Some(message.clone()));
+            row.status = Some(StatusCode::NOT_IMPLEMENTED.as_u16());
             (Duration::ZERO, (StatusCode::NOT_IMPLEMENTED, message).into_response())
         });
-        (row.send_time, row.status) = (
-            Some(self.journal.micros(started)),
-            Some(response.status().as_u16()).filter(|_| delay < SILENCE),
-        );
+        row.send_time = Some(self.journal.micros(started));
         self.journal.add(&row);
         // If this fails, so will the sender's next.
         let _ = self.journal.flush();
@@ -110,11 +120,12 @@ impl Mocks {
         response
     }
 
-    fn find(&self, dependency: usize, call: &Call) -> (Row, Result<(Duration, Response)>) {
+    /// Gives the recording of a call, and how long its answer took.
+    fn find(&self, dependency: usize, call: &Call) -> (Row, Result<(Duration, Call)>) {
         let trace = trace::of(call, self.trace_from.as_deref()).map(|id| trace::number(&id));
-        let mut request = Content::of_request(call);
+        let mut request = recordings::matched_part(call);
         request.hide(&self.ids.secrets);
-        let comparable = self.ids.undo(&request);
+        let comparable = self.ids.undo(&request, &Context::of_path(&call.path));
         let mut state = self.state.lock();
         let cause =
             trace.and_then(|trace| state.causes.get(&trace)).unwrap_or(&state.latest).clone();
@@ -128,7 +139,7 @@ impl Mocks {
         let found = match state.recordings.take(dependency, wanted, trace, row.position) {
             Some((index, is_by_trace)) => {
                 (!is_by_trace).then(|| self.journal.status().note(BY_ORDER.to_owned()));
-                self.response(&mut state, index, &mut row)
+                self.recorded(&mut state, index, &mut row)
                     .map_err(|error| error.at("cannot be answered"))
             }
             None => state.recordings.nearest(dependency, wanted, trace).and_then(|nearest| {
@@ -141,12 +152,7 @@ impl Mocks {
         )
     }
 
-    fn response(
-        &self,
-        state: &mut State,
-        index: u32,
-        row: &mut Row,
-    ) -> Result<(Duration, Response)> {
+    fn recorded(&self, state: &mut State, index: u32, row: &mut Row) -> Result<(Duration, Call)> {
         let mut cargo = state.recordings.read(index)?;
         self.ids.apply(&mut cargo)?;
         let call = cargo.call.unwrap_or_default();
@@ -157,16 +163,13 @@ impl Mocks {
             Some(Box::new(recorded.answer.clone())),
             Some(Box::new(recorded)),
         );
-        let Some(status) = call.http_status else {
-            return Ok((delay + SILENCE, StatusCode::GATEWAY_TIMEOUT.into_response()));
-        };
-        if let Some(why) = &call.response.omitted {
+        if call.http_status.is_none() {
+            return Ok((delay + SILENCE, *call));
+        } else if let Some(why) = &call.response.omitted {
             return Err(Error::invalid(format!("the recording has no body, as {why}")));
         }
         state.busy_until = state.busy_until.max(Instant::now() + delay);
-        let (status, headers) =
-            (StatusCode::from_u16(status).map_err(Error::invalid)?, call.response.header_map()?);
-        Ok((delay, (status, headers, Body::from(call.response.body.0)).into_response()))
+        Ok((delay, *call))
     }
 
     /// Waits for late calls, and notes the recorded ones that never came.
@@ -188,7 +191,8 @@ impl Mocks {
                     .get(&trace::number(&event.trace_id))
                     .cloned()
                     .unwrap_or_else(|| subject(&cargo.stored));
-                let request = cargo.call.as_deref().map(|call| Box::new(Content::of_request(call)));
+                let request =
+                    cargo.call.as_deref().map(|call| Box::new(recordings::matched_part(call)));
                 self.journal.add(&Row {
                     dependency: event.tags.get(tags::DEPENDENCY).cloned(),
                     request,
@@ -199,4 +203,19 @@ impl Mocks {
         }
         Ok(())
     }
+}
+
+fn response_of(recorded: &Call) -> Result<Response> {
+    let Some(status) = recorded.http_status else {
+        return Ok(StatusCode::GATEWAY_TIMEOUT.into_response());
+    };
+    let (status, answer) =
+        (StatusCode::from_u16(status).map_err(Error::invalid)?, &recorded.response);
+    let data =
+        Full::from(if status.is_informational() { Vec::new() } else { answer.body.0.clone() });
+    let body = match header_map(&answer.trailers)? {
+        trailers if trailers.is_empty() => Body::new(data),
+        trailers => Body::new(data.with_trailers(std::future::ready(Some(Ok(trailers))))),
+    };
+    Ok((status, answer.header_map()?, body).into_response())
 }

@@ -8,12 +8,12 @@ use std::os::unix::fs::FileExt;
 
 use prost::Message;
 use reprise_model::proto::EventEnvelope;
-use reprise_model::{Error, Result, StoredEvent};
+use reprise_model::{Error, Event, Result, StoredEvent};
 use reprise_scratch::{in_temporary_folder, scratch_file};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::diff::Comparer;
-use crate::message::{Call, Pattern, REDACTED, Step, trace};
+use crate::message::{Call, Pattern, Protocol, REDACTED, Step, trace};
 use crate::plan::tags;
 use crate::rewrite::{Cargo, Masks};
 use crate::runs::{Content, Outcome, Row};
@@ -29,7 +29,7 @@ const NEAREST_AMONG: usize = 200;
 
 pub struct Recordings {
     pub dependencies: Vec<String>,
-    comparer: Comparer,
+    pub comparer: Comparer,
     has_placeholders_in_text: bool,
     file: File,
     /// In recorded order.
@@ -54,6 +54,21 @@ struct Entry {
 fn short(trace: Option<u128>) -> u64 {
     trace
         .map_or(NO_TRACE, |trace| ((trace >> 64) as u64).rotate_left(29) ^ trace as u64 ^ (1 << 63))
+}
+
+/// A recorded call without a trace goes with the events among which it happened.
+pub fn may_belong_to(call: &Event, events: &Head) -> bool {
+    let is_within = |(first, last): (i64, i64)| {
+        (first..=last + UNTRACED_MICROS).contains(&call.business_time.micros())
+    };
+    !call.trace_id.is_empty() || events.span.is_some_and(is_within)
+}
+
+/// What must be equal in a call and its recording. A WebSocket is found by its handshake.
+pub fn matched_part(call: &Call) -> Content {
+    let mut request = Content::of_request(call);
+    request.body.take_if(|_| call.protocol == Some(Protocol::WebSocket));
+    request
 }
 
 /// The recording does not know these values, so any will do.
@@ -90,9 +105,6 @@ impl Recordings {
             let stored = stored?;
             let event = &stored.event;
             let trace = (!event.trace_id.is_empty()).then(|| trace::number(&event.trace_id));
-            let is_in_span = of_events.span.is_some_and(|(first, last)| {
-                (first..=last + UNTRACED_MICROS).contains(&event.business_time.micros())
-            });
             let is_named = |name: &String| {
                 event.tags.get(tags::DEPENDENCY).is_some_and(|tag| tag.eq_ignore_ascii_case(name))
             };
@@ -100,7 +112,7 @@ impl Recordings {
                 .dependencies
                 .iter()
                 .position(is_named)
-                .filter(|_| trace.is_some() || is_in_span)
+                .filter(|_| may_belong_to(event, of_events))
             else {
                 continue;
             };
@@ -134,10 +146,8 @@ impl Recordings {
 
     fn hash_requests(&mut self) -> Result<()> {
         for &(dependency, trace, index) in &self.by_trace {
-            let request = self.hash(
-                dependency,
-                &Content::of_request(&self.read(index)?.call.unwrap_or_default()),
-            );
+            let request =
+                self.hash(dependency, &matched_part(&self.read(index)?.call.unwrap_or_default()));
             self.entries[index as usize].request = request;
             self.unused.extend([(request, trace, index), (request, ANY_TRACE, index)]);
         }
@@ -251,7 +261,7 @@ impl Recordings {
         for index in candidates {
             let Cargo { stored, call } = self.read(index)?;
             let call: Box<Call> = call.unwrap_or_default();
-            let differences = self.comparer.describe(&Content::of_request(&call), request);
+            let differences = self.comparer.describe(&matched_part(&call), request);
             if nearest.as_ref().is_none_or(|(_, fewest)| differences.len() < fewest.len()) {
                 nearest = Some((stored, differences));
             }

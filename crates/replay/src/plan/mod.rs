@@ -1,6 +1,7 @@
 //! What a replay sends, in which order, and when.
 
 mod conditions;
+mod logins;
 mod order;
 mod pace;
 mod select;
@@ -32,6 +33,9 @@ pub struct PlanRequest {
     pub timezone: Option<Zone>,
     /// Asks for the recorded calls to dependencies that go with the selected events.
     pub of_dependencies: bool,
+    /// For that, the positions of the logins that were added to those.
+    #[serde(default)]
+    pub logins: Vec<i64>,
 }
 
 pub struct Plan {
@@ -54,6 +58,9 @@ pub struct Head {
     pub has_many_types: bool,
     pub schemas: Schemas,
     pub notices: Vec<String>,
+    /// The positions of the logins that were added to the selection.
+    #[serde(default)]
+    pub logins: Vec<i64>,
 }
 
 /// What a replay would send.

@@ -7,15 +7,21 @@
 //! Unless an entity type has an order of its own, the two differ only among events of the same time.
 //! Then the first sort is by time, and each of its *stretches* of equal times is put right by itself.
 
+use std::collections::BTreeSet;
+
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::prelude::DataFrame;
 use prost::Message;
 use reprise_model::proto::EventEnvelope;
 use reprise_model::{Error, Result, StoredEvent};
+use reprise_query::from_engine;
 use reprise_scratch::sorter::{Key, Record, Records, Sorter};
 use reprise_store::{Header, stored_events};
 
+use super::logins::{self, Issuers};
+use super::select::at_positions;
 use super::{Events, Order, Plan, Selected, tags, widened};
 
 /// The position after which this sending of the event arrived.
@@ -28,19 +34,33 @@ const STRETCH_BYTES: usize = 2 * 8;
 const NUMBERS_BYTES: usize = 8 * 8;
 const TIMELINE_BYTES: usize = 4 * 8;
 
+/// What the events of a plan have shown so far.
+#[derive(Default)]
+struct Seen {
+    first_type: Option<String>,
+    tokens: logins::Selected,
+    /// The positions of the logins that were added.
+    logins: BTreeSet<i64>,
+    /// The place of the present part's first event.
+    first: Option<i64>,
+}
+
 impl Selected {
-    /// `read` gives a stream's batches, waiting for each.
+    /// `start` runs a query, and `read` gives a stream's batches, waiting for each.
     pub fn into_plan<B: Iterator<Item = Result<RecordBatch>>>(
         mut self,
+        start: impl Fn(DataFrame) -> Result<SendableRecordBatchStream>,
         read: impl Fn(SendableRecordBatchStream) -> B,
     ) -> Result<Plan> {
-        let (mut events, mut first_type): (Events, _) = (Box::new(std::iter::empty()), None);
+        let (mut events, mut seen): (Events, _) = (Box::new(std::iter::empty()), Seen::default());
         for stream in std::mem::take(&mut self.parts) {
             self.head.warm_up = self.head.events;
             let mut sorter = Sorter::default();
+            seen.first = None;
             for rows in read(stream) {
-                self.push(&rows?, &mut sorter, &mut first_type)?;
+                self.push(&rows?, &mut sorter, &mut seen)?;
             }
+            self.add_logins(&|frame| start(frame).map(&read), &mut sorter, &mut seen)?;
             let sorted = if self.order == Order::Timeline {
                 stretch_by_stretch(sorter.finish()?)
             } else {
@@ -51,29 +71,74 @@ impl Selected {
             };
             events = Box::new(events.chain(sorted.map(decode)));
         }
+        self.head.logins = seen.logins.into_iter().collect();
+        self.head.notices.extend(match self.head.logins.len() {
+            0 => None,
+            1 => Some("1 login is added, as the selected calls use its token".to_owned()),
+            count => {
+                Some(format!("{count} logins are added, as the selected calls use their tokens"))
+            }
+        });
         Ok(Plan { head: self.head, events })
     }
 
-    fn push(
+    /// Logins from before the first selected event are not paced, as that may be days later.
+    fn add_logins<B: Iterator<Item = Result<RecordBatch>>>(
         &mut self,
-        rows: &RecordBatch,
+        read: &impl Fn(DataFrame) -> Result<B>,
         sorter: &mut Sorter,
-        first_type: &mut Option<String>,
+        seen: &mut Seen,
     ) -> Result<()> {
+        let Some(calls) = self.calls.clone().filter(|_| seen.tokens.lacks_any()) else {
+            return Ok(());
+        };
+        let mut issuers = Issuers::default();
+        for rows in read(calls.clone())? {
+            stored_events(&rows?).for_each(|stored| issuers.add(&stored));
+        }
+        let (positions, first) = (seen.tokens.complete(&issuers), seen.first);
+        if positions.is_empty() {
+            return Ok(());
+        }
+        for rows in read(calls.filter(at_positions(&positions)).map_err(from_engine)?)? {
+            let rows = rows?;
+            let earlier = stored_events(&rows).filter(|it| Some(self.place(it)) < first);
+            self.head.warm_up += earlier.count() as u64;
+            self.push(&rows, sorter, seen)?;
+        }
+        seen.logins.extend(positions);
+        Ok(())
+    }
+
+    /// Roughly where an event stands in the order.
+    fn place(&self, stored: &StoredEvent) -> i64 {
+        match self.order {
+            Order::Arrival => stored.position.0,
+            Order::Timeline => stored.event.business_time.micros(),
+        }
+    }
+
+    fn push(&mut self, rows: &RecordBatch, sorter: &mut Sorter, seen: &mut Seen) -> Result<()> {
         let [arrivals, retries, originals] =
             [ARRIVED_AFTER, RETRY, Header::OriginalPosition.name()]
                 .map(|name| rows[name].as_primitive::<Int64Type>().values());
         let mut key = Key::default();
         for (row, stored) in stored_events(rows).enumerate() {
+            if seen.logins.contains(&stored.position.0) {
+                continue;
+            } else if self.calls.is_some() {
+                seen.tokens.add(&stored);
+                seen.first = Some(seen.first.unwrap_or(i64::MAX).min(self.place(&stored)));
+            }
             let event = &stored.event;
             let time = [event.business_time.micros(), event.business_time.extra_nanos().into()];
             tags::speed(event)?;
             self.head.events += 1;
             if tags::is_sent(event) {
                 self.head.span = Some(widened(self.head.span, time[0]));
-                self.head.has_many_types |= *first_type
-                    .get_or_insert_with(|| event.entity_type.clone())
-                    != event.entity_type;
+                self.head.has_many_types |=
+                    *seen.first_type.get_or_insert_with(|| event.entity_type.clone())
+                        != event.entity_type;
             }
             if self.order == Order::Arrival {
                 key.start().numbers(&[arrivals[row], retries[row]]);

@@ -55,6 +55,9 @@ pub struct Selection {
     pub with_duplicates: bool,
     /// First sends the earlier events of the selected entities, unpaced.
     pub warm_up: bool,
+    /// Does not add the recorded logins whose tokens the selected calls use.
+    #[serde(default)]
+    pub without_logins: bool,
     /// Of all that, only the entities of one shard: its number, from 1, and how many there are.
     pub shard: Option<(u32, u32)>,
     /// The order of the events.
@@ -66,6 +69,8 @@ pub struct Selected {
     pub(super) head: Head,
     /// The warm-up, if there is one, and the rest. Their rows start with [`EVENT_COLUMNS`].
     pub(super) parts: Vec<SendableRecordBatchStream>,
+    /// All recorded calls, if the selection may lack some of its logins.
+    pub(super) calls: Option<DataFrame>,
     pub(super) order: Order,
     /// The entity types whose order goes by `shard_sequence` alone.
     pub(super) by_sequence: HashSet<String>,
@@ -103,6 +108,11 @@ impl Selected {
         });
         let by_sequence: HashSet<String> = by_sequence.map(|(name, _)| name.clone()).collect();
         let shard = selection.shard.map(Shard::new).transpose()?;
+        let is_call = session.condition(&format!("tags['{}'] IS NOT NULL", tags::CALL), &all)?;
+        let is_partial = condition.is_some() || shard.is_some() || selection.entity_type.is_some();
+        let calls = (is_partial && !selection.without_logins && !request.of_dependencies)
+            .then(|| sent(all.clone().filter(is_call.and(!is_dependency.clone()))?, None));
+        let calls = calls.transpose().map_err(from_engine)?;
         let frames = || {
             let selected =
                 chosen(typed, condition.unwrap_or(lit(true)), &all, selection.follow_trace)?;
@@ -114,10 +124,14 @@ impl Selected {
                 .then(|| earlier(all.clone(), selected.clone(), &by_sequence))
                 .transpose()?;
             if request.of_dependencies {
-                let (calls, causes) = (
-                    all.filter(is_dependency)?,
-                    warm_up.into_iter().try_fold(selected, DataFrame::union)?,
-                );
+                let logins = (!request.logins.is_empty()).then(|| {
+                    all.clone()
+                        .filter(at_positions(&request.logins))?
+                        .select(EVENT_COLUMNS.map(column))
+                });
+                let mut earlier = warm_up.into_iter().chain(logins.transpose()?);
+                let causes = earlier.try_fold(selected, DataFrame::union)?;
+                let calls = all.filter(is_dependency)?;
                 let untraced = calls.clone().filter(column(Header::TraceId).is_null())?;
                 return Ok(vec![sent(untraced.union(in_traces_of(calls, causes)?)?, None)?]);
             }
@@ -141,8 +155,9 @@ impl Selected {
             has_many_types: false,
             schemas: catalog.schemas.at(version),
             notices: session.notices(),
+            logins: Vec::new(),
         };
-        Ok(Self { head, parts, order: selection.order, by_sequence })
+        Ok(Self { head, parts, calls, order: selection.order, by_sequence })
     }
 
     pub async fn why_empty(session: &Session, selection: &Selection) -> Result<String> {
@@ -208,6 +223,10 @@ fn chosen(
         .clone()
         .filter(column(Header::TraceId).is_null())?
         .union(in_traces_of(all.clone(), selected)?)
+}
+
+pub(super) fn at_positions<'a>(positions: impl IntoIterator<Item = &'a i64>) -> Expr {
+    column(Header::Position).in_list(positions.into_iter().map(|it| lit(*it)).collect(), false)
 }
 
 fn in_traces_of(events: DataFrame, others: DataFrame) -> EngineResult<DataFrame> {

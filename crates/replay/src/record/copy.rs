@@ -1,102 +1,152 @@
 //! The copy of a call that is kept while the call passes.
 
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use reprise_model::BusinessTime;
 use reprise_model::clock::{Clock, SystemClock};
 
 use super::Proxy;
-use crate::message::{Call, Message};
+use super::frames::Frames;
+use crate::message::{Call, Message, Protocol, grpc, websocket};
 
-/// It is queued when it is dropped, however the call ends.
-pub struct Copy<'a> {
-    /// `None` for a call that is not to be stored.
-    proxy: Option<&'a Proxy>,
-    started: BusinessTime,
-    method: String,
-    path: String,
-    pub request: Half,
-    pub answer: Answer,
+/// It is queued as soon as it is whole, which is before the caller has the answer's last byte. A call
+/// that ends in any other way is queued when its copy is dropped.
+pub struct Copy {
+    proxy: Arc<Proxy>,
+    started: (BusinessTime, Instant),
+    /// `None` once it is queued.
+    state: Mutex<Option<State>>,
 }
 
-pub struct Answer {
-    started: Instant,
-    /// With the microseconds until it came.
-    status: Option<(u16, u64)>,
-    pub half: Half,
+#[derive(Clone, Copy)]
+pub enum Half {
+    Request,
+    Answer,
 }
 
-/// A request or an answer.
-pub struct Half {
-    pub message: Message,
-    pub is_whole: bool,
-    length: usize,
+struct State {
+    /// So far without its messages.
+    call: Call,
+    /// 0 for a call that is not to be stored.
     most_bytes: usize,
+    is_wanted: bool,
+    /// In the order of [`Half`].
+    halves: [Part; 2],
+    /// Set once a WebSocket is open.
+    frames: Option<[Frames; 2]>,
 }
 
-impl<'a> Copy<'a> {
-    pub fn new(proxy: &'a Proxy, method: &str, path: &str, request: Message) -> Self {
-        let proxy = Some(proxy).filter(|proxy| proxy.spec.wants(path));
-        let most_bytes = proxy.map_or(0, |proxy| proxy.spec.max_body);
-        let half = |message| Half { message, is_whole: false, length: 0, most_bytes };
-        Self {
-            proxy,
-            started: SystemClock.now().into(),
-            method: method.to_owned(),
-            path: path.to_owned(),
-            request: half(request),
-            answer: Answer {
-                started: Instant::now(),
-                status: None,
-                half: half(Message::default()),
-            },
-        }
-    }
+#[derive(Default)]
+struct Part {
+    message: Message,
+    is_whole: bool,
+    length: usize,
 }
 
-impl Answer {
-    pub fn begin(&mut self, status: u16, message: Message) {
-        self.status = Some((status, self.started.elapsed().as_micros() as u64));
-        self.half.message = message;
-    }
-
-    pub fn has_begun(&self) -> bool {
-        self.status.is_some()
-    }
-}
-
-impl Half {
-    pub fn keep(&mut self, data: &[u8]) {
-        self.length += data.len();
-        if self.length <= self.most_bytes {
-            self.message.body.0.extend(data);
-        }
-    }
-
-    fn take(&mut self) -> Message {
-        let mut message = std::mem::take(&mut self.message);
-        if self.length > self.most_bytes {
-            message.omit_body("it was larger than --max-body");
-        } else if !self.is_whole {
-            message.omit_body("it was cut short");
-        }
-        message
-    }
-}
-
-impl Drop for Copy<'_> {
-    fn drop(&mut self) {
-        let Some(proxy) = self.proxy else { return };
-        let Answer { started, status, half } = &mut self.answer;
-        let call = Call {
-            method: std::mem::take(&mut self.method),
-            path: std::mem::take(&mut self.path),
-            request: self.request.take(),
-            http_status: status.map(|(status, _)| status),
-            response: status.map(|_| half.take()).unwrap_or_default(),
-            duration_micros: status
-                .map_or(started.elapsed().as_micros() as u64, |(_, micros)| micros),
+impl Copy {
+    pub fn new(proxy: &Arc<Proxy>, mut call: Call) -> Self {
+        let is_wanted = proxy.queue.spec.wants(&call.path);
+        let request = Part { message: std::mem::take(&mut call.request), ..Part::default() };
+        let state = State {
+            call,
+            most_bytes: if is_wanted { proxy.queue.spec.max_body } else { 0 },
+            is_wanted,
+            halves: [request, Part::default()],
+            frames: None,
         };
-        proxy.queue.push(call, self.started);
+        let started = (SystemClock.now().into(), Instant::now());
+        Self { proxy: proxy.clone(), started, state: Mutex::new(Some(state)) }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        self.state.lock().as_mut().map(change);
+    }
+
+    pub fn begin_answer(&self, status: u16, message: Message) {
+        self.change(|state| {
+            state.call.http_status = Some(status);
+            state.call.duration_micros = self.started.1.elapsed().as_micros() as u64;
+            state.halves[Half::Answer as usize].message = message;
+            let is_socket = status == 101 && state.call.protocol == Some(Protocol::WebSocket);
+            state.frames = is_socket.then(Default::default);
+        });
+    }
+
+    pub fn has_answer(&self) -> bool {
+        self.state.lock().as_ref().is_none_or(|state| state.call.http_status.is_some())
+    }
+
+    pub fn keep(&self, half: Half, data: &[u8]) {
+        self.change(|state| {
+            let part = &mut state.halves[half as usize];
+            part.length += data.len();
+            match &mut state.frames {
+                _ if part.length > state.most_bytes => {}
+                None => part.message.body.0.extend(data),
+                Some(frames) => {
+                    let turn = [websocket::CALLER, websocket::UPSTREAM][half as usize];
+                    state
+                        .call
+                        .turns
+                        .extend(std::iter::repeat_n(turn, frames[half as usize].read(data)));
+                }
+            }
+        });
+    }
+
+    pub fn keep_trailers(&self, half: Half, trailers: Vec<(String, String)>) {
+        self.change(|state| state.halves[half as usize].message.trailers = trailers);
+    }
+
+    pub fn end(&self, half: Half) {
+        let whole = self.state.lock().take_if(|state| {
+            state.halves[half as usize].is_whole = true;
+            // A gRPC call ends with its answer, whether or not the caller has ended its own stream.
+            let is_over =
+                state.halves[Half::Request as usize].is_whole || state.has_whole_messages();
+            is_over && state.halves[Half::Answer as usize].is_whole && state.frames.is_none()
+        });
+        self.queue(whole);
+    }
+
+    fn queue(&self, state: Option<State>) {
+        let Some(mut state) = state.filter(|state| state.is_wanted) else { return };
+        if state.call.http_status.is_none() {
+            state.call.duration_micros = self.started.1.elapsed().as_micros() as u64;
+        }
+        self.proxy.queue.push(state.into_call(), self.started.0);
+    }
+}
+
+impl State {
+    fn has_whole_messages(&self) -> bool {
+        let request = &self.halves[Half::Request as usize].message;
+        grpc::messages(&request.body.0, request.header("content-type")).is_some()
+    }
+
+    fn into_call(mut self) -> Call {
+        self.halves[Half::Request as usize].is_whole |= self.has_whole_messages();
+        for (part, frames) in self.halves.iter_mut().zip(self.frames.iter().flatten()) {
+            part.message.body.0 = websocket::body(&frames.elements);
+        }
+        let [request, answer] = self.halves.map(|Part { mut message, is_whole, length }| {
+            if length > self.most_bytes {
+                message.omit_body("it was larger than --max-body");
+            } else if !is_whole {
+                message.omit_body("it was cut short");
+            }
+            message
+        });
+        let response = self.call.http_status.map(|_| answer).unwrap_or_default();
+        Call { request, response, ..self.call }
+    }
+}
+
+impl Drop for Copy {
+    fn drop(&mut self) {
+        let state = self.state.get_mut().take();
+        self.queue(state);
     }
 }

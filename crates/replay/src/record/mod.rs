@@ -1,13 +1,17 @@
 //! A reverse proxy that stores the calls that pass through it as events.
 
 mod copy;
+mod frames;
+mod http2;
 mod proxy;
 mod queue;
 mod spec;
+mod spool;
 mod storing;
 mod wire;
 
 use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +21,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 
 use self::proxy::Proxy;
+use self::queue::Queue;
 pub use self::spec::RecordSpec;
+use self::spool::Spool;
 use self::storing::Storing;
 pub use self::storing::{Recorded, Storage};
 use crate::message::{client, server};
@@ -38,9 +44,9 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(spec: RecordSpec) -> Result<Self> {
         let listener = server::listen(spec.listen)?;
-        if spec.upstream.is_grpc || spec.upstream.path.contains('{') {
+        if (spec.upstream.is_grpc && !spec.upstream.is_bare) || spec.upstream.path.contains('{') {
             return Err(Error::invalid(
-                "--upstream is an http:// or https:// URL without placeholders",
+                "--upstream is a URL without placeholders, and for gRPC without a method",
             ));
         } else if server::address(spec.upstream.authority.as_str()).ok()
             == listener.local_addr().ok()
@@ -54,8 +60,9 @@ impl Recorder {
         let listen = |kind| runtime.block_on(async { signal(kind) }).map_err(Error::unavailable);
         let signals = [listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?];
         let connector = client::connector(spec.upstream.is_secure(), false)?;
+        let http2 = client::new(spec.upstream.is_secure(), true)?;
         Ok(Self {
-            proxy: Arc::new(Proxy { spec, connector, queue: Default::default() }),
+            proxy: Arc::new(Proxy { connector, http2, queue: Queue::new(spec) }),
             listener,
             runtime,
             signals,
@@ -66,7 +73,16 @@ impl Recorder {
         self.listener.local_addr().map_err(Error::unavailable)
     }
 
-    /// Runs until SIGINT or SIGTERM. `watch` is told twice a second how it goes.
+    /// Lets calls wait for the store in a folder, and takes over those that were left there.
+    pub fn queue_in(&self, folder: &Path) -> Result<()> {
+        let spool =
+            Spool::open(folder).map_err(|error| Error::unavailable(error).at(folder.display()))?;
+        *self.proxy.queue.spool.lock() = Some(spool);
+        Ok(())
+    }
+
+    /// Runs until SIGINT or SIGTERM. `report` is told twice a second how it goes, and first when the
+    /// recorder is ready.
     pub fn run(
         self,
         storage: impl Storage + 'static,

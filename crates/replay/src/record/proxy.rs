@@ -5,6 +5,7 @@
 
 use std::io;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -20,20 +21,20 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tower::ServiceExt;
 
-use super::RecordSpec;
-use super::copy::{Answer, Copy};
+use super::copy::{Copy, Half};
+use super::http2;
 use super::queue::Queue;
-use super::wire::{Framing, Head, malformed, relay};
-use crate::message::client::Connector;
-use crate::message::trace;
+use super::wire::{Framing, Head, malformed, relay, relay_data};
+use crate::message::client::{Client, Connector};
+use crate::message::{Call, Protocol, trace};
 
 /// How long one side may go on with a call that the other has left.
 const REST_PATIENCE: Duration = Duration::from_secs(5);
 const BUFFER_BYTES: usize = 32 << 10;
 
 pub struct Proxy {
-    pub spec: RecordSpec,
     pub connector: Connector,
+    pub http2: Client,
     pub queue: Queue,
 }
 
@@ -55,12 +56,12 @@ enum After {
 }
 
 /// A request that is ready to be passed on.
-struct Request<'a> {
+struct Request {
     head: Head,
     framing: Framing,
     is_head: bool,
     keeps_alive: bool,
-    copy: Copy<'a>,
+    copy: Copy,
 }
 
 impl<S: AsyncRead + AsyncWrite> Side<S> {
@@ -75,7 +76,11 @@ impl<S: AsyncRead + AsyncWrite> Side<S> {
 
 impl Proxy {
     /// Serves one caller's connection. Once `stop` changes, it takes no further call.
-    pub async fn serve(&self, stream: TcpStream, mut stop: watch::Receiver<()>) -> io::Result<()> {
+    pub async fn serve(
+        self: Arc<Self>,
+        stream: TcpStream,
+        mut stop: watch::Receiver<()>,
+    ) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let (mut caller, mut upstream) = (Caller::new(stream), None::<Upstream>);
         loop {
@@ -94,52 +99,65 @@ impl Proxy {
                 more = caller.input.fill_buf() => if more?.is_empty() { return Ok(()) },
                 _ = stop.changed() => return Ok(()),
             }
-            match (self.pass(&mut caller, &mut upstream).await?, upstream.take()) {
+            if caller.input.buffer().starts_with(http2::PREFACE) {
+                let stream = tokio::io::join(caller.input, caller.output.into_inner());
+                return http2::serve(self, stream, stop).await;
+            }
+            let request = Head::read(&mut caller.input).await.and_then(|head| self.prepare(head));
+            let request = match request {
+                Ok(request) => request,
+                Err(error) => {
+                    refuse(&mut caller, "400 Bad Request", &error.to_string()).await?;
+                    return close(caller).await;
+                }
+            };
+            match (self.pass(&request, &mut caller, &mut upstream).await?, upstream.take()) {
                 (After::KeepAlive, same) => upstream = same,
-                (After::Tunnel, Some(upstream)) => return tunnel(caller, upstream).await,
-                _ => return close(caller).await,
+                (After::Tunnel, Some(upstream)) => {
+                    return tunnel(caller, upstream, &request.copy).await;
+                }
+                _ => {
+                    drop(request);
+                    return close(caller).await;
+                }
             }
         }
     }
 
     async fn pass(
         &self,
+        request: &Request,
         caller: &mut Caller,
         upstream: &mut Option<Upstream>,
     ) -> io::Result<After> {
-        let mut request = match Head::read(&mut caller.input).await.and_then(|it| self.prepare(it))
-        {
-            Ok(request) => request,
-            Err(error) => return refuse(caller, "400 Bad Request", &error.to_string()).await,
-        };
         let is_reused = upstream.is_some();
         let passed = async {
             let upstream = match &mut *upstream {
                 Some(upstream) => upstream,
                 none => none.insert(self.connect().await?),
             };
-            exchange(&mut request, caller, upstream).await
+            exchange(request, caller, upstream).await
         };
         match passed.await {
             // An upstream may close an idle connection at any moment. Callers know that, and try again.
             Err(error)
-                if request.copy.answer.has_begun()
+                if request.copy.has_answer()
                     || (is_reused && error.kind() != io::ErrorKind::InvalidData) =>
             {
                 Ok(After::Close)
             }
             Err(error) => {
                 let message = format!("no answer from the upstream: {}", innermost_cause(&error));
-                let Request { framing, copy, .. } = &mut request;
-                copy.answer.begin(502, Default::default());
-                copy.answer.half.keep(message.as_bytes());
-                copy.answer.half.is_whole = true;
+                let Request { framing, copy, .. } = request;
+                copy.begin_answer(502, Default::default());
+                copy.keep(Half::Answer, message.as_bytes());
+                copy.end(Half::Answer);
                 let refused = refuse(caller, "502 Bad Gateway", &message).await;
                 if upstream.is_none() {
-                    let (mut nowhere, half) = (tokio::io::sink(), &mut copy.request);
+                    let mut nowhere = tokio::io::sink();
                     let rest =
-                        relay(*framing, &mut caller.input, &mut nowhere, |data| half.keep(data));
-                    half.is_whole = matches!(timeout(REST_PATIENCE, rest).await, Ok(Ok(())));
+                        relay(*framing, &mut caller.input, &mut nowhere, (copy, Half::Request));
+                    drop(timeout(REST_PATIENCE, rest).await);
                 }
                 refused
             }
@@ -148,14 +166,14 @@ impl Proxy {
     }
 
     async fn connect(&self) -> io::Result<Upstream> {
-        let address = self.spec.upstream.with_path("/").map_err(io::Error::other)?;
+        let address = self.queue.spec.upstream.with_path("/").map_err(io::Error::other)?;
         let stream = self.connector.clone().oneshot(address).await;
         Ok(Upstream::new(TokioIo::new(
             stream.map_err(|error| io::Error::other(innermost_cause(&*error)))?,
         )))
     }
 
-    fn prepare(&self, mut head: Head) -> io::Result<Request<'_>> {
+    fn prepare(self: &Arc<Self>, mut head: Head) -> io::Result<Request> {
         let [method, target, version] = head.parts()?.map(str::to_owned);
         let has_controls = head.first_line.iter().any(u8::is_ascii_control);
         if has_controls || !["HTTP/1.1", "HTTP/1.0"].contains(&version.as_str()) {
@@ -172,21 +190,28 @@ impl Proxy {
         };
         let passed_on = match path {
             "*" => path.to_owned(),
-            _ => self.spec.upstream.path_under(path).map_err(malformed)?,
+            _ => self.queue.spec.upstream.path_under(path).map_err(malformed)?,
         };
         head.first_line = format!("{method} {passed_on} {version}").into_bytes();
-        let is_inbound = self.spec.dependency.is_none();
-        let names_upstream = !is_inbound || self.spec.upstream.is_secure() || !head.has("host");
+        let is_inbound = self.queue.spec.dependency.is_none();
+        let names_upstream =
+            !is_inbound || self.queue.spec.upstream.is_secure() || !head.has("host");
         if names_upstream {
             head.remove("host");
         }
-        // An application that passes it on ties its own calls to this one.
-        if is_inbound && self.spec.trace_from.is_none() && !head.has(trace::HEADER) {
+        if self.queue.spec.adds_trace() && !head.has(trace::HEADER) {
             head.add(trace::HEADER, &trace::parent(rand::random(), rand::random()));
         }
-        let copy = Copy::new(self, &method, path, head.to_message());
+        let protocol = (head.list("upgrade") == ["websocket"]).then_some(Protocol::WebSocket);
+        if protocol.is_some() {
+            // Without an offer to compress them, the messages can be read as they pass.
+            head.remove("sec-websocket-extensions");
+        }
+        let (path, request) = (path.to_owned(), head.to_message());
+        let call = Call { method: method.clone(), path, request, protocol, ..Call::default() };
+        let copy = Copy::new(self, call);
         if names_upstream {
-            head.add("host", self.spec.upstream.authority.as_str());
+            head.add("host", self.queue.spec.upstream.authority.as_str());
         }
         let (is_head, keeps_alive) = (method == "HEAD", head.keeps_alive(&version));
         Ok(Request { head, framing, is_head, keeps_alive, copy })
@@ -195,7 +220,7 @@ impl Proxy {
 
 /// Passes the request up while its answers come down, as either may begin before the other ends.
 async fn exchange(
-    request: &mut Request<'_>,
+    request: &Request,
     caller: &mut Caller,
     upstream: &mut Upstream,
 ) -> io::Result<After> {
@@ -203,10 +228,9 @@ async fn exchange(
     let ((sent, mut is_sent), (answered, has_answer)) =
         (watch::channel(false), watch::channel(false));
     let mut up = pin!(async {
-        let (mut output, half) = (Lossy::new(&mut upstream.output), &mut copy.request);
+        let mut output = Lossy::new(&mut upstream.output);
         output.write_all(&head.to_bytes()).await?;
-        relay(*framing, &mut caller.input, &mut output, |data| half.keep(data)).await?;
-        half.is_whole = true;
+        relay(*framing, &mut caller.input, &mut output, (copy, Half::Request)).await?;
         sent.send_replace(true);
         // It ends only if the caller hangs up.
         match caller.input.fill_buf().await? {
@@ -214,8 +238,7 @@ async fn exchange(
             _ => std::future::pending().await,
         }
     });
-    let down =
-        pass_answers(*is_head, &mut upstream.input, &mut caller.output, &mut copy.answer, answered);
+    let down = pass_answers(*is_head, &mut upstream.input, &mut caller.output, copy, answered);
     let mut down = pin!(down);
     tokio::select! {
         biased;
@@ -244,7 +267,7 @@ async fn pass_answers(
     is_head: bool,
     from: &mut (impl AsyncBufReadExt + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
-    answer: &mut Answer,
+    copy: &Copy,
     answered: watch::Sender<bool>,
 ) -> io::Result<After> {
     let mut to = Lossy::new(to);
@@ -263,12 +286,11 @@ async fn pass_answers(
             to.flush().await?;
             continue;
         }
-        answer.begin(status, head.to_message());
+        copy.begin_answer(status, head.to_message());
         answered.send_replace(true);
-        let relayed = relay(framing, from, &mut to, |data| answer.half.keep(data)).await;
+        let relayed = relay(framing, from, &mut to, (copy, Half::Answer)).await;
         to.flush().await?;
         relayed?;
-        answer.half.is_whole = true;
         return Ok(match status {
             101 => After::Tunnel,
             _ if keeps_alive && framing != Framing::UntilClose => After::KeepAlive,
@@ -296,10 +318,19 @@ async fn close(mut caller: Caller) -> io::Result<()> {
     Ok(())
 }
 
-async fn tunnel(caller: Caller, upstream: Upstream) -> io::Result<()> {
-    let mut caller = tokio::io::join(caller.input, caller.output);
-    let mut upstream = tokio::io::join(upstream.input, upstream.output);
-    tokio::io::copy_bidirectional(&mut caller, &mut upstream).await.map(drop)
+async fn tunnel(mut caller: Caller, mut upstream: Upstream, copy: &Copy) -> io::Result<()> {
+    let up = pass_all(&mut caller.input, &mut upstream.output, (copy, Half::Request));
+    let down = pass_all(&mut upstream.input, &mut caller.output, (copy, Half::Answer));
+    tokio::try_join!(up, down).map(drop)
+}
+
+async fn pass_all(
+    from: &mut (impl AsyncBufReadExt + Unpin),
+    to: &mut (impl AsyncWrite + Unpin),
+    (copy, half): (&Copy, Half),
+) -> io::Result<()> {
+    relay_data(None, from, to, |data, _| copy.keep(half, data)).await?;
+    to.shutdown().await
 }
 
 /// It swallows what cannot be written, so that a message is still copied whole after its reader has left.

@@ -1,14 +1,27 @@
-//! Calls that wait for the store. When there are too many, the newest are lost and counted.
+//! Calls that wait for the store: on disk, with placeholders for their credentials.
+//!
+//! They wait in memory while the store has not yet given the key for those, and when the disk takes
+//! no more. When there are too many there, the newest are lost and counted.
 
-use parking_lot::Mutex;
-use reprise_model::BusinessTime;
+use std::sync::OnceLock;
 
+use parking_lot::{Mutex, RwLock};
+use reprise_model::{BusinessTime, Event, Result};
+
+use super::RecordSpec;
+use super::spool::Spool;
 use crate::message::Call;
+use crate::secrets::Concealer;
 
-const QUEUED_BYTES: usize = 64 << 20;
+const BYTES_IN_MEMORY: usize = 64 << 20;
 
-#[derive(Default)]
-pub struct Queue(Mutex<Waiting>);
+pub struct Queue {
+    pub spec: RecordSpec,
+    pub concealer: OnceLock<RwLock<Concealer>>,
+    /// `None` if its folder cannot be written.
+    pub spool: Mutex<Option<Spool>>,
+    waiting: Mutex<Waiting>,
+}
 
 #[derive(Default)]
 struct Waiting {
@@ -40,7 +53,43 @@ impl Gap {
 }
 
 impl Queue {
-    pub fn push(&self, call: Call, started: BusinessTime) {
+    pub fn new(spec: RecordSpec) -> Self {
+        let (concealer, spool, waiting) = Default::default();
+        Self { spec, concealer, spool, waiting }
+    }
+
+    pub fn push(&self, mut call: Call, started: BusinessTime) {
+        if let Some(concealer) = self.concealer.get() {
+            let spooled = match self.event(concealer, &mut call, started) {
+                Ok(Some(event)) => self.spool.lock().as_mut().map(|spool| spool.push(event)),
+                Ok(None) => return,
+                Err(_) => None,
+            };
+            if matches!(spooled, Some(Ok(()))) {
+                return;
+            }
+        }
+        self.keep_in_memory(call, started);
+    }
+
+    /// `None` if the call is not in the sample. It may be given a call twice.
+    pub fn event(
+        &self,
+        concealer: &RwLock<Concealer>,
+        call: &mut Call,
+        started: BusinessTime,
+    ) -> Result<Option<Event>> {
+        let trace = self.spec.trace(call);
+        self.spec.leave_out(call);
+        let found = concealer.read().replace_named(call);
+        if !found.0.is_empty() {
+            concealer.write().remember(&found);
+        }
+        concealer.read().replace_elsewhere(call, found);
+        self.spec.event(call, trace, started)
+    }
+
+    fn keep_in_memory(&self, call: Call, started: BusinessTime) {
         let headers = call
             .request
             .headers
@@ -52,8 +101,8 @@ impl Queue {
             + call.request.body.0.len()
             + call.response.body.0.len()
             + headers.sum::<usize>();
-        let mut waiting = self.0.lock();
-        if waiting.bytes + bytes > QUEUED_BYTES {
+        let mut waiting = self.waiting.lock();
+        if waiting.bytes + bytes > BYTES_IN_MEMORY {
             waiting.gap = Some(Gap::at(started).join(waiting.gap));
         } else {
             waiting.bytes += bytes;
@@ -61,13 +110,14 @@ impl Queue {
         }
     }
 
+    /// Those that wait in memory.
     pub fn take(&self) -> Vec<(Call, BusinessTime)> {
-        let mut waiting = self.0.lock();
+        let mut waiting = self.waiting.lock();
         waiting.bytes = 0;
         std::mem::take(&mut waiting.calls)
     }
 
     pub fn take_gap(&self) -> Option<Gap> {
-        self.0.lock().gap.take()
+        self.waiting.lock().gap.take()
     }
 }

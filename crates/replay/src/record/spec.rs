@@ -17,7 +17,7 @@ pub struct RecordSpec {
     /// The address to take calls at. Port 0 takes a free one
     #[arg(long, value_name = "ADDRESS", value_parser = server::address)]
     pub(super) listen: SocketAddr,
-    /// The http(s):// URL that calls are passed on to
+    /// The http(s):// or grpc(s):// URL that calls are passed on to
     #[arg(long, value_name = "URL")]
     pub(super) upstream: Url,
     /// The upstream is a dependency of this name. A replay serves these calls, and does not send them
@@ -105,6 +105,11 @@ impl RecordSpec {
             && !self.exclude.iter().any(is_under)
     }
 
+    /// An application that passes the header on ties its own calls to the one that it serves.
+    pub(super) fn adds_trace(&self) -> bool {
+        self.dependency.is_none() && self.trace_from.is_none()
+    }
+
     pub(super) fn source(&self) -> String {
         format!("record:{}", self.dependency.as_deref().unwrap_or("inbound"))
     }
@@ -121,7 +126,7 @@ impl RecordSpec {
     /// `None` if its trace is not in the sample.
     pub(super) fn event(
         &self,
-        call: Call,
+        call: &Call,
         trace: Option<String>,
         started: BusinessTime,
     ) -> Result<Option<Event>> {
@@ -133,7 +138,7 @@ impl RecordSpec {
         }
         let found = self.entity.iter().find_map(|EntityRule(entity_type, place)| {
             place
-                .find(&call)
+                .find(call)
                 .filter(|id| is_storable(id) && id != REDACTED)
                 .map(|id| (entity_type.as_str(), id))
         });

@@ -1,21 +1,25 @@
 //! The thread that takes recorded calls to the store.
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use reprise_model::{Event, Result, is_fault_of_events, limits};
+use parking_lot::{Mutex, RwLock};
+use reprise_model::clock::{Clock, SystemClock};
+use reprise_model::{ErrorKind, Event, Result, is_fault_of_events, limits};
 
 use super::Proxy;
 use super::queue::Gap;
+use super::spool::Spool;
+use crate::message::Call;
 use crate::plan::tags;
 use crate::secrets::Concealer;
 
 /// Calls gather for so long, so that they share a commit.
 const GATHER: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// The first call should find the key there, so that it goes to the disk.
+const KEY_PATIENCE: Duration = Duration::from_secs(1);
 const BATCH_EVENTS: usize = 1000;
 
 /// The store that a recorder writes to.
@@ -29,6 +33,8 @@ pub trait Storage: Send {
 pub struct Recorded {
     pub stored: u64,
     pub lost: u64,
+    /// On disk, for this recorder or the next one to store.
+    pub waiting: u64,
     /// Why the last try to store failed, if it did.
     pub failure: Option<String>,
 }
@@ -36,7 +42,7 @@ pub struct Recorded {
 #[derive(Default)]
 struct Tally {
     recorded: Recorded,
-    /// Taken from the queue, and not yet stored.
+    /// Taken from memory, and not yet stored.
     pending: u64,
     /// Lost, and not yet noted in the store.
     gap: Option<Gap>,
@@ -66,38 +72,43 @@ impl Storing {
             Arc::new(Shared { proxy, tally: Mutex::default(), is_ending: false.into() }),
             mpsc::channel(),
         );
-        let own = shared.clone();
+        let (own, (has_key, key)) = (shared.clone(), mpsc::channel::<()>());
         std::thread::spawn(move || {
-            // Calls wait in the queue for as long as the store cannot be reached.
             let key = loop {
                 match own.attempt(storage.secret_key()) {
                     Ok(key) => break key,
                     Err(_) => std::thread::sleep(RETRY_PAUSE),
                 }
             };
-            let mut concealer = Concealer::new(&key, &own.proxy.spec.kept());
+            let queue = &own.proxy.queue;
+            let concealer =
+                queue.concealer.get_or_init(|| Concealer::new(&key, &queue.spec.kept()).into());
+            drop(has_key);
             while !own.is_ending.load(Ordering::Acquire) {
-                own.store_queued(&mut concealer, &storage);
+                own.store_queued(concealer, &storage);
                 std::thread::sleep(GATHER);
             }
-            own.store_queued(&mut concealer, &storage);
+            own.store_queued(concealer, &storage);
             drop(running);
         });
+        let _ = key.recv_timeout(KEY_PATIENCE);
         Self { shared, ended }
     }
 
     pub fn report(&self) -> Recorded {
         let mut tally = self.shared.tally.lock();
         tally.lose(self.shared.proxy.queue.take_gap());
-        tally.recorded.clone()
+        let waiting = self.shared.proxy.queue.spool.lock().as_ref().map_or(0, Spool::calls);
+        Recorded { waiting, ..tally.recorded.clone() }
     }
 
-    /// What the store does not take within `patience` counts as lost.
+    /// What the store does not take within `patience` stays on the disk, or else is lost.
     pub fn finish(self, patience: Duration) -> Recorded {
         self.shared.is_ending.store(true, Ordering::Release);
         let _ = self.ended.recv_timeout(patience);
         let (queued, mut recorded) = (self.shared.proxy.queue.take().len() as u64, self.report());
         recorded.lost += queued + self.shared.tally.lock().pending;
+        self.shared.proxy.queue.spool.lock().iter_mut().for_each(Spool::tidy);
         recorded
     }
 }
@@ -109,33 +120,28 @@ impl Shared {
         answer
     }
 
-    fn store_queued(&self, concealer: &mut Concealer, storage: &dyn Storage) {
-        let (calls, mut events) = (self.proxy.queue.take(), VecDeque::new());
+    fn store_queued(&self, concealer: &RwLock<Concealer>, storage: &dyn Storage) {
+        let queue = &self.proxy.queue;
+        let (calls, mut events) = (queue.take(), Vec::new());
         self.tally.lock().pending = calls.len() as u64;
-        // A token may show for what it is only in a later call than the one that was given it.
-        let mut named = Vec::with_capacity(calls.len());
         for (mut call, started) in calls {
-            let trace = self.proxy.spec.trace(&call);
-            self.proxy.spec.leave_out(&mut call);
-            let found = concealer.replace_named(&mut call);
-            concealer.remember(&found);
-            named.push((call, started, trace, found));
-        }
-        for (mut call, started, trace, found) in named {
-            concealer.replace_elsewhere(&mut call, found);
-            match self.proxy.spec.event(call, trace, started) {
+            match queue.event(concealer, &mut call, started) {
                 Ok(event) => events.extend(event),
                 Err(_) => self.tally.lock().lose(Some(Gap::at(started))),
             }
         }
-        self.tally.lock().pending = events.len() as u64;
-        while !events.is_empty() {
-            let sizes = events
-                .iter()
-                .take(BATCH_EVENTS)
-                .scan(0, |before, event| Some(std::mem::replace(before, *before + event.size())));
-            let count = sizes.take_while(|before| *before < limits::REQUEST_BYTES / 4).count();
-            self.store(&events.drain(..count).collect::<Vec<_>>(), storage);
+        self.store_all(events, concealer, storage);
+        self.tally.lock().pending = 0;
+        let segments = queue.spool.lock().as_mut().map(Spool::waiting);
+        for segment in segments.unwrap_or_default() {
+            match segment.read() {
+                Ok(events) => self.store_all(events, concealer, storage),
+                Err(_) => {
+                    let now = Gap::at(SystemClock.now().into());
+                    self.tally.lock().lose(Some(Gap { calls: segment.calls().max(1), ..now }));
+                }
+            }
+            queue.spool.lock().iter_mut().for_each(Spool::pop);
         }
         let gap = {
             let mut tally = self.tally.lock();
@@ -147,6 +153,27 @@ impl Shared {
         }
     }
 
+    fn store_all(
+        &self,
+        mut events: Vec<Event>,
+        concealer: &RwLock<Concealer>,
+        storage: &dyn Storage,
+    ) {
+        // A token may show for what it is only in a later call than the one that was given it.
+        events.iter_mut().for_each(|event| drop(conceal_again(event, &concealer.read())));
+        let mut rest = &events[..];
+        while !rest.is_empty() {
+            let sizes = rest
+                .iter()
+                .take(BATCH_EVENTS)
+                .scan(0, |before, event| Some(std::mem::replace(before, *before + event.size())));
+            let batch;
+            (batch, rest) =
+                rest.split_at(sizes.take_while(|it| *it < limits::REQUEST_BYTES / 4).count());
+            self.store(batch, storage);
+        }
+    }
+
     /// A batch that is refused is halved until the event at fault is alone.
     fn store(&self, events: &[Event], storage: &dyn Storage) {
         match (self.insist(events, storage), events) {
@@ -154,8 +181,11 @@ impl Shared {
                 events.chunks(events.len().div_ceil(2)).for_each(|half| self.store(half, storage))
             }
             (stored, _) => {
+                // A recorder that was killed may have stored it already, with other placeholders.
+                let stored = stored
+                    .or_else(|it| if it.kind() == ErrorKind::Conflict { Ok(()) } else { Err(it) });
                 let mut tally = self.tally.lock();
-                tally.pending -= events.len() as u64;
+                tally.pending = tally.pending.saturating_sub(events.len() as u64);
                 tally.recorded.stored += stored.as_ref().map_or(0, |()| events.len() as u64);
                 tally.lose(stored.err().map(|_| Gap::at(events[0].business_time)));
             }
@@ -174,10 +204,19 @@ impl Shared {
 
     fn gap_event(&self, gap: Gap) -> Event {
         let payload = serde_json::json!({"lost_calls": gap.calls, "until": gap.until.to_string()});
-        let mut event = Event::new("recording_gaps", self.proxy.spec.source(), gap.from)
+        let mut event = Event::new("recording_gaps", self.proxy.queue.spec.source(), gap.from)
             .with_id(uuid::Uuid::now_v7().to_string())
             .with_json(payload.to_string());
         event.tags.insert(tags::SKIP.to_owned(), "true".to_owned());
         event
     }
+}
+
+fn conceal_again(event: &mut Event, concealer: &Concealer) -> Result<()> {
+    let Some(mut call) = Call::of(event)? else { return Ok(()) };
+    if !concealer.replace_elsewhere(&mut call, Default::default()).0.is_empty() {
+        event.payload = call.payload()?;
+        concealer.replace_in(&event.entity_id).into_iter().for_each(|id| event.entity_id = id);
+    }
+    Ok(())
 }

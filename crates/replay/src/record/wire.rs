@@ -6,6 +6,7 @@ use std::io;
 use futures::FutureExt;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use super::copy::{Copy, Half};
 use crate::message::Message;
 
 /// For the first line with the headers, and as much again for trailers.
@@ -146,16 +147,27 @@ impl Head {
     }
 }
 
-/// Passes a body on with its chunks and trailers as they come, and shows its data to `keep`.
+/// Passes a body on with its chunks and trailers as they come. The copy hears of its end before its
+/// last byte is passed on.
 pub async fn relay(
     framing: Framing,
     from: &mut (impl AsyncBufRead + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
-    mut keep: impl FnMut(&[u8]),
+    (copy, half): (&Copy, Half),
 ) -> io::Result<()> {
     match framing {
-        Framing::Length(length) => relay_data(Some(length), from, to, &mut keep).await?,
-        Framing::UntilClose => relay_data(None, from, to, &mut keep).await?,
+        Framing::Length(0) => copy.end(half),
+        Framing::Length(length) => {
+            let keep = |data: &[u8], is_last: bool| {
+                copy.keep(half, data);
+                is_last.then(|| copy.end(half));
+            };
+            relay_data(Some(length), from, to, keep).await?
+        }
+        Framing::UntilClose => {
+            relay_data(None, from, to, |data, _| copy.keep(half, data)).await?;
+            copy.end(half);
+        }
         Framing::Chunked => loop {
             let mut line = Vec::new();
             to.flush().await?;
@@ -165,13 +177,14 @@ pub async fn relay(
                 return Err(malformed("a chunk does not start with its size"));
             };
             to.write_all(&line).await?;
-            relay_data(Some(size), from, to, &mut keep).await?;
+            relay_data(Some(size), from, to, |data, _| copy.keep(half, data)).await?;
             line.clear();
             while !read_line(from, &mut line).await? {
                 if size > 0 {
                     return Err(malformed("a chunk is longer than its size"));
                 }
             }
+            (size == 0).then(|| copy.end(half));
             to.write_all(&line).await?;
             if size == 0 {
                 break;
@@ -181,12 +194,12 @@ pub async fn relay(
     to.flush().await
 }
 
-/// Without a length, it goes on until the connection is closed.
-async fn relay_data(
+/// Without a length, it goes on until the connection is closed. `keep` hears whether the length is reached.
+pub async fn relay_data(
     mut length: Option<u64>,
     from: &mut (impl AsyncBufRead + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
-    keep: &mut impl FnMut(&[u8]),
+    keep: impl Fn(&[u8], bool),
 ) -> io::Result<()> {
     while length != Some(0) {
         // What is written is sent before any wait for more, so that a stream is not held up.
@@ -198,7 +211,7 @@ async fn relay_data(
             return length.map_or(Ok(()), |_| Err(io::ErrorKind::UnexpectedEof.into()));
         }
         let count = length.map_or(data.len(), |length| length.min(data.len() as u64) as usize);
-        keep(&data[..count]);
+        keep(&data[..count], length == Some(count as u64));
         to.write_all(&data[..count]).await?;
         from.consume(count);
         length = length.map(|length| length - count as u64);

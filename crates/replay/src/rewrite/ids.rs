@@ -1,17 +1,19 @@
 //! The ids that a target knows in place of the recorded ones: fresh ones, and those that it made.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::str::FromStr;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use parking_lot::Mutex;
+use reprise_model::names::quote;
 use reprise_model::schema::Schemas;
-use reprise_model::{Error, Event, Payload, Result};
+use reprise_model::{Event, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Cargo, like_uuid, scrambled};
+use super::kinds::{ByThing, Context, Kinds, Thing};
+use super::{Capture, Cargo, like_uuid, scrambled};
 use crate::Spec;
-use crate::message::edit::{self, is_whole_number};
-use crate::message::{Pattern, Step};
+use crate::given::Given;
+use crate::message::Step;
+use crate::message::edit::{self, Edit, is_whole_number};
 use crate::recent::Recent;
 use crate::runs::Content;
 use crate::secrets::{Secrets, plain};
@@ -19,34 +21,8 @@ use crate::secrets::{Secrets, plain};
 /// What may follow an entity type's name in the name of a field that holds its id.
 const ID_ENDINGS: [&str; 6] = ["", "s", "id", "ids", "no", "number"];
 
-#[derive(Clone, Debug)]
-pub struct Capture {
-    pub in_answer: Pattern,
-    field: Option<Pattern>,
-}
-
-impl FromStr for Capture {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (path, field) =
-            text.split_once('=').map_or((text, None), |(path, field)| (path, Some(field)));
-        Ok(Self { in_answer: path.parse()?, field: field.map(str::parse).transpose()? })
-    }
-}
-
-impl Capture {
-    /// The id that the target's answer to this event will replace.
-    pub fn recorded(&self, cargo: &Cargo) -> Option<String> {
-        match (&self.field, &cargo.call, &cargo.stored.event.payload) {
-            (None, Some(call), _) => call.response.find(&self.in_answer),
-            (None, None, _) => Some(cargo.stored.event.entity_id.clone()),
-            (Some(field), Some(call), _) => call.request.find(field),
-            (Some(field), None, Payload::Json(text)) => field.find_in_json(text),
-            _ => None,
-        }
-    }
-}
+/// So many names are kept for a note.
+const MOST_NAMES: usize = 10;
 
 pub struct Ids {
     key: [u8; 32],
@@ -54,7 +30,8 @@ pub struct Ids {
     suffix: String,
     fresh_events: bool,
     fresh_entities: bool,
-    captures: bool,
+    captures: Vec<Given<Capture>>,
+    kinds: Kinds,
     /// Hashes of the selected entities' ids. A number's is seeded with its type's stem.
     entities: HashSet<u64>,
     stems: BTreeSet<String>,
@@ -67,8 +44,11 @@ pub struct Ids {
 #[derive(Default)]
 struct Learned {
     fresh_back: Recent<String, String>,
-    captured: HashMap<String, String>,
-    captured_back: HashMap<String, String>,
+    captured: ByThing<String>,
+    captured_back: ByThing<String>,
+    captured_kinds: BTreeSet<String>,
+    /// Kinds that nothing is captured of, each with a kind of which it has had a captured number.
+    near_misses: BTreeMap<String, String>,
 }
 
 fn last_name(path: &[Step]) -> String {
@@ -79,13 +59,6 @@ fn hash_of_number(stem: &str, id: &str) -> u64 {
     xxh3_64_with_seed(id.as_bytes(), xxh3_64(stem.as_bytes()))
 }
 
-/// A whole number is an id only where its place says so. Elsewhere it may be an amount.
-fn may_be_id(path: &[Step], value: &str) -> bool {
-    !is_whole_number(value)
-        || matches!(path, [Step::Segment(_)])
-        || ID_ENDINGS[2..].iter().any(|ending| last_name(path).ends_with(ending))
-}
-
 impl Ids {
     pub fn new(spec: &Spec, salt: u64, schemas: &Schemas, secrets: Secrets) -> Self {
         let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
@@ -94,7 +67,8 @@ impl Ids {
             key,
             fresh_events: spec.fresh_ids,
             fresh_entities: spec.fresh_entities,
-            captures: !spec.capture.is_empty(),
+            captures: spec.capture.clone(),
+            kinds: Kinds { aliases: spec.id_kind.iter().map(|alias| (**alias).clone()).collect() },
             entities: HashSet::new(),
             stems: BTreeSet::new(),
             schemas: schemas.clone(),
@@ -145,33 +119,81 @@ impl Ids {
         fresh
     }
 
+    /// The recorded ids that the answer to this event may replace.
+    pub fn to_capture(&self, cargo: &Cargo) -> Vec<(&Capture, Thing)> {
+        let each = self.captures.iter();
+        let recorded = each.filter_map(|it| Some((&**it, it.recorded(cargo, &self.kinds)?)));
+        recorded.filter(|(_, thing)| !self.is_known(thing)).collect()
+    }
+
     /// The first id that a target gives for a recorded one counts. Returns whether this is it.
-    pub fn capture(&self, recorded: &str, made: &str) -> bool {
+    pub fn capture(&self, recorded: &Thing, made: &str) -> bool {
         let mut learned = self.learned.lock();
-        let is_first = !learned.captured.contains_key(recorded);
+        let is_first = learned.captured.get(recorded).is_none();
         if is_first {
-            learned.captured.insert(recorded.to_owned(), made.to_owned());
-            learned.captured_back.insert(made.to_owned(), recorded.to_owned());
+            learned.captured.insert(recorded, made.to_owned());
+            let made = Thing { kind: recorded.kind.clone(), id: made.to_owned() };
+            learned.captured_back.insert(&made, recorded.id.clone());
+            learned.captured_kinds.insert(made.kind);
         }
         is_first
     }
 
-    pub fn is_captured(&self, recorded: &str) -> bool {
-        self.learned.lock().captured.contains_key(recorded)
+    /// Whether the target has given an id or a token for it.
+    pub fn is_known(&self, thing: &Thing) -> bool {
+        self.learned.lock().captured.get(thing).is_some() || self.secrets.is_issued(&thing.id)
     }
 
-    pub fn has_captured(&self) -> bool {
-        !self.learned.lock().captured.is_empty()
+    pub fn has_captures(&self) -> bool {
+        !self.captures.is_empty()
     }
 
-    /// Whether the event has one of these ids in it.
-    pub fn mentions(&self, cargo: &Cargo, is_one: impl Fn(&str) -> bool) -> bool {
-        let mut is_found = is_one(&cargo.stored.event.entity_id);
-        let _ = cargo.clone().edit(&self.schemas, &mut |path, value| {
-            is_found |= is_one(value) && may_be_id(path, value);
-            None
+    /// What the user should know at the end of a run.
+    pub fn notes(&self) -> Vec<String> {
+        let learned = self.learned.lock();
+        let is_in_vain =
+            self.has_captures() && learned.captured.is_empty() && !self.secrets.has_issued_any();
+        let misses =
+            learned.near_misses.iter().filter(|(it, _)| !learned.captured_kinds.contains(*it));
+        let misses = misses.map(|(name, kind)| {
+            let flag = format!("{name}={kind}").replace(' ', "_");
+            format!(
+                "ids of {} were sent as recorded. If they are those of {}, give --id-kind {flag}",
+                quote(name),
+                quote(kind)
+            )
         });
-        is_found
+        let in_vain = is_in_vain.then(|| "--capture found no id in any answer".to_owned());
+        in_vain.into_iter().chain(misses).chain(self.secrets.note()).collect()
+    }
+
+    /// The values of those among some things that an event has in it.
+    pub fn mentioned<T: Copy>(&self, cargo: &Cargo, things: &ByThing<T>) -> Vec<T> {
+        let (event, context) = (&cargo.stored.event, Context::of(cargo));
+        let of_entity = || Vec::from_iter(self.kinds.of_name(&event.entity_type));
+        let mut found = Vec::from_iter(things.find(&event.entity_id, of_entity).copied());
+        let mut request = cargo.clone();
+        request.call.iter_mut().for_each(|call| call.response = Default::default());
+        let _ = request.edit(&self.schemas, &mut |path, value| {
+            in_words(path, value, &mut |path, value| {
+                found.extend(things.find(value, || self.kinds.at(path, value, &context)));
+                None
+            })
+        });
+        found
+    }
+
+    fn made_id(&self, path: &[Step], value: &str, context: &Context) -> Option<String> {
+        let mut learned = self.learned.lock();
+        let kinds = || self.kinds.at(path, value, context);
+        let made = learned.captured.find(value, kinds).cloned();
+        let other = learned.captured.kinds_of(value).next().map(str::to_owned);
+        if let Some(other) =
+            other.filter(|_| made.is_none() && learned.near_misses.len() < MOST_NAMES)
+        {
+            learned.near_misses.extend(kinds().into_iter().next().map(|kind| (kind, other)));
+        }
+        made
     }
 
     /// Gives an event the ids that the target knows.
@@ -181,24 +203,28 @@ impl Ids {
         }
         let (event_id, entity_id) =
             (cargo.stored.event.event_id.clone(), cargo.stored.event.entity_id.clone());
-        let new_id = |path: &[Step], value: &str| {
-            let captured =
-                self.learned.lock().captured.get(value).filter(|_| may_be_id(path, value)).cloned();
+        let fresh_id = |path: &[Step], value: &str| {
             let is_key = matches!(path, [Step::Header(name)] if name.eq_ignore_ascii_case("idempotency-key"));
             let is_event = is_key
                 || value == event_id && (!is_whole_number(value) || last_name(path) == "eventid");
             let is_fresh = self.fresh_events && is_event
                 || self.fresh_entities && self.is_entity(path, value, &entity_id);
-            captured.or_else(|| is_fresh.then(|| self.fresh(value)))
+            is_fresh.then(|| self.fresh(value))
         };
-        let edited = cargo.edit(&self.schemas, &mut |path, value| new_id(path, value));
-        if self.fresh_entities || self.captures {
+        let context = Context::of(cargo);
+        let edited = cargo.edit(&self.schemas, &mut |path, value| {
+            let made =
+                in_words(path, value, &mut |path, value| self.made_id(path, value, &context));
+            made.or_else(|| fresh_id(path, value))
+        });
+        if self.fresh_entities || self.has_captures() {
             edited.map_err(|error| error.at("its ids cannot be replaced"))?;
         }
         let event = &mut cargo.stored.event;
-        new_id(&[Step::Name("entity_id".to_owned())], &entity_id)
-            .into_iter()
-            .for_each(|new| event.entity_id = new);
+        let of_entity = || Vec::from_iter(self.kinds.of_name(&event.entity_type));
+        let made = self.learned.lock().captured.find(&entity_id, of_entity).cloned();
+        let new = made.or_else(|| fresh_id(&[Step::Name("entity_id".to_owned())], &entity_id));
+        event.entity_id = new.unwrap_or(entity_id);
         if self.fresh_events {
             event.event_id = self.fresh(&event_id);
         }
@@ -206,27 +232,28 @@ impl Ids {
     }
 
     fn has_changes(&self) -> bool {
-        self.fresh_events || self.fresh_entities || self.captures
+        self.fresh_events || self.fresh_entities || self.has_captures()
     }
 
-    pub fn recorded_id(&self, path: &[Step], value: &str) -> Option<String> {
+    pub fn recorded_id(&self, path: &[Step], value: &str, context: &Context) -> Option<String> {
         let learned = self.learned.lock();
-        let captured = learned.captured_back.get(value).filter(|_| may_be_id(path, value));
+        let captured = learned.captured_back.find(value, || self.kinds.at(path, value, context));
         let known = captured.or_else(|| learned.fresh_back.get(value)).cloned();
         known.or_else(|| value.contains(&self.suffix).then(|| value.replace(&self.suffix, "")))
     }
 
     /// What a target has said, with the recorded ids in place of the run's. `None` if it has none.
-    pub fn undo(&self, content: &Content) -> Option<Content> {
+    pub fn undo(&self, content: &Content, context: &Context) -> Option<Content> {
         if !self.has_changes() {
             return None;
         }
         // A call with a recorded id that the target has replaced must not pass for the recorded call.
         let is_stale = |path: &[Step], value: &str| {
-            content.method.is_some() && may_be_id(path, value) && self.is_captured(value)
+            let kinds = || self.kinds.at(path, value, context);
+            content.method.is_some() && self.learned.lock().captured.find(value, kinds).is_some()
         };
         let mut undo = |path: &[Step], value: &str| {
-            self.recorded_id(path, value)
+            self.recorded_id(path, value, context)
                 .or_else(|| is_stale(path, value).then(|| format!("{value} (stale)")))
         };
         let path = content.path.as_ref().and_then(|url| edit::url(url, &mut undo));
@@ -239,4 +266,10 @@ impl Ids {
             Content { path: path.or(old.path), body: body.or(old.body), ..old }
         })
     }
+}
+
+/// An id may also be one word of a header, as in `Bearer 8f3a` or in `cart=8f3a; theme=dark`.
+fn in_words(path: &[Step], value: &str, edit: &mut Edit<'_>) -> Option<String> {
+    edit(path, value)
+        .or_else(|| matches!(path, [Step::Header(_)]).then(|| edit::words(value, edit))?)
 }

@@ -5,11 +5,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use reprise_model::names::alternatives;
 use reprise_model::schema::Schemas;
 use reprise_model::value::Number;
-use reprise_model::{Error, Event, Payload, Result};
+use reprise_model::{Error, Event, Result};
 
 use super::{Cargo, like_uuid, scrambled};
 use crate::given::Given;
-use crate::message::{Pattern, Step, Substitutes, edit};
+use crate::message::{Pattern, Step, Substitutes};
 
 /// Fifteen digits fit a float.
 const LEAST_NUMBER: u128 = 10u128.pow(14);
@@ -146,22 +146,9 @@ impl Masks {
             _ => substitutes.in_text(value),
         };
         cargo.edit(&self.schemas, &mut |path, value| replace(path, value))?;
-        let event = &mut cargo.stored.event;
-        if let Some(call) = &mut cargo.call {
-            for message in [&mut call.request, &mut call.response] {
-                substitutes.in_unstructured(message);
-                let text = message.decoded().and_then(|bytes| String::from_utf8(bytes.into()).ok());
-                let renamed =
-                    text.and_then(|text| edit::names(&text, |name| substitutes.in_text(name)));
-                renamed.into_iter().for_each(|text| message.set_decoded(text));
-            }
-            event.payload = call.payload()?;
-        } else if let Payload::Json(text) = &mut event.payload
-            && let Some(renamed) = edit::names(text, |name| substitutes.in_text(name))
-        {
-            *text = renamed;
-        }
-        let Event { entity_id, event_id, event_type, source_system, trace_id, .. } = event;
+        cargo.replace_outside_values(&substitutes)?;
+        let Event { entity_id, event_id, event_type, source_system, trace_id, .. } =
+            &mut cargo.stored.event;
         for text in [entity_id, event_id, event_type, source_system, trace_id] {
             replace(&[], text).into_iter().for_each(|new| *text = new);
         }
@@ -169,7 +156,8 @@ impl Masks {
     }
 }
 
-fn is_distinct(value: &str) -> bool {
+/// Whether a value is unlikely to be equal to another by chance.
+pub fn is_distinct(value: &str) -> bool {
     let least = if Number::parse(value).is_some() { DISTINCT_NUMBER } else { DISTINCT_TEXT };
     value.len() >= least && !["true", "false"].contains(&value)
 }

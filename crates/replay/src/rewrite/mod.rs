@@ -1,7 +1,9 @@
 //! Changes events on their way to a target. Masks and the shift in time apply one way and are fixed
 //! from the start. [`Ids`] change while a run goes on, and can be turned back.
 
+mod capture;
 mod ids;
+mod kinds;
 mod mask;
 
 use std::str::FromStr;
@@ -9,10 +11,12 @@ use std::str::FromStr;
 use reprise_model::schema::Schemas;
 use reprise_model::{BusinessTime, Error, Payload, Result, StoredEvent};
 
-pub use self::ids::{Capture, Ids};
-pub use self::mask::Masks;
+pub use self::capture::Capture;
+pub use self::ids::Ids;
+pub use self::kinds::{Alias, ByThing, Context, Thing, words};
+pub use self::mask::{Masks, is_distinct};
 use crate::message::edit::{self, Edit};
-use crate::message::{Call, Step};
+use crate::message::{Call, Step, Substitutes};
 
 /// An event, with its payload read if that is a recorded call.
 #[derive(Clone)]
@@ -27,7 +31,7 @@ impl Cargo {
     }
 
     /// Edits the payload and the tags. It fails if the payload cannot be taken apart.
-    fn edit(&mut self, schemas: &Schemas, edit: &mut Edit<'_>) -> Result<()> {
+    pub fn edit(&mut self, schemas: &Schemas, edit: &mut Edit<'_>) -> Result<()> {
         let event = &mut self.stored.event;
         match (&mut self.call, &mut event.payload) {
             (Some(call), payload) => {
@@ -45,6 +49,26 @@ impl Cargo {
         for (name, value) in event.tags.iter_mut().filter(|(name, _)| !name.starts_with("replay."))
         {
             edit(&[Step::Header(name.clone())], value).into_iter().for_each(|new| *value = new);
+        }
+        Ok(())
+    }
+
+    /// Reaches what [`Self::edit`] does not: bodies that are only text, and the names of members.
+    pub fn replace_outside_values(&mut self, substitutes: &Substitutes) -> Result<()> {
+        let event = &mut self.stored.event;
+        if let Some(call) = &mut self.call {
+            for message in [&mut call.request, &mut call.response] {
+                substitutes.in_unstructured(message);
+                let text = message.decoded().and_then(|bytes| String::from_utf8(bytes.into()).ok());
+                let renamed =
+                    text.and_then(|it| edit::names(&it, |name| substitutes.in_text(name)));
+                renamed.into_iter().for_each(|text| message.set_decoded(text));
+            }
+            event.payload = call.payload()?;
+        } else if let Payload::Json(text) = &mut event.payload
+            && let Some(renamed) = edit::names(text, |name| substitutes.in_text(name))
+        {
+            *text = renamed;
         }
         Ok(())
     }
@@ -85,12 +109,12 @@ impl FromStr for Shift {
 }
 
 /// A keyed hash of a value, to make another from.
-fn scrambled(key: &[u8; 32], value: &str) -> u128 {
+pub fn scrambled(key: &[u8; 32], value: &str) -> u128 {
     u128::from_le_bytes(blake3::keyed_hash(key, value.as_bytes()).as_bytes().as_chunks().0[0])
 }
 
 /// A UUID is replaced by a UUID, as its reader may insist on that.
-fn like_uuid(value: &str, bits: impl FnOnce() -> u128) -> Option<String> {
+pub fn like_uuid(value: &str, bits: impl FnOnce() -> u128) -> Option<String> {
     let is_uuid = value.len() == 36 && uuid::Uuid::try_parse(value).is_ok();
     is_uuid.then(|| uuid::Builder::from_random_bytes(bits().to_le_bytes()).into_uuid().to_string())
 }

@@ -16,6 +16,7 @@ use crate::Spec;
 const DEFINITION: &str = "run.json";
 const STATUS: &str = "status.json";
 const ROWS: &str = "rows.jsonl";
+const TOKENS: &str = "tokens.jsonl";
 const COMMANDS: &str = "commands";
 const LOCK: &str = "lock";
 /// Whoever asks for the status holds the lock too, for an instant.
@@ -218,9 +219,35 @@ impl Held {
         write().map_err(in_file(&path))
     }
 
+    /// Only a run that can be resumed needs the tokens that its target has issued.
+    pub fn end(&self, status: &Status) -> Result<()> {
+        self.save(status)?;
+        let path = self.folder.0.join(TOKENS);
+        if status.state == State::Finished {
+            fs::remove_file(&path).map_err(in_file(&path))
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn open_rows(&self) -> Result<File> {
+        self.open_lines(ROWS)
+    }
+
+    pub fn open_tokens(&self) -> Result<File> {
+        self.open_lines(TOKENS)
+    }
+
+    /// Each placeholder with the value that the target has issued for it, in their order.
+    pub fn tokens(&self) -> Result<Vec<(String, String)>> {
+        let lines = serde_json::Deserializer::from_reader(BufReader::new(self.open_tokens()?));
+        let tokens = lines.into_iter().collect::<Result<_, _>>();
+        tokens.map_err(|error| damaged(self.folder.0.join(TOKENS).display(), &error))
+    }
+
+    fn open_lines(&self, name: &str) -> Result<File> {
         self.folder
-            .open(ROWS)
+            .open(name)
             .and_then(|file| trim_to_last_line(&file).map(|()| file))
             .map_err(in_file(&self.folder.0))
     }

@@ -1,5 +1,6 @@
 //! What replays did, kept in the store's `runs` folder. `docs/format.md` lists its files.
 
+mod condition;
 mod control;
 mod erase;
 mod folder;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 use reprise_model::names::{alternatives, quote};
 use reprise_model::{Error, ErrorKind, Result, limits};
 
+pub use self::condition::Condition;
 pub use self::control::Command;
 use self::folder::in_file;
 pub use self::folder::{Definition, Held, RunFolder, trim_to_last_line};

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Call, Message};
+use crate::message::{Call, Message, multipart};
+use crate::rewrite::Thing;
 use crate::secrets::Secrets;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +70,12 @@ pub struct Row {
     /// Each recorded id with the one that the target made for it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub captured: Vec<(String, String)>,
+    /// The kind of thing that each of those is.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub captured_kinds: Vec<String>,
+    /// The ids and tokens that it was to bring, and has not. Events that use them are held back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lost: Vec<Thing>,
 }
 
 /// The parts of a request or an answer that a run keeps.
@@ -143,10 +150,15 @@ impl Content {
                 .map_or(url, |rest| &rest[rest.find('/').unwrap_or(rest.len())..])
                 .to_owned()
         };
+        // Each multipart body has a boundary of its own.
+        let without_boundary = |name: &str| match multipart::is_named_by(name) {
+            true => name.split(';').next().unwrap_or(name).to_owned(),
+            false => name.to_owned(),
+        };
         Self {
             method: None,
             path: message.header("location").map(without_host),
-            content_type: message.header("content-type").map(str::to_owned),
+            content_type: message.header("content-type").map(without_boundary),
             body: message.omitted.is_none().then(|| message.text()),
         }
     }
@@ -169,7 +181,7 @@ impl Recorded {
     pub fn of(position: i64, call: &Call) -> Self {
         Self {
             position,
-            status: call.http_status,
+            status: call.status(),
             latency_ms: call.duration_micros as f64 / 1e3,
             answer: Content::of_answer(&call.response),
         }

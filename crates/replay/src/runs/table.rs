@@ -110,7 +110,7 @@ impl PartitionStream for Rows {
     }
 }
 
-fn batch(rows: &[Row], zone: &Zone) -> Result<RecordBatch> {
+pub(super) fn batch(rows: &[Row], zone: &Zone) -> Result<RecordBatch> {
     let text = |value: fn(&Row) -> Option<&String>| {
         Arc::new(rows.iter().map(value).collect::<StringArray>()) as ArrayRef
     };

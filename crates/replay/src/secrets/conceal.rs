@@ -36,7 +36,7 @@ pub struct Concealer {
 
 /// The credentials of one call that are to be sought in the rest of it, with their placeholders.
 #[derive(Default)]
-pub struct Found(BTreeMap<String, String>);
+pub struct Found(pub BTreeMap<String, String>);
 
 impl Concealer {
     pub fn new(store_key: &str, kept: &[String]) -> Self {
@@ -92,7 +92,8 @@ impl Concealer {
         }
     }
 
-    pub(crate) fn replace_elsewhere(&self, call: &mut Call, mut found: Found) {
+    /// Returns all credentials that it has sought.
+    pub(crate) fn replace_elsewhere(&self, call: &mut Call, mut found: Found) -> Found {
         let mut search = |bytes: &[u8]| self.find_unnamed(bytes, &mut found);
         call.edit(&mut |_, value| {
             search(value.as_bytes());
@@ -104,7 +105,23 @@ impl Concealer {
             .for_each(|it| search(&it));
         let pairs =
             found.0.iter().map(|(value, placeholder)| (value.as_str(), placeholder.as_str()));
-        Substitutes::new(pairs).in_call(call, |header| self.is_kept(header));
+        let substitutes = Substitutes::new(pairs);
+        substitutes.in_call(call, |header| self.is_kept(header));
+        for Message { headers, concealed, .. } in [&mut call.request, &mut call.response] {
+            for (name, value) in headers.iter().filter(|(name, _)| self.is_kept(name)) {
+                let is_new = concealed.iter().all(|(known, _)| known != name);
+                let hidden = substitutes.in_text(value).filter(|_| is_new);
+                concealed.extend(hidden.map(|hidden| (name.clone(), hidden)));
+            }
+        }
+        found
+    }
+
+    /// Replaces the tokens of recent calls in any text.
+    pub(crate) fn replace_in(&self, text: &str) -> Option<String> {
+        let mut found = Found::default();
+        self.find_unnamed(text.as_bytes(), &mut found);
+        Substitutes::new(found.0.iter().map(|(value, it)| (&**value, &**it))).in_text(text)
     }
 
     fn find_unnamed(&self, bytes: &[u8], found: &mut Found) {
@@ -191,7 +208,9 @@ impl Concealer {
     }
 
     fn in_headers(&self, message: &mut Message, found: &mut Found) {
-        for (name, value) in message.headers.iter_mut().filter(|(name, _)| !self.is_kept(name)) {
+        for (name, value) in message.headers.iter_mut().chain(&mut message.trailers) {
+            let mut unsought = Found::default();
+            let found = if self.is_kept(name) { &mut unsought } else { &mut *found };
             let new = if names::is_cookie_header(name) {
                 // The rest of a Set-Cookie are its attributes.
                 let count = if name.eq_ignore_ascii_case("cookie") { usize::MAX } else { 1 };
@@ -202,7 +221,11 @@ impl Concealer {
             } else {
                 self.at_path(&[Step::Header(name.clone())], value, false, found)
             };
-            new.into_iter().for_each(|new| *value = new);
+            match new.filter(|new| new != value) {
+                Some(new) if self.is_kept(name) => message.concealed.push((name.clone(), new)),
+                Some(new) => *value = new,
+                None => {}
+            }
         }
     }
 

@@ -1,16 +1,18 @@
-//! Gives placeholders the values that `replay --secret` names.
+//! Gives placeholders their values: those that `replay --secret` names, and those that the target issues.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::sync::OnceLock;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use regex::Captures;
 use reprise_model::names::{alternatives, quote};
 use reprise_model::{Error, Result};
 
-use super::{labelled, names, placeholder};
+use super::issued::Issued;
+use super::{Tokens, labelled, names, placeholder};
+use crate::Spec;
 use crate::given::Given;
 use crate::message::{Call, Message, Step, Substitutes};
 
@@ -64,8 +66,10 @@ impl SecretPlace {
 /// One `--secret`. Its name is a field's, a header's, a cookie's, or a placeholder.
 #[derive(Clone, Debug)]
 pub struct Secret {
-    name: String,
-    place: SecretPlace,
+    pub name: String,
+    /// It holds only for the calls that have this value, such as a user's name.
+    pub login: Option<String>,
+    pub place: SecretPlace,
 }
 
 impl FromStr for Secret {
@@ -75,15 +79,30 @@ impl FromStr for Secret {
         let (name, place) = text.split_once('=').ok_or_else(|| {
             Error::invalid("give a name and where its value is, as in password=env:PASSWORD")
         })?;
-        Ok(Self { name: name.trim().to_owned(), place: place.parse()? })
+        let (name, login) =
+            name.split_once('@').map_or((name, None), |(it, login)| (it, Some(login)));
+        let login = login.map(|login| login.trim().to_owned());
+        Ok(Self { name: name.trim().to_owned(), login, place: place.parse()? })
+    }
+}
+
+impl Secret {
+    /// All that stands before its `=`.
+    pub fn label(&self) -> String {
+        self.login.iter().fold(self.name.clone(), |name, login| format!("{name}@{login}"))
     }
 }
 
 #[derive(Default)]
 pub struct Secrets {
     given: Vec<Value>,
-    /// The value of each placeholder.
+    /// The given value of each placeholder.
     bound: BTreeMap<String, String>,
+    /// The same for single events, by their positions. Two users may have had one password.
+    of_logins: BTreeMap<(i64, String), String>,
+    issued: RwLock<Issued>,
+    /// The names of the replay's own headers, which replace the recorded ones.
+    own_headers: Vec<String>,
     hider: OnceLock<Substitutes>,
     /// The names under which the selected calls have placeholders.
     names: BTreeSet<String>,
@@ -92,35 +111,45 @@ pub struct Secrets {
 }
 
 struct Value {
-    name: String,
+    secret: Secret,
     text: String,
     is_used: bool,
 }
 
 impl Secrets {
-    pub fn new(secrets: &[Given<Secret>]) -> Result<Self> {
+    pub fn new(spec: &Spec) -> Result<Self> {
         let read = |secret: &Given<Secret>| {
             let text = secret.place.read().map_err(|error| error.at("--secret"))?;
-            Ok(Value { name: secret.name.clone(), text, is_used: false })
+            Ok(Value { secret: (**secret).clone(), text, is_used: false })
         };
-        Ok(Self { given: secrets.iter().map(read).collect::<Result<_>>()?, ..Self::default() })
+        Ok(Self {
+            given: spec.secret.iter().map(read).collect::<Result<_>>()?,
+            own_headers: spec.header.iter().map(|header| header.0.to_string()).collect(),
+            ..Self::default()
+        })
     }
 
     /// Binds the placeholders of a call that is to be sent. It has to see all before the first is.
-    pub fn survey(&mut self, call: &mut Call) {
+    pub fn survey(&mut self, position: i64, call: &mut Call) {
         for (name, placeholder) in placeholders(call) {
-            let is_own = |value: &&mut Value| placeholder::plain(&value.name) == placeholder;
-            if let Some(value) = self.given.iter_mut().find(is_own) {
-                value.is_used = true;
-                self.bound.insert(placeholder.clone(), value.text.clone());
-            }
-            let is_named = |value: &&mut Value| names::plain(&value.name) == names::plain(&name);
-            if let Some(value) = self.given.iter_mut().find(is_named) {
+            for value in &mut self.given {
+                let is_own = placeholder::plain(&value.secret.name) == placeholder;
+                let is_named = names::plain(&value.secret.name) == names::plain(&name);
+                if !(is_own || is_named)
+                    || value.secret.login.as_ref().is_some_and(|it| !has_value(call, it))
+                {
+                    continue;
+                }
                 value.is_used = true;
                 // The recording has kept the scheme, which the user may give again.
-                let is_header = names::plain(&name).ends_with("authorization");
-                let text = if is_header { names::split_scheme(&value.text).1 } else { &value.text };
-                self.bound.entry(placeholder).or_insert_with(|| text.to_owned());
+                let has_scheme = is_named && names::plain(&name).ends_with("authorization");
+                let text =
+                    if has_scheme { names::split_scheme(&value.text).1 } else { &value.text };
+                if value.secret.login.is_some() {
+                    self.of_logins.insert((position, placeholder.clone()), text.to_owned());
+                } else if is_own || !self.bound.contains_key(&placeholder) {
+                    self.bound.insert(placeholder.clone(), text.to_owned());
+                }
             }
             if self.names.len() < MOST_NAMES {
                 self.names.insert(name);
@@ -131,58 +160,100 @@ impl Secrets {
     /// Fails for a secret that no call needs, which is most likely misspelled.
     pub fn check(&self) -> Result<()> {
         let Some(unused) = self.given.iter().find(|value| !value.is_used) else { return Ok(()) };
+        let Secret { name, login, .. } = &unused.secret;
+        let advice = match login {
+            Some(login) => format!("A call must also have {} as one of its values", quote(login)),
+            None => alternatives(name, "names", self.names.iter().map(String::as_str)),
+        };
         Err(Error::invalid(format!(
-            "--secret: no selected call has a placeholder for {}. {}",
-            quote(&unused.name),
-            alternatives(&unused.name, "names", self.names.iter().map(String::as_str))
+            "--secret: no selected call has a placeholder for {}. {advice}",
+            quote(&unused.secret.label()),
         )))
     }
 
-    /// Puts the values into a call's request. A header or a cookie whose value is not known is left
-    /// out. `has_own` says whether the replay has its own header of a name.
-    pub fn fill(&self, call: &mut Call, has_own: impl Fn(&str) -> bool) {
-        call.request.headers.retain(|(name, _)| !has_own(name));
+    fn is_own_header(&self, name: &str) -> bool {
+        self.own_headers.iter().any(|own| own.eq_ignore_ascii_case(name))
+    }
+
+    /// The placeholders of a call whose values only a target can give.
+    pub fn tokens(&self, call: &Call) -> Tokens {
+        let mut tokens = Tokens::without_headers(call, |name| self.is_own_header(name));
+        tokens.issued.retain(|token| !self.bound.contains_key(token));
+        tokens
+    }
+
+    /// Notes what the target has issued for a placeholder. Returns whether that is new.
+    pub fn bind(&self, placeholder: &str, value: &str) -> bool {
+        self.issued.write().bind(placeholder, value)
+    }
+
+    pub fn is_issued(&self, placeholder: &str) -> bool {
+        self.issued.read().get(placeholder).is_some()
+    }
+
+    pub fn has_issued_any(&self) -> bool {
+        !self.issued.read().is_empty()
+    }
+
+    /// Puts the values into the request of the call at a position. A header or a cookie whose value
+    /// is not known is left out.
+    pub fn fill(&self, position: i64, call: &mut Call) {
+        let issued = self.issued.read();
+        let value = |token: &str| {
+            let own = self.of_logins.get(&(position, token.to_owned()));
+            own.or(self.bound.get(token)).or(issued.get(token))
+        };
+        let is_known =
+            |text: &str| placeholder::all_in(text.as_bytes()).all(|it| value(&it).is_some());
+        renew_kept_headers(&mut call.request, is_known);
+        call.request.headers.retain(|(name, _)| !self.is_own_header(name));
         let wanted = placeholders(call);
         if wanted.is_empty() {
             return;
         }
-        let fill = |text: &str| {
-            let value = |found: &Captures<'_>| {
-                self.bound
-                    .get(placeholder::plain(&found[0]))
-                    .cloned()
-                    .unwrap_or(found[0].to_owned())
-            };
-            Some(placeholder::ANY.replace_all(text, value).into_owned()).filter(|new| new != text)
-        };
-        call.edit(&mut |_, text| fill(text));
-        let pairs = wanted.iter().filter_map(|(_, it)| Some((&**it, &**self.bound.get(it)?)));
-        Substitutes::new(pairs).in_call(call, |_| true);
-        call.request.headers.retain_mut(|(name, value)| {
-            if names::is_cookie_header(name) && placeholder::is_in(value) {
-                let known = value.split(';').filter(|cookie| !placeholder::is_in(cookie));
-                *value = known.collect::<Vec<_>>().join(";").trim().to_owned();
-                return !value.is_empty();
+        call.request.headers.retain_mut(|(name, text)| {
+            if names::is_cookie_header(name) && !is_known(text) {
+                let known = text.split(';').filter(|cookie| is_known(cookie));
+                *text = known.collect::<Vec<_>>().join(";").trim().to_owned();
+                return !text.is_empty();
             }
-            !(placeholder::is_in(value) && names::is_credential(name, value, false))
+            is_known(text) || !names::is_credential(name, text, false)
         });
+        let response = std::mem::take(&mut call.response);
+        call.edit(&mut |_, text| {
+            let filled = placeholder::ANY.replace_all(text, |found: &Captures<'_>| {
+                value(placeholder::plain(&found[0])).map_or(&found[0], String::as_str).to_owned()
+            });
+            (filled != text).then(|| filled.into_owned())
+        });
+        call.response = response;
+        if call.request.unstructured().is_some() {
+            let pairs = wanted.iter().filter_map(|(_, it)| Some((&**it, &**value(it)?)));
+            Substitutes::new(pairs).in_unstructured(&mut call.request);
+        }
         let mut missing = self.missing.lock();
-        let unbound = wanted.into_iter().filter(|(_, it)| !self.bound.contains_key(it));
+        let unbound = wanted.into_iter().filter(|(_, token)| value(token).is_none());
         let room = MOST_NAMES.saturating_sub(missing.len());
         missing.extend(unbound.map(|(name, _)| name).take(room));
     }
 
-    /// Takes the given values out of what a target has said, before a run keeps it.
+    /// Takes the given and the issued values out of what a target has said, before a run keeps it.
     pub fn hide(&self, text: &mut Option<String>) {
-        let Some(said) = text.as_deref().filter(|_| !self.bound.is_empty()) else { return };
+        let Some(said) = text else { return };
         let hider = self.hider.get_or_init(|| {
-            let pairs = self.bound.iter().filter(|(_, value)| !value.is_empty());
+            let pairs =
+                self.bound.iter().chain(self.of_logins.iter().map(|((_, it), value)| (it, value)));
+            let pairs = pairs.filter(|(_, value)| !value.is_empty());
             let by_value: BTreeMap<&str, &str> =
                 pairs.map(|(it, value)| (&**value, &**it)).collect();
             Substitutes::new(by_value.into_iter())
         });
         if let Some(hidden) = hider.in_text(said) {
-            *text = Some(hidden);
+            *said = hidden;
+        }
+        let issued = self.issued.read();
+        if let Some(hidden) = (!issued.is_empty()).then(|| issued.hidden(said)).flatten() {
+            *said = hidden;
         }
     }
 
@@ -196,6 +267,31 @@ impl Secrets {
     }
 }
 
+/// A header that was kept with its credential takes the placeholder if that has a value.
+pub fn renew_kept_headers(request: &mut Message, has_value: impl Fn(&str) -> bool) {
+    for (name, concealed) in std::mem::take(&mut request.concealed) {
+        let cookie = |text: &str| text.split_once('=').map(|(name, _)| name.trim().to_owned());
+        let is_its_own = |header: &&mut (String, String)| {
+            header.0 == name
+                && (!names::is_cookie_header(&name) || cookie(&header.1) == cookie(&concealed))
+        };
+        if let Some((_, kept)) = request.headers.iter_mut().find(is_its_own) {
+            let parts = kept.split(';').zip(concealed.split(';'));
+            let parts = parts.map(|(old, new)| if has_value(new) { new } else { old });
+            *kept = parts.collect::<Vec<_>>().join(";");
+        }
+    }
+}
+
+fn has_value(call: &Call, wanted: &str) -> bool {
+    let mut is_found = false;
+    Call { response: Message::default(), ..call.clone() }.edit(&mut |_, value| {
+        is_found |= value.eq_ignore_ascii_case(wanted);
+        None
+    });
+    is_found
+}
+
 /// Each placeholder in a call's request, with the name that it stands under.
 fn placeholders(call: &mut Call) -> Vec<(String, String)> {
     let mut found = Vec::new();
@@ -204,13 +300,7 @@ fn placeholders(call: &mut Call) -> Vec<(String, String)> {
         found.extend(each.map(|placeholder| (name.to_owned(), placeholder.to_owned())));
         None
     };
-    let Message { headers, body, .. } = &call.request;
-    let is_plain_body = call.request.header("content-encoding").is_none()
-        && !placeholder::is_in(&String::from_utf8_lossy(&body.0));
-    if is_plain_body
-        && !placeholder::is_in(&call.path)
-        && !headers.iter().any(|it| placeholder::is_in(&it.1))
-    {
+    if Tokens::of(call).used.is_empty() {
         return Vec::new();
     }
     let response = std::mem::take(&mut call.response);

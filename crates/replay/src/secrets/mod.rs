@@ -9,11 +9,14 @@
 
 mod conceal;
 mod give_back;
-mod labelled;
-mod names;
+mod issued;
+pub mod labelled;
+pub mod names;
 pub mod placeholder;
+pub mod tokens;
 
 pub use self::conceal::Concealer;
-pub use self::give_back::{Secret, SecretPlace, Secrets};
+pub use self::give_back::{Secret, SecretPlace, Secrets, renew_kept_headers};
 pub use self::labelled::without_credentials;
 pub use self::names::plain;
+pub use self::tokens::Tokens;

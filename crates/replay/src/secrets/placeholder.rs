@@ -2,9 +2,11 @@
 
 use std::sync::LazyLock;
 
+use memchr::memmem::Finder;
 use regex::Regex;
 
 pub const PREFIX: &str = "reprise-secret-";
+const DIGITS: usize = 16;
 /// It follows the placeholder of a JSON number, which is a text, so that a number is given back.
 const OF_NUMBER: &str = "-number";
 
@@ -13,11 +15,20 @@ pub static ANY: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub fn of(key: &[u8; 32], value: &str) -> String {
-    format!("{PREFIX}{}", &blake3::keyed_hash(key, value.as_bytes()).to_hex()[..16])
+    format!("{PREFIX}{}", &blake3::keyed_hash(key, value.as_bytes()).to_hex()[..DIGITS])
 }
 
 pub fn is_in(text: &str) -> bool {
     text.contains(PREFIX)
+}
+
+/// Each placeholder in some bytes, without the mark of a number.
+pub fn all_in(bytes: &[u8]) -> impl Iterator<Item = String> {
+    static FINDER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(PREFIX));
+    FINDER.find_iter(bytes).filter_map(|start| {
+        let found = std::str::from_utf8(bytes.get(start..start + PREFIX.len() + DIGITS)?).ok()?;
+        ANY.is_match(found).then(|| found.to_owned())
+    })
 }
 
 /// Marks a placeholder that takes the place of a number. Any other text stays as it is.

@@ -10,7 +10,7 @@ use std::pin::pin;
 use std::task::{Context, Poll};
 
 use axum::body::Body;
-use axum::http::header::HOST;
+use axum::http::header::{CONNECTION, HOST, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
 use axum::http::response::Parts;
 use axum::http::{HeaderValue, Request, Response, Uri};
 use bytes::Bytes;
@@ -18,7 +18,10 @@ use futures::FutureExt;
 use http_body_util::{BodyExt, Collected, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
 use reprise_model::{Error, Result, innermost_cause, limits};
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
+use tokio_tungstenite::{WebSocketStream, tungstenite};
 use tower::{Service, ServiceExt};
 
 use super::url::Url;
@@ -32,10 +35,15 @@ pub enum Failure {
     Broken(String),
 }
 
-pub enum Connections {
-    Http1 { connector: Connector, origin: Uri, host: HeaderValue, idle: RefCell<Vec<Open>> },
-    Http2(Box<Client>),
+pub struct Connections {
+    connector: Connector,
+    origin: Uri,
+    host: HeaderValue,
+    idle: RefCell<Vec<Open>>,
+    http2: Client,
 }
+
+pub type Socket = WebSocketStream<TokioIo<<Connector as Service<Uri>>::Response>>;
 
 pub struct Open {
     sender: http1::SendRequest<Body>,
@@ -49,22 +57,45 @@ struct Driver(Option<Box<Connection>>);
 
 impl Connections {
     pub fn new(url: &Url) -> Result<Self> {
-        if url.is_grpc {
-            return Ok(Self::Http2(Box::new(client::new(url.is_secure(), true)?)));
-        }
-        Ok(Self::Http1 {
+        Ok(Self {
             connector: client::connector(url.is_secure(), false)?,
             origin: url.with_path("/")?,
             host: url.authority.as_str().parse().map_err(Error::bug)?,
             idle: RefCell::default(),
+            http2: client::new(url.is_secure(), true)?,
         })
     }
 
+    pub async fn exchange_by_http2(&self, request: Request<Body>) -> Result<Answer, Failure> {
+        Box::pin(multiplexed(&self.http2, request)).await
+    }
+
+    /// The target's answer to the handshake, and the socket if that has accepted it.
+    pub async fn open_socket(
+        &self,
+        request: Request<Body>,
+    ) -> Result<(Response<Option<Vec<u8>>>, Option<Socket>), Failure> {
+        let mut request = request.map(drop);
+        // The library insists on this scheme. It is the connector that decides about TLS.
+        let path = request.uri().path_and_query().map(ToString::to_string).unwrap_or_default();
+        *request.uri_mut() =
+            format!("ws://target{path}").parse().map_err(|error| broken(&error))?;
+        let headers = request.headers_mut();
+        headers.entry(HOST).or_insert_with(|| self.host.clone());
+        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+        headers.insert(SEC_WEBSOCKET_VERSION, HeaderValue::from_static("13"));
+        headers.insert(SEC_WEBSOCKET_KEY, generate_key().parse().map_err(|error| broken(&error))?);
+        let stream = TokioIo::new(stream_to(&self.connector, &self.origin).await?);
+        match tokio_tungstenite::client_async(request, stream).await {
+            Ok((socket, answer)) => Ok((answer, Some(socket))),
+            Err(tungstenite::Error::Http(answer)) => Ok((*answer, None)),
+            Err(error) => Err(broken(&error)),
+        }
+    }
+
     pub async fn exchange(&self, mut request: Request<Body>) -> Result<Answer, Failure> {
-        let (connector, origin, host, idle) = match self {
-            Self::Http1 { connector, origin, host, idle } => (connector, origin, host, idle),
-            Self::Http2(client) => return Box::pin(multiplexed(client, request)).await,
-        };
+        let Self { connector, origin, host, idle, .. } = self;
         *request.uri_mut() =
             request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
         request.headers_mut().entry(HOST).or_insert_with(|| host.clone());
@@ -99,9 +130,16 @@ impl Driver {
     }
 }
 
-async fn connect(connector: &Connector, origin: &Uri) -> Result<Open, Failure> {
+async fn stream_to(
+    connector: &Connector,
+    origin: &Uri,
+) -> Result<<Connector as Service<Uri>>::Response, Failure> {
     let stream = connector.clone().oneshot(origin.clone()).await;
-    let stream = stream.map_err(|error| Failure::Unreachable(innermost_cause(&*error)))?;
+    stream.map_err(|error| Failure::Unreachable(innermost_cause(&*error)))
+}
+
+async fn connect(connector: &Connector, origin: &Uri) -> Result<Open, Failure> {
+    let stream = stream_to(connector, origin).await?;
     // Bodies are small, so one write of a copy is cheaper than a write of two parts.
     let handshake = http1::Builder::new().writev(false).handshake(stream);
     let (sender, connection) = handshake.await.map_err(|error| broken(&error))?;

@@ -13,8 +13,9 @@ use super::journal::Journal;
 use super::request::{Prepared, Requests};
 use crate::Plan;
 use crate::plan::{Speed, tags};
-use crate::rewrite::{Cargo, Ids, Masks};
+use crate::rewrite::{ByThing, Cargo, Ids, Masks};
 use crate::runs::{Row, Subject};
+use crate::secrets::Tokens;
 
 const BATCH_BYTES: usize = 128 << 10;
 const BATCHES_AHEAD: usize = 8;
@@ -30,6 +31,7 @@ pub struct Item {
     pub speed: Option<Speed>,
     pub delay: Duration,
     pub planned_time: Option<i64>,
+    pub tokens: Tokens,
 }
 
 #[derive(Clone)]
@@ -51,7 +53,15 @@ impl Item {
 pub struct Past {
     /// A bit for each sequence.
     finished: Vec<u64>,
-    pub failed_entities: HashSet<u128>,
+    pub failures: Failures,
+}
+
+/// What holds later events back.
+#[derive(Default)]
+pub struct Failures {
+    pub entities: HashSet<u128>,
+    /// Ids and tokens that will never be given, as their events were not delivered.
+    pub things: ByThing<()>,
 }
 
 impl Past {
@@ -59,7 +69,7 @@ impl Past {
         let word = row.sequence as usize / 64;
         self.finished.resize(self.finished.len().max(word + 1), 0);
         self.finished[word] |= 1 << (row.sequence % 64);
-        self.failed_entities.extend(row.stops_its_entity().then(|| row.entity()));
+        self.failures.entities.extend(row.stops_its_entity().then(|| row.entity()));
     }
 
     fn has(&self, sequence: u64) -> bool {
@@ -76,7 +86,7 @@ pub struct Feed {
     pub shuffler: Option<Shuffler>,
     pub past: Past,
     pub journal: Arc<Journal>,
-    /// Set if no request depends on an answer, so that they can be made here.
+    /// Set if the target is a URL. A request that depends on no answer is made here.
     pub requests: Option<(Arc<Requests>, Arc<Ids>)>,
 }
 
@@ -136,9 +146,13 @@ impl Feed {
 
     fn prepare(&self, item: &mut Item) {
         item.load = match (std::mem::replace(&mut item.load, Load::Skipped), &self.requests) {
-            (Load::Event(cargo), Some((requests, ids))) => Load::Request(
-                cargo.and_then(|cargo| requests.prepare(*cargo, ids, item.subject.sequence)),
-            ),
+            (Load::Event(cargo), Some((requests, ids)))
+                if !ids.has_captures() && item.tokens.used.is_empty() =>
+            {
+                Load::Request(
+                    cargo.and_then(|cargo| requests.prepare(*cargo, ids, item.subject.sequence)),
+                )
+            }
             (load, _) => load,
         };
     }
@@ -151,8 +165,12 @@ impl Feed {
             self.masks.apply(&mut cargo)?;
             cargo.shift(self.shift_micros).map(|()| Box::new(cargo))
         });
+        let call = cargo.iter().flatten().find_map(|cargo| cargo.call.as_deref());
+        let tokens =
+            call.zip(self.requests.as_ref()).map(|(call, (_, ids))| ids.secrets.tokens(call));
         Ok(Item {
             subject,
+            tokens: tokens.unwrap_or_default(),
             load: cargo.map_or(Load::Skipped, Load::Event),
             bytes,
             time,

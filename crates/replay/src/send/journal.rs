@@ -7,12 +7,14 @@ use reprise_model::clock::{Clock, SystemClock};
 use reprise_model::{Error, Result};
 
 use crate::Status;
-use crate::runs::Row;
+use crate::runs::{Held, Row};
 
 /// Counts a run's rows, and writes them if it is kept.
 pub struct Journal {
     status: Mutex<Status>,
     file: Option<File>,
+    /// Where the tokens that the target has issued are kept, for a run that is resumed.
+    tokens: Option<File>,
     unwritten: Mutex<Vec<u8>>,
     /// One instant on both clocks.
     start: (Instant, i64),
@@ -23,13 +25,14 @@ fn cannot_write(error: std::io::Error) -> Error {
 }
 
 impl Journal {
-    pub fn new(status: Status, file: Option<File>) -> Self {
-        Self {
+    pub fn new(status: Status, held: Option<&Held>) -> Result<Self> {
+        Ok(Self {
             status: Mutex::new(status),
-            file,
+            file: held.map(Held::open_rows).transpose()?,
+            tokens: held.map(Held::open_tokens).transpose()?,
             unwritten: Mutex::default(),
             start: (Instant::now(), SystemClock.now().micros()),
-        }
+        })
     }
 
     pub fn status(&self) -> MutexGuard<'_, Status> {
@@ -50,6 +53,14 @@ impl Journal {
         }
     }
 
+    /// It must come before the row of the event that brought the token.
+    pub fn add_token(&self, placeholder: &str, value: &str) -> Result<()> {
+        let line = format!("{}\n", serde_json::json!([placeholder, value]));
+        let written =
+            self.tokens.as_ref().map_or(Ok(()), |mut file| file.write_all(line.as_bytes()));
+        written.map_err(cannot_write)
+    }
+
     /// After this the rows outlive the process.
     pub fn flush(&self) -> Result<()> {
         let mut unwritten = self.unwritten.lock();
@@ -60,6 +71,6 @@ impl Journal {
 
     pub fn sync(&self) -> Result<()> {
         self.flush()?;
-        self.file.as_ref().map_or(Ok(()), File::sync_all).map_err(cannot_write)
+        self.tokens.iter().chain(&self.file).try_for_each(File::sync_all).map_err(cannot_write)
     }
 }

@@ -99,7 +99,7 @@ impl Run<'_> {
         let mut status = journal.status().clone();
         status.state = if matches!(done, Ok(true)) { State::Finished } else { State::Interrupted };
         (status.seconds_left, status.error) = (None, done.as_ref().err().map(ToString::to_string));
-        let saved = held.map_or(Ok(()), |held| held.save(&status));
+        let saved = held.map_or(Ok(()), |held| held.end(&status));
         done.and(saved).map(|()| status)
     }
 }
@@ -108,11 +108,8 @@ impl Work<'_> {
     /// Returns whether the plan has been gone through.
     fn run(self, commands: UnboundedReceiver<Command>) -> Result<bool> {
         let Self { spec, mut feed, pacer, target, mocks } = self;
-        let (journal, head, failed_entities) = (
-            feed.journal.clone(),
-            feed.plan.head.clone(),
-            std::mem::take(&mut feed.past.failed_entities),
-        );
+        let (journal, head) = (feed.journal.clone(), feed.plan.head.clone());
+        let failures = std::mem::take(&mut feed.past.failures);
         let mut schedule = Schedule::new(feed.start(), pacer);
         schedule.steer(spec.paused, None);
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -121,7 +118,7 @@ impl Work<'_> {
             .map_err(Error::unavailable)?;
         runtime.block_on(async {
             let mocks = mocks.map(|(mocks, listeners)| mocks.serve(listeners));
-            let sender = Sender::new(&target, &journal, schedule, failed_entities);
+            let sender = Sender::new(&target, &journal, schedule, failures, !spec.is_trial);
             let last_micros = head.span.unwrap_or_default().1;
             let is_through = sender
                 .run(
@@ -131,14 +128,8 @@ impl Work<'_> {
                     last_micros,
                 )
                 .await?;
-            if let Target::Network(network) = &target
-                && !spec.capture.is_empty()
-                && !network.ids.has_captured()
-            {
-                journal.status().note("--capture found no id in any answer".to_owned());
-            }
             if let Target::Network(network) = &target {
-                network.ids.secrets.note().into_iter().for_each(|note| journal.status().note(note));
+                network.ids.notes().into_iter().for_each(|note| journal.status().note(note));
             }
             if let Some(mocks) = mocks.filter(|_| is_through) {
                 mocks

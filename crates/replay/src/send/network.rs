@@ -1,6 +1,7 @@
-//! Delivers one event over HTTP or gRPC, with its retries.
+//! Delivers one event over HTTP, gRPC or a WebSocket, with its retries.
 
 use std::cell::Cell;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
@@ -13,10 +14,10 @@ use super::feed::{Item, Load};
 use super::journal::Journal;
 use super::request::{Prepared, Requests};
 use crate::Spec;
-use crate::given::Given;
-use crate::message::{Body, Message, edit, header_text};
+use crate::message::websocket::{self, Playback};
+use crate::message::{Body, Message, Protocol, edit, header_text};
 use crate::mock::Mocks;
-use crate::rewrite::{Capture, Cargo, Ids};
+use crate::rewrite::{Context, Ids, Thing};
 use crate::runs::{Content, Outcome, Row};
 use crate::secrets::placeholder;
 
@@ -27,19 +28,22 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
 const FIRST_CONNECTS: u32 = 3;
 /// Unknown, deadline exceeded, resource exhausted, aborted, internal, unavailable.
 const GRPC_RETRIED: [u16; 6] = [2, 4, 8, 10, 13, 14];
-const KEPT_HEADERS: [&str; 5] =
-    ["content-type", "content-encoding", "location", "retry-after", "grpc-message"];
+/// Any others are read only where they may have an id or a token.
+const KEPT_HEADERS: [&str; 6] =
+    ["content-type", "content-encoding", "location", "retry-after", "grpc-status", "grpc-message"];
+/// A WebSocket that is open for longer may be waiting for what later events cause, so those go on.
+const BRIEF_SOCKET: Duration = Duration::from_millis(100);
 
 pub struct Network {
     connections: Connections,
     requests: Arc<Requests>,
     attempts: u32,
     timeout: Duration,
-    captures: Vec<Given<Capture>>,
     pub ids: Arc<Ids>,
     mocks: Option<Arc<Mocks>>,
     journal: Arc<Journal>,
     was_reached: Cell<bool>,
+    lasting_sockets: Cell<usize>,
 }
 
 type Attempt = Result<(u16, Message), Failure>;
@@ -57,24 +61,21 @@ impl Network {
             requests,
             attempts: spec.attempts.map_or(10, u32::from),
             timeout: spec.timeout.as_deref().map_or(Duration::from_secs(30), |timeout| **timeout),
-            captures: spec.capture.clone(),
             ids,
             mocks,
             journal,
             was_reached: Cell::new(false),
+            lasting_sockets: Cell::new(0),
         })
     }
 
-    /// The recorded ids that the answer to this event may replace.
-    pub fn ids_to_capture(&self, cargo: &Cargo) -> Vec<(&Capture, String)> {
-        let recorded =
-            self.captures.iter().filter_map(|capture| Some((&**capture, capture.recorded(cargo)?)));
-        recorded.filter(|(_, id)| !self.ids.is_captured(id)).collect()
+    pub fn lasting_sockets(&self) -> usize {
+        self.lasting_sockets.get()
     }
 
     /// It fails only if the target is out of reach, which is no fault of this event.
     pub async fn deliver(&self, item: Item) -> Result<Row> {
-        let Item { subject, load, delay, planned_time, .. } = item;
+        let Item { subject, load, delay, planned_time, tokens, .. } = item;
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
@@ -82,7 +83,7 @@ impl Network {
             Load::Skipped => return Err(Error::bug("an event that is skipped was sent")),
             Load::Request(prepared) => prepared.map(|prepared| (prepared, Vec::new())),
             Load::Event(cargo) => cargo.and_then(|cargo| {
-                let wanted = self.ids_to_capture(&cargo);
+                let wanted = self.ids.to_capture(&cargo);
                 Ok((self.requests.prepare(*cargo, &self.ids, subject.sequence)?, wanted))
             }),
         };
@@ -102,30 +103,39 @@ impl Network {
         let (answer, mut error) = loop {
             cause.iter().for_each(|(mocks, subject)| mocks.expect(prepared.trace, subject));
             let started = Instant::now();
-            let attempt = tokio::time::timeout(self.timeout, self.attempt(&prepared)).await;
-            let attempt = attempt.unwrap_or_else(|_| {
-                Err(Failure::Broken(format!("no answer within {:?}", self.timeout)))
-            });
+            let attempt = self.attempt(&prepared).await;
             row.send_time.get_or_insert(self.journal.micros(started));
             (row.attempts, row.latency_ms) =
                 (row.attempts + 1, Some(started.elapsed().as_micros() as f64 / 1e3));
-            match self.judge(attempt, &mut row)? {
+            match self.judge(attempt, prepared.is_grpc, &mut row)? {
                 Verdict::Final(answer, error) => break (answer, error),
                 Verdict::Again(pause) => tokio::time::sleep(pause).await,
             }
         };
-        let made: Vec<(String, String)> = (wanted.into_iter())
-            .filter_map(|(capture, id)| Some((id, answer.as_ref()?.find(&capture.in_answer)?)))
+        if let Some((recorded, given)) = prepared.issuing.as_ref().zip(answer.as_ref()) {
+            for (placeholder, value) in tokens.in_answer(recorded, given) {
+                if self.ids.secrets.bind(&placeholder, &value) {
+                    self.journal.add_token(&placeholder, &value)?;
+                }
+            }
+        }
+        let made: Vec<(Thing, String)> = (wanted.into_iter())
+            .filter_map(|(capture, thing)| Some((thing, capture.made(answer.as_ref()?)?)))
             .collect();
+        error = error.or_else(|| missing_messages(&prepared.turns, answer.as_ref()?));
         let mut content = answer.map(|answer| Content::of_answer(&answer));
         content.iter_mut().for_each(|content| content.hide(&self.ids.secrets));
         row.answer = content.map(Box::new);
         error = error.or_else(|| self.wrong_redirect(&row, &made));
         self.ids.secrets.hide(&mut error);
-        if error.is_none() {
-            row.captured.extend(made.into_iter().filter(|(id, made)| self.ids.capture(id, made)));
+        for (thing, made) in made.into_iter().filter(|_| error.is_none()) {
+            if self.ids.capture(&thing, &made) {
+                row.captured.push((thing.id, made));
+                row.captured_kinds.push(thing.kind);
+            }
         }
-        row.comparable = row.answer.as_ref().and_then(|answer| self.ids.undo(answer)).map(Box::new);
+        let comparable = row.answer.as_ref().and_then(|it| self.ids.undo(it, &prepared.context));
+        row.comparable = comparable.map(Box::new);
         Ok(Row {
             outcome: if error.is_some() { Outcome::Failed } else { Outcome::Delivered },
             error,
@@ -135,7 +145,7 @@ impl Network {
 
     /// A redirect to another place than the recorded one, such as a login page, is a failure. `made`
     /// are the ids that this answer gives in place of recorded ones.
-    fn wrong_redirect(&self, row: &Row, made: &[(String, String)]) -> Option<String> {
+    fn wrong_redirect(&self, row: &Row, made: &[(Thing, String)]) -> Option<String> {
         row.status.filter(|status| (300..400).contains(status))?;
         let path = |answer: &Content| {
             let location = answer.path.as_deref().unwrap_or_default();
@@ -143,8 +153,9 @@ impl Network {
         };
         let (recorded, given) = (path(&row.recorded.as_ref()?.answer), path(row.answer.as_ref()?));
         let undone = edit::url(&given, &mut |place, segment| {
-            let just_made = made.iter().find(|(_, made)| made == segment).map(|(id, _)| id.clone());
-            just_made.or_else(|| self.ids.recorded_id(place, segment))
+            let just_made =
+                made.iter().find(|(_, made)| made == segment).map(|(it, _)| it.id.clone());
+            just_made.or_else(|| self.ids.recorded_id(place, segment, &Context::default()))
         });
         let base =
             self.requests.url.path.split('?').next().unwrap_or_default().trim_end_matches('/');
@@ -161,8 +172,8 @@ impl Network {
         })
     }
 
-    fn judge(&self, attempt: Attempt, row: &mut Row) -> Result<Verdict> {
-        let (is_last, is_grpc) = (row.attempts >= self.attempts, self.requests.url.is_grpc);
+    fn judge(&self, attempt: Attempt, is_grpc: bool, row: &mut Row) -> Result<Verdict> {
+        let is_last = row.attempts >= self.attempts;
         let pause = FIRST_PAUSE.saturating_mul(1 << row.attempts.min(16) >> 1).min(LONGEST_PAUSE);
         self.was_reached
             .set(self.was_reached.get() || !matches!(attempt, Err(Failure::Unreachable(_))));
@@ -183,11 +194,8 @@ impl Network {
                 // A call that was refused or redirected then is right to be so now.
                 let is_as_recorded =
                     row.recorded.as_ref().is_some_and(|it| it.status == Some(status));
-                let is_accepted = if is_grpc {
-                    status == 0
-                } else {
-                    (200..300).contains(&status) || is_as_recorded
-                };
+                let is_success = if is_grpc { status == 0 } else { (200..300).contains(&status) };
+                let is_accepted = is_success || is_as_recorded;
                 let may_pass =
                     status == 429 || status >= 500 || (is_grpc && GRPC_RETRIED.contains(&status));
                 if !is_accepted && may_pass && !is_last {
@@ -211,23 +219,80 @@ impl Network {
             .or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(now).ok())
     }
 
-    async fn attempt(&self, prepared: &Prepared) -> Attempt {
-        let (head, body) = self.connections.exchange(prepared.request()).await?;
-        let sources: [Option<&HeaderMap>; 2] = [Some(&head.headers), body.trailers()];
-        let header = |name: &str| {
-            sources.iter().flatten().find_map(|headers| headers.get(name)).map(header_text)
-        };
-        let headers = KEPT_HEADERS
-            .iter()
-            .filter_map(|name| header(name).map(|value| ((*name).to_owned(), value)))
-            .collect();
-        let grpc_status =
-            self.requests.url.is_grpc.then(|| header("grpc-status")?.parse().ok()).flatten();
-        Ok((
-            grpc_status.unwrap_or(head.status.as_u16()),
-            Message { headers, body: Body(body.to_bytes().into()), omitted: None },
-        ))
+    async fn in_time<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let done = tokio::time::timeout(self.timeout, work).await;
+        done.unwrap_or_else(|_| {
+            Err(Failure::Broken(format!("no answer within {:?}", self.timeout)))
+        })
     }
+
+    async fn attempt(&self, prepared: &Prepared) -> Attempt {
+        let (connections, request) = (&self.connections, prepared.request());
+        let (head, body) = match prepared.protocol {
+            None => self.in_time(connections.exchange(request)).await?,
+            Some(Protocol::Http2) => self.in_time(connections.exchange_by_http2(request)).await?,
+            Some(Protocol::WebSocket) => return Box::pin(self.converse(prepared)).await,
+        };
+        let wants_all = prepared.issuing.is_some() || self.ids.has_captures();
+        let kept = |headers: &HeaderMap| {
+            let all = headers
+                .iter()
+                .filter(|(name, _)| wants_all || KEPT_HEADERS.contains(&name.as_str()));
+            all.map(|(name, value)| (name.as_str().to_owned(), header_text(value))).collect()
+        };
+        let answer = Message {
+            headers: kept(&head.headers),
+            trailers: body.trailers().map(kept).unwrap_or_default(),
+            body: Body(body.to_bytes().into()),
+            ..Message::default()
+        };
+        let grpc_status = prepared.is_grpc.then(|| answer.grpc_status()).flatten();
+        Ok((grpc_status.unwrap_or(head.status.as_u16()), answer))
+    }
+
+    /// The answer's body has the messages that the target has sent.
+    async fn converse(&self, prepared: &Prepared) -> Attempt {
+        let (answer, socket) =
+            self.in_time(self.connections.open_socket(prepared.request())).await?;
+        let (head, refusal) = answer.into_parts();
+        let Some(socket) = socket else {
+            return Ok((
+                head.status.as_u16(),
+                Message::new(&head.headers, refusal.unwrap_or_default()),
+            ));
+        };
+        let mut talk = pin!(async {
+            let (mut playback, mut heard) =
+                (Playback { socket, patience: self.timeout }, Vec::new());
+            let hear = |element: String| {
+                heard.push(element);
+                true
+            };
+            playback.take_turns((&prepared.turns, websocket::CALLER), &prepared.body, hear).await;
+            heard.extend(playback.close().await);
+            heard
+        });
+        let heard = match tokio::time::timeout(BRIEF_SOCKET, &mut talk).await {
+            Ok(heard) => heard,
+            Err(_) => {
+                self.lasting_sockets.update(|count| count + 1);
+                let heard = talk.await;
+                self.lasting_sockets.update(|count| count - 1);
+                heard
+            }
+        };
+        Ok((head.status.as_u16(), Message::new(&head.headers, websocket::body(&heard))))
+    }
+}
+
+fn missing_messages(turns: &str, answer: &Message) -> Option<String> {
+    let recorded = Some(turns.matches(websocket::UPSTREAM).count()).filter(|count| *count > 0)?;
+    let heard = websocket::elements(&answer.body.0).len();
+    (heard < recorded)
+        .then(|| format!("the target sent {heard} of the {recorded} recorded messages"))
 }
 
 enum Verdict {

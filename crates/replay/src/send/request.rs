@@ -13,9 +13,10 @@ use super::body::BodyForm;
 use super::headers;
 use super::template::Template;
 use super::url::Url;
-use crate::message::trace;
-use crate::rewrite::{Cargo, Ids};
+use crate::message::{Call, Message, Protocol, grpc, trace};
+use crate::rewrite::{Cargo, Context, Ids};
 use crate::runs::{Content, Definition, Recorded};
+use crate::secrets::tokens;
 use crate::{Head, Spec};
 
 const KEY: HeaderName = HeaderName::from_static(headers::KEY);
@@ -43,8 +44,16 @@ pub struct Prepared {
     method: Method,
     uri: Uri,
     headers: HeaderMap,
-    body: Bytes,
+    pub body: Bytes,
     pub trace: u128,
+    pub protocol: Option<Protocol>,
+    pub is_grpc: bool,
+    /// Those of a WebSocket.
+    pub turns: String,
+    /// The recorded answer, if the target's may have tokens in the place of its placeholders.
+    pub issuing: Option<Box<Message>>,
+    /// What a bare id in the answer may mean.
+    pub context: Context,
     /// These two are for the run's row.
     pub shown: Option<Box<Content>>,
     pub recorded: Option<Box<Recorded>>,
@@ -88,7 +97,15 @@ impl Requests {
         let position = cargo.stored.position.0;
         let recorded = cargo.call.as_ref().map(|call| Box::new(Recorded::of(position, call)));
         ids.apply(&mut cargo)?;
+        let context = if ids.has_captures() { Context::of(&cargo) } else { Context::default() };
         let Cargo { stored, call } = cargo;
+        let mut call = call.filter(|call| self.is_sent_as_recorded(call));
+        let is_grpc = call.as_ref().map_or(self.url.is_grpc, |call| call.is_grpc());
+        let protocol =
+            call.as_ref().map_or(is_grpc.then_some(Protocol::Http2), |call| call.protocol);
+        let turns = call.as_mut().map(|call| std::mem::take(&mut call.turns)).unwrap_or_default();
+        let answer = call.as_mut().map(|call| std::mem::take(&mut call.response));
+        let issuing = answer.filter(tokens::has_any).map(Box::new);
         let event = &stored.event;
         let key = value(&headers::key(event, self.has_many_types))?;
         let time = value(&self.zone.format(event.business_time))?;
@@ -97,9 +114,7 @@ impl Requests {
             given => trace::number(given),
         };
         let mut shown_uri = None;
-        let (method, uri, mut headers, body) = match call
-            .filter(|_| !self.url.is_grpc && matches!(self.form, BodyForm::Json))
-        {
+        let (method, uri, mut headers, body) = match call {
             Some(mut call) => {
                 let method = call.method.parse().ok().filter(|method| method != Method::CONNECT);
                 let method = method.ok_or_else(|| {
@@ -112,7 +127,7 @@ impl Requests {
                     return Err(Error::invalid(format!("its body cannot be sent, as {why}")));
                 }
                 let recorded_path = call.path.clone();
-                ids.secrets.fill(&mut call, |name| self.headers.contains_key(name));
+                ids.secrets.fill(position, &mut call);
                 if call.path != recorded_path {
                     shown_uri = Some(self.url.under(&recorded_path)?);
                 }
@@ -133,16 +148,13 @@ impl Requests {
                 );
                 let (mut body, mut media_type) = self.form.bytes(stored, &self.zone)?;
                 if self.url.is_grpc {
-                    (body, media_type) = (
-                        [&[0][..], &(body.len() as u32).to_be_bytes(), &body].concat(),
-                        "application/grpc",
-                    );
-                    headers.insert(TE, HeaderValue::from_static("trailers"));
+                    (body, media_type) = (grpc::framed(&body), "application/grpc");
                 }
                 headers.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
                 (Method::POST, uri, headers, body)
             }
         };
+        headers.extend(is_grpc.then_some((TE, HeaderValue::from_static("trailers"))));
         headers.entry(KEY).or_insert(key);
         headers.entry(TRACE).or_insert(value(&trace::parent(
             trace,
@@ -155,7 +167,28 @@ impl Requests {
             path: shown_uri.as_ref().unwrap_or(&uri).path_and_query().map(ToString::to_string),
             ..Content::default()
         }));
-        Ok(Box::new(Prepared { method, uri, headers, body: body.into(), trace, shown, recorded }))
+        Ok(Box::new(Prepared {
+            method,
+            uri,
+            headers,
+            body: body.into(),
+            trace,
+            protocol,
+            is_grpc,
+            turns,
+            issuing,
+            context,
+            shown,
+            recorded,
+        }))
+    }
+
+    /// Otherwise a call is sent as any other event is.
+    fn is_sent_as_recorded(&self, call: &Call) -> bool {
+        match self.url.is_grpc {
+            true => self.url.is_bare && call.is_grpc(),
+            false => matches!(self.form, BodyForm::Json),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Starts deliveries, so that an entity's next event waits for the one before it.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use futures::stream::FuturesUnordered;
@@ -10,11 +10,12 @@ use hashbrown::hash_map::Entry;
 use reprise_model::{Result, Zone};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::feed::{Item, Load};
+use super::feed::{Failures, Item, Load};
 use super::journal::Journal;
 use super::lines::Lines;
 use super::network::Network;
 use super::schedule::Schedule;
+use crate::rewrite::{ByThing, Thing};
 use crate::runs::{Outcome, Row};
 use crate::{Command, State};
 
@@ -30,6 +31,10 @@ pub enum Target<'a> {
 }
 
 impl Target<'_> {
+    fn lasting_deliveries(&self) -> usize {
+        if let Self::Network(network) = self { network.lasting_sockets() } else { 0 }
+    }
+
     /// The rows of the first items, and the others, which are to be given again.
     async fn deliver(&self, mut items: VecDeque<Item>) -> Result<(Vec<Row>, VecDeque<Item>)> {
         let rows = match self {
@@ -47,16 +52,18 @@ pub struct Sender<'a, 'b> {
     target: &'a Target<'b>,
     journal: &'a Journal,
     schedule: Schedule,
-    failed_entities: HashSet<u128>,
+    failures: Failures,
+    /// Whether a failure holds back the later events of its entity.
+    stops_entities: bool,
     /// For each entity that has an item under way, its later ones.
     lanes: HashMap<u128, VecDeque<Item>>,
     waiting_bytes: usize,
     /// Items whose turn has come, by sequence.
     ready: BTreeMap<u64, Item>,
-    /// Recorded ids that an answer is about to replace, with the entity and sequence of its event.
-    awaited_ids: HashMap<String, (u128, u64)>,
-    /// Recorded ids that will never be replaced, as their events were not delivered.
-    lost_ids: HashSet<String>,
+    /// The ids and tokens that an answer is about to give, with the entity and sequence of its event.
+    awaited: ByThing<(u128, u64)>,
+    /// The same by sequence.
+    to_bring: HashMap<u64, Vec<Thing>>,
     /// Only an answer or a command can let the next item go.
     is_blocked: bool,
     steps: u32,
@@ -68,19 +75,21 @@ impl<'a, 'b> Sender<'a, 'b> {
         target: &'a Target<'b>,
         journal: &'a Journal,
         schedule: Schedule,
-        failed_entities: HashSet<u128>,
+        failures: Failures,
+        stops_entities: bool,
     ) -> Self {
-        let (lanes, ready, awaited_ids, lost_ids) = Default::default();
+        let (lanes, ready, awaited, to_bring) = Default::default();
         Self {
             target,
             journal,
             schedule,
-            failed_entities,
+            failures,
+            stops_entities,
             lanes,
             waiting_bytes: 0,
             ready,
-            awaited_ids,
-            lost_ids,
+            awaited,
+            to_bring,
             is_blocked: false,
             steps: 0,
             is_stopping: false,
@@ -101,6 +110,7 @@ impl<'a, 'b> Sender<'a, 'b> {
         loop {
             let now = Instant::now();
             self.is_blocked = false;
+            let concurrency = concurrency + target.lasting_deliveries();
             while under_way.len() < concurrency {
                 let items: VecDeque<Item> =
                     std::iter::from_fn(|| self.next_item(now)).take(batch).collect();
@@ -125,7 +135,7 @@ impl<'a, 'b> Sender<'a, 'b> {
                 Some(first) = under_way.next() => {
                     for done in [first].into_iter().chain(std::iter::from_fn(|| under_way.next().now_or_never()?)) {
                         let (rows, undelivered) = done?;
-                        rows.iter().for_each(|row| self.finish(row));
+                        rows.into_iter().for_each(|row| self.finish(row));
                         self.ready.extend(undelivered.into_iter().map(|item| (item.subject.sequence, item)));
                     }
                 }
@@ -178,16 +188,13 @@ impl<'a, 'b> Sender<'a, 'b> {
                 Some((_, item)) => item,
                 None => self.admit(now)?,
             };
-            let follows_failure = !self.failed_entities.is_empty()
-                && self.failed_entities.contains(&item.subject.entity());
-            if !follows_failure
-                && (self.lost_ids.is_empty()
-                    || !self.mentions(&item, |id| self.lost_ids.contains(id)))
-            {
+            let Failures { entities, things } = &self.failures;
+            let follows_failure = !entities.is_empty() && entities.contains(&item.subject.entity());
+            if !follows_failure && self.mentioned(&item, things).is_empty() {
                 self.steps = self.steps.saturating_sub(1);
                 return Some(item);
             }
-            self.finish(&item.subject.into_row(Outcome::HeldBack));
+            self.finish(item.subject.into_row(Outcome::HeldBack));
         }
     }
 
@@ -205,11 +212,7 @@ impl<'a, 'b> Sender<'a, 'b> {
             }
             let Target::Network(network) = self.target else { return Some(item) };
             let entity = item.subject.entity();
-            if let Load::Event(Ok(cargo)) = &item.load {
-                for (_, id) in network.ids_to_capture(cargo) {
-                    self.awaited_ids.entry(id).or_insert((entity, item.subject.sequence));
-                }
-            }
+            self.await_answer(network, &item);
             match self.lanes.entry(entity) {
                 Entry::Occupied(lane) => {
                     self.waiting_bytes += item.bytes;
@@ -223,23 +226,59 @@ impl<'a, 'b> Sender<'a, 'b> {
         }
     }
 
-    /// Whether it names an id of another entity that the target has yet to make.
+    /// Notes what an item's answer is to give. The first to give an id counts, and the last to give
+    /// a token.
+    fn await_answer(&mut self, network: &Network, item: &Item) {
+        let mut things: Vec<Thing> = item.tokens.issued.iter().map(|it| Thing::token(it)).collect();
+        if let Load::Event(Ok(cargo)) = &item.load {
+            let ids = network.ids.to_capture(cargo).into_iter().map(|(_, thing)| thing);
+            things.extend(ids.filter(|thing| self.awaited.get(thing).is_none()));
+        }
+        if !things.is_empty() {
+            let own = (item.subject.entity(), item.subject.sequence);
+            things.iter().for_each(|thing| self.awaited.insert(thing, own));
+            self.to_bring.insert(item.subject.sequence, things);
+        }
+    }
+
+    /// Whether it has an id or a token that the target has yet to give to another entity's event.
     fn awaits_an_id(&self, item: &Item) -> bool {
-        let is_awaited = |id: &str| {
-            self.awaited_ids.get(id).is_some_and(|(entity, _)| *entity != item.subject.entity())
+        let givers = self.mentioned(item, &self.awaited);
+        givers.iter().any(|(entity, _)| *entity != item.subject.entity())
+    }
+
+    fn mentioned<T: Copy>(&self, item: &Item, things: &ByThing<T>) -> Vec<T> {
+        let (Load::Event(Ok(cargo)), Target::Network(network)) = (&item.load, self.target) else {
+            return Vec::new();
         };
-        !self.awaited_ids.is_empty() && self.mentions(item, is_awaited)
+        let tokens =
+            item.tokens.used.iter().filter_map(|it| things.get(&Thing::token(it)).copied());
+        let may_have_ids = network.ids.has_captures() && !things.is_empty();
+        let ids = may_have_ids.then(|| network.ids.mentioned(cargo, things));
+        tokens.chain(ids.into_iter().flatten()).collect()
     }
 
-    fn mentions(&self, item: &Item, is_one: impl Fn(&str) -> bool) -> bool {
-        matches!((&item.load, self.target), (Load::Event(Ok(cargo)), Target::Network(network)) if network.ids.mentions(cargo, is_one))
+    fn settle(&mut self, network: &Network, row: &mut Row) {
+        for thing in self.to_bring.remove(&row.sequence).unwrap_or_default() {
+            if self.awaited.get(&thing).is_some_and(|(_, sequence)| *sequence == row.sequence) {
+                self.awaited.remove(&thing);
+            }
+            if network.ids.is_known(&thing) {
+                self.failures.things.remove(&thing);
+            } else if row.stops_its_entity() {
+                self.failures.things.insert(&thing, ());
+                row.lost.push(thing);
+            }
+        }
     }
 
-    fn finish(&mut self, row: &Row) {
-        self.journal.add(row);
-        self.failed_entities.extend(row.stops_its_entity().then(|| row.entity()));
-        let settled = self.awaited_ids.extract_if(|_, (_, sequence)| *sequence == row.sequence);
-        self.lost_ids.extend(settled.filter(|_| row.stops_its_entity()).map(|(id, _)| id));
+    fn finish(&mut self, mut row: Row) {
+        if let Target::Network(network) = self.target {
+            self.settle(network, &mut row);
+        }
+        self.journal.add(&row);
+        let stops_entity = self.stops_entities && row.stops_its_entity();
+        self.failures.entities.extend(stops_entity.then(|| row.entity()));
         if !self.lanes.is_empty()
             && let Entry::Occupied(mut lane) = self.lanes.entry(row.entity())
         {

@@ -20,7 +20,7 @@ use super::{Appender, Destination, Journal, Run, Target, Work};
 use crate::message::server;
 use crate::mock::{Mocks, Recordings};
 use crate::plan::{Pacer, tags};
-use crate::rewrite::{Cargo, Ids, Masks, Shift};
+use crate::rewrite::{Cargo, Ids, Masks, Shift, Thing};
 use crate::runs::{Definition, Held};
 use crate::secrets::Secrets;
 use crate::spec::GIVEN_AGAIN;
@@ -101,10 +101,12 @@ impl<'a> Run<'a> {
             ..spec.plan_request()
         };
         let mut masks = Masks::new(&secret, &spec.mask, &head.schemas);
-        let mut secrets = Secrets::new(&spec.secret)?;
+        let mut secrets = Secrets::new(&spec)?;
         if head.span.is_some() && !(spec.mask.is_empty() && spec.secret.is_empty()) {
             survey(source.plan(&again)?, &mut masks, &mut secrets)?;
-            secrets.check()?;
+            if !spec.is_trial {
+                secrets.check()?;
+            }
         }
         let mut ids = Ids::new(&spec, definition.salt, &head.schemas, secrets);
         if spec.fresh_entities {
@@ -112,7 +114,8 @@ impl<'a> Run<'a> {
         }
         let mut recordings = None;
         if !spec.mock.is_empty() {
-            let calls = source.plan(&PlanRequest { of_dependencies: true, ..again })?;
+            let logins = head.logins.clone();
+            let calls = source.plan(&PlanRequest { of_dependencies: true, logins, ..again })?;
             recordings = Some(Recordings::load(calls, &spec, &mut masks, &head)?);
         }
         if head.span.is_some() {
@@ -156,8 +159,7 @@ impl<'a> Run<'a> {
             ..status
         };
         held.iter().try_for_each(|held| held.save(&status))?;
-        let rows = held.as_ref().map(Held::open_rows).transpose()?;
-        let (journal, ids) = (Arc::new(Journal::new(status, rows)), Arc::new(ids));
+        let (journal, ids) = (Arc::new(Journal::new(status, held.as_ref())?), Arc::new(ids));
 
         let mocks = recordings.map(|recordings| {
             Arc::new(Mocks::new(recordings, &spec, ids.clone(), journal.clone()))
@@ -176,7 +178,7 @@ impl<'a> Run<'a> {
             (None, url) => {
                 let url = url.ok_or_else(|| Error::bug("a target has no URL"))?;
                 let requests = Arc::new(Requests::new(url, &spec, form, &definition, &head)?);
-                early_requests = spec.capture.is_empty().then(|| (requests.clone(), ids.clone()));
+                early_requests = Some((requests.clone(), ids.clone()));
                 let network = Network::new(&spec, requests, ids, mocks.clone(), journal.clone())?;
                 Target::Network(Box::new(network))
             }
@@ -222,7 +224,7 @@ fn survey(plan: Plan, masks: &mut Masks, secrets: &mut Secrets) -> Result<()> {
         if tags::is_sent(&stored.event)
             && let Ok(mut cargo) = Cargo::new(stored)
         {
-            cargo.call.iter_mut().for_each(|call| secrets.survey(call));
+            cargo.call.iter_mut().for_each(|call| secrets.survey(cargo.stored.position.0, call));
             masks.survey(cargo);
         }
     }
@@ -245,16 +247,26 @@ fn note_entities(plan: Plan, masks: &mut Masks, ids: &mut Ids) -> Result<()> {
 /// What a run that is resumed has done so far. `ids` and `recordings` learn of it too.
 fn recall(held: &Held, ids: &Ids, recordings: &mut Option<Recordings>) -> Result<(Status, Past)> {
     let (mut status, mut past) = (Status::default(), Past::default());
+    for (placeholder, value) in held.tokens()? {
+        ids.secrets.bind(&placeholder, &value);
+    }
+    let mut lost = Vec::new();
     for row in held.folder.rows()? {
         let row = row?;
         status.count(&row);
-        for (recorded, made) in &row.captured {
-            ids.capture(recorded, made);
+        lost.extend(row.lost.iter().cloned());
+        let kinds = row.captured_kinds.iter().cloned().chain(std::iter::repeat(String::new()));
+        for ((id, made), kind) in row.captured.iter().zip(kinds) {
+            ids.capture(&Thing { kind, id: id.clone() }, made);
         }
         match recordings {
             Some(recordings) if row.dependency.is_some() => recordings.restore(&row),
             _ => past.add(&row),
         }
+    }
+    // A later event may have brought one after all.
+    for thing in lost.iter().filter(|thing| !ids.is_known(thing)) {
+        past.failures.things.insert(thing, ());
     }
     Ok((status, past))
 }

@@ -18,6 +18,8 @@ pub struct Url {
     pub(crate) authority: Authority,
     pub(crate) path: String,
     pub(crate) is_grpc: bool,
+    /// Whether it was given without a path.
+    pub(crate) is_bare: bool,
 }
 
 impl FromStr for Url {
@@ -47,11 +49,10 @@ impl FromStr for Url {
             host.parse().ok().filter(has_port).ok_or_else(|| {
                 Error::invalid(format!("{} is not a host and a port", quote(host)))
             })?;
-        let path = match format!("/{}", path.strip_prefix('/').unwrap_or(path)) {
-            path if is_grpc && path == "/" => APPEND.to_owned(),
-            path => path,
-        };
-        let url = Self { scheme, authority, path, is_grpc };
+        let path = format!("/{}", path.strip_prefix('/').unwrap_or(path));
+        let is_bare = path == "/";
+        let path = if is_grpc && is_bare { APPEND.to_owned() } else { path };
+        let url = Self { scheme, authority, path, is_grpc, is_bare };
         url.with_path(&Template::of_url(&url.path)?.sample()).map(|_| url)
     }
 }
@@ -74,7 +75,7 @@ impl Url {
     }
 
     fn check_path(&self, path: &str) -> Result<()> {
-        if self.path != "/" && path.contains(['.', '%']) {
+        if !self.is_bare && path.contains(['.', '%']) {
             let decoded =
                 percent_encoding::percent_decode_str(path.split('?').next().unwrap_or(path))
                     .decode_utf8_lossy();
@@ -111,6 +112,7 @@ impl Url {
             )));
         }
         let path = match self.path.split_once('?') {
+            None if self.is_bare => own.to_owned(),
             Some((base, query)) => format!(
                 "{}{own}{}{query}",
                 base.trim_end_matches('/'),

@@ -7,13 +7,16 @@ use std::path::{Path, PathBuf};
 use reprise_engine::{Bucket, Input, Location, Objects};
 use walkdir::WalkDir;
 
+use crate::commands::case;
 use crate::failure::{Failure, Result};
 use crate::output::amount;
 
 use crate::terminal;
 
-const DATA_ENDINGS: [&str; 12] =
-    ["csv", "tsv", "json", "jsonl", "ndjson", "parquet", "xlsx", "pb", "binpb", "har", "gz", "zst"];
+const DATA_ENDINGS: [&str; 13] = [
+    "csv", "tsv", "json", "jsonl", "ndjson", "parquet", "xlsx", "pb", "binpb", "har", "case", "gz",
+    "zst",
+];
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 fn url(path: &Path) -> Option<&str> {
@@ -25,6 +28,10 @@ pub fn open(path: &Path) -> Result<(Input, Option<u64>)> {
     if let Some(url) = url(path) {
         let object = Objects::try_from(url.parse::<Location>()?)?;
         return Ok((Input::Stream(object.open("")?), object.size_of("")?));
+    }
+    if case::is_one(path) {
+        let lines = case::read(path)?.0.to_json_lines();
+        return Ok((Input::new(std::io::Cursor::new(lines)), None));
     }
     let file = File::open(path).map_err(|error| Failure::with_file("read", path, &error))?;
     let size = file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());

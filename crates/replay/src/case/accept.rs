@@ -1,0 +1,112 @@
+//! Takes a target's present answers as the ones that a case expects.
+
+use reprise_model::{Error, Result};
+
+use super::masks::Masks;
+use super::verdict::{Answered, answered};
+use super::{Bench, Case, Expected, Trial, Verdict};
+use crate::diff::Comparer;
+use crate::message::{Body, Call, Message, Pattern, Substitutes};
+use crate::plan::tags;
+
+impl Bench<'_> {
+    /// `text` is the case's. Gives its new text, unless the trial has the bug or is unclear.
+    pub fn accept(&self, case: &Case, text: &str) -> Result<(Trial, Option<String>)> {
+        let mut case = case.clone();
+        case.entries.iter_mut().for_each(|entry| entry.expected = Expected::default());
+        let mut trial = self.try_case(&case)?;
+        if !matches!(trial.verdict, Verdict::Fixed) {
+            return Ok((trial, None));
+        }
+        let first = answered(&case, &trial.rows);
+        let mut expected: Vec<Expected> = first.iter().map(Answered::as_expected).collect();
+        let mut ignore = case.criteria.ignore.clone();
+        // Without a reset, a second run would differ for the state that the first has left.
+        if self.reset.is_some() {
+            let again = self.try_case(&case)?;
+            if !matches!(again.verdict, Verdict::Fixed) {
+                return Ok((again, None));
+            }
+            for ((first, second), expected) in
+                first.iter().zip(answered(&case, &again.rows)).zip(&mut expected)
+            {
+                for path in varying(first, &second, &Comparer::new(ignore.clone(), false), expected)
+                {
+                    trial.notes.push(format!("{path} differs from run to run, and is ignored"));
+                    ignore.push(path.parse()?);
+                }
+            }
+        }
+        let content_types: Vec<_> = first.iter().map(|it| it.answer().content_type).collect();
+        let has_mocks = !case.settings.spec_for(&self.target)?.mock.is_empty();
+        let expected = self.masked(&case, text, expected, content_types)?;
+        for (entry, expected) in case.entries.iter_mut().filter(|it| it.is_sent()).zip(expected) {
+            entry.expected = Expected { calls: expected.calls.filter(|_| has_mocks), ..expected };
+        }
+        case.criteria.ignore = ignore;
+        Ok((trial, Some(case.write_expectations(text)?)))
+    }
+
+    /// An answer may have credentials and personal values that the case has not. Each gets a
+    /// placeholder, which any value matches.
+    fn masked(
+        &self,
+        case: &Case,
+        text: &str,
+        expected: Vec<Expected>,
+        content_types: Vec<Option<String>>,
+    ) -> Result<Vec<Expected>> {
+        let mut answers = Vec::new();
+        for ((entry, expected), content_type) in case.sent().zip(expected).zip(content_types) {
+            let response = Message {
+                headers: Vec::from_iter(content_type.map(|it| ("content-type".to_owned(), it))),
+                body: Body(expected.body.clone().unwrap_or_default().into_bytes()),
+                ..Message::default()
+            };
+            let path =
+                expected.calls.iter().flatten().fold(String::new(), |all, call| all + "/" + call);
+            let mut answer = entry.clone();
+            answer.stored.event.payload = Call { path, response, ..Call::default() }.payload()?;
+            answer.stored.event.tags.insert(tags::CALL.to_owned(), "http".to_owned());
+            answer.expected = expected;
+            answers.push(answer);
+        }
+        let real = self.real_values(case)?;
+        let hider = Substitutes::new(real.iter().map(|(stand_in, real)| (&**real, &**stand_in)));
+        let mut masks = Masks::new(&case.mask, &[], &Default::default());
+        masks.gives_placeholders = true;
+        let is_known = |value: &str| reprise_model::names::mentions(text.as_bytes(), value);
+        let masked = masks.apply(&case.with_entries(answers).replacing(&hider)?, is_known)?;
+        let each = masked.entries.iter().map(|entry| {
+            let call = entry.cargo()?.call.ok_or_else(|| Error::bug("an answer has no call"))?;
+            let body = entry
+                .expected
+                .body
+                .as_ref()
+                .map(|_| String::from_utf8_lossy(&call.response.body.0).into());
+            Ok(Expected { body, ..entry.expected.clone() })
+        });
+        each.collect()
+    }
+}
+
+/// The paths at which two answers to one event differ. What has no path is no longer expected.
+fn varying(
+    first: &Answered<'_>,
+    second: &Answered<'_>,
+    comparer: &Comparer,
+    expected: &mut Expected,
+) -> Vec<String> {
+    let other = second.as_expected();
+    expected.calls.take_if(|calls| Some(&*calls) != other.calls.as_ref());
+    if expected.status != other.status {
+        (expected.status, expected.body) = (None, None);
+        return Vec::new();
+    }
+    let mut differences = comparer.compare(&first.answer(), &second.answer());
+    differences.retain(|difference| difference.part == "body" && difference.ignored_by.is_none());
+    expected.body.take_if(|_| differences.iter().any(|difference| difference.path.is_empty()));
+    let paths =
+        differences.iter().filter(|it| !it.path.is_empty()).map(|it| Pattern::spell(&it.path));
+    Vec::from_iter(paths.collect::<std::collections::BTreeSet<_>>())
+}

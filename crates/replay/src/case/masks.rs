@@ -1,0 +1,350 @@
+//! Takes credentials and personal values out of a case.
+//!
+//! All events are read first, so that a value which one of them shows to be personal is replaced in
+//! every other too. The key of the stand-ins is random, and is kept nowhere.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use reprise_model::names::alternatives;
+use reprise_model::schema::Schemas;
+use reprise_model::value::Number;
+use reprise_model::{Error, Event, Payload, Result};
+use serde_json::Value;
+
+use super::{Case, Entry, personal};
+use crate::given::Given;
+use crate::message::{
+    Message, Pattern, REDACTED, Step, Substitutes, as_text, edit, grpc, multipart,
+};
+use crate::plan::tags;
+use crate::rewrite::{Cargo, is_distinct};
+use crate::secrets::{Concealer, labelled, names, placeholder, renew_kept_headers};
+
+/// What `--unmask` calls the bodies that cannot be looked into.
+const BINARY: &str = "binary";
+const TEXT: &str = "text";
+/// They only say how to read a call.
+const TECHNICAL_HEADERS: [&str; 5] =
+    ["content-type", "content-encoding", "accept", "accept-encoding", "traceparent"];
+
+pub struct Masks {
+    key: [u8; 32],
+    concealer: Concealer,
+    schemas: Schemas,
+    masked: Vec<Given<Pattern>>,
+    unmasked: Vec<Given<Pattern>>,
+    /// Each real value with its stand-in.
+    stand_ins: HashMap<String, String>,
+    /// The values of the fields that are not to be masked.
+    spared: HashSet<String>,
+    /// The patterns that have matched, and the names of all fields.
+    matched: BTreeSet<String>,
+    names: BTreeSet<String>,
+    /// Whether each stand-in is a placeholder, which is equal to any value in a comparison.
+    pub gives_placeholders: bool,
+}
+
+/// The names of a case's fields.
+#[derive(Default)]
+pub struct Listing {
+    pub credentials: BTreeSet<String>,
+    pub masked: BTreeSet<String>,
+    pub remaining: BTreeSet<String>,
+}
+
+fn label(path: &[Step]) -> String {
+    match path {
+        [Step::Header(name)] => format!("header:{name}"),
+        [Step::Segment(_)] => "path".to_owned(),
+        _ => path.iter().filter_map(Step::name).next_back().unwrap_or(TEXT).to_owned(),
+    }
+}
+
+fn messages(cargo: &mut Cargo) -> impl Iterator<Item = &mut Message> {
+    cargo.call.iter_mut().flat_map(|call| [&mut call.request, &mut call.response])
+}
+
+/// Shows each value of an event with its path. A body that is only text has none.
+fn visit(entry: &Entry, schemas: &Schemas, see: &mut dyn FnMut(&[Step], &str)) -> Result<()> {
+    let mut cargo = entry.cargo()?;
+    see(&[Step::Name("entity_id".to_owned())], &cargo.stored.event.entity_id);
+    for message in messages(&mut cargo) {
+        let mut has_values = false;
+        message.edited_body(&mut |_, _| {
+            has_values = true;
+            None
+        });
+        if let Some(bytes) = message.unstructured().filter(|_| !has_values) {
+            see(&[], &String::from_utf8_lossy(&bytes));
+            labelled::edit(&bytes, |name, value| {
+                see(&[Step::Name(name.to_owned())], value);
+                None
+            });
+        }
+    }
+    let edited = cargo.edit(schemas, &mut |path, value| {
+        see(path, value);
+        None
+    });
+    edited
+        .map_err(|error| error.at(format!("{} cannot be masked", tags::name(&entry.stored.event))))
+}
+
+/// The parts of a body that are neither text nor gRPC.
+fn binary_parts(message: &Message) -> Vec<std::ops::Range<usize>> {
+    let (bytes, content_type) = (&message.body.0, message.header("content-type"));
+    let parts = multipart::parts(bytes, content_type)
+        .map(|all| all.into_iter().map(|it| it.content).collect());
+    let mut parts: Vec<_> = parts.unwrap_or_else(|| std::iter::once(0..bytes.len()).collect());
+    parts.retain(|part| {
+        as_text(&bytes[part.clone()]).is_none() && grpc::messages(bytes, content_type).is_none()
+    });
+    parts
+}
+
+impl Masks {
+    pub fn new(masked: &[Given<Pattern>], unmasked: &[Given<Pattern>], schemas: &Schemas) -> Self {
+        Self {
+            key: rand::random(),
+            concealer: Concealer::new(&rand::random::<u128>().to_string(), &[]),
+            schemas: schemas.clone(),
+            masked: masked.to_vec(),
+            unmasked: unmasked.to_vec(),
+            stand_ins: HashMap::new(),
+            spared: HashSet::new(),
+            matched: BTreeSet::new(),
+            names: BTreeSet::new(),
+            gives_placeholders: false,
+        }
+    }
+
+    /// `is_harmless` knows values that need no mask, whatever they look like.
+    pub fn apply(&mut self, case: &Case, is_harmless: impl Fn(&str) -> bool) -> Result<Case> {
+        let case = self.concealed(case)?;
+        for entry in &case.entries {
+            visit(entry, &self.schemas.clone(), &mut |path, value| self.survey(path, value))?;
+            // This finds values in the names of members, and in the event's own id.
+            let Cargo { stored, call } = entry.cargo()?;
+            let bodies = call.iter().flat_map(|call| [call.request.text(), call.response.text()]);
+            let json = if let (None, Payload::Json(text)) = (&call, &stored.event.payload) {
+                text.as_str()
+            } else {
+                ""
+            };
+            for text in bodies.chain([json.to_owned()]) {
+                edit::member_names(&text).for_each(|name| self.survey_shapes(name));
+            }
+            self.survey_shapes(&stored.event.event_id);
+        }
+        let is_secret = |new: &str| placeholder::is_in(new) && !self.gives_placeholders;
+        self.stand_ins
+            .retain(|old, new| is_secret(new) || !(self.spared.contains(old) || is_harmless(old)));
+        let substitutes = self.substitutes();
+        rewritten(&case, &self.schemas, &substitutes, &|path, value| {
+            self.masked_value(path, value, &substitutes)
+        })
+    }
+
+    pub fn substitutes(&self) -> Substitutes {
+        let distinct = self.stand_ins.iter().filter(|(old, _)| is_distinct(old));
+        Substitutes::new(distinct.map(|(old, new)| (&**old, &**new)))
+    }
+
+    /// Each stand-in with its real value.
+    pub fn real_values(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.stand_ins.iter().map(|(old, new)| (&**new, &**old))
+    }
+
+    /// A misspelled name would leave values in the clear, or hide the bug.
+    pub fn check(&self) -> Result<()> {
+        let masked = self.masked.iter().map(|pattern| ("--mask", pattern));
+        let mut all = masked.chain(self.unmasked.iter().map(|pattern| ("--unmask", pattern)));
+        let Some((flag, pattern)) = all.find(|(_, it)| !self.matched.contains(&it.to_string()))
+        else {
+            return Ok(());
+        };
+        let others =
+            alternatives(&pattern.last_name(), "fields", self.names.iter().map(String::as_str));
+        Err(Error::invalid(format!(
+            "{flag} {pattern} matches no field of the selected events. {others}"
+        )))
+    }
+
+    fn keeps_binary(&self) -> bool {
+        self.unmasked.iter().any(|pattern| pattern.to_string() == BINARY)
+    }
+
+    /// A recording has placeholders for most credentials. It lacks those that were kept, and an old
+    /// or an imported one may lack all. Bodies also lose their compression here, and their binary parts.
+    fn concealed(&mut self, case: &Case) -> Result<Case> {
+        let mut named = Vec::new();
+        for entry in &case.entries {
+            let mut cargo = entry.cargo()?;
+            for message in messages(&mut cargo) {
+                renew_kept_headers(message, |_| true);
+                let decoded = message.decoded().map(Vec::from);
+                decoded.into_iter().for_each(|bytes| message.set_decoded(bytes));
+                for part in binary_parts(message) {
+                    self.matched.insert(BINARY.to_owned());
+                    if !self.keeps_binary() {
+                        message.body.0[part].fill(0);
+                    }
+                }
+            }
+            let found = cargo.call.as_mut().map(|call| self.concealer.replace_named(call));
+            found.iter().for_each(|found| self.concealer.remember(found));
+            named.push((entry, cargo, found));
+        }
+        let mut entries = Vec::new();
+        for (entry, Cargo { mut stored, call }, found) in named {
+            if let Some((mut call, found)) = call.zip(found) {
+                self.stand_ins.extend(self.concealer.replace_elsewhere(&mut call, found).0);
+                stored.event.payload = call.payload()?;
+            }
+            entries.push(Entry {
+                stored,
+                is_warm_up: entry.is_warm_up,
+                expected: entry.expected.clone(),
+            });
+        }
+        Ok(case.with_entries(entries))
+    }
+
+    fn is_by_name(&self, path: &[Step], value: &str) -> bool {
+        let is_asked = self.masked.iter().any(|pattern| pattern.matches(path));
+        (is_asked && !["", "true", "false"].contains(&value)) || personal::is_by_name(path, value)
+    }
+
+    fn survey(&mut self, path: &[Step], value: &str) {
+        let matching = self.masked.iter().chain(&self.unmasked).filter(|it| it.matches(path));
+        self.matched.extend(matching.map(ToString::to_string));
+        self.names.insert(label(path));
+        let is_open = !placeholder::is_in(value) && value != REDACTED;
+        if is_open && is_credential(path, value) {
+            self.stand_ins.insert(value.to_owned(), placeholder::of(&self.key, value));
+        } else if self.unmasked.iter().any(|pattern| pattern.matches(path)) {
+            self.spared.extend(personal::by_shape(value).chain([value]).map(str::to_owned));
+        } else if is_open && self.is_by_name(path, value) {
+            self.add(value);
+            // A letter may greet its reader by one part of the name.
+            let words =
+                value.split_whitespace().filter(|word| word.starts_with(char::is_uppercase));
+            words.filter(|_| personal::is_a_persons_name(path)).for_each(|word| self.add(word));
+        }
+        self.survey_shapes(value);
+    }
+
+    fn survey_shapes(&mut self, text: &str) {
+        personal::by_shape(text).for_each(|value| self.add(value));
+    }
+
+    /// A long number is also sought without what stands between its digits.
+    fn add(&mut self, value: &str) {
+        let digits = personal::digits(value);
+        let is_number = !value.contains(char::is_alphabetic) && digits.len() > 8;
+        for value in [value].into_iter().chain(is_number.then_some(&*digits)) {
+            if !self.stand_ins.contains_key(value) {
+                let new = match self.gives_placeholders {
+                    true => placeholder::of(&self.key, value),
+                    false => personal::stand_in(&self.key, value),
+                };
+                self.stand_ins.insert(value.to_owned(), new);
+            }
+        }
+    }
+
+    fn masked_value(
+        &self,
+        path: &[Step],
+        value: &str,
+        substitutes: &Substitutes,
+    ) -> Option<String> {
+        let is_certain =
+            is_distinct(value) || is_credential(path, value) || self.is_by_name(path, value);
+        match (path, self.stand_ins.get(value).filter(|_| is_certain)) {
+            ([Step::Header(name)], _) if TECHNICAL_HEADERS.contains(&name.as_str()) => None,
+            (_, Some(new)) => Some(new.clone()),
+            // This is a binary message of a WebSocket.
+            ([Step::Index(_), Step::Name(name)], _) if name == "base64" && !self.keeps_binary() => {
+                Some(value.replace(|it| it != '=', "A"))
+            }
+            // The digits of one number may occur within another, and JSON in a text is taken apart next.
+            _ if Number::parse(value).is_some()
+                || edit::as_json(value).is_some_and(|it| it.starts_with(['{', '['])) =>
+            {
+                None
+            }
+            _ => {
+                let masked = substitutes.in_text(value);
+                self.concealer.replace_in(masked.as_deref().unwrap_or(value)).or(masked)
+            }
+        }
+    }
+
+    /// What a masked case has.
+    pub fn listing(&self, case: &Case) -> Result<Listing> {
+        let (mut listing, real) = (Listing::default(), Substitutes::new(self.real_values()));
+        for entry in &case.entries {
+            visit(entry, &self.schemas, &mut |path, value| {
+                let is_secret = placeholder::is_in(value) || value == REDACTED;
+                let is_masked = real.in_text(value).is_some();
+                listing.credentials.extend(is_secret.then(|| label(path)));
+                listing.masked.extend((is_masked && !is_secret).then(|| label(path)));
+                listing.remaining.extend((!is_secret && !is_masked).then(|| label(path)));
+            })?;
+            if messages(&mut entry.cargo()?).any(|message| !binary_parts(message).is_empty()) {
+                let names =
+                    if self.keeps_binary() { &mut listing.remaining } else { &mut listing.masked };
+                names.insert(BINARY.to_owned());
+            }
+        }
+        Ok(listing)
+    }
+}
+
+fn is_credential(path: &[Step], value: &str) -> bool {
+    let name = path
+        .iter()
+        .filter_map(Step::name)
+        .next_back()
+        .filter(|_| !matches!(path, [Step::Segment(_)]));
+    !["", "true", "false"].contains(&value)
+        && name.is_some_and(|name| names::is_credential(name, value, false))
+}
+
+/// The case with new values: `edit` gives those that have a path, and `substitutes` all others.
+pub fn rewritten(
+    case: &Case,
+    schemas: &Schemas,
+    substitutes: &Substitutes,
+    edit: &dyn Fn(&[Step], &str) -> Option<String>,
+) -> Result<Case> {
+    let replace =
+        |text: &mut String| substitutes.in_text(text).into_iter().for_each(|new| *text = new);
+    let mut entries = Vec::new();
+    for entry in &case.entries {
+        let mut cargo = entry.cargo()?;
+        cargo.edit(schemas, &mut |path, value| edit(path, value))?;
+        cargo.replace_outside_values(substitutes)?;
+        let Event { entity_id, event_id, event_type, source_system, trace_id, .. } =
+            &mut cargo.stored.event;
+        edit(&[Step::Name("entity_id".to_owned())], entity_id)
+            .into_iter()
+            .for_each(|new| *entity_id = new);
+        let mut expected = entry.expected.clone();
+        let others = expected.body.iter_mut().chain(expected.calls.iter_mut().flatten());
+        [event_id, event_type, source_system, trace_id].into_iter().chain(others).for_each(replace);
+        entries.push(Entry { stored: cargo.stored, is_warm_up: entry.is_warm_up, expected });
+    }
+    let mut case = case.with_entries(entries);
+    // A condition's words and numbers are its own. Only its texts can be an event's values.
+    if let Some(condition) = &mut case.criteria.fails_when {
+        let mut pieces: Vec<String> = condition.split('\'').map(str::to_owned).collect();
+        pieces.iter_mut().skip(1).step_by(2).for_each(replace);
+        *condition = pieces.join("'");
+    }
+    if let Some(Value::String(template)) = case.settings.0.get_mut("template") {
+        replace(template);
+    }
+    Ok(case)
+}

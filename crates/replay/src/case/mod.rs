@@ -1,0 +1,210 @@
+//! A case: some events, their dependencies' answers, and what counts as failing, in one file.
+//!
+//! ```text
+//! selection --> masks --> trials of ever fewer events --> file --> trial --> verdict
+//! ```
+
+mod accept;
+mod draft;
+mod entry;
+mod file;
+mod masks;
+mod needs;
+mod personal;
+mod search;
+mod settings;
+mod shell;
+mod trial;
+mod verdict;
+
+use std::collections::{HashMap, HashSet};
+use std::num::NonZeroU32;
+
+use reprise_model::{Error, Result, StoredEvent, Version, event_json, limits};
+use serde::{Deserialize, Serialize};
+
+pub use self::draft::{Budget, Draft, Progress, Written};
+pub use self::masks::Listing;
+use self::settings::Settings;
+pub use self::settings::Target;
+pub use self::trial::{Bench, Trial};
+pub use self::verdict::Verdict;
+pub use crate::given::Given;
+pub use crate::message::Pattern;
+use crate::message::Substitutes;
+use crate::mock::may_belong_to;
+use crate::plan::tags;
+use crate::rewrite::Cargo;
+use crate::{Head, Plan, PlanRequest, Source, Spec};
+
+#[derive(Clone, Default)]
+pub struct Case {
+    pub criteria: Criteria,
+    /// The fields that are masked besides the usual ones.
+    mask: Vec<Given<Pattern>>,
+    /// The stand-ins without whose real values the bug does not show.
+    pub secrets: Vec<String>,
+    settings: Settings,
+    /// The events in the order of their sending, and the recorded calls to dependencies among them.
+    entries: Vec<Entry>,
+}
+
+/// What counts as the bug, besides an answer that is not the expected one.
+#[derive(Clone, Default)]
+pub struct Criteria {
+    pub fails_when: Option<String>,
+    /// Whether a command tells. A case never holds that command.
+    pub needs_check: bool,
+    /// The bug is there if one of so many runs shows it.
+    pub repeat: Option<NonZeroU32>,
+    /// The parts of answers that need not be as expected.
+    pub ignore: Vec<Given<Pattern>>,
+}
+
+#[derive(Clone)]
+struct Entry {
+    stored: StoredEvent,
+    is_warm_up: bool,
+    expected: Expected,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Expected {
+    status: Option<u16>,
+    body: Option<String>,
+    /// Each as its dependency, its method and its path, in any order.
+    calls: Option<Vec<String>>,
+}
+
+impl Entry {
+    fn is_sent(&self) -> bool {
+        tags::is_sent(&self.stored.event)
+    }
+
+    fn trace(&self) -> &str {
+        &self.stored.event.trace_id
+    }
+
+    fn cargo(&self) -> Result<Cargo> {
+        Cargo::new(self.stored.clone()).map_err(|error| error.at(tags::name(&self.stored.event)))
+    }
+}
+
+impl Case {
+    /// Each recorded call to a dependency comes after the first event of its trace.
+    fn select(source: &dyn Source, spec: &Spec, criteria: Criteria) -> Result<(Self, Head)> {
+        let Plan { head, events } = source.plan(&spec.plan_request())?;
+        if head.span.is_none() {
+            return Err(Error::invalid(format!(
+                "nothing is selected: {}",
+                head.notices.join("; ")
+            )));
+        } else if head.events > limits::CASE_EVENTS {
+            return Err(Error::too_large(format!(
+                "{} events are selected, and a case starts from at most {}. Select fewer, as with --from and --until",
+                head.events,
+                limits::CASE_EVENTS
+            )));
+        }
+        let calls = source.plan(&PlanRequest {
+            pinned: Some(head.version),
+            of_dependencies: true,
+            logins: head.logins.clone(),
+            ..spec.plan_request()
+        })?;
+        let entry =
+            |stored, is_warm_up| Entry { stored, is_warm_up, expected: Expected::default() };
+        let mut by_trace: HashMap<String, Vec<Entry>> = HashMap::new();
+        for stored in calls.events {
+            let stored = stored?;
+            if may_belong_to(&stored.event, &head) {
+                by_trace
+                    .entry(stored.event.trace_id.clone())
+                    .or_default()
+                    .push(entry(stored, false));
+            }
+        }
+        let (untraced, mut entries) = (by_trace.remove(""), Vec::new());
+        for (stored, number) in events.zip(0..) {
+            let event = entry(stored?, number < head.warm_up);
+            if event.is_sent() {
+                let calls = by_trace.remove(event.trace());
+                entries.extend([event].into_iter().chain(calls.into_iter().flatten()));
+            }
+        }
+        entries.extend(untraced.into_iter().flatten());
+        let settings = Settings::of(spec, &head.zone)?;
+        Ok((
+            Self { criteria, mask: spec.mask.clone(), secrets: Vec::new(), settings, entries },
+            head,
+        ))
+    }
+
+    /// Whether it says what counts as failing.
+    pub fn can_fail(&self) -> bool {
+        let expects = self.sent().any(|entry| entry.expected != Expected::default());
+        expects || self.criteria.needs_check || self.criteria.fails_when.is_some()
+    }
+
+    fn sent(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.is_sent())
+    }
+
+    /// Only the sent events with these numbers, which are in order, and the calls that go with them.
+    fn part(&self, numbers: &[usize]) -> Self {
+        let sent = self.sent().enumerate().filter(|(it, _)| numbers.binary_search(it).is_ok());
+        let traces: HashSet<&str> = sent.map(|(_, entry)| entry.trace()).chain([""]).collect();
+        let mut counter = 0..;
+        let entries = self.entries.iter().filter(|entry| match entry.is_sent() {
+            true => counter.next().is_some_and(|number| numbers.binary_search(&number).is_ok()),
+            false => traces.contains(entry.trace()),
+        });
+        self.with_entries(entries.cloned().collect())
+    }
+
+    fn with_entries(&self, entries: Vec<Entry>) -> Self {
+        let Self { criteria, mask, secrets, settings, .. } = self;
+        let (criteria, mask, secrets) = (criteria.clone(), mask.clone(), secrets.clone());
+        Self { criteria, mask, secrets, settings: settings.clone(), entries }
+    }
+
+    /// Replaces some values wherever they stand.
+    fn replacing(&self, substitutes: &Substitutes) -> Result<Self> {
+        if substitutes.is_empty() {
+            return Ok(self.clone());
+        }
+        masks::rewritten(self, &Default::default(), substitutes, &|_, text| {
+            substitutes.in_text(text)
+        })
+    }
+
+    /// Its events in the JSON form that an import reads.
+    pub fn to_json_lines(&self) -> String {
+        let zone = self.settings.zone();
+        self.entries.iter().map(|entry| event_json::write(&entry.stored, &zone) + "\n").collect()
+    }
+}
+
+impl Source for Case {
+    fn plan(&self, request: &PlanRequest) -> Result<Plan> {
+        let entries =
+            self.entries.iter().filter(|entry| entry.is_sent() != request.of_dependencies);
+        let events: Vec<StoredEvent> = entries.map(|entry| entry.stored.clone()).collect();
+        let times = || self.sent().map(|entry| entry.stored.event.business_time.micros());
+        let types: HashSet<&String> = self.sent().map(|it| &it.stored.event.entity_type).collect();
+        let head = Head {
+            version: Version(0),
+            last_erasure: Version(0),
+            zone: self.settings.zone(),
+            events: events.len() as u64,
+            warm_up: self.sent().take_while(|entry| entry.is_warm_up).count() as u64,
+            span: times().min().zip(times().max()),
+            has_many_types: types.len() > 1,
+            schemas: Default::default(),
+            notices: Vec::new(),
+            logins: Vec::new(),
+        };
+        Ok(Plan { head, events: Box::new(events.into_iter().map(Ok)) })
+    }
+}

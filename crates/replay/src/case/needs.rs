@@ -1,0 +1,54 @@
+//! What is known of a case's events before any trial: which belong together, and which need others.
+
+use std::collections::HashMap;
+
+use reprise_model::Result;
+
+use super::Case;
+use crate::rewrite::{ByThing, Ids};
+use crate::secrets::{Secrets, Tokens};
+
+/// For each sent event, the earlier ones that give it a token or an id.
+pub fn givers(case: &Case) -> Result<Vec<Vec<usize>>> {
+    let ids = Ids::new(&case.settings.spec()?, 0, &Default::default(), Secrets::default());
+    let (mut issuers, mut makers) = (HashMap::<String, Vec<usize>>::new(), ByThing::default());
+    let mut all = Vec::new();
+    for (number, entry) in case.sent().enumerate() {
+        let cargo = entry.cargo()?;
+        let mut givers =
+            if makers.is_empty() { Vec::new() } else { ids.mentioned(&cargo, &makers) };
+        let tokens = cargo.call.as_deref().map(Tokens::of).unwrap_or_default();
+        // A cookie that many logins set is best taken from the one that is needed anyway.
+        let mut choices: Vec<&Vec<usize>> =
+            tokens.used.iter().filter_map(|it| issuers.get(it)).collect();
+        choices.sort_by_key(|choices| choices.len());
+        for choices in choices {
+            let has_one = givers.iter().any(|giver| choices.binary_search(giver).is_ok());
+            givers.extend(choices.last().filter(|_| !has_one));
+        }
+        all.push(givers);
+        tokens.issued.into_iter().for_each(|token| issuers.entry(token).or_default().push(number));
+        // A call that only reads an id, or that already knows it, has not made it.
+        for (_, thing) in ids.to_capture(&cargo) {
+            let makes = cargo.call.as_ref().is_none_or(|call| {
+                call.method != "GET" && !call.path.split(['/', '?']).any(|part| part == thing.id)
+            });
+            if makes && makers.get(&thing).is_none() {
+                makers.insert(&thing, number);
+            }
+        }
+    }
+    Ok(all)
+}
+
+/// For each sent event, the number of its entity, and then that of its trace.
+pub fn groupings(case: &Case) -> [Vec<usize>; 2] {
+    let (mut entities, mut traces) = (HashMap::new(), HashMap::new());
+    let each = case.sent().enumerate().map(|(number, entry)| {
+        let event = &entry.stored.event;
+        let entity = *entities.entry((&event.entity_type, &event.entity_id)).or_insert(number);
+        let is_alone = entry.trace().is_empty();
+        (entity, if is_alone { number } else { *traces.entry(entry.trace()).or_insert(number) })
+    });
+    <(Vec<_>, Vec<_>)>::from_iter(each).into()
+}

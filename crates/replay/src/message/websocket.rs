@@ -1,0 +1,112 @@
+//! A WebSocket as a call. Each side's messages are its body, as a JSON list, so that whatever finds,
+//! masks or compares values in a body also reaches them. The call's `turns` tell who spoke when.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use futures::{SinkExt, StreamExt};
+use reprise_model::json;
+use serde::Deserialize;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_tungstenite::WebSocketStream;
+pub use tokio_tungstenite::tungstenite::Message as Said;
+
+use super::edit;
+
+pub const CALLER: char = '>';
+pub const UPSTREAM: char = '<';
+/// After its last turn, a side waits so long for the other to close too.
+const CLOSING: Duration = Duration::from_secs(1);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Binary {
+    base64: String,
+}
+
+fn binary(element: &str) -> Option<Vec<u8>> {
+    BASE64.decode(serde_json::from_str::<Binary>(element).ok()?.base64).ok()
+}
+
+/// A message as an element of its side's list. A JSON object stands as itself.
+pub fn element(said: &Said) -> String {
+    let Said::Text(text) = said else {
+        return format!(r#"{{"base64":"{}"}}"#, BASE64.encode(said.clone().into_data()));
+    };
+    let is_object = text.starts_with('{') && edit::as_json(text) == Some(text.as_str());
+    if is_object && binary(text).is_none() { text.as_str().to_owned() } else { json::string(text) }
+}
+
+pub fn body(elements: &[String]) -> Vec<u8> {
+    format!("[{}]", elements.join(",")).into_bytes()
+}
+
+pub fn elements(body: &[u8]) -> Vec<&str> {
+    let parts = edit::parts(std::str::from_utf8(body).unwrap_or_default());
+    parts.into_iter().map(|(_, element)| element).collect()
+}
+
+fn said(element: &str) -> Said {
+    match (binary(element), serde_json::from_str::<String>(element)) {
+        (Some(bytes), _) => Said::binary(bytes),
+        (None, Ok(text)) => Said::text(text),
+        (None, Err(_)) => Said::text(element),
+    }
+}
+
+/// One side of a recorded WebSocket, played again.
+pub struct Playback<S> {
+    pub socket: WebSocketStream<S>,
+    /// How long it waits for one message.
+    pub patience: Duration,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Playback<S> {
+    /// Sends the messages of `body` in the turns of `own`, and waits for one in each other turn. It
+    /// ends early if none comes, or if `hear` returns false.
+    pub async fn take_turns(
+        &mut self,
+        (turns, own): (&str, char),
+        body: &[u8],
+        mut hear: impl FnMut(String) -> bool,
+    ) -> Option<()> {
+        let mut unsaid = elements(body).into_iter();
+        for turn in turns.chars() {
+            if turn == own {
+                self.socket.send(said(unsaid.next()?)).await.ok()?;
+            } else {
+                hear(self.listen().await?).then_some(())?;
+            }
+        }
+        Some(())
+    }
+
+    /// The next text or binary message, as an element.
+    pub async fn listen(&mut self) -> Option<String> {
+        let next = async {
+            loop {
+                let said = self.socket.next().await?.ok()?;
+                if said.is_text() || said.is_binary() {
+                    return Some(element(&said));
+                }
+            }
+        };
+        tokio::time::timeout(self.patience, next).await.ok()?
+    }
+
+    /// Returns the messages that were still on their way.
+    pub async fn close(mut self) -> Vec<String> {
+        let mut rest = Vec::new();
+        self.patience = CLOSING;
+        let closing = async {
+            self.socket.close(None).await.ok()?;
+            while let Some(element) = self.listen().await {
+                rest.push(element);
+            }
+            Some(())
+        };
+        drop(tokio::time::timeout(CLOSING, closing).await);
+        rest
+    }
+}

@@ -1,0 +1,84 @@
+//! One `--capture`: where a target's answer has an id that it has made.
+
+use std::str::FromStr;
+
+use reprise_model::{Error, Payload, Result};
+
+use super::Cargo;
+use super::kinds::{Context, Kinds, Thing};
+use crate::message::{Message, Pattern, Step};
+use crate::secrets::placeholder;
+
+#[derive(Clone, Debug)]
+pub struct Capture {
+    in_answer: Pattern,
+    field: Option<Pattern>,
+}
+
+impl FromStr for Capture {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (path, field) =
+            text.split_once('=').map_or((text, None), |(path, field)| (path, Some(field)));
+        Ok(Self { in_answer: path.parse()?, field: field.map(str::parse).transpose()? })
+    }
+}
+
+/// The first value that a pattern matches, with its place. In `Location` that is the last part of
+/// the path, and in `Set-Cookie` the cookie's value.
+fn find(message: &Message, pattern: &Pattern) -> Option<(Vec<Step>, String)> {
+    let mut found = None;
+    message.clone().edit(&mut |path, value| {
+        if found.is_none() && pattern.matches(path) {
+            found = Some((path.to_vec(), value.to_owned()));
+        }
+        None
+    });
+    let (path, value) = found?;
+    match &path[..] {
+        [Step::Header(name)] if name.eq_ignore_ascii_case("location") => {
+            let mut segments = value.split(['?', '#']).next()?.trim_end_matches('/').rsplit('/');
+            let id = segments.next()?.to_owned();
+            Some((vec![Step::Segment(segments.next().unwrap_or_default().to_owned())], id))
+        }
+        [Step::Header(name)] if name.eq_ignore_ascii_case("set-cookie") => {
+            let (name, value) = value.split(';').next()?.split_once('=')?;
+            Some((vec![Step::Name(name.to_owned())], value.trim().to_owned()))
+        }
+        _ => Some((path, value)),
+    }
+}
+
+impl Capture {
+    /// The id that a target's answer has.
+    pub fn made(&self, answer: &Message) -> Option<String> {
+        find(answer, &self.in_answer).map(|(_, id)| id)
+    }
+
+    /// The id that the target's answer to this event will replace. A token is none, as it is bound
+    /// to its placeholder unasked.
+    pub fn recorded(&self, cargo: &Cargo, kinds: &Kinds) -> Option<Thing> {
+        let event = &cargo.stored.event;
+        let (path, id) = match (&self.field, &cargo.call, &event.payload) {
+            (None, Some(call), _) => find(&call.response, &self.in_answer)?,
+            (None, None, _) => (Vec::new(), event.entity_id.clone()),
+            (Some(field), Some(call), _) => find(&call.request, field)?,
+            (Some(field), None, Payload::Json(text)) => {
+                (vec![Step::Name(field.last_name())], field.find_in_json(text)?)
+            }
+            _ => return None,
+        };
+        let named = kinds.at(&path, &id, &Context::default()).into_iter().next();
+        // A call whose entity is given by its answer has made that entity.
+        let is_entity = id == event.entity_id
+            && cargo.call.as_ref().is_none_or(|call| {
+                let request = format!("{} {}", call.path, call.request.text());
+                !reprise_model::names::mentions(request.as_bytes(), &id)
+            });
+        let kind = named.or_else(|| kinds.of_name(&event.entity_type).filter(|_| is_entity));
+        let bare = [Step::Name("id".to_owned())];
+        let kind = kind.or_else(|| kinds.at(&bare, &id, &Context::of(cargo)).into_iter().next());
+        (!placeholder::is_in(&id)).then(|| Thing { kind: kind.unwrap_or_default(), id })
+    }
+}
