@@ -74,7 +74,10 @@ def arrivals(lines: Iterator[bytes]) -> dict[int, float]:
 
 def delays(inputs: Inputs, followed: int) -> list[float]:
     """In milliseconds, from the sending of each commit to the subscribers of the first views."""
-    with reprise_server(inputs.empty_store("followed")) as served, ThreadPoolExecutor(VIEWS) as pool:
+    with (
+        reprise_server(inputs.empty_store("followed")) as served,
+        ThreadPoolExecutor(VIEWS) as pool,
+    ):
         connection = HTTPConnection(served.url.removeprefix("http://"))
         append(connection, [event("regions", f"R{n}", name=f"Region {n}") for n in range(34)])
         append(connection, sales(0))

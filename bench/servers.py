@@ -81,8 +81,8 @@ def reprise_server(store: Path, *flags: str | Path, port: int = 0) -> Iterator[S
 
 
 @contextmanager
-def reprise_recorder(store: Path, upstream: str) -> Iterator[str]:
-    flags = ["--listen", "0", "--upstream", upstream, "--store", str(store)]
+def reprise_recorder(store: Path, upstream: str, *more: str) -> Iterator[str]:
+    flags = ["--listen", "0", "--upstream", upstream, "--store", str(store), *more]
     command = [os.environ["REPRISE"], "record", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as recorder:
         try:

@@ -39,6 +39,7 @@ EXCLUDED = {
     r"scale-out.md: (export|reprise (worker|sql)) ": "needs several machines",
     r"other-engines.md: SELECT": "is for another engine",
     r"double-charge.md: reprise ": "is a step of run.py, which does run",
+    r"incident.md: ": "is run by the suite incident",
 }
 
 # These get a terminal of their own, and SIGTERM at the end of the page.

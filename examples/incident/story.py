@@ -78,7 +78,9 @@ def search_for_leaks(everyone: list[Customer]) -> None:
         numbers = [re.sub(r"\D", "", number) for number in [it.phone, it.card]]
         values = [*it.name.split(), it.email, it.phone, it.card, *numbers, it.password, it.token]
         for value in [*values, os.environ["PASSWORD"]]:
-            require(not re.search(rf"\b{re.escape(value.lower().lstrip('+'))}\b", text), f"no {value}")
+            require(
+                not re.search(rf"\b{re.escape(value.lower().lstrip('+'))}\b", text), f"no {value}"
+            )
     print("It has no customer's name, address, number, password or token.\n")
 
 

@@ -34,7 +34,8 @@ pub fn write(path: &Path, suite: &str, tests: &[(String, Outcome)], output: &str
         ("errors", count(|outcome| matches!(outcome, Outcome::Error(_)))),
     ];
     let element = writer.create_element("testsuite");
-    let element = element.with_attributes(attributes.iter().map(|(name, value)| (*name, &**value)));
+    let shown = attributes.iter().filter(|(name, count)| (*name, &**count) != ("errors", "0"));
+    let element = element.with_attributes(shown.map(|(name, value)| (*name, &**value)));
     let written = element.write_inner_content(|writer| {
         for (name, outcome) in tests {
             let test = writer.create_element("testcase");

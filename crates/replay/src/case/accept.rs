@@ -8,6 +8,7 @@ use super::{Bench, Case, Expected, Trial, Verdict};
 use crate::diff::Comparer;
 use crate::message::{Body, Call, Message, Pattern, Substitutes};
 use crate::plan::tags;
+use crate::runs::Content;
 
 impl Bench<'_> {
     /// `text` is the case's. Gives its new text, unless the trial has the bug or is unclear.
@@ -37,10 +38,21 @@ impl Bench<'_> {
                 }
             }
         }
-        let content_types: Vec<_> = first.iter().map(|it| it.answer().content_type).collect();
+        let answers: Vec<Content> = first.iter().map(Answered::answer).collect();
         let has_mocks = !case.settings.spec_for(&self.target)?.mock.is_empty();
-        let expected = self.masked(&case, text, expected, content_types)?;
-        for (entry, expected) in case.entries.iter_mut().filter(|it| it.is_sent()).zip(expected) {
+        let expected = self.masked(&case, text, expected, &answers)?;
+        let comparer = Comparer::new(ignore.clone(), false);
+        let sent = case.entries.iter_mut().filter(|entry| entry.is_sent());
+        for ((entry, mut expected), answer) in sent.zip(expected).zip(answers) {
+            // A placeholder matches any value, but not the name of a member.
+            let masked = Content { body: expected.body.clone(), ..answer.clone() };
+            if case.secrets.is_empty() && !comparer.describe(&masked, &answer).is_empty() {
+                expected.body = None;
+                let name = tags::name(&entry.stored.event);
+                trial
+                    .notes
+                    .push(format!("the body of {name} is not expected, as it cannot be masked"));
+            }
             entry.expected = Expected { calls: expected.calls.filter(|_| has_mocks), ..expected };
         }
         case.criteria.ignore = ignore;
@@ -54,10 +66,11 @@ impl Bench<'_> {
         case: &Case,
         text: &str,
         expected: Vec<Expected>,
-        content_types: Vec<Option<String>>,
+        given: &[Content],
     ) -> Result<Vec<Expected>> {
         let mut answers = Vec::new();
-        for ((entry, expected), content_type) in case.sent().zip(expected).zip(content_types) {
+        for ((entry, expected), given) in case.sent().zip(expected).zip(given) {
+            let content_type = given.content_type.clone();
             let response = Message {
                 headers: Vec::from_iter(content_type.map(|it| ("content-type".to_owned(), it))),
                 body: Body(expected.body.clone().unwrap_or_default().into_bytes()),

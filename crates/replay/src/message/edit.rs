@@ -203,11 +203,12 @@ pub fn text(text: &str, content_type: Option<&str>, edit: &mut Edit<'_>) -> Opti
 
 /// Edits the words of a header, such as the token in `Bearer 8f3a`. Each is named by the one before.
 pub fn words(header: &str, edit: &mut Edit<'_>) -> Option<String> {
+    // A word keeps the signs with which base64 pads it.
     static WORD: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"[^\s;,="<>]+=*(?:$|\B)|[^\s;,="<>]+"#).expect("the pattern is valid")
+        Regex::new(r#"([^\s;,="<>]+=*)(?:$|[\s;,])|([^\s;,="<>]+)"#).expect("the pattern is valid")
     });
     let (mut before, mut changes) = ("", Vec::new());
-    for word in WORD.find_iter(header) {
+    for word in WORD.captures_iter(header).filter_map(|found| found.get(1).or(found.get(2))) {
         let path = [Step::Name(std::mem::replace(&mut before, word.as_str()).to_owned())];
         changes.extend(edit(&path, word.as_str()).map(|new| (word.range(), new)));
     }

@@ -1,6 +1,9 @@
 //! `record`, `replay` and `diff`, with services of the tests' own on loopback.
 
+mod bodies;
+mod cases;
 mod comparing;
+mod logins;
 mod mocks;
 mod proxy;
 mod recording;
@@ -213,4 +216,30 @@ impl Drop for Recorder {
         let _ = self.child.kill();
         self.child.wait().unwrap();
     }
+}
+
+/// A recorded `POST`. Each of its two messages has `headers` and a `body`.
+pub fn recorded(number: u64, entity: &str, path: &str, request: Json, answer: Json) -> Json {
+    let call = json!({"method": "POST", "path": path, "request": request, "http_status": 200, "response": answer});
+    let mut event = event(number, entity, number, call);
+    event["tags"] = json!({"replay.call": "http"});
+    event
+}
+
+pub fn with_json(body: Json) -> Json {
+    json!({"body": body.to_string()})
+}
+
+/// It stands for the recorded credential with this number.
+pub fn placeholder(number: u64) -> String {
+    format!("reprise-secret-{number:016x}")
+}
+
+/// Like [`outcome`], with some variables.
+pub fn outcome_with(folder: &Folder, variables: &[(&str, &str)], arguments: &str) -> (i32, String) {
+    let output = folder.command(arguments).envs(variables.iter().copied()).output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }

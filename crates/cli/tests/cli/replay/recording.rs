@@ -242,3 +242,29 @@ fn a_browsers_archive_is_replayed_and_compared() {
     let (code, diff, _) = outcome(&folder, "diff again");
     assert_eq!((code, &diff["differing_events"]), (3, &json!(1)));
 }
+
+#[test]
+fn a_recorder_that_is_killed_while_its_store_is_down_loses_no_call() {
+    let (folder, service, port) = (Folder::new(), echo(), free_port());
+    let serve =
+        || crate::server::Server::of(&folder, folder.command(&format!("serve --listen {port}")));
+    let (server, flags) = (serve(), format!("--store http://127.0.0.1:{port}"));
+    let recorder = Recorder::start(&folder, &service, &flags);
+    call(&recorder.url, &[], "first", None);
+    wait_until(|| folder.sql("SELECT count(*) FROM events", "") == ["1"]);
+    drop(server);
+    for number in 0..30 {
+        let login = json!({"n": number, "password": "open sesame", "pad": "x".repeat(300_000)});
+        assert_eq!(call(&recorder.url, &[], login.to_string(), None).0, 200);
+    }
+    drop(recorder);
+    let grep =
+        Command::new("grep").args(["-rq", "sesame"]).arg(folder.path("reprise-queue")).status();
+    assert_eq!(grep.unwrap().code(), Some(1));
+
+    let _server = serve();
+    let recorder = Recorder::start(&folder, &service, &flags);
+    wait_until(|| folder.sql("SELECT count(*) FROM events", "") == ["31"]);
+    assert_eq!(recorder.stop().0, 0);
+    assert_eq!(std::fs::read_dir(folder.path("reprise-queue")).unwrap().count(), 0);
+}
