@@ -50,6 +50,7 @@ JOBS: dict[str, Callable[[Inputs], None]] = {
     "pace": replay_jobs.pace,
     "recording": replay_jobs.recording,
     "file": replay_jobs.to_file,
+    "first-event": replay_jobs.first_event,
     "kafka": kafka_jobs.ingest,
 }
 

@@ -1,15 +1,20 @@
 """Benchmarks of replaying and recording."""
 
+import json
+import os
+import random
 import re
-import shutil
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
-from measure import apart, reprise, require_same
+from measure import Run, apart, duckdb, medians, report, reprise, require_same
 from servers import nginx, reprise_recorder
 from store_jobs import MAPPING, Inputs
 
@@ -89,12 +94,50 @@ def recording(inputs: Inputs) -> None:
     print(f"median through record: {ours:.3f} ms. Direct: {direct:.3f} ms")
 
 
+# What a replay writes of the workload, in its order.
+AS_LINES = """
+    COPY (SELECT position, 1 AS _version, '2027-01-01T00:00:00.000001Z' AS record_time,
+                 NULL AS _supersedes, id AS event_id,
+                 strftime(ts, '%Y-%m-%dT%H:%M:%S.%gZ') AS business_time,
+                 position AS global_sequence, 1 AS shard_sequence, NULL AS source_system,
+                 0 AS event_version, NULL AS trace_id, 'orders' AS entity_type,
+                 order_id AS entity_id, MAP {{}} AS tags, NULL AS event_type,
+                 {{status: status, customer: customer, region: region, amount: amount}} AS payload
+          FROM {} ORDER BY ts, position) TO '{}' (FORMAT json)
+"""
+
+
 def to_file(inputs: Inputs) -> None:
-    """The memory of a replay of all events to a file."""
-    folder = inputs.folder / "lines"
-    folder.mkdir()
-    run = reprise(inputs.store, "replay", "--to", folder / "events.jsonl")
-    with (folder / "events.jsonl").open("rb") as lines:
-        require_same("file", [[str(sum(1 for _ in lines))]], [[str(inputs.events)]])
-    shutil.rmtree(folder)
-    print(f"replay to a file: {run.seconds:.1f} s, {run.peak_mb} MB")
+    """All events to a file in order, beside DuckDB sorting them into JSON Lines."""
+    store, source, file = inputs.store, inputs.parquet, inputs.folder / "events.jsonl"
+
+    def checked(write: Callable[[], Run]) -> Run:
+        run = write()
+        lines = f"read_json('{file}', columns = {{event_id: 'VARCHAR'}}) WITH ORDINALITY"
+        order = duckdb(f"SELECT count(*), bit_xor(hash(event_id, ordinality)) FROM {lines}")
+        file.unlink()
+        return replace(run, rows=order.rows)
+
+    ours, theirs = medians(
+        inputs.repeats,
+        partial(checked, partial(reprise, store, "replay", "--to", file)),
+        partial(checked, partial(duckdb, AS_LINES.format(source, file))),
+    )
+    require_same("file", ours.rows, theirs.rows)
+    report("replay to a file", ours, "DuckDB", theirs)
+
+
+def first_event(inputs: Inputs) -> None:
+    """How long it takes until one entity's first event is written."""
+    store, millis = inputs.store, []
+    for number in random.Random(1).sample(range(inputs.events // 5), 21):
+        command = [os.environ["REPRISE"], "replay", "--store", str(store)]
+        entity, started = f"ORD-{number:09}", time.perf_counter()
+        command += ["--entity", f"orders/{entity}"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as replay:
+            lines = iter(replay.stdout or [])
+            first = json.loads(next(lines))
+            millis.append((time.perf_counter() - started) * 1000)
+            found = [first["entity_id"], str(1 + len(list(lines)))]
+        require_same("first event", [found], [[entity, "5"]])
+    print(f"the first event of one entity: median {statistics.median(millis):.0f} ms")

@@ -34,68 +34,107 @@ const ADDED_BY_A_STORE: [&str; 4] = ["position", "_version", "record_time", "_su
 
 /// Writes an event on one line.
 pub fn write(stored: &StoredEvent, zone: &Zone) -> String {
-    fn optional(text: &str) -> Option<&str> {
-        Some(text).filter(|text| !text.is_empty())
-    }
     let event = &stored.event;
-    let header = Written {
+    let line = Line {
         position: stored.position.0,
-        _version: stored.version.0,
-        record_time: zone.format(stored.record_time),
-        _supersedes: stored.supersedes.map(|position| position.0),
+        version: stored.version.0,
+        record_time: &zone.format(stored.record_time),
+        supersedes: stored.supersedes.map(|position| position.0),
         event_id: &event.event_id,
-        business_time: zone.format(event.business_time),
+        business_time: &zone.format(event.business_time),
         global_sequence: event.global_sequence,
         shard_sequence: event.shard_sequence,
-        source_system: optional(&event.source_system),
+        source_system: &event.source_system,
         event_version: event.event_version,
-        trace_id: optional(&event.trace_id),
+        trace_id: &event.trace_id,
         entity_type: &event.entity_type,
         entity_id: &event.entity_id,
-        tags: &event.tags,
-        event_type: optional(&event.event_type),
-        _header_members: &event.header_members,
+        tags: event.tags.iter().map(|(name, value)| (name.as_str(), value.as_str())),
+        event_type: &event.event_type,
+        header_members: &event.header_members,
+        payload: &payload(&event.payload),
     };
-    let mut line = Vec::with_capacity(256 + event.size());
-    // Writing text and numbers to memory cannot fail.
-    let _ = serde_json::to_writer(&mut line, &header);
-    line.pop();
-    String::from_utf8(line).unwrap_or_default() + r#","payload":"# + &payload(&event.payload) + "}"
+    let mut bytes = Vec::with_capacity(384 + event.size());
+    line.write(&mut bytes);
+    String::from_utf8(bytes).unwrap_or_default()
 }
 
-/// All but the payload, which is JSON already.
-#[derive(Serialize)]
-struct Written<'a> {
-    position: i64,
-    _version: i64,
-    record_time: String,
-    _supersedes: Option<i64>,
-    event_id: &'a str,
-    business_time: String,
-    global_sequence: i64,
-    shard_sequence: i32,
-    source_system: Option<&'a str>,
-    event_version: i32,
-    trace_id: Option<&'a str>,
-    entity_type: &'a str,
-    entity_id: &'a str,
-    tags: &'a BTreeMap<String, String>,
-    event_type: Option<&'a str>,
-    #[serde(skip_serializing_if = "<[String]>::is_empty")]
-    _header_members: &'a [String],
+/// An event's parts, wherever they are held. An empty text is one that the event lacks.
+pub struct Line<'a, T> {
+    pub position: i64,
+    pub version: i64,
+    /// Both times are as [`Zone::format`] gives them, which needs no escaping.
+    pub record_time: &'a str,
+    pub supersedes: Option<i64>,
+    pub event_id: &'a str,
+    pub business_time: &'a str,
+    pub global_sequence: i64,
+    pub shard_sequence: i32,
+    pub source_system: &'a str,
+    pub event_version: i32,
+    pub trace_id: &'a str,
+    pub entity_type: &'a str,
+    pub entity_id: &'a str,
+    pub tags: T,
+    pub event_type: &'a str,
+    pub header_members: &'a [String],
+    /// As JSON on one line.
+    pub payload: &'a str,
+}
+
+impl<'a, T: Iterator<Item = (&'a str, &'a str)>> Line<'a, T> {
+    #[inline]
+    pub fn write(self, bytes: &mut Vec<u8>) {
+        #[inline(always)]
+        fn member(bytes: &mut Vec<u8>, start: &str, value: impl Serialize) {
+            bytes.extend_from_slice(start.as_bytes());
+            // Writing text and numbers to memory cannot fail.
+            let _ = serde_json::to_writer(bytes, &value);
+        }
+        #[inline(always)]
+        fn plain<const N: usize>(bytes: &mut Vec<u8>, parts: [&str; N]) {
+            parts.into_iter().for_each(|part| bytes.extend_from_slice(part.as_bytes()));
+        }
+        let optional = |text: &'a str| Some(text).filter(|text| !text.is_empty());
+        member(bytes, r#"{"position":"#, self.position);
+        member(bytes, r#","_version":"#, self.version);
+        plain(bytes, [r#","record_time":""#, self.record_time]);
+        member(bytes, r#"","_supersedes":"#, self.supersedes);
+        member(bytes, r#","event_id":"#, self.event_id);
+        plain(bytes, [r#","business_time":""#, self.business_time]);
+        member(bytes, r#"","global_sequence":"#, self.global_sequence);
+        member(bytes, r#","shard_sequence":"#, self.shard_sequence);
+        member(bytes, r#","source_system":"#, optional(self.source_system));
+        member(bytes, r#","event_version":"#, self.event_version);
+        member(bytes, r#","trace_id":"#, optional(self.trace_id));
+        member(bytes, r#","entity_type":"#, self.entity_type);
+        member(bytes, r#","entity_id":"#, self.entity_id);
+        plain(bytes, [r#","tags":{"#]);
+        for (number, (name, value)) in self.tags.enumerate() {
+            member(bytes, if number == 0 { "" } else { "," }, name);
+            member(bytes, ":", value);
+        }
+        member(bytes, r#"},"event_type":"#, optional(self.event_type));
+        if !self.header_members.is_empty() {
+            member(bytes, r#","_header_members":"#, self.header_members);
+        }
+        plain(bytes, [r#","payload":"#, self.payload, "}"]);
+    }
 }
 
 /// As JSON on one line.
 pub fn payload(payload: &Payload) -> Cow<'_, str> {
     match payload {
         Payload::Empty => "null".into(),
-        // In valid JSON a line break can only be white space.
-        Payload::Json(text) if text.bytes().min() < Some(b' ') => {
-            text.replace(['\n', '\r'], " ").into()
-        }
-        Payload::Json(text) => text.into(),
+        Payload::Json(text) => on_one_line(text),
         Payload::Protobuf { type_url, bytes } => protobuf_payload(type_url, bytes).into(),
     }
+}
+
+/// In valid JSON a line break can only be white space.
+pub fn on_one_line(json: &str) -> Cow<'_, str> {
+    let has_controls = json.bytes().fold(false, |found, byte| found | (byte < b' '));
+    if has_controls { json.replace(['\n', '\r'], " ").into() } else { json.into() }
 }
 
 pub fn protobuf_payload(type_url: &str, bytes: &[u8]) -> String {

@@ -239,6 +239,16 @@ impl Spec {
             || matches!(self.destination(), Destination::Url(_) | Destination::Topic(_))
     }
 
+    /// Whether nothing paces or changes the events, and no run keeps a row for each.
+    pub(crate) fn sends_events_as_they_are(&self) -> bool {
+        let Pace { speed, rate, .. } = self.pace();
+        let is_rewritten = self.fresh_ids
+            || self.fresh_entities
+            || self.shift_time.is_some()
+            || !self.mask.is_empty();
+        speed.or(rate).is_none() && !is_rewritten && self.chaos.is_none() && !self.is_kept()
+    }
+
     /// Whether it keeps a run, or may need a key for its masks.
     pub fn needs_a_store(&self) -> bool {
         self.is_kept() || !self.mask.is_empty()

@@ -6,7 +6,7 @@ use std::path::Path;
 use prost::Message;
 use reprise_model::proto::EventEnvelope;
 use reprise_model::{Error, Result, StoredEvent};
-use reprise_replay::{Appender, Plan};
+use reprise_replay::{Appender, Events, Plan};
 
 use super::replies::CHUNK_BYTES;
 use crate::{Engine, Host};
@@ -40,7 +40,7 @@ pub fn receive_plan(
     };
     Ok(Plan {
         head,
-        events: Box::new(
+        events: Events::new(
             chunks.flat_map(move |chunk| events(chunk).unwrap_or_else(|error| vec![Err(error)])),
         ),
     })

@@ -35,7 +35,7 @@ use crate::message::Substitutes;
 use crate::mock::may_belong_to;
 use crate::plan::tags;
 use crate::rewrite::Cargo;
-use crate::{Head, Plan, PlanRequest, Source, Spec};
+use crate::{Events, Head, Plan, PlanRequest, Source, Spec};
 
 #[derive(Clone, Default)]
 pub struct Case {
@@ -205,6 +205,6 @@ impl Source for Case {
             notices: Vec::new(),
             logins: Vec::new(),
         };
-        Ok(Plan { head, events: Box::new(events.into_iter().map(Ok)) })
+        Ok(Plan { head, events: Events::new(events.into_iter().map(Ok)) })
     }
 }

@@ -1,12 +1,16 @@
 //! What a replay sends, in which order, and when.
 
+pub mod columns;
 mod conditions;
+mod events;
 mod logins;
 mod order;
 mod pace;
 mod select;
 pub mod shard;
+mod sorter;
 pub mod tags;
+mod timeline;
 
 use std::time::Duration;
 
@@ -14,10 +18,10 @@ use reprise_model::schema::Schemas;
 use reprise_model::{BusinessTime, Result, StoredEvent, Version, Zone};
 use serde::{Deserialize, Serialize};
 
+pub use self::events::Events;
 pub use self::pace::{Pace, Pacer, Speed, above_zero};
 pub use self::select::{Order, Selected, Selection};
-
-pub type Events = Box<dyn Iterator<Item = Result<StoredEvent>> + Send>;
+pub use self::sorter::Batches;
 
 /// A store, here or behind a server.
 pub trait Source: Send + Sync {

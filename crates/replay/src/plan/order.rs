@@ -1,38 +1,65 @@
-//! Puts a replay's events in order.
-//!
-//! Timeline order is by business time, global sequence and position, except that no event comes
-//! before its predecessor in entity order. So the events are first sorted by entity, where each
-//! takes the highest timeline key among itself and its predecessors, and then sorted by that.
-//!
-//! Unless an entity type has an order of its own, the two differ only among events of the same time.
-//! Then the first sort is by time, and each of its *stretches* of equal times is put right by itself.
+//! Reads a selection, adds its logins, and puts it in order.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::prelude::DataFrame;
-use prost::Message;
-use reprise_model::proto::EventEnvelope;
 use reprise_model::{Error, Result, StoredEvent};
 use reprise_query::from_engine;
-use reprise_scratch::sorter::{Key, Record, Records, Sorter};
 use reprise_store::{Header, stored_events};
 
+use super::columns::Columns;
 use super::logins::{self, Issuers};
 use super::select::at_positions;
+use super::sorter::{Batches, Key, Sorter};
+use super::timeline::{self, ByEntity};
 use super::{Events, Order, Plan, Selected, tags, widened};
 
 /// The position after which this sending of the event arrived.
 pub const ARRIVED_AFTER: &str = "_arrived_after";
 /// 0 for the first sending of an event. Retries are numbered as they arrived.
 pub const RETRY: &str = "_retry";
-/// In the first sort, a key has its stretch, the entity, four numbers of entity order and four of
-/// timeline order.
-const STRETCH_BYTES: usize = 2 * 8;
-const NUMBERS_BYTES: usize = 8 * 8;
-const TIMELINE_BYTES: usize = 4 * 8;
+
+enum Ordering<'a> {
+    Arrival(Sorter),
+    Time(Sorter),
+    /// Some entity type has an order of its own.
+    Entities(ByEntity<'a>),
+}
+
+fn arrival_keys(rows: &RecordBatch) -> Vec<Key> {
+    let [arrivals, retries] =
+        [ARRIVED_AFTER, RETRY].map(|name| rows[name].as_primitive::<Int64Type>().values());
+    arrivals.iter().zip(retries).map(|(arrival, retry)| [*arrival, *retry, 0, 0, 0, 0]).collect()
+}
+
+impl<'a> Ordering<'a> {
+    fn new(order: Order, by_sequence: &'a HashSet<String>) -> Self {
+        match order {
+            Order::Arrival => Self::Arrival(Sorter::new(arrival_keys)),
+            Order::Timeline if by_sequence.is_empty() => Self::Time(Sorter::new(timeline::keys)),
+            Order::Timeline => Self::Entities(ByEntity::new(by_sequence)),
+        }
+    }
+
+    fn push(&mut self, rows: RecordBatch) -> Result<()> {
+        match self {
+            Self::Arrival(sorter) | Self::Time(sorter) => sorter.push(rows),
+            Self::Entities(by_entity) => by_entity.push(&rows),
+        }
+    }
+
+    fn finish(self) -> Result<Batches> {
+        match self {
+            Self::Arrival(sorter) => sorter.finish(),
+            Self::Time(sorter) => sorter.finish().map(timeline::stretch_by_stretch),
+            Self::Entities(by_entity) => by_entity.finish(),
+        }
+    }
+}
 
 /// What the events of a plan have shown so far.
 #[derive(Default)]
@@ -43,6 +70,7 @@ struct Seen {
     logins: BTreeSet<i64>,
     /// The place of the present part's first event.
     first: Option<i64>,
+    may_steer: bool,
 }
 
 impl Selected {
@@ -52,24 +80,17 @@ impl Selected {
         start: impl Fn(DataFrame) -> Result<SendableRecordBatchStream>,
         read: impl Fn(SendableRecordBatchStream) -> B,
     ) -> Result<Plan> {
-        let (mut events, mut seen): (Events, _) = (Box::new(std::iter::empty()), Seen::default());
+        let (mut batches, mut seen): (Batches, _) = (Box::new(std::iter::empty()), Seen::default());
+        let by_sequence = std::mem::take(&mut self.by_sequence);
         for stream in std::mem::take(&mut self.parts) {
             self.head.warm_up = self.head.events;
-            let mut sorter = Sorter::default();
+            let mut sorter = Ordering::new(self.order, &by_sequence);
             seen.first = None;
             for rows in read(stream) {
-                self.push(&rows?, &mut sorter, &mut seen)?;
+                self.push(rows?, &mut sorter, &mut seen)?;
             }
             self.add_logins(&|frame| start(frame).map(&read), &mut sorter, &mut seen)?;
-            let sorted = if self.order == Order::Timeline {
-                stretch_by_stretch(sorter.finish()?)
-            } else {
-                sorter.finish()?
-            };
-            let decode = |record: Result<Record>| {
-                StoredEvent::try_from(EventEnvelope::decode(record?.value()).map_err(Error::bug)?)
-            };
-            events = Box::new(events.chain(sorted.map(decode)));
+            batches = Box::new(batches.chain(sorter.finish()?));
         }
         self.head.logins = seen.logins.into_iter().collect();
         self.head.notices.extend(match self.head.logins.len() {
@@ -79,14 +100,14 @@ impl Selected {
                 Some(format!("{count} logins are added, as the selected calls use their tokens"))
             }
         });
-        Ok(Plan { head: self.head, events })
+        Ok(Plan { head: self.head, events: Events::of_batches(batches, seen.may_steer) })
     }
 
     /// Logins from before the first selected event are not paced, as that may be days later.
     fn add_logins<B: Iterator<Item = Result<RecordBatch>>>(
         &mut self,
         read: &impl Fn(DataFrame) -> Result<B>,
-        sorter: &mut Sorter,
+        sorter: &mut Ordering<'_>,
         seen: &mut Seen,
     ) -> Result<()> {
         let Some(calls) = self.calls.clone().filter(|_| seen.tokens.lacks_any()) else {
@@ -104,7 +125,7 @@ impl Selected {
             let rows = rows?;
             let earlier = stored_events(&rows).filter(|it| Some(self.place(it)) < first);
             self.head.warm_up += earlier.count() as u64;
-            self.push(&rows, sorter, seen)?;
+            self.push(rows, sorter, seen)?;
         }
         seen.logins.extend(positions);
         Ok(())
@@ -118,72 +139,40 @@ impl Selected {
         }
     }
 
-    fn push(&mut self, rows: &RecordBatch, sorter: &mut Sorter, seen: &mut Seen) -> Result<()> {
-        let [arrivals, retries, originals] =
-            [ARRIVED_AFTER, RETRY, Header::OriginalPosition.name()]
-                .map(|name| rows[name].as_primitive::<Int64Type>().values());
-        let mut key = Key::default();
-        for (row, stored) in stored_events(rows).enumerate() {
-            if seen.logins.contains(&stored.position.0) {
-                continue;
-            } else if self.calls.is_some() {
-                seen.tokens.add(&stored);
-                seen.first = Some(seen.first.unwrap_or(i64::MAX).min(self.place(&stored)));
-            }
-            let event = &stored.event;
-            let time = [event.business_time.micros(), event.business_time.extra_nanos().into()];
-            tags::speed(event)?;
-            self.head.events += 1;
-            if tags::is_sent(event) {
-                self.head.span = Some(widened(self.head.span, time[0]));
-                self.head.has_many_types |=
-                    *seen.first_type.get_or_insert_with(|| event.entity_type.clone())
-                        != event.entity_type;
-            }
-            if self.order == Order::Arrival {
-                key.start().numbers(&[arrivals[row], retries[row]]);
-            } else {
-                let [micros, nanos] =
-                    if self.by_sequence.contains(&event.entity_type) { [0, 0] } else { time };
-                let stretch = if self.by_sequence.is_empty() { time } else { [0, 0] };
-                key.start().numbers(&stretch).text(&event.entity_id).text(&event.entity_type);
-                key.numbers(&[micros, nanos, event.shard_sequence.into(), originals[row]]);
-                key.numbers(&time).numbers(&[event.global_sequence, originals[row]]);
-            }
-            sorter.push(&key, |bytes| EventEnvelope::from(stored).encode_raw(bytes))?;
+    fn push(
+        &mut self,
+        mut rows: RecordBatch,
+        sorter: &mut Ordering<'_>,
+        seen: &mut Seen,
+    ) -> Result<()> {
+        if !seen.logins.is_empty() {
+            let positions = Columns(&rows).longs(Header::Position);
+            let is_new = BooleanArray::from_unary(positions, |it| !seen.logins.contains(&it));
+            rows = filter_record_batch(&rows, &is_new).map_err(Error::bug)?;
         }
-        Ok(())
-    }
-}
-
-fn stretch_by_stretch(records: Records) -> Records {
-    let mut records = records.peekable();
-    let stretches = std::iter::from_fn(move || -> Option<Records> {
-        let first = records.next()?;
-        let stretch = |record: &Result<Record>| {
-            record.as_ref().ok()?.key().first_chunk::<STRETCH_BYTES>().copied()
+        let columns = Columns(&rows);
+        let (times, types) =
+            (columns.micros(Header::BusinessTime), columns.texts(Header::EntityType));
+        let places = match self.order {
+            Order::Arrival => columns.longs(Header::Position).values(),
+            Order::Timeline => times,
         };
-        let own = stretch(&first);
-        let mut rest = std::iter::from_fn(|| records.next_if(|next| stretch(next) == own));
-        let Some(second) = rest.next() else { return Some(Box::new(std::iter::once(first))) };
-        let sorted = on_timeline([first, second].into_iter().chain(rest));
-        Some(sorted.unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))))
-    });
-    Box::new(stretches.flatten())
-}
-
-fn on_timeline(by_entity: impl Iterator<Item = Result<Record>>) -> Result<Records> {
-    let (mut sorter, mut entity, mut highest) = (Sorter::default(), Vec::new(), Key::default());
-    for record in by_entity {
-        let record = record?;
-        let key = record.key();
-        let (its_entity, own) =
-            (&key[..key.len() - NUMBERS_BYTES], &key[key.len() - TIMELINE_BYTES..]);
-        if entity != its_entity || *own > *highest.0 {
-            its_entity.clone_into(&mut entity);
-            own.clone_into(&mut highest.0);
+        seen.first = places.iter().copied().chain(seen.first).min();
+        self.head.events += rows.num_rows() as u64;
+        let mut is_sent = vec![true; rows.num_rows()];
+        if columns.may_steer() {
+            seen.may_steer = true;
+            for (stored, is_sent) in stored_events(&rows).zip(&mut is_sent) {
+                tags::speed(&stored.event)?;
+                *is_sent = tags::is_sent(&stored.event);
+                self.calls.iter().for_each(|_| seen.tokens.add(&stored));
+            }
         }
-        sorter.push(&highest, |bytes| bytes.extend(record.value()))?;
+        for row in (0..rows.num_rows()).filter(|row| is_sent[*row]) {
+            self.head.span = Some(widened(self.head.span, times[row]));
+            let first_type = seen.first_type.get_or_insert_with(|| types.value(row).to_owned());
+            self.head.has_many_types |= first_type != types.value(row);
+        }
+        sorter.push(rows)
     }
-    sorter.finish()
 }

@@ -21,7 +21,7 @@ pub use self::condition::Condition;
 pub use self::control::Command;
 use self::folder::in_file;
 pub use self::folder::{Definition, Held, RunFolder, trim_to_last_line};
-pub use self::row::{Content, Outcome, Recorded, Row, Subject};
+pub use self::row::{Content, Outcome, Recorded, Row, Subject, entity};
 pub use self::status::{State, Status};
 
 /// `diff` takes it for the recording.

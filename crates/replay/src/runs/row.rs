@@ -124,7 +124,7 @@ impl Subject {
     }
 }
 
-fn entity(entity_type: &str, id: &str) -> u128 {
+pub fn entity(entity_type: &str, id: &str) -> u128 {
     xxhash_rust::xxh3::xxh3_128_with_seed(
         id.as_bytes(),
         xxhash_rust::xxh3::xxh3_64(entity_type.as_bytes()),

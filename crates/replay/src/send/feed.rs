@@ -11,11 +11,11 @@ use xxhash_rust::xxh3::Xxh3;
 use super::chaos::Shuffler;
 use super::journal::Journal;
 use super::request::{Prepared, Requests};
-use crate::Plan;
 use crate::plan::{Speed, tags};
 use crate::rewrite::{ByThing, Cargo, Ids, Masks};
 use crate::runs::{Row, Subject};
 use crate::secrets::Tokens;
+use crate::{Head, Plan};
 
 const BATCH_BYTES: usize = 128 << 10;
 const BATCHES_AHEAD: usize = 8;
@@ -79,6 +79,23 @@ impl Past {
     }
 }
 
+/// It is the same for two runs that send the same events in the same order.
+pub struct PlanHash(Xxh3);
+
+impl PlanHash {
+    pub fn new(head: &Head) -> Self {
+        Self(Xxh3::with_seed(head.version.0 as u64))
+    }
+
+    pub fn add(&mut self, position: i64) {
+        self.0.update(&position.to_le_bytes());
+    }
+
+    pub fn finish(self) -> String {
+        format!("{:016x}", self.0.digest())
+    }
+}
+
 pub struct Feed {
     pub plan: Plan,
     pub masks: Masks,
@@ -104,7 +121,7 @@ impl Feed {
 
     fn run(mut self, send: impl Fn(Vec<Item>) -> bool) -> Result<()> {
         let (mut hash, mut taken, mut sequence, mut speed) =
-            (Xxh3::with_seed(self.plan.head.version.0 as u64), 0, 0, None);
+            (PlanHash::new(&self.plan.head), 0, 0, None);
         let mut is_last = false;
         while !is_last {
             let (mut items, mut bytes) = (Vec::new(), 0);
@@ -127,7 +144,7 @@ impl Feed {
             items.retain_mut(|item| {
                 sequence += 1;
                 item.subject.sequence = sequence;
-                hash.update(&item.subject.position.to_le_bytes());
+                hash.add(item.subject.position);
                 // A change of speed holds also if its event was sent before the run was resumed.
                 speed = item.speed.or(speed);
                 let is_due = !self.past.has(sequence);
@@ -140,7 +157,7 @@ impl Feed {
                 return Ok(());
             }
         }
-        self.journal.status().plan_hash = Some(format!("{:016x}", hash.digest()));
+        self.journal.status().plan_hash = Some(hash.finish());
         Ok(())
     }
 

@@ -49,7 +49,7 @@ impl Sink<'_> {
     }
 }
 
-fn cannot_write(error: io::Error) -> Error {
+pub fn cannot_write(error: io::Error) -> Error {
     let kind = if error.kind() == io::ErrorKind::BrokenPipe {
         ErrorKind::Cancelled
     } else {

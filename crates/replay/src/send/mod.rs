@@ -5,6 +5,7 @@
 //! ```
 
 mod body;
+mod bulk;
 mod chaos;
 mod connections;
 mod destination;
@@ -36,6 +37,7 @@ use self::feed::Feed;
 pub use self::feed::subject;
 pub use self::journal::Journal;
 pub use self::lines::Appender;
+use self::lines::Sink;
 use self::schedule::Schedule;
 use self::sender::{Sender, Target};
 pub use self::start::Setting;
@@ -109,6 +111,15 @@ impl Work<'_> {
     fn run(self, commands: UnboundedReceiver<Command>) -> Result<bool> {
         let Self { spec, mut feed, pacer, target, mocks } = self;
         let (journal, head) = (feed.journal.clone(), feed.plan.head.clone());
+        if let Target::Lines(lines) = &target
+            && let Sink::Text(output) = &lines.sink
+            && spec.sends_events_as_they_are()
+            && matches!(lines.form, BodyForm::Json)
+            && let Some(batches) = feed.plan.events.take_plain_batches()
+        {
+            return bulk::write(batches, &head, &mut **output.borrow_mut(), &journal)
+                .map(|()| true);
+        }
         let failures = std::mem::take(&mut feed.past.failures);
         let mut schedule = Schedule::new(feed.start(), pacer);
         schedule.steer(spec.paused, None);

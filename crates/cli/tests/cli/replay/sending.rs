@@ -234,3 +234,42 @@ fn a_warm_up_has_the_earlier_events_of_the_same_instant() {
         [0, 1]
     );
 }
+
+#[test]
+fn lines_written_in_bulk_are_those_of_a_run_that_is_kept() {
+    let full = json!({
+        "event_id": "a\"\n", "entity_type": "people", "entity_id": "é\t", "business_time": "2024-03-15T10:00:00.123456789Z",
+        "event_type": "T", "source_system": "s", "trace_id": "t", "event_version": 3, "tags": {"b": "2", "a": "\""},
+        "payload": {"@type": "type.googleapis.com/shop.User", "@bytes": "CgVhZGFAYQ=="},
+    });
+    let folder =
+        store_of([full, event(1, "O", 0, json!(null)), event(2, "O", 0, json!({"n": [1]}))]);
+    folder.write("again", &event(2, "O", 0, json!({"n": 2})).to_string());
+    folder.run("import again --on-conflict correct");
+    let replay =
+        |flags: &str| outcome(&folder, &format!("replay --timezone Asia/Kolkata {flags}")).1;
+    let (bulk, kept) = (replay("--to bulk"), replay("--to kept --name kept"));
+    assert_eq!((receipt(&bulk), &bulk["plan_hash"]), ([3, 3, 0, 0], &kept["plan_hash"]));
+    assert_eq!(folder.read("bulk"), folder.read("kept"));
+}
+
+#[test]
+fn each_entity_keeps_its_order_among_more_events_of_one_time_than_are_sorted_at_once() {
+    // Each entity's events are numbered against the order of their arrival, in stretches of any length.
+    let time = |n: u64| if n < 700 { 0 } else { n / 6 };
+    let folder = store_of((0..1500).map(|n| {
+        let mut event =
+            event(n, &format!("O{}", n % 3), time(n), json!({"n": n, "pad": "x".repeat(4000)}));
+        event["shard_sequence"] = json!(2000 - n);
+        event
+    }));
+    let lines = folder.run("replay");
+    let events: Vec<Json> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(
+        events.len() == 1500
+            && events.is_sorted_by_key(|it| time(it["payload"]["n"].as_u64().unwrap()))
+    );
+    for numbers in by_entity(events).into_values() {
+        assert!(numbers.is_sorted_by_key(|n| (time(*n), std::cmp::Reverse(*n))));
+    }
+}

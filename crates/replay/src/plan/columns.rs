@@ -1,0 +1,42 @@
+//! The columns of a batch of events.
+
+use arrow::array::{AsArray, Int32Array, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::TimestampMicrosecondType;
+use reprise_store::Header;
+
+/// Its rows start with [`reprise_store::EVENT_COLUMNS`].
+#[derive(Clone, Copy)]
+pub struct Columns<'a>(pub &'a RecordBatch);
+
+impl<'a> Columns<'a> {
+    pub fn get(self, header: Header) -> &'a dyn arrow::array::Array {
+        self.0.column(header as usize - 1)
+    }
+
+    pub fn longs(self, header: Header) -> &'a Int64Array {
+        self.get(header).as_primitive()
+    }
+
+    pub fn ints(self, header: Header) -> &'a Int32Array {
+        self.get(header).as_primitive()
+    }
+
+    pub fn texts(self, header: Header) -> &'a StringArray {
+        self.get(header).as_string()
+    }
+
+    pub fn micros(self, header: Header) -> &'a [i64] {
+        self.get(header).as_primitive::<TimestampMicrosecondType>().values()
+    }
+
+    /// What each business time has beyond its microseconds.
+    pub fn nanos(self) -> impl Iterator<Item = i32> + 'a {
+        self.ints(Header::BusinessNanos).iter().map(Option::unwrap_or_default)
+    }
+
+    /// Whether an event may have a tag that means something to a replay.
+    pub fn may_steer(self) -> bool {
+        let names = self.get(Header::Tags).as_map().keys().as_string::<i32>();
+        names.iter().flatten().any(|name| name.starts_with("replay."))
+    }
+}
