@@ -23,8 +23,8 @@ const ONLY_FOR_CALLS: [&str; 7] =
     ["header", "secret", "concurrency", "attempts", "timeout", "capture", "mock"];
 const ONLY_WITH_MOCKS: [&str; 3] = ["match_ignore", "trace_from", "linger"];
 /// What [`Spec::resumed`] takes from the changes.
-pub const GIVEN_AGAIN: [&str; 8] =
-    ["to", "header", "concurrency", "attempts", "timeout", "speed", "rate", "paused"];
+pub const GIVEN_AGAIN: [&str; 9] =
+    ["to", "header", "secret", "concurrency", "attempts", "timeout", "speed", "rate", "paused"];
 
 type Duration = Given<humantime::Duration>;
 
@@ -256,7 +256,9 @@ impl Spec {
 
     /// With the options that can be given again when a run is resumed.
     pub fn resumed(&self, changes: Self) -> Self {
-        let Self { to, header, concurrency, attempts, timeout, speed, rate, paused, .. } = changes;
+        let Self {
+            to, header, secret, concurrency, attempts, timeout, speed, rate, paused, ..
+        } = changes;
         Self {
             to: to.or_else(|| self.to.clone()),
             concurrency: concurrency.or(self.concurrency),
@@ -264,6 +266,7 @@ impl Spec {
             timeout: timeout.or_else(|| self.timeout.clone()),
             speed: speed.or_else(|| self.speed.clone()),
             rate: rate.or(self.rate),
+            secret: if secret.is_empty() { self.secret.clone() } else { secret },
             header,
             paused,
             ..self.clone()

@@ -136,7 +136,9 @@ impl Replay {
                     (amount(status.failed, "event"), amount(status.unmatched_calls, "call"));
                 format!("{events} failed, and {calls} matched no recording")
             }));
-        if let Some((expected, name)) = expected.zip(status.name)
+        if expected.is_some() && status.delivered + status.failed == 0 {
+            problems.push("no event was sent, so --expect has checked nothing".to_owned());
+        } else if let Some((expected, name)) = expected.zip(status.name)
             && let Some(found) = expected.missed_by(&runs, &name).map_err(|it| it.at("--expect"))?
         {
             let rows = amount(found.rows as u64, "row");

@@ -3,7 +3,7 @@
 use reprise_model::{Error, Result};
 
 use super::masks::Masks;
-use super::verdict::{Answered, answered};
+use super::verdict::{Answered, answered, new_failures};
 use super::{Bench, Case, Expected, Trial, Verdict};
 use crate::diff::Comparer;
 use crate::message::{Body, Call, Message, Pattern, Substitutes};
@@ -16,8 +16,10 @@ impl Bench<'_> {
         let mut case = case.clone();
         case.entries.iter_mut().for_each(|entry| entry.expected = Expected::default());
         let mut trial = self.try_case(&case)?;
-        if !matches!(trial.verdict, Verdict::Fixed) {
-            return Ok((trial, None));
+        match std::mem::replace(&mut trial.verdict, Verdict::Fixed) {
+            Verdict::Fixed => {}
+            Verdict::Changed(_) => trial.notes.extend(new_failures(&case, &trial.rows)),
+            verdict => return Ok((Trial { verdict, ..trial }, None)),
         }
         let first = answered(&case, &trial.rows);
         let mut expected: Vec<Expected> = first.iter().map(Answered::as_expected).collect();
@@ -25,7 +27,7 @@ impl Bench<'_> {
         // Without a reset, a second run would differ for the state that the first has left.
         if self.reset.is_some() {
             let again = self.try_case(&case)?;
-            if !matches!(again.verdict, Verdict::Fixed) {
+            if !matches!(again.verdict, Verdict::Fixed | Verdict::Changed(_)) {
                 return Ok((again, None));
             }
             for ((first, second), expected) in
@@ -76,8 +78,8 @@ impl Bench<'_> {
                 body: Body(expected.body.clone().unwrap_or_default().into_bytes()),
                 ..Message::default()
             };
-            let path =
-                expected.calls.iter().flatten().fold(String::new(), |all, call| all + "/" + call);
+            let paths = expected.calls.iter().flatten().chain(&expected.location);
+            let path = paths.fold(String::new(), |all, path| all + "/" + path);
             let mut answer = entry.clone();
             answer.stored.event.payload = Call { path, response, ..Call::default() }.payload()?;
             answer.stored.event.tags.insert(tags::CALL.to_owned(), "http".to_owned());
@@ -112,6 +114,7 @@ fn varying(
 ) -> Vec<String> {
     let other = second.as_expected();
     expected.calls.take_if(|calls| Some(&*calls) != other.calls.as_ref());
+    expected.location.take_if(|location| Some(&*location) != other.location.as_ref());
     if expected.status != other.status {
         (expected.status, expected.body) = (None, None);
         return Vec::new();

@@ -100,7 +100,10 @@ impl<'a> Trials<'a> {
 }
 
 fn why_not(trial: &Trial) -> String {
-    let reason = if let Verdict::Unclear(why) = &trial.verdict { Some(why) } else { None };
+    let reason = match &trial.verdict {
+        Verdict::Unclear(why) | Verdict::Changed(why) => Some(why),
+        _ => None,
+    };
     reason.into_iter().chain(&trial.notes).map(|line| format!("\n  {line}")).collect()
 }
 
@@ -154,8 +157,10 @@ impl Draft {
             Trials::new(self.with_masked_logins(bench)?, u32::MAX, written.selected, report);
         let trial = trials.run(&Case::read(&written.text)?)?;
         match trial.verdict {
-            Verdict::Bug(why) | Verdict::Unclear(why) if !has_bug => {
-                written.problem = Some(format!("the target does not pass the case: {why}"));
+            Verdict::Bug(why) | Verdict::Unclear(why) | Verdict::Changed(why) if !has_bug => {
+                written.problem = Some(format!(
+                    "the target does not pass the case. If it needs a masked value, give --unmask: {why}"
+                ));
             }
             Verdict::Bug(_) => written.is_checked = true,
             Verdict::Fixed if !has_bug => written.is_checked = true,
@@ -303,7 +308,7 @@ fn expect_recorded_answers(case: &mut Case) -> Result<()> {
     for entry in case.entries.iter_mut().filter(|entry| entry.is_sent()) {
         match entry.cargo()?.call.map(|call| Recorded::of(0, &call)) {
             Some(Recorded { status: Some(status), answer, .. }) => {
-                entry.expected = Expected { status: Some(status), body: answer.body, calls: None };
+                entry.expected = Expected::of_answer(Some(status), answer);
             }
             _ => case.criteria.fails_when = Some(ANY_FAILURE.to_owned()),
         }

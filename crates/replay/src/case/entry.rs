@@ -224,9 +224,12 @@ impl Spelled {
         let position = self.position.unwrap_or(free_position);
         let time = self
             .business_time
+            .as_ref()
             .map(|time| time.0)
             .or(before.map(|it| it.stored.event.business_time));
-        let event_id = self.event_id.unwrap_or_else(|| position.to_string());
+        // The events of two cases that were written by hand must not clash in one store.
+        let hash = xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(&self).map_err(Error::bug)?);
+        let event_id = self.event_id.unwrap_or_else(|| format!("{position}-{:08x}", hash as u32));
         let mut event = Event::new(
             self.entity_type.unwrap_or_else(|| CALLS.to_owned()),
             self.entity_id.unwrap_or_else(|| event_id.clone()),

@@ -127,7 +127,12 @@ impl Case {
                 event.extend(table(json!({"expected": entry.expected}))?);
             }
         }
-        Ok(document.to_string())
+        let new = document.to_string();
+        Ok(if text.contains("\r\n") {
+            new.replace("\r\n", "\n").replace('\n', "\r\n")
+        } else {
+            new
+        })
     }
 }
 

@@ -22,7 +22,7 @@ use crate::secrets::{Concealer, labelled, names, placeholder, renew_kept_headers
 
 /// What `--unmask` calls the bodies that cannot be looked into.
 const BINARY: &str = "binary";
-const TEXT: &str = "text";
+const TEXT: &str = "(a body of text)";
 /// They only say how to read a call.
 const TECHNICAL_HEADERS: [&str; 5] =
     ["content-type", "content-encoding", "accept", "accept-encoding", "traceparent"];
@@ -76,10 +76,6 @@ fn visit(entry: &Entry, schemas: &Schemas, see: &mut dyn FnMut(&[Step], &str)) -
         });
         if let Some(bytes) = message.unstructured().filter(|_| !has_values) {
             see(&[], &String::from_utf8_lossy(&bytes));
-            labelled::edit(&bytes, |name, value| {
-                see(&[Step::Name(name.to_owned())], value);
-                None
-            });
         }
     }
     let edited = cargo.edit(schemas, &mut |path, value| {
@@ -122,17 +118,17 @@ impl Masks {
     pub fn apply(&mut self, case: &Case, is_harmless: impl Fn(&str) -> bool) -> Result<Case> {
         let case = self.concealed(case)?;
         for entry in &case.entries {
-            visit(entry, &self.schemas.clone(), &mut |path, value| self.survey(path, value))?;
-            // This finds values in the names of members, and in the event's own id.
+            visit(entry, &self.schemas.clone(), &mut |path, value| {
+                self.survey(path, value);
+                self.survey_table(value);
+            })?;
             let Cargo { stored, call } = entry.cargo()?;
-            let bodies = call.iter().flat_map(|call| [call.request.text(), call.response.text()]);
-            let json = if let (None, Payload::Json(text)) = (&call, &stored.event.payload) {
-                text.as_str()
-            } else {
-                ""
-            };
-            for text in bodies.chain([json.to_owned()]) {
-                edit::member_names(&text).for_each(|name| self.survey_shapes(name));
+            match (&call, &stored.event.payload) {
+                (Some(call), _) => [&call.request, &call.response]
+                    .into_iter()
+                    .for_each(|it| self.survey_text(&it.body.0)),
+                (None, Payload::Json(text)) => self.survey_text(text.as_bytes()),
+                _ => {}
             }
             self.survey_shapes(&stored.event.event_id);
         }
@@ -229,9 +225,50 @@ impl Masks {
             // A letter may greet its reader by one part of the name.
             let words =
                 value.split_whitespace().filter(|word| word.starts_with(char::is_uppercase));
-            words.filter(|_| personal::is_a_persons_name(path)).for_each(|word| self.add(word));
+            for word in words.filter(|_| personal::is_a_persons_name(path, value)) {
+                self.add(word);
+                self.add(&word.to_uppercase());
+            }
         }
         self.survey_shapes(value);
+    }
+
+    /// Finds what lies outside a body's values, or has a label that is no member's name.
+    fn survey_text(&mut self, bytes: &[u8]) {
+        let text = String::from_utf8_lossy(bytes);
+        let is_json = edit::as_json(&text).is_some();
+        match is_json {
+            true => edit::member_names(&text).for_each(|name| self.survey_shapes(name)),
+            false if as_text(bytes).is_some_and(|it| it.trim_start().starts_with('<')) => {
+                self.survey_shapes(&text)
+            }
+            false => {}
+        }
+        let see = |name: &str, value: &str| {
+            self.survey(&edit::form_path(name), value.trim());
+            None
+        };
+        if is_json {
+            labelled::edit_in_json(bytes, see)
+        } else {
+            labelled::edit(bytes, see)
+        };
+    }
+
+    /// The first line of CSV names the values below it.
+    fn survey_table(&mut self, text: &str) {
+        let Some((first, _)) = text.split_once('\n') else { return };
+        let Some(separator) = b"\t;,".iter().find(|it| first.as_bytes().contains(it)) else {
+            return;
+        };
+        let mut table =
+            csv::ReaderBuilder::new().delimiter(*separator).from_reader(text.as_bytes());
+        let names = table.headers().cloned().unwrap_or_default();
+        for row in table.records().flatten() {
+            for (name, value) in names.iter().zip(&row) {
+                self.survey(&[Step::Name(name.trim().to_owned())], value.trim());
+            }
+        }
     }
 
     fn survey_shapes(&mut self, text: &str) {
@@ -284,13 +321,18 @@ impl Masks {
     /// What a masked case has.
     pub fn listing(&self, case: &Case) -> Result<Listing> {
         let (mut listing, real) = (Listing::default(), Substitutes::new(self.real_values()));
+        let stand_ins: HashSet<&str> = self.real_values().map(|(it, _)| it).collect();
         for entry in &case.entries {
             visit(entry, &self.schemas, &mut |path, value| {
                 let is_secret = placeholder::is_in(value) || value == REDACTED;
                 let is_masked = real.in_text(value).is_some();
                 listing.credentials.extend(is_secret.then(|| label(path)));
                 listing.masked.extend((is_masked && !is_secret).then(|| label(path)));
-                listing.remaining.extend((!is_secret && !is_masked).then(|| label(path)));
+                // A text in which only some words are masked is in both lists.
+                let is_whole = stand_ins.contains(value) || is_credential(path, value);
+                let is_open =
+                    !is_whole && (value.contains(char::is_whitespace) || !(is_secret || is_masked));
+                listing.remaining.extend(is_open.then(|| label(path)));
             })?;
             if messages(&mut entry.cargo()?).any(|message| !binary_parts(message).is_empty()) {
                 let names =
@@ -332,7 +374,11 @@ pub fn rewritten(
             .into_iter()
             .for_each(|new| *entity_id = new);
         let mut expected = entry.expected.clone();
-        let others = expected.body.iter_mut().chain(expected.calls.iter_mut().flatten());
+        let others = expected
+            .body
+            .iter_mut()
+            .chain(&mut expected.location)
+            .chain(expected.calls.iter_mut().flatten());
         [event_id, event_type, source_system, trace_id].into_iter().chain(others).for_each(replace);
         entries.push(Entry { stored: cargo.stored, is_warm_up: entry.is_warm_up, expected });
     }

@@ -35,6 +35,7 @@ use crate::message::Substitutes;
 use crate::mock::may_belong_to;
 use crate::plan::tags;
 use crate::rewrite::Cargo;
+use crate::runs::Content;
 use crate::{Events, Head, Plan, PlanRequest, Source, Spec};
 
 #[derive(Clone, Default)]
@@ -72,9 +73,19 @@ struct Entry {
 #[serde(default, deny_unknown_fields)]
 struct Expected {
     status: Option<u16>,
+    /// The path of a redirect.
+    location: Option<String>,
     body: Option<String>,
     /// Each as its dependency, its method and its path, in any order.
     calls: Option<Vec<String>>,
+}
+
+impl Expected {
+    fn of_answer(status: Option<u16>, answer: Content) -> Self {
+        let redirect = answer.path.filter(|_| matches!(status, Some(300..400)));
+        let location = redirect.and_then(|url| url.split(['?', '#']).next().map(str::to_owned));
+        Self { status, location, body: answer.body, calls: None }
+    }
 }
 
 impl Entry {

@@ -12,7 +12,7 @@ use crate::rewrite::{like_uuid, scrambled, words};
 /// A field whose name ends with one of these words has personal values.
 const PERSONAL: &str = "email emails mail phone phones telephone tel mobile cell fax msisdn card \
     creditcard pan last4 iban ssn passport nino surname firstname lastname fullname nickname \
-    cardholder holder address street zip zipcode postcode birthday birthdate birth dob ip forwarded \
+    cardholder holder recipient city address street zip zipcode postcode birthday birthdate birth dob ip forwarded \
     latitude longitude lat lng lon emailaddress phonenumber cardnumber \
     姓名 手机 手机号 电话 邮箱 地址 身份证 身份证号 卡号";
 /// So has one that ends with these two.
@@ -71,13 +71,23 @@ fn last_words(path: &[Step]) -> Vec<String> {
     plain.filter(|word| !word.is_empty()).collect()
 }
 
-pub fn is_a_persons_name(path: &[Step]) -> bool {
+pub fn is_a_persons_name(path: &[Step], value: &str) -> bool {
+    // What is called only `name` may be anything, so `standard` and `dark_mode` are no people.
+    let is_like_one = !value.contains(|it: char| it == '_' || it.is_ascii_digit())
+        && (value.contains(' ') || !value.starts_with(char::is_lowercase));
     match &last_words(path)[..] {
-        [.., thing, name] if name == "name" => {
-            !has_word(THINGS, thing.trim_end_matches('s')) || is_member_of_user(path)
+        [.., part, name]
+            if name == "name" && has_word("first last middle full given family maiden", part) =>
+        {
+            true
         }
+        [.., thing, name] if name == "name" => {
+            is_like_one
+                && (!has_word(THINGS, thing.trim_end_matches('s')) || is_member_of_user(path))
+        }
+        [name] if name == "name" => is_like_one,
         [.., name] => {
-            has_word("name surname firstname lastname fullname cardholder holder 姓名", name)
+            has_word("surname firstname lastname fullname cardholder holder recipient 姓名", name)
         }
         [] => false,
     }
@@ -99,7 +109,7 @@ pub fn is_by_name(path: &[Step], value: &str) -> bool {
         return false;
     }
     let is_personal = |word: &String| has_word(PERSONAL, word);
-    is_a_persons_name(path)
+    is_a_persons_name(path, value)
         || match &last_words(path)[..] {
             [.., last] if is_personal(last) => true,
             [.., whole, last] => {
@@ -122,6 +132,8 @@ pub fn by_shape(text: &str) -> impl Iterator<Item = &str> {
                     && is_card(&digits(start))
             }),
             (_, Some(_)) => is_iban(whole).then_some(whole),
+            // This is the name of a picture for sharp screens, such as `logo@2x.png`.
+            _ if whole.contains("@2x.") || whole.contains("@3x.") => None,
             _ => Some(whole),
         }
     })
@@ -139,8 +151,19 @@ fn is_card(digits: &str) -> bool {
 }
 
 fn is_iban(text: &str) -> bool {
-    let values = text[4..].chars().chain(text[..4].chars()).filter_map(|it| it.to_digit(36));
+    let Some((start, account)) = text.split_at_checked(4) else { return false };
+    let values = account.chars().chain(start.chars()).filter_map(|it| it.to_digit(36));
     values.fold(0, |rest, value| (rest * if value < 10 { 10 } else { 100 } + value) % 97) == 1
+}
+
+/// It keeps its country and the letters of its bank, and passes its check.
+fn other_iban(key: &[u8; 32], value: &str) -> Option<String> {
+    let is_one = SHAPES
+        .captures(value)
+        .and_then(|it| it.name("iban"))
+        .is_some_and(|it| it.len() == value.len());
+    let account = number(key, value.get(4..).filter(|_| is_one)?);
+    (2..99).map(|check| format!("{}{check:02}{account}", &value[..2])).find(|it| is_iban(it))
 }
 
 /// It has the form of the value, so that a target's checks let it pass. Other spellings of one
@@ -167,17 +190,24 @@ pub fn stand_in(key: &[u8; 32], value: &str) -> String {
         format!("198.18.{}.{}", bits as u8, (bits >> 8) as u8)
     } else if let Some(uuid) = like_uuid(value, || bits) {
         uuid
+    } else if let Some(iban) = other_iban(key, value) {
+        iban
     } else if value.contains(char::is_alphabetic) {
         let word = |found: &Captures<'_>| match found[0].starts_with(|it: char| it.is_ascii_digit())
         {
             true => number(key, &found[0]),
             false => {
-                let length = found[0].chars().count().clamp(SHORTEST_WORD, 20);
-                letters(
-                    scrambled(key, &found[0].to_lowercase()),
-                    length,
-                    found[0].starts_with(char::is_uppercase),
-                )
+                // A code, such as a postcode, keeps its length. A short name would be equal to other words.
+                let shortest =
+                    if value.contains(|it: char| it.is_ascii_digit()) { 1 } else { SHORTEST_WORD };
+                let length = found[0].chars().count().clamp(shortest, 20);
+                let is_capital = found[0].starts_with(char::is_uppercase);
+                let new = letters(scrambled(key, &found[0].to_lowercase()), length, is_capital);
+                if is_capital && !found[0].contains(char::is_lowercase) {
+                    new.to_uppercase()
+                } else {
+                    new
+                }
             }
         };
         WORD.replace_all(value, word).into_owned()
@@ -239,10 +269,7 @@ mod tests {
         for value in personal {
             assert_eq!(by_shape(&format!("see '{value}' today")).collect::<Vec<_>>(), [value]);
             let new = stand_in(&[7; 32], value);
-            assert!(
-                new != value && (value.starts_with("DE") || by_shape(&new).eq([&*new])),
-                "{new}"
-            );
+            assert!(new != value && by_shape(&new).eq([&*new]), "{new}");
         }
         assert!(by_shape("4111 1111 1111 1111 12 27").eq(["4111 1111 1111 1111"]));
         let harmless =

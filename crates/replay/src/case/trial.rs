@@ -101,14 +101,14 @@ impl Bench<'_> {
         if (self.is_stopped)() || status.as_ref().is_ok_and(|it| it.state != State::Finished) {
             return Err(shell::stopped());
         }
-        let (notes, rows) =
+        let (mut notes, rows) =
             (status?.notes, runs.find(RUN)?.1.rows()?.collect::<Result<Vec<Row>>>()?);
         let bug = self.bug(case, &runs)?;
-        Ok(Trial {
-            verdict: bug.map_or_else(|| verdict::of_answers(case, &rows), Verdict::Bug),
-            notes,
-            rows,
-        })
+        let verdict = bug.map_or_else(|| verdict::of_answers(case, &rows), Verdict::Bug);
+        if matches!(verdict, Verdict::Fixed) {
+            notes.extend(verdict::new_failures(case, &rows));
+        }
+        Ok(Trial { verdict, notes, rows })
     }
 
     /// How the condition or the check shows the bug, if one does.

@@ -15,6 +15,8 @@ pub enum Verdict {
     Fixed,
     /// The events did not get far enough to tell.
     Unclear(String),
+    /// Nor did they here, but that may be the fix. Accepting the answers says so.
+    Changed(String),
 }
 
 /// What a target did with one event.
@@ -59,7 +61,7 @@ impl Answered<'_> {
         };
         let mut calls: Vec<String> = self.calls.iter().filter_map(spelled).collect();
         calls.sort();
-        Expected { status: self.row.status, body: self.answer().body, calls: Some(calls) }
+        Expected { calls: Some(calls), ..Expected::of_answer(self.row.status, self.answer()) }
     }
 
     fn differences(&self, comparer: &Comparer) -> Vec<String> {
@@ -68,6 +70,12 @@ impl Answered<'_> {
         if let Some(status) = expected.status.filter(|status| Some(*status) != found.status) {
             let found = found.status.map_or_else(|| "missing".to_owned(), |it| it.to_string());
             return vec![format!("the status is {found}, and {status} is expected")];
+        }
+        if let Some(location) = &expected.location
+            && let found = found.location.unwrap_or_else(|| "missing".to_owned())
+            && !placeholder::may_stand_for(location, &found)
+        {
+            differences.push(format!("the location is {found}, and {location} is expected"));
         }
         if expected.body.is_some() {
             let answer = Content { body: Some(found.body.unwrap_or_default()), ..self.answer() };
@@ -93,18 +101,39 @@ impl Answered<'_> {
         differences
     }
 
+    /// Whether it has failed, and the case does not say which status it should have.
+    fn is_unexpected_failure(&self) -> bool {
+        let is_expected =
+            self.row.status.is_some() && self.row.status == self.entry.expected.status;
+        self.row.outcome == Outcome::Failed && !is_expected
+    }
+
+    fn is_sent_to_log_in(&self) -> bool {
+        let location = self.as_expected().location.unwrap_or_default();
+        let words = ["login", "logon", "signin", "auth"];
+        words.iter().any(|word| crate::secrets::plain(&location).contains(word))
+    }
+
+    /// Whether it has failed so that the events after it may not have met the state that they need.
+    /// A conflict is an answer that a target gives on purpose.
+    fn has_derailed(&self) -> bool {
+        let was_success =
+            self.row.recorded.as_ref().is_none_or(|it| it.status.is_some_and(|it| it < 400));
+        let is_astray = matches!(self.row.status, Some(300..400 | 403..=405 | 500..));
+        let holds_others_back = !self.row.lost.is_empty() && self.row.status != Some(409);
+        self.is_unexpected_failure() && was_success && (is_astray || holds_others_back)
+    }
+
     /// Why it may have kept the bug from showing, unless the case expects just that.
     fn obstacle(&self) -> Option<&'static str> {
-        let Row { outcome, status, lost, .. } = self.row;
-        if *outcome != Outcome::Failed
-            || (status.is_some() && *status == self.entry.expected.status)
-        {
+        let Row { status, lost, .. } = self.row;
+        if !self.is_unexpected_failure() {
             None
         } else if status.is_none() {
             Some("it got no answer")
         } else if lost.iter().any(|thing| placeholder::is_in(&thing.id)) {
             Some("this login failed")
-        } else if *status == Some(401) {
+        } else if *status == Some(401) || self.is_sent_to_log_in() {
             Some("it was not let in")
         } else {
             let is_unmatched = self.calls.iter().any(|call| call.outcome == Outcome::Unmatched);
@@ -144,6 +173,18 @@ pub fn of_answers(case: &Case, rows: &[Row]) -> Verdict {
     let mut unmet = all.iter().map(|event| (event, event.differences(&comparer)));
     match unmet.find(|(_, differences)| !differences.is_empty()) {
         Some((event, differences)) => Verdict::Bug(event.spelled(&differences.join("; "))),
-        None => Verdict::Fixed,
+        None => match all.iter().rev().skip(1).rfind(|event| event.has_derailed()) {
+            Some(event) => {
+                let why = event.failure("it fails now, so the events after it may prove nothing");
+                Verdict::Changed(format!("{why}. If that is right, give --accept"))
+            }
+            None => Verdict::Fixed,
+        },
     }
+}
+
+/// Each event that fails now, and did not in the recording.
+pub fn new_failures(case: &Case, rows: &[Row]) -> Vec<String> {
+    let failures = answered(case, rows).into_iter().filter(Answered::is_unexpected_failure);
+    failures.take(SHOWN_DIFFERENCES).map(|event| event.failure("the answer has changed")).collect()
 }

@@ -154,7 +154,7 @@ pub fn form_path(name: &str) -> Vec<Step> {
         .collect()
 }
 
-fn pieces(
+pub fn pieces(
     text: &str,
     separator: &str,
     mut edit: impl FnMut(&str) -> Option<String>,

@@ -12,6 +12,7 @@ pub mod server;
 mod substitutes;
 pub mod trace;
 pub mod websocket;
+pub mod wire;
 mod xml;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue};

@@ -96,6 +96,14 @@ impl Copy {
         });
     }
 
+    /// It takes a body's data, and whether that is the last.
+    pub fn keeper(&self, half: Half) -> impl Fn(&[u8], bool) {
+        move |data, is_last| {
+            self.keep(half, data);
+            is_last.then(|| self.end(half));
+        }
+    }
+
     pub fn keep_trailers(&self, half: Half, trailers: Vec<(String, String)>) {
         self.change(|state| state.halves[half as usize].message.trailers = trailers);
     }

@@ -8,7 +8,6 @@ mod queue;
 mod spec;
 mod spool;
 mod storing;
-mod wire;
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;

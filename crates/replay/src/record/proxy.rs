@@ -24,8 +24,8 @@ use tower::ServiceExt;
 use super::copy::{Copy, Half};
 use super::http2;
 use super::queue::Queue;
-use super::wire::{Framing, Head, malformed, relay, relay_data};
 use crate::message::client::{Client, Connector};
+use crate::message::wire::{Framing, Head, malformed, relay, relay_data};
 use crate::message::{Call, Protocol, trace};
 
 /// How long one side may go on with a call that the other has left.
@@ -155,8 +155,12 @@ impl Proxy {
                 let refused = refuse(caller, "502 Bad Gateway", &message).await;
                 if upstream.is_none() {
                     let mut nowhere = tokio::io::sink();
-                    let rest =
-                        relay(*framing, &mut caller.input, &mut nowhere, (copy, Half::Request));
+                    let rest = relay(
+                        *framing,
+                        &mut caller.input,
+                        &mut nowhere,
+                        copy.keeper(Half::Request),
+                    );
                     drop(timeout(REST_PATIENCE, rest).await);
                 }
                 refused
@@ -230,7 +234,7 @@ async fn exchange(
     let mut up = pin!(async {
         let mut output = Lossy::new(&mut upstream.output);
         output.write_all(&head.to_bytes()).await?;
-        relay(*framing, &mut caller.input, &mut output, (copy, Half::Request)).await?;
+        relay(*framing, &mut caller.input, &mut output, copy.keeper(Half::Request)).await?;
         sent.send_replace(true);
         // It ends only if the caller hangs up.
         match caller.input.fill_buf().await? {
@@ -273,14 +277,7 @@ async fn pass_answers(
     let mut to = Lossy::new(to);
     loop {
         let mut head = Head::read(from).await?;
-        let [version, status, _] = head.parts()?;
-        let status =
-            status.parse::<u16>().ok().filter(|it| version.starts_with("HTTP/") && *it >= 100);
-        let status = status.ok_or_else(|| malformed("its answer is not HTTP"))?;
-        let keeps_alive = head.keeps_alive(version);
-        let has_no_body = is_head || matches!(status, ..200 | 204 | 304);
-        let framing =
-            if has_no_body { Framing::Length(0) } else { head.framing(Framing::UntilClose)? };
+        let (status, framing, keeps_alive) = head.as_answer(is_head)?;
         to.write_all(&head.to_bytes()).await?;
         if status < 200 && status != 101 {
             to.flush().await?;
@@ -288,12 +285,12 @@ async fn pass_answers(
         }
         copy.begin_answer(status, head.to_message());
         answered.send_replace(true);
-        let relayed = relay(framing, from, &mut to, (copy, Half::Answer)).await;
+        let relayed = relay(framing, from, &mut to, copy.keeper(Half::Answer)).await;
         to.flush().await?;
         relayed?;
         return Ok(match status {
             101 => After::Tunnel,
-            _ if keeps_alive && framing != Framing::UntilClose => After::KeepAlive,
+            _ if keeps_alive => After::KeepAlive,
             _ => After::Close,
         });
     }

@@ -39,7 +39,11 @@ fn find(message: &Message, pattern: &Pattern) -> Option<(Vec<Step>, String)> {
     match &path[..] {
         [Step::Header(name)] if name.eq_ignore_ascii_case("location") => {
             let mut segments = value.split(['?', '#']).next()?.trim_end_matches('/').rsplit('/');
-            let id = segments.next()?.to_owned();
+            // A redirect to `/home` names no new thing.
+            let id = segments
+                .next()
+                .filter(|id| id.contains(|it: char| it.is_ascii_digit()))?
+                .to_owned();
             Some((vec![Step::Segment(segments.next().unwrap_or_default().to_owned())], id))
         }
         [Step::Header(name)] if name.eq_ignore_ascii_case("set-cookie") => {
@@ -70,6 +74,11 @@ impl Capture {
             _ => return None,
         };
         let named = kinds.at(&path, &id, &Context::default()).into_iter().next();
+        let named = named.or_else(|| {
+            let (path, located) =
+                find(&cargo.call.as_ref()?.response, &"header:location".parse().ok()?)?;
+            kinds.at(&path, &id, &Context::default()).into_iter().next().filter(|_| located == id)
+        });
         // A call whose entity is given by its answer has made that entity.
         let is_entity = id == event.entity_id
             && cargo.call.as_ref().is_none_or(|call| {

@@ -8,7 +8,7 @@ use reprise_model::schema::Schemas;
 use reprise_model::{Event, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::kinds::{ByThing, Context, Kinds, Thing};
+use super::kinds::{ByThing, Context, Kinds, Thing, root};
 use super::{Capture, Cargo, like_uuid, scrambled};
 use crate::Spec;
 use crate::given::Given;
@@ -47,8 +47,8 @@ struct Learned {
     captured: ByThing<String>,
     captured_back: ByThing<String>,
     captured_kinds: BTreeSet<String>,
-    /// Kinds that nothing is captured of, each with a kind of which it has had a captured number.
-    near_misses: BTreeMap<String, String>,
+    /// Names that have had a captured number and were left, each with that number's kind if it has only one.
+    near_misses: BTreeMap<String, Option<String>>,
 }
 
 fn last_name(path: &[Step]) -> String {
@@ -153,15 +153,15 @@ impl Ids {
         let learned = self.learned.lock();
         let is_in_vain =
             self.has_captures() && learned.captured.is_empty() && !self.secrets.has_issued_any();
-        let misses =
-            learned.near_misses.iter().filter(|(it, _)| !learned.captured_kinds.contains(*it));
+        let is_captured =
+            |name: &str| learned.captured_kinds.iter().any(|it| root(it) == root(name));
+        let misses = learned
+            .near_misses
+            .iter()
+            .filter(|(name, kind)| !is_captured(name) || kind.as_ref() == Some(name));
         let misses = misses.map(|(name, kind)| {
-            let flag = format!("{name}={kind}").replace(' ', "_");
-            format!(
-                "ids of {} were sent as recorded. If they are those of {}, give --id-kind {flag}",
-                quote(name),
-                quote(kind)
-            )
+            let flag = format!("{name}={}", kind.as_deref().unwrap_or("KIND")).replace(' ', "_");
+            format!("numbers under {} were sent as recorded. If they are captured ids, give --id-kind {flag}", quote(name))
         });
         let in_vain = is_in_vain.then(|| "--capture found no id in any answer".to_owned());
         in_vain.into_iter().chain(misses).chain(self.secrets.note()).collect()
@@ -187,13 +187,26 @@ impl Ids {
         let mut learned = self.learned.lock();
         let kinds = || self.kinds.at(path, value, context);
         let made = learned.captured.find(value, kinds).cloned();
-        let other = learned.captured.kinds_of(value).next().map(str::to_owned);
-        if let Some(other) =
-            other.filter(|_| made.is_none() && learned.near_misses.len() < MOST_NAMES)
-        {
-            learned.near_misses.extend(kinds().into_iter().next().map(|kind| (kind, other)));
+        if made.is_some() || learned.near_misses.len() >= MOST_NAMES {
+            return made;
         }
-        made
+        let others: Vec<String> = learned.captured.kinds_of(value).map(str::to_owned).collect();
+        let name = path.iter().filter_map(Step::name).next_back().unwrap_or_default();
+        let miss = match (&others[..], kinds().into_iter().next()) {
+            ([], _) => None,
+            // `customer: 7` may as well be an id as `order: 7` may be a rank.
+            (_, None) => others
+                .iter()
+                .find(|it| root(it) == root(name) && !name.ends_with('s'))
+                .map(|_| (name.to_owned(), Some(name.to_owned()))),
+            (_, Some(kind)) if learned.captured_kinds.iter().any(|it| root(it) == root(&kind)) => {
+                None
+            }
+            ([only], Some(kind)) => Some((kind, Some(only.clone()))),
+            (_, Some(kind)) => Some((kind, None)),
+        };
+        learned.near_misses.extend(miss);
+        None
     }
 
     /// Gives an event the ids that the target knows.
@@ -253,7 +266,7 @@ impl Ids {
             content.method.is_some() && self.learned.lock().captured.find(value, kinds).is_some()
         };
         let mut undo = |path: &[Step], value: &str| {
-            self.recorded_id(path, value, context)
+            in_words(path, value, &mut |path, value| self.recorded_id(path, value, context))
                 .or_else(|| is_stale(path, value).then(|| format!("{value} (stale)")))
         };
         let path = content.path.as_ref().and_then(|url| edit::url(url, &mut undo));
@@ -268,8 +281,13 @@ impl Ids {
     }
 }
 
-/// An id may also be one word of a header, as in `Bearer 8f3a` or in `cart=8f3a; theme=dark`.
+/// An id may also be a part of a value: a word of a header, a part of a link, an element of `7,8`, or
+/// the start of `7.json`.
 fn in_words(path: &[Step], value: &str, edit: &mut Edit<'_>) -> Option<String> {
-    edit(path, value)
-        .or_else(|| matches!(path, [Step::Header(_)]).then(|| edit::words(value, edit))?)
+    edit(path, value).or_else(|| match (path, value.rsplit_once('.')) {
+        ([Step::Header(_)], _) => edit::words(value, edit),
+        ([Step::Segment(_)], Some((id, ending))) => Some(format!("{}.{ending}", edit(path, id)?)),
+        _ if value.starts_with('/') || value.starts_with("http") => edit::url(value, edit),
+        _ => value.contains(',').then(|| edit::pieces(value, ",", |id| edit(path, id)))?,
+    })
 }

@@ -87,11 +87,12 @@ fn kind(name: &str) -> Option<String> {
     let name = words(name).join(" ");
     let stem = ID_WORDS.iter().find_map(|word| name.strip_suffix(word)).unwrap_or(&name).trim_end();
     let stem = Some(stem).filter(|stem| !VAGUE.contains(stem))?;
+    let stem = if stem == "people" { "person" } else { stem };
     Some(stem.strip_suffix("ies").map_or_else(|| stem.to_owned(), |stem| format!("{stem}y")))
 }
 
 /// It is the same for a singular and its plural.
-fn root(kind: &str) -> &str {
+pub fn root(kind: &str) -> &str {
     kind.trim_end_matches(['s', 'e'])
 }
 
@@ -146,7 +147,7 @@ impl Kinds {
     pub fn at(&self, path: &[Step], value: &str, context: &Context) -> Vec<String> {
         let mut names = path.iter().rev().filter_map(Step::name);
         let last = names.next().unwrap_or_default();
-        let is_aliased = kind(last).is_some_and(|kind| self.resolved(kind.clone()) != kind);
+        let is_aliased = kind(last).is_some_and(|kind| self.aliases.iter().any(|it| it.0 == kind));
         if !(names_an_id(last) || is_aliased || matches!(path, [Step::Segment(_)])) {
             return Vec::new();
         }

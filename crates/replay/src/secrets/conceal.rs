@@ -20,9 +20,9 @@ const SOUGHT_BYTES: usize = 6;
 const TOKENS_WITH_ONE_START: usize = 64;
 const LONGEST_REMEMBERED: usize = 512;
 
-/// A JSON Web Token, or the password in a URL. Both are credentials under any name.
+/// A JSON Web Token, the password in a URL, and a bearer token are credentials under any name.
 static BY_SHAPE: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?-u)\b(eyJ[\w-]{8,}\.[\w-]{2,}\.[\w.-]*[\w-])|://[^\s/:@]+:([^\s/@]+)@";
+    let pattern = r"(?-u)\b(eyJ[\w-]{8,}\.[\w-]{2,}\.[\w.-]*[\w-])|://[^\s/:@]+:([^\s/@]+)@|\bBearer ([\w.~+/-]{10,}=*)";
     Regex::new(pattern).expect("the pattern is valid")
 });
 
@@ -128,8 +128,10 @@ impl Concealer {
         if bytes.len() < TOKEN_BYTES {
             return;
         }
-        for shaped in BY_SHAPE.captures_iter(bytes).filter_map(|it| it.get(1).or(it.get(2))) {
-            self.placeholder(&String::from_utf8_lossy(shaped.as_bytes()), found);
+        for shaped in BY_SHAPE.captures_iter(bytes) {
+            let text = |group: usize| Some(String::from_utf8_lossy(shaped.get(group)?.as_bytes()));
+            let token = || text(3).filter(|token| names::is_like_a_token(token));
+            text(1).or(text(2)).or_else(token).and_then(|value| self.placeholder(&value, found));
         }
         for (index, start) in bytes.array_windows::<TOKEN_BYTES>().enumerate() {
             if index > 0 && bytes[index - 1].is_ascii_alphanumeric() {
@@ -153,8 +155,10 @@ impl Concealer {
             return None;
         }
         let placeholder = placeholder::of(&self.key, value);
-        // Digits alone may just as well be an amount or an id.
-        if value.len() >= SOUGHT_BYTES && !value.bytes().all(|byte| byte.is_ascii_digit()) {
+        // Digits alone may just as well be an amount or an id, and `password` a kind of grant.
+        let is_common = value.bytes().all(|byte| byte.is_ascii_digit())
+            || ["password", "secret"].contains(&value);
+        if value.len() >= SOUGHT_BYTES && !is_common {
             found.0.insert(value.to_owned(), placeholder.clone());
         }
         Some(placeholder)
@@ -258,6 +262,12 @@ impl Concealer {
             }),
             (None, None) => None,
         };
+        edited.into_iter().for_each(|bytes| message.set_decoded(bytes));
+        let json =
+            message.decoded().filter(|bytes| matches!(bytes.trim_ascii_start(), [b'{' | b'[', ..]));
+        let edited = json.and_then(|it| {
+            labelled::edit_in_json(&it, |name, value| self.named(name, value, false, found))
+        });
         edited.into_iter().for_each(|bytes| message.set_decoded(bytes));
     }
 }

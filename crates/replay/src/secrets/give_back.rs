@@ -312,8 +312,9 @@ fn placeholders(call: &mut Call) -> Vec<(String, String)> {
         name => note(name.unwrap_or("body"), value),
     });
     call.response = response;
-    if let Some(bytes) = call.request.unstructured() {
-        labelled::edit(&bytes, &mut note);
-    }
+    match call.request.unstructured() {
+        Some(bytes) => labelled::edit(&bytes, &mut note),
+        None => labelled::edit_in_json(&call.request.body.0, &mut note),
+    };
     found
 }

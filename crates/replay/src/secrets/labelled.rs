@@ -1,43 +1,60 @@
 //! Finds values by their labels in bodies that are neither JSON nor a form: multipart forms, XML,
-//! HTML, JSON Lines, and JSON that is broken.
+//! HTML, YAML, GraphQL, JSON Lines, and JSON that is broken.
 
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
 use super::{names, placeholder};
+use crate::message::edit::spliced;
 
-/// Each has two groups: a name, and its value.
-static FORMS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
+/// Each has two groups: a name, and its value. The first two also occur within JSON.
+static FORMS: LazyLock<[Regex; 9]> = LazyLock::new(|| {
     [
+        // These are an argument in GraphQL, and a pair in a list of fields.
+        r#"(?-u)\b(\w+)\s*:\s*\\"([^"\\]+)\\""#,
+        r#"(?-u)"(?:name|key)"\s*:\s*"([\w.-]+)"\s*,\s*"value"\s*:\s*"((?:[^"\\]|\\.)+)"#,
         r#"(?-u)"([\w.-]+)"\s*:\s*"((?:[^"\\]|\\.)+)"#,
         r#"(?i-u)form-data;\s*name="([^"\r\n]+)"\r\n(?:[^\r\n]+\r\n)*\r\n([^\r\n]+)\r\n--"#,
         r"(?-u)<(?:[\w.-]+:)?([\w.-]+)(?:\s[^<>]*[^<>/])?>([^<>]+)</",
         r#"(?i-u)\sname="([\w.\[\]-]+)"[^<>\r\n]*?\s(?:value|content)="([^"<>]+)""#,
         r#"(?-u)(?:^|[?&\s])([\w.-]+)=([^&\s"'<>]+)"#,
+        // This is the same argument outside JSON.
+        r#"(?-u)[(,]\s*(\w+)\s*:\s*"([^"\\,:}\]\s][^"\\]*)""#,
+        // This is a line of YAML.
+        r#"(?m-u)^[ \t-]*([\w.-]+):[ \t]+'?([^\s'"][^\r\n']*)"#,
     ]
     .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
 });
 
 /// `edit` gets each name with its value, and may give another value. `None` if it gave none.
-pub fn edit(bytes: &[u8], mut edit: impl FnMut(&str, &str) -> Option<String>) -> Option<Vec<u8>> {
+pub fn edit(bytes: &[u8], edit: impl FnMut(&str, &str) -> Option<String>) -> Option<Vec<u8>> {
+    edit_forms(&*FORMS, bytes, edit)
+}
+
+/// The same for the values in JSON whose names are not those of their members.
+pub fn edit_in_json(
+    bytes: &[u8],
+    edit: impl FnMut(&str, &str) -> Option<String>,
+) -> Option<Vec<u8>> {
+    edit_forms(&FORMS[..2], bytes, edit)
+}
+
+fn edit_forms(
+    forms: &[Regex],
+    bytes: &[u8],
+    mut edit: impl FnMut(&str, &str) -> Option<String>,
+) -> Option<Vec<u8>> {
     let mut edited: Option<Vec<u8>> = None;
-    for form in &*FORMS {
+    for form in forms {
         let text = edited.as_deref().unwrap_or(bytes);
-        let (mut next, mut copied) = (Vec::new(), 0);
-        for found in form.captures_iter(text) {
-            let (Some(name), Some(value)) = (found.get(1), found.get(2)) else { continue };
+        let changes = form.captures_iter(text).filter_map(|found| {
+            let (name, value) = (found.get(1)?, found.get(2)?);
             let [name_text, value_text] =
                 [name, value].map(|it| String::from_utf8_lossy(it.as_bytes()));
-            if let Some(new) = edit(&name_text, &value_text) {
-                next.extend_from_slice(&text[copied..value.start()]);
-                next.extend_from_slice(new.as_bytes());
-                copied = value.end();
-            }
-        }
-        if copied > 0 {
-            edited = Some([&next, &text[copied..]].concat());
-        }
+            Some((value.range(), edit(&name_text, &value_text)?))
+        });
+        edited = spliced(text, changes.collect()).or(edited);
     }
     edited
 }

@@ -1,7 +1,7 @@
 //! Which names of fields, parameters and headers say that their values are credentials.
 
 /// A name that ends so is a credential's, as `new_password` and `X-Auth-Token` are.
-const ENDINGS: [&str; 26] = [
+const ENDINGS: [&str; 29] = [
     "password",
     "passwd",
     "passphrase",
@@ -26,6 +26,9 @@ const ENDINGS: [&str; 26] = [
     "credential",
     "credentials",
     "authorization",
+    "recoverycode",
+    "recoverycodes",
+    "securityanswer",
     "jwt",
     "cookie",
 ];

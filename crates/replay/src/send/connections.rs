@@ -1,33 +1,34 @@
 //! The connections to a target, and one exchange on them.
 //!
-//! An HTTP/1 connection is driven by the delivery that uses it. With a task for each, as in a
-//! general pool, handing over costs more than the exchange.
+//! An HTTP/1 request is bytes that were made ahead, and its connection is driven by the delivery that
+//! uses it. With a task for each, as in a general pool, handing over costs more than the exchange.
 
 use std::cell::RefCell;
 use std::error::Error as StdError;
-use std::future::poll_fn;
+use std::io;
 use std::pin::pin;
-use std::task::{Context, Poll};
 
 use axum::body::Body;
-use axum::http::header::{CONNECTION, HOST, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
-use axum::http::response::Parts;
+use axum::http::header::{CONNECTION, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
 use axum::http::{HeaderValue, Request, Response, Uri};
-use bytes::Bytes;
 use futures::FutureExt;
-use http_body_util::{BodyExt, Collected, Limited};
-use hyper::body::Incoming;
-use hyper::client::conn::http1;
+use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
-use reprise_model::{Error, Result, innermost_cause, limits};
+use reprise_model::{Result, innermost_cause, limits};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::{WebSocketStream, tungstenite};
 use tower::{Service, ServiceExt};
 
 use super::url::Url;
 use crate::message::client::{self, Client, Connector};
+use crate::message::wire::{self, Head};
+use crate::message::{self, Message};
 
-pub type Answer = (Parts, Collected<Bytes>);
+/// With its status of HTTP.
+pub type Answer = (u16, Message);
+type Stream = TokioIo<<Connector as Service<Uri>>::Response>;
+pub type Socket = WebSocketStream<Stream>;
 
 pub enum Failure {
     Unreachable(String),
@@ -38,36 +39,47 @@ pub enum Failure {
 pub struct Connections {
     connector: Connector,
     origin: Uri,
-    host: HeaderValue,
     idle: RefCell<Vec<Open>>,
     http2: Client,
 }
 
-pub type Socket = WebSocketStream<TokioIo<<Connector as Service<Uri>>::Response>>;
-
-pub struct Open {
-    sender: http1::SendRequest<Body>,
-    driver: Driver,
+struct Open {
+    input: BufReader<ReadHalf<Stream>>,
+    output: WriteHalf<Stream>,
 }
-
-type Connection = http1::Connection<<Connector as Service<Uri>>::Response, Body>;
-
-/// `None` once the connection has ended.
-struct Driver(Option<Box<Connection>>);
 
 impl Connections {
     pub fn new(url: &Url) -> Result<Self> {
         Ok(Self {
             connector: client::connector(url.is_secure(), false)?,
             origin: url.with_path("/")?,
-            host: url.authority.as_str().parse().map_err(Error::bug)?,
             idle: RefCell::default(),
             http2: client::new(url.is_secure(), true)?,
         })
     }
 
+    async fn connect(&self) -> Result<Stream, Failure> {
+        let stream = self.connector.clone().oneshot(self.origin.clone()).await;
+        stream.map(TokioIo::new).map_err(|error| Failure::Unreachable(innermost_cause(&*error)))
+    }
+
     pub async fn exchange_by_http2(&self, request: Request<Body>) -> Result<Answer, Failure> {
-        Box::pin(multiplexed(&self.http2, request)).await
+        let (head, body) = match self.http2.request(request).await {
+            Ok(response) => response.into_parts(),
+            Err(error) if error.is_connect() => {
+                return Err(Failure::Unreachable(innermost_cause(&error)));
+            }
+            Err(error) => return Err(broken(&error)),
+        };
+        let body = Limited::new(body, limits::CALL_BYTES)
+            .collect()
+            .await
+            .map_err(|error| unreadable(&*error))?;
+        let trailers = body.trailers().map(message::pairs).unwrap_or_default();
+        Ok((
+            head.status.as_u16(),
+            Message { trailers, ..Message::new(&head.headers, body.to_bytes().into()) },
+        ))
     }
 
     /// The target's answer to the handshake, and the socket if that has accepted it.
@@ -81,12 +93,11 @@ impl Connections {
         *request.uri_mut() =
             format!("ws://target{path}").parse().map_err(|error| broken(&error))?;
         let headers = request.headers_mut();
-        headers.entry(HOST).or_insert_with(|| self.host.clone());
         headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
         headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
         headers.insert(SEC_WEBSOCKET_VERSION, HeaderValue::from_static("13"));
         headers.insert(SEC_WEBSOCKET_KEY, generate_key().parse().map_err(|error| broken(&error))?);
-        let stream = TokioIo::new(stream_to(&self.connector, &self.origin).await?);
+        let stream = self.connect().await?;
         match tokio_tungstenite::client_async(request, stream).await {
             Ok((socket, answer)) => Ok((answer, Some(socket))),
             Err(tungstenite::Error::Http(answer)) => Ok((*answer, None)),
@@ -94,72 +105,69 @@ impl Connections {
         }
     }
 
-    pub async fn exchange(&self, mut request: Request<Body>) -> Result<Answer, Failure> {
-        let Self { connector, origin, host, idle, .. } = self;
-        *request.uri_mut() =
-            request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
-        request.headers_mut().entry(HOST).or_insert_with(|| host.clone());
-        let usable = poll_fn(|context| {
-            let mut idle = idle.borrow_mut();
-            // The target may have closed one in the meantime.
-            Poll::Ready(std::iter::from_fn(|| idle.pop()).find_map(|mut open| {
-                open.driver.poll(context);
-                (open.driver.0.is_some() && open.sender.is_ready()).then_some(open)
-            }))
-        });
-        let mut open = match usable.await {
+    /// The answer has only the headers that are wanted.
+    pub async fn exchange(
+        &self,
+        request: &[u8],
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Answer, Failure> {
+        // The target may have closed one in the meantime.
+        let is_quiet = |open: &mut Open| open.input.fill_buf().now_or_never().is_none();
+        let mut idle = std::iter::from_fn(|| self.idle.borrow_mut().pop());
+        let mut open = match idle.find_map(|mut open| is_quiet(&mut open).then_some(open)) {
             Some(open) => open,
-            None => Box::pin(connect(connector, origin)).await?,
+            None => {
+                let (input, output) = tokio::io::split(Box::pin(self.connect()).await?);
+                Open { input: BufReader::new(input), output }
+            }
         };
-        let sent = open.sender.send_request(request);
-        let mut answer = pin!(async { read(sent.await.map_err(|error| broken(&error))?).await });
-        let answer = poll_fn(|context| {
-            open.driver.poll(context);
-            answer.as_mut().poll(context)
-        })
-        .await?;
-        idle.borrow_mut().push(open);
+        let (is_sent, (answer, keeps_alive)) = {
+            let sending =
+                async { open.output.write_all(request).await.and(open.output.flush().await) };
+            let mut reading =
+                pin!(read_answer(&mut open.input, request.starts_with(b"HEAD "), is_wanted));
+            // A target may answer before it has read the whole request, and then hang up.
+            tokio::select! {
+                biased;
+                sent = sending => (sent.is_ok(), reading.await?),
+                answer = &mut reading => (false, answer?),
+            }
+        };
+        self.idle.borrow_mut().extend((is_sent && keeps_alive).then_some(open));
         Ok(answer)
     }
 }
 
-impl Driver {
-    /// An error reaches the request that is under way.
-    fn poll(&mut self, context: &mut Context<'_>) {
-        self.0.take_if(|connection| connection.poll_unpin(context).is_ready());
+/// Also says whether the connection can be used again.
+async fn read_answer(
+    input: &mut BufReader<ReadHalf<Stream>>,
+    is_to_head: bool,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<(Answer, bool), Failure> {
+    let mut input = input.take(limits::CALL_BYTES as u64);
+    loop {
+        let mut head = Head::read(&mut input).await.map_err(|error| broken(&error))?;
+        let (status, framing, keeps_alive) =
+            head.as_answer(is_to_head).map_err(|error| broken(&error))?;
+        if status < 200 && status != 101 {
+            continue;
+        }
+        let mut answer = Message { headers: head.into_pairs(is_wanted), ..Message::default() };
+        let keep = |data: &[u8], _| answer.body.0.extend(data);
+        let read = wire::relay(framing, &mut input, &mut tokio::io::sink(), keep).await;
+        if input.limit() == 0 {
+            let mebibytes = limits::CALL_BYTES >> 20;
+            return Err(unreadable(&io::Error::other(format!(
+                "it is beyond the limit of {mebibytes} MiB"
+            ))));
+        }
+        read.map_err(|error| unreadable(&error))?;
+        return Ok(((status, answer), keeps_alive && status != 101));
     }
 }
 
-async fn stream_to(
-    connector: &Connector,
-    origin: &Uri,
-) -> Result<<Connector as Service<Uri>>::Response, Failure> {
-    let stream = connector.clone().oneshot(origin.clone()).await;
-    stream.map_err(|error| Failure::Unreachable(innermost_cause(&*error)))
-}
-
-async fn connect(connector: &Connector, origin: &Uri) -> Result<Open, Failure> {
-    let stream = stream_to(connector, origin).await?;
-    // Bodies are small, so one write of a copy is cheaper than a write of two parts.
-    let handshake = http1::Builder::new().writev(false).handshake(stream);
-    let (sender, connection) = handshake.await.map_err(|error| broken(&error))?;
-    Ok(Open { sender, driver: Driver(Some(Box::new(connection))) })
-}
-
-async fn multiplexed(client: &Client, request: Request<Body>) -> Result<Answer, Failure> {
-    match client.request(request).await {
-        Ok(response) => read(response).await,
-        Err(error) if error.is_connect() => Err(Failure::Unreachable(innermost_cause(&error))),
-        Err(error) => Err(broken(&error)),
-    }
-}
-
-async fn read(response: Response<Incoming>) -> Result<Answer, Failure> {
-    let (head, body) = response.into_parts();
-    let body = Limited::new(body, limits::CALL_BYTES).collect().await.map_err(|error| {
-        Failure::Broken(format!("cannot read the answer: {}", innermost_cause(&*error)))
-    })?;
-    Ok((head, body))
+fn unreadable(error: &dyn StdError) -> Failure {
+    Failure::Broken(format!("cannot read the answer: {}", innermost_cause(error)))
 }
 
 fn broken(error: &dyn StdError) -> Failure {

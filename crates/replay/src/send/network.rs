@@ -5,7 +5,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use axum::http::HeaderMap;
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
@@ -15,7 +14,7 @@ use super::journal::Journal;
 use super::request::{Prepared, Requests};
 use crate::Spec;
 use crate::message::websocket::{self, Playback};
-use crate::message::{Body, Message, Protocol, edit, header_text};
+use crate::message::{Message, Protocol, edit};
 use crate::mock::Mocks;
 use crate::rewrite::{Context, Ids, Thing};
 use crate::runs::{Content, Outcome, Row};
@@ -29,8 +28,7 @@ const FIRST_CONNECTS: u32 = 3;
 /// Unknown, deadline exceeded, resource exhausted, aborted, internal, unavailable.
 const GRPC_RETRIED: [u16; 6] = [2, 4, 8, 10, 13, 14];
 /// Any others are read only where they may have an id or a token.
-const KEPT_HEADERS: [&str; 6] =
-    ["content-type", "content-encoding", "location", "retry-after", "grpc-status", "grpc-message"];
+const KEPT_HEADERS: [&str; 4] = ["content-type", "content-encoding", "location", "retry-after"];
 /// A WebSocket that is open for longer may be waiting for what later events cause, so those go on.
 const BRIEF_SOCKET: Duration = Duration::from_millis(100);
 
@@ -230,27 +228,19 @@ impl Network {
     }
 
     async fn attempt(&self, prepared: &Prepared) -> Attempt {
-        let (connections, request) = (&self.connections, prepared.request());
-        let (head, body) = match prepared.protocol {
-            None => self.in_time(connections.exchange(request)).await?,
-            Some(Protocol::Http2) => self.in_time(connections.exchange_by_http2(request)).await?,
-            Some(Protocol::WebSocket) => return Box::pin(self.converse(prepared)).await,
-        };
+        let connections = &self.connections;
         let wants_all = prepared.issuing.is_some() || self.ids.has_captures();
-        let kept = |headers: &HeaderMap| {
-            let all = headers
-                .iter()
-                .filter(|(name, _)| wants_all || KEPT_HEADERS.contains(&name.as_str()));
-            all.map(|(name, value)| (name.as_str().to_owned(), header_text(value))).collect()
-        };
-        let answer = Message {
-            headers: kept(&head.headers),
-            trailers: body.trailers().map(kept).unwrap_or_default(),
-            body: Body(body.to_bytes().into()),
-            ..Message::default()
+        let is_wanted = |name: &str| wants_all || KEPT_HEADERS.contains(&name);
+        // The futures of the rarer protocols are large, and would make each delivery's so.
+        let (status, answer) = match prepared.protocol {
+            None => self.in_time(connections.exchange(&prepared.bytes, is_wanted)).await?,
+            Some(Protocol::Http2) => {
+                self.in_time(Box::pin(connections.exchange_by_http2(prepared.request()))).await?
+            }
+            Some(Protocol::WebSocket) => Box::pin(self.converse(prepared)).await?,
         };
         let grpc_status = prepared.is_grpc.then(|| answer.grpc_status()).flatten();
-        Ok((grpc_status.unwrap_or(head.status.as_u16()), answer))
+        Ok((grpc_status.unwrap_or(status), answer))
     }
 
     /// The answer's body has the messages that the target has sent.
@@ -271,7 +261,7 @@ impl Network {
                 heard.push(element);
                 true
             };
-            playback.take_turns((&prepared.turns, websocket::CALLER), &prepared.body, hear).await;
+            playback.take_turns((&prepared.turns, websocket::CALLER), &prepared.bytes, hear).await;
             heard.extend(playback.close().await);
             heard
         });

@@ -1,7 +1,7 @@
 //! The request that carries an event.
 
 use axum::body::Body;
-use axum::http::header::{CONTENT_TYPE, TE};
+use axum::http::header::{CONTENT_TYPE, HOST, TE};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri};
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -27,6 +27,7 @@ const NOT_IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 pub struct Requests {
     pub url: Url,
+    host: HeaderValue,
     path: Template,
     /// If the path has no placeholder.
     fixed_uri: Option<Uri>,
@@ -41,10 +42,10 @@ pub struct Requests {
 /// It can be sent again.
 #[derive(Clone)]
 pub struct Prepared {
-    method: Method,
-    uri: Uri,
-    headers: HeaderMap,
-    pub body: Bytes,
+    /// For HTTP/1.1 the whole request, and else its body.
+    pub bytes: Bytes,
+    /// The rest of such a request.
+    head: Option<Box<Request<()>>>,
     pub trace: u128,
     pub protocol: Option<Protocol>,
     pub is_grpc: bool,
@@ -83,6 +84,7 @@ impl Requests {
         let path = Template::of_url(&url.path)?;
         Ok(Self {
             url: url.clone(),
+            host: url.authority.as_str().parse().map_err(Error::bug)?,
             fixed_uri: (path.sample() == url.path).then(|| url.with_path(&url.path)).transpose()?,
             path,
             form,
@@ -161,17 +163,27 @@ impl Requests {
             xxh3_64_with_seed(&sequence.to_le_bytes(), self.salt),
         ))?);
         headers.insert(TIME, time);
-        headers.extend(self.headers.clone());
+        self.headers.keys().for_each(|name| drop(headers.remove(name)));
+        for (name, value) in &self.headers {
+            headers.append(name, value.clone());
+        }
         let shown = Some(Box::new(Content {
             method: Some(method.to_string()),
             path: shown_uri.as_ref().unwrap_or(&uri).path_and_query().map(ToString::to_string),
             ..Content::default()
         }));
+        if protocol != Some(Protocol::Http2) {
+            headers.entry(HOST).or_insert_with(|| self.host.clone());
+        }
+        let mut head = Request::new(());
+        (*head.method_mut(), *head.uri_mut(), *head.headers_mut()) = (method, uri, headers);
+        let (bytes, head) = match protocol {
+            None => (as_http1(&head, &body), None),
+            Some(_) => (body, Some(Box::new(head))),
+        };
         Ok(Box::new(Prepared {
-            method,
-            uri,
-            headers,
-            body: body.into(),
+            bytes: bytes.into(),
+            head,
             trace,
             protocol,
             is_grpc,
@@ -194,9 +206,22 @@ impl Requests {
 
 impl Prepared {
     pub fn request(&self) -> Request<Body> {
-        let mut request = Request::new(Body::from(self.body.clone()));
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (self.method.clone(), self.uri.clone(), self.headers.clone());
-        request
+        self.head.as_deref().cloned().unwrap_or_default().map(|()| Body::from(self.bytes.clone()))
     }
+}
+
+/// Its types have checked that no part can break out of its line.
+fn as_http1(head: &Request<()>, body: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(384 + body.len());
+    let mut add = |parts: &[&[u8]]| parts.iter().for_each(|part| bytes.extend_from_slice(part));
+    let path = head.uri().path_and_query().map_or("/", |path| path.as_str());
+    add(&[head.method().as_str().as_bytes(), b" ", path.as_bytes(), b" HTTP/1.1\r\n"]);
+    for (name, value) in head.headers() {
+        add(&[name.as_ref(), b": ", value.as_bytes(), b"\r\n"]);
+    }
+    if !body.is_empty() || [Method::POST, Method::PUT, Method::PATCH].contains(head.method()) {
+        add(&[b"content-length: ", body.len().to_string().as_bytes(), b"\r\n"]);
+    }
+    add(&[b"\r\n", body]);
+    bytes
 }

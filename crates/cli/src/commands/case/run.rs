@@ -133,7 +133,7 @@ impl Run {
         Ok(match trial.verdict {
             Verdict::Bug(reason) => Outcome::Failed(reason),
             Verdict::Fixed => Outcome::Passed,
-            Verdict::Unclear(reason) => Outcome::Error(reason),
+            Verdict::Unclear(reason) | Verdict::Changed(reason) => Outcome::Error(reason),
         })
     }
 }

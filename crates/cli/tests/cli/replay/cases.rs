@@ -283,3 +283,75 @@ fn a_replay_checks_what_is_expected_of_every_row() {
     folder.fail(&replay("stauts = 200"), 2);
     assert_eq!(target.seen().len(), 12);
 }
+
+const STEPS: &str = r#"case = 1
+fails_when = "status = 500"
+[settings]
+capture = ["id"]
+[[event]]
+call = "POST /invoices"
+answer.status = 200
+answer.body = '{"id": 7}'
+[[event]]
+call = "POST /invoices/7/pay"
+answer.status = 500
+"#;
+
+#[test]
+fn a_bug_that_is_not_reached_has_no_verdict_and_a_refusal_on_purpose_is_a_fix() {
+    let folder = Folder::new();
+    let run = |first: u16, second: u16, flags: &str| {
+        let target = Service::start(move |seen| {
+            let status =
+                StatusCode::from_u16(if seen.path == "/invoices" { first } else { second });
+            (status.unwrap(), [("location", "/login")], r#"{"id": 1}"#)
+        });
+        outcome_with(&folder, &[], &format!("case run a.case --to {} {flags}", target.url)).0
+    };
+    folder.write("a.case", STEPS);
+    let answers = [
+        (200, 500, 3),
+        (200, 409, 0),
+        (200, 403, 0),
+        (409, 500, 0),
+        (422, 500, 125),
+        (403, 500, 125),
+        (200, 302, 125),
+        (200, 401, 125),
+    ];
+    for (first, second, expected) in answers {
+        assert_eq!(run(first, second, ""), expected, "{first}, {second}");
+    }
+    assert_eq!([run(422, 500, "--accept"), run(422, 500, ""), run(200, 200, "")], [0, 0, 3]);
+
+    let redirect = "case = 1\n[[event]]\ncall = 'POST /save'\nexpected.status = 302\nexpected.location = '/done'";
+    folder.write("a.case", redirect);
+    assert_eq!(run(302, 302, ""), 3);
+}
+
+#[test]
+fn values_are_masked_under_any_kind_of_label_and_names_of_things_are_not() {
+    let (folder, target) = (Folder::new(), Service::start(|_| ()));
+    let recorder = Recorder::start(&folder, &target, "");
+    let bodies = [
+        r#"{"query": "mutation { login(password: \"hidden1\") { id } }"}"#,
+        r#"[{"name": "password", "value": "hidden2"}, {"name": "standard", "icon": "logo@2x.png"}]"#,
+        r#"{"log": "Authorization: Bearer hidden3456789", "surname": "Hidden", "note": "for HIDDEN"}"#,
+        "user: ada\npassword: hidden4\n",
+        "last_name;password\nHiddensson;hidden5\n",
+        "<?xml version='1.0'?><a><b>1</b><!-- hidden@mail.test --></a>",
+    ];
+    bodies.into_iter().for_each(|body| drop(call(&recorder.url, &[], body, None)));
+    recorder.stop();
+    assert!(!folder.run("export").contains("hidden1"));
+    folder.run("case save --out a.case");
+    let text = folder.read("a.case");
+    assert!(!text.to_lowercase().contains("hidden"), "{text}");
+    assert!(
+        ["\"standard\"", "logo@2x.png", "last_name;password"].iter().all(|it| text.contains(it)),
+        "{text}"
+    );
+    let run = format!("case run a.case --to {} --secret password=env:P", target.url);
+    assert_eq!(outcome_with(&folder, &[("P", "given")], &run).0, 0);
+    assert_eq!(target.seen()[6].body, bodies[0].replace("hidden1", "given").as_bytes());
+}

@@ -127,7 +127,7 @@ fn tokens_and_failed_logins_are_remembered_when_a_run_is_resumed() {
 fn order_one_and_customer_one_are_never_mixed_up() {
     let created =
         |path: &str| json!({"headers": [["location", format!("https://shop.test{path}")]]});
-    let uses = json!({"order_id": 1, "customer": {"id": 1}, "count": 1, "buyer_id": 1, "productId": 1, "parentOrderId": 1});
+    let uses = json!({"order_id": 1, "customer": {"id": 1}, "count": 1, "buyer_id": 1, "productId": 1, "parentOrderId": 1, "link": "/api/orders/1?customer_id=1", "order_ids": "1,2"});
     let headers = json!([["x-order-id", "1"], ["cookie", "customer_id=1; page=1"]]);
     let folder = store_of([
         recorded(0, "a", "/api/customers", json!({}), with_json(json!({"id": 1}))),
@@ -160,6 +160,6 @@ fn order_one_and_customer_one_are_never_mixed_up() {
         [seen[2].header("x-order-id"), seen[2].header("cookie")],
         ["800", "customer_id=70; page=1"]
     );
-    let expected = |buyer: u8| json!({"order_id": 800, "customer": {"id": 70}, "count": 1, "buyer_id": buyer, "productId": 1, "parentOrderId": 800});
+    let expected = |buyer: u8| json!({"order_id": 800, "customer": {"id": 70}, "count": 1, "buyer_id": buyer, "productId": 1, "parentOrderId": 800, "link": "/api/orders/800?customer_id=70", "order_ids": "800,2"});
     assert_eq!([seen[2].json(), seen[5].json()], [expected(1), expected(70)]);
 }

@@ -1,13 +1,13 @@
 //! HTTP/1.1 as bytes. A library's server would send its own framing, and can pass on no
-//! informational answer. So the proxy reads only enough of a message to know where it ends.
+//! informational answer. So the proxy reads only enough of a message to know where it ends. A replay
+//! reads its answers the same way, which takes a fraction of the time of a library's client.
 
 use std::io;
 
 use futures::FutureExt;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::copy::{Copy, Half};
-use crate::message::Message;
+use super::{Message, OF_THE_CONNECTION};
 
 /// For the first line with the headers, and as much again for trailers.
 const HEAD_BYTES: u64 = 1 << 20;
@@ -80,6 +80,28 @@ impl Head {
         Ok([first, second, next().unwrap_or_default()])
     }
 
+    /// An answer's status, how its body ends, and whether its connection can be used again.
+    pub fn as_answer(&mut self, is_to_head: bool) -> io::Result<(u16, Framing, bool)> {
+        let [version, status, _] = self.parts()?;
+        let status =
+            status.parse::<u16>().ok().filter(|it| version.starts_with("HTTP/") && *it >= 100);
+        let status = status.ok_or_else(|| malformed("its answer is not HTTP"))?;
+        let keeps_alive = self.keeps_alive(version);
+        let has_no_body = is_to_head || matches!(status, ..200 | 204 | 304);
+        let framing =
+            if has_no_body { Framing::Length(0) } else { self.framing(Framing::UntilClose)? };
+        Ok((status, framing, keeps_alive && framing != Framing::UntilClose))
+    }
+
+    /// The headers that are wanted, as a [`Message`] has them.
+    pub fn into_pairs(self, is_wanted: impl Fn(&str) -> bool) -> Vec<(String, String)> {
+        let wanted = self.headers.into_iter().filter_map(|(mut name, value)| {
+            name.make_ascii_lowercase();
+            is_wanted(&name).then(|| (name, value.into_iter().map(char::from).collect()))
+        });
+        wanted.collect()
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.headers.iter().any(|(other, _)| other.eq_ignore_ascii_case(name))
     }
@@ -134,7 +156,7 @@ impl Head {
         let of_connection = self.list("connection");
         let is_stored = |name: &String| {
             name != "content-length"
-                && !crate::message::OF_THE_CONNECTION.contains(&name.as_str())
+                && !OF_THE_CONNECTION.contains(&name.as_str())
                 && !of_connection.contains(name)
         };
         let text = |value: &[u8]| value.iter().copied().map(char::from).collect();
@@ -147,26 +169,20 @@ impl Head {
     }
 }
 
-/// Passes a body on with its chunks and trailers as they come. The copy hears of its end before its
-/// last byte is passed on.
+/// Passes a body on with its chunks and trailers as they come. `keep` is shown its data, and hears
+/// of its end before its last byte is passed on.
 pub async fn relay(
     framing: Framing,
     from: &mut (impl AsyncBufRead + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
-    (copy, half): (&Copy, Half),
+    mut keep: impl FnMut(&[u8], bool),
 ) -> io::Result<()> {
     match framing {
-        Framing::Length(0) => copy.end(half),
-        Framing::Length(length) => {
-            let keep = |data: &[u8], is_last: bool| {
-                copy.keep(half, data);
-                is_last.then(|| copy.end(half));
-            };
-            relay_data(Some(length), from, to, keep).await?
-        }
+        Framing::Length(0) => keep(&[], true),
+        Framing::Length(length) => relay_data(Some(length), from, to, keep).await?,
         Framing::UntilClose => {
-            relay_data(None, from, to, |data, _| copy.keep(half, data)).await?;
-            copy.end(half);
+            relay_data(None, from, to, &mut keep).await?;
+            keep(&[], true);
         }
         Framing::Chunked => loop {
             let mut line = Vec::new();
@@ -177,14 +193,14 @@ pub async fn relay(
                 return Err(malformed("a chunk does not start with its size"));
             };
             to.write_all(&line).await?;
-            relay_data(Some(size), from, to, |data, _| copy.keep(half, data)).await?;
+            relay_data(Some(size), from, to, |data, _| keep(data, false)).await?;
             line.clear();
             while !read_line(from, &mut line).await? {
                 if size > 0 {
                     return Err(malformed("a chunk is longer than its size"));
                 }
             }
-            (size == 0).then(|| copy.end(half));
+            keep(&[], size == 0);
             to.write_all(&line).await?;
             if size == 0 {
                 break;
@@ -199,7 +215,7 @@ pub async fn relay_data(
     mut length: Option<u64>,
     from: &mut (impl AsyncBufRead + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
-    keep: impl Fn(&[u8], bool),
+    mut keep: impl FnMut(&[u8], bool),
 ) -> io::Result<()> {
     while length != Some(0) {
         // What is written is sent before any wait for more, so that a stream is not held up.
