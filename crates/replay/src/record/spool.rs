@@ -44,6 +44,12 @@ fn sorted_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// The user may have other things in the queue's folder.
+fn is_a_recorders(folder: &Path) -> bool {
+    let name = folder.file_name().and_then(|name| name.to_str());
+    name.is_some_and(|name| name.parse::<uuid::fmt::Hyphenated>().is_ok())
+}
+
 impl Spool {
     pub fn open(queue: &Path) -> io::Result<Self> {
         let own = queue.join(uuid::Uuid::now_v7().to_string());
@@ -53,7 +59,7 @@ impl Spool {
         lock.lock()?;
         fs::rename(own.join("new"), own.join(LOCK))?;
         let (mut folders, mut files) = (vec![(own.clone(), lock)], VecDeque::new());
-        for folder in sorted_entries(queue)? {
+        for folder in sorted_entries(queue)?.into_iter().filter(|it| is_a_recorders(it)) {
             let lock = File::open(folder.join(LOCK)).ok().filter(|lock| lock.try_lock().is_ok());
             let Some(lock) = lock else { continue };
             for path in sorted_entries(&folder).unwrap_or_default() {
@@ -120,7 +126,6 @@ impl Spool {
         for (folder, _lock) in self.folders.iter().filter(|_| self.files.is_empty()) {
             let _ = fs::remove_file(folder.join(LOCK)).and_then(|()| fs::remove_dir(folder));
         }
-        let _ = self.own.parent().map(fs::remove_dir);
     }
 }
 

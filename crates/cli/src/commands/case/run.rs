@@ -52,8 +52,12 @@ impl Run {
             (self.trials.bench(self.target.clone()), Vec::new(), Vec::new());
         for path in self.files()? {
             let name = path.display().to_string();
-            let outcome =
-                self.outcome(&bench, &path).unwrap_or_else(|it| Outcome::Error(it.to_string()));
+            let outcome = self.outcome(&bench, &path).unwrap_or_else(|failure| {
+                let message = failure.to_string();
+                Outcome::Error(
+                    message.strip_prefix(&format!("{name}: ")).unwrap_or(&message).to_owned(),
+                )
+            });
             let (word, reason) = self.words(&outcome);
             let line =
                 reason.iter().fold(format!("{name}: {word}"), |line, it| format!("{line}: {it}"));

@@ -266,7 +266,10 @@ fn a_case_with_a_mistake_or_a_command_is_refused_with_its_line_and_sends_nothing
         folder.write("a.case", &text);
         let (code, said) =
             outcome_with(&folder, &[], &format!("case run a.case --to {}", target.url));
-        assert!(code == 125 && said.contains(&format!("a.case: {line}: ")), "{text}\n{said}");
+        assert!(
+            code == 125 && said.contains(&format!("a.case: no verdict: {line}: ")),
+            "{text}\n{said}"
+        );
     }
     assert!(target.seen().is_empty() && !folder.path("ran").exists());
 }

@@ -266,5 +266,24 @@ fn a_recorder_that_is_killed_while_its_store_is_down_loses_no_call() {
     let recorder = Recorder::start(&folder, &service, &flags);
     wait_until(|| folder.sql("SELECT count(*) FROM events", "") == ["31"]);
     assert_eq!(recorder.stop().0, 0);
-    assert_eq!(std::fs::read_dir(folder.path("reprise-queue")).unwrap().count(), 0);
+    let queue = folder.path(&format!("reprise-queue/http---127-0-0-1-{port}"));
+    assert_eq!(std::fs::read_dir(queue).unwrap().count(), 0);
+}
+
+#[test]
+fn a_call_by_http2_passes_and_is_replayed_by_it() {
+    let (folder, service) = (Folder::new(), echo());
+    let recorder = Recorder::start(&folder, &service, "");
+    let client = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap();
+    let answer = RUNTIME.block_on(async {
+        client.post(format!("{}/a?b=1", recorder.url)).body("ping").send().await?.text().await
+    });
+    assert_eq!(answer.unwrap(), "ping");
+    recorder.stop();
+    folder.run("check");
+    folder.run(&format!("replay --name again --to {}", service.url));
+    folder.run("diff again");
+    // Only HTTP/2 gives a server the whole URL.
+    let paths: Vec<String> = service.seen().into_iter().map(|seen| seen.path).collect();
+    assert_eq!(paths, [0, 1].map(|_| format!("{}/a?b=1", service.url)));
 }
