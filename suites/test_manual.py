@@ -68,7 +68,8 @@ class Example:
     def command(self):
         if self.language == "sql":
             return shlex.join(["reprise", "sql", self.text])
-        return re.sub(r"^cargo run --", "reprise", self.text)
+        # A shell joins the lines after a backslash, which shlex does not.
+        return re.sub(r"^cargo run --", "reprise", self.text).replace("\\\n", "")
 
     @property
     def status(self):
