@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import append_jobs
+import branch_jobs
 import changelog_jobs
 import explain_jobs
 import import_jobs
@@ -40,6 +41,7 @@ JOBS: dict[str, Callable[[Inputs], None]] = {
     "scale": scale_jobs.scale,
     "shapes": scale_jobs.shapes,
     "explain": explain_jobs.explain,
+    "branches": branch_jobs.branches,
     "appends": append_jobs.singly,
     "batches": append_jobs.in_batches,
     "stalls": append_jobs.stalls,

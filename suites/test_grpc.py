@@ -6,8 +6,9 @@ import subprocess
 from servers import reprise_server
 
 
-def grpcurl(served, *arguments, request=None):
+def grpcurl(served, *arguments, request=None, header=None):
     data = ["-d", json.dumps(request)] if request is not None else []
+    data += ["-H", header] if header else []
     address = served.url.removeprefix("http://")
     command = ["grpcurl", "-plaintext", *data, address, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -48,6 +48,17 @@ def test_the_three_examples_send_the_same_event(store):
         assert [go("./examples/order", served.url), *printed] == ["stored at position 1\n"] * 3
 
 
+def test_a_producer_can_write_to_a_branch(store):
+    store.run("sql", 'CREATE BRANCH "März"')
+    event = new_event("orders", "O1", datetime.now(UTC), OrderStatusChanged(new_status="PAID"))
+    with reprise_server(store.folder) as served:
+        Client(served.url, branch="März").append([event])
+        with pytest.raises(RepriseError, match="no branch 'April'"):
+            Client(served.url, branch="April").append([event])
+    assert store.rows("SELECT count(*) FROM events") == [(0,)]
+    assert store.rows("SELECT count(*) FROM events VERSION AS OF 'März'") == [(1,)]
+
+
 def many_in_go(url):
     return [int(line) for line in go("./internal/drive", url, str(EVENTS)).split()]
 

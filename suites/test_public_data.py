@@ -12,6 +12,7 @@ from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import duckdb
 import pytest
 
 from explain_jobs import REVENUE, hold_back
@@ -50,6 +51,33 @@ def test_late_retail_rows_are_named_with_their_shares(store, tmp_path):
     shares = {ids[it["position"]]: it["shares"][1] for row in found["rows"] for it in row["events"]}
     assert shares == {line: revenue for line, revenue in revenues.items() if revenue}
     assert found["exact"] and found["event_count"] == len(shares) < 20
+
+
+def test_a_branch_of_the_retail_sales_equals_duckdb_on_the_edited_file(store):
+    file = DATA / "online_retail.csv.gz"
+    flags = "--entity-type sales --entity-id InvoiceNo --time InvoiceDate"
+    revenue = "SELECT Country, sum(Quantity * UnitPrice) AS revenue FROM {} GROUP BY 1"
+    store.run("import", file, *flags.split())
+    store.run("sql", f"CREATE MATERIALIZED VIEW revenue AS {revenue.format('history.sales')}")
+    store.run("sql", "CREATE BRANCH trial")
+    on_branch = ["--branch", "trial", "--yes"]
+    store.run("void", "sales", "--where", "Quantity <= 0", *on_branch)
+    dearer = ["--where", "Country = 'France'", "--set", "UnitPrice = UnitPrice * 1.2"]
+    store.run("correct", "sales", *dearer, *on_branch)
+
+    rows = f"read_csv('{file}', types = {{InvoiceNo: 'VARCHAR', UnitPrice: 'DECIMAL(18, 3)'}})"
+    edited = f"""(SELECT * REPLACE (UnitPrice * if(Country = 'France', 1.2, 1) AS UnitPrice)
+                  FROM {rows} WHERE Quantity > 0)"""
+    before, after = (dict(duckdb.sql(revenue.format(it)).fetchall()) for it in [rows, edited])
+    assert dict(store.rows("FROM revenue VERSION AS OF 'trial'")) == after
+    assert dict(store.rows("FROM revenue")) == before
+
+    total = "SELECT sum(revenue) FROM revenue"
+    [found] = store.run("explain", total, "--between", 2, "--by", "Country", "--branch", "trial")
+    bridge = found["bridge"]
+    parts = {part["label"]: part["shares"][0] for part in bridge["parts"]}
+    assert parts == {it: after[it] - before[it] for it in before if after[it] != before[it]}
+    assert bridge["before"][0] + sum(parts.values()) == bridge["after"][0] == sum(after.values())
 
 
 PERMITS = (

@@ -35,6 +35,8 @@ type Client struct {
 	URL string
 	// Token is the bearer token, if the server wants one.
 	Token string
+	// Branch gets the events in place of the main line, if it is set.
+	Branch string
 	// HTTP makes the requests. Give it a transport of your own for other certificates.
 	HTTP *http.Client
 	// RetryFor is how long to keep trying while the server is busy or out of reach.
@@ -131,6 +133,9 @@ func (c *Client) post(ctx context.Context, body []byte) (*replayv1.AppendRespons
 	request.Header.Set("Content-Type", "application/x-protobuf")
 	if c.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.Token)
+	}
+	if c.Branch != "" {
+		request.Header.Set("Reprise-Branch", url.PathEscape(c.Branch))
 	}
 	if len(body) > requestBytes {
 		return nil, &Error{Status: http.StatusRequestEntityTooLarge, Detail: "a request may have 32 MiB"}

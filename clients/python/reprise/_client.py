@@ -8,6 +8,7 @@ from datetime import datetime
 from http import HTTPStatus
 from http.client import HTTPException
 from urllib.error import HTTPError
+from urllib.parse import quote
 from urllib.request import Request, urlopen
 
 from google.protobuf.message import Message
@@ -62,6 +63,7 @@ class Client:
     url: str
     _: KW_ONLY
     token: str | None = field(default=None, repr=False)
+    branch: str | None = None
     tls: ssl.SSLContext | None = None
     retry_for: float = 60.0
 
@@ -97,6 +99,8 @@ class Client:
         request.add_header("Content-Type", "application/x-protobuf")
         if self.token:
             request.add_unredirected_header("Authorization", f"Bearer {self.token}")
+        if self.branch is not None:
+            request.add_header("Reprise-Branch", quote(self.branch))
         try:
             with urlopen(request, timeout=_TIMEOUT, context=self.tls) as response:
                 return AppendResponse.FromString(response.read())

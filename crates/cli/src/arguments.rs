@@ -8,8 +8,8 @@ use reprise_client::Client;
 use reprise_engine::{Engine, ErrorKind, Host, QueryOptions, Zone};
 
 use crate::commands::{
-    audit, backup, care, case, connectors, demo, diff, entity, erase, explain, export, import,
-    manual, record, replay, schema, serve, sql, tail, worker,
+    audit, backup, branch, care, case, close, compare, connectors, demo, diff, edit, entity, erase,
+    explain, export, import, manual, record, replay, schema, serve, sql, tail, worker,
 };
 use crate::failure::{Failure, Result};
 use crate::output::{AnyFormat, Format};
@@ -68,6 +68,8 @@ Examples:
   reprise blame orders ORD-1 --known-at '2024-03-15 23:00'")]
     Blame(entity::Entity),
     Explain(explain::Explain),
+    Compare(compare::Compare),
+    Restate(compare::Restate),
     Audit(audit::Audit),
     Record(Box<record::Record>),
     Replay(Box<replay::Replay>),
@@ -77,7 +79,12 @@ Examples:
     /// Write and run cases, which are tests in one file each
     #[command(subcommand)]
     Case(case::Case),
-    Void(entity::Void),
+    Void(edit::Void),
+    Correct(edit::Correct),
+    /// Try changes out on a branch, and make them on the main line
+    #[command(subcommand)]
+    Branch(branch::Branch),
+    Close(close::Close),
     Erase(erase::Erase),
     Serve(Box<serve::Serve>),
     Worker(worker::Worker),
@@ -102,6 +109,9 @@ pub struct Common {
     /// The store's folder, or a server's URL [default: ./reprise-data]
     #[arg(long, global = true, env = "REPRISE_STORE", value_name = "PATH|URL")]
     pub store: Option<PathBuf>,
+    /// Read and write this branch, which CREATE BRANCH has made [default: the main line]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub branch: Option<String>,
     /// A file with the token for a server's URL or for workers [default: the value of REPRISE_TOKEN, or of REPRISE_WORKER_TOKEN]
     #[arg(long, global = true, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
@@ -184,12 +194,16 @@ impl Common {
     pub fn open_or_create(&self) -> Result<Store> {
         if self.is_server() {
             self.connect()
+        } else if self.branch.is_some() {
+            self.open()
         } else {
             Ok(Store::Folder(self.set_up(Engine::open(Host::default(), self.store_path()?)?)?))
         }
     }
 
     pub fn set_up(&self, engine: Engine) -> reprise_engine::Result<Engine> {
+        let engine =
+            self.branch.as_ref().map_or(Ok(engine.clone()), |name| engine.on_branch(name))?;
         let Some(bytes) = self.memory else { return Ok(engine) };
         // A query also holds what it has read and not yet counted.
         engine.with_view_memory(bytes).with_query_memory((bytes / 4 * 3).max(LEAST_QUERY_MEMORY))
@@ -228,6 +242,7 @@ impl Common {
         let mut options = reprise_client::Options::default();
         // A command is sent once, and the recorder does its own waiting.
         options.retry_for = std::time::Duration::ZERO;
+        options.branch.clone_from(&self.branch);
         options.token = self.token(token_in_environment())?;
         options.ca_certificate =
             self.ca_certificate.as_deref().map(read).transpose()?.map(String::into_bytes);

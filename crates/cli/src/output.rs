@@ -13,6 +13,9 @@ use crate::terminal;
 /// A table needs all its rows to find its widths, so a long result is several tables.
 const TABLE_ROWS: usize = 10_000;
 
+/// So many rows of a difference are listed for people.
+pub const LISTED_IN_A_TABLE: usize = 20;
+
 /// What `--format` takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum AnyFormat {
@@ -126,6 +129,19 @@ pub fn report(format: Format, sentence: &str, record: Vec<(&str, Value)>) -> Res
 
 pub fn count(count: u64) -> Value {
     Value::Integer(count as i64)
+}
+
+/// A value within a sentence.
+pub fn shown(value: &Value) -> String {
+    if *value == Value::Null { "NULL".to_owned() } else { value.to_string() }
+}
+
+/// A change, with a plus before it if it is a rise.
+pub fn signed(value: &Value) -> String {
+    let digits = value.to_string();
+    let is_positive =
+        !digits.starts_with('-') && digits.contains(|digit| ('1'..='9').contains(&digit));
+    if is_positive { format!("+{digits}") } else { digits }
 }
 
 /// Such as "1 event" or "2 events".

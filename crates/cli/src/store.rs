@@ -12,6 +12,7 @@ use reprise_engine::{
     Caller, Engine, Error, ErrorKind, Input, Planner, Reply, Request, Value, execute, receive_plan,
 };
 use reprise_replay::{Plan, PlanRequest, Source};
+use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -203,6 +204,17 @@ impl<C: Command> Call<C> {
 
     pub fn finish(self) -> Result<C::Output> {
         self.finish_with(|_, _| Err(unexpected()))
+    }
+
+    /// For a command whose replies are the bytes of a value's JSON.
+    pub fn finish_json<T: DeserializeOwned>(self) -> Result<(T, C::Output)> {
+        let mut json = Vec::new();
+        let output = self.finish_with(|reply, _| {
+            let Reply::Bytes(bytes) = reply else { return Err(unexpected()) };
+            json.extend(bytes);
+            Ok(())
+        })?;
+        Ok((serde_json::from_slice(&json).map_err(|_| unexpected())?, output))
     }
 
     pub fn finish_tables(self, mut take: impl FnMut(Table<'_>) -> Result) -> Result<C::Output> {

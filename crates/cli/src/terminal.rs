@@ -1,13 +1,15 @@
 //! Standard error: messages, and progress bars if it is a terminal.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use reprise_engine::Observer;
 pub use reprise_engine::printable;
+
+use crate::failure::{Failure, Result};
 
 const SHARE_DONE: &str = "{msg} {wide_bar} {percent}% {eta}";
 /// A view reads fewer before a bar could be seen.
@@ -18,11 +20,23 @@ static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 pub fn say(message: impl Display) {
     let lines: Vec<String> = message.to_string().lines().map(printable).collect();
     // With standard error closed there is nobody to tell.
-    let _ = BARS.suspend(|| writeln!(std::io::stderr(), "{}", lines.join("\n")));
+    let _ = BARS.suspend(|| writeln!(io::stderr(), "{}", lines.join("\n")));
 }
 
 pub fn say_each(label: &str, messages: &[String]) {
     messages.iter().for_each(|message| say(format!("{label}: {message}")));
+}
+
+/// Fails with `refusal` unless the user answers yes. `verb` is what `--yes` would allow.
+pub fn confirm(question: &str, verb: &str, refusal: &str) -> Result {
+    if !io::stdin().is_terminal() {
+        return Err(Failure::Usage(format!("there is nobody to ask. Give --yes to {verb}")));
+    }
+    say(format!("{question} [y/N]"));
+    match io::stdin().lines().next().and_then(io::Result::ok).unwrap_or_default().trim() {
+        "y" | "Y" | "yes" => Ok(()),
+        _ => Err(Failure::Failed(refusal.to_owned())),
+    }
 }
 
 /// Counts bytes, towards `total` if that is known.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use prost::Message;
 use reprise_model::{Error, ErrorKind, Result, innermost_cause};
 use tonic::client::Grpc;
@@ -28,13 +29,15 @@ pub struct Options {
     pub token: Option<String>,
     /// The PEM certificate that an `https` server's must be signed with. By default the system's.
     pub ca_certificate: Option<Vec<u8>>,
+    /// The branch that every call reads and writes. By default the main line.
+    pub branch: Option<String>,
     /// How long to keep trying while the server is busy or out of reach. By default a minute.
     pub retry_for: Duration,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { token: None, ca_certificate: None, retry_for: Duration::from_secs(60) }
+        Self { token: None, ca_certificate: None, branch: None, retry_for: Duration::from_secs(60) }
     }
 }
 
@@ -43,6 +46,7 @@ pub struct Connection {
     url: String,
     grpc: Grpc<Channel>,
     authorization: Option<AsciiMetadataValue>,
+    branch: Option<AsciiMetadataValue>,
     retry_for: Duration,
 }
 
@@ -76,11 +80,14 @@ impl Connection {
             .connect_lazy();
         let authorization =
             options.token.map(|token| format!("Bearer {token}").parse()).transpose();
+        let encoded = |name: String| utf8_percent_encode(&name, NON_ALPHANUMERIC).to_string();
+        let branch = options.branch.map(|name| encoded(name).parse());
         Ok(Self {
             url: url.to_owned(),
             grpc: Grpc::new(channel).max_decoding_message_size(usize::MAX),
             authorization: authorization
                 .map_err(|_| Error::invalid("a token must be printable ASCII"))?,
+            branch: branch.transpose().map_err(Error::bug)?,
             retry_for: options.retry_for,
         })
     }
@@ -99,6 +106,9 @@ impl Connection {
             (Request::new(input), self.grpc.clone(), self.url.clone());
         if let Some(authorization) = &self.authorization {
             request.metadata_mut().insert("authorization", authorization.clone());
+        }
+        if let Some(branch) = &self.branch {
+            request.metadata_mut().insert("reprise-branch", branch.clone());
         }
         grpc.ready().await.map_err(|error| unreachable(&url, &error))?;
         let response =

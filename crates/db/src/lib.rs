@@ -15,11 +15,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use reprise_engine::{
-    Answer, BusinessTime, CheckOptions, Checked, ColumnType, Copied, Cursor, Erased, Erasure,
-    Error, ErrorKind, Event, EventFilter, ImportOptions, Imported, Maintained, Maintenance,
-    Mapping, Observer, OnConflict, Order, Outcome, Pace, Payload, Position, Problem, QueryOptions,
-    Receipt, RecordTime, Registered, Replay, ReplayOptions, Result, Rows, Selection, StoredEvent,
-    Subscription, Summary, Value, Version, Zone,
+    Answer, BusinessTime, CheckOptions, Checked, ColumnType, Copied, Cursor, Edit, EditOptions,
+    Edited, Erased, Erasure, Error, ErrorKind, Event, EventFilter, ImportOptions, Imported,
+    Maintained, Maintenance, Mapping, Observer, OnConflict, Order, Outcome, Pace, Payload,
+    Position, Problem, QueryOptions, Receipt, RecordTime, Registered, Replay, ReplayOptions,
+    Result, Rows, Sample, Selection, StoredEvent, Subscription, Summary, Value, Version, Zone,
 };
 use reprise_engine::{Engine, Host};
 
@@ -69,6 +69,12 @@ impl Database {
         Self(self.0.with_view_memory(bytes))
     }
 
+    /// The same store, with calls that read and write a branch, or the line named `main`.
+    /// `CREATE BRANCH` makes one.
+    pub fn on_branch(&self, name: &str) -> Result<Self> {
+        self.0.on_branch(name).map(Self)
+    }
+
     /// Stores events in one commit, and returns once they are durable.
     ///
     /// An event that is already stored gets its first answer again, so a retry is always safe. One
@@ -89,6 +95,28 @@ impl Database {
     /// Cancels an event from the next version on. Earlier versions still show it.
     pub fn void(&self, entity_type: &str, event_id: &str) -> Result<Answer> {
         self.0.void(entity_type, event_id)
+    }
+
+    /// Voids or corrects many events, undoes a commit, or applies a branch. Each is one commit, and
+    /// an event that cannot be changed fails it all.
+    pub fn edit(&self, edit: &Edit, options: &EditOptions) -> Result<Edited> {
+        self.0.edit(edit, options)
+    }
+
+    /// Tags the newest version, returns it, and closes the business time before a bound. With a
+    /// lock, later commits that reach into that time are refused.
+    pub fn close_period(
+        &self,
+        name: &str,
+        before: BusinessTime,
+        is_locked: bool,
+    ) -> Result<Version> {
+        self.0.close_period(name, before, is_locked, None)
+    }
+
+    /// Opens a closed period again. Its tag stays.
+    pub fn reopen_period(&self, name: &str, reason: &str) -> Result<Version> {
+        self.0.reopen_period(name, reason)
     }
 
     /// Imports a file of any format that `reprise import` reads, in one commit. A bad row fails it all.

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use reprise_model::{Error, ErrorKind, Result};
-use reprise_remote::{Address, Location};
+use reprise_remote::{Address, Location, Webhook};
+use reprise_replay::Url;
 
 use crate::Engine;
 
@@ -11,11 +12,19 @@ use crate::Engine;
 pub struct Allowed {
     pub addresses: Vec<Address>,
     pub locations: Vec<Location>,
+    pub urls: Vec<Url>,
 }
 
 impl Engine {
-    pub(crate) fn check_allowed(&self, address: &Address) -> Result<()> {
-        self.require(address, |allowed| allowed.addresses.iter().any(|it| address.is_within(it)))
+    /// The URL is that of a source or a sink.
+    pub(crate) fn check_allowed(&self, url: &str) -> Result<()> {
+        if let Some(webhook) = Webhook::of(url)? {
+            let target: Url = webhook.target().parse()?;
+            let is_allowed = |allowed: &Allowed| allowed.urls.iter().any(|it| target.is_within(it));
+            return self.require(&webhook.origin(), is_allowed);
+        }
+        let address: Address = url.parse()?;
+        self.require(&address, |allowed| allowed.addresses.iter().any(|it| address.is_within(it)))
     }
 
     pub(crate) fn allowed_location(&self, given: &str) -> Result<Location> {

@@ -160,11 +160,11 @@ impl Engine {
         events: impl IntoIterator<Item = Event>,
         on_conflict: OnConflict,
     ) -> Result<Receipt> {
-        self.writer.append(&self.store, Append::new(events.into_iter().collect(), on_conflict)?)
+        self.commit(Append::new(events.into_iter().collect(), on_conflict)?)
     }
 
     pub fn void(&self, entity_type: &str, event_id: &str) -> Result<Answer> {
-        self.write(|writer| writer.void(entity_type, event_id))
+        self.write(|writer| writer.void(entity_type, event_id, None))
     }
 
     pub(crate) fn without_query_timeout(&self) -> Self {

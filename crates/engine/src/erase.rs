@@ -1,5 +1,6 @@
 //! Erasing entities and versions, on request or by a retention.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use reprise_model::connector::Role;
@@ -19,6 +20,8 @@ use crate::remote_archive::ship;
 const PAUSES_MS: [u64; 5] = [0, 100, 300, 1000, 2000];
 /// Each erasure rewrites files and rebuilds views, so a server lets this part of a retention gather.
 const SERVER_DELAY_DIVISOR: u32 = 30;
+
+const EVERY_BRANCH: &str = "an erasure reaches every branch from the main line";
 
 /// What to erase.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,7 +59,11 @@ impl Erasure {
     fn target(&self, snapshot: &Snapshot) -> Result<(Target, Vec<String>)> {
         Ok(match self.clone() {
             Self::Entity { entity_type, entity_id } => {
-                let (entity_type, _) = snapshot.table(&entity_type)?;
+                // The type may exist only on a branch.
+                let branches = snapshot.branches();
+                let on_branch =
+                    |error| branches.iter().find_map(|it| it.table(&entity_type).ok()).ok_or(error);
+                let (entity_type, _) = snapshot.table(&entity_type).or_else(on_branch)?;
                 let letters = letters_of(snapshot.catalog(), entity_type, &entity_id);
                 let target = Target::Entities {
                     entity_type: entity_type.to_owned(),
@@ -88,13 +95,16 @@ impl Erasure {
                 (format!("version {version}"), format!(" ({} {})", info.kind, quote(&info.source)))
             }
         };
-        if losses.is_empty() {
+        let on_branches = branch_summaries(before, &target, losses)?;
+        if losses.is_empty() && on_branches.is_empty() {
             return Err(Error::not_found(format!("{subject}{origin} has no events to erase")));
         }
         let zone = before.catalog().zone()?;
+        let counts = losses.iter().map(|loss| loss.positions.len());
+        let summaries = losses.iter().map(|loss| summary(loss, &zone) + &origin);
         let erased = Erased {
-            events: losses.iter().map(|loss| loss.positions.len()).sum(),
-            summary: losses.iter().map(|loss| summary(loss, &zone) + &origin).collect(),
+            events: counts.chain(on_branches.iter().map(|(count, _)| *count)).sum(),
+            summary: summaries.chain(on_branches.into_iter().map(|(_, line)| line)).collect(),
             warnings: [warnings(before, &target, losses)?, of_letters].concat(),
             version: before.catalog().version,
             held_by: None,
@@ -110,6 +120,24 @@ fn summary(loss: &Loss, zone: &Zone) -> String {
         1 => format!("1 event of {}, at {first}", quote(&loss.entity_type)),
         count => format!("{count} events of {}, from {first} to {last}", quote(&loss.entity_type)),
     }
+}
+
+/// For each branch that loses events of its own, how many, also in words.
+fn branch_summaries(
+    main: &Snapshot,
+    target: &Target,
+    of_main: &[Loss],
+) -> Result<Vec<(u64, String)>> {
+    let mut summaries = Vec::new();
+    for fork in main.catalog().forks() {
+        let losses = main.line(Some(fork.id))?.losses_with_parent(target, of_main)?;
+        let own = |loss: &Loss| loss.positions.len() - loss.positions.rank(fork.position.0 as u64);
+        let count: u64 = losses.iter().map(own).sum();
+        let noun = if count == 1 { "event" } else { "events" };
+        let line = format!("{count} {noun} that only the branch {} has", quote(&fork.name));
+        summaries.extend((count > 0).then_some((count, line)));
+    }
+    Ok(summaries)
 }
 
 fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Result<Vec<String>> {
@@ -143,9 +171,10 @@ fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Result<Vec
         };
         filter.entity_ids.iter().any(|named| named == id).then(advice)
     });
-    let first = losses.iter().filter_map(|loss| loss.positions.min()).min().unwrap_or_default();
-    let since = snapshot.version_holding(Position(first as i64))?.version;
-    let changed_tags = catalog.tags.iter().filter(|(_, version)| **version >= since);
+    let first = losses.iter().filter_map(|loss| loss.positions.min()).min();
+    let since = first.map(|first| snapshot.version_holding(Position(first as i64))).transpose()?;
+    let is_changed = |version: &Version| since.as_ref().is_some_and(|it| *version >= it.version);
+    let changed_tags = catalog.tags.iter().filter(|(_, version)| is_changed(version));
     let changed_tags: Vec<String> = changed_tags.map(|(name, _)| quote(name)).collect();
     let tags = (!changed_tags.is_empty())
         .then(|| format!("the answers at these tags change: {}", changed_tags.join(", ")));
@@ -164,10 +193,12 @@ fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Result<Vec
 
 impl Engine {
     pub fn preview_erasure(&self, erasure: &Erasure) -> Result<Erased> {
+        self.require_main_line(EVERY_BRANCH)?;
         erasure.preview(&self.store.snapshot()?).map(|(_, erased)| erased)
     }
 
     pub fn erase(&self, erasure: &Erasure) -> Result<Erased> {
+        self.require_main_line(EVERY_BRANCH)?;
         let mut preview = None;
         let version = self.store.erase(|snapshot| {
             let (target, erased) = erasure.preview(snapshot)?;
@@ -202,8 +233,14 @@ impl Engine {
         self.on_views(Views::remove_unused)?;
         let snapshot = self.store.snapshot()?;
         let time = snapshot.version(snapshot.catalog().last_erasure())?.record_time;
-        let erased = snapshot.erased_positions()?;
-        let runs = self.runs().erase(time, |position| erased.contains(position as u64))?;
+        let mut erased = HashMap::new();
+        for line in snapshot.branches().iter().chain([&snapshot]) {
+            erased.insert(line.catalog().branch_id(), line.erased_positions()?);
+        }
+        // Nothing tells any more which events a dropped branch had at its positions.
+        let is_erased =
+            |branch, position| erased.get(&branch).is_none_or(|it| it.contains(position as u64));
+        let runs = self.runs().erase(time, is_erased)?;
         match (runs.first(), swept) {
             (Some(name), _) => Ok(Some(format!("the run {}, which is under way", quote(name)))),
             (None, None) => Ok(Some("a reader that began before".to_owned())),

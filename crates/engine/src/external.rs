@@ -12,7 +12,7 @@ use crate::Engine;
 fn is_wanted(catalog: &Catalog, table: &ExternalTable, if_exists: IfExists) -> Result<bool> {
     let name = table.name.to_lowercase();
     let is_ours = name == "events"
-        || catalog.view(&name).is_some()
+        || catalog.any_view(&name).is_some()
         || catalog.tables.keys().any(|entity_type| entity_type.to_lowercase() == name);
     let fault = match (catalog.external_tables.contains_key(&name), if_exists) {
         (true, IfExists::Fail) => "exists. Change it with CREATE OR REPLACE EXTERNAL TABLE",

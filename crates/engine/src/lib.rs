@@ -5,9 +5,12 @@
 //! reaches the store's files and the time only through its [`Host`], so a test can simulate both.
 
 mod allowed;
+mod branches;
 mod captured;
 pub mod command;
+mod comparing;
 mod connectors;
+mod edit;
 mod engine;
 mod entity;
 mod erase;
@@ -47,14 +50,16 @@ pub use reprise_query::{ColumnType, POSTGRES_VERSION, PostgresType, Value, split
 pub use reprise_remote::{Address, Location, Objects, System};
 pub use reprise_replay::{Order, Pace, Selection, Summary};
 pub use reprise_store::{
-    Answer, Append, AppendBuilder, Copied, IcebergTable, Maintained, Maintenance, Outcome, Receipt,
-    Registered,
+    Answer, Append, AppendBuilder, Copied, Edited, IcebergTable, Maintained, Maintenance, Outcome,
+    Receipt, Registered, Sample,
 };
 
 pub use self::allowed::Allowed;
 pub use self::command::plans::{open_target, receive_plan};
 pub use self::command::{Reply, Request, Scope, execute};
+pub use self::comparing::Shown;
 pub use self::connectors::{Connect, Moved, Settings, SinkSettings, SourceSettings, Supervisor};
+pub use self::edit::{Edit, EditOptions};
 pub use self::engine::{Engine, Host, Observer};
 pub use self::erase::{Erased, Erasure};
 pub use self::export::{Export, Exported, FileFormat, Subject};

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::Engine;
 use crate::remote_archive::ship;
 
+pub(crate) const WHOLE_COPY: &str = "a backup holds every branch";
+
 /// What a check does besides verifying.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -83,6 +85,7 @@ impl Checked {
 
 impl Engine {
     pub fn maintain(&self, work: &Maintenance) -> Result<Maintained> {
+        self.require_main_line("maintenance covers every branch")?;
         let expired = work.apply_retentions.then(|| self.apply_retentions(work.dry_run));
         let expired = expired.transpose()?.unwrap_or_default();
         if !work.dry_run {
@@ -113,6 +116,7 @@ impl Engine {
     }
 
     pub fn check_with(&self, options: &CheckOptions) -> Result<Checked> {
+        self.require_main_line("a check covers every branch")?;
         let findings = self.store.check(&|done, total| self.observer.progress(done, total))?;
         let mut views =
             if findings.data.is_empty() { self.on_views(Views::verify)? } else { Vec::new() };
@@ -133,10 +137,12 @@ impl Engine {
     }
 
     pub fn backup(&self, to: impl AsRef<Path>) -> Result<Copied> {
+        self.require_main_line(WHOLE_COPY)?;
         self.store.backup(to.as_ref(), &|done, total| self.observer.progress(done, total))
     }
 
     pub fn restore(&self, to: impl AsRef<Path>) -> Result<Copied> {
+        self.require_main_line(WHOLE_COPY)?;
         self.store.restore(to.as_ref(), &|done, total| self.observer.progress(done, total))
     }
 }

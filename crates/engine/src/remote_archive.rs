@@ -28,6 +28,7 @@ pub fn restore_archive(url: &str, to: &Path, observer: &dyn Observer) -> Result<
 /// Brings the remote archive, if there is one, up to date. If it `is_thorough`, it also sends
 /// what has gone missing there.
 pub fn ship(engine: &Engine, is_thorough: bool) -> Result<()> {
+    let engine = engine.on_line(None);
     let Some(url) = engine.store.snapshot()?.catalog().archive.clone() else { return Ok(()) };
     let on_progress = |done, total| engine.observer.progress(done, total);
     let caches = engine.views.state_files()?;
@@ -37,6 +38,7 @@ pub fn ship(engine: &Engine, is_thorough: bool) -> Result<()> {
 
 impl Engine {
     pub(crate) fn set_archive(&self, given: Option<&str>) -> Result<Version> {
+        self.require_main_line("the remote archive holds the whole store")?;
         let location = given.map(|given| self.allowed_location(given)).transpose()?;
         if let Some(location) = &location {
             let own = Location::given(&self.folder().to_string_lossy())?;

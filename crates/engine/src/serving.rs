@@ -17,7 +17,13 @@ use crate::{Allowed, Engine};
 impl Engine {
     /// Queues an append without waiting. Some thread has to call [`Self::commit_queued`] afterwards.
     pub fn enqueue(&self, append: Append, answer: impl FnOnce(Result<Receipt>) + Send + 'static) {
+        assert!(self.branch_id().is_none(), "only the main line has a queue");
         self.writer.enqueue(append, Box::new(answer));
+    }
+
+    /// Commits an append, and waits for that.
+    pub fn commit(&self, append: Append) -> Result<Receipt> {
+        self.writer.append(&self.store, append)
     }
 
     /// Commits one group of appends, and returns whether more are queued.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use reprise_model::{Error, Result, Zone};
 use reprise_query::{Answer, Query, Session, Statement};
+use reprise_store::Snapshot;
 use serde::{Deserialize, Serialize};
 
 use crate::tasks::Batches;
@@ -21,6 +22,8 @@ pub struct QueryOptions {
     pub known_at: Option<String>,
     /// The zone of printed times, and of given times that name none. By default the store's.
     pub timezone: Option<Zone>,
+    /// A branch, or `main`. By default it is the line of the handle that runs the query.
+    pub branch: Option<String>,
     /// The values of `$1`, `$2`…
     pub parameters: Vec<Value>,
 }
@@ -88,7 +91,7 @@ impl Script {
         }
     }
 
-    /// Runs the next statement. `SET TIME ZONE` changes `options`.
+    /// Runs the next statement. `SET TIME ZONE` and `SET BRANCH` change `options`.
     pub fn run_next(
         &mut self,
         engine: &Engine,
@@ -115,14 +118,31 @@ impl Engine {
     }
 
     pub(crate) fn session(&self, options: &QueryOptions) -> Result<Session> {
+        let mut snapshot = self.store.snapshot()?;
+        if let Some(name) = &options.branch {
+            snapshot = snapshot.line_named(name)?;
+        }
         let mut session = Session::new(
-            self.store.snapshot()?,
+            snapshot,
             options.timezone.clone(),
             options.at.as_deref(),
             options.known_at.as_deref(),
             Arc::new(self.views.clone()),
         )?;
         session.workers.clone_from(&self.workers);
+        Ok(session.with_runs(Arc::new(self.runs())))
+    }
+
+    /// A session on a snapshot that may show what has not been committed.
+    pub(crate) fn session_on(
+        &self,
+        snapshot: Snapshot,
+        zone: Option<Zone>,
+        known_at: Option<&str>,
+    ) -> Result<Session> {
+        let is_real = snapshot.supposed_after().is_none();
+        let views = if is_real { self.views.clone() } else { self.views.apart() };
+        let session = Session::new(snapshot, zone, None, known_at, Arc::new(views))?;
         Ok(session.with_runs(Arc::new(self.runs())))
     }
 
@@ -139,7 +159,15 @@ impl Engine {
         options: &QueryOptions,
         start: impl FnOnce(Session) -> F,
     ) -> Result<Started> {
-        let (session, mut budget) = (self.session(options)?, self.budget());
+        self.start_on(self.session(options)?, start)
+    }
+
+    pub(crate) fn start_on<F: Future<Output = Result<Answer>> + Send + 'static>(
+        &self,
+        session: Session,
+        start: impl FnOnce(Session) -> F,
+    ) -> Result<Started> {
+        let mut budget = self.budget();
         let zone = session.zone().clone();
         let Answer { columns, rows, notices } =
             self.tasks.run_within(&mut budget, start(session))?;

@@ -9,6 +9,14 @@ use crate::{Engine, QueryOptions, Rows, Value};
 
 impl Engine {
     pub(crate) fn run(&self, statement: Statement, options: &mut QueryOptions) -> Result<Rows> {
+        match (&statement, &options.branch) {
+            // This must work also when the present branch has been dropped.
+            (Statement::SetBranch(_), _) | (_, None) => self.run_here(statement, options),
+            (_, Some(name)) => self.on_branch(name)?.run_here(statement, options),
+        }
+    }
+
+    fn run_here(&self, statement: Statement, options: &mut QueryOptions) -> Result<Rows> {
         let committed = |version: Version, notices: Vec<String>| {
             Rows::of_row(vec![("version", Value::Integer(version.0))], notices)
         };
@@ -27,6 +35,22 @@ impl Engine {
             }
             Statement::SetZone(zone) => {
                 options.timezone = zone;
+                Ok(Rows::of_row(Vec::new(), Vec::new()))
+            }
+            Statement::SetBranch(branch) => {
+                branch.iter().try_for_each(|name| self.on_branch(name).map(drop))?;
+                options.branch = branch;
+                Ok(Rows::of_row(Vec::new(), Vec::new()))
+            }
+            Statement::CreateBranch { name, at } => {
+                let at = self.known_at(at, options)?;
+                let version = self.write(|writer| writer.create_branch(&name, at.as_ref()))?;
+                let cells =
+                    vec![("branch", Value::Text(name)), ("version", Value::Integer(version.0))];
+                Ok(Rows::of_row(cells, Vec::new()))
+            }
+            Statement::DropBranch { name, may_be_missing } => {
+                self.drop_branch(&name, may_be_missing)?;
                 Ok(Rows::of_row(Vec::new(), Vec::new()))
             }
             Statement::AlterEntity { entity_type, settings } => {
@@ -58,16 +82,8 @@ impl Engine {
                 Ok(committed(self.drop_external_table(&name, may_be_missing)?, Vec::new()))
             }
             Statement::CreateTag { name, at, replace } => {
-                let tagged = self.write(|writer| {
-                    let zone =
-                        options.timezone.clone().map_or_else(|| writer.catalog().zone(), Ok)?;
-                    let at = at
-                        .as_ref()
-                        .or(options.known_at.as_ref())
-                        .map(|at| KnownAt::parse(at, &zone))
-                        .transpose()?;
-                    writer.create_tag(&name, at.as_ref(), replace)
-                })?;
+                let at = self.known_at(at, options)?;
+                let tagged = self.write(|writer| writer.create_tag(&name, at.as_ref(), replace))?;
                 Ok(Rows::of_row(
                     vec![("tag", Value::Text(name)), ("version", Value::Integer(tagged.0))],
                     Vec::new(),
@@ -93,9 +109,13 @@ impl Engine {
             Statement::CreateView { view, if_exists } => {
                 self.create_view(view, if_exists, options.timezone.clone())
             }
-            Statement::DropView { name, may_be_missing } => {
-                Ok(committed(self.drop_view(&name, may_be_missing)?, Vec::new()))
+            Statement::DropView { name, is_plain, may_be_missing } => {
+                Ok(committed(self.drop_view(&name, is_plain, may_be_missing)?, Vec::new()))
             }
+            Statement::ShowPlainViews => self.read(options, |session| async move {
+                let views = session.snapshot().catalog().all_views().filter(|view| view.is_plain);
+                session.show_views(&views.collect::<Vec<_>>()).await
+            }),
             Statement::ShowViews(name) => self.read(options, |session| async move {
                 let (snapshot, catalog) = (session.snapshot(), session.snapshot().catalog());
                 let views = match name {
@@ -109,6 +129,12 @@ impl Engine {
                 session.show_views(&views).await
             }),
         }
+    }
+
+    /// The moment that an `AS OF` names, or else the one that the session is at.
+    fn known_at(&self, given: Option<String>, options: &QueryOptions) -> Result<Option<KnownAt>> {
+        let zone = self.zone_or(options.timezone.clone())?;
+        given.as_ref().or(options.known_at.as_ref()).map(|at| KnownAt::parse(at, &zone)).transpose()
     }
 
     fn call(&self, procedure: Procedure, dry_run: bool) -> Result<Rows> {

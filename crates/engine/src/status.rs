@@ -71,7 +71,10 @@ impl Status {
         Ok(Self {
             version: catalog.version.0,
             position: catalog.position.0,
-            events: catalog.event_count() as i64,
+            events: match catalog.fork {
+                Some(_) => catalog.position.0 - snapshot.erased_positions()?.len() as i64,
+                None => catalog.event_count() as i64,
+            },
             entity_types: catalog.tables.len(),
             archive_files: catalog.files().count(),
             archive_bytes: catalog.files().map(|(_, file)| file.bytes).sum(),

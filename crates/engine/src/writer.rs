@@ -71,12 +71,17 @@ impl SharedWriter {
             bytes = writer.memtable_bytes();
             done
         });
-        if bytes > MOST_MEMTABLE_BYTES {
+        if store.branch_id().is_some() && store.snapshot().is_ok_and(|it| it.has_many_small_files())
+        {
+            let mut branch = store.clone();
+            branch.on_wait = Arc::new(|| ());
+            return (done, self.tidier.start(move || branch.tidy()));
+        } else if bytes > MOST_MEMTABLE_BYTES {
             return (done, store.flush().map(drop));
         } else if bytes < FLUSHED_BYTES {
             return (done, Ok(()));
         }
-        let (mut store, tidier) = (store.clone(), self.tidier.clone());
+        let (mut store, tidier) = (store.on_line(None), self.tidier.clone());
         store.on_wait = Arc::new(|| ());
         let archive = move || {
             store.flush()?;
@@ -86,6 +91,10 @@ impl SharedWriter {
     }
 
     pub fn append(&self, store: &Store, append: Append) -> Result<Receipt> {
+        if store.branch_id().is_some() {
+            // The queue is the main line's.
+            return self.run(store, |writer| writer.append(vec![append]).remove(0)).0;
+        }
         let (sender, receiver) = crossbeam_channel::bounded(1);
         self.enqueue(append, Box::new(move |receipt| drop(sender.send(receipt))));
         let (_leader, mut archiving) = (self.leader.lock(), Ok(()));

@@ -8,7 +8,7 @@ use datafusion::common::JoinType;
 use datafusion::error::Result as EngineResult;
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::prelude::{DataFrame, ident, lit};
-use reprise_model::{Error, Result};
+use reprise_model::{Error, Position, Result};
 use reprise_query::fold::{FOREVER, State};
 use reprise_query::tables::FoldedTable;
 use reprise_query::{Answer, Session, Value, from_engine, rows_of};
@@ -17,6 +17,7 @@ use reprise_store::Filter;
 use crate::lives::{Held, Lives};
 
 const SET_AT: &str = "set_at";
+const WHY: &str = "why";
 
 /// The event that last changed a field, and the state before it.
 struct Setter {
@@ -49,12 +50,18 @@ pub async fn blame(session: &Session, entity_type: &str, entity_id: &str) -> Res
     };
     let names = setters.keys().map(|field| &table.definition.fields[*field].column);
     let positions = setters.values().map(|setter| setter.position);
+    let reason = |setter: &Setter| {
+        let commit = session.snapshot().version_holding(Position(setter.position))?;
+        Ok(session.snapshot().catalog().reasons.get(&commit.version))
+    };
+    let reasons: StringArray = setters.values().map(reason).collect::<Result<_>>()?;
     let fields = RecordBatch::try_from_iter([
         ("number", Arc::new(Int64Array::from_iter_values(0..setters.len() as i64)) as ArrayRef),
         ("field", Arc::new(StringArray::from_iter_values(names))),
         ("value", values(&|_| last.clone())?),
         ("replaced", values(&|setter| setter.before.clone())?),
         (SET_AT, Arc::new(Int64Array::from_iter_values(positions))),
+        (WHY, Arc::new(reasons)),
     ]);
     let fields = session.context().read_batch(fields.map_err(Error::bug)?).map_err(from_engine)?;
     let events = session.whole_events(Some(entity_type))?;
@@ -98,5 +105,6 @@ fn with_events(fields: DataFrame, events: DataFrame, entity_id: &str) -> EngineR
     fields
         .join(events, JoinType::Inner, &[SET_AT], &["position"], None)?
         .sort_by(vec![ident("number")])?
-        .drop_columns(&["number", SET_AT])
+        .with_column("reason", ident(WHY))?
+        .drop_columns(&["number", SET_AT, WHY])
 }

@@ -1,13 +1,15 @@
 //! Internal to Reprise: use `reprise-db` instead.
 //!
-//! Questions about a store's past: why a result changed, who set a field, and what looks wrong.
+//! Questions about a store's past: why a result changed, how two lines differ, who set a field, and what looks wrong.
 
 mod audit;
 mod blame;
+mod compare;
 mod explain;
 mod lives;
 mod table;
 
 pub use audit::{Audit, Audited, Finding, SourceLateness, audit};
 pub use blame::blame;
-pub use explain::{Cause, ChangedRow, Explanation, Question, Share, explain};
+pub use compare::{Comparison, Differing, Subject, Total, compare};
+pub use explain::{Bridge, Cause, ChangedRow, Explanation, Question, Share, explain};

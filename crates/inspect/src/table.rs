@@ -66,3 +66,15 @@ pub fn decimal(number: &BigDecimal) -> Value {
     let digits = number.to_plain_string();
     digits.parse().map_or(Value::Decimal(digits), Value::Integer)
 }
+
+pub fn object<const N: usize>(members: [(&str, Value); N]) -> Value {
+    Value::Map(members.map(|(name, value)| (name.to_owned(), value)).into())
+}
+
+pub fn count(count: usize) -> Value {
+    Value::Integer(count as i64)
+}
+
+pub fn texts(texts: &[String]) -> Value {
+    Value::List(texts.iter().cloned().map(Value::Text).collect())
+}

@@ -100,13 +100,23 @@ pub struct Transition {
     pub to: String,
 }
 
-/// A materialized view, as `CREATE` gave it.
+/// A view, as `CREATE` gave it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct View {
     pub name: String,
     pub query: String,
     /// By name in lower case.
     pub options: BTreeMap<String, String>,
+    /// A plain view only names its query. Any other is materialized.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_plain: bool,
+}
+
+impl View {
+    /// The words that follow `CREATE` and `DROP`.
+    pub fn kind(&self) -> &'static str {
+        if self.is_plain { "VIEW" } else { "MATERIALIZED VIEW" }
+    }
 }
 
 /// One option of `ALTER ENTITY`. No value resets it.

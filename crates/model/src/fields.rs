@@ -154,6 +154,11 @@ impl Field {
         if self.shape.is_some() { "a Protobuf type" } else { self.kind.noun() }
     }
 
+    /// Whether a value of this class can be stored without becoming a misfit.
+    pub fn can_hold(&self, class: Class) -> bool {
+        self.kind.widened(class).is_some()
+    }
+
     /// Whether its parts are for values that a schema gives this shape, or gives none.
     pub fn takes(&self, given: Option<&Shape>) -> bool {
         self.shape.as_ref().is_none_or(|shape| given.is_some_and(|given| shape.holds(given)))

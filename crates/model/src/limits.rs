@@ -72,5 +72,7 @@ pub const DEAD_LETTERS: usize = 10_000;
 pub const DEAD_LETTER_BYTES: usize = 32 << 20;
 /// External tables of one store.
 pub const EXTERNAL_TABLES: usize = 1000;
+/// Branches of one store.
+pub const BRANCHES: usize = 100;
 /// Rows of a result whose change is explained, and events between the two moments.
 pub const EXPLAINED: usize = 1_000_000;

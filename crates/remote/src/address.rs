@@ -11,7 +11,7 @@ use reprise_model::{Error, Result};
 const OF_ALL: [&str; 4] = ["password_env", "password_file", "tls", "ca_file"];
 const OF_KAFKA: [&str; 5] = ["sasl", "certificate_file", "key_file", "group", "max_bytes"];
 const OF_PULSAR: [&str; 2] = ["group", "max_bytes"];
-const NO_PASSWORD: &str = "a URL may not hold a password. Say where it is, with ?password_env=NAME or ?password_file=PATH";
+pub(crate) const NO_PASSWORD: &str = "a URL may not hold a password. Say where it is, with ?password_env=NAME or ?password_file=PATH";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum System {
@@ -62,7 +62,7 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self> {
         let (system, (scheme, rest)) =
             System::of(text).zip(text.split_once("://")).ok_or_else(|| {
-                Error::invalid("the URL starts with kafka://, pulsar://, postgres:// or mysql://")
+                Error::invalid("the URL starts with kafka://, pulsar://, postgres:// or mysql://, or for a sink with https://")
             })?;
         if scheme.contains('+') {
             return Err(Error::invalid("for TLS, write pulsar://HOST:6651/TOPIC?tls=true"));
@@ -91,6 +91,20 @@ impl FromStr for Address {
         };
         address.check().map(|()| address)
     }
+}
+
+/// Reads a password from the variable or the file that a URL names.
+pub(crate) fn password(variable: Option<&str>, file: Option<&str>) -> Result<Option<String>> {
+    let of_variable = variable.map(|name| {
+        let unset = |_| format!("the variable {} that password_env names is not set", quote(name));
+        std::env::var(name).map_err(unset)
+    });
+    let of_file = file.map(|path| {
+        let text = std::fs::read_to_string(path);
+        let text = text.map_err(|error| format!("cannot read {}: {error}", quote(path)))?;
+        Ok(text.trim_end_matches(['\r', '\n']).to_owned())
+    });
+    of_variable.or(of_file).transpose().map_err(Error::invalid)
 }
 
 fn is_plain(name: &str) -> bool {
@@ -200,17 +214,7 @@ impl Address {
     }
 
     pub(crate) fn password(&self) -> Result<Option<String>> {
-        let of_variable = self.option("password_env").map(|name| {
-            let unset =
-                |_| format!("the variable {} that password_env names is not set", quote(name));
-            std::env::var(name).map_err(unset)
-        });
-        let of_file = self.option("password_file").map(|path| {
-            let text = std::fs::read_to_string(path);
-            let text = text.map_err(|error| format!("cannot read {}: {error}", quote(path)))?;
-            Ok(text.trim_end_matches(['\r', '\n']).to_owned())
-        });
-        of_variable.or(of_file).transpose().map_err(Error::invalid)
+        password(self.option("password_env"), self.option("password_file"))
     }
 
     pub fn topic(&self) -> Result<&str> {

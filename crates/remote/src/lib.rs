@@ -14,7 +14,9 @@ mod pulsar;
 pub mod tls;
 #[cfg(any(feature = "kafka", feature = "pulsar"))]
 mod topics;
+mod webhook;
 
 pub use address::{Address, System};
 pub use location::Location;
 pub use objects::{Object, Objects};
+pub use webhook::{Poster, Webhook};

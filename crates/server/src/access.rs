@@ -37,6 +37,8 @@ pub struct Grant {
     token: usize,
     /// The name of its token, or nothing if the server has none.
     pub name: &'static str,
+    /// The branch that it has asked for.
+    pub branch: Option<u64>,
 }
 
 const ALL_SCOPES: u8 = u8::MAX;
@@ -113,7 +115,7 @@ impl Access {
 
     pub fn grant(&self, secret: Option<&str>) -> Result<Grant> {
         if self.is_open() {
-            return Ok(Grant { scopes: ALL_SCOPES, token: 0, name: "" });
+            return Ok(Grant { scopes: ALL_SCOPES, token: 0, name: "", branch: None });
         }
         let unauthenticated = |message| Error::new(ErrorKind::Unauthenticated, message);
         let secret = secret.ok_or_else(|| unauthenticated("the server wants a token: set REPRISE_TOKEN, or send 'Authorization: Bearer TOKEN'"))?;
@@ -123,7 +125,12 @@ impl Access {
             .enumerate()
             .filter(|(_, token)| token.secret.as_bytes().ct_eq(secret.as_bytes()).into());
         matching
-            .map(|(place, token)| Grant { scopes: token.scopes, token: place, name: token.name })
+            .map(|(place, token)| Grant {
+                scopes: token.scopes,
+                token: place,
+                name: token.name,
+                branch: None,
+            })
             .reduce(|first, other| Grant { scopes: first.scopes | other.scopes, ..first })
             .ok_or_else(|| unauthenticated("the server does not know this token"))
     }

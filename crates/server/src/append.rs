@@ -14,6 +14,7 @@ use tokio::sync::{Semaphore, oneshot};
 use crate::access::Grant;
 use crate::metrics::Metrics;
 use crate::sequencer::Sequencer;
+use crate::service::blocking;
 
 const QUEUED_BYTES: usize = 128 << 20;
 /// Work on more bytes than this would keep other requests waiting.
@@ -45,6 +46,7 @@ impl Appender {
     /// Returns once the append has its place in the queue, with a future of its receipt.
     pub async fn submit(
         &self,
+        grant: Grant,
         mut append: Append,
     ) -> Result<impl Future<Output = Result<Receipt>> + use<>> {
         let started = Instant::now();
@@ -61,9 +63,16 @@ impl Appender {
         }
         let times: Vec<_> = append.batch().rows().map(|row| row.business_time()).collect();
         let ((sender, receiver), metrics) = (oneshot::channel(), self.metrics.clone());
-        self.engine.enqueue(append, move |receipt| drop((room, sender.send(receipt))));
-        // If it is full, the thread is about to look anyway.
-        let _ = self.wake.try_send(());
+        let answer = move |receipt| drop((room, sender.send(receipt)));
+        if grant.branch.is_some() {
+            // A branch has no queue, so its appends keep their order by waiting for each other.
+            let branch = self.engine.on_line(grant.branch);
+            answer(blocking(move || branch.commit(append)).await);
+        } else {
+            self.engine.enqueue(append, answer);
+            // If it is full, the thread is about to look anyway.
+            let _ = self.wake.try_send(());
+        }
         Ok(async move {
             let receipt = receiver.await.map_err(Error::bug)?;
             metrics.count_append(started.elapsed(), &times, &receipt);
@@ -71,8 +80,8 @@ impl Appender {
         })
     }
 
-    pub async fn append(&self, append: Append) -> Result<Receipt> {
-        self.submit(append).await?.await
+    pub async fn append(&self, grant: Grant, append: Append) -> Result<Receipt> {
+        self.submit(grant, append).await?.await
     }
 }
 

@@ -2,7 +2,6 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use reprise_engine::Allowed;
-use reprise_replay::Url;
 
 use crate::{SequencerUrl, Token, Transport};
 
@@ -13,9 +12,7 @@ pub struct Config {
     pub tokens: Vec<Token>,
     pub transport: Transport,
     pub allowed_hosts: Vec<String>,
-    /// Replays that the API starts may go to these URLs, and under them.
-    pub allowed_targets: Vec<Url>,
-    /// The brokers, databases and files that clients may have the server use.
+    /// The URLs, brokers, databases and files that clients may have the server use.
     pub allowed: Allowed,
     pub sequencer: Option<SequencerUrl>,
     pub query_timeout: Duration,

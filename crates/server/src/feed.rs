@@ -37,7 +37,7 @@ impl Service {
         grant.require(Scope::Read)?;
         let request = FeedRequest { holder: self.access.holder(grant), ..feed_request(request)? };
         let job = self.admit(grant, Work::Subscription).await?;
-        let feed = Some(self.call(|engine| Feed::new(engine, request)).await?);
+        let feed = Some(self.call_for(grant, |engine| Feed::new(engine, request)).await?);
         let follower = Follower {
             feed,
             news: self.engine.news(),

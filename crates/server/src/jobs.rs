@@ -96,7 +96,7 @@ impl Lanes {
         };
         let text = if let Work::Query(text) = work { Some(text) } else { None };
         let (engine, running) = engine.for_request(grant.caller(), text);
-        let engine = engine.with_token(grant.name);
+        let engine = engine.with_token(grant.name).on_line(grant.branch);
         let turn = lane.share(Arc::<Running>::downgrade(&running));
         let is_stream = matches!(work, Work::Subscription | Work::Paced);
         if !is_stream {

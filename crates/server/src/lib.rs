@@ -7,6 +7,7 @@ mod access;
 mod append;
 mod background;
 mod body;
+mod branch;
 mod config;
 mod feed;
 mod grpc;

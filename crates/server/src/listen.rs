@@ -21,7 +21,7 @@ use crate::jobs::Lanes;
 use crate::metrics::Metrics;
 use crate::sequencer::Sequencer;
 use crate::service::Service;
-use crate::{Config, background, body, grpc, http, postgres};
+use crate::{Config, background, body, branch, grpc, http, postgres};
 
 /// For requests under way to finish, and again for the log to be archived.
 const GRACE: Duration = Duration::from_secs(10);
@@ -127,7 +127,7 @@ fn new_service(engine: &Engine, config: &Config) -> Result<Service> {
     let access = Access {
         tokens: config.tokens.clone(),
         allowed_hosts: config.allowed_hosts.clone(),
-        allowed_targets: config.allowed_targets.clone(),
+        allowed_targets: config.allowed.urls.clone(),
         allowed_addresses: config.allowed.addresses.clone(),
     };
     Ok(Service::new(Lanes::new(engine, config)?, access, appender, metrics))
@@ -181,6 +181,7 @@ async fn guard(State(service): State<Arc<Service>>, mut request: Request, next: 
     let response = async {
         service.access.check_site(&request)?;
         let grant = service.access.grant_for(&request)?;
+        let grant = service.for_branch(grant, branch::take_name(&mut request)?).await?;
         request.extensions_mut().insert(grant);
         if grpc::STREAMED_REQUESTS.contains(&uri.path()) {
             return Ok(next.run(request).await);

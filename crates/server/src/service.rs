@@ -7,7 +7,7 @@ use reprise_engine::{
     ColumnType, Engine, Holder, QueryOptions, Rows, Scope, Script, StoredEvent, Value, acknowledge,
     next_page,
 };
-use reprise_model::{Error, Result, proto};
+use reprise_model::{Error, Result, Zone, proto};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -91,6 +91,26 @@ impl Service {
         blocking(move || work(&engine)).await
     }
 
+    /// The same on the line that a request is for.
+    pub async fn call_for<T: Send + 'static>(
+        &self,
+        grant: Grant,
+        work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.call(move |engine| work(&engine.on_line(grant.branch))).await
+    }
+
+    pub async fn for_branch(&self, mut grant: Grant, name: Option<String>) -> Result<Grant> {
+        let Some(name) = name else { return Ok(grant) };
+        grant.branch = self.call(move |engine| Ok(engine.on_branch(&name)?.branch_id())).await?;
+        Ok(grant)
+    }
+
+    /// The given zone, or else that of the request's line.
+    pub fn zone(&self, grant: Grant, given: Option<Zone>) -> Result<Zone> {
+        self.engine.on_line(grant.branch).zone_or(given)
+    }
+
     pub async fn table(
         &self,
         grant: Grant,
@@ -162,7 +182,7 @@ impl Service {
         let failed =
             request.failed.into_iter().map(|failed| (failed.position, failed.error)).collect();
         let holder = self.access.holder(grant);
-        self.call(move |engine| {
+        self.call_for(grant, move |engine| {
             Holder::check(holder.as_ref(), engine, &request.consumer)?;
             acknowledge(engine, &request.consumer, &request.done, failed)
         })
@@ -175,6 +195,6 @@ impl Service {
         descriptor_set: Vec<u8>,
     ) -> Result<reprise_engine::Registered> {
         grant.require(Scope::Admin)?;
-        self.call(move |engine| engine.add_schema(&descriptor_set)).await
+        self.call_for(grant, move |engine| engine.add_schema(&descriptor_set)).await
     }
 }

@@ -1,6 +1,6 @@
 //! Verifies a store: every checksum, the positions, the commits, the index and the Iceberg metadata.
 
-use reprise_model::{Error, ErrorKind, Position, Result, StoredEvent, Version};
+use reprise_model::{Error, ErrorKind, Result, StoredEvent, Version};
 
 use crate::archive::checked::CheckedFile;
 use crate::archive::system::VersionInfo;
@@ -42,7 +42,11 @@ impl Store {
         else {
             return Ok(findings);
         };
-        let has_index = note(open_index(&snapshot), &mut findings.index)?.unwrap_or(false);
+        let mut lines = Vec::new();
+        for line in [snapshot.clone()].into_iter().chain(snapshot.branches()) {
+            let has_index = note(open_index(&line), &mut findings.index)?.unwrap_or(false);
+            lines.push((line, has_index));
+        }
         findings.iceberg = lake::check(&self.folder, snapshot.catalog());
         drop(lock);
 
@@ -58,14 +62,17 @@ impl Store {
         if !findings.data.is_empty() {
             return Ok(findings);
         }
-        let mut expected = has_index.then(Expected::default);
-        if note(check_events(&snapshot, &mut expected, on_progress), &mut findings.data)?.is_some()
-        {
-            findings.events = snapshot.catalog().event_count();
+        for (line, has_index) in lines {
+            let mut expected = has_index.then(Expected::default);
+            if note(check_events(&line, &mut expected, on_progress), &mut findings.data)?.is_none()
+            {
+                return Ok(findings);
+            }
             if let Some(expected) = expected {
-                note(expected.compare(&snapshot), &mut findings.index)?;
+                note(expected.compare(&line), &mut findings.index)?;
             }
         }
+        findings.events = snapshot.catalog().event_count();
         Ok(findings)
     }
 }
@@ -81,7 +88,7 @@ fn note<T>(result: Result<T>, found: &mut Vec<Error>) -> Result<Option<T>> {
     }
 }
 
-/// Walks the commits and the events side by side.
+/// Walks a line's own commits and events side by side.
 fn check_events(
     snapshot: &Snapshot,
     expected: &mut Option<Expected>,
@@ -89,11 +96,13 @@ fn check_events(
 ) -> Result<()> {
     let damaged = |cause: String| snapshot.folder.damaged("", cause);
     let total = snapshot.catalog().position;
-    let mut events = snapshot.events(Position(0), total)?;
-    let (mut previous, erased) = (VersionInfo::default(), snapshot.erased_positions()?);
+    let fork = snapshot.catalog().fork.as_ref().map_or(Version(0), |fork| fork.version);
+    let (mut previous, erased) = (snapshot.version(fork)?, snapshot.erased_positions()?);
+    let mut events = snapshot.events(previous.last_position, total)?;
     for rows in snapshot.versions()?.read() {
         let rows = rows?;
-        for info in (0..rows.num_rows()).map(|row| VersionInfo::of_row(&rows, row)) {
+        let infos = (0..rows.num_rows()).map(|row| VersionInfo::of_row(&rows, row));
+        for info in infos.filter(|info| info.version > fork) {
             if info.version.0 != previous.version.0 + 1
                 || info.record_time <= previous.record_time
                 || info.last_position.0 != previous.last_position.0 + info.events

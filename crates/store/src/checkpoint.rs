@@ -15,11 +15,10 @@ use reprise_model::Result;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::archive::system::VersionInfo;
 use crate::catalog::Catalog;
 use crate::disk::{Access, Lock};
 use crate::folder::{self, Folder};
-use crate::log::change::{Change, Flush};
+use crate::log::change::{Change, Delta, Flush};
 use crate::log::entry::{Entry, Link, frames};
 use crate::log::local::{self, FOLDER};
 use crate::log::mark::{self, Mark};
@@ -46,8 +45,6 @@ enum Checkpoint<C, D> {
         entries: D,
     },
 }
-
-type Delta = (Link, Option<VersionInfo>, Vec<Change>);
 
 pub fn name(sequence: u64) -> String {
     format!("{FOLDER}/{sequence:010}.checkpoint")
@@ -136,6 +133,9 @@ pub fn log_files(state: &State) -> Result<[(String, Vec<u8>); 3]> {
     let mut catalog = state.catalog.clone();
     let contents = Arc::make_mut(&mut catalog.contents);
     (contents.runs, contents.retired) = Default::default();
+    for branch in contents.branches.values_mut() {
+        Arc::make_mut(&mut branch.contents).runs = Arc::default();
+    }
     let mut memtable = Vec::new();
     // The catalog has the entries' changes already, and one of them may hold what was erased since.
     for logged in state.memtable.logged().filter(|logged| logged.entry.commit.is_some()) {

@@ -26,7 +26,8 @@ pub struct Numbered {
 pub struct Correction {
     pub row: u32,
     pub supersedes: i64,
-    /// The position whose place in entity order it takes. It has none if it moves to another entity.
+    /// The position whose place in entity order it takes. It has none if it moves to another entity
+    /// on the main line.
     pub original_position: Option<i64>,
     pub is_void: bool,
 }

@@ -5,8 +5,10 @@
 
 use std::sync::Arc;
 
+use reprise_model::{Error, Result};
+
 use crate::catalog::Catalog;
-use crate::log::entry::Logged;
+use crate::log::entry::{Entry, Logged};
 use crate::memtable::Memtable;
 
 #[derive(Clone, Default)]
@@ -14,9 +16,26 @@ pub struct State {
     pub catalog: Catalog,
     /// The entries since the last flush.
     pub memtable: Memtable,
+    /// A branch reads the events up to its fork from the main line.
+    pub parent: Option<Arc<Self>>,
 }
 
 impl State {
+    /// The state of a branch, from that of the main line.
+    pub fn branch(&self, id: u64) -> Result<Self> {
+        let catalog = self.catalog.branches.get(&id).cloned();
+        let catalog = catalog.ok_or_else(|| Error::not_found("the branch has been dropped"))?;
+        Ok(Self { catalog, memtable: Memtable::default(), parent: Some(Arc::new(self.clone())) })
+    }
+
+    /// Applies an entry that will not get a frame of its own in the log.
+    pub fn apply_unlogged(&mut self, entry: Entry) -> Result<()> {
+        let last = self.catalog.link;
+        let logged = entry.encode(last, last.writer_epoch, Some(&[]), &mut Vec::new())?;
+        self.apply(logged);
+        Ok(())
+    }
+
     pub fn apply(&mut self, logged: Logged) {
         assert!(logged.follows(&self.catalog.link), "{:?} does not follow", logged.link);
         let (entry, flushed) = (&logged.entry, self.catalog.flushed.sequence);

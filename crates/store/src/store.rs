@@ -42,6 +42,8 @@ pub struct Store {
     pub on_commit: Callback,
     /// The name that `system.versions` gives for this handle's commits.
     pub token: Arc<str>,
+    /// The branch that this handle reads and writes. Without one it is the main line.
+    pub(crate) branch: Option<u64>,
 }
 
 /// What the last snapshot read, so that the next reads only the entries since.
@@ -141,7 +143,17 @@ impl Store {
             on_wait: Arc::new(|| ()),
             on_commit: Arc::new(|| ()),
             token: "".into(),
+            branch: None,
         }
+    }
+
+    /// The same store, for a branch or for the main line.
+    pub fn on_line(&self, branch: Option<u64>) -> Self {
+        Self { branch, ..self.clone() }
+    }
+
+    pub fn branch_id(&self) -> Option<u64> {
+        self.branch
     }
 
     pub fn path(&self) -> &Path {
@@ -206,6 +218,11 @@ impl Store {
 
     /// Pins the newest version. It never waits for a writer.
     pub fn snapshot(&self) -> Result<Snapshot> {
+        let main = self.main_snapshot()?;
+        if self.branch.is_some() { main.line(self.branch) } else { Ok(main) }
+    }
+
+    pub(crate) fn main_snapshot(&self) -> Result<Snapshot> {
         let mut seen = self.seen.lock();
         for _ in 0..PIN_TRIES {
             let mark = AnyMark::read(&self.folder)?;

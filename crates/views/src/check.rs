@@ -5,6 +5,7 @@ use reprise_model::{Error, ErrorKind, Result};
 use reprise_store::{Moment, Snapshot};
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::fingerprint;
 use crate::listing::Listing;
 use crate::plan::Plan;
 use crate::results::{FAILURES, LATE, Results};
@@ -22,12 +23,22 @@ impl Views {
     /// release, and are never read.
     pub fn verify(&self, snapshot: &Snapshot) -> Result<Vec<Damage>> {
         let used = self.used_fingerprints(snapshot);
-        let found = self.snapshots.verify(|fingerprint| used.contains(fingerprint))?;
+        // A branch's snapshot is no damage once the main line has dropped a run that it lists.
+        let is_checked = |it: &str| used.contains(it) && fingerprint::branch(it).is_none();
+        let found = self.snapshots.verify(is_checked)?;
         Ok(found.into_iter().map(|(fingerprint, error)| Damage { error, fingerprint }).collect())
     }
 
-    /// Compares each view with one that is rebuilt from the log.
+    /// Compares each view of each line with one that is rebuilt from the log.
     pub fn compare(&self, snapshot: &Snapshot) -> Result<Vec<Damage>> {
+        let mut damage = self.compare_line(snapshot)?;
+        for branch in snapshot.branches() {
+            damage.extend(self.compare_line(&branch)?);
+        }
+        Ok(damage)
+    }
+
+    fn compare_line(&self, snapshot: &Snapshot) -> Result<Vec<Damage>> {
         let (present, mut damage) = (snapshot.present(), Vec::new());
         for view in snapshot.catalog().views() {
             // A view that has lost a field to an erasure has no state, and `status` reports it.

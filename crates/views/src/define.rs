@@ -8,9 +8,9 @@ use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 use reprise_store::Snapshot;
 
-use crate::failures;
 use crate::plan::Plan;
 use crate::views::{Views, no_such_view};
+use crate::{failures, fingerprint};
 
 pub struct Built {
     pub rows: i64,
@@ -27,15 +27,6 @@ impl Views {
 
     fn plan_pending(&self, snapshot: &Snapshot, view: &Arc<View>) -> Result<Plan> {
         let (catalog, name) = (snapshot.catalog(), view.name.to_lowercase());
-        let is_table = name == "events"
-            || catalog.external_tables.contains_key(&name)
-            || catalog.tables.keys().any(|entity_type| entity_type.to_lowercase() == name);
-        if is_table && catalog.view(&name).is_none() {
-            return Err(Error::invalid(format!(
-                "{} is the name of a table. Choose another for the view",
-                quote(&view.name)
-            )));
-        }
         let plan = Plan::new(snapshot, catalog.version, view, Some(view))?;
         for reader in self.readers_of(snapshot, &name) {
             Plan::new(snapshot, catalog.version, &reader, Some(view))
@@ -105,12 +96,17 @@ impl Views {
         snapshot.catalog().views().filter(reads).collect()
     }
 
+    /// Those of every line. A branch may also go on from the main line's state of its plan.
     pub(crate) fn used_fingerprints(&self, snapshot: &Snapshot) -> BTreeSet<String> {
-        let plans = snapshot
-            .catalog()
-            .views()
-            .filter_map(|view| self.plan(snapshot, &view.name, snapshot.catalog().version).ok());
-        plans.map(|plan| plan.fingerprint.clone()).collect()
+        let mut used = BTreeSet::new();
+        for line in snapshot.branches().into_iter().chain([snapshot.main_line()]) {
+            let plan = |view: Arc<View>| self.plan(&line, &view.name, line.catalog().version);
+            for plan in line.catalog().views().flat_map(plan) {
+                used.insert(fingerprint::of_main_line(&plan.fingerprint).to_owned());
+                used.insert(plan.fingerprint.clone());
+            }
+        }
+        used
     }
 
     /// Removes the state of views that were dropped or replaced.

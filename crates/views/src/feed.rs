@@ -243,6 +243,6 @@ pub fn headers_at(
         .iter()
         .map(|header| Field::new(header.name(), header.data_type(&zone), true))
         .collect();
-    Ok(events_at(snapshot, &scans, wanted)?
+    Ok(events_at(&plan.log(snapshot), &scans, wanted)?
         .unwrap_or_else(|| RecordBatch::new_empty(Arc::new(Schema::new(fields)))))
 }

@@ -59,11 +59,18 @@ impl Work<'_> {
         let progress = |done: u64| (self.views.progress)(&plan.name, done, total);
         let snapshots = &self.views.snapshots;
         let memory = Memory { bytes: self.memory, spill: &|part| snapshots.spill(part) };
-        instance.advance(plan, self.snapshot, through, upstreams, memory, |instance| {
-            progress((instance.place.position.0 - first) as u64);
-            after_step(instance)?;
-            memory.fit(instance.parts())
-        })?;
+        instance.advance(
+            plan,
+            &self.plan.log(self.snapshot),
+            through,
+            upstreams,
+            memory,
+            |instance| {
+                progress((instance.place.position.0 - first) as u64);
+                after_step(instance)?;
+                memory.fit(instance.parts())
+            },
+        )?;
         progress(total);
         Ok(())
     }
@@ -71,7 +78,8 @@ impl Work<'_> {
 
 impl Live {
     pub fn load(work: &Work<'_>, target: Version) -> Self {
-        let loaded = work.views.snapshots.load(&work.plan.fingerprint, work.verifies);
+        let loaded =
+            work.views.snapshots.load(&work.plan.fingerprint, work.snapshot, work.verifies);
         let saving = Saving {
             last: loaded.as_ref().map(|(_, saved)| *saved),
             unsaved: Duration::ZERO,
@@ -104,7 +112,9 @@ impl Live {
 
     /// Those of an instance that starts anew would pass for newer than the ones that it saves.
     fn remove_snapshots(&mut self, work: &Work<'_>) {
-        let _ = work.views.snapshots.remove(|fingerprint| fingerprint == work.plan.fingerprint);
+        if work.snapshot.supposed_after().is_none() {
+            let _ = work.views.snapshots.remove(|fingerprint| fingerprint == work.plan.fingerprint);
+        }
         self.saving.last = None;
     }
 
@@ -209,6 +219,9 @@ impl Saving {
     fn save(&mut self, instance: &mut Instance, work: &Work<'_>) -> Result<()> {
         let (started, bytes) = (work.views.clock.instant(), instance.memory());
         self.unsaved = Duration::ZERO;
+        if work.snapshot.supposed_after().is_some() {
+            return Ok(());
+        }
         self.last =
             Some(work.views.snapshots.save(&work.plan.fingerprint, instance, work.snapshot)?);
         // The time of a small save is that of its syncs.

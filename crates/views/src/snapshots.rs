@@ -2,6 +2,9 @@
 //! the one before it lists too. All are caches: whatever is wrong with one, it is passed over.
 //!
 //! A lock for each fingerprint keeps one process from removing the runs that another is about to list or open.
+//!
+//! A branch starts from the main line's last snapshot before its fork. Its own snapshots then list
+//! those runs too, so nothing is copied, and the main line keeps that snapshot while the branch exists.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,6 +15,7 @@ use reprise_store::{Folder, Handle, Snapshot, Store, seal};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::fingerprint;
 use crate::instance::{Instance, Place};
 use crate::results::{Counts, Results};
 use crate::state::{Layered, Run, RunInfo, RunWriter, SortedMap, Spine, Spines, write_all};
@@ -60,6 +64,12 @@ fn fingerprint_of(name: &str) -> &str {
     name.split(['-', '.']).next().unwrap_or(name)
 }
 
+/// Whether the name is that of a snapshot which has read no commit after a version.
+fn is_saved_by(name: &str, version: Version) -> bool {
+    let saved = name.split('-').nth(1).and_then(|digits| digits.parse::<i64>().ok());
+    name.ends_with(EXTENSION) && saved.is_some_and(|saved| saved <= version.0)
+}
+
 impl Snapshots {
     pub fn new(store: &Store) -> Self {
         Self { store: store.clone(), folder: store.cache_folder() }
@@ -91,6 +101,7 @@ impl Snapshots {
         let Manifest { saved, record_time, place, counts, maps, spines } = self.manifest(name)?;
         if !self
             .store
+            .on_line(fingerprint::branch(fingerprint_of(name)))
             .snapshot()?
             .version(saved.version)
             .is_ok_and(|info| info.record_time == record_time)
@@ -118,16 +129,26 @@ impl Snapshots {
     }
 
     /// The newest that opens. Unless it `verifies` them, damage inside the runs shows only when it is read.
-    pub fn load(&self, fingerprint: &str, verifies: bool) -> Option<(Instance, Saved)> {
+    pub fn load(
+        &self,
+        fingerprint: &str,
+        snapshot: &Snapshot,
+        verifies: bool,
+    ) -> Option<(Instance, Saved)> {
+        let real = snapshot.supposed_after().unwrap_or(Version(i64::MAX));
+        self.newest(fingerprint, real, verifies).or_else(|| {
+            let fork = snapshot.catalog().fork.as_ref()?;
+            self.newest(fingerprint::of_main_line(fingerprint), fork.version, verifies)
+        })
+    }
+
+    fn newest(&self, fingerprint: &str, by: Version, verifies: bool) -> Option<(Instance, Saved)> {
         // On a store that is read-only there is no lock to take, and nobody removes anything.
         let _lock = self.lock(fingerprint);
-        self.names(fingerprint).ok()?.iter().filter(|name| name.ends_with(EXTENSION)).find_map(
-            |name| {
-                self.open(name, verifies)
-                    .inspect_err(|_| drop(self.folder.remove(&path(name))))
-                    .ok()
-            },
-        )
+        let open = |name: &String| {
+            self.open(name, verifies).inspect_err(|_| drop(self.folder.remove(&path(name)))).ok()
+        };
+        self.names(fingerprint).ok()?.iter().filter(|name| is_saved_by(name, by)).find_map(open)
     }
 
     pub fn save(
@@ -137,7 +158,10 @@ impl Snapshots {
         snapshot: &Snapshot,
     ) -> Result<Saved> {
         self.folder.create_folder(FOLDER)?;
-        let (_lock, present) = (self.lock(fingerprint)?, self.names(fingerprint)?);
+        let (_lock, mut present) = (self.lock(fingerprint)?, self.names(fingerprint)?);
+        if snapshot.catalog().fork.is_some() {
+            present.extend(self.names(fingerprint::of_main_line(fingerprint))?);
+        }
         write_all(instance.parts(), |part| {
             let name = format!("{fingerprint}-{}.run", Uuid::new_v4().simple());
             let create = || {
@@ -160,21 +184,22 @@ impl Snapshots {
             &path(&format!("{fingerprint}-{:019}-{:019}{EXTENSION}", version.0, position.0)),
             &seal(&manifest)?,
         )?;
-        self.keep_newest(fingerprint, KEPT)?;
+        let forks: Vec<Version> = snapshot.catalog().forks().map(|fork| fork.version).collect();
+        self.keep_newest(fingerprint, KEPT, &forks)?;
         Ok(manifest.saved)
     }
 
-    fn keep_newest(&self, fingerprint: &str, count: usize) -> Result<()> {
+    /// It also keeps the last snapshot before each of some forks.
+    fn keep_newest(&self, fingerprint: &str, count: usize, forks: &[Version]) -> Result<()> {
         let (names, mut kept) = (self.names(fingerprint)?, BTreeSet::new());
-        let manifests = names.iter().filter(|name| name.ends_with(EXTENSION));
+        let read = |name: &String| Some((name.clone(), self.manifest(name).ok()?));
+        let newest = names.iter().filter(|name| name.ends_with(EXTENSION)).filter_map(read);
+        let at_fork = |fork: &Version| names.iter().find(|name| is_saved_by(name, *fork));
         for (name, manifest) in
-            manifests.filter_map(|name| Some((name, self.manifest(name).ok()?))).take(count)
+            newest.take(count).chain(forks.iter().filter_map(at_fork).filter_map(read))
         {
             kept.extend(
-                manifest
-                    .runs()
-                    .map(|run| run.name)
-                    .chain([name.clone(), format!("{fingerprint}.lock")]),
+                manifest.runs().map(|run| run.name).chain([name, format!("{fingerprint}.lock")]),
             );
         }
         names
@@ -183,11 +208,12 @@ impl Snapshots {
             .try_for_each(|name| self.folder.remove(&path(name)))
     }
 
-    /// The files of each view's newest snapshot, each after those that it lists. They are open, so
+    /// The files of each main-line view's newest snapshot, each after those that it lists. They are open, so
     /// they outlast its removal.
     pub fn newest_files(&self) -> Result<Vec<(String, Handle)>> {
         let (names, mut files) = (self.folder.list(FOLDER)?, Vec::new());
-        for fingerprint in names.iter().map(|name| fingerprint_of(name)).collect::<BTreeSet<_>>() {
+        let fingerprints: BTreeSet<&str> = names.iter().map(|name| fingerprint_of(name)).collect();
+        for fingerprint in fingerprints.into_iter().filter(|it| fingerprint::branch(it).is_none()) {
             let _lock = self.lock(fingerprint)?;
             let open = |name: String| {
                 let runs = self.manifest(&name).ok()?.runs();
@@ -213,7 +239,7 @@ impl Snapshots {
             .filter(|name| is_unwanted(name))
             .collect();
         fingerprints.into_iter().try_for_each(|fingerprint| {
-            self.lock(fingerprint).and_then(|_lock| self.keep_newest(fingerprint, 0))?;
+            self.lock(fingerprint).and_then(|_lock| self.keep_newest(fingerprint, 0, &[]))?;
             // What has been erased must not come back with a power cut.
             self.folder.sync_folder(FOLDER)
         })

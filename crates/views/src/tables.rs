@@ -59,6 +59,9 @@ impl ViewProvider for Views {
             (ViewFunction::Status, _) => {
                 Err(Error::invalid("system.views tells only of the present"))
             }
+            (ViewFunction::PeriodChanges, _) => {
+                in_memory(self.period_changes(&tables.snapshot, point.moment, &tables.zone)?)
+            }
             (ViewFunction::LateEvents, [name]) => {
                 Ok(self.reading(tables, name, point)?.late_events(tables))
             }

@@ -10,6 +10,7 @@ use reprise_model::{Error, ErrorKind, Result, Version};
 use reprise_query::supervise::check_stopped;
 use reprise_store::{Handle, Moment, Snapshot, Store};
 
+use crate::fingerprint;
 use crate::following::Upstreams;
 use crate::instance::Instance;
 use crate::live::{Live, Work};
@@ -26,9 +27,16 @@ pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 /// Empty until it is used, and after a step has failed halfway.
 type Slot = Arc<Mutex<Option<Live>>>;
 
-/// By name, by the last version that had changed any definition, and by what holds at every
-/// version: the last erasure, and each entity type's `misfit.` options.
-type Plans = HashMap<(String, Version, Version, Vec<BTreeSet<String>>), Arc<Plan>>;
+#[derive(PartialEq, Eq, Hash)]
+struct PlanKey {
+    branch: Option<u64>,
+    name: String,
+    /// The last version that had changed any definition.
+    defined: Version,
+    /// These two hold at every version.
+    last_erasure: Version,
+    null_misfits: Vec<BTreeSet<String>>,
+}
 
 /// Clones share the views.
 #[derive(Clone)]
@@ -38,13 +46,19 @@ pub struct Views {
     pub progress: Progress,
     pub(crate) snapshots: Snapshots,
     pub(crate) clock: Arc<dyn Clock>,
-    plans: Arc<Mutex<Plans>>,
+    plans: Arc<Mutex<HashMap<PlanKey, Arc<Plan>>>>,
     /// By fingerprint.
     slots: Arc<Mutex<HashMap<String, Slot>>>,
 }
 
 pub fn no_such_view(snapshot: &Snapshot, name: &str) -> Error {
-    let views: Vec<_> = snapshot.catalog().views().collect();
+    let views: Vec<_> = snapshot.catalog().all_views().collect();
+    if views.iter().any(|view| view.is_plain && names::are_alike(&view.name, name)) {
+        return Error::invalid(format!(
+            "{} is a plain view, and this needs a materialized one",
+            quote(name)
+        ));
+    }
     let alternatives =
         names::alternatives(name, "views", views.iter().map(|view| view.name.as_str()));
     Error::not_found(format!("there is no view {}. {alternatives}", quote(name)))
@@ -60,6 +74,16 @@ impl Views {
             plans: Arc::default(),
             slots: Arc::default(),
         }
+    }
+
+    /// Views for a snapshot that shows what has not been committed. They share only saved state.
+    pub fn apart(&self) -> Self {
+        Self { plans: Arc::default(), slots: Arc::default(), ..self.clone() }
+    }
+
+    /// Two readings of a view that have the same one give the same rows from the same events.
+    pub fn fingerprint(&self, snapshot: &Snapshot, name: &str, version: Version) -> Result<String> {
+        Ok(self.plan(snapshot, name, version)?.fingerprint.clone())
     }
 
     pub fn state_files(&self) -> Result<Vec<(String, Handle)>> {
@@ -85,7 +109,13 @@ impl Views {
             .unwrap_or(since);
         let tables = snapshot.catalog().tables.values();
         let null_misfits = tables.map(|table| table.definition().null_misfits.clone()).collect();
-        let key = (name.to_lowercase(), defined, snapshot.catalog().last_erasure(), null_misfits);
+        let key = PlanKey {
+            branch: snapshot.catalog().branch_id(),
+            name: name.to_lowercase(),
+            defined,
+            last_erasure: snapshot.catalog().last_erasure(),
+            null_misfits,
+        };
         if let Some(plan) = self.plans.lock().get(&key) {
             return Ok(plan.clone());
         }
@@ -107,7 +137,10 @@ impl Views {
     }
 
     pub(crate) fn memory_of_one(&self, snapshot: &Snapshot) -> u64 {
-        self.memory / snapshot.catalog().views().count().max(1) as u64
+        let slots = self.slots.lock();
+        let on_branches = slots.keys().filter(|it| fingerprint::branch(it).is_some()).count();
+        let main = snapshot.main_line();
+        self.memory / (main.catalog().views().count() + on_branches).max(1) as u64
     }
 
     fn work<'a>(&'a self, snapshot: &'a Snapshot, plan: &'a Plan, verifies: bool) -> Work<'a> {

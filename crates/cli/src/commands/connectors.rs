@@ -123,19 +123,20 @@ impl Ingest {
     }
 }
 
-/// Keep a table in PostgreSQL or MySQL equal to a view or an entity table, or send a view's changes to Kafka
+/// Keep a table in PostgreSQL or MySQL equal to a view or an entity table, or send a view's changes to Kafka or a URL
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   reprise sync orders --to 'postgres://ada@localhost/shop?password_env=PGPASSWORD'
   reprise sync gmv --to mysql://ada@localhost/shop/daily_gmv --key window_start --no-follow
   reprise sync gmv --to kafka://localhost:9092/gmv-changes
+  reprise sync failed_checks --to 'https://alerts.example.com/reprise?password_env=TOKEN'
   reprise sync gmv                                   go on with the sink of that name")]
 pub struct Sync {
     /// A view or an entity type. Without --to, the name of a sink that has run before
     #[arg(value_name = "NAME")]
     of: String,
-    /// postgres://USER@HOST/DATABASE[/TABLE], the same with mysql://, or kafka://HOST/TOPIC
+    /// postgres://USER@HOST/DATABASE[/TABLE], the same with mysql://, kafka://HOST/TOPIC, or an https:// URL to post to
     #[arg(long, value_name = "URL")]
     to: Option<String>,
     /// The columns that identify a row [default: entity_id, or all of a view's]

@@ -1,8 +1,8 @@
-//! The commands that are about one entity or one event.
+//! The commands that are about one entity.
 
 use clap::Args;
-use reprise_engine::command::{self, Aspect, ReadEntity};
-use reprise_engine::{Answer, Outcome, Value};
+use reprise_engine::Value;
+use reprise_engine::command::{Aspect, ReadEntity};
 
 use crate::arguments::{Common, Moment};
 use crate::failure::Result;
@@ -94,37 +94,4 @@ fn collect(mut table: Table<'_>, if_empty: &str) -> Result<(Vec<String>, Vec<Vec
         terminal::say(format!("note: {if_empty}"));
     }
     Ok((table.columns, rows))
-}
-
-/// Cancel an event from now on. Earlier versions still show it
-#[derive(Args)]
-#[command(after_help = "Example:\n  reprise void orders 7f3c9a")]
-pub struct Void {
-    /// The entity type
-    #[arg(value_name = "TYPE")]
-    entity_type: String,
-    /// The event's id, as `reprise history` shows it
-    #[arg(allow_negative_numbers = true)]
-    event_id: String,
-}
-
-impl Void {
-    pub fn run(self, common: &Common) -> Result {
-        let answer: Answer = common
-            .open()?
-            .call(command::Void { entity_type: self.entity_type, event_id: self.event_id })
-            .finish()?;
-        let is_new = answer.outcome == Outcome::Appended;
-        let sentence = format!(
-            "The event {} void from version {} on.",
-            if is_new { "is" } else { "was already" },
-            answer.version
-        );
-        let record = vec![
-            ("voided", Value::Bool(is_new)),
-            ("position", Value::Integer(answer.position.0)),
-            ("version", Value::Integer(answer.version.0)),
-        ];
-        output::report(common.format(), &sentence, record)
-    }
 }

@@ -1,7 +1,5 @@
 //! `reprise erase`.
 
-use std::io::{self, IsTerminal};
-
 use clap::{ArgGroup, Args};
 use reprise_engine::{Erased, Erasure, Value, Version, command};
 
@@ -77,12 +75,9 @@ fn confirm(preview: &Erased) -> Result {
     terminal::say("This removes, from every version and for good:");
     preview.summary.iter().for_each(|line| terminal::say(format!("  {line}")));
     terminal::say_each("warning", &preview.warnings);
-    if !io::stdin().is_terminal() {
-        return Err(Failure::Usage("there is nobody to ask. Give --yes to erase".to_owned()));
-    }
-    terminal::say(format!("Erase {}? [y/N]", amount(preview.events, "event")));
-    match io::stdin().lines().next().and_then(io::Result::ok).unwrap_or_default().trim() {
-        "y" | "Y" | "yes" => Ok(()),
-        _ => Err(Failure::Failed("nothing was erased".to_owned())),
-    }
+    terminal::confirm(
+        &format!("Erase {}?", amount(preview.events, "event")),
+        "erase",
+        "nothing was erased",
+    )
 }

@@ -3,16 +3,13 @@
 use std::collections::HashSet;
 
 use clap::Args;
-use reprise_engine::inspect::{Cause, ChangedRow, Explanation, Question};
-use reprise_engine::{Reply, Value};
+use reprise_engine::Value;
+use reprise_engine::inspect::{Bridge, Cause, ChangedRow, Explanation, Question};
 
 use crate::arguments::Common;
 use crate::failure::Result;
-use crate::output::{self, Format, amount, names};
-use crate::store::unexpected;
+use crate::output::{self, Format, LISTED_IN_A_TABLE, amount, names, shown, signed};
 use crate::terminal::{self, Progress, printable};
-
-const LISTED_IN_A_TABLE: usize = 20;
 
 /// Show how a query's result changed between two moments, and the events that changed it
 #[derive(Args)]
@@ -20,6 +17,7 @@ const LISTED_IN_A_TABLE: usize = 20;
 Examples:
   reprise explain 'SELECT sum(amount) FROM history.orders' --between 10 12
   reprise explain 'SELECT * FROM revenue' --between month_end
+  reprise explain 'SELECT * FROM revenue' --between month_end --by import
   reprise explain 'SELECT status, count(*) FROM orders GROUP BY 1' --between '2024-03-15 23:00' --format json")]
 pub struct Explain {
     /// One query, on any tables and views
@@ -31,29 +29,30 @@ pub struct Explain {
     /// The most rows, and the most events of each, to list [default: 20 in a table, else all]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
+    /// Sum the events' shares by import, source, kind, or a column, as a bridge between the totals
+    #[arg(long, value_name = "WHAT")]
+    by: Option<String>,
 }
 
 impl Explain {
     pub fn run(self, common: &Common) -> Result {
-        let (format, mut json) = (common.format(), Vec::new());
+        let format = common.format();
         let question = Question {
             sql: self.sql,
             from: self.between[0].clone(),
             to: self.between.get(1).cloned(),
             limit: self.limit.or((format == Format::Table).then_some(LISTED_IN_A_TABLE)),
+            by: self.by,
             timezone: common.timezone.clone(),
         };
         let progress = Progress::spinner("explaining");
-        common.open()?.call_showing(question, progress).finish_with(|reply, _| {
-            let Reply::Bytes(bytes) = reply else { return Err(unexpected()) };
-            json.extend(bytes);
-            Ok(())
-        })?;
-        let explanation: Explanation = serde_json::from_slice(&json).map_err(|_| unexpected())?;
-        match format {
-            Format::Table => print(&explanation)?,
-            Format::Json | Format::Jsonl => return output::line(explanation.to_json()),
-            Format::Csv => {
+        let (explanation, ()): (Explanation, _) =
+            common.open()?.call_showing(question, progress).finish_json()?;
+        match (format, &explanation.bridge) {
+            (Format::Json | Format::Jsonl, _) => return output::line(explanation.to_json()),
+            (_, Some(bridge)) => print_bridge(format, &explanation, bridge)?,
+            (Format::Table, None) => print(&explanation)?,
+            (Format::Csv, None) => {
                 terminal::say_each("cause", &explanation.other_causes);
                 print_csv(&explanation)?
             }
@@ -88,24 +87,14 @@ fn events_of<'a>(
     events.filter_map(|it| Some((cause(explanation, it.position)?, &it.shares[..]))).collect()
 }
 
-fn shown(value: &Value) -> String {
-    if *value == Value::Null { "NULL".to_owned() } else { value.to_string() }
-}
-
-fn signed(value: &Value) -> String {
-    let digits = value.to_string();
-    let is_positive =
-        !digits.starts_with('-') && digits.contains(|digit| ('1'..='9').contains(&digit));
-    if is_positive { format!("+{digits}") } else { digits }
-}
-
 fn what(event: &Cause) -> String {
     let fields = event.corrected.iter().map(|(field, old, new)| match event.kind.as_str() {
         "void" => format!("{field} was {}", shown(old)),
         _ => format!("{field} {} -> {}", shown(old), shown(new)),
     });
     let kind = format!("{}{}", event.kind, if event.is_candidate { " (candidate)" } else { "" });
-    [kind].into_iter().chain(fields).collect::<Vec<_>>().join(", ")
+    let reason = event.reason.as_ref().map(|reason| format!("reason: {reason}"));
+    [kind].into_iter().chain(fields).chain(reason).collect::<Vec<_>>().join(", ")
 }
 
 fn heading(explanation: &Explanation, row: &ChangedRow) -> String {
@@ -194,6 +183,32 @@ fn print(explanation: &Explanation) -> Result {
         output::line("\nEvents that are needed, and that cannot be placed in one row:")?;
     }
     print_events(columns, &others)
+}
+
+fn print_bridge(format: Format, explanation: &Explanation, bridge: &Bridge) -> Result {
+    let total = |version, totals: &[Value]| {
+        [Value::Text(format!("at version {version}")), Value::Null]
+            .into_iter()
+            .chain(totals.to_vec())
+            .collect()
+    };
+    let mut rows: Vec<Vec<Value>> = vec![total(explanation.from, &bridge.before)];
+    for part in &bridge.parts {
+        let events = part.event_count.map_or(Value::Null, |events| output::count(events as u64));
+        let share = |share: &Value| {
+            if format == Format::Table { Value::Decimal(signed(share)) } else { share.clone() }
+        };
+        rows.push(
+            [Value::Text(part.label.clone()), events]
+                .into_iter()
+                .chain(part.shares.iter().map(share))
+                .collect(),
+        );
+    }
+    rows.push(total(explanation.to, &bridge.after));
+    let header = [&[bridge.by.clone(), "events".to_owned()], &bridge.columns[..]].concat();
+    terminal::say_each("cause", &explanation.other_causes);
+    output::rows(format, &header, rows.into_iter().map(Ok))
 }
 
 /// One line for each event of each row.

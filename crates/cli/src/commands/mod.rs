@@ -2,11 +2,15 @@
 
 pub mod audit;
 pub mod backup;
+pub mod branch;
 pub mod care;
 pub mod case;
+pub mod close;
+pub mod compare;
 pub mod connectors;
 pub mod demo;
 pub mod diff;
+pub mod edit;
 pub mod entity;
 pub mod erase;
 pub mod explain;
@@ -31,6 +35,9 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
     {
         return Err(Failure::Usage("that format is only for `reprise export`".to_owned()));
     }
+    if let Some(rule) = common.branch.as_ref().and(without_branches(&command)) {
+        return Err(Failure::Usage(format!("{rule}, so this command takes no --branch")));
+    }
     match command {
         Command::Demo(demo) => demo.run(&common),
         Command::Import(import) => import.run(&common),
@@ -53,6 +60,11 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
         Command::Minimize(minimize) => minimize.run(&common),
         Command::Case(case) => case.run(&common),
         Command::Void(void) => void.run(&common),
+        Command::Correct(correct) => correct.run(&common),
+        Command::Branch(branch) => branch.run(&common),
+        Command::Close(close) => close.run(&common),
+        Command::Compare(compare) => compare.run(&common),
+        Command::Restate(restate) => restate.run(&common),
         Command::Serve(serve) => serve.run(&common),
         Command::Worker(worker) => worker.run(&common),
         Command::Tail(tail) => tail.run(&common),
@@ -63,4 +75,22 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
         Command::Backup(backup) => backup.run(&common),
         Command::Restore(restore) => restore.run(&common),
     }
+}
+
+/// Why a command is not about one branch, if it is not.
+fn without_branches(command: &Command) -> Option<&'static str> {
+    Some(match command {
+        Command::Erase(_) => "an erasure reaches every branch",
+        Command::Check(_) | Command::Maintain(_) => "checks and maintenance cover every branch",
+        Command::Backup(_) | Command::Restore(_) => "a backup holds every branch",
+        Command::Serve(_) | Command::Worker(_) => "each request chooses its own branch",
+        Command::Record(_) | Command::Ingest(_) | Command::Demo(_) => {
+            "new traffic goes to the main line"
+        }
+        Command::Sync(_) | Command::Close(_) => "sinks and closed periods belong to the main line",
+        Command::Run(_) | Command::Diff(_) => "a run is known by its name",
+        Command::Branch(_) => "the branch is named after the command",
+        Command::Completions(_) | Command::Man(_) => "no store is read",
+        _ => return None,
+    })
 }

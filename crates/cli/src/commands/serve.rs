@@ -45,7 +45,7 @@ pub struct Serve {
     /// A name that clients call the server by, besides localhost and addresses. May be repeated
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
-    /// A URL at and under which clients may have the server replay, or use a broker, a database or files. May be repeated
+    /// A URL at and under which clients may have the server replay or post changes, or use a broker, a database or files. May be repeated
     #[arg(long, value_name = "URL")]
     allow_target: Vec<String>,
     /// Fill global_sequence from snowflake:WORKER, or from a redis://, etcd://, zookeeper:// or postgres:// counter
@@ -139,8 +139,11 @@ impl Serve {
             tokens: given.chain(of_environment).collect::<reprise_engine::Result<_>>()?,
             transport: self.transport.into(),
             allowed_hosts: self.allow_host,
-            allowed_targets: targets(urls)?,
-            allowed: Allowed { addresses: targets(addresses)?, locations: targets(locations)? },
+            allowed: Allowed {
+                addresses: targets(addresses)?,
+                locations: targets(locations)?,
+                urls: targets(urls)?,
+            },
             sequencer: self
                 .sequencer
                 .map(|url| {

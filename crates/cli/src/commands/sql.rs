@@ -77,7 +77,7 @@ pub fn run_script(
     format: Format,
 ) -> Result<usize> {
     let mut statements = 0;
-    options.timezone =
+    *options =
         store.call(command::Sql { text, options: options.clone() }).finish_tables(|table| {
             statements += 1;
             output::result(format, table)

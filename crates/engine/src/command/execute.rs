@@ -6,20 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reprise_inspect::{Audited, Question};
-use reprise_model::{Error, Result, Zone, limits};
+use reprise_model::{Error, Result, Version, limits};
 use reprise_replay::{Diff, DiffSpec, PlanRequest, Source};
 
 use super::plans::send_plan;
 use super::replies::{Replies, nobody_listens};
 use super::{
-    AddSchema, Aspect, Audit, Backup, Command, Erase, Health, Import, ReadEntity, Reply, Request,
-    SecretKey, Sql, SteerRun, Tail, Void,
+    AddSchema, Aspect, Audit, Backup, Close, Command, Compare, EditEvents, Erase, Health, Import,
+    ReadEntity, Reply, Request, SecretKey, Sides, Sql, SteerRun, Tail, Void,
 };
 use crate::connectors::{Report, Watch};
 use crate::{
-    Answer, CheckOptions, Checked, Connect, Engine, Erased, Export, Exported, Feed, Imported,
-    Input, Maintained, Maintenance, Moved, Observer, Planner, Registered, Script, Status,
-    acknowledge, ship,
+    Answer, CheckOptions, Checked, Connect, Edited, Engine, Erased, Export, Exported, Feed,
+    Imported, Input, Maintained, Maintenance, Moved, Observer, Planner, QueryOptions, Registered,
+    Script, Status, acknowledge, ship,
 };
 
 const TAIL_POLL: Duration = Duration::from_millis(20);
@@ -52,7 +52,7 @@ pub fn execute(
     let may_tidy = !engine.is_served() && request.may_commit();
     let sets_archive = request.sets_archive();
     let done = request.run(Context { engine: &observed, input, replies: &replies });
-    let tidy = || observed.finish_erasure().and_then(|_| ship(&observed, false));
+    let tidy = || observed.on_line(None).finish_erasure().and_then(|_| ship(&observed, false));
     if let Some(Err(error)) = ((may_tidy || sets_archive) && done.is_ok()).then(tidy) {
         replies.0(match sets_archive {
             true => Reply::Problem(format!("{error}. `reprise maintain` tries again")),
@@ -65,13 +65,13 @@ pub fn execute(
 }
 
 impl Run for Sql {
-    fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<Option<Zone>> {
+    fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<QueryOptions> {
         let Self { text, mut options } = self;
         let mut script = Script::parse(&text)?;
         while let Some(rows) = script.run_next(engine, &mut options) {
             replies.table(rows?)?;
         }
-        Ok(options.timezone)
+        Ok(options)
     }
 }
 
@@ -103,12 +103,50 @@ impl Run for Export {
 
 impl Run for Void {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<Answer> {
-        let answer = engine.void(&self.entity_type, &self.event_id)?;
+        let answer = engine.write(|writer| {
+            writer.void(&self.entity_type, &self.event_id, self.reason.as_deref())
+        })?;
         // A server archives by itself. Without one, other engines would go on counting the event.
         if !engine.is_served() {
             replies.notes("warning", engine.archive_or_warn().as_slice())?;
         }
         Ok(answer)
+    }
+}
+
+impl Run for EditEvents {
+    fn run(self, Context { engine, .. }: Context<'_>) -> Result<Edited> {
+        engine.edit(&self.edit, &self.options)
+    }
+}
+
+impl Run for Close {
+    fn run(self, Context { engine, .. }: Context<'_>) -> Result<Version> {
+        let reason = self.reason.as_deref();
+        let Some(before) = &self.before else {
+            return engine.reopen_period(&self.name, reason.unwrap_or_default());
+        };
+        let before =
+            engine.zone_or(self.timezone)?.read(before).map_err(|error| error.at("--before"))?;
+        engine.close_period(&self.name, before, self.is_locked, reason)
+    }
+}
+
+impl Run for Compare {
+    fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<Option<Edited>> {
+        let (comparisons, edited) = match &self.sides {
+            Sides::Named(first, second) => {
+                (vec![engine.compare(first, second.as_deref(), &self.shown)?], None)
+            }
+            Sides::Applied(branch) => {
+                let (edited, comparison) = engine.preview_apply(branch, &self.shown)?;
+                (vec![comparison], Some(edited))
+            }
+            Sides::Restated { definitions, tags } => {
+                (engine.restate(definitions, tags, &self.shown)?, None)
+            }
+        };
+        replies.json(&comparisons).map(|()| edited)
     }
 }
 
@@ -125,9 +163,7 @@ impl Run for Erase {
 
 impl Run for Question {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<()> {
-        let mut output = replies.buffered();
-        let written = serde_json::to_writer(&mut output, &engine.explain(self)?);
-        written.ok().and_then(|()| output.flush().ok()).ok_or_else(nobody_listens)
+        replies.json(&engine.explain(self)?)
     }
 }
 
@@ -228,6 +264,7 @@ impl Run for Connect {
 
 impl Run for Backup {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<()> {
+        engine.require_main_line(crate::maintenance::WHOLE_COPY)?;
         let present: HashMap<String, u64> = self.present.into_iter().collect();
         let snapshot = engine.store.snapshot()?;
         let (mut done, total) = (0, snapshot.catalog().files().count() as u64);

@@ -9,16 +9,16 @@ pub(crate) mod plans;
 mod replies;
 
 use reprise_inspect::{Audited, Question};
-use reprise_model::{Error, ErrorKind, OnConflict, Result, Zone};
+use reprise_model::{Error, ErrorKind, OnConflict, Result, Version, Zone};
 use reprise_replay::{DiffSpec, PlanRequest};
 use serde::{Deserialize, Serialize};
 
 pub use self::execute::execute;
 use self::execute::{Context, Run};
 use crate::{
-    Answer, CheckOptions, Checked, Connect, Erased, Erasure, Export, Exported, FeedRequest,
-    ImportOptions, Imported, Maintained, Maintenance, Moved, QueryOptions, Registered, Script,
-    Subject, Value,
+    Answer, CheckOptions, Checked, Connect, Edit, EditOptions, Edited, Erased, Erasure, Export,
+    Exported, FeedRequest, ImportOptions, Imported, Maintained, Maintenance, Moved, QueryOptions,
+    Registered, Script, Shown, Subject, Value,
 };
 
 pub trait Command: Into<Request> {
@@ -67,14 +67,18 @@ macro_rules! commands {
 }
 
 commands! {
-    /// The output is the zone that the statements leave set.
-    Sql(Sql) -> Option<Zone>;
+    /// The output has the zone and the branch that the statements leave set.
+    Sql(Sql) -> QueryOptions;
     ReadEntity(ReadEntity) -> ();
     /// The input is the file.
     Import(Import) -> Imported;
     /// The replies are the bytes of the file.
     Export(Export) -> Exported;
     Void(Void) -> Answer;
+    Edit(EditEvents) -> Edited;
+    Close(Close) -> Version;
+    /// The replies are the bytes of the comparisons' JSON. The output is what a branch would change.
+    Compare(Compare) -> Option<Edited>;
     Erase(Erase) -> Erased;
     /// An explanation may be too long for one reply, so the replies are the bytes of its JSON.
     Explain(Question) -> ();
@@ -133,6 +137,40 @@ pub struct Import {
 pub struct Void {
     pub entity_type: String,
     pub event_id: String,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EditEvents {
+    pub edit: Edit,
+    pub options: EditOptions,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Close {
+    pub name: String,
+    /// Without it, the period is reopened.
+    pub before: Option<String>,
+    pub is_locked: bool,
+    pub reason: Option<String>,
+    pub timezone: Option<Zone>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Compare {
+    pub sides: Sides,
+    pub shown: Shown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Sides {
+    Named(String, Option<String>),
+    /// The main line, without and with the changes of this branch.
+    Applied(String),
+    Restated {
+        definitions: String,
+        tags: Vec<String>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -237,7 +275,11 @@ impl Request {
             Self::Import(import) => !import.options.dry_run,
             Self::Maintain(work) => !work.dry_run,
             Self::Sql(_) => self.scope().is_ok_and(|scope| scope == Scope::Admin),
-            _ => matches!(self, Self::Void(_) | Self::AddSchema(_) | Self::Connect(_)),
+            Self::Edit(edit) => !edit.options.dry_run,
+            _ => matches!(
+                self,
+                Self::Void(_) | Self::Close(_) | Self::AddSchema(_) | Self::Connect(_)
+            ),
         }
     }
 
@@ -245,9 +287,16 @@ impl Request {
         matches!(self, Self::Sql(sql) if Script::parse(&sql.text).is_ok_and(|it| it.sets_archive()))
     }
 
-    /// Whether it also needs [`Scope::Correct`].
-    pub fn corrects(&self) -> bool {
-        matches!(self, Self::Import(import) if import.options.on_conflict == OnConflict::Correct)
+    /// What it needs besides its [scope](Self::scope).
+    pub fn second_scope(&self) -> Option<Scope> {
+        match self {
+            Self::Import(import) if import.options.on_conflict == OnConflict::Correct => {
+                Some(Scope::Correct)
+            }
+            // A condition can read any table, and the output shows events.
+            Self::Edit(_) => Some(Scope::Read),
+            _ => None,
+        }
     }
 
     /// What `system.queries` shows of a request that is a query.
@@ -260,6 +309,7 @@ impl Request {
             }
             Self::Export(_) => "export".to_owned(),
             Self::Audit(_) => "audit".to_owned(),
+            Self::Compare(_) => "compare".to_owned(),
             _ => return None,
         })
     }
@@ -268,8 +318,12 @@ impl Request {
         Ok(match self {
             Self::Sql(sql) => Scope::of_script(&Script::parse(&sql.text)?),
             Self::Import(_) | Self::SecretKey(_) => Scope::Append,
-            Self::Void(_) => Scope::Correct,
+            // A branch may also change definitions.
+            Self::Edit(edit) if matches!(edit.edit, Edit::ApplyBranch(_)) => Scope::Admin,
+            Self::Compare(compare) if matches!(compare.sides, Sides::Applied(_)) => Scope::Admin,
+            Self::Void(_) | Self::Edit(_) => Scope::Correct,
             Self::AddSchema(_)
+            | Self::Close(_)
             | Self::Erase(_)
             | Self::SteerRun(_)
             | Self::Connect(_)
@@ -278,6 +332,7 @@ impl Request {
             | Self::Backup(_) => Scope::Admin,
             Self::ReadEntity(_)
             | Self::Explain(_)
+            | Self::Compare(_)
             | Self::Audit(_)
             | Self::Export(_)
             | Self::Plan(_)

@@ -28,6 +28,13 @@ impl Replies {
         BufWriter::with_capacity(CHUNK_BYTES, self.clone())
     }
 
+    /// For an output that may be too long for one reply.
+    pub fn json(&self, value: &impl serde::Serialize) -> Result<()> {
+        let mut output = self.buffered();
+        let written = serde_json::to_writer(&mut output, value);
+        written.ok().and_then(|()| output.flush().ok()).ok_or_else(nobody_listens)
+    }
+
     pub fn notes(&self, label: &str, messages: &[String]) -> Result<()> {
         messages
             .iter()

@@ -70,7 +70,7 @@ pub fn run(
     Ok(moved)
 }
 
-fn note(engine: &Engine, state: &ConnectorState, version: Version) -> Result<Version> {
+pub fn note(engine: &Engine, state: &ConnectorState, version: Version) -> Result<Version> {
     let name = &state.connector.name;
     engine.write(|writer| {
         let current = writer.catalog().connector(name).ok();

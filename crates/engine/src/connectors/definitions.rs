@@ -4,7 +4,7 @@ use reprise_model::connector::{Connector, ConnectorChange, ConnectorState, Role,
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result, Version};
 use reprise_query::{ConnectorStatement, Declaration, IfExists};
-use reprise_remote::{Address, System};
+use reprise_remote::{Address, System, Webhook};
 use reprise_store::Writer;
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +54,7 @@ impl Engine {
                 given.or(before).ok_or_else(|| Error::bug("a connector has no settings"))?
             }
         };
-        self.check_allowed(&url.parse()?)?;
+        self.check_allowed(&url)?;
         let is_declared = earlier.as_ref().is_some_and(|earlier| earlier.is_declared);
         let connector = self.checked(
             earlier.as_ref().map_or(name, |it| it.name.clone()),
@@ -83,13 +83,21 @@ impl Engine {
         settings: &Settings,
         is_declared: bool,
     ) -> Result<Connector> {
-        let (address, snapshot) = (url.parse::<Address>()?, self.store.snapshot()?);
+        self.require_main_line("sources and sinks belong to the main line")?;
+        let snapshot = self.store.snapshot()?;
         match settings {
+            Settings::Sink(settings) if Webhook::of(&url)?.is_some() => {
+                if !mirror::Subject::find(self, settings)?.is_view || !settings.key.is_empty() {
+                    return Err(Error::invalid("a URL takes the changes of a view, and no key"));
+                }
+            }
             Settings::Source(settings) => {
+                let address = url.parse::<Address>()?;
                 settings.reader(address.topic()?, snapshot.catalog())?;
                 settings.start(snapshot.catalog())?;
             }
             Settings::Sink(settings) => {
+                let address = url.parse::<Address>()?;
                 let subject = mirror::Subject::find(self, settings)?;
                 if !address.system.is_broker() {
                     address.database()?;
@@ -126,9 +134,7 @@ impl Engine {
         let (mut cells, version) = match statement {
             ConnectorStatement::Create(declaration, if_exists) => {
                 notices.extend(
-                    self.check_allowed(&declaration.url.parse()?)
-                        .err()
-                        .map(|error| error.to_string()),
+                    self.check_allowed(&declaration.url).err().map(|error| error.to_string()),
                 );
                 (Vec::new(), self.declare(declaration, if_exists, options)?)
             }
@@ -213,8 +219,10 @@ fn define(writer: &mut Writer<'_>, connector: Connector, mut resets: bool) -> Re
                 )));
             }
             (Settings::Sink(SinkSettings { of: before, .. }), Settings::Sink(now)) => {
-                let place =
-                    |url: &str| url.parse::<Address>().map(|it| it.topic().ok().map(str::to_owned));
+                let place = |url: &str| match Webhook::of(url)? {
+                    Some(webhook) => Ok(Some(webhook.target())),
+                    None => url.parse::<Address>().map(|it| it.topic().ok().map(str::to_owned)),
+                };
                 resets |= before.to_lowercase() != now.of.to_lowercase()
                     || place(&known.connector.url)? != place(&connector.url)?;
             }

@@ -119,7 +119,8 @@ impl<'a> Subject<'a> {
 
     fn query(&self, sql: &str, parameters: Vec<Value>) -> Result<Started> {
         let known_at = Some(self.catalog.version.to_string());
-        let options = QueryOptions { known_at, timezone: Some(Zone::UTC), parameters, at: None };
+        let options =
+            QueryOptions { known_at, timezone: Some(Zone::UTC), parameters, ..Default::default() };
         let query = only_query(sql)?.ok_or_else(|| Error::bug("a sink's query is none"))?;
         let query = query.bind(&options.parameters)?;
         self.engine.start(&options, |session| async move { session.query(query).await })

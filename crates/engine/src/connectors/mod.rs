@@ -8,13 +8,14 @@ mod letters;
 mod mirror;
 mod settings;
 mod supervisor;
+mod webhook;
 
 use std::time::Duration;
 
 use reprise_model::connector::ConnectorState;
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result, Version};
-use reprise_remote::Address;
+use reprise_remote::{Address, Webhook};
 use serde::{Deserialize, Serialize};
 
 pub use self::definitions::Connect;
@@ -59,21 +60,31 @@ pub struct Watch<'a> {
 impl Watch<'_> {
     /// Returns whether to go on.
     fn rest(&mut self, length: Duration) -> bool {
-        self.follows
-            && (0..length.div_duration_f64(POLL).ceil().max(1.0) as u64).all(|_| {
-                std::thread::sleep(POLL);
-                (self.listen)(Report::Health(None))
-            })
+        self.follows && self.wait(length, None)
+    }
+
+    /// Reports what stands in the way, if anything does. Returns whether to go on.
+    fn wait(&mut self, length: Duration, trouble: Option<String>) -> bool {
+        (0..length.div_duration_f64(POLL).ceil().max(1.0) as u64).all(|_| {
+            std::thread::sleep(POLL);
+            (self.listen)(Report::Health(trouble.clone()))
+        })
     }
 }
 
 impl Engine {
     pub(crate) fn run_connector(&self, name: &str, watch: &mut Watch<'_>) -> Result<Moved> {
         let state = self.store.snapshot()?.catalog().connector(name)?.clone();
+        self.check_allowed(&state.connector.url)?;
+        let (engine, settings) = (self.without_query_timeout(), Settings::of(&state.connector)?);
+        if let (Some(hook), Settings::Sink(settings)) =
+            (Webhook::of(&state.connector.url)?, &settings)
+        {
+            let moved = webhook::run(&engine, &state, &hook, settings, watch);
+            return moved.map_err(|error| error.at(hook.origin()));
+        }
         let address: Address = state.connector.url.parse()?;
-        self.check_allowed(&address)?;
-        let engine = self.without_query_timeout();
-        match Settings::of(&state.connector)? {
+        match settings {
             Settings::Source(settings) => ingest::run(&engine, &state, &address, &settings, watch),
             Settings::Sink(settings) if address.system.is_broker() => {
                 changelog::run(&engine, &state, &address, &settings, watch)

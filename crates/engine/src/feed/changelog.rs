@@ -107,11 +107,7 @@ impl Changelog {
         let starts_anew =
             after > Version(0) && is_erased_since(snapshot.catalog(), &self.view, after);
         if starts_anew {
-            let view = self.view.replace('"', "\"\"");
-            let mut rows = self.engine.query(&format!(
-                "SELECT *, 'insert' AS _change_type, CAST({through} AS bigint) AS _commit_version \
-                 FROM \"{view}\" VERSION AS OF {through}"
-            ))?;
+            let mut rows = self.engine.rows_as_inserts(&self.view, through)?;
             let mut reset = vec![Value::Null; rows.columns().len() - 2];
             reset.extend([Value::Text(RESET.to_owned()), Value::Integer(through.0)]);
             let next = [vec![reset], next_page(&mut rows)?].concat();

@@ -24,9 +24,7 @@ use reprise_connect::{BadRow, Chunks, Mapping, Parsed, Parser, RowTexts, TimeOrd
 use reprise_model::batch::EventBatch;
 use reprise_model::content::Fingerprint;
 use reprise_model::{Error, ErrorKind, OnConflict, Result, Version};
-use reprise_store::{
-    Group, Load, LoadFiles, LoadOptions, Loaded, PendingGroup, TRIES_BESIDE_WRITER,
-};
+use reprise_store::{Group, Load, LoadFiles, LoadOptions, Loaded, PendingGroup};
 use serde::{Deserialize, Serialize};
 
 pub use self::input::Input;
@@ -72,6 +70,9 @@ pub struct Imported {
     pub version: Version,
     /// Things to know, such as a value that did not fit its field.
     pub warnings: Vec<String>,
+    /// The entity types of the file's rows.
+    #[serde(default)]
+    pub entity_types: Vec<String>,
     /// What a dry run shows.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -111,7 +112,7 @@ impl Engine {
             lines: Vec::new(),
             written_before: HashSet::new(),
         });
-        let mut attempt = |engine: &Self| {
+        let attempt = |engine: &Self| {
             let input = input.start().ok_or_else(|| {
                 Error::new(ErrorKind::Conflict, format!(
                     "{name}: nothing was imported, as events with its ids or fields came meanwhile and it could not be kept for a second reading. Import it again"
@@ -120,16 +121,7 @@ impl Engine {
             rejects.iter_mut().for_each(|it| it.written_before.extend(it.lines.drain(..)));
             engine.try_import(name, input, options, rejects.as_mut())
         };
-        let beside = (0..TRIES_BESIDE_WRITER).find_map(|_| attempt(self).transpose());
-        let mut imported = match beside {
-            Some(imported) => imported?,
-            None => {
-                let alone = self
-                    .store
-                    .exclusively(|store| attempt(&Self { store: store.clone(), ..self.clone() }))?;
-                alone.ok_or_else(|| Error::bug("an import that held the writer was overtaken"))?
-            }
-        };
+        let mut imported = self.beside_writer(attempt)?;
         if !options.dry_run {
             imported.warnings.extend(self.archive_or_warn());
             imported
@@ -415,6 +407,7 @@ impl Import<'_, '_> {
             load.set_fingerprint(self.fingerprint);
         }
         self.encode(load.flush())?;
+        self.imported.entity_types = load.entity_types().map(str::to_owned).collect();
         self.imported.warnings.extend_from_slice(load.warnings());
         Ok(())
     }

@@ -116,9 +116,10 @@ pub fn any_concealer() -> Result<Box<dyn Conceal>> {
 impl Engine {
     /// The key of the store's placeholders.
     pub(crate) fn secret_key(&self) -> Result<String> {
-        match self.store.snapshot()?.catalog().secret_key.clone() {
+        let main = self.on_line(None);
+        match main.store.snapshot()?.catalog().secret_key.clone() {
             Some(key) => Ok(key),
-            None => self.write(|writer| writer.secret_key()),
+            None => main.write(|writer| writer.secret_key()),
         }
     }
 }

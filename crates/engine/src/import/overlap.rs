@@ -54,6 +54,7 @@ pub struct Overlap {
 impl Overlap {
     pub fn new(snapshot: Snapshot) -> Self {
         let files = snapshot.catalog().imported_files.iter();
+        let files = files.filter(|file| !snapshot.catalog().is_undone(file.version));
         Self {
             earlier_files: files.map(|file| file.fingerprint).collect(),
             snapshot,

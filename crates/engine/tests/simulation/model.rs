@@ -1,5 +1,7 @@
 //! What the store should hold, worked out in the plainest way: a list, and searches through it.
 
+use std::collections::BTreeSet;
+
 use reprise_model::{BusinessTime, Event, OnConflict, Payload, StoredEvent};
 
 /// An event as a producer sends it.
@@ -75,9 +77,35 @@ pub struct Model {
     pub last_position: i64,
     /// The erased events whose ids stay taken. The flag is set if that holds only for their own entity.
     blocked: Vec<(Row, bool)>,
+    /// The ids that have lost a revision on any line.
+    pub erased_ids: BTreeSet<String>,
+    pub branch: Option<Box<Model>>,
+    /// The last position that a branch shares with its parent.
+    fork: i64,
 }
 
 impl Model {
+    pub fn with_branch(&self, fork: i64) -> Self {
+        let rows = self.rows.iter().filter(|row| row.position <= fork).cloned().collect();
+        let branch = Self { rows, last_position: fork, fork, ..Self::default() };
+        Self { branch: Some(branch.into()), ..self.clone() }
+    }
+
+    /// A branch loses the events that its parent has lost, and those of its own that are chosen.
+    fn erase_on_branch(&mut self, is_chosen: impl Fn(&Row) -> bool) {
+        let Some(branch) = &mut self.branch else { return };
+        let (fork, rows) = (branch.fork, branch.rows.clone());
+        branch.erase_here(|row| match row.position <= fork {
+            true => self.rows.iter().all(|kept| kept.position != row.position),
+            false => rows.iter().any(|later| {
+                (&later.entity_type, &later.id) == (&row.entity_type, &row.id)
+                    && later.position >= row.position
+                    && is_chosen(later)
+            }),
+        });
+        self.erased_ids.append(&mut branch.erased_ids);
+    }
+
     fn with_id(&self, entity_type: &str, id: &str) -> Vec<Row> {
         self.rows
             .iter()
@@ -171,15 +199,22 @@ impl Model {
                 let has_moved_away = revisions.last().unwrap().position > row.position;
                 let blocking = if has_moved_away { row.clone() } else { revisions[0].clone() };
                 self.blocked.push((blocking, has_moved_away));
-                self.erase(|it| {
+                self.erase_here(|it| {
                     it.entity_type == entity_type && it.id == row.id && it.position <= row.position
                 });
             }
         }
+        self.erase_on_branch(|row| row.entity_type == entity_type && row.entity == entity);
+    }
+
+    pub fn erase(&mut self, is_erased: impl Fn(&Row) -> bool) {
+        self.erase_here(is_erased);
+        self.erase_on_branch(|_| false);
     }
 
     /// Each event that stays supersedes the last one with its id that stays. A void needs one to cancel.
-    pub fn erase(&mut self, is_erased: impl Fn(&Row) -> bool) {
+    fn erase_here(&mut self, is_erased: impl Fn(&Row) -> bool) {
+        self.erased_ids.extend(self.rows.iter().filter(|it| is_erased(it)).map(|it| it.id.clone()));
         for mut row in std::mem::take(&mut self.rows).into_iter().filter(|row| !is_erased(row)) {
             let before = self.with_id(&row.entity_type, &row.id).pop();
             if row.payload.is_some() || before.as_ref().is_some_and(|it| it.payload.is_some()) {

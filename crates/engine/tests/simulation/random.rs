@@ -11,6 +11,7 @@ use rand::{Rng, SeedableRng};
 use reprise_model::OnConflict;
 use reprise_store::Snapshot;
 
+use crate::branch::OnBranch;
 use crate::disk::{Fault, SkippedSync};
 use crate::model::{Row, Sent};
 use crate::world::{self, Commit, DAY, ROOT, Step, World};
@@ -42,6 +43,24 @@ fn random_commit(random: &mut StdRng, is_import: bool) -> Commit {
     (events, *[OnConflict::Fail, OnConflict::Reject, OnConflict::Correct].choose(random).unwrap())
 }
 
+fn random_file(random: &mut StdRng) -> Vec<Sent> {
+    let (mut rows, _) = random_commit(random, true);
+    let entity_type = rows[0].entity_type.clone();
+    rows.retain(|row| row.entity_type == entity_type);
+    rows
+}
+
+fn random_step_on_branch(random: &mut StdRng) -> Step {
+    let step = match random.random_range(0..14) {
+        0 => OnBranch::Drop,
+        1..4 => OnBranch::ReadView,
+        4..7 => OnBranch::Void(random_event(random, false)),
+        7..10 => OnBranch::ImportFile(random_file(random)),
+        _ => OnBranch::Append(random_commit(random, false)),
+    };
+    Step::OnBranch(*[0, 0, 1, 3].choose(random).unwrap(), step)
+}
+
 /// Two imports may run at once, but not three.
 fn random_step(random: &mut StdRng, depth: usize) -> Step {
     match random.random_range(0..33) {
@@ -51,12 +70,7 @@ fn random_step(random: &mut StdRng, depth: usize) -> Step {
             let overtaking = overtaking.collect();
             Step::Import(random_commit(random, true), overtaking)
         }
-        13 | 28 => {
-            let (mut rows, _) = random_commit(random, true);
-            let entity_type = rows[0].entity_type.clone();
-            rows.retain(|row| row.entity_type == entity_type);
-            Step::ImportFile(rows)
-        }
+        13 | 28 => Step::ImportFile(random_file(random)),
         14..16 => Step::Void(random_event(random, false)),
         16..20 => Step::Flush,
         20..22 => Step::Archive,
@@ -78,9 +92,13 @@ fn simulate(seed: u64, skipped_sync: Option<SkippedSync>) {
     let mut world = World::new();
     world.disk.skip(skipped_sync);
     let mut slow_readers: Vec<(Snapshot, Vec<Row>)> = Vec::new();
-    for _ in 0..*STEPS.choose(random).unwrap() {
+    let (steps, has_branches) = (*STEPS.choose(random).unwrap(), seed % 3 == 2);
+    for _ in 0..if has_branches { steps * 2 } else { steps } {
         world.clock.step(*[0, 1, 1000, DAY, -DAY].choose(random).unwrap());
-        let step = random_step(random, 0);
+        let step = match has_branches && random.random_bool(0.4) {
+            true => random_step_on_branch(random),
+            false => random_step(random, 0),
+        };
         // An empty commit lets its turn pass.
         let intrusions =
             (0..*[0, 0, 6, 14].choose(random).unwrap()).map(|_| match random.random_bool(0.6) {
@@ -139,6 +157,9 @@ fn simulate(seed: u64, skipped_sync: Option<SkippedSync>) {
     world.disk.cut_power(random, 0.0);
     world.assert_readable();
     world.run(&Step::ReadView).unwrap();
+    if world.model.branch.is_some() {
+        world.run(&Step::OnBranch(0, OnBranch::ReadView)).unwrap();
+    }
     world.assert_whole();
 }
 

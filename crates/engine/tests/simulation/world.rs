@@ -1,6 +1,7 @@
 //! An engine, its model, and the steps that drive both.
 
 use std::collections::BTreeMap;
+use std::io::Cursor;
 use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, mpsc};
@@ -16,6 +17,7 @@ use reprise_store::{
     Append, Filter, Header, LoadOptions, Loaded, Maintenance, Receipt, Scan, Snapshot, Store,
 };
 
+use crate::branch::{BRANCH, OnBranch};
 use crate::disk::SimulatedDisk;
 use crate::model::{Model, Row, Sent};
 use crate::readers::Readers;
@@ -70,6 +72,8 @@ pub enum Step {
     /// It erases the commit that holds the event at this place among those that are left.
     EraseVersion(usize),
     Backup,
+    /// The number says how far back a new branch starts.
+    OnBranch(usize, OnBranch),
 }
 
 pub struct World {
@@ -82,9 +86,9 @@ pub struct World {
     /// Another process makes these commits, one whenever the next step is about to take the writer.
     pub intrusions: Vec<Commit>,
     /// What else the store may hold after a step that failed: any whole number of its commits.
-    in_doubt: Vec<Model>,
+    pub in_doubt: Vec<Model>,
     /// The last position of each version that has been seen.
-    versions: BTreeMap<Version, i64>,
+    pub versions: BTreeMap<Version, i64>,
     /// What the backup may hold: what the last that finished copied, or one that was cut short since.
     backed_up: Vec<Vec<Row>>,
 }
@@ -191,7 +195,12 @@ impl World {
 
     fn assert_possible(&self, snapshot: &Snapshot) -> Model {
         let found = (rows(snapshot).unwrap(), snapshot.catalog().position.0);
-        let fits = |model: &&Model| (&model.rows, model.last_position) == (&found.0, found.1);
+        let on_branch = snapshot.line_named(BRANCH).ok().map(|branch| rows(&branch).unwrap());
+        let of_branch = |model: &Model| model.branch.as_ref().map(|branch| branch.rows.clone());
+        let fits = |model: &&Model| {
+            (&model.rows, model.last_position) == (&found.0, found.1)
+                && of_branch(model) == on_branch
+        };
         let model =
             [&self.model].into_iter().chain(&self.in_doubt).find(fits).unwrap_or(&self.model);
         assert_eq!(
@@ -199,6 +208,7 @@ impl World {
             "the store holds something else than what was acknowledged"
         );
         assert_eq!(found.1, model.last_position);
+        assert_eq!(on_branch, of_branch(model), "the branch is not what was acknowledged");
         model.clone()
     }
 
@@ -238,6 +248,7 @@ impl World {
                 None => Ok(()),
             },
             Step::Backup => self.back_up(),
+            Step::OnBranch(back, step) => self.on_branch(&engine, *back, step),
         };
         self.intrusions.clear();
         // This kind of error promises that nothing was stored, and the model holds the store to it.
@@ -323,22 +334,14 @@ impl World {
     }
 
     fn import_file(&mut self, engine: &Engine, rows: &[Sent]) -> Result<()> {
-        let line =
-            |row: &Sent| format!("{},{},{},{}\n", row.id, row.entity, row.time(), row.amount);
-        let file = "id,entity,at,amount\n".to_owned() + &rows.iter().map(line).collect::<String>();
-        let mut options = ImportOptions::default();
-        options.entity_type = Some(rows[0].entity_type.clone());
-        options.on_conflict = OnConflict::Correct;
-        options.mapping.id = vec!["id".into()];
-        options.mapping.entity_id = vec!["entity".into()];
-        options.mapping.time = Some("at".into());
+        let (file, options) = file_of(rows);
         self.intruded(
-            || engine.import("file", std::io::Cursor::new(file), &options).map(drop),
+            || engine.import("file", file, &options).map(drop),
             |model| drop(model.commit(rows, OnConflict::Correct)),
         )
     }
 
-    fn acknowledge(&mut self) {
+    pub fn acknowledge(&mut self) {
         self.model = std::mem::take(&mut self.in_doubt).pop().unwrap();
     }
 
@@ -453,6 +456,10 @@ impl World {
         }
         let some_versions = self.versions.keys().step_by(self.versions.len().div_ceil(3));
         some_versions.for_each(|version| self.assert_history(&snapshot, *version));
+        if let Some(model) = &self.model.branch {
+            let branch = snapshot.line_named(BRANCH).unwrap();
+            assert_history(model, &branch, branch.catalog().version);
+        }
         let tables = snapshot.iceberg_snapshots().unwrap();
         for table in tables.iter().filter(|_| snapshot.unfinished_erasure().is_none()) {
             let last = snapshot.version(table.version).unwrap().last_position.0;
@@ -465,23 +472,39 @@ impl World {
     }
 
     pub fn assert_history(&self, snapshot: &Snapshot, version: Version) {
-        let moment = snapshot.moment(&KnownAt::Version(version)).unwrap();
-        for entity_type in snapshot.catalog().tables.keys() {
-            let filter = Filter { current_only: true, ..Filter::default() };
-            let mut positions = Vec::new();
-            let scanned = snapshot.scan(
-                &Scan::of_headers(entity_type, moment, &[Header::Position], filter),
-                |rows| {
-                    positions
-                        .extend_from_slice(rows.column(0).as_primitive::<Int64Type>().values());
-                    Ok(())
-                },
-            );
-            scanned.unwrap();
-            let expected = self.model.history(entity_type, moment.position.0);
-            assert_eq!(positions, expected, "{entity_type} at version {version}");
-        }
+        assert_history(&self.model, snapshot, version);
     }
+}
+
+fn assert_history(model: &Model, snapshot: &Snapshot, version: Version) {
+    let moment = snapshot.moment(&KnownAt::Version(version)).unwrap();
+    for entity_type in snapshot.catalog().tables.keys() {
+        let filter = Filter { current_only: true, ..Filter::default() };
+        let mut positions = Vec::new();
+        let scanned = snapshot.scan(
+            &Scan::of_headers(entity_type, moment, &[Header::Position], filter),
+            |rows| {
+                positions.extend_from_slice(rows.column(0).as_primitive::<Int64Type>().values());
+                Ok(())
+            },
+        );
+        scanned.unwrap();
+        let expected = model.history(entity_type, moment.position.0);
+        assert_eq!(positions, expected, "{entity_type} at version {version}");
+    }
+}
+
+/// The rows are of one entity type.
+pub fn file_of(rows: &[Sent]) -> (Cursor<String>, ImportOptions) {
+    let line = |row: &Sent| format!("{},{},{},{}\n", row.id, row.entity, row.time(), row.amount);
+    let file = "id,entity,at,amount\n".to_owned() + &rows.iter().map(line).collect::<String>();
+    let mut options = ImportOptions::default();
+    options.entity_type = Some(rows[0].entity_type.clone());
+    options.on_conflict = OnConflict::Correct;
+    options.mapping.id = vec!["id".into()];
+    options.mapping.entity_id = vec!["entity".into()];
+    options.mapping.time = Some("at".into());
+    (Cursor::new(file), options)
 }
 
 fn unless_conflict<T>(result: Result<T>) -> Result<Option<T>> {
@@ -491,7 +514,7 @@ fn unless_conflict<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn positions(receipt: Result<Receipt>) -> Result<Option<Vec<i64>>> {
+pub fn positions(receipt: Result<Receipt>) -> Result<Option<Vec<i64>>> {
     let answers = unless_conflict(receipt)?.map(|receipt| receipt.answers);
     Ok(answers.map(|answers| answers.iter().map(|answer| answer.position.0).collect()))
 }

@@ -84,9 +84,11 @@ pub fn describe(
                     let differing = compared.clone().filter(|column| old[*column] != row[*column]);
                     differing.map(|column| (name(column), old[column].clone(), row[column].clone()))
                 });
+                let version = whole(cell(Header::Version));
                 causes.push(Cause {
                     position,
-                    version: whole(cell(Header::Version)),
+                    version,
+                    reason: snapshot.catalog().reasons.get(&Version(version)).cloned(),
                     kind: if is_void { "void" } else { old.map_or("new", |_| "correction") }
                         .to_owned(),
                     entity_type: entity_type.clone(),
@@ -123,6 +125,10 @@ pub fn redefinitions(snapshot: &Snapshot, span: Span, inlined: &Inlined) -> Resu
         let since = |version: Version| Some(snapshot.catalog().view_at(&view.name, version)?.0);
         versions.extend(since(span.to.version).filter(|now| Some(*now) != since(span.from)));
     }
+    for name in inlined.session.plain_views_read() {
+        let since = |version: Version| Some(snapshot.catalog().any_view_at(&name, version)?.0);
+        versions.extend(since(span.to.version).filter(|now| Some(*now) != since(span.from)));
+    }
     let describe = |version: Version| {
         Ok(format!(
             "a definition changed at version {version}: {}",
@@ -140,6 +146,10 @@ pub fn erasures(snapshot: &Snapshot, span: Span, inlined: &Inlined) -> Result<Ve
         let later =
             snapshot.table(&entity_type)?.1.erasures.iter().filter(|(it, _)| *it > span.from);
         for (version, count) in later {
+            // A branch that starts before an erasure has no commit of it.
+            if snapshot.version(*version)?.kind != "erasure" {
+                continue;
+            }
             erasures.push(format!(
                 "version {version} erased {count} {} of {} ({}). Both results are without that, and one that was read before version {version} may differ from them",
                 if *count == 1 { "event" } else { "events" },

@@ -8,6 +8,7 @@
 //! The operators of views do both for any query that they can keep. Joins and sums are traced more
 //! quickly through the query's own plan, and any other query runs again without some of the events.
 
+mod bridge;
 mod causes;
 mod delta;
 mod difference;
@@ -28,6 +29,7 @@ use reprise_query::{Planned, Query, Session};
 use reprise_store::Snapshot;
 use serde::{Deserialize, Serialize};
 
+pub use self::bridge::Bridge;
 use self::difference::Difference;
 use self::narrowing::Narrowing;
 pub use self::outcome::{Cause, ChangedRow, Explanation, Share};
@@ -54,6 +56,9 @@ pub struct Question {
     /// The most rows, and the most events of each, that are listed.
     #[serde(default)]
     pub limit: Option<usize>,
+    /// What to sum the shares by: `import`, `source`, `kind`, or a column.
+    #[serde(default)]
+    pub by: Option<String>,
     #[serde(default)]
     pub timezone: Option<Zone>,
 }
@@ -131,6 +136,12 @@ pub async fn explain(session: &Session, query: &Query, question: &Question) -> R
     explanation.is_exact = explanation.notes.is_empty();
     let shown = Difference::between(&before, &after)?;
     explanation.list_rows(shown, &by_events, &named, inlined.is_ordered(), question.limit);
+    if let Some(by) = &question.by {
+        let results =
+            bridge::Results { before: &before, without_events: &without_events, after: &after };
+        let bridge = Bridge::new(&later, by, &explanation, &results, &named, &inquiry.changes);
+        explanation.bridge = Some(bridge?);
+    }
     let listed = explanation.listed(&named, question.limit);
     explanation.events = causes::describe(&later, &inquiry.changes, &listed, &named.unproven)?;
     Ok(explanation)

@@ -4,8 +4,9 @@ use reprise_model::Version;
 use reprise_query::Value;
 use serde::{Deserialize, Serialize};
 
+use super::bridge::Bridge;
 use super::span::Span;
-use crate::table::Row;
+use crate::table::{Row, count, object, texts};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Explanation {
@@ -24,6 +25,8 @@ pub struct Explanation {
     /// Whether the events are all that count, and each is needed.
     pub is_exact: bool,
     pub notes: Vec<String>,
+    /// Only a question with `by` gets one.
+    pub bridge: Option<Bridge>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -62,6 +65,8 @@ pub struct Cause {
     /// Each field that it changes in the event that it replaces, with the old and the new value.
     pub corrected: Vec<(String, Value, Value)>,
     pub is_candidate: bool,
+    /// What the user said about its commit.
+    pub reason: Option<String>,
 }
 
 impl Explanation {
@@ -70,8 +75,6 @@ impl Explanation {
     }
 
     pub fn to_json(&self) -> String {
-        let texts =
-            |texts: &[String]| Value::List(texts.iter().cloned().map(Value::Text).collect());
         let row = |row: &ChangedRow| {
             let share = |share: &Share| {
                 object([
@@ -99,17 +102,10 @@ impl Explanation {
             ("other_causes", texts(&self.other_causes)),
             ("exact", Value::Bool(self.is_exact)),
             ("notes", texts(&self.notes)),
+            ("bridge", self.bridge.as_ref().map_or(Value::Null, Bridge::to_value)),
         ]);
         explanation.to_json()
     }
-}
-
-fn object<const N: usize>(members: [(&str, Value); N]) -> Value {
-    Value::Map(members.map(|(name, value)| (name.to_owned(), value)).into())
-}
-
-fn count(count: usize) -> Value {
-    Value::Integer(count as i64)
 }
 
 impl Cause {
@@ -132,6 +128,7 @@ impl Cause {
             ("late_seconds", Value::Float(self.late_seconds)),
             ("corrected", Value::List(corrected.collect())),
             ("candidate", Value::Bool(self.is_candidate)),
+            ("reason", self.reason.as_ref().map_or(Value::Null, text)),
         ])
     }
 }

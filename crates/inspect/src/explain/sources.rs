@@ -95,6 +95,15 @@ impl Inlined {
         let inliner = Inliner { real: like.views(), at: at.to_owned(), met: Arc::default() };
         let session = like.like(snapshot.clone(), at, Arc::new(inliner.clone()))?;
         let plan = session.plan_query(query.clone()).await?.plan;
+        let line = snapshot.catalog().branch_id();
+        let is_elsewhere = |scan: &TableScan| {
+            Leaf::of(scan).source().is_some_and(|it| it.snapshot.catalog().branch_id() != line)
+        };
+        if scans(&plan).iter().any(is_elsewhere) {
+            return Err(Error::invalid(
+                "explain follows the events of one line. For a table of another, use `reprise compare`",
+            ));
+        }
         let views = inliner.met.lock().clone();
         Ok(Self { session, plan, views })
     }

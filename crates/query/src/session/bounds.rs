@@ -12,11 +12,12 @@ use reprise_external::{AsOf, Bounds};
 use reprise_model::external::ExternalTable;
 use reprise_model::names::quote;
 use reprise_model::{BusinessTime, Error, KnownAt, RecordTime, Result, Version};
+use reprise_store::Snapshot;
 
-use super::Session;
+use super::{Session, plain_view};
 use crate::sql::time_clauses::{Axis, Clauses};
 use crate::sql::tokens;
-use crate::tables::{Point, Tables};
+use crate::tables::Point;
 
 const ONLY_HUDI: &str = "FOR CHANGES AFTER is for Hudi tables. For this one, use changes(…)";
 
@@ -37,12 +38,43 @@ impl Session {
         if let Some(table) = external.filter(|_| &*name.schema == "public") {
             return self.external(table, bounds, is_timeline).await;
         }
-        let point = self.point_of(bounds)?;
+        let mut tables = (*self.tables).clone();
+        let line = self.take_line(&mut bounds)?;
+        let mut point = self.point_of(bounds)?;
+        if let Some(line) = line {
+            (point.moment, point.is_fixed) = (line.present(), true);
+            tables.snapshot = line;
+        }
         if &*name.schema == "system" && point.happened_by != self.point.happened_by {
             return Err(Error::invalid("a system table has no business time"));
         }
-        let find = if is_timeline { Tables::timeline } else { Tables::find };
-        find(&self.tables, &name.schema, &name.table, point)
+        let plain = tables.plain_view(&name.table, point).filter(|_| &*name.schema == "public");
+        match plain {
+            _ if is_timeline => tables.timeline(&name.schema, &name.table, point),
+            Some(view) => plain_view::table(tables, view, point).await,
+            None => tables.find(&name.schema, &name.table, point),
+        }
+    }
+
+    /// Takes out a `VERSION AS OF` that names a branch or the main line, and gives that line.
+    fn take_line(&self, bounds: &mut Vec<(Axis, String)>) -> Result<Option<Snapshot>> {
+        let snapshot = self.snapshot();
+        let is_no_tag = |(axis, text): &(Axis, String)| {
+            *axis == Axis::SystemVersion && KnownAt::is_tag(text) && snapshot.tag(text).is_err()
+        };
+        let Some(index) = bounds.iter().position(is_no_tag) else { return Ok(None) };
+        let name = &bounds[index].1;
+        match snapshot.line_named(name) {
+            Ok(_) if self.tables.is_for_view() => Err(Error::invalid(format!(
+                "{} is a branch, and a view reads only the log of its own line",
+                quote(name)
+            ))),
+            Ok(line) => {
+                bounds.remove(index);
+                Ok(Some(line))
+            }
+            Err(_) => Err(snapshot.no_tag_or_branch(name)),
+        }
     }
 
     fn time(&self, text: &str) -> Result<BusinessTime> {

@@ -4,6 +4,7 @@ mod answer;
 mod attempts;
 mod bounds;
 mod entity;
+pub mod plain_view;
 mod plan;
 
 use std::sync::{Arc, OnceLock};
@@ -47,15 +48,7 @@ impl Session {
         views: Arc<dyn ViewProvider>,
     ) -> Result<Self> {
         let zone = zone.map_or_else(|| snapshot.catalog().zone(), Ok)?;
-        let context = engine_context(&zone)?;
         let tables = Arc::new(Tables::new(snapshot, zone, views));
-        context
-            .register_relation_planner(Arc::new(WindowPlanner(tables.clone())))
-            .map_err(from_engine)?;
-        // The one that is registered last is asked first.
-        context
-            .register_relation_planner(Arc::new(SoundRelations::default()))
-            .map_err(from_engine)?;
         let known_at = known_at.map(|text| KnownAt::parse(text, &tables.zone)).transpose()?;
         let point = Point {
             is_fixed: false,
@@ -64,6 +57,18 @@ impl Session {
                 .map_or(Ok(tables.snapshot.present()), |at| tables.moment(at))?,
             happened_by: at.map(|text| tables.zone.read(text)).transpose()?,
         };
+        Self::over(tables, point, known_at)
+    }
+
+    fn over(tables: Arc<Tables>, point: Point, known_at: Option<KnownAt>) -> Result<Self> {
+        let context = engine_context(&tables.zone)?;
+        context
+            .register_relation_planner(Arc::new(WindowPlanner(tables.clone())))
+            .map_err(from_engine)?;
+        // The one that is registered last is asked first.
+        context
+            .register_relation_planner(Arc::new(SoundRelations::default()))
+            .map_err(from_engine)?;
         tables::register_functions(&context, &tables, point);
         tables::postgres::register_functions(&context, &tables, point);
         Ok(Self {
@@ -131,6 +136,11 @@ impl Session {
 
     pub fn notices(&self) -> Vec<String> {
         self.tables.notices()
+    }
+
+    /// The names of those that have been planned into its queries.
+    pub fn plain_views_read(&self) -> Vec<String> {
+        self.tables.plain_views_read()
     }
 
     /// The current events with their hidden columns: of all types, or of one with its fields.

@@ -2,6 +2,7 @@
 
 pub mod connectors;
 pub mod parameters;
+pub mod pieces;
 pub mod postgres;
 pub mod statement;
 pub mod time_clauses;

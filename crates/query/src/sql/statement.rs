@@ -20,6 +20,17 @@ pub enum Statement {
     ShowTables,
     /// `None` goes back to the store's zone.
     SetZone(Option<Zone>),
+    /// `None` goes back to the line that the session began on.
+    SetBranch(Option<String>),
+    /// `at` is a version, a tag or a record time.
+    CreateBranch {
+        name: String,
+        at: Option<String>,
+    },
+    DropBranch {
+        name: String,
+        may_be_missing: bool,
+    },
     AlterEntity {
         entity_type: String,
         settings: Vec<Setting>,
@@ -57,6 +68,7 @@ pub enum Statement {
     },
     DropView {
         name: String,
+        is_plain: bool,
         may_be_missing: bool,
     },
     DropConsumer {
@@ -66,8 +78,9 @@ pub enum Statement {
         name: String,
         may_be_missing: bool,
     },
-    /// One view, or all.
+    /// One materialized view, or all.
     ShowViews(Option<String>),
+    ShowPlainViews,
     Connector(ConnectorStatement),
 }
 
@@ -98,7 +111,9 @@ impl Statement {
                 | Self::Describe(_)
                 | Self::ShowTables
                 | Self::ShowViews(_)
+                | Self::ShowPlainViews
                 | Self::SetZone(_)
+                | Self::SetBranch(_)
                 | Self::CancelQuery(_)
         )
     }
@@ -155,32 +170,17 @@ fn parse(tokens: &[TokenWithSpan], text: &str) -> Result<Statement> {
         ["CREATE TAG", "CREATE OR REPLACE TAG"].iter().position(|start| words.skip(start))
     {
         let name = words.text("a name for the tag")?;
-        let has_point =
-            ["AS OF VERSION", "AS OF TIMESTAMP", "AS OF"].iter().any(|start| words.skip(start));
-        Statement::CreateTag {
-            name,
-            at: has_point.then(|| words.text("a version or a time")).transpose()?,
-            replace: replace == 1,
-        }
+        Statement::CreateTag { name, at: words.as_of()?, replace: replace == 1 }
+    } else if let Some(statement) = words.about_branch()? {
+        statement
+    } else if let Some(statement) = words.about_view(text)? {
+        statement
     } else if words.skip("DROP TAG") {
         Statement::DropTag { name: words.text("a tag")? }
     } else if words.skip("DROP RUN") {
         Statement::DropRun { may_be_missing: words.skip("IF EXISTS"), name: words.text("a run")? }
     } else if words.skip("DROP CONSUMER") {
         Statement::DropConsumer { name: words.text("a consumer")? }
-    } else if words.skip("CREATE MATERIALIZED VIEW") {
-        let if_exists = if words.skip("IF NOT EXISTS") { IfExists::Keep } else { IfExists::Fail };
-        Statement::CreateView { view: words.view(text)?, if_exists }
-    } else if words.skip("CREATE OR REPLACE MATERIALIZED VIEW") {
-        Statement::CreateView { view: words.view(text)?, if_exists: IfExists::Replace }
-    } else if words.skip("DROP MATERIALIZED VIEW") {
-        let may_be_missing = words.skip("IF EXISTS");
-        Statement::DropView { name: words.text("a view")?, may_be_missing }
-    } else if ["SHOW MATERIALIZED VIEWS", "SHOW MATERIALIZED VIEW", "SHOW CREATE MATERIALIZED VIEW"]
-        .iter()
-        .any(|start| words.skip(start))
-    {
-        Statement::ShowViews((!words.0.is_empty()).then(|| words.text("a view")).transpose()?)
     } else if words.skip("CREATE EXTERNAL TABLE") {
         let if_exists = if words.skip("IF NOT EXISTS") { IfExists::Keep } else { IfExists::Fail };
         Statement::CreateExternalTable { table: words.external_table()?, if_exists }
@@ -224,7 +224,7 @@ fn query(tokens: &[TokenWithSpan]) -> Result<Statement> {
         |words: &[&str]| words.iter().any(|word| tokens::is_word(&tokens[0], word));
     if starts_with_any(&["UPDATE", "DELETE", "MERGE", "TRUNCATE"]) {
         Err(Error::invalid(
-            "events are never changed or deleted. Append a correction with `reprise import --on-conflict correct`, cancel an event with `reprise void`, or remove an entity for good with `reprise erase`",
+            "events are never changed or deleted. Append a correction with `reprise correct` or `reprise import --on-conflict correct`, cancel an event with `reprise void`, or remove an entity for good with `reprise erase`",
         ))
     } else if starts_with_any(&["INSERT", "COPY"]) {
         Err(Error::invalid(
@@ -234,7 +234,7 @@ fn query(tokens: &[TokenWithSpan]) -> Result<Statement> {
         "CREATE", "DROP", "ALTER", "SET", "RESET", "SHOW", "BEGIN", "COMMIT", "PREPARE", "EXECUTE",
     ]) {
         Err(Error::invalid(
-            "no such statement. Besides queries there are SHOW TABLES, DESCRIBE, SET TIME ZONE, ALTER ENTITY, ALTER STORE, CREATE TAG, DROP TAG, DROP CONSUMER, DROP RUN, CALL, CREATE and DROP SOURCE, SINK or EXTERNAL TABLE, and CREATE, DROP and SHOW MATERIALIZED VIEW",
+            "no such statement. Besides queries there are SHOW TABLES, DESCRIBE, SET TIME ZONE, SET BRANCH, ALTER ENTITY, ALTER STORE, DROP CONSUMER, DROP RUN, CALL, CREATE and DROP TAG, BRANCH, SOURCE, SINK or EXTERNAL TABLE, and CREATE, DROP and SHOW VIEW or MATERIALIZED VIEW",
         ))
     } else {
         Ok(Statement::Query(Query(tokens.to_vec())))
@@ -259,8 +259,59 @@ fn store_option(settings: &[Setting]) -> Result<Statement> {
 }
 
 impl Words<'_> {
+    fn as_of(&mut self) -> Result<Option<String>> {
+        let has_point =
+            ["AS OF VERSION", "AS OF TIMESTAMP", "AS OF"].iter().any(|it| self.skip(it));
+        has_point.then(|| self.text("a version, a tag or a time")).transpose()
+    }
+
+    fn about_branch(&mut self) -> Result<Option<Statement>> {
+        Ok(Some(if self.skip("CREATE BRANCH") {
+            Statement::CreateBranch { name: self.text("a name for the branch")?, at: self.as_of()? }
+        } else if self.skip("DROP BRANCH") {
+            Statement::DropBranch {
+                may_be_missing: self.skip("IF EXISTS"),
+                name: self.text("a branch")?,
+            }
+        } else if self.skip("SET BRANCH") {
+            let _ = self.skip("TO") || self.skip_token(&Token::Eq);
+            Statement::SetBranch(
+                (!self.skip("DEFAULT")).then(|| self.text("a branch")).transpose()?,
+            )
+        } else {
+            return Ok(None);
+        }))
+    }
+
     /// `text` is the script that these words are part of.
-    fn view(&mut self, text: &str) -> Result<View> {
+    fn about_view(&mut self, text: &str) -> Result<Option<Statement>> {
+        for (kind, is_plain) in [("MATERIALIZED VIEW", false), ("VIEW", true)] {
+            let if_exists = if self.skip(&format!("CREATE {kind}")) {
+                if self.skip("IF NOT EXISTS") { IfExists::Keep } else { IfExists::Fail }
+            } else if self.skip(&format!("CREATE OR REPLACE {kind}")) {
+                IfExists::Replace
+            } else if self.skip(&format!("DROP {kind}")) {
+                let may_be_missing = self.skip("IF EXISTS");
+                return Ok(Some(Statement::DropView {
+                    name: self.text("a view")?,
+                    is_plain,
+                    may_be_missing,
+                }));
+            } else {
+                continue;
+            };
+            return Ok(Some(Statement::CreateView { view: self.view(text, is_plain)?, if_exists }));
+        }
+        let shown =
+            ["SHOW MATERIALIZED VIEWS", "SHOW MATERIALIZED VIEW", "SHOW CREATE MATERIALIZED VIEW"];
+        if shown.iter().any(|start| self.skip(start)) {
+            let name = (!self.0.is_empty()).then(|| self.text("a view")).transpose()?;
+            return Ok(Some(Statement::ShowViews(name)));
+        }
+        Ok(self.skip("SHOW VIEWS").then_some(Statement::ShowPlainViews))
+    }
+
+    fn view(&mut self, text: &str, is_plain: bool) -> Result<View> {
         let name = self.text("a name for the view")?;
         let has_columns = self.0.first().is_some_and(|next| next.token == Token::LParen);
         let column = |words: &mut Self| words.text("a name for a column");
@@ -273,7 +324,9 @@ impl Words<'_> {
                 return Err(Error::invalid(format!("the option {} is given twice", quote(&name))));
             }
         }
-        if !self.skip("AS") || self.0.is_empty() {
+        if is_plain && !options.is_empty() {
+            return Err(Error::invalid("only a MATERIALIZED VIEW has options"));
+        } else if !self.skip("AS") || self.0.is_empty() {
             return Err(self.expected("AS and a query"));
         }
         let mut query = tokens::source(text, std::mem::take(&mut self.0)).to_owned();
@@ -282,7 +335,7 @@ impl Words<'_> {
             let columns: Vec<String> = columns.iter().map(quoted).collect();
             query = format!("SELECT * FROM ({query}) AS named ({})", columns.join(", "));
         }
-        Ok(View { name, query, options })
+        Ok(View { name, query, options, is_plain })
     }
 
     fn external_table(&mut self) -> Result<ExternalTable> {

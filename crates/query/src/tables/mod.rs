@@ -1,5 +1,6 @@
 //! The tables of one snapshot, each at any point on the two clocks.
 
+mod branches;
 mod connectors;
 mod events;
 mod folded;
@@ -16,7 +17,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
-use reprise_model::definition::{Definition, EntityOrder};
+use futures::FutureExt;
+use reprise_model::definition::{Definition, EntityOrder, View};
 use reprise_model::names::{self, quote};
 use reprise_model::{BusinessTime, Error, KnownAt, Result, Version, Zone};
 use reprise_store::{Column, Header, Moment, Snapshot};
@@ -28,6 +30,7 @@ pub(crate) use self::scan::{ScanExec, Wanted};
 pub use self::system::in_memory;
 pub use self::views::{ViewFunction, ViewProvider};
 use crate::fold::Output;
+use crate::session::plain_view;
 
 /// Where a table is read on the two clocks.
 #[derive(Clone, Copy, Debug)]
@@ -46,13 +49,16 @@ pub trait RunProvider: Send + Sync {
     fn listing(&self, zone: &Zone) -> Result<Arc<dyn TableProvider>>;
 }
 
+#[derive(Clone)]
 pub struct Tables {
     pub snapshot: Snapshot,
     pub zone: Zone,
     pub(crate) views: Arc<dyn ViewProvider>,
     /// A view has none, as runs are not in the log.
     pub(crate) runs: OnceLock<Arc<dyn RunProvider>>,
-    notes: Mutex<Notes>,
+    /// How many plain views lie above these tables.
+    pub(crate) depth: usize,
+    notes: Arc<Mutex<Notes>>,
 }
 
 /// What planning learns for the result.
@@ -60,6 +66,7 @@ pub struct Tables {
 struct Notes {
     spellings: HashMap<String, String>,
     notices: Vec<String>,
+    plain_views: Vec<String>,
 }
 
 /// What every table over events needs to read them.
@@ -78,7 +85,7 @@ impl std::fmt::Debug for Source {
 
 impl Tables {
     pub fn new(snapshot: Snapshot, zone: Zone, views: Arc<dyn ViewProvider>) -> Self {
-        Self { snapshot, zone, views, runs: OnceLock::new(), notes: Mutex::default() }
+        Self { snapshot, zone, views, runs: OnceLock::new(), depth: 0, notes: Arc::default() }
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -94,6 +101,14 @@ impl Tables {
         if !notes.notices.contains(&notice) {
             notes.notices.push(notice);
         }
+    }
+
+    pub(crate) fn note_plain_view(&self, name: &str) {
+        self.notes().plain_views.push(name.to_owned());
+    }
+
+    pub(crate) fn plain_views_read(&self) -> Vec<String> {
+        self.notes().plain_views.clone()
     }
 
     /// A view reads only what is in the log.
@@ -148,7 +163,7 @@ impl Tables {
         let types = || catalog.tables.keys();
         let entities = types().map(|name| {
             if name.eq_ignore_ascii_case("events")
-                || catalog.view(name).is_some()
+                || catalog.any_view(name).is_some()
                 || catalog.external_tables.contains_key(&name.to_lowercase())
             {
                 format!("entities.{name}")
@@ -158,7 +173,7 @@ impl Tables {
         });
         let system = system::NAMES.iter().map(|name| format!("system.{name}"));
         entities
-            .chain(self.snapshot.catalog().views().map(|view| view.name.clone()))
+            .chain(self.snapshot.catalog().all_views().map(|view| view.name.clone()))
             .chain(["events".to_owned()])
             .chain(types().map(|name| format!("history.{name}")))
             .chain(system)
@@ -170,6 +185,14 @@ impl Tables {
         match schema {
             "public" if name == "events" => Ok(self.all_events(Header::visible(), false, point)),
             "public" if self.is_view(name, point) => self.views.view(self, name, point),
+            "public" if let Some(view) = self.plain_view(name, point) => {
+                let table = plain_view::table(self.clone(), view, point).now_or_never();
+                table
+                    .unwrap_or_else(|| Err(Error::invalid("its columns are known only to a query")))
+            }
+            "system" if name == "period_changes" => {
+                self.views.call(ViewFunction::PeriodChanges, self, point, &[])
+            }
             "system" if name == "views" => self.views.call(ViewFunction::Status, self, point, &[]),
             "runs" | "system" if schema == "runs" || name == "runs" => {
                 self.runs(schema, name, point)
@@ -214,6 +237,11 @@ impl Tables {
     /// Whether the name is a view's and not an entity type's. That type is then `entities.<name>`.
     pub(crate) fn is_view(&self, name: &str, point: Point) -> bool {
         self.snapshot.catalog().view_at(name, point.moment.version).is_some()
+    }
+
+    pub(crate) fn plain_view(&self, name: &str, point: Point) -> Option<Arc<View>> {
+        let (_, view) = self.snapshot.catalog().any_view_at(name, point.moment.version)?;
+        view.is_plain.then_some(view)
     }
 
     /// Every state that each entity has had, for a join that picks one by its own row's time.

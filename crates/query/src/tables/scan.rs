@@ -31,6 +31,7 @@ const SMALL_SCAN: usize = 4096;
 /// What a scan reads. It names no file, so it means the same on any later snapshot.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Wanted {
+    pub branch: Option<u64>,
     entity_types: Vec<String>,
     pub moment: Moment,
     columns: Vec<Column>,
@@ -77,6 +78,7 @@ impl ScanExec {
         schema: SchemaRef,
     ) -> Result<Self> {
         let wanted = Wanted {
+            branch: source.snapshot.catalog().branch_id(),
             entity_types: entity_types.cloned().collect(),
             moment: source.point.moment,
             columns: columns.to_vec(),

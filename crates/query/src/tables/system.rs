@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp::lt_eq;
-use arrow::datatypes::{SchemaRef, TimestampMicrosecondType};
+use arrow::datatypes::{Int64Type, SchemaRef, TimestampMicrosecondType};
 use arrow::error::ArrowError;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{MemTable, TableProvider};
@@ -13,16 +13,17 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use reprise_model::consumer::{Consumer, Topic};
-use reprise_model::{Error, Result};
+use reprise_model::{Error, Result, Version};
 use reprise_store::SystemRows;
 use reprise_store::column_of::{longs, texts, times};
 
-use super::{Source, connectors};
+use super::{Source, branches, connectors};
 use crate::supervise::Running;
 use crate::{from_engine, to_engine};
 
-pub const NAMES: [&str; 17] = [
+pub const NAMES: [&str; 20] = [
     "attempts",
+    "branches",
     "connectors",
     "consumers",
     "dead_letters",
@@ -32,6 +33,8 @@ pub const NAMES: [&str; 17] = [
     "former_tags",
     "offsets",
     "parked",
+    "period_changes",
+    "periods",
     "queries",
     "runs",
     "schemas",
@@ -50,12 +53,18 @@ pub fn table(name: &str, source: &Source) -> Result<Arc<dyn TableProvider>> {
         "erased" => return Growing::table(source.snapshot.stubs()?, source),
         "versions" => return Growing::table(source.snapshot.versions()?, source),
         "files" => known(files(source)?, "first_version")?,
+        "periods" => {
+            known(branches::periods(&source.snapshot, source.point.moment.version)?, "version")?
+        }
         "schemas" => known(schemas(source)?, "version")?,
         "snapshots" => known(snapshots(source)?, "version")?,
         "former_tags" => known(former_tags(source)?, "until_version")?,
         "tags" => known(tags(source)?, "version")?,
         _ if source.point.moment != source.snapshot.present() => {
             return Err(Error::invalid(format!("system.{name} tells only of the present")));
+        }
+        "branches" => {
+            for_users(&branches::branches(&source.snapshot)?, source).map_err(Error::bug)?
         }
         "connectors" => connectors::connectors(source.snapshot.catalog())?,
         "consumers" => consumers(source)?,
@@ -118,21 +127,29 @@ fn as_known(
         rows,
         &lt_eq(versions, &Int64Array::new_scalar(source.point.moment.version.0))?,
     )?;
+    for_users(&rows, source)
+}
+
+fn for_users(rows: &RecordBatch, source: &Source) -> Result<RecordBatch, ArrowError> {
     let schema = rows.schema();
     let is_versions = schema.index_of("kind").is_ok();
-    RecordBatch::try_from_iter_with_nullable(schema.fields().iter().zip(rows.columns()).map(
-        |(field, column)| {
-            let name = match field.name().as_str() {
-                "_version" => "version",
-                "position" if is_versions => "last_position",
-                name => name,
-            };
-            let in_zone = column.as_primitive_opt::<TimestampMicrosecondType>().map(|times| {
-                Arc::new(times.clone().with_timezone(source.zone.as_str())) as ArrayRef
-            });
-            (name, in_zone.unwrap_or_else(|| column.clone()), true)
-        },
-    ))
+    let columns = schema.fields().iter().zip(rows.columns()).map(|(field, column)| {
+        let name = match field.name().as_str() {
+            "_version" => "version",
+            "position" if is_versions => "last_position",
+            name => name,
+        };
+        let in_zone = column
+            .as_primitive_opt::<TimestampMicrosecondType>()
+            .map(|times| Arc::new(times.clone().with_timezone(source.zone.as_str())) as ArrayRef);
+        (name, in_zone.unwrap_or_else(|| column.clone()), true)
+    });
+    let reasons = is_versions.then(|| {
+        let versions = rows.column(0).as_primitive::<Int64Type>().values().iter();
+        let reasons = versions.map(|it| source.snapshot.catalog().reasons.get(&Version(*it)));
+        ("reason", Arc::new(reasons.collect::<StringArray>()) as ArrayRef, true)
+    });
+    RecordBatch::try_from_iter_with_nullable(columns.chain(reasons))
 }
 
 fn files(source: &Source) -> Result<RecordBatch> {
@@ -158,6 +175,9 @@ fn files(source: &Source) -> Result<RecordBatch> {
 }
 
 fn snapshots(source: &Source) -> Result<RecordBatch> {
+    if source.snapshot.catalog().fork.is_some() {
+        return Err(Error::invalid("a branch has no Iceberg tables, and so no system.snapshots"));
+    }
     let snapshots = source.snapshot.iceberg_snapshots()?;
     let columns = [
         ("entity_type", texts(&snapshots, |snapshot| &snapshot.entity_type)),

@@ -15,6 +15,7 @@ use crate::window::WindowCall;
 pub enum ViewFunction {
     /// `system.views`
     Status,
+    PeriodChanges,
     Changes,
     Changelog,
     LateEvents,
@@ -26,6 +27,7 @@ impl ViewFunction {
     pub fn name(self) -> &'static str {
         match self {
             Self::Status => "system.views",
+            Self::PeriodChanges => "system.period_changes",
             Self::Changes => "changes",
             Self::Changelog => "changelog",
             Self::LateEvents => "late_events",

@@ -33,16 +33,20 @@ pub struct Codec {
     pub name: String,
 }
 
+fn history_of(line: &Snapshot, version: Version) -> Result<History> {
+    let store = line.catalog().epochs.first().map(|epoch| epoch.id);
+    Ok((store, line.version(version).map_err(to_engine)?.record_time))
+}
+
 impl Codec {
-    fn history(&self, version: Version) -> Result<History> {
-        let store = self.snapshot.catalog().epochs.first().map(|epoch| epoch.id);
-        Ok((store, self.snapshot.version(version).map_err(to_engine)?.record_time))
+    fn line(&self, wanted: &Wanted) -> Result<Snapshot> {
+        self.snapshot.line(wanted.branch).map_err(|error| to_engine(error.at(&self.name)))
     }
 
     fn scan(&self, wanted: Wanted, partitions: usize, history: History) -> Result<ScanExec> {
-        let (version, newest, name) =
-            (wanted.moment.version, self.snapshot.catalog().version, &self.name);
-        let own = self.history(version.min(newest))?;
+        let line = self.line(&wanted)?;
+        let (version, newest, name) = (wanted.moment.version, line.catalog().version, &self.name);
+        let own = history_of(&line, version.min(newest))?;
         if own.0 != history.0 || (version <= newest && own != history) {
             return exec_err!("{name} reads another store");
         } else if version > newest {
@@ -50,7 +54,7 @@ impl Codec {
                 "{name} sees the store only up to version {newest}, and the query reads version {version}. Give --known-at {newest}"
             );
         }
-        let scan = ScanExec::new(&self.snapshot, wanted, partitions)?;
+        let scan = ScanExec::new(&line, wanted, partitions)?;
         tracing::info!(version = version.0, row_groups = scan.pieces(), "scanning");
         Ok(scan)
     }
@@ -70,7 +74,7 @@ impl PhysicalExtensionCodec for Codec {
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
         let operator = if let Some(scan) = node.downcast_ref::<ScanExec>() {
-            let history = self.history(scan.wanted.moment.version)?;
+            let history = history_of(&self.line(&scan.wanted)?, scan.wanted.moment.version)?;
             Operator::Scan {
                 wanted: scan.wanted.clone().into(),
                 partitions: scan.partitions(),

@@ -206,6 +206,7 @@ impl Source for Case {
         let types: HashSet<&String> = self.sent().map(|it| &it.stored.event.entity_type).collect();
         let head = Head {
             version: Version(0),
+            branch: None,
             last_erasure: Version(0),
             zone: self.settings.zone(),
             events: events.len() as u64,

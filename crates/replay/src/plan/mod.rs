@@ -50,6 +50,8 @@ pub struct Plan {
 /// What is known of a plan before its first event.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Head {
+    /// The branch that its version and its positions belong to.
+    pub branch: Option<u64>,
     pub version: Version,
     pub last_erasure: Version,
     pub zone: Zone,

@@ -146,6 +146,7 @@ impl Selected {
             parts.push(session.execute(frame).await?);
         }
         let head = Head {
+            branch: catalog.branch_id(),
             version,
             last_erasure: catalog.last_erasure(),
             zone: session.zone().clone(),

@@ -6,23 +6,23 @@ use super::{Definition, Held, Row, Runs, Status};
 
 impl Runs {
     /// Takes erased events out of the runs that began by a time. Returns the names of those that are
-    /// under way, which it leaves as they are.
+    /// under way, which it leaves as they are. `is_erased` gets a run's branch and a position.
     pub fn erase(
         &self,
         began_by: RecordTime,
-        is_erased: impl Fn(i64) -> bool,
+        is_erased: impl Fn(Option<u64>, i64) -> bool,
     ) -> Result<Vec<String>> {
         let mut under_way = Vec::new();
         for (definition, folder) in self.all()? {
             if definition.start_time > began_by.micros() {
                 break;
             }
-            let status = folder.status(&definition);
+            let (status, branch) = (folder.status(&definition), definition.branch);
             match folder.hold(&definition.name) {
                 Err(error) if error.kind() == ErrorKind::Conflict => {
                     under_way.push(definition.name)
                 }
-                held => held?.erase(definition, status, &is_erased)?,
+                held => held?.erase(definition, status, &|position| is_erased(branch, position))?,
             }
         }
         Ok(under_way)

@@ -41,6 +41,8 @@ pub struct Definition {
     /// A later one may change its plan.
     #[serde(default)]
     pub last_erasure: Version,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<u64>,
 }
 
 pub struct RunFolder(pub(super) PathBuf);

@@ -92,9 +92,10 @@ impl<'a> Run<'a> {
         })?;
         let head = plan.head.clone();
         if resumed.is_some() {
-            refuse_after_erasure(&definition, &head)?;
+            check_same_events(&definition, &head)?;
         }
         definition.last_erasure = head.last_erasure;
+        definition.branch = head.branch;
         let again = PlanRequest {
             pinned: Some(head.version),
             timezone: Some(head.zone.clone()),
@@ -207,12 +208,15 @@ impl<'a> Run<'a> {
     }
 }
 
-fn refuse_after_erasure(definition: &Definition, head: &Head) -> Result<()> {
-    if definition.last_erasure == head.last_erasure {
-        return Ok(());
-    }
+fn check_same_events(definition: &Definition, head: &Head) -> Result<()> {
     let name = quote(&definition.name);
-    let message = format!("events have been erased since the run {name} began. Start a new one");
+    let message = if definition.branch != head.branch {
+        format!("the run {name} began on another branch. Resume it with the --branch that it had")
+    } else if definition.last_erasure != head.last_erasure {
+        format!("events have been erased since the run {name} began. Start a new one")
+    } else {
+        return Ok(());
+    };
     Err(Error::new(ErrorKind::Conflict, message))
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use reprise_engine::{Input, Reply, Request, Scope, Spool};
+use reprise_engine::{Input, Reply, Request, Spool};
 use reprise_model::{Error, Result};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -30,9 +30,7 @@ pub async fn execute(
                 env!("CARGO_PKG_VERSION")
             ))
         })?;
-        if request.corrects() {
-            grant.require(Scope::Correct)?;
-        }
+        request.second_scope().into_iter().try_for_each(|scope| grant.require(scope))?;
         grant.require(request.scope()?).map(|()| request)
     })
     .await?;

@@ -93,7 +93,7 @@ async fn append(
     request: BoundedRequest,
 ) -> Result<proto::AppendResponse> {
     grant.require(Scope::Append)?;
-    service.appender.append(request.into_append(grant, None)?).await.map(append_response)
+    service.appender.append(grant, request.into_append(grant, None)?).await.map(append_response)
 }
 
 async fn append_stream(
@@ -113,10 +113,10 @@ async fn append_stream(
             .unwrap_or_else(|| Some(Err(shutting_down())))
         {
             let next = match request {
-                Ok(request) => {
-                    Ok(async { service.appender.submit(request.into_append(grant, None)?).await }
-                        .await)
+                Ok(request) => Ok(async {
+                    service.appender.submit(grant, request.into_append(grant, None)?).await
                 }
+                .await),
                 Err(error) => Err(error),
             };
             let is_last = next.is_err();

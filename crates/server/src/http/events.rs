@@ -45,7 +45,7 @@ pub async fn append(
         }
         let request = sized(body.len(), || BoundedRequest::decode(body))
             .map_err(|error| Error::invalid(error).at("the body is not an AppendRequest"))?;
-        let receipt = service.appender.append(request.into_append(grant, key)?).await?;
+        let receipt = service.appender.append(grant, request.into_append(grant, key)?).await?;
         return Ok((
             [(CONTENT_TYPE, PROTOBUF[0])],
             crate::grpc::append_response(receipt).encode_to_vec(),
@@ -56,12 +56,12 @@ pub async fn append(
         query,
         &["on_conflict", "after_record_time", "expected_sequence", "timezone"],
     )?;
-    let zone = service.engine.zone_or(arguments.one("timezone")?)?;
+    let zone = service.zone(grant, arguments.one("timezone")?)?;
     let append = sized(body.len(), || {
         let request = read_request(arguments::text(&body)?, &arguments, &zone, key)?;
         request.into_append(grant)
     })?;
-    Ok(super::json(receipt_json(&service.appender.append(append).await?, &zone)))
+    Ok(super::json(receipt_json(&service.appender.append(grant, append).await?, &zone)))
 }
 
 /// The header's value may be bare, or in quotes as its specification has it.

@@ -79,7 +79,7 @@ async fn add_schema(
 
 async fn status(State(service): Shared, Extension(grant): Extension<Grant>) -> Answer {
     grant.require(Scope::Read)?;
-    Ok(Json(service.call(Status::of).await?).into_response())
+    Ok(Json(service.call_for(grant, Status::of).await?).into_response())
 }
 
 async fn metrics(State(service): Shared, Extension(grant): Extension<Grant>) -> Answer {

@@ -158,7 +158,7 @@ pub async fn history(
 ) -> Answer {
     let entity = entity(path, query)?;
     let options = query_options(entity.moment.clone().unwrap_or_default())?;
-    let zone = service.engine.zone_or(options.timezone)?;
+    let zone = service.zone(grant, options.timezone)?;
     let events = service
         .events_of(grant, entity)
         .await?

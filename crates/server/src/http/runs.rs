@@ -34,7 +34,7 @@ pub async fn start(
         service.admit(grant, Work::Paced).await?,
         service.clone(),
     );
-    let starting = service.call(move |engine| {
+    let starting = service.call_for(grant, move |engine| {
         let spec: Spec = json_body(&body)?;
         let setting = Setting {
             source: &Planner(engine.clone()),

@@ -43,7 +43,7 @@ pub async fn subscribe(
     headers: HeaderMap,
 ) -> Answer {
     let arguments = Arguments::new(query, &PARAMETERS)?;
-    let zone = service.engine.zone_or(arguments.one("timezone")?)?;
+    let zone = service.zone(grant, arguments.one("timezone")?)?;
     let pages = service
         .subscribe(grant, request(&arguments, &headers)?, arguments.one("follow")?.unwrap_or(true))
         .await?;

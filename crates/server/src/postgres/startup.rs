@@ -1,5 +1,6 @@
 //! From an accepted connection to a session: TLS, the password, and requests to cancel.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,12 +38,22 @@ struct Greeted {
     socket: Socket,
     is_encrypted: bool,
     key: (i32, SecretKey),
+    branch: Option<String>,
+}
+
+/// A client names it as a parameter of its own, or in `options` as `-c branch=NAME`.
+fn branch_of(parameters: &BTreeMap<String, String>) -> Option<String> {
+    let options = parameters.get("options").into_iter().flat_map(|it| it.split_whitespace());
+    let mut settings = options.map(|it| it.trim_start_matches("-c").trim_start_matches("--"));
+    let in_options =
+        settings.find_map(|it| it.split_once('=').filter(|it| it.0.eq_ignore_ascii_case("branch")));
+    parameters.get("branch").cloned().or(in_options.map(|(_, name)| name.to_owned()))
 }
 
 impl Port {
     pub async fn serve(&self, stream: TcpStream, is_full: bool) -> Result<()> {
         let peer = Peer::of(&stream).map_err(Error::unavailable)?;
-        let Some(Greeted { mut socket, is_encrypted, key: (id, secret) }) =
+        let Some(Greeted { mut socket, is_encrypted, key: (id, secret), branch }) =
             timeout(TIMEOUT, self.greet(stream)).await.map_err(Error::unavailable)??
         else {
             return Ok(());
@@ -62,6 +73,7 @@ impl Port {
             let grant = timeout(TIMEOUT, self.authenticate(&mut socket))
                 .await
                 .map_err(Error::unavailable)??;
+            let grant = self.service.for_branch(grant, branch).await?;
             let (cancels, _registered) = self.cancels.register(id, secret.clone());
             socket.send(Backend::Authentication(Authentication::Ok)).await?;
             socket.send(Backend::BackendKeyData(BackendKeyData::new(id, secret))).await?;
@@ -80,18 +92,20 @@ impl Port {
         else {
             return Ok(None);
         };
-        match framed.next().await.transpose().map_err(Error::invalid)? {
+        let branch = match framed.next().await.transpose().map_err(Error::invalid)? {
             Some(Frontend::Startup(startup)) => {
-                protocol_negotiation(&mut framed, &startup).await.map_err(Error::invalid)?
+                protocol_negotiation(&mut framed, &startup).await.map_err(Error::invalid)?;
+                branch_of(&startup.parameters)
             }
             Some(Frontend::CancelRequest(request)) => {
                 self.cancels.cancel(request.pid, &request.secret_key).await;
                 return Ok(None);
             }
             _ => return Ok(None),
-        }
+        };
         framed.set_state(PgWireConnectionState::ReadyForQuery);
         Ok(Some(Greeted {
+            branch,
             is_encrypted: framed.is_secure(),
             key: self.keys.generate(&framed),
             socket: Socket::after_startup(framed),

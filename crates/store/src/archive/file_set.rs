@@ -43,6 +43,7 @@ struct OpenFile {
 }
 
 struct WrittenFile {
+    table_folder: String,
     path: String,
     bytes: u64,
     extent: Extent,
@@ -113,10 +114,11 @@ impl FileSet {
         let Some(file) = self.open.remove(table_folder) else { return Ok(()) };
         self.open_bytes = self.open_bytes.saturating_sub(file.writer.bytes_written());
         let bytes = file.writer.into_inner().map_err(Error::bug)?;
-        self.unsynced_folders.insert(table_folder.to_owned());
         let path = self.job.new_file(table_folder, "parquet")?;
+        self.unsynced_folders.insert(folder::parent(&path).to_owned());
         let checksums = bytes.chunks(BLOCK as usize).map(crc32fast::hash).collect();
         let written = WrittenFile {
+            table_folder: table_folder.to_owned(),
             path: path.clone(),
             bytes: bytes.len() as u64,
             extent: file.extent,
@@ -161,9 +163,10 @@ impl FileSet {
     pub fn finish(mut self) -> Result<Finished> {
         self.close_all()?;
         let mut finished = Finished::default();
-        for WrittenFile { path, bytes, extent, checksums, .. } in std::mem::take(&mut self.written)
+        for WrittenFile { table_folder, path, bytes, extent, checksums, .. } in
+            std::mem::take(&mut self.written)
         {
-            let files = finished.0.entry(folder::parent(&path).to_owned()).or_default();
+            let files = finished.0.entry(table_folder).or_default();
             files.push(Arc::new(DataFile {
                 path,
                 bytes,
@@ -185,7 +188,7 @@ pub fn write_plain(
 ) -> Result<Arc<DataFile>> {
     let path = job.new_file(table_folder, ending)?;
     job.folder.write(&path, bytes)?;
-    job.folder.sync_folder(table_folder)?;
+    job.folder.sync_folder(folder::parent(&path))?;
     let checksums: Vec<u32> = bytes.chunks(BLOCK as usize).map(crc32fast::hash).collect();
     let (bytes, checksums) = (bytes.len() as u64, encode_checksums(&checksums));
     Ok(Arc::new(DataFile { path, bytes, extent: Extent::default(), checksums, patch: None }))

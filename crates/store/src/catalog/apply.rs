@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use reprise_model::consumer::Consumer;
-use reprise_model::{Position, Version};
+use reprise_model::{Position, Version, names};
 
-use super::{CarriedTimes, Catalog, Contents, Epoch, FormerTag, ImportedFile, Table, TableId};
+use super::undo::Undo;
+use super::{
+    CarriedTimes, Catalog, Contents, Epoch, FormerTag, ImportedFile, Period, Table, TableId,
+};
 use crate::archive::file::DataFile;
 use crate::archive::system::VersionInfo;
 use crate::log::change::{Change, Erase, Flush};
@@ -70,7 +73,8 @@ impl Contents {
                 self.table_mut(entity_type).mapping = Some(mapping);
             }
             Change::Fingerprint { fingerprint } => {
-                let file = ImportedFile { fingerprint, after: entry.after, last: entry.last };
+                let file =
+                    ImportedFile { fingerprint, after: entry.after, last: entry.last, version };
                 Arc::make_mut(&mut self.imported_files).push(file);
             }
             Change::CarriedTimes { first, last } => {
@@ -112,6 +116,32 @@ impl Contents {
                 self.sequenced_through = self.sequenced_through.max(through);
             }
             Change::Epoch { id } => self.epochs.push(Epoch { id, after: entry.after }),
+            Change::Reason { text } => drop(Arc::make_mut(&mut self.reasons).insert(version, text)),
+            Change::Undo { version: undone, positions, has_own_rows } => {
+                let last = if has_own_rows { entry.last } else { entry.after };
+                let own_positions = (entry.after.0, last.0);
+                let (by, is_in_force) = (version, true);
+                self.undos.push(Undo {
+                    version: undone,
+                    positions,
+                    by,
+                    own_positions,
+                    is_in_force,
+                });
+                self.settle_undos();
+            }
+            Change::Close { name, before, is_locked } => {
+                let version = Version(version.0 - 1);
+                self.periods.push(Period { name, before, version, is_locked, reopened_by: None });
+            }
+            Change::Reopen { name } => {
+                let named = |period: &&mut Period| names::are_alike(&period.name, &name);
+                let last = self.periods.iter_mut().rfind(named);
+                last.into_iter().for_each(|period| period.reopened_by = Some(version));
+            }
+            Change::CreateBranch { fork } => self.create_branch(fork),
+            Change::OnBranch { id, deltas } => self.change_branch(id, &deltas, entry.sequence),
+            Change::DropBranch { id } => self.drop_branch(id, entry.sequence),
         }
     }
 
@@ -157,6 +187,8 @@ impl Contents {
             // The file's rows are no longer stored, so it is not one that was imported.
             let is_erased = |file: &ImportedFile| file.last > file.after && file.last == last;
             Arc::make_mut(&mut self.imported_files).retain(|file| !is_erased(file));
+            self.undos.retain(|undo| undo.by != version);
+            self.settle_undos();
         }
     }
 
@@ -164,6 +196,13 @@ impl Contents {
     fn add_files(&mut self, table: TableId, added: Vec<Arc<DataFile>>, sequence: u64) {
         let is_of_events = matches!(table, TableId::Events(_));
         let is_ordered = table != TableId::Stubs;
+        if let (TableId::Events(entity_type), Some(_)) = (&table, &self.fork) {
+            let correcting = added.iter().filter(|file| file.extent.corrections > 0);
+            let versions = correcting.flat_map(|it| it.extent.versions.0..=it.extent.versions.1);
+            let edits = &mut self.table_mut(entity_type.clone()).edits;
+            edits.extend(versions.map(Version));
+            edits.dedup();
+        }
         let files = self.files_mut(table, sequence);
         files.extend(added);
         if is_ordered {

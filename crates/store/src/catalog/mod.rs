@@ -1,7 +1,9 @@
 //! Everything the store knows besides the events in its memtable.
 
 mod apply;
+mod branch;
 mod table;
+pub mod undo;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,13 +12,15 @@ use std::time::Duration;
 use reprise_model::connector::ConnectorState;
 use reprise_model::consumer::Consumer;
 use reprise_model::content::Fingerprint;
-use reprise_model::definition::{Retained, View};
+use reprise_model::definition::{Definition, Retained, View};
 use reprise_model::external::ExternalTable;
 use reprise_model::schema::Schemas;
 use reprise_model::{Error, Position, RecordTime, Result, Version, Zone, names};
 use serde::{Deserialize, Serialize};
 
+pub use self::branch::{Fork, MAIN_LINE};
 pub use self::table::Table;
+use self::undo::Undo;
 use crate::archive::file::DataFile;
 use crate::archive::stubs::STUBS_FOLDER;
 use crate::archive::system::{ATTEMPTS_FOLDER, VERSIONS_FOLDER, VersionInfo};
@@ -82,6 +86,20 @@ pub struct Contents {
     /// The imports of files whose rows have no ids of their own, in order.
     #[serde(default)]
     pub imported_files: Arc<Vec<ImportedFile>>,
+    /// What users have said about their commits.
+    #[serde(default)]
+    pub reasons: Arc<BTreeMap<Version, String>>,
+    #[serde(default)]
+    pub undos: Vec<Undo>,
+    /// Every closing of a period, from the first on.
+    #[serde(default)]
+    pub periods: Vec<Period>,
+    /// Only a branch has one.
+    #[serde(default)]
+    pub fork: Option<Fork>,
+    /// The main line has each branch's catalog under its id.
+    #[serde(default)]
+    pub branches: BTreeMap<u64, Catalog>,
     pub(crate) carried_times: Vec<CarriedTimes>,
     pub(crate) version_files: Arc<Vec<Arc<DataFile>>>,
     /// Archived commits that are too few for a file of their own.
@@ -121,6 +139,18 @@ pub struct FormerTag {
     pub until: Version,
 }
 
+/// The business time before a bound, which has been reported and is not expected to change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Period {
+    pub name: String,
+    /// The bound, in microseconds.
+    pub before: i64,
+    /// Its tag names this version, and the next is the commit that closed it.
+    pub version: Version,
+    pub is_locked: bool,
+    pub reopened_by: Option<Version>,
+}
+
 /// An entity type or a system table, as the owner of files.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -133,6 +163,13 @@ pub enum TableId {
 
 /// What each version made of a name. `None` dropped the view.
 type ViewHistory = Vec<(Version, Option<Arc<View>>)>;
+
+/// Before a view was created it is read with its first definition.
+fn view_in(history: &ViewHistory, version: Version) -> Option<(Version, Arc<View>)> {
+    let later = history.partition_point(|(since, _)| *since <= version);
+    let mut candidates = history[later.saturating_sub(1)..].iter();
+    candidates.find_map(|(since, view)| Some((*since, view.clone()?)))
+}
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Epoch {
@@ -147,6 +184,8 @@ pub struct ImportedFile {
     /// The file's new events lie after this position, through `last`.
     pub after: Position,
     pub last: Position,
+    #[serde(default)]
+    pub version: Version,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -190,28 +229,75 @@ impl Catalog {
         })
     }
 
-    /// The view of this name at a version, and since when it has been so defined. Before a view
-    /// was created it is read with its first definition.
+    /// The view of this name at a version, plain or materialized, and since when it has been so defined.
+    pub fn any_view_at(&self, name: &str, version: Version) -> Option<(Version, Arc<View>)> {
+        view_in(self.views.get(&name.to_lowercase())?, version)
+    }
+
+    /// The same, if it is materialized.
     pub fn view_at(&self, name: &str, version: Version) -> Option<(Version, Arc<View>)> {
-        let history = self.views.get(&name.to_lowercase())?;
-        let later = history.partition_point(|(since, _)| *since <= version);
-        let mut candidates = history[later.saturating_sub(1)..].iter();
-        candidates.find_map(|(since, view)| Some((*since, view.clone()?)))
+        self.any_view_at(name, version).filter(|(_, view)| !view.is_plain)
+    }
+
+    pub fn any_view(&self, name: &str) -> Option<Arc<View>> {
+        self.any_view_at(name, self.version).map(|(_, view)| view)
     }
 
     pub fn view(&self, name: &str) -> Option<Arc<View>> {
-        self.view_at(name, self.version).map(|(_, view)| view)
+        self.any_view(name).filter(|view| !view.is_plain)
     }
 
-    pub fn views(&self) -> impl Iterator<Item = Arc<View>> {
+    pub fn all_views(&self) -> impl Iterator<Item = Arc<View>> {
         self.views.values().filter_map(|history| history.last()?.1.clone())
     }
 
-    /// The versions that changed an entity type's definition or a view's, in order.
+    /// The materialized ones.
+    pub fn views(&self) -> impl Iterator<Item = Arc<View>> {
+        self.all_views().filter(|view| !view.is_plain)
+    }
+
+    /// The names in lower case that have ever been a view's.
+    pub fn view_names(&self) -> impl Iterator<Item = &String> {
+        self.views.keys()
+    }
+
+    /// The versions that changed an entity type's definition or a view's, in order. A branch's
+    /// corrections are among them, as they too change what all earlier events come to.
     pub fn definition_versions(&self) -> BTreeSet<Version> {
         let of_types = self.tables.values().flat_map(|table| table.definition_versions());
+        let edits = self.tables.values().flat_map(|table| table.edits.iter().copied());
         let of_views = self.views.values().flat_map(|history| history.iter());
-        of_types.chain(of_views.map(|(since, _)| *since)).collect()
+        of_types.chain(edits).chain(of_views.map(|(since, _)| *since)).collect()
+    }
+
+    /// The period of this name that is closed now.
+    pub fn closed_period(&self, name: &str) -> Option<&Period> {
+        self.closed_periods().find(|period| names::are_alike(&period.name, name))
+    }
+
+    pub fn closed_periods(&self) -> impl Iterator<Item = &Period> + Clone {
+        self.periods.iter().filter(|period| period.reopened_by.is_none())
+    }
+
+    /// The same catalog, as if a version had given a view this definition, and no other version any.
+    pub(crate) fn supposing_view(
+        &self,
+        name: &str,
+        view: Option<Arc<View>>,
+        since: Version,
+    ) -> Self {
+        let mut catalog = self.clone();
+        let views = &mut Arc::make_mut(&mut catalog.contents).views;
+        views.insert(name.to_lowercase(), Arc::new(vec![(since, view)]));
+        catalog
+    }
+
+    /// The same catalog, as if an entity type had always had these rules.
+    pub(crate) fn supposing_rules(&self, entity_type: &str, rules: &Definition) -> Self {
+        let mut catalog = self.clone();
+        let tables = Arc::make_mut(&mut Arc::make_mut(&mut catalog.contents).tables);
+        tables.get_mut(entity_type).into_iter().for_each(|it| Arc::make_mut(it).suppose(rules));
+        catalog
     }
 
     pub(crate) fn table_ids(&self) -> impl Iterator<Item = TableId> {
@@ -238,8 +324,13 @@ impl Catalog {
         }
     }
 
-    /// Every file of the archive, with the entity type that it belongs to, if any.
+    /// Every file of the archive, those of branches too. This line's events come with their type.
     pub fn files(&self) -> impl Iterator<Item = (Option<&str>, &Arc<DataFile>)> {
+        let of_branches = self.branches.values().flat_map(Self::own_files);
+        self.own_files().chain(of_branches.map(|(_, file)| (None, file)))
+    }
+
+    fn own_files(&self) -> impl Iterator<Item = (Option<&str>, &Arc<DataFile>)> {
         let events = self
             .tables
             .iter()

@@ -26,11 +26,39 @@ pub struct Table {
     /// Each version that erased some of its events, and how many.
     #[serde(default)]
     pub erasures: Vec<(Version, u64)>,
+    /// On a branch, the versions of its own that corrected or voided some of these events.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<Version>,
 }
 
 impl Table {
     pub(crate) fn new(number: usize) -> Self {
         Self { number, ..Self::default() }
+    }
+
+    /// The table of a branch that starts at a version. A later type is there too, with no events.
+    pub(super) fn cut(&self, version: Version) -> Self {
+        let count = self.redefinitions.partition_point(|(since, _)| *since <= version).max(1);
+        let kept = self.redefinitions.iter().take(count);
+        Self {
+            redefinitions: kept.map(|(since, it)| (version.min(*since), it.clone())).collect(),
+            mapping: self.mapping.clone(),
+            // An erasure applies at every version.
+            erasures: self.erasures.iter().map(|(by, count)| (version.min(*by), *count)).collect(),
+            ..Self::new(self.number)
+        }
+    }
+
+    /// Gives every version the rules of this definition.
+    pub(super) fn suppose(&mut self, supposed: &Definition) {
+        let mut before = Definition::default();
+        for (_, change) in &mut self.redefinitions {
+            change.apply(&mut before);
+            let (rules, null_misfits) = (supposed.rules.clone(), supposed.null_misfits.clone());
+            let settings = Definition { rules, null_misfits, ..before.settings() };
+            Arc::make_mut(change).settings = Some(Box::new(settings));
+        }
+        self.latest = OnceLock::new();
     }
 
     /// Version 0 if there has been none.

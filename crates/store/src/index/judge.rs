@@ -55,6 +55,9 @@ impl Snapshot {
         id: Key,
         position: i64,
     ) -> Result<Option<Details>> {
+        if let Some((parent, _)) = self.inherited().filter(|(_, it)| position <= it.position.0) {
+            return parent.judge(entity_type, id, position);
+        }
         let Some((key, (first, last))) = self.group_holding(entity_type, position)? else {
             return Ok(None);
         };

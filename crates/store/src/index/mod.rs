@@ -8,6 +8,7 @@
 //! It holds none of a user's text, and it is a cache. If a run is missing or damaged, the writer
 //! [rebuilds](rebuild) all of them from the events.
 
+mod inherited;
 pub mod judge;
 pub mod memory;
 pub mod pending;
@@ -21,8 +22,10 @@ use reprise_model::Result;
 use reprise_model::batch::Keys;
 use reprise_model::content::Key;
 
+use self::inherited::Inherited;
 use self::memory::{Counts, Ids};
 use self::run::Run;
+use crate::Snapshot;
 use crate::folder::Folder;
 use crate::memtable::Memtable;
 use crate::numbered::Numbered;
@@ -76,6 +79,19 @@ impl Recent {
         recent
     }
 
+    /// One for each stretch, so that each has the counts of its own events.
+    pub fn by_stretch(memtable: &Memtable) -> Vec<Self> {
+        let mut all: Vec<Self> = Vec::new();
+        for events in memtable.events() {
+            let Some(first) = events.positions.first() else { continue };
+            let goes_on = |last: &mut Self| last.stretches[0].positions().1 == first - 1;
+            let mut recent = all.pop_if(goes_on).unwrap_or_default();
+            recent.add(events);
+            all.push(recent);
+        }
+        all
+    }
+
     fn add(&mut self, events: &Numbered) {
         let Some(after) = events.positions.first().map(|first| first - 1) else { return };
         let mut ids =
@@ -104,13 +120,17 @@ pub struct Index {
     recent: Recent,
     /// What all runs and the memtable come to, for the entities that were looked up last.
     remembered: Option<Counts>,
+    /// A branch's own ids are a layer on top of these.
+    inherited: Option<Box<Inherited>>,
 }
 
 impl Index {
     /// A load remembers its own entities, so its index need not.
-    pub fn new(folder: &Folder, state: &State, remembers: bool) -> Self {
+    pub fn new(snapshot: &Snapshot, remembers: bool) -> Self {
+        let state = &snapshot.state;
         Self {
-            folder: folder.clone(),
+            inherited: Inherited::of(snapshot).map(Box::new),
+            folder: snapshot.folder.clone(),
             runs: state.catalog.runs.clone(),
             recent: Recent::of(&state.memtable),
             remembered: remembers.then(Counts::default),
@@ -159,7 +179,11 @@ impl Index {
     pub fn find(&self, id: Key, found: &mut Vec<Revision>) -> Result<()> {
         self.runs.iter().try_for_each(|run| run.find(&self.folder, id, found))?;
         self.recent.stretches.iter().for_each(|stretch| stretch.find(id, found));
-        Ok(())
+        self.inherited.as_ref().map_or(Ok(()), |inherited| inherited.find(id, found))
+    }
+
+    pub fn is_of_branch(&self) -> bool {
+        self.inherited.is_some()
     }
 
     /// An entity's highest `shard_sequence`.
@@ -171,6 +195,9 @@ impl Index {
         let mut highest = self.recent.counts.get(entity);
         for run in self.runs.iter() {
             highest = highest.max(run.count(&self.folder, entity)?);
+        }
+        if let Some(inherited) = &mut self.inherited {
+            highest = highest.max(inherited.highest(entity)?);
         }
         if let Some((remembered, highest)) = self.remembered.as_mut().zip(highest) {
             if remembered.len() >= REMEMBERED_ENTITIES {
@@ -190,7 +217,8 @@ impl State {
     /// Whether its runs answer for every position that its memtable does not. A copy has no runs.
     pub fn is_indexed(&self) -> bool {
         let covered: u64 = self.catalog.runs.iter().map(|run| run.covered).sum();
-        covered + self.memtable.event_count() == self.catalog.position.0 as u64
+        let own = self.catalog.position.0 - self.catalog.inherited_through().0;
+        covered + self.memtable.event_count() == own as u64
     }
 }
 

@@ -1,11 +1,11 @@
 //! What the index should hold, worked out from the archived events alone.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use reprise_model::batch::{self, EventBatch, Header, Keys};
 use reprise_model::content::{self, Key};
-use reprise_model::{Payload, Position, Result, StoredEvent};
+use reprise_model::{Payload, Result, StoredEvent};
 
 use super::memory::sort_key;
 use super::pending::Pending;
@@ -49,7 +49,7 @@ fn submitted_content(stored: &StoredEvent, flags: i32) -> Result<u64> {
 /// The positions of the erased events whose ids stay taken, in order and with those ids.
 fn blocked(snapshot: &Snapshot) -> Result<Vec<(i64, Key)>> {
     let mut blocked = Vec::new();
-    for rows in snapshot.stubs()?.read() {
+    for rows in snapshot.stubs_in(snapshot.catalog().stub_files.to_vec())?.read() {
         for stub in stubs::blocked_ids(&rows?) {
             blocked.push(stub?);
         }
@@ -58,14 +58,14 @@ fn blocked(snapshot: &Snapshot) -> Result<Vec<(i64, Key)>> {
     Ok(blocked)
 }
 
-/// Writes the runs of all events that are not in the memtable.
+/// Writes the runs of all of a line's own events that are not in the memtable.
 pub fn runs(job: &Job, snapshot: &Snapshot) -> Result<Vec<Arc<Run>>> {
-    let last = snapshot.catalog().position;
-    let mut events = snapshot.without_memtable().events(Position(0), last)?;
+    let (after, last) = (snapshot.catalog().inherited_through(), snapshot.catalog().position);
+    let mut events = snapshot.without_memtable().events(after, last)?;
     let (mut blocked, mut next) =
         (blocked(snapshot)?.into_iter().peekable(), events.next_flagged()?);
-    let mut pending = Pending::after(0);
-    for position in 1..=last.0 {
+    let mut pending = Pending::after(after.0);
+    for position in after.0 + 1..=last.0 {
         if let Some((event, flags)) = next.take_if(|(event, _)| event.position.0 == position) {
             let (keys, shard_sequence) = (keys(&event, flags)?, event.event.shard_sequence);
             pending.ids.push(keys.id, keys.content, Details::default());
@@ -80,7 +80,7 @@ pub fn runs(job: &Job, snapshot: &Snapshot) -> Result<Vec<Arc<Run>>> {
             pending.spill(job)?;
         }
     }
-    let mut covered = last.0 as u64 - snapshot.state.memtable.event_count();
+    let mut covered = (last.0 - after.0) as u64 - snapshot.state.memtable.event_count();
     pending.write_all(job)?;
     Ok(pending.runs().map(|run| run.shifted(0, std::mem::take(&mut covered))).collect())
 }
@@ -90,6 +90,8 @@ pub fn runs(job: &Job, snapshot: &Snapshot) -> Result<Vec<Arc<Run>>> {
 pub struct Expected {
     sum: u128,
     highest: HashMap<u128, i32>,
+    /// The entities that have a correction.
+    corrected: HashSet<u128>,
 }
 
 fn hash(record: Record) -> u128 {
@@ -98,7 +100,9 @@ fn hash(record: Record) -> u128 {
 
 impl Expected {
     pub fn add_event(&mut self, event: &StoredEvent, flags: i32) -> Result<()> {
-        self.add(keys(event, flags)?, event.position.0, event.event.shard_sequence);
+        let keys = keys(event, flags)?;
+        self.corrected.extend(event.supersedes.map(|_| sort_key(keys.entity)));
+        self.add(keys, event.position.0, event.event.shard_sequence);
         Ok(())
     }
 
@@ -136,6 +140,10 @@ impl Expected {
                     events.shard_sequences[row],
                 );
             }
+        }
+        if snapshot.catalog().fork.is_some() {
+            // A correction keeps its original's number, which the main line's index may hold alone.
+            self.corrected.iter().for_each(|entity| found.raise(*entity, self.highest[entity]));
         }
         if (found.sum, found.highest) != (self.sum, self.highest) {
             return Err(snapshot

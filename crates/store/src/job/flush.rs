@@ -31,10 +31,10 @@ const RECENT_VERSIONS: usize = 128;
 type Files = Vec<(TableId, Vec<Arc<DataFile>>)>;
 
 impl Store {
-    /// Returns how many events it has moved to the archive.
+    /// Returns how many events it has moved to the archive. Those of a branch are there already.
     pub fn flush(&self) -> Result<u64> {
         let _lock = self.lock(FLUSH_LOCK)?;
-        self.flush_locked(false)
+        self.on_line(None).flush_locked(false)
     }
 
     /// With `files_versions`, no commit so far stays in the catalog.
@@ -68,7 +68,7 @@ impl Store {
     }
 }
 
-fn prepare(job: &Arc<Job>, state: &State, files_versions: bool) -> Result<Flush> {
+pub(crate) fn prepare(job: &Arc<Job>, state: &State, files_versions: bool) -> Result<Flush> {
     let (catalog, mut files) = (&state.catalog, Files::new());
     let chunks: Vec<&Arc<Chunk>> = state.memtable.chunks().collect();
     let starts_with_import = |chunk: &Chunk| chunk.entries().next().is_some_and(Entry::is_import);
@@ -129,7 +129,6 @@ fn write_stretch(job: &Arc<Job>, state: &State, chunks: &[&Arc<Chunk>]) -> Resul
 }
 
 fn write_runs(job: &Job, state: &State) -> Result<Vec<Arc<Run>>> {
-    let Recent { stretches, mut counts } = Recent::of(&state.memtable);
-    let write = |ids| Content::of_memory(ids, &std::mem::take(&mut counts)).write(job);
-    stretches.iter().map(write).collect()
+    let write = |it: &Recent| Content::of_memory(&it.stretches[0], &it.counts).write(job);
+    Recent::by_stretch(&state.memtable).iter().map(write).collect()
 }

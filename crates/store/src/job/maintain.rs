@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use reprise_model::{Result, Version};
+use reprise_model::{Error, Result, Version};
 use serde::{Deserialize, Serialize};
 
 use super::{FLUSH_LOCK, MAINTENANCE_LOCK, compact};
 use crate::lake::{self, Tidying};
 use crate::log::local;
 use crate::log::mark::AnyMark;
-use crate::{Store, checkpoint};
+use crate::{Snapshot, Store, checkpoint};
+
+/// Each commit on a branch leaves files of its own. So many are joined without waiting for maintenance.
+const MANY_SMALL_FILES: u64 = 32;
 
 /// Which parts of maintenance to run. The log is always archived and trimmed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -85,10 +88,18 @@ pub struct Maintained {
     pub version: Version,
 }
 
+impl Snapshot {
+    pub fn has_many_small_files(&self) -> bool {
+        compact::files_to_compact(self.catalog()) >= MANY_SMALL_FILES
+    }
+}
+
 impl Store {
     /// Flushes the memtable, and brings the index and the Iceberg tables up to date.
     pub fn archive(&self) -> Result<()> {
-        self.flush()?;
+        if self.branch.is_none() {
+            self.flush()?;
+        }
         self.tidy()
     }
 
@@ -110,6 +121,10 @@ impl Store {
     pub(super) fn tidy_locked(&self) -> Result<()> {
         self.merge_runs()?;
         self.remove_unneeded_caches()?;
+        if self.branch.is_some() {
+            let is_due = self.snapshot()?.has_many_small_files();
+            return if is_due { self.compact() } else { self.settle() }.map(drop);
+        }
         loop {
             self.settle()?;
             // Another flush may have come after the files were settled.
@@ -139,6 +154,11 @@ impl Store {
             // A snapshot of the files as they were flushed has their version as its id.
             self.tidy_locked()?;
             done.files_compacted = if work.compact { self.compact()? } else { 0 };
+            self.on_each_branch(|branch| {
+                branch.tidy_locked()?;
+                done.files_compacted += if work.compact { branch.compact()? } else { 0 };
+                Ok(())
+            })?;
             // A replaced file is needed for as long as the current checkpoint lists it.
             if work.remove_orphans && !self.snapshot()?.catalog().retired.is_empty() {
                 self.flush()?;
@@ -171,6 +191,18 @@ impl Store {
         Ok((done, orphans.is_some()))
     }
 
+    fn on_each_branch(&self, mut work: impl FnMut(&Self) -> Result<()>) -> Result<()> {
+        let exists =
+            |id: &u64| Ok::<_, Error>(self.snapshot()?.catalog().branches.contains_key(id));
+        for id in self.snapshot()?.catalog().branches.keys() {
+            match work(&self.on_line(Some(*id))) {
+                Err(error) if exists(id)? => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     /// Removes what a flush has left, because it was cut short or a reader was in its way.
     fn trim_log(&self) -> Result<()> {
         let (_lock, folder) = (self.lock(FLUSH_LOCK)?, self.cache_folder());
@@ -189,6 +221,7 @@ impl Store {
         let _lock = self.lock(MAINTENANCE_LOCK)?;
         if index {
             self.write(|writer| writer.rebuild_index())?;
+            self.on_each_branch(|branch| branch.write(|writer| writer.rebuild_index()))?;
         }
         if iceberg {
             lake::forget(&self.cache_folder(), self.snapshot()?.catalog())?;

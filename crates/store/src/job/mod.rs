@@ -30,9 +30,11 @@ use reprise_model::{Result, Version};
 use crate::disk::{Access, Lock};
 use crate::folder::{Folder, Handle};
 use crate::log::change::Change;
-use crate::{Store, Writer};
+use crate::{Catalog, Store, Writer};
 
 pub const FOLDER: &str = "jobs";
+/// The files of branches lie apart from the tables that other engines read.
+pub const BRANCHES_FOLDER: &str = "archive/branches";
 pub const FLUSH_LOCK: &str = "flush.lock";
 pub const MAINTENANCE_LOCK: &str = "maintenance.lock";
 /// A job that is overtaken starts again. After so many tries it keeps the writer, so that it ends.
@@ -44,6 +46,7 @@ pub struct Job {
     /// It is the job's own, so that a failed write stops no writer.
     pub folder: Folder,
     version: Version,
+    is_of_branch: bool,
     id: String,
     files: Mutex<Files>,
     _lock: Handle,
@@ -58,7 +61,7 @@ struct Files {
 
 impl Writer<'_> {
     pub(crate) fn start_job(&self) -> Result<Arc<Job>> {
-        Job::start(self.store.cache_folder(), self.catalog().version)
+        Job::start(self.store.cache_folder(), self.catalog())
     }
 
     /// The ids of the jobs that are running in any process. None can start while the writer is held.
@@ -87,17 +90,27 @@ impl Store {
 }
 
 impl Job {
-    fn start(folder: Folder, version: Version) -> Result<Arc<Self>> {
+    fn start(folder: Folder, catalog: &Catalog) -> Result<Arc<Self>> {
         let id = format!("{:016x}", folder.unique_number());
         if folder.list(FOLDER)?.is_empty() {
             folder.create_unsynced_folder(FOLDER)?;
         }
         let lock = folder.lock(&format!("{FOLDER}/{id}"), &|| ())?;
-        Ok(Arc::new(Self { folder, version, id, files: Mutex::default(), _lock: lock }))
+        let (version, is_of_branch) = (catalog.version, catalog.fork.is_some());
+        Ok(Arc::new(Self {
+            folder,
+            version,
+            is_of_branch,
+            id,
+            files: Mutex::default(),
+            _lock: lock,
+        }))
     }
 
     /// Names a new file in a folder, which it makes if need be.
     pub fn new_file(&self, folder: &str, ending: &str) -> Result<String> {
+        let is_apart = self.is_of_branch && folder.starts_with("archive/");
+        let folder = if is_apart { BRANCHES_FOLDER } else { folder };
         let mut files = self.files.lock();
         if files.folders.insert(folder.to_owned()) {
             self.folder.create_folder(folder)?;

@@ -21,7 +21,9 @@ impl Folder {
                 {
                     folders.extend(self.has_folder(&inner)?.then_some(inner));
                 }
-            } else if [VERSIONS_FOLDER, ATTEMPTS_FOLDER, STUBS_FOLDER].contains(&path.as_str()) {
+            } else if [VERSIONS_FOLDER, ATTEMPTS_FOLDER, STUBS_FOLDER, job::BRANCHES_FOLDER]
+                .contains(&path.as_str())
+            {
                 folders.push(path);
             }
         }
@@ -67,8 +69,9 @@ impl Store {
         serves_readers: bool,
     ) -> Result<Option<Vec<String>>> {
         let (running, catalog) =
-            self.write(|writer| Ok((writer.running_jobs()?, writer.catalog().clone())))?;
-        let mut needed: HashSet<&str> = catalog.runs.iter().map(|run| run.path.as_str()).collect();
+            self.on_line(None).write(|it| Ok((it.running_jobs()?, it.catalog().clone())))?;
+        let runs = catalog.branches.values().chain([&catalog]).flat_map(|line| line.runs.iter());
+        let mut needed: HashSet<&str> = runs.map(|run| run.path.as_str()).collect();
         if serves_readers {
             let pinned =
                 checkpoint::oldest_pinned(&self.folder, AnyMark::read(&self.folder)?.checkpoint())?;

@@ -16,8 +16,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::archive::file::DataFile;
 use crate::archive::system::VersionInfo;
-use crate::catalog::{Flushed, TableId};
+use crate::catalog::{Flushed, Fork, TableId};
 use crate::index::run::Run;
+use crate::log::entry::Link;
+
+/// What one entry does to a catalog.
+pub type Delta = (Link, Option<VersionInfo>, Vec<Change>);
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -105,9 +109,50 @@ pub enum Change {
     Sequenced {
         through: i64,
     },
+    /// Why the user has made this commit.
+    Reason {
+        text: String,
+    },
+    /// See [`crate::catalog::undo::Undo`].
+    Undo {
+        version: Version,
+        positions: (i64, i64),
+        has_own_rows: bool,
+    },
+    /// Closes the business time before a bound, which is in microseconds.
+    Close {
+        name: String,
+        before: i64,
+        is_locked: bool,
+    },
+    Reopen {
+        name: String,
+    },
+    CreateBranch {
+        fork: Fork,
+    },
+    /// A branch's own entries. Its events are in the files that these name.
+    OnBranch {
+        id: u64,
+        deltas: Arc<Vec<Delta>>,
+    },
+    DropBranch {
+        id: u64,
+    },
 }
 
 impl Change {
+    /// What it changes, in words, if a branch has no such thing.
+    pub fn only_for_main_line(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Consumer { .. } => "named consumers",
+            Self::Connector { .. } => "sources and sinks",
+            Self::Archive { .. } | Self::Retention { .. } => "the archive and the retentions",
+            Self::Close { .. } | Self::Reopen { .. } => "closed periods",
+            _ => return None,
+        })
+    }
+
     pub fn new_files(&self) -> Vec<&str> {
         let (files, runs): (Vec<&Arc<DataFile>>, &[Arc<Run>]) = match self {
             Self::AddFiles { files, .. } | Self::ReplaceFiles { added: files, .. } => {
@@ -116,6 +161,10 @@ impl Change {
             Self::Runs { added, .. } => (Vec::new(), added),
             Self::Flush(flush) => {
                 (flush.files.iter().flat_map(|(_, files)| files).collect(), &flush.runs)
+            }
+            Self::OnBranch { deltas, .. } => {
+                let changes = deltas.iter().flat_map(|(.., changes)| changes);
+                return changes.flat_map(Self::new_files).collect();
             }
             _ => return Vec::new(),
         };

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use lru::LruCache;
 use parking_lot::Mutex;
-use reprise_model::Result;
+use reprise_model::{Result, Version};
 
+use super::chains::{Chains, ChainsKey};
 use crate::archive::file::DataFile;
 use crate::archive::parquet_file::ParquetFile;
 use crate::folder::Folder;
 use crate::index::judge::Witnesses;
+use crate::index::memory::Counts;
 
 const BYTES_OF_EACH: usize = 64 << 20;
 
@@ -32,6 +34,9 @@ pub struct Cache {
     pub fingerprints: Recent<(FileKey, usize), Arc<[u32]>>,
     /// By row group. See [`crate::index::judge`].
     pub witnesses: Recent<(FileKey, usize), Witnesses>,
+    /// By the positions that they cover, and the last erasure. A branch's index needs them.
+    pub counts: Recent<(i64, i64, Version), Arc<Counts>>,
+    pub chains: Recent<ChainsKey, Arc<Chains>>,
     /// The row group of archived commits that was read last. A retry asks for many neighbours.
     pub last_versions: Mutex<Option<((FileKey, usize), RecordBatch)>>,
 }
@@ -67,11 +72,13 @@ impl<K: Hash + Eq, V: Clone> Recent<K, V> {
         self.0.lock().entries.get(key).map(|(value, _)| value.clone())
     }
 
+    /// The newest value stays, however large it is.
     pub fn put(&self, key: K, value: V, size: usize) {
         let Held { entries, bytes } = &mut *self.0.lock();
         *bytes += size;
         *bytes -= entries.put(key, (value, size)).map_or(0, |(_, replaced)| replaced);
         while *bytes > BYTES_OF_EACH
+            && entries.len() > 1
             && let Some((_, (_, freed))) = entries.pop_lru()
         {
             *bytes -= freed;

@@ -1,10 +1,13 @@
 //! Reading the store at one version, from the archive and the log alike.
 
+pub mod branches;
 pub mod cache;
+pub mod chains;
 mod declared;
 pub mod events;
 pub mod logical;
 mod lookup;
+pub mod periods;
 mod rule;
 pub mod scan;
 mod shaped;

@@ -15,6 +15,7 @@ use reprise_model::schema::Schemas;
 use reprise_model::{BusinessTime, Position, Result, time_in_parts};
 use serde::{Deserialize, Serialize};
 
+use super::chains::{Chains, Edits, Replacements};
 use super::logical::{Column, Projection};
 use super::lookup::RowGroup;
 use super::rule::{Rule, apply};
@@ -79,7 +80,8 @@ pub struct Piece {
 #[derive(Clone)]
 enum Source {
     Group(Arc<ParquetFile>, usize, Extent),
-    Chunk(Arc<ChunkTable>),
+    /// It comes with the newest definition of the line that it belongs to.
+    Chunk(Arc<ChunkTable>, Arc<Definition>),
 }
 
 struct Reader {
@@ -88,6 +90,9 @@ struct Reader {
     projection: Projection,
     /// At the scan's moment.
     schemas: Schemas,
+    /// These two are for the [corrections of a branch](super::chains).
+    chains: Option<Arc<Chains>>,
+    replacements: Option<Replacements>,
 }
 
 impl Scan {
@@ -116,8 +121,12 @@ impl Snapshot {
             scan.filter.after.0.saturating_add(1),
             scan.filter.through.unwrap_or(scan.moment.position).min(scan.moment.position).0,
         );
-        let rules = self.rules(scan, positions)?;
+        let mut rules = self.rules(scan, positions)?;
+        let (chains, replacements) = self.edits_for(entity_type, scan)?;
+        rules.extend(replacements.as_ref().map(|it| Rule::Except(it.dropped.clone())));
         let reader = Arc::new(Reader {
+            chains,
+            replacements,
             snapshot: self.clone(),
             latest: table.definition(),
             projection: Projection::new(
@@ -127,12 +136,55 @@ impl Snapshot {
             ),
             schemas: self.catalog().schemas.at(scan.moment.version),
         });
+        let mut plan = Plan::default();
+        if let Some((parent, fork)) =
+            self.inherited().filter(|(_, it)| positions.0 <= it.position.0)
+        {
+            let mut rules = rules.clone();
+            rules[0] =
+                Rule::Between(Header::Position, positions.0, positions.1.min(fork.position.0));
+            parent.add_pieces(entity_type, scan, &rules, &reader, &mut plan)?;
+        }
+        self.add_pieces(entity_type, scan, &rules, &reader, &mut plan)?;
+        // An import's files may lie after events that are still in the memtable.
+        plan.pieces.sort_by_key(|piece| piece.first_position);
+        Ok(plan)
+    }
+
+    fn edits_for(
+        &self,
+        entity_type: &str,
+        scan: &Scan,
+    ) -> Result<(Option<Arc<Chains>>, Option<Replacements>)> {
+        Ok(match self.edits {
+            Edits::InPlace(through) if !scan.filter.current_only => {
+                let chains = self.chains(entity_type)?;
+                (None, chains.map(|it| it.replacements(scan, through, self.hidden.as_deref())))
+            }
+            Edits::AsStored => (None, None),
+            _ if scan.columns.contains(&Column::Header(Header::RecordTime)) => {
+                (self.chains(entity_type)?, None)
+            }
+            _ => (None, None),
+        })
+    }
+
+    /// Adds the pieces of this line's own events. The reader may be that of one of its branches.
+    fn add_pieces(
+        &self,
+        entity_type: &str,
+        scan: &Scan,
+        rules: &[Rule],
+        reader: &Arc<Reader>,
+        plan: &mut Plan,
+    ) -> Result<()> {
+        let Some(table) = self.catalog().tables.get(entity_type) else { return Ok(()) };
         let indexed = scan.filter.event_ids.as_ref().and_then(|ids| self.indexed(entity_type, ids));
         // The rules that an extent leaves open, unless none of its rows can pass.
         let open_rules = |extent: &Extent, is_in_file: bool| {
             let by_index = indexed.iter().filter(|_| is_in_file);
             let mut open = Vec::new();
-            for rule in by_index.chain(&rules) {
+            for rule in by_index.chain(rules) {
                 match rule.holds_in(extent) {
                     Some(false) => return None,
                     Some(true) => {}
@@ -145,7 +197,7 @@ impl Snapshot {
             first_version < reader.latest.decoded_before.0
                 && scan.columns.iter().any(|column| !matches!(column, Column::Header(_)))
         };
-        let mut plan = Plan { pieces: Vec::new(), files: table.files.len(), files_skipped: 0 };
+        plan.files += table.files.len();
         for file in &table.files {
             let pieces_before = plan.pieces.len();
             if open_rules(&file.extent, true).is_some() {
@@ -170,23 +222,22 @@ impl Snapshot {
             plan.files_skipped += usize::from(plan.pieces.len() == pieces_before);
         }
         let chunks = self.state.memtable.chunks();
-        for chunk in chunks.filter(|chunk| chunk.last_position() >= Some(positions.0)) {
+        for chunk in chunks.filter(|chunk| chunk.last_position() > Some(scan.filter.after.0)) {
             let Some(events) = chunk.tables().get(entity_type) else { continue };
             let Some(rules) = open_rules(&events.extent, false) else { continue };
             plan.pieces.push(Piece {
                 reader: reader.clone(),
-                source: Source::Chunk(events.clone()),
+                source: Source::Chunk(events.clone(), table.definition()),
                 rules,
                 decodes: decodes(events.extent.versions.0),
                 first_position: Position(events.extent.positions.0),
                 most_rows: events.extent.rows,
             });
         }
-        // An import's files may lie after events that are still in the memtable.
-        plan.pieces.sort_by_key(|piece| piece.first_position);
-        Ok(plan)
+        Ok(())
     }
 
+    /// The first is about the scan's range of positions.
     fn rules(&self, scan: &Scan, positions: (i64, i64)) -> Result<Vec<Rule>> {
         let filter = &scan.filter;
         let mut rules = vec![Rule::Between(Header::Position, positions.0, positions.1)];
@@ -222,7 +273,20 @@ impl Snapshot {
 
     /// Whether an event of one of these entity types may correct or void another after a position.
     pub fn has_corrections(&self, after: Position, is_wanted: impl Fn(&str) -> bool) -> bool {
-        let corrects = |extent: &Extent| extent.corrections > 0 && extent.positions.1 > after.0;
+        let inherited = self.inherited().filter(|(_, fork)| after < fork.position);
+        inherited.is_some_and(|(parent, fork)| parent.corrects(after, fork.position, &is_wanted))
+            || self.corrects(after, self.catalog().position, &is_wanted)
+    }
+
+    fn corrects(
+        &self,
+        after: Position,
+        through: Position,
+        is_wanted: &dyn Fn(&str) -> bool,
+    ) -> bool {
+        let corrects = |Extent { corrections, positions, .. }: &Extent| {
+            *corrections > 0 && positions.1 > after.0 && positions.0 <= through.0
+        };
         let mut tables = self.catalog().tables.iter().filter(|(name, _)| is_wanted(name));
         let chunks = self.state.memtable.chunks();
         let chunks = chunks.filter(|chunk| chunk.last_position() > Some(after.0));
@@ -233,17 +297,29 @@ impl Snapshot {
 
     /// The sorted positions that had been corrected or voided by the scan's moment.
     pub(crate) fn superseded(&self, scan: &Scan) -> Result<Vec<i64>> {
-        let (entity_type, table) = self.table(&scan.entity_type)?;
-        let mut known = vec![Rule::Between(Header::Position, 1, scan.moment.position.0)];
+        let (entity_type, _) = self.table(&scan.entity_type)?;
+        let mut positions = self.own_superseded(entity_type, scan.moment)?;
+        if let Some((parent, fork)) = self.inherited() {
+            let moment =
+                Moment { position: scan.moment.position.min(fork.position), ..scan.moment };
+            positions.extend(parent.own_superseded(entity_type, moment)?);
+        }
+        positions.sort_unstable();
+        Ok(positions)
+    }
+
+    fn own_superseded(&self, entity_type: &str, moment: Moment) -> Result<Vec<i64>> {
+        let Some(table) = self.catalog().tables.get(entity_type) else { return Ok(Vec::new()) };
+        let mut known = vec![Rule::Between(Header::Position, 1, moment.position.0)];
         known.extend(
-            scan.moment
+            moment
                 .recorded_by
                 .map(|time| Rule::Between(Header::RecordTime, i64::MIN, time.micros())),
         );
         known.extend(self.hidden.clone().map(Rule::Except));
         let mut positions = Vec::new();
         for file in table.files.iter().filter(|file| {
-            file.extent.corrections > 0 && file.extent.positions.0 <= scan.moment.position.0
+            file.extent.corrections > 0 && file.extent.positions.0 <= moment.position.0
         }) {
             let parquet = self.open(file)?;
             for group in (0..parquet.groups().len())
@@ -264,13 +340,12 @@ impl Snapshot {
         for events in self.state.memtable.events() {
             let is_known = |correction: &&Correction| {
                 let (row, hidden) = (correction.row as usize, self.hidden.as_ref());
-                events.positions[row] <= scan.moment.position.0
+                events.positions[row] <= moment.position.0
                     && events.batch.row(row).entity_type() == entity_type
                     && hidden.is_none_or(|it| !it.contains(events.positions[row] as u64))
             };
             positions.extend(events.corrections.iter().filter(is_known).map(|it| it.supersedes));
         }
-        positions.sort_unstable();
         Ok(positions)
     }
 }
@@ -283,7 +358,7 @@ impl Piece {
                 let group = RowGroup { file, number: *number, extent: *extent };
                 self.read_group(&group)?.into_iter().collect()
             }
-            Source::Chunk(events) => events.columns(&self.reader.latest.fields)?,
+            Source::Chunk(events, latest) => events.columns(&latest.fields)?,
         };
         let mut batches = Vec::new();
         for rows in stored {
@@ -296,10 +371,23 @@ impl Piece {
                 )?;
             }
             if rows.num_rows() > 0 {
-                batches.push(self.reader.projection.apply(&rows)?);
+                batches.push(self.project(rows)?);
             }
         }
         Ok(batches)
+    }
+
+    fn project(&self, mut stored: RecordBatch) -> Result<RecordBatch> {
+        let Reader { snapshot, projection, chains, replacements, .. } = &*self.reader;
+        let is_own = self.first_position > snapshot.catalog().inherited_through();
+        if let Some(chains) = chains.as_ref().filter(|_| is_own) {
+            stored = chains.with_first_record_times(stored)?;
+        }
+        let rows = projection.apply(&stored)?;
+        match replacements {
+            Some(replacements) => replacements.apply(snapshot, &stored, rows),
+            None => Ok(rows),
+        }
     }
 
     fn read_group(&self, group: &RowGroup<'_>) -> Result<Option<RecordBatch>> {
@@ -310,6 +398,9 @@ impl Piece {
         let mut needed: HashSet<&str> = self.reader.projection.stored_columns();
         if self.decodes {
             needed.extend([Header::PayloadType, Header::PayloadBytes].map(Header::name));
+        }
+        if self.reader.chains.is_some() || self.reader.replacements.is_some() {
+            needed.insert(Header::Position.name());
         }
         let is_wanted =
             |name: &str| needed.contains(name) || self.rules.iter().any(|rule| rule.needs(name));

@@ -2,20 +2,23 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-
+use arrow::array::{Int64Array, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::cmp::lt_eq;
 use reprise_model::{Error, KnownAt, Position, RecordTime, Result, Version, names};
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
+use super::branches::Supposed;
 use super::cache::{Cache, FileKey};
+use super::chains::Edits;
 use super::scan::group_extent;
 use crate::Store;
 use crate::archive::file::{DataFile, Extent};
 use crate::archive::parquet_file::ParquetFile;
 use crate::archive::stubs::{self, Stub};
 use crate::archive::system::{self, Attempt, VersionInfo};
-use crate::catalog::{Catalog, Table};
+use crate::catalog::{Catalog, Fork, Table};
 use crate::folder::{Folder, Handle};
 use crate::memtable::Memtable;
 use crate::state::State;
@@ -27,6 +30,8 @@ pub struct Snapshot {
     pub(crate) state: State,
     /// Positions that it is read without.
     pub(super) hidden: Option<Arc<RoaringTreemap>>,
+    pub(super) edits: Edits,
+    pub(crate) supposed: Option<Supposed>,
     pub(crate) cache: Arc<Cache>,
     /// Whoever holds the writer or the lock of maintenance needs none, as no file is replaced meanwhile.
     _pin: Option<Arc<Handle>>,
@@ -47,6 +52,8 @@ impl Snapshot {
             folder: store.folder.clone(),
             state,
             hidden: None,
+            edits: Edits::default(),
+            supposed: None,
             cache: store.cache.clone(),
             _pin: pin,
         }
@@ -54,7 +61,7 @@ impl Snapshot {
 
     /// It has only the events that are in files.
     pub(crate) fn without_memtable(&self) -> Self {
-        let state = State { catalog: self.catalog().clone(), memtable: Memtable::default() };
+        let state = State { memtable: Memtable::default(), ..self.state.clone() };
         Self { state, ..self.clone() }
     }
 
@@ -180,6 +187,20 @@ impl Snapshot {
         is_reached: impl Fn(&VersionInfo) -> bool,
         is_reached_in: impl Fn(&Extent) -> bool,
     ) -> Result<Option<VersionInfo>> {
+        if let Some((parent, fork)) = self.inherited()
+            && let Some(found) = parent.first_own_version(&is_reached, &is_reached_in)?
+            && found.version <= fork.version
+        {
+            return Ok(Some(found));
+        }
+        self.first_own_version(&is_reached, &is_reached_in)
+    }
+
+    fn first_own_version(
+        &self,
+        is_reached: impl Fn(&VersionInfo) -> bool,
+        is_reached_in: impl Fn(&Extent) -> bool,
+    ) -> Result<Option<VersionInfo>> {
         if let Some(file) =
             self.state.catalog.version_files.iter().find(|file| is_reached_in(&file.extent))
         {
@@ -247,13 +268,26 @@ impl Snapshot {
             snapshot: self.clone(),
             files: self.state.catalog.version_files.to_vec(),
             unfiled,
+            inherited: self.inherited_rows(Self::versions)?,
         })
+    }
+
+    fn inherited_rows(
+        &self,
+        table: impl FnOnce(&Self) -> Result<SystemRows>,
+    ) -> Result<Option<(Box<SystemRows>, Version)>> {
+        let rows = |(parent, fork): (Self, &Fork)| Ok((Box::new(table(&parent)?), fork.version));
+        self.inherited().map(rows).transpose()
     }
 
     /// The ticks after a version, in order.
     pub fn ticks(&self, after: Version) -> Result<Vec<VersionInfo>> {
         let is_wanted = |info: &VersionInfo| info.version > after && info.kind == VersionInfo::TICK;
         let (mut ticks, mut read) = (Vec::new(), after);
+        if let Some((parent, fork)) = self.inherited().filter(|(_, fork)| after < fork.version) {
+            ticks = parent.ticks(after)?;
+            ticks.retain(|tick| tick.version <= fork.version);
+        }
         while let Some(file) =
             self.state.catalog.version_files.iter().find(|file| file.extent.versions.1 > read.0)
         {
@@ -279,16 +313,23 @@ impl Snapshot {
             snapshot: self.clone(),
             files: files.filter(|file| file.extent.versions.1 > version.0).cloned().collect(),
             unfiled: Attempt::to_rows(&logged)?,
+            inherited: self.inherited_rows(|parent| parent.attempts_after(version))?,
         })
     }
 
     /// What remains of each erased event.
     pub fn stubs(&self) -> Result<SystemRows> {
-        self.stubs_in(self.state.catalog.stub_files.to_vec())
+        let own = self.stubs_in(self.state.catalog.stub_files.to_vec())?;
+        Ok(SystemRows { inherited: self.inherited_rows(Self::stubs)?, ..own })
     }
 
     pub(crate) fn stubs_in(&self, files: Vec<Arc<DataFile>>) -> Result<SystemRows> {
-        Ok(SystemRows { snapshot: self.clone(), files, unfiled: Stub::to_rows(&[])? })
+        Ok(SystemRows {
+            snapshot: self.clone(),
+            files,
+            unfiled: Stub::to_rows(&[])?,
+            inherited: None,
+        })
     }
 
     pub fn erased_positions(&self) -> Result<RoaringTreemap> {
@@ -300,6 +341,11 @@ impl Snapshot {
     }
 }
 
+fn through(rows: &RecordBatch, version: Version) -> Result<RecordBatch, arrow::error::ArrowError> {
+    let versions = rows.column(rows.schema().index_of("_version")?);
+    filter_record_batch(rows, &lt_eq(versions, &Int64Array::new_scalar(version.0))?)
+}
+
 /// A system table that grows with the store.
 #[derive(Clone)]
 pub struct SystemRows {
@@ -307,12 +353,21 @@ pub struct SystemRows {
     files: Vec<Arc<DataFile>>,
     /// The last rows.
     pub unfiled: RecordBatch,
+    /// A branch starts with the main line's rows through a version.
+    inherited: Option<(Box<Self>, Version)>,
 }
 
 impl SystemRows {
     /// Reads one row group at a time.
-    pub fn read(self) -> impl Iterator<Item = Result<RecordBatch>> + Send {
-        let Self { snapshot, files, unfiled } = self;
+    pub fn read(mut self) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+        let inherited = self.inherited.take().into_iter().flat_map(|(rows, version)| {
+            rows.read_own().map(move |rows| through(&rows?, version).map_err(Error::bug))
+        });
+        inherited.chain(self.read_own())
+    }
+
+    fn read_own(self) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+        let Self { snapshot, files, unfiled, .. } = self;
         let schema = unfiled.schema();
         let groups = files.into_iter().flat_map(move |file| {
             let (opened, schema) = (ParquetFile::open(&snapshot.folder, &file), schema.clone());

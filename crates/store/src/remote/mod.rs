@@ -38,6 +38,9 @@ pub(crate) struct Contents {
     /// The last erasure of which nothing was left in the store.
     #[serde(default)]
     swept: Version,
+    /// The last entry of each branch, as those take no version of the main line.
+    #[serde(default)]
+    branches: BTreeMap<u64, u64>,
     /// With their sizes.
     data: BTreeMap<String, u64>,
     /// The state of views, in the order in which it is restored.

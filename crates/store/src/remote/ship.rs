@@ -61,7 +61,7 @@ impl RemoteArchive<'_> {
         let local = store.cache_folder();
         let lock = local.open(LOCK, Access::Create)?;
         lock.lock()?;
-        let snapshot = store.snapshot()?;
+        let snapshot = store.main_snapshot()?;
         let (catalog, (iceberg, newest_metadata)) = (snapshot.catalog(), snapshot.iceberg_files()?);
         let contents = Contents {
             url: self.url.to_owned(),
@@ -69,6 +69,7 @@ impl RemoteArchive<'_> {
             record_time: catalog.record_time,
             events: catalog.event_count(),
             swept: snapshot.swept().min(catalog.last_erasure()),
+            branches: catalog.branches.iter().map(|(id, it)| (*id, it.link.sequence)).collect(),
             data: catalog.files().map(|(_, file)| (file.path.clone(), file.bytes)).collect(),
             caches: caches.iter().map(|(name, _)| name.clone()).collect(),
             newest_metadata,

@@ -10,6 +10,7 @@ use reprise_model::{Error, Event, OnConflict, Position, RecordTime, Result, Vers
 use serde::{Deserialize, Serialize};
 
 use super::Writer;
+use super::define::reason_change;
 use super::growth::Growth;
 use super::prepare::Append;
 use super::sequencer::{Committed, Decision, Sequencer};
@@ -21,7 +22,7 @@ use crate::log::entry::Entry;
 use crate::numbered::Numbered;
 
 /// The `event_type` of the row that a void leaves in `events`.
-const VOID_EVENT_TYPE: &str = "reprise.void";
+pub(crate) const VOID_EVENT_TYPE: &str = "reprise.void";
 
 /// What a commit did with its events.
 #[derive(Clone, Debug)]
@@ -181,6 +182,7 @@ impl Writer<'_> {
         commit.record_time = commit.record_time.max(RecordTime::from_micros(after.micros() + 1));
         (events.version, events.record_time) = (commit.version, commit.record_time);
 
+        self.snapshot().check_unlocked(&events).map_err(|(_, error)| error)?;
         let stored = (0..events.positions.len()).filter(|row| events.positions[*row] != 0);
         let unreadable = events.batch.decode_payloads(&self.catalog().schemas, stored);
         if let Some((row, error)) = unreadable.into_iter().next() {
@@ -248,7 +250,13 @@ impl Writer<'_> {
     }
 
     /// Cancels an event from the next version on. Voiding it again is a duplicate.
-    pub fn void(&mut self, entity_type: &str, event_id: &str) -> Result<Answer> {
+    pub fn void(
+        &mut self,
+        entity_type: &str,
+        event_id: &str,
+        reason: Option<&str>,
+    ) -> Result<Answer> {
+        let changes = reason_change(reason)?.into_iter().collect();
         let snapshot = self.snapshot();
         let (entity_type, _) = snapshot.table(entity_type)?;
         let (id, position) = (Key::of_event(entity_type, event_id), self.catalog().position);
@@ -284,10 +292,12 @@ impl Writer<'_> {
         let (version, record_time) = (commit.version, commit.record_time);
         let mut events = Numbered { batch, version, record_time, ..Numbered::default() };
         events.push(Some(&placement));
+        snapshot.check_unlocked(&events).map_err(|(_, error)| error)?;
         let answer = new_answers(&events, ids, &commit).remove(0);
         self.commit(Entry {
             commit: Some(commit),
             events: Some(Arc::new(events)),
+            changes,
             ..Entry::default()
         })?;
         Ok(answer)

@@ -12,8 +12,8 @@ use reprise_model::{Error, KnownAt, Result, Version, Zone, limits};
 
 use super::Writer;
 use super::growth;
-use crate::VersionInfo;
 use crate::log::change::Change;
+use crate::{Moment, VersionInfo};
 
 impl Writer<'_> {
     /// An entity type may get its rules before its first event.
@@ -71,10 +71,24 @@ impl Writer<'_> {
         at: Option<&KnownAt>,
         replace: bool,
     ) -> Result<Version> {
-        check_name("a tag", name)?;
+        let version = self.named_moment("tag", name, at)?.version;
+        let name = self.free_tag(name, replace)?;
+        let source = format!("CREATE TAG {name}");
+        self.commit_changes("tag", &source, vec![Change::Tag { name, version: Some(version) }])?;
+        Ok(version)
+    }
+
+    /// Checks the name of a tag, a branch or a period, and finds the version that it is for.
+    pub(super) fn named_moment(
+        &self,
+        noun: &str,
+        name: &str,
+        at: Option<&KnownAt>,
+    ) -> Result<Moment> {
+        check_name(&format!("a {noun}"), name)?;
         if !KnownAt::is_tag(name) || name.trim() != name {
             return Err(Error::invalid(format!(
-                "{} cannot be a tag: a tag starts with a letter and does not end with a space",
+                "{} cannot be a {noun}: a {noun} starts with a letter and does not end with a space",
                 quote(name)
             )));
         }
@@ -82,42 +96,53 @@ impl Writer<'_> {
         let moment = at.map_or(Ok(snapshot.present()), |at| snapshot.moment(at))?;
         if moment.recorded_by.is_some() {
             return Err(Error::invalid(format!(
-                "that time lies inside version {}, and a tag names a whole version",
+                "that time lies inside version {}, and a {noun} names a whole version",
                 moment.version
             )));
         }
-        let name = match snapshot.tag(name) {
-            Ok((name, version)) if !replace => {
-                return Err(Error::invalid(format!(
-                    "the tag {} already names version {version}. Move it with CREATE OR REPLACE TAG",
-                    quote(name)
-                )));
-            }
-            found => found.map_or(name, |(name, _)| name),
-        };
-        self.commit_changes(
-            "tag",
-            &format!("CREATE TAG {name}"),
-            vec![Change::Tag { name: name.to_owned(), version: Some(moment.version) }],
-        )?;
-        Ok(moment.version)
+        Ok(moment)
+    }
+
+    /// The spelling under which a tag may be set.
+    pub(super) fn free_tag(&self, name: &str, replace: bool) -> Result<String> {
+        let snapshot = self.snapshot();
+        if snapshot.main_line().catalog().fork_named(name).is_ok() {
+            return Err(Error::invalid(format!("{} is the name of a branch", quote(name))));
+        }
+        self.check_tag_may_move(name)?;
+        match snapshot.tag(name) {
+            Ok((name, version)) if !replace => Err(Error::invalid(format!(
+                "the tag {} already names version {version}. Move it with CREATE OR REPLACE TAG",
+                quote(name)
+            ))),
+            found => Ok(found.map_or(name, |(name, _)| name).to_owned()),
+        }
+    }
+
+    fn check_tag_may_move(&self, name: &str) -> Result<()> {
+        self.catalog().closed_period(name).map_or(Ok(()), |period| {
+            Err(Error::invalid(format!(
+                "the tag {} belongs to a closed period. Reopen that first, with `reprise close --reopen`",
+                quote(&period.name)
+            )))
+        })
     }
 
     /// Creates or replaces a view. The caller has checked its query.
     pub fn define_view(&mut self, view: View) -> Result<Version> {
         check_name("a view", &view.name)?;
-        let (name, source) =
-            (view.name.to_lowercase(), format!("CREATE MATERIALIZED VIEW {}", view.name));
-        self.commit_changes(
-            "definition",
-            &source,
-            vec![Change::View { name, definition: Some(Arc::new(view)) }],
-        )
+        let source = format!("CREATE {} {}", view.kind(), view.name);
+        let (name, definition) = (view.name.to_lowercase(), Some(Arc::new(view)));
+        self.commit_changes("definition", &source, vec![Change::View { name, definition }])
     }
 
-    pub fn drop_view(&mut self, name: &str) -> Result<Version> {
-        let change = Change::View { name: name.to_lowercase(), definition: None };
-        self.commit_changes("definition", &format!("DROP MATERIALIZED VIEW {name}"), vec![change])
+    pub fn drop_view(&mut self, view: &View) -> Result<Version> {
+        let change = Change::View { name: view.name.to_lowercase(), definition: None };
+        self.commit_changes(
+            "definition",
+            &format!("DROP {} {}", view.kind(), view.name),
+            vec![change],
+        )
     }
 
     /// Makes a consumer, or moves it on. A cursor never goes back.
@@ -178,12 +203,21 @@ impl Writer<'_> {
 
     pub fn drop_tag(&mut self, name: &str) -> Result<Version> {
         let name = self.snapshot().tag(name)?.0.to_owned();
+        self.check_tag_may_move(&name)?;
         self.commit_changes(
             "tag",
             &format!("DROP TAG {name}"),
             vec![Change::Tag { name, version: None }],
         )
     }
+}
+
+pub(crate) fn reason_change(reason: Option<&str>) -> Result<Option<Change>> {
+    let Some(text) = reason.map(str::trim) else { return Ok(None) };
+    if text.is_empty() || text.len() > limits::NAME_BYTES {
+        return Err(Error::invalid(format!("a reason has 1 to {} bytes", limits::NAME_BYTES)));
+    }
+    Ok(Some(Change::Reason { text: text.to_owned() }))
 }
 
 fn check_name(what: &str, name: &str) -> Result<()> {

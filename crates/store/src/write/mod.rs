@@ -12,8 +12,10 @@
 //! group is durable. If the append fails, the writer refuses all further work.
 
 pub mod append;
-mod define;
+mod branch;
+pub mod define;
 pub mod growth;
+mod periods;
 pub mod prepare;
 mod repeats;
 pub mod sequencer;
@@ -73,7 +75,7 @@ impl Held {
     fn acquire(&mut self, store: &Store) -> Result<()> {
         let sequence = self.log.acquire(&*store.on_wait)?;
         if self.state.as_ref().is_none_or(|state| state.catalog.link.sequence != sequence) {
-            let state = store.snapshot()?.state;
+            let state = store.main_snapshot()?.state;
             if state.catalog.link.sequence != sequence {
                 return Err(self
                     .folder
@@ -94,7 +96,10 @@ impl Store {
             let mut held = slot.take().ok_or_else(|| Error::bug("there is no writer"))?;
             let state = held.state.take().ok_or_else(|| Error::bug("the writer has no state"))?;
             let mut writer = Writer { store: self, state, held: &mut held };
-            let done = work(&mut writer);
+            let done = match self.branch {
+                Some(id) => writer.on_branch(id, work),
+                None => work(&mut writer),
+            };
             let synced = writer.sync();
             held.state = Some(writer.state);
             *slot = Some(held);
@@ -150,6 +155,25 @@ impl Store {
         Ok(())
     }
 
+    /// Stamps the commit that follows a line's last one.
+    pub(crate) fn commit_after(
+        &self,
+        catalog: &Catalog,
+        kind: &str,
+        source: &str,
+        events: i64,
+    ) -> VersionInfo {
+        VersionInfo {
+            version: Version(catalog.version.0 + 1),
+            record_time: self.clock.after(catalog.record_time),
+            last_position: Position(catalog.position.0 + events),
+            events,
+            kind: kind.to_owned(),
+            source: source.to_owned(),
+            token: self.token.to_string(),
+        }
+    }
+
     /// Why the store refuses writes, if it does.
     pub fn write_failure(&self) -> Option<Error> {
         self.failure.lock().clone()
@@ -176,7 +200,7 @@ impl Writer<'_> {
 
     /// About how many bytes the entries take that are not archived yet.
     pub fn memtable_bytes(&self) -> usize {
-        self.state.memtable.memory()
+        self.state.parent.as_deref().unwrap_or(&self.state).memtable.memory()
     }
 
     pub(crate) fn log(&mut self) -> &mut dyn Log {
@@ -208,22 +232,13 @@ impl Writer<'_> {
         if self.held.index.as_ref().is_none_or(Index::is_damaged) {
             self.mend_index()?;
         }
-        let new = || Index::new(&self.store.folder, &self.state, true);
+        let new = || Index::new(&Snapshot::new(self.store, self.state.clone(), None), true);
         Ok(self.held.index.get_or_insert_with(new))
     }
 
     /// Stamps the next commit.
     pub(crate) fn begin(&self, kind: &str, source: &str, events: i64) -> VersionInfo {
-        let catalog = self.catalog();
-        VersionInfo {
-            version: Version(catalog.version.0 + 1),
-            record_time: self.store.clock.after(catalog.record_time),
-            last_position: Position(catalog.position.0 + events),
-            events,
-            kind: kind.to_owned(),
-            source: source.to_owned(),
-            token: self.store.token.to_string(),
-        }
+        self.store.commit_after(self.catalog(), kind, source, events)
     }
 
     /// Adds a decided entry to the group. `columns` are its events' bytes, if they are encoded already.
@@ -233,8 +248,14 @@ impl Writer<'_> {
         let events = entry.events.clone();
         let changes_ids =
             entry.is_import() || entry.changes.iter().any(|it| matches!(it, Change::Erase(_)));
-        let logged = entry.encode(last, self.held.writer_epoch, columns, &mut self.held.frames)?;
-        self.state.apply(logged);
+        if self.catalog().fork.is_none() {
+            let frames = &mut self.held.frames;
+            self.state.apply(entry.encode(last, self.held.writer_epoch, columns, frames)?);
+        } else if let Some(things) = entry.changes.iter().find_map(Change::only_for_main_line) {
+            return self.catalog().require_main_line(&format!("{things} belong to the main line"));
+        } else {
+            self.state.apply_unlogged(entry)?;
+        }
         if changes_ids {
             self.held.index = None;
         }
@@ -249,7 +270,9 @@ impl Writer<'_> {
 
     /// Makes the group durable, and shows the state after it to readers.
     pub(crate) fn sync(&mut self) -> Result<()> {
-        if self.held.frames.is_empty() {
+        if self.catalog().fork.is_some() {
+            return self.sync_branch(false);
+        } else if self.held.frames.is_empty() {
             return Ok(());
         }
         let mut frames = std::mem::take(&mut self.held.frames);

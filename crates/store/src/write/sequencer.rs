@@ -33,6 +33,8 @@ enum Earlier {
     Same(Revision),
     /// These are all its revisions, from the first on and with their details.
     Other(Vec<Revision>),
+    /// The same, but all that they stored has been undone, so the id is free again.
+    Undone(Vec<Revision>),
 }
 
 /// What was committed before the rows that are being decided.
@@ -66,6 +68,16 @@ impl Numbered {
 
 fn entity_of(revision: &Revision) -> Option<u32> {
     revision.details.map(|details| details.entity)
+}
+
+/// The revisions that a row can repeat. What has been undone is none of them, unless it is still current.
+fn standing(snapshot: &Snapshot, chain: &[Revision]) -> Vec<Revision> {
+    let stands = |(index, revision): &(usize, &Revision)| match revision.content {
+        Revision::VOID => false,
+        Revision::ERASED => true,
+        _ => index + 1 == chain.len() || !snapshot.catalog().is_withdrawn(revision.position),
+    };
+    chain.iter().enumerate().filter(stands).map(|(_, revision)| *revision).collect()
 }
 
 impl Sequencer {
@@ -150,7 +162,7 @@ impl Sequencer {
             return Ok(Some(likely));
         }
         let revisions = Self::verified(committed.snapshot, entity_type, id, candidates)?;
-        Ok(revisions.first().map(|first| first.content))
+        Ok(standing(committed.snapshot, &revisions).first().map(|first| first.content))
     }
 
     /// `events` has the row, and the numbers of those before it.
@@ -172,8 +184,9 @@ impl Sequencer {
         Ok(match earlier {
             Earlier::None => Decision::New(self.place(committed.index, row, &[], false)?),
             Earlier::Same(original) => Decision::Duplicate(original),
+            Earlier::Undone(chain) => Decision::New(self.supersede(committed, row, &chain, false)?),
             Earlier::Other(chain) if self.on_conflict == OnConflict::Correct => {
-                Decision::New(self.place(committed.index, row, &chain, false)?)
+                Decision::New(self.supersede(committed, row, &chain, false)?)
             }
             Earlier::Other(chain) => Decision::Conflict(chain[chain.len() - 1]),
         })
@@ -212,7 +225,8 @@ impl Sequencer {
         }
         let (repeats, corrects) =
             (Repeats { snapshot, events }, self.on_conflict == OnConflict::Correct);
-        for revision in chain.iter().filter(|_| !corrects) {
+        let standing = standing(snapshot, &chain);
+        for revision in standing.iter().filter(|_| !corrects) {
             if repeats.is_repeat(row, revision)? {
                 return Ok(Earlier::Same(*revision));
             }
@@ -222,11 +236,23 @@ impl Sequencer {
         if let Some(erased) = within.into_iter().find(|it| it.content == Revision::ERASED) {
             return Ok(Earlier::Same(erased));
         }
-        let last_content = chain.iter().rfind(|revision| revision.content != Revision::VOID);
-        match last_content.filter(|_| corrects) {
-            Some(last) if repeats.is_repeat(row, last)? => Ok(Earlier::Same(*last)),
-            _ => Ok(Earlier::Other(chain)),
+        match standing.last() {
+            None => Ok(Earlier::Undone(chain)),
+            Some(last) if corrects && repeats.is_repeat(row, last)? => Ok(Earlier::Same(*last)),
+            Some(_) => Ok(Earlier::Other(chain)),
         }
+    }
+
+    /// Numbers an event whose id has revisions.
+    pub fn supersede(
+        &mut self,
+        committed: &mut Committed<'_>,
+        row: Row<'_>,
+        chain: &[Revision],
+        is_void: bool,
+    ) -> Result<Placement> {
+        self.has_read_chains = true;
+        self.place(committed.index, row, chain, is_void)
     }
 
     /// Numbers an event that is to be stored, after the revisions that its id has.
@@ -267,10 +293,15 @@ impl Sequencer {
         if highest.is_none_or(|highest| highest < shard_sequence) {
             self.pending.counts.raise(entity, shard_sequence);
         }
+        // On a branch even a moved event counts as if it had been so from the start.
+        let first = match index.is_of_branch() {
+            true => chain.iter().find(|revision| revision.content != Revision::ERASED),
+            false => staying.last(),
+        };
         let correction = chain.last().map(|current| Correction {
             row: row.index as u32,
             supersedes: current.position,
-            original_position: staying.last().map(|first| first.position),
+            original_position: first.map(|first| first.position),
             is_void,
         });
         Ok(Placement { position: self.last, shard_sequence, correction })

@@ -36,6 +36,7 @@ pub struct Logical {
     pub properties: ExecutionProps,
     /// The version whose definitions it follows.
     pub version: Version,
+    pub snapshot: Snapshot,
     columns: Vec<String>,
 }
 
@@ -48,13 +49,14 @@ impl Logical {
             plan: optimize(planned.plan, &state).map_err(from_engine)?,
             properties: state.execution_props().clone(),
             version: session.moment().version,
+            snapshot: session.snapshot().clone(),
             columns: planned.columns,
         })
     }
 
     pub fn of_query(session: &Session, plan: LogicalPlan) -> Result<Self> {
         let options = [("timezone".to_owned(), session.zone().to_string())].into();
-        let view = View { name: String::new(), query: String::new(), options };
+        let view = View { name: String::new(), query: String::new(), options, is_plain: false };
         let columns = plan.schema().field_names();
         Self::new(session, Arc::new(view), Planned { plan, columns })
     }
@@ -116,14 +118,7 @@ impl Planner {
             inner,
         )?;
         let Planned { plan, columns } = session.plan_view(&view.query)?;
-        let names: Vec<String> = columns.iter().map(|name| name.to_lowercase()).collect();
-        if let Some(index) = (0..names.len()).find(|index| names[..*index].contains(&names[*index]))
-        {
-            return Err(Error::invalid(format!(
-                "two columns are named {}. Rename one with AS",
-                quote(&columns[index])
-            )));
-        }
+        reprise_query::check_names(&columns)?;
         let logical = Arc::new(Logical::new(&session, view.clone(), Planned { plan, columns })?);
         self.planned.lock().insert(name, logical.clone());
         Ok(logical)

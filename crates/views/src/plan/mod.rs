@@ -30,9 +30,9 @@ use self::compiler::{Compiled, Compiler};
 use self::logical::{Logical, Planner};
 use self::origin::Origin;
 use crate::codec::Codec;
-use crate::feed;
 use crate::operators::Node;
 use crate::options::{Options, Policy};
+use crate::{feed, fingerprint};
 
 /// An entity type, or with `None` all of them.
 type Types = Option<String>;
@@ -42,6 +42,9 @@ pub struct Plan {
     pub options: Options,
     /// Plans with the same fingerprint can use each other's state.
     pub fingerprint: String,
+    /// On a branch, a view with a clock reads the corrections through this position in the place
+    /// of their originals. Each later one therefore makes it another plan.
+    pub edited_through: Option<Position>,
     pub schema: SchemaRef,
     pub row_codec: Arc<Codec>,
     pub root: Node,
@@ -137,10 +140,14 @@ impl Plan {
         let Compiled { node: root, origins, .. } = compiler.view(logical)?;
         let fields: Vec<Field> = logical.fields().collect();
         let types: Vec<DataType> = fields.iter().map(|field| field.data_type().clone()).collect();
+        let edited_through = last_edit(logical, &compiler.scopes)?;
+        edited_through.into_iter().for_each(|position| compiler.depend_on(position));
+        let branch = logical.snapshot.catalog().branch_id();
         Ok(Self {
             name: logical.view.name.clone(),
             options: logical.options.clone(),
-            fingerprint: format!("{:032x}", compiler.fingerprint.digest128()),
+            fingerprint: fingerprint::new(compiler.fingerprint.digest128(), branch),
+            edited_through,
             schema: Arc::new(Schema::new(fields)),
             row_codec: Arc::new(Codec::new(&types)?),
             root,
@@ -155,6 +162,11 @@ impl Plan {
             columns: compiler.columns,
             version: logical.version,
         })
+    }
+
+    /// The log as this plan reads it.
+    pub fn log(&self, snapshot: &Snapshot) -> Snapshot {
+        self.edited_through.map_or_else(|| snapshot.clone(), |through| snapshot.in_place(through))
     }
 
     /// One scan for each entity type that it reads, of the events after a position.
@@ -186,6 +198,16 @@ impl Plan {
             .map(scan)
             .collect()
     }
+}
+
+/// The end of the branch's last commit that corrects an event which moves a clock of the view.
+fn last_edit(logical: &Logical, scopes: &[Scope]) -> Result<Option<Position>> {
+    if !scopes.iter().any(Scope::has_clock) {
+        return Ok(None);
+    }
+    let tables = logical.snapshot.catalog().tables.iter().filter(|(name, _)| scopes[0].reads(name));
+    let edits = tables.flat_map(|(_, table)| &table.edits).filter(|it| **it <= logical.version);
+    edits.max().map(|version| Ok(logical.snapshot.version(*version)?.last_position)).transpose()
 }
 
 /// A column as a query in this zone sees it.

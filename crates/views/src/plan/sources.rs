@@ -188,6 +188,10 @@ impl Compiler {
     ) -> Result<Compiled> {
         let Point { moment, happened_by, is_fixed } = source.point;
         let fixed = is_fixed.then_some(self.fixed.len());
+        if is_fixed || happened_by.is_some() {
+            // The clause may stand in a plain view, and so not in this one's text.
+            self.depend_on((is_fixed.then_some(moment), happened_by));
+        }
         let scopes = self.readers.iter().chain([&self.frame.scope]);
         if is_fixed {
             let advice = "Read history.<type> at that moment";

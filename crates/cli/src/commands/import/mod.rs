@@ -118,6 +118,7 @@ impl Import {
             total.duplicates += imported.duplicates;
             total.rejected += imported.rejected;
             total.version = imported.version;
+            total.entity_types.extend(imported.entity_types);
         }
         self.report(common, &total)
     }
@@ -166,8 +167,23 @@ impl Import {
             common.format(),
             &sentence,
             counts.into_iter().chain([("version", Value::Integer(total.version.0))]).collect(),
-        )
+        )?;
+        if !self.dry_run && total.appended > 0 && common.format() == output::Format::Table {
+            name_tables(&total.entity_types);
+        }
+        Ok(())
     }
+}
+
+/// Newcomers sum the entity table when they mean the file's rows.
+fn name_tables(entity_types: &[String]) {
+    let Some(first) = entity_types.first() else { return };
+    let is_one = entity_types.iter().all(|other| other == first);
+    let name = if is_one { first.as_str() } else { "TYPE" };
+    let entities = if name.eq_ignore_ascii_case("events") { "entities." } else { "" };
+    terminal::say(format!(
+        "hint: `history.{name}` has every row, so sum amounts there. `{entities}{name}` has one row for each entity, with its latest values"
+    ));
 }
 
 fn import_file(

@@ -58,7 +58,12 @@ fn a_view_that_was_stored_without_the_option_follows_every_jump() {
     shop.append(events.map(|(entity, at)| order(&format!("{entity}{at}"), entity, at, "{}")))
         .unwrap();
     let options = [("watermark_delay".to_owned(), "0s".to_owned())].into();
-    let view = reprise_model::definition::View { name: "v".into(), query: MINUTES.into(), options };
+    let view = reprise_model::definition::View {
+        name: "v".into(),
+        query: MINUTES.into(),
+        options,
+        is_plain: false,
+    };
     shop.engine().store().write(|writer| writer.define_view(view)).unwrap();
     shop.expect("SELECT event_id FROM late_events('v')", &["a60"]);
     shop.expect("SELECT events_lost FROM lateness('orders') WHERE candidate = 'none'", &["0"]);

@@ -1,3 +1,4 @@
+mod branches;
 mod changelog;
 mod definitions;
 mod errors;

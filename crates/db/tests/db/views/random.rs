@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
-use reprise_db::{Event, Maintenance, OnConflict};
+use reprise_db::{Database, Event, Maintenance, OnConflict};
 
 use super::seeds;
 use crate::support::{Shop, second};
 
-const TABLES: [&str; 4] = ["history.orders", "history.users", "orders", "users"];
+pub(super) const TABLES: [&str; 4] = ["history.orders", "history.users", "orders", "users"];
 const TOTALS: [&str; 16] = [
     "count(*)",
     "count(n)",
@@ -47,7 +47,7 @@ const SUBQUERIES: [&str; 6] = [
     "a.n > ALL (SELECT b.n - 5 FROM ({}) b WHERE b.k <> a.k)",
 ];
 
-fn pick<'a>(random: &mut StdRng, choices: &[&'a str]) -> &'a str {
+pub(super) fn pick<'a>(random: &mut StdRng, choices: &[&'a str]) -> &'a str {
     choices.choose(random).unwrap()
 }
 
@@ -60,7 +60,7 @@ fn windows(random: &mut StdRng, table: &str) -> String {
     }
 }
 
-fn windowed_totals(random: &mut StdRng, table: &str) -> String {
+pub(super) fn windowed_totals(random: &mut StdRng, table: &str) -> String {
     let (total, windows) = (pick(random, &TOTALS), windows(random, table));
     let condition = pick(random, &["true", "n > 2", "date_part('second', window_end) < 40"]);
     format!(
@@ -103,7 +103,7 @@ fn table(random: &mut StdRng) -> String {
     }
 }
 
-fn on_top(random: &mut StdRng, inner: &mut dyn FnMut(&mut StdRng) -> String) -> String {
+pub(super) fn on_top(random: &mut StdRng, inner: &mut dyn FnMut(&mut StdRng) -> String) -> String {
     if random.random_bool(0.35) {
         return rows(random, inner);
     }
@@ -161,13 +161,13 @@ fn query(random: &mut StdRng, depth: u32) -> String {
     if depth == 0 { table(random) } else { on_top(random, &mut |random| query(random, depth - 1)) }
 }
 
-enum Change {
+pub(super) enum Change {
     Put(Box<Event>),
     Void(&'static str, String),
 }
 
 /// The first two events give both types their fields.
-fn stream(random: &mut StdRng, length: usize) -> Vec<Change> {
+pub(super) fn stream(random: &mut StdRng, length: usize) -> Vec<Change> {
     let (mut changes, mut voided) = (Vec::new(), Vec::new());
     // Until the first correction, views keep less.
     let only_new = random.random_range(5..length);
@@ -207,7 +207,7 @@ fn stream(random: &mut StdRng, length: usize) -> Vec<Change> {
 }
 
 /// Appends between two voids go in one commit.
-fn commit(shop: &Shop, changes: &[Change]) {
+pub(super) fn commit(shop: &Database, changes: &[Change]) {
     for run in changes.chunk_by(|one, next| matches!((one, next), (Change::Put(_), Change::Put(_))))
     {
         if let [Change::Void(entity_type, id)] = run {
@@ -221,7 +221,7 @@ fn commit(shop: &Shop, changes: &[Change]) {
     }
 }
 
-fn disturb(shop: &mut Shop, random: &mut StdRng) {
+pub(super) fn disturb(shop: &mut Shop, random: &mut StdRng) {
     match random.random_range(0..8) {
         0 => drop(shop.maintain(&Maintenance::all()).unwrap()),
         1 => drop(shop.refresh_views().unwrap()),

@@ -58,13 +58,12 @@ impl Relation {
         [CATALOG, "public"].contains(&self.schema)
     }
 
-    fn of_store(oid: i64, listed: &str, is_view: bool) -> Self {
+    fn of_store(oid: i64, listed: &str, kind: Kind) -> Self {
         let within = |(_, schema): (i64, &'static str)| {
             Some((schema, listed.strip_prefix(schema)?.strip_prefix('.')?))
         };
-        let qualified = SCHEMAS.into_iter().find_map(within).filter(|_| !is_view);
+        let qualified = SCHEMAS.into_iter().find_map(within).filter(|_| kind == Kind::Table);
         let (schema, name) = qualified.unwrap_or(("public", listed));
-        let kind = if is_view { Kind::MaterializedView } else { Kind::Table };
         Self { oid, schema, name: name.to_owned(), kind }
     }
 
@@ -80,8 +79,12 @@ impl Relation {
 impl Relations {
     pub fn new(tables: &Tables, point: Point) -> Self {
         let listed = (FIRST_TABLE_OID..).zip(tables.names());
-        let of_store =
-            listed.map(|(oid, name)| Relation::of_store(oid, &name, tables.is_view(&name, point)));
+        let kind = |name: &str| match tables.plain_view(name, point) {
+            Some(_) => Kind::View,
+            None if tables.is_view(name, point) => Kind::MaterializedView,
+            None => Kind::Table,
+        };
+        let of_store = listed.map(|(oid, name)| Relation::of_store(oid, &name, kind(&name)));
         let of_catalog = (FIRST_VIEW_OID..).zip(LAYOUTS.iter()).map(|(spare, layout)| Relation {
             oid: layout.oid.unwrap_or(spare),
             schema: layout.schema,

@@ -97,7 +97,7 @@ impl Session<'_> {
         let tag = match command {
             Command::Begin { is_repeatable, is_read_only } if self.transaction.is_none() => {
                 self.options.known_at = is_repeatable
-                    .then(|| self.service.engine.version())
+                    .then(|| self.line()?.version())
                     .transpose()?
                     .map(|version| version.to_string());
                 self.transaction =
@@ -127,7 +127,7 @@ impl Session<'_> {
             }
             Command::DiscardAll => {
                 self.forget(None);
-                self.options.timezone = None;
+                (self.options.timezone, self.options.branch) = (None, None);
                 "DISCARD ALL"
             }
             Command::Sql { text, verb } => {
@@ -145,7 +145,7 @@ impl Session<'_> {
         self.complete(tag).await
     }
 
-    /// Changes the store or the session's zone. What the statement reports becomes a notice.
+    /// Changes the store or the session's zone or branch. What the statement reports becomes a notice.
     async fn change(&mut self, text: String) -> Result<()> {
         let (grant, mut options) = (self.grant, self.options.clone());
         let is_read_only =
@@ -165,6 +165,11 @@ impl Session<'_> {
             Ok((writes, options, rows.notices().iter().cloned().chain(report).collect::<Vec<_>>()))
         };
         let (writes, options, notices) = job.run(run).await?;
+        if options.branch != self.options.branch && self.options.known_at.is_some() {
+            return Err(Error::invalid(
+                "a REPEATABLE READ transaction stays on the branch that it began on",
+            ));
+        }
         self.options = options;
         self.transaction.iter_mut().for_each(|transaction| transaction.has_written |= writes);
         for notice in notices {

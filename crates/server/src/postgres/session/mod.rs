@@ -11,7 +11,7 @@ use pgwire::messages::extendedquery::{CloseComplete, TARGET_TYPE_BYTE_STATEMENT}
 use pgwire::messages::response::{ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::ParameterStatus;
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
-use reprise_engine::{QueryOptions, split_script};
+use reprise_engine::{Engine, QueryOptions, split_script};
 use reprise_model::{Error, ErrorKind, Result};
 
 use self::commands::Transaction;
@@ -104,7 +104,17 @@ impl<'a> Session<'a> {
     }
 
     fn zone(&self) -> Result<String> {
-        Ok(self.service.engine.zone_or(self.options.timezone.clone())?.to_string())
+        // The session goes on after its branch has been dropped, so that it can choose another.
+        let line = self.line().unwrap_or_else(|_| self.service.engine.clone());
+        let zone = line.zone_or(self.options.timezone.clone());
+        Ok(zone.or_else(|_| self.service.engine.timezone())?.to_string())
+    }
+
+    fn line(&self) -> Result<Engine> {
+        match &self.options.branch {
+            Some(name) => self.service.engine.on_branch(name),
+            None => Ok(self.service.engine.on_line(self.grant.branch)),
+        }
     }
 
     async fn ready(&mut self) -> Result<()> {

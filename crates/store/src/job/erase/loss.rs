@@ -12,6 +12,7 @@ use roaring::RoaringTreemap;
 
 use crate::{Filter, Header, Scan, Snapshot};
 
+#[derive(Clone)]
 pub enum Target {
     /// `is_expired` if a retention chose them, and no user.
     Entities {
@@ -34,6 +35,10 @@ impl Target {
             Self::Entities { entity_type, .. } => format!("an entity of {entity_type}"),
             Self::Version(version) => format!("version {version}"),
         }
+    }
+
+    fn may_have(&self, name: &str) -> bool {
+        !matches!(self, Self::Entities { entity_type, .. } if entity_type != name)
     }
 
     /// The entity that a user has named.
@@ -114,29 +119,41 @@ impl Loss {
 }
 
 impl Snapshot {
+    /// What the main line loses.
     pub fn losses(&self, target: &Target) -> Result<Vec<Loss>> {
-        let (types, filter) = match target {
-            Target::Entities { entity_type, ids, .. } => (
-                vec![self.table(entity_type)?.0],
-                Filter { entity_ids: Some(ids.clone()), ..Filter::default() },
-            ),
-            Target::Version(version) => {
+        self.losses_with_parent(target, &[])
+    }
+
+    /// What a line loses. A branch loses the events that its parent does, and no other inherited ones.
+    pub fn losses_with_parent(&self, target: &Target, of_parent: &[Loss]) -> Result<Vec<Loss>> {
+        let (catalog, fork) = (self.catalog(), self.catalog().inherited_through().0 as u64);
+        let filter = match target {
+            Target::Entities { ids, .. } => {
+                Filter { entity_ids: Some(ids.clone()), ..Filter::default() }
+            }
+            Target::Version(version) if catalog.has_of_main_line(*version) => {
                 let info = self.version(*version)?;
                 let (after, through) =
                     (Position(info.last_position.0 - info.events), Some(info.last_position));
-                let types = self.catalog().tables.keys().map(String::as_str).collect();
-                (types, Filter { after, through, ..Filter::default() })
+                Filter { after, through, ..Filter::default() }
             }
+            Target::Version(_) => return Ok(Vec::new()),
         };
         let mut losses = Vec::new();
-        for entity_type in types {
+        for entity_type in catalog.tables.keys().filter(|name| target.may_have(name)) {
             let mut loss = self.chosen(entity_type, filter.clone())?;
+            let inherited = of_parent.iter().filter(|loss| loss.entity_type == *entity_type);
+            let inherited = inherited.flat_map(|loss| &loss.positions).take_while(|it| *it <= fork);
+            let inherited: RoaringTreemap = inherited.collect();
+            loss.positions |= &inherited;
             if loss.positions.is_empty() {
                 continue;
             }
-            let corrections = self.corrections(entity_type)?;
+            let corrections = self.corrections_after(entity_type, Position(0))?;
             if matches!(target, Target::Entities { .. }) {
                 loss.take_earlier_revisions(&corrections);
+                loss.positions.remove_range(..=fork);
+                loss.positions |= &inherited;
             }
             loss.relink(&corrections);
             if let Target::Version(version) = target {
@@ -161,11 +178,15 @@ impl Snapshot {
         Ok(Loss { entity_type, positions, business_times: span, ..Loss::default() })
     }
 
-    fn corrections(&self, entity_type: &str) -> Result<Corrections> {
+    pub(crate) fn corrections_after(
+        &self,
+        entity_type: &str,
+        after: Position,
+    ) -> Result<Corrections> {
         let (headers, mut corrections) =
             ([Header::Position, Header::Supersedes, Header::Void], Corrections::new());
-        let scan = Scan::of_headers(entity_type, self.present(), &headers, Filter::default());
-        self.scan(&scan, |rows| {
+        let filter = Filter { after, ..Filter::default() };
+        self.scan(&Scan::of_headers(entity_type, self.present(), &headers, filter), |rows| {
             let longs = |column: usize| rows.column(column).as_primitive::<Int64Type>();
             corrections.extend(longs(1).iter().enumerate().filter_map(|(row, superseded)| {
                 Some((longs(0).value(row), (superseded?, rows.column(2).as_boolean().value(row))))

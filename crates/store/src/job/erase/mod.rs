@@ -6,6 +6,7 @@
 //! nothing is left.
 
 mod attempts;
+mod branches;
 mod loss;
 mod meanwhile;
 mod versions;
@@ -96,6 +97,7 @@ impl Store {
     /// Gives a state in which all events, attempts and commits up to the last flush are in files.
     /// It pins nothing, as only the caller may replace files.
     fn flush_all(&self) -> Result<Snapshot> {
+        self.write(|writer| writer.file_versions_of_branches())?;
         self.flush_locked(true)?;
         self.write(|writer| writer.mend_index().map(|()| writer.snapshot()))
     }
@@ -107,30 +109,35 @@ impl Store {
     ) -> Result<Tried> {
         let target = target(&base)?;
         let losses = base.losses(&target)?;
-        if losses.is_empty() {
+        let mut on_branches = self.prepare_branches(&base, &target, &losses)?;
+        if losses.is_empty() && on_branches.iter().all(|branch| branch.losses.is_empty()) {
             return Ok(Tried::Erased(None));
         }
-        let erased = losses.iter().fold(RoaringTreemap::new(), |all, loss| all | &loss.positions);
-        let (stubs, changes) = (Vec::new(), Vec::new());
-        let mut erasure =
-            Prepared { job: self.start_job()?, base, target, losses, erased, stubs, changes };
+        let mut erasure = Prepared::new(self.start_job()?, base, target, losses);
         let flushed = erasure.base.catalog().flushed;
         if erasure.is_overtaken(&erasure.base, flushed.version, flushed.position)? {
             return Ok(Tried::Overtaken);
         }
         erasure.write_files()?;
+        on_branches.iter_mut().try_for_each(Prepared::write_files)?;
         let checked = self.snapshot()?;
         let (base, now) = (erasure.base.catalog(), checked.catalog());
         if erasure.is_overtaken(&checked, base.version, base.position)? {
             return Ok(Tried::Overtaken);
         }
         self.write(|writer| {
-            if erasure.is_overtaken(&writer.snapshot(), now.version, now.position)? {
+            if !branches::are_unchanged(base, writer.catalog())
+                || erasure.is_overtaken(&writer.snapshot(), now.version, now.position)?
+            {
                 return Ok(Tried::Overtaken);
             }
             let commit = writer.begin("erasure", &erasure.target.description(), 0);
-            let (version, changes) =
-                (commit.version, erasure.entry(writer.catalog(), commit.version)?);
+            let version = commit.version;
+            let mut changes = erasure.entry(writer.catalog(), version)?;
+            for branch in &on_branches {
+                changes.push(branch.change_of_branch(self)?);
+            }
+            on_branches.iter().for_each(|branch| branch.job.hand_over(&changes));
             writer.finish_job(&erasure.job, Some(commit), changes)?;
             Ok(Tried::Erased(Some(version)))
         })
@@ -168,6 +175,11 @@ impl Store {
 }
 
 impl Prepared {
+    fn new(job: Arc<Job>, base: Snapshot, target: Target, losses: Vec<Loss>) -> Self {
+        let erased = losses.iter().fold(RoaringTreemap::new(), |all, loss| all | &loss.positions);
+        Self { job, base, target, losses, erased, stubs: Vec::new(), changes: Vec::new() }
+    }
+
     fn write_files(&mut self) -> Result<()> {
         let (mut stubs, mut changes) = (FileSet::new(&self.job), Vec::new());
         for loss in &self.losses {
@@ -178,8 +190,10 @@ impl Prepared {
         changes.extend(self.attempts_without_names(&mut attempted)?);
         changes.extend(self.versions_without_sources(&attempted)?);
         self.changes = changes;
-        let runs = self.index_without()?;
-        self.changes.push(runs);
+        if !self.losses.is_empty() {
+            let runs = self.index_without()?;
+            self.changes.push(runs);
+        }
         Ok(())
     }
 
@@ -219,6 +233,11 @@ impl Prepared {
     /// or the chains of events that stay, so the index is built anew.
     fn index_without(&self) -> Result<Change> {
         let (job, runs) = (&self.job, &self.base.catalog().runs);
+        if self.base.catalog().fork.is_some() {
+            // The branch's next writer builds its index anew.
+            let removed = runs.iter().map(|run| run.path.clone()).collect();
+            return Ok(Change::Runs { removed, added: Vec::new() });
+        }
         let (Target::Entities { ids, .. }, [loss @ Loss { touches_other_entities: false, .. }]) =
             (&self.target, &self.losses[..])
         else {
@@ -277,6 +296,7 @@ impl Prepared {
             ..Erase::default()
         };
         match &self.target {
+            Target::Version(erased) if !catalog.has_of_main_line(*erased) => {}
             Target::Version(erased) => {
                 erase.commit = Some((*erased, self.base.version(*erased)?.last_position))
             }

@@ -5,7 +5,7 @@
 //! | nothing | it writes its record time into its files |
 //! | other events, cursors, tags, views, rules | it commits with a [patch](crate::archive::patch) |
 //! | events of its own entities | the patch raises its numbers within them |
-//! | an event with one of its ids, an erasure, a schema, or other new fields beside its own | it must start again |
+//! | an event with one of its ids, an erasure, an undo, a schema, a closed period, or other new fields beside its own | it must start again |
 //!
 //! Either way the result is that of an import which ran alone, at the moment of its commit.
 
@@ -13,7 +13,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::Int32Type;
+use arrow::datatypes::{Int32Type, Int64Type};
 use reprise_model::content::Key;
 use reprise_model::definition::Definition;
 use reprise_model::{Position, Result, Version};
@@ -28,8 +28,10 @@ use crate::catalog::{Catalog, TableId};
 use crate::index::memory::{Counts, Ids};
 use crate::index::run::{Content, Run};
 use crate::log::change::Change;
+use crate::log::entry::Entry;
+use crate::read::branches::Supposed;
 use crate::write::growth;
-use crate::{Filter, Header, Scan, Snapshot, Writer};
+use crate::{Filter, Header, Scan, Snapshot};
 
 /// The writer is held while the last events that came meanwhile are checked, so they are few.
 const FEW_EVENTS: i64 = 5000;
@@ -51,6 +53,12 @@ struct Meanwhile {
     is_in_the_way: bool,
 }
 
+impl Meanwhile {
+    fn after(checked: Position) -> Self {
+        Self { checked, highest: HashMap::new(), rises: Rises::new(), is_in_the_way: false }
+    }
+}
+
 impl Load {
     /// Writes the load's ids as runs. No row may be admitted afterwards.
     pub fn write_index(&mut self) -> Result<()> {
@@ -61,12 +69,7 @@ impl Load {
     pub fn commit(mut self, LoadFiles(mut files): LoadFiles) -> Result<Loaded> {
         files.close_all()?;
         self.write_index()?;
-        let mut meanwhile = Meanwhile {
-            checked: self.base.catalog().position,
-            highest: HashMap::new(),
-            rises: Rises::new(),
-            is_in_the_way: false,
-        };
+        let mut meanwhile = Meanwhile::after(self.base.catalog().position);
         for _ in 0..MOST_ROUNDS {
             let now = self.store.snapshot()?;
             if now.catalog().position.0 - meanwhile.checked.0 < FEW_EVENTS {
@@ -77,13 +80,46 @@ impl Load {
         let store = self.store.clone();
         store.write(|writer| {
             self.check(&writer.snapshot(), &mut meanwhile)?;
-            match self.redefinitions(writer.catalog()).filter(|_| !meanwhile.is_in_the_way) {
-                Some(changes) => {
-                    self.finish(writer, files, changes, &meanwhile).map(Loaded::Committed)
-                }
-                None => Ok(Loaded::Overtaken),
+            let is_free = !meanwhile.is_in_the_way && !self.is_edit_outdated(&writer.snapshot())?;
+            let Some(changes) = self.redefinitions(writer.catalog()).filter(|_| is_free) else {
+                return Ok(Loaded::Overtaken);
+            };
+            if let Some(entry) = self.entry(writer.catalog(), files, changes, &meanwhile)? {
+                writer.finish_job(&self.job, entry.commit, entry.changes)?;
             }
+            Ok(Loaded::Committed(writer.catalog().version))
         })
+    }
+
+    /// The store as it would be if the load were committed right after its snapshot.
+    pub(crate) fn suppose(mut self, LoadFiles(mut files): LoadFiles) -> Result<Snapshot> {
+        files.close_all()?;
+        self.write_index()?;
+        let (catalog, mut snapshot) = (self.base.catalog(), self.base.clone());
+        let changes = self.redefinitions(catalog).unwrap_or_default();
+        let meanwhile = Meanwhile::after(catalog.position);
+        if let Some(entry) = self.entry(catalog, files, changes, &meanwhile)? {
+            snapshot.state.apply_unlogged(entry)?;
+        }
+        snapshot.supposed = Some(Supposed { after: catalog.version, _job: Some(self.job.clone()) });
+        Ok(snapshot)
+    }
+
+    /// An undo rests on who has delivered its rows, and new definitions on the old ones.
+    fn is_edit_outdated(&self, now: &Snapshot) -> Result<bool> {
+        let changes = self.edit.as_ref().map_or(&[][..], |edit| &edit.changes);
+        let (base, catalog) = (self.base.catalog(), now.catalog());
+        if changes.iter().any(|change| matches!(change, Change::Undo { .. })) {
+            for rows in now.attempts_after(base.version)?.read() {
+                let rows = rows?;
+                let versions = rows.column(0).as_primitive::<Int64Type>().values();
+                if versions.iter().any(|version| *version > base.version.0) {
+                    return Ok(true);
+                }
+            }
+        }
+        let is_redefined = catalog.definition_versions().last() > Some(&base.version);
+        Ok(!changes.is_empty() && is_redefined)
     }
 
     /// Compares the load with the events that have not been checked yet.
@@ -97,6 +133,8 @@ impl Load {
         meanwhile.is_in_the_way |= catalog.last_erasure() != base.last_erasure()
             || self.options.named_type.as_ref().is_some_and(is_respelled)
             || catalog.schemas.len() != base.schemas.len()
+            || catalog.undos.len() != base.undos.len()
+            || catalog.periods.len() != base.periods.len()
             || (self.record_times.is_some() && has_other_times);
         let after = std::mem::replace(&mut meanwhile.checked, catalog.position);
         for entity_type in self.entity_types.clone() {
@@ -180,15 +218,18 @@ impl Load {
         Some(changes)
     }
 
-    fn finish(
+    /// The entry that follows `catalog`. There is none if the load changes nothing.
+    fn entry(
         &self,
-        writer: &mut Writer<'_>,
+        catalog: &Catalog,
         mut files: FileSet,
         mut changes: Vec<Change>,
         meanwhile: &Meanwhile,
-    ) -> Result<Version> {
-        let commit = writer.begin("import", &self.options.source, self.sequencer.events());
-        let shift = writer.catalog().position.0 - self.base.catalog().position.0;
+    ) -> Result<Option<Entry>> {
+        let kind = self.edit.as_ref().map_or("import", |edit| edit.kind);
+        let commit =
+            self.store.commit_after(catalog, kind, &self.options.source, self.sequencer.events());
+        let shift = catalog.position.0 - self.base.catalog().position.0;
         let is_overtaken = commit.version != self.version();
         if !is_overtaken {
             files.stamp(commit.record_time)?;
@@ -202,9 +243,11 @@ impl Load {
         let tables = events.chain([(TableId::Attempts, ATTEMPTS_FOLDER)]);
         let mut added: Vec<_> = tables.map(|(table, folder)| (table, files.take(folder))).collect();
         added.retain(|(_, files)| !files.is_empty());
-        if added.is_empty() {
-            return Ok(writer.catalog().version);
+        changes.extend(self.edit.iter().flat_map(|edit| edit.changes.clone()));
+        if added.is_empty() && changes.is_empty() {
+            return Ok(None);
         }
+        changes.extend(self.edit.as_ref().and_then(|edit| edit.reason.clone()));
         let mut runs: Vec<Arc<Run>> =
             self.sequencer.pending.runs().map(|it| it.shifted(shift, it.covered)).collect();
         if is_overtaken {
@@ -213,7 +256,7 @@ impl Load {
         }
         if let Some((entity_type, mapping)) = self.options.mapping.clone()
             && (self.groups.folders.contains_key(&entity_type)
-                || writer.catalog().tables.contains_key(&entity_type))
+                || catalog.tables.contains_key(&entity_type))
         {
             changes.push(Change::Mapping { entity_type, mapping });
         }
@@ -222,8 +265,7 @@ impl Load {
             .extend((!runs.is_empty()).then(|| Change::Runs { removed: Vec::new(), added: runs }));
         changes.extend(self.record_times.map(|(first, last)| Change::CarriedTimes { first, last }));
         changes.extend(self.fingerprint.map(|fingerprint| Change::Fingerprint { fingerprint }));
-        writer.finish_job(&self.job, Some(commit), changes)?;
-        Ok(writer.catalog().version)
+        Ok(Some(Entry { commit: Some(commit), changes, ..Entry::default() }))
     }
 
     fn patch(

@@ -30,6 +30,7 @@ use crate::archive::file_set::FileSet;
 use crate::archive::system::Attempt;
 use crate::index::pending::Pending;
 use crate::index::{Index, Revision, rebuild};
+use crate::log::change::Change;
 use crate::numbered::Numbered;
 use crate::write::append::conflict_entry;
 use crate::write::growth::Growth;
@@ -62,7 +63,7 @@ pub struct Load {
     base: Snapshot,
     index: Index,
     sequencer: Sequencer,
-    growth: Growth,
+    pub(crate) growth: Growth,
     /// The entity types of all its rows, stored or not.
     entity_types: BTreeSet<String>,
     groups: Groups,
@@ -72,6 +73,21 @@ pub struct Load {
     repeats: Pending,
     record_times: Option<(RecordTime, RecordTime)>,
     fingerprint: Option<Fingerprint>,
+    /// Only the load of an [editor](crate::Editor) has it.
+    pub(crate) edit: Option<EditCommit>,
+}
+
+/// What an edit commits besides its events.
+pub(crate) struct EditCommit {
+    pub kind: &'static str,
+    pub reason: Option<Change>,
+    pub changes: Vec<Change>,
+}
+
+/// The revisions that a row is to supersede, whatever its content is.
+pub(crate) struct Forced {
+    pub chain: Vec<Revision>,
+    pub is_void: bool,
 }
 
 #[derive(Default)]
@@ -105,7 +121,7 @@ impl Store {
             return self.load(options);
         }
         let mut base = self.snapshot()?;
-        let job = Job::start(self.cache_folder(), base.catalog().version)?;
+        let job = Job::start(self.cache_folder(), base.catalog())?;
         let runs = rebuild::runs(&job, &base)?;
         Arc::make_mut(&mut base.state.catalog.contents).runs = Arc::new(runs);
         Ok(Load::new(self.clone(), job, base, options))
@@ -115,7 +131,8 @@ impl Store {
 impl Load {
     fn new(store: Store, job: Arc<Job>, base: Snapshot, options: LoadOptions) -> Self {
         Self {
-            index: Index::new(&store.folder, &base.state, false),
+            index: Index::new(&base, false),
+            edit: None,
             sequencer: Sequencer::new(base.catalog().position, options.on_conflict),
             groups: Groups::new(!options.carries_record_times),
             growth: Growth::default(),
@@ -143,6 +160,11 @@ impl Load {
 
     pub fn files(&self) -> LoadFiles {
         LoadFiles(FileSet::new(&self.job))
+    }
+
+    /// Those of all its rows so far, stored or not.
+    pub fn entity_types(&self) -> impl Iterator<Item = &str> {
+        self.entity_types.iter().map(String::as_str)
     }
 
     pub fn warnings(&self) -> &[String] {
@@ -185,11 +207,24 @@ impl Load {
 
     fn at_row(&self, error: Error, row: Row<'_>) -> Error {
         let LoadOptions { source, unit, .. } = &self.options;
+        if self.edit.is_some() {
+            return error;
+        }
         error.at(format!("{source}, {} {}", unit.unwrap_or("line"), row.line()))
     }
 
     /// Numbers a batch's rows. A conflict that fails the load is noted in the store if `notes_failure`.
     pub fn admit(&mut self, batch: EventBatch, notes_failure: bool) -> Result<Admitted> {
+        self.admit_with(batch, &[], notes_failure)
+    }
+
+    /// `forced` is empty, or has an entry for each row.
+    pub(crate) fn admit_with(
+        &mut self,
+        batch: EventBatch,
+        forced: &[Option<Forced>],
+        notes_failure: bool,
+    ) -> Result<Admitted> {
         let (mut admitted, rows) = (Admitted::default(), batch.len());
         self.entity_types.extend(batch.entity_types().iter().cloned());
         let mut events = Numbered {
@@ -204,9 +239,13 @@ impl Load {
             self.sequencer.warm(&self.index, events.batch.keys(), index);
             let is_first_of_its_kind = events.batch.row(index).has_derived_id()
                 && self.number_repeat(&mut events.batch, index)?;
-            let decision = self
-                .with_committed(|sequencer, committed| sequencer.decide(committed, &events, index));
             let row = events.batch.row(index);
+            let decision = self.with_committed(|sequencer, committed| match forced.get(index) {
+                Some(Some(Forced { chain, is_void })) => {
+                    sequencer.supersede(committed, row, chain, *is_void).map(Decision::New)
+                }
+                _ => sequencer.decide(committed, &events, index),
+            });
             match decision.map_err(|error| self.at_row(error, row))? {
                 Decision::New(placement) if !row.has_repeated_time() => {
                     if let Some(time) = row.record_time() {
@@ -223,6 +262,8 @@ impl Load {
                 }
             }
         }
+        let unlocked = self.base.check_unlocked(&events);
+        unlocked.map_err(|(row, error)| self.at_row(error, events.batch.row(row)))?;
         for pending in [&mut self.sequencer.pending, &mut self.repeats] {
             if pending.is_full() {
                 pending.spill(&self.job)?;

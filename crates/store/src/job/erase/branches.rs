@@ -1,0 +1,60 @@
+//! An erasure on the branches. Each gets a commit of its own, inside the main line's entry.
+
+use std::sync::Arc;
+
+use reprise_model::Result;
+
+use super::{Loss, Prepared, Target};
+use crate::job::Job;
+use crate::log::change::Change;
+use crate::log::entry::Entry;
+use crate::{Catalog, Snapshot, Store, Writer};
+
+impl Writer<'_> {
+    /// Moves the commits of every branch to files, where an erasure can change them.
+    pub(super) fn file_versions_of_branches(&mut self) -> Result<()> {
+        let branches = self.catalog().branches.clone();
+        for (id, _) in branches.iter().filter(|(_, branch)| !branch.recent_versions.is_empty()) {
+            self.on_branch(*id, |writer| {
+                writer.push(Entry::default(), None)?;
+                writer.sync_branch(true)
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether the branches are as they were when an erasure began, with all their commits in files.
+pub(super) fn are_unchanged(base: &Catalog, now: &Catalog) -> bool {
+    let links = |it: &Catalog| Vec::from_iter(it.branches.iter().map(|(id, it)| (*id, it.link)));
+    links(base) == links(now) && base.branches.values().all(|it| it.recent_versions.is_empty())
+}
+
+impl Store {
+    pub(super) fn prepare_branches(
+        &self,
+        base: &Snapshot,
+        target: &Target,
+        of_main: &[Loss],
+    ) -> Result<Vec<Prepared>> {
+        let prepare = |branch: Snapshot| {
+            let job = self.write(|_| Job::start(self.cache_folder(), branch.catalog()))?;
+            let losses = branch.losses_with_parent(target, of_main)?;
+            Ok(Prepared::new(job, branch, target.clone(), losses))
+        };
+        base.branches().into_iter().map(prepare).collect()
+    }
+}
+
+impl Prepared {
+    /// The change to the main line that commits a branch's erasure.
+    pub(super) fn change_of_branch(&self, store: &Store) -> Result<Change> {
+        let (mut state, job): (_, &Arc<Job>) = (self.base.state.clone(), &self.job);
+        let commit = store.commit_after(&state.catalog, "erasure", &self.target.description(), 0);
+        let changes = self.entry(&state.catalog, commit.version)?;
+        state.apply_unlogged(Entry { commit: Some(commit), changes, ..Entry::default() })?;
+        let change = state.as_change(job, false)?;
+        job.folder.check_writable()?;
+        Ok(change)
+    }
+}

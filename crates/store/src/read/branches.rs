@@ -1,0 +1,94 @@
+//! The ways from one snapshot to the other lines of its store, and to what might have been.
+
+use std::sync::Arc;
+
+use reprise_model::definition::{Definition, View};
+use reprise_model::{Error, Result, Version, names};
+
+use super::snapshot::Snapshot;
+use crate::catalog::{Catalog, Fork, MAIN_LINE};
+use crate::job::Job;
+use crate::state::State;
+
+/// Marks a snapshot that shows something which has not been committed.
+#[derive(Clone)]
+pub(crate) struct Supposed {
+    /// The last commit that is real.
+    pub after: Version,
+    /// It keeps the files that the snapshot reads.
+    pub _job: Option<Arc<Job>>,
+}
+
+impl Snapshot {
+    fn with_state(&self, state: State) -> Self {
+        let mut other = self.clone();
+        other.state = state;
+        other
+    }
+
+    /// For a branch, the main line and where the two part.
+    pub(crate) fn inherited(&self) -> Option<(Self, &Fork)> {
+        let (parent, fork) = self.state.parent.as_ref().zip(self.catalog().fork.as_ref())?;
+        Some((self.with_state((**parent).clone()), fork))
+    }
+
+    pub fn main_line(&self) -> Self {
+        self.inherited().map_or_else(|| self.clone(), |(parent, _)| parent)
+    }
+
+    /// A branch or the main line, as it was when this snapshot was taken.
+    pub fn line(&self, branch: Option<u64>) -> Result<Self> {
+        if branch == self.catalog().branch_id() {
+            return Ok(self.clone());
+        }
+        let main = self.main_line();
+        branch.map_or_else(|| Ok(main.clone()), |id| Ok(main.with_state(main.state.branch(id)?)))
+    }
+
+    /// The same by a name, which may be that of the main line.
+    pub fn line_named(&self, name: &str) -> Result<Self> {
+        if names::are_alike(name, MAIN_LINE) {
+            return Ok(self.main_line());
+        }
+        self.line(Some(self.main_line().catalog().fork_named(name)?.id))
+    }
+
+    pub fn no_tag_or_branch(&self, name: &str) -> Error {
+        let main = self.main_line();
+        let branches = main.catalog().forks().map(|fork| fork.name.as_str());
+        let (one, several) = match main.catalog().branches.is_empty() {
+            true => ("tag", "tags"),
+            false => ("tag or branch", "tags and branches"),
+        };
+        let known = self.catalog().tags.keys().map(String::as_str).chain(branches);
+        let alternatives = names::alternatives(name, several, known);
+        Error::not_found(format!("there is no {one} {}. {alternatives}", names::quote(name)))
+    }
+
+    /// Every branch of the store.
+    pub fn branches(&self) -> Vec<Self> {
+        let main = self.main_line();
+        main.catalog().branches.keys().flat_map(|id| main.line(Some(*id))).collect()
+    }
+
+    /// If it shows more than has been committed, the last commit that is real.
+    pub fn supposed_after(&self) -> Option<Version> {
+        self.supposed.as_ref().map(|supposed| supposed.after)
+    }
+
+    /// As if a view had been so defined since a version. Without a definition it is gone.
+    pub fn supposing_view(&self, name: &str, view: Option<Arc<View>>, since: Version) -> Self {
+        self.supposing(self.catalog().supposing_view(name, view, since))
+    }
+
+    /// As if an entity type had always had the rules of this definition.
+    pub fn supposing_rules(&self, entity_type: &str, definition: &Definition) -> Self {
+        self.supposing(self.catalog().supposing_rules(entity_type, definition))
+    }
+
+    fn supposing(&self, catalog: Catalog) -> Self {
+        let mut supposed = self.with_state(State { catalog, ..self.state.clone() });
+        supposed.supposed.get_or_insert(Supposed { after: self.catalog().version, _job: None });
+        supposed
+    }
+}
