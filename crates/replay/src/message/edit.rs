@@ -222,7 +222,7 @@ impl Message {
         if let Some(parts) = multipart::parts(&bytes, content_type) {
             multipart::edit(&bytes, &parts, edit)
         } else if let Some(messages) = grpc::messages(&bytes, content_type) {
-            grpc::edit(&messages, edit)
+            grpc::edit(&messages, grpc::Reach::TextsAndNumbers, edit)
         } else {
             text(std::str::from_utf8(&bytes).ok()?, content_type, edit).map(Vec::from)
         }

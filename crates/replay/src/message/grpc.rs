@@ -75,24 +75,37 @@ fn nested(bytes: &[u8], depth: usize) -> Option<Fields<'_>> {
     (has_controls || fields.first().is_some_and(is_long)).then_some(fields)
 }
 
-pub fn edit(messages: &[Cow<'_, [u8]>], edit: &mut Edit<'_>) -> Option<Vec<u8>> {
+/// Which of a message's values an edit is given.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    Texts,
+    TextsAndNumbers,
+}
+
+pub fn edit(messages: &[Cow<'_, [u8]>], reach: Reach, edit: &mut Edit<'_>) -> Option<Vec<u8>> {
     let (mut body, mut is_changed) = (Vec::new(), false);
     for message in messages {
-        let new = fields(message).and_then(|fields| edit_fields(&fields, &[], edit));
+        let new = fields(message).and_then(|fields| edit_fields(&fields, &[], reach, edit));
         is_changed |= new.is_some();
         body.extend(framed(new.as_deref().unwrap_or(message)));
     }
     is_changed.then_some(body)
 }
 
-fn edit_fields(fields: &Fields<'_>, path: &[Step], edit: &mut Edit<'_>) -> Option<Vec<u8>> {
+fn edit_fields(
+    fields: &Fields<'_>,
+    path: &[Step],
+    reach: Reach,
+    edit: &mut Edit<'_>,
+) -> Option<Vec<u8>> {
     let (mut message, mut is_changed) = (Vec::new(), false);
     for (number, value) in fields {
         let path = [path, &[Step::Name(number.to_string())]].concat();
         match *value {
             Value::Number(old) => {
+                let new = (reach == Reach::TextsAndNumbers).then(|| edit(&path, &old.to_string()));
                 // What is no number, such as a redacted value, can only stand as the default.
-                let new = edit(&path, &old.to_string()).map(|new| new.parse().unwrap_or(0));
+                let new = new.flatten().map(|new| new.parse().unwrap_or(0));
                 is_changed |= new.is_some();
                 encode_key(*number, WireType::Varint, &mut message);
                 encode_varint(new.unwrap_or(old), &mut message);
@@ -106,7 +119,7 @@ fn edit_fields(fields: &Fields<'_>, path: &[Step], edit: &mut Edit<'_>) -> Optio
             }
             Value::Bytes(old) => {
                 let new = match nested(old, path.len()) {
-                    Some(inner) => edit_fields(&inner, &path, edit),
+                    Some(inner) => edit_fields(&inner, &path, reach, edit),
                     None => {
                         as_text(old).and_then(|it| edit::scalar(&path, it, edit)).map(Vec::from)
                     }

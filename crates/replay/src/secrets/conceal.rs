@@ -11,7 +11,7 @@ use reprise_model::{Error, Result};
 
 use super::names::{self, TOKEN_BYTES};
 use super::{labelled, placeholder};
-use crate::message::{Call, Message, REDACTED, Step, Substitutes, edit};
+use crate::message::{Call, Message, REDACTED, Step, Substitutes, edit, grpc};
 use crate::recent::Recent;
 
 /// A shorter password would be found inside other values by chance.
@@ -72,6 +72,10 @@ impl Concealer {
         for message in [&mut call.request, &mut call.response] {
             self.in_headers(message, &mut found);
             self.in_body(message, &mut found);
+        }
+        if names::handles_credentials(&call.path) {
+            self.in_grpc(&mut call.request, |_| true, &mut found);
+            self.in_grpc(&mut call.response, names::is_like_a_token, &mut found);
         }
         if let Some(path) = self.in_url(&call.path, &mut found) {
             call.path = path;
@@ -246,6 +250,19 @@ impl Concealer {
             (index < count).then(|| replace(cookie)).flatten().unwrap_or_else(|| cookie.to_owned())
         });
         cookies.collect::<Vec<_>>().join(";")
+    }
+
+    /// Nothing tells a password from the other texts of a gRPC message, so it hides all that may be one.
+    fn in_grpc(&self, message: &mut Message, may_be_one: fn(&str) -> bool, found: &mut Found) {
+        let mut replace = |path: &[Step], value: &str| {
+            let is_kept = path.last().and_then(Step::name).is_some_and(|name| self.is_kept(name));
+            (may_be_one(value) && !is_kept).then(|| self.placeholder(value, found))?
+        };
+        let edited = message.decoded().and_then(|bytes| {
+            let messages = grpc::messages(&bytes, message.header("content-type"))?;
+            grpc::edit(&messages, grpc::Reach::Texts, &mut replace)
+        });
+        edited.into_iter().for_each(|bytes| message.set_decoded(bytes));
     }
 
     fn in_body(&self, message: &mut Message, found: &mut Found) {

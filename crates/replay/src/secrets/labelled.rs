@@ -1,11 +1,11 @@
 //! Finds values by their labels in bodies that are neither JSON nor a form: multipart forms, XML,
-//! HTML, YAML, GraphQL, JSON Lines, and JSON that is broken.
+//! HTML, YAML, GraphQL, CSV, JSON Lines, and JSON that is broken.
 
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::{names, placeholder};
+use super::{names, placeholder, table};
 use crate::message::edit::spliced;
 
 /// Each has two groups: a name, and its value. The first two also occur within JSON.
@@ -28,8 +28,9 @@ static FORMS: LazyLock<[Regex; 9]> = LazyLock::new(|| {
 });
 
 /// `edit` gets each name with its value, and may give another value. `None` if it gave none.
-pub fn edit(bytes: &[u8], edit: impl FnMut(&str, &str) -> Option<String>) -> Option<Vec<u8>> {
-    edit_forms(&*FORMS, bytes, edit)
+pub fn edit(bytes: &[u8], mut edit: impl FnMut(&str, &str) -> Option<String>) -> Option<Vec<u8>> {
+    let edited = table::edit(bytes, &mut edit);
+    edit_forms(&*FORMS, edited.as_deref().unwrap_or(bytes), edit).or(edited)
 }
 
 /// The same for the values in JSON whose names are not those of their members.

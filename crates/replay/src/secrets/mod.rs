@@ -13,6 +13,7 @@ mod issued;
 pub mod labelled;
 pub mod names;
 pub mod placeholder;
+mod table;
 pub mod tokens;
 
 pub use self::conceal::Concealer;

@@ -65,6 +65,24 @@ const VAGUE_NAMES: [&str; 7] =
     ["auth", "session", "sid", "assertion", "access", "refresh", "xauth"];
 const VAGUE_NAMES_IN_FORMS: [&str; 5] = ["key", "code", "sig", "signature", "ticket"];
 
+/// gRPC sends no names of fields, so only the name of its method can tell of credentials.
+const IN_METHODS: [&str; 14] = [
+    "login",
+    "logon",
+    "signin",
+    "signup",
+    "register",
+    "authenticat",
+    "password",
+    "credential",
+    "secret",
+    "token",
+    "apikey",
+    "createuser",
+    "createaccount",
+    "createsession",
+];
+
 /// A token has at least so many bytes. Shorter values are often words or ids.
 pub const TOKEN_BYTES: usize = 10;
 
@@ -93,6 +111,12 @@ pub fn is_credential(name: &str, value: &str, is_in_form: bool) -> bool {
     (ends_with_one(&ENDINGS) && !ends_with_one(&HARMLESS_ENDINGS))
         || WHOLE_NAMES.contains(&name)
         || (is_vague && is_like_a_token(value))
+}
+
+/// Whether the gRPC method at this path takes or gives credentials.
+pub fn handles_credentials(path: &str) -> bool {
+    let method = plain(path.rsplit('/').next().unwrap_or_default());
+    IN_METHODS.iter().any(|word| method.contains(word))
 }
 
 pub fn is_cookie_header(name: &str) -> bool {

@@ -74,6 +74,67 @@ fn no_credential_is_stored_by_default() {
 }
 
 #[test]
+fn a_column_of_passwords_is_hidden_in_any_table_and_given_back() {
+    let (folder, service) = (Folder::new(), login_service());
+    let recorder = Recorder::start(&folder, &service, "");
+    let tables = [
+        "user,password,note\nada,hush1,kept\n\nbo,hush2,\n",
+        "\u{feff}\"Note\";\"API Key\"\r\n\"a;\"\"b\"\"\nc\";\"hush3\"\r\n",
+        "Users of the shop\n\nPassword\tuser\nhush4\tada",
+        "--b\r\nContent-Disposition: form-data; name=\"f\"\r\n\r\nn|pin\n5|hush5\r\n--b\r\n\r\nkept|too\r\n--b--",
+    ];
+    for table in tables {
+        call(&recorder.url, &[("content-type", "text/csv")], table, None);
+    }
+    recorder.stop();
+    assert!(!folder.holds("hush") && !folder.run("replay").contains("hush"));
+
+    let target = login_service();
+    let secrets = "--secret password=env:WORD --secret api_key=env:WORD --secret pin=env:WORD";
+    let mut replay =
+        folder.command(&format!("replay --to {} --concurrency 1 {secrets}", target.url));
+    assert!(replay.env("WORD", "new").output().unwrap().status.success());
+    let renewed =
+        |table| (1..=5).fold(table, |it: String, n| it.replace(&format!("hush{n}"), "new"));
+    let sent: Vec<String> =
+        target.seen().into_iter().map(|it| String::from_utf8(it.body).unwrap()).collect();
+    assert_eq!(sent, tables.map(String::from).map(renewed));
+}
+
+#[test]
+fn the_texts_of_a_grpc_login_are_hidden_and_given_back() {
+    let (folder, service) = (
+        Folder::new(),
+        Service::start(|seen| {
+            let token = [&[0, 0, 0, 0, 16, 0x0a, 14], TOKEN.as_bytes()].concat();
+            (
+                [("content-type", "application/grpc")],
+                if seen.path.ends_with("In") { token } else { vec![] },
+            )
+        }),
+    );
+    let recorder = Recorder::start(&folder, &service, "--keep-field 1");
+    let message = |password: &str| {
+        [b"\0\0\0\0\x0d\x0a\x03ada\x12\x04", password.as_bytes(), b"\x18\x07"].concat()
+    };
+    let grpc = [("content-type", "application/grpc")];
+    call(&format!("{}/shop.Users/SignIn", recorder.url), &grpc, message("9753"), None);
+    call(&format!("{}/shop.Users/Rename", recorder.url), &grpc, message("kept"), None);
+    recorder.stop();
+
+    let target = login_service();
+    let sent = |flags: &str| {
+        let mut replay =
+            folder.command(&format!("replay --to {} --concurrency 1 {flags}", target.url));
+        replay.env("WORD", "1234").output().unwrap();
+        let seen = target.seen();
+        seen[seen.len() - 2..].iter().map(|it| it.body.clone()).collect::<Vec<_>>()
+    };
+    assert!(String::from_utf8_lossy(&sent("")[0]).contains("reprise-secret-"));
+    assert_eq!(sent("--secret 2=env:WORD"), [message("1234"), message("kept")]);
+}
+
+#[test]
 fn a_restored_store_gives_the_same_placeholders_and_another_store_gives_others() {
     let (folder, service) = (Folder::new(), login_service());
     let record = |store: &str| {
