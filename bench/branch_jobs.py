@@ -47,7 +47,9 @@ def with_view(inputs: Inputs, kind: str, definition: str) -> None:
         """The command ends when the branch's views are current and saved."""
         name = next(names)
         reprise(store, "sql", f"CREATE BRANCH {name}; SET BRANCH {name}; {first}")
-        return replace(reprise(store, "correct", "orders", *correction, "--branch", name), rows=[[name]])
+        return replace(
+            reprise(store, "correct", "orders", *correction, "--branch", name), rows=[[name]]
+        )
 
     whole, alone = medians(
         inputs.repeats, lambda: correct("SELECT 1"), lambda: correct("DROP MATERIALIZED VIEW v")
@@ -56,6 +58,8 @@ def with_view(inputs: Inputs, kind: str, definition: str) -> None:
     read = reprise(store, "sql", "FROM v", "--branch", kept)
     reprise(store, "sql", "DROP MATERIALIZED VIEW v")
     create(store, definition, "--branch", bare)
-    require_same(kind, sorted(read.rows), sorted(reprise(store, "sql", "FROM v", "--branch", bare).rows))
+    require_same(
+        kind, sorted(read.rows), sorted(reprise(store, "sql", "FROM v", "--branch", bare).rows)
+    )
     print(f"1,000 corrections: {alone.seconds:.3f} s without a view, {whole.seconds:.3f} s with it")
     report(kind, replace(whole, seconds=whole.seconds - alone.seconds), "a rebuild", rebuilt)

@@ -93,7 +93,7 @@ def test_the_commands_through_a_server(shop, store):
 @pytest.mark.parametrize(
     "command",
     [
-        "erase orders O1 --yes",
+        "erase --entity orders/O1 --yes",
         "maintain",
         "check",
         "close march --before 2024-04-01",

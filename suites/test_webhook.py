@@ -78,7 +78,7 @@ def test_changes_arrive_whole_and_in_order_despite_failures_and_restarts(store, 
 
 def test_a_server_runs_the_sink(store, receiver):
     store.run("sql", f"CREATE SINK alerts FROM v INTO '{receiver.url}'")
-    with reprise_server(store.folder):
+    with reprise_server(store.folder, "--allow-target", receiver.bare.partition("?")[0]):
         eventually(lambda: rows_of(receiver.taken), [("O1", 5)])
         load(store, "O1,6")
         eventually(lambda: rows_of(receiver.taken), [("O1", 6)])
@@ -88,5 +88,7 @@ def test_rows_go_only_to_a_receiver_that_is_known(store, receiver):
     assert "certificate" in store.fail("sync", "v", "--to", receiver.bare, "--no-follow")
     with reprise_server(store.folder) as served:
         statement = f"CREATE SINK alerts FROM v INTO '{receiver.bare}'"
-        assert "--allow-target" in type(store)(served.url).fail("sql", statement)
+        type(store)(served.url).run("sql", statement)
+        errors = "SELECT error FROM system.connectors WHERE name = 'alerts'"
+        eventually(lambda: "--allow-target" in str(store.rows(errors)), True)
     assert receiver.tries == []

@@ -146,7 +146,7 @@ fn table_text(table: &Differing) -> String {
         table.totals.iter().filter(|it| it.before != it.after)
     {
         lines.push(format!(
-            "  total {column}: {} -> {} ({})",
+            "  sum of {column}: {} -> {} ({})",
             shown(before),
             shown(after),
             signed(change)

@@ -10,6 +10,9 @@ use crate::output::{self, amount, count, names};
 use crate::store::Store;
 use crate::terminal::{self, Progress};
 
+const PLANNED: [&str; 4] = ["to void", "to correct", "to add", "to leave unchanged"];
+const DONE: [&str; 4] = ["voided", "corrected", "added", "left unchanged"];
+
 /// Cancel events from now on, or undo an import. Earlier versions still show them
 #[derive(Args)]
 #[command(group(ArgGroup::new("events").required(true)), after_help = "\
@@ -147,11 +150,11 @@ impl Consent {
                 return report(
                     common,
                     preview,
-                    format!("Dry run: {}. Nothing was stored.", counts(preview)),
+                    format!("Dry run: {}. Nothing was stored.", counts(preview, PLANNED)),
                 );
             } else if !self.yes {
                 terminal::confirm(
-                    &format!("{}. Go ahead?", counts(preview)),
+                    &format!("{}. Go ahead?", counts(preview, PLANNED)),
                     "go ahead",
                     "nothing was changed",
                 )?;
@@ -162,11 +165,9 @@ impl Consent {
         let new: Vec<String> =
             edited.notes.iter().filter(|it| !shown.contains(it)).cloned().collect();
         terminal::say_each("note", &new);
-        report(
-            common,
-            &edited,
-            format!("{}. The store is at version {}.", counts(&edited), edited.version),
-        )
+        let line = if common.branch.is_some() { "branch" } else { "store" };
+        let (counts, version) = (counts(&edited, DONE), edited.version);
+        report(common, &edited, format!("{counts}. The {line} is at version {version}."))
     }
 }
 
@@ -188,17 +189,12 @@ fn show(preview: &Edited) {
     terminal::say_each("note", &preview.notes);
 }
 
-fn counts(edited: &Edited) -> String {
-    let all = [
-        (edited.voided, "voided"),
-        (edited.corrected, "corrected"),
-        (edited.added, "added"),
-        (edited.kept, "left unchanged"),
-    ];
-    let some = all.iter().filter(|(number, _)| *number > 0);
+fn counts(edited: &Edited, verbs: [&str; 4]) -> String {
+    let all = [edited.voided, edited.corrected, edited.added, edited.kept].into_iter().zip(verbs);
+    let some = all.filter(|(number, _)| *number > 0);
     let parts: Vec<String> =
-        some.map(|(number, what)| format!("{} {what}", amount(*number, "event"))).collect();
-    if parts.is_empty() { "No event changed".to_owned() } else { parts.join(", ") }
+        some.map(|(number, verb)| format!("{} {verb}", amount(number, "event"))).collect();
+    if parts.is_empty() { "No event changes".to_owned() } else { parts.join(", ") }
 }
 
 fn report(common: &Common, edited: &Edited, sentence: String) -> Result {

@@ -246,7 +246,10 @@ impl Editor {
             // An event may have come from another entity, and a branch goes by its very first place.
             let links = Links::read(base, entity_type, Position(0))?;
             for (position, old) in &mut found {
-                old.chain[0].position = links.back_from(*position).last().unwrap_or(*position);
+                let position = links.back_from(*position).last().unwrap_or(*position);
+                if position != old.chain[0].position {
+                    old.chain.insert(0, Revision { position, details: None, ..old.chain[0] });
+                }
             }
         }
         (found.len() == wanted).then_some(found).ok_or_else(|| Error::bug("an edit has no event"))

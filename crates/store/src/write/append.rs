@@ -285,9 +285,8 @@ impl Writer<'_> {
             .with_id(event_id)
             .with_type(VOID_EVENT_TYPE);
         let Append { batch, ids, .. } = Append::new(vec![void], OnConflict::Correct)?;
-        let placement = self.with_committed(|committed| {
-            sequencer().place(committed.index, batch.row(0), &chain, true)
-        })?;
+        let placement = self
+            .with_committed(|committed| sequencer().place(committed, batch.row(0), &chain, true))?;
         let commit = self.begin("void", "", 1);
         let (version, record_time) = (commit.version, commit.record_time);
         let mut events = Numbered { batch, version, record_time, ..Numbered::default() };

@@ -15,6 +15,7 @@ pub mod append;
 mod branch;
 pub mod define;
 pub mod growth;
+mod moves;
 mod periods;
 pub mod prepare;
 mod repeats;

@@ -5,6 +5,7 @@ use reprise_model::content::Key;
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, OnConflict, Position, Result};
 
+use super::moves::Moves;
 use super::repeats::Repeats;
 use crate::Snapshot;
 use crate::archive::system::Attempt;
@@ -48,6 +49,7 @@ pub struct Sequencer {
     on_conflict: OnConflict,
     committed: i64,
     last: i64,
+    moves: Moves,
     /// Whether some decision rests on which revision of an id is the last.
     pub has_read_chains: bool,
     /// Whether some event's `shard_sequence` is not just its entity's next.
@@ -87,6 +89,7 @@ impl Sequencer {
             on_conflict,
             committed: committed.0,
             last: committed.0,
+            moves: Moves::default(),
             has_read_chains: false,
             has_given_sequences: false,
         }
@@ -182,7 +185,7 @@ impl Sequencer {
             return Ok(Decision::Duplicate(original));
         }
         Ok(match earlier {
-            Earlier::None => Decision::New(self.place(committed.index, row, &[], false)?),
+            Earlier::None => Decision::New(self.place(committed, row, &[], false)?),
             Earlier::Same(original) => Decision::Duplicate(original),
             Earlier::Undone(chain) => Decision::New(self.supersede(committed, row, &chain, false)?),
             Earlier::Other(chain) if self.on_conflict == OnConflict::Correct => {
@@ -252,21 +255,21 @@ impl Sequencer {
         is_void: bool,
     ) -> Result<Placement> {
         self.has_read_chains = true;
-        self.place(committed.index, row, chain, is_void)
+        self.place(committed, row, chain, is_void)
     }
 
     /// Numbers an event that is to be stored, after the revisions that its id has.
     #[inline]
     pub fn place(
         &mut self,
-        index: &mut Index,
+        committed: &mut Committed<'_>,
         row: Row<'_>,
         chain: &[Revision],
         is_void: bool,
     ) -> Result<Placement> {
         let entity = row.entity_key();
         let highest = match self.pending.count(entity)? {
-            None => index.highest(entity)?,
+            None => committed.index.highest(entity)?,
             pending => pending,
         };
         if let Some(expected) = row.expected_sequence().filter(|it| *it != highest.unwrap_or(0)) {
@@ -279,25 +282,31 @@ impl Sequencer {
         let own_entity = Some(Details::new(0, entity).entity);
         let staying = chain.iter().rev().take_while(|it| entity_of(it) == own_entity);
         let replaced = staying.clone().next().and_then(|revision| revision.details);
-        let shard_sequence = match (row.shard_sequence(), replaced) {
-            (0, Some(replaced)) => replaced.shard_sequence,
+        let mut taken = replaced.map(|replaced| replaced.shard_sequence);
+        // On a branch even a moved event counts as if it had been so from the start.
+        let first = match committed.index.is_of_branch() {
+            true => chain.iter().find(|revision| revision.content != Revision::ERASED),
+            false => staying.clone().last(),
+        };
+        if let Some(first) = first
+            && staying.last().is_none_or(|arrival| arrival.position != first.position)
+        {
+            taken = self.moves.number(committed, row, first.position)?.or(taken);
+        }
+        let shard_sequence = match (row.shard_sequence(), taken) {
+            (0, Some(taken)) => taken,
             (0, None) => highest.unwrap_or(0).checked_add(1).ok_or_else(|| {
                 Error::invalid(format!("{} has no shard_sequence left", describe_entity(row)))
             })?,
             (given, _) => given,
         };
-        self.has_given_sequences |= row.shard_sequence() != 0 || replaced.is_some();
+        self.has_given_sequences |= row.shard_sequence() != 0 || taken.is_some();
         self.last += 1;
         let content = if is_void { Revision::VOID } else { row.content() };
         self.pending.ids.push(row.id_key(), content, Details::new(shard_sequence, entity));
         if highest.is_none_or(|highest| highest < shard_sequence) {
             self.pending.counts.raise(entity, shard_sequence);
         }
-        // On a branch even a moved event counts as if it had been so from the start.
-        let first = match index.is_of_branch() {
-            true => chain.iter().find(|revision| revision.content != Revision::ERASED),
-            false => staying.last(),
-        };
         let correction = chain.last().map(|current| Correction {
             row: row.index as u32,
             supersedes: current.position,

@@ -123,7 +123,8 @@ fn answers(line: &Database, has_watermark: bool) -> Vec<Vec<String>> {
 #[test]
 fn a_branch_equals_a_store_that_got_the_edited_events_from_the_start() {
     let mut late_seen = 0;
-    for seed in seeds(12) {
+    // In seed 39 an event moves to an entity that has a later one of the same time.
+    for seed in seeds(12).chain([39]) {
         let (mut shop, random) = (Shop::new(), &mut StdRng::seed_from_u64(seed));
         let (mut changes, input, policy) =
             (stream(random, 50), table(random), pick(random, &POLICIES));
