@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
 from servers import free_port, running
 
 
@@ -59,3 +62,11 @@ class Kafka:
         command = java("kafka.Kafka", self.folder / "kafka.properties")
         with running(command, self.port, self.folder / "kafka.log", signal.SIGTERM):
             yield
+
+    def create_log(self, topic: str, **settings: str) -> str:
+        """Makes a topic that a cluster takes, unless `settings` spoil it. Returns its URL."""
+        wanted = {"retention_ms": "-1", "flush_messages": "1", **settings}
+        config = {name.replace("_", "."): value for name, value in wanted.items()}
+        admin = AdminClient({"bootstrap.servers": self.address})
+        admin.create_topics([NewTopic(topic, 1, config=config)])[topic].result()
+        return f"kafka://{self.address}/{topic}"

@@ -9,6 +9,7 @@ from pathlib import Path
 import append_jobs
 import branch_jobs
 import changelog_jobs
+import cluster_jobs
 import explain_jobs
 import import_jobs
 import interface_jobs
@@ -54,6 +55,9 @@ JOBS: dict[str, Callable[[Inputs], None]] = {
     "file": replay_jobs.to_file,
     "first-event": replay_jobs.first_event,
     "kafka": kafka_jobs.ingest,
+    "failover": cluster_jobs.failover,
+    "shared-log": cluster_jobs.appends,
+    "cache": cluster_jobs.cache,
 }
 
 

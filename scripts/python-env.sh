@@ -69,15 +69,28 @@ install_web_packages() {
 
 # CHROMIUM may name a browser instead.
 install_chromium() {
-    [ -n "${CHROMIUM:-}" ] || command -v chromium >/dev/null ||
-        { apt-get update -qq && apt-get install -y -qq chromium; } >&2 ||
-        { echo "install Chromium, or set CHROMIUM to its path" >&2; exit 1; }
+    [ -n "${CHROMIUM:-}" ] || install_from_debian chromium chromium
+}
+
+# Installs a package unless its command is there.
+install_from_debian() {
+    command -v "$1" >/dev/null ||
+        { apt-get update -qq && apt-get install -y -qq "$2"; } >&2 ||
+        { echo "install $2 first" >&2; exit 1; }
 }
 
 # The Pulsar client's build needs it.
 install_protoc() {
     install_program libprotobuf
     export PROTOC=$target/programs/libprotobuf/bin/protoc
+}
+
+# RocksDB's own build takes half an hour, so debug builds link conda-forge's library. Its bindings need libclang.
+install_rocksdb() {
+    install_program libclang
+    install_program rocksdb=11.8.1
+    export LIBCLANG_PATH=$target/programs/libclang/lib ROCKSDB_LIB_DIR=$target/programs/rocksdb-11.8.1/lib
+    export BINDGEN_EXTRA_CLANG_ARGS="-isystem $(cc -print-file-name=include)"
 }
 
 # Installs one program from conda-forge, such as etcd=3.4.16, and puts it on the path.

@@ -8,6 +8,7 @@ from decimal import Decimal
 
 import pytest
 
+from minio_server import Minio
 from servers import reprise_server
 
 
@@ -68,6 +69,17 @@ class Store:
 @pytest.fixture
 def store(tmp_path):
     return Store(tmp_path / "store")
+
+
+@pytest.fixture
+def service(tmp_path, monkeypatch):
+    """A MinIO that is not running yet, and that every command is set up for."""
+    minio = Minio(tmp_path / "minio")
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in minio.variables.items():
+        monkeypatch.setenv(name, value)
+    return minio
 
 
 @pytest.fixture(scope="session")

@@ -60,6 +60,8 @@ def test_a_producer_can_write_to_a_branch(store):
 
 
 def many_in_go(url):
+    """Nothing listens at the first address."""
+    url = f"http://127.0.0.1:{free_port()},{url}"
     return [int(line) for line in go("./internal/drive", url, str(EVENTS)).split()]
 
 

@@ -1,12 +1,8 @@
 """The remote archive on MinIO, and on Garage, which ignores conditional writes."""
 
 import gzip
-import os
 import shutil
 import subprocess
-from contextlib import contextmanager
-from urllib.error import URLError
-from urllib.request import urlopen
 
 import pytest
 from pyarrow.fs import S3FileSystem
@@ -15,47 +11,8 @@ from pyiceberg.catalog import load_catalog
 from archive_cases import MAPPING, ArchiveCases, load, restored, status
 from breaking_proxy import breaking_proxy
 from conftest import Store
+from minio_server import KEY, SECRET
 from servers import free_port, reprise_server, running
-from waiting import eventually
-
-KEY, SECRET = "GK" + "0" * 24, "0" * 64
-
-
-class Minio:
-    url = "s3://lake"
-
-    def __init__(self, folder):
-        self.folder, self.port = folder, free_port()
-        self.endpoint = f"http://127.0.0.1:{self.port}"
-        (folder / "data" / "lake").mkdir(parents=True)
-
-    def is_ready(self):
-        try:
-            return urlopen(f"{self.endpoint}/minio/health/cluster").status == 200
-        except URLError:
-            return False
-
-    @contextmanager
-    def running(self):
-        settings = [f"MINIO_ROOT_USER={KEY}", f"MINIO_ROOT_PASSWORD={SECRET}", "MINIO_BROWSER=off"]
-        command = ["env", *settings, "MINIO_UPDATE=off", "minio", "--certs-dir", self.folder]
-        command += ["server", "--address", f"127.0.0.1:{self.port}", self.folder / "data"]
-        with running(command, self.port, self.folder / "minio.log"):
-            eventually(self.is_ready, True)
-            yield
-
-
-@pytest.fixture
-def service(tmp_path, monkeypatch):
-    minio = Minio(tmp_path / "minio")
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
-    monkeypatch.setenv("AWS_REGION", "us-east-1")
-    monkeypatch.setenv("AWS_ENDPOINT_URL", minio.endpoint)
-    return minio
 
 
 @pytest.fixture
@@ -157,5 +114,6 @@ def test_a_service_that_ignores_conditional_writes_is_refused(store, service, tm
         garage(f"bucket allow --read --write lake --key {KEY}")
         load(store, 1)
         refusal = store.fail("sql", "ALTER STORE SET (archive = 's3://lake/shop')")
-    assert "ignores conditional writes" in refusal
+        as_log = Store(tmp_path / "cache").fail("serve", "--listen", "0", "--log", "s3://lake/log")
+    assert "ignores conditional writes" in refusal and "ignores conditional writes" in as_log
     assert status(store)["remote_archive"] is None

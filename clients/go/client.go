@@ -13,6 +13,9 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -25,13 +28,16 @@ import (
 const (
 	firstPause   = 50 * time.Millisecond
 	longestPause = 2 * time.Second
+	// One server among several is given up on after so long.
+	shortTimeout = 15 * time.Second
 	// The server hangs up on more, which would look like a reason to try again.
 	requestBytes = 32 << 20
 )
 
 // Client may be shared between goroutines.
 type Client struct {
-	// URL is the server's, such as http://127.0.0.1:7420.
+	// URL is the server's, such as http://127.0.0.1:7420, or those of a cluster's servers with commas
+	// between them. When one fails, the client goes on to the next.
 	URL string
 	// Token is the bearer token, if the server wants one.
 	Token string
@@ -42,6 +48,10 @@ type Client struct {
 	// RetryFor is how long to keep trying while the server is busy or out of reach.
 	RetryFor time.Duration
 }
+
+// inUse has an *atomic.Uint64 for each URL that names several servers. It counts the moves to another
+// server. It lies outside Client, which callers may copy.
+var inUse sync.Map
 
 // NewClient makes a client that keeps trying for a minute.
 func NewClient(url, token string) *Client {
@@ -81,8 +91,11 @@ func (c *Client) Append(ctx context.Context, events ...*replayv1.ReplayEvent) (*
 
 // AppendRequest is like Append, with all that a request can say, such as that it corrects events.
 func (c *Client) AppendRequest(ctx context.Context, request *replayv1.AppendRequest) (*replayv1.AppendResponse, error) {
-	if server, err := url.Parse(c.URL); err != nil || (server.Scheme != "http" && server.Scheme != "https") {
-		return nil, fmt.Errorf("reprise: %q is not a server's URL, such as http://127.0.0.1:7420", c.URL)
+	servers := strings.Split(strings.ReplaceAll(c.URL, " ", ""), ",")
+	for _, address := range servers {
+		if server, err := url.Parse(address); err != nil || (server.Scheme != "http" && server.Scheme != "https") {
+			return nil, fmt.Errorf("reprise: %q is not a server's URL, such as http://127.0.0.1:7420", address)
+		}
 	}
 	for _, event := range request.Events {
 		identify(event)
@@ -93,7 +106,7 @@ func (c *Client) AppendRequest(ctx context.Context, request *replayv1.AppendRequ
 	}
 	deadline := time.Now().Add(c.RetryFor)
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
-		response, err := c.post(ctx, body)
+		response, err := c.postToOne(ctx, servers, body)
 		if err == nil || refusal(err) != 0 || time.Now().After(deadline) {
 			return response, err
 		}
@@ -121,8 +134,25 @@ func refusal(err error) int {
 	return 0
 }
 
-func (c *Client) post(ctx context.Context, body []byte) (*replayv1.AppendResponse, error) {
-	address, err := url.JoinPath(c.URL, "v1", "events")
+// postToOne posts to the server that is in use, and moves on to the next if that fails.
+func (c *Client) postToOne(ctx context.Context, servers []string, body []byte) (*replayv1.AppendResponse, error) {
+	if len(servers) == 1 {
+		return c.post(ctx, servers[0], body)
+	}
+	counter, _ := inUse.LoadOrStore(c.URL, new(atomic.Uint64))
+	moves := counter.(*atomic.Uint64)
+	seen := moves.Load()
+	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
+	defer cancel()
+	response, err := c.post(ctx, servers[seen%uint64(len(servers))], body)
+	if err != nil && refusal(err) == 0 {
+		moves.CompareAndSwap(seen, seen+1)
+	}
+	return response, err
+}
+
+func (c *Client) post(ctx context.Context, server string, body []byte) (*replayv1.AppendResponse, error) {
+	address, err := url.JoinPath(server, "v1", "events")
 	if err != nil {
 		return nil, err
 	}

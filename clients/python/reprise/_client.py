@@ -2,6 +2,7 @@ import json
 import ssl
 import time
 import uuid
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
@@ -18,6 +19,8 @@ from replay.v1.event_pb2 import ReplayEvent
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 2.0
 _TIMEOUT = 60.0
+# One server among several is given up on after so long.
+_SHORT_TIMEOUT = 15.0
 # The server hangs up on more, which would look like a reason to try again.
 _REQUEST_BYTES = 32 << 20
 
@@ -58,7 +61,10 @@ def identify(event: ReplayEvent) -> ReplayEvent:
 
 @dataclass(frozen=True)
 class Client:
-    """It keeps trying for `retry_for` seconds while the server is busy or out of reach."""
+    """It keeps trying for `retry_for` seconds while the server is busy or out of reach.
+
+    `url` may name a cluster's servers with commas between them. When one fails, the next is used.
+    """
 
     url: str
     _: KW_ONLY
@@ -66,10 +72,13 @@ class Client:
     branch: str | None = None
     tls: ssl.SSLContext | None = None
     retry_for: float = 60.0
+    _servers: deque[str] = field(default_factory=deque, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if not self.url.startswith(("http://", "https://")):
-            raise ValueError(f"{self.url!r} is not a server's URL, such as http://127.0.0.1:7420")
+        for url in map(str.strip, self.url.split(",")):
+            if not url.startswith(("http://", "https://")):
+                raise ValueError(f"{url!r} is not a server's URL, such as http://127.0.0.1:7420")
+            self._servers.append(url.rstrip("/"))
 
     def append(self, events: Iterable[ReplayEvent]) -> AppendResponse:
         """Stores events in one commit, durably. It sets the id of each event that has none."""
@@ -84,30 +93,34 @@ class Client:
             raise RepriseError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "a request may have 32 MiB")
         deadline, pause = time.monotonic() + self.retry_for, _FIRST_PAUSE
         while True:
+            server = self._servers[0]
             try:
-                return self._post(body)
+                return self._post(server, body)
             except RepriseError as error:
                 # After a 500 the events may be stored, and their ids make another try safe.
                 is_refusal = error.status < HTTPStatus.INTERNAL_SERVER_ERROR
+                if not is_refusal and self._servers[0] == server:
+                    self._servers.rotate(-1)
                 if is_refusal or time.monotonic() >= deadline:
                     raise
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    def _post(self, body: bytes) -> AppendResponse:
-        request = Request(f"{self.url.rstrip('/')}/v1/events", body)
+    def _post(self, server: str, body: bytes) -> AppendResponse:
+        request = Request(f"{server}/v1/events", body)
         request.add_header("Content-Type", "application/x-protobuf")
         if self.token:
             request.add_unredirected_header("Authorization", f"Bearer {self.token}")
         if self.branch is not None:
             request.add_header("Reprise-Branch", quote(self.branch))
+        timeout = _SHORT_TIMEOUT if len(self._servers) > 1 else _TIMEOUT
         try:
-            with urlopen(request, timeout=_TIMEOUT, context=self.tls) as response:
+            with urlopen(request, timeout=timeout, context=self.tls) as response:
                 return AppendResponse.FromString(response.read())
         except HTTPError as error:
             is_problem = error.headers.get_content_type() == "application/problem+json"
             detail = json.load(error)["detail"] if is_problem else error.reason
             raise RepriseError(error.code, detail) from None
         except (OSError, HTTPException) as error:
-            detail = f"cannot reach {self.url}: {error}"
+            detail = f"cannot reach {server}: {error}"
             raise RepriseError(HTTPStatus.SERVICE_UNAVAILABLE, detail) from error

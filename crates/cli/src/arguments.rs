@@ -13,6 +13,7 @@ use crate::commands::{
 };
 use crate::failure::{Failure, Result};
 use crate::output::{AnyFormat, Format};
+use crate::sharing::SharedFlags;
 use crate::store::Store;
 
 pub const DEFAULT_STORE: &str = "./reprise-data";
@@ -99,6 +100,7 @@ Examples:
     Maintain(care::Maintain),
     Backup(backup::Backup),
     Restore(backup::Restore),
+    Share(backup::Share),
     Completions(manual::Completions),
     Man(manual::Man),
 }
@@ -106,12 +108,15 @@ Examples:
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
-    /// The store's folder, or a server's URL [default: ./reprise-data]
+    /// The store's folder, a server's URL, or those of a cluster's servers with commas between them [default: ./reprise-data]
     #[arg(long, global = true, env = "REPRISE_STORE", value_name = "PATH|URL")]
     pub store: Option<PathBuf>,
     /// Read and write this branch, which CREATE BRANCH has made [default: the main line]
     #[arg(long, global = true, value_name = "NAME")]
     pub branch: Option<String>,
+    /// Take a quicker answer from a cluster's server, which may lack the newest commits
+    #[arg(long, global = true)]
+    pub stale: bool,
     /// A file with the token for a server's URL or for workers [default: the value of REPRISE_TOKEN, or of REPRISE_WORKER_TOKEN]
     #[arg(long, global = true, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
@@ -215,7 +220,7 @@ impl Common {
         Ok(token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()))
     }
 
-    pub fn open_for_workers(&self) -> Result<WorkerAccess> {
+    pub fn open_for_workers(&self, shared: &SharedFlags) -> Result<WorkerAccess> {
         let usage = |message: &str| Failure::Usage(message.to_owned());
         let token = self.token(std::env::var("REPRISE_WORKER_TOKEN").ok())?.ok_or_else(|| {
             usage(
@@ -229,8 +234,31 @@ impl Common {
         }
         folder(self.place())?;
         let local = Self { token_file: None, ca_certificate: None, ..self.clone() };
-        let authority = self.ca_certificate.as_deref().map(read).transpose()?;
-        Ok(WorkerAccess { engine: local.open_folder()?, token, authority })
+        Ok(WorkerAccess {
+            engine: local.open_to_read(shared)?,
+            token,
+            authority: self.authority()?,
+        })
+    }
+
+    /// Opens the folder, which with `--log` is the cache of a shared store.
+    pub fn open_to_read(&self, shared: &SharedFlags) -> Result<Engine> {
+        match shared.open(self.store_path()?, false)? {
+            Some(engine) => Ok(self.set_up(engine)?),
+            None => self.open_folder(),
+        }
+    }
+
+    /// The PEM certificate that others' are signed with, if it is not the system's.
+    pub fn authority(&self) -> Result<Option<String>> {
+        self.ca_certificate.as_deref().map(read).transpose()
+    }
+
+    /// The same options for each of the servers that `--store` names.
+    pub fn for_each_server(&self) -> Vec<Self> {
+        let of = |url: &str| Self { store: Some(url.trim().into()), ..self.clone() };
+        let urls = self.place().to_str().filter(|_| self.is_server());
+        urls.into_iter().flat_map(|urls| urls.split(',')).map(of).collect()
     }
 
     fn connect(&self) -> Result<Store> {
@@ -243,9 +271,9 @@ impl Common {
         // A command is sent once, and the recorder does its own waiting.
         options.retry_for = std::time::Duration::ZERO;
         options.branch.clone_from(&self.branch);
+        options.stale_reads = self.stale;
         options.token = self.token(token_in_environment())?;
-        options.ca_certificate =
-            self.ca_certificate.as_deref().map(read).transpose()?.map(String::into_bytes);
+        options.ca_certificate = self.authority()?.map(String::into_bytes);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()

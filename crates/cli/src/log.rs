@@ -6,6 +6,7 @@ use clap::{Args, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
 #[derive(Args, Clone, Copy)]
+#[group(skip)]
 pub struct Log {
     /// How to write the log, on standard error [default: text on a terminal, else json]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]

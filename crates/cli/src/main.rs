@@ -7,6 +7,7 @@ mod interrupt;
 mod junit;
 mod log;
 mod output;
+mod sharing;
 mod store;
 mod terminal;
 mod transport;

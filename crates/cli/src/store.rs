@@ -25,6 +25,7 @@ const FRAME_BYTES: usize = 256 << 10;
 const REPLIES_AHEAD: usize = 4;
 const LOOK_FOR_INTERRUPT: Duration = Duration::from_millis(50);
 
+#[expect(clippy::large_enum_variant, reason = "a process has only one")]
 pub enum Store {
     Folder(Engine),
     Server(Client, Runtime),

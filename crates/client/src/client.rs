@@ -8,13 +8,14 @@ use reprise_model::{Event, Result, StoredEvent};
 use crate::connection::{Connection, Options};
 use crate::{Producer, Subscription};
 
-/// A connection to one server. Clones share it.
+/// A connection to a server, or to one of a cluster's. Clones share it.
 #[derive(Clone)]
 pub struct Client(pub(crate) Connection);
 
 impl Client {
-    /// Takes a URL such as `http://127.0.0.1:7420`. It connects at its first call, and again when
-    /// the connection is lost. It must be made within a Tokio runtime.
+    /// Takes a URL such as `http://127.0.0.1:7420`, or those of a cluster's servers with commas between
+    /// them. It connects at its first call, and when a server fails it goes on to the next. It must be
+    /// made within a Tokio runtime.
     pub fn new(url: &str, options: Options) -> Result<Self> {
         Connection::new(url, options).map(Self)
     }
@@ -48,6 +49,7 @@ impl Client {
 
     /// One entity's events, in entity order.
     pub async fn read_entity(&self, request: EntityRequest) -> Result<Vec<StoredEvent>> {
+        self.0.find_ready().await;
         let envelopes =
             self.0.many::<_, EventEnvelope>("/replay.v1.EventStore/ReadEntity", request).await?;
         envelopes.and_then(|envelope| async { envelope.try_into() }).try_collect().await
@@ -60,6 +62,7 @@ impl Client {
 
     /// Runs SQL, and returns the whole result of its last statement. As SQL may write, it is not retried.
     pub async fn query(&self, request: QueryRequest) -> Result<Table> {
+        self.0.find_ready().await;
         let mut parts = self.0.many::<_, Table>("/replay.v1.EventStore/Query", request).await?;
         let mut table = parts.try_next().await?.unwrap_or_default();
         while let Some(part) = parts.try_next().await? {

@@ -1,6 +1,8 @@
 //! Calls over gRPC, and what their failures mean.
 
 use std::error::Error as _;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::stream::BoxStream;
@@ -10,7 +12,7 @@ use prost::Message;
 use reprise_model::{Error, ErrorKind, Result, innermost_cause};
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
-use tonic::metadata::AsciiMetadataValue;
+use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request, Status};
 use tonic_prost::ProstCodec;
@@ -18,6 +20,8 @@ use tonic_prost::ProstCodec;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A server that has vanished is noticed by these, however long a call may rightly take.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
+/// One server among several is given up on after so long without a sign of life.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -31,32 +35,50 @@ pub struct Options {
     pub ca_certificate: Option<Vec<u8>>,
     /// The branch that every call reads and writes. By default the main line.
     pub branch: Option<String>,
+    /// Whether a read may lack a cluster's newest commits, which makes it quicker. By default it may not.
+    pub stale_reads: bool,
     /// How long to keep trying while the server is busy or out of reach. By default a minute.
     pub retry_for: Duration,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { token: None, ca_certificate: None, branch: None, retry_for: Duration::from_secs(60) }
+        Self {
+            token: None,
+            ca_certificate: None,
+            branch: None,
+            stale_reads: false,
+            retry_for: Duration::from_secs(60),
+        }
     }
 }
 
 #[derive(Clone)]
 pub struct Connection {
-    url: String,
-    grpc: Grpc<Channel>,
-    authorization: Option<AsciiMetadataValue>,
-    branch: Option<AsciiMetadataValue>,
+    servers: Arc<[Server]>,
+    /// It counts the moves to another server, and so tells which one is in use.
+    moves: Arc<AtomicUsize>,
+    metadata: Arc<MetadataMap>,
     retry_for: Duration,
 }
 
-impl Connection {
-    pub fn new(url: &str, options: Options) -> Result<Self> {
+struct Server {
+    url: String,
+    grpc: Grpc<Channel>,
+}
+
+impl Server {
+    /// With `has_others`, it is given up on sooner.
+    fn new(url: &str, certificate: Option<&[u8]>, has_others: bool) -> Result<Self> {
         let not_a_url = || {
             Error::invalid(format!("{url} is not a server's URL, such as http://127.0.0.1:7420"))
         };
         let mut endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| not_a_url())?;
-        match (endpoint.uri().scheme_str(), endpoint.uri().path(), options.ca_certificate) {
+        let (connect_timeout, ping_interval, ping_timeout) = match has_others {
+            true => (SHORT_TIMEOUT, SHORT_TIMEOUT / 3, SHORT_TIMEOUT),
+            false => (CONNECT_TIMEOUT, PING_INTERVAL, PING_INTERVAL),
+        };
+        match (endpoint.uri().scheme_str(), endpoint.uri().path(), certificate) {
             (Some("http"), "/", None) => {}
             (Some("http"), "/", Some(_)) => {
                 return Err(Error::invalid(format!(
@@ -69,30 +91,52 @@ impl Connection {
                     None => ClientTlsConfig::new().with_native_roots(),
                 };
                 endpoint = endpoint
-                    .tls_config(tls)
+                    .tls_config(tls.timeout(connect_timeout))
                     .map_err(|error| Error::invalid(innermost_cause(&error)).at("TLS"))?;
             }
             _ => return Err(not_a_url()),
         }
         let channel = endpoint
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL)
+            .connect_timeout(connect_timeout)
+            .http2_keep_alive_interval(ping_interval)
+            .keep_alive_timeout(ping_timeout)
             .connect_lazy();
-        let authorization =
-            options.token.map(|token| format!("Bearer {token}").parse()).transpose();
-        let encoded = |name: String| utf8_percent_encode(&name, NON_ALPHANUMERIC).to_string();
-        let branch = options.branch.map(|name| encoded(name).parse());
         Ok(Self {
             url: url.to_owned(),
             grpc: Grpc::new(channel).max_decoding_message_size(usize::MAX),
-            authorization: authorization
-                .map_err(|_| Error::invalid("a token must be printable ASCII"))?,
-            branch: branch.transpose().map_err(Error::bug)?,
+        })
+    }
+}
+
+impl Connection {
+    pub fn new(urls: &str, options: Options) -> Result<Self> {
+        let server = |url: &str| {
+            Server::new(url.trim(), options.ca_certificate.as_deref(), urls.contains(','))
+        };
+        let servers = urls.split(',').map(server).collect::<Result<_>>()?;
+        let mut metadata = MetadataMap::new();
+        if let Some(token) = options.token {
+            let value = format!("Bearer {token}").parse();
+            let value = value.map_err(|_| Error::invalid("a token must be printable ASCII"))?;
+            metadata.insert("authorization", value);
+        }
+        if let Some(name) = options.branch {
+            let name = utf8_percent_encode(&name, NON_ALPHANUMERIC).to_string();
+            metadata.insert("reprise-branch", name.parse().map_err(Error::bug)?);
+        }
+        if options.stale_reads {
+            metadata.insert("reprise-read", AsciiMetadataValue::from_static("stale"));
+        }
+        Ok(Self {
+            servers,
+            moves: Arc::default(),
+            metadata: metadata.into(),
             retry_for: options.retry_for,
         })
     }
 
-    /// On the wire every kind of call is a stream each way.
+    /// On the wire every kind of call is a stream each way. After a failure that another server might
+    /// not have, the next call goes to that one.
     pub async fn stream<In, Out>(
         &self,
         path: &'static str,
@@ -102,19 +146,38 @@ impl Connection {
         In: Message + 'static,
         Out: Message + Default + 'static,
     {
-        let (mut request, mut grpc, url) =
-            (Request::new(input), self.grpc.clone(), self.url.clone());
-        if let Some(authorization) = &self.authorization {
-            request.metadata_mut().insert("authorization", authorization.clone());
-        }
-        if let Some(branch) = &self.branch {
-            request.metadata_mut().insert("reprise-branch", branch.clone());
-        }
-        grpc.ready().await.map_err(|error| unreachable(&url, &error))?;
+        let (moves, seen) = (self.moves.clone(), self.moves.load(Ordering::Relaxed));
+        let Server { url, grpc } = &self.servers[seen % self.servers.len()];
+        let (url, mut grpc, mut request) = (url.clone(), grpc.clone(), Request::new(input));
+        request.metadata_mut().clone_from(&*self.metadata);
+        let move_on = move |error: &Error| {
+            if may_pass(error) {
+                // Calls that fail together move on only once.
+                let _ =
+                    moves.compare_exchange(seen, seen + 1, Ordering::Relaxed, Ordering::Relaxed);
+            }
+        };
+        grpc.ready().await.map_err(|error| unreachable(&url, &error)).inspect_err(&move_on)?;
         let response =
             grpc.streaming(request, PathAndQuery::from_static(path), ProstCodec::default()).await;
-        let output = response.map_err(|status| failure(&url, &status))?.into_inner();
-        Ok(output.map_err(move |status| failure(&url, &status)).boxed())
+        let output = response.map_err(|status| failure(&url, &status)).inspect_err(&move_on)?;
+        let output = output.into_inner().map_err(move |status| failure(&url, &status));
+        Ok(output.inspect_err(move_on).boxed())
+    }
+
+    /// Moves on to a server that is ready, if there is one. A call that cannot be repeated comes after this.
+    pub async fn find_ready(&self) {
+        /// The standard health service answers with it while the server is ready.
+        const SERVING: i32 = 1;
+        for _ in self.servers.iter().filter(|_| self.servers.len() > 1) {
+            let health =
+                async { self.many("/grpc.health.v1.Health/Check", ()).await?.try_next().await };
+            match health.await {
+                Ok(Some(SERVING)) => return,
+                Ok(_) => drop(self.moves.fetch_add(1, Ordering::Relaxed)),
+                Err(_) => {}
+            }
+        }
     }
 
     pub async fn many<In, Out>(
@@ -161,7 +224,7 @@ impl Patience {
     /// Pauses before another try, or gives the error back if there is to be none.
     pub async fn wait(&mut self, error: Error) -> Result<()> {
         // Every event has an id by now, so sending it again is safe whatever became of it.
-        if !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown)
+        if !may_pass(&error)
             || self.first_failure.get_or_insert_with(Instant::now).elapsed() >= self.limit
         {
             return Err(error);
@@ -170,6 +233,11 @@ impl Patience {
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
         Ok(())
     }
+}
+
+/// Whether a later try, or one at another server, may succeed.
+fn may_pass(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown)
 }
 
 fn failure(url: &str, status: &Status) -> Error {

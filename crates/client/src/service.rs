@@ -11,5 +11,6 @@ pub async fn execute(
     client: &Client,
     frames: impl Stream<Item = Vec<u8>> + Send + 'static,
 ) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+    client.0.find_ready().await;
     client.0.stream("/reprise.internal.Commands/Execute", frames).await
 }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use reprise_model::{Error, ErrorKind, Result};
+use reprise_remote::mirror::rocksdb_folder;
 use reprise_remote::{Address, Location, Webhook};
 use reprise_replay::Url;
 
@@ -22,6 +23,8 @@ impl Engine {
             let target: Url = webhook.target().parse()?;
             let is_allowed = |allowed: &Allowed| allowed.urls.iter().any(|it| target.is_within(it));
             return self.require(&webhook.origin(), is_allowed);
+        } else if let Some(folder) = rocksdb_folder(url)? {
+            return self.allowed_location(&folder.to_string()).map(drop);
         }
         let address: Address = url.parse()?;
         self.require(&address, |allowed| allowed.addresses.iter().any(|it| address.is_within(it)))

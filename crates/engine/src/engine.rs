@@ -98,7 +98,7 @@ impl Engine {
         &self.store
     }
 
-    fn of(mut store: Store) -> Self {
+    pub(crate) fn of(mut store: Store) -> Self {
         let news = watch::Sender::new(());
         let herald = news.clone();
         store.on_commit = Arc::new(move || herald.send_replace(()));

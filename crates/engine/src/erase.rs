@@ -230,6 +230,15 @@ impl Engine {
             return Ok(None);
         }
         let swept = self.store.sweep()?;
+        match (self.erase_beside_store()?, swept) {
+            (Some(name), _) => Ok(Some(format!("the run {}, which is under way", quote(&name)))),
+            (None, None) => Ok(Some("a reader that began before".to_owned())),
+            (None, Some(erasure)) => self.store.note_swept(erasure).map(|()| None),
+        }
+    }
+
+    /// Removes erased events from the state of views and from runs. Returns a run that is in the way.
+    pub(crate) fn erase_beside_store(&self) -> Result<Option<String>> {
         self.on_views(Views::remove_unused)?;
         let snapshot = self.store.snapshot()?;
         let time = snapshot.version(snapshot.catalog().last_erasure())?.record_time;
@@ -240,12 +249,7 @@ impl Engine {
         // Nothing tells any more which events a dropped branch had at its positions.
         let is_erased =
             |branch, position| erased.get(&branch).is_none_or(|it| it.contains(position as u64));
-        let runs = self.runs().erase(time, is_erased)?;
-        match (runs.first(), swept) {
-            (Some(name), _) => Ok(Some(format!("the run {}, which is under way", quote(name)))),
-            (None, None) => Ok(Some("a reader that began before".to_owned())),
-            (None, Some(erasure)) => self.store.note_swept(erasure).map(|()| None),
-        }
+        Ok(self.runs().erase(time, is_erased)?.into_iter().next())
     }
 
     pub(crate) fn apply_retentions(&self, dry_run: bool) -> Result<Maintained> {
@@ -282,11 +286,16 @@ impl Engine {
                 self.store.remove_attempts_before(now.before(length))?;
             }
         }
-        if let Some(length) = catalog.retentions.get(&Retained::Runs) {
-            let old = self.runs().older_than(now.before(*length))?;
-            done.runs_removed = old.len() as u64;
-            old.iter().filter(|_| !dry_run).try_for_each(|name| self.runs().remove(name))?;
-        }
+        done.runs_removed = self.remove_old_runs(dry_run)?;
         Ok(done)
+    }
+
+    /// Returns how many runs are past their retention.
+    pub(crate) fn remove_old_runs(&self, dry_run: bool) -> Result<u64> {
+        let retention = self.store.snapshot()?.catalog().retentions.get(&Retained::Runs).copied();
+        let Some(length) = retention else { return Ok(0) };
+        let old = self.runs().older_than(self.now().before(length))?;
+        old.iter().filter(|_| !dry_run).try_for_each(|name| self.runs().remove(name))?;
+        Ok(old.len() as u64)
     }
 }

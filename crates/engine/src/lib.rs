@@ -7,6 +7,7 @@
 mod allowed;
 mod branches;
 mod captured;
+mod cluster;
 pub mod command;
 mod comparing;
 mod connectors;
@@ -51,10 +52,11 @@ pub use reprise_remote::{Address, Location, Objects, System};
 pub use reprise_replay::{Order, Pace, Selection, Summary};
 pub use reprise_store::{
     Answer, Append, AppendBuilder, Copied, Edited, IcebergTable, Maintained, Maintenance, Outcome,
-    Receipt, Registered, Sample,
+    Receipt, Registered, Sample, Sharing, Standing,
 };
 
 pub use self::allowed::Allowed;
+pub use self::cluster::sharing;
 pub use self::command::plans::{open_target, receive_plan};
 pub use self::command::{Reply, Request, Scope, execute};
 pub use self::comparing::Shown;

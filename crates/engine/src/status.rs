@@ -32,8 +32,21 @@ pub struct Status {
     pub views: usize,
     pub consumers: Vec<ConsumerStatus>,
     pub server: Option<String>,
+    /// Only a server of a shared store has it.
+    #[serde(default)]
+    pub cluster: Option<ClusterStatus>,
     /// Why the store refuses writes. Only the process that tried one knows.
     pub write_failure: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    pub is_writer: bool,
+    /// The URL of the server that has taken over last.
+    pub writer: Option<String>,
+    /// How long ago a follower last knew that it had every commit.
+    pub lag_seconds: f64,
+    pub cached_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,6 +102,12 @@ impl Status {
             views: catalog.views().count(),
             consumers: consumers.collect(),
             server: engine.server_url(),
+            cluster: engine.standing().map(|standing| ClusterStatus {
+                is_writer: standing.is_writer,
+                writer: standing.writer_url,
+                lag_seconds: if standing.is_writer { 0.0 } else { standing.lag.as_secs_f64() },
+                cached_bytes: engine.store.cached_bytes(),
+            }),
             write_failure: engine.write_failure().map(|error| error.to_string()),
         })
     }
@@ -120,7 +139,7 @@ pub fn claim_for_server(engine: &Engine, url: &str) -> Result<File> {
 }
 
 impl Engine {
-    fn server_url(&self) -> Option<String> {
+    pub(crate) fn server_url(&self) -> Option<String> {
         let file = File::open(self.folder().join(SERVER_FILE)).ok()?;
         file.try_lock_shared().is_err().then(|| io::read_to_string(&file).ok())?
     }

@@ -25,6 +25,7 @@ pub mod names;
 pub mod redefinition;
 pub mod schema;
 mod sequence;
+pub mod shared_log;
 mod time;
 pub mod time_text;
 pub mod value;

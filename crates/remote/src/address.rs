@@ -62,7 +62,7 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self> {
         let (system, (scheme, rest)) =
             System::of(text).zip(text.split_once("://")).ok_or_else(|| {
-                Error::invalid("the URL starts with kafka://, pulsar://, postgres:// or mysql://, or for a sink with https://")
+                Error::invalid("the URL starts with kafka://, pulsar://, postgres:// or mysql://, or for a sink with rocksdb:// or https://")
             })?;
         if scheme.contains('+') {
             return Err(Error::invalid("for TLS, write pulsar://HOST:6651/TOPIC?tls=true"));

@@ -1,6 +1,7 @@
 //! What Reprise needs of a broker's topic.
 
 use reprise_model::message::{Marks, Message, Offsets};
+use reprise_model::shared_log::SharedLog;
 use reprise_model::{Error, Result};
 
 use crate::{Address, System};
@@ -82,6 +83,16 @@ pub fn open_changelog(address: &Address, identity: &str) -> Result<Box<dyn Chang
         #[cfg(feature = "kafka")]
         System::Kafka => crate::kafka::open_changelog(address, identity),
         system => Err(missing(system)),
+    }
+}
+
+pub fn open_log(address: &Address) -> Result<Box<dyn SharedLog>> {
+    match address.system {
+        #[cfg(feature = "kafka")]
+        System::Kafka => crate::kafka::open_log(address),
+        #[cfg(not(feature = "kafka"))]
+        System::Kafka => Err(missing(System::Kafka)),
+        _ => Err(Error::invalid("a shared log lies on S3 or on Kafka")),
     }
 }
 

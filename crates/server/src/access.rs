@@ -135,6 +135,11 @@ impl Access {
             .ok_or_else(|| unauthenticated("the server does not know this token"))
     }
 
+    /// The secret that a request has come with.
+    pub fn secret(&self, grant: Grant) -> Option<&str> {
+        self.tokens.get(grant.token).map(|token| token.secret.as_str())
+    }
+
     /// A server without tokens knows nobody.
     pub fn holder(&self, grant: Grant) -> Option<Holder> {
         let name = self.tokens.get(grant.token)?.name.to_owned();

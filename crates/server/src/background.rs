@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use reprise_engine::{Engine, Maintenance, Status, Supervisor, Value, ship};
-use reprise_model::Result;
+use reprise_model::{Result, Version};
 
 use crate::Config;
 use crate::metrics::{Metrics, ViewHealth};
 use crate::service::{Service, blocking};
 
 const VIEW_INTERVAL: Duration = Duration::from_secs(1);
+const CACHE_INTERVAL: Duration = Duration::from_secs(1);
 const REST_INTERVAL: Duration = Duration::from_millis(500);
 const CONNECTOR_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -57,6 +58,15 @@ pub fn start(service: &Service, engine: &Engine, config: &Config) {
             }
         }));
     every("connectors", CONNECTOR_INTERVAL, Arc::new(move |_, _| supervisor.lock().review()));
+    if engine.standing().is_some() {
+        let followed = Mutex::new(Version(0));
+        let follow = move |engine: &Engine, _: &Metrics| {
+            let mut followed = followed.lock();
+            *followed = engine.follow_erasure(*followed)?;
+            engine.store().warm_index()
+        };
+        every("cache", CACHE_INTERVAL, Arc::new(follow));
+    }
     every("archive", config.archive_every, Arc::new(|engine, _| archive(engine)));
     every(
         "maintenance",
@@ -66,7 +76,9 @@ pub fn start(service: &Service, engine: &Engine, config: &Config) {
 }
 
 pub fn archive(engine: &Engine) -> Result<()> {
-    if Status::of(engine)?.unarchived_seconds > 0.0 {
+    if !engine.is_writer() {
+        Ok(())
+    } else if Status::of(engine)?.unarchived_seconds > 0.0 {
         engine.maintain(&Maintenance::archive_only()).map(drop)
     } else {
         ship(engine, false)
@@ -74,6 +86,9 @@ pub fn archive(engine: &Engine) -> Result<()> {
 }
 
 fn maintain(engine: &Engine, metrics: &Metrics, retention: Duration) -> Result<()> {
+    if !engine.is_writer() {
+        return engine.tidy_cache().map(|()| note_maintenance(engine, metrics));
+    }
     let mut work = Maintenance::all();
     work.retention = Some(retention);
     let done = engine.maintain(&work)?;
@@ -94,7 +109,7 @@ fn note_maintenance(engine: &Engine, metrics: &Metrics) {
 fn advance_views(engine: &Engine, metrics: &Metrics) -> Result<()> {
     let (status, mut views) = (Status::of(engine)?, Vec::new());
     if status.views > 0 {
-        if engine.needs_ticks()? && status.write_failure.is_none() {
+        if engine.needs_ticks()? && status.write_failure.is_none() && engine.is_writer() {
             engine.tick()?;
         }
         for row in engine.query("SELECT name, late_events, error FROM system.views")? {

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use reprise_engine::Allowed;
 
-use crate::{SequencerUrl, Token, Transport};
+use crate::{ClusterConfig, SequencerUrl, Token, Transport};
 
 /// `reprise serve --help` explains each of these.
 pub struct Config {
@@ -20,4 +20,6 @@ pub struct Config {
     pub archive_every: Duration,
     pub maintain_every: Duration,
     pub retention: Duration,
+    /// Only a server of a shared store has it.
+    pub cluster: Option<ClusterConfig>,
 }

@@ -7,7 +7,8 @@ mod access;
 mod append;
 mod background;
 mod body;
-mod branch;
+mod choices;
+mod cluster;
 mod config;
 mod feed;
 mod grpc;
@@ -22,6 +23,7 @@ mod tls;
 mod worker;
 
 pub use access::Token;
+pub use cluster::ClusterConfig;
 pub use config::Config;
 pub use listen::serve;
 pub use sequencer::SequencerUrl;

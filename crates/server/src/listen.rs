@@ -14,14 +14,15 @@ use reprise_engine::{Engine, claim_for_server};
 use reprise_model::{Error, Result, limits};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::access::Access;
+use crate::access::{Access, Grant};
 use crate::append::Appender;
+use crate::cluster::Cluster;
 use crate::http::Problem;
 use crate::jobs::Lanes;
 use crate::metrics::Metrics;
 use crate::sequencer::Sequencer;
 use crate::service::Service;
-use crate::{Config, background, body, branch, grpc, http, postgres};
+use crate::{Config, background, body, choices, grpc, http, postgres};
 
 /// For requests under way to finish, and again for the log to be archived.
 const GRACE: Duration = Duration::from_secs(10);
@@ -51,7 +52,11 @@ pub fn serve(
 
     let engine = open()?.with_allowed(config.allowed.clone());
     let _claim = claim_for_server(&engine, &url)?;
-    engine.prepare_writer()?;
+    let join = |it| Cluster::new(engine.clone(), it, &config.transport, &url);
+    let cluster = config.cluster.as_ref().map(join).transpose()?;
+    if cluster.is_none() {
+        engine.prepare_writer()?;
+    }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
@@ -59,7 +64,8 @@ pub fn serve(
         .build()
         .map_err(Error::unavailable)?;
     let served = runtime.block_on(async {
-        let service = Arc::new(new_service(&engine, &config)?);
+        let service = Arc::new(new_service(&engine, &config, cluster.clone())?);
+        let membership = cluster.map(|it| tokio::spawn(it.take_part(service.stopping.clone())));
         background::start(&service, &engine, &config);
         let handle = axum_server::Handle::new();
         stop_on_signal(&service, handle.clone())?;
@@ -72,6 +78,7 @@ pub fn serve(
         service.stopping.cancel();
         // The log is durable, so an archiving that takes too long is only left for the next start.
         let _ = tokio::time::timeout(GRACE, async {
+            futures::future::join_all(membership).await;
             futures::future::join_all(postgres).await;
             service
                 .call(background::archive)
@@ -120,17 +127,22 @@ pub fn listen_on(address: SocketAddr) -> Result<TcpListener> {
     listener.map_err(|error| Error::unavailable(format!("cannot listen on {address}: {error}")))
 }
 
-fn new_service(engine: &Engine, config: &Config) -> Result<Service> {
+fn new_service(engine: &Engine, config: &Config, cluster: Option<Arc<Cluster>>) -> Result<Service> {
     let metrics = Arc::new(Metrics::default());
     let sequencer = config.sequencer.clone().map(|url| Sequencer::new(url, engine)).transpose()?;
     let appender = Appender::start(engine.clone(), sequencer, metrics.clone());
     let access = Access {
         tokens: config.tokens.clone(),
-        allowed_hosts: config.allowed_hosts.clone(),
+        allowed_hosts: config
+            .allowed_hosts
+            .iter()
+            .cloned()
+            .chain(cluster.as_ref().and_then(|it| it.host()))
+            .collect(),
         allowed_targets: config.allowed.urls.clone(),
         allowed_addresses: config.allowed.addresses.clone(),
     };
-    Ok(Service::new(Lanes::new(engine, config)?, access, appender, metrics))
+    Ok(Service::new(Lanes::new(engine, config)?, access, appender, metrics, cluster))
 }
 
 fn stop_on_signal(service: &Service, handle: axum_server::Handle<SocketAddr>) -> Result<()> {
@@ -176,19 +188,30 @@ async fn no_route(request: Request) -> Response {
 }
 
 /// Nothing of a body is read before its sender is known.
-async fn guard(State(service): State<Arc<Service>>, mut request: Request, next: Next) -> Response {
+async fn guard(State(service): State<Arc<Service>>, request: Request, next: Next) -> Response {
     let (is_grpc, started, uri) = (grpc::is_call(&request), Instant::now(), request.uri().clone());
     let response = async {
         service.access.check_site(&request)?;
         let grant = service.access.grant_for(&request)?;
-        let grant = service.for_branch(grant, branch::take_name(&mut request)?).await?;
-        request.extensions_mut().insert(grant);
-        if grpc::STREAMED_REQUESTS.contains(&uri.path()) {
-            return Ok(next.run(request).await);
+        let (request, read) = if grpc::STREAMED_REQUESTS.contains(&uri.path()) {
+            (request, None)
+        } else {
+            let (head, body) = request.into_parts();
+            let (bytes, held) = body::read(body, &service.body_budget).await?;
+            (Request::from_parts(head, bytes.clone().into()), Some((bytes, held)))
+        };
+        let (bytes, _held) = read.unzip();
+        match &service.cluster {
+            Some(cluster) => {
+                cluster.route(request, bytes, |it| answer(&service, grant, it, next)).await
+            }
+            None => {
+                let mut request = request;
+                // The only server of a store is never behind.
+                choices::take_staleness(&mut request)?;
+                answer(&service, grant, request, next).await
+            }
         }
-        let (head, body) = request.into_parts();
-        let (bytes, _held) = body::read(body, &service.body_budget).await?;
-        Ok(next.run(Request::from_parts(head, bytes.into())).await)
     };
     let response = response.await.unwrap_or_else(|error| refusal(is_grpc, error));
     tracing::debug!(
@@ -198,4 +221,15 @@ async fn guard(State(service): State<Arc<Service>>, mut request: Request, next: 
         "request"
     );
     response
+}
+
+async fn answer(
+    service: &Service,
+    grant: Grant,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    let grant = service.for_branch(grant, choices::take_branch(&mut request)?).await?;
+    request.extensions_mut().insert(grant);
+    Ok(next.run(request).await)
 }

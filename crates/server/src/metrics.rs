@@ -113,7 +113,26 @@ impl Metrics {
             registry.register(name, help, counter.clone());
         }
         let views = self.views.lock();
-        for (name, help, value) in [
+        let of_cluster = status.cluster.iter().flat_map(|cluster| {
+            [
+                (
+                    "is_writer",
+                    "1 on the server that writes the shared log",
+                    f64::from(cluster.is_writer),
+                ),
+                (
+                    "lag_seconds",
+                    "How long ago a follower last had every commit",
+                    cluster.lag_seconds,
+                ),
+                (
+                    "cached_bytes",
+                    "Copies of the shared archive's files",
+                    cluster.cached_bytes as f64,
+                ),
+            ]
+        });
+        for (name, help, value) in of_cluster.chain([
             ("version", "The newest version", status.version as f64),
             ("position", "The newest position", status.position as f64),
             (
@@ -139,7 +158,7 @@ impl Metrics {
                 "Views that have stopped at an error",
                 views.iter().filter(|view| !view.error.is_empty()).count() as f64,
             ),
-        ] {
+        ]) {
             let level = Level::default();
             level.set(value);
             registry.register(name, help, level);

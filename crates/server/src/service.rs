@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::access::{Access, Grant};
 use crate::append::Appender;
+use crate::cluster::Cluster;
 pub use crate::jobs::{Items, STALL};
 use crate::jobs::{Job, Lanes, Work};
 use crate::metrics::Metrics;
@@ -24,6 +25,8 @@ pub struct Service {
     pub metrics: Arc<Metrics>,
     pub stopping: CancellationToken,
     pub body_budget: Semaphore,
+    /// Only a server of a shared store has one.
+    pub cluster: Option<Arc<Cluster>>,
     lanes: Lanes,
 }
 
@@ -59,7 +62,13 @@ pub fn query_options(moment: proto::Moment) -> Result<QueryOptions> {
 }
 
 impl Service {
-    pub fn new(lanes: Lanes, access: Access, appender: Appender, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        lanes: Lanes,
+        access: Access,
+        appender: Appender,
+        metrics: Arc<Metrics>,
+        cluster: Option<Arc<Cluster>>,
+    ) -> Self {
         Self {
             engine: lanes.engine.clone(),
             access,
@@ -67,6 +76,7 @@ impl Service {
             metrics,
             stopping: CancellationToken::new(),
             body_budget: Semaphore::new(crate::body::BYTES_IN_FLIGHT),
+            cluster,
             lanes,
         }
     }
@@ -76,6 +86,14 @@ impl Service {
             return Err(shutting_down());
         }
         self.engine.write_failure().map_or(Ok(()), |error| Err(Error::unavailable(error)))
+    }
+
+    /// After this, reads see every commit that was acknowledged before it began.
+    pub async fn catch_up(&self) -> Result<()> {
+        match &self.cluster {
+            Some(cluster) => cluster.catch_up().await,
+            None => Ok(()),
+        }
     }
 
     pub async fn admit(&self, grant: Grant, work: Work<'_>) -> Result<Job> {

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -9,11 +10,14 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use http_body_util::BodyExt;
 use reprise_engine::{Caller, Engine};
-use reprise_model::{Error, Result};
+use reprise_model::{Error, Result, Version};
 
 use crate::access::Access;
 use crate::listen::{STACK_BYTES, accept, listen_on};
+use crate::service::blocking;
 use crate::{Token, Transport, grpc};
+
+const FOLLOW_INTERVAL: Duration = Duration::from_secs(10);
 
 /// `reprise worker --help` explains each of these.
 pub struct WorkerConfig {
@@ -43,9 +47,27 @@ pub fn work(engine: &Engine, config: WorkerConfig, on_ready: impl FnOnce(&str)) 
         let routes = engine.worker_routes(&url, query_memory, authority)?.into_axum_router();
         let routes = routes.layer(from_fn_with_state(engine.clone(), supervise));
         let routes = routes.layer(from_fn_with_state(access, guard));
+        if engine.standing().is_some() {
+            tokio::spawn(follow(engine.clone()));
+        }
         on_ready(&url);
         accept(listener, tls, routes, axum_server::Handle::new()).await
     })
+}
+
+/// An erasure has to reach the cache of a worker that gets no queries too.
+async fn follow(engine: Engine) {
+    let mut followed = Version(0);
+    loop {
+        let engine = engine.clone();
+        match blocking(move || engine.catch_up().and_then(|()| engine.follow_erasure(followed)))
+            .await
+        {
+            Ok(erasure) => followed = erasure,
+            Err(error) => tracing::error!(%error, "cannot follow the log"),
+        }
+        tokio::time::sleep(FOLLOW_INTERVAL).await;
+    }
 }
 
 /// A caller keeps the request that brings a stage's plan open for as long as it wants the stage's

@@ -17,6 +17,7 @@ use crate::write::Held;
 use crate::{Snapshot, Store, checkpoint};
 
 pub const MARKER: &str = "backup";
+pub const MARKER_TEXT: &[u8] = b"A Reprise backup. `reprise restore` makes a store of it.\n";
 
 /// What a backup or a restore copied.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -67,9 +68,7 @@ impl Store {
                 )));
             }
         }
-        target
-            .folder
-            .replace(MARKER, b"A Reprise backup. `reprise restore` makes a store of it.\n")?;
+        target.folder.replace(MARKER, MARKER_TEXT)?;
         let copied = copy(&snapshot, &target.folder, on_progress)?;
         write_format(&target.folder)?;
         remove_unneeded(&snapshot, &target.folder)?;

@@ -35,11 +35,7 @@ impl Store {
             (self.on_wait)();
             lock.lock()?;
         }
-        let Some(snapshot) = note(
-            Store::at(self.folder.clone(), self.clock.clone()).snapshot(),
-            &mut findings.data,
-        )?
-        else {
+        let Some(snapshot) = note(self.unremembered_snapshot(), &mut findings.data)? else {
             return Ok(findings);
         };
         let mut lines = Vec::new();
@@ -74,6 +70,13 @@ impl Store {
         }
         findings.events = snapshot.catalog().event_count();
         Ok(findings)
+    }
+
+    /// What this process remembers would hide the damage that has come since it was read.
+    fn unremembered_snapshot(&self) -> Result<Snapshot> {
+        self.empty_cache();
+        let shared = self.shared.clone();
+        Self { shared, ..Self::at(self.folder.clone(), self.clock.clone()) }.snapshot()
     }
 }
 

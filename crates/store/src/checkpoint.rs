@@ -54,14 +54,7 @@ pub fn load(folder: &Folder, sequence: u64) -> Result<State> {
     let file = folder.open(&name(sequence), Access::Read)?;
     match file.unseal::<Checkpoint<Catalog, Vec<Delta>>>()? {
         Checkpoint::Whole { catalog, memtable } => {
-            let mut state = State { catalog, ..State::default() };
-            let bytes = BASE64.decode(memtable).map_err(|cause| file.damaged(cause))?;
-            for frame in frames(&bytes) {
-                let mut logged = frame.decode().map_err(|cause| file.damaged(cause))?;
-                state.decode_payloads(&mut logged);
-                state.memtable.push(logged);
-            }
-            Ok(state)
+            with_memtable(catalog, &memtable).map_err(|cause| file.damaged(cause))
         }
         Checkpoint::Changes { base, .. } if base >= sequence => {
             Err(file.damaged("it builds on a later checkpoint"))
@@ -127,15 +120,8 @@ fn whole(catalog: &Catalog, memtable: String) -> Result<Vec<u8>> {
     folder::seal(&Checkpoint::<_, ()>::Whole { catalog, memtable })
 }
 
-/// The files of a log that starts with `state`: a checkpoint, an empty segment, and last the mark.
-/// The id index is left out, as a copy does without the caches.
-pub fn log_files(state: &State) -> Result<[(String, Vec<u8>); 3]> {
-    let mut catalog = state.catalog.clone();
-    let contents = Arc::make_mut(&mut catalog.contents);
-    (contents.runs, contents.retired) = Default::default();
-    for branch in contents.branches.values_mut() {
-        Arc::make_mut(&mut branch.contents).runs = Arc::default();
-    }
+/// A whole checkpoint that has the state's memtable too.
+pub fn encode(state: &State) -> Result<Vec<u8>> {
     let mut memtable = Vec::new();
     // The catalog has the entries' changes already, and one of them may hold what was erased since.
     for logged in state.memtable.logged().filter(|logged| logged.entry.commit.is_some()) {
@@ -145,9 +131,39 @@ pub fn log_files(state: &State) -> Result<[(String, Vec<u8>); 3]> {
         let entry = Entry { commit, events, attempts, changes: Vec::new() };
         entry.encode(before, before.writer_epoch, None, &mut memtable)?;
     }
-    let mark = Mark::after(catalog.link.sequence);
+    whole(&state.catalog, BASE64.encode(memtable))
+}
+
+/// Reads what [`encode`] made, or says what is wrong with it.
+pub fn decode(bytes: &[u8]) -> Result<State, String> {
+    match folder::unseal::<Checkpoint<Catalog, IgnoredAny>>(bytes)? {
+        Checkpoint::Whole { catalog, memtable } => with_memtable(catalog, &memtable),
+        Checkpoint::Changes { .. } => Err("it is not whole".to_owned()),
+    }
+}
+
+fn with_memtable(catalog: Catalog, memtable: &str) -> Result<State, String> {
+    let mut state = State { catalog, ..State::default() };
+    for frame in frames(&BASE64.decode(memtable).map_err(|cause| cause.to_string())?) {
+        let mut logged = frame.decode().map_err(|cause| cause.to_string())?;
+        state.decode_payloads(&mut logged);
+        state.memtable.push(logged);
+    }
+    Ok(state)
+}
+
+/// The files of a log that starts with `state`: a checkpoint, an empty segment, and last the mark.
+/// The id index is left out, as a copy does without the caches.
+pub fn log_files(state: &State) -> Result<[(String, Vec<u8>); 3]> {
+    let mut state = state.clone();
+    let contents = Arc::make_mut(&mut state.catalog.contents);
+    (contents.runs, contents.retired, contents.writer_url) = Default::default();
+    for branch in contents.branches.values_mut() {
+        Arc::make_mut(&mut branch.contents).runs = Arc::default();
+    }
+    let mark = Mark::after(state.catalog.link.sequence);
     Ok([
-        (name(mark.checkpoint), whole(&catalog, BASE64.encode(memtable))?),
+        (name(mark.checkpoint), encode(&state)?),
         (local::segment_name(mark.segment), Vec::new()),
         (mark::NAME.to_owned(), mark.encode().to_vec()),
     ])

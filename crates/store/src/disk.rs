@@ -33,6 +33,10 @@ pub trait Disk: Send + Sync {
     fn discard(&self, path: &Path) -> io::Result<()> {
         self.remove(path)
     }
+    /// Shows a finished file to the other servers of a [shared store](crate::shared).
+    fn share(&self, _path: &Path) -> io::Result<()> {
+        Ok(())
+    }
     fn create_folder(&self, path: &Path) -> io::Result<()>;
     /// Closes a folder to the machine's other users. What is made in it afterwards is closed too.
     fn make_private(&self, path: &Path) -> io::Result<()>;
@@ -46,16 +50,26 @@ pub trait Disk: Send + Sync {
     fn unique_number(&self) -> u64;
 }
 
-/// An open file. Closing it releases its lock.
+/// An open file. Closing it releases its lock. One of a shared archive may only be able to read.
 pub trait File: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
-    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
-    fn truncate(&self, size: u64) -> io::Result<()>;
-    fn sync(&self) -> io::Result<()>;
-    fn try_lock(&self, lock: Lock) -> io::Result<bool>;
+    fn write_at(&self, _offset: u64, _bytes: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+    fn truncate(&self, _size: u64) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+    fn sync(&self) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+    fn try_lock(&self, _lock: Lock) -> io::Result<bool> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     /// Waits for an exclusive lock.
-    fn lock(&self) -> io::Result<()>;
+    fn lock(&self) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }
 
 pub struct SystemDisk;

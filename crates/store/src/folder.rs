@@ -155,6 +155,11 @@ impl Folder {
         self.check_removed(name, self.disk.remove(&self.path(name)))
     }
 
+    /// See [`Disk::share`].
+    pub(crate) fn share(&self, name: &str) -> Result<()> {
+        self.disk.share(&self.path(name)).map_err(|error| self.write_error(name, error))
+    }
+
     /// See [`Disk::discard`].
     pub(crate) fn discard(&self, name: &str) -> Result<()> {
         self.check_removed(name, self.disk.discard(&self.path(name)))

@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use reprise_model::{Error, Result};
+use reprise_model::{Error, Position, Result};
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Epoch};
 use crate::log::entry::{Entry, Logged};
 use crate::memtable::Memtable;
 
@@ -21,6 +21,15 @@ pub struct State {
 }
 
 impl State {
+    /// The state of a new store. `id` tells it from all others.
+    pub fn first(id: u64) -> Self {
+        let mut first = Self::default();
+        let contents = Arc::make_mut(&mut first.catalog.contents);
+        contents.epochs.push(Epoch { id, after: Position(0) });
+        contents.secret_key = Some(crate::store::new_secret_key());
+        first
+    }
+
     /// The state of a branch, from that of the main line.
     pub fn branch(&self, id: u64) -> Result<Self> {
         let catalog = self.catalog.branches.get(&id).cloned();

@@ -5,14 +5,14 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use reprise_model::clock::Clock;
-use reprise_model::{Error, ErrorKind, Position, Result};
+use reprise_model::{Error, ErrorKind, Result};
 
-use crate::catalog::Epoch;
 use crate::disk::{Access, Disk, Lock};
 use crate::folder::{Folder, Handle};
 use crate::log::local::{self, Cursor, LOCK_FILE};
 use crate::log::mark::{self, AnyMark};
 use crate::read::cache::Cache;
+use crate::shared::{CACHE_MARKER, Shared};
 use crate::state::State;
 use crate::write::Held;
 use crate::{Snapshot, checkpoint, format1};
@@ -44,6 +44,8 @@ pub struct Store {
     pub token: Arc<str>,
     /// The branch that this handle reads and writes. Without one it is the main line.
     pub(crate) branch: Option<u64>,
+    /// With it, the log and the archive lie elsewhere, and the folder is a cache.
+    pub(crate) shared: Option<Arc<Shared>>,
 }
 
 /// What the last snapshot read, so that the next reads only the entries since.
@@ -116,11 +118,7 @@ impl Store {
         if !store.exists()? {
             let _lock = store.claim_folder()?;
             if !store.exists()? {
-                let mut first = State::default();
-                let contents = Arc::make_mut(&mut first.catalog.contents);
-                let id = store.folder.unique_number();
-                contents.epochs.push(Epoch { id, after: Position(0) });
-                contents.secret_key = Some(new_secret_key());
+                let first = State::first(store.folder.unique_number());
                 store.folder.create_folder(local::FOLDER)?;
                 for (name, bytes) in checkpoint::log_files(&first)? {
                     store.folder.replace(&name, &bytes)?;
@@ -144,6 +142,7 @@ impl Store {
             on_commit: Arc::new(|| ()),
             token: "".into(),
             branch: None,
+            shared: None,
         }
     }
 
@@ -171,7 +170,23 @@ impl Store {
 
     /// Such a store is moved to the current format when its writer is first taken.
     pub(crate) fn has_format_1(&self) -> Result<bool> {
-        Ok(matches!(AnyMark::read(&self.folder)?, AnyMark::Format1(_)))
+        Ok(self.shared.is_none() && matches!(AnyMark::read(&self.folder)?, AnyMark::Format1(_)))
+    }
+
+    /// The last entry of the checkpoint that the log starts from.
+    pub(crate) fn current_checkpoint(&self) -> Result<u64> {
+        match self.replica() {
+            Some(replica) => Ok(replica.current_checkpoint()),
+            None => AnyMark::read(&self.folder).map(AnyMark::checkpoint),
+        }
+    }
+
+    /// The oldest checkpoint whose files a reader may need, which is `current` at the latest.
+    pub(crate) fn oldest_pinned(&self, current: u64) -> Result<u64> {
+        match self.replica() {
+            Some(replica) => Ok(replica.oldest_pinned(current)),
+            None => checkpoint::oldest_pinned(&self.folder, current),
+        }
     }
 
     pub(crate) fn exists(&self) -> Result<bool> {
@@ -180,6 +195,12 @@ impl Store {
         let has_commits =
             mark.is_some_and(|it| !AnyMark::decode(&it).is_some_and(AnyMark::is_of_empty_store));
         if !has_commits && self.folder.find(FORMAT_FILE)?.is_none() {
+            if self.folder.find(CACHE_MARKER)?.is_some() {
+                return Err(Error::invalid(format!(
+                    "{} is the cache of a shared store. Give a server's URL as --store, or serve it with --log",
+                    self.path().display()
+                )));
+            }
             return Ok(false);
         }
         let text = String::from_utf8(self.folder.read(FORMAT_FILE)?).unwrap_or_default();
@@ -223,6 +244,9 @@ impl Store {
     }
 
     pub(crate) fn main_snapshot(&self) -> Result<Snapshot> {
+        if let Some(replica) = self.replica() {
+            return Ok(replica.snapshot(self));
+        }
         let mut seen = self.seen.lock();
         for _ in 0..PIN_TRIES {
             let mark = AnyMark::read(&self.folder)?;
@@ -262,7 +286,7 @@ impl Store {
         };
         let current = seen.insert(current);
         current.pin = (mark.checkpoint(), Arc::downgrade(&pin));
-        Ok(Some(Snapshot::new(self, current.state.clone(), Some(pin))))
+        Ok(Some(Snapshot::new(self, current.state.clone(), Some(pin as _))))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Backup and restore.
+//! Backup, restore, and the move to a shared log.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use reprise_engine::{
-    Copied, Engine, ErrorKind, Host, Location, Reply, Value, command, restore_archive,
+    Copied, Engine, ErrorKind, Host, Location, Reply, Value, command, restore_archive, sharing,
 };
 
 use crate::arguments::{self, Common};
@@ -125,6 +125,36 @@ impl Restore {
         report_copy(
             common,
             &format!("Restored version {} to {}", copied.version, target.display()),
+            &copied,
+        )
+    }
+}
+
+/// Move a store, or a backup, to a shared log. Its folder stays as a backup, and takes no more writes
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  reprise share --store ./shop --log s3://lake/shop
+  reprise share --store ./shop --log kafka://broker:9092/shop-log --archive s3://lake/shop
+
+Then start `reprise serve` with the same --log and --archive, and a new folder as its cache.")]
+pub struct Share {
+    /// The shared log, which must be new: s3://BUCKET/PATH or kafka://HOST/TOPIC
+    #[arg(long, value_name = "URL")]
+    log: String,
+    /// An empty place for the files, as in s3://BUCKET/PATH [default: with a log on S3, the same place]
+    #[arg(long, value_name = "URL")]
+    archive: Option<String>,
+}
+
+impl Share {
+    pub fn run(self, common: &Common) -> Result {
+        let engine = Engine::open_existing(Host::default(), common.store_path()?)?;
+        let sharing = sharing(&self.log, self.archive.as_deref())?;
+        let copied = engine.with_observer(Arc::new(Progress::bar("moving"))).share(&sharing)?;
+        report_copy(
+            common,
+            &format!("Moved version {} to {}", copied.version, sharing.archive_url),
             &copied,
         )
     }

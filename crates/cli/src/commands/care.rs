@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use reprise_engine::{CheckOptions, Checked, Maintained, Maintenance, Problem, Value, command};
+use reprise_engine::{CheckOptions, Checked, Maintained, Maintenance, Problem, Value};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
@@ -119,80 +119,5 @@ impl Maintain {
         ];
         record.extend(expired.map(|(name, number)| (name, count(number))));
         output::report(common.format(), &sentence, record)
-    }
-}
-
-pub fn status(common: &Common) -> Result {
-    let command::Report { status, failed_views } = common.open()?.call(command::Health).finish()?;
-    let problems: Vec<String> = status.write_failure.iter().cloned().chain(failed_views).collect();
-    terminal::say_each("problem", &problems);
-    let size = indicatif::HumanBytes;
-    let mut lines = vec![
-        format!(
-            "version    {}, with {} of {}",
-            status.version,
-            amount(status.events as u64, "event"),
-            amount(status.entity_types as u64, "entity type")
-        ),
-        format!("server     {}", status.server.as_deref().unwrap_or("none")),
-        format!(
-            "archive    {} in {}",
-            size(status.archive_bytes),
-            amount(status.archive_files as u64, "file")
-        ),
-        format!(
-            "log        {}, archived until {:.0} s ago",
-            size(status.log_bytes),
-            status.unarchived_seconds
-        ),
-        format!("free disk  {}", size(status.free_disk_bytes)),
-        format!("views      {}", status.views),
-    ];
-    let remote = status.remote_archive.as_ref();
-    lines.extend(remote.map(|it| {
-        format!("remote     {}, through version {}", terminal::printable(&it.url), it.version)
-    }));
-    let consumers = status.consumers.iter();
-    lines.extend(consumers.clone().map(|it| {
-        format!(
-            "consumer   {}: {} behind, {} parked",
-            terminal::printable(&it.name),
-            it.lag_events,
-            it.parked_events
-        )
-    }));
-    let consumers = consumers.map(|it| {
-        let cells = [
-            ("name", Value::Text(it.name.clone())),
-            ("lag_events", Value::Integer(it.lag_events)),
-            ("parked_events", count(it.parked_events as u64)),
-        ];
-        Value::Map(cells.map(|(name, value)| (name.to_owned(), value)).into())
-    });
-    let record = vec![
-        ("ok", Value::Bool(problems.is_empty())),
-        ("version", Value::Integer(status.version)),
-        ("events", Value::Integer(status.events)),
-        ("entity_types", count(status.entity_types as u64)),
-        ("server", status.server.clone().map_or(Value::Null, Value::Text)),
-        ("archive_files", count(status.archive_files as u64)),
-        ("archive_bytes", count(status.archive_bytes)),
-        ("log_bytes", count(status.log_bytes)),
-        ("unarchived_seconds", Value::Float(status.unarchived_seconds)),
-        ("remote_archive", remote.map_or(Value::Null, |it| Value::Text(it.url.clone()))),
-        ("remote_version", remote.map_or(Value::Null, |it| Value::Integer(it.version))),
-        ("free_disk_bytes", count(status.free_disk_bytes)),
-        ("views", count(status.views as u64)),
-        ("consumers", Value::List(consumers.collect())),
-        ("problems", Value::List(problems.iter().cloned().map(Value::Text).collect())),
-    ];
-    output::report(common.format(), &lines.join("\n"), record)?;
-    if problems.is_empty() {
-        Ok(())
-    } else {
-        Err(Failure::ProblemsFound(format!(
-            "the store has {}",
-            amount(problems.len() as u64, "problem")
-        )))
     }
 }

@@ -123,7 +123,7 @@ impl Ingest {
     }
 }
 
-/// Keep a table in PostgreSQL or MySQL equal to a view or an entity table, or send a view's changes to Kafka or a URL
+/// Keep a table in PostgreSQL, MySQL or RocksDB equal to a view or an entity table, or send a view's changes to Kafka or a URL
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -136,7 +136,7 @@ pub struct Sync {
     /// A view or an entity type. Without --to, the name of a sink that has run before
     #[arg(value_name = "NAME")]
     of: String,
-    /// postgres://USER@HOST/DATABASE[/TABLE], the same with mysql://, kafka://HOST/TOPIC, or an https:// URL to post to
+    /// postgres://USER@HOST/DATABASE[/TABLE], the same with mysql://, rocksdb:///PATH, kafka://HOST/TOPIC, or an https:// URL to post to
     #[arg(long, value_name = "URL")]
     to: Option<String>,
     /// The columns that identify a row [default: entity_id, or all of a view's]

@@ -23,6 +23,7 @@ pub mod schema;
 pub mod serve;
 mod shell;
 pub mod sql;
+pub mod status;
 pub mod tail;
 pub mod worker;
 
@@ -37,6 +38,9 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
     }
     if let Some(rule) = common.branch.as_ref().and(without_branches(&command)) {
         return Err(Failure::Usage(format!("{rule}, so this command takes no --branch")));
+    }
+    if common.stale && !common.is_server() {
+        return Err(Failure::Usage("--stale is for a server's URL".to_owned()));
     }
     match command {
         Command::Demo(demo) => demo.run(&common),
@@ -69,11 +73,12 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
         Command::Worker(worker) => worker.run(&common),
         Command::Tail(tail) => tail.run(&common),
         Command::Schema(schema) => schema.run(&common),
-        Command::Status => care::status(&common),
+        Command::Status => status::run(&common),
         Command::Check(check) => check.run(&common),
         Command::Maintain(maintain) => maintain.run(&common),
         Command::Backup(backup) => backup.run(&common),
         Command::Restore(restore) => restore.run(&common),
+        Command::Share(share) => share.run(&common),
     }
 }
 
@@ -83,6 +88,7 @@ fn without_branches(command: &Command) -> Option<&'static str> {
         Command::Erase(_) => "an erasure reaches every branch",
         Command::Check(_) | Command::Maintain(_) => "checks and maintenance cover every branch",
         Command::Backup(_) | Command::Restore(_) => "a backup holds every branch",
+        Command::Share(_) => "every branch moves with the store",
         Command::Serve(_) | Command::Worker(_) => "each request chooses its own branch",
         Command::Record(_) | Command::Ingest(_) | Command::Demo(_) => {
             "new traffic goes to the main line"

@@ -8,12 +8,13 @@ use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, Parser};
 use reprise_engine::{Allowed, Engine, Host, Location, System};
 use reprise_replay::address;
-use reprise_server::{Config, Token};
+use reprise_server::{ClusterConfig, Config, Token};
 
 use crate::arguments::{self, Arguments, Common};
 use crate::failure::{Failure, Result};
 use crate::log::Log;
 use crate::output;
+use crate::sharing::SharedFlags;
 use crate::transport::TransportFlags;
 
 /// Serve the store over gRPC and HTTP, and keep its views, archive and files in order
@@ -25,6 +26,7 @@ Examples:
   reprise serve --listen 0.0.0.0:7420 --token shop:append=env:SHOP_TOKEN --token admin=file:admin.token \\
       --tls-certificate chain.pem --tls-key key.pem --allow-host reprise.example.com
   reprise serve --config /etc/reprise.toml
+  reprise serve --log s3://lake/shop --advertise https://a.example:7420 --config /etc/reprise.toml
 
 REPRISE_TOKEN, if set, is a token with every scope. REPRISE_LOG=debug logs each request.")]
 pub struct Serve {
@@ -68,6 +70,11 @@ pub struct Serve {
     retention: Duration,
     #[command(flatten)]
     log: Log,
+    #[command(flatten)]
+    shared: SharedFlags,
+    /// The URL by which the other servers reach this one [default: that of --listen]
+    #[arg(long, value_name = "URL", requires = "log")]
+    advertise: Option<String>,
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
@@ -103,11 +110,20 @@ impl Serve {
                 "a server takes no --format or --timezone. ALTER STORE sets the zone".to_owned(),
             ));
         }
-        let (path, log, config) = (
-            common.store_path()?,
-            self.log,
-            self.into_config().map_err(|error| Failure::Usage(error.to_string()))?,
-        );
+        let (log, shared, mut local) = (self.log, self.shared.clone(), common.clone());
+        let mut cluster = None;
+        if shared.log.is_some() {
+            cluster = Some(ClusterConfig {
+                advertise: self.advertise.clone(),
+                authority: common.authority()?,
+            });
+            local.ca_certificate = None;
+        }
+        let path = local.store_path()?;
+        let config =
+            self.into_config(cluster).map_err(|error| Failure::Usage(error.to_string()))?;
+        let open =
+            || shared.open(path, true)?.map_or_else(|| Engine::open(Host::default(), path), Ok);
         log.start();
         let announce = |url: &str, postgres: Option<&str>| {
             [url]
@@ -115,14 +131,10 @@ impl Serve {
                 .chain(postgres)
                 .for_each(|url| drop(output::line(format!("Listening on {url}"))))
         };
-        Ok(reprise_server::serve(
-            config,
-            || common.set_up(Engine::open(Host::default(), path)?),
-            announce,
-        )?)
+        Ok(reprise_server::serve(config, || common.set_up(open()?), announce)?)
     }
 
-    fn into_config(self) -> reprise_engine::Result<Config> {
+    fn into_config(self, cluster: Option<ClusterConfig>) -> reprise_engine::Result<Config> {
         let given = self
             .token
             .iter()
@@ -155,6 +167,7 @@ impl Serve {
             archive_every: self.archive_every,
             maintain_every: self.maintain_every,
             retention: self.retention,
+            cluster,
         })
     }
 }

@@ -8,6 +8,7 @@ use super::shell;
 use crate::arguments::{Common, Moment, WorkerAccess};
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format};
+use crate::sharing::SharedFlags;
 use crate::store::Store;
 
 /// Run SQL on events and entities, at any moment. With no query it reads standard input, or opens a shell
@@ -32,27 +33,36 @@ pub struct Sql {
     /// Read the statements from a file, or - for standard input
     #[arg(short, long, conflicts_with = "query")]
     file: Option<PathBuf>,
-    /// Share queries among these `reprise worker` processes, which read the same folder
+    /// Share queries among these `reprise worker` processes, which read the same store
     #[arg(long, value_name = "HOST:PORT,…", value_delimiter = ',')]
     workers: Vec<String>,
     #[command(flatten)]
     moment: Moment,
+    #[command(flatten)]
+    shared: SharedFlags,
 }
 
 impl Sql {
     pub fn run(self, common: &Common) -> Result {
+        let cache = self.shared.log.is_some().then(tempfile::tempdir).transpose()?;
+        let store = cache.as_ref().map(|cache| cache.path().to_owned()).or(common.store.clone());
+        let common = &Common { store, ..common.clone() };
         let mut options = common.query_options(self.moment);
         let text = match (self.query, self.file) {
             (Some(query), _) => query,
             (_, Some(path)) if path != Path::new("-") => std::fs::read_to_string(&path)
                 .map_err(|error| Failure::with_file("read", &path, &error))?,
             (_, None) if io::stdin().is_terminal() => {
-                return shell::run(&open(common, &self.workers, false)?, options, common.format());
+                return shell::run(
+                    &open(common, &self.workers, &self.shared, false)?,
+                    options,
+                    common.format(),
+                );
             }
             _ => io::read_to_string(io::stdin())
                 .map_err(|error| Failure::with_file("read", Path::new("standard input"), &error))?,
         };
-        let store = open(common, &self.workers, Script::parse(&text)?.writes())?;
+        let store = open(common, &self.workers, &self.shared, Script::parse(&text)?.writes())?;
         match run_script(&store, text, &mut options, common.format())? {
             0 => Err(Failure::Usage("the SQL has no statement".to_owned())),
             _ => Ok(()),
@@ -60,11 +70,18 @@ impl Sql {
     }
 }
 
-fn open(common: &Common, workers: &[String], may_create: bool) -> Result<Store> {
-    if workers.is_empty() {
-        return if may_create { common.open_or_create() } else { common.open() };
+fn open(common: &Common, workers: &[String], shared: &SharedFlags, writes: bool) -> Result<Store> {
+    if shared.log.is_some() && writes {
+        return Err(Failure::Usage(
+            "with --log the store is only read. To write, give a server's URL as --store"
+                .to_owned(),
+        ));
+    } else if shared.log.is_some() && workers.is_empty() {
+        return common.open_to_read(shared).map(Store::Folder);
+    } else if workers.is_empty() {
+        return if writes { common.open_or_create() } else { common.open() };
     }
-    let WorkerAccess { engine, token, authority } = common.open_for_workers()?;
+    let WorkerAccess { engine, token, authority } = common.open_for_workers(shared)?;
     let shared = engine.with_workers(workers, &token, authority);
     shared.map(Store::Folder).map_err(|error| Failure::Usage(error.at("--workers").to_string()))
 }

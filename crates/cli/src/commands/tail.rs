@@ -1,13 +1,22 @@
 use std::io::{self, Write};
+use std::time::{Duration, Instant};
 
 use clap::Args;
-use reprise_engine::{EventFilter, FeedRequest, Input, Membership, Reply, Start, Topic, command};
+use reprise_engine::{
+    Error, ErrorKind, EventFilter, FeedRequest, Input, Membership, Reply, Start, Topic, command,
+};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format};
-use crate::store::unexpected;
+use crate::store::{Store, unexpected};
 use crate::terminal::{self, Progress};
+
+/// With several servers, it goes on at another one, unless they all fail for so long.
+const RETRY_FOR: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// A call that has lasted this long was not one more failed try.
+const WORKING_AFTER: Duration = Duration::from_secs(30);
 
 /// Follow events, or a view's changes, as JSON Lines
 #[derive(Args)]
@@ -61,36 +70,37 @@ impl Tail {
                 "a server shares out the events, so --shared needs its URL as --store".to_owned(),
             ));
         }
-        let (store, is_named, follows, limit) =
-            (common.open()?, self.consumer.is_some(), !self.no_follow, self.limit);
-        let feed = self.feed();
+        let (store, feed) = (common.open()?, self.feed());
         if matches!(feed.start, Start::Now) {
             terminal::say("note: following from now on. --after 0 starts at the beginning");
         }
-        let ((printed, mut say_printed), mut out) = (io::pipe()?, output::stdout());
-        let request = command::Tail { feed, timezone: common.timezone.clone(), follows, limit };
-        store.call_with(request, Input::new(printed), Progress::default()).finish_with(
-            |reply, _| {
-                let Reply::Lines(lines) = reply else { return Err(unexpected()) };
-                lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;
-                out.flush()?;
-                // If the other end has failed, the next reply says why.
-                let _ = is_named.then(|| say_printed.write_all(&[0]));
-                Ok(())
-            },
-        )
+        let (follows, limit) = (!self.no_follow, self.limit);
+        let mut request = command::Tail { feed, timezone: common.timezone.clone(), follows, limit };
+        let (has_others, mut failing_since) = (common.for_each_server().len() > 1, None);
+        loop {
+            let started = Instant::now();
+            let error = match print(&store, &mut request, has_others) {
+                Err(Failure::Store(error)) if has_others && may_pass(&error) => error,
+                done => return done,
+            };
+            failing_since = failing_since.filter(|_| started.elapsed() < WORKING_AFTER);
+            if failing_since.get_or_insert_with(Instant::now).elapsed() > RETRY_FOR {
+                return Err(error.into());
+            }
+            std::thread::sleep(RETRY_PAUSE);
+        }
     }
 
-    fn feed(self) -> FeedRequest {
+    fn feed(&self) -> FeedRequest {
         let mut filter = EventFilter::default();
         (filter.entity_types, filter.entity_ids, filter.event_types) =
-            (self.entity_type, self.entity_id, self.event_type);
+            (self.entity_type.clone(), self.entity_id.clone(), self.event_type.clone());
         let usual_start =
             if self.consumer.is_some() || self.no_follow { Start::After(0) } else { Start::Now };
         FeedRequest {
             start: self.after.map_or(usual_start, Start::After),
-            topic: self.view.map_or(Topic::Events(filter), Topic::Changelog),
-            consumer: self.consumer.map(|name| Membership {
+            topic: self.view.clone().map_or(Topic::Events(filter), Topic::Changelog),
+            consumer: self.consumer.clone().map(|name| Membership {
                 is_shared: self.shared,
                 retries_parked: self.retry_parked,
                 ..Membership::new(name)
@@ -98,4 +108,34 @@ impl Tail {
             holder: None,
         }
     }
+}
+
+fn may_pass(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown)
+}
+
+/// Keeps `request` as the one that would go on after what is printed. If it `may_resume`, it holds
+/// lines back until their cursor has come, so that none is printed twice.
+fn print(store: &Store, request: &mut command::Tail, may_resume: bool) -> Result {
+    let ((printed, mut say_printed), mut out) = (io::pipe()?, output::stdout());
+    let (is_named, mut held) = (request.feed.consumer.is_some(), Vec::new());
+    let call = store.call_with(request.clone(), Input::new(printed), Progress::default());
+    call.finish_with(|reply, _| {
+        let Reply::Lines(lines, cursor) = reply else { return Err(unexpected()) };
+        held.extend(lines);
+        if may_resume && !is_named && cursor.is_none() {
+            return Ok(());
+        }
+        request.limit = request.limit.map(|left| left.saturating_sub(held.len() as u64));
+        if let Some(cursor) = cursor.filter(|_| !is_named) {
+            request.feed.start = Start::Cursor(cursor);
+        }
+        held.drain(..).try_for_each(|line| writeln!(out, "{line}"))?;
+        out.flush()?;
+        // If the other end has failed, the next reply says why.
+        let _ = is_named.then(|| say_printed.write_all(&[0]));
+        Ok(())
+    })?;
+    held.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    Ok(out.flush()?)
 }

@@ -8,6 +8,7 @@ use crate::arguments::{self, Common, WorkerAccess};
 use crate::failure::{Failure, Result};
 use crate::log::Log;
 use crate::output;
+use crate::sharing::SharedFlags;
 use crate::transport::TransportFlags;
 
 /// Do a share of the queries of `reprise sql --workers`, on the same store
@@ -17,6 +18,7 @@ Examples:
   export REPRISE_WORKER_TOKEN=...
   reprise worker --store /mnt/shop --listen 0.0.0.0:7430 --tls-certificate chain.pem --tls-key key.pem
   reprise sql --store /mnt/shop --workers a:7430,b:7430 'SELECT count(*) FROM orders'
+  reprise worker --log s3://lake/shop --store ./cache
 
 A worker only reads the store. Its token is its own, and never a server's.")]
 pub struct Worker {
@@ -30,6 +32,8 @@ pub struct Worker {
     query_memory: u64,
     #[command(flatten)]
     log: Log,
+    #[command(flatten)]
+    shared: SharedFlags,
 }
 
 impl Worker {
@@ -39,7 +43,7 @@ impl Worker {
                 "a worker takes no --format, --timezone or --memory".to_owned(),
             ));
         }
-        let WorkerAccess { engine, token, authority } = common.open_for_workers()?;
+        let WorkerAccess { engine, token, authority } = common.open_for_workers(&self.shared)?;
         let config = WorkerConfig {
             listen: self.listen,
             transport: self.transport.into(),

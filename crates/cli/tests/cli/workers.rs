@@ -155,7 +155,7 @@ fn a_worker_reads_the_pinned_version_from_a_copy_with_other_files() {
 }
 
 #[test]
-fn a_killed_worker_gives_an_error_that_names_it() {
+fn a_killed_worker_gives_an_error_that_names_it_once_rows_have_been_given() {
     let folder = shop();
     let mut workers = Vec::from(LOGS.map(|log| Worker::start(&folder, log, "")));
     // Its result is far more than pipes and buffers hold, so it cannot end before it is read.
@@ -167,9 +167,30 @@ fn a_killed_worker_gives_an_error_that_names_it() {
     std::io::copy(&mut caller.stdout.take().unwrap(), &mut std::io::sink()).unwrap();
     let output = caller.wait_with_output().unwrap();
     assert_eq!(output.status.code(), Some(1));
-    for message in [String::from_utf8(output.stderr).unwrap(), folder.fail(&command, 1)] {
-        assert!(message.contains(&format!("the worker {url}: it does not answer")), "{message}");
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(message.contains(&format!("the worker {url}: it does not answer")), "{message}");
+}
+
+#[test]
+fn workers_read_a_shared_archive_and_take_on_the_part_of_one_that_dies() {
+    let folder = shop();
+    let query = "SELECT sum(a.position * b.position % 7) FROM events a JOIN events b ON a.position % 2 = b.position % 2";
+    let (alone, log) =
+        (folder.sql(query, ""), format!("--log file://{}", folder.path("lake").display()));
+    folder.run(&format!("share {log}"));
+    std::fs::remove_dir_all(folder.path("reprise-data")).unwrap();
+    let start = |name| Worker::start(&folder, name, &format!("{log} --store {name}.cache"));
+    let mut workers = Vec::from(LOGS.map(start));
+    let flags = format!("{log} {}", flags_for(&workers));
+    let caller = folder.start(&format!("sql --format csv '{query}' {flags}"));
+    while !folder.read(LOGS[1]).contains("scanning") {
+        std::thread::yield_now();
     }
+    drop(workers.remove(1));
+    assert_eq!(crate::support::finish(caller).lines().skip(1).collect::<Vec<_>>(), alone);
+    assert!(folder.fail(&format!("sql '{query}' {flags}"), 0).contains("was run elsewhere"));
+    workers.clear();
+    assert!(folder.fail(&format!("sql '{query}' {flags}"), 1).contains("does not answer"));
 }
 
 #[cfg(target_os = "linux")]

@@ -51,7 +51,10 @@ pub fn execute(
     // A server tidies up by itself.
     let may_tidy = !engine.is_served() && request.may_commit();
     let sets_archive = request.sets_archive();
-    let done = request.run(Context { engine: &observed, input, replies: &replies });
+    // A server has done so already, unless its client takes a stale answer.
+    let caught_up = if engine.is_served() { Ok(()) } else { engine.catch_up() };
+    let done = caught_up
+        .and_then(|()| request.run(Context { engine: &observed, input, replies: &replies }));
     let tidy = || observed.on_line(None).finish_erasure().and_then(|_| ship(&observed, false));
     if let Some(Err(error)) = ((may_tidy || sets_archive) && done.is_ok()).then(tidy) {
         replies.0(match sets_archive {
@@ -303,12 +306,14 @@ impl Run for Tail {
                 .flat_map(|page| page.lines(zone))
                 .take(left.try_into().unwrap_or(usize::MAX))
                 .collect();
-            if lines.is_empty() {
+            let cursor = pages.last().and_then(|page| page.cursor.clone());
+            if lines.is_empty() && (cursor.is_none() || consumer.is_some()) {
                 continue;
             }
             left -= lines.len() as u64;
             let done: Vec<i64> = lines.iter().filter_map(|(_, finishes)| *finishes).collect();
-            replies.send(Reply::Lines(lines.into_iter().map(|(line, _)| line).collect()))?;
+            replies
+                .send(Reply::Lines(lines.into_iter().map(|(line, _)| line).collect(), cursor))?;
             if let Some(consumer) = &consumer {
                 input.read_exact(&mut [0]).map_err(|_| nobody_listens())?;
                 acknowledge(engine, consumer, &done, Vec::new())?;

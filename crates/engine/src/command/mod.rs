@@ -194,7 +194,7 @@ pub struct SteerRun {
     pub command: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tail {
     pub feed: FeedRequest,
     pub timezone: Option<Zone>,
@@ -227,8 +227,8 @@ pub enum Reply {
     Table(Vec<String>),
     Rows(Vec<Vec<Value>>),
     End,
-    /// JSON Lines.
-    Lines(Vec<String>),
+    /// JSON Lines, and the cursor at which to resume after them if there is one.
+    Lines(Vec<String>, Option<String>),
     /// A file begins. If it is new, its bytes follow.
     File {
         name: String,

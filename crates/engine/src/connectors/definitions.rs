@@ -4,6 +4,7 @@ use reprise_model::connector::{Connector, ConnectorChange, ConnectorState, Role,
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result, Version};
 use reprise_query::{ConnectorStatement, Declaration, IfExists};
+use reprise_remote::mirror::rocksdb_folder;
 use reprise_remote::{Address, System, Webhook};
 use reprise_store::Writer;
 use serde::{Deserialize, Serialize};
@@ -90,6 +91,9 @@ impl Engine {
                 if !mirror::Subject::find(self, settings)?.is_view || !settings.key.is_empty() {
                     return Err(Error::invalid("a URL takes the changes of a view, and no key"));
                 }
+            }
+            Settings::Sink(settings) if rocksdb_folder(&url)?.is_some() => {
+                mirror::Subject::find(self, settings)?;
             }
             Settings::Source(settings) => {
                 let address = url.parse::<Address>()?;

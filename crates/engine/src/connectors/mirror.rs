@@ -8,8 +8,7 @@ use reprise_model::connector::ConnectorState;
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, ErrorKind, Result, Version, Zone};
 use reprise_query::column_type;
-use reprise_remote::Address;
-use reprise_remote::mirror::{Kind, Mirror, Row};
+use reprise_remote::mirror::{self, Kind, Mirror, Row};
 use reprise_store::Catalog;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
@@ -52,13 +51,12 @@ struct Net {
 pub fn run(
     engine: &Engine,
     state: &ConnectorState,
-    address: &Address,
     settings: &SinkSettings,
     watch: &mut Watch<'_>,
 ) -> Result<Moved> {
     let owner =
         format!("sink {} of store {}", state.connector.name.to_lowercase(), engine.identity()?);
-    let mut table = Mirror::open(address, &settings.of.to_lowercase(), &owner)?;
+    let mut table = mirror::open(&state.connector.url, &settings.of.to_lowercase(), &owner)?;
     let (mut moved, mut columns) = (Moved::default(), Vec::new());
     loop {
         let started = Instant::now();
@@ -68,7 +66,7 @@ pub fn run(
                 table.shape(&subject.columns)?;
                 columns.clone_from(&subject.columns);
             }
-            match subject.write(&mut table, &mut moved, watch) {
+            match subject.write(&mut *table, &mut moved, watch) {
                 Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(moved),
                 Err(error) if error.kind() == ErrorKind::Conflict => {
                     return Err(subject.not_unique());
@@ -138,7 +136,7 @@ impl<'a> Subject<'a> {
         let key = Value::List(self.key.iter().map(|column| values[*column].clone()).collect());
         let cell = |value: &Value| (*value != Value::Null).then(|| value.to_string());
         Row {
-            key: xxh3_128(key.to_json().as_bytes()),
+            key: key.to_json(),
             cells: values.iter().take(self.columns.len()).map(cell).collect(),
         }
     }
@@ -154,12 +152,21 @@ impl<'a> Subject<'a> {
     }
 
     /// Brings the table to this version, in one transaction.
-    fn write(&self, table: &mut Mirror, moved: &mut Moved, watch: &mut Watch<'_>) -> Result<()> {
+    fn write(
+        &self,
+        table: &mut dyn Mirror,
+        moved: &mut Moved,
+        watch: &mut Watch<'_>,
+    ) -> Result<()> {
         let version = self.catalog.version;
         let shape =
             (&self.name, self.is_view, &self.columns, &self.key, self.catalog.last_erasure());
         let shape = format!("{:x}", xxh3_128(format!("{shape:?}").as_bytes()));
         let reached = table.begin()?.and_then(|text| serde_json::from_str::<Reached>(&text).ok());
+        if reached.as_ref().is_some_and(|reached| reached.version > version) {
+            // A writer that has been replaced must not set its successor's table back.
+            self.engine.write(|_| Ok(()))?;
+        }
         // After a restore, the table may hold what this store no longer has.
         let after =
             reached.filter(|it| it.shape == shape && it.version <= version).and_then(|it| {
@@ -179,11 +186,11 @@ impl<'a> Subject<'a> {
                 }
             }
             table.delete(&deleted)?;
-            written +=
-                table.write(changed.into_iter(), true)? + table.write(new.into_iter(), false)?;
+            written += table.write(&mut changed.into_iter(), true)?
+                + table.write(&mut new.into_iter(), false)?;
         } else {
             table.clear()?;
-            let rows =
+            let mut rows =
                 (moved.rows_written..).zip(self.all_rows("")?.into_rows()).map(|(done, values)| {
                     if done % REPORTED_ROWS == 0
                         && !(watch.listen)(Report::Progress { done, total: done })
@@ -192,7 +199,7 @@ impl<'a> Subject<'a> {
                     }
                     Ok(self.row(&values?))
                 });
-            written = table.write(rows, false)?;
+            written = table.write(&mut rows, false)?;
         }
         let cursor = Cursor::at(self.catalog.position, &self.catalog).to_string();
         table.commit(
@@ -206,8 +213,8 @@ impl<'a> Subject<'a> {
     }
 
     /// `None` if they are too many to hold, or if two rows had one key on the way.
-    fn changes(&self, after: Version, cursor: Cursor) -> Result<Option<HashMap<u128, Net>>> {
-        let (mut changes, mut bytes) = (HashMap::<u128, Net>::new(), 0);
+    fn changes(&self, after: Version, cursor: Cursor) -> Result<Option<HashMap<String, Net>>> {
+        let (mut changes, mut bytes) = (HashMap::<String, Net>::new(), 0);
         let is_redefined =
             self.catalog.definition_versions().last().is_some_and(|last| *last > after);
         if !self.is_view && !is_redefined && cursor.position() == self.catalog.position {
@@ -221,8 +228,9 @@ impl<'a> Subject<'a> {
             let values = values?;
             let (row, change_type) = (self.row(&values), values[self.columns.len()].to_string());
             let is_gone = ["delete", "update_preimage"].contains(&change_type.as_str());
-            let net = changes.entry(row.key).or_insert_with(|| {
+            let net = changes.entry(row.key.clone()).or_insert_with(|| {
                 bytes += size_of::<Net>()
+                    + 2 * row.key.len()
                     + values.iter().map(|value| 24 + value_size(value)).sum::<usize>();
                 Net::default()
             });

@@ -15,6 +15,7 @@ use std::time::Duration;
 use reprise_model::connector::ConnectorState;
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result, Version};
+use reprise_remote::mirror::rocksdb_folder;
 use reprise_remote::{Address, Webhook};
 use serde::{Deserialize, Serialize};
 
@@ -83,13 +84,19 @@ impl Engine {
             let moved = webhook::run(&engine, &state, &hook, settings, watch);
             return moved.map_err(|error| error.at(hook.origin()));
         }
+        if let (Some(_), Settings::Sink(settings)) =
+            (rocksdb_folder(&state.connector.url)?, &settings)
+        {
+            let moved = mirror::run(&engine, &state, settings, watch);
+            return moved.map_err(|error| error.at(quote(&state.connector.url)));
+        }
         let address: Address = state.connector.url.parse()?;
         match settings {
             Settings::Source(settings) => ingest::run(&engine, &state, &address, &settings, watch),
             Settings::Sink(settings) if address.system.is_broker() => {
                 changelog::run(&engine, &state, &address, &settings, watch)
             }
-            Settings::Sink(settings) => mirror::run(&engine, &state, &address, &settings, watch),
+            Settings::Sink(settings) => mirror::run(&engine, &state, &settings, watch),
         }
         .map_err(|error| error.at(&address))
     }

@@ -38,10 +38,11 @@ impl Supervisor {
         Self { engine, log: Arc::new(log), running: HashMap::new() }
     }
 
-    /// Starts what is new, and stops what was dropped or replaced.
+    /// Starts what is new, and stops what was dropped or replaced. In a cluster they move with the writer.
     pub fn review(&mut self) -> Result<()> {
         let mut declared = self.engine.store.snapshot()?.catalog().connectors.clone();
-        declared.retain(|_, state| state.connector.is_declared);
+        let is_writer = self.engine.is_writer();
+        declared.retain(|_, state| state.connector.is_declared && is_writer);
         self.running.retain(|name, running| {
             if declared.get(name).is_none_or(|state| state.defined != running.defined) {
                 running.stop = None;

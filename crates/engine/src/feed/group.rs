@@ -90,6 +90,11 @@ pub struct Member {
 }
 
 impl Groups {
+    pub(crate) fn clear(&self) {
+        let groups = std::mem::take(&mut *self.0.lock());
+        groups.values().for_each(|group| group.lock().members.clear());
+    }
+
     pub(super) fn join(
         &self,
         engine: &Engine,

@@ -159,6 +159,11 @@ impl SimulatedDisk {
         self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
+    /// An empty disk whose unique numbers are not those of any other machine.
+    pub fn of_machine(machine: u64) -> Self {
+        Self(Arc::new(Mutex::new(State { numbers: machine << 32, ..State::default() })))
+    }
+
     /// A disk with the same content and no locks.
     pub fn copy(&self) -> Self {
         let mut state = self.state().clone();

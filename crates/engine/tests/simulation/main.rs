@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod branch;
+mod cluster;
 mod damage;
 mod disk;
 mod erasure;

@@ -169,15 +169,14 @@ fn seeds() -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-#[test]
-fn nothing_is_lost_or_doubled_under_random_faults() {
+pub fn for_each_seed(simulate: fn(u64)) {
     let threads = std::thread::available_parallelism().unwrap().get();
     std::thread::scope(|scope| {
         for thread in 0..threads {
             scope.spawn(move || {
                 for seed in seeds().skip(thread).step_by(threads) {
                     assert!(
-                        catch_unwind(|| simulate(seed, None)).is_ok(),
+                        catch_unwind(|| simulate(seed)).is_ok(),
                         "seed {seed} failed. Run it alone with REPRISE_SEEDS={seed}..{}",
                         seed + 1
                     );
@@ -185,6 +184,11 @@ fn nothing_is_lost_or_doubled_under_random_faults() {
             });
         }
     });
+}
+
+#[test]
+fn nothing_is_lost_or_doubled_under_random_faults() {
+    for_each_seed(|seed| simulate(seed, None));
 }
 
 #[test]

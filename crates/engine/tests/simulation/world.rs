@@ -520,7 +520,7 @@ pub fn positions(receipt: Result<Receipt>) -> Result<Option<Vec<i64>>> {
 }
 
 /// The events are all rows of a file, or none is.
-fn batch_of(events: &[Sent]) -> EventBatch {
+pub fn batch_of(events: &[Sent]) -> EventBatch {
     let mut batch = match events[0].is_file_row {
         true => EventBatch::with_columns(vec!["amount".into()], 1),
         false => EventBatch::default(),

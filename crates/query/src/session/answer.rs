@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
 use reprise_model::definition::View;
@@ -14,7 +14,6 @@ use reprise_model::{Error, Result};
 use super::{Session, attempts};
 use crate::dialect::types::sql_name;
 use crate::sql::postgres;
-use crate::supervise::Running;
 use crate::{Query, from_engine, workers};
 
 /// A result on its way.
@@ -83,11 +82,9 @@ impl Session {
     /// The rows of a frame, within the limits of the query that this task works for.
     pub async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {
         if let Some(workers) = &self.workers
-            && let Some((plan, task)) = workers.plan(&frame, &self.tables).await?
+            && let Some(rows) = workers.execute(&frame, &self.tables).await?
         {
-            let task = Running::current_memory().into_iter().fold(task, TaskContext::with_runtime);
-            let rows = execute_stream(plan, Arc::new(task)).map_err(from_engine)?;
-            return Ok(workers.clone().watch(rows));
+            return Ok(rows);
         }
         attempts::execute(frame).await.map_err(from_engine)
     }

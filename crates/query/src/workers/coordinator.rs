@@ -9,10 +9,10 @@ use datafusion::execution::{
     SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
 };
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::DataFrame;
 use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
@@ -22,8 +22,8 @@ use datafusion_distributed::{
     ScaleUpLeafNodeEventResponse, SessionStateBuilderExt, WorkerResolver, display_plan_ascii,
 };
 use datafusion_proto::bytes::physical_plan_to_bytes_with_extension_codec;
-use futures::TryStreamExt;
 use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
 use reprise_store::Snapshot;
@@ -36,8 +36,12 @@ use url::Url;
 use super::channels::Channels;
 use super::codec::Codec;
 use super::{RELEASE, ZONE_HEADER, calls};
+use crate::supervise::Running;
 use crate::tables::{ScanExec, Tables};
 use crate::{from_engine, to_engine};
+
+/// So much of a result is held back, so that the query can start again without anyone noticing.
+const HELD_BYTES: usize = 32 << 20;
 
 /// The processes that share queries.
 #[derive(Clone)]
@@ -150,32 +154,82 @@ impl Workers {
             .build())
     }
 
-    /// Makes an error name the worker that has gone, if one has.
-    pub(crate) fn watch(
-        self: Arc<Self>,
-        rows: SendableRecordBatchStream,
-    ) -> SendableRecordBatchStream {
-        let schema = rows.schema();
-        let explained = rows.or_else(move |error| {
-            let workers = self.clone();
+    /// Gives nothing if the query is to run in this process. If a worker dies before the result is
+    /// complete, or too large to hold back, the others run the query again.
+    pub(crate) async fn execute(
+        self: &Arc<Self>,
+        frame: &DataFrame,
+        tables: &Tables,
+    ) -> Result<Option<SendableRecordBatchStream>> {
+        let mut workers = self.clone();
+        loop {
+            let failure = match workers.try_executing(frame, tables).await {
+                Err(failure) => failure,
+                done => return done,
+            };
+            let mut gone = Vec::new();
+            for url in &workers.urls {
+                match workers.check_one(url).await {
+                    Err(error) if error.kind() == ErrorKind::Unavailable => gone.push((url, error)),
+                    _ => {}
+                }
+            }
+            let mut urls = workers.urls.clone();
+            urls.retain(|url| gone.iter().all(|(other, _)| *other != url));
+            if gone.is_empty() || urls.is_empty() {
+                return Err(gone.pop().map_or(failure, |(_, error)| error));
+            }
+            gone.iter()
+                .for_each(|(_, error)| tables.note(format!("{error}. Its part was run elsewhere")));
+            if urls.len() < 2 {
+                return Ok(None);
+            }
+            workers = Arc::new(Self { urls, ..(**self).clone() });
+        }
+    }
+
+    async fn try_executing(
+        self: &Arc<Self>,
+        frame: &DataFrame,
+        tables: &Tables,
+    ) -> Result<Option<SendableRecordBatchStream>> {
+        let Some((plan, task)) = self.plan(frame, tables).await? else { return Ok(None) };
+        let task = Running::current_memory().into_iter().fold(task, TaskContext::with_runtime);
+        let mut rows = execute_stream(plan, Arc::new(task)).map_err(from_engine)?;
+        let (schema, mut held, mut bytes) = (rows.schema(), Vec::new(), 0);
+        while bytes < HELD_BYTES {
+            let Some(batch) = rows.try_next().await.map_err(from_engine)? else {
+                return Ok(Some(Box::pin(RecordBatchStreamAdapter::new(
+                    schema,
+                    stream::iter(held),
+                ))));
+            };
+            bytes += batch.get_array_memory_size();
+            held.push(Ok(batch));
+        }
+        let workers = self.clone();
+        // An error names the worker that has gone, if one has.
+        let rest = rows.or_else(move |error| {
+            let workers = workers.clone();
             async move { Err(workers.check().await.err().map_or(error, to_engine)) }
         });
-        Box::pin(RecordBatchStreamAdapter::new(schema, explained))
+        Ok(Some(Box::pin(RecordBatchStreamAdapter::new(schema, stream::iter(held).chain(rest)))))
     }
 
     async fn check(&self) -> Result<()> {
-        let check = async |url: &Url| {
-            let named = |error: Error| {
-                error.at(format!("the worker {}", url.as_str().trim_end_matches('/')))
-            };
-            match self.release_of(url).await.map_err(|error| named(refusal(error)))? {
-                release if release == RELEASE => Ok(()),
-                other => Err(named(Error::invalid(format!(
-                    "it runs Reprise {other}, and this is {RELEASE}"
-                )))),
-            }
-        };
-        try_join_all(self.urls.iter().map(check).collect::<Vec<_>>()).await.map(drop)
+        let checks: Vec<_> = self.urls.iter().map(|url| self.check_one(url)).collect();
+        try_join_all(checks).await.map(drop)
+    }
+
+    async fn check_one(&self, url: &Url) -> Result<()> {
+        let named =
+            |error: Error| error.at(format!("the worker {}", url.as_str().trim_end_matches('/')));
+        match self.release_of(url).await.map_err(|error| named(refusal(error)))? {
+            release if release == RELEASE => Ok(()),
+            other => Err(named(Error::invalid(format!(
+                "it runs Reprise {other}, and this is {RELEASE}"
+            )))),
+        }
     }
 
     async fn release_of(&self, url: &Url) -> EngineResult<String> {

@@ -31,7 +31,9 @@ pub fn routes(
         .map_err(from_engine)?;
     let (channels, name) = (Channels::new(authority), format!("the worker {url}"));
     let worker = Worker::from_session_builder(move |query: WorkerQueryContext| {
-        let codec = store.snapshot().map(|snapshot| Codec { snapshot, name: name.clone() });
+        let snapshot =
+            tokio::task::block_in_place(|| store.catch_up()).and_then(|()| store.snapshot());
+        let codec = snapshot.map(|snapshot| Codec { snapshot, name: name.clone() });
         let codec = codec.map_err(|error| to_engine(error.at(&name)));
         std::future::ready(codec.and_then(|codec| state_for(query, codec, channels.clone())))
     });

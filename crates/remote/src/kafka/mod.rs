@@ -1,6 +1,7 @@
 //! Kafka, through librdkafka.
 
 mod headers;
+mod log;
 mod reader;
 mod writer;
 
@@ -15,6 +16,7 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
 
+pub use self::log::open_log;
 pub use self::reader::open_reader;
 pub use self::writer::{open_changelog, open_producer};
 use crate::Address;

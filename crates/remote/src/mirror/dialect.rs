@@ -3,7 +3,8 @@
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-use super::{Cell, KEY, Kind};
+use super::sql::KEY;
+use super::{Cell, Kind};
 
 /// PostgreSQL would cut a longer name short.
 const NAME_BYTES: usize = 63;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
+use std::ops::Range;
 
 use bytes::{Buf, Bytes};
-use futures::StreamExt;
-use futures::executor::block_on;
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{MultipartUpload, ObjectStoreExt, PutMode, PutPayload};
 use reprise_model::bucket::Bucket;
 use reprise_model::{Error, ErrorKind, Result};
@@ -15,16 +15,15 @@ use super::Objects;
 
 /// S3 takes 10,000 parts, so an object may have 320 GiB.
 const PART_BYTES: u64 = 32 << 20;
+const REQUESTS_AT_ONCE: usize = 32;
+
+/// A caller may be inside a task of another runtime, which would hold back the wake-up once that task
+/// has used up its budget.
+fn block_on<F: Future>(request: F) -> F::Output {
+    futures::executor::block_on(tokio::task::unconstrained(request))
+}
 
 impl Objects {
-    /// If there is no such file, none.
-    pub fn size_of(&self, name: &str) -> Result<Option<u64>> {
-        match block_on(self.find(name)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            found => found.map(|object| Some(object.size)),
-        }
-    }
-
     fn put(&self, name: &str, bytes: Vec<u8>, mode: PutMode) -> Result<()> {
         let payload = PutPayload::from(bytes);
         let put = self.request(name, |store, path| {
@@ -52,6 +51,13 @@ impl Objects {
     }
 }
 
+fn unless_missing<T>(answer: Result<T>) -> Result<Option<T>> {
+    match answer {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
 fn next_part(content: &mut dyn Read) -> Result<Vec<u8>> {
     let mut part = Vec::new();
     content.take(PART_BYTES).read_to_end(&mut part).map_err(Error::unavailable)?;
@@ -61,6 +67,31 @@ fn next_part(content: &mut dyn Read) -> Result<Vec<u8>> {
 impl Bucket for Objects {
     fn sizes(&self) -> Result<BTreeMap<String, u64>> {
         Ok(block_on(self.list(""))?.into_iter().map(|object| (object.name, object.size)).collect())
+    }
+
+    fn names_in(&self, folder: &str) -> Result<Vec<String>> {
+        let list = self.request(folder, |store, path| async move {
+            store.list_with_delimiter(Some(&path)).await
+        });
+        let found = block_on(list)?;
+        let paths = found.objects.into_iter().map(|it| it.location).chain(found.common_prefixes);
+        let mut names: Vec<String> = paths.filter_map(|it| Some(it.filename()?.into())).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    fn size_of(&self, name: &str) -> Result<Option<u64>> {
+        unless_missing(block_on(self.find(name)).map(|object| object.size))
+    }
+
+    fn read_part(&self, name: &str, range: Range<u64>) -> Result<Vec<u8>> {
+        block_on(self.read_range(name, range)).map(Vec::from)
+    }
+
+    fn read_each(&self, names: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
+        let reads =
+            names.iter().map(async |name| unless_missing(self.read(name).await.map(Vec::from)));
+        block_on(stream::iter(reads).buffered(REQUESTS_AT_ONCE).try_collect())
     }
 
     fn open(&self, name: &str) -> Result<Box<dyn Read + Send>> {
@@ -89,11 +120,13 @@ impl Bucket for Objects {
         }
     }
 
-    fn remove(&self, name: &str) -> Result<()> {
-        match block_on(self.request(name, |store, path| async move { store.delete(&path).await })) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            done => done,
-        }
+    fn remove_each(&self, names: &[String]) -> Result<()> {
+        let removals = names.iter().map(async |name| {
+            let removal =
+                self.request(name, |store, path| async move { store.delete(&path).await });
+            unless_missing(removal.await).map(drop)
+        });
+        block_on(stream::iter(removals).buffer_unordered(REQUESTS_AT_ONCE).try_collect())
     }
 }
 

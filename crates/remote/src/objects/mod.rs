@@ -45,6 +45,7 @@ static RUNTIME: LazyLock<Result<Runtime>> = LazyLock::new(|| {
 pub struct Objects {
     location: Location,
     store: Arc<dyn ObjectStore>,
+    time_limit: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -61,7 +62,8 @@ impl TryFrom<Location> for Objects {
     fn try_from(location: Location) -> Result<Self> {
         let runtime = RUNTIME.as_ref().map_err(Error::clone)?;
         let store = stores::connect(&location.root, runtime.handle());
-        Ok(Self { store: store.map_err(|error| error.at(&location))?, location })
+        let store = store.map_err(|error| error.at(&location))?;
+        Ok(Self { store, location, time_limit: LONGEST_REQUEST })
     }
 }
 
@@ -74,6 +76,11 @@ impl From<Objects> for Location {
 impl Objects {
     pub fn location(&self) -> &Location {
         &self.location
+    }
+
+    /// The same place, where a request fails if it takes longer than this.
+    pub fn within(self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self }
     }
 
     /// All that lie under `folder`, at any depth, in order.
@@ -137,7 +144,8 @@ impl Objects {
         let mut pauses = RETRY_PAUSES.into_iter();
         let mut pause = Duration::ZERO;
         loop {
-            let answer = run(pause, start(self.store.clone(), place.path.clone())).await;
+            let answer =
+                run(pause, self.time_limit, start(self.store.clone(), place.path.clone())).await;
             match (answer.map_err(|error| error.at(&place))?, pauses.next()) {
                 (Err(error), Some(next)) if is_broken_connection(&error) => pause = next,
                 (answer, _) => return answer.map_err(|error| explain(error).at(&place)),
@@ -152,20 +160,21 @@ impl Objects {
         step: impl Future<Output = Result<T, StoreError>> + Send + 'static,
     ) -> Result<T> {
         let place = self.location.join(name)?;
-        let answer = run(Duration::ZERO, step).await;
+        let answer = run(Duration::ZERO, self.time_limit, step).await;
         answer.and_then(|answer| answer.map_err(explain)).map_err(|error| error.at(place))
     }
 }
 
 async fn run<T: Send + 'static>(
     pause: Duration,
+    time_limit: Duration,
     request: impl Future<Output = T> + Send + 'static,
 ) -> Result<T> {
     let running = RUNTIME.as_ref().map_err(Error::clone)?.spawn(async move {
         if !pause.is_zero() {
             tokio::time::sleep(pause).await;
         }
-        tokio::time::timeout(LONGEST_REQUEST, request).await
+        tokio::time::timeout(time_limit, request).await
     });
     running.await.map_err(Error::bug)?.map_err(|_| Error::unavailable("no answer came"))
 }

@@ -26,7 +26,7 @@ use crate::service::{Items, Service, query_options, shutting_down};
 
 const SERVICE: &str = "replay.v1.EventStore";
 const APPEND_STREAM: &str = "/replay.v1.EventStore/AppendStream";
-const EXECUTE: &str = "/reprise.internal.Commands/Execute";
+pub const EXECUTE: &str = "/reprise.internal.Commands/Execute";
 pub const STREAMED_REQUESTS: [&str; 2] = [APPEND_STREAM, EXECUTE];
 /// Appends of one stream that may wait for their answers.
 const APPENDS_IN_FLIGHT: usize = 256;

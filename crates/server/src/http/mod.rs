@@ -21,8 +21,9 @@ use reprise_engine::{Scope, Status};
 
 use self::problem::Answer;
 pub use self::problem::{Problem, wrong_method};
-pub use self::queries::parameter;
+pub use self::queries::{parameter, query_in};
 use crate::access::Grant;
+use crate::cluster;
 use crate::service::Service;
 
 type Shared = State<Arc<Service>>;
@@ -55,6 +56,7 @@ pub fn routes() -> Router<Arc<Service>> {
 /// These need no token.
 pub fn open_routes() -> Router<Arc<Service>> {
     page::routes()
+        .route(cluster::BEAT_PATH, get(cluster::beat))
         .route("/healthz", get(async || "ok\n"))
         .route(
             "/readyz",

@@ -26,10 +26,26 @@ const QUERY_BYTES: usize = 4 * limits::SQL_BYTES;
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Query<'a> {
-    sql: String,
+pub struct Query<'a> {
+    pub sql: String,
     #[serde(default, borrow)]
     parameters: Vec<&'a RawValue>,
+}
+
+/// The body is SQL, or JSON that holds it.
+pub fn query_in<'a>(headers: &HeaderMap, body: &'a Bytes) -> Result<Query<'a>> {
+    if body.len() > QUERY_BYTES {
+        return Err(Error::too_large(format!(
+            "the query has {} bytes, and the limit for SQL is {}",
+            body.len(),
+            limits::SQL_BYTES
+        )));
+    }
+    let text = arguments::text(body)?;
+    if arguments::media_type(headers) == JSON || text.trim_start().starts_with('{') {
+        return arguments::json_body(body);
+    }
+    Ok(Query { sql: text.to_owned(), ..Query::default() })
 }
 
 pub async fn sql(
@@ -40,21 +56,7 @@ pub async fn sql(
     body: Bytes,
 ) -> Answer {
     let mut options = query_options(Arguments::new(query, &MOMENT)?.moment()?)?;
-    if body.len() > QUERY_BYTES {
-        return Err(Error::too_large(format!(
-            "the query has {} bytes, and the limit for SQL is {}",
-            body.len(),
-            limits::SQL_BYTES
-        ))
-        .into());
-    }
-    let text = arguments::text(&body)?;
-    let is_json = arguments::media_type(&headers) == JSON || text.trim_start().starts_with('{');
-    let query = if is_json {
-        arguments::json_body(&body)?
-    } else {
-        Query { sql: text.to_owned(), ..Query::default() }
-    };
+    let query = query_in(&headers, &body)?;
     options.parameters =
         query.parameters.iter().map(|value| parameter(value.get())).collect::<Result<_>>()?;
     let table = service.query(grant, query.sql, options).await?;

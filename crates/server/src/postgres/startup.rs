@@ -22,6 +22,7 @@ use super::peer::Peer;
 use super::session::Session;
 use super::socket::Socket;
 use crate::access::Grant;
+use crate::choices;
 use crate::service::Service;
 
 /// For each of the two steps before a client is known.
@@ -38,22 +39,22 @@ struct Greeted {
     socket: Socket,
     is_encrypted: bool,
     key: (i32, SecretKey),
-    branch: Option<String>,
+    parameters: BTreeMap<String, String>,
 }
 
-/// A client names it as a parameter of its own, or in `options` as `-c branch=NAME`.
-fn branch_of(parameters: &BTreeMap<String, String>) -> Option<String> {
+/// A client gives a setting as a parameter of its own, or in `options` as `-c NAME=VALUE`.
+fn setting(parameters: &BTreeMap<String, String>, name: &str) -> Option<String> {
     let options = parameters.get("options").into_iter().flat_map(|it| it.split_whitespace());
     let mut settings = options.map(|it| it.trim_start_matches("-c").trim_start_matches("--"));
     let in_options =
-        settings.find_map(|it| it.split_once('=').filter(|it| it.0.eq_ignore_ascii_case("branch")));
-    parameters.get("branch").cloned().or(in_options.map(|(_, name)| name.to_owned()))
+        settings.find_map(|it| it.split_once('=').filter(|it| it.0.eq_ignore_ascii_case(name)));
+    parameters.get(name).cloned().or(in_options.map(|(_, value)| value.to_owned()))
 }
 
 impl Port {
     pub async fn serve(&self, stream: TcpStream, is_full: bool) -> Result<()> {
         let peer = Peer::of(&stream).map_err(Error::unavailable)?;
-        let Some(Greeted { mut socket, is_encrypted, key: (id, secret), branch }) =
+        let Some(Greeted { mut socket, is_encrypted, key: (id, secret), parameters }) =
             timeout(TIMEOUT, self.greet(stream)).await.map_err(Error::unavailable)??
         else {
             return Ok(());
@@ -73,11 +74,16 @@ impl Port {
             let grant = timeout(TIMEOUT, self.authenticate(&mut socket))
                 .await
                 .map_err(Error::unavailable)??;
+            let is_stale = choices::is_stale(setting(&parameters, "read").as_deref())?;
+            let branch = setting(&parameters, "branch");
+            if branch.is_some() && !is_stale {
+                self.service.catch_up().await?;
+            }
             let grant = self.service.for_branch(grant, branch).await?;
             let (cancels, _registered) = self.cancels.register(id, secret.clone());
             socket.send(Backend::Authentication(Authentication::Ok)).await?;
             socket.send(Backend::BackendKeyData(BackendKeyData::new(id, secret))).await?;
-            Session::new(&self.service, &mut socket, grant).run(&cancels, &peer).await
+            Session::new(&self.service, &mut socket, grant, is_stale).run(&cancels, &peer).await
         };
         match served.await {
             Err(error) => socket.error("FATAL", &error).await.and(Err(error)),
@@ -92,10 +98,10 @@ impl Port {
         else {
             return Ok(None);
         };
-        let branch = match framed.next().await.transpose().map_err(Error::invalid)? {
+        let parameters = match framed.next().await.transpose().map_err(Error::invalid)? {
             Some(Frontend::Startup(startup)) => {
                 protocol_negotiation(&mut framed, &startup).await.map_err(Error::invalid)?;
-                branch_of(&startup.parameters)
+                startup.parameters
             }
             Some(Frontend::CancelRequest(request)) => {
                 self.cancels.cancel(request.pid, &request.secret_key).await;
@@ -105,7 +111,7 @@ impl Port {
         };
         framed.set_state(PgWireConnectionState::ReadyForQuery);
         Ok(Some(Greeted {
-            branch,
+            parameters,
             is_encrypted: framed.is_secure(),
             key: self.keys.generate(&framed),
             socket: Socket::after_startup(framed),

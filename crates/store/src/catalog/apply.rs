@@ -141,6 +141,7 @@ impl Contents {
             }
             Change::CreateBranch { fork } => self.create_branch(fork),
             Change::OnBranch { id, deltas } => self.change_branch(id, &deltas, entry.sequence),
+            Change::TakeOver { url, .. } => self.writer_url = Some(url),
             Change::DropBranch { id } => self.drop_branch(id, entry.sequence),
         }
     }

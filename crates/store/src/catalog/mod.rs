@@ -74,6 +74,9 @@ pub struct Contents {
     /// The URL of the remote archive.
     #[serde(default)]
     pub archive: Option<String>,
+    /// The server that has last taken over the log, if that is shared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) writer_url: Option<String>,
     /// The highest number that an outside sequencer has given to a stored event.
     #[serde(default)]
     pub sequenced_through: i64,

@@ -78,6 +78,7 @@ impl Store {
             }
         }
         if let Some(job) = job {
+            job.share_all()?;
             self.write(|writer| writer.finish_job(&job, None, changes))?;
         }
         Ok(count)
@@ -94,6 +95,7 @@ impl Store {
             }
             merged => merged?,
         };
+        job.share_all()?;
         let removed: Vec<String> = runs.iter().map(|run| run.path.clone()).collect();
         self.write(|writer| {
             // The writer may have rebuilt the index meanwhile.

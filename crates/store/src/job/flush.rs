@@ -20,7 +20,6 @@ use crate::index::run::{Content, Run};
 use crate::log::change::{Change, Flush};
 use crate::log::entry::Entry;
 use crate::log::local;
-use crate::log::mark::AnyMark;
 use crate::memtable::Chunk;
 use crate::state::State;
 use crate::{Store, checkpoint};
@@ -40,7 +39,7 @@ impl Store {
     /// With `files_versions`, no commit so far stays in the catalog.
     pub(super) fn flush_locked(&self, files_versions: bool) -> Result<u64> {
         let started = self.write(|writer| {
-            let current = AnyMark::read(&self.folder)?.checkpoint();
+            let current = self.current_checkpoint()?;
             let state = writer.snapshot().state;
             let is_done = state.memtable.unflushed().next().is_none()
                 && current == state.catalog.flushed.sequence
@@ -52,14 +51,18 @@ impl Store {
                 // A copied store starts with its memtable in a checkpoint, and the next needs another name.
                 writer.commit(Entry::default())?;
             }
-            writer.log().cut()?;
-            Ok(Some((writer.start_job()?, writer.snapshot().state, current)))
+            let cut = writer.log().cut()?;
+            Ok(Some((writer.start_job()?, writer.snapshot().state, current, cut)))
         })?;
-        let Some((job, state, current)) = started else { return Ok(0) };
+        let Some((job, state, current, cut)) = started else { return Ok(0) };
         let mut flush = prepare(&job, &state, files_versions)?;
-        flush.unpinned_through = checkpoint::oldest_pinned(&job.folder, current)?;
+        flush.unpinned_through = self.oldest_pinned(current)?;
         let flush = Arc::new(flush);
+        job.share_all()?;
         self.write(|writer| writer.finish_job(&job, None, vec![Change::Flush(flush.clone())]))?;
+        if let Some(replica) = self.replica() {
+            return replica.checkpoint(&state, &flush, cut).map(|()| state.memtable.event_count());
+        }
         let chain = checkpoint::write(&job.folder, &state, &flush, current)?;
         self.write(|writer| writer.log().raise_trim_boundary(flush.through.sequence))?;
         local::trim(&job.folder, flush.through.sequence)?;

@@ -184,7 +184,7 @@ impl Store {
                 folder.discard(orphan)?;
             }
         }
-        if !work.dry_run {
+        if !work.dry_run && self.shared.is_none() {
             self.trim_log()?;
         }
         done.version = self.snapshot()?.catalog().version;

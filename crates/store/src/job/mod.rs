@@ -21,7 +21,7 @@ pub mod maintain;
 pub mod orphans;
 pub mod schema;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -63,19 +63,19 @@ impl Writer<'_> {
     pub(crate) fn start_job(&self) -> Result<Arc<Job>> {
         Job::start(self.store.cache_folder(), self.catalog())
     }
+}
 
-    /// The ids of the jobs that are running in any process. None can start while the writer is held.
-    pub(crate) fn running_jobs(&self) -> Result<Vec<String>> {
-        let (folder, mut running) = (&self.store.folder, Vec::new());
-        for id in folder.list(FOLDER)?.into_iter().filter(|name| !name.contains('.')) {
-            if let Some(lock) = folder.find(&format!("{FOLDER}/{id}"))?
-                && !lock.try_lock(Lock::Exclusive)?
-            {
-                running.push(id);
-            }
+/// The ids of the jobs that are running in any process. None can start while the writer is held.
+pub fn running(folder: &Folder) -> Result<Vec<String>> {
+    let mut running = Vec::new();
+    for id in folder.list(FOLDER)?.into_iter().filter(|name| !name.contains('.')) {
+        if let Some(lock) = folder.find(&format!("{FOLDER}/{id}"))?
+            && !lock.try_lock(Lock::Exclusive)?
+        {
+            running.push(id);
         }
-        Ok(running)
     }
+    Ok(running)
 }
 
 impl Store {
@@ -126,15 +126,25 @@ impl Job {
         self.folder.open(&self.new_file(FOLDER, "tmp")?, Access::Create)
     }
 
+    /// Sends its files so far to a shared archive, so that the writer need not wait for that.
+    pub fn share_all(&self) -> Result<()> {
+        let paths = self.files.lock().uncommitted.clone();
+        paths.iter().try_for_each(|path| self.folder.share(path))
+    }
+
     /// From here on the files that these changes name are kept, even if their entry's fate stays unknown.
-    pub fn hand_over(&self, changes: &[Change]) {
-        let named: HashSet<&str> = changes.iter().flat_map(Change::new_files).collect();
+    pub fn hand_over(&self, changes: &[Change]) -> Result<()> {
+        let named: BTreeSet<&str> = changes.iter().flat_map(Change::new_files).collect();
+        named.iter().try_for_each(|path| self.folder.share(path))?;
         self.files.lock().uncommitted.retain(|path| !named.contains(path.as_str()));
+        Ok(())
     }
 
     /// The same for all its files so far, which a ledger is about to name.
-    pub fn keep_all(&self) {
+    pub fn keep_all(&self) -> Result<()> {
+        self.share_all()?;
         self.files.lock().uncommitted.clear();
+        Ok(())
     }
 }
 

@@ -7,8 +7,7 @@ use reprise_model::Result;
 use crate::archive::stubs::STUBS_FOLDER;
 use crate::archive::system::{ATTEMPTS_FOLDER, VERSIONS_FOLDER};
 use crate::folder::Folder;
-use crate::log::mark::AnyMark;
-use crate::{Store, checkpoint, index, job, lake};
+use crate::{Store, index, job, lake};
 
 impl Folder {
     /// The folders that hold data or Iceberg's files.
@@ -68,13 +67,13 @@ impl Store {
         mut paths: Vec<String>,
         serves_readers: bool,
     ) -> Result<Option<Vec<String>>> {
-        let (running, catalog) =
-            self.on_line(None).write(|it| Ok((it.running_jobs()?, it.catalog().clone())))?;
+        let (running, catalog) = self
+            .on_line(None)
+            .write(|it| Ok((job::running(&self.folder)?, it.catalog().clone())))?;
         let runs = catalog.branches.values().chain([&catalog]).flat_map(|line| line.runs.iter());
         let mut needed: HashSet<&str> = runs.map(|run| run.path.as_str()).collect();
         if serves_readers {
-            let pinned =
-                checkpoint::oldest_pinned(&self.folder, AnyMark::read(&self.folder)?.checkpoint())?;
+            let pinned = self.oldest_pinned(self.current_checkpoint()?)?;
             if pinned < catalog.first_clean {
                 return Ok(None);
             }

@@ -115,7 +115,7 @@ impl<'a> Publisher<'a> {
         let json =
             metadata::table(&self.ledger, &schema, self.entity_type, epoch, self.timestamp_ms())?;
         if let Some(job) = &self.job {
-            job.keep_all();
+            job.keep_all()?;
         }
         self.ledger.save(&self.folder, &json)
     }

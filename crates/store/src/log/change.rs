@@ -139,6 +139,11 @@ pub enum Change {
     DropBranch {
         id: u64,
     },
+    /// The server at this URL writes a shared log from here on.
+    TakeOver {
+        url: String,
+        nonce: u64,
+    },
 }
 
 impl Change {

@@ -15,9 +15,10 @@ use std::sync::Arc;
 use reprise_model::clock::Clock;
 use reprise_model::{Error, RecordTime, Result};
 
-use super::Log;
-use super::entry::{FRAME_HEADER, frames};
+use super::entry::{FRAME_HEADER, Link, frames};
 use super::mark::{self, AnyMark, Mark};
+use super::{Log, Resumed};
+use crate::Store;
 use crate::disk::Access;
 use crate::folder::{Folder, Handle};
 use crate::state::State;
@@ -206,10 +207,9 @@ impl LocalLog {
         self.unsynced_since = None;
         self.open.as_ref().map_or(Ok(()), |open| open.mark_file.sync())
     }
-}
 
-impl Log for LocalLog {
-    fn acquire(&mut self, on_wait: &dyn Fn()) -> Result<u64> {
+    /// Takes the store's lock, recovers from any crash, and returns the number of the last entry.
+    fn lock(&mut self, on_wait: &dyn Fn()) -> Result<u64> {
         if self.lock.is_none() {
             self.lock = Some(self.folder.lock(LOCK_FILE, on_wait)?);
         }
@@ -223,7 +223,7 @@ impl Log for LocalLog {
         Ok(self.open()?.mark.sequence)
     }
 
-    fn append(&mut self, frames: &[u8], sequence: u64) -> Result<()> {
+    fn write(&mut self, frames: &[u8], sequence: u64) -> Result<()> {
         self.writes = self.writes.saturating_add(1);
         let wants_zeros = frames.len() <= SMALL_WRITE && self.writes > WRITES_BEFORE_ZEROS;
         let open = self.open()?;
@@ -241,20 +241,49 @@ impl Log for LocalLog {
         Ok(())
     }
 
-    fn publish(&mut self) -> Result<Mark> {
+    /// Shows what has been written to other processes, and to the readers of this one.
+    fn publish(&mut self, store: &Store, state: &State) -> Result<()> {
+        // A reader that saw the mark before the state would decode these entries again.
+        let mut seen = store.seen.lock();
         self.open()?.write_mark()?;
         let now = self.clock.now();
         let since = *self.unsynced_since.get_or_insert(now);
         if now.micros().abs_diff(since.micros()) >= MARK_SYNC_MICROS {
             self.sync_mark()?;
         }
-        Ok(self.open()?.mark)
+        let mark = AnyMark::Current(self.open()?.mark);
+        let earlier = seen.as_mut().map(|seen| seen.replace(state.clone(), mark));
+        drop(seen);
+        drop(earlier);
+        Ok(())
+    }
+}
+
+impl Log for LocalLog {
+    fn acquire(&mut self, store: &Store, last: Option<Link>) -> Result<Option<Resumed>> {
+        let sequence = self.lock(&*store.on_wait)?;
+        if last.is_some_and(|last| last.sequence == sequence) {
+            return Ok(None);
+        }
+        // Another process may have moved the store to a shared log while this one waited.
+        store.check_takes_writes()?;
+        let state = store.main_snapshot()?.state;
+        if state.catalog.link.sequence != sequence {
+            return Err(self.folder.damaged(FOLDER, "it has lost commits that were read from it"));
+        }
+        Ok(Some(Resumed { writer_epoch: state.catalog.link.writer_epoch + 1, state }))
     }
 
-    fn cut(&mut self) -> Result<()> {
+    fn append(&mut self, store: &Store, frames: &[u8], after: &State) -> Result<()> {
+        // Recovery keeps every whole frame, also one whose sync has failed.
+        let written = self.write(frames, after.catalog.link.sequence);
+        written.and_then(|()| self.publish(store, after)).map_err(Error::with_unknown_outcome)
+    }
+
+    fn cut(&mut self) -> Result<u64> {
         let mark = self.open()?.mark;
         if mark.length == 0 {
-            return Ok(());
+            return Ok(mark.segment);
         }
         let mark = Mark { segment: mark.sequence + 1, length: 0, ..mark };
         self.folder.write(&segment_name(mark.segment), &[])?;
@@ -262,7 +291,7 @@ impl Log for LocalLog {
         self.open = Some(OpenSegment::open(&self.folder, mark)?);
         // Recovery looks beyond the mark only in the mark's own segment.
         self.open()?.write_mark()?;
-        self.sync_mark()
+        self.sync_mark().map(|()| mark.segment)
     }
 
     fn raise_trim_boundary(&mut self, checkpoint: u64) -> Result<()> {

@@ -19,7 +19,7 @@ use crate::archive::parquet_file::ParquetFile;
 use crate::archive::stubs::{self, Stub};
 use crate::archive::system::{self, Attempt, VersionInfo};
 use crate::catalog::{Catalog, Fork, Table};
-use crate::folder::{Folder, Handle};
+use crate::folder::Folder;
 use crate::memtable::Memtable;
 use crate::state::State;
 
@@ -34,7 +34,7 @@ pub struct Snapshot {
     pub(crate) supposed: Option<Supposed>,
     pub(crate) cache: Arc<Cache>,
     /// Whoever holds the writer or the lock of maintenance needs none, as no file is replaced meanwhile.
-    _pin: Option<Arc<Handle>>,
+    _pin: Option<Arc<dyn Send + Sync>>,
 }
 
 /// A prefix of the log.
@@ -47,7 +47,7 @@ pub struct Moment {
 }
 
 impl Snapshot {
-    pub(crate) fn new(store: &Store, state: State, pin: Option<Arc<Handle>>) -> Self {
+    pub(crate) fn new(store: &Store, state: State, pin: Option<Arc<dyn Send + Sync>>) -> Self {
         Self {
             folder: store.folder.clone(),
             state,

@@ -32,11 +32,11 @@ use crate::folder::{Folder, Handle};
 use crate::index::run::Run;
 use crate::index::{Index, rebuild};
 use crate::job::Job;
-use crate::log::Log;
 use crate::log::change::Change;
 use crate::log::entry::Entry;
 use crate::log::local::LocalLog;
-use crate::log::mark::AnyMark;
+use crate::log::{Log, Resumed};
+use crate::shared::Term;
 use crate::state::State;
 use crate::{Snapshot, Store, backup};
 
@@ -62,28 +62,26 @@ pub struct Writer<'a> {
     pub(crate) store: &'a Store,
     state: State,
     held: &'a mut Held,
+    /// Whether this step has appended, or has made sure in another way that no other writer has.
+    is_confirmed: bool,
 }
 
 impl Held {
     /// `lock` is the store's, if the caller has it already.
     pub fn new(store: &Store, lock: Option<Handle>) -> Self {
         let folder = store.cache_folder();
-        let log = Box::new(LocalLog::new(folder.clone(), store.clock.clone(), lock));
+        let log: Box<dyn Log> = match &store.shared {
+            Some(shared) => Box::new(Term(shared.clone())),
+            None => Box::new(LocalLog::new(folder.clone(), store.clock.clone(), lock)),
+        };
         Self { folder, log, state: None, index: None, writer_epoch: 0, frames: Vec::new() }
     }
 
     /// Takes the log over, recovers from any crash, and catches up with other writers.
     fn acquire(&mut self, store: &Store) -> Result<()> {
-        let sequence = self.log.acquire(&*store.on_wait)?;
-        if self.state.as_ref().is_none_or(|state| state.catalog.link.sequence != sequence) {
-            let state = store.main_snapshot()?.state;
-            if state.catalog.link.sequence != sequence {
-                return Err(self
-                    .folder
-                    .damaged("log", "it has lost commits that were read from it"));
-            }
-            self.writer_epoch = state.catalog.link.writer_epoch + 1;
-            (self.state, self.index) = (Some(state), None);
+        let last = self.state.as_ref().map(|state| state.catalog.link);
+        if let Some(Resumed { state, writer_epoch }) = self.log.acquire(store, last)? {
+            (self.state, self.index, self.writer_epoch) = (Some(state), None, writer_epoch);
         }
         Ok(())
     }
@@ -96,7 +94,7 @@ impl Store {
             // If the work panics, the writer goes with it, and the next one recovers.
             let mut held = slot.take().ok_or_else(|| Error::bug("there is no writer"))?;
             let state = held.state.take().ok_or_else(|| Error::bug("the writer has no state"))?;
-            let mut writer = Writer { store: self, state, held: &mut held };
+            let mut writer = Writer { store: self, state, held: &mut held, is_confirmed: false };
             let done = match self.branch {
                 Some(id) => writer.on_branch(id, work),
                 None => work(&mut writer),
@@ -120,6 +118,10 @@ impl Store {
 
     fn holding<T>(&self, work: impl FnOnce(&mut Option<Held>) -> Result<T>) -> Result<T> {
         let mut slot = self.writer.lock();
+        if self.shared.is_some() && !self.is_exclusive {
+            // A shared log has ended the term at that failure, and the next term starts anew.
+            slot.take_if(|held| held.folder.check_writable().is_err());
+        }
         slot.as_ref().map_or(Ok(()), |held| held.folder.check_writable())?;
         if !self.is_exclusive {
             let acquired = self.acquired(slot.take());
@@ -177,7 +179,7 @@ impl Store {
 
     /// Why the store refuses writes, if it does.
     pub fn write_failure(&self) -> Option<Error> {
-        self.failure.lock().clone()
+        self.replica().map_or_else(|| self.failure.lock().clone(), |replica| replica.failure())
     }
 
     /// Syncs what the writer has put off. A process that keeps the store open calls it every second.
@@ -274,32 +276,30 @@ impl Writer<'_> {
         if self.catalog().fork.is_some() {
             return self.sync_branch(false);
         } else if self.held.frames.is_empty() {
-            return Ok(());
+            return self.confirm();
         }
         let mut frames = std::mem::take(&mut self.held.frames);
-        let appended = self.held.log.append(&frames, self.state.catalog.link.sequence);
+        let appended = self.held.log.append(self.store, &frames, &self.state);
         if frames.capacity() <= KEPT_FRAME_BYTES {
             frames.clear();
             self.held.frames = frames;
         }
-        // Recovery keeps every whole frame, also one whose sync has failed.
-        let published = appended.and_then(|()| self.publish());
-        if let Err(error) = &published {
-            self.held.folder.refuse_writes(error);
+        if let Err(error) = &appended {
+            self.held.folder.refuse_writes(&Error::unavailable(error));
             // Whoever hears of the failure may ask at once whether the store is ready.
             *self.store.failure.lock() = self.held.folder.check_writable().err();
         }
+        self.is_confirmed = true;
         (self.store.on_commit)();
-        published.map_err(Error::with_unknown_outcome)
+        appended
     }
 
-    fn publish(&mut self) -> Result<()> {
-        // A reader that saw the mark before the state would decode these entries again.
-        let mut seen = self.store.seen.lock();
-        let mark = AnyMark::Current(self.held.log.publish()?);
-        let earlier = seen.as_mut().map(|seen| seen.replace(self.state.clone(), mark));
-        drop(seen);
-        drop(earlier);
+    /// Without a new entry, nothing has shown that the state is still the newest.
+    fn confirm(&mut self) -> Result<()> {
+        if !self.is_confirmed {
+            self.held.log.confirm()?;
+            self.is_confirmed = true;
+        }
         Ok(())
     }
 
@@ -328,7 +328,7 @@ impl Writer<'_> {
         changes: Vec<Change>,
     ) -> Result<()> {
         job.folder.check_writable()?;
-        job.hand_over(&changes);
+        job.hand_over(&changes)?;
         self.commit(Entry { commit, changes, ..Entry::default() }).map(drop)
     }
 }

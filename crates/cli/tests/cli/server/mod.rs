@@ -2,6 +2,7 @@
 
 mod access;
 mod appends;
+mod cluster;
 mod commands;
 mod limits;
 mod operations;

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::ast::{
     Distinct, Expr, Function, LimitClause, NamedWindowDefinition, NamedWindowExpr, OrderBy,
-    OrderByKind, Query, Select, SelectItem, SetExpr, Value, WindowSpec, WindowType,
+    OrderByKind, Query, Select, SelectFlavor, SelectItem, SetExpr, Value, WindowSpec, WindowType,
 };
 use reprise_model::{Error, Result};
 
@@ -15,6 +15,11 @@ pub fn before_parts(query: &mut Query) -> Result<()> {
     fetch_as_limit(query)?;
     match &mut *query.body {
         SetExpr::Select(select) => {
+            // DataFusion would give rows without columns for `FROM orders` alone.
+            if select.flavor == SelectFlavor::FromFirstNoSelect {
+                select.flavor = SelectFlavor::Standard;
+                select.projection = vec![SelectItem::Wildcard(Default::default())];
+            }
             names::name_items(&mut select.projection);
             select.projection.iter_mut().filter_map(item_mut).try_for_each(series_as_rows)?;
             distinct_on_positions(select)

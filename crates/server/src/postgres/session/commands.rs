@@ -150,6 +150,9 @@ impl Session<'_> {
         let (grant, mut options) = (self.grant, self.options.clone());
         let is_read_only =
             self.transaction.as_ref().is_some_and(|transaction| transaction.is_read_only);
+        if !is_read_only && let Some(notices) = self.pass_on(&text).await? {
+            return self.report(true, notices).await;
+        }
         let job = self.service.admit(grant, Work::Query(&text)).await?;
         let run = move |engine: &reprise_engine::Engine| {
             let mut script = Script::parse(&text)?;
@@ -171,6 +174,25 @@ impl Session<'_> {
             ));
         }
         self.options = options;
+        self.report(writes, notices).await
+    }
+
+    /// Has a cluster's writer run a statement that this server cannot, and returns its notices.
+    async fn pass_on(&mut self, text: &str) -> Result<Option<Vec<String>>> {
+        let Some(cluster) = &self.service.cluster else { return Ok(None) };
+        if !Script::parse(text)?.writes() {
+            return Ok(None);
+        }
+        let fork = self.line()?.store().snapshot()?.catalog().fork.clone();
+        let choices = [
+            ("branch", fork.map(|fork| fork.name)),
+            ("timezone", self.options.timezone.as_ref().map(ToString::to_string)),
+            ("known_at", self.options.known_at.clone()),
+        ];
+        cluster.forward_sql(text, self.service.access.secret(self.grant), &choices).await
+    }
+
+    async fn report(&mut self, writes: bool, notices: Vec<String>) -> Result<()> {
         self.transaction.iter_mut().for_each(|transaction| transaction.has_written |= writes);
         for notice in notices {
             self.socket.notice("NOTICE", &notice).await?;

@@ -26,6 +26,8 @@ pub struct Session<'a> {
     service: &'a Service,
     socket: &'a mut Socket,
     grant: Grant,
+    /// Whether its reads may lack the newest commits of a cluster.
+    is_stale: bool,
     options: QueryOptions,
     transaction: Option<Transaction>,
     statements: HashMap<String, Arc<Prepared>>,
@@ -44,11 +46,12 @@ async fn parse(text: String) -> Result<Vec<Command>> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(service: &'a Service, socket: &'a mut Socket, grant: Grant) -> Self {
+    pub fn new(service: &'a Service, socket: &'a mut Socket, grant: Grant, is_stale: bool) -> Self {
         Self {
             service,
             socket,
             grant,
+            is_stale,
             options: QueryOptions::default(),
             transaction: None,
             statements: HashMap::new(),
@@ -137,6 +140,11 @@ impl<'a> Session<'a> {
     }
 
     async fn answer(&mut self, message: Frontend) -> Result<()> {
+        let starts_work =
+            matches!(message, Frontend::Query(_) | Frontend::Parse(_) | Frontend::Bind(_));
+        if starts_work && !self.is_stale {
+            self.service.catch_up().await?;
+        }
         match message {
             Frontend::Query(query) => self.simple_query(query.query).await,
             Frontend::Parse(parse) => self.prepare(parse).await,

@@ -35,8 +35,7 @@ use crate::index::run::Content;
 use crate::index::{self, rebuild};
 use crate::log::change::{Change, Erase, ErasedTable};
 use crate::log::local;
-use crate::log::mark::AnyMark;
-use crate::{Maintenance, Snapshot, Store, backup, checkpoint, folder};
+use crate::{Maintenance, Snapshot, Store, backup, folder};
 
 const SWEPT: &str = "archive/swept";
 
@@ -137,7 +136,7 @@ impl Store {
             for branch in &on_branches {
                 changes.push(branch.change_of_branch(self)?);
             }
-            on_branches.iter().for_each(|branch| branch.job.hand_over(&changes));
+            on_branches.iter().try_for_each(|branch| branch.job.hand_over(&changes))?;
             writer.finish_job(&erasure.job, Some(commit), changes)?;
             Ok(Tried::Erased(Some(version)))
         })
@@ -149,16 +148,15 @@ impl Store {
         // A reader that ends meanwhile may have kept files, so it is looked for before they are removed.
         self.flush()?;
         let (folder, catalog) = (self.cache_folder(), self.snapshot()?.state.catalog);
-        let pinned = checkpoint::oldest_pinned(&folder, AnyMark::read(&folder)?.checkpoint())?;
+        let pinned = self.oldest_pinned(self.current_checkpoint()?)?;
         let work = Maintenance { remove_orphans: true, ..Maintenance::archive_only() };
         let (_, has_looked) = self.maintain_locked(&work)?;
         if !has_looked || pinned < catalog.first_clean {
             return Ok(None);
         }
         let index = (!folder.list(index::FOLDER)?.is_empty()).then(|| index::FOLDER.to_owned());
-        for name in
-            folder.archive_folders()?.into_iter().chain(index).chain([local::FOLDER.to_owned()])
-        {
+        let log = self.shared.is_none().then(|| local::FOLDER.to_owned());
+        for name in folder.archive_folders()?.into_iter().chain(index).chain(log) {
             folder.sync_folder(&name)?;
         }
         Ok(Some(catalog.last_erasure()))
@@ -194,7 +192,7 @@ impl Prepared {
             let runs = self.index_without()?;
             self.changes.push(runs);
         }
-        Ok(())
+        self.job.share_all()
     }
 
     fn table_without(&self, loss: &Loss, stubs: &mut FileSet) -> Result<Vec<Change>> {

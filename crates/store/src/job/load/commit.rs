@@ -35,6 +35,8 @@ use crate::{Filter, Header, Scan, Snapshot};
 
 /// The writer is held while the last events that came meanwhile are checked, so they are few.
 const FEW_EVENTS: i64 = 5000;
+/// Sending the files of more events than this to a shared archive would hold the writer for too long.
+const MANY_EVENTS: i64 = 100_000;
 const MOST_ROUNDS: usize = 20;
 
 pub enum Loaded {
@@ -69,6 +71,9 @@ impl Load {
     pub fn commit(mut self, LoadFiles(mut files): LoadFiles) -> Result<Loaded> {
         files.close_all()?;
         self.write_index()?;
+        if self.is_sent_early() {
+            self.job.share_all()?;
+        }
         let mut meanwhile = Meanwhile::after(self.base.catalog().position);
         for _ in 0..MOST_ROUNDS {
             let now = self.store.snapshot()?;
@@ -103,6 +108,11 @@ impl Load {
         }
         snapshot.supposed = Some(Supposed { after: catalog.version, _job: Some(self.job.clone()) });
         Ok(snapshot)
+    }
+
+    /// Files that are in a shared archive cannot be stamped any more, so they always get a patch.
+    fn is_sent_early(&self) -> bool {
+        self.store.shared.is_some() && self.sequencer.events() > MANY_EVENTS
     }
 
     /// An undo rests on who has delivered its rows, and new definitions on the old ones.
@@ -230,7 +240,7 @@ impl Load {
         let commit =
             self.store.commit_after(catalog, kind, &self.options.source, self.sequencer.events());
         let shift = catalog.position.0 - self.base.catalog().position.0;
-        let is_overtaken = commit.version != self.version();
+        let is_overtaken = commit.version != self.version() || self.is_sent_early();
         if !is_overtaken {
             files.stamp(commit.record_time)?;
         }

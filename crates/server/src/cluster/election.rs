@@ -1,0 +1,230 @@
+//! Decides when to try a takeover.
+//!
+//! A follower asks the writer for a *beat*, which the writer holds back until it has a new entry or a
+//! moment has passed. So followers hear of commits at once, and an idle cluster hardly asks the log.
+//! A follower takes over when the log stands still, and the writer has resigned, has ended, or has
+//! been silent for a while. A wrong guess costs a change of writer, and never an event.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use axum::body::{Body, to_bytes};
+use axum::extract::{RawQuery, Request, State};
+use reprise_engine::Standing;
+use reprise_model::{Error, Result};
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{Cluster, Writer};
+use crate::http::Problem;
+use crate::service::{Service, blocking};
+
+pub const BEAT_PATH: &str = "/internal/beat";
+const BEAT_INTERVAL: Duration = Duration::from_millis(250);
+const BEAT_TIME_LIMIT: Duration = Duration::from_millis(1500);
+const LONGEST_SILENCE: Duration = Duration::from_millis(2500);
+/// An idle writer looks at the log so often, to learn whether it has been replaced.
+const LOOK_INTERVAL: Duration = Duration::from_secs(5);
+const CUT_OFF_AFTER: Duration = Duration::from_secs(5);
+const PAUSE: Duration = Duration::from_millis(50);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Beat {
+    /// It has this entry as its last.
+    Writer(u64),
+    Claiming,
+    Follower,
+}
+
+enum Heard {
+    Writer(u64),
+    /// It has resigned, or there has never been one.
+    Nobody,
+    /// Nothing listens at its address.
+    Refusal(Error),
+    Silence(Error),
+}
+
+/// The query is the last entry that the caller has. The answer tells nothing of the store's events.
+pub async fn beat(
+    State(service): State<Arc<Service>>,
+    RawQuery(query): RawQuery,
+) -> Result<Json<Beat>, Problem> {
+    let cluster =
+        service.cluster.as_ref().ok_or_else(|| Error::not_found("this server shares no store"))?;
+    let (known, mut news) = (query.and_then(|it| it.parse().ok()), cluster.engine.news());
+    let now = || match (cluster.known.borrow().writer == Writer::Claiming, cluster.standing()) {
+        (_, Standing { is_writer: true, sequence, .. }) => Beat::Writer(sequence),
+        (true, _) => Beat::Claiming,
+        (false, _) => Beat::Follower,
+    };
+    if matches!(now(), Beat::Writer(sequence) if Some(sequence) == known) {
+        drop(timeout(BEAT_INTERVAL, news.changed()).await);
+    }
+    Ok(Json(now()))
+}
+
+/// What a server remembers from one round to the next.
+struct Watch {
+    /// When the writer last gave a sign of life, and the last entry then.
+    heard: (Instant, u64),
+    /// When this server last lost the log to another.
+    replaced_at: Option<Instant>,
+}
+
+impl Cluster {
+    fn standing(&self) -> Standing {
+        self.engine.standing().expect("a cluster has a shared store")
+    }
+
+    fn know(&self, writer: Writer) {
+        let standing = self.standing();
+        let is_cut_off = self.engine.write_failure().is_some() && standing.lag > CUT_OFF_AFTER;
+        let now = super::Known { writer, epoch: standing.writer_epoch, is_cut_off };
+        self.known.send_if_modified(|known| std::mem::replace(known, now.clone()) != now);
+    }
+
+    /// Runs until the server stops, and then hands the log over if it has it.
+    pub async fn take_part(self: Arc<Self>, stopping: CancellationToken) {
+        let mut watch =
+            Watch { heard: (Instant::now(), self.standing().sequence), replaced_at: None };
+        let mut last_failure = None;
+        while !stopping.is_cancelled() {
+            let round = match self.standing() {
+                standing if standing.is_writer => self.lead(&standing, &stopping).await,
+                standing => self.follow(&standing, &mut watch, &stopping).await,
+            };
+            let failure = round.err().map(|error| error.to_string());
+            if let Some(error) = &failure {
+                if failure != last_failure {
+                    tracing::error!(error, "cannot take part in the cluster");
+                }
+                let writer = self.known.borrow().writer.clone();
+                self.know(if matches!(writer, Writer::There(_)) {
+                    writer
+                } else {
+                    Writer::Unknown
+                });
+                sleep(PAUSE_AFTER_FAILURE).await;
+            }
+            last_failure = failure;
+        }
+        self.resign().await;
+    }
+
+    async fn resign(&self) {
+        let engine = self.engine.clone();
+        drop(tokio::task::spawn_blocking(move || engine.store().resign()).await);
+        self.know(Writer::Unknown);
+    }
+
+    async fn lead(&self, standing: &Standing, stopping: &CancellationToken) -> Result<()> {
+        self.know(Writer::Here);
+        if standing.lag > LOOK_INTERVAL || self.engine.write_failure().is_some() {
+            let looked = self.catch_up().await;
+            if looked.is_err() {
+                // Another server may still reach the log.
+                self.resign().await;
+            }
+            return looked;
+        }
+        stopping.run_until_cancelled(sleep(PAUSE)).await;
+        Ok(())
+    }
+
+    async fn follow(
+        &self,
+        standing: &Standing,
+        watch: &mut Watch,
+        stopping: &CancellationToken,
+    ) -> Result<()> {
+        let url = standing.writer_url.clone().filter(|url| *url != self.url);
+        if self.known.borrow().writer == Writer::Here {
+            tracing::warn!(writer = url, "this server is no longer the writer");
+            watch.replaced_at = url.is_some().then(Instant::now);
+            self.know(Writer::Unknown);
+        }
+        let heard = match &url {
+            Some(url) => self.ask(url, standing.sequence).await,
+            None => Heard::Nobody,
+        };
+        if let (Heard::Writer(sequence), Some(url)) = (&heard, url) {
+            watch.heard = (Instant::now(), *sequence);
+            if self.standing().writer_epoch == standing.writer_epoch {
+                self.know(Writer::There(url));
+            }
+            if *sequence > standing.sequence || self.engine.write_failure().is_some() {
+                return self.catch_up().await;
+            } else if *sequence < standing.sequence {
+                // This server has read an entry that the writer is still appending.
+                sleep(PAUSE / 10).await;
+            }
+            self.engine.store().note_current();
+            return Ok(());
+        }
+        self.know(Writer::Unknown);
+        self.catch_up().await?;
+        let now = self.standing();
+        if now.writer_epoch != standing.writer_epoch || now.sequence != watch.heard.1 {
+            watch.heard = (Instant::now(), now.sequence);
+            return Ok(());
+        }
+        // Two servers that refuse each other's connections must not take turns without a pause.
+        let is_rested = watch.replaced_at.is_none_or(|at| at.elapsed() > LONGEST_SILENCE);
+        let cause = match heard {
+            Heard::Nobody => Some("no server was the writer".to_owned()),
+            Heard::Refusal(error) if is_rested => Some(error.to_string()),
+            Heard::Silence(error) if watch.heard.0.elapsed() > LONGEST_SILENCE => {
+                Some(error.to_string())
+            }
+            _ => None,
+        };
+        match cause.filter(|_| !stopping.is_cancelled()) {
+            Some(cause) if self.take_over(now.sequence).await? => {
+                tracing::info!(cause, "this server is the writer now")
+            }
+            _ => sleep(PAUSE).await,
+        }
+        Ok(())
+    }
+
+    async fn ask(&self, url: &str, sequence: u64) -> Heard {
+        let asked = async {
+            let request =
+                Request::get(format!("{BEAT_PATH}?{sequence}")).body(Body::empty()).ok()?;
+            let response = match self.peers.call(url, request).await {
+                Ok(response) => response,
+                Err(failure) if failure.is_refused => return Some(Heard::Refusal(failure.error)),
+                Err(failure) => return Some(Heard::Silence(failure.error)),
+            };
+            match serde_json::from_slice(&to_bytes(response.into_body(), 1000).await.ok()?).ok()? {
+                Beat::Writer(sequence) => Some(Heard::Writer(sequence)),
+                Beat::Follower => Some(Heard::Nobody),
+                Beat::Claiming => None,
+            }
+        };
+        let silence =
+            || Heard::Silence(Error::unavailable(format!("the writer {url} does not answer")));
+        timeout(BEAT_TIME_LIMIT, asked).await.ok().flatten().unwrap_or_else(silence)
+    }
+
+    async fn take_over(&self, sequence: u64) -> Result<bool> {
+        self.know(Writer::Claiming);
+        let (engine, url) = (self.engine.clone(), self.url.clone());
+        let is_taken = blocking(move || engine.take_over(&url, sequence)).await?;
+        self.know(if is_taken { Writer::Here } else { Writer::Unknown });
+        if is_taken {
+            let engine = self.engine.clone();
+            tokio::task::spawn_blocking(move || {
+                engine.prepare_writer().inspect_err(
+                    |error| tracing::error!(%error, "cannot finish what the last writer left"),
+                )
+            });
+        }
+        Ok(is_taken)
+    }
+}

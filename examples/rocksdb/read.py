@@ -1,0 +1,17 @@
+#!/usr/bin/env python3
+"""Prints the version of a sink's database, and one row. It needs `pip install rocksdict`.
+
+read.py /srv/orders ORD-1
+"""
+
+import json
+import sys
+
+from rocksdict import AccessType, Options, Rdict
+
+folder, *key = sys.argv[1:]
+# This opens the database as it is now, also while Reprise writes to it.
+database = Rdict(folder, Options(raw_mode=True), access_type=AccessType.read_only())
+encoded = json.dumps(key, separators=(",", ":"), ensure_ascii=False).encode()
+print("version", int(database[b"_version"]))
+print(database.get(encoded, b"no such row").decode())
