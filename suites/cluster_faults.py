@@ -191,10 +191,9 @@ def check_under_faults(folder, flags, s3_port, restart_log):
             assert store.rows("SELECT position, event_id FROM events ORDER BY 1") == expected
             assert store.rows("SELECT n FROM total") == [(len(expected),)]
         cluster.run("check", "--views", "--repair")
-        lines = eventually(
-            lambda: Path(followed.name).read_text().splitlines(),
-            lambda it: len(it) >= len(expected),
-        )
+        printed = Path(followed.name)
+        eventually(lambda: printed.read_text().count("\n"), lambda count: count >= len(expected))
+        lines = printed.read_text().splitlines()
         assert [json.loads(line)["event_id"] for line in lines] == [id for _, id in expected]
 
     logs = "".join(server.folder.with_suffix(".log").read_text() for server in servers)

@@ -1,7 +1,10 @@
 """A shared store on MinIO."""
 
+import json
+import shutil
 import signal
 from contextlib import ExitStack
+from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
@@ -63,33 +66,30 @@ def test_nothing_is_acknowledged_or_read_while_the_log_is_out_of_reach(service, 
         Store(url).run("status", status=3)
         assert Store(url).run("sql", "SELECT count(*) AS n FROM events", "--stale") == [{"n": 1}]
         with service.running():
-            eventually(lambda: Store(url).run("sql", "SELECT 1", "--stale"), bool)
+            eventually(lambda: json.load(urlopen(f"{url}/v1/status"))["cluster"]["is_writer"], True)
             load(Store(url), 7)
             assert Store(url).rows("SELECT count(*) FROM events") == [(2,)]
 
 
-def test_servers_pass_writes_on_over_tls_with_the_clients_own_token(
-    service, certificates, tmp_path, monkeypatch
+def test_the_setup_in_deploy_passes_writes_on_over_tls_with_the_clients_own_token(
+    service, certificates, tmp_path
 ):
-    monkeypatch.setenv("REPRISE_TOKEN", "dummy")
-    monkeypatch.setenv("READER", "dummy-reader")
-    trust = ["--ca-certificate", certificates / "ca.pem"]
-    tls = [
-        "--tls-certificate",
-        certificates / "server.pem",
-        "--tls-key",
-        certificates / "server.key",
-    ]
-    ports = [free_port(), free_port()]
+    for name, source in {"chain.pem": "server.pem", "key.pem": "server.key", "authority.pem": "ca.pem"}.items():
+        shutil.copy(certificates / source, tmp_path / name)
+    for name in ["shop", "admin"]:
+        (tmp_path / f"{name}.token").write_text(f"dummy-{name}")
+    settings = tmp_path / "server.toml"
+    text = Path("deploy/cluster/server.toml").read_text()
+    settings.write_text(text.replace("/etc/reprise", str(tmp_path)))
+    admin = ["--ca-certificate", tmp_path / "authority.pem", "--token-file", tmp_path / "admin.token"]
+    ports = [free_port() for _ in range(3)]
     stores = [Store(f"https://localhost:{port}") for port in ports]
     with service.running(), ExitStack() as servers:
-        for number, (port, store) in enumerate(zip(ports, stores, strict=True)):
-            flags = [*LOG, *tls, *trust, "--advertise", store.folder, "--token", "read=env:READER"]
-            servers.enter_context(reprise_server(tmp_path / str(number), *flags, port=port))
-            store.run("sql", f"CREATE TAG t{number}", *trust)
-        assert [store.run("status", *trust)[0]["role"] for store in stores] == [
-            "writer",
-            "follower",
-        ]
-        monkeypatch.setenv("REPRISE_TOKEN", "dummy-reader")
-        assert "scope admin" in stores[1].fail("sql", "DROP TAG t0", *trust)
+        for port, store in zip(ports, stores, strict=True):
+            flags = ["--config", settings, "--advertise", store.folder]
+            servers.enter_context(reprise_server(tmp_path / str(port), *flags, port=port))
+            store.run("sql", f"CREATE TAG t{port}", *admin)
+        roles = [store.run("status", *admin)[0]["role"] for store in stores]
+        assert roles == ["writer", "follower", "follower"]
+        shop = [*admin[:-1], tmp_path / "shop.token"]
+        assert "scope admin" in stores[1].fail("sql", f"DROP TAG t{ports[0]}", *shop)

@@ -13,5 +13,5 @@ folder, *key = sys.argv[1:]
 # This opens the database as it is now, also while Reprise writes to it.
 database = Rdict(folder, Options(raw_mode=True), access_type=AccessType.read_only())
 encoded = json.dumps(key, separators=(",", ":"), ensure_ascii=False).encode()
-print("version", int(database[b"_version"]))
-print(database.get(encoded, b"no such row").decode())
+print("version", json.loads(database[b"_version"] or "0"))
+print((database.get(encoded) or b"no such row").decode())

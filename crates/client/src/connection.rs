@@ -151,7 +151,7 @@ impl Connection {
         let (url, mut grpc, mut request) = (url.clone(), grpc.clone(), Request::new(input));
         request.metadata_mut().clone_from(&*self.metadata);
         let move_on = move |error: &Error| {
-            if may_pass(error) {
+            if error.is_transient() {
                 // Calls that fail together move on only once.
                 let _ =
                     moves.compare_exchange(seen, seen + 1, Ordering::Relaxed, Ordering::Relaxed);
@@ -224,7 +224,7 @@ impl Patience {
     /// Pauses before another try, or gives the error back if there is to be none.
     pub async fn wait(&mut self, error: Error) -> Result<()> {
         // Every event has an id by now, so sending it again is safe whatever became of it.
-        if !may_pass(&error)
+        if !error.is_transient()
             || self.first_failure.get_or_insert_with(Instant::now).elapsed() >= self.limit
         {
             return Err(error);
@@ -233,11 +233,6 @@ impl Patience {
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
         Ok(())
     }
-}
-
-/// Whether a later try, or one at another server, may succeed.
-fn may_pass(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown)
 }
 
 fn failure(url: &str, status: &Status) -> Error {

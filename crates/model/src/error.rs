@@ -55,6 +55,11 @@ impl Error {
         self.kind
     }
 
+    /// Whether a later try, or one at another server, may succeed.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.kind, ErrorKind::Unavailable | ErrorKind::OutcomeUnknown)
+    }
+
     #[doc(hidden)]
     pub fn invalid(message: impl Display) -> Self {
         Self::new(ErrorKind::InvalidInput, message)

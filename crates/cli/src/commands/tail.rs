@@ -2,9 +2,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use reprise_engine::{
-    Error, ErrorKind, EventFilter, FeedRequest, Input, Membership, Reply, Start, Topic, command,
-};
+use reprise_engine::{EventFilter, FeedRequest, Input, Membership, Reply, Start, Topic, command};
 
 use crate::arguments::Common;
 use crate::failure::{Failure, Result};
@@ -15,7 +13,7 @@ use crate::terminal::{self, Progress};
 /// With several servers, it goes on at another one, unless they all fail for so long.
 const RETRY_FOR: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// A call that has lasted this long was not one more failed try.
+/// A call that has lasted this long was not one more failed try, even if no event came.
 const WORKING_AFTER: Duration = Duration::from_secs(30);
 
 /// Follow events, or a view's changes, as JSON Lines
@@ -78,12 +76,14 @@ impl Tail {
         let mut request = command::Tail { feed, timezone: common.timezone.clone(), follows, limit };
         let (has_others, mut failing_since) = (common.for_each_server().len() > 1, None);
         loop {
-            let started = Instant::now();
-            let error = match print(&store, &mut request, has_others) {
-                Err(Failure::Store(error)) if has_others && may_pass(&error) => error,
+            let (started, mut has_answered) = (Instant::now(), false);
+            let error = match print(&store, &mut request, has_others, &mut has_answered) {
+                Err(Failure::Store(error)) if has_others && error.is_transient() => error,
                 done => return done,
             };
-            failing_since = failing_since.filter(|_| started.elapsed() < WORKING_AFTER);
+            if has_answered || started.elapsed() >= WORKING_AFTER {
+                failing_since = None;
+            }
             if failing_since.get_or_insert_with(Instant::now).elapsed() > RETRY_FOR {
                 return Err(error.into());
             }
@@ -110,18 +110,20 @@ impl Tail {
     }
 }
 
-fn may_pass(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown)
-}
-
 /// Keeps `request` as the one that would go on after what is printed. If it `may_resume`, it holds
 /// lines back until their cursor has come, so that none is printed twice.
-fn print(store: &Store, request: &mut command::Tail, may_resume: bool) -> Result {
+fn print(
+    store: &Store,
+    request: &mut command::Tail,
+    may_resume: bool,
+    has_answered: &mut bool,
+) -> Result {
     let ((printed, mut say_printed), mut out) = (io::pipe()?, output::stdout());
     let (is_named, mut held) = (request.feed.consumer.is_some(), Vec::new());
     let call = store.call_with(request.clone(), Input::new(printed), Progress::default());
     call.finish_with(|reply, _| {
         let Reply::Lines(lines, cursor) = reply else { return Err(unexpected()) };
+        *has_answered = true;
         held.extend(lines);
         if may_resume && !is_named && cursor.is_none() {
             return Ok(());
