@@ -10,6 +10,7 @@ import append_jobs
 import branch_jobs
 import changelog_jobs
 import cluster_jobs
+import database_jobs
 import explain_jobs
 import import_jobs
 import interface_jobs
@@ -55,6 +56,8 @@ JOBS: dict[str, Callable[[Inputs], None]] = {
     "file": replay_jobs.to_file,
     "first-event": replay_jobs.first_event,
     "kafka": kafka_jobs.ingest,
+    "databases": database_jobs.catch_up,
+    "frames": database_jobs.frames,
     "failover": cluster_jobs.failover,
     "shared-log": cluster_jobs.appends,
     "cache": cluster_jobs.cache,

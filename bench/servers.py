@@ -62,6 +62,16 @@ def postgres_command(folder: Path, port: int, *settings: str | Path) -> list[str
     return [*user, "postgres", "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", ""]
 
 
+def mysql_command(folder: Path, port: int, statements: str) -> list[str | Path]:
+    """Makes a server in `folder`, which runs the statements whenever it starts."""
+    server: list[str | Path] = ["mysqld", "--no-defaults", f"--datadir={folder / 'data'}"]
+    server += ["--user=root"] if os.geteuid() == 0 else []
+    subprocess.run([*server, "--initialize-insecure"], check=True)
+    (folder / "start.sql").write_text(statements)
+    server += ["--bind-address=127.0.0.1", f"--port={port}", "--mysqlx=OFF"]
+    return [*server, f"--socket={folder / 's'}", f"--init-file={folder / 'start.sql'}"]
+
+
 @contextmanager
 def reprise_server(store: Path, *flags: str | Path, port: int = 0) -> Iterator[Served]:
     command = [os.environ["REPRISE"], "serve", "--listen", str(port), "--store", store, *flags]

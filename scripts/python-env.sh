@@ -62,6 +62,11 @@ install_kafka() {
     export KAFKA_JARS
 }
 
+install_debezium() {
+    DEBEZIUM_JARS=$(VERSIONS=io.debezium:debezium-bom:3.7.1.Final fetch_class_path io.debezium:debezium-{api,embedded,storage-file,connector-postgres,connector-mysql}:3.7.1.Final)
+    export DEBEZIUM_JARS
+}
+
 install_web_packages() {
     command -v npm >/dev/null || install_program nodejs
     [ "$root/web/node_modules" -nt "$root/web/package-lock.json" ] || npm --prefix "$root/web" ci --silent

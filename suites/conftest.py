@@ -72,6 +72,12 @@ def store(tmp_path):
 
 
 @pytest.fixture
+def command_on_path(monkeypatch):
+    """The Python package then runs the binary that is being tested."""
+    monkeypatch.setenv("PATH", os.path.dirname(os.environ["REPRISE"]), prepend=os.pathsep)
+
+
+@pytest.fixture
 def service(tmp_path, monkeypatch):
     """A MinIO that is not running yet, and that every command is set up for."""
     minio = Minio(tmp_path / "minio")

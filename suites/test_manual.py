@@ -31,9 +31,10 @@ PAGES = [
 
 # What is not run: a pattern for "PAGE: EXAMPLE", and why. Every other example is.
 EXCLUDED = {
-    r": (\w+=\S+ )*(cargo (test|install)|npm|sudo apt|tar|suites/run) ": "builds or installs",
+    r": (\w+=\S+ )*(cargo (test|install)|npm|pip install|sudo apt|tar|suites/run) ": "builds or installs",
     r"(kafka|pulsar)://": "needs a broker",
     r"kafka.md: (reprise ingest orders|CALL \w+_dead_letters)": "needs a broker",
+    r"databases.md: (reprise (ingest|serve)|(CREATE|DROP) SOURCE)": "needs a database",
     r"connectors.md: (CREATE|DROP) SINK": "needs a PostgreSQL server",
     r"s3://|external-tables.md: ": "needs S3",
     r"scale-out.md: (export|reprise (worker|sql)) ": "needs several machines",
@@ -101,7 +102,7 @@ def examples(page):
     blocks = r"(?ms)^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?"
     for language, block, output in re.findall(blocks, (ROOT / page).read_text()):
         split = {"sh": commands, "sql": statements}.get(language)
-        assert split or language in {"text", "json", "rust", "toml", "yaml"}, (page, language)
+        assert split or language in {"text", "json", "python", "rust", "toml", "yaml"}, (page, language)
         if split:
             found += [Example(page, language, text) for text in split(block) if text]
             found[-1].output = output or None
@@ -206,7 +207,7 @@ def sample_store(tmp_path_factory):
 def require_own_servers(examples):
     """An example may reach only what its page starts, so its ports must be free."""
     text = "\n".join(example.text for example in examples)
-    assert set(re.findall(r"\w://([^/:\s'\"]+)", text)) <= LOOPBACK
+    assert set(re.findall(r"(?<!file)://([^/:\s'\"]+)", text)) <= LOOPBACK
     ports = re.findall(r"(?:(?:localhost|127\.0\.0\.1):|(?:--listen|--postgres) )(\d+)", text)
     for port in {*map(int, ports), *([DEFAULT_PORT] if "serve" in text else [])}:
         socket.create_server(("127.0.0.1", port)).close()

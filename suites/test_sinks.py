@@ -14,7 +14,7 @@ import psycopg
 import pymysql
 import pytest
 
-from servers import free_port, postgres_command, reprise_server, running
+from servers import free_port, mysql_command, postgres_command, reprise_server, running
 from waiting import eventually
 
 MAPPING = ["--entity-type", "orders", "--entity-id", "order", "--time", "at"]
@@ -53,18 +53,8 @@ def postgresql(folder, port, certificates):
 
 
 def mysql(folder, port, certificates):
-    server = ["mysqld", "--no-defaults", f"--datadir={folder / 'data'}"]
-    server += ["--user=root"] if os.geteuid() == 0 else []
-    subprocess.run([*server, "--initialize-insecure"], check=True)
-    (folder / "start.sql").write_text(
-        "CREATE DATABASE shop;\nCREATE USER ada IDENTIFIED BY 'dummy';\nGRANT ALL ON shop.* TO ada;\n"
-    )
-    command = [*server, "--bind-address=127.0.0.1", f"--port={port}", "--mysqlx=OFF"]
-    command += [
-        f"--socket={folder / 's'}",
-        f"--init-file={folder / 'start.sql'}",
-        "--sql-mode=ANSI",
-    ]
+    start = "CREATE DATABASE shop;\nCREATE USER ada IDENTIFIED BY 'dummy';\nGRANT ALL ON shop.* TO ada;\n"
+    command = [*mysql_command(folder, port, start), "--sql-mode=ANSI"]
     command += [f"--ssl-cert={certificates}/server.pem", f"--ssl-key={certificates}/server.key"]
     account = {"user": "ada", "password": "dummy", "database": "shop"}
     return command, Database(

@@ -123,7 +123,7 @@ pub struct Common {
     /// The PEM certificate that an https server's or worker's is signed with [default: the system's]
     #[arg(long, global = true, value_name = "FILE")]
     pub ca_certificate: Option<PathBuf>,
-    /// How to print results. The last three are only for `export` [default: table]
+    /// How to print results. `arrow-stream` is only for `sql` and `export`, and the last three only for `export` [default: table]
     #[arg(long, global = true, ignore_case = true)]
     pub format: Option<AnyFormat>,
     /// The zone of printed times, and of times that name none [default: the store's, else UTC]

@@ -14,8 +14,6 @@ mod transport;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::arguments::{Arguments, Command};
 use crate::failure::{Failure, Result};
 
@@ -23,7 +21,7 @@ use crate::failure::{Failure, Result};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    match run(Arguments::parse()) {
+    match commands::serve::arguments_with_config_file().and_then(run) {
         Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
         Err(failure) => {
             terminal::say(format!("error: {failure}"));
@@ -32,12 +30,10 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(mut arguments: Arguments) -> Result {
-    if let Command::Serve(serve) = &arguments.command {
-        arguments = serve.with_config_file()?.unwrap_or(arguments);
-    } else if !matches!(
+fn run(arguments: Arguments) -> Result {
+    if !matches!(
         arguments.command,
-        Command::Record(_) | Command::Ingest(_) | Command::Sync(_)
+        Command::Serve(_) | Command::Record(_) | Command::Ingest(_) | Command::Sync(_)
     ) {
         interrupt::install();
     }

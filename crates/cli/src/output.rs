@@ -24,6 +24,8 @@ pub enum AnyFormat {
     Json,
     #[value(alias = "ndjson")]
     Jsonl,
+    #[value(alias = "arrows")]
+    ArrowStream,
     Parquet,
     Xlsx,
     #[value(alias = "pb", alias = "binpb")]
@@ -31,14 +33,14 @@ pub enum AnyFormat {
 }
 
 impl AnyFormat {
-    /// The others are only for `export`.
+    /// The others are not text.
     pub fn printed(self) -> Option<Format> {
         match self {
             Self::Table => Some(Format::Table),
             Self::Csv => Some(Format::Csv),
             Self::Json => Some(Format::Json),
             Self::Jsonl => Some(Format::Jsonl),
-            Self::Parquet | Self::Xlsx | Self::Protobuf => None,
+            Self::ArrowStream | Self::Parquet | Self::Xlsx | Self::Protobuf => None,
         }
     }
 }

@@ -21,6 +21,7 @@ pub use messages::{MessageReader, Read};
 pub use parser::{BadRow, Parsed, Parser, RowTexts};
 pub use read::{Chunk, Chunks};
 pub use rows::har::Conceal;
+pub use rows::joined_id;
 pub use rows::wanted::{Compile, Expression};
 pub use sort::TimeOrder;
 pub use source::{Request, Source};

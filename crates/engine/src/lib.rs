@@ -64,7 +64,7 @@ pub use self::connectors::{Connect, Moved, Settings, SinkSettings, SourceSetting
 pub use self::edit::{Edit, EditOptions};
 pub use self::engine::{Engine, Host, Observer};
 pub use self::erase::{Erased, Erasure};
-pub use self::export::{Export, Exported, FileFormat, Subject};
+pub use self::export::{Export, Exported, FileFormat, Subject, write_table};
 pub(crate) use self::feed::is_reset;
 pub use self::feed::{Changes, Feed, FeedRequest, Holder, Membership, Page, Start, acknowledge};
 pub use self::import::{
@@ -72,7 +72,7 @@ pub use self::import::{
 };
 pub use self::maintenance::{CheckOptions, Checked, Problem};
 pub(crate) use self::pages::value_size;
-pub use self::pages::{next_page, object, unique_names};
+pub use self::pages::{next_page, object, parameter, unique_names};
 pub use self::remote_archive::{restore_archive, ship};
 pub use self::replay::{Planner, Replay, ReplayOptions};
 pub use self::rows::Rows;

@@ -1,6 +1,7 @@
-//! Rows as messages carry them: in pages, and as JSON objects.
+//! Rows and values as messages carry them: in pages, and as JSON.
 
-use reprise_model::{Result, json};
+use reprise_model::json::{self, Json};
+use reprise_model::{Error, Result, limits};
 
 use crate::{Rows, Value};
 
@@ -47,4 +48,27 @@ pub fn unique_names(columns: &[String]) -> Vec<String> {
         );
     }
     keys
+}
+
+/// A JSON value as the value of `$1`. An object is text.
+pub fn parameter(text: &str) -> Result<Value> {
+    fn value(json: Json<'_>) -> Result<Value> {
+        Ok(match json {
+            Json::Null => Value::Null,
+            Json::Bool(value) => Value::Bool(value),
+            Json::Number(digits) => Value::Decimal(digits.to_owned()),
+            Json::Array(text) => {
+                Value::List(json::elements(text)?.into_iter().map(value).collect::<Result<_>>()?)
+            }
+            other => Value::Text(other.text().to_owned()),
+        })
+    }
+    if text.len() > limits::SQL_BYTES || json::is_deeper_than(text, limits::STRUCT_DEPTH) {
+        return Err(Error::too_large(format!(
+            "a parameter may have {} bytes and {} levels",
+            limits::SQL_BYTES,
+            limits::STRUCT_DEPTH
+        )));
+    }
+    value(Json::parse(text)?)
 }

@@ -1,12 +1,17 @@
 //! A query's result, in plain Rust values.
 
 use std::fmt;
+use std::sync::Arc;
 
-use arrow::datatypes::Schema;
-use reprise_model::{Result, Zone};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::{Schema, SchemaRef};
+use reprise_model::{Error, Result, Zone};
 use reprise_query::{ColumnType, Value, column_type, exact_column_type, rows_of};
 
 use crate::tasks::Batches;
+
+type Values = Box<dyn Iterator<Item = Result<Vec<Value>>> + Send>;
+pub(crate) type RecordBatches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// The rows of a result, each with one value for each column. They are computed as they are read.
 pub struct Rows {
@@ -14,25 +19,24 @@ pub struct Rows {
     types: Vec<ColumnType>,
     exact_types: Vec<ColumnType>,
     notices: Vec<String>,
-    rows: Box<dyn Iterator<Item = Result<Vec<Value>>> + Send>,
+    /// A query's batches stay here until its first row is read.
+    unread: Option<(SchemaRef, Batches, Zone)>,
+    rows: Values,
 }
 
 impl Rows {
     pub(crate) fn of_batches(
         columns: Vec<String>,
-        schema: &Schema,
+        schema: &SchemaRef,
         notices: Vec<String>,
         batches: Batches,
         zone: Zone,
     ) -> Self {
-        let rows = batches.pages().flat_map(move |page| {
-            page.and_then(|page| rows_of(&page, &zone))
-                .map_or_else(|error| vec![Err(error)], |rows| rows.into_iter().map(Ok).collect())
-        });
         let data_types = || schema.fields().iter().map(|field| field.data_type());
         let types = data_types().map(column_type).collect();
         let exact_types = data_types().map(exact_column_type).collect();
-        Self { columns, types, exact_types, notices, rows: Box::new(rows) }
+        let unread = Some((schema.clone(), batches, zone));
+        Self { columns, types, exact_types, notices, unread, rows: Box::new(std::iter::empty()) }
     }
 
     /// A result of one row, or of none if it has no columns.
@@ -47,8 +51,30 @@ impl Rows {
             types: row.iter().map(column_type).collect(),
             exact_types: row.iter().map(column_type).collect(),
             notices,
+            unread: None,
             rows: Box::new(Some(row).filter(|row| !row.is_empty()).map(Ok).into_iter()),
         }
+    }
+
+    /// The result as Arrow. No row of it has been read.
+    pub(crate) fn into_batches(mut self) -> Result<(SchemaRef, RecordBatches)> {
+        if let Some((schema, batches, _)) = self.unread {
+            return Ok((schema, Box::new(batches)));
+        }
+        let Some(row) = self.rows.next().transpose()? else {
+            return Ok((Arc::new(Schema::empty()), Box::new(std::iter::empty())));
+        };
+        let column = |value: Value| -> ArrayRef {
+            match value {
+                Value::Integer(whole) => Arc::new(Int64Array::from(vec![whole])),
+                Value::Null => Arc::new(StringArray::new_null(1)),
+                other => Arc::new(StringArray::from(vec![other.to_string()])),
+            }
+        };
+        let batch =
+            RecordBatch::try_from_iter(self.columns.iter().zip(row.into_iter().map(column)));
+        let batch = batch.map_err(Error::bug)?;
+        Ok((batch.schema(), Box::new(std::iter::once(Ok(batch)))))
     }
 
     /// The names of the columns. A statement that has no result has none.
@@ -77,6 +103,14 @@ impl Iterator for Rows {
     type Item = Result<Vec<Value>>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if let Some((_, batches, zone)) = self.unread.take() {
+            self.rows = Box::new(batches.pages().flat_map(move |page| {
+                page.and_then(|page| rows_of(&page, &zone)).map_or_else(
+                    |error| vec![Err(error)],
+                    |rows| rows.into_iter().map(Ok).collect(),
+                )
+            }));
+        }
         self.rows.next()
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::message::{Marks, Message, Offset, Offsets};
+use crate::replica::{FollowedTable, LogProgress};
 use crate::{Version, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +73,11 @@ pub struct ConnectorState {
     /// Whether a message has given an event since it was last defined.
     pub is_proven: bool,
     pub failure: Option<String>,
+    /// A source that follows a database has this in place of offsets, from its first snapshot on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<LogProgress>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<Arc<FollowedTable>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,6 +104,11 @@ pub struct Step {
     pub settled: Vec<(String, i32, Offset)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dead_letters: Vec<Arc<DeadLetter>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log: Option<LogProgress>,
+    /// These take the place of all that were followed before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tables: Option<Vec<Arc<FollowedTable>>>,
 }
 
 impl ConnectorChange {
@@ -122,14 +133,18 @@ impl ConnectorChange {
                 dead_letters: state.map(|state| state.dead_letters).unwrap_or_default(),
                 is_proven: false,
                 failure: None,
+                log: None,
+                tables: Vec::new(),
             }),
             (Self::Drop, _) | (_, None) => None,
             (Self::Failure(failure), Some(state)) => Some(ConnectorState { failure, ..state }),
             (Self::Step(step), Some(mut state)) => {
-                if !step.offsets.is_empty() {
+                if !step.offsets.is_empty() || step.log.is_some() {
                     state.moved = version;
                 }
                 state.origin = step.origin.or(state.origin);
+                state.log = step.log.or(state.log);
+                state.tables = step.tables.unwrap_or(state.tables);
                 state.is_proven |= step.has_events;
                 state.offsets.extend(step.offsets);
                 state.marks.extend(step.marks);

@@ -4,6 +4,7 @@
 
 mod address;
 pub mod broker;
+mod connection;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod location;
@@ -11,6 +12,7 @@ pub mod mirror;
 mod objects;
 #[cfg(feature = "pulsar")]
 mod pulsar;
+pub mod replication;
 pub mod tls;
 #[cfg(any(feature = "kafka", feature = "pulsar"))]
 mod topics;

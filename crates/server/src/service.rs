@@ -61,6 +61,19 @@ pub fn query_options(moment: proto::Moment) -> Result<QueryOptions> {
     Ok(options)
 }
 
+/// Gives the last statement's result.
+pub fn run_script(
+    engine: &Engine,
+    grant: Grant,
+    sql: &str,
+    options: &QueryOptions,
+) -> Result<Rows> {
+    let script = Script::parse(sql)?;
+    grant.require(Scope::of_script(&script))?;
+    let rows = engine.query_with(sql, options);
+    if script.writes() { rows.map_err(Error::with_unknown_outcome) } else { rows }
+}
+
 impl Service {
     pub fn new(
         lanes: Lanes,
@@ -159,11 +172,9 @@ impl Service {
     }
 
     pub async fn query(&self, grant: Grant, sql: String, options: QueryOptions) -> Result<Table> {
-        self.table(grant, Work::Query(&sql.clone()), move |engine| {
-            let script = Script::parse(&sql)?;
-            grant.require(Scope::of_script(&script))?;
-            let rows = engine.query_with(&sql, &options);
-            if script.writes() { rows.map_err(Error::with_unknown_outcome) } else { rows }
+        let text = sql.clone();
+        self.table(grant, Work::Query(&text), move |engine| {
+            run_script(engine, grant, &sql, &options)
         })
         .await
     }

@@ -16,10 +16,12 @@ use crate::terminal::Progress;
 
 const INTERRUPTED: i32 = 130;
 
-/// Store a Kafka or Pulsar topic's messages as events, exactly once, until Ctrl-C
+/// Store the changes of PostgreSQL or MySQL, or the messages of Kafka or Pulsar, as events. It goes on until Ctrl-C
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
+  reprise ingest 'postgres://ada@localhost/shop?password_env=PGPASSWORD' --table 'orders,customers'
+  reprise ingest mysql://ada@localhost/shop          all its tables, and those that come later
   reprise ingest kafka://localhost:9092/orders --entity-type orders --entity-id order_id --time at
   reprise ingest orders --no-follow                  go on from its offsets, and stop at the end
   reprise ingest kafka://localhost:9092/carts --entity-type carts --entity-id _key --time _time
@@ -29,10 +31,10 @@ Examples:
 
 Messages that give no event are kept in system.dead_letters. It exits 3 if it added any.")]
 pub struct Ingest {
-    /// A topic, or the name of a source that has run before
+    /// A database, a topic, or the name of a source that has run before
     #[arg(value_name = "URL|NAME")]
     from: String,
-    /// The name under which the store keeps the offsets [default: the topic's]
+    /// The name under which the store keeps the offsets [default: the database's or the topic's]
     #[arg(long)]
     name: Option<String>,
     /// What the messages are about, such as orders. It names the tables
@@ -41,7 +43,7 @@ pub struct Ingest {
     /// Where a new source begins: earliest, latest, an offset or a time [default: earliest]
     #[arg(long, value_name = "PLACE")]
     start: Option<String>,
-    /// Forget the offsets, and begin at --start. Messages that are stored already are duplicates
+    /// Forget the offsets, and begin at --start or with a new snapshot. Messages that are stored already are duplicates
     #[arg(long)]
     reset_offsets: bool,
     /// What to do with a message whose id is stored with other content
@@ -50,7 +52,7 @@ pub struct Ingest {
     /// How the keys are written, for a mapping that names _key [default: text]
     #[arg(long, value_name = "FORMAT", ignore_case = true, value_parser = ["text", "int32", "int64"])]
     key_format: Option<String>,
-    /// Stop at the topic's end, rather than wait
+    /// Stop at the end of the log or the topic, rather than wait
     #[arg(long)]
     no_follow: bool,
     #[command(flatten)]
@@ -71,7 +73,10 @@ impl Ingest {
         let (url, usual_name) = match self.from.contains("://") {
             true => {
                 let address: Address = self.from.parse().map_err(usage)?;
-                (Some(self.from), address.topic().map_err(usage)?.to_owned())
+                let is_topic = address.system.is_broker();
+                let name =
+                    if is_topic { address.topic() } else { address.database().map(|it| it.0) };
+                (Some(self.from), name.map_err(usage)?.to_owned())
             }
             false if self.name.is_some() => {
                 return Err(Failure::Usage("--name needs a URL".to_owned()));
@@ -93,15 +98,21 @@ impl Ingest {
             resets: self.reset_offsets,
             follows: !self.no_follow,
         };
-        let Moved { messages, appended, duplicates, dead_letters, version, .. } =
+        let Moved { messages, appended, duplicates, dead_letters, version, held_bytes, .. } =
             run(&store, connect, "messages")?;
-        let sentence = format!(
+        let mut sentence = format!(
             "Read {}: {}, {}, {}. The store is at version {version}.",
             amount(messages, "message"),
             amount(appended, "new event"),
             amount(duplicates, "duplicate"),
             amount(dead_letters, "dead letter")
         );
+        if let Some(bytes) = held_bytes {
+            sentence += &format!(
+                " The database holds back {} of log, and more until this runs again or DROP SOURCE frees it.",
+                bytesize::ByteSize(bytes)
+            );
+        }
         let counts = [
             ("messages", messages),
             ("appended", appended),

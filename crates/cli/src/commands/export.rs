@@ -12,7 +12,7 @@ use crate::output::{AnyFormat, amount};
 use crate::store::{Store, unexpected};
 use crate::terminal;
 
-/// Write events or a query's result as JSON Lines, JSON, CSV, Parquet, xlsx or Protobuf
+/// Write events or a query's result as JSON Lines, JSON, CSV, Parquet, Arrow, xlsx or Protobuf
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -85,11 +85,12 @@ impl Export {
             Some(AnyFormat::Json) => FileFormat::Json,
             Some(AnyFormat::Jsonl) => FileFormat::Jsonl,
             Some(AnyFormat::Parquet) => FileFormat::Parquet,
+            Some(AnyFormat::ArrowStream) => FileFormat::Arrow,
             Some(AnyFormat::Xlsx) => FileFormat::Xlsx,
             Some(AnyFormat::Protobuf) => FileFormat::Protobuf,
             Some(AnyFormat::Table) | None => {
                 return Err(usage(
-                    "end the file's name in .jsonl, .json, .csv, .parquet, .xlsx or .pb, or give one of these with --format",
+                    "end the file's name in .jsonl, .json, .csv, .parquet, .arrows, .xlsx or .pb, or give one of these with --format",
                 ));
             }
         };

@@ -29,9 +29,13 @@ pub mod worker;
 
 use crate::arguments::{Arguments, Command};
 use crate::failure::{Failure, Result};
+use crate::output::AnyFormat;
 
 pub fn run(Arguments { command, common }: Arguments) -> Result {
+    let is_arrow_of_sql =
+        matches!(command, Command::Sql(_)) && common.format == Some(AnyFormat::ArrowStream);
     if !matches!(command, Command::Export(_))
+        && !is_arrow_of_sql
         && common.format.is_some_and(|format| format.printed().is_none())
     {
         return Err(Failure::Usage("that format is only for `reprise export`".to_owned()));

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use clap::error::ErrorKind;
 use clap::parser::ValueSource;
-use clap::{Args, CommandFactory, Parser};
+use clap::{ArgMatches, Args, CommandFactory, Parser};
 use reprise_engine::{Allowed, Engine, Host, Location, System};
 use reprise_replay::address;
 use reprise_server::{ClusterConfig, Config, Token};
 
-use crate::arguments::{self, Arguments, Common};
+use crate::arguments::{self, Arguments, Command, Common};
 use crate::failure::{Failure, Result};
 use crate::log::Log;
 use crate::output;
@@ -84,26 +85,27 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a time above 0, such as 30s or 5m")
 }
 
-impl Serve {
-    /// The arguments again, with the file's options for which no flag is given.
-    pub fn with_config_file(&self) -> Result<Option<Arguments>> {
-        let Some(path) = &self.config else { return Ok(None) };
-        let wrong = |cause: String| Failure::Usage(format!("{}: {cause}", path.display()));
-        let arguments = Arguments::try_parse_from(std::env::args_os().chain(flags_in(path)?))
-            .map_err(|error| {
-                wrong(
-                    error
-                        .to_string()
-                        .trim_start_matches("error: ")
-                        .split("\n\n")
-                        .next()
-                        .unwrap_or_default()
-                        .to_owned(),
-                )
-            });
-        arguments.map(Some)
-    }
+/// Reads the command line, and for `serve` also the options of its file for which no flag is given.
+pub fn arguments_with_config_file() -> Result<Arguments> {
+    let of_flags = Arguments::try_parse();
+    // The file may hold an option that a flag needs.
+    let is_incomplete = |error: &clap::Error| error.kind() == ErrorKind::MissingRequiredArgument;
+    let may_have_file =
+        of_flags.as_ref().map_or_else(is_incomplete, |it| matches!(it.command, Command::Serve(_)));
+    let matches = may_have_file.then(|| Arguments::command().ignore_errors(true).get_matches());
+    let given = matches.as_ref().and_then(|matches| matches.subcommand_matches("serve"));
+    let Some((given, path)) = given.and_then(|it| Some((it, it.get_one::<PathBuf>("config")?)))
+    else {
+        return Ok(of_flags.unwrap_or_else(|error| error.exit()));
+    };
+    Arguments::try_parse_from(std::env::args_os().chain(flags_in(path, given)?)).map_err(|error| {
+        let message = error.to_string();
+        let cause = message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        Failure::Usage(format!("{}: {cause}", path.display()))
+    })
+}
 
+impl Serve {
     pub fn run(self, common: &Common) -> Result {
         if common.format.is_some() || common.timezone.is_some() {
             return Err(Failure::Usage(
@@ -178,17 +180,15 @@ fn targets<T: FromStr<Err = reprise_engine::Error>>(
     urls.iter().map(|url| T::from_str(url).map_err(|error| error.at("--allow-target"))).collect()
 }
 
-fn flags_in(path: &Path) -> Result<Vec<OsString>> {
+fn flags_in(path: &Path, given: &ArgMatches) -> Result<Vec<OsString>> {
     let text =
         std::fs::read_to_string(path).map_err(|error| Failure::with_file("read", path, &error))?;
     let options: toml::Table =
         text.parse().map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?;
-    let (matches, mut flags) = (Arguments::command().get_matches(), Vec::new());
+    let mut flags = Vec::new();
     let is_given = |id: &str| {
-        matches.subcommand().is_some_and(|(_, serve)| {
-            serve.ids().any(|known| known == id)
-                && serve.value_source(id) != Some(ValueSource::DefaultValue)
-        })
+        given.ids().any(|known| known == id)
+            && given.value_source(id) != Some(ValueSource::DefaultValue)
     };
     for (name, value) in options {
         let name = name.to_lowercase();

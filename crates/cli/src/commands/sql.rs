@@ -1,15 +1,18 @@
-use std::io::{self, IsTerminal};
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use reprise_engine::{QueryOptions, Script, command};
+use reprise_engine::{FileFormat, QueryOptions, Reply, Script, Value, command, parameter};
+use serde_json::value::RawValue;
 
 use super::shell;
 use crate::arguments::{Common, Moment, WorkerAccess};
 use crate::failure::{Failure, Result};
-use crate::output::{self, Format};
+use crate::output::{self, AnyFormat, Format};
 use crate::sharing::SharedFlags;
-use crate::store::Store;
+use crate::store::{Store, unexpected};
 
 /// Run SQL on events and entities, at any moment. With no query it reads standard input, or opens a shell
 #[derive(Args)]
@@ -33,6 +36,9 @@ pub struct Sql {
     /// Read the statements from a file, or - for standard input
     #[arg(short, long, conflicts_with = "query")]
     file: Option<PathBuf>,
+    /// A file with the values of $1, $2… as a JSON array
+    #[arg(long, value_name = "FILE")]
+    parameters: Option<PathBuf>,
     /// Share queries among these `reprise worker` processes, which read the same store
     #[arg(long, value_name = "HOST:PORT,…", value_delimiter = ',')]
     workers: Vec<String>,
@@ -48,11 +54,17 @@ impl Sql {
         let store = cache.as_ref().map(|cache| cache.path().to_owned()).or(common.store.clone());
         let common = &Common { store, ..common.clone() };
         let mut options = common.query_options(self.moment);
+        options.parameters =
+            self.parameters.as_deref().map(parameters_in).transpose()?.unwrap_or_default();
+        let is_arrow = common.format == Some(AnyFormat::ArrowStream);
+        if is_arrow && io::stdout().is_terminal() {
+            return Err(Failure::Usage("that format is not for a terminal".to_owned()));
+        }
         let text = match (self.query, self.file) {
             (Some(query), _) => query,
             (_, Some(path)) if path != Path::new("-") => std::fs::read_to_string(&path)
                 .map_err(|error| Failure::with_file("read", &path, &error))?,
-            (_, None) if io::stdin().is_terminal() => {
+            (_, None) if !is_arrow && io::stdin().is_terminal() => {
                 return shell::run(
                     &open(common, &self.workers, &self.shared, false)?,
                     options,
@@ -63,11 +75,35 @@ impl Sql {
                 .map_err(|error| Failure::with_file("read", Path::new("standard input"), &error))?,
         };
         let store = open(common, &self.workers, &self.shared, Script::parse(&text)?.writes())?;
+        if is_arrow {
+            return write_arrow(&store, text, options);
+        }
         match run_script(&store, text, &mut options, common.format())? {
             0 => Err(Failure::Usage("the SQL has no statement".to_owned())),
             _ => Ok(()),
         }
     }
+}
+
+fn parameters_in(path: &Path) -> Result<Vec<Value>> {
+    let text =
+        std::fs::read_to_string(path).map_err(|error| Failure::with_file("read", path, &error))?;
+    let wrong = |cause: String| Failure::Usage(format!("{}: {cause}", path.display()));
+    let values: Vec<&RawValue> =
+        serde_json::from_str(&text).map_err(|error| wrong(error.to_string()))?;
+    values.iter().map(|it| parameter(it.get()).map_err(|error| wrong(error.to_string()))).collect()
+}
+
+/// Writes the last statement's result.
+fn write_arrow(store: &Store, text: String, options: QueryOptions) -> Result {
+    // The usual handle would search the bytes for ends of lines.
+    let mut out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let call = store.call(command::Sql { text, options, format: Some(FileFormat::Arrow) });
+    let written = call.finish_with(|reply, _| {
+        let Reply::Bytes(bytes) = reply else { return Err(unexpected()) };
+        Ok(out.write_all(&bytes)?)
+    });
+    written.map(drop)
 }
 
 fn open(common: &Common, workers: &[String], shared: &SharedFlags, writes: bool) -> Result<Store> {
@@ -94,8 +130,9 @@ pub fn run_script(
     format: Format,
 ) -> Result<usize> {
     let mut statements = 0;
-    *options =
-        store.call(command::Sql { text, options: options.clone() }).finish_tables(|table| {
+    *options = store
+        .call(command::Sql { text, options: options.clone(), format: None })
+        .finish_tables(|table| {
             statements += 1;
             output::result(format, table)
         })?;

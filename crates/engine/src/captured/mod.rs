@@ -27,10 +27,11 @@ use reprise_model::names::quote;
 use reprise_model::{BusinessTime, Error, Event, Payload, Result, json};
 use reprise_store::Snapshot;
 
-use self::naming::Names;
+pub use self::naming::Names;
 use self::rows::Rows;
+pub use self::rows::each_stored;
 use self::step::Step;
-use self::values::Values;
+pub use self::values::Values;
 
 /// Gives the content hash of the stored event that has a row's id.
 pub type ContentOf<'a> = &'a mut dyn FnMut(Row<'_>) -> Result<Option<u64>>;

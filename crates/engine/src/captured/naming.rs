@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use reprise_model::Error;
 use reprise_model::captured::{Hints, Naming};
 use reprise_model::names::quote;
+use reprise_model::table_name::TableName;
 use reprise_store::Snapshot;
 
 #[derive(Default)]
@@ -76,18 +77,33 @@ impl Names {
         Found::Type(name)
     }
 
-    /// The shortest end of the full name that is the table's own or free, with `_` for each dot.
+    /// Chooses a type that holds nothing but this table's rows, since all its other entities would be deleted.
+    pub fn type_of_its_own(
+        snapshot: &Snapshot,
+        table: &TableName,
+        is_taken: impl Fn(&str) -> bool,
+    ) -> String {
+        let full = table.to_string();
+        let is_usable = |name: &String| match snapshot.table(name) {
+            _ if is_taken(name) => false,
+            Ok((spelled, stored)) => {
+                let definition = stored.definition();
+                let is_unused = definition.fields.is_empty() && definition.captured_from.is_empty();
+                spelled == name && (is_unused || definition.captured_from.iter().eq([&full]))
+            }
+            Err(_) => true,
+        };
+        let mut names = std::iter::once(table.name.clone()).chain(longer_names(&full, &table.name));
+        names.find(is_usable).unwrap_or_default()
+    }
+
+    /// The first of the longer names that is the table's own or free.
     fn other_name(&mut self, snapshot: &Snapshot, table: &str, bare: &str) -> String {
-        let qualifiers: Vec<&str> =
-            table.strip_suffix(bare).unwrap_or_default().split('.').collect();
-        let joined = |skipped: usize| format!("{}{bare}", qualifiers[skipped..].join("_"));
-        let mut names = (0..qualifiers.len() - 1).rev().map(joined);
-        let mut is_usable = |name: &String| {
+        let is_usable = |name: &String| {
             let tables = self.tables_of(snapshot, name);
             tables.contains(table) || (tables.is_empty() && snapshot.table(name).is_err())
         };
-        let numbered = (2..).map(|number| format!("{}_{number}", joined(0)));
-        names.by_ref().chain(numbered).find(&mut is_usable).unwrap_or_default()
+        longer_names(table, bare).find(is_usable).unwrap_or_default()
     }
 
     fn tables_of(&mut self, snapshot: &Snapshot, entity_type: &str) -> &mut BTreeSet<String> {
@@ -96,6 +112,15 @@ impl Names {
             stored.map(|table| table.definition().captured_from.clone()).unwrap_or_default()
         })
     }
+}
+
+/// The ever longer ends of a table's full name with `_` for each dot, and then that name with numbers.
+fn longer_names(table: &str, bare: &str) -> impl Iterator<Item = String> + use<> {
+    let qualifiers: Vec<&str> = table.strip_suffix(bare).unwrap_or_default().split('.').collect();
+    let joined = |skipped: usize| format!("{}{bare}", qualifiers[skipped..].join("_"));
+    let names: Vec<String> = (0..qualifiers.len() - 1).rev().map(joined).collect();
+    let longest = joined(0);
+    names.into_iter().chain((2..).map(move |number| format!("{longest}_{number}")))
 }
 
 fn taken(entity_type: &str, table: &str, rival: &str, hints: &Hints) -> Error {

@@ -69,7 +69,12 @@ pub fn execute(
 
 impl Run for Sql {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<QueryOptions> {
-        let Self { text, mut options } = self;
+        let Self { text, mut options, format } = self;
+        if let Some(format) = format {
+            let rows = engine.query_with(&text, &options)?;
+            replies.notes("hint", rows.notices())?;
+            return crate::write_table(rows, format, &mut replies.buffered()).map(|_| options);
+        }
         let mut script = Script::parse(&text)?;
         while let Some(rows) = script.run_next(engine, &mut options) {
             replies.table(rows?)?;

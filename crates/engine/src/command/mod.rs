@@ -17,8 +17,8 @@ pub use self::execute::execute;
 use self::execute::{Context, Run};
 use crate::{
     Answer, CheckOptions, Checked, Connect, Edit, EditOptions, Edited, Erased, Erasure, Export,
-    Exported, FeedRequest, ImportOptions, Imported, Maintained, Maintenance, Moved, QueryOptions,
-    Registered, Script, Shown, Subject, Value,
+    Exported, FeedRequest, FileFormat, ImportOptions, Imported, Maintained, Maintenance, Moved,
+    QueryOptions, Registered, Script, Shown, Subject, Value,
 };
 
 pub trait Command: Into<Request> {
@@ -106,6 +106,8 @@ commands! {
 pub struct Sql {
     pub text: String,
     pub options: QueryOptions,
+    /// With it, the replies are the bytes of the last statement's result.
+    pub format: Option<FileFormat>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use reprise_store::Writer;
 use serde::{Deserialize, Serialize};
 
 use super::intake::Intake;
-use super::{Settings, SinkSettings, mirror};
+use super::{Settings, SinkSettings, mirror, replica};
 use crate::{Engine, QueryOptions, Rows, Value};
 
 /// What `reprise ingest` and `reprise sync` ask for.
@@ -29,6 +29,10 @@ fn of_role(state: &ConnectorState, role: Role) -> Result<&ConnectorState> {
     let Connector { name, role: own, .. } = &state.connector;
     let other = || Error::invalid(format!("{} is the name of a {}", quote(name), own.name()));
     (*own == role).then_some(state).ok_or_else(other)
+}
+
+fn is_database(url: &str) -> bool {
+    System::of(url).is_some_and(|system| !system.is_broker())
 }
 
 impl Engine {
@@ -95,6 +99,14 @@ impl Engine {
             Settings::Sink(settings) if rocksdb_folder(&url)?.is_some() => {
                 mirror::Subject::find(self, settings)?;
             }
+            Settings::Source(_) if is_database(&url) => {
+                if url.parse::<Address>()?.database()?.1.is_some() {
+                    return Err(Error::invalid(
+                        "the URL ends with the database. Choose its tables with --table",
+                    ));
+                }
+                settings.allow_only("table", "a database's source takes whole tables")?;
+            }
             Settings::Source(settings) => {
                 let address = url.parse::<Address>()?;
                 settings.reader(address.topic()?, snapshot.catalog())?;
@@ -144,13 +156,19 @@ impl Engine {
             }
             ConnectorStatement::Drop { role, name, may_be_missing } => {
                 let drop = |writer: &mut Writer<'_>| match writer.catalog().connector(&name) {
-                    Err(_) if may_be_missing => Ok(writer.catalog().version),
+                    Err(_) if may_be_missing => Ok((None, writer.catalog().version)),
                     found => {
-                        of_role(found?, role)?;
-                        writer.change_connector(&name, ConnectorChange::Drop)
+                        let state = of_role(found?, role)?.clone();
+                        Ok((Some(state), writer.change_connector(&name, ConnectorChange::Drop)?))
                     }
                 };
-                (Vec::new(), self.write(drop)?)
+                let (dropped, version) = self.write(drop)?;
+                if let Some(state) =
+                    dropped.filter(|it| role == Role::Source && is_database(&it.connector.url))
+                {
+                    notices.extend(replica::forget(self, &state, &state.connector.url.parse()?)?);
+                }
+                (Vec::new(), version)
             }
             ConnectorStatement::RetryDeadLetters(name) => {
                 let state = self.store.snapshot()?.catalog().connector(&name)?.clone();
@@ -186,7 +204,9 @@ impl Engine {
     ) -> Result<Version> {
         let Declaration { name, url, of, options: given } = declaration;
         let (mut settings, resets) = Settings::of_sql(of, &given)?;
-        if let Settings::Source(source) = &mut settings {
+        if let Settings::Source(source) = &mut settings
+            && !is_database(&url)
+        {
             let zone = options.timezone.as_ref().map(ToString::to_string);
             source.mapping.timezone = source.mapping.timezone.take().or(zone);
         }

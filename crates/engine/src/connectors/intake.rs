@@ -206,6 +206,7 @@ impl<'a> Intake<'a> {
                 .map(|it| (self.topic.to_owned(), it.partition, it.offset))
                 .collect(),
             dead_letters: stored.errors.iter().map(letter).collect(),
+            ..Step::default()
         }
     }
 

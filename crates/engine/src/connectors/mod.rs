@@ -6,6 +6,7 @@ mod ingest;
 mod intake;
 mod letters;
 mod mirror;
+mod replica;
 mod settings;
 mod supervisor;
 mod webhook;
@@ -39,6 +40,8 @@ pub struct Moved {
     pub rows_deleted: u64,
     /// A source's last commit, or the version that a sink has reached.
     pub version: Version,
+    /// How much of its log a database keeps for the source.
+    pub held_bytes: Option<u64>,
 }
 
 pub enum Report {
@@ -92,6 +95,9 @@ impl Engine {
         }
         let address: Address = state.connector.url.parse()?;
         match settings {
+            Settings::Source(settings) if !address.system.is_broker() => {
+                replica::run(&engine, &state, &address, &settings, watch)
+            }
             Settings::Source(settings) => ingest::run(&engine, &state, &address, &settings, watch),
             Settings::Sink(settings) if address.system.is_broker() => {
                 changelog::run(&engine, &state, &address, &settings, watch)

@@ -86,6 +86,16 @@ impl Settings {
         Ok(value.to_string())
     }
 
+    /// Fails if any other option is given.
+    pub(super) fn allow_only(&self, allowed: &str, reason: &str) -> Result<()> {
+        let given: serde_json::Map<String, Value> =
+            serde_json::from_str(&self.to_json()?).map_err(Error::bug)?;
+        given.keys().find(|name| *name != allowed).map_or(Ok(()), |name| {
+            let name = if name == "corrects" { "on_conflict" } else { name };
+            Err(Error::invalid(format!("{reason}, so the option {} is not for it", quote(name))))
+        })
+    }
+
     /// Also returns whether the offsets are to be reset.
     pub(super) fn of_sql(of: Option<String>, options: &[(String, String)]) -> Result<(Self, bool)> {
         let known: &[&str] = if of.is_some() { &["key"] } else { &OF_SOURCES };

@@ -16,8 +16,8 @@ use reprise_model::{Error, Event, Payload, Result, Zone, event_json, json};
 use reprise_replay::{Order, Plan, PlanRequest, Selected, Selection, Source};
 use serde::{Deserialize, Serialize};
 
-use crate::sql::{Started, only_query};
-use crate::{Engine, Planner, QueryOptions, object, unique_names};
+use crate::sql::only_query;
+use crate::{Engine, Planner, QueryOptions, Rows, object, unique_names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileFormat {
@@ -28,6 +28,8 @@ pub enum FileFormat {
         has_bom: bool,
     },
     Parquet,
+    /// Arrow's IPC stream.
+    Arrow,
     Xlsx,
     Protobuf,
 }
@@ -60,7 +62,7 @@ impl Engine {
     pub(crate) fn export(&self, export: &Export, mut out: impl Write + Send) -> Result<Exported> {
         let is_table = matches!(
             export.format,
-            FileFormat::Csv { .. } | FileFormat::Parquet | FileFormat::Xlsx
+            FileFormat::Csv { .. } | FileFormat::Parquet | FileFormat::Arrow | FileFormat::Xlsx
         );
         let options = QueryOptions {
             known_at: export.known_at.clone(),
@@ -76,14 +78,14 @@ impl Engine {
                 let table = self.start(&options, |session| async move {
                     Selected::table(&session, &selection).await
                 })?;
-                write_table(table, export.format, &mut out)?
+                write_table(table.into_rows(), export.format, &mut out)?
             }
             Subject::Query(sql) => {
                 let query =
                     only_query(sql)?.ok_or_else(|| Error::invalid("--query takes one SELECT"))?;
                 let table =
                     self.start(&options, |session| async move { session.query(query).await })?;
-                write_table(table, export.format, &mut out)?
+                write_table(table.into_rows(), export.format, &mut out)?
             }
         };
         out.flush().map(|()| exported).map_err(cannot_write)
@@ -160,16 +162,18 @@ fn note_on_rules(entity_type: &str, rules: &Rules) -> Option<String> {
     })
 }
 
-fn write_table(
-    table: Started,
+/// Writes a result of which no row has been read.
+pub fn write_table(
+    table: Rows,
     format: FileFormat,
     out: &mut (impl Write + Send),
 ) -> Result<Exported> {
-    let (notices, names) = (table.notices.clone(), unique_names(&table.columns));
+    let (notices, names) = (table.notices().to_vec(), unique_names(table.columns()));
     let rows = match format {
-        FileFormat::Csv { has_bom } => table::write_csv(&names, table.into_rows(), has_bom, out)?,
+        FileFormat::Csv { has_bom } => table::write_csv(&names, table, has_bom, out)?,
         FileFormat::Parquet => table::write_parquet(&names, table, out)?,
-        FileFormat::Xlsx => workbook::write(&names, table.into_rows(), out)?,
+        FileFormat::Arrow => table::write_arrow(&names, table, out)?,
+        FileFormat::Xlsx => workbook::write(&names, table, out)?,
         FileFormat::Json | FileFormat::Jsonl | FileFormat::Protobuf => {
             let encode = |text: String| match format {
                 FileFormat::Protobuf => {
@@ -177,13 +181,10 @@ fn write_table(
                 }
                 _ => text.into_bytes(),
             };
-            write_records(
-                table.into_rows().map(|row| Ok(encode(object(&names, &row?)))),
-                format,
-                out,
-            )?
+            write_records(table.map(|row| Ok(encode(object(&names, &row?)))), format, out)?
         }
     };
+    out.flush().map_err(cannot_write)?;
     Ok(Exported { rows, notices })
 }
 

@@ -1,10 +1,11 @@
-//! A result as CSV or Parquet.
+//! A result as CSV, Parquet or Arrow.
 
 use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
+use arrow::ipc::writer::StreamWriter;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::WriterProperties;
@@ -13,7 +14,6 @@ use reprise_query::column_type;
 use reprise_query::dialect::texts_of;
 
 use super::cannot_write;
-use crate::sql::Started;
 use crate::{ColumnType, Rows, Value};
 
 const GROUP_BYTES: usize = 128 << 20;
@@ -49,14 +49,27 @@ fn storable(column: &ArrayRef) -> Result<ArrayRef> {
     if is_interval(column.data_type()) { texts_of(column) } else { Ok(column.clone()) }
 }
 
-pub fn write_parquet(
-    names: &[String],
-    table: Started,
-    out: &mut (impl Write + Send),
-) -> Result<u64> {
-    let fields = table.schema.fields().iter().zip(names);
-    let fields = fields.map(|(field, name)| {
-        let field = (**field).clone().with_name(name).with_nullable(true);
+fn renamed<'a>(schema: &'a Schema, names: &'a [String]) -> impl Iterator<Item = Field> + 'a {
+    let fields = schema.fields().iter().zip(names);
+    fields.map(|(field, name)| (**field).clone().with_name(name).with_nullable(true))
+}
+
+pub fn write_arrow(names: &[String], table: Rows, out: &mut impl Write) -> Result<u64> {
+    let (schema, batches) = table.into_batches()?;
+    let schema = Arc::new(Schema::new(renamed(&schema, names).collect::<Vec<_>>()));
+    let mut writer = StreamWriter::try_new(out, &schema).map_err(cannot_write)?;
+    let mut count = 0;
+    for batch in batches {
+        let batch = batch?;
+        writer.write(&batch).map_err(cannot_write)?;
+        count += batch.num_rows() as u64;
+    }
+    writer.finish().map(|()| count).map_err(cannot_write)
+}
+
+pub fn write_parquet(names: &[String], table: Rows, out: &mut (impl Write + Send)) -> Result<u64> {
+    let (schema, batches) = table.into_batches()?;
+    let fields = renamed(&schema, names).map(|field| {
         if is_interval(field.data_type()) { field.with_data_type(DataType::Utf8) } else { field }
     });
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
@@ -65,7 +78,7 @@ pub fn write_parquet(
         .build();
     let mut writer =
         ArrowWriter::try_new(out, schema.clone(), Some(properties)).map_err(cannot_write)?;
-    for batch in table.batches {
+    for batch in batches {
         let columns = batch?.columns().iter().map(storable).collect::<Result<_>>()?;
         let batch = RecordBatch::try_new(schema.clone(), columns).map_err(cannot_write)?;
         writer.write(&batch).map_err(cannot_write)?;

@@ -29,6 +29,11 @@ pub fn connectors(catalog: &Catalog) -> Result<RecordBatch> {
         ("run_by_server", Arc::new(declared.collect::<BooleanArray>())),
         ("dead_letters", longs(&states, |state| Some(state.dead_letters.len() as i64))),
         ("error", texts(&states, |state| state.failure.as_deref().unwrap_or_default())),
+        (
+            "log_position",
+            texts(&states, |state| state.log.as_ref().map_or("", |log| &log.position)),
+        ),
+        ("held_log_bytes", longs(&states, |state| Some(state.log.as_ref()?.held_bytes? as i64))),
     ])
 }
 

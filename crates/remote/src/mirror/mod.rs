@@ -1,6 +1,5 @@
 //! A table in another system that Reprise keeps equal to one of its own.
 
-mod connection;
 mod dialect;
 #[cfg(feature = "rocksdb")]
 mod rocks;
@@ -8,8 +7,8 @@ mod sql;
 
 use reprise_model::{Error, Result};
 
-pub use self::connection::Cell;
 use crate::Location;
+pub use crate::connection::Cell;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

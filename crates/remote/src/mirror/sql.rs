@@ -6,9 +6,9 @@ use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::connection::Connection;
 use super::dialect::{Dialect, quoted};
 use super::{Cell, Kind, Mirror, Row};
+use crate::connection::Connection;
 use crate::{Address, System};
 
 /// A hash of a row's key. The key itself may hold NULLs, or be too long for an index.

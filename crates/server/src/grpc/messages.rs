@@ -63,7 +63,7 @@ pub fn parameter(value: proto::Value) -> Result<Value> {
         Some(Kind::Float(value)) => Value::Float(value),
         Some(Kind::Text(text)) => Value::Text(text),
         Some(Kind::Time(text)) => Value::Time(text),
-        Some(Kind::Json(text)) => crate::http::parameter(&text)?,
+        Some(Kind::Json(text)) => reprise_engine::parameter(&text)?,
     })
 }
 

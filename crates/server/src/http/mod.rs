@@ -2,6 +2,7 @@
 
 mod arguments;
 mod events;
+mod formats;
 mod iceberg;
 mod page;
 mod problem;
@@ -21,7 +22,7 @@ use reprise_engine::{Scope, Status};
 
 use self::problem::Answer;
 pub use self::problem::{Problem, wrong_method};
-pub use self::queries::{parameter, query_in};
+pub use self::queries::query_in;
 use crate::access::Grant;
 use crate::cluster;
 use crate::service::Service;

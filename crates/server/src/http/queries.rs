@@ -1,26 +1,22 @@
 //! SQL, and one entity's state and history.
 
 use axum::Extension;
-use axum::body::Body;
 use axum::extract::{RawQuery, State};
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use reprise_engine::inspect::Question;
-use reprise_engine::{Engine, Scope, Value, object};
-use reprise_model::json::{self, Json};
+use reprise_engine::{Engine, Scope, Value, object, parameter};
 use reprise_model::{Error, Result, event_json, limits, proto};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::arguments::{self, Arguments, InPath, MOMENT, in_path};
-use super::{Answer, JSON, Shared};
+use super::{Answer, JSON, Shared, formats};
 use crate::access::Grant;
 use crate::jobs::Work;
 use crate::service::{Items, query_options};
 
-/// So much of a result is held back, so that an error within it still gets its status.
-const HELD_BYTES: usize = 4 << 20;
 /// SQL and its parameters, each within its own limit, and room for JSON's escapes.
 const QUERY_BYTES: usize = 4 * limits::SQL_BYTES;
 
@@ -59,6 +55,9 @@ pub async fn sql(
     let query = query_in(&headers, &body)?;
     options.parameters =
         query.parameters.iter().map(|value| parameter(value.get())).collect::<Result<_>>()?;
+    if let Some((media_type, format)) = formats::accepted(&headers) {
+        return formats::answer(&service, grant, query.sql, options, media_type, format).await;
+    }
     let table = service.query(grant, query.sql, options).await?;
     let columns: Vec<_> = table
         .columns
@@ -75,29 +74,6 @@ pub async fn sql(
         rows.into_iter().map(|row| Value::List(row).to_json()).collect::<Vec<_>>().join(",")
     });
     array(head, pages.boxed(), "]}").await
-}
-
-/// A JSON value as the value of `$1`. An object is text.
-pub fn parameter(text: &str) -> Result<Value> {
-    fn value(json: Json<'_>) -> Result<Value> {
-        Ok(match json {
-            Json::Null => Value::Null,
-            Json::Bool(value) => Value::Bool(value),
-            Json::Number(digits) => Value::Decimal(digits.to_owned()),
-            Json::Array(text) => {
-                Value::List(json::elements(text)?.into_iter().map(value).collect::<Result<_>>()?)
-            }
-            other => Value::Text(other.text().to_owned()),
-        })
-    }
-    if text.len() > limits::SQL_BYTES || json::is_deeper_than(text, limits::STRUCT_DEPTH) {
-        return Err(Error::too_large(format!(
-            "a parameter may have {} bytes and {} levels",
-            limits::SQL_BYTES,
-            limits::STRUCT_DEPTH
-        )));
-    }
-    value(Json::parse(text)?)
 }
 
 fn entity(path: InPath<(String, String)>, query: Option<String>) -> Result<proto::EntityRequest> {
@@ -168,20 +144,10 @@ pub async fn history(
     array("[".to_owned(), events.boxed(), "]").await
 }
 
-/// An error after the held part breaks the connection, so that no client takes a part for the whole.
 async fn array(head: String, elements: Items<String>, end: &'static str) -> Answer {
     let separated = elements.enumerate().map(|(index, element)| {
         element.map(|element| if index == 0 { element } else { format!(",{element}") })
     });
-    let mut rest = separated.chain(stream::iter([Ok(end.to_owned())]));
-    // Each part is freed once it is written, so a client that stalls leaves little behind.
-    let mut held_bytes = head.len();
-    let mut held = vec![head];
-    while held_bytes < HELD_BYTES {
-        let Some(text) = rest.try_next().await? else { return Ok(super::json(held.concat())) };
-        held_bytes += text.len();
-        held.push(text);
-    }
-    let rest = rest.inspect_err(|error| tracing::warn!(%error, "a result was cut short"));
-    Ok(super::json(Body::from_stream(stream::iter(held).map(Ok).chain(rest))))
+    let parts = stream::iter([Ok(head)]).chain(separated).chain(stream::iter([Ok(end.to_owned())]));
+    Ok(super::json(formats::body(parts.map_ok(Bytes::from).boxed()).await?))
 }

@@ -35,7 +35,7 @@ pub struct MappingFlags {
     /// Make a row of each element of this array
     #[arg(long, value_name = "PATH", help_heading = MAPPING)]
     unnest: Option<String>,
-    /// Of captured changes, only those of this table, or of tables such as 'orders_*' or '*.orders'
+    /// Of a database or its captured changes, only these tables, such as 'orders,customers', 'orders_*' or '*.orders'
     #[arg(long, value_name = "NAME", help_heading = MAPPING)]
     table: Option<String>,
     /// What 03/04/05 means [default: the one order that fits the dates]

@@ -9,17 +9,16 @@ mod debezium;
 mod events;
 mod logical_types;
 mod maxwell;
-mod table;
 
 use reprise_model::batch;
 #[cfg(doc)]
 use reprise_model::captured::Hints;
 use reprise_model::json::{self, Member};
 use reprise_model::names::quote;
+use reprise_model::table_name::{self as table, TableName as Table};
 use reprise_model::{Error, Result, captured};
 
 pub use self::events::{Changes, MessageKey};
-use self::table::Table;
 use super::member;
 
 /// Columns, each with its value as JSON.

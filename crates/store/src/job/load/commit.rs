@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Int32Type, Int64Type};
+use reprise_model::connector::ConnectorChange;
 use reprise_model::content::Key;
 use reprise_model::definition::Definition;
 use reprise_model::{Position, Result, Version};
@@ -85,7 +86,9 @@ impl Load {
         let store = self.store.clone();
         store.write(|writer| {
             self.check(&writer.snapshot(), &mut meanwhile)?;
-            let is_free = !meanwhile.is_in_the_way && !self.is_edit_outdated(&writer.snapshot())?;
+            let is_free = !meanwhile.is_in_the_way
+                && !self.is_edit_outdated(&writer.snapshot())?
+                && !self.has_source_moved(writer.catalog());
             let Some(changes) = self.redefinitions(writer.catalog()).filter(|_| is_free) else {
                 return Ok(Loaded::Overtaken);
             };
@@ -113,6 +116,11 @@ impl Load {
     /// Files that are in a shared archive cannot be stamped any more, so they always get a patch.
     fn is_sent_early(&self) -> bool {
         self.store.shared.is_some() && self.sequencer.events() > MANY_EVENTS
+    }
+
+    fn has_source_moved(&self, catalog: &Catalog) -> bool {
+        let source = catalog.connector(&self.options.source).ok();
+        self.step.as_ref().is_some_and(|(moved, _)| source.is_none_or(|it| it.moved != *moved))
     }
 
     /// An undo rests on who has delivered its rows, and new definitions on the old ones.
@@ -236,7 +244,8 @@ impl Load {
         mut changes: Vec<Change>,
         meanwhile: &Meanwhile,
     ) -> Result<Option<Entry>> {
-        let kind = self.edit.as_ref().map_or("import", |edit| edit.kind);
+        let usual_kind = if self.step.is_some() { VersionInfo::INGEST } else { "import" };
+        let kind = self.edit.as_ref().map_or(usual_kind, |edit| edit.kind);
         let commit =
             self.store.commit_after(catalog, kind, &self.options.source, self.sequencer.events());
         let shift = catalog.position.0 - self.base.catalog().position.0;
@@ -254,6 +263,10 @@ impl Load {
         let mut added: Vec<_> = tables.map(|(table, folder)| (table, files.take(folder))).collect();
         added.retain(|(_, files)| !files.is_empty());
         changes.extend(self.edit.iter().flat_map(|edit| edit.changes.clone()));
+        changes.extend(self.step.iter().map(|(_, step)| Change::Connector {
+            name: self.options.source.to_lowercase(),
+            change: ConnectorChange::Step(step.clone()),
+        }));
         if added.is_empty() && changes.is_empty() {
             return Ok(None);
         }

@@ -17,6 +17,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use reprise_model::batch::{EventBatch, Row};
+use reprise_model::connector::Step;
 use reprise_model::content::Fingerprint;
 use reprise_model::definition::Definition;
 use reprise_model::time_text::TimeProblem;
@@ -75,6 +76,8 @@ pub struct Load {
     fingerprint: Option<Fingerprint>,
     /// Only the load of an [editor](crate::Editor) has it.
     pub(crate) edit: Option<EditCommit>,
+    /// Only the load of a source has it. The version is the one that has last moved the source.
+    step: Option<(Version, Step)>,
 }
 
 /// What an edit commits besides its events.
@@ -133,6 +136,7 @@ impl Load {
         Self {
             index: Index::new(&base, false),
             edit: None,
+            step: None,
             sequencer: Sequencer::new(base.catalog().position, options.on_conflict),
             groups: Groups::new(!options.carries_record_times),
             growth: Growth::default(),
@@ -174,6 +178,16 @@ impl Load {
     /// Has the commit note which file it was made from.
     pub fn set_fingerprint(&mut self, fingerprint: Fingerprint) {
         self.fingerprint = Some(fingerprint);
+    }
+
+    /// Commits this step of the source that the options name, unless it has moved since `moved`.
+    pub fn set_step(&mut self, moved: Version, step: Step) {
+        self.step = Some((moved, step));
+    }
+
+    /// The definition has at least the fields of [`Self::definition`].
+    pub fn define(&mut self, entity_type: &str, definition: Definition) {
+        self.growth.define(self.base.catalog(), entity_type, definition);
     }
 
     /// As the rows so far have made it.

@@ -2,15 +2,17 @@
 
 use std::fmt::{self, Display};
 
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Table {
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableName {
     pub database: String,
     /// Empty where a database has no schemas.
     pub schema: String,
     pub name: String,
 }
 
-impl Table {
+impl TableName {
     pub fn new(database: &str, schema: &str, name: &str) -> Self {
         Self { database: database.to_owned(), schema: schema.to_owned(), name: name.to_owned() }
     }
@@ -20,8 +22,13 @@ impl Table {
         parts.into_iter().map(String::as_str).filter(|part| !part.is_empty())
     }
 
-    /// `pattern` is the end of a full name, and each of its parts may end with `*`.
-    pub fn matches(&self, pattern: &str) -> bool {
+    /// `patterns` have commas between them. Each is the end of a full name, and each of its parts
+    /// may end with `*`.
+    pub fn matches(&self, patterns: &str) -> bool {
+        self.matches_one(patterns) || patterns.split(',').any(|it| self.matches_one(it.trim()))
+    }
+
+    fn matches_one(&self, pattern: &str) -> bool {
         let mut parts = self.parts().rev();
         let fits_next = |wanted: &str| parts.next().is_some_and(|part| fits(part, wanted));
         fits(&self.name, pattern) || pattern.rsplit('.').all(fits_next)
@@ -38,7 +45,7 @@ fn fits(name: &str, pattern: &str) -> bool {
     pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start))
 }
 
-impl Display for Table {
+impl Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.parts().collect::<Vec<_>>().join("."))
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use mysql_async::prelude::Queryable;
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result, innermost_cause};
@@ -11,12 +12,14 @@ use tokio::runtime::Runtime;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::{Address, System, tls};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(600);
+pub const CHUNK_ROWS: usize = 256;
 const MYSQL_DUPLICATE_KEY: u16 = 1062;
 /// MySQL would otherwise cut off what does not fit, and say nothing.
 const MYSQL_SETTINGS: &str = "SET NAMES utf8mb4, sql_mode = 'STRICT_ALL_TABLES,ANSI_QUOTES'";
@@ -33,7 +36,7 @@ enum Client {
     MySql(mysql_async::Conn),
 }
 
-fn within<T>(
+pub fn within<T>(
     runtime: &Runtime,
     limit: Duration,
     work: impl Future<Output = Result<T>>,
@@ -80,14 +83,80 @@ impl Connection {
             }
         })
     }
+
+    /// Like [`Self::run`] for a result of `N` columns, in which NULL counts as empty.
+    pub fn texts<const N: usize>(
+        &mut self,
+        sql: &str,
+        values: &[&str],
+    ) -> Result<Vec<[String; N]>> {
+        let values: Vec<Cell> = values.iter().map(|value| Some((*value).to_owned())).collect();
+        let texts = |row: Vec<Cell>| {
+            let cells =
+                <[Cell; N]>::try_from(row).map_err(|_| Error::bug("a row has other columns"));
+            Ok(cells?.map(Option::unwrap_or_default))
+        };
+        self.run(sql, &values)?.into_iter().map(texts).collect()
+    }
+
+    pub fn only_row<const N: usize>(&mut self, sql: &str, values: &[&str]) -> Result<[String; N]> {
+        self.texts(sql, values)?.pop().ok_or_else(|| Error::bug("a query has given no row"))
+    }
+
+    /// Hands on the rows as they come, however many there are.
+    pub fn each_postgres_row(
+        &mut self,
+        sql: &str,
+        mut take: impl FnMut(&SimpleQueryRow) -> Result<()>,
+    ) -> Result<()> {
+        let Client::Postgres(client) = &self.client else { return Err(other_system()) };
+        let messages = self.runtime.block_on(client.simple_query_raw(sql)).map_err(of_postgres)?;
+        each_item(&self.runtime, messages.map_err(of_postgres), |message| match message {
+            SimpleQueryMessage::Row(row) => take(&row),
+            _ => Ok(()),
+        })
+    }
+
+    /// Hands on the rows as they come, with the typed values of the binary protocol.
+    pub fn each_mysql_row(
+        &mut self,
+        sql: &str,
+        take: impl FnMut(mysql_async::Row) -> Result<()>,
+    ) -> Result<()> {
+        let Client::MySql(client) = &mut self.client else { return Err(other_system()) };
+        let rows = self.runtime.block_on(client.exec_stream(sql, ())).map_err(of_mysql)?;
+        each_item(&self.runtime, rows.map_err(of_mysql), take)
+    }
+
+    pub fn into_mysql(self) -> Result<(mysql_async::Conn, Runtime)> {
+        let Client::MySql(client) = self.client else { return Err(other_system()) };
+        Ok((client, self.runtime))
+    }
 }
 
-fn server(address: &Address) -> (&str, u16) {
+/// `take` runs outside the runtime, so that it may block on another.
+fn each_item<T>(
+    runtime: &Runtime,
+    items: impl Stream<Item = Result<T>>,
+    mut take: impl FnMut(T) -> Result<()>,
+) -> Result<()> {
+    let mut chunks = std::pin::pin!(items.ready_chunks(CHUNK_ROWS));
+    while let Some(chunk) = within(runtime, STATEMENT_TIMEOUT, chunks.next().map(Ok))? {
+        chunk.into_iter().try_for_each(|item| take(item?))?;
+    }
+    Ok(())
+}
+
+fn other_system() -> Error {
+    Error::bug("the connection is to another kind of database")
+}
+
+pub fn server(address: &Address) -> (&str, u16) {
     let (host, port) = &address.servers[0];
     (host.trim_matches(['[', ']']), *port)
 }
 
-fn roots(address: &Address) -> Result<Vec<CertificateDer<'static>>> {
+pub fn roots(address: &Address) -> Result<Vec<CertificateDer<'static>>> {
     match address.option("ca_file") {
         Some(path) => {
             CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(|error| {
@@ -141,7 +210,7 @@ fn of_postgres(error: tokio_postgres::Error) -> Error {
     failed(&error, error.code() == Some(&SqlState::UNIQUE_VIOLATION))
 }
 
-fn of_mysql(error: mysql_async::Error) -> Error {
+pub fn of_mysql(error: mysql_async::Error) -> Error {
     failed(
         &error,
         matches!(&error, mysql_async::Error::Server(it) if it.code == MYSQL_DUPLICATE_KEY),

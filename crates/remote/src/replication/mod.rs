@@ -1,0 +1,168 @@
+//! Reads a database's tables and its log of changes, as a replica of it would.
+//!
+//! PostgreSQL and MySQL both give whole rows, in the order of their commits. They differ in two ways:
+//!
+//! | | PostgreSQL | MySQL |
+//! |---|---|---|
+//! | A snapshot lies | at one known position | somewhere between two positions |
+//! | A changed definition shows | only in the catalog | also as a statement in the log |
+//!
+//! So a transaction says whether the snapshot may lack it, and the log names the tables that it
+//! cannot vouch for.
+
+mod image;
+mod mysql;
+mod postgres;
+
+use reprise_model::replica::SourceTable;
+use reprise_model::table_name::TableName;
+use reprise_model::{Error, Result};
+
+pub use self::image::Image;
+use crate::{Address, System};
+
+pub trait Database {
+    /// What tells this database from all others.
+    fn origin(&self) -> &str;
+    /// Checks the settings and the rights, and that the log goes on from `position`.
+    fn check(&mut self, position: Option<&str>) -> Result<()>;
+    /// Describes the tables that `wants` accepts. It fails if one of them cannot be followed.
+    fn tables(&mut self, wants: &dyn Fn(&TableName) -> bool) -> Result<Vec<SourceTable>>;
+    /// Whether the log says when the definition of a table changes.
+    fn logs_definitions(&self) -> bool;
+    fn end_of_log(&mut self) -> Result<Bound>;
+    /// The snapshot has at least the transactions up to `position`. There is none if a table has
+    /// been redefined just now.
+    fn snapshot(
+        &mut self,
+        tables: &[SourceTable],
+        position: Option<&str>,
+    ) -> Result<Option<Box<dyn Snapshot>>>;
+    /// The store has all that lies before `from`. Items name `tables` by their indexes.
+    fn log(
+        &mut self,
+        from: &str,
+        until: Option<&Bound>,
+        tables: &[SourceTable],
+    ) -> Result<Box<dyn Log>>;
+    /// How much log the server keeps only for this source.
+    fn held_bytes(&mut self) -> Result<Option<u64>>;
+    /// Removes what the server keeps for this source.
+    fn forget(&mut self) -> Result<()>;
+}
+
+/// One moment in the log.
+#[derive(Clone)]
+pub struct Bound {
+    /// All transactions up to this position were visible then.
+    pub visible: String,
+    /// No transaction beyond this offset was.
+    end: u64,
+    /// The server's clock, in microseconds.
+    pub time: i64,
+}
+
+pub trait Snapshot {
+    fn bound(&self) -> &Bound;
+    fn read(
+        &mut self,
+        table: &SourceTable,
+        take: &mut dyn FnMut(Image) -> Result<()>,
+    ) -> Result<()>;
+    /// Has the server keep its log from this snapshot on.
+    fn keep_log(&mut self) -> Result<()>;
+}
+
+pub trait Log {
+    /// It waits only briefly.
+    fn next(&mut self) -> Result<Item>;
+    /// The position after the last [`Item::Boundary`].
+    fn position(&self) -> String;
+    /// About how much log has been read since the last release.
+    fn unreleased_bytes(&self) -> u64;
+    /// Notes that the store has the position, so that the server need not keep what lies before it.
+    fn release(&mut self) -> Result<()>;
+}
+
+pub enum Item {
+    Begin {
+        id: String,
+        /// The time of its commit, in microseconds.
+        time: i64,
+        /// Whether the transaction was not yet visible at the log's bound.
+        is_beyond_snapshot: bool,
+    },
+    /// An insert has no old row, and a delete no new one. The old row may have only its key.
+    Change {
+        table: usize,
+        old: Option<Image>,
+        new: Option<Image>,
+    },
+    Truncate {
+        table: usize,
+    },
+    /// The table's next changes have these columns.
+    Columns {
+        table: usize,
+        names: Vec<String>,
+    },
+    /// The table's rows may have changed in a way that the log does not tell.
+    Doubt {
+        table: usize,
+    },
+    /// No transaction is open here.
+    Boundary,
+    /// The rest of a transaction has not arrived yet.
+    Waiting,
+    /// The log has reached its bound.
+    End,
+}
+
+/// `name` is this source's among all that read the server.
+pub fn open(address: &Address, name: &str) -> Result<Box<dyn Database>> {
+    match address.system {
+        System::MySql => Ok(Box::new(mysql::MySql::open(address, name)?)),
+        _ => Ok(Box::new(postgres::Postgres::open(address, name)?)),
+    }
+}
+
+/// What a database's owner can run if [`Database::forget`] cannot.
+pub fn statements_to_forget(address: &Address, name: &str) -> Option<String> {
+    (address.system == System::Postgres).then(|| postgres::statements_to_forget(name))
+}
+
+/// The things that stand in the way, so that one message names them all.
+#[derive(Default)]
+struct Faults(Vec<String>);
+
+impl Faults {
+    fn add(&mut self, cause: impl std::fmt::Display, remedy: impl std::fmt::Display) {
+        self.0.push(format!("\n  {cause}:\n    {remedy}"));
+    }
+
+    fn into_result(self) -> Result<()> {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        Err(Error::invalid(format!("the database cannot be followed as it is.{}", self.0.concat())))
+    }
+}
+
+fn lost(cause: &str) -> Error {
+    Error::not_found(format!(
+        "{cause}, so changes are missing. To go on from a new snapshot, give --reset-offsets (in SQL, reset_offsets = true)"
+    ))
+}
+
+/// A name in the SQL of either database. MySQL's sessions have `ANSI_QUOTES`.
+fn identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+fn select_list(table: &SourceTable) -> String {
+    table.columns.iter().map(|it| identifier(&it.name)).collect::<Vec<_>>().join(", ")
+}
+
+fn number<T: std::str::FromStr>(text: &str) -> Result<T> {
+    text.parse().map_err(|_| Error::invalid(format!("the server gave {text:?} for a number")))
+}

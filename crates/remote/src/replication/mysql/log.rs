@@ -1,0 +1,280 @@
+//! Turns the events of the binlog into transactions of changed rows.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use futures::stream::ReadyChunks;
+use futures::{FutureExt, StreamExt};
+use mysql_async::binlog::events::{Event, EventData, GtidEvent, RowsEventData, TableMapEvent};
+use mysql_async::binlog::row::BinlogRow;
+use mysql_async::{BinlogStream, BinlogStreamRequest};
+use reprise_model::replica::SourceTable;
+use reprise_model::{Error, Result};
+use tokio::runtime::Runtime;
+
+use super::gtids::Gtids;
+use super::rows::{RowReader, malformed};
+use super::{offset, statements};
+use crate::connection::{CHUNK_ROWS, CONNECT_TIMEOUT, Connection, of_mysql, within};
+use crate::replication::{Bound, Item, Log, number};
+
+const POLL: Duration = Duration::from_millis(20);
+/// The server sends a heartbeat every second.
+const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+
+pub struct Binlog {
+    events: ReadyChunks<BinlogStream>,
+    runtime: Runtime,
+    arrived: VecDeque<mysql_async::Result<Event>>,
+    items: VecDeque<Item>,
+    tables: Vec<SourceTable>,
+    charsets: HashMap<u16, String>,
+    /// The last description of each table, by the binlog's number for it.
+    maps: HashMap<u64, Mapped>,
+    position: Gtids,
+    /// The bound's visible transactions, and its offset.
+    until: Option<(Gtids, u64)>,
+    file: String,
+    offset: u64,
+    released_file: String,
+    has_moved: bool,
+    transaction: Option<Transaction>,
+    silent_since: Option<Instant>,
+}
+
+struct Mapped {
+    /// The event's bytes, by which a repetition is known.
+    bytes: Vec<u8>,
+    table: usize,
+    map: TableMapEvent<'static>,
+    reader: Option<RowReader>,
+}
+
+struct Transaction {
+    source: String,
+    number: u64,
+    kind: Kind,
+}
+
+#[derive(PartialEq, Eq)]
+enum Kind {
+    /// It ends with its first statement.
+    Single,
+    Open,
+    /// It may be rolled back later, so its rows are not taken.
+    Prepared,
+}
+
+impl Binlog {
+    pub fn open(
+        mut connection: Connection,
+        replica_id: u32,
+        from: &str,
+        until: Option<&Bound>,
+        tables: &[SourceTable],
+    ) -> Result<Self> {
+        let charsets = connection
+            .texts("SELECT id, character_set_name FROM information_schema.collations", &[])?;
+        let charsets = charsets.into_iter().map(|[id, name]| Ok((number(&id)?, name)));
+        connection.run(
+            "SET @source_heartbeat_period = 1000000000, @master_heartbeat_period = 1000000000",
+            &[],
+        )?;
+        let position: Gtids = from.parse()?;
+        let mut request =
+            BinlogStreamRequest::new(replica_id).with_gtid().with_gtid_set(position.to_sids()?);
+        if until.is_some() {
+            request = request.with_non_blocking();
+        }
+        let (client, runtime) = connection.into_mysql()?;
+        let opening = client.get_binlog_stream(request).map(|opened| opened.map_err(of_mysql));
+        Ok(Self {
+            events: within(&runtime, CONNECT_TIMEOUT, opening)?.ready_chunks(CHUNK_ROWS),
+            runtime,
+            arrived: VecDeque::new(),
+            items: VecDeque::new(),
+            tables: tables.to_vec(),
+            charsets: charsets.collect::<Result<_>>()?,
+            maps: HashMap::new(),
+            position,
+            until: until.map(|it| it.visible.parse().map(|set| (set, it.end))).transpose()?,
+            file: String::new(),
+            offset: 0,
+            released_file: String::new(),
+            has_moved: false,
+            transaction: None,
+            silent_since: None,
+        })
+    }
+
+    fn read(&mut self, event: &Event) -> Result<()> {
+        match event.read_data().map_err(malformed)? {
+            Some(EventData::RotateEvent(rotation)) => {
+                self.file = rotation.name().into_owned();
+                return Ok(());
+            }
+            Some(EventData::GtidEvent(gtid)) => self.begin(&gtid),
+            Some(EventData::TableMapEvent(map)) => self.describe(map, event.data())?,
+            Some(EventData::RowsEvent(rows)) => self.change(&rows)?,
+            Some(EventData::QueryEvent(query)) => self.statement(&query.query(), &query.schema()),
+            Some(EventData::XidEvent(_)) => self.commit(),
+            Some(EventData::XaPrepareLogEvent(flags)) => {
+                // The first byte says that it commits in one phase.
+                if flags.first() == Some(&1) {
+                    self.doubt_all();
+                }
+                self.commit();
+            }
+            Some(EventData::IncidentEvent(_) | EventData::ExecuteLoadQueryEvent(_)) => {
+                self.doubt_all()
+            }
+            Some(EventData::AnonymousGtidEvent(_)) => {
+                return Err(crate::replication::lost(
+                    "the binlog has transactions from while gtid_mode was off",
+                ));
+            }
+            _ => {}
+        }
+        if self.until.is_some() && !self.file.is_empty() {
+            self.offset = self.offset.max(offset(&self.file, event.header().log_pos().into())?);
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, gtid: &GtidEvent) {
+        let server = uuid::Uuid::from_bytes(gtid.sid());
+        let source = gtid.tag().map_or_else(|| server.to_string(), |tag| format!("{server}:{tag}"));
+        let number = gtid.gno();
+        self.items.push_back(Item::Begin {
+            id: format!("{source}:{number}"),
+            time: gtid.immediate_commit_timestamp() as i64,
+            is_beyond_snapshot: self
+                .until
+                .as_ref()
+                .is_some_and(|(visible, _)| !visible.contains(&source, number)),
+        });
+        self.transaction = Some(Transaction { source, number, kind: Kind::Single });
+    }
+
+    fn commit(&mut self) {
+        if let Some(Transaction { source, number, .. }) = self.transaction.take() {
+            self.position.add(source, (number, number));
+            self.has_moved = true;
+            self.items.push_back(Item::Boundary);
+        }
+    }
+
+    fn doubt_all(&mut self) {
+        self.items.extend((0..self.tables.len()).map(|table| Item::Doubt { table }));
+    }
+
+    fn statement(&mut self, text: &str, database: &str) {
+        let Some(transaction) = &mut self.transaction else { return };
+        if text == "BEGIN" {
+            transaction.kind = Kind::Open;
+            return;
+        } else if text.starts_with("XA START") {
+            transaction.kind = Kind::Prepared;
+        } else if text.ends_with("START TRANSACTION") {
+            // The rows of `CREATE TABLE … SELECT` follow.
+            transaction.kind = Kind::Open;
+        }
+        self.items.extend(statements::effects(text, database, &self.tables));
+        if transaction.kind == Kind::Single || text == "COMMIT" || text == "ROLLBACK" {
+            self.commit();
+        }
+    }
+
+    fn describe(&mut self, map: TableMapEvent<'_>, bytes: &[u8]) -> Result<()> {
+        let id = map.table_id();
+        if self.maps.get(&id).is_some_and(|known| known.bytes == bytes) {
+            return Ok(());
+        }
+        self.maps.remove(&id);
+        let is_it = |it: &SourceTable| {
+            it.name.database == map.database_name() && it.name.name == map.table_name()
+        };
+        let Some(table) = self.tables.iter().position(is_it) else { return Ok(()) };
+        let reader =
+            RowReader::new(&map, &self.tables[table].key, &self.charsets).map_err(malformed)?;
+        self.items.extend(
+            reader.iter().map(|it| Item::Columns { table, names: it.layout.names.clone() }),
+        );
+        // A table gets a new number whenever the server opens it again.
+        self.maps.retain(|_, known| known.table != table);
+        self.maps
+            .insert(id, Mapped { bytes: bytes.to_vec(), table, map: map.into_owned(), reader });
+        Ok(())
+    }
+
+    fn change(&mut self, rows: &RowsEventData<'_>) -> Result<()> {
+        let is_prepared = self.transaction.as_ref().is_some_and(|it| it.kind == Kind::Prepared);
+        let Some(Mapped { table, map, reader, .. }) =
+            self.maps.get(&rows.table_id()).filter(|_| !is_prepared)
+        else {
+            return Ok(());
+        };
+        let table = *table;
+        let image = |row: Option<BinlogRow>| {
+            row.zip(reader.as_ref()).map_or(Ok(None), |(row, it)| it.image(row))
+        };
+        for row in rows.rows(map) {
+            let (old, new) = row.map_err(malformed)?;
+            let logged = (old.is_some(), new.is_some());
+            let (old, new) = (image(old)?, image(new)?);
+            if logged != (old.is_some(), new.is_some()) {
+                self.items.push_back(Item::Doubt { table });
+                break;
+            }
+            self.items.push_back(Item::Change { table, old, new });
+        }
+        Ok(())
+    }
+}
+
+impl Log for Binlog {
+    fn next(&mut self) -> Result<Item> {
+        loop {
+            let is_between = self.transaction.is_none();
+            if let Some(item) = self.items.pop_front() {
+                return Ok(item);
+            } else if is_between && self.until.as_ref().is_some_and(|(_, end)| self.offset >= *end)
+            {
+                return Ok(Item::End);
+            } else if let Some(event) = self.arrived.pop_front() {
+                self.read(&event.map_err(of_mysql)?)?;
+                continue;
+            }
+            match self
+                .runtime
+                .block_on(async { tokio::time::timeout(POLL, self.events.next()).await })
+            {
+                Ok(Some(events)) => (self.arrived, self.silent_since) = (events.into(), None),
+                Ok(None) if is_between && self.until.is_some() => return Ok(Item::End),
+                Err(_)
+                    if self.silent_since.get_or_insert_with(Instant::now).elapsed()
+                        < LONGEST_SILENCE =>
+                {
+                    return Ok(if is_between { Item::Boundary } else { Item::Waiting });
+                }
+                _ => return Err(Error::unavailable("the server has stopped sending its binlog")),
+            }
+        }
+    }
+
+    fn position(&self) -> String {
+        self.position.to_string()
+    }
+
+    /// The server purges whole files. If the store lacked one transaction of such a file, even of another
+    /// database, its position would be lost. So each new file counts as much.
+    fn unreleased_bytes(&self) -> u64 {
+        if self.file == self.released_file || !self.has_moved { 0 } else { u64::MAX }
+    }
+
+    fn release(&mut self) -> Result<()> {
+        self.released_file.clone_from(&self.file);
+        self.has_moved = false;
+        Ok(())
+    }
+}
