@@ -37,17 +37,24 @@ def start_postgres(stack: ExitStack, folder: Path, port: int) -> psycopg.Connect
 
 
 def start_mysql(stack: ExitStack, folder: Path, port: int) -> Execute:
-    start = "CREATE DATABASE shop;\nCREATE USER ada IDENTIFIED BY 'dummy';\nGRANT ALL ON *.* TO ada;\n"
+    start = (
+        "CREATE DATABASE shop;\nCREATE USER ada IDENTIFIED BY 'dummy';\nGRANT ALL ON *.* TO ada;\n"
+    )
     command = [*mysql_command(folder, port, start), "--binlog-row-metadata=FULL", "--sync-binlog=0"]
     stack.enter_context(running(command, port, folder / "log", signal.SIGKILL))
-    connection = pymysql.connect(host="127.0.0.1", port=port, user="ada", password="dummy", database="shop", autocommit=True)
+    connection = pymysql.connect(
+        host="127.0.0.1", port=port, user="ada", password="dummy", database="shop", autocommit=True
+    )
     return connection.cursor().execute
 
 
 def change_rows(execute: Execute, first: int) -> None:
     """Inserts rows and then updates them, 50 in a transaction."""
     for start in range(first, first + ROWS // 2, 50):
-        values = (f"({n}, {n % 9973}, 'NEW', {n % 50000 / 100}, '2024-03-15', 'parcel {n * 7919}')" for n in range(start, start + 50))
+        values = (
+            f"({n}, {n % 9973}, 'NEW', {n % 50000 / 100}, '2024-03-15', 'parcel {n * 7919}')"
+            for n in range(start, start + 50)
+        )
         execute(f"INSERT INTO orders VALUES {', '.join(values)}")
         execute(f"UPDATE orders SET status = 'PAID' WHERE id BETWEEN {start} AND {start + 49}")
 
@@ -57,7 +64,9 @@ def debezium(settings: Path, last: int) -> tuple[Run, float]:
     command = ["java", "-XX:+UseParallelGC", "-cp", os.environ["DEBEZIUM_JARS"]]
     command += [str(Path(__file__).with_name("DebeziumCount.java")), str(settings), str(last)]
     began = time.perf_counter()
-    changes, streaming, ended = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).split()[-3:]
+    changes, streaming, ended = subprocess.check_output(
+        command, text=True, stderr=subprocess.DEVNULL
+    ).split()[-3:]
     seconds = time.perf_counter() - began - (time.time() - float(ended))
     return Run(seconds, 0, [[changes]]), float(streaming)
 
@@ -92,7 +101,11 @@ def catch_up(inputs: Inputs) -> None:
         url = f"{system}://ada@127.0.0.1:{port}/{database}?password_env=BENCH_PASSWORD"
         ingest = partial(reprise, folder / "store", "ingest", url, "--no-follow")
         with ExitStack() as stack:
-            execute: Execute = start_mysql(stack, folder, port) if system == "mysql" else start_postgres(stack, folder, port).execute
+            execute: Execute = (
+                start_mysql(stack, folder, port)
+                if system == "mysql"
+                else start_postgres(stack, folder, port).execute
+            )
             execute(TABLE)
             execute("INSERT INTO orders (id, status) VALUES (0, 'PAID')")
             ingest()
@@ -101,15 +114,23 @@ def catch_up(inputs: Inputs) -> None:
             ours, (theirs, streaming) = ingest(), debezium(settings, ROWS // 2)
             require_same(system, [ours.rows[0][:1]], theirs.rows)
             report(system, ours, "Debezium", theirs)
-            print(f"  Debezium from its first change on: {streaming:.1f} s, ratio {streaming / ours.seconds:.2f}")
+            print(
+                f"  Debezium from its first change on: {streaming:.1f} s, ratio {streaming / ours.seconds:.2f}"
+            )
             snapshot = reprise(folder / "other", "ingest", url, "--no-follow")
-            print(f"  a snapshot of {ROWS // 2:,} rows: {snapshot.seconds:.1f} s, {snapshot.peak_mb} MB")
+            print(
+                f"  a snapshot of {ROWS // 2:,} rows: {snapshot.seconds:.1f} s, {snapshot.peak_mb} MB"
+            )
 
 
 def frames(inputs: Inputs) -> None:
     """A million rows of 20 columns into pandas, beside psycopg and beside DuckDB in the same process."""
     os.environ["PATH"] = os.path.dirname(os.environ["REPRISE"]) + os.pathsep + os.environ["PATH"]
-    kinds = {"n": "(hash(i, {0}) % 1000000)::BIGINT", "d": "(hash(i, {0}) % 100000 / 100)::DECIMAL(18, 2)", "t": "'item ' || hash(i, {0}) % 5000"}
+    kinds = {
+        "n": "(hash(i, {0}) % 1000000)::BIGINT",
+        "d": "(hash(i, {0}) % 100000 / 100)::DECIMAL(18, 2)",
+        "t": "'item ' || hash(i, {0}) % 5000",
+    }
     columns = {f"{kind}{n}": kinds[kind].format(n) for n, kind in enumerate("nt" * 7 + "d" * 4)}
     types = {"n": "bigint", "d": "numeric(18, 2)", "t": "text"}
     folder, duck = Path(tempfile.mkdtemp(dir=inputs.folder)), workload.connect()
@@ -126,20 +147,33 @@ def frames(inputs: Inputs) -> None:
         began = time.perf_counter()
         frame = read()
         seconds = time.perf_counter() - began
-        return Run(seconds, 0, [[str(frame.shape), str(frame["n0"].sum()), f"{frame['d17'].sum():.0f}"]])
+        return Run(
+            seconds, 0, [[str(frame.shape), str(frame["n0"].sum()), f"{frame['d17'].sum():.0f}"]]
+        )
 
     with ExitStack() as stack:
         postgres = start_postgres(stack, folder, free_port())
         definitions = ", ".join(f"{name} {types[name[0]]}" for name in columns)
-        postgres.execute(f"CREATE TABLE wide (entity_id text, business_time timestamptz, {definitions})".encode())
+        postgres.execute(
+            f"CREATE TABLE wide (entity_id text, business_time timestamptz, {definitions})".encode()
+        )
         postgres.execute(f"COPY wide FROM '{folder}/wide.csv' CSV HEADER; ANALYZE".encode())
 
         def through_psycopg() -> pandas.DataFrame:
             rows = postgres.execute(f"{query} wide".encode(), binary=True).fetchall()
             return pandas.DataFrame(rows, columns=["entity_id", "business_time", *columns])
 
-        reads = [lambda: store.sql(f"{query} history.wide").to_pandas(), through_psycopg, lambda: duck.sql(f"{query} wide").df(), lambda: duck.sql(f"{query} wide").to_arrow_table().to_pandas(types_mapper=pandas.ArrowDtype)]
+        reads = [
+            lambda: store.sql(f"{query} history.wide").to_pandas(),
+            through_psycopg,
+            lambda: duck.sql(f"{query} wide").df(),
+            lambda: (
+                duck.sql(f"{query} wide").to_arrow_table().to_pandas(types_mapper=pandas.ArrowDtype)
+            ),
+        ]
         ours, *peers = medians(inputs.repeats, *(partial(timed, read) for read in reads))
-    for name, theirs in zip(["psycopg", "DuckDB's df()", "DuckDB through Arrow"], peers, strict=True):
+    for name, theirs in zip(
+        ["psycopg", "DuckDB's df()", "DuckDB through Arrow"], peers, strict=True
+    ):
         require_same(name, ours.rows, theirs.rows)
         report("to pandas", ours, name, theirs)

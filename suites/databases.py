@@ -70,7 +70,17 @@ def plain(value):
 
 class Postgres(Server):
     SCHEME, KILL, database = "postgres", signal.SIGQUIT, "postgres"
-    TYPED = {"bool", "int2", "int4", "int8", "numeric", "float8", "date", "timestamp", "timestamptz"}
+    TYPED = frozenset({
+        "bool",
+        "int2",
+        "int4",
+        "int8",
+        "numeric",
+        "float8",
+        "date",
+        "timestamp",
+        "timestamptz",
+    })
 
     def make(self, certificates):
         (self.folder / "password").write_text("dummy")
@@ -79,7 +89,9 @@ class Postgres(Server):
         command += ["-l", f"--ssl_cert_file={certificates}/server.pem"]
         command += [f"--ssl_key_file={certificates}/server.key", "--max_replication_slots=40"]
         with (self.folder / "data/postgresql.conf").open("a") as settings:
-            settings.write("wal_level = logical\ndatestyle = 'iso, dmy'\ntimezone = 'Asia/Kolkata'\n")
+            settings.write(
+                "wal_level = logical\ndatestyle = 'iso, dmy'\ntimezone = 'Asia/Kolkata'\n"
+            )
         return command
 
     def address(self):
@@ -90,7 +102,9 @@ class Postgres(Server):
 
     def columns(self, table):
         """Gives for each column how to ask for it: as a typed value, or as the text that it prints."""
-        query = "SELECT column_name, udt_name FROM information_schema.columns WHERE table_name = '{}'"
+        query = (
+            "SELECT column_name, udt_name FROM information_schema.columns WHERE table_name = '{}'"
+        )
         text = """CASE WHEN num_nulls("{0}") = 0 THEN format('%s', "{0}") END"""
         return {
             name: (f'"{name}"' if kind in self.TYPED else text.format(name))
@@ -115,11 +129,18 @@ class MySql(Server):
     def connect(self):
         account = {"user": "ada", "password": "dummy", "database": self.database}
         utc = "SET time_zone = '+00:00'"
-        return pymysql.connect(host="127.0.0.1", port=self.port, autocommit=True, init_command=utc, **account)
+        return pymysql.connect(
+            host="127.0.0.1", port=self.port, autocommit=True, init_command=utc, **account
+        )
 
     def columns(self, table):
         query = "SELECT column_name, data_type FROM information_schema.columns"
         query += f" WHERE table_schema = database() AND table_name = '{table}'"
-        forms = {"time": "CAST({} AS CHAR)", "bit": "{} + 0"}
-        forms |= dict.fromkeys(["binary", "varbinary", "blob", "point"], r"concat('\\x', lower(hex({})))")
+        forms = {
+            "time": "replace(CAST(CAST({} AS TIME(6)) AS CHAR), '.000000', '')",
+            "bit": "{} + 0",
+        }
+        forms |= dict.fromkeys(
+            ["binary", "varbinary", "blob", "point"], r"concat('\\x', lower(hex({})))"
+        )
         return {name: forms.get(kind, "{}").format(f"`{name}`") for name, kind in self.run(query)}

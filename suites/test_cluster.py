@@ -74,14 +74,23 @@ def test_nothing_is_acknowledged_or_read_while_the_log_is_out_of_reach(service, 
 def test_the_setup_in_deploy_passes_writes_on_over_tls_with_the_clients_own_token(
     service, certificates, tmp_path
 ):
-    for name, source in {"chain.pem": "server.pem", "key.pem": "server.key", "authority.pem": "ca.pem"}.items():
+    for name, source in {
+        "chain.pem": "server.pem",
+        "key.pem": "server.key",
+        "authority.pem": "ca.pem",
+    }.items():
         shutil.copy(certificates / source, tmp_path / name)
     for name in ["shop", "admin"]:
         (tmp_path / f"{name}.token").write_text(f"dummy-{name}")
     settings = tmp_path / "server.toml"
     text = Path("deploy/cluster/server.toml").read_text()
     settings.write_text(text.replace("/etc/reprise", str(tmp_path)))
-    admin = ["--ca-certificate", tmp_path / "authority.pem", "--token-file", tmp_path / "admin.token"]
+    admin = [
+        "--ca-certificate",
+        tmp_path / "authority.pem",
+        "--token-file",
+        tmp_path / "admin.token",
+    ]
     ports = [free_port() for _ in range(3)]
     stores = [Store(f"https://localhost:{port}") for port in ports]
     with service.running(), ExitStack() as servers:

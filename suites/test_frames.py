@@ -60,7 +60,10 @@ def test_a_frame_comes_back_exactly(shop, make):
     frames = [
         result.to_arrow().to_pydict(),
         result.to_polars().to_dict(as_series=False),
-        {name: [None if pandas.isna(it) else it for it in column] for name, column in result.to_pandas().items()},
+        {
+            name: [None if pandas.isna(it) else it for it in column]
+            for name, column in result.to_pandas().items()
+        },
     ]
     for frame in frames:
         assert [it.isoformat() for it in frame.pop("at")] == [it.isoformat() for it in ROWS["at"]]
@@ -83,15 +86,21 @@ def test_parameters_clocks_and_branches(shop):
 
 def test_quotients_empty_results_errors_and_the_notebook(shop):
     shop.import_frame(pyarrow.table(ROWS), "orders", **MAPPING)
-    result = shop.sql("SELECT 1.0 / 8 AS a, 1 AS a, avg(amount), INTERVAL '1 month 2 days' AS i FROM history.orders")
+    result = shop.sql(
+        "SELECT 1.0 / 8 AS a, 1 AS a, avg(amount), INTERVAL '1 month 2 days' AS i FROM history.orders"
+    )
     mean = round((LARGE + Decimal("0.10")) / 2, 2)
-    assert result.to_polars().rows() == [(Decimal("0.125"), 1, mean, {"months": 1, "days": 2, "nanoseconds": 0})]
+    assert result.to_polars().rows() == [
+        (Decimal("0.125"), 1, mean, {"months": 1, "days": 2, "nanoseconds": 0})
+    ]
     assert result.to_pandas().iloc[0, 2] == mean
     empty = shop.sql("SELECT amount FROM orders WHERE false")
     assert empty.to_pandas().shape == empty.to_polars().shape == (0, 1)
     page = shop.sql("SELECT note FROM history.orders")._repr_html_()
     assert "&lt;b&gt;" in page and "<b>" not in page
-    assert repr(shop.sql("SELECT * FROM generate_series(1, 30)")).endswith("30 rows, of which the first 20 are shown")
+    assert repr(shop.sql("SELECT * FROM generate_series(1, 30)")).endswith(
+        "30 rows, of which the first 20 are shown"
+    )
     with pytest.raises(reprise.CommandError, match="amout"):
         shop.sql("SELECT amout FROM orders")
     with pytest.raises(reprise.CommandError, match="zero"):
@@ -103,14 +112,22 @@ def test_http_gives_what_the_accept_header_asks_for(store):
     with reprise_server(store.folder) as served:
 
         def ask(accept, query="SELECT amount, note FROM history.orders ORDER BY position"):
-            with urlopen(Request(f"{served.url}/v1/sql", query.encode(), {"Accept": accept})) as answer:
+            with urlopen(
+                Request(f"{served.url}/v1/sql", query.encode(), {"Accept": accept})
+            ) as answer:
                 return answer.headers.get_content_type(), answer.read()
 
         expected = {name: ROWS[name] for name in ["amount", "note"]}
         _, stream = ask("text/csv;q=0.5, application/vnd.apache.arrow.stream")
         assert ipc.open_stream(stream).read_all().to_pydict() == expected
-        assert parquet.read_table(io.BytesIO(ask("application/vnd.apache.parquet")[1])).to_pydict() == expected
-        assert ask("TEXT/CSV") == ("text/csv", f"amount,note\n0.10,'=1+1\n,<b>'\n{LARGE},\n".encode())
+        assert (
+            parquet.read_table(io.BytesIO(ask("application/vnd.apache.parquet")[1])).to_pydict()
+            == expected
+        )
+        assert ask("TEXT/CSV") == (
+            "text/csv",
+            f"amount,note\n0.10,'=1+1\n,<b>'\n{LARGE},\n".encode(),
+        )
         assert ask("application/json, text/csv")[0] == ask("*/*")[0] == "application/json"
         with pytest.raises(HTTPError, match="400"):
             ask("text/csv", "SELECT 1 / (items - 1) FROM history.orders")

@@ -102,7 +102,10 @@ def examples(page):
     blocks = r"(?ms)^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?"
     for language, block, output in re.findall(blocks, (ROOT / page).read_text()):
         split = {"sh": commands, "sql": statements}.get(language)
-        assert split or language in {"text", "json", "python", "rust", "toml", "yaml"}, (page, language)
+        assert split or language in {"text", "json", "python", "rust", "toml", "yaml"}, (
+            page,
+            language,
+        )
         if split:
             found += [Example(page, language, text) for text in split(block) if text]
             found[-1].output = output or None

@@ -103,16 +103,20 @@ def test_the_values_of_mysql(store, mysql):
         k timestamp(3) NULL, l time, m time(6), n json, geo point, o binary(4), p blob,
         q enum('ok', 'süß') CHARACTER SET latin1, r set('a', 'b', 'c', 'd', 'e', 'f', 'g', 'h', 'i'), s bit(10),
         t text CHARACTER SET latin1, u char(100), v varchar(5) CHARACTER SET gbk, w int AS (b + 1),
-        x int INVISIBLE DEFAULT 5, z smallint unsigned, INDEX ((b * 2)))"""
+        x int INVISIBLE DEFAULT 5, z smallint unsigned, t1 time(1) DEFAULT '-0:00:01.5',
+        t3 time(3) DEFAULT '-10:00:00.125', INDEX ((b * 2)))"""
     rows = [
         "(a, b) VALUES ('', 0)",
         r"""VALUES ('a|b\\"\n€😀', -128, 2155, -8388608, 16777215, 18446744073709551615,
         -1234567890123456789012345678.0123456789, 1.5, 0.1, '1000-01-01', '2024-02-29 23:59:59.999999',
         '2038-01-19 03:14:07.5', '-838:59:59', '-00:00:01.000001', '{"bb": [1.5, null, true], "a": "é\\n", "c": {}}',
-        point(1, 2), 'a', x'00ff', 'süß', 'a,i', 513, 'é€', 'x  ', '订单', DEFAULT, 65535)""",
+        point(1, 2), 'a', x'00ff', 'süß', 'a,i', 513, 'é€', 'x  ', '订单', DEFAULT, 65535, '1:00:00.5', '0:00')""",
         "(a, b, y, f, g, h, r, k) VALUES ('007', 1, 0, 0.0000000001, 0, -1.5e300, '', '1970-01-01 00:00:01')",
         "(a, b, f, n) VALUES ('x', 2, 1000000000, json_array(1.10, 18446744073709551615, now(6) * 0, 1e20))",
         "(a, b, f, n) VALUES ('y', 3, 0, 'null')",
+        "(a, b, n) VALUES ('z', 4, '[0.0, 1e14, 1e15, 1234567890123456.5, 1e-15, -1.5e-16]')",
+        "(a, b, n) VALUES ('z', 5, json_array(date '2024-03-15', time '-1:00', timestamp '2024-03-15 10:00', x'01'))",
+        "(a, b, m) VALUES ('z', 6, '-00:00:00.5')",
     ]
     require_same_from_snapshot_and_log(store, mysql, definition, rows)
 
@@ -130,17 +134,38 @@ def test_changes_of_rows_columns_and_tables(store, source):
         ["ALTER TABLE t ADD flag int DEFAULT 7", 2],
         [retype.format("n", "decimal(9, 2)"), "UPDATE t SET n = n + 0.25 WHERE id = 1"],
         [retype.format("flag", "varchar(5)"), "INSERT INTO t (id, flag) VALUES (5, 'five')"],
-        ["UPDATE t SET note = 'x'", "ALTER TABLE t DROP note", "UPDATE t SET n = 1", "ALTER TABLE t ADD note int"],
+        [
+            "UPDATE t SET note = 'x'",
+            "ALTER TABLE t DROP note",
+            "UPDATE t SET n = 1",
+            "ALTER TABLE t ADD note int",
+        ],
         ["ALTER TABLE t ADD brief int", "UPDATE t SET brief = 1", "ALTER TABLE t DROP brief"],
         ["ALTER TABLE t RENAME COLUMN n TO m"],
-        ["INSERT INTO t (id) VALUES (6)", "TRUNCATE TABLE t", "INSERT INTO t (id, m) VALUES (1, 2), (7, 3)", 8],
-        ["ALTER TABLE t DROP " + ("CONSTRAINT t_pkey" if is_postgres else "PRIMARY KEY") + ", ADD PRIMARY KEY (m, id)"],
-        ["CREATE TABLE u (id int PRIMARY KEY)", "INSERT INTO u VALUES (8)", "DROP TABLE t", "ALTER TABLE u RENAME TO t"],
+        [
+            "INSERT INTO t (id) VALUES (6)",
+            "TRUNCATE TABLE t",
+            "INSERT INTO t (id, m) VALUES (1, 2), (7, 3)",
+            8,
+        ],
+        [
+            "ALTER TABLE t DROP "
+            + ("CONSTRAINT t_pkey" if is_postgres else "PRIMARY KEY")
+            + ", ADD PRIMARY KEY (m, id)"
+        ],
+        [
+            "CREATE TABLE u (id int PRIMARY KEY)",
+            "INSERT INTO u VALUES (8)",
+            "DROP TABLE t",
+            "ALTER TABLE u RENAME TO t",
+        ],
     ]
     check_steps(store, source, ["t"], steps)
     assert store.rows("SELECT id, n, m, brief, flag FROM t") == [(8, None, None, None, None)]
     assert store.rows("SELECT count(*) FROM history.t WHERE brief = 1") == [(3,)]
-    source.run("CREATE TABLE later (id int PRIMARY KEY)", "INSERT INTO later VALUES (1)", "DROP TABLE t")
+    source.run(
+        "CREATE TABLE later (id int PRIMARY KEY)", "INSERT INTO later VALUES (1)", "DROP TABLE t"
+    )
     ingest(store, source)
     source.require_equal(store, "later")
     assert store.rows("SELECT count(*) FROM t") == [(0,)]
@@ -161,7 +186,9 @@ def test_long_values_partitions_and_rows_without_a_key(store, postgres):
         setup,
         ["UPDATE t SET n = 2", 1],
         ["UPDATE t SET id = 2", 2],
-        [f"INSERT INTO t VALUES (3, 3, {long} || 'x'); UPDATE t SET n = 4; UPDATE t SET id = id + 10"],
+        [
+            f"INSERT INTO t VALUES (3, 3, {long} || 'x'); UPDATE t SET n = 4; UPDATE t SET id = id + 10"
+        ],
         ["ALTER TABLE t ALTER n TYPE int USING n * 2"],
         ["UPDATE t SET n = 0", "ALTER TABLE t ALTER long TYPE text USING NULL"],
         ["ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'"],
@@ -170,7 +197,15 @@ def test_long_values_partitions_and_rows_without_a_key(store, postgres):
         ["ALTER TABLE loose ADD k int DEFAULT 3", "DELETE FROM loose WHERE n = 2"],
         ["INSERT INTO parted VALUES (1), (2), (20)", "UPDATE parted SET id = 21 WHERE id = 2"],
         ["TRUNCATE low", 1],
-        ["ALTER TABLE parted DETACH PARTITION high"],
+        [
+            "ALTER TABLE parted DETACH PARTITION high; DELETE FROM high WHERE id = 20",
+            "ALTER TABLE parted ATTACH PARTITION high FOR VALUES FROM (9) TO (99)",
+        ],
+        ["ALTER TABLE t RENAME TO w; UPDATE w SET n = 9; ALTER TABLE w RENAME TO t"],
+        [
+            "DO $$BEGIN EXECUTE (SELECT format('ALTER PUBLICATION %I DROP TABLE t', pubname) FROM pg_publication); END$$",
+            "UPDATE t SET n = 10",
+        ],
     ]
     check_steps(store, postgres, ["t", "loose", "parted"], steps)
 
@@ -188,7 +223,11 @@ def test_what_the_binlog_does_not_tell_in_whole_rows(store, mysql):
         ["SET binlog_transaction_compression = ON", "INSERT INTO p VALUES (3, NULL)", 1],
         ["SET binlog_format = STATEMENT", "INSERT INTO p VALUES (4, NULL)", 1],
         ["SET binlog_row_image = MINIMAL", "UPDATE c SET p = 4", 1],
-        ["SET binlog_row_value_options = PARTIAL_JSON", "UPDATE p SET j = json_set(j, '$.a', 2)", 1],
+        [
+            "SET binlog_row_value_options = PARTIAL_JSON",
+            "UPDATE p SET j = json_set(j, '$.a', 2)",
+            1,
+        ],
         ["XA START 'a'", "INSERT INTO p VALUES (5, NULL)", "XA END 'a'", "XA PREPARE 'a'", 0],
         ["XA COMMIT 'a'", 1],
         ["XA START 'b'", "DELETE FROM c", "XA END 'b'", "XA PREPARE 'b'", "XA ROLLBACK 'b'", 0],
@@ -203,23 +242,55 @@ def test_what_the_binlog_does_not_tell_in_whole_rows(store, mysql):
 def test_a_large_transaction_is_one_version(store, postgres):
     steps = [
         ["CREATE TABLE t (id int PRIMARY KEY, note text)"],
-        ["INSERT INTO t SELECT n, repeat(md5(n::text), 30) FROM generate_series(1, 50000) n", 50000],
+        [
+            "INSERT INTO t SELECT n, repeat(md5(n::text), 30) FROM generate_series(1, 50000) n",
+            50000,
+        ],
     ]
     check_steps(store, postgres, ["t"], steps)
-    assert store.rows("SELECT count(DISTINCT _version), count(DISTINCT trace_id) FROM events") == [(1, 1)]
+    assert store.rows("SELECT count(DISTINCT _version), count(DISTINCT trace_id) FROM events") == [
+        (1, 1)
+    ]
+
+
+def test_a_migration_does_not_wait_for_a_snapshot(store, source):
+    digits = " UNION ALL ".join(f"SELECT {digit} AS n" for digit in range(10))
+    source.run(
+        "CREATE TABLE t (id int PRIMARY KEY, note text)",
+        f"CREATE VIEW digits AS {digits}",
+        "INSERT INTO t SELECT row_number() OVER (), repeat('x', 200)"
+        " FROM digits a, digits b, digits c, digits d, digits e, digits f WHERE f.n < 2",
+    )
+    if isinstance(source, Postgres):
+        reads = """SELECT pid FROM pg_stat_activity WHERE query LIKE 'SELECT "id", "note"%'"""
+    else:
+        reads = """SELECT id FROM information_schema.processlist WHERE info LIKE 'SELECT "id", "note"%'"""
+    with ThreadPoolExecutor() as pool:
+        events = pool.submit(ingest, store, source)
+        eventually(lambda: source.run(reads), bool)
+        source.run("ALTER TABLE t ADD n int DEFAULT 1")
+        assert events.result() == 200_000
+    # A snapshot that had gone on would have rows without the column.
+    assert store.rows("SELECT count(n) FROM history.t") == [(200_000,)]
 
 
 def transfer(mysql, is_done, seed):
     """This is pgbench's usual transaction."""
     dice = random.Random(seed)
     while not is_done.wait(0.1):
-        with suppress(*ERRORS), closing(mysql.connect()) as connection, connection.cursor() as cursor:
+        with (
+            suppress(*ERRORS),
+            closing(mysql.connect()) as connection,
+            connection.cursor() as cursor,
+        ):
             while not is_done.wait(0.01):
                 delta = dice.randint(-5000, 5000)
                 cursor.execute("BEGIN")
                 for table, rows in [("accounts", 2000), ("tellers", 10), ("branches", 1)]:
                     balance, row = f"{table[0]}balance", dice.randint(1, rows)
-                    cursor.execute(f"UPDATE pgbench_{table} SET {balance} = {balance} + {delta} WHERE id = {row}")
+                    cursor.execute(
+                        f"UPDATE pgbench_{table} SET {balance} = {balance} + {delta} WHERE id = {row}"
+                    )
                 cursor.execute(f"INSERT INTO pgbench_history (delta) VALUES ({delta})")
                 cursor.execute("COMMIT")
 
@@ -245,7 +316,9 @@ def make_bank(source):
 
 def test_the_balances_agree_at_every_version_through_kills_and_changed_columns(store, source):
     work, is_done, dice = make_bank(source), threading.Event(), random.Random(1)
-    wider = "ALTER bbalance TYPE bigint" if isinstance(source, Postgres) else "MODIFY bbalance bigint"
+    wider = (
+        "ALTER bbalance TYPE bigint" if isinstance(source, Postgres) else "MODIFY bbalance bigint"
+    )
     faults = [
         "kill",
         "ALTER TABLE pgbench_tellers ADD region int DEFAULT 3",
@@ -287,7 +360,12 @@ def test_the_balances_agree_at_every_version_through_kills_and_changed_columns(s
         for worker in workers:
             worker.result()
     ingest(store, source)
-    columns = {"accounts": "abalance", "tellers": "tbalance", "branches": "bbalance", "history": "delta"}
+    columns = {
+        "accounts": "abalance",
+        "tellers": "tbalance",
+        "branches": "bbalance",
+        "history": "delta",
+    }
     source.require_equal(store, *(f"pgbench_{table}" for table in columns))
 
     # The sums are folded here from the events, commit by commit.
@@ -297,7 +375,9 @@ def test_the_balances_agree_at_every_version_through_kills_and_changed_columns(s
         for table, column in columns.items()
     ]
     at_version = {}
-    for version, _, table, row, kind, value in connection.sql(" UNION ALL ".join(parts) + " ORDER BY 2"):
+    for version, _, table, row, kind, value in connection.sql(
+        " UNION ALL ".join(parts) + " ORDER BY 2"
+    ):
         sums[table] -= balances.get((table, row), 0)
         balances[table, row] = 0 if kind == "delete" else value
         sums[table] += balances[table, row]
@@ -312,7 +392,11 @@ def test_the_balances_agree_at_every_version_through_kills_and_changed_columns(s
 def mend_as_told(store, source, url):
     """Runs the statements that the messages give, and returns them."""
     statements = []
-    while (done := subprocess.run(store.command("ingest", url, "--no-follow"), capture_output=True, text=True, check=False)).returncode:
+    while (
+        done := subprocess.run(
+            store.command("ingest", url, "--no-follow"), capture_output=True, text=True, check=False
+        )
+    ).returncode:
         told = re.findall(r"(?m)^    (.*;)", done.stderr)
         assert told and not set(told) & set(statements), done.stderr
         statements += told
@@ -323,34 +407,64 @@ def mend_as_told(store, source, url):
 
 
 def test_the_printed_statements_mend_postgresql(store, postgres):
-    postgres.run("CREATE USER bob PASSWORD 'dummy'", "CREATE TABLE t (n int)", "INSERT INTO t VALUES (1)")
+    postgres.run(
+        "CREATE USER bob PASSWORD 'dummy'", "CREATE TABLE t (n int)", "INSERT INTO t VALUES (1)"
+    )
     postgres.run("CREATE TABLE hidden (id int PRIMARY KEY)", "INSERT INTO hidden VALUES (1)")
-    postgres.run("ALTER TABLE hidden ENABLE ROW LEVEL SECURITY", "ALTER SYSTEM SET wal_level = replica")
-    postgres.run("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots", "CHECKPOINT")
+    postgres.run(
+        "ALTER TABLE hidden ENABLE ROW LEVEL SECURITY", "ALTER SYSTEM SET wal_level = replica"
+    )
+    postgres.run(
+        "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots", "CHECKPOINT"
+    )
     postgres.crash()
     told = mend_as_told(store, postgres, postgres.url("bob"))
-    for words in ["wal_level", "REPLICATION", "GRANT", "BYPASSRLS", "IDENTITY FULL", "CREATE PUBLICATION"]:
+    for words in [
+        "wal_level",
+        "REPLICATION",
+        "GRANT",
+        "BYPASSRLS",
+        "IDENTITY FULL",
+        "CREATE PUBLICATION",
+    ]:
         assert words in told
     postgres.require_equal(store, "t", "hidden")
 
 
 def test_the_printed_statements_mend_mysql(store, mysql):
     mysql.run("CREATE USER bob IDENTIFIED BY 'dummy'", f"GRANT INSERT ON {mysql.database}.* TO bob")
-    mysql.run("CREATE TABLE t (n text CHARACTER SET sjis) ENGINE = MyISAM", "INSERT INTO t VALUES ('円')")
+    mysql.run(
+        "CREATE TABLE t (n text CHARACTER SET sjis) ENGINE = MyISAM", "INSERT INTO t VALUES ('円')"
+    )
     mysql.run("SET GLOBAL binlog_row_metadata = MINIMAL", "SET GLOBAL gtid_mode = ON_PERMISSIVE")
     told = mend_as_told(store, mysql, mysql.url("bob"))
-    for words in ["row_metadata", "gtid_mode", "REPLICATION", "SELECT", "InnoDB", "utf8mb4", "PRIMARY KEY"]:
+    for words in [
+        "row_metadata",
+        "gtid_mode",
+        "REPLICATION",
+        "SELECT",
+        "InnoDB",
+        "utf8mb4",
+        "PRIMARY KEY",
+    ]:
         assert words in told
     mysql.require_equal(store, "t")
 
 
 def test_a_lost_position_is_an_error_until_a_new_snapshot_is_asked_for(store, source):
-    check_steps(store, source, ["t"], [["CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1), (2)"]])
+    check_steps(
+        store,
+        source,
+        ["t"],
+        [["CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1), (2)"]],
+    )
     older = Store(shutil.copytree(store.folder, store.folder.with_name("older")))
     check_steps(store, source, ["t"], [["DELETE FROM t WHERE id = 1"]])
     if isinstance(source, MySql):
         newest = source.run("FLUSH BINARY LOGS", "SHOW BINARY LOG STATUS")[0][0]
-        eventually(lambda: len(source.run(f"PURGE BINARY LOGS TO '{newest}'", "SHOW BINARY LOGS")), 1)
+        eventually(
+            lambda: len(source.run(f"PURGE BINARY LOGS TO '{newest}'", "SHOW BINARY LOGS")), 1
+        )
     assert "changes are missing" in older.fail("ingest", source.url(), "--no-follow")
     ingest(older, source, "--reset-offsets")
     source.require_equal(older, "t")
@@ -362,12 +476,17 @@ def test_a_server_keeps_the_slot_small_and_removes_it_with_the_source(store, pos
     with reprise_server(store.folder, "--allow-target", postgres.url()) as served:
         store = Store(served.url)
         store.run("sql", f"CREATE SOURCE shop FROM '{postgres.url()}' WITH (table = 't')")
-        eventually(lambda: store.rows("SELECT held_log_bytes >= 0 FROM system.connectors"), [(True,)])
+        eventually(
+            lambda: store.rows("SELECT held_log_bytes >= 0 FROM system.connectors"), [(True,)]
+        )
         store.run("sql", "CREATE MATERIALIZED VIEW total AS SELECT sum(id) AS n FROM t")
         postgres.run("INSERT INTO t VALUES (1), (2)")
         eventually(lambda: store.rows("SELECT n FROM total"), [(3,)])
         postgres.run("INSERT INTO busy SELECT repeat('x', 1000) FROM generate_series(1, 60000)")
-        more = ["INSERT INTO busy SELECT repeat('x', 1000) FROM generate_series(1, 200)", "CHECKPOINT"]
+        more = [
+            "INSERT INTO busy SELECT repeat('x', 1000) FROM generate_series(1, 200)",
+            "CHECKPOINT",
+        ]
         eventually(lambda: postgres.run(*more, slots)[0][0], lambda held: held < 20_000_000)
         assert store.rows("SELECT DISTINCT entity_type FROM events") == [("t",)]
         store.run("sql", "DROP SOURCE shop")

@@ -1,10 +1,8 @@
 """Tables in real PostgreSQL and MySQL servers that sinks keep equal to ours."""
 
 import json
-import os
 import random
 import signal
-import subprocess
 import time
 import urllib.request
 from contextlib import closing

@@ -76,7 +76,9 @@ class Result:
     def __repr__(self) -> str:
         rows, count = self._shown()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), count])
+        return "\n".join(
+            [*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), count]
+        )
 
     def _repr_html_(self) -> str:
         def line(tag: str, row: list[str]) -> str:
@@ -86,7 +88,9 @@ class Result:
         body = "".join(line("td", row) for row in rows)
         # These classes keep a notebook from reading $ as the start of a formula.
         start = '<table class="tex2jax_ignore mathjax_ignore">'
-        return f"{start}<thead>{line('th', header)}</thead><tbody>{body}</tbody></table><p>{count}</p>"
+        return (
+            f"{start}<thead>{line('th', header)}</thead><tbody>{body}</tbody></table><p>{count}</p>"
+        )
 
 
 def _text(value: object) -> str:
@@ -98,7 +102,9 @@ def _for_polars(column: pyarrow.ChunkedArray) -> pyarrow.ChunkedArray:
     import pyarrow
 
     if pyarrow.types.is_interval(column.type):
-        parts = pyarrow.struct([(name, pyarrow.int64()) for name in ["months", "days", "nanoseconds"]])
+        parts = pyarrow.struct(
+            [(name, pyarrow.int64()) for name in ["months", "days", "nanoseconds"]]
+        )
         return pyarrow.chunked_array([[it and tuple(it) for it in column.to_pylist()]], parts)
     if not pyarrow.types.is_decimal256(column.type):
         return column

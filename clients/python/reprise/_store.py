@@ -65,7 +65,9 @@ class Store:
             values.flush()
             options = {"at": at, "known_at": known_at, "branch": branch, "timezone": timezone}
             options |= {"parameters": values.name, "format": "arrow-stream"}
-            table, said = self._run(["sql"], options, query, lambda it: ipc.open_stream(it).read_all())
+            table, said = self._run(
+                ["sql"], options, query, lambda it: ipc.open_stream(it).read_all()
+            )
         _warn(said, depth=3)
         return Result(table)
 
@@ -88,12 +90,18 @@ class Store:
         return self._import(Path(path).absolute(), {"entity_type": entity_type, **options})
 
     def _import(self, path: Path, options: dict[str, object]) -> Imported:
-        counts, said = self._run(["import", str(path)], options | {"format": "jsonl"}, "", json.load)
+        counts, said = self._run(
+            ["import", str(path)], options | {"format": "jsonl"}, "", json.load
+        )
         _warn(said, depth=4)
         return Imported(*(counts[name] for name in Imported.__dataclass_fields__))
 
     def _run(
-        self, words: list[str], options: Mapping[str, object], text: str, read: Callable[[IO[bytes]], T]
+        self,
+        words: list[str],
+        options: Mapping[str, object],
+        text: str,
+        read: Callable[[IO[bytes]], T],
     ) -> tuple[T, str]:
         """Gives what `read` makes of the command's output, and its messages."""
         chosen: dict[str, object] = {"branch": self.branch, "timezone": self.timezone}
@@ -106,7 +114,12 @@ class Store:
             given.seek(0)
             found: list[T] = []
             with subprocess.Popen(
-                command, stdin=given, stdout=subprocess.PIPE, stderr=messages, env=environment, pipesize=1 << 20
+                command,
+                stdin=given,
+                stdout=subprocess.PIPE,
+                stderr=messages,
+                env=environment,
+                pipesize=1 << 20,
             ) as process:
                 assert process.stdout
                 try:
@@ -140,12 +153,16 @@ def connect(
     """`place` is a store's folder, which the first import makes, or the URL of a server."""
     text = os.fspath(place)
     whole = text if "://" in text else str(Path(text).expanduser().absolute())
-    return Store(whole, token=token, ca_certificate=ca_certificate, branch=branch, timezone=timezone)
+    return Store(
+        whole, token=token, ca_certificate=ca_certificate, branch=branch, timezone=timezone
+    )
 
 
 def _binary() -> str:
     """The wheel's own command comes first, since a notebook's PATH often lacks it."""
-    files = [it for found in metadata.distributions(name="reprise-client") for it in found.files or []]
+    files = [
+        it for found in metadata.distributions(name="reprise-client") for it in found.files or []
+    ]
     own = next((str(it.locate()) for it in files if it.name == "reprise"), None)
     if found := own or shutil.which("reprise"):
         return found

@@ -20,7 +20,10 @@ use crate::{Address, System, tls};
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(600);
 pub const CHUNK_ROWS: usize = 256;
+/// An event of the binlog can be larger than the server's own limit, since it has a row twice.
+const LARGEST_PACKET: usize = 1 << 30;
 const MYSQL_DUPLICATE_KEY: u16 = 1062;
+const MYSQL_TABLE_REBUILT: u16 = 1412;
 /// MySQL would otherwise cut off what does not fit, and say nothing.
 const MYSQL_SETTINGS: &str = "SET NAMES utf8mb4, sql_mode = 'STRICT_ALL_TABLES,ANSI_QUOTES'";
 
@@ -56,7 +59,7 @@ impl Connection {
         Ok(Self { client: client?, runtime })
     }
 
-    /// A key that is taken gives an error of the kind `Conflict`.
+    /// A key that is taken, or a table that is newer than the snapshot, gives an error of the kind `Conflict`.
     pub fn run(&mut self, sql: &str, values: &[Cell]) -> Result<Vec<Vec<Cell>>> {
         within(&self.runtime, STATEMENT_TIMEOUT, async {
             match &mut self.client {
@@ -192,6 +195,7 @@ async fn mysql(address: &Address) -> Result<Client> {
         .ip_or_hostname(host)
         .tcp_port(port)
         .prefer_socket(false)
+        .max_allowed_packet(Some(LARGEST_PACKET))
         .tcp_keepalive(Some(CONNECT_TIMEOUT))
         .user(address.user.clone())
         .pass(address.password()?)
@@ -201,8 +205,8 @@ async fn mysql(address: &Address) -> Result<Client> {
     mysql_async::Conn::new(options).await.map(Client::MySql).map_err(of_mysql)
 }
 
-fn failed(error: &dyn std::error::Error, is_duplicate: bool) -> Error {
-    let kind = if is_duplicate { ErrorKind::Conflict } else { ErrorKind::Unavailable };
+fn failed(error: &dyn std::error::Error, is_conflict: bool) -> Error {
+    let kind = if is_conflict { ErrorKind::Conflict } else { ErrorKind::Unavailable };
     Error::new(kind, innermost_cause(error))
 }
 
@@ -213,6 +217,6 @@ fn of_postgres(error: tokio_postgres::Error) -> Error {
 pub fn of_mysql(error: mysql_async::Error) -> Error {
     failed(
         &error,
-        matches!(&error, mysql_async::Error::Server(it) if it.code == MYSQL_DUPLICATE_KEY),
+        matches!(&error, mysql_async::Error::Server(it) if [MYSQL_DUPLICATE_KEY, MYSQL_TABLE_REBUILT].contains(&it.code)),
     )
 }

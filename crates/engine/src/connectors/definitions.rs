@@ -253,5 +253,16 @@ fn define(writer: &mut Writer<'_>, connector: Connector, mut resets: bool) -> Re
             _ => {}
         }
     }
-    writer.change_connector(&connector.name.clone(), ConnectorChange::Define { connector, resets })
+    let name = connector.name.clone();
+    let known = writer.catalog().connector(&name).ok();
+    let followed = known
+        .filter(|it| resets && is_database(&it.connector.url))
+        .and_then(|it| it.origin.clone());
+    let version = writer.change_connector(&name, ConnectorChange::Define { connector, resets })?;
+    // A source stays with its database until it is dropped, or its slot there would be forgotten.
+    match followed {
+        None => Ok(version),
+        origin => writer
+            .change_connector(&name, ConnectorChange::Step(Step { origin, ..Step::default() })),
+    }
 }

@@ -10,6 +10,7 @@
 //! So a transaction says whether the snapshot may lack it, and the log names the tables that it
 //! cannot vouch for.
 
+mod courtesy;
 mod image;
 mod mysql;
 mod postgres;
@@ -28,8 +29,6 @@ pub trait Database {
     fn check(&mut self, position: Option<&str>) -> Result<()>;
     /// Describes the tables that `wants` accepts. It fails if one of them cannot be followed.
     fn tables(&mut self, wants: &dyn Fn(&TableName) -> bool) -> Result<Vec<SourceTable>>;
-    /// Whether the log says when the definition of a table changes.
-    fn logs_definitions(&self) -> bool;
     fn end_of_log(&mut self) -> Result<Bound>;
     /// The snapshot has at least the transactions up to `position`. There is none if a table has
     /// been redefined just now.
@@ -64,16 +63,22 @@ pub struct Bound {
 
 pub trait Snapshot {
     fn bound(&self) -> &Bound;
+    /// Whether it has exactly the transactions that were visible at its bound.
+    fn is_exact(&self) -> bool;
+    /// It locks only this table's definition, and only meanwhile. Returns false, and is of no further
+    /// use, if the table has been redefined since the snapshot or somebody waits to do that.
     fn read(
         &mut self,
         table: &SourceTable,
         take: &mut dyn FnMut(Image) -> Result<()>,
-    ) -> Result<()>;
+    ) -> Result<bool>;
     /// Has the server keep its log from this snapshot on.
     fn keep_log(&mut self) -> Result<()>;
 }
 
 pub trait Log {
+    /// Whether the catalog has to confirm that no table was added or redefined since the last release.
+    fn needs_catalog(&self) -> bool;
     /// It waits only briefly.
     fn next(&mut self) -> Result<Item>;
     /// The position after the last [`Item::Boundary`].

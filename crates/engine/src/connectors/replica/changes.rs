@@ -9,7 +9,7 @@ use reprise_model::connector::{ConnectorState, Step};
 use reprise_model::definition::{DELETES_TAG, Definition};
 use reprise_model::names::{self, quote};
 use reprise_model::replica::{FollowedTable, SourceTable};
-use reprise_model::{BusinessTime, Result, Version, captured, json};
+use reprise_model::{BusinessTime, Error, Result, Version, captured, json};
 use reprise_remote::replication::{Image, Item};
 
 use super::live::{LiveRows, UNKNOWN};
@@ -256,7 +256,9 @@ impl Changes {
         };
         let batch = &mut self.pending.batch;
         batch.push(&header, Body::Json(row)).map_err(|error| {
-            error.at(format!(
+            let advice =
+                "Leave the table out with --table, or change the row and give --reset-offsets";
+            Error::new(error.kind(), format!("{error}. {advice}")).at(format!(
                 "the row {} of {}",
                 quote(entity_id),
                 quote(&followed.table.name.to_string())

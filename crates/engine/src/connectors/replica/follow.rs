@@ -46,9 +46,7 @@ impl Replica<'_, '_> {
             }
             let has_events = changes.pending_events() > 0;
             let looks = is_end || last_look.elapsed() > LOOK_FOR_TABLES_EVERY;
-            if (looks || (has_events && !self.database.logs_definitions()))
-                && self.has_other_tables()?
-            {
+            if (looks || (has_events && log.needs_catalog())) && self.has_other_tables()? {
                 return Ok(Followed::UntilInDoubt);
             }
             if has_events || (looks && log.unreleased_bytes() >= RELEASED_BYTES) {

@@ -92,7 +92,15 @@ pub fn forget(
         return Ok(None);
     };
     let forgotten = engine.check_allowed(&state.connector.url);
-    let forgotten = forgotten.and_then(|()| replication::open(address, &name)?.forget());
+    let forgotten = forgotten.and_then(|()| {
+        let mut database = replication::open(address, &name)?;
+        match state.origin.as_ref().filter(|origin| *origin != database.origin()) {
+            Some(origin) => Err(Error::invalid(format!(
+                "its slot is in {origin}, which the URL no longer names"
+            ))),
+            None => database.forget(),
+        }
+    });
     Ok(forgotten.err().map(|error| {
         format!("{address} may still keep its log for this source, until its disk is full: {error}. Run there: {statements}")
     }))
@@ -134,7 +142,7 @@ impl Replica<'_, '_> {
         let origin = self.database.origin();
         if let Some(before) = self.state.origin.as_ref().filter(|before| *before != origin) {
             return Err(Error::invalid(format!(
-                "{} has followed {before}, and this is {origin}. Give another --name, or --reset-offsets",
+                "{} has followed {before}, and this is {origin}. Give another --name, or give it back its URL and drop it",
                 quote(&self.state.connector.name)
             )));
         }
@@ -179,7 +187,8 @@ impl Replica<'_, '_> {
         tables: Option<Vec<Arc<FollowedTable>>>,
     ) -> Result<bool> {
         let events = changes.pending_events();
-        let held_bytes = self.database.held_bytes()?;
+        // What has been read is worth committing even if the database has gone meanwhile.
+        let held_bytes = self.database.held_bytes().unwrap_or(None);
         let step = Step {
             origin: self.state.origin.is_none().then(|| self.database.origin().to_owned()),
             log: Some(LogProgress { position, time: changes.time(), held_bytes }),

@@ -60,7 +60,7 @@ impl Replica<'_, '_> {
 
         let bound = snapshot.bound().clone();
         let from = position.unwrap_or(&bound.visible);
-        let reached = match position.is_some() || self.database.logs_definitions() {
+        let reached = match position.is_some() || !snapshot.is_exact() {
             true => self.read_log(&mut changes, from, &bound, &tables)?,
             false => Some(from.to_owned()),
         };
@@ -70,10 +70,13 @@ impl Replica<'_, '_> {
         for index in changes.tables_in_doubt() {
             changes.begin_comparing(index)?;
             if let Some(table) = present.get(index) {
-                snapshot.read(table, &mut |row| {
+                let is_whole = snapshot.read(table, &mut |row| {
                     changes.compare(index, row)?;
                     self.pace.report(self.watch, self.moved.appended + changes.pending_events())
                 })?;
+                if !is_whole {
+                    return Ok(Some(Outcome::Redefined));
+                }
             }
             changes.end_comparing(index)?;
         }
@@ -81,7 +84,14 @@ impl Replica<'_, '_> {
             snapshot.keep_log()?;
         }
         drop(snapshot);
-        Ok(self.commit(engine, &mut changes, reached, Some(kept))?.then_some(Outcome::Committed))
+        let committed = self.commit(engine, &mut changes, reached, Some(kept));
+        // `DROP SOURCE` found no slot if it came during the first snapshot.
+        if position.is_none()
+            && engine.store.snapshot()?.catalog().connector(&state.connector.name).is_err()
+        {
+            self.database.forget()?;
+        }
+        Ok(committed?.then_some(Outcome::Committed))
     }
 
     /// Gives the position that it has reached, or none if the snapshot may not fit the definitions there.

@@ -13,7 +13,7 @@ use crate::connection::Connection;
 use crate::replication::Faults;
 
 const TABLES: &str = "
-    SELECT table_schema, table_name, engine FROM information_schema.tables
+    SELECT table_schema, table_name, engine, unix_timestamp(create_time) FROM information_schema.tables
     WHERE table_schema = database() AND table_type = 'BASE TABLE' ORDER BY table_name";
 const COLUMNS: &str = "
     SELECT table_name, column_name, data_type, column_type, character_set_name FROM information_schema.columns
@@ -38,7 +38,7 @@ pub fn tables(
 ) -> Result<Vec<SourceTable>> {
     let (mut tables, mut faults) = (Vec::new(), Faults::default());
     let mut places = HashMap::new();
-    for [database, name, engine] in connection.texts(TABLES, &[])? {
+    for [database, name, engine, created] in connection.texts(TABLES, &[])? {
         let name = TableName::new(&database, "", &name);
         if !wants(&name) {
             continue;
@@ -54,7 +54,7 @@ pub fn tables(
             name,
             columns: Vec::new(),
             key: Vec::new(),
-            fingerprint: String::new(),
+            fingerprint: created,
         });
     }
     for [table, name, data_type, full_type, charset] in connection.texts(COLUMNS, &[])? {

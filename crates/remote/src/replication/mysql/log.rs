@@ -1,21 +1,22 @@
 //! Turns the events of the binlog into transactions of changed rows.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use futures::stream::ReadyChunks;
 use futures::{FutureExt, StreamExt};
 use mysql_async::binlog::events::{Event, EventData, GtidEvent, RowsEventData, TableMapEvent};
-use mysql_async::binlog::row::BinlogRow;
 use mysql_async::{BinlogStream, BinlogStreamRequest};
+use mysql_common::io::ParseBuf;
 use reprise_model::replica::SourceTable;
 use reprise_model::{Error, Result};
 use tokio::runtime::Runtime;
 
 use super::gtids::Gtids;
 use super::rows::{RowReader, malformed};
-use super::{offset, statements};
-use crate::connection::{CHUNK_ROWS, CONNECT_TIMEOUT, Connection, of_mysql, within};
+use super::{connect, offset, statements};
+use crate::Address;
+use crate::connection::{CHUNK_ROWS, CONNECT_TIMEOUT, of_mysql, within};
 use crate::replication::{Bound, Item, Log, number};
 
 const POLL: Duration = Duration::from_millis(20);
@@ -31,6 +32,12 @@ pub struct Binlog {
     charsets: HashMap<u16, String>,
     /// The last description of each table, by the binlog's number for it.
     maps: HashMap<u64, Mapped>,
+    database: String,
+    /// The tables of the database that have had changes and are not followed.
+    strangers: HashSet<String>,
+    has_new_stranger: bool,
+    /// The ids of the open XA transactions that are known to change no followed table.
+    harmless: HashSet<String>,
     position: Gtids,
     /// The bound's visible transactions, and its offset.
     until: Option<(Gtids, u64)>,
@@ -46,7 +53,6 @@ struct Mapped {
     /// The event's bytes, by which a repetition is known.
     bytes: Vec<u8>,
     table: usize,
-    map: TableMapEvent<'static>,
     reader: Option<RowReader>,
 }
 
@@ -61,18 +67,19 @@ enum Kind {
     /// It ends with its first statement.
     Single,
     Open,
-    /// It may be rolled back later, so its rows are not taken.
-    Prepared,
+    /// It may be rolled back later, so its rows are not taken. It has this id.
+    Prepared(String),
 }
 
 impl Binlog {
     pub fn open(
-        mut connection: Connection,
+        address: &Address,
         replica_id: u32,
         from: &str,
         until: Option<&Bound>,
         tables: &[SourceTable],
     ) -> Result<Self> {
+        let mut connection = connect(address)?;
         let charsets = connection
             .texts("SELECT id, character_set_name FROM information_schema.collations", &[])?;
         let charsets = charsets.into_iter().map(|[id, name]| Ok((number(&id)?, name)));
@@ -96,6 +103,10 @@ impl Binlog {
             tables: tables.to_vec(),
             charsets: charsets.collect::<Result<_>>()?,
             maps: HashMap::new(),
+            database: address.database()?.0.to_owned(),
+            strangers: HashSet::new(),
+            has_new_stranger: false,
+            harmless: HashSet::new(),
             position,
             until: until.map(|it| it.visible.parse().map(|set| (set, it.end))).transpose()?,
             file: String::new(),
@@ -120,8 +131,8 @@ impl Binlog {
             Some(EventData::XidEvent(_)) => self.commit(),
             Some(EventData::XaPrepareLogEvent(flags)) => {
                 // The first byte says that it commits in one phase.
-                if flags.first() == Some(&1) {
-                    self.doubt_all();
+                if let Some(id) = self.prepared().filter(|_| flags.first() == Some(&1)) {
+                    self.commit_prepared(&id);
                 }
                 self.commit();
             }
@@ -164,6 +175,17 @@ impl Binlog {
         }
     }
 
+    fn prepared(&self) -> Option<String> {
+        let Kind::Prepared(id) = &self.transaction.as_ref()?.kind else { return None };
+        Some(id.clone())
+    }
+
+    fn commit_prepared(&mut self, id: &str) {
+        if !self.harmless.remove(id) {
+            self.doubt_all();
+        }
+    }
+
     fn doubt_all(&mut self) {
         self.items.extend((0..self.tables.len()).map(|table| Item::Doubt { table }));
     }
@@ -173,8 +195,14 @@ impl Binlog {
         if text == "BEGIN" {
             transaction.kind = Kind::Open;
             return;
-        } else if text.starts_with("XA START") {
-            transaction.kind = Kind::Prepared;
+        } else if let Some(id) = text.strip_prefix("XA START ") {
+            transaction.kind = Kind::Prepared(id.to_owned());
+            self.harmless.insert(id.to_owned());
+        } else if let Some(id) = text.strip_prefix("XA ROLLBACK ") {
+            self.harmless.remove(id);
+        } else if let Some(id) = text.strip_prefix("XA COMMIT ") {
+            self.commit_prepared(id);
+            return self.commit();
         } else if text.ends_with("START TRANSACTION") {
             // The rows of `CREATE TABLE … SELECT` follow.
             transaction.kind = Kind::Open;
@@ -194,7 +222,12 @@ impl Binlog {
         let is_it = |it: &SourceTable| {
             it.name.database == map.database_name() && it.name.name == map.table_name()
         };
-        let Some(table) = self.tables.iter().position(is_it) else { return Ok(()) };
+        let Some(table) = self.tables.iter().position(is_it) else {
+            if map.database_name() == self.database {
+                self.has_new_stranger |= self.strangers.insert(map.table_name().into_owned());
+            }
+            return Ok(());
+        };
         let reader =
             RowReader::new(&map, &self.tables[table].key, &self.charsets).map_err(malformed)?;
         self.items.extend(
@@ -202,37 +235,38 @@ impl Binlog {
         );
         // A table gets a new number whenever the server opens it again.
         self.maps.retain(|_, known| known.table != table);
-        self.maps
-            .insert(id, Mapped { bytes: bytes.to_vec(), table, map: map.into_owned(), reader });
+        self.maps.insert(id, Mapped { bytes: bytes.to_vec(), table, reader });
         Ok(())
     }
 
     fn change(&mut self, rows: &RowsEventData<'_>) -> Result<()> {
-        let is_prepared = self.transaction.as_ref().is_some_and(|it| it.kind == Kind::Prepared);
-        let Some(Mapped { table, map, reader, .. }) =
-            self.maps.get(&rows.table_id()).filter(|_| !is_prepared)
-        else {
+        let Some(mapped) = self.maps.get(&rows.table_id()) else { return Ok(()) };
+        if let Some(id) = self.prepared() {
+            self.harmless.remove(&id);
+            return Ok(());
+        }
+        let table = mapped.table;
+        let parts = [rows.columns_before_image(), rows.columns_after_image()];
+        let is_whole = parts.iter().flatten().all(|columns| columns.all())
+            && !matches!(rows, RowsEventData::PartialUpdateRowsEvent(_));
+        let Some(reader) = mapped.reader.as_ref().filter(|_| is_whole) else {
+            self.items.push_back(Item::Doubt { table });
             return Ok(());
         };
-        let table = *table;
-        let image = |row: Option<BinlogRow>| {
-            row.zip(reader.as_ref()).map_or(Ok(None), |(row, it)| it.image(row))
-        };
-        for row in rows.rows(map) {
-            let (old, new) = row.map_err(malformed)?;
-            let logged = (old.is_some(), new.is_some());
-            let (old, new) = (image(old)?, image(new)?);
-            if logged != (old.is_some(), new.is_some()) {
-                self.items.push_back(Item::Doubt { table });
-                break;
-            }
-            self.items.push_back(Item::Change { table, old, new });
+        let mut data = ParseBuf(rows.rows_data());
+        while !data.is_empty() {
+            let [old, new] = parts.map(|part| part.map(|_| reader.image(&mut data)).transpose());
+            self.items.push_back(Item::Change { table, old: old?, new: new? });
         }
         Ok(())
     }
 }
 
 impl Log for Binlog {
+    fn needs_catalog(&self) -> bool {
+        self.has_new_stranger
+    }
+
     fn next(&mut self) -> Result<Item> {
         loop {
             let is_between = self.transaction.is_none();
@@ -275,6 +309,7 @@ impl Log for Binlog {
     fn release(&mut self) -> Result<()> {
         self.released_file.clone_from(&self.file);
         self.has_moved = false;
+        self.has_new_stranger = false;
         Ok(())
     }
 }

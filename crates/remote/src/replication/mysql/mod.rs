@@ -8,6 +8,7 @@ mod catalog;
 mod gtids;
 mod log;
 mod rows;
+mod snapshot;
 mod statements;
 mod values;
 
@@ -19,9 +20,8 @@ use reprise_model::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::catalog::backticked;
-use self::values::Form;
-use super::image::Layout;
-use super::{Bound, Database, Faults, Image, Log, Snapshot, identifier, lost, number, select_list};
+use self::snapshot::ReadView;
+use super::{Bound, Database, Faults, Log, Snapshot, lost, number};
 use crate::Address;
 use crate::connection::Connection;
 
@@ -45,7 +45,7 @@ pub struct MySql {
 
 fn connect(address: &Address) -> Result<Connection> {
     let mut connection = Connection::open(address)?;
-    let settings = "SET time_zone = '+00:00', net_write_timeout = 3600, max_execution_time = 0";
+    let settings = "SET time_zone = '+00:00', net_write_timeout = 3600, wait_timeout = 604800, max_execution_time = 0";
     connection.run(settings, &[])?;
     Ok(connection)
 }
@@ -123,6 +123,36 @@ impl MySql {
         Ok(())
     }
 
+    /// Gives the newest file, its end, and the databases that are logged and that are ignored.
+    fn log_status(&mut self) -> Result<[String; 5]> {
+        let is_old =
+            ["8.0.", "8.1."].iter().any(|start| self.variable("version").starts_with(start));
+        self.connection
+            .only_row(if is_old { "SHOW MASTER STATUS" } else { "SHOW BINARY LOG STATUS" }, &[])
+    }
+
+    fn check_that_all_is_logged(&mut self) -> Result<()> {
+        let mut faults = Faults::default();
+        let [_, _, logged, ignored, _] = self.log_status()?;
+        let database = self.address.database()?.0;
+        let is_among = |list: &str| list.split(',').any(|name| name == database);
+        if is_among(&ignored) || !(logged.is_empty() || is_among(&logged)) {
+            faults.add(
+                "the binlog leaves this database out",
+                "Start the server without --binlog-do-db and --binlog-ignore-db.",
+            );
+        }
+        if self.variable("log_replica_updates") == "OFF"
+            && !self.connection.run("SHOW REPLICA STATUS", &[])?.is_empty()
+        {
+            faults.add(
+                "the server is a replica that does not log what it gets",
+                "Start it with --log-replica-updates.",
+            );
+        }
+        faults.into_result()
+    }
+
     /// The binlog has a transaction a moment before queries see it.
     fn wait_until_visible(&mut self, position: &str) -> Result<()> {
         let wait = "SELECT CAST(wait_for_executed_gtid_set(?, 15) AS CHAR)";
@@ -143,6 +173,7 @@ impl Database for MySql {
         self.check_settings(&mut faults);
         self.check_rights(&mut faults)?;
         faults.into_result()?;
+        self.check_that_all_is_logged()?;
         let Some(position) = position else { return Ok(()) };
         let has_the_rest = "SELECT CAST(gtid_subset(@@gtid_purged, ?) AS CHAR)";
         if self.connection.only_row(has_the_rest, &[position])? != ["1"] {
@@ -156,17 +187,10 @@ impl Database for MySql {
         catalog::tables(&mut self.connection, logs_cascades, wants)
     }
 
-    fn logs_definitions(&self) -> bool {
-        true
-    }
-
     fn end_of_log(&mut self) -> Result<Bound> {
         let now = "SELECT @@gtid_executed, CAST(unix_timestamp(now(6)) * 1000000 AS SIGNED)";
         let [visible, time] = self.connection.only_row(now, &[])?;
-        let version = self.variable("version");
-        let is_old = version.starts_with("8.0.") || version.starts_with("8.1.");
-        let status = if is_old { "SHOW MASTER STATUS" } else { "SHOW BINARY LOG STATUS" };
-        let [file, place, _, _, _] = self.connection.only_row(status, &[])?;
+        let [file, place, ..] = self.log_status()?;
         Ok(Bound { visible, end: offset(&file, number(&place)?)?, time: number(&time)? })
     }
 
@@ -180,15 +204,16 @@ impl Database for MySql {
         connection.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", &[])?;
         let visible = self.end_of_log()?.visible;
         connection.run("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY", &[])?;
-        // A table that a transaction has opened keeps its definition.
-        for table in tables {
-            connection
-                .run(&format!("SELECT 1 FROM {} LIMIT 0", identifier(&table.name.name)), &[])?;
-        }
+        connection.run("SAVEPOINT unlocked", &[])?;
         let bound = Bound { visible, ..self.end_of_log()? };
         let is_listed = |name: &TableName| tables.iter().any(|table| table.name == *name);
         let is_unchanged = self.tables(&is_listed)? == tables;
-        Ok(is_unchanged.then(|| Box::new(ReadView { connection, bound }) as Box<dyn Snapshot>))
+        if !is_unchanged {
+            return Ok(None);
+        }
+        let mut observer = connect(&self.address)?;
+        observer.run("SET lock_wait_timeout = 1", &[])?;
+        Ok(Some(Box::new(ReadView { connection, observer, bound })))
     }
 
     fn log(
@@ -197,13 +222,7 @@ impl Database for MySql {
         until: Option<&Bound>,
         tables: &[SourceTable],
     ) -> Result<Box<dyn Log>> {
-        Ok(Box::new(log::Binlog::open(
-            connect(&self.address)?,
-            self.replica_id,
-            from,
-            until,
-            tables,
-        )?))
+        Ok(Box::new(log::Binlog::open(&self.address, self.replica_id, from, until, tables)?))
     }
 
     /// MySQL expires its binlog by age, whoever reads it.
@@ -212,36 +231,6 @@ impl Database for MySql {
     }
 
     fn forget(&mut self) -> Result<()> {
-        Ok(())
-    }
-}
-
-struct ReadView {
-    connection: Connection,
-    bound: Bound,
-}
-
-impl Snapshot for ReadView {
-    fn bound(&self) -> &Bound {
-        &self.bound
-    }
-
-    fn read(
-        &mut self,
-        table: &SourceTable,
-        take: &mut dyn FnMut(Image) -> Result<()>,
-    ) -> Result<()> {
-        let (layout, mut forms) = (Layout::of(table)?, None);
-        let query = format!("SELECT {} FROM {}", select_list(table), identifier(&table.name.name));
-        self.connection.each_mysql_row(&query, |row| {
-            let forms: &Vec<Form> = forms
-                .get_or_insert_with(|| row.columns_ref().iter().map(Form::of_result).collect());
-            let cells = forms.iter().zip(row.unwrap()).map(|(form, value)| form.cell(value));
-            take(layout.image(&cells.collect::<Result<Vec<_>>>()?))
-        })
-    }
-
-    fn keep_log(&mut self) -> Result<()> {
         Ok(())
     }
 }

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::io;
 
 use mysql_async::binlog::events::{OptionalMetaExtractor, OptionalMetadataField, TableMapEvent};
-use mysql_async::binlog::row::BinlogRow;
 use mysql_async::binlog::value::BinlogValue;
 use mysql_async::consts::ColumnType;
+use mysql_common::binlog::misc::time_from_packed;
+use mysql_common::io::ParseBuf;
 use reprise_model::{Error, Result};
 
 use super::values::{self, BINARY, Form};
@@ -20,6 +21,7 @@ pub fn malformed(cause: impl std::fmt::Display) -> Error {
 pub struct RowReader {
     pub layout: Layout,
     forms: Vec<Form>,
+    stored: Vec<Stored>,
 }
 
 /// The labels of each enum and each set, in the order of their columns.
@@ -73,9 +75,12 @@ impl RowReader {
         let mut collations = extractor.iter_charset();
         let mut label_collations = extractor.iter_enum_and_set_charset();
         let encoding = |collation: u16| values::encoding(charsets.get(&collation)?);
+        let mut stored = Vec::new();
         let mut form = |index: usize| {
             let column_type = map.get_column_type(index).ok()??;
             let is_unsigned = column_type.is_numeric_type() && are_unsigned.next()?;
+            let metadata = map.get_column_metadata(index).unwrap_or_default().to_vec();
+            stored.push(Stored { column_type, metadata, is_unsigned });
             if column_type == ColumnType::MYSQL_TYPE_INT24 && !is_unsigned {
                 return Some(Form::SignedMedium);
             } else if column_type.is_enum_or_set_type() {
@@ -98,25 +103,53 @@ impl RowReader {
                 (collation, _) => Form::Text(encoding(collation)?),
             })
         };
-        let forms: Option<Vec<Form>> = (0..layout.names.len()).map(&mut form).collect();
-        Ok(forms.map(|forms| Self { layout, forms }))
+        let forms: Option<Vec<Form>> = (0..map.columns_count() as usize).map(&mut form).collect();
+        let forms = forms.filter(|forms| forms.len() == layout.names.len());
+        Ok(forms.map(|forms| Self { layout, forms, stored }))
     }
 
-    /// Gives none for a row of which only a part was logged.
-    pub fn image(&self, row: BinlogRow) -> Result<Option<Image>> {
-        if row.len() != self.forms.len() {
-            return Ok(None);
-        }
-        let mut cells = Vec::with_capacity(row.len());
-        for (form, value) in self.forms.iter().zip(row.unwrap()) {
-            cells.push(match value {
+    /// Reads one row that has all its columns. The library's reader of rows would describe the
+    /// columns anew for each.
+    pub fn image<'a>(&'a self, data: &mut ParseBuf<'a>) -> Result<Image> {
+        let nulls: &[u8] = data.parse(self.forms.len().div_ceil(8)).map_err(malformed)?;
+        let mut cells = Vec::with_capacity(self.forms.len());
+        for (index, (form, stored)) in self.forms.iter().zip(&self.stored).enumerate() {
+            if nulls[index / 8] >> (index % 8) & 1 == 1 {
+                cells.push(Cell::Null);
+                continue;
+            }
+            cells.push(match stored.read(data).map_err(malformed)? {
                 BinlogValue::Value(value) => form.cell(value)?,
                 BinlogValue::Jsonb(value) => {
                     Cell::Text(values::document(value).map_err(malformed)?.into())
                 }
-                BinlogValue::JsonDiff(_) => return Ok(None),
+                BinlogValue::JsonDiff(_) => {
+                    return Err(malformed("a whole row has a part of a document"));
+                }
             });
         }
-        Ok(Some(self.layout.image(&cells)))
+        Ok(self.layout.image(&cells))
+    }
+}
+
+/// How a column's values are stored.
+struct Stored {
+    column_type: ColumnType,
+    metadata: Vec<u8>,
+    is_unsigned: bool,
+}
+
+impl Stored {
+    fn read<'a>(&'a self, data: &mut ParseBuf<'a>) -> io::Result<BinlogValue<'a>> {
+        if self.column_type != ColumnType::MYSQL_TYPE_TIME2 || !matches!(self.metadata[..], [1 | 2])
+        {
+            return data.parse((self.column_type, &self.metadata[..], self.is_unsigned, false));
+        }
+        // The library overflows on a negative time whose last byte counts hundredths of a second.
+        let signed = i64::from(u32::from_be_bytes(data.parse(())?)) - (1 << 31);
+        let (whole, hundredths) = (signed.abs() >> 8, signed.abs() & 0xff);
+        Ok(BinlogValue::Value(time_from_packed(
+            signed.signum() * ((whole << 24) + hundredths * 10_000),
+        )))
     }
 }

@@ -27,8 +27,6 @@ pub fn effects(statement: &str, database: &str, tables: &[SourceTable]) -> Vec<I
         return vec![Item::Truncate { table }];
     }
     match words[..] {
-        // The rows of a prepared transaction were logged earlier, and were not taken.
-        ["xa", "commit", ..] => doubts(&|_| true),
         ["xa", ..] | ["create" | "drop", "index", ..] => Vec::new(),
         [first, ..] if HARMLESS.contains(&first) => Vec::new(),
         ["drop", "database" | "schema", ..] => doubts(&|table| is_named(&table.name.database)),

@@ -165,9 +165,21 @@ pub fn document(value: jsonb::Value<'_>) -> std::io::Result<String> {
         Json::LargeObject(members) => object(members.iter().map(member).collect()),
         Json::SmallArray(elements) => array(elements.iter().map(|it| document(it?)).collect()),
         Json::LargeArray(elements) => array(elements.iter().map(|it| document(it?)).collect()),
+        Json::F64(float) => Ok(double(float)),
         scalar => Ok(match scalar.parse()? {
             JsonDom::Scalar(JsonScalar::Number(JsonNumber::Decimal(exact))) => exact.to_string(),
             other => serde_json::Value::from(other).to_string(),
         }),
+    }
+}
+
+/// The server writes an exponent only where it saves many zeros.
+fn double(float: f64) -> String {
+    let plain = float.to_string();
+    let is_whole = !plain.contains('.');
+    match float.abs() {
+        size if size != 0.0 && (size < 1e-15 || (size >= 1e15 && is_whole)) => format!("{float:e}"),
+        _ if is_whole => plain + ".0",
+        _ => plain,
     }
 }

@@ -19,7 +19,8 @@ const NAMES: &str = "
     ORDER BY n.nspname <> 'public', n.nspname, c.relname";
 
 /// A column's `xmin` changes with every `ALTER COLUMN`, also one whose `USING` keeps the type. The log
-/// says nothing when a partition comes, goes or is truncated, or when an enum's label is renamed.
+/// says nothing when a partition comes, goes or is truncated, or when an enum's label is renamed. Its
+/// changes are also missed while a table is unpublished, or has another name, as its row type then has.
 const DETAILS: &str = "
     SELECT c.oid::text, json_build_object(
       'columns', (
@@ -36,14 +37,18 @@ const DETAILS: &str = "
       'parts', (
         SELECT json_agg(json_build_array(p.oid::regclass::text, p.relreplident))
         FROM pg_class p WHERE p.oid = ANY(tree.oids)),
+      'is_partitioned', c.relkind = 'p',
       'may_select', has_table_privilege(c.oid, 'SELECT'),
       'is_filtered', row_security_active(c.oid),
       'fingerprint', md5(concat_ws('/', c.oid, c.relreplident,
+        (SELECT xmin FROM pg_type WHERE oid = c.reltype),
+        (SELECT r.oid FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid
+          WHERE prrelid = c.oid AND pubname = $2),
         (SELECT string_agg(concat_ws(' ', a.attnum, a.xmin,
             (SELECT string_agg(enumlabel, ',' ORDER BY oid) FROM pg_enum WHERE enumtypid = a.atttypid)
           ), ',' ORDER BY a.attnum) FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0),
-        (SELECT string_agg(concat_ws(' ', p.oid, p.relfilenode), ',' ORDER BY p.oid)
-          FROM pg_class p WHERE p.oid = ANY(tree.oids) AND p.oid <> c.oid))))::text
+        (SELECT string_agg(concat_ws(' ', p.oid, p.relfilenode, i.xmin), ',' ORDER BY p.oid)
+          FROM pg_class p JOIN pg_inherits i ON i.inhrelid = p.oid WHERE p.oid = ANY(tree.oids) AND p.oid <> c.oid))))::text
     FROM pg_class c, LATERAL (
       WITH RECURSIVE parts(oid) AS (
         SELECT c.oid UNION ALL
@@ -58,14 +63,17 @@ struct Details {
     key: Vec<String>,
     /// The table and its partitions, each with its replica identity.
     parts: Vec<(String, char)>,
+    is_partitioned: bool,
     may_select: bool,
     is_filtered: bool,
     fingerprint: String,
 }
 
 /// Who reads the catalog.
+#[derive(Clone)]
 pub struct Reader {
     pub user: String,
+    pub publication: String,
     /// From version 18 on, the log can have the stored generated columns.
     pub logs_generated: bool,
 }
@@ -80,7 +88,8 @@ impl Reader {
         let names =
             names.map(|[oid, database, schema, name]| (oid, TableName { database, schema, name }));
         let (oids, names): (Vec<_>, Vec<_>) = names.filter(|(_, name)| wants(name)).unzip();
-        let found = connection.texts(DETAILS, &[&format!("{{{}}}", oids.join(","))])?;
+        let found =
+            connection.texts(DETAILS, &[&format!("{{{}}}", oids.join(",")), &self.publication])?;
         let found: std::collections::HashMap<_, _> =
             found.into_iter().map(|[oid, details]| (oid, details)).collect();
         let (mut tables, mut faults) = (Vec::new(), Faults::default());
@@ -91,6 +100,11 @@ impl Reader {
             tables.push(self.table(name, details, &mut faults));
         }
         faults.into_result().map(|()| tables)
+    }
+
+    /// Whether the catalog has the table as it is given.
+    pub fn confirms(&self, connection: &mut Connection, table: &SourceTable) -> Result<bool> {
+        Ok(self.tables(connection, &|name| *name == table.name)?.first() == Some(table))
     }
 
     fn table(&self, name: TableName, details: Details, faults: &mut Faults) -> SourceTable {
@@ -124,6 +138,12 @@ impl Reader {
             );
         }
         // The database refuses to update a published table whose rows it cannot identify.
+        if details.is_partitioned && table.key.is_empty() {
+            let cause =
+                format!("{full} has no primary key, and its new partitions could not be updated");
+            faults.add(cause, "Give it one, or leave it out with --table.");
+            return table;
+        }
         for (part, identity) in &details.parts {
             if *identity == 'n' || (*identity != 'f' && table.key.is_empty()) {
                 let cause = format!("the log would not say which row of {part} has changed");

@@ -199,6 +199,10 @@ impl Relation {
 }
 
 impl Log for Wal {
+    fn needs_catalog(&self) -> bool {
+        true
+    }
+
     fn next(&mut self) -> Result<Item> {
         loop {
             if let Some(item) = self.items.pop_front() {

@@ -3,6 +3,7 @@
 mod catalog;
 mod log;
 mod session;
+mod snapshot;
 mod values;
 
 use std::time::{Duration, Instant};
@@ -13,8 +14,8 @@ use reprise_model::{Error, ErrorKind, Result};
 use tokio_postgres::types::PgLsn;
 
 use self::session::Session;
-use super::image::{Cell, Layout};
-use super::{Bound, Database, Faults, Image, Log, Snapshot, identifier, lost, number, select_list};
+use self::snapshot::Exported;
+use super::{Bound, Database, Faults, Log, Snapshot, identifier, lost, number};
 use crate::Address;
 use crate::connection::Connection;
 
@@ -39,6 +40,7 @@ fn connect(address: &Address) -> Result<Connection> {
     let settings = values::SETTINGS.into_iter().chain([("jit", "off")]);
     let calls = settings.map(|(name, value)| format!("set_config('{name}', '{value}', false)"));
     connection.run(&format!("SELECT {}", calls.collect::<Vec<_>>().join(", ")), &[])?;
+    connection.run(values::NO_TIMEOUTS, &[])?;
     Ok(connection)
 }
 
@@ -116,7 +118,8 @@ impl Postgres {
     }
 
     /// Only the owner of a table may publish it, so another user is told what the owner has to run.
-    fn publish(&mut self, tables: &[SourceTable]) -> Result<()> {
+    /// Returns whether it has published any.
+    fn publish(&mut self, tables: &[SourceTable]) -> Result<bool> {
         let (slot, mut statements) = (&self.slot, Vec::new());
         let exists = "SELECT pubname::text FROM pg_publication WHERE pubname = $1";
         if self.connection.texts::<1>(exists, &[slot])?.is_empty() {
@@ -132,6 +135,15 @@ impl Postgres {
             "SELECT schemaname::text, tablename::text FROM pg_publication_tables WHERE pubname = $1",
             &[slot],
         )?;
+        for [schema, name] in &published {
+            if !tables.iter().any(|it| it.name.schema == *schema && it.name.name == *name) {
+                let table = full_name(&TableName::new("", schema, name));
+                // If the publication is somebody else's, the table's changes are read and left out.
+                let _ = self
+                    .connection
+                    .run(&format!("ALTER PUBLICATION {slot} DROP TABLE ONLY {table}"), &[]);
+            }
+        }
         let is_missing =
             |name: &&TableName| !published.contains(&[name.schema.clone(), name.name.clone()]);
         let missing = tables.iter().map(|table| &table.name).filter(is_missing);
@@ -151,12 +163,13 @@ impl Postgres {
                 break;
             }
         }
-        faults.into_result()
+        faults.into_result().map(|()| !missing.is_empty())
     }
 
     fn catalog(&self) -> catalog::Reader {
         catalog::Reader {
             user: self.address.user.clone().unwrap_or_default(),
+            publication: self.slot.clone(),
             logs_generated: self.version >= VERSION_THAT_LOGS_GENERATED,
         }
     }
@@ -191,6 +204,15 @@ impl Database for Postgres {
                 format!("ALTER ROLE {user} REPLICATION;"),
             );
         }
+        let [standbys] =
+            self.connection.only_row("SELECT current_setting('synchronous_standby_names')", &[])?;
+        if standbys.contains('*') {
+            let remedy = "Name the standbys in place of *.";
+            faults.add(
+                "with synchronous_standby_names as it is, commits could wait for this source",
+                remedy,
+            );
+        }
         if is_standby == "true" {
             faults.add("the server is a standby", "Give the primary's address.");
         }
@@ -209,10 +231,6 @@ impl Database for Postgres {
         self.catalog().tables(&mut self.connection, wants)
     }
 
-    fn logs_definitions(&self) -> bool {
-        false
-    }
-
     fn end_of_log(&mut self) -> Result<Bound> {
         let query = format!("SELECT pg_current_wal_flush_lsn()::text, {NOW}");
         let [visible, time] = self.connection.only_row(&query, &[])?;
@@ -224,41 +242,11 @@ impl Database for Postgres {
         tables: &[SourceTable],
         _: Option<&str>,
     ) -> Result<Option<Box<dyn Snapshot>>> {
-        self.publish(tables)?;
-        let mut session = Session::open(&self.address)?;
-        // A temporary slot leaves nothing behind if the snapshot is cut short.
-        let own_slot =
-            format!("reprise_snapshot_{}", session.run("SELECT pg_backend_pid()")?.concat());
-        let create = format!(
-            "CREATE_REPLICATION_SLOT {own_slot} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
-        );
-        let Ok([_, visible, exported, _]) = <[String; 4]>::try_from(session.run(&create)?) else {
-            return Err(Error::bug("a new slot is not described"));
-        };
-        let mut connection = connect(&self.address)?;
-        connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", &[])?;
-        connection
-            .run(&format!("SET TRANSACTION SNAPSHOT '{}'", exported.replace('\'', "''")), &[])?;
-        let [time] = connection.only_row(&format!("SELECT {NOW}"), &[])?;
-
-        // A table that was rewritten or truncated between the snapshot and the lock would look empty.
-        let names: Vec<String> = tables.iter().map(|table| full_name(&table.name)).collect();
-        if !names.is_empty() {
-            connection.run(&format!("LOCK {} IN ACCESS SHARE MODE", names.join(", ")), &[])?;
-        }
-        let rewritten = connection.texts::<1>(
-            "SELECT relname::text FROM pg_class JOIN pg_locks ON relation = oid AND pid = pg_backend_pid()
-             WHERE relkind = 'r' AND oid >= 16384 AND relfilenode <> pg_relation_filenode(oid)",
-            &[],
-        )?;
-        let is_listed = |name: &TableName| tables.iter().any(|table| table.name == *name);
-        let then = self.catalog().tables(&mut connection, &is_listed)?;
-        if !rewritten.is_empty() || then != tables || self.tables(&is_listed)? != tables {
+        if self.publish(tables)? {
             return Ok(None);
         }
-        let bound = Bound { end: offset(&visible)?, visible, time: number(&time)? };
-        let slot = self.slot.clone();
-        Ok(Some(Box::new(Exported { connection, session, own_slot, slot, bound })))
+        let snapshot = Exported::take(&self.address, self.catalog(), tables)?;
+        Ok(snapshot.map(|it| Box::new(it) as Box<dyn Snapshot>))
     }
 
     fn log(
@@ -298,47 +286,5 @@ impl Database for Postgres {
         // Whoever runs the source notices that it is dropped, and lets go of the slot.
         when_slot_is_free(|| Session::open(&self.address)?.run(&drop_slot(slot)))?;
         self.connection.run(&format!("DROP PUBLICATION IF EXISTS {slot}"), &[]).map(drop)
-    }
-}
-
-/// A transaction that sees the database as it was where a temporary slot begins.
-struct Exported {
-    connection: Connection,
-    session: Session,
-    own_slot: String,
-    slot: String,
-    bound: Bound,
-}
-
-impl Snapshot for Exported {
-    fn bound(&self) -> &Bound {
-        &self.bound
-    }
-
-    fn read(
-        &mut self,
-        table: &SourceTable,
-        take: &mut dyn FnMut(Image) -> Result<()>,
-    ) -> Result<()> {
-        let (name, layout) = (full_name(&table.name), Layout::of(table)?);
-        // A table that inherits from this one is followed by itself.
-        let kind = "SELECT relkind::text FROM pg_class WHERE oid = $1::regclass";
-        let only = if self.connection.only_row(kind, &[&name])? == ["p"] { "" } else { "ONLY" };
-        let query = format!("SELECT {} FROM {only} {name}", select_list(table));
-        self.connection.each_postgres_row(&query, |row| {
-            let cells = table.columns.iter().enumerate().map(|(index, column)| {
-                let text = row.try_get(index).map_err(Error::invalid)?;
-                Ok(text.map_or(Cell::Null, |text| values::cell(column.declared.as_ref(), text)))
-            });
-            take(layout.image(&cells.collect::<Result<Vec<_>>>()?))
-        })
-    }
-
-    fn keep_log(&mut self) -> Result<()> {
-        let Self { own_slot, slot, .. } = self;
-        self.session.run(&drop_slot(slot))?;
-        let copy =
-            format!("SELECT pg_copy_logical_replication_slot('{own_slot}', '{slot}', false)");
-        self.session.run(&copy).map(drop)
     }
 }

@@ -12,7 +12,7 @@ use postgres_protocol::message::frontend;
 use reprise_model::{Error, ErrorKind, Result};
 use rustls::{ClientConnection, StreamOwned};
 
-use super::values::SETTINGS;
+use super::values::{NO_TIMEOUTS, SETTINGS};
 use crate::connection::{CONNECT_TIMEOUT, roots, server};
 use crate::{Address, tls};
 
@@ -61,6 +61,7 @@ impl Session {
             .send(|out| frontend::startup_message(parameters.into_iter().chain(SETTINGS), out))?;
         session.authenticate(user, &address.password()?.unwrap_or_default())?;
         session.rows()?;
+        session.run(NO_TIMEOUTS)?;
         Ok(session)
     }
 

@@ -19,6 +19,9 @@ pub const SETTINGS: [(&str, &str); 9] = [
     ("row_security", "off"),
 ];
 
+/// Older servers lack these settings.
+pub const NO_TIMEOUTS: &str = "SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('idle_session_timeout', 'transaction_timeout')";
+
 /// A type's modifier counts from here.
 const MODIFIER_BASE: i32 = 4;
 

@@ -1,0 +1,38 @@
+//! An `ALTER TABLE` waits for a snapshot that reads its table, and all writers then wait behind it. So
+//! a snapshot looks out for one, and gives way.
+
+use std::time::{Duration, Instant};
+
+use reprise_model::{Error, Result};
+
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+pub struct Courtesy<F> {
+    is_anybody_waiting: F,
+    last_look: Instant,
+    has_given_way: bool,
+}
+
+impl<F: FnMut() -> Result<bool>> Courtesy<F> {
+    pub fn new(is_anybody_waiting: F) -> Self {
+        Self { is_anybody_waiting, last_look: Instant::now(), has_given_way: false }
+    }
+
+    /// Fails in order to end the reading.
+    pub fn look(&mut self) -> Result<()> {
+        if self.last_look.elapsed() > LOOK_EVERY {
+            self.has_given_way = (self.is_anybody_waiting)()?;
+            self.last_look = Instant::now();
+        }
+        if self.has_given_way {
+            Err(Error::unavailable("the snapshot has given way"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Returns whether the whole table was read.
+    pub fn outcome(&self, reading: Result<()>) -> Result<bool> {
+        if self.has_given_way { Ok(false) } else { reading.map(|()| true) }
+    }
+}

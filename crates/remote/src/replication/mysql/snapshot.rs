@@ -1,0 +1,63 @@
+//! A transaction that sees the database as it was at some moment within its bound.
+
+use reprise_model::replica::SourceTable;
+use reprise_model::{ErrorKind, Result};
+
+use super::catalog;
+use super::values::Form;
+use crate::connection::Connection;
+use crate::replication::courtesy::Courtesy;
+use crate::replication::image::Layout;
+use crate::replication::{Bound, Image, Snapshot, identifier, select_list};
+
+pub struct ReadView {
+    /// It has the savepoint `unlocked`.
+    pub connection: Connection,
+    /// It sees the present, and waits only briefly for a lock.
+    pub observer: Connection,
+    pub bound: Bound,
+}
+
+impl Snapshot for ReadView {
+    fn bound(&self) -> &Bound {
+        &self.bound
+    }
+
+    fn is_exact(&self) -> bool {
+        false
+    }
+
+    fn read(
+        &mut self,
+        table: &SourceTable,
+        take: &mut dyn FnMut(Image) -> Result<()>,
+    ) -> Result<bool> {
+        let (name, layout) = (identifier(&table.name.name), Layout::of(table)?);
+        // This locks the table's definition. It fails if the table was rebuilt after the snapshot, and it
+        // has to wait if anybody is waiting to redefine the table.
+        let open = format!("SELECT 1 FROM {name} LIMIT 1");
+        let opened = self.connection.run(&open, &[]);
+        if opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict)
+            || catalog::tables(&mut self.observer, true, &|it| *it == table.name)?.first()
+                != Some(table)
+        {
+            return Ok(false);
+        }
+        opened?;
+        let mut courtesy = Courtesy::new(|| Ok(self.observer.run(&open, &[]).is_err()));
+        let (query, mut forms) = (format!("SELECT {} FROM {name}", select_list(table)), None);
+        let reading = self.connection.each_mysql_row(&query, |row| {
+            courtesy.look()?;
+            let forms: &Vec<Form> = forms
+                .get_or_insert_with(|| row.columns_ref().iter().map(Form::of_result).collect());
+            let cells = forms.iter().zip(row.unwrap()).map(|(form, value)| form.cell(value));
+            take(layout.image(&cells.collect::<Result<Vec<_>>>()?))
+        });
+        Ok(courtesy.outcome(reading)?
+            && self.connection.run("ROLLBACK TO unlocked", &[]).map(|_| true)?)
+    }
+
+    fn keep_log(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
