@@ -119,7 +119,7 @@ def catch_up(inputs: Inputs) -> None:
             )
             snapshot = reprise(folder / "other", "ingest", url, "--no-follow")
             print(
-                f"  a snapshot of {ROWS // 2:,} rows: {snapshot.seconds:.1f} s, {snapshot.peak_mb} MB"
+                f"  a snapshot of {ROWS // 2:,} rows: {snapshot.seconds:.1f} s"
             )
 
 

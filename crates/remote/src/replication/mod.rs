@@ -12,6 +12,7 @@
 
 mod courtesy;
 mod image;
+mod log;
 mod mysql;
 mod postgres;
 
@@ -20,6 +21,7 @@ use reprise_model::table_name::TableName;
 use reprise_model::{Error, Result};
 
 pub use self::image::Image;
+pub use self::log::Log;
 use crate::{Address, System};
 
 pub trait Database {
@@ -38,12 +40,7 @@ pub trait Database {
         position: Option<&str>,
     ) -> Result<Option<Box<dyn Snapshot>>>;
     /// The store has all that lies before `from`. Items name `tables` by their indexes.
-    fn log(
-        &mut self,
-        from: &str,
-        until: Option<&Bound>,
-        tables: &[SourceTable],
-    ) -> Result<Box<dyn Log>>;
+    fn log(&mut self, from: &str, until: Option<&Bound>, tables: &[SourceTable]) -> Result<Log>;
     /// How much log the server keeps only for this source.
     fn held_bytes(&mut self) -> Result<Option<u64>>;
     /// Removes what the server keeps for this source.
@@ -74,19 +71,6 @@ pub trait Snapshot {
     ) -> Result<bool>;
     /// Has the server keep its log from this snapshot on.
     fn keep_log(&mut self) -> Result<()>;
-}
-
-pub trait Log {
-    /// Whether the catalog has to confirm that no table was added or redefined since the last release.
-    fn needs_catalog(&self) -> bool;
-    /// It waits only briefly.
-    fn next(&mut self) -> Result<Item>;
-    /// The position after the last [`Item::Boundary`].
-    fn position(&self) -> String;
-    /// About how much log has been read since the last release.
-    fn unreleased_bytes(&self) -> u64;
-    /// Notes that the store has the position, so that the server need not keep what lies before it.
-    fn release(&mut self) -> Result<()>;
 }
 
 pub enum Item {

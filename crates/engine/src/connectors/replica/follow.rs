@@ -31,7 +31,7 @@ impl Replica<'_, '_> {
         let mut changes = Changes::new(engine, &self.state, &self.state.tables);
         let (mut last_round, mut last_look) = (Instant::now(), Instant::now());
         loop {
-            let item = log.next()?;
+            let item = log.next_item()?;
             let (is_end, is_between) =
                 (matches!(item, Item::End), matches!(item, Item::End | Item::Boundary));
             if matches!(item, Item::Doubt { .. }) {
@@ -53,7 +53,7 @@ impl Replica<'_, '_> {
                 if !self.commit(engine, &mut changes, log.position(), None)? {
                     return Ok(Followed::UntilInDoubt);
                 }
-                log.release()?;
+                log.release();
             }
             if is_end {
                 return Ok(Followed::ToTheEnd);

@@ -105,7 +105,7 @@ impl Replica<'_, '_> {
         let tables: Vec<_> = tables.iter().map(|it| it.table.clone()).collect();
         let mut log = self.database.log(from, Some(bound), &tables)?;
         loop {
-            match log.next()? {
+            match log.next_item()? {
                 Item::End => return Ok(Some(log.position())),
                 Item::Doubt { .. } | Item::Truncate { .. } if changes.is_beyond_snapshot() => {
                     return Ok(None);

@@ -17,8 +17,10 @@ use super::rows::{RowReader, malformed};
 use super::{connect, offset, statements};
 use crate::Address;
 use crate::connection::{CHUNK_ROWS, CONNECT_TIMEOUT, of_mysql, within};
-use crate::replication::{Bound, Item, Log, number};
+use crate::replication::log::{Decoder, Mark};
+use crate::replication::{Bound, Item, number};
 
+const FILE_BYTES: u64 = 1 << 30;
 const POLL: Duration = Duration::from_millis(20);
 /// The server sends a heartbeat every second.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
@@ -35,7 +37,6 @@ pub struct Binlog {
     database: String,
     /// The tables of the database that have had changes and are not followed.
     strangers: HashSet<String>,
-    has_new_stranger: bool,
     /// The ids of the open XA transactions that are known to change no followed table.
     harmless: HashSet<String>,
     position: Gtids,
@@ -43,8 +44,9 @@ pub struct Binlog {
     until: Option<(Gtids, u64)>,
     file: String,
     offset: u64,
-    released_file: String,
-    has_moved: bool,
+    /// So many files have had transactions, and this is the last of them.
+    files: u64,
+    counted_file: String,
     transaction: Option<Transaction>,
     silent_since: Option<Instant>,
 }
@@ -105,14 +107,13 @@ impl Binlog {
             maps: HashMap::new(),
             database: address.database()?.0.to_owned(),
             strangers: HashSet::new(),
-            has_new_stranger: false,
             harmless: HashSet::new(),
             position,
             until: until.map(|it| it.visible.parse().map(|set| (set, it.end))).transpose()?,
             file: String::new(),
             offset: 0,
-            released_file: String::new(),
-            has_moved: false,
+            files: 0,
+            counted_file: String::new(),
             transaction: None,
             silent_since: None,
         })
@@ -170,7 +171,10 @@ impl Binlog {
     fn commit(&mut self) {
         if let Some(Transaction { source, number, .. }) = self.transaction.take() {
             self.position.add(source, (number, number));
-            self.has_moved = true;
+            if self.counted_file != self.file {
+                self.counted_file.clone_from(&self.file);
+                self.files += 1;
+            }
             self.items.push_back(Item::Boundary);
         }
     }
@@ -224,7 +228,7 @@ impl Binlog {
         };
         let Some(table) = self.tables.iter().position(is_it) else {
             if map.database_name() == self.database {
-                self.has_new_stranger |= self.strangers.insert(map.table_name().into_owned());
+                self.strangers.insert(map.table_name().into_owned());
             }
             return Ok(());
         };
@@ -255,18 +259,16 @@ impl Binlog {
         };
         let mut data = ParseBuf(rows.rows_data());
         while !data.is_empty() {
-            let [old, new] = parts.map(|part| part.map(|_| reader.image(&mut data)).transpose());
-            self.items.push_back(Item::Change { table, old: old?, new: new? });
+            let [has_old, has_new] = parts.map(|part| part.is_some());
+            let old = has_old.then(|| reader.image(&mut data, has_new)).transpose()?;
+            let new = has_new.then(|| reader.image(&mut data, false)).transpose()?;
+            self.items.push_back(Item::Change { table, old, new });
         }
         Ok(())
     }
 }
 
-impl Log for Binlog {
-    fn needs_catalog(&self) -> bool {
-        self.has_new_stranger
-    }
-
+impl Decoder for Binlog {
     fn next(&mut self) -> Result<Item> {
         loop {
             let is_between = self.transaction.is_none();
@@ -296,20 +298,15 @@ impl Log for Binlog {
         }
     }
 
-    fn position(&self) -> String {
-        self.position.to_string()
-    }
-
     /// The server purges whole files. If the store lacked one transaction of such a file, even of another
-    /// database, its position would be lost. So each new file counts as much.
-    fn unreleased_bytes(&self) -> u64 {
-        if self.file == self.released_file || !self.has_moved { 0 } else { u64::MAX }
+    /// database, its position would be lost. So a file counts in full from its first transaction on.
+    fn mark(&self) -> Mark {
+        let (bytes, surprises) = (self.files * FILE_BYTES, self.strangers.len() as u64);
+        Mark { position: self.position.to_string(), bytes, surprises }
     }
 
-    fn release(&mut self) -> Result<()> {
-        self.released_file.clone_from(&self.file);
-        self.has_moved = false;
-        self.has_new_stranger = false;
+    /// The server expires its binlog by age, whoever reads it.
+    fn release(&mut self, _: &Mark) -> Result<()> {
         Ok(())
     }
 }

@@ -216,13 +216,8 @@ impl Database for MySql {
         Ok(Some(Box::new(ReadView { connection, observer, bound })))
     }
 
-    fn log(
-        &mut self,
-        from: &str,
-        until: Option<&Bound>,
-        tables: &[SourceTable],
-    ) -> Result<Box<dyn Log>> {
-        Ok(Box::new(log::Binlog::open(&self.address, self.replica_id, from, until, tables)?))
+    fn log(&mut self, from: &str, until: Option<&Bound>, tables: &[SourceTable]) -> Result<Log> {
+        Log::new(log::Binlog::open(&self.address, self.replica_id, from, until, tables)?)
     }
 
     /// MySQL expires its binlog by age, whoever reads it.

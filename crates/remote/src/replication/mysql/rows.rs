@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 
+use mysql_async::Value;
 use mysql_async::binlog::events::{OptionalMetaExtractor, OptionalMetadataField, TableMapEvent};
 use mysql_async::binlog::value::BinlogValue;
 use mysql_async::consts::ColumnType;
@@ -110,15 +111,18 @@ impl RowReader {
 
     /// Reads one row that has all its columns. The library's reader of rows would describe the
     /// columns anew for each.
-    pub fn image<'a>(&'a self, data: &mut ParseBuf<'a>) -> Result<Image> {
+    pub fn image<'a>(&'a self, data: &mut ParseBuf<'a>, only_key: bool) -> Result<Image> {
         let nulls: &[u8] = data.parse(self.forms.len().div_ceil(8)).map_err(malformed)?;
         let mut cells = Vec::with_capacity(self.forms.len());
         for (index, (form, stored)) in self.forms.iter().zip(&self.stored).enumerate() {
-            if nulls[index / 8] >> (index % 8) & 1 == 1 {
-                cells.push(Cell::Null);
-                continue;
-            }
-            cells.push(match stored.read(data).map_err(malformed)? {
+            let is_null = nulls[index / 8] >> (index % 8) & 1 == 1;
+            let value = if is_null {
+                BinlogValue::Value(Value::NULL)
+            } else {
+                stored.read(data).map_err(malformed)?
+            };
+            cells.push(match value {
+                _ if only_key && !self.layout.key.contains(&index) => Cell::Absent,
                 BinlogValue::Value(value) => form.cell(value)?,
                 BinlogValue::Jsonb(value) => {
                     Cell::Text(values::document(value).map_err(malformed)?.into())

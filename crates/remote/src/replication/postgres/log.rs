@@ -12,8 +12,9 @@ use tokio_postgres::types::PgLsn;
 
 use super::session::{LONGEST_SILENCE, Session, broken};
 use super::values;
+use crate::replication::Item;
 use crate::replication::image::{Cell, Layout};
-use crate::replication::{Item, Log};
+use crate::replication::log::{Decoder, Mark};
 
 /// PostgreSQL counts microseconds from the year 2000.
 const EPOCH: i64 = 946_684_800_000_000;
@@ -198,11 +199,7 @@ impl Relation {
     }
 }
 
-impl Log for Wal {
-    fn needs_catalog(&self) -> bool {
-        true
-    }
-
+impl Decoder for Wal {
     fn next(&mut self) -> Result<Item> {
         loop {
             if let Some(item) = self.items.pop_front() {
@@ -227,16 +224,14 @@ impl Log for Wal {
         }
     }
 
-    fn position(&self) -> String {
-        PgLsn::from(self.position).to_string()
+    /// The log never shows a changed definition at once, so any progress may hide one.
+    fn mark(&self) -> Mark {
+        let position = PgLsn::from(self.position).to_string();
+        Mark { position, bytes: self.position, surprises: self.position }
     }
 
-    fn unreleased_bytes(&self) -> u64 {
-        self.position - self.released
-    }
-
-    fn release(&mut self) -> Result<()> {
-        self.released = self.position;
+    fn release(&mut self, mark: &Mark) -> Result<()> {
+        self.released = mark.bytes;
         self.send_status()
     }
 }

@@ -249,12 +249,7 @@ impl Database for Postgres {
         Ok(snapshot.map(|it| Box::new(it) as Box<dyn Snapshot>))
     }
 
-    fn log(
-        &mut self,
-        from: &str,
-        until: Option<&Bound>,
-        tables: &[SourceTable],
-    ) -> Result<Box<dyn Log>> {
+    fn log(&mut self, from: &str, until: Option<&Bound>, tables: &[SourceTable]) -> Result<Log> {
         let (slot, range) = (&self.slot, (offset(from)?, until.map(|bound| bound.end)));
         let domains = "SELECT oid::text, typbasetype::text FROM pg_type WHERE typtype = 'd'";
         let domains = self.connection.texts(domains, &[])?.into_iter();
@@ -269,7 +264,7 @@ impl Database for Postgres {
         })?;
         // The server silently starts at the slot's position if that is later. Now nobody else can move it.
         self.check_slot(from)?;
-        Ok(Box::new(log::Wal::new(session, range, tables, domains.collect::<Result<_>>()?)?))
+        Log::new(log::Wal::new(session, range, tables, domains.collect::<Result<_>>()?)?)
     }
 
     fn held_bytes(&mut self) -> Result<Option<u64>> {

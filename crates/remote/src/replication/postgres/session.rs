@@ -23,9 +23,9 @@ pub const LONGEST_SILENCE: Duration = Duration::from_secs(600);
 const READ_BYTES: usize = 256 << 10;
 const OBJECT_IN_USE: &str = "55006";
 
-trait Socket: Read + Write {}
+trait Socket: Read + Write + Send {}
 
-impl<T: Read + Write> Socket for T {}
+impl<T: Read + Write + Send> Socket for T {}
 
 pub struct Session {
     socket: Box<dyn Socket>,
