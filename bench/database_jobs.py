@@ -118,9 +118,7 @@ def catch_up(inputs: Inputs) -> None:
                 f"  Debezium from its first change on: {streaming:.1f} s, ratio {streaming / ours.seconds:.2f}"
             )
             snapshot = reprise(folder / "other", "ingest", url, "--no-follow")
-            print(
-                f"  a snapshot of {ROWS // 2:,} rows: {snapshot.seconds:.1f} s"
-            )
+            print(f"  a snapshot of {ROWS // 2:,} rows: {snapshot.seconds:.1f} s")
 
 
 def frames(inputs: Inputs) -> None:

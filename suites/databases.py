@@ -70,17 +70,19 @@ def plain(value):
 
 class Postgres(Server):
     SCHEME, KILL, database = "postgres", signal.SIGQUIT, "postgres"
-    TYPED = frozenset({
-        "bool",
-        "int2",
-        "int4",
-        "int8",
-        "numeric",
-        "float8",
-        "date",
-        "timestamp",
-        "timestamptz",
-    })
+    TYPED = frozenset(
+        {
+            "bool",
+            "int2",
+            "int4",
+            "int8",
+            "numeric",
+            "float8",
+            "date",
+            "timestamp",
+            "timestamptz",
+        }
+    )
 
     def make(self, certificates):
         (self.folder / "password").write_text("dummy")

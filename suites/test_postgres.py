@@ -1,13 +1,17 @@
 """psql and psycopg on the PostgreSQL port."""
 
+import asyncio
 import re
 import subprocess
 from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import asyncpg
+import connectorx
 import psycopg
 import pytest
+import sqlalchemy
 
 from conftest import Store
 from servers import Served, free_port, postgres_command, reprise_server, running
@@ -153,6 +157,7 @@ CATALOG_QUERIES = [
         WHERE attrelid IN ('public.orders'::regclass, '"counts"'::regclass) AND attnum > 0""",
     "SELECT 'history.orders'::regclass, 'ORDERS'::regclass::text, 'pg_class'::regclass::oid",
     "SELECT 'int'::regtype, 'timestamptz[]'::regtype::oid, 0::regclass, 99999::regclass",
+    "SELECT to_regtype('int'), to_regtype('hstore'), to_regtype('date')::oid",
     "SELECT pg_table_is_visible('history.orders'::regclass), pg_table_is_visible(99999)",
     "SELECT pg_get_userbyid(99999), format_type(99999, NULL), array_to_string(current_schemas(true), ' ')",
     """SELECT oid, format_type(oid, NULL) FROM pg_type
@@ -256,3 +261,88 @@ def test_the_catalog_gives_postgresqls_rows(shop: Served, judge: str) -> None:
 def test_what_the_catalog_lacks_is_an_error(store: Store, query: str, cause: str) -> None:
     store.run("sql", "ALTER ENTITY orders SET (delete_on = 'Gone')")
     assert cause in store.fail("sql", query)
+
+
+ODD_ROWS = r"""SELECT * FROM (VALUES (1, 'a,"b"|', 1.50, DATE '2024-03-15'), (2, '', NULL, NULL),
+    (3, 'x' || chr(10) || chr(9) || '\', -0.05, NULL), (4, NULL, 0.00, NULL)) t(n, "a,b", amount, day) ORDER BY 1"""
+
+
+def answers(url, script):
+    """Gives the rows, the tag or the failure of each statement."""
+    with psycopg.connect(url, autocommit=True) as connection:
+        for statement in script.split(";"):
+            try:
+                done = connection.execute(statement)
+                yield statement, done.fetchall() if done.description else done.statusmessage
+            except psycopg.Error:
+                yield statement, "fails"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        """SAVEPOINT a; BEGIN; SAVEPOINT a; SAVEPOINT "B"; SAVEPOINT c; ROLLBACK TO "B"; RELEASE SAVEPOINT "B";
+        ROLLBACK WORK TO SAVEPOINT A; RELEASE c; ROLLBACK""",
+        f"""DECLARE c CURSOR FOR SELECT 1; BEGIN; DECLARE c NO SCROLL CURSOR FOR {ODD_ROWS}; FETCH c; MOVE 1 IN c;
+        FETCH FORWARD 5 FROM c; FETCH ALL c; DECLARE h CURSOR WITH HOLD FOR {ODD_ROWS}; COMMIT; FETCH c;
+        FETCH 2 h; FETCH -1 c; CLOSE h; CLOSE h; CLOSE ALL""",
+        """SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY; CREATE VIEW v AS SELECT 1; BEGIN;
+        SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SHOW transaction_isolation; SHOW transaction_read_only;
+        COMMIT; SHOW transaction_isolation; RESET ALL; SHOW default_transaction_read_only""",
+        """SET application_name TO 'Ada L'; SHOW application_name; SET search_path = public, "$user"; SET ROLE NONE;
+        SET SESSION TIMEZONE TO 'Europe/Berlin'; SHOW timezone; SHOW max_identifier_length; UNLISTEN *;
+        SET statement_timeout = 'soon'; SET statement_timeout = 300; SHOW statement_timeout;
+        SELECT count(*) FROM generate_series(1, 100000) a(x), generate_series(1, 100000) b(y) WHERE x % 7 < y % 5;
+        SET statement_timeout TO DEFAULT; SHOW statement_timeout""",
+    ],
+)
+def test_savepoints_cursors_and_settings_answer_as_in_postgresql(shop, judge, script):
+    assert list(answers(shop.postgres_url, script)) == list(answers(judge, script))
+
+
+def test_what_would_have_no_effect_is_refused(shop):
+    script = """SET search_path = history, public; SET DateStyle = 'German, MDY'; SET extra_float_digits = 0;
+        DECLARE c SCROLL CURSOR WITH HOLD FOR SELECT 1; DECLARE c CURSOR WITH HOLD FOR CREATE TAG t"""
+    assert {answer for _, answer in answers(shop.postgres_url, script)} == {"fails"}
+
+
+@pytest.mark.parametrize(
+    "options", ["", "CSV HEADER", "(FORMAT csv, DELIMITER '|', NULL 'x')", "(DELIMITER ',')"]
+)
+def test_copy_writes_the_bytes_that_postgresql_does(shop, judge, options):
+    def copied(url):
+        with (
+            psycopg.connect(url) as connection,
+            connection.cursor().copy(f"COPY ({ODD_ROWS}) TO STDOUT {options}") as copy,
+        ):
+            return b"".join(map(bytes, copy))
+
+    assert copied(shop.postgres_url) == copied(judge)
+
+
+def test_other_drivers_read_by_cursors_pools_and_binary_copies(shop):
+    query, expected = (
+        "SELECT status, amount FROM orders ORDER BY 2",
+        [("Zoë's", Decimal("-0.05")), ("PAID", LARGE)],
+    )
+    with psycopg.connect(shop.postgres_url) as connection, connection.cursor("named") as cursor:
+        assert (
+            list(cursor.execute(f"SELECT * FROM ({query}) t WHERE amount > %s", [0]))
+            == expected[1:]
+        )
+    assert psql(shop, "COPY counts (n) TO STDOUT") == ["2"]
+    # The large amount is beyond the decimals of connectorx.
+    table = connectorx.read_sql(shop.postgres_url, f"{query} LIMIT 1", return_type="arrow")
+    assert [tuple(row.values()) for row in table.to_pylist()] == expected[:1]
+    for driver in ["psycopg", "psycopg2"]:
+        engine = sqlalchemy.create_engine(shop.postgres_url.replace("://", f"+{driver}://"))
+        with engine.connect() as connection, connection.begin_nested():
+            assert connection.execute(sqlalchemy.text(query)).all() == expected
+        assert "orders" in sqlalchemy.inspect(engine).get_table_names()
+        engine.dispose()
+
+    async def through_pool():
+        async with asyncpg.create_pool(shop.postgres_url, min_size=1, max_size=1) as pool:
+            return [list(map(tuple, await pool.fetch(query))) for _ in range(2)]
+
+    assert asyncio.run(through_pool()) == [expected] * 2

@@ -47,7 +47,9 @@ pub use reprise_model::{
 };
 pub use reprise_query::dialect::Interval;
 pub use reprise_query::supervise::{Caller, Running, Share, SharedBudget};
-pub use reprise_query::{ColumnType, POSTGRES_VERSION, PostgresType, Value, split_script};
+pub use reprise_query::{
+    ColumnType, POSTGRES_VERSION, PostgresType, Value, query_of_copy, query_of_cursor, split_script,
+};
 pub use reprise_remote::{Address, Location, Objects, System};
 pub use reprise_replay::{Order, Pace, Selection, Summary};
 pub use reprise_store::{

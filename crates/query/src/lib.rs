@@ -36,7 +36,9 @@ pub use row_expression::RowExpression;
 pub use session::plain_view::check_names;
 pub use session::{Answer, Planned, Session};
 pub use sql::connectors::{ConnectorStatement, Declaration};
-pub use sql::pieces::{Assignment, assignments, events_where, table_named};
+pub use sql::pieces::{
+    Assignment, assignments, events_where, query_of_copy, query_of_cursor, table_named,
+};
 pub use sql::statement::{
     IfExists, Procedure, Query, Statement, ends_statement, parse_script, split_script,
 };

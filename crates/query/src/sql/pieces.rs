@@ -65,3 +65,45 @@ pub fn events_where(
     );
     tokens::tokenize(&text).map(Query)
 }
+
+/// Gives the query of `DECLARE … CURSOR FOR query`.
+pub fn query_of_cursor(text: &str) -> Result<&str> {
+    let tokens = tokens::tokenize(text)?;
+    let start = tokens.iter().position(|token| tokens::is_word(token, "FOR"));
+    let start = start
+        .ok_or_else(|| Error::invalid("a cursor is declared as DECLARE name CURSOR FOR query"))?;
+    Ok(tokens::source(text, &tokens[start + 1..]))
+}
+
+/// Gives the query of `COPY … TO STDOUT`, and the words of its options. Any other `COPY` gives none.
+pub fn query_of_copy(text: &str) -> Result<Option<(String, Vec<String>)>> {
+    let tokens = tokens::tokenize(text)?;
+    let is_target = |pair: &[TokenWithSpan]| {
+        tokens::is_word(&pair[0], "TO") && tokens::is_word(&pair[1], "STDOUT")
+    };
+    let Some(end) = tokens.windows(2).rposition(is_target) else { return Ok(None) };
+    let subject = tokens.get(1..end).unwrap_or_default();
+    let (table, rest) =
+        subject.split_at(subject.iter().take_while(|it| it.token != Token::LParen).count());
+    let enclosed = match rest {
+        [] => "*",
+        [_, inner @ .., close] if close.token == Token::RParen => tokens::source(text, inner),
+        _ => {
+            return Err(Error::invalid(
+                "COPY takes a table with perhaps its columns, or a query in parentheses",
+            ));
+        }
+    };
+    let query = match table {
+        [] => enclosed.to_owned(),
+        _ => format!("SELECT {enclosed} FROM {}", tokens::source(text, table)),
+    };
+    let word = |token: &TokenWithSpan| match &token.token {
+        Token::LParen | Token::RParen | Token::Comma => None,
+        Token::EscapedStringLiteral(text) => Some(text.clone()),
+        other => {
+            Some(Words(std::slice::from_ref(token)).text("").unwrap_or_else(|_| other.to_string()))
+        }
+    };
+    Ok(Some((query, tokens[end + 2..].iter().filter_map(word).collect())))
+}

@@ -3,6 +3,8 @@
 //! `pgwire` reads and writes the messages. The session is our own, because its handlers hold a whole
 //! result in memory and take messages of a gigabyte.
 
+mod command;
+mod copy;
 mod peer;
 mod session;
 mod settings;

@@ -1,10 +1,13 @@
-//! The statements that drivers send about their session. The store never sees them.
+//! A session's settings. Each one that is accepted takes effect, or says what is so already.
+
+use std::time::Duration;
 
 use reprise_engine::POSTGRES_VERSION;
+use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-/// Each with its one value here. Setting it to that value changes nothing.
-pub const FIXED: [(&str, &str); 8] = [
+/// Each has one value here, which a client is told when it connects.
+pub const REPORTED: [(&str, &str); 8] = [
     ("server_version", POSTGRES_VERSION),
     ("server_encoding", "UTF8"),
     ("client_encoding", "UTF8"),
@@ -14,86 +17,155 @@ pub const FIXED: [(&str, &str); 8] = [
     ("standard_conforming_strings", "on"),
     ("search_path", "public"),
 ];
-/// Nothing here depends on them: floats always have all their digits.
-const WITHOUT_EFFECT: [&str; 3] = ["application_name", "extra_float_digits", "client_min_messages"];
+const OTHER_FIXED: [(&str, &str); 2] =
+    [("server_version_num", "140000"), ("max_identifier_length", "63")];
+/// The session or its transaction knows these.
+const VARYING: [&str; 9] = [
+    "TimeZone",
+    "transaction_isolation",
+    "transaction_read_only",
+    "default_transaction_isolation",
+    "default_transaction_read_only",
+    "application_name",
+    "client_min_messages",
+    "extra_float_digits",
+    "statement_timeout",
+];
+/// A search path may name these beside `public`, since they change nothing about what a name finds.
+const NEUTRAL_SCHEMAS: [&str; 2] = ["$user", "pg_catalog"];
+const LEVELS: [&str; 9] =
+    ["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"];
 
-#[derive(Clone, Debug)]
-pub enum Command {
-    Empty,
-    Begin {
-        is_repeatable: bool,
-        is_read_only: bool,
-    },
-    Commit,
-    Rollback,
-    /// A setting is as it is asked to be.
-    Agree,
-    Show(Shown),
-    /// One prepared statement, or all.
-    Deallocate(Option<String>),
-    DiscardAll,
-    /// A query has no verb. The others answer with theirs, and with no rows, as drivers expect.
-    Sql {
-        text: String,
-        verb: Option<String>,
-    },
+/// How a transaction works, as far as a statement says.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Modes {
+    pub is_repeatable: Option<bool>,
+    pub is_read_only: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Shown {
-    Fixed(&'static str, &'static str),
-    TimeZone,
-    Isolation,
+impl Modes {
+    pub fn among(words: &[&str]) -> Self {
+        let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(word));
+        let choice = |yes: &[&str], no: &[&str]| (has(yes) || has(no)).then(|| has(yes));
+        Self {
+            is_repeatable: choice(&["repeatable", "serializable"], &["committed", "uncommitted"]),
+            is_read_only: choice(&["only"], &["write"]),
+        }
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            is_repeatable: self.is_repeatable.or(other.is_repeatable),
+            is_read_only: self.is_read_only.or(other.is_read_only),
+        }
+    }
+
+    fn shown(self, name: &str) -> &'static str {
+        match name.ends_with("isolation") {
+            true if self.is_repeatable == Some(true) => "repeatable read",
+            true => "read committed",
+            false if self.is_read_only == Some(true) => "on",
+            false => "off",
+        }
+    }
 }
 
-fn fixed(name: &str) -> Option<(&'static str, &'static str)> {
-    FIXED.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name))
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub default_modes: Modes,
+    pub statement_timeout: Option<Duration>,
+    application_name: String,
+    /// The index in [`LEVELS`] of the least message that the client wants.
+    least_level: Option<usize>,
 }
 
-impl Command {
-    pub fn parse(text: &str, spelled: &[String]) -> Result<Self> {
-        let lower: Vec<String> = spelled.iter().take(16).map(|word| word.to_lowercase()).collect();
-        let words: Vec<&str> = lower.iter().map(String::as_str).collect();
-        Ok(match words[..] {
-            ["begin", ..] | ["start", "transaction", ..] => Self::Begin {
-                is_repeatable: words.contains(&"repeatable") || words.contains(&"serializable"),
-                is_read_only: words.contains(&"only"),
-            },
-            ["commit" | "end"] | ["commit" | "end", "work" | "transaction"] => Self::Commit,
-            ["rollback" | "abort"] | ["rollback" | "abort", "work" | "transaction"] => {
-                Self::Rollback
+fn fixed(name: &str) -> Option<&'static str> {
+    let mut all = REPORTED.into_iter().chain(OTHER_FIXED);
+    all.find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+}
+
+fn level(name: &str) -> Option<usize> {
+    LEVELS.iter().position(|known| known.eq_ignore_ascii_case(name))
+}
+
+impl Settings {
+    /// Gives a setting's name as PostgreSQL spells it.
+    pub fn spelling(name: &str) -> Option<&'static str> {
+        let fixed = REPORTED.into_iter().chain(OTHER_FIXED).map(|(name, _)| name);
+        fixed.chain(VARYING).find(|known| known.eq_ignore_ascii_case(name))
+    }
+
+    pub fn knows(name: &str) -> bool {
+        Self::spelling(name).is_some()
+    }
+
+    pub fn wants(&self, severity: &str) -> bool {
+        level(severity) >= self.least_level
+    }
+
+    /// `modes` are those of the present transaction.
+    pub fn show(&self, name: &str, modes: Modes) -> String {
+        match name {
+            "transaction_isolation" | "transaction_read_only" => modes.shown(name),
+            "default_transaction_isolation" | "default_transaction_read_only" => {
+                self.default_modes.shown(name)
             }
-            ["deallocate", "all"] | ["deallocate", "prepare", "all"] => Self::Deallocate(None),
-            ["deallocate", _] | ["deallocate", "prepare", _] => {
-                Self::Deallocate(spelled.last().cloned())
+            "application_name" => &self.application_name,
+            "client_min_messages" => self.least_level.map_or("notice", |it| LEVELS[it]),
+            "extra_float_digits" => "1",
+            "statement_timeout" => {
+                return self
+                    .statement_timeout
+                    .map_or("0".to_owned(), |it| format!("{}ms", it.as_millis()));
             }
-            ["discard", "all"] => Self::DiscardAll,
-            ["show", "timezone"] | ["show", "time", "zone"] => Self::Show(Shown::TimeZone),
-            ["show", "transaction_isolation"] | ["show", "transaction", "isolation", "level"] => {
-                Self::Show(Shown::Isolation)
+            _ => fixed(name).unwrap_or_default(),
+        }
+        .to_owned()
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let lower = value.to_lowercase();
+        let words: Vec<&str> =
+            lower.split([',', ' ', '"']).filter(|word| !word.is_empty()).collect();
+        let wrong = || Error::invalid(format!("{name} cannot be {} here", quote(value)));
+        match name {
+            "application_name" => value.clone_into(&mut self.application_name),
+            "client_min_messages" => self.least_level = Some(level(value).ok_or_else(wrong)?),
+            // In PostgreSQL too, any number above 0 gives the shortest text that is exact.
+            "extra_float_digits" if matches!(value, "1" | "2" | "3") => {}
+            "statement_timeout" => {
+                let length = value
+                    .parse()
+                    .map(Duration::from_millis)
+                    .or_else(|_| humantime::parse_duration(value));
+                self.statement_timeout =
+                    Some(length.map_err(|_| wrong())?).filter(|it| !it.is_zero());
             }
-            ["show", name] if let Some((name, value)) = fixed(name) => {
-                Self::Show(Shown::Fixed(name, value))
+            "default_transaction_isolation" => {
+                self.default_modes.is_repeatable =
+                    Some(Modes::among(&words).is_repeatable.ok_or_else(wrong)?);
             }
-            ["set", "session", "characteristics", .., "read", "committed"] => Self::Agree,
-            ["set", name, ..] if WITHOUT_EFFECT.contains(&name) => Self::Agree,
-            ["set", name, .., given] if let Some((name, value)) = fixed(name) => {
-                if !value
-                    .to_lowercase()
-                    .split(", ")
-                    .chain([&*value.to_lowercase()])
-                    .any(|part| part == given.replace('-', ""))
-                {
-                    return Err(Error::invalid(format!("{name} is always '{value}' here")));
-                }
-                Self::Agree
+            "default_transaction_read_only" => {
+                self.default_modes.is_read_only = Some(match &*lower {
+                    "on" | "true" => true,
+                    "off" | "false" => false,
+                    _ => return Err(wrong()),
+                });
             }
             _ => {
-                let verb = words
-                    .first()
-                    .filter(|first| ["create", "drop", "alter", "call", "set"].contains(first));
-                Self::Sql { text: text.to_owned(), verb: verb.map(|verb| verb.to_uppercase()) }
+                let own = fixed(name).ok_or_else(wrong)?;
+                let is_own = |word: &&str| {
+                    own.split(", ").any(|part| part.eq_ignore_ascii_case(&word.replace('-', "")))
+                };
+                let is_neutral =
+                    |word: &&str| name == "search_path" && NEUTRAL_SCHEMAS.contains(word);
+                if !words.iter().any(is_own)
+                    || !words.iter().all(|word| is_own(word) || is_neutral(word))
+                {
+                    return Err(Error::invalid(format!("{name} is always '{own}' here")));
+                }
             }
-        })
+        }
+        Ok(())
     }
 }

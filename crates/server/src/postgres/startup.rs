@@ -20,6 +20,7 @@ use tokio::time::timeout;
 
 use super::peer::Peer;
 use super::session::Session;
+use super::settings::Settings;
 use super::socket::Socket;
 use crate::access::Grant;
 use crate::choices;
@@ -27,6 +28,16 @@ use crate::service::Service;
 
 /// For each of the two steps before a client is known.
 const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A client may also give these settings when it connects.
+const AT_STARTUP: [&str; 6] = [
+    "application_name",
+    "client_min_messages",
+    "default_transaction_isolation",
+    "default_transaction_read_only",
+    "search_path",
+    "statement_timeout",
+];
 
 pub struct Port {
     pub service: Arc<Service>,
@@ -75,6 +86,10 @@ impl Port {
                 .await
                 .map_err(Error::unavailable)??;
             let is_stale = choices::is_stale(setting(&parameters, "read").as_deref())?;
+            let mut settings = Settings::default();
+            for name in AT_STARTUP {
+                setting(&parameters, name).map_or(Ok(()), |value| settings.set(name, &value))?;
+            }
             let branch = setting(&parameters, "branch");
             if branch.is_some() && !is_stale {
                 self.service.catch_up().await?;
@@ -83,7 +98,9 @@ impl Port {
             let (cancels, _registered) = self.cancels.register(id, secret.clone());
             socket.send(Backend::Authentication(Authentication::Ok)).await?;
             socket.send(Backend::BackendKeyData(BackendKeyData::new(id, secret))).await?;
-            Session::new(&self.service, &mut socket, grant, is_stale).run(&cancels, &peer).await
+            Session::new(&self.service, &mut socket, grant, is_stale, settings)
+                .run(&cancels, &peer)
+                .await
         };
         match served.await {
             Err(error) => socket.error("FATAL", &error).await.and(Err(error)),

@@ -66,6 +66,16 @@ impl Layout {
     }
 
     pub fn row(&self, values: &[Value]) -> Result<Backend> {
+        Ok(Backend::DataRow(DataRow::new(self.cells(values)?, self.0.len() as i16)))
+    }
+
+    pub fn texts(&self, values: &[Value]) -> impl Iterator<Item = Option<String>> {
+        let cells = self.0.iter().zip(values);
+        cells.map(|(column, value)| (*value != Value::Null).then(|| text(column.kind, value)))
+    }
+
+    /// Gives each value after its length.
+    pub fn cells(&self, values: &[Value]) -> Result<BytesMut> {
         let mut data = BytesMut::new();
         for (column, value) in self.0.iter().zip(values) {
             if *value == Value::Null {
@@ -84,7 +94,7 @@ impl Layout {
             data.put_i32(cell.len() as i32);
             data.put_slice(&cell);
         }
-        Ok(Backend::DataRow(DataRow::new(data, self.0.len() as i16)))
+        Ok(data)
     }
 }
 

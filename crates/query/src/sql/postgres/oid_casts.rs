@@ -43,6 +43,13 @@ fn alias_cast(expr: &Expr) -> Option<(&'static str, &Expr)> {
             let name = data_type.to_string().to_lowercase();
             Some((ALIASES.into_iter().find(|alias| *alias == name)?, expr))
         }
+        // It is a cast that gives NULL for a name that nothing has.
+        Expr::Function(Function { name, args: FunctionArguments::List(list), .. })
+            if name.to_string().eq_ignore_ascii_case("to_regtype")
+                && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(operand))] = &list.args[..] =>
+        {
+            Some(("to_regtype", operand))
+        }
         _ => None,
     }
 }

@@ -93,6 +93,8 @@ pub fn register_functions(context: &SessionContext, tables: &Arc<Tables>, point:
             other => Err(Error::invalid(format!("not supported: the encoding {other}"))),
         }
     });
+    // A pool of asyncpg calls it, and a session here holds no lock.
+    register("pg_advisory_unlock_all", &[0], DataType::Utf8, |_, _| Ok("".into()));
     register("format_type", &[2], DataType::Utf8, format_type);
     // A cast to one of PostgreSQL's aliases of `oid` becomes these.
     register("regclassin", &[1], DataType::Int64, |it, given| Ok(it.regclass(&given[0])?.into()));
@@ -100,15 +102,16 @@ pub fn register_functions(context: &SessionContext, tables: &Arc<Tables>, point:
         name_of(&arguments[0], |oid| catalog.with_oid(oid).map(qualified_name))
     });
     register("regtypein", &[1], DataType::Int64, |_, arguments| {
-        let find = |name: &str| {
-            let name = name.trim().to_lowercase();
-            Some(Type::named(name.strip_prefix("pg_catalog.").unwrap_or(&name))?.oid)
-        };
-        Ok(oid_of(&arguments[0], "type", find)?.into())
+        Ok(oid_of(&arguments[0], "type", type_oid)?.into())
     });
-    register("regtypeout", &[1], DataType::Utf8, |_, arguments| {
-        name_of(&arguments[0], |oid| Type::with_oid(oid).map(Type::sql_name))
+    register("to_regtypein", &[1], DataType::Int64, |_, arguments| {
+        Ok(type_oid(&arguments[0].to_string()).into())
     });
+    for name in ["regtypeout", "to_regtypeout"] {
+        register(name, &[1], DataType::Utf8, |_, arguments| {
+            name_of(&arguments[0], |oid| Type::with_oid(oid).map(Type::sql_name))
+        });
+    }
     register("regnamespacein", &[1], DataType::Int64, |_, arguments| {
         Ok(oid_of(&arguments[0], "schema", |name| schema_oid(&name.to_lowercase()))?.into())
     });
@@ -143,6 +146,11 @@ impl Catalog {
             Some(scope[names::find(&name.value, scope.iter().map(|it| it.name.as_str()))?].oid)
         })
     }
+}
+
+fn type_oid(name: &str) -> Option<i64> {
+    let name = name.trim().to_lowercase();
+    Some(Type::named(name.strip_prefix("pg_catalog.").unwrap_or(&name))?.oid)
 }
 
 fn number(value: &ScalarValue) -> Result<i64> {

@@ -1,7 +1,4 @@
 //! Carrying out one command, whichever protocol has brought it.
-//!
-//! Each statement is its own commit. A transaction only decides what its queries see: with
-//! `REPEATABLE READ`, the version at its start.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use pgwire::messages::PgWireBackendMessage as Backend;
@@ -12,19 +9,20 @@ use reprise_model::{Error, Result};
 
 use super::Session;
 use crate::jobs::Work;
-use crate::postgres::settings::{Command, Shown};
+use crate::postgres::command::Command;
+use crate::postgres::settings::Settings;
 use crate::postgres::values::{self, Layout};
 use crate::service::{Items, Table};
-
-pub(super) struct Transaction {
-    is_read_only: bool,
-    has_written: bool,
-}
 
 pub(super) struct Cursor {
     pub layout: Layout,
     rows: Items<Vec<Value>>,
+    verb: &'static str,
     sent: usize,
+}
+
+pub(super) fn each_row(pages: Items<Vec<Vec<Value>>>) -> Items<Vec<Value>> {
+    pages.map_ok(|page| stream::iter(page).map(Ok)).try_flatten().fuse().boxed()
 }
 
 impl Session<'_> {
@@ -37,35 +35,59 @@ impl Session<'_> {
         described: Option<Vec<ColumnType>>,
     ) -> Result<Option<Cursor>> {
         let table = match command {
-            Command::Sql { text, verb: None } => {
-                let mut options = self.options.clone();
-                options.parameters = parameters;
-                self.service.query(self.grant, text.clone(), options).await?
-            }
-            Command::Show(shown) => self.show(*shown)?,
+            Command::Sql { text, verb: None } => self.query(text, parameters).await?,
+            Command::Show(name) => self.show(name)?,
+            Command::Fetch { name, rows, is_move: false } => self.cursor(name)?.next_rows(*rows),
             _ => return Ok(None),
         };
-        for notice in &table.notices {
-            self.socket.notice("NOTICE", notice).await?;
-        }
         let types = described.map_or(Ok(table.types.clone()), |described| {
             values::as_described(described, &table.types)
         })?;
-        let rows =
-            table.pages.map_ok(|page| stream::iter(page).map(Ok)).try_flatten().fuse().boxed();
-        Ok(Some(Cursor { layout: Layout::new(&table.columns, &types, formats)?, rows, sent: 0 }))
+        let layout = Layout::new(&table.columns, &types, formats)?;
+        let verb = if matches!(command, Command::Fetch { .. }) { "FETCH" } else { "SELECT" };
+        Ok(Some(Cursor { layout, rows: each_row(table.pages), verb, sent: 0 }))
     }
 
-    fn show(&self, shown: Shown) -> Result<Table> {
-        let (name, value) = match shown {
-            Shown::Fixed(name, value) => (name, value.to_owned()),
-            Shown::TimeZone => ("TimeZone", self.zone()?),
-            Shown::Isolation => (
-                "transaction_isolation",
-                if self.options.known_at.is_some() { "repeatable read" } else { "read committed" }
-                    .to_owned(),
-            ),
-        };
+    pub(super) async fn query(&mut self, text: &str, parameters: Vec<Value>) -> Result<Table> {
+        let mut options = self.options.clone();
+        options.parameters = parameters;
+        let table = self.service.query(self.grant, text.to_owned(), options).await?;
+        for notice in &table.notices {
+            self.notice("NOTICE", notice).await?;
+        }
+        Ok(table)
+    }
+
+    pub(super) async fn notice(&mut self, severity: &str, message: &str) -> Result<()> {
+        if self.settings.wants(severity) {
+            self.socket.notice(severity, message).await
+        } else {
+            Ok(())
+        }
+    }
+
+    fn set(&mut self, name: &str, values: &[String]) -> Result<()> {
+        match values {
+            [] if name == "timezone" => self.options.timezone = None,
+            [] => self.settings.set(name, &self.first_settings.show(name, self.modes()))?,
+            _ => self.settings.set(name, &values.join(","))?,
+        }
+        Ok(())
+    }
+
+    fn reset_all(&mut self) {
+        self.settings = self.first_settings.clone();
+        self.options.timezone = None;
+        // A transaction that reads one version stays on its branch.
+        if self.options.known_at.is_none() {
+            self.options.branch = None;
+        }
+    }
+
+    fn show(&self, name: &str) -> Result<Table> {
+        let value =
+            if name == "timezone" { self.zone()? } else { self.settings.show(name, self.modes()) };
+        let name = Settings::spelling(name).unwrap_or(name);
         let pages = stream::iter([Ok(vec![vec![Value::Text(value)]])]).boxed();
         Ok(Table {
             columns: vec![name.to_owned()],
@@ -85,7 +107,7 @@ impl Session<'_> {
                 return self.socket.send(Backend::PortalSuspended(PortalSuspended::new())).await;
             }
         }
-        self.complete(&format!("SELECT {}", cursor.sent - before)).await
+        self.complete(&format!("{} {}", cursor.verb, cursor.sent - before)).await
     }
 
     async fn complete(&mut self, tag: &str) -> Result<()> {
@@ -93,33 +115,62 @@ impl Session<'_> {
     }
 
     /// Carries out a command that has no rows.
-    pub(super) async fn perform(&mut self, command: &Command) -> Result<()> {
+    pub(super) async fn perform(
+        &mut self,
+        command: &Command,
+        parameters: Vec<Value>,
+    ) -> Result<()> {
         let tag = match command {
-            Command::Begin { is_repeatable, is_read_only } if self.transaction.is_none() => {
-                self.options.known_at = is_repeatable
-                    .then(|| self.line()?.version())
-                    .transpose()?
-                    .map(|version| version.to_string());
-                self.transaction =
-                    Some(Transaction { is_read_only: *is_read_only, has_written: false });
-                "BEGIN"
+            Command::Begin(modes) => self.begin(*modes).map(|()| "BEGIN")?,
+            Command::SetTransaction(modes) => self.set_modes(*modes).map(|()| "SET")?,
+            Command::SetDefaultModes(modes) => {
+                self.settings.default_modes = modes.or(self.settings.default_modes);
+                "SET"
             }
-            Command::Begin { .. } => "BEGIN",
             Command::Commit => {
-                (self.transaction, self.options.known_at) = (None, None);
+                self.end_transaction();
                 "COMMIT"
             }
             Command::Rollback => {
-                self.options.known_at = None;
-                if self.transaction.take().is_some_and(|transaction| transaction.has_written) {
-                    self.socket
-                        .notice(
-                            "WARNING",
-                            "each statement is its own commit, so nothing was rolled back",
-                        )
-                        .await?;
-                }
-                "ROLLBACK"
+                let has_written = self.end_transaction();
+                self.warn_of_writes(has_written).await.map(|()| "ROLLBACK")?
+            }
+            Command::Savepoint(name) => {
+                self.open_transaction()?.save(name).map(|()| "SAVEPOINT")?
+            }
+            Command::Release(name) => self.open_transaction()?.release(name).map(|_| "RELEASE")?,
+            Command::RollbackTo(name) => {
+                let has_written = self.open_transaction()?.release(name)?;
+                self.open_transaction()?.save(name)?;
+                self.warn_of_writes(has_written).await.map(|()| "ROLLBACK")?
+            }
+            Command::Set { name, values } => self.set(name, values).map(|()| "SET")?,
+            Command::ResetAll => {
+                self.reset_all();
+                "RESET"
+            }
+            Command::Declare { name, query, outlives_transaction } => {
+                self.declare(name, query, parameters, *outlives_transaction).await?;
+                "DECLARE CURSOR"
+            }
+            Command::Fetch { name, rows, .. } => {
+                let pages = self.cursor(name)?.next_rows(*rows).pages;
+                &format!(
+                    "MOVE {}",
+                    pages.try_fold(0, async |count, page| Ok(count + page.len())).await?
+                )
+            }
+            Command::Close(Some(name)) => {
+                self.cursor(name)?;
+                self.cursors.remove(name);
+                "CLOSE CURSOR"
+            }
+            Command::Close(None) => {
+                self.cursors.clear();
+                "CLOSE CURSOR ALL"
+            }
+            Command::Copy { query, format } => {
+                &format!("COPY {}", self.copy(query, parameters, format).await?)
             }
             Command::Deallocate(name) => {
                 self.forget(name.as_deref());
@@ -127,14 +178,15 @@ impl Session<'_> {
             }
             Command::DiscardAll => {
                 self.forget(None);
-                (self.options.timezone, self.options.branch) = (None, None);
+                self.cursors.clear();
+                self.reset_all();
                 "DISCARD ALL"
             }
             Command::Sql { text, verb } => {
                 self.change(text.clone()).await?;
                 verb.as_deref().unwrap_or_default()
             }
-            Command::Agree => "SET",
+            Command::Agree(tag) => tag,
             Command::Empty | Command::Show(_) => {
                 return self
                     .socket
@@ -148,8 +200,7 @@ impl Session<'_> {
     /// Changes the store or the session's zone or branch. What the statement reports becomes a notice.
     async fn change(&mut self, text: String) -> Result<()> {
         let (grant, mut options) = (self.grant, self.options.clone());
-        let is_read_only =
-            self.transaction.as_ref().is_some_and(|transaction| transaction.is_read_only);
+        let is_read_only = self.modes().is_read_only == Some(true);
         if !is_read_only && let Some(notices) = self.pass_on(&text).await? {
             return self.report(true, notices).await;
         }
@@ -193,9 +244,11 @@ impl Session<'_> {
     }
 
     async fn report(&mut self, writes: bool, notices: Vec<String>) -> Result<()> {
-        self.transaction.iter_mut().for_each(|transaction| transaction.has_written |= writes);
+        self.transaction
+            .iter_mut()
+            .for_each(|transaction| transaction.writes += usize::from(writes));
         for notice in notices {
-            self.socket.notice("NOTICE", &notice).await?;
+            self.notice("NOTICE", &notice).await?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The extended protocol: prepared statements, and the portals that bind their parameters.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::data::{NoData, ParameterDescription};
@@ -12,7 +13,7 @@ use reprise_model::{Error, Result};
 use super::commands::Cursor;
 use super::{Session, parse};
 use crate::jobs::Work;
-use crate::postgres::settings::Command;
+use crate::postgres::command::Command;
 use crate::postgres::values::{self, Layout};
 use crate::service::blocking;
 
@@ -42,7 +43,7 @@ impl Session<'_> {
         let command = commands.pop().unwrap_or(Command::Empty);
         if !commands.is_empty() {
             return Err(Error::invalid("a prepared statement must be one statement"));
-        } else if let Command::Sql { text, .. } = command.clone() {
+        } else if let Some(text) = command.sql().map(str::to_owned) {
             let count = blocking(move || Ok(Script::parse(&text)?.parameter_count())).await?;
             parameter_types.resize(count.max(parameter_types.len()), 0);
         }
@@ -78,6 +79,10 @@ impl Session<'_> {
         self.statements.get(&name).cloned().ok_or_else(|| {
             Error::invalid(format!("there is no prepared statement {}", quote(&name)))
         })
+    }
+
+    pub(super) fn portal_time_limit(&self, name: &str) -> Option<Duration> {
+        self.time_limit(&self.portals.get(name)?.statement.command)
     }
 
     fn take_portal(&mut self, name: &str) -> Result<Portal> {
@@ -139,7 +144,7 @@ impl Session<'_> {
             portal.result = self
                 .open(
                     &portal.statement.command,
-                    std::mem::take(&mut portal.parameters),
+                    portal.parameters.clone(),
                     &portal.formats,
                     described,
                 )
@@ -149,6 +154,13 @@ impl Session<'_> {
     }
 
     pub(super) async fn describe_portal(&mut self, name: String) -> Result<()> {
+        if let Ok(cursor) = self.cursor(&name) {
+            let table = cursor.next_rows(0);
+            return self
+                .socket
+                .send(Layout::new(&table.columns, &table.types, &[])?.description())
+                .await;
+        }
         let mut portal = self.take_portal(&name)?;
         self.start(&mut portal).await?;
         let description = portal
@@ -163,7 +175,7 @@ impl Session<'_> {
         let mut portal = self.take_portal(&name)?;
         self.start(&mut portal).await?;
         let Some(cursor) = &mut portal.result else {
-            return self.perform(&portal.statement.command).await;
+            return self.perform(&portal.statement.command, portal.parameters).await;
         };
         self.fetch(cursor, most_rows.try_into().unwrap_or(0)).await?;
         self.portals.insert(name, portal);

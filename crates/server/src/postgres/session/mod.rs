@@ -1,10 +1,13 @@
 //! One client's messages, and the simple protocol.
 
 mod commands;
+mod cursors;
 mod extended;
+mod transaction;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use pgwire::api::ConnectionHandle;
 use pgwire::messages::extendedquery::{CloseComplete, TARGET_TYPE_BYTE_STATEMENT};
@@ -14,10 +17,12 @@ use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as
 use reprise_engine::{Engine, QueryOptions, split_script};
 use reprise_model::{Error, ErrorKind, Result};
 
-use self::commands::Transaction;
+use self::cursors::Declared;
 use self::extended::{Portal, Prepared};
+use self::transaction::Transaction;
+use super::command::Command;
 use super::peer::Peer;
-use super::settings::{Command, FIXED};
+use super::settings::{REPORTED, Settings};
 use super::socket::Socket;
 use crate::access::Grant;
 use crate::service::{Service, blocking, shutting_down};
@@ -29,6 +34,10 @@ pub struct Session<'a> {
     /// Whether its reads may lack the newest commits of a cluster.
     is_stale: bool,
     options: QueryOptions,
+    settings: Settings,
+    /// `RESET` goes back to these.
+    first_settings: Settings,
+    cursors: HashMap<String, Declared>,
     transaction: Option<Transaction>,
     statements: HashMap<String, Arc<Prepared>>,
     prepared_bytes: usize,
@@ -45,14 +54,30 @@ async fn parse(text: String) -> Result<Vec<Command>> {
     .await
 }
 
+async fn within<T>(limit: Option<Duration>, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let Some(limit) = limit else { return work.await };
+    let late =
+        |_| Error::new(ErrorKind::Cancelled, "the query has taken longer than statement_timeout");
+    tokio::time::timeout(limit, work).await.map_err(late)?
+}
+
 impl<'a> Session<'a> {
-    pub fn new(service: &'a Service, socket: &'a mut Socket, grant: Grant, is_stale: bool) -> Self {
+    pub fn new(
+        service: &'a Service,
+        socket: &'a mut Socket,
+        grant: Grant,
+        is_stale: bool,
+        settings: Settings,
+    ) -> Self {
         Self {
             service,
             socket,
             grant,
             is_stale,
             options: QueryOptions::default(),
+            first_settings: settings.clone(),
+            settings,
+            cursors: HashMap::new(),
             transaction: None,
             statements: HashMap::new(),
             prepared_bytes: 0,
@@ -63,7 +88,7 @@ impl<'a> Session<'a> {
     }
 
     pub async fn run(mut self, cancels: &ConnectionHandle, peer: &Peer) -> Result<()> {
-        for (name, value) in FIXED {
+        for (name, value) in REPORTED {
             self.tell(name, value).await?;
         }
         self.ready().await?;
@@ -153,10 +178,12 @@ impl<'a> Session<'a> {
                 self.describe_statement(target.name).await
             }
             Frontend::Describe(target) => {
-                self.describe_portal(target.name.unwrap_or_default()).await
+                let name = target.name.unwrap_or_default();
+                within(self.portal_time_limit(&name), self.describe_portal(name)).await
             }
             Frontend::Execute(execute) => {
-                self.execute(execute.name.unwrap_or_default(), execute.max_rows).await
+                let name = execute.name.unwrap_or_default();
+                within(self.portal_time_limit(&name), self.execute(name, execute.max_rows)).await
             }
             Frontend::Close(target) => {
                 let name = target.name.unwrap_or_default();
@@ -175,14 +202,23 @@ impl<'a> Session<'a> {
     async fn simple_query(&mut self, text: String) -> Result<()> {
         let commands = parse(text).await?;
         for command in if commands.is_empty() { vec![Command::Empty] } else { commands } {
-            match self.open(&command, Vec::new(), &[], None).await? {
-                Some(mut cursor) => {
-                    self.socket.send(cursor.layout.description()).await?;
-                    self.fetch(&mut cursor, 0).await?;
-                }
-                None => self.perform(&command).await?,
-            }
+            within(self.time_limit(&command), self.simple_command(&command)).await?;
         }
         Ok(())
+    }
+
+    async fn simple_command(&mut self, command: &Command) -> Result<()> {
+        let Some(mut cursor) = self.open(command, Vec::new(), &[], None).await? else {
+            return self.perform(command, Vec::new()).await;
+        };
+        self.socket.send(cursor.layout.description()).await?;
+        self.fetch(&mut cursor, 0).await
+    }
+
+    /// A statement that writes runs to its end, so it would commit after its client was told otherwise.
+    fn time_limit(&self, command: &Command) -> Option<Duration> {
+        self.settings
+            .statement_timeout
+            .filter(|_| !matches!(command, Command::Sql { verb: Some(_), .. }))
     }
 }
