@@ -82,12 +82,13 @@ pub struct Model {
     pub branch: Option<Box<Model>>,
     /// The last position that a branch shares with its parent.
     fork: i64,
+    is_branch: bool,
 }
 
 impl Model {
     pub fn with_branch(&self, fork: i64) -> Self {
         let rows = self.rows.iter().filter(|row| row.position <= fork).cloned().collect();
-        let branch = Self { rows, last_position: fork, fork, ..Self::default() };
+        let branch = Self { rows, last_position: fork, fork, is_branch: true, ..Self::default() };
         Self { branch: Some(branch.into()), ..self.clone() }
     }
 
@@ -118,12 +119,12 @@ impl Model {
     pub fn commit(&mut self, events: &[Sent], on_conflict: OnConflict) -> Option<Vec<i64>> {
         let mut after = self.clone();
         let positions =
-            events.iter().map(|sent| after.add(sent, on_conflict)).collect::<Option<_>>()?;
+            events.iter().map(|sent| after.add(sent, on_conflict, self)).collect::<Option<_>>()?;
         *self = after;
         Some(positions)
     }
 
-    fn add(&mut self, sent: &Sent, on_conflict: OnConflict) -> Option<i64> {
+    fn add(&mut self, sent: &Sent, on_conflict: OnConflict, before: &Self) -> Option<i64> {
         let earlier = self.with_id(&sent.entity_type, &sent.id);
         let blocked = |is_own: bool| {
             let mut blocked =
@@ -152,11 +153,7 @@ impl Model {
             (_, Some(_), OnConflict::Fail) => return None,
             _ => {}
         }
-        let of_entity = self
-            .rows
-            .iter()
-            .filter(|row| row.entity_type == sent.entity_type && row.entity == sent.entity);
-        let next_sequence = of_entity.map(|row| row.shard_sequence).max().unwrap_or(0) + 1;
+        let shard_sequence = self.sequence(&sent.entity_type, &sent.entity, &earlier, before);
         self.last_position += 1;
         self.rows.push(Row {
             position: self.last_position,
@@ -164,14 +161,36 @@ impl Model {
             id: sent.id.clone(),
             entity: sent.entity.clone(),
             time: sent.time(),
-            shard_sequence: earlier
-                .last()
-                .filter(|row| row.entity == sent.entity)
-                .map_or(next_sequence, |row| row.shard_sequence),
+            shard_sequence,
             payload: Some(sent.payload().replace('"', "")),
             supersedes: earlier.last().map(|row| row.position),
         });
         Some(self.last_position)
+    }
+
+    /// The number of an event with these `earlier` revisions. `before` is the store before this commit.
+    fn sequence(&self, entity_type: &str, entity: &str, earlier: &[Row], before: &Self) -> i32 {
+        let is_own = |row: &&Row| row.entity_type == entity_type && row.entity == entity;
+        let next = |model: &Self| {
+            model.rows.iter().filter(is_own).map(|it| it.shard_sequence).max().unwrap_or(0) + 1
+        };
+        let kept = earlier.last().filter(is_own).map(|row| row.shard_sequence);
+        if !self.is_branch || earlier.iter().all(|row| is_own(&row)) {
+            return kept.unwrap_or(next(self));
+        }
+        // On a branch a moved event counts as if it had first arrived at its new entity.
+        let places =
+            before.rows.iter().filter(is_own).map(|row| (before.place(row), row.shard_sequence));
+        let following = places.filter(|(place, _)| *place >= earlier[0].position).min();
+        following.map(|(_, sequence)| sequence).or(kept).unwrap_or(next(before))
+    }
+
+    /// Where a row that a branch has counts as having arrived. A move changes that only on the main line.
+    fn place(&self, row: &Row) -> i64 {
+        let mut revisions = self.with_id(&row.entity_type, &row.id);
+        revisions.retain(|it| it.position <= row.position);
+        let is_move = |pair: &&[Row]| row.position <= self.fork && pair[0].entity != pair[1].entity;
+        revisions.windows(2).rfind(is_move).map_or(revisions[0].position, |pair| pair[1].position)
     }
 
     /// Returns whether the id is known.
@@ -181,6 +200,12 @@ impl Model {
             self.last_position += 1;
             self.rows.push(Row {
                 position: self.last_position,
+                shard_sequence: self.sequence(
+                    entity_type,
+                    &current.entity,
+                    &self.with_id(entity_type, id),
+                    self,
+                ),
                 payload: None,
                 supersedes: Some(current.position),
                 ..current

@@ -291,7 +291,9 @@ impl Sequencer {
         if let Some(first) = first
             && staying.last().is_none_or(|arrival| arrival.position != first.position)
         {
-            taken = self.moves.number(committed, row, first.position)?.or(taken);
+            // The events of this commit arrive later too, and the first of them has the next number.
+            let next = committed.index.highest(entity)?.unwrap_or(0).checked_add(1);
+            taken = self.moves.number(committed, row, first.position)?.or(taken).or(next);
         }
         let shard_sequence = match (row.shard_sequence(), taken) {
             (0, Some(taken)) => taken,
