@@ -219,7 +219,14 @@ impl SharedLog for TopicLog {
     fn read(&self, from: u64) -> Result<Option<Records>> {
         // The producer's connection is idle, whereas the consumer's waits in a fetch.
         let client = self.producer.client();
-        let bounds = client.fetch_watermarks(&self.topic, 0, TIME_LIMIT);
+        let ask = || client.fetch_watermarks(&self.topic, 0, TIME_LIMIT);
+        // The client remembers that the partition had no leader, until it is made to look again.
+        let bounds = ask().or_else(|error| match error.rdkafka_error_code() {
+            Some(
+                Code::UnknownPartition | Code::NotLeaderForPartition | Code::LeaderNotAvailable,
+            ) => client.fetch_metadata(Some(&self.topic), TIME_LIMIT).and_then(|_| ask()),
+            _ => Err(error),
+        });
         let ((start, end), from) = (bounds.map_err(|error| self.failure(&error))?, from as i64);
         if from < start {
             Ok(None)
