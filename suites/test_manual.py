@@ -25,9 +25,11 @@ from waiting import eventually
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [
     str(path.relative_to(ROOT))
-    for pattern in ["README*.md", "docs/*.md"]
+    for pattern in ["README*.md", "docs/**/*.md"]
     for path in sorted(ROOT.glob(pattern))
 ]
+# These pages make their own stores. Each other one starts from the sample store.
+SELF_CONTAINED = re.compile(r"README|tutorial|guides/")
 
 # What is not run: a pattern for "PAGE: EXAMPLE", and why. Every other example is.
 EXCLUDED = {
@@ -35,16 +37,19 @@ EXCLUDED = {
     r"(kafka|pulsar)://": "needs a broker",
     r"kafka.md: (reprise ingest orders|CALL \w+_dead_letters)": "needs a broker",
     r"databases.md: (reprise (ingest|serve)|(CREATE|DROP) SOURCE)": "needs a database",
+    r"mirror.md: .*@db\.example": "stands for the reader's own database",
     r"connectors.md: (CREATE|DROP) SINK": "needs a PostgreSQL server",
     r"s3://|external-tables.md: ": "needs S3",
     r"scale-out.md: (export|reprise (worker|sql)) ": "needs several machines",
     r"other-engines.md: SELECT": "is for another engine",
-    r"double-charge.md: reprise ": "is a step of run.py, which does run",
-    r"incident.md: ": "is run by the suite incident",
+    r"incident.md: reprise ": "is a step of one of the guide's scripts",
+    r"incident.md: examples/incident": "is run by the suite incident",
 }
 
 # These get a terminal of their own, and SIGTERM at the end of the page.
-KEEPS_RUNNING = re.compile(r"reprise (serve|record|tail)|--paused|curl -N|service\.py")
+KEEPS_RUNNING = re.compile(r"reprise (serve|record|tail)|--paused|curl -N|service\.py|^postgres ")
+SERVER = re.compile(r"serve|record|service|^postgres ")
+LISTENING = re.compile(r"https?://|ready to accept connections")
 LOOPBACK = {"localhost", "127.0.0.1"}
 DEFAULT_PORT = 7420
 # For commands that print nothing when they have taken effect.
@@ -116,6 +121,13 @@ EXAMPLES = [example for page in PAGES for example in examples(page)]
 RUN = [example for example in EXAMPLES if not example.exclusion]
 
 
+def run_without_root(program, folder):
+    """PostgreSQL does not run as root, so this script gives one of its programs another user."""
+    script = folder / program
+    script.write_text(f'#!/bin/sh\nexec unshare --map-user=65534 {shutil.which(program)} "$@"\n')
+    script.chmod(0o755)
+
+
 class Reader:
     """Someone in a fresh checkout, with `reprise` installed, who answers questions with yes."""
 
@@ -126,11 +138,13 @@ class Reader:
             (self.folder / name).symlink_to(ROOT / name)
         (home / "bin").mkdir()
         (home / "bin/reprise").symlink_to(Path(os.environ["REPRISE"]).resolve())
+        if os.geteuid() == 0:
+            for program in ["initdb", "postgres"]:
+                run_without_root(program, home / "bin")
         (home / ".curlrc").write_text("fail-with-body\nsilent\nshow-error\n")
         self.environment = {
             "HOME": str(home),
             "PATH": f"{home}/bin:{os.environ['PATH']}",
-            "REPRISE": "reprise",
         }
 
     @contextmanager
@@ -165,8 +179,8 @@ class Reader:
     @contextmanager
     def keeping(self, example):
         with self.started(f"exec {example.command}") as (process, log):
-            if re.search(r"serve|record|service", example.text):
-                eventually(lambda: "http://" in log.read_text() or process.poll(), bool)
+            if SERVER.search(example.text):
+                eventually(lambda: LISTENING.search(log.read_text()) or process.poll(), bool)
             else:
                 time.sleep(SETTLING_SECONDS)
             assert process.poll() is None, f"{example}\n{log.read_text()}"
@@ -186,8 +200,8 @@ class Reader:
     def follow(self, examples):
         with ExitStack() as terminals:
             for example in examples:
-                if exported := re.match(r"export (\w+)=(\S+)", example.text):
-                    self.environment[exported[1]] = exported[2]
+                if example.text.startswith("export "):
+                    self.environment.update(re.findall(r"(\w+)=(\S+)", example.text))
                 elif KEEPS_RUNNING.search(example.text):
                     terminals.enter_context(self.keeping(example))
                 else:
@@ -210,7 +224,7 @@ def sample_store(tmp_path_factory):
 def require_own_servers(examples):
     """An example may reach only what its page starts, so its ports must be free."""
     text = "\n".join(example.text for example in examples)
-    assert set(re.findall(r"(?<!file)://([^/:\s'\"]+)", text)) <= LOOPBACK
+    assert set(re.findall(r"(?<!file)://(?:\w+@)?([^/:\s'\"]+)", text)) <= LOOPBACK
     ports = re.findall(r"(?:(?:localhost|127\.0\.0\.1):|(?:--listen|--postgres) )(\d+)", text)
     for port in {*map(int, ports), *([DEFAULT_PORT] if "serve" in text else [])}:
         socket.create_server(("127.0.0.1", port)).close()
@@ -218,7 +232,7 @@ def require_own_servers(examples):
 
 @pytest.mark.parametrize("page", sorted({example.page for example in RUN}))
 def test_the_examples_of_a_page_work(page, reader, sample_store):
-    if page.startswith("docs/"):
+    if not SELF_CONTAINED.search(page):
         shutil.copytree(sample_store, reader.folder / sample_store.name)
         reader.environment["REPRISE_STORE"] = sample_store.name
     examples = [example for example in RUN if example.page == page]
