@@ -10,6 +10,7 @@ mod output;
 mod sharing;
 mod store;
 mod terminal;
+mod tokens;
 mod transport;
 
 use std::process::ExitCode;

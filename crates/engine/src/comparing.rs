@@ -42,7 +42,7 @@ impl Engine {
     /// Each side is a branch, `main`, or a tag, a version or a record time of this handle's line.
     /// A branch alone is compared with its start, and anything else alone with the present.
     pub fn compare(&self, first: &str, second: Option<&str>, shown: &Shown) -> Result<Comparison> {
-        let snapshot = self.store.snapshot()?;
+        let snapshot = self.visible_snapshot()?;
         let (named, mut notes) = (self.side_named(&snapshot, first, shown)?, Vec::new());
         let fork = snapshot.main_line().catalog().fork_named(first).ok().cloned();
         let sides = match (second, fork) {
@@ -76,7 +76,7 @@ impl Engine {
         tags: &[String],
         shown: &Shown,
     ) -> Result<Vec<Comparison>> {
-        let snapshot = self.store.snapshot()?;
+        let snapshot = self.visible_snapshot()?;
         let catalog = snapshot.catalog();
         let mut moments: Vec<(Version, &str)> = Vec::new();
         for tag in

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reprise_model::clock::{Clock, SystemClock};
+use reprise_model::restriction::Restriction;
 use reprise_model::schema::Schema;
 use reprise_model::{Event, OnConflict, RecordTime, Result, Version, Zone};
 use reprise_query::supervise::{Running, Terms};
@@ -81,6 +82,8 @@ pub struct Engine {
     pub(crate) workers: Option<Arc<Workers>>,
     /// Only a server has it.
     pub(crate) allowed: Option<Arc<Allowed>>,
+    /// What the token that this handle works for may see.
+    pub(crate) restriction: Option<Restriction>,
 }
 
 impl Engine {
@@ -115,6 +118,7 @@ impl Engine {
             running: None,
             workers: None,
             allowed: None,
+            restriction: None,
             observer: Arc::new(Silent),
         }
     }

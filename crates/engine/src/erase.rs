@@ -1,14 +1,14 @@
-//! Erasing entities and versions, on request or by a retention.
+//! Erasing entities, their fields and versions on request, and saying first what that would take.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use reprise_model::connector::Role;
 use reprise_model::consumer::Topic;
-use reprise_model::definition::{Retained, Rules};
+use reprise_model::definition::Rules;
 use reprise_model::names::quote;
 use reprise_model::{Error, Position, RecordTime, Result, Version, Zone};
-use reprise_store::{Loss, Maintained, Snapshot, Target};
+use reprise_store::{ErasedField, Loss, Snapshot, Target};
 use reprise_views::Views;
 use serde::{Deserialize, Serialize};
 
@@ -18,8 +18,6 @@ use crate::remote_archive::ship;
 
 /// Queries that began before an erasure pin the old files. Most end within these pauses.
 const PAUSES_MS: [u64; 5] = [0, 100, 300, 1000, 2000];
-/// Each erasure rewrites files and rebuilds views, so a server lets this part of a retention gather.
-const SERVER_DELAY_DIVISOR: u32 = 30;
 
 const EVERY_BRANCH: &str = "an erasure reaches every branch from the main line";
 
@@ -36,13 +34,23 @@ pub enum Erasure {
     },
     /// The events of one commit, such as a mistaken import. Their ids become free.
     Version(Version),
+    /// The values of some fields in every event of one entity. The events and their other fields
+    /// stay, and a redelivery of one is still a duplicate.
+    Fields {
+        /// Its type.
+        entity_type: String,
+        /// Its id.
+        entity_id: String,
+        /// The fields, as SQL names them.
+        fields: Vec<String>,
+    },
 }
 
 /// What an erasure removed, or would remove.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Erased {
-    /// How many events.
+    /// How many events went, or lost a field.
     pub events: u64,
     /// Which they are, in words: one line for each entity type.
     pub summary: Vec<String>,
@@ -59,14 +67,10 @@ impl Erasure {
     fn target(&self, snapshot: &Snapshot) -> Result<(Target, Vec<String>)> {
         Ok(match self.clone() {
             Self::Entity { entity_type, entity_id } => {
-                // The type may exist only on a branch.
-                let branches = snapshot.branches();
-                let on_branch =
-                    |error| branches.iter().find_map(|it| it.table(&entity_type).ok()).ok_or(error);
-                let (entity_type, _) = snapshot.table(&entity_type).or_else(on_branch)?;
-                let letters = letters_of(snapshot.catalog(), entity_type, &entity_id);
+                let entity_type = find_type(snapshot, &entity_type)?;
+                let letters = letters_of(snapshot.catalog(), &entity_type, &entity_id);
                 let target = Target::Entities {
-                    entity_type: entity_type.to_owned(),
+                    entity_type,
                     ids: vec![entity_id],
                     is_expired: false,
                     dead_letters: letters.doomed,
@@ -74,6 +78,19 @@ impl Erasure {
                 (target, letters.warnings)
             }
             Self::Version(version) => (Target::Version(version), Vec::new()),
+            Self::Fields { entity_type, entity_id, fields } => {
+                let entity_type = find_type(snapshot, &entity_type)?;
+                let find = |name: &String| find_field(snapshot, &entity_type, name);
+                let fields = fields.iter().map(find).collect::<Result<_>>()?;
+                let letters = letters_of(snapshot.catalog(), &entity_type, &entity_id);
+                let target = Target::Values {
+                    entity_type,
+                    entity_id: Some(entity_id),
+                    fields,
+                    dead_letters: letters.doomed,
+                };
+                (target, letters.warnings)
+            }
         })
     }
 
@@ -81,7 +98,8 @@ impl Erasure {
         let (target, of_letters) = self.target(before)?;
         let losses = &before.losses(&target)?;
         let (subject, origin) = match self {
-            Self::Entity { entity_type, entity_id } => (
+            Self::Entity { entity_type, entity_id }
+            | Self::Fields { entity_type, entity_id, .. } => (
                 format!("the entity {} of {}", quote(entity_id), quote(entity_type)),
                 String::new(),
             ),
@@ -97,10 +115,12 @@ impl Erasure {
         };
         let on_branches = branch_summaries(before, &target, losses)?;
         if losses.is_empty() && on_branches.is_empty() {
-            return Err(Error::not_found(format!("{subject}{origin} has no events to erase")));
+            let missing =
+                if matches!(self, Self::Fields { .. }) { "such values" } else { "events" };
+            return Err(Error::not_found(format!("{subject}{origin} has no {missing} to erase")));
         }
         let zone = before.catalog().zone()?;
-        let counts = losses.iter().map(|loss| loss.positions.len());
+        let counts = losses.iter().map(|loss| loss.affected().len());
         let summaries = losses.iter().map(|loss| summary(loss, &zone) + &origin);
         let erased = Erased {
             events: counts.chain(on_branches.iter().map(|(count, _)| *count)).sum(),
@@ -113,12 +133,37 @@ impl Erasure {
     }
 }
 
+/// Looks on the main line, and then on each branch, as a type or a field may exist only there.
+fn on_any_line<T>(main: &Snapshot, find: impl Fn(&Snapshot) -> Result<T>) -> Result<T> {
+    find(main).or_else(|error| main.branches().iter().find_map(|it| find(it).ok()).ok_or(error))
+}
+
+fn find_type(main: &Snapshot, name: &str) -> Result<String> {
+    on_any_line(main, |line| Ok(line.table(name)?.0.to_owned()))
+}
+
+fn find_field(main: &Snapshot, entity_type: &str, name: &str) -> Result<ErasedField> {
+    on_any_line(main, |line| {
+        let definition = line.table(entity_type)?.1.definition();
+        Ok(ErasedField { column: definition.fields.named(name)?.column.clone(), before: None })
+    })
+}
+
+/// The words that come before the number of events, such as `'email' in `.
+fn lost_fields<'a>(losses: impl IntoIterator<Item = &'a Loss>) -> String {
+    let names = losses.into_iter().flat_map(|loss| loss.values.keys());
+    let names: Vec<String> = names.map(|name| quote(name)).collect();
+    if names.is_empty() { String::new() } else { format!("{} in ", names.join(", ")) }
+}
+
 fn summary(loss: &Loss, zone: &Zone) -> String {
     let [first, last] = <[i64; 2]>::from(loss.business_times)
         .map(|micros| zone.format(RecordTime::from_micros(micros)));
-    match loss.positions.len() {
-        1 => format!("1 event of {}, at {first}", quote(&loss.entity_type)),
-        count => format!("{count} events of {}, from {first} to {last}", quote(&loss.entity_type)),
+    let fields = lost_fields([loss]);
+    let entity_type = quote(&loss.entity_type);
+    match loss.affected().len() {
+        1 => format!("{fields}1 event of {entity_type}, at {first}"),
+        count => format!("{fields}{count} events of {entity_type}, from {first} to {last}"),
     }
 }
 
@@ -131,10 +176,14 @@ fn branch_summaries(
     let mut summaries = Vec::new();
     for fork in main.catalog().forks() {
         let losses = main.line(Some(fork.id))?.losses_with_parent(target, of_main)?;
-        let own = |loss: &Loss| loss.positions.len() - loss.positions.rank(fork.position.0 as u64);
-        let count: u64 = losses.iter().map(own).sum();
+        let affected = losses.iter().map(Loss::affected);
+        let count: u64 = affected.map(|it| it.len() - it.rank(fork.position.0 as u64)).sum();
         let noun = if count == 1 { "event" } else { "events" };
-        let line = format!("{count} {noun} that only the branch {} has", quote(&fork.name));
+        let line = format!(
+            "{}{count} {noun} that only the branch {} has",
+            lost_fields(&losses),
+            quote(&fork.name)
+        );
         summaries.extend((count > 0).then_some((count, line)));
     }
     Ok(summaries)
@@ -152,8 +201,8 @@ fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Result<Vec
         catalog.views().next().is_some()
             || catalog.tables[&loss.entity_type].definition().rules != Rules::default()
     };
-    let lost_fields = losses.iter().filter(|it| it.reverts_fields_of.is_some() && has_readers(it));
-    let lost_fields = lost_fields.map(|loss| {
+    let reverted = losses.iter().filter(|it| it.reverts_fields_of.is_some() && has_readers(it));
+    let reverted = reverted.map(|loss| {
         format!(
             "the fields that this version added to {} go too. Rules for them stay, and a view that reads one fails until it comes again",
             quote(&loss.entity_type)
@@ -171,7 +220,7 @@ fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Result<Vec
         };
         filter.entity_ids.iter().any(|named| named == id).then(advice)
     });
-    let first = losses.iter().filter_map(|loss| loss.positions.min()).min();
+    let first = losses.iter().filter_map(|loss| loss.affected().min()).min();
     let since = first.map(|first| snapshot.version_holding(Position(first as i64))).transpose()?;
     let is_changed = |version: &Version| since.as_ref().is_some_and(|it| *version >= it.version);
     let changed_tags = catalog.tags.iter().filter(|(_, version)| is_changed(version));
@@ -188,7 +237,7 @@ fn warnings(snapshot: &Snapshot, target: &Target, losses: &[Loss]) -> Result<Vec
         "whoever follows the changelog of a view that reads these events gets a reset, and then the view's rows"
             .to_owned()
     });
-    Ok(kept_fields.chain(lost_fields).chain(tags).chain(filters).chain(followers).collect())
+    Ok(kept_fields.chain(reverted).chain(tags).chain(filters).chain(followers).collect())
 }
 
 impl Engine {
@@ -242,60 +291,17 @@ impl Engine {
         self.on_views(Views::remove_unused)?;
         let snapshot = self.store.snapshot()?;
         let time = snapshot.version(snapshot.catalog().last_erasure())?.record_time;
+        if self.runs().statuses()?.is_empty() {
+            return Ok(None);
+        }
         let mut erased = HashMap::new();
         for line in snapshot.branches().iter().chain([&snapshot]) {
-            erased.insert(line.catalog().branch_id(), line.erased_positions()?);
+            let positions = line.erased_positions()? | line.redacted_positions()?;
+            erased.insert(line.catalog().branch_id(), positions);
         }
         // Nothing tells any more which events a dropped branch had at its positions.
         let is_erased =
             |branch, position| erased.get(&branch).is_none_or(|it| it.contains(position as u64));
         Ok(self.runs().erase(time, is_erased)?.into_iter().next())
-    }
-
-    pub(crate) fn apply_retentions(&self, dry_run: bool) -> Result<Maintained> {
-        let (catalog, now) = (self.store.snapshot()?.catalog().clone(), self.now());
-        let overdue = |length: Duration| {
-            let delay = self.is_served().then(|| length / SERVER_DELAY_DIVISOR);
-            now.before(length).before(delay.unwrap_or_default())
-        };
-        let mut done = Maintained::default();
-        for (entity_type, table) in catalog.tables.iter() {
-            let Some(length) = table.definition().retain else { continue };
-            let quiet =
-                |snapshot: &Snapshot| snapshot.quiet_entities(entity_type, now.before(length));
-            let found = quiet(&self.store.snapshot()?)?;
-            if dry_run {
-                done.entities_erased += found.len() as u64;
-            } else if found.iter().any(|(_, last)| *last < overdue(length)) {
-                // One of them may have got an event meanwhile.
-                let mut count = 0;
-                self.store.erase(|snapshot| {
-                    let ids: Vec<String> = quiet(snapshot)?.into_iter().map(|(id, _)| id).collect();
-                    count = ids.len() as u64;
-                    let (entity_type, dead_letters) = (entity_type.clone(), Vec::new());
-                    Ok(Target::Entities { entity_type, ids, is_expired: true, dead_letters })
-                })?;
-                done.entities_erased += count;
-            }
-        }
-        if let Some(length) = catalog.retentions.get(&Retained::Attempts).copied()
-            && self.store.snapshot()?.attempts_before(overdue(length))? > 0
-        {
-            done.attempts_removed = self.store.snapshot()?.attempts_before(now.before(length))?;
-            if !dry_run {
-                self.store.remove_attempts_before(now.before(length))?;
-            }
-        }
-        done.runs_removed = self.remove_old_runs(dry_run)?;
-        Ok(done)
-    }
-
-    /// Returns how many runs are past their retention.
-    pub(crate) fn remove_old_runs(&self, dry_run: bool) -> Result<u64> {
-        let retention = self.store.snapshot()?.catalog().retentions.get(&Retained::Runs).copied();
-        let Some(length) = retention else { return Ok(0) };
-        let old = self.runs().older_than(self.now().before(length))?;
-        old.iter().filter(|_| !dry_run).try_for_each(|name| self.runs().remove(name))?;
-        Ok(old.len() as u64)
     }
 }

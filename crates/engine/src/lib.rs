@@ -25,6 +25,8 @@ mod pages;
 mod read_ahead;
 mod remote_archive;
 mod replay;
+mod restricted;
+mod retention;
 mod rows;
 mod serving;
 mod sql;
@@ -41,6 +43,7 @@ pub use reprise_model::bucket::Bucket;
 pub use reprise_model::connector::Role;
 pub use reprise_model::consumer::Topic;
 pub use reprise_model::names::printable;
+pub use reprise_model::restriction::Restriction;
 pub use reprise_model::{
     BusinessTime, Error, ErrorKind, Event, EventFilter, OnConflict, Payload, Position, RecordTime,
     Result, StoredEvent, Version, Zone,

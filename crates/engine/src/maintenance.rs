@@ -92,8 +92,10 @@ impl Engine {
             self.finish_erasure()?;
         }
         let mut done = self.store.maintain(work)?;
-        (done.entities_erased, done.attempts_removed, done.runs_removed) =
-            (expired.entities_erased, expired.attempts_removed, expired.runs_removed);
+        done.entities_erased = expired.entities_erased;
+        done.values_erased = expired.values_erased;
+        done.attempts_removed = expired.attempts_removed;
+        done.runs_removed = expired.runs_removed;
         if work.remove_orphans && !work.dry_run {
             self.on_views(Views::remove_unused)?;
         }

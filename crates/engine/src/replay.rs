@@ -58,11 +58,11 @@ pub struct Planner(pub Engine);
 
 impl Source for Planner {
     fn plan(&self, request: &PlanRequest) -> Result<Plan> {
-        let Engine { store, views, tasks, .. } = &self.0;
+        let Engine { views, tasks, .. } = &self.0;
         let mut budget = self.0.without_query_timeout().budget();
         let session = |known_at: Option<&str>| {
             let (zone, views) = (request.timezone.clone(), Arc::new(views.clone()));
-            Session::new(store.snapshot()?, zone, None, known_at, views)
+            Session::new(self.0.visible_snapshot()?, zone, None, known_at, views)
         };
         // A time may bound single events of a version, so it is kept while it means the same version.
         let session = Arc::new(match (session(request.known_at.as_deref()), request.pinned) {

@@ -4,7 +4,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use reprise_model::{Error, RecordTime, Result, Zone};
+use reprise_model::names::quote;
+use reprise_model::{Error, ErrorKind, RecordTime, Result, Zone};
 use reprise_query::supervise::{Caller, Running, SharedBudget};
 use reprise_query::workers::{self, Workers};
 use reprise_replay::Runs;
@@ -93,7 +94,10 @@ impl Engine {
     }
 
     pub fn iceberg_tables(&self) -> Result<Vec<String>> {
-        Ok(self.store.snapshot()?.iceberg_tables())
+        let snapshot = self.visible_snapshot()?;
+        let mut tables = snapshot.iceberg_tables();
+        tables.retain(|name| snapshot.catalog().tables[name].hidden.is_empty());
+        Ok(tables)
     }
 
     /// The location of a table's newest metadata, and its JSON.
@@ -102,7 +106,19 @@ impl Engine {
         entity_type: &str,
         kind: IcebergTable,
     ) -> Result<(String, Vec<u8>)> {
-        self.store.snapshot()?.iceberg_metadata(entity_type, kind)
+        if let Some(restriction) = &self.restriction {
+            restriction.require(entity_type)?;
+        }
+        let snapshot = self.visible_snapshot()?;
+        if !snapshot.table(entity_type)?.1.hidden.is_empty() {
+            // Other engines read the files themselves, and those have every field.
+            let message = format!(
+                "fields of {} are hidden from this token, and its files hold them. Query it through the server",
+                quote(entity_type)
+            );
+            return Err(Error::new(ErrorKind::Forbidden, message));
+        }
+        snapshot.iceberg_metadata(entity_type, kind)
     }
 
     /// The same store, for a server: it connects only to these.

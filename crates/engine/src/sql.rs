@@ -118,7 +118,7 @@ impl Engine {
     }
 
     pub(crate) fn session(&self, options: &QueryOptions) -> Result<Session> {
-        let mut snapshot = self.store.snapshot()?;
+        let mut snapshot = self.visible_snapshot()?;
         if let Some(name) = &options.branch {
             snapshot = snapshot.line_named(name)?;
         }

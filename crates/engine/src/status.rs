@@ -66,7 +66,7 @@ pub struct RemoteStatus {
 
 impl Status {
     pub fn of(engine: &Engine) -> Result<Self> {
-        let snapshot = engine.store.snapshot()?;
+        let snapshot = engine.visible_snapshot()?;
         let (catalog, (log_bytes, oldest)) = (snapshot.catalog(), snapshot.unarchived());
         let consumers = catalog.consumers.iter().map(|(name, consumer)| ConsumerStatus {
             name: name.clone(),

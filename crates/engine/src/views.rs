@@ -19,7 +19,8 @@ impl Engine {
     }
 
     pub fn refresh_views(&self) -> Result<Vec<String>> {
-        if self.store.snapshot()?.catalog().views().next().is_none() {
+        // A server refreshes them by itself, and a view's error may quote any value.
+        if self.restriction.is_some() || self.store.snapshot()?.catalog().views().next().is_none() {
             return Ok(Vec::new());
         }
         self.on_views(|views, snapshot| {

@@ -25,6 +25,10 @@ pub struct Definition {
     /// Maintenance erases the entities that have been quiet for so long.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retain: Option<Duration>,
+    /// Maintenance erases the values of these fields once they are so old. The keys are column
+    /// names in lower case.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub retain_fields: BTreeMap<String, Duration>,
     /// The fields whose misfits count as NULL and fail no query, by column name in lower case.
     /// Queries at every version go by the newest definition in this.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -210,6 +214,7 @@ impl Definition {
             }
             (_, Some(("fold", column))) => self.set_fold(column, value)?,
             (_, Some(("type", column))) => self.set_type(column, value, zone)?,
+            (_, Some(("retain", column))) => self.set_retention(column, value)?,
             (_, Some(("misfit", column))) => self.set_misfit(column, value)?,
             _ => {
                 let options = [
@@ -221,6 +226,7 @@ impl Definition {
                     "state_field",
                     "transitions",
                     "retain",
+                    "retain.<field>",
                     "captured_from",
                 ];
                 return Err(Error::invalid(format!(
@@ -262,6 +268,16 @@ impl Definition {
         Ok(())
     }
 
+    fn set_retention(&mut self, column: &str, value: Option<&str>) -> Result<()> {
+        if self.retain_fields.remove(column).is_none() {
+            self.kind_of(column)?;
+        }
+        if let Some(length) = value {
+            self.retain_fields.insert(column.to_owned(), retention(length)?);
+        }
+        Ok(())
+    }
+
     fn set_misfit(&mut self, column: &str, value: Option<&str>) -> Result<()> {
         if !self.null_misfits.remove(column) {
             self.kind_of(column)?;
@@ -286,18 +302,10 @@ impl Definition {
 
     /// Rules may name any field until the first event shows which there are.
     fn kind_of(&self, column: &str) -> Result<Kind> {
-        match self.fields.by_column(column) {
-            Some(index) => Ok(self.fields[index].kind),
-            None if self.fields.is_empty() => Ok(Kind::Unknown),
-            None => {
-                let columns = self.fields.iter().map(|field| field.column.as_str());
-                Err(Error::invalid(format!(
-                    "there is no field {}. {}",
-                    names::quote(column),
-                    names::alternatives(column, "fields", columns)
-                )))
-            }
+        if self.fields.is_empty() {
+            return Ok(Kind::Unknown);
         }
+        Ok(self.fields.named(column)?.kind)
     }
 }
 

@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{Cell, EventBatch, Row};
+use crate::redaction::Redaction;
 use crate::schema::Shape;
 use crate::value::{Class, Classes, FRACTION_DIGITS, Number, USUAL_SCALE};
 use crate::{Error, Result, limits, names};
@@ -149,6 +150,11 @@ pub struct Field {
 }
 
 impl Field {
+    /// Its parts and its overflow.
+    pub fn all_parts(&self) -> impl Iterator<Item = &Part> {
+        self.parts.iter().chain(&self.overflow)
+    }
+
     /// Says in words what it holds.
     pub fn noun(&self) -> &'static str {
         if self.shape.is_some() { "a Protobuf type" } else { self.kind.noun() }
@@ -191,6 +197,23 @@ impl Fields {
         let starts = shifted.0.iter_mut().filter_map(|field| field.since.as_mut());
         starts.filter(|since| **since > after).for_each(|since| *since += shift);
         shifted
+    }
+
+    /// The fields that are left when some are hidden. Their numbers are no longer the stored ones.
+    pub fn without(&self, hidden: &Redaction) -> Self {
+        Self(self.iter().filter(|field| !hidden.covers(&field.name)).cloned().collect())
+    }
+
+    /// Finds a field as [`Self::by_column`] does, or else says which there are.
+    pub fn named(&self, column: &str) -> Result<&Field> {
+        self.by_column(column).map(|index| &self[index]).ok_or_else(|| {
+            let columns = self.iter().map(|field| field.column.as_str());
+            Error::invalid(format!(
+                "there is no field {}. {}",
+                names::quote(column),
+                names::alternatives(column, "fields", columns)
+            ))
+        })
     }
 
     /// Every archive column, in the order they were added.
@@ -301,7 +324,7 @@ impl Fields {
     }
 
     fn all_parts(&self) -> impl Iterator<Item = &Part> {
-        self.iter().flat_map(|field| field.parts.iter().chain(&field.overflow))
+        self.iter().flat_map(Field::all_parts)
     }
 
     fn unused_column(&self, wanted: &str) -> String {

@@ -50,6 +50,7 @@ impl Definition {
             rules: self.rules.clone(),
             decoded_before: self.decoded_before,
             retain: self.retain,
+            retain_fields: self.retain_fields.clone(),
             null_misfits: self.null_misfits.clone(),
             captured_from: self.captured_from.clone(),
             has_tombstones: self.has_tombstones,

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use axum::extract::Request;
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::uri::Authority;
-use reprise_engine::{Caller, Holder, Scope};
-use reprise_model::names::quote;
+use reprise_engine::{Caller, Holder, Restriction, Scope};
+use reprise_model::names::{alternatives, quote};
 use reprise_model::{Error, ErrorKind, Result};
 use reprise_replay::{SecretPlace, Spec, Url};
 use subtle::ConstantTimeEq;
@@ -26,6 +26,7 @@ pub struct Token {
     name: &'static str,
     secret: String,
     scopes: u8,
+    restriction: Option<&'static Restriction>,
 }
 
 /// What a request may do.
@@ -39,6 +40,8 @@ pub struct Grant {
     pub name: &'static str,
     /// The branch that it has asked for.
     pub branch: Option<u64>,
+    /// Without one it may see every entity type and field.
+    pub restriction: Option<&'static Restriction>,
 }
 
 const ALL_SCOPES: u8 = u8::MAX;
@@ -46,6 +49,11 @@ const ALL_SCOPES: u8 = u8::MAX;
 impl Grant {
     pub fn caller(self) -> Caller {
         if self.scopes == ALL_SCOPES { Caller::Admin } else { Caller::Token(self.token) }
+    }
+
+    /// Fails for a restricted token. `subject` is what may show any entity type or field.
+    pub fn require_unrestricted(self, subject: &str) -> Result<()> {
+        self.restriction.map_or(Ok(()), |_| Err(Restriction::refusal(subject)))
     }
 
     pub fn require(self, scope: Scope) -> Result<()> {
@@ -69,7 +77,45 @@ impl Token {
         if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::invalid("a token must be one word of printable ASCII"));
         }
-        Ok(Self { name: name.to_owned().leak(), secret, scopes })
+        Ok(Self { name: name.to_owned().leak(), secret, scopes, restriction: None })
+    }
+
+    pub fn name(&self) -> &str {
+        self.name
+    }
+
+    pub fn restriction(&self) -> Option<&Restriction> {
+        self.restriction
+    }
+
+    /// Restricts all tokens of this name. There are two while a secret is being changed.
+    pub fn restrict(tokens: &mut [Self], name: &str, restriction: Restriction) -> Result<()> {
+        const FOR_RESTRICTED: u8 = 1 << Scope::Read as u8 | 1 << Scope::Append as u8;
+        let (named, others): (Vec<&Self>, Vec<&Self>) =
+            tokens.iter().partition(|it| it.name == name);
+        if named.is_empty() {
+            let known = alternatives(name, "tokens", tokens.iter().map(Self::name));
+            return Err(Error::invalid(format!("no token is named {}. {known}", quote(name))));
+        }
+        if named.iter().any(|token| token.scopes & !FOR_RESTRICTED != 0) {
+            return Err(Error::invalid(format!(
+                "the token {} may have only the scopes read and append, as the others reach every field",
+                quote(name)
+            )));
+        }
+        if let Some(twin) = others.iter().find(|it| named.iter().any(|own| own.secret == it.secret))
+        {
+            return Err(Error::invalid(format!(
+                "the tokens {} and {} have the same secret, so nothing would be hidden",
+                quote(name),
+                quote(twin.name)
+            )));
+        }
+        let restriction: &'static Restriction = Box::leak(Box::new(restriction));
+        for token in tokens.iter_mut().filter(|token| token.name == name) {
+            token.restriction = Some(restriction);
+        }
+        Ok(())
     }
 }
 
@@ -115,7 +161,13 @@ impl Access {
 
     pub fn grant(&self, secret: Option<&str>) -> Result<Grant> {
         if self.is_open() {
-            return Ok(Grant { scopes: ALL_SCOPES, token: 0, name: "", branch: None });
+            return Ok(Grant {
+                scopes: ALL_SCOPES,
+                token: 0,
+                name: "",
+                branch: None,
+                restriction: None,
+            });
         }
         let unauthenticated = |message| Error::new(ErrorKind::Unauthenticated, message);
         let secret = secret.ok_or_else(|| unauthenticated("the server wants a token: set REPRISE_TOKEN, or send 'Authorization: Bearer TOKEN'"))?;
@@ -130,6 +182,7 @@ impl Access {
                 token: place,
                 name: token.name,
                 branch: None,
+                restriction: token.restriction,
             })
             .reduce(|first, other| Grant { scopes: first.scopes | other.scopes, ..first })
             .ok_or_else(|| unauthenticated("the server does not know this token"))

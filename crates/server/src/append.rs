@@ -110,6 +110,9 @@ impl Events<'_> {
             grant.require(Scope::Correct)?;
         }
         let mut append = self.events.finish(self.on_conflict)?;
+        if let Some(restriction) = grant.restriction {
+            append.batch().entity_types().iter().try_for_each(|name| restriction.require(name))?;
+        }
         append.after = self.after.unwrap_or_default();
         append.token = grant.name.to_owned();
         Ok(append)

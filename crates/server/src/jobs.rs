@@ -96,7 +96,8 @@ impl Lanes {
         };
         let text = if let Work::Query(text) = work { Some(text) } else { None };
         let (engine, running) = engine.for_request(grant.caller(), text);
-        let engine = engine.with_token(grant.name).on_line(grant.branch);
+        let engine =
+            engine.with_token(grant.name).on_line(grant.branch).with_restriction(grant.restriction);
         let turn = lane.share(Arc::<Running>::downgrade(&running));
         let is_stream = matches!(work, Work::Subscription | Work::Paced);
         if !is_stream {

@@ -131,6 +131,7 @@ fn new_service(engine: &Engine, config: &Config, cluster: Option<Arc<Cluster>>) 
     let metrics = Arc::new(Metrics::default());
     let sequencer = config.sequencer.clone().map(|url| Sequencer::new(url, engine)).transpose()?;
     let appender = Appender::start(engine.clone(), sequencer, metrics.clone());
+    warn_of_unmatched_fields(engine, config)?;
     let access = Access {
         tokens: config.tokens.clone(),
         allowed_hosts: config
@@ -143,6 +144,17 @@ fn new_service(engine: &Engine, config: &Config, cluster: Option<Arc<Cluster>>) 
         allowed_addresses: config.allowed.addresses.clone(),
     };
     Ok(Service::new(Lanes::new(engine, config)?, access, appender, metrics, cluster))
+}
+
+/// A field may be hidden before its first event comes, so a name that matches none is no error.
+fn warn_of_unmatched_fields(engine: &Engine, config: &Config) -> Result<()> {
+    for token in &config.tokens {
+        let Some(restriction) = token.restriction() else { continue };
+        for field in engine.unmatched_fields(restriction)? {
+            tracing::warn!(token = token.name(), field, "no entity type has this hidden field yet");
+        }
+    }
+    Ok(())
 }
 
 fn stop_on_signal(service: &Service, handle: axum_server::Handle<SocketAddr>) -> Result<()> {

@@ -122,13 +122,14 @@ impl Service {
         blocking(move || work(&engine)).await
     }
 
-    /// The same on the line that a request is for.
+    /// The same on the line that a request is for, and within its token's restriction.
     pub async fn call_for<T: Send + 'static>(
         &self,
         grant: Grant,
         work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.call(move |engine| work(&engine.on_line(grant.branch))).await
+        let engine = self.engine.on_line(grant.branch).with_restriction(grant.restriction);
+        blocking(move || work(&engine)).await
     }
 
     pub async fn for_branch(&self, mut grant: Grant, name: Option<String>) -> Result<Grant> {

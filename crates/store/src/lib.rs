@@ -45,7 +45,7 @@ pub use check::Findings;
 pub use edit::{Edit, Edited, Editor, Sample, Submitted};
 pub use folder::{Folder, Handle, seal};
 pub use job::TRIES_BESIDE_WRITER;
-pub use job::erase::{Loss, Target};
+pub use job::erase::{ErasedField, Loss, Target};
 pub use job::load::{Admitted, Load, LoadFiles, LoadOptions, Loaded, PendingGroup};
 pub use job::maintain::{Maintained, Maintenance};
 pub use job::schema::Registered;

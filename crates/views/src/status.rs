@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, TimestampMicrosecondArray};
-use reprise_model::{Error, Result, Zone};
+use reprise_model::{Error, ErrorKind, Result, Zone};
 use reprise_store::Snapshot;
 use reprise_store::column_of::{longs, texts};
 
@@ -27,13 +27,15 @@ struct Status {
 impl Views {
     pub(crate) fn status(&self, snapshot: &Snapshot, zone: &Zone) -> Result<RecordBatch> {
         let status = |name: &String| {
-            let found = self
-                .status_of(snapshot, name)
-                .unwrap_or_else(|error| Status { error: error.to_string(), ..Status::default() });
-            Status { name: name.clone(), ..found }
+            let found = match self.status_of(snapshot, name) {
+                Ok(found) => found,
+                Err(error) if error.kind() == ErrorKind::Forbidden => return None,
+                Err(error) => Status { error: error.to_string(), ..Status::default() },
+            };
+            Some(Status { name: name.clone(), ..found })
         };
         let views: Vec<Status> =
-            snapshot.catalog().views().map(|view| status(&view.name)).collect();
+            snapshot.catalog().views().filter_map(|view| status(&view.name)).collect();
         let times = |micros: fn(&Status) -> Option<i64>| {
             Arc::new(
                 views

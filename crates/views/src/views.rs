@@ -90,12 +90,29 @@ impl Views {
         self.snapshots.newest_files()
     }
 
+    /// All readers share a view's plan and its state, so both come from the whole store. A
+    /// restricted reader gets the plan only if it may see everything that the view reads.
     pub(crate) fn plan(
         &self,
         snapshot: &Snapshot,
         name: &str,
         version: Version,
     ) -> Result<Arc<Plan>> {
+        if snapshot.restriction().is_none() {
+            return self.cached_plan(snapshot, name, version);
+        }
+        let plan = self.cached_plan(&snapshot.unrestricted(), name, version)?;
+        if !plan.is_visible_in(snapshot) {
+            let message = format!(
+                "the view {} reads an entity type or a field that this token may not see",
+                quote(&plan.name)
+            );
+            return Err(Error::new(ErrorKind::Forbidden, message));
+        }
+        Ok(plan)
+    }
+
+    fn cached_plan(&self, snapshot: &Snapshot, name: &str, version: Version) -> Result<Arc<Plan>> {
         let (since, view) = snapshot
             .catalog()
             .view_at(name, version)
@@ -158,6 +175,7 @@ impl Views {
     ) -> Result<T> {
         let slot = self.slots.lock().entry(plan.fingerprint.clone()).or_default().clone();
         let mut slot = slot.lock();
+        let snapshot = &snapshot.unrestricted();
         let mut attempt = |verifies: bool| {
             let work = self.work(snapshot, plan, verifies);
             let mut live = slot.take().unwrap_or_else(|| Live::load(&work, target));
@@ -235,6 +253,7 @@ impl Views {
         logged_after: Version,
         through: Moment,
     ) -> Result<Results> {
+        let snapshot = &snapshot.unrestricted();
         let mut instance = Instance::logging_after(logged_after);
         instance.prepare_for_corrections(plan, snapshot);
         let work = self.work(snapshot, plan, false);

@@ -88,6 +88,7 @@ impl Maintain {
             common.open()?.call_showing(work, Progress::spinner("maintaining")).finish()?;
         let expired = [
             ("entities_erased", done.entities_erased),
+            ("values_erased", done.values_erased),
             ("attempts_removed", done.attempts_removed),
             ("runs_removed", done.runs_removed),
         ];

@@ -8,18 +8,28 @@ use crate::failure::{Failure, Result};
 use crate::output::{self, amount, count};
 use crate::terminal::{self, Progress};
 
-/// Remove an entity or a mistaken import from every version and every file, for good
+/// Remove an entity, some of its fields or a mistaken import from every version and every file, for good
 #[derive(Args)]
 #[command(group(ArgGroup::new("target").required(true)), after_help = "\
 Examples:
   reprise erase --entity customers/C-17
+  reprise erase --entity customers/C-17 --field email,phone
   reprise erase --version 12 --yes
 
 Backups, exports and what subscribers have received are not changed.")]
 pub struct Erase {
     /// Every event of this entity. A redelivery of one is dropped as a duplicate
     #[arg(long, value_name = "TYPE/ID", group = "target", value_parser = entity)]
-    entity: Option<Erasure>,
+    entity: Option<(String, String)>,
+    /// Only the values of this field in the entity's events. The events and their other fields stay. May be repeated
+    #[arg(
+        long,
+        value_name = "FIELD",
+        value_delimiter = ',',
+        requires = "entity",
+        conflicts_with = "version"
+    )]
+    field: Vec<String>,
     /// The events of this commit, as system.versions lists it. Their ids can be used again
     #[arg(long, value_name = "N", group = "target")]
     version: Option<i64>,
@@ -31,15 +41,23 @@ pub struct Erase {
     dry_run: bool,
 }
 
-fn entity(text: &str) -> Result<Erasure, &'static str> {
+fn entity(text: &str) -> Result<(String, String), &'static str> {
     let (entity_type, entity_id) =
         text.split_once('/').ok_or("expected TYPE/ID, as in orders/ORD-1")?;
-    Ok(Erasure::Entity { entity_type: entity_type.to_owned(), entity_id: entity_id.to_owned() })
+    Ok((entity_type.to_owned(), entity_id.to_owned()))
 }
 
 impl Erase {
     pub fn run(self, common: &Common) -> Result {
-        let erasure = self.entity.unwrap_or(Erasure::Version(Version(self.version.unwrap_or(0))));
+        let erasure = match self.entity {
+            None => Erasure::Version(Version(self.version.unwrap_or(0))),
+            Some((entity_type, entity_id)) if self.field.is_empty() => {
+                Erasure::Entity { entity_type, entity_id }
+            }
+            Some((entity_type, entity_id)) => {
+                Erasure::Fields { entity_type, entity_id, fields: self.field }
+            }
+        };
         let store = common.open()?;
         let call = |dry_run: bool| {
             let request = command::Erase { erasure: erasure.clone(), dry_run };
@@ -47,7 +65,7 @@ impl Erase {
             store.call_showing(request, progress).finish()
         };
         if !self.yes && !self.dry_run {
-            confirm(&call(true)?)?;
+            confirm(&erasure, &call(true)?)?;
         }
         let erased = call(self.dry_run)?;
         if self.yes || self.dry_run {
@@ -65,18 +83,19 @@ impl Erase {
         output::report(common.format(), &sentence, record)?;
         erased.held_by.map_or(Ok(()), |holder| {
             Err(Failure::ProblemsFound(format!(
-                "no query finds the events any more, but old files still hold them, because of {holder}. `reprise maintain` removes those once it has ended"
+                "no query finds what was erased any more, but old files still hold it, because of {holder}. `reprise maintain` removes those once it has ended"
             )))
         })
     }
 }
 
-fn confirm(preview: &Erased) -> Result {
+fn confirm(erasure: &Erasure, preview: &Erased) -> Result {
     terminal::say("This removes, from every version and for good:");
     preview.summary.iter().for_each(|line| terminal::say(format!("  {line}")));
     terminal::say_each("warning", &preview.warnings);
+    let part = if matches!(erasure, Erasure::Fields { .. }) { "these values in " } else { "" };
     terminal::confirm(
-        &format!("Erase {}?", amount(preview.events, "event")),
+        &format!("Erase {part}{}?", amount(preview.events, "event")),
         "erase",
         "nothing was erased",
     )

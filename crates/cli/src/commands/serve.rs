@@ -9,13 +9,14 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, Parser};
 use reprise_engine::{Allowed, Engine, Host, Location, System};
 use reprise_replay::address;
-use reprise_server::{ClusterConfig, Config, Token};
+use reprise_server::{ClusterConfig, Config};
 
 use crate::arguments::{self, Arguments, Command, Common};
 use crate::failure::{Failure, Result};
 use crate::log::Log;
 use crate::output;
 use crate::sharing::SharedFlags;
+use crate::tokens::{ADDITIVE_OPTIONS, TokenFlags};
 use crate::transport::TransportFlags;
 
 /// Serve the store over gRPC and HTTP, and keep its views, archive and files in order
@@ -26,6 +27,8 @@ Examples:
   reprise serve --postgres 127.0.0.1:5433
   reprise serve --listen 0.0.0.0:7420 --token shop:append=env:SHOP_TOKEN --token admin=file:admin.token \\
       --tls-certificate chain.pem --tls-key key.pem --allow-host reprise.example.com
+  reprise serve --token analyst:read=env:ANALYST_TOKEN --token-types analyst=orders,customers \\
+      --token-hides analyst=customers.email
   reprise serve --config /etc/reprise.toml
   reprise serve --log s3://lake/shop --advertise https://a.example:7420 --config /etc/reprise.toml
 
@@ -40,9 +43,8 @@ pub struct Serve {
     /// Also speak the PostgreSQL protocol, at this address
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     postgres: Option<SocketAddr>,
-    /// A token with some of the scopes read, append, correct and admin, as in shop:append=env:SHOP_TOKEN. May be repeated
-    #[arg(long, value_name = "[NAME:]SCOPES=env:VARIABLE|file:PATH")]
-    token: Vec<String>,
+    #[command(flatten)]
+    tokens: TokenFlags,
     #[command(flatten)]
     transport: TransportFlags,
     /// A name that clients call the server by, besides localhost and addresses. May be repeated
@@ -137,20 +139,13 @@ impl Serve {
     }
 
     fn into_config(self, cluster: Option<ClusterConfig>) -> reprise_engine::Result<Config> {
-        let given = self
-            .token
-            .iter()
-            .map(|text| text.parse().map_err(|error: reprise_engine::Error| error.at("--token")));
-        let of_environment = arguments::token_in_environment().map(|secret| {
-            Token::admin("REPRISE_TOKEN", &secret).map_err(|error| error.at("REPRISE_TOKEN"))
-        });
         let (addresses, others): (_, Vec<_>) =
             self.allow_target.into_iter().partition(|url| System::of(url).is_some());
         let (locations, urls) = others.into_iter().partition(|url| Location::has_scheme(url));
         Ok(Config {
             listen: self.listen,
             postgres: self.postgres,
-            tokens: given.chain(of_environment).collect::<reprise_engine::Result<_>>()?,
+            tokens: self.tokens.into_tokens()?,
             transport: self.transport.into(),
             allowed_hosts: self.allow_host,
             allowed: Allowed {
@@ -187,7 +182,8 @@ fn flags_in(path: &Path, given: &ArgMatches) -> Result<Vec<OsString>> {
         text.parse().map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?;
     let mut flags = Vec::new();
     let is_given = |id: &str| {
-        given.ids().any(|known| known == id)
+        !ADDITIVE_OPTIONS.contains(&id)
+            && given.ids().any(|known| known == id)
             && given.value_source(id) != Some(ValueSource::DefaultValue)
     };
     for (name, value) in options {

@@ -25,7 +25,7 @@ fn correct(shop: &Shop, event: Event) -> Version {
 }
 
 /// Also those that hold it compressed.
-fn files_holding(folder: &Path, text: &str) -> Vec<PathBuf> {
+pub fn files_holding(folder: &Path, text: &str) -> Vec<PathBuf> {
     let holds = |path: &PathBuf| {
         let mut content = String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned();
         if path.extension().is_some_and(|extension| extension == "parquet") {
@@ -44,7 +44,7 @@ fn files_holding(folder: &Path, text: &str) -> Vec<PathBuf> {
 }
 
 #[track_caller]
-fn assert_whole(shop: &Shop) {
+pub fn assert_whole(shop: &Shop) {
     let mut options = CheckOptions::default();
     options.views = true;
     assert_eq!(shop.check_with(&options).unwrap().problems, []);

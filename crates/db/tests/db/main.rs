@@ -15,6 +15,7 @@ mod edits;
 mod entities;
 mod erasure;
 mod explain;
+mod field_erasure;
 mod fields;
 mod files;
 mod grouped_subqueries;

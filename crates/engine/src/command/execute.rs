@@ -19,7 +19,7 @@ use crate::connectors::{Report, Watch};
 use crate::{
     Answer, CheckOptions, Checked, Connect, Edited, Engine, Erased, Export, Exported, Feed,
     Imported, Input, Maintained, Maintenance, Moved, Observer, Planner, QueryOptions, Registered,
-    Script, Status, acknowledge, ship,
+    Restriction, Script, Status, acknowledge, ship,
 };
 
 const TAIL_POLL: Duration = Duration::from_millis(20);
@@ -53,7 +53,11 @@ pub fn execute(
     let sets_archive = request.sets_archive();
     // A server has done so already, unless its client takes a stale answer.
     let caught_up = if engine.is_served() { Ok(()) } else { engine.catch_up() };
-    let done = caught_up
+    let admitted = match engine.restriction.is_none() || request.allows_restriction() {
+        true => caught_up,
+        false => Err(Restriction::refusal("this command")),
+    };
+    let done = admitted
         .and_then(|()| request.run(Context { engine: &observed, input, replies: &replies }));
     let tidy = || observed.on_line(None).finish_erasure().and_then(|_| ship(&observed, false));
     if let Some(Err(error)) = ((may_tidy || sets_archive) && done.is_ok()).then(tidy) {

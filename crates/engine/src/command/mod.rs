@@ -289,6 +289,25 @@ impl Request {
         matches!(self, Self::Sql(sql) if Script::parse(&sql.text).is_ok_and(|it| it.sets_archive()))
     }
 
+    /// Whether it is known to keep to a token's [`crate::Restriction`].
+    fn allows_restriction(&self) -> bool {
+        match self {
+            Self::Compare(compare) => matches!(compare.sides, Sides::Named(..)),
+            _ => matches!(
+                self,
+                Self::Sql(_)
+                    | Self::ReadEntity(_)
+                    | Self::Import(_)
+                    | Self::Export(_)
+                    | Self::Explain(_)
+                    | Self::Plan(_)
+                    | Self::Tail(_)
+                    | Self::SecretKey(_)
+                    | Self::Health(_)
+            ),
+        }
+    }
+
     /// What it needs besides its [scope](Self::scope).
     pub fn second_scope(&self) -> Option<Scope> {
         match self {

@@ -105,7 +105,7 @@ impl Engine {
             timezone: export.timezone.clone(),
             ..PlanRequest::default()
         })?;
-        let tables = self.store.snapshot()?.catalog().tables.clone();
+        let tables = self.visible_snapshot()?.catalog().tables.clone();
         let mut notices = if head.events == 0 { head.notices } else { Vec::new() };
         let mut fields: HashMap<String, HashSet<String>> = HashMap::new();
         let records = events.map(|stored| {

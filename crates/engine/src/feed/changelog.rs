@@ -37,7 +37,7 @@ fn version_of(row: &[Value]) -> Version {
 
 impl Changelog {
     pub fn new(engine: &Engine, view: String, start: &Start) -> Result<Self> {
-        let snapshot = engine.store.snapshot()?;
+        let snapshot = engine.visible_snapshot()?;
         snapshot
             .catalog()
             .view(&view)
@@ -99,7 +99,7 @@ impl Changelog {
     }
 
     fn start(&self) -> Result<Option<Stretch>> {
-        let snapshot = self.engine.store.snapshot()?;
+        let snapshot = self.engine.visible_snapshot()?;
         let (after, through) = (self.delivered.0, snapshot.catalog().version);
         if after == through {
             return Ok(None);

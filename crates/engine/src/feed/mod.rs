@@ -45,6 +45,7 @@ impl Holder {
     pub fn check(holder: Option<&Self>, engine: &Engine, consumer: &str) -> Result<()> {
         let Some(holder) = holder.filter(|holder| !holder.is_admin) else { return Ok(()) };
         let mut known = engine.store.snapshot()?.catalog().consumer(consumer)?.clone();
+        engine.require_visible_consumer(consumer, &known.topic)?;
         if known.owner.is_none() {
             known = engine.write(|writer| {
                 let Consumer { topic, cursor, .. } =
@@ -118,6 +119,7 @@ pub struct Changes {
 }
 
 pub struct Feed {
+    engine: Engine,
     source: Source,
     /// The cursor in the last page, and when that was given.
     told: Option<(Option<String>, Instant)>,
@@ -163,12 +165,14 @@ impl Engine {
             ));
         }
         let is_new = known.is_none();
+        let names_topic = topic != Topic::Events(EventFilter::default());
+        let topic = self.narrowed(topic)?;
         let consumer = known.map_or_else(
             || self.create_consumer(name, &topic, start, holder),
             |known| Ok((*known).clone()),
         )?;
         Holder::check(holder, self, name)?;
-        if topic != consumer.topic && topic != Topic::Events(EventFilter::default()) {
+        if names_topic && topic != consumer.topic {
             return Err(Error::new(
                 ErrorKind::Conflict,
                 format!(
@@ -252,10 +256,10 @@ impl Feed {
     pub fn new(engine: &Engine, request: FeedRequest) -> Result<Self> {
         let FeedRequest { start, topic, consumer, holder } = request;
         let source = match consumer {
-            None => engine.source(topic, &start)?,
+            None => engine.source(engine.narrowed(topic)?, &start)?,
             Some(membership) => engine.named_source(topic, &start, membership, holder.as_ref())?,
         };
-        Ok(Self { source, told: None })
+        Ok(Self { engine: engine.clone(), source, told: None })
     }
 
     /// The next pages, or none if there is nothing to say now. The first holds only a cursor.
@@ -263,6 +267,7 @@ impl Feed {
         loop {
             let read = if self.told.is_some() { self.source.read()? } else { None };
             let (is_drained, mut pages) = (read.is_none(), read.unwrap_or_default());
+            pages.iter_mut().try_for_each(|page| self.engine.hide_fields(&mut page.events))?;
             if pages.is_empty() {
                 let cursor = self.source.cursor();
                 let is_due = self

@@ -23,6 +23,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use reprise_connect::{BadRow, Chunks, Mapping, Parsed, Parser, RowTexts, TimeOrder};
 use reprise_model::batch::EventBatch;
 use reprise_model::content::Fingerprint;
+use reprise_model::restriction::Restriction;
 use reprise_model::{Error, ErrorKind, OnConflict, Result, Version};
 use reprise_store::{Group, Load, LoadFiles, LoadOptions, Loaded, PendingGroup};
 use serde::{Deserialize, Serialize};
@@ -140,6 +141,13 @@ impl Engine {
         rejects: Option<&mut Rejects<'_>>,
     ) -> Result<Option<Imported>> {
         let Opened { source, choice, remembered } = open::open(self, name, input, options)?;
+        if let Some(restriction) = &self.restriction {
+            source.entity_type.iter().try_for_each(|name| restriction.require(name))?;
+            if source.holds_changes {
+                // Such a change is completed from the stored rows, and may rename its type.
+                return Err(Restriction::refusal("an import of captured changes"));
+            }
+        }
         let load_options = LoadOptions {
             source: name.to_owned(),
             unit: Some(source.parser.unit),
@@ -169,6 +177,7 @@ impl Engine {
             fingerprint: Fingerprint::default(),
             rejects,
             reconciler: None,
+            restriction: self.restriction.clone(),
             imported: Imported {
                 warnings: source.warnings,
                 preview: options.dry_run.then(Preview::default),
@@ -272,6 +281,7 @@ struct Import<'a, 'b> {
     first_rejection: Option<String>,
     rejects: Option<&'a mut Rejects<'b>>,
     reconciler: Option<Reconciler>,
+    restriction: Option<Restriction>,
     imported: Imported,
     pool: Arc<ThreadPool>,
     /// Where row groups go. A dry run has nowhere.
@@ -413,6 +423,9 @@ impl Import<'_, '_> {
     }
 
     fn admit(&mut self, load: &mut Load, mut batch: EventBatch, texts: &RowTexts) -> Result<()> {
+        if let Some(restriction) = &self.restriction {
+            batch.entity_types().iter().try_for_each(|name| restriction.require(name))?;
+        }
         self.reconcile(load, &mut batch, texts)?;
         self.imported.preview.iter_mut().for_each(|preview| preview.add_events(&batch));
         let admitted = load.admit(batch, self.encoded.is_some()).map_err(|error| match error.kind() {

@@ -149,7 +149,7 @@ pub async fn compare(
 
 fn is_about_table(subject: &Subject, kind: ErrorKind) -> bool {
     !matches!(subject, Subject::Query(_))
-        && matches!(kind, ErrorKind::InvalidInput | ErrorKind::NotFound)
+        && matches!(kind, ErrorKind::InvalidInput | ErrorKind::NotFound | ErrorKind::Forbidden)
 }
 
 impl Total {

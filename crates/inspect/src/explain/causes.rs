@@ -150,9 +150,13 @@ pub fn erasures(snapshot: &Snapshot, span: Span, inlined: &Inlined) -> Result<Ve
             if snapshot.version(*version)?.kind != "erasure" {
                 continue;
             }
+            let erased = match count {
+                0 => "values".to_owned(),
+                1 => "1 event".to_owned(),
+                _ => format!("{count} events"),
+            };
             erasures.push(format!(
-                "version {version} erased {count} {} of {} ({}). Both results are without that, and one that was read before version {version} may differ from them",
-                if *count == 1 { "event" } else { "events" },
+                "version {version} erased {erased} of {} ({}). Both results are without that, and one that was read before version {version} may differ from them",
                 quote(&entity_type),
                 snapshot.version(*version)?.source,
             ));

@@ -9,6 +9,7 @@
 
 mod column;
 mod delivered;
+mod erased;
 mod former;
 mod header;
 mod logged;

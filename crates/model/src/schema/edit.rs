@@ -1,7 +1,7 @@
-//! Changes single values in a payload of a registered type.
+//! Changes or clears single values in a payload of a registered type.
 
 use prost::Message;
-use prost_reflect::{DynamicMessage, MapKey, Value};
+use prost_reflect::{DynamicMessage, MapKey, ReflectMessage, Value};
 
 use super::Schemas;
 use crate::{Error, Result, wire};
@@ -10,17 +10,34 @@ use crate::{Error, Result, wire};
 type Edit<'a> = dyn FnMut(&[String], &str) -> Option<String> + 'a;
 
 impl Schemas {
-    /// The bytes stay as they are unless a value changes.
-    pub fn edit(&self, type_url: &str, bytes: &mut Vec<u8>, edit: &mut Edit<'_>) -> Result<()> {
+    fn decode(&self, type_url: &str, bytes: &[u8]) -> Result<DynamicMessage> {
         let name = wire::message_name(type_url);
         let descriptor = self.message(type_url).ok_or_else(|| {
             Error::invalid(format!(
                 "the payload's type {name} is not registered. See `reprise schema add`"
             ))
         })?;
-        let message = DynamicMessage::decode(descriptor, &bytes[..])
-            .map_err(|error| Error::invalid(error).at(format!("the payload is no {name}")))?;
-        let mut value = Value::Message(message);
+        DynamicMessage::decode(descriptor, bytes)
+            .map_err(|error| Error::invalid(error).at(format!("the payload is no {name}")))
+    }
+
+    /// Gives the payload without the fields whose names `is_cleared` accepts.
+    pub fn clear_fields(
+        &self,
+        type_url: &str,
+        bytes: &[u8],
+        is_cleared: impl Fn(&str) -> bool,
+    ) -> Result<Vec<u8>> {
+        let mut message = self.decode(type_url, bytes)?;
+        for field in message.descriptor().fields().filter(|field| is_cleared(field.name())) {
+            message.clear_field(&field);
+        }
+        Ok(message.encode_to_vec())
+    }
+
+    /// The bytes stay as they are unless a value changes.
+    pub fn edit(&self, type_url: &str, bytes: &mut Vec<u8>, edit: &mut Edit<'_>) -> Result<()> {
+        let mut value = Value::Message(self.decode(type_url, bytes)?);
         if let (true, Value::Message(message)) =
             (edit_value(&mut value, &mut Vec::new(), edit), &value)
         {

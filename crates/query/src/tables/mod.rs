@@ -171,7 +171,11 @@ impl Tables {
                 name.clone()
             }
         });
-        let system = system::NAMES.iter().map(|name| format!("system.{name}"));
+        let readable = match self.snapshot.restriction() {
+            Some(_) => &system::FOR_ANY_READER[..],
+            None => &system::NAMES,
+        };
+        let system = readable.iter().map(|name| format!("system.{name}"));
         entities
             .chain(self.snapshot.catalog().all_views().map(|view| view.name.clone()))
             .chain(["events".to_owned()])
@@ -182,6 +186,10 @@ impl Tables {
 
     pub fn find(&self, schema: &str, name: &str, point: Point) -> Result<Arc<dyn TableProvider>> {
         let is_type = self.snapshot.table(name).is_ok();
+        let is_guarded = system::NAMES.contains(&name) && !system::FOR_ANY_READER.contains(&name);
+        if schema == "runs" || (schema == "system" && is_guarded) {
+            self.snapshot.require_unrestricted(&format!("{schema}.{name}"))?;
+        }
         match schema {
             "public" if name == "events" => Ok(self.all_events(Header::visible(), false, point)),
             "public" if self.is_view(name, point) => self.views.view(self, name, point),

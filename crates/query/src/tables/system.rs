@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, new_null_array};
 use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp::lt_eq;
 use arrow::datatypes::{Int64Type, SchemaRef, TimestampMicrosecondType};
@@ -39,6 +39,19 @@ pub const NAMES: [&str; 20] = [
     "runs",
     "schemas",
     "snapshots",
+    "tags",
+    "versions",
+    "views",
+];
+
+/// The tables that a restricted token may read. The others can name or quote any event.
+pub const FOR_ANY_READER: [&str; 9] = [
+    "branches",
+    "files",
+    "former_tags",
+    "periods",
+    "queries",
+    "schemas",
     "tags",
     "versions",
     "views",
@@ -142,7 +155,11 @@ fn for_users(rows: &RecordBatch, source: &Source) -> Result<RecordBatch, ArrowEr
         let in_zone = column
             .as_primitive_opt::<TimestampMicrosecondType>()
             .map(|times| Arc::new(times.clone().with_timezone(source.zone.as_str())) as ArrayRef);
-        (name, in_zone.unwrap_or_else(|| column.clone()), true)
+        // A commit's source may be a file's name, or come from an event of any type.
+        let is_withheld =
+            is_versions && name == "source" && source.snapshot.restriction().is_some();
+        let withheld = is_withheld.then(|| new_null_array(column.data_type(), column.len()));
+        (name, withheld.or(in_zone).unwrap_or_else(|| column.clone()), true)
     });
     let reasons = is_versions.then(|| {
         let versions = rows.column(0).as_primitive::<Int64Type>().values().iter();

@@ -112,26 +112,45 @@ async fn has_namespace(path: InPath<String>) -> Answer<StatusCode> {
     namespace(path).await.map(|_| StatusCode::NO_CONTENT)
 }
 
-async fn tables(service: Shared, path: InPath<String>) -> Answer {
+/// Only the main line has Iceberg tables.
+fn on_main_line(mut grant: Grant) -> Grant {
+    grant.branch = None;
+    grant
+}
+
+async fn tables(
+    service: Shared,
+    Extension(grant): Extension<Grant>,
+    path: InPath<String>,
+) -> Answer {
     let namespace = in_path(path)?;
     find_namespace(&namespace)?;
-    let names = service.call(|engine| engine.iceberg_tables()).await?;
+    let names = service.call_for(on_main_line(grant), |engine| engine.iceberg_tables()).await?;
     let identifier = |name: &String| json!({"namespace": [namespace], "name": name});
     Ok(Json(json!({"identifiers": names.iter().map(identifier).collect::<Vec<_>>()})))
 }
 
-async fn table(service: Shared, path: InPath<(String, String)>) -> Answer {
+async fn table(
+    service: Shared,
+    Extension(grant): Extension<Grant>,
+    path: InPath<(String, String)>,
+) -> Answer {
     let (namespace, name) = in_path(path)?;
     // Spark asks for `archive.orders.snapshots` as a table first, and goes on only after this error.
     let kind = find_namespace(&namespace).map_err(|refusal| refusal.error)?;
-    let (location, metadata) =
-        service.call(move |engine| engine.iceberg_metadata(&name, kind)).await?;
+    let (location, metadata) = service
+        .call_for(on_main_line(grant), move |engine| engine.iceberg_metadata(&name, kind))
+        .await?;
     let metadata: Value = serde_json::from_slice(&metadata).map_err(|error| {
         Error::new(ErrorKind::Corrupt, format!("{location} is damaged: {error}"))
     })?;
     Ok(Json(json!({"metadata-location": location, "metadata": metadata, "config": {}})))
 }
 
-async fn has_table(service: Shared, path: InPath<(String, String)>) -> Answer<StatusCode> {
-    table(service, path).await.map(|_| StatusCode::NO_CONTENT)
+async fn has_table(
+    service: Shared,
+    grant: Extension<Grant>,
+    path: InPath<(String, String)>,
+) -> Answer<StatusCode> {
+    table(service, grant, path).await.map(|_| StatusCode::NO_CONTENT)
 }

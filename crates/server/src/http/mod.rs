@@ -12,8 +12,9 @@ mod subscribe;
 
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::header::CONTENT_TYPE;
+use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
@@ -42,16 +43,27 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/v1/sql", post(queries::sql))
         .route("/v1/subscribe", get(subscribe::subscribe))
         .route("/v1/consumers/{name}/acks", post(subscribe::acknowledge))
+        .merge(unrestricted_routes())
+        .route("/v1/schemas", post(add_schema))
+        .route("/v1/status", get(status))
+        .nest("/iceberg/v1", iceberg::routes())
+        // The guard has read the body within its own limit.
+        .layer(DefaultBodyLimit::disable())
+}
+
+/// These may show any entity type or field, so they refuse a restricted token.
+fn unrestricted_routes() -> Router<Arc<Service>> {
+    let guard = async |Extension(grant): Extension<Grant>, request: Request, next: Next| {
+        grant.require_unrestricted("this route")?;
+        Answer::Ok(next.run(request).await)
+    };
+    Router::new()
         .route("/v1/runs", get(runs::list).post(runs::start))
         .route("/v1/runs/{name}", get(runs::status))
         .route("/v1/runs/{name}/commands", post(runs::steer))
         .route("/v1/diff", get(runs::diff))
-        .route("/v1/schemas", post(add_schema))
-        .route("/v1/status", get(status))
         .route("/metrics", get(metrics))
-        .nest("/iceberg/v1", iceberg::routes())
-        // The guard has read the body within its own limit.
-        .layer(DefaultBodyLimit::disable())
+        .route_layer(from_fn(guard))
 }
 
 /// These need no token.

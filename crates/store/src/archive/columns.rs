@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, MapArray, StructArray};
+use arrow::array::{ArrayRef, AsArray, MapArray, RecordBatch, StructArray};
 use arrow::datatypes::{
     DataType, Field, FieldRef, Fields as ArrowFields, Schema, SchemaRef, TimeUnit,
 };
@@ -167,4 +167,22 @@ pub fn as_tags(map: &ArrayRef) -> ArrayRef {
     let (_, offsets, entries, nulls, _) = map.as_map().clone().into_parts();
     let entries = StructArray::new(tag_fields(), entries.into_parts().1, None);
     Arc::new(MapArray::new(tag_entries(), offsets, entries, nulls, false))
+}
+
+/// The numbers, from 0, of the fields that a value of [`Header::Cleared`] lists.
+pub fn cleared_fields(list: &str) -> impl Iterator<Item = usize> {
+    list.split(',').filter_map(|number| number.parse::<usize>().ok()?.checked_sub(1))
+}
+
+/// For each of the first few fields, the stored rows that clear it.
+pub fn rows_that_clear(stored: &RecordBatch, field_count: usize) -> Vec<Vec<usize>> {
+    let mut rows = vec![Vec::new(); field_count];
+    let lists = stored.column_by_name(Header::Cleared.name());
+    let Some(lists) = lists.filter(|lists| lists.null_count() < lists.len()) else { return rows };
+    for (row, list) in lists.as_string::<i32>().iter().enumerate() {
+        for field in list.into_iter().flat_map(cleared_fields).filter(|it| *it < field_count) {
+            rows[field].push(row);
+        }
+    }
+    rows
 }

@@ -12,8 +12,12 @@ use reprise_model::fields::Fields;
 use reprise_model::schema::Schemas;
 use reprise_model::{BusinessTime, Error, Payload, Result};
 
-use super::columns::Header;
+use super::columns::{Header, rows_that_clear};
 use super::field_columns::{FieldColumns, Targets};
+use super::redact;
+
+/// The columns that [`with_fields`] reads.
+pub const NEEDED: [Header; 3] = [Header::PayloadType, Header::PayloadBytes, Header::Cleared];
 
 /// The wanted Protobuf payloads among some stored rows, and the numbers of their rows.
 pub fn payloads(
@@ -87,5 +91,20 @@ pub fn with_fields(rows: RecordBatch, schemas: &Schemas, fields: &Fields) -> Res
         .into_iter()
         .map(|(name, column)| (Field::new(name, column.data_type().clone(), true), column))
         .unzip();
-    RecordBatch::try_new(Arc::new(Schema::new(names)), columns).map_err(Error::bug)
+    let decoded =
+        RecordBatch::try_new(Arc::new(Schema::new(names)), columns).map_err(Error::bug)?;
+    without_erased(decoded, fields)
+}
+
+/// A field that was erased from a message decodes as 0 or as empty text, but it has no value.
+fn without_erased(mut rows: RecordBatch, fields: &Fields) -> Result<RecordBatch> {
+    let cleared = fields.iter().zip(rows_that_clear(&rows, fields.len()));
+    for (field, clearing) in cleared.filter(|(_, clearing)| !clearing.is_empty()) {
+        let mut mask = vec![false; rows.num_rows()];
+        for row in clearing {
+            mask[row] = true;
+        }
+        rows = redact::clear_parts(rows, field, &mask.into())?;
+    }
+    Ok(rows)
 }

@@ -11,6 +11,7 @@ pub mod file_set;
 mod header_columns;
 pub mod parquet_file;
 pub mod patch;
+pub mod redact;
 pub mod rewrite;
 pub mod rows;
 pub mod stubs;

@@ -168,6 +168,7 @@ impl Contents {
         for erased in &erase.tables {
             let table = self.table_mut(erased.entity_type.clone());
             table.erasures.push((entry.version, erased.events));
+            table.redactions.extend(erased.redactions.iter().cloned());
             table.changed = entry.sequence;
             if let Some(version) = erased.reverts_fields_of {
                 table.revert_fields(version);

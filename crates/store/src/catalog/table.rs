@@ -1,10 +1,12 @@
 //! What the catalog knows of one entity type.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use reprise_model::Version;
 use reprise_model::definition::Definition;
 use reprise_model::fields::Fields;
+use reprise_model::redaction::Redaction;
 use reprise_model::redefinition::Redefinition;
 use serde::{Deserialize, Serialize};
 
@@ -23,9 +25,15 @@ pub struct Table {
     /// The last entry that changed its files or its definition.
     #[serde(default)]
     pub(crate) changed: u64,
-    /// Each version that erased some of its events, and how many.
+    /// Each version that erased some of its events, and how many. An erasure of fields took none.
     #[serde(default)]
     pub erasures: Vec<(Version, u64)>,
+    /// Each set of fields that one of this line's own events has lost to erasures.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub redactions: BTreeSet<Redaction>,
+    /// The fields that the reader of a [restricted snapshot](crate::Snapshot::restricted) may not see.
+    #[serde(skip)]
+    pub hidden: Redaction,
     /// On a branch, the versions of its own that corrected or voided some of these events.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub edits: Vec<Version>,
@@ -105,14 +113,30 @@ impl Table {
     }
 
     pub fn definition(&self) -> Arc<Definition> {
-        self.latest.get_or_init(|| Arc::new(self.after(self.redefinitions.len()))).clone()
+        self.visible(self.stored_definition())
     }
 
     /// Before the type existed it is read with its first definition, and has no rows.
     pub fn definition_at(&self, version: Version) -> Arc<Definition> {
+        self.visible(self.stored_definition_at(version))
+    }
+
+    fn visible(&self, stored: Arc<Definition>) -> Arc<Definition> {
+        if self.hidden.is_empty() {
+            return stored;
+        }
+        Arc::new(Definition { fields: stored.fields.without(&self.hidden), ..stored.settings() })
+    }
+
+    /// It has the hidden fields too, so its numbers are those that the files use.
+    pub(crate) fn stored_definition(&self) -> Arc<Definition> {
+        self.latest.get_or_init(|| Arc::new(self.after(self.redefinitions.len()))).clone()
+    }
+
+    pub(crate) fn stored_definition_at(&self, version: Version) -> Arc<Definition> {
         let count = self.redefinitions.partition_point(|(since, _)| *since <= version).max(1);
         if count >= self.redefinitions.len() {
-            return self.definition();
+            return self.stored_definition();
         }
         Arc::new(self.after(count))
     }

@@ -80,6 +80,8 @@ pub struct Maintained {
     pub bytes_removed: u64,
     /// Entities that were erased, as they had been quiet for longer than their type's `retain`.
     pub entities_erased: u64,
+    /// Values that were erased, as they were older than their field's `retain.<field>`.
+    pub values_erased: u64,
     /// Rows of `system.attempts` that were past their retention.
     pub attempts_removed: u64,
     /// Runs that were past their retention.

@@ -1,5 +1,6 @@
 //! What an entry can change besides adding events. In the log and in checkpoints a change is JSON.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use reprise_model::content::Fingerprint;
 use reprise_model::definition::{Retained, View};
 use reprise_model::external::ExternalTable;
 use reprise_model::message::Offset;
+use reprise_model::redaction::Redaction;
 use reprise_model::redefinition::Redefinition;
 use reprise_model::schema::Schema;
 use reprise_model::{Position, RecordTime, Version};
@@ -208,4 +210,7 @@ pub struct ErasedTable {
     pub entity_type: String,
     pub events: u64,
     pub reverts_fields_of: Option<Version>,
+    /// See [`crate::Table::redactions`].
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub redactions: BTreeSet<Redaction>,
 }

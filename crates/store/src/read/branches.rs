@@ -20,10 +20,15 @@ pub(crate) struct Supposed {
 }
 
 impl Snapshot {
+    /// `state` is whole, and a restriction of this snapshot applies to it too.
     fn with_state(&self, state: State) -> Self {
         let mut other = self.clone();
         other.state = state;
-        other
+        other.restricted = None;
+        match self.restriction() {
+            Some(restriction) => other.restricted(restriction),
+            None => other,
+        }
     }
 
     /// For a branch, the main line and where the two part.
@@ -42,7 +47,10 @@ impl Snapshot {
             return Ok(self.clone());
         }
         let main = self.main_line();
-        branch.map_or_else(|| Ok(main.clone()), |id| Ok(main.with_state(main.state.branch(id)?)))
+        match branch {
+            Some(id) => Ok(main.with_state(main.whole_state().branch(id)?)),
+            None => Ok(main),
+        }
     }
 
     /// The same by a name, which may be that of the main line.
@@ -78,16 +86,16 @@ impl Snapshot {
 
     /// As if a view had been so defined since a version. Without a definition it is gone.
     pub fn supposing_view(&self, name: &str, view: Option<Arc<View>>, since: Version) -> Self {
-        self.supposing(self.catalog().supposing_view(name, view, since))
+        self.supposing(self.whole_state().catalog.supposing_view(name, view, since))
     }
 
     /// As if an entity type had always had the rules of this definition.
     pub fn supposing_rules(&self, entity_type: &str, definition: &Definition) -> Self {
-        self.supposing(self.catalog().supposing_rules(entity_type, definition))
+        self.supposing(self.whole_state().catalog.supposing_rules(entity_type, definition))
     }
 
     fn supposing(&self, catalog: Catalog) -> Self {
-        let mut supposed = self.with_state(State { catalog, ..self.state.clone() });
+        let mut supposed = self.with_state(State { catalog, ..self.whole_state().clone() });
         supposed.supposed.get_or_insert(Supposed { after: self.catalog().version, _job: None });
         supposed
     }

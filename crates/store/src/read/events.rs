@@ -181,7 +181,8 @@ impl Snapshot {
                 let first = events.positions.partition_point(|position| *position <= after.0);
                 (first..events.positions.len()).map(|row| events.stored_event(row))
             });
-        is_logged.then_some(events)
+        // Only a scan applies a restriction.
+        (is_logged && self.restriction().is_none()).then_some(events)
     }
 }
 

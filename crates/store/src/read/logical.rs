@@ -61,6 +61,14 @@ impl Column {
         }
     }
 
+    /// The number of the field that it belongs to.
+    pub fn field_number(self) -> Option<usize> {
+        match self {
+            Self::Header(_) => None,
+            Self::Value(number) | Self::Overflow(number) | Self::Touches(number) => Some(number),
+        }
+    }
+
     /// Each field, followed by its overflow if it has one.
     pub fn of_fields(definition: &Definition) -> impl Iterator<Item = Self> + '_ {
         let columns = |index: usize| {
@@ -102,6 +110,13 @@ impl Projection {
         &self.definition.fields
     }
 
+    pub fn has_payloads(&self) -> bool {
+        let is_payload = |column: &Column| {
+            matches!(column, Column::Header(Header::Payload | Header::PayloadBytes))
+        };
+        self.columns.iter().any(is_payload)
+    }
+
     pub fn stored_columns(&self) -> HashSet<&str> {
         let fields = &self.definition.fields;
         let mut names = HashSet::new();
@@ -111,6 +126,9 @@ impl Projection {
                     &[Header::Payload, Header::Flags, Header::PayloadType, Header::PayloadBytes],
                     fields.parts(),
                 ),
+                Column::Header(Header::PayloadBytes) => {
+                    (&[Header::PayloadType, Header::PayloadBytes], Vec::new())
+                }
                 Column::Header(Header::OriginalPosition) => {
                     (&[Header::OriginalPosition, Header::Position], Vec::new())
                 }
@@ -118,14 +136,13 @@ impl Projection {
                 Column::Value(index) | Column::Overflow(index)
                     if self.definition.declared_type(*index).is_some() =>
                 {
-                    (&[], fields[*index].parts.iter().chain(&fields[*index].overflow).collect())
+                    (&[], fields[*index].all_parts().collect())
                 }
                 Column::Value(index) => (&[], fields[*index].parts.iter().collect()),
                 Column::Overflow(index) => (&[], fields[*index].overflow.iter().collect()),
-                Column::Touches(index) => (
-                    &[Header::Cleared],
-                    fields[*index].parts.iter().chain(&fields[*index].overflow).collect(),
-                ),
+                Column::Touches(index) => {
+                    (&[Header::Cleared], fields[*index].all_parts().collect())
+                }
             };
             names.extend(headers.iter().map(|header| header.name()));
             names.extend(parts.iter().map(|part| part.column.as_str()));
@@ -232,14 +249,14 @@ impl Stored<'_> {
     }
 
     fn parts_of<'a>(&'a self, field: &'a Field) -> impl Iterator<Item = &'a ArrayRef> {
-        field.parts.iter().chain(&field.overflow).filter_map(|part| self.get(&part.column))
+        field.all_parts().filter_map(|part| self.get(&part.column))
     }
 
     fn touches(&self, index: usize) -> BooleanBuffer {
         let count = self.rows.num_rows();
         let mut clears = arrow::array::BooleanBufferBuilder::new(count);
         clears.append_n(count, false);
-        self.cleared.get_or_init(|| self.rows_that_clear())[index]
+        self.cleared.get_or_init(|| columns::rows_that_clear(self.rows, self.fields.len()))[index]
             .iter()
             .for_each(|row| clears.set_bit(*row, true));
         let sets = |part: &ArrayRef| {
@@ -250,25 +267,6 @@ impl Stored<'_> {
         };
         self.parts_of(&self.fields[index])
             .fold(clears.finish(), |touches, part| &touches | &sets(part))
-    }
-
-    fn rows_that_clear(&self) -> Vec<Vec<usize>> {
-        let mut rows = vec![Vec::new(); self.fields.len()];
-        for (row, numbers) in self
-            .get(Header::Cleared.name())
-            .iter()
-            .flat_map(|lists| lists.as_string::<i32>())
-            .enumerate()
-        {
-            for index in numbers
-                .unwrap_or_default()
-                .split(',')
-                .filter_map(|number| number.parse::<usize>().ok()?.checked_sub(1))
-            {
-                rows.get_mut(index).into_iter().for_each(|rows| rows.push(row));
-            }
-        }
-        rows
     }
 
     fn payloads(&self) -> Option<ArrayRef> {

@@ -8,6 +8,7 @@ pub mod events;
 pub mod logical;
 mod lookup;
 pub mod periods;
+mod restricted;
 mod rule;
 pub mod scan;
 mod shaped;

@@ -11,6 +11,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use parquet::file::statistics::Statistics;
 use reprise_model::definition::Definition;
+use reprise_model::redaction::Redaction;
 use reprise_model::schema::Schemas;
 use reprise_model::{BusinessTime, Position, Result, time_in_parts};
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::chains::{Chains, Edits, Replacements};
 use super::logical::{Column, Projection};
 use super::lookup::RowGroup;
+use super::restricted;
 use super::rule::{Rule, apply};
 use super::snapshot::{Moment, Snapshot};
 use crate::archive::columns::{Header, UTC};
@@ -88,6 +90,7 @@ struct Reader {
     snapshot: Snapshot,
     latest: Arc<Definition>,
     projection: Projection,
+    hidden: Redaction,
     /// At the scan's moment.
     schemas: Schemas,
     /// These two are for the [corrections of a branch](super::chains).
@@ -124,16 +127,15 @@ impl Snapshot {
         let mut rules = self.rules(scan, positions)?;
         let (chains, replacements) = self.edits_for(entity_type, scan)?;
         rules.extend(replacements.as_ref().map(|it| Rule::Except(it.dropped.clone())));
+        let definition = table.stored_definition_at(scan.moment.version);
+        let columns = restricted::stored_columns(entity_type, table, &definition, &scan.columns)?;
         let reader = Arc::new(Reader {
             chains,
             replacements,
             snapshot: self.clone(),
-            latest: table.definition(),
-            projection: Projection::new(
-                table.definition_at(scan.moment.version),
-                scan.columns.clone(),
-                &scan.zone,
-            ),
+            latest: table.stored_definition(),
+            projection: Projection::new(definition, columns, &scan.zone),
+            hidden: table.hidden.clone(),
             schemas: self.catalog().schemas.at(scan.moment.version),
         });
         let mut plan = Plan::default();
@@ -227,7 +229,7 @@ impl Snapshot {
             let Some(rules) = open_rules(&events.extent, false) else { continue };
             plan.pieces.push(Piece {
                 reader: reader.clone(),
-                source: Source::Chunk(events.clone(), table.definition()),
+                source: Source::Chunk(events.clone(), table.stored_definition()),
                 rules,
                 decodes: decodes(events.extent.versions.0),
                 first_position: Position(events.extent.positions.0),
@@ -370,6 +372,10 @@ impl Piece {
                     self.reader.projection.fields(),
                 )?;
             }
+            let Reader { snapshot, latest, hidden, projection, .. } = &*self.reader;
+            if !hidden.is_empty() && projection.has_payloads() {
+                rows = restricted::hide(rows, hidden, latest, &snapshot.catalog().schemas)?;
+            }
             if rows.num_rows() > 0 {
                 batches.push(self.project(rows)?);
             }
@@ -397,7 +403,7 @@ impl Piece {
         }
         let mut needed: HashSet<&str> = self.reader.projection.stored_columns();
         if self.decodes {
-            needed.extend([Header::PayloadType, Header::PayloadBytes].map(Header::name));
+            needed.extend(decoded::NEEDED.map(Header::name));
         }
         if self.reader.chains.is_some() || self.reader.replacements.is_some() {
             needed.insert(Header::Position.name());

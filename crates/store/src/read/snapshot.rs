@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::branches::Supposed;
 use super::cache::{Cache, FileKey};
 use super::chains::Edits;
+use super::restricted::Restricted;
 use super::scan::group_extent;
 use crate::Store;
 use crate::archive::file::{DataFile, Extent};
@@ -32,6 +33,7 @@ pub struct Snapshot {
     pub(super) hidden: Option<Arc<RoaringTreemap>>,
     pub(super) edits: Edits,
     pub(crate) supposed: Option<Supposed>,
+    pub(super) restricted: Option<Restricted>,
     pub(crate) cache: Arc<Cache>,
     /// Whoever holds the writer or the lock of maintenance needs none, as no file is replaced meanwhile.
     _pin: Option<Arc<dyn Send + Sync>>,
@@ -54,6 +56,7 @@ impl Snapshot {
             hidden: None,
             edits: Edits::default(),
             supposed: None,
+            restricted: None,
             cache: store.cache.clone(),
             _pin: pin,
         }

@@ -17,6 +17,24 @@ pub struct Repeats<'a> {
 impl Repeats<'_> {
     /// The revision has its details.
     pub fn is_repeat(&self, row: Row<'_>, revision: &Revision) -> Result<bool> {
+        if self.has_same_content(row, revision)? {
+            return Ok(true);
+        }
+        // The stored event may have lost fields to an erasure, on this line or on the main one.
+        let state = &self.snapshot.state;
+        let lines = std::iter::once(state).chain(state.parent.as_deref());
+        let tables = lines.filter_map(|line| line.catalog.tables.get(row.entity_type()));
+        for redaction in tables.flat_map(|table| &table.redactions) {
+            for form in row.erased_forms(redaction, &state.catalog.schemas)?.rows() {
+                if self.has_same_content(form, revision)? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn has_same_content(&self, row: Row<'_>, revision: &Revision) -> Result<bool> {
         let position = revision.position;
         if revision.content == Revision::ERASED || matches(row, row.content(), revision, position) {
             return Ok(true);

@@ -164,6 +164,13 @@ impl Plan {
         })
     }
 
+    /// Whether the reader of a restricted snapshot may see every column that this plan reads.
+    pub fn is_visible_in(&self, snapshot: &Snapshot) -> bool {
+        let whole = snapshot.unrestricted();
+        let scans = self.scans(&whole, Position(0), whole.present());
+        scans.iter().chain(&self.fixed).all(|scan| snapshot.shows(&scan.entity_type, &scan.columns))
+    }
+
     /// The log as this plan reads it.
     pub fn log(&self, snapshot: &Snapshot) -> Snapshot {
         self.edited_through.map_or_else(|| snapshot.clone(), |through| snapshot.in_place(through))

@@ -8,6 +8,7 @@ mod limits;
 mod operations;
 mod postgres;
 mod queries;
+mod restricted;
 mod schemas;
 mod subscriptions;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use prost::Message;
-use reprise_client::proto::{EntityRequest, Outcome};
+use reprise_client::proto::{EntityRequest, Outcome, SubscribeRequest};
 use reprise_client::{ErrorKind, Event};
 
 use super::{Server, order};
@@ -188,4 +188,54 @@ fn an_incompatible_change_or_a_broken_file_is_refused_by_name() {
         assert!(output.status.code() == Some(1) && message.contains(cause), "{after}: {message}");
     }
     assert_eq!(folder.sql("SELECT count(*) FROM system.versions", ""), ["1"]);
+}
+
+#[tokio::test]
+async fn an_erased_or_hidden_field_leaves_the_payloads_bytes() {
+    let folder = Folder::new();
+    let server = Server::start(&folder, "");
+    let erase = "erase --entity orders/1 --field note,items --yes";
+    let counts = (0..20).map(|number| (number.to_string(), number)).collect();
+    let sent = Placed { counts, note: Some("ring twice".to_owned()), ..full() };
+    let events = [placed(1, &sent), placed(2, &sent)];
+    let with_fields = order(0, 1).with_json(r#"{"note":"-","items":1}"#);
+    server.client().append([with_fields, events[0].clone()]).await.unwrap();
+    assert!(folder.fail(erase, 1).contains("shop.Placed', whose fields are not known"));
+    assert!(add_schema(&folder, PLACED).status.success());
+    server.client().append([events[1].clone()]).await.unwrap();
+
+    let payloads = async |client: reprise_client::Client| {
+        let request =
+            SubscribeRequest { entity_types: vec!["orders".into()], ..Default::default() };
+        let mut subscription = client.subscribe(request).await.unwrap();
+        let mut payloads = Vec::new();
+        while payloads.len() < 3 {
+            let events = super::next_news(&mut subscription).await.events;
+            payloads.extend(events.into_iter().map(|it| it.event.unwrap().payload.unwrap().value));
+        }
+        Vec::from_iter(payloads[1..].iter().map(|bytes| Placed::decode(&bytes[..]).unwrap()))
+    };
+    drop(server);
+    folder.write("clerk", "dummy-clerk");
+    let server = Server::start(&folder, "--token clerk:read=file:clerk --token-hides clerk=*.note");
+    let mut options = reprise_client::Options::default();
+    options.token = Some("dummy-clerk".to_owned());
+    let hidden = Placed { note: None, ..sent.clone() };
+    let clerk = reprise_client::Client::new(&server.url, options).unwrap();
+    assert_eq!(payloads(clerk).await, [hidden.clone(), hidden.clone()]);
+    folder.run(&format!("export orders.pb --store {} --token-file clerk", server.url));
+    let exported =
+        String::from_utf8_lossy(&std::fs::read(folder.path("orders.pb")).unwrap()).into_owned();
+    assert!(exported.contains("SPRING") && !exported.contains("ring twice"));
+    drop(server);
+
+    folder.run(erase);
+    let server = Server::start(&folder, "");
+    let erased = Placed { items: 0, ..hidden };
+    assert_eq!(payloads(server.client()).await, [erased.clone(), erased]);
+    let columns = "SELECT note, items, total['cents'] FROM history.orders ORDER BY position";
+    assert_eq!(server.sql(columns).await, [",,", ",,30", ",,30"]);
+    let answers = server.client().append(events).await.unwrap().answers;
+    assert!(answers.iter().all(|answer| answer.outcome() == Outcome::Duplicate));
+    folder.run("check");
 }

@@ -10,6 +10,7 @@ use reprise_model::connector::DeadLetter;
 use reprise_model::{Position, RecordTime, Result, Version};
 use roaring::RoaringTreemap;
 
+use super::values::ErasedField;
 use crate::{Filter, Header, Scan, Snapshot};
 
 #[derive(Clone)]
@@ -23,6 +24,13 @@ pub enum Target {
         dead_letters: Vec<Arc<DeadLetter>>,
     },
     Version(Version),
+    /// The events stay, and lose these fields. A retention names no entity, and so means all.
+    Values {
+        entity_type: String,
+        entity_id: Option<String>,
+        fields: Vec<ErasedField>,
+        dead_letters: Vec<Arc<DeadLetter>>,
+    },
 }
 
 impl Target {
@@ -34,14 +42,42 @@ impl Target {
             }
             Self::Entities { entity_type, .. } => format!("an entity of {entity_type}"),
             Self::Version(version) => format!("version {version}"),
+            Self::Values { entity_type, entity_id, fields, .. } => {
+                let columns: Vec<&str> = fields.iter().map(|field| field.column.as_str()).collect();
+                match entity_id {
+                    Some(_) => format!("{} of an entity of {entity_type}", columns.join(", ")),
+                    None => format!("the retention of {} in {entity_type}", columns.join(", ")),
+                }
+            }
         }
+    }
+
+    /// The entities whose later events would have to be erased too.
+    pub(super) fn entity_ids(&self) -> &[String] {
+        match self {
+            Self::Entities { ids, .. } => ids,
+            Self::Values { entity_id, .. } => entity_id.as_slice(),
+            Self::Version(_) => &[],
+        }
+    }
+
+    pub(super) fn dead_letters(&self) -> &[Arc<DeadLetter>] {
+        match self {
+            Self::Entities { dead_letters, .. } | Self::Values { dead_letters, .. } => dead_letters,
+            Self::Version(_) => &[],
+        }
+    }
+
+    /// Whether a dead letter that comes meanwhile may have to go too.
+    pub(super) fn takes_dead_letters(&self) -> bool {
+        self.named_id().is_some() || matches!(self, Self::Values { entity_id: Some(_), .. })
     }
 
     fn may_have(&self, name: &str) -> bool {
         !matches!(self, Self::Entities { entity_type, .. } if entity_type != name)
     }
 
-    /// The entity that a user has named.
+    /// The entity that a user has named, if its id is to go.
     pub fn named_id(&self) -> Option<&str> {
         match self {
             Self::Entities { ids, is_expired: false, .. } => ids.first().map(String::as_str),
@@ -55,6 +91,8 @@ impl Target {
 pub struct Loss {
     pub entity_type: String,
     pub positions: RoaringTreemap,
+    /// For each payload name in lower case, the events that stay and lose that field.
+    pub values: BTreeMap<String, RoaringTreemap>,
     /// The lowest and the highest, in microseconds.
     pub business_times: (i64, i64),
     /// Whether fields that the erased version added or widened stay, as later events may use them.
@@ -78,12 +116,28 @@ fn ancestors(corrections: &Corrections, position: i64) -> impl Iterator<Item = i
 }
 
 impl Loss {
+    pub(super) fn of_type(entity_type: &str) -> Self {
+        let business_times = (i64::MAX, i64::MIN);
+        Self { entity_type: entity_type.to_owned(), business_times, ..Self::default() }
+    }
+
+    /// The events that go, or that lose a field.
+    pub fn affected(&self) -> RoaringTreemap {
+        self.values.values().fold(self.positions.clone(), |all, some| all | some)
+    }
+
+    /// Widens the span of business times to this one.
+    pub(super) fn cover(&mut self, micros: i64) {
+        let (low, high) = self.business_times;
+        self.business_times = (low.min(micros), high.max(micros));
+    }
+
     pub(super) fn contains(&self, position: i64) -> bool {
         self.positions.contains(position as u64)
     }
 
     /// Earlier revisions go too, or they would become current again.
-    fn take_earlier_revisions(&mut self, corrections: &Corrections) {
+    pub(super) fn take_earlier_revisions(&mut self, corrections: &Corrections) {
         for (position, (superseded, _)) in corrections.iter().rev() {
             if self.contains(*position) {
                 self.touches_other_entities |= self.positions.insert(*superseded as u64);
@@ -137,7 +191,15 @@ impl Snapshot {
                     (Position(info.last_position.0 - info.events), Some(info.last_position));
                 Filter { after, through, ..Filter::default() }
             }
-            Target::Version(_) => return Ok(Vec::new()),
+            Target::Values { entity_type, entity_id, fields, .. }
+                if catalog.tables.contains_key(entity_type) =>
+            {
+                let loss = self.loss_of_values(entity_type, entity_id.as_deref(), fields)?;
+                // A branch's views have to read its inherited events again.
+                let inherits = of_parent.iter().any(|loss| loss.affected().rank(fork) > 0);
+                return Ok(Vec::from_iter((inherits || !loss.values.is_empty()).then_some(loss)));
+            }
+            Target::Version(_) | Target::Values { .. } => return Ok(Vec::new()),
         };
         let mut losses = Vec::new();
         for entity_type in catalog.tables.keys().filter(|name| target.may_have(name)) {
@@ -164,18 +226,17 @@ impl Snapshot {
         Ok(losses)
     }
 
-    fn chosen(&self, entity_type: &str, filter: Filter) -> Result<Loss> {
-        let (mut positions, mut span) = (RoaringTreemap::new(), (i64::MAX, i64::MIN));
+    pub(super) fn chosen(&self, entity_type: &str, filter: Filter) -> Result<Loss> {
+        let mut loss = Loss::of_type(entity_type);
         let headers = [Header::Position, Header::BusinessTime];
         self.scan(&Scan::of_headers(entity_type, self.present(), &headers, filter), |rows| {
             let found = rows.column(0).as_primitive::<Int64Type>().values();
-            positions.extend(found.iter().map(|position| *position as u64));
+            loss.positions.extend(found.iter().map(|position| *position as u64));
             let times = rows.column(1).as_primitive::<TimestampMicrosecondType>().values();
-            span = times.iter().fold(span, |(low, high), time| (low.min(*time), high.max(*time)));
+            times.iter().for_each(|time| loss.cover(*time));
             Ok(())
         })?;
-        let entity_type = entity_type.to_owned();
-        Ok(Loss { entity_type, positions, business_times: span, ..Loss::default() })
+        Ok(loss)
     }
 
     pub(crate) fn corrections_after(

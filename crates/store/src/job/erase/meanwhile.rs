@@ -8,7 +8,7 @@ use reprise_model::connector::ConnectorState;
 use reprise_model::{Error, Position, Result, Version};
 
 use super::attempts::naming;
-use super::{Loss, Prepared, Target};
+use super::{Loss, Prepared};
 use crate::log::change::Change;
 use crate::{Filter, Header, Scan, Snapshot};
 
@@ -20,7 +20,7 @@ impl Prepared {
         version: Version,
         after: Position,
     ) -> Result<bool> {
-        if self.erased.max().is_some_and(|last| last > after.0 as u64)
+        if self.losses.iter().any(|loss| loss.affected().max() > Some(after.0 as u64))
             || self.has_new_dead_letters(now)
         {
             return Ok(true);
@@ -54,7 +54,7 @@ impl Prepared {
             let known = before.get(name).and_then(|source| source.dead_letters.last());
             source.dead_letters.last().is_some_and(|last| Some(last) != known)
         };
-        self.target.named_id().is_some() && now.catalog().connectors.iter().any(has_new)
+        self.target.takes_dead_letters() && now.catalog().connectors.iter().any(has_new)
     }
 
     /// Whether a later event is of an erased entity, corrects an erased event, or may use a lost field.
@@ -62,17 +62,19 @@ impl Prepared {
         let table = |snapshot: &Snapshot| snapshot.catalog().tables[&loss.entity_type].definition();
         let reverts = loss.reverts_fields_of.is_some();
         let mut touches = reverts && table(now) != table(&self.base);
+        let affected = loss.affected();
         let later = Filter { after, ..Filter::default() };
         let scan = |filter| {
             Scan::of_headers(&loss.entity_type, now.present(), &[Header::Supersedes], filter)
         };
         now.scan(&scan(later.clone()), |rows| {
             let mut superseded = rows.column(0).as_primitive::<Int64Type>().iter().flatten();
-            touches |= reverts || superseded.any(|position| loss.contains(position));
+            touches |= reverts || superseded.any(|position| affected.contains(position as u64));
             Ok(())
         })?;
-        if let Target::Entities { ids, .. } = &self.target {
-            now.scan(&scan(Filter { entity_ids: Some(ids.clone()), ..later }), |_| {
+        let ids = self.target.entity_ids();
+        if !ids.is_empty() {
+            now.scan(&scan(Filter { entity_ids: Some(ids.to_vec()), ..later }), |_| {
                 touches = true;
                 Ok(())
             })?;

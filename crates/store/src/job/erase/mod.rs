@@ -1,7 +1,8 @@
 //! Erasure, the one exception to immutability.
 //!
-//! Files are written anew without the events, beside the writer, and one entry puts them in place.
-//! From then on no version has the events. A *sweep* then removes the old files and the old log, and
+//! Files are written anew without the events, or without [some of their fields](values), beside the
+//! writer, and one entry puts them in place.
+//! From then on no version has what was erased. A *sweep* then removes the old files and the old log, and
 //! may be repeated until no reader pins them. `archive/swept` names the last erasure of which
 //! nothing is left.
 
@@ -9,19 +10,22 @@ mod attempts;
 mod branches;
 mod loss;
 mod meanwhile;
+mod values;
 mod versions;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
 use reprise_model::content::Key;
+use reprise_model::redaction::Redaction;
 use reprise_model::{Error, Result, Version};
 use roaring::RoaringTreemap;
 
 pub use self::loss::{Loss, Target};
+pub use self::values::ErasedField;
 use super::{FLUSH_LOCK, Job, MAINTENANCE_LOCK, TRIES_BESIDE_WRITER};
 use crate::archive::columns::{self, Header};
 use crate::archive::file::DataFile;
@@ -62,6 +66,8 @@ struct Prepared {
     /// The positions of all losses.
     erased: RoaringTreemap,
     stubs: Vec<Arc<DataFile>>,
+    /// The sets of fields that the rewritten events have lost. They are all of one entity type.
+    redactions: BTreeSet<Redaction>,
     changes: Vec<Change>,
 }
 
@@ -175,14 +181,26 @@ impl Store {
 impl Prepared {
     fn new(job: Arc<Job>, base: Snapshot, target: Target, losses: Vec<Loss>) -> Self {
         let erased = losses.iter().fold(RoaringTreemap::new(), |all, loss| all | &loss.positions);
-        Self { job, base, target, losses, erased, stubs: Vec::new(), changes: Vec::new() }
+        Self {
+            job,
+            base,
+            target,
+            losses,
+            erased,
+            stubs: Vec::new(),
+            redactions: BTreeSet::new(),
+            changes: Vec::new(),
+        }
     }
 
     fn write_files(&mut self) -> Result<()> {
-        let (mut stubs, mut changes) = (FileSet::new(&self.job), Vec::new());
+        let mut stubs = FileSet::new(&self.job);
+        let mut redactions = BTreeSet::new();
+        let mut changes = Vec::new();
         for loss in &self.losses {
-            changes.extend(self.table_without(loss, &mut stubs)?);
+            changes.extend(self.table_without(loss, &mut stubs, &mut redactions)?);
         }
+        self.redactions = redactions;
         self.stubs = stubs.finish()?.take(STUBS_FOLDER);
         let mut attempted = RoaringTreemap::new();
         changes.extend(self.attempts_without_names(&mut attempted)?);
@@ -195,7 +213,12 @@ impl Prepared {
         self.job.share_all()
     }
 
-    fn table_without(&self, loss: &Loss, stubs: &mut FileSet) -> Result<Vec<Change>> {
+    fn table_without(
+        &self,
+        loss: &Loss,
+        stubs: &mut FileSet,
+        redactions: &mut BTreeSet<Redaction>,
+    ) -> Result<Vec<Change>> {
         let catalog = self.base.catalog();
         let table = &catalog.tables[&loss.entity_type];
         let mut rewriter =
@@ -203,6 +226,8 @@ impl Prepared {
         if let Some(version) = loss.reverts_fields_of {
             rewriter.schema = columns::schema(&table.fields_before(version));
         }
+        let definition = table.definition();
+        let affected = loss.affected();
         let relinked = loss.relinked.keys().map(|position| *position as u64).collect();
         let mut changes = Vec::new();
         for file in &table.files {
@@ -213,11 +238,21 @@ impl Prepared {
                     rewriter.schema.index_of(&chunk.column_path().parts()[0]).is_err()
                 }))
             };
-            if file.extent.spans_any(&loss.positions)
+            if file.extent.spans_any(&affected)
                 || file.extent.spans_any(&relinked)
                 || (loss.reverts_fields_of.is_some() && has_lost_column()?)
             {
                 changes.push(rewriter.replace(std::slice::from_ref(file), |rows| {
+                    if !loss.values.is_empty() {
+                        let fields = &definition.fields;
+                        return values::without_values(
+                            rows,
+                            loss,
+                            fields,
+                            &catalog.schemas,
+                            redactions,
+                        );
+                    }
                     let new = stubs_of(&rows, loss)?;
                     stubs.push_rows(STUBS_FOLDER, &new.schema(), &new)?;
                     survivors(rows, loss)
@@ -227,8 +262,8 @@ impl Prepared {
         Ok(changes)
     }
 
-    /// Whole entities are taken out of the runs that have them. Anything else changes the numbers
-    /// or the chains of events that stay, so the index is built anew.
+    /// Whole entities are taken out of the runs that have them. Anything else changes the numbers,
+    /// the content or the chains of events that stay, so the index is built anew.
     fn index_without(&self) -> Result<Change> {
         let (job, runs) = (&self.job, &self.base.catalog().runs);
         if self.base.catalog().fork.is_some() {
@@ -285,6 +320,7 @@ impl Prepared {
             entity_type: loss.entity_type.clone(),
             events: loss.positions.len(),
             reverts_fields_of: loss.reverts_fields_of,
+            redactions: self.redactions.clone(),
         };
         let parked =
             catalog.consumers.values().flat_map(|consumer| consumer.parked.keys().copied());
@@ -293,17 +329,15 @@ impl Prepared {
             parked: parked.filter(|position| self.erased.contains(position.0 as u64)).collect(),
             ..Erase::default()
         };
-        match &self.target {
-            Target::Version(erased) if !catalog.has_of_main_line(*erased) => {}
-            Target::Version(erased) => {
-                erase.commit = Some((*erased, self.base.version(*erased)?.last_position))
-            }
-            Target::Entities { dead_letters, .. } => {
-                for (name, source) in &catalog.connectors {
-                    let doomed = source.dead_letters.iter().filter(|it| dead_letters.contains(it));
-                    erase.dead_letters.extend(doomed.map(|letter| (name.clone(), letter.place())));
-                }
-            }
+        if let Target::Version(erased) = self.target
+            && catalog.has_of_main_line(erased)
+        {
+            erase.commit = Some((erased, self.base.version(erased)?.last_position));
+        }
+        let dead_letters = self.target.dead_letters();
+        for (name, source) in &catalog.connectors {
+            let doomed = source.dead_letters.iter().filter(|it| dead_letters.contains(it));
+            erase.dead_letters.extend(doomed.map(|letter| (name.clone(), letter.place())));
         }
         let last =
             [Change::AddFiles { table: TableId::Stubs, files }, Change::Erase(Arc::new(erase))];
