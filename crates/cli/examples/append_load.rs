@@ -63,8 +63,8 @@ impl Target {
             tonic::transport::Endpoint::new(url.to_owned())?.connect().await?,
         );
         grpc.ready().await?;
-        let ((sender, requests), path) =
-            (mpsc::channel(1), "/replay.v1.EventStore/AppendStream".parse()?);
+        let (sender, requests) = mpsc::channel(1);
+        let path = "/replay.v1.EventStore/AppendStream".parse()?;
         let results = grpc.streaming(
             tonic::Request::new(ReceiverStream::new(requests)),
             path,
@@ -156,7 +156,8 @@ impl Target {
 
 /// Its trace is when it was made, in microseconds since `started`.
 fn event(time: BusinessTime, started: Instant) -> Event {
-    let (id, entity) = (rand::random::<u64>(), rand::random_range(0..ENTITIES));
+    let id = rand::random::<u64>();
+    let entity = rand::random_range(0..ENTITIES);
     let payload = format!(
         r#"{{"status":"PAID","amount":{}.{:02},"region":"r{}"}}"#,
         id % 500,
@@ -187,12 +188,14 @@ async fn main() -> Result<()> {
     let [url, clients, batch, seconds, mode @ ..] = &arguments[..] else {
         return Err(USAGE.into());
     };
-    let (batch, length, time): (usize, _, BusinessTime) =
-        (batch.parse()?, Duration::from_secs(seconds.parse()?), "2024-03-15T10:00:00Z".parse()?);
+    let batch: usize = batch.parse()?;
+    let length = Duration::from_secs(seconds.parse()?);
+    let time: BusinessTime = "2024-03-15T10:00:00Z".parse()?;
     let targets =
         try_join_all((0..clients.parse()?).map(|_: usize| Target::connect(url, mode == ["unary"])))
             .await?;
-    let (started, mut delays) = (Instant::now(), Vec::new());
+    let started = Instant::now();
+    let mut delays = Vec::new();
     let is_paced = mode == ["paced"];
     if is_paced {
         std::thread::spawn(|| {

@@ -286,8 +286,9 @@ impl Common {
 
     pub fn query_options(&self, moment: Moment) -> QueryOptions {
         let mut options = QueryOptions::default();
-        (options.at, options.known_at, options.timezone) =
-            (moment.at, moment.known_at, self.timezone.clone());
+        options.at = moment.at;
+        options.known_at = moment.known_at;
+        options.timezone = self.timezone.clone();
         options
     }
 }

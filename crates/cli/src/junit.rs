@@ -25,8 +25,8 @@ fn plain(text: &str) -> String {
 pub fn write(path: &Path, suite: &str, tests: &[(String, Outcome)], output: &str) -> Result {
     let count =
         |is: fn(&Outcome) -> bool| tests.iter().filter(|(_, it)| is(it)).count().to_string();
-    let (suite, mut writer) =
-        (plain(suite), quick_xml::Writer::new_with_indent(Vec::new(), b' ', 2));
+    let suite = plain(suite);
+    let mut writer = quick_xml::Writer::new_with_indent(Vec::new(), b' ', 2);
     let attributes = [
         ("name", suite.clone()),
         ("tests", count(|_| true)),

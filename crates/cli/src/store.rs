@@ -11,7 +11,7 @@ use reprise_engine::command::Command;
 use reprise_engine::{
     Caller, Engine, Error, ErrorKind, Input, Planner, Reply, Request, Value, execute, receive_plan,
 };
-use reprise_replay::{Plan, PlanRequest, Source};
+use reprise_replay::{Plan, PlanProvider, PlanRequest};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 use tokio_stream::wrappers::ReceiverStream;
@@ -78,7 +78,8 @@ impl Store {
                 Box::new(running.cancellation())
             }
             Self::Server(client, runtime) => {
-                let (client, runtime) = (client.clone(), runtime.handle().clone());
+                let client = client.clone();
+                let runtime = runtime.handle().clone();
                 let (wanted, unwanted) = tokio::sync::oneshot::channel::<()>();
                 let _ = thread.spawn(move || {
                     let done = runtime.block_on(async {
@@ -98,7 +99,7 @@ impl Store {
     }
 }
 
-impl Source for Store {
+impl PlanProvider for Store {
     fn plan(&self, request: &PlanRequest) -> reprise_engine::Result<Plan> {
         if let Self::Folder(engine) = self {
             return Planner(engine.clone()).plan(request);
@@ -125,11 +126,9 @@ async fn relay(
     mut input: Input,
     replies: &SyncSender<Reply>,
 ) -> reprise_engine::Result<()> {
-    let (first, (sender, frames), failures) = (
-        serde_json::to_vec(request).map_err(Error::bug)?,
-        tokio::sync::mpsc::channel(2),
-        replies.clone(),
-    );
+    let first = serde_json::to_vec(request).map_err(Error::bug)?;
+    let (sender, frames) = tokio::sync::mpsc::channel(2);
+    let failures = replies.clone();
     std::thread::spawn(move || {
         let mut frame = first;
         // The last frame is empty.

@@ -9,6 +9,7 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use prost::Message;
+use reprise_model::backoff::Backoff;
 use reprise_model::{Error, ErrorKind, Result, innermost_cause};
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
@@ -22,8 +23,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 /// One server among several is given up on after so long without a sign of life.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
 
 /// How to reach a server.
 #[derive(Clone)]
@@ -146,9 +146,12 @@ impl Connection {
         In: Message + 'static,
         Out: Message + Default + 'static,
     {
-        let (moves, seen) = (self.moves.clone(), self.moves.load(Ordering::Relaxed));
+        let moves = self.moves.clone();
+        let seen = self.moves.load(Ordering::Relaxed);
         let Server { url, grpc } = &self.servers[seen % self.servers.len()];
-        let (url, mut grpc, mut request) = (url.clone(), grpc.clone(), Request::new(input));
+        let url = url.clone();
+        let mut grpc = grpc.clone();
+        let mut request = Request::new(input);
         request.metadata_mut().clone_from(&*self.metadata);
         let move_on = move |error: &Error| {
             if error.is_transient() {
@@ -198,29 +201,30 @@ impl Connection {
         In: Message + Clone + 'static,
         Out: Message + Default + 'static,
     {
-        let mut patience = self.patience();
+        let mut retries = self.retries();
         loop {
             let answers =
                 async { self.many(path, request.clone()).await?.try_collect::<Vec<Out>>().await };
             match answers.await.map(|mut answers| answers.pop()) {
                 Ok(answer) => return answer.ok_or_else(|| Error::bug("the server gave no answer")),
-                Err(error) => patience.wait(error).await?,
+                Err(error) => retries.wait(error).await?,
             }
         }
     }
 
-    pub fn patience(&self) -> Patience {
-        Patience { limit: self.retry_for, first_failure: None, pause: FIRST_PAUSE }
+    pub fn retries(&self) -> Retries {
+        Retries { limit: self.retry_for, first_failure: None, failures: 0 }
     }
 }
 
-pub struct Patience {
+/// The tries of one call, which end when failures have lasted for too long.
+pub struct Retries {
     limit: Duration,
     first_failure: Option<Instant>,
-    pause: Duration,
+    failures: u32,
 }
 
-impl Patience {
+impl Retries {
     /// Pauses before another try, or gives the error back if there is to be none.
     pub async fn wait(&mut self, error: Error) -> Result<()> {
         // Every event has an id by now, so sending it again is safe whatever became of it.
@@ -229,8 +233,8 @@ impl Patience {
         {
             return Err(error);
         }
-        tokio::time::sleep(self.pause).await;
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        self.failures += 1;
+        tokio::time::sleep(BACKOFF.after(self.failures)).await;
         Ok(())
     }
 }

@@ -93,7 +93,8 @@ struct Failure {
 impl Sending {
     async fn send_all(mut self, mut queued: mpsc::Receiver<Queued>) -> Result<()> {
         while let Some(first) = queued.recv().await {
-            let (mut bytes, mut batch) = (first.event.size(), vec![first]);
+            let mut bytes = first.event.size();
+            let mut batch = vec![first];
             while batch.len() < BATCH_EVENTS
                 && bytes < BATCH_BYTES
                 && let Ok(next) = queued.try_recv()

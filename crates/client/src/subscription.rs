@@ -23,13 +23,13 @@ impl Subscription {
     /// Waits for the next response, which may hold nothing but a cursor. If the connection was lost
     /// inside a commit's changes, that commit starts again after a response with only a cursor.
     pub async fn next(&mut self) -> Result<SubscribeResponse> {
-        let mut patience = self.connection.patience();
+        let mut retries = self.connection.retries();
         loop {
             match self.receive().await {
                 Ok(response) => return Ok(response),
                 Err(error) => {
                     self.responses = None;
-                    patience.wait(error).await?;
+                    retries.wait(error).await?;
                 }
             }
         }

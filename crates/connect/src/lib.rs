@@ -1,7 +1,7 @@
 //! Internal to Reprise: use `reprise-db` instead.
 //!
 //! Reads files of events. One thread cuts a file into [`Chunk`]s of whole rows (`read`), and any
-//! thread can turn a chunk into a batch of events with the file's [`Parser`] (`rows`). [`Source`]
+//! thread can turn a chunk into a batch of events with the file's [`Parser`] (`rows`). [`InputFile`]
 //! picks both by the file's first bytes, after `survey` has settled how dates and numbers are spelled.
 //! A [`MessageReader`] gives a broker's messages the same meanings.
 
@@ -24,4 +24,4 @@ pub use rows::har::Conceal;
 pub use rows::joined_id;
 pub use rows::wanted::{Compile, Expression};
 pub use sort::TimeOrder;
-pub use source::{Request, Source};
+pub use source::{InputFile, Request};

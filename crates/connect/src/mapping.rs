@@ -139,7 +139,8 @@ impl Mapping {
     /// Splits a list of columns at the commas that are not inside an expression.
     #[doc(hidden)]
     pub fn items(list: &str) -> Vec<String> {
-        let (mut depth, mut quote) = (0, None);
+        let mut depth = 0;
+        let mut quote = None;
         let is_separator = |character: char| {
             match (quote, character) {
                 (None, '\'' | '"') => quote = Some(character),

@@ -49,8 +49,8 @@ impl Outline {
     }
 
     pub fn of_objects<'a>(objects: impl Iterator<Item = &'a str>) -> Self {
-        let (mut outline, objects) =
-            (Self::default(), objects.take(SAMPLED_ROWS).collect::<Vec<_>>());
+        let mut outline = Self::default();
+        let objects = objects.take(SAMPLED_ROWS).collect::<Vec<_>>();
         objects.iter().for_each(|object| outline.add_members("", object, 1, objects.len() == 1));
         outline
     }

@@ -103,11 +103,14 @@ impl Output<'_> {
 
 impl Parser {
     pub fn parse(&self, chunk: Chunk, stops_at_bad_row: bool) -> Parsed {
-        let (mut batch, expected) = (self.rows.empty_batch(), chunk.expected_rows());
+        let mut batch = self.rows.empty_batch();
+        let expected = chunk.expected_rows();
         batch.reserve(expected, chunk.bytes.len());
-        let (mut bad_rows, mut rows) = (Vec::new(), Vec::with_capacity(expected));
+        let mut bad_rows = Vec::new();
+        let mut rows = Vec::with_capacity(expected);
         let mut parse = |batch: &mut EventBatch| {
-            let (bad_rows, rows) = (&mut bad_rows, &mut rows);
+            let bad_rows = &mut bad_rows;
+            let rows = &mut rows;
             let mut output =
                 Output { parser: self, chunk: &chunk, stops_at_bad_row, batch, bad_rows, rows };
             self.rows.parse(&chunk, &mut output);

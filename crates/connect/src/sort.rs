@@ -28,7 +28,8 @@ impl TimeOrder {
     /// With `texts`, rows keep the text that they were written as.
     pub fn add(&mut self, batch: &EventBatch, texts: Option<&RowTexts>) -> Result<()> {
         self.pattern.get_or_insert_with(|| batch.like());
-        let (mut key, mut packed) = (Key::default(), Vec::new());
+        let mut key = Key::default();
+        let mut packed = Vec::new();
         for row in batch.rows() {
             let time = row.record_time().map_or(row.business_time(), Into::into);
             let time = [time.micros(), time.extra_nanos().into()];
@@ -43,7 +44,8 @@ impl TimeOrder {
     }
 
     pub fn finish(self) -> Result<impl Iterator<Item = Result<(EventBatch, RowTexts)>>> {
-        let (mut records, pattern) = (self.sorter.finish()?, self.pattern.unwrap_or_default());
+        let mut records = self.sorter.finish()?;
+        let pattern = self.pattern.unwrap_or_default();
         let limits = [FIRST_BYTES].into_iter().chain(std::iter::repeat(LATER_BYTES));
         Ok(limits.map_while(move |limit| fill(pattern.like(), &mut records, limit).transpose()))
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use reprise_model::shared_log::SharedLog;
 use reprise_model::{Error, Result, Version};
 use reprise_remote::{Address, Location, Objects, System, broker};
-use reprise_store::{BucketLog, Copied, Sharing, Standing, Store};
+use reprise_store::{BucketLog, Copied, ReplicaStatus, Sharing, Store};
 use reprise_views::Views;
 
 use crate::maintenance::WHOLE_COPY;
@@ -72,7 +72,7 @@ impl Engine {
     }
 
     /// A store that is not shared has none.
-    pub fn standing(&self) -> Option<Standing> {
+    pub fn standing(&self) -> Option<ReplicaStatus> {
         self.store.standing()
     }
 

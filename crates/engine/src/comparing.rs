@@ -43,7 +43,8 @@ impl Engine {
     /// A branch alone is compared with its start, and anything else alone with the present.
     pub fn compare(&self, first: &str, second: Option<&str>, shown: &Shown) -> Result<Comparison> {
         let snapshot = self.visible_snapshot()?;
-        let (named, mut notes) = (self.side_named(&snapshot, first, shown)?, Vec::new());
+        let named = self.side_named(&snapshot, first, shown)?;
+        let mut notes = Vec::new();
         let fork = snapshot.main_line().catalog().fork_named(first).ok().cloned();
         let sides = match (second, fork) {
             (Some(second), _) => [named, self.side_named(&snapshot, second, shown)?],
@@ -90,7 +91,8 @@ impl Engine {
             .map(|(version, name)| (version, format!("{name} (version {version})")));
         let present = (catalog.version, format!("the present (version {})", catalog.version));
         // One set of views serves all tags in turn, so that each only reads the events since the last.
-        let (views, mut comparisons) = (self.views.apart(), Vec::new());
+        let views = self.views.apart();
+        let mut comparisons = Vec::new();
         for (version, label) in labelled.chain(tags.is_empty().then_some(present)) {
             let (supposed, types) = self.supposing(&snapshot, definitions, version, shown)?;
             let reported =
@@ -130,7 +132,9 @@ impl Engine {
         since: Version,
         shown: &Shown,
     ) -> Result<(Snapshot, Vec<String>)> {
-        let (mut snapshot, mut types, mut views) = (real.clone(), Vec::new(), Vec::new());
+        let mut snapshot = real.clone();
+        let mut types = Vec::new();
+        let mut views = Vec::new();
         let mut at_present = real.clone();
         for statement in parse_script(definitions)? {
             match statement {
@@ -147,7 +151,8 @@ impl Engine {
                 Statement::AlterEntity { entity_type, settings } => {
                     let (name, table) = snapshot.table(&entity_type)?;
                     // The fields of today tell whether a rule makes sense, and the other rules are those of then.
-                    let (name, mut then) = (name.to_owned(), table.definition_at(since).settings());
+                    let name = name.to_owned();
+                    let mut then = table.definition_at(since).settings();
                     then.fields = table.definition().fields.clone();
                     let altered = then.altered(&settings, &real.catalog().zone()?)?;
                     snapshot = snapshot.supposing_rules(&name, &altered);

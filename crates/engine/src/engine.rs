@@ -8,7 +8,7 @@ use reprise_model::clock::{Clock, SystemClock};
 use reprise_model::restriction::Restriction;
 use reprise_model::schema::Schema;
 use reprise_model::{Event, OnConflict, RecordTime, Result, Version, Zone};
-use reprise_query::supervise::{Running, Terms};
+use reprise_query::supervise::{RequestLimits, Running};
 use reprise_query::workers::Workers;
 use reprise_store::disk::{Disk, SystemDisk};
 use reprise_store::{Answer, Append, Receipt, Registered, Store, Writer};
@@ -76,7 +76,7 @@ pub struct Engine {
     pub(crate) news: watch::Sender<()>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) query_timeout: Option<Duration>,
-    pub(crate) terms: Terms,
+    pub(crate) terms: RequestLimits,
     /// The request that this handle works for. Without one, each query is a request of its own.
     pub(crate) running: Option<Arc<Running>>,
     pub(crate) workers: Option<Arc<Workers>>,
@@ -114,7 +114,7 @@ impl Engine {
             read_ahead_tasks: Arc::default(),
             groups: Arc::default(),
             query_timeout: None,
-            terms: Terms::default(),
+            terms: RequestLimits::default(),
             running: None,
             workers: None,
             allowed: None,

@@ -52,7 +52,8 @@ impl Engine {
         options: &QueryOptions,
         read: impl FnOnce(Session, String, String) -> F + Send + 'static,
     ) -> Result<Started> {
-        let (entity_type, entity_id) = (entity_type.to_owned(), entity_id.to_owned());
+        let entity_type = entity_type.to_owned();
+        let entity_id = entity_id.to_owned();
         self.start(options, |session| async move {
             if !session.snapshot().has_entity(&entity_type, &entity_id)? {
                 return Err(Error::not_found(format!(

@@ -33,7 +33,8 @@ impl Engine {
             return self.version();
         }
         table.location = self.allowed_location(&table.location)?.into();
-        let (tried, zone) = (table.clone(), self.timezone()?);
+        let tried = table.clone();
+        let zone = self.timezone()?;
         self.tasks.run_within(&mut self.budget(), async move {
             reprise_external::open(&tried, &Default::default(), &zone).await
         })?;

@@ -57,7 +57,7 @@ pub use reprise_remote::{Address, Location, Objects, System};
 pub use reprise_replay::{Order, Pace, Selection, Summary};
 pub use reprise_store::{
     Answer, Append, AppendBuilder, Copied, Edited, IcebergTable, Maintained, Maintenance, Outcome,
-    Receipt, Registered, Sample, Sharing, Standing,
+    Receipt, Registered, ReplicaStatus, Sample, Sharing,
 };
 
 pub use self::allowed::Allowed;

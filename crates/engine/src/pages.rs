@@ -9,7 +9,8 @@ const PAGE_BYTES: usize = 128 << 10;
 
 /// The next rows, as many as suit one message. There are none only at the end.
 pub fn next_page(rows: &mut Rows) -> Result<Vec<Vec<Value>>> {
-    let (mut page, mut bytes) = (Vec::new(), 0);
+    let mut page = Vec::new();
+    let mut bytes = 0;
     while bytes < PAGE_BYTES
         && let Some(row) = rows.next().transpose()?
     {

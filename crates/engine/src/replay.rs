@@ -5,7 +5,9 @@ use std::time::Instant;
 
 use reprise_model::{Result, StoredEvent, Version, Zone, event_json};
 use reprise_query::Session;
-use reprise_replay::{Head, Pace, Paced, Plan, PlanRequest, Selected, Selection, Source, Summary};
+use reprise_replay::{
+    Head, Pace, Paced, Plan, PlanProvider, PlanRequest, Selected, Selection, Summary,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::Engine;
@@ -56,12 +58,13 @@ impl Engine {
 /// A store in this process as the source of replays.
 pub struct Planner(pub Engine);
 
-impl Source for Planner {
+impl PlanProvider for Planner {
     fn plan(&self, request: &PlanRequest) -> Result<Plan> {
         let Engine { views, tasks, .. } = &self.0;
         let mut budget = self.0.without_query_timeout().budget();
         let session = |known_at: Option<&str>| {
-            let (zone, views) = (request.timezone.clone(), Arc::new(views.clone()));
+            let zone = request.timezone.clone();
+            let views = Arc::new(views.clone());
             Session::new(self.0.visible_snapshot()?, zone, None, known_at, views)
         };
         // A time may bound single events of a version, so it is kept while it means the same version.
@@ -73,7 +76,8 @@ impl Source for Planner {
             }
             (found, _) => found?,
         });
-        let (own, asked) = (session.clone(), request.clone());
+        let own = session.clone();
+        let asked = request.clone();
         let selected =
             tasks.run_within(&mut budget, async move { Selected::new(&own, &asked).await })?;
         let start = |frame| {

@@ -107,7 +107,8 @@ impl Engine {
     }
 
     pub fn query_with(&self, sql: &str, options: &QueryOptions) -> Result<Rows> {
-        let (mut script, mut options) = (Script::parse(sql)?, options.clone());
+        let mut script = Script::parse(sql)?;
+        let mut options = options.clone();
         let mut last = Err(Error::invalid("the SQL has no statement"));
         let mut engine = self.clone();
         engine.running.get_or_insert_with(|| self.terms.clone().start(Some(sql)));

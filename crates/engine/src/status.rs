@@ -67,7 +67,8 @@ pub struct RemoteStatus {
 impl Status {
     pub fn of(engine: &Engine) -> Result<Self> {
         let snapshot = engine.visible_snapshot()?;
-        let (catalog, (log_bytes, oldest)) = (snapshot.catalog(), snapshot.unarchived());
+        let catalog = snapshot.catalog();
+        let (log_bytes, oldest) = snapshot.unarchived();
         let consumers = catalog.consumers.iter().map(|(name, consumer)| ConsumerStatus {
             name: name.clone(),
             lag_events: if matches!(consumer.topic, Topic::Events(_)) {

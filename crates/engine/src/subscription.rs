@@ -161,7 +161,8 @@ impl Subscription {
             Some(scan) => scan,
             None => {
                 self.read = self.read.checked(snapshot.catalog())?;
-                let (after, end) = (self.read.position, snapshot.catalog().position);
+                let after = self.read.position;
+                let end = snapshot.catalog().position;
                 if after == end {
                     return Ok(false);
                 } else if let Some(logged) = snapshot.logged_events(after) {
@@ -208,7 +209,8 @@ enum PageEnd {
 
 impl Page {
     fn read(mut source: impl Iterator<Item = Result<StoredEvent>>) -> Self {
-        let (mut events, mut bytes) = (Vec::new(), 0);
+        let mut events = Vec::new();
+        let mut bytes = 0;
         let end = loop {
             match source.next() {
                 Some(Ok(event)) => {

@@ -9,7 +9,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::StreamExt;
 use reprise_model::{Error, Result, StoredEvent};
 use reprise_query::from_engine;
-use reprise_query::supervise::{Running, Terms, batch_bytes};
+use reprise_query::supervise::{RequestLimits, Running, batch_bytes};
 use tokio::runtime::{Builder, Runtime};
 
 /// The planner recurses as deep as a statement has operators.
@@ -42,7 +42,7 @@ impl Tasks {
         &self,
         task: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        self.run_within(&mut Budget::new(Terms::default().start(None), None), task)
+        self.run_within(&mut Budget::new(RequestLimits::default().start(None), None), task)
     }
 
     pub fn run_within<T: Send + 'static>(

@@ -81,7 +81,8 @@ impl SharedWriter {
         } else if bytes < FLUSHED_BYTES {
             return (done, Ok(()));
         }
-        let (mut store, tidier) = (store.on_line(None), self.tidier.clone());
+        let mut store = store.on_line(None);
+        let tidier = self.tidier.clone();
         store.on_wait = Arc::new(|| ());
         let archive = move || {
             store.flush()?;
@@ -97,7 +98,8 @@ impl SharedWriter {
         }
         let (sender, receiver) = crossbeam_channel::bounded(1);
         self.enqueue(append, Box::new(move |receipt| drop(sender.send(receipt))));
-        let (_leader, mut archiving) = (self.leader.lock(), Ok(()));
+        let _leader = self.leader.lock();
+        let mut archiving = Ok(());
         loop {
             match receiver.try_recv() {
                 Ok(receipt) => {
@@ -143,7 +145,8 @@ impl SharedWriter {
     }
 
     fn take_group(&self) -> Vec<Queued> {
-        let (mut queue, mut bytes) = (self.queue.lock(), 0);
+        let mut queue = self.queue.lock();
+        let mut bytes = 0;
         let fitting = queue.iter().take_while(|(append, _)| {
             let fits = bytes < GROUP_BYTES;
             bytes += append.memory();

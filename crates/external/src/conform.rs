@@ -23,7 +23,8 @@ fn plain_field(field: &Field, zone: &str) -> Field {
         DataType::Struct(members) => DataType::Struct(plain(members, zone)),
         DataType::List(item) => DataType::List(plain_field(item, zone).into()),
         DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => {
-            let (key, value) = (plain_field(&pair[0], zone), plain_field(&pair[1], zone));
+            let key = plain_field(&pair[0], zone);
+            let value = plain_field(&pair[1], zone);
             let pair = vec![key.with_nullable(false), value];
             DataType::Map(Field::new_struct(entries.name(), pair, false).into(), false)
         }
@@ -89,7 +90,8 @@ impl Origin {
             }
             ([item], DataType::List(shown)) if let Some(lists) = values.as_list_opt::<i32>() => {
                 let items = item.conform(lists.values(), shown.data_type())?;
-                let (offsets, nulls) = (lists.offsets().clone(), lists.nulls().cloned());
+                let offsets = lists.offsets().clone();
+                let nulls = lists.nulls().cloned();
                 Arc::new(ListArray::try_new(shown.clone(), offsets, items, nulls)?)
             }
             ([key, value], DataType::Map(entries, _))
@@ -100,7 +102,8 @@ impl Origin {
                 let keys = key.conform(maps.keys(), shown[0].data_type())?;
                 let items = value.conform(maps.values(), shown[1].data_type())?;
                 let pairs = StructArray::try_new(shown.clone(), vec![keys, items], None)?;
-                let (offsets, nulls) = (maps.offsets().clone(), maps.nulls().cloned());
+                let offsets = maps.offsets().clone();
+                let nulls = maps.nulls().cloned();
                 Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, nulls, false)?)
             }
             _ => cast(values, shown)?,

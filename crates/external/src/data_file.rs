@@ -70,7 +70,8 @@ impl DataFile {
     }
 
     pub fn batches(&self, builder: Builder) -> Result<Batches> {
-        let (stream, file) = (builder.build().map_err(|error| self.explain(error))?, self.clone());
+        let stream = builder.build().map_err(|error| self.explain(error))?;
+        let file = self.clone();
         Ok(stream.map_err(move |error| file.explain(error)).boxed())
     }
 
@@ -128,8 +129,8 @@ impl AsyncFileReader for DataFile {
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
-        let (size, reader) =
-            (self.size, ParquetMetaDataReader::new().with_prefetch_hint(Some(FOOTER_BYTES)));
+        let size = self.size;
+        let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(FOOTER_BYTES));
         reader.load_and_finish(self, size).map_ok(Arc::new).boxed()
     }
 }

@@ -124,7 +124,8 @@ impl PartitionStream for Reading {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (Table { parts, stored, place, .. }, reading) = (self.table.clone(), self.clone());
+        let Table { parts, stored, place, .. } = self.table.clone();
+        let reading = self.clone();
         let batches = futures::stream::iter(0..parts.len())
             .flat_map(move |index| parts[index].clone().read(stored.clone()))
             .map(move |rows| reading.conformed(&rows?))

@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use reprise_connect::{Mapping, Request, Source};
+use reprise_connect::{InputFile, Mapping, Request};
 use reprise_model::time_text::{DateOrder, TimeReader};
 use reprise_model::{Error, Zone};
 
@@ -51,7 +51,8 @@ fn times(bytes: &[u8]) -> bool {
 
 /// A fuzzer cannot guess checksums, so the segment is also read with right ones.
 fn log_records(bytes: &[u8]) -> bool {
-    let (mut mended, mut offset) = (bytes.to_vec(), 0);
+    let mut mended = bytes.to_vec();
+    let mut offset = 0;
     while let Some(length) = mended.get(offset + 4..).and_then(|rest| rest.first_chunk())
         && let end = offset + 8 + u32::from_le_bytes(*length) as usize
         && let Some(covered) = mended.get(offset + 4..end)
@@ -74,7 +75,8 @@ fn log_records(bytes: &[u8]) -> bool {
 /// Reads a file with no mapping, with a plain one, and with `--unnest`.
 fn files(bytes: &[u8]) -> bool {
     let mut plain = Mapping::default();
-    (plain.entity_id, plain.time) = (vec!["id".to_owned()], Some("at".to_owned()));
+    plain.entity_id = vec!["id".to_owned()];
+    plain.time = Some("at".to_owned());
     let mut unnested = plain.clone();
     unnested.unnest = Some("items".to_owned());
     let count = |mapping: &Mapping| {
@@ -89,8 +91,8 @@ fn files(bytes: &[u8]) -> bool {
             compile: |_, _| Err(Error::invalid("there is no SQL here")),
             concealer: &reprise_engine::any_concealer,
         };
-        let Source { chunks, parser, .. } =
-            Source::open(Box::new(Cursor::new(bytes.to_vec())), request).ok()?;
+        let InputFile { chunks, parser, .. } =
+            InputFile::open(Box::new(Cursor::new(bytes.to_vec())), request).ok()?;
         let parsed = chunks.map_while(Result::ok).map(|chunk| parser.parse(chunk, false));
         Some(parsed.map(|parsed| parsed.batch.len()).sum::<usize>())
     };

@@ -150,7 +150,8 @@ struct Auditor<'a> {
 }
 
 pub async fn audit(session: &Session, audit: &Audit) -> Result<Audited> {
-    let (snapshot, catalog) = (session.snapshot(), session.snapshot().catalog());
+    let snapshot = session.snapshot();
+    let catalog = session.snapshot().catalog();
     let entity_type = audit.entity_type.as_deref().map(|name| snapshot.table(name)).transpose()?;
     let since = audit.since.as_deref().map(|text| KnownAt::parse(text, session.zone()));
     let after = match since.transpose()? {
@@ -196,7 +197,8 @@ impl Auditor<'_> {
     }
 
     async fn find(&self, check: &Check) -> Result<Vec<Finding>> {
-        let (Check { kind, from, condition, count, example }, scope) = (check, &self.scope);
+        let Check { kind, from, condition, count, example } = check;
+        let scope = &self.scope;
         let sql = format!(
             "SELECT entity_type, source_system, sum(amount), first_value(example ORDER BY _version, position)
             FROM (SELECT {COMMON}, {count} AS amount, concat({example}) AS example FROM {from} WHERE {condition})

@@ -76,7 +76,8 @@ fn setters(lives: &Lives, life: &[Held]) -> EngineResult<(State, BTreeMap<usize,
         let field = &state.fields[field];
         (field.values.len(), field.values.last().cloned(), field.overflow.clone())
     };
-    let (mut state, mut last_changes) = (lives.fold.start(), BTreeMap::new());
+    let mut state = lives.fold.start();
+    let mut last_changes = BTreeMap::new();
     for (index, held) in life.iter().enumerate() {
         let touched = held.event.fields.iter().map(|(field, ..)| (*field, outline(&state, *field)));
         let touched: Vec<_> = touched.collect();
@@ -87,7 +88,8 @@ fn setters(lives: &Lives, life: &[Held]) -> EngineResult<(State, BTreeMap<usize,
             last_changes.clear();
         }
     }
-    let (mut before, mut setters) = (lives.fold.start(), BTreeMap::new());
+    let mut before = lives.fold.start();
+    let mut setters = BTreeMap::new();
     for (index, held) in life.iter().enumerate() {
         for (field, _) in last_changes.iter().filter(|(_, last)| **last == index) {
             setters.insert(*field, Setter { position: held.position, before: before.clone() });

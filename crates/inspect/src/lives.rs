@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use datafusion::error::Result as EngineResult;
-use reprise_model::definition::EntityOrder;
 use reprise_model::{BusinessTime, Result};
 use reprise_query::fold::{Event, FOREVER, RowFold, StateRows};
 use reprise_query::from_engine;
@@ -18,7 +17,7 @@ pub struct Held {
     pub position: i64,
     pub event: Event,
     time: BusinessTime,
-    tie_breakers: (i32, i64),
+    order_keys: [i64; 4],
 }
 
 pub struct Lives {
@@ -54,14 +53,16 @@ impl Lives {
                     position: *position,
                     event: events.get(row).map_err(from_engine)?,
                     time: BusinessTime::from_parts(keys.micros[row], keys.nanos[row] as u16),
-                    tie_breakers: (keys.shard_sequences[row], keys.positions[row]),
+                    order_keys: keys.of_order(row),
                 });
             }
             Ok(())
         })?;
-        let is_by_time = self.fold.order() == EntityOrder::BusinessTime;
+        let order = self.fold.order();
         for life in self.events.values_mut() {
-            life.sort_by_key(|held| (is_by_time.then_some(held.time), held.tie_breakers));
+            life.sort_by(|one, other| {
+                order.keys(&one.order_keys).cmp(order.keys(&other.order_keys))
+            });
         }
         Ok(())
     }

@@ -85,6 +85,18 @@ pub enum EntityOrder {
     ShardSequence,
 }
 
+impl EntityOrder {
+    /// Picks the keys that order an entity's events, from the most significant on. The caller gives
+    /// whatever stands for the business time in microseconds, its nanoseconds, the shard sequence and
+    /// the position of the event's first revision.
+    pub fn keys<T>(self, all: &[T; 4]) -> &[T] {
+        match self {
+            Self::BusinessTime => all,
+            Self::ShardSequence => &all[2..],
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fold {

@@ -280,7 +280,8 @@ impl Fields {
             growth.field_for(name)?;
         }
         let cells = || rows.clone().flat_map(|row| row.cells().iter().map(move |cell| (row, cell)));
-        let (mut last_type, mut by_name) = (0..0, None);
+        let mut last_type = 0..0;
+        let mut by_name = None;
         for (row, cell) in cells() {
             // A message's fields become columns together, also those that it leaves out.
             if !last_type.contains(&cell.name)
@@ -333,7 +334,8 @@ impl Fields {
                 self.iter().map(|field| &field.column).chain(self.all_parts().map(|it| &it.column));
             columns.any(|taken| names::are_alike(taken, column))
         };
-        let (mut column, mut number) = (wanted.to_owned(), 1);
+        let mut column = wanted.to_owned();
+        let mut number = 1;
         while is_taken(&column) {
             number += 1;
             column = format!("{wanted}_{number}");
@@ -485,7 +487,9 @@ impl Growth<'_> {
     /// Gives a field its first type, from all its values in the batch.
     fn choose_kind<'a>(&mut self, index: usize, cells: impl Iterator<Item = (Row<'a>, &'a Cell)>) {
         let mut kind = Kind::Unknown;
-        let (mut numbers, mut texts, mut first_text) = (0, 0, None);
+        let mut numbers = 0;
+        let mut texts = 0;
+        let mut first_text = None;
         for (row, cell) in cells {
             kind = match kind.widened(cell.class) {
                 Some(wider) => wider,

@@ -3,6 +3,7 @@
 //! The words that every other crate speaks: events, the two kinds of time, payload fields and the
 //! rules of an entity type. Nothing here reads or writes a file.
 
+pub mod backoff;
 pub mod batch;
 pub mod bucket;
 pub mod calls;

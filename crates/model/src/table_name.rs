@@ -41,7 +41,8 @@ pub fn spans_schemas(pattern: &str) -> bool {
 }
 
 fn fits(name: &str, pattern: &str) -> bool {
-    let (name, pattern) = (name.to_lowercase(), pattern.to_lowercase());
+    let name = name.to_lowercase();
+    let pattern = pattern.to_lowercase();
     pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start))
 }
 

@@ -119,7 +119,9 @@ impl Number {
         if bytes.len() > 400 || matches!(bytes, [b'0', b'0'..=b'9', ..]) {
             return None;
         }
-        let (mut short, mut point, mut end) = (0u64, None, bytes.len());
+        let mut short = 0u64;
+        let mut point = None;
+        let mut end = bytes.len();
         for (index, byte) in bytes.iter().enumerate() {
             match byte {
                 b'0'..=b'9' => short = short.wrapping_mul(10).wrapping_add(u64::from(byte - b'0')),
@@ -223,7 +225,8 @@ impl Number {
 fn significant(mut number: u64) -> (i128, i32, i32) {
     let mut zeros = 0;
     while number != 0 && number.is_multiple_of(10) {
-        (number, zeros) = (number / 10, zeros + 1);
+        number /= 10;
+        zeros += 1;
     }
     (number.into(), number.checked_ilog10().map_or(0, |log| log as i32 + 1), zeros)
 }
@@ -231,7 +234,9 @@ fn significant(mut number: u64) -> (i128, i32, i32) {
 /// The same for digits, and perhaps a point, that are too many for 64 bits.
 #[cold]
 fn significant_of_long(bytes: &[u8]) -> Option<(i128, i32, i32)> {
-    let (mut digits, mut count, mut zeros) = (0i128, 0, 0);
+    let mut digits = 0i128;
+    let mut count = 0;
+    let mut zeros = 0;
     for byte in bytes {
         match byte {
             b'0' => zeros += i32::from(digits != 0),

@@ -28,7 +28,8 @@ pub fn engine_state(zone: &Zone) -> Result<SessionState> {
 /// It has catalogs of its own, with no tables yet.
 pub fn engine_context(zone: &Zone) -> Result<SessionContext> {
     let state = engine_state(zone)?;
-    let (context, catalog) = (SessionContext::new_with_state(state), MemoryCatalogProvider::new());
+    let context = SessionContext::new_with_state(state);
+    let catalog = MemoryCatalogProvider::new();
     catalog
         .register_schema("public", Arc::new(MemorySchemaProvider::new()))
         .map_err(from_engine)?;

@@ -42,7 +42,8 @@ pub struct RowExpression {
 
 impl RowExpression {
     pub fn parse(text: &str, zone: &Zone) -> Result<Self> {
-        let (mut expr, mut inputs) = (tokens::expression(text)?, Vec::new());
+        let mut expr = tokens::expression(text)?;
+        let mut inputs = Vec::new();
         dialect::all_expressions(&mut expr, |part| {
             let names = match part {
                 ast::Expr::Identifier(name) => std::slice::from_ref(name),

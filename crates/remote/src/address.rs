@@ -130,7 +130,8 @@ fn options(query: &str, system: System) -> Result<BTreeMap<String, String>> {
         System::Pulsar => &OF_PULSAR,
         _ => &[],
     };
-    let (known, mut options) = (OF_ALL.iter().chain(own).copied(), BTreeMap::new());
+    let known = OF_ALL.iter().chain(own).copied();
+    let mut options = BTreeMap::new();
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
         let name = name.to_ascii_lowercase();
         if name.ends_with("password") {
@@ -158,7 +159,8 @@ impl Address {
     fn check(&self) -> Result<()> {
         let has = |name: &str| self.options.contains_key(name);
         let has_password = has("password_env") || has("password_file");
-        let (is_kafka, is_pulsar) = (self.system == System::Kafka, self.system == System::Pulsar);
+        let is_kafka = self.system == System::Kafka;
+        let is_pulsar = self.system == System::Pulsar;
         let is_one_of = |name: &str, values: &[&str]| {
             self.option(name).is_none_or(|given| values.contains(&&*given.to_ascii_lowercase()))
         };

@@ -172,7 +172,8 @@ pub fn roots(address: &Address) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 async fn postgres(address: &Address) -> Result<Client> {
-    let ((host, port), mut config) = (server(address), tokio_postgres::Config::new());
+    let (host, port) = server(address);
+    let mut config = tokio_postgres::Config::new();
     config.host(host).port(port).dbname(address.database()?.0).application_name("reprise");
     config.user(address.user.clone().unwrap_or_default()).keepalives_idle(CONNECT_TIMEOUT);
     config.ssl_mode(if address.uses_tls() { SslMode::Require } else { SslMode::Disable });

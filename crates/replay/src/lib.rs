@@ -25,7 +25,7 @@ mod spec;
 pub use diff::{Diff, DiffSpec, Divergence, Side};
 pub use message::server::address;
 pub use plan::{
-    Events, Head, Order, Pace, Paced, Plan, PlanRequest, Selected, Selection, Source, Summary,
+    Events, Head, Order, Pace, Paced, Plan, PlanProvider, PlanRequest, Selected, Selection, Summary,
 };
 pub use record::{RecordSpec, Recorded, Recorder, Storage};
 pub use runs::{Command, Condition, Runs, State, Status};

@@ -1,14 +1,13 @@
 //! Sorts any number of records in fixed memory. DataFusion's sort counts rows, and events differ in
 //! size a hundred thousand times.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use reprise_model::Result;
 
 use crate::in_temporary_folder;
@@ -112,7 +111,8 @@ impl Sorter {
     fn spill(&mut self) -> io::Result<()> {
         self.sort();
         let mut file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
-        let (first, mut packed) = (file.stream_position()?, zstd::Encoder::new(file, ZSTD_LEVEL)?);
+        let first = file.stream_position()?;
+        let mut packed = zstd::Encoder::new(file, ZSTD_LEVEL)?;
         packed.window_log(ZSTD_WINDOW_LOG)?;
         let mut output = BufWriter::with_capacity(BUFFER_BYTES, packed);
         self.starts
@@ -141,16 +141,13 @@ impl Sorter {
             let packed = BufReader::with_capacity(BUFFER_BYTES, Part { file: file.clone(), range });
             zstd::Decoder::with_buffer(packed).map(BufReader::new)
         };
-        let parts = spilled.into_iter().map(part).collect::<Result<_, _>>();
-        let mut merge =
-            Merge { parts: parts.map_err(in_temporary_folder)?, heads: BinaryHeap::new() };
-        (0..merge.parts.len())
-            .try_for_each(|part| merge.read(part))
-            .map_err(in_temporary_folder)?;
-        Ok(Box::new(std::iter::from_fn(move || {
-            let Reverse(Head(record, part)) = merge.heads.pop()?;
-            Some(merge.read(part).map(|()| record).map_err(in_temporary_folder))
-        })))
+        let parts: io::Result<Vec<_>> = spilled.into_iter().map(part).collect();
+        let parts = parts.map_err(in_temporary_folder)?.into_iter().enumerate();
+        let records = parts.map(|(number, mut input)| {
+            std::iter::from_fn(move || Some((next_record(&mut input).transpose()?, number)))
+        });
+        let merged = records.kmerge_by(comes_first);
+        Ok(Box::new(merged.map(|(record, _)| record.map_err(in_temporary_folder))))
     }
 }
 
@@ -168,47 +165,28 @@ impl Read for Part {
     }
 }
 
-struct Merge {
-    parts: Vec<BufReader<zstd::Decoder<'static, BufReader<Part>>>>,
-    heads: BinaryHeap<Reverse<Head>>,
-}
-
-impl Merge {
-    fn read(&mut self, part: usize) -> io::Result<()> {
-        let (input, mut lengths) = (&mut self.parts[part], [0; LENGTHS]);
-        if !input.fill_buf()?.is_empty() {
-            input.read_exact(&mut lengths)?;
-            let mut record = vec![0; ends(&lengths).1];
-            record[..LENGTHS].copy_from_slice(&lengths);
-            input.read_exact(&mut record[LENGTHS..])?;
-            self.heads.push(Reverse(Head(Record(record), part)));
-        }
-        Ok(())
+fn next_record(input: &mut impl BufRead) -> io::Result<Option<Record>> {
+    if input.fill_buf()?.is_empty() {
+        return Ok(None);
     }
+    let mut lengths = [0; LENGTHS];
+    input.read_exact(&mut lengths)?;
+    let mut record = vec![0; ends(&lengths).1];
+    record[..LENGTHS].copy_from_slice(&lengths);
+    input.read_exact(&mut record[LENGTHS..])?;
+    Ok(Some(Record(record)))
 }
 
-/// A part's first record that has not been given out.
-struct Head(Record, usize);
+/// A record that has been read, with the number of its part.
+type Head = (io::Result<Record>, usize);
 
-impl Ord for Head {
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        (self.0.key(), self.1).cmp(&(other.0.key(), other.1))
+/// An earlier part wins a tie, which keeps the sort stable. A failure comes before any record.
+fn comes_first(one: &Head, other: &Head) -> bool {
+    fn rank((record, part): &Head) -> (Option<&[u8]>, usize) {
+        (record.as_ref().ok().map(Record::key), *part)
     }
+    rank(one) < rank(other)
 }
-
-impl PartialOrd for Head {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Head {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Head {}
 
 #[cfg(test)]
 mod tests {

@@ -243,7 +243,8 @@ impl Access {
     /// A caller may not have the server write its files, call whom it likes, or open ports to others.
     pub fn check_replay(&self, spec: &Spec) -> Result<()> {
         let forbidden = |message| Err(Error::new(ErrorKind::Forbidden, message));
-        let (url, topic) = (spec.destination().url(), spec.destination().topic());
+        let url = spec.destination().url();
+        let topic = spec.destination().topic();
         if !url.is_some_and(|url| self.allowed_targets.iter().any(|allowed| url.is_within(allowed)))
             && !topic.is_some_and(|it| {
                 self.allowed_addresses.iter().any(|allowed| it.is_within(allowed))

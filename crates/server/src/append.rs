@@ -30,7 +30,8 @@ pub struct Appender {
 
 impl Appender {
     pub fn start(engine: Engine, sequencer: Option<Sequencer>, metrics: Arc<Metrics>) -> Self {
-        let ((wake, woken), committer) = (mpsc::sync_channel(1), engine.clone());
+        let (wake, woken) = mpsc::sync_channel(1);
+        let committer = engine.clone();
         std::thread::spawn(move || {
             for () in woken {
                 while committer
@@ -62,7 +63,8 @@ impl Appender {
             append.sequences = sequencer.take(append.batch().len()).await?;
         }
         let times: Vec<_> = append.batch().rows().map(|row| row.business_time()).collect();
-        let ((sender, receiver), metrics) = (oneshot::channel(), self.metrics.clone());
+        let (sender, receiver) = oneshot::channel();
+        let metrics = self.metrics.clone();
         let answer = move |receipt| drop((room, sender.send(receipt)));
         if grant.branch.is_some() {
             // A branch has no queue, so its appends keep their order by waiting for each other.

@@ -23,12 +23,15 @@ type Step = Arc<dyn Fn(&Engine, &Metrics) -> Result<()> + Send + Sync>;
 pub fn start(service: &Service, engine: &Engine, config: &Config) {
     let retention = config.retention;
     let every = |name: &'static str, interval: Duration, step: Step| {
-        let (engine, metrics) = (engine.clone(), service.metrics.clone());
+        let engine = engine.clone();
+        let metrics = service.metrics.clone();
         tokio::spawn(service.stopping.clone().run_until_cancelled_owned(async move {
             let mut last_failure = None;
             loop {
                 tokio::time::sleep(interval).await;
-                let (engine, counts, step) = (engine.clone(), metrics.clone(), step.clone());
+                let engine = engine.clone();
+                let counts = metrics.clone();
+                let step = step.clone();
                 let failure = blocking(move || step(&engine, &counts))
                     .await
                     .err()
@@ -107,7 +110,8 @@ fn note_maintenance(engine: &Engine, metrics: &Metrics) {
 
 /// Reading `system.views` brings each view forward, and saves its state when its `rto` asks for that.
 fn advance_views(engine: &Engine, metrics: &Metrics) -> Result<()> {
-    let (status, mut views) = (Status::of(engine)?, Vec::new());
+    let status = Status::of(engine)?;
+    let mut views = Vec::new();
     if status.views > 0 {
         if engine.needs_ticks()? && status.write_failure.is_none() && engine.is_writer() {
             engine.tick()?;

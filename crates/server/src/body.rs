@@ -26,7 +26,8 @@ pub async fn read(mut body: Body, budget: &Semaphore) -> Result<(Bytes, Semaphor
             .try_acquire_many(bytes as u32)
             .map_err(|_| Error::unavailable("the server is busy with other requests. Try again"))
     };
-    let (mut bytes, mut permit) = (Vec::new(), reserve(0)?);
+    let mut bytes = Vec::new();
+    let mut permit = reserve(0)?;
     if body.size_hint().lower() > limits::REQUEST_BYTES as u64 {
         return Err(too_large());
     }

@@ -37,7 +37,9 @@ fn take(request: &mut Request, name: &str) -> Result<Option<String>> {
     let decoded = |bytes: &[u8]| percent_decode(bytes).decode_utf8_lossy().into_owned();
     let headers = request.headers().get_all(format!("reprise-{name}")).iter();
     let mut values: Vec<String> = headers.map(|value| decoded(value.as_bytes())).collect();
-    let (uri, from_headers, mut others) = (request.uri().clone(), values.len(), Vec::new());
+    let uri = request.uri().clone();
+    let from_headers = values.len();
+    let mut others = Vec::new();
     for pair in uri.query().into_iter().flat_map(|query| query.split('&')) {
         match url::form_urlencoded::parse(pair.as_bytes()).next() {
             Some((given, value)) if given == name => values.push(value.into_owned()),

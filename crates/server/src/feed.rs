@@ -89,8 +89,9 @@ fn feed_request(request: SubscribeRequest) -> Result<FeedRequest> {
         return Err(Error::invalid("sharing, time-outs and parking need a consumer's name"));
     }
     let mut filter = EventFilter::default();
-    (filter.entity_types, filter.entity_ids, filter.event_types) =
-        (request.entity_types, request.entity_ids, request.event_types);
+    filter.entity_types = request.entity_types;
+    filter.entity_ids = request.entity_ids;
+    filter.event_types = request.event_types;
     let topic = match (request.view.is_empty(), filter == EventFilter::default()) {
         (true, _) => Topic::Events(filter),
         (false, true) => Topic::Changelog(request.view),
@@ -115,8 +116,8 @@ fn feed_request(request: SubscribeRequest) -> Result<FeedRequest> {
 }
 
 fn membership(request: &SubscribeRequest) -> Membership {
-    let (usual, given) =
-        (Membership::new(request.consumer.clone()), |number: u32| (number > 0).then_some(number));
+    let usual = Membership::new(request.consumer.clone());
+    let given = |number: u32| (number > 0).then_some(number);
     Membership {
         is_shared: request.shared,
         max_in_flight: given(request.max_in_flight)

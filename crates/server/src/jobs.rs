@@ -198,7 +198,8 @@ impl<T: Send + 'static> Outlet<T> {
             Ok(()) => return Ok(()),
             Err(refused) => refused.into_inner(),
         };
-        let (stall, is_evictable) = (self.stall, self.is_evictable);
+        let stall = self.stall;
+        let is_evictable = self.is_evictable;
         // A query's own threads report progress from within their runtime, where nothing may block on a future.
         let (done, sent) = std::sync::mpsc::channel();
         self.runtime.spawn(async move {

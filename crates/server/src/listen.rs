@@ -159,11 +159,9 @@ fn warn_of_unmatched_fields(engine: &Engine, config: &Config) -> Result<()> {
 
 fn stop_on_signal(service: &Service, handle: axum_server::Handle<SocketAddr>) -> Result<()> {
     let listen = |kind| signal(kind).map_err(Error::unavailable);
-    let (mut interrupt, mut terminate, stopping) = (
-        listen(SignalKind::interrupt())?,
-        listen(SignalKind::terminate())?,
-        service.stopping.clone(),
-    );
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
+    let stopping = service.stopping.clone();
     tokio::spawn(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         tracing::info!("stopping");
@@ -201,7 +199,9 @@ async fn no_route(request: Request) -> Response {
 
 /// Nothing of a body is read before its sender is known.
 async fn guard(State(service): State<Arc<Service>>, request: Request, next: Next) -> Response {
-    let (is_grpc, started, uri) = (grpc::is_call(&request), Instant::now(), request.uri().clone());
+    let is_grpc = grpc::is_call(&request);
+    let started = Instant::now();
+    let uri = request.uri().clone();
     let response = async {
         service.access.check_site(&request)?;
         let grant = service.access.grant_for(&request)?;

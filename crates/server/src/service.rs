@@ -54,10 +54,11 @@ pub async fn blocking<T: Send + 'static>(
 }
 
 pub fn query_options(moment: proto::Moment) -> Result<QueryOptions> {
-    let (given, mut options) =
-        (|text: String| Some(text).filter(|text| !text.is_empty()), QueryOptions::default());
+    let given = |text: String| Some(text).filter(|text| !text.is_empty());
+    let mut options = QueryOptions::default();
     options.timezone = given(moment.timezone).map(|zone| zone.parse()).transpose()?;
-    (options.at, options.known_at) = (given(moment.at), given(moment.known_at));
+    options.at = given(moment.at);
+    options.known_at = given(moment.known_at);
     Ok(options)
 }
 

@@ -139,7 +139,8 @@ fn copy(snapshot: &Snapshot, target: &Folder, on_progress: &dyn Fn(u64, u64)) ->
     let catalog = snapshot.catalog();
     let mut copied =
         Copied { version: catalog.version, events: catalog.event_count(), ..Copied::default() };
-    let (mut done, total) = (0, catalog.files().map(|(_, file)| file.bytes).sum());
+    let mut done = 0;
+    let total = catalog.files().map(|(_, file)| file.bytes).sum();
     for (_, file) in catalog.files() {
         match CheckedFile::open(target, file).and_then(|present| present.read_all()) {
             Ok(_) => copied.files_kept += 1,

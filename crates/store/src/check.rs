@@ -100,7 +100,8 @@ fn check_events(
     let damaged = |cause: String| snapshot.folder.damaged("", cause);
     let total = snapshot.catalog().position;
     let fork = snapshot.catalog().fork.as_ref().map_or(Version(0), |fork| fork.version);
-    let (mut previous, erased) = (snapshot.version(fork)?, snapshot.erased_positions()?);
+    let mut previous = snapshot.version(fork)?;
+    let erased = snapshot.erased_positions()?;
     let mut events = snapshot.events(previous.last_position, total)?;
     for rows in snapshot.versions()?.read() {
         let rows = rows?;

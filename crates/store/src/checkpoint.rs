@@ -89,7 +89,8 @@ pub fn chain(folder: &Folder, mut sequence: u64) -> Result<Vec<(u64, u64)>> {
 
 /// Writes the checkpoint of `state` with its flush, and returns its chain. `current` is the mark's.
 pub fn write(folder: &Folder, state: &State, flush: &Arc<Flush>, current: u64) -> Result<Vec<u64>> {
-    let (link, flush) = (state.catalog.link, [Change::Flush(flush.clone())]);
+    let link = state.catalog.link;
+    let flush = [Change::Flush(flush.clone())];
     let entries = state.memtable.unflushed().filter(|logged| !logged.entry.changes.is_empty());
     let entries = entries.map(|it| (it.link, it.entry.commit.as_ref(), &it.entry.changes[..]));
     let entries: Vec<_> = entries.chain([(link, None, &flush[..])]).collect();
@@ -126,7 +127,9 @@ pub fn encode(state: &State) -> Result<Vec<u8>> {
     // The catalog has the entries' changes already, and one of them may hold what was erased since.
     for logged in state.memtable.logged().filter(|logged| logged.entry.commit.is_some()) {
         let Entry { commit, events, attempts, .. } = &logged.entry;
-        let (commit, events, attempts) = (commit.clone(), events.clone(), attempts.clone());
+        let commit = commit.clone();
+        let events = events.clone();
+        let attempts = attempts.clone();
         let before = Link { sequence: logged.link.sequence - 1, ..logged.link };
         let entry = Entry { commit, events, attempts, changes: Vec::new() };
         entry.encode(before, before.writer_epoch, None, &mut memtable)?;

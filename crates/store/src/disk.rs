@@ -204,7 +204,8 @@ mod tests {
     #[test]
     fn a_discarded_file_shrinks_unless_it_is_locked_or_has_another_name() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, size) = (folder.path().join("large"), 3 * SYNCED_BYTES as u64);
+        let path = folder.path().join("large");
+        let size = 3 * SYNCED_BYTES as u64;
         let size_after = |keep: &dyn Fn(&dyn File)| {
             let file = SystemDisk.open(&path, Access::Create).unwrap();
             file.truncate(size).unwrap();

@@ -117,7 +117,8 @@ fn catalog(mut old: Value, generation: u64) -> Result<Catalog, Failure> {
     for table in tables.values_mut() {
         let definitions: Vec<(Version, Definition)> =
             serde_json::from_value(table["definitions"].take())?;
-        let (mut before, mut redefinitions) = (Definition::default(), Vec::new());
+        let mut before = Definition::default();
+        let mut redefinitions = Vec::new();
         for (version, definition) in definitions {
             redefinitions.push((version, Redefinition::between(&before, &definition)));
             before = definition;
@@ -158,7 +159,8 @@ fn entry(commit: Commit, catalog: &Catalog) -> Result<Entry, Failure> {
         source: commit.source,
         token: String::new(),
     };
-    let (version, record_time) = (info.version, info.record_time);
+    let version = info.version;
+    let record_time = info.record_time;
     let mut events =
         Numbered { batch: EventBatch::default(), version, record_time, ..Numbered::default() };
     let mut entry = Entry { commit: Some(info), ..Entry::default() };
@@ -175,7 +177,8 @@ fn entry(commit: Commit, catalog: &Catalog) -> Result<Entry, Failure> {
 }
 
 fn push_event(events: &mut Numbered, placed: PlacedEvent) -> Result<()> {
-    let (placement, event) = (placed.placement, Event::try_from(placed.event)?);
+    let placement = placed.placement;
+    let event = Event::try_from(placed.event)?;
     if placement.supersedes != 0 {
         events.corrections.push(Correction {
             row: events.batch.len() as u32,

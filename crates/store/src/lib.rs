@@ -57,7 +57,7 @@ pub use read::periods::Reaching;
 pub use read::scan::{Filter, Piece, Plan, Scan};
 pub use read::snapshot::{Moment, Snapshot, SystemRows};
 pub use remote::RemoteArchive;
-pub use shared::{BucketLog, Sharing, Standing};
+pub use shared::{BucketLog, ReplicaStatus, Sharing};
 pub use store::Store;
 pub use write::Writer;
 pub use write::append::{Answer, Outcome, Receipt};

@@ -47,7 +47,8 @@ impl State {
 
     pub fn apply(&mut self, logged: Logged) {
         assert!(logged.follows(&self.catalog.link), "{:?} does not follow", logged.link);
-        let (entry, flushed) = (&logged.entry, self.catalog.flushed.sequence);
+        let entry = &logged.entry;
+        let flushed = self.catalog.flushed.sequence;
         if let Some(commit) = &entry.commit {
             let catalog = &self.catalog;
             assert_eq!(commit.version.0, catalog.version.0 + 1, "a version is skipped or repeated");

@@ -61,7 +61,8 @@ pub(crate) struct Seen {
 impl Seen {
     /// Takes over the state after this process's own commits, so that no reader decodes them.
     pub fn replace(&mut self, state: State, mark: AnyMark) -> State {
-        (self.mark, self.cursor) = (mark, None);
+        self.mark = mark;
+        self.cursor = None;
         std::mem::replace(&mut self.state, state)
     }
 

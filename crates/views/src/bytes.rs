@@ -57,7 +57,8 @@ pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     pub fn number(&mut self) -> i64 {
-        let (mut number, mut shift) = (0u64, 0);
+        let mut number = 0u64;
+        let mut shift = 0;
         while let Some(byte) = self.0.split_off_first() {
             number |= u64::from(byte & 0x7f).wrapping_shl(shift);
             shift += 7;

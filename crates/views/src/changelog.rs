@@ -50,7 +50,8 @@ impl<'a> Difference<'a> {
     }
 
     pub fn all_in_all(mut self, begin: Moment, end: Moment) -> Result<Listing> {
-        let (snapshot, old_plan) = (self.snapshot, self.plan_at(begin.version)?);
+        let snapshot = self.snapshot;
+        let old_plan = self.plan_at(begin.version)?;
         self.add_rows(
             &old_plan,
             &self.views.readable(snapshot, &old_plan, begin)?,
@@ -62,13 +63,15 @@ impl<'a> Difference<'a> {
     }
 
     pub fn by_commit(mut self, mut after: Version, end: Moment) -> Result<Listing> {
-        let (snapshot, views) = (self.snapshot, self.views);
+        let snapshot = self.snapshot;
+        let views = self.views;
         if let Some(failure) =
             failures::first(snapshot, self.plan, &views.results_at(snapshot, self.plan, end)?)?
         {
             return Err(failure);
         }
-        let (mut plan, first) = (self.plan_at(after)?, after);
+        let mut plan = self.plan_at(after)?;
+        let first = after;
         for version in snapshot
             .catalog()
             .definition_versions()
@@ -79,11 +82,13 @@ impl<'a> Difference<'a> {
             if next.fingerprint != plan.fingerprint {
                 let [before, at] = [version.0 - 1, version.0]
                     .map(|version| snapshot.moment(&KnownAt::Version(Version(version))));
-                let (before, at) = (before?, at?);
+                let before = before?;
+                let at = at?;
                 self.add_commits(&plan, after, before)?;
                 self.add_rows(&plan, &views.results_at(snapshot, &plan, before)?, version, -1)?;
                 self.add_rows(&next, &views.results_at(snapshot, &next, at)?, version, 1)?;
-                (plan, after) = (next, version);
+                plan = next;
+                after = version;
             }
         }
         self.add_commits(&plan, after, end)?;

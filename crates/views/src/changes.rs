@@ -63,7 +63,8 @@ impl Changes {
 
     pub fn take(&self, rows: Vec<u32>) -> Result<Self> {
         let pick = |values: &[i64]| rows.iter().map(|row| values[*row as usize]).collect();
-        let (weights, causes) = (pick(&self.weights), pick(&self.causes));
+        let weights = pick(&self.weights);
+        let causes = pick(&self.causes);
         let columns =
             take_arrays(&self.columns, &UInt32Array::from(rows), None).map_err(Error::bug)?;
         Ok(Self { columns, weights, causes })

@@ -39,7 +39,8 @@ impl Views {
     }
 
     fn compare_line(&self, snapshot: &Snapshot) -> Result<Vec<Damage>> {
-        let (present, mut damage) = (snapshot.present(), Vec::new());
+        let present = snapshot.present();
+        let mut damage = Vec::new();
         for view in snapshot.catalog().views() {
             // A view that has lost a field to an erasure has no state, and `status` reports it.
             let Ok(plan) = self.plan(snapshot, &view.name, present.version) else { continue };

@@ -26,7 +26,8 @@ impl Views {
     }
 
     fn plan_pending(&self, snapshot: &Snapshot, view: &Arc<View>) -> Result<Plan> {
-        let (catalog, name) = (snapshot.catalog(), view.name.to_lowercase());
+        let catalog = snapshot.catalog();
+        let name = view.name.to_lowercase();
         let plan = Plan::new(snapshot, catalog.version, view, Some(view))?;
         for reader in self.readers_of(snapshot, &name) {
             Plan::new(snapshot, catalog.version, &reader, Some(view))

@@ -46,7 +46,8 @@ pub fn first(snapshot: &Snapshot, plan: &Plan, results: &Results) -> Result<Opti
         }
     })?;
     let Some(first) = first else { return Ok(None) };
-    let ((position, message), name) = (position_and_message(&first), quote(&plan.name));
+    let (position, message) = position_and_message(&first);
+    let name = quote(&plan.name);
     let columns = columns(snapshot, plan, std::slice::from_ref(&first))?;
     let text = |column: &Arc<_>| quote(AsArray::as_string::<i32>(column).value(0)).to_string();
     let (place, remedy) = match position {

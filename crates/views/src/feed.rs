@@ -78,8 +78,8 @@ impl Slice {
         let times = |header: Header| {
             Ok::<_, Error>(column(header)?.as_primitive::<TimestampMicrosecondType>().values())
         };
-        let (business_times, record_times) =
-            (times(Header::BusinessTime)?, times(Header::RecordTime)?);
+        let business_times = times(Header::BusinessTime)?;
+        let record_times = times(Header::RecordTime)?;
         let sources = source.map(column).transpose()?.map(|sources| sources.as_string::<i32>());
         let has_corrections = self.superseded.is_some();
         Ok(positions(&self.rows).iter().enumerate().map(
@@ -182,7 +182,8 @@ impl<'a> Feed<'a> {
             if count == 0 {
                 continue;
             }
-            let (rows, rest) = (head.slice(0, count), head.slice(count, head.num_rows() - count));
+            let rows = head.slice(0, count);
+            let rest = head.slice(count, head.num_rows() - count);
             batches[0] = rest;
             batches.pop_front_if(|rest| rest.num_rows() == 0);
             events.last_position = events.last_position.max(Position(positions(&rows)[count - 1]));
@@ -205,8 +206,8 @@ pub fn events_at(
     mut wanted: Vec<i64>,
 ) -> Result<Option<RecordBatch>> {
     wanted.sort_unstable();
-    let (filter, mut batches) =
-        (Filter { positions: Some(wanted.into()), ..Filter::default() }, Vec::new());
+    let filter = Filter { positions: Some(wanted.into()), ..Filter::default() };
+    let mut batches = Vec::new();
     for scan in scans {
         for piece in snapshot.plan(&Scan { filter: filter.clone(), ..scan.clone() })?.pieces {
             batches.extend(piece.read()?);
@@ -228,8 +229,8 @@ pub fn headers_at(
     zone: &Zone,
     wanted: Vec<i64>,
 ) -> Result<RecordBatch> {
-    let (columns, zone): (Vec<Column>, String) =
-        (headers.iter().copied().map(Column::Header).collect(), zone.to_string());
+    let columns: Vec<Column> = headers.iter().copied().map(Column::Header).collect();
+    let zone: String = zone.to_string();
     let scan = |entity_type: &String| Scan {
         entity_type: entity_type.clone(),
         moment: snapshot.present(),

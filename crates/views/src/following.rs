@@ -74,7 +74,8 @@ impl<'a> Reached<'a> {
 
     /// What brings an instance from where it stands through a commit.
     pub fn upstreams(&self, instance: &Instance, through: Version) -> Result<Upstreams<'a>> {
-        let (mut upstreams, mut after) = (Upstreams::none(self.plan), instance.place.followed);
+        let mut upstreams = Upstreams::none(self.plan);
+        let mut after = instance.place.followed;
         if !instance.has_begun() {
             after = instance.results.counts.logged_after;
             let Work { views, snapshot, .. } = self.work;

@@ -134,7 +134,8 @@ impl Instance {
             }
         }
         self.settle(plan, memory)?;
-        (self.place.version, self.place.position) = (through.version, through.position);
+        self.place.version = through.version;
+        self.place.position = through.position;
         Ok(())
     }
 
@@ -172,7 +173,8 @@ impl Instance {
         if !self.place.is_unsettled {
             return Ok(());
         }
-        let (last_version, last_position) = (self.place.version, self.place.position);
+        let last_version = self.place.version;
+        let last_position = self.place.position;
         let no_events = Events { slices: Vec::new(), last_position, last_version };
         self.step(plan, &no_events, Occasion::Settling, memory)
     }
@@ -215,7 +217,8 @@ impl Instance {
         plan.root.give(&mut step, &mut |step, changes| {
             record(step.results, plan, &changes, events.last_version)
         })?;
-        (self.place.version, self.place.position) = (events.last_version, events.last_position);
+        self.place.version = events.last_version;
+        self.place.position = events.last_position;
         self.place.is_unsettled = plan.puts_off_work && !settles;
         Ok(())
     }
@@ -247,7 +250,8 @@ fn move_clocks(
     events: &Events,
     tick: Option<i64>,
 ) -> Result<Moves> {
-    let (policy, mut of_slices) = (scope.policy.as_ref(), Vec::new());
+    let policy = scope.policy.as_ref();
+    let mut of_slices = Vec::new();
     for slice in events.slices.iter().filter(|slice| scope.reads(&slice.scan.entity_type)) {
         of_slices.push(slice.arrivals(policy.and_then(|policy| policy.by))?);
     }

@@ -83,16 +83,19 @@ impl Lateness {
             filter: Filter::default(),
             zone: zone.to_string(),
         };
-        let (mut measured, mut highest) = (Self::default(), i64::MIN);
+        let mut measured = Self::default();
+        let mut highest = i64::MIN;
         let mut jumps = Jumps::default();
         for piece in snapshot.plan(&scan)?.pieces {
             for rows in piece.read()? {
                 let times = |column: usize| {
                     rows.column(column).as_primitive::<TimestampMicrosecondType>().values()
                 };
-                let (voids, ids) = (rows.column(2).as_boolean(), rows.column(3).as_string::<i32>());
+                let voids = rows.column(2).as_boolean();
+                let ids = rows.column(3).as_string::<i32>();
                 for (row, _) in voids.iter().enumerate().filter(|(_, it)| *it != Some(true)) {
-                    let (time, mut follows) = (times(0)[row], false);
+                    let time = times(0)[row];
+                    let mut follows = false;
                     let entity = || Ok(jumps::entity(entity_type, ids.value(row)));
                     if time <= times(1)[row] + DEFAULT_MAX_AHEAD {
                         follows = loop {

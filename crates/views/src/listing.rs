@@ -52,7 +52,8 @@ impl Iterator for Listing {
     type Item = Result<Vec<Key>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (from, mut keys) = (self.last.clone(), Vec::new());
+        let from = self.last.clone();
+        let mut keys = Vec::new();
         let scanned = self.map.scan(self.space, &from, self.end, |key, count| {
             let count = Reader(count).number().unsigned_abs().max(1) as usize;
             let given = if key == &from[..] { self.times_given } else { 0 };

@@ -54,8 +54,8 @@ impl Work<'_> {
         upstreams: Upstreams<'_>,
         mut after_step: impl FnMut(&mut Instance) -> Result<()>,
     ) -> Result<()> {
-        let (first, total) =
-            (instance.place.position.0, (through.position.0 - instance.place.position.0) as u64);
+        let first = instance.place.position.0;
+        let total = (through.position.0 - instance.place.position.0) as u64;
         let progress = |done: u64| (self.views.progress)(&plan.name, done, total);
         let snapshots = &self.views.snapshots;
         let memory = Memory { bytes: self.memory, spill: &|part| snapshots.spill(part) };
@@ -173,13 +173,15 @@ impl Live {
         through: Moment,
         upstreams: Upstreams<'_>,
     ) -> Result<()> {
-        let (clock, saving) = (&work.views.clock, &mut self.saving);
+        let clock = &work.views.clock;
+        let saving = &mut self.saving;
         let mut since = clock.instant();
         work.advance(&mut self.instance, plan, through, upstreams, |instance| {
             if instance.place.cannot_follow && !plan.followed.is_empty() {
                 return Ok(());
             }
-            let (newest, counts) = (instance.place.version, instance.results.counts);
+            let newest = instance.place.version;
+            let counts = instance.results.counts;
             if counts.logged_entries > LOGGED_ENTRIES
                 || newest.0 - counts.logged_after.0 > 2 * LOGGED_COMMITS
             {
@@ -217,7 +219,8 @@ impl Live {
 
 impl Saving {
     fn save(&mut self, instance: &mut Instance, work: &Work<'_>) -> Result<()> {
-        let (started, bytes) = (work.views.clock.instant(), instance.memory());
+        let started = work.views.clock.instant();
+        let bytes = instance.memory();
         self.unsaved = Duration::ZERO;
         if work.snapshot.supposed_after().is_some() {
             return Ok(());

@@ -46,7 +46,8 @@ impl Views {
         moment: Moment,
         zone: &Zone,
     ) -> Result<RecordBatch> {
-        let (catalog, mut reaching) = (snapshot.catalog(), Vec::new());
+        let catalog = snapshot.catalog();
+        let mut reaching = Vec::new();
         for (index, period) in catalog.periods.iter().enumerate() {
             // A period that is closed again starts a new list.
             let next = catalog.periods[index + 1..].iter().find(|later| later.name == period.name);
@@ -89,7 +90,8 @@ impl Views {
         versions: &BTreeSet<Version>,
         end: Moment,
     ) -> Result<BTreeMap<Version, Effect>> {
-        let (plan, mut effects) = (self.plan(snapshot, view, end.version)?, BTreeMap::new());
+        let plan = self.plan(snapshot, view, end.version)?;
+        let mut effects = BTreeMap::new();
         let after = Version(versions.first().map_or(end.version.0, |first| first.0 - 1));
         for entries in Difference::new(self, snapshot, &plan).by_commit(after, end)? {
             let mut entries = entries?;

@@ -116,9 +116,11 @@ impl Results {
 
     /// Takes back the commits after a version, which the changelog must have. Late events stay.
     pub fn rewind(&mut self, version: Version) -> Result<()> {
-        let (mut rows, mut errors) = (Batch::default(), Vec::new());
+        let mut rows = Batch::default();
+        let mut errors = Vec::new();
         self.changelog.scan_buckets(CHANGELOG, version.0 + 1..i64::MAX, |entry, weight| {
-            let (key, weight) = (key::suffix(entry), -crate::bytes::Reader(weight).number());
+            let key = key::suffix(entry);
+            let weight = -crate::bytes::Reader(weight).number();
             match ROWS.holds(key) {
                 true => rows.push([key], weight),
                 false => errors.push((Key(key.to_vec()), weight)),

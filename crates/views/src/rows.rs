@@ -71,7 +71,8 @@ impl Rows {
     }
 
     fn sorted(&mut self) -> Result<Option<Changes>> {
-        let (from, mut rows) = (self.last.clone(), Batch::default());
+        let from = self.last.clone();
+        let mut rows = Batch::default();
         self.results.rows.probe().all(&from, |key, count| {
             let given = if key == from { self.times_given } else { 0 };
             let count = (count.max(0) as usize - given).min(BATCH_ROWS - rows.len());

@@ -158,7 +158,8 @@ impl Snapshots {
         snapshot: &Snapshot,
     ) -> Result<Saved> {
         self.folder.create_folder(FOLDER)?;
-        let (_lock, mut present) = (self.lock(fingerprint)?, self.names(fingerprint)?);
+        let _lock = self.lock(fingerprint)?;
+        let mut present = self.names(fingerprint)?;
         if snapshot.catalog().fork.is_some() {
             present.extend(self.names(fingerprint::of_main_line(fingerprint))?);
         }
@@ -191,7 +192,8 @@ impl Snapshots {
 
     /// It also keeps the last snapshot before each of some forks.
     fn keep_newest(&self, fingerprint: &str, count: usize, forks: &[Version]) -> Result<()> {
-        let (names, mut kept) = (self.names(fingerprint)?, BTreeSet::new());
+        let names = self.names(fingerprint)?;
+        let mut kept = BTreeSet::new();
         let read = |name: &String| Some((name.clone(), self.manifest(name).ok()?));
         let newest = names.iter().filter(|name| name.ends_with(EXTENSION)).filter_map(read);
         let at_fork = |fork: &Version| names.iter().find(|name| is_saved_by(name, *fork));
@@ -211,7 +213,8 @@ impl Snapshots {
     /// The files of each main-line view's newest snapshot, each after those that it lists. They are open, so
     /// they outlast its removal.
     pub fn newest_files(&self) -> Result<Vec<(String, Handle)>> {
-        let (names, mut files) = (self.folder.list(FOLDER)?, Vec::new());
+        let names = self.folder.list(FOLDER)?;
+        let mut files = Vec::new();
         let fingerprints: BTreeSet<&str> = names.iter().map(|name| fingerprint_of(name)).collect();
         for fingerprint in fingerprints.into_iter().filter(|it| fingerprint::branch(it).is_none()) {
             let _lock = self.lock(fingerprint)?;

@@ -69,7 +69,8 @@ impl Trial {
         positions: &[i64],
         deadline: Instant,
     ) -> Result<Self> {
-        let (plan, snapshot) = (Plan::of_query(session, query)?, session.snapshot().clone());
+        let plan = Plan::of_query(session, query)?;
+        let snapshot = session.snapshot().clone();
         let allowance = Allowance { memory: reservation(), deadline };
         let mut instance = Instance::logging_after(start.version);
         instance.place.takes_back = true;

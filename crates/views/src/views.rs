@@ -136,8 +136,8 @@ impl Views {
         if let Some(plan) = self.plans.lock().get(&key) {
             return Ok(plan.clone());
         }
-        let (plan, mut plans) =
-            (Arc::new(Plan::new(snapshot, defined, &view, None)?), self.plans.lock());
+        let plan = Arc::new(Plan::new(snapshot, defined, &view, None)?);
+        let mut plans = self.plans.lock();
         if plans.len() >= CACHED_PLANS {
             plans.clear();
         }

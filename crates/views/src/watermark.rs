@@ -23,7 +23,7 @@ pub struct Clocks {
     last_event_at: i64,
     events: u64,
     source_numbers: BTreeMap<String, usize>,
-    sources: Vec<Source>,
+    sources: Vec<SourceClock>,
     /// The highest time and the number of each source that is not known to be idle.
     active: BTreeSet<(i64, usize)>,
     lateness: Histogram,
@@ -32,7 +32,7 @@ pub struct Clocks {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Source {
+struct SourceClock {
     highest: i64,
     last_event_at: i64,
     is_active: bool,
@@ -59,7 +59,8 @@ pub struct Moves {
 impl Moves {
     /// The bound that each of these events met, which are in order.
     pub fn bounds_met(&self, positions: &[i64]) -> Vec<i64> {
-        let (mut later, mut bound) = (self.met.iter().peekable(), self.bound.start);
+        let mut later = self.met.iter().peekable();
+        let mut bound = self.bound.start;
         let bound_met = |position: &i64| {
             while let Some((_, next)) = later.next_if(|(since, _)| since <= position) {
                 bound = *next;
@@ -104,7 +105,9 @@ impl Clocks {
         let bound = |clocks: &Self| {
             clocks.watermark.saturating_sub(policy.map_or(0, |policy| policy.allowed_lateness))
         };
-        let (first_bound, first_time, mut met) = (bound(self), self.record_time, Vec::new());
+        let first_bound = bound(self);
+        let first_time = self.record_time;
+        let mut met = Vec::new();
         let mut note = |clocks: &Self, since: i64| {
             if met.last().map_or(first_bound, |(_, last)| *last) != bound(clocks) {
                 met.push((since, bound(clocks)));
@@ -199,12 +202,14 @@ impl Clocks {
         let behind = source.highest.saturating_sub(time);
         if behind < 0 || !source.is_active {
             self.active.remove(&(source.highest, number));
-            (source.highest, source.is_active) = (source.highest.max(time), true);
+            source.highest = source.highest.max(time);
+            source.is_active = true;
             self.active.insert((source.highest, number));
         }
         source.last_event_at = source.last_event_at.max(came_at);
         self.last_event_at = self.last_event_at.max(came_at);
-        (self.highest, self.events) = (self.highest.max(time), self.events + 1);
+        self.highest = self.highest.max(time);
+        self.events += 1;
         if policy.delay.is_none() {
             self.lateness.add(behind);
             if self.events < SAMPLE || self.events.is_multiple_of(SAMPLE) {
@@ -226,7 +231,11 @@ impl Clocks {
         }
         self.source_numbers.get(source).copied().unwrap_or_else(|| {
             self.source_numbers.insert(source.to_owned(), self.sources.len());
-            self.sources.push(Source { highest: NEVER, last_event_at: NEVER, is_active: false });
+            self.sources.push(SourceClock {
+                highest: NEVER,
+                last_event_at: NEVER,
+                is_active: false,
+            });
             self.sources.len() - 1
         })
     }

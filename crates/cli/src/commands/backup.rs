@@ -109,7 +109,8 @@ pub struct Restore {
 
 impl Restore {
     pub fn run(self, common: &Common) -> Result {
-        let (target, progress) = (common.store_path()?, Progress::bar("restoring"));
+        let target = common.store_path()?;
+        let progress = Progress::bar("restoring");
         let url = self.from.to_str().filter(|text| Location::has_scheme(text));
         let copied = match url {
             Some(url) => restore_archive(url.trim_end_matches('/'), target, &{ progress })?,

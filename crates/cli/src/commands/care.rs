@@ -27,7 +27,8 @@ pub struct Check {
 impl Check {
     pub fn run(self, common: &Common) -> Result {
         let mut options = CheckOptions::default();
-        (options.views, options.repair) = (self.views, self.repair);
+        options.views = self.views;
+        options.repair = self.repair;
         let checked: Checked =
             common.open()?.call_showing(options, Progress::bar("checking")).finish()?;
         let messages = |problems: &[Problem]| {
@@ -83,7 +84,8 @@ pub struct Maintain {
 impl Maintain {
     pub fn run(self, common: &Common) -> Result {
         let mut work = Maintenance::all();
-        (work.retention, work.dry_run) = (Some(self.retention), self.dry_run);
+        work.retention = Some(self.retention);
+        work.dry_run = self.dry_run;
         let done: Maintained =
             common.open()?.call_showing(work, Progress::spinner("maintaining")).finish()?;
         let expired = [

@@ -80,7 +80,8 @@ impl Rows {
     }
 
     fn compare_and_print(self, common: &Common, sides: Sides) -> Result {
-        let (format, is_one) = (common.format(), matches!(sides, Sides::Named(..)));
+        let format = common.format();
+        let is_one = matches!(sides, Sides::Named(..));
         let (comparisons, _) =
             self.compare(common, &common.open()?, sides, format == Format::Table)?;
         let mut values = comparisons.iter().map(Comparison::to_value);
@@ -126,7 +127,8 @@ fn kind((before, after): &Pair) -> &'static str {
 }
 
 pub fn text(comparison: &Comparison) -> String {
-    let ([first, second], tables) = (&comparison.sides, &comparison.tables);
+    let [first, second] = &comparison.sides;
+    let tables = &comparison.tables;
     let names: Vec<&str> = tables.iter().map(|table| table.name.as_str()).collect();
     let verdict = match names.len() {
         0 => "nothing differs".to_owned(),

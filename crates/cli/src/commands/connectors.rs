@@ -196,7 +196,8 @@ impl Sync {
 
 /// The first Ctrl-C lets it finish its step. It is safe to end it at any moment, so a second does.
 fn run(store: &Store, connect: Connect, unit: &str) -> Result<Moved> {
-    let ((stop, mut say_stop), mut has_said) = (io::pipe()?, false);
+    let (stop, mut say_stop) = io::pipe()?;
+    let mut has_said = false;
     let handler = move || {
         if std::mem::replace(&mut has_said, true) || say_stop.write_all(&[0]).is_err() {
             std::process::exit(INTERRUPTED);

@@ -168,11 +168,9 @@ fn shop() -> (String, String) {
         + &payment(REPEATED_ORDER, "2024-03-16 02:00:00")
         + &payment(LATE_ORDER, "2024-03-16 06:30:00");
     for order in 1..=ORDERS {
-        let (id, placed_at, shipped_at) = (
-            order_id(order),
-            format!("2024-03-15 {}:00:00", 9 + order),
-            format!("2024-03-16 08:0{order}:00"),
-        );
+        let id = order_id(order);
+        let placed_at = format!("2024-03-15 {}:00:00", 9 + order);
+        let shipped_at = format!("2024-03-16 08:0{order}:00");
         let _ = writeln!(
             day,
             "new-{order},{id},Placed,{placed_at},{placed_at},NEW,{},{}",

@@ -56,10 +56,8 @@ impl Diff {
 }
 
 fn verdict(found: &Found) -> String {
-    let (names, events) = (
-        format!("{} and {}", found.sides[0].name, found.sides[1].name),
-        amount(found.events, "event"),
-    );
+    let names = format!("{} and {}", found.sides[0].name, found.sides[1].name);
+    let events = amount(found.events, "event");
     match found.differing_events {
         0 if found.is_pass() => format!("{names} agree on {events}."),
         0 => format!("{names} have no difference in {events}, but that is no pass."),
@@ -153,10 +151,9 @@ fn report(found: &Found) -> String {
 /// One case for the runs themselves, and one that fails for each field that differs.
 fn write_junit(found: &Found, path: &Path) -> Result {
     let of_fields = found.fields.iter().map(|field| {
-        let (example, [left, right]) = (
-            &field.example,
-            field.example.values.each_ref().map(|value| value.as_deref().unwrap_or("(none)")),
-        );
+        let example = &field.example;
+        let [left, right] =
+            field.example.values.each_ref().map(|value| value.as_deref().unwrap_or("(none)"));
         (
             field.field.clone(),
             Outcome::Failed(format!(

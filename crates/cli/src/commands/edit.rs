@@ -72,7 +72,8 @@ pub struct Consent {
 
 impl Void {
     pub fn run(mut self, common: &Common) -> Result {
-        let (store, entity_type) = (common.open()?, self.entity_type.unwrap_or_default());
+        let store = common.open()?;
+        let entity_type = self.entity_type.unwrap_or_default();
         let edit = match (self.version, self.condition, &self.event_ids[..]) {
             (Some(version), ..) => Edit::Undo(Version(version)),
             (_, Some(condition), _) => Edit::VoidWhere { entity_type, condition },
@@ -166,7 +167,8 @@ impl Consent {
             edited.notes.iter().filter(|it| !shown.contains(it)).cloned().collect();
         terminal::say_each("note", &new);
         let line = if common.branch.is_some() { "branch" } else { "store" };
-        let (counts, version) = (counts(&edited, DONE), edited.version);
+        let counts = counts(&edited, DONE);
+        let version = edited.version;
         report(common, &edited, format!("{counts}. The {line} is at version {version}."))
     }
 }

@@ -98,7 +98,8 @@ fn what(event: &Cause) -> String {
 }
 
 fn heading(explanation: &Explanation, row: &ChangedRow) -> String {
-    let (mut key, mut changes) = (Vec::new(), Vec::new());
+    let mut key = Vec::new();
+    let mut changes = Vec::new();
     for (column, name) in explanation.columns.iter().enumerate() {
         let value = |side: &Option<Vec<Value>>| side.as_ref().map(|row| shown(&row[column]));
         let by = Some(signed(&row.change[column])).filter(|by| !by.is_empty());

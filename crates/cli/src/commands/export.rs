@@ -60,7 +60,8 @@ impl Export {
             known_at: self.known_at.clone(),
             timezone: common.timezone.clone(),
         };
-        let (store, noun) = (common.open()?, if self.query.is_some() { "row" } else { "event" });
+        let store = common.open()?;
+        let noun = if self.query.is_some() { "row" } else { "event" };
         let Some(path) = path else {
             return receive(&store, export, &mut io::stdout().lock()).map(drop);
         };
@@ -73,7 +74,8 @@ impl Export {
         let mut selection = Selection::default();
         selection.entity_type.clone_from(&self.entity_type);
         selection.condition.clone_from(&self.condition);
-        (selection.from, selection.until) = (self.from.clone(), self.until.clone());
+        selection.from = self.from.clone();
+        selection.until = self.until.clone();
         self.query.clone().map_or(Subject::Events(Box::new(selection)), Subject::Query)
     }
 

@@ -45,7 +45,8 @@ impl Record {
             done => done?,
         }
         let mut address = Some(recorder.address()?);
-        let (line, mut warned) = (terminal::status_line("recording", false), (None, 0));
+        let line = terminal::status_line("recording", false);
+        let mut warned = (None, 0);
         let recorded = recorder.run(storage, |recorded| {
             if let Some(address) = address.take() {
                 // The calls are recorded whether or not anybody reads this.

@@ -4,7 +4,9 @@ use std::time::Duration;
 use clap::Args;
 use indicatif::HumanCount;
 use reprise_engine::{Engine, ErrorKind, Host, Value, Zone, command, open_target};
-use reprise_replay::{Condition, Destination, Run, Runs, Setting, Source, Spec, State, Status};
+use reprise_replay::{
+    Condition, Destination, PlanProvider, Run, Runs, Setting, Spec, State, Status,
+};
 
 use crate::arguments::{self, Common, DEFAULT_STORE};
 use crate::failure::{Failure, Result};
@@ -115,15 +117,13 @@ impl Replay {
                 local_runs(run_store.as_deref(), resume.is_none() && spec.needs_a_store())?
             }
         };
-        let (planning, setting) = (
-            Progress::spinner("planning"),
-            Setting {
-                source: &store,
-                runs: runs.clone(),
-                output: Box::new(std::io::stdout()),
-                open_store: open_target,
-            },
-        );
+        let planning = Progress::spinner("planning");
+        let setting = Setting {
+            source: &store,
+            runs: runs.clone(),
+            output: Box::new(std::io::stdout()),
+            open_store: open_target,
+        };
         let run = match resume {
             Some(name) => Run::resume(&name, spec, setting),
             None => Run::start(spec, setting),
@@ -132,8 +132,8 @@ impl Replay {
         let status = send(run?, common.format())?;
         let mut problems =
             Vec::from_iter((status.failed + status.unmatched_calls > 0).then(|| {
-                let (events, calls) =
-                    (amount(status.failed, "event"), amount(status.unmatched_calls, "call"));
+                let events = amount(status.failed, "event");
+                let calls = amount(status.unmatched_calls, "call");
                 format!("{events} failed, and {calls} matched no recording")
             }));
         if expected.is_some() && status.delivered + status.failed == 0 {

@@ -36,7 +36,8 @@ impl Schema {
         let Self::Add { files, include } = self;
         let sets: Vec<Vec<u8>> =
             files.iter().map(|path| descriptor_set(path, &include)).collect::<Result<_>>()?;
-        let (store, mut total) = (common.open_or_create()?, Registered::default());
+        let store = common.open_or_create()?;
+        let mut total = Registered::default();
         for (path, set) in files.iter().zip(sets) {
             let added = store
                 .call_with(
@@ -48,7 +49,8 @@ impl Schema {
             let added: Registered = added
                 .map_err(|failure| Failure::Failed(format!("{}: {failure}", path.display())))?;
             terminal::say_each("warning", &added.warnings);
-            (total.version, total.is_new) = (added.version, total.is_new || added.is_new);
+            total.version = added.version;
+            total.is_new = total.is_new || added.is_new;
             total.messages.extend(added.messages);
         }
         total.messages.sort();

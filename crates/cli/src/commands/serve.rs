@@ -114,7 +114,9 @@ impl Serve {
                 "a server takes no --format or --timezone. ALTER STORE sets the zone".to_owned(),
             ));
         }
-        let (log, shared, mut local) = (self.log, self.shared.clone(), common.clone());
+        let log = self.log;
+        let shared = self.shared.clone();
+        let mut local = common.clone();
         let mut cluster = None;
         if shared.log.is_some() {
             cluster = Some(ClusterConfig {

@@ -30,14 +30,17 @@ fn role(status: &Status) -> &'static str {
 
 /// Prints a row for each server.
 fn of_cluster(common: &Common, servers: &[Common]) -> Result {
-    let (mut rows, mut problems, mut has_writer) = (Vec::new(), Vec::new(), false);
+    let mut rows = Vec::new();
+    let mut problems = Vec::new();
+    let mut has_writer = false;
     for server in servers {
         let url = server.place().display().to_string();
         let (cells, own) = match ask(server) {
             Ok((status, own)) => {
                 has_writer |= role(&status) == "writer";
                 let lag = status.cluster.as_ref().map_or(0.0, |cluster| cluster.lag_seconds);
-                let (role, lag) = (role(&status).to_owned(), Value::Decimal(format!("{lag:.1}")));
+                let role = role(&status).to_owned();
+                let lag = Value::Decimal(format!("{lag:.1}"));
                 ([Value::Text(role), Value::Integer(status.version), lag], own)
             }
             Err(failure @ Failure::Usage(_)) => return Err(failure),

@@ -68,15 +68,19 @@ impl Tail {
                 "a server shares out the events, so --shared needs its URL as --store".to_owned(),
             ));
         }
-        let (store, feed) = (common.open()?, self.feed());
+        let store = common.open()?;
+        let feed = self.feed();
         if matches!(feed.start, Start::Now) {
             terminal::say("note: following from now on. --after 0 starts at the beginning");
         }
-        let (follows, limit) = (!self.no_follow, self.limit);
+        let follows = !self.no_follow;
+        let limit = self.limit;
         let mut request = command::Tail { feed, timezone: common.timezone.clone(), follows, limit };
-        let (has_others, mut failing_since) = (common.for_each_server().len() > 1, None);
+        let has_others = common.for_each_server().len() > 1;
+        let mut failing_since = None;
         loop {
-            let (started, mut has_answered) = (Instant::now(), false);
+            let started = Instant::now();
+            let mut has_answered = false;
             let error = match print(&store, &mut request, has_others, &mut has_answered) {
                 Err(Failure::Store(error)) if has_others && error.is_transient() => error,
                 done => return done,
@@ -93,8 +97,9 @@ impl Tail {
 
     fn feed(&self) -> FeedRequest {
         let mut filter = EventFilter::default();
-        (filter.entity_types, filter.entity_ids, filter.event_types) =
-            (self.entity_type.clone(), self.entity_id.clone(), self.event_type.clone());
+        filter.entity_types = self.entity_type.clone();
+        filter.entity_ids = self.entity_id.clone();
+        filter.event_types = self.event_type.clone();
         let usual_start =
             if self.consumer.is_some() || self.no_follow { Start::After(0) } else { Start::Now };
         FeedRequest {
@@ -118,8 +123,10 @@ fn print(
     may_resume: bool,
     has_answered: &mut bool,
 ) -> Result {
-    let ((printed, mut say_printed), mut out) = (io::pipe()?, output::stdout());
-    let (is_named, mut held) = (request.feed.consumer.is_some(), Vec::new());
+    let (printed, mut say_printed) = io::pipe()?;
+    let mut out = output::stdout();
+    let is_named = request.feed.consumer.is_some();
+    let mut held = Vec::new();
     let call = store.call_with(request.clone(), Input::new(printed), Progress::default());
     call.finish_with(|reply, _| {
         let Reply::Lines(lines, cursor) = reply else { return Err(unexpected()) };

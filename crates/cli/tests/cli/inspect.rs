@@ -13,8 +13,8 @@ fn shop() -> Folder {
 
 #[test]
 fn explain_blame_and_audit_print_for_people_and_programs() {
-    let (folder, explain) =
-        (shop(), "explain 'SELECT sum(amount) AS total FROM orders' --between 1");
+    let folder = shop();
+    let explain = "explain 'SELECT sum(amount) AS total FROM orders' --between 1";
     let table = folder.run(explain);
     for part in ["1 row changed, by 1 event", "total 12 -> 14 (+2)", "correction, amount 7 -> 9"] {
         assert!(table.contains(part), "{table}");

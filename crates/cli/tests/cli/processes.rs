@@ -33,11 +33,13 @@ fn imports_that_start_together_all_commit_in_order() {
 /// `REPRISE_KILLS` sets the number of rounds.
 #[test]
 fn killed_at_any_moment_an_import_is_whole_or_absent_and_the_store_checks() {
-    let (folder, random) = (Folder::new(), &mut StdRng::seed_from_u64(1));
+    let folder = Folder::new();
+    let random = &mut StdRng::seed_from_u64(1);
     folder.write_orders("first", ROWS);
     folder.run(&import("first"));
     for round in 0..std::env::var("REPRISE_KILLS").map_or(8, |rounds| rounds.parse().unwrap()) {
-        let (killed, timed) = (format!("killed{round}"), format!("timed{round}"));
+        let killed = format!("killed{round}");
+        let timed = format!("timed{round}");
         [&killed, &timed].iter().for_each(|name| folder.write_orders(name, ROWS));
         let maintain = "maintain --retention 0s".to_owned();
         for (twin, victim) in [(import(&timed), import(&killed)), (maintain.clone(), maintain)] {
@@ -67,7 +69,8 @@ fn killed_at_any_moment_an_import_is_whole_or_absent_and_the_store_checks() {
 
 #[test]
 fn a_backup_under_load_restores_and_answers_as_its_version_did() {
-    let (folder, is_done) = (Folder::new(), AtomicBool::new(false));
+    let folder = Folder::new();
+    let is_done = AtomicBool::new(false);
     folder.write_orders("first", ROWS);
     folder.run(&import("first"));
     let totals = "SELECT count(*), sum(amount), sum(event_count), max(position) FROM orders";

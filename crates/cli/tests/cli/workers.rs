@@ -42,10 +42,8 @@ fn shop() -> Folder {
     folder.write("token", "dummy\n");
     for file in 0..6 {
         let row = |row: u32| {
-            let (at, status) = (
-                1_710_460_800 + (row * 7 + file) * 631 % 200_000,
-                ["NEW", "PAID", "SENT"][(row / 7 % 3) as usize],
-            );
+            let at = 1_710_460_800 + (row * 7 + file) * 631 % 200_000;
+            let status = ["NEW", "PAID", "SENT"][(row / 7 % 3) as usize];
             format!(
                 "{file}-{row},O{},{at},{status},{}.25,{row},C{}\n",
                 row % 41,
@@ -93,7 +91,8 @@ const QUERIES: [&str; 17] = [
 fn three_workers_give_the_answers_of_one_process_and_each_scans() {
     let folder = shop();
     let workers = LOGS.map(|log| Worker::start(&folder, log, ""));
-    let (zone, shared) = ("--timezone Asia/Shanghai", flags_for(&workers));
+    let zone = "--timezone Asia/Shanghai";
+    let shared = flags_for(&workers);
     for query in QUERIES {
         let alone = folder.sql(query, zone);
         assert!(!alone.is_empty(), "{query}");
@@ -141,7 +140,8 @@ fn a_worker_reads_the_pinned_version_from_a_copy_with_other_files() {
     folder.run(&format!("import later --store ahead {MAPPING}"));
     let workers =
         [Worker::start(&folder, LOGS[0], ""), Worker::start(&folder, LOGS[1], "--store ahead")];
-    let (query, shared) = (QUERIES[3], flags_for(&workers));
+    let query = QUERIES[3];
+    let shared = flags_for(&workers);
     assert_eq!(folder.sql(query, &shared), folder.sql(query, ""));
     let message = folder.fail(&format!("sql '{query}' --store ahead {shared}"), 1);
     assert!(
@@ -175,8 +175,8 @@ fn a_killed_worker_gives_an_error_that_names_it_once_rows_have_been_given() {
 fn workers_read_a_shared_archive_and_take_on_the_part_of_one_that_dies() {
     let folder = shop();
     let query = "SELECT sum(a.position * b.position % 7) FROM events a JOIN events b ON a.position % 2 = b.position % 2";
-    let (alone, log) =
-        (folder.sql(query, ""), format!("--log file://{}", folder.path("lake").display()));
+    let alone = folder.sql(query, "");
+    let log = format!("--log file://{}", folder.path("lake").display());
     folder.run(&format!("share {log}"));
     std::fs::remove_dir_all(folder.path("reprise-data")).unwrap();
     let start = |name| Worker::start(&folder, name, &format!("{log} --store {name}.cache"));
@@ -269,7 +269,8 @@ fn workers_beyond_loopback_need_tls_and_use_it_among_themselves() {
     folder.write("key.pem", &made.signing_key.serialize_pem());
     let tls = "--tls-certificate chain.pem --tls-key key.pem --ca-certificate chain.pem";
     let workers = LOGS.map(|log| Worker::start(&folder, log, tls));
-    let (query, shared) = (QUERIES[5], flags_for(&workers));
+    let query = QUERIES[5];
+    let shared = flags_for(&workers);
     assert!(shared.contains("https://"));
     let trusting = format!("{shared} --ca-certificate chain.pem");
     assert_eq!(folder.sql(query, &trusting), folder.sql(query, ""));

@@ -89,7 +89,8 @@ fn members(line: &str) -> Option<Vec<(&'static str, String)>> {
 /// servers write other bytes as `\x22`. Those stay so unless they make UTF-8.
 fn quoted(text: &str) -> Option<(String, &str)> {
     let inside = text.strip_prefix('"')?;
-    let (mut plain, mut at) = (Vec::new(), 0);
+    let mut plain = Vec::new();
+    let mut at = 0;
     loop {
         let hex = || u8::from_str_radix(inside.get(at + 2..at + 4)?, 16).ok();
         let (byte, length) = match inside.as_bytes()[at..] {
@@ -108,7 +109,8 @@ fn quoted(text: &str) -> Option<(String, &str)> {
 
 /// The lines of the W3C format. A `#Fields` line names the values of those after it.
 pub fn extended(name: &str, lines: Lines) -> Records {
-    let (name, mut fields) = (name.to_owned(), Vec::new());
+    let name = name.to_owned();
+    let mut fields = Vec::new();
     let mut records = move |chunk: Chunk| -> Vec<Result<Record>> {
         let record = |(place, range): (Place, Range<usize>)| {
             let text = text_of(&chunk.bytes[range]);
@@ -131,7 +133,8 @@ fn extended_object(line: &str, fields: &mut Vec<String>) -> Result<Option<String
     }
     let values: Vec<&str> = line.split(if line.contains('\t') { '\t' } else { ' ' }).collect();
     if values.len() != fields.len() {
-        let (values, fields) = (values.len(), fields.len());
+        let values = values.len();
+        let fields = fields.len();
         return Err(Error::invalid(format!(
             "the line has {values} values, and #Fields has {fields}"
         )));

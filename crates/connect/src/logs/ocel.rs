@@ -101,7 +101,8 @@ impl Log {
         let relationships = self.events.iter().flat_map(|it| it.relationships.iter().flatten());
         let related = relationships.map(|it| it.object_id.clone()).collect();
         let types = self.objects.iter().map(|it| (it.id.clone(), it.r#type.clone())).collect();
-        let (object_types, event_types) = (self.object_types, self.event_types);
+        let object_types = self.object_types;
+        let event_types = self.event_types;
         let writer = Writer { entity_type, object_types, event_types, types, related };
         let objects = self.objects.into_iter().map(|object| (object, true));
         let items = objects.chain(self.events.into_iter().map(|event| (event, false)));

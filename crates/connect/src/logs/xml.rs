@@ -71,7 +71,8 @@ impl Elements {
     }
 
     fn next_element(&mut self) -> Result<Option<Element>> {
-        let (mut buffer, first_byte) = (Vec::new(), self.reader.buffer_position());
+        let mut buffer = Vec::new();
+        let first_byte = self.reader.buffer_position();
         loop {
             if self.reader.buffer_position() - first_byte > limits::DOCUMENT_BYTES as u64 {
                 let limit = limits::DOCUMENT_BYTES >> 20;

@@ -78,7 +78,8 @@ impl MessageReader {
                         "{flag} belongs to a mapping, which needs all of --entity-type, --entity-id and --time"
                     )));
                 }
-                let (entity_type, mapping) = (entity_type.map(str::to_owned), mapping.clone());
+                let entity_type = entity_type.map(str::to_owned);
+                let mapping = mapping.clone();
                 Form::Own(Box::new(OwnForm { entity_type, mapping, times }))
             }
         };
@@ -136,7 +137,8 @@ impl MessageReader {
     }
 
     pub fn read(&mut self, messages: &[Message]) -> Read {
-        let (mut batch, mut unreadable) = (EventBatch::default(), Vec::new());
+        let mut batch = EventBatch::default();
+        let mut unreadable = Vec::new();
         batch.reserve(messages.len(), 2 * messages.iter().map(Message::size).sum::<usize>());
         for (index, message) in messages.iter().enumerate() {
             let before = batch.len();

@@ -45,7 +45,8 @@ impl OwnForm {
         let members = json::members(text)?;
         if event_json::is_event(&members) {
             self.refuse_columns("an event in its own JSON form")?;
-            let (entity_type, times) = (self.entity_type.clone(), self.times.clone());
+            let entity_type = self.entity_type.clone();
+            let times = self.times.clone();
             JsonEvents { entity_type, times, carries_record_times: false }
                 .push(batch, record, number)
         } else if let Some(tool) = Tool::of(&members) {

@@ -92,7 +92,8 @@ pub fn find(
                 found > *best || (found == *best && is_wider)
             };
             if best.as_ref().is_none_or(is_better) {
-                let (start, is_made_up) = (row_start, false);
+                let start = row_start;
+                let is_made_up = false;
                 let header = CsvHeader { delimiter, names, start, end, is_padded, is_made_up };
                 best = Some(((found, named), header));
             }

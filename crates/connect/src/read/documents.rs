@@ -67,7 +67,9 @@ pub struct Documents {
 
 impl Documents {
     pub fn new(name: &str, input: Input, most_bytes: usize) -> Self {
-        let (name, buffer, place) = (name.to_owned(), Vec::new(), Place::Outside);
+        let name = name.to_owned();
+        let buffer = Vec::new();
+        let place = Place::Outside;
         Self { name, input, buffer, start: 0, at_end: false, line: 1, place, most_bytes }
     }
 
@@ -137,17 +139,20 @@ impl Documents {
                 _ => self.fill()?,
             }
         };
-        let (text, line) = (&self.buffer[self.start..self.start + length], self.line);
+        let text = &self.buffer[self.start..self.start + length];
+        let line = self.line;
         let breaks = memchr::memchr_iter(b'\n', text).count() as u64;
         let bytes = if breaks > 0 { without_layout(text) } else { text.to_vec() };
-        (self.start, self.line) = (self.start + length, line + breaks);
+        self.start += length;
+        self.line = line + breaks;
         Ok(Record::new(bytes, Some(line)))
     }
 }
 
 /// Valid JSON without the white space between its parts.
 fn without_layout(text: &[u8]) -> Vec<u8> {
-    let (mut in_string, mut is_escaped) = (false, false);
+    let mut in_string = false;
+    let mut is_escaped = false;
     let mut keeps = |byte: u8| {
         in_string ^= byte == b'"' && !is_escaped;
         is_escaped = byte == b'\\' && !is_escaped;
@@ -163,7 +168,9 @@ impl Iterator for Documents {
         let record = self.next_record();
         if record.is_err() {
             // Nothing shows where the next value starts, so the error is the last item.
-            (self.start, self.at_end, self.place) = (self.buffer.len(), true, Place::Outside);
+            self.start = self.buffer.len();
+            self.at_end = true;
+            self.place = Place::Outside;
         }
         record.transpose()
     }

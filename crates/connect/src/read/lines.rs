@@ -109,12 +109,14 @@ impl Lines {
             if !self.at_end && self.buffer.len() < LATER_BYTES {
                 self.fill(LATER_BYTES)?;
             }
-            let (bytes, at_end) = (&self.buffer[..], self.at_end);
+            let bytes = &self.buffer[..];
+            let at_end = self.at_end;
             let scanned = self.layout.map(|layout| Scanned { bytes, at_end, layout });
             let mut quotes = scanned.map(|scanned| scanned.quotes()).unwrap_or_default();
             let end = self.cut(&quotes);
             if end > 0 {
-                let (first_line, next_line) = (self.line, self.line_at(end));
+                let first_line = self.line;
+                let next_line = self.line_at(end);
                 let rest = self.buffer.split_off(end);
                 self.line = next_line;
                 quotes.cells.truncate(quotes.cells.partition_point(|it| (it.open as usize) < end));

@@ -25,7 +25,8 @@ pub fn starts_with_event(mut start: &[u8]) -> bool {
 }
 
 pub fn records(name: &str, input: Input) -> Records {
-    let (name, mut input) = (name.to_owned(), BufReader::new(input));
+    let name = name.to_owned();
+    let mut input = BufReader::new(input);
     Box::new((1..).map_while(move |number: u64| {
         let bytes =
             next_message(&mut input).map_err(|error| error.at(format!("{name}, message {number}")));

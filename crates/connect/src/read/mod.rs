@@ -90,7 +90,8 @@ impl Chunk {
 
 /// Numbers records, and gathers them into chunks.
 pub fn gather(mut records: Records) -> Chunks {
-    let (mut number, mut limit) = (0, FIRST_BYTES);
+    let mut number = 0;
+    let mut limit = FIRST_BYTES;
     Box::new(std::iter::from_fn(move || {
         let mut chunk = Chunk::default();
         let mut former_bytes = 0;

@@ -32,8 +32,10 @@ pub fn each_row(chunk: &Chunk, layout: Layout, mut visit: impl Visit) {
     let mut quoted = &chunk.quotes.cells[..];
     let mut cells = Vec::new();
     let mut fault = None;
-    let (mut row_line, mut line) = (chunk.first_line, chunk.first_line);
-    let (mut row_start, mut start) = (0, 0);
+    let mut row_line = chunk.first_line;
+    let mut line = chunk.first_line;
+    let mut row_start = 0;
+    let mut start = 0;
     for end in Separators::new(bytes, layout.delimiter) {
         let separator = bytes.get(end).copied();
         line += u64::from(separator == Some(chunk.line_break));
@@ -66,7 +68,8 @@ pub fn each_row(chunk: &Chunk, layout: Layout, mut visit: impl Visit) {
             return;
         }
         cells.clear();
-        (row_start, row_line) = (start, line);
+        row_start = start;
+        row_line = line;
     }
 }
 

@@ -45,7 +45,8 @@ struct Found {
 
 /// A path may mark its arrays, as in `orders[*].items`, but need not.
 pub fn parse_path(written: &str) -> Option<Path> {
-    Path::parse(&written.trim().replace("[*]", "").replace("[]", ""))
+    let selectors = json::selectors(written.trim())?;
+    Path::of(selectors.into_iter().filter(|selector| *selector != json::Selector::AnyIndex))
 }
 
 impl Unnest {
@@ -93,7 +94,8 @@ impl Unnest {
 
     pub fn apply(self, file: &str, records: Records) -> Records {
         let file = file.to_owned();
-        let (mut has_array, mut reported) = (false, BTreeSet::new());
+        let mut has_array = false;
+        let mut reported = BTreeSet::new();
         // The `None` at the end is where a path that never fitted is reported.
         let numbered = (1..).zip(records.map(Some).chain([None]));
         Box::new(numbered.flat_map(move |(number, record)| -> Records {
@@ -175,7 +177,8 @@ struct Walk<'a> {
 impl Walk<'_> {
     /// Follows `steps` in an object, which is an element of `array` with the members `outer` around it.
     fn enter(&mut self, object: &str, steps: &[Step], outer: &Members, array: &str) -> Result<()> {
-        let (mut value, mut taken) = (object, 0);
+        let mut value = object;
+        let mut taken = 0;
         while taken < steps.len() {
             if taken > 0 && value.starts_with('[') && matches!(steps[taken], Step::Key(_)) {
                 break;

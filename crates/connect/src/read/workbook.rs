@@ -179,7 +179,8 @@ impl Workbook {
         };
         let last_rows: HashMap<Position, u32> =
             merged.iter().map(|area| (area.start, area.end.0)).collect();
-        let (mut row, mut texts) = (0, BTreeMap::new());
+        let mut row = 0;
+        let mut texts = BTreeMap::new();
         self.each_cell(sheet, |at, value| {
             let place = || format!("row {}, column {}", u64::from(at.0) + 1, u64::from(at.1) + 1);
             if at.0 < row || at.0 >= SHEET_ROWS || at.1 >= SHEET_COLUMNS {
@@ -262,8 +263,8 @@ fn number(float: f64) -> Result<String> {
 fn clock(time: &ExcelDateTime) -> Option<String> {
     let days = Some(time.as_f64()).filter(|days| days.abs() < 3e6)?;
     if time.is_duration() || days < 1.0 {
-        let (sign, seconds) =
-            (if days < 0.0 { "-" } else { "" }, (days.abs() * 86_400.0).round() as u64);
+        let sign = if days < 0.0 { "-" } else { "" };
+        let seconds = (days.abs() * 86_400.0).round() as u64;
         return Some(format!(
             "{sign}{:02}:{:02}:{:02}",
             seconds / 3600,

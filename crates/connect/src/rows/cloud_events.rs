@@ -30,7 +30,8 @@ impl Form for CloudEvents {
         if let Some(name) = REQUIRED.iter().find(|name| text(&members, name).is_empty()) {
             return Err(Error::invalid(format!("a CloudEvent needs '{name}'")));
         }
-        let (source, subject) = (text(&members, "source"), text(&members, "subject"));
+        let source = text(&members, "source");
+        let subject = text(&members, "subject");
         let entity_id = match &self.entity_id[..] {
             [] => if subject.is_empty() { source } else { subject }.to_owned(),
             paths => {

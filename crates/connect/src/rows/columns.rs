@@ -51,7 +51,8 @@ impl Columns {
         names: Vec<String>,
         times: TimeReader,
     ) -> Result<Self> {
-        let (mut derived, mut found) = (Vec::new(), Vec::new());
+        let mut derived = Vec::new();
+        let mut found = Vec::new();
         for wanted in wanted {
             let column = match wanted.find(&names)? {
                 Origin::Read(reach) if reach.path.0.is_empty() => reach.column,

@@ -161,7 +161,8 @@ impl Form for Har {
             event.tags.insert(CALL_TAG.to_owned(), "http".to_owned());
             events::push(batch, event, || Ok(values), None, number)
         };
-        let (first, call) = (batch.len(), entry.call(&url, Reading::Present));
+        let first = batch.len();
+        let call = entry.call(&url, Reading::Present);
         push(batch, self.concealer.conceal(&call)?, &self.concealer.digest(&call))?;
         let former = entry.call(&url, Reading::FirstRelease);
         batch.add_formers(first, |batch| push(batch, former.clone(), former.as_bytes()));

@@ -33,7 +33,8 @@ fn fields(list: &str) -> impl Iterator<Item = &str> {
 
 /// The columns of times, and those of fields.
 pub fn named_columns(mapping: &Mapping) -> Result<(Vec<String>, Vec<String>)> {
-    let (mut times, mut named) = (Vec::new(), Vec::new());
+    let mut times = Vec::new();
+    let mut named = Vec::new();
     for text in &mapping.event {
         times.push(pair("--event", text)?.1.to_owned());
     }
@@ -53,7 +54,8 @@ impl Moments {
             if moments.iter().any(|moment| moment.event_type == event_type) {
                 return Err(Error::invalid(format!("--event names {} twice", quote(event_type))));
             }
-            let (event_type, time) = (event_type.to_owned(), find(time)?);
+            let event_type = event_type.to_owned();
+            let time = find(time)?;
             moments.push(Moment { event_type, time, fields: Vec::new(), takes_others: false });
         }
         for text in &mapping.event_fields {

@@ -104,8 +104,10 @@ impl ObjectRows {
         object: Object<'_>,
         number: u64,
     ) -> Result<()> {
-        let (columns, Object { record, text, members, own }) = (&self.columns, object);
-        let (found, members) = (Found::new(columns, members), &members[..own]);
+        let columns = &self.columns;
+        let Object { record, text, members, own } = object;
+        let found = Found::new(columns, members);
+        let members = &members[..own];
         let is_nested =
             |column: &usize| matches!(found.value(*column), Json::Array(_) | Json::Object(_));
         if columns.used.iter().any(is_nested)

@@ -66,7 +66,7 @@ pub struct Request<'a> {
     pub concealer: &'a dyn Fn() -> Result<Box<dyn Conceal>>,
 }
 
-pub struct Source {
+pub struct InputFile {
     pub chunks: Chunks,
     pub parser: Parser,
     /// The mapping in force.
@@ -83,7 +83,7 @@ pub struct Source {
     pub warnings: Vec<String>,
 }
 
-impl Source {
+impl InputFile {
     pub fn open(input: Input, mut request: Request<'_>) -> Result<Self> {
         let given = request.mapping;
         let mapping = match request.earlier_mapping.take() {
@@ -115,8 +115,9 @@ struct Opening<'a> {
 }
 
 impl Opening<'_> {
-    fn open(mut self, input: Input) -> Result<Source> {
-        let (name, given) = (self.request.name, self.request.mapping);
+    fn open(mut self, input: Input) -> Result<InputFile> {
+        let name = self.request.name;
+        let given = self.request.mapping;
         let (input, sniffed) = unpack::unpack(input)?;
         let named = given.input_format.as_deref().map(str::parse).transpose()?;
         let of_messages = self.mapping.message.as_ref().map(|_| FileFormat::Protobuf);
@@ -190,8 +191,9 @@ impl Opening<'_> {
         Ok(gather(unnest.with_formers(self.has_formers()).apply(self.request.name, records)))
     }
 
-    fn json(mut self, lines: Lines) -> Result<Source> {
-        let (name, given) = (self.request.name, self.request.mapping);
+    fn json(mut self, lines: Lines) -> Result<InputFile> {
+        let name = self.request.name;
+        let given = self.request.mapping;
         let documents = |lines: Lines, most_bytes| {
             Box::new(Documents::new(name, lines.into_input(), most_bytes))
         };
@@ -203,7 +205,8 @@ impl Opening<'_> {
                 .bare()
                 .apply(name, documents(lines, limits::DOCUMENT_BYTES));
             self.unit = "entry";
-            let (concealer, entity_type) = ((self.request.concealer)()?, self.entity_type());
+            let concealer = (self.request.concealer)()?;
+            let entity_type = self.entity_type();
             let mut har = Har { concealer, entity_type, times: self.times.clone() };
             // A token may show for what it is only in a later entry than the one that was given it.
             let entries: Vec<_> = entries.collect();
@@ -244,7 +247,7 @@ impl Opening<'_> {
                 texts.iter().map(String::as_str),
             );
             let is_mapped = !self.mapping.entity_id.is_empty() || self.mapping.table.is_some();
-            Ok(Source {
+            Ok(InputFile {
                 is_mapped,
                 holds_changes: true,
                 holds_unplaced_changes: tool != Tool::Debezium,
@@ -254,10 +257,10 @@ impl Opening<'_> {
             self.allow("CloudEvents", &["--entity-id", "--unnest"], false)?;
             self.forget_earlier_columns();
             let entity_id = self.mapping.entity_id.clone();
-            let (entity_type, is_mapped) =
-                (self.entity_type().unwrap_or("cloudevents".to_owned()), !entity_id.is_empty());
+            let entity_type = self.entity_type().unwrap_or("cloudevents".to_owned());
+            let is_mapped = !entity_id.is_empty();
             let events = CloudEvents { entity_type, entity_id, times: self.times.clone() };
-            Ok(Source { is_mapped, ..self.of_form(chunks, events) })
+            Ok(InputFile { is_mapped, ..self.of_form(chunks, events) })
         } else {
             self.objects(chunks, Encoding::Json, Vec::new())
         }
@@ -275,7 +278,7 @@ impl Opening<'_> {
         self.mapping = Mapping { learned, ..self.request.mapping.clone() };
     }
 
-    fn json_events(mut self, chunks: Chunks) -> Result<Source> {
+    fn json_events(mut self, chunks: Chunks) -> Result<InputFile> {
         self.forget_earlier_mapping();
         let carries_record_times = self.mapping.record_time.as_deref() == Some("record_time");
         let own = [
@@ -288,16 +291,16 @@ impl Opening<'_> {
         self.allow("events in their own JSON form", &own, false)?;
         let times = self.mapping.times(&self.request.store_zone)?;
         let events = JsonEvents { entity_type: self.entity_type(), times, carries_record_times };
-        Ok(Source { may_overlap: true, ..self.of_form(chunks, events) })
+        Ok(InputFile { may_overlap: true, ..self.of_form(chunks, events) })
     }
 
-    fn messages(mut self, chunks: Chunks, are_events: bool) -> Result<Source> {
+    fn messages(mut self, chunks: Chunks, are_events: bool) -> Result<InputFile> {
         let given = self.request.mapping.message.as_ref();
         let Some(message) = given.or(self.mapping.message.as_ref().filter(|_| !are_events)) else {
             self.forget_earlier_mapping();
             self.allow("events in Protobuf", &[], false)?;
             let events = ProtobufEvents { entity_type: self.entity_type() };
-            return Ok(Source { may_overlap: true, ..self.of_form(chunks, events) });
+            return Ok(InputFile { may_overlap: true, ..self.of_form(chunks, events) });
         };
         let type_url = format!("type.googleapis.com/{}", self.request.schemas.find(message)?);
         let schemas = self.request.schemas.clone();
@@ -305,7 +308,12 @@ impl Opening<'_> {
     }
 
     /// `names` are the columns, if the file lists them.
-    fn objects(self, mut chunks: Chunks, encoding: Encoding, names: Vec<String>) -> Result<Source> {
+    fn objects(
+        self,
+        mut chunks: Chunks,
+        encoding: Encoding,
+        names: Vec<String>,
+    ) -> Result<InputFile> {
         let own: &[&str] = match self.format {
             FileFormat::Protobuf => &["--message"],
             FileFormat::Json | FileFormat::Parquet => &["--unnest"],
@@ -324,12 +332,14 @@ impl Opening<'_> {
         rows.columns.times.order = order;
         let warnings = rows.columns.warnings();
         let may_overlap = rows.columns.may_overlap();
-        Ok(Source { is_mapped: true, may_overlap, warnings, ..self.of_form(chunks, rows) })
+        Ok(InputFile { is_mapped: true, may_overlap, warnings, ..self.of_form(chunks, rows) })
     }
 
     /// The keys of the first objects, up to the one by which all that the mapping names have shown.
     fn keys(&self, first: &Chunk, encoding: &Encoding) -> Result<Vec<String>> {
-        let (mut keys, mut seen, mut first_error) = (Vec::new(), HashSet::new(), None);
+        let mut keys = Vec::new();
+        let mut seen = HashSet::new();
+        let mut first_error = None;
         for (place, range) in first.rows() {
             let known = keys.len();
             let read = encoding.text(&first.bytes[range]).and_then(|text| {
@@ -380,11 +390,11 @@ impl Opening<'_> {
         self.request.entity_type.map(str::to_owned)
     }
 
-    fn of_form(self, chunks: Chunks, form: impl Form + 'static) -> Source {
+    fn of_form(self, chunks: Chunks, form: impl Form + 'static) -> InputFile {
         self.source(chunks, Rows::Records(Box::new(form)))
     }
 
-    fn source(self, chunks: Chunks, rows: Rows) -> Source {
+    fn source(self, chunks: Chunks, rows: Rows) -> InputFile {
         let is_text = self.format.is_text();
         let parser = Parser {
             name: self.request.name.to_owned(),
@@ -393,7 +403,7 @@ impl Opening<'_> {
             encoding: self.mapping.encoding.clone().filter(|_| is_text),
             is_binary: self.format == FileFormat::Protobuf,
         };
-        Source {
+        InputFile {
             chunks,
             parser,
             entity_type: self.entity_type(),

@@ -2,7 +2,7 @@
 
 use reprise_model::{Error, Result, limits};
 
-use super::{Opening, Source};
+use super::{InputFile, Opening};
 use crate::logs::{Usual, access, ocel, otlp, xes, xml};
 use crate::read::documents::Documents;
 use crate::read::lines::Lines;
@@ -12,7 +12,7 @@ use crate::rows::objects::Encoding;
 use crate::rows::wanted::Wanted;
 
 impl Opening<'_> {
-    pub(super) fn access_log(mut self, lines: Lines) -> Result<Source> {
+    pub(super) fn access_log(mut self, lines: Lines) -> Result<InputFile> {
         if access::is_extended(&lines.buffer) {
             self.unit = "request";
             let records = access::extended(self.request.name, lines);
@@ -21,7 +21,7 @@ impl Opening<'_> {
         self.with_usual(&access::COMBINED, Box::new(lines), Encoding::AccessLog)
     }
 
-    pub(super) fn xml(mut self, lines: Lines) -> Result<Source> {
+    pub(super) fn xml(mut self, lines: Lines) -> Result<InputFile> {
         let name = self.request.name;
         if ocel::is_xml(&lines.buffer) {
             let log = ocel::Log::of_xml(name, lines.into_input())?;
@@ -45,8 +45,9 @@ impl Opening<'_> {
             && (otlp::is_one(start) || ocel::is_json(start))
     }
 
-    pub(super) fn standard_json(self, lines: Lines) -> Result<Source> {
-        let (name, entity_type) = (self.request.name, self.entity_type());
+    pub(super) fn standard_json(self, lines: Lines) -> Result<InputFile> {
+        let name = self.request.name;
+        let entity_type = self.entity_type();
         let is_otlp = otlp::is_one(&lines.buffer);
         let mut documents = Documents::new(name, lines.into_input(), limits::DOCUMENT_BYTES);
         if is_otlp {
@@ -60,17 +61,22 @@ impl Opening<'_> {
     }
 
     /// `records` are events in their own JSON form.
-    fn converted(mut self, kind: &str, records: Records) -> Result<Source> {
+    fn converted(mut self, kind: &str, records: Records) -> Result<InputFile> {
         self.allow(kind, &["--repeated-time"], false)?;
         self.forget_earlier_mapping();
         self.unit = "event";
         let times = self.mapping.times(&self.request.store_zone)?;
         let events = JsonEvents { entity_type: None, times, carries_record_times: false };
-        Ok(Source { may_overlap: true, ..self.of_form(gather(records), events) })
+        Ok(InputFile { may_overlap: true, ..self.of_form(gather(records), events) })
     }
 
     /// Reads flat objects, by the format's usual mapping where the flags leave it open.
-    fn with_usual(mut self, usual: &Usual, chunks: Chunks, encoding: Encoding) -> Result<Source> {
+    fn with_usual(
+        mut self,
+        usual: &Usual,
+        chunks: Chunks,
+        encoding: Encoding,
+    ) -> Result<InputFile> {
         self.request.entity_type.get_or_insert(usual.entity_type);
         let mapping = &mut self.mapping;
         if mapping.entity_id.is_empty() {

@@ -3,7 +3,7 @@
 use reprise_model::fields::Kind;
 use reprise_model::{Error, Result};
 
-use super::{Opening, Source};
+use super::{InputFile, Opening};
 use crate::outline::Outline;
 use crate::read::csv_header;
 use crate::read::lines::Lines;
@@ -14,7 +14,7 @@ use crate::survey::Settled;
 use crate::survey::numbers::{Column, Numbers, Setting};
 
 impl Opening<'_> {
-    pub(super) fn cells(mut self, lines: Lines) -> Result<Source> {
+    pub(super) fn cells(mut self, lines: Lines) -> Result<InputFile> {
         let is_sheet = self.format == FileFormat::Workbook;
         let own =
             [if is_sheet { "--sheet" } else { "--delimiter" }, "--null", "--decimal", "--columns"];
@@ -63,7 +63,7 @@ impl Opening<'_> {
         let warnings = above.into_iter().chain(rows.columns.warnings()).collect();
         let may_overlap = rows.columns.may_overlap();
         let source = self.source(chunks, Rows::Cells(Box::new(rows)));
-        Ok(Source { is_mapped: true, may_overlap, warnings, ..source })
+        Ok(InputFile { is_mapped: true, may_overlap, warnings, ..source })
     }
 
     /// What earlier files have settled about a column's amounts.

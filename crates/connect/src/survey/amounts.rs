@@ -31,7 +31,8 @@ impl Amount {
         } else if rest.contains(|character| matches!(character, '０'..='９')) {
             return Self::of_full_width(rest);
         }
-        let (mut currency, mut sign) = (None, None);
+        let mut currency = None;
+        let mut sign = None;
         loop {
             let (found_currency, found_sign) = match currency {
                 None => (without_currency(rest), without_sign(rest)),

@@ -40,7 +40,9 @@ pub fn settle(
     mut numbers: Numbers,
     place: &dyn Fn(u64, usize) -> String,
 ) -> Result<Settled> {
-    let (columns, mut held, mut held_bytes) = (rows.columns(), Vec::new(), 0);
+    let columns = rows.columns();
+    let mut held = Vec::new();
+    let mut held_bytes = 0;
     loop {
         let chunk = chunks.next().transpose()?;
         if let Some(chunk) = &chunk {

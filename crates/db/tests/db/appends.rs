@@ -54,7 +54,8 @@ fn a_conflict_fails_the_whole_append_and_leaves_a_trace() {
 fn sequences_are_filled_in_unless_given_and_a_retry_passes_its_own_lock() {
     let shop = Shop::new();
     let mut numbered = order("B", "O1", 1, "{}");
-    (numbered.global_sequence, numbered.shard_sequence) = (900, 7);
+    numbered.global_sequence = 900;
+    numbered.shard_sequence = 7;
     let locked = order("C", "O1", 2, "{}").expecting(7);
     shop.append([order("A", "O1", 0, "{}").expecting(0), numbered, locked.clone()]).unwrap();
     shop.expect(
@@ -78,8 +79,10 @@ fn every_byte_and_the_first_and_last_year_come_back_from_the_log_and_the_archive
         .zip(times.into_iter().zip(payloads))
         .map(|(number, (time, payload))| {
             let mut event = Event::new("orders", "O1", time.parse::<BusinessTime>().unwrap());
-            (event.event_id, event.payload) = (format!("e{number}"), payload);
-            (event.global_sequence, event.shard_sequence) = (number.into(), number);
+            event.event_id = format!("e{number}");
+            event.payload = payload;
+            event.global_sequence = number.into();
+            event.shard_sequence = number;
             event.tags.insert("actor".into(), "Ada".into());
             event.with_type("Noted")
         })
@@ -94,7 +97,8 @@ fn every_byte_and_the_first_and_last_year_come_back_from_the_log_and_the_archive
         &["9999-12-31T23:59:59.999999Z"],
     );
 
-    let (replay, copy) = (&mut shop.replay(&Default::default()).unwrap(), Shop::new());
+    let replay = &mut shop.replay(&Default::default()).unwrap();
+    let copy = Shop::new();
     let replayed: Vec<_> = replay.map(Result::unwrap).collect();
     let text: Vec<String> = replayed.iter().map(|event| replay.to_json(event)).collect();
     copy.try_import(text.join("\n"), &Default::default()).unwrap();

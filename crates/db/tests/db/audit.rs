@@ -16,8 +16,9 @@ fn findings(shop: &Shop, since: Option<&str>) -> Vec<String> {
 
 fn numbered(source: &str, entity: &str, at: i64, global: i64, shard: i32) -> Event {
     let mut event = order(&format!("{source}{at}"), entity, at, "{}");
-    (event.source_system, event.global_sequence, event.shard_sequence) =
-        (source.into(), global, shard);
+    event.source_system = source.into();
+    event.global_sequence = global;
+    event.shard_sequence = shard;
     event
 }
 
@@ -58,19 +59,17 @@ fn each_kind_is_found_with_its_count_and_its_first_case() {
     shop.rows(
         "ALTER ENTITY orders SET (state_field = 'status', transitions = 'NEW -> PAID -> SENT')",
     );
-    let (found, expected) = (
-        findings(&shop, None),
-        [
-            "gap app 2: shard_sequence of O1 goes from 2 to 5, at event app3",
-            "repeat app 1: shard_sequence of O1 is 5 again, at event app4",
-            "clock_backwards app 1: event app0 follows by shard_sequence of O1, and its time goes back",
-            "gap till 1: global_sequence goes from 3 to 5, at event till5",
-            "clock_ahead  1: event future says 2096",
-            "conflict  1: event new at version 4",
-            "retry  1: event new at version 4",
-            "rejected  1: event sent would take O4 from NEW to SENT",
-        ],
-    );
+    let found = findings(&shop, None);
+    let expected = [
+        "gap app 2: shard_sequence of O1 goes from 2 to 5, at event app3",
+        "repeat app 1: shard_sequence of O1 is 5 again, at event app4",
+        "clock_backwards app 1: event app0 follows by shard_sequence of O1, and its time goes back",
+        "gap till 1: global_sequence goes from 3 to 5, at event till5",
+        "clock_ahead  1: event future says 2096",
+        "conflict  1: event new at version 4",
+        "retry  1: event new at version 4",
+        "rejected  1: event sent would take O4 from NEW to SENT",
+    ];
     assert_eq!(found.len(), expected.len(), "{found:#?}");
     assert!(
         found.iter().zip(expected).all(|(found, start)| found.starts_with(start)),

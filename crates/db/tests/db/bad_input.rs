@@ -45,10 +45,12 @@ fn a_bad_file_names_the_place_and_stores_nothing() {
 
 #[test]
 fn rejects_collects_bad_rows_and_a_dry_run_stores_nothing() {
-    let (shop, mut options) = (Shop::new(), orders());
+    let shop = Shop::new();
+    let mut options = orders();
     for dry_run in [true, false] {
         options.dry_run = dry_run;
-        let (file, mut rejects) = ("id,order,at\n1,O1,1\n2,O2,soon\n3,O3,3\n", Vec::new());
+        let file = "id,order,at\n1,O1,1\n2,O2,soon\n3,O3,3\n";
+        let mut rejects = Vec::new();
         let imported =
             shop.import_with_rejects("a.csv", Cursor::new(file), &options, &mut rejects).unwrap();
         assert_eq!((imported.appended, imported.rejected), (2, 1));
@@ -60,7 +62,8 @@ fn rejects_collects_bad_rows_and_a_dry_run_stores_nothing() {
 
 #[test]
 fn record_times_may_not_go_back_lie_ahead_or_follow_the_stores_own() {
-    let (shop, mut options) = (Shop::new(), orders());
+    let shop = Shop::new();
+    let mut options = orders();
     options.mapping.record_time = Some("seen".into());
     let import = |rows: &str| shop.try_import(format!("id,order,at,seen\n{rows}"), &options);
     assert_fails(import("1,O1,1,2024-03-15\n2,O1,1,2024-03-14"), &["line 3", "--sort"]);
@@ -71,7 +74,8 @@ fn record_times_may_not_go_back_lie_ahead_or_follow_the_stores_own() {
 
 #[test]
 fn bad_sql_says_what_exists() {
-    let (shop, mut options) = (Shop::new(), orders());
+    let shop = Shop::new();
+    let mut options = orders();
     shop.load("id,order,at,amount\n1,O1,1,2");
     shop.refuses("SELECT * FROM oders", &["'oders'", "orders", "events"]);
     shop.refuses("SELECT amont FROM orders", &["'amont'", "amount"]);

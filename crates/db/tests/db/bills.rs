@@ -64,7 +64,8 @@ fn a_lone_quote_in_a_tsv_cell_is_text() {
 
 #[test]
 fn a_file_without_a_header_loses_no_row() {
-    let (shop, file) = (Shop::new(), "1,O1,2024-03-15 10:00,5\n2,O2,2024-03-15 11:00,6\n");
+    let shop = Shop::new();
+    let file = "1,O1,2024-03-15 10:00,5\n2,O2,2024-03-15 11:00,6\n";
     assert_fails(shop.try_import(file, &Default::default()), &["--columns"]);
     let named = orders_with(|mapping| mapping.columns = texts(&["id", "order", "at", "amount"]));
     shop.try_import(file, &named).unwrap();
@@ -116,7 +117,8 @@ fn unnest_goes_through_nested_arrays_and_leaves_their_siblings_behind() {
 
 #[test]
 fn an_import_whose_rows_are_all_rejected_fails() {
-    let (shop, mut rejects) = (Shop::new(), Vec::new());
+    let shop = Shop::new();
+    let mut rejects = Vec::new();
     let file = "id,order,at\n1,,2024-03-15\n2,,2024-03-15\n".as_bytes();
     let imported = shop.import_with_rejects("f", file, &orders(), &mut rejects);
     assert_fails(imported, &["no row could be imported"]);

@@ -6,7 +6,8 @@ use crate::support::{Shop, assert_fails, lines, order};
 
 fn blame(shop: &Shop, at: Option<&str>, known_at: Option<&str>) -> Vec<String> {
     let mut options = QueryOptions::default();
-    (options.at, options.known_at) = (at.map(str::to_owned), known_at.map(str::to_owned));
+    options.at = at.map(str::to_owned);
+    options.known_at = known_at.map(str::to_owned);
     let rows = lines(shop.engine().blame("orders", "O1", &options).unwrap());
     rows.iter().map(|row| row.split('|').take(7).collect::<Vec<_>>().join("|")).collect()
 }

@@ -139,7 +139,8 @@ fn applying_makes_one_commit_and_its_preview_is_what_the_main_line_gets() {
         FROM TUMBLE(history.orders, business_time, INTERVAL '10' SECOND) GROUP BY 1";
     shop.create_view("closing", "watermark_delay = '1s'", windows);
     shop.rows("CREATE BRANCH trial");
-    let (branch, sum) = (shop.on_branch("trial").unwrap(), "SELECT sum(total) FROM closing");
+    let branch = shop.on_branch("trial").unwrap();
+    let sum = "SELECT sum(total) FROM closing";
     put(&branch, "a", "O1", 1, 1000);
     put(&branch, "d", "O4", 61, 1);
     put(&branch, "d", "O4", 61, 2);
@@ -227,7 +228,8 @@ fn an_erasure_reaches_every_branch() {
 fn a_backup_has_the_branches() {
     let (shop, branch) = with_branch();
     put(&branch, "a", "O1", 1, 11);
-    let (backup, restored) = (shop.folder.path().join("backup"), shop.folder.path().join("again"));
+    let backup = shop.folder.path().join("backup");
+    let restored = shop.folder.path().join("again");
     shop.backup(&backup).unwrap();
     Database::open_existing(&backup).unwrap().restore(&restored).unwrap();
     let branch = Database::open_existing(&restored).unwrap().on_branch("trial").unwrap();

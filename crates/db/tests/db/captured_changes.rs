@@ -17,9 +17,12 @@ struct Change(Json, Json);
 /// Also returns the table after each change.
 fn history(seed: u64) -> (Vec<Change>, Vec<Vec<String>>) {
     let mut random = StdRng::seed_from_u64(seed);
-    let (mut table, mut changes, mut states) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let mut table = BTreeMap::new();
+    let mut changes = Vec::new();
+    let mut states = Vec::new();
     for _ in 0..30 {
-        let (id, other) = (random.random_range(1..6), random.random_range(1..6));
+        let id = random.random_range(1..6);
+        let other = random.random_range(1..6);
         let before = table.remove(&id).unwrap_or(Json::Null);
         let stock = [json!(null), json!(1), json!(2)][random.random_range(0..3)].clone();
         let id = if table.contains_key(&other) || random.random_bool(0.7) { id } else { other };
@@ -90,7 +93,8 @@ impl Change {
 #[test]
 fn the_entity_table_equals_the_source_table_at_every_moment() {
     for (seed, spell) in (0..).zip([Change::debezium, Change::canal, Change::maxwell]) {
-        let ((changes, states), shop) = (history(seed), Shop::new());
+        let (changes, states) = history(seed);
+        let shop = Shop::new();
         let file: String =
             changes.iter().enumerate().map(|(step, change)| spell(change, step)).collect();
         shop.try_import(file.clone(), &ImportOptions::default()).unwrap();
@@ -122,7 +126,8 @@ fn debeziums_schema_tells_decimals_and_dates() {
 
 #[test]
 fn what_cannot_be_mirrored_is_refused() {
-    let (shop, mut options) = (Shop::new(), ImportOptions::default());
+    let shop = Shop::new();
+    let mut options = ImportOptions::default();
     let insert = Change(Json::Null, json!({"id": 1})).debezium(0);
     let two_tables = insert.clone() + &insert.replace("stock", "prices");
     options.entity_type = Some("items".into());
@@ -208,7 +213,8 @@ fn tables_of_one_name_stay_apart() {
     let counts = "SELECT entity_type, count(*) FROM events GROUP BY 1 ORDER BY 1";
     assert_mirrors(&lines, counts, &["globex_stock|1", "public_stock|1", "stock|1"]);
 
-    let (shop, mut options) = (Shop::new(), ImportOptions::default());
+    let shop = Shop::new();
+    let mut options = ImportOptions::default();
     let file: String = lines.iter().map(|line| format!("{line}\n")).collect();
     options.entity_type = Some("items".into());
     assert_fails(
@@ -278,7 +284,8 @@ fn a_truncation_deletes_the_rows_from_before_it() {
 #[test]
 fn canals_redeliveries_leave_the_table_equal_to_its_source() {
     for seed in 0..12 {
-        let ((changes, states), shop) = (history(seed), Shop::new());
+        let (changes, states) = history(seed);
+        let shop = Shop::new();
         let mut random = StdRng::seed_from_u64(seed);
         // With several changes in a second, a row may go back and forth under one stamp.
         let per_second = [1, 4, 30][seed as usize % 3];
@@ -328,7 +335,8 @@ fn a_column_that_only_maxwells_old_row_has_is_cleared() {
 
 #[test]
 fn a_delete_without_the_chosen_key_is_refused() {
-    let (shop, mut options) = (Shop::new(), ImportOptions::default());
+    let shop = Shop::new();
+    let mut options = ImportOptions::default();
     options.mapping.entity_id = vec!["stock".into()];
     let file = |value: u32| {
         format!("{}\n{}", postgres("c", stock(1, value), 0, 10), postgres("d", stock(1, 0), 1, 20))

@@ -9,7 +9,8 @@ const TOTAL: &str = "SELECT sum(amount) FROM history.orders";
 
 #[test]
 fn an_export_with_one_amount_changed_gives_the_new_total_now_and_the_old_one_before() {
-    let (shop, mut options) = (Shop::new(), orders());
+    let shop = Shop::new();
+    let mut options = orders();
     shop.load(EXPORT);
     let changed = EXPORT.replace("10.50", "11.50");
     assert_fails(shop.try_import(&*changed, &options), &["line 2", "--on-conflict correct"]);

@@ -14,7 +14,8 @@ impl Shop {
     }
 
     fn correct(&self, condition: &str, assignments: &str) -> Result<Edited> {
-        let (condition, assignments) = (condition.into(), assignments.into());
+        let condition = condition.into();
+        let assignments = assignments.into();
         let edit = Edit::Correct { entity_type: "orders".into(), condition, assignments };
         self.edit(&edit, &EditOptions::default())
     }
@@ -45,7 +46,8 @@ fn a_void_by_condition_is_one_commit_with_its_reason() {
     assert_eq!((preview.voided, shop.version().unwrap().0), (2, 1));
 
     shop.deliver(&["d=-4"]);
-    (options.dry_run, options.through) = (false, Some(preview.through));
+    options.dry_run = false;
+    options.through = Some(preview.through);
     shop.edit(&void("amount < 0"), &options).unwrap();
     shop.expect(AMOUNTS, &["a=1", "d=-4"]);
     let commit = "SELECT kind, event_count, reason FROM system.versions WHERE version = 3";
@@ -112,7 +114,8 @@ fn an_undo_restores_what_was_corrected_and_keeps_what_another_import_delivered()
 
 #[test]
 fn an_undone_file_without_ids_counts_again_and_an_undo_can_be_undone() {
-    let (shop, mut options) = (Shop::new(), orders());
+    let shop = Shop::new();
+    let mut options = orders();
     options.mapping.id.clear();
     let file = "order,at,amount\nO1,2024-03-15,1\nO1,2024-03-15,1\nO2,2024-03-16,5\n";
     let total = "SELECT count(*), sum(amount) FROM history.orders";
@@ -130,7 +133,8 @@ fn an_undone_file_without_ids_counts_again_and_an_undo_can_be_undone() {
 #[test]
 fn after_random_undos_a_store_equals_one_that_never_got_those_files() {
     for seed in 0..12 {
-        let (shop, random) = (Shop::new(), &mut StdRng::seed_from_u64(seed));
+        let shop = Shop::new();
+        let random = &mut StdRng::seed_from_u64(seed);
         let mut files: Vec<(i64, Vec<&str>)> = Vec::new();
         for _ in 0..10 {
             if files.len() > 1 && random.random_bool(0.4) {

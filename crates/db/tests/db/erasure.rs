@@ -126,7 +126,8 @@ fn a_mistaken_import_does_not_settle_the_currency() {
 
 #[test]
 fn a_store_that_is_emptied_takes_carried_record_times_again() {
-    let (shop, file) = (Shop::new(), "id,order,at,got\n1,O1,2024-03-15,2024-03-16\n");
+    let shop = Shop::new();
+    let file = "id,order,at,got\n1,O1,2024-03-15,2024-03-16\n";
     shop.erase(&Erasure::Version(shop.load(file).version)).unwrap();
     shop.expect("SELECT operation, event_count FROM system.snapshots", &["delete|0"]);
     assert_whole(&shop);
@@ -142,7 +143,8 @@ fn corrections_close_up_around_an_erased_version() {
     let amount = |id: &str, amount: i32| order(id, "O1", 0, &format!(r#"{{"amount":{amount}}}"#));
     let first = shop.append([amount("a", 1), amount("b", 10)]).unwrap().version;
     shop.rows("CREATE MATERIALIZED VIEW total AS SELECT sum(amount) FROM history.orders");
-    let (second, third) = (correct(&shop, amount("a", 2)), correct(&shop, amount("a", 3)));
+    let second = correct(&shop, amount("a", 2));
+    let third = correct(&shop, amount("a", 3));
     let void = shop.void("orders", "b").unwrap().version;
     for (version, events, total) in [(second, 1, "3"), (third, 1, "1"), (void, 1, "11")] {
         assert_eq!(shop.erase(&Erasure::Version(version)).unwrap().events, events);
@@ -251,7 +253,8 @@ fn the_preview_names_the_tags_whose_answers_change() {
 
 #[test]
 fn retention_erases_entities_that_are_quiet_on_both_clocks() {
-    let (mut shop, now) = (Shop::new(), Arc::new(AtomicI64::new(0)));
+    let mut shop = Shop::new();
+    let now = Arc::new(AtomicI64::new(0));
     let clock = now.clone();
     let micros = move || RecordTime::from_micros(second(clock.load(Ordering::Relaxed)).micros());
     shop.database = Database::open_with_clock(shop.folder.path().join("timed"), micros).unwrap();

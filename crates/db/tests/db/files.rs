@@ -68,7 +68,8 @@ fn other_spellings_of_a_file_give_the_same_events() {
 
 #[test]
 fn flags_say_what_a_file_cannot() {
-    let (shop, mut options) = (Shop::new(), orders());
+    let shop = Shop::new();
+    let mut options = orders();
     options.mapping.encoding = Some("windows-1252".into());
     options.mapping.time_format = Some("%d.%m.%Y %H:%M".into());
     options.mapping.timezone = Some("Europe/Berlin".into());
@@ -82,7 +83,8 @@ fn flags_say_what_a_file_cannot() {
 
 #[test]
 fn rows_without_ids_all_count_and_a_longer_file_adds_only_what_is_new() {
-    let (shop, mut options) = (Shop::new(), orders());
+    let shop = Shop::new();
+    let mut options = orders();
     options.mapping.id.clear();
     let file = "order,at,n\nO1,1,5\nO1,1,5\n";
     assert_eq!(shop.try_import(file, &options).unwrap().appended, 2);

@@ -21,7 +21,8 @@ fn a_flag_takes_a_path_or_an_expression() {
     );
     for (time, cause) in [("now()", "every import"), ("concat(dya, ' ')", "'dya' for --time")] {
         let options = orders_with(|mapping| {
-            (mapping.entity_id, mapping.time) = (texts(&["id"]), Some(time.into()));
+            mapping.entity_id = texts(&["id"]);
+            mapping.time = Some(time.into());
         });
         assert_fails(shop.try_import(file, &options), &[cause]);
     }
@@ -29,7 +30,8 @@ fn a_flag_takes_a_path_or_an_expression() {
 
 fn life(fields: &[&str]) -> ImportOptions {
     orders_with(|mapping| {
-        (mapping.id, mapping.time) = (Vec::new(), None);
+        mapping.id = Vec::new();
+        mapping.time = None;
         mapping.event = texts(&["Created=created", "Paid=paid", "Refunded=refunded"]);
         mapping.event_fields = texts(fields);
     })
@@ -47,7 +49,8 @@ fn a_refund_does_not_show_before_it_happened() {
             "SELECT entity_id, total, refund FROM orders FOR BUSINESS_TIME AS OF '2024-03-{day}' ORDER BY 1"
         )
     };
-    let (shop, options) = (Shop::new(), life(&["Created=*", "Refunded=refund"]));
+    let shop = Shop::new();
+    let options = life(&["Created=*", "Refunded=refund"]);
     let imported = shop.try_import(LIVES, &options).unwrap();
     assert_eq!((imported.appended, imported.warnings.len()), (4, 0));
     shop.expect(&at("08"), &["O1|20|NULL", "O2|30|NULL"]);
@@ -68,7 +71,8 @@ fn each_element_of_an_array_is_an_event() {
         {"id":8,"at":2,"cart":{"items":[]}}"#;
     let options = |unnest: &str, entity: &str| {
         orders_with(|mapping| {
-            (mapping.id, mapping.entity_id) = (Vec::new(), texts(&[entity]));
+            mapping.id = Vec::new();
+            mapping.entity_id = texts(&[entity]);
             mapping.unnest = Some(unnest.into());
         })
     };
@@ -104,7 +108,8 @@ fn cloud_events_need_no_mapping() {
 
 #[test]
 fn identical_rows_without_ids_all_count_and_a_longer_file_adds_only_its_own() {
-    let (shop, options) = (Shop::new(), orders_with(|mapping| mapping.id.clear()));
+    let shop = Shop::new();
+    let options = orders_with(|mapping| mapping.id.clear());
     for (copies, appended, duplicates) in [(1, 2, 0), (3, 4, 2), (4, 2, 6), (3, 0, 6)] {
         let file = format!("order,at\n{}", "O1,1\nO2,1\n".repeat(copies));
         let imported = shop.try_import(file, &options).unwrap();

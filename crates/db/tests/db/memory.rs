@@ -102,7 +102,8 @@ fn sorting_an_import_gives_what_the_sorted_file_gives() {
         let file = |numbers: Vec<usize>| {
             header.to_owned() + &numbers.into_iter().map(|n| line(n, &time(n))).collect::<String>()
         };
-        let (presorted, sorted) = (Shop::new(), Shop::new());
+        let presorted = Shop::new();
+        let sorted = Shop::new();
         presorted.try_import(file(in_order.clone()), &options).unwrap();
         options.mapping.sort = true;
         assert_eq!(sorted.try_import(file((0..500).collect()), &options).unwrap().appended, 500);
@@ -113,9 +114,11 @@ fn sorting_an_import_gives_what_the_sorted_file_gives() {
 
 #[test]
 fn a_row_that_is_rejected_after_sorting_keeps_its_line_and_text() {
-    let (shop, mut options) = (Shop::new(), orders_with(|mapping| mapping.sort = true));
+    let shop = Shop::new();
+    let mut options = orders_with(|mapping| mapping.sort = true);
     options.on_conflict = OnConflict::Reject;
-    let (file, mut rejects) = ("id,order,at\n1,O1,9\n2,O2,5\n1,O1,3\n", Vec::new());
+    let file = "id,order,at\n1,O1,9\n2,O2,5\n1,O1,3\n";
+    let mut rejects = Vec::new();
     shop.import_with_rejects("a.csv", Cursor::new(file), &options, &mut rejects).unwrap();
     let rejected: serde_json::Value = serde_json::from_slice(&rejects).unwrap();
     assert_eq!((&rejected["line"], &rejected["row"]), (&2.into(), &"1,O1,9".into()));

@@ -7,7 +7,8 @@ use crate::support::Shop;
 const TWO_ORDERS: &str = "id,order,at,Total\n1,O1,2024-03-15,5\n2,O2,2024-03-16,7\n";
 
 fn with_external_table() -> (Shop, Shop) {
-    let (shop, other) = (Shop::new(), Shop::new());
+    let shop = Shop::new();
+    let other = Shop::new();
     other.load(TWO_ORDERS);
     other.load("id,order,at,Total\n3,O1,2024-03-17,9\n");
     shop.load(TWO_ORDERS);
@@ -61,7 +62,8 @@ fn what_an_external_table_cannot_do_is_refused() {
 
 #[test]
 fn maintenance_sends_the_archive_and_a_restore_has_every_version() {
-    let (shop, mut new) = (Shop::new(), Shop::new());
+    let shop = Shop::new();
+    let mut new = Shop::new();
     let url = format!("file://{}/remote", shop.folder.path().display());
     shop.rows(&format!("ALTER STORE SET (archive = '{url}')"));
     for number in 0..15 {

@@ -27,7 +27,8 @@ fn random_pattern(random: &mut StdRng, depth: u32) -> String {
 fn the_search_prefers_the_matches_that_a_regular_expression_does() {
     let mut matches = 0;
     for seed in seeds(4) {
-        let (shop, random) = (Shop::new(), &mut StdRng::seed_from_u64(seed));
+        let shop = Shop::new();
+        let random = &mut StdRng::seed_from_u64(seed);
         let kinds: String = (0..60).map(|_| *['a', 'b', 'c'].choose(random).unwrap()).collect();
         // Three events share each time, and are taken in the order in which they came.
         let event = |(n, kind): (usize, char)| {
@@ -36,10 +37,12 @@ fn the_search_prefers_the_matches_that_a_regular_expression_does() {
         shop.append(kinds.chars().enumerate().map(event)).unwrap();
         for round in 0..12 {
             let pattern = format!("{} (a | b | c)", random_pattern(random, 2));
-            let (overlaps, is_bounded) = (round % 2 == 0, round % 3 == 0);
+            let overlaps = round % 2 == 0;
+            let is_bounded = round % 3 == 0;
             let model =
                 Regex::new(&format!("^{}", pattern.replace(' ', "").replace('x', "."))).unwrap();
-            let (mut expected, mut start) = (Vec::new(), 0);
+            let mut expected = Vec::new();
+            let mut start = 0;
             while start < kinds.len() {
                 let end =
                     if is_bounded { kinds.len().min((start / 3 + 2) * 3) } else { kinds.len() };

@@ -102,7 +102,8 @@ fn a_bridge_adds_up_by_any_grouping() {
     shop.load("id,order,at,amount,shop\nb,O2,2024-03-15,7,south\nc,O3,2024-03-15,2,north\n");
     shop.put("a", "O1", 1, r#"{"amount":10.75,"shop":"north"}"#);
     let bridge = |sql: &str, by: &str| {
-        let (sql, by) = (sql.into(), Some(by.into()));
+        let sql = sql.into();
+        let by = Some(by.into());
         let question = Question { sql, from: "2".into(), by, ..Question::default() };
         let bridge = shop.engine().explain(question).unwrap().bridge.unwrap();
         let parts = bridge.parts.iter().map(|part| format!("{} {}", part.label, part.shares[0]));

@@ -22,7 +22,8 @@ struct Logged {
 }
 
 fn random_history(random: &mut StdRng) -> (Shop, Vec<Logged>) {
-    let (shop, mut log) = (Shop::new(), Vec::<Logged>::new());
+    let shop = Shop::new();
+    let mut log = Vec::<Logged>::new();
     for step in 0..60 {
         let id = if step > 5 && random.random_bool(0.2) {
             log[random.random_range(0..step)].id
@@ -31,7 +32,8 @@ fn random_history(random: &mut StdRng) -> (Shop, Vec<Logged>) {
         };
         let earlier = log.iter().rfind(|event| event.id == id).cloned();
         let is_void = earlier.as_ref().is_some_and(|earlier| !earlier.is_void) && random.random();
-        let (entity, at) = (random.random_range(0..6), random.random_range(0..40));
+        let entity = random.random_range(0..6);
+        let at = random.random_range(0..40);
         let amount = (step == 0 || random.random_bool(0.7))
             .then(|| (step == 0 || random.random_bool(0.8)).then(|| random.random_range(0..100)));
         let member = amount.map(|amount| format!(r#","amount":{}"#, serde_json::json!(amount)));
@@ -41,7 +43,8 @@ fn random_history(random: &mut StdRng) -> (Shop, Vec<Logged>) {
             true => shop.void("orders", &id.to_string()).unwrap(),
             false => shop.append_with([event], OnConflict::Correct).unwrap().answers.remove(0),
         };
-        let (position, version) = (answer.position.0, answer.version.0);
+        let position = answer.position.0;
+        let version = answer.version.0;
         let record_time = answer.record_time;
         log.push(Logged { id, entity, at, amount, is_void, position, version, record_time });
         match random.random_range(0..25) {
@@ -58,7 +61,8 @@ type Row = (u32, i64, i64, i64, Option<i64>);
 type Test = Box<dyn Fn(&Row) -> bool>;
 
 fn random_condition(random: &mut StdRng) -> (String, Test) {
-    let (entity, number) = (random.random_range(0..7), random.random_range(0..60));
+    let entity = random.random_range(0..7);
+    let number = random.random_range(0..60);
     let time = second(number);
     match random.random_range(0..10) {
         0 => (format!("entity_id = 'O{entity}'"), Box::new(move |row| row.0 == entity)),
@@ -76,8 +80,8 @@ fn random_condition(random: &mut StdRng) -> (String, Test) {
         6 => (format!("amount > {number}"), Box::new(move |row| row.4 > Some(number))),
         7 => ("amount IS NULL".into(), Box::new(|row| row.4.is_none())),
         kind => {
-            let ((left, is_left), (right, is_right)) =
-                (random_condition(random), random_condition(random));
+            let (left, is_left) = random_condition(random);
+            let (right, is_right) = random_condition(random);
             match kind {
                 8 => (
                     format!("({left} OR {right})"),

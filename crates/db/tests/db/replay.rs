@@ -51,8 +51,8 @@ fn each_selection_gives_its_events_in_the_chosen_order() {
     );
     assert_eq!(ids(&shop, |o| o.selection.traces = vec!["T1".into()]), "ap");
     let span = |o: &mut ReplayOptions| {
-        (o.selection.from, o.selection.until) =
-            (Some(second(30).to_string()), Some(second(40).to_string()));
+        o.selection.from = Some(second(30).to_string());
+        o.selection.until = Some(second(40).to_string());
     };
     assert_eq!(ids(&shop, span), "c");
     assert_eq!(
@@ -63,8 +63,8 @@ fn each_selection_gives_its_events_in_the_chosen_order() {
         "ac"
     );
     let large = |o: &mut ReplayOptions| {
-        (o.selection.entity_type, o.selection.condition) =
-            (Some("orders".into()), Some("Amount > 2".into()));
+        o.selection.entity_type = Some("orders".into());
+        o.selection.condition = Some("Amount > 2".into());
     };
     assert_eq!(ids(&shop, large), "cd");
 }
@@ -81,7 +81,8 @@ fn no_event_comes_before_its_predecessor_and_corrections_take_their_originals_pl
 
 #[test]
 fn a_dry_run_gives_the_count_and_the_duration_of_the_pace() {
-    let (shop, mut options) = (shop(), ReplayOptions::default());
+    let shop = shop();
+    let mut options = ReplayOptions::default();
     options.pace.speed = Some(10.0);
     let summary = shop.summarise_replay(&options).unwrap();
     assert_eq!((summary.events, summary.duration), (5, Duration::from_secs(3)));
@@ -103,7 +104,8 @@ fn shards_share_out_whole_entities_after_traces_are_followed() {
     for shard in 1..=3 {
         let ids = ids(&shop, |o| {
             o.selection.entities = vec![("orders".to_owned(), "O1".to_owned())];
-            (o.selection.follow_trace, o.selection.shard) = (true, Some((shard, 3)));
+            o.selection.follow_trace = true;
+            o.selection.shard = Some((shard, 3));
         });
         let numbers: Vec<i64> = ids.split_terminator(',').map(|id| id.parse().unwrap()).collect();
         assert!(!numbers.is_empty() && numbers.is_sorted());

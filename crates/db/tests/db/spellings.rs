@@ -108,7 +108,8 @@ fn long_ids_keep_every_digit() {
 fn chinese_files_need_only_their_encoding() {
     let file = b"\xb6\xa9\xb5\xa5,at,\xbd\xf0\xb6\xee\nO1,2020\xc4\xea2\xd4\xc229\xc8\xd5,5\n";
     let mut options = orders_with(|mapping| {
-        (mapping.id, mapping.entity_id) = (Vec::new(), vec!["订单".into()]);
+        mapping.id = Vec::new();
+        mapping.entity_id = vec!["订单".into()];
     });
     let shop = Shop::new();
     assert_fails(shop.try_import(file, &options), &["--encoding"]);

@@ -149,7 +149,8 @@ impl Postgres {
         let mut postgres = Self { runtime, client };
         postgres.run("SET TIME ZONE 'UTC'").unwrap();
         for file in files("sql/tables", "csv") {
-            let (table, text) = (table_name(&file), std::fs::read_to_string(&file).unwrap());
+            let table = table_name(&file);
+            let text = std::fs::read_to_string(&file).unwrap();
             let header =
                 text.lines().next().unwrap().replacen("id,at", "entity_id,business_time", 1);
             let columns = shop
@@ -200,6 +201,7 @@ fn reprise_gives_the_answers() {
 #[test]
 #[ignore = "`suites/run dialect` starts PostgreSQL and runs it"]
 fn postgresql_gives_the_answers() {
-    let (url, shop) = (std::env::var("REPRISE_POSTGRES_URL").unwrap(), shop_with_tables());
+    let url = std::env::var("REPRISE_POSTGRES_URL").unwrap();
+    let shop = shop_with_tables();
     run_files("postgresql", || Postgres::connect(&url, &shop));
 }

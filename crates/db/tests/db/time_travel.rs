@@ -6,7 +6,8 @@ use crate::support::{Shop, copy_folder, lines, order, orders, rows_of};
 
 /// The payment happened at 10:00 and was recorded at 12:00, in version 2.
 fn late_payment() -> Shop {
-    let (shop, mut options) = (Shop::new(), orders());
+    let shop = Shop::new();
+    let mut options = orders();
     options.mapping.record_time = Some("seen".into());
     for rows in [
         "1,O1,2024-03-15 09:00,2024-03-15 09:00,NEW\n2,O2,2024-03-15 09:30,2024-03-15 09:30,NEW",

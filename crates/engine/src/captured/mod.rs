@@ -110,7 +110,8 @@ impl Reconciler {
             return Ok(Reconciled::default());
         }
         let mut work = Work { batch, kept: Vec::new(), outcome: Reconciled::default() };
-        let (mut items, mut ids) = (Vec::new(), HashSet::new());
+        let mut items = Vec::new();
+        let mut ids = HashSet::new();
         for row in 0..work.batch.len() {
             items.extend(self.sort_out(&mut work, row, &mut ids, content_of)?);
         }
@@ -137,7 +138,8 @@ impl Reconciler {
         content_of: ContentOf<'_>,
     ) -> Result<Option<Item>> {
         let given = work.batch.row(row);
-        let (tag, line) = (|name: &str| given.tag(name), given.line());
+        let tag = |name: &str| given.tag(name);
+        let line = given.line();
         let hints = tag(captured::HINTS).and_then(|text| serde_json::from_str::<Hints>(text).ok());
         let (Some(hints), Some(table)) = (hints, tag(captured::TABLE).map(str::to_owned)) else {
             return Ok(Some(Item::Plain(row)));
@@ -336,7 +338,9 @@ impl Work<'_> {
     /// Adds a changed copy of a row, and returns its index.
     fn edited(&mut self, row: usize, edit: impl FnOnce(&mut Event)) -> Result<usize> {
         let row = self.batch.row(row);
-        let (mut event, has_derived_id, line) = (row.event(), row.has_derived_id(), row.line());
+        let mut event = row.event();
+        let has_derived_id = row.has_derived_id();
+        let line = row.line();
         edit(&mut event);
         let header = Header { has_derived_id, ..Header::of_event(&event, line) };
         self.batch.push_event(&header, &event.payload)?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use reprise_inspect::{Audited, Question};
 use reprise_model::{Error, Result, Version, limits};
-use reprise_replay::{Diff, DiffSpec, PlanRequest, Source};
+use reprise_replay::{Diff, DiffSpec, PlanProvider, PlanRequest};
 
 use super::plans::send_plan;
 use super::replies::{Replies, nobody_listens};
@@ -279,7 +279,8 @@ impl Run for Backup {
         engine.require_main_line(crate::maintenance::WHOLE_COPY)?;
         let present: HashMap<String, u64> = self.present.into_iter().collect();
         let snapshot = engine.store.snapshot()?;
-        let (mut done, total) = (0, snapshot.catalog().files().count() as u64);
+        let mut done = 0;
+        let total = snapshot.catalog().files().count() as u64;
         snapshot.export(
             |name, size| present.get(name) == Some(&size),
             |name, bytes| {
@@ -298,7 +299,8 @@ impl Run for Tail {
         let zone = &engine.zone_or(timezone)?;
         let mut left = limit.unwrap_or(u64::MAX);
         let consumer = request.consumer.as_ref().map(|membership| membership.name.clone());
-        let (mut feed, mut polls) = (Feed::new(engine, request)?, 0);
+        let mut feed = Feed::new(engine, request)?;
+        let mut polls = 0;
         while left > 0 {
             let pages = feed.poll()?;
             if pages.is_empty() && !follows {

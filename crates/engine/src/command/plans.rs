@@ -29,7 +29,8 @@ pub fn receive_plan(
     let head = serde_json::from_slice(&chunks.next().transpose()?.unwrap_or_default())
         .map_err(Error::bug)?;
     let events = |chunk: Result<Vec<u8>>| {
-        let (chunk, mut events) = (chunk?, Vec::new());
+        let chunk = chunk?;
+        let mut events = Vec::new();
         let mut rest = &chunk[..];
         while !rest.is_empty() {
             events.push(StoredEvent::try_from(

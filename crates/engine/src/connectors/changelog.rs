@@ -33,11 +33,13 @@ pub fn run(
         consumer: None,
         holder: None,
     };
-    let (mut feed, mut moved) =
-        (Feed::new(engine, request)?, Moved { version: Version(version), ..Moved::default() });
-    let (mut goes_on, mut uncommitted) = (true, 0);
+    let mut feed = Feed::new(engine, request)?;
+    let mut moved = Moved { version: Version(version), ..Moved::default() };
+    let mut goes_on = true;
+    let mut uncommitted = 0;
     while goes_on {
-        let (pages, mut reached) = (feed.poll()?, None);
+        let pages = feed.poll()?;
+        let mut reached = None;
         for (changes, cursor) in
             pages.iter().filter_map(|page| Some((page.changes.as_ref()?, &page.cursor)))
         {

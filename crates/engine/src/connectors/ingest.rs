@@ -22,7 +22,8 @@ pub fn run(
     settings: &SourceSettings,
     watch: &mut Watch<'_>,
 ) -> Result<Moved> {
-    let (name, topic) = (&state.connector.name, address.topic()?);
+    let name = &state.connector.name;
+    let topic = address.topic()?;
     let catalog = engine.store.snapshot()?.catalog().clone();
     let mut reader = broker::open_reader(address, name)?;
     let origin = reader.origin().to_owned();
@@ -34,7 +35,8 @@ pub fn run(
     }
     let mut total = reader.seek(&state.offsets, &state.marks, settings.start(&catalog)?)?;
     let mut intake = Intake::new(engine, state, settings, topic, Some(origin))?;
-    let (mut parser, mut is_proven) = (settings.reader(topic, &catalog)?, state.is_proven);
+    let mut parser = settings.reader(topic, &catalog)?;
+    let mut is_proven = state.is_proven;
     std::thread::scope(|scope| {
         let (sender, batches) = crossbeam_channel::bounded(0);
         let (confirm, stored) = crossbeam_channel::unbounded();

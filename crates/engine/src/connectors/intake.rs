@@ -66,8 +66,8 @@ impl<'a> Intake<'a> {
         let Settings::Source(settings) = Settings::of(&state.connector)? else {
             return Err(Error::bug("a sink has dead letters"));
         };
-        let (mut moved, mut warnings) =
-            (Moved { version: engine.version()?, ..Moved::default() }, Vec::new());
+        let mut moved = Moved { version: engine.version()?, ..Moved::default() };
+        let mut warnings = Vec::new();
         for letters in state.dead_letters.chunk_by(|one, other| one.topic == other.topic) {
             let messages: Vec<Message> =
                 letters.iter().map(|letter| letter.message.clone()).collect();
@@ -78,14 +78,16 @@ impl<'a> Intake<'a> {
             };
             let read = intake.parser.read(&messages);
             intake.store(&messages, read, Offsets::new())?;
-            (moved, warnings) = (intake.moved, intake.warnings);
+            moved = intake.moved;
+            warnings = intake.warnings;
         }
         Ok((moved, warnings))
     }
 
     /// If the store refuses the events, as for too many fields, halving finds the message at fault.
     pub fn store(&mut self, messages: &[Message], read: Read, offsets: Offsets) -> Result<()> {
-        let (has_events, engine) = (!read.batch.is_empty(), self.engine);
+        let has_events = !read.batch.is_empty();
+        let engine = self.engine;
         let refusal = match engine.write(|writer| self.commit(writer, messages, read, &offsets))? {
             Ok(()) => return Ok(()),
             Err(refusal) => refusal,
@@ -161,7 +163,8 @@ impl<'a> Intake<'a> {
         self.moved.appended += stored.appended;
         self.moved.duplicates += stored.duplicates;
         self.moved.dead_letters += stored.errors.len() as u64;
-        (self.moved.version, self.expected) = (version, version);
+        self.moved.version = version;
+        self.expected = version;
     }
 
     fn check_room(
@@ -190,7 +193,8 @@ impl<'a> Intake<'a> {
 
     fn step(&self, messages: &[Message], offsets: &Offsets, stored: &Stored) -> Step {
         let letter = |(index, error): (&usize, &String)| {
-            let (topic, message) = (self.topic.to_owned(), messages[*index].clone());
+            let topic = self.topic.to_owned();
+            let message = messages[*index].clone();
             Arc::new(DeadLetter { topic, message, error: error.clone() })
         };
         let retried = if self.origin.is_none() { messages } else { &[] };

@@ -23,7 +23,8 @@ pub fn letters_of(catalog: &Catalog, entity_type: &str, entity_id: &str) -> Lett
     let mut found = Letters::default();
     for state in catalog.connectors.values().filter(|state| !state.dead_letters.is_empty()) {
         let mut reader = lenient_reader(state, catalog);
-        let (mut own, mut unreadable) = (0, Vec::new());
+        let mut own = 0;
+        let mut unreadable = Vec::new();
         for letter in &state.dead_letters {
             let owners = owners(letter, reader.as_mut());
             let is_it = |(other_type, id): &(String, String)| {

@@ -57,7 +57,8 @@ pub fn run(
     let owner =
         format!("sink {} of store {}", state.connector.name.to_lowercase(), engine.identity()?);
     let mut table = mirror::open(&state.connector.url, &settings.of.to_lowercase(), &owner)?;
-    let (mut moved, mut columns) = (Moved::default(), Vec::new());
+    let mut moved = Moved::default();
+    let mut columns = Vec::new();
     loop {
         let started = Instant::now();
         if engine.version()? != moved.version {
@@ -172,7 +173,8 @@ impl<'a> Subject<'a> {
             reached.filter(|it| it.shape == shape && it.version <= version).and_then(|it| {
                 Some((it.version, it.cursor.parse::<Cursor>().ok()?.checked(&self.catalog).ok()?))
             });
-        let (mut written, mut deleted) = (0, Vec::new());
+        let mut written = 0;
+        let mut deleted = Vec::new();
         if let Some(changes) =
             after.map(|(after, cursor)| self.changes(after, cursor)).transpose()?.flatten()
         {
@@ -214,7 +216,8 @@ impl<'a> Subject<'a> {
 
     /// `None` if they are too many to hold, or if two rows had one key on the way.
     fn changes(&self, after: Version, cursor: Cursor) -> Result<Option<HashMap<String, Net>>> {
-        let (mut changes, mut bytes) = (HashMap::<String, Net>::new(), 0);
+        let mut changes = HashMap::<String, Net>::new();
+        let mut bytes = 0;
         let is_redefined =
             self.catalog.definition_versions().last().is_some_and(|last| *last > after);
         if !self.is_view && !is_redefined && cursor.position() == self.catalog.position {
@@ -226,7 +229,8 @@ impl<'a> Subject<'a> {
             self.query(&format!("SELECT * FROM {function}($1, $2)"), parameters)?.into_rows()
         {
             let values = values?;
-            let (row, change_type) = (self.row(&values), values[self.columns.len()].to_string());
+            let row = self.row(&values);
+            let change_type = values[self.columns.len()].to_string();
             let is_gone = ["delete", "update_preimage"].contains(&change_type.as_str());
             let net = changes.entry(row.key.clone()).or_insert_with(|| {
                 bytes += size_of::<Net>()

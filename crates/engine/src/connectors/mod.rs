@@ -80,7 +80,8 @@ impl Engine {
     pub(crate) fn run_connector(&self, name: &str, watch: &mut Watch<'_>) -> Result<Moved> {
         let state = self.store.snapshot()?.catalog().connector(name)?.clone();
         self.check_allowed(&state.connector.url)?;
-        let (engine, settings) = (self.without_query_timeout(), Settings::of(&state.connector)?);
+        let engine = self.without_query_timeout();
+        let settings = Settings::of(&state.connector)?;
         if let (Some(hook), Settings::Sink(settings)) =
             (Webhook::of(&state.connector.url)?, &settings)
         {

@@ -130,13 +130,19 @@ impl Settings {
                 .ok_or_else(|| Error::invalid(format!("{name} is {}", values.join(" or "))))
         };
         let mut mapping = Mapping::default();
-        (mapping.entity_id, mapping.id) = (list("entity_id"), list("id"));
-        (mapping.event, mapping.event_fields) = (all("event"), all("event_fields"));
-        (mapping.time, mapping.event_type) = (one("time"), one("type"));
-        (mapping.source, mapping.trace) = (one("source"), one("trace"));
-        (mapping.unnest, mapping.table, mapping.message) =
-            (one("unnest"), one("table"), one("message"));
-        (mapping.time_format, mapping.date_order) = (one("time_format"), one("date_order"));
+        mapping.entity_id = list("entity_id");
+        mapping.id = list("id");
+        mapping.event = all("event");
+        mapping.event_fields = all("event_fields");
+        mapping.time = one("time");
+        mapping.event_type = one("type");
+        mapping.source = one("source");
+        mapping.trace = one("trace");
+        mapping.unnest = one("unnest");
+        mapping.table = one("table");
+        mapping.message = one("message");
+        mapping.time_format = one("time_format");
+        mapping.date_order = one("date_order");
         mapping.timezone = one("timezone");
         mapping.repeated_time = one("repeated_time");
         mapping.key_format = one("key_format");

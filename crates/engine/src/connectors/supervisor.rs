@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError};
+use reprise_model::backoff::Backoff;
 use reprise_model::connector::{ConnectorChange, ConnectorState};
 use reprise_model::{Error, Result, Version};
 
@@ -13,8 +14,7 @@ use super::{Report, Watch};
 use crate::Engine;
 use crate::tasks::STACK_BYTES;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 
 /// Takes a connector's name, whether it has failed, and a message.
 type Log = Arc<dyn Fn(&str, bool, &str) + Send + Sync>;
@@ -51,7 +51,8 @@ impl Supervisor {
         });
         declared.retain(|name, _| !self.running.contains_key(name));
         for (name, state) in declared {
-            let ((stop, stopped), defined) = (crossbeam_channel::bounded(0), state.defined);
+            let (stop, stopped) = crossbeam_channel::bounded(0);
+            let defined = state.defined;
             let failure = state.failure.clone();
             let keeper =
                 Keeper { engine: self.engine.clone(), log: self.log.clone(), state, failure };
@@ -74,8 +75,9 @@ struct Keeper {
 
 impl Keeper {
     fn keep_running(mut self, stopped: &Receiver<()>) {
-        let (engine, name, mut pause) =
-            (self.engine.clone(), self.state.connector.name.clone(), FIRST_PAUSE);
+        let engine = self.engine.clone();
+        let name = self.state.connector.name.clone();
+        let mut failures = 0;
         loop {
             // The first round of a source reads nothing, and so shows nothing of its health.
             let mut rounds = 0;
@@ -85,7 +87,7 @@ impl Keeper {
                     Report::Warning(message) => (self.log)(&name, false, &message),
                     Report::Health(_) if rounds == 0 => rounds += 1,
                     Report::Health(trouble) => {
-                        pause = FIRST_PAUSE;
+                        failures = 0;
                         self.note(trouble);
                     }
                 }
@@ -93,11 +95,13 @@ impl Keeper {
             };
             let ended =
                 engine.run_connector(&name, &mut Watch { follows: true, listen: &mut listen });
-            ended.err().into_iter().for_each(|error| self.note(Some(error.to_string())));
-            if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
+            if let Err(error) = ended {
+                self.note(Some(error.to_string()));
+            }
+            failures += 1;
+            if stopped.recv_timeout(BACKOFF.after(failures)) != Err(RecvTimeoutError::Timeout) {
                 return;
             }
-            pause = LONGEST_PAUSE.min(2 * pause);
         }
     }
 
@@ -105,7 +109,8 @@ impl Keeper {
         if failure == self.failure {
             return;
         }
-        let (name, log) = (&self.state.connector.name, &self.log);
+        let name = &self.state.connector.name;
+        let log = &self.log;
         // A store that takes no writes says so itself.
         let _ = self.engine.write(|writer| {
             if writer.catalog().connector(name)?.defined == self.state.defined {

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use reprise_model::backoff::Backoff;
 use reprise_model::connector::ConnectorState;
 use reprise_model::{Error, ErrorKind, Result, Version, json};
 use reprise_remote::{Poster, Webhook};
@@ -14,8 +15,7 @@ use super::{Moved, Report, SinkSettings, Watch};
 use crate::{Engine, Feed, FeedRequest, Start, Topic, Value, object};
 
 const ROWS_PER_POST: usize = 1000;
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
 /// A sink that does not follow its view gives up after so many.
 const TRIES: u32 = 5;
 
@@ -39,7 +39,9 @@ pub fn run(
     watch: &mut Watch<'_>,
 ) -> Result<Moved> {
     let identity = format!("{}-{}", engine.identity()?, state.begun);
-    let (poster, view, moved) = (webhook.open()?, &settings.of, Moved::default());
+    let poster = webhook.open()?;
+    let view = &settings.of;
+    let moved = Moved::default();
     let mut posts = Posts { poster, watch, identity, view, waiting: Vec::new(), parts: 0, moved };
     match posts.send_all(engine, state) {
         Err(error) if error.kind() != ErrorKind::Cancelled => Err(error),
@@ -60,8 +62,8 @@ impl Posts<'_, '_> {
                 note(engine, state, state.begun)?;
             }
         }
-        let (start, topic) =
-            (Start::After(self.moved.version.0), Topic::Changelog(self.view.into()));
+        let start = Start::After(self.moved.version.0);
+        let topic = Topic::Changelog(self.view.into());
         let mut feed =
             Feed::new(engine, FeedRequest { start, topic, consumer: None, holder: None })?;
         loop {
@@ -100,7 +102,8 @@ impl Posts<'_, '_> {
         if !self.waiting.is_empty() {
             self.post(version, true)?;
         }
-        (self.parts, self.moved.version) = (0, version);
+        self.parts = 0;
+        self.moved.version = version;
         Ok(())
     }
 
@@ -114,15 +117,14 @@ impl Posts<'_, '_> {
             ("changes", format!("[{}]", self.waiting.join(","))),
         ]);
         let key = format!("{}-{version}-{}", self.identity, self.parts);
-        let (mut tries, mut pause) = (0, FIRST_PAUSE);
+        let mut tries = 0;
         while let Err(error) = self.poster.post(&key, &body) {
             tries += 1;
             if tries == TRIES && !self.watch.follows {
                 return Err(error);
-            } else if !self.watch.wait(pause, Some(error.to_string())) {
+            } else if !self.watch.wait(BACKOFF.after(tries), Some(error.to_string())) {
                 return Err(Error::new(ErrorKind::Cancelled, "the sink was stopped"));
             }
-            pause = LONGEST_PAUSE.min(2 * pause);
         }
         self.moved.messages += self.waiting.len() as u64;
         self.waiting.clear();

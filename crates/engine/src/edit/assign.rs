@@ -33,7 +33,8 @@ impl Assigner {
         zone: Zone,
     ) -> Result<Self> {
         let (entity_type, table) = snapshot.table(entity_type)?;
-        let (fields, mut targets) = (&table.definition().fields, Vec::new());
+        let fields = &table.definition().fields;
+        let mut targets = Vec::new();
         for (index, Assignment { column, .. }) in set.iter().enumerate() {
             if set[..index].iter().any(|earlier| are_alike(&earlier.column, column)) {
                 return Err(Error::invalid(format!("--set names {} twice", quote(column))));
@@ -59,8 +60,8 @@ impl Assigner {
         let changed: Vec<_> = rows.iter().filter(|row| row[1..].chunks(2).any(differs)).collect();
         editor.edited.kept += (rows.len() - changed.len()) as u64;
         let positions = changed.iter().map(|row| position_of(row)).collect();
-        let (mut stored, mut edits) =
-            (editor.base().submitted(&self.entity_type, positions)?, Vec::new());
+        let mut stored = editor.base().submitted(&self.entity_type, positions)?;
+        let mut edits = Vec::new();
         for row in changed {
             let position = position_of(row);
             let mut event =
@@ -69,7 +70,8 @@ impl Assigner {
             for (target, pair) in
                 self.targets.iter().zip(row[1..].chunks(2)).filter(|it| differs(it.1))
             {
-                let (name, new) = (target.name(), shortest(&pair[1]));
+                let name = target.name();
+                let new = shortest(&pair[1]);
                 let at_event = format!("{name} of the event {}", quote(&event.event.event_id));
                 self.assign(&mut event, target, &new).map_err(|error| error.at(at_event))?;
                 words.push(format!("{name} {} -> {}", shown(&pair[0]), shown(&new)));
@@ -80,7 +82,8 @@ impl Assigner {
     }
 
     fn assign(&self, submitted: &mut Submitted, target: &Target, value: &Value) -> Result<()> {
-        let (event, text) = (&mut submitted.event, value.to_string());
+        let event = &mut submitted.event;
+        let text = value.to_string();
         match target {
             Target::Header(name @ ("business_time" | "entity_id")) if text.is_empty() => {
                 return Err(Error::invalid(format!("every event needs its {name}")));

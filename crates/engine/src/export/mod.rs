@@ -13,7 +13,7 @@ use reprise_model::definition::Rules;
 use reprise_model::names::quote;
 use reprise_model::proto::{JsonPayload, ReplayEvent};
 use reprise_model::{Error, Event, Payload, Result, Zone, event_json, json};
-use reprise_replay::{Order, Plan, PlanRequest, Selected, Selection, Source};
+use reprise_replay::{Order, Plan, PlanProvider, PlanRequest, Selected, Selection};
 use serde::{Deserialize, Serialize};
 
 use crate::sql::only_query;
@@ -168,7 +168,8 @@ pub fn write_table(
     format: FileFormat,
     out: &mut (impl Write + Send),
 ) -> Result<Exported> {
-    let (notices, names) = (table.notices().to_vec(), unique_names(table.columns()));
+    let notices = table.notices().to_vec();
+    let names = unique_names(table.columns());
     let rows = match format {
         FileFormat::Csv { has_bom } => table::write_csv(&names, table, has_bom, out)?,
         FileFormat::Parquet => table::write_parquet(&names, table, out)?,
@@ -202,7 +203,8 @@ fn write_records(
     let mut write = |parts: &[&[u8]]| {
         parts.iter().try_for_each(|part| out.write_all(part)).map_err(cannot_write)
     };
-    let (mut records, mut count) = (records.peekable(), 0);
+    let mut records = records.peekable();
+    let mut count = 0;
     write(&[start])?;
     while let Some(record) = records.next() {
         write(&[&record?, if records.peek().is_some() { between } else { &[] }, after])?;

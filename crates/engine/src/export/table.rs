@@ -20,7 +20,8 @@ const GROUP_BYTES: usize = 128 << 20;
 
 pub fn write_csv(names: &[String], rows: Rows, has_bom: bool, out: &mut impl Write) -> Result<u64> {
     out.write_all(if has_bom { "\u{feff}".as_bytes() } else { &[] }).map_err(cannot_write)?;
-    let (mut csv, mut count) = (csv::Writer::from_writer(out), 0);
+    let mut csv = csv::Writer::from_writer(out);
+    let mut count = 0;
     csv.write_record(names.iter().cloned().map(guarded)).map_err(cannot_write)?;
     for row in rows {
         let cells = row?.into_iter().map(|value| match value {

@@ -25,7 +25,8 @@ struct Formats {
 }
 
 pub fn write(names: &[String], rows: Rows, out: &mut impl Write) -> Result<u64> {
-    let (mut workbook, types) = (Workbook::new(), rows.exact_types().to_vec());
+    let mut workbook = Workbook::new();
+    let types = rows.exact_types().to_vec();
     let sheet = workbook.add_worksheet_with_constant_memory();
     let formats = Formats {
         time: Format::new().set_num_format("yyyy-mm-dd hh:mm:ss"),

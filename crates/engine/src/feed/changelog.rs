@@ -82,7 +82,8 @@ impl Changelog {
             if is_complete {
                 self.delivered = place(&stretch.snapshot, version)?;
             }
-            let (columns, types) = (stretch.rows.columns().to_vec(), stretch.rows.types().to_vec());
+            let columns = stretch.rows.columns().to_vec();
+            let types = stretch.rows.types().to_vec();
             let changes = Changes { version, columns, types, rows: rows.to_vec(), is_complete };
             pages.push(Page {
                 events: Vec::new(),
@@ -100,7 +101,8 @@ impl Changelog {
 
     fn start(&self) -> Result<Option<Stretch>> {
         let snapshot = self.engine.visible_snapshot()?;
-        let (after, through) = (self.delivered.0, snapshot.catalog().version);
+        let after = self.delivered.0;
+        let through = snapshot.catalog().version;
         if after == through {
             return Ok(None);
         }

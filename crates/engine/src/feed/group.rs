@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use reprise_model::backoff::Backoff;
 use reprise_model::clock::Clock;
 use reprise_model::consumer::{Consumer, ConsumerStep, Topic};
 use reprise_model::names::quote;
@@ -21,8 +22,7 @@ use crate::{Engine, Subscription};
 /// The unfinished events of one consumer.
 const WINDOW_BYTES: usize = 16 << 20;
 const PAGE_BYTES: usize = 1 << 20;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
 const ERROR_CHARACTERS: usize = 500;
 
 /// How one connection takes part.
@@ -202,7 +202,8 @@ impl Group {
     fn dismiss(&mut self, member: u64) {
         self.members.remove(&member);
         for held in self.unfinished.values_mut().filter(|it| it.holder == Some(member)) {
-            (held.holder, held.due) = (None, self.clock.instant());
+            held.holder = None;
+            held.due = self.clock.instant();
         }
         if self.members.is_empty() {
             self.subscription.rest();
@@ -255,9 +256,9 @@ impl Group {
         else {
             return;
         };
-        let pause = FIRST_PAUSE.saturating_mul(1 << failed.failures.min(16)).min(LONGEST_PAUSE);
-        (failed.holder, failed.due, failed.failures) =
-            (None, self.clock.instant() + pause, failed.failures + 1);
+        failed.holder = None;
+        failed.failures += 1;
+        failed.due = self.clock.instant() + BACKOFF.after(failed.failures);
         if failed.failures >= failed.max_failures
             && (self.parked.len() < limits::PARKED_EVENTS || self.parked.contains(&position))
         {
@@ -269,12 +270,14 @@ impl Group {
 
     /// Only a member's oldest event counts as failed. The later ones may just have waited behind it.
     fn expire(&mut self) {
-        let (now, mut oldest) = (self.clock.instant(), BTreeMap::new());
+        let now = self.clock.instant();
+        let mut oldest = BTreeMap::new();
         for (position, held) in &mut self.unfinished {
             let Some(holder) = held.holder else { continue };
             let first = *oldest.entry(holder).or_insert((*position, held.due <= now));
             if held.due <= now && first.0 != *position {
-                (held.holder, held.due) = (None, now + FIRST_PAUSE);
+                held.holder = None;
+                held.due = now + BACKOFF.after(1);
             }
         }
         for (position, _) in oldest.into_values().filter(|(_, is_late)| *is_late) {
@@ -300,8 +303,10 @@ impl Group {
     /// Also returns whether the member has room for more.
     fn hand_out(&mut self, id: u64, member: &Membership) -> (Vec<StoredEvent>, bool) {
         let mut held = self.unfinished.values().filter(|it| it.holder == Some(id)).count();
-        let (now, mut busy_entities, mut events, mut bytes) =
-            (self.clock.instant(), HashSet::new(), Vec::new(), 0);
+        let now = self.clock.instant();
+        let mut busy_entities = HashSet::new();
+        let mut events = Vec::new();
+        let mut bytes = 0;
         for Unfinished { event, holder, due, max_failures, .. } in self.unfinished.values_mut() {
             if held >= member.max_in_flight || bytes >= PAGE_BYTES {
                 return (events, false);
@@ -309,9 +314,11 @@ impl Group {
             let is_next = !member.is_shared
                 || busy_entities.insert((&event.event.entity_type, &event.event.entity_id));
             if is_next && holder.is_none() && *due <= now {
-                (*holder, *due, *max_failures) =
-                    (Some(id), now + member.ack_timeout, member.max_failures);
-                (held, bytes) = (held + 1, bytes + event.event.size());
+                *holder = Some(id);
+                *due = now + member.ack_timeout;
+                *max_failures = member.max_failures;
+                held += 1;
+                bytes += event.event.size();
                 events.push(event.clone());
             }
         }
@@ -325,7 +332,8 @@ impl Group {
         let unchanged = ConsumerStep::to(self.unsaved.topic.clone(), cursor);
         if self.unsaved != unchanged {
             engine.step_consumer(&self.name, ConsumerStep { cursor, ..self.unsaved.clone() })?;
-            (self.unsaved, self.saved_at) = (unchanged, self.clock.instant());
+            self.unsaved = unchanged;
+            self.saved_at = self.clock.instant();
         }
         Ok(())
     }

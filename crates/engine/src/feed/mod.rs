@@ -120,22 +120,22 @@ pub struct Changes {
 
 pub struct Feed {
     engine: Engine,
-    source: Source,
+    source: Reader,
     /// The cursor in the last page, and when that was given.
     told: Option<(Option<String>, Instant)>,
 }
 
-enum Source {
+enum Reader {
     Events(Box<Subscription>),
     Changelog(Box<Changelog>),
     Consumer(Box<Member>),
 }
 
 impl Engine {
-    fn source(&self, topic: Topic, start: &Start) -> Result<Source> {
+    fn source(&self, topic: Topic, start: &Start) -> Result<Reader> {
         Ok(match topic {
             Topic::Changelog(view) => {
-                Source::Changelog(Box::new(Changelog::new(self, view, start)?))
+                Reader::Changelog(Box::new(Changelog::new(self, view, start)?))
             }
             Topic::Events(filter) => {
                 let subscription = match start {
@@ -143,7 +143,7 @@ impl Engine {
                     Start::Cursor(cursor) => self.resume(cursor.parse::<Cursor>()?),
                     Start::Now => self.subscribe(self.store.snapshot()?.catalog().position),
                 };
-                Source::Events(Box::new(subscription?.with_filter(filter)))
+                Reader::Events(Box::new(subscription?.with_filter(filter)))
             }
         })
     }
@@ -154,7 +154,7 @@ impl Engine {
         start: &Start,
         membership: Membership,
         holder: Option<&Holder>,
-    ) -> Result<Source> {
+    ) -> Result<Reader> {
         let name = &membership.name;
         let known = self.store.snapshot()?.catalog().consumers.get(name).cloned();
         if matches!(known.as_ref().map_or(&topic, |known| &known.topic), Topic::Changelog(_))
@@ -188,7 +188,7 @@ impl Engine {
                 .groups
                 .join(self, consumer, membership, is_new)
                 .map(Box::new)
-                .map(Source::Consumer),
+                .map(Reader::Consumer),
         }
     }
 
@@ -200,9 +200,9 @@ impl Engine {
         holder: Option<&Holder>,
     ) -> Result<Consumer> {
         let cursor = match self.source(topic.clone(), start)? {
-            Source::Events(subscription) => subscription.cursor().position().0,
-            Source::Changelog(changelog) => changelog.delivered().0,
-            Source::Consumer(_) => 0,
+            Reader::Events(subscription) => subscription.cursor().position().0,
+            Reader::Changelog(changelog) => changelog.delivered().0,
+            Reader::Consumer(_) => 0,
         };
         self.write(|writer| {
             if writer.catalog().consumer(name).is_err() {
@@ -266,7 +266,8 @@ impl Feed {
     pub fn poll(&mut self) -> Result<Vec<Page>> {
         loop {
             let read = if self.told.is_some() { self.source.read()? } else { None };
-            let (is_drained, mut pages) = (read.is_none(), read.unwrap_or_default());
+            let is_drained = read.is_none();
+            let mut pages = read.unwrap_or_default();
             pages.iter_mut().try_for_each(|page| self.engine.hide_fields(&mut page.events))?;
             if pages.is_empty() {
                 let cursor = self.source.cursor();
@@ -286,7 +287,7 @@ impl Feed {
     }
 }
 
-impl Source {
+impl Reader {
     /// `None` if there was nothing to read.
     fn read(&mut self) -> Result<Option<Vec<Page>>> {
         let events = match self {

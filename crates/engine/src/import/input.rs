@@ -100,7 +100,8 @@ impl Read for Pass {
 
 impl Shared {
     fn read_on(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (count, before) = (self.input.read(buffer)?, self.read);
+        let count = self.input.read(buffer)?;
+        let before = self.read;
         self.read += count as u64;
         let is_due = self.read / CHECKED_BYTES > before / CHECKED_BYTES;
         let has_room =

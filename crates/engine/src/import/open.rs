@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::sync::Arc;
 
-use reprise_connect::{Conceal, Expression, Mapping, Request, Source};
+use reprise_connect::{Conceal, Expression, InputFile, Mapping, Request};
 use reprise_model::{Error, Result, Zone};
 use reprise_query::RowExpression;
 use reprise_replay::Concealer;
@@ -14,7 +14,7 @@ use super::overlap::Choice;
 use crate::Engine;
 
 pub struct Opened {
-    pub source: Source,
+    pub source: InputFile,
     /// What `--overlap` says, or has said for the entity type before.
     pub choice: Option<Choice>,
     /// An entity type, and the mapping that it is to remember.
@@ -47,7 +47,7 @@ pub fn open(
         compile,
         concealer: &concealer,
     };
-    let source = Source::open(input, request)?;
+    let source = InputFile::open(input, request)?;
     let given = options.mapping.overlap.clone();
     if given.is_some() && !source.may_overlap {
         return Err(
@@ -89,7 +89,7 @@ pub fn check_mapping(
         compile,
         concealer: &any_concealer,
     };
-    Source::open(input, request).map(drop)
+    InputFile::open(input, request).map(drop)
 }
 
 struct Placeholders(Concealer);

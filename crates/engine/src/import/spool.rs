@@ -23,7 +23,8 @@ pub struct Spool {
 
 impl Spool {
     pub fn new(folder: &Path) -> Self {
-        let (folder, memory) = (folder.to_owned(), Cursor::default());
+        let folder = folder.to_owned();
+        let memory = Cursor::default();
         Self { folder, memory, file: None, unsynced: 0, syncing: None }
     }
 

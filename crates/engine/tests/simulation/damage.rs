@@ -108,7 +108,8 @@ fn a_flipped_bit_in_any_file_is_named_and_never_changes_an_answer() {
 fn a_missing_file_is_named_and_no_writer_starts_a_shorter_history() {
     let whole = stocked();
     for ending in [".log", ".checkpoint", "mark", "format", ".parquet"] {
-        let (mut world, (path, _)) = (whole.copy(), file(&whole, ending));
+        let mut world = whole.copy();
+        let (path, _) = file(&whole, ending);
         world.disk.remove(&path).unwrap();
         if ending != ".parquet" {
             assert!(world.store().is_err(), "{ending}");

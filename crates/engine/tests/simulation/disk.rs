@@ -223,7 +223,9 @@ impl SimulatedDisk {
 
     pub fn mend(&self) {
         let mut state = self.state();
-        (state.planned, state.active, state.has_failed) = (None, None, false);
+        state.planned = None;
+        state.active = None;
+        state.has_failed = false;
     }
 
     /// Each unsynced sector and name survives with this probability.
@@ -405,7 +407,8 @@ impl File for SimulatedFile {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.disk.state();
         let permitted = state.permit(Kind::Growth);
-        let (mut offset, mut rest) = (offset as usize, bytes);
+        let mut offset = offset as usize;
+        let mut rest = bytes;
         // A write that fails is torn: it has put down the sectors of its first half.
         let torn_at = offset + bytes.len() / 2;
         while !rest.is_empty() {
@@ -414,7 +417,8 @@ impl File for SimulatedFile {
                 break;
             }
             state.change(self.inode, Change::Write(offset, sector.to_vec()));
-            (offset, rest) = (offset + sector.len(), later);
+            offset += sector.len();
+            rest = later;
         }
         permitted
     }

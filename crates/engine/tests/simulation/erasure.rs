@@ -45,9 +45,8 @@ fn an_erasure_happens_whole_or_not_at_all_and_can_be_finished() {
             if store.snapshot().unwrap().unfinished_erasure().is_some() {
                 store.note_swept(store.sweep().unwrap().unwrap()).unwrap();
             }
-            let (catalog, list) = (store.snapshot().unwrap().catalog().clone(), |name| {
-                store.cache_folder().list(name).unwrap()
-            });
+            let catalog = store.snapshot().unwrap().catalog().clone();
+            let list = |name| store.cache_folder().list(name).unwrap();
             assert_eq!(list("archive/table-0001/data").len(), catalog.tables["orders"].files.len());
             assert_eq!(list("log").len(), 3, "after {writes} writes");
             world.assert_whole();

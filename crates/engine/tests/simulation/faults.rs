@@ -31,7 +31,8 @@ fn at_every_change(
     fault: Fault,
     mut after: impl FnMut(&mut World, &Step),
 ) -> usize {
-    let (mut before, mut struck) = (World::new(), 0);
+    let mut before = World::new();
+    let mut struck = 0;
     for step in steps {
         for changes in 0.. {
             let mut world = before.copy();

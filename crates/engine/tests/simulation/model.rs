@@ -95,7 +95,8 @@ impl Model {
     /// A branch loses the events that its parent has lost, and those of its own that are chosen.
     fn erase_on_branch(&mut self, is_chosen: impl Fn(&Row) -> bool) {
         let Some(branch) = &mut self.branch else { return };
-        let (fork, rows) = (branch.fork, branch.rows.clone());
+        let fork = branch.fork;
+        let rows = branch.rows.clone();
         branch.erase_here(|row| match row.position <= fork {
             true => self.rows.iter().all(|kept| kept.position != row.position),
             false => rows.iter().any(|later| {

@@ -92,7 +92,8 @@ fn simulate(seed: u64, skipped_sync: Option<SkippedSync>) {
     let mut world = World::new();
     world.disk.skip(skipped_sync);
     let mut slow_readers: Vec<(Snapshot, Vec<Row>)> = Vec::new();
-    let (steps, has_branches) = (*STEPS.choose(random).unwrap(), seed % 3 == 2);
+    let steps = *STEPS.choose(random).unwrap();
+    let has_branches = seed % 3 == 2;
     for _ in 0..if has_branches { steps * 2 } else { steps } {
         world.clock.step(*[0, 1, 1000, DAY, -DAY].choose(random).unwrap());
         let step = match has_branches && random.random_bool(0.4) {

@@ -279,9 +279,11 @@ impl World {
         job: impl FnOnce() -> Result<()>,
         effect: impl Fn(&mut Model),
     ) -> Result<()> {
-        let (other, made) = (self.open(ROOT)?, Arc::new(Mutex::new(Vec::new())));
+        let other = self.open(ROOT)?;
+        let made = Arc::new(Mutex::new(Vec::new()));
         let before = other.snapshot()?.catalog().version;
-        let (waiting, notes) = (Mutex::new(std::mem::take(&mut self.intrusions)), made.clone());
+        let waiting = Mutex::new(std::mem::take(&mut self.intrusions));
+        let notes = made.clone();
         self.disk.intrude(Some(Arc::new(move || {
             let Some(commit) =
                 waiting.lock().unwrap().pop().filter(|(events, _)| !events.is_empty())
@@ -346,7 +348,8 @@ impl World {
     }
 
     fn append(&mut self, engine: &Engine, group: &[Commit]) -> Result<()> {
-        let (mut after, mut expected) = (self.model.clone(), Vec::new());
+        let mut after = self.model.clone();
+        let mut expected = Vec::new();
         for (events, on_conflict) in group {
             expected.push(after.commit(events, *on_conflict));
             self.in_doubt.push(after.clone());

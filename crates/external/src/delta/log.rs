@@ -25,7 +25,8 @@ pub struct Log<'a> {
 
 impl<'a> Log<'a> {
     pub async fn list(objects: &'a Objects) -> Result<Self> {
-        let (mut commits, mut checkpoints) = (BTreeMap::new(), BTreeMap::new());
+        let mut commits = BTreeMap::new();
+        let mut checkpoints = BTreeMap::new();
         let mut in_parts: BTreeMap<(u64, usize), Vec<String>> = BTreeMap::new();
         for object in objects.list(FOLDER).await? {
             let name = object.name.get(FOLDER.len() + 1..).unwrap_or_default().to_owned();
@@ -99,8 +100,8 @@ impl<'a> Log<'a> {
                 ))
             })
         };
-        let (commits, mut state) =
-            ((first..=version).map(commit).collect::<Result<Vec<_>>>()?, State::default());
+        let commits = (first..=version).map(commit).collect::<Result<Vec<_>>>()?;
+        let mut state = State::default();
         let sidecars = self.apply(checkpoint.map_or(&[], |(_, parts)| parts), &mut state).await?;
         self.apply(&[sidecars, commits].concat(), &mut state).await?;
         Ok(state)
@@ -134,7 +135,8 @@ impl<'a> Log<'a> {
         let file = DataFile { objects: self.objects.clone(), name: name.to_owned(), size };
         let builder = file.open().await?;
         let mask = ProjectionMask::columns(builder.parquet_schema(), COLUMNS);
-        let (mut batches, mut actions) = (file.batches(builder.with_projection(mask))?, Vec::new());
+        let mut batches = file.batches(builder.with_projection(mask))?;
+        let mut actions = Vec::new();
         while let Some(rows) = batches.try_next().await? {
             let mut json = arrow::json::LineDelimitedWriter::new(Vec::new());
             json.write(&rows).map_err(|why| damaged(self.objects, name, why))?;

@@ -33,7 +33,8 @@ fn data_type(of: &Value, is_mapped: bool) -> Result<DataType> {
         "struct" => DataType::Struct(members(of, is_mapped)?),
         "array" => DataType::new_list(inner("elementType")?, true),
         "map" => {
-            let (key, value) = (inner("keyType")?, inner("valueType")?);
+            let key = inner("keyType")?;
+            let value = inner("valueType")?;
             let pair = vec![Field::new("key", key, false), Field::new("value", value, true)];
             DataType::Map(Field::new_struct("entries", pair, false).into(), false)
         }
@@ -57,7 +58,8 @@ fn data_type(of: &Value, is_mapped: bool) -> Result<DataType> {
 
 fn decimal(name: &str) -> Option<DataType> {
     let (precision, scale) = name.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
-    let (precision, scale): (u8, u8) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
+    let precision: u8 = precision.trim().parse().ok()?;
+    let scale: u8 = scale.trim().parse().ok()?;
     ((1..=38).contains(&precision) && scale <= precision)
         .then_some(DataType::Decimal128(precision, scale as i8))
 }

@@ -119,7 +119,8 @@ pub fn array(values: &[Option<&Value>], data_type: &DataType) -> Result<ArrayRef
             Arc::new(ListArray::try_new(item.clone(), offsets, items, nulls())?)
         }
         DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => {
-            let (mut lengths, mut pairs) = (Vec::new(), Vec::new());
+            let mut lengths = Vec::new();
+            let mut pairs = Vec::new();
             for value in each {
                 let start = pairs.len();
                 if let Some(Value::Map(map)) = value {

@@ -89,7 +89,8 @@ impl Block {
         if whole != Some(length + MAGIC.len() as u64) {
             return Err("its two lengths differ".into());
         }
-        let (_version, kind) = (bytes.try_get_u32()?, bytes.try_get_u32()?);
+        let _version = bytes.try_get_u32()?;
+        let kind = bytes.try_get_u32()?;
         let mut headers = HashMap::new();
         for _ in 0..bytes.try_get_u32()? {
             headers.insert(bytes.try_get_u32()?, String::from_utf8(sized(&mut bytes)?.into())?);
@@ -123,7 +124,8 @@ impl Block {
     fn avro_rows(&self, is_wanted: &dyn Fn(&str) -> bool) -> Parsed<RecordBatch> {
         let (schema, fields) = avro::parse(self.headers.get(&SCHEMA).ok_or("it has no schema")?)?;
         let mut content = self.content.clone();
-        let (_version, count) = (content.try_get_u32()?, content.try_get_u32()?);
+        let _version = content.try_get_u32()?;
+        let count = content.try_get_u32()?;
         let mut records = Vec::new();
         for _ in 0..count {
             records.push(from_avro_datum(&schema, &mut sized(&mut content)?.reader(), None)?);
@@ -158,7 +160,8 @@ impl Block {
                 let _bytes = input.long()?;
             }
             for _ in 0..count.unsigned_abs() {
-                let (key, _partition) = (input.optional_text()?, input.optional_text()?);
+                let key = input.optional_text()?;
+                let _partition = input.optional_text()?;
                 deletes.push((key.ok_or("a delete has no key")?, input.rank()?));
             }
         }

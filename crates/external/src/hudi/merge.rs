@@ -149,7 +149,8 @@ impl Merge {
     pub fn over_base(&mut self, given: &RecordBatch) -> Result<RecordBatch> {
         let base = self.conformed(given, false)?;
         let (keys, ranks) = self.keys_and_ranks(&base.batch).map_err(Error::invalid)?;
-        let (own, mut chosen) = (self.rows.len(), Vec::new());
+        let own = self.rows.len();
+        let mut chosen = Vec::new();
         for (row, (key, rank)) in keys.as_string::<i32>().iter().zip(ranks).enumerate() {
             let mut sources = Vec::new();
             if let Some(version) = self.versions.get_mut(key.unwrap_or_default()) {

@@ -148,7 +148,8 @@ impl Group {
     }
 
     async fn merged(&self, rules: &Rules, is_wanted: impl Fn(&str) -> bool) -> Result<Batches> {
-        let (schema, mut blocks) = (rules.schema(is_wanted), Vec::new());
+        let schema = rules.schema(is_wanted);
+        let mut blocks = Vec::new();
         for file in &self.slice.logs {
             log::read(file.objects.read(&file.name).await?, &mut blocks);
         }

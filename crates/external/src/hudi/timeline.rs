@@ -102,13 +102,15 @@ fn start(files: &[Object]) -> &str {
         let is_meant = |action: &str| actions.iter().any(|meant| action.starts_with(meant));
         listed.filter(|(_, action)| is_meant(action)).map(|(instant, _)| instant).collect()
     };
-    let (writing, saved) = (with(&WRITING), with(&["savepoint"]));
+    let writing = with(&WRITING);
+    let saved = with(&["savepoint"]);
     writing.difference(&saved).next().or(writing.last()).map_or("", |first| first)
 }
 
 impl Timeline {
     pub async fn read(objects: &Objects, files: &[Object]) -> Result<Self> {
-        let (start, mut reads) = (start(files), Vec::new());
+        let start = start(files);
+        let mut reads = Vec::new();
         for Object { name, .. } in files {
             if let Some((instant, "commit" | "deltacommit" | "replacecommit")) =
                 instant_and_action(name)

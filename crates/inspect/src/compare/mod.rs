@@ -96,7 +96,8 @@ impl Subject {
 
     /// Gives none if the side has no such table.
     fn query(&self, session: &Session) -> Result<Option<Query>> {
-        let (catalog, version) = (session.snapshot().catalog(), session.moment().version);
+        let catalog = session.snapshot().catalog();
+        let version = session.moment().version;
         let (schema, name, exists) = match self {
             Self::Query(query) => return Ok(Some(query.clone())),
             Self::View(name) => ("public", name, catalog.any_view_at(name, version).is_some()),
@@ -114,8 +115,8 @@ pub async fn compare(
     subjects: &[Subject],
     limit: usize,
 ) -> Result<Comparison> {
-    let (mut comparison, mut scope) =
-        (Comparison { sides, ..Comparison::default() }, Scope::new(sessions));
+    let mut comparison = Comparison { sides, ..Comparison::default() };
+    let mut scope = Scope::new(sessions);
     for subject in subjects {
         let entity_ids = scope.entities_of(subject)?;
         if entity_ids.as_ref().is_some_and(|ids| ids.num_rows() == 0) {

@@ -55,7 +55,8 @@ impl Side {
     pub async fn read(session: &Session, subject: &Subject) -> Result<Option<Self>> {
         let Some(query) = subject.query(session)? else { return Ok(None) };
         let planned = session.plan_query(query).await?;
-        let (catalog, version) = (session.snapshot().catalog(), session.moment().version);
+        let catalog = session.snapshot().catalog();
+        let version = session.moment().version;
         let key = match subject {
             Subject::History(_) => Some(vec![Header::EventId.name().to_owned()]),
             Subject::Entities(_) => Some(vec![Header::EntityId.name().to_owned()]),
@@ -269,7 +270,8 @@ impl Listing<'_> {
         let key = Some(key_of(&row, &self.differing.key));
         if key != self.key {
             self.end_group();
-            (self.key, self.is_crowded) = (key, false);
+            self.key = key;
+            self.is_crowded = false;
         }
         self.group.push((row, surplus));
         self.is_crowded |= self.group.len() > 2;

@@ -77,7 +77,8 @@ fn read(
     filter: Filter,
     ids: &mut HashSet<String>,
 ) -> Result<Vec<i64>> {
-    let (headers, mut superseded) = ([Header::EntityId, Header::Supersedes], Vec::new());
+    let headers = [Header::EntityId, Header::Supersedes];
+    let mut superseded = Vec::new();
     let scan = Scan::of_headers(entity_type, session.moment(), &headers, filter);
     session.snapshot().scan(&scan, |rows| {
         if ids.len() <= MOST_ENTITIES {

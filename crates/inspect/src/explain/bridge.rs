@@ -177,7 +177,8 @@ fn by_events(
     named: &Named,
     width: usize,
 ) -> Groups {
-    let (mut groups, mut counted) = (Groups::new(), BTreeSet::new());
+    let mut groups = Groups::new();
+    let mut counted = BTreeSet::new();
     let shares = named.trace.as_ref().map(|trace| trace.shares(&named.events, width));
     for (event, shares) in shares.iter().flatten().flat_map(|(_, of_row)| of_row) {
         let label = labels.get(event).map_or(NO_VALUE, String::as_str).to_owned();
@@ -195,8 +196,10 @@ fn labels(
     named: &Named,
     changes: &Changes,
 ) -> Result<HashMap<i64, String>> {
-    let (snapshot, mut labels) = (session.snapshot(), HashMap::new());
-    let (by_lower, mut known) = (by.to_lowercase(), BTreeSet::from(KEYWORDS.map(str::to_owned)));
+    let snapshot = session.snapshot();
+    let mut labels = HashMap::new();
+    let by_lower = by.to_lowercase();
+    let mut known = BTreeSet::from(KEYWORDS.map(str::to_owned));
     for (entity_type, net) in &changes.net {
         let definition = snapshot.table(entity_type)?.1.definition_at(session.moment().version);
         let headers = Header::visible().iter().copied().map(Column::Header);

@@ -48,7 +48,8 @@ pub fn describe(
     events: &Positions,
     candidates: &Positions,
 ) -> Result<Vec<Cause>> {
-    let (snapshot, mut causes) = (session.snapshot(), Vec::new());
+    let snapshot = session.snapshot();
+    let mut causes = Vec::new();
     for (entity_type, net) in changes.net.iter().filter(|_| !events.is_empty()) {
         let replaced = |position: &i64| net.get(position).copied().flatten();
         let old: Positions = events.iter().filter_map(replaced).collect();
@@ -77,7 +78,8 @@ pub fn describe(
                 }
                 let old = replaced(&position).and_then(|old| old_rows.get(&old));
                 let old = old.filter(|old| !is_void(old));
-                let (is_void, cell) = (is_void(&row), |header| &row[place(header)]);
+                let is_void = is_void(&row);
+                let cell = |header| &row[place(header)];
                 let name = |column: usize| batch.schema_ref().field(column).name().clone();
                 let compared = if is_void { HEADERS.len() } else { CORRECTABLE }..row.len();
                 let corrected = old.into_iter().flat_map(|old| {
@@ -116,7 +118,8 @@ pub fn redefinitions(snapshot: &Snapshot, span: Span, inlined: &Inlined) -> Resu
     for entity_type in inlined.entity_types() {
         let settings: Vec<_> = snapshot.table(&entity_type)?.1.settings().collect();
         for pair in settings.windows(2) {
-            let ((_, old), (version, new)) = (&pair[0], &pair[1]);
+            let (_, old) = &pair[0];
+            let (version, new) = &pair[1];
             let is_changed = old.rules != new.rules || old.decoded_before != new.decoded_before;
             versions.extend(is_changed.then_some(*version));
         }

@@ -136,7 +136,9 @@ impl Tracer<'_> {
     }
 
     fn of_events(&self, scan: &LogicalPlan, table: &EventsTable) -> Result<Vec<LogicalPlan>> {
-        let (span, schema, position) = (self.changes.span, scan.schema(), || ident("position"));
+        let span = self.changes.span;
+        let schema = scan.schema();
+        let position = || ident("position");
         let all = || columns(schema).into_iter().map(Some);
         let added =
             LogicalPlanBuilder::from(scan.clone()).filter(position().gt(lit(span.after.0)))?;
@@ -250,7 +252,8 @@ impl Delta {
                 ) => {
                     let mut scaled = expr.clone();
                     if let Expr::ScalarFunction(call) = &mut scaled {
-                        let (part, wanted) = (part(value)?.0, value.get_type(input).ok()?);
+                        let part = part(value)?.0;
+                        let wanted = value.get_type(input).ok()?;
                         call.args[0] = converted(part, self.plan.schema(), &wanted).ok()?;
                     }
                     Some((scaled, Role::Part(None)))
@@ -261,8 +264,8 @@ impl Delta {
     }
 
     fn through(mut self, step: &LogicalPlan) -> Result<Option<Self>> {
-        let (input, rows) =
-            (step.inputs()[0].schema(), LogicalPlanBuilder::from(self.plan.clone()));
+        let input = step.inputs()[0].schema();
+        let rows = LogicalPlanBuilder::from(self.plan.clone());
         let own = columns(self.plan.schema()).into_iter().zip(self.roles.clone()).map(Some);
         let (rows, values): (_, Vec<Option<(Expr, Role)>>) = match step {
             LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => (rows, own.collect()),
@@ -274,7 +277,8 @@ impl Delta {
                 )
             }
             LogicalPlan::Distinct(Distinct::All(_)) => {
-                (self.is_grouped, self.is_faithful) = (true, false);
+                self.is_grouped = true;
+                self.is_faithful = false;
                 (rows, own.collect())
             }
             LogicalPlan::Projection(projection) => {
@@ -319,10 +323,13 @@ impl Delta {
         if aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
             return Ok(None);
         }
-        let (input, mut keys, mut parts) = (aggregate.input.schema(), marks().to_vec(), Vec::new());
+        let input = aggregate.input.schema();
+        let mut keys = marks().to_vec();
+        let mut parts = Vec::new();
         let mut values = Vec::new();
         for (number, expr) in aggregate.group_expr.iter().chain(&aggregate.aggr_expr).enumerate() {
-            let (name, is_key) = (format!("\0{number}"), number < aggregate.group_expr.len());
+            let name = format!("\0{number}");
+            let is_key = number < aggregate.group_expr.len();
             let role = match is_key {
                 true => self.is_exact(expr, input).then_some(Role::Exact),
                 false => self.is_additive(expr, input).then_some(Role::Part(None)),

@@ -32,7 +32,8 @@ pub struct EntityDeltas(Vec<(TableScan, [RecordBatch; 2])>);
 impl EntityDeltas {
     pub fn new(inlined: &Inlined, changes: &Changes) -> Result<Self> {
         let optimized = inlined.session.context().state().optimize(&inlined.plan);
-        let (narrow, mut deltas) = (scans(&optimized.map_err(from_engine)?), Self(Vec::new()));
+        let narrow = scans(&optimized.map_err(from_engine)?);
+        let mut deltas = Self(Vec::new());
         for scan in scans(&inlined.plan) {
             let mut leaf = Leaf::of(&scan);
             if let (true, Leaf::Entities(table)) = (leaf.is_at(changes.span.to), leaf)
@@ -72,7 +73,8 @@ fn is_same(one: &TableScan, other: &TableScan) -> bool {
 
 /// Only the `used` columns count, so an event that sets others changes nothing.
 fn rows_of(table: FoldedTable, used: &Vec<usize>, changes: &Changes) -> Result<[RecordBatch; 2]> {
-    let (span, replaced) = (changes.span, changes.replaced(&table.entity_type));
+    let span = changes.span;
+    let replaced = changes.replaced(&table.entity_type);
     let mut entity_ids = BTreeSet::new();
     let net = changes.net.get(&table.entity_type).into_iter().flat_map(BTreeMap::keys);
     let filter = Filter {
@@ -84,8 +86,8 @@ fn rows_of(table: FoldedTable, used: &Vec<usize>, changes: &Changes) -> Result<[
         entity_ids.extend(rows.column(0).as_string::<i32>().iter().flatten().map(str::to_owned));
         Ok(())
     })?;
-    let (mut lives, entity_ids) =
-        (Lives::new(table, Some(used))?, Some(Vec::from_iter(entity_ids)));
+    let mut lives = Lives::new(table, Some(used))?;
+    let entity_ids = Some(Vec::from_iter(entity_ids));
     lives.read(span.start(), Filter { entity_ids: entity_ids.clone(), ..Filter::default() })?;
     lives.read(span.to, Filter { entity_ids, after: span.after, ..Filter::default() })?;
     let cause_of = |held: &Held| {
@@ -153,7 +155,8 @@ impl Entity<'_> {
             let mut rows = self.lives.fold.no_rows();
             (self.show)(causes, &mut rows).map(|()| rows)
         };
-        let (wanted, mut narrowing) = (rows(&causes)?, Narrowing::new(causes, certain));
+        let wanted = rows(&causes)?;
+        let mut narrowing = Narrowing::new(causes, certain);
         for _ in 0..self.most_folds {
             let Some(fewer) = narrowing.next_try() else { break };
             narrowing.settle(rows(&fewer)? == wanted);
@@ -171,7 +174,8 @@ impl Entity<'_> {
         };
         let mut so_far = Positions::new();
         for cause in causes.iter().filter(|_| 4 * causes.len() <= self.most_folds) {
-            let (before, others) = (so_far.clone(), causes - &Positions::from([*cause]));
+            let before = so_far.clone();
+            let others = causes - &Positions::from([*cause]);
             so_far.insert(*cause);
             change(in_turn, *cause, [&before, &so_far])?;
             change(last, *cause, [&others, causes])?;

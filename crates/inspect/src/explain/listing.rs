@@ -31,7 +31,8 @@ impl Explanation {
         is_ordered: bool,
         limit: Option<usize>,
     ) {
-        let (limit, width) = (limit.unwrap_or(usize::MAX), self.columns.len());
+        let limit = limit.unwrap_or(usize::MAX);
+        let width = self.columns.len();
         self.key = self.key_columns(&shown, named);
         let mut pairs = shown.paired(&self.key);
         if !is_ordered {
@@ -41,12 +42,14 @@ impl Explanation {
                 key.map(|(_, value)| (number(value), value.to_string())).collect::<Vec<_>>()
             });
         }
-        (self.row_count, self.event_count) = (pairs.len(), named.events.len());
+        self.row_count = pairs.len();
+        self.event_count = named.events.len();
         let trace = named.trace.as_ref();
         let shares = trace.map(|trace| trace.shares(&named.events, width)).unwrap_or_default();
         let caused: HashSet<String> = by_events.signed().map(|(row, _)| key(row)).collect();
         for (before, after) in pairs.into_iter().take(limit) {
-            let (sides, mut events) = (before.iter().chain(&after), BTreeMap::new());
+            let sides = before.iter().chain(&after);
+            let mut events = BTreeMap::new();
             if self.row_count == 1 {
                 events.extend(named.events.iter().map(|event| (*event, vec![Value::Null; width])));
             }
@@ -54,7 +57,8 @@ impl Explanation {
                 let found = trace.and_then(|it| shares.get(key_of(row, &it.exact).as_str()));
                 events.extend(found.cloned().unwrap_or_default());
             }
-            let (event_count, mut events) = (events.len(), Vec::from_iter(events));
+            let event_count = events.len();
+            let mut events = Vec::from_iter(events);
             events.sort_by_cached_key(|(_, shares)| {
                 Reverse(
                     shares.iter().rev().filter_map(number).map(|it| it.abs()).collect::<Vec<_>>(),

@@ -92,7 +92,8 @@ pub async fn explain(session: &Session, query: &Query, question: &Question) -> R
     let snapshot = session.snapshot();
     let to = &question.to.clone().unwrap_or_else(|| snapshot.catalog().version.to_string());
     let at = |known_at: &str| session.like(snapshot.clone(), known_at, session.views());
-    let (earlier, later) = (at(&question.from)?, at(to)?);
+    let earlier = at(&question.from)?;
+    let later = at(to)?;
     let span = Span::new(snapshot, earlier.moment(), later.moment())?;
     let (columns, after) = result(&later, query).await?;
     let before = match result(&earlier, query).await {
@@ -203,7 +204,8 @@ impl Inquiry<'_> {
         observed: &Difference,
         after: &[Row],
     ) -> Result<Named> {
-        let (all, late) = (self.changes.positions(), self.late_events(inlined).await?);
+        let all = self.changes.positions();
+        let late = self.late_events(inlined).await?;
         let tries = &mut Tries::new(inlined, &self.changes, Instant::now() + TIME_FOR_TRIES);
         let mut trace = match all.is_disjoint(&late) {
             true => Trace::new(inlined, &self.changes, observed, tries).await?,
@@ -216,7 +218,8 @@ impl Inquiry<'_> {
         if observed.is_empty() || self.changes.is_too_large || is_proven {
             return Ok(Named { events: certain, unproven: Positions::new(), trace });
         }
-        let (mut enough, mut tried) = (&all, None);
+        let mut enough = &all;
+        let mut tried = None;
         for circle in [&certain, &suspects, &traced] {
             let is_new = tried.replace(circle.len()) != Some(circle.len());
             if is_new && !circle.is_empty() && self.suffices(circle, after).await? {
@@ -233,7 +236,8 @@ impl Inquiry<'_> {
             }
             return Ok(Named { events, unproven: Positions::new(), trace });
         }
-        let (mut narrowing, started) = (Narrowing::new(enough.clone(), &certain), Instant::now());
+        let mut narrowing = Narrowing::new(enough.clone(), &certain);
+        let started = Instant::now();
         let mut runs = (0..MOST_RUNS).take_while(|_| started.elapsed() < TIME_FOR_TRIES);
         // Outside a plain sum, an event that touches no row may still be why another is needed.
         let is_sum = trace.as_ref().is_none_or(|trace| trace.is_complete);

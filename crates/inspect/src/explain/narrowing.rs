@@ -23,7 +23,8 @@ impl Narrowing {
     }
 
     pub fn doubt_all_but(&mut self, certain: &Positions) {
-        (self.doubtful, self.parts) = (&self.kept - certain, Vec::new());
+        self.doubtful = &self.kept - certain;
+        self.parts = Vec::new();
     }
 
     pub fn next_try(&mut self) -> Option<Positions> {

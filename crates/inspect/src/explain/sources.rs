@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use reprise_model::definition::View;
 use reprise_model::{Error, Result, Zone};
 use reprise_query::tables::{
-    EventsTable, FoldedTable, Point, Source, Tables, ViewFunction, ViewProvider,
+    EventsTable, FoldedTable, Point, ScanContext, Tables, ViewFunction, ViewProvider,
 };
 use reprise_query::{Query, Session, from_engine};
 use reprise_store::{Moment, Snapshot};
@@ -33,7 +33,7 @@ impl Leaf {
         events.or(entities).unwrap_or(Self::Other)
     }
 
-    fn source(&mut self) -> Option<&mut Source> {
+    fn source(&mut self) -> Option<&mut ScanContext> {
         match self {
             Self::Events(table) => Some(&mut table.source),
             Self::Entities(table) => Some(&mut table.source),
@@ -151,17 +151,20 @@ struct Inliner {
 
 impl ViewProvider for Inliner {
     fn view(&self, tables: &Tables, name: &str, point: Point) -> Result<Arc<dyn TableProvider>> {
-        let (snapshot, real) = (&tables.snapshot, self.real.view(tables, name, point)?);
+        let snapshot = &tables.snapshot;
+        let real = self.real.view(tables, name, point)?;
         let found = snapshot.catalog().view_at(name, point.moment.version);
         let (since, view) = found.ok_or_else(|| Error::bug("the view is gone"))?;
-        let (zone, inner) = (Some(zone_of(&view)?), Arc::new(self.clone()));
+        let zone = Some(zone_of(&view)?);
+        let inner = Arc::new(self.clone());
         let session = Session::new(snapshot.clone(), zone, None, Some(&self.at), inner)?;
         let planned = session.plan_view(&view.query);
         if session.moment() != point.moment || (planned.is_err() && since > point.moment.version) {
             return Ok(real);
         }
         self.met.lock().push(view);
-        let (plan, schema) = (planned?.plan, real.schema());
+        let plan = planned?.plan;
+        let schema = real.schema();
         let columns = plan.schema().columns().into_iter().zip(schema.fields());
         let columns = columns.map(|(column, field)| {
             cast(Expr::Column(column), field.data_type().clone()).alias(field.name())

@@ -22,7 +22,8 @@ pub struct Span {
 
 impl Span {
     pub fn new(snapshot: &Snapshot, from: Moment, to: Moment) -> Result<Self> {
-        let (after, through) = (last_position(snapshot, from)?, last_position(snapshot, to)?);
+        let after = last_position(snapshot, from)?;
+        let through = last_position(snapshot, to)?;
         if from.version > to.version || after > through {
             return Err(Error::invalid(
                 "the first moment lies after the second. Give the earlier first",
@@ -77,11 +78,12 @@ pub struct Changes {
 
 impl Changes {
     pub fn read(snapshot: &Snapshot, span: Span, entity_types: Vec<String>) -> Result<Self> {
-        let (mut net, mut links, mut all) =
-            (BTreeMap::new(), HashMap::new(), RoaringTreemap::new());
+        let mut net = BTreeMap::new();
+        let mut links = HashMap::new();
+        let mut all = RoaringTreemap::new();
         for entity_type in entity_types {
-            let (mut of_type, filter) =
-                (BTreeMap::new(), Filter { after: span.after, ..Filter::default() });
+            let mut of_type = BTreeMap::new();
+            let filter = Filter { after: span.after, ..Filter::default() };
             let headers = [Header::Position, Header::Supersedes];
             snapshot.scan(&Scan::of_headers(&entity_type, span.to, &headers, filter), |rows| {
                 check_stopped()?;

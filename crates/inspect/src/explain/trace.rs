@@ -108,7 +108,8 @@ impl Trace {
             let deltas = tracer.deltas(&inlined.plan).map_err(from_engine)?;
             Result::Ok((deltas, tracer.is_lost.get()))
         };
-        let ((in_turn, is_lost), tables) = (deltas(Mode::InTurn)?, scans(&inlined.plan).len());
+        let (in_turn, is_lost) = deltas(Mode::InTurn)?;
+        let tables = scans(&inlined.plan).len();
         if is_lost && let Some(trace) = Self::by_operators(inlined, changes, observed, tries)? {
             return Ok(Some(trace));
         }
@@ -133,8 +134,8 @@ impl Trace {
     }
 
     fn shaped_by(deltas: &[Delta]) -> Option<Self> {
-        let (width, is_grouped) =
-            (deltas.first()?.roles.len(), deltas.iter().any(|it| it.is_grouped));
+        let width = deltas.first()?.roles.len();
+        let is_grouped = deltas.iter().any(|it| it.is_grouped);
         let exact: Vec<usize> = (0..width)
             .filter(|column| deltas.iter().all(|delta| delta.roles[*column] == Role::Exact))
             .collect();
@@ -194,7 +195,8 @@ impl Trace {
     }
 
     fn compare_with(&mut self, observed: &Difference) {
-        let (mut unexplained, mut slack) = (Amounts::new(), HashMap::<_, BigDecimal>::new());
+        let mut unexplained = Amounts::new();
+        let mut slack = HashMap::<_, BigDecimal>::new();
         let mut seen = HashSet::new();
         for (row, sign) in observed.signed() {
             if self.is_grouped && !seen.insert((key_of(row, &self.exact), sign)) {

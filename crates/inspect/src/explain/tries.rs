@@ -90,7 +90,8 @@ impl<'a> Tries<'a> {
         }
         match tokio::task::block_in_place(|| work(self)) {
             Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::TooLarge) => {
-                (self.trial, self.is_possible) = (None, false);
+                self.trial = None;
+                self.is_possible = false;
                 Ok(None)
             }
             done => done.map(Some),
@@ -102,8 +103,8 @@ impl<'a> Tries<'a> {
         Ok(match &mut self.trial {
             Some(trial) => trial,
             unbuilt => {
-                let (start, positions) =
-                    (self.changes.span.start(), self.changes.with_superseded());
+                let start = self.changes.span.start();
+                let positions = self.changes.with_superseded();
                 unbuilt.insert(Trial::new(session, plan.clone(), start, &positions, self.deadline)?)
             }
         })

@@ -15,7 +15,8 @@ impl EventBatch {
         let before = formers.len();
         if push(&mut formers).is_ok() && formers.len() - before == self.len() - first {
             for (row, former) in (first..self.len()).zip(before..) {
-                let (now, then) = (self.keys()[row], formers.keys()[former]);
+                let now = self.keys()[row];
+                let then = formers.keys()[former];
                 if (now.id, now.content) != (then.id, then.content) {
                     self.columns.formers.set(row, former as u32 + 1);
                 }

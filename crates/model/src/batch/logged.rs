@@ -82,7 +82,8 @@ impl EventBatch {
         let logged: Logged<'_> = postcard::from_bytes(bytes).map_err(Error::invalid)?;
         let mut batch = Self::default();
         batch.reserve(logged.event_ids.len(), bytes.len());
-        let (mut tags, mut members) = (logged.tags.iter(), &logged.header_members[..]);
+        let mut tags = logged.tags.iter();
+        let mut members = &logged.header_members[..];
         for (row, event_id) in logged.event_ids.iter().enumerate() {
             let own_tags = tags.by_ref().take(at(&logged.tag_counts, row) as usize).copied();
             let (of_broker, own_tags): (Vec<_>, Vec<_>) =

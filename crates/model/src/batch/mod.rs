@@ -397,11 +397,13 @@ impl EventBatch {
         header.check()?;
         check_json(text)?;
         self.filled_from(text, |batch| {
-            let (first_cell, first_other) = (batch.cells.len(), batch.header_members.len());
+            let first_cell = batch.cells.len();
+            let first_other = batch.header_members.len();
             let mut hash = 0u128;
             for (index, member) in members.iter().enumerate() {
                 check_size("a field's name", member.name.len(), limits::NAME_BYTES)?;
-                let (seed, value) = (content::member_name(&member.name), member.value.value());
+                let seed = content::member_name(&member.name);
+                let value = member.value.value();
                 hash = hash.wrapping_add(match member.value {
                     Json::Array(_) | Json::Object(_) => content::of_json(seed, &member.value)?,
                     _ => content::named(seed, &value),
@@ -471,7 +473,8 @@ impl EventBatch {
             return Vec::new();
         }
         self.names.list.truncate(self.first_declared() as usize);
-        let (mut decoder, mut unreadable) = (Decoder::new(schemas), Vec::new());
+        let mut decoder = Decoder::new(schemas);
+        let mut unreadable = Vec::new();
         for row in rows {
             let Body::Protobuf { type_url, bytes } = self.row(row).body() else { continue };
             let first_cell = self.cells.len();

@@ -43,7 +43,8 @@ enum Name<'a> {
 
 impl Row<'_> {
     pub fn pack(self, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        let (batch, header) = (self.batch, self.header());
+        let batch = self.batch;
+        let header = self.header();
         let name = |name: u32| match batch.has_columns() {
             true => Name::Column(name),
             false => Name::Member(&batch.names[name as usize]),
@@ -86,7 +87,8 @@ impl EventBatch {
     pub fn push_packed<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8]> {
         let (packed, mut rest): (PackedRow<'_>, _) =
             postcard::take_from_bytes(bytes).map_err(Error::bug)?;
-        let (row, first_cell) = (self.len(), self.cells.len());
+        let row = self.len();
+        let first_cell = self.cells.len();
         for (name, typed, text) in packed.cells {
             match name {
                 Name::Column(column) => self.push_cell(column, typed, text),

@@ -1,14 +1,16 @@
 //! Looking into JSON text without rewriting it, so that numbers keep every digit.
 
+mod path;
 mod scan;
 
 use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
+pub use self::path::{Path, Selector, Step, selectors};
 use self::scan::{Raw, each_member};
 use crate::value::{Number, Value};
-use crate::{Error, Result, limits, names};
+use crate::{Error, Result, limits};
 
 const USUAL_MEMBERS: usize = 12;
 
@@ -141,57 +143,6 @@ pub fn object<N: AsRef<str>, V: AsRef<str>>(members: impl IntoIterator<Item = (N
     text + "}"
 }
 
-/// A way into nested JSON, such as `customer.phones[0]`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Path(pub Vec<Step>);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
-    Key(String),
-    Index(usize),
-}
-
-impl Path {
-    /// It may start with `$.`, and a key with a dot in it is written `["a.b"]`.
-    pub fn parse(text: &str) -> Option<Self> {
-        let is_rooted = text == "$" || text.starts_with("$.") || text.starts_with("$[");
-        let (mut rest, mut steps) = (&text[usize::from(is_rooted)..], Vec::new());
-        while !rest.is_empty() && steps.len() <= limits::JSON_DEPTH {
-            let (step, after) = if let Some(quoted) = rest.strip_prefix("[\"") {
-                quoted.split_once("\"]").map(|(key, after)| (Step::Key(key.to_owned()), after))?
-            } else if let Some(inside) = rest.strip_prefix('[') {
-                let (index, after) = inside.split_once(']')?;
-                (Step::Index(index.parse().ok()?), after)
-            } else {
-                let key = rest.strip_prefix('.').unwrap_or(rest);
-                let (key, after) = key.split_at(key.find(['.', '[']).unwrap_or(key.len()));
-                (Step::Key(Some(key).filter(|key| !key.is_empty())?.to_owned()), after)
-            };
-            steps.push(step);
-            rest = after;
-        }
-        rest.is_empty().then_some(Self(steps))
-    }
-
-    /// The value there, as it was written. Keys match in any letter case.
-    pub fn find<'a>(&self, mut text: &'a str) -> Result<Option<&'a str>> {
-        for step in &self.0 {
-            let inner = match (step, text.trim_ascii_start().as_bytes().first()) {
-                (Step::Key(key), Some(b'{')) => {
-                    let members = raw_members(text)?;
-                    let found = names::find(key, members.iter().map(|(name, _)| &**name));
-                    found.map(|index| members[index].1)
-                }
-                (Step::Index(index), Some(b'[')) => raw_elements(text)?.get(*index).copied(),
-                _ => None,
-            };
-            let Some(inner) = inner else { return Ok(None) };
-            text = inner;
-        }
-        Ok(Some(text))
-    }
-}
-
 /// Whether objects and arrays in valid JSON lie more than `limit` deep.
 pub fn is_deeper_than(text: &str, limit: usize) -> bool {
     // Counting is many times faster than the walk below, and nearly always settles it.
@@ -199,7 +150,9 @@ pub fn is_deeper_than(text: &str, limit: usize) -> bool {
     if text.as_bytes().chunks(128).map(|part| usize::from(openings(part))).sum::<usize>() <= limit {
         return false;
     }
-    let (mut depth, mut in_string, mut escaped) = (0, false, false);
+    let mut depth = 0;
+    let mut in_string = false;
+    let mut escaped = false;
     for byte in text.bytes() {
         match byte {
             _ if escaped => escaped = false,

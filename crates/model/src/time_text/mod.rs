@@ -235,7 +235,8 @@ fn count_since_1970(text: &str) -> Option<Result<WrittenTime, TimeProblem>> {
     };
     let nanos =
         sign * (whole * nanos_per_unit + i128::from(fraction) * nanos_per_unit / NANOS_PER_SECOND);
-    let (seconds, nanos) = (nanos.div_euclid(NANOS_PER_SECOND), nanos.rem_euclid(NANOS_PER_SECOND));
+    let seconds = nanos.div_euclid(NANOS_PER_SECOND);
+    let nanos = nanos.rem_euclid(NANOS_PER_SECOND);
     let time = chrono::DateTime::from_timestamp(seconds as i64, nanos as u32);
     Some(
         time.map(|time| WrittenTime { clock: time.naive_utc(), offset: Some(0) })
@@ -269,7 +270,11 @@ fn year_first(text: &str) -> Option<Result<WrittenTime, TimeProblem>> {
     let month = input.number(1, 2)?;
     input.skip(b"-/.").then_some(())?;
     let day = input.number(1, 2)?;
-    let (mut hour, mut minute, mut second, mut nanos, mut offset) = (0, 0, 0, 0, None);
+    let mut hour = 0;
+    let mut minute = 0;
+    let mut second = 0;
+    let mut nanos = 0;
+    let mut offset = None;
     if !input.0.is_empty() {
         input.skip(b"Tt ").then_some(())?;
         input.skip_spaces();
@@ -327,11 +332,13 @@ impl Input<'_> {
 
     #[inline(always)]
     fn number(&mut self, fewest: usize, most: usize) -> Option<u64> {
-        let (mut number, mut count) = (0, 0);
+        let mut number = 0;
+        let mut count = 0;
         while count < most
             && let Some(digit @ b'0'..=b'9') = self.0.get(count)
         {
-            (number, count) = (number * 10 + u64::from(digit - b'0'), count + 1);
+            number = number * 10 + u64::from(digit - b'0');
+            count += 1;
         }
         self.0 = &self.0[count..];
         (count >= fewest).then_some(number)

@@ -97,7 +97,8 @@ impl Spelled {
         };
         let text: String =
             Some(text).filter(|text| text.len() <= LONGEST_TEXT)?.chars().map(plain).collect();
-        let (mut input, mut spelled) = (Input(text.as_bytes()), Self::default());
+        let mut input = Input(text.as_bytes());
+        let mut spelled = Self::default();
         while let Some(byte) = input.0.first() {
             match byte {
                 b'0'..=b'9' => spelled.number(&mut input)?,
@@ -128,7 +129,8 @@ impl Spelled {
             return set(&mut self.day, pair(value % 100));
         } else if count == 6 && self.day.is_some() {
             set(&mut self.hour, value / 10_000)?;
-            (self.minute, self.second) = (Some(value / 100 % 100), Some(value % 100));
+            self.minute = Some(value / 100 % 100);
+            self.second = Some(value % 100);
             return self.fraction(input);
         } else if input.skip(b":") && count != 4 {
             set(&mut self.hour, value)?;
@@ -261,7 +263,8 @@ impl Spelled {
             (hour @ ..=12, Some(is_afternoon)) => hour % 12 + if is_afternoon { 12 } else { 0 },
             _ => return Err(TimeProblem::Unknown),
         };
-        let (minute, second) = (self.minute.unwrap_or(0), self.second.unwrap_or(0));
+        let minute = self.minute.unwrap_or(0);
+        let second = self.second.unwrap_or(0);
         let date = NaiveDate::from_ymd_opt(year as i32, month.value, day.value)
             .filter(|_| month.count <= 2 && day.count <= 2);
         let (date, time) = date

@@ -70,7 +70,8 @@ impl Entities {
             }
             black_box(hashes.iter().fold(0, |all, hash| all | self.slots[self.home(tag(*hash))]));
             for (row, hash) in rows.iter().zip(hashes) {
-                let (tag, check) = (tag(*hash), *hash as u64);
+                let tag = tag(*hash);
+                let check = *hash as u64;
                 let is_own =
                     |slot: u64| slot >> 32 == tag && self.checks[slot as u32 as usize - 1] == check;
                 let place = self.probe(tag, is_own);

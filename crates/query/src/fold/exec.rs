@@ -20,7 +20,6 @@ use datafusion::physical_plan::{
 };
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
-use reprise_model::definition::EntityOrder;
 
 use super::ordered::Ordered;
 use super::shards::Shards;
@@ -120,15 +119,13 @@ impl ExecutionPlan for FoldExec {
     }
 
     fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
-        let keys: &[usize] = match self.plan.definition.rules.order {
-            _ if !self.plan.needs_order() => &[],
-            EntityOrder::BusinessTime => &[0, 1, 2, 3, 4],
-            EntityOrder::ShardSequence => &[0, 3, 4],
-        };
-        vec![
-            LexOrdering::new(keys.iter().map(|index| PhysicalSortExpr::new_default(key(*index))))
-                .map(Into::into),
-        ]
+        if !self.plan.needs_order() {
+            return vec![None];
+        }
+        // The entity is the first column, and the keys of its order follow.
+        let columns = [0].iter().chain(self.plan.definition.rules.order.keys(&[1, 2, 3, 4]));
+        let ordering = columns.map(|column| PhysicalSortExpr::new_default(key(*column)));
+        vec![LexOrdering::new(ordering).map(Into::into)]
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {

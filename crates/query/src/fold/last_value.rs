@@ -110,8 +110,9 @@ impl LastValue {
         let entities = self.entities.number(keys.entity_ids, picked);
         self.add_spans(&entities, picked.rows.iter().map(|row| (1, keys.micros[*row as usize])));
         let key = |row: usize| {
-            let middle = (i64::from(keys.nanos[row]) << 32) + i64::from(keys.shard_sequences[row]);
-            (keys.micros[row], middle, keys.positions[row])
+            // Two of the keys fit one number, which saves memory for each entity and field.
+            let [micros, nanos, shard_sequence, position] = keys.of_order(row);
+            (micros, (nanos << 32) + shard_sequence, position)
         };
         let mut offers = vec![(0, 0); entities.len()];
         for track in &mut self.tracks {
@@ -273,10 +274,11 @@ impl Winner {
 impl Track {
     /// Holds on to one array for each of its columns, and returns their number.
     fn keep(&mut self, values: Vec<ArrayRef>, entity_count: usize, sharers: usize) -> u32 {
-        let (array, rows) = (self.columns[0].1.len() as u32, values[0].len());
+        let array = self.columns[0].1.len() as u32;
+        let rows = values[0].len();
         let bytes = values.iter().flat_map(|values| values.to_data().get_slice_memory_size());
-        (self.kept_rows, self.row_bytes) =
-            (self.kept_rows + rows.div_ceil(sharers), bytes.sum::<usize>() / rows.max(1));
+        self.kept_rows += rows.div_ceil(sharers);
+        self.row_bytes = bytes.sum::<usize>() / rows.max(1);
         self.columns.iter_mut().zip(values).for_each(|((_, arrays), values)| arrays.push(values));
         self.winners.resize(entity_count, NO_WINNER);
         array
@@ -292,8 +294,8 @@ impl Track {
             *arrays = [Ok(arrays[0].clone())].into_iter().chain(kept).collect::<Result<_>>()?;
         }
         for (entity, winner) in self.winners.iter_mut().enumerate() {
-            (winner.array, winner.row) =
-                (1 + (entity / OUTPUT_ROWS) as u32, (entity % OUTPUT_ROWS) as u32);
+            winner.array = 1 + (entity / OUTPUT_ROWS) as u32;
+            winner.row = (entity % OUTPUT_ROWS) as u32;
         }
         self.kept_rows = self.winners.len();
         Ok(())

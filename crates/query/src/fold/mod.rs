@@ -29,17 +29,15 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::exec::FoldExec;
 pub use self::rows::{FOREVER, RowFold, StateRows};
 pub use self::state::{Event, State};
-use crate::tables::{Source, project};
+use crate::tables::{ScanContext, project};
 use crate::workers::schema_in_bytes;
 
-/// The first columns of the fold's input: the entity, then the keys of the default entity order.
-const KEYS: [Header; 5] = [
-    Header::EntityId,
-    Header::BusinessTime,
-    Header::BusinessNanos,
-    Header::ShardSequence,
-    Header::OriginalPosition,
-];
+/// The columns from which [`EntityOrder::keys`] picks.
+pub(crate) const ORDER_KEYS: [Header; 4] =
+    [Header::BusinessTime, Header::BusinessNanos, Header::ShardSequence, Header::OriginalPosition];
+/// The first columns of the fold's input.
+const KEYS: [Header; 5] =
+    [Header::EntityId, ORDER_KEYS[0], ORDER_KEYS[1], ORDER_KEYS[2], ORDER_KEYS[3]];
 
 pub const VALID_FROM: &str = "_valid_from";
 pub const VALID_TO: &str = "_valid_to";
@@ -201,10 +199,11 @@ impl FoldPlan {
     pub fn new(
         definition: Arc<Definition>,
         output: Output,
-        source: &Source,
+        source: &ScanContext,
         schema: SchemaRef,
     ) -> Self {
-        let (happened_by, zone) = (source.point.happened_by, source.zone.clone());
+        let happened_by = source.point.happened_by;
+        let zone = source.zone.clone();
         let mut plan = Self { definition, output, happened_by, zone, schema, inputs: Vec::new() };
         let mut wanted = KEYS.map(Column::Header).to_vec();
         match &plan.output {
@@ -312,6 +311,17 @@ pub struct Keys<'a> {
 }
 
 impl<'a> Keys<'a> {
+    /// An event's values of [`ORDER_KEYS`].
+    #[inline]
+    pub fn of_order(&self, row: usize) -> [i64; 4] {
+        [
+            self.micros[row],
+            self.nanos[row].into(),
+            self.shard_sequences[row].into(),
+            self.positions[row],
+        ]
+    }
+
     fn of(events: &'a RecordBatch) -> Self {
         Self {
             entity_ids: events.column(0).as_string(),

@@ -35,7 +35,8 @@ impl Ordered {
 
     fn finish_entity(&mut self) -> Result<()> {
         self.fold.show(&self.entity_id, &self.state, FOREVER, &mut self.finished)?;
-        (self.state, self.is_past_bound) = (self.fold.start(), false);
+        self.state = self.fold.start();
+        self.is_past_bound = false;
         Ok(())
     }
 
@@ -49,9 +50,12 @@ impl Ordered {
 impl Operator for Ordered {
     fn push(&mut self, batch: &RecordBatch) -> Result<Option<RecordBatch>> {
         let fold = self.fold.clone();
-        let (plan, events) = (&fold.plan, fold.events(batch)?);
+        let plan = &fold.plan;
+        let events = fold.events(batch)?;
         let keys = &events.keys;
-        let (mut rows, mut from_states, mut to_states) = (Vec::new(), Vec::new(), Vec::new());
+        let mut rows = Vec::new();
+        let mut from_states = Vec::new();
+        let mut to_states = Vec::new();
         for row in 0..batch.num_rows() {
             if keys.entity_ids.value(row) != self.entity_id {
                 self.finish_entity()?;

@@ -112,7 +112,8 @@ impl Spilling {
     }
 
     fn start_again(&mut self) {
-        (self.fold, self.emitted) = (LastValue::new(self.plan.clone(), &self.input), 0);
+        self.fold = LastValue::new(self.plan.clone(), &self.input);
+        self.emitted = 0;
         self.reserved.free();
     }
 }

@@ -62,7 +62,8 @@ impl State {
     }
 
     fn clear(&mut self) {
-        (self.event_count, self.machine_state) = (0, None);
+        self.event_count = 0;
+        self.machine_state = None;
         self.fields.iter_mut().for_each(|field| *field = FieldState::new(field.fold));
     }
 
@@ -115,13 +116,15 @@ impl FieldState {
             Fold::Last => self.values.clear(),
             _ => {}
         }
-        (self.overflow, self.overflow_event) = (Some(text), event_id);
+        self.overflow = Some(text);
+        self.overflow_event = event_id;
     }
 
     /// A later value replaces the misfit of a last value. A sum or a list goes on lacking it.
     fn set(&mut self, value: ScalarValue) -> Result<()> {
         if self.fold == Fold::Last || value.is_null() {
-            (self.overflow, self.overflow_event) = (None, None);
+            self.overflow = None;
+            self.overflow_event = None;
         }
         match (self.fold, self.values.first_mut()) {
             _ if value.is_null() => self.values.clear(),

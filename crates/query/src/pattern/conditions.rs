@@ -153,7 +153,8 @@ impl Condition<'_> {
 
 impl OnOneRow {
     fn new(argument: &Physical, inputs: &[ArrayRef]) -> EngineResult<Self> {
-        let (mut references, mut fields) = (Vec::new(), Vec::new());
+        let mut references = Vec::new();
+        let mut fields = Vec::new();
         let rewritten = argument.clone().transform_down(|part| {
             if !is_leaf(&part) {
                 return Ok(Transformed::no(part));
@@ -183,7 +184,8 @@ fn value(reference: Reference, input: &ArrayRef, attempt: &mut Attempt) -> Engin
     if matches!(pick, Pick::First(_) | Pick::Last(_)) {
         return Ok(at(attempt.row(reference)));
     }
-    let (count, nulls) = (attempt.count(symbol), input.logical_nulls());
+    let count = attempt.count(symbol);
+    let nulls = input.logical_nulls();
     attempt.tries += count as u64 / 8;
     let rows = (0..count).map(|number| attempt.nth(symbol, number));
     let rows = rows.filter(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row)));

@@ -86,7 +86,8 @@ impl Program {
     }
 
     fn add_choices(&mut self, choices: &[Written]) -> Result<bool> {
-        let (mut exits, mut can_be_empty) = (Vec::new(), false);
+        let mut exits = Vec::new();
+        let mut can_be_empty = false;
         for (number, choice) in choices.iter().enumerate() {
             if number + 1 == choices.len() {
                 can_be_empty |= self.add(choice)?;
@@ -124,7 +125,8 @@ impl Program {
         } else if matches!(part, Written::Repetition(..)) {
             return Err(wrong("has two quantifiers. Put the inner one in parentheses"));
         }
-        let (mut forks, mut can_be_empty) = (Vec::new(), false);
+        let mut forks = Vec::new();
+        let mut can_be_empty = false;
         for copy in 0..most.unwrap_or(least.saturating_add(1)) {
             if copy >= least {
                 forks.push(self.push(Instruction::Jump(0))?);

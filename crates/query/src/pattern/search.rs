@@ -91,7 +91,8 @@ impl<'a> Search<'a> {
     pub fn all(mut self) -> Result<Vec<Member>> {
         let mut members = Vec::new();
         while self.attempt.start < self.rows {
-            let (start, is_found) = (self.attempt.start, self.find()?);
+            let start = self.attempt.start;
+            let is_found = self.find()?;
             let mut next = start + 1;
             if is_found {
                 let symbols = self.attempt.symbols.iter().copied().zip(start..);
@@ -123,7 +124,8 @@ impl<'a> Search<'a> {
 
     /// Whether a match starts where the attempt does. The attempt is then the preferred one.
     fn find(&mut self) -> Result<bool> {
-        let (instructions, mut place) = (&self.pattern.program.instructions, 0);
+        let instructions = &self.pattern.program.instructions;
+        let mut place = 0;
         self.choices.clear();
         while let Some(instruction) = instructions.get(place) {
             self.count_try()?;

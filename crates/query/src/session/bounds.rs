@@ -42,7 +42,8 @@ impl Session {
         let line = self.take_line(&mut bounds)?;
         let mut point = self.point_of(bounds)?;
         if let Some(line) = line {
-            (point.moment, point.is_fixed) = (line.present(), true);
+            point.moment = line.present();
+            point.is_fixed = true;
             tables.snapshot = line;
         }
         if &*name.schema == "system" && point.happened_by != self.point.happened_by {

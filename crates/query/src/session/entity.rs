@@ -2,10 +2,10 @@
 
 use datafusion::prelude::{DataFrame, ident, lit};
 use reprise_model::Result;
-use reprise_model::definition::EntityOrder;
 use reprise_store::Header;
 
 use super::{Answer, Session};
+use crate::fold::ORDER_KEYS;
 use crate::from_engine;
 
 impl Session {
@@ -46,15 +46,7 @@ impl Session {
             .definition_at(self.point.moment.version)
             .rules
             .order;
-        let keys = [
-            Header::BusinessTime,
-            Header::BusinessNanos,
-            Header::ShardSequence,
-            Header::OriginalPosition,
-        ];
-        let keys = keys[if order == EntityOrder::BusinessTime { 0 } else { 2 }..]
-            .iter()
-            .map(|header| ident(header.name()));
+        let keys = order.keys(&ORDER_KEYS).iter().map(|header| ident(header.name()));
         let events =
             self.whole_events(Some(entity_type))?.filter(ident("entity_id").eq(lit(entity_id)));
         events.and_then(|events| events.sort_by(keys.collect())).map_err(from_engine)

@@ -141,7 +141,8 @@ mod tests {
 
     #[test]
     fn only_as_many_are_evicted_as_room_is_needed_for_and_the_longest_stalled_go_first() {
-        let (budget, now) = (SharedBudget::new(4), Instant::now());
+        let budget = SharedBudget::new(4);
+        let now = Instant::now();
         let join = |from: Option<Instant>| {
             let client = Arc::new(Client(from, AtomicBool::new(false)));
             (budget.share(Arc::<Client>::downgrade(&client)), client)

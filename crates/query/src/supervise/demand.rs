@@ -166,7 +166,8 @@ impl Meter {
     }
 
     pub fn reserve_for(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (rows, full) = (batch.num_rows(), self.attempt.batch_rows);
+        let rows = batch.num_rows();
+        let full = self.attempt.batch_rows;
         if rows == 0 {
             return Ok(());
         }
@@ -204,7 +205,8 @@ impl Meter {
     }
 
     fn add_recent(&mut self, rows: usize, bytes: usize) -> (usize, usize) {
-        let (rows, bytes) = (self.recent.0 + rows, self.recent.1 + bytes);
+        let rows = self.recent.0 + rows;
+        let bytes = self.recent.1 + bytes;
         let kept = rows.min(self.attempt.batch_rows);
         self.recent = (kept, if kept < rows { bytes / rows * kept } else { bytes });
         self.recent

@@ -52,7 +52,8 @@ impl Exchange {
     /// twice as many may gather.
     pub async fn wait_for_room(&self, attempt: &Attempt, row_bytes: usize) {
         let harmless_bytes = attempt.limit().map_or(usize::MAX, |limit| limit / 16);
-        let (mut last_taken, mut since) = (usize::MAX, Instant::now());
+        let mut last_taken = usize::MAX;
+        let mut since = Instant::now();
         while attempt.check().is_ok() {
             let taken = self.taken.load(Ordering::Relaxed);
             let queued = self.entered.load(Ordering::Relaxed).saturating_sub(taken);
@@ -61,7 +62,8 @@ impl Exchange {
             {
                 return;
             } else if taken != last_taken {
-                (last_taken, since) = (taken, Instant::now());
+                last_taken = taken;
+                since = Instant::now();
             } else if since.elapsed() > LONGEST_WAIT {
                 self.most_rows.fetch_max(2 * queued, Ordering::Relaxed);
                 return;

@@ -47,7 +47,9 @@ impl Pace {
         if is_constant || rows <= self.0.load(Ordering::Relaxed) {
             return self.timed(function, call, attempt);
         }
-        let (mut parts, mut done, started) = (Vec::new(), 0, Instant::now());
+        let mut parts = Vec::new();
+        let mut done = 0;
+        let started = Instant::now();
         while done < rows {
             let count = self.0.load(Ordering::Relaxed).min(rows - done);
             let invoke = || self.timed(function, part_of(&call, done, count), attempt);
@@ -68,7 +70,8 @@ impl Pace {
         attempt: &Attempt,
     ) -> Result<ColumnarValue> {
         attempt.check()?;
-        let (rows, started) = (call.number_rows, Instant::now());
+        let rows = call.number_rows;
+        let started = Instant::now();
         let result = function.inner().invoke_with_args(call);
         let took = started.elapsed();
         if took > LONG_CALL {

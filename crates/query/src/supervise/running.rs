@@ -51,7 +51,7 @@ pub enum Caller {
 
 /// What a query runs under.
 #[derive(Clone, Default)]
-pub struct Terms {
+pub struct RequestLimits {
     pub queries: Arc<Queries>,
     pub caller: Caller,
     /// Its memory pool, if there is a limit.
@@ -74,7 +74,7 @@ pub struct Running {
     /// Work that is no query has no id, and is not listed.
     id: Option<i64>,
     text: String,
-    terms: Terms,
+    terms: RequestLimits,
     started_at: RecordTime,
     reason: OnceLock<Error>,
     /// Threads hear of a stop when this is dropped, and tasks through `on_stop`.
@@ -104,7 +104,7 @@ impl Drop for Cancellation {
     }
 }
 
-impl Terms {
+impl RequestLimits {
     /// With a text, the query is listed in `system.queries`.
     pub fn start(self, text: Option<&str>) -> Arc<Running> {
         let queries = self.queries.clone();
@@ -164,7 +164,7 @@ impl Running {
     }
 
     pub(crate) fn current_or_unlimited() -> Arc<Self> {
-        Self::current().unwrap_or_else(|| Terms::default().start(None))
+        Self::current().unwrap_or_else(|| RequestLimits::default().start(None))
     }
 
     pub(crate) fn current_memory() -> Option<Arc<RuntimeEnv>> {
@@ -175,7 +175,7 @@ impl Running {
         CURRENT.scope(self, task).await
     }
 
-    pub fn terms(&self) -> &Terms {
+    pub fn terms(&self) -> &RequestLimits {
         &self.terms
     }
 

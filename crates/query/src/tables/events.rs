@@ -13,11 +13,11 @@ use reprise_store::Column;
 use super::misfits::{Check, Checks, Guard};
 use super::pushdown::Pushdown;
 use super::scan::ScanExec;
-use super::{Source, project};
+use super::{ScanContext, project};
 
 #[derive(Clone, Debug)]
 pub struct EventsTable {
-    pub source: Source,
+    pub source: ScanContext,
     pub entity_types: Vec<String>,
     pub columns: Vec<Column>,
     /// Leaves out voids and superseded events.

@@ -14,14 +14,14 @@ use reprise_store::Filter;
 use super::misfits::{Check, Checks, Guard};
 use super::pushdown::Pushdown;
 use super::scan::ScanExec;
-use super::{Source, project};
+use super::{ScanContext, project};
 use crate::error::to_engine;
 use crate::fold::{FoldExec, FoldPlan, Output, StateColumn};
 use crate::workers::Workers;
 
 #[derive(Clone, Debug)]
 pub struct FoldedTable {
-    pub source: Source,
+    pub source: ScanContext,
     pub entity_type: String,
     pub definition: Arc<Definition>,
     pub output: Output,

@@ -142,12 +142,14 @@ fn difference(
     new: Arc<dyn TableProvider>,
     width: usize,
 ) -> EngineResult<LogicalPlan> {
-    let (old_schema, new_schema) = (old.schema(), new.schema());
+    let old_schema = old.schema();
+    let new_schema = new.schema();
     let of = |side: &str, name: &str| Expr::Column(Column::new(Some(side), name));
     // Between the two a field may have appeared, widened or got another fold.
     let both = |field: &Arc<Field>| -> EngineResult<(Expr, Expr)> {
-        let (old, new, wanted) =
-            (of("old", field.name()), of("new", field.name()), field.data_type());
+        let old = of("old", field.name());
+        let new = of("new", field.name());
+        let wanted = field.data_type();
         Ok(match old_schema.field_with_name(field.name()).map(Field::data_type) {
             Err(_) => (lit(ScalarValue::try_new_null(wanted)?), new),
             Ok(was @ DataType::List(_)) if !matches!(wanted, DataType::List(_)) => {

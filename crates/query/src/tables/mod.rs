@@ -71,13 +71,13 @@ struct Notes {
 
 /// What every table over events needs to read them.
 #[derive(Clone)]
-pub struct Source {
+pub struct ScanContext {
     pub snapshot: Snapshot,
     pub zone: String,
     pub point: Point,
 }
 
-impl std::fmt::Debug for Source {
+impl std::fmt::Debug for ScanContext {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.point.fmt(f)
     }
@@ -349,8 +349,8 @@ impl Tables {
         Ok((entity_type.to_owned(), table.definition_at(point.moment.version)))
     }
 
-    fn source(&self, point: Point) -> Source {
-        Source { snapshot: self.snapshot.clone(), zone: self.zone.to_string(), point }
+    fn source(&self, point: Point) -> ScanContext {
+        ScanContext { snapshot: self.snapshot.clone(), zone: self.zone.to_string(), point }
     }
 
     /// The fields with their names in lower case. A result spells them as they are here.

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use reprise_model::{BusinessTime, Position, Version};
 use reprise_store::Filter;
 
-use super::Source;
+use super::ScanContext;
 use crate::error::to_engine;
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct Pushdown {
 }
 
 impl Pushdown {
-    pub fn of(conditions: &[Expr], source: &Source) -> Result<Self> {
+    pub fn of(conditions: &[Expr], source: &ScanContext) -> Result<Self> {
         let mut pushdown = Self::default();
         for condition in conditions.iter().flat_map(split_conjunction) {
             match (one_of(condition), range(condition)) {
@@ -42,7 +42,8 @@ impl Pushdown {
                     );
                 }
                 (_, Some(("business_time", low, high))) => {
-                    let (filter, by) = (&mut pushdown.filter, BusinessTime::from_parts(high, 999));
+                    let filter = &mut pushdown.filter;
+                    let by = BusinessTime::from_parts(high, 999);
                     filter.happened_from =
                         filter.happened_from.max(Some(BusinessTime::from_parts(low, 0)));
                     filter.happened_by = Some(filter.happened_by.map_or(by, |known| known.min(by)));
@@ -78,7 +79,8 @@ pub(super) fn one_of(condition: &Expr) -> Option<(&str, Vec<String>)> {
             list.iter().map(|item| text(item.as_literal()?)).collect::<Option<_>>()?,
         )),
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
-            let ((column, left), (other, right)) = (one_of(left)?, one_of(right)?);
+            let (column, left) = one_of(left)?;
+            let (other, right) = one_of(right)?;
             (column == other).then(|| (column, [left, right].concat()))
         }
         _ => comparison(condition)

@@ -19,7 +19,7 @@ use reprise_model::Position;
 use reprise_store::{Column, Filter, Moment, Piece, Plan, Scan, Snapshot};
 use serde::{Deserialize, Serialize};
 
-use super::Source;
+use super::ScanContext;
 use crate::error::to_engine;
 use crate::workers::{Workers, schema_in_bytes};
 
@@ -71,7 +71,7 @@ pub struct ScanExec {
 impl ScanExec {
     pub fn plan<'a>(
         state: &dyn Session,
-        source: &Source,
+        source: &ScanContext,
         entity_types: impl Iterator<Item = &'a String>,
         columns: &[Column],
         filter: &Filter,
@@ -86,7 +86,8 @@ impl ScanExec {
             zone: source.zone.clone(),
             schema,
         };
-        let (plan, threads) = (wanted.plan(&source.snapshot)?, state.config().target_partitions());
+        let plan = wanted.plan(&source.snapshot)?;
+        let threads = state.config().target_partitions();
         let partitions = match plan.pieces.len() {
             2.. if state.config().get_extension::<Workers>().is_some() => threads,
             _ if rows_of(&plan) < 100_000 => 1,
@@ -126,7 +127,8 @@ impl ScanExec {
     /// Cuts it into runs of positions with about as many rows each. Runs of files would not do,
     /// as two workers may see the same events in other files.
     pub fn split(&self, count: usize) -> Vec<Wanted> {
-        let (filter, total) = (&self.wanted.filter, rows_of(&self.plan));
+        let filter = &self.wanted.filter;
+        let total = rows_of(&self.plan);
         let end = filter.through.unwrap_or(self.wanted.moment.position);
         let cut_before = |share: usize| {
             let mut rows = 0;

@@ -17,7 +17,7 @@ use reprise_model::{Error, Result, Version};
 use reprise_store::SystemRows;
 use reprise_store::column_of::{longs, texts, times};
 
-use super::{Source, branches, connectors};
+use super::{ScanContext, branches, connectors};
 use crate::supervise::Running;
 use crate::{from_engine, to_engine};
 
@@ -57,7 +57,7 @@ pub const FOR_ANY_READER: [&str; 9] = [
     "views",
 ];
 
-pub fn table(name: &str, source: &Source) -> Result<Arc<dyn TableProvider>> {
+pub fn table(name: &str, source: &ScanContext) -> Result<Arc<dyn TableProvider>> {
     let known = |rows: RecordBatch, version_column| {
         as_known(&rows, version_column, source).map_err(Error::bug)
     };
@@ -96,12 +96,12 @@ pub fn in_memory(rows: RecordBatch) -> Result<Arc<dyn TableProvider>> {
 
 struct Growing {
     rows: SystemRows,
-    source: Source,
+    source: ScanContext,
     schema: SchemaRef,
 }
 
 impl Growing {
-    fn table(rows: SystemRows, source: &Source) -> Result<Arc<dyn TableProvider>> {
+    fn table(rows: SystemRows, source: &ScanContext) -> Result<Arc<dyn TableProvider>> {
         let schema = as_known(&rows.unfiled, "_version", source).map_err(Error::bug)?.schema();
         let stream = Arc::new(Self { rows, source: source.clone(), schema: schema.clone() });
         Ok(Arc::new(StreamingTable::try_new(schema, vec![stream]).map_err(from_engine)?))
@@ -133,7 +133,7 @@ impl PartitionStream for Growing {
 fn as_known(
     rows: &RecordBatch,
     version_column: &str,
-    source: &Source,
+    source: &ScanContext,
 ) -> Result<RecordBatch, ArrowError> {
     let versions = rows.column(rows.schema().index_of(version_column)?);
     let rows = filter_record_batch(
@@ -143,7 +143,7 @@ fn as_known(
     for_users(&rows, source)
 }
 
-fn for_users(rows: &RecordBatch, source: &Source) -> Result<RecordBatch, ArrowError> {
+fn for_users(rows: &RecordBatch, source: &ScanContext) -> Result<RecordBatch, ArrowError> {
     let schema = rows.schema();
     let is_versions = schema.index_of("kind").is_ok();
     let columns = schema.fields().iter().zip(rows.columns()).map(|(field, column)| {
@@ -169,7 +169,7 @@ fn for_users(rows: &RecordBatch, source: &Source) -> Result<RecordBatch, ArrowEr
     RecordBatch::try_from_iter_with_nullable(columns.chain(reasons))
 }
 
-fn files(source: &Source) -> Result<RecordBatch> {
+fn files(source: &ScanContext) -> Result<RecordBatch> {
     let files: Vec<_> = source
         .snapshot
         .catalog()
@@ -191,7 +191,7 @@ fn files(source: &Source) -> Result<RecordBatch> {
     RecordBatch::try_from_iter(columns).map_err(Error::bug)
 }
 
-fn snapshots(source: &Source) -> Result<RecordBatch> {
+fn snapshots(source: &ScanContext) -> Result<RecordBatch> {
     if source.snapshot.catalog().fork.is_some() {
         return Err(Error::invalid("a branch has no Iceberg tables, and so no system.snapshots"));
     }
@@ -210,7 +210,7 @@ fn snapshots(source: &Source) -> Result<RecordBatch> {
     RecordBatch::try_from_iter(columns).map_err(Error::bug)
 }
 
-fn external_tables(source: &Source) -> Result<RecordBatch> {
+fn external_tables(source: &ScanContext) -> Result<RecordBatch> {
     let tables: Vec<_> = source.snapshot.catalog().external_tables.values().collect();
     RecordBatch::try_from_iter([
         ("name", texts(&tables, |table| &table.name)),
@@ -220,7 +220,7 @@ fn external_tables(source: &Source) -> Result<RecordBatch> {
     .map_err(Error::bug)
 }
 
-fn tags(source: &Source) -> Result<RecordBatch> {
+fn tags(source: &ScanContext) -> Result<RecordBatch> {
     let tags: Vec<_> = source.snapshot.catalog().tags.iter().collect();
     RecordBatch::try_from_iter([
         ("name", texts(&tags, |(name, _)| name)),
@@ -229,7 +229,7 @@ fn tags(source: &Source) -> Result<RecordBatch> {
     .map_err(Error::bug)
 }
 
-fn former_tags(source: &Source) -> Result<RecordBatch> {
+fn former_tags(source: &ScanContext) -> Result<RecordBatch> {
     let tags = &source.snapshot.catalog().former_tags;
     RecordBatch::try_from_iter([
         ("name", texts(tags, |tag| &tag.name)),
@@ -239,7 +239,7 @@ fn former_tags(source: &Source) -> Result<RecordBatch> {
     .map_err(Error::bug)
 }
 
-fn schemas(source: &Source) -> Result<RecordBatch> {
+fn schemas(source: &ScanContext) -> Result<RecordBatch> {
     let schemas = source.snapshot.catalog().schemas.iter();
     let messages: Vec<(String, i64)> = schemas
         .flat_map(|(version, schema)| {
@@ -253,7 +253,7 @@ fn schemas(source: &Source) -> Result<RecordBatch> {
     .map_err(Error::bug)
 }
 
-fn consumers(source: &Source) -> Result<RecordBatch> {
+fn consumers(source: &ScanContext) -> Result<RecordBatch> {
     let catalog = source.snapshot.catalog();
     let consumers: Vec<_> =
         catalog.consumers.iter().map(|(name, it)| (name, it, it.topic.to_string())).collect();
@@ -271,7 +271,7 @@ fn consumers(source: &Source) -> Result<RecordBatch> {
     .map_err(Error::bug)
 }
 
-fn parked(source: &Source) -> Result<RecordBatch> {
+fn parked(source: &ScanContext) -> Result<RecordBatch> {
     let consumers = source.snapshot.catalog().consumers.iter();
     let parked: Vec<_> =
         consumers.flat_map(|(name, it)| it.parked.iter().map(move |event| (name, event))).collect();

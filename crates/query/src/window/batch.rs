@@ -64,7 +64,9 @@ fn in_sessions(
     keys: &[Column],
     gap: i64,
 ) -> Result<Bounded> {
-    let (previous, first, last) = ("\0previous", "\0first", "\0last");
+    let previous = "\0previous";
+    let first = "\0first";
+    let last = "\0last";
     let keys = || keys.iter().cloned().map(Expr::Column);
     let in_order = |function: Expr| {
         let so_far = WindowFrame::new(Some(true));

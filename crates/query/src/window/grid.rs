@@ -89,8 +89,8 @@ impl Grid {
             (Length::Micros(length), Some(origin)) => return origin + slice * length,
             (Length::Micros(length), None) => slice * length,
             (Length::Months(length), _) => {
-                let (year, month) =
-                    ((slice * length).div_euclid(12), (slice * length).rem_euclid(12));
+                let year = (slice * length).div_euclid(12);
+                let month = (slice * length).rem_euclid(12);
                 let first = NaiveDate::from_ymd_opt(year as i32, month as u32 + 1, 1);
                 first.unwrap_or_default().and_time(NaiveTime::MIN).and_utc().timestamp_micros()
             }

@@ -122,7 +122,8 @@ impl Call<'_> {
             sample: None,
         };
         let input = context.plan(table).map_err(from_engine)?;
-        let (mut columns, mut lengths) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut lengths = Vec::new();
         for argument in arguments {
             let argument = argument.ok_or_else(|| self.misuse("the arguments have no names"))?;
             match context.sql_to_expr(argument.clone(), input.schema()).map_err(from_engine)? {
@@ -169,7 +170,8 @@ impl Call<'_> {
         if !lengths.iter().all(|length| length.is_positive()) {
             return Err(Error::invalid("a length must be more than zero"));
         }
-        let (first, last) = (lengths[0], lengths[count - 1]);
+        let first = lengths[0];
+        let last = lengths[count - 1];
         match (self.function, first) {
             ("session", Length::Micros(gap)) => Ok(Shape::Session { gap }),
             ("session", _) => Err(Error::invalid("a gap cannot be months, whose lengths differ")),

@@ -45,7 +45,9 @@ fn unify_arguments(tokens: &mut Vec<TokenWithSpan>, start: usize) -> usize {
         TokenWithSpan::wrap(Token::Mul),
         keyword("FROM"),
     ];
-    let (mut place, mut depth, mut is_in_table) = (start, 0, true);
+    let mut place = start;
+    let mut depth = 0;
+    let mut is_in_table = true;
     place += usize::from(is_word(&tokens[start], "TABLE"));
     while let Some(token) =
         tokens.get(place).filter(|token| depth > 0 || token.token != Token::RParen)

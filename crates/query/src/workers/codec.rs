@@ -45,7 +45,9 @@ impl Codec {
 
     fn scan(&self, wanted: Wanted, partitions: usize, history: History) -> Result<ScanExec> {
         let line = self.line(&wanted)?;
-        let (version, newest, name) = (wanted.moment.version, line.catalog().version, &self.name);
+        let version = wanted.moment.version;
+        let newest = line.catalog().version;
+        let name = &self.name;
         let own = history_of(&line, version.min(newest))?;
         if own.0 != history.0 || (version <= newest && own != history) {
             return exec_err!("{name} reads another store");

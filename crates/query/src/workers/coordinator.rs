@@ -196,7 +196,9 @@ impl Workers {
         let Some((plan, task)) = self.plan(frame, tables).await? else { return Ok(None) };
         let task = Running::current_memory().into_iter().fold(task, TaskContext::with_runtime);
         let mut rows = execute_stream(plan, Arc::new(task)).map_err(from_engine)?;
-        let (schema, mut held, mut bytes) = (rows.schema(), Vec::new(), 0);
+        let schema = rows.schema();
+        let mut held = Vec::new();
+        let mut bytes = 0;
         while bytes < HELD_BYTES {
             let Some(batch) = rows.try_next().await.map_err(from_engine)? else {
                 return Ok(Some(Box::pin(RecordBatchStreamAdapter::new(

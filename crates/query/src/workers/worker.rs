@@ -29,7 +29,8 @@ pub fn routes(
     runtime
         .deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())
         .map_err(from_engine)?;
-    let (channels, name) = (Channels::new(authority), format!("the worker {url}"));
+    let channels = Channels::new(authority);
+    let name = format!("the worker {url}");
     let worker = Worker::from_session_builder(move |query: WorkerQueryContext| {
         let snapshot =
             tokio::task::block_in_place(|| store.catch_up()).and_then(|()| store.snapshot());

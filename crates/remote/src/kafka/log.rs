@@ -144,14 +144,17 @@ impl TopicLog {
             self.consumer.assign(&self.at(from)?).map_err(Error::unavailable)?;
         }
         let mut read = Records { records: Vec::new(), next: from as u64, is_at_end: false };
-        let (mut parts, mut offset, mut bytes) = (Parts::default(), from, 0);
+        let mut parts = Parts::default();
+        let mut offset = from;
+        let mut bytes = 0;
         let mut deadline = Instant::now() + TIME_LIMIT;
         while offset < end && (bytes < READ_BYTES || parts.count > 0) {
             match self.consumer.poll(POLL) {
                 Some(Ok(message)) => {
                     let payload = message.payload().unwrap_or_default();
                     read.records.extend(parts.add(payload));
-                    (offset, deadline) = (message.offset() + 1, Instant::now() + TIME_LIMIT);
+                    offset = message.offset() + 1;
+                    deadline = Instant::now() + TIME_LIMIT;
                     bytes += payload.len();
                     if parts.count == 0 {
                         read.next = offset as u64;
@@ -227,7 +230,8 @@ impl SharedLog for TopicLog {
             ) => client.fetch_metadata(Some(&self.topic), TIME_LIMIT).and_then(|_| ask()),
             _ => Err(error),
         });
-        let ((start, end), from) = (bounds.map_err(|error| self.failure(&error))?, from as i64);
+        let (start, end) = bounds.map_err(|error| self.failure(&error))?;
+        let from = from as i64;
         if from < start {
             Ok(None)
         } else if from > end {
@@ -247,7 +251,8 @@ impl SharedLog for TopicLog {
         if self.assigned.lock().take().is_some() {
             self.consumer.unassign().map_err(Error::unavailable)?;
         }
-        let (parts, id) = (record.chunks(self.part_bytes), uuid::Uuid::new_v4().as_u64_pair().1);
+        let parts = record.chunks(self.part_bytes);
+        let id = uuid::Uuid::new_v4().as_u64_pair().1;
         let count = parts.len() as u64;
         let (sender, offsets) = mpsc::channel();
         for (number, part) in (0..).zip(parts) {

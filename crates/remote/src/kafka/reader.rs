@@ -180,7 +180,8 @@ impl Reader for TopicReader {
     fn seek(&mut self, stored: &message::Offsets, marks: &Marks, start: Start) -> Result<u64> {
         let stored: Offsets =
             stored.iter().filter_map(|(partition, it)| Some((*partition, it.number()?))).collect();
-        let (mut offsets, mut waiting) = (Offsets::new(), 0);
+        let mut offsets = Offsets::new();
+        let mut waiting = 0;
         for partition in partitions(self.consumer.client(), &self.topic, || ())? {
             let (first, end) = self.bounds(partition)?;
             let offset = match (stored.get(&partition), start) {
@@ -209,7 +210,9 @@ impl Reader for TopicReader {
         if self.checked.elapsed() > PARTITION_CHECK {
             self.look_for_partitions()?;
         }
-        let (started, mut messages, mut bytes) = (Instant::now(), Vec::new(), 0);
+        let started = Instant::now();
+        let mut messages = Vec::new();
+        let mut bytes = 0;
         // The start is stored before anything can fail, or `latest` would move on with each try.
         while !self.told.is_empty() && bytes < most_bytes {
             let wait =
@@ -245,7 +248,8 @@ impl Reader for TopicReader {
             .filter(|(partition, offset)| self.told.insert(**partition, **offset) != Some(**offset))
             .map(|(partition, offset)| (*partition, message::Offset::Number(*offset)))
             .collect();
-        let (is_caught_up, trouble) = (self.unfinished.is_empty(), self.trouble.clone());
+        let is_caught_up = self.unfinished.is_empty();
+        let trouble = self.trouble.clone();
         Ok(Fetched { messages, offsets, is_caught_up, trouble })
     }
 }

@@ -59,7 +59,8 @@ impl Table {
             &format!("CREATE TABLE IF NOT EXISTS {} ({columns}){options}", self.cursors),
             &[],
         )?;
-        let (has_table, found) = (!self.columns()?.is_empty(), self.own_row("owner", "")?);
+        let has_table = !self.columns()?.is_empty();
+        let found = self.own_row("owner", "")?;
         if found.as_deref() == Some(owner) {
             return Ok(());
         } else if has_table {
@@ -74,7 +75,9 @@ impl Table {
                 ),
             ));
         }
-        let (cursors, name, first) = (self.cursors.clone(), self.name.clone(), self.text(1));
+        let cursors = self.cursors.clone();
+        let name = self.name.clone();
+        let first = self.text(1);
         self.run(&format!("DELETE FROM {cursors} WHERE table_name = {first}"), &[&name])?;
         let insert =
             format!("INSERT INTO {cursors} (table_name, owner) VALUES ({first}, {})", self.text(2));
@@ -143,7 +146,8 @@ impl Mirror for Table {
         let columns = &self.without_reserved_names(columns);
         self.names = columns.iter().map(|(name, _)| quoted(name)).collect::<Result<_>>()?;
         self.kinds = columns.iter().map(|(_, kind)| *kind).collect();
-        let (present, mut changes) = (self.columns()?, Vec::new());
+        let present = self.columns()?;
+        let mut changes = Vec::new();
         for ((name, kind), column) in columns.iter().zip(&self.names) {
             let wanted = self.dialect.type_name(*kind);
             let is_it = |found: &&Vec<Cell>| {
@@ -163,7 +167,8 @@ impl Mirror for Table {
         }
         // MySQL has no transaction around such a change, so the cursor goes first.
         self.set_cursor(None, None)?;
-        let (table, options) = (self.table.clone(), self.dialect.table_options());
+        let table = self.table.clone();
+        let options = self.dialect.table_options();
         self.run(
             &format!("CREATE TABLE IF NOT EXISTS {table} ({KEY} varchar(32) PRIMARY KEY){options}"),
             &[],
@@ -201,9 +206,12 @@ impl Mirror for Table {
         let start =
             format!("INSERT INTO {} ({KEY}, {}) VALUES ", self.table, self.names.join(", "));
         let end = if replaces { self.dialect.or_update(&self.names) } else { String::new() };
-        let (mut rows, mut written) = (rows.peekable(), 0);
+        let mut rows = rows.peekable();
+        let mut written = 0;
         while rows.peek().is_some() {
-            let (mut tuples, mut values, mut bytes) = (Vec::new(), Vec::new(), 0);
+            let mut tuples = Vec::new();
+            let mut values = Vec::new();
+            let mut bytes = 0;
             while values.len() < STATEMENT_VALUES
                 && bytes < STATEMENT_BYTES
                 && let Some(Row { key, cells }) = rows.next().transpose()?

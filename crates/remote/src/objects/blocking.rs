@@ -27,7 +27,8 @@ impl Objects {
     fn put(&self, name: &str, bytes: Vec<u8>, mode: PutMode) -> Result<()> {
         let payload = PutPayload::from(bytes);
         let put = self.request(name, |store, path| {
-            let (payload, options) = (payload.clone(), mode.clone().into());
+            let payload = payload.clone();
+            let options = mode.clone().into();
             async move { store.put_opts(&path, payload, options).await }
         });
         block_on(put).map(drop)

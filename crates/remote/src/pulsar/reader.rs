@@ -122,7 +122,8 @@ impl Link {
             Start::Time { millis } => Some(millis),
         };
         let mut consumer = self.read_from(topic, EARLIEST)?;
-        let (end, mut reached) = (self.end_of(&mut consumer)?, EARLIEST);
+        let end = self.end_of(&mut consumer)?;
+        let mut reached = EARLIEST;
         while let Some(millis) = millis.filter(|_| reached < end) {
             let delivery = self.tasks.ask(async { consumer.next().await.transpose() })?;
             let delivery = delivery.ok_or_else(ended)?;
@@ -185,13 +186,16 @@ impl TopicReader {
         if self.session.is_none() || self.kept_up.elapsed() > UPKEEP {
             self.keep_up(Start::Earliest)?;
         }
-        let (started, mut bytes, mut turn) = (Instant::now(), 0, 0);
+        let started = Instant::now();
+        let mut bytes = 0;
+        let mut turn = 0;
         while bytes < most_bytes && started.elapsed() < LONGEST_BATCH {
             let wait = if self.is_caught_up() && !messages.is_empty() { LINGER } else { IDLE_WAIT };
             let session = self.session.as_mut().ok_or_else(ended)?;
             let Some((index, delivery)) = session.next(turn, wait)? else { break };
             turn = index + 1;
-            let (number, offset) = (index as i32, offset_of(delivery.message_id()));
+            let number = index as i32;
+            let offset = offset_of(delivery.message_id());
             let next = self.offsets.entry(number).or_insert(EARLIEST);
             match session.partitions[index].last.replace(offset) {
                 // The library has connected again by itself, and starts over.
@@ -240,12 +244,15 @@ impl Reader for TopicReader {
 
     /// A topic that is made anew gets higher ids than the old one had, so the marks are not needed.
     fn seek(&mut self, stored: &Offsets, _: &Marks, start: Start) -> Result<u64> {
-        (self.offsets, self.told, self.stored) = (stored.clone(), stored.clone(), stored.clone());
+        self.offsets = stored.clone();
+        self.told = stored.clone();
+        self.stored = stored.clone();
         self.keep_up(if stored.is_empty() { start } else { Start::Earliest }).map(|()| 0)
     }
 
     fn read(&mut self, most_bytes: usize) -> Result<Fetched> {
-        let (mut messages, mut trouble) = (Vec::new(), None);
+        let mut messages = Vec::new();
+        let mut trouble = None;
         // The start is stored before anything can fail, or `latest` would move on with each try.
         if !self.told.is_empty()
             && let Err(error) = self.fill(&mut messages, most_bytes)
@@ -270,8 +277,10 @@ impl Reader for TopicReader {
 }
 
 fn owned(partition: i32, delivery: Delivery) -> Result<Message> {
-    let (offset, key) = (offset_of(delivery.message_id()), delivery.key_bytes());
-    let (metadata, value) = (delivery.payload.metadata, delivery.payload.data);
+    let offset = offset_of(delivery.message_id());
+    let key = delivery.key_bytes();
+    let metadata = delivery.payload.metadata;
+    let value = delivery.payload.data;
     if metadata.num_chunks_from_msg() > 1 || !metadata.encryption_keys.is_empty() {
         return Err(Error::invalid(format!(
             "message {offset} of partition {partition} is chunked or encrypted, and cannot be read"

@@ -117,7 +117,9 @@ fn read(mut decoder: impl Decoder, chunks: &SyncSender<Result<Chunk>>, releases:
 }
 
 fn next_chunk(decoder: &mut impl Decoder) -> Result<Chunk> {
-    let (mut items, mut bytes, began) = (Vec::new(), 0, Instant::now());
+    let mut items = Vec::new();
+    let mut bytes = 0;
+    let began = Instant::now();
     // A chunk ends within a transaction only if that is large, since commits need marks.
     while bytes < 4 * CHUNK_BYTES {
         let item = decoder.next()?;

@@ -116,7 +116,8 @@ fn varying(
     expected.calls.take_if(|calls| Some(&*calls) != other.calls.as_ref());
     expected.location.take_if(|location| Some(&*location) != other.location.as_ref());
     if expected.status != other.status {
-        (expected.status, expected.body) = (None, None);
+        expected.status = None;
+        expected.body = None;
         return Vec::new();
     }
     let mut differences = comparer.compare(&first.answer(), &second.answer());

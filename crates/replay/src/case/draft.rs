@@ -14,7 +14,7 @@ use crate::given::Given;
 use crate::message::{Pattern, Substitutes};
 use crate::runs::{Condition, Recorded};
 use crate::secrets::Secrets;
-use crate::{Source, Spec};
+use crate::{PlanProvider, Spec};
 
 /// What fails a case that has neither a condition nor an answer to expect.
 const ANY_FAILURE: &str = "outcome = 'failed'";
@@ -109,7 +109,7 @@ fn why_not(trial: &Trial) -> String {
 
 impl Draft {
     pub fn new(
-        source: &dyn Source,
+        source: &dyn PlanProvider,
         spec: &Spec,
         criteria: Criteria,
         unmasked: &[Given<Pattern>],

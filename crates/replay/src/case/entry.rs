@@ -162,7 +162,8 @@ impl Half {
                 text.map(Vec::from).or(bytes.map(|it| it.0.clone())).unwrap_or_default()
             }
         };
-        let (headers, trailers) = (pairs(self.headers), pairs(self.trailers));
+        let headers = pairs(self.headers);
+        let trailers = pairs(self.trailers);
         Ok(Message {
             headers,
             body: Body(body),
@@ -175,7 +176,8 @@ impl Half {
 
 impl Spelled {
     pub fn of(entry: &Entry) -> Result<Self> {
-        let (cargo, mut event) = (entry.cargo()?, entry.stored.event.clone());
+        let cargo = entry.cargo()?;
+        let mut event = entry.stored.event.clone();
         event.tags.remove(tags::CALL);
         let mut spelled = Self {
             dependency: event.tags.remove(tags::DEPENDENCY),
@@ -191,7 +193,8 @@ impl Spelled {
             ..Self::default()
         };
         if let Some(call) = cargo.call {
-            let (status, microseconds) = (call.http_status, unless_usual(call.duration_micros));
+            let status = call.http_status;
+            let microseconds = unless_usual(call.duration_micros);
             spelled.call = Some(format!("{} {}", call.method, call.path).parse()?);
             spelled.protocol = call.protocol;
             spelled.turns = unless_usual(call.turns).map(|turns| turns.parse()).transpose()?;
@@ -235,7 +238,8 @@ impl Spelled {
             self.entity_id.unwrap_or_else(|| event_id.clone()),
             time.unwrap_or(BusinessTime::from_parts(0, 0)),
         );
-        (event.event_id, event.tags) = (event_id, self.tags);
+        event.event_id = event_id;
+        event.tags = self.tags;
         event.event_type =
             self.event_type.or(self.call.as_ref().map(|it| it.0.clone())).unwrap_or_default();
         event.trace_id = self.trace_id.unwrap_or_default();

@@ -65,7 +65,8 @@ impl Case {
             condition.map_err(|error| at(text.span(), error.at("fails_when")))?;
         }
         let positions = file.event.iter().filter_map(|event| event.get_ref().position());
-        let (last, mut entries) = (positions.max().unwrap_or(0), Vec::new());
+        let last = positions.max().unwrap_or(0);
+        let mut entries = Vec::new();
         for (event, number) in file.event.into_iter().zip(1..) {
             let place = event.span();
             let entry = event.into_inner().into_entry(entries.last(), last.saturating_add(number));

@@ -88,7 +88,8 @@ fn visit(entry: &Entry, schemas: &Schemas, see: &mut dyn FnMut(&[Step], &str)) -
 
 /// The parts of a body that are neither text nor gRPC.
 fn binary_parts(message: &Message) -> Vec<std::ops::Range<usize>> {
-    let (bytes, content_type) = (&message.body.0, message.header("content-type"));
+    let bytes = &message.body.0;
+    let content_type = message.header("content-type");
     let parts = multipart::parts(bytes, content_type)
         .map(|all| all.into_iter().map(|it| it.content).collect());
     let mut parts: Vec<_> = parts.unwrap_or_else(|| std::iter::once(0..bytes.len()).collect());
@@ -320,7 +321,8 @@ impl Masks {
 
     /// What a masked case has.
     pub fn listing(&self, case: &Case) -> Result<Listing> {
-        let (mut listing, real) = (Listing::default(), Substitutes::new(self.real_values()));
+        let mut listing = Listing::default();
+        let real = Substitutes::new(self.real_values());
         let stand_ins: HashSet<&str> = self.real_values().map(|(it, _)| it).collect();
         for entry in &case.entries {
             visit(entry, &self.schemas, &mut |path, value| {

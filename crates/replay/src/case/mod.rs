@@ -36,7 +36,7 @@ use crate::mock::may_belong_to;
 use crate::plan::tags;
 use crate::rewrite::Cargo;
 use crate::runs::Content;
-use crate::{Events, Head, Plan, PlanRequest, Source, Spec};
+use crate::{Events, Head, Plan, PlanProvider, PlanRequest, Spec};
 
 #[derive(Clone, Default)]
 pub struct Case {
@@ -104,7 +104,7 @@ impl Entry {
 
 impl Case {
     /// Each recorded call to a dependency comes after the first event of its trace.
-    fn select(source: &dyn Source, spec: &Spec, criteria: Criteria) -> Result<(Self, Head)> {
+    fn select(source: &dyn PlanProvider, spec: &Spec, criteria: Criteria) -> Result<(Self, Head)> {
         let Plan { head, events } = source.plan(&spec.plan_request())?;
         if head.span.is_none() {
             return Err(Error::invalid(format!(
@@ -136,7 +136,8 @@ impl Case {
                     .push(entry(stored, false));
             }
         }
-        let (untraced, mut entries) = (by_trace.remove(""), Vec::new());
+        let untraced = by_trace.remove("");
+        let mut entries = Vec::new();
         for (stored, number) in events.zip(0..) {
             let event = entry(stored?, number < head.warm_up);
             if event.is_sent() {
@@ -176,7 +177,9 @@ impl Case {
 
     fn with_entries(&self, entries: Vec<Entry>) -> Self {
         let Self { criteria, mask, secrets, settings, .. } = self;
-        let (criteria, mask, secrets) = (criteria.clone(), mask.clone(), secrets.clone());
+        let criteria = criteria.clone();
+        let mask = mask.clone();
+        let secrets = secrets.clone();
         Self { criteria, mask, secrets, settings: settings.clone(), entries }
     }
 
@@ -197,7 +200,7 @@ impl Case {
     }
 }
 
-impl Source for Case {
+impl PlanProvider for Case {
     fn plan(&self, request: &PlanRequest) -> Result<Plan> {
         let entries =
             self.entries.iter().filter(|entry| entry.is_sent() != request.of_dependencies);

@@ -11,7 +11,8 @@ use crate::secrets::{Secrets, Tokens};
 /// For each sent event, the earlier ones that give it a token or an id.
 pub fn givers(case: &Case) -> Result<Vec<Vec<usize>>> {
     let ids = Ids::new(&case.settings.spec()?, 0, &Default::default(), Secrets::default());
-    let (mut issuers, mut makers) = (HashMap::<String, Vec<usize>>::new(), ByThing::default());
+    let mut issuers = HashMap::<String, Vec<usize>>::new();
+    let mut makers = ByThing::default();
     let mut all = Vec::new();
     for (number, entry) in case.sent().enumerate() {
         let cargo = entry.cargo()?;
@@ -43,7 +44,8 @@ pub fn givers(case: &Case) -> Result<Vec<Vec<usize>>> {
 
 /// For each sent event, the number of its entity, and then that of its trace.
 pub fn groupings(case: &Case) -> [Vec<usize>; 2] {
-    let (mut entities, mut traces) = (HashMap::new(), HashMap::new());
+    let mut entities = HashMap::new();
+    let mut traces = HashMap::new();
     let each = case.sent().enumerate().map(|(number, entry)| {
         let event = &entry.stored.event;
         let entity = *entities.entry((&event.entity_type, &event.entity_id)).or_insert(number);

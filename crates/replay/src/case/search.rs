@@ -57,15 +57,18 @@ impl<'a> Search<'a> {
     }
 
     fn narrow(&mut self, mut groups: Vec<Vec<usize>>) -> Result<()> {
-        let (mut needed, mut stride) = (Vec::new(), groups.len().div_ceil(2));
+        let mut needed = Vec::new();
+        let mut stride = groups.len().div_ceil(2);
         while !groups.is_empty() {
             // So many of the first groups show the bug, and so many do not.
-            let (mut enough, mut too_few) = (groups.len(), None);
+            let mut enough = groups.len();
+            let mut too_few = None;
             while enough > too_few.map_or(0, |count| count + 1) {
                 let count =
                     too_few.map_or(enough.saturating_sub(stride), |it: usize| it.midpoint(enough));
                 if self.shows(groups[..count].iter().flatten().chain(&needed).copied().collect())? {
-                    (enough, stride) = (count, stride.saturating_mul(2));
+                    enough = count;
+                    stride = stride.saturating_mul(2);
                 } else {
                     too_few = Some(count);
                 }
@@ -163,7 +166,8 @@ mod tests {
             let planted = sample(random, 2000, 5).into_vec();
             let entities = [1, 20, 400, 100_000][seed as usize % 4];
             let grouping = (0..2000).map(|_| random.random_range(0..entities)).collect();
-            let (givers, mut trials) = (vec![Vec::new(); 2000], 0);
+            let givers = vec![Vec::new(); 2000];
+            let mut trials = 0;
             let mut trial = |items: &[usize]| {
                 trials += 1;
                 Ok(planted.iter().all(|item| items.contains(item)))

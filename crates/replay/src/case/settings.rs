@@ -61,7 +61,9 @@ pub struct Target {
 impl Target {
     /// `None` if the replay has no `--to`.
     pub fn of(spec: &Spec) -> Option<Self> {
-        let (header, secret, mock) = (spec.header.clone(), spec.secret.clone(), spec.mock.clone());
+        let header = spec.header.clone();
+        let secret = spec.secret.clone();
+        let mock = spec.mock.clone();
         Some(Self { to: spec.to.clone()?, header, secret, mock })
     }
 }
@@ -136,8 +138,10 @@ impl Settings {
         spec.mock.retain(|mock| !is_given(&mock.dependency));
         spec.mock.extend(target.mock.iter().cloned());
         spec.attempts = spec.attempts.or(target.to.url().map(|_| NonZeroU32::MIN));
-        (spec.to, spec.header) = (Some(target.to.clone()), target.header.clone());
-        (spec.secret, spec.is_trial) = (target.secret.clone(), true);
+        spec.to = Some(target.to.clone());
+        spec.header = target.header.clone();
+        spec.secret = target.secret.clone();
+        spec.is_trial = true;
         Ok(spec)
     }
 }

@@ -78,8 +78,8 @@ impl Bench<'_> {
 
     fn run(&self, case: &Case) -> Result<Trial> {
         let folder = tempfile::tempdir().map_err(in_temporary_folder)?;
-        let (runs, mut spec) =
-            (Runs::of_store(folder.path()), case.settings.spec_for(&self.target)?);
+        let runs = Runs::of_store(folder.path());
+        let mut spec = case.settings.spec_for(&self.target)?;
         spec.name = Some(RUN.to_owned());
         spec.check()?;
         if let Some(reset) = &self.reset
@@ -101,8 +101,8 @@ impl Bench<'_> {
         if (self.is_stopped)() || status.as_ref().is_ok_and(|it| it.state != State::Finished) {
             return Err(shell::stopped());
         }
-        let (mut notes, rows) =
-            (status?.notes, runs.find(RUN)?.1.rows()?.collect::<Result<Vec<Row>>>()?);
+        let mut notes = status?.notes;
+        let rows = runs.find(RUN)?.1.rows()?.collect::<Result<Vec<Row>>>()?;
         let bug = self.bug(case, &runs)?;
         let verdict = bug.map_or_else(|| verdict::of_answers(case, &rows), Verdict::Bug);
         if matches!(verdict, Verdict::Fixed) {

@@ -28,8 +28,8 @@ pub struct Answered<'a> {
 
 /// In the order of the case's sent events.
 pub fn answered<'a>(case: &'a Case, rows: &'a [Row]) -> Vec<Answered<'a>> {
-    let (mut of_events, mut calls) =
-        (HashMap::<i64, VecDeque<&Row>>::new(), HashMap::<u64, Vec<&Row>>::new());
+    let mut of_events = HashMap::<i64, VecDeque<&Row>>::new();
+    let mut calls = HashMap::<u64, Vec<&Row>>::new();
     for row in rows {
         match row.outcome {
             Outcome::Uncalled => {}
@@ -65,7 +65,8 @@ impl Answered<'_> {
     }
 
     fn differences(&self, comparer: &Comparer) -> Vec<String> {
-        let (expected, found) = (&self.entry.expected, self.as_expected());
+        let expected = &self.entry.expected;
+        let found = self.as_expected();
         let mut differences = Vec::new();
         if let Some(status) = expected.status.filter(|status| Some(*status) != found.status) {
             let found = found.status.map_or_else(|| "missing".to_owned(), |it| it.to_string());
@@ -156,8 +157,8 @@ impl Answered<'_> {
 
 /// A bug that does not show is fixed only if the events have really been tried.
 pub fn of_answers(case: &Case, rows: &[Row]) -> Verdict {
-    let (all, comparer) =
-        (answered(case, rows), Comparer::new(case.criteria.ignore.clone(), false));
+    let all = answered(case, rows);
+    let comparer = Comparer::new(case.criteria.ignore.clone(), false);
     if let Some(why) = all.iter().find_map(|event| Some(event.failure(event.obstacle()?))) {
         return Verdict::Unclear(why);
     }

@@ -58,10 +58,8 @@ fn may_be_equal(recorded: &str, other: &str) -> bool {
 
 /// Each part with the path at which it starts.
 fn parts(content: &Content) -> Vec<(&'static str, Vec<Step>, Option<Document>)> {
-    let (text, header) = (
-        |text: Option<&str>| text.map(Document::of_text),
-        |name: &str| vec![Step::Header(name.to_owned())],
-    );
+    let text = |text: Option<&str>| text.map(Document::of_text);
+    let header = |name: &str| vec![Step::Header(name.to_owned())];
     let body = (
         "body",
         Vec::new(),
@@ -230,10 +228,8 @@ mod tests {
 
     #[test]
     fn ignoring_a_time_does_not_hide_a_changed_price() {
-        let (left, right) = (
-            r#"{"items":[{"at":1,"price":5},{"at":1,"price":6}]}"#,
-            r#"{"items":[{"at":2,"price":5},{"at":2,"price":7}]}"#,
-        );
+        let left = r#"{"items":[{"at":1,"price":5},{"at":1,"price":6}]}"#;
+        let right = r#"{"items":[{"at":2,"price":5},{"at":2,"price":7}]}"#;
         for ignores_order in [false, true] {
             assert_eq!(
                 fields(left, right, &["$.items[*].at"], ignores_order),

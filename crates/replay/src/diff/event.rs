@@ -56,8 +56,10 @@ impl Event {
     pub fn compare_answers(&self, comparer: &Comparer) -> (Vec<Named>, u64) {
         let sides = self.answers.each_ref();
         let [left, right] = sides;
-        let (fewer, more) = (left.len().min(right.len()), left.len().max(right.len()));
-        let (mut found, mut odd_repeats) = (Vec::new(), 0);
+        let fewer = left.len().min(right.len());
+        let more = left.len().max(right.len());
+        let mut found = Vec::new();
+        let mut odd_repeats = 0;
         if fewer == 0 {
             let sent = sides.map(|answers| answers.first().map(|_| "sent".to_owned()));
             found.extend((more > 0).then(|| named("event", Difference::of_whole("", sent))));
@@ -101,7 +103,8 @@ impl Event {
         let [(mut left, of_left), (mut right, of_right)] = [0, 1].map(|side| {
             let mut order: Vec<_> = self.call_order[side].iter().collect();
             order.sort_by_key(|(place, ..)| *place);
-            let (mut firsts, mut seen) = (Vec::new(), BTreeSet::new());
+            let mut firsts = Vec::new();
+            let mut seen = BTreeSet::new();
             for (_, name, index) in order {
                 let call = &self.calls[side][name][*index];
                 let key = (name, comparer.essence(call));

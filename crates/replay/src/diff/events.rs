@@ -30,10 +30,12 @@ pub struct Events {
 impl Events {
     pub fn read(runs: &Runs, names: &[String], spec: &DiffSpec) -> Result<Self> {
         let names = sides(names)?;
-        let (mut sorter, mut key, mut ignored_in_calls) =
-            (Sorter::default(), Key::default(), spec.ignore.clone());
-        let (mut latencies, mut found, mut left_out) =
-            ([Vec::new(), Vec::new()], Vec::new(), BTreeMap::new());
+        let mut sorter = Sorter::default();
+        let mut key = Key::default();
+        let mut ignored_in_calls = spec.ignore.clone();
+        let mut latencies = [Vec::new(), Vec::new()];
+        let mut found = Vec::new();
+        let mut left_out = BTreeMap::new();
         for (side, name) in
             names.iter().enumerate().filter_map(|(side, name)| Some((side, (*name)?)))
         {
@@ -98,7 +100,8 @@ impl Events {
 
     pub fn next(&mut self) -> Result<Option<Event>> {
         let Some(first) = self.records.next().transpose()? else { return Ok(None) };
-        let (key, mut event) = (first.key().to_vec(), Event::empty());
+        let key = first.key().to_vec();
+        let mut event = Event::empty();
         let others = std::iter::from_fn(|| {
             self.records.next_if(|record| record.as_ref().is_ok_and(|record| record.key() == key))
         });

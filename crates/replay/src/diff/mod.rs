@@ -91,7 +91,8 @@ impl Runs {
         let mut events = Events::read(self, &spec.runs, spec)?;
         let mut diff = Diff { ignored: noise, ..Diff::default() };
         diff.ignored.extend(spec.ignore.iter().map(|pattern| (pattern.to_string(), 0)));
-        let (mut fields, mut entity) = (BTreeMap::new(), None);
+        let mut fields = BTreeMap::new();
+        let mut entity = None;
         while let Some(event) = events.next()? {
             let found = diff.counted(&event, events.differences(&event));
             diff.events += 1;

@@ -74,7 +74,8 @@ fn json_at(path: &[Step], text: &str, edit: &mut Edit<'_>) -> Option<String> {
 
 /// Puts new bytes in the place of some ranges, which are in order. `None` if there are none.
 pub fn spliced(bytes: &[u8], changes: Vec<(Range<usize>, impl AsRef<[u8]>)>) -> Option<Vec<u8>> {
-    let (mut edited, mut copied) = (Vec::new(), 0);
+    let mut edited = Vec::new();
+    let mut copied = 0;
     for (range, new) in &changes {
         edited.extend_from_slice(&bytes[copied..range.start]);
         edited.extend_from_slice(new.as_ref());
@@ -207,7 +208,8 @@ pub fn words(header: &str, edit: &mut Edit<'_>) -> Option<String> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"([^\s;,="<>]+=*)(?:$|[\s;,])|([^\s;,="<>]+)"#).expect("the pattern is valid")
     });
-    let (mut before, mut changes) = ("", Vec::new());
+    let mut before = "";
+    let mut changes = Vec::new();
     for word in WORD.captures_iter(header).filter_map(|found| found.get(1).or(found.get(2))) {
         let path = [Step::Name(std::mem::replace(&mut before, word.as_str()).to_owned())];
         changes.extend(edit(&path, word.as_str()).map(|new| (word.range(), new)));
@@ -218,7 +220,8 @@ pub fn words(header: &str, edit: &mut Edit<'_>) -> Option<String> {
 impl Message {
     /// The body with the edits. `None` if it has none, or cannot be taken apart.
     pub fn edited_body(&self, edit: &mut Edit<'_>) -> Option<Vec<u8>> {
-        let (bytes, content_type) = (self.decoded()?, self.header("content-type"));
+        let bytes = self.decoded()?;
+        let content_type = self.header("content-type");
         if let Some(parts) = multipart::parts(&bytes, content_type) {
             multipart::edit(&bytes, &parts, edit)
         } else if let Some(messages) = grpc::messages(&bytes, content_type) {

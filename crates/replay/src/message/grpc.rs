@@ -32,7 +32,8 @@ pub fn framed(message: &[u8]) -> Vec<u8> {
 
 /// `None` if the body is not gRPC's, ends within a message, or is compressed with anything but gzip.
 pub fn messages<'a>(mut body: &'a [u8], content_type: Option<&str>) -> Option<Vec<Cow<'a, [u8]>>> {
-    let (mut messages, mut bytes) = (Vec::new(), 0);
+    let mut messages = Vec::new();
+    let mut bytes = 0;
     is_named_by(content_type).then_some(())?;
     while !body.is_empty() {
         let (&[is_compressed, length @ ..], rest) = body.split_first_chunk::<5>()?;
@@ -83,7 +84,8 @@ pub enum Reach {
 }
 
 pub fn edit(messages: &[Cow<'_, [u8]>], reach: Reach, edit: &mut Edit<'_>) -> Option<Vec<u8>> {
-    let (mut body, mut is_changed) = (Vec::new(), false);
+    let mut body = Vec::new();
+    let mut is_changed = false;
     for message in messages {
         let new = fields(message).and_then(|fields| edit_fields(&fields, &[], reach, edit));
         is_changed |= new.is_some();
@@ -98,7 +100,8 @@ fn edit_fields(
     reach: Reach,
     edit: &mut Edit<'_>,
 ) -> Option<Vec<u8>> {
-    let (mut message, mut is_changed) = (Vec::new(), false);
+    let mut message = Vec::new();
+    let mut is_changed = false;
     for (number, value) in fields {
         let path = [path, &[Step::Name(number.to_string())]].concat();
         match *value {

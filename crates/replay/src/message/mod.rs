@@ -146,7 +146,8 @@ impl Message {
     }
 
     pub fn omit_body(&mut self, why: impl ToString) {
-        (self.body, self.omitted) = (Body::default(), Some(why.to_string()));
+        self.body = Body::default();
+        self.omitted = Some(why.to_string());
     }
 
     /// The headers to send it with.

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use reprise_model::json::{Selector, selectors};
 use reprise_model::{Error, Result};
 
 /// One step from a message towards a value in it.
@@ -50,38 +51,16 @@ impl FromStr for Pattern {
                 steps: vec![Some(Step::Header(name.trim().to_owned()))],
             });
         }
-        let (is_from_top, mut rest) = match (text.strip_prefix("$.."), text.strip_prefix('$')) {
-            (Some(rest), _) => (false, rest),
-            (_, Some(rest)) if rest.is_empty() || rest.starts_with(['.', '[']) => (true, rest),
-            _ => (false, text),
+        let at_any_depth = text.strip_prefix("$..");
+        let is_rooted = text == "$" || text.starts_with("$.") || text.starts_with("$[");
+        let is_from_top = is_rooted && at_any_depth.is_none();
+        let step = |selector| match selector {
+            Selector::Name(name) => Some(Step::Name(name.to_owned())),
+            Selector::Index(index) => Some(Step::Index(index)),
+            Selector::AnyName | Selector::AnyIndex => None,
         };
-        let mut steps = Vec::new();
-        while !rest.is_empty() {
-            let step;
-            (step, rest) = if let Some(quoted) = rest.strip_prefix("['") {
-                quoted
-                    .split_once("']")
-                    .map(|(name, rest)| (Some(Step::Name(name.to_owned())), rest))
-                    .ok_or_else(wrong)?
-            } else if let Some(inside) = rest.strip_prefix('[') {
-                let (index, rest) = inside.split_once(']').ok_or_else(wrong)?;
-                (
-                    if matches!(index, "" | "*") {
-                        None
-                    } else {
-                        Some(Step::Index(index.parse().map_err(|_| wrong())?))
-                    },
-                    rest,
-                )
-            } else {
-                let rest = rest.strip_prefix('.').unwrap_or(rest);
-                match rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len())) {
-                    ("", _) => return Err(wrong()),
-                    (name, rest) => ((name != "*").then(|| Step::Name(name.to_owned())), rest),
-                }
-            };
-            steps.push(step);
-        }
+        let selectors = selectors(at_any_depth.unwrap_or(text)).ok_or_else(wrong)?;
+        let steps: Vec<Option<Step>> = selectors.into_iter().map(step).collect();
         if steps.is_empty() && !is_from_top {
             Err(wrong())
         } else {

@@ -51,7 +51,8 @@ impl Place {
             Self::Body(pattern) => call.request.find(pattern),
             Self::Answer(pattern) => call.response.find(pattern),
             Self::Path(wanted) => {
-                let (mut segments, mut found) = (path.split('/'), None);
+                let mut segments = path.split('/');
+                let mut found = None;
                 for wanted in wanted {
                     match percent_decode_str(segments.next()?).decode_utf8_lossy() {
                         segment if wanted.starts_with('{') => found = Some(segment.into_owned()),

@@ -14,7 +14,8 @@ pub struct Substitutes {
 impl Substitutes {
     /// Takes each value with its replacement. It also finds the value escaped for a URL or for JSON.
     pub fn new<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
-        let (mut patterns, mut replacements) = (Vec::new(), Vec::new());
+        let mut patterns = Vec::new();
+        let mut replacements = Vec::new();
         for (old, new) in pairs {
             let spellings = |text: &str| {
                 let quoted = json::string(text);
@@ -45,7 +46,8 @@ impl Substitutes {
 
     /// `None` if the bytes have none of the values.
     pub fn in_bytes(&self, bytes: &[u8]) -> Option<Vec<u8>> {
-        let (mut edited, mut copied) = (Vec::new(), 0);
+        let mut edited = Vec::new();
+        let mut copied = 0;
         for found in self.finder.as_ref()?.find_iter(bytes) {
             let (before, rest) = bytes.split_at(found.start());
             let (value, after) = rest.split_at(found.len());

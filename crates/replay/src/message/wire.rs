@@ -76,7 +76,8 @@ impl Head {
     pub fn parts(&self) -> io::Result<[&str; 3]> {
         let mut parts = self.first_line.splitn(3, |byte| *byte == b' ');
         let mut next = || std::str::from_utf8(parts.next().unwrap_or_default());
-        let (first, second) = (next().map_err(malformed)?, next().map_err(malformed)?);
+        let first = next().map_err(malformed)?;
+        let second = next().map_err(malformed)?;
         Ok([first, second, next().unwrap_or_default()])
     }
 

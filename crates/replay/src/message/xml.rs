@@ -29,9 +29,12 @@ fn tokens(body: &str, content_type: Option<&str>) -> Option<Vec<Token>> {
     if !xml.starts_with('<') || !is_declared || media_type.contains("html") {
         return None;
     }
-    let (mut reader, mut tokens) = (Reader::from_str(xml), Vec::new());
+    let mut reader = Reader::from_str(xml);
+    let mut tokens = Vec::new();
     let place = |reader: &Reader<&[u8]>| body.len() - xml.len() + reader.buffer_position() as usize;
-    let (mut text, mut text_start, mut depth) = (String::new(), 0, 0);
+    let mut text = String::new();
+    let mut text_start = 0;
+    let mut depth = 0;
     loop {
         let start = place(&reader);
         let event = reader.read_event().ok()?;
@@ -42,7 +45,8 @@ fn tokens(body: &str, content_type: Option<&str>) -> Option<Vec<Token>> {
         if !text.trim().is_empty() {
             tokens.push(Token::Text(text.trim().to_owned(), text_start..start));
         }
-        (text, text_start) = (String::new(), place(&reader));
+        text = String::new();
+        text_start = place(&reader);
         match event {
             Event::Start(element) => {
                 open(body, &element, &mut tokens)?;
@@ -99,7 +103,8 @@ pub fn is_one(body: &str, content_type: Option<&str>) -> bool {
 }
 
 pub fn edit(body: &str, content_type: Option<&str>, edit: &mut Edit<'_>) -> Option<String> {
-    let (mut path, mut changes) = (Vec::new(), Vec::new());
+    let mut path = Vec::new();
+    let mut changes = Vec::new();
     for token in tokens(body, content_type)? {
         match token {
             Token::Open(name) => path.push(Step::Name(name)),

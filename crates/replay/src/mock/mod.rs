@@ -79,8 +79,8 @@ impl Mocks {
     async fn answer(self: Arc<Self>, dependency: usize, mut request: Request) -> Response {
         let upgrade = socket::wanted_by(&mut request);
         let (head, body) = request.into_parts();
-        let (started, body) =
-            (Instant::now(), axum::body::to_bytes(body, limits::CALL_BYTES).await);
+        let started = Instant::now();
+        let body = axum::body::to_bytes(body, limits::CALL_BYTES).await;
         let mut request = Message::new(&head.headers, body.as_deref().unwrap_or_default().to_vec());
         body.err().into_iter().for_each(|error| request.omit_body(error));
         let call = Call {
@@ -106,7 +106,8 @@ impl Mocks {
                 row.request.as_ref().and_then(|it| it.path.as_deref()).unwrap_or_default(),
                 row.dependency.as_deref().unwrap_or_default()
             );
-            (row.outcome, row.error) = (Outcome::Unmatched, Some(message.clone()));
+            row.outcome = Outcome::Unmatched;
+            row.error = Some(message.clone());
             row.status = Some(StatusCode::NOT_IMPLEMENTED.as_u16());
             (Duration::ZERO, (StatusCode::NOT_IMPLEMENTED, message).into_response())
         });
@@ -158,11 +159,9 @@ impl Mocks {
         let call = cargo.call.unwrap_or_default();
         let delay = Duration::from_micros(call.duration_micros).min(SILENCE);
         let recorded = Recorded::of(cargo.stored.position.0, &call);
-        (row.latency_ms, row.answer, row.recorded) = (
-            Some(recorded.latency_ms),
-            Some(Box::new(recorded.answer.clone())),
-            Some(Box::new(recorded)),
-        );
+        row.latency_ms = Some(recorded.latency_ms);
+        row.answer = Some(Box::new(recorded.answer.clone()));
+        row.recorded = Some(Box::new(recorded));
         if call.http_status.is_none() {
             return Ok((delay + SILENCE, *call));
         } else if let Some(why) = &call.response.omitted {
@@ -209,8 +208,8 @@ fn response_of(recorded: &Call) -> Result<Response> {
     let Some(status) = recorded.http_status else {
         return Ok(StatusCode::GATEWAY_TIMEOUT.into_response());
     };
-    let (status, answer) =
-        (StatusCode::from_u16(status).map_err(Error::invalid)?, &recorded.response);
+    let status = StatusCode::from_u16(status).map_err(Error::invalid)?;
+    let answer = &recorded.response;
     let data =
         Full::from(if status.is_informational() { Vec::new() } else { answer.body.0.clone() });
     let body = match header_map(&answer.trailers)? {

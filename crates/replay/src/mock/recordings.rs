@@ -98,8 +98,8 @@ impl Recordings {
             by_trace: BTreeSet::new(),
             used: BTreeSet::new(),
         };
-        let (mut output, mut offset) =
-            (BufWriter::new(recordings.file.try_clone().map_err(in_temporary_folder)?), 0);
+        let mut output = BufWriter::new(recordings.file.try_clone().map_err(in_temporary_folder)?);
+        let mut offset = 0;
         let mut redacted = BTreeSet::new();
         for stored in plan.events {
             let stored = stored?;
@@ -123,7 +123,8 @@ impl Recordings {
             recordings.has_placeholders_in_text |=
                 text.is_some_and(|bytes| placeholder::is_in(&String::from_utf8_lossy(&bytes)));
             masks.apply(&mut cargo).map_err(|error| error.at(&name))?;
-            let (index, trace) = (recordings.entries.len() as u32, short(trace));
+            let index = recordings.entries.len() as u32;
+            let trace = short(trace);
             recordings.by_position.insert(cargo.stored.position.0, index);
             let bytes = EventEnvelope::from(cargo.stored).encode_to_vec();
             output.write_all(&bytes).map_err(in_temporary_folder)?;

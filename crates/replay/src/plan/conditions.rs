@@ -37,11 +37,13 @@ fn of_span(session: &Session, selection: &Selection) -> Result<Vec<(&'static str
     let read = |flag: &str, text: &Option<String>| {
         text.as_deref().map(|text| zone.read(text).map_err(|error| error.at(flag))).transpose()
     };
-    let (from, until) = (read("--from", &selection.from)?, read("--until", &selection.until)?);
+    let from = read("--from", &selection.from)?;
+    let until = read("--until", &selection.until)?;
     if from.zip(until).is_some_and(|(from, until)| from >= until) {
         return Err(Error::invalid("--from must lie before --until, which is not included"));
     }
-    let (time, nanos) = (|| column(Header::BusinessTime), || column(Header::BusinessNanos));
+    let time = || column(Header::BusinessTime);
+    let nanos = || column(Header::BusinessNanos);
     let micros = |time: BusinessTime| {
         lit(ScalarValue::TimestampMicrosecond(Some(time.micros()), Some(zone.to_string().into())))
     };

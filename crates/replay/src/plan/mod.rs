@@ -24,7 +24,7 @@ pub use self::select::{Order, Selected, Selection};
 pub use self::sorter::Batches;
 
 /// A store, here or behind a server.
-pub trait Source: Send + Sync {
+pub trait PlanProvider: Send + Sync {
     fn plan(&self, request: &PlanRequest) -> Result<Plan>;
 }
 
@@ -88,7 +88,8 @@ pub type Paced = Box<dyn Iterator<Item = Result<(StoredEvent, Option<Duration>)>
 
 impl Plan {
     pub fn paced(self, pace: Pace) -> Result<Paced> {
-        let (mut pacer, warm_up) = (Pacer::new(pace)?, self.head.warm_up);
+        let mut pacer = Pacer::new(pace)?;
+        let warm_up = self.head.warm_up;
         let mut time = move |stored: Result<StoredEvent>, number: u64| {
             let stored = stored?;
             let speed = tags::speed(&stored.event)?;

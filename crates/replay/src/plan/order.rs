@@ -80,7 +80,8 @@ impl Selected {
         start: impl Fn(DataFrame) -> Result<SendableRecordBatchStream>,
         read: impl Fn(SendableRecordBatchStream) -> B,
     ) -> Result<Plan> {
-        let (mut batches, mut seen): (Batches, _) = (Box::new(std::iter::empty()), Seen::default());
+        let mut batches: Batches = Box::new(std::iter::empty());
+        let mut seen = Seen::default();
         let by_sequence = std::mem::take(&mut self.by_sequence);
         for stream in std::mem::take(&mut self.parts) {
             self.head.warm_up = self.head.events;
@@ -117,7 +118,8 @@ impl Selected {
         for rows in read(calls.clone())? {
             stored_events(&rows?).for_each(|stored| issuers.add(&stored));
         }
-        let (positions, first) = (seen.tokens.complete(&issuers), seen.first);
+        let positions = seen.tokens.complete(&issuers);
+        let first = seen.first;
         if positions.is_empty() {
             return Ok(());
         }
@@ -151,8 +153,8 @@ impl Selected {
             rows = filter_record_batch(&rows, &is_new).map_err(Error::bug)?;
         }
         let columns = Columns(&rows);
-        let (times, types) =
-            (columns.micros(Header::BusinessTime), columns.texts(Header::EntityType));
+        let times = columns.micros(Header::BusinessTime);
+        let types = columns.texts(Header::EntityType);
         let places = match self.order {
             Order::Arrival => columns.longs(Header::Position).values(),
             Order::Timeline => times,

@@ -99,7 +99,8 @@ impl Pacer {
         if let (Some(clock), Some(next)) = (&mut self.clock, next) {
             *clock += ((waited * 1e6) as i64).min(next.micros() - *clock).max(0);
         }
-        (self.by_speed, self.due) = (0.0, 0.0);
+        self.by_speed = 0.0;
+        self.due = 0.0;
     }
 
     /// The seconds that the pace alone needs for the rest, if that can be told.

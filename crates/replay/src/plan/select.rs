@@ -92,8 +92,9 @@ impl Selected {
     }
 
     pub async fn new(session: &Session, request: &PlanRequest) -> Result<Self> {
-        let (selection, version, catalog) =
-            (&request.selection, session.moment().version, session.snapshot().catalog());
+        let selection = &request.selection;
+        let version = session.moment().version;
+        let catalog = session.snapshot().catalog();
         let typed = session.whole_events(selection.entity_type.as_deref())?;
         let condition = conditions(session, selection, &typed)?
             .into_iter()
@@ -162,8 +163,8 @@ impl Selected {
     }
 
     pub async fn why_empty(session: &Session, selection: &Selection) -> Result<String> {
-        let (events, version) =
-            (session.whole_events(selection.entity_type.as_deref())?, session.moment().version);
+        let events = session.whole_events(selection.entity_type.as_deref())?;
+        let version = session.moment().version;
         let what = selection
             .entity_type
             .as_ref()
@@ -171,7 +172,8 @@ impl Selected {
         let Some((first, last)) = span(events.clone()).await.map_err(from_engine)? else {
             return Ok(format!("version {version} has no {what}"));
         };
-        let (conditions, mut unmet) = (conditions(session, selection, &events)?, Vec::new());
+        let conditions = conditions(session, selection, &events)?;
+        let mut unmet = Vec::new();
         for (flag, condition) in &conditions {
             let meeting = events
                 .clone()
@@ -286,7 +288,8 @@ fn sent(events: DataFrame, retries: Option<DataFrame>) -> EngineResult<DataFrame
 
 /// The duplicates in `system.attempts`, with their runs spelled out.
 fn retries(session: &Session) -> Result<DataFrame> {
-    let (mut originals, mut afters) = (Vec::new(), Vec::new());
+    let mut originals = Vec::new();
+    let mut afters = Vec::new();
     let moment = session.moment();
     for attempts in session.snapshot().attempts()?.read() {
         let attempts = attempts?;

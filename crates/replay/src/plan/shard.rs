@@ -43,7 +43,8 @@ impl Shard {
             let answers = BooleanArray::from_unary(ids.as_string::<i32>(), is_ours);
             Ok(ColumnarValue::Array(Arc::new(answers)))
         };
-        let (takes, gives) = (vec![DataType::Utf8], DataType::Boolean);
+        let takes = vec![DataType::Utf8];
+        let gives = DataType::Boolean;
         create_udf("is_in_shard", takes, gives, Volatility::Immutable, Arc::new(test))
             .call(vec![entity_id])
     }

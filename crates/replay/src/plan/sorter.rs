@@ -86,7 +86,8 @@ fn sorted(
     }
     let mut order = order.into_iter();
     std::iter::from_fn(move || {
-        let (mut places, mut bytes) = (Vec::new(), 0);
+        let mut places = Vec::new();
+        let mut bytes = 0;
         while bytes < CHUNK_BYTES
             && let Some((_, next)) = order.next()
         {
@@ -101,7 +102,9 @@ fn sorted(
 impl Spilled {
     fn add(&mut self, batches: Vec<RecordBatch>, keys: Keys) -> Result<()> {
         let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL).map_err(Error::bug)?;
-        let (mut first_key, mut chunks, mut bytes) = (None, VecDeque::new(), Vec::new());
+        let mut first_key = None;
+        let mut chunks = VecDeque::new();
+        let mut bytes = Vec::new();
         for chunk in sorted(batches, keys) {
             let chunk = chunk?;
             first_key = first_key.or_else(|| keys(&chunk.slice(0, 1)).pop());
@@ -136,8 +139,9 @@ impl Sorter {
         self.held_bytes += row_bytes(&rows).into_iter().sum::<usize>();
         self.held.push(rows);
         if self.held_bytes >= self.most_bytes {
-            let (mut spilled, batches, keys) =
-                (self.spilled()?, std::mem::take(&mut self.held), self.keys);
+            let mut spilled = self.spilled()?;
+            let batches = std::mem::take(&mut self.held);
+            let keys = self.keys;
             let spill = move || spilled.add(batches, keys).map(|()| spilled);
             self.spilling =
                 Some(std::thread::Builder::new().spawn(spill).map_err(Error::unavailable)?);
@@ -199,7 +203,9 @@ impl Merge {
 
     fn next_chunk(&mut self) -> Result<Option<RecordBatch>> {
         self.cursors.iter_mut().flatten().for_each(|cursor| cursor.source = None);
-        let (mut sources, mut places, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut sources = Vec::new();
+        let mut places = Vec::new();
+        let mut bytes = 0;
         while bytes < CHUNK_BYTES
             && let Some(Reverse((_, run))) = self.heads.pop()
         {

@@ -81,7 +81,8 @@ impl<'a> ByEntity<'a> {
     }
 
     pub fn finish(self) -> Result<Batches> {
-        let (mut sorter, mut last) = (Sorter::new(carried_keys), None::<([i64; 2], Key)>);
+        let mut sorter = Sorter::new(carried_keys);
+        let mut last = None::<([i64; 2], Key)>;
         for rows in self.sorter.finish()? {
             let rows = rows?;
             let highest =
@@ -167,8 +168,10 @@ impl Stretches {
 
 fn is_in_entity_order(rows: &RecordBatch) -> bool {
     let [types, ids] = [Header::EntityType, Header::EntityId].map(|it| Columns(rows).texts(it));
-    let (keys, sequences) = (keys(rows), Columns(rows).ints(Header::ShardSequence).values());
-    let (mut start, mut places) = (0, hashbrown::HashMap::new());
+    let keys = keys(rows);
+    let sequences = Columns(rows).ints(Header::ShardSequence).values();
+    let mut start = 0;
+    let mut places = hashbrown::HashMap::new();
     keys.chunk_by(|one, other| one[..2] == other[..2]).all(|stretch| {
         let mut own = start..start + stretch.len();
         start = own.end;

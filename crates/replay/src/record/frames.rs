@@ -19,7 +19,8 @@ pub struct Frames {
 impl Frames {
     /// Returns how many messages these bytes complete. Pings and the like are none.
     pub fn read(&mut self, bytes: &[u8]) -> usize {
-        let (before, mut unread) = (self.elements.len(), std::mem::take(&mut self.unread));
+        let before = self.elements.len();
+        let mut unread = std::mem::take(&mut self.unread);
         unread.extend(bytes);
         let mut rest = &unread[..];
         while let Some((header, data, after)) = split_frame(rest) {

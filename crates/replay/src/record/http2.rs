@@ -55,7 +55,8 @@ async fn pass(proxy: &Arc<Proxy>, request: Request<Incoming>) -> Response<Body> 
         let parent = HeaderValue::try_from(trace::parent(rand::random(), rand::random())).ok();
         head.headers.extend(parent.map(|parent| (HeaderName::from_static(trace::HEADER), parent)));
     }
-    let (method, request) = (head.method.to_string(), stored(&head.headers));
+    let method = head.method.to_string();
+    let request = stored(&head.headers);
     let call = Call { method, path, request, protocol: Some(Protocol::Http2), ..Call::default() };
     let copy = Arc::new(Copy::new(proxy, call));
     let body = Tee::around(body, &copy, Half::Request);

@@ -119,7 +119,8 @@ async fn accept(listener: tokio::net::TcpListener, proxy: Arc<Proxy>, stop: watc
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let (proxy, stop) = (proxy.clone(), stop.clone());
+        let proxy = proxy.clone();
+        let stop = stop.clone();
         tokio::spawn(async move { proxy.serve(stream, stop).await });
     }
 }

@@ -82,7 +82,8 @@ impl Proxy {
         mut stop: watch::Receiver<()>,
     ) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let (mut caller, mut upstream) = (Caller::new(stream), None::<Upstream>);
+        let mut caller = Caller::new(stream);
+        let mut upstream = None::<Upstream>;
         loop {
             let hangs_up = async {
                 match &mut upstream {
@@ -211,13 +212,15 @@ impl Proxy {
             // Without an offer to compress them, the messages can be read as they pass.
             head.remove("sec-websocket-extensions");
         }
-        let (path, request) = (path.to_owned(), head.to_message());
+        let path = path.to_owned();
+        let request = head.to_message();
         let call = Call { method: method.clone(), path, request, protocol, ..Call::default() };
         let copy = Copy::new(self, call);
         if names_upstream {
             head.add("host", self.queue.spec.upstream.authority.as_str());
         }
-        let (is_head, keeps_alive) = (method == "HEAD", head.keeps_alive(&version));
+        let is_head = method == "HEAD";
+        let keeps_alive = head.keeps_alive(&version);
         Ok(Request { head, framing, is_head, keeps_alive, copy })
     }
 }
@@ -229,8 +232,8 @@ async fn exchange(
     upstream: &mut Upstream,
 ) -> io::Result<After> {
     let Request { head, framing, is_head, keeps_alive, copy } = request;
-    let ((sent, mut is_sent), (answered, has_answer)) =
-        (watch::channel(false), watch::channel(false));
+    let (sent, mut is_sent) = watch::channel(false);
+    let (answered, has_answer) = watch::channel(false);
     let mut up = pin!(async {
         let mut output = Lossy::new(&mut upstream.output);
         output.write_all(&head.to_bytes()).await?;

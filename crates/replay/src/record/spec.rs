@@ -151,8 +151,9 @@ impl RecordSpec {
         let mut event = Event::new(entity_type, entity_id, started)
             .with_id(id)
             .with_type(call.method.chars().take(64).collect::<String>());
-        (event.payload, event.trace_id, event.source_system) =
-            (call.payload()?, trace.unwrap_or_default(), self.source());
+        event.payload = call.payload()?;
+        event.trace_id = trace.unwrap_or_default();
+        event.source_system = self.source();
         event.tags.insert(tags::CALL.to_owned(), "http".to_owned());
         event.tags.extend(self.dependency.clone().map(|name| (tags::DEPENDENCY.to_owned(), name)));
         Ok(Some(event))

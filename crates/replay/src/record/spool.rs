@@ -58,7 +58,8 @@ impl Spool {
         let lock = File::create(own.join("new"))?;
         lock.lock()?;
         fs::rename(own.join("new"), own.join(LOCK))?;
-        let (mut folders, mut files) = (vec![(own.clone(), lock)], VecDeque::new());
+        let mut folders = vec![(own.clone(), lock)];
+        let mut files = VecDeque::new();
         for folder in sorted_entries(queue)?.into_iter().filter(|it| is_a_recorders(it)) {
             let lock = File::open(folder.join(LOCK)).ok().filter(|lock| lock.try_lock().is_ok());
             let Some(lock) = lock else { continue };
@@ -89,7 +90,8 @@ impl Spool {
         self.open = Some(file);
         self.bytes += bytes.len() as u64;
         if let Some(last) = self.files.back_mut() {
-            (last.bytes, last.calls) = (last.bytes + bytes.len() as u64, last.calls + 1);
+            last.bytes += bytes.len() as u64;
+            last.calls += 1;
         }
         Ok(())
     }
@@ -132,7 +134,8 @@ impl Spool {
 impl Segment {
     /// An event that a kill has torn is left out. Its caller never had the whole answer.
     pub fn read(&self) -> io::Result<Vec<Event>> {
-        let (bytes, mut events) = (fs::read(&self.path)?, Vec::new());
+        let bytes = fs::read(&self.path)?;
+        let mut events = Vec::new();
         let mut rest = &bytes[..];
         while let Ok(event) = ReplayEvent::decode_length_delimited(&mut rest) {
             events.push(event.try_into().map_err(io::Error::other)?);

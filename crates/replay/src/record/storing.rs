@@ -68,11 +68,10 @@ pub struct Storing {
 
 impl Storing {
     pub fn start(proxy: Arc<Proxy>, storage: impl Storage + 'static) -> Self {
-        let (shared, (running, ended)) = (
-            Arc::new(Shared { proxy, tally: Mutex::default(), is_ending: false.into() }),
-            mpsc::channel(),
-        );
-        let (own, (has_key, key)) = (shared.clone(), mpsc::channel::<()>());
+        let shared = Arc::new(Shared { proxy, tally: Mutex::default(), is_ending: false.into() });
+        let (running, ended) = mpsc::channel();
+        let own = shared.clone();
+        let (has_key, key) = mpsc::channel::<()>();
         std::thread::spawn(move || {
             let key = loop {
                 match own.attempt(storage.secret_key()) {
@@ -106,7 +105,8 @@ impl Storing {
     pub fn finish(self, patience: Duration) -> Recorded {
         self.shared.is_ending.store(true, Ordering::Release);
         let _ = self.ended.recv_timeout(patience);
-        let (queued, mut recorded) = (self.shared.proxy.queue.take().len() as u64, self.report());
+        let queued = self.shared.proxy.queue.take().len() as u64;
+        let mut recorded = self.report();
         recorded.lost += queued + self.shared.tally.lock().pending;
         self.shared.proxy.queue.spool.lock().iter_mut().for_each(Spool::tidy);
         recorded
@@ -122,7 +122,8 @@ impl Shared {
 
     fn store_queued(&self, concealer: &RwLock<Concealer>, storage: &dyn Storage) {
         let queue = &self.proxy.queue;
-        let (calls, mut events) = (queue.take(), Vec::new());
+        let calls = queue.take();
+        let mut events = Vec::new();
         self.tally.lock().pending = calls.len() as u64;
         for (mut call, started) in calls {
             match queue.event(concealer, &mut call, started) {

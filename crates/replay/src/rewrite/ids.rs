@@ -169,7 +169,8 @@ impl Ids {
 
     /// The values of those among some things that an event has in it.
     pub fn mentioned<T: Copy>(&self, cargo: &Cargo, things: &ByThing<T>) -> Vec<T> {
-        let (event, context) = (&cargo.stored.event, Context::of(cargo));
+        let event = &cargo.stored.event;
+        let context = Context::of(cargo);
         let of_entity = || Vec::from_iter(self.kinds.of_name(&event.entity_type));
         let mut found = Vec::from_iter(things.find(&event.entity_id, of_entity).copied());
         let mut request = cargo.clone();
@@ -214,8 +215,8 @@ impl Ids {
         if !self.has_changes() {
             return Ok(());
         }
-        let (event_id, entity_id) =
-            (cargo.stored.event.event_id.clone(), cargo.stored.event.entity_id.clone());
+        let event_id = cargo.stored.event.event_id.clone();
+        let entity_id = cargo.stored.event.entity_id.clone();
         let fresh_id = |path: &[Step], value: &str| {
             let is_key = matches!(path, [Step::Header(name)] if name.eq_ignore_ascii_case("idempotency-key"));
             let is_event = is_key

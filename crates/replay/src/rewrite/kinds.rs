@@ -67,7 +67,8 @@ impl FromStr for Alias {
 
 /// The words of `parentOrderId` or of `x-order-id`, in lower case.
 pub fn words(name: &str) -> Vec<String> {
-    let (mut spaced, mut is_after_small) = (String::new(), false);
+    let mut spaced = String::new();
+    let mut is_after_small = false;
     for letter in name.chars() {
         spaced.extend((letter.is_uppercase() && is_after_small).then_some(' '));
         spaced.extend(letter.to_lowercase());

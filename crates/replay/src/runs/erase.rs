@@ -17,7 +17,8 @@ impl Runs {
             if definition.start_time > began_by.micros() {
                 break;
             }
-            let (status, branch) = (folder.status(&definition), definition.branch);
+            let status = folder.status(&definition);
+            let branch = definition.branch;
             match folder.hold(&definition.name) {
                 Err(error) if error.kind() == ErrorKind::Conflict => {
                     under_way.push(definition.name)

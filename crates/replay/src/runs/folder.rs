@@ -121,8 +121,9 @@ impl RunFolder {
 
     pub fn rows(&self) -> Result<impl Iterator<Item = Result<Row>> + Send + use<>> {
         let path = self.0.join(ROWS);
-        let (mut input, mut line, mut number) =
-            (BufReader::new(File::open(&path).map_err(in_file(&path))?), Vec::new(), 0);
+        let mut input = BufReader::new(File::open(&path).map_err(in_file(&path))?);
+        let mut line = Vec::new();
+        let mut number = 0;
         Ok(std::iter::from_fn(move || {
             line.clear();
             number += 1;
@@ -212,8 +213,8 @@ impl Held {
     pub fn save(&self, status: &Status) -> Result<()> {
         let path = self.folder.0.join(STATUS);
         let write = || {
-            let (mut file, mut bytes) =
-                (private_file().truncate(false).open(&path)?, serde_json::to_vec(status)?);
+            let mut file = private_file().truncate(false).open(&path)?;
+            let mut bytes = serde_json::to_vec(status)?;
             bytes.resize(bytes.len().max(file.metadata()?.len() as usize), b' ');
             file.write_all(&bytes)?;
             if status.state == State::Finished { file.sync_all() } else { Ok(()) }

@@ -104,7 +104,8 @@ impl Runs {
     /// Like [`Self::control`], and a run that is told to stop can be resumed as soon as this returns.
     pub fn control_and_wait(&self, name: &str, command: Command) -> Result<()> {
         self.control(name, command)?;
-        let ((_, folder), started) = (self.find(name)?, Instant::now());
+        let (_, folder) = self.find(name)?;
+        let started = Instant::now();
         while matches!(command, Command::Stop) && folder.is_held() {
             if started.elapsed() > LONGEST_STOP {
                 return Err(Error::unavailable(format!(

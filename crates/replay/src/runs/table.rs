@@ -69,9 +69,11 @@ struct Rows {
 
 impl Rows {
     fn batches(&self) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        let (mut rows, zone) = (self.runs.find(&self.name)?.1.rows()?, self.zone.clone());
+        let mut rows = self.runs.find(&self.name)?.1.rows()?;
+        let zone = self.zone.clone();
         let mut next = move || {
-            let (mut taken, mut bytes) = (Vec::new(), 0);
+            let mut taken = Vec::new();
+            let mut bytes = 0;
             while taken.len() < BATCH_ROWS
                 && bytes < BATCH_BYTES
                 && let Some(row) = rows.next().transpose()?

@@ -202,7 +202,8 @@ impl Concealer {
 
     /// A login may give its token in the fragment, as it would in a query.
     fn in_url(&self, url: &str, found: &mut Found) -> Option<String> {
-        let (mut edited, mut is_changed) = (String::new(), false);
+        let mut edited = String::new();
+        let mut is_changed = false;
         let (path, mut rest) = url.split_at(url.find(['?', '#'])?);
         edited.push_str(path);
         while let Some((mark, after)) = rest.split_at_checked(1) {

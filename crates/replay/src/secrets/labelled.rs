@@ -50,7 +50,8 @@ fn edit_forms(
     for form in forms {
         let text = edited.as_deref().unwrap_or(bytes);
         let changes = form.captures_iter(text).filter_map(|found| {
-            let (name, value) = (found.get(1)?, found.get(2)?);
+            let name = found.get(1)?;
+            let value = found.get(2)?;
             let [name_text, value_text] =
                 [name, value].map(|it| String::from_utf8_lossy(it.as_bytes()));
             Some((value.range(), edit(&name_text, &value_text)?))

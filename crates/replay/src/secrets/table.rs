@@ -13,7 +13,8 @@ const NOT_IN_A_HEADER: &[u8] = b"{}<>=";
 
 /// `edit` gets each value with the name of its column, and may give another value.
 pub fn edit(bytes: &[u8], mut edit: impl FnMut(&str, &str) -> Option<String>) -> Option<Vec<u8>> {
-    let (mut start, mut changes) = (0, Vec::new());
+    let mut start = 0;
+    let mut changes = Vec::new();
     while start < bytes.len() {
         let line = bytes[start..].split_inclusive(|byte| *byte == b'\n').next()?;
         start += line.len();
@@ -50,7 +51,8 @@ fn header(line: &[u8], rest: &[u8]) -> Option<(u8, Vec<String>)> {
 fn row(bytes: &[u8], mut start: usize, separator: u8) -> (Vec<Range<usize>>, usize) {
     let mut cells = Vec::new();
     loop {
-        let (mut end, mut is_quoted) = (start, false);
+        let mut end = start;
+        let mut is_quoted = false;
         let has_quotes = bytes.get(start) == Some(&b'"');
         while bytes.get(end).is_some_and(|it| is_quoted || ![separator, b'\n'].contains(it)) {
             is_quoted ^= has_quotes && bytes[end] == b'"';

@@ -20,7 +20,8 @@ pub fn write(
     output: &mut dyn Write,
     journal: &Journal,
 ) -> Result<()> {
-    let (mut hash, mut text) = (PlanHash::new(head), Vec::new());
+    let mut hash = PlanHash::new(head);
+    let mut text = Vec::new();
     for rows in batches {
         let rows = rows?;
         text.clear();
@@ -68,10 +69,11 @@ fn add_lines(rows: &RecordBatch, zone: &Zone, text: &mut Vec<u8>) {
         payload_types,
     ] = [EventId, SourceSystem, TraceId, EntityType, EntityId, EventType, Payload, PayloadType]
         .map(|it| columns.texts(it));
-    let (tags, protobuf) =
-        (columns.get(Tags).as_map(), columns.get(PayloadBytes).as_binary::<i32>());
+    let tags = columns.get(Tags).as_map();
+    let protobuf = columns.get(PayloadBytes).as_binary::<i32>();
     let [tag_names, tag_values] = [tags.keys(), tags.values()].map(|it| it.as_string::<i32>());
-    let (mut recorded, mut happened) = (LastTime::default(), LastTime::default());
+    let mut recorded = LastTime::default();
+    let mut happened = LastTime::default();
     for (row, nanos) in columns.nanos().enumerate() {
         let payload = match (protobuf.is_valid(row), payloads.is_valid(row)) {
             (true, _) => {

@@ -85,8 +85,8 @@ impl Shuffler {
         if self.draw(0) < self.chaos.delay {
             item.delay = self.chaos.longest_delay.mul_f64(self.draw(1));
         }
-        let (entity, copy) =
-            (item.subject.entity(), (self.draw(2) < self.chaos.duplicate).then(|| item.clone()));
+        let entity = item.subject.entity();
+        let copy = (self.draw(2) < self.chaos.duplicate).then(|| item.clone());
         match self
             .held
             .iter()

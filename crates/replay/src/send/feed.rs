@@ -120,21 +120,22 @@ impl Feed {
     }
 
     fn run(mut self, send: impl Fn(Vec<Item>) -> bool) -> Result<()> {
-        let (mut hash, mut taken, mut sequence, mut speed) =
-            (PlanHash::new(&self.plan.head), 0, 0, None);
+        let mut hash = PlanHash::new(&self.plan.head);
+        let mut taken = 0;
+        let mut sequence = 0;
+        let mut speed = None;
         let mut is_last = false;
         while !is_last {
-            let (mut items, mut bytes) = (Vec::new(), 0);
+            let mut items = Vec::new();
+            let mut bytes = 0;
             while bytes < BATCH_BYTES && !is_last {
                 let stored = self.plan.events.next().transpose()?;
                 is_last = stored.is_none();
                 let item = stored
                     .map(|stored| self.item(stored, taken >= self.plan.head.warm_up))
                     .transpose()?;
-                (taken, bytes) = (
-                    taken + u64::from(!is_last),
-                    bytes + item.as_ref().map_or(0, |item| item.bytes),
-                );
+                taken += u64::from(!is_last);
+                bytes += item.as_ref().map_or(0, |item| item.bytes);
                 match (item, &mut self.shuffler) {
                     (Some(item), Some(shuffler)) => shuffler.push(item, &mut items),
                     (None, Some(shuffler)) => shuffler.finish(&mut items),
@@ -175,8 +176,11 @@ impl Feed {
     }
 
     fn item(&mut self, stored: StoredEvent, is_paced: bool) -> Result<Item> {
-        let (event, subject) = (&stored.event, subject(&stored));
-        let (bytes, time, speed) = (event.size(), event.business_time, tags::speed(event)?);
+        let event = &stored.event;
+        let subject = subject(&stored);
+        let bytes = event.size();
+        let time = event.business_time;
+        let speed = tags::speed(event)?;
         let cargo = tags::is_sent(event).then(|| {
             let mut cargo = Cargo::new(stored)?;
             self.masks.apply(&mut cargo)?;

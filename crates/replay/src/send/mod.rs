@@ -73,7 +73,8 @@ impl Run<'_> {
     /// Sends until the plan ends or the run is stopped. `watch` is called ten times a second.
     pub fn finish(self, mut watch: impl FnMut(&Status)) -> Result<Status> {
         let Self { mut held, journal, work } = self;
-        let ((steer, commands), (ended, end)) = (unbounded_channel(), mpsc::channel());
+        let (steer, commands) = unbounded_channel();
+        let (ended, end) = mpsc::channel();
         let done = std::thread::scope(|scope| {
             scope.spawn(move || ended.send(work.run(commands)).is_ok());
             // This thread does the files, so that a slow disk makes no event late.
@@ -100,7 +101,8 @@ impl Run<'_> {
             .inspect_err(|_| drop(journal.flush()));
         let mut status = journal.status().clone();
         status.state = if matches!(done, Ok(true)) { State::Finished } else { State::Interrupted };
-        (status.seconds_left, status.error) = (None, done.as_ref().err().map(ToString::to_string));
+        status.seconds_left = None;
+        status.error = done.as_ref().err().map(ToString::to_string);
         let saved = held.map_or(Ok(()), |held| held.end(&status));
         done.and(saved).map(|()| status)
     }
@@ -110,7 +112,8 @@ impl Work<'_> {
     /// Returns whether the plan has been gone through.
     fn run(self, commands: UnboundedReceiver<Command>) -> Result<bool> {
         let Self { spec, mut feed, pacer, target, mocks } = self;
-        let (journal, head) = (feed.journal.clone(), feed.plan.head.clone());
+        let journal = feed.journal.clone();
+        let head = feed.plan.head.clone();
         if let Target::Lines(lines) = &target
             && let Sink::Text(output) = &lines.sink
             && spec.sends_events_as_they_are()

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use reprise_model::backoff::Backoff;
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
@@ -20,8 +21,7 @@ use crate::rewrite::{Context, Ids, Thing};
 use crate::runs::{Content, Outcome, Row};
 use crate::secrets::placeholder;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(5));
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
 /// For a target that has never been reached, which is most likely a wrong address.
 const FIRST_CONNECTS: u32 = 3;
@@ -94,7 +94,8 @@ impl Network {
                 });
             }
         };
-        let (request, recorded) = (prepared.shown.take(), prepared.recorded.take());
+        let request = prepared.shown.take();
+        let recorded = prepared.recorded.take();
         let cause = self.mocks.as_ref().map(|mocks| (mocks, subject.clone()));
         let mut row =
             Row { planned_time, request, recorded, ..subject.into_row(Outcome::Delivered) };
@@ -103,8 +104,8 @@ impl Network {
             let started = Instant::now();
             let attempt = self.attempt(&prepared).await;
             row.send_time.get_or_insert(self.journal.micros(started));
-            (row.attempts, row.latency_ms) =
-                (row.attempts + 1, Some(started.elapsed().as_micros() as f64 / 1e3));
+            row.attempts += 1;
+            row.latency_ms = Some(started.elapsed().as_micros() as f64 / 1e3);
             match self.judge(attempt, prepared.is_grpc, &mut row)? {
                 Verdict::Final(answer, error) => break (answer, error),
                 Verdict::Again(pause) => tokio::time::sleep(pause).await,
@@ -149,7 +150,8 @@ impl Network {
             let location = answer.path.as_deref().unwrap_or_default();
             location.split(['?', '#']).next().unwrap_or_default().to_owned()
         };
-        let (recorded, given) = (path(&row.recorded.as_ref()?.answer), path(row.answer.as_ref()?));
+        let recorded = path(&row.recorded.as_ref()?.answer);
+        let given = path(row.answer.as_ref()?);
         let undone = edit::url(&given, &mut |place, segment| {
             let just_made =
                 made.iter().find(|(_, made)| made == segment).map(|(it, _)| it.id.clone());
@@ -172,7 +174,7 @@ impl Network {
 
     fn judge(&self, attempt: Attempt, is_grpc: bool, row: &mut Row) -> Result<Verdict> {
         let is_last = row.attempts >= self.attempts;
-        let pause = FIRST_PAUSE.saturating_mul(1 << row.attempts.min(16) >> 1).min(LONGEST_PAUSE);
+        let pause = BACKOFF.after(row.attempts);
         self.was_reached
             .set(self.was_reached.get() || !matches!(attempt, Err(Failure::Unreachable(_))));
         row.status = None;
@@ -255,8 +257,8 @@ impl Network {
             ));
         };
         let mut talk = pin!(async {
-            let (mut playback, mut heard) =
-                (Playback { socket, patience: self.timeout }, Vec::new());
+            let mut playback = Playback { socket, patience: self.timeout };
+            let mut heard = Vec::new();
             let hear = |element: String| {
                 heard.push(element);
                 true

@@ -141,16 +141,15 @@ impl Requests {
                 )
             }
             None => {
-                let (uri, mut headers) = (
-                    self.fixed_uri.clone().map_or_else(
-                        || self.url.with_path(&self.path.fill(&stored, &self.zone)?),
-                        Ok,
-                    )?,
-                    HeaderMap::with_capacity(8),
-                );
+                let uri = self.fixed_uri.clone().map_or_else(
+                    || self.url.with_path(&self.path.fill(&stored, &self.zone)?),
+                    Ok,
+                )?;
+                let mut headers = HeaderMap::with_capacity(8);
                 let (mut body, mut media_type) = self.form.bytes(stored, &self.zone)?;
                 if self.url.is_grpc {
-                    (body, media_type) = (grpc::framed(&body), "application/grpc");
+                    body = grpc::framed(&body);
+                    media_type = "application/grpc";
                 }
                 headers.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
                 (Method::POST, uri, headers, body)
@@ -176,7 +175,9 @@ impl Requests {
             headers.entry(HOST).or_insert_with(|| self.host.clone());
         }
         let mut head = Request::new(());
-        (*head.method_mut(), *head.uri_mut(), *head.headers_mut()) = (method, uri, headers);
+        *head.method_mut() = method;
+        *head.uri_mut() = uri;
+        *head.headers_mut() = headers;
         let (bytes, head) = match protocol {
             None => (as_http1(&head, &body), None),
             Some(_) => (body, Some(Box::new(head))),

@@ -93,7 +93,8 @@ impl Schedule {
                     .recv()
                     .await
                     .ok_or_else(|| Error::bug("the thread that read the plan died"))??;
-                (self.has_ended, self.ahead) = (items.is_empty(), items.into());
+                self.has_ended = items.is_empty();
+                self.ahead = items.into();
             }
         }
         Ok(())

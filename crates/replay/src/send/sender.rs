@@ -104,8 +104,10 @@ impl<'a, 'b> Sender<'a, 'b> {
         zone: &Zone,
         last_micros: i64,
     ) -> Result<bool> {
-        let (mut under_way, mut ticks) = (FuturesUnordered::new(), tokio::time::interval(TICK));
-        let (target, start) = (self.target, (Instant::now(), self.journal.status().done()));
+        let mut under_way = FuturesUnordered::new();
+        let mut ticks = tokio::time::interval(TICK);
+        let target = self.target;
+        let start = (Instant::now(), self.journal.status().done());
         let batch = if matches!(target, Target::Lines(_)) { BATCH_ITEMS } else { 1 };
         loop {
             let now = Instant::now();
@@ -161,8 +163,8 @@ impl<'a, 'b> Sender<'a, 'b> {
 
     fn report(&self, zone: &Zone, last_micros: i64, (started, done_before): (Instant, u64)) {
         let mut status = self.journal.status();
-        let (left, done) =
-            (status.selected.saturating_sub(status.done()), status.done() - done_before);
+        let left = status.selected.saturating_sub(status.done());
+        let done = status.done() - done_before;
         let measured =
             (done > 0).then(|| started.elapsed().as_secs_f64() / done as f64 * left as f64);
         status.seconds_left = self

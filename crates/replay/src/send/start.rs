@@ -24,13 +24,13 @@ use crate::rewrite::{Cargo, Ids, Masks, Shift, Thing};
 use crate::runs::{Definition, Held};
 use crate::secrets::Secrets;
 use crate::spec::GIVEN_AGAIN;
-use crate::{Head, Plan, PlanRequest, Runs, Source, Spec, State, Status};
+use crate::{Head, Plan, PlanProvider, PlanRequest, Runs, Spec, State, Status};
 
 const MASK_KEY: &str = "REPRISE_MASK_KEY";
 
 /// What a replay needs from the program around it.
 pub struct Setting<'a, 'b> {
-    pub source: &'b dyn Source,
+    pub source: &'b dyn PlanProvider,
     pub runs: Runs,
     pub output: Box<dyn Write + Send + 'a>,
     pub open_store: fn(&Path) -> Result<Appender>,
@@ -83,7 +83,8 @@ impl<'a> Run<'a> {
     ) -> Result<Self> {
         let Setting { source, runs, output, open_store } = setting;
         spec.check()?;
-        let (pacer, form) = (Pacer::new(spec.pace())?, BodyForm::of(&spec)?);
+        let pacer = Pacer::new(spec.pace())?;
+        let form = BodyForm::of(&spec)?;
         let listeners: Vec<_> = spec.mock_addresses().map(server::listen).collect::<Result<_>>()?;
         let secret = mask_secret(&spec, &runs, &mut definition)?;
         let plan = source.plan(&PlanRequest {
@@ -160,7 +161,8 @@ impl<'a> Run<'a> {
             ..status
         };
         held.iter().try_for_each(|held| held.save(&status))?;
-        let (journal, ids) = (Arc::new(Journal::new(status, held.as_ref())?), Arc::new(ids));
+        let journal = Arc::new(Journal::new(status, held.as_ref())?);
+        let ids = Arc::new(ids);
 
         let mocks = recordings.map(|recordings| {
             Arc::new(Mocks::new(recordings, &spec, ids.clone(), journal.clone()))
@@ -250,7 +252,8 @@ fn note_entities(plan: Plan, masks: &mut Masks, ids: &mut Ids) -> Result<()> {
 
 /// What a run that is resumed has done so far. `ids` and `recordings` learn of it too.
 fn recall(held: &Held, ids: &Ids, recordings: &mut Option<Recordings>) -> Result<(Status, Past)> {
-    let (mut status, mut past) = (Status::default(), Past::default());
+    let mut status = Status::default();
+    let mut past = Past::default();
     for (placeholder, value) in held.tokens()? {
         ids.secrets.bind(&placeholder, &value);
     }

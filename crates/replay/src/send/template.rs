@@ -53,7 +53,9 @@ impl Template {
     }
 
     fn parse(text: &str, mut place: Place) -> Result<Self> {
-        let (mut pieces, mut literal, mut rest) = (Vec::new(), String::new(), text.chars());
+        let mut pieces = Vec::new();
+        let mut literal = String::new();
+        let mut rest = text.chars();
         while let Some(letter) = rest.next() {
             let is_in_name = |letter: char| letter.is_alphanumeric() || "_.-".contains(letter);
             let name = rest

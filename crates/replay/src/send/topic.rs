@@ -25,7 +25,8 @@ impl Topic {
     pub fn send(&self, lines: &Lines<'_>, mut stored: StoredEvent) -> Result<()> {
         let event = &mut stored.event;
         let id = headers::key(event, lines.has_many_types);
-        let (key, time) = (event.entity_id.as_str().into(), lines.zone.format(event.business_time));
+        let key = event.entity_id.as_str().into();
+        let time = lines.zone.format(event.business_time);
         let is_payload = matches!(lines.form, BodyForm::Payload);
         let tags = if is_payload { std::mem::take(&mut event.tags) } else { Default::default() };
         let mut message = Message::as_it_came(lines.form.bytes(stored, &lines.zone)?.0, &tags);

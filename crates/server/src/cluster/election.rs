@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::{RawQuery, Request, State};
-use reprise_engine::Standing;
+use reprise_engine::ReplicaStatus;
 use reprise_model::{Error, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -56,9 +56,10 @@ pub async fn beat(
 ) -> Result<Json<Beat>, Problem> {
     let cluster =
         service.cluster.as_ref().ok_or_else(|| Error::not_found("this server shares no store"))?;
-    let (known, mut news) = (query.and_then(|it| it.parse().ok()), cluster.engine.news());
+    let known = query.and_then(|it| it.parse().ok());
+    let mut news = cluster.engine.news();
     let now = || match (cluster.known.borrow().writer == Writer::Claiming, cluster.standing()) {
-        (_, Standing { is_writer: true, sequence, .. }) => Beat::Writer(sequence),
+        (_, ReplicaStatus { is_writer: true, sequence, .. }) => Beat::Writer(sequence),
         (true, _) => Beat::Claiming,
         (false, _) => Beat::Follower,
     };
@@ -77,7 +78,7 @@ struct Watch {
 }
 
 impl Cluster {
-    fn standing(&self) -> Standing {
+    fn standing(&self) -> ReplicaStatus {
         self.engine.standing().expect("a cluster has a shared store")
     }
 
@@ -122,7 +123,7 @@ impl Cluster {
         self.know(Writer::Unknown);
     }
 
-    async fn lead(&self, standing: &Standing, stopping: &CancellationToken) -> Result<()> {
+    async fn lead(&self, standing: &ReplicaStatus, stopping: &CancellationToken) -> Result<()> {
         self.know(Writer::Here);
         if standing.lag > LOOK_INTERVAL || self.engine.write_failure().is_some() {
             let looked = self.catch_up().await;
@@ -138,7 +139,7 @@ impl Cluster {
 
     async fn follow(
         &self,
-        standing: &Standing,
+        standing: &ReplicaStatus,
         watch: &mut Watch,
         stopping: &CancellationToken,
     ) -> Result<()> {
@@ -214,7 +215,8 @@ impl Cluster {
 
     async fn take_over(&self, sequence: u64) -> Result<bool> {
         self.know(Writer::Claiming);
-        let (engine, url) = (self.engine.clone(), self.url.clone());
+        let engine = self.engine.clone();
+        let url = self.url.clone();
         let is_taken = blocking(move || engine.take_over(&url, sequence)).await?;
         self.know(if is_taken { Writer::Here } else { Writer::Unknown });
         if is_taken {

@@ -31,7 +31,8 @@ pub async fn of(request: &mut Request, body: Option<Bytes>) -> Result<Need> {
         let first = peek_message(request).await?;
         return Ok(sized(first.len(), || of_command(&first)).unwrap_or(Need::Read));
     }
-    let (path, body) = (request.uri().path(), body.unwrap_or_default());
+    let path = request.uri().path();
+    let body = body.unwrap_or_default();
     let message = body.slice(body.len().min(PREFIX_BYTES)..);
     let of_subscription = |is_named: bool| if is_named { Need::Writer } else { Need::Subscription };
     let need = match path.strip_prefix("/replay.v1.EventStore/").unwrap_or(path) {

@@ -72,7 +72,8 @@ pub async fn execute(
 /// A slow sender must not hold a turn of the server, or pin files that an erasure wants gone.
 async fn spool(service: &Service, mut input: impl AsyncRead + Unpin) -> Result<Input> {
     const PIECE_BYTES: u64 = 1 << 20;
-    let (mut spool, mut piece) = (Spool::new(service.engine.folder()), Vec::new());
+    let mut spool = Spool::new(service.engine.folder());
+    let mut piece = Vec::new();
     while (&mut input).take(PIECE_BYTES).read_to_end(&mut piece).await.map_err(not_received)? > 0 {
         (spool, piece) = blocking(move || {
             spool.write_all(&piece).map_err(not_received)?;

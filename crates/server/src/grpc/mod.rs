@@ -52,7 +52,8 @@ pub fn routes() -> Router<Arc<Service>> {
 
 /// These need no token.
 pub fn open_routes(service: &Arc<Service>) -> Result<Router<Arc<Service>>> {
-    let ((reporter, health), service) = (tonic_health::server::health_reporter(), service.clone());
+    let (reporter, health) = tonic_health::server::health_reporter();
+    let service = service.clone();
     tokio::spawn(async move {
         let mut told = None;
         loop {

@@ -129,7 +129,8 @@ fn read_event(text: &str, times: &TimeReader) -> Result<Event> {
 
 /// One object, an array of them, or JSON Lines.
 fn objects(text: &str) -> Result<Vec<&RawValue>> {
-    let (mut reader, mut objects) = (serde_json::Deserializer::from_str(text), Vec::new());
+    let mut reader = serde_json::Deserializer::from_str(text);
+    let mut objects = Vec::new();
     let read = if text.trim_start().starts_with('[') {
         reader.deserialize_seq(FirstElements(&mut objects)).and_then(|()| reader.end())
     } else {

@@ -61,7 +61,8 @@ pub async fn answer(
 /// An error after the held part breaks the connection, so that no client takes a part for the whole.
 pub async fn body(mut parts: Items<Bytes>) -> Result<Body> {
     // Each part is freed once it is written, so a client that stalls leaves little behind.
-    let (mut held, mut held_bytes) = (Vec::<Bytes>::new(), 0);
+    let mut held = Vec::<Bytes>::new();
+    let mut held_bytes = 0;
     while held_bytes < HELD_BYTES {
         let Some(part) = parts.try_next().await? else { return Ok(held.concat().into()) };
         held_bytes += part.len();

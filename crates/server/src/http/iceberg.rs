@@ -46,7 +46,8 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let (message, status) = (self.error.to_string(), Problem(self.error).status());
+        let message = self.error.to_string();
+        let status = Problem(self.error).status();
         let kind = match status {
             StatusCode::NOT_FOUND => self.if_missing,
             StatusCode::FORBIDDEN => "ForbiddenException",

@@ -133,7 +133,8 @@ impl Address {
 
 impl Connection {
     pub async fn reserve(&mut self, count: usize) -> Result<Vec<i64>> {
-        let (name, count) = (&self.name, count as i64);
+        let name = &self.name;
+        let count = count as i64;
         let last: i64 = match &mut self.client {
             Client::Redis(connection) => redis::cmd("INCRBY")
                 .arg(name)

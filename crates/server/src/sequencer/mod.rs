@@ -22,10 +22,10 @@ const BLOCK: usize = 1000;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub struct SequencerUrl(Source);
+pub struct SequencerUrl(Backend);
 
 #[derive(Clone)]
-enum Source {
+enum Backend {
     Snowflake { worker: i64 },
     Counter(Address),
 }
@@ -36,14 +36,14 @@ impl FromStr for SequencerUrl {
     fn from_str(text: &str) -> Result<Self> {
         match text.split_once(':').unwrap_or((text, "")) {
             ("snowflake", worker) => {
-                snowflake::worker(worker).map(|worker| Self(Source::Snowflake { worker }))
+                snowflake::worker(worker).map(|worker| Self(Backend::Snowflake { worker }))
             }
-            _ => text.parse().map(|address| Self(Source::Counter(address))),
+            _ => text.parse().map(|address| Self(Backend::Counter(address))),
         }
     }
 }
 
-impl Display for Source {
+impl Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Snowflake { worker } => write!(f, "the sequencer snowflake:{worker}"),
@@ -53,7 +53,7 @@ impl Display for Source {
 }
 
 pub struct Sequencer {
-    source: Source,
+    source: Backend,
     engine: Engine,
     stock: Mutex<Stock>,
 }
@@ -81,10 +81,10 @@ impl Sequencer {
                 return Err(error.clone());
             }
             let numbers = match &self.source {
-                Source::Snowflake { worker } => {
+                Backend::Snowflake { worker } => {
                     snowflake::ids(*worker, self.engine.now().micros() / 1000, stock.highest, count)
                 }
-                Source::Counter(address) => stock.reserve(address, count.max(BLOCK)).await,
+                Backend::Counter(address) => stock.reserve(address, count.max(BLOCK)).await,
             };
             if let Err(error) = numbers.and_then(|numbers| stock.add(numbers)) {
                 let error = Error::unavailable(error).at(&self.source);

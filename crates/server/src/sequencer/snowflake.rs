@@ -35,7 +35,8 @@ mod tests {
 
     #[test]
     fn ids_rise_and_keep_their_worker_when_the_clock_steps_back_or_stands_still() {
-        let (now, mut all) = (1_710_496_800_000, vec![0]);
+        let now = 1_710_496_800_000;
+        let mut all = vec![0];
         for (millis, count) in [(now, 3), (now, 10_000), (now - 60_000, 5000), (now + 60_000, 1)] {
             all.extend(ids(7, millis, all[all.len() - 1], count).unwrap());
         }

@@ -25,11 +25,13 @@ pub fn payloads(
     is_wanted: impl Fn(&str) -> bool,
 ) -> Result<(EventBatch, Vec<usize>)> {
     let column = |header: Header| rows.column_by_name(header.name());
-    let (mut batch, mut numbers) = (EventBatch::default(), Vec::new());
+    let mut batch = EventBatch::default();
+    let mut numbers = Vec::new();
     let Some((types, bytes)) = column(Header::PayloadType).zip(column(Header::PayloadBytes)) else {
         return Ok((batch, numbers));
     };
-    let (types, bytes) = (types.as_string::<i32>(), bytes.as_binary::<i32>());
+    let types = types.as_string::<i32>();
+    let bytes = bytes.as_binary::<i32>();
     for row in
         (0..rows.num_rows()).filter(|row| types.is_valid(*row) && is_wanted(types.value(*row)))
     {
@@ -60,8 +62,8 @@ pub fn with_fields(rows: RecordBatch, schemas: &Schemas, fields: &Fields) -> Res
         return Ok(rows);
     };
     batch.decode_payloads(schemas, 0..numbers.len());
-    let (mut parts, targets) =
-        (FieldColumns::new(fields, rows.num_rows()), Targets::new(fields, &batch, i64::MAX));
+    let mut parts = FieldColumns::new(fields, rows.num_rows());
+    let targets = Targets::new(fields, &batch, i64::MAX);
     numbers
         .iter()
         .zip(batch.rows())
@@ -76,7 +78,8 @@ pub fn with_fields(rows: RecordBatch, schemas: &Schemas, fields: &Fields) -> Res
         .collect();
     let decoded: HashMap<&str, ArrayRef> = parts.finish().0.into_iter().collect();
     for part in fields.parts() {
-        let (name, decoded) = (part.column.as_str(), decoded.get(part.column.as_str()));
+        let name = part.column.as_str();
+        let decoded = decoded.get(part.column.as_str());
         let stored = columns.iter_mut().find(|(other, _)| *other == name);
         match (stored.map(|(_, stored)| stored), decoded) {
             (Some(stored), Some(decoded)) => {

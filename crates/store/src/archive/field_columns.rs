@@ -78,7 +78,8 @@ impl<'a> FieldColumns<'a> {
     /// Rows come in the order of their indexes, and those that are left out are null.
     #[inline]
     pub fn push(&mut self, index: usize, row: Row<'_>, targets: &Targets) -> Result<()> {
-        let (batch, total) = (row.batch(), self.total);
+        let batch = row.batch();
+        let total = self.total;
         let mut cleared = Vec::new();
         // It goes backwards, as the last of a JSON object's repeated names counts.
         for cell in row.cells().iter().rev() {

@@ -190,7 +190,8 @@ pub fn write_plain(
     job.folder.write(&path, bytes)?;
     job.folder.sync_folder(folder::parent(&path))?;
     let checksums: Vec<u32> = bytes.chunks(BLOCK as usize).map(crc32fast::hash).collect();
-    let (bytes, checksums) = (bytes.len() as u64, encode_checksums(&checksums));
+    let bytes = bytes.len() as u64;
+    let checksums = encode_checksums(&checksums);
     Ok(Arc::new(DataFile { path, bytes, extent: Extent::default(), checksums, patch: None }))
 }
 

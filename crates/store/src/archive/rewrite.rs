@@ -46,12 +46,15 @@ impl<'a> Rewriter<'a> {
         files: &[Arc<DataFile>],
         mut edit: impl FnMut(RecordBatch) -> Result<RecordBatch>,
     ) -> Result<Change> {
-        let (schema, mut output) = (&self.schema, FileSet::new(self.job));
+        let schema = &self.schema;
+        let mut output = FileSet::new(self.job);
         let mut write = |waiting: &[RecordBatch]| {
             let rows = concat_batches(schema, waiting).map_err(Error::bug)?;
             output.push_rows(&self.folder, schema, &rows)
         };
-        let (mut waiting, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        let mut waiting = Vec::new();
+        let mut rows = 0;
+        let mut bytes = 0;
         for file in files {
             for group in self.open(file)?.read_groups() {
                 let group = edit(system::conform(&group?, schema)?)?;
@@ -59,7 +62,8 @@ impl<'a> Rewriter<'a> {
                     || bytes > GROUP_BYTES
                 {
                     write(&std::mem::take(&mut waiting))?;
-                    (rows, bytes) = (0, 0);
+                    rows = 0;
+                    bytes = 0;
                 }
                 rows += group.num_rows();
                 bytes += group.get_array_memory_size();

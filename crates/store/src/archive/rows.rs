@@ -73,7 +73,9 @@ pub fn groups(fields: &Fields, slices: &[Slice]) -> impl Iterator<Item = Result<
     });
     let mut pieces = pieces.peekable();
     std::iter::from_fn(move || {
-        let (mut group, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        let mut group = Vec::new();
+        let mut rows = 0;
+        let mut bytes = 0;
         while let Some(piece) =
             pieces.next_if(|it| rows + it.rows.len() <= most && bytes < GROUP_BYTES)
         {

@@ -51,7 +51,8 @@ pub fn positions(stubs: &RecordBatch) -> &[i64] {
 
 /// The positions and the ids of the stubs that block their ids.
 pub fn blocked_ids(stubs: &RecordBatch) -> impl Iterator<Item = Result<(i64, Key)>> {
-    let (hashes, blocks) = (stubs.column(5).as_string::<i32>(), stubs.column(7).as_boolean());
+    let hashes = stubs.column(5).as_string::<i32>();
+    let blocks = stubs.column(7).as_boolean();
     blocks.values().set_indices().map(|row| {
         let hash = u128::from_str_radix(hashes.value(row), 16).map_err(Error::bug)?;
         Ok((positions(stubs)[row], Key([(hash >> 64) as u64, hash as u64])))

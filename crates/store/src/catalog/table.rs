@@ -62,7 +62,8 @@ impl Table {
         let mut before = Definition::default();
         for (_, change) in &mut self.redefinitions {
             change.apply(&mut before);
-            let (rules, null_misfits) = (supposed.rules.clone(), supposed.null_misfits.clone());
+            let rules = supposed.rules.clone();
+            let null_misfits = supposed.null_misfits.clone();
             let settings = Definition { rules, null_misfits, ..before.settings() };
             Arc::make_mut(change).settings = Some(Box::new(settings));
         }

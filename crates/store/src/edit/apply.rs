@@ -38,13 +38,15 @@ impl Editor {
         }
         self.apply_views(&branch, fork)?;
         for undo in branch.catalog().undos.iter().filter(|undo| undo.is_in_force) {
-            let (version, positions) = (undo.version, undo.positions);
+            let version = undo.version;
+            let positions = undo.positions;
             let is_new = undo.by > fork.version && !main.catalog().is_undone(version);
             if is_new && version <= fork.version {
                 self.add_change(Change::Undo { version, positions, has_own_rows: false });
             }
         }
-        let (own, theirs) = (branch.catalog(), main.catalog());
+        let own = branch.catalog();
+        let theirs = main.catalog();
         let mut tables = own.external_tables.iter();
         if own.zone()? != theirs.zone()?
             || tables.any(|(name, _)| !theirs.external_tables.contains_key(name))
@@ -129,7 +131,8 @@ impl Editor {
             return Err(conflict(fork, format!("the rules of {}", quote(entity_type))));
         }
         let grown = self.load.definition(entity_type);
-        let (fields, decoded_before) = (grown.fields.clone(), grown.decoded_before);
+        let fields = grown.fields.clone();
+        let decoded_before = grown.decoded_before;
         self.load.growth.define(
             &main,
             entity_type,
@@ -144,7 +147,8 @@ impl Editor {
         for name in catalog.view_names() {
             let at_fork = catalog.any_view_at(name, fork.version);
             let at_fork = at_fork.filter(|(since, _)| *since <= fork.version).map(|(_, view)| view);
-            let (wanted, theirs) = (catalog.any_view(name), self.base().catalog().any_view(name));
+            let wanted = catalog.any_view(name);
+            let theirs = self.base().catalog().any_view(name);
             if wanted == at_fork || wanted == theirs {
                 continue;
             } else if theirs != at_fork {

@@ -126,7 +126,8 @@ impl Editor {
 
     /// An id that is void already is kept, and one that does not exist is an error.
     pub fn void_ids(&mut self, entity_type: &str, ids: &[String]) -> Result<()> {
-        let (base, mut last) = (self.base(), BTreeMap::new());
+        let base = self.base();
+        let mut last = BTreeMap::new();
         let (entity_type, _) = base.table(entity_type)?;
         let filter = Filter { event_ids: Some(ids.to_vec()), ..Filter::default() };
         let headers = [Header::EventId, Header::Position, Header::Void];
@@ -215,7 +216,8 @@ impl Editor {
             Header::Supersedes,
         ];
         let mut positions: Vec<i64> = edits.iter().filter_map(Edit::position).collect();
-        let (base, mut found) = (self.base(), HashMap::with_capacity(positions.len()));
+        let base = self.base();
+        let mut found = HashMap::with_capacity(positions.len());
         if positions.is_empty() {
             return Ok(found);
         }

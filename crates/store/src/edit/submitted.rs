@@ -27,7 +27,8 @@ impl Snapshot {
         entity_type: &str,
         mut positions: Vec<i64>,
     ) -> Result<HashMap<i64, Submitted>> {
-        let (definition, mut found) = (self.table(entity_type)?.1.definition(), HashMap::new());
+        let definition = self.table(entity_type)?.1.definition();
+        let mut found = HashMap::new();
         if positions.is_empty() {
             return Ok(found);
         }
@@ -127,7 +128,8 @@ fn object_of(payload: &Payload) -> Option<&str> {
 
 /// An empty batch with the columns of some rows, in the order in which they first come.
 pub(super) fn batch_for<'a>(rows: impl Iterator<Item = &'a Submitted>) -> Result<EventBatch> {
-    let (mut names, mut known) = (Vec::new(), BTreeSet::new());
+    let mut names = Vec::new();
+    let mut known = BTreeSet::new();
     for row in rows {
         for member in row.cells()? {
             if !known.contains(&*member.name) {

@@ -66,7 +66,8 @@ fn duplicates(snapshot: &Snapshot) -> Result<Vec<Duplicates>> {
             rows.column(2).as_string::<i32>().value(*row) == "duplicate" && longs(5).is_valid(*row)
         };
         for row in (0..rows.num_rows()).filter(is_duplicate) {
-            let (first, count) = (longs(5).value(row) as u64, longs(6).value(row) as u64);
+            let first = longs(5).value(row) as u64;
+            let count = longs(6).value(row) as u64;
             found.push(Duplicates {
                 version: Version(longs(0).value(row)),
                 positions: first..first + count,
@@ -79,7 +80,8 @@ fn duplicates(snapshot: &Snapshot) -> Result<Vec<Duplicates>> {
 impl Editor {
     pub fn undo(&mut self, version: Version) -> Result<()> {
         let base = self.base().clone();
-        let (commit, duplicates) = (base.version(version)?, duplicates(&base)?);
+        let commit = base.version(version)?;
+        let duplicates = duplicates(&base)?;
         let own = (commit.last_position.0 - commit.events, commit.last_position.0);
         let mut delivered = RoaringTreemap::new();
         for run in duplicates.iter().filter(|run| run.version == version) {
@@ -114,7 +116,8 @@ impl Editor {
     ) -> Result<RoaringTreemap> {
         let base = self.base().clone();
         let span = [delivered.min(), delivered.max()].map(|it| it.unwrap_or(0) as i64);
-        let (first, through) = (Position(span[0] - 1), Some(Position(span[1])));
+        let first = Position(span[0] - 1);
+        let through = Some(Position(span[1]));
         let filter = Filter { after: first, through, ..Filter::default() };
         let mut own = positions(&base, entity_type, filter)?;
         own.retain(|position| delivered.contains(*position as u64));
@@ -122,7 +125,8 @@ impl Editor {
         if own.is_empty() {
             return Ok(kept);
         }
-        let (links, mut seen) = (Links::read(&base, entity_type, Position(0))?, HashSet::new());
+        let links = Links::read(&base, entity_type, Position(0))?;
+        let mut seen = HashSet::new();
         for step in own.chunks(STEP) {
             let mut changed = Vec::new();
             for position in step {
@@ -153,7 +157,8 @@ impl Editor {
 }
 
 fn check_undoable(base: &Snapshot, commit: &VersionInfo, delivered: &RoaringTreemap) -> Result<()> {
-    let (version, undos) = (commit.version, &base.catalog().undos);
+    let version = commit.version;
+    let undos = &base.catalog().undos;
     if let Some(undo) = undos.iter().find(|undo| undo.is_in_force && undo.version == version) {
         return Err(Error::invalid(format!("version {version} was undone by version {}", undo.by)));
     } else if delivered.is_empty() {
@@ -175,7 +180,8 @@ fn why_kept(
     let rows = |count: u64| {
         if count == 1 { "1 row stays".to_owned() } else { format!("{count} rows stay") }
     };
-    let (mut versions, mut shared) = (BTreeSet::new(), kept & &after.redelivered);
+    let mut versions = BTreeSet::new();
+    let mut shared = kept & &after.redelivered;
     for run in duplicates.iter().filter(|run| !after.is_undone(run.version)) {
         if kept.rank(run.positions.end - 1) > kept.rank(run.positions.start.saturating_sub(1)) {
             versions.insert(run.version);

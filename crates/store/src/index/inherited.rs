@@ -52,7 +52,8 @@ impl Inherited {
 
     /// An entity's highest `shard_sequence` at the fork.
     pub fn highest(&mut self, entity: Key) -> Result<Option<i32>> {
-        let (mut highest, mut is_unsure) = (self.recent.counts.get(entity), false);
+        let mut highest = self.recent.counts.get(entity);
+        let mut is_unsure = false;
         for run in self.runs() {
             if run.positions.1 <= self.through {
                 highest = highest.max(run.count(&self.parent.folder, entity)?);
@@ -79,8 +80,10 @@ impl Inherited {
         if let Some(known) = parent.cache.counts.get(&key) {
             return Ok(known);
         }
-        let (mut counts, headers) = (Counts::default(), [Header::EntityId, Header::ShardSequence]);
-        let (after, through) = (Position(after), Some(Position(*through)));
+        let mut counts = Counts::default();
+        let headers = [Header::EntityId, Header::ShardSequence];
+        let after = Position(after);
+        let through = Some(Position(*through));
         for entity_type in parent.catalog().tables.keys() {
             let filter = Filter { after, through, ..Filter::default() };
             parent.scan(

@@ -62,7 +62,8 @@ impl Snapshot {
             return Ok(None);
         };
         let read = |first: i64, last: i64| -> Result<Arc<[Witness]>> {
-            let (after, through) = (Position(first - 1), Some(Position(last)));
+            let after = Position(first - 1);
+            let through = Some(Position(last));
             let filter = Filter { after, through, ..Filter::default() };
             let mut found = Vec::new();
             self.scan(&Scan::of_headers(entity_type, self.present(), &COLUMNS, filter), |rows| {

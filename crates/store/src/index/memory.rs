@@ -57,7 +57,8 @@ fn in_order<T: Copy, K: Ord>(
         block.truncate(used);
         // Each lies within a few places of where it belongs.
         for sorted in 1..used {
-            let (item, mut index) = (block[sorted], sorted);
+            let item = block[sorted];
+            let mut index = sorted;
             while index > 0 && key(&block[index - 1]) > key(&item) {
                 block[index] = block[index - 1];
                 index -= 1;
@@ -123,7 +124,8 @@ impl Ids {
         let probed = self.slots.get(home(tag(key), self.homes)..).unwrap_or_default();
         for slot in probed.iter().take_while(|slot| **slot != 0) {
             if (slot >> 32) as u32 == tag(key) && self.row(*slot).rest == key.0[1] {
-                let (row, position) = (self.row(*slot), self.after + i64::from(*slot as u32));
+                let row = self.row(*slot);
+                let position = self.after + i64::from(*slot as u32);
                 found.push(Revision { position, content: row.content, details: Some(row.details) });
             }
         }
@@ -176,7 +178,8 @@ impl Ids {
     /// In key order. A record's value is its position above its [check](super::run::check).
     pub fn records(&self) -> impl Iterator<Item = Vec<Record>> {
         let record = |slot: u64| {
-            let (row, position) = (self.row(slot), self.after + i64::from(slot as u32));
+            let row = self.row(slot);
+            let position = self.after + i64::from(slot as u32);
             let value = (position as u128) << 64 | u128::from(row.content ^ row.rest);
             Record { key: joined((slot >> 32) as u32, row.rest), value }
         };
@@ -310,7 +313,8 @@ mod tests {
 
     #[test]
     fn ids_behave_as_a_sorted_list_when_tags_collide_and_probes_pass_the_end() {
-        let (mut ids, mut model) = (Ids::after(7), Vec::new());
+        let mut ids = Ids::after(7);
+        let mut model = Vec::new();
         for number in 0..3000 {
             let mut found = Vec::new();
             ids.find(key(number), &mut found);
@@ -328,7 +332,8 @@ mod tests {
 
     #[test]
     fn counts_behave_as_a_sorted_map_of_maxima() {
-        let (mut counts, mut model) = (Counts::default(), BTreeMap::new());
+        let mut counts = Counts::default();
+        let mut model = BTreeMap::new();
         for number in 0..3000 {
             assert_eq!(counts.get(key(number)), model.get(&sort_key(key(number))).copied());
             let count = (number % 17) as i32 - 3;

@@ -93,7 +93,8 @@ impl Pending {
 
     pub fn spill(&mut self, job: &Job) -> Result<()> {
         let details = job.temporary_file()?;
-        let (mut bytes, mut offset) = (Vec::new(), 0);
+        let mut bytes = Vec::new();
+        let mut offset = 0;
         for (number, row) in (1..).zip(self.ids.rows()) {
             bytes.extend(row.rest.to_le_bytes());
             bytes.extend(row.details.shard_sequence.to_le_bytes());
@@ -106,7 +107,8 @@ impl Pending {
             }
         }
         let run = self.write_run(job)?;
-        (self.ids, self.counts) = (Ids::after(self.ids.positions().1), Counts::default());
+        self.ids = Ids::after(self.ids.positions().1);
+        self.counts = Counts::default();
         self.spilled.push(Spilled { folder: job.folder.clone(), run, details });
         Ok(())
     }
@@ -122,7 +124,8 @@ impl Pending {
     /// Putting the ids in order waits for memory and writing them waits for the disk, so two threads do it.
     fn write_run(&self, job: &Job) -> Result<Arc<Run>> {
         const BLOCKS_AHEAD: usize = 128;
-        let (ids, counts) = (&self.ids, &self.counts);
+        let ids = &self.ids;
+        let counts = &self.counts;
         std::thread::scope(|scope| {
             let (sender, blocks) = mpsc::sync_channel(BLOCKS_AHEAD);
             scope.spawn(move || ids.records().try_for_each(|block| sender.send(block)));

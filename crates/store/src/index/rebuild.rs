@@ -60,14 +60,16 @@ fn blocked(snapshot: &Snapshot) -> Result<Vec<(i64, Key)>> {
 
 /// Writes the runs of all of a line's own events that are not in the memtable.
 pub fn runs(job: &Job, snapshot: &Snapshot) -> Result<Vec<Arc<Run>>> {
-    let (after, last) = (snapshot.catalog().inherited_through(), snapshot.catalog().position);
+    let after = snapshot.catalog().inherited_through();
+    let last = snapshot.catalog().position;
     let mut events = snapshot.without_memtable().events(after, last)?;
-    let (mut blocked, mut next) =
-        (blocked(snapshot)?.into_iter().peekable(), events.next_flagged()?);
+    let mut blocked = blocked(snapshot)?.into_iter().peekable();
+    let mut next = events.next_flagged()?;
     let mut pending = Pending::after(after.0);
     for position in after.0 + 1..=last.0 {
         if let Some((event, flags)) = next.take_if(|(event, _)| event.position.0 == position) {
-            let (keys, shard_sequence) = (keys(&event, flags)?, event.event.shard_sequence);
+            let keys = keys(&event, flags)?;
+            let shard_sequence = event.event.shard_sequence;
             pending.ids.push(keys.id, keys.content, Details::default());
             pending.counts.raise(keys.entity, shard_sequence);
             next = events.next_flagged()?;

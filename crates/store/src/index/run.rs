@@ -96,7 +96,8 @@ impl<'a> Content<'a> {
 
     pub fn merged(parts: Vec<Self>) -> Self {
         let sum = |value: fn(&Self) -> u64| parts.iter().map(value).sum::<u64>();
-        let (most_ids, most_counts) = (sum(|it| it.most_ids), sum(|it| it.most_counts));
+        let most_ids = sum(|it| it.most_ids);
+        let most_counts = sum(|it| it.most_counts);
         let covered = sum(|it| it.covered);
         let after = parts.iter().map(|part| part.positions.0).min().unwrap_or(0);
         let last = parts.iter().map(|part| part.positions.1).max().unwrap_or(0);
@@ -147,7 +148,8 @@ impl<'a> Content<'a> {
         let counts = Layout::new(ids.end(), self.most_counts, COUNT_KEY_BITS, self.largest_count);
         let counts = counts.write(&file, self.counts)?;
         job.folder.sync_folder(super::FOLDER)?;
-        let (positions, covered) = (self.positions, self.covered);
+        let positions = self.positions;
+        let covered = self.covered;
         Ok(Arc::new(Run { path, positions, covered, ids, counts, ..Run::default() }))
     }
 }
@@ -207,7 +209,8 @@ impl Run {
         if !file.try_lock(Lock::Shared)? || file.size()? != self.counts.end() {
             return Err(file.damaged("it has the wrong size"));
         }
-        let (ids, counts) = (Sorted::open(&file, self.ids)?, Sorted::open(&file, self.counts)?);
+        let ids = Sorted::open(&file, self.ids)?;
+        let counts = Sorted::open(&file, self.counts)?;
         Ok(self.opened.get_or_init(|| Arc::new(Opened { file, ids, counts })))
     }
 
@@ -237,7 +240,8 @@ impl Run {
 
     #[inline]
     pub fn count(&self, folder: &Folder, key: Key) -> Result<Option<i32>> {
-        let (Opened { file, counts, .. }, mut count) = (self.opened(folder)?, None);
+        let Opened { file, counts, .. } = self.opened(folder)?;
+        let mut count = None;
         self.noting(counts.find(file, sort_key(key), |value| count = Some(value as i32)))?;
         Ok(count)
     }

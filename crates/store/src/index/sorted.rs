@@ -82,10 +82,12 @@ impl Layout {
         file: &Handle,
         blocks: impl Iterator<Item = Result<Vec<Record>>>,
     ) -> Result<Self> {
-        let (width, mut offset) = (self.width(), self.offset);
+        let width = self.width();
+        let mut offset = self.offset;
         let mut directory = vec![[0u32; 2]; self.pages()];
         let mut buffer = Vec::new();
-        let (mut page, mut page_start) = (0, 0);
+        let mut page = 0;
+        let mut page_start = 0;
         let mut close = |page: usize, bytes: &[u8]| {
             directory[page] = [(bytes.len() / width) as u32, crc32fast::hash(bytes)];
         };
@@ -101,7 +103,8 @@ impl Layout {
                         offset += buffer.len() as u64;
                         buffer.clear();
                     }
-                    (page, page_start) = (own, buffer.len());
+                    page = own;
+                    page_start = buffer.len();
                 }
                 debug_assert!(record.value <= self.largest_value());
                 let packed = self.remainder(record.key) << self.value_bits | record.value;
@@ -138,7 +141,8 @@ impl Sorted {
         if crc32fast::hash(directory.as_flattened()).to_le_bytes() != checksum {
             return Err(file.damaged("a directory of its pages fails its checksum"));
         }
-        let (mut pages, mut first) = (Vec::with_capacity(directory.len() + 1), 0);
+        let mut pages = Vec::with_capacity(directory.len() + 1);
+        let mut first = 0;
         for page in directory.iter().map(|page| u64::from_le_bytes(*page)) {
             pages.push((first, (page >> 32) as u32));
             first += u64::from(page as u32);
@@ -190,11 +194,14 @@ impl Sorted {
     }
 
     fn search_page(&self, file: &Handle, key: u128, mut found: impl FnMut(u128)) -> Result<()> {
-        let (layout, page) = (&self.layout, self.layout.page_of(key));
-        let (bytes, wanted) = (self.read_pages(file, page, 1)?, layout.remainder(key));
+        let layout = &self.layout;
+        let page = self.layout.page_of(key);
+        let bytes = self.read_pages(file, page, 1)?;
+        let wanted = layout.remainder(key);
         let count = (self.pages[page + 1].0 - self.pages[page].0) as usize;
         let remainder = |record: usize| self.unpack(&bytes, record) >> layout.value_bits;
-        let (mut low, mut high) = (0, count);
+        let mut low = 0;
+        let mut high = count;
         while low < high {
             let middle = low.midpoint(high);
             (low, high) =
@@ -210,8 +217,8 @@ impl Sorted {
     fn make_filter(&self, file: &Handle, group: usize) -> Result<&Filter> {
         let mut filter = vec![[0; 2]; 1 << FILTER_BLOCK_BITS];
         for record in self.read_group(file, group)? {
-            let (block, bits) =
-                (&mut filter[self.place(record.key).1], Self::filter_bits(record.key));
+            let block = &mut filter[self.place(record.key).1];
+            let bits = Self::filter_bits(record.key);
             *block = [block[0] | bits[0], block[1] | bits[1]];
         }
         Ok(self.filters[group].get_or_init(|| filter.into()))
@@ -242,7 +249,8 @@ impl Sorted {
 
     #[inline]
     fn unpack(&self, bytes: &[u8], record: usize) -> u128 {
-        let (width, mut padded) = (self.layout.width(), [0; 16]);
+        let width = self.layout.width();
+        let mut padded = [0; 16];
         let rest = &bytes[record * width..];
         match rest.first_chunk() {
             Some(word) => padded = *word,
@@ -286,7 +294,8 @@ pub fn merged(inputs: Vec<Blocks<'_>>, records: u64) -> impl Iterator<Item = Res
                     break;
                 }
                 let Some(next) = input.next() else { break };
-                (*block, *taken) = (next?, 0);
+                *block = next?;
+                *taken = 0;
             }
         }
         merged.sort_by_key(|record: &Record| record.key);

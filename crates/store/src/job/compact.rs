@@ -63,7 +63,9 @@ impl Store {
         plan: impl Fn(&TableId, &[Arc<DataFile>]) -> Vec<Range<usize>>,
     ) -> Result<u64> {
         let catalog = self.snapshot()?.state.catalog;
-        let (mut job, mut changes, mut count) = (None, Vec::new(), 0);
+        let mut job = None;
+        let mut changes = Vec::new();
+        let mut count = 0;
         for table in catalog.table_ids() {
             let files = flushed_files(&catalog, &table);
             for stretch in plan(&table, files) {

@@ -72,7 +72,8 @@ impl Store {
 }
 
 pub(crate) fn prepare(job: &Arc<Job>, state: &State, files_versions: bool) -> Result<Flush> {
-    let (catalog, mut files) = (&state.catalog, Files::new());
+    let catalog = &state.catalog;
+    let mut files = Files::new();
     let chunks: Vec<&Arc<Chunk>> = state.memtable.chunks().collect();
     let starts_with_import = |chunk: &Chunk| chunk.entries().next().is_some_and(Entry::is_import);
     // No file may enclose those of an import.
@@ -109,10 +110,12 @@ fn write_stretch(job: &Arc<Job>, state: &State, chunks: &[&Arc<Chunk>]) -> Resul
     for (entity_type, events) in chunks.iter().flat_map(|chunk| chunk.tables()) {
         by_type.entry(entity_type).or_default().extend(events.slices.iter().cloned());
     }
-    let (mut output, mut tables) = (FileSet::new(job), Vec::new());
+    let mut output = FileSet::new(job);
+    let mut tables = Vec::new();
     for (entity_type, slices) in by_type {
         let table = &state.catalog.tables[entity_type];
-        let (folder, definition) = (Table::data_folder(table.number), table.definition());
+        let folder = Table::data_folder(table.number);
+        let definition = table.definition();
         let schema = columns::schema(&definition.fields);
         for rows in rows::groups(&definition.fields, &slices) {
             output.push_rows(&folder, &schema, &rows?)?;

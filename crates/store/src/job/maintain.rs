@@ -171,8 +171,8 @@ impl Store {
         let expire_before = work.retention.map(|retention| now.before(retention).micros() / 1000);
         let tidying = Tidying { merge_manifests: work.merge_manifests, expire_before };
         let tidied = lake::tidy(self, &self.snapshot()?, tidying, work.dry_run)?;
-        (done.manifests_merged, done.snapshots_expired) =
-            (tidied.manifests_merged, tidied.snapshots_expired);
+        done.manifests_merged = tidied.manifests_merged;
+        done.snapshots_expired = tidied.snapshots_expired;
         // Looking for orphans takes the writer, and a dry run must not move a store to another format.
         let orphans = match work.remove_orphans && !self.has_format_1()? {
             true => self.orphans(&tidied.needed_files)?,
@@ -207,7 +207,8 @@ impl Store {
 
     /// Removes what a flush has left, because it was cut short or a reader was in its way.
     fn trim_log(&self) -> Result<()> {
-        let (_lock, folder) = (self.lock(FLUSH_LOCK)?, self.cache_folder());
+        let _lock = self.lock(FLUSH_LOCK)?;
+        let folder = self.cache_folder();
         let current = self.write(|_| AnyMark::read(&folder))?.checkpoint();
         let chain = checkpoint::chain(&folder, current)?;
         local::trim(&folder, current)?;

@@ -96,7 +96,8 @@ impl Job {
             folder.create_unsynced_folder(FOLDER)?;
         }
         let lock = folder.lock(&format!("{FOLDER}/{id}"), &|| ())?;
-        let (version, is_of_branch) = (catalog.version, catalog.fork.is_some());
+        let version = catalog.version;
+        let is_of_branch = catalog.fork.is_some();
         Ok(Arc::new(Self {
             folder,
             version,

@@ -43,11 +43,13 @@ impl Store {
             holders = before.types_holding(&names, Position(0))?;
         }
         self.write(|writer| {
-            let (snapshot, mut growth) = (writer.snapshot(), Growth::default());
+            let snapshot = writer.snapshot();
+            let mut growth = Growth::default();
             let catalog = snapshot.catalog();
             let is_new = catalog.schemas.admit(&schema)?;
             if is_new {
-                let (schema, mut schemas) = (Arc::new(schema), catalog.schemas.clone());
+                let schema = Arc::new(schema);
+                let mut schemas = catalog.schemas.clone();
                 schemas.push(next_version(catalog), schema.clone());
                 holders.extend(snapshot.types_holding(&names, before.catalog().position)?);
                 for entity_type in catalog.tables.keys().filter(|name| holders.contains(*name)) {
@@ -56,7 +58,8 @@ impl Store {
                 let changes = [vec![Change::Schema { schema }], growth.changes(catalog)].concat();
                 writer.commit_changes("schema", &messages[0], changes)?;
             }
-            let (version, messages) = (writer.catalog().version, messages.clone());
+            let version = writer.catalog().version;
+            let messages = messages.clone();
             Ok(Registered { version, is_new, messages, warnings: growth.warnings })
         })
     }

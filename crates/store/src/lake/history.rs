@@ -67,7 +67,8 @@ impl<'a> History<'a> {
         known: &[File],
         job: &mut dyn FnMut() -> Result<Arc<Job>>,
     ) -> Result<Vec<File>> {
-        let (folder, dropped) = (format!("{}/{FOLDER}", ledger.root), self.dropped_positions()?);
+        let folder = format!("{}/{FOLDER}", ledger.root);
+        let dropped = self.dropped_positions()?;
         let mut by_origin: HashMap<&Origin, Vec<&File>> = HashMap::new();
         known.iter().for_each(|file| by_origin.entry(&file.origin).or_default().push(file));
         let shared: HashMap<&str, &File> =
@@ -105,7 +106,8 @@ impl<'a> History<'a> {
 
     /// The sorted positions of the voids and superseded events, as of the last flush.
     fn dropped_positions(&self) -> Result<Vec<i64>> {
-        let (flushed, mut dropped) = (self.snapshot.catalog().flushed, Vec::new());
+        let flushed = self.snapshot.catalog().flushed;
+        let mut dropped = Vec::new();
         let moment =
             Moment { version: flushed.version, position: flushed.position, recorded_by: None };
         let files = self.snapshot.catalog().tables[self.entity_type].files.iter();
@@ -141,7 +143,8 @@ impl<'a> History<'a> {
         if last - first + 1 == file.extent.rows as i64 {
             return Ok(positions.iter().map(|position| position - first).collect());
         }
-        let (parquet, mut all) = (self.snapshot.open(file)?, Vec::new());
+        let parquet = self.snapshot.open(file)?;
+        let mut all = Vec::new();
         for group in 0..parquet.groups().len() {
             let rows = parquet.read(group, |name| name == Header::Position.name(), None)?;
             all.extend_from_slice(rows.column(0).as_primitive::<Int64Type>().values());
@@ -184,7 +187,8 @@ impl<'a> History<'a> {
                 )?;
             }
             let derived = projection.apply(&rows)?;
-            let (mut derived, mut columns) = (derived.columns().iter(), Vec::new());
+            let mut derived = derived.columns().iter();
+            let mut columns = Vec::new();
             for (source, field) in self.sources.iter().zip(self.schema.fields()) {
                 let column = match source {
                     Source::Stored(name) => rows.column_by_name(name).cloned(),
@@ -208,7 +212,8 @@ impl<'a> History<'a> {
 /// A field that has had no value yet has no column, as its type is still open.
 fn field_column(definition: &Definition, column: Column) -> Option<(Field, Source)> {
     let (Column::Value(index) | Column::Overflow(index)) = column else { return None };
-    let (field, logical) = (&definition.fields[index], column.field(definition, UTC));
+    let field = &definition.fields[index];
+    let logical = column.field(definition, UTC);
     let is_overflow = column == Column::Overflow(index);
     let named =
         |data_type: DataType, id: i32| with_id(Field::new(logical.name(), data_type, true), id);

@@ -240,7 +240,8 @@ impl Ledger {
         files: &[File],
         merge: bool,
     ) -> Option<Vec<Entries>> {
-        let (number, parent) = (self.next_metadata, self.snapshots.last().cloned());
+        let number = self.next_metadata;
+        let parent = self.snapshots.last().cloned();
         let is_new_version = parent.as_ref().is_none_or(|parent| parent.version < version);
         let id = if is_new_version { version.0 } else { FIRST_OTHER_ID + number as i64 };
         let changes = [false, true].map(|is_of_deletes| self.compare(files, is_of_deletes, id));
@@ -293,7 +294,8 @@ impl Ledger {
         snapshot: i64,
         merge: bool,
     ) -> Option<Entries> {
-        let (number, is_of_deletes) = (self.next_metadata, entries.is_of_deletes);
+        let number = self.next_metadata;
+        let is_of_deletes = entries.is_of_deletes;
         let manifests =
             self.current_manifests().filter(|it| it.is_of_deletes == is_of_deletes).count();
         if entries.is_unchanged() && !(merge && manifests > 1) {
@@ -359,7 +361,8 @@ impl Ledger {
     /// Finishes a save that a crash cut short, so that files it left behind may be removed.
     pub fn settle(&self, folder: &Folder) -> Result<()> {
         folder.sync_folder(&self.folder())?;
-        let (newest, name) = ((self.next_metadata - 1).to_string(), hint_name(&self.root));
+        let newest = (self.next_metadata - 1).to_string();
+        let name = hint_name(&self.root);
         if folder.read(&name).is_ok_and(|hint| hint == newest.as_bytes()) {
             return Ok(());
         }

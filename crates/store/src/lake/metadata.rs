@@ -159,7 +159,8 @@ pub fn table(
 }
 
 fn snapshot_json(ledger: &Ledger, snapshot: &Snapshot, schema: &Schema) -> SnapshotJson {
-    let (data, deletes) = (snapshot.data, snapshot.deletes);
+    let data = snapshot.data;
+    let deletes = snapshot.deletes;
     let counts = [
         ("added-data-files", data.added.files),
         ("added-records", data.added.rows),

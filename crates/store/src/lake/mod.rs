@@ -119,7 +119,8 @@ pub fn is_missing(folder: &Folder, catalog: &Catalog) -> Result<bool> {
 
 /// Gives each table that has changed a snapshot as of the last flush. The catalog [`is_settled`].
 pub fn publish(store: &Store, snapshot: &Snapshot) -> Result<()> {
-    let (folder, catalog) = (store.cache_folder(), snapshot.catalog());
+    let folder = store.cache_folder();
+    let catalog = snapshot.catalog();
     let current =
         Published { sequence: catalog.flushed.sequence, location: location(&folder, catalog)? };
     let published =
@@ -207,7 +208,8 @@ impl Snapshot {
         kind: IcebergTable,
     ) -> Result<(String, Vec<u8>)> {
         let (name, table) = self.table(entity_type)?;
-        let (location, root) = (location(&self.folder, self.catalog())?, kind.root(table));
+        let location = location(&self.folder, self.catalog())?;
+        let root = kind.root(table);
         let newest = match self.catalog().archive {
             Some(_) => {
                 self.shipped().and_then(|shipped| shipped.newest_metadata.get(&root).copied())
@@ -227,7 +229,8 @@ impl Snapshot {
 
     /// The files that the Iceberg tables need, and by each table's folder the number of its newest metadata.
     pub(crate) fn iceberg_files(&self) -> Result<(Vec<String>, BTreeMap<String, u64>)> {
-        let (mut files, mut newest) = (Vec::new(), BTreeMap::new());
+        let mut files = Vec::new();
+        let mut newest = BTreeMap::new();
         for root in roots(self.catalog()) {
             let Some(ledger) = self.ledger(&root)? else { continue };
             files.extend(ledger.immutable_files());

@@ -42,9 +42,10 @@ impl<'a> Publisher<'a> {
         entity_type: &'a str,
         kind: IcebergTable,
     ) -> Result<Self> {
-        let (folder, catalog) = (store.cache_folder(), snapshot.catalog());
-        let (location, root) =
-            (location(&folder, catalog)?, kind.root(&catalog.tables[entity_type]));
+        let folder = store.cache_folder();
+        let catalog = snapshot.catalog();
+        let location = location(&folder, catalog)?;
+        let root = kind.root(&catalog.tables[entity_type]);
         // Manifests hold full paths, so those of a store that has moved are of no use.
         let known =
             unless_damaged(Ledger::read(&folder, &root))?.filter(|it| it.location == location);
@@ -81,7 +82,8 @@ impl<'a> Publisher<'a> {
             }
         };
         let is_redefined = self.ledger.columns != columns || self.ledger.meaning != meaning;
-        (self.ledger.columns, self.ledger.meaning) = (columns, meaning);
+        self.ledger.columns = columns;
+        self.ledger.meaning = meaning;
         let has_snapshot = self.add_snapshot(catalog.flushed.version, &files, false)?;
         // An erasure that is not flushed yet has already changed the files of this version.
         let is_erased = |version: Version| version < table.last_erasure();

@@ -183,7 +183,8 @@ impl Frame<'_> {
             true => Vec::new(),
             false => serde_json::from_str(&head.changes)?,
         };
-        let (sequence, writer_epoch) = (head.sequence, head.writer_epoch);
+        let sequence = head.sequence;
+        let writer_epoch = head.writer_epoch;
         Ok(Logged {
             link: Link { sequence, writer_epoch, checksum: self.checksum },
             previous: head.previous,

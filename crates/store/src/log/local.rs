@@ -63,7 +63,8 @@ impl Cursor {
     pub fn read(&mut self, folder: &Folder, state: &mut State, mark: &Mark) -> Result<()> {
         loop {
             let segment = folder.open(&segment_name(self.segment), Access::Read)?;
-            let (size, is_last) = (segment.size()?, self.segment == mark.segment);
+            let size = segment.size()?;
+            let is_last = self.segment == mark.segment;
             if is_last && size < mark.length {
                 return Err(segment.damaged(format!(
                     "it ends at offset {size}, but commits were acknowledged up to offset {}",
@@ -177,7 +178,8 @@ impl LocalLog {
         if found.size()? < mark.length {
             return Err(found.damaged("it ends before the commits that were acknowledged"));
         }
-        let (start, bytes) = (mark.length, beyond(&found, mark.length)?);
+        let start = mark.length;
+        let bytes = beyond(&found, mark.length)?;
         for frame in frames(&bytes) {
             if frame.sequence() != Some(mark.sequence + 1) {
                 break;
@@ -237,7 +239,8 @@ impl LocalLog {
             open.size = end + zeros.len() as u64;
         }
         open.segment.sync()?;
-        (open.mark.length, open.mark.sequence) = (end, sequence);
+        open.mark.length = end;
+        open.mark.sequence = sequence;
         Ok(())
     }
 

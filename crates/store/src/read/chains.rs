@@ -106,7 +106,8 @@ impl Chains {
             let headers = [Header::Position, Header::Supersedes, third];
             Scan::of_headers(entity_type, snapshot.present(), &headers, filter)
         };
-        let (mut own, mut links) = (Vec::new(), BTreeMap::new());
+        let mut own = Vec::new();
+        let mut links = BTreeMap::new();
         let after = snapshot.catalog().inherited_through();
         snapshot.scan(&scan(Header::Void, Filter { after, ..Filter::default() }), |rows| {
             for (row, superseded) in longs(&rows, 1).iter().enumerate() {

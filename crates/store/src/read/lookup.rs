@@ -81,7 +81,8 @@ impl Snapshot {
         group: &RowGroup<'_>,
         rules: &[Rule],
     ) -> Result<Option<RowSelection>> {
-        let ((first, last), rows) = (group.extent.positions, group.extent.rows as usize);
+        let (first, last) = group.extent.positions;
+        let rows = group.extent.rows as usize;
         let has_no_gaps = last - first + 1 == rows as i64;
         let positions = rules.iter().find_map(|rule| rule.few_positions(&group.extent));
         let candidates: Vec<usize> = if let Some(positions) = positions.filter(|_| has_no_gaps) {

@@ -88,10 +88,12 @@ impl Snapshot {
 
     /// The commits since a period was closed that reach into it.
     pub fn reaching(&self, period: &Period) -> Result<Reaching> {
-        let (after, mut reaching) = (self.version(period.version)?.last_position, Reaching::new());
+        let after = self.version(period.version)?.last_position;
+        let mut reaching = Reaching::new();
         let headers = [Header::Version, Header::BusinessTime, Header::Supersedes];
         for entity_type in self.catalog().tables.keys() {
-            let (filter, mut moved) = (Filter { after, ..Filter::default() }, Vec::new());
+            let filter = Filter { after, ..Filter::default() };
+            let mut moved = Vec::new();
             self.scan(&Scan::of_headers(entity_type, self.present(), &headers, filter), |rows| {
                 let longs = |column: usize| rows.column(column).as_primitive::<Int64Type>();
                 let times = rows.column(1).as_primitive::<TimestampMicrosecondType>().values();

@@ -145,8 +145,8 @@ impl Rule {
                 BooleanBuffer::collect_bool(count, |row| !hidden.contains(positions[row] as u64))
             }
             Self::Current(superseded) => {
-                let (positions, voids) =
-                    (longs(Header::Position)?, column(Header::Void)?.as_boolean());
+                let positions = longs(Header::Position)?;
+                let voids = column(Header::Void)?.as_boolean();
                 BooleanBuffer::collect_bool(count, |row| {
                     !voids.value(row) && superseded.binary_search(&positions[row]).is_err()
                 })

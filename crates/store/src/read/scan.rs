@@ -68,7 +68,7 @@ pub struct Plan {
 #[derive(Clone)]
 pub struct Piece {
     reader: Arc<Reader>,
-    source: Source,
+    source: Stored,
     /// The rules that its statistics leave open.
     rules: Vec<Rule>,
     /// Whether its fields may have been filled under other schemas than the scan's.
@@ -80,7 +80,7 @@ pub struct Piece {
 }
 
 #[derive(Clone)]
-enum Source {
+enum Stored {
     Group(Arc<ParquetFile>, usize, Extent),
     /// It comes with the newest definition of the line that it belongs to.
     Chunk(Arc<ChunkTable>, Arc<Definition>),
@@ -212,7 +212,7 @@ impl Snapshot {
                     {
                         plan.pieces.push(Piece {
                             reader: reader.clone(),
-                            source: Source::Group(parquet.clone(), number, extent),
+                            source: Stored::Group(parquet.clone(), number, extent),
                             rules,
                             decodes: decodes(extent.versions.0),
                             first_position: Position(extent.positions.0),
@@ -229,7 +229,7 @@ impl Snapshot {
             let Some(rules) = open_rules(&events.extent, false) else { continue };
             plan.pieces.push(Piece {
                 reader: reader.clone(),
-                source: Source::Chunk(events.clone(), table.stored_definition()),
+                source: Stored::Chunk(events.clone(), table.stored_definition()),
                 rules,
                 decodes: decodes(events.extent.versions.0),
                 first_position: Position(events.extent.positions.0),
@@ -341,7 +341,8 @@ impl Snapshot {
         }
         for events in self.state.memtable.events() {
             let is_known = |correction: &&Correction| {
-                let (row, hidden) = (correction.row as usize, self.hidden.as_ref());
+                let row = correction.row as usize;
+                let hidden = self.hidden.as_ref();
                 events.positions[row] <= moment.position.0
                     && events.batch.row(row).entity_type() == entity_type
                     && hidden.is_none_or(|it| !it.contains(events.positions[row] as u64))
@@ -356,11 +357,11 @@ impl Piece {
     /// The rows that pass the filter, in position order. No batch is empty.
     pub fn read(&self) -> Result<Vec<RecordBatch>> {
         let stored = match &self.source {
-            Source::Group(file, number, extent) => {
+            Stored::Group(file, number, extent) => {
                 let group = RowGroup { file, number: *number, extent: *extent };
                 self.read_group(&group)?.into_iter().collect()
             }
-            Source::Chunk(events, latest) => events.columns(&latest.fields)?,
+            Stored::Chunk(events, latest) => events.columns(&latest.fields)?,
         };
         let mut batches = Vec::new();
         for rows in stored {

@@ -208,7 +208,8 @@ impl Snapshot {
             self.state.catalog.version_files.iter().find(|file| is_reached_in(&file.extent))
         {
             let rows = self.versions_in(file, &is_reached_in)?;
-            let (mut row, mut end) = (0, rows.num_rows());
+            let mut row = 0;
+            let mut end = rows.num_rows();
             while row < end {
                 let middle = row.midpoint(end);
                 match is_reached(&VersionInfo::of_row(&rows, middle)) {
@@ -232,14 +233,16 @@ impl Snapshot {
         file: &Arc<DataFile>,
         is_reached_in: impl Fn(&Extent) -> bool,
     ) -> Result<RecordBatch> {
-        let (parquet, none) = (self.open(file)?, VersionInfo::to_rows(&[])?);
+        let parquet = self.open(file)?;
+        let none = VersionInfo::to_rows(&[])?;
         let extents = (0..parquet.groups().len()).map(|group| group_extent(&parquet, group));
         let Some((group, _)) = extents.enumerate().find(|(_, extent)| is_reached_in(extent)) else {
             return Err(self
                 .folder
                 .damaged(&file.path, "it lacks commits that the checkpoint says it has"));
         };
-        let (mut last, key) = (self.cache.last_versions.lock(), (FileKey::of(file), group));
+        let mut last = self.cache.last_versions.lock();
+        let key = (FileKey::of(file), group);
         if let Some((_, rows)) = last.as_ref().filter(|(read, _)| *read == key) {
             return Ok(rows.clone());
         }
@@ -286,7 +289,8 @@ impl Snapshot {
     /// The ticks after a version, in order.
     pub fn ticks(&self, after: Version) -> Result<Vec<VersionInfo>> {
         let is_wanted = |info: &VersionInfo| info.version > after && info.kind == VersionInfo::TICK;
-        let (mut ticks, mut read) = (Vec::new(), after);
+        let mut ticks = Vec::new();
+        let mut read = after;
         if let Some((parent, fork)) = self.inherited().filter(|(_, fork)| after < fork.version) {
             ticks = parent.ticks(after)?;
             ticks.retain(|tick| tick.version <= fork.version);
@@ -373,7 +377,8 @@ impl SystemRows {
         let Self { snapshot, files, unfiled, .. } = self;
         let schema = unfiled.schema();
         let groups = files.into_iter().flat_map(move |file| {
-            let (opened, schema) = (ParquetFile::open(&snapshot.folder, &file), schema.clone());
+            let opened = ParquetFile::open(&snapshot.folder, &file);
+            let schema = schema.clone();
             (0..opened.as_ref().map_or(1, |file| file.groups().len())).map(move |group| {
                 system::conform(
                     &opened.as_ref().map_err(Error::clone)?.read(group, |_| true, None)?,

@@ -30,7 +30,8 @@ impl RemoteArchive<'_> {
         let Shipment { contents, log, .. } = self.restorable()?;
         let store = Store::at(Folder::new(disk, path), clock);
         store.restore_by(|target| {
-            let (mut done, total) = (0, contents.data.values().sum());
+            let mut done = 0;
+            let total = contents.data.values().sum();
             for (name, size) in &contents.data {
                 self.download(name, target)?;
                 done += size;
@@ -78,7 +79,9 @@ impl RemoteArchive<'_> {
     }
 
     fn download(&self, name: &str, target: &Folder) -> Result<()> {
-        let (mut content, mut offset, mut chunk) = (self.bucket.open(name)?, 0, Vec::new());
+        let mut content = self.bucket.open(name)?;
+        let mut offset = 0;
+        let mut chunk = Vec::new();
         target.create_folder(folder::parent(name))?;
         let file = target.open(name, Access::Create)?;
         while (&mut content)

@@ -62,7 +62,8 @@ impl RemoteArchive<'_> {
         let lock = local.open(LOCK, Access::Create)?;
         lock.lock()?;
         let snapshot = store.main_snapshot()?;
-        let (catalog, (iceberg, newest_metadata)) = (snapshot.catalog(), snapshot.iceberg_files()?);
+        let catalog = snapshot.catalog();
+        let (iceberg, newest_metadata) = snapshot.iceberg_files()?;
         let contents = Contents {
             url: self.url.to_owned(),
             version: catalog.version,
@@ -109,7 +110,8 @@ impl RemoteArchive<'_> {
             .map(|(name, bytes)| (name, BASE64.encode(bytes)));
         let shipment = Shipment { format: FORMAT, contents, first_clean, log: log.into() };
         self.create(&shipment_name(number), &folder::seal(&shipment)?)?;
-        let (contents, noted) = (shipment.contents, snapshot.shipped());
+        let contents = shipment.contents;
+        let noted = snapshot.shipped();
         for (table, newest) in &contents.newest_metadata {
             if is_thorough
                 || noted.as_ref().is_none_or(|it| it.newest_metadata.get(table) != Some(newest))
@@ -141,7 +143,8 @@ impl RemoteArchive<'_> {
         let missing: Vec<_> = files
             .filter(|file| !was_shipped(&file.path) || present.get(&file.path) != Some(&file.bytes))
             .collect();
-        let (mut done, total) = (0, missing.iter().map(|file| file.bytes).sum());
+        let mut done = 0;
+        let total = missing.iter().map(|file| file.bytes).sum();
         for file in missing {
             let bytes = CheckedFile::open(&snapshot.folder, file)?.read_all()?;
             match was_shipped(&file.path) {

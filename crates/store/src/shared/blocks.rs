@@ -58,7 +58,8 @@ impl Blocks {
 
     /// A block that the disk does not take is fetched again when it is needed.
     pub fn add(&self, key: BlockKey, bytes: &[u8]) {
-        let (path, size) = (self.new_path(), bytes.len() as u64);
+        let path = self.new_path();
+        let size = bytes.len() as u64;
         let file = self.disk.open(&path, Access::Create);
         if file.and_then(|file| file.write_at(0, bytes)).is_err() {
             return self.remove([path]);

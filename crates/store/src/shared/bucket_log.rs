@@ -86,8 +86,8 @@ impl SharedLog for BucketLog {
     }
 
     fn read(&self, from: u64) -> Result<Option<Records>> {
-        let (mut read, mut bytes) =
-            (Records { records: Vec::new(), next: from, is_at_end: false }, 0);
+        let mut read = Records { records: Vec::new(), next: from, is_at_end: false };
+        let mut bytes = 0;
         while !read.is_at_end && bytes < READ_BYTES {
             // Most reads find the end at once, and each request costs money.
             let count = (read.next - from).clamp(1, MOST_AT_ONCE);

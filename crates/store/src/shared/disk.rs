@@ -152,7 +152,8 @@ impl Disk for CachedDisk {
                 )),
             },
             Access::Read => {
-                let (size, lock) = (files.size(name)?, OnceLock::new());
+                let size = files.size(name)?;
+                let lock = OnceLock::new();
                 Box::new(Cached { files: files.clone(), name: name.into(), size, lock })
             }
         })
@@ -280,7 +281,8 @@ struct Cached {
 impl Cached {
     /// Fetches the block `first` and those after it that are missing too, up to the offset `end`.
     fn fetch(&self, first: u64, end: u64) -> io::Result<Vec<u8>> {
-        let (blocks, key) = (&self.files.blocks, |number| (self.name.clone(), number));
+        let blocks = &self.files.blocks;
+        let key = |number| (self.name.clone(), number);
         let beyond = (first + 1..end.div_ceil(BLOCK)).find(|number| blocks.has(&key(*number)));
         let range = first * BLOCK..self.size.min(beyond.unwrap_or(end.div_ceil(BLOCK)) * BLOCK);
         let bytes = self.files.bucket.read_part(&self.name, range.clone()).map_err(io_error)?;
@@ -307,7 +309,8 @@ impl File for Cached {
             return file?.read_at(offset, buffer);
         }
         while !buffer.is_empty() {
-            let (number, within) = (offset / BLOCK, offset % BLOCK);
+            let number = offset / BLOCK;
+            let within = offset % BLOCK;
             let mut length = buffer.len().min((BLOCK - within) as usize);
             if !self.files.blocks.read(&(self.name.clone(), number), within, &mut buffer[..length])
             {

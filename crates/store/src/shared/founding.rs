@@ -45,7 +45,8 @@ impl Sharing {
     fn cluster(&self) -> Result<Option<Cluster>> {
         let Some(bytes) = self.archive.fetch(CLUSTER)? else { return Ok(None) };
         let cluster: Cluster = folder::unseal(&bytes).map_err(|why| self.damaged(CLUSTER, why))?;
-        let (url, log) = (&self.archive_url, self.log.name());
+        let url = &self.archive_url;
+        let log = self.log.name();
         if cluster.format > FORMAT {
             return Err(Error::invalid(format!(
                 "{url} has format {}, and this Reprise reads up to format {FORMAT}. Use a newer Reprise",
@@ -89,10 +90,12 @@ impl Sharing {
 
     /// Sends the data files that the archive lacks.
     fn send(&self, snapshot: &Snapshot, on_progress: &dyn Fn(u64, u64)) -> Result<Copied> {
-        let (catalog, present) = (snapshot.catalog(), self.archive.sizes()?);
+        let catalog = snapshot.catalog();
+        let present = self.archive.sizes()?;
         let mut copied =
             Copied { version: catalog.version, events: catalog.event_count(), ..Copied::default() };
-        let (mut done, total) = (0, catalog.files().map(|(_, file)| file.bytes).sum());
+        let mut done = 0;
+        let total = catalog.files().map(|(_, file)| file.bytes).sum();
         for (_, file) in catalog.files() {
             if present.get(&file.path) == Some(&file.bytes) {
                 copied.files_kept += 1;

@@ -59,7 +59,7 @@ pub struct Sharing {
 
 /// How one process stands in its cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct ReplicaStatus {
     pub is_writer: bool,
     /// The URL of the server that has taken over last.
     pub writer_url: Option<String>,
@@ -90,7 +90,8 @@ impl Store {
         let folder = Folder::new(disk.clone(), path);
         let claim = claim_cache(&folder)?;
         let id = sharing.join(may_create.then(|| folder.unique_number()))?;
-        let (known, own) = (claim.read_all()?, format!("{id:016x}\n"));
+        let known = claim.read_all()?;
+        let own = format!("{id:016x}\n");
         if known.len() == own.len() && known[0] != 0 && known != own.as_bytes() {
             let message = format!("{} is the cache of another store", path.display());
             return Err(Error::invalid(format!("{message}. Choose a new folder")));
@@ -108,7 +109,7 @@ impl Store {
     }
 
     /// A store that is not shared has none.
-    pub fn standing(&self) -> Option<Standing> {
+    pub fn standing(&self) -> Option<ReplicaStatus> {
         self.replica().map(Replica::standing)
     }
 
@@ -132,7 +133,8 @@ impl Store {
     /// earlier term is still running here. Returns whether it has.
     pub fn take_over(&self, url: &str, sequence: u64) -> Result<bool> {
         let replica = self.replica().ok_or_else(|| Error::bug("the store is not shared"))?;
-        let (folder, mut locks) = (self.cache_folder(), Vec::new());
+        let folder = self.cache_folder();
+        let mut locks = Vec::new();
         for name in [MAINTENANCE_LOCK, FLUSH_LOCK] {
             let lock = folder.open(name, Access::Create)?;
             if !lock.try_lock(Lock::Exclusive)? {
@@ -179,7 +181,8 @@ impl Store {
 
 /// Makes and locks the folder. One with other files is refused, as a cache is emptied.
 fn claim_cache(folder: &Folder) -> Result<Handle> {
-    let (names, path) = (folder.list("")?, folder.root().display());
+    let names = folder.list("")?;
+    let path = folder.root().display();
     let has = |wanted: &str| names.iter().any(|name| name == wanted);
     if has(crate::store::FORMAT_FILE) {
         return Err(Error::invalid(format!(

@@ -12,7 +12,7 @@ use reprise_model::clock::Clock;
 use reprise_model::{Error, ErrorKind, Result};
 
 use super::pins::Pins;
-use super::{Shared, Sharing, Standing};
+use super::{ReplicaStatus, Shared, Sharing};
 use crate::log::change::{Change, Flush};
 use crate::log::entry::{Entry, Link, frames};
 use crate::log::{Log, Resumed};
@@ -80,7 +80,8 @@ impl Replica {
             failure: None,
             pins: Pins::default(),
         };
-        let (turns, known) = (Mutex::new(Turns { next, ended: 0 }), Mutex::new(known));
+        let turns = Mutex::new(Turns { next, ended: 0 });
+        let known = Mutex::new(known);
         let replica = Self { sharing, id, clock, turns, begun: AtomicU64::new(0), known };
         replica.catch_up()?;
         let next = replica.turns.lock().next;
@@ -91,10 +92,10 @@ impl Replica {
         self.known.lock().state.catalog.link
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn standing(&self) -> ReplicaStatus {
         let known = self.known.lock();
         let catalog = &known.state.catalog;
-        Standing {
+        ReplicaStatus {
             is_writer: known.is_writer(),
             writer_url: catalog.writer_url.clone(),
             writer_epoch: catalog.link.writer_epoch,
@@ -155,8 +156,8 @@ impl Replica {
         mut turns: MutexGuard<'_, Turns>,
         work: impl FnOnce(&mut u64) -> Result<T>,
     ) -> Result<T> {
-        let (number, started) =
-            (self.begun.fetch_add(1, Ordering::SeqCst) + 1, self.clock.instant());
+        let number = self.begun.fetch_add(1, Ordering::SeqCst) + 1;
+        let started = self.clock.instant();
         let done = work(&mut turns.next).map_err(|error| error.at("the shared log"));
         let mut known = self.known.lock();
         known.failure = done.as_ref().err().cloned();
@@ -171,7 +172,8 @@ impl Replica {
 
     /// Applies the log through its end, and says what has become of the entry `sought`.
     fn look(&self, next: &mut u64, sought: Option<Link>) -> Result<Fate> {
-        let (mut state, mut place) = (self.known.lock().state.clone(), *next);
+        let mut state = self.known.lock().state.clone();
+        let mut place = *next;
         let mut fate = Fate::Unknown;
         loop {
             let Some(read) = self.sharing.log.read(place)? else {
@@ -263,7 +265,8 @@ impl Replica {
             self.sharing.log.check(*next)?;
             self.look(next, None)?;
             let mut state = self.known.lock().state.clone();
-            let (last, mut frames) = (state.catalog.link, Vec::new());
+            let last = state.catalog.link;
+            let mut frames = Vec::new();
             if last.sequence != sequence {
                 return Ok(false);
             }

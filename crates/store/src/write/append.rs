@@ -81,7 +81,8 @@ impl Answer {
     }
 
     fn set_commit(&mut self, info: &VersionInfo) {
-        (self.version, self.record_time) = (info.version, info.record_time);
+        self.version = info.version;
+        self.record_time = info.record_time;
     }
 }
 
@@ -128,7 +129,8 @@ impl Writer<'_> {
     ) -> Result<Receipt> {
         let Decided { mut entry, columns, receipt } = self.decide(append, false)?;
         if let (Ok(receipt), Some(commit)) = (&receipt, &mut entry.commit) {
-            (commit.kind, commit.source) = (VersionInfo::INGEST.into(), source.into());
+            commit.kind = VersionInfo::INGEST.into();
+            commit.source = source.into();
             commit.token = self.store.token.to_string();
             let change = ConnectorChange::Step(step(&receipt.answers)?);
             entry.changes.push(Change::Connector { name: source.to_lowercase(), change });
@@ -180,7 +182,8 @@ impl Writer<'_> {
         commit.events = (events.batch.len() - unstored.len()) as i64;
         commit.last_position = Position(commit.last_position.0 + commit.events);
         commit.record_time = commit.record_time.max(RecordTime::from_micros(after.micros() + 1));
-        (events.version, events.record_time) = (commit.version, commit.record_time);
+        events.version = commit.version;
+        events.record_time = commit.record_time;
 
         self.snapshot().check_unlocked(&events).map_err(|(_, error)| error)?;
         let stored = (0..events.positions.len()).filter(|row| events.positions[*row] != 0);
@@ -200,10 +203,12 @@ impl Writer<'_> {
         changes.extend(through.map(|through| Change::Sequenced { through }));
 
         let mut answers = new_answers(&events, ids, &commit);
-        let (snapshot, mut last_commit) = (self.snapshot(), commit.clone());
+        let snapshot = self.snapshot();
+        let mut last_commit = commit.clone();
         let mut attempts = Vec::new();
         for (row, original, attempt) in unstored {
-            let (answer, row) = (&mut answers[row], events.batch.row(row));
+            let answer = &mut answers[row];
+            let row = events.batch.row(row);
             answer.outcome =
                 if attempt.is_conflict { Outcome::Rejected } else { Outcome::Duplicate };
             answer.position = Position(original.position);
@@ -259,7 +264,8 @@ impl Writer<'_> {
         let changes = reason_change(reason)?.into_iter().collect();
         let snapshot = self.snapshot();
         let (entity_type, _) = snapshot.table(entity_type)?;
-        let (id, position) = (Key::of_event(entity_type, event_id), self.catalog().position);
+        let id = Key::of_event(entity_type, event_id);
+        let position = self.catalog().position;
         let sequencer = || Sequencer::new(position, OnConflict::Correct);
         let chain =
             self.with_committed(|committed| sequencer().revisions(committed, entity_type, id))?;
@@ -288,7 +294,8 @@ impl Writer<'_> {
         let placement = self
             .with_committed(|committed| sequencer().place(committed, batch.row(0), &chain, true))?;
         let commit = self.begin("void", "", 1);
-        let (version, record_time) = (commit.version, commit.record_time);
+        let version = commit.version;
+        let record_time = commit.record_time;
         let mut events = Numbered { batch, version, record_time, ..Numbered::default() };
         events.push(Some(&placement));
         snapshot.check_unlocked(&events).map_err(|(_, error)| error)?;
@@ -310,16 +317,16 @@ fn number(
     on_conflict: OnConflict,
 ) -> Result<Verdict> {
     let rows = events.batch.len();
-    (events.positions, events.shard_sequences) =
-        (Vec::with_capacity(rows), Vec::with_capacity(rows));
+    events.positions = Vec::with_capacity(rows);
+    events.shard_sequences = Vec::with_capacity(rows);
     events.corrections.clear();
     let mut sequencer = Sequencer::new(committed.snapshot.catalog().position, on_conflict);
     sequencer.pending.reserve(rows);
     let mut unstored = Vec::new();
     for index in 0..rows {
         sequencer.warm(committed.index, events.batch.keys(), index);
-        let (decision, row) =
-            (sequencer.decide(committed, events, index)?, events.batch.row(index));
+        let decision = sequencer.decide(committed, events, index)?;
+        let row = events.batch.row(index);
         let (original, is_conflict) = match decision {
             Decision::New(placement) => {
                 events.push(Some(&placement));

@@ -21,7 +21,8 @@ impl Writer<'_> {
     pub fn create_branch(&mut self, name: &str, at: Option<&KnownAt>) -> Result<Version> {
         self.catalog().require_main_line("a branch is made from the main line")?;
         let moment = self.named_moment("branch", name, at)?;
-        let (snapshot, catalog) = (self.snapshot(), self.catalog());
+        let snapshot = self.snapshot();
+        let catalog = self.catalog();
         if catalog.fork_named(name).is_ok() || names::are_alike(name, MAIN_LINE) {
             return Err(Error::invalid(format!("the branch {} exists", quote(name))));
         } else if snapshot.tag(name).is_ok() {

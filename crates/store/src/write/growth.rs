@@ -39,7 +39,8 @@ impl Growth {
         catalog: &Catalog,
         events: &'a Numbered,
     ) -> Result<Vec<(&'a str, Vec<u32>)>> {
-        let (batch, by_type) = (&events.batch, rows::by_type(events));
+        let batch = &events.batch;
+        let by_type = rows::by_type(events);
         for (entity_type, rows) in &by_type {
             let position = events.positions[rows[0] as usize];
             let rows = rows.iter().map(|row| batch.row(*row as usize));

@@ -81,7 +81,9 @@ impl Held {
     fn acquire(&mut self, store: &Store) -> Result<()> {
         let last = self.state.as_ref().map(|state| state.catalog.link);
         if let Some(Resumed { state, writer_epoch }) = self.log.acquire(store, last)? {
-            (self.state, self.index, self.writer_epoch) = (Some(state), None, writer_epoch);
+            self.state = Some(state);
+            self.index = None;
+            self.writer_epoch = writer_epoch;
         }
         Ok(())
     }
@@ -247,7 +249,8 @@ impl Writer<'_> {
     /// Adds a decided entry to the group. `columns` are its events' bytes, if they are encoded already.
     pub(crate) fn push(&mut self, entry: Entry, columns: Option<&[u8]>) -> Result<()> {
         self.held.folder.check_writable()?;
-        let (last, flushed) = (self.catalog().link, self.catalog().flushed.sequence);
+        let last = self.catalog().link;
+        let flushed = self.catalog().flushed.sequence;
         let events = entry.events.clone();
         let changes_ids =
             entry.is_import() || entry.changes.iter().any(|it| matches!(it, Change::Erase(_)));

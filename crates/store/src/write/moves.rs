@@ -40,7 +40,8 @@ impl Moves {
 }
 
 fn places(committed: &Committed<'_>, row: Row<'_>) -> Result<Vec<(i64, i32)>> {
-    let (snapshot, mut places) = (committed.snapshot, Vec::new());
+    let snapshot = committed.snapshot;
+    let mut places = Vec::new();
     let filter = Filter { entity_ids: Some(vec![row.entity_id().to_owned()]), ..Filter::default() };
     let headers = [Header::OriginalPosition, Header::ShardSequence];
     let scan = Scan::of_headers(row.entity_type(), snapshot.present(), &headers, filter);

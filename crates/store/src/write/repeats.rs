@@ -83,7 +83,8 @@ impl Repeats<'_> {
 /// An event that was read from this store and sent back has the sequences that the store filled
 /// in. It still repeats the original.
 fn matches(row: Row<'_>, content: u64, revision: &Revision, stored_global: i64) -> bool {
-    let (global, shard) = (row.global_sequence(), row.shard_sequence());
+    let global = row.global_sequence();
+    let shard = row.shard_sequence();
     let as_submitted = |submitted_global: i64, submitted_shard: i32| {
         content
             .wrapping_sub(content::of_sequences(global, shard))

@@ -226,8 +226,8 @@ impl Sequencer {
         if chain.is_empty() {
             return Ok(Earlier::None);
         }
-        let (repeats, corrects) =
-            (Repeats { snapshot, events }, self.on_conflict == OnConflict::Correct);
+        let repeats = Repeats { snapshot, events };
+        let corrects = self.on_conflict == OnConflict::Correct;
         let standing = standing(snapshot, &chain);
         for revision in standing.iter().filter(|_| !corrects) {
             if repeats.is_repeat(row, revision)? {
@@ -273,7 +273,8 @@ impl Sequencer {
             pending => pending,
         };
         if let Some(expected) = row.expected_sequence().filter(|it| *it != highest.unwrap_or(0)) {
-            let (entity, highest) = (describe_entity(row), highest.unwrap_or(0));
+            let entity = describe_entity(row);
+            let highest = highest.unwrap_or(0);
             let message =
                 format!("{entity} is at shard_sequence {highest}, not at {expected} as expected");
             return Err(Error::new(ErrorKind::Conflict, message));

@@ -38,7 +38,8 @@ impl Updated<'_> {
 
 impl Operator for Aggregate {
     fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
-        let (groups, mut pending) = (&self.groups, Pending::default());
+        let groups = &self.groups;
+        let mut pending = Pending::default();
         if step.is_first && self.is_global() {
             let totals = Totals::new(groups.calls.len());
             let empty = Shown { group: Vec::new(), bounds: 0..0, totals, sign: 1, cause: 0 };
@@ -71,8 +72,9 @@ impl Aggregate {
         }
         let mut input = self.groups.input(&changes.columns, step.only_adds(&self.input))?;
         for row in 0..changes.len() {
-            let (slice, weight, cause) =
-                (self.buckets.of(changes, row), changes.weights[row], changes.causes[row]);
+            let slice = self.buckets.of(changes, row);
+            let weight = changes.weights[row];
+            let cause = changes.causes[row];
             let entry = Entry { row, weight, cause, slice, windows: slice..=slice };
             self.groups.add(step.state, pending, &mut input, &entry)?;
         }
@@ -121,7 +123,8 @@ impl Nearby {
 
 impl Operator for WindowAggregate {
     fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
-        let (changes, mut shown) = (self.input.gather(step)?, Vec::new());
+        let changes = self.input.gather(step)?;
+        let mut shown = Vec::new();
         let moved = self.closing.moved(step);
         let closing = self.windows.slice_of(moved.start)..self.windows.slice_of(moved.end);
         if !changes.is_empty() {
@@ -164,9 +167,11 @@ impl WindowAggregate {
         changes: &Changes,
         mut report: impl FnMut(Updated<'_>),
     ) -> Result<()> {
-        let (groups, only_adds) = (&self.groups, step.only_adds(&self.input));
+        let groups = &self.groups;
+        let only_adds = step.only_adds(&self.input);
         let bounds = self.closing.bounds_met(step, changes);
-        let (mut pending, mut late) = (Pending::default(), Vec::new());
+        let mut pending = Pending::default();
+        let mut late = Vec::new();
         if groups.keeps_values() {
             let mut input = groups.input(&changes.columns, only_adds)?;
             late =
@@ -175,7 +180,8 @@ impl WindowAggregate {
         } else {
             // Counts and sums need no state before the flush, so each core adds up some of the rows.
             let of_part = |rows: Range<usize>| {
-                let (part, mut pending) = (changes.slice(rows.start, rows.end), Pending::default());
+                let part = changes.slice(rows.start, rows.end);
+                let mut pending = Pending::default();
                 let part =
                     (&part, &mut groups.input(&part.columns, only_adds)?, &bounds[rows.clone()]);
                 let late = self.add(&mut SortedMap::default(), &mut pending, part, |_| {})?;
@@ -201,13 +207,15 @@ impl WindowAggregate {
     ) -> Result<Vec<u32>> {
         let groups = &self.groups;
         let times = times(&changes.columns[groups.keys.width() + groups.calls.len()]);
-        let (mut late, has_extremes) = (Vec::new(), groups.has_extremes());
-        let (mut near_time, mut near_bound, mut lowest_pending) =
-            (Nearby::default(), Nearby::default(), i64::MAX);
+        let mut late = Vec::new();
+        let has_extremes = groups.has_extremes();
+        let mut near_time = Nearby::default();
+        let mut near_bound = Nearby::default();
+        let mut lowest_pending = i64::MAX;
         for (row, (time, bound)) in times.iter().zip(bounds.iter().copied()).enumerate() {
             let Some(time) = time else { continue };
-            let ((slice, last), (first_open, _)) =
-                (near_time.of(&self.windows, time), near_bound.of(&self.windows, bound));
+            let (slice, last) = near_time.of(&self.windows, time);
+            let (first_open, _) = near_bound.of(&self.windows, bound);
             if slice < first_open {
                 late.push(row as u32);
                 if last < first_open {
@@ -218,8 +226,9 @@ impl WindowAggregate {
                     lowest_pending = i64::MAX;
                 }
             }
-            let (first, weight, cause) =
-                (slice.max(first_open), changes.weights[row], changes.causes[row]);
+            let first = slice.max(first_open);
+            let weight = changes.weights[row];
+            let cause = changes.causes[row];
             lowest_pending = lowest_pending.min(first);
             let entry = Entry { row, weight, cause, slice, windows: first..=last };
             groups.add(state, pending, input, &entry)?;

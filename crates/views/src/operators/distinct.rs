@@ -32,7 +32,8 @@ pub fn transitions(
     let sums = sums(changes, argument);
     let mut keys = Batch::with_capacity(sums.len(), 48 * sums.len());
     for Counted { row, cell, weight } in &sums {
-        let (cell, value) = (&cells[*cell as usize], argument.value(*row as usize));
+        let cell = &cells[*cell as usize];
+        let value = argument.value(*row as usize);
         let group = stand_in(&cell.group).to_le_bytes();
         let header = |length: usize| Space::IN_SPINE.header(cell.windows.start, length);
         if value.len() <= LONGEST_VALUE {
@@ -44,7 +45,8 @@ pub fn transitions(
         }
     }
     let (keys, places) = keys.consolidated();
-    let (mut probe, mut transitions) = (spine.probe(), Vec::new());
+    let mut probe = spine.probe();
+    let mut transitions = Vec::new();
     let mut added = Batch::with_capacity(keys.len(), keys.key_bytes());
     for ((key, change), place) in keys.iter().zip(places) {
         let mut old = 0;
@@ -65,7 +67,8 @@ pub fn transitions(
 
 /// One change for each value in each cell.
 fn sums(changes: &[Counted], argument: &Argument<'_>) -> Vec<Counted> {
-    let (mut places, mut sums) = (HashMap::with_capacity(changes.len() / 4), Vec::<Counted>::new());
+    let mut places = HashMap::with_capacity(changes.len() / 4);
+    let mut sums = Vec::<Counted>::new();
     for change in changes.iter().filter(|change| !argument.is_null(change.row as usize)) {
         let value = stand_in(argument.value(change.row as usize));
         let place = *places.entry((change.cell, value)).or_insert(sums.len() as u32);

@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
-use reprise_model::definition::EntityOrder;
 use reprise_model::{Error, Result};
 use reprise_query::fold::{Event, FOREVER, RowFold, State, StateRows};
 use reprise_query::from_engine;
@@ -43,18 +42,15 @@ impl Operator for Entities {
         let batch =
             RecordBatch::try_new(self.input_schema.clone(), input.columns).map_err(Error::bug)?;
         let events = self.fold.events(&batch).map_err(from_engine)?;
-        let (keys, mut rows, mut changes) = (&events.keys, self.fold.no_rows(), Changes::default());
+        let keys = &events.keys;
+        let mut rows = self.fold.no_rows();
+        let mut changes = Changes::default();
         let entity_id = |row: &usize| keys.entity_ids.value(*row);
         let edit = |row: &usize| {
-            let order = [
-                keys.micros[*row],
-                keys.nanos[*row].into(),
-                keys.shard_sequences[*row].into(),
-                keys.positions[*row],
-            ];
-            let first = if self.fold.order() == EntityOrder::BusinessTime { 0 } else { 2 };
+            let all_keys = keys.of_order(*row);
+            let order = self.fold.order().keys(&all_keys);
             let entity = self.events.key(0, entity_id(row).as_bytes());
-            let place = order[first..].iter().fold(entity, |key, part| key.with_number(!part));
+            let place = order.iter().fold(entity, |key, part| key.with_number(!part));
             let added = (input.weights[*row] > 0).then(|| events.get(*row)).transpose();
             Ok::<_, Error>((place, added.map_err(from_engine)?))
         };
@@ -87,7 +83,9 @@ impl Operator for Entities {
 impl Entities {
     fn change(&self, stored: &mut SortedMap, mut edits: Edits) -> Result<Chains> {
         let earliest = edits.keys().next_back().ok_or_else(|| Error::bug("nothing is edited"))?;
-        let (mut later, mut before, mut newest) = (Vec::new(), self.fold.start(), None);
+        let mut later = Vec::new();
+        let mut before = self.fold.start();
+        let mut newest = None;
         let state_of = |bytes: &[u8]| read_state(&mut Reader(bytes), self.fold.start());
         stored.scan_group(key::through_group(earliest), |key, value| {
             let mut reader = Reader(value);
@@ -118,7 +116,8 @@ impl Entities {
 
     /// Stores the events that come after a state.
     fn refold(&self, stored: &mut SortedMap, before: State, edits: Edits) -> Result<Vec<State>> {
-        let (mut chain, mut without_state) = (vec![before], 0);
+        let mut chain = vec![before];
+        let mut without_state = 0;
         let mut left = edits.values().flatten().count();
         for (place, event) in edits.into_iter().rev() {
             let Some(event) = event else {
@@ -127,7 +126,8 @@ impl Entities {
             };
             let event_bytes = write_event(&event);
             let state = self.extend(&mut chain, event)?;
-            (left, without_state) = (left - 1, without_state + 1);
+            left -= 1;
+            without_state += 1;
             // Keeping a list of n values with every event would take quadratic room.
             let values = state.fields.iter().map(|field| field.values.len()).max().unwrap_or(0);
             let kept = (left == 0 || without_state >= values).then(|| write_state(state));

@@ -18,9 +18,11 @@ pub fn write_state(state: &State) -> Vec<u8> {
 }
 
 pub fn read_state(reader: &mut Reader<'_>, mut state: State) -> State {
-    (state.event_count, state.first_micros, state.since_micros) =
-        (reader.number(), reader.number(), reader.number());
-    (state.machine_state, state.last_headers) = (reader.text(), read_values(reader));
+    state.event_count = reader.number();
+    state.first_micros = reader.number();
+    state.since_micros = reader.number();
+    state.machine_state = reader.text();
+    state.last_headers = read_values(reader);
     for field in &mut state.fields {
         field.values = read_values(reader);
         (field.overflow, field.overflow_event) = read_overflow(reader);
@@ -45,7 +47,8 @@ pub fn write_event(event: &Event) -> Vec<u8> {
 }
 
 pub fn read_event(reader: &mut Reader<'_>) -> Event {
-    let (micros, deletes) = (reader.number(), reader.number() != 0);
+    let micros = reader.number();
+    let deletes = reader.number() != 0;
     let machine_state = (reader.number() != 0).then(|| reader.text());
     let mut event = Event {
         micros,
@@ -56,7 +59,8 @@ pub fn read_event(reader: &mut Reader<'_>) -> Event {
         id: None,
     };
     while !reader.0.is_empty() {
-        let (slot, value) = (reader.number() as usize, read_value(reader));
+        let slot = reader.number() as usize;
+        let value = read_value(reader);
         let (overflow, id) = read_overflow(reader);
         event.fields.push((slot, value, overflow));
         event.id = id.or(event.id);

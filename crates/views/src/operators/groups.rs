@@ -108,7 +108,8 @@ impl Groups {
         pending: &mut Pending,
         input: Input<'_>,
     ) -> Result<()> {
-        let (mut distinct, only_adds) = (Vec::new(), input.only_adds);
+        let mut distinct = Vec::new();
+        let only_adds = input.only_adds;
         let calls = self.calls.iter().zip(&input.arguments).enumerate();
         for (index, (call, argument)) in calls.filter(|_| !input.counted.is_empty()) {
             if call.is_distinct {
@@ -154,7 +155,9 @@ impl Groups {
         input: &mut Input<'_>,
         entry: &Entry,
     ) -> Result<()> {
-        let (row, weight, group) = (entry.row, entry.weight, input.keys.get(entry.row));
+        let row = entry.row;
+        let weight = entry.weight;
+        let group = input.keys.get(entry.row);
         let cell = pending.number(group, up_to(&entry.windows), entry.cause, self.calls.len());
         let change = &mut pending.cells[cell].change;
         change.rows += weight;
@@ -181,7 +184,8 @@ impl Groups {
         entry: &Entry,
         counted: Counted,
     ) -> Result<()> {
-        let (row, group) = (entry.row, input.keys.get(entry.row));
+        let row = entry.row;
+        let group = input.keys.get(entry.row);
         for (index, argument) in input.arguments.iter().enumerate() {
             if argument.is_null(row) {
                 continue;
@@ -211,7 +215,8 @@ impl Groups {
         (cell, slice): (&mut Cell, i64),
         Counted { row, weight, .. }: Counted,
     ) -> Result<()> {
-        let (total, argument) = (&mut cell.change.calls[call], &input.arguments[call]);
+        let total = &mut cell.change.calls[call];
+        let argument = &input.arguments[call];
         if !self.calls[call].function.is_extreme() {
             total.add(argument, row as usize, weight);
             return Ok(());
@@ -259,8 +264,8 @@ impl Groups {
             return Ok(Some(entry.windows.clone()));
         };
         let (mut first, mut last) = entry.windows.clone().into_inner();
-        let (earlier, later) =
-            (slices.range(..entry.slice).next_back(), slices.range(entry.slice + 1..).next());
+        let earlier = slices.range(..entry.slice).next_back();
+        let later = slices.range(entry.slice + 1..).next();
         let earlier = match earlier {
             Some((slice, _)) => Some(*slice),
             None => slices_in(state, block - 1)?.pop_last().map(|(slice, _)| slice),
@@ -281,7 +286,8 @@ impl Groups {
         mut report: impl FnMut(Updated<'_>),
     ) -> Result<()> {
         for cells in pending.take().chunk_by(|one, other| one.group == other.group) {
-            let (group, mut best_by_slice) = (&cells[0].group[..], HashMap::new());
+            let group = &cells[0].group[..];
+            let mut best_by_slice = HashMap::new();
             let mut apply = |windows: Range<i64>, change: &Totals, cause: i64| {
                 for window in windows {
                     let (old, new) =
@@ -309,7 +315,8 @@ impl Groups {
         });
         let mut edges: Vec<(i64, i64, usize)> = edges.collect();
         edges.sort_unstable();
-        let (mut sum, mut covering) = (Totals::new(self.calls.len()), BTreeSet::new());
+        let mut sum = Totals::new(self.calls.len());
+        let mut covering = BTreeSet::new();
         for (&(from, sign, index), &(until, ..)) in edges.iter().zip(&edges[1..]) {
             let cell = &cells[index];
             sum.add(&cell.change, sign);
@@ -471,7 +478,8 @@ fn write_slices(slices: &BTreeMap<i64, i64>) -> Vec<u8> {
 }
 
 fn read_slices(bytes: &[u8]) -> BTreeMap<i64, i64> {
-    let (mut reader, mut slice) = (Reader(bytes), 0i64);
+    let mut reader = Reader(bytes);
+    let mut slice = 0i64;
     std::iter::from_fn(|| {
         (!reader.0.is_empty()).then(|| {
             slice = slice.wrapping_add(reader.number());

@@ -56,7 +56,8 @@ impl InnerJoin {
         let keys = &changes.columns[side.row_codec.width()..];
         let nulls = keys.iter().filter_map(|key| key.logical_nulls());
         let nulls: Vec<_> = nulls.filter(|_| !self.nulls_match).collect();
-        let (keys, rows) = (self.keys.encode(keys)?, side.row_codec.encode(&changes.columns)?);
+        let keys = self.keys.encode(keys)?;
+        let rows = side.row_codec.encode(&changes.columns)?;
         let bytes = 32 * changes.len() + keys.bytes() + rows.bytes();
         let mut batch = Batch::with_capacity(changes.len(), bytes);
         for (row, weight) in changes.weights.iter().enumerate() {
@@ -91,7 +92,8 @@ impl InnerJoin {
                 times: Vec::new(),
                 searches: Vec::new(),
             };
-            let (mut probe, mut from) = (others.probe(), Vec::new());
+            let mut probe = others.probe();
+            let mut from = Vec::new();
             for group in own.groups() {
                 let mut start = group.start;
                 while start < group.end {
@@ -191,7 +193,8 @@ impl Meeting<'_> {
         if self.searches.is_empty() {
             return Ok(());
         }
-        let (mut by_row, mut start) = (vec![(0, 0..0); self.input.len()], 0);
+        let mut by_row = vec![(0, 0..0); self.input.len()];
+        let mut start = 0;
         for (changes, end) in std::mem::take(&mut self.searches) {
             let times = &self.times[start..end];
             for place in changes {
@@ -204,7 +207,8 @@ impl Meeting<'_> {
         }
         let rows = self.candidates.iter().map(|(row, _)| row);
         let others = self.join.sides[1 - self.side].row_codec.decode(rows)?;
-        let (mut pairs, mut places) = (Changes::default(), [Vec::new(), Vec::new()]);
+        let mut pairs = Changes::default();
+        let mut places = [Vec::new(), Vec::new()];
         for (row, (weight, candidates)) in by_row.into_iter().enumerate() {
             for candidate in candidates {
                 if pairs.len() == PIECE_ROWS {

@@ -173,7 +173,8 @@ impl Operator for Join {
         // One side is taken whole, and is dealt out to the pieces of the other by its causes.
         let fans_out = |side: usize| self.sides[side].input.fans_out();
         let pieced = if fans_out(RIGHT) && !fans_out(LEFT) { RIGHT } else { LEFT };
-        let (whole, mut done) = (self.net(self.sides[1 - pieced].input.gather(step)?)?, 0);
+        let whole = self.net(self.sides[1 - pieced].input.gather(step)?)?;
+        let mut done = 0;
         let mut meet = |step: &mut Step<'_>, piece: Changes, end: usize| {
             let end = end.max(done);
             let mut inputs = [piece, whole.slice(std::mem::replace(&mut done, end), end)];
@@ -215,7 +216,8 @@ impl Join {
     }
 
     fn meet(&self, step: &mut Step<'_>, inputs: &[Changes; 2], take: Take<'_>) -> Result<()> {
-        let (mut order, mut encoded) = (Vec::new(), Vec::new());
+        let mut order = Vec::new();
+        let mut encoded = Vec::new();
         for (index, (side, input)) in self.sides.iter().zip(inputs).enumerate() {
             let keys = input.columns.get(side.row_codec.width()..).unwrap_or_default();
             let nulls: Vec<_> = keys
@@ -223,8 +225,8 @@ impl Join {
                 .filter_map(|key| key.logical_nulls().filter(|_| !self.nulls_match))
                 .collect();
             encoded.push((side.row_codec.encode(&input.columns)?, self.keys.encode(keys)?, nulls));
-            let (bounds, mut late) =
-                (self.closing().map(|closing| closing.bounds_met(step, input)), Vec::new());
+            let bounds = self.closing().map(|closing| closing.bounds_met(step, input));
+            let mut late = Vec::new();
             for row in 0..input.len() {
                 let time = side.time.map_or(Some(0), |column| time_at(&input.columns[column], row));
                 if bounds.as_ref().zip(time).is_some_and(|(bounds, time)| time < bounds[row]) {
@@ -238,8 +240,9 @@ impl Join {
         order.sort_unstable();
         let mut round = Round::default();
         for (cause, index, row, time) in order {
-            let (side, input, (rows, keys, nulls)) =
-                (&self.sides[index], &inputs[index], &encoded[index]);
+            let side = &self.sides[index];
+            let input = &inputs[index];
+            let (rows, keys, nulls) = &encoded[index];
             let bucket =
                 self.bucket_of(time.unwrap_or(0)).unwrap_or_else(|| side.buckets.of(input, row));
             let key = side
@@ -262,7 +265,8 @@ impl Join {
                 self.search(step, &arrival, times, &mut round, take)?;
                 arrival.count = Some(step.state.add(arrival.key.clone(), arrival.weight)?);
             }
-            (arrival.end, arrival.is_last_part) = (round.candidates.len(), true);
+            arrival.end = round.candidates.len();
+            arrival.is_last_part = true;
             round.arrivals.push(arrival);
         }
         self.finish(step, &mut round, take)
@@ -271,10 +275,12 @@ impl Join {
     /// Tests a round's candidates, and gives what follows from them.
     fn finish(&self, step: &mut Step<'_>, round: &mut Round, take: Take<'_>) -> Result<()> {
         let is_partner = self.test(step, round)?;
-        let (mut output, mut start) = (Pairs::default(), 0);
+        let mut output = Pairs::default();
+        let mut start = 0;
         for arrival in &round.arrivals {
             let Arrival { side, key, weight, cause, .. } = arrival;
-            let (own, other) = (&self.sides[*side], &self.sides[1 - side]);
+            let own = &self.sides[*side];
+            let other = &self.sides[1 - side];
             let tested = std::mem::replace(&mut start, arrival.end)..arrival.end;
             for index in tested.filter(|index| is_partner[*index]) {
                 let (partner, times) = &round.candidates[index];
@@ -403,7 +409,8 @@ impl Join {
             else {
                 continue;
             };
-            let (mut due, mut output) = (Vec::new(), Pairs::default());
+            let mut due = Vec::new();
+            let mut output = Pairs::default();
             step.state.scan_buckets(waiting, times.clone(), |key, count| {
                 due.push((Key(key.to_vec()), Reader(count).number()))
             })?;

@@ -59,10 +59,8 @@ impl Expressions {
                 Changes { columns, weights: input.weights.clone(), causes: input.causes.clone() },
             )),
             Err(error) if input.len() == 1 => {
-                let (row, message) = (
-                    Codec::of(&input.columns)?.encode(&input.columns)?,
-                    from_engine(error).to_string(),
-                );
+                let row = Codec::of(&input.columns)?.encode(&input.columns)?;
+                let message = from_engine(error).to_string();
                 step.report_error(
                     self.site,
                     row.get(0),

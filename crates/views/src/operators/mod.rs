@@ -63,7 +63,8 @@ pub type Node = Box<dyn Operator>;
 impl dyn Operator {
     /// All the pieces of a step at once.
     fn gather(&self, step: &mut Step<'_>) -> Result<Changes> {
-        let (mut pieces, mut latest) = (Vec::new(), 0);
+        let mut pieces = Vec::new();
+        let mut latest = 0;
         self.give(step, &mut |_, mut piece| {
             // Merging goes by cause, and must not put a removal before the row that it removes.
             for cause in piece.causes.iter_mut().take_while(|cause| **cause < latest) {
@@ -187,7 +188,8 @@ impl Step<'_> {
         // A join may take a row away and put the same back, and then the window has missed nothing.
         let late = changes.take(late_rows)?;
 
-        let (rows, mut net) = (Codec::of(&late.columns)?.encode(&late.columns)?, BTreeMap::new());
+        let rows = Codec::of(&late.columns)?.encode(&late.columns)?;
+        let mut net = BTreeMap::new();
         (0..late.len()).for_each(|row| {
             *net.entry((late.causes[row], rows.get(row))).or_insert(0) += late.weights[row]
         });

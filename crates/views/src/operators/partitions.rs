@@ -88,7 +88,8 @@ impl Partitions {
         step.spines.of(self.rows.space).absorb(waiting)?;
         let after = step.spines.of(self.rows.space).clone();
         let mut probes = [(before.probe(), -1), (after.probe(), 1)];
-        let (mut loaded, mut from) = (Loaded::default(), self.changed.key(i64::MIN, &[]));
+        let mut loaded = Loaded::default();
+        let mut from = self.changed.key(i64::MIN, &[]);
         loop {
             let mut changed = Vec::new();
             step.state.scan(self.changed, &from, i64::MAX, |key, cause| {
@@ -124,7 +125,8 @@ impl Partitions {
             return Ok(());
         }
         let rows = loaded.rows.iter().map(|(row, _)| row);
-        let (columns, mut parts) = (self.rows.row_codec.decode(rows)?, Vec::new());
+        let columns = self.rows.row_codec.decode(rows)?;
+        let mut parts = Vec::new();
         for Version { partition, rows, sign, cause } in loaded.versions {
             let results = rows.ok_or_else(too_large).and_then(|rows| {
                 let slice = |column: &ArrayRef| column.slice(rows.start, rows.len());
@@ -134,7 +136,8 @@ impl Partitions {
             match results {
                 Ok(columns) => {
                     let count = columns.first().map_or(0, |column| column.len());
-                    let (weights, causes) = (vec![sign; count], vec![cause; count]);
+                    let weights = vec![sign; count];
+                    let causes = vec![cause; count];
                     parts.push(Changes { columns, weights, causes });
                 }
                 Err(error) => {
@@ -149,7 +152,8 @@ impl Partitions {
 impl Loaded {
     /// Returns where the partition's rows lie, unless they are too many.
     fn load(&mut self, probe: &mut Probe<'_>, partition: &Key) -> Result<Option<Range<usize>>> {
-        let (start, mut size) = (self.rows.len(), 0);
+        let start = self.rows.len();
+        let mut size = 0;
         probe.group(partition, |key, count| {
             size += count;
             let fits = size <= limits::PARTITION_ROWS;

@@ -127,18 +127,21 @@ impl Operator for Sessions {
 
 impl Work<'_, '_> {
     fn take_in(&mut self, changes: &Changes) -> Result<()> {
-        let (plan, width) = (self.plan, self.plan.row_codec.width());
+        let plan = self.plan;
+        let width = self.plan.row_codec.width();
         let rows = plan.row_codec.encode(if self.keeps_rows { &changes.columns } else { &[] })?;
         let partitions = plan.partitions.encode(&changes.columns[width..])?;
         let mut input = plan.groups.input(&changes.columns, !self.keeps_rows)?;
-        let (counts, mut late) = (changes.columns[width - 1].as_boolean(), Vec::new());
+        let counts = changes.columns[width - 1].as_boolean();
+        let mut late = Vec::new();
         let bounds = plan.closing.bounds_met(self.step, changes);
         let mut by_partition = Batch::with_capacity(changes.len(), partitions.bytes());
         (0..changes.len()).for_each(|row| by_partition.push([partitions.get(row)], 1));
         let mut growing: Option<Growing> = None;
         for row in by_partition.order().into_iter().map(|row| row as usize) {
             let Some(time) = time_at(&changes.columns[width - 2], row) else { continue };
-            let (weight, bound) = (changes.weights[row], bounds[row]);
+            let weight = changes.weights[row];
+            let bound = bounds[row];
             let goes_on = partitions.get(row) == self.partition
                 && weight > 0
                 && growing.as_ref().is_some_and(|it| it.takes(time, bound, plan.gap));
@@ -151,7 +154,8 @@ impl Work<'_, '_> {
                 || plan.rows.key(0, partitions.get(row)).with_number(time).with(rows.get(row));
             let session = match &mut growing {
                 Some(Growing { new, .. }) => {
-                    (new.last, new.rows) = (new.last.max(time), new.rows + weight);
+                    new.last = new.last.max(time);
+                    new.rows += weight;
                     *new
                 }
                 None => {
@@ -172,7 +176,8 @@ impl Work<'_, '_> {
                 self.step.state.add(stored(), weight)?;
             }
             if counts.value(row) {
-                let (cause, slice) = (self.cause, session.number);
+                let cause = self.cause;
+                let slice = session.number;
                 let entry = Entry { row, weight, cause, slice, windows: slice..=slice };
                 plan.groups.add(self.step.state, &mut self.pending, &mut input, &entry)?;
             }
@@ -194,7 +199,9 @@ impl Work<'_, '_> {
 
     /// The one or two sessions that a row at this time would be in, and when the next one starts.
     fn sessions_near(&self, time: i64) -> Result<(Vec<Session>, i64)> {
-        let (gap, mut near, mut next_first) = (self.plan.gap, Vec::new(), i64::MAX);
+        let gap = self.plan.gap;
+        let mut near = Vec::new();
+        let mut next_first = i64::MAX;
         let from =
             self.plan.sessions.key(0, &self.partition).with_number(time.saturating_sub(gap - 1));
         self.step.state.scan_group(&from, |_, value| {
@@ -257,7 +264,8 @@ impl Work<'_, '_> {
     /// After a row has gone, makes sessions of those that are left.
     fn cut(&mut self, session: Session) -> Result<()> {
         self.remove(session)?;
-        let (rows, gap) = (self.rows_of(session)?, self.plan.gap);
+        let rows = self.rows_of(session)?;
+        let gap = self.plan.gap;
         let time = |(key, _): &(Key, i64)| key::split_number(key::suffix(key)).0;
         for (index, rows) in
             rows.chunk_by(|one, next| time(next).saturating_sub(time(one)) < gap).enumerate()
@@ -287,7 +295,8 @@ impl Work<'_, '_> {
             new,
             cause: 0,
         });
-        (touched.new, touched.cause) = (new, self.cause);
+        touched.new = new;
+        touched.cause = self.cause;
     }
 
     fn remove(&mut self, session: Session) -> Result<()> {
@@ -317,8 +326,8 @@ impl Work<'_, '_> {
             .plan
             .row_codec
             .decode(rows.iter().map(|(key, _)| key::split_number(key::suffix(key)).1))?;
-        let (mut input, counts) =
-            (self.plan.groups.input(&columns, false)?, columns[columns.len() - 1].as_boolean());
+        let mut input = self.plan.groups.input(&columns, false)?;
+        let counts = columns[columns.len() - 1].as_boolean();
         for (row, (_, count)) in rows.iter().enumerate().filter(|(row, _)| counts.value(*row)) {
             for (slice, weight) in [(from, -count), (to, *count)] {
                 let entry = Entry { row, weight, cause: self.cause, slice, windows: slice..=slice };
@@ -330,7 +339,8 @@ impl Work<'_, '_> {
 
     /// Applies the step's changes, shows them, and closes the sessions whose time has come.
     fn settle(&mut self) -> Result<()> {
-        let (plan, touched) = (self.plan, std::mem::take(&mut self.touched));
+        let plan = self.plan;
+        let touched = std::mem::take(&mut self.touched);
         let moved = plan.closing.moved(self.step);
         let timer = |session: Session| {
             plan.timers.key(session.last.saturating_add(plan.gap), &[]).with_number(session.number)
@@ -361,7 +371,8 @@ impl Work<'_, '_> {
                 self.step.state.put(timer(new), [new.encode(), partition].concat());
             }
         }
-        let (due, closed_before) = (moved.start + 1..moved.end + 1, closed.len());
+        let due = moved.start + 1..moved.end + 1;
+        let closed_before = closed.len();
         self.step.state.scan_buckets(plan.timers, due.clone(), |_, value| {
             let mut reader = Reader(value);
             closed.push((Session::decode(&mut reader), reader.0.to_vec()));
@@ -402,7 +413,8 @@ impl Work<'_, '_> {
         {
             self.step.state.delete(key)?;
         }
-        let (key, end) = (self.plan.closed_ends.key(0, &self.partition), self.bounds(session).end);
+        let key = self.plan.closed_ends.key(0, &self.partition);
+        let end = self.bounds(session).end;
         if self.step.results.current.number(&key)? < Some(end) {
             self.step.results.current.put(key, bytes::of_numbers(&[end]));
         }

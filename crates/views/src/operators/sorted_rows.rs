@@ -47,7 +47,8 @@ impl SortedRows {
         let bytes = partitions.bytes() + order.bytes() + rows.map_or(0, Encoded::bytes);
         let mut batch = Batch::with_capacity(changes.len(), 20 * changes.len() + bytes);
         for (row, weight) in changes.weights.iter().copied().enumerate() {
-            let (partition, order) = (partitions.get(row), order.get(row));
+            let partition = partitions.get(row);
+            let order = order.get(row);
             let header = Space::IN_SPINE.header(self.buckets.of(changes, row), partition.len());
             let length = (order.len() as u32).to_be_bytes();
             match rows {

@@ -10,7 +10,7 @@ use super::{Occasion, Operator, Step, Take, times};
 use crate::changes::Changes;
 use crate::feed::{self, Slice};
 
-pub struct Source {
+pub struct EventInput {
     /// `None` is `events`, in which a correction is only one more row.
     pub entity_type: Option<String>,
     pub columns: Vec<(Column, DataType)>,
@@ -19,7 +19,7 @@ pub struct Source {
     pub happened_by: Option<BusinessTime>,
 }
 
-impl Operator for Source {
+impl Operator for EventInput {
     fn only_adds(&self) -> bool {
         true
     }
@@ -39,16 +39,18 @@ impl Operator for Source {
     }
 }
 
-impl Source {
+impl EventInput {
     fn changes(&self, slice: &Slice) -> Result<Changes> {
         let positions = feed::positions(&slice.rows);
         let takes_back = self.entity_type.is_some() && self.fixed.is_none();
         let Some(superseded) = slice.superseded.as_ref().filter(|_| takes_back) else {
-            let (weights, causes) = (vec![1; positions.len()], positions.to_vec());
+            let weights = vec![1; positions.len()];
+            let causes = positions.to_vec();
             let changes = Changes { columns: Vec::new(), weights, causes };
             return self.filled(changes, slice, |index| Ok(slice.rows.column(index).clone()));
         };
-        let (mut changes, mut picked) = (Changes::default(), Vec::new());
+        let mut changes = Changes::default();
+        let mut picked = Vec::new();
         let batches = [superseded, &slice.rows];
         for (row, position) in positions.iter().enumerate() {
             let old = slice

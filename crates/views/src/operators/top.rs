@@ -95,13 +95,14 @@ impl Top {
         // So many partitions have at most a piece's worth of first rows, unless rows tie.
         let at_once = (16 * PIECE_ROWS / (*self.ranks.end()).max(1) as usize).max(1);
         for partitions in partitions.chunks(at_once) {
-            let (old, mut after) = (self.firsts(&before, partitions)?, after.clone());
+            let old = self.firsts(&before, partitions)?;
+            let mut after = after.clone();
             if only_adds {
                 after.add(old.kept.clone())?;
             }
             let new = self.firsts(&after, partitions)?;
-            let (spine, is_large) =
-                (step.spines.of(self.rows.space), new.kept.len() >= cores::LEAST_ROWS);
+            let spine = step.spines.of(self.rows.space);
+            let is_large = new.kept.len() >= cores::LEAST_ROWS;
             let keep =
                 || if only_adds { spine.add(difference(new.kept, old.kept)?) } else { Ok(()) };
             let show = || self.output(&difference(new.ranked, old.ranked)?, partitions);
@@ -113,7 +114,8 @@ impl Top {
 
     /// Leaves out the rows that enough of the others beat, before any row is encoded.
     fn contenders(&self, changes: Changes) -> Result<Changes> {
-        let (keys, mut rows) = (self.rows.keys(&changes, None)?, Vec::new());
+        let keys = self.rows.keys(&changes, None)?;
+        let mut rows = Vec::new();
         let key = |row: &u32| keys.key(*row as usize);
         let is_alike = |one: &u32, next: &u32| key(next).starts_with(key::through_group(key(one)));
         for partition in keys.order().chunk_by(is_alike) {
@@ -131,9 +133,11 @@ impl Top {
     }
 
     fn firsts(&self, rows: &Spine, partitions: &[(&[u8], i64)]) -> Result<Firsts> {
-        let (mut firsts, mut probe) = (Firsts::default(), rows.probe());
+        let mut firsts = Firsts::default();
+        let mut probe = rows.probe();
         for (partition, _) in partitions {
-            let (mut ranker, start) = (Ranker::new(self.ranking), firsts.kept.len());
+            let mut ranker = Ranker::new(self.ranking);
+            let start = firsts.kept.len();
             probe.group(partition, |key, count| {
                 let Firsts { kept, ranked } = &mut firsts;
                 let order = |key| SortedRows::order_and_row(key).0;

@@ -32,7 +32,8 @@ impl Calls {
         let Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else {
             return Err(Error::bug(format!("{expr} is no aggregate")));
         };
-        let (name, given) = (call.func.name(), &call.params);
+        let name = call.func.name();
+        let given = &call.params;
         let ascending = SortOptions { descending: false, nulls_first: false };
         let (function, order) = match (name, given.args.len()) {
             ("count", 1) => (Function::Count, ascending),
@@ -47,7 +48,8 @@ impl Calls {
             ("first_value" | "last_value", 1) => (Function::First, ascending),
             _ => return Ok(false),
         };
-        let (mut argument, mut orders) = (given.args[0].clone(), vec![order]);
+        let mut argument = given.args[0].clone();
+        let mut orders = vec![order];
         let mut types = match function {
             Function::Extreme | Function::First => vec![result.clone()],
             _ => types_of(std::slice::from_ref(&argument), schema)?,
@@ -85,12 +87,14 @@ pub fn only_if(condition: Option<&Expr>, value: Expr) -> Result<Expr> {
 
 impl Compiler {
     pub fn aggregate(&mut self, aggregate: &logical_expr::Aggregate) -> Result<Compiled> {
-        let (keys, schema, mut calls) =
-            (&aggregate.group_expr, aggregate.input.schema(), Calls::default());
+        let keys = &aggregate.group_expr;
+        let schema = aggregate.input.schema();
+        let mut calls = Calls::default();
         if let [Expr::GroupingSet(sets)] = &keys[..] {
             return self.grouping_sets(aggregate, sets);
         }
-        let (results, mut are_running) = (&aggregate.schema.fields()[keys.len()..], true);
+        let results = &aggregate.schema.fields()[keys.len()..];
+        let mut are_running = true;
         for (expr, result) in aggregate.aggr_expr.iter().zip(results) {
             are_running &= calls.add(expr, schema, result.data_type())?;
         }
@@ -100,14 +104,14 @@ impl Compiler {
         if let Some(windowed) = super::window::Windowed::find(aggregate, &calls.arguments) {
             return self.windowed_aggregate(windowed, calls.each, &aggregate.schema);
         }
-        let (input, expressions) =
-            (self.compile(&aggregate.input)?, [&keys[..], &calls.arguments].concat());
+        let input = self.compile(&aggregate.input)?;
+        let expressions = [&keys[..], &calls.arguments].concat();
         let types = types_of(&expressions, schema)?;
         let Compiled { node: input, mut origins, .. } =
             self.project(input, schema, &expressions, types.clone())?;
         origins[keys.len()..].fill(Origin::Other);
-        let (groups, buckets) =
-            (self.groups(&types[..keys.len()], calls.each)?, origin::buckets(&origins, 0));
+        let groups = self.groups(&types[..keys.len()], calls.each)?;
+        let buckets = origin::buckets(&origins, 0);
         self.keeps_less |= input.only_adds() && groups.keeps_values();
         Ok(Compiled::net(Aggregate { input, groups, buckets }, origins))
     }

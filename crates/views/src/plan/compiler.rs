@@ -143,7 +143,8 @@ impl Compiler {
         if self.readers.len() >= limits::VIEW_DEPTH {
             return Err(too_deep());
         }
-        let (view, options) = (&logical.view, &logical.options);
+        let view = &logical.view;
+        let options = &logical.options;
         let given: Vec<_> = view.options.iter().filter(|(name, _)| *name != "rto").collect();
         self.depend_on((&view.query, given, logical.plan.display_indent_schema().to_string()));
         let reader = std::mem::replace(&mut self.frame, Frame::new(logical, self.scopes.len()));
@@ -348,8 +349,8 @@ impl Compiler {
     }
 
     fn values(&mut self, values: &Values) -> Result<Compiled> {
-        let (types, mut rows) =
-            (types_of(&columns_of(&values.schema), &values.schema)?, Vec::new());
+        let types = types_of(&columns_of(&values.schema), &values.schema)?;
+        let mut rows = Vec::new();
         for row in &values.values {
             let expressions = self.expressions(row, &DFSchema::empty(), types.clone())?;
             rows.push(Changes {

@@ -33,12 +33,14 @@ fn places(sets: &GroupingSet) -> Result<Vec<Vec<usize>>> {
 impl Compiler {
     /// Its columns are all keys, the number that `grouping(…)` reads, and the results.
     pub fn grouping_sets(&mut self, whole: &Aggregate, sets: &GroupingSet) -> Result<Compiled> {
-        let (keys, mut parts) = (sets.distinct_expr(), Vec::new());
+        let keys = sets.distinct_expr();
+        let mut parts = Vec::new();
         for set in places(sets)? {
             let own = set.iter().map(|key| keys[*key].clone()).collect();
             let part = Aggregate::try_new(whole.input.clone(), own, whole.aggr_expr.clone());
             let part = LogicalPlan::Aggregate(part.map_err(from_engine)?);
-            let (mut given, mut columns) = (columns_of(part.schema()).into_iter(), Vec::new());
+            let mut given = columns_of(part.schema()).into_iter();
+            let mut columns = Vec::new();
             let mut left_out = 0u64;
             for key in 0..keys.len() {
                 let column = if set.contains(&key) { given.next() } else { None };

@@ -41,11 +41,13 @@ impl Compiler {
             other => return Err(Error::bug(format!("a view has a {other} join"))),
         };
         let pair = join.left.schema().join(join.right.schema()).map_err(from_engine)?;
-        let (left, right) = (self.compile(&join.left)?, self.compile(&join.right)?);
+        let left = self.compile(&join.left)?;
+        let right = self.compile(&join.right)?;
         let (left_keys, right_keys): (Vec<Expr>, Vec<Expr>) = join.on.iter().cloned().unzip();
-        let (key_types, width) = (types_of(&left_keys, join.left.schema())?, left.origins.len());
-        let (before, is_per_event) =
-            ([&left.origins[..], &right.origins].concat(), left.is_per_event && right.is_per_event);
+        let key_types = types_of(&left_keys, join.left.schema())?;
+        let width = left.origins.len();
+        let before = [&left.origins[..], &right.origins].concat();
+        let is_per_event = left.is_per_event && right.is_per_event;
         let (reach, times) = self.reach(join, &pair, &before, is_per_event);
         let times_out = matches!(reach, Reach::Interval { closing: Some(_), .. })
             && alone.contains(&Unmatched)
@@ -69,7 +71,8 @@ impl Compiler {
             join.on.iter().map(key_origin).map(Option::unwrap_or_default).collect();
         let mut side =
             |index: usize, input: Compiled, plan: &LogicalPlan, keys: Vec<Expr>| -> Result<Side> {
-                let (schema, columns) = (plan.schema(), columns_of(plan.schema()));
+                let schema = plan.schema();
+                let columns = columns_of(plan.schema());
                 let types = types_of(&columns, schema)?;
                 let buckets: Buckets = origin::buckets(&key_origins, types.len());
                 Ok(Side {
@@ -98,7 +101,8 @@ impl Compiler {
             self.expressions(std::slice::from_ref(filter), &pair, vec![DataType::Boolean])
         });
         let nulls_match = join.null_equality == NullEquality::NullEqualsNull;
-        let (keys, condition) = (Codec::new(&key_types)?, condition.transpose()?);
+        let keys = Codec::new(&key_types)?;
+        let condition = condition.transpose()?;
         let is_judged = is_per_event && self.is_under_watermark();
         let after = match &reach {
             _ if is_judged || alone != [Never, Never] => None,
@@ -134,7 +138,8 @@ impl Compiler {
         origins: &[Origin],
         is_per_event: bool,
     ) -> (Reach, Option<[usize; 2]>) {
-        let (options, width) = (&self.frame.logical.options, join.left.schema().fields().len());
+        let options = &self.frame.logical.options;
+        let width = join.left.schema().fields().len();
         let distances = distances(join, pair, &options.zone);
         for (&(left, right), &(least, most)) in &distances {
             if let (Origin::ValidTo, Some(1)) = (&origins[right], least) {
@@ -182,7 +187,8 @@ impl Compiler {
 }
 
 fn distances(join: &logical_expr::Join, pair: &DFSchema, zone: &Zone) -> Distances {
-    let (width, mut distances) = (join.left.schema().fields().len(), Distances::new());
+    let width = join.left.schema().fields().len();
+    let mut distances = Distances::new();
     for condition in join.filter.iter().flat_map(split_conjunction) {
         let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { continue };
         let (earlier, later, margin) = match op {
@@ -217,7 +223,8 @@ fn shifted(expr: &Expr, schema: &DFSchema, zone: &Zone) -> Option<(usize, RangeI
     let ScalarValue::IntervalMonthDayNano(Some(interval)) = *length.as_literal()? else {
         return None;
     };
-    let ((column, by), length) = (shifted(time, schema, zone)?, micros(interval, zone));
+    let (column, by) = shifted(time, schema, zone)?;
+    let length = micros(interval, zone);
     match op {
         Arithmetic::Add => Some((column, by.start() + length.start()..=by.end() + length.end())),
         Arithmetic::Subtract => {

@@ -85,7 +85,8 @@ impl Compiler {
         partition: &[Expr],
         order: &[SortExpr],
     ) -> Result<Sorted> {
-        let (input, schema) = (self.compile(plan)?, plan.schema());
+        let input = self.compile(plan)?;
+        let schema = plan.schema();
         let keys = partition.iter().chain(order.iter().map(|key| &key.expr));
         let expressions: Vec<Expr> = row.iter().chain(keys).cloned().collect();
         let types = types_of(&expressions, schema)?;
@@ -112,11 +113,13 @@ impl Compiler {
     }
 
     pub fn window_functions(&mut self, window: &Window) -> Result<Compiled> {
-        let (first, limit) = (window_call(&window.window_expr[0])?, self.rank_limit.take());
+        let first = window_call(&window.window_expr[0])?;
+        let limit = self.rank_limit.take();
         if let Some(top) = self.ranking(window, &first, limit)? {
             return Ok(top);
         }
-        let (partition, order) = (&first.params.partition_by, &first.params.order_by);
+        let partition = &first.params.partition_by;
+        let order = &first.params.order_by;
         let differs = |expr: &Expr| {
             window_call(expr).is_ok_and(|it| {
                 (&it.params.partition_by, &it.params.order_by) != (partition, order)
@@ -146,7 +149,8 @@ impl Compiler {
         let keys: Vec<Expr> = aggregate.group_expr.iter().cloned().map(Expr::unalias).collect();
         let mut row = keys.clone();
         let (calls, schema) = on_columns(&aggregate.aggr_expr, &mut row, aggregate.input.schema())?;
-        let (properties, context) = (&self.frame.logical.properties, Default::default());
+        let properties = &self.frame.logical.properties;
+        let context = Default::default();
         let physical = |call: &Expr| {
             LoweredAggregateBuilder::new(call, &schema, schema.as_arrow(), properties, &context)
                 .build()

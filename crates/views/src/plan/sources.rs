@@ -20,7 +20,7 @@ use super::origin::Origin;
 use super::{Followed, Plan, Scope, Types};
 use crate::feed;
 use crate::operators::entities::Entities;
-use crate::operators::source::{Source, StoredRows};
+use crate::operators::source::{EventInput, StoredRows};
 
 pub const READABLE: &str = "A view reads events, history.<type>, entity tables and other views";
 
@@ -76,7 +76,8 @@ impl Compiler {
         let entity_type = Some(table.entity_type.clone());
         let input = self.events(entity_type, &table.source, &plan.inputs, &input_schema)?.node;
         let fold = RowFold::new(Arc::new(plan)).map_err(from_engine)?;
-        let (events, is_per_event) = (self.space()?, self.is_under_watermark());
+        let events = self.space()?;
+        let is_per_event = self.is_under_watermark();
         let node = Box::new(Entities { input, input_schema, fold, events, is_per_event });
         let origins = columns.into_iter().map(of_state).collect();
         self.guarded(Compiled { node, origins, is_per_event: true }, &read, &guard, scan)
@@ -154,7 +155,7 @@ impl Compiler {
     }
 
     /// Registering a schema or declaring a type changes events that a view has already read.
-    fn depend_on_schemas(&mut self, source: &tables::Source, entity_type: &str) -> Result<()> {
+    fn depend_on_schemas(&mut self, source: &tables::ScanContext, entity_type: &str) -> Result<()> {
         let definition =
             source.snapshot.table(entity_type)?.1.definition_at(source.point.moment.version);
         if definition.decoded_before.0 > 0 {
@@ -168,7 +169,7 @@ impl Compiler {
 
     fn depend_on_erasures(
         &mut self,
-        source: &tables::Source,
+        source: &tables::ScanContext,
         entity_types: &[String],
     ) -> Result<()> {
         for entity_type in entity_types {
@@ -182,7 +183,7 @@ impl Compiler {
     fn events(
         &mut self,
         entity_type: Types,
-        source: &tables::Source,
+        source: &tables::ScanContext,
         columns: &[Column],
         schema: &Schema,
     ) -> Result<Compiled> {
@@ -228,7 +229,7 @@ impl Compiler {
         };
         let happened_by = happened_by.filter(|_| !is_fixed);
         Ok(Compiled {
-            node: Box::new(Source { entity_type, columns: typed, fixed, happened_by }),
+            node: Box::new(EventInput { entity_type, columns: typed, fixed, happened_by }),
             origins: columns.iter().map(origin).collect(),
             is_per_event: true,
         })
@@ -245,7 +246,7 @@ fn guard(checks: &[Check], schema: &Schema, scan: &TableScan) -> Result<(Guard, 
 }
 
 /// The snapshot and the latest version at which a view reads its tables.
-fn source_below(plan: &LogicalPlan) -> Option<tables::Source> {
+fn source_below(plan: &LogicalPlan) -> Option<tables::ScanContext> {
     let LogicalPlan::TableScan(scan) = plan else {
         let sources = plan.inputs().into_iter().filter_map(source_below);
         return sources.max_by_key(|source| source.point.moment.version);

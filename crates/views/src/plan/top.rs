@@ -68,7 +68,8 @@ impl Compiler {
         };
         let is_top = ranking.is_some() && window.window_expr.len() == 1;
         let limit = limit.filter(|limit| is_top && *limit <= limits::TOP_ROWS);
-        let (partition, by) = (&call.params.partition_by, &call.params.order_by);
+        let partition = &call.params.partition_by;
+        let by = &call.params.order_by;
         let top =
             |limit| self.top(&window.input, Order { partition, by, ranking, ranks: 1..=limit });
         limit.map(top).transpose()

@@ -57,8 +57,8 @@ impl<'a> Windowed<'a> {
 
     fn runs_as_one(&self) -> bool {
         let is_key = |column: &Column| self.keys.iter().any(|key| key.try_as_col() == Some(column));
-        let (has_start, has_end) =
-            (is_key(&Column::from_name(START)), is_key(&Column::from_name(END)));
+        let has_start = is_key(&Column::from_name(START));
+        let has_end = is_key(&Column::from_name(END));
         let tells_windows_apart = match &self.call.shape {
             Shape::Grid(windows) => has_end || (has_start && !windows.is_cumulating()),
             Shape::Session { .. } => {
@@ -134,14 +134,16 @@ impl Compiler {
         mut row: Row,
         calls: Option<Vec<Call>>,
     ) -> Result<Compiled> {
-        let (mut input, schema) = (self.compile(&call.input)?, call.input.schema());
+        let mut input = self.compile(&call.input)?;
+        let schema = call.input.schema();
         let time = dialect::converted(Expr::Column(call.time.clone()), schema, &call.bound_type)?;
         let closing =
             self.closing(&Origin::of(&time, schema, &input.origins), input.is_per_event)?;
         if let Some(condition) = row.condition.take_if(|_| matches!(call.shape, Shape::Grid(_))) {
             input = self.filter(input, schema, &condition)?;
         }
-        let (key_count, width) = (row.keys.len(), row.keys.len() + row.arguments.len());
+        let key_count = row.keys.len();
+        let width = row.keys.len() + row.arguments.len();
         let values = row
             .keys
             .into_iter()
@@ -154,7 +156,8 @@ impl Compiler {
         }
         let types = types_of(&expressions, schema)?;
         let input = self.project(input, schema, &expressions, types.clone())?.node;
-        let (repeats_rows, bound_type) = (calls.is_none(), Some(call.bound_type.clone()));
+        let repeats_rows = calls.is_none();
+        let bound_type = Some(call.bound_type.clone());
         let has_fixed_slices = matches!(&call.shape, Shape::Grid(grid) if grid.is_tumbling());
         let groups = Groups {
             repeats_rows,

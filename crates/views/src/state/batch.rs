@@ -76,7 +76,8 @@ impl Batch {
         let mut items: Vec<u128> = (0..self.len() as u128).collect();
         let mut ties = vec![(0..items.len(), 0)];
         while let Some((range, depth)) = ties.pop() {
-            let (mut start, tied) = (range.start, &mut items[range]);
+            let mut start = range.start;
+            let tied = &mut items[range];
             let rest = |item: u128, depth: usize| &self.key(item as u32 as usize)[depth..];
             let Some(first) = tied.first().map(|item| rest(*item, depth)) else { continue };
             let shared = tied[1..].iter().try_fold(first.len(), |shared, item| {
@@ -123,7 +124,9 @@ impl Batch {
     /// quickest where that is near.
     #[inline]
     pub fn gallop(&self, start: usize, key: &[u8]) -> usize {
-        let (mut low, mut high, mut stride) = (start, start, 1);
+        let mut low = start;
+        let mut high = start;
+        let mut stride = 1;
         while high < self.len() && self.key(high) < key {
             low = high + 1;
             high += stride;

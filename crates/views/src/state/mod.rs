@@ -205,11 +205,13 @@ impl SortedMap {
         mut cursors: Vec<Cursor<'_>>,
         mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Result<bool>,
     ) -> Result<()> {
-        let (mut recent, mut recent_key) = (self.recent.range(Packed::new(from)..), Vec::new());
+        let mut recent = self.recent.range(Packed::new(from)..);
+        let mut recent_key = Vec::new();
         let mut next_recent = |key: &mut Vec<u8>| {
             recent.next().map(|(packed, value)| (packed.unpack_into(key), value.as_deref()).1)
         };
-        let (mut recent_value, mut visited) = (next_recent(&mut recent_key), Vec::new());
+        let mut recent_value = next_recent(&mut recent_key);
+        let mut visited = Vec::new();
         loop {
             let in_memory = recent_value.map(|value| (&recent_key[..], value));
             let on_disk = cursors.iter().filter_map(|cursor| Some((cursor.key()?, cursor.value())));
@@ -312,11 +314,13 @@ mod tests {
     #[test]
     fn it_answers_as_a_tree_does_through_any_flushes() {
         let home = tempfile::tempdir().unwrap();
-        let (folder, random) =
-            (Folder::new(Arc::new(SystemDisk), home.path()), &mut StdRng::seed_from_u64(1));
-        let (mut map, mut model) = (SortedMap::default(), BTreeMap::<Vec<u8>, Vec<u8>>::new());
+        let folder = Folder::new(Arc::new(SystemDisk), home.path());
+        let random = &mut StdRng::seed_from_u64(1);
+        let mut map = SortedMap::default();
+        let mut model = BTreeMap::<Vec<u8>, Vec<u8>>::new();
         for round in 0..20_000 {
-            let (space, bucket) = (Space(random.random_range(0..2)), random.random_range(-9..9));
+            let space = Space(random.random_range(0..2));
+            let bucket = random.random_range(-9..9);
             let group = space.key(bucket, &[random.random_range(0..9)]);
             let key = group.clone().with(
                 &random.random_range(0..30u8).to_be_bytes()[random.random_range(0..20) / 19..],

@@ -136,7 +136,8 @@ impl<'a> Probe<'a> {
     fn find_least(&mut self) -> i64 {
         self.least.clear();
         self.least.push(0);
-        let (mut next, mut weight) = (0, 0);
+        let mut next = 0;
+        let mut weight = 0;
         while let Some(&place) = self.least.get(next) {
             weight += self.layers[self.heap[place]].weight();
             for child in 2 * place + 1..self.heap.len().min(2 * place + 3) {
@@ -152,7 +153,8 @@ impl<'a> Probe<'a> {
     #[inline(always)]
     fn sift_down(&mut self, mut place: usize) {
         while 2 * place + 1 < self.heap.len() {
-            let (left, right) = (2 * place + 1, 2 * place + 2);
+            let left = 2 * place + 1;
+            let right = 2 * place + 2;
             let is_right = right < self.heap.len() && self.key_at(right) < self.key_at(left);
             let child = if is_right { right } else { left };
             if self.key_at(place) <= self.key_at(child) {

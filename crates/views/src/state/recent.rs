@@ -23,7 +23,8 @@ pub struct Packed {
 
 impl Packed {
     pub fn new(key: &[u8]) -> Self {
-        let ((start, tail), mut head) = (key.split_at(key.len().min(HEAD_BYTES)), [[0; 8]; WORDS]);
+        let (start, tail) = key.split_at(key.len().min(HEAD_BYTES));
+        let mut head = [[0; 8]; WORDS];
         head.as_flattened_mut()[..start.len()].copy_from_slice(start);
         head[WORDS - 1][7] = start.len() as u8;
         Self { head: head.map(u64::from_be_bytes), tail: tail.into() }

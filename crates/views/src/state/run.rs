@@ -132,7 +132,8 @@ impl Run {
 
     /// `key` is a whole key, or one without its suffix.
     pub fn may_hold(&self, key: &[u8]) -> Result<bool> {
-        let (number, hash) = (self.index.find(key), xxh3_64(key));
+        let number = self.index.find(key);
+        let hash = xxh3_64(key);
         if self.index.parts.get(number + 1).is_some_and(|(next, _)| next.starts_with(key)) {
             return Ok(true);
         }
@@ -219,7 +220,8 @@ impl Cursor<'_> {
             }
             match self.run.section(self.section)?.parts.get(self.next_block) {
                 Some((_, place)) => {
-                    (self.block, self.offset) = (read_part(&self.run.file, place)?, 0);
+                    self.block = read_part(&self.run.file, place)?;
+                    self.offset = 0;
                     self.next_block += 1;
                 }
                 None => (self.section, self.next_block) = (self.section + 1, 0),
@@ -323,7 +325,8 @@ impl RunWriter {
     fn end_section(&mut self) -> Result<()> {
         let is_full = self.is_section_full();
         self.section_bytes = 0;
-        let (blocks, mut section) = (std::mem::take(&mut self.blocks), Index::default());
+        let blocks = std::mem::take(&mut self.blocks);
+        let mut section = Index::default();
         let seal = |blocks: &[(Vec<u8>, Vec<u8>)]| {
             let mut encoder = snap::raw::Encoder::new();
             blocks.iter().map(|(_, block)| sealed_part(&mut encoder, block)).collect::<Vec<_>>()

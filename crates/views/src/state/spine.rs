@@ -152,14 +152,16 @@ impl Layered for Spine {
             }
             joining.runs.extend(kept.extract_if(.., |run| is_no_larger(run)));
         }
-        let (mut writer, mut value) = (create()?, Vec::new());
+        let mut writer = create()?;
+        let mut value = Vec::new();
         self.each_kept(&joining, |key, weight| {
             value.clear();
             value.put_number(weight);
             writer.push_for_group(key, Some(&value))
         })?;
         kept.extend(writer.finish()?.map(Arc::new));
-        (self.batches, self.runs) = (Vec::new(), kept);
+        self.batches = Vec::new();
+        self.runs = kept;
         Ok(())
     }
 }
@@ -179,7 +181,8 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let folder = Folder::new(Arc::new(SystemDisk), home.path());
         let random = &mut StdRng::seed_from_u64(1);
-        let (mut spine, mut model) = (Spine::default(), BTreeMap::<Vec<u8>, i64>::new());
+        let mut spine = Spine::default();
+        let mut model = BTreeMap::<Vec<u8>, i64>::new();
         for round in 0..300 {
             let floor = round / 60;
             let group = |random: &mut StdRng| {
@@ -204,8 +207,8 @@ mod tests {
             groups.dedup();
             let mut probe = spine.probe();
             for group in groups {
-                let (from, most) =
-                    (group.with(&[random.random_range(0..5)]), round as usize % 9 + 1);
+                let from = group.with(&[random.random_range(0..5)]);
+                let most = round as usize % 9 + 1;
                 let mut found = Vec::new();
                 let visit = |key: &[u8], weight| {
                     found.push((key.to_vec(), weight));

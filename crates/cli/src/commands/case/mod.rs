@@ -49,7 +49,8 @@ struct Trials {
 
 impl Trials {
     fn bench(&self, target: Target) -> Bench<'static> {
-        let (reset, check) = (self.reset.clone(), self.check.clone());
+        let reset = self.reset.clone();
+        let check = self.check.clone();
         Bench { target, reset, check, open_store: open_target, is_stopped: &interrupt::was_pressed }
     }
 }

@@ -48,8 +48,9 @@ impl Run {
     }
 
     fn run_all(&self, format: Format) -> Result {
-        let (bench, mut tests, mut lines) =
-            (self.trials.bench(self.target.clone()), Vec::new(), Vec::new());
+        let bench = self.trials.bench(self.target.clone());
+        let mut tests = Vec::new();
+        let mut lines = Vec::new();
         for path in self.files()? {
             let name = path.display().to_string();
             let outcome = self.outcome(&bench, &path).unwrap_or_else(|failure| {

@@ -79,10 +79,8 @@ impl Minimize {
     pub fn run(self, common: &Common) -> Result {
         let (draft, target) = self.writing.draft(Vec::new(), common)?;
         let target = target.ok_or_else(|| Failure::Usage("give the target as --to".to_owned()))?;
-        let (bench, budget) = (
-            self.writing.trials.bench(target),
-            Budget { trials: self.max_trials.get(), time: *self.max_time },
-        );
+        let bench = self.writing.trials.bench(target);
+        let budget = Budget { trials: self.max_trials.get(), time: *self.max_time };
         interrupt::include_termination().map_err(reprise_engine::Error::unavailable)?;
         let written = showing_progress(|report| {
             interrupt::catching(|| draft.minimize(bench, budget, report))
@@ -107,7 +105,8 @@ impl Save {
 
 /// A terminal shows each trial. A log gets a line only when the case has become smaller.
 fn showing_progress<T>(work: impl FnOnce(&dyn Fn(Progress)) -> T) -> T {
-    let (line, shown) = (terminal::status_line("", false), Cell::new(usize::MAX));
+    let line = terminal::status_line("", false);
+    let shown = Cell::new(usize::MAX);
     work(&|Progress { trial, events, fewest }| {
         let events = amount(events as u64, "event");
         line.set_message(format!(
@@ -146,7 +145,8 @@ impl Writing {
             repeat: *repeat,
             ignore,
         };
-        let (store, _planning) = (common.open()?, terminal::Progress::spinner("planning"));
+        let store = common.open()?;
+        let _planning = terminal::Progress::spinner("planning");
         let draft = Draft::new(&store, &spec, criteria, &self.unmask)?;
         terminal::say_each("note", &draft.notices);
         Ok((draft, Target::of(&spec)))

@@ -132,7 +132,8 @@ impl FileFlags {
         mapping.sheet.clone_from(&self.sheet);
         mapping.columns.clone_from(&self.columns);
         mapping.overlap.clone_from(&self.overlap);
-        (mapping.sort, mapping.delimiter) = (self.sort, self.delimiter);
+        mapping.sort = self.sort;
+        mapping.delimiter = self.delimiter;
         mapping
     }
 }

@@ -67,8 +67,8 @@ enum Conflicts {
 
 impl Import {
     pub fn run(self, common: &Common) -> Result {
-        let (files, options) =
-            (files::find(&self.files, self.rejects.as_deref())?, self.options(common));
+        let files = files::find(&self.files, self.rejects.as_deref())?;
+        let options = self.options(common);
         // A dry run leaves no store behind.
         let mut scratch = None;
         let is_missing = |path| {

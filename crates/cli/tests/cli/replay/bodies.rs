@@ -17,7 +17,8 @@ fn multipart(boundary: &str, email: &str, file: &str) -> Vec<u8> {
 
 #[test]
 fn a_mask_reaches_into_them_and_leaves_all_else() {
-    let (folder, target) = (Folder::new(), Service::start(|_| ()));
+    let folder = Folder::new();
+    let target = Service::start(|_| ());
     let recorder = Recorder::start(&folder, &target, "");
     call(&recorder.url, &[("content-type", "text/xml")], XML, None);
     call(

@@ -7,7 +7,8 @@ use super::*;
 
 /// It answers 500 once it has had all of some events since the file `state` was last removed.
 fn planted(folder: &Folder, needed: &'static [u64], shows_one_in: u64) -> Service {
-    let (state, chances) = (folder.path("state"), AtomicU64::new(0));
+    let state = folder.path("state");
+    let chances = AtomicU64::new(0);
     Service::start(move |seen| {
         let text = std::fs::read_to_string(&state).unwrap_or_default();
         let number = seen.json()["payload"]["n"].as_u64().unwrap();
@@ -15,7 +16,11 @@ fn planted(folder: &Folder, needed: &'static [u64], shows_one_in: u64) -> Servic
         let had: BTreeSet<u64> =
             text.lines().map(|it| it.parse().unwrap()).chain([number]).collect();
         let is_due = needed.last() == Some(&number) && needed.iter().all(|it| had.contains(it));
-        status(if is_due && chances.fetch_add(1, SeqCst) % shows_one_in == 0 { 500 } else { 200 })
+        status(if is_due && chances.fetch_add(1, SeqCst).is_multiple_of(shows_one_in) {
+            500
+        } else {
+            200
+        })
     })
 }
 
@@ -33,7 +38,8 @@ fn numbers(folder: &Folder) -> Vec<String> {
 #[test]
 fn a_bug_that_shows_only_sometimes_is_found_and_fails_until_it_is_fixed() {
     let folder = numbered(60, 7);
-    let (old, fixed) = (planted(&folder, &[3, 24, 25, 58], 2), planted(&folder, &[], 1));
+    let old = planted(&folder, &[3, 24, 25, 58], 2);
+    let fixed = planted(&folder, &[], 1);
     let (code, report, said) =
         outcome(&folder, &minimize(&old, "--fails-when 'status = 500' --repeat 2"));
     assert_eq!(
@@ -144,8 +150,8 @@ const PERSONAL: [&str; 12] = [
 
 #[test]
 fn a_case_has_no_personal_value_or_credential_in_any_place_or_spelling() {
-    let (folder, target) =
-        (Folder::new(), Service::start(|_| r#"{"bo@mail.test": "Dear Ms Lovelace"}"#));
+    let folder = Folder::new();
+    let target = Service::start(|_| r#"{"bo@mail.test": "Dear Ms Lovelace"}"#);
     let recorder = Recorder::start(
         &folder,
         &target,
@@ -227,7 +233,8 @@ expected.body = '{"total": 5.0}'
 
 #[test]
 fn expected_answers_are_written_by_hand_or_accepted() {
-    let (folder, calls) = (Folder::new(), AtomicU64::new(0));
+    let folder = Folder::new();
+    let calls = AtomicU64::new(0);
     folder.write("a.case", BY_HAND);
     let old = Service::start(|_| r#"{"total": 5}"#);
     let new =
@@ -245,7 +252,8 @@ fn expected_answers_are_written_by_hand_or_accepted() {
 
 #[test]
 fn a_case_with_a_mistake_or_a_command_is_refused_with_its_line_and_sends_nothing() {
-    let (folder, target) = (Folder::new(), Service::start(|_| ()));
+    let folder = Folder::new();
+    let target = Service::start(|_| ());
     let at_top = |line: &str| BY_HAND.replace("# A comment stays.", line);
     let mistakes = [
         (BY_HAND.replace("POST /total", "/total"), "line 4"),
@@ -276,8 +284,8 @@ fn a_case_with_a_mistake_or_a_command_is_refused_with_its_line_and_sends_nothing
 
 #[test]
 fn a_replay_checks_what_is_expected_of_every_row() {
-    let (folder, target) =
-        (numbered(4, 2), Service::start(|seen| seen.json()["payload"]["n"].to_string()));
+    let folder = numbered(4, 2);
+    let target = Service::start(|seen| seen.json()["payload"]["n"].to_string());
     let replay = |condition: &str| format!("replay --to {} --expect \"{condition}\"", target.url);
     folder.run(&replay("status = 200 AND count(*) OVER (PARTITION BY entity_id) = 2"));
     let said = folder.fail(&replay("CAST(answer AS integer) < 2"), 3);
@@ -334,7 +342,8 @@ fn a_bug_that_is_not_reached_has_no_verdict_and_a_refusal_on_purpose_is_a_fix() 
 
 #[test]
 fn values_are_masked_under_any_kind_of_label_and_names_of_things_are_not() {
-    let (folder, target) = (Folder::new(), Service::start(|_| ()));
+    let folder = Folder::new();
+    let target = Service::start(|_| ());
     let recorder = Recorder::start(&folder, &target, "");
     let bodies = [
         r#"{"query": "mutation { login(password: \"hidden1\") { id } }"}"#,

@@ -72,7 +72,8 @@ fn differences_are_grouped_by_field_with_each_entitys_first_and_what_was_ignored
 
 #[test]
 fn runs_that_fail_alike_or_compare_nothing_are_no_pass() {
-    let (folder, target) = (numbered(2, 2), Service::start(|_| status(404)));
+    let folder = numbered(2, 2);
+    let target = Service::start(|_| status(404));
     for _ in 0..2 {
         folder.fail(&format!("replay --to {}", target.url), 3);
     }

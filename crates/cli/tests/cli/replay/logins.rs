@@ -6,7 +6,8 @@ use super::*;
 
 /// Each login gives four credentials in four ways. Any other call must bring them in four places.
 fn portal() -> Service {
-    let (logins, valid) = (AtomicU64::new(0), Mutex::new(Vec::new()));
+    let logins = AtomicU64::new(0);
+    let valid = Mutex::new(Vec::new());
     Service::start(move |seen| {
         if seen.path == "/login" {
             std::thread::sleep(Duration::from_millis(30));
@@ -82,7 +83,8 @@ const SECRETS: &str = "--secret password=env:ADA --secret password@bo@shop.test=
 
 #[test]
 fn calls_wait_for_their_login_and_use_what_it_was_given() {
-    let (folder, target) = (visits(), portal());
+    let folder = visits();
+    let target = portal();
     let replay = format!("replay --to {} --concurrency 16 {SECRETS}", target.url);
     let (code, said) = outcome_with(&folder, &PASSWORDS, &replay);
     assert!(code == 0 && said.contains("22 delivered"), "{said}");
@@ -109,7 +111,8 @@ fn calls_wait_for_their_login_and_use_what_it_was_given() {
 
 #[test]
 fn tokens_and_failed_logins_are_remembered_when_a_run_is_resumed() {
-    let (folder, target) = (visits(), portal());
+    let folder = visits();
+    let target = portal();
     let start = format!("replay --name r --paused --to {} --secret password=env:ADA", target.url);
     let mut child = folder.command(&start).envs(PASSWORDS).spawn().unwrap();
     let state = || folder.sql("SELECT state, delivered + failed FROM system.runs", "").concat();

@@ -21,8 +21,8 @@ fn shop() -> Folder {
             event(format!("c{order}.{number}"), "gateway", order * 100 + number + 1, payload),
             order,
         );
-        (event["tags"], event["entity_type"]) =
-            (json!({"replay.dependency": "gateway"}), json!("gateway"));
+        event["tags"] = json!({"replay.dependency": "gateway"});
+        event["entity_type"] = json!("gateway");
         event
     };
     store_of([order(1), charge(1, 0), charge(1, 1), order(2), charge(2, 0), charge(2, 1), order(1)])
@@ -66,7 +66,8 @@ fn answers(folder: &Folder, run: &str) -> Vec<String> {
 
 #[test]
 fn a_redelivered_event_gets_its_answers_again_also_under_rewrites() {
-    let (folder, port) = (shop(), free_port());
+    let folder = shop();
+    let port = free_port();
     for (name, header, flags) in [
         ("plain", "traceparent", "--concurrency 4"),
         ("rewritten", "traceparent", "--mask email --fresh-entities"),
@@ -99,7 +100,8 @@ fn a_redelivered_event_gets_its_answers_again_also_under_rewrites() {
 
 #[test]
 fn a_changed_or_an_extra_call_fails_the_run_and_a_missing_one_fails_the_diff() {
-    let (folder, port) = (shop(), free_port());
+    let folder = shop();
+    let port = free_port();
     let (code, report, messages) =
         replay(&folder, port, &service(port, 499, 1, "traceparent"), "--name changed");
     assert_eq!((code, &report["unmatched_calls"]), (3, &json!(2)));
@@ -130,8 +132,8 @@ fn a_changed_or_an_extra_call_fails_the_run_and_a_missing_one_fails_the_diff() {
 
 #[test]
 fn a_call_that_timed_out_when_it_was_recorded_times_out_again() {
-    let (folder, gateway) =
-        (Folder::new(), Service::start(|_| std::thread::sleep(Duration::from_secs(5))));
+    let folder = Folder::new();
+    let gateway = Service::start(|_| std::thread::sleep(Duration::from_secs(5)));
     let outbound = Recorder::start(&folder, &gateway, "--dependency gateway");
     let service = |url: String| {
         Service::start(move |seen| {
@@ -166,7 +168,8 @@ fn a_call_that_timed_out_when_it_was_recorded_times_out_again() {
 
 #[test]
 fn a_redacted_value_matches_any_and_calls_in_another_order_differ() {
-    let (folder, gateway) = (Folder::new(), Service::start(|_| ()));
+    let folder = Folder::new();
+    let gateway = Service::start(|_| ());
     let outbound = Recorder::start(&folder, &gateway, "--dependency gateway --redact card");
     let service = |url: String, paths: [&'static str; 2]| {
         Service::start(move |seen| {

@@ -62,7 +62,8 @@ impl Service {
         port: u16,
         answer: impl Fn(&Seen) -> R + Send + Sync + 'static,
     ) -> Self {
-        let (answer, seen) = (Arc::new(answer), Arc::new(Mutex::new(Vec::new())));
+        let answer = Arc::new(answer);
+        let seen = Arc::new(Mutex::new(Vec::new()));
         let log = seen.clone();
         let handle = async move |request: Request| {
             let (head, body) = request.into_parts();

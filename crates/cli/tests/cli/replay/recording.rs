@@ -26,7 +26,9 @@ fn echo() -> Service {
 
 #[test]
 fn binary_compressed_and_chunked_bodies_pass_unchanged_and_are_replayed_as_they_were() {
-    let (folder, service, target) = (Folder::new(), echo(), echo());
+    let folder = Folder::new();
+    let service = echo();
+    let target = echo();
     let recorder = Recorder::start(
         &folder,
         &service,
@@ -68,7 +70,8 @@ fn binary_compressed_and_chunked_bodies_pass_unchanged_and_are_replayed_as_they_
 
 #[test]
 fn secrets_reach_the_service_and_never_the_store() {
-    let (folder, service) = (Folder::new(), echo());
+    let folder = Folder::new();
+    let service = echo();
     let recorder = Recorder::start(
         &folder,
         &service,
@@ -134,7 +137,8 @@ fn an_answer_is_stored_whole_though_its_caller_hangs_up_after_the_status() {
 
 #[test]
 fn two_recorders_sample_the_same_traces() {
-    let (folder, service) = (Folder::new(), echo());
+    let folder = Folder::new();
+    let service = echo();
     let inner = Recorder::start(&folder, &service, "--sample 0.5 --dependency inner");
     let outer = Recorder::start(
         &folder,
@@ -156,7 +160,9 @@ fn two_recorders_sample_the_same_traces() {
 
 #[test]
 fn calls_pass_while_the_store_is_down_and_those_that_do_not_fit_are_counted() {
-    let (folder, service, port) = (Folder::new(), echo(), free_port());
+    let folder = Folder::new();
+    let service = echo();
+    let port = free_port();
     let recorder = Recorder::start(
         &folder,
         &service,
@@ -176,7 +182,8 @@ fn calls_pass_while_the_store_is_down_and_those_that_do_not_fit_are_counted() {
 
 #[test]
 fn a_recording_cannot_add_a_header_or_lead_to_another_host() {
-    let (target, elsewhere) = (Service::start(|_| ()), Service::start(|_| ()));
+    let target = Service::start(|_| ());
+    let elsewhere = Service::start(|_| ());
     let host = elsewhere.url.trim_start_matches("http://");
     let requests = [
         (
@@ -245,10 +252,13 @@ fn a_browsers_archive_is_replayed_and_compared() {
 
 #[test]
 fn a_recorder_that_is_killed_while_its_store_is_down_loses_no_call() {
-    let (folder, service, port) = (Folder::new(), echo(), free_port());
+    let folder = Folder::new();
+    let service = echo();
+    let port = free_port();
     let serve =
         || crate::server::Server::of(&folder, folder.command(&format!("serve --listen {port}")));
-    let (server, flags) = (serve(), format!("--store http://127.0.0.1:{port}"));
+    let server = serve();
+    let flags = format!("--store http://127.0.0.1:{port}");
     let recorder = Recorder::start(&folder, &service, &flags);
     call(&recorder.url, &[], "first", None);
     wait_until(|| folder.sql("SELECT count(*) FROM events", "") == ["1"]);
@@ -272,7 +282,8 @@ fn a_recorder_that_is_killed_while_its_store_is_down_loses_no_call() {
 
 #[test]
 fn a_call_by_http2_passes_and_is_replayed_by_it() {
-    let (folder, service) = (Folder::new(), echo());
+    let folder = Folder::new();
+    let service = echo();
     let recorder = Recorder::start(&folder, &service, "");
     let client = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap();
     let answer = RUNTIME.block_on(async {

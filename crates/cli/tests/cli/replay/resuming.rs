@@ -10,8 +10,9 @@ fn state(folder: &Folder) -> String {
 
 #[test]
 fn a_run_is_stepped_paused_killed_and_resumed_without_a_gap() {
-    let (folder, answered, count) =
-        (numbered(600, 40), Arc::new(AtomicUsize::new(200)), AtomicUsize::new(0));
+    let folder = numbered(600, 40);
+    let answered = Arc::new(AtomicUsize::new(200));
+    let count = AtomicUsize::new(0);
     let allowed = answered.clone();
     let target = Service::start(move |_| {
         let number = count.fetch_add(1, SeqCst);
@@ -81,7 +82,8 @@ fn a_change_of_speed_ends_a_long_wait_and_a_stopped_run_goes_on() {
 
 #[test]
 fn an_unreachable_target_fails_no_event_and_the_run_can_be_resumed() {
-    let (folder, port) = (numbered(20, 20), free_port());
+    let folder = numbered(20, 20);
+    let port = free_port();
     let message = folder.fail(&format!("replay --concurrency 4 --to http://127.0.0.1:{port}"), 1);
     assert!(
         message.contains("cannot reach 127.0.0.1") && message.contains("--resume run_1"),

@@ -62,7 +62,8 @@ fn fresh_entities_are_renamed_wherever_they_are_named_and_amounts_are_not() {
     else {
         panic!()
     };
-    let (order_id, payment_id) = (order["entity_id"].as_str().unwrap(), &payment["entity_id"]);
+    let order_id = order["entity_id"].as_str().unwrap();
+    let payment_id = &payment["entity_id"];
     assert!(order_id != "7" && payment_id != "P1" && order["event_id"] != "a");
     assert_eq!(order["payload"], json!({"id": order_id.parse::<i32>().unwrap(), "count": 7}));
     assert_eq!(
@@ -99,7 +100,8 @@ fn a_mask_gives_one_value_one_pseudonym_in_every_field_and_run_of_a_key() {
     ]);
     let flags = "--mask email --mask '$.cc' --mask phone";
     let events = replayed(&folder, flags);
-    let (first, second) = (&events[0]["payload"], &events[1]["payload"]);
+    let first = &events[0]["payload"];
+    let second = &events[1]["payload"];
     assert!(
         first["Email"] == second["cc"]
             && first["Email"] != first["to"][0]["email"]

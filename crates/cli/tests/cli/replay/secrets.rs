@@ -25,7 +25,8 @@ fn placeholders(text: &str) -> Vec<&str> {
 
 #[test]
 fn no_credential_is_stored_by_default() {
-    let (folder, service) = (Folder::new(), login_service());
+    let folder = Folder::new();
+    let service = login_service();
     let recorder = Recorder::start(&folder, &service, "");
     let bearer = format!("Bearer {TOKEN}");
     let multipart =
@@ -75,7 +76,8 @@ fn no_credential_is_stored_by_default() {
 
 #[test]
 fn a_column_of_passwords_is_hidden_in_any_table_and_given_back() {
-    let (folder, service) = (Folder::new(), login_service());
+    let folder = Folder::new();
+    let service = login_service();
     let recorder = Recorder::start(&folder, &service, "");
     let tables = [
         "user,password,note\nada,hush1,kept\n\nbo,hush2,\n",
@@ -103,16 +105,14 @@ fn a_column_of_passwords_is_hidden_in_any_table_and_given_back() {
 
 #[test]
 fn the_texts_of_a_grpc_login_are_hidden_and_given_back() {
-    let (folder, service) = (
-        Folder::new(),
-        Service::start(|seen| {
-            let token = [&[0, 0, 0, 0, 16, 0x0a, 14], TOKEN.as_bytes()].concat();
-            (
-                [("content-type", "application/grpc")],
-                if seen.path.ends_with("In") { token } else { vec![] },
-            )
-        }),
-    );
+    let folder = Folder::new();
+    let service = Service::start(|seen| {
+        let token = [&[0, 0, 0, 0, 16, 0x0a, 14], TOKEN.as_bytes()].concat();
+        (
+            [("content-type", "application/grpc")],
+            if seen.path.ends_with("In") { token } else { vec![] },
+        )
+    });
     let recorder = Recorder::start(&folder, &service, "--keep-field 1");
     let message = |password: &str| {
         [b"\0\0\0\0\x0d\x0a\x03ada\x12\x04", password.as_bytes(), b"\x18\x07"].concat()
@@ -136,7 +136,8 @@ fn the_texts_of_a_grpc_login_are_hidden_and_given_back() {
 
 #[test]
 fn a_restored_store_gives_the_same_placeholders_and_another_store_gives_others() {
-    let (folder, service) = (Folder::new(), login_service());
+    let folder = Folder::new();
+    let service = login_service();
     let record = |store: &str| {
         let recorder = Recorder::start(&folder, &service, &format!("--store {store}"));
         call(&format!("{}/a?password=hush", recorder.url), &[], "", None);
@@ -154,7 +155,8 @@ fn a_restored_store_gives_the_same_placeholders_and_another_store_gives_others()
 
 #[test]
 fn a_replay_gives_values_back_and_keeps_none() {
-    let (folder, service) = (Folder::new(), login_service());
+    let folder = Folder::new();
+    let service = login_service();
     let recorder = Recorder::start(&folder, &service, "");
     let headers =
         [("authorization", "Bearer hush"), ("cookie", "a=hush1; b=hush2"), ("x-api-key", "hush3")];
@@ -219,10 +221,8 @@ fn an_archive_hides_a_token_also_in_the_answer_that_gave_it() {
 
 #[test]
 fn a_mask_that_matches_nothing_sends_nothing() {
-    let (folder, target) = (
-        store_of([event(1, "O1", 0, json!({"email": "ada@example.org"}))]),
-        Service::start(|_| ()),
-    );
+    let folder = store_of([event(1, "O1", 0, json!({"email": "ada@example.org"}))]);
+    let target = Service::start(|_| ());
     let message = folder.fail(&format!("replay --mask emial --to {}", target.url), 1);
     assert!(
         message.contains("emial") && message.contains("email") && target.seen().is_empty(),

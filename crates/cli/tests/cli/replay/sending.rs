@@ -60,19 +60,22 @@ fn tags_leave_events_out_and_change_the_speed() {
 
 #[test]
 fn each_entity_stays_in_order_through_32_workers_and_random_failures() {
-    let (folder, accepted) = (numbered(1500, 50), Arc::new(Mutex::new(Vec::new())));
-    let (log, random, busy) =
-        (accepted.clone(), Mutex::new(StdRng::seed_from_u64(1)), Mutex::new(HashSet::new()));
+    let folder = numbered(1500, 50);
+    let accepted = Arc::new(Mutex::new(Vec::new()));
+    let log = accepted.clone();
+    let random = Mutex::new(StdRng::seed_from_u64(1));
+    let busy = Mutex::new(HashSet::new());
     let most_at_once = Arc::new(Mutex::new(0));
     let most = most_at_once.clone();
     let target = Service::start(move |seen| {
-        let (draw, entity): (u64, _) =
-            (random.lock().unwrap().random_range(0..20), seen.json()["entity_id"].clone());
+        let draw: u64 = random.lock().unwrap().random_range(0..20);
+        let entity = seen.json()["entity_id"].clone();
         if !busy.lock().unwrap().insert(entity.clone()) {
             return status(400);
         }
         std::thread::sleep(Duration::from_millis(draw));
-        let (mut busy, mut most) = (busy.lock().unwrap(), most.lock().unwrap());
+        let mut busy = busy.lock().unwrap();
+        let mut most = most.lock().unwrap();
         *most = busy.len().max(*most);
         busy.remove(&entity);
         log.lock().unwrap().extend((draw > 1).then(|| seen.json()));
@@ -94,7 +97,8 @@ fn each_entity_stays_in_order_through_32_workers_and_random_failures() {
 
 #[test]
 fn a_failure_holds_back_its_own_entity_and_no_other() {
-    let (folder, elsewhere) = (numbered(12, 4), Service::start(|_| ()));
+    let folder = numbered(12, 4);
+    let elsewhere = Service::start(|_| ());
     let location = elsewhere.url.clone();
     let target = Service::start(move |seen| match seen.header("idempotency-key") {
         "1" => (StatusCode::BAD_REQUEST, "no such product").into_response(),
@@ -120,7 +124,8 @@ fn a_failure_holds_back_its_own_entity_and_no_other() {
 
 #[test]
 fn a_time_out_is_retried_and_retry_after_is_waited_for() {
-    let (folder, arrivals) = (numbered(1, 1), Arc::new(Mutex::new(Vec::new())));
+    let folder = numbered(1, 1);
+    let arrivals = Arc::new(Mutex::new(Vec::new()));
     let log = arrivals.clone();
     let target = Service::start(move |_| {
         log.lock().unwrap().push(Instant::now());
@@ -142,7 +147,8 @@ fn an_events_text_stays_text_in_the_url_the_headers_and_a_template() {
     let mut odd =
         event("a b\r\nX-Evil: 1", "x/y?z#\"ü", 0, json!({"Note": "\",\"admin\":true", "n": 1.5}));
     odd["trace_id"] = json!("4bf92f3577b34da6a3ce929d0e0e4736");
-    let (folder, target) = (store_of([odd, event(2, "..", 1, json!({}))]), Service::start(|_| ()));
+    let folder = store_of([odd, event(2, "..", 1, json!({}))]);
+    let target = Service::start(|_| ());
     folder.write("body", r#"{"id": {entity_id}, "text": "say {payload.note}", "n": {payload.n}, "none": {payload.gone}}"#);
     let (code, _, messages) = outcome(
         &folder,
@@ -248,7 +254,8 @@ fn lines_written_in_bulk_are_those_of_a_run_that_is_kept() {
     folder.run("import again --on-conflict correct");
     let replay =
         |flags: &str| outcome(&folder, &format!("replay --timezone Asia/Kolkata {flags}")).1;
-    let (bulk, kept) = (replay("--to bulk"), replay("--to kept --name kept"));
+    let bulk = replay("--to bulk");
+    let kept = replay("--to kept --name kept");
     assert_eq!((receipt(&bulk), &bulk["plan_hash"]), ([3, 3, 0, 0], &kept["plan_hash"]));
     assert_eq!(folder.read("bulk"), folder.read("kept"));
 }

@@ -32,7 +32,8 @@ fn another_store_takes_the_events_once_by_folder_or_grpc_and_a_conflict_fails_it
 
 #[test]
 fn a_remote_store_needs_only_the_read_scope_and_the_run_is_kept_here() {
-    let (folder, target) = (numbered(2000, 3), Service::start(|_| ()));
+    let folder = numbered(2000, 3);
+    let target = Service::start(|_| ());
     folder.write("token", "dummy");
     let server = Server::start(&folder, "--token read=file:token");
     let remote = format!("--store {} --token-file token", server.url);
@@ -44,7 +45,8 @@ fn a_remote_store_needs_only_the_read_scope_and_the_run_is_kept_here() {
 
 #[test]
 fn the_server_starts_steps_and_watches_runs_but_only_to_targets_that_it_allows() {
-    let (folder, target) = (numbered(10, 3), Service::start(|_| ()));
+    let folder = numbered(10, 3);
+    let target = Service::start(|_| ());
     let server = Server::start(&folder, &format!("--allow-target {}/staging", target.url));
     let post = |path: &str, body: Json| RUNTIME.block_on(server.post(path, body.to_string()));
     let reaches = |state: &str, delivered: u64| {

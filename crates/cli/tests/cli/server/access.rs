@@ -82,7 +82,8 @@ async fn a_producers_token_cannot_rewrite_history() {
         answer(server.request("POST", path).bearer_auth(format!("dummy-{held}")).body(body))
     };
     assert_eq!(post("/v1/events", LEAST.to_owned(), "append").await.0, 200);
-    let (correcting, changed) = ("/v1/events?on_conflict=correct", LEAST.replace("Paid", "Sent"));
+    let correcting = "/v1/events?on_conflict=correct";
+    let changed = LEAST.replace("Paid", "Sent");
     assert_problem(post(correcting, changed.clone(), "append").await, 403, "correct");
     assert_eq!(post(correcting, changed, "correct").await.0, 200);
 

@@ -137,7 +137,8 @@ async fn a_stream_of_appends_is_answered_in_order_and_outlives_a_refusal() {
 async fn a_producer_keeps_order_and_fails_only_the_event_at_fault() {
     let folder = Folder::new();
     let server = Server::start(&folder, "");
-    let (producer, mut pending) = (server.client().producer(), Vec::new());
+    let producer = server.client().producer();
+    let mut pending = Vec::new();
     for number in 0..50 {
         pending.push(
             producer
@@ -163,7 +164,8 @@ async fn the_events_behind_a_failed_one_fail_with_it_and_can_be_sent_again() {
     let folder = Folder::new();
     let server = Server::start(&folder, "");
     server.client().append([order("taken", "other")]).await.unwrap();
-    let (producer, mut pending) = (server.client().producer(), Vec::new());
+    let producer = server.client().producer();
+    let mut pending = Vec::new();
     for event in [order("a", 1), order("taken", 1), order("b", 2), order("c", 1)] {
         pending.push(producer.send(event).await.unwrap());
     }
@@ -200,11 +202,15 @@ async fn an_idempotency_key_makes_the_retry_of_events_without_ids_safe() {
 #[tokio::test(flavor = "multi_thread")]
 async fn killed_under_producers_it_loses_and_doubles_no_acknowledged_event() {
     const FLAGS: &str = "--archive-every 150ms --maintain-every 400ms --retention 0s";
-    let (folder, random) = (Folder::new(), &mut StdRng::seed_from_u64(1));
+    let folder = Folder::new();
+    let random = &mut StdRng::seed_from_u64(1);
     let mut server = Server::start(&folder, FLAGS);
-    let (is_over, appends) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+    let is_over = Arc::new(AtomicBool::new(false));
+    let appends = Arc::new(AtomicUsize::new(0));
     let produce = |producer: usize| {
-        let (client, is_over, appends) = (server.client(), is_over.clone(), appends.clone());
+        let client = server.client();
+        let is_over = is_over.clone();
+        let appends = appends.clone();
         tokio::spawn(async move {
             let mut acknowledged = Vec::new();
             while !is_over.load(Ordering::Relaxed) {
@@ -255,7 +261,8 @@ async fn snowflake_ids_fill_the_sequence_and_a_retry_stays_a_duplicate() {
 async fn appends_go_on_while_a_long_log_is_archived() {
     let folder = Folder::new();
     let server = Server::start(&folder, "");
-    let (client, padding) = (server.client(), "x".repeat(20_000));
+    let client = server.client();
+    let padding = "x".repeat(20_000);
     let event = |n: u32| order(n, n % 7).with_json(format!(r#"{{"n":{n},"padding":"{padding}"}}"#));
     for first in (0..3200).step_by(40) {
         client.append((first..first + 40).map(event)).await.unwrap();

@@ -107,7 +107,9 @@ async fn clients_and_consumers_go_on_when_the_writer_is_killed_paused_or_stopped
     let tail = folder.start(&format!("tail --after 0 -n 40 --store {}", urls(&servers)));
     let named = SubscribeRequest { consumer: "billing".to_owned(), ..Default::default() };
     let mut consumer = client.subscribe(named).await.unwrap();
-    let (mut gone, mut seen, mut consumed) = (Vec::new(), Vec::new(), 0);
+    let mut gone = Vec::new();
+    let mut seen = Vec::new();
+    let mut consumed = 0;
     for (round, fault) in (0..).zip(["-KILL", "-STOP", "-TERM", ""]) {
         for number in round * 10..round * 10 + 10 {
             let answers = client.append([order(number, number)]).await.unwrap().answers;

@@ -12,8 +12,8 @@ fn every_command_answers_alike() {
     folder.write_orders("first", 3000);
     folder.write("second", "id,order,at,amount\nx,O1,2024-03-15 10:00,1.50\ny,O1,never,2\n");
     folder.write("order.proto", "syntax = 'proto3'; message Paid { int64 cents = 1; }");
-    let (_held, served) =
-        (Server::start(&folder, "--store held"), Server::start(&folder, "--store served"));
+    let _held = Server::start(&folder, "--store held");
+    let served = Server::start(&folder, "--store served");
     let commands = [
         &format!("import first {MAPPING} --dry-run"),
         &format!("import first {MAPPING} --format json"),

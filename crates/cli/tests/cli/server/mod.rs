@@ -134,7 +134,8 @@ impl Drop for Server {
 /// A body that is not JSON comes as a string.
 pub async fn answer(request: reqwest::RequestBuilder) -> (u16, Json) {
     let response = request.send().await.unwrap();
-    let (status, text) = (response.status().as_u16(), response.text().await.unwrap());
+    let status = response.status().as_u16();
+    let text = response.text().await.unwrap();
     (status, serde_json::from_str(&text).unwrap_or(Json::String(text)))
 }
 

@@ -94,7 +94,8 @@ async fn postgres_cancels_by_its_own_request_and_by_the_procedure() {
         tokio::spawn(connection);
         client
     };
-    let (client, other) = (connect().await, connect().await);
+    let client = connect().await;
+    let other = connect().await;
     for by_procedure in [false, true] {
         let cancel = async {
             server.wait_for_queries("seconds > 0.5", 1).await;

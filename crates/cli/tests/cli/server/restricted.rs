@@ -25,8 +25,9 @@ const CLOSED_VIEWS: [(&str, &str); 6] = [
 fn store(with_secrets: bool) -> Folder {
     let folder = Folder::new();
     let secret = |text: &'static str| if with_secrets { text } else { "" };
-    let (name, one, other) =
-        (secret("Email,"), secret("secret1@example.com,"), secret("secret2@example.com,"));
+    let name = secret("Email,");
+    let one = secret("secret1@example.com,");
+    let other = secret("secret2@example.com,");
     folder.write(
         "customers.csv",
         &format!("id,customer,at,{name}city,spent\nc1,ada,2024-03-15,{one}Oslo,5\nc2,bo,2024-03-15,{other}Rome,7\n"),
@@ -90,8 +91,10 @@ fn without_record_times(text: &str) -> String {
 
 #[tokio::test]
 async fn every_path_gives_what_a_store_without_the_hidden_data_gives() {
-    let (real, plain) = (store(true), store(false));
-    let (server, judge) = (serve(&real, true).await, serve(&plain, false).await);
+    let real = store(true);
+    let plain = store(false);
+    let server = serve(&real, true).await;
+    let judge = serve(&plain, false).await;
     let commands = [
         "sql --format csv 'SELECT * FROM customers ORDER BY 1'",
         "sql --format csv 'SELECT * FROM everyone ORDER BY 1'",

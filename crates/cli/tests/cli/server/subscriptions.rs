@@ -69,7 +69,8 @@ async fn subscribers_that_stall_cost_little_memory_and_catch_up_without_a_gap() 
             .map(async |_| server.client().subscribe(SubscribeRequest::default()).await.unwrap()),
     )
     .await;
-    let (before, after) = (load(0).await, load(BATCHES / 2).await);
+    let before = load(0).await;
+    let after = load(BATCHES / 2).await;
     // Queues for all of them would take 480 MB more.
     assert!(after < before + 150_000_000, "from {before} to {after} bytes");
     assert_eq!(
@@ -140,7 +141,8 @@ async fn a_group_shares_work_and_keeps_each_entity_in_order() {
     let server = Server::start(&folder, "");
     let (sender, mut handled) = tokio::sync::mpsc::unbounded_channel();
     for member in 0..3 {
-        let (client, sender) = (server.client(), sender.clone());
+        let client = server.client();
+        let sender = sender.clone();
         let mut subscription = client
             .subscribe(SubscribeRequest { shared: true, max_in_flight: 2, ..consumer("workers") })
             .await
@@ -164,7 +166,8 @@ async fn a_group_shares_work_and_keeps_each_entity_in_order() {
         });
     }
     server.client().append((0..120).map(|number| order(number, number % 8))).await.unwrap();
-    let (mut by_entity, mut by_member) = (HashMap::<String, Vec<i64>>::new(), [0; 3]);
+    let mut by_entity = HashMap::<String, Vec<i64>>::new();
+    let mut by_member = [0; 3];
     for _ in 0..120 {
         let (member, entity, position) = handled.recv().await.unwrap();
         by_entity.entry(entity).or_default().push(position);

@@ -128,7 +128,9 @@ fn drops_a_table(members: &[Member<'_>]) -> bool {
 
 /// Returns a part's row, the row that the first release read, and the columns that were not sent.
 fn columns(members: &[Member<'_>], schema: &Schema, part: &str) -> Result<(Row, Row, Vec<String>)> {
-    let (mut row, mut former, mut unchanged) = (Row::new(), Row::new(), Vec::new());
+    let mut row = Row::new();
+    let mut former = Row::new();
+    let mut unchanged = Vec::new();
     let types = schema.field(part);
     for (name, raw) in row_of(members, part)? {
         let column = types.and_then(|types| types.field(&name));

@@ -46,7 +46,8 @@ impl Schema {
             let each = decoded.iter().zip(elements).map(|(new, old)| new.as_deref().unwrap_or(old));
             return Some(format!("[{}]", each.collect::<Vec<_>>().join(",")));
         }
-        let (kind, count) = (self.logical_type()?, raw.parse::<i64>().ok());
+        let kind = self.logical_type()?;
+        let count = raw.parse::<i64>().ok();
         let text = match (kind, count) {
             ("Decimal" | "VariableScaleDecimal", _) => {
                 let (bytes, scale) = self.decimal(raw)?;
@@ -107,7 +108,8 @@ fn calendar_text(kind: &str, count: i64) -> Option<String> {
 /// MySQL's times may be negative, or longer than a day.
 fn clock_text(nanos: i128) -> String {
     let sign = if nanos < 0 { "-" } else { "" };
-    let (seconds, fraction) = (nanos.abs() / 1_000_000_000, nanos.abs() % 1_000_000_000);
+    let seconds = nanos.abs() / 1_000_000_000;
+    let fraction = nanos.abs() % 1_000_000_000;
     let fraction = format!(".{fraction:09}");
     let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
     format!("{sign}{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)

@@ -44,7 +44,8 @@ fn sale(id: &str, entity: &str, at: i64, shop: &str, amount: i32) -> Event {
 
 #[test]
 fn a_misfit_fails_an_explanation_until_it_counts_as_null() {
-    let (shop, total) = (two_sales(), "SELECT sum(amount) FROM orders");
+    let shop = two_sales();
+    let total = "SELECT sum(amount) FROM orders";
     shop.append([order("c", "O3", 3, r#"{"amount":"n/a"}"#)]).unwrap();
     shop.append([sale("d", "O4", 4, "north", 5)]).unwrap();
     assert_fails(explain(&shop, total, 2), &["'c'", "misfit.amount"]);
@@ -133,8 +134,8 @@ fn entities_and_joins_name_only_the_events_that_show() {
             .with_json(format!(r#"{{"region":"{region}"}}"#))
     };
     shop.append([region("n", "north", "EU"), region("s", "south", "EU")]).unwrap();
-    let (overwritten, too_late) =
-        (sale("c", "O1", 3, "north", 15), sale("f", "O2", 0, "south", 99));
+    let overwritten = sale("c", "O1", 3, "north", 15);
+    let too_late = sale("f", "O2", 0, "south", 99);
     shop.append([
         overwritten,
         sale("d", "O1", 4, "north", 17),

@@ -41,9 +41,11 @@ const QUERIES: [&str; 24] = [
 ];
 
 fn random_event(random: &mut StdRng) -> Event {
-    let (id, at) = (format!("e{}", random.random_range(0..25)), random.random_range(0..60));
+    let id = format!("e{}", random.random_range(0..25));
+    let at = random.random_range(0..60);
     let shop = *["north", "south", "west"].choose(random).unwrap();
-    let (amount, region) = (random.random_range(-1..5), ["EU", "US"].choose(random).unwrap());
+    let amount = random.random_range(-1..5);
+    let region = ["EU", "US"].choose(random).unwrap();
     let payload = match random.random_range(0..5) {
         0 => {
             return Event::new("shops", shop, second(at))
@@ -81,7 +83,8 @@ fn result_after<'a>(events: impl Iterator<Item = &'a StoredEvent>, sql: &str) ->
     let shop = prepared();
     for stored in events {
         let mut event = stored.event.clone();
-        (event.global_sequence, event.source_system) = (0, stored.position.to_string());
+        event.global_sequence = 0;
+        event.source_system = stored.position.to_string();
         match stored.is_void {
             true => drop(shop.void(&event.entity_type, &event.event_id)),
             false => drop(shop.append_with([event], OnConflict::Correct).unwrap()),
@@ -99,7 +102,8 @@ fn result_after<'a>(events: impl Iterator<Item = &'a StoredEvent>, sql: &str) ->
 fn the_named_events_give_the_later_result_and_each_is_needed() {
     let seeds = std::env::var("REPRISE_EXPLAIN_SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
-        let (random, shop) = (&mut StdRng::seed_from_u64(seed), prepared());
+        let random = &mut StdRng::seed_from_u64(seed);
+        let shop = prepared();
         shop.rows(VIEWS);
         change(&shop, random);
         shop.maintain(&Maintenance::archive_only()).unwrap();
@@ -116,8 +120,8 @@ fn the_named_events_give_the_later_result_and_each_is_needed() {
                     |it: &&StoredEvent| it.version <= from || named.contains(&it.position.0);
                 result_after(events.iter().filter(is_given), sql)
             };
-            let (mut later, place) =
-                (shop.rows(sql), format!("seed {seed}: {sql}: {}", found.to_json()));
+            let mut later = shop.rows(sql);
+            let place = format!("seed {seed}: {sql}: {}", found.to_json());
             later.sort();
             assert!(found.is_exact && found.event_count == named.len(), "{place}");
             assert_eq!(with(&named), later, "{place}");

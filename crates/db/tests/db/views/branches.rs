@@ -69,7 +69,8 @@ fn payload(event: &Event) -> Json {
 fn edit_at_random(branch: &Database, history: &mut History, random: &mut StdRng, turn: i64) {
     let current = history.current();
     let Some(mut event) = current.values().choose(random).cloned() else { return };
-    let (id, entity_type) = (event.event_id.clone(), event.entity_type.clone());
+    let id = event.event_id.clone();
+    let entity_type = event.entity_type.clone();
     let n = random.random_range(0..8);
     let condition = format!("n = {n} AND event_id NOT IN ('0', '1')");
     let mut chosen = current
@@ -125,10 +126,13 @@ fn a_branch_equals_a_store_that_got_the_edited_events_from_the_start() {
     let mut late_seen = 0;
     // In seed 39 an event moves to an entity that has a later one of the same time.
     for seed in seeds(12).chain([39]) {
-        let (mut shop, random) = (Shop::new(), &mut StdRng::seed_from_u64(seed));
-        let (mut changes, input, policy) =
-            (stream(random, 50), table(random), pick(random, &POLICIES));
-        let (lower, other) = (windowed_totals(random, &input), on_top(random, &mut table));
+        let mut shop = Shop::new();
+        let random = &mut StdRng::seed_from_u64(seed);
+        let mut changes = stream(random, 50);
+        let input = table(random);
+        let policy = pick(random, &POLICIES);
+        let lower = windowed_totals(random, &input);
+        let other = on_top(random, &mut table);
         let upper = on_top(random, &mut |_| "SELECT * FROM lower".to_owned());
         let create = |shop: &Shop| {
             shop.create_view("lower", policy, &lower);
@@ -144,7 +148,8 @@ fn a_branch_equals_a_store_that_got_the_edited_events_from_the_start() {
             commit(&shop, changes);
             disturb(&mut shop, random);
         }
-        let (at_fork, version) = (answers(&shop), shop.version().unwrap());
+        let at_fork = answers(&shop);
+        let version = shop.version().unwrap();
         let (early, late) = later.split_at(random.random_range(0..2) * 5);
         commit(&shop, early);
         disturb(&mut shop, random);
@@ -165,7 +170,8 @@ fn a_branch_equals_a_store_that_got_the_edited_events_from_the_start() {
             let new = Shop::new();
             commit(&new, &history.0);
             create(&new);
-            let (found, expected) = (answers(&shop.on_branch("trial").unwrap()), answers(&new));
+            let found = answers(&shop.on_branch("trial").unwrap());
+            let expected = answers(&new);
             for (read, (found, expected)) in READS.iter().zip(found.iter().zip(&expected)) {
                 assert_eq!(found, expected, "{read} in round {round} of {case}");
             }

@@ -49,7 +49,8 @@ fn a_view_is_read_as_it_was_known() {
 
 #[test]
 fn carried_record_times_cut_a_view_inside_one_import() {
-    let (shop, mut import) = (Shop::new(), orders());
+    let shop = Shop::new();
+    let mut import = orders();
     import.mapping.record_time = Some("got".into());
     shop.try_import("id,order,at,got,n\n1,O1,2024-03-15,2024-03-15 10:00,1\n2,O1,2024-03-15,2024-03-15 12:00,2\n", &import).unwrap();
     shop.create_view("v", "", TOTALS);

@@ -108,7 +108,8 @@ fn a_reader_names_the_event_of_its_own_failing_row() {
     let shares = "SELECT sum(100 / (n + 1)) FROM pairs";
     shop.create_view("shares", "", shares);
     shop.create_view("skipping", "on_error = 'skip'", shares);
-    let (before, rows) = (shop.version().unwrap(), shop.rows(shares));
+    let before = shop.version().unwrap();
+    let rows = shop.rows(shares);
     shop.put("bad", "7", 1, &payload(-1));
     shop.put("later", "8", 1, &payload(9999));
     shop.refuses("SELECT * FROM shares", &["'bad'", "zero"]);

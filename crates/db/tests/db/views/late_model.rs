@@ -98,8 +98,8 @@ impl Model {
         let all = self.windows.clone().into_iter().chain(sessions(&self.in_open_sessions));
         let text = |((start, end, entity), rows): ((i64, i64, u32), Vec<Row>)| {
             let values = rows.iter().map(|row| row.n);
-            let (most, distinct) =
-                (values.clone().max()?, values.clone().collect::<BTreeSet<_>>().len());
+            let most = values.clone().max()?;
+            let distinct = values.clone().collect::<BTreeSet<_>>().len();
             (end <= shown_through).then(|| {
                 format!(
                     "{start}|{end}|O{entity}|{}|{}|{most}|{distinct}",
@@ -118,11 +118,14 @@ impl Model {
 fn windows_and_late_events_are_those_of_the_model() {
     let mut late_seen = 0;
     for seed in seeds(16) {
-        let (shop, random) = (Shop::new(), &mut StdRng::seed_from_u64(seed));
+        let shop = Shop::new();
+        let random = &mut StdRng::seed_from_u64(seed);
         let mut model = Model { shape: seed as usize % 4, ..Model::default() };
-        let (delay, allowed, on_close) =
-            (random.random_range(0..6), random.random_range(0..3), random.random_bool(0.3));
-        let (mut current, mut highest) = (BTreeMap::<i64, Row>::new(), i64::MIN / 2);
+        let delay = random.random_range(0..6);
+        let allowed = random.random_range(0..3);
+        let on_close = random.random_bool(0.3);
+        let mut current = BTreeMap::<i64, Row>::new();
+        let mut highest = i64::MIN / 2;
         for step in 0..80 {
             let id = if step > 0 && random.random_bool(0.2) {
                 random.random_range((step - 9).max(0)..step)
@@ -134,7 +137,9 @@ fn windows_and_late_events_are_those_of_the_model() {
                 at: 100 + step - random.random_range(0..4i64).pow(random.random_range(1..4)),
                 n: random.random_range(0..6),
             };
-            let (old, bound, position) = (current.remove(&id), highest - delay - allowed, step + 1);
+            let old = current.remove(&id);
+            let bound = highest - delay - allowed;
+            let position = step + 1;
             old.into_iter().for_each(|old| model.apply(old, false, bound, position));
             if old.is_some() && random.random() {
                 shop.void("orders", &id.to_string()).unwrap();

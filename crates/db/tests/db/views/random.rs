@@ -61,7 +61,8 @@ fn windows(random: &mut StdRng, table: &str) -> String {
 }
 
 pub(super) fn windowed_totals(random: &mut StdRng, table: &str) -> String {
-    let (total, windows) = (pick(random, &TOTALS), windows(random, table));
+    let total = pick(random, &TOTALS);
+    let windows = windows(random, table);
     let condition = pick(random, &["true", "n > 2", "date_part('second', window_end) < 40"]);
     format!(
         "SELECT k, CAST({total} AS BIGINT) AS n, window_end AS t FROM {windows} WHERE {condition} GROUP BY k, window_start, window_end"
@@ -70,8 +71,8 @@ pub(super) fn windowed_totals(random: &mut StdRng, table: &str) -> String {
 
 /// Rows that are neither grouped nor ranked. Like every query here it has the columns `k`, `n` and `t`.
 fn rows(random: &mut StdRng, inner: &mut dyn FnMut(&mut StdRng) -> String) -> String {
-    let (left, join) =
-        (inner(random), pick(random, &["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]));
+    let left = inner(random);
+    let join = pick(random, &["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]);
     let joined = "SELECT coalesce(a.k, b.k) AS k, coalesce(a.n, 1) + coalesce(b.n, 2) AS n, a.t";
     match random.random_range(0..7) {
         6 => format!("SELECT k, unnest([n, n * 2]) AS n, t FROM ({left})"),
@@ -107,7 +108,8 @@ pub(super) fn on_top(random: &mut StdRng, inner: &mut dyn FnMut(&mut StdRng) -> 
     if random.random_bool(0.35) {
         return rows(random, inner);
     }
-    let (input, total) = (inner(random), format!("CAST({} AS BIGINT) AS n", pick(random, &TOTALS)));
+    let input = inner(random);
+    let total = format!("CAST({} AS BIGINT) AS n", pick(random, &TOTALS));
     match random.random_range(0..18) {
         17 => format!(
             "SELECT k, n, t FROM ({input}) MATCH_RECOGNIZE (PARTITION BY k ORDER BY t, n
@@ -168,7 +170,8 @@ pub(super) enum Change {
 
 /// The first two events give both types their fields.
 pub(super) fn stream(random: &mut StdRng, length: usize) -> Vec<Change> {
-    let (mut changes, mut voided) = (Vec::new(), Vec::new());
+    let mut changes = Vec::new();
+    let mut voided = Vec::new();
     // Until the first correction, views keep less.
     let only_new = random.random_range(5..length);
     for step in 0..length {
@@ -177,18 +180,17 @@ pub(super) fn stream(random: &mut StdRng, length: usize) -> Vec<Change> {
         } else {
             step
         };
-        let (entity_type, is_known) = (
-            ["orders", "users", "orders"][id % 3],
-            changes.iter().any(
-                |change| matches!(change, Change::Put(event) if event.event_id == id.to_string()),
-            ),
-        );
+        let entity_type = ["orders", "users", "orders"][id % 3];
+        let is_known = changes
+            .iter()
+            .any(|change| matches!(change, Change::Put(event) if event.event_id == id.to_string()));
         if is_known && !voided.contains(&id) && random.random() {
             voided.push(id);
             changes.push(Change::Void(entity_type, id.to_string()));
             continue;
         }
-        let (k, n) = (pick(random, &["a", "b", "c"]), random.random_range(0..8));
+        let k = pick(random, &["a", "b", "c"]);
+        let n = random.random_range(0..8);
         let payload = match random.random_range(0..if step < 2 { 1 } else { 10 }) {
             8 => format!(r#"{{"k":"{k}","n":null}}"#),
             9 => format!(r#"{{"n":{n}}}"#),
@@ -235,7 +237,8 @@ pub(super) fn disturb(shop: &mut Shop, random: &mut StdRng) {
 fn a_view_equals_its_query_after_every_commit() {
     let mut rows_seen = 0;
     for seed in seeds(12) {
-        let (mut shop, random) = (Shop::new(), &mut StdRng::seed_from_u64(seed));
+        let mut shop = Shop::new();
+        let random = &mut StdRng::seed_from_u64(seed);
         let changes = stream(random, 40);
         commit(&shop, &changes[..4]);
         shop.rows(pick(
@@ -262,7 +265,8 @@ fn a_view_equals_its_query_after_every_commit() {
             commit(&shop, changes);
             disturb(&mut shop, random);
             for (name, _, batch) in &views {
-                let (version, expected) = (shop.version().unwrap(), shop.sorted(batch));
+                let version = shop.version().unwrap();
+                let expected = shop.sorted(batch);
                 assert_eq!(
                     shop.sorted(&format!("SELECT * FROM {name}")),
                     expected,
@@ -306,10 +310,8 @@ fn batches_and_restarts_change_neither_rows_nor_late_events() {
     let mut late_seen = 0;
     for seed in seeds(12) {
         let random = &mut StdRng::seed_from_u64(seed);
-        let (changes, input) = (
-            stream(random, 45),
-            if random.random() { table(random) } else { rows(random, &mut table) },
-        );
+        let changes = stream(random, 45);
+        let input = if random.random() { table(random) } else { rows(random, &mut table) };
         let lower = windowed_totals(random, &input);
         let upper = on_top(random, &mut |_| "SELECT * FROM lower".to_owned());
         let policy = pick(
@@ -325,7 +327,8 @@ fn batches_and_restarts_change_neither_rows_nor_late_events() {
             shop.create_view("lower", &format!("watermark_delay = '1s', {policy}"), &lower);
             shop.create_view("upper", "", &upper);
         };
-        let (mut live, at_once) = (Shop::new(), Shop::new());
+        let mut live = Shop::new();
+        let at_once = Shop::new();
         commit(&live, &changes[..4]);
         create(&live);
         for change in changes[4..].chunks(1) {

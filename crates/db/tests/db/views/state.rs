@@ -48,7 +48,8 @@ fn a_restart_reads_only_what_follows_the_newest_snapshot() {
 #[test]
 fn a_damaged_or_missing_file_of_a_snapshot_changes_no_answer() {
     let whole = with_two_snapshots();
-    let (expected, mut repair) = (whole.sorted(TOTALS), CheckOptions::default());
+    let expected = whole.sorted(TOTALS);
+    let mut repair = CheckOptions::default();
     repair.repair = true;
     assert!(files(&whole).len() >= 5);
     for (file, damage) in
@@ -57,9 +58,10 @@ fn a_damaged_or_missing_file_of_a_snapshot_changes_no_answer() {
         let mut shop = Shop::new();
         std::fs::remove_dir_all(shop.path()).unwrap();
         copy_folder(&whole.path(), &shop.path());
-        let (name, mut bytes) =
-            (file.file_name().unwrap().to_str().unwrap(), std::fs::read(file).unwrap());
-        let (path, middle) = (shop.path().join("views").join(name), bytes.len() / 2);
+        let name = file.file_name().unwrap().to_str().unwrap();
+        let mut bytes = std::fs::read(file).unwrap();
+        let path = shop.path().join("views").join(name);
+        let middle = bytes.len() / 2;
         if damage == 2 {
             bytes.truncate(middle)
         } else {
@@ -78,7 +80,8 @@ fn a_damaged_or_missing_file_of_a_snapshot_changes_no_answer() {
 
 #[test]
 fn state_from_another_log_is_not_used() {
-    let (other, mut shop) = (with_two_snapshots(), Shop::new());
+    let other = with_two_snapshots();
+    let mut shop = Shop::new();
     append(&shop, 5..700);
     shop.create_view("v", "", TOTALS);
     append(&shop, 2000..3000);
@@ -110,7 +113,8 @@ fn check_finds_a_view_that_differs_from_its_rebuild() {
     shop.reopen();
     let mut options = CheckOptions::default();
     assert_eq!(shop.check_with(&options).unwrap().problems, []);
-    (options.views, options.repair) = (true, true);
+    options.views = true;
+    options.repair = true;
     assert!(
         shop.check_with(&options).unwrap().repaired[0].message.contains("differs from its rebuild")
     );

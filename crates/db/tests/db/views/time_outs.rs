@@ -21,17 +21,20 @@ fn an_order_without_a_payment_shows_once_when_the_watermark_has_passed() {
     ];
     let mut timed_out = 0;
     for seed in seeds(6) {
-        let (shop, random) = (Shop::new(), &mut StdRng::seed_from_u64(seed));
+        let shop = Shop::new();
+        let random = &mut StdRng::seed_from_u64(seed);
         for entity_type in ["orders", "payments"] {
             shop.rows(&format!("ALTER ENTITY {entity_type} SET (order_by = 'business_time')"));
         }
         let query =
             format!("SELECT o.event_id FROM history.orders o {}", queries[seed as usize % 3]);
         shop.create_view("v", "watermark_delay = '3s', emit = 'on_close'", &query);
-        let (mut in_time, mut watermark) = (Vec::new(), i64::MIN);
+        let mut in_time = Vec::new();
+        let mut watermark = i64::MIN;
         for step in 0..80 {
             let entity_type = ["orders", "payments"][random.random_range(0..2)];
-            let (entity, at) = (random.random_range(0..5), step - random.random_range(0..7));
+            let entity = random.random_range(0..5);
+            let at = step - random.random_range(0..7);
             let event = Event::new(entity_type, entity.to_string(), second(at));
             shop.append([event.with_id(step.to_string())]).unwrap();
             in_time.extend((at >= watermark).then_some((entity_type, entity, at, step)));

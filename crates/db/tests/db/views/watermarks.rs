@@ -18,13 +18,15 @@ struct Timed {
 
 impl Timed {
     fn new(options: &str, windows: &str) -> Self {
-        let (mut shop, now) = (Shop::new(), Arc::new(AtomicI64::new(0)));
+        let mut shop = Shop::new();
+        let now = Arc::new(AtomicI64::new(0));
         let clock = now.clone();
         let now_in_micros =
             move || RecordTime::from_micros(second(clock.load(Ordering::Relaxed)).micros());
         shop.database = Database::open_with_clock(shop.path(), now_in_micros).unwrap();
         shop.rows("ALTER ENTITY orders SET (order_by = 'business_time')");
-        let (start, end) = (seconds("window_start"), seconds("window_end"));
+        let start = seconds("window_start");
+        let end = seconds("window_end");
         shop.create_view("v", options, &format!("SELECT {start} AS a, {end} AS b, count(*) AS n FROM {windows} GROUP BY window_start, window_end, entity_id"));
         Self { shop, now }
     }

@@ -160,8 +160,8 @@ impl Changes {
     ) -> Result<()> {
         let unchanged = std::mem::take(&mut new.unchanged);
         if !unchanged.is_empty() {
-            let (snapshot, entity_type) =
-                (self.engine.store.snapshot()?, &self.tables[table].followed.entity_type);
+            let snapshot = self.engine.store.snapshot()?;
+            let entity_type = &self.tables[table].followed.entity_type;
             let known = self.values.last(&snapshot, entity_type, old_id, &unchanged)?;
             add_members(
                 new,

@@ -29,11 +29,12 @@ impl Replica<'_, '_> {
         let from = self.state.log.clone().unwrap_or_default().position;
         let mut log = self.database.log(&from, until, &tables)?;
         let mut changes = Changes::new(engine, &self.state, &self.state.tables);
-        let (mut last_round, mut last_look) = (Instant::now(), Instant::now());
+        let mut last_round = Instant::now();
+        let mut last_look = Instant::now();
         loop {
             let item = log.next_item()?;
-            let (is_end, is_between) =
-                (matches!(item, Item::End), matches!(item, Item::End | Item::Boundary));
+            let is_end = matches!(item, Item::End);
+            let is_between = matches!(item, Item::End | Item::Boundary);
             if matches!(item, Item::Doubt { .. }) {
                 return Ok(Followed::UntilInDoubt);
             }

@@ -36,7 +36,8 @@ struct Bulk {
 
 impl Pending {
     pub fn new(engine: &Engine, source: &Arc<ConnectorState>) -> Self {
-        let (engine, source) = (engine.clone(), source.clone());
+        let engine = engine.clone();
+        let source = source.clone();
         Self { engine, moved: source.moved, source, batch: EventBatch::default(), bulk: None }
     }
 

@@ -39,7 +39,8 @@ impl Replica<'_, '_> {
 
     /// Gives none if other commits were in the way.
     fn try_to_synchronise(&mut self, engine: &Engine) -> Result<Option<Outcome>> {
-        let (state, present) = (self.state.clone(), self.tables_now()?);
+        let state = self.state.clone();
+        let present = self.tables_now()?;
         let position = state.log.as_ref().map(|log| log.position.as_str());
         if position.is_none() {
             self.require_tables(&present)?;

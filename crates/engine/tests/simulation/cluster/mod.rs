@@ -328,7 +328,8 @@ impl World {
     fn import(&self, store: &Store) -> Result<()> {
         let (ids, rows): (Vec<u32>, Vec<Sent>) = (0..3).map(|_| self.new_event("imported")).unzip();
         let mut load = store.load(LoadOptions::default())?;
-        let (groups, mut files) = (load.admit(batch_of(&rows), true)?.groups, load.files());
+        let groups = load.admit(batch_of(&rows), true)?.groups;
+        let mut files = load.files();
         groups.into_iter().chain(load.flush()).try_for_each(|group| files.push(group.encode()?))?;
         if let Loaded::Committed(_) = load.commit(files)? {
             self.history().acknowledged.extend(ids);
@@ -343,7 +344,8 @@ impl World {
         }
         // It also takes the entity's events that come while it runs.
         self.history().is_erasing = true;
-        let (entity_type, ids) = ("orders".to_owned(), vec![ERASED.to_owned()]);
+        let entity_type = "orders".to_owned();
+        let ids = vec![ERASED.to_owned()];
         let target =
             Target::Entities { entity_type, ids, is_expired: false, dead_letters: Vec::new() };
         store.catch_up()?;

@@ -121,7 +121,8 @@ impl Bucket for Network {
     fn create(&self, name: &str, bytes: &[u8]) -> Result<bool> {
         let overwrites = name.starts_with("log/records") && self.has_flaw(Flaw::OverwritesRecords);
         let send = || {
-            let (name, bytes) = (name.to_owned(), bytes.to_vec());
+            let name = name.to_owned();
+            let bytes = bytes.to_vec();
             self.send(move |stored| {
                 let is_free = overwrites || !stored.objects.contains_key(&name);
                 is_free && stored.objects.insert(name.clone(), bytes.clone()).is_none() | overwrites
@@ -132,7 +133,8 @@ impl Bucket for Network {
     }
 
     fn replace(&self, name: &str, content: &mut dyn Read) -> Result<()> {
-        let (name, mut bytes) = (name.to_owned(), Vec::new());
+        let name = name.to_owned();
+        let mut bytes = Vec::new();
         content.read_to_end(&mut bytes).map_err(Error::unavailable)?;
         self.send(move |stored| drop(stored.objects.insert(name.clone(), bytes.clone())))
     }
@@ -157,7 +159,8 @@ impl SharedLog for Network {
         self.send(move |stored| {
             let rest = stored.messages.get(from.checked_sub(stored.first_offset)? as usize..)?;
             let records: Vec<Vec<u8>> = rest.iter().take(5).cloned().collect();
-            let (next, is_at_end) = (from + records.len() as u64, records.len() == rest.len());
+            let next = from + records.len() as u64;
+            let is_at_end = records.len() == rest.len();
             Some(Records { records, next, is_at_end })
         })
     }

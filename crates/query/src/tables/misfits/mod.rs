@@ -31,7 +31,7 @@ use reprise_store::{Header, Snapshot};
 
 pub(crate) use self::fitting::fitting;
 pub use self::guarded::guarded;
-use super::Source;
+use super::ScanContext;
 
 /// A field of a table that may have misfits, by the names of its columns there.
 #[derive(Clone, Debug)]
@@ -55,7 +55,7 @@ pub struct Checks<'a> {
     pub options_at: Version,
 }
 
-impl Source {
+impl ScanContext {
     pub fn checks(&self) -> Checks<'_> {
         Checks::at(&self.snapshot, self.point.moment.version)
     }

@@ -36,7 +36,8 @@ pub fn tables(
     logs_cascades: bool,
     wants: &dyn Fn(&TableName) -> bool,
 ) -> Result<Vec<SourceTable>> {
-    let (mut tables, mut faults) = (Vec::new(), Faults::default());
+    let mut tables = Vec::new();
+    let mut faults = Faults::default();
     let mut places = HashMap::new();
     for [database, name, engine, created] in connection.texts(TABLES, &[])? {
         let name = TableName::new(&database, "", &name);

@@ -301,7 +301,8 @@ impl Decoder for Binlog {
     /// The server purges whole files. If the store lacked one transaction of such a file, even of another
     /// database, its position would be lost. So a file counts in full from its first transaction on.
     fn mark(&self) -> Mark {
-        let (bytes, surprises) = (self.files * FILE_BYTES, self.strangers.len() as u64);
+        let bytes = self.files * FILE_BYTES;
+        let surprises = self.strangers.len() as u64;
         Mark { position: self.position.to_string(), bytes, surprises }
     }
 

@@ -71,7 +71,8 @@ impl RowReader {
             return Ok(None);
         };
         let Labels { of_enums, of_sets } = Labels::of(map)?;
-        let (mut of_enums, mut of_sets) = (of_enums.into_iter(), of_sets.into_iter());
+        let mut of_enums = of_enums.into_iter();
+        let mut of_sets = of_sets.into_iter();
         let mut are_unsigned = extractor.iter_signedness();
         let mut collations = extractor.iter_charset();
         let mut label_collations = extractor.iter_enum_and_set_charset();
@@ -151,7 +152,8 @@ impl Stored {
         }
         // The library overflows on a negative time whose last byte counts hundredths of a second.
         let signed = i64::from(u32::from_be_bytes(data.parse(())?)) - (1 << 31);
-        let (whole, hundredths) = (signed.abs() >> 8, signed.abs() & 0xff);
+        let whole = signed.abs() >> 8;
+        let hundredths = signed.abs() & 0xff;
         Ok(BinlogValue::Value(time_from_packed(
             signed.signum() * ((whole << 24) + hundredths * 10_000),
         )))

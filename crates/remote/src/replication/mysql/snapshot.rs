@@ -32,7 +32,8 @@ impl Snapshot for ReadView {
         table: &SourceTable,
         take: &mut dyn FnMut(Image) -> Result<()>,
     ) -> Result<bool> {
-        let (name, layout) = (identifier(&table.name.name), Layout::of(table)?);
+        let name = identifier(&table.name.name);
+        let layout = Layout::of(table)?;
         // This locks the table's definition. It fails if the table was rebuilt after the snapshot, and it
         // has to wait if anybody is waiting to redefine the table.
         let open = format!("SELECT 1 FROM {name} LIMIT 1");
@@ -45,7 +46,8 @@ impl Snapshot for ReadView {
         }
         opened?;
         let mut courtesy = Courtesy::new(|| Ok(self.observer.run(&open, &[]).is_err()));
-        let (query, mut forms) = (format!("SELECT {} FROM {name}", select_list(table)), None);
+        let query = format!("SELECT {} FROM {name}", select_list(table));
+        let mut forms = None;
         let reading = self.connection.each_mysql_row(&query, |row| {
             courtesy.look()?;
             let forms: &Vec<Form> = forms

@@ -92,7 +92,8 @@ impl Reader {
             connection.texts(DETAILS, &[&format!("{{{}}}", oids.join(",")), &self.publication])?;
         let found: std::collections::HashMap<_, _> =
             found.into_iter().map(|[oid, details]| (oid, details)).collect();
-        let (mut tables, mut faults) = (Vec::new(), Faults::default());
+        let mut tables = Vec::new();
+        let mut faults = Faults::default();
         for (oid, name) in oids.iter().zip(names) {
             // The table may have been dropped between the two queries.
             let Some(details) = found.get(oid) else { continue };
@@ -125,7 +126,8 @@ impl Reader {
         if !table.key.iter().all(|part| table.columns.iter().any(|it| it.name == *part)) {
             table.key.clear();
         }
-        let (full, user) = (full_name(&table.name), identifier(&self.user));
+        let full = full_name(&table.name);
+        let user = identifier(&self.user);
         if !details.may_select {
             faults.add(
                 format!("{user} may not read {full}"),

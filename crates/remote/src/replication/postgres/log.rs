@@ -82,7 +82,9 @@ impl Wal {
 
     fn read(&mut self, mut data: Reader<'_>) -> Result<()> {
         if data.byte()? == b'k' {
-            let (sent, _time, wants_status) = (data.long()?, data.long()?, data.byte()? == 1);
+            let sent = data.long()?;
+            let _time = data.long()?;
+            let wants_status = data.byte()? == 1;
             if !self.is_in_transaction {
                 self.pass(sent);
             }
@@ -100,7 +102,8 @@ impl Wal {
             b'R' => self.describe(data)?,
             kind @ (b'I' | b'U' | b'D') => self.change(kind, data)?,
             b'T' => {
-                let (count, _options) = (data.int()?, data.byte()?);
+                let count = data.int()?;
+                let _options = data.byte()?;
                 for _ in 0..count {
                     let relation = self.relations.get(&data.int()?);
                     self.items.extend(relation.map(|it| Item::Truncate { table: it.table }));
@@ -121,12 +124,16 @@ impl Wal {
     }
 
     fn describe(&mut self, mut data: Reader<'_>) -> Result<()> {
-        let (oid, schema, name) = (data.int()?, data.name()?, data.name()?);
+        let oid = data.int()?;
+        let schema = data.name()?;
+        let name = data.name()?;
         self.relations.remove(&oid);
         let is_it = |table: &SourceTable| table.name.schema == schema && table.name.name == name;
         let Some(table) = self.tables.iter().position(is_it) else { return Ok(()) };
         let sends_whole_rows = data.byte()? == b'f';
-        let (mut names, mut types, mut is_identity) = (Vec::new(), Vec::new(), Vec::new());
+        let mut names = Vec::new();
+        let mut types = Vec::new();
+        let mut is_identity = Vec::new();
         for _ in 0..data.short()? {
             is_identity.push(data.byte()? == 1);
             names.push(data.name()?.to_owned());

@@ -99,7 +99,8 @@ impl Postgres {
              FROM pg_replication_slots WHERE slot_name = $1",
             &[&self.slot],
         )?;
-        let (slot, own) = (&self.slot, offset(position)?);
+        let slot = &self.slot;
+        let own = offset(position)?;
         Err(lost(&match &slots[..] {
             [] => format!("the replication slot {slot} is gone"),
             [[_, status, _], ..] if status == "lost" => {
@@ -120,7 +121,8 @@ impl Postgres {
     /// Only the owner of a table may publish it, so another user is told what the owner has to run.
     /// Returns whether it has published any.
     fn publish(&mut self, tables: &[SourceTable]) -> Result<bool> {
-        let (slot, mut statements) = (&self.slot, Vec::new());
+        let slot = &self.slot;
+        let mut statements = Vec::new();
         let exists = "SELECT pubname::text FROM pg_publication WHERE pubname = $1";
         if self.connection.texts::<1>(exists, &[slot])?.is_empty() {
             let generated = match self.version >= VERSION_THAT_LOGS_GENERATED {
@@ -250,7 +252,8 @@ impl Database for Postgres {
     }
 
     fn log(&mut self, from: &str, until: Option<&Bound>, tables: &[SourceTable]) -> Result<Log> {
-        let (slot, range) = (&self.slot, (offset(from)?, until.map(|bound| bound.end)));
+        let slot = &self.slot;
+        let range = (offset(from)?, until.map(|bound| bound.end));
         let domains = "SELECT oid::text, typbasetype::text FROM pg_type WHERE typtype = 'd'";
         let domains = self.connection.texts(domains, &[])?.into_iter();
         let domains = domains.map(|[own, base]| Ok((number(&own)?, number(&base)?)));

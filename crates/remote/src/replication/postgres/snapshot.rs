@@ -82,7 +82,8 @@ impl Snapshot for Exported {
         table: &SourceTable,
         take: &mut dyn FnMut(Image) -> Result<()>,
     ) -> Result<bool> {
-        let (name, layout) = (full_name(&table.name), Layout::of(table)?);
+        let name = full_name(&table.name);
+        let layout = Layout::of(table)?;
         let locked = self.connection.run(&format!("LOCK {name} IN ACCESS SHARE MODE"), &[]);
         if !self.catalog.confirms(&mut self.observer, table)? {
             return Ok(false);
@@ -109,7 +110,8 @@ impl Snapshot for Exported {
     }
 
     fn keep_log(&mut self) -> Result<()> {
-        let (own_slot, slot) = (&self.own_slot, &self.catalog.publication);
+        let own_slot = &self.own_slot;
+        let slot = &self.catalog.publication;
         self.session.run(&drop_slot(slot))?;
         let copy =
             format!("SELECT pg_copy_logical_replication_slot('{own_slot}', '{slot}', false)");

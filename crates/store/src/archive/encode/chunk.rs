@@ -99,7 +99,8 @@ impl ChunkWriter {
 
         let data_start = output.bytes_written();
         let mut index = OffsetIndexBuilder::new();
-        let (mut first_value, mut levels_in_all) = (0, 0);
+        let mut first_value = 0;
+        let mut levels_in_all = 0;
         for levels in pages(leaf, &method) {
             let (rows, count) = self.add_levels(column, leaf, levels.clone());
             method.add_values(values, first_value..first_value + count, &mut self.page);
@@ -317,7 +318,8 @@ fn statistics(
         }
         Type::BYTE_ARRAY if role == Role::Searched => {
             let owned = |text: &[u8]| ByteArray::from(text.to_vec());
-            let (low, high) = (leaf.values.iter().min(), leaf.values.iter().max());
+            let low = leaf.values.iter().min();
+            let high = leaf.values.iter().max();
             Statistics::byte_array(low.map(owned), high.map(owned), None, nulls, false)
         }
         // One leaf of a map must not look empty while the other has values.

@@ -117,7 +117,8 @@ fn of_map(leaf: &ColumnDescriptor, map: &MapArray) -> Result<Leaf> {
     let inner = inner.slice(offsets[0] as usize, (offsets[map.len()] - offsets[0]) as usize);
     let most = leaf.max_def_level() as u8;
     let mut entries = (0..inner.len()).map(|entry| most - u8::from(inner.is_null(entry)));
-    let (mut definitions, mut repetitions) = (Vec::new(), Vec::new());
+    let mut definitions = Vec::new();
+    let mut repetitions = Vec::new();
     for (row, count) in map.offsets().lengths().enumerate() {
         match count {
             0 => definitions.push(u8::from(map.is_valid(row))),

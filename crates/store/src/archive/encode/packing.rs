@@ -14,7 +14,8 @@ pub fn width_of(number: u64) -> u32 {
 /// Writes each number in so many bits, from the lowest bit of a byte on, and pads the last byte.
 #[inline]
 pub fn bits(numbers: impl Iterator<Item = u64>, width: u32, output: &mut Vec<u8>) {
-    let (mut word, mut used) = (0u64, 0);
+    let mut word = 0u64;
+    let mut used = 0;
     for number in numbers {
         word |= number << used;
         used += width;

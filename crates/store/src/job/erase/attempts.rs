@@ -66,7 +66,8 @@ impl Prepared {
     ) -> Result<Vec<Change>> {
         let naming = |rows: &RecordBatch| naming(rows, &self.erased, self.target.named_id());
         let mut blank = |rows: RecordBatch| {
-            let (naming, mut columns) = (naming(&rows)?, rows.columns().to_vec());
+            let naming = naming(&rows)?;
+            let mut columns = rows.columns().to_vec();
             let of_rows = rows.column(0).as_primitive::<Int64Type>();
             versions.extend(naming.values().set_indices().map(|row| of_rows.value(row) as u64));
             for header in NAMES {
@@ -75,7 +76,8 @@ impl Prepared {
             }
             RecordBatch::try_new(rows.schema(), columns)
         };
-        let (catalog, mut changes) = (self.base.catalog(), Vec::new());
+        let catalog = self.base.catalog();
+        let mut changes = Vec::new();
         let rewriter = Rewriter::new(&self.job, catalog, TableId::Attempts)?;
         for file in catalog.attempt_files.iter() {
             let mut is_touched = false;
@@ -96,7 +98,8 @@ impl Store {
     pub fn remove_attempts_before(&self, time: RecordTime) -> Result<()> {
         let _lock = self.lock(MAINTENANCE_LOCK)?;
         self.flush()?;
-        let (job, catalog) = (self.start_job()?, self.snapshot()?.state.catalog);
+        let job = self.start_job()?;
+        let catalog = self.snapshot()?.state.catalog;
         let rewriter = Rewriter::new(&job, &catalog, TableId::Attempts)?;
         let recent = |rows: RecordBatch| {
             let kept = since(&rows, time).and_then(|kept| filter_record_batch(&rows, &kept));

@@ -49,7 +49,8 @@ impl Store {
 impl Prepared {
     /// The change to the main line that commits a branch's erasure.
     pub(super) fn change_of_branch(&self, store: &Store) -> Result<Change> {
-        let (mut state, job): (_, &Arc<Job>) = (self.base.state.clone(), &self.job);
+        let mut state = self.base.state.clone();
+        let job: &Arc<Job> = &self.job;
         let commit = store.commit_after(&state.catalog, "erasure", &self.target.description(), 0);
         let changes = self.entry(&state.catalog, commit.version)?;
         state.apply_unlogged(Entry { commit: Some(commit), changes, ..Entry::default() })?;

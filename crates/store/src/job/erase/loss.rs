@@ -180,15 +180,16 @@ impl Snapshot {
 
     /// What a line loses. A branch loses the events that its parent does, and no other inherited ones.
     pub fn losses_with_parent(&self, target: &Target, of_parent: &[Loss]) -> Result<Vec<Loss>> {
-        let (catalog, fork) = (self.catalog(), self.catalog().inherited_through().0 as u64);
+        let catalog = self.catalog();
+        let fork = self.catalog().inherited_through().0 as u64;
         let filter = match target {
             Target::Entities { ids, .. } => {
                 Filter { entity_ids: Some(ids.clone()), ..Filter::default() }
             }
             Target::Version(version) if catalog.has_of_main_line(*version) => {
                 let info = self.version(*version)?;
-                let (after, through) =
-                    (Position(info.last_position.0 - info.events), Some(info.last_position));
+                let after = Position(info.last_position.0 - info.events);
+                let through = Some(info.last_position);
                 Filter { after, through, ..Filter::default() }
             }
             Target::Values { entity_type, entity_id, fields, .. }
@@ -244,8 +245,8 @@ impl Snapshot {
         entity_type: &str,
         after: Position,
     ) -> Result<Corrections> {
-        let (headers, mut corrections) =
-            ([Header::Position, Header::Supersedes, Header::Void], Corrections::new());
+        let headers = [Header::Position, Header::Supersedes, Header::Void];
+        let mut corrections = Corrections::new();
         let filter = Filter { after, ..Filter::default() };
         self.scan(&Scan::of_headers(entity_type, self.present(), &headers, filter), |rows| {
             let longs = |column: usize| rows.column(column).as_primitive::<Int64Type>();

@@ -126,7 +126,8 @@ impl Store {
         erasure.write_files()?;
         on_branches.iter_mut().try_for_each(Prepared::write_files)?;
         let checked = self.snapshot()?;
-        let (base, now) = (erasure.base.catalog(), checked.catalog());
+        let base = erasure.base.catalog();
+        let now = checked.catalog();
         if erasure.is_overtaken(&checked, base.version, base.position)? {
             return Ok(Tried::Overtaken);
         }
@@ -153,7 +154,8 @@ impl Store {
         let _lock = self.lock(MAINTENANCE_LOCK)?;
         // A reader that ends meanwhile may have kept files, so it is looked for before they are removed.
         self.flush()?;
-        let (folder, catalog) = (self.cache_folder(), self.snapshot()?.state.catalog);
+        let folder = self.cache_folder();
+        let catalog = self.snapshot()?.state.catalog;
         let pinned = self.oldest_pinned(self.current_checkpoint()?)?;
         let work = Maintenance { remove_orphans: true, ..Maintenance::archive_only() };
         let (_, has_looked) = self.maintain_locked(&work)?;
@@ -265,7 +267,8 @@ impl Prepared {
     /// Whole entities are taken out of the runs that have them. Anything else changes the numbers,
     /// the content or the chains of events that stay, so the index is built anew.
     fn index_without(&self) -> Result<Change> {
-        let (job, runs) = (&self.job, &self.base.catalog().runs);
+        let job = &self.job;
+        let runs = &self.base.catalog().runs;
         if self.base.catalog().fork.is_some() {
             // The branch's next writer builds its index anew.
             let removed = runs.iter().map(|run| run.path.clone()).collect();
@@ -287,7 +290,8 @@ impl Prepared {
         for rows in self.base.stubs_in(self.stubs.clone())?.read() {
             blocked.extend(stubs::blocked_ids(&rows?).collect::<Result<Vec<_>>>()?);
         }
-        let (mut removed, mut added) = (Vec::new(), Vec::new());
+        let mut removed = Vec::new();
+        let mut added = Vec::new();
         for run in runs.iter() {
             let (after, last) = run.positions;
             let mut is_touched = self.erased.rank(last as u64) > self.erased.rank(after as u64);
@@ -352,10 +356,11 @@ fn longs(rows: &RecordBatch, header: Header) -> &Int64Array {
 fn stubs_of(rows: &RecordBatch, loss: &Loss) -> Result<RecordBatch> {
     let column = |header: Header| rows.column(header as usize - 1);
     let times = |header: Header| column(header).as_primitive::<TimestampMicrosecondType>();
-    let (entity_type, ids) = (&loss.entity_type, column(Header::EventId).as_string::<i32>());
+    let entity_type = &loss.entity_type;
+    let ids = column(Header::EventId).as_string::<i32>();
     let key = |row: usize, position: i64| {
-        let (id, entity_id) =
-            (ids.value(row), column(Header::EntityId).as_string::<i32>().value(row));
+        let id = ids.value(row);
+        let entity_id = column(Header::EntityId).as_string::<i32>().value(row);
         match loss.moved_away.contains(position as u64) {
             true => Key::of_event(entity_type, id).within(Key::of_entity(entity_type, entity_id)),
             false => Key::of_event(entity_type, id),

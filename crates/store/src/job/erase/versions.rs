@@ -20,7 +20,8 @@ impl Prepared {
         &self,
         attempted: &RoaringTreemap,
     ) -> Result<Vec<Change>> {
-        let (catalog, erased) = (self.base.catalog(), &self.erased);
+        let catalog = self.base.catalog();
+        let erased = &self.erased;
         let is_touched = |info: &VersionInfo| {
             let erased_through = |position: i64| erased.rank(position as u64);
             let last = info.last_position.0;

@@ -103,7 +103,8 @@ impl Load {
     pub(crate) fn suppose(mut self, LoadFiles(mut files): LoadFiles) -> Result<Snapshot> {
         files.close_all()?;
         self.write_index()?;
-        let (catalog, mut snapshot) = (self.base.catalog(), self.base.clone());
+        let catalog = self.base.catalog();
+        let mut snapshot = self.base.clone();
         let changes = self.redefinitions(catalog).unwrap_or_default();
         let meanwhile = Meanwhile::after(catalog.position);
         if let Some(entry) = self.entry(catalog, files, changes, &meanwhile)? {
@@ -126,7 +127,8 @@ impl Load {
     /// An undo rests on who has delivered its rows, and new definitions on the old ones.
     fn is_edit_outdated(&self, now: &Snapshot) -> Result<bool> {
         let changes = self.edit.as_ref().map_or(&[][..], |edit| &edit.changes);
-        let (base, catalog) = (self.base.catalog(), now.catalog());
+        let base = self.base.catalog();
+        let catalog = now.catalog();
         if changes.iter().any(|change| matches!(change, Change::Undo { .. })) {
             for rows in now.attempts_after(base.version)?.read() {
                 let rows = rows?;
@@ -144,7 +146,8 @@ impl Load {
     fn check(&mut self, now: &Snapshot, meanwhile: &mut Meanwhile) -> Result<()> {
         const COLUMNS: [Header; 4] =
             [Header::EventId, Header::EntityId, Header::ShardSequence, Header::Supersedes];
-        let (base, catalog) = (self.base.catalog(), now.catalog());
+        let base = self.base.catalog();
+        let catalog = now.catalog();
         let has_other_times =
             catalog.has_stamped || catalog.carried_times.len() != base.carried_times.len();
         let is_respelled = |named: &String| now.table(named).is_ok_and(|(name, _)| name != named);
@@ -182,7 +185,8 @@ impl Load {
         let has_corrections = rows.column(3).null_count() < rows.num_rows();
         meanwhile.is_in_the_way |=
             self.options.depends_on_events || (has_corrections && self.sequencer.has_read_chains);
-        let (seed, mut same_id) = (xxh3_64(entity_type.as_bytes()), Vec::new());
+        let seed = xxh3_64(entity_type.as_bytes());
+        let mut same_id = Vec::new();
         for row in 0..rows.num_rows() {
             let text = |column: usize| rows.column(column).as_string::<i32>().value(row);
             let (id, entity) = Key::of_both(seed, text(0), text(1));
@@ -223,7 +227,8 @@ impl Load {
         }
         let mut changes = Vec::new();
         for grown in self.growth.changed() {
-            let (before, now) = (of(base, &grown.entity_type), of(catalog, &grown.entity_type));
+            let before = of(base, &grown.entity_type);
+            let now = of(catalog, &grown.entity_type);
             let own = grown
                 .definition
                 .fields

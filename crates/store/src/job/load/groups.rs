@@ -86,7 +86,8 @@ impl LoadFiles {
 impl Load {
     /// Adds rows to those that wait, and returns the groups that are full.
     pub(super) fn group(&mut self, events: Arc<Numbered>) -> Result<Vec<PendingGroup>> {
-        let (mut full, by_type) = (Vec::new(), self.growth.admit(self.base.catalog(), &events)?);
+        let mut full = Vec::new();
+        let by_type = self.growth.admit(self.base.catalog(), &events)?;
         if !by_type.is_empty() {
             self.groups.waiting_bytes += events.batch.memory();
         }

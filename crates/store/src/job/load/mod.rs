@@ -239,7 +239,8 @@ impl Load {
         forced: &[Option<Forced>],
         notes_failure: bool,
     ) -> Result<Admitted> {
-        let (mut admitted, rows) = (Admitted::default(), batch.len());
+        let mut admitted = Admitted::default();
+        let rows = batch.len();
         self.entity_types.extend(batch.entity_types().iter().cloned());
         let mut events = Numbered {
             batch,
