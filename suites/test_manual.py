@@ -275,6 +275,49 @@ def test_commands_inside_sentences_have_known_flags(reader):
             require_known_flags(reader, shlex.split(command))
 
 
+def prose(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```$", "", page.read_text())
+
+
+def anchors(page):
+    """Gives the anchors that GitHub makes of a page's headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """Gives the file and the anchor of each relative link."""
+    for target in re.findall(r"\]\(([^):]+)\)", prose(page)):
+        path, _, anchor = target.partition("#")
+        file = page.parent / path if path else page
+        yield file.resolve(), anchor
+
+
+def broken_links(page):
+    return [
+        f"{file}#{anchor}"
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
+def test_the_links_of_a_page_lead_somewhere(page):
+    assert broken_links(ROOT / page) == []
+
+
+def test_a_broken_link_is_noticed(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# A `good` one\n[a](#a-good-one) [b](page.md#bad) [c](gone.md) [d](page.md)")
+    assert [Path(link).name for link in broken_links(page)] == ["page.md#bad", "gone.md#"]
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {file for file, _ in links(index)}
+    assert set(ROOT.glob("docs/**/*.md")) - listed == {index}
+
+
 def test_every_exclusion_is_needed():
     for rule in EXCLUDED:
         assert any(re.search(rule, str(example)) for example in EXAMPLES), rule
