@@ -1,6 +1,8 @@
 //! The HTTP routes. `openapi.json` describes them.
 
 mod arguments;
+mod compare;
+mod entities;
 mod events;
 mod formats;
 mod iceberg;
@@ -39,6 +41,9 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/v1/entities/{entity_type}/{entity_id}", get(queries::state))
         .route("/v1/entities/{entity_type}/{entity_id}/history", get(queries::history))
         .route("/v1/entities/{entity_type}/{entity_id}/blame", get(queries::blame))
+        .route("/v1/blame", get(entities::blame))
+        .route("/v1/entity-order", get(entities::order))
+        .route("/v1/compare", post(compare::compare))
         .route("/v1/explain", post(queries::explain))
         .route("/v1/sql", post(queries::sql))
         .route("/v1/subscribe", get(subscribe::subscribe))
