@@ -72,9 +72,10 @@ install_web_packages() {
     [ "$root/web/node_modules" -nt "$root/web/package-lock.json" ] || npm --prefix "$root/web" ci --silent
 }
 
-# CHROMIUM may name a browser instead.
-install_chromium() {
+# CHROMIUM and FIREFOX may name other builds instead.
+install_browsers() {
     [ -n "${CHROMIUM:-}" ] || install_from_debian chromium chromium
+    [ -n "${FIREFOX:-}" ] || install_from_debian firefox-esr firefox-esr
 }
 
 # Installs a package unless its command is there.

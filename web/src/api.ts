@@ -1,10 +1,13 @@
-// Calls to the server that this page came from.
+// Calls to the server that this page came from. An answer is either whole or an error, and a lost
+// connection is an error of its own kind, because the page recovers from that one by itself.
 
 import { signal } from "@preact/signals";
 import { t } from "./words";
 
-/** More than a page can hold and stay quick. */
+/** A larger result would make the page slow. */
 const RESULT_BYTES = 64 << 20;
+/** A proxy answers with these when the server behind it is gone. */
+const GATEWAY_STATUSES = [502, 503, 504];
 
 /** A number with digits that a JavaScript number would lose. */
 export class Digits {
@@ -19,7 +22,16 @@ export class Digits {
   }
 }
 
+/** No whole answer came, so the server may or may not have done the work. */
+export class Disconnected extends Error {
+  constructor() {
+    super(t("The connection broke before the answer was complete. The server may have stopped."));
+  }
+}
+
 export type Cell = null | boolean | number | string | Digits | Cell[] | { [name: string]: Cell };
+export type Row = Record<string, Cell>;
+export type Parameters = Record<string, string | undefined>;
 
 export interface Result {
   columns: { name: string; type: string }[];
@@ -27,12 +39,7 @@ export interface Result {
   rows: Cell[][];
 }
 
-export interface Moment {
-  at?: string;
-  known_at?: string;
-}
-
-/** It lasts as long as the browser's tab. */
+/** The token lasts as long as the browser's tab. */
 export const token = signal(sessionStorage.getItem("token") ?? "");
 export const needsToken = signal(false);
 
@@ -48,32 +55,41 @@ function keepDigits(_: string, value: unknown, context?: { source?: string }): u
 }
 
 async function readText(response: Response): Promise<string> {
+  const reader = response.body?.getReader();
+  const decoder = new TextDecoder();
+  let text = "";
   let bytes = 0;
-  const counted = new TransformStream<Uint8Array, Uint8Array>({
-    transform(chunk, output) {
-      bytes += chunk.length;
-      if (bytes > RESULT_BYTES) output.error(new Error("too large"));
-      else output.enqueue(chunk);
-    },
-  });
-  return new Response(response.body?.pipeThrough(counted)).text().catch((error: unknown) => {
-    throw bytes > RESULT_BYTES
-      ? new Error(t("The result is too large for this page. Add LIMIT, or use reprise export."))
-      : error;
-  });
+  while (reader) {
+    const chunk = await reader.read().catch(() => {
+      throw new Disconnected();
+    });
+    if (chunk.done) break;
+    bytes += chunk.value.length;
+    if (bytes > RESULT_BYTES) {
+      await reader.cancel();
+      throw new Error(t("The result is too large for this page. Add LIMIT, or use reprise export."));
+    }
+    text += decoder.decode(chunk.value, { stream: true });
+  }
+  return text + decoder.decode();
 }
 
 async function send(path: string, signal?: AbortSignal, body?: object): Promise<string> {
-  const headers = token.value ? { Authorization: `Bearer ${token.value}` } : undefined;
+  const secret = token.value;
+  const headers = secret ? { Authorization: `Bearer ${secret}` } : undefined;
   const request = { method: body ? "POST" : "GET", body: body && JSON.stringify(body), headers, signal };
   const response = await fetch(`v1/${path}`, request).catch(() => {
-    throw new Error(t("The server cannot be reached."));
+    throw new Disconnected();
   });
   const text = await readText(response);
-  if (response.status === 401) needsToken.value = true;
   if (response.ok) return text;
-  const isProblem = response.headers.get("Content-Type")?.includes("json");
-  throw new Error(isProblem ? (JSON.parse(text) as { detail: string }).detail : response.statusText);
+  // The refusal of an earlier token may arrive after the user has given another.
+  if (response.status === 401 && secret === token.value) needsToken.value = true;
+  if (response.headers.get("Content-Type")?.includes("json")) {
+    throw new Error((JSON.parse(text) as { detail: string }).detail);
+  }
+  if (GATEWAY_STATUSES.includes(response.status)) throw new Disconnected();
+  throw new Error(`${response.status} ${response.statusText}`);
 }
 
 export async function get<T>(path: string, signal: AbortSignal): Promise<T> {
@@ -84,26 +100,24 @@ export async function post<T>(path: string, body: object, signal?: AbortSignal):
   return JSON.parse((await send(path, signal, body)) || "null", keepDigits) as T;
 }
 
-export function search(parameters: Moment | Record<string, string | undefined>): string {
+/** Builds a query string from the parameters that have a value. */
+export function search(parameters: Parameters): string {
   const given = Object.entries(parameters).filter(([, value]) => value) as [string, string][];
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
+/** `where` may name a `branch`, and the bounds `at` and `known_at`. */
 export function sql(
-  signal: AbortSignal,
+  signal: AbortSignal | undefined,
   text: string,
   parameters: Cell[] = [],
-  moment: Moment = {},
+  where: Parameters = {},
 ): Promise<Result> {
-  return post(`sql${search(moment)}`, { sql: text, parameters }, signal);
+  return post(`sql${search(where)}`, { sql: text, parameters }, signal);
 }
 
-export function quoted(name: string): string {
-  return `"${name.replaceAll('"', '""')}"`;
-}
-
-export function records(result: Result): Record<string, Cell>[] {
-  const record = (row: Cell[]) =>
+export function records(result: Result): Row[] {
+  const record = (row: Cell[]): Row =>
     Object.fromEntries(result.columns.map(({ name }, at) => [name, row[at] ?? null]));
   return result.rows.map(record);
 }

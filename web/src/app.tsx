@@ -1,44 +1,22 @@
-// The frame around the screens, and signing in.
+// The page starts here. The URL names a screen, and the frame stands around it.
 
 import { type JSX, render } from "preact";
-import { useEffect } from "preact/hooks";
-import { needsToken, signIn, token } from "./api";
-import { Card, Empty, Form } from "./parts";
-import { link, route } from "./route";
+import { needsToken } from "./api";
+import { Header, SignIn, Warnings } from "./frame";
+import { lostSince, watchHead } from "./head";
+import { Empty } from "./parts";
+import { branch, route } from "./route";
+import { Branches } from "./screens/branches";
+import { Cases } from "./screens/cases";
 import { Entities } from "./screens/entities";
 import { Entity } from "./screens/entity";
+import { LateEvents } from "./screens/late";
 import { Overview } from "./screens/overview";
 import { Runs } from "./screens/runs";
+import { Server } from "./screens/server";
 import { Sql } from "./screens/sql";
 import { Views } from "./screens/views";
-import { theme, toggleTheme } from "./theme";
-import { language, t, toggleLanguage } from "./words";
-
-function SignIn(): JSX.Element {
-  return (
-    <div class="narrow">
-      <Card title={t("Sign in")}>
-        <p role={token.value ? "alert" : undefined} class={token.value ? "problem" : "quiet"}>
-          {token.value
-            ? t("The server does not know this token.")
-            : t("This server wants a token. It is kept until you close the tab.")}
-        </p>
-        <Form onSubmit={({ token = "" }) => signIn(token.trim())}>
-          <input
-            name="token"
-            type="password"
-            aria-label={t("Token")}
-            placeholder={t("Token")}
-            pattern="\s*[!-~]+\s*"
-            required
-            autofocus
-          />
-          <button class="primary">{t("Sign in")}</button>
-        </Form>
-      </Card>
-    </div>
-  );
-}
+import { t } from "./words";
 
 function Screen(): JSX.Element {
   const { screen, parameters } = route.value;
@@ -46,57 +24,41 @@ function Screen(): JSX.Element {
   switch (screen) {
     case "":
       return <Overview />;
+    case "late":
+      return <LateEvents />;
     case "entities":
       return <Entities />;
     case "entity":
-      return <Entity key={`${type}/${id}`} type={type} id={id} />;
+      return <Entity key={JSON.stringify([type, id])} type={type} id={id} />;
     case "sql":
       return <Sql />;
     case "views":
       return <Views />;
+    case "branches":
+      return <Branches />;
     case "runs":
       return <Runs />;
+    case "cases":
+      return <Cases />;
+    case "server":
+      return <Server />;
     default:
       return <Empty>{t("There is no such page.")}</Empty>;
   }
 }
 
 function App(): JSX.Element {
-  const tabs = Object.entries({
-    "": t("Overview"),
-    entities: t("Entities"),
-    sql: "SQL",
-    views: t("Views"),
-    runs: t("Runs"),
-  });
-  const current = route.value.screen === "entity" ? "entities" : route.value.screen;
-  const title = tabs.find(([screen]) => screen === current)?.[1];
-  useEffect(() => {
-    document.title = title ? `${title} · Reprise` : "Reprise";
-  }, [title]);
-  const signOut = () => (signIn(""), location.reload());
+  // The key makes a screen start anew on another branch, so nothing of one shows under the other's name.
   return (
     <>
-      <header class="top">
-        <a class="brand" href={link("")}>
-          Reprise
-        </a>
-        <nav>
-          {tabs.map(([screen, name]) => (
-            <a key={screen} href={link(screen)} aria-current={screen === current ? "page" : undefined}>
-              {name}
-            </a>
-          ))}
-        </nav>
-        <div class="tools">
-          <button onClick={toggleLanguage}>{language.value === "en" ? "中文" : "English"}</button>
-          <button onClick={toggleTheme}>{theme.value === "dark" ? t("Light") : t("Dark")}</button>
-          {token.value && !needsToken.value && <button onClick={signOut}>{t("Sign out")}</button>}
-        </div>
-      </header>
-      <main>{needsToken.value ? <SignIn /> : <Screen />}</main>
+      <Header />
+      <Warnings />
+      <main class={lostSince.value && "stale"}>
+        {needsToken.value ? <SignIn /> : <Screen key={branch.value ?? ""} />}
+      </main>
     </>
   );
 }
 
+watchHead();
 render(<App />, document.body);

@@ -1,6 +1,6 @@
-// Values as text.
+// Values as text. Numbers keep the digits that the server gave them, and times keep their fractions.
 
-import { type Cell, Digits, type Result } from "./api";
+import { type Cell, Digits } from "./api";
 import { language } from "./words";
 
 export function text(cell: Cell | undefined): string {
@@ -26,6 +26,7 @@ function inUnits(amount: number, units: [string, number][]): string {
 }
 
 export function duration(seconds: Cell | undefined): string {
+  if (seconds === null || seconds === undefined) return "–";
   return inUnits(Number(seconds), [
     ["millisecond", 0.001],
     ["second", 1],
@@ -44,23 +45,32 @@ export function bytes(size: Cell | undefined): string {
   ]);
 }
 
-/** Without its fraction of a second. The server writes times in the store's zone. */
-export function time(cell: Cell | undefined): string {
-  return text(cell).replace("T", " ").replace(/\.\d+/, "").replace(/Z$/, " UTC");
+/** Writes a number for an axis: short if it is large, and with all that matters if it is small. */
+export function tick(value: number): string {
+  const size = Math.abs(value);
+  if (size > 0 && size < 1e-5) return Number(value.toPrecision(4)).toExponential();
+  const notation = size < 1e4 ? "standard" : "compact";
+  return value.toLocaleString(language.value, { notation, maximumSignificantDigits: 6 });
 }
 
-/** Seconds on the clock of the store's zone, which is what charts show. */
+/** The server writes times in the store's zone, and leaves out a fraction of zero. */
+export function time(cell: Cell | undefined): string {
+  return text(cell).replace("T", " ").replace(/Z$/, " UTC");
+}
+
+/** Orders two of the server's times. `Date` stops at milliseconds, so the fractions decide after it. */
+export function compareTimes(one: string, other: string): number {
+  const fraction = (written: string): number => Number(/\.\d+/.exec(written) ?? 0);
+  return Date.parse(one) - Date.parse(other) || fraction(one) - fraction(other);
+}
+
+/** Gives the seconds on the clock of the store's zone, which is what charts show. */
 export function wallClock(cell: Cell | undefined): number {
-  const written = text(cell).replace(/(Z|[+-]\d\d:\d\d)$/, "");
+  const written = text(cell).replace(/(Z|[+-]\d\d:\d\d(:\d\d)?)$/, "");
   return Date.parse(written.includes("T") ? `${written}Z` : written) / 1000;
 }
 
-/** Text that starts like a formula stays text in a spreadsheet. */
-export function csv(result: Result): string {
-  const field = (cell: Cell) => {
-    const guarded = typeof cell === "string" ? cell.replace(/^[=+\-@\t\r]/, "'$&") : text(cell);
-    return /[",\r\n]/.test(guarded) ? `"${guarded.replaceAll('"', '""')}"` : guarded;
-  };
-  const lines = [result.columns.map(({ name }) => name), ...result.rows];
-  return `\ufeff${lines.map((line) => line.map(field).join(",")).join("\r\n")}\r\n`;
+/** Writes a time of the browser's own, such as when it last heard from the server. */
+export function clock(date: Date): string {
+  return date.toLocaleTimeString(language.value);
 }

@@ -1,13 +1,10 @@
-// What several screens are made of.
+// The small pieces that show something, and that several screens are made of.
 
 import type { ComponentChildren, JSX } from "preact";
-import { useState } from "preact/hooks";
-import type { Cell, Result } from "./api";
-import { count, isNumber, text, time } from "./format";
+import type { Cell } from "./api";
+import { text, time } from "./format";
 import { link } from "./route";
 import { t } from "./words";
-
-export const PAGE_ROWS = 50;
 
 interface CardProps {
   title: string;
@@ -49,88 +46,41 @@ export function Empty({ children, command }: { children: string; command?: strin
   );
 }
 
+export function NoEvents(): JSX.Element {
+  return (
+    <Empty command="reprise import orders.csv --entity-type orders --entity-id order_id --time updated_at">
+      {t("The store has no events yet. Import a file, or send some to /v1/events.")}
+    </Empty>
+  );
+}
+
 export function Notes({ of }: { of: string[] }): JSX.Element {
   return (
     <>
       {of.map((note) => (
-        <p class="note" key={note}>
-          {note}
-        </p>
+        <p class="note">{note}</p>
       ))}
     </>
   );
 }
 
-export function EntityLink({ type, id }: { type: Cell | undefined; id: Cell | undefined }): JSX.Element {
-  return <a href={link("entity", { type: text(type), id: text(id) })}>{text(id)}</a>;
-}
-
-export interface Column<Row> {
-  title: string;
-  cell: (row: Row) => ComponentChildren;
-  style?: "number" | "wrap";
-}
-
-interface TableProps<Row> {
-  rows: Row[];
-  columns: Column<Row>[];
-  isMarked?: (row: Row) => boolean;
-}
-
-export function Table<Row>({ rows, columns, isMarked }: TableProps<Row>): JSX.Element {
-  const [wanted, setPage] = useState(0);
-  const page = Math.min(wanted, Math.ceil(rows.length / PAGE_ROWS) - 1);
-  if (!rows.length) return <Empty>{t("No rows.")}</Empty>;
+export function Problem({ children, onRetry }: { children: string; onRetry?: () => void }): JSX.Element {
   return (
-    <>
-      <div class="scrolls" tabIndex={0}>
-        <table>
-          <thead>
-            <tr>
-              {columns.map(({ title, style }) => (
-                <th scope="col" class={style}>
-                  {title}
-                </th>
-              ))}
-            </tr>
-          </thead>
-          <tbody>
-            {rows.slice(page * PAGE_ROWS, (page + 1) * PAGE_ROWS).map((row) => (
-              <tr class={isMarked?.(row) ? "marked" : undefined}>
-                {columns.map(({ cell, style }) => (
-                  <td class={style}>{cell(row)}</td>
-                ))}
-              </tr>
-            ))}
-          </tbody>
-        </table>
-      </div>
-      <Pager page={page} total={rows.length} onPage={setPage} />
-    </>
-  );
-}
-
-export function Pager({
-  page,
-  total,
-  onPage,
-}: {
-  page: number;
-  total: number;
-  onPage: (page: number) => void;
-}): JSX.Element | null {
-  const end = Math.min((page + 1) * PAGE_ROWS, total);
-  return total <= PAGE_ROWS && page === 0 ? null : (
-    <div class="tools pager">
-      <span class="quiet">{t("{}–{} of {}", count(page * PAGE_ROWS + 1), count(end), count(total))}</span>
-      <button disabled={page === 0} onClick={() => onPage(page - 1)}>
-        {t("Previous")}
-      </button>
-      <button disabled={end === total} onClick={() => onPage(page + 1)}>
-        {t("Next")}
-      </button>
+    <div class="problem" role="alert">
+      <p>{children}</p>
+      {onRetry && <button onClick={onRetry}>{t("Try again")}</button>}
     </div>
   );
+}
+
+export type Tone = "good" | "late" | "bad";
+
+export function Badge({ tone, children }: { tone?: Tone; children: string }): JSX.Element {
+  return <span class={`badge ${tone ?? ""}`}>{children}</span>;
+}
+
+export function EntityLink({ type, id }: { type: Cell | undefined; id: Cell | undefined }): JSX.Element {
+  return <a href={link("entity", { type: text(type), id: text(id) })}>{text(id)}</a>;
 }
 
 export function shown(cell: Cell | undefined): ComponentChildren {
@@ -141,64 +91,10 @@ export function Time({ of }: { of: Cell | undefined }): JSX.Element {
   return <time title={text(of)}>{time(of)}</time>;
 }
 
-/** With `entityType`, entity ids lead to their entities. */
-export function ResultTable({ result, entityType }: { result: Result; entityType?: string }): JSX.Element {
-  const types = result.columns.findIndex(({ name }) => name === "entity_type");
-  const columns = result.columns.map(({ name, type }, at): Column<Cell[]> => ({
-    title: name,
-    style: result.rows.some((row) => isNumber(row[at])) ? "number" : undefined,
-    cell(row) {
-      const [cell, owner] = [row[at], entityType ?? row[types]];
-      if (name === "entity_id" && owner && cell) return <EntityLink type={owner} id={cell} />;
-      return type === "time" && cell ? <Time of={cell} /> : shown(cell);
-    },
-  }));
+export function Change({ from, to }: { from: Cell | undefined; to: Cell | undefined }): JSX.Element {
   return (
     <>
-      <Notes of={result.notices} />
-      <Table rows={result.rows} columns={columns} />
+      <del>{shown(from)}</del> → <strong>{shown(to)}</strong>
     </>
-  );
-}
-
-export function Form({
-  onSubmit,
-  children,
-}: {
-  onSubmit: (values: Record<string, string>) => void;
-  children: ComponentChildren;
-}): JSX.Element {
-  return (
-    <form
-      class="tools"
-      onSubmit={(event) => {
-        event.preventDefault();
-        onSubmit(Object.fromEntries(new FormData(event.currentTarget)) as Record<string, string>);
-      }}
-    >
-      {children}
-    </form>
-  );
-}
-
-export function Choice({
-  label,
-  value,
-  options,
-  onChange,
-}: {
-  label: string;
-  value: string;
-  options: [string, string][];
-  onChange: (value: string) => void;
-}): JSX.Element {
-  return (
-    <select aria-label={label} value={value} onChange={(event) => onChange(event.currentTarget.value)}>
-      {options.map(([value, name]) => (
-        <option key={value} value={value}>
-          {name}
-        </option>
-      ))}
-    </select>
   );
 }

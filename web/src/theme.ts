@@ -1,3 +1,5 @@
+// The page is light or dark. It follows the browser until the user chooses.
+
 import { effect, signal } from "@preact/signals";
 
 const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";

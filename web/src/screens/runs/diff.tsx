@@ -1,12 +1,16 @@
-// Two runs side by side.
+// Two runs side by side. The comparison is made again whenever either run has moved on, and it says
+// how far each of them was.
 
 import type { JSX } from "preact";
-import { get } from "../api";
-import { count, duration } from "../format";
-import { Loaded, useLoad } from "../load";
-import { Card, Choice, type Column, Empty, EntityLink, Form, Notes, Table } from "../parts";
-import { change, route } from "../route";
-import { t } from "../words";
+import { get } from "../../api";
+import { Choice, Field, Form, named, type Option } from "../../controls";
+import { clock, count, duration } from "../../format";
+import { Loaded, useLoad } from "../../load";
+import { Card, Empty, EntityLink, Notes } from "../../parts";
+import { change, route } from "../../route";
+import { type Column, Table } from "../../table";
+import { t } from "../../words";
+import { done, type Run } from "./run";
 
 interface Divergence {
   entity: string;
@@ -19,6 +23,7 @@ interface Diff {
   sides: { name: string; latency_ms: Record<string, number> }[];
   events: number;
   differing_events: number;
+  differing_entities: number;
   fields: { count: number; example: Divergence }[];
   first_divergences: Divergence[];
   problems: string[];
@@ -37,11 +42,11 @@ function Sides({ diff }: { diff: Diff }): JSX.Element {
       ),
   }));
   const field: Column<Divergence> = { title: t("Field"), cell: (it) => <code>{it.field}</code> };
-  const entity = ({ entity }: Divergence) => (
+  const entity = ({ entity }: Divergence): JSX.Element => (
     <EntityLink type={entity.split("/")[0]} id={entity.slice(entity.indexOf("/") + 1)} />
   );
   const percentiles = [...new Set(diff.sides.flatMap((side) => Object.keys(side.latency_ms)))];
-  const latency = (ms: number | undefined) => (ms === undefined ? "–" : duration(ms / 1000));
+  const latency = (ms: number | undefined): string => (ms === undefined ? "–" : duration(ms / 1000));
   return (
     <>
       <p>{t("Events that differ: {} of {}.", count(diff.differing_events), count(diff.events))}</p>
@@ -67,6 +72,15 @@ function Sides({ diff }: { diff: Diff }): JSX.Element {
               { title: t("Event"), cell: (it) => it.event_id },
             ]}
           />
+          {diff.first_divergences.length < diff.differing_entities && (
+            <p class="note">
+              {t(
+                "Only {} of {} are listed.",
+                count(diff.first_divergences.length),
+                count(diff.differing_entities),
+              )}
+            </p>
+          )}
         </>
       )}
       {percentiles.length > 0 && (
@@ -89,31 +103,45 @@ function Sides({ diff }: { diff: Diff }): JSX.Element {
   );
 }
 
-function Compared({ query, state }: { query: string; state: string }): JSX.Element {
-  const load = useLoad((signal) => get<Diff>(`diff?${query}`, signal), [query, state]);
-  return <Loaded load={load}>{(diff) => <Sides diff={diff} />}</Loaded>;
+function progressOf(runs: Run[]): string {
+  return JSON.stringify(runs.map((run) => [run.name, run.state, done(run), run.calls]));
 }
 
-export function Comparison({
-  name,
-  state,
-  others,
-}: {
-  name: string;
-  state: string;
-  others: string[];
-}): JSX.Element {
+interface Compared {
+  diff: Diff;
+  /** The runs as they were just before the comparison. */
+  runs: Run[];
+  time: Date;
+}
+
+function Followed({ query, runs }: { query: string; runs: Run[] }): JSX.Element {
+  const compare = async (signal: AbortSignal): Promise<Compared> => {
+    const time = new Date();
+    return { diff: await get<Diff>(`diff?${query}`, signal), runs, time };
+  };
+  const load = useLoad(compare, [query], (old) => progressOf(old.runs) !== progressOf(runs));
+  const howFar = (run: Run): string => `${run.name} ${count(done(run))} / ${count(run.selected)}`;
+  return (
+    <Loaded load={load}>
+      {({ diff, runs, time }) => (
+        <>
+          <p class="quiet">{t("Compared at {}, with {}.", clock(time), runs.map(howFar).join(" · "))}</p>
+          <Sides diff={diff} />
+        </>
+      )}
+    </Loaded>
+  );
+}
+
+export function Comparison({ name, runs }: { name: string; runs: Run[] }): JSX.Element {
   const { against = "", ignore = "" } = route.value.parameters;
   const ignored = ignore
     .split(/[\s,]+/)
     .filter(Boolean)
     .map((path) => ["ignore", path]);
   const query = new URLSearchParams([["run", against], ["run", name], ...ignored]).toString();
-  const options: [string, string][] = [
-    ["", t("Compare with…")],
-    ["recording", t("the recording")],
-    ...others.map((other): [string, string] => [other, other]),
-  ];
+  const others = runs.map((run) => run.name).filter((other) => other !== name);
+  const options: Option[] = [["", t("Compare with…")], ["recording", t("the recording")], ...named(others)];
   const tools = (
     <Form onSubmit={({ ignore }) => change({ ignore })}>
       <Choice
@@ -122,20 +150,14 @@ export function Comparison({
         options={options}
         onChange={(against) => change({ name, against })}
       />
-      <input
-        key={ignore}
-        name="ignore"
-        defaultValue={ignore}
-        aria-label={t("Fields to ignore")}
-        placeholder={t("Fields to ignore")}
-      />
+      <Field name="ignore" label={t("Fields to ignore")} value={ignore} />
       <button>{t("Apply")}</button>
     </Form>
   );
   return (
     <Card title={t("Differences")} tools={tools}>
       {against ? (
-        <Compared query={query} state={state} />
+        <Followed query={query} runs={runs.filter((run) => [name, against].includes(run.name))} />
       ) : (
         <Empty>{t("Choose another run, or the recording.")}</Empty>
       )}

@@ -1,13 +1,19 @@
-// The rows that changed between two versions, each with its events.
+// The rows of a result that changed between two versions, each with the events that changed it.
 
 import type { JSX } from "preact";
-import { type Cell, post } from "../api";
-import { count, duration, signed, text } from "../format";
-import { Loaded, useLoad } from "../load";
-import { Card, type Column, Empty, EntityLink, Notes, shown, Table, Time } from "../parts";
-import { t } from "../words";
+import { type Cell, post, search } from "../../api";
+import { count, duration, signed, text } from "../../format";
+import { More, useLimit } from "../../more";
+import { Badge, Card, Change, Empty, EntityLink, Notes, shown, Time } from "../../parts";
+import { Answered, useQuestion } from "../../question";
+import { pinnedVersion } from "../../route";
+import { openReader, VersionBar } from "../../snapshot";
+import { type Column, Table, usePages } from "../../table";
+import { t } from "../../words";
+import { type Bridge, Waterfall } from "./waterfall";
 
-const MOST_LISTED = 100;
+const PAGE_CHANGES = 10;
+const PAGE_EVENTS = 10;
 
 interface Cause {
   position: number;
@@ -42,6 +48,7 @@ interface Explanation {
   events: Cause[];
   other_causes: string[];
   notes: string[];
+  bridge: Bridge | null;
 }
 
 type Listed = Cause & { shares: Cell[] };
@@ -50,8 +57,7 @@ function What({ event }: { event: Cause }): JSX.Element {
   const kinds = { new: t("new"), correction: t("correction"), void: t("void") };
   return (
     <>
-      <span class="badge">{kinds[event.kind]}</span>{" "}
-      {event.candidate && <span class="badge late">{t("candidate")}</span>}
+      <Badge>{kinds[event.kind]}</Badge> {event.candidate && <Badge tone="late">{t("candidate")}</Badge>}
       {event.corrected.map((it) => (
         <div key={it.field}>
           {it.field} <del>{shown(it.old)}</del> {event.kind === "correction" && <>→ {shown(it.new)}</>}
@@ -76,13 +82,16 @@ function Events({ events, names }: { events: Listed[]; names: string[] }): JSX.E
     { title: t("Record time"), cell: (event) => <Time of={event.record_time} /> },
     { title: t("Late by"), cell: (event) => duration(event.late_seconds), style: "number" },
   ];
-  return events.length ? <Table rows={events} columns={columns.toSpliced(2, 0, ...shares)} /> : null;
+  return events.length ? (
+    <Table stacks pageSize={PAGE_EVENTS} rows={events} columns={columns.toSpliced(2, 0, ...shares)} />
+  ) : null;
 }
 
 function Heading({ row, of }: { row: ChangedRow; of: Explanation }): JSX.Element {
   const { before, after, change } = row;
   const parts = of.columns.map((name, at) => {
-    const [old, now] = [before?.[at], after?.[at]];
+    const old = before?.[at];
+    const now = after?.[at];
     if (of.key.includes(at) || !before || !after)
       return (
         <span>
@@ -91,29 +100,29 @@ function Heading({ row, of }: { row: ChangedRow; of: Explanation }): JSX.Element
       );
     return text(old) === text(now) ? null : (
       <span>
-        {name} <del>{shown(old)}</del> → <strong>{shown(now)}</strong>{" "}
-        {text(change[at]) && <span class="badge">{signed(change[at])}</span>}
+        {name} <Change from={old} to={now} /> {text(change[at]) && <Badge>{signed(change[at])}</Badge>}
       </span>
     );
   });
   return (
     <h3 class="change">
       {!(before && after) && (
-        <span class={`badge ${after ? "good" : "bad"}`}>{after ? t("new row") : t("row gone")}</span>
+        <Badge tone={after ? "good" : "bad"}>{after ? t("new row") : t("row gone")}</Badge>
       )}
       {parts}
     </h3>
   );
 }
 
-function Rows({ of }: { of: Explanation }): JSX.Element {
+function Rows({ of, onMore }: { of: Explanation; onMore: () => void }): JSX.Element {
+  const { items, pager } = usePages(of.rows, PAGE_CHANGES);
   const byPosition = new Map(of.events.map((event) => [event.position, event]));
   const placed = new Set(of.rows.flatMap((row) => row.events.map(({ position }) => position)));
   const others = of.events
     .filter(({ position }) => !placed.has(position))
     .map((event) => ({ ...event, shares: [] }));
-  const more = (left: number) =>
-    left > 0 && <p class="quiet">{t("And {} more, which reprise explain lists.", count(left))}</p>;
+  const eventsOf = (row: ChangedRow): Listed[] =>
+    row.events.map(({ position, shares }) => ({ ...(byPosition.get(position) as Cause), shares }));
   return (
     <>
       <p>
@@ -127,35 +136,47 @@ function Rows({ of }: { of: Explanation }): JSX.Element {
       </p>
       <Notes of={[...of.other_causes, ...of.notes]} />
       {of.row_count === 0 && <Empty>{t("The result is the same at both.")}</Empty>}
-      {of.rows.map((row) => (
-        <>
+      {items.map((row) => (
+        <div key={of.rows.indexOf(row)}>
           <Heading row={row} of={of} />
-          <Events
-            names={of.columns}
-            events={row.events.map(({ position, shares }) => ({
-              ...(byPosition.get(position) as Cause),
-              shares,
-            }))}
-          />
-          {more(row.event_count - row.events.length)}
-        </>
+          <Events names={of.columns} events={eventsOf(row)} />
+          <More listed={row.events.length} total={row.event_count} onMore={onMore} />
+        </div>
       ))}
-      {more(of.row_count - of.rows.length)}
+      <div role="group" aria-label={t("Changed rows")}>
+        {pager}
+        <More listed={of.rows.length} total={of.row_count} onMore={onMore} />
+      </div>
       {others.length > 0 && <h3 class="change">{t("Needed too, though they belong to no one row")}</h3>}
       <Events names={[]} events={others} />
     </>
   );
 }
 
-export function Explained(question: { sql: string; from: string; to?: string }): JSX.Element {
-  const { sql, from, to } = question;
-  const load = useLoad(
-    (signal) => post<Explanation>("explain", { sql, from, to, limit: MOST_LISTED }, signal),
-    [sql, from, to],
-  );
+interface Props {
+  sql: string;
+  from: string;
+  /** Without it, the explanation ends at the pinned version, or else at the newest. */
+  to?: string;
+  by?: string;
+}
+
+export function Explained({ sql, from, to, by }: Props): JSX.Element {
+  const { limit, raise } = useLimit();
+  const explain = async (signal: AbortSignal): Promise<Explanation> => {
+    const { branch, version } = await openReader(signal);
+    const body = { sql, from, to: to || String(version), by: by || undefined, limit };
+    return post(`explain${search({ branch })}`, body, signal);
+  };
+  const question = useQuestion(explain, [limit, pinnedVersion.value]);
+  const { value } = question;
+  const tools = !to && <VersionBar of={value && { version: value.to }} onRefresh={question.retry} />;
   return (
-    <Card title={t("Why it changed")}>
-      <Loaded load={load}>{(explanation) => <Rows of={explanation} />}</Loaded>
-    </Card>
+    <>
+      {value?.bridge && <Waterfall bridge={value.bridge} from={value.from} to={value.to} />}
+      <Card title={t("Why it changed")} tools={tools}>
+        <Answered question={question}>{(explanation) => <Rows of={explanation} onMore={raise} />}</Answered>
+      </Card>
+    </>
   );
 }
