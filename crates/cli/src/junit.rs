@@ -5,7 +5,7 @@ use std::path::Path;
 use quick_xml::events::BytesText;
 
 use crate::failure::{Failure, Result};
-use crate::terminal::printable;
+use crate::terminal::{printable};
 
 /// The last two have their messages.
 pub enum Outcome {

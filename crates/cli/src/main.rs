@@ -1,6 +1,8 @@
 //! The `reprise` command. It reads arguments and prints; `reprise-db` does the work.
 
-mod arguments;
+mod common;
+mod config_file;
+mod size;
 mod commands;
 mod failure;
 mod interrupt;
@@ -15,14 +17,14 @@ mod transport;
 
 use std::process::ExitCode;
 
-use crate::arguments::{Arguments, Command};
+use crate::commands::{Arguments, Command};
 use crate::failure::{Failure, Result};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    match commands::serve::arguments_with_config_file().and_then(run) {
+    match config_file::read_arguments().and_then(run) {
         Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
         Err(failure) => {
             terminal::say(format!("error: {failure}"));

@@ -6,9 +6,9 @@ use clap::ValueEnum;
 use comfy_table::{CellAlignment, Table, presets};
 use reprise_engine::{Value, object, unique_names};
 
-use crate::failure::Result;
-use crate::store::Table as Rows;
-use crate::terminal;
+use crate::{terminal};
+use crate::failure::{Result};
+use crate::store::{Table as Rows};
 
 /// A table needs all its rows to find its widths, so a long result is several tables.
 const TABLE_ROWS: usize = 10_000;

@@ -5,7 +5,8 @@ use std::path::Path;
 use clap::Args;
 use reprise_engine::{Engine, Host, Result, sharing};
 
-use crate::arguments;
+
+use crate::{size};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "A shared store")]
@@ -17,7 +18,7 @@ pub struct SharedFlags {
     #[arg(long, value_name = "URL", requires = "log")]
     archive: Option<String>,
     /// The most that copies of the archive's files take on the local disk
-    #[arg(long, value_name = "SIZE", default_value = "10GiB", value_parser = arguments::size, requires = "log")]
+    #[arg(long, value_name = "SIZE", default_value = "10GiB", value_parser = size::parse, requires = "log")]
     cache_size: u64,
 }
 

@@ -16,9 +16,9 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 use tokio_stream::wrappers::ReceiverStream;
 
+use crate::{interrupt};
 use crate::failure::{Failure, Result};
-use crate::interrupt;
-use crate::terminal::{self, Progress};
+use crate::terminal::{Progress, self};
 
 const STACK_BYTES: usize = 64 << 20;
 const FRAME_BYTES: usize = 256 << 10;

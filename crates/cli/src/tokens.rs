@@ -6,7 +6,7 @@ use clap::Args;
 use reprise_engine::{Error, Restriction, Result};
 use reprise_server::Token;
 
-use crate::arguments;
+use crate::common::{token_in_environment};
 
 /// A flag adds to these options of the file, as replacing one would uncover what the file hides.
 pub const ADDITIVE_OPTIONS: [&str; 2] = ["token_types", "token_hides"];
@@ -45,7 +45,7 @@ impl TokenFlags {
     pub fn into_tokens(self) -> Result<Vec<Token>> {
         let parse = |text: &String| text.parse().map_err(|error: Error| error.at("--token"));
         let mut tokens: Vec<Token> = self.token.iter().map(parse).collect::<Result<_>>()?;
-        if let Some(secret) = arguments::token_in_environment() {
+        if let Some(secret) = token_in_environment() {
             let token = Token::admin("REPRISE_TOKEN", &secret);
             tokens.push(token.map_err(|error| error.at("REPRISE_TOKEN"))?);
         }

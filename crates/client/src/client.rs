@@ -6,7 +6,7 @@ use reprise_model::proto::{
 use reprise_model::{Event, Result, StoredEvent};
 
 use crate::connection::{Connection, Options};
-use crate::{Producer, Subscription};
+use crate::Subscription;
 
 /// A connection to a server, or to one of a cluster's. Clones share it.
 #[derive(Clone)]
@@ -42,10 +42,6 @@ impl Client {
         self.0.one("/replay.v1.EventStore/Append", request).await
     }
 
-    /// Starts a producer, which takes events one at a time and sends them in batches.
-    pub fn producer(&self) -> Producer {
-        Producer::start(self.clone())
-    }
 
     /// One entity's events, in entity order.
     pub async fn read_entity(&self, request: EntityRequest) -> Result<Vec<StoredEvent>> {

@@ -40,8 +40,16 @@ fn stopped() -> Error {
     Error::new(ErrorKind::Cancelled, "the producer has stopped")
 }
 
+impl Client {
+    /// Starts a producer, which takes events one at a time and sends them in batches.
+    pub fn producer(&self) -> Producer {
+        Producer::start(self.clone())
+    }
+
+}
+
 impl Producer {
-    pub(crate) fn start(client: Client) -> Self {
+fn start(client: Client) -> Self {
         let (queue, queued) = mpsc::channel(QUEUED_EVENTS);
         let given = Arc::<AtomicU64>::default();
         let sending =

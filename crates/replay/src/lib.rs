@@ -9,10 +9,14 @@
 //! A replay's plan is a pure function of one version of the store. A [`case`] is a plan in a file.
 
 pub mod case;
+mod chaos;
+mod destination;
 mod diff;
 mod given;
 mod message;
 mod mock;
+mod pace;
+mod placeholder;
 mod plan;
 mod recent;
 mod record;
@@ -21,14 +25,17 @@ mod runs;
 mod secrets;
 mod send;
 mod spec;
+mod tags;
 
 pub use diff::{Diff, DiffSpec, Divergence, Side};
 pub use message::server::address;
 pub use plan::{
-    Events, Head, Order, Pace, Paced, Plan, PlanProvider, PlanRequest, Selected, Selection, Summary,
+    Events, Head, Order, Paced, Plan, PlanProvider, PlanRequest, Selected, Selection, Summary,
 };
 pub use record::{RecordSpec, Recorded, Recorder, Storage};
 pub use runs::{Command, Condition, Runs, State, Status};
 pub use secrets::{Concealer, SecretPlace};
-pub use send::{Appender, Destination, Run, Setting, Url};
+pub use send::{Appender, Run, Setting};
+pub use pace::Pace;
+pub use destination::{Destination, Url};
 pub use spec::Spec;

@@ -10,14 +10,15 @@ use clap::{Args, ValueEnum};
 use reprise_model::{Error, Result, Zone};
 use serde::{Deserialize, Serialize};
 
-use crate::given::Given;
+use crate::chaos::{Chaos};
+use crate::destination::{BodyForm, Destination};
+use crate::given::{Given};
 use crate::message::{Pattern, Place, server};
-use crate::plan::shard::Shard;
-use crate::plan::{Pacer, Speed, above_zero};
-use crate::rewrite::{Alias, Capture, Shift};
-use crate::secrets::Secret;
-use crate::send::{BodyForm, Chaos, Destination};
-use crate::{Order, Pace, PlanRequest, Selection};
+use crate::pace::{Pace, Pacer, Speed, above_zero};
+use crate::plan::{Order, PlanRequest, Selection};
+use crate::plan::shard::{Shard};
+use crate::rewrite::{Alias, Capture, IdOptions, Shift};
+use crate::secrets::{Secret, Secrets};
 
 const ONLY_FOR_CALLS: [&str; 7] =
     ["header", "secret", "concurrency", "attempts", "timeout", "capture", "mock"];
@@ -292,7 +293,15 @@ impl Spec {
         !self.secret.is_empty()
     }
 
-    pub fn mock_addresses(&self) -> impl Iterator<Item = SocketAddr> {
+    pub(crate) fn load_secrets(&self) -> Result<Secrets> { Secrets::new(&self.secret, self.header_names()) }
+
+pub(crate) fn header_names(&self) -> Vec<String> { self.header.iter().map(|header| header.0.to_string()).collect() }
+
+pub(crate) fn id_options(&self) -> IdOptions { IdOptions { fresh_events: self.fresh_ids, fresh_entities: self.fresh_entities, captures: self.capture.clone(), aliases: self.id_kind.iter().map(|alias| (**alias).clone()).collect() } }
+
+pub(crate) fn body_form(&self) -> Result<BodyForm> { BodyForm::new(self.destination(), self.body.as_deref(), self.template.as_deref()) }
+
+pub fn mock_addresses(&self) -> impl Iterator<Item = SocketAddr> {
         self.mock.iter().map(|mock| mock.address)
     }
 
@@ -367,7 +376,7 @@ impl Spec {
         let destination = self.destination();
         let url = destination.url();
         Pacer::new(self.pace())?;
-        BodyForm::of(self)?;
+        self.body_form()?;
         self.refuse(
             |key| url.is_none() && ONLY_FOR_CALLS.contains(&key),
             "needs an HTTP or gRPC URL as --to",

@@ -10,11 +10,11 @@ use reprise_engine::{
     Copied, Engine, ErrorKind, Host, Location, Reply, Value, command, restore_archive, sharing,
 };
 
-use crate::arguments::{self, Common};
+use crate::common::{Common, folder_only};
 use crate::failure::{Failure, Result};
-use crate::output::{self, amount, count};
+use crate::output::{amount, count, self};
 use crate::store::{Store, unexpected};
-use crate::terminal::{self, Progress};
+use crate::terminal::{Progress, self};
 
 /// Copy the store to a folder while it is in use. A later backup to the same folder copies only what is new
 #[derive(Args)]
@@ -26,7 +26,7 @@ pub struct Backup {
 
 impl Backup {
     pub fn run(self, common: &Common) -> Result {
-        let target = arguments::folder(&self.folder)?;
+        let target = folder_only(&self.folder)?;
         let copied = match common.open()? {
             Store::Folder(engine) => {
                 engine.with_observer(Arc::new(Progress::bar("copying"))).backup(target)?
@@ -114,7 +114,7 @@ impl Restore {
         let url = self.from.to_str().filter(|text| Location::has_scheme(text));
         let copied = match url {
             Some(url) => restore_archive(url.trim_end_matches('/'), target, &{ progress })?,
-            None => Engine::open_existing(Host::default(), arguments::folder(&self.from)?)?
+            None => Engine::open_existing(Host::default(), folder_only(&self.from)?)?
                 .with_observer(Arc::new(progress))
                 .restore(target)?,
         };

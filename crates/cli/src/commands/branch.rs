@@ -4,11 +4,11 @@ use clap::Subcommand;
 use reprise_engine::Edit;
 use reprise_engine::command::Sides;
 
-use super::compare::{self, Rows};
-use super::edit::Consent;
-use crate::arguments::Common;
-use crate::failure::Result;
-use crate::terminal;
+use crate::{terminal};
+use crate::common::{Common};
+use crate::failure::{Result};
+use super::compare::{Rows, self};
+use super::edit::{Consent};
 
 #[derive(Subcommand)]
 pub enum Branch {

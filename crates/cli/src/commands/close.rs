@@ -3,9 +3,9 @@
 use clap::Args;
 use reprise_engine::{Value, command};
 
-use crate::arguments::Common;
-use crate::failure::Result;
-use crate::output;
+use crate::{output};
+use crate::common::{Common};
+use crate::failure::{Result};
 
 /// Tag the present, and close the business time before a bound
 #[derive(Args)]

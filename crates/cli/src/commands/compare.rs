@@ -7,11 +7,11 @@ use reprise_engine::command::{self, Sides};
 use reprise_engine::inspect::{Comparison, Differing, Total};
 use reprise_engine::{Edited, Shown, Value};
 
-use crate::arguments::Common;
+use crate::common::{Common};
 use crate::failure::{Failure, Result};
-use crate::output::{self, Format, LISTED_IN_A_TABLE, amount, names, shown, signed};
-use crate::store::Store;
-use crate::terminal::{self, Progress, printable};
+use crate::output::{Format, LISTED_IN_A_TABLE, amount, names, self, shown, signed};
+use crate::store::{Store};
+use crate::terminal::{Progress, printable, self};
 
 /// Show each view and table that differs between two branches, tags or versions
 #[derive(Args)]

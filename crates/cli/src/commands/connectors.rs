@@ -7,12 +7,12 @@ use reprise_engine::{
     Address, Connect, Input, Mapping, Moved, Role, Settings, SinkSettings, SourceSettings, Value,
 };
 
-use super::import::MappingFlags;
-use crate::arguments::Common;
+use crate::common::{Common};
 use crate::failure::{Failure, Result};
-use crate::output::{self, amount, count};
-use crate::store::Store;
-use crate::terminal::Progress;
+use crate::output::{amount, count, self};
+use crate::store::{Store};
+use crate::terminal::{Progress};
+use super::import::{MappingFlags};
 
 const INTERRUPTED: i32 = 130;
 

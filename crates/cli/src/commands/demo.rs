@@ -6,9 +6,10 @@ use std::path::Path;
 use clap::{Args, Parser};
 use reprise_engine::{Engine, Host, Value};
 
-use crate::arguments::{self, Arguments, Common};
+use crate::{output};
+use crate::commands::{Arguments};
+use crate::common::{Common, folder_only};
 use crate::failure::{Failure, Result};
-use crate::output;
 
 const DEFAULT_STORE: &str = "./reprise-demo";
 const DAY_FILE: &str = "demo-march-15.csv";
@@ -44,7 +45,7 @@ impl Demo {
         if common.format.is_some() || common.timezone.is_some() || common.memory.is_some() {
             return Err(Failure::Usage("the demo takes only --store and --serve".to_owned()));
         }
-        let store = arguments::folder(common.store.as_deref().unwrap_or(Path::new(DEFAULT_STORE)))?;
+        let store = folder_only(common.store.as_deref().unwrap_or(Path::new(DEFAULT_STORE)))?;
         tour(store)?;
         let store = store.to_string_lossy();
         match self.serve {

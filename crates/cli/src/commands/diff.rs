@@ -4,10 +4,10 @@ use clap::Args;
 use reprise_engine::Value;
 use reprise_replay::{Diff as Found, DiffSpec, Divergence};
 
-use crate::arguments::Common;
+use crate::common::{Common};
 use crate::failure::{Failure, Result};
-use crate::junit::{self, Outcome};
-use crate::output::{self, Format, amount, count};
+use crate::junit::{Outcome, self};
+use crate::output::{Format, amount, count, self};
 use crate::terminal::{Progress, printable};
 
 const LISTED: usize = 20;

@@ -4,11 +4,11 @@ use clap::{ArgGroup, Args};
 use reprise_engine::command::{self, EditEvents};
 use reprise_engine::{Answer, Edit, EditOptions, Edited, Outcome, Sample, Value, Version};
 
-use crate::arguments::Common;
-use crate::failure::Result;
-use crate::output::{self, amount, count, names};
-use crate::store::Store;
-use crate::terminal::{self, Progress};
+use crate::common::{Common};
+use crate::failure::{Result};
+use crate::output::{amount, count, names, self};
+use crate::store::{Store};
+use crate::terminal::{Progress, self};
 
 const PLANNED: [&str; 4] = ["to void", "to correct", "to add", "to leave unchanged"];
 const DONE: [&str; 4] = ["voided", "corrected", "added", "left unchanged"];

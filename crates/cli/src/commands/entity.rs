@@ -4,11 +4,11 @@ use clap::Args;
 use reprise_engine::Value;
 use reprise_engine::command::{Aspect, ReadEntity};
 
-use crate::arguments::{Common, Moment};
-use crate::failure::Result;
-use crate::output::{self, Format};
-use crate::store::Table;
-use crate::terminal;
+use crate::{terminal};
+use crate::common::{Common, Moment};
+use crate::failure::{Result};
+use crate::output::{Format, self};
+use crate::store::{Table};
 
 /// A table for people leaves these out of a history: they repeat the request or other columns.
 const REDUNDANT: [&str; 6] =

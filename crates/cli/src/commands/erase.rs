@@ -3,10 +3,10 @@
 use clap::{ArgGroup, Args};
 use reprise_engine::{Erased, Erasure, Value, Version, command};
 
-use crate::arguments::Common;
+use crate::common::{Common};
 use crate::failure::{Failure, Result};
-use crate::output::{self, amount, count};
-use crate::terminal::{self, Progress};
+use crate::output::{amount, count, self};
+use crate::terminal::{Progress, self};
 
 /// Remove an entity, some of its fields or a mistaken import from every version and every file, for good
 #[derive(Args)]

@@ -6,10 +6,10 @@ use clap::Args;
 use reprise_engine::Value;
 use reprise_engine::inspect::{Bridge, Cause, ChangedRow, Explanation, Question};
 
-use crate::arguments::Common;
-use crate::failure::Result;
-use crate::output::{self, Format, LISTED_IN_A_TABLE, amount, names, shown, signed};
-use crate::terminal::{self, Progress, printable};
+use crate::common::{Common};
+use crate::failure::{Result};
+use crate::output::{Format, LISTED_IN_A_TABLE, amount, names, self, shown, signed};
+use crate::terminal::{Progress, printable, self};
 
 /// Show how a query's result changed between two moments, and the events that changed it
 #[derive(Args)]

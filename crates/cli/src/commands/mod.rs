@@ -1,35 +1,123 @@
 //! One module for each command, or each few that belong together.
 
-pub mod audit;
-pub mod backup;
-pub mod branch;
-pub mod care;
-pub mod case;
-pub mod close;
-pub mod compare;
-pub mod connectors;
-pub mod demo;
-pub mod diff;
-pub mod edit;
-pub mod entity;
-pub mod erase;
-pub mod explain;
-pub mod export;
-pub mod import;
-pub mod manual;
-pub mod record;
-pub mod replay;
-pub mod schema;
-pub mod serve;
+mod audit;
+mod backup;
+mod branch;
+mod check;
+mod maintain;
+mod script;
+mod case;
+mod close;
+mod compare;
+mod connectors;
+mod demo;
+mod diff;
+mod edit;
+mod entity;
+mod erase;
+mod explain;
+mod export;
+mod import;
+mod manual;
+mod record;
+mod replay;
+mod schema;
+mod serve;
 mod shell;
-pub mod sql;
-pub mod status;
-pub mod tail;
-pub mod worker;
+mod sql;
+mod status;
+mod tail;
+mod worker;
 
-use crate::arguments::{Arguments, Command};
+use clap::{Parser, Subcommand};
+
+use crate::common::{Common};
 use crate::failure::{Failure, Result};
-use crate::output::AnyFormat;
+use crate::output::{AnyFormat};
+
+/// Records business events in an immutable log, shows any entity at any moment, and replays them.
+#[derive(Parser)]
+#[command(
+    name = "reprise",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  reprise demo
+  reprise import orders.csv --entity-type orders --entity-id order_id --time updated_at
+  reprise sql \"SELECT * FROM orders FOR BUSINESS_TIME AS OF '2024-03-15 10:00'\"
+  reprise replay --entity orders/ORD-1 --speed 10x
+  reprise serve
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 problems found."
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    Demo(demo::Demo),
+    Import(Box<import::Import>),
+    Export(Box<export::Export>),
+    Ingest(Box<connectors::Ingest>),
+    Sync(connectors::Sync),
+    Sql(sql::Sql),
+    /// Show one entity, now or at any moment
+    #[command(after_help = "\
+Examples:
+  reprise state orders ORD-1
+  reprise state orders ORD-1 --at '2024-03-15 10:00'         what had happened by then
+  reprise state orders ORD-1 --known-at '2024-03-15 10:00'   what was recorded by then")]
+    State(entity::Entity),
+    /// List one entity's events, in entity order
+    #[command(after_help = "Example:\n  reprise history orders ORD-1 --format jsonl")]
+    History(entity::Entity),
+    /// Show which event set each field of an entity, who sent it, and the value that it replaced
+    #[command(after_help = "\
+Examples:
+  reprise blame orders ORD-1
+  reprise blame orders ORD-1 --known-at '2024-03-15 23:00'")]
+    Blame(entity::Entity),
+    Explain(explain::Explain),
+    Compare(compare::Compare),
+    Restate(compare::Restate),
+    Audit(audit::Audit),
+    Record(Box<record::Record>),
+    Replay(Box<replay::Replay>),
+    Run(replay::Steer),
+    Diff(diff::Diff),
+    Minimize(Box<case::Minimize>),
+    /// Write and run cases, which are tests in one file each
+    #[command(subcommand)]
+    Case(case::Case),
+    Void(edit::Void),
+    Correct(edit::Correct),
+    /// Try changes out on a branch, and make them on the main line
+    #[command(subcommand)]
+    Branch(branch::Branch),
+    Close(close::Close),
+    Erase(erase::Erase),
+    Serve(Box<serve::Serve>),
+    Worker(worker::Worker),
+    Tail(tail::Tail),
+    /// Register the types of Protobuf payloads
+    #[command(subcommand)]
+    Schema(schema::Schema),
+    /// Show how the store is doing. Exits 3 if it refuses writes or a view has failed
+    #[command(after_help = "Example:\n  reprise status --store http://127.0.0.1:7420")]
+    Status,
+    Check(check::Check),
+    Maintain(maintain::Maintain),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
+    Share(backup::Share),
+    Completions(manual::Completions),
+    Man(manual::Man),
+}
 
 pub fn run(Arguments { command, common }: Arguments) -> Result {
     let is_arrow_of_sql =

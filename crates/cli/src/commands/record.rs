@@ -7,11 +7,11 @@ use indicatif::HumanCount;
 use reprise_engine::{Engine, Event, Host, command};
 use reprise_replay::{RecordSpec, Recorder, Storage};
 
-use crate::arguments::Common;
+use crate::{terminal};
+use crate::common::{Common};
 use crate::failure::{Failure, Result};
-use crate::output::{self, amount, count};
-use crate::store::Store;
-use crate::terminal;
+use crate::output::{amount, count, self};
+use crate::store::{Store};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 

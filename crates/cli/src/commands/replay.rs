@@ -8,11 +8,11 @@ use reprise_replay::{
     Condition, Destination, PlanProvider, Run, Runs, Setting, Spec, State, Status,
 };
 
-use crate::arguments::{self, Common, DEFAULT_STORE};
+use crate::common::{Common, DEFAULT_STORE, folder_only};
 use crate::failure::{Failure, Result};
-use crate::output::{self, Format, amount, count};
-use crate::store::Store;
-use crate::terminal::{self, Progress};
+use crate::output::{Format, amount, count, self};
+use crate::store::{Store};
+use crate::terminal::{Progress, self};
 
 /// Send events to standard output, a file, a service or another store, in order and at a chosen pace
 #[derive(Args)]
@@ -150,7 +150,7 @@ impl Replay {
 }
 
 fn local_runs(folder: Option<&Path>, creates: bool) -> Result<Runs> {
-    let folder = arguments::folder(folder.unwrap_or(Path::new(DEFAULT_STORE)))?;
+    let folder = folder_only(folder.unwrap_or(Path::new(DEFAULT_STORE)))?;
     Ok(if creates { Engine::open(Host::default(), folder)?.runs() } else { Runs::of_store(folder) })
 }
 

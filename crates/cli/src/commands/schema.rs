@@ -8,10 +8,10 @@ use protox::file::{
 };
 use reprise_engine::{Input, Registered, Value, command};
 
-use crate::arguments::Common;
+use crate::{output};
+use crate::common::{Common};
 use crate::failure::{Failure, Result};
-use crate::output;
-use crate::terminal::{self, Progress};
+use crate::terminal::{Progress, self};
 
 #[derive(Subcommand)]
 pub enum Schema {

@@ -1,23 +1,21 @@
-use std::ffi::OsString;
+
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use clap::error::ErrorKind;
-use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, CommandFactory, Parser};
+use clap::Args;
 use reprise_engine::{Allowed, Engine, Host, Location, System};
 use reprise_replay::address;
 use reprise_server::{ClusterConfig, Config};
 
-use crate::arguments::{self, Arguments, Command, Common};
+use crate::{output, size};
+use crate::common::{Common};
 use crate::failure::{Failure, Result};
-use crate::log::Log;
-use crate::output;
-use crate::sharing::SharedFlags;
-use crate::tokens::{ADDITIVE_OPTIONS, TokenFlags};
-use crate::transport::TransportFlags;
+use crate::log::{Log};
+use crate::sharing::{SharedFlags};
+use crate::tokens::{TokenFlags};
+use crate::transport::{TransportFlags};
 
 /// Serve the store over gRPC and HTTP, and keep its views, archive and files in order
 #[derive(Args)]
@@ -60,7 +58,7 @@ pub struct Serve {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = interval)]
     query_timeout: Duration,
     /// Memory for all queries together. Beyond it they spill to temporary files, or fail
-    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = arguments::size)]
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = size::parse)]
     query_memory: u64,
     /// How often the log is written to the Iceberg tables and the remote archive. It bounds what is lost with the machine
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = interval)]
@@ -87,25 +85,6 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a time above 0, such as 30s or 5m")
 }
 
-/// Reads the command line, and for `serve` also the options of its file for which no flag is given.
-pub fn arguments_with_config_file() -> Result<Arguments> {
-    let of_flags = Arguments::try_parse();
-    // The file may hold an option that a flag needs.
-    let is_incomplete = |error: &clap::Error| error.kind() == ErrorKind::MissingRequiredArgument;
-    let may_have_file =
-        of_flags.as_ref().map_or_else(is_incomplete, |it| matches!(it.command, Command::Serve(_)));
-    let matches = may_have_file.then(|| Arguments::command().ignore_errors(true).get_matches());
-    let given = matches.as_ref().and_then(|matches| matches.subcommand_matches("serve"));
-    let Some((given, path)) = given.and_then(|it| Some((it, it.get_one::<PathBuf>("config")?)))
-    else {
-        return Ok(of_flags.unwrap_or_else(|error| error.exit()));
-    };
-    Arguments::try_parse_from(std::env::args_os().chain(flags_in(path, given)?)).map_err(|error| {
-        let message = error.to_string();
-        let cause = message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-        Failure::Usage(format!("{}: {cause}", path.display()))
-    })
-}
 
 impl Serve {
     pub fn run(self, common: &Common) -> Result {
@@ -177,30 +156,3 @@ fn targets<T: FromStr<Err = reprise_engine::Error>>(
     urls.iter().map(|url| T::from_str(url).map_err(|error| error.at("--allow-target"))).collect()
 }
 
-fn flags_in(path: &Path, given: &ArgMatches) -> Result<Vec<OsString>> {
-    let text =
-        std::fs::read_to_string(path).map_err(|error| Failure::with_file("read", path, &error))?;
-    let options: toml::Table =
-        text.parse().map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?;
-    let mut flags = Vec::new();
-    let is_given = |id: &str| {
-        !ADDITIVE_OPTIONS.contains(&id)
-            && given.ids().any(|known| known == id)
-            && given.value_source(id) != Some(ValueSource::DefaultValue)
-    };
-    for (name, value) in options {
-        let name = name.to_lowercase();
-        if is_given(&name.replace('-', "_")) {
-            continue;
-        }
-        if let (Some(is_on), "insecure") = (value.as_bool(), name.as_str()) {
-            flags.extend(is_on.then(|| "--insecure".into()));
-            continue;
-        }
-        for value in value.as_array().cloned().unwrap_or_else(|| vec![value]) {
-            let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            flags.push(format!("--{}={value}", name.replace('_', "-")).into());
-        }
-    }
-    Ok(flags)
-}

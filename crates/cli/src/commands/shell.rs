@@ -7,11 +7,11 @@ use rustyline::error::ReadlineError;
 use rustyline::history::{DefaultHistory, History};
 use rustyline::{Config, DefaultEditor};
 
-use super::sql::run_script;
-use crate::failure::{Failure, Result};
-use crate::output::Format;
-use crate::store::Store;
 use crate::{interrupt, terminal};
+use crate::failure::{Failure, Result};
+use crate::output::{Format};
+use crate::store::{Store};
+use super::{script};
 
 pub fn run(store: &Store, mut options: QueryOptions, format: Format) -> Result {
     let failed =
@@ -26,7 +26,7 @@ pub fn run(store: &Store, mut options: QueryOptions, format: Format) -> Result {
     while let Some(statement) = read_statement(&mut history, path.as_deref()).map_err(failed)? {
         // Only the end of the process stops a statement that writes.
         let writes = Script::parse(&statement).is_ok_and(|script| script.writes());
-        let run = || run_script(store, statement, &mut options, format);
+        let run = || script::run(store, statement, &mut options, format);
         match if writes { run() } else { interrupt::catching(run) } {
             Err(Failure::ClosedPipe) => break,
             Err(failure) => terminal::say(format!("error: {failure}")),

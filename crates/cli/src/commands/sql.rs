@@ -7,12 +7,12 @@ use clap::Args;
 use reprise_engine::{FileFormat, QueryOptions, Reply, Script, Value, command, parameter};
 use serde_json::value::RawValue;
 
-use super::shell;
-use crate::arguments::{Common, Moment, WorkerAccess};
+use crate::common::{Common, Moment, WorkerAccess};
 use crate::failure::{Failure, Result};
-use crate::output::{self, AnyFormat, Format};
-use crate::sharing::SharedFlags;
+use crate::output::{AnyFormat};
+use crate::sharing::{SharedFlags};
 use crate::store::{Store, unexpected};
+use super::{script, shell};
 
 /// Run SQL on events and entities, at any moment. With no query it reads standard input, or opens a shell
 #[derive(Args)]
@@ -78,7 +78,7 @@ impl Sql {
         if is_arrow {
             return write_arrow(&store, text, options);
         }
-        match run_script(&store, text, &mut options, common.format())? {
+        match script::run(&store, text, &mut options, common.format())? {
             0 => Err(Failure::Usage("the SQL has no statement".to_owned())),
             _ => Ok(()),
         }
@@ -122,19 +122,3 @@ fn open(common: &Common, workers: &[String], shared: &SharedFlags, writes: bool)
     shared.map(Store::Folder).map_err(|error| Failure::Usage(error.at("--workers").to_string()))
 }
 
-/// Prints each statement's result, and returns how many statements there were.
-pub fn run_script(
-    store: &Store,
-    text: String,
-    options: &mut QueryOptions,
-    format: Format,
-) -> Result<usize> {
-    let mut statements = 0;
-    *options = store
-        .call(command::Sql { text, options: options.clone(), format: None })
-        .finish_tables(|table| {
-            statements += 1;
-            output::result(format, table)
-        })?;
-    Ok(statements)
-}

@@ -2,10 +2,10 @@
 
 use reprise_engine::{Status, Value, command};
 
-use crate::arguments::Common;
+use crate::{terminal};
+use crate::common::{Common};
 use crate::failure::{Failure, Result};
-use crate::output::{self, amount, count, names};
-use crate::terminal;
+use crate::output::{amount, count, names, self};
 
 pub fn run(common: &Common) -> Result {
     match common.for_each_server() {

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use reprise_engine::{EventFilter, FeedRequest, Input, Membership, Reply, Start, Topic, command};
 
-use crate::arguments::Common;
+use crate::common::{Common};
 use crate::failure::{Failure, Result};
-use crate::output::{self, Format};
+use crate::output::{Format, self};
 use crate::store::{Store, unexpected};
-use crate::terminal::{self, Progress};
+use crate::terminal::{Progress, self};
 
 /// With several servers, it goes on at another one, unless they all fail for so long.
 const RETRY_FOR: Duration = Duration::from_secs(60);

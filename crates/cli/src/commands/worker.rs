@@ -4,12 +4,12 @@ use clap::Args;
 use reprise_replay::address;
 use reprise_server::{Token, WorkerConfig};
 
-use crate::arguments::{self, Common, WorkerAccess};
+use crate::{output, size};
+use crate::common::{Common, WorkerAccess};
 use crate::failure::{Failure, Result};
-use crate::log::Log;
-use crate::output;
-use crate::sharing::SharedFlags;
-use crate::transport::TransportFlags;
+use crate::log::{Log};
+use crate::sharing::{SharedFlags};
+use crate::transport::{TransportFlags};
 
 /// Do a share of the queries of `reprise sql --workers`, on the same store
 #[derive(Args)]
@@ -28,7 +28,7 @@ pub struct Worker {
     #[command(flatten)]
     transport: TransportFlags,
     /// Memory for all queries together. Beyond it they spill to temporary files, or fail
-    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = arguments::size)]
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = size::parse)]
     query_memory: u64,
     #[command(flatten)]
     log: Log,

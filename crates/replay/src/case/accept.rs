@@ -2,13 +2,12 @@
 
 use reprise_model::{Error, Result};
 
-use super::masks::Masks;
-use super::verdict::{Answered, answered, new_failures};
+use crate::{tags};
+use crate::diff::{Comparer};
+use crate::message::{Body, Call, Content, Message, Pattern, Substitutes};
 use super::{Bench, Case, Expected, Trial, Verdict};
-use crate::diff::Comparer;
-use crate::message::{Body, Call, Message, Pattern, Substitutes};
-use crate::plan::tags;
-use crate::runs::Content;
+use super::masks::{Masks};
+use super::verdict::{Answered, answered, new_failures};
 
 impl Bench<'_> {
     /// `text` is the case's. Gives its new text, unless the trial has the bug or is unclear.

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use reprise_model::names::mentions;
 use reprise_model::{Error, ErrorKind, Result};
 
-use super::masks::{Listing, Masks};
-use super::search::Search;
-use super::{Bench, Case, Criteria, Expected, Trial, Verdict, needs, shell};
-use crate::given::Given;
+use crate::given::{Given};
 use crate::message::{Pattern, Substitutes};
+use crate::plan::{PlanProvider};
 use crate::runs::{Condition, Recorded};
-use crate::secrets::Secrets;
-use crate::{PlanProvider, Spec};
+use crate::spec::{Spec};
+use super::{Bench, Case, Criteria, Expected, Trial, Verdict, needs, shell};
+use super::masks::{Listing, Masks};
+use super::search::{Search};
 
 /// What fails a case that has neither a condition nor an answer to expect.
 const ANY_FAILURE: &str = "outcome = 'failed'";
@@ -121,7 +121,7 @@ impl Draft {
         let mut masks = Masks::new(&spec.mask, unmasked, &head.schemas);
         let masked = masks.apply(&recorded, |_| false)?;
         masks.check()?;
-        let mut secrets = Secrets::new(spec)?;
+        let mut secrets = spec.load_secrets()?;
         for entry in recorded.sent().chain(masked.sent()).filter(|_| spec.reads_secrets()) {
             entry.cargo()?.call.iter_mut().for_each(|call| secrets.survey(0, call));
         }

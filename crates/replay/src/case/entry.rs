@@ -12,10 +12,10 @@ use reprise_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Expected};
-use crate::given::Given;
+use crate::{tags};
+use crate::given::{Given};
 use crate::message::{Body, Call, Message, Protocol, as_text, edit, header_map, websocket};
-use crate::plan::tags;
+use super::{Entry, Expected};
 
 /// Each value is read where it stands, so that a mistake is refused with its own line.
 #[derive(Default, Serialize, Deserialize)]

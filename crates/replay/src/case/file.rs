@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 use toml::Spanned;
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table};
 
-use super::entry::Spelled;
-use super::settings::Settings;
+use crate::{tags};
+use crate::given::{Given};
+use crate::message::{Pattern};
+use crate::runs::{Condition};
 use super::{Case, Criteria, Entry, Expected};
-use crate::given::Given;
-use crate::message::Pattern;
-use crate::plan::tags;
-use crate::runs::Condition;
+use super::entry::{Spelled};
+use super::settings::{Settings};
 
 const FORMAT: u32 = 1;
 const HEADING: &str = "# A Reprise case. Try a build with: reprise case run FILE --to URL\n";

@@ -11,14 +11,12 @@ use reprise_model::value::Number;
 use reprise_model::{Error, Event, Payload, Result};
 use serde_json::Value;
 
-use super::{Case, Entry, personal};
-use crate::given::Given;
-use crate::message::{
-    Message, Pattern, REDACTED, Step, Substitutes, as_text, edit, grpc, multipart,
-};
-use crate::plan::tags;
+use crate::{placeholder, tags};
+use crate::given::{Given};
+use crate::message::{Message, Pattern, REDACTED, Step, Substitutes, as_text, edit, form_path, grpc, multipart};
 use crate::rewrite::{Cargo, is_distinct};
-use crate::secrets::{Concealer, labelled, names, placeholder, renew_kept_headers};
+use crate::secrets::{Concealer, labelled, names, renew_kept_headers};
+use super::{Case, Entry, personal};
 
 /// What `--unmask` calls the bodies that cannot be looked into.
 const BINARY: &str = "binary";
@@ -246,7 +244,7 @@ impl Masks {
             false => {}
         }
         let see = |name: &str, value: &str| {
-            self.survey(&edit::form_path(name), value.trim());
+            self.survey(&form_path(name), value.trim());
             None
         };
         if is_json {

@@ -31,12 +31,12 @@ pub use self::trial::{Bench, Trial};
 pub use self::verdict::Verdict;
 pub use crate::given::Given;
 pub use crate::message::Pattern;
-use crate::message::Substitutes;
-use crate::mock::may_belong_to;
-use crate::plan::tags;
-use crate::rewrite::Cargo;
-use crate::runs::Content;
-use crate::{Events, Head, Plan, PlanProvider, PlanRequest, Spec};
+use crate::{tags};
+use crate::message::{Content, Substitutes};
+use crate::mock::{may_belong_to};
+use crate::plan::{Events, Head, Plan, PlanProvider, PlanRequest};
+use crate::rewrite::{Cargo};
+use crate::spec::{Spec};
 
 #[derive(Clone, Default)]
 pub struct Case {

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use reprise_model::Result;
 
-use super::Case;
 use crate::rewrite::{ByThing, Ids};
 use crate::secrets::{Secrets, Tokens};
+use super::{Case};
 
 /// For each sent event, the earlier ones that give it a token or an id.
 pub fn givers(case: &Case) -> Result<Vec<Vec<usize>>> {
-    let ids = Ids::new(&case.settings.spec()?, 0, &Default::default(), Secrets::default());
+    let ids = Ids::new(case.settings.spec()?.id_options(), 0, &Default::default(), Secrets::default());
     let mut issuers = HashMap::<String, Vec<usize>>::new();
     let mut makers = ByThing::default();
     let mut all = Vec::new();

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use reprise_model::value::Number;
 
-use crate::message::Step;
+use crate::message::{Step};
 use crate::rewrite::{like_uuid, scrambled, words};
 
 /// A field whose name ends with one of these words has personal values.

@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use crate::{placeholder};
+use crate::diff::{Comparer};
+use crate::message::{Content};
+use crate::runs::{Outcome, Row};
 use super::{Case, Entry, Expected};
-use crate::diff::Comparer;
-use crate::runs::{Content, Outcome, Row};
-use crate::secrets::placeholder;
 
 const SHOWN_DIFFERENCES: usize = 5;
 

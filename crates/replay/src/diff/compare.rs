@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::given::Given;
-use crate::message::{Document, Pattern, Step};
-use crate::runs::Content;
-use crate::secrets::placeholder;
+use crate::{placeholder};
+use crate::given::{Given};
+use crate::message::{Content, Document, Pattern, Step};
 
 const SHOWN_CHARACTERS: usize = 200;
 

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::message::{Content};
+use crate::runs::{Row};
 use super::compare::{Comparer, Difference, pair_up};
-use crate::runs::{Content, Row};
 
 /// A difference, with the name of its field.
 type Named = (String, Difference);

@@ -7,11 +7,10 @@ use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 use reprise_scratch::sorter::{Key, Records, Sorter};
 
-use super::compare::{Comparer, Difference};
-use super::event::Event;
+use crate::runs::{Outcome, RECORDING, Row, Runs};
 use super::{Diff, DiffSpec, Side, problems, sides};
-use crate::Runs;
-use crate::runs::{Outcome, RECORDING, Row};
+use super::compare::{Comparer, Difference};
+use super::event::{Event};
 
 const ODD_REPEATS: &str = "answers to repeats that have a status of their own";
 

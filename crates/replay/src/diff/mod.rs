@@ -14,10 +14,9 @@ pub use self::compare::Comparer;
 use self::compare::Difference;
 use self::event::Event;
 use self::events::Events;
-use crate::given::Given;
-use crate::message::Pattern;
-use crate::runs::RECORDING;
-use crate::{Runs, State, Status};
+use crate::given::{Given};
+use crate::message::{Pattern};
+use crate::runs::{RECORDING, Runs, State, Status};
 
 const MOST_FIELDS: usize = 1000;
 const MOST_DIVERGENCES: usize = 10_000;

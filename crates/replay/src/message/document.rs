@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use reprise_model::json::{self, Json};
 use reprise_model::value::Number;
 
-use super::{Step, edit, xml};
+use super::{Step, edit};
+use super::pattern::{form_path};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Document {
@@ -16,20 +17,12 @@ pub enum Document {
 }
 
 impl Document {
-    pub fn of_body(text: &str, content_type: Option<&str>) -> Self {
-        match edit::as_json(text) {
-            Some(raw) => Self::of_json(raw),
-            None if let Some(document) = xml::document(text, content_type) => document,
-            None if edit::is_form(content_type) => Self::of_form(text),
-            None => Self::of_text(text),
-        }
-    }
 
     pub fn of_text(text: &str) -> Self {
         Self::Value(json::string(text))
     }
 
-    fn of_json(raw: &str) -> Self {
+    pub(super) fn of_json(raw: &str) -> Self {
         let parts = || {
             edit::parts(raw)
                 .into_iter()
@@ -66,7 +59,7 @@ impl Document {
 
     /// The steps to a member. A form's `card[number]` is two.
     pub fn steps(name: &str) -> Vec<Step> {
-        if name.ends_with(']') { edit::form_path(name) } else { vec![Step::Name(name.to_owned())] }
+        if name.ends_with(']') { form_path(name) } else { vec![Step::Name(name.to_owned())] }
     }
 
     /// What is left without the values that are ignored. `path` leads to it.

@@ -10,9 +10,10 @@ use reprise_model::json::{self, Json};
 use reprise_model::limits;
 use serde_json::value::RawValue;
 
-use super::body::as_text;
-use super::{Call, Message, Pattern, Step, grpc, multipart, xml};
-use crate::secrets::placeholder;
+use crate::{placeholder};
+use crate::message::{Pattern};
+use super::{*, Step};
+use super::pattern::{form_path};
 
 /// Is given each text and number with its path, and may give another.
 pub type Edit<'a> = dyn FnMut(&[Step], &str) -> Option<String> + 'a;
@@ -147,13 +148,6 @@ pub fn is_whole_number(text: &str) -> bool {
         && (text == "0" || !text.starts_with('0'))
 }
 
-/// `card[number]` is `card.number`.
-pub fn form_path(name: &str) -> Vec<Step> {
-    let steps = name.split(['[', ']', '.']).filter(|part| !part.is_empty());
-    steps
-        .map(|part| part.parse().map_or_else(|_| Step::Name(part.to_owned()), Step::Index))
-        .collect()
-}
 
 pub fn pieces(
     text: &str,
@@ -191,16 +185,6 @@ pub fn url(text: &str, edit: &mut Edit<'_>) -> Option<String> {
     })
 }
 
-/// Some clients call every body a form, so JSON is tried first.
-pub fn text(text: &str, content_type: Option<&str>, edit: &mut Edit<'_>) -> Option<String> {
-    if xml::is_one(text, content_type) {
-        xml::edit(text, content_type, edit)
-    } else if is_form(content_type) && as_json(text).is_none() {
-        form(text, edit)
-    } else {
-        json(text, edit)
-    }
-}
 
 /// Edits the words of a header, such as the token in `Bearer 8f3a`. Each is named by the one before.
 pub fn words(header: &str, edit: &mut Edit<'_>) -> Option<String> {
@@ -217,100 +201,11 @@ pub fn words(header: &str, edit: &mut Edit<'_>) -> Option<String> {
     String::from_utf8(spliced(header.as_bytes(), changes)?).ok()
 }
 
-impl Message {
-    /// The body with the edits. `None` if it has none, or cannot be taken apart.
-    pub fn edited_body(&self, edit: &mut Edit<'_>) -> Option<Vec<u8>> {
-        let bytes = self.decoded()?;
-        let content_type = self.header("content-type");
-        if let Some(parts) = multipart::parts(&bytes, content_type) {
-            multipart::edit(&bytes, &parts, edit)
-        } else if let Some(messages) = grpc::messages(&bytes, content_type) {
-            grpc::edit(&messages, grpc::Reach::TextsAndNumbers, edit)
-        } else {
-            text(std::str::from_utf8(&bytes).ok()?, content_type, edit).map(Vec::from)
-        }
-    }
 
-    /// Whether [`Self::edit`] reaches each value of the body that has a name.
-    fn can_be_taken_apart(&self, bytes: &[u8]) -> bool {
-        let content_type = self.header("content-type");
-        let is_pair = |pair: &str| {
-            pair.split_once('=').is_some_and(|(name, _)| !name.contains([' ', '"', '<', '{', '\n']))
-        };
-        let is_structured = |body: &str| {
-            as_json(body).is_some()
-                || xml::is_one(body, content_type)
-                || (is_form(content_type) && body.split('&').all(is_pair))
-        };
-        as_text(bytes).is_some_and(is_structured)
-            || multipart::parts(bytes, content_type).is_some()
-            || grpc::messages(bytes, content_type).is_some()
-    }
 
-    pub fn edit(&mut self, edit: &mut Edit<'_>) {
-        self.edited_body(edit).into_iter().for_each(|bytes| self.set_decoded(bytes));
-        let all = self.headers.iter_mut().chain(&mut self.trailers).chain(&mut self.concealed);
-        for (name, value) in all {
-            let is_url =
-                ["location", "referer"].iter().any(|known| name.eq_ignore_ascii_case(known));
-            if let Some(new) = edit(&[Step::Header(name.clone())], value)
-                .or_else(|| is_url.then(|| url(value, edit))?)
-            {
-                *value = new;
-            }
-        }
-    }
-
-    /// Leaves out a body in which one of these may be where [`Self::edit`] would not find it.
-    pub fn conceal<'a>(&mut self, patterns: impl Iterator<Item = &'a Pattern> + Clone) {
-        let names: Vec<String> = patterns.clone().map(Pattern::last_name).collect();
-        let has_name = |bytes: &[u8]| {
-            let text = String::from_utf8_lossy(bytes).to_lowercase();
-            !text.is_empty() && names.iter().any(|name| text.contains(name))
-        };
-        let may_hold = |bytes: &[u8]| {
-            if !self.can_be_taken_apart(bytes) {
-                return as_text(bytes).is_none() || has_name(bytes);
-            }
-            let parts = multipart::parts(bytes, self.header("content-type")).unwrap_or_default();
-            let contents = parts.iter().map(|part| &bytes[part.content.clone()]);
-            let mut is_found = contents.filter(|it| as_text(it).is_none()).any(has_name);
-            self.edited_body(&mut |path, value| {
-                let is_edited = patterns.clone().any(|pattern| pattern.matches(path))
-                    || as_json(value).is_some_and(|raw| !self::parts(raw).is_empty());
-                is_found |=
-                    !is_edited && names.iter().any(|name| has_label(&value.to_lowercase(), name));
-                None
-            });
-            is_found
-        };
-        if !names.is_empty() && self.decoded().is_none_or(|bytes| may_hold(&bytes)) {
-            self.omit_body("it may hold a hidden field, and cannot be taken apart");
-        }
-    }
-}
-
-/// Whether a text has the name before a value, as in `name=`, `"name":` or `<name>`.
-fn has_label(text: &str, name: &str) -> bool {
-    !name.is_empty()
-        && text.split(name).skip(1).any(|after| {
-            after.trim_start_matches(['\\', '"', '\'', ' ']).starts_with([':', '=', '>'])
-        })
-}
-
-impl Call {
-    pub fn edit(&mut self, edit: &mut Edit<'_>) {
-        self.request.edit(edit);
-        self.response.edit(edit);
-        if let Some(path) = url(&self.path, edit) {
-            self.path = path;
-        }
-    }
-}
 
 #[cfg(test)]
 mod tests {
-    use super::*;
 
     #[test]
     fn only_the_values_that_are_edited_change() {

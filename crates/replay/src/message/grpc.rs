@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
 use reprise_model::limits;
 
-use super::body::{as_text, read_within_limit, text_or_hash};
-use super::edit::{self, Edit};
 use super::{Document, Step};
+use super::body::{as_text, read_within_limit, text_or_hash};
+use super::edit::{Edit, self};
 
 /// Only from this length on can the start of a nested message be printable.
 const LEAST_PRINTABLE_LENGTH: usize = 32;

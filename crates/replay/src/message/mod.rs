@@ -2,7 +2,10 @@
 
 mod body;
 pub mod client;
+mod content;
 mod document;
+mod formats;
+pub mod text;
 pub mod edit;
 pub mod grpc;
 pub mod multipart;
@@ -22,10 +25,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::body::{Body, as_text};
 pub use self::document::Document;
-pub use self::pattern::{Pattern, Step};
+pub use self::pattern::{Pattern, Step, form_path};
+pub use self::content::Content;
 pub use self::place::Place;
 pub use self::substitutes::Substitutes;
-use crate::plan::tags;
+use crate::{tags};
 
 pub const REDACTED: &str = "[redacted]";
 /// They describe one connection, so they are neither stored nor replayed.

@@ -7,9 +7,10 @@ use std::sync::LazyLock;
 use memchr::memmem;
 use regex::bytes::Regex;
 
-use super::body::{as_text, text_or_hash};
-use super::edit::{self, Edit};
 use super::{Document, Step};
+use super::body::{as_text, text_or_hash};
+use super::edit::{Edit, self};
+use super::pattern::{form_path};
 
 /// A parameter of a header. Its value is the second group if it is quoted, and else the third.
 static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
@@ -64,7 +65,7 @@ pub fn parts(body: &[u8], content_type: Option<&str>) -> Option<Vec<Part>> {
 pub fn edit(body: &[u8], parts: &[Part], edit: &mut Edit<'_>) -> Option<Vec<u8>> {
     let mut changes = Vec::new();
     for part in parts {
-        let mut path = edit::form_path(&part.name);
+        let mut path = form_path(&part.name);
         if let Some(place) = part.filename.clone() {
             let own = [&path[..], &[Step::Name("filename".to_owned())]].concat();
             let new = edit(&own, &String::from_utf8_lossy(&body[place.clone()]));

@@ -75,7 +75,7 @@ impl Pattern {
         let is_compound =
             |step: &Step| matches!(step, Step::Name(name) if name.contains(['.', '[']));
         let split = |step: &Step| match step {
-            Step::Name(name) => super::edit::form_path(name),
+            Step::Name(name) => form_path(name),
             other => vec![other.clone()],
         };
         self.matches_steps(path)
@@ -135,6 +135,16 @@ impl Pattern {
         })
     }
 }
+
+
+/// `card[number]` is `card.number`.
+pub fn form_path(name: &str) -> Vec<Step> {
+    let steps = name.split(['[', ']', '.']).filter(|part| !part.is_empty());
+    steps
+        .map(|part| part.parse().map_or_else(|_| Step::Name(part.to_owned()), Step::Index))
+        .collect()
+}
+
 
 #[cfg(test)]
 mod tests {

@@ -3,8 +3,8 @@
 use aho_corasick::{AhoCorasick, MatchKind};
 use reprise_model::json;
 
-use super::edit::escaped;
 use super::{Call, Message, Step};
+use super::edit::{escaped};
 
 pub struct Substitutes {
     finder: Option<AhoCorasick>,

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_tungstenite::WebSocketStream;
 pub use tokio_tungstenite::tungstenite::Message as Said;
 
-use super::edit;
+use super::{edit};
 
 pub const CALLER: char = '>';
 pub const UPSTREAM: char = '<';

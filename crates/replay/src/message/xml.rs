@@ -8,8 +8,8 @@ use quick_xml::escape::{escape, resolve_xml_entity};
 use quick_xml::events::{BytesStart, Event};
 use reprise_model::limits;
 
-use super::edit::{self, Edit};
 use super::{Document, Step};
+use super::edit::{Edit, self};
 
 /// The member for the text of an element that also has attributes or children.
 const TEXT: &str = "#text";

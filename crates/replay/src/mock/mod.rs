@@ -17,14 +17,14 @@ use parking_lot::Mutex;
 use reprise_model::{Error, Result, limits};
 
 pub use self::recordings::{Recordings, may_belong_to};
-use crate::Spec;
-use crate::given::Given;
+use crate::{tags};
+use crate::given::{Given};
 use crate::message::{Call, Message, Place, Protocol, header_map, server, trace};
-use crate::plan::tags;
-use crate::recent::Recent;
+use crate::recent::{Recent};
 use crate::rewrite::{Context, Ids};
-use crate::runs::{Outcome, Recorded, Row, Subject};
-use crate::send::{Journal, subject};
+use crate::runs::{Journal, Outcome, Recorded, Row, Subject};
+
+use crate::spec::{Spec};
 
 /// A caller that gave up in the recording is kept waiting so much longer, to give up again.
 const SILENCE: Duration = Duration::from_secs(300);
@@ -125,7 +125,7 @@ impl Mocks {
     fn find(&self, dependency: usize, call: &Call) -> (Row, Result<(Duration, Call)>) {
         let trace = trace::of(call, self.trace_from.as_deref()).map(|id| trace::number(&id));
         let mut request = recordings::matched_part(call);
-        request.hide(&self.ids.secrets);
+        self.ids.secrets.hide_in(&mut request);
         let comparable = self.ids.undo(&request, &Context::of_path(&call.path));
         let mut state = self.state.lock();
         let cause =
@@ -189,7 +189,7 @@ impl Mocks {
                     .causes
                     .get(&trace::number(&event.trace_id))
                     .cloned()
-                    .unwrap_or_else(|| subject(&cargo.stored));
+                    .unwrap_or_else(|| Subject::of(&cargo.stored));
                 let request =
                     cargo.call.as_deref().map(|call| Box::new(recordings::matched_part(call)));
                 self.journal.add(&Row {

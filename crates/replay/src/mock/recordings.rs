@@ -12,13 +12,14 @@ use reprise_model::{Error, Event, Result, StoredEvent};
 use reprise_scratch::{in_temporary_folder, scratch_file};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::diff::Comparer;
-use crate::message::{Call, Pattern, Protocol, REDACTED, Step, trace};
-use crate::plan::tags;
+use crate::{placeholder, tags};
+use crate::diff::{Comparer};
+use crate::message::{Call, Content, Pattern, Protocol, REDACTED, Step, trace};
+use crate::plan::{Head, Plan};
 use crate::rewrite::{Cargo, Masks};
-use crate::runs::{Content, Outcome, Row};
-use crate::secrets::{placeholder, without_credentials};
-use crate::{Head, Plan, Spec};
+use crate::runs::{Outcome, Row};
+use crate::secrets::{without_credentials};
+use crate::spec::{Spec};
 
 /// Every recording is also listed under this trace, for calls that have none.
 const ANY_TRACE: u64 = 0;

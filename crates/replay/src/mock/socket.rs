@@ -12,10 +12,10 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
+use crate::message::{Call, Content};
+use crate::message::websocket::{Playback, self};
+use crate::runs::{Outcome, Row};
 use super::{Mocks, SILENCE};
-use crate::message::Call;
-use crate::message::websocket::{self, Playback};
-use crate::runs::{Content, Outcome, Row};
 
 pub struct Upgrade {
     connection: OnUpgrade,
@@ -54,7 +54,7 @@ fn is_expected(mocks: &Mocks, handshake: &Row, expected: Option<&str>, heard: St
     let request = handshake.request.clone().unwrap_or_default();
     let with_body = |body: String| Content { body: Some(body), ..(*request).clone() };
     let mut heard = with_body(heard);
-    heard.hide(&mocks.ids.secrets);
+    mocks.ids.secrets.hide_in(&mut heard);
     let differences = match expected {
         Some(expected) => {
             let comparer = &mocks.state.lock().recordings.comparer;

@@ -4,6 +4,13 @@ use arrow::array::{AsArray, Int32Array, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::TimestampMicrosecondType;
 use reprise_store::Header;
 
+/// The position after which this sending of the event arrived.
+pub const ARRIVED_AFTER: &str = "_arrived_after";
+/// 0 for the first sending of an event. Retries are numbered as they arrived.
+pub const RETRY: &str = "_retry";
+
+
+
 /// Its rows start with [`reprise_store::EVENT_COLUMNS`].
 #[derive(Clone, Copy)]
 pub struct Columns<'a>(pub &'a RecordBatch);

@@ -6,7 +6,7 @@ use reprise_model::{BusinessTime, Error, Result};
 use reprise_query::Session;
 use reprise_store::Header;
 
-use super::Selection;
+use super::{Selection};
 
 pub fn column(header: Header) -> Expr {
     ident(header.name())

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use reprise_model::{BusinessTime, StoredEvent};
 
-use super::tags;
-use crate::message::Call;
-use crate::secrets::Tokens;
+use crate::{tags};
+use crate::message::{Call};
+use crate::secrets::{Tokens};
 
 /// The tokens of the selected calls, each with the first time that it is used or issued.
 #[derive(Default)]

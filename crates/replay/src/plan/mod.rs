@@ -5,11 +5,10 @@ mod conditions;
 mod events;
 mod logins;
 mod order;
-mod pace;
 mod select;
+mod selection;
 pub mod shard;
 mod sorter;
-pub mod tags;
 mod timeline;
 
 use std::time::Duration;
@@ -19,9 +18,12 @@ use reprise_model::{BusinessTime, Result, StoredEvent, Version, Zone};
 use serde::{Deserialize, Serialize};
 
 pub use self::events::Events;
-pub use self::pace::{Pace, Pacer, Speed, above_zero};
-pub use self::select::{Order, Selected, Selection};
+pub use self::select::Selected;
+pub use self::selection::{Order, Selection};
+pub use self::timeline::entity_hash;
 pub use self::sorter::Batches;
+use crate::{tags};
+use crate::pace::{Pace, Pacer};
 
 /// A store, here or behind a server.
 pub trait PlanProvider: Send + Sync {

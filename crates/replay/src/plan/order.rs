@@ -11,17 +11,14 @@ use reprise_model::{Error, Result, StoredEvent};
 use reprise_query::from_engine;
 use reprise_store::{Header, stored_events};
 
-use super::columns::Columns;
-use super::logins::{self, Issuers};
-use super::select::at_positions;
+use crate::{tags};
+use super::{Events, Order, Plan, Selected, widened};
+use super::columns::{ARRIVED_AFTER, Columns, RETRY};
+use super::logins::{Issuers, self};
+use super::select::{at_positions};
 use super::sorter::{Batches, Key, Sorter};
-use super::timeline::{self, ByEntity};
-use super::{Events, Order, Plan, Selected, tags, widened};
+use super::timeline::{ByEntity, self};
 
-/// The position after which this sending of the event arrived.
-pub const ARRIVED_AFTER: &str = "_arrived_after";
-/// 0 for the first sending of an event. Retries are numbered as they arrived.
-pub const RETRY: &str = "_retry";
 
 enum Ordering<'a> {
     Arrival(Sorter),

@@ -16,9 +16,9 @@ use arrow::datatypes::Int64Type;
 use reprise_model::{Error, Result};
 use reprise_store::{EVENT_COLUMNS, Header};
 
-use super::columns::Columns;
+use super::columns::{Columns};
 use super::sorter::{Batches, Key, Sorter};
-use crate::runs::entity;
+
 
 pub fn keys(rows: &RecordBatch) -> Vec<Key> {
     let rows = Columns(rows);
@@ -37,7 +37,7 @@ fn entity_keys(rows: &RecordBatch, by_sequence: &HashSet<String>) -> Vec<Key> {
     let [types, ids] = [Header::EntityType, Header::EntityId].map(|it| Columns(rows).texts(it));
     let sequences = Columns(rows).ints(Header::ShardSequence);
     let key = |(row, [micros, nanos, _, original, ..]): (usize, Key)| {
-        let hash = entity(types.value(row), ids.value(row));
+        let hash = entity_hash(types.value(row), ids.value(row));
         let [micros, nanos] =
             if by_sequence.contains(types.value(row)) { [0, 0] } else { [micros, nanos] };
         [(hash >> 64) as i64, hash as i64, micros, nanos, sequences.value(row).into(), original]
@@ -185,3 +185,13 @@ fn is_in_entity_order(rows: &RecordBatch) -> bool {
             })
     })
 }
+
+/// Hashes an entity's type and id. The hash is wide enough to stand for the entity in keys and maps.
+pub fn entity_hash(entity_type: &str, id: &str) -> u128 {
+    xxhash_rust::xxh3::xxh3_128_with_seed(
+        id.as_bytes(),
+        xxhash_rust::xxh3::xxh3_64(entity_type.as_bytes()),
+    )
+}
+
+

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use reprise_model::BusinessTime;
 use reprise_model::clock::{Clock, SystemClock};
 
-use super::Proxy;
-use super::frames::Frames;
 use crate::message::{Call, Message, Protocol, grpc, websocket};
+use super::{Proxy};
+use super::frames::{Frames};
 
 /// It is queued as soon as it is whole, which is before the caller has the answer's last byte. A call
 /// that ends in any other way is queued when its copy is dropped.

@@ -5,7 +5,7 @@ use std::io::Cursor;
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 
-use crate::message::websocket::{self, Said};
+use crate::message::websocket::{Said, self};
 
 #[derive(Default)]
 pub struct Frames {

@@ -18,9 +18,9 @@ use reprise_model::innermost_cause;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
-use super::Proxy;
-use super::copy::{Copy, Half};
 use crate::message::{Call, Message, OF_THE_CONNECTION, Protocol, pairs, trace};
+use super::{Proxy};
+use super::copy::{Copy, Half};
 
 /// The start of HTTP/2's preface, which is no method of HTTP/1.1.
 pub const PREFACE: &[u8] = b"PRI ";

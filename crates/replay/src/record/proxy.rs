@@ -21,12 +21,12 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tower::ServiceExt;
 
-use super::copy::{Copy, Half};
-use super::http2;
-use super::queue::Queue;
+use crate::message::{Call, Protocol, trace};
 use crate::message::client::{Client, Connector};
 use crate::message::wire::{Framing, Head, malformed, relay, relay_data};
-use crate::message::{Call, Protocol, trace};
+use super::{http2};
+use super::copy::{Copy, Half};
+use super::queue::{Queue};
 
 /// How long one side may go on with a call that the other has left.
 const REST_PATIENCE: Duration = Duration::from_secs(5);

@@ -8,10 +8,10 @@ use std::sync::OnceLock;
 use parking_lot::{Mutex, RwLock};
 use reprise_model::{BusinessTime, Event, Result};
 
-use super::RecordSpec;
-use super::spool::Spool;
-use crate::message::Call;
-use crate::secrets::Concealer;
+use crate::message::{Call};
+use crate::secrets::{Concealer};
+use super::{RecordSpec};
+use super::spool::{Spool};
 
 const BYTES_IN_MEMORY: usize = 64 << 20;
 

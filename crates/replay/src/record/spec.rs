@@ -8,9 +8,9 @@ use reprise_model::calls::CALLS;
 use reprise_model::{BusinessTime, Error, Event, Result, limits};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::Url;
+use crate::{tags};
+use crate::destination::{Url};
 use crate::message::{Call, Pattern, Place, REDACTED, server, trace};
-use crate::plan::tags;
 
 #[derive(Args, Clone, Debug)]
 pub struct RecordSpec {

@@ -8,12 +8,12 @@ use parking_lot::{Mutex, RwLock};
 use reprise_model::clock::{Clock, SystemClock};
 use reprise_model::{ErrorKind, Event, Result, is_fault_of_events, limits};
 
-use super::Proxy;
-use super::queue::Gap;
-use super::spool::Spool;
-use crate::message::Call;
-use crate::plan::tags;
-use crate::secrets::Concealer;
+use crate::{tags};
+use crate::message::{Call};
+use crate::secrets::{Concealer};
+use super::{Proxy};
+use super::queue::{Gap};
+use super::spool::{Spool};
 
 /// Calls gather for so long, so that they share a commit.
 const GATHER: Duration = Duration::from_millis(50);

@@ -4,10 +4,10 @@ use std::str::FromStr;
 
 use reprise_model::{Error, Payload, Result};
 
-use super::Cargo;
-use super::kinds::{Context, Kinds, Thing};
+use crate::{placeholder};
 use crate::message::{Message, Pattern, Step};
-use crate::secrets::placeholder;
+use super::{Cargo};
+use super::kinds::{Context, Kinds, Thing};
 
 #[derive(Clone, Debug)]
 pub struct Capture {

@@ -8,21 +8,22 @@ use reprise_model::schema::Schemas;
 use reprise_model::{Event, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::kinds::{ByThing, Context, Kinds, Thing, root};
-use super::{Capture, Cargo, like_uuid, scrambled};
-use crate::Spec;
-use crate::given::Given;
-use crate::message::Step;
-use crate::message::edit::{self, Edit, is_whole_number};
-use crate::recent::Recent;
-use crate::runs::Content;
+use crate::given::{Given};
+use crate::message::{Content, Step, text};
+use crate::message::edit::{Edit, is_whole_number, self};
+use crate::recent::{Recent};
 use crate::secrets::{Secrets, plain};
+use super::{Capture, Cargo, like_uuid, scrambled};
+use super::kinds::{Alias, ByThing, Context, Kinds, Thing, root};
 
 /// What may follow an entity type's name in the name of a field that holds its id.
 const ID_ENDINGS: [&str; 6] = ["", "s", "id", "ids", "no", "number"];
 
 /// So many names are kept for a note.
 const MOST_NAMES: usize = 10;
+
+/// The flags that change ids: `--fresh-ids`, `--fresh-entities`, `--capture` and `--id-kind`.
+pub struct IdOptions { pub fresh_events: bool, pub fresh_entities: bool, pub captures: Vec<Given<Capture>>, pub aliases: Vec<Alias> }
 
 pub struct Ids {
     key: [u8; 32],
@@ -60,15 +61,13 @@ fn hash_of_number(stem: &str, id: &str) -> u64 {
 }
 
 impl Ids {
-    pub fn new(spec: &Spec, salt: u64, schemas: &Schemas, secrets: Secrets) -> Self {
-        let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
+    pub fn new(options: IdOptions, salt: u64, schemas: &Schemas, secrets: Secrets) -> Self {
+        let IdOptions { fresh_events, fresh_entities, captures, aliases } = options;
+let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         Self {
             suffix: format!("-{:08x}", scrambled(&key, "suffix") as u32),
             key,
-            fresh_events: spec.fresh_ids,
-            fresh_entities: spec.fresh_entities,
-            captures: spec.capture.clone(),
-            kinds: Kinds { aliases: spec.id_kind.iter().map(|alias| (**alias).clone()).collect() },
+            fresh_events, fresh_entities, captures, kinds: Kinds { aliases },
             entities: HashSet::new(),
             stems: BTreeSet::new(),
             schemas: schemas.clone(),
@@ -272,7 +271,7 @@ impl Ids {
         };
         let path = content.path.as_ref().and_then(|url| edit::url(url, &mut undo));
         let body = content.body.as_ref().and_then(|text| {
-            let edited = edit::text(text, content.content_type.as_deref(), &mut undo);
+            let edited = text::edit(text, content.content_type.as_deref(), &mut undo);
             edited.or_else(|| text.contains(&self.suffix).then(|| text.replace(&self.suffix, "")))
         });
         (path.is_some() || body.is_some()).then(|| {

@@ -8,9 +8,9 @@ use std::str::FromStr;
 use reprise_model::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Cargo;
-use crate::message::Step;
-use crate::message::edit::is_whole_number;
+use crate::message::{Step};
+use crate::message::edit::{is_whole_number};
+use super::{Cargo};
 
 const ID_WORDS: [&str; 4] = ["id", "ids", "no", "number"];
 /// Members and parts of a path that say nothing about the thing.

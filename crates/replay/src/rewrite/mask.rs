@@ -7,9 +7,9 @@ use reprise_model::schema::Schemas;
 use reprise_model::value::Number;
 use reprise_model::{Error, Event, Result};
 
-use super::{Cargo, like_uuid, scrambled};
-use crate::given::Given;
+use crate::given::{Given};
 use crate::message::{Pattern, Step, Substitutes};
+use super::{Cargo, like_uuid, scrambled};
 
 /// Fifteen digits fit a float.
 const LEAST_NUMBER: u128 = 10u128.pow(14);

@@ -12,11 +12,11 @@ use reprise_model::schema::Schemas;
 use reprise_model::{BusinessTime, Error, Payload, Result, StoredEvent};
 
 pub use self::capture::Capture;
-pub use self::ids::Ids;
+pub use self::ids::{IdOptions, Ids};
 pub use self::kinds::{Alias, ByThing, Context, Thing, words};
 pub use self::mask::{Masks, is_distinct};
-use crate::message::edit::{self, Edit};
 use crate::message::{Call, Step, Substitutes};
+use crate::message::edit::{Edit, self};
 
 /// An event, with its payload read if that is a recorded call.
 #[derive(Clone)]

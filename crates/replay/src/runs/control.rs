@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use reprise_model::{Error, Result};
 
-use crate::plan::Speed;
+use crate::pace::{Speed};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Command {

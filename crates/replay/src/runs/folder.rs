@@ -10,8 +10,8 @@ use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result, Version};
 use serde::{Deserialize, Serialize};
 
+use crate::spec::{Spec};
 use super::{Command, Row, State, Status};
-use crate::Spec;
 
 const DEFINITION: &str = "run.json";
 const STATUS: &str = "status.json";

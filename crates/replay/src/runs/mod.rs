@@ -4,6 +4,7 @@ mod condition;
 mod control;
 mod erase;
 mod folder;
+mod journal;
 mod row;
 mod status;
 mod table;
@@ -21,7 +22,8 @@ pub use self::condition::Condition;
 pub use self::control::Command;
 use self::folder::in_file;
 pub use self::folder::{Definition, Held, RunFolder, trim_to_last_line};
-pub use self::row::{Content, Outcome, Recorded, Row, Subject, entity};
+pub use self::journal::Journal;
+pub use self::row::{Outcome, Recorded, Row, Subject};
 pub use self::status::{State, Status};
 
 /// `diff` takes it for the recording.

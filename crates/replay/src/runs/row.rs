@@ -1,10 +1,11 @@
 //! One line of a run: an event that was planned, or a call that the target made.
 
+use reprise_model::StoredEvent;
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Call, Message, multipart};
-use crate::rewrite::Thing;
-use crate::secrets::Secrets;
+use crate::message::{Call, Content};
+use crate::plan::{entity_hash};
+use crate::rewrite::{Thing};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -78,21 +79,6 @@ pub struct Row {
     pub lost: Vec<Thing>,
 }
 
-/// The parts of a request or an answer that a run keeps.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Content {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub method: Option<String>,
-    /// Of a request, or of an answer's `Location`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub path: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub content_type: Option<String>,
-    /// `None` if it was not recorded.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub body: Option<String>,
-}
 
 /// What the recording has for a row.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -105,6 +91,20 @@ pub struct Recorded {
 }
 
 impl Subject {
+/// Describes an event that has no sequence yet.
+pub fn of(stored: &StoredEvent) -> Self {
+    let event = &stored.event;
+    Self {
+        sequence: 0,
+        position: stored.position.0,
+        entity_type: event.entity_type.clone(),
+        entity_id: event.entity_id.clone(),
+        event_id: event.event_id.clone(),
+        trace_id: Some(event.trace_id.clone()).filter(|trace| !trace.is_empty()),
+    }
+}
+
+
     pub fn into_row(self, outcome: Outcome) -> Row {
         let Self { sequence, position, entity_type, entity_id, event_id, trace_id } = self;
         Row {
@@ -120,16 +120,10 @@ impl Subject {
     }
 
     pub fn entity(&self) -> u128 {
-        entity(&self.entity_type, &self.entity_id)
+        entity_hash(&self.entity_type, &self.entity_id)
     }
 }
 
-pub fn entity(entity_type: &str, id: &str) -> u128 {
-    xxhash_rust::xxh3::xxh3_128_with_seed(
-        id.as_bytes(),
-        xxhash_rust::xxh3::xxh3_64(entity_type.as_bytes()),
-    )
-}
 
 impl Row {
     pub fn stops_its_entity(&self) -> bool {
@@ -137,45 +131,10 @@ impl Row {
     }
 
     pub fn entity(&self) -> u128 {
-        entity(&self.entity_type, &self.entity_id)
+        entity_hash(&self.entity_type, &self.entity_id)
     }
 }
 
-impl Content {
-    pub fn of_answer(message: &Message) -> Self {
-        // Two builds are at two addresses, so a location counts without its host.
-        let without_host = |url: &str| {
-            url.strip_prefix("http://")
-                .or(url.strip_prefix("https://"))
-                .map_or(url, |rest| &rest[rest.find('/').unwrap_or(rest.len())..])
-                .to_owned()
-        };
-        // Each multipart body has a boundary of its own.
-        let without_boundary = |name: &str| match multipart::is_named_by(name) {
-            true => name.split(';').next().unwrap_or(name).to_owned(),
-            false => name.to_owned(),
-        };
-        Self {
-            method: None,
-            path: message.header("location").map(without_host),
-            content_type: message.header("content-type").map(without_boundary),
-            body: message.omitted.is_none().then(|| message.text()),
-        }
-    }
-
-    pub fn hide(&mut self, secrets: &Secrets) {
-        secrets.hide(&mut self.path);
-        secrets.hide(&mut self.body);
-    }
-
-    pub fn of_request(call: &Call) -> Self {
-        Self {
-            method: Some(call.method.clone()),
-            path: Some(call.path.clone()),
-            ..Self::of_answer(&call.request)
-        }
-    }
-}
 
 impl Recorded {
     pub fn of(position: i64, call: &Call) -> Self {

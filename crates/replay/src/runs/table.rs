@@ -14,7 +14,8 @@ use reprise_query::tables::{RunProvider, in_memory};
 use reprise_query::{from_engine, to_engine};
 use reprise_store::column_of::{longs, texts};
 
-use super::{Content, Outcome, Row, Runs, Status};
+use crate::message::{Content};
+use super::{Outcome, Row, Runs, Status};
 
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 8 << 20;

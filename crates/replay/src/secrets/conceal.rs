@@ -9,10 +9,11 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 use reprise_model::{Error, Result};
 
-use super::names::{self, TOKEN_BYTES};
-use super::{labelled, placeholder};
-use crate::message::{Call, Message, REDACTED, Step, Substitutes, edit, grpc};
-use crate::recent::Recent;
+use crate::{placeholder};
+use crate::message::{Call, Message, REDACTED, Step, Substitutes, edit, grpc, text};
+use crate::recent::{Recent};
+use super::{labelled};
+use super::names::{TOKEN_BYTES, self};
 
 /// A shorter password would be found inside other values by chance.
 const SOUGHT_BYTES: usize = 6;
@@ -276,7 +277,7 @@ impl Concealer {
                 let is_in_form = edit::as_json(text).is_none();
                 let mut replace =
                     |path: &[Step], value: &str| self.at_path(path, value, is_in_form, found);
-                edit::text(text, content_type, &mut replace).map(String::into_bytes)
+                text::edit(text, content_type, &mut replace).map(String::into_bytes)
             }),
             (None, None) => None,
         };

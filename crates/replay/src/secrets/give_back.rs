@@ -10,11 +10,11 @@ use regex::Captures;
 use reprise_model::names::{alternatives, quote};
 use reprise_model::{Error, Result};
 
-use super::issued::Issued;
-use super::{Tokens, labelled, names, placeholder};
-use crate::Spec;
-use crate::given::Given;
-use crate::message::{Call, Message, Step, Substitutes};
+use crate::{placeholder};
+use crate::given::{Given};
+use crate::message::{Call, Content, Message, Step, Substitutes};
+use super::{Tokens, labelled, names};
+use super::issued::{Issued};
 
 /// So many names are kept for a message.
 const MOST_NAMES: usize = 100;
@@ -117,14 +117,15 @@ struct Value {
 }
 
 impl Secrets {
-    pub fn new(spec: &Spec) -> Result<Self> {
+    /// Reads the value of each `--secret`. `own_headers` are the names that `--header` sets.
+pub fn new(secrets: &[Given<Secret>], own_headers: Vec<String>) -> Result<Self> {
         let read = |secret: &Given<Secret>| {
             let text = secret.place.read().map_err(|error| error.at("--secret"))?;
             Ok(Value { secret: (**secret).clone(), text, is_used: false })
         };
         Ok(Self {
-            given: spec.secret.iter().map(read).collect::<Result<_>>()?,
-            own_headers: spec.header.iter().map(|header| header.0.to_string()).collect(),
+            given: secrets.iter().map(read).collect::<Result<_>>()?,
+            own_headers,
             ..Self::default()
         })
     }
@@ -257,7 +258,13 @@ impl Secrets {
         }
     }
 
-    pub fn note(&self) -> Option<String> {
+    /// Hides the same values in the path and the body of a request or an answer.
+pub fn hide_in(&self, content: &mut Content) {
+self.hide(&mut content.path);
+self.hide(&mut content.body);
+}
+
+pub fn note(&self) -> Option<String> {
         let missing = self.missing.lock();
         let first = missing.first()?;
         Some(format!(

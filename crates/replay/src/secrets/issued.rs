@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::names::TOKEN_BYTES;
-use crate::message::Substitutes;
-use crate::message::edit::escaped;
+use crate::message::{Substitutes};
+use crate::message::edit::{escaped};
+use super::names::{TOKEN_BYTES};
 
 #[derive(Default)]
 pub struct Issued {

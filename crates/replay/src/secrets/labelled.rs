@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::{names, placeholder, table};
-use crate::message::edit::spliced;
+use crate::{placeholder};
+use crate::message::edit::{spliced};
+use super::{names, table};
 
 /// Each has two groups: a name, and its value. The first two also occur within JSON.
 static FORMS: LazyLock<[Regex; 9]> = LazyLock::new(|| {

@@ -12,7 +12,6 @@ mod give_back;
 mod issued;
 pub mod labelled;
 pub mod names;
-pub mod placeholder;
 mod table;
 pub mod tokens;
 

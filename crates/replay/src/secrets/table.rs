@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-use super::names;
-use crate::message::edit::spliced;
+use crate::message::edit::{spliced};
+use super::{names};
 
 const SEPARATORS: &[u8] = b",;\t|";
 /// A line with one of these is code or markup, and no header.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use regex::Match;
 
-use super::placeholder;
+use crate::{placeholder};
 use crate::message::{Call, Message, Step};
 
 /// So much of the text before a placeholder is looked for in the target's answer.

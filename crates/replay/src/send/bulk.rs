@@ -7,12 +7,11 @@ use reprise_model::event_json::{self, Line};
 use reprise_model::{BusinessTime, Result, Zone};
 use reprise_store::Header;
 
-use super::feed::PlanHash;
-use super::journal::Journal;
-use super::lines::cannot_write;
-use crate::Head;
-use crate::plan::Batches;
-use crate::plan::columns::Columns;
+use crate::plan::{Batches, Head};
+use crate::plan::columns::{Columns};
+use crate::runs::{Journal};
+use super::feed::{PlanHash};
+use super::lines::{cannot_write};
 
 pub fn write(
     batches: Batches,

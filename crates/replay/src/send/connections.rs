@@ -20,10 +20,10 @@ use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::{WebSocketStream, tungstenite};
 use tower::{Service, ServiceExt};
 
-use super::url::Url;
-use crate::message::client::{self, Client, Connector};
-use crate::message::wire::{self, Head};
-use crate::message::{self, Message};
+use crate::destination::{Url};
+use crate::message::{Message, self};
+use crate::message::client::{Client, Connector, self};
+use crate::message::wire::{Head, self};
 
 /// With its status of HTTP.
 pub type Answer = (u16, Message);

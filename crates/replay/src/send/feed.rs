@@ -4,49 +4,23 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use reprise_model::{BusinessTime, Result, StoredEvent};
+use reprise_model::{Result, StoredEvent};
 use tokio::sync::mpsc::{self, Receiver};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::chaos::Shuffler;
-use super::journal::Journal;
-use super::request::{Prepared, Requests};
-use crate::plan::{Speed, tags};
+use crate::{tags};
+use crate::plan::{Head, Plan};
 use crate::rewrite::{ByThing, Cargo, Ids, Masks};
-use crate::runs::{Row, Subject};
-use crate::secrets::Tokens;
-use crate::{Head, Plan};
+use crate::runs::{Journal, Row, Subject};
+use super::item::{Item, Load};
+use super::request::{Requests};
+use super::shuffler::{Shuffler};
 
 const BATCH_BYTES: usize = 128 << 10;
 const BATCHES_AHEAD: usize = 8;
 
-#[derive(Clone)]
-pub struct Item {
-    pub subject: Subject,
-    pub load: Load,
-    pub bytes: usize,
-    pub time: BusinessTime,
-    pub is_paced: bool,
-    /// From this event on.
-    pub speed: Option<Speed>,
-    pub delay: Duration,
-    pub planned_time: Option<i64>,
-    pub tokens: Tokens,
-}
 
-#[derive(Clone)]
-pub enum Load {
-    /// A tag leaves it out.
-    Skipped,
-    Event(Result<Box<Cargo>>),
-    Request(Result<Box<Prepared>>),
-}
 
-impl Item {
-    pub fn is_sent(&self) -> bool {
-        !matches!(self.load, Load::Skipped)
-    }
-}
 
 /// What a run had done before it was resumed.
 #[derive(Default)]
@@ -177,7 +151,7 @@ impl Feed {
 
     fn item(&mut self, stored: StoredEvent, is_paced: bool) -> Result<Item> {
         let event = &stored.event;
-        let subject = subject(&stored);
+        let subject = Subject::of(&stored);
         let bytes = event.size();
         let time = event.business_time;
         let speed = tags::speed(event)?;
@@ -203,14 +177,3 @@ impl Feed {
     }
 }
 
-pub fn subject(stored: &StoredEvent) -> Subject {
-    let event = &stored.event;
-    Subject {
-        sequence: 0,
-        position: stored.position.0,
-        entity_type: event.entity_type.clone(),
-        entity_id: event.entity_id.clone(),
-        event_id: event.event_id.clone(),
-        trace_id: Some(event.trace_id.clone()).filter(|trace| !trace.is_empty()),
-    }
-}

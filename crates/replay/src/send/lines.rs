@@ -8,14 +8,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+use reprise_model::message::{Blob, Message};
 use reprise_model::{Error, ErrorKind, Event, Result, StoredEvent, Zone, is_fault_of_events};
 
-use super::body::BodyForm;
-use super::feed::{Item, Load};
-use super::journal::Journal;
-use super::topic::Topic;
-use crate::rewrite::Ids;
-use crate::runs::{Outcome, Row, Subject, trim_to_last_line};
+use crate::destination::{BodyForm};
+use crate::rewrite::{Ids};
+use crate::runs::{Journal, Outcome, Row, Subject, trim_to_last_line};
+use super::{headers};
+use super::item::{Item, Load};
+use super::topic::{Topic};
 
 /// Stores all of the events or none.
 pub type Appender = Box<dyn Fn(Vec<Event>) -> Result<()> + Send>;
@@ -86,7 +87,7 @@ impl Lines<'_> {
                     .take(count)
                     .map(|item| std::mem::replace(&mut item.load, Load::Skipped));
                 let outcomes =
-                    through_first_failure(loads.map(|load| topic.send(self, self.event(load)?)));
+                    through_first_failure(loads.map(|load| topic.send(&self.message(self.event(load)?)?)));
                 topic.flush().and(unless_fatal(outcomes))?
             }
         };
@@ -106,7 +107,23 @@ impl Lines<'_> {
         self.ids.apply(&mut cargo).map(|()| cargo.stored)
     }
 
-    fn write<'a>(
+        /// Builds the message for a topic. Its key is the id of the event's entity.
+fn message(&self, mut stored: StoredEvent) -> Result<Message> {
+        let event = &mut stored.event;
+        let id = headers::key(event, self.has_many_types);
+        let key = event.entity_id.as_str().into();
+        let time = self.zone.format(event.business_time);
+        let is_payload = matches!(self.form, BodyForm::Payload);
+        let tags = if is_payload { std::mem::take(&mut event.tags) } else { Default::default() };
+        let mut message = Message::as_it_came(self.form.bytes(stored, &self.zone)?.0, &tags);
+        message.key = Some(key);
+        message.headers.entry(headers::KEY.to_owned()).or_insert(Blob(id.into()));
+        message.headers.insert(headers::RUN.to_owned(), self.run.as_str().into());
+        message.headers.insert(headers::TIME.to_owned(), Blob(time.into()));
+        Ok(message)
+    }
+
+fn write<'a>(
         &self,
         items: impl Iterator<Item = &'a mut Item>,
         output: &mut dyn Write,

@@ -4,23 +4,19 @@
 //! plan --> feed (masks, chaos) --> schedule --> sender --> lines or network --> journal
 //! ```
 
-mod body;
 mod bulk;
-mod chaos;
 mod connections;
-mod destination;
 mod feed;
 mod headers;
-mod journal;
+mod item;
 mod lines;
+mod shuffler;
 mod network;
 mod request;
 mod schedule;
 mod sender;
 mod start;
-mod template;
 mod topic;
-mod url;
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -30,22 +26,17 @@ use std::time::Duration;
 use reprise_model::{Error, Result};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-pub use self::body::BodyForm;
-pub use self::chaos::Chaos;
-pub use self::destination::Destination;
 use self::feed::Feed;
-pub use self::feed::subject;
-pub use self::journal::Journal;
 pub use self::lines::Appender;
 use self::lines::Sink;
 use self::schedule::Schedule;
 use self::sender::{Sender, Target};
 pub use self::start::Setting;
-pub use self::url::Url;
-use crate::mock::Mocks;
-use crate::plan::Pacer;
-use crate::runs::Held;
-use crate::{Command, Spec, State, Status};
+use crate::destination::{BodyForm};
+use crate::mock::{Mocks};
+use crate::pace::{Pacer};
+use crate::runs::{Command, Held, Journal, State, Status};
+use crate::spec::{Spec};
 
 const POLL: Duration = Duration::from_millis(20);
 const POLLS_PER_REPORT: u32 = 5;

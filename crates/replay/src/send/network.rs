@@ -9,17 +9,16 @@ use reprise_model::backoff::Backoff;
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-use super::connections::{Connections, Failure};
-use super::feed::{Item, Load};
-use super::journal::Journal;
-use super::request::{Prepared, Requests};
-use crate::Spec;
-use crate::message::websocket::{self, Playback};
-use crate::message::{Message, Protocol, edit};
-use crate::mock::Mocks;
+use crate::{placeholder};
+use crate::message::{Content, Message, Protocol, edit};
+use crate::message::websocket::{Playback, self};
+use crate::mock::{Mocks};
 use crate::rewrite::{Context, Ids, Thing};
-use crate::runs::{Content, Outcome, Row};
-use crate::secrets::placeholder;
+use crate::runs::{Journal, Outcome, Row};
+use crate::spec::{Spec};
+use super::connections::{Connections, Failure};
+use super::item::{Item, Load};
+use super::request::{Prepared, Requests};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(5));
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
@@ -123,7 +122,7 @@ impl Network {
             .collect();
         error = error.or_else(|| missing_messages(&prepared.turns, answer.as_ref()?));
         let mut content = answer.map(|answer| Content::of_answer(&answer));
-        content.iter_mut().for_each(|content| content.hide(&self.ids.secrets));
+        if let Some(content) = &mut content { self.ids.secrets.hide_in(content); }
         row.answer = content.map(Box::new);
         error = error.or_else(|| self.wrong_redirect(&row, &made));
         self.ids.secrets.hide(&mut error);

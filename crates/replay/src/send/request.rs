@@ -9,15 +9,14 @@ use reprise_model::names::quote;
 use reprise_model::{Error, Result, Zone};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
-use super::body::BodyForm;
-use super::headers;
-use super::template::Template;
-use super::url::Url;
-use crate::message::{Call, Message, Protocol, grpc, trace};
+use crate::destination::{BodyForm, Template, Url};
+use crate::message::{Call, Content, Message, Protocol, grpc, trace};
+use crate::plan::{Head};
 use crate::rewrite::{Cargo, Context, Ids};
-use crate::runs::{Content, Definition, Recorded};
-use crate::secrets::tokens;
-use crate::{Head, Spec};
+use crate::runs::{Definition, Recorded};
+use crate::secrets::{tokens};
+use crate::spec::{Spec};
+use super::{headers};
 
 const KEY: HeaderName = HeaderName::from_static(headers::KEY);
 const RUN: HeaderName = HeaderName::from_static(headers::RUN);

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use reprise_model::{BusinessTime, Error, Result};
 use tokio::sync::mpsc::Receiver;
 
-use super::feed::Item;
-use super::journal::Journal;
-use crate::plan::{Pacer, Speed};
+use crate::pace::{Pacer, Speed};
+use crate::runs::{Journal};
+use super::item::{Item};
 
 /// Further behind than this, a replay gives up on making the time good.
 const CATCH_UP: Duration = Duration::from_secs(1);

@@ -10,14 +10,13 @@ use hashbrown::hash_map::Entry;
 use reprise_model::{Result, Zone};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::feed::{Failures, Item, Load};
-use super::journal::Journal;
-use super::lines::Lines;
-use super::network::Network;
-use super::schedule::Schedule;
 use crate::rewrite::{ByThing, Thing};
-use crate::runs::{Outcome, Row};
-use crate::{Command, State};
+use crate::runs::{Command, Journal, Outcome, Row, State};
+use super::feed::{Failures};
+use super::item::{Item, Load};
+use super::lines::{Lines};
+use super::network::{Network};
+use super::schedule::{Schedule};
 
 /// Items that are due and wait for their entity. Beyond this the whole replay waits.
 const WAITING_BYTES: usize = 32 << 20;

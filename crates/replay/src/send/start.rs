@@ -9,22 +9,23 @@ use reprise_model::clock::{Clock, SystemClock};
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
 
-use super::body::BodyForm;
-use super::chaos::Shuffler;
+use crate::{tags};
+use crate::destination::{Destination};
+use crate::message::{server};
+use crate::mock::{Mocks, Recordings};
+use crate::pace::{Pacer};
+use crate::plan::{Head, Plan, PlanProvider, PlanRequest};
+use crate::rewrite::{Cargo, Ids, Masks, Shift, Thing};
+use crate::runs::{Definition, Held, Journal, Runs, State, Status};
+use crate::secrets::{Secrets};
+use crate::spec::{GIVEN_AGAIN, Spec};
+use super::{Appender, Run, Target, Work};
 use super::feed::{Feed, Past};
 use super::lines::{Lines, Sink};
-use super::network::Network;
-use super::request::Requests;
-use super::topic::Topic;
-use super::{Appender, Destination, Journal, Run, Target, Work};
-use crate::message::server;
-use crate::mock::{Mocks, Recordings};
-use crate::plan::{Pacer, tags};
-use crate::rewrite::{Cargo, Ids, Masks, Shift, Thing};
-use crate::runs::{Definition, Held};
-use crate::secrets::Secrets;
-use crate::spec::GIVEN_AGAIN;
-use crate::{Head, Plan, PlanProvider, PlanRequest, Runs, Spec, State, Status};
+use super::network::{Network};
+use super::request::{Requests};
+use super::shuffler::{Shuffler};
+use super::topic::{Topic};
 
 const MASK_KEY: &str = "REPRISE_MASK_KEY";
 
@@ -84,7 +85,7 @@ impl<'a> Run<'a> {
         let Setting { source, runs, output, open_store } = setting;
         spec.check()?;
         let pacer = Pacer::new(spec.pace())?;
-        let form = BodyForm::of(&spec)?;
+        let form = spec.body_form()?;
         let listeners: Vec<_> = spec.mock_addresses().map(server::listen).collect::<Result<_>>()?;
         let secret = mask_secret(&spec, &runs, &mut definition)?;
         let plan = source.plan(&PlanRequest {
@@ -103,14 +104,14 @@ impl<'a> Run<'a> {
             ..spec.plan_request()
         };
         let mut masks = Masks::new(&secret, &spec.mask, &head.schemas);
-        let mut secrets = Secrets::new(&spec)?;
+        let mut secrets = spec.load_secrets()?;
         if head.span.is_some() && !(spec.mask.is_empty() && spec.secret.is_empty()) {
             survey(source.plan(&again)?, &mut masks, &mut secrets)?;
             if !spec.is_trial {
                 secrets.check()?;
             }
         }
-        let mut ids = Ids::new(&spec, definition.salt, &head.schemas, secrets);
+        let mut ids = Ids::new(spec.id_options(), definition.salt, &head.schemas, secrets);
         if spec.fresh_entities {
             note_entities(source.plan(&again)?, &mut masks, &mut ids)?;
         }
@@ -140,7 +141,7 @@ impl<'a> Run<'a> {
                 definition.spec = spec.without_secrets();
                 definition.spec.zone = Some(head.zone.clone());
                 definition.version = head.version;
-                definition.header_names = spec.header.iter().map(|it| it.0.to_string()).collect();
+                definition.header_names = spec.header_names();
                 let held = spec.is_kept().then(|| runs.create(&mut definition)).transpose()?;
                 (held, Default::default())
             }

@@ -5,12 +5,12 @@ use reprise_engine::Value;
 use reprise_replay::case::{Bench, Target, Verdict};
 use walkdir::WalkDir;
 
-use super::Trials;
-use crate::arguments::Common;
+use crate::common::{Common};
 use crate::failure::{Failure, Result};
-use crate::junit::{self, Outcome};
-use crate::output::{self, Format, amount};
-use crate::terminal::{self, Progress, printable};
+use crate::junit::{Outcome, self};
+use crate::output::{Format, amount, self};
+use crate::terminal::{Progress, printable, self};
+use super::{Trials};
 
 /// Try cases on a build. It needs no store, and starts the mocks itself
 #[derive(Args)]

@@ -7,13 +7,13 @@ use reprise_engine::{ErrorKind, Value};
 use reprise_replay::Spec;
 use reprise_replay::case::{Budget, Criteria, Draft, Given, Pattern, Progress, Target, Written};
 
-use super::Trials;
-use crate::arguments::Common;
+use crate::{interrupt};
 use crate::commands::replay::{completed, usage};
+use crate::common::{Common};
 use crate::failure::{Failure, Result};
-use crate::interrupt;
-use crate::output::{self, amount, count};
-use crate::terminal::{self, printable};
+use crate::output::{amount, count, self};
+use crate::terminal::{printable, self};
+use super::{Trials};
 
 const LISTED_EVENTS: usize = 30;
 

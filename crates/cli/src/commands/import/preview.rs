@@ -2,8 +2,8 @@
 
 use reprise_engine::{Preview, Value, Zone};
 
-use crate::failure::Result;
-use crate::output;
+use crate::{output};
+use crate::failure::{Result};
 
 const SHOWN_CHARS: usize = 40;
 

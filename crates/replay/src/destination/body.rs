@@ -4,8 +4,8 @@ use prost::Message;
 use reprise_model::proto::{AppendRequest, ReplayEvent};
 use reprise_model::{Error, Payload, Result, StoredEvent, Zone, event_json};
 
-use super::template::Template;
-use crate::Spec;
+use super::{Destination};
+use super::template::{Template};
 
 const JSON: &str = "application/json";
 const PROTOBUF: &str = "application/x-protobuf";
@@ -19,14 +19,12 @@ pub enum BodyForm {
 }
 
 impl BodyForm {
-    pub fn of(spec: &Spec) -> Result<Self> {
-        let url = spec.destination().url();
-        let is_grpc = url.is_some_and(|url| url.is_grpc);
-        Ok(
-            match (
-                spec.body.as_ref().map(|name| name.to_ascii_lowercase()).as_deref(),
-                &spec.template,
-            ) {
+    /// Chooses the form for `--body NAME`, or for the text of `--body @FILE`.
+pub fn new(destination: &Destination, name: Option<&str>, template: Option<&str>) -> Result<Self> {
+let url = destination.url();
+let is_grpc = url.is_some_and(|url| url.is_grpc);
+let name = name.map(str::to_ascii_lowercase);
+Ok(match (name.as_deref(), template) {
                 _ if url.is_some_and(|url| url.is_event_store()) => Self::Append,
                 (None, Some(_)) if is_grpc => {
                     return Err(Error::invalid("a template is JSON, and gRPC takes Protobuf"));
@@ -35,7 +33,7 @@ impl BodyForm {
                 (None | Some("event"), None) if is_grpc => Self::Protobuf,
                 (None | Some("event"), None) => Self::Json,
                 (Some("protobuf"), None)
-                    if url.is_some() || spec.destination().topic().is_some() =>
+                    if url.is_some() || destination.topic().is_some() =>
                 {
                     Self::Protobuf
                 }

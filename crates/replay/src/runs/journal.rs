@@ -6,8 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 use reprise_model::clock::{Clock, SystemClock};
 use reprise_model::{Error, Result};
 
-use crate::Status;
-use crate::runs::{Held, Row};
+use super::{Held, Row, Status};
 
 /// Counts a run's rows, and writes them if it is kept.
 pub struct Journal {

@@ -1,12 +1,18 @@
 //! What `--to` names.
 
+mod body;
+mod template;
+mod url;
+
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use reprise_model::{Error, Result};
 use reprise_remote::{Address, System};
 
-use super::url::Url;
+pub use self::body::BodyForm;
+pub use self::template::Template;
+pub use self::url::Url;
 
 #[derive(Clone, Debug)]
 pub enum Destination {

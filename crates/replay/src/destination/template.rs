@@ -4,7 +4,7 @@ use reprise_model::json::{self, Json};
 use reprise_model::names::{alternatives, quote};
 use reprise_model::{Error, Payload, Result, StoredEvent, Zone, event_json};
 
-use crate::message::edit::escaped;
+use crate::message::edit::{escaped};
 
 const NAMES: [&str; 14] = [
     "event_id",

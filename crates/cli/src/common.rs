@@ -2,108 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
-use bytesize::ByteSize;
-use clap::{Args, Parser, Subcommand};
+
+use clap::Args;
 use reprise_client::Client;
 use reprise_engine::{Engine, ErrorKind, Host, QueryOptions, Zone};
 
-use crate::commands::{
-    audit, backup, branch, care, case, close, compare, connectors, demo, diff, edit, entity, erase,
-    explain, export, import, manual, record, replay, schema, serve, sql, tail, worker,
-};
+
+use crate::{size};
 use crate::failure::{Failure, Result};
 use crate::output::{AnyFormat, Format};
-use crate::sharing::SharedFlags;
-use crate::store::Store;
+use crate::sharing::{SharedFlags};
+use crate::store::{Store};
 
 pub const DEFAULT_STORE: &str = "./reprise-data";
 /// Sorting on disk needs this much by itself.
 const LEAST_QUERY_MEMORY: u64 = 256 << 20;
-const LEAST_MEMORY: u64 = 1_000_000;
-
-/// Records business events in an immutable log, shows any entity at any moment, and replays them.
-#[derive(Parser)]
-#[command(
-    name = "reprise",
-    version,
-    max_term_width = 100,
-    after_help = "\
-Examples:
-  reprise demo
-  reprise import orders.csv --entity-type orders --entity-id order_id --time updated_at
-  reprise sql \"SELECT * FROM orders FOR BUSINESS_TIME AS OF '2024-03-15 10:00'\"
-  reprise replay --entity orders/ORD-1 --speed 10x
-  reprise serve
-
-Exit status: 0 done, 1 failed, 2 wrong usage, 3 problems found."
-)]
-pub struct Arguments {
-    #[command(subcommand)]
-    pub command: Command,
-    #[command(flatten)]
-    pub common: Common,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    Demo(demo::Demo),
-    Import(Box<import::Import>),
-    Export(Box<export::Export>),
-    Ingest(Box<connectors::Ingest>),
-    Sync(connectors::Sync),
-    Sql(sql::Sql),
-    /// Show one entity, now or at any moment
-    #[command(after_help = "\
-Examples:
-  reprise state orders ORD-1
-  reprise state orders ORD-1 --at '2024-03-15 10:00'         what had happened by then
-  reprise state orders ORD-1 --known-at '2024-03-15 10:00'   what was recorded by then")]
-    State(entity::Entity),
-    /// List one entity's events, in entity order
-    #[command(after_help = "Example:\n  reprise history orders ORD-1 --format jsonl")]
-    History(entity::Entity),
-    /// Show which event set each field of an entity, who sent it, and the value that it replaced
-    #[command(after_help = "\
-Examples:
-  reprise blame orders ORD-1
-  reprise blame orders ORD-1 --known-at '2024-03-15 23:00'")]
-    Blame(entity::Entity),
-    Explain(explain::Explain),
-    Compare(compare::Compare),
-    Restate(compare::Restate),
-    Audit(audit::Audit),
-    Record(Box<record::Record>),
-    Replay(Box<replay::Replay>),
-    Run(replay::Steer),
-    Diff(diff::Diff),
-    Minimize(Box<case::Minimize>),
-    /// Write and run cases, which are tests in one file each
-    #[command(subcommand)]
-    Case(case::Case),
-    Void(edit::Void),
-    Correct(edit::Correct),
-    /// Try changes out on a branch, and make them on the main line
-    #[command(subcommand)]
-    Branch(branch::Branch),
-    Close(close::Close),
-    Erase(erase::Erase),
-    Serve(Box<serve::Serve>),
-    Worker(worker::Worker),
-    Tail(tail::Tail),
-    /// Register the types of Protobuf payloads
-    #[command(subcommand)]
-    Schema(schema::Schema),
-    /// Show how the store is doing. Exits 3 if it refuses writes or a view has failed
-    #[command(after_help = "Example:\n  reprise status --store http://127.0.0.1:7420")]
-    Status,
-    Check(care::Check),
-    Maintain(care::Maintain),
-    Backup(backup::Backup),
-    Restore(backup::Restore),
-    Share(backup::Share),
-    Completions(manual::Completions),
-    Man(manual::Man),
-}
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Common options")]
@@ -131,15 +44,10 @@ pub struct Common {
     pub timezone: Option<Zone>,
     /// Memory for a query or for the state of views, such as 2GB. The rest lies on disk
     /// [default: no limit for queries, 512MiB for views]
-    #[arg(long, global = true,  value_name = "SIZE", value_parser = size)]
+    #[arg(long, global = true,  value_name = "SIZE", value_parser = size::parse)]
     pub memory: Option<u64>,
 }
 
-pub fn size(text: &str) -> std::result::Result<u64, String> {
-    let bytes =
-        text.parse::<ByteSize>().ok().map(|size| size.0).filter(|bytes| *bytes >= LEAST_MEMORY);
-    bytes.ok_or_else(|| "expected a size of 1MB or more, such as 512MB or 2GB".to_owned())
-}
 
 /// What workers and their caller need.
 pub struct WorkerAccess {
@@ -170,11 +78,11 @@ impl Common {
     }
 
     pub fn is_server(&self) -> bool {
-        folder(self.place()).is_err()
+        folder_only(self.place()).is_err()
     }
 
     pub fn store_path(&self) -> Result<&Path> {
-        let path = folder(self.place())?;
+        let path = folder_only(self.place())?;
         if self.token_file.is_some() || self.ca_certificate.is_some() {
             return Err(Failure::Usage(
                 "--token-file and --ca-certificate are for a server's URL".to_owned(),
@@ -232,7 +140,7 @@ impl Common {
                 "the workers' token is also REPRISE_TOKEN, which is a server's. Give them another",
             ));
         }
-        folder(self.place())?;
+        folder_only(self.place())?;
         let local = Self { token_file: None, ca_certificate: None, ..self.clone() };
         Ok(WorkerAccess {
             engine: local.open_to_read(shared)?,
@@ -298,7 +206,7 @@ fn read(path: &Path) -> Result<String> {
 }
 
 /// Keeps a URL from being taken for a folder of that name.
-pub fn folder(path: &Path) -> Result<&Path> {
+pub fn folder_only(path: &Path) -> Result<&Path> {
     if path.to_string_lossy().contains("://") {
         Err(Failure::Usage(format!("{} is a URL, and a folder is needed", path.display())))
     } else {

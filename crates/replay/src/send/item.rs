@@ -1,0 +1,40 @@
+//! An item is one sending of one event, on its way from the feed through the schedule to a target.
+
+use std::time::Duration;
+
+use reprise_model::{BusinessTime, Result};
+
+use crate::pace::{Speed};
+use crate::rewrite::{Cargo};
+use crate::runs::{Subject};
+use crate::secrets::{Tokens};
+use super::request::{Prepared};
+
+#[derive(Clone)]
+pub struct Item {
+    pub subject: Subject,
+    pub load: Load,
+    pub bytes: usize,
+    pub time: BusinessTime,
+    pub is_paced: bool,
+    /// From this event on.
+    pub speed: Option<Speed>,
+    pub delay: Duration,
+    pub planned_time: Option<i64>,
+    pub tokens: Tokens,
+}
+
+#[derive(Clone)]
+pub enum Load {
+    /// A tag leaves it out.
+    Skipped,
+    Event(Result<Box<Cargo>>),
+    Request(Result<Box<Prepared>>),
+}
+
+impl Item {
+    pub fn is_sent(&self) -> bool {
+        !matches!(self.load, Load::Skipped)
+    }
+}
+
