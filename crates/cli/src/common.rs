@@ -9,7 +9,7 @@ use reprise_engine::{Engine, ErrorKind, Host, QueryOptions, Zone};
 
 
 use crate::{size};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, read_text};
 use crate::output::{AnyFormat, Format};
 use crate::sharing::{SharedFlags};
 use crate::store::{Store};
@@ -84,9 +84,7 @@ impl Common {
     pub fn store_path(&self) -> Result<&Path> {
         let path = folder_only(self.place())?;
         if self.token_file.is_some() || self.ca_certificate.is_some() {
-            return Err(Failure::Usage(
-                "--token-file and --ca-certificate are for a server's URL".to_owned(),
-            ));
+            return Err(Failure::usage("--token-file and --ca-certificate are for a server's URL"));
         }
         Ok(path)
     }
@@ -115,8 +113,7 @@ impl Common {
     }
 
     pub fn set_up(&self, engine: Engine) -> reprise_engine::Result<Engine> {
-        let engine =
-            self.branch.as_ref().map_or(Ok(engine.clone()), |name| engine.on_branch(name))?;
+        let engine = match &self.branch { Some(name) => engine.on_branch(name)?, None => engine };
         let Some(bytes) = self.memory else { return Ok(engine) };
         // A query also holds what it has read and not yet counted.
         engine.with_view_memory(bytes).with_query_memory((bytes / 4 * 3).max(LEAST_QUERY_MEMORY))
@@ -124,19 +121,18 @@ impl Common {
 
     /// The one in `--token-file`, or else that of the environment.
     fn token(&self, of_environment: Option<String>) -> Result<Option<String>> {
-        let token = self.token_file.as_deref().map(read).transpose()?.or(of_environment);
+        let token = self.token_file.as_deref().map(read_text).transpose()?.or(of_environment);
         Ok(token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()))
     }
 
     pub fn open_for_workers(&self, shared: &SharedFlags) -> Result<WorkerAccess> {
-        let usage = |message: &str| Failure::Usage(message.to_owned());
         let token = self.token(std::env::var("REPRISE_WORKER_TOKEN").ok())?.ok_or_else(|| {
-            usage(
+            Failure::usage(
                 "workers need a token of their own: set REPRISE_WORKER_TOKEN, or give --token-file",
             )
         })?;
         if token_in_environment().is_some_and(|of_server| of_server.trim() == token) {
-            return Err(usage(
+            return Err(Failure::usage(
                 "the workers' token is also REPRISE_TOKEN, which is a server's. Give them another",
             ));
         }
@@ -159,7 +155,7 @@ impl Common {
 
     /// The PEM certificate that others' are signed with, if it is not the system's.
     pub fn authority(&self) -> Result<Option<String>> {
-        self.ca_certificate.as_deref().map(read).transpose()
+        self.ca_certificate.as_deref().map(read_text).transpose()
     }
 
     /// The same options for each of the servers that `--store` names.
@@ -171,9 +167,7 @@ impl Common {
 
     fn connect(&self) -> Result<Store> {
         if self.memory.is_some() {
-            return Err(Failure::Usage(
-                "--memory is for a folder. A server has its own".to_owned(),
-            ));
+            return Err(Failure::usage("--memory is for a folder. A server has its own"));
         }
         let mut options = reprise_client::Options::default();
         // A command is sent once, and the recorder does its own waiting.
@@ -189,7 +183,7 @@ impl Common {
             .map_err(reprise_engine::Error::unavailable)?;
         let client =
             runtime.block_on(async { Client::new(&self.place().to_string_lossy(), options) });
-        Ok(Store::Server(client.map_err(|error| Failure::Usage(error.to_string()))?, runtime))
+        Ok(Store::Server(client.map_err(Failure::usage)?, runtime))
     }
 
     pub fn query_options(&self, moment: Moment) -> QueryOptions {
@@ -201,9 +195,6 @@ impl Common {
     }
 }
 
-fn read(path: &Path) -> Result<String> {
-    std::fs::read_to_string(path).map_err(|error| Failure::with_file("read", path, &error))
-}
 
 /// Keeps a URL from being taken for a folder of that name.
 pub fn folder_only(path: &Path) -> Result<&Path> {

@@ -9,7 +9,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, Parser};
 
 use crate::commands::{Arguments, Command};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, read_text};
 use crate::tokens::{ADDITIVE_OPTIONS};
 
 /// Reads the command line, and for `serve` also the options of its file for which no flag is given.
@@ -34,7 +34,7 @@ pub fn read_arguments() -> Result<Arguments> {
 
 fn flags_in(path: &Path, given: &ArgMatches) -> Result<Vec<OsString>> {
     let text =
-        std::fs::read_to_string(path).map_err(|error| Failure::with_file("read", path, &error))?;
+        read_text(path)?;
     let options: toml::Table =
         text.parse().map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?;
     let mut flags = Vec::new();
@@ -49,7 +49,7 @@ fn flags_in(path: &Path, given: &ArgMatches) -> Result<Vec<OsString>> {
             continue;
         }
         if let (Some(is_on), "insecure") = (value.as_bool(), name.as_str()) {
-            flags.extend(is_on.then(|| "--insecure".into()));
+            if is_on { flags.push("--insecure".into()); }
             continue;
         }
         for value in value.as_array().cloned().unwrap_or_else(|| vec![value]) {

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-const INTERRUPTED: i32 = 130;
+/// Shells report this status for a process that Ctrl-C has ended.
+pub const EXIT_STATUS: i32 = 130;
 
 static IS_CAUGHT: AtomicBool = AtomicBool::new(false);
 static WAS_PRESSED: AtomicBool = AtomicBool::new(false);
@@ -21,7 +22,7 @@ pub fn install() {
 fn press() {
     // A second press ends the process, in case the first is not heard.
     if !IS_CAUGHT.load(Ordering::SeqCst) || WAS_PRESSED.swap(true, Ordering::SeqCst) {
-        std::process::exit(INTERRUPTED);
+        std::process::exit(EXIT_STATUS);
     }
 }
 

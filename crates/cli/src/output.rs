@@ -78,7 +78,7 @@ pub fn rows(
 ) -> Result {
     let mut rows = rows.peekable();
     // A query that fails at once prints nothing that could pass for an empty result.
-    rows.next_if(Result::is_err).transpose()?;
+    if let Some(Err(failure)) = rows.next_if(Result::is_err) { return Err(failure); }
     let mut out = stdout();
     let keys = unique_names(columns);
     match format {
@@ -100,13 +100,7 @@ pub fn rows(
         Format::Json => {
             let mut is_empty = true;
             for row in rows {
-                write!(
-                    out,
-                    "{}\n{}",
-                    if std::mem::take(&mut is_empty) { '[' } else { ',' },
-                    object(&keys, &row?)
-                )?;
-            }
+                let separator = if is_empty { '[' } else { ',' }; write!(out, "{separator}\n{}", object(&keys, &row?))?; is_empty = false; }
             writeln!(out, "{}]", if is_empty { '[' } else { '\n' })?;
         }
         Format::Jsonl => {

@@ -88,9 +88,7 @@ impl Store {
                             _ = unwanted => Ok(()),
                         }
                     });
-                    let _ = done.map_err(|error| {
-                        sender.send(Reply::Failed(error.kind(), error.to_string()))
-                    });
+                    if let Err(error) = done { let _ = sender.send(Reply::Failed(error.kind(), error.to_string())); }
                 });
                 Box::new(wanted)
             }
@@ -140,10 +138,7 @@ async fn relay(
             match input.read(&mut frame) {
                 Ok(length) => frame.truncate(length),
                 Err(error) => {
-                    return drop(failures.send(Reply::Failed(
-                        ErrorKind::Unavailable,
-                        format!("cannot read the input: {error}"),
-                    )));
+                    let message = format!("cannot read the input: {error}"); let _ = failures.send(Reply::Failed(ErrorKind::Unavailable, message)); return;
                 }
             }
         }
@@ -236,7 +231,7 @@ impl Iterator for Table<'_> {
         while self.page.len() == 0 {
             let call = self.call.take()?;
             match call.next_reply() {
-                Ok(Reply::Rows(rows)) => (self.page, self.call) = (rows.into_iter(), Some(call)),
+                Ok(Reply::Rows(rows)) => { self.page = rows.into_iter(); self.call = Some(call); }
                 Ok(Reply::End) => return None,
                 other => return Some(other.and(Err(unexpected()))),
             }

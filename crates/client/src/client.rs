@@ -25,9 +25,7 @@ impl Client {
     pub async fn append(&self, events: impl IntoIterator<Item = Event>) -> Result<AppendResponse> {
         let mut request = AppendRequest::default();
         for (index, event) in (0..).zip(events) {
-            request
-                .expected_sequences
-                .extend(event.expected_sequence.map(|expected| (index, expected)));
+            if let Some(expected) = event.expected_sequence { request.expected_sequences.insert(index, expected); }
             request.events.push(event.into());
         }
         self.append_request(request).await
@@ -36,9 +34,7 @@ impl Client {
     /// Like [`Self::append`], with all that a request can say, such as that it corrects events.
     pub async fn append_request(&self, mut request: AppendRequest) -> Result<AppendResponse> {
         let headers = request.events.iter_mut().filter_map(|event| event.header.as_mut());
-        headers
-            .filter(|header| header.event_id.is_empty())
-            .for_each(|header| header.event_id = uuid::Uuid::now_v7().to_string());
+        for header in headers.filter(|header| header.event_id.is_empty()) { header.event_id = uuid::Uuid::now_v7().to_string(); }
         self.0.one("/replay.v1.EventStore/Append", request).await
     }
 

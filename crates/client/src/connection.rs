@@ -172,12 +172,12 @@ impl Connection {
     pub async fn find_ready(&self) {
         /// The standard health service answers with it while the server is ready.
         const SERVING: i32 = 1;
-        for _ in self.servers.iter().filter(|_| self.servers.len() > 1) {
+        if self.servers.len() == 1 { return; } for _ in 0..self.servers.len() {
             let health =
                 async { self.many("/grpc.health.v1.Health/Check", ()).await?.try_next().await };
             match health.await {
                 Ok(Some(SERVING)) => return,
-                Ok(_) => drop(self.moves.fetch_add(1, Ordering::Relaxed)),
+                Ok(_) => { self.moves.fetch_add(1, Ordering::Relaxed); }
                 Err(_) => {}
             }
         }

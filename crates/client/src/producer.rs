@@ -131,11 +131,11 @@ impl Sending {
             match self.client.append(events).await {
                 Ok(response) => {
                     for (queued, answer) in part.into_iter().zip(response.answers) {
-                        drop(queued.waiter.send(Ok(answer)));
+                        let _ = queued.waiter.send(Ok(answer));
                     }
                 }
                 Err(error) if part.len() > 1 && is_fault_of_events(&error) => {
-                    parts.extend([part.split_off(part.len() / 2), part]);
+                    let second_half = part.split_off(part.len() / 2); parts.push(second_half); parts.push(part);
                 }
                 Err(error) => self.give_up(part, &error),
             }
@@ -144,13 +144,7 @@ impl Sending {
 
     /// Gives an event back unless it is queued behind one that has failed.
     fn admit(&self, queued: Queued) -> Option<Queued> {
-        let failure =
-            (!self.failures.is_empty()).then(|| self.failures.get(&entity(&queued.event)));
-        match failure.flatten().filter(|failure| queued.number < failure.given) {
-            Some(failure) => drop(queued.waiter.send(Err(failure.error.clone()))),
-            None => return Some(queued),
-        }
-        None
+        if !self.failures.is_empty() && let Some(failure) = self.failures.get(&entity(&queued.event)) && queued.number < failure.given { let _ = queued.waiter.send(Err(failure.error.clone())); return None; } Some(queued)
     }
 
     fn give_up(&mut self, part: Vec<Queued>, error: &Error) {
@@ -164,7 +158,7 @@ impl Sending {
                 format!("it was queued behind the event {}, which failed", quote(&event.event_id));
             self.failures
                 .insert(entity(&event), Failure { error: error.clone().at(behind), given });
-            drop(waiter.send(Err(error.clone())));
+            let _ = waiter.send(Err(error.clone()));
         }
     }
 }

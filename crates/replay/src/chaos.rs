@@ -40,10 +40,10 @@ impl FromStr for Chaos {
                 ("duplicate", None) => chaos.duplicate = share(value)?,
                 ("reorder", None) => chaos.reorder = share(value)?,
                 ("delay", Some((some, longest))) => {
-                    (chaos.delay, chaos.longest_delay) = (share(some)?, length(longest)?)
+                    chaos.delay = share(some)?; chaos.longest_delay = length(longest)?;
                 }
                 ("delay", None) if let Ok(some) = share(value) => chaos.delay = some,
-                ("delay", None) => (chaos.delay, chaos.longest_delay) = (1.0, length(value)?),
+                ("delay", None) => { chaos.delay = 1.0; chaos.longest_delay = length(value)?; }
                 _ => return Err(wrong()),
             }
         }

@@ -202,9 +202,7 @@ impl FromStr for Header {
         let header = text.split_once(':').and_then(|(name, value)| {
             Some(Self(name.trim().parse().ok()?, value.trim().parse().ok()?))
         });
-        match header
-            .ok_or_else(|| Error::invalid("give a header on one line, as in 'X-Tenant: test'"))?
-        {
+        let header = header.ok_or_else(|| Error::invalid("give a header on one line, as in 'X-Tenant: test'"))?; match header {
             Self(name, _) if name == "content-length" || name == "transfer-encoding" => {
                 Err(Error::invalid(format!("{name} follows from the body")))
             }
@@ -293,7 +291,10 @@ impl Spec {
         !self.secret.is_empty()
     }
 
-    pub(crate) fn load_secrets(&self) -> Result<Secrets> { Secrets::new(&self.secret, self.header_names()) }
+    /// Draws a seed for `--chaos`, unless `--seed` has given one.
+pub(crate) fn choose_seed(&mut self) { if self.chaos.is_some() && self.seed.is_none() { self.seed = Some(rand::random::<u32>().into()); } }
+
+pub(crate) fn load_secrets(&self) -> Result<Secrets> { Secrets::new(&self.secret, self.header_names()) }
 
 pub(crate) fn header_names(&self) -> Vec<String> { self.header.iter().map(|header| header.0.to_string()).collect() }
 
@@ -344,12 +345,7 @@ pub fn mock_addresses(&self) -> impl Iterator<Item = SocketAddr> {
     pub(crate) fn refuse(&self, is_refused: impl Fn(&str) -> bool, why: &str) -> Result<()> {
         let [own, usual] =
             [self, &Self::default()].map(|spec| serde_json::to_value(spec).unwrap_or_default());
-        match own
-            .as_object()
-            .into_iter()
-            .flatten()
-            .find(|(key, value)| usual[key] != **value && is_refused(key))
-        {
+        let mut options = own.as_object().into_iter().flatten(); let refused = options.find(|(key, value)| usual[key] != **value && is_refused(key)); match refused {
             Some((key, _)) => Err(Error::invalid(format!(
                 "--{} {why}",
                 key.replace("template", "body").replace('_', "-")

@@ -35,7 +35,7 @@ impl Branch {
         let store = common.open()?;
         let (comparisons, preview) =
             rows.compare(common, &store, Sides::Applied(name.clone()), true)?;
-        comparisons.iter().for_each(|comparison| terminal::say(compare::text(comparison) + "\n"));
+        for comparison in &comparisons { terminal::say(compare::text(comparison) + "\n"); }
         consent.make(common, &store, Edit::ApplyBranch(name), preview)
     }
 }

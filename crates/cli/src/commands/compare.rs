@@ -8,7 +8,7 @@ use reprise_engine::inspect::{Comparison, Differing, Total};
 use reprise_engine::{Edited, Shown, Value};
 
 use crate::common::{Common};
-use crate::failure::{Failure, Result};
+use crate::failure::{Result, read_text};
 use crate::output::{Format, LISTED_IN_A_TABLE, amount, names, self, shown, signed};
 use crate::store::{Store};
 use crate::terminal::{Progress, printable, self};
@@ -108,10 +108,7 @@ impl Compare {
 
 impl Restate {
     pub fn run(self, common: &Common) -> Result {
-        let read = |path: PathBuf| {
-            std::fs::read_to_string(&path).map_err(|it| Failure::with_file("read", &path, &it))
-        };
-        let definitions = self.file.map(read).transpose()?.or(self.definitions).unwrap_or_default();
+        let definitions = match &self.file { Some(path) => read_text(path)?, None => self.definitions.unwrap_or_default() };
         self.rows.compare_and_print(common, Sides::Restated { definitions, tags: self.tag })
     }
 }
@@ -178,11 +175,9 @@ fn table_text(table: &Differing) -> String {
     let rows: Vec<Vec<Value>> = table.rows.iter().map(row).collect();
     let header =
         [String::new()].into_iter().chain(columns.iter().map(|it| table.columns[*it].clone()));
-    lines.extend(
-        (!rows.is_empty()).then(|| output::table(&Vec::from_iter(header), &rows).to_string()),
-    );
+    if !rows.is_empty() { lines.push(output::table(&Vec::from_iter(header), &rows).to_string()); }
     let more = table.changed_count - rows.len() as u64;
-    lines.extend((more > 0).then(|| format!("and {more} more. A higher --limit lists them")));
+    if more > 0 { lines.push(format!("and {more} more. A higher --limit lists them")); }
     lines.join("\n")
 }
 

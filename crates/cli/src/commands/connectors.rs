@@ -13,8 +13,9 @@ use crate::output::{amount, count, self};
 use crate::store::{Store};
 use crate::terminal::{Progress};
 use super::import::{MappingFlags};
+use crate::interrupt;
 
-const INTERRUPTED: i32 = 130;
+
 
 /// Store the changes of PostgreSQL or MySQL, or the messages of Kafka or Pulsar, as events. It goes on until Ctrl-C
 #[derive(Args)]
@@ -69,17 +70,17 @@ enum Conflicts {
 
 impl Ingest {
     pub fn run(self, common: &Common) -> Result {
-        let usage = |error: reprise_engine::Error| Failure::Usage(error.to_string());
+        
         let (url, usual_name) = match self.from.contains("://") {
             true => {
-                let address: Address = self.from.parse().map_err(usage)?;
+                let address: Address = self.from.parse().map_err(Failure::usage)?;
                 let is_topic = address.system.is_broker();
                 let name =
                     if is_topic { address.topic() } else { address.database().map(|it| it.0) };
-                (Some(self.from), name.map_err(usage)?.to_owned())
+                (Some(self.from), name.map_err(Failure::usage)?.to_owned())
             }
             false if self.name.is_some() => {
-                return Err(Failure::Usage("--name needs a URL".to_owned()));
+                return Err(Failure::usage("--name needs a URL"));
             }
             false => (None, self.from),
         };
@@ -164,7 +165,7 @@ pub struct Sync {
 impl Sync {
     pub fn run(self, common: &Common) -> Result {
         if common.timezone.is_some() {
-            return Err(Failure::Usage("a sink takes no --timezone".to_owned()));
+            return Err(Failure::usage("a sink takes no --timezone"));
         }
         let key = self.key.as_deref().map(Mapping::items).unwrap_or_default();
         let connect = Connect {
@@ -200,7 +201,7 @@ fn run(store: &Store, connect: Connect, unit: &str) -> Result<Moved> {
     let mut has_said = false;
     let handler = move || {
         if std::mem::replace(&mut has_said, true) || say_stop.write_all(&[0]).is_err() {
-            std::process::exit(INTERRUPTED);
+            std::process::exit(interrupt::EXIT_STATUS);
         }
     };
     ctrlc::set_handler(handler).map_err(|error| Failure::Failed(error.to_string()))?;

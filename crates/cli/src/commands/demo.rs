@@ -43,7 +43,7 @@ pub struct Demo {
 impl Demo {
     pub fn run(self, common: &Common) -> Result {
         if common.format.is_some() || common.timezone.is_some() || common.memory.is_some() {
-            return Err(Failure::Usage("the demo takes only --store and --serve".to_owned()));
+            return Err(Failure::usage("the demo takes only --store and --serve"));
         }
         let store = folder_only(common.store.as_deref().unwrap_or(Path::new(DEFAULT_STORE)))?;
         tour(store)?;
@@ -192,7 +192,7 @@ fn show(store: &str, story: &str, command: &[&str]) -> Result {
         command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
     ))?;
     let words = ["reprise"].into_iter().chain(command.iter().copied()).chain(["--store", store]);
-    super::run(Arguments::try_parse_from(words).map_err(|error| Failure::Usage(error.to_string()))?)
+    super::run(Arguments::try_parse_from(words).map_err(Failure::usage)?)
 }
 
 fn shell_word(word: &str) -> String {

@@ -34,7 +34,7 @@ impl Diff {
     pub fn run(self, common: &Common) -> Result {
         let found: Found =
             common.open()?.call_showing(self.spec, Progress::spinner("comparing")).finish()?;
-        self.junit.iter().try_for_each(|path| write_junit(&found, path))?;
+        if let Some(path) = &self.junit { write_junit(&found, path)?; }
         match common.format() {
             Format::Table => output::line(report(&found))?,
             Format::Csv => output::rows(
@@ -109,9 +109,7 @@ fn report(found: &Found) -> String {
     let mut parts = vec![printable(&verdict(found))];
     let mut section = |title: &str, columns: &[String], rows: Vec<Vec<Value>>| {
         let more = if rows.len() > LISTED { "\n--format json has more" } else { "" };
-        parts.extend((!rows.is_empty()).then(|| {
-            format!("{title}\n{}{more}", output::table(columns, &rows[..rows.len().min(LISTED)]))
-        }));
+        if !rows.is_empty() { let table = output::table(columns, &rows[..rows.len().min(LISTED)]); parts.push(format!("{title}\n{table}{more}")); }
     };
     section(
         "By field, each with its first case",

@@ -133,8 +133,7 @@ impl Consent {
     }
 
     fn preview_and_make(&self, common: &Common, store: &Store, edit: Edit) -> Result {
-        let preview = (!self.yes).then(|| self.call(common, store, edit.clone(), None, true));
-        self.make(common, store, edit, preview.transpose()?)
+        let preview = if self.yes { None } else { Some(self.call(common, store, edit.clone(), None, true)?) }; self.make(common, store, edit, preview)
     }
 
     /// Shows the preview and asks, if there is one. Then it makes the edit.

@@ -81,11 +81,9 @@ impl Erase {
             ("finished", Value::Bool(!self.dry_run && erased.held_by.is_none())),
         ];
         output::report(common.format(), &sentence, record)?;
-        erased.held_by.map_or(Ok(()), |holder| {
-            Err(Failure::ProblemsFound(format!(
+        let Some(holder) = erased.held_by else { return Ok(()) }; Err(Failure::ProblemsFound(format!(
                 "no query finds what was erased any more, but old files still hold it, because of {holder}. `reprise maintain` removes those once it has ended"
             )))
-        })
     }
 }
 

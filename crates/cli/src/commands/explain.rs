@@ -169,10 +169,7 @@ fn print(explanation: &Explanation) -> Result {
             format!("{span}, {} changed, by {}.", amount(rows, "row"), amount(events, "event"))
         }
     })?;
-    explanation
-        .other_causes
-        .iter()
-        .try_for_each(|it| output::line(format!("Cause: {}.", printable(it))))?;
+    for cause in &explanation.other_causes { output::line(format!("Cause: {}.", printable(cause)))?; }
     for row in rows {
         output::line(format!("\n{}", heading(explanation, row)))?;
         print_events(columns, &events_of(explanation, row))?;
@@ -238,7 +235,7 @@ fn print_csv(explanation: &Explanation) -> Result {
     let mut lines = Vec::new();
     for row in &explanation.rows {
         let change = heading(explanation, row);
-        lines.extend(row.events.is_empty().then(|| vec![Value::Text(change.clone())]));
+        if row.events.is_empty() { lines.push(vec![Value::Text(change.clone())]); }
         lines.extend(events_of(explanation, row).into_iter().map(|event| line(&change, event)));
     }
     lines.extend(others(explanation).into_iter().map(|event| line("", event)));

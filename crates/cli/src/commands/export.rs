@@ -80,7 +80,6 @@ impl Export {
     }
 
     fn format(&self, given: Option<AnyFormat>, path: Option<&Path>) -> Result<FileFormat> {
-        let usage = |message: &str| Failure::Usage(message.to_owned());
         let by_ending = |path: &Path| AnyFormat::from_str(path.extension()?.to_str()?, true).ok();
         let format = match given.or(path.map_or(Some(AnyFormat::Jsonl), by_ending)) {
             Some(AnyFormat::Csv) => return Ok(FileFormat::Csv { has_bom: self.bom }),
@@ -91,16 +90,16 @@ impl Export {
             Some(AnyFormat::Xlsx) => FileFormat::Xlsx,
             Some(AnyFormat::Protobuf) => FileFormat::Protobuf,
             Some(AnyFormat::Table) | None => {
-                return Err(usage(
+                return Err(Failure::usage(
                     "end the file's name in .jsonl, .json, .csv, .parquet, .arrows, .xlsx or .pb, or give one of these with --format",
                 ));
             }
         };
         let is_text = matches!(format, FileFormat::Json | FileFormat::Jsonl);
         if self.bom {
-            Err(usage("--bom is for CSV"))
+            Err(Failure::usage("--bom is for CSV"))
         } else if !is_text && path.is_none() && io::stdout().is_terminal() {
-            Err(usage("that format is not for a terminal. Name a file"))
+            Err(Failure::usage("that format is not for a terminal. Name a file"))
         } else {
             Ok(format)
         }

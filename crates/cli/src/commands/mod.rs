@@ -126,13 +126,13 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
         && !is_arrow_of_sql
         && common.format.is_some_and(|format| format.printed().is_none())
     {
-        return Err(Failure::Usage("that format is only for `reprise export`".to_owned()));
+        return Err(Failure::usage("that format is only for `reprise export`"));
     }
     if let Some(rule) = common.branch.as_ref().and(without_branches(&command)) {
         return Err(Failure::Usage(format!("{rule}, so this command takes no --branch")));
     }
     if common.stale && !common.is_server() {
-        return Err(Failure::Usage("--stale is for a server's URL".to_owned()));
+        return Err(Failure::usage("--stale is for a server's URL"));
     }
     match command {
         Command::Demo(demo) => demo.run(&common),

@@ -46,7 +46,7 @@ impl Record {
         }
         let mut address = Some(recorder.address()?);
         let line = terminal::status_line("recording", false);
-        let mut warned = (None, 0);
+        let mut last_warning: Option<Instant> = None; let mut lost_at_warning = 0;
         let recorded = recorder.run(storage, |recorded| {
             if let Some(address) = address.take() {
                 // The calls are recorded whether or not anybody reads this.
@@ -57,14 +57,14 @@ impl Record {
                 HumanCount(recorded.stored),
                 HumanCount(recorded.lost)
             ));
-            let is_time = warned.0.is_none_or(|at: Instant| at.elapsed() > WARNING_INTERVAL);
-            if is_time && (recorded.failure.is_some() || recorded.lost > warned.1) {
+            let is_time = last_warning.is_none_or(|at| at.elapsed() > WARNING_INTERVAL);
+            if is_time && (recorded.failure.is_some() || recorded.lost > lost_at_warning) {
                 let cause = recorded.failure.as_deref().unwrap_or("the store does not keep up");
                 terminal::say(format!(
                     "warning: {cause}. Calls still pass, and {} so far are lost",
                     recorded.lost
                 ));
-                warned = (Some(Instant::now()), recorded.lost);
+                last_warning = Some(Instant::now()); lost_at_warning = recorded.lost;
             }
         })?;
         drop(line);

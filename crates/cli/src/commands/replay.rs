@@ -9,7 +9,7 @@ use reprise_replay::{
 };
 
 use crate::common::{Common, DEFAULT_STORE, folder_only};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, read_text};
 use crate::output::{Format, amount, count, self};
 use crate::store::{Store};
 use crate::terminal::{Progress, self};
@@ -63,21 +63,17 @@ pub struct Steer {
 pub fn completed(mut spec: Spec, common: &Common) -> Result<Spec> {
     spec.zone.clone_from(&common.timezone);
     if let Some(body) = spec.body.take_if(|body| body.starts_with('@')) {
-        let path = Path::new(&body[1..]);
-        let read = std::fs::read_to_string(path);
-        spec.template = Some(read.map_err(|error| Failure::with_file("read", path, &error))?);
+        spec.template = Some(read_text(Path::new(&body[1..]))?);
     }
     Ok(spec)
 }
 
-pub fn usage(error: reprise_engine::Error) -> Failure {
-    Failure::Usage(error.to_string())
-}
+
 
 impl Steer {
     pub fn run(self, common: &Common) -> Result {
         let command = self.command.join(" ");
-        command.parse::<reprise_replay::Command>().map_err(usage)?;
+        command.parse::<reprise_replay::Command>().map_err(Failure::usage)?;
         common.open()?.call(command::SteerRun { name: self.name, command }).finish()
     }
 }
@@ -88,23 +84,18 @@ impl Replay {
         let spec = completed(spec, common)?;
         let zone = common.timezone.clone().unwrap_or(Zone::UTC);
         let expected = expect.map(|text| Condition::new(&text, &zone)).transpose();
-        let expected = expected.map_err(|error| usage(error.at("--expect")))?;
+        let expected = expected.map_err(|error| Failure::usage(error.at("--expect")))?;
         if expected.is_some() && resume.is_none() && !spec.is_kept() {
-            return Err(Failure::Usage("--expect needs a URL as --to, or a --name".to_owned()));
+            return Err(Failure::usage("--expect needs a URL as --to, or a --name"));
         } else if run_store.is_some() && !common.is_server() {
-            return Err(Failure::Usage(
-                "--run-store is for a server's URL. A folder keeps its own runs".to_owned(),
-            ));
+            return Err(Failure::usage("--run-store is for a server's URL. A folder keeps its own runs"));
         } else if resume.is_none() {
-            spec.check().map_err(usage)?;
+            spec.check().map_err(Failure::usage)?;
             let writes_events = !dry_run && matches!(spec.destination(), Destination::Output);
             if writes_events
                 && common.format.is_some_and(|format| format.printed() != Some(Format::Jsonl))
             {
-                return Err(Failure::Usage(
-                    "a replay writes JSON Lines. For another format, use `reprise export`"
-                        .to_owned(),
-                ));
+                return Err(Failure::usage("a replay writes JSON Lines. For another format, use `reprise export`"));
             }
         }
         let store = common.open()?;
@@ -130,12 +121,7 @@ impl Replay {
         };
         drop(planning);
         let status = send(run?, common.format())?;
-        let mut problems =
-            Vec::from_iter((status.failed + status.unmatched_calls > 0).then(|| {
-                let events = amount(status.failed, "event");
-                let calls = amount(status.unmatched_calls, "call");
-                format!("{events} failed, and {calls} matched no recording")
-            }));
+        let mut problems = Vec::new(); if status.failed + status.unmatched_calls > 0 { let events = amount(status.failed, "event"); let calls = amount(status.unmatched_calls, "call"); problems.push(format!("{events} failed, and {calls} matched no recording")); }
         if expected.is_some() && status.delivered + status.failed == 0 {
             problems.push("no event was sent, so --expect has checked nothing".to_owned());
         } else if let Some((expected, name)) = expected.zip(status.name)
@@ -219,13 +205,7 @@ fn receipt(status: &Status) -> String {
     text += &format!(
         "{selected} selected = {delivered} delivered + {failed} failed + {skipped} skipped"
     );
-    text.extend(
-        (*held_back > 0)
-            .then(|| format!(" ({held_back} held back after a failure of their entity)")),
-    );
-    text.extend((status.calls > 0).then(|| {
-        format!(". {} to mocks, {} unmatched", amount(status.calls, "call"), status.unmatched_calls)
-    }));
+    if *held_back > 0 { text += &format!(" ({held_back} held back after a failure of their entity)"); } if status.calls > 0 { let calls = amount(status.calls, "call"); text += &format!(". {calls} to mocks, {} unmatched", status.unmatched_calls); }
     text + &format!(
         ". Version {version}, plan {}.",
         status.plan_hash.as_deref().unwrap_or("unfinished")

@@ -89,9 +89,7 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 impl Serve {
     pub fn run(self, common: &Common) -> Result {
         if common.format.is_some() || common.timezone.is_some() {
-            return Err(Failure::Usage(
-                "a server takes no --format or --timezone. ALTER STORE sets the zone".to_owned(),
-            ));
+            return Err(Failure::usage("a server takes no --format or --timezone. ALTER STORE sets the zone"));
         }
         let log = self.log;
         let shared = self.shared.clone();
@@ -106,15 +104,12 @@ impl Serve {
         }
         let path = local.store_path()?;
         let config =
-            self.into_config(cluster).map_err(|error| Failure::Usage(error.to_string()))?;
+            self.into_config(cluster).map_err(Failure::usage)?;
         let open =
             || shared.open(path, true)?.map_or_else(|| Engine::open(Host::default(), path), Ok);
         log.start();
         let announce = |url: &str, postgres: Option<&str>| {
-            [url]
-                .into_iter()
-                .chain(postgres)
-                .for_each(|url| drop(output::line(format!("Listening on {url}"))))
+            for url in [url].into_iter().chain(postgres) { let _ = output::line(format!("Listening on {url}")); }
         };
         Ok(reprise_server::serve(config, || common.set_up(open()?), announce)?)
     }

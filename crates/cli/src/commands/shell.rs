@@ -19,7 +19,7 @@ pub fn run(store: &Store, mut options: QueryOptions, format: Format) -> Result {
     let path = std::env::var_os("HOME").map(|home| PathBuf::from(home).join(".reprise_history"));
     let mut history = DefaultHistory::new();
     // The shell works without a history, as on its first run.
-    let _ = path.as_ref().map(|path| history.load(path));
+    if let Some(path) = &path { let _ = history.load(path); }
     terminal::say(
         "End each statement with ; and the shell with Ctrl-D. SHOW TABLES; lists the tables.",
     );
@@ -27,7 +27,7 @@ pub fn run(store: &Store, mut options: QueryOptions, format: Format) -> Result {
         // Only the end of the process stops a statement that writes.
         let writes = Script::parse(&statement).is_ok_and(|script| script.writes());
         let run = || script::run(store, statement, &mut options, format);
-        match if writes { run() } else { interrupt::catching(run) } {
+        let outcome = if writes { run() } else { interrupt::catching(run) }; match outcome {
             Err(Failure::ClosedPipe) => break,
             Err(failure) => terminal::say(format!("error: {failure}")),
             Ok(_) => {}
@@ -60,7 +60,7 @@ fn read_statement(
         }
     }
     editor.add_history_entry(text.trim_end())?;
-    let _ = path.map(|path| editor.append_history(path));
+    if let Some(path) = path { let _ = editor.append_history(path); }
     *history = std::mem::take(editor.history_mut());
     Ok(Some(text))
 }

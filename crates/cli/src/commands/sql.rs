@@ -8,7 +8,7 @@ use reprise_engine::{FileFormat, QueryOptions, Reply, Script, Value, command, pa
 use serde_json::value::RawValue;
 
 use crate::common::{Common, Moment, WorkerAccess};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, read_text};
 use crate::output::{AnyFormat};
 use crate::sharing::{SharedFlags};
 use crate::store::{Store, unexpected};
@@ -50,20 +50,18 @@ pub struct Sql {
 
 impl Sql {
     pub fn run(self, common: &Common) -> Result {
-        let cache = self.shared.log.is_some().then(tempfile::tempdir).transpose()?;
+        let cache = if self.shared.log.is_some() { Some(tempfile::tempdir()?) } else { None };
         let store = cache.as_ref().map(|cache| cache.path().to_owned()).or(common.store.clone());
         let common = &Common { store, ..common.clone() };
         let mut options = common.query_options(self.moment);
-        options.parameters =
-            self.parameters.as_deref().map(parameters_in).transpose()?.unwrap_or_default();
+        if let Some(path) = &self.parameters { options.parameters = parameters_in(path)?; }
         let is_arrow = common.format == Some(AnyFormat::ArrowStream);
         if is_arrow && io::stdout().is_terminal() {
-            return Err(Failure::Usage("that format is not for a terminal".to_owned()));
+            return Err(Failure::usage("that format is not for a terminal"));
         }
         let text = match (self.query, self.file) {
             (Some(query), _) => query,
-            (_, Some(path)) if path != Path::new("-") => std::fs::read_to_string(&path)
-                .map_err(|error| Failure::with_file("read", &path, &error))?,
+            (_, Some(path)) if path != Path::new("-") => read_text(&path)?,
             (_, None) if !is_arrow && io::stdin().is_terminal() => {
                 return shell::run(
                     &open(common, &self.workers, &self.shared, false)?,
@@ -79,7 +77,7 @@ impl Sql {
             return write_arrow(&store, text, options);
         }
         match script::run(&store, text, &mut options, common.format())? {
-            0 => Err(Failure::Usage("the SQL has no statement".to_owned())),
+            0 => Err(Failure::usage("the SQL has no statement")),
             _ => Ok(()),
         }
     }
@@ -87,7 +85,7 @@ impl Sql {
 
 fn parameters_in(path: &Path) -> Result<Vec<Value>> {
     let text =
-        std::fs::read_to_string(path).map_err(|error| Failure::with_file("read", path, &error))?;
+        read_text(path)?;
     let wrong = |cause: String| Failure::Usage(format!("{}: {cause}", path.display()));
     let values: Vec<&RawValue> =
         serde_json::from_str(&text).map_err(|error| wrong(error.to_string()))?;
@@ -108,10 +106,7 @@ fn write_arrow(store: &Store, text: String, options: QueryOptions) -> Result {
 
 fn open(common: &Common, workers: &[String], shared: &SharedFlags, writes: bool) -> Result<Store> {
     if shared.log.is_some() && writes {
-        return Err(Failure::Usage(
-            "with --log the store is only read. To write, give a server's URL as --store"
-                .to_owned(),
-        ));
+        return Err(Failure::usage("with --log the store is only read. To write, give a server's URL as --store"));
     } else if shared.log.is_some() && workers.is_empty() {
         return common.open_to_read(shared).map(Store::Folder);
     } else if workers.is_empty() {

@@ -49,7 +49,7 @@ fn of_cluster(common: &Common, servers: &[Common]) -> Result {
         problems.extend(own.iter().map(|problem| format!("{url}: {problem}")));
         rows.push(Ok([Value::Text(url)].into_iter().chain(cells).collect()));
     }
-    problems.extend((!has_writer).then(|| "none of these servers is the writer".to_owned()));
+    if !has_writer { problems.push("none of these servers is the writer".to_owned()); }
     terminal::say_each("problem", &problems);
     let header = names(["server", "role", "version", "lag_seconds"]);
     output::rows(common.format(), &header, rows.into_iter())?;

@@ -60,13 +60,9 @@ pub struct Tail {
 impl Tail {
     pub fn run(self, common: &Common) -> Result {
         if common.format.is_some_and(|format| format.printed() != Some(Format::Jsonl)) {
-            return Err(Failure::Usage(
-                "tail writes JSON Lines. For another format, use `reprise sql`".to_owned(),
-            ));
+            return Err(Failure::usage("tail writes JSON Lines. For another format, use `reprise sql`"));
         } else if self.shared && !common.is_server() {
-            return Err(Failure::Usage(
-                "a server shares out the events, so --shared needs its URL as --store".to_owned(),
-            ));
+            return Err(Failure::usage("a server shares out the events, so --shared needs its URL as --store"));
         }
         let store = common.open()?;
         let feed = self.feed();
@@ -142,7 +138,7 @@ fn print(
         held.drain(..).try_for_each(|line| writeln!(out, "{line}"))?;
         out.flush()?;
         // If the other end has failed, the next reply says why.
-        let _ = is_named.then(|| say_printed.write_all(&[0]));
+        if is_named { let _ = say_printed.write_all(&[0]); }
         Ok(())
     })?;
     held.iter().try_for_each(|line| writeln!(out, "{line}"))?;

@@ -39,20 +39,18 @@ pub struct Worker {
 impl Worker {
     pub fn run(self, common: &Common) -> Result {
         if common.format.is_some() || common.timezone.is_some() || common.memory.is_some() {
-            return Err(Failure::Usage(
-                "a worker takes no --format, --timezone or --memory".to_owned(),
-            ));
+            return Err(Failure::usage("a worker takes no --format, --timezone or --memory"));
         }
         let WorkerAccess { engine, token, authority } = common.open_for_workers(&self.shared)?;
         let config = WorkerConfig {
             listen: self.listen,
             transport: self.transport.into(),
-            token: Token::admin("", &token).map_err(|error| Failure::Usage(error.to_string()))?,
+            token: Token::admin("", &token).map_err(Failure::usage)?,
             authority,
             query_memory: self.query_memory,
         };
         self.log.start();
-        let announce = |url: &str| drop(output::line(format!("Listening on {url}")));
+        let announce = |url: &str| { let _ = output::line(format!("Listening on {url}")); };
         Ok(reprise_server::work(&engine, config, announce)?)
     }
 }

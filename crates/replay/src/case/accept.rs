@@ -112,8 +112,7 @@ fn varying(
     expected: &mut Expected,
 ) -> Vec<String> {
     let other = second.as_expected();
-    expected.calls.take_if(|calls| Some(&*calls) != other.calls.as_ref());
-    expected.location.take_if(|location| Some(&*location) != other.location.as_ref());
+    if expected.calls != other.calls { expected.calls = None; } if expected.location != other.location { expected.location = None; }
     if expected.status != other.status {
         expected.status = None;
         expected.body = None;
@@ -121,7 +120,7 @@ fn varying(
     }
     let mut differences = comparer.compare(&first.answer(), &second.answer());
     differences.retain(|difference| difference.part == "body" && difference.ignored_by.is_none());
-    expected.body.take_if(|_| differences.iter().any(|difference| difference.path.is_empty()));
+    if differences.iter().any(|difference| difference.path.is_empty()) { expected.body = None; }
     let paths =
         differences.iter().filter(|it| !it.path.is_empty()).map(|it| Pattern::spell(&it.path));
     Vec::from_iter(paths.collect::<std::collections::BTreeSet<_>>())

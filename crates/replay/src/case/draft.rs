@@ -122,9 +122,7 @@ impl Draft {
         let masked = masks.apply(&recorded, |_| false)?;
         masks.check()?;
         let mut secrets = spec.load_secrets()?;
-        for entry in recorded.sent().chain(masked.sent()).filter(|_| spec.reads_secrets()) {
-            entry.cargo()?.call.iter_mut().for_each(|call| secrets.survey(0, call));
-        }
+        if spec.reads_secrets() { for entry in recorded.sent().chain(masked.sent()) { if let Some(mut call) = entry.cargo()?.call { secrets.survey(0, &mut call); } } }
         secrets.check()?;
         Ok(Self { recorded, masked, masks, notices: head.notices })
     }
@@ -219,17 +217,7 @@ impl Draft {
 
     /// Tries all events and none. Returns whether the masked ones show the bug.
     fn try_ends(&self, trials: &Trials<'_>) -> Result<bool> {
-        let shows_masked = trials.run(&self.masked)?;
-        if !shows_masked.has_bug() {
-            let is_same = self.masks.real_values().next().is_none();
-            refuse_without_bug(&if is_same {
-                shows_masked
-            } else {
-                trials.run(&self.recorded)?
-            })?;
-            return refuse_with_bug(trials, &self.masked).map(|()| false);
-        }
-        refuse_with_bug(trials, &self.masked).map(|()| true)
+        let masked = trials.run(&self.masked)?; let shows_masked = masked.has_bug(); if !shows_masked { let is_same = self.masks.real_values().next().is_none(); let recorded = if is_same { masked } else { trials.run(&self.recorded)? }; refuse_without_bug(&recorded)?; } refuse_with_bug(trials, &self.masked)?; Ok(shows_masked)
     }
 
     /// Finds the fewest masked values without which a case does not show the bug.
@@ -296,8 +284,7 @@ fn refuse_without_bug(whole: &Trial) -> Result<()> {
 
 /// Only a check can find a bug where there are no rows.
 fn refuse_with_bug(trials: &Trials<'_>, case: &Case) -> Result<()> {
-    match case.criteria.needs_check.then(|| trials.run(&case.part(&[]))).transpose()? {
-        Some(Trial { verdict: Verdict::Bug(why), .. }) => Err(Error::invalid(format!(
+    if !case.criteria.needs_check { return Ok(()); } match trials.run(&case.part(&[]))?.verdict { Verdict::Bug(why) => Err(Error::invalid(format!(
             "the bug shows without any event, so the reset does not undo it or the check always fails: {why}"
         ))),
         _ => Ok(()),

@@ -263,7 +263,7 @@ impl Spelled {
         {
             (Some(line), None, None) => {
                 event.tags.insert(tags::CALL.to_owned(), "http".to_owned());
-                event.tags.extend(self.dependency.map(|name| (tags::DEPENDENCY.to_owned(), name)));
+                if let Some(name) = self.dependency { event.tags.insert(tags::DEPENDENCY.to_owned(), name); }
                 let call = Call {
                     method: line.0.clone(),
                     path: line.1.clone(),

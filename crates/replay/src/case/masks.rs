@@ -54,7 +54,7 @@ fn label(path: &[Step]) -> String {
     match path {
         [Step::Header(name)] => format!("header:{name}"),
         [Step::Segment(_)] => "path".to_owned(),
-        _ => path.iter().filter_map(Step::name).next_back().unwrap_or(TEXT).to_owned(),
+        _ => Step::last_name(path).unwrap_or(TEXT).to_owned(),
     }
 }
 
@@ -123,9 +123,7 @@ impl Masks {
             })?;
             let Cargo { stored, call } = entry.cargo()?;
             match (&call, &stored.event.payload) {
-                (Some(call), _) => [&call.request, &call.response]
-                    .into_iter()
-                    .for_each(|it| self.survey_text(&it.body.0)),
+                (Some(call), _) => { self.survey_text(&call.request.body.0); self.survey_text(&call.response.body.0); }
                 (None, Payload::Json(text)) => self.survey_text(text.as_bytes()),
                 _ => {}
             }
@@ -177,8 +175,7 @@ impl Masks {
             let mut cargo = entry.cargo()?;
             for message in messages(&mut cargo) {
                 renew_kept_headers(message, |_| true);
-                let decoded = message.decoded().map(Vec::from);
-                decoded.into_iter().for_each(|bytes| message.set_decoded(bytes));
+                if let Some(bytes) = message.decoded().map(Vec::from) { message.set_decoded(bytes); }
                 for part in binary_parts(message) {
                     self.matched.insert(BINARY.to_owned());
                     if !self.keeps_binary() {
@@ -187,7 +184,7 @@ impl Masks {
                 }
             }
             let found = cargo.call.as_mut().map(|call| self.concealer.replace_named(call));
-            found.iter().for_each(|found| self.concealer.remember(found));
+            if let Some(found) = &found { self.concealer.remember(found); }
             named.push((entry, cargo, found));
         }
         let mut entries = Vec::new();
@@ -326,13 +323,12 @@ impl Masks {
             visit(entry, &self.schemas, &mut |path, value| {
                 let is_secret = placeholder::is_in(value) || value == REDACTED;
                 let is_masked = real.in_text(value).is_some();
-                listing.credentials.extend(is_secret.then(|| label(path)));
-                listing.masked.extend((is_masked && !is_secret).then(|| label(path)));
+                if is_secret { listing.credentials.insert(label(path)); } else if is_masked { listing.masked.insert(label(path)); }
                 // A text in which only some words are masked is in both lists.
                 let is_whole = stand_ins.contains(value) || is_credential(path, value);
                 let is_open =
                     !is_whole && (value.contains(char::is_whitespace) || !(is_secret || is_masked));
-                listing.remaining.extend(is_open.then(|| label(path)));
+                if is_open { listing.remaining.insert(label(path)); }
             })?;
             if messages(&mut entry.cargo()?).any(|message| !binary_parts(message).is_empty()) {
                 let names =
@@ -345,10 +341,7 @@ impl Masks {
 }
 
 fn is_credential(path: &[Step], value: &str) -> bool {
-    let name = path
-        .iter()
-        .filter_map(Step::name)
-        .next_back()
+    let name = Step::last_name(path)
         .filter(|_| !matches!(path, [Step::Segment(_)]));
     !["", "true", "false"].contains(&value)
         && name.is_some_and(|name| names::is_credential(name, value, false))
@@ -362,7 +355,7 @@ pub fn rewritten(
     edit: &dyn Fn(&[Step], &str) -> Option<String>,
 ) -> Result<Case> {
     let replace =
-        |text: &mut String| substitutes.in_text(text).into_iter().for_each(|new| *text = new);
+        |text: &mut String| { if let Some(new) = substitutes.in_text(text) { *text = new; } };
     let mut entries = Vec::new();
     for entry in &case.entries {
         let mut cargo = entry.cargo()?;
@@ -370,9 +363,7 @@ pub fn rewritten(
         cargo.replace_outside_values(substitutes)?;
         let Event { entity_id, event_id, event_type, source_system, trace_id, .. } =
             &mut cargo.stored.event;
-        edit(&[Step::Name("entity_id".to_owned())], entity_id)
-            .into_iter()
-            .for_each(|new| *entity_id = new);
+        if let Some(new) = edit(&[Step::Name("entity_id".to_owned())], entity_id) { *entity_id = new; }
         let mut expected = entry.expected.clone();
         let others = expected
             .body

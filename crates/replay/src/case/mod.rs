@@ -176,11 +176,7 @@ impl Case {
     }
 
     fn with_entries(&self, entries: Vec<Entry>) -> Self {
-        let Self { criteria, mask, secrets, settings, .. } = self;
-        let criteria = criteria.clone();
-        let mask = mask.clone();
-        let secrets = secrets.clone();
-        Self { criteria, mask, secrets, settings: settings.clone(), entries }
+        Self { criteria: self.criteria.clone(), mask: self.mask.clone(), secrets: self.secrets.clone(), settings: self.settings.clone(), entries }
     }
 
     /// Replaces some values wherever they stand.

@@ -25,10 +25,10 @@ pub fn givers(case: &Case) -> Result<Vec<Vec<usize>>> {
         choices.sort_by_key(|choices| choices.len());
         for choices in choices {
             let has_one = givers.iter().any(|giver| choices.binary_search(giver).is_ok());
-            givers.extend(choices.last().filter(|_| !has_one));
+            if !has_one && let Some(last) = choices.last() { givers.push(*last); }
         }
         all.push(givers);
-        tokens.issued.into_iter().for_each(|token| issuers.entry(token).or_default().push(number));
+        for token in tokens.issued { issuers.entry(token).or_default().push(number); }
         // A call that only reads an id, or that already knows it, has not made it.
         for (_, thing) in ids.to_capture(&cargo) {
             let makes = cargo.call.as_ref().is_none_or(|call| {

@@ -85,7 +85,7 @@ impl Settings {
         spec.mock = spec.mock.iter().map(on_loopback).collect::<Result<_>>()?;
         spec.zone = Some(zone.clone()).filter(|zone| *zone != Zone::UTC);
         // Each trial must meet the same faults.
-        spec.seed = spec.seed.or_else(|| spec.chaos.as_ref().map(|_| rand::random::<u32>().into()));
+        spec.choose_seed();
         let [own, usual] =
             [spec, Spec::default()].map(|it| serde_json::to_value(it).unwrap_or_default());
         let set = KEPT.iter().filter(|key| own[**key] != usual[**key]);

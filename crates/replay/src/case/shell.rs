@@ -31,7 +31,7 @@ pub fn run(command: &str, is_stopped: &dyn Fn() -> bool) -> Result<Ended> {
         let status = child.try_wait().map_err(Error::unavailable)?;
         // Ctrl-C reaches the command too, so its status then means nothing.
         if is_stopped() {
-            drop(child.kill().and_then(|()| child.wait()));
+            let _ = child.kill().and_then(|()| child.wait());
             return Err(stopped());
         } else if let Some(status) = status {
             break status;

@@ -97,7 +97,7 @@ impl Answered<'_> {
                 let place = found.iter().position(|it| placeholder::may_stand_for(call, it));
                 place.map(|place| found.remove(place)).is_none()
             });
-            differences.extend((!expected.is_empty() || !found.is_empty()).then_some(message));
+            if !expected.is_empty() || !found.is_empty() { differences.push(message); }
         }
         differences.truncate(SHOWN_DIFFERENCES);
         differences
@@ -165,9 +165,7 @@ pub fn of_answers(case: &Case, rows: &[Row]) -> Verdict {
     }
     let is_refused = |event: &Answered<'_>| {
         let is_unknown = matches!(event.row.status, None | Some(404 | 405 | 501..));
-        event.row.stops_its_entity()
-            && is_unknown
-            && event.row.status != event.entry.expected.status.or(Some(0))
+        let is_expected = event.row.status.is_some() && event.row.status == event.entry.expected.status; event.row.stops_its_entity() && is_unknown && !is_expected
     };
     if let Some(first) = all.first().filter(|_| all.iter().all(is_refused)) {
         return Verdict::Unclear(first.failure("it failed, as all events did"));

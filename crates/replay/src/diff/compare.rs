@@ -104,9 +104,7 @@ impl Comparer {
 
     pub fn compare(&self, left: &Content, right: &Content) -> Vec<Difference> {
         let mut found = Vec::new();
-        for ((part, path, left), (.., right)) in
-            (left != right).then(|| parts(left).into_iter().zip(parts(right))).into_iter().flatten()
-        {
+        if left == right { return found; } for ((part, path, left), (.., right)) in parts(left).into_iter().zip(parts(right)) {
             // A body that was not recorded is not known to differ.
             if part != "body" || (left.is_some() && right.is_some()) {
                 self.walk(part, &path, [left.as_ref(), right.as_ref()], &mut found);
@@ -158,10 +156,7 @@ impl Comparer {
                         .map(|index| [left.get(index), right.get(index)])
                         .collect(),
                 };
-                pairs
-                    .into_iter()
-                    .enumerate()
-                    .for_each(|(index, pair)| self.walk(part, &inside(index), pair, found));
+                for (index, pair) in pairs.into_iter().enumerate() { self.walk(part, &inside(index), pair, found); }
             }
             (_, pattern) => found.push(Difference {
                 path: path.to_vec(),
@@ -179,11 +174,7 @@ pub fn pair_up<'a, T, K: Ord>(
     key: impl Fn(&T) -> K,
 ) -> Vec<[Option<&'a T>; 2]> {
     let mut waiting: BTreeMap<K, Vec<usize>> = BTreeMap::new();
-    right
-        .iter()
-        .enumerate()
-        .rev()
-        .for_each(|(index, item)| waiting.entry(key(item)).or_default().push(index));
+    for (index, item) in right.iter().enumerate().rev() { waiting.entry(key(item)).or_default().push(index); }
     let partners: Vec<Option<usize>> =
         left.iter().map(|item| waiting.get_mut(&key(item))?.pop()).collect();
     let mut rest = waiting.into_values().flatten().collect::<BTreeSet<usize>>().into_iter();

@@ -63,7 +63,7 @@ impl Event {
         let mut odd_repeats = 0;
         if fewer == 0 {
             let sent = sides.map(|answers| answers.first().map(|_| "sent".to_owned()));
-            found.extend((more > 0).then(|| named("event", Difference::of_whole("", sent))));
+            if more > 0 { found.push(named("event", Difference::of_whole("", sent))); }
             return (found, 0);
         }
         for index in 0..more {

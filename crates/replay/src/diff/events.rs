@@ -35,9 +35,7 @@ impl Events {
         let mut latencies = [Vec::new(), Vec::new()];
         let mut found = Vec::new();
         let mut left_out = BTreeMap::new();
-        for (side, name) in
-            names.iter().enumerate().filter_map(|(side, name)| Some((side, (*name)?)))
-        {
+        for (side, name) in names.into_iter().enumerate() { let Some(name) = name else { continue };
             let (definition, folder) = runs.find(name)?;
             if definition.spec.destination().url().is_none() {
                 return Err(Error::invalid(format!(
@@ -49,7 +47,7 @@ impl Events {
             ignored_in_calls.extend(definition.spec.match_ignore.clone());
             for row in folder.rows()? {
                 let row = row?;
-                let recorded = names[0].is_none().then(|| as_recorded(&row)).flatten();
+                let recorded = if names[0].is_none() { as_recorded(&row) } else { None };
                 let is_known = names[0].is_some() || recorded.is_some() || row.dependency.is_some();
                 let gap = match (&recorded, row.outcome) {
                     (Some(row), _)
@@ -65,23 +63,17 @@ impl Events {
                     }
                     _ => None,
                 };
-                gap.into_iter().for_each(|gap| *left_out.entry(gap).or_default() += 1);
+                if let Some(gap) = gap { *left_out.entry(gap).or_default() += 1; }
                 let own = Some(row).filter(|row| {
                     is_known
                         && ![Outcome::Skipped, Outcome::HeldBack, Outcome::Uncalled]
                             .contains(&row.outcome)
                 });
-                for (side, row) in [(0, recorded), (side, own)]
-                    .into_iter()
-                    .filter_map(|(side, row)| Some((side, row?)))
-                {
-                    latencies[side].extend(
-                        row.latency_ms
-                            .filter(|_| row.dependency.is_none())
-                            .map(|latency| latency as f32),
-                    );
+                for (side, row) in [(0, recorded), (side, own)] { let Some(row) = row else { continue }; if row.dependency.is_none() && let Some(latency) = row.latency_ms { latencies[side].push(latency as f32); }
                     key.start().text(&row.entity_type).text(&row.entity_id).text(&row.event_id);
-                    sorter.push(&key, |bytes| drop(serde_json::to_writer(bytes, &(side, row))))?;
+                    sorter.push(&key, |bytes| {
+// A row has nothing that JSON cannot hold.
+let _ = serde_json::to_writer(bytes, &(side, row)); })?;
                 }
             }
         }
@@ -141,9 +133,7 @@ impl Events {
             };
         }
         diff.problems = self.problems;
-        diff.problems.extend((diff.events == 0).then(|| {
-            "nothing was compared: no event was sent, or none has a recorded answer".to_owned()
-        }));
+        if diff.events == 0 { let problem = "nothing was compared: no event was sent, or none has a recorded answer"; diff.problems.push(problem.to_owned()); }
         diff.notes.extend(
             self.left_out.iter().map(|(what, count)| format!("not compared: {what} ({count})")),
         );

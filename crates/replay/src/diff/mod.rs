@@ -203,12 +203,7 @@ fn json_type(text: &str) -> char {
 
 /// The run on each side. The recording is none, and is on the left.
 fn sides(names: &[String]) -> Result<[Option<&str>; 2]> {
-    match names
-        .iter()
-        .map(String::as_str)
-        .filter(|name| !name.eq_ignore_ascii_case(RECORDING))
-        .collect::<Vec<_>>()[..]
-    {
+    let runs: Vec<&str> = names.iter().map(String::as_str).filter(|name| !name.eq_ignore_ascii_case(RECORDING)).collect(); match runs[..] {
         [run] => Ok([None, Some(run)]),
         [left, right] if !left.eq_ignore_ascii_case(right) => Ok([Some(left), Some(right)]),
         _ => Err(Error::invalid("give two different runs, or one to compare with the recording")),

@@ -63,8 +63,7 @@ pub fn names(text: &str, edit: impl Fn(&str) -> Option<String>) -> Option<String
 
 /// A text may hold JSON in turn, as in many webhooks.
 pub(super) fn scalar(path: &[Step], text: &str, edit: &mut Edit<'_>) -> Option<String> {
-    edit(path, text)
-        .or_else(|| text.trim_start().starts_with(['{', '[']).then(|| json_at(path, text, edit))?)
+    let new = edit(path, text); if new.is_none() && text.trim_start().starts_with(['{', '[']) { return json_at(path, text, edit); } new
 }
 
 fn json_at(path: &[Step], text: &str, edit: &mut Edit<'_>) -> Option<String> {
@@ -128,7 +127,7 @@ impl Walk<'_, '_> {
                 _ => (self.edit)(&self.path, raw).map(|new| json::string(&new)),
             };
         let start = raw.as_ptr().addr() - self.text.as_ptr().addr();
-        self.changes.extend(new.map(|new| (start..start + raw.len(), new)));
+        if let Some(new) = new { self.changes.push((start..start + raw.len(), new)); }
     }
 }
 
@@ -196,7 +195,7 @@ pub fn words(header: &str, edit: &mut Edit<'_>) -> Option<String> {
     let mut changes = Vec::new();
     for word in WORD.captures_iter(header).filter_map(|found| found.get(1).or(found.get(2))) {
         let path = [Step::Name(std::mem::replace(&mut before, word.as_str()).to_owned())];
-        changes.extend(edit(&path, word.as_str()).map(|new| (word.range(), new)));
+        if let Some(new) = edit(&path, word.as_str()) { changes.push((word.range(), new)); }
     }
     String::from_utf8(spliced(header.as_bytes(), changes)?).ok()
 }

@@ -87,14 +87,12 @@ impl Message {
     }
 
     pub fn edit(&mut self, edit: &mut Edit<'_>) {
-        self.edited_body(edit).into_iter().for_each(|bytes| self.set_decoded(bytes));
+        if let Some(bytes) = self.edited_body(edit) { self.set_decoded(bytes); }
         let all = self.headers.iter_mut().chain(&mut self.trailers).chain(&mut self.concealed);
         for (name, value) in all {
             let is_url =
                 ["location", "referer"].iter().any(|known| name.eq_ignore_ascii_case(known));
-            if let Some(new) = edit(&[Step::Header(name.clone())], value)
-                .or_else(|| is_url.then(|| edit::url(value, edit))?)
-            {
+            let mut new = edit(&[Step::Header(name.clone())], value); if new.is_none() && is_url { new = edit::url(value, edit); } if let Some(new) = new {
                 *value = new;
             }
         }

@@ -34,7 +34,7 @@ pub fn framed(message: &[u8]) -> Vec<u8> {
 pub fn messages<'a>(mut body: &'a [u8], content_type: Option<&str>) -> Option<Vec<Cow<'a, [u8]>>> {
     let mut messages = Vec::new();
     let mut bytes = 0;
-    is_named_by(content_type).then_some(())?;
+    if !is_named_by(content_type) { return None; }
     while !body.is_empty() {
         let (&[is_compressed, length @ ..], rest) = body.split_first_chunk::<5>()?;
         let message;
@@ -43,7 +43,7 @@ pub fn messages<'a>(mut body: &'a [u8], content_type: Option<&str>) -> Option<Ve
             0 => message.into(),
             _ => read_within_limit(flate2::read::GzDecoder::new(message))?.into(),
         };
-        bytes = Some(bytes + message.len()).filter(|bytes| *bytes <= limits::CALL_BYTES)?;
+        bytes += message.len(); if bytes > limits::CALL_BYTES { return None; }
         messages.push(message);
     }
     Some(messages)
@@ -106,9 +106,9 @@ fn edit_fields(
         let path = [path, &[Step::Name(number.to_string())]].concat();
         match *value {
             Value::Number(old) => {
-                let new = (reach == Reach::TextsAndNumbers).then(|| edit(&path, &old.to_string()));
+                let new = match reach { Reach::TextsAndNumbers => edit(&path, &old.to_string()), Reach::Texts => None };
                 // What is no number, such as a redacted value, can only stand as the default.
-                let new = new.flatten().map(|new| new.parse().unwrap_or(0));
+                let new = new.map(|new| new.parse().unwrap_or(0));
                 is_changed |= new.is_some();
                 encode_key(*number, WireType::Varint, &mut message);
                 encode_varint(new.unwrap_or(old), &mut message);

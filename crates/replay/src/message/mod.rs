@@ -173,13 +173,7 @@ pub fn header_map(pairs: &[(String, String)]) -> Result<HeaderMap> {
             .map(u8::try_from)
             .collect::<Result<_, _>>()
             .unwrap_or_else(|_| value.clone().into_bytes());
-        let is_added = HeaderName::try_from(name)
-            .ok()
-            .zip(HeaderValue::try_from(bytes).ok())
-            .and_then(|(name, value)| headers.try_append(name, value).ok());
-        is_added.ok_or_else(|| {
-            Error::invalid(format!("the recorded header {} is not valid", quote(name)))
-        })?;
+        let invalid = || Error::invalid(format!("the recorded header {} is not valid", quote(name))); let name = HeaderName::try_from(name).map_err(|_| invalid())?; let value = HeaderValue::try_from(bytes).map_err(|_| invalid())?; headers.try_append(name, value).map_err(|_| invalid())?;
     }
     remove_connection_headers(&mut headers);
     headers.remove("host");

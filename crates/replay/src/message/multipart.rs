@@ -69,9 +69,9 @@ pub fn edit(body: &[u8], parts: &[Part], edit: &mut Edit<'_>) -> Option<Vec<u8>>
         if let Some(place) = part.filename.clone() {
             let own = [&path[..], &[Step::Name("filename".to_owned())]].concat();
             let new = edit(&own, &String::from_utf8_lossy(&body[place.clone()]));
-            // These would end the header's value.
-            changes
-                .extend(new.map(|new| (place, new.replace(['"', '\r', '\n'], "_").into_bytes())));
+            if let Some(new) = new {
+// A quote or a line end in the name would end the header's value.
+changes.push((place, new.replace(['"', '\r', '\n'], "_").into_bytes())); }
             path.push(Step::Name("content".to_owned()));
         }
         let Some(text) = as_text(&body[part.content.clone()]) else { continue };
@@ -79,7 +79,7 @@ pub fn edit(body: &[u8], parts: &[Part], edit: &mut Edit<'_>) -> Option<Vec<u8>>
             let mut inside = |steps: &[Step], value: &str| edit(&[&path, steps].concat(), value);
             super::xml::edit(text, part.content_type.as_deref(), &mut inside)
         });
-        changes.extend(new.map(|new| (part.content.clone(), new.into_bytes())));
+        if let Some(new) = new { changes.push((part.content.clone(), new.into_bytes())); }
     }
     edit::spliced(body, changes)
 }

@@ -21,9 +21,10 @@ impl Step {
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Name(name) | Self::Header(name) | Self::Segment(name) => Some(name),
-            Self::Index(_) => None,
-        }
-    }
+            Self::Index(_) => None, } }
+
+/// Returns the name of the last step that has one. For `items[2]`, that is `items`.
+pub fn last_name(path: &[Self]) -> Option<&str> { path.iter().rev().find_map(Self::name) }
 }
 
 /// It matches the value that it names, and all inside that.

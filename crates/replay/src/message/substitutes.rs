@@ -36,7 +36,7 @@ impl Substitutes {
         builder.match_kind(MatchKind::LeftmostLongest);
         // The usual automaton takes longer to build than one event takes to search.
         builder.kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA));
-        let finder = (!patterns.is_empty()).then(|| builder.build(patterns).ok()).flatten();
+        let finder = if patterns.is_empty() { None } else { builder.build(patterns).ok() };
         Self { finder, replacements }
     }
 
@@ -82,11 +82,11 @@ impl Substitutes {
             [Step::Header(name)] if is_kept(name) => None,
             _ => self.in_text(value),
         });
-        [&mut call.request, &mut call.response].into_iter().for_each(|it| self.in_unstructured(it));
+        self.in_unstructured(&mut call.request); self.in_unstructured(&mut call.response);
     }
 
     pub fn in_unstructured(&self, message: &mut Message) {
         let edited = message.unstructured().and_then(|bytes| self.in_bytes(&bytes));
-        edited.into_iter().for_each(|bytes| message.set_decoded(bytes));
+        if let Some(bytes) = edited { message.set_decoded(bytes); }
     }
 }

@@ -75,9 +75,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Playback<S> {
         for turn in turns.chars() {
             if turn == own {
                 self.socket.send(said(unsaid.next()?)).await.ok()?;
-            } else {
-                hear(self.listen().await?).then_some(())?;
-            }
+            } else if !hear(self.listen().await?) { return None; }
         }
         Some(())
     }
@@ -106,7 +104,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Playback<S> {
             }
             Some(())
         };
-        drop(tokio::time::timeout(CLOSING, closing).await);
+        let _ = tokio::time::timeout(CLOSING, closing).await;
         rest
     }
 }

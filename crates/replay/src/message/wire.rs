@@ -146,7 +146,7 @@ impl Head {
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = [&self.first_line[..], b"\r\n"].concat();
         for (name, value) in &self.headers {
-            [name.as_bytes(), b": ", value, b"\r\n"].into_iter().for_each(|it| bytes.extend(it));
+            for part in [name.as_bytes(), b": ", value, b"\r\n"] { bytes.extend(part); }
         }
         bytes.extend(b"\r\n");
         bytes

@@ -108,10 +108,9 @@ pub fn edit(body: &str, content_type: Option<&str>, edit: &mut Edit<'_>) -> Opti
     for token in tokens(body, content_type)? {
         match token {
             Token::Open(name) => path.push(Step::Name(name)),
-            Token::Close => drop(path.pop()),
+            Token::Close => { path.pop(); }
             Token::Text(text, place) => {
-                let new = edit::scalar(&path, &text, edit);
-                changes.extend(new.map(|new| (place, escape(new).into_owned().into_bytes())));
+                if let Some(new) = edit::scalar(&path, &text, edit) { changes.push((place, escape(new).into_owned().into_bytes())); }
             }
         }
     }
@@ -137,7 +136,7 @@ pub fn document(body: &str, content_type: Option<&str>) -> Option<Document> {
                 let whole = if members.is_empty() {
                     value
                 } else {
-                    members.extend((!text.is_empty()).then(|| (TEXT.to_owned(), vec![value])));
+                    if !text.is_empty() { members.insert(TEXT.to_owned(), vec![value]); }
                     Document::of_members(members)
                 };
                 open.last_mut()?.members.entry(name).or_default().push(whole);

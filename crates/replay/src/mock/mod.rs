@@ -82,7 +82,7 @@ impl Mocks {
         let started = Instant::now();
         let body = axum::body::to_bytes(body, limits::CALL_BYTES).await;
         let mut request = Message::new(&head.headers, body.as_deref().unwrap_or_default().to_vec());
-        body.err().into_iter().for_each(|error| request.omit_body(error));
+        if let Err(error) = body { request.omit_body(error); }
         let call = Call {
             method: head.method.to_string(),
             path: head.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
@@ -139,7 +139,7 @@ impl Mocks {
         let wanted = comparable.as_ref().unwrap_or(&request);
         let found = match state.recordings.take(dependency, wanted, trace, row.position) {
             Some((index, is_by_trace)) => {
-                (!is_by_trace).then(|| self.journal.status().note(BY_ORDER.to_owned()));
+                if !is_by_trace { self.journal.status().note(BY_ORDER.to_owned()); }
                 self.recorded(&mut state, index, &mut row)
                     .map_err(|error| error.at("cannot be answered"))
             }
@@ -174,10 +174,7 @@ impl Mocks {
     /// Waits for late calls, and notes the recorded ones that never came.
     pub async fn finish(&self, linger: Duration, last_micros: i64) -> Result<()> {
         let ended = Instant::now();
-        while let left =
-            linger.saturating_sub({ self.state.lock().busy_until }.max(ended).elapsed())
-            && !left.is_zero()
-        {
+        loop { let busy_until = self.state.lock().busy_until; let left = linger.saturating_sub(busy_until.max(ended).elapsed()); if left.is_zero() { break; }
             tokio::time::sleep(left).await;
         }
         let state = self.state.lock();

@@ -68,7 +68,7 @@ pub fn may_belong_to(call: &Event, events: &Head) -> bool {
 /// What must be equal in a call and its recording. A WebSocket is found by its handshake.
 pub fn matched_part(call: &Call) -> Content {
     let mut request = Content::of_request(call);
-    request.body.take_if(|_| call.protocol == Some(Protocol::WebSocket));
+    if call.protocol == Some(Protocol::WebSocket) { request.body = None; }
     request
 }
 
@@ -77,10 +77,7 @@ fn redacted_paths(call: &Call) -> Vec<String> {
     let mut paths = Vec::new();
     Call { response: Default::default(), ..call.clone() }.edit(&mut |path, value| {
         let is_in_body = !matches!(path, [] | [Step::Header(_) | Step::Segment(_)]);
-        paths.extend(
-            ((value == REDACTED || placeholder::is_in(value)) && is_in_body)
-                .then(|| Pattern::spell(path)),
-        );
+        if is_in_body && (value == REDACTED || placeholder::is_in(value)) { paths.push(Pattern::spell(path)); }
         None
     });
     paths
@@ -225,7 +222,7 @@ impl Recordings {
             .as_ref()
             .filter(|_| row.outcome == Outcome::Matched)
             .and_then(|recorded| self.by_position.get(&recorded.position));
-        index.copied().into_iter().for_each(|index| self.mark_used(index, row.position));
+        if let Some(&index) = index { self.mark_used(index, row.position); }
     }
 
     /// An event that is sent again gets the same answers.
@@ -272,7 +269,7 @@ impl Recordings {
             return Ok("There is none for these events".to_owned());
         };
         differences.truncate(5);
-        differences.extend((!is_in_trace).then(|| "it is of another trace".to_owned()));
+        if !is_in_trace { differences.push("it is of another trace".to_owned()); }
         let how = if differences.is_empty() {
             "it is the same, and has been used".to_owned()
         } else {

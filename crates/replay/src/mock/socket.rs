@@ -42,9 +42,7 @@ impl Upgrade {
             let mut expected = websocket::elements(&recorded.request.body.0).into_iter();
             let mut hear = |element: String| is_expected(&mocks, &row, expected.next(), element);
             let turns = (recorded.turns.as_str(), websocket::UPSTREAM);
-            if playback.take_turns(turns, &recorded.response.body.0, &mut hear).await.is_some() {
-                playback.listen().await.map(hear);
-            }
+            if playback.take_turns(turns, &recorded.response.body.0, &mut hear).await.is_some() && let Some(extra) = playback.listen().await { hear(extra); }
             Some(playback.close().await)
         });
     }

@@ -24,7 +24,7 @@ pub fn conditions(
         conditions.push(("--where", condition));
     }
     conditions.extend(of_span(session, selection)?);
-    conditions.extend(of_entities(session, &selection.entities)?.map(|any| ("--entity", any)));
+    if let Some(any) = of_entities(session, &selection.entities)? { conditions.push(("--entity", any)); }
     if !selection.traces.is_empty() {
         let traces = selection.traces.iter().map(lit).collect();
         conditions.push(("--trace", column(Header::TraceId).in_list(traces, false)));

@@ -95,10 +95,9 @@ impl Plan {
         let mut time = move |stored: Result<StoredEvent>, number: u64| {
             let stored = stored?;
             let speed = tags::speed(&stored.event)?;
-            let due = (number >= warm_up && tags::is_sent(&stored.event))
-                .then(|| pacer.next(stored.event.business_time));
-            speed.into_iter().for_each(|speed| pacer.speed = speed);
-            Ok(tags::is_sent(&stored.event).then_some((stored, due)))
+            let is_sent = tags::is_sent(&stored.event); let is_paced = is_sent && number >= warm_up; let due = if is_paced { Some(pacer.next(stored.event.business_time)) } else { None };
+            if let Some(speed) = speed { pacer.speed = speed; }
+            Ok(is_sent.then_some((stored, due)))
         };
         Ok(Box::new(
             self.events

@@ -91,13 +91,7 @@ impl Selected {
             batches = Box::new(batches.chain(sorter.finish()?));
         }
         self.head.logins = seen.logins.into_iter().collect();
-        self.head.notices.extend(match self.head.logins.len() {
-            0 => None,
-            1 => Some("1 login is added, as the selected calls use its token".to_owned()),
-            count => {
-                Some(format!("{count} logins are added, as the selected calls use their tokens"))
-            }
-        });
+        match self.head.logins.len() { 0 => {} 1 => self.head.notices.push("1 login is added, as the selected calls use its token".to_owned()), count => self.head.notices.push(format!("{count} logins are added, as the selected calls use their tokens")), }
         Ok(Plan { head: self.head, events: Events::of_batches(batches, seen.may_steer) })
     }
 
@@ -164,7 +158,7 @@ impl Selected {
             for (stored, is_sent) in stored_events(&rows).zip(&mut is_sent) {
                 tags::speed(&stored.event)?;
                 *is_sent = tags::is_sent(&stored.event);
-                self.calls.iter().for_each(|_| seen.tokens.add(&stored));
+                if self.calls.is_some() { seen.tokens.add(&stored); }
             }
         }
         for row in (0..rows.num_rows()).filter(|row| is_sent[*row]) {

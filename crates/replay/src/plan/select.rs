@@ -65,7 +65,7 @@ impl Selected {
         let all = session.whole_events(None)?;
         let is_dependency =
             session.condition(&format!("tags['{}'] IS NOT NULL", tags::DEPENDENCY), &all)?;
-        let retries = selection.with_duplicates.then(|| retries(session)).transpose()?;
+        let retries = if selection.with_duplicates { Some(retries(session)?) } else { None };
         let by_sequence = catalog.tables.iter().filter(|(_, table)| {
             table.definition_at(version).rules.order == EntityOrder::ShardSequence
         });
@@ -73,36 +73,15 @@ impl Selected {
         let shard = selection.shard.map(Shard::new).transpose()?;
         let is_call = session.condition(&format!("tags['{}'] IS NOT NULL", tags::CALL), &all)?;
         let is_partial = condition.is_some() || shard.is_some() || selection.entity_type.is_some();
-        let calls = (is_partial && !selection.without_logins && !request.of_dependencies)
-            .then(|| sent(all.clone().filter(is_call.and(!is_dependency.clone()))?, None));
-        let calls = calls.transpose().map_err(from_engine)?;
-        let frames = || {
-            let selected =
+        let mut calls = None; if is_partial && !selection.without_logins && !request.of_dependencies { let inbound = all.clone().filter(is_call.and(!is_dependency.clone())); calls = Some(inbound.and_then(|events| sent(events, None)).map_err(from_engine)?); }
+        let frames = || -> EngineResult<Vec<DataFrame>> { let mut selected =
                 chosen(typed, condition.unwrap_or(lit(true)), &all, selection.follow_trace)?;
-            let selected = shard.iter().try_fold(selected, |events, shard| {
-                events.filter(shard.has(column(Header::EntityId)))
-            })?;
-            let warm_up = selection
-                .warm_up
-                .then(|| earlier(all.clone(), selected.clone(), &by_sequence))
-                .transpose()?;
-            if request.of_dependencies {
-                let logins = (!request.logins.is_empty()).then(|| {
-                    all.clone()
-                        .filter(at_positions(&request.logins))?
-                        .select(EVENT_COLUMNS.map(column))
-                });
-                let mut earlier = warm_up.into_iter().chain(logins.transpose()?);
-                let causes = earlier.try_fold(selected, DataFrame::union)?;
+            if let Some(shard) = shard { selected = selected.filter(shard.has(column(Header::EntityId)))?; } let mut warm_up = None; if selection.warm_up { warm_up = Some(earlier(all.clone(), selected.clone(), &by_sequence)?); } if request.of_dependencies { let mut causes = selected; if let Some(warm_up) = warm_up { causes = causes.union(warm_up)?; } if !request.logins.is_empty() { let logins = all.clone().filter(at_positions(&request.logins))?; causes = causes.union(logins.select(EVENT_COLUMNS.map(column))?)?; }
                 let calls = all.filter(is_dependency)?;
                 let untraced = calls.clone().filter(column(Header::TraceId).is_null())?;
                 return Ok(vec![sent(untraced.union(in_traces_of(calls, causes)?)?, None)?]);
             }
-            warm_up
-                .map(|events| sent(events, None))
-                .into_iter()
-                .chain([sent(selected, retries)])
-                .collect::<EngineResult<_>>()
+            let mut frames = Vec::new(); if let Some(warm_up) = warm_up { frames.push(sent(warm_up, None)?); } frames.push(sent(selected, retries)?); Ok(frames)
         };
         let mut parts = Vec::new();
         for frame in frames().map_err(from_engine)? {

@@ -56,7 +56,7 @@ fn row_bytes(rows: &RecordBatch) -> Vec<usize> {
     for column in rows.columns() {
         let of_text = column.as_string_opt::<i32>().map(|texts| texts.offsets());
         let offsets = of_text.or(column.as_binary_opt::<i32>().map(|values| values.offsets()));
-        for offsets in offsets.into_iter() {
+        if let Some(offsets) = offsets {
             bytes.iter_mut().zip(offsets.lengths()).for_each(|(bytes, length)| *bytes += length);
         }
     }
@@ -117,7 +117,7 @@ impl Spilled {
             self.file.write_all(&packed).map_err(in_temporary_folder)?;
             chunks.push_back((start..start + packed.len() as u64, bytes.len()));
         }
-        self.runs.extend(first_key.map(|first_key| Run { first_key, chunks }));
+        if let Some(first_key) = first_key { self.runs.push(Run { first_key, chunks }); }
         Ok(())
     }
 
@@ -209,8 +209,7 @@ impl Merge {
         while bytes < CHUNK_BYTES
             && let Some(Reverse((_, run))) = self.heads.pop()
         {
-            let cursor =
-                self.cursors[run].take().map_or_else(|| self.open(run), |it| Ok(Some(it)))?;
+            let cursor = match self.cursors[run].take() { Some(cursor) => Some(cursor), None => self.open(run)? };
             let mut cursor = cursor.ok_or_else(|| Error::bug("a sorted run has ended early"))?;
             let source = *cursor.source.get_or_insert_with(|| {
                 sources.push(cursor.chunk.clone());
@@ -224,10 +223,10 @@ impl Merge {
                 cursor.row += 1;
             }
             let next = if cursor.row < cursor.keys.len() { Some(cursor) } else { self.open(run)? };
-            self.heads.extend(next.as_ref().map(|next| Reverse((next.keys[next.row], run))));
+            if let Some(next) = &next { self.heads.push(Reverse((next.keys[next.row], run))); }
             self.cursors[run] = next;
         }
-        (!places.is_empty()).then(|| picked(&sources, &places)).transpose()
+        if places.is_empty() { return Ok(None); } picked(&sources, &places).map(Some)
     }
 }
 

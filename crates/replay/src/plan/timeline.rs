@@ -89,7 +89,7 @@ impl<'a> ByEntity<'a> {
                 carried_keys(&rows).into_iter().zip(keys(&rows)).map(|([high, low, ..], own)| {
                     let before =
                         last.filter(|(entity, _)| *entity == [high, low]).map(|(_, key)| key);
-                    last.insert(([high, low], own.max(before.unwrap_or(own)))).1
+                    let highest = own.max(before.unwrap_or(own)); last = Some(([high, low], highest)); highest
                 });
             sorter.push(with_keys(&rows, &highest.collect::<Vec<_>>())?)?;
         }

@@ -61,7 +61,7 @@ impl Copy {
     }
 
     fn change(&self, change: impl FnOnce(&mut State)) {
-        self.state.lock().as_mut().map(change);
+        if let Some(state) = self.state.lock().as_mut() { change(state); }
     }
 
     pub fn begin_answer(&self, status: u16, message: Message) {
@@ -87,10 +87,7 @@ impl Copy {
                 None => part.message.body.0.extend(data),
                 Some(frames) => {
                     let turn = [websocket::CALLER, websocket::UPSTREAM][half as usize];
-                    state
-                        .call
-                        .turns
-                        .extend(std::iter::repeat_n(turn, frames[half as usize].read(data)));
+                    let messages = frames[half as usize].read(data); state.call.turns.extend(std::iter::repeat_n(turn, messages));
                 }
             }
         });
@@ -100,7 +97,7 @@ impl Copy {
     pub fn keeper(&self, half: Half) -> impl Fn(&[u8], bool) {
         move |data, is_last| {
             self.keep(half, data);
-            is_last.then(|| self.end(half));
+            if is_last { self.end(half); }
         }
     }
 

@@ -107,7 +107,7 @@ impl HttpBody for Tee {
     ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context)).transpose()?;
         let data = frame.as_ref().and_then(Frame::data_ref);
-        data.into_iter().for_each(|data| self.copy.keep(self.half, data));
+        if let Some(data) = data { self.copy.keep(self.half, data); }
         if let Some(trailers) = frame.as_ref().and_then(Frame::trailers_ref) {
             self.copy.keep_trailers(self.half, pairs(trailers));
         }

@@ -105,7 +105,7 @@ impl Recorder {
             accepting.abort();
             stop.send_replace(());
             // Each connection holds a receiver until its call is through.
-            drop(tokio::time::timeout(GRACE, stop.closed()).await);
+            let _ = tokio::time::timeout(GRACE, stop.closed()).await;
             Ok::<_, Error>(())
         })?;
         runtime.shutdown_timeout(GRACE);

@@ -87,7 +87,7 @@ impl Proxy {
         loop {
             let hangs_up = async {
                 match &mut upstream {
-                    Some(upstream) => drop(upstream.input.fill_buf().await),
+                    Some(upstream) => { let _ = upstream.input.fill_buf().await; }
                     None => std::future::pending().await,
                 }
             };
@@ -162,7 +162,7 @@ impl Proxy {
                         &mut nowhere,
                         copy.keeper(Half::Request),
                     );
-                    drop(timeout(REST_PATIENCE, rest).await);
+                    let _ = timeout(REST_PATIENCE, rest).await;
                 }
                 refused
             }
@@ -262,7 +262,7 @@ async fn exchange(
         _ = &mut up => {
             // Many callers hang up once they have the status, and a mock needs the body all the same.
             if *has_answer.borrow() {
-                drop(timeout(REST_PATIENCE, down).await);
+                let _ = timeout(REST_PATIENCE, down).await;
             }
             Ok(After::Close)
         }
@@ -311,10 +311,7 @@ async fn refuse(caller: &mut Caller, status: &str, message: &str) -> io::Result<
 /// Closing a connection with unread input would reset it, and the caller might lose its answer.
 async fn close(mut caller: Caller) -> io::Result<()> {
     caller.output.shutdown().await?;
-    drop(
-        timeout(REST_PATIENCE, tokio::io::copy_buf(&mut caller.input, &mut tokio::io::sink()))
-            .await,
-    );
+    let mut nowhere = tokio::io::sink(); let _ = timeout(REST_PATIENCE, tokio::io::copy_buf(&mut caller.input, &mut nowhere)).await;
     Ok(())
 }
 

@@ -54,8 +54,7 @@ impl Gap {
 
 impl Queue {
     pub fn new(spec: RecordSpec) -> Self {
-        let (concealer, spool, waiting) = Default::default();
-        Self { spec, concealer, spool, waiting }
+        Self { spec, concealer: OnceLock::new(), spool: Mutex::default(), waiting: Mutex::default() }
     }
 
     pub fn push(&self, mut call: Call, started: BusinessTime) {

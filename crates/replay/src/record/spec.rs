@@ -131,9 +131,7 @@ impl RecordSpec {
         started: BusinessTime,
     ) -> Result<Option<Event>> {
         let id = uuid::Uuid::now_v7().to_string();
-        if xxh3_64(&trace::number(trace.as_ref().unwrap_or(&id)).to_le_bytes()) as f64
-            > self.sample * u64::MAX as f64
-        {
+        let hash = xxh3_64(&trace::number(trace.as_ref().unwrap_or(&id)).to_le_bytes()); if hash as f64 > self.sample * u64::MAX as f64 {
             return Ok(None);
         }
         let found = self.entity.iter().find_map(|EntityRule(entity_type, place)| {
@@ -155,7 +153,7 @@ impl RecordSpec {
         event.trace_id = trace.unwrap_or_default();
         event.source_system = self.source();
         event.tags.insert(tags::CALL.to_owned(), "http".to_owned());
-        event.tags.extend(self.dependency.clone().map(|name| (tags::DEPENDENCY.to_owned(), name)));
+        if let Some(name) = &self.dependency { event.tags.insert(tags::DEPENDENCY.to_owned(), name.clone()); }
         Ok(Some(event))
     }
 

@@ -108,7 +108,7 @@ impl Storing {
         let queued = self.shared.proxy.queue.take().len() as u64;
         let mut recorded = self.report();
         recorded.lost += queued + self.shared.tally.lock().pending;
-        self.shared.proxy.queue.spool.lock().iter_mut().for_each(Spool::tidy);
+        if let Some(spool) = self.shared.proxy.queue.spool.lock().as_mut() { spool.tidy(); }
         recorded
     }
 }
@@ -142,7 +142,7 @@ impl Shared {
                     self.tally.lock().lose(Some(Gap { calls: segment.calls().max(1), ..now }));
                 }
             }
-            queue.spool.lock().iter_mut().for_each(Spool::pop);
+            if let Some(spool) = queue.spool.lock().as_mut() { spool.pop(); }
         }
         let gap = {
             let mut tally = self.tally.lock();
@@ -161,7 +161,7 @@ impl Shared {
         storage: &dyn Storage,
     ) {
         // A token may show for what it is only in a later call than the one that was given it.
-        events.iter_mut().for_each(|event| drop(conceal_again(event, &concealer.read())));
+        for event in &mut events { let _ = conceal_again(event, &concealer.read()); }
         let mut rest = &events[..];
         while !rest.is_empty() {
             let sizes = rest
@@ -217,7 +217,7 @@ fn conceal_again(event: &mut Event, concealer: &Concealer) -> Result<()> {
     let Some(mut call) = Call::of(event)? else { return Ok(()) };
     if !concealer.replace_elsewhere(&mut call, Default::default()).0.is_empty() {
         event.payload = call.payload()?;
-        concealer.replace_in(&event.entity_id).into_iter().for_each(|id| event.entity_id = id);
+        if let Some(id) = concealer.replace_in(&event.entity_id) { event.entity_id = id; }
     }
     Ok(())
 }

@@ -53,7 +53,7 @@ struct Learned {
 }
 
 fn last_name(path: &[Step]) -> String {
-    plain(path.iter().filter_map(Step::name).next_back().unwrap_or_default())
+    plain(Step::last_name(path).unwrap_or_default())
 }
 
 fn hash_of_number(stem: &str, id: &str) -> u64 {
@@ -173,7 +173,7 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         let of_entity = || Vec::from_iter(self.kinds.of_name(&event.entity_type));
         let mut found = Vec::from_iter(things.find(&event.entity_id, of_entity).copied());
         let mut request = cargo.clone();
-        request.call.iter_mut().for_each(|call| call.response = Default::default());
+        if let Some(call) = &mut request.call { call.response = Default::default(); }
         let _ = request.edit(&self.schemas, &mut |path, value| {
             in_words(path, value, &mut |path, value| {
                 found.extend(things.find(value, || self.kinds.at(path, value, &context)));
@@ -191,7 +191,7 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
             return made;
         }
         let others: Vec<String> = learned.captured.kinds_of(value).map(str::to_owned).collect();
-        let name = path.iter().filter_map(Step::name).next_back().unwrap_or_default();
+        let name = Step::last_name(path).unwrap_or_default();
         let miss = match (&others[..], kinds().into_iter().next()) {
             ([], _) => None,
             // `customer: 7` may as well be an id as `order: 7` may be a rank.
@@ -288,6 +288,6 @@ fn in_words(path: &[Step], value: &str, edit: &mut Edit<'_>) -> Option<String> {
         ([Step::Header(_)], _) => edit::words(value, edit),
         ([Step::Segment(_)], Some((id, ending))) => Some(format!("{}.{ending}", edit(path, id)?)),
         _ if value.starts_with('/') || value.starts_with("http") => edit::url(value, edit),
-        _ => value.contains(',').then(|| edit::pieces(value, ",", |id| edit(path, id)))?,
+        _ if value.contains(',') => edit::pieces(value, ",", |id| edit(path, id)), _ => None,
     })
 }

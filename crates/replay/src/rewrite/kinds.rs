@@ -70,7 +70,7 @@ pub fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut is_after_small = false;
     for letter in name.chars() {
-        spaced.extend((letter.is_uppercase() && is_after_small).then_some(' '));
+        if letter.is_uppercase() && is_after_small { spaced.push(' '); }
         spaced.extend(letter.to_lowercase());
         is_after_small = letter.is_lowercase();
     }

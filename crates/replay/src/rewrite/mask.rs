@@ -57,7 +57,7 @@ impl Masks {
                 self.types_with_masked_ids.insert(cargo.stored.event.entity_type);
             }
             Ok(_) => {}
-            Err(error) => drop(self.first_failure.get_or_insert(error)),
+            Err(error) => { self.first_failure.get_or_insert(error); }
         }
     }
 
@@ -84,7 +84,7 @@ impl Masks {
         let is_masked_already = masked.values().any(|new| *new == event.entity_id);
         if self.types_with_masked_ids.contains(&event.entity_type) && !is_masked_already {
             let new = pseudonym(&self.key, &event.entity_id);
-            masked.insert(std::mem::replace(&mut cargo.stored.event.entity_id, new.clone()), new);
+            let old = std::mem::replace(&mut cargo.stored.event.entity_id, new.clone()); masked.insert(old, new);
         }
         if masked.is_empty() { Ok(()) } else { self.mask_elsewhere(cargo, &masked) }
     }
@@ -110,22 +110,9 @@ impl Masks {
             {
                 self.names.insert(name.clone());
             }
-            let matching = self
-                .patterns
-                .iter()
-                .zip(&mut self.has_matched)
-                .filter(|(pattern, _)| pattern.matches(path));
-            let is_masked = matching.map(|(_, has_matched)| *has_matched = true).count() > 0
-                && !value.is_empty();
-            is_masked.then(|| {
-                masked
-                    .entry(value.to_owned())
-                    .or_insert_with(|| pseudonym(&self.key, value))
-                    .clone()
-            })
-        };
+            let mut is_matched = false; for (pattern, has_matched) in self.patterns.iter().zip(&mut self.has_matched) { if pattern.matches(path) { *has_matched = true; is_matched = true; } } if !is_matched || value.is_empty() { return None; } let new = masked.entry(value.to_owned()).or_insert_with(|| pseudonym(&self.key, value)); Some(new.clone()) };
         let id = &mut cargo.stored.event.entity_id;
-        mask(&[Step::Name("entity_id".to_owned())], id).into_iter().for_each(|new| *id = new);
+        if let Some(new) = mask(&[Step::Name("entity_id".to_owned())], id) { *id = new; }
         cargo.edit(&self.schemas, &mut mask).map_err(|error| error.at("--mask"))?;
         Ok(masked)
     }
@@ -150,7 +137,7 @@ impl Masks {
         let Event { entity_id, event_id, event_type, source_system, trace_id, .. } =
             &mut cargo.stored.event;
         for text in [entity_id, event_id, event_type, source_system, trace_id] {
-            replace(&[], text).into_iter().for_each(|new| *text = new);
+            if let Some(new) = replace(&[], text) { *text = new; }
         }
         Ok(())
     }

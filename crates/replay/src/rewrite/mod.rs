@@ -48,7 +48,7 @@ impl Cargo {
         }
         for (name, value) in event.tags.iter_mut().filter(|(name, _)| !name.starts_with("replay."))
         {
-            edit(&[Step::Header(name.clone())], value).into_iter().for_each(|new| *value = new);
+            if let Some(new) = edit(&[Step::Header(name.clone())], value) { *value = new; }
         }
         Ok(())
     }
@@ -62,7 +62,7 @@ impl Cargo {
                 let text = message.decoded().and_then(|bytes| String::from_utf8(bytes.into()).ok());
                 let renamed =
                     text.and_then(|it| edit::names(&it, |name| substitutes.in_text(name)));
-                renamed.into_iter().for_each(|text| message.set_decoded(text));
+                if let Some(text) = renamed { message.set_decoded(text); }
             }
             event.payload = call.payload()?;
         } else if let Payload::Json(text) = &mut event.payload

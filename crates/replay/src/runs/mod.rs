@@ -39,28 +39,15 @@ impl Runs {
     }
 
     fn folder(&self, name: &str) -> RunFolder {
-        RunFolder(
-            self.0.join(format!(
-                "{:032x}",
-                xxhash_rust::xxh3::xxh3_128(name.to_lowercase().as_bytes())
-            )),
-        )
+        let hash = xxhash_rust::xxh3::xxh3_128(name.to_lowercase().as_bytes()); RunFolder(self.0.join(format!("{hash:032x}")))
     }
 
     /// Oldest first.
     fn all(&self) -> Result<Vec<(Definition, RunFolder)>> {
         let mut runs = Vec::new();
-        for entry in self
-            .0
-            .exists()
-            .then(|| fs::read_dir(&self.0))
-            .transpose()
-            .map_err(in_file(&self.0))?
-            .into_iter()
-            .flatten()
-        {
+        if !self.0.exists() { return Ok(runs); } for entry in fs::read_dir(&self.0).map_err(in_file(&self.0))? {
             let folder = RunFolder(entry.map_err(in_file(&self.0))?.path());
-            runs.extend(folder.definition()?.map(|definition| (definition, folder)));
+            if let Some(definition) = folder.definition()? { runs.push((definition, folder)); }
         }
         runs.sort_by_key(|(definition, _)| definition.start_time);
         Ok(runs)
@@ -182,7 +169,7 @@ impl Runs {
                 writeln!(new, "{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>())?;
                 new.as_file().sync_all()?;
                 // If another replay was first, its key counts.
-                drop(new.persist_noclobber(&path));
+                let _ = new.persist_noclobber(&path);
             }
             fs::read_to_string(&path)
         };

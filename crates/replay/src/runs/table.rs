@@ -90,9 +90,9 @@ impl Rows {
                     .flat_map(|content| &content.body)
                     .map(String::len)
                     .sum::<usize>();
-                taken.extend(Some(row).filter(|row| row.outcome != Outcome::Uncalled));
+                if row.outcome != Outcome::Uncalled { taken.push(row); }
             }
-            (!taken.is_empty()).then(|| batch(&taken, &zone)).transpose()
+            if taken.is_empty() { return Ok(None); } batch(&taken, &zone).map(Some)
         };
         Ok(std::iter::from_fn(move || next().transpose()))
     }

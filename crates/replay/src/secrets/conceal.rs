@@ -104,10 +104,7 @@ impl Concealer {
             search(value.as_bytes());
             None
         });
-        [&call.request, &call.response]
-            .iter()
-            .flat_map(|it| it.unstructured())
-            .for_each(|it| search(&it));
+        for message in [&call.request, &call.response] { if let Some(bytes) = message.unstructured() { search(&bytes); } }
         let pairs =
             found.0.iter().map(|(value, placeholder)| (value.as_str(), placeholder.as_str()));
         let substitutes = Substitutes::new(pairs);
@@ -115,8 +112,7 @@ impl Concealer {
         for Message { headers, concealed, .. } in [&mut call.request, &mut call.response] {
             for (name, value) in headers.iter().filter(|(name, _)| self.is_kept(name)) {
                 let is_new = concealed.iter().all(|(known, _)| known != name);
-                let hidden = substitutes.in_text(value).filter(|_| is_new);
-                concealed.extend(hidden.map(|hidden| (name.clone(), hidden)));
+                if is_new && let Some(hidden) = substitutes.in_text(value) { concealed.push((name.clone(), hidden)); }
             }
         }
         found
@@ -136,7 +132,7 @@ impl Concealer {
         for shaped in BY_SHAPE.captures_iter(bytes) {
             let text = |group: usize| Some(String::from_utf8_lossy(shaped.get(group)?.as_bytes()));
             let token = || text(3).filter(|token| names::is_like_a_token(token));
-            text(1).or(text(2)).or_else(token).and_then(|value| self.placeholder(&value, found));
+            if let Some(value) = text(1).or(text(2)).or_else(token) { self.placeholder(&value, found); }
         }
         for (index, start) in bytes.array_windows::<TOKEN_BYTES>().enumerate() {
             if index > 0 && bytes[index - 1].is_ascii_alphanumeric() {
@@ -196,9 +192,8 @@ impl Concealer {
     ) -> Option<String> {
         let is_url =
             value.contains(['?', '#']) && (value.starts_with("http") || value.starts_with('/'));
-        let name = path.iter().filter_map(Step::name).next_back().unwrap_or_default();
-        self.named(name, value, is_in_form, found)
-            .or_else(|| is_url.then(|| self.in_url(value, found))?)
+        let name = Step::last_name(path).unwrap_or_default();
+        let new = self.named(name, value, is_in_form, found); if new.is_none() && is_url { self.in_url(value, found) } else { new }
     }
 
     /// A login may give its token in the fragment, as it would in a query.
@@ -249,7 +244,7 @@ impl Concealer {
             Some(format!("{name}{}", self.placeholder(value, found)?))
         };
         let cookies = header.split(';').enumerate().map(|(index, cookie)| {
-            (index < count).then(|| replace(cookie)).flatten().unwrap_or_else(|| cookie.to_owned())
+            let new = if index < count { replace(cookie) } else { None }; new.unwrap_or_else(|| cookie.to_owned())
         });
         cookies.collect::<Vec<_>>().join(";")
     }
@@ -258,13 +253,13 @@ impl Concealer {
     fn in_grpc(&self, message: &mut Message, may_be_one: fn(&str) -> bool, found: &mut Found) {
         let mut replace = |path: &[Step], value: &str| {
             let is_kept = path.last().and_then(Step::name).is_some_and(|name| self.is_kept(name));
-            (may_be_one(value) && !is_kept).then(|| self.placeholder(value, found))?
+            if may_be_one(value) && !is_kept { self.placeholder(value, found) } else { None }
         };
         let edited = message.decoded().and_then(|bytes| {
             let messages = grpc::messages(&bytes, message.header("content-type"))?;
             grpc::edit(&messages, grpc::Reach::Texts, &mut replace)
         });
-        edited.into_iter().for_each(|bytes| message.set_decoded(bytes));
+        if let Some(bytes) = edited { message.set_decoded(bytes); }
     }
 
     fn in_body(&self, message: &mut Message, found: &mut Found) {
@@ -281,12 +276,12 @@ impl Concealer {
             }),
             (None, None) => None,
         };
-        edited.into_iter().for_each(|bytes| message.set_decoded(bytes));
+        if let Some(bytes) = edited { message.set_decoded(bytes); }
         let json =
             message.decoded().filter(|bytes| matches!(bytes.trim_ascii_start(), [b'{' | b'[', ..]));
         let edited = json.and_then(|it| {
             labelled::edit_in_json(&it, |name, value| self.named(name, value, false, found))
         });
-        edited.into_iter().for_each(|bytes| message.set_decoded(bytes));
+        if let Some(bytes) = edited { message.set_decoded(bytes); }
     }
 }

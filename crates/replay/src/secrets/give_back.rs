@@ -89,7 +89,7 @@ impl FromStr for Secret {
 impl Secret {
     /// All that stands before its `=`.
     pub fn label(&self) -> String {
-        self.login.iter().fold(self.name.clone(), |name, login| format!("{name}@{login}"))
+        match &self.login { Some(login) => format!("{}@{login}", self.name), None => self.name.clone() }
     }
 }
 
@@ -253,7 +253,7 @@ pub fn new(secrets: &[Given<Secret>], own_headers: Vec<String>) -> Result<Self> 
             *said = hidden;
         }
         let issued = self.issued.read();
-        if let Some(hidden) = (!issued.is_empty()).then(|| issued.hidden(said)).flatten() {
+        if !issued.is_empty() && let Some(hidden) = issued.hidden(said) {
             *said = hidden;
         }
     }
@@ -311,7 +311,7 @@ fn placeholders(call: &mut Call) -> Vec<(String, String)> {
         return Vec::new();
     }
     let response = std::mem::take(&mut call.response);
-    call.edit(&mut |path, value| match path.iter().filter_map(Step::name).next_back() {
+    call.edit(&mut |path, value| match Step::last_name(path) {
         Some(header) if names::is_cookie_header(header) => {
             let cookies = value.split(';').filter_map(|cookie| cookie.split_once('='));
             cookies.filter_map(|(name, value)| note(name.trim(), value)).last()

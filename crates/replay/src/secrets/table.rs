@@ -25,7 +25,7 @@ pub fn edit(bytes: &[u8], mut edit: impl FnMut(&str, &str) -> Option<String>) ->
             (cells, start) = row(bytes, start, separator);
             for (name, cell) in columns.iter().zip(cells) {
                 let value = String::from_utf8_lossy(&bytes[cell.clone()]).replace("\"\"", "\"");
-                changes.extend(edit(name, &value).map(|new| (cell, new)));
+                if let Some(new) = edit(name, &value) { changes.push((cell, new)); }
             }
         }
     }

@@ -52,7 +52,7 @@ impl Tokens {
                 let token = placeholder::plain(one.as_str()).to_owned();
                 if self.issued.contains(&token) || place.starts_with("set-cookie") {
                     let value = given.get(&place).and_then(|given| counterpart(&text, one, given));
-                    found.extend(value.map(|value| (token, value.to_owned())));
+                    if let Some(value) = value { found.insert(token, value.to_owned()); }
                 }
             }
         }

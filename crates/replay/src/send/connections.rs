@@ -133,7 +133,7 @@ impl Connections {
                 answer = &mut reading => (false, answer?),
             }
         };
-        self.idle.borrow_mut().extend((is_sent && keeps_alive).then_some(open));
+        if is_sent && keeps_alive { self.idle.borrow_mut().push(open); }
         Ok(answer)
     }
 }

@@ -43,7 +43,7 @@ impl Past {
         let word = row.sequence as usize / 64;
         self.finished.resize(self.finished.len().max(word + 1), 0);
         self.finished[word] |= 1 << (row.sequence % 64);
-        self.failures.entities.extend(row.stops_its_entity().then(|| row.entity()));
+        if row.stops_its_entity() { self.failures.entities.insert(row.entity()); }
     }
 
     fn has(&self, sequence: u64) -> bool {
@@ -88,7 +88,7 @@ impl Feed {
         std::thread::spawn(move || {
             let done =
                 self.run(|items| items.is_empty() || sender.blocking_send(Ok(items)).is_ok());
-            drop(sender.blocking_send(done.map(|()| Vec::new())));
+            let _ = sender.blocking_send(done.map(|()| Vec::new()));
         });
         receiver
     }
@@ -102,19 +102,8 @@ impl Feed {
         while !is_last {
             let mut items = Vec::new();
             let mut bytes = 0;
-            while bytes < BATCH_BYTES && !is_last {
-                let stored = self.plan.events.next().transpose()?;
-                is_last = stored.is_none();
-                let item = stored
-                    .map(|stored| self.item(stored, taken >= self.plan.head.warm_up))
-                    .transpose()?;
-                taken += u64::from(!is_last);
-                bytes += item.as_ref().map_or(0, |item| item.bytes);
-                match (item, &mut self.shuffler) {
-                    (Some(item), Some(shuffler)) => shuffler.push(item, &mut items),
-                    (None, Some(shuffler)) => shuffler.finish(&mut items),
-                    (item, None) => items.extend(item),
-                }
+            while bytes < BATCH_BYTES {
+                let Some(stored) = self.plan.events.next().transpose()? else { is_last = true; if let Some(shuffler) = &mut self.shuffler { shuffler.finish(&mut items); } break; }; let item = self.item(stored, taken >= self.plan.head.warm_up)?; taken += 1; bytes += item.bytes; match &mut self.shuffler { Some(shuffler) => shuffler.push(item, &mut items), None => items.push(item) }
             }
             items.retain_mut(|item| {
                 sequence += 1;

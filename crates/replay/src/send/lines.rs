@@ -41,12 +41,7 @@ impl Sink<'_> {
                 path.display()
             )));
         }
-        let file = File::options().create(true).append(true).read(has_lines).open(path);
-        let file = file
-            .and_then(|file| has_lines.then(|| trim_to_last_line(&file)).transpose().map(|_| file));
-        Ok(Self::Text(RefCell::new(Box::new(
-            file.map_err(|error| cannot_write(error).at(path.display()))?,
-        ))))
+        let failed = |error| cannot_write(error).at(path.display()); let file = File::options().create(true).append(true).read(has_lines).open(path).map_err(failed)?; if has_lines { trim_to_last_line(&file).map_err(failed)?; } Ok(Self::Text(RefCell::new(Box::new(file))))
     }
 }
 
@@ -130,13 +125,7 @@ fn write<'a>(
     ) -> Result<Vec<Result<()>>> {
         let mut text = String::new();
         let mut add = |item: &mut Item| {
-            text.extend([
-                &self.form.line(
-                    &self.event(std::mem::replace(&mut item.load, Load::Skipped))?,
-                    &self.zone,
-                )?,
-                "\n",
-            ]);
+            let stored = self.event(std::mem::replace(&mut item.load, Load::Skipped))?; text.push_str(&self.form.line(&stored, &self.zone)?); text.push('\n');
             Ok(())
         };
         let outcomes = through_first_failure(items.map(&mut add));

@@ -73,23 +73,19 @@ impl Run<'_> {
                 match end.recv_timeout(POLL) {
                     Ok(done) => return done,
                     Err(RecvTimeoutError::Disconnected) => break,
-                    Err(RecvTimeoutError::Timeout) => held
-                        .iter_mut()
-                        .flat_map(Held::commands)
-                        .for_each(|command| steer.send(command).unwrap_or_default()),
-                }
+                    Err(RecvTimeoutError::Timeout) => {} } for command in held.iter_mut().flat_map(Held::commands) { let _ = steer.send(command); }
                 if poll % POLLS_PER_REPORT == 0 {
                     let status = journal.status().clone();
                     watch(&status);
-                    // The last save reports a failure.
-                    held.iter().for_each(|held| drop(held.save(&status)));
+                    if let Some(held) = &held {
+// If saving keeps failing, the save at the end of the run reports that.
+let _ = held.save(&status); }
                 }
             }
             Err(Error::bug("the thread that sent the events died"))
         });
         let done = done
-            .and_then(|is_through| journal.sync().map(|()| is_through))
-            .inspect_err(|_| drop(journal.flush()));
+            .and_then(|is_through| journal.sync().map(|()| is_through)); if done.is_err() { let _ = journal.flush(); }
         let mut status = journal.status().clone();
         status.state = if matches!(done, Ok(true)) { State::Finished } else { State::Interrupted };
         status.seconds_left = None;
@@ -125,24 +121,12 @@ impl Work<'_> {
             let mocks = mocks.map(|(mocks, listeners)| mocks.serve(listeners));
             let sender = Sender::new(&target, &journal, schedule, failures, !spec.is_trial);
             let last_micros = head.span.unwrap_or_default().1;
-            let is_through = sender
-                .run(
-                    spec.concurrency.map_or(1, |count| count.get().into()),
-                    commands,
-                    &head.zone,
-                    last_micros,
-                )
-                .await?;
+            let concurrency = spec.concurrency.map_or(1, |count| count.get().into()); let is_through = sender.run(concurrency, commands, &head.zone, last_micros).await?;
             if let Target::Network(network) = &target {
-                network.ids.notes().into_iter().for_each(|note| journal.status().note(note));
+                for note in network.ids.notes() { journal.status().note(note); }
             }
             if let Some(mocks) = mocks.filter(|_| is_through) {
-                mocks
-                    .finish(
-                        spec.linger.as_deref().map_or(Duration::from_secs(1), |linger| **linger),
-                        last_micros,
-                    )
-                    .await?;
+                let linger = spec.linger.as_deref().map_or(Duration::from_secs(1), |linger| **linger); mocks.finish(linger, last_micros).await?;
             }
             Ok(is_through)
         })

@@ -99,7 +99,7 @@ impl Network {
         let mut row =
             Row { planned_time, request, recorded, ..subject.into_row(Outcome::Delivered) };
         let (answer, mut error) = loop {
-            cause.iter().for_each(|(mocks, subject)| mocks.expect(prepared.trace, subject));
+            if let Some((mocks, subject)) = &cause { mocks.expect(prepared.trace, subject); }
             let started = Instant::now();
             let attempt = self.attempt(&prepared).await;
             row.send_time.get_or_insert(self.journal.micros(started));
@@ -144,7 +144,7 @@ impl Network {
     /// A redirect to another place than the recorded one, such as a login page, is a failure. `made`
     /// are the ids that this answer gives in place of recorded ones.
     fn wrong_redirect(&self, row: &Row, made: &[(Thing, String)]) -> Option<String> {
-        row.status.filter(|status| (300..400).contains(status))?;
+        if !matches!(row.status, Some(300..400)) { return None; }
         let path = |answer: &Content| {
             let location = answer.path.as_deref().unwrap_or_default();
             location.split(['?', '#']).next().unwrap_or_default().to_owned()
@@ -174,8 +174,7 @@ impl Network {
     fn judge(&self, attempt: Attempt, is_grpc: bool, row: &mut Row) -> Result<Verdict> {
         let is_last = row.attempts >= self.attempts;
         let pause = BACKOFF.after(row.attempts);
-        self.was_reached
-            .set(self.was_reached.get() || !matches!(attempt, Err(Failure::Unreachable(_))));
+        if !matches!(attempt, Err(Failure::Unreachable(_))) { self.was_reached.set(true); }
         row.status = None;
         Ok(match attempt {
             Err(Failure::Unreachable(cause))
@@ -240,7 +239,7 @@ impl Network {
             }
             Some(Protocol::WebSocket) => Box::pin(self.converse(prepared)).await?,
         };
-        let grpc_status = prepared.is_grpc.then(|| answer.grpc_status()).flatten();
+        let grpc_status = if prepared.is_grpc { answer.grpc_status() } else { None };
         Ok((grpc_status.unwrap_or(status), answer))
     }
 

@@ -140,10 +140,7 @@ impl Requests {
                 )
             }
             None => {
-                let uri = self.fixed_uri.clone().map_or_else(
-                    || self.url.with_path(&self.path.fill(&stored, &self.zone)?),
-                    Ok,
-                )?;
+                let uri = match &self.fixed_uri { Some(uri) => uri.clone(), None => self.url.with_path(&self.path.fill(&stored, &self.zone)?)? };
                 let mut headers = HeaderMap::with_capacity(8);
                 let (mut body, mut media_type) = self.form.bytes(stored, &self.zone)?;
                 if self.url.is_grpc {
@@ -154,14 +151,11 @@ impl Requests {
                 (Method::POST, uri, headers, body)
             }
         };
-        headers.extend(is_grpc.then_some((TE, HeaderValue::from_static("trailers"))));
+        if is_grpc { headers.insert(TE, HeaderValue::from_static("trailers")); }
         headers.entry(KEY).or_insert(key);
-        headers.entry(TRACE).or_insert(value(&trace::parent(
-            trace,
-            xxh3_64_with_seed(&sequence.to_le_bytes(), self.salt),
-        ))?);
+        let span = xxh3_64_with_seed(&sequence.to_le_bytes(), self.salt); headers.entry(TRACE).or_insert(value(&trace::parent(trace, span))?);
         headers.insert(TIME, time);
-        self.headers.keys().for_each(|name| drop(headers.remove(name)));
+        for name in self.headers.keys() { headers.remove(name); }
         for (name, value) in &self.headers {
             headers.append(name, value.clone());
         }

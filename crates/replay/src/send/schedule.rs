@@ -55,9 +55,9 @@ impl Schedule {
 
     /// `None` means at once.
     fn due(&self, item: &Item) -> Option<Instant> {
-        self.origin
-            .filter(|_| self.is_timed(item))
-            .map(|origin| origin + { self.pacer }.next(item.time))
+        let origin = self.origin.filter(|_| self.is_timed(item))?;
+// A copy of the pacer looks ahead, so that the real one does not advance.
+let mut pacer = self.pacer; Some(origin + pacer.next(item.time))
     }
 
     /// While it is paused, the next item is always due: the sender asks only for a step.

@@ -77,18 +77,14 @@ impl<'a, 'b> Sender<'a, 'b> {
         failures: Failures,
         stops_entities: bool,
     ) -> Self {
-        let (lanes, ready, awaited, to_bring) = Default::default();
+        
         Self {
             target,
             journal,
             schedule,
             failures,
             stops_entities,
-            lanes,
-            waiting_bytes: 0,
-            ready,
-            awaited,
-            to_bring,
+            lanes: HashMap::new(), waiting_bytes: 0, ready: BTreeMap::new(), awaited: ByThing::default(), to_bring: HashMap::new(),
             is_blocked: false,
             steps: 0,
             is_stopping: false,
@@ -166,13 +162,7 @@ impl<'a, 'b> Sender<'a, 'b> {
         let done = status.done() - done_before;
         let measured =
             (done > 0).then(|| started.elapsed().as_secs_f64() / done as f64 * left as f64);
-        status.seconds_left = self
-            .schedule
-            .pacer
-            .seconds_left(left, last_micros)
-            .into_iter()
-            .chain(measured)
-            .reduce(f64::max);
+        let by_pace = self.schedule.pacer.seconds_left(left, last_micros); status.seconds_left = by_pace.into_iter().chain(measured).reduce(f64::max);
         status.clock = self.schedule.clock.map(|time| zone.format(time));
         let is_at_rest =
             self.schedule.is_paused() && self.steps == 0 && self.lanes.len() <= self.ready.len();
@@ -206,7 +196,7 @@ impl<'a, 'b> Sender<'a, 'b> {
             self.is_blocked = is_stepping
                 || self.waiting_bytes > WAITING_BYTES
                 || self.awaits_an_id(self.schedule.peek()?);
-            let item = (!self.is_blocked).then(|| self.schedule.take_due(now, self.journal))??;
+            if self.is_blocked { return None; } let item = self.schedule.take_due(now, self.journal)?;
             if !item.is_sent() {
                 self.journal.add(&item.subject.into_row(Outcome::Skipped));
                 continue;
@@ -278,8 +268,7 @@ impl<'a, 'b> Sender<'a, 'b> {
             self.settle(network, &mut row);
         }
         self.journal.add(&row);
-        let stops_entity = self.stops_entities && row.stops_its_entity();
-        self.failures.entities.extend(stops_entity.then(|| row.entity()));
+        if self.stops_entities && row.stops_its_entity() { self.failures.entities.insert(row.entity()); }
         if !self.lanes.is_empty()
             && let Entry::Occupied(mut lane) = self.lanes.entry(row.entity())
         {
@@ -288,7 +277,7 @@ impl<'a, 'b> Sender<'a, 'b> {
                     self.waiting_bytes -= next.bytes;
                     self.ready.insert(next.subject.sequence, next);
                 }
-                None => drop(lane.remove()),
+                None => { lane.remove(); }
             }
         }
     }

@@ -26,9 +26,7 @@ impl Shuffler {
     }
 
     fn draw(&self, what: u64) -> f64 {
-        (xxh3_64_with_seed([self.seen, what].map(u64::to_le_bytes).as_flattened(), self.seed) >> 11)
-            as f64
-            / (1u64 << 53) as f64
+        let input = [self.seen, what].map(u64::to_le_bytes); let hash = xxh3_64_with_seed(input.as_flattened(), self.seed); (hash >> 11) as f64 / (1u64 << 53) as f64
     }
 
     /// Adds to `output` what is to be sent in this item's place.
@@ -42,12 +40,7 @@ impl Shuffler {
         }
         let entity = item.subject.entity();
         let copy = (self.draw(2) < self.chaos.duplicate).then(|| item.clone());
-        match self
-            .held
-            .iter()
-            .position(|(_, of, _)| *of == entity)
-            .and_then(|index| self.held.remove(index))
-        {
+        let waiting = self.held.iter().position(|(_, of, _)| *of == entity); match waiting.and_then(|index| self.held.remove(index)) {
             Some((.., earlier)) => output.extend([item, earlier]),
             None if self.draw(3) < self.chaos.reorder => {
                 self.held.push_back((self.seen, entity, item))

@@ -39,8 +39,8 @@ pub struct Setting<'a, 'b> {
 
 impl<'a> Run<'a> {
     pub fn start(mut spec: Spec, setting: Setting<'a, '_>) -> Result<Self> {
-        spec.name.iter().try_for_each(|name| setting.runs.check_name(name))?;
-        spec.seed = spec.seed.or_else(|| spec.chaos.as_ref().map(|_| rand::random::<u32>().into()));
+        if let Some(name) = &spec.name { setting.runs.check_name(name)?; }
+        spec.choose_seed();
         let definition = Definition {
             name: spec.name.clone().unwrap_or_default(),
             salt: rand::random(),
@@ -59,11 +59,7 @@ impl<'a> Run<'a> {
                 ErrorKind::Conflict,
                 format!("the run {} has finished", quote(name)),
             ));
-        } else if let Some(header) = definition
-            .header_names
-            .iter()
-            .find(|name| changes.header.iter().all(|given| given.0 != name.as_str()))
-        {
+        } let is_missing = |name: &&String| changes.header.iter().all(|given| given.0 != name.as_str()); if let Some(header) = definition.header_names.iter().find(is_missing) {
             return Err(Error::invalid(format!(
                 "a run does not keep the values of its headers. Give --header for {header} again"
             )));
@@ -142,7 +138,7 @@ impl<'a> Run<'a> {
                 definition.spec.zone = Some(head.zone.clone());
                 definition.version = head.version;
                 definition.header_names = spec.header_names();
-                let held = spec.is_kept().then(|| runs.create(&mut definition)).transpose()?;
+                let held = if spec.is_kept() { Some(runs.create(&mut definition)?) } else { None };
                 (held, Default::default())
             }
         };
@@ -161,7 +157,7 @@ impl<'a> Run<'a> {
             notes: notes.collect(),
             ..status
         };
-        held.iter().try_for_each(|held| held.save(&status))?;
+        if let Some(held) = &held { held.save(&status)?; }
         let journal = Arc::new(Journal::new(status, held.as_ref())?);
         let ids = Arc::new(ids);
 
@@ -231,7 +227,7 @@ fn survey(plan: Plan, masks: &mut Masks, secrets: &mut Secrets) -> Result<()> {
         if tags::is_sent(&stored.event)
             && let Ok(mut cargo) = Cargo::new(stored)
         {
-            cargo.call.iter_mut().for_each(|call| secrets.survey(cargo.stored.position.0, call));
+            if let Some(call) = &mut cargo.call { secrets.survey(cargo.stored.position.0, call); }
             masks.survey(cargo);
         }
     }
@@ -283,13 +279,7 @@ fn mask_secret(spec: &Spec, runs: &Runs, definition: &mut Definition) -> Result<
     if spec.mask.is_empty() {
         return Ok(String::new());
     }
-    let secret = std::env::var(MASK_KEY)
-        .ok()
-        .filter(|secret| !secret.trim().is_empty())
-        .map_or_else(|| runs.mask_secret(), Ok)?;
-    let check = blake3::hash(format!("{}{}", definition.salt, secret.trim()).as_bytes()).to_hex()
-        [..8]
-        .to_owned();
+    let secret = match std::env::var(MASK_KEY) { Ok(secret) if !secret.trim().is_empty() => secret, _ => runs.mask_secret()? }; let salted = format!("{}{}", definition.salt, secret.trim()); let check = blake3::hash(salted.as_bytes()).to_hex()[..8].to_owned();
     if ![check.as_str(), ""].contains(&definition.key_check.as_str()) {
         return Err(Error::invalid(format!(
             "the run was started with another key for its masks. See {MASK_KEY}"

@@ -61,7 +61,7 @@ impl Run {
             });
             let (word, reason) = self.words(&outcome);
             let line =
-                reason.iter().fold(format!("{name}: {word}"), |line, it| format!("{line}: {it}"));
+                match reason { Some(reason) => format!("{name}: {word}: {reason}"), None => format!("{name}: {word}") };
             lines.push(line.lines().map(printable).collect::<Vec<_>>().join("\n"));
             if format == Format::Table {
                 output::line(&lines[lines.len() - 1])?;
@@ -110,7 +110,7 @@ impl Run {
                     entry.map_err(|error| Failure::with_file("read", given, &error.into()))?;
                 let is_case = !entry.file_type().is_dir()
                     && (entry.depth() == 0 || super::is_one(entry.path()));
-                files.extend(is_case.then(|| entry.into_path()));
+                if is_case { files.push(entry.into_path()); }
             }
             if files.len() == before {
                 return Err(Failure::Failed(format!(
@@ -133,7 +133,7 @@ impl Run {
         let _trying = Progress::spinner(&path.display().to_string());
         let (trial, accepted) =
             if self.accept { bench.accept(&case, &text)? } else { (bench.try_case(&case)?, None) };
-        accepted.iter().try_for_each(|text| super::write_whole(path, text))?;
+        if let Some(text) = &accepted { super::write_whole(path, text)?; }
         terminal::say_each("note", &trial.notes);
         Ok(match trial.verdict {
             Verdict::Bug(reason) => Outcome::Failed(reason),

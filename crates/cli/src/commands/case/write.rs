@@ -8,7 +8,7 @@ use reprise_replay::Spec;
 use reprise_replay::case::{Budget, Criteria, Draft, Given, Pattern, Progress, Target, Written};
 
 use crate::{interrupt};
-use crate::commands::replay::{completed, usage};
+use crate::commands::replay::{completed};
 use crate::common::{Common};
 use crate::failure::{Failure, Result};
 use crate::output::{amount, count, self};
@@ -78,7 +78,7 @@ struct Writing {
 impl Minimize {
     pub fn run(self, common: &Common) -> Result {
         let (draft, target) = self.writing.draft(Vec::new(), common)?;
-        let target = target.ok_or_else(|| Failure::Usage("give the target as --to".to_owned()))?;
+        let target = target.ok_or_else(|| Failure::usage("give the target as --to"))?;
         let bench = self.writing.trials.bench(target);
         let budget = Budget { trials: self.max_trials.get(), time: *self.max_time };
         interrupt::include_termination().map_err(reprise_engine::Error::unavailable)?;
@@ -93,9 +93,7 @@ impl Save {
     pub fn run(self, common: &Common) -> Result {
         let Writing { spec, trials, .. } = &self.writing;
         if spec.to.is_none() && trials.reset.is_some() {
-            return Err(Failure::Usage(
-                "--reset needs --to, as no case holds a command".to_owned(),
-            ));
+            return Err(Failure::usage("--reset needs --to, as no case holds a command"));
         }
         let (draft, target) = self.writing.draft(self.ignore, common)?;
         let bench = target.map(|target| trials.bench(target));
@@ -129,7 +127,7 @@ impl Writing {
         common: &Common,
     ) -> Result<(Draft, Option<Target>)> {
         let spec = completed(self.spec.clone(), common)?;
-        spec.check_for_case().map_err(usage)?;
+        spec.check_for_case().map_err(Failure::usage)?;
         if self.out.exists() {
             return Err(Failure::Failed(format!(
                 "{} exists. Remove it, or choose another name",
@@ -191,12 +189,7 @@ impl Writing {
             events.len(),
             amount(*selected as u64, "event")
         )];
-        lines.extend(
-            events
-                .iter()
-                .filter(|_| events.len() <= LISTED_EVENTS)
-                .map(|event| format!("  {event}")),
-        );
+        if events.len() <= LISTED_EVENTS { lines.extend(events.iter().map(|event| format!("  {event}"))); }
         let fields = [
             ("Credentials", &listing.credentials),
             ("Masked", &listing.masked),
@@ -213,8 +206,7 @@ impl Writing {
                 .then_some("It has not been tried. To check a case as it is written, give --to."),
         };
         lines.extend(check.map(str::to_owned));
-        let doubt = "The search ended early, so this may not be the smallest case.";
-        lines.extend(written.interruption.as_ref().map(|_| doubt.to_owned()));
+        if written.interruption.is_some() { lines.push("The search ended early, so this may not be the smallest case.".to_owned()); }
         lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
     }
 }

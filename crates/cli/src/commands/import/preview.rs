@@ -17,7 +17,7 @@ pub fn show(Preview { events, types }: Preview, zone: Option<&Zone>) -> Result {
     };
     let mut fields: Vec<&str> = Vec::new();
     for (name, _) in events.iter().flat_map(|event| &event.fields) {
-        fields.extend(Some(name.as_str()).filter(|name| !fields.contains(name)));
+        if !fields.contains(&name.as_str()) { fields.push(name); }
     }
     let in_zone = |time: &str| zone.and_then(|zone| Some(zone.format(zone.read(time).ok()?)));
     let rows: Vec<Vec<Value>> = events
