@@ -3,12 +3,12 @@
 use std::io::{self, BufWriter, Write};
 
 use clap::ValueEnum;
-use comfy_table::{CellAlignment, Table, presets};
+use comfy_table::{CellAlignment, presets};
 use reprise_engine::{Value, object, unique_names};
 
 use crate::{terminal};
 use crate::failure::{Result};
-use crate::store::{Table as Rows};
+use crate::store::Table;
 
 /// A table needs all its rows to find its widths, so a long result is several tables.
 const TABLE_ROWS: usize = 10_000;
@@ -62,7 +62,7 @@ pub fn line(text: impl std::fmt::Display) -> Result {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
-pub fn result(format: Format, mut result: Rows<'_>) -> Result {
+pub fn result(format: Format, mut result: Table<'_>) -> Result {
     let columns = result.columns.clone();
     if columns.is_empty() {
         result.try_for_each(|row| row.map(drop))
@@ -157,8 +157,7 @@ pub fn names<const N: usize>(names: [&str; N]) -> Vec<String> {
     names.map(str::to_owned).into()
 }
 
-pub fn table(columns: &[String], rows: &[Vec<Value>]) -> Table {
-    let mut table = Table::new();
+pub fn table(columns: &[String], rows: &[Vec<Value>]) -> comfy_table::Table { let mut table = comfy_table::Table::new();
     table
         .load_preset(presets::ASCII_BORDERS_ONLY_CONDENSED)
         .set_header(columns.iter().map(|name| terminal::printable(name)));

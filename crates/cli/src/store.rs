@@ -23,7 +23,7 @@ use crate::terminal::{Progress, self};
 const STACK_BYTES: usize = 64 << 20;
 const FRAME_BYTES: usize = 256 << 10;
 const REPLIES_AHEAD: usize = 4;
-const LOOK_FOR_INTERRUPT: Duration = Duration::from_millis(50);
+const INTERRUPT_POLL: Duration = Duration::from_millis(50);
 
 #[expect(clippy::large_enum_variant, reason = "a process has only one")]
 pub enum Store {
@@ -153,7 +153,7 @@ async fn relay(
 impl Replies {
     fn receive(&self) -> reprise_engine::Result<Reply> {
         while !interrupt::was_pressed() {
-            match self.replies.recv_timeout(LOOK_FOR_INTERRUPT) {
+            match self.replies.recv_timeout(INTERRUPT_POLL) {
                 Ok(reply) => return Ok(reply),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => {

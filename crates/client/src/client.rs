@@ -35,7 +35,7 @@ impl Client {
     pub async fn append_request(&self, mut request: AppendRequest) -> Result<AppendResponse> {
         let headers = request.events.iter_mut().filter_map(|event| event.header.as_mut());
         for header in headers.filter(|header| header.event_id.is_empty()) { header.event_id = uuid::Uuid::now_v7().to_string(); }
-        self.0.one("/replay.v1.EventStore/Append", request).await
+        self.0.unary("/replay.v1.EventStore/Append", request).await
     }
 
 
@@ -43,19 +43,19 @@ impl Client {
     pub async fn read_entity(&self, request: EntityRequest) -> Result<Vec<StoredEvent>> {
         self.0.find_ready().await;
         let envelopes =
-            self.0.many::<_, EventEnvelope>("/replay.v1.EventStore/ReadEntity", request).await?;
+            self.0.server_streaming::<_, EventEnvelope>("/replay.v1.EventStore/ReadEntity", request).await?;
         envelopes.and_then(|envelope| async { envelope.try_into() }).try_collect().await
     }
 
     /// One entity's row of its entity table, or no row if it did not exist at that moment.
     pub async fn state(&self, request: EntityRequest) -> Result<Table> {
-        self.0.one("/replay.v1.EventStore/GetState", request).await
+        self.0.unary("/replay.v1.EventStore/GetState", request).await
     }
 
     /// Runs SQL, and returns the whole result of its last statement. As SQL may write, it is not retried.
     pub async fn query(&self, request: QueryRequest) -> Result<Table> {
         self.0.find_ready().await;
-        let mut parts = self.0.many::<_, Table>("/replay.v1.EventStore/Query", request).await?;
+        let mut parts = self.0.server_streaming::<_, Table>("/replay.v1.EventStore/Query", request).await?;
         let mut table = parts.try_next().await?.unwrap_or_default();
         while let Some(part) = parts.try_next().await? {
             table.rows.extend(part.rows);
@@ -71,13 +71,13 @@ impl Client {
     /// Says what a named consumer has done, and returns its cursor, which is durable.
     pub async fn acknowledge(&self, request: AcknowledgeRequest) -> Result<i64> {
         self.0
-            .one("/replay.v1.EventStore/Acknowledge", request)
+            .unary("/replay.v1.EventStore/Acknowledge", request)
             .await
             .map(|response: AcknowledgeResponse| response.cursor)
     }
 
     /// Registers the Protobuf types of a `FileDescriptorSet`.
     pub async fn add_schema(&self, descriptor_set: Vec<u8>) -> Result<AddSchemaResponse> {
-        self.0.one("/replay.v1.EventStore/AddSchema", AddSchemaRequest { descriptor_set }).await
+        self.0.unary("/replay.v1.EventStore/AddSchema", AddSchemaRequest { descriptor_set }).await
     }
 }

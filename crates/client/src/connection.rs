@@ -57,7 +57,7 @@ impl Default for Options {
 pub struct Connection {
     servers: Arc<[Server]>,
     /// It counts the moves to another server, and so tells which one is in use.
-    moves: Arc<AtomicUsize>,
+    failovers: Arc<AtomicUsize>,
     metadata: Arc<MetadataMap>,
     retry_for: Duration,
 }
@@ -129,7 +129,7 @@ impl Connection {
         }
         Ok(Self {
             servers,
-            moves: Arc::default(),
+            failovers: Arc::default(),
             metadata: metadata.into(),
             retry_for: options.retry_for,
         })
@@ -146,26 +146,26 @@ impl Connection {
         In: Message + 'static,
         Out: Message + Default + 'static,
     {
-        let moves = self.moves.clone();
-        let seen = self.moves.load(Ordering::Relaxed);
+        let failovers = self.failovers.clone();
+        let seen = self.failovers.load(Ordering::Relaxed);
         let Server { url, grpc } = &self.servers[seen % self.servers.len()];
         let url = url.clone();
         let mut grpc = grpc.clone();
         let mut request = Request::new(input);
         request.metadata_mut().clone_from(&*self.metadata);
-        let move_on = move |error: &Error| {
+        let fail_over = move |error: &Error| {
             if error.is_transient() {
                 // Calls that fail together move on only once.
                 let _ =
-                    moves.compare_exchange(seen, seen + 1, Ordering::Relaxed, Ordering::Relaxed);
+                    failovers.compare_exchange(seen, seen + 1, Ordering::Relaxed, Ordering::Relaxed);
             }
         };
-        grpc.ready().await.map_err(|error| unreachable(&url, &error)).inspect_err(&move_on)?;
+        grpc.ready().await.map_err(|error| unreachable(&url, &error)).inspect_err(&fail_over)?;
         let response =
             grpc.streaming(request, PathAndQuery::from_static(path), ProstCodec::default()).await;
-        let output = response.map_err(|status| failure(&url, &status)).inspect_err(&move_on)?;
+        let output = response.map_err(|status| failure(&url, &status)).inspect_err(&fail_over)?;
         let output = output.into_inner().map_err(move |status| failure(&url, &status));
-        Ok(output.inspect_err(move_on).boxed())
+        Ok(output.inspect_err(fail_over).boxed())
     }
 
     /// Moves on to a server that is ready, if there is one. A call that cannot be repeated comes after this.
@@ -174,16 +174,16 @@ impl Connection {
         const SERVING: i32 = 1;
         if self.servers.len() == 1 { return; } for _ in 0..self.servers.len() {
             let health =
-                async { self.many("/grpc.health.v1.Health/Check", ()).await?.try_next().await };
+                async { self.server_streaming("/grpc.health.v1.Health/Check", ()).await?.try_next().await };
             match health.await {
                 Ok(Some(SERVING)) => return,
-                Ok(_) => { self.moves.fetch_add(1, Ordering::Relaxed); }
+                Ok(_) => { self.failovers.fetch_add(1, Ordering::Relaxed); }
                 Err(_) => {}
             }
         }
     }
 
-    pub async fn many<In, Out>(
+    pub async fn server_streaming<In, Out>(
         &self,
         path: &'static str,
         request: In,
@@ -196,7 +196,7 @@ impl Connection {
     }
 
     /// For calls that may be repeated.
-    pub async fn one<In, Out>(&self, path: &'static str, request: In) -> Result<Out>
+    pub async fn unary<In, Out>(&self, path: &'static str, request: In) -> Result<Out>
     where
         In: Message + Clone + 'static,
         Out: Message + Default + 'static,
@@ -204,7 +204,7 @@ impl Connection {
         let mut retries = self.retries();
         loop {
             let answers =
-                async { self.many(path, request.clone()).await?.try_collect::<Vec<Out>>().await };
+                async { self.server_streaming(path, request.clone()).await?.try_collect::<Vec<Out>>().await };
             match answers.await.map(|mut answers| answers.pop()) {
                 Ok(answer) => return answer.ok_or_else(|| Error::bug("the server gave no answer")),
                 Err(error) => retries.wait(error).await?,

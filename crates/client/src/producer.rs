@@ -52,9 +52,9 @@ impl Producer {
 fn start(client: Client) -> Self {
         let (queue, queued) = mpsc::channel(QUEUED_EVENTS);
         let given = Arc::<AtomicU64>::default();
-        let sending =
-            Sending { client, given: given.clone(), failures: HashMap::new(), outcome: Ok(()) };
-        Self { queue, given, sender: tokio::spawn(sending.send_all(queued)) }
+        let batch_sender =
+            BatchSender { client, given: given.clone(), failures: HashMap::new(), outcome: Ok(()) };
+        Self { queue, given, sender: tokio::spawn(batch_sender.send_all(queued)) }
     }
 
     /// Queues an event. It waits while 10,000 are queued.
@@ -83,7 +83,7 @@ impl Future for Pending {
     }
 }
 
-struct Sending {
+struct BatchSender {
     client: Client,
     given: Arc<AtomicU64>,
     /// By the type and the id of an entity.
@@ -98,7 +98,7 @@ struct Failure {
     given: u64,
 }
 
-impl Sending {
+impl BatchSender {
     async fn send_all(mut self, mut queued: mpsc::Receiver<Queued>) -> Result<()> {
         while let Some(first) = queued.recv().await {
             let mut bytes = first.event.size();

@@ -40,7 +40,7 @@ impl Subscription {
             Some(responses) => responses,
             none => none.insert(
                 self.connection
-                    .many("/replay.v1.EventStore/Subscribe", self.request.clone())
+                    .server_streaming("/replay.v1.EventStore/Subscribe", self.request.clone())
                     .await?,
             ),
         };

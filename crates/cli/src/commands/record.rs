@@ -36,7 +36,7 @@ pub struct Record {
 impl Record {
     pub fn run(self, common: &Common) -> Result {
         let recorder = Recorder::new(self.spec)?;
-        let storage = Recording(RefCell::new(common.open_or_create()?));
+        let storage = RecorderStorage(RefCell::new(common.open_or_create()?));
         let queue = self.queue.clone().unwrap_or_else(|| usual_queue(common));
         match recorder.queue_in(&queue) {
             Err(error) if self.queue.is_none() => terminal::say(format!(
@@ -103,9 +103,9 @@ fn usual_queue(common: &Common) -> PathBuf {
     Path::new("reprise-queue").join(name)
 }
 
-struct Recording(RefCell<Store>);
+struct RecorderStorage(RefCell<Store>);
 
-impl Storage for Recording {
+impl Storage for RecorderStorage {
     fn append(&self, events: Vec<Event>) -> reprise_engine::Result<()> {
         match &mut *self.0.borrow_mut() {
             Store::Server(client, runtime) => runtime.block_on(client.append(events)).map(drop),

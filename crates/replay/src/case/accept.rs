@@ -6,7 +6,7 @@ use crate::{tags};
 use crate::diff::{Comparer};
 use crate::message::{Body, Call, Content, Message, Pattern, Substitutes};
 use super::{Bench, Case, Expected, Trial, Verdict};
-use super::masks::{Masks};
+use super::masks::{CaseMasks};
 use super::verdict::{Answered, answered, new_failures};
 
 impl Bench<'_> {
@@ -87,12 +87,12 @@ impl Bench<'_> {
         }
         let real = self.real_values(case)?;
         let hider = Substitutes::new(real.iter().map(|(stand_in, real)| (&**real, &**stand_in)));
-        let mut masks = Masks::new(&case.mask, &[], &Default::default());
+        let mut masks = CaseMasks::new(&case.mask, &[], &Default::default());
         masks.gives_placeholders = true;
         let is_known = |value: &str| reprise_model::names::mentions(text.as_bytes(), value);
         let masked = masks.apply(&case.with_entries(answers).replacing(&hider)?, is_known)?;
         let each = masked.entries.iter().map(|entry| {
-            let call = entry.cargo()?.call.ok_or_else(|| Error::bug("an answer has no call"))?;
+            let call = entry.parsed()?.call.ok_or_else(|| Error::bug("an answer has no call"))?;
             let body = entry
                 .expected
                 .body

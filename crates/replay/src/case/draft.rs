@@ -12,8 +12,8 @@ use crate::message::{Pattern, Substitutes};
 use crate::plan::{PlanProvider};
 use crate::runs::{Condition, Recorded};
 use crate::spec::{Spec};
-use super::{Bench, Case, Criteria, Expected, Trial, Verdict, needs, shell};
-use super::masks::{Listing, Masks};
+use super::{Bench, Case, Criteria, Expected, Trial, Verdict, prerequisites, shell};
+use super::masks::{Listing, CaseMasks};
 use super::search::{Search};
 
 /// What fails a case that has neither a condition nor an answer to expect.
@@ -22,7 +22,7 @@ const ANY_FAILURE: &str = "outcome = 'failed'";
 pub struct Draft {
     recorded: Case,
     masked: Case,
-    masks: Masks,
+    masks: CaseMasks,
     pub notices: Vec<String>,
 }
 
@@ -118,11 +118,11 @@ impl Draft {
         if let Some(text) = &recorded.criteria.fails_when {
             Condition::new(text, &head.zone).map_err(|error| error.at("--fails-when"))?;
         }
-        let mut masks = Masks::new(&spec.mask, unmasked, &head.schemas);
+        let mut masks = CaseMasks::new(&spec.mask, unmasked, &head.schemas);
         let masked = masks.apply(&recorded, |_| false)?;
         masks.check()?;
         let mut secrets = spec.load_secrets()?;
-        if spec.reads_secrets() { for entry in recorded.sent().chain(masked.sent()) { if let Some(mut call) = entry.cargo()?.call { secrets.survey(0, &mut call); } } }
+        if spec.reads_secrets() { for entry in recorded.sent().chain(masked.sent()) { if let Some(mut call) = entry.parsed()?.call { secrets.survey(0, &mut call); } } }
         secrets.check()?;
         Ok(Self { recorded, masked, masks, notices: head.notices })
     }
@@ -187,10 +187,10 @@ impl Draft {
             _ => error,
         })?;
         let whole = if shows_masked { &self.masked } else { &self.recorded };
-        let givers = needs::givers(whole)?;
+        let required = prerequisites::of(whole)?;
         let mut trial = |numbers: &[usize]| Ok(trials.run(&whole.part(numbers))?.has_bug());
-        let mut search = Search::new(&givers, &mut trial);
-        let searched = search.run(&needs::groupings(whole));
+        let mut search = Search::new(&required, &mut trial);
+        let searched = search.run(&prerequisites::groupings(whole));
         let mut case = self.masked.part(&search.fewest);
         let served = trials.served.take();
         case.entries.retain(|it| {
@@ -234,8 +234,8 @@ impl Draft {
             let problem = "the masked case did not show the bug when it was checked. If the bug shows only sometimes, give --repeat, and otherwise --unmask";
             return Ok(Written { problem: Some(problem.to_owned()), ..self.written(&case)? });
         }
-        let givers = vec![Vec::new(); values.len()];
-        let mut search = Search::new(&givers, &mut trial);
+        let required = vec![Vec::new(); values.len()];
+        let mut search = Search::new(&required, &mut trial);
         search.run(&[])?;
         let needed: Vec<(&str, &str)> =
             search.fewest.iter().map(|number| values[*number]).collect();
@@ -254,7 +254,7 @@ impl Draft {
         let mut events = Vec::new();
         for entry in case.sent() {
             let event = &entry.stored.event;
-            let call = entry.cargo()?.call.map(|call| format!("{} {}", call.method, call.path));
+            let call = entry.parsed()?.call.map(|call| format!("{} {}", call.method, call.path));
             events.push(call.unwrap_or_else(|| {
                 format!("{}/{}, event {}", event.entity_type, event.entity_id, event.event_id)
             }));
@@ -293,7 +293,7 @@ fn refuse_with_bug(trials: &Trials<'_>, case: &Case) -> Result<()> {
 
 fn expect_recorded_answers(case: &mut Case) -> Result<()> {
     for entry in case.entries.iter_mut().filter(|entry| entry.is_sent()) {
-        match entry.cargo()?.call.map(|call| Recorded::of(0, &call)) {
+        match entry.parsed()?.call.map(|call| Recorded::of(0, &call)) {
             Some(Recorded { status: Some(status), answer, .. }) => {
                 entry.expected = Expected::of_answer(Some(status), answer);
             }

@@ -176,7 +176,7 @@ impl Half {
 
 impl Spelled {
     pub fn of(entry: &Entry) -> Result<Self> {
-        let cargo = entry.cargo()?;
+        let parsed = entry.parsed()?;
         let mut event = entry.stored.event.clone();
         event.tags.remove(tags::CALL);
         let mut spelled = Self {
@@ -192,7 +192,7 @@ impl Spelled {
             expected: entry.expected.clone(),
             ..Self::default()
         };
-        if let Some(call) = cargo.call {
+        if let Some(call) = parsed.call {
             let status = call.http_status;
             let microseconds = unless_usual(call.duration_micros);
             spelled.call = Some(format!("{} {}", call.method, call.path).parse()?);

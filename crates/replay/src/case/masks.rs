@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::{placeholder, tags};
 use crate::given::{Given};
 use crate::message::{Message, Pattern, REDACTED, Step, Substitutes, as_text, edit, form_path, grpc, multipart};
-use crate::rewrite::{Cargo, is_distinct};
+use crate::rewrite::{ParsedEvent, is_distinct};
 use crate::secrets::{Concealer, labelled, names, renew_kept_headers};
 use super::{Case, Entry, personal};
 
@@ -25,7 +25,7 @@ const TEXT: &str = "(a body of text)";
 const TECHNICAL_HEADERS: [&str; 5] =
     ["content-type", "content-encoding", "accept", "accept-encoding", "traceparent"];
 
-pub struct Masks {
+pub struct CaseMasks {
     key: [u8; 32],
     concealer: Concealer,
     schemas: Schemas,
@@ -58,15 +58,15 @@ fn label(path: &[Step]) -> String {
     }
 }
 
-fn messages(cargo: &mut Cargo) -> impl Iterator<Item = &mut Message> {
-    cargo.call.iter_mut().flat_map(|call| [&mut call.request, &mut call.response])
+fn messages(parsed: &mut ParsedEvent) -> impl Iterator<Item = &mut Message> {
+    parsed.call.iter_mut().flat_map(|call| [&mut call.request, &mut call.response])
 }
 
 /// Shows each value of an event with its path. A body that is only text has none.
 fn visit(entry: &Entry, schemas: &Schemas, see: &mut dyn FnMut(&[Step], &str)) -> Result<()> {
-    let mut cargo = entry.cargo()?;
-    see(&[Step::Name("entity_id".to_owned())], &cargo.stored.event.entity_id);
-    for message in messages(&mut cargo) {
+    let mut parsed = entry.parsed()?;
+    see(&[Step::Name("entity_id".to_owned())], &parsed.stored.event.entity_id);
+    for message in messages(&mut parsed) {
         let mut has_values = false;
         message.edited_body(&mut |_, _| {
             has_values = true;
@@ -76,7 +76,7 @@ fn visit(entry: &Entry, schemas: &Schemas, see: &mut dyn FnMut(&[Step], &str)) -
             see(&[], &String::from_utf8_lossy(&bytes));
         }
     }
-    let edited = cargo.edit(schemas, &mut |path, value| {
+    let edited = parsed.edit(schemas, &mut |path, value| {
         see(path, value);
         None
     });
@@ -97,7 +97,7 @@ fn binary_parts(message: &Message) -> Vec<std::ops::Range<usize>> {
     parts
 }
 
-impl Masks {
+impl CaseMasks {
     pub fn new(masked: &[Given<Pattern>], unmasked: &[Given<Pattern>], schemas: &Schemas) -> Self {
         Self {
             key: rand::random(),
@@ -121,7 +121,7 @@ impl Masks {
                 self.survey(path, value);
                 self.survey_table(value);
             })?;
-            let Cargo { stored, call } = entry.cargo()?;
+            let ParsedEvent { stored, call } = entry.parsed()?;
             match (&call, &stored.event.payload) {
                 (Some(call), _) => { self.survey_text(&call.request.body.0); self.survey_text(&call.response.body.0); }
                 (None, Payload::Json(text)) => self.survey_text(text.as_bytes()),
@@ -172,8 +172,8 @@ impl Masks {
     fn concealed(&mut self, case: &Case) -> Result<Case> {
         let mut named = Vec::new();
         for entry in &case.entries {
-            let mut cargo = entry.cargo()?;
-            for message in messages(&mut cargo) {
+            let mut parsed = entry.parsed()?;
+            for message in messages(&mut parsed) {
                 renew_kept_headers(message, |_| true);
                 if let Some(bytes) = message.decoded().map(Vec::from) { message.set_decoded(bytes); }
                 for part in binary_parts(message) {
@@ -183,12 +183,12 @@ impl Masks {
                     }
                 }
             }
-            let found = cargo.call.as_mut().map(|call| self.concealer.replace_named(call));
+            let found = parsed.call.as_mut().map(|call| self.concealer.replace_named(call));
             if let Some(found) = &found { self.concealer.remember(found); }
-            named.push((entry, cargo, found));
+            named.push((entry, parsed, found));
         }
         let mut entries = Vec::new();
-        for (entry, Cargo { mut stored, call }, found) in named {
+        for (entry, ParsedEvent { mut stored, call }, found) in named {
             if let Some((mut call, found)) = call.zip(found) {
                 self.stand_ins.extend(self.concealer.replace_elsewhere(&mut call, found).0);
                 stored.event.payload = call.payload()?;
@@ -330,7 +330,7 @@ impl Masks {
                     !is_whole && (value.contains(char::is_whitespace) || !(is_secret || is_masked));
                 if is_open { listing.remaining.insert(label(path)); }
             })?;
-            if messages(&mut entry.cargo()?).any(|message| !binary_parts(message).is_empty()) {
+            if messages(&mut entry.parsed()?).any(|message| !binary_parts(message).is_empty()) {
                 let names =
                     if self.keeps_binary() { &mut listing.remaining } else { &mut listing.masked };
                 names.insert(BINARY.to_owned());
@@ -358,11 +358,11 @@ pub fn rewritten(
         |text: &mut String| { if let Some(new) = substitutes.in_text(text) { *text = new; } };
     let mut entries = Vec::new();
     for entry in &case.entries {
-        let mut cargo = entry.cargo()?;
-        cargo.edit(schemas, &mut |path, value| edit(path, value))?;
-        cargo.replace_outside_values(substitutes)?;
+        let mut parsed = entry.parsed()?;
+        parsed.edit(schemas, &mut |path, value| edit(path, value))?;
+        parsed.replace_outside_values(substitutes)?;
         let Event { entity_id, event_id, event_type, source_system, trace_id, .. } =
-            &mut cargo.stored.event;
+            &mut parsed.stored.event;
         if let Some(new) = edit(&[Step::Name("entity_id".to_owned())], entity_id) { *entity_id = new; }
         let mut expected = entry.expected.clone();
         let others = expected
@@ -371,7 +371,7 @@ pub fn rewritten(
             .chain(&mut expected.location)
             .chain(expected.calls.iter_mut().flatten());
         [event_id, event_type, source_system, trace_id].into_iter().chain(others).for_each(replace);
-        entries.push(Entry { stored: cargo.stored, is_warm_up: entry.is_warm_up, expected });
+        entries.push(Entry { stored: parsed.stored, is_warm_up: entry.is_warm_up, expected });
     }
     let mut case = case.with_entries(entries);
     // A condition's words and numbers are its own. Only its texts can be an event's values.

@@ -9,7 +9,7 @@ mod draft;
 mod entry;
 mod file;
 mod masks;
-mod needs;
+mod prerequisites;
 mod personal;
 mod search;
 mod settings;
@@ -35,7 +35,7 @@ use crate::{tags};
 use crate::message::{Content, Substitutes};
 use crate::mock::{may_belong_to};
 use crate::plan::{Events, Head, Plan, PlanProvider, PlanRequest};
-use crate::rewrite::{Cargo};
+use crate::rewrite::{ParsedEvent};
 use crate::spec::{Spec};
 
 #[derive(Clone, Default)]
@@ -97,8 +97,8 @@ impl Entry {
         &self.stored.event.trace_id
     }
 
-    fn cargo(&self) -> Result<Cargo> {
-        Cargo::new(self.stored.clone()).map_err(|error| error.at(tags::name(&self.stored.event)))
+    fn parsed(&self) -> Result<ParsedEvent> {
+        ParsedEvent::new(self.stored.clone()).map_err(|error| error.at(tags::name(&self.stored.event)))
     }
 }
 

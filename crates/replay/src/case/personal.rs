@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 use reprise_model::value::Number;
 
 use crate::message::{Step};
-use crate::rewrite::{like_uuid, scrambled, words};
+use crate::rewrite::{like_uuid, hash_with_key, words};
 
 /// A field whose name ends with one of these words has personal values.
 const PERSONAL: &str = "email emails mail phone phones telephone tel mobile cell fax msisdn card \
@@ -173,7 +173,7 @@ pub fn stand_in(key: &[u8; 32], value: &str) -> String {
         LazyLock::new(|| Regex::new(&format!("^{EMAIL}$")).expect("the pattern is valid"));
     static DATE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("^[0-9]{4}-[0-9]{2}-[0-9]{2}").expect("the pattern is valid"));
-    let bits = scrambled(key, &value.to_lowercase().replace("%40", "@"));
+    let bits = hash_with_key(key, &value.to_lowercase().replace("%40", "@"));
     if WHOLE_EMAIL.is_match(value) {
         let name = letters(bits, 10, value.contains(char::is_uppercase));
         format!("{name}{}example.com", if value.contains('@') { "@" } else { "%40" })
@@ -202,7 +202,7 @@ pub fn stand_in(key: &[u8; 32], value: &str) -> String {
                     if value.contains(|it: char| it.is_ascii_digit()) { 1 } else { SHORTEST_WORD };
                 let length = found[0].chars().count().clamp(shortest, 20);
                 let is_capital = found[0].starts_with(char::is_uppercase);
-                let new = letters(scrambled(key, &found[0].to_lowercase()), length, is_capital);
+                let new = letters(hash_with_key(key, &found[0].to_lowercase()), length, is_capital);
                 if is_capital && !found[0].contains(char::is_lowercase) {
                     new.to_uppercase()
                 } else {
@@ -233,7 +233,7 @@ fn number(key: &[u8; 32], value: &str) -> String {
     let old = digits(value);
     let kept = &old[..if old.len() > 9 { 2 } else { usize::from(old.len() > 2) }];
     let draw = |round: u32| {
-        let random = format!("{:039}", scrambled(key, &format!("{round} {old}")));
+        let random = format!("{:039}", hash_with_key(key, &format!("{round} {old}")));
         kept.chars().chain(random.chars().rev().cycle()).take(old.len()).collect::<String>()
     };
     let is_fitting = |new: &String| {

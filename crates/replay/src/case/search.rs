@@ -11,11 +11,11 @@ use xxhash_rust::xxh3::xxh3_128;
 
 pub struct Search<'a> {
     /// For each item, the earlier ones without which it is never tried.
-    givers: &'a [Vec<usize>],
+    prerequisites: &'a [Vec<usize>],
     /// It gets the items of a trial in their order, and says whether they show the bug.
     trial: &'a mut dyn FnMut(&[usize]) -> Result<bool>,
     /// The trials that did not show it, as hashes of their items.
-    in_vain: HashSet<u128>,
+    fruitless: HashSet<u128>,
     /// The fewest items so far that have shown it.
     pub fewest: Vec<usize>,
 }
@@ -23,10 +23,10 @@ pub struct Search<'a> {
 impl<'a> Search<'a> {
     /// All items together show the bug, and none at all does not.
     pub fn new(
-        givers: &'a [Vec<usize>],
+        prerequisites: &'a [Vec<usize>],
         trial: &'a mut dyn FnMut(&[usize]) -> Result<bool>,
     ) -> Self {
-        Self { givers, trial, in_vain: HashSet::new(), fewest: (0..givers.len()).collect() }
+        Self { prerequisites, trial, fruitless: HashSet::new(), fewest: (0..prerequisites.len()).collect() }
     }
 
     /// Each grouping has the number of each item's group. After an error, `fewest` still holds.
@@ -85,21 +85,21 @@ impl<'a> Search<'a> {
         let mut items = BTreeSet::new();
         while let Some(item) = wanted.pop() {
             if items.insert(item) {
-                wanted.extend(&self.givers[item]);
+                wanted.extend(&self.prerequisites[item]);
             }
         }
         let items = Vec::from_iter(items);
         let hash = xxh3_128(&items.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>());
         if items == self.fewest {
             return Ok(true);
-        } else if items.is_empty() || self.in_vain.contains(&hash) {
+        } else if items.is_empty() || self.fruitless.contains(&hash) {
             return Ok(false);
         }
         let shows = (self.trial)(&items)?;
         if shows {
             self.fewest = items;
         } else {
-            self.in_vain.insert(hash);
+            self.fruitless.insert(hash);
         }
         Ok(shows)
     }
@@ -130,7 +130,7 @@ mod tests {
                 planted.iter().any(|set| set.iter().all(|item| items.contains(item)))
                     && (!items.contains(&antidote) || items.contains(&its_own))
             };
-            let givers: Vec<Vec<usize>> = (0..count)
+            let prerequisites: Vec<Vec<usize>> = (0..count)
                 .map(|item| {
                     Vec::from_iter(
                         (item > 0 && random.random_bool(0.3)).then(|| random.random_range(0..item)),
@@ -142,16 +142,16 @@ mod tests {
             let mut trial = |items: &[usize]| {
                 assert!(
                     items.is_sorted()
-                        && items.iter().flat_map(|it| &givers[*it]).all(|it| items.contains(it))
+                        && items.iter().flat_map(|it| &prerequisites[*it]).all(|it| items.contains(it))
                 );
                 Ok(shows(items))
             };
-            let mut search = Search::new(&givers, &mut trial);
+            let mut search = Search::new(&prerequisites, &mut trial);
             search.run(&groupings).unwrap();
             let fewest = search.fewest;
             assert!(shows(&fewest), "seed {seed}");
             for item in
-                fewest.iter().filter(|item| fewest.iter().all(|it| !givers[*it].contains(item)))
+                fewest.iter().filter(|item| fewest.iter().all(|it| !prerequisites[*it].contains(item)))
             {
                 let others: Vec<usize> = fewest.iter().copied().filter(|it| it != item).collect();
                 assert!(!shows(&others), "seed {seed}: {item} is not needed");
@@ -166,13 +166,13 @@ mod tests {
             let planted = sample(random, 2000, 5).into_vec();
             let entities = [1, 20, 400, 100_000][seed as usize % 4];
             let grouping = (0..2000).map(|_| random.random_range(0..entities)).collect();
-            let givers = vec![Vec::new(); 2000];
+            let prerequisites = vec![Vec::new(); 2000];
             let mut trials = 0;
             let mut trial = |items: &[usize]| {
                 trials += 1;
                 Ok(planted.iter().all(|item| items.contains(item)))
             };
-            let mut search = Search::new(&givers, &mut trial);
+            let mut search = Search::new(&prerequisites, &mut trial);
             search.run(&[grouping]).unwrap();
             assert_eq!(search.fewest.len(), 5);
             assert!(trials < 100, "seed {seed}: {trials} trials");

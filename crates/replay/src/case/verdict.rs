@@ -133,7 +133,7 @@ impl Answered<'_> {
             None
         } else if status.is_none() {
             Some("it got no answer")
-        } else if lost.iter().any(|thing| placeholder::is_in(&thing.id)) {
+        } else if lost.iter().any(|typed_id| placeholder::is_in(&typed_id.id)) {
             Some("this login failed")
         } else if *status == Some(401) || self.is_sent_to_log_in() {
             Some("it was not let in")

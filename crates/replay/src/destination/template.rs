@@ -31,11 +31,11 @@ pub struct Template {
 struct Placeholder {
     /// Into the event's JSON form, as in `payload.total.cents`.
     names: Vec<String>,
-    place: Place,
+    escaping: Escaping,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum Escaping {
     Url,
     JsonValue,
     JsonString,
@@ -43,16 +43,16 @@ enum Place {
 
 impl Template {
     pub fn of_url(text: &str) -> Result<Self> {
-        Self::parse(text, Place::Url)
+        Self::parse(text, Escaping::Url)
     }
 
     pub fn of_json(text: &str) -> Result<Self> {
-        let template = Self::parse(text.trim_start_matches('\u{feff}').trim(), Place::JsonValue)?;
+        let template = Self::parse(text.trim_start_matches('\u{feff}').trim(), Escaping::JsonValue)?;
         Json::parse(&template.sample()).map_err(|error| error.at("the template"))?;
         Ok(template)
     }
 
-    fn parse(text: &str, mut place: Place) -> Result<Self> {
+    fn parse(text: &str, mut escaping: Escaping) -> Result<Self> {
         let mut pieces = Vec::new();
         let mut literal = String::new();
         let mut rest = text.chars();
@@ -75,15 +75,15 @@ impl Template {
                         alternatives(name, "placeholders", NAMES.into_iter())
                     )));
                 }
-                pieces.push((std::mem::take(&mut literal), Placeholder { names, place }));
+                pieces.push((std::mem::take(&mut literal), Placeholder { names, escaping }));
                 rest = after.chars();
                 continue;
             }
             literal.push(letter);
-            match (letter, place) {
-                ('"', Place::JsonValue) => place = Place::JsonString,
-                ('"', Place::JsonString) => place = Place::JsonValue,
-                ('\\', Place::JsonString) => literal.extend(rest.next()),
+            match (letter, escaping) {
+                ('"', Escaping::JsonValue) => escaping = Escaping::JsonString,
+                ('"', Escaping::JsonString) => escaping = Escaping::JsonValue,
+                ('\\', Escaping::JsonString) => literal.extend(rest.next()),
                 _ => {}
             }
         }
@@ -103,7 +103,7 @@ impl Template {
         let event =
             if self.pieces.is_empty() { String::new() } else { event_json::write(stored, zone) };
         let mut text = String::new();
-        for (literal, Placeholder { names, place }) in &self.pieces {
+        for (literal, Placeholder { names, escaping }) in &self.pieces {
             if names.len() > 1
                 && names[0] == "payload"
                 && matches!(stored.event.payload, Payload::Protobuf { .. })
@@ -118,16 +118,16 @@ impl Template {
                 .unwrap_or("null");
             let value = Json::parse(raw)?;
             text += literal;
-            match place {
-                Place::Url if value.text().is_empty() => {
+            match escaping {
+                Escaping::Url if value.text().is_empty() => {
                     return Err(Error::invalid(format!(
                         "it has no {} for the URL",
                         names.join(".")
                     )));
                 }
-                Place::Url => text += &escaped(value.text()),
-                Place::JsonValue => text += raw,
-                Place::JsonString => {
+                Escaping::Url => text += &escaped(value.text()),
+                Escaping::JsonValue => text += raw,
+                Escaping::JsonString => {
                     let quoted = json::string(value.text());
                     text += &quoted[1..quoted.len() - 1];
                 }

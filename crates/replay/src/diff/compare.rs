@@ -95,7 +95,7 @@ impl Comparer {
     }
 
     /// It is equal for two that have no difference that counts.
-    pub fn essence(&self, content: &Content) -> Vec<Option<Document>> {
+    pub fn canonical_form(&self, content: &Content) -> Vec<Option<Document>> {
         parts(content)
             .iter()
             .map(|(_, path, document)| self.reduced(document.as_ref()?, path))
@@ -203,7 +203,7 @@ mod tests {
             .filter(|it| it.ignored_by.is_none())
             .map(Difference::field)
             .collect();
-        assert_eq!(comparer.essence(&left) == comparer.essence(&right), counted.is_empty());
+        assert_eq!(comparer.canonical_form(&left) == comparer.canonical_form(&right), counted.is_empty());
         counted
     }
 

@@ -1,8 +1,8 @@
 //! Compares two runs, or a run with the recording, event by event.
 
 mod compare;
-mod event;
-mod events;
+mod pair;
+mod pairs;
 
 use std::collections::BTreeMap;
 
@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::compare::Comparer;
 use self::compare::Difference;
-use self::event::Event;
-use self::events::Events;
+use self::pair::EventPair;
+use self::pairs::EventPairs;
 use crate::given::{Given};
 use crate::message::{Pattern};
 use crate::runs::{RECORDING, Runs, State, Status};
@@ -87,7 +87,7 @@ impl Diff {
 impl Runs {
     pub fn diff(&self, spec: &DiffSpec) -> Result<Diff> {
         let noise = self.noise(spec)?;
-        let mut events = Events::read(self, &spec.runs, spec)?;
+        let mut events = EventPairs::read(self, &spec.runs, spec)?;
         let mut diff = Diff { ignored: noise, ..Diff::default() };
         diff.ignored.extend(spec.ignore.iter().map(|pattern| (pattern.to_string(), 0)));
         let mut fields = BTreeMap::new();
@@ -133,7 +133,7 @@ impl Runs {
                 "--noise names the runs that are compared, which would hide every difference",
             ));
         }
-        let mut events = Events::read(self, &spec.noise, spec)?;
+        let mut events = EventPairs::read(self, &spec.noise, spec)?;
         while let Some(event) = events.next()? {
             for (field, Difference { path, values, ignored_by, .. }) in events.differences(&event) {
                 if ignored_by.is_none() && !path.is_empty() && values.iter().all(Option::is_some) {
@@ -149,7 +149,7 @@ impl Diff {
     /// Those that are not ignored.
     fn counted(
         &mut self,
-        event: &Event,
+        event: &EventPair,
         differences: Vec<(String, Difference)>,
     ) -> Vec<Divergence> {
         let mut counted = Vec::new();

@@ -78,7 +78,7 @@ impl Message {
         };
         let is_structured = |body: &str| {
             as_json(body).is_some()
-                || xml::is_one(body, content_type)
+                || xml::is_well_formed(body, content_type)
                 || (is_form(content_type) && body.split('&').all(is_pair))
         };
         as_text(bytes).is_some_and(is_structured)

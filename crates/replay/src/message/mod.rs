@@ -33,7 +33,7 @@ use crate::{tags};
 
 pub const REDACTED: &str = "[redacted]";
 /// They describe one connection, so they are neither stored nor replayed.
-pub const OF_THE_CONNECTION: [&str; 9] = [
+pub const HOP_BY_HOP_HEADERS: [&str; 9] = [
     "connection",
     "expect",
     "keep-alive",
@@ -125,7 +125,7 @@ fn remove_connection_headers(headers: &mut HeaderMap) {
         .flat_map(|names| names.split(','))
         .map(|name| name.trim().to_owned())
         .collect();
-    for name in named.iter().map(String::as_str).chain(OF_THE_CONNECTION) {
+    for name in named.iter().map(String::as_str).chain(HOP_BY_HOP_HEADERS) {
         headers.remove(name);
     }
 }

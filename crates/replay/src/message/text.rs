@@ -6,7 +6,7 @@ use super::edit::{Edit, as_json, form, is_form, json};
 
 /// Some clients call every body a form, so JSON is tried first.
 pub fn edit(text: &str, content_type: Option<&str>, edit: &mut Edit<'_>) -> Option<String> {
-    if xml::is_one(text, content_type) {
+    if xml::is_well_formed(text, content_type) {
         xml::edit(text, content_type, edit)
     } else if is_form(content_type) && as_json(text).is_none() {
         form(text, edit)

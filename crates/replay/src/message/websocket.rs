@@ -10,14 +10,14 @@ use reprise_model::json;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_tungstenite::WebSocketStream;
-pub use tokio_tungstenite::tungstenite::Message as Said;
+pub use tokio_tungstenite::tungstenite::Message as SocketMessage;
 
 use super::{edit};
 
 pub const CALLER: char = '>';
 pub const UPSTREAM: char = '<';
 /// After its last turn, a side waits so long for the other to close too.
-const CLOSING: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,9 +30,9 @@ fn binary(element: &str) -> Option<Vec<u8>> {
 }
 
 /// A message as an element of its side's list. A JSON object stands as itself.
-pub fn element(said: &Said) -> String {
-    let Said::Text(text) = said else {
-        return format!(r#"{{"base64":"{}"}}"#, BASE64.encode(said.clone().into_data()));
+pub fn element(message: &SocketMessage) -> String {
+    let SocketMessage::Text(text) = message else {
+        return format!(r#"{{"base64":"{}"}}"#, BASE64.encode(message.clone().into_data()));
     };
     let is_object = text.starts_with('{') && edit::as_json(text) == Some(text.as_str());
     if is_object && binary(text).is_none() { text.as_str().to_owned() } else { json::string(text) }
@@ -47,11 +47,11 @@ pub fn elements(body: &[u8]) -> Vec<&str> {
     parts.into_iter().map(|(_, element)| element).collect()
 }
 
-fn said(element: &str) -> Said {
+fn to_message(element: &str) -> SocketMessage {
     match (binary(element), serde_json::from_str::<String>(element)) {
-        (Some(bytes), _) => Said::binary(bytes),
-        (None, Ok(text)) => Said::text(text),
-        (None, Err(_)) => Said::text(element),
+        (Some(bytes), _) => SocketMessage::binary(bytes),
+        (None, Ok(text)) => SocketMessage::text(text),
+        (None, Err(_)) => SocketMessage::text(element),
     }
 }
 
@@ -59,7 +59,7 @@ fn said(element: &str) -> Said {
 pub struct Playback<S> {
     pub socket: WebSocketStream<S>,
     /// How long it waits for one message.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Playback<S> {
@@ -71,10 +71,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Playback<S> {
         body: &[u8],
         mut hear: impl FnMut(String) -> bool,
     ) -> Option<()> {
-        let mut unsaid = elements(body).into_iter();
+        let mut unsent = elements(body).into_iter();
         for turn in turns.chars() {
             if turn == own {
-                self.socket.send(said(unsaid.next()?)).await.ok()?;
+                self.socket.send(to_message(unsent.next()?)).await.ok()?;
             } else if !hear(self.listen().await?) { return None; }
         }
         Some(())
@@ -84,19 +84,19 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Playback<S> {
     pub async fn listen(&mut self) -> Option<String> {
         let next = async {
             loop {
-                let said = self.socket.next().await?.ok()?;
-                if said.is_text() || said.is_binary() {
-                    return Some(element(&said));
+                let message = self.socket.next().await?.ok()?;
+                if message.is_text() || message.is_binary() {
+                    return Some(element(&message));
                 }
             }
         };
-        tokio::time::timeout(self.patience, next).await.ok()?
+        tokio::time::timeout(self.timeout, next).await.ok()?
     }
 
     /// Returns the messages that were still on their way.
     pub async fn close(mut self) -> Vec<String> {
         let mut rest = Vec::new();
-        self.patience = CLOSING;
+        self.timeout = CLOSE_TIMEOUT;
         let closing = async {
             self.socket.close(None).await.ok()?;
             while let Some(element) = self.listen().await {
@@ -104,7 +104,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Playback<S> {
             }
             Some(())
         };
-        let _ = tokio::time::timeout(CLOSING, closing).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, closing).await;
         rest
     }
 }

@@ -7,13 +7,13 @@ use std::io;
 use futures::FutureExt;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::{Message, OF_THE_CONNECTION};
+use super::{Message, HOP_BY_HOP_HEADERS};
 
 /// For the first line with the headers, and as much again for trailers.
 const HEAD_BYTES: u64 = 1 << 20;
 
 /// The first line of a message, and its headers as they were spelled.
-pub struct Head {
+pub struct MessageHead {
     pub first_line: Vec<u8>,
     headers: Vec<(String, Vec<u8>)>,
 }
@@ -45,7 +45,7 @@ async fn read_line(
     }
 }
 
-impl Head {
+impl MessageHead {
     pub async fn read(from: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Self> {
         let mut bytes = Vec::with_capacity(1024);
         // Some clients send an empty line after a body.
@@ -157,7 +157,7 @@ impl Head {
         let of_connection = self.list("connection");
         let is_stored = |name: &String| {
             name != "content-length"
-                && !OF_THE_CONNECTION.contains(&name.as_str())
+                && !HOP_BY_HOP_HEADERS.contains(&name.as_str())
                 && !of_connection.contains(name)
         };
         let text = |value: &[u8]| value.iter().copied().map(char::from).collect();

@@ -98,7 +98,7 @@ fn open(body: &str, element: &BytesStart<'_>, tokens: &mut Vec<Token>) -> Option
     Some(())
 }
 
-pub fn is_one(body: &str, content_type: Option<&str>) -> bool {
+pub fn is_well_formed(body: &str, content_type: Option<&str>) -> bool {
     tokens(body, content_type).is_some()
 }
 

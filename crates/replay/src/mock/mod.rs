@@ -21,13 +21,13 @@ use crate::{tags};
 use crate::given::{Given};
 use crate::message::{Call, Message, Place, Protocol, header_map, server, trace};
 use crate::recent::{Recent};
-use crate::rewrite::{Context, Ids};
+use crate::rewrite::{KindContext, Ids};
 use crate::runs::{Journal, Outcome, Recorded, Row, Subject};
 
 use crate::spec::{Spec};
 
 /// A caller that gave up in the recording is kept waiting so much longer, to give up again.
-const SILENCE: Duration = Duration::from_secs(300);
+const LONGEST_DELAY: Duration = Duration::from_secs(300);
 const BY_ORDER: &str = "some calls or their recordings have no trace id, so recorded order matched them. See --trace-from";
 
 pub struct Mocks {
@@ -71,7 +71,7 @@ impl Mocks {
     /// An event is about to be sent, perhaps not for the first time.
     pub fn expect(&self, trace: u128, subject: &Subject) {
         let mut state = self.state.lock();
-        state.recordings.give_back(subject.position);
+        state.recordings.release(subject.position);
         state.causes.insert(trace, subject.clone());
         state.latest = subject.clone();
     }
@@ -126,7 +126,7 @@ impl Mocks {
         let trace = trace::of(call, self.trace_from.as_deref()).map(|id| trace::number(&id));
         let mut request = recordings::matched_part(call);
         self.ids.secrets.hide_in(&mut request);
-        let comparable = self.ids.undo(&request, &Context::of_path(&call.path));
+        let comparable = self.ids.undo(&request, &KindContext::of_path(&call.path));
         let mut state = self.state.lock();
         let cause =
             trace.and_then(|trace| state.causes.get(&trace)).unwrap_or(&state.latest).clone();
@@ -154,16 +154,16 @@ impl Mocks {
     }
 
     fn recorded(&self, state: &mut State, index: u32, row: &mut Row) -> Result<(Duration, Call)> {
-        let mut cargo = state.recordings.read(index)?;
-        self.ids.apply(&mut cargo)?;
-        let call = cargo.call.unwrap_or_default();
-        let delay = Duration::from_micros(call.duration_micros).min(SILENCE);
-        let recorded = Recorded::of(cargo.stored.position.0, &call);
+        let mut parsed = state.recordings.read(index)?;
+        self.ids.apply(&mut parsed)?;
+        let call = parsed.call.unwrap_or_default();
+        let delay = Duration::from_micros(call.duration_micros).min(LONGEST_DELAY);
+        let recorded = Recorded::of(parsed.stored.position.0, &call);
         row.latency_ms = Some(recorded.latency_ms);
         row.answer = Some(Box::new(recorded.answer.clone()));
         row.recorded = Some(Box::new(recorded));
         if call.http_status.is_none() {
-            return Ok((delay + SILENCE, *call));
+            return Ok((delay + LONGEST_DELAY, *call));
         } else if let Some(why) = &call.response.omitted {
             return Err(Error::invalid(format!("the recording has no body, as {why}")));
         }
@@ -179,16 +179,16 @@ impl Mocks {
         }
         let state = self.state.lock();
         for index in state.recordings.never_used() {
-            let cargo = state.recordings.read(index)?;
-            let event = &cargo.stored.event;
+            let parsed = state.recordings.read(index)?;
+            let event = &parsed.stored.event;
             if !event.trace_id.is_empty() || event.business_time.micros() <= last_micros {
                 let cause = state
                     .causes
                     .get(&trace::number(&event.trace_id))
                     .cloned()
-                    .unwrap_or_else(|| Subject::of(&cargo.stored));
+                    .unwrap_or_else(|| Subject::of(&parsed.stored));
                 let request =
-                    cargo.call.as_deref().map(|call| Box::new(recordings::matched_part(call)));
+                    parsed.call.as_deref().map(|call| Box::new(recordings::matched_part(call)));
                 self.journal.add(&Row {
                     dependency: event.tags.get(tags::DEPENDENCY).cloned(),
                     request,

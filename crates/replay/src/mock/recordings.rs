@@ -16,7 +16,7 @@ use crate::{placeholder, tags};
 use crate::diff::{Comparer};
 use crate::message::{Call, Content, Pattern, Protocol, REDACTED, Step, trace};
 use crate::plan::{Head, Plan};
-use crate::rewrite::{Cargo, Masks};
+use crate::rewrite::{ParsedEvent, Masks};
 use crate::runs::{Outcome, Row};
 use crate::secrets::{without_credentials};
 use crate::spec::{Spec};
@@ -115,16 +115,16 @@ impl Recordings {
                 continue;
             };
             let name = tags::name(event);
-            let mut cargo = Cargo::new(stored).map_err(|error| error.at(&name))?;
-            redacted.extend(cargo.call.iter().flat_map(|call| redacted_paths(call)));
-            let text = cargo.call.as_ref().and_then(|call| call.request.unstructured());
+            let mut parsed = ParsedEvent::new(stored).map_err(|error| error.at(&name))?;
+            redacted.extend(parsed.call.iter().flat_map(|call| redacted_paths(call)));
+            let text = parsed.call.as_ref().and_then(|call| call.request.unstructured());
             recordings.has_placeholders_in_text |=
                 text.is_some_and(|bytes| placeholder::is_in(&String::from_utf8_lossy(&bytes)));
-            masks.apply(&mut cargo).map_err(|error| error.at(&name))?;
+            masks.apply(&mut parsed).map_err(|error| error.at(&name))?;
             let index = recordings.entries.len() as u32;
             let trace = short(trace);
-            recordings.by_position.insert(cargo.stored.position.0, index);
-            let bytes = EventEnvelope::from(cargo.stored).encode_to_vec();
+            recordings.by_position.insert(parsed.stored.position.0, index);
+            let bytes = EventEnvelope::from(parsed.stored).encode_to_vec();
             output.write_all(&bytes).map_err(in_temporary_folder)?;
             recordings.entries.push(Entry {
                 offset,
@@ -174,15 +174,15 @@ impl Recordings {
             *body = without_credentials(body);
         }
         let mut hasher = Xxh3::new();
-        (dependency, self.comparer.essence(&request)).hash(&mut hasher);
+        (dependency, self.comparer.canonical_form(&request)).hash(&mut hasher);
         hasher.finish()
     }
 
-    pub fn read(&self, index: u32) -> Result<Cargo> {
+    pub fn read(&self, index: u32) -> Result<ParsedEvent> {
         let entry = &self.entries[index as usize];
         let mut bytes = vec![0; entry.length as usize];
         self.file.read_exact_at(&mut bytes, entry.offset).map_err(in_temporary_folder)?;
-        Cargo::new(StoredEvent::try_from(EventEnvelope::decode(&bytes[..]).map_err(Error::bug)?)?)
+        ParsedEvent::new(StoredEvent::try_from(EventEnvelope::decode(&bytes[..]).map_err(Error::bug)?)?)
     }
 
     /// Uses up the first recording of this request, for the event at `cause`. Also says whether the trace chose it.
@@ -226,7 +226,7 @@ impl Recordings {
     }
 
     /// An event that is sent again gets the same answers.
-    pub fn give_back(&mut self, cause: i64) {
+    pub fn release(&mut self, cause: i64) {
         for (_, index) in self.used.extract_if((cause, 0)..=(cause, u32::MAX), |_| true) {
             let entry = &self.entries[index as usize];
             self.unused.extend([entry.trace, ANY_TRACE].map(|trace| (entry.request, trace, index)));
@@ -258,7 +258,7 @@ impl Recordings {
         }
         let mut nearest: Option<(StoredEvent, Vec<String>)> = None;
         for index in candidates {
-            let Cargo { stored, call } = self.read(index)?;
+            let ParsedEvent { stored, call } = self.read(index)?;
             let call: Box<Call> = call.unwrap_or_default();
             let differences = self.comparer.describe(&matched_part(&call), request);
             if nearest.as_ref().is_none_or(|(_, fewest)| differences.len() < fewest.len()) {

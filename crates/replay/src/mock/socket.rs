@@ -15,7 +15,7 @@ use tokio_tungstenite::tungstenite::protocol::Role;
 use crate::message::{Call, Content};
 use crate::message::websocket::{Playback, self};
 use crate::runs::{Outcome, Row};
-use super::{Mocks, SILENCE};
+use super::{Mocks, LONGEST_DELAY};
 
 pub struct Upgrade {
     connection: OnUpgrade,
@@ -38,7 +38,7 @@ impl Upgrade {
         tokio::spawn(async move {
             let stream = TokioIo::new(self.connection.await.ok()?);
             let socket = WebSocketStream::from_raw_socket(stream, Role::Server, None).await;
-            let mut playback = Playback { socket, patience: SILENCE };
+            let mut playback = Playback { socket, timeout: LONGEST_DELAY };
             let mut expected = websocket::elements(&recorded.request.body.0).into_iter();
             let mut hear = |element: String| is_expected(&mocks, &row, expected.next(), element);
             let turns = (recorded.turns.as_str(), websocket::UPSTREAM);

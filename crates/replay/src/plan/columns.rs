@@ -42,7 +42,7 @@ impl<'a> Columns<'a> {
     }
 
     /// Whether an event may have a tag that means something to a replay.
-    pub fn may_steer(self) -> bool {
+    pub fn has_replay_tags(self) -> bool {
         let names = self.get(Header::Tags).as_map().keys().as_string::<i32>();
         names.iter().flatten().any(|name| name.starts_with("replay."))
     }

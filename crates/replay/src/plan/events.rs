@@ -22,8 +22,8 @@ impl Events {
         Self { each: Box::new(each), batches: None, is_plain: false }
     }
 
-    pub(super) fn of_batches(batches: Batches, may_steer: bool) -> Self {
-        Self { batches: Some(batches), is_plain: !may_steer, ..Self::new(std::iter::empty()) }
+    pub(super) fn of_batches(batches: Batches, has_replay_tags: bool) -> Self {
+        Self { batches: Some(batches), is_plain: !has_replay_tags, ..Self::new(std::iter::empty()) }
     }
 
     /// All of them as columns, if they are at hand so and can be sent as they are. Another thread

@@ -10,7 +10,7 @@ use crate::secrets::{Tokens};
 
 /// The tokens of the selected calls, each with the first time that it is used or issued.
 #[derive(Default)]
-pub struct Selected {
+pub struct SelectedTokens {
     used: HashMap<String, BusinessTime>,
     issued: HashMap<String, BusinessTime>,
 }
@@ -53,7 +53,7 @@ impl Issuers {
     }
 }
 
-impl Selected {
+impl SelectedTokens {
     pub fn add(&mut self, stored: &StoredEvent) {
         if let Some(tokens) = tokens(stored) {
             self.note(&tokens, stored.event.business_time);

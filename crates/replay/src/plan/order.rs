@@ -20,7 +20,7 @@ use super::sorter::{Batches, Key, Sorter};
 use super::timeline::{ByEntity, self};
 
 
-enum Ordering<'a> {
+enum PlanSorter<'a> {
     Arrival(Sorter),
     Time(Sorter),
     /// Some entity type has an order of its own.
@@ -33,7 +33,7 @@ fn arrival_keys(rows: &RecordBatch) -> Vec<Key> {
     arrivals.iter().zip(retries).map(|(arrival, retry)| [*arrival, *retry, 0, 0, 0, 0]).collect()
 }
 
-impl<'a> Ordering<'a> {
+impl<'a> PlanSorter<'a> {
     fn new(order: Order, by_sequence: &'a HashSet<String>) -> Self {
         match order {
             Order::Arrival => Self::Arrival(Sorter::new(arrival_keys)),
@@ -62,12 +62,12 @@ impl<'a> Ordering<'a> {
 #[derive(Default)]
 struct Seen {
     first_type: Option<String>,
-    tokens: logins::Selected,
+    tokens: logins::SelectedTokens,
     /// The positions of the logins that were added.
     logins: BTreeSet<i64>,
     /// The place of the present part's first event.
     first: Option<i64>,
-    may_steer: bool,
+    has_replay_tags: bool,
 }
 
 impl Selected {
@@ -82,7 +82,7 @@ impl Selected {
         let by_sequence = std::mem::take(&mut self.by_sequence);
         for stream in std::mem::take(&mut self.parts) {
             self.head.warm_up = self.head.events;
-            let mut sorter = Ordering::new(self.order, &by_sequence);
+            let mut sorter = PlanSorter::new(self.order, &by_sequence);
             seen.first = None;
             for rows in read(stream) {
                 self.push(rows?, &mut sorter, &mut seen)?;
@@ -92,14 +92,14 @@ impl Selected {
         }
         self.head.logins = seen.logins.into_iter().collect();
         match self.head.logins.len() { 0 => {} 1 => self.head.notices.push("1 login is added, as the selected calls use its token".to_owned()), count => self.head.notices.push(format!("{count} logins are added, as the selected calls use their tokens")), }
-        Ok(Plan { head: self.head, events: Events::of_batches(batches, seen.may_steer) })
+        Ok(Plan { head: self.head, events: Events::of_batches(batches, seen.has_replay_tags) })
     }
 
     /// Logins from before the first selected event are not paced, as that may be days later.
     fn add_logins<B: Iterator<Item = Result<RecordBatch>>>(
         &mut self,
         read: &impl Fn(DataFrame) -> Result<B>,
-        sorter: &mut Ordering<'_>,
+        sorter: &mut PlanSorter<'_>,
         seen: &mut Seen,
     ) -> Result<()> {
         let Some(calls) = self.calls.clone().filter(|_| seen.tokens.lacks_any()) else {
@@ -135,7 +135,7 @@ impl Selected {
     fn push(
         &mut self,
         mut rows: RecordBatch,
-        sorter: &mut Ordering<'_>,
+        sorter: &mut PlanSorter<'_>,
         seen: &mut Seen,
     ) -> Result<()> {
         if !seen.logins.is_empty() {
@@ -153,8 +153,8 @@ impl Selected {
         seen.first = places.iter().copied().chain(seen.first).min();
         self.head.events += rows.num_rows() as u64;
         let mut is_sent = vec![true; rows.num_rows()];
-        if columns.may_steer() {
-            seen.may_steer = true;
+        if columns.has_replay_tags() {
+            seen.has_replay_tags = true;
             for (stored, is_sent) in stored_events(&rows).zip(&mut is_sent) {
                 tags::speed(&stored.event)?;
                 *is_sent = tags::is_sent(&stored.event);

@@ -41,11 +41,11 @@ pub struct Sorter {
 
 struct Spilled {
     file: File,
-    runs: Vec<Run>,
+    runs: Vec<SortedRun>,
 }
 
 /// Sorted rows in chunks.
-struct Run {
+struct SortedRun {
     first_key: Key,
     /// Each one's place in the file, and its length without compression.
     chunks: VecDeque<(Range<u64>, usize)>,
@@ -117,7 +117,7 @@ impl Spilled {
             self.file.write_all(&packed).map_err(in_temporary_folder)?;
             chunks.push_back((start..start + packed.len() as u64, bytes.len()));
         }
-        if let Some(first_key) = first_key { self.runs.push(Run { first_key, chunks }); }
+        if let Some(first_key) = first_key { self.runs.push(SortedRun { first_key, chunks }); }
         Ok(())
     }
 

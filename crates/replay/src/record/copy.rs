@@ -13,7 +13,7 @@ use super::frames::{Frames};
 
 /// It is queued as soon as it is whole, which is before the caller has the answer's last byte. A call
 /// that ends in any other way is queued when its copy is dropped.
-pub struct Copy {
+pub struct CallCopy {
     proxy: Arc<Proxy>,
     started: (BusinessTime, Instant),
     /// `None` once it is queued.
@@ -45,7 +45,7 @@ struct Part {
     length: usize,
 }
 
-impl Copy {
+impl CallCopy {
     pub fn new(proxy: &Arc<Proxy>, mut call: Call) -> Self {
         let is_wanted = proxy.queue.spec.wants(&call.path);
         let request = Part { message: std::mem::take(&mut call.request), ..Part::default() };
@@ -149,7 +149,7 @@ impl State {
     }
 }
 
-impl Drop for Copy {
+impl Drop for CallCopy {
     fn drop(&mut self) {
         let state = self.state.get_mut().take();
         self.queue(state);

@@ -18,9 +18,9 @@ use reprise_model::innermost_cause;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
-use crate::message::{Call, Message, OF_THE_CONNECTION, Protocol, pairs, trace};
+use crate::message::{Call, Message, HOP_BY_HOP_HEADERS, Protocol, pairs, trace};
 use super::{Proxy};
-use super::copy::{Copy, Half};
+use super::copy::{CallCopy, Half};
 
 /// The start of HTTP/2's preface, which is no method of HTTP/1.1.
 pub const PREFACE: &[u8] = b"PRI ";
@@ -58,7 +58,7 @@ async fn pass(proxy: &Arc<Proxy>, request: Request<Incoming>) -> Response<Body> 
     let method = head.method.to_string();
     let request = stored(&head.headers);
     let call = Call { method, path, request, protocol: Some(Protocol::Http2), ..Call::default() };
-    let copy = Arc::new(Copy::new(proxy, call));
+    let copy = Arc::new(CallCopy::new(proxy, call));
     let body = Tee::around(body, &copy, Half::Request);
     match proxy.http2.request(Request::from_parts(head, body)).await {
         Ok(response) => {
@@ -77,19 +77,19 @@ async fn pass(proxy: &Arc<Proxy>, request: Request<Incoming>) -> Response<Body> 
 
 fn stored(headers: &HeaderMap) -> Message {
     let mut headers = pairs(headers);
-    headers.retain(|(name, _)| name != "content-length" && !OF_THE_CONNECTION.contains(&&**name));
+    headers.retain(|(name, _)| name != "content-length" && !HOP_BY_HOP_HEADERS.contains(&&**name));
     Message { headers, ..Message::default() }
 }
 
 /// A body that shows its frames to a copy as they pass.
 struct Tee {
     body: Incoming,
-    copy: Arc<Copy>,
+    copy: Arc<CallCopy>,
     half: Half,
 }
 
 impl Tee {
-    fn around(body: Incoming, copy: &Arc<Copy>, half: Half) -> Body {
+    fn around(body: Incoming, copy: &Arc<CallCopy>, half: Half) -> Body {
         if body.is_end_stream() {
             copy.end(half);
         }

@@ -7,7 +7,7 @@ mod proxy;
 mod queue;
 mod spec;
 mod spool;
-mod storing;
+mod writer;
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
@@ -23,8 +23,8 @@ use self::proxy::Proxy;
 use self::queue::Queue;
 pub use self::spec::RecordSpec;
 use self::spool::Spool;
-use self::storing::Storing;
-pub use self::storing::{Recorded, Storage};
+use self::writer::StoreWriter;
+pub use self::writer::{Recorded, Storage};
 use crate::message::{client, server};
 
 /// For the calls under way, and then as long again for the store.
@@ -88,7 +88,7 @@ impl Recorder {
         mut report: impl FnMut(&Recorded),
     ) -> Result<Recorded> {
         let Self { proxy, listener, runtime, signals: [mut interrupt, mut terminate] } = self;
-        let storing = Storing::start(proxy.clone(), storage);
+        let writer = StoreWriter::start(proxy.clone(), storage);
         let (stop, stopped) = watch::channel(());
         runtime.block_on(async {
             let listener =
@@ -99,7 +99,7 @@ impl Recorder {
                 tokio::select! {
                     _ = interrupt.recv() => break,
                     _ = terminate.recv() => break,
-                    _ = reports.tick() => report(&storing.report()),
+                    _ = reports.tick() => report(&writer.report()),
                 }
             }
             accepting.abort();
@@ -109,7 +109,7 @@ impl Recorder {
             Ok::<_, Error>(())
         })?;
         runtime.shutdown_timeout(GRACE);
-        Ok(storing.finish(GRACE))
+        Ok(writer.finish(GRACE))
     }
 }
 

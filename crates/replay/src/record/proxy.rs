@@ -23,13 +23,13 @@ use tower::ServiceExt;
 
 use crate::message::{Call, Protocol, trace};
 use crate::message::client::{Client, Connector};
-use crate::message::wire::{Framing, Head, malformed, relay, relay_data};
+use crate::message::wire::{Framing, MessageHead, malformed, relay, relay_data};
 use super::{http2};
-use super::copy::{Copy, Half};
+use super::copy::{CallCopy, Half};
 use super::queue::{Queue};
 
 /// How long one side may go on with a call that the other has left.
-const REST_PATIENCE: Duration = Duration::from_secs(5);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const BUFFER_BYTES: usize = 32 << 10;
 
 pub struct Proxy {
@@ -57,11 +57,11 @@ enum After {
 
 /// A request that is ready to be passed on.
 struct Request {
-    head: Head,
+    head: MessageHead,
     framing: Framing,
     is_head: bool,
     keeps_alive: bool,
-    copy: Copy,
+    copy: CallCopy,
 }
 
 impl<S: AsyncRead + AsyncWrite> Side<S> {
@@ -104,7 +104,7 @@ impl Proxy {
                 let stream = tokio::io::join(caller.input, caller.output.into_inner());
                 return http2::serve(self, stream, stop).await;
             }
-            let request = Head::read(&mut caller.input).await.and_then(|head| self.prepare(head));
+            let request = MessageHead::read(&mut caller.input).await.and_then(|head| self.prepare(head));
             let request = match request {
                 Ok(request) => request,
                 Err(error) => {
@@ -162,7 +162,7 @@ impl Proxy {
                         &mut nowhere,
                         copy.keeper(Half::Request),
                     );
-                    let _ = timeout(REST_PATIENCE, rest).await;
+                    let _ = timeout(DRAIN_TIMEOUT, rest).await;
                 }
                 refused
             }
@@ -178,7 +178,7 @@ impl Proxy {
         )))
     }
 
-    fn prepare(self: &Arc<Self>, mut head: Head) -> io::Result<Request> {
+    fn prepare(self: &Arc<Self>, mut head: MessageHead) -> io::Result<Request> {
         let [method, target, version] = head.parts()?.map(str::to_owned);
         let has_controls = head.first_line.iter().any(u8::is_ascii_control);
         if has_controls || !["HTTP/1.1", "HTTP/1.0"].contains(&version.as_str()) {
@@ -215,7 +215,7 @@ impl Proxy {
         let path = path.to_owned();
         let request = head.to_message();
         let call = Call { method: method.clone(), path, request, protocol, ..Call::default() };
-        let copy = Copy::new(self, call);
+        let copy = CallCopy::new(self, call);
         if names_upstream {
             head.add("host", self.queue.spec.upstream.authority.as_str());
         }
@@ -235,7 +235,7 @@ async fn exchange(
     let (sent, mut is_sent) = watch::channel(false);
     let (answered, has_answer) = watch::channel(false);
     let mut up = pin!(async {
-        let mut output = Lossy::new(&mut upstream.output);
+        let mut output = IgnoreWriteErrors::new(&mut upstream.output);
         output.write_all(&head.to_bytes()).await?;
         relay(*framing, &mut caller.input, &mut output, copy.keeper(Half::Request)).await?;
         sent.send_replace(true);
@@ -253,7 +253,7 @@ async fn exchange(
             let after = after?;
             let is_through = tokio::select! {
                 biased;
-                done = timeout(REST_PATIENCE, is_sent.wait_for(|is_sent| *is_sent)) => done.is_ok(),
+                done = timeout(DRAIN_TIMEOUT, is_sent.wait_for(|is_sent| *is_sent)) => done.is_ok(),
                 _ = &mut up => false,
             };
             let goes_on = is_through && (*keeps_alive || after == After::Tunnel);
@@ -262,7 +262,7 @@ async fn exchange(
         _ = &mut up => {
             // Many callers hang up once they have the status, and a mock needs the body all the same.
             if *has_answer.borrow() {
-                let _ = timeout(REST_PATIENCE, down).await;
+                let _ = timeout(DRAIN_TIMEOUT, down).await;
             }
             Ok(After::Close)
         }
@@ -274,12 +274,12 @@ async fn pass_answers(
     is_head: bool,
     from: &mut (impl AsyncBufReadExt + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
-    copy: &Copy,
+    copy: &CallCopy,
     answered: watch::Sender<bool>,
 ) -> io::Result<After> {
-    let mut to = Lossy::new(to);
+    let mut to = IgnoreWriteErrors::new(to);
     loop {
-        let mut head = Head::read(from).await?;
+        let mut head = MessageHead::read(from).await?;
         let (status, framing, keeps_alive) = head.as_answer(is_head)?;
         to.write_all(&head.to_bytes()).await?;
         if status < 200 && status != 101 {
@@ -311,11 +311,11 @@ async fn refuse(caller: &mut Caller, status: &str, message: &str) -> io::Result<
 /// Closing a connection with unread input would reset it, and the caller might lose its answer.
 async fn close(mut caller: Caller) -> io::Result<()> {
     caller.output.shutdown().await?;
-    let mut nowhere = tokio::io::sink(); let _ = timeout(REST_PATIENCE, tokio::io::copy_buf(&mut caller.input, &mut nowhere)).await;
+    let mut nowhere = tokio::io::sink(); let _ = timeout(DRAIN_TIMEOUT, tokio::io::copy_buf(&mut caller.input, &mut nowhere)).await;
     Ok(())
 }
 
-async fn tunnel(mut caller: Caller, mut upstream: Upstream, copy: &Copy) -> io::Result<()> {
+async fn tunnel(mut caller: Caller, mut upstream: Upstream, copy: &CallCopy) -> io::Result<()> {
     let up = pass_all(&mut caller.input, &mut upstream.output, (copy, Half::Request));
     let down = pass_all(&mut upstream.input, &mut caller.output, (copy, Half::Answer));
     tokio::try_join!(up, down).map(drop)
@@ -324,19 +324,19 @@ async fn tunnel(mut caller: Caller, mut upstream: Upstream, copy: &Copy) -> io::
 async fn pass_all(
     from: &mut (impl AsyncBufReadExt + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
-    (copy, half): (&Copy, Half),
+    (copy, half): (&CallCopy, Half),
 ) -> io::Result<()> {
     relay_data(None, from, to, |data, _| copy.keep(half, data)).await?;
     to.shutdown().await
 }
 
 /// It swallows what cannot be written, so that a message is still copied whole after its reader has left.
-struct Lossy<W> {
+struct IgnoreWriteErrors<W> {
     inner: W,
     has_failed: bool,
 }
 
-impl<W: AsyncWrite + Unpin> Lossy<W> {
+impl<W: AsyncWrite + Unpin> IgnoreWriteErrors<W> {
     fn new(inner: W) -> Self {
         Self { inner, has_failed: false }
     }
@@ -356,7 +356,7 @@ impl<W: AsyncWrite + Unpin> Lossy<W> {
     }
 }
 
-impl<W: AsyncWrite + Unpin> AsyncWrite for Lossy<W> {
+impl<W: AsyncWrite + Unpin> AsyncWrite for IgnoreWriteErrors<W> {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -6,8 +6,8 @@ use reprise_model::{Error, Payload, Result};
 
 use crate::{placeholder};
 use crate::message::{Message, Pattern, Step};
-use super::{Cargo};
-use super::kinds::{Context, Kinds, Thing};
+use super::{ParsedEvent};
+use super::kinds::{KindContext, Kinds, TypedId};
 
 #[derive(Clone, Debug)]
 pub struct Capture {
@@ -62,9 +62,9 @@ impl Capture {
 
     /// The id that the target's answer to this event will replace. A token is none, as it is bound
     /// to its placeholder unasked.
-    pub fn recorded(&self, cargo: &Cargo, kinds: &Kinds) -> Option<Thing> {
-        let event = &cargo.stored.event;
-        let (path, id) = match (&self.field, &cargo.call, &event.payload) {
+    pub fn recorded(&self, parsed: &ParsedEvent, kinds: &Kinds) -> Option<TypedId> {
+        let event = &parsed.stored.event;
+        let (path, id) = match (&self.field, &parsed.call, &event.payload) {
             (None, Some(call), _) => find(&call.response, &self.in_answer)?,
             (None, None, _) => (Vec::new(), event.entity_id.clone()),
             (Some(field), Some(call), _) => find(&call.request, field)?,
@@ -73,21 +73,21 @@ impl Capture {
             }
             _ => return None,
         };
-        let named = kinds.at(&path, &id, &Context::default()).into_iter().next();
+        let named = kinds.at(&path, &id, &KindContext::default()).into_iter().next();
         let named = named.or_else(|| {
             let (path, located) =
-                find(&cargo.call.as_ref()?.response, &"header:location".parse().ok()?)?;
-            kinds.at(&path, &id, &Context::default()).into_iter().next().filter(|_| located == id)
+                find(&parsed.call.as_ref()?.response, &"header:location".parse().ok()?)?;
+            kinds.at(&path, &id, &KindContext::default()).into_iter().next().filter(|_| located == id)
         });
         // A call whose entity is given by its answer has made that entity.
         let is_entity = id == event.entity_id
-            && cargo.call.as_ref().is_none_or(|call| {
+            && parsed.call.as_ref().is_none_or(|call| {
                 let request = format!("{} {}", call.path, call.request.text());
                 !reprise_model::names::mentions(request.as_bytes(), &id)
             });
         let kind = named.or_else(|| kinds.of_name(&event.entity_type).filter(|_| is_entity));
         let bare = [Step::Name("id".to_owned())];
-        let kind = kind.or_else(|| kinds.at(&bare, &id, &Context::of(cargo)).into_iter().next());
-        (!placeholder::is_in(&id)).then(|| Thing { kind: kind.unwrap_or_default(), id })
+        let kind = kind.or_else(|| kinds.at(&bare, &id, &KindContext::of(parsed)).into_iter().next());
+        (!placeholder::is_in(&id)).then(|| TypedId { kind: kind.unwrap_or_default(), id })
     }
 }

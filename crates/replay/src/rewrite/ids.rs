@@ -13,8 +13,8 @@ use crate::message::{Content, Step, text};
 use crate::message::edit::{Edit, is_whole_number, self};
 use crate::recent::{Recent};
 use crate::secrets::{Secrets, plain};
-use super::{Capture, Cargo, like_uuid, scrambled};
-use super::kinds::{Alias, ByThing, Context, Kinds, Thing, root};
+use super::{Capture, ParsedEvent, like_uuid, hash_with_key};
+use super::kinds::{Alias, ByTypedId, KindContext, Kinds, TypedId, root};
 
 /// What may follow an entity type's name in the name of a field that holds its id.
 const ID_ENDINGS: [&str; 6] = ["", "s", "id", "ids", "no", "number"];
@@ -45,8 +45,8 @@ pub struct Ids {
 #[derive(Default)]
 struct Learned {
     fresh_back: Recent<String, String>,
-    captured: ByThing<String>,
-    captured_back: ByThing<String>,
+    captured: ByTypedId<String>,
+    captured_back: ByTypedId<String>,
     captured_kinds: BTreeSet<String>,
     /// Names that have had a captured number and were left, each with that number's kind if it has only one.
     near_misses: BTreeMap<String, Option<String>>,
@@ -65,7 +65,7 @@ impl Ids {
         let IdOptions { fresh_events, fresh_entities, captures, aliases } = options;
 let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         Self {
-            suffix: format!("-{:08x}", scrambled(&key, "suffix") as u32),
+            suffix: format!("-{:08x}", hash_with_key(&key, "suffix") as u32),
             key,
             fresh_events, fresh_entities, captures, kinds: Kinds { aliases },
             entities: HashSet::new(),
@@ -105,13 +105,13 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
 
     fn fresh(&self, id: &str) -> String {
         // The offset keeps a number below 2^30 within 32 bits.
-        let offset = || (1 << 24) + scrambled(&self.key, "offset") % ((1 << 30) - (1 << 24));
+        let offset = || (1 << 24) + hash_with_key(&self.key, "offset") % ((1 << 30) - (1 << 24));
         let number = id
             .parse::<u64>()
             .ok()
             .filter(|_| is_whole_number(id))
             .map(|number| (u128::from(number) + offset()).to_string());
-        let Some(fresh) = number.or_else(|| like_uuid(id, || scrambled(&self.key, id))) else {
+        let Some(fresh) = number.or_else(|| like_uuid(id, || hash_with_key(&self.key, id))) else {
             return format!("{id}{}", self.suffix);
         };
         self.learned.lock().fresh_back.insert(fresh.clone(), id.to_owned());
@@ -119,19 +119,19 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
     }
 
     /// The recorded ids that the answer to this event may replace.
-    pub fn to_capture(&self, cargo: &Cargo) -> Vec<(&Capture, Thing)> {
+    pub fn to_capture(&self, parsed: &ParsedEvent) -> Vec<(&Capture, TypedId)> {
         let each = self.captures.iter();
-        let recorded = each.filter_map(|it| Some((&**it, it.recorded(cargo, &self.kinds)?)));
-        recorded.filter(|(_, thing)| !self.is_known(thing)).collect()
+        let recorded = each.filter_map(|it| Some((&**it, it.recorded(parsed, &self.kinds)?)));
+        recorded.filter(|(_, typed_id)| !self.is_known(typed_id)).collect()
     }
 
     /// The first id that a target gives for a recorded one counts. Returns whether this is it.
-    pub fn capture(&self, recorded: &Thing, made: &str) -> bool {
+    pub fn capture(&self, recorded: &TypedId, made: &str) -> bool {
         let mut learned = self.learned.lock();
         let is_first = learned.captured.get(recorded).is_none();
         if is_first {
             learned.captured.insert(recorded, made.to_owned());
-            let made = Thing { kind: recorded.kind.clone(), id: made.to_owned() };
+            let made = TypedId { kind: recorded.kind.clone(), id: made.to_owned() };
             learned.captured_back.insert(&made, recorded.id.clone());
             learned.captured_kinds.insert(made.kind);
         }
@@ -139,8 +139,8 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
     }
 
     /// Whether the target has given an id or a token for it.
-    pub fn is_known(&self, thing: &Thing) -> bool {
-        self.learned.lock().captured.get(thing).is_some() || self.secrets.is_issued(&thing.id)
+    pub fn is_known(&self, typed_id: &TypedId) -> bool {
+        self.learned.lock().captured.get(typed_id).is_some() || self.secrets.is_issued(&typed_id.id)
     }
 
     pub fn has_captures(&self) -> bool {
@@ -150,7 +150,7 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
     /// What the user should know at the end of a run.
     pub fn notes(&self) -> Vec<String> {
         let learned = self.learned.lock();
-        let is_in_vain =
+        let is_fruitless =
             self.has_captures() && learned.captured.is_empty() && !self.secrets.has_issued_any();
         let is_captured =
             |name: &str| learned.captured_kinds.iter().any(|it| root(it) == root(name));
@@ -162,28 +162,28 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
             let flag = format!("{name}={}", kind.as_deref().unwrap_or("KIND")).replace(' ', "_");
             format!("numbers under {} were sent as recorded. If they are captured ids, give --id-kind {flag}", quote(name))
         });
-        let in_vain = is_in_vain.then(|| "--capture found no id in any answer".to_owned());
-        in_vain.into_iter().chain(misses).chain(self.secrets.note()).collect()
+        let fruitless = is_fruitless.then(|| "--capture found no id in any answer".to_owned());
+        fruitless.into_iter().chain(misses).chain(self.secrets.note()).collect()
     }
 
     /// The values of those among some things that an event has in it.
-    pub fn mentioned<T: Copy>(&self, cargo: &Cargo, things: &ByThing<T>) -> Vec<T> {
-        let event = &cargo.stored.event;
-        let context = Context::of(cargo);
+    pub fn mentioned<T: Copy>(&self, parsed: &ParsedEvent, typed_ids: &ByTypedId<T>) -> Vec<T> {
+        let event = &parsed.stored.event;
+        let context = KindContext::of(parsed);
         let of_entity = || Vec::from_iter(self.kinds.of_name(&event.entity_type));
-        let mut found = Vec::from_iter(things.find(&event.entity_id, of_entity).copied());
-        let mut request = cargo.clone();
+        let mut found = Vec::from_iter(typed_ids.find(&event.entity_id, of_entity).copied());
+        let mut request = parsed.clone();
         if let Some(call) = &mut request.call { call.response = Default::default(); }
         let _ = request.edit(&self.schemas, &mut |path, value| {
             in_words(path, value, &mut |path, value| {
-                found.extend(things.find(value, || self.kinds.at(path, value, &context)));
+                found.extend(typed_ids.find(value, || self.kinds.at(path, value, &context)));
                 None
             })
         });
         found
     }
 
-    fn made_id(&self, path: &[Step], value: &str, context: &Context) -> Option<String> {
+    fn made_id(&self, path: &[Step], value: &str, context: &KindContext) -> Option<String> {
         let mut learned = self.learned.lock();
         let kinds = || self.kinds.at(path, value, context);
         let made = learned.captured.find(value, kinds).cloned();
@@ -210,12 +210,12 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
     }
 
     /// Gives an event the ids that the target knows.
-    pub fn apply(&self, cargo: &mut Cargo) -> Result<()> {
+    pub fn apply(&self, parsed: &mut ParsedEvent) -> Result<()> {
         if !self.has_changes() {
             return Ok(());
         }
-        let event_id = cargo.stored.event.event_id.clone();
-        let entity_id = cargo.stored.event.entity_id.clone();
+        let event_id = parsed.stored.event.event_id.clone();
+        let entity_id = parsed.stored.event.entity_id.clone();
         let fresh_id = |path: &[Step], value: &str| {
             let is_key = matches!(path, [Step::Header(name)] if name.eq_ignore_ascii_case("idempotency-key"));
             let is_event = is_key
@@ -224,8 +224,8 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
                 || self.fresh_entities && self.is_entity(path, value, &entity_id);
             is_fresh.then(|| self.fresh(value))
         };
-        let context = Context::of(cargo);
-        let edited = cargo.edit(&self.schemas, &mut |path, value| {
+        let context = KindContext::of(parsed);
+        let edited = parsed.edit(&self.schemas, &mut |path, value| {
             let made =
                 in_words(path, value, &mut |path, value| self.made_id(path, value, &context));
             made.or_else(|| fresh_id(path, value))
@@ -233,7 +233,7 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         if self.fresh_entities || self.has_captures() {
             edited.map_err(|error| error.at("its ids cannot be replaced"))?;
         }
-        let event = &mut cargo.stored.event;
+        let event = &mut parsed.stored.event;
         let of_entity = || Vec::from_iter(self.kinds.of_name(&event.entity_type));
         let made = self.learned.lock().captured.find(&entity_id, of_entity).cloned();
         let new = made.or_else(|| fresh_id(&[Step::Name("entity_id".to_owned())], &entity_id));
@@ -248,7 +248,7 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         self.fresh_events || self.fresh_entities || self.has_captures()
     }
 
-    pub fn recorded_id(&self, path: &[Step], value: &str, context: &Context) -> Option<String> {
+    pub fn recorded_id(&self, path: &[Step], value: &str, context: &KindContext) -> Option<String> {
         let learned = self.learned.lock();
         let captured = learned.captured_back.find(value, || self.kinds.at(path, value, context));
         let known = captured.or_else(|| learned.fresh_back.get(value)).cloned();
@@ -256,7 +256,7 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
     }
 
     /// What a target has said, with the recorded ids in place of the run's. `None` if it has none.
-    pub fn undo(&self, content: &Content, context: &Context) -> Option<Content> {
+    pub fn undo(&self, content: &Content, context: &KindContext) -> Option<Content> {
         if !self.has_changes() {
             return None;
         }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::{Step};
 use crate::message::edit::{is_whole_number};
-use super::{Cargo};
+use super::{ParsedEvent};
 
 const ID_WORDS: [&str; 4] = ["id", "ids", "no", "number"];
 /// Members and parts of a path that say nothing about the thing.
@@ -39,12 +39,12 @@ const VAGUE: [&str; 20] = [
 
 /// An id with its kind. A token has none.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Thing {
+pub struct TypedId {
     pub kind: String,
     pub id: String,
 }
 
-impl Thing {
+impl TypedId {
     pub fn token(placeholder: &str) -> Self {
         Self { kind: String::new(), id: placeholder.to_owned() }
     }
@@ -99,12 +99,12 @@ pub fn root(kind: &str) -> &str {
 
 /// What a bare `id` can mean in one event.
 #[derive(Clone, Default)]
-pub struct Context {
+pub struct KindContext {
     /// The likeliest first. One with an id counts only for that id.
     kinds: Vec<(String, Option<String>)>,
 }
 
-impl Context {
+impl KindContext {
     pub fn of_path(url: &str) -> Self {
         let segments: Vec<&str> = url.split('?').next().unwrap_or(url).split('/').collect();
         let mut kinds = Vec::new();
@@ -118,10 +118,10 @@ impl Context {
         Self { kinds }
     }
 
-    pub fn of(cargo: &Cargo) -> Self {
-        let event = &cargo.stored.event;
+    pub fn of(parsed: &ParsedEvent) -> Self {
+        let event = &parsed.stored.event;
         let mut context =
-            cargo.call.as_ref().map(|call| Self::of_path(&call.path)).unwrap_or_default();
+            parsed.call.as_ref().map(|call| Self::of_path(&call.path)).unwrap_or_default();
         let id = Some(event.entity_id.clone()).filter(|_| !context.kinds.is_empty());
         context.kinds.extend(kind(&event.entity_type).map(|kind| (kind, id)));
         context
@@ -145,7 +145,7 @@ impl Kinds {
 
     /// The kinds that a value at some place may be of, the likeliest first. There are none unless
     /// the place says that it is an id.
-    pub fn at(&self, path: &[Step], value: &str, context: &Context) -> Vec<String> {
+    pub fn at(&self, path: &[Step], value: &str, context: &KindContext) -> Vec<String> {
         let mut names = path.iter().rev().filter_map(Step::name);
         let last = names.next().unwrap_or_default();
         let is_aliased = kind(last).is_some_and(|kind| self.aliases.iter().any(|it| it.0 == kind));
@@ -163,34 +163,34 @@ impl Kinds {
 
 /// A value for each of some things.
 #[derive(Clone)]
-pub struct ByThing<T>(HashMap<String, Vec<(String, T)>>);
+pub struct ByTypedId<T>(HashMap<String, Vec<(String, T)>>);
 
-impl<T> Default for ByThing<T> {
+impl<T> Default for ByTypedId<T> {
     fn default() -> Self {
         Self(HashMap::new())
     }
 }
 
-impl<T> ByThing<T> {
+impl<T> ByTypedId<T> {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn get(&self, thing: &Thing) -> Option<&T> {
-        let known = self.0.get(&thing.id)?;
-        known.iter().find(|(kind, _)| root(kind) == root(&thing.kind)).map(|(_, value)| value)
+    pub fn get(&self, typed_id: &TypedId) -> Option<&T> {
+        let known = self.0.get(&typed_id.id)?;
+        known.iter().find(|(kind, _)| root(kind) == root(&typed_id.kind)).map(|(_, value)| value)
     }
 
-    pub fn insert(&mut self, thing: &Thing, value: T) {
-        self.remove(thing);
-        self.0.entry(thing.id.clone()).or_default().push((thing.kind.clone(), value));
+    pub fn insert(&mut self, typed_id: &TypedId, value: T) {
+        self.remove(typed_id);
+        self.0.entry(typed_id.id.clone()).or_default().push((typed_id.kind.clone(), value));
     }
 
-    pub fn remove(&mut self, thing: &Thing) {
-        let Some(known) = self.0.get_mut(&thing.id) else { return };
-        known.retain(|(kind, _)| root(kind) != root(&thing.kind));
+    pub fn remove(&mut self, typed_id: &TypedId) {
+        let Some(known) = self.0.get_mut(&typed_id.id) else { return };
+        known.retain(|(kind, _)| root(kind) != root(&typed_id.kind));
         if known.is_empty() {
-            self.0.remove(&thing.id);
+            self.0.remove(&typed_id.id);
         }
     }
 

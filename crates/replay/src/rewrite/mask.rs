@@ -9,7 +9,7 @@ use reprise_model::{Error, Event, Result};
 
 use crate::given::{Given};
 use crate::message::{Pattern, Step, Substitutes};
-use super::{Cargo, like_uuid, scrambled};
+use super::{ParsedEvent, like_uuid, hash_with_key};
 
 /// Fifteen digits fit a float.
 const LEAST_NUMBER: u128 = 10u128.pow(14);
@@ -47,14 +47,14 @@ impl Masks {
     }
 
     /// It has to see every event before the first is sent.
-    pub fn survey(&mut self, mut cargo: Cargo) {
+    pub fn survey(&mut self, mut parsed: ParsedEvent) {
         if self.patterns.is_empty() {
             return;
         }
-        let entity_id = cargo.stored.event.entity_id.clone();
-        match self.mask_fields(&mut cargo) {
+        let entity_id = parsed.stored.event.entity_id.clone();
+        match self.mask_fields(&mut parsed) {
             Ok(masked) if masked.contains_key(&entity_id) && is_distinct(&entity_id) => {
-                self.types_with_masked_ids.insert(cargo.stored.event.entity_type);
+                self.types_with_masked_ids.insert(parsed.stored.event.entity_type);
             }
             Ok(_) => {}
             Err(error) => { self.first_failure.get_or_insert(error); }
@@ -75,24 +75,24 @@ impl Masks {
         )))
     }
 
-    pub fn apply(&mut self, cargo: &mut Cargo) -> Result<()> {
+    pub fn apply(&mut self, parsed: &mut ParsedEvent) -> Result<()> {
         if self.patterns.is_empty() {
             return Ok(());
         }
-        let mut masked = self.mask_fields(cargo)?;
-        let event = &cargo.stored.event;
+        let mut masked = self.mask_fields(parsed)?;
+        let event = &parsed.stored.event;
         let is_masked_already = masked.values().any(|new| *new == event.entity_id);
         if self.types_with_masked_ids.contains(&event.entity_type) && !is_masked_already {
             let new = pseudonym(&self.key, &event.entity_id);
-            let old = std::mem::replace(&mut cargo.stored.event.entity_id, new.clone()); masked.insert(old, new);
+            let old = std::mem::replace(&mut parsed.stored.event.entity_id, new.clone()); masked.insert(old, new);
         }
-        if masked.is_empty() { Ok(()) } else { self.mask_elsewhere(cargo, &masked) }
+        if masked.is_empty() { Ok(()) } else { self.mask_elsewhere(parsed, &masked) }
     }
 
     /// Returns each value that it has masked, with its pseudonym.
-    fn mask_fields(&mut self, cargo: &mut Cargo) -> Result<HashMap<String, String>> {
+    fn mask_fields(&mut self, parsed: &mut ParsedEvent) -> Result<HashMap<String, String>> {
         for message in
-            cargo.call.iter_mut().flat_map(|call| [&mut call.request, &mut call.response])
+            parsed.call.iter_mut().flat_map(|call| [&mut call.request, &mut call.response])
         {
             let text = message.unstructured().map(|it| String::from_utf8_lossy(&it).to_lowercase());
             for (pattern, has_matched) in self.patterns.iter().zip(&mut self.has_matched) {
@@ -111,14 +111,14 @@ impl Masks {
                 self.names.insert(name.clone());
             }
             let mut is_matched = false; for (pattern, has_matched) in self.patterns.iter().zip(&mut self.has_matched) { if pattern.matches(path) { *has_matched = true; is_matched = true; } } if !is_matched || value.is_empty() { return None; } let new = masked.entry(value.to_owned()).or_insert_with(|| pseudonym(&self.key, value)); Some(new.clone()) };
-        let id = &mut cargo.stored.event.entity_id;
+        let id = &mut parsed.stored.event.entity_id;
         if let Some(new) = mask(&[Step::Name("entity_id".to_owned())], id) { *id = new; }
-        cargo.edit(&self.schemas, &mut mask).map_err(|error| error.at("--mask"))?;
+        parsed.edit(&self.schemas, &mut mask).map_err(|error| error.at("--mask"))?;
         Ok(masked)
     }
 
     /// Replaces the masked values in the rest of the event.
-    fn mask_elsewhere(&self, cargo: &mut Cargo, masked: &HashMap<String, String>) -> Result<()> {
+    fn mask_elsewhere(&self, parsed: &mut ParsedEvent, masked: &HashMap<String, String>) -> Result<()> {
         let distinct = masked.iter().filter(|(value, _)| is_distinct(value));
         let substitutes = Substitutes::new(distinct.map(|(old, new)| (old.as_str(), new.as_str())));
         let pseudonyms: HashSet<&str> = masked.values().map(String::as_str).collect();
@@ -132,10 +132,10 @@ impl Masks {
             }
             _ => substitutes.in_text(value),
         };
-        cargo.edit(&self.schemas, &mut |path, value| replace(path, value))?;
-        cargo.replace_outside_values(&substitutes)?;
+        parsed.edit(&self.schemas, &mut |path, value| replace(path, value))?;
+        parsed.replace_outside_values(&substitutes)?;
         let Event { entity_id, event_id, event_type, source_system, trace_id, .. } =
-            &mut cargo.stored.event;
+            &mut parsed.stored.event;
         for text in [entity_id, event_id, event_type, source_system, trace_id] {
             if let Some(new) = replace(&[], text) { *text = new; }
         }
@@ -150,7 +150,7 @@ pub fn is_distinct(value: &str) -> bool {
 }
 
 fn pseudonym(key: &[u8; 32], value: &str) -> String {
-    let bits = scrambled(key, value);
+    let bits = hash_with_key(key, value);
     match like_uuid(value, || bits) {
         Some(uuid) => uuid,
         None if Number::parse(value).is_some() => {

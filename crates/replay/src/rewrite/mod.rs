@@ -13,19 +13,19 @@ use reprise_model::{BusinessTime, Error, Payload, Result, StoredEvent};
 
 pub use self::capture::Capture;
 pub use self::ids::{IdOptions, Ids};
-pub use self::kinds::{Alias, ByThing, Context, Thing, words};
+pub use self::kinds::{Alias, ByTypedId, KindContext, TypedId, words};
 pub use self::mask::{Masks, is_distinct};
 use crate::message::{Call, Step, Substitutes};
 use crate::message::edit::{Edit, self};
 
 /// An event, with its payload read if that is a recorded call.
 #[derive(Clone)]
-pub struct Cargo {
+pub struct ParsedEvent {
     pub stored: StoredEvent,
     pub call: Option<Box<Call>>,
 }
 
-impl Cargo {
+impl ParsedEvent {
     pub fn new(stored: StoredEvent) -> Result<Self> {
         Ok(Self { call: Call::of(&stored.event)?.map(Box::new), stored })
     }
@@ -109,7 +109,7 @@ impl FromStr for Shift {
 }
 
 /// A keyed hash of a value, to make another from.
-pub fn scrambled(key: &[u8; 32], value: &str) -> u128 {
+pub fn hash_with_key(key: &[u8; 32], value: &str) -> u128 {
     u128::from_le_bytes(blake3::keyed_hash(key, value.as_bytes()).as_bytes().as_chunks().0[0])
 }
 

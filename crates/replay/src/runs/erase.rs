@@ -2,7 +2,7 @@
 
 use reprise_model::{ErrorKind, RecordTime, Result};
 
-use super::{Definition, Held, Row, Runs, Status};
+use super::{Definition, LockedRun, Row, Runs, Status};
 
 impl Runs {
     /// Takes erased events out of the runs that began by a time. Returns the names of those that are
@@ -19,11 +19,11 @@ impl Runs {
             }
             let status = folder.status(&definition);
             let branch = definition.branch;
-            match folder.hold(&definition.name) {
+            match folder.lock(&definition.name) {
                 Err(error) if error.kind() == ErrorKind::Conflict => {
                     under_way.push(definition.name)
                 }
-                held => held?.erase(definition, status, &|position| is_erased(branch, position))?,
+                locked => locked?.erase(definition, status, &|position| is_erased(branch, position))?,
             }
         }
         Ok(under_way)
@@ -32,12 +32,12 @@ impl Runs {
     /// The names of the runs that began before a time, and are not under way.
     pub fn older_than(&self, time: RecordTime) -> Result<Vec<String>> {
         let runs = self.all()?.into_iter();
-        let old = runs.filter(|(run, folder)| run.start_time < time.micros() && !folder.is_held());
+        let old = runs.filter(|(run, folder)| run.start_time < time.micros() && !folder.is_locked());
         Ok(old.map(|(run, _)| run.name).collect())
     }
 }
 
-impl Held {
+impl LockedRun {
     fn erase(
         &self,
         definition: Definition,

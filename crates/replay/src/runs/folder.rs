@@ -48,7 +48,7 @@ pub struct Definition {
 pub struct RunFolder(pub(super) PathBuf);
 
 /// A run's folder, with the lock that makes this process its one writer.
-pub struct Held {
+pub struct LockedRun {
     pub folder: RunFolder,
     _lock: File,
     commands: File,
@@ -102,17 +102,17 @@ impl RunFolder {
         }
     }
 
-    pub(super) fn is_held(&self) -> bool {
+    pub(super) fn is_locked(&self) -> bool {
         File::open(self.0.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
 
     pub fn status(&self, definition: &Definition) -> Status {
         // The lock goes first, so that a run that just ends is not taken for interrupted.
-        let is_held = self.is_held();
+        let is_locked = self.is_locked();
         let read = |_| serde_json::from_slice(&fs::read(self.0.join(STATUS)).ok()?).ok();
         let saved = (0..READ_TRIES).find_map(read);
         let status = Status { name: Some(definition.name.clone()), ..saved.unwrap_or_default() };
-        if is_held || status.state == State::Finished {
+        if is_locked || status.state == State::Finished {
             status
         } else {
             Status { state: State::Interrupted, seconds_left: None, ..status }
@@ -149,7 +149,7 @@ impl RunFolder {
             .map_err(in_file(&self.0))
     }
 
-    pub fn hold(self, name: &str) -> Result<Held> {
+    pub fn lock(self, name: &str) -> Result<LockedRun> {
         let lock =
             create_private(&self.0).and_then(|()| self.open(LOCK)).map_err(in_file(&self.0))?;
         for _ in 0..LOCK_TRIES {
@@ -159,7 +159,7 @@ impl RunFolder {
                         .open(COMMANDS)
                         .and_then(|file| file.set_len(0).map(|()| file))
                         .map_err(in_file(&self.0))?;
-                    return Ok(Held { folder: self, _lock: lock, commands, unread: String::new() });
+                    return Ok(LockedRun { folder: self, _lock: lock, commands, unread: String::new() });
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
                 Err(TryLockError::Error(error)) => return Err(in_file(&self.0)(error)),
@@ -172,7 +172,7 @@ impl RunFolder {
     }
 }
 
-impl Held {
+impl LockedRun {
     pub(super) fn define(&self, definition: &Definition) -> Result<()> {
         self.open_rows()?.set_len(0).map_err(in_file(&self.folder.0))?;
         self.redefine(definition)

@@ -6,7 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 use reprise_model::clock::{Clock, SystemClock};
 use reprise_model::{Error, Result};
 
-use super::{Held, Row, Status};
+use super::{LockedRun, Row, Status};
 
 /// Counts a run's rows, and writes them if it is kept.
 pub struct Journal {
@@ -24,11 +24,11 @@ fn cannot_write(error: std::io::Error) -> Error {
 }
 
 impl Journal {
-    pub fn new(status: Status, held: Option<&Held>) -> Result<Self> {
+    pub fn new(status: Status, locked: Option<&LockedRun>) -> Result<Self> {
         Ok(Self {
             status: Mutex::new(status),
-            file: held.map(Held::open_rows).transpose()?,
-            tokens: held.map(Held::open_tokens).transpose()?,
+            file: locked.map(LockedRun::open_rows).transpose()?,
+            tokens: locked.map(LockedRun::open_tokens).transpose()?,
             unwritten: Mutex::default(),
             start: (Instant::now(), SystemClock.now().micros()),
         })

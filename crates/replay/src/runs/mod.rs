@@ -21,7 +21,7 @@ use reprise_model::{Error, ErrorKind, Result, limits};
 pub use self::condition::Condition;
 pub use self::control::Command;
 use self::folder::in_file;
-pub use self::folder::{Definition, Held, RunFolder, trim_to_last_line};
+pub use self::folder::{Definition, LockedRun, RunFolder, trim_to_last_line};
 pub use self::journal::Journal;
 pub use self::row::{Outcome, Recorded, Row, Subject};
 pub use self::status::{State, Status};
@@ -80,7 +80,7 @@ impl Runs {
 
     pub fn control(&self, name: &str, command: Command) -> Result<()> {
         let (_, folder) = self.find(name)?;
-        if !folder.is_held() {
+        if !folder.is_locked() {
             let advice = format!(
                 "the run {} is not under way. If it was interrupted, `reprise replay --resume` goes on with it",
                 quote(name)
@@ -95,7 +95,7 @@ impl Runs {
         self.control(name, command)?;
         let (_, folder) = self.find(name)?;
         let started = Instant::now();
-        while matches!(command, Command::Stop) && folder.is_held() {
+        while matches!(command, Command::Stop) && folder.is_locked() {
             if started.elapsed() > LONGEST_STOP {
                 return Err(Error::unavailable(format!(
                     "the run {} is told to stop, and is still waiting for its target",
@@ -112,7 +112,7 @@ impl Runs {
         if !folder.exists() {
             self.find(name)?;
         }
-        folder.hold(name)?.remove()
+        folder.lock(name)?.remove()
     }
 
     pub(crate) fn check_name(&self, name: &str) -> Result<()> {
@@ -132,7 +132,7 @@ impl Runs {
     }
 
     /// An empty name becomes the next free one.
-    pub(crate) fn create(&self, definition: &mut Definition) -> Result<Held> {
+    pub(crate) fn create(&self, definition: &mut Definition) -> Result<LockedRun> {
         let is_named = !definition.name.is_empty();
         let mut number = if is_named {
             0
@@ -148,10 +148,10 @@ impl Runs {
                 number += 1;
                 definition.name = format!("run_{number}");
             }
-            let held = self.folder(&definition.name).hold(&definition.name);
-            match held.and_then(|held| self.check_name(&definition.name).map(|()| held)) {
+            let locked = self.folder(&definition.name).lock(&definition.name);
+            match locked.and_then(|locked| self.check_name(&definition.name).map(|()| locked)) {
                 Err(error) if error.kind() == ErrorKind::Conflict && !is_named => {}
-                held => return held.and_then(|held| held.define(definition).map(|()| held)),
+                locked => return locked.and_then(|locked| locked.define(definition).map(|()| locked)),
             }
         }
     }

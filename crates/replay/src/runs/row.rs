@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::{Call, Content};
 use crate::plan::{entity_hash};
-use crate::rewrite::{Thing};
+use crate::rewrite::{TypedId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -76,7 +76,7 @@ pub struct Row {
     pub captured_kinds: Vec<String>,
     /// The ids and tokens that it was to bring, and has not. Events that use them are held back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub lost: Vec<Thing>,
+    pub lost: Vec<TypedId>,
 }
 
 

@@ -8,7 +8,7 @@
 //! in every call, and the calls of one login can be found without knowing its token.
 
 mod conceal;
-mod give_back;
+mod resolve;
 mod issued;
 pub mod labelled;
 pub mod names;
@@ -16,7 +16,7 @@ mod table;
 pub mod tokens;
 
 pub use self::conceal::Concealer;
-pub use self::give_back::{Secret, SecretPlace, Secrets, renew_kept_headers};
+pub use self::resolve::{Secret, SecretPlace, Secrets, renew_kept_headers};
 pub use self::labelled::without_credentials;
 pub use self::names::plain;
 pub use self::tokens::Tokens;

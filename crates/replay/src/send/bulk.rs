@@ -11,7 +11,7 @@ use crate::plan::{Batches, Head};
 use crate::plan::columns::{Columns};
 use crate::runs::{Journal};
 use super::feed::{PlanHash};
-use super::lines::{cannot_write};
+use super::batch::{cannot_write};
 
 pub fn write(
     batches: Batches,

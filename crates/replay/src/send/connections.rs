@@ -23,7 +23,7 @@ use tower::{Service, ServiceExt};
 use crate::destination::{Url};
 use crate::message::{Message, self};
 use crate::message::client::{Client, Connector, self};
-use crate::message::wire::{Head, self};
+use crate::message::wire::{MessageHead, self};
 
 /// With its status of HTTP.
 pub type Answer = (u16, Message);
@@ -146,7 +146,7 @@ async fn read_answer(
 ) -> Result<(Answer, bool), Failure> {
     let mut input = input.take(limits::CALL_BYTES as u64);
     loop {
-        let mut head = Head::read(&mut input).await.map_err(|error| broken(&error))?;
+        let mut head = MessageHead::read(&mut input).await.map_err(|error| broken(&error))?;
         let (status, framing, keeps_alive) =
             head.as_answer(is_to_head).map_err(|error| broken(&error))?;
         if status < 200 && status != 101 {

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::{tags};
 use crate::plan::{Head, Plan};
-use crate::rewrite::{ByThing, Cargo, Ids, Masks};
+use crate::rewrite::{ByTypedId, ParsedEvent, Ids, Masks};
 use crate::runs::{Journal, Row, Subject};
 use super::item::{Item, Load};
 use super::request::{Requests};
@@ -24,7 +24,7 @@ const BATCHES_AHEAD: usize = 8;
 
 /// What a run had done before it was resumed.
 #[derive(Default)]
-pub struct Past {
+pub struct PriorProgress {
     /// A bit for each sequence.
     finished: Vec<u64>,
     pub failures: Failures,
@@ -35,10 +35,10 @@ pub struct Past {
 pub struct Failures {
     pub entities: HashSet<u128>,
     /// Ids and tokens that will never be given, as their events were not delivered.
-    pub things: ByThing<()>,
+    pub typed_ids: ByTypedId<()>,
 }
 
-impl Past {
+impl PriorProgress {
     pub fn add(&mut self, row: &Row) {
         let word = row.sequence as usize / 64;
         self.finished.resize(self.finished.len().max(word + 1), 0);
@@ -75,7 +75,7 @@ pub struct Feed {
     pub masks: Masks,
     pub shift_micros: i64,
     pub shuffler: Option<Shuffler>,
-    pub past: Past,
+    pub past: PriorProgress,
     pub journal: Arc<Journal>,
     /// Set if the target is a URL. A request that depends on no answer is made here.
     pub requests: Option<(Arc<Requests>, Arc<Ids>)>,
@@ -127,11 +127,11 @@ impl Feed {
 
     fn prepare(&self, item: &mut Item) {
         item.load = match (std::mem::replace(&mut item.load, Load::Skipped), &self.requests) {
-            (Load::Event(cargo), Some((requests, ids)))
+            (Load::Event(parsed), Some((requests, ids)))
                 if !ids.has_captures() && item.tokens.used.is_empty() =>
             {
                 Load::Request(
-                    cargo.and_then(|cargo| requests.prepare(*cargo, ids, item.subject.sequence)),
+                    parsed.and_then(|parsed| requests.prepare(*parsed, ids, item.subject.sequence)),
                 )
             }
             (load, _) => load,
@@ -144,18 +144,18 @@ impl Feed {
         let bytes = event.size();
         let time = event.business_time;
         let speed = tags::speed(event)?;
-        let cargo = tags::is_sent(event).then(|| {
-            let mut cargo = Cargo::new(stored)?;
-            self.masks.apply(&mut cargo)?;
-            cargo.shift(self.shift_micros).map(|()| Box::new(cargo))
+        let parsed = tags::is_sent(event).then(|| {
+            let mut parsed = ParsedEvent::new(stored)?;
+            self.masks.apply(&mut parsed)?;
+            parsed.shift(self.shift_micros).map(|()| Box::new(parsed))
         });
-        let call = cargo.iter().flatten().find_map(|cargo| cargo.call.as_deref());
+        let call = parsed.iter().flatten().find_map(|parsed| parsed.call.as_deref());
         let tokens =
             call.zip(self.requests.as_ref()).map(|(call, (_, ids))| ids.secrets.tokens(call));
         Ok(Item {
             subject,
             tokens: tokens.unwrap_or_default(),
-            load: cargo.map_or(Load::Skipped, Load::Event),
+            load: parsed.map_or(Load::Skipped, Load::Event),
             bytes,
             time,
             is_paced,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use reprise_model::{BusinessTime, Result};
 
 use crate::pace::{Speed};
-use crate::rewrite::{Cargo};
+use crate::rewrite::{ParsedEvent};
 use crate::runs::{Subject};
 use crate::secrets::{Tokens};
 use super::request::{Prepared};
@@ -28,7 +28,7 @@ pub struct Item {
 pub enum Load {
     /// A tag leaves it out.
     Skipped,
-    Event(Result<Box<Cargo>>),
+    Event(Result<Box<ParsedEvent>>),
     Request(Result<Box<Prepared>>),
 }
 

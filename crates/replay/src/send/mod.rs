@@ -9,7 +9,7 @@ mod connections;
 mod feed;
 mod headers;
 mod item;
-mod lines;
+mod batch;
 mod shuffler;
 mod network;
 mod request;
@@ -27,15 +27,15 @@ use reprise_model::{Error, Result};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use self::feed::Feed;
-pub use self::lines::Appender;
-use self::lines::Sink;
+pub use self::batch::Appender;
+use self::batch::Sink;
 use self::schedule::Schedule;
 use self::sender::{Sender, Target};
 pub use self::start::Setting;
 use crate::destination::{BodyForm};
 use crate::mock::{Mocks};
 use crate::pace::{Pacer};
-use crate::runs::{Command, Held, Journal, State, Status};
+use crate::runs::{Command, LockedRun, Journal, State, Status};
 use crate::spec::{Spec};
 
 const POLL: Duration = Duration::from_millis(20);
@@ -43,7 +43,7 @@ const POLLS_PER_REPORT: u32 = 5;
 
 /// A replay that is planned and has sent nothing yet.
 pub struct Run<'a> {
-    held: Option<Held>,
+    locked: Option<LockedRun>,
     journal: Arc<Journal>,
     work: Work<'a>,
 }
@@ -63,8 +63,8 @@ impl Run<'_> {
 
     /// Sends until the plan ends or the run is stopped. `watch` is called ten times a second.
     pub fn finish(self, mut watch: impl FnMut(&Status)) -> Result<Status> {
-        let Self { mut held, journal, work } = self;
-        let (steer, commands) = unbounded_channel();
+        let Self { mut locked, journal, work } = self;
+        let (to_sender, commands) = unbounded_channel();
         let (ended, end) = mpsc::channel();
         let done = std::thread::scope(|scope| {
             scope.spawn(move || ended.send(work.run(commands)).is_ok());
@@ -73,13 +73,13 @@ impl Run<'_> {
                 match end.recv_timeout(POLL) {
                     Ok(done) => return done,
                     Err(RecvTimeoutError::Disconnected) => break,
-                    Err(RecvTimeoutError::Timeout) => {} } for command in held.iter_mut().flat_map(Held::commands) { let _ = steer.send(command); }
+                    Err(RecvTimeoutError::Timeout) => {} } for command in locked.iter_mut().flat_map(LockedRun::commands) { let _ = to_sender.send(command); }
                 if poll % POLLS_PER_REPORT == 0 {
                     let status = journal.status().clone();
                     watch(&status);
-                    if let Some(held) = &held {
+                    if let Some(locked) = &locked {
 // If saving keeps failing, the save at the end of the run reports that.
-let _ = held.save(&status); }
+let _ = locked.save(&status); }
                 }
             }
             Err(Error::bug("the thread that sent the events died"))
@@ -90,7 +90,7 @@ let _ = held.save(&status); }
         status.state = if matches!(done, Ok(true)) { State::Finished } else { State::Interrupted };
         status.seconds_left = None;
         status.error = done.as_ref().err().map(ToString::to_string);
-        let saved = held.map_or(Ok(()), |held| held.end(&status));
+        let saved = locked.map_or(Ok(()), |locked| locked.end(&status));
         done.and(saved).map(|()| status)
     }
 }
@@ -101,10 +101,10 @@ impl Work<'_> {
         let Self { spec, mut feed, pacer, target, mocks } = self;
         let journal = feed.journal.clone();
         let head = feed.plan.head.clone();
-        if let Target::Lines(lines) = &target
-            && let Sink::Text(output) = &lines.sink
+        if let Target::Batch(batch) = &target
+            && let Sink::Text(output) = &batch.sink
             && spec.sends_events_as_they_are()
-            && matches!(lines.form, BodyForm::Json)
+            && matches!(batch.form, BodyForm::Json)
             && let Some(batches) = feed.plan.events.take_plain_batches()
         {
             return bulk::write(batches, &head, &mut **output.borrow_mut(), &journal)

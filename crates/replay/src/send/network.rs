@@ -13,7 +13,7 @@ use crate::{placeholder};
 use crate::message::{Content, Message, Protocol, edit};
 use crate::message::websocket::{Playback, self};
 use crate::mock::{Mocks};
-use crate::rewrite::{Context, Ids, Thing};
+use crate::rewrite::{KindContext, Ids, TypedId};
 use crate::runs::{Journal, Outcome, Row};
 use crate::spec::{Spec};
 use super::connections::{Connections, Failure};
@@ -29,7 +29,7 @@ const GRPC_RETRIED: [u16; 6] = [2, 4, 8, 10, 13, 14];
 /// Any others are read only where they may have an id or a token.
 const KEPT_HEADERS: [&str; 4] = ["content-type", "content-encoding", "location", "retry-after"];
 /// A WebSocket that is open for longer may be waiting for what later events cause, so those go on.
-const BRIEF_SOCKET: Duration = Duration::from_millis(100);
+const SHORT_SOCKET: Duration = Duration::from_millis(100);
 
 pub struct Network {
     connections: Connections,
@@ -79,9 +79,9 @@ impl Network {
         let prepared = match load {
             Load::Skipped => return Err(Error::bug("an event that is skipped was sent")),
             Load::Request(prepared) => prepared.map(|prepared| (prepared, Vec::new())),
-            Load::Event(cargo) => cargo.and_then(|cargo| {
-                let wanted = self.ids.to_capture(&cargo);
-                Ok((self.requests.prepare(*cargo, &self.ids, subject.sequence)?, wanted))
+            Load::Event(parsed) => parsed.and_then(|parsed| {
+                let wanted = self.ids.to_capture(&parsed);
+                Ok((self.requests.prepare(*parsed, &self.ids, subject.sequence)?, wanted))
             }),
         };
         let (mut prepared, wanted) = match prepared {
@@ -106,8 +106,8 @@ impl Network {
             row.attempts += 1;
             row.latency_ms = Some(started.elapsed().as_micros() as f64 / 1e3);
             match self.judge(attempt, prepared.is_grpc, &mut row)? {
-                Verdict::Final(answer, error) => break (answer, error),
-                Verdict::Again(pause) => tokio::time::sleep(pause).await,
+                NextStep::Final(answer, error) => break (answer, error),
+                NextStep::Retry(pause) => tokio::time::sleep(pause).await,
             }
         };
         if let Some((recorded, given)) = prepared.issuing.as_ref().zip(answer.as_ref()) {
@@ -117,8 +117,8 @@ impl Network {
                 }
             }
         }
-        let made: Vec<(Thing, String)> = (wanted.into_iter())
-            .filter_map(|(capture, thing)| Some((thing, capture.made(answer.as_ref()?)?)))
+        let made: Vec<(TypedId, String)> = (wanted.into_iter())
+            .filter_map(|(capture, typed_id)| Some((typed_id, capture.made(answer.as_ref()?)?)))
             .collect();
         error = error.or_else(|| missing_messages(&prepared.turns, answer.as_ref()?));
         let mut content = answer.map(|answer| Content::of_answer(&answer));
@@ -126,10 +126,10 @@ impl Network {
         row.answer = content.map(Box::new);
         error = error.or_else(|| self.wrong_redirect(&row, &made));
         self.ids.secrets.hide(&mut error);
-        for (thing, made) in made.into_iter().filter(|_| error.is_none()) {
-            if self.ids.capture(&thing, &made) {
-                row.captured.push((thing.id, made));
-                row.captured_kinds.push(thing.kind);
+        for (typed_id, made) in made.into_iter().filter(|_| error.is_none()) {
+            if self.ids.capture(&typed_id, &made) {
+                row.captured.push((typed_id.id, made));
+                row.captured_kinds.push(typed_id.kind);
             }
         }
         let comparable = row.answer.as_ref().and_then(|it| self.ids.undo(it, &prepared.context));
@@ -143,7 +143,7 @@ impl Network {
 
     /// A redirect to another place than the recorded one, such as a login page, is a failure. `made`
     /// are the ids that this answer gives in place of recorded ones.
-    fn wrong_redirect(&self, row: &Row, made: &[(Thing, String)]) -> Option<String> {
+    fn wrong_redirect(&self, row: &Row, made: &[(TypedId, String)]) -> Option<String> {
         if !matches!(row.status, Some(300..400)) { return None; }
         let path = |answer: &Content| {
             let location = answer.path.as_deref().unwrap_or_default();
@@ -154,7 +154,7 @@ impl Network {
         let undone = edit::url(&given, &mut |place, segment| {
             let just_made =
                 made.iter().find(|(_, made)| made == segment).map(|(it, _)| it.id.clone());
-            just_made.or_else(|| self.ids.recorded_id(place, segment, &Context::default()))
+            just_made.or_else(|| self.ids.recorded_id(place, segment, &KindContext::default()))
         });
         let base =
             self.requests.url.path.split('?').next().unwrap_or_default().trim_end_matches('/');
@@ -171,7 +171,7 @@ impl Network {
         })
     }
 
-    fn judge(&self, attempt: Attempt, is_grpc: bool, row: &mut Row) -> Result<Verdict> {
+    fn judge(&self, attempt: Attempt, is_grpc: bool, row: &mut Row) -> Result<NextStep> {
         let is_last = row.attempts >= self.attempts;
         let pause = BACKOFF.after(row.attempts);
         if !matches!(attempt, Err(Failure::Unreachable(_))) { self.was_reached.set(true); }
@@ -185,8 +185,8 @@ impl Network {
                     self.requests.url.authority
                 )));
             }
-            Err(Failure::Broken(cause)) if is_last => Verdict::Final(None, Some(cause)),
-            Err(_) => Verdict::Again(pause),
+            Err(Failure::Broken(cause)) if is_last => NextStep::Final(None, Some(cause)),
+            Err(_) => NextStep::Retry(pause),
             Ok((status, answer)) => {
                 row.status = Some(status);
                 // A call that was refused or redirected then is right to be so now.
@@ -197,13 +197,13 @@ impl Network {
                 let may_pass =
                     status == 429 || status >= 500 || (is_grpc && GRPC_RETRIED.contains(&status));
                 if !is_accepted && may_pass && !is_last {
-                    return Ok(Verdict::Again(
+                    return Ok(NextStep::Retry(
                         self.retry_after(&answer)
                             .map_or(pause, |asked| asked.clamp(pause, LONGEST_RETRY_AFTER)),
                     ));
                 }
                 let error = (!is_accepted).then(|| refusal(status, &answer));
-                Verdict::Final(Some(answer), error)
+                NextStep::Final(Some(answer), error)
             }
         })
     }
@@ -255,7 +255,7 @@ impl Network {
             ));
         };
         let mut talk = pin!(async {
-            let mut playback = Playback { socket, patience: self.timeout };
+            let mut playback = Playback { socket, timeout: self.timeout };
             let mut heard = Vec::new();
             let hear = |element: String| {
                 heard.push(element);
@@ -265,7 +265,7 @@ impl Network {
             heard.extend(playback.close().await);
             heard
         });
-        let heard = match tokio::time::timeout(BRIEF_SOCKET, &mut talk).await {
+        let heard = match tokio::time::timeout(SHORT_SOCKET, &mut talk).await {
             Ok(heard) => heard,
             Err(_) => {
                 self.lasting_sockets.update(|count| count + 1);
@@ -285,10 +285,10 @@ fn missing_messages(turns: &str, answer: &Message) -> Option<String> {
         .then(|| format!("the target sent {heard} of the {recorded} recorded messages"))
 }
 
-enum Verdict {
+enum NextStep {
     /// The answer, and why it is a failure.
     Final(Option<Message>, Option<String>),
-    Again(Duration),
+    Retry(Duration),
 }
 
 fn refusal(status: u16, answer: &Message) -> String {

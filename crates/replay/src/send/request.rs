@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 use crate::destination::{BodyForm, Template, Url};
 use crate::message::{Call, Content, Message, Protocol, grpc, trace};
 use crate::plan::{Head};
-use crate::rewrite::{Cargo, Context, Ids};
+use crate::rewrite::{ParsedEvent, KindContext, Ids};
 use crate::runs::{Definition, Recorded};
 use crate::secrets::{tokens};
 use crate::spec::{Spec};
@@ -53,7 +53,7 @@ pub struct Prepared {
     /// The recorded answer, if the target's may have tokens in the place of its placeholders.
     pub issuing: Option<Box<Message>>,
     /// What a bare id in the answer may mean.
-    pub context: Context,
+    pub context: KindContext,
     /// These two are for the run's row.
     pub shown: Option<Box<Content>>,
     pub recorded: Option<Box<Recorded>>,
@@ -94,12 +94,12 @@ impl Requests {
         })
     }
 
-    pub fn prepare(&self, mut cargo: Cargo, ids: &Ids, sequence: u64) -> Result<Box<Prepared>> {
-        let position = cargo.stored.position.0;
-        let recorded = cargo.call.as_ref().map(|call| Box::new(Recorded::of(position, call)));
-        ids.apply(&mut cargo)?;
-        let context = if ids.has_captures() { Context::of(&cargo) } else { Context::default() };
-        let Cargo { stored, call } = cargo;
+    pub fn prepare(&self, mut parsed: ParsedEvent, ids: &Ids, sequence: u64) -> Result<Box<Prepared>> {
+        let position = parsed.stored.position.0;
+        let recorded = parsed.call.as_ref().map(|call| Box::new(Recorded::of(position, call)));
+        ids.apply(&mut parsed)?;
+        let context = if ids.has_captures() { KindContext::of(&parsed) } else { KindContext::default() };
+        let ParsedEvent { stored, call } = parsed;
         let mut call = call.filter(|call| self.is_sent_as_recorded(call));
         let is_grpc = call.as_ref().map_or(self.url.is_grpc, |call| call.is_grpc());
         let protocol =

@@ -10,11 +10,11 @@ use hashbrown::hash_map::Entry;
 use reprise_model::{Result, Zone};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::rewrite::{ByThing, Thing};
+use crate::rewrite::{ByTypedId, TypedId};
 use crate::runs::{Command, Journal, Outcome, Row, State};
 use super::feed::{Failures};
 use super::item::{Item, Load};
-use super::lines::{Lines};
+use super::batch::{BatchTarget};
 use super::network::{Network};
 use super::schedule::{Schedule};
 
@@ -25,7 +25,7 @@ const TICK: Duration = Duration::from_millis(100);
 
 pub enum Target<'a> {
     /// Takes many items at a time, in order.
-    Lines(Box<Lines<'a>>),
+    Batch(Box<BatchTarget<'a>>),
     Network(Box<Network>),
 }
 
@@ -37,7 +37,7 @@ impl Target<'_> {
     /// The rows of the first items, and the others, which are to be given again.
     async fn deliver(&self, mut items: VecDeque<Item>) -> Result<(Vec<Row>, VecDeque<Item>)> {
         let rows = match self {
-            Self::Lines(lines) => lines.deliver(&mut items).await?,
+            Self::Batch(batch) => batch.deliver(&mut items).await?,
             Self::Network(network) => match items.pop_front() {
                 Some(item) => vec![network.deliver(item).await?],
                 None => Vec::new(),
@@ -60,9 +60,9 @@ pub struct Sender<'a, 'b> {
     /// Items whose turn has come, by sequence.
     ready: BTreeMap<u64, Item>,
     /// The ids and tokens that an answer is about to give, with the entity and sequence of its event.
-    awaited: ByThing<(u128, u64)>,
+    awaited: ByTypedId<(u128, u64)>,
     /// The same by sequence.
-    to_bring: HashMap<u64, Vec<Thing>>,
+    awaited_by_sequence: HashMap<u64, Vec<TypedId>>,
     /// Only an answer or a command can let the next item go.
     is_blocked: bool,
     steps: u32,
@@ -84,7 +84,7 @@ impl<'a, 'b> Sender<'a, 'b> {
             schedule,
             failures,
             stops_entities,
-            lanes: HashMap::new(), waiting_bytes: 0, ready: BTreeMap::new(), awaited: ByThing::default(), to_bring: HashMap::new(),
+            lanes: HashMap::new(), waiting_bytes: 0, ready: BTreeMap::new(), awaited: ByTypedId::default(), awaited_by_sequence: HashMap::new(),
             is_blocked: false,
             steps: 0,
             is_stopping: false,
@@ -103,14 +103,14 @@ impl<'a, 'b> Sender<'a, 'b> {
         let mut ticks = tokio::time::interval(TICK);
         let target = self.target;
         let start = (Instant::now(), self.journal.status().done());
-        let batch = if matches!(target, Target::Lines(_)) { BATCH_ITEMS } else { 1 };
+        let batch_items = if matches!(target, Target::Batch(_)) { BATCH_ITEMS } else { 1 };
         loop {
             let now = Instant::now();
             self.is_blocked = false;
             let concurrency = concurrency + target.lasting_deliveries();
             while under_way.len() < concurrency {
                 let items: VecDeque<Item> =
-                    std::iter::from_fn(|| self.next_item(now)).take(batch).collect();
+                    std::iter::from_fn(|| self.next_item(now)).take(batch_items).collect();
                 if items.is_empty() {
                     break;
                 }
@@ -179,9 +179,9 @@ impl<'a, 'b> Sender<'a, 'b> {
                 Some((_, item)) => item,
                 None => self.admit(now)?,
             };
-            let Failures { entities, things } = &self.failures;
+            let Failures { entities, typed_ids } = &self.failures;
             let follows_failure = !entities.is_empty() && entities.contains(&item.subject.entity());
-            if !follows_failure && self.mentioned(&item, things).is_empty() {
+            if !follows_failure && self.mentioned(&item, typed_ids).is_empty() {
                 self.steps = self.steps.saturating_sub(1);
                 return Some(item);
             }
@@ -220,15 +220,15 @@ impl<'a, 'b> Sender<'a, 'b> {
     /// Notes what an item's answer is to give. The first to give an id counts, and the last to give
     /// a token.
     fn await_answer(&mut self, network: &Network, item: &Item) {
-        let mut things: Vec<Thing> = item.tokens.issued.iter().map(|it| Thing::token(it)).collect();
-        if let Load::Event(Ok(cargo)) = &item.load {
-            let ids = network.ids.to_capture(cargo).into_iter().map(|(_, thing)| thing);
-            things.extend(ids.filter(|thing| self.awaited.get(thing).is_none()));
+        let mut typed_ids: Vec<TypedId> = item.tokens.issued.iter().map(|it| TypedId::token(it)).collect();
+        if let Load::Event(Ok(parsed)) = &item.load {
+            let ids = network.ids.to_capture(parsed).into_iter().map(|(_, typed_id)| typed_id);
+            typed_ids.extend(ids.filter(|typed_id| self.awaited.get(typed_id).is_none()));
         }
-        if !things.is_empty() {
+        if !typed_ids.is_empty() {
             let own = (item.subject.entity(), item.subject.sequence);
-            things.iter().for_each(|thing| self.awaited.insert(thing, own));
-            self.to_bring.insert(item.subject.sequence, things);
+            typed_ids.iter().for_each(|typed_id| self.awaited.insert(typed_id, own));
+            self.awaited_by_sequence.insert(item.subject.sequence, typed_ids);
         }
     }
 
@@ -238,27 +238,27 @@ impl<'a, 'b> Sender<'a, 'b> {
         givers.iter().any(|(entity, _)| *entity != item.subject.entity())
     }
 
-    fn mentioned<T: Copy>(&self, item: &Item, things: &ByThing<T>) -> Vec<T> {
-        let (Load::Event(Ok(cargo)), Target::Network(network)) = (&item.load, self.target) else {
+    fn mentioned<T: Copy>(&self, item: &Item, typed_ids: &ByTypedId<T>) -> Vec<T> {
+        let (Load::Event(Ok(parsed)), Target::Network(network)) = (&item.load, self.target) else {
             return Vec::new();
         };
         let tokens =
-            item.tokens.used.iter().filter_map(|it| things.get(&Thing::token(it)).copied());
-        let may_have_ids = network.ids.has_captures() && !things.is_empty();
-        let ids = may_have_ids.then(|| network.ids.mentioned(cargo, things));
+            item.tokens.used.iter().filter_map(|it| typed_ids.get(&TypedId::token(it)).copied());
+        let may_have_ids = network.ids.has_captures() && !typed_ids.is_empty();
+        let ids = may_have_ids.then(|| network.ids.mentioned(parsed, typed_ids));
         tokens.chain(ids.into_iter().flatten()).collect()
     }
 
     fn settle(&mut self, network: &Network, row: &mut Row) {
-        for thing in self.to_bring.remove(&row.sequence).unwrap_or_default() {
-            if self.awaited.get(&thing).is_some_and(|(_, sequence)| *sequence == row.sequence) {
-                self.awaited.remove(&thing);
+        for typed_id in self.awaited_by_sequence.remove(&row.sequence).unwrap_or_default() {
+            if self.awaited.get(&typed_id).is_some_and(|(_, sequence)| *sequence == row.sequence) {
+                self.awaited.remove(&typed_id);
             }
-            if network.ids.is_known(&thing) {
-                self.failures.things.remove(&thing);
+            if network.ids.is_known(&typed_id) {
+                self.failures.typed_ids.remove(&typed_id);
             } else if row.stops_its_entity() {
-                self.failures.things.insert(&thing, ());
-                row.lost.push(thing);
+                self.failures.typed_ids.insert(&typed_id, ());
+                row.lost.push(typed_id);
             }
         }
     }

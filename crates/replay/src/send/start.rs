@@ -15,13 +15,13 @@ use crate::message::{server};
 use crate::mock::{Mocks, Recordings};
 use crate::pace::{Pacer};
 use crate::plan::{Head, Plan, PlanProvider, PlanRequest};
-use crate::rewrite::{Cargo, Ids, Masks, Shift, Thing};
-use crate::runs::{Definition, Held, Journal, Runs, State, Status};
+use crate::rewrite::{ParsedEvent, Ids, Masks, Shift, TypedId};
+use crate::runs::{Definition, LockedRun, Journal, Runs, State, Status};
 use crate::secrets::{Secrets};
 use crate::spec::{GIVEN_AGAIN, Spec};
 use super::{Appender, Run, Target, Work};
-use super::feed::{Feed, Past};
-use super::lines::{Lines, Sink};
+use super::feed::{Feed, PriorProgress};
+use super::batch::{BatchTarget, Sink};
 use super::network::{Network};
 use super::request::{Requests};
 use super::shuffler::{Shuffler};
@@ -67,7 +67,7 @@ impl<'a> Run<'a> {
         Self::prepare(
             definition.spec.resumed(changes),
             definition,
-            Some(folder.hold(name)?),
+            Some(folder.lock(name)?),
             setting,
         )
     }
@@ -75,7 +75,7 @@ impl<'a> Run<'a> {
     fn prepare(
         spec: Spec,
         mut definition: Definition,
-        resumed: Option<Held>,
+        resumed: Option<LockedRun>,
         setting: Setting<'a, '_>,
     ) -> Result<Self> {
         let Setting { source, runs, output, open_store } = setting;
@@ -128,18 +128,18 @@ impl<'a> Run<'a> {
             Destination::Url(_) => None,
         };
 
-        let (held, (status, past)) = match resumed {
-            Some(held) => {
-                let done = recall(&held, &ids, &mut recordings)?;
-                (Some(held), done)
+        let (locked, (status, past)) = match resumed {
+            Some(locked) => {
+                let done = recall(&locked, &ids, &mut recordings)?;
+                (Some(locked), done)
             }
             None => {
                 definition.spec = spec.without_secrets();
                 definition.spec.zone = Some(head.zone.clone());
                 definition.version = head.version;
                 definition.header_names = spec.header_names();
-                let held = if spec.is_kept() { Some(runs.create(&mut definition)?) } else { None };
-                (held, Default::default())
+                let locked = if spec.is_kept() { Some(runs.create(&mut definition)?) } else { None };
+                (locked, Default::default())
             }
         };
         let notes = head
@@ -149,7 +149,7 @@ impl<'a> Run<'a> {
             .chain(recordings.iter().flat_map(Recordings::warnings))
             .chain(spec.seed.map(|seed| format!("the chaos has --seed {seed}")));
         let status = Status {
-            name: held.as_ref().map(|_| definition.name.clone()),
+            name: locked.as_ref().map(|_| definition.name.clone()),
             state: if spec.paused { State::Paused } else { State::Running },
             target: spec.to.as_ref().map_or_else(|| "-".to_owned(), ToString::to_string),
             version: head.version.0,
@@ -157,8 +157,8 @@ impl<'a> Run<'a> {
             notes: notes.collect(),
             ..status
         };
-        if let Some(held) = &held { held.save(&status)?; }
-        let journal = Arc::new(Journal::new(status, held.as_ref())?);
+        if let Some(locked) = &locked { locked.save(&status)?; }
+        let journal = Arc::new(Journal::new(status, locked.as_ref())?);
         let ids = Arc::new(ids);
 
         let mocks = recordings.map(|recordings| {
@@ -166,7 +166,7 @@ impl<'a> Run<'a> {
         });
         let mut early_requests = None;
         let target = match (sink, spec.destination().url()) {
-            (Some(sink), _) => Target::Lines(Box::new(Lines {
+            (Some(sink), _) => Target::Batch(Box::new(BatchTarget {
                 sink,
                 form,
                 zone: head.zone.clone(),
@@ -200,7 +200,7 @@ impl<'a> Run<'a> {
             requests: early_requests,
         };
         Ok(Self {
-            held,
+            locked,
             journal,
             work: Work { spec, feed, pacer, target, mocks: mocks.map(|mocks| (mocks, listeners)) },
         })
@@ -225,10 +225,10 @@ fn survey(plan: Plan, masks: &mut Masks, secrets: &mut Secrets) -> Result<()> {
         let stored = stored?;
         // A failure is that event's, once it is sent.
         if tags::is_sent(&stored.event)
-            && let Ok(mut cargo) = Cargo::new(stored)
+            && let Ok(mut parsed) = ParsedEvent::new(stored)
         {
-            if let Some(call) = &mut cargo.call { secrets.survey(cargo.stored.position.0, call); }
-            masks.survey(cargo);
+            if let Some(call) = &mut parsed.call { secrets.survey(parsed.stored.position.0, call); }
+            masks.survey(parsed);
         }
     }
     Ok(())
@@ -237,31 +237,31 @@ fn survey(plan: Plan, masks: &mut Masks, secrets: &mut Secrets) -> Result<()> {
 /// Shows `ids` each entity that is sent, as it is after the masks.
 fn note_entities(plan: Plan, masks: &mut Masks, ids: &mut Ids) -> Result<()> {
     for stored in plan.events {
-        let mut cargo = Cargo { stored: stored?, call: None };
-        if tags::is_sent(&cargo.stored.event) {
+        let mut parsed = ParsedEvent { stored: stored?, call: None };
+        if tags::is_sent(&parsed.stored.event) {
             // A failure is that event's, once it is sent.
-            let _ = masks.apply(&mut cargo);
-            ids.note_entity(&cargo.stored.event);
+            let _ = masks.apply(&mut parsed);
+            ids.note_entity(&parsed.stored.event);
         }
     }
     Ok(())
 }
 
 /// What a run that is resumed has done so far. `ids` and `recordings` learn of it too.
-fn recall(held: &Held, ids: &Ids, recordings: &mut Option<Recordings>) -> Result<(Status, Past)> {
+fn recall(locked: &LockedRun, ids: &Ids, recordings: &mut Option<Recordings>) -> Result<(Status, PriorProgress)> {
     let mut status = Status::default();
-    let mut past = Past::default();
-    for (placeholder, value) in held.tokens()? {
+    let mut past = PriorProgress::default();
+    for (placeholder, value) in locked.tokens()? {
         ids.secrets.bind(&placeholder, &value);
     }
     let mut lost = Vec::new();
-    for row in held.folder.rows()? {
+    for row in locked.folder.rows()? {
         let row = row?;
         status.count(&row);
         lost.extend(row.lost.iter().cloned());
         let kinds = row.captured_kinds.iter().cloned().chain(std::iter::repeat(String::new()));
         for ((id, made), kind) in row.captured.iter().zip(kinds) {
-            ids.capture(&Thing { kind, id: id.clone() }, made);
+            ids.capture(&TypedId { kind, id: id.clone() }, made);
         }
         match recordings {
             Some(recordings) if row.dependency.is_some() => recordings.restore(&row),
@@ -269,8 +269,8 @@ fn recall(held: &Held, ids: &Ids, recordings: &mut Option<Recordings>) -> Result
         }
     }
     // A later event may have brought one after all.
-    for thing in lost.iter().filter(|thing| !ids.is_known(thing)) {
-        past.failures.things.insert(thing, ());
+    for typed_id in lost.iter().filter(|typed_id| !ids.is_known(typed_id)) {
+        past.failures.typed_ids.insert(typed_id, ());
     }
     Ok((status, past))
 }

@@ -55,7 +55,7 @@ impl Trials {
     }
 }
 
-pub fn is_one(path: &Path) -> bool {
+pub fn is_case_file(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("case"))
 }
 

@@ -109,7 +109,7 @@ impl Run {
                 let entry =
                     entry.map_err(|error| Failure::with_file("read", given, &error.into()))?;
                 let is_case = !entry.file_type().is_dir()
-                    && (entry.depth() == 0 || super::is_one(entry.path()));
+                    && (entry.depth() == 0 || super::is_case_file(entry.path()));
                 if is_case { files.push(entry.into_path()); }
             }
             if files.len() == before {

@@ -29,7 +29,7 @@ pub fn open(path: &Path) -> Result<(Input, Option<u64>)> {
         let object = Objects::try_from(url.parse::<Location>()?)?;
         return Ok((Input::Stream(object.open("")?), object.size_of("")?));
     }
-    if case::is_one(path) {
+    if case::is_case_file(path) {
         let lines = case::read(path)?.0.to_json_lines();
         return Ok((Input::new(std::io::Cursor::new(lines)), None));
     }

@@ -54,7 +54,7 @@ pub fn cannot_write(error: io::Error) -> Error {
     Error::new(kind, format!("cannot write the events: {error}"))
 }
 
-pub struct Lines<'a> {
+pub struct BatchTarget<'a> {
     pub sink: Sink<'a>,
     pub form: BodyForm,
     pub zone: Zone,
@@ -64,7 +64,7 @@ pub struct Lines<'a> {
     pub has_many_types: bool,
 }
 
-impl Lines<'_> {
+impl BatchTarget<'_> {
     /// Takes items up to the first that fails, as that one's entity may have more among the rest.
     pub async fn deliver(&self, items: &mut VecDeque<Item>) -> Result<Vec<Row>> {
         if let Some(delay) = items.front().map(|item| item.delay).filter(|delay| !delay.is_zero()) {
@@ -97,9 +97,9 @@ impl Lines<'_> {
     }
 
     fn event(&self, load: Load) -> Result<StoredEvent> {
-        let Load::Event(cargo) = load else { return Err(Error::bug("an item is no event")) };
-        let mut cargo = cargo?;
-        self.ids.apply(&mut cargo).map(|()| cargo.stored)
+        let Load::Event(parsed) = load else { return Err(Error::bug("an item is no event")) };
+        let mut parsed = parsed?;
+        self.ids.apply(&mut parsed).map(|()| parsed.stored)
     }
 
         /// Builds the message for a topic. Its key is the id of the event's entity.

@@ -4,38 +4,38 @@ use std::collections::HashMap;
 
 use reprise_model::Result;
 
-use crate::rewrite::{ByThing, Ids};
+use crate::rewrite::{ByTypedId, Ids};
 use crate::secrets::{Secrets, Tokens};
 use super::{Case};
 
 /// For each sent event, the earlier ones that give it a token or an id.
-pub fn givers(case: &Case) -> Result<Vec<Vec<usize>>> {
+pub fn of(case: &Case) -> Result<Vec<Vec<usize>>> {
     let ids = Ids::new(case.settings.spec()?.id_options(), 0, &Default::default(), Secrets::default());
     let mut issuers = HashMap::<String, Vec<usize>>::new();
-    let mut makers = ByThing::default();
+    let mut makers = ByTypedId::default();
     let mut all = Vec::new();
     for (number, entry) in case.sent().enumerate() {
-        let cargo = entry.cargo()?;
-        let mut givers =
-            if makers.is_empty() { Vec::new() } else { ids.mentioned(&cargo, &makers) };
-        let tokens = cargo.call.as_deref().map(Tokens::of).unwrap_or_default();
+        let parsed = entry.parsed()?;
+        let mut required =
+            if makers.is_empty() { Vec::new() } else { ids.mentioned(&parsed, &makers) };
+        let tokens = parsed.call.as_deref().map(Tokens::of).unwrap_or_default();
         // A cookie that many logins set is best taken from the one that is needed anyway.
         let mut choices: Vec<&Vec<usize>> =
             tokens.used.iter().filter_map(|it| issuers.get(it)).collect();
         choices.sort_by_key(|choices| choices.len());
         for choices in choices {
-            let has_one = givers.iter().any(|giver| choices.binary_search(giver).is_ok());
-            if !has_one && let Some(last) = choices.last() { givers.push(*last); }
+            let has_one = required.iter().any(|giver| choices.binary_search(giver).is_ok());
+            if !has_one && let Some(last) = choices.last() { required.push(*last); }
         }
-        all.push(givers);
+        all.push(required);
         for token in tokens.issued { issuers.entry(token).or_default().push(number); }
         // A call that only reads an id, or that already knows it, has not made it.
-        for (_, thing) in ids.to_capture(&cargo) {
-            let makes = cargo.call.as_ref().is_none_or(|call| {
-                call.method != "GET" && !call.path.split(['/', '?']).any(|part| part == thing.id)
+        for (_, typed_id) in ids.to_capture(&parsed) {
+            let makes = parsed.call.as_ref().is_none_or(|call| {
+                call.method != "GET" && !call.path.split(['/', '?']).any(|part| part == typed_id.id)
             });
-            if makes && makers.get(&thing).is_none() {
-                makers.insert(&thing, number);
+            if makes && makers.get(&typed_id).is_none() {
+                makers.insert(&typed_id, number);
             }
         }
     }

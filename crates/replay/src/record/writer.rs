@@ -19,7 +19,7 @@ use super::spool::{Spool};
 const GATHER: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// The first call should find the key there, so that it goes to the disk.
-const KEY_PATIENCE: Duration = Duration::from_secs(1);
+const KEY_TIMEOUT: Duration = Duration::from_secs(1);
 const BATCH_EVENTS: usize = 1000;
 
 /// The store that a recorder writes to.
@@ -61,12 +61,12 @@ struct Shared {
     is_ending: AtomicBool,
 }
 
-pub struct Storing {
+pub struct StoreWriter {
     shared: Arc<Shared>,
     ended: mpsc::Receiver<()>,
 }
 
-impl Storing {
+impl StoreWriter {
     pub fn start(proxy: Arc<Proxy>, storage: impl Storage + 'static) -> Self {
         let shared = Arc::new(Shared { proxy, tally: Mutex::default(), is_ending: false.into() });
         let (running, ended) = mpsc::channel();
@@ -90,7 +90,7 @@ impl Storing {
             own.store_queued(concealer, &storage);
             drop(running);
         });
-        let _ = key.recv_timeout(KEY_PATIENCE);
+        let _ = key.recv_timeout(KEY_TIMEOUT);
         Self { shared, ended }
     }
 
@@ -101,10 +101,10 @@ impl Storing {
         Recorded { waiting, ..tally.recorded.clone() }
     }
 
-    /// What the store does not take within `patience` stays on the disk, or else is lost.
-    pub fn finish(self, patience: Duration) -> Recorded {
+    /// What the store does not take within `timeout` stays on the disk, or else is lost.
+    pub fn finish(self, timeout: Duration) -> Recorded {
         self.shared.is_ending.store(true, Ordering::Release);
-        let _ = self.ended.recv_timeout(patience);
+        let _ = self.ended.recv_timeout(timeout);
         let queued = self.shared.proxy.queue.take().len() as u64;
         let mut recorded = self.report();
         recorded.lost += queued + self.shared.tally.lock().pending;
@@ -150,7 +150,7 @@ impl Shared {
             tally.gap.take()
         };
         if let Some(gap) = gap {
-            let _ = self.insist(&[self.gap_event(gap)], storage);
+            let _ = self.append_with_retries(&[self.gap_event(gap)], storage);
         }
     }
 
@@ -177,7 +177,7 @@ impl Shared {
 
     /// A batch that is refused is halved until the event at fault is alone.
     fn store(&self, events: &[Event], storage: &dyn Storage) {
-        match (self.insist(events, storage), events) {
+        match (self.append_with_retries(events, storage), events) {
             (Err(_), [_, _, ..]) => {
                 events.chunks(events.len().div_ceil(2)).for_each(|half| self.store(half, storage))
             }
@@ -194,7 +194,7 @@ impl Shared {
     }
 
     /// It fails only if the events themselves are at fault. They have ids, so a retry is safe.
-    fn insist(&self, events: &[Event], storage: &dyn Storage) -> Result<()> {
+    fn append_with_retries(&self, events: &[Event], storage: &dyn Storage) -> Result<()> {
         loop {
             match self.attempt(storage.append(events.to_vec())) {
                 Err(error) if !is_fault_of_events(&error) => std::thread::sleep(RETRY_PAUSE),

@@ -11,7 +11,7 @@ type Named = (String, Difference);
 
 /// Each side's deliveries of one event, and the calls that they caused.
 #[derive(Default)]
-pub struct Event {
+pub struct EventPair {
     pub sequence: u64,
     pub entity: u128,
     pub entity_name: String,
@@ -32,7 +32,7 @@ fn spelled(call: &Content) -> String {
     parts.map(String::as_str).collect::<Vec<_>>().join(" ")
 }
 
-impl Event {
+impl EventPair {
     pub fn empty() -> Self {
         Self { sequence: u64::MAX, ..Self::default() }
     }
@@ -88,7 +88,7 @@ impl Event {
             let what = format!("call to {name}");
             let [left, right] =
                 self.calls.each_ref().map(|calls| calls.get(name).map_or(&[][..], Vec::as_slice));
-            for pair in pair_up(left, right, |call| comparer.essence(call)) {
+            for pair in pair_up(left, right, |call| comparer.canonical_form(call)) {
                 let differences = match pair {
                     [Some(left), Some(right)] => comparer.compare(left, right),
                     _ => vec![Difference::of_whole("", pair.map(|call| call.map(spelled)))],
@@ -108,7 +108,7 @@ impl Event {
             let mut seen = BTreeSet::new();
             for (_, name, index) in order {
                 let call = &self.calls[side][name][*index];
-                let key = (name, comparer.essence(call));
+                let key = (name, comparer.canonical_form(call));
                 if seen.insert(key.clone()) {
                     firsts.push((key, call));
                 }

@@ -10,11 +10,11 @@ use reprise_scratch::sorter::{Key, Records, Sorter};
 use crate::runs::{Outcome, RECORDING, Row, Runs};
 use super::{Diff, DiffSpec, Side, problems, sides};
 use super::compare::{Comparer, Difference};
-use super::event::{Event};
+use super::pair::{EventPair};
 
 const ODD_REPEATS: &str = "answers to repeats that have a status of their own";
 
-pub struct Events {
+pub struct EventPairs {
     records: Peekable<Records>,
     for_answers: Comparer,
     for_calls: Comparer,
@@ -26,7 +26,7 @@ pub struct Events {
     left_out: BTreeMap<&'static str, u64>,
 }
 
-impl Events {
+impl EventPairs {
     pub fn read(runs: &Runs, names: &[String], spec: &DiffSpec) -> Result<Self> {
         let names = sides(names)?;
         let mut sorter = Sorter::default();
@@ -89,10 +89,10 @@ let _ = serde_json::to_writer(bytes, &(side, row)); })?;
         })
     }
 
-    pub fn next(&mut self) -> Result<Option<Event>> {
+    pub fn next(&mut self) -> Result<Option<EventPair>> {
         let Some(first) = self.records.next().transpose()? else { return Ok(None) };
         let key = first.key().to_vec();
-        let mut event = Event::empty();
+        let mut event = EventPair::empty();
         let others = std::iter::from_fn(|| {
             self.records.next_if(|record| record.as_ref().is_ok_and(|record| record.key() == key))
         });
@@ -105,7 +105,7 @@ let _ = serde_json::to_writer(bytes, &(side, row)); })?;
     }
 
     /// Each with the name of its field.
-    pub fn differences(&mut self, event: &Event) -> Vec<(String, Difference)> {
+    pub fn differences(&mut self, event: &EventPair) -> Vec<(String, Difference)> {
         let (mut found, odd_repeats) = event.compare_answers(&self.for_answers);
         if odd_repeats > 0 {
             *self.left_out.entry(ODD_REPEATS).or_default() += odd_repeats;
