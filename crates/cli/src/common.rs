@@ -1,4 +1,5 @@
-//! The commands, and the options that they all take.
+//! Every command takes these options. They say which store to open, whether a folder or a server,
+//! and how to print results.
 
 use std::path::{Path, PathBuf};
 
@@ -49,11 +50,12 @@ pub struct Common {
 }
 
 
-/// What workers and their caller need.
+/// Holds what both a worker and its caller need.
 pub struct WorkerAccess {
     pub engine: Engine,
     pub token: String,
-    /// The PEM certificate that the workers' are signed with, if it is not the system's.
+    /// The workers' certificates are signed with this PEM certificate, if not with one of the
+    /// system's.
     pub authority: Option<String>,
 }
 
@@ -119,7 +121,7 @@ impl Common {
         engine.with_view_memory(bytes).with_query_memory((bytes / 4 * 3).max(LEAST_QUERY_MEMORY))
     }
 
-    /// The one in `--token-file`, or else that of the environment.
+    /// Returns the token in `--token-file`, or else the one from the environment.
     fn token(&self, of_environment: Option<String>) -> Result<Option<String>> {
         let token = self.token_file.as_deref().map(read_text).transpose()?.or(of_environment);
         Ok(token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()))
@@ -153,12 +155,12 @@ impl Common {
         }
     }
 
-    /// The PEM certificate that others' are signed with, if it is not the system's.
+    /// Reads the PEM certificate of `--ca-certificate`, if one is given.
     pub fn authority(&self) -> Result<Option<String>> {
         self.ca_certificate.as_deref().map(read_text).transpose()
     }
 
-    /// The same options for each of the servers that `--store` names.
+    /// Returns these options once for each server that `--store` names.
     pub fn for_each_server(&self) -> Vec<Self> {
         let of = |url: &str| Self { store: Some(url.trim().into()), ..self.clone() };
         let urls = self.place().to_str().filter(|_| self.is_server());
@@ -196,7 +198,7 @@ impl Common {
 }
 
 
-/// Keeps a URL from being taken for a folder of that name.
+/// Refuses a URL, so that it is not taken for a folder of that name.
 pub fn folder_only(path: &Path) -> Result<&Path> {
     if path.to_string_lossy().contains("://") {
         Err(Failure::Usage(format!("{} is a URL, and a folder is needed", path.display())))

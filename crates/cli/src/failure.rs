@@ -1,4 +1,5 @@
-//! Why a command did not finish, and the exit status that says so.
+//! A failure says why a command did not finish. Its variant decides the exit status, on which
+//! scripts and `git bisect` rely.
 
 use std::fmt::{self, Display};
 use std::io;
@@ -59,7 +60,8 @@ impl From<reprise_engine::Error> for Failure {
     }
 }
 
-/// For writes to standard output.
+/// A bare I/O error is taken for a failed write to standard output. Errors of files go through
+/// [`Failure::with_file`].
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         if error.kind() == io::ErrorKind::BrokenPipe {

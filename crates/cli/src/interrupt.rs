@@ -1,4 +1,4 @@
-//! What Ctrl-C does.
+//! This module decides what Ctrl-C does.
 //!
 //! It ends the process, which leaves the store whole at any moment, and which a server takes for a
 //! cancelled command. While the shell runs a query, it only cancels that query, and `minimize` writes

@@ -1,4 +1,4 @@
-//! Reports in JUnit's XML, which CI systems show.
+//! `diff` and `case run` can write their results as JUnit XML, which CI systems show as tests.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use quick_xml::events::BytesText;
 use crate::failure::{Failure, Result};
 use crate::terminal::{printable};
 
-/// The last two have their messages.
+/// A test that did not pass has a message.
 pub enum Outcome {
     Passed,
     Failed(String),
@@ -15,7 +15,7 @@ pub enum Outcome {
     Error(String),
 }
 
-/// XML has no way to write these two, or a control character.
+/// Replaces what XML cannot hold: control characters, U+FFFE and U+FFFF.
 fn plain(text: &str) -> String {
     let lines =
         text.lines().map(|line| printable(line).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"));

@@ -1,4 +1,5 @@
-//! The log of a server or a worker.
+//! A server or a worker logs to standard error, as text for a person or as JSON for a collector.
+//! `REPRISE_LOG` sets the level.
 
 use std::io::{IsTerminal, stderr};
 

@@ -1,4 +1,5 @@
-//! The `reprise` command. It reads arguments and prints; `reprise-db` does the work.
+//! The `reprise` command reads arguments and prints results. The engine does the work, in this
+//! process for a folder and in a server for a URL.
 
 mod common;
 mod config_file;

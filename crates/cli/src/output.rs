@@ -1,4 +1,5 @@
-//! Standard output: rows as a table, CSV, JSON or JSON Lines.
+//! Results go to standard output as a table, CSV, JSON or JSON Lines. All else goes to standard
+//! error through `terminal`, so that a pipe gets only data.
 
 use std::io::{self, BufWriter, Write};
 
@@ -13,7 +14,7 @@ use crate::store::Table;
 /// A table needs all its rows to find its widths, so a long result is several tables.
 const TABLE_ROWS: usize = 10_000;
 
-/// So many rows of a difference are listed for people.
+/// A table for people lists this many rows of a difference.
 pub const LISTED_IN_A_TABLE: usize = 20;
 
 /// What `--format` takes.
@@ -33,7 +34,7 @@ pub enum AnyFormat {
 }
 
 impl AnyFormat {
-    /// The others are not text.
+    /// Returns the format if it is one of text, which every command can print.
     pub fn printed(self) -> Option<Format> {
         match self {
             Self::Table => Some(Format::Table),
@@ -112,7 +113,7 @@ pub fn rows(
     Ok(out.flush()?)
 }
 
-/// What a command did: one record for programs, or `sentence` for people.
+/// Reports what a command did, as `record` for programs or as `sentence` for people.
 pub fn report(format: Format, sentence: &str, record: Vec<(&str, Value)>) -> Result {
     let (columns, row): (Vec<String>, Vec<Value>) =
         record.into_iter().map(|(name, value)| (name.to_owned(), value)).unzip();
@@ -127,12 +128,12 @@ pub fn count(count: u64) -> Value {
     Value::Integer(count as i64)
 }
 
-/// A value within a sentence.
+/// Spells a value for use within a sentence.
 pub fn shown(value: &Value) -> String {
     if *value == Value::Null { "NULL".to_owned() } else { value.to_string() }
 }
 
-/// A change, with a plus before it if it is a rise.
+/// Spells a change, with a plus before it if it is a rise.
 pub fn signed(value: &Value) -> String {
     let digits = value.to_string();
     let is_positive =
@@ -140,12 +141,12 @@ pub fn signed(value: &Value) -> String {
     if is_positive { format!("+{digits}") } else { digits }
 }
 
-/// Such as "1 event" or "2 events".
+/// Spells a count with its noun, as in "1 event" or "2 events".
 pub fn amount(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Its two largest units, such as "17h 20m".
+/// Spells a duration with its two largest units, as in "17h 20m".
 pub fn duration(seconds: f64) -> String {
     let length = std::time::Duration::from_millis((seconds.abs() * 1000.0).round() as u64);
     let units = humantime::format_duration(length).to_string();

@@ -1,4 +1,5 @@
-//! The flags that name a shared store.
+//! A shared store keeps its log and its files in S3 or Kafka, and the local folder is only a cache.
+//! `serve`, `worker` and `sql` name one with these flags.
 
 use std::path::Path;
 
@@ -23,7 +24,7 @@ pub struct SharedFlags {
 }
 
 impl SharedFlags {
-    /// Gives none without `--log`.
+    /// Opens the shared store, or returns `None` without `--log`.
     pub fn open(&self, cache: &Path, may_create: bool) -> Result<Option<Engine>> {
         let Some(log) = &self.log else { return Ok(None) };
         let sharing = sharing(log, self.archive.as_deref())?;

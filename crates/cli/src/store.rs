@@ -31,7 +31,7 @@ pub enum Store {
     Server(Client, Runtime),
 }
 
-/// A command under way.
+/// A call is a command that is under way. Its replies must be taken by one of the `finish` methods.
 pub struct Call<C> {
     replies: Replies,
     command: PhantomData<C>,
@@ -44,7 +44,7 @@ pub struct Replies {
     _wanted: Box<dyn Send>,
 }
 
-/// A result that is arriving.
+/// Yields the rows of a result while they arrive.
 pub struct Table<'a> {
     pub columns: Vec<String>,
     page: std::vec::IntoIter<Vec<Value>>,
@@ -164,7 +164,7 @@ impl Replies {
         Err(Error::new(ErrorKind::Cancelled, "the query was cancelled"))
     }
 
-    /// The next reply that is not just for the user to see.
+    /// Returns the next reply for the caller. Notes and progress are shown to the user on the way.
     pub fn next_reply(&mut self) -> Result<Reply> {
         loop {
             match self.receive()? {
@@ -201,7 +201,8 @@ impl<C: Command> Call<C> {
         self.finish_with(|_, _| Err(unexpected()))
     }
 
-    /// For a command whose replies are the bytes of a value's JSON.
+    /// Finishes a command whose replies are the bytes of one JSON value, and returns that value
+    /// too.
     pub fn finish_json<T: DeserializeOwned>(self) -> Result<(T, C::Output)> {
         let mut json = Vec::new();
         let output = self.finish_with(|reply, _| {

@@ -1,4 +1,5 @@
-//! Standard error: messages, and progress bars if it is a terminal.
+//! Messages and questions go to standard error, and so do progress bars if that is a terminal. All
+//! text is made printable first, so that stored data cannot send control codes to the terminal.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -12,7 +13,8 @@ pub use reprise_engine::printable;
 use crate::failure::{Failure, Result};
 
 const SHARE_DONE: &str = "{msg} {wide_bar} {percent}% {eta}";
-/// A view reads fewer before a bar could be seen.
+/// A view gets a bar only from this many events on, since it reads fewer before a bar could be
+/// seen.
 const EVENTS_FOR_A_BAR: u64 = 100_000;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -49,7 +51,7 @@ pub fn bytes_bar(message: &str, total: Option<u64>) -> ProgressBar {
     start(message, template, total)
 }
 
-/// A line that its owner rewrites, after a bar if `has_bar`.
+/// Starts a line that its owner rewrites, after a bar if `has_bar`.
 pub fn status_line(message: &str, has_bar: bool) -> ProgressBar {
     start(message, if has_bar { "{bar:20} {wide_msg}" } else { "{spinner} {wide_msg}" }, Some(1))
 }
@@ -78,7 +80,7 @@ impl Progress {
         Self { work: Some(start(message, "{spinner} {msg} {elapsed}", None)), ..Self::default() }
     }
 
-    /// For work that may have no end.
+    /// Starts a counter, for work that may have no end.
     pub fn counter(unit: &str) -> Self {
         Self {
             work: Some(start(

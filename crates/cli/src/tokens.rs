@@ -1,4 +1,4 @@
-//! The flags that give a server its tokens, and say what each may see.
+//! These flags give a server its tokens, and say what each token may see.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,5 @@
-//! The flags by which a server or a worker encrypts its connections.
+//! These flags say whether a server or a worker encrypts its connections. Without TLS it listens
+//! only on loopback, unless `--insecure` is given.
 
 use std::path::PathBuf;
 

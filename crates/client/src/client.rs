@@ -1,3 +1,6 @@
+//! A `Client` has one method for each call of a server. Calls that are safe to repeat are retried,
+//! and an append is made safe by giving its events ids first.
+
 use futures::TryStreamExt;
 use reprise_model::proto::{
     AcknowledgeRequest, AcknowledgeResponse, AddSchemaRequest, AddSchemaResponse, AppendRequest,
@@ -8,7 +11,7 @@ use reprise_model::{Event, Result, StoredEvent};
 use crate::connection::{Connection, Options};
 use crate::Subscription;
 
-/// A connection to a server, or to one of a cluster's. Clones share it.
+/// A client is a connection to a server, or to one of a cluster's. Clones share it.
 #[derive(Clone)]
 pub struct Client(pub(crate) Connection);
 
@@ -31,7 +34,7 @@ impl Client {
         self.append_request(request).await
     }
 
-    /// Like [`Self::append`], with all that a request can say, such as that it corrects events.
+    /// Does [`Self::append`] with all that a request can say, such as that it corrects events.
     pub async fn append_request(&self, mut request: AppendRequest) -> Result<AppendResponse> {
         let headers = request.events.iter_mut().filter_map(|event| event.header.as_mut());
         for header in headers.filter(|header| header.event_id.is_empty()) { header.event_id = uuid::Uuid::now_v7().to_string(); }
@@ -39,7 +42,7 @@ impl Client {
     }
 
 
-    /// One entity's events, in entity order.
+    /// Reads one entity's events, in entity order.
     pub async fn read_entity(&self, request: EntityRequest) -> Result<Vec<StoredEvent>> {
         self.0.find_ready().await;
         let envelopes =
@@ -47,7 +50,8 @@ impl Client {
         envelopes.and_then(|envelope| async { envelope.try_into() }).try_collect().await
     }
 
-    /// One entity's row of its entity table, or no row if it did not exist at that moment.
+    /// Reads one entity's row of its entity table. There is no row if it did not exist at that
+    /// moment.
     pub async fn state(&self, request: EntityRequest) -> Result<Table> {
         self.0.unary("/replay.v1.EventStore/GetState", request).await
     }

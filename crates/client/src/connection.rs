@@ -1,4 +1,5 @@
-//! Calls over gRPC, and what their failures mean.
+//! A connection makes gRPC calls to one server at a time. After a transient failure it fails over
+//! to the next server, and a call that is safe to repeat is retried with back-off.
 
 use std::error::Error as _;
 use std::sync::Arc;
@@ -19,25 +20,28 @@ use tonic::{Code, Request, Status};
 use tonic_prost::ProstCodec;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A server that has vanished is noticed by these, however long a call may rightly take.
+/// Pings at this interval notice a server that has vanished, however long a call may rightly take.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
-/// One server among several is given up on after so long without a sign of life.
+/// One server among several is given up on after this long without a sign of life.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
 
-/// How to reach a server.
+/// Says how to reach a server.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
-    /// The bearer token.
+    /// This bearer token is sent with every call.
     pub token: Option<String>,
-    /// The PEM certificate that an `https` server's must be signed with. By default the system's.
+    /// An `https` server's certificate must be signed with this PEM certificate, or by default with
+    /// one of the system's.
     pub ca_certificate: Option<Vec<u8>>,
-    /// The branch that every call reads and writes. By default the main line.
+    /// Every call reads and writes this branch, or by default the main line.
     pub branch: Option<String>,
-    /// Whether a read may lack a cluster's newest commits, which makes it quicker. By default it may not.
+    /// If this is set, a read may lack a cluster's newest commits, which makes it quicker. It is
+    /// off by default.
     pub stale_reads: bool,
-    /// How long to keep trying while the server is busy or out of reach. By default a minute.
+    /// A call keeps trying for this long while the server is busy or out of reach. The default is a
+    /// minute.
     pub retry_for: Duration,
 }
 
@@ -56,7 +60,7 @@ impl Default for Options {
 #[derive(Clone)]
 pub struct Connection {
     servers: Arc<[Server]>,
-    /// It counts the moves to another server, and so tells which one is in use.
+    /// This count of fail-overs also tells which server is in use.
     failovers: Arc<AtomicUsize>,
     metadata: Arc<MetadataMap>,
     retry_for: Duration,
@@ -68,7 +72,8 @@ struct Server {
 }
 
 impl Server {
-    /// With `has_others`, it is given up on sooner.
+    /// Connects lazily. If the client `has_others`, the time-outs are shorter, so that it fails
+    /// over sooner.
     fn new(url: &str, certificate: Option<&[u8]>, has_others: bool) -> Result<Self> {
         let not_a_url = || {
             Error::invalid(format!("{url} is not a server's URL, such as http://127.0.0.1:7420"))
@@ -195,7 +200,8 @@ impl Connection {
         self.stream(path, stream::iter([request])).await
     }
 
-    /// For calls that may be repeated.
+    /// Makes a call with one answer, and retries it. So it is only for calls that are safe to
+    /// repeat.
     pub async fn unary<In, Out>(&self, path: &'static str, request: In) -> Result<Out>
     where
         In: Message + Clone + 'static,
@@ -217,7 +223,7 @@ impl Connection {
     }
 }
 
-/// The tries of one call, which end when failures have lasted for too long.
+/// Tracks the tries of one call, which end when failures have lasted for too long.
 pub struct Retries {
     limit: Duration,
     first_failure: Option<Instant>,

@@ -1,3 +1,6 @@
+//! A producer takes events one at a time, and a background task sends them in batches. Only one
+//! batch is under way at a time, which keeps the events in order.
+
 use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,7 +21,7 @@ const BATCH_BYTES: usize = 4 << 20;
 
 struct Queued {
     event: Event,
-    /// How many events were given to the producer before it.
+    /// This many events were given to the producer before this one.
     number: u64,
     waiter: oneshot::Sender<Result<EventAnswer>>,
 }
@@ -86,13 +89,13 @@ impl Future for Pending {
 struct BatchSender {
     client: Client,
     given: Arc<AtomicU64>,
-    /// By the type and the id of an entity.
+    /// The failures are keyed by the type and the id of their entity.
     failures: HashMap<(String, String), Failure>,
     outcome: Result<()>,
 }
 
 struct Failure {
-    /// The error for the events behind the one that failed.
+    /// The events behind the one that failed get this error.
     error: Error,
     /// The events from this number on were given after the failure, and are sent.
     given: u64,

@@ -1,5 +1,5 @@
-//! Internal to Reprise: what the command needs beyond the client's public calls.
-//! It may change in any release.
+//! This module is internal to Reprise, and may change in any release. It has what the `reprise`
+//! command needs beyond the client's public calls.
 
 use futures::Stream;
 use futures::stream::BoxStream;

@@ -1,3 +1,6 @@
+//! A subscription remembers the cursor of the last response. When its stream breaks, it subscribes
+//! again from that cursor, so the caller sees one unbroken feed.
+
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use reprise_model::proto::subscribe_request::Start;
@@ -6,7 +9,7 @@ use reprise_model::{Error, Result};
 
 use crate::connection::Connection;
 
-/// Events or a view's changes. After a lost connection it resumes at its last cursor.
+/// Follows events or a view's changes. After a lost connection it resumes at its last cursor.
 pub struct Subscription {
     connection: Connection,
     request: SubscribeRequest,

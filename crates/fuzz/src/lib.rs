@@ -1,4 +1,5 @@
-//! Feeds any bytes to one of our parsers. An error is a good answer, and a panic is not.
+//! Each fuzz target feeds any bytes to one of Reprise's parsers. An error is a good answer, and a
+//! panic is not.
 
 use std::io::Cursor;
 
@@ -6,7 +7,7 @@ use reprise_connect::{InputFile, Mapping, Request};
 use reprise_model::time_text::{DateOrder, TimeReader};
 use reprise_model::{Error, Zone};
 
-/// Returns whether the parser took the bytes.
+/// A target returns whether the parser took the bytes.
 pub type Target = fn(&[u8]) -> bool;
 
 const TARGETS: [(&str, Target); 4] = [
@@ -26,7 +27,7 @@ fn time_clauses(bytes: &[u8]) -> bool {
     reprise_query::split_script(&text).is_ok() & reprise_query::parse_script(&text).is_ok()
 }
 
-/// A second line is a `--time-format`.
+/// Reads a time in every date order. A second line of the input is taken as a `--time-format`.
 fn times(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     let (text, format) =

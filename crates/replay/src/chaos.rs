@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use reprise_model::{Error, Result};
 
-/// The share of events that each fault hits.
+/// Holds the share of events, from 0 to 1, that each fault hits.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Chaos {
     pub duplicate: f64,

@@ -1,10 +1,14 @@
+//! A flag's value is parsed once, but a run or a case must write it down as the user spelled it.
+//! `Given` keeps both: `--speed 60x` is a factor to the code, and `"60x"` in JSON.
+
 use std::fmt::{self, Display};
 use std::ops::Deref;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// A value with the text that it was read from, so that a flag and its JSON form are spelled alike.
+/// Holds a value together with the text that it was parsed from. It derefs to the value, and prints
+/// and serializes as the text.
 #[derive(Clone, Debug)]
 pub struct Given<T> {
     text: String,

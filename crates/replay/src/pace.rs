@@ -1,4 +1,5 @@
-//! When each event of a replay is due, counted from the start so that delays never add up.
+//! The pacer computes when each event of a replay is due. It counts from the start of the replay
+//! and not from the event before, so that small delays never add up.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -6,19 +7,20 @@ use std::time::Duration;
 use reprise_model::{BusinessTime, Error, Result};
 use serde::{Deserialize, Serialize};
 
-/// How fast a replay goes. By default, as fast as its reader.
+/// Says how fast a replay goes. By default it goes as fast as its reader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Pace {
-    /// Business time that passes in one unit of real time: 1.0 is the pace at which things happened.
+    /// This much business time passes in one unit of real time. At 1.0, events come at the pace at
+    /// which they happened.
     pub speed: Option<f64>,
-    /// The most events in a second.
+    /// At most this many events are sent in a second.
     pub rate: Option<f64>,
-    /// The longest wait between two events that `speed` may cause.
+    /// `speed` causes no longer wait than this between two events.
     pub max_gap: Option<Duration>,
 }
 
-/// A factor, or `None` for as fast as possible.
+/// Holds the factor of `--speed`. `None` means as fast as possible.
 #[derive(Clone, Copy, Debug)]
 pub struct Speed(pub Option<f64>);
 
@@ -49,9 +51,11 @@ const LATEST_SECONDS: f64 = 1e10;
 pub struct Pacer {
     pub speed: Speed,
     pace: Pace,
-    /// The highest business time so far, in microseconds. An event from before it is due at once.
+    /// This is the highest business time so far, in microseconds. An earlier event is due at once.
     clock: Option<i64>,
+    /// The speed alone makes the last event due this many seconds after the start.
     by_speed: f64,
+    /// The speed and the rate together make it due after this many seconds.
     due: f64,
 }
 
@@ -72,7 +76,7 @@ impl Pacer {
         self.speed.0.or(self.pace.rate).is_some()
     }
 
-    /// How long after the first event the next one is due.
+    /// Advances to the next event, and returns how long after the first one it is due.
     pub fn next(&mut self, time: BusinessTime) -> Duration {
         if let Some(clock) = self.clock {
             let elapsed = (time.micros() - clock).max(0) as f64 / 1e6;
@@ -92,8 +96,8 @@ impl Pacer {
         }
     }
 
-    /// Counts from now, which is `elapsed` after the last start. What has been waited for the event
-    /// at `next` is not waited again.
+    /// Starts counting again from now, which is `elapsed` after the last start. The time already
+    /// spent waiting for the event at `next` is not waited again.
     pub fn restart(&mut self, elapsed: Duration, next: Option<BusinessTime>) {
         let waited = (elapsed.as_secs_f64() - self.due).max(0.0) * self.speed.0.unwrap_or(0.0);
         if let (Some(clock), Some(next)) = (&mut self.clock, next) {
@@ -103,7 +107,8 @@ impl Pacer {
         self.due = 0.0;
     }
 
-    /// The seconds that the pace alone needs for the rest, if that can be told.
+    /// Estimates how many seconds the pace alone needs for the remaining events, if that can be
+    /// told.
     pub fn seconds_left(&self, events: u64, last_micros: i64) -> Option<f64> {
         let ahead = (last_micros - self.clock?).max(0) as f64 / 1e6;
         let by_speed = self.speed.0.filter(|_| self.pace.max_gap.is_none())?;

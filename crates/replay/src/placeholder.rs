@@ -1,4 +1,6 @@
-//! How a placeholder is spelled. It needs no escaping in a header, a URL, a form or JSON.
+//! A placeholder takes the place of a credential in a recording, as in
+//! `reprise-secret-5d1c07e2a9b4f366`. It is spelled so that it needs no escaping in a header, a
+//! URL, a form or JSON.
 
 use std::sync::LazyLock;
 
@@ -7,7 +9,8 @@ use regex::Regex;
 
 pub const PREFIX: &str = "reprise-secret-";
 const DIGITS: usize = 16;
-/// It follows the placeholder of a JSON number, which is a text, so that a number is given back.
+/// A placeholder is text. This suffix marks one that replaced a JSON number, so that a replay puts
+/// a number back.
 const OF_NUMBER: &str = "-number";
 
 pub static ANY: LazyLock<Regex> = LazyLock::new(|| {
@@ -22,7 +25,7 @@ pub fn is_in(text: &str) -> bool {
     text.contains(PREFIX)
 }
 
-/// Each placeholder in some bytes, without the mark of a number.
+/// Finds each placeholder in some bytes, and gives it without the suffix of a number.
 pub fn all_in(bytes: &[u8]) -> impl Iterator<Item = String> {
     static FINDER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(PREFIX));
     FINDER.find_iter(bytes).filter_map(|start| {
@@ -40,12 +43,12 @@ pub fn is_of_number(text: &str) -> bool {
     text.starts_with(PREFIX) && text.ends_with(OF_NUMBER)
 }
 
-/// The placeholder without the mark of a number.
+/// Removes the suffix of a number from a placeholder.
 pub fn plain(placeholder: &str) -> &str {
     placeholder.trim_end_matches(OF_NUMBER)
 }
 
-/// Whether a text may be a recorded one, with some value in the place of each placeholder.
+/// Says whether `text` equals `recorded` if each placeholder there may stand for any value.
 pub fn may_stand_for(recorded: &str, text: &str) -> bool {
     if !is_in(recorded) || is_in(text) {
         return recorded == text;

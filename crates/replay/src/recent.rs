@@ -1,10 +1,13 @@
+//! A replay may see more ids than fit in memory, but it looks up only recent ones. So this map
+//! keeps two generations of entries, and drops the older one whenever the newer is full.
+
 use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::hash::Hash;
 
 const GENERATION: usize = 100_000;
 
-/// A map that forgets all but its newest entries, so that it does not grow with a replay.
+/// This map remembers at least its last `GENERATION` entries, and at most twice as many.
 pub struct Recent<K, V> {
     newer: HashMap<K, V>,
     older: HashMap<K, V>,

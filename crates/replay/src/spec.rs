@@ -1,5 +1,5 @@
-//! What a replay is asked to do. This one definition gives the command's flags, the keys of the
-//! server's JSON, and what a run keeps in order to be resumed.
+//! A `Spec` says what a replay is asked to do. This one definition gives the command's flags, the
+//! keys of the server's JSON, and what a run stores so that it can be resumed.
 
 use std::net::SocketAddr;
 use std::num::{NonZeroU16, NonZeroU32};
@@ -23,7 +23,7 @@ use crate::secrets::{Secret, Secrets};
 const ONLY_FOR_CALLS: [&str; 7] =
     ["header", "secret", "concurrency", "attempts", "timeout", "capture", "mock"];
 const ONLY_WITH_MOCKS: [&str; 3] = ["match_ignore", "trace_from", "linger"];
-/// What [`Spec::resumed`] takes from the changes.
+/// These options may change when a run is resumed. [`Spec::resumed`] takes exactly these.
 pub const GIVEN_AGAIN: [&str; 9] =
     ["to", "header", "secret", "concurrency", "attempts", "timeout", "speed", "rate", "paused"];
 
@@ -233,12 +233,14 @@ impl Spec {
         self.to.as_deref().unwrap_or(&Destination::Output)
     }
 
+    /// Says whether the replay is stored as a run. One that goes to a URL or a topic always is.
     pub fn is_kept(&self) -> bool {
         self.name.is_some()
             || matches!(self.destination(), Destination::Url(_) | Destination::Topic(_))
     }
 
-    /// Whether nothing paces or changes the events, and no run keeps a row for each.
+    /// Says whether the events can be written in bulk: nothing paces or changes them, and no run
+    /// keeps a row for each.
     pub(crate) fn sends_events_as_they_are(&self) -> bool {
         let Pace { speed, rate, .. } = self.pace();
         let is_rewritten = self.fresh_ids
@@ -248,12 +250,13 @@ impl Spec {
         speed.or(rate).is_none() && !is_rewritten && self.chaos.is_none() && !self.is_kept()
     }
 
-    /// Whether it keeps a run, or may need a key for its masks.
+    /// Says whether the replay needs a local store, to keep its run or to hold the key of its
+    /// masks.
     pub fn needs_a_store(&self) -> bool {
         self.is_kept() || !self.mask.is_empty()
     }
 
-    /// With the options that can be given again when a run is resumed.
+    /// Returns this spec with the options that were given again to resume its run.
     pub fn resumed(&self, changes: Self) -> Self {
         let Self {
             to, header, secret, concurrency, attempts, timeout, speed, rate, paused, ..
@@ -272,11 +275,14 @@ impl Spec {
         }
     }
 
+    /// Returns the spec as a run stores it. The headers are left out, since they may hold
+    /// credentials.
     pub(crate) fn without_secrets(&self) -> Self {
         Self { header: Vec::new(), ..self.clone() }
     }
 
-    /// Without the options that can name an entity or an event, if it has any.
+    /// Removes the options that may name an entity or an event, for an erasure. Returns `None` if
+    /// the spec has none of them.
     pub(crate) fn without_names(&self) -> Option<Self> {
         let has_names = self.condition.is_some() || self.entity.len() + self.trace.len() > 0;
         has_names.then(|| Self {
@@ -341,7 +347,7 @@ pub fn mock_addresses(&self) -> impl Iterator<Item = SocketAddr> {
         }
     }
 
-    /// Refuses an option that is set, if it is one that `is_refused`.
+    /// Fails with `why` for the first option that differs from its default and meets `is_refused`.
     pub(crate) fn refuse(&self, is_refused: impl Fn(&str) -> bool, why: &str) -> Result<()> {
         let [own, usual] =
             [self, &Self::default()].map(|spec| serde_json::to_value(spec).unwrap_or_default());
@@ -354,7 +360,7 @@ pub fn mock_addresses(&self) -> impl Iterator<Item = SocketAddr> {
         }
     }
 
-    /// The same for the options of a case, which may be saved without a target.
+    /// Does [`Self::check`] for the options of a case, which may be saved without a target.
     pub fn check_for_case(&self) -> Result<()> {
         self.refuse(
             |key| ["name", "paused"].contains(&key),

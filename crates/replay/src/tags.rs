@@ -1,4 +1,5 @@
-//! The tags with which an event steers a replay.
+//! An event steers a replay through its tags. For example, `replay.skip` leaves it out, and
+//! `replay.speed` changes the speed for the events after it.
 
 use reprise_model::names::quote;
 use reprise_model::{Error, Event, Result};
@@ -8,9 +9,11 @@ use crate::pace::{Speed};
 pub const SKIP: &str = "replay.skip";
 pub const SPEED: &str = "replay.speed";
 pub const DEPENDENCY: &str = "replay.dependency";
-/// The payload is a recorded call.
+/// This tag says that the payload is a recorded call.
 pub const CALL: &str = reprise_model::calls::CALL_TAG;
 
+/// Says whether a replay sends the event. It does not if the event is to be skipped, or is a call
+/// to a dependency, which a mock answers instead.
 pub fn is_sent(event: &Event) -> bool {
     let is_off = |value: &String| {
         ["false", "0", "no"].iter().any(|off| off.eq_ignore_ascii_case(value.trim()))
@@ -23,6 +26,7 @@ pub fn speed(event: &Event) -> Result<Option<Speed>> {
     event.tags.get(SPEED).map(|text| text.parse().map_err(place)).transpose()
 }
 
+/// Names an event in an error message.
 pub fn name(event: &Event) -> String {
     format!("the event {} of {}", quote(&event.event_id), quote(&event.entity_type))
 }

@@ -1,4 +1,4 @@
-//! `reprise audit`.
+//! `reprise audit` prints what looks wrong in the events, and how late each source's events arrive.
 
 use clap::Args;
 use reprise_engine::inspect::{self, Audited, Finding, SourceLateness};

@@ -1,4 +1,5 @@
-//! Backup, restore, and the move to a shared log.
+//! `backup`, `restore` and `share` each copy a whole store: to a folder, back from one, or to a
+//! shared log.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -51,7 +52,7 @@ impl Backup {
     }
 }
 
-/// The names and sizes of an earlier backup's data files.
+/// Lists the names and sizes of an earlier backup's data files.
 fn data_files(backup: &Path) -> Vec<(String, u64)> {
     let listed = Engine::open_existing(Host::default(), backup)
         .and_then(|earlier| earlier.data_files())

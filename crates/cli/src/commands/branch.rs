@@ -1,4 +1,5 @@
-//! `reprise branch`.
+//! `reprise branch apply` makes a branch's changes on the main line. It first shows how the answers
+//! will differ, and asks.
 
 use clap::Subcommand;
 use reprise_engine::Edit;

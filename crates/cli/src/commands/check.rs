@@ -1,4 +1,5 @@
-//! The commands that look after a store.
+//! `reprise check` verifies a store. It tells damage that `--repair` can mend from damage that
+//! needs a backup.
 
 
 

@@ -1,4 +1,5 @@
-//! `reprise close`.
+//! `reprise close` tags the present and closes a period of business time, or opens that period
+//! again.
 
 use clap::Args;
 use reprise_engine::{Value, command};

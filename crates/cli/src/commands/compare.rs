@@ -1,4 +1,6 @@
-//! `reprise compare` and `reprise restate`.
+//! `reprise compare` and `reprise restate` both show how tables differ between two sides. For
+//! `compare` the sides are branches or versions, and for `restate` they are the old and the new
+//! definitions.
 
 use std::path::PathBuf;
 
@@ -181,7 +183,7 @@ fn table_text(table: &Differing) -> String {
     lines.join("\n")
 }
 
-/// One line for each total, and one for each value that differs in a row.
+/// Prints one line for each total, and one for each value that differs in a row.
 fn print_csv(comparisons: &[Comparison]) -> Result {
     let mut lines = Vec::new();
     for Comparison { sides: [first, second], tables, .. } in comparisons {

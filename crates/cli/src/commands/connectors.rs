@@ -1,4 +1,5 @@
-//! `ingest` and `sync`, which run a source or a sink in the foreground.
+//! `reprise ingest` and `reprise sync` run a source or a sink in the foreground, until it ends or
+//! the user presses Ctrl-C.
 
 use std::io::{self, Write};
 
@@ -195,7 +196,8 @@ impl Sync {
     }
 }
 
-/// The first Ctrl-C lets it finish its step. It is safe to end it at any moment, so a second does.
+/// Runs a connector. The first Ctrl-C lets it finish its step. A second ends the process, which is
+/// safe at any moment.
 fn run(store: &Store, connect: Connect, unit: &str) -> Result<Moved> {
     let (stop, mut say_stop) = io::pipe()?;
     let mut has_said = false;

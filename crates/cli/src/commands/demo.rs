@@ -1,4 +1,5 @@
-//! A guided tour. It runs the very commands that it shows, on a shop that it makes up.
+//! `reprise demo` is a guided tour. It runs the very commands that it shows, on a shop that it
+//! makes up.
 
 use std::fmt::Write;
 use std::path::Path;

@@ -1,3 +1,6 @@
+//! `reprise diff` prints how two runs, or a run and the recording, differ. It can also write the
+//! result as JUnit XML.
+
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -146,7 +149,7 @@ fn report(found: &Found) -> String {
     parts.join("\n\n")
 }
 
-/// One case for the runs themselves, and one that fails for each field that differs.
+/// Writes one test for the runs themselves, and one that fails for each field that differs.
 fn write_junit(found: &Found, path: &Path) -> Result {
     let of_fields = found.fields.iter().map(|field| {
         let example = &field.example;

@@ -1,4 +1,5 @@
-//! `reprise void` and `reprise correct`.
+//! `reprise void` and `reprise correct` change stored events by adding new ones. An edit of many
+//! events is previewed first, and then applies only to the events that the preview saw.
 
 use clap::{ArgGroup, Args};
 use reprise_engine::command::{self, EditEvents};

@@ -1,4 +1,5 @@
-//! The commands that are about one entity.
+//! `reprise state`, `history` and `blame` each show one entity at one moment: its fields, its
+//! events, or the event that set each field.
 
 use clap::Args;
 use reprise_engine::Value;

@@ -1,4 +1,5 @@
-//! `reprise erase`.
+//! `reprise erase` removes data from every version. That cannot be undone, so it first shows what
+//! would go, and asks.
 
 use clap::{ArgGroup, Args};
 use reprise_engine::{Erased, Erasure, Value, Version, command};

@@ -1,4 +1,5 @@
-//! `reprise explain`.
+//! `reprise explain` prints the rows of a query that changed between two moments, each with the
+//! events that changed it. With `--by` it prints a bridge between the two totals instead.
 
 use std::collections::HashSet;
 
@@ -67,7 +68,7 @@ fn cause(explanation: &Explanation, position: i64) -> Option<&Cause> {
     explanation.events.get(index.ok()?)
 }
 
-/// Those that belong to no listed row.
+/// Lists the events that belong to no listed row.
 fn others(explanation: &Explanation) -> Vec<(&Cause, &[Value])> {
     let placed = explanation.rows.iter().flat_map(|row| &row.events);
     let placed: HashSet<i64> = placed.map(|share| share.position).collect();
@@ -209,7 +210,7 @@ fn print_bridge(format: Format, explanation: &Explanation, bridge: &Bridge) -> R
     output::rows(format, &header, rows.into_iter().map(Ok))
 }
 
-/// One line for each event of each row.
+/// Prints one line for each event of each row.
 fn print_csv(explanation: &Explanation) -> Result {
     let columns = &explanation.columns;
     let mut header =

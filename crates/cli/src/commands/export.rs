@@ -1,3 +1,6 @@
+//! `reprise export` writes events or a query's result to a file or to standard output. The engine
+//! encodes the bytes, and this module chooses the format and saves them.
+
 use std::fs::{File, Permissions};
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -105,7 +108,7 @@ impl Export {
         }
     }
 
-    /// The file appears whole or not at all.
+    /// Writes the file so that it appears whole or not at all.
     fn save(&self, path: &Path, write: impl FnOnce(&mut File) -> Result<u64>) -> Result<u64> {
         let failure = |error: io::Error| Failure::with_file("write", path, &error);
         match path.metadata() {

@@ -1,3 +1,6 @@
+//! `reprise completions` and `reprise man` generate shell completions and man pages from the
+//! definition of the command line, so neither can go stale.
+
 use std::io::Write;
 use std::path::PathBuf;
 

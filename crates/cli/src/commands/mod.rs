@@ -1,4 +1,5 @@
-//! One module for each command, or each few that belong together.
+//! This module defines the command line, and hands each command to its own module. The doc comments
+//! on the types that clap derives are the text of `--help`.
 
 mod audit;
 mod backup;
@@ -174,7 +175,7 @@ pub fn run(Arguments { command, common }: Arguments) -> Result {
     }
 }
 
-/// Why a command is not about one branch, if it is not.
+/// Says why a command takes no `--branch`, or returns `None` if it takes one.
 fn without_branches(command: &Command) -> Option<&'static str> {
     Some(match command {
         Command::Erase(_) => "an erasure reaches every branch",

@@ -1,3 +1,6 @@
+//! `reprise record` runs the recorder on a store, shows how many calls it has stored, and warns
+//! while some are being lost.
+
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

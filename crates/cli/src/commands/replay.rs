@@ -1,3 +1,7 @@
+//! `reprise replay` starts or resumes a run, shows its progress and prints its receipt.
+//! `reprise run` steers one from another terminal. The events are always sent from this process,
+//! even if a server plans them.
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -59,7 +63,7 @@ pub struct Steer {
     command: Vec<String>,
 }
 
-/// Adds what the flags only point to.
+/// Completes a spec with the time zone, and with the text of `--body @FILE`.
 pub fn completed(mut spec: Spec, common: &Common) -> Result<Spec> {
     spec.zone.clone_from(&common.timezone);
     if let Some(body) = spec.body.take_if(|body| body.starts_with('@')) {

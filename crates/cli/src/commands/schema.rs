@@ -1,3 +1,6 @@
+//! `reprise schema add` registers Protobuf types. It compiles `.proto` files itself, so the user
+//! needs no `protoc` and the store sees only descriptor sets.
+
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
 

@@ -1,3 +1,6 @@
+//! `reprise serve` turns its flags into a server's configuration, and runs that server on the
+//! store.
+
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

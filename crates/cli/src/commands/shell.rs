@@ -1,4 +1,5 @@
-//! The SQL shell.
+//! The SQL shell reads statements from a terminal and runs them one at a time. Ctrl-C cancels a
+//! query and keeps the shell open.
 
 use std::path::{Path, PathBuf};
 

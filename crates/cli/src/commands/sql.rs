@@ -1,3 +1,6 @@
+//! `reprise sql` takes statements from an argument, a file, standard input or the shell. It creates
+//! a missing store only if they write.
+
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;

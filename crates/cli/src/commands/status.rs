@@ -1,4 +1,5 @@
-//! `reprise status`.
+//! `reprise status` shows the health of one store, or the role and the lag of each server of a
+//! cluster.
 
 use reprise_engine::{Status, Value, command};
 

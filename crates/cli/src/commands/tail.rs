@@ -1,3 +1,6 @@
+//! `reprise tail` prints events or a view's changes as they arrive. With a cluster it resumes at
+//! another server after a failure.
+
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
@@ -10,7 +13,7 @@ use crate::output::{Format, self};
 use crate::store::{Store, unexpected};
 use crate::terminal::{Progress, self};
 
-/// With several servers, it goes on at another one, unless they all fail for so long.
+/// With several servers, it goes on at another one unless they all fail for this long.
 const RETRY_FOR: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// A call that has lasted this long was not one more failed try, even if no event came.
@@ -111,8 +114,8 @@ impl Tail {
     }
 }
 
-/// Keeps `request` as the one that would go on after what is printed. If it `may_resume`, it holds
-/// lines back until their cursor has come, so that none is printed twice.
+/// Prints the lines of one call, and updates `request` so that it would go on after them. If it
+/// `may_resume`, it holds lines back until their cursor has come, so that none is printed twice.
 fn print(
     store: &Store,
     request: &mut command::Tail,

@@ -1,3 +1,6 @@
+//! `reprise worker` opens a store for reading, and runs parts of the queries of
+//! `reprise sql --workers`.
+
 use std::net::SocketAddr;
 
 use clap::Args;

@@ -10,7 +10,8 @@ use super::masks::{CaseMasks};
 use super::verdict::{Answered, answered, new_failures};
 
 impl Bench<'_> {
-    /// `text` is the case's. Gives its new text, unless the trial has the bug or is unclear.
+    /// Tries a case that was read from `text`. Also returns its new text, unless the trial has the
+    /// bug or is unclear.
     pub fn accept(&self, case: &Case, text: &str) -> Result<(Trial, Option<String>)> {
         let mut case = case.clone();
         case.entries.iter_mut().for_each(|entry| entry.expected = Expected::default());
@@ -60,8 +61,8 @@ impl Bench<'_> {
         Ok((trial, Some(case.write_expectations(text)?)))
     }
 
-    /// An answer may have credentials and personal values that the case has not. Each gets a
-    /// placeholder, which any value matches.
+    /// Masks the new expectations. An answer may have credentials and personal values that the case
+    /// has not, so each gets a placeholder, which any value matches.
     fn masked(
         &self,
         case: &Case,
@@ -104,7 +105,8 @@ impl Bench<'_> {
     }
 }
 
-/// The paths at which two answers to one event differ. What has no path is no longer expected.
+/// Lists the paths at which two answers to one event differ. A part that varies and has no path is
+/// removed from `expected`.
 fn varying(
     first: &Answered<'_>,
     second: &Answered<'_>,

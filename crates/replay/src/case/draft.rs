@@ -16,7 +16,7 @@ use super::{Bench, Case, Criteria, Expected, Trial, Verdict, prerequisites, shel
 use super::masks::{Listing, CaseMasks};
 use super::search::{Search};
 
-/// What fails a case that has neither a condition nor an answer to expect.
+/// This condition fails a case that has neither a condition nor an answer to expect.
 const ANY_FAILURE: &str = "outcome = 'failed'";
 
 pub struct Draft {
@@ -34,27 +34,27 @@ pub struct Budget {
 
 #[derive(Clone, Copy)]
 pub struct Progress {
-    /// The number of the trial that is starting.
+    /// The trial with this number is starting.
     pub trial: u32,
-    /// How many events it has.
+    /// It has this many events.
     pub events: usize,
-    /// The fewest that have shown the bug so far.
+    /// The smallest case that has shown the bug so far has this many events.
     pub fewest: usize,
 }
 
-/// A case's file, and what there is to say about it.
+/// Holds the text of a case's file, and what there is to report about it.
 pub struct Written {
     pub text: String,
-    /// Each event in words.
+    /// Describes each event in words.
     pub events: Vec<String>,
     pub selected: usize,
     pub trials: u32,
     pub listing: Listing,
-    /// What has ended the search early. Its kind is `Cancelled` if nothing went wrong.
+    /// This ended the search early. Its kind is `Cancelled` if nothing went wrong.
     pub interruption: Option<Error>,
-    /// Whether the masked case has been tried, and is as it should be.
+    /// This is set if the masked case has been tried, and behaved as it should.
     pub is_checked: bool,
-    /// Why it is not.
+    /// If the masked case did not behave as it should, this says why.
     pub problem: Option<String>,
 }
 
@@ -65,7 +65,7 @@ struct Trials<'a> {
     count: Cell<u32>,
     fewest: Cell<usize>,
     report: &'a dyn Fn(Progress),
-    /// The positions of the recordings that the mocks gave in the last trial with the bug.
+    /// In the last trial with the bug, the mocks gave the recordings at these positions.
     served: RefCell<HashSet<i64>>,
 }
 
@@ -142,7 +142,8 @@ impl Draft {
         Ok(bench)
     }
 
-    /// All selected events. Without a condition or a check, their recorded answers are expected.
+    /// Writes all selected events as a case. Without a condition or a check, their recorded answers
+    /// are expected.
     pub fn save(mut self, bench: Option<Bench<'_>>, report: &dyn Fn(Progress)) -> Result<Written> {
         let criteria = &self.masked.criteria;
         let has_bug = criteria.fails_when.is_some() || criteria.needs_check;
@@ -215,7 +216,8 @@ impl Draft {
         Ok(Written { trials: trials.count.get(), ..written })
     }
 
-    /// Tries all events and none. Returns whether the masked ones show the bug.
+    /// Tries the case with all events and with none. Returns whether the masked events show the
+    /// bug.
     fn try_ends(&self, trials: &Trials<'_>) -> Result<bool> {
         let masked = trials.run(&self.masked)?; let shows_masked = masked.has_bug(); if !shows_masked { let is_same = self.masks.real_values().next().is_none(); let recorded = if is_same { masked } else { trials.run(&self.recorded)? }; refuse_without_bug(&recorded)?; } refuse_with_bug(trials, &self.masked)?; Ok(shows_masked)
     }
@@ -282,7 +284,8 @@ fn refuse_without_bug(whole: &Trial) -> Result<()> {
     )))
 }
 
-/// Only a check can find a bug where there are no rows.
+/// Fails if the bug shows without any event. Only a check can find that, since such a run has no
+/// rows.
 fn refuse_with_bug(trials: &Trials<'_>, case: &Case) -> Result<()> {
     if !case.criteria.needs_check { return Ok(()); } match trials.run(&case.part(&[]))?.verdict { Verdict::Bug(why) => Err(Error::invalid(format!(
             "the bug shows without any event, so the reset does not undo it or the check always fails: {why}"

@@ -1,4 +1,5 @@
-//! One `[[event]]` of a case's file.
+//! Each `[[event]]` table of a case's file is one event or one recorded call. This module converts
+//! between that table and a stored event.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -17,7 +18,8 @@ use crate::given::{Given};
 use crate::message::{Body, Call, Message, Protocol, as_text, edit, header_map, websocket};
 use super::{Entry, Expected};
 
-/// Each value is read where it stands, so that a mistake is refused with its own line.
+/// Holds an event as the file spells it. Each value is parsed where it stands, so that a mistake is
+/// reported with its own line.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Spelled {
@@ -222,7 +224,8 @@ impl Spelled {
         self.position
     }
 
-    /// What an event leaves out it takes from the one before it, or from a position that is free.
+    /// Makes the stored event. A missing time is taken from the event before, and a missing
+    /// position is `free_position`.
     pub fn into_entry(self, before: Option<&Entry>, free_position: i64) -> Result<Entry> {
         let position = self.position.unwrap_or(free_position);
         let time = self

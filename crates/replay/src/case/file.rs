@@ -1,4 +1,5 @@
-//! A case as text, in TOML. `docs/cases.md` describes it.
+//! A case is stored as TOML, so that people can read, review and edit it. `docs/cases.md` describes
+//! the format.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -42,7 +43,7 @@ struct File {
 }
 
 impl Case {
-    /// An error starts with its line.
+    /// Reads a case. An error starts with the number of its line.
     pub fn read(text: &str) -> Result<Self> {
         let at = |place: Range<usize>, error: Error| {
             let before = text.as_bytes().get(..place.start).unwrap_or_default();
@@ -112,8 +113,8 @@ impl Case {
         Ok(format!("{HEADING}{document}"))
     }
 
-    /// The text that this case was read from, with its present expectations. All else in it stays as
-    /// it is, comments too.
+    /// Puts the case's present expectations into the text that it was read from. All else in the
+    /// text stays as it is, comments too.
     pub(super) fn write_expectations(&self, text: &str) -> Result<String> {
         let mut document: DocumentMut = text.parse().map_err(Error::invalid)?;
         if !self.criteria.ignore.is_empty() {
@@ -141,7 +142,8 @@ fn unless_empty<T>(items: &[T]) -> Option<&[T]> {
     (!items.is_empty()).then_some(items)
 }
 
-/// It leaves out what is not set, and gives the members of a part dotted keys.
+/// Makes a TOML table without the members that are not set. The members of a nested object get
+/// dotted keys.
 fn table(members: impl Serialize) -> Result<Table> {
     let mut table = Table::new();
     let Value::Object(members) = serde_json::to_value(members).map_err(Error::bug)? else {

@@ -18,10 +18,10 @@ use crate::rewrite::{ParsedEvent, is_distinct};
 use crate::secrets::{Concealer, labelled, names, renew_kept_headers};
 use super::{Case, Entry, personal};
 
-/// What `--unmask` calls the bodies that cannot be looked into.
+/// `--unmask` uses this name for the bodies that cannot be looked into.
 const BINARY: &str = "binary";
 const TEXT: &str = "(a body of text)";
-/// They only say how to read a call.
+/// These headers only say how to read a call, so they are never masked.
 const TECHNICAL_HEADERS: [&str; 5] =
     ["content-type", "content-encoding", "accept", "accept-encoding", "traceparent"];
 
@@ -31,18 +31,19 @@ pub struct CaseMasks {
     schemas: Schemas,
     masked: Vec<Given<Pattern>>,
     unmasked: Vec<Given<Pattern>>,
-    /// Each real value with its stand-in.
+    /// Maps each real value to its stand-in.
     stand_ins: HashMap<String, String>,
-    /// The values of the fields that are not to be masked.
+    /// These values stand in fields that are not to be masked.
     spared: HashSet<String>,
-    /// The patterns that have matched, and the names of all fields.
+    /// These patterns have matched. `names` has the names of all fields, to suggest for one that
+    /// has not.
     matched: BTreeSet<String>,
     names: BTreeSet<String>,
-    /// Whether each stand-in is a placeholder, which is equal to any value in a comparison.
+    /// If this is set, each stand-in is a placeholder, which equals any value in a comparison.
     pub gives_placeholders: bool,
 }
 
-/// The names of a case's fields.
+/// Lists the names of a case's fields by what became of their values.
 #[derive(Default)]
 pub struct Listing {
     pub credentials: BTreeSet<String>,
@@ -84,7 +85,7 @@ fn visit(entry: &Entry, schemas: &Schemas, see: &mut dyn FnMut(&[Step], &str)) -
         .map_err(|error| error.at(format!("{} cannot be masked", tags::name(&entry.stored.event))))
 }
 
-/// The parts of a body that are neither text nor gRPC.
+/// Finds the parts of a body that are neither text nor gRPC.
 fn binary_parts(message: &Message) -> Vec<std::ops::Range<usize>> {
     let bytes = &message.body.0;
     let content_type = message.header("content-type");
@@ -113,7 +114,8 @@ impl CaseMasks {
         }
     }
 
-    /// `is_harmless` knows values that need no mask, whatever they look like.
+    /// Returns the masked case. A value for which `is_harmless` holds needs no mask, whatever it
+    /// looks like.
     pub fn apply(&mut self, case: &Case, is_harmless: impl Fn(&str) -> bool) -> Result<Case> {
         let case = self.concealed(case)?;
         for entry in &case.entries {
@@ -143,12 +145,13 @@ impl CaseMasks {
         Substitutes::new(distinct.map(|(old, new)| (&**old, &**new)))
     }
 
-    /// Each stand-in with its real value.
+    /// Pairs each stand-in with its real value.
     pub fn real_values(&self) -> impl Iterator<Item = (&str, &str)> {
         self.stand_ins.iter().map(|(old, new)| (&**new, &**old))
     }
 
-    /// A misspelled name would leave values in the clear, or hide the bug.
+    /// Fails for a pattern that has matched nothing. A misspelled name would leave values in the
+    /// clear, or hide the bug.
     pub fn check(&self) -> Result<()> {
         let masked = self.masked.iter().map(|pattern| ("--mask", pattern));
         let mut all = masked.chain(self.unmasked.iter().map(|pattern| ("--unmask", pattern)));
@@ -167,8 +170,9 @@ impl CaseMasks {
         self.unmasked.iter().any(|pattern| pattern.to_string() == BINARY)
     }
 
-    /// A recording has placeholders for most credentials. It lacks those that were kept, and an old
-    /// or an imported one may lack all. Bodies also lose their compression here, and their binary parts.
+    /// Gives all credentials placeholders. A recording has them for most, but not for those that
+    /// were kept, and an old or an imported one may have none. Bodies also lose their compression
+    /// here, and their binary parts.
     fn concealed(&mut self, case: &Case) -> Result<Case> {
         let mut named = Vec::new();
         for entry in &case.entries {
@@ -314,7 +318,7 @@ impl CaseMasks {
         }
     }
 
-    /// What a masked case has.
+    /// Lists which fields of a masked case are credentials, are masked, or are left as recorded.
     pub fn listing(&self, case: &Case) -> Result<Listing> {
         let mut listing = Listing::default();
         let real = Substitutes::new(self.real_values());
@@ -347,7 +351,8 @@ fn is_credential(path: &[Step], value: &str) -> bool {
         && name.is_some_and(|name| names::is_credential(name, value, false))
 }
 
-/// The case with new values: `edit` gives those that have a path, and `substitutes` all others.
+/// Returns the case with new values. `edit` gives those that have a path, and `substitutes` gives
+/// all others.
 pub fn rewritten(
     case: &Case,
     schemas: &Schemas,

@@ -1,4 +1,5 @@
-//! A case: some events, their dependencies' answers, and what counts as failing, in one file.
+//! A case is a test in one file. It holds some events, the answers of their dependencies, and what
+//! counts as failing.
 //!
 //! ```text
 //! selection --> masks --> trials of ever fewer events --> file --> trial --> verdict
@@ -41,24 +42,26 @@ use crate::spec::{Spec};
 #[derive(Clone, Default)]
 pub struct Case {
     pub criteria: Criteria,
-    /// The fields that are masked besides the usual ones.
+    /// These fields are masked besides the usual ones.
     mask: Vec<Given<Pattern>>,
-    /// The stand-ins without whose real values the bug does not show.
+    /// The bug shows only with the real values of these stand-ins.
     pub secrets: Vec<String>,
     settings: Settings,
-    /// The events in the order of their sending, and the recorded calls to dependencies among them.
+    /// The events are in the order of their sending, with the recorded calls to dependencies among
+    /// them.
     entries: Vec<Entry>,
 }
 
-/// What counts as the bug, besides an answer that is not the expected one.
+/// Says what counts as the bug, besides an answer that is not the expected one.
 #[derive(Clone, Default)]
 pub struct Criteria {
     pub fails_when: Option<String>,
-    /// Whether a command tells. A case never holds that command.
+    /// This is set if a `--check` command tells whether the bug is there. A case never holds that
+    /// command.
     pub needs_check: bool,
-    /// The bug is there if one of so many runs shows it.
+    /// The bug is there if one of this many runs shows it.
     pub repeat: Option<NonZeroU32>,
-    /// The parts of answers that need not be as expected.
+    /// These parts of answers need not be as expected.
     pub ignore: Vec<Given<Pattern>>,
 }
 
@@ -73,10 +76,10 @@ struct Entry {
 #[serde(default, deny_unknown_fields)]
 struct Expected {
     status: Option<u16>,
-    /// The path of a redirect.
+    /// This is the path to which the answer redirects.
     location: Option<String>,
     body: Option<String>,
-    /// Each as its dependency, its method and its path, in any order.
+    /// Each call is spelled as its dependency, its method and its path. Their order does not count.
     calls: Option<Vec<String>>,
 }
 
@@ -103,7 +106,8 @@ impl Entry {
 }
 
 impl Case {
-    /// Each recorded call to a dependency comes after the first event of its trace.
+    /// Makes a case of a selection. Each recorded call to a dependency comes after the first event
+    /// of its trace.
     fn select(source: &dyn PlanProvider, spec: &Spec, criteria: Criteria) -> Result<(Self, Head)> {
         let Plan { head, events } = source.plan(&spec.plan_request())?;
         if head.span.is_none() {
@@ -153,7 +157,7 @@ impl Case {
         ))
     }
 
-    /// Whether it says what counts as failing.
+    /// Says whether the case has anything by which it can fail.
     pub fn can_fail(&self) -> bool {
         let expects = self.sent().any(|entry| entry.expected != Expected::default());
         expects || self.criteria.needs_check || self.criteria.fails_when.is_some()
@@ -163,7 +167,8 @@ impl Case {
         self.entries.iter().filter(|entry| entry.is_sent())
     }
 
-    /// Only the sent events with these numbers, which are in order, and the calls that go with them.
+    /// Keeps only the sent events with these numbers, which must be in order, and the calls that go
+    /// with them.
     fn part(&self, numbers: &[usize]) -> Self {
         let sent = self.sent().enumerate().filter(|(it, _)| numbers.binary_search(it).is_ok());
         let traces: HashSet<&str> = sent.map(|(_, entry)| entry.trace()).chain([""]).collect();
@@ -189,7 +194,7 @@ impl Case {
         })
     }
 
-    /// Its events in the JSON form that an import reads.
+    /// Returns the events in the JSON form that an import reads.
     pub fn to_json_lines(&self) -> String {
         let zone = self.settings.zone();
         self.entries.iter().map(|entry| event_json::write(&entry.stored, &zone) + "\n").collect()

@@ -15,7 +15,7 @@ const PERSONAL: &str = "email emails mail phone phones telephone tel mobile cell
     cardholder holder recipient city address street zip zipcode postcode birthday birthdate birth dob ip forwarded \
     latitude longitude lat lng lon emailaddress phonenumber cardnumber \
     姓名 手机 手机号 电话 邮箱 地址 身份证 身份证号 卡号";
-/// So has one that ends with these two.
+/// A field whose name ends with one of these pairs of words has personal values too.
 const PAIRS: [&str; 12] = [
     "account number",
     "routing number",
@@ -60,7 +60,7 @@ fn has_word(list: &str, word: &str) -> bool {
     list.split(' ').any(|it| it == word)
 }
 
-/// The words of the last two names on a path, without the digits of `line1`.
+/// Returns the words of the last two names on a path, without digits such as that of `line1`.
 fn last_words(path: &[Step]) -> Vec<String> {
     let names: Vec<&str> = path.iter().filter_map(Step::name).collect();
     let all = names[names.len().saturating_sub(2)..].iter().flat_map(|name| words(name));
@@ -100,7 +100,7 @@ fn is_member_of_user(path: &[Step]) -> bool {
         && names.next().is_some_and(|name| name.to_lowercase().starts_with("user"))
 }
 
-/// Whether the name of a field says that its value is personal.
+/// Says whether the name of a field shows that its value is personal.
 pub fn is_by_name(path: &[Step], value: &str) -> bool {
     // A part of a URL's path, and a small number, are ids.
     let is_id = matches!(path, [Step::Segment(_)])
@@ -120,7 +120,7 @@ pub fn is_by_name(path: &[Step], value: &str) -> bool {
         }
 }
 
-/// The parts of a text that look like personal values.
+/// Finds the parts of a text that look like personal values.
 pub fn by_shape(text: &str) -> impl Iterator<Item = &str> {
     SHAPES.captures_iter(text).filter_map(|found| {
         let whole = found.get(0)?.as_str().trim_start_matches(['\'', '.', '-']);
@@ -143,7 +143,7 @@ pub fn digits(text: &str) -> String {
     text.chars().filter(char::is_ascii_digit).collect()
 }
 
-/// Luhn's check.
+/// Says whether there are enough digits for a card, and they pass Luhn's check.
 fn is_card(digits: &str) -> bool {
     let each = digits.bytes().rev().map(|digit| u32::from(digit - b'0')).zip([1, 2].iter().cycle());
     let sum: u32 = each.map(|(digit, weight)| digit * weight / 10 + digit * weight % 10).sum();
@@ -156,7 +156,8 @@ fn is_iban(text: &str) -> bool {
     values.fold(0, |rest, value| (rest * if value < 10 { 10 } else { 100 } + value) % 97) == 1
 }
 
-/// It keeps its country and the letters of its bank, and passes its check.
+/// Makes a stand-in for an IBAN. It keeps the country and the letters of the bank, and has a valid
+/// checksum.
 fn other_iban(key: &[u8; 32], value: &str) -> Option<String> {
     let is_one = SHAPES
         .captures(value)
@@ -166,8 +167,9 @@ fn other_iban(key: &[u8; 32], value: &str) -> Option<String> {
     (2..99).map(|check| format!("{}{check:02}{account}", &value[..2])).find(|it| is_iban(it))
 }
 
-/// It has the form of the value, so that a target's checks let it pass. Other spellings of one
-/// value, in letter case or in what stands between digits, get the same spellings of one stand-in.
+/// Makes a stand-in with the form of the value, so that a target's checks let it pass. Other
+/// spellings of one value, in letter case or in what stands between digits, get the same spellings
+/// of one stand-in.
 pub fn stand_in(key: &[u8; 32], value: &str) -> String {
     static WHOLE_EMAIL: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(&format!("^{EMAIL}$")).expect("the pattern is valid"));
@@ -228,7 +230,8 @@ fn letters(bits: u128, length: usize, is_capital: bool) -> String {
     word
 }
 
-/// The first digit stays, and so does the second of a long number. They tell a country or a card's brand.
+/// Makes a stand-in for a number. The first digit stays, and so does the second of a long number,
+/// since they tell a country or a card's brand.
 fn number(key: &[u8; 32], value: &str) -> String {
     let old = digits(value);
     let kept = &old[..if old.len() > 9 { 2 } else { usize::from(old.len() > 2) }];

@@ -1,4 +1,6 @@
-//! What is known of a case's events before any trial: which belong together, and which need others.
+//! Some things are known of a case's events before any trial. An event cannot work without the one
+//! that gives it a token or an id, and the events of one entity or trace tend to matter together.
+//! The search uses both to need fewer trials.
 
 use std::collections::HashMap;
 
@@ -8,7 +10,7 @@ use crate::rewrite::{ByTypedId, Ids};
 use crate::secrets::{Secrets, Tokens};
 use super::{Case};
 
-/// For each sent event, the earlier ones that give it a token or an id.
+/// Lists for each sent event the earlier ones that give it a token or an id.
 pub fn of(case: &Case) -> Result<Vec<Vec<usize>>> {
     let ids = Ids::new(case.settings.spec()?.id_options(), 0, &Default::default(), Secrets::default());
     let mut issuers = HashMap::<String, Vec<usize>>::new();
@@ -42,7 +44,8 @@ pub fn of(case: &Case) -> Result<Vec<Vec<usize>>> {
     Ok(all)
 }
 
-/// For each sent event, the number of its entity, and then that of its trace.
+/// Returns two groupings of the sent events, by entity and by trace. Each has the number of every
+/// event's group.
 pub fn groupings(case: &Case) -> [Vec<usize>; 2] {
     let mut entities = HashMap::new();
     let mut traces = HashMap::new();

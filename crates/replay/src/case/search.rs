@@ -10,18 +10,18 @@ use reprise_model::Result;
 use xxhash_rust::xxh3::xxh3_128;
 
 pub struct Search<'a> {
-    /// For each item, the earlier ones without which it is never tried.
+    /// Lists for each item the earlier ones without which it is never tried.
     prerequisites: &'a [Vec<usize>],
     /// It gets the items of a trial in their order, and says whether they show the bug.
     trial: &'a mut dyn FnMut(&[usize]) -> Result<bool>,
-    /// The trials that did not show it, as hashes of their items.
+    /// Holds a hash of the items of each trial that did not show the bug.
     fruitless: HashSet<u128>,
-    /// The fewest items so far that have shown it.
+    /// These are the fewest items so far that have shown the bug.
     pub fewest: Vec<usize>,
 }
 
 impl<'a> Search<'a> {
-    /// All items together show the bug, and none at all does not.
+    /// Starts a search. All items together must show the bug, and the empty set must not.
     pub fn new(
         prerequisites: &'a [Vec<usize>],
         trial: &'a mut dyn FnMut(&[usize]) -> Result<bool>,
@@ -29,7 +29,8 @@ impl<'a> Search<'a> {
         Self { prerequisites, trial, fruitless: HashSet::new(), fewest: (0..prerequisites.len()).collect() }
     }
 
-    /// Each grouping has the number of each item's group. After an error, `fewest` still holds.
+    /// Searches by each grouping, and then item by item. A grouping has the number of each item's
+    /// group. After an error, `fewest` is still valid.
     pub fn run(&mut self, groupings: &[Vec<usize>]) -> Result<()> {
         for grouping in groupings {
             let groups = self.groups(|item| grouping[item]);
@@ -60,7 +61,7 @@ impl<'a> Search<'a> {
         let mut needed = Vec::new();
         let mut stride = groups.len().div_ceil(2);
         while !groups.is_empty() {
-            // So many of the first groups show the bug, and so many do not.
+            // The first `enough` groups show the bug, and the first `too_few` do not.
             let mut enough = groups.len();
             let mut too_few = None;
             while enough > too_few.map_or(0, |count| count + 1) {

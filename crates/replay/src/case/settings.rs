@@ -1,4 +1,6 @@
-//! The flags of a replay that a case keeps, and those that it must be given.
+//! A case keeps the flags of a replay that shape its events, such as `--capture`. It never keeps
+//! where they go or any secret, so running someone else's case is safe. Those come from a `Target`
+//! each time.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
@@ -37,7 +39,7 @@ const KEPT: [&str; 20] = [
     "timezone",
 ];
 
-/// As the keys of a [`Spec`].
+/// Holds a case's settings under the keys that a [`Spec`] has in JSON.
 #[derive(Clone, Default)]
 pub struct Settings(pub Map<String, Value>);
 
@@ -59,7 +61,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// `None` if the replay has no `--to`.
+    /// Returns the target of a replay, or `None` if it has no `--to`.
     pub fn of(spec: &Spec) -> Option<Self> {
         let header = spec.header.clone();
         let secret = spec.secret.clone();
@@ -125,7 +127,8 @@ impl Settings {
         spec_of(self.0.clone())
     }
 
-    /// The replay of one trial. It tries each event once, as a retry would be one more event.
+    /// Returns the spec of one trial. By default it tries each event once, since a retry would be
+    /// one more event.
     pub fn spec_for(&self, target: &Target) -> Result<Spec> {
         let mut spec = self.spec()?;
         if matches!(*target.to, Destination::Output | Destination::File(_)) {

@@ -12,7 +12,7 @@ const SHOWN_LINES: usize = 10;
 
 pub struct Ended {
     pub status: ExitStatus,
-    /// Its status and its last lines of output, for a message.
+    /// Gives the status and the last lines of output, for a message.
     pub summary: String,
 }
 

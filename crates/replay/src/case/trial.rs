@@ -13,23 +13,24 @@ use super::{Case, Target, shell};
 use super::verdict::{Verdict, self};
 
 const RUN: &str = "trial";
-/// With these a shell says that it could not run a command, and a test that it cannot tell.
+/// With these statuses a shell says that it could not run a command, or a test says that it cannot
+/// tell.
 const NO_VERDICT: std::ops::RangeInclusive<i32> = 125..=127;
 
-/// Where cases are tried.
+/// A bench is what a trial needs: a target, and the commands that reset and check it.
 #[derive(Clone)]
 pub struct Bench<'a> {
     pub target: Target,
     pub reset: Option<String>,
     pub check: Option<String>,
     pub open_store: fn(&Path) -> Result<Appender>,
-    /// Once it holds, a trial ends with an error of the kind `Cancelled`.
+    /// Once this returns true, a trial ends with an error of the kind `Cancelled`.
     pub is_stopped: &'a dyn Fn() -> bool,
 }
 
 pub struct Trial {
     pub verdict: Verdict,
-    /// Those of its last run.
+    /// These are the notes of the trial's last run.
     pub notes: Vec<String>,
     pub(super) rows: Vec<Row>,
 }
@@ -41,7 +42,8 @@ impl Trial {
 }
 
 impl Bench<'_> {
-    /// An error is no verdict: a command has failed, or the target is out of reach.
+    /// Runs a case, as often as `repeat` asks. An error is no verdict, and means that a command has
+    /// failed or the target is out of reach.
     pub fn try_case(&self, case: &Case) -> Result<Trial> {
         if case.criteria.needs_check && self.check.is_none() {
             return Err(Error::invalid(
@@ -61,7 +63,7 @@ impl Bench<'_> {
         Ok(trial)
     }
 
-    /// Each of a case's `secrets`, with the value that `--secret` gives it.
+    /// Pairs each of a case's `secrets` with the value that `--secret` gives it.
     pub(super) fn real_values(&self, case: &Case) -> Result<Vec<(String, String)>> {
         let value = |stand_in: &String| {
             let given = self.target.secret.iter().find(|secret| secret.label() == *stand_in);
@@ -111,7 +113,7 @@ impl Bench<'_> {
         Ok(Trial { verdict, notes, rows })
     }
 
-    /// How the condition or the check shows the bug, if one does.
+    /// Says how the condition or the check shows the bug, if one does.
     fn bug(&self, case: &Case, runs: &Runs) -> Result<Option<String>> {
         if let Some(text) = &case.criteria.fails_when {
             let found = Condition::unchecked(text, &case.settings.zone()).met_by(runs, RUN);

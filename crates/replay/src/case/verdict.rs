@@ -1,4 +1,6 @@
-//! What a trial's answers say once its condition and its check have found nothing.
+//! When neither a case's condition nor its check finds the bug, the answers decide. An answer that
+//! is not the expected one is the bug. But a trial that never got far enough, as after a failed
+//! login, must not pass for a fix.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -10,24 +12,25 @@ use super::{Case, Entry, Expected};
 
 const SHOWN_DIFFERENCES: usize = 5;
 
-/// Each has its reason in words.
+/// Each verdict but `Fixed` has its reason in words.
 pub enum Verdict {
     Bug(String),
     Fixed,
     /// The events did not get far enough to tell.
     Unclear(String),
-    /// Nor did they here, but that may be the fix. Accepting the answers says so.
+    /// An event fails now that did not before, so the later ones may prove nothing. That may also
+    /// be the fix, which the user confirms by accepting the answers.
     Changed(String),
 }
 
-/// What a target did with one event.
+/// Holds what a target did with one event.
 pub struct Answered<'a> {
     pub entry: &'a Entry,
     row: &'a Row,
     calls: Vec<&'a Row>,
 }
 
-/// In the order of the case's sent events.
+/// Pairs a run's rows with the case's sent events, in the order of those.
 pub fn answered<'a>(case: &'a Case, rows: &'a [Row]) -> Vec<Answered<'a>> {
     let mut of_events = HashMap::<i64, VecDeque<&Row>>::new();
     let mut calls = HashMap::<u64, Vec<&Row>>::new();
@@ -48,12 +51,12 @@ pub fn answered<'a>(case: &'a Case, rows: &'a [Row]) -> Vec<Answered<'a>> {
 }
 
 impl Answered<'_> {
-    /// With the recorded ids in place of the target's.
+    /// Returns the answer with the recorded ids in place of the target's.
     pub fn answer(&self) -> Content {
         self.row.comparable.as_deref().or(self.row.answer.as_deref()).cloned().unwrap_or_default()
     }
 
-    /// What would expect just this.
+    /// Returns the expectation that exactly this answer would meet.
     pub fn as_expected(&self) -> Expected {
         let spelled = |row: &&Row| {
             let request = row.comparable.as_deref().or(row.request.as_deref())?;
@@ -103,7 +106,7 @@ impl Answered<'_> {
         differences
     }
 
-    /// Whether it has failed, and the case does not say which status it should have.
+    /// Says whether the event has failed with a status that the case does not expect.
     fn is_unexpected_failure(&self) -> bool {
         let is_expected =
             self.row.status.is_some() && self.row.status == self.entry.expected.status;
@@ -116,8 +119,8 @@ impl Answered<'_> {
         words.iter().any(|word| crate::secrets::plain(&location).contains(word))
     }
 
-    /// Whether it has failed so that the events after it may not have met the state that they need.
-    /// A conflict is an answer that a target gives on purpose.
+    /// Says whether the event has failed so that later ones may not have met the state that they
+    /// need. A conflict does not count, since a target gives that answer on purpose.
     fn has_derailed(&self) -> bool {
         let was_success =
             self.row.recorded.as_ref().is_none_or(|it| it.status.is_some_and(|it| it < 400));
@@ -126,7 +129,7 @@ impl Answered<'_> {
         self.is_unexpected_failure() && was_success && (is_astray || holds_others_back)
     }
 
-    /// Why it may have kept the bug from showing, unless the case expects just that.
+    /// Says why the event may have kept the bug from showing, unless the case expects just that.
     fn obstacle(&self) -> Option<&'static str> {
         let Row { status, lost, .. } = self.row;
         if !self.is_unexpected_failure() {
@@ -183,7 +186,7 @@ pub fn of_answers(case: &Case, rows: &[Row]) -> Verdict {
     }
 }
 
-/// Each event that fails now, and did not in the recording.
+/// Describes the first events that fail now, and did not in the recording.
 pub fn new_failures(case: &Case, rows: &[Row]) -> Vec<String> {
     let failures = answered(case, rows).into_iter().filter(Answered::is_unexpected_failure);
     failures.take(SHOWN_DIFFERENCES).map(|event| event.failure("the answer has changed")).collect()

@@ -1,4 +1,5 @@
-//! What `--body` chooses.
+//! `--body` chooses the form in which an event is sent: whole as JSON or Protobuf, only its
+//! payload, or a template that is filled from it.
 
 use prost::Message;
 use reprise_model::proto::{AppendRequest, ReplayEvent};
@@ -47,7 +48,7 @@ Ok(match (name.as_deref(), template) {
         )
     }
 
-    /// With its media type.
+    /// Returns the body for an event, and its media type.
     pub fn bytes(&self, stored: StoredEvent, zone: &Zone) -> Result<(Vec<u8>, &'static str)> {
         Ok(match (self, &stored.event.payload) {
             (Self::Protobuf, _) => (ReplayEvent::from(stored.event).encode_to_vec(), PROTOBUF),
@@ -63,7 +64,7 @@ Ok(match (name.as_deref(), template) {
         })
     }
 
-    /// As JSON on one line.
+    /// Returns the body for an event as JSON on one line.
     pub fn line(&self, stored: &StoredEvent, zone: &Zone) -> Result<String> {
         Ok(match self {
             Self::Payload => event_json::payload(&stored.event.payload).into_owned(),

@@ -1,4 +1,5 @@
-//! What `--to` names.
+//! `--to` names where a replay goes: standard output, a file, another store, a URL or a topic. This
+//! module reads that flag, and shapes the URL and the body for each event. It sends nothing itself.
 
 mod body;
 mod template;

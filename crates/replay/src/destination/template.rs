@@ -1,4 +1,5 @@
-//! Text with placeholders such as `{entity_id}`. A value is escaped for its place, so it stays a value.
+//! A template is a URL or JSON with placeholders such as `{entity_id}`. Each value is escaped for
+//! the place where it stands, so that it cannot change the structure around it.
 
 use reprise_model::json::{self, Json};
 use reprise_model::names::{alternatives, quote};
@@ -29,7 +30,7 @@ pub struct Template {
 }
 
 struct Placeholder {
-    /// Into the event's JSON form, as in `payload.total.cents`.
+    /// These names lead into the event's JSON form, as in `payload.total.cents`.
     names: Vec<String>,
     escaping: Escaping,
 }
@@ -90,7 +91,7 @@ impl Template {
         Ok(Self { pieces, end: literal })
     }
 
-    /// With a value in every place.
+    /// Fills every placeholder with `null`, so that the result's syntax can be checked.
     pub fn sample(&self) -> String {
         self.pieces
             .iter()

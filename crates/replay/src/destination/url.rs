@@ -1,4 +1,5 @@
-//! The URL of a replay's target, or of a recorder's upstream.
+//! A replay's target and a recorder's upstream are both given as a URL. Events and calls add to its
+//! path, and this module checks that none of them can lead a request out of it.
 
 use std::str::FromStr;
 
@@ -11,14 +12,14 @@ use super::template::{Template};
 
 const APPEND: &str = "/replay.v1.EventStore/Append";
 
-/// Only its path and query can vary, so no event can lead a request elsewhere.
+/// Only the path and the query can vary, so no event can lead a request to another host.
 #[derive(Clone, Debug)]
 pub struct Url {
     scheme: Scheme,
     pub(crate) authority: Authority,
     pub(crate) path: String,
     pub(crate) is_grpc: bool,
-    /// Whether it was given without a path.
+    /// This is set if the URL was given without a path.
     pub(crate) is_bare: bool,
 }
 
@@ -66,7 +67,7 @@ impl Url {
         self.is_grpc && self.path == APPEND
     }
 
-    /// Whether all that it can lead to lies under `allowed`.
+    /// Says whether everything that this URL can lead to lies under `allowed`.
     pub fn is_within(&self, allowed: &Self) -> bool {
         let rest = self.path.strip_prefix(allowed.path.trim_end_matches('/'));
         (&self.scheme, &self.authority, self.is_grpc)
@@ -98,12 +99,12 @@ impl Url {
             .ok_or_else(|| wrong_path(path, "is not valid in a URL"))
     }
 
-    /// A call's own path and query, under this URL's.
+    /// Puts a call's own path and query under this URL's.
     pub(crate) fn under(&self, own: &str) -> Result<Uri> {
         self.with_path(&self.path_under(own)?)
     }
 
-    /// The path and query of [`Self::under`], with each of the call's bytes as it is.
+    /// Returns the path and query of [`Self::under`], with each of the call's bytes unchanged.
     pub(crate) fn path_under(&self, own: &str) -> Result<String> {
         if !own.starts_with('/') || self.path.contains('{') {
             return Err(Error::invalid(format!(

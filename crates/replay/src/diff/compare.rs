@@ -1,4 +1,5 @@
-//! How two requests, or two answers, differ.
+//! Two requests, or two answers, are compared part by part as documents, so spelling does not
+//! count. Each difference names the path at which it lies.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,12 +16,13 @@ pub struct Comparer {
 }
 
 pub struct Difference {
-    /// `body`, `query`, `path`, `method`, `location`, `content-type`, or empty for the whole.
+    /// The part is `body`, `query`, `path`, `method`, `status`, `location` or `content-type`, or is
+    /// empty for the whole.
     pub part: &'static str,
     pub path: Vec<Step>,
-    /// `None` where a side has nothing.
+    /// A value is `None` where its side has nothing.
     pub values: [Option<String>; 2],
-    /// The pattern that makes it not count.
+    /// If the difference does not count, this is the pattern that ignores it.
     pub ignored_by: Option<String>,
 }
 
@@ -55,7 +57,7 @@ fn may_be_equal(recorded: &str, other: &str) -> bool {
         && placeholder::may_stand_for(recorded.trim_matches('"'), other.trim_matches('"'))
 }
 
-/// Each part with the path at which it starts.
+/// Splits a request or an answer into its parts, each with the path at which it starts.
 fn parts(content: &Content) -> Vec<(&'static str, Vec<Step>, Option<Document>)> {
     let text = |text: Option<&str>| text.map(Document::of_text);
     let header = |name: &str| vec![Step::Header(name.to_owned())];
@@ -94,7 +96,7 @@ impl Comparer {
         document.without(path, &|path| self.ignoring(path).is_some(), self.ignores_order)
     }
 
-    /// It is equal for two that have no difference that counts.
+    /// Returns a form that is equal for two contents that differ only in what is ignored.
     pub fn canonical_form(&self, content: &Content) -> Vec<Option<Document>> {
         parts(content)
             .iter()
@@ -113,7 +115,7 @@ impl Comparer {
         found
     }
 
-    /// Those that count, as words.
+    /// Describes in words each difference that is not ignored.
     pub fn describe(&self, recorded: &Content, made: &Content) -> Vec<String> {
         let describe = |difference: Difference| {
             let [recorded, made] =

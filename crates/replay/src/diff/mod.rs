@@ -43,13 +43,13 @@ pub struct Diff {
     pub events: u64,
     pub differing_events: u64,
     pub differing_entities: u64,
-    /// The most frequent first.
+    /// The field with the most differences comes first.
     pub fields: Vec<Field>,
-    /// Each entity's, in the order of the runs.
+    /// Holds each entity's first divergence, in the order of the runs.
     pub first_divergences: Vec<Divergence>,
-    /// How many differences each path has hidden.
+    /// Counts the differences that each ignored path has hidden.
     pub ignored: BTreeMap<String, u64>,
-    /// Why it is no pass, whatever the differences.
+    /// Each problem keeps the diff from passing, even if nothing differs.
     pub problems: Vec<String>,
     pub notes: Vec<String>,
 }
@@ -57,7 +57,7 @@ pub struct Diff {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Side {
     pub name: String,
-    /// By percentile, as in `p99`.
+    /// The latencies are keyed by percentile, as in `p99`.
     pub latency_ms: BTreeMap<String, f64>,
 }
 
@@ -74,7 +74,7 @@ pub struct Divergence {
     pub entity: String,
     pub event_id: String,
     pub field: String,
-    /// `None` where a side has nothing.
+    /// A value is `None` where its side has nothing.
     pub values: [Option<String>; 2],
 }
 
@@ -122,7 +122,7 @@ impl Runs {
         Ok(diff)
     }
 
-    /// The fields whose values vary between the runs of `--noise`. None has hidden anything yet.
+    /// Lists the fields whose values vary between the runs of `--noise`, each with a count of 0.
     fn noise(&self, spec: &DiffSpec) -> Result<BTreeMap<String, u64>> {
         let mut noise = BTreeMap::new();
         let is_compared = |name: &String| spec.runs.iter().any(|it| it.eq_ignore_ascii_case(name));
@@ -146,7 +146,7 @@ impl Runs {
 }
 
 impl Diff {
-    /// Those that are not ignored.
+    /// Returns the differences that count, and tallies those that are ignored.
     fn counted(
         &mut self,
         event: &EventPair,
@@ -177,7 +177,8 @@ impl Diff {
         self.first_divergences.truncate(MOST_DIVERGENCES);
     }
 
-    /// An entity's events come together, in no order.
+    /// Keeps the earliest divergence of each entity. An entity's events come together, but in no
+    /// order.
     fn note_divergence(&mut self, previous: &mut Option<u128>, entity: u128, found: &Divergence) {
         if previous.replace(entity) != Some(entity) {
             if self.first_divergences.len() >= 2 * MOST_DIVERGENCES {
@@ -201,7 +202,7 @@ fn json_type(text: &str) -> char {
     }
 }
 
-/// The run on each side. The recording is none, and is on the left.
+/// Returns the run on each side. The recording is `None`, and is on the left.
 fn sides(names: &[String]) -> Result<[Option<&str>; 2]> {
     let runs: Vec<&str> = names.iter().map(String::as_str).filter(|name| !name.eq_ignore_ascii_case(RECORDING)).collect(); match runs[..] {
         [run] => Ok([None, Some(run)]),

@@ -1,4 +1,5 @@
-//! How the two sides differ on one event.
+//! A pair holds what each side of a diff has for one event: the answers to it, and the calls that
+//! it caused. This module finds how the two sides differ.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,10 +7,9 @@ use crate::message::{Content};
 use crate::runs::{Row};
 use super::compare::{Comparer, Difference, pair_up};
 
-/// A difference, with the name of its field.
+/// Pairs the name of a field with its difference.
 type Named = (String, Difference);
 
-/// Each side's deliveries of one event, and the calls that they caused.
 #[derive(Default)]
 pub struct EventPair {
     pub sequence: u64,
@@ -17,9 +17,9 @@ pub struct EventPair {
     pub entity_name: String,
     pub event_id: String,
     answers: [Vec<(Option<u16>, Content)>; 2],
-    /// By dependency.
+    /// Each side's calls are keyed by dependency.
     calls: [BTreeMap<String, Vec<Content>>; 2],
-    /// The same calls: the place of each, its dependency, and its index there.
+    /// Lists the same calls, each as its place in the order, its dependency, and its index there.
     call_order: [Vec<(i64, String, usize)>; 2],
 }
 
@@ -52,8 +52,9 @@ impl EventPair {
         calls.push(*row.comparable.or(row.request).unwrap_or_default());
     }
 
-    /// Where one side sent it more often, the repeats are compared with the other's last answer.
-    /// Those that have another status are only counted.
+    /// Compares the answers. If one side sent the event more often, its repeats are compared with
+    /// the other's last answer. Repeats with another status are only counted, and that count is
+    /// returned too.
     pub fn compare_answers(&self, comparer: &Comparer) -> (Vec<Named>, u64) {
         let sides = self.answers.each_ref();
         let [left, right] = sides;
@@ -99,7 +100,8 @@ impl EventPair {
         found
     }
 
-    /// Of the calls that both sides made, and only the first time that they made each.
+    /// Compares the order of the calls that both sides made. Only the first time that a side made a
+    /// call counts.
     pub fn compare_order_of_calls(&self, comparer: &Comparer) -> Option<Named> {
         let [(mut left, of_left), (mut right, of_right)] = [0, 1].map(|side| {
             let mut order: Vec<_> = self.call_order[side].iter().collect();

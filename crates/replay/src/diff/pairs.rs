@@ -1,4 +1,6 @@
-//! Brings together what both sides have for each event.
+//! Two runs may have sent their events in different orders, and may not fit in memory. So their
+//! rows are sorted on disk by entity and event, which brings together what both sides have for each
+//! event.
 
 use std::collections::BTreeMap;
 use std::iter::Peekable;
@@ -22,7 +24,7 @@ pub struct EventPairs {
     latencies: [Vec<f32>; 2],
     problems: Vec<String>,
     ignores_order: bool,
-    /// How much of each kind could not be compared.
+    /// Counts what could not be compared, by the reason.
     left_out: BTreeMap<&'static str, u64>,
 }
 
@@ -104,7 +106,7 @@ let _ = serde_json::to_writer(bytes, &(side, row)); })?;
         Ok(Some(event))
     }
 
-    /// Each with the name of its field.
+    /// Returns each difference of an event after the name of its field.
     pub fn differences(&mut self, event: &EventPair) -> Vec<(String, Difference)> {
         let (mut found, odd_repeats) = event.compare_answers(&self.for_answers);
         if odd_repeats > 0 {
@@ -140,7 +142,7 @@ let _ = serde_json::to_writer(bytes, &(side, row)); })?;
     }
 }
 
-/// The row that a run would have if its target did as recorded.
+/// Returns the row that a run would have if its target had behaved as recorded.
 fn as_recorded(row: &Row) -> Option<Row> {
     match (row.outcome, &row.recorded) {
         (Outcome::Matched | Outcome::Uncalled, _) => Some(row.clone()),

@@ -1,4 +1,5 @@
-//! A message's bytes, and the text behind their compression.
+//! A body is stored as bytes, but most of the work on it needs text. This module tells text from
+//! binary data, and gives a body its form in JSON.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -9,7 +10,7 @@ use reprise_model::limits;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 
-/// In JSON it is text, or else `{"base64": …}`.
+/// A body is written in JSON as a string if it is text, and otherwise as `{"base64": …}`.
 #[derive(Clone, Debug, Default)]
 pub struct Body(pub Vec<u8>);
 
@@ -20,6 +21,7 @@ enum Written<'a> {
     Bytes { base64: String },
 }
 
+/// Returns the bytes as text if they are UTF-8 and have no control characters but white space.
 pub fn as_text(bytes: &[u8]) -> Option<&str> {
     let is_plain = |byte: &u8| *byte >= b' ' || byte.is_ascii_whitespace();
     std::str::from_utf8(bytes).ok().filter(|_| bytes.iter().all(is_plain))
@@ -32,6 +34,8 @@ pub(super) fn text_or_hash(bytes: &[u8]) -> String {
     }
 }
 
+/// Reads to the end, but gives up beyond the limit of a call, since a small body can decompress to
+/// a huge one.
 pub(super) fn read_within_limit(reader: impl Read) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     reader.take(limits::CALL_BYTES as u64 + 1).read_to_end(&mut bytes).ok()?;

@@ -1,4 +1,5 @@
-//! HTTP as it is given: this client adds no header but `Host`, follows no redirect, and uses no proxy.
+//! The HTTP client sends a request exactly as it is given. It adds no header but `Host`, follows no
+//! redirect, and uses no proxy.
 
 use std::time::Duration;
 

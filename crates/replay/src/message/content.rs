@@ -5,18 +5,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{Call, Message, multipart};
 
-/// The parts of a request or an answer that a run keeps.
+/// Holds the parts of a request or an answer that a run keeps. Only a request has a method.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Content {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
-    /// Of a request, or of an answer's `Location`.
+    /// This is the path of a request, or the path in an answer's `Location`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content_type: Option<String>,
-    /// `None` if it was not recorded.
+    /// The body is `None` if it was not recorded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<String>,
 }

@@ -1,4 +1,5 @@
-//! A body or a query by its meaning: the order of members and the spelling of numbers are gone.
+//! A document is the meaning of a body or a query, without the order of members and the spelling of
+//! numbers. So `{"a":1.50,"b":2}` and `{"b":2,"a":1.5}` are equal documents.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use super::pattern::{form_path};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Document {
-    /// As JSON.
+    /// A scalar is held as its JSON text.
     Value(String),
     List(Vec<Document>),
     Object(BTreeMap<String, Document>),
@@ -49,7 +50,7 @@ impl Document {
         Self::of_members(values)
     }
 
-    /// A name that has several values has them as a list.
+    /// Builds an object. A name that occurs several times gets its values as a list.
     pub fn of_members(values: BTreeMap<String, Vec<Self>>) -> Self {
         let one_or_list = |mut values: Vec<Self>| {
             if values.len() == 1 { values.remove(0) } else { Self::List(values) }
@@ -57,12 +58,13 @@ impl Document {
         Self::Object(values.into_iter().map(|(name, values)| (name, one_or_list(values))).collect())
     }
 
-    /// The steps to a member. A form's `card[number]` is two.
+    /// Returns the steps that lead to a member. A form's `card[number]` is two steps.
     pub fn steps(name: &str) -> Vec<Step> {
         if name.ends_with(']') { form_path(name) } else { vec![Step::Name(name.to_owned())] }
     }
 
-    /// What is left without the values that are ignored. `path` leads to it.
+    /// Returns the document without the values that are ignored. `path` leads to the document
+    /// itself.
     pub fn without(
         &self,
         path: &[Step],

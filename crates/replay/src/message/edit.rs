@@ -1,4 +1,5 @@
-//! Changes single values in a message, and leaves every other byte as it is.
+//! An edit changes single values in JSON, a form, a URL or a header, and leaves every other byte as
+//! it is. Each function here returns `None` if nothing changed.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -15,7 +16,7 @@ use crate::message::{Pattern};
 use super::{*, Step};
 use super::pattern::{form_path};
 
-/// Is given each text and number with its path, and may give another.
+/// This callback gets each text and number with its path, and may return a new value for it.
 pub type Edit<'a> = dyn FnMut(&[Step], &str) -> Option<String> + 'a;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -28,7 +29,8 @@ pub fn is_form(content_type: Option<&str>) -> bool {
     content_type.is_some_and(|name| name.to_ascii_lowercase().contains("x-www-form-urlencoded"))
 }
 
-/// The text of a JSON value, without what may lie around it.
+/// Returns a JSON value without the white space around it, or `None` if the text is not JSON or is
+/// too deep.
 pub fn as_json(text: &str) -> Option<&str> {
     let raw: &RawValue = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
     Some(raw.get()).filter(|raw| !json::is_deeper_than(raw, limits::JSON_DEPTH))
@@ -38,7 +40,7 @@ pub fn json(text: &str, edit: &mut Edit<'_>) -> Option<String> {
     json_at(&[], text, edit)
 }
 
-/// A text in JSON, and the colon after it if it is a member's name.
+/// Matches a string in JSON, and the colon after it if the string is a member's name.
 static STRING: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#""((?:[^"\\]|\\.)*)"(\s*:)?"#).expect("the pattern is valid"));
 
@@ -46,8 +48,8 @@ pub fn member_names(text: &str) -> impl Iterator<Item = &str> {
     STRING.captures_iter(text).filter_map(|found| Some(found.get(2).and(found.get(1))?.as_str()))
 }
 
-/// Edits the names of members in JSON that hold a value, as an address does in `{"ada@example.com": 3}`.
-/// A name that is a plain word is a field's, and stays.
+/// Edits those names of members that are really data, as the address is in
+/// `{"ada@example.com": 3}`. A name that is a plain word is taken for a field's, and stays.
 pub fn names(text: &str, edit: impl Fn(&str) -> Option<String>) -> Option<String> {
     edit(text)?;
     as_json(text)?;
@@ -61,7 +63,8 @@ pub fn names(text: &str, edit: impl Fn(&str) -> Option<String>) -> Option<String
     (edited != text).then(|| edited.into_owned())
 }
 
-/// A text may hold JSON in turn, as in many webhooks.
+/// Edits one text. If that leaves it as it is and it holds JSON, as in many webhooks, the values
+/// inside are edited.
 pub(super) fn scalar(path: &[Step], text: &str, edit: &mut Edit<'_>) -> Option<String> {
     let new = edit(path, text); if new.is_none() && text.trim_start().starts_with(['{', '[']) { return json_at(path, text, edit); } new
 }
@@ -72,7 +75,7 @@ fn json_at(path: &[Step], text: &str, edit: &mut Edit<'_>) -> Option<String> {
     String::from_utf8(spliced(text.as_bytes(), walk.changes)?).ok()
 }
 
-/// Puts new bytes in the place of some ranges, which are in order. `None` if there are none.
+/// Replaces some ranges, which must be in order. Returns `None` if there are no changes.
 pub fn spliced(bytes: &[u8], changes: Vec<(Range<usize>, impl AsRef<[u8]>)>) -> Option<Vec<u8>> {
     let mut edited = Vec::new();
     let mut copied = 0;
@@ -131,7 +134,7 @@ impl Walk<'_, '_> {
     }
 }
 
-/// The members of an object, or the elements of an array, as they are written.
+/// Returns the members of an object, or the elements of an array, as they are written.
 pub fn parts(raw: &str) -> Vec<(Step, &str)> {
     if raw.starts_with('{') {
         let members = json::raw_members(raw).unwrap_or_default().into_iter();
@@ -185,7 +188,8 @@ pub fn url(text: &str, edit: &mut Edit<'_>) -> Option<String> {
 }
 
 
-/// Edits the words of a header, such as the token in `Bearer 8f3a`. Each is named by the one before.
+/// Edits the words of a header, such as the token in `Bearer 8f3a`. Each word is named by the word
+/// before it.
 pub fn words(header: &str, edit: &mut Edit<'_>) -> Option<String> {
     // A word keeps the signs with which base64 pads it.
     static WORD: LazyLock<Regex> = LazyLock::new(|| {

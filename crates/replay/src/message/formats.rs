@@ -9,7 +9,8 @@ use super::body::{as_text, read_within_limit, text_or_hash};
 use super::edit::{Edit, as_json, is_form, self};
 
 impl Message {
-    /// The body without its content encoding. `None` if that is unknown, damaged or beyond the limit.
+    /// Decompresses the body. Returns `None` if its encoding is unknown, or if it is damaged or too
+    /// large.
     pub fn decoded(&self) -> Option<Cow<'_, [u8]>> {
         let bytes = &self.body.0[..];
         let encoding = self.header("content-encoding").filter(|_| !bytes.is_empty());
@@ -30,7 +31,8 @@ impl Message {
         self.body.0 = bytes.into();
     }
 
-    /// The decoded body, unless it is JSON, a form or gRPC, in which [`Self::edit`] reaches all text.
+    /// Returns the decoded body, unless it is JSON, a form or gRPC. In those, [`Self::edit`]
+    /// reaches all text.
     pub fn unstructured(&self) -> Option<Cow<'_, [u8]>> {
         let bytes = self.decoded().filter(|bytes| !bytes.is_empty())?;
         if grpc::messages(&bytes, self.header("content-type")).is_some() {
@@ -44,8 +46,8 @@ impl Message {
         (!has_structure).then_some(bytes)
     }
 
-    /// The body as a run keeps it: its text, or else its size and hash. Multipart and gRPC are given
-    /// as JSON, so that the same paths lead into them.
+    /// Returns the body as a run keeps it: its text, or else its size and hash. Multipart and gRPC
+    /// bodies are given as JSON, so that the same paths lead into them.
     pub fn text(&self) -> String {
         let bytes = self.decoded().unwrap_or(Cow::Borrowed(&self.body.0));
         let content_type = self.header("content-type");
@@ -57,7 +59,8 @@ impl Message {
         }
     }
 
-    /// The body with the edits. `None` if it has none, or cannot be taken apart.
+    /// Returns the edited body. Returns `None` if nothing changed, or if the body cannot be taken
+    /// apart.
     pub fn edited_body(&self, edit: &mut Edit<'_>) -> Option<Vec<u8>> {
         let bytes = self.decoded()?;
         let content_type = self.header("content-type");
@@ -70,7 +73,7 @@ impl Message {
         }
     }
 
-    /// Whether [`Self::edit`] reaches each value of the body that has a name.
+    /// Says whether [`Self::edit`] reaches each value of the body that has a name.
     fn can_be_taken_apart(&self, bytes: &[u8]) -> bool {
         let content_type = self.header("content-type");
         let is_pair = |pair: &str| {
@@ -98,7 +101,8 @@ impl Message {
         }
     }
 
-    /// Leaves out a body in which one of these may be where [`Self::edit`] would not find it.
+    /// Omits the body if a field that `patterns` name may be in a place where [`Self::edit`] would
+    /// not find it.
     pub fn conceal<'a>(&mut self, patterns: impl Iterator<Item = &'a Pattern> + Clone) {
         let names: Vec<String> = patterns.clone().map(Pattern::last_name).collect();
         let has_name = |bytes: &[u8]| {
@@ -137,7 +141,7 @@ impl Call {
     }
 }
 
-/// Whether a text has the name before a value, as in `name=`, `"name":` or `<name>`.
+/// Says whether a text has the name before a value, as in `name=`, `"name":` or `<name>`.
 fn has_label(text: &str, name: &str) -> bool {
     !name.is_empty()
         && text.split(name).skip(1).any(|after| {

@@ -1,4 +1,5 @@
-//! The bodies of gRPC calls. They carry no names, so a field goes by its number.
+//! A gRPC body is a series of Protobuf messages, which are read here without a schema. They carry
+//! no names, so a field is named by its number.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -10,7 +11,8 @@ use super::{Document, Step};
 use super::body::{as_text, read_within_limit, text_or_hash};
 use super::edit::{Edit, self};
 
-/// Only from this length on can the start of a nested message be printable.
+/// A nested message starts with a tag and a length. Both can be printable bytes only if the length
+/// is at least this.
 const LEAST_PRINTABLE_LENGTH: usize = 32;
 
 enum Value<'a> {
@@ -30,7 +32,8 @@ pub fn framed(message: &[u8]) -> Vec<u8> {
     [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat()
 }
 
-/// `None` if the body is not gRPC's, ends within a message, or is compressed with anything but gzip.
+/// Splits a body into its messages. Returns `None` if it is not gRPC's, ends within a message, or
+/// is compressed with anything but gzip.
 pub fn messages<'a>(mut body: &'a [u8], content_type: Option<&str>) -> Option<Vec<Cow<'a, [u8]>>> {
     let mut messages = Vec::new();
     let mut bytes = 0;
@@ -68,7 +71,8 @@ fn fields(mut bytes: &[u8]) -> Option<Fields<'_>> {
     Some(fields)
 }
 
-/// Without a schema, a text and a nested message differ only in what they look like.
+/// Reads bytes as a nested message if they look like one. Without a schema, nothing else tells a
+/// message from a text.
 fn nested(bytes: &[u8], depth: usize) -> Option<Fields<'_>> {
     let fields = fields(bytes).filter(|_| depth < limits::JSON_DEPTH)?;
     let is_long = |field: &(u32, Value<'_>)| matches!(field.1, Value::Bytes(inner) if inner.len() >= LEAST_PRINTABLE_LENGTH);
@@ -76,7 +80,7 @@ fn nested(bytes: &[u8], depth: usize) -> Option<Fields<'_>> {
     (has_controls || fields.first().is_some_and(is_long)).then_some(fields)
 }
 
-/// Which of a message's values an edit is given.
+/// Says which of a message's values an edit is given.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
     Texts,
@@ -107,7 +111,8 @@ fn edit_fields(
         match *value {
             Value::Number(old) => {
                 let new = match reach { Reach::TextsAndNumbers => edit(&path, &old.to_string()), Reach::Texts => None };
-                // What is no number, such as a redacted value, can only stand as the default.
+                // A new value that is not a number, such as `[redacted]`, can only become the
+                // default.
                 let new = new.map(|new| new.parse().unwrap_or(0));
                 is_changed |= new.is_some();
                 encode_key(*number, WireType::Varint, &mut message);
@@ -138,7 +143,7 @@ fn edit_fields(
     is_changed.then_some(message)
 }
 
-/// A list of the messages.
+/// Returns the messages as a document that is a list of them.
 pub fn document(messages: &[Cow<'_, [u8]>]) -> Document {
     let each = messages.iter().map(|message| of_bytes(message, fields(message), 0));
     Document::List(each.collect())

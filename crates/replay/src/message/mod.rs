@@ -1,4 +1,6 @@
-//! HTTP calls as they are recorded, and ways to look into them and to change them.
+//! A recorded call is a request and an answer, each a `Message`. This module looks into them and
+//! changes them, whatever the format of their bodies. Every format shows its values under the same
+//! kind of path, so masks, ids and secrets are each written once for all formats.
 
 mod body;
 pub mod client;
@@ -32,7 +34,7 @@ pub use self::substitutes::Substitutes;
 use crate::{tags};
 
 pub const REDACTED: &str = "[redacted]";
-/// They describe one connection, so they are neither stored nor replayed.
+/// These headers describe one connection, so they are neither stored nor replayed.
 pub const HOP_BY_HOP_HEADERS: [&str; 9] = [
     "connection",
     "expect",
@@ -45,24 +47,25 @@ pub const HOP_BY_HOP_HEADERS: [&str; 9] = [
     "http2-settings",
 ];
 
-/// The payload of an event with the tag `replay.call`. `docs/recording.md` describes it.
+/// A call is the payload of an event with the tag `replay.call`. `docs/recording.md` describes it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Call {
     pub method: String,
-    /// With its query.
+    /// The path includes the query.
     pub path: String,
     #[serde(default)]
     pub request: Message,
-    /// `None` if the caller gave up first.
+    /// The status is `None` if the caller gave up before the answer came.
     pub http_status: Option<u16>,
     #[serde(default)]
     pub response: Message,
     #[serde(default)]
     pub duration_micros: u64,
-    /// `None` is HTTP/1.1.
+    /// `None` means HTTP/1.1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub protocol: Option<Protocol>,
-    /// For each message of a [WebSocket](websocket), which side sent it.
+    /// It has one character for each message of a [WebSocket](websocket), which tells the side that
+    /// sent it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub turns: String,
 }
@@ -77,16 +80,16 @@ pub enum Protocol {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Message {
-    /// A value's bytes are its characters, as in ISO 8859-1.
+    /// Each byte of a value is stored as one character, as in ISO 8859-1.
     pub headers: Vec<(String, String)>,
     pub body: Body,
-    /// Why the body is not here.
+    /// If the body was left out, this says why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub omitted: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub trailers: Vec<(String, String)>,
-    /// The headers that are kept with their credentials, as they would be with placeholders. They
-    /// tell a replay which login gave those.
+    /// A header that `--keep-header` names keeps its credential. It is repeated here with a
+    /// placeholder, so that a replay can tell which login issued that credential.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub concealed: Vec<(String, String)>,
 }
@@ -107,7 +110,7 @@ impl Call {
         self.protocol == Some(Protocol::Http2) && content_type.starts_with("application/grpc")
     }
 
-    /// That of gRPC if it has one, and else that of HTTP.
+    /// Returns the gRPC status if the call has one, and otherwise the HTTP status.
     pub fn status(&self) -> Option<u16> {
         self.response.grpc_status().filter(|_| self.is_grpc()).or(self.http_status)
     }
@@ -139,7 +142,7 @@ impl Message {
         Self { headers: pairs(headers), body: Body(body), ..Self::default() }
     }
 
-    /// It may also be a trailer.
+    /// Looks a name up among the headers, and then among the trailers.
     pub fn header(&self, name: &str) -> Option<&str> {
         let mut all = self.headers.iter().chain(&self.trailers);
         all.find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
@@ -154,7 +157,7 @@ impl Message {
         self.omitted = Some(why.to_string());
     }
 
-    /// The headers to send it with.
+    /// Returns the headers with which the message is sent again.
     pub fn header_map(&self) -> Result<HeaderMap> {
         header_map(&self.headers)
     }
@@ -164,7 +167,8 @@ pub fn pairs(headers: &HeaderMap) -> Vec<(String, String)> {
     headers.iter().map(|(name, value)| (name.to_string(), header_text(value))).collect()
 }
 
-/// A header that would break out of its line is refused.
+/// Turns stored headers into ones to send, without those of the old connection. It refuses a header
+/// that would break out of its line.
 pub fn header_map(pairs: &[(String, String)]) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     for (name, value) in pairs {

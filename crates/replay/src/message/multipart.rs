@@ -1,4 +1,5 @@
-//! Multipart bodies. A part goes by its name, and a file's parts are `filename` and `content`.
+//! A multipart body is read as an object whose members are its parts, by their names. An uploaded
+//! file has the two members `filename` and `content`.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,7 +13,8 @@ use super::body::{as_text, text_or_hash};
 use super::edit::{Edit, self};
 use super::pattern::{form_path};
 
-/// A parameter of a header. Its value is the second group if it is quoted, and else the third.
+/// Matches a parameter of a header. Its value is the second group if it is quoted, and otherwise
+/// the third.
 static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"(?i-u);\s*([a-z]+)\s*=\s*(?:"([^"\r\n]*)"|([^;\s]+))"#)
         .expect("the pattern is valid")
@@ -38,7 +40,7 @@ pub fn is_named_by(content_type: &str) -> bool {
     content_type.trim_start().to_ascii_lowercase().starts_with("multipart/")
 }
 
-/// `None` if the body is not a whole multipart body.
+/// Finds the parts of a body. Returns `None` unless it is a complete multipart body.
 pub fn parts(body: &[u8], content_type: Option<&str>) -> Option<Vec<Part>> {
     let content_type = content_type.filter(|name| is_named_by(name))?.as_bytes();
     let delimiter = [b"\r\n--", &content_type[parameter(content_type, "boundary")?]].concat();

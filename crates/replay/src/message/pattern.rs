@@ -1,19 +1,21 @@
-//! Paths into a message, such as `$.items[*].price`.
+//! A path leads to one value in a message, and a pattern matches paths. The pattern
+//! `$.items[*].price` starts at the top, while a bare `price` matches at any depth.
 
 use std::str::FromStr;
 
 use reprise_model::json::{Selector, selectors};
 use reprise_model::{Error, Result};
 
-/// One step from a message towards a value in it.
+/// A path is a series of these steps from a message towards a value in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// In JSON, a form or a query.
+    /// This is a member of JSON, a form or a query.
     Name(String),
     Index(usize),
-    /// Also a tag of an event.
+    /// This is a header of a message, or a tag of an event.
     Header(String),
-    /// A part of a URL's path, which is named by the part before it.
+    /// This is a segment of a URL's path. It is named by the segment before it, so the `7` of
+    /// `/orders/7` has the name `orders`.
     Segment(String),
 }
 
@@ -27,12 +29,12 @@ impl Step {
 pub fn last_name(path: &[Self]) -> Option<&str> { path.iter().rev().find_map(Self::name) }
 }
 
-/// It matches the value that it names, and all inside that.
+/// A pattern matches the value that it names, and everything inside that value.
 #[derive(Clone, Debug)]
 pub struct Pattern {
-    /// Otherwise it matches at any depth.
+    /// A pattern that does not start at the top matches at any depth.
     is_from_top: bool,
-    /// `None` is any name or index.
+    /// A step that is `None` matches any name or index.
     steps: Vec<Option<Step>>,
 }
 
@@ -114,7 +116,7 @@ impl Pattern {
         }
     }
 
-    /// The last name in it, in lower case.
+    /// Returns the last name in the pattern, in lower case.
     pub fn last_name(&self) -> String {
         self.steps
             .iter()
@@ -125,7 +127,7 @@ impl Pattern {
             .to_lowercase()
     }
 
-    /// The path with `[*]` for every index.
+    /// Spells a path as a pattern, with `[*]` for every index.
     pub fn spell(path: &[Step]) -> String {
         path.iter().fold("$".to_owned(), |text, step| match step.name() {
             Some(name) if !name.is_empty() && name != "*" && !name.contains(['.', '[']) => {
@@ -138,7 +140,7 @@ impl Pattern {
 }
 
 
-/// `card[number]` is `card.number`.
+/// Splits the name of a form's field into steps. `card[number]` means the same as `card.number`.
 pub fn form_path(name: &str) -> Vec<Step> {
     let steps = name.split(['[', ']', '.']).filter(|part| !part.is_empty());
     steps

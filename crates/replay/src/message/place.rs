@@ -1,3 +1,6 @@
+//! A place says where one value of a call is, such as its entity's id or its trace id. Flags spell
+//! it as `header:X-Order`, `path:/orders/{id}` or `body:order.id`.
+
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
@@ -5,11 +8,10 @@ use reprise_model::{Error, Result};
 
 use super::{Call, Message, Pattern, Step, edit};
 
-/// Where in a call one value is, such as its entity's id.
 #[derive(Clone, Debug)]
 pub enum Place {
     Header(String),
-    /// The segments of `/orders/{id}`. A longer path matches too.
+    /// Holds the segments of a path such as `/orders/{id}`. A longer path matches too.
     Path(Vec<String>),
     Query(Pattern),
     Body(Pattern),
@@ -68,7 +70,7 @@ impl Place {
 }
 
 impl Message {
-    /// The first value in the body that the pattern matches.
+    /// Returns the first value in the body that the pattern matches.
     pub fn find(&self, pattern: &Pattern) -> Option<String> {
         first(pattern, |edit| self.edited_body(edit))
     }

@@ -1,4 +1,5 @@
-//! Taking calls, for the recorder and the mocks.
+//! The recorder and the mocks both take calls. This module reads their addresses, listens there,
+//! and serves HTTP.
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 
@@ -6,7 +7,7 @@ use axum::Router;
 use axum::serve::ListenerExt;
 use reprise_model::{Error, Result};
 
-/// A bare port is on loopback.
+/// Reads an address to listen at. A bare port means loopback.
 pub fn address(text: &str) -> Result<SocketAddr> {
     let found = text
         .parse::<u16>()
@@ -23,7 +24,7 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
     listener.map_err(|error| Error::unavailable(format!("cannot listen on {address}: {error}")))
 }
 
-/// Once `stop` is ready, it finishes the calls under way and returns.
+/// Serves until `stop` is ready, and then finishes the calls that are under way.
 pub async fn serve(
     listener: TcpListener,
     routes: Router,

@@ -44,7 +44,7 @@ impl Substitutes {
         self.finder.is_none()
     }
 
-    /// `None` if the bytes have none of the values.
+    /// Replaces the values in some bytes. Returns `None` if they have none of them.
     pub fn in_bytes(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         let mut edited = Vec::new();
         let mut copied = 0;
@@ -73,7 +73,7 @@ impl Substitutes {
         String::from_utf8(self.in_bytes(text.as_bytes())?).ok()
     }
 
-    /// Leaves out the headers for which `is_kept` holds.
+    /// Replaces the values throughout a call, except in the headers for which `is_kept` holds.
     pub fn in_call(&self, call: &mut Call, is_kept: impl Fn(&str) -> bool) {
         if self.is_empty() {
             return;

@@ -1,4 +1,5 @@
-//! Trace ids, as W3C Trace Context has them.
+//! A trace id ties a call to the calls that it caused. By default it is carried in the
+//! `traceparent` header of W3C Trace Context.
 
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -6,7 +7,7 @@ use super::{Call, Place};
 
 pub const HEADER: &str = "traceparent";
 
-/// Any other text than 32 hex digits stands as its hash.
+/// Turns a trace id into a number. An id that is not 32 hex digits, or is all zeros, is hashed.
 pub fn number(id: &str) -> u128 {
     let given = u128::from_str_radix(id, 16).ok().filter(|number| id.len() == 32 && *number != 0);
     given.unwrap_or_else(|| xxh3_128(id.as_bytes()))

@@ -1,5 +1,6 @@
-//! A WebSocket as a call. Each side's messages are its body, as a JSON list, so that whatever finds,
-//! masks or compares values in a body also reaches them. The call's `turns` tell who spoke when.
+//! A WebSocket is recorded as one call. Each side's messages are that side's body, as a JSON list,
+//! so whatever finds, masks or compares values in a body also reaches them. The call's `turns` tell
+//! which side sent each message.
 
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use super::{edit};
 
 pub const CALLER: char = '>';
 pub const UPSTREAM: char = '<';
-/// After its last turn, a side waits so long for the other to close too.
+/// After its last turn, a side waits this long for the other to close too.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
@@ -29,7 +30,7 @@ fn binary(element: &str) -> Option<Vec<u8>> {
     BASE64.decode(serde_json::from_str::<Binary>(element).ok()?.base64).ok()
 }
 
-/// A message as an element of its side's list. A JSON object stands as itself.
+/// Spells a message as an element of its side's list. A JSON object stands as itself.
 pub fn element(message: &SocketMessage) -> String {
     let SocketMessage::Text(text) = message else {
         return format!(r#"{{"base64":"{}"}}"#, BASE64.encode(message.clone().into_data()));
@@ -55,10 +56,10 @@ fn to_message(element: &str) -> SocketMessage {
     }
 }
 
-/// One side of a recorded WebSocket, played again.
+/// Plays one side of a recorded WebSocket again.
 pub struct Playback<S> {
     pub socket: WebSocketStream<S>,
-    /// How long it waits for one message.
+    /// It waits this long for each message of the other side.
     pub timeout: Duration,
 }
 
@@ -80,7 +81,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Playback<S> {
         Some(())
     }
 
-    /// The next text or binary message, as an element.
+    /// Waits for the next text or binary message, and returns it as an element.
     pub async fn listen(&mut self) -> Option<String> {
         let next = async {
             loop {

@@ -1,6 +1,7 @@
-//! HTTP/1.1 as bytes. A library's server would send its own framing, and can pass on no
-//! informational answer. So the proxy reads only enough of a message to know where it ends. A replay
-//! reads its answers the same way, which takes a fraction of the time of a library's client.
+//! This module reads HTTP/1.1 as bytes. A library's server would send its own framing, and cannot
+//! pass on informational answers. So the proxy reads only enough of a message to know where it
+//! ends. A replay reads its answers the same way, which takes a fraction of the time of a library's
+//! client.
 
 use std::io;
 
@@ -9,16 +10,16 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWr
 
 use super::{Message, HOP_BY_HOP_HEADERS};
 
-/// For the first line with the headers, and as much again for trailers.
+/// The headers may have this many bytes. The first line and the trailers have the same limit.
 const HEAD_BYTES: u64 = 1 << 20;
 
-/// The first line of a message, and its headers as they were spelled.
+/// Holds the first line of a message, and its headers as they were spelled.
 pub struct MessageHead {
     pub first_line: Vec<u8>,
     headers: Vec<(String, Vec<u8>)>,
 }
 
-/// How the end of a body is known.
+/// The framing tells how the end of a body is found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Framing {
     Length(u64),
@@ -72,7 +73,7 @@ impl MessageHead {
         Ok(Self { first_line, headers })
     }
 
-    /// The three parts of the first line. An answer's reason may be missing.
+    /// Splits the first line into its three parts. An answer's reason may be missing.
     pub fn parts(&self) -> io::Result<[&str; 3]> {
         let mut parts = self.first_line.splitn(3, |byte| *byte == b' ');
         let mut next = || std::str::from_utf8(parts.next().unwrap_or_default());
@@ -81,7 +82,7 @@ impl MessageHead {
         Ok([first, second, next().unwrap_or_default()])
     }
 
-    /// An answer's status, how its body ends, and whether its connection can be used again.
+    /// Returns an answer's status, its framing, and whether its connection can be used again.
     pub fn as_answer(&mut self, is_to_head: bool) -> io::Result<(u16, Framing, bool)> {
         let [version, status, _] = self.parts()?;
         let status =
@@ -94,7 +95,7 @@ impl MessageHead {
         Ok((status, framing, keeps_alive && framing != Framing::UntilClose))
     }
 
-    /// The headers that are wanted, as a [`Message`] has them.
+    /// Returns the wanted headers in the form that a [`Message`] has.
     pub fn into_pairs(self, is_wanted: impl Fn(&str) -> bool) -> Vec<(String, String)> {
         let wanted = self.headers.into_iter().filter_map(|(mut name, value)| {
             name.make_ascii_lowercase();
@@ -115,22 +116,23 @@ impl MessageHead {
         self.headers.push((name.to_owned(), value.into()));
     }
 
-    /// The items of all headers with this name, in lower case.
+    /// Returns the comma-separated items of all headers with this name, in lower case.
     pub fn list(&self, name: &str) -> Vec<String> {
         let named = self.headers.iter().filter(|(other, _)| other.eq_ignore_ascii_case(name));
         let items = named.flat_map(|(_, value)| value.split(|byte| *byte == b','));
         items.map(|item| String::from_utf8_lossy(item.trim_ascii()).to_ascii_lowercase()).collect()
     }
 
-    /// Whether its sender uses the connection again after it.
+    /// Says whether the sender will use the connection again after this message.
     pub fn keeps_alive(&self, version: &str) -> bool {
         let options = self.list("connection");
         let has = |option: &str| options.iter().any(|given| given == option);
         !has("close") && (version == "HTTP/1.1" || has("keep-alive"))
     }
 
-    /// `otherwise` holds if the headers say nothing. Two sides must never see different ends of one
-    /// body, so a length beside a coding is removed, and lengths that differ are refused.
+    /// Returns the framing that the headers give, or `otherwise` if they give none. The two sides
+    /// must never see different ends of one body, so a length beside a transfer coding is removed,
+    /// and lengths that differ are refused.
     pub fn framing(&mut self, otherwise: Framing) -> io::Result<Framing> {
         if let Some(last) = self.list("transfer-encoding").last() {
             self.remove("content-length");
@@ -152,7 +154,7 @@ impl MessageHead {
         bytes
     }
 
-    /// The message as it is stored, so far without its body.
+    /// Returns the message as it is stored, so far without its body.
     pub fn to_message(&self) -> Message {
         let of_connection = self.list("connection");
         let is_stored = |name: &String| {
@@ -170,8 +172,8 @@ impl MessageHead {
     }
 }
 
-/// Passes a body on with its chunks and trailers as they come. `keep` is shown its data, and hears
-/// of its end before its last byte is passed on.
+/// Passes a body on with its chunks and trailers as they come. `keep` gets each piece of data, and
+/// whether the body ends with it. It learns of the end before the last byte is passed on.
 pub async fn relay(
     framing: Framing,
     from: &mut (impl AsyncBufRead + Unpin),
@@ -211,7 +213,8 @@ pub async fn relay(
     to.flush().await
 }
 
-/// Without a length, it goes on until the connection is closed. `keep` hears whether the length is reached.
+/// Passes on `length` bytes, or without a length all until the connection is closed. `keep` gets
+/// each piece, and whether it completes the length.
 pub async fn relay_data(
     mut length: Option<u64>,
     from: &mut (impl AsyncBufRead + Unpin),

@@ -1,4 +1,5 @@
-//! XML bodies. Elements and attributes go by their names without a prefix, and no entity is expanded.
+//! An XML body is read as nested members. Elements and attributes are named without their prefix,
+//! and no entity that the document defines is expanded.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,17 +12,18 @@ use reprise_model::limits;
 use super::{Document, Step};
 use super::edit::{Edit, self};
 
-/// The member for the text of an element that also has attributes or children.
+/// This member holds the text of an element that also has attributes or children.
 const TEXT: &str = "#text";
 
 enum Token {
     Open(String),
-    /// With the place where it is spelled.
+    /// The range is where the body spells this text.
     Text(String, Range<usize>),
     Close,
 }
 
-/// An attribute is given as an element of its own. `None` if the body is not well-formed XML.
+/// Splits a body into tokens, with each attribute as an element of its own. Returns `None` if the
+/// body is not well-formed XML.
 fn tokens(body: &str, content_type: Option<&str>) -> Option<Vec<Token>> {
     let media_type = content_type.unwrap_or_default().to_ascii_lowercase();
     let xml = body.trim_start_matches('\u{feff}').trim_start();
@@ -117,7 +119,8 @@ pub fn edit(body: &str, content_type: Option<&str>, edit: &mut Edit<'_>) -> Opti
     String::from_utf8(edit::spliced(body.as_bytes(), changes)?).ok()
 }
 
-/// Children of one name are a list, in their order. The order of different names does not count.
+/// Reads a body as a document. Children of one name form a list in their order, and the order of
+/// different names does not count.
 pub fn document(body: &str, content_type: Option<&str>) -> Option<Document> {
     #[derive(Default)]
     struct Element {

@@ -1,4 +1,5 @@
-//! Stands in for a target's dependencies. It has no way to reach them, so no call is ever forwarded.
+//! A mock stands in for a dependency of the target, and answers its calls from the recording. It
+//! has no way to reach the real dependency, so no call is ever forwarded.
 
 mod recordings;
 mod socket;
@@ -26,7 +27,8 @@ use crate::runs::{Journal, Outcome, Recorded, Row, Subject};
 
 use crate::spec::{Spec};
 
-/// A caller that gave up in the recording is kept waiting so much longer, to give up again.
+/// No recorded delay is played for longer than this. A caller that gave up in the recording is kept
+/// waiting this much longer, so that it gives up again.
 const LONGEST_DELAY: Duration = Duration::from_secs(300);
 const BY_ORDER: &str = "some calls or their recordings have no trace id, so recorded order matched them. See --trace-from";
 
@@ -39,10 +41,10 @@ pub struct Mocks {
 
 struct State {
     recordings: Recordings,
-    /// The event that was last sent in each trace, and the last of all.
+    /// Holds the event that was last sent in each trace. `latest` is the last of all.
     causes: Recent<u128, Subject>,
     latest: Subject,
-    /// When the last event was sent, or the last answer will have been.
+    /// This is when the last call came, or when the last answer will have been sent.
     busy_until: Instant,
 }
 
@@ -57,7 +59,7 @@ impl Mocks {
         Self { state: Mutex::new(state), trace_from: spec.trace_from.clone(), ids, journal }
     }
 
-    /// The listeners are in the order of the dependencies.
+    /// Starts a server on each listener. They are in the order of the dependencies.
     pub fn serve(self: Arc<Self>, listeners: Vec<TcpListener>) -> Arc<Self> {
         for (dependency, listener) in listeners.into_iter().enumerate() {
             let mocks = self.clone();
@@ -68,7 +70,7 @@ impl Mocks {
         self
     }
 
-    /// An event is about to be sent, perhaps not for the first time.
+    /// Notes that an event is about to be sent, perhaps not for the first time.
     pub fn expect(&self, trace: u128, subject: &Subject) {
         let mut state = self.state.lock();
         state.recordings.release(subject.position);
@@ -113,7 +115,7 @@ impl Mocks {
         });
         row.send_time = Some(self.journal.micros(started));
         self.journal.add(&row);
-        // If this fails, so will the sender's next.
+        // If this flush fails, the sender's next one will too, and reports it.
         let _ = self.journal.flush();
         if !delay.is_zero() {
             tokio::time::sleep(delay.saturating_sub(started.elapsed())).await;
@@ -121,7 +123,8 @@ impl Mocks {
         response
     }
 
-    /// Gives the recording of a call, and how long its answer took.
+    /// Finds the recording of a call. Returns the call's row, and the recording with the time that
+    /// its answer took.
     fn find(&self, dependency: usize, call: &Call) -> (Row, Result<(Duration, Call)>) {
         let trace = trace::of(call, self.trace_from.as_deref()).map(|id| trace::number(&id));
         let mut request = recordings::matched_part(call);

@@ -1,4 +1,6 @@
-//! The recorded calls to dependencies. They lie in a temporary file, and their keys in memory.
+//! A mock looks a call up among the recorded ones by a hash of its request, and prefers one of the
+//! same trace. Each recording answers once. The recordings lie in a temporary file, and only their
+//! keys are in memory.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
@@ -33,14 +35,14 @@ pub struct Recordings {
     pub comparer: Comparer,
     has_placeholders_in_text: bool,
     file: File,
-    /// In recorded order.
+    /// The entries are in recorded order.
     entries: Vec<Entry>,
     by_position: HashMap<i64, u32>,
-    /// The request's hash, the trace, the entry.
+    /// Each key is the hash of a request, a trace, and the index of an entry that is still free.
     unused: BTreeSet<(u64, u64, u32)>,
-    /// The dependency, the trace, the entry.
+    /// Each key is a dependency, a trace, and the index of an entry.
     by_trace: BTreeSet<(usize, u64, u32)>,
-    /// The position of an event, and an entry that it used.
+    /// Each key is the position of an event, and the index of an entry that it used.
     used: BTreeSet<(i64, u32)>,
 }
 
@@ -65,14 +67,14 @@ pub fn may_belong_to(call: &Event, events: &Head) -> bool {
     !call.trace_id.is_empty() || events.span.is_some_and(is_within)
 }
 
-/// What must be equal in a call and its recording. A WebSocket is found by its handshake.
+/// Returns what must be equal in a call and its recording. A WebSocket is found by its handshake.
 pub fn matched_part(call: &Call) -> Content {
     let mut request = Content::of_request(call);
     if call.protocol == Some(Protocol::WebSocket) { request.body = None; }
     request
 }
 
-/// The recording does not know these values, so any will do.
+/// Lists the paths whose values the recording does not know, so that any value matches there.
 fn redacted_paths(call: &Call) -> Vec<String> {
     let mut paths = Vec::new();
     Call { response: Default::default(), ..call.clone() }.edit(&mut |path, value| {
@@ -225,7 +227,8 @@ impl Recordings {
         if let Some(&index) = index { self.mark_used(index, row.position); }
     }
 
-    /// An event that is sent again gets the same answers.
+    /// Frees the recordings that an event has used, so that it gets the same answers when it is
+    /// sent again.
     pub fn release(&mut self, cause: i64) {
         for (_, index) in self.used.extract_if((cause, 0)..=(cause, u32::MAX), |_| true) {
             let entry = &self.entries[index as usize];

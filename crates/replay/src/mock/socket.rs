@@ -28,8 +28,8 @@ pub fn wanted_by(request: &mut Request) -> Option<Upgrade> {
 }
 
 impl Upgrade {
-    /// `row` is that of the handshake. A message that is not the recorded one gets a row like it, and
-    /// ends the connection.
+    /// Accepts the handshake, whose row is `row`, and plays the recording. A message that is not
+    /// the recorded one gets a row like it, and ends the connection.
     pub fn accept(self, response: &mut Response, mocks: Arc<Mocks>, recorded: Call, row: Row) {
         let headers = response.headers_mut();
         headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));

@@ -1,17 +1,18 @@
-//! The columns of a batch of events.
+//! A plan moves its events in Arrow batches. This module gives typed access to their columns, and
+//! names the two columns that a plan adds for arrival order.
 
 use arrow::array::{AsArray, Int32Array, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::TimestampMicrosecondType;
 use reprise_store::Header;
 
-/// The position after which this sending of the event arrived.
+/// This column holds the position after which this sending of the event arrived.
 pub const ARRIVED_AFTER: &str = "_arrived_after";
-/// 0 for the first sending of an event. Retries are numbered as they arrived.
+/// This column is 0 for the first sending of an event. Retries are numbered as they arrived.
 pub const RETRY: &str = "_retry";
 
 
 
-/// Its rows start with [`reprise_store::EVENT_COLUMNS`].
+/// Wraps a batch whose first columns are [`reprise_store::EVENT_COLUMNS`].
 #[derive(Clone, Copy)]
 pub struct Columns<'a>(pub &'a RecordBatch);
 
@@ -36,12 +37,12 @@ impl<'a> Columns<'a> {
         self.get(header).as_primitive::<TimestampMicrosecondType>().values()
     }
 
-    /// What each business time has beyond its microseconds.
+    /// Gives the nanoseconds that each business time has beyond its microseconds.
     pub fn nanos(self) -> impl Iterator<Item = i32> + 'a {
         self.ints(Header::BusinessNanos).iter().map(Option::unwrap_or_default)
     }
 
-    /// Whether an event may have a tag that means something to a replay.
+    /// Says whether some event has a tag that starts with `replay.`.
     pub fn has_replay_tags(self) -> bool {
         let names = self.get(Header::Tags).as_map().keys().as_string::<i32>();
         names.iter().flatten().any(|name| name.starts_with("replay."))

@@ -1,4 +1,5 @@
-//! The flags of a selection, as conditions on events.
+//! Each flag of a selection becomes a condition on events. The conditions stay apart, so that an
+//! empty selection can name the flag that nothing meets.
 
 use datafusion::common::ScalarValue;
 use datafusion::prelude::{DataFrame, Expr, ident, lit};
@@ -12,7 +13,7 @@ pub fn column(header: Header) -> Expr {
     ident(header.name())
 }
 
-/// Each with its flag.
+/// Returns each condition of a selection after the flag that gave it.
 pub fn conditions(
     session: &Session,
     selection: &Selection,
@@ -67,7 +68,7 @@ fn of_entities(session: &Session, entities: &[(String, String)]) -> Result<Optio
             .and(column(Header::EntityId).eq(lit(id))))
     };
     let each = entities.iter().map(is_entity).collect::<Result<Vec<_>>>()?;
-    // This one lets the scan skip files.
+    // This condition is implied by the others, but lets the scan skip files.
     let has_id =
         column(Header::EntityId).in_list(entities.iter().map(|(_, id)| lit(id)).collect(), false);
     Ok(each.into_iter().reduce(Expr::or).map(|any| any.and(has_id)))

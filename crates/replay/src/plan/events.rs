@@ -1,4 +1,5 @@
-//! A plan's events, in their order.
+//! A plan yields its events one at a time. If they can be sent as they are, it can also hand over
+//! whole batches, which is much faster.
 
 use std::sync::mpsc;
 
@@ -11,9 +12,9 @@ const BATCHES_AHEAD: usize = 4;
 
 pub struct Events {
     each: Box<dyn Iterator<Item = Result<StoredEvent>> + Send>,
-    /// Those that follow `each`.
+    /// These batches hold the events that come after `each`.
     batches: Option<Batches>,
-    /// Whether no event has been taken, and none has a tag that means something to a replay.
+    /// This holds while no event has been taken, if none has a `replay.` tag.
     is_plain: bool,
 }
 
@@ -26,15 +27,15 @@ impl Events {
         Self { batches: Some(batches), is_plain: !has_replay_tags, ..Self::new(std::iter::empty()) }
     }
 
-    /// All of them as columns, if they are at hand so and can be sent as they are. Another thread
-    /// puts the next batches in order meanwhile.
+    /// Takes all events as batches, if they are held in that form and can be sent as they are.
+    /// Another thread sorts the next batches meanwhile.
     pub fn take_plain_batches(&mut self) -> Option<Batches> {
         let batches = self.batches.take_if(|_| self.is_plain)?;
         let (sender, receiver) = mpsc::sync_channel(BATCHES_AHEAD);
         std::thread::spawn(move || {
             batches.map(Some).chain([None]).try_for_each(|it| sender.send(it)).is_ok()
         });
-        // The end is sent too, so that a thread that died is not taken for it.
+        // The end is sent as a value, so that a thread that died is not taken for the end.
         let died = || Some(Err(Error::bug("the thread that read the plan died")));
         Some(Box::new(std::iter::from_fn(move || receiver.recv().unwrap_or_else(|_| died()))))
     }

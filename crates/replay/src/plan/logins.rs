@@ -8,14 +8,14 @@ use crate::{tags};
 use crate::message::{Call};
 use crate::secrets::{Tokens};
 
-/// The tokens of the selected calls, each with the first time that it is used or issued.
+/// Holds the tokens of the selected calls, each with the first time at which it is used or issued.
 #[derive(Default)]
 pub struct SelectedTokens {
     used: HashMap<String, BusinessTime>,
     issued: HashMap<String, BusinessTime>,
 }
 
-/// All calls of a store that issue a token, by that token.
+/// Maps each token to all the calls in a store that issue it.
 #[derive(Default)]
 pub struct Issuers(HashMap<String, Vec<Issuer>>);
 
@@ -41,7 +41,7 @@ impl Issuers {
         }
     }
 
-    /// The last call that issued a token by some time.
+    /// Finds the last call that issued a token by a given time.
     fn of(&self, token: &str, time: BusinessTime) -> Option<&Issuer> {
         let all = self.0.get(token)?;
         // What many calls issue, such as the cookie `theme=dark`, is no reason to send another
@@ -78,7 +78,7 @@ impl SelectedTokens {
         self.used.keys().any(|token| self.is_unmet(token))
     }
 
-    /// The positions of the calls to add, with those that these need in turn.
+    /// Returns the positions of the logins to add, with those that they need in turn.
     pub fn complete(&mut self, issuers: &Issuers) -> BTreeSet<i64> {
         // A token that one call alone has issued comes last, and so is taken first. That call may
         // issue the commoner ones too.

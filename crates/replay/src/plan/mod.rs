@@ -1,4 +1,6 @@
-//! What a replay sends, in which order, and when.
+//! A plan is the events that a replay sends, in their order. A query selects them, the logins that
+//! they need are added, and an external sort orders them. A plan depends only on its request and on
+//! one version of the store, so a run that is resumed gets the same plan again.
 
 pub mod columns;
 mod conditions;
@@ -25,7 +27,7 @@ pub use self::sorter::Batches;
 use crate::{tags};
 use crate::pace::{Pace, Pacer};
 
-/// A store, here or behind a server.
+/// A provider makes plans. It is a local store, a server or a case.
 pub trait PlanProvider: Send + Sync {
     fn plan(&self, request: &PlanRequest) -> Result<Plan>;
 }
@@ -34,12 +36,13 @@ pub trait PlanProvider: Send + Sync {
 pub struct PlanRequest {
     pub selection: Selection,
     pub known_at: Option<String>,
-    /// The version that `known_at` meant when the run started.
+    /// This fixes the version that `known_at` meant when the run started.
     pub pinned: Option<Version>,
     pub timezone: Option<Zone>,
     /// Asks for the recorded calls to dependencies that go with the selected events.
     pub of_dependencies: bool,
-    /// For that, the positions of the logins that were added to those.
+    /// With `of_dependencies`, these are the positions of the logins that were added to the
+    /// selection.
     #[serde(default)]
     pub logins: Vec<i64>,
 }
@@ -49,43 +52,44 @@ pub struct Plan {
     pub events: Events,
 }
 
-/// What is known of a plan before its first event.
+/// The head is what is known of a plan before its first event.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Head {
-    /// The branch that its version and its positions belong to.
+    /// The version and the positions belong to this branch.
     pub branch: Option<u64>,
     pub version: Version,
     pub last_erasure: Version,
     pub zone: Zone,
-    /// Those of the warm-up, and those that a tag leaves out, too.
+    /// This count includes the warm-up, and the events that a tag leaves out.
     pub events: u64,
-    /// So many of the first events are not paced.
+    /// This many of the first events are not paced.
     pub warm_up: u64,
-    /// The lowest and highest business time of what is sent, in microseconds.
+    /// These are the lowest and the highest business time that is sent, in microseconds.
     pub span: Option<(i64, i64)>,
     pub has_many_types: bool,
     pub schemas: Schemas,
     pub notices: Vec<String>,
-    /// The positions of the logins that were added to the selection.
+    /// The logins at these positions were added to the selection.
     #[serde(default)]
     pub logins: Vec<i64>,
 }
 
-/// What a replay would send.
+/// Describes what a replay would send.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The version that it reads.
+    /// The replay reads this version.
     pub version: Version,
-    /// How many events, the warm-up included.
+    /// It sends this many events, the warm-up included.
     pub events: u64,
-    /// The lowest and highest business time, if there are events.
+    /// These are the lowest and the highest business time, if there are events.
     pub span: Option<(BusinessTime, BusinessTime)>,
-    /// How long the pace makes it take.
+    /// The pace makes it take this long.
     pub duration: Duration,
 }
 
-/// Each event that is sent. One that is paced has its time, counted from the first such.
+/// Yields each event that is sent. A paced event comes with the time at which it is due, counted
+/// from the first paced one.
 pub type Paced = Box<dyn Iterator<Item = Result<(StoredEvent, Option<Duration>)>> + Send>;
 
 impl Plan {

@@ -58,14 +58,14 @@ impl<'a> PlanSorter<'a> {
     }
 }
 
-/// What the events of a plan have shown so far.
+/// Collects what is learned while a plan's events are read.
 #[derive(Default)]
 struct Seen {
     first_type: Option<String>,
     tokens: logins::SelectedTokens,
-    /// The positions of the logins that were added.
+    /// The logins at these positions were added.
     logins: BTreeSet<i64>,
-    /// The place of the present part's first event.
+    /// This is the place in the order of the current part's first event.
     first: Option<i64>,
     has_replay_tags: bool,
 }
@@ -95,7 +95,8 @@ impl Selected {
         Ok(Plan { head: self.head, events: Events::of_batches(batches, seen.has_replay_tags) })
     }
 
-    /// Logins from before the first selected event are not paced, as that may be days later.
+    /// Adds the logins whose tokens the selected calls use. Those from before the first selected
+    /// event are not paced, since that event may be days later.
     fn add_logins<B: Iterator<Item = Result<RecordBatch>>>(
         &mut self,
         read: &impl Fn(DataFrame) -> Result<B>,
@@ -124,7 +125,7 @@ impl Selected {
         Ok(())
     }
 
-    /// Roughly where an event stands in the order.
+    /// Says roughly where an event stands in the order.
     fn place(&self, stored: &StoredEvent) -> i64 {
         match self.order {
             Order::Arrival => stored.position.0,

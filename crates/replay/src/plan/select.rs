@@ -1,4 +1,5 @@
-//! Which events a replay sends.
+//! A selection is run as DataFusion queries on one version of the store. They give its events in no
+//! order, with a row for each time that an event is sent.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -26,21 +27,22 @@ use super::shard::{Shard};
 
 
 
-/// A plan's events, before they are in order.
+/// Holds a plan's events before they are put in order.
 pub struct Selected {
     pub(super) head: Head,
-    /// The warm-up, if there is one, and the rest. Their rows start with [`EVENT_COLUMNS`].
+    /// The parts are the warm-up, if there is one, and then the rest. Their first columns are
+    /// [`EVENT_COLUMNS`].
     pub(super) parts: Vec<SendableRecordBatchStream>,
-    /// All recorded calls, if the selection may lack some of its logins.
+    /// This query gives all recorded calls. It is set if the selection may lack some of its logins.
     pub(super) calls: Option<DataFrame>,
     pub(super) order: Order,
-    /// The entity types whose order goes by `shard_sequence` alone.
+    /// These entity types are ordered by `shard_sequence` alone.
     pub(super) by_sequence: HashSet<String>,
 }
 
 impl Selected {
-    /// The chosen events in the order of their arrival, with the columns of `events`, or with their
-    /// type's fields in place of the payload.
+    /// Gives the selected events in the order of their arrival. They have the columns of `events`,
+    /// or their type's fields in place of the payload.
     pub async fn table(session: &Session, selection: &Selection) -> Result<Answer> {
         let events = session.whole_events(selection.entity_type.as_deref())?;
         let conditions =
@@ -179,7 +181,7 @@ fn in_traces_of(events: DataFrame, others: DataFrame) -> EngineResult<DataFrame>
     events.join_on(traces, JoinType::LeftSemi, [column(Header::TraceId).eq(ident("followed"))])
 }
 
-/// For each selected entity, its events from before the first that is selected.
+/// Gives each selected entity's events from before its first selected one.
 fn earlier(
     all: DataFrame,
     selected: DataFrame,
@@ -192,7 +194,7 @@ fn earlier(
         .iter()
         .map(|name| column(Header::EntityType).eq(lit(name)))
         .fold(lit(false), Expr::or);
-    // Entity order, as one number.
+    // This number sorts as entity order does.
     let place = when(has_no_time, wide(lit(0))).otherwise(nanos)? * wide(lit(1i64 << 32))
         + wide(column(Header::ShardSequence));
     let entity = vec![
@@ -209,7 +211,7 @@ fn earlier(
     all.join_on(starts, JoinType::LeftSemi, is_earlier)
 }
 
-/// One row for each sending of an event: the first, and each of `retries`.
+/// Gives one row for each sending of an event: the first, and each of `retries`.
 fn sent(events: DataFrame, retries: Option<DataFrame>) -> EngineResult<DataFrame> {
     let with = |arrived_after: Expr, retry: Expr| {
         EVENT_COLUMNS
@@ -227,7 +229,8 @@ fn sent(events: DataFrame, retries: Option<DataFrame>) -> EngineResult<DataFrame
     first.union(again.select(with(ident("after"), ident("number")))?)
 }
 
-/// The duplicates in `system.attempts`, with their runs spelled out.
+/// Gives a row for each duplicate in `system.attempts`, where one row may stand for a range of
+/// positions.
 fn retries(session: &Session) -> Result<DataFrame> {
     let mut originals = Vec::new();
     let mut afters = Vec::new();

@@ -3,32 +3,33 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The order of a replay.
+/// A replay sends its events in one of these orders.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Order {
-    /// As things happened, and each entity's events in entity order.
+    /// Events come as things happened, and each entity's events come in entity order.
     #[default]
     Timeline,
-    /// As the store recorded them.
+    /// Events come as the store recorded them.
     Arrival,
 }
 
-/// Which events to replay. By default, all. Each field is the `reprise replay` flag of the same name.
+/// Says which events to replay, which by default is all. Each field is the `reprise replay` flag of
+/// the same name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Selection {
-    /// Only this type. [`Self::condition`] may then use its fields.
+    /// Selects only this type. [`Self::condition`] may then use its fields.
     pub entity_type: Option<String>,
-    /// An SQL condition on the columns of `events`: the flag `--where`.
+    /// Selects by an SQL condition on the columns of `events`, as `--where` does.
     pub condition: Option<String>,
-    /// From this business time on.
+    /// Selects events from this business time on.
     pub from: Option<String>,
-    /// Before this business time.
+    /// Selects events before this business time.
     pub until: Option<String>,
-    /// Only these entities, each as its type and its id.
+    /// Selects only these entities, each given as its type and its id.
     pub entities: Vec<(String, String)>,
-    /// Only these traces.
+    /// Selects only these traces.
     pub traces: Vec<String>,
     /// Adds every event that shares a trace with a selected one.
     pub follow_trace: bool,
@@ -39,9 +40,9 @@ pub struct Selection {
     /// Does not add the recorded logins whose tokens the selected calls use.
     #[serde(default)]
     pub without_logins: bool,
-    /// Of all that, only the entities of one shard: its number, from 1, and how many there are.
+    /// Keeps only the entities of one shard, given as its number from 1 and the count of shards.
     pub shard: Option<(u32, u32)>,
-    /// The order of the events.
+    /// The events come in this order.
     pub order: Order,
 }
 

@@ -10,7 +10,7 @@ use datafusion::prelude::Expr;
 use reprise_model::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// Its number, from 1, and how many there are.
+/// Holds a shard's number, from 1, and the count of shards.
 #[derive(Clone, Copy, Debug)]
 pub struct Shard(pub u32, pub u32);
 

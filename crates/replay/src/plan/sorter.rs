@@ -1,5 +1,7 @@
-//! Sorts any number of rows in fixed memory, and keeps them in columns all the way. DataFusion's sort
-//! counts rows, and events differ in size a hundred thousand times.
+//! This external merge sort orders any number of rows in fixed memory, and keeps them in columns
+//! all the way. Rows gather in memory, are spilled to a file as sorted runs, and are merged at the
+//! end. DataFusion's sort does not fit, because it counts rows, and one event may be a hundred
+//! thousand times as large as another.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -17,11 +19,12 @@ use arrow::ipc::writer::StreamWriter;
 use reprise_model::{Error, Result};
 use reprise_scratch::{in_temporary_folder, scratch_file};
 
-/// As much again is being written meanwhile.
+/// Rows are spilled once they take this much memory. As much again may be held by the spill that is
+/// under way.
 const HELD_BYTES: usize = 48 << 20;
 /// A merge holds one chunk of each run that it has begun.
 const CHUNK_BYTES: usize = 1 << 20;
-/// For the numbers and the offsets of a row.
+/// A row is taken to need this much for its numbers and offsets.
 const ROW_BYTES: usize = 160;
 /// Spilled events shrink to a quarter even at this quick level.
 const ZSTD_LEVEL: i32 = -3;
@@ -35,7 +38,7 @@ pub struct Sorter {
     most_bytes: usize,
     held: Vec<RecordBatch>,
     held_bytes: usize,
-    /// It gives the file back with one more run.
+    /// The thread that spills gives the file back with one more sorted run.
     spilling: Option<JoinHandle<Result<Spilled>>>,
 }
 
@@ -44,10 +47,10 @@ struct Spilled {
     runs: Vec<SortedRun>,
 }
 
-/// Sorted rows in chunks.
+/// A sorted run lies in the file as compressed chunks.
 struct SortedRun {
     first_key: Key,
-    /// Each one's place in the file, and its length without compression.
+    /// Each chunk has its place in the file, and its length without compression.
     chunks: VecDeque<(Range<u64>, usize)>,
 }
 
@@ -67,7 +70,7 @@ fn picked(batches: &[RecordBatch], places: &[(usize, usize)]) -> Result<RecordBa
     interleave_record_batch(&Vec::from_iter(batches), places).map_err(Error::bug)
 }
 
-/// The rows of some batches in order, in chunks.
+/// Sorts the rows of some batches, and yields them in chunks.
 fn sorted(
     batches: Vec<RecordBatch>,
     keys: Keys,
@@ -175,7 +178,8 @@ impl Sorter {
 struct Merge {
     spilled: Spilled,
     keys: Keys,
-    /// The next key of each run that has one. A run is not read before that is due.
+    /// The heap has the next key of each unfinished run. A run is not read before its first key is
+    /// due.
     heads: BinaryHeap<Reverse<(Key, usize)>>,
     cursors: Vec<Option<Cursor>>,
 }
@@ -185,7 +189,7 @@ struct Cursor {
     keys: Vec<Key>,
     bytes: Vec<usize>,
     row: usize,
-    /// Its place among the chunks that the output is being picked from.
+    /// This is the chunk's index among those from which the current output is picked.
     source: Option<usize>,
 }
 

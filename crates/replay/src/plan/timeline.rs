@@ -20,6 +20,7 @@ use super::columns::{Columns};
 use super::sorter::{Batches, Key, Sorter};
 
 
+/// Returns each event's key in timeline order.
 pub fn keys(rows: &RecordBatch) -> Vec<Key> {
     let rows = Columns(rows);
     let times = rows.micros(Header::BusinessTime).iter().zip(rows.nanos());
@@ -32,7 +33,8 @@ pub fn keys(rows: &RecordBatch) -> Vec<Key> {
     .collect()
 }
 
-/// Those of entity order. The `by_sequence` entity types go by `shard_sequence` alone.
+/// Returns each event's key in entity order. The entity types in `by_sequence` are ordered by
+/// `shard_sequence` alone.
 fn entity_keys(rows: &RecordBatch, by_sequence: &HashSet<String>) -> Vec<Key> {
     let [types, ids] = [Header::EntityType, Header::EntityId].map(|it| Columns(rows).texts(it));
     let sequences = Columns(rows).ints(Header::ShardSequence);
@@ -45,7 +47,7 @@ fn entity_keys(rows: &RecordBatch, by_sequence: &HashSet<String>) -> Vec<Key> {
     keys(rows).into_iter().enumerate().map(key).collect()
 }
 
-/// The events' own columns, and then their keys.
+/// Appends the keys to the events' own columns, so that a sort can carry them along.
 fn with_keys(rows: &RecordBatch, keys: &[Key]) -> Result<RecordBatch> {
     let own = EVENT_COLUMNS
         .iter()
@@ -65,7 +67,7 @@ fn carried_keys(rows: &RecordBatch) -> Vec<Key> {
     (0..rows.num_rows()).map(|row| parts.map(|part| part[row])).collect()
 }
 
-/// Takes any events in any order.
+/// Puts events in timeline order by the general method, with two sorts.
 pub struct ByEntity<'a> {
     sorter: Sorter,
     by_sequence: &'a HashSet<String>,
@@ -97,7 +99,7 @@ impl<'a> ByEntity<'a> {
     }
 }
 
-/// Takes events that are sorted by their [`keys`].
+/// Puts events in timeline order that are already sorted by their [`keys`].
 pub fn stretch_by_stretch(batches: Batches) -> Batches {
     let mut stretches = Stretches { batches: batches.peekable(), rest: None };
     let pieces = std::iter::from_fn(move || stretches.next_piece().transpose());
@@ -109,7 +111,7 @@ pub fn stretch_by_stretch(batches: Batches) -> Batches {
 
 struct Stretches {
     batches: Peekable<Batches>,
-    /// What is left of a batch. It starts a stretch.
+    /// This is the unread rest of a batch. It starts a stretch.
     rest: Option<RecordBatch>,
 }
 
@@ -118,7 +120,7 @@ fn time(rows: &RecordBatch, row: usize) -> Option<(i64, i32)> {
     Columns(&one).micros(Header::BusinessTime).iter().copied().zip(Columns(&one).nanos()).next()
 }
 
-/// How many of the first rows have a time that meets a condition.
+/// Counts the leading rows whose time meets a condition.
 fn count_while(rows: &RecordBatch, holds: impl Fn((i64, i32)) -> bool) -> usize {
     let times =
         Columns(rows).micros(Header::BusinessTime).iter().copied().zip(Columns(rows).nanos());
@@ -126,7 +128,7 @@ fn count_while(rows: &RecordBatch, holds: impl Fn((i64, i32)) -> bool) -> usize 
 }
 
 impl Stretches {
-    /// Some whole stretches in their final order.
+    /// Returns the next whole stretches in their final order.
     fn next_piece(&mut self) -> Result<Option<Batches>> {
         let Some(rows) = self.rest.take().map(Ok).or_else(|| self.batches.next()).transpose()?
         else {

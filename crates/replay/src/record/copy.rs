@@ -1,4 +1,5 @@
-//! The copy of a call that is kept while the call passes.
+//! While a call passes through the proxy, a copy of it is put together from the bytes that go each
+//! way.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,12 +12,12 @@ use crate::message::{Call, Message, Protocol, grpc, websocket};
 use super::{Proxy};
 use super::frames::{Frames};
 
-/// It is queued as soon as it is whole, which is before the caller has the answer's last byte. A call
-/// that ends in any other way is queued when its copy is dropped.
+/// A copy is queued as soon as it is whole, which is before the caller has the answer's last byte.
+/// A call that ends in any other way is queued when its copy is dropped.
 pub struct CallCopy {
     proxy: Arc<Proxy>,
     started: (BusinessTime, Instant),
-    /// `None` once it is queued.
+    /// The state is `None` once the call is queued.
     state: Mutex<Option<State>>,
 }
 
@@ -27,14 +28,14 @@ pub enum Half {
 }
 
 struct State {
-    /// So far without its messages.
+    /// The call gets its two messages from `halves` at the end.
     call: Call,
-    /// 0 for a call that is not to be stored.
+    /// At most this much of each body is kept. It is 0 for a call that is not to be stored.
     most_bytes: usize,
     is_wanted: bool,
-    /// In the order of [`Half`].
+    /// The halves are in the order of [`Half`].
     halves: [Part; 2],
-    /// Set once a WebSocket is open.
+    /// This is set once a WebSocket is open.
     frames: Option<[Frames; 2]>,
 }
 
@@ -93,7 +94,7 @@ impl CallCopy {
         });
     }
 
-    /// It takes a body's data, and whether that is the last.
+    /// Returns a callback that takes each piece of a body, and whether it is the last.
     pub fn keeper(&self, half: Half) -> impl Fn(&[u8], bool) {
         move |data, is_last| {
             self.keep(half, data);

@@ -10,14 +10,14 @@ use crate::message::websocket::{SocketMessage, self};
 #[derive(Default)]
 pub struct Frames {
     unread: Vec<u8>,
-    /// The data of a message that has further frames.
+    /// Collects the data of a message whose last frame has not come yet.
     begun: Vec<u8>,
     is_text: bool,
     pub elements: Vec<String>,
 }
 
 impl Frames {
-    /// Returns how many messages these bytes complete. Pings and the like are none.
+    /// Returns how many messages these bytes complete. Pings and other control frames do not count.
     pub fn read(&mut self, bytes: &[u8]) -> usize {
         let before = self.elements.len();
         let mut unread = std::mem::take(&mut self.unread);
@@ -41,7 +41,8 @@ impl Frames {
     }
 }
 
-/// The first frame's header and data, and what follows it. `None` until the frame is whole.
+/// Returns the first frame's header and data, and what follows it, or `None` until the frame is
+/// whole.
 fn split_frame(bytes: &[u8]) -> Option<(FrameHeader, &[u8], &[u8])> {
     let mut cursor = Cursor::new(bytes);
     let (header, length) = FrameHeader::parse(&mut cursor).ok()??;

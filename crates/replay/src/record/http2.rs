@@ -22,10 +22,10 @@ use crate::message::{Call, Message, HOP_BY_HOP_HEADERS, Protocol, pairs, trace};
 use super::{Proxy};
 use super::copy::{CallCopy, Half};
 
-/// The start of HTTP/2's preface, which is no method of HTTP/1.1.
+/// HTTP/2's preface starts with these bytes, which are no method of HTTP/1.1.
 pub const PREFACE: &[u8] = b"PRI ";
 
-/// Once `stop` changes, it takes no further call.
+/// Serves one caller's connection. Once `stop` changes, it takes no further call.
 pub async fn serve(
     proxy: Arc<Proxy>,
     caller: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -81,7 +81,7 @@ fn stored(headers: &HeaderMap) -> Message {
     Message { headers, ..Message::default() }
 }
 
-/// A body that shows its frames to a copy as they pass.
+/// This body shows its frames to a copy as they pass.
 struct Tee {
     body: Incoming,
     copy: Arc<CallCopy>,

@@ -1,4 +1,6 @@
-//! A reverse proxy that stores the calls that pass through it as events.
+//! The recorder is a reverse proxy that stores the calls that pass through it as events. A call
+//! never waits for the store: its copy goes into a queue on disk, and another thread takes it from
+//! there.
 
 mod copy;
 mod frames;
@@ -27,10 +29,11 @@ use self::writer::StoreWriter;
 pub use self::writer::{Recorded, Storage};
 use crate::message::{client, server};
 
-/// For the calls under way, and then as long again for the store.
+/// At the end, the calls under way get this long to finish, and then the store gets as long again.
 const GRACE: Duration = Duration::from_secs(5);
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
-/// After a connection could not be taken, as when no file descriptor is free.
+/// The recorder pauses this long when it cannot accept a connection, as when no file descriptor is
+/// free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Recorder {

@@ -28,7 +28,7 @@ use super::{http2};
 use super::copy::{CallCopy, Half};
 use super::queue::{Queue};
 
-/// How long one side may go on with a call that the other has left.
+/// One side may go on for this long with a call that the other has left.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const BUFFER_BYTES: usize = 32 << 10;
 
@@ -46,7 +46,7 @@ struct Side<S> {
 type Caller = Side<TcpStream>;
 type Upstream = Side<TokioIo<MaybeHttpsStream<TokioIo<TcpStream>>>>;
 
-/// What becomes of the two connections after a call.
+/// Says what becomes of the two connections after a call.
 #[derive(PartialEq, Eq)]
 enum After {
     KeepAlive,
@@ -55,7 +55,7 @@ enum After {
     Tunnel,
 }
 
-/// A request that is ready to be passed on.
+/// Holds a request that is ready to be passed on.
 struct Request {
     head: MessageHead,
     framing: Framing,
@@ -330,7 +330,8 @@ async fn pass_all(
     to.shutdown().await
 }
 
-/// It swallows what cannot be written, so that a message is still copied whole after its reader has left.
+/// This writer discards what cannot be written, so that a message is still copied whole after its
+/// reader has left.
 struct IgnoreWriteErrors<W> {
     inner: W,
     has_failed: bool,

@@ -1,4 +1,5 @@
-//! Calls that wait for the store: on disk, with placeholders for their credentials.
+//! Recorded calls wait here for the store. They wait on disk, with placeholders for their
+//! credentials.
 //!
 //! They wait in memory while the store has not yet given the key for those, and when the disk takes
 //! no more. When there are too many there, the newest are lost and counted.
@@ -18,7 +19,7 @@ const BYTES_IN_MEMORY: usize = 64 << 20;
 pub struct Queue {
     pub spec: RecordSpec,
     pub concealer: OnceLock<RwLock<Concealer>>,
-    /// `None` if its folder cannot be written.
+    /// The spool is `None` if its folder cannot be written.
     pub spool: Mutex<Option<Spool>>,
     waiting: Mutex<Waiting>,
 }
@@ -30,7 +31,7 @@ struct Waiting {
     gap: Option<Gap>,
 }
 
-/// Calls that passed and are not stored.
+/// A gap counts calls that passed and are not stored.
 #[derive(Clone, Copy)]
 pub struct Gap {
     pub calls: u64,
@@ -71,7 +72,8 @@ impl Queue {
         self.keep_in_memory(call, started);
     }
 
-    /// `None` if the call is not in the sample. It may be given a call twice.
+    /// Conceals a call and makes its event, or returns `None` if the call is not in the sample. It
+    /// is safe to give it the same call twice.
     pub fn event(
         &self,
         concealer: &RwLock<Concealer>,
@@ -109,7 +111,7 @@ impl Queue {
         }
     }
 
-    /// Those that wait in memory.
+    /// Takes the calls that wait in memory.
     pub fn take(&self) -> Vec<(Call, BusinessTime)> {
         let mut waiting = self.waiting.lock();
         waiting.bytes = 0;

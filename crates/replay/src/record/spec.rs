@@ -1,4 +1,5 @@
-//! What `reprise record` is asked to do, and the event that it makes of a call.
+//! A `RecordSpec` holds the flags of `reprise record`. They decide which calls are stored, what is
+//! left out of them, and which entity each belongs to.
 
 use std::net::SocketAddr;
 use std::str::FromStr;
@@ -105,7 +106,8 @@ impl RecordSpec {
             && !self.exclude.iter().any(is_under)
     }
 
-    /// An application that passes the header on ties its own calls to the one that it serves.
+    /// Says whether the recorder gives a call a trace id. An application that passes the header on
+    /// ties its own calls to the one that it serves.
     pub(super) fn adds_trace(&self) -> bool {
         self.dependency.is_none() && self.trace_from.is_none()
     }
@@ -114,7 +116,7 @@ impl RecordSpec {
         format!("record:{}", self.dependency.as_deref().unwrap_or("inbound"))
     }
 
-    /// The names whose values get no placeholders.
+    /// Lists the names whose values get no placeholders.
     pub(super) fn kept(&self) -> Vec<String> {
         [&self.keep_header[..], &self.keep_field].concat()
     }
@@ -123,7 +125,7 @@ impl RecordSpec {
         trace::of(call, self.trace_from.as_ref()).filter(|trace| is_storable(trace))
     }
 
-    /// `None` if its trace is not in the sample.
+    /// Makes the event for a call, or returns `None` if its trace is not in the sample.
     pub(super) fn event(
         &self,
         call: &Call,

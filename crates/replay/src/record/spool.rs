@@ -1,4 +1,5 @@
-//! The files in which recorded calls wait for the store, so that they outlive their recorder.
+//! The spool is the files in which recorded calls wait for the store, so that they outlive their
+//! recorder.
 //!
 //! Each recorder has a folder of its own in the queue's, with a lock and numbered files of events.
 //! A folder whose lock is free was left by a recorder that has ended, and the next one takes it over.
@@ -15,14 +16,14 @@ use reprise_model::{Event, limits};
 
 const LOCK: &str = "lock";
 const EXTENSION: &str = "calls";
-/// A file is read whole.
+/// A new file is begun at this size, since each is read whole.
 const FILE_BYTES: u64 = 4 << 20;
 
 pub struct Spool {
     own: PathBuf,
-    /// Its own folder and those that it has taken over, with their locks.
+    /// Holds its own folder and those that it has taken over, with their locks.
     folders: Vec<(PathBuf, File)>,
-    /// The oldest first. Only the last may still be open.
+    /// The oldest file comes first. Only the last may still be open.
     files: VecDeque<Segment>,
     open: Option<File>,
     bytes: u64,
@@ -33,7 +34,7 @@ pub struct Spool {
 pub struct Segment {
     path: PathBuf,
     bytes: u64,
-    /// It is not known for the file of an earlier recorder.
+    /// The count is 0 for the file of an earlier recorder, where it is not known.
     calls: u64,
 }
 
@@ -44,7 +45,7 @@ fn sorted_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// The user may have other things in the queue's folder.
+/// Says whether a recorder made this folder. The user may have other things in the queue's folder.
 fn is_a_recorders(folder: &Path) -> bool {
     let name = folder.file_name().and_then(|name| name.to_str());
     name.is_some_and(|name| name.parse::<uuid::fmt::Hyphenated>().is_ok())
@@ -74,7 +75,8 @@ impl Spool {
         Ok(Self { own, folders, files, open: None, bytes, next_number: 0 })
     }
 
-    /// The event then survives the process. It is not synced, as no call may wait for the disk.
+    /// Appends an event, which then survives the process. It is not synced, since no call may wait
+    /// for the disk.
     pub fn push(&mut self, event: Event) -> io::Result<()> {
         let bytes = ReplayEvent::from(event).encode_length_delimited_to_vec();
         if self.bytes + bytes.len() as u64 > limits::QUEUED_CALL_BYTES {
@@ -132,7 +134,8 @@ impl Spool {
 }
 
 impl Segment {
-    /// An event that a kill has torn is left out. Its caller never had the whole answer.
+    /// Reads the file's events. One that a kill has torn is left out, and its caller never had the
+    /// whole answer.
     pub fn read(&self) -> io::Result<Vec<Event>> {
         let bytes = fs::read(&self.path)?;
         let mut events = Vec::new();

@@ -1,4 +1,5 @@
-//! The thread that takes recorded calls to the store.
+//! One thread takes recorded calls from the queue to the store, and retries for as long as the
+//! store is down. Calls that are lost are noted in the store as an event of `recording_gaps`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -15,17 +16,18 @@ use super::{Proxy};
 use super::queue::{Gap};
 use super::spool::{Spool};
 
-/// Calls gather for so long, so that they share a commit.
+/// Calls gather for this long, so that they share a commit.
 const GATHER: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// The first call should find the key there, so that it goes to the disk.
+/// The start waits this long for the store's key, since without it the first calls cannot go to the
+/// disk.
 const KEY_TIMEOUT: Duration = Duration::from_secs(1);
 const BATCH_EVENTS: usize = 1000;
 
-/// The store that a recorder writes to.
+/// A recorder writes to its store through this trait.
 pub trait Storage: Send {
     fn append(&self, events: Vec<Event>) -> Result<()>;
-    /// The key of its placeholders.
+    /// Returns the key from which the store's placeholders are made.
     fn secret_key(&self) -> Result<String>;
 }
 
@@ -33,18 +35,18 @@ pub trait Storage: Send {
 pub struct Recorded {
     pub stored: u64,
     pub lost: u64,
-    /// On disk, for this recorder or the next one to store.
+    /// This many calls wait on disk, for this recorder or the next one to store.
     pub waiting: u64,
-    /// Why the last try to store failed, if it did.
+    /// If the last try to store failed, this says why.
     pub failure: Option<String>,
 }
 
 #[derive(Default)]
 struct Tally {
     recorded: Recorded,
-    /// Taken from memory, and not yet stored.
+    /// This many calls were taken from memory, and are not yet stored.
     pending: u64,
-    /// Lost, and not yet noted in the store.
+    /// These calls are lost, and the store has not been told yet.
     gap: Option<Gap>,
 }
 
@@ -193,7 +195,8 @@ impl Shared {
         }
     }
 
-    /// It fails only if the events themselves are at fault. They have ids, so a retry is safe.
+    /// Appends until the store takes the events or finds them at fault. They have ids, so a retry
+    /// is safe.
     fn append_with_retries(&self, events: &[Event], storage: &dyn Storage) -> Result<()> {
         loop {
             match self.attempt(storage.append(events.to_vec())) {

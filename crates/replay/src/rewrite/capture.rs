@@ -1,4 +1,5 @@
-//! One `--capture`: where a target's answer has an id that it has made.
+//! A target often makes its own ids, which differ from the recorded ones. A `--capture` says where
+//! an answer has such an id, so that later events can be sent with it.
 
 use std::str::FromStr;
 
@@ -25,8 +26,8 @@ impl FromStr for Capture {
     }
 }
 
-/// The first value that a pattern matches, with its place. In `Location` that is the last part of
-/// the path, and in `Set-Cookie` the cookie's value.
+/// Finds the first value that a pattern matches, with its path. In `Location` the value is the last
+/// segment, and in `Set-Cookie` it is the cookie's value.
 fn find(message: &Message, pattern: &Pattern) -> Option<(Vec<Step>, String)> {
     let mut found = None;
     message.clone().edit(&mut |path, value| {
@@ -55,13 +56,13 @@ fn find(message: &Message, pattern: &Pattern) -> Option<(Vec<Step>, String)> {
 }
 
 impl Capture {
-    /// The id that a target's answer has.
+    /// Returns the id that a target's answer has.
     pub fn made(&self, answer: &Message) -> Option<String> {
         find(answer, &self.in_answer).map(|(_, id)| id)
     }
 
-    /// The id that the target's answer to this event will replace. A token is none, as it is bound
-    /// to its placeholder unasked.
+    /// Returns the recorded id that the target's answer to this event will replace. A token does
+    /// not count, since it is bound to its placeholder without any flag.
     pub fn recorded(&self, parsed: &ParsedEvent, kinds: &Kinds) -> Option<TypedId> {
         let event = &parsed.stored.event;
         let (path, id) = match (&self.field, &parsed.call, &event.payload) {

@@ -1,4 +1,6 @@
-//! The ids that a target knows in place of the recorded ones: fresh ones, and those that it made.
+//! A target may know other ids than the recorded ones: fresh ids that the replay makes up, and
+//! captured ids that the target made. They are put into each event that is sent, and taken out of
+//! each answer again, so that two runs can be compared.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -16,10 +18,10 @@ use crate::secrets::{Secrets, plain};
 use super::{Capture, ParsedEvent, like_uuid, hash_with_key};
 use super::kinds::{Alias, ByTypedId, KindContext, Kinds, TypedId, root};
 
-/// What may follow an entity type's name in the name of a field that holds its id.
+/// A field that holds an entity's id is named by the entity type and one of these endings.
 const ID_ENDINGS: [&str; 6] = ["", "s", "id", "ids", "no", "number"];
 
-/// So many names are kept for a note.
+/// At most this many names are kept for a note.
 const MOST_NAMES: usize = 10;
 
 /// The flags that change ids: `--fresh-ids`, `--fresh-entities`, `--capture` and `--id-kind`.
@@ -33,12 +35,13 @@ pub struct Ids {
     fresh_entities: bool,
     captures: Vec<Given<Capture>>,
     kinds: Kinds,
-    /// Hashes of the selected entities' ids. A number's is seeded with its type's stem.
+    /// These are hashes of the selected entities' ids. The hash of a number is seeded with the stem
+    /// of its type's name.
     entities: HashSet<u64>,
     stems: BTreeSet<String>,
     schemas: Schemas,
     learned: Mutex<Learned>,
-    /// A target also knows these in place of what was recorded.
+    /// Secrets are the other values that a target knows in place of recorded ones.
     pub secrets: Secrets,
 }
 
@@ -48,7 +51,8 @@ struct Learned {
     captured: ByTypedId<String>,
     captured_back: ByTypedId<String>,
     captured_kinds: BTreeSet<String>,
-    /// Names that have had a captured number and were left, each with that number's kind if it has only one.
+    /// A captured number was seen under each of these names, and was left as it was. The value is
+    /// that number's kind, if it has only one.
     near_misses: BTreeMap<String, Option<String>>,
 }
 
@@ -76,7 +80,8 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         }
     }
 
-    /// For fresh entities, it has to see every event before the first is sent.
+    /// Takes note of an event's entity. With `--fresh-entities`, it must see every event before the
+    /// first is sent.
     pub fn note_entity(&mut self, event: &Event) {
         if is_whole_number(&event.entity_id) {
             let stem = plain(&event.entity_type).trim_end_matches('s').to_owned();
@@ -118,14 +123,15 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         fresh
     }
 
-    /// The recorded ids that the answer to this event may replace.
+    /// Lists the recorded ids that the answer to this event may replace.
     pub fn to_capture(&self, parsed: &ParsedEvent) -> Vec<(&Capture, TypedId)> {
         let each = self.captures.iter();
         let recorded = each.filter_map(|it| Some((&**it, it.recorded(parsed, &self.kinds)?)));
         recorded.filter(|(_, typed_id)| !self.is_known(typed_id)).collect()
     }
 
-    /// The first id that a target gives for a recorded one counts. Returns whether this is it.
+    /// Notes the id that the target made for a recorded one. Only the first counts, and it returns
+    /// whether this was the first.
     pub fn capture(&self, recorded: &TypedId, made: &str) -> bool {
         let mut learned = self.learned.lock();
         let is_first = learned.captured.get(recorded).is_none();
@@ -138,7 +144,7 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         is_first
     }
 
-    /// Whether the target has given an id or a token for it.
+    /// Says whether the target has given a value for a recorded id or token.
     pub fn is_known(&self, typed_id: &TypedId) -> bool {
         self.learned.lock().captured.get(typed_id).is_some() || self.secrets.is_issued(&typed_id.id)
     }
@@ -147,7 +153,7 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         !self.captures.is_empty()
     }
 
-    /// What the user should know at the end of a run.
+    /// Returns what the user should know at the end of a run.
     pub fn notes(&self) -> Vec<String> {
         let learned = self.learned.lock();
         let is_fruitless =
@@ -166,7 +172,7 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         fruitless.into_iter().chain(misses).chain(self.secrets.note()).collect()
     }
 
-    /// The values of those among some things that an event has in it.
+    /// Returns the values in `typed_ids` of the ids that an event mentions.
     pub fn mentioned<T: Copy>(&self, parsed: &ParsedEvent, typed_ids: &ByTypedId<T>) -> Vec<T> {
         let event = &parsed.stored.event;
         let context = KindContext::of(parsed);
@@ -255,7 +261,8 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         known.or_else(|| value.contains(&self.suffix).then(|| value.replace(&self.suffix, "")))
     }
 
-    /// What a target has said, with the recorded ids in place of the run's. `None` if it has none.
+    /// Puts the recorded ids back into an answer or a call of the target. Returns `None` if it has
+    /// none of the run's ids.
     pub fn undo(&self, content: &Content, context: &KindContext) -> Option<Content> {
         if !self.has_changes() {
             return None;
@@ -281,8 +288,8 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
     }
 }
 
-/// An id may also be a part of a value: a word of a header, a part of a link, an element of `7,8`, or
-/// the start of `7.json`.
+/// Edits a value, or else its parts. An id may be a word of a header, a segment of a link, an
+/// element of `7,8`, or the start of `7.json`.
 fn in_words(path: &[Step], value: &str, edit: &mut Edit<'_>) -> Option<String> {
     edit(path, value).or_else(|| match (path, value.rsplit_once('.')) {
         ([Step::Header(_)], _) => edit::words(value, edit),

@@ -1,4 +1,4 @@
-//! Which kind of thing an id names, so that order 1 is never taken for customer 1.
+//! An id has a kind, so that order 1 is never taken for customer 1.
 //!
 //! A kind is read from the place of an id: `order_id`, `order.id` and `/orders/1` all give `order`.
 
@@ -13,7 +13,7 @@ use crate::message::edit::{is_whole_number};
 use super::{ParsedEvent};
 
 const ID_WORDS: [&str; 4] = ["id", "ids", "no", "number"];
-/// Members and parts of a path that say nothing about the thing.
+/// These names of members and segments say nothing about the kind of an id.
 const VAGUE: [&str; 20] = [
     "",
     "add",
@@ -37,7 +37,7 @@ const VAGUE: [&str; 20] = [
     "view",
 ];
 
-/// An id with its kind. A token has none.
+/// Holds an id with its kind. A token's kind is empty.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TypedId {
     pub kind: String,
@@ -50,7 +50,7 @@ impl TypedId {
     }
 }
 
-/// One `--id-kind`.
+/// Holds one `--id-kind`: the kind that a name suggests, and the kind that it really means.
 #[derive(Clone, Debug)]
 pub struct Alias(String, String);
 
@@ -65,7 +65,7 @@ impl FromStr for Alias {
     }
 }
 
-/// The words of `parentOrderId` or of `x-order-id`, in lower case.
+/// Splits a name such as `parentOrderId` or `x-order-id` into its words, in lower case.
 pub fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut is_after_small = false;
@@ -83,7 +83,7 @@ fn names_an_id(name: &str) -> bool {
     ID_WORDS.iter().any(|ending| name.ends_with(ending))
 }
 
-/// `None` if the name does not tell.
+/// Reads a kind from a name, or returns `None` if the name does not tell.
 fn kind(name: &str) -> Option<String> {
     let name = words(name).join(" ");
     let stem = ID_WORDS.iter().find_map(|word| name.strip_suffix(word)).unwrap_or(&name).trim_end();
@@ -92,15 +92,15 @@ fn kind(name: &str) -> Option<String> {
     Some(stem.strip_suffix("ies").map_or_else(|| stem.to_owned(), |stem| format!("{stem}y")))
 }
 
-/// It is the same for a singular and its plural.
+/// Returns a stem that is the same for a singular and its plural.
 pub fn root(kind: &str) -> &str {
     kind.trim_end_matches(['s', 'e'])
 }
 
-/// What a bare `id` can mean in one event.
+/// Lists the kinds that a bare `id` can mean in one event.
 #[derive(Clone, Default)]
 pub struct KindContext {
-    /// The likeliest first. One with an id counts only for that id.
+    /// The likeliest kind comes first. A kind that has an id beside it counts only for that id.
     kinds: Vec<(String, Option<String>)>,
 }
 
@@ -143,8 +143,8 @@ impl Kinds {
         kind(name).map(|kind| self.resolved(kind))
     }
 
-    /// The kinds that a value at some place may be of, the likeliest first. There are none unless
-    /// the place says that it is an id.
+    /// Lists the kinds that a value at a path may have, the likeliest first. There are none unless
+    /// the path says that the value is an id.
     pub fn at(&self, path: &[Step], value: &str, context: &KindContext) -> Vec<String> {
         let mut names = path.iter().rev().filter_map(Step::name);
         let last = names.next().unwrap_or_default();
@@ -161,7 +161,8 @@ impl Kinds {
     }
 }
 
-/// A value for each of some things.
+/// Maps ids to values. Two keys are equal if they have the same id, and their kinds have the same
+/// [`root`].
 #[derive(Clone)]
 pub struct ByTypedId<T>(HashMap<String, Vec<(String, T)>>);
 
@@ -194,20 +195,21 @@ impl<T> ByTypedId<T> {
         }
     }
 
-    /// The kinds of which it has an id.
+    /// Lists the kinds under which the map has an id.
     pub fn kinds_of(&self, id: &str) -> impl Iterator<Item = &str> {
         self.0.get(id).into_iter().flatten().map(|(kind, _)| kind.as_str())
     }
 
-    /// The thing that an id means at a place of some kinds. A whole number must be of one of them,
-    /// as it may as well be an amount or another thing's id. Any other id tells by itself.
+    /// Looks up an id that stands where one of `kinds` is expected. A whole number must be of one
+    /// of them, since it may as well be an amount or the id of something else. Any other id is
+    /// found without a kind.
     pub fn find(&self, id: &str, kinds: impl FnOnce() -> Vec<String>) -> Option<&T> {
         let known = self.0.get(id)?;
         let only = |is_meant: &dyn Fn(&str) -> bool| {
             let mut meant = known.iter().filter(|(kind, _)| is_meant(root(kind)));
             meant.next().filter(|_| meant.next().is_none()).map(|(_, value)| value)
         };
-        // A `parent order` is an `order`. An id without a kind is any.
+        // A `parent order` is a sort of `order`. An id without a kind fits any kind.
         let is_sort_of = |special: &str, general: &str| {
             special
                 .strip_suffix(general)

@@ -1,4 +1,5 @@
-//! Pseudonyms. One depends on the key and the value alone, so it is the same in every field and run.
+//! `--mask` replaces the values of some fields with pseudonyms. A pseudonym depends only on the key
+//! and the value, so it is the same in every field and in every run.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -11,22 +12,23 @@ use crate::given::{Given};
 use crate::message::{Pattern, Step, Substitutes};
 use super::{ParsedEvent, like_uuid, hash_with_key};
 
-/// Fifteen digits fit a float.
+/// The pseudonym of a number has fifteen digits, which a float holds exactly.
 const LEAST_NUMBER: u128 = 10u128.pow(14);
 /// Shorter texts and numbers are equal to other values by chance, as an age is to a quantity.
 const DISTINCT_TEXT: usize = 3;
 const DISTINCT_NUMBER: usize = 6;
-/// So many names of fields are kept for a message.
+/// At most this many names of fields are kept for a message.
 const MOST_NAMES: usize = 500;
 
 pub struct Masks {
     key: [u8; 32],
     patterns: Vec<Given<Pattern>>,
     has_matched: Vec<bool>,
-    /// The entity types in which some event has its entity's id in a masked field. All of their ids
-    /// are masked, so that an entity's other events neither show it nor go to another entity.
+    /// In each of these entity types, some event has its entity's id in a masked field. All their
+    /// ids are masked, so that an entity's other events neither show the id nor go to another
+    /// entity.
     types_with_masked_ids: HashSet<String>,
-    /// For the message about a mask that has matched nothing.
+    /// These names are suggested when a mask has matched nothing.
     names: BTreeSet<String>,
     first_failure: Option<Error>,
     schemas: Schemas,
@@ -46,7 +48,7 @@ impl Masks {
         }
     }
 
-    /// It has to see every event before the first is sent.
+    /// Learns what the masks match in an event. It must see every event before the first is sent.
     pub fn survey(&mut self, mut parsed: ParsedEvent) {
         if self.patterns.is_empty() {
             return;
@@ -89,7 +91,7 @@ impl Masks {
         if masked.is_empty() { Ok(()) } else { self.mask_elsewhere(parsed, &masked) }
     }
 
-    /// Returns each value that it has masked, with its pseudonym.
+    /// Masks the fields that the patterns match. Returns each masked value with its pseudonym.
     fn mask_fields(&mut self, parsed: &mut ParsedEvent) -> Result<HashMap<String, String>> {
         for message in
             parsed.call.iter_mut().flat_map(|call| [&mut call.request, &mut call.response])
@@ -143,7 +145,7 @@ impl Masks {
     }
 }
 
-/// Whether a value is unlikely to be equal to another by chance.
+/// Says whether a value is unlikely to equal another by chance.
 pub fn is_distinct(value: &str) -> bool {
     let least = if Number::parse(value).is_some() { DISTINCT_NUMBER } else { DISTINCT_TEXT };
     value.len() >= least && !["true", "false"].contains(&value)

@@ -18,7 +18,8 @@ pub use self::mask::{Masks, is_distinct};
 use crate::message::{Call, Step, Substitutes};
 use crate::message::edit::{Edit, self};
 
-/// An event, with its payload read if that is a recorded call.
+/// Holds an event, and its payload as a [`Call`] if it is a recorded call. So the call is parsed
+/// only once for all rewrites.
 #[derive(Clone)]
 pub struct ParsedEvent {
     pub stored: StoredEvent,
@@ -108,12 +109,12 @@ impl FromStr for Shift {
     }
 }
 
-/// A keyed hash of a value, to make another from.
+/// Hashes a value under a key. Fresh ids and pseudonyms are made from these bits.
 pub fn hash_with_key(key: &[u8; 32], value: &str) -> u128 {
     u128::from_le_bytes(blake3::keyed_hash(key, value.as_bytes()).as_bytes().as_chunks().0[0])
 }
 
-/// A UUID is replaced by a UUID, as its reader may insist on that.
+/// Makes a UUID from `bits` if `value` is one, since its reader may insist on that form.
 pub fn like_uuid(value: &str, bits: impl FnOnce() -> u128) -> Option<String> {
     let is_uuid = value.len() == 36 && uuid::Uuid::try_parse(value).is_ok();
     is_uuid.then(|| uuid::Builder::from_random_bytes(bits().to_le_bytes()).into_uuid().to_string())

@@ -1,4 +1,5 @@
-//! SQL conditions on the rows of a run.
+//! `--expect` and `--fails-when` are SQL conditions on the rows of a run. This module finds the
+//! rows that meet or miss one.
 
 use std::sync::Arc;
 
@@ -22,15 +23,15 @@ pub struct Condition {
     zone: Zone,
 }
 
-/// Some rows of a run.
+/// Counts the rows that were found.
 pub struct Found {
     pub rows: i64,
-    /// The first of them, in words.
+    /// Describes the first of them for a message.
     pub first: String,
 }
 
 impl Condition {
-    /// It fails for a mistake that any run would show.
+    /// Tries the condition on an empty run, so that a mistake in it shows before anything is sent.
     pub fn new(text: &str, zone: &Zone) -> Result<Self> {
         let condition = Self::unchecked(text, zone);
         condition.find(in_memory(table::batch(&[], zone)?)?, true)?;
@@ -45,7 +46,7 @@ impl Condition {
         self.find(runs.run(name, &self.zone)?, true)
     }
 
-    /// An event that was not sent misses nothing.
+    /// Finds the rows that do not meet the condition. An event that was not sent does not count.
     pub fn missed_by(&self, runs: &Runs, name: &str) -> Result<Option<Found>> {
         self.find(runs.run(name, &self.zone)?, false)
     }

@@ -1,4 +1,5 @@
-//! Steering a run. Commands are lines in a file of its folder, so any process can give them.
+//! A run is steered by commands such as `pause` and `step 5`. They are lines in a file of its
+//! folder, so any process can give them.
 
 use std::fmt::{self, Display};
 use std::num::NonZeroU32;
@@ -12,7 +13,7 @@ use crate::pace::{Speed};
 pub enum Command {
     Pause,
     Resume,
-    /// Sends so many events at once, and pauses.
+    /// Sends this many events at once, and then pauses.
     Step(u32),
     Speed(Speed),
     Stop,

@@ -1,4 +1,5 @@
-//! Erasure and retention in runs.
+//! Runs hold copies of events' data, so erasure and retention must reach them too. The rows of
+//! erased events are removed, and so is whatever else in a run may name them.
 
 use reprise_model::{ErrorKind, RecordTime, Result};
 
@@ -29,7 +30,7 @@ impl Runs {
         Ok(under_way)
     }
 
-    /// The names of the runs that began before a time, and are not under way.
+    /// Lists the names of the runs that began before a time, and are not under way.
     pub fn older_than(&self, time: RecordTime) -> Result<Vec<String>> {
         let runs = self.all()?.into_iter();
         let old = runs.filter(|(run, folder)| run.start_time < time.micros() && !folder.is_locked());

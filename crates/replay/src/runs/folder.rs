@@ -1,4 +1,6 @@
-//! The files of one run.
+//! A run's folder holds its definition, its status and its rows. Anyone may read them at any time,
+//! but only the process that holds the folder's lock may write them. A run is under way exactly
+//! while that lock is held.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -19,26 +21,27 @@ const ROWS: &str = "rows.jsonl";
 const TOKENS: &str = "tokens.jsonl";
 const COMMANDS: &str = "commands";
 const LOCK: &str = "lock";
-/// Whoever asks for the status holds the lock too, for an instant.
+/// Taking the lock is tried this often, since a reader of the status also holds it for an instant.
 const LOCK_TRIES: u32 = 20;
-/// A read that overlaps a write can see half of each status.
+/// Reading the status is tried this often, since a read that overlaps a write can see half of each
+/// status.
 const READ_TRIES: u32 = 100;
 const BLOCK_BYTES: u64 = 64 << 10;
 
-/// All that a run's plan depends on.
+/// The definition holds all that a run's plan depends on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Definition {
     pub name: String,
-    /// Without its headers, which may be secrets.
+    /// The spec is stored without its headers, which may be secrets.
     pub spec: Spec,
     pub header_names: Vec<String>,
     pub version: Version,
-    /// Tells its fresh ids from another run's.
+    /// The salt makes this run's fresh ids differ from another run's.
     pub salt: u64,
-    /// Tells whether a mask's key is still the same.
+    /// This hash shows whether the key of the masks is still the same when the run is resumed.
     pub key_check: String,
     pub start_time: i64,
-    /// A later one may change its plan.
+    /// A later erasure may change the plan, so the run cannot be resumed after one.
     #[serde(default)]
     pub last_erasure: Version,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -47,7 +50,7 @@ pub struct Definition {
 
 pub struct RunFolder(pub(super) PathBuf);
 
-/// A run's folder, with the lock that makes this process its one writer.
+/// Holds a run's folder with the lock that makes this process its only writer.
 pub struct LockedRun {
     pub folder: RunFolder,
     _lock: File,
@@ -209,7 +212,8 @@ impl LockedRun {
         write().map_err(in_file(folder))
     }
 
-    /// It overwrites in place. Replacing a file makes some file systems flush, which holds up the rows.
+    /// Overwrites the status in place. Replacing the file would make some file systems flush, which
+    /// holds up the rows.
     pub fn save(&self, status: &Status) -> Result<()> {
         let path = self.folder.0.join(STATUS);
         let write = || {
@@ -222,7 +226,8 @@ impl LockedRun {
         write().map_err(in_file(&path))
     }
 
-    /// Only a run that can be resumed needs the tokens that its target has issued.
+    /// Saves the last status. A finished run also loses the tokens that its target issued, since
+    /// only resuming needs them.
     pub fn end(&self, status: &Status) -> Result<()> {
         self.save(status)?;
         let path = self.folder.0.join(TOKENS);
@@ -241,7 +246,7 @@ impl LockedRun {
         self.open_lines(TOKENS)
     }
 
-    /// Each placeholder with the value that the target has issued for it, in their order.
+    /// Reads each placeholder with the value that the target issued for it, in the order of issue.
     pub fn tokens(&self) -> Result<Vec<(String, String)>> {
         let lines = serde_json::Deserializer::from_reader(BufReader::new(self.open_tokens()?));
         let tokens = lines.into_iter().collect::<Result<_, _>>();
@@ -255,7 +260,7 @@ impl LockedRun {
             .map_err(in_file(&self.folder.0))
     }
 
-    /// Those that have come since the last call.
+    /// Returns the commands that have come since the last call.
     pub fn commands(&mut self) -> Vec<Command> {
         let _ = self.commands.read_to_string(&mut self.unread);
         let whole: String =

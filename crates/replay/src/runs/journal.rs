@@ -1,3 +1,6 @@
+//! The journal takes a run's rows while it is under way, from both the sender and the mocks. It
+//! always counts them in the status, and writes them to the run's folder if the run is kept.
+
 use std::fs::File;
 use std::io::Write;
 use std::time::Instant;
@@ -8,14 +11,13 @@ use reprise_model::{Error, Result};
 
 use super::{LockedRun, Row, Status};
 
-/// Counts a run's rows, and writes them if it is kept.
 pub struct Journal {
     status: Mutex<Status>,
     file: Option<File>,
-    /// Where the tokens that the target has issued are kept, for a run that is resumed.
+    /// This file keeps the tokens that the target has issued, in case the run is resumed.
     tokens: Option<File>,
     unwritten: Mutex<Vec<u8>>,
-    /// One instant on both clocks.
+    /// This is one instant on the monotonic clock and on the wall clock, to convert between them.
     start: (Instant, i64),
 }
 
@@ -52,7 +54,8 @@ impl Journal {
         }
     }
 
-    /// It must come before the row of the event that brought the token.
+    /// Writes a token that the target has issued. This must happen before the row of the event that
+    /// brought it is added.
     pub fn add_token(&self, placeholder: &str, value: &str) -> Result<()> {
         let line = format!("{}\n", serde_json::json!([placeholder, value]));
         let written =
@@ -60,7 +63,7 @@ impl Journal {
         written.map_err(cannot_write)
     }
 
-    /// After this the rows outlive the process.
+    /// Writes the buffered rows, which then outlive the process.
     pub fn flush(&self) -> Result<()> {
         let mut unwritten = self.unwritten.lock();
         let written = self.file.as_ref().map_or(Ok(()), |mut file| file.write_all(&unwritten));

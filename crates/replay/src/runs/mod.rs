@@ -1,4 +1,5 @@
-//! What replays did, kept in the store's `runs` folder. `docs/format.md` lists its files.
+//! A run is the record of what a replay did. Each has a folder under the store's `runs` folder,
+//! outside the log, so a replay commits nothing. `docs/format.md` lists the files.
 
 mod condition;
 mod control;
@@ -26,7 +27,7 @@ pub use self::journal::Journal;
 pub use self::row::{Outcome, Recorded, Row, Subject};
 pub use self::status::{State, Status};
 
-/// `diff` takes it for the recording.
+/// `diff` takes this name to mean the recording, so no run may have it.
 pub const RECORDING: &str = "recording";
 const LONGEST_STOP: Duration = Duration::from_secs(60);
 
@@ -42,7 +43,7 @@ impl Runs {
         let hash = xxhash_rust::xxh3::xxh3_128(name.to_lowercase().as_bytes()); RunFolder(self.0.join(format!("{hash:032x}")))
     }
 
-    /// Oldest first.
+    /// Lists all runs, the oldest first.
     fn all(&self) -> Result<Vec<(Definition, RunFolder)>> {
         let mut runs = Vec::new();
         if !self.0.exists() { return Ok(runs); } for entry in fs::read_dir(&self.0).map_err(in_file(&self.0))? {
@@ -90,7 +91,8 @@ impl Runs {
         folder.send(command)
     }
 
-    /// Like [`Self::control`], and a run that is told to stop can be resumed as soon as this returns.
+    /// Does [`Self::control`], and after a stop waits until the run has ended, so that it can be
+    /// resumed at once.
     pub fn control_and_wait(&self, name: &str, command: Command) -> Result<()> {
         self.control(name, command)?;
         let (_, folder) = self.find(name)?;
@@ -131,7 +133,7 @@ impl Runs {
         Ok(())
     }
 
-    /// An empty name becomes the next free one.
+    /// Creates a run and locks it. If its name is empty, it gets the next free `run_N`.
     pub(crate) fn create(&self, definition: &mut Definition) -> Result<LockedRun> {
         let is_named = !definition.name.is_empty();
         let mut number = if is_named {
@@ -156,7 +158,7 @@ impl Runs {
         }
     }
 
-    /// The store's own key for masks, made at its first use.
+    /// Returns the store's own key for masks, which is made at its first use.
     pub(crate) fn mask_secret(&self) -> Result<String> {
         let path = self.0.join("mask.key");
         let read = || {

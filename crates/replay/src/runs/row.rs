@@ -1,4 +1,5 @@
-//! One line of a run: an event that was planned, or a call that the target made.
+//! A run has one row for each event that was planned, and one for each call that the target made to
+//! a mock. Rows are stored as JSON Lines.
 
 use reprise_model::StoredEvent;
 use serde::{Deserialize, Serialize};
@@ -19,11 +20,12 @@ pub enum Outcome {
     HeldBack,
     Matched,
     Unmatched,
-    /// A recorded call that the target did not make. SQL does not show these.
+    /// The target did not make this recorded call. SQL does not show such rows.
     Uncalled,
 }
 
-/// The event that a row is about, with its recorded ids. For a call it is the event that caused it.
+/// The subject is the event that a row is about, with its recorded ids. For a call, it is the event
+/// that caused the call.
 #[derive(Clone, Debug, Default)]
 pub struct Subject {
     pub sequence: u64,
@@ -63,24 +65,26 @@ pub struct Row {
     pub request: Option<Box<Content>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<Box<Content>>,
-    /// The answer, or a call's request, with the recorded ids in place of the run's. Only if that differs.
+    /// This is the answer, or a call's request, with the recorded ids in place of the run's. It is
+    /// set only if that makes a difference.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comparable: Option<Box<Content>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recorded: Option<Box<Recorded>>,
-    /// Each recorded id with the one that the target made for it.
+    /// Pairs each recorded id with the one that the target made for it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub captured: Vec<(String, String)>,
-    /// The kind of thing that each of those is.
+    /// Holds the kind of each id in `captured`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub captured_kinds: Vec<String>,
-    /// The ids and tokens that it was to bring, and has not. Events that use them are held back.
+    /// The answer was to bring these ids and tokens, and did not. Events that use them are held
+    /// back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lost: Vec<TypedId>,
 }
 
 
-/// What the recording has for a row.
+/// Holds what the recording has for a row.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Recorded {

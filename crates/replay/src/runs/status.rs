@@ -1,3 +1,6 @@
+//! The status counts what a run has done. It is saved several times a second, so that other
+//! processes can show the run's progress.
+
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Row};
@@ -13,7 +16,7 @@ pub enum State {
     Interrupted,
 }
 
-/// How far a run is, and at its end the receipt.
+/// Says how far a run is. When the run has ended, this is its receipt.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
@@ -25,16 +28,16 @@ pub struct Status {
     pub delivered: u64,
     pub failed: u64,
     pub skipped: u64,
-    /// Those of the skipped that follow a failure of their entity.
+    /// This many of the skipped events were held back by an earlier failure.
     pub held_back: u64,
     pub calls: u64,
     pub unmatched_calls: u64,
-    /// The highest business time that has been paced.
+    /// This is the highest business time that has been paced.
     pub clock: Option<String>,
     pub seconds_left: Option<f64>,
     pub plan_hash: Option<String>,
     pub error: Option<String>,
-    /// The first few failed events and unmatched calls.
+    /// Describes the first few failed events and unmatched calls.
     pub problems: Vec<String>,
     pub notes: Vec<String>,
 }

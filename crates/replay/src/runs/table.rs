@@ -1,4 +1,5 @@
-//! `runs.<name>` and `system.runs`.
+//! SQL sees the rows of a run as the table `runs.<name>`, and the list of runs as `system.runs`. A
+//! run's rows are streamed from its file.
 
 use std::sync::Arc;
 
@@ -149,7 +150,7 @@ fn nullable<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<RecordBatc
         .map_err(Error::bug)
 }
 
-/// Variants of an enum, as they are spelled in JSON.
+/// Makes a column of an enum's variants, as they are spelled in JSON.
 fn words(variants: impl Iterator<Item = impl serde::Serialize>) -> ArrayRef {
     Arc::new(
         variants

@@ -17,7 +17,7 @@ use super::names::{TOKEN_BYTES, self};
 
 /// A shorter password would be found inside other values by chance.
 const SOUGHT_BYTES: usize = 6;
-/// Only so many tokens with one start are remembered.
+/// At most this many tokens with the same first bytes are remembered.
 const TOKENS_WITH_ONE_START: usize = 64;
 const LONGEST_REMEMBERED: usize = 512;
 
@@ -29,13 +29,14 @@ static BY_SHAPE: LazyLock<Regex> = LazyLock::new(|| {
 
 pub struct Concealer {
     key: [u8; 32],
-    /// The [`names::plain`] names of the headers and fields that stay as they are.
+    /// The headers and fields with these [`names::plain`] names stay as they are.
     kept: Vec<String>,
-    /// Recent tokens, by their first bytes.
+    /// Recent tokens are indexed by their first bytes, so that a text can be searched in one pass.
     tokens: Recent<[u8; TOKEN_BYTES], Vec<String>>,
 }
 
-/// The credentials of one call that are to be sought in the rest of it, with their placeholders.
+/// Maps the credentials that were found in one call to their placeholders. The second step seeks
+/// them in the rest of the call.
 #[derive(Default)]
 pub struct Found(pub BTreeMap<String, String>);
 
@@ -63,11 +64,12 @@ impl Concealer {
         serde_json::to_string(&call).map_err(Error::bug)
     }
 
-    /// A hash of any text, from which nobody without the key can guess it.
+    /// Hashes a text so that nobody without the key can guess it.
     pub fn digest(&self, text: &str) -> [u8; 32] {
         blake3::keyed_hash(&self.key, text.as_bytes()).into()
     }
 
+    /// Takes the first step, which replaces the credentials that stand under a telling name.
     pub(crate) fn replace_named(&self, call: &mut Call) -> Found {
         let mut found = Found::default();
         for message in [&mut call.request, &mut call.response] {
@@ -97,7 +99,8 @@ impl Concealer {
         }
     }
 
-    /// Returns all credentials that it has sought.
+    /// Takes the second step, which replaces known credentials wherever they stand. Returns all
+    /// that it has sought.
     pub(crate) fn replace_elsewhere(&self, call: &mut Call, mut found: Found) -> Found {
         let mut search = |bytes: &[u8]| self.find_unnamed(bytes, &mut found);
         call.edit(&mut |_, value| {
@@ -150,7 +153,8 @@ impl Concealer {
         !self.kept.is_empty() && self.kept.contains(&names::plain(name))
     }
 
-    /// `None` for a value that hides nothing.
+    /// Returns the placeholder of a value, or `None` if it is no secret, as `true` is not. A
+    /// distinctive value is also added to `found`.
     fn placeholder(&self, value: &str, found: &mut Found) -> Option<String> {
         if ["", "true", "false", "null", REDACTED].contains(&value) || placeholder::is_in(value) {
             return None;

@@ -1,4 +1,5 @@
-//! The tokens that a target has issued during a run, by the placeholders that they stand in for.
+//! A target issues new tokens during a run. Each stands in for a placeholder of the recording, and
+//! this map goes both ways: to send a token, and to hide it in what the run stores.
 
 use std::collections::HashMap;
 
@@ -9,7 +10,8 @@ use super::names::{TOKEN_BYTES};
 #[derive(Default)]
 pub struct Issued {
     values: HashMap<String, String>,
-    /// Each value so far with its placeholder, by the first bytes of its spellings.
+    /// Holds every value so far with its placeholder, indexed by the first bytes of its plain and
+    /// its escaped spelling.
     by_start: HashMap<[u8; TOKEN_BYTES], Vec<(String, String)>>,
 }
 

@@ -9,7 +9,7 @@ use crate::{placeholder};
 use crate::message::edit::{spliced};
 use super::{names, table};
 
-/// Each has two groups: a name, and its value. The first two also occur within JSON.
+/// Each pattern captures a name and then its value. The first two patterns also apply within JSON.
 static FORMS: LazyLock<[Regex; 9]> = LazyLock::new(|| {
     [
         // These are an argument in GraphQL, and a pair in a list of fields.
@@ -28,13 +28,14 @@ static FORMS: LazyLock<[Regex; 9]> = LazyLock::new(|| {
     .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
 });
 
-/// `edit` gets each name with its value, and may give another value. `None` if it gave none.
+/// Gives `edit` each name with its value, for which it may return another. Returns `None` if
+/// nothing changed.
 pub fn edit(bytes: &[u8], mut edit: impl FnMut(&str, &str) -> Option<String>) -> Option<Vec<u8>> {
     let edited = table::edit(bytes, &mut edit);
     edit_forms(&*FORMS, edited.as_deref().unwrap_or(bytes), edit).or(edited)
 }
 
-/// The same for the values in JSON whose names are not those of their members.
+/// Does the same for those values in JSON whose label is not the name of their member.
 pub fn edit_in_json(
     bytes: &[u8],
     edit: impl FnMut(&str, &str) -> Option<String>,
@@ -62,8 +63,8 @@ fn edit_forms(
     edited
 }
 
-/// The text with one fixed word for each credential and each placeholder, so that a call with
-/// real credentials can be compared with its recording.
+/// Replaces each credential and each placeholder with one fixed word, so that a call with real
+/// credentials can be compared with its recording.
 pub fn without_credentials(text: &str) -> String {
     let blank = |name: &str, value: &str| {
         names::is_credential(name, value, false).then(|| placeholder::PREFIX.to_owned())

@@ -1,4 +1,5 @@
-//! Credentials in recorded calls. A recording holds a placeholder for each, and never the value.
+//! Recorded calls have credentials in them. A recording holds a placeholder for each, and never the
+//! value.
 //!
 //! ```text
 //! authorization: Bearer 8f3a…      -->  authorization: Bearer reprise-secret-5d1c07e2a9b4f366

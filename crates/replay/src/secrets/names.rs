@@ -1,6 +1,7 @@
-//! Which names of fields, parameters and headers say that their values are credentials.
+//! Most credentials are found by the name of their field, parameter or header. Names are compared
+//! without letter case and separators, so `X-Api-Key` ends with `apikey`.
 
-/// A name that ends so is a credential's, as `new_password` and `X-Auth-Token` are.
+/// A name with one of these endings is a credential's, as `new_password` and `X-Auth-Token` are.
 const ENDINGS: [&str; 29] = [
     "password",
     "passwd",
@@ -83,15 +84,15 @@ const IN_METHODS: [&str; 14] = [
     "createsession",
 ];
 
-/// A token has at least so many bytes. Shorter values are often words or ids.
+/// A token has at least this many bytes. Shorter values are often words or ids.
 pub const TOKEN_BYTES: usize = 10;
 
-/// A name without its letter case and its separators.
+/// Returns a name in lower case and without its separators.
 pub fn plain(name: &str) -> String {
     name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-/// Whether a value is random enough that it cannot occur elsewhere by chance.
+/// Says whether a value is random enough that it cannot occur elsewhere by chance.
 pub fn is_like_a_token(value: &str) -> bool {
     let has = |class: fn(&u8) -> bool| value.as_bytes().iter().any(class);
     value.len() >= TOKEN_BYTES
@@ -100,7 +101,7 @@ pub fn is_like_a_token(value: &str) -> bool {
         && (has(u8::is_ascii_digit) || value.len() >= 2 * TOKEN_BYTES)
 }
 
-/// `is_in_form` also holds for a URL's query.
+/// Says whether a named value is a credential. A URL's query counts as a form.
 pub fn is_credential(name: &str, value: &str, is_in_form: bool) -> bool {
     let name = plain(name);
     // Forms ask twice, with `password1` and `password2`.
@@ -113,7 +114,7 @@ pub fn is_credential(name: &str, value: &str, is_in_form: bool) -> bool {
         || (is_vague && is_like_a_token(value))
 }
 
-/// Whether the gRPC method at this path takes or gives credentials.
+/// Says whether the gRPC method at this path takes or gives credentials.
 pub fn handles_credentials(path: &str) -> bool {
     let method = plain(path.rsplit('/').next().unwrap_or_default());
     IN_METHODS.iter().any(|word| method.contains(word))
@@ -123,7 +124,7 @@ pub fn is_cookie_header(name: &str) -> bool {
     name.eq_ignore_ascii_case("cookie") || name.eq_ignore_ascii_case("set-cookie")
 }
 
-/// The scheme of an `Authorization` header with its blank, and the credential after it.
+/// Splits an `Authorization` header into its scheme with the blank after it, and its credential.
 pub fn split_scheme(value: &str) -> (&str, &str) {
     match value.split_once(' ') {
         Some((scheme, _)) if scheme.len() <= 20 && scheme.starts_with(char::is_alphabetic) => {

@@ -1,4 +1,6 @@
-//! Gives placeholders their values: those that `replay --secret` names, and those that the target issues.
+//! A replay must put real values back for the placeholders in a request. They come from `--secret`,
+//! or from the target, which issues new tokens when the recorded logins are sent again. The same
+//! values are hidden again in whatever a run stores.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
@@ -16,17 +18,18 @@ use crate::message::{Call, Content, Message, Step, Substitutes};
 use super::{Tokens, labelled, names};
 use super::issued::{Issued};
 
-/// So many names are kept for a message.
+/// At most this many names are kept for a message to the user.
 const MOST_NAMES: usize = 100;
 
-/// Where a secret is, so that it never stands in a command line or a file of options.
+/// Says where to read a secret, so that the secret itself never stands in a command line or a file
+/// of options.
 #[derive(Clone, Debug)]
 pub enum SecretPlace {
     Variable(String),
     File(String),
 }
 
-/// No message repeats the text, which may be a secret by mistake.
+/// No error repeats the text, since the user may have given the secret itself by mistake.
 impl FromStr for SecretPlace {
     type Err = Error;
 
@@ -53,7 +56,7 @@ impl SecretPlace {
         }
     }
 
-    /// A file's value is its text without the line end.
+    /// Reads the secret, without any line end after it.
     pub fn read(&self) -> Result<String> {
         let value = match self {
             Self::Variable(name) => std::env::var(name).map_err(Error::invalid),
@@ -63,11 +66,13 @@ impl SecretPlace {
     }
 }
 
-/// One `--secret`. Its name is a field's, a header's, a cookie's, or a placeholder.
+/// Holds one `--secret`. Its name is that of a field, a header or a cookie, or is a placeholder
+/// itself.
 #[derive(Clone, Debug)]
 pub struct Secret {
     pub name: String,
-    /// It holds only for the calls that have this value, such as a user's name.
+    /// If this is set, the secret applies only to calls that have this value, such as a user's
+    /// name.
     pub login: Option<String>,
     pub place: SecretPlace,
 }
@@ -87,7 +92,7 @@ impl FromStr for Secret {
 }
 
 impl Secret {
-    /// All that stands before its `=`.
+    /// Returns the part of the flag before its `=`.
     pub fn label(&self) -> String {
         match &self.login { Some(login) => format!("{}@{login}", self.name), None => self.name.clone() }
     }
@@ -96,17 +101,18 @@ impl Secret {
 #[derive(Default)]
 pub struct Secrets {
     given: Vec<Value>,
-    /// The given value of each placeholder.
+    /// Maps each placeholder to the value that `--secret` gives it.
     bound: BTreeMap<String, String>,
-    /// The same for single events, by their positions. Two users may have had one password.
+    /// Secrets for one login are also keyed by the event's position, since two users may have had
+    /// the same password and so the same placeholder.
     of_logins: BTreeMap<(i64, String), String>,
     issued: RwLock<Issued>,
-    /// The names of the replay's own headers, which replace the recorded ones.
+    /// These headers are set by `--header`, and replace the recorded ones.
     own_headers: Vec<String>,
     hider: OnceLock<Substitutes>,
-    /// The names under which the selected calls have placeholders.
+    /// The selected calls have placeholders under these names.
     names: BTreeSet<String>,
-    /// The names under which placeholders were sent, or left out, for want of a value.
+    /// Placeholders under these names had no value, and so were sent as they are or left out.
     missing: Mutex<BTreeSet<String>>,
 }
 
@@ -130,7 +136,8 @@ pub fn new(secrets: &[Given<Secret>], own_headers: Vec<String>) -> Result<Self> 
         })
     }
 
-    /// Binds the placeholders of a call that is to be sent. It has to see all before the first is.
+    /// Binds the placeholders of a call to the given secrets. It must see every call before the
+    /// first is sent.
     pub fn survey(&mut self, position: i64, call: &mut Call) {
         for (name, placeholder) in placeholders(call) {
             for value in &mut self.given {
@@ -176,7 +183,7 @@ pub fn new(secrets: &[Given<Secret>], own_headers: Vec<String>) -> Result<Self> 
         self.own_headers.iter().any(|own| own.eq_ignore_ascii_case(name))
     }
 
-    /// The placeholders of a call whose values only a target can give.
+    /// Returns the placeholders of a call whose values only the target can give.
     pub fn tokens(&self, call: &Call) -> Tokens {
         let mut tokens = Tokens::without_headers(call, |name| self.is_own_header(name));
         tokens.issued.retain(|token| !self.bound.contains_key(token));
@@ -274,7 +281,8 @@ pub fn note(&self) -> Option<String> {
     }
 }
 
-/// A header that was kept with its credential takes the placeholder if that has a value.
+/// Puts placeholders into the headers that were recorded with their credentials, wherever
+/// `has_value` says that a new value is known.
 pub fn renew_kept_headers(request: &mut Message, has_value: impl Fn(&str) -> bool) {
     for (name, concealed) in std::mem::take(&mut request.concealed) {
         let cookie = |text: &str| text.split_once('=').map(|(name, _)| name.trim().to_owned());
@@ -299,7 +307,7 @@ fn has_value(call: &Call, wanted: &str) -> bool {
     is_found
 }
 
-/// Each placeholder in a call's request, with the name that it stands under.
+/// Lists each placeholder in a call's request, after the name that it stands under.
 fn placeholders(call: &mut Call) -> Vec<(String, String)> {
     let mut found = Vec::new();
     let mut note = |name: &str, text: &str| {

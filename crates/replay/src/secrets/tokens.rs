@@ -1,4 +1,6 @@
-//! The placeholders that a recorded call uses and issues, and what a target issues in their place.
+//! A recorded call uses some placeholders in its request, and may issue others in its answer, as a
+//! login does. This module lists both kinds, and finds the value that a target issues in the place
+//! of each.
 
 use std::collections::HashMap;
 
@@ -7,19 +9,20 @@ use regex::Match;
 use crate::{placeholder};
 use crate::message::{Call, Message, Step};
 
-/// So much of the text before a placeholder is looked for in the target's answer.
+/// Up to this much of the text before a placeholder is looked for in the target's answer.
 const LONGEST_LABEL: usize = 80;
 const SHORTEST_LABEL: usize = 4;
 
 #[derive(Clone, Default)]
 pub struct Tokens {
-    /// Those of its request.
+    /// The request has these placeholders.
     pub used: Vec<String>,
-    /// Those that only its answer has.
+    /// The answer has these placeholders, and the request does not.
     pub issued: Vec<String>,
 }
 
-/// A compressed body has none, as putting one in leaves it uncompressed.
+/// Lists the placeholders of a message in order. A compressed body has none, since putting one in
+/// leaves the body uncompressed.
 fn in_message(message: &Message, path: &str, is_left_out: impl Fn(&str) -> bool) -> Vec<String> {
     let headers = message.headers.iter().chain(&message.trailers).chain(&message.concealed);
     let values = headers.filter(|(name, _)| !is_left_out(name)).map(|(_, value)| value.as_bytes());
@@ -42,8 +45,9 @@ impl Tokens {
         Self { used, issued }
     }
 
-    /// Each placeholder that a recorded answer issues, with what a target's answer has in its
-    /// place. A cookie that the request had too counts, as a target may give it a new value.
+    /// Pairs each placeholder that a recorded answer issues with what the target's answer has in
+    /// its place. A cookie that the request also had counts, since a target may give it a new
+    /// value.
     pub fn in_answer(&self, recorded: &Message, given: &Message) -> Vec<(String, String)> {
         let given: HashMap<String, String> = texts(given).into_iter().collect();
         let mut found = HashMap::new();
@@ -60,12 +64,12 @@ impl Tokens {
     }
 }
 
-/// Whether an answer has any placeholder for which a target may give a value.
+/// Says whether an answer has any placeholder for which a target may give a value.
 pub fn has_any(answer: &Message) -> bool {
     !in_message(answer, "", |_| false).is_empty()
 }
 
-/// Each text of an answer under a name for its place. A whole comes before its parts.
+/// Lists each text of an answer after a key for its place. A whole comes before its parts.
 fn texts(answer: &Message) -> Vec<(String, String)> {
     let whole = answer.unstructured().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     let mut texts = Vec::from_iter(whole.map(|text| (String::new(), text)));
@@ -90,7 +94,7 @@ fn texts(answer: &Message) -> Vec<(String, String)> {
     texts
 }
 
-/// What stands in `given` between the same neighbours as a placeholder has in `recorded`.
+/// Finds the text in `given` that has the same neighbours as a placeholder has in `recorded`.
 fn counterpart<'a>(recorded: &str, token: Match<'_>, given: &'a str) -> Option<&'a str> {
     let before = &recorded[..token.start()];
     let before = &before[before.ceil_char_boundary(before.len().saturating_sub(LONGEST_LABEL))..];

@@ -1,4 +1,5 @@
-//! Targets that take events in batches: standard output, a file, another store, a topic.
+//! Standard output, a file, another store and a topic all take many events at a time, in order.
+//! This module delivers a batch to one of them, and makes a row for each event.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -18,7 +19,7 @@ use super::{headers};
 use super::item::{Item, Load};
 use super::topic::{Topic};
 
-/// Stores all of the events or none.
+/// This function stores all of the events or none.
 pub type Appender = Box<dyn Fn(Vec<Event>) -> Result<()> + Send>;
 
 pub enum Sink<'a> {
@@ -65,7 +66,8 @@ pub struct BatchTarget<'a> {
 }
 
 impl BatchTarget<'_> {
-    /// Takes items up to the first that fails, as that one's entity may have more among the rest.
+    /// Delivers items up to the first that fails, and leaves the rest, since that one's entity may
+    /// have more among them.
     pub async fn deliver(&self, items: &mut VecDeque<Item>) -> Result<Vec<Row>> {
         if let Some(delay) = items.front().map(|item| item.delay).filter(|delay| !delay.is_zero()) {
             tokio::time::sleep(delay).await;

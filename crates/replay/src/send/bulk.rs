@@ -37,7 +37,8 @@ fn text_at(texts: &StringArray, row: usize) -> &str {
     if texts.is_valid(row) { texts.value(row) } else { "" }
 }
 
-/// Neighbours in order often share a time, and spelling one is slow.
+/// Caches the spelling of the last time, since neighbouring events often share a time and spelling
+/// one is slow.
 #[derive(Default)]
 struct LastTime(Option<(BusinessTime, String)>);
 

@@ -1,4 +1,4 @@
-//! The connections to a target, and one exchange on them.
+//! This module keeps the connections to a target, and makes one exchange on them.
 //!
 //! An HTTP/1 request is bytes that were made ahead, and its connection is driven by the delivery that
 //! uses it. With a task for each, as in a general pool, handing over costs more than the exchange.
@@ -25,7 +25,7 @@ use crate::message::{Message, self};
 use crate::message::client::{Client, Connector, self};
 use crate::message::wire::{MessageHead, self};
 
-/// With its status of HTTP.
+/// An answer is an HTTP status and a message.
 pub type Answer = (u16, Message);
 type Stream = TokioIo<<Connector as Service<Uri>>::Response>;
 pub type Socket = WebSocketStream<Stream>;
@@ -82,7 +82,7 @@ impl Connections {
         ))
     }
 
-    /// The target's answer to the handshake, and the socket if that has accepted it.
+    /// Returns the target's answer to the handshake, and the socket if the target has accepted it.
     pub async fn open_socket(
         &self,
         request: Request<Body>,
@@ -105,13 +105,13 @@ impl Connections {
         }
     }
 
-    /// The answer has only the headers that are wanted.
+    /// Sends an HTTP/1.1 request, and reads its answer with only the wanted headers.
     pub async fn exchange(
         &self,
         request: &[u8],
         is_wanted: impl Fn(&str) -> bool,
     ) -> Result<Answer, Failure> {
-        // The target may have closed one in the meantime.
+        // The target may have closed an idle connection in the meantime.
         let is_quiet = |open: &mut Open| open.input.fill_buf().now_or_never().is_none();
         let mut idle = std::iter::from_fn(|| self.idle.borrow_mut().pop());
         let mut open = match idle.find_map(|mut open| is_quiet(&mut open).then_some(open)) {
@@ -138,7 +138,7 @@ impl Connections {
     }
 }
 
-/// Also says whether the connection can be used again.
+/// Reads the final answer, and says whether the connection can be used again.
 async fn read_answer(
     input: &mut BufReader<ReadHalf<Stream>>,
     is_to_head: bool,

@@ -22,19 +22,19 @@ const BATCHES_AHEAD: usize = 8;
 
 
 
-/// What a run had done before it was resumed.
+/// Holds what a run had done before it was resumed.
 #[derive(Default)]
 pub struct PriorProgress {
-    /// A bit for each sequence.
+    /// This bit set has the sequences that were finished.
     finished: Vec<u64>,
     pub failures: Failures,
 }
 
-/// What holds later events back.
+/// Holds the failures that keep later events from being sent.
 #[derive(Default)]
 pub struct Failures {
     pub entities: HashSet<u128>,
-    /// Ids and tokens that will never be given, as their events were not delivered.
+    /// These ids and tokens will never be given, since their events were not delivered.
     pub typed_ids: ByTypedId<()>,
 }
 
@@ -53,7 +53,7 @@ impl PriorProgress {
     }
 }
 
-/// It is the same for two runs that send the same events in the same order.
+/// This hash is the same for two runs that send the same events in the same order.
 pub struct PlanHash(Xxh3);
 
 impl PlanHash {
@@ -77,12 +77,14 @@ pub struct Feed {
     pub shuffler: Option<Shuffler>,
     pub past: PriorProgress,
     pub journal: Arc<Journal>,
-    /// Set if the target is a URL. A request that depends on no answer is made here.
+    /// This is set if the target is a URL. A request that depends on no answer is then made in the
+    /// feed.
     pub requests: Option<(Arc<Requests>, Arc<Ids>)>,
 }
 
 impl Feed {
-    /// An empty batch is the end, so that a thread that died is not taken for it.
+    /// Starts the thread. It marks the end with an empty batch, so that its death is not taken for
+    /// the end.
     pub fn start(self) -> Receiver<Result<Vec<Item>>> {
         let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
         std::thread::spawn(move || {

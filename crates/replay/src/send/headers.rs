@@ -1,4 +1,5 @@
-//! The headers that a replay adds, to a request and to a broker's message alike.
+//! A replay adds these headers to a request and to a broker's message alike. They let the target
+//! tell a replay from live traffic, and drop an event that it gets twice.
 
 use reprise_model::Event;
 
@@ -6,7 +7,8 @@ pub const KEY: &str = "idempotency-key";
 pub const RUN: &str = "x-replay-run";
 pub const TIME: &str = "x-replay-time";
 
-/// An event's id is unique only within its type.
+/// Returns an event's idempotency key. An id is unique only within its type, so a plan with several
+/// types adds the type.
 pub fn key(event: &Event, has_many_types: bool) -> String {
     match has_many_types {
         true => format!("{}:{}", event.entity_type, event.event_id),

@@ -16,8 +16,9 @@ pub struct Item {
     pub load: Load,
     pub bytes: usize,
     pub time: BusinessTime,
+    /// The events of the warm-up are not paced.
     pub is_paced: bool,
-    /// From this event on.
+    /// This speed applies after this event.
     pub speed: Option<Speed>,
     pub delay: Duration,
     pub planned_time: Option<i64>,
@@ -26,9 +27,10 @@ pub struct Item {
 
 #[derive(Clone)]
 pub enum Load {
-    /// A tag leaves it out.
+    /// A tag leaves the event out.
     Skipped,
     Event(Result<Box<ParsedEvent>>),
+    /// The request could be made ahead, since it depends on no earlier answer.
     Request(Result<Box<Prepared>>),
 }
 

@@ -1,4 +1,5 @@
-//! A replay under way.
+//! This module carries out a replay. One thread feeds it items, a second sends them when they are
+//! due, and the caller's thread reads commands and saves the status.
 //!
 //! ```text
 //! plan --> feed (masks, chaos) --> schedule --> sender --> lines or network --> journal
@@ -41,7 +42,7 @@ use crate::spec::{Spec};
 const POLL: Duration = Duration::from_millis(20);
 const POLLS_PER_REPORT: u32 = 5;
 
-/// A replay that is planned and has sent nothing yet.
+/// Holds a replay that is planned and has sent nothing yet.
 pub struct Run<'a> {
     locked: Option<LockedRun>,
     journal: Arc<Journal>,
@@ -96,7 +97,8 @@ let _ = locked.save(&status); }
 }
 
 impl Work<'_> {
-    /// Returns whether the plan has been gone through.
+    /// Sends the events. Returns `true` if it reached the end of the plan, and `false` if it was
+    /// stopped.
     fn run(self, commands: UnboundedReceiver<Command>) -> Result<bool> {
         let Self { spec, mut feed, pacer, target, mocks } = self;
         let journal = feed.journal.clone();

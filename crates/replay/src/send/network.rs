@@ -22,13 +22,17 @@ use super::request::{Prepared, Requests};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(5));
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
-/// For a target that has never been reached, which is most likely a wrong address.
+/// A target that has never been reached gets only this many tries, since its address is most likely
+/// wrong.
 const FIRST_CONNECTS: u32 = 3;
-/// Unknown, deadline exceeded, resource exhausted, aborted, internal, unavailable.
+/// These gRPC statuses are retried: unknown, deadline exceeded, resource exhausted, aborted,
+/// internal and unavailable.
 const GRPC_RETRIED: [u16; 6] = [2, 4, 8, 10, 13, 14];
-/// Any others are read only where they may have an id or a token.
+/// These headers of an answer are always read. The others are read only where they may hold an id
+/// or a token.
 const KEPT_HEADERS: [&str; 4] = ["content-type", "content-encoding", "location", "retry-after"];
-/// A WebSocket that is open for longer may be waiting for what later events cause, so those go on.
+/// A WebSocket that is open for longer than this may be waiting for what later events cause, so it
+/// no longer counts against the concurrency.
 const SHORT_SOCKET: Duration = Duration::from_millis(100);
 
 pub struct Network {
@@ -70,7 +74,8 @@ impl Network {
         self.lasting_sockets.get()
     }
 
-    /// It fails only if the target is out of reach, which is no fault of this event.
+    /// Delivers an item and returns its row. An error ends the run, and means that the target is
+    /// out of reach or the run cannot be written.
     pub async fn deliver(&self, item: Item) -> Result<Row> {
         let Item { subject, load, delay, planned_time, tokens, .. } = item;
         if !delay.is_zero() {
@@ -141,8 +146,8 @@ impl Network {
         })
     }
 
-    /// A redirect to another place than the recorded one, such as a login page, is a failure. `made`
-    /// are the ids that this answer gives in place of recorded ones.
+    /// Says why a redirect is a failure, if it leads to another place than the recorded one, such
+    /// as a login page. `made` has the ids that this answer gives in place of recorded ones.
     fn wrong_redirect(&self, row: &Row, made: &[(TypedId, String)]) -> Option<String> {
         if !matches!(row.status, Some(300..400)) { return None; }
         let path = |answer: &Content| {
@@ -243,7 +248,8 @@ impl Network {
         Ok((grpc_status.unwrap_or(status), answer))
     }
 
-    /// The answer's body has the messages that the target has sent.
+    /// Plays the caller's side of a WebSocket. The answer's body has the messages that the target
+    /// sent.
     async fn converse(&self, prepared: &Prepared) -> Attempt {
         let (answer, socket) =
             self.in_time(self.connections.open_socket(prepared.request())).await?;
@@ -286,7 +292,7 @@ fn missing_messages(turns: &str, answer: &Message) -> Option<String> {
 }
 
 enum NextStep {
-    /// The answer, and why it is a failure.
+    /// Holds the last answer, if there was one, and why the delivery has failed, if it has.
     Final(Option<Message>, Option<String>),
     Retry(Duration),
 }

@@ -1,4 +1,5 @@
-//! The request that carries an event.
+//! This module builds the request that carries an event. A recorded call is sent with its own
+//! method, path and headers, and any other event is posted in the form of `--body`.
 
 use axum::body::Body;
 use axum::http::header::{CONTENT_TYPE, HOST, TE};
@@ -28,33 +29,33 @@ pub struct Requests {
     pub url: Url,
     host: HeaderValue,
     path: Template,
-    /// If the path has no placeholder.
+    /// This is set if the path has no placeholder, so that it is parsed only once.
     fixed_uri: Option<Uri>,
     form: BodyForm,
     zone: Zone,
-    /// They replace any others of their names.
+    /// These headers replace any others of their names.
     headers: HeaderMap,
     has_many_types: bool,
     salt: u64,
 }
 
-/// It can be sent again.
+/// A prepared request can be sent any number of times.
 #[derive(Clone)]
 pub struct Prepared {
-    /// For HTTP/1.1 the whole request, and else its body.
+    /// For HTTP/1.1 these bytes are the whole request. For the other protocols they are its body.
     pub bytes: Bytes,
-    /// The rest of such a request.
+    /// For the other protocols, this holds the method, the URL and the headers.
     head: Option<Box<Request<()>>>,
     pub trace: u128,
     pub protocol: Option<Protocol>,
     pub is_grpc: bool,
-    /// Those of a WebSocket.
+    /// For a WebSocket, these are the recorded turns.
     pub turns: String,
-    /// The recorded answer, if the target's may have tokens in the place of its placeholders.
+    /// This is the recorded answer, if it has placeholders for which the target may issue tokens.
     pub issuing: Option<Box<Message>>,
-    /// What a bare id in the answer may mean.
+    /// This tells what a bare id in the answer may mean.
     pub context: KindContext,
-    /// These two are for the run's row.
+    /// This field and the next go into the run's row.
     pub shown: Option<Box<Content>>,
     pub recorded: Option<Box<Recorded>>,
 }
@@ -189,7 +190,8 @@ impl Requests {
         }))
     }
 
-    /// Otherwise a call is sent as any other event is.
+    /// Says whether a recorded call is sent as the request that it was. Otherwise it is sent as any
+    /// other event is.
     fn is_sent_as_recorded(&self, call: &Call) -> bool {
         match self.url.is_grpc {
             true => self.url.is_bare && call.is_grpc(),
@@ -204,7 +206,8 @@ impl Prepared {
     }
 }
 
-/// Its types have checked that no part can break out of its line.
+/// Spells a request as HTTP/1.1. The types of its parts have already checked that none can break
+/// out of its line.
 fn as_http1(head: &Request<()>, body: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(384 + body.len());
     let mut add = |parts: &[&[u8]]| parts.iter().for_each(|part| bytes.extend_from_slice(part));

@@ -1,4 +1,5 @@
-//! Hands out items when they are due.
+//! The schedule hands out the feed's items when they are due. It ties the pacer to the real clock,
+//! and counts anew after a pause or a change of speed.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use crate::pace::{Pacer, Speed};
 use crate::runs::{Journal};
 use super::item::{Item};
 
-/// Further behind than this, a replay gives up on making the time good.
+/// A replay that is further behind than this gives up on catching up.
 const CATCH_UP: Duration = Duration::from_secs(1);
 
 pub struct Schedule {
@@ -18,7 +19,7 @@ pub struct Schedule {
     ahead: VecDeque<Item>,
     has_ended: bool,
     pub pacer: Pacer,
-    /// What the pacer counts from.
+    /// The pacer counts from this instant.
     origin: Option<Instant>,
     paused_at: Option<Instant>,
     pub clock: Option<BusinessTime>,
@@ -53,14 +54,15 @@ impl Schedule {
         item.is_paced && item.is_sent() && self.pacer.waits() && !self.is_paused()
     }
 
-    /// `None` means at once.
+    /// Returns when an item is due. `None` means at once.
     fn due(&self, item: &Item) -> Option<Instant> {
         let origin = self.origin.filter(|_| self.is_timed(item))?;
 // A copy of the pacer looks ahead, so that the real one does not advance.
 let mut pacer = self.pacer; Some(origin + pacer.next(item.time))
     }
 
-    /// While it is paused, the next item is always due: the sender asks only for a step.
+    /// Takes the next item if it is due. During a pause it always is, since the sender then asks
+    /// only for a step.
     pub fn take_due(&mut self, now: Instant, journal: &Journal) -> Option<Item> {
         let due = self.due(self.ahead.front()?);
         let mut item = self.ahead.pop_front_if(|_| due.is_none_or(|due| due <= now))?;
@@ -81,7 +83,7 @@ let mut pacer = self.pacer; Some(origin + pacer.next(item.time))
         Some(item)
     }
 
-    /// Returns when there may be a new item that is due. Dropping it loses nothing.
+    /// Waits until a new item may be due. The future can be dropped without losing anything.
     pub async fn wait(&mut self) -> Result<()> {
         match self.ahead.front().map(|item| self.due(item)) {
             Some(Some(due)) => tokio::time::sleep_until(due.into()).await,

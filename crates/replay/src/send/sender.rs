@@ -1,4 +1,6 @@
-//! Starts deliveries, so that an entity's next event waits for the one before it.
+//! The sender starts deliveries, up to `--concurrency` at a time. An event waits for the one before
+//! it of its entity, and for any answer that is to bring an id or a token that it uses. After a
+//! failure, the events that depend on the failed one are held back.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -18,13 +20,14 @@ use super::batch::{BatchTarget};
 use super::network::{Network};
 use super::schedule::{Schedule};
 
-/// Items that are due and wait for their entity. Beyond this the whole replay waits.
+/// Items that are due may wait for their entity up to this many bytes. Beyond that, the whole
+/// replay waits.
 const WAITING_BYTES: usize = 32 << 20;
 const BATCH_ITEMS: usize = 1000;
 const TICK: Duration = Duration::from_millis(100);
 
 pub enum Target<'a> {
-    /// Takes many items at a time, in order.
+    /// This target takes many items at a time, in order.
     Batch(Box<BatchTarget<'a>>),
     Network(Box<Network>),
 }
@@ -34,7 +37,8 @@ impl Target<'_> {
         if let Self::Network(network) = self { network.lasting_sockets() } else { 0 }
     }
 
-    /// The rows of the first items, and the others, which are to be given again.
+    /// Delivers the first of some items. Returns their rows, and the other items, which must be
+    /// given again.
     async fn deliver(&self, mut items: VecDeque<Item>) -> Result<(Vec<Row>, VecDeque<Item>)> {
         let rows = match self {
             Self::Batch(batch) => batch.deliver(&mut items).await?,
@@ -52,18 +56,19 @@ pub struct Sender<'a, 'b> {
     journal: &'a Journal,
     schedule: Schedule,
     failures: Failures,
-    /// Whether a failure holds back the later events of its entity.
+    /// If this is set, a failure holds back the later events of its entity.
     stops_entities: bool,
-    /// For each entity that has an item under way, its later ones.
+    /// Each entity that has an item under way has a lane, in which its later items wait.
     lanes: HashMap<u128, VecDeque<Item>>,
     waiting_bytes: usize,
-    /// Items whose turn has come, by sequence.
+    /// These items may be sent now. They are keyed by sequence.
     ready: BTreeMap<u64, Item>,
-    /// The ids and tokens that an answer is about to give, with the entity and sequence of its event.
+    /// An answer is about to give each of these ids and tokens. The value is the entity and the
+    /// sequence of its event.
     awaited: ByTypedId<(u128, u64)>,
-    /// The same by sequence.
+    /// Lists the same ids and tokens by the sequence of the event that is to bring them.
     awaited_by_sequence: HashMap<u64, Vec<TypedId>>,
-    /// Only an answer or a command can let the next item go.
+    /// This is set while only an answer or a command can let the next item go.
     is_blocked: bool,
     steps: u32,
     is_stopping: bool,
@@ -91,7 +96,8 @@ impl<'a, 'b> Sender<'a, 'b> {
         }
     }
 
-    /// Returns whether the plan has been gone through. `last_micros` is its highest business time.
+    /// Returns `true` if it reached the end of the plan, and `false` if it was stopped.
+    /// `last_micros` is the plan's highest business time.
     pub async fn run(
         mut self,
         concurrency: usize,
@@ -189,7 +195,7 @@ impl<'a, 'b> Sender<'a, 'b> {
         }
     }
 
-    /// The next item that is due and whose entity is free.
+    /// Takes the next item that is due and whose entity is free.
     fn admit(&mut self, now: Instant) -> Option<Item> {
         loop {
             let is_stepping = self.schedule.is_paused() && !self.lanes.is_empty();
@@ -232,7 +238,8 @@ impl<'a, 'b> Sender<'a, 'b> {
         }
     }
 
-    /// Whether it has an id or a token that the target has yet to give to another entity's event.
+    /// Says whether an item uses an id or a token that the target has yet to give to another
+    /// entity's event.
     fn awaits_an_id(&self, item: &Item) -> bool {
         let givers = self.mentioned(item, &self.awaited);
         givers.iter().any(|(entity, _)| *entity != item.subject.entity())

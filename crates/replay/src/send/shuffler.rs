@@ -1,4 +1,5 @@
-//! Faults that are put in on purpose. Which events they hit follows from the seed and the plan.
+//! The shuffler repeats, delays and reorders items as `--chaos` asks. Which items it hits follows
+//! only from the seed and the plan, so a run can be repeated or resumed.
 
 use std::collections::VecDeque;
 
@@ -7,7 +8,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::chaos::{Chaos};
 use super::item::{Item};
 
-/// An event whose entity has no next one within so many goes anyway.
+/// A reordered event waits for its entity's next one. If that does not come within this many
+/// events, it goes anyway.
 const REORDER_WINDOW: u64 = 1000;
 
 
@@ -16,7 +18,7 @@ pub struct Shuffler {
     chaos: Chaos,
     seed: u64,
     seen: u64,
-    /// Each with the count at which it was held.
+    /// Each held item comes after the count at which it was held, and its entity.
     held: VecDeque<(u64, u128, Item)>,
 }
 
@@ -25,6 +27,7 @@ impl Shuffler {
         Self { chaos, seed, seen: 0, held: VecDeque::new() }
     }
 
+    /// Returns a number from 0 to 1 that depends only on the seed, the item's count and `what`.
     fn draw(&self, what: u64) -> f64 {
         let input = [self.seen, what].map(u64::to_le_bytes); let hash = xxh3_64_with_seed(input.as_flattened(), self.seed); (hash >> 11) as f64 / (1u64 << 53) as f64
     }

@@ -1,4 +1,5 @@
-//! All that can fail before a replay's first event, so that a mistake leaves no run behind.
+//! This module prepares a new or a resumed run. It does all that can fail before it creates the
+//! run, so that a mistake leaves no run behind.
 
 use std::cell::RefCell;
 use std::io::Write;
@@ -29,7 +30,7 @@ use super::topic::{Topic};
 
 const MASK_KEY: &str = "REPRISE_MASK_KEY";
 
-/// What a replay needs from the program around it.
+/// Holds what a replay needs from the program around it.
 pub struct Setting<'a, 'b> {
     pub source: &'b dyn PlanProvider,
     pub runs: Runs,
@@ -50,7 +51,7 @@ impl<'a> Run<'a> {
         Self::prepare(spec, definition, None, setting)
     }
 
-    /// `changes` has only what is given again.
+    /// Goes on with an interrupted run. `changes` has only the options that are given again.
     pub fn resume(name: &str, changes: Spec, setting: Setting<'a, '_>) -> Result<Self> {
         changes.refuse(|key| !GIVEN_AGAIN.contains(&key), "cannot change when a run is resumed")?;
         let (definition, folder) = setting.runs.find(name)?;
@@ -247,7 +248,7 @@ fn note_entities(plan: Plan, masks: &mut Masks, ids: &mut Ids) -> Result<()> {
     Ok(())
 }
 
-/// What a run that is resumed has done so far. `ids` and `recordings` learn of it too.
+/// Reads what a resumed run has done so far. `ids` and `recordings` learn of it too.
 fn recall(locked: &LockedRun, ids: &Ids, recordings: &mut Option<Recordings>) -> Result<(Status, PriorProgress)> {
     let mut status = Status::default();
     let mut past = PriorProgress::default();

@@ -1,4 +1,5 @@
-//! A broker's topic as a target. An event's entity is its message's key.
+//! A broker's topic can be the target of a replay. This wraps the broker's producer, and adds the
+//! topic's address to each error.
 
 use std::cell::RefCell;
 

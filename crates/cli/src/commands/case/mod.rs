@@ -1,4 +1,5 @@
-//! `reprise minimize` and `reprise case`.
+//! `reprise minimize` and `reprise case` write and run cases. This module holds what they share:
+//! the flags of a trial, and reading and writing a case's file.
 
 mod run;
 mod write;
@@ -59,7 +60,7 @@ pub fn is_case_file(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("case"))
 }
 
-/// The case in a file, and its text.
+/// Reads the case in a file, and returns its text too.
 pub fn read(path: &Path) -> Result<(case::Case, String)> {
     let mut text = String::new();
     let read =
@@ -70,7 +71,7 @@ pub fn read(path: &Path) -> Result<(case::Case, String)> {
     Ok((case::Case::read(&text).map_err(|error| error.at(path.display()))?, text))
 }
 
-/// A file that takes the place of another only once it is whole.
+/// Makes a temporary file beside `path`, which can take its place once it is whole.
 fn file_beside(path: &Path) -> Result<tempfile::NamedTempFile> {
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let create = |path: &Path| std::fs::File::create_new(path);

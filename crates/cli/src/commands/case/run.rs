@@ -1,3 +1,6 @@
+//! `reprise case run` tries cases on a build. Its exit status suits `git bisect run`: only a case
+//! that shows its bug marks the build as bad.
+
 use std::path::{Path, PathBuf};
 
 use clap::Args;

@@ -1,3 +1,6 @@
+//! `reprise minimize` and `reprise case save` both mask a selection and write it as a case.
+//! `minimize` first searches for the fewest events that show the bug.
+
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! The files that folders, patterns and URLs stand for.
+//! An import is given files, folders, patterns and URLs. This module expands them into a list of
+//! files in a fixed order, and opens each.
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -23,7 +24,7 @@ fn url(path: &Path) -> Option<&str> {
     path.to_str().filter(|text| Location::has_scheme(text))
 }
 
-/// With its size, if that is known.
+/// Opens a file or an object, and returns its size too if that is known.
 pub fn open(path: &Path) -> Result<(Input, Option<u64>)> {
     if let Some(url) = url(path) {
         let object = Objects::try_from(url.parse::<Location>()?)?;
@@ -46,7 +47,7 @@ pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// Finds a mistyped name before any file is imported.
+/// Expands all arguments at once, so that a mistyped name is found before any file is imported.
 pub fn find(given: &[PathBuf], rejects: Option<&Path>) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in given {
@@ -139,7 +140,7 @@ fn matching(pattern: &Path) -> Result<Vec<PathBuf>> {
     in_order(files, || format!("no file matches {text}"))
 }
 
-/// By name, with `day-2` before `day-10`.
+/// Sorts files by name, with `day-2` before `day-10`. It fails if there are none.
 fn in_order(mut files: Vec<PathBuf>, if_none: impl FnOnce() -> String) -> Result<Vec<PathBuf>> {
     files.sort_by_cached_key(|path| {
         let name = path.as_os_str().as_encoded_bytes();

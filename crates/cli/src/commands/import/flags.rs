@@ -1,4 +1,5 @@
-//! The flags that say how to read a file, or a topic's messages.
+//! These flags say how the rows of a file, or the messages of a topic, become events. `import` and
+//! `ingest` share those that apply to both.
 
 use clap::Args;
 use reprise_engine::Mapping;

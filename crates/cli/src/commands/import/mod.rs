@@ -1,3 +1,6 @@
+//! `reprise import` streams each file to the store as one commit, and sums up what came of them.
+//! The engine reads the formats, so a folder and a server import alike.
+
 mod files;
 mod flags;
 mod preview;
@@ -76,7 +79,7 @@ impl Import {
                 .is_err_and(|error| error.kind() == ErrorKind::NotFound)
         };
         let is_new = !common.is_server() && is_missing(common.store_path()?);
-        // Nor does a first look at a file.
+        // A first look at a file, with no mapping yet, leaves no store behind either.
         let may_be_a_look =
             is_new && (options.mapping.entity_id.is_empty() || options.entity_type.is_none());
         if let Some(path) = files.first().filter(|it| may_be_a_look && files::can_be_read_twice(it))
@@ -175,7 +178,7 @@ impl Import {
     }
 }
 
-/// Newcomers sum the entity table when they mean the file's rows.
+/// Says which table has the file's rows, since newcomers sum the entity table when they mean those.
 fn name_tables(entity_types: &[String]) {
     let Some(first) = entity_types.first() else { return };
     let is_one = entity_types.iter().all(|other| other == first);
