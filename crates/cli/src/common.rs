@@ -3,17 +3,15 @@
 
 use std::path::{Path, PathBuf};
 
-
 use clap::Args;
 use reprise_client::Client;
 use reprise_engine::{Engine, ErrorKind, Host, QueryOptions, Zone};
 
-
-use crate::{size};
 use crate::failure::{Failure, Result, read_text};
 use crate::output::{AnyFormat, Format};
-use crate::sharing::{SharedFlags};
-use crate::store::{Store};
+use crate::sharing::SharedFlags;
+use crate::size;
+use crate::store::Store;
 
 pub const DEFAULT_STORE: &str = "./reprise-data";
 /// Sorting on disk needs this much by itself.
@@ -48,7 +46,6 @@ pub struct Common {
     #[arg(long, global = true,  value_name = "SIZE", value_parser = size::parse)]
     pub memory: Option<u64>,
 }
-
 
 /// Holds what both a worker and its caller need.
 pub struct WorkerAccess {
@@ -115,7 +112,10 @@ impl Common {
     }
 
     pub fn set_up(&self, engine: Engine) -> reprise_engine::Result<Engine> {
-        let engine = match &self.branch { Some(name) => engine.on_branch(name)?, None => engine };
+        let engine = match &self.branch {
+            Some(name) => engine.on_branch(name)?,
+            None => engine,
+        };
         let Some(bytes) = self.memory else { return Ok(engine) };
         // A query also holds what it has read and not yet counted.
         engine.with_view_memory(bytes).with_query_memory((bytes / 4 * 3).max(LEAST_QUERY_MEMORY))
@@ -196,7 +196,6 @@ impl Common {
         options
     }
 }
-
 
 /// Refuses a URL, so that it is not taken for a folder of that name.
 pub fn folder_only(path: &Path) -> Result<&Path> {

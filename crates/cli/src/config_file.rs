@@ -10,7 +10,7 @@ use clap::{ArgMatches, CommandFactory, Parser};
 
 use crate::commands::{Arguments, Command};
 use crate::failure::{Failure, Result, read_text};
-use crate::tokens::{ADDITIVE_OPTIONS};
+use crate::tokens::ADDITIVE_OPTIONS;
 
 /// Reads the command line, and for `serve` also the options of its file for which no flag is given.
 pub fn read_arguments() -> Result<Arguments> {
@@ -33,8 +33,7 @@ pub fn read_arguments() -> Result<Arguments> {
 }
 
 fn flags_in(path: &Path, given: &ArgMatches) -> Result<Vec<OsString>> {
-    let text =
-        read_text(path)?;
+    let text = read_text(path)?;
     let options: toml::Table =
         text.parse().map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?;
     let mut flags = Vec::new();
@@ -49,7 +48,9 @@ fn flags_in(path: &Path, given: &ArgMatches) -> Result<Vec<OsString>> {
             continue;
         }
         if let (Some(is_on), "insecure") = (value.as_bool(), name.as_str()) {
-            if is_on { flags.push("--insecure".into()); }
+            if is_on {
+                flags.push("--insecure".into());
+            }
             continue;
         }
         for value in value.as_array().cloned().unwrap_or_else(|| vec![value]) {
@@ -59,4 +60,3 @@ fn flags_in(path: &Path, given: &ArgMatches) -> Result<Vec<OsString>> {
     }
     Ok(flags)
 }
-

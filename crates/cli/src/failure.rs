@@ -24,9 +24,11 @@ impl Failure {
         Self::Failed(format!("cannot {action} {}: {error}", path.display()))
     }
 
-    pub fn usage(message: impl Display) -> Self { Self::Usage(message.to_string()) }
+    pub fn usage(message: impl Display) -> Self {
+        Self::Usage(message.to_string())
+    }
 
-pub fn exit_status(&self) -> u8 {
+    pub fn exit_status(&self) -> u8 {
         match self {
             Self::ClosedPipe => 0,
             Self::Store(_) | Self::Failed(_) => 1,
@@ -39,7 +41,9 @@ pub fn exit_status(&self) -> u8 {
 }
 
 /// Reads a file of text, and names the file if that fails.
-pub fn read_text(path: &Path) -> Result<String> { std::fs::read_to_string(path).map_err(|error| Failure::with_file("read", path, &error)) }
+pub fn read_text(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).map_err(|error| Failure::with_file("read", path, &error))
+}
 
 impl Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -5,7 +5,7 @@ use std::path::Path;
 use quick_xml::events::BytesText;
 
 use crate::failure::{Failure, Result};
-use crate::terminal::{printable};
+use crate::terminal::printable;
 
 /// A test that did not pass has a message.
 pub enum Outcome {

@@ -1,16 +1,16 @@
 //! The `reprise` command reads arguments and prints results. The engine does the work, in this
 //! process for a folder and in a server for a URL.
 
+mod commands;
 mod common;
 mod config_file;
-mod size;
-mod commands;
 mod failure;
 mod interrupt;
 mod junit;
 mod log;
 mod output;
 mod sharing;
+mod size;
 mod store;
 mod terminal;
 mod tokens;

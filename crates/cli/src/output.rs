@@ -7,9 +7,9 @@ use clap::ValueEnum;
 use comfy_table::{CellAlignment, presets};
 use reprise_engine::{Value, object, unique_names};
 
-use crate::{terminal};
-use crate::failure::{Result};
+use crate::failure::Result;
 use crate::store::Table;
+use crate::terminal;
 
 /// A table needs all its rows to find its widths, so a long result is several tables.
 const TABLE_ROWS: usize = 10_000;
@@ -79,7 +79,9 @@ pub fn rows(
 ) -> Result {
     let mut rows = rows.peekable();
     // A query that fails at once prints nothing that could pass for an empty result.
-    if let Some(Err(failure)) = rows.next_if(Result::is_err) { return Err(failure); }
+    if let Some(Err(failure)) = rows.next_if(Result::is_err) {
+        return Err(failure);
+    }
     let mut out = stdout();
     let keys = unique_names(columns);
     match format {
@@ -101,7 +103,10 @@ pub fn rows(
         Format::Json => {
             let mut is_empty = true;
             for row in rows {
-                let separator = if is_empty { '[' } else { ',' }; write!(out, "{separator}\n{}", object(&keys, &row?))?; is_empty = false; }
+                let separator = if is_empty { '[' } else { ',' };
+                write!(out, "{separator}\n{}", object(&keys, &row?))?;
+                is_empty = false;
+            }
             writeln!(out, "{}]", if is_empty { '[' } else { '\n' })?;
         }
         Format::Jsonl => {
@@ -158,7 +163,8 @@ pub fn names<const N: usize>(names: [&str; N]) -> Vec<String> {
     names.map(str::to_owned).into()
 }
 
-pub fn table(columns: &[String], rows: &[Vec<Value>]) -> comfy_table::Table { let mut table = comfy_table::Table::new();
+pub fn table(columns: &[String], rows: &[Vec<Value>]) -> comfy_table::Table {
+    let mut table = comfy_table::Table::new();
     table
         .load_preset(presets::ASCII_BORDERS_ONLY_CONDENSED)
         .set_header(columns.iter().map(|name| terminal::printable(name)));

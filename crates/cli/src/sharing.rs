@@ -6,8 +6,7 @@ use std::path::Path;
 use clap::Args;
 use reprise_engine::{Engine, Host, Result, sharing};
 
-
-use crate::{size};
+use crate::size;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "A shared store")]

@@ -9,4 +9,3 @@ pub fn parse(text: &str) -> Result<u64, String> {
         text.parse::<ByteSize>().ok().map(|size| size.0).filter(|bytes| *bytes >= LEAST_MEMORY);
     bytes.ok_or_else(|| "expected a size of 1MB or more, such as 512MB or 2GB".to_owned())
 }
-

@@ -16,9 +16,9 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::{interrupt};
 use crate::failure::{Failure, Result};
-use crate::terminal::{Progress, self};
+use crate::interrupt;
+use crate::terminal::{self, Progress};
 
 const STACK_BYTES: usize = 64 << 20;
 const FRAME_BYTES: usize = 256 << 10;
@@ -88,7 +88,9 @@ impl Store {
                             _ = unwanted => Ok(()),
                         }
                     });
-                    if let Err(error) = done { let _ = sender.send(Reply::Failed(error.kind(), error.to_string())); }
+                    if let Err(error) = done {
+                        let _ = sender.send(Reply::Failed(error.kind(), error.to_string()));
+                    }
                 });
                 Box::new(wanted)
             }
@@ -138,7 +140,9 @@ async fn relay(
             match input.read(&mut frame) {
                 Ok(length) => frame.truncate(length),
                 Err(error) => {
-                    let message = format!("cannot read the input: {error}"); let _ = failures.send(Reply::Failed(ErrorKind::Unavailable, message)); return;
+                    let message = format!("cannot read the input: {error}");
+                    let _ = failures.send(Reply::Failed(ErrorKind::Unavailable, message));
+                    return;
                 }
             }
         }
@@ -232,7 +236,10 @@ impl Iterator for Table<'_> {
         while self.page.len() == 0 {
             let call = self.call.take()?;
             match call.next_reply() {
-                Ok(Reply::Rows(rows)) => { self.page = rows.into_iter(); self.call = Some(call); }
+                Ok(Reply::Rows(rows)) => {
+                    self.page = rows.into_iter();
+                    self.call = Some(call);
+                }
                 Ok(Reply::End) => return None,
                 other => return Some(other.and(Err(unexpected()))),
             }

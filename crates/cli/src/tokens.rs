@@ -6,7 +6,7 @@ use clap::Args;
 use reprise_engine::{Error, Restriction, Result};
 use reprise_server::Token;
 
-use crate::common::{token_in_environment};
+use crate::common::token_in_environment;
 
 /// A flag adds to these options of the file, as replacing one would uncover what the file hides.
 pub const ADDITIVE_OPTIONS: [&str; 2] = ["token_types", "token_hides"];

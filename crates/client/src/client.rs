@@ -8,8 +8,8 @@ use reprise_model::proto::{
 };
 use reprise_model::{Event, Result, StoredEvent};
 
-use crate::connection::{Connection, Options};
 use crate::Subscription;
+use crate::connection::{Connection, Options};
 
 /// A client is a connection to a server, or to one of a cluster's. Clones share it.
 #[derive(Clone)]
@@ -28,7 +28,9 @@ impl Client {
     pub async fn append(&self, events: impl IntoIterator<Item = Event>) -> Result<AppendResponse> {
         let mut request = AppendRequest::default();
         for (index, event) in (0..).zip(events) {
-            if let Some(expected) = event.expected_sequence { request.expected_sequences.insert(index, expected); }
+            if let Some(expected) = event.expected_sequence {
+                request.expected_sequences.insert(index, expected);
+            }
             request.events.push(event.into());
         }
         self.append_request(request).await
@@ -37,16 +39,19 @@ impl Client {
     /// Does [`Self::append`] with all that a request can say, such as that it corrects events.
     pub async fn append_request(&self, mut request: AppendRequest) -> Result<AppendResponse> {
         let headers = request.events.iter_mut().filter_map(|event| event.header.as_mut());
-        for header in headers.filter(|header| header.event_id.is_empty()) { header.event_id = uuid::Uuid::now_v7().to_string(); }
+        for header in headers.filter(|header| header.event_id.is_empty()) {
+            header.event_id = uuid::Uuid::now_v7().to_string();
+        }
         self.0.unary("/replay.v1.EventStore/Append", request).await
     }
-
 
     /// Reads one entity's events, in entity order.
     pub async fn read_entity(&self, request: EntityRequest) -> Result<Vec<StoredEvent>> {
         self.0.find_ready().await;
-        let envelopes =
-            self.0.server_streaming::<_, EventEnvelope>("/replay.v1.EventStore/ReadEntity", request).await?;
+        let envelopes = self
+            .0
+            .server_streaming::<_, EventEnvelope>("/replay.v1.EventStore/ReadEntity", request)
+            .await?;
         envelopes.and_then(|envelope| async { envelope.try_into() }).try_collect().await
     }
 
@@ -59,7 +64,8 @@ impl Client {
     /// Runs SQL, and returns the whole result of its last statement. As SQL may write, it is not retried.
     pub async fn query(&self, request: QueryRequest) -> Result<Table> {
         self.0.find_ready().await;
-        let mut parts = self.0.server_streaming::<_, Table>("/replay.v1.EventStore/Query", request).await?;
+        let mut parts =
+            self.0.server_streaming::<_, Table>("/replay.v1.EventStore/Query", request).await?;
         let mut table = parts.try_next().await?.unwrap_or_default();
         while let Some(part) = parts.try_next().await? {
             table.rows.extend(part.rows);

@@ -161,8 +161,12 @@ impl Connection {
         let fail_over = move |error: &Error| {
             if error.is_transient() {
                 // Calls that fail together move on only once.
-                let _ =
-                    failovers.compare_exchange(seen, seen + 1, Ordering::Relaxed, Ordering::Relaxed);
+                let _ = failovers.compare_exchange(
+                    seen,
+                    seen + 1,
+                    Ordering::Relaxed,
+                    Ordering::Relaxed,
+                );
             }
         };
         grpc.ready().await.map_err(|error| unreachable(&url, &error)).inspect_err(&fail_over)?;
@@ -177,12 +181,18 @@ impl Connection {
     pub async fn find_ready(&self) {
         /// The standard health service answers with it while the server is ready.
         const SERVING: i32 = 1;
-        if self.servers.len() == 1 { return; } for _ in 0..self.servers.len() {
-            let health =
-                async { self.server_streaming("/grpc.health.v1.Health/Check", ()).await?.try_next().await };
+        if self.servers.len() == 1 {
+            return;
+        }
+        for _ in 0..self.servers.len() {
+            let health = async {
+                self.server_streaming("/grpc.health.v1.Health/Check", ()).await?.try_next().await
+            };
             match health.await {
                 Ok(Some(SERVING)) => return,
-                Ok(_) => { self.failovers.fetch_add(1, Ordering::Relaxed); }
+                Ok(_) => {
+                    self.failovers.fetch_add(1, Ordering::Relaxed);
+                }
                 Err(_) => {}
             }
         }
@@ -209,8 +219,9 @@ impl Connection {
     {
         let mut retries = self.retries();
         loop {
-            let answers =
-                async { self.server_streaming(path, request.clone()).await?.try_collect::<Vec<Out>>().await };
+            let answers = async {
+                self.server_streaming(path, request.clone()).await?.try_collect::<Vec<Out>>().await
+            };
             match answers.await.map(|mut answers| answers.pop()) {
                 Ok(answer) => return answer.ok_or_else(|| Error::bug("the server gave no answer")),
                 Err(error) => retries.wait(error).await?,

@@ -48,11 +48,10 @@ impl Client {
     pub fn producer(&self) -> Producer {
         Producer::start(self.clone())
     }
-
 }
 
 impl Producer {
-fn start(client: Client) -> Self {
+    fn start(client: Client) -> Self {
         let (queue, queued) = mpsc::channel(QUEUED_EVENTS);
         let given = Arc::<AtomicU64>::default();
         let batch_sender =
@@ -138,7 +137,9 @@ impl BatchSender {
                     }
                 }
                 Err(error) if part.len() > 1 && is_fault_of_events(&error) => {
-                    let second_half = part.split_off(part.len() / 2); parts.push(second_half); parts.push(part);
+                    let second_half = part.split_off(part.len() / 2);
+                    parts.push(second_half);
+                    parts.push(part);
                 }
                 Err(error) => self.give_up(part, &error),
             }
@@ -147,7 +148,14 @@ impl BatchSender {
 
     /// Gives an event back unless it is queued behind one that has failed.
     fn admit(&self, queued: Queued) -> Option<Queued> {
-        if !self.failures.is_empty() && let Some(failure) = self.failures.get(&entity(&queued.event)) && queued.number < failure.given { let _ = queued.waiter.send(Err(failure.error.clone())); return None; } Some(queued)
+        if !self.failures.is_empty()
+            && let Some(failure) = self.failures.get(&entity(&queued.event))
+            && queued.number < failure.given
+        {
+            let _ = queued.waiter.send(Err(failure.error.clone()));
+            return None;
+        }
+        Some(queued)
     }
 
     fn give_up(&mut self, part: Vec<Queued>, error: &Error) {

@@ -40,14 +40,17 @@ impl FromStr for Chaos {
                 ("duplicate", None) => chaos.duplicate = share(value)?,
                 ("reorder", None) => chaos.reorder = share(value)?,
                 ("delay", Some((some, longest))) => {
-                    chaos.delay = share(some)?; chaos.longest_delay = length(longest)?;
+                    chaos.delay = share(some)?;
+                    chaos.longest_delay = length(longest)?;
                 }
                 ("delay", None) if let Ok(some) = share(value) => chaos.delay = some,
-                ("delay", None) => { chaos.delay = 1.0; chaos.longest_delay = length(value)?; }
+                ("delay", None) => {
+                    chaos.delay = 1.0;
+                    chaos.longest_delay = length(value)?;
+                }
                 _ => return Err(wrong()),
             }
         }
         Ok(chaos)
     }
 }
-

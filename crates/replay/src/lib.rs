@@ -1,4 +1,5 @@
-//! Internal to Reprise: use `reprise-db` instead.
+//! This crate records calls, replays events, compares runs and minimizes cases. It is internal to
+//! Reprise, so programs should use `reprise-db` instead.
 //!
 //! ```text
 //! record --> store --> plan --> rewrite --> send --> target --> mock
@@ -27,8 +28,10 @@ mod send;
 mod spec;
 mod tags;
 
+pub use destination::{Destination, Url};
 pub use diff::{Diff, DiffSpec, Divergence, Side};
 pub use message::server::address;
+pub use pace::Pace;
 pub use plan::{
     Events, Head, Order, Paced, Plan, PlanProvider, PlanRequest, Selected, Selection, Summary,
 };
@@ -36,6 +39,4 @@ pub use record::{RecordSpec, Recorded, Recorder, Storage};
 pub use runs::{Command, Condition, Runs, State, Status};
 pub use secrets::{Concealer, SecretPlace};
 pub use send::{Appender, Run, Setting};
-pub use pace::Pace;
-pub use destination::{Destination, Url};
 pub use spec::Spec;

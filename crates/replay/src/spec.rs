@@ -10,13 +10,13 @@ use clap::{Args, ValueEnum};
 use reprise_model::{Error, Result, Zone};
 use serde::{Deserialize, Serialize};
 
-use crate::chaos::{Chaos};
+use crate::chaos::Chaos;
 use crate::destination::{BodyForm, Destination};
-use crate::given::{Given};
+use crate::given::Given;
 use crate::message::{Pattern, Place, server};
 use crate::pace::{Pace, Pacer, Speed, above_zero};
+use crate::plan::shard::Shard;
 use crate::plan::{Order, PlanRequest, Selection};
-use crate::plan::shard::{Shard};
 use crate::rewrite::{Alias, Capture, IdOptions, Shift};
 use crate::secrets::{Secret, Secrets};
 
@@ -202,7 +202,9 @@ impl FromStr for Header {
         let header = text.split_once(':').and_then(|(name, value)| {
             Some(Self(name.trim().parse().ok()?, value.trim().parse().ok()?))
         });
-        let header = header.ok_or_else(|| Error::invalid("give a header on one line, as in 'X-Tenant: test'"))?; match header {
+        let header = header
+            .ok_or_else(|| Error::invalid("give a header on one line, as in 'X-Tenant: test'"))?;
+        match header {
             Self(name, _) if name == "content-length" || name == "transfer-encoding" => {
                 Err(Error::invalid(format!("{name} follows from the body")))
             }
@@ -298,17 +300,34 @@ impl Spec {
     }
 
     /// Draws a seed for `--chaos`, unless `--seed` has given one.
-pub(crate) fn choose_seed(&mut self) { if self.chaos.is_some() && self.seed.is_none() { self.seed = Some(rand::random::<u32>().into()); } }
+    pub(crate) fn choose_seed(&mut self) {
+        if self.chaos.is_some() && self.seed.is_none() {
+            self.seed = Some(rand::random::<u32>().into());
+        }
+    }
 
-pub(crate) fn load_secrets(&self) -> Result<Secrets> { Secrets::new(&self.secret, self.header_names()) }
+    pub(crate) fn load_secrets(&self) -> Result<Secrets> {
+        Secrets::new(&self.secret, self.header_names())
+    }
 
-pub(crate) fn header_names(&self) -> Vec<String> { self.header.iter().map(|header| header.0.to_string()).collect() }
+    pub(crate) fn header_names(&self) -> Vec<String> {
+        self.header.iter().map(|header| header.0.to_string()).collect()
+    }
 
-pub(crate) fn id_options(&self) -> IdOptions { IdOptions { fresh_events: self.fresh_ids, fresh_entities: self.fresh_entities, captures: self.capture.clone(), aliases: self.id_kind.iter().map(|alias| (**alias).clone()).collect() } }
+    pub(crate) fn id_options(&self) -> IdOptions {
+        IdOptions {
+            fresh_events: self.fresh_ids,
+            fresh_entities: self.fresh_entities,
+            captures: self.capture.clone(),
+            aliases: self.id_kind.iter().map(|alias| (**alias).clone()).collect(),
+        }
+    }
 
-pub(crate) fn body_form(&self) -> Result<BodyForm> { BodyForm::new(self.destination(), self.body.as_deref(), self.template.as_deref()) }
+    pub(crate) fn body_form(&self) -> Result<BodyForm> {
+        BodyForm::new(self.destination(), self.body.as_deref(), self.template.as_deref())
+    }
 
-pub fn mock_addresses(&self) -> impl Iterator<Item = SocketAddr> {
+    pub fn mock_addresses(&self) -> impl Iterator<Item = SocketAddr> {
         self.mock.iter().map(|mock| mock.address)
     }
 
@@ -351,7 +370,9 @@ pub fn mock_addresses(&self) -> impl Iterator<Item = SocketAddr> {
     pub(crate) fn refuse(&self, is_refused: impl Fn(&str) -> bool, why: &str) -> Result<()> {
         let [own, usual] =
             [self, &Self::default()].map(|spec| serde_json::to_value(spec).unwrap_or_default());
-        let mut options = own.as_object().into_iter().flatten(); let refused = options.find(|(key, value)| usual[key] != **value && is_refused(key)); match refused {
+        let mut options = own.as_object().into_iter().flatten();
+        let refused = options.find(|(key, value)| usual[key] != **value && is_refused(key));
+        match refused {
             Some((key, _)) => Err(Error::invalid(format!(
                 "--{} {why}",
                 key.replace("template", "body").replace('_', "-")

@@ -4,7 +4,7 @@
 use reprise_model::names::quote;
 use reprise_model::{Error, Event, Result};
 
-use crate::pace::{Speed};
+use crate::pace::Speed;
 
 pub const SKIP: &str = "replay.skip";
 pub const SPEED: &str = "replay.speed";

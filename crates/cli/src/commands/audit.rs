@@ -4,10 +4,10 @@ use clap::Args;
 use reprise_engine::inspect::{self, Audited, Finding, SourceLateness};
 use reprise_engine::{Value, command};
 
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::output::{Format, amount, names, self};
-use crate::terminal::{Progress, self};
+use crate::output::{self, Format, amount, names};
+use crate::terminal::{self, Progress};
 
 /// Find gaps, repeats, conflicts, retries, wrong clocks and rejected transitions. Exits 3 if there are any
 #[derive(Args)]

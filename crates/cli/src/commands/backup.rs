@@ -13,9 +13,9 @@ use reprise_engine::{
 
 use crate::common::{Common, folder_only};
 use crate::failure::{Failure, Result};
-use crate::output::{amount, count, self};
+use crate::output::{self, amount, count};
 use crate::store::{Store, unexpected};
-use crate::terminal::{Progress, self};
+use crate::terminal::{self, Progress};
 
 /// Copy the store to a folder while it is in use. A later backup to the same folder copies only what is new
 #[derive(Args)]

@@ -5,11 +5,11 @@ use clap::Subcommand;
 use reprise_engine::Edit;
 use reprise_engine::command::Sides;
 
-use crate::{terminal};
-use crate::common::{Common};
-use crate::failure::{Result};
-use super::compare::{Rows, self};
-use super::edit::{Consent};
+use super::compare::{self, Rows};
+use super::edit::Consent;
+use crate::common::Common;
+use crate::failure::Result;
+use crate::terminal;
 
 #[derive(Subcommand)]
 pub enum Branch {
@@ -36,7 +36,9 @@ impl Branch {
         let store = common.open()?;
         let (comparisons, preview) =
             rows.compare(common, &store, Sides::Applied(name.clone()), true)?;
-        for comparison in &comparisons { terminal::say(compare::text(comparison) + "\n"); }
+        for comparison in &comparisons {
+            terminal::say(compare::text(comparison) + "\n");
+        }
         consent.make(common, &store, Edit::ApplyBranch(name), preview)
     }
 }

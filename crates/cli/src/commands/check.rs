@@ -1,15 +1,13 @@
 //! `reprise check` verifies a store. It tells damage that `--repair` can mend from damage that
 //! needs a backup.
 
-
-
 use clap::Args;
-use reprise_engine::{CheckOptions, Checked,  Problem, Value};
+use reprise_engine::{CheckOptions, Checked, Problem, Value};
 
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::output::{amount, count, self};
-use crate::terminal::{Progress, self};
+use crate::output::{self, amount, count};
+use crate::terminal::{self, Progress};
 
 /// Verify every checksum, the positions, the id index and the archive. Exits 3 if anything is damaged
 #[derive(Args)]
@@ -67,4 +65,3 @@ impl Check {
         }
     }
 }
-

@@ -4,9 +4,9 @@
 use clap::Args;
 use reprise_engine::{Value, command};
 
-use crate::{output};
-use crate::common::{Common};
-use crate::failure::{Result};
+use crate::common::Common;
+use crate::failure::Result;
+use crate::output;
 
 /// Tag the present, and close the business time before a bound
 #[derive(Args)]

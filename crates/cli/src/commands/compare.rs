@@ -9,11 +9,11 @@ use reprise_engine::command::{self, Sides};
 use reprise_engine::inspect::{Comparison, Differing, Total};
 use reprise_engine::{Edited, Shown, Value};
 
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Result, read_text};
-use crate::output::{Format, LISTED_IN_A_TABLE, amount, names, self, shown, signed};
-use crate::store::{Store};
-use crate::terminal::{Progress, printable, self};
+use crate::output::{self, Format, LISTED_IN_A_TABLE, amount, names, shown, signed};
+use crate::store::Store;
+use crate::terminal::{self, Progress, printable};
 
 /// Show each view and table that differs between two branches, tags or versions
 #[derive(Args)]
@@ -110,7 +110,10 @@ impl Compare {
 
 impl Restate {
     pub fn run(self, common: &Common) -> Result {
-        let definitions = match &self.file { Some(path) => read_text(path)?, None => self.definitions.unwrap_or_default() };
+        let definitions = match &self.file {
+            Some(path) => read_text(path)?,
+            None => self.definitions.unwrap_or_default(),
+        };
         self.rows.compare_and_print(common, Sides::Restated { definitions, tags: self.tag })
     }
 }
@@ -177,9 +180,13 @@ fn table_text(table: &Differing) -> String {
     let rows: Vec<Vec<Value>> = table.rows.iter().map(row).collect();
     let header =
         [String::new()].into_iter().chain(columns.iter().map(|it| table.columns[*it].clone()));
-    if !rows.is_empty() { lines.push(output::table(&Vec::from_iter(header), &rows).to_string()); }
+    if !rows.is_empty() {
+        lines.push(output::table(&Vec::from_iter(header), &rows).to_string());
+    }
     let more = table.changed_count - rows.len() as u64;
-    if more > 0 { lines.push(format!("and {more} more. A higher --limit lists them")); }
+    if more > 0 {
+        lines.push(format!("and {more} more. A higher --limit lists them"));
+    }
     lines.join("\n")
 }
 

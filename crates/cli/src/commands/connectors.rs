@@ -8,15 +8,13 @@ use reprise_engine::{
     Address, Connect, Input, Mapping, Moved, Role, Settings, SinkSettings, SourceSettings, Value,
 };
 
-use crate::common::{Common};
+use super::import::MappingFlags;
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::output::{amount, count, self};
-use crate::store::{Store};
-use crate::terminal::{Progress};
-use super::import::{MappingFlags};
 use crate::interrupt;
-
-
+use crate::output::{self, amount, count};
+use crate::store::Store;
+use crate::terminal::Progress;
 
 /// Store the changes of PostgreSQL or MySQL, or the messages of Kafka or Pulsar, as events. It goes on until Ctrl-C
 #[derive(Args)]
@@ -71,7 +69,6 @@ enum Conflicts {
 
 impl Ingest {
     pub fn run(self, common: &Common) -> Result {
-        
         let (url, usual_name) = match self.from.contains("://") {
             true => {
                 let address: Address = self.from.parse().map_err(Failure::usage)?;

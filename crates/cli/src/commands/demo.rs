@@ -7,10 +7,10 @@ use std::path::Path;
 use clap::{Args, Parser};
 use reprise_engine::{Engine, Host, Value};
 
-use crate::{output};
-use crate::commands::{Arguments};
+use crate::commands::Arguments;
 use crate::common::{Common, folder_only};
 use crate::failure::{Failure, Result};
+use crate::output;
 
 const DEFAULT_STORE: &str = "./reprise-demo";
 const DAY_FILE: &str = "demo-march-15.csv";

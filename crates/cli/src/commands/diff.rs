@@ -7,10 +7,10 @@ use clap::Args;
 use reprise_engine::Value;
 use reprise_replay::{Diff as Found, DiffSpec, Divergence};
 
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::junit::{Outcome, self};
-use crate::output::{Format, amount, count, self};
+use crate::junit::{self, Outcome};
+use crate::output::{self, Format, amount, count};
 use crate::terminal::{Progress, printable};
 
 const LISTED: usize = 20;
@@ -37,7 +37,9 @@ impl Diff {
     pub fn run(self, common: &Common) -> Result {
         let found: Found =
             common.open()?.call_showing(self.spec, Progress::spinner("comparing")).finish()?;
-        if let Some(path) = &self.junit { write_junit(&found, path)?; }
+        if let Some(path) = &self.junit {
+            write_junit(&found, path)?;
+        }
         match common.format() {
             Format::Table => output::line(report(&found))?,
             Format::Csv => output::rows(
@@ -112,7 +114,10 @@ fn report(found: &Found) -> String {
     let mut parts = vec![printable(&verdict(found))];
     let mut section = |title: &str, columns: &[String], rows: Vec<Vec<Value>>| {
         let more = if rows.len() > LISTED { "\n--format json has more" } else { "" };
-        if !rows.is_empty() { let table = output::table(columns, &rows[..rows.len().min(LISTED)]); parts.push(format!("{title}\n{table}{more}")); }
+        if !rows.is_empty() {
+            let table = output::table(columns, &rows[..rows.len().min(LISTED)]);
+            parts.push(format!("{title}\n{table}{more}"));
+        }
     };
     section(
         "By field, each with its first case",

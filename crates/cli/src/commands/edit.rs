@@ -5,11 +5,11 @@ use clap::{ArgGroup, Args};
 use reprise_engine::command::{self, EditEvents};
 use reprise_engine::{Answer, Edit, EditOptions, Edited, Outcome, Sample, Value, Version};
 
-use crate::common::{Common};
-use crate::failure::{Result};
-use crate::output::{amount, count, names, self};
-use crate::store::{Store};
-use crate::terminal::{Progress, self};
+use crate::common::Common;
+use crate::failure::Result;
+use crate::output::{self, amount, count, names};
+use crate::store::Store;
+use crate::terminal::{self, Progress};
 
 const PLANNED: [&str; 4] = ["to void", "to correct", "to add", "to leave unchanged"];
 const DONE: [&str; 4] = ["voided", "corrected", "added", "left unchanged"];
@@ -134,7 +134,12 @@ impl Consent {
     }
 
     fn preview_and_make(&self, common: &Common, store: &Store, edit: Edit) -> Result {
-        let preview = if self.yes { None } else { Some(self.call(common, store, edit.clone(), None, true)?) }; self.make(common, store, edit, preview)
+        let preview = if self.yes {
+            None
+        } else {
+            Some(self.call(common, store, edit.clone(), None, true)?)
+        };
+        self.make(common, store, edit, preview)
     }
 
     /// Shows the preview and asks, if there is one. Then it makes the edit.

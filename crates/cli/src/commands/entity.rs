@@ -5,11 +5,11 @@ use clap::Args;
 use reprise_engine::Value;
 use reprise_engine::command::{Aspect, ReadEntity};
 
-use crate::{terminal};
 use crate::common::{Common, Moment};
-use crate::failure::{Result};
-use crate::output::{Format, self};
-use crate::store::{Table};
+use crate::failure::Result;
+use crate::output::{self, Format};
+use crate::store::Table;
+use crate::terminal;
 
 /// A table for people leaves these out of a history: they repeat the request or other columns.
 const REDUNDANT: [&str; 6] =

@@ -4,10 +4,10 @@
 use clap::{ArgGroup, Args};
 use reprise_engine::{Erased, Erasure, Value, Version, command};
 
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::output::{amount, count, self};
-use crate::terminal::{Progress, self};
+use crate::output::{self, amount, count};
+use crate::terminal::{self, Progress};
 
 /// Remove an entity, some of its fields or a mistaken import from every version and every file, for good
 #[derive(Args)]
@@ -82,9 +82,10 @@ impl Erase {
             ("finished", Value::Bool(!self.dry_run && erased.held_by.is_none())),
         ];
         output::report(common.format(), &sentence, record)?;
-        let Some(holder) = erased.held_by else { return Ok(()) }; Err(Failure::ProblemsFound(format!(
-                "no query finds what was erased any more, but old files still hold it, because of {holder}. `reprise maintain` removes those once it has ended"
-            )))
+        let Some(holder) = erased.held_by else { return Ok(()) };
+        Err(Failure::ProblemsFound(format!(
+            "no query finds what was erased any more, but old files still hold it, because of {holder}. `reprise maintain` removes those once it has ended"
+        )))
     }
 }
 

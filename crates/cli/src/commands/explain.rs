@@ -7,10 +7,10 @@ use clap::Args;
 use reprise_engine::Value;
 use reprise_engine::inspect::{Bridge, Cause, ChangedRow, Explanation, Question};
 
-use crate::common::{Common};
-use crate::failure::{Result};
-use crate::output::{Format, LISTED_IN_A_TABLE, amount, names, self, shown, signed};
-use crate::terminal::{Progress, printable, self};
+use crate::common::Common;
+use crate::failure::Result;
+use crate::output::{self, Format, LISTED_IN_A_TABLE, amount, names, shown, signed};
+use crate::terminal::{self, Progress, printable};
 
 /// Show how a query's result changed between two moments, and the events that changed it
 #[derive(Args)]
@@ -170,7 +170,9 @@ fn print(explanation: &Explanation) -> Result {
             format!("{span}, {} changed, by {}.", amount(rows, "row"), amount(events, "event"))
         }
     })?;
-    for cause in &explanation.other_causes { output::line(format!("Cause: {}.", printable(cause)))?; }
+    for cause in &explanation.other_causes {
+        output::line(format!("Cause: {}.", printable(cause)))?;
+    }
     for row in rows {
         output::line(format!("\n{}", heading(explanation, row)))?;
         print_events(columns, &events_of(explanation, row))?;
@@ -236,7 +238,9 @@ fn print_csv(explanation: &Explanation) -> Result {
     let mut lines = Vec::new();
     for row in &explanation.rows {
         let change = heading(explanation, row);
-        if row.events.is_empty() { lines.push(vec![Value::Text(change.clone())]); }
+        if row.events.is_empty() {
+            lines.push(vec![Value::Text(change.clone())]);
+        }
         lines.extend(events_of(explanation, row).into_iter().map(|event| line(&change, event)));
     }
     lines.extend(others(explanation).into_iter().map(|event| line("", event)));

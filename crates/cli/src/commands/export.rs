@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use reprise_engine::{Exported, FileFormat, Reply, Selection, Subject};
 
-use crate::{terminal};
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Failure, Result};
 use crate::output::{AnyFormat, amount};
 use crate::store::{Store, unexpected};
+use crate::terminal;
 
 /// Write events or a query's result as JSON Lines, JSON, CSV, Parquet, Arrow, xlsx or Protobuf
 #[derive(Args)]

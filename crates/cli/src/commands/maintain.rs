@@ -5,10 +5,10 @@ use std::time::Duration;
 use clap::Args;
 use reprise_engine::{Maintained, Maintenance, Value};
 
-use crate::common::{Common};
-use crate::failure::{Result};
-use crate::output::{amount, count, self};
-use crate::terminal::{Progress};
+use crate::common::Common;
+use crate::failure::Result;
+use crate::output::{self, amount, count};
+use crate::terminal::Progress;
 
 /// Archive the log, join small files, expire old Iceberg snapshots and remove unused files, and erase what is past a retention that was set
 #[derive(Args)]

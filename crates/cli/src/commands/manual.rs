@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
-use crate::{output};
-use crate::commands::{Arguments};
+use crate::commands::Arguments;
 use crate::failure::{Failure, Result};
+use crate::output;
 
 /// Print the script with which a shell completes commands and flags
 #[derive(Args)]

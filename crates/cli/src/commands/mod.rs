@@ -4,10 +4,8 @@
 mod audit;
 mod backup;
 mod branch;
-mod check;
-mod maintain;
-mod script;
 mod case;
+mod check;
 mod close;
 mod compare;
 mod connectors;
@@ -19,10 +17,12 @@ mod erase;
 mod explain;
 mod export;
 mod import;
+mod maintain;
 mod manual;
 mod record;
 mod replay;
 mod schema;
+mod script;
 mod serve;
 mod shell;
 mod sql;
@@ -32,9 +32,9 @@ mod worker;
 
 use clap::{Parser, Subcommand};
 
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::output::{AnyFormat};
+use crate::output::AnyFormat;
 
 /// Records business events in an immutable log, shows any entity at any moment, and replays them.
 #[derive(Parser)]

@@ -10,11 +10,11 @@ use indicatif::HumanCount;
 use reprise_engine::{Engine, Event, Host, command};
 use reprise_replay::{RecordSpec, Recorder, Storage};
 
-use crate::{terminal};
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::output::{amount, count, self};
-use crate::store::{Store};
+use crate::output::{self, amount, count};
+use crate::store::Store;
+use crate::terminal;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -49,7 +49,8 @@ impl Record {
         }
         let mut address = Some(recorder.address()?);
         let line = terminal::status_line("recording", false);
-        let mut last_warning: Option<Instant> = None; let mut lost_at_warning = 0;
+        let mut last_warning: Option<Instant> = None;
+        let mut lost_at_warning = 0;
         let recorded = recorder.run(storage, |recorded| {
             if let Some(address) = address.take() {
                 // The calls are recorded whether or not anybody reads this.
@@ -67,7 +68,8 @@ impl Record {
                     "warning: {cause}. Calls still pass, and {} so far are lost",
                     recorded.lost
                 ));
-                last_warning = Some(Instant::now()); lost_at_warning = recorded.lost;
+                last_warning = Some(Instant::now());
+                lost_at_warning = recorded.lost;
             }
         })?;
         drop(line);

@@ -14,9 +14,9 @@ use reprise_replay::{
 
 use crate::common::{Common, DEFAULT_STORE, folder_only};
 use crate::failure::{Failure, Result, read_text};
-use crate::output::{Format, amount, count, self};
-use crate::store::{Store};
-use crate::terminal::{Progress, self};
+use crate::output::{self, Format, amount, count};
+use crate::store::Store;
+use crate::terminal::{self, Progress};
 
 /// Send events to standard output, a file, a service or another store, in order and at a chosen pace
 #[derive(Args)]
@@ -72,8 +72,6 @@ pub fn completed(mut spec: Spec, common: &Common) -> Result<Spec> {
     Ok(spec)
 }
 
-
-
 impl Steer {
     pub fn run(self, common: &Common) -> Result {
         let command = self.command.join(" ");
@@ -92,14 +90,18 @@ impl Replay {
         if expected.is_some() && resume.is_none() && !spec.is_kept() {
             return Err(Failure::usage("--expect needs a URL as --to, or a --name"));
         } else if run_store.is_some() && !common.is_server() {
-            return Err(Failure::usage("--run-store is for a server's URL. A folder keeps its own runs"));
+            return Err(Failure::usage(
+                "--run-store is for a server's URL. A folder keeps its own runs",
+            ));
         } else if resume.is_none() {
             spec.check().map_err(Failure::usage)?;
             let writes_events = !dry_run && matches!(spec.destination(), Destination::Output);
             if writes_events
                 && common.format.is_some_and(|format| format.printed() != Some(Format::Jsonl))
             {
-                return Err(Failure::usage("a replay writes JSON Lines. For another format, use `reprise export`"));
+                return Err(Failure::usage(
+                    "a replay writes JSON Lines. For another format, use `reprise export`",
+                ));
             }
         }
         let store = common.open()?;
@@ -125,7 +127,12 @@ impl Replay {
         };
         drop(planning);
         let status = send(run?, common.format())?;
-        let mut problems = Vec::new(); if status.failed + status.unmatched_calls > 0 { let events = amount(status.failed, "event"); let calls = amount(status.unmatched_calls, "call"); problems.push(format!("{events} failed, and {calls} matched no recording")); }
+        let mut problems = Vec::new();
+        if status.failed + status.unmatched_calls > 0 {
+            let events = amount(status.failed, "event");
+            let calls = amount(status.unmatched_calls, "call");
+            problems.push(format!("{events} failed, and {calls} matched no recording"));
+        }
         if expected.is_some() && status.delivered + status.failed == 0 {
             problems.push("no event was sent, so --expect has checked nothing".to_owned());
         } else if let Some((expected, name)) = expected.zip(status.name)
@@ -209,7 +216,13 @@ fn receipt(status: &Status) -> String {
     text += &format!(
         "{selected} selected = {delivered} delivered + {failed} failed + {skipped} skipped"
     );
-    if *held_back > 0 { text += &format!(" ({held_back} held back after a failure of their entity)"); } if status.calls > 0 { let calls = amount(status.calls, "call"); text += &format!(". {calls} to mocks, {} unmatched", status.unmatched_calls); }
+    if *held_back > 0 {
+        text += &format!(" ({held_back} held back after a failure of their entity)");
+    }
+    if status.calls > 0 {
+        let calls = amount(status.calls, "call");
+        text += &format!(". {calls} to mocks, {} unmatched", status.unmatched_calls);
+    }
     text + &format!(
         ". Version {version}, plan {}.",
         status.plan_hash.as_deref().unwrap_or("unfinished")

@@ -11,10 +11,10 @@ use protox::file::{
 };
 use reprise_engine::{Input, Registered, Value, command};
 
-use crate::{output};
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::terminal::{Progress, self};
+use crate::output;
+use crate::terminal::{self, Progress};
 
 #[derive(Subcommand)]
 pub enum Schema {

@@ -2,9 +2,9 @@
 
 use reprise_engine::{QueryOptions, command};
 
-use crate::failure::{Result};
-use crate::output::{Format, self};
-use crate::store::{Store};
+use crate::failure::Result;
+use crate::output::{self, Format};
+use crate::store::Store;
 
 /// Prints each statement's result, and returns how many statements there were.
 pub fn run(
@@ -22,4 +22,3 @@ pub fn run(
         })?;
     Ok(statements)
 }
-

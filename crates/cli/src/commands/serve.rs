@@ -1,7 +1,6 @@
 //! `reprise serve` turns its flags into a server's configuration, and runs that server on the
 //! store.
 
-
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -12,13 +11,13 @@ use reprise_engine::{Allowed, Engine, Host, Location, System};
 use reprise_replay::address;
 use reprise_server::{ClusterConfig, Config};
 
-use crate::{output, size};
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::log::{Log};
-use crate::sharing::{SharedFlags};
-use crate::tokens::{TokenFlags};
-use crate::transport::{TransportFlags};
+use crate::log::Log;
+use crate::sharing::SharedFlags;
+use crate::tokens::TokenFlags;
+use crate::transport::TransportFlags;
+use crate::{output, size};
 
 /// Serve the store over gRPC and HTTP, and keep its views, archive and files in order
 #[derive(Args)]
@@ -88,11 +87,12 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a time above 0, such as 30s or 5m")
 }
 
-
 impl Serve {
     pub fn run(self, common: &Common) -> Result {
         if common.format.is_some() || common.timezone.is_some() {
-            return Err(Failure::usage("a server takes no --format or --timezone. ALTER STORE sets the zone"));
+            return Err(Failure::usage(
+                "a server takes no --format or --timezone. ALTER STORE sets the zone",
+            ));
         }
         let log = self.log;
         let shared = self.shared.clone();
@@ -106,13 +106,14 @@ impl Serve {
             local.ca_certificate = None;
         }
         let path = local.store_path()?;
-        let config =
-            self.into_config(cluster).map_err(Failure::usage)?;
+        let config = self.into_config(cluster).map_err(Failure::usage)?;
         let open =
             || shared.open(path, true)?.map_or_else(|| Engine::open(Host::default(), path), Ok);
         log.start();
         let announce = |url: &str, postgres: Option<&str>| {
-            for url in [url].into_iter().chain(postgres) { let _ = output::line(format!("Listening on {url}")); }
+            for url in [url].into_iter().chain(postgres) {
+                let _ = output::line(format!("Listening on {url}"));
+            }
         };
         Ok(reprise_server::serve(config, || common.set_up(open()?), announce)?)
     }
@@ -153,4 +154,3 @@ fn targets<T: FromStr<Err = reprise_engine::Error>>(
 ) -> reprise_engine::Result<Vec<T>> {
     urls.iter().map(|url| T::from_str(url).map_err(|error| error.at("--allow-target"))).collect()
 }
-

@@ -8,11 +8,11 @@ use rustyline::error::ReadlineError;
 use rustyline::history::{DefaultHistory, History};
 use rustyline::{Config, DefaultEditor};
 
-use crate::{interrupt, terminal};
+use super::script;
 use crate::failure::{Failure, Result};
-use crate::output::{Format};
-use crate::store::{Store};
-use super::{script};
+use crate::output::Format;
+use crate::store::Store;
+use crate::{interrupt, terminal};
 
 pub fn run(store: &Store, mut options: QueryOptions, format: Format) -> Result {
     let failed =
@@ -20,7 +20,9 @@ pub fn run(store: &Store, mut options: QueryOptions, format: Format) -> Result {
     let path = std::env::var_os("HOME").map(|home| PathBuf::from(home).join(".reprise_history"));
     let mut history = DefaultHistory::new();
     // The shell works without a history, as on its first run.
-    if let Some(path) = &path { let _ = history.load(path); }
+    if let Some(path) = &path {
+        let _ = history.load(path);
+    }
     terminal::say(
         "End each statement with ; and the shell with Ctrl-D. SHOW TABLES; lists the tables.",
     );
@@ -28,7 +30,8 @@ pub fn run(store: &Store, mut options: QueryOptions, format: Format) -> Result {
         // Only the end of the process stops a statement that writes.
         let writes = Script::parse(&statement).is_ok_and(|script| script.writes());
         let run = || script::run(store, statement, &mut options, format);
-        let outcome = if writes { run() } else { interrupt::catching(run) }; match outcome {
+        let outcome = if writes { run() } else { interrupt::catching(run) };
+        match outcome {
             Err(Failure::ClosedPipe) => break,
             Err(failure) => terminal::say(format!("error: {failure}")),
             Ok(_) => {}
@@ -61,7 +64,9 @@ fn read_statement(
         }
     }
     editor.add_history_entry(text.trim_end())?;
-    if let Some(path) = path { let _ = editor.append_history(path); }
+    if let Some(path) = path {
+        let _ = editor.append_history(path);
+    }
     *history = std::mem::take(editor.history_mut());
     Ok(Some(text))
 }

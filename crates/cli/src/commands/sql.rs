@@ -10,12 +10,12 @@ use clap::Args;
 use reprise_engine::{FileFormat, QueryOptions, Reply, Script, Value, command, parameter};
 use serde_json::value::RawValue;
 
+use super::{script, shell};
 use crate::common::{Common, Moment, WorkerAccess};
 use crate::failure::{Failure, Result, read_text};
-use crate::output::{AnyFormat};
-use crate::sharing::{SharedFlags};
+use crate::output::AnyFormat;
+use crate::sharing::SharedFlags;
 use crate::store::{Store, unexpected};
-use super::{script, shell};
 
 /// Run SQL on events and entities, at any moment. With no query it reads standard input, or opens a shell
 #[derive(Args)]
@@ -57,7 +57,9 @@ impl Sql {
         let store = cache.as_ref().map(|cache| cache.path().to_owned()).or(common.store.clone());
         let common = &Common { store, ..common.clone() };
         let mut options = common.query_options(self.moment);
-        if let Some(path) = &self.parameters { options.parameters = parameters_in(path)?; }
+        if let Some(path) = &self.parameters {
+            options.parameters = parameters_in(path)?;
+        }
         let is_arrow = common.format == Some(AnyFormat::ArrowStream);
         if is_arrow && io::stdout().is_terminal() {
             return Err(Failure::usage("that format is not for a terminal"));
@@ -87,8 +89,7 @@ impl Sql {
 }
 
 fn parameters_in(path: &Path) -> Result<Vec<Value>> {
-    let text =
-        read_text(path)?;
+    let text = read_text(path)?;
     let wrong = |cause: String| Failure::Usage(format!("{}: {cause}", path.display()));
     let values: Vec<&RawValue> =
         serde_json::from_str(&text).map_err(|error| wrong(error.to_string()))?;
@@ -109,7 +110,9 @@ fn write_arrow(store: &Store, text: String, options: QueryOptions) -> Result {
 
 fn open(common: &Common, workers: &[String], shared: &SharedFlags, writes: bool) -> Result<Store> {
     if shared.log.is_some() && writes {
-        return Err(Failure::usage("with --log the store is only read. To write, give a server's URL as --store"));
+        return Err(Failure::usage(
+            "with --log the store is only read. To write, give a server's URL as --store",
+        ));
     } else if shared.log.is_some() && workers.is_empty() {
         return common.open_to_read(shared).map(Store::Folder);
     } else if workers.is_empty() {
@@ -119,4 +122,3 @@ fn open(common: &Common, workers: &[String], shared: &SharedFlags, writes: bool)
     let shared = engine.with_workers(workers, &token, authority);
     shared.map(Store::Folder).map_err(|error| Failure::Usage(error.at("--workers").to_string()))
 }
-

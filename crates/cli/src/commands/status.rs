@@ -3,10 +3,10 @@
 
 use reprise_engine::{Status, Value, command};
 
-use crate::{terminal};
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::output::{amount, count, names, self};
+use crate::output::{self, amount, count, names};
+use crate::terminal;
 
 pub fn run(common: &Common) -> Result {
     match common.for_each_server() {
@@ -50,7 +50,9 @@ fn of_cluster(common: &Common, servers: &[Common]) -> Result {
         problems.extend(own.iter().map(|problem| format!("{url}: {problem}")));
         rows.push(Ok([Value::Text(url)].into_iter().chain(cells).collect()));
     }
-    if !has_writer { problems.push("none of these servers is the writer".to_owned()); }
+    if !has_writer {
+        problems.push("none of these servers is the writer".to_owned());
+    }
     terminal::say_each("problem", &problems);
     let header = names(["server", "role", "version", "lag_seconds"]);
     output::rows(common.format(), &header, rows.into_iter())?;

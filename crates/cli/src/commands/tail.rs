@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use reprise_engine::{EventFilter, FeedRequest, Input, Membership, Reply, Start, Topic, command};
 
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::output::{Format, self};
+use crate::output::{self, Format};
 use crate::store::{Store, unexpected};
-use crate::terminal::{Progress, self};
+use crate::terminal::{self, Progress};
 
 /// With several servers, it goes on at another one unless they all fail for this long.
 const RETRY_FOR: Duration = Duration::from_secs(60);
@@ -63,9 +63,13 @@ pub struct Tail {
 impl Tail {
     pub fn run(self, common: &Common) -> Result {
         if common.format.is_some_and(|format| format.printed() != Some(Format::Jsonl)) {
-            return Err(Failure::usage("tail writes JSON Lines. For another format, use `reprise sql`"));
+            return Err(Failure::usage(
+                "tail writes JSON Lines. For another format, use `reprise sql`",
+            ));
         } else if self.shared && !common.is_server() {
-            return Err(Failure::usage("a server shares out the events, so --shared needs its URL as --store"));
+            return Err(Failure::usage(
+                "a server shares out the events, so --shared needs its URL as --store",
+            ));
         }
         let store = common.open()?;
         let feed = self.feed();
@@ -141,7 +145,9 @@ fn print(
         held.drain(..).try_for_each(|line| writeln!(out, "{line}"))?;
         out.flush()?;
         // If the other end has failed, the next reply says why.
-        if is_named { let _ = say_printed.write_all(&[0]); }
+        if is_named {
+            let _ = say_printed.write_all(&[0]);
+        }
         Ok(())
     })?;
     held.iter().try_for_each(|line| writeln!(out, "{line}"))?;

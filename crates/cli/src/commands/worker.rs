@@ -7,12 +7,12 @@ use clap::Args;
 use reprise_replay::address;
 use reprise_server::{Token, WorkerConfig};
 
-use crate::{output, size};
 use crate::common::{Common, WorkerAccess};
 use crate::failure::{Failure, Result};
-use crate::log::{Log};
-use crate::sharing::{SharedFlags};
-use crate::transport::{TransportFlags};
+use crate::log::Log;
+use crate::sharing::SharedFlags;
+use crate::transport::TransportFlags;
+use crate::{output, size};
 
 /// Do a share of the queries of `reprise sql --workers`, on the same store
 #[derive(Args)]
@@ -53,7 +53,9 @@ impl Worker {
             query_memory: self.query_memory,
         };
         self.log.start();
-        let announce = |url: &str| { let _ = output::line(format!("Listening on {url}")); };
+        let announce = |url: &str| {
+            let _ = output::line(format!("Listening on {url}"));
+        };
         Ok(reprise_server::work(&engine, config, announce)?)
     }
 }

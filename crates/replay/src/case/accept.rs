@@ -2,12 +2,12 @@
 
 use reprise_model::{Error, Result};
 
-use crate::{tags};
-use crate::diff::{Comparer};
-use crate::message::{Body, Call, Content, Message, Pattern, Substitutes};
-use super::{Bench, Case, Expected, Trial, Verdict};
-use super::masks::{CaseMasks};
+use super::masks::CaseMasks;
 use super::verdict::{Answered, answered, new_failures};
+use super::{Bench, Case, Expected, Trial, Verdict};
+use crate::diff::Comparer;
+use crate::message::{Body, Call, Content, Message, Pattern, Substitutes};
+use crate::tags;
 
 impl Bench<'_> {
     /// Tries a case that was read from `text`. Also returns its new text, unless the trial has the
@@ -114,7 +114,12 @@ fn varying(
     expected: &mut Expected,
 ) -> Vec<String> {
     let other = second.as_expected();
-    if expected.calls != other.calls { expected.calls = None; } if expected.location != other.location { expected.location = None; }
+    if expected.calls != other.calls {
+        expected.calls = None;
+    }
+    if expected.location != other.location {
+        expected.location = None;
+    }
     if expected.status != other.status {
         expected.status = None;
         expected.body = None;
@@ -122,7 +127,9 @@ fn varying(
     }
     let mut differences = comparer.compare(&first.answer(), &second.answer());
     differences.retain(|difference| difference.part == "body" && difference.ignored_by.is_none());
-    if differences.iter().any(|difference| difference.path.is_empty()) { expected.body = None; }
+    if differences.iter().any(|difference| difference.path.is_empty()) {
+        expected.body = None;
+    }
     let paths =
         differences.iter().filter(|it| !it.path.is_empty()).map(|it| Pattern::spell(&it.path));
     Vec::from_iter(paths.collect::<std::collections::BTreeSet<_>>())

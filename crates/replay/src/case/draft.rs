@@ -1,4 +1,5 @@
-//! Makes a case of a selection: masked, as small as it can be, and checked.
+//! A draft makes a case of a selection. It masks the events, searches for the fewest that show the
+//! bug if asked to, and tries the written file once more, since masking may have hidden the bug.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
@@ -7,14 +8,14 @@ use std::time::{Duration, Instant};
 use reprise_model::names::mentions;
 use reprise_model::{Error, ErrorKind, Result};
 
-use crate::given::{Given};
-use crate::message::{Pattern, Substitutes};
-use crate::plan::{PlanProvider};
-use crate::runs::{Condition, Recorded};
-use crate::spec::{Spec};
+use super::masks::{CaseMasks, Listing};
+use super::search::Search;
 use super::{Bench, Case, Criteria, Expected, Trial, Verdict, prerequisites, shell};
-use super::masks::{Listing, CaseMasks};
-use super::search::{Search};
+use crate::given::Given;
+use crate::message::{Pattern, Substitutes};
+use crate::plan::PlanProvider;
+use crate::runs::{Condition, Recorded};
+use crate::spec::Spec;
 
 /// This condition fails a case that has neither a condition nor an answer to expect.
 const ANY_FAILURE: &str = "outcome = 'failed'";
@@ -122,7 +123,13 @@ impl Draft {
         let masked = masks.apply(&recorded, |_| false)?;
         masks.check()?;
         let mut secrets = spec.load_secrets()?;
-        if spec.reads_secrets() { for entry in recorded.sent().chain(masked.sent()) { if let Some(mut call) = entry.parsed()?.call { secrets.survey(0, &mut call); } } }
+        if spec.reads_secrets() {
+            for entry in recorded.sent().chain(masked.sent()) {
+                if let Some(mut call) = entry.parsed()?.call {
+                    secrets.survey(0, &mut call);
+                }
+            }
+        }
         secrets.check()?;
         Ok(Self { recorded, masked, masks, notices: head.notices })
     }
@@ -219,7 +226,15 @@ impl Draft {
     /// Tries the case with all events and with none. Returns whether the masked events show the
     /// bug.
     fn try_ends(&self, trials: &Trials<'_>) -> Result<bool> {
-        let masked = trials.run(&self.masked)?; let shows_masked = masked.has_bug(); if !shows_masked { let is_same = self.masks.real_values().next().is_none(); let recorded = if is_same { masked } else { trials.run(&self.recorded)? }; refuse_without_bug(&recorded)?; } refuse_with_bug(trials, &self.masked)?; Ok(shows_masked)
+        let masked = trials.run(&self.masked)?;
+        let shows_masked = masked.has_bug();
+        if !shows_masked {
+            let is_same = self.masks.real_values().next().is_none();
+            let recorded = if is_same { masked } else { trials.run(&self.recorded)? };
+            refuse_without_bug(&recorded)?;
+        }
+        refuse_with_bug(trials, &self.masked)?;
+        Ok(shows_masked)
     }
 
     /// Finds the fewest masked values without which a case does not show the bug.
@@ -287,7 +302,11 @@ fn refuse_without_bug(whole: &Trial) -> Result<()> {
 /// Fails if the bug shows without any event. Only a check can find that, since such a run has no
 /// rows.
 fn refuse_with_bug(trials: &Trials<'_>, case: &Case) -> Result<()> {
-    if !case.criteria.needs_check { return Ok(()); } match trials.run(&case.part(&[]))?.verdict { Verdict::Bug(why) => Err(Error::invalid(format!(
+    if !case.criteria.needs_check {
+        return Ok(());
+    }
+    match trials.run(&case.part(&[]))?.verdict {
+        Verdict::Bug(why) => Err(Error::invalid(format!(
             "the bug shows without any event, so the reset does not undo it or the check always fails: {why}"
         ))),
         _ => Ok(()),

@@ -13,10 +13,10 @@ use reprise_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{tags};
-use crate::given::{Given};
-use crate::message::{Body, Call, Message, Protocol, as_text, edit, header_map, websocket};
 use super::{Entry, Expected};
+use crate::given::Given;
+use crate::message::{Body, Call, Message, Protocol, as_text, edit, header_map, websocket};
+use crate::tags;
 
 /// Holds an event as the file spells it. Each value is parsed where it stands, so that a mistake is
 /// reported with its own line.
@@ -266,7 +266,9 @@ impl Spelled {
         {
             (Some(line), None, None) => {
                 event.tags.insert(tags::CALL.to_owned(), "http".to_owned());
-                if let Some(name) = self.dependency { event.tags.insert(tags::DEPENDENCY.to_owned(), name); }
+                if let Some(name) = self.dependency {
+                    event.tags.insert(tags::DEPENDENCY.to_owned(), name);
+                }
                 let call = Call {
                     method: line.0.clone(),
                     path: line.1.clone(),

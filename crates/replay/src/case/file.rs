@@ -11,13 +11,13 @@ use serde_json::{Value, json};
 use toml::Spanned;
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table};
 
-use crate::{tags};
-use crate::given::{Given};
-use crate::message::{Pattern};
-use crate::runs::{Condition};
+use super::entry::Spelled;
+use super::settings::Settings;
 use super::{Case, Criteria, Entry, Expected};
-use super::entry::{Spelled};
-use super::settings::{Settings};
+use crate::given::Given;
+use crate::message::Pattern;
+use crate::runs::Condition;
+use crate::tags;
 
 const FORMAT: u32 = 1;
 const HEADING: &str = "# A Reprise case. Try a build with: reprise case run FILE --to URL\n";

@@ -11,12 +11,14 @@ use reprise_model::value::Number;
 use reprise_model::{Error, Event, Payload, Result};
 use serde_json::Value;
 
-use crate::{placeholder, tags};
-use crate::given::{Given};
-use crate::message::{Message, Pattern, REDACTED, Step, Substitutes, as_text, edit, form_path, grpc, multipart};
+use super::{Case, Entry, personal};
+use crate::given::Given;
+use crate::message::{
+    Message, Pattern, REDACTED, Step, Substitutes, as_text, edit, form_path, grpc, multipart,
+};
 use crate::rewrite::{ParsedEvent, is_distinct};
 use crate::secrets::{Concealer, labelled, names, renew_kept_headers};
-use super::{Case, Entry, personal};
+use crate::{placeholder, tags};
 
 /// `--unmask` uses this name for the bodies that cannot be looked into.
 const BINARY: &str = "binary";
@@ -125,7 +127,10 @@ impl CaseMasks {
             })?;
             let ParsedEvent { stored, call } = entry.parsed()?;
             match (&call, &stored.event.payload) {
-                (Some(call), _) => { self.survey_text(&call.request.body.0); self.survey_text(&call.response.body.0); }
+                (Some(call), _) => {
+                    self.survey_text(&call.request.body.0);
+                    self.survey_text(&call.response.body.0);
+                }
                 (None, Payload::Json(text)) => self.survey_text(text.as_bytes()),
                 _ => {}
             }
@@ -179,7 +184,9 @@ impl CaseMasks {
             let mut parsed = entry.parsed()?;
             for message in messages(&mut parsed) {
                 renew_kept_headers(message, |_| true);
-                if let Some(bytes) = message.decoded().map(Vec::from) { message.set_decoded(bytes); }
+                if let Some(bytes) = message.decoded().map(Vec::from) {
+                    message.set_decoded(bytes);
+                }
                 for part in binary_parts(message) {
                     self.matched.insert(BINARY.to_owned());
                     if !self.keeps_binary() {
@@ -188,7 +195,9 @@ impl CaseMasks {
                 }
             }
             let found = parsed.call.as_mut().map(|call| self.concealer.replace_named(call));
-            if let Some(found) = &found { self.concealer.remember(found); }
+            if let Some(found) = &found {
+                self.concealer.remember(found);
+            }
             named.push((entry, parsed, found));
         }
         let mut entries = Vec::new();
@@ -327,12 +336,18 @@ impl CaseMasks {
             visit(entry, &self.schemas, &mut |path, value| {
                 let is_secret = placeholder::is_in(value) || value == REDACTED;
                 let is_masked = real.in_text(value).is_some();
-                if is_secret { listing.credentials.insert(label(path)); } else if is_masked { listing.masked.insert(label(path)); }
+                if is_secret {
+                    listing.credentials.insert(label(path));
+                } else if is_masked {
+                    listing.masked.insert(label(path));
+                }
                 // A text in which only some words are masked is in both lists.
                 let is_whole = stand_ins.contains(value) || is_credential(path, value);
                 let is_open =
                     !is_whole && (value.contains(char::is_whitespace) || !(is_secret || is_masked));
-                if is_open { listing.remaining.insert(label(path)); }
+                if is_open {
+                    listing.remaining.insert(label(path));
+                }
             })?;
             if messages(&mut entry.parsed()?).any(|message| !binary_parts(message).is_empty()) {
                 let names =
@@ -345,8 +360,7 @@ impl CaseMasks {
 }
 
 fn is_credential(path: &[Step], value: &str) -> bool {
-    let name = Step::last_name(path)
-        .filter(|_| !matches!(path, [Step::Segment(_)]));
+    let name = Step::last_name(path).filter(|_| !matches!(path, [Step::Segment(_)]));
     !["", "true", "false"].contains(&value)
         && name.is_some_and(|name| names::is_credential(name, value, false))
 }
@@ -359,8 +373,11 @@ pub fn rewritten(
     substitutes: &Substitutes,
     edit: &dyn Fn(&[Step], &str) -> Option<String>,
 ) -> Result<Case> {
-    let replace =
-        |text: &mut String| { if let Some(new) = substitutes.in_text(text) { *text = new; } };
+    let replace = |text: &mut String| {
+        if let Some(new) = substitutes.in_text(text) {
+            *text = new;
+        }
+    };
     let mut entries = Vec::new();
     for entry in &case.entries {
         let mut parsed = entry.parsed()?;
@@ -368,7 +385,9 @@ pub fn rewritten(
         parsed.replace_outside_values(substitutes)?;
         let Event { entity_id, event_id, event_type, source_system, trace_id, .. } =
             &mut parsed.stored.event;
-        if let Some(new) = edit(&[Step::Name("entity_id".to_owned())], entity_id) { *entity_id = new; }
+        if let Some(new) = edit(&[Step::Name("entity_id".to_owned())], entity_id) {
+            *entity_id = new;
+        }
         let mut expected = entry.expected.clone();
         let others = expected
             .body

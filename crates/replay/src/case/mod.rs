@@ -10,8 +10,8 @@ mod draft;
 mod entry;
 mod file;
 mod masks;
-mod prerequisites;
 mod personal;
+mod prerequisites;
 mod search;
 mod settings;
 mod shell;
@@ -32,12 +32,12 @@ pub use self::trial::{Bench, Trial};
 pub use self::verdict::Verdict;
 pub use crate::given::Given;
 pub use crate::message::Pattern;
-use crate::{tags};
 use crate::message::{Content, Substitutes};
-use crate::mock::{may_belong_to};
+use crate::mock::may_belong_to;
 use crate::plan::{Events, Head, Plan, PlanProvider, PlanRequest};
-use crate::rewrite::{ParsedEvent};
-use crate::spec::{Spec};
+use crate::rewrite::ParsedEvent;
+use crate::spec::Spec;
+use crate::tags;
 
 #[derive(Clone, Default)]
 pub struct Case {
@@ -101,7 +101,8 @@ impl Entry {
     }
 
     fn parsed(&self) -> Result<ParsedEvent> {
-        ParsedEvent::new(self.stored.clone()).map_err(|error| error.at(tags::name(&self.stored.event)))
+        ParsedEvent::new(self.stored.clone())
+            .map_err(|error| error.at(tags::name(&self.stored.event)))
     }
 }
 
@@ -181,7 +182,13 @@ impl Case {
     }
 
     fn with_entries(&self, entries: Vec<Entry>) -> Self {
-        Self { criteria: self.criteria.clone(), mask: self.mask.clone(), secrets: self.secrets.clone(), settings: self.settings.clone(), entries }
+        Self {
+            criteria: self.criteria.clone(),
+            mask: self.mask.clone(),
+            secrets: self.secrets.clone(),
+            settings: self.settings.clone(),
+            entries,
+        }
     }
 
     /// Replaces some values wherever they stand.

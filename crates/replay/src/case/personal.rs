@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use reprise_model::value::Number;
 
-use crate::message::{Step};
-use crate::rewrite::{like_uuid, hash_with_key, words};
+use crate::message::Step;
+use crate::rewrite::{hash_with_key, like_uuid, words};
 
 /// A field whose name ends with one of these words has personal values.
 const PERSONAL: &str = "email emails mail phone phones telephone tel mobile cell fax msisdn card \

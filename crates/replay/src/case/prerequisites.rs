@@ -6,13 +6,14 @@ use std::collections::HashMap;
 
 use reprise_model::Result;
 
+use super::Case;
 use crate::rewrite::{ByTypedId, Ids};
 use crate::secrets::{Secrets, Tokens};
-use super::{Case};
 
 /// Lists for each sent event the earlier ones that give it a token or an id.
 pub fn of(case: &Case) -> Result<Vec<Vec<usize>>> {
-    let ids = Ids::new(case.settings.spec()?.id_options(), 0, &Default::default(), Secrets::default());
+    let ids =
+        Ids::new(case.settings.spec()?.id_options(), 0, &Default::default(), Secrets::default());
     let mut issuers = HashMap::<String, Vec<usize>>::new();
     let mut makers = ByTypedId::default();
     let mut all = Vec::new();
@@ -27,10 +28,14 @@ pub fn of(case: &Case) -> Result<Vec<Vec<usize>>> {
         choices.sort_by_key(|choices| choices.len());
         for choices in choices {
             let has_one = required.iter().any(|giver| choices.binary_search(giver).is_ok());
-            if !has_one && let Some(last) = choices.last() { required.push(*last); }
+            if !has_one && let Some(last) = choices.last() {
+                required.push(*last);
+            }
         }
         all.push(required);
-        for token in tokens.issued { issuers.entry(token).or_default().push(number); }
+        for token in tokens.issued {
+            issuers.entry(token).or_default().push(number);
+        }
         // A call that only reads an id, or that already knows it, has not made it.
         for (_, typed_id) in ids.to_capture(&parsed) {
             let makes = parsed.call.as_ref().is_none_or(|call| {

@@ -26,7 +26,12 @@ impl<'a> Search<'a> {
         prerequisites: &'a [Vec<usize>],
         trial: &'a mut dyn FnMut(&[usize]) -> Result<bool>,
     ) -> Self {
-        Self { prerequisites, trial, fruitless: HashSet::new(), fewest: (0..prerequisites.len()).collect() }
+        Self {
+            prerequisites,
+            trial,
+            fruitless: HashSet::new(),
+            fewest: (0..prerequisites.len()).collect(),
+        }
     }
 
     /// Searches by each grouping, and then item by item. A grouping has the number of each item's
@@ -143,7 +148,10 @@ mod tests {
             let mut trial = |items: &[usize]| {
                 assert!(
                     items.is_sorted()
-                        && items.iter().flat_map(|it| &prerequisites[*it]).all(|it| items.contains(it))
+                        && items
+                            .iter()
+                            .flat_map(|it| &prerequisites[*it])
+                            .all(|it| items.contains(it))
                 );
                 Ok(shows(items))
             };
@@ -151,8 +159,9 @@ mod tests {
             search.run(&groupings).unwrap();
             let fewest = search.fewest;
             assert!(shows(&fewest), "seed {seed}");
-            for item in
-                fewest.iter().filter(|item| fewest.iter().all(|it| !prerequisites[*it].contains(item)))
+            for item in fewest
+                .iter()
+                .filter(|item| fewest.iter().all(|it| !prerequisites[*it].contains(item)))
             {
                 let others: Vec<usize> = fewest.iter().copied().filter(|it| it != item).collect();
                 assert!(!shows(&others), "seed {seed}: {item} is not needed");

@@ -10,9 +10,9 @@ use reprise_model::names::{alternatives, quote};
 use reprise_model::{Error, Result, Zone};
 use serde_json::{Map, Value};
 
-use crate::destination::{Destination};
-use crate::given::{Given};
-use crate::secrets::{Secret};
+use crate::destination::Destination;
+use crate::given::Given;
+use crate::secrets::Secret;
 use crate::spec::{Header, Mock, Spec};
 
 /// None of these can run a command, read a file or a variable, or name a place to send to.

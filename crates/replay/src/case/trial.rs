@@ -6,11 +6,11 @@ use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 use reprise_scratch::in_temporary_folder;
 
-use crate::message::{Substitutes};
+use super::verdict::{self, Verdict};
+use super::{Case, Target, shell};
+use crate::message::Substitutes;
 use crate::runs::{Command, Condition, Row, Runs, State};
 use crate::send::{Appender, Run, Setting};
-use super::{Case, Target, shell};
-use super::verdict::{Verdict, self};
 
 const RUN: &str = "trial";
 /// With these statuses a shell says that it could not run a command, or a test says that it cannot

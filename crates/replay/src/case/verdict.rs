@@ -4,11 +4,11 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::{placeholder};
-use crate::diff::{Comparer};
-use crate::message::{Content};
-use crate::runs::{Outcome, Row};
 use super::{Case, Entry, Expected};
+use crate::diff::Comparer;
+use crate::message::Content;
+use crate::placeholder;
+use crate::runs::{Outcome, Row};
 
 const SHOWN_DIFFERENCES: usize = 5;
 
@@ -100,7 +100,9 @@ impl Answered<'_> {
                 let place = found.iter().position(|it| placeholder::may_stand_for(call, it));
                 place.map(|place| found.remove(place)).is_none()
             });
-            if !expected.is_empty() || !found.is_empty() { differences.push(message); }
+            if !expected.is_empty() || !found.is_empty() {
+                differences.push(message);
+            }
         }
         differences.truncate(SHOWN_DIFFERENCES);
         differences
@@ -168,7 +170,9 @@ pub fn of_answers(case: &Case, rows: &[Row]) -> Verdict {
     }
     let is_refused = |event: &Answered<'_>| {
         let is_unknown = matches!(event.row.status, None | Some(404 | 405 | 501..));
-        let is_expected = event.row.status.is_some() && event.row.status == event.entry.expected.status; event.row.stops_its_entity() && is_unknown && !is_expected
+        let is_expected =
+            event.row.status.is_some() && event.row.status == event.entry.expected.status;
+        event.row.stops_its_entity() && is_unknown && !is_expected
     };
     if let Some(first) = all.first().filter(|_| all.iter().all(is_refused)) {
         return Verdict::Unclear(first.failure("it failed, as all events did"));

@@ -5,8 +5,8 @@ use prost::Message;
 use reprise_model::proto::{AppendRequest, ReplayEvent};
 use reprise_model::{Error, Payload, Result, StoredEvent, Zone, event_json};
 
-use super::{Destination};
-use super::template::{Template};
+use super::Destination;
+use super::template::Template;
 
 const JSON: &str = "application/json";
 const PROTOBUF: &str = "application/x-protobuf";
@@ -21,31 +21,32 @@ pub enum BodyForm {
 
 impl BodyForm {
     /// Chooses the form for `--body NAME`, or for the text of `--body @FILE`.
-pub fn new(destination: &Destination, name: Option<&str>, template: Option<&str>) -> Result<Self> {
-let url = destination.url();
-let is_grpc = url.is_some_and(|url| url.is_grpc);
-let name = name.map(str::to_ascii_lowercase);
-Ok(match (name.as_deref(), template) {
-                _ if url.is_some_and(|url| url.is_event_store()) => Self::Append,
-                (None, Some(_)) if is_grpc => {
-                    return Err(Error::invalid("a template is JSON, and gRPC takes Protobuf"));
-                }
-                (None, Some(text)) => Self::Template(Template::of_json(text)?),
-                (None | Some("event"), None) if is_grpc => Self::Protobuf,
-                (None | Some("event"), None) => Self::Json,
-                (Some("protobuf"), None)
-                    if url.is_some() || destination.topic().is_some() =>
-                {
-                    Self::Protobuf
-                }
-                (Some("payload"), None) => Self::Payload,
-                _ => {
-                    return Err(Error::invalid(
-                        "--body is event, payload or a template, and for a URL also protobuf",
-                    ));
-                }
-            },
-        )
+    pub fn new(
+        destination: &Destination,
+        name: Option<&str>,
+        template: Option<&str>,
+    ) -> Result<Self> {
+        let url = destination.url();
+        let is_grpc = url.is_some_and(|url| url.is_grpc);
+        let name = name.map(str::to_ascii_lowercase);
+        Ok(match (name.as_deref(), template) {
+            _ if url.is_some_and(|url| url.is_event_store()) => Self::Append,
+            (None, Some(_)) if is_grpc => {
+                return Err(Error::invalid("a template is JSON, and gRPC takes Protobuf"));
+            }
+            (None, Some(text)) => Self::Template(Template::of_json(text)?),
+            (None | Some("event"), None) if is_grpc => Self::Protobuf,
+            (None | Some("event"), None) => Self::Json,
+            (Some("protobuf"), None) if url.is_some() || destination.topic().is_some() => {
+                Self::Protobuf
+            }
+            (Some("payload"), None) => Self::Payload,
+            _ => {
+                return Err(Error::invalid(
+                    "--body is event, payload or a template, and for a URL also protobuf",
+                ));
+            }
+        })
     }
 
     /// Returns the body for an event, and its media type.

@@ -5,7 +5,7 @@ use reprise_model::json::{self, Json};
 use reprise_model::names::{alternatives, quote};
 use reprise_model::{Error, Payload, Result, StoredEvent, Zone, event_json};
 
-use crate::message::edit::{escaped};
+use crate::message::edit::escaped;
 
 const NAMES: [&str; 14] = [
     "event_id",
@@ -48,7 +48,8 @@ impl Template {
     }
 
     pub fn of_json(text: &str) -> Result<Self> {
-        let template = Self::parse(text.trim_start_matches('\u{feff}').trim(), Escaping::JsonValue)?;
+        let template =
+            Self::parse(text.trim_start_matches('\u{feff}').trim(), Escaping::JsonValue)?;
         Json::parse(&template.sample()).map_err(|error| error.at("the template"))?;
         Ok(template)
     }

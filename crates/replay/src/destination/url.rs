@@ -8,7 +8,7 @@ use axum::http::uri::{Authority, Scheme};
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-use super::template::{Template};
+use super::template::Template;
 
 const APPEND: &str = "/replay.v1.EventStore/Append";
 

@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{placeholder};
-use crate::given::{Given};
+use crate::given::Given;
 use crate::message::{Content, Document, Pattern, Step};
+use crate::placeholder;
 
 const SHOWN_CHARACTERS: usize = 200;
 
@@ -106,7 +106,10 @@ impl Comparer {
 
     pub fn compare(&self, left: &Content, right: &Content) -> Vec<Difference> {
         let mut found = Vec::new();
-        if left == right { return found; } for ((part, path, left), (.., right)) in parts(left).into_iter().zip(parts(right)) {
+        if left == right {
+            return found;
+        }
+        for ((part, path, left), (.., right)) in parts(left).into_iter().zip(parts(right)) {
             // A body that was not recorded is not known to differ.
             if part != "body" || (left.is_some() && right.is_some()) {
                 self.walk(part, &path, [left.as_ref(), right.as_ref()], &mut found);
@@ -158,7 +161,9 @@ impl Comparer {
                         .map(|index| [left.get(index), right.get(index)])
                         .collect(),
                 };
-                for (index, pair) in pairs.into_iter().enumerate() { self.walk(part, &inside(index), pair, found); }
+                for (index, pair) in pairs.into_iter().enumerate() {
+                    self.walk(part, &inside(index), pair, found);
+                }
             }
             (_, pattern) => found.push(Difference {
                 path: path.to_vec(),
@@ -176,7 +181,9 @@ pub fn pair_up<'a, T, K: Ord>(
     key: impl Fn(&T) -> K,
 ) -> Vec<[Option<&'a T>; 2]> {
     let mut waiting: BTreeMap<K, Vec<usize>> = BTreeMap::new();
-    for (index, item) in right.iter().enumerate().rev() { waiting.entry(key(item)).or_default().push(index); }
+    for (index, item) in right.iter().enumerate().rev() {
+        waiting.entry(key(item)).or_default().push(index);
+    }
     let partners: Vec<Option<usize>> =
         left.iter().map(|item| waiting.get_mut(&key(item))?.pop()).collect();
     let mut rest = waiting.into_values().flatten().collect::<BTreeSet<usize>>().into_iter();
@@ -205,7 +212,10 @@ mod tests {
             .filter(|it| it.ignored_by.is_none())
             .map(Difference::field)
             .collect();
-        assert_eq!(comparer.canonical_form(&left) == comparer.canonical_form(&right), counted.is_empty());
+        assert_eq!(
+            comparer.canonical_form(&left) == comparer.canonical_form(&right),
+            counted.is_empty()
+        );
         counted
     }
 

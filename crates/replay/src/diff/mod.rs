@@ -14,8 +14,8 @@ pub use self::compare::Comparer;
 use self::compare::Difference;
 use self::pair::EventPair;
 use self::pairs::EventPairs;
-use crate::given::{Given};
-use crate::message::{Pattern};
+use crate::given::Given;
+use crate::message::Pattern;
 use crate::runs::{RECORDING, Runs, State, Status};
 
 const MOST_FIELDS: usize = 1000;
@@ -204,7 +204,12 @@ fn json_type(text: &str) -> char {
 
 /// Returns the run on each side. The recording is `None`, and is on the left.
 fn sides(names: &[String]) -> Result<[Option<&str>; 2]> {
-    let runs: Vec<&str> = names.iter().map(String::as_str).filter(|name| !name.eq_ignore_ascii_case(RECORDING)).collect(); match runs[..] {
+    let runs: Vec<&str> = names
+        .iter()
+        .map(String::as_str)
+        .filter(|name| !name.eq_ignore_ascii_case(RECORDING))
+        .collect();
+    match runs[..] {
         [run] => Ok([None, Some(run)]),
         [left, right] if !left.eq_ignore_ascii_case(right) => Ok([Some(left), Some(right)]),
         _ => Err(Error::invalid("give two different runs, or one to compare with the recording")),

@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::message::{Content};
-use crate::runs::{Row};
 use super::compare::{Comparer, Difference, pair_up};
+use crate::message::Content;
+use crate::runs::Row;
 
 /// Pairs the name of a field with its difference.
 type Named = (String, Difference);
@@ -64,7 +64,9 @@ impl EventPair {
         let mut odd_repeats = 0;
         if fewer == 0 {
             let sent = sides.map(|answers| answers.first().map(|_| "sent".to_owned()));
-            if more > 0 { found.push(named("event", Difference::of_whole("", sent))); }
+            if more > 0 {
+                found.push(named("event", Difference::of_whole("", sent)));
+            }
             return (found, 0);
         }
         for index in 0..more {

@@ -9,10 +9,10 @@ use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 use reprise_scratch::sorter::{Key, Records, Sorter};
 
-use crate::runs::{Outcome, RECORDING, Row, Runs};
-use super::{Diff, DiffSpec, Side, problems, sides};
 use super::compare::{Comparer, Difference};
-use super::pair::{EventPair};
+use super::pair::EventPair;
+use super::{Diff, DiffSpec, Side, problems, sides};
+use crate::runs::{Outcome, RECORDING, Row, Runs};
 
 const ODD_REPEATS: &str = "answers to repeats that have a status of their own";
 
@@ -37,7 +37,8 @@ impl EventPairs {
         let mut latencies = [Vec::new(), Vec::new()];
         let mut found = Vec::new();
         let mut left_out = BTreeMap::new();
-        for (side, name) in names.into_iter().enumerate() { let Some(name) = name else { continue };
+        for (side, name) in names.into_iter().enumerate() {
+            let Some(name) = name else { continue };
             let (definition, folder) = runs.find(name)?;
             if definition.spec.destination().url().is_none() {
                 return Err(Error::invalid(format!(
@@ -65,17 +66,26 @@ impl EventPairs {
                     }
                     _ => None,
                 };
-                if let Some(gap) = gap { *left_out.entry(gap).or_default() += 1; }
+                if let Some(gap) = gap {
+                    *left_out.entry(gap).or_default() += 1;
+                }
                 let own = Some(row).filter(|row| {
                     is_known
                         && ![Outcome::Skipped, Outcome::HeldBack, Outcome::Uncalled]
                             .contains(&row.outcome)
                 });
-                for (side, row) in [(0, recorded), (side, own)] { let Some(row) = row else { continue }; if row.dependency.is_none() && let Some(latency) = row.latency_ms { latencies[side].push(latency as f32); }
+                for (side, row) in [(0, recorded), (side, own)] {
+                    let Some(row) = row else { continue };
+                    if row.dependency.is_none()
+                        && let Some(latency) = row.latency_ms
+                    {
+                        latencies[side].push(latency as f32);
+                    }
                     key.start().text(&row.entity_type).text(&row.entity_id).text(&row.event_id);
                     sorter.push(&key, |bytes| {
-// A row has nothing that JSON cannot hold.
-let _ = serde_json::to_writer(bytes, &(side, row)); })?;
+                        // A row has nothing that JSON cannot hold.
+                        let _ = serde_json::to_writer(bytes, &(side, row));
+                    })?;
                 }
             }
         }
@@ -135,7 +145,10 @@ let _ = serde_json::to_writer(bytes, &(side, row)); })?;
             };
         }
         diff.problems = self.problems;
-        if diff.events == 0 { let problem = "nothing was compared: no event was sent, or none has a recorded answer"; diff.problems.push(problem.to_owned()); }
+        if diff.events == 0 {
+            let problem = "nothing was compared: no event was sent, or none has a recorded answer";
+            diff.problems.push(problem.to_owned());
+        }
         diff.notes.extend(
             self.left_out.iter().map(|(what, count)| format!("not compared: {what} ({count})")),
         );

@@ -9,7 +9,6 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use reprise_model::limits;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-
 /// A body is written in JSON as a string if it is text, and otherwise as `{"base64": …}`.
 #[derive(Clone, Debug, Default)]
 pub struct Body(pub Vec<u8>);
@@ -61,4 +60,3 @@ impl<'de> Deserialize<'de> for Body {
         }
     }
 }
-

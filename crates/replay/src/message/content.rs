@@ -43,8 +43,6 @@ impl Content {
         }
     }
 
-    
-
     pub fn of_request(call: &Call) -> Self {
         Self {
             method: Some(call.method.clone()),
@@ -53,4 +51,3 @@ impl Content {
         }
     }
 }
-

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use reprise_model::json::{self, Json};
 use reprise_model::value::Number;
 
+use super::pattern::form_path;
 use super::{Step, edit};
-use super::pattern::{form_path};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Document {
@@ -18,7 +18,6 @@ pub enum Document {
 }
 
 impl Document {
-
     pub fn of_text(text: &str) -> Self {
         Self::Value(json::string(text))
     }

@@ -1,5 +1,5 @@
 //! An edit changes single values in JSON, a form, a URL or a header, and leaves every other byte as
-//! it is. Each function here returns `None` if nothing changed.
+//! it is. A function that edits returns `None` if nothing changed.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -11,10 +11,9 @@ use reprise_model::json::{self, Json};
 use reprise_model::limits;
 use serde_json::value::RawValue;
 
-use crate::{placeholder};
-use crate::message::{Pattern};
-use super::{*, Step};
-use super::pattern::{form_path};
+use super::Step;
+use super::pattern::form_path;
+use crate::placeholder;
 
 /// This callback gets each text and number with its path, and may return a new value for it.
 pub type Edit<'a> = dyn FnMut(&[Step], &str) -> Option<String> + 'a;
@@ -66,7 +65,11 @@ pub fn names(text: &str, edit: impl Fn(&str) -> Option<String>) -> Option<String
 /// Edits one text. If that leaves it as it is and it holds JSON, as in many webhooks, the values
 /// inside are edited.
 pub(super) fn scalar(path: &[Step], text: &str, edit: &mut Edit<'_>) -> Option<String> {
-    let new = edit(path, text); if new.is_none() && text.trim_start().starts_with(['{', '[']) { return json_at(path, text, edit); } new
+    let new = edit(path, text);
+    if new.is_none() && text.trim_start().starts_with(['{', '[']) {
+        return json_at(path, text, edit);
+    }
+    new
 }
 
 fn json_at(path: &[Step], text: &str, edit: &mut Edit<'_>) -> Option<String> {
@@ -130,7 +133,9 @@ impl Walk<'_, '_> {
                 _ => (self.edit)(&self.path, raw).map(|new| json::string(&new)),
             };
         let start = raw.as_ptr().addr() - self.text.as_ptr().addr();
-        if let Some(new) = new { self.changes.push((start..start + raw.len(), new)); }
+        if let Some(new) = new {
+            self.changes.push((start..start + raw.len(), new));
+        }
     }
 }
 
@@ -149,7 +154,6 @@ pub fn is_whole_number(text: &str) -> bool {
         && !text.is_empty()
         && (text == "0" || !text.starts_with('0'))
 }
-
 
 pub fn pieces(
     text: &str,
@@ -187,7 +191,6 @@ pub fn url(text: &str, edit: &mut Edit<'_>) -> Option<String> {
     })
 }
 
-
 /// Edits the words of a header, such as the token in `Bearer 8f3a`. Each word is named by the word
 /// before it.
 pub fn words(header: &str, edit: &mut Edit<'_>) -> Option<String> {
@@ -199,16 +202,17 @@ pub fn words(header: &str, edit: &mut Edit<'_>) -> Option<String> {
     let mut changes = Vec::new();
     for word in WORD.captures_iter(header).filter_map(|found| found.get(1).or(found.get(2))) {
         let path = [Step::Name(std::mem::replace(&mut before, word.as_str()).to_owned())];
-        if let Some(new) = edit(&path, word.as_str()) { changes.push((word.range(), new)); }
+        if let Some(new) = edit(&path, word.as_str()) {
+            changes.push((word.range(), new));
+        }
     }
     String::from_utf8(spliced(header.as_bytes(), changes)?).ok()
 }
 
-
-
-
 #[cfg(test)]
 mod tests {
+    use super::*;
+    use crate::message::Pattern;
 
     #[test]
     fn only_the_values_that_are_edited_change() {

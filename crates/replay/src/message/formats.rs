@@ -4,9 +4,9 @@
 use std::borrow::Cow;
 use std::io::Read;
 
-use super::{Call, Message, Pattern, Step, grpc, multipart, text, xml};
 use super::body::{as_text, read_within_limit, text_or_hash};
-use super::edit::{Edit, as_json, is_form, self};
+use super::edit::{self, Edit, as_json, is_form};
+use super::{Call, Message, Pattern, Step, grpc, multipart, text, xml};
 
 impl Message {
     /// Decompresses the body. Returns `None` if its encoding is unknown, or if it is damaged or too
@@ -40,8 +40,7 @@ impl Message {
         }
         let has_structure = std::str::from_utf8(&bytes).is_ok_and(|text| {
             let may_be_form = !text.trim_start().starts_with(['{', '[', '<']);
-            as_json(text).is_some()
-                || (may_be_form && is_form(self.header("content-type")))
+            as_json(text).is_some() || (may_be_form && is_form(self.header("content-type")))
         });
         (!has_structure).then_some(bytes)
     }
@@ -90,12 +89,18 @@ impl Message {
     }
 
     pub fn edit(&mut self, edit: &mut Edit<'_>) {
-        if let Some(bytes) = self.edited_body(edit) { self.set_decoded(bytes); }
+        if let Some(bytes) = self.edited_body(edit) {
+            self.set_decoded(bytes);
+        }
         let all = self.headers.iter_mut().chain(&mut self.trailers).chain(&mut self.concealed);
         for (name, value) in all {
             let is_url =
                 ["location", "referer"].iter().any(|known| name.eq_ignore_ascii_case(known));
-            let mut new = edit(&[Step::Header(name.clone())], value); if new.is_none() && is_url { new = edit::url(value, edit); } if let Some(new) = new {
+            let mut new = edit(&[Step::Header(name.clone())], value);
+            if new.is_none() && is_url {
+                new = edit::url(value, edit);
+            }
+            if let Some(new) = new {
                 *value = new;
             }
         }
@@ -148,4 +153,3 @@ fn has_label(text: &str, name: &str) -> bool {
             after.trim_start_matches(['\\', '"', '\'', ' ']).starts_with([':', '=', '>'])
         })
 }
-

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
 use reprise_model::limits;
 
-use super::{Document, Step};
 use super::body::{as_text, read_within_limit, text_or_hash};
-use super::edit::{Edit, self};
+use super::edit::{self, Edit};
+use super::{Document, Step};
 
 /// A nested message starts with a tag and a length. Both can be printable bytes only if the length
 /// is at least this.
@@ -37,7 +37,9 @@ pub fn framed(message: &[u8]) -> Vec<u8> {
 pub fn messages<'a>(mut body: &'a [u8], content_type: Option<&str>) -> Option<Vec<Cow<'a, [u8]>>> {
     let mut messages = Vec::new();
     let mut bytes = 0;
-    if !is_named_by(content_type) { return None; }
+    if !is_named_by(content_type) {
+        return None;
+    }
     while !body.is_empty() {
         let (&[is_compressed, length @ ..], rest) = body.split_first_chunk::<5>()?;
         let message;
@@ -46,7 +48,10 @@ pub fn messages<'a>(mut body: &'a [u8], content_type: Option<&str>) -> Option<Ve
             0 => message.into(),
             _ => read_within_limit(flate2::read::GzDecoder::new(message))?.into(),
         };
-        bytes += message.len(); if bytes > limits::CALL_BYTES { return None; }
+        bytes += message.len();
+        if bytes > limits::CALL_BYTES {
+            return None;
+        }
         messages.push(message);
     }
     Some(messages)
@@ -110,7 +115,10 @@ fn edit_fields(
         let path = [path, &[Step::Name(number.to_string())]].concat();
         match *value {
             Value::Number(old) => {
-                let new = match reach { Reach::TextsAndNumbers => edit(&path, &old.to_string()), Reach::Texts => None };
+                let new = match reach {
+                    Reach::TextsAndNumbers => edit(&path, &old.to_string()),
+                    Reach::Texts => None,
+                };
                 // A new value that is not a number, such as `[redacted]`, can only become the
                 // default.
                 let new = new.map(|new| new.parse().unwrap_or(0));

@@ -6,15 +6,15 @@ mod body;
 pub mod client;
 mod content;
 mod document;
-mod formats;
-pub mod text;
 pub mod edit;
+mod formats;
 pub mod grpc;
 pub mod multipart;
 mod pattern;
 mod place;
 pub mod server;
 mod substitutes;
+pub mod text;
 pub mod trace;
 pub mod websocket;
 pub mod wire;
@@ -26,12 +26,12 @@ use reprise_model::{Error, Event, Payload, Result};
 use serde::{Deserialize, Serialize};
 
 pub use self::body::{Body, as_text};
+pub use self::content::Content;
 pub use self::document::Document;
 pub use self::pattern::{Pattern, Step, form_path};
-pub use self::content::Content;
 pub use self::place::Place;
 pub use self::substitutes::Substitutes;
-use crate::{tags};
+use crate::tags;
 
 pub const REDACTED: &str = "[redacted]";
 /// These headers describe one connection, so they are neither stored nor replayed.
@@ -177,7 +177,11 @@ pub fn header_map(pairs: &[(String, String)]) -> Result<HeaderMap> {
             .map(u8::try_from)
             .collect::<Result<_, _>>()
             .unwrap_or_else(|_| value.clone().into_bytes());
-        let invalid = || Error::invalid(format!("the recorded header {} is not valid", quote(name))); let name = HeaderName::try_from(name).map_err(|_| invalid())?; let value = HeaderValue::try_from(bytes).map_err(|_| invalid())?; headers.try_append(name, value).map_err(|_| invalid())?;
+        let invalid =
+            || Error::invalid(format!("the recorded header {} is not valid", quote(name)));
+        let name = HeaderName::try_from(name).map_err(|_| invalid())?;
+        let value = HeaderValue::try_from(bytes).map_err(|_| invalid())?;
+        headers.try_append(name, value).map_err(|_| invalid())?;
     }
     remove_connection_headers(&mut headers);
     headers.remove("host");

@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 use memchr::memmem;
 use regex::bytes::Regex;
 
-use super::{Document, Step};
 use super::body::{as_text, text_or_hash};
-use super::edit::{Edit, self};
-use super::pattern::{form_path};
+use super::edit::{self, Edit};
+use super::pattern::form_path;
+use super::{Document, Step};
 
 /// Matches a parameter of a header. Its value is the second group if it is quoted, and otherwise
 /// the third.
@@ -72,8 +72,9 @@ pub fn edit(body: &[u8], parts: &[Part], edit: &mut Edit<'_>) -> Option<Vec<u8>>
             let own = [&path[..], &[Step::Name("filename".to_owned())]].concat();
             let new = edit(&own, &String::from_utf8_lossy(&body[place.clone()]));
             if let Some(new) = new {
-// A quote or a line end in the name would end the header's value.
-changes.push((place, new.replace(['"', '\r', '\n'], "_").into_bytes())); }
+                // A quote or a line end in the name would end the header's value.
+                changes.push((place, new.replace(['"', '\r', '\n'], "_").into_bytes()));
+            }
             path.push(Step::Name("content".to_owned()));
         }
         let Some(text) = as_text(&body[part.content.clone()]) else { continue };
@@ -81,7 +82,9 @@ changes.push((place, new.replace(['"', '\r', '\n'], "_").into_bytes())); }
             let mut inside = |steps: &[Step], value: &str| edit(&[&path, steps].concat(), value);
             super::xml::edit(text, part.content_type.as_deref(), &mut inside)
         });
-        if let Some(new) = new { changes.push((part.content.clone(), new.into_bytes())); }
+        if let Some(new) = new {
+            changes.push((part.content.clone(), new.into_bytes()));
+        }
     }
     edit::spliced(body, changes)
 }

@@ -23,10 +23,14 @@ impl Step {
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Name(name) | Self::Header(name) | Self::Segment(name) => Some(name),
-            Self::Index(_) => None, } }
+            Self::Index(_) => None,
+        }
+    }
 
-/// Returns the name of the last step that has one. For `items[2]`, that is `items`.
-pub fn last_name(path: &[Self]) -> Option<&str> { path.iter().rev().find_map(Self::name) }
+    /// Returns the name of the last step that has one. For `items[2]`, that is `items`.
+    pub fn last_name(path: &[Self]) -> Option<&str> {
+        path.iter().rev().find_map(Self::name)
+    }
 }
 
 /// A pattern matches the value that it names, and everything inside that value.
@@ -139,7 +143,6 @@ impl Pattern {
     }
 }
 
-
 /// Splits the name of a form's field into steps. `card[number]` means the same as `card.number`.
 pub fn form_path(name: &str) -> Vec<Step> {
     let steps = name.split(['[', ']', '.']).filter(|part| !part.is_empty());
@@ -147,7 +150,6 @@ pub fn form_path(name: &str) -> Vec<Step> {
         .map(|part| part.parse().map_or_else(|_| Step::Name(part.to_owned()), Step::Index))
         .collect()
 }
-
 
 #[cfg(test)]
 mod tests {

@@ -31,6 +31,8 @@ pub async fn serve(
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener).map_err(Error::unavailable)?;
-    let listener = listener.tap_io(|connection| { let _ = connection.set_nodelay(true); });
+    let listener = listener.tap_io(|connection| {
+        let _ = connection.set_nodelay(true);
+    });
     axum::serve(listener, routes).with_graceful_shutdown(stop).await.map_err(Error::unavailable)
 }

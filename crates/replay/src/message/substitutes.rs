@@ -3,8 +3,8 @@
 use aho_corasick::{AhoCorasick, MatchKind};
 use reprise_model::json;
 
+use super::edit::escaped;
 use super::{Call, Message, Step};
-use super::edit::{escaped};
 
 pub struct Substitutes {
     finder: Option<AhoCorasick>,
@@ -82,11 +82,14 @@ impl Substitutes {
             [Step::Header(name)] if is_kept(name) => None,
             _ => self.in_text(value),
         });
-        self.in_unstructured(&mut call.request); self.in_unstructured(&mut call.response);
+        self.in_unstructured(&mut call.request);
+        self.in_unstructured(&mut call.response);
     }
 
     pub fn in_unstructured(&self, message: &mut Message) {
         let edited = message.unstructured().and_then(|bytes| self.in_bytes(&bytes));
-        if let Some(bytes) = edited { message.set_decoded(bytes); }
+        if let Some(bytes) = edited {
+            message.set_decoded(bytes);
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! A body of text may be JSON, XML or a form. This module decides which it is, both to edit the
 //! body and to compare it.
 
-use super::{Document, xml};
 use super::edit::{Edit, as_json, form, is_form, json};
+use super::{Document, xml};
 
 /// Some clients call every body a form, so JSON is tried first.
 pub fn edit(text: &str, content_type: Option<&str>, edit: &mut Edit<'_>) -> Option<String> {
@@ -24,5 +24,4 @@ impl Document {
             None => Self::of_text(text),
         }
     }
-
 }

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_tungstenite::WebSocketStream;
 pub use tokio_tungstenite::tungstenite::Message as SocketMessage;
 
-use super::{edit};
+use super::edit;
 
 pub const CALLER: char = '>';
 pub const UPSTREAM: char = '<';
@@ -76,7 +76,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Playback<S> {
         for turn in turns.chars() {
             if turn == own {
                 self.socket.send(to_message(unsent.next()?)).await.ok()?;
-            } else if !hear(self.listen().await?) { return None; }
+            } else if !hear(self.listen().await?) {
+                return None;
+            }
         }
         Some(())
     }

@@ -8,7 +8,7 @@ use std::io;
 use futures::FutureExt;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::{Message, HOP_BY_HOP_HEADERS};
+use super::{HOP_BY_HOP_HEADERS, Message};
 
 /// The headers may have this many bytes. The first line and the trailers have the same limit.
 const HEAD_BYTES: u64 = 1 << 20;
@@ -148,7 +148,9 @@ impl MessageHead {
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = [&self.first_line[..], b"\r\n"].concat();
         for (name, value) in &self.headers {
-            for part in [name.as_bytes(), b": ", value, b"\r\n"] { bytes.extend(part); }
+            for part in [name.as_bytes(), b": ", value, b"\r\n"] {
+                bytes.extend(part);
+            }
         }
         bytes.extend(b"\r\n");
         bytes

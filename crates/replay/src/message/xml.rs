@@ -9,8 +9,8 @@ use quick_xml::escape::{escape, resolve_xml_entity};
 use quick_xml::events::{BytesStart, Event};
 use reprise_model::limits;
 
+use super::edit::{self, Edit};
 use super::{Document, Step};
-use super::edit::{Edit, self};
 
 /// This member holds the text of an element that also has attributes or children.
 const TEXT: &str = "#text";
@@ -110,9 +110,13 @@ pub fn edit(body: &str, content_type: Option<&str>, edit: &mut Edit<'_>) -> Opti
     for token in tokens(body, content_type)? {
         match token {
             Token::Open(name) => path.push(Step::Name(name)),
-            Token::Close => { path.pop(); }
+            Token::Close => {
+                path.pop();
+            }
             Token::Text(text, place) => {
-                if let Some(new) = edit::scalar(&path, &text, edit) { changes.push((place, escape(new).into_owned().into_bytes())); }
+                if let Some(new) = edit::scalar(&path, &text, edit) {
+                    changes.push((place, escape(new).into_owned().into_bytes()));
+                }
             }
         }
     }
@@ -139,7 +143,9 @@ pub fn document(body: &str, content_type: Option<&str>) -> Option<Document> {
                 let whole = if members.is_empty() {
                     value
                 } else {
-                    if !text.is_empty() { members.insert(TEXT.to_owned(), vec![value]); }
+                    if !text.is_empty() {
+                        members.insert(TEXT.to_owned(), vec![value]);
+                    }
                     Document::of_members(members)
                 };
                 open.last_mut()?.members.entry(name).or_default().push(whole);

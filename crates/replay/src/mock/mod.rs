@@ -18,14 +18,14 @@ use parking_lot::Mutex;
 use reprise_model::{Error, Result, limits};
 
 pub use self::recordings::{Recordings, may_belong_to};
-use crate::{tags};
-use crate::given::{Given};
+use crate::given::Given;
 use crate::message::{Call, Message, Place, Protocol, header_map, server, trace};
-use crate::recent::{Recent};
-use crate::rewrite::{KindContext, Ids};
+use crate::recent::Recent;
+use crate::rewrite::{Ids, KindContext};
 use crate::runs::{Journal, Outcome, Recorded, Row, Subject};
+use crate::tags;
 
-use crate::spec::{Spec};
+use crate::spec::Spec;
 
 /// No recorded delay is played for longer than this. A caller that gave up in the recording is kept
 /// waiting this much longer, so that it gives up again.
@@ -84,7 +84,9 @@ impl Mocks {
         let started = Instant::now();
         let body = axum::body::to_bytes(body, limits::CALL_BYTES).await;
         let mut request = Message::new(&head.headers, body.as_deref().unwrap_or_default().to_vec());
-        if let Err(error) = body { request.omit_body(error); }
+        if let Err(error) = body {
+            request.omit_body(error);
+        }
         let call = Call {
             method: head.method.to_string(),
             path: head.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
@@ -142,7 +144,9 @@ impl Mocks {
         let wanted = comparable.as_ref().unwrap_or(&request);
         let found = match state.recordings.take(dependency, wanted, trace, row.position) {
             Some((index, is_by_trace)) => {
-                if !is_by_trace { self.journal.status().note(BY_ORDER.to_owned()); }
+                if !is_by_trace {
+                    self.journal.status().note(BY_ORDER.to_owned());
+                }
                 self.recorded(&mut state, index, &mut row)
                     .map_err(|error| error.at("cannot be answered"))
             }
@@ -177,7 +181,12 @@ impl Mocks {
     /// Waits for late calls, and notes the recorded ones that never came.
     pub async fn finish(&self, linger: Duration, last_micros: i64) -> Result<()> {
         let ended = Instant::now();
-        loop { let busy_until = self.state.lock().busy_until; let left = linger.saturating_sub(busy_until.max(ended).elapsed()); if left.is_zero() { break; }
+        loop {
+            let busy_until = self.state.lock().busy_until;
+            let left = linger.saturating_sub(busy_until.max(ended).elapsed());
+            if left.is_zero() {
+                break;
+            }
             tokio::time::sleep(left).await;
         }
         let state = self.state.lock();

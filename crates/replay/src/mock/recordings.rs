@@ -14,14 +14,14 @@ use reprise_model::{Error, Event, Result, StoredEvent};
 use reprise_scratch::{in_temporary_folder, scratch_file};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::{placeholder, tags};
-use crate::diff::{Comparer};
+use crate::diff::Comparer;
 use crate::message::{Call, Content, Pattern, Protocol, REDACTED, Step, trace};
 use crate::plan::{Head, Plan};
-use crate::rewrite::{ParsedEvent, Masks};
+use crate::rewrite::{Masks, ParsedEvent};
 use crate::runs::{Outcome, Row};
-use crate::secrets::{without_credentials};
-use crate::spec::{Spec};
+use crate::secrets::without_credentials;
+use crate::spec::Spec;
+use crate::{placeholder, tags};
 
 /// Every recording is also listed under this trace, for calls that have none.
 const ANY_TRACE: u64 = 0;
@@ -70,7 +70,9 @@ pub fn may_belong_to(call: &Event, events: &Head) -> bool {
 /// Returns what must be equal in a call and its recording. A WebSocket is found by its handshake.
 pub fn matched_part(call: &Call) -> Content {
     let mut request = Content::of_request(call);
-    if call.protocol == Some(Protocol::WebSocket) { request.body = None; }
+    if call.protocol == Some(Protocol::WebSocket) {
+        request.body = None;
+    }
     request
 }
 
@@ -79,7 +81,9 @@ fn redacted_paths(call: &Call) -> Vec<String> {
     let mut paths = Vec::new();
     Call { response: Default::default(), ..call.clone() }.edit(&mut |path, value| {
         let is_in_body = !matches!(path, [] | [Step::Header(_) | Step::Segment(_)]);
-        if is_in_body && (value == REDACTED || placeholder::is_in(value)) { paths.push(Pattern::spell(path)); }
+        if is_in_body && (value == REDACTED || placeholder::is_in(value)) {
+            paths.push(Pattern::spell(path));
+        }
         None
     });
     paths
@@ -184,7 +188,9 @@ impl Recordings {
         let entry = &self.entries[index as usize];
         let mut bytes = vec![0; entry.length as usize];
         self.file.read_exact_at(&mut bytes, entry.offset).map_err(in_temporary_folder)?;
-        ParsedEvent::new(StoredEvent::try_from(EventEnvelope::decode(&bytes[..]).map_err(Error::bug)?)?)
+        ParsedEvent::new(StoredEvent::try_from(
+            EventEnvelope::decode(&bytes[..]).map_err(Error::bug)?,
+        )?)
     }
 
     /// Uses up the first recording of this request, for the event at `cause`. Also says whether the trace chose it.
@@ -224,7 +230,9 @@ impl Recordings {
             .as_ref()
             .filter(|_| row.outcome == Outcome::Matched)
             .and_then(|recorded| self.by_position.get(&recorded.position));
-        if let Some(&index) = index { self.mark_used(index, row.position); }
+        if let Some(&index) = index {
+            self.mark_used(index, row.position);
+        }
     }
 
     /// Frees the recordings that an event has used, so that it gets the same answers when it is
@@ -272,7 +280,9 @@ impl Recordings {
             return Ok("There is none for these events".to_owned());
         };
         differences.truncate(5);
-        if !is_in_trace { differences.push("it is of another trace".to_owned()); }
+        if !is_in_trace {
+            differences.push("it is of another trace".to_owned());
+        }
         let how = if differences.is_empty() {
             "it is the same, and has been used".to_owned()
         } else {

@@ -12,10 +12,10 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
+use super::{LONGEST_DELAY, Mocks};
+use crate::message::websocket::{self, Playback};
 use crate::message::{Call, Content};
-use crate::message::websocket::{Playback, self};
 use crate::runs::{Outcome, Row};
-use super::{Mocks, LONGEST_DELAY};
 
 pub struct Upgrade {
     connection: OnUpgrade,
@@ -42,7 +42,11 @@ impl Upgrade {
             let mut expected = websocket::elements(&recorded.request.body.0).into_iter();
             let mut hear = |element: String| is_expected(&mocks, &row, expected.next(), element);
             let turns = (recorded.turns.as_str(), websocket::UPSTREAM);
-            if playback.take_turns(turns, &recorded.response.body.0, &mut hear).await.is_some() && let Some(extra) = playback.listen().await { hear(extra); }
+            if playback.take_turns(turns, &recorded.response.body.0, &mut hear).await.is_some()
+                && let Some(extra) = playback.listen().await
+            {
+                hear(extra);
+            }
             Some(playback.close().await)
         });
     }

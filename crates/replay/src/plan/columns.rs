@@ -10,8 +10,6 @@ pub const ARRIVED_AFTER: &str = "_arrived_after";
 /// This column is 0 for the first sending of an event. Retries are numbered as they arrived.
 pub const RETRY: &str = "_retry";
 
-
-
 /// Wraps a batch whose first columns are [`reprise_store::EVENT_COLUMNS`].
 #[derive(Clone, Copy)]
 pub struct Columns<'a>(pub &'a RecordBatch);

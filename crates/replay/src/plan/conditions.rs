@@ -7,7 +7,7 @@ use reprise_model::{BusinessTime, Error, Result};
 use reprise_query::Session;
 use reprise_store::Header;
 
-use super::{Selection};
+use super::Selection;
 
 pub fn column(header: Header) -> Expr {
     ident(header.name())
@@ -25,7 +25,9 @@ pub fn conditions(
         conditions.push(("--where", condition));
     }
     conditions.extend(of_span(session, selection)?);
-    if let Some(any) = of_entities(session, &selection.entities)? { conditions.push(("--entity", any)); }
+    if let Some(any) = of_entities(session, &selection.entities)? {
+        conditions.push(("--entity", any));
+    }
     if !selection.traces.is_empty() {
         let traces = selection.traces.iter().map(lit).collect();
         conditions.push(("--trace", column(Header::TraceId).in_list(traces, false)));

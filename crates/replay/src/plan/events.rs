@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use reprise_model::{Error, Result, StoredEvent};
 use reprise_store::stored_events;
 
-use super::sorter::{Batches};
+use super::sorter::Batches;
 
 const BATCHES_AHEAD: usize = 4;
 

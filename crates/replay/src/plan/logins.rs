@@ -1,12 +1,13 @@
-//! Finds the logins that a selection needs: the calls that issued the tokens which its own calls use.
+//! A selection may use tokens that were issued by calls outside it, and the target would refuse it
+//! without them. This module finds those logins, so that the plan can send them too.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use reprise_model::{BusinessTime, StoredEvent};
 
-use crate::{tags};
-use crate::message::{Call};
-use crate::secrets::{Tokens};
+use crate::message::Call;
+use crate::secrets::Tokens;
+use crate::tags;
 
 /// Holds the tokens of the selected calls, each with the first time at which it is used or issued.
 #[derive(Default)]

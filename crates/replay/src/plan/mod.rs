@@ -22,10 +22,10 @@ use serde::{Deserialize, Serialize};
 pub use self::events::Events;
 pub use self::select::Selected;
 pub use self::selection::{Order, Selection};
-pub use self::timeline::entity_hash;
 pub use self::sorter::Batches;
-use crate::{tags};
+pub use self::timeline::entity_hash;
 use crate::pace::{Pace, Pacer};
+use crate::tags;
 
 /// A provider makes plans. It is a local store, a server or a case.
 pub trait PlanProvider: Send + Sync {
@@ -99,8 +99,12 @@ impl Plan {
         let mut time = move |stored: Result<StoredEvent>, number: u64| {
             let stored = stored?;
             let speed = tags::speed(&stored.event)?;
-            let is_sent = tags::is_sent(&stored.event); let is_paced = is_sent && number >= warm_up; let due = if is_paced { Some(pacer.next(stored.event.business_time)) } else { None };
-            if let Some(speed) = speed { pacer.speed = speed; }
+            let is_sent = tags::is_sent(&stored.event);
+            let is_paced = is_sent && number >= warm_up;
+            let due = if is_paced { Some(pacer.next(stored.event.business_time)) } else { None };
+            if let Some(speed) = speed {
+                pacer.speed = speed;
+            }
             Ok(is_sent.then_some((stored, due)))
         };
         Ok(Box::new(

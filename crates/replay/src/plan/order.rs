@@ -1,4 +1,6 @@
-//! Reads a selection, adds its logins, and puts it in order.
+//! A selection becomes a plan in one pass over its events, which counts them, notes the tokens that
+//! they use, and feeds them to a sort. The logins that issued those tokens are added before the
+//! sort ends.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -11,14 +13,13 @@ use reprise_model::{Error, Result, StoredEvent};
 use reprise_query::from_engine;
 use reprise_store::{Header, stored_events};
 
-use crate::{tags};
-use super::{Events, Order, Plan, Selected, widened};
 use super::columns::{ARRIVED_AFTER, Columns, RETRY};
-use super::logins::{Issuers, self};
-use super::select::{at_positions};
+use super::logins::{self, Issuers};
+use super::select::at_positions;
 use super::sorter::{Batches, Key, Sorter};
-use super::timeline::{ByEntity, self};
-
+use super::timeline::{self, ByEntity};
+use super::{Events, Order, Plan, Selected, widened};
+use crate::tags;
 
 enum PlanSorter<'a> {
     Arrival(Sorter),
@@ -91,7 +92,17 @@ impl Selected {
             batches = Box::new(batches.chain(sorter.finish()?));
         }
         self.head.logins = seen.logins.into_iter().collect();
-        match self.head.logins.len() { 0 => {} 1 => self.head.notices.push("1 login is added, as the selected calls use its token".to_owned()), count => self.head.notices.push(format!("{count} logins are added, as the selected calls use their tokens")), }
+        match self.head.logins.len() {
+            0 => {}
+            1 => self
+                .head
+                .notices
+                .push("1 login is added, as the selected calls use its token".to_owned()),
+            count => self
+                .head
+                .notices
+                .push(format!("{count} logins are added, as the selected calls use their tokens")),
+        }
         Ok(Plan { head: self.head, events: Events::of_batches(batches, seen.has_replay_tags) })
     }
 
@@ -159,7 +170,9 @@ impl Selected {
             for (stored, is_sent) in stored_events(&rows).zip(&mut is_sent) {
                 tags::speed(&stored.event)?;
                 *is_sent = tags::is_sent(&stored.event);
-                if self.calls.is_some() { seen.tokens.add(&stored); }
+                if self.calls.is_some() {
+                    seen.tokens.add(&stored);
+                }
             }
         }
         for row in (0..rows.num_rows()).filter(|row| is_sent[*row]) {

@@ -17,15 +17,12 @@ use reprise_model::{BusinessTime, Error, Result};
 use reprise_query::{Answer, Session, from_engine};
 use reprise_store::{EVENT_COLUMNS, Header};
 
-
-use crate::{tags};
-use super::{Head, PlanRequest};
 use super::columns::{ARRIVED_AFTER, RETRY};
 use super::conditions::{column, conditions};
 use super::selection::{Order, Selection};
-use super::shard::{Shard};
-
-
+use super::shard::Shard;
+use super::{Head, PlanRequest};
+use crate::tags;
 
 /// Holds a plan's events before they are put in order.
 pub struct Selected {
@@ -75,15 +72,40 @@ impl Selected {
         let shard = selection.shard.map(Shard::new).transpose()?;
         let is_call = session.condition(&format!("tags['{}'] IS NOT NULL", tags::CALL), &all)?;
         let is_partial = condition.is_some() || shard.is_some() || selection.entity_type.is_some();
-        let mut calls = None; if is_partial && !selection.without_logins && !request.of_dependencies { let inbound = all.clone().filter(is_call.and(!is_dependency.clone())); calls = Some(inbound.and_then(|events| sent(events, None)).map_err(from_engine)?); }
-        let frames = || -> EngineResult<Vec<DataFrame>> { let mut selected =
+        let mut calls = None;
+        if is_partial && !selection.without_logins && !request.of_dependencies {
+            let inbound = all.clone().filter(is_call.and(!is_dependency.clone()));
+            calls = Some(inbound.and_then(|events| sent(events, None)).map_err(from_engine)?);
+        }
+        let frames = || -> EngineResult<Vec<DataFrame>> {
+            let mut selected =
                 chosen(typed, condition.unwrap_or(lit(true)), &all, selection.follow_trace)?;
-            if let Some(shard) = shard { selected = selected.filter(shard.has(column(Header::EntityId)))?; } let mut warm_up = None; if selection.warm_up { warm_up = Some(earlier(all.clone(), selected.clone(), &by_sequence)?); } if request.of_dependencies { let mut causes = selected; if let Some(warm_up) = warm_up { causes = causes.union(warm_up)?; } if !request.logins.is_empty() { let logins = all.clone().filter(at_positions(&request.logins))?; causes = causes.union(logins.select(EVENT_COLUMNS.map(column))?)?; }
+            if let Some(shard) = shard {
+                selected = selected.filter(shard.has(column(Header::EntityId)))?;
+            }
+            let mut warm_up = None;
+            if selection.warm_up {
+                warm_up = Some(earlier(all.clone(), selected.clone(), &by_sequence)?);
+            }
+            if request.of_dependencies {
+                let mut causes = selected;
+                if let Some(warm_up) = warm_up {
+                    causes = causes.union(warm_up)?;
+                }
+                if !request.logins.is_empty() {
+                    let logins = all.clone().filter(at_positions(&request.logins))?;
+                    causes = causes.union(logins.select(EVENT_COLUMNS.map(column))?)?;
+                }
                 let calls = all.filter(is_dependency)?;
                 let untraced = calls.clone().filter(column(Header::TraceId).is_null())?;
                 return Ok(vec![sent(untraced.union(in_traces_of(calls, causes)?)?, None)?]);
             }
-            let mut frames = Vec::new(); if let Some(warm_up) = warm_up { frames.push(sent(warm_up, None)?); } frames.push(sent(selected, retries)?); Ok(frames)
+            let mut frames = Vec::new();
+            if let Some(warm_up) = warm_up {
+                frames.push(sent(warm_up, None)?);
+            }
+            frames.push(sent(selected, retries)?);
+            Ok(frames)
         };
         let mut parts = Vec::new();
         for frame in frames().map_err(from_engine)? {

@@ -45,4 +45,3 @@ pub struct Selection {
     /// The events come in this order.
     pub order: Order,
 }
-

@@ -120,7 +120,9 @@ impl Spilled {
             self.file.write_all(&packed).map_err(in_temporary_folder)?;
             chunks.push_back((start..start + packed.len() as u64, bytes.len()));
         }
-        if let Some(first_key) = first_key { self.runs.push(SortedRun { first_key, chunks }); }
+        if let Some(first_key) = first_key {
+            self.runs.push(SortedRun { first_key, chunks });
+        }
         Ok(())
     }
 
@@ -213,7 +215,10 @@ impl Merge {
         while bytes < CHUNK_BYTES
             && let Some(Reverse((_, run))) = self.heads.pop()
         {
-            let cursor = match self.cursors[run].take() { Some(cursor) => Some(cursor), None => self.open(run)? };
+            let cursor = match self.cursors[run].take() {
+                Some(cursor) => Some(cursor),
+                None => self.open(run)?,
+            };
             let mut cursor = cursor.ok_or_else(|| Error::bug("a sorted run has ended early"))?;
             let source = *cursor.source.get_or_insert_with(|| {
                 sources.push(cursor.chunk.clone());
@@ -227,10 +232,15 @@ impl Merge {
                 cursor.row += 1;
             }
             let next = if cursor.row < cursor.keys.len() { Some(cursor) } else { self.open(run)? };
-            if let Some(next) = &next { self.heads.push(Reverse((next.keys[next.row], run))); }
+            if let Some(next) = &next {
+                self.heads.push(Reverse((next.keys[next.row], run)));
+            }
             self.cursors[run] = next;
         }
-        if places.is_empty() { return Ok(None); } picked(&sources, &places).map(Some)
+        if places.is_empty() {
+            return Ok(None);
+        }
+        picked(&sources, &places).map(Some)
     }
 }
 

@@ -16,9 +16,8 @@ use arrow::datatypes::Int64Type;
 use reprise_model::{Error, Result};
 use reprise_store::{EVENT_COLUMNS, Header};
 
-use super::columns::{Columns};
+use super::columns::Columns;
 use super::sorter::{Batches, Key, Sorter};
-
 
 /// Returns each event's key in timeline order.
 pub fn keys(rows: &RecordBatch) -> Vec<Key> {
@@ -91,7 +90,9 @@ impl<'a> ByEntity<'a> {
                 carried_keys(&rows).into_iter().zip(keys(&rows)).map(|([high, low, ..], own)| {
                     let before =
                         last.filter(|(entity, _)| *entity == [high, low]).map(|(_, key)| key);
-                    let highest = own.max(before.unwrap_or(own)); last = Some(([high, low], highest)); highest
+                    let highest = own.max(before.unwrap_or(own));
+                    last = Some(([high, low], highest));
+                    highest
                 });
             sorter.push(with_keys(&rows, &highest.collect::<Vec<_>>())?)?;
         }
@@ -195,5 +196,3 @@ pub fn entity_hash(entity_type: &str, id: &str) -> u128 {
         xxhash_rust::xxh3::xxh3_64(entity_type.as_bytes()),
     )
 }
-
-

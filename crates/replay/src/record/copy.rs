@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use reprise_model::BusinessTime;
 use reprise_model::clock::{Clock, SystemClock};
 
+use super::Proxy;
+use super::frames::Frames;
 use crate::message::{Call, Message, Protocol, grpc, websocket};
-use super::{Proxy};
-use super::frames::{Frames};
 
 /// A copy is queued as soon as it is whole, which is before the caller has the answer's last byte.
 /// A call that ends in any other way is queued when its copy is dropped.
@@ -62,7 +62,9 @@ impl CallCopy {
     }
 
     fn change(&self, change: impl FnOnce(&mut State)) {
-        if let Some(state) = self.state.lock().as_mut() { change(state); }
+        if let Some(state) = self.state.lock().as_mut() {
+            change(state);
+        }
     }
 
     pub fn begin_answer(&self, status: u16, message: Message) {
@@ -88,7 +90,8 @@ impl CallCopy {
                 None => part.message.body.0.extend(data),
                 Some(frames) => {
                     let turn = [websocket::CALLER, websocket::UPSTREAM][half as usize];
-                    let messages = frames[half as usize].read(data); state.call.turns.extend(std::iter::repeat_n(turn, messages));
+                    let messages = frames[half as usize].read(data);
+                    state.call.turns.extend(std::iter::repeat_n(turn, messages));
                 }
             }
         });
@@ -98,7 +101,9 @@ impl CallCopy {
     pub fn keeper(&self, half: Half) -> impl Fn(&[u8], bool) {
         move |data, is_last| {
             self.keep(half, data);
-            if is_last { self.end(half); }
+            if is_last {
+                self.end(half);
+            }
         }
     }
 

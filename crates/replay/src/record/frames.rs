@@ -5,7 +5,7 @@ use std::io::Cursor;
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 
-use crate::message::websocket::{SocketMessage, self};
+use crate::message::websocket::{self, SocketMessage};
 
 #[derive(Default)]
 pub struct Frames {
@@ -31,8 +31,12 @@ impl Frames {
             self.begun.extend(data.iter().zip(mask.iter().cycle()).map(|(byte, mask)| byte ^ mask));
             if header.is_final {
                 let data = std::mem::take(&mut self.begun);
-                let text = std::str::from_utf8(&data).ok().filter(|_| self.is_text).map(SocketMessage::text);
-                self.elements.push(websocket::element(&text.unwrap_or_else(|| SocketMessage::binary(data))));
+                let text = std::str::from_utf8(&data)
+                    .ok()
+                    .filter(|_| self.is_text)
+                    .map(SocketMessage::text);
+                self.elements
+                    .push(websocket::element(&text.unwrap_or_else(|| SocketMessage::binary(data))));
             }
         }
         unread.drain(..unread.len() - rest.len());

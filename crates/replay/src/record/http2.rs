@@ -18,9 +18,9 @@ use reprise_model::innermost_cause;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 
-use crate::message::{Call, Message, HOP_BY_HOP_HEADERS, Protocol, pairs, trace};
-use super::{Proxy};
+use super::Proxy;
 use super::copy::{CallCopy, Half};
+use crate::message::{Call, HOP_BY_HOP_HEADERS, Message, Protocol, pairs, trace};
 
 /// HTTP/2's preface starts with these bytes, which are no method of HTTP/1.1.
 pub const PREFACE: &[u8] = b"PRI ";
@@ -107,7 +107,9 @@ impl HttpBody for Tee {
     ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context)).transpose()?;
         let data = frame.as_ref().and_then(Frame::data_ref);
-        if let Some(data) = data { self.copy.keep(self.half, data); }
+        if let Some(data) = data {
+            self.copy.keep(self.half, data);
+        }
         if let Some(trailers) = frame.as_ref().and_then(Frame::trailers_ref) {
             self.copy.keep_trailers(self.half, pairs(trailers));
         }

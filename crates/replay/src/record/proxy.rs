@@ -21,12 +21,12 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tower::ServiceExt;
 
-use crate::message::{Call, Protocol, trace};
+use super::copy::{CallCopy, Half};
+use super::http2;
+use super::queue::Queue;
 use crate::message::client::{Client, Connector};
 use crate::message::wire::{Framing, MessageHead, malformed, relay, relay_data};
-use super::{http2};
-use super::copy::{CallCopy, Half};
-use super::queue::{Queue};
+use crate::message::{Call, Protocol, trace};
 
 /// One side may go on for this long with a call that the other has left.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -87,7 +87,9 @@ impl Proxy {
         loop {
             let hangs_up = async {
                 match &mut upstream {
-                    Some(upstream) => { let _ = upstream.input.fill_buf().await; }
+                    Some(upstream) => {
+                        let _ = upstream.input.fill_buf().await;
+                    }
                     None => std::future::pending().await,
                 }
             };
@@ -104,7 +106,8 @@ impl Proxy {
                 let stream = tokio::io::join(caller.input, caller.output.into_inner());
                 return http2::serve(self, stream, stop).await;
             }
-            let request = MessageHead::read(&mut caller.input).await.and_then(|head| self.prepare(head));
+            let request =
+                MessageHead::read(&mut caller.input).await.and_then(|head| self.prepare(head));
             let request = match request {
                 Ok(request) => request,
                 Err(error) => {
@@ -311,7 +314,8 @@ async fn refuse(caller: &mut Caller, status: &str, message: &str) -> io::Result<
 /// Closing a connection with unread input would reset it, and the caller might lose its answer.
 async fn close(mut caller: Caller) -> io::Result<()> {
     caller.output.shutdown().await?;
-    let mut nowhere = tokio::io::sink(); let _ = timeout(DRAIN_TIMEOUT, tokio::io::copy_buf(&mut caller.input, &mut nowhere)).await;
+    let mut nowhere = tokio::io::sink();
+    let _ = timeout(DRAIN_TIMEOUT, tokio::io::copy_buf(&mut caller.input, &mut nowhere)).await;
     Ok(())
 }
 

@@ -9,10 +9,10 @@ use std::sync::OnceLock;
 use parking_lot::{Mutex, RwLock};
 use reprise_model::{BusinessTime, Event, Result};
 
-use crate::message::{Call};
-use crate::secrets::{Concealer};
-use super::{RecordSpec};
-use super::spool::{Spool};
+use super::RecordSpec;
+use super::spool::Spool;
+use crate::message::Call;
+use crate::secrets::Concealer;
 
 const BYTES_IN_MEMORY: usize = 64 << 20;
 
@@ -55,7 +55,12 @@ impl Gap {
 
 impl Queue {
     pub fn new(spec: RecordSpec) -> Self {
-        Self { spec, concealer: OnceLock::new(), spool: Mutex::default(), waiting: Mutex::default() }
+        Self {
+            spec,
+            concealer: OnceLock::new(),
+            spool: Mutex::default(),
+            waiting: Mutex::default(),
+        }
     }
 
     pub fn push(&self, mut call: Call, started: BusinessTime) {

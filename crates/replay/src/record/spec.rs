@@ -9,9 +9,9 @@ use reprise_model::calls::CALLS;
 use reprise_model::{BusinessTime, Error, Event, Result, limits};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{tags};
-use crate::destination::{Url};
+use crate::destination::Url;
 use crate::message::{Call, Pattern, Place, REDACTED, server, trace};
+use crate::tags;
 
 #[derive(Args, Clone, Debug)]
 pub struct RecordSpec {
@@ -133,7 +133,8 @@ impl RecordSpec {
         started: BusinessTime,
     ) -> Result<Option<Event>> {
         let id = uuid::Uuid::now_v7().to_string();
-        let hash = xxh3_64(&trace::number(trace.as_ref().unwrap_or(&id)).to_le_bytes()); if hash as f64 > self.sample * u64::MAX as f64 {
+        let hash = xxh3_64(&trace::number(trace.as_ref().unwrap_or(&id)).to_le_bytes());
+        if hash as f64 > self.sample * u64::MAX as f64 {
             return Ok(None);
         }
         let found = self.entity.iter().find_map(|EntityRule(entity_type, place)| {
@@ -155,7 +156,9 @@ impl RecordSpec {
         event.trace_id = trace.unwrap_or_default();
         event.source_system = self.source();
         event.tags.insert(tags::CALL.to_owned(), "http".to_owned());
-        if let Some(name) = &self.dependency { event.tags.insert(tags::DEPENDENCY.to_owned(), name.clone()); }
+        if let Some(name) = &self.dependency {
+            event.tags.insert(tags::DEPENDENCY.to_owned(), name.clone());
+        }
         Ok(Some(event))
     }
 

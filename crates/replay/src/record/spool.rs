@@ -127,7 +127,10 @@ impl Spool {
 
     /// Removes its folders, unless calls are left in them.
     pub fn tidy(&mut self) {
-        if !self.files.is_empty() { return; } for (folder, _lock) in &self.folders {
+        if !self.files.is_empty() {
+            return;
+        }
+        for (folder, _lock) in &self.folders {
             let _ = fs::remove_file(folder.join(LOCK)).and_then(|()| fs::remove_dir(folder));
         }
     }

@@ -9,12 +9,12 @@ use parking_lot::{Mutex, RwLock};
 use reprise_model::clock::{Clock, SystemClock};
 use reprise_model::{ErrorKind, Event, Result, is_fault_of_events, limits};
 
-use crate::{tags};
-use crate::message::{Call};
-use crate::secrets::{Concealer};
-use super::{Proxy};
-use super::queue::{Gap};
-use super::spool::{Spool};
+use super::Proxy;
+use super::queue::Gap;
+use super::spool::Spool;
+use crate::message::Call;
+use crate::secrets::Concealer;
+use crate::tags;
 
 /// Calls gather for this long, so that they share a commit.
 const GATHER: Duration = Duration::from_millis(50);
@@ -110,7 +110,9 @@ impl StoreWriter {
         let queued = self.shared.proxy.queue.take().len() as u64;
         let mut recorded = self.report();
         recorded.lost += queued + self.shared.tally.lock().pending;
-        if let Some(spool) = self.shared.proxy.queue.spool.lock().as_mut() { spool.tidy(); }
+        if let Some(spool) = self.shared.proxy.queue.spool.lock().as_mut() {
+            spool.tidy();
+        }
         recorded
     }
 }
@@ -144,7 +146,9 @@ impl Shared {
                     self.tally.lock().lose(Some(Gap { calls: segment.calls().max(1), ..now }));
                 }
             }
-            if let Some(spool) = queue.spool.lock().as_mut() { spool.pop(); }
+            if let Some(spool) = queue.spool.lock().as_mut() {
+                spool.pop();
+            }
         }
         let gap = {
             let mut tally = self.tally.lock();
@@ -163,7 +167,9 @@ impl Shared {
         storage: &dyn Storage,
     ) {
         // A token may show for what it is only in a later call than the one that was given it.
-        for event in &mut events { let _ = conceal_again(event, &concealer.read()); }
+        for event in &mut events {
+            let _ = conceal_again(event, &concealer.read());
+        }
         let mut rest = &events[..];
         while !rest.is_empty() {
             let sizes = rest
@@ -220,7 +226,9 @@ fn conceal_again(event: &mut Event, concealer: &Concealer) -> Result<()> {
     let Some(mut call) = Call::of(event)? else { return Ok(()) };
     if !concealer.replace_elsewhere(&mut call, Default::default()).0.is_empty() {
         event.payload = call.payload()?;
-        if let Some(id) = concealer.replace_in(&event.entity_id) { event.entity_id = id; }
+        if let Some(id) = concealer.replace_in(&event.entity_id) {
+            event.entity_id = id;
+        }
     }
     Ok(())
 }

@@ -5,10 +5,10 @@ use std::str::FromStr;
 
 use reprise_model::{Error, Payload, Result};
 
-use crate::{placeholder};
-use crate::message::{Message, Pattern, Step};
-use super::{ParsedEvent};
+use super::ParsedEvent;
 use super::kinds::{KindContext, Kinds, TypedId};
+use crate::message::{Message, Pattern, Step};
+use crate::placeholder;
 
 #[derive(Clone, Debug)]
 pub struct Capture {
@@ -78,7 +78,11 @@ impl Capture {
         let named = named.or_else(|| {
             let (path, located) =
                 find(&parsed.call.as_ref()?.response, &"header:location".parse().ok()?)?;
-            kinds.at(&path, &id, &KindContext::default()).into_iter().next().filter(|_| located == id)
+            kinds
+                .at(&path, &id, &KindContext::default())
+                .into_iter()
+                .next()
+                .filter(|_| located == id)
         });
         // A call whose entity is given by its answer has made that entity.
         let is_entity = id == event.entity_id
@@ -88,7 +92,8 @@ impl Capture {
             });
         let kind = named.or_else(|| kinds.of_name(&event.entity_type).filter(|_| is_entity));
         let bare = [Step::Name("id".to_owned())];
-        let kind = kind.or_else(|| kinds.at(&bare, &id, &KindContext::of(parsed)).into_iter().next());
+        let kind =
+            kind.or_else(|| kinds.at(&bare, &id, &KindContext::of(parsed)).into_iter().next());
         (!placeholder::is_in(&id)).then(|| TypedId { kind: kind.unwrap_or_default(), id })
     }
 }

@@ -10,13 +10,13 @@ use reprise_model::schema::Schemas;
 use reprise_model::{Event, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::given::{Given};
-use crate::message::{Content, Step, text};
-use crate::message::edit::{Edit, is_whole_number, self};
-use crate::recent::{Recent};
-use crate::secrets::{Secrets, plain};
-use super::{Capture, ParsedEvent, like_uuid, hash_with_key};
 use super::kinds::{Alias, ByTypedId, KindContext, Kinds, TypedId, root};
+use super::{Capture, ParsedEvent, hash_with_key, like_uuid};
+use crate::given::Given;
+use crate::message::edit::{self, Edit, is_whole_number};
+use crate::message::{Content, Step, text};
+use crate::recent::Recent;
+use crate::secrets::{Secrets, plain};
 
 /// A field that holds an entity's id is named by the entity type and one of these endings.
 const ID_ENDINGS: [&str; 6] = ["", "s", "id", "ids", "no", "number"];
@@ -24,8 +24,13 @@ const ID_ENDINGS: [&str; 6] = ["", "s", "id", "ids", "no", "number"];
 /// At most this many names are kept for a note.
 const MOST_NAMES: usize = 10;
 
-/// The flags that change ids: `--fresh-ids`, `--fresh-entities`, `--capture` and `--id-kind`.
-pub struct IdOptions { pub fresh_events: bool, pub fresh_entities: bool, pub captures: Vec<Given<Capture>>, pub aliases: Vec<Alias> }
+/// Holds the flags that change ids: `--fresh-ids`, `--fresh-entities`, `--capture` and `--id-kind`.
+pub struct IdOptions {
+    pub fresh_events: bool,
+    pub fresh_entities: bool,
+    pub captures: Vec<Given<Capture>>,
+    pub aliases: Vec<Alias>,
+}
 
 pub struct Ids {
     key: [u8; 32],
@@ -67,11 +72,14 @@ fn hash_of_number(stem: &str, id: &str) -> u64 {
 impl Ids {
     pub fn new(options: IdOptions, salt: u64, schemas: &Schemas, secrets: Secrets) -> Self {
         let IdOptions { fresh_events, fresh_entities, captures, aliases } = options;
-let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
+        let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         Self {
             suffix: format!("-{:08x}", hash_with_key(&key, "suffix") as u32),
             key,
-            fresh_events, fresh_entities, captures, kinds: Kinds { aliases },
+            fresh_events,
+            fresh_entities,
+            captures,
+            kinds: Kinds { aliases },
             entities: HashSet::new(),
             stems: BTreeSet::new(),
             schemas: schemas.clone(),
@@ -179,7 +187,9 @@ let key = blake3::derive_key("Reprise replay ids", &salt.to_le_bytes());
         let of_entity = || Vec::from_iter(self.kinds.of_name(&event.entity_type));
         let mut found = Vec::from_iter(typed_ids.find(&event.entity_id, of_entity).copied());
         let mut request = parsed.clone();
-        if let Some(call) = &mut request.call { call.response = Default::default(); }
+        if let Some(call) = &mut request.call {
+            call.response = Default::default();
+        }
         let _ = request.edit(&self.schemas, &mut |path, value| {
             in_words(path, value, &mut |path, value| {
                 found.extend(typed_ids.find(value, || self.kinds.at(path, value, &context)));
@@ -295,6 +305,7 @@ fn in_words(path: &[Step], value: &str, edit: &mut Edit<'_>) -> Option<String> {
         ([Step::Header(_)], _) => edit::words(value, edit),
         ([Step::Segment(_)], Some((id, ending))) => Some(format!("{}.{ending}", edit(path, id)?)),
         _ if value.starts_with('/') || value.starts_with("http") => edit::url(value, edit),
-        _ if value.contains(',') => edit::pieces(value, ",", |id| edit(path, id)), _ => None,
+        _ if value.contains(',') => edit::pieces(value, ",", |id| edit(path, id)),
+        _ => None,
     })
 }

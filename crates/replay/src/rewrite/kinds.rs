@@ -8,9 +8,9 @@ use std::str::FromStr;
 use reprise_model::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Step};
-use crate::message::edit::{is_whole_number};
-use super::{ParsedEvent};
+use super::ParsedEvent;
+use crate::message::Step;
+use crate::message::edit::is_whole_number;
 
 const ID_WORDS: [&str; 4] = ["id", "ids", "no", "number"];
 /// These names of members and segments say nothing about the kind of an id.
@@ -70,7 +70,9 @@ pub fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut is_after_small = false;
     for letter in name.chars() {
-        if letter.is_uppercase() && is_after_small { spaced.push(' '); }
+        if letter.is_uppercase() && is_after_small {
+            spaced.push(' ');
+        }
         spaced.extend(letter.to_lowercase());
         is_after_small = letter.is_lowercase();
     }

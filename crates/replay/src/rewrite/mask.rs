@@ -8,9 +8,9 @@ use reprise_model::schema::Schemas;
 use reprise_model::value::Number;
 use reprise_model::{Error, Event, Result};
 
-use crate::given::{Given};
+use super::{ParsedEvent, hash_with_key, like_uuid};
+use crate::given::Given;
 use crate::message::{Pattern, Step, Substitutes};
-use super::{ParsedEvent, like_uuid, hash_with_key};
 
 /// The pseudonym of a number has fifteen digits, which a float holds exactly.
 const LEAST_NUMBER: u128 = 10u128.pow(14);
@@ -59,7 +59,9 @@ impl Masks {
                 self.types_with_masked_ids.insert(parsed.stored.event.entity_type);
             }
             Ok(_) => {}
-            Err(error) => { self.first_failure.get_or_insert(error); }
+            Err(error) => {
+                self.first_failure.get_or_insert(error);
+            }
         }
     }
 
@@ -86,7 +88,8 @@ impl Masks {
         let is_masked_already = masked.values().any(|new| *new == event.entity_id);
         if self.types_with_masked_ids.contains(&event.entity_type) && !is_masked_already {
             let new = pseudonym(&self.key, &event.entity_id);
-            let old = std::mem::replace(&mut parsed.stored.event.entity_id, new.clone()); masked.insert(old, new);
+            let old = std::mem::replace(&mut parsed.stored.event.entity_id, new.clone());
+            masked.insert(old, new);
         }
         if masked.is_empty() { Ok(()) } else { self.mask_elsewhere(parsed, &masked) }
     }
@@ -112,15 +115,33 @@ impl Masks {
             {
                 self.names.insert(name.clone());
             }
-            let mut is_matched = false; for (pattern, has_matched) in self.patterns.iter().zip(&mut self.has_matched) { if pattern.matches(path) { *has_matched = true; is_matched = true; } } if !is_matched || value.is_empty() { return None; } let new = masked.entry(value.to_owned()).or_insert_with(|| pseudonym(&self.key, value)); Some(new.clone()) };
+            let mut is_matched = false;
+            for (pattern, has_matched) in self.patterns.iter().zip(&mut self.has_matched) {
+                if pattern.matches(path) {
+                    *has_matched = true;
+                    is_matched = true;
+                }
+            }
+            if !is_matched || value.is_empty() {
+                return None;
+            }
+            let new = masked.entry(value.to_owned()).or_insert_with(|| pseudonym(&self.key, value));
+            Some(new.clone())
+        };
         let id = &mut parsed.stored.event.entity_id;
-        if let Some(new) = mask(&[Step::Name("entity_id".to_owned())], id) { *id = new; }
+        if let Some(new) = mask(&[Step::Name("entity_id".to_owned())], id) {
+            *id = new;
+        }
         parsed.edit(&self.schemas, &mut mask).map_err(|error| error.at("--mask"))?;
         Ok(masked)
     }
 
     /// Replaces the masked values in the rest of the event.
-    fn mask_elsewhere(&self, parsed: &mut ParsedEvent, masked: &HashMap<String, String>) -> Result<()> {
+    fn mask_elsewhere(
+        &self,
+        parsed: &mut ParsedEvent,
+        masked: &HashMap<String, String>,
+    ) -> Result<()> {
         let distinct = masked.iter().filter(|(value, _)| is_distinct(value));
         let substitutes = Substitutes::new(distinct.map(|(old, new)| (old.as_str(), new.as_str())));
         let pseudonyms: HashSet<&str> = masked.values().map(String::as_str).collect();
@@ -139,7 +160,9 @@ impl Masks {
         let Event { entity_id, event_id, event_type, source_system, trace_id, .. } =
             &mut parsed.stored.event;
         for text in [entity_id, event_id, event_type, source_system, trace_id] {
-            if let Some(new) = replace(&[], text) { *text = new; }
+            if let Some(new) = replace(&[], text) {
+                *text = new;
+            }
         }
         Ok(())
     }

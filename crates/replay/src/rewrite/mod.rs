@@ -15,8 +15,8 @@ pub use self::capture::Capture;
 pub use self::ids::{IdOptions, Ids};
 pub use self::kinds::{Alias, ByTypedId, KindContext, TypedId, words};
 pub use self::mask::{Masks, is_distinct};
+use crate::message::edit::{self, Edit};
 use crate::message::{Call, Step, Substitutes};
-use crate::message::edit::{Edit, self};
 
 /// Holds an event, and its payload as a [`Call`] if it is a recorded call. So the call is parsed
 /// only once for all rewrites.
@@ -49,7 +49,9 @@ impl ParsedEvent {
         }
         for (name, value) in event.tags.iter_mut().filter(|(name, _)| !name.starts_with("replay."))
         {
-            if let Some(new) = edit(&[Step::Header(name.clone())], value) { *value = new; }
+            if let Some(new) = edit(&[Step::Header(name.clone())], value) {
+                *value = new;
+            }
         }
         Ok(())
     }
@@ -63,7 +65,9 @@ impl ParsedEvent {
                 let text = message.decoded().and_then(|bytes| String::from_utf8(bytes.into()).ok());
                 let renamed =
                     text.and_then(|it| edit::names(&it, |name| substitutes.in_text(name)));
-                if let Some(text) = renamed { message.set_decoded(text); }
+                if let Some(text) = renamed {
+                    message.set_decoded(text);
+                }
             }
             event.payload = call.payload()?;
         } else if let Payload::Json(text) = &mut event.payload

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use reprise_model::{Error, Result};
 
-use crate::pace::{Speed};
+use crate::pace::Speed;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Command {

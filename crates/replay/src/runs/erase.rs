@@ -24,7 +24,9 @@ impl Runs {
                 Err(error) if error.kind() == ErrorKind::Conflict => {
                     under_way.push(definition.name)
                 }
-                locked => locked?.erase(definition, status, &|position| is_erased(branch, position))?,
+                locked => {
+                    locked?.erase(definition, status, &|position| is_erased(branch, position))?
+                }
             }
         }
         Ok(under_way)
@@ -33,7 +35,8 @@ impl Runs {
     /// Lists the names of the runs that began before a time, and are not under way.
     pub fn older_than(&self, time: RecordTime) -> Result<Vec<String>> {
         let runs = self.all()?.into_iter();
-        let old = runs.filter(|(run, folder)| run.start_time < time.micros() && !folder.is_locked());
+        let old =
+            runs.filter(|(run, folder)| run.start_time < time.micros() && !folder.is_locked());
         Ok(old.map(|(run, _)| run.name).collect())
     }
 }

@@ -12,8 +12,8 @@ use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{Spec};
 use super::{Command, Row, State, Status};
+use crate::spec::Spec;
 
 const DEFINITION: &str = "run.json";
 const STATUS: &str = "status.json";
@@ -162,7 +162,12 @@ impl RunFolder {
                         .open(COMMANDS)
                         .and_then(|file| file.set_len(0).map(|()| file))
                         .map_err(in_file(&self.0))?;
-                    return Ok(LockedRun { folder: self, _lock: lock, commands, unread: String::new() });
+                    return Ok(LockedRun {
+                        folder: self,
+                        _lock: lock,
+                        commands,
+                        unread: String::new(),
+                    });
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
                 Err(TryLockError::Error(error)) => return Err(in_file(&self.0)(error)),

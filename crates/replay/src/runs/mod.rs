@@ -40,15 +40,21 @@ impl Runs {
     }
 
     fn folder(&self, name: &str) -> RunFolder {
-        let hash = xxhash_rust::xxh3::xxh3_128(name.to_lowercase().as_bytes()); RunFolder(self.0.join(format!("{hash:032x}")))
+        let hash = xxhash_rust::xxh3::xxh3_128(name.to_lowercase().as_bytes());
+        RunFolder(self.0.join(format!("{hash:032x}")))
     }
 
     /// Lists all runs, the oldest first.
     fn all(&self) -> Result<Vec<(Definition, RunFolder)>> {
         let mut runs = Vec::new();
-        if !self.0.exists() { return Ok(runs); } for entry in fs::read_dir(&self.0).map_err(in_file(&self.0))? {
+        if !self.0.exists() {
+            return Ok(runs);
+        }
+        for entry in fs::read_dir(&self.0).map_err(in_file(&self.0))? {
             let folder = RunFolder(entry.map_err(in_file(&self.0))?.path());
-            if let Some(definition) = folder.definition()? { runs.push((definition, folder)); }
+            if let Some(definition) = folder.definition()? {
+                runs.push((definition, folder));
+            }
         }
         runs.sort_by_key(|(definition, _)| definition.start_time);
         Ok(runs)
@@ -153,7 +159,9 @@ impl Runs {
             let locked = self.folder(&definition.name).lock(&definition.name);
             match locked.and_then(|locked| self.check_name(&definition.name).map(|()| locked)) {
                 Err(error) if error.kind() == ErrorKind::Conflict && !is_named => {}
-                locked => return locked.and_then(|locked| locked.define(definition).map(|()| locked)),
+                locked => {
+                    return locked.and_then(|locked| locked.define(definition).map(|()| locked));
+                }
             }
         }
     }

@@ -5,8 +5,8 @@ use reprise_model::StoredEvent;
 use serde::{Deserialize, Serialize};
 
 use crate::message::{Call, Content};
-use crate::plan::{entity_hash};
-use crate::rewrite::{TypedId};
+use crate::plan::entity_hash;
+use crate::rewrite::TypedId;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -83,7 +83,6 @@ pub struct Row {
     pub lost: Vec<TypedId>,
 }
 
-
 /// Holds what the recording has for a row.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -95,19 +94,18 @@ pub struct Recorded {
 }
 
 impl Subject {
-/// Describes an event that has no sequence yet.
-pub fn of(stored: &StoredEvent) -> Self {
-    let event = &stored.event;
-    Self {
-        sequence: 0,
-        position: stored.position.0,
-        entity_type: event.entity_type.clone(),
-        entity_id: event.entity_id.clone(),
-        event_id: event.event_id.clone(),
-        trace_id: Some(event.trace_id.clone()).filter(|trace| !trace.is_empty()),
+    /// Describes an event that has no sequence yet.
+    pub fn of(stored: &StoredEvent) -> Self {
+        let event = &stored.event;
+        Self {
+            sequence: 0,
+            position: stored.position.0,
+            entity_type: event.entity_type.clone(),
+            entity_id: event.entity_id.clone(),
+            event_id: event.event_id.clone(),
+            trace_id: Some(event.trace_id.clone()).filter(|trace| !trace.is_empty()),
+        }
     }
-}
-
 
     pub fn into_row(self, outcome: Outcome) -> Row {
         let Self { sequence, position, entity_type, entity_id, event_id, trace_id } = self;
@@ -128,7 +126,6 @@ pub fn of(stored: &StoredEvent) -> Self {
     }
 }
 
-
 impl Row {
     pub fn stops_its_entity(&self) -> bool {
         matches!(self.outcome, Outcome::Failed | Outcome::HeldBack)
@@ -138,7 +135,6 @@ impl Row {
         entity_hash(&self.entity_type, &self.entity_id)
     }
 }
-
 
 impl Recorded {
     pub fn of(position: i64, call: &Call) -> Self {

@@ -15,8 +15,8 @@ use reprise_query::tables::{RunProvider, in_memory};
 use reprise_query::{from_engine, to_engine};
 use reprise_store::column_of::{longs, texts};
 
-use crate::message::{Content};
 use super::{Outcome, Row, Runs, Status};
+use crate::message::Content;
 
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 8 << 20;
@@ -91,9 +91,14 @@ impl Rows {
                     .flat_map(|content| &content.body)
                     .map(String::len)
                     .sum::<usize>();
-                if row.outcome != Outcome::Uncalled { taken.push(row); }
+                if row.outcome != Outcome::Uncalled {
+                    taken.push(row);
+                }
             }
-            if taken.is_empty() { return Ok(None); } batch(&taken, &zone).map(Some)
+            if taken.is_empty() {
+                return Ok(None);
+            }
+            batch(&taken, &zone).map(Some)
         };
         Ok(std::iter::from_fn(move || next().transpose()))
     }

@@ -9,11 +9,11 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 use reprise_model::{Error, Result};
 
-use crate::{placeholder};
+use super::labelled;
+use super::names::{self, TOKEN_BYTES};
 use crate::message::{Call, Message, REDACTED, Step, Substitutes, edit, grpc, text};
-use crate::recent::{Recent};
-use super::{labelled};
-use super::names::{TOKEN_BYTES, self};
+use crate::placeholder;
+use crate::recent::Recent;
 
 /// A shorter password would be found inside other values by chance.
 const SOUGHT_BYTES: usize = 6;
@@ -107,7 +107,11 @@ impl Concealer {
             search(value.as_bytes());
             None
         });
-        for message in [&call.request, &call.response] { if let Some(bytes) = message.unstructured() { search(&bytes); } }
+        for message in [&call.request, &call.response] {
+            if let Some(bytes) = message.unstructured() {
+                search(&bytes);
+            }
+        }
         let pairs =
             found.0.iter().map(|(value, placeholder)| (value.as_str(), placeholder.as_str()));
         let substitutes = Substitutes::new(pairs);
@@ -115,7 +119,9 @@ impl Concealer {
         for Message { headers, concealed, .. } in [&mut call.request, &mut call.response] {
             for (name, value) in headers.iter().filter(|(name, _)| self.is_kept(name)) {
                 let is_new = concealed.iter().all(|(known, _)| known != name);
-                if is_new && let Some(hidden) = substitutes.in_text(value) { concealed.push((name.clone(), hidden)); }
+                if is_new && let Some(hidden) = substitutes.in_text(value) {
+                    concealed.push((name.clone(), hidden));
+                }
             }
         }
         found
@@ -135,7 +141,9 @@ impl Concealer {
         for shaped in BY_SHAPE.captures_iter(bytes) {
             let text = |group: usize| Some(String::from_utf8_lossy(shaped.get(group)?.as_bytes()));
             let token = || text(3).filter(|token| names::is_like_a_token(token));
-            if let Some(value) = text(1).or(text(2)).or_else(token) { self.placeholder(&value, found); }
+            if let Some(value) = text(1).or(text(2)).or_else(token) {
+                self.placeholder(&value, found);
+            }
         }
         for (index, start) in bytes.array_windows::<TOKEN_BYTES>().enumerate() {
             if index > 0 && bytes[index - 1].is_ascii_alphanumeric() {
@@ -197,7 +205,8 @@ impl Concealer {
         let is_url =
             value.contains(['?', '#']) && (value.starts_with("http") || value.starts_with('/'));
         let name = Step::last_name(path).unwrap_or_default();
-        let new = self.named(name, value, is_in_form, found); if new.is_none() && is_url { self.in_url(value, found) } else { new }
+        let new = self.named(name, value, is_in_form, found);
+        if new.is_none() && is_url { self.in_url(value, found) } else { new }
     }
 
     /// A login may give its token in the fragment, as it would in a query.
@@ -248,7 +257,8 @@ impl Concealer {
             Some(format!("{name}{}", self.placeholder(value, found)?))
         };
         let cookies = header.split(';').enumerate().map(|(index, cookie)| {
-            let new = if index < count { replace(cookie) } else { None }; new.unwrap_or_else(|| cookie.to_owned())
+            let new = if index < count { replace(cookie) } else { None };
+            new.unwrap_or_else(|| cookie.to_owned())
         });
         cookies.collect::<Vec<_>>().join(";")
     }
@@ -263,7 +273,9 @@ impl Concealer {
             let messages = grpc::messages(&bytes, message.header("content-type"))?;
             grpc::edit(&messages, grpc::Reach::Texts, &mut replace)
         });
-        if let Some(bytes) = edited { message.set_decoded(bytes); }
+        if let Some(bytes) = edited {
+            message.set_decoded(bytes);
+        }
     }
 
     fn in_body(&self, message: &mut Message, found: &mut Found) {
@@ -280,12 +292,16 @@ impl Concealer {
             }),
             (None, None) => None,
         };
-        if let Some(bytes) = edited { message.set_decoded(bytes); }
+        if let Some(bytes) = edited {
+            message.set_decoded(bytes);
+        }
         let json =
             message.decoded().filter(|bytes| matches!(bytes.trim_ascii_start(), [b'{' | b'[', ..]));
         let edited = json.and_then(|it| {
             labelled::edit_in_json(&it, |name, value| self.named(name, value, false, found))
         });
-        if let Some(bytes) = edited { message.set_decoded(bytes); }
+        if let Some(bytes) = edited {
+            message.set_decoded(bytes);
+        }
     }
 }

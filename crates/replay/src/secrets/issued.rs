@@ -3,9 +3,9 @@
 
 use std::collections::HashMap;
 
-use crate::message::{Substitutes};
-use crate::message::edit::{escaped};
-use super::names::{TOKEN_BYTES};
+use super::names::TOKEN_BYTES;
+use crate::message::Substitutes;
+use crate::message::edit::escaped;
 
 #[derive(Default)]
 pub struct Issued {

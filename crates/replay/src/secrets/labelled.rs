@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use crate::{placeholder};
-use crate::message::edit::{spliced};
 use super::{names, table};
+use crate::message::edit::spliced;
+use crate::placeholder;
 
 /// Each pattern captures a name and then its value. The first two patterns also apply within JSON.
 static FORMS: LazyLock<[Regex; 9]> = LazyLock::new(|| {

@@ -9,15 +9,15 @@
 //! in every call, and the calls of one login can be found without knowing its token.
 
 mod conceal;
-mod resolve;
 mod issued;
 pub mod labelled;
 pub mod names;
+mod resolve;
 mod table;
 pub mod tokens;
 
 pub use self::conceal::Concealer;
-pub use self::resolve::{Secret, SecretPlace, Secrets, renew_kept_headers};
 pub use self::labelled::without_credentials;
 pub use self::names::plain;
+pub use self::resolve::{Secret, SecretPlace, Secrets, renew_kept_headers};
 pub use self::tokens::Tokens;

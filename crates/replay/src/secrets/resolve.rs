@@ -12,11 +12,11 @@ use regex::Captures;
 use reprise_model::names::{alternatives, quote};
 use reprise_model::{Error, Result};
 
-use crate::{placeholder};
-use crate::given::{Given};
-use crate::message::{Call, Content, Message, Step, Substitutes};
+use super::issued::Issued;
 use super::{Tokens, labelled, names};
-use super::issued::{Issued};
+use crate::given::Given;
+use crate::message::{Call, Content, Message, Step, Substitutes};
+use crate::placeholder;
 
 /// At most this many names are kept for a message to the user.
 const MOST_NAMES: usize = 100;
@@ -94,7 +94,10 @@ impl FromStr for Secret {
 impl Secret {
     /// Returns the part of the flag before its `=`.
     pub fn label(&self) -> String {
-        match &self.login { Some(login) => format!("{}@{login}", self.name), None => self.name.clone() }
+        match &self.login {
+            Some(login) => format!("{}@{login}", self.name),
+            None => self.name.clone(),
+        }
     }
 }
 
@@ -124,7 +127,7 @@ struct Value {
 
 impl Secrets {
     /// Reads the value of each `--secret`. `own_headers` are the names that `--header` sets.
-pub fn new(secrets: &[Given<Secret>], own_headers: Vec<String>) -> Result<Self> {
+    pub fn new(secrets: &[Given<Secret>], own_headers: Vec<String>) -> Result<Self> {
         let read = |secret: &Given<Secret>| {
             let text = secret.place.read().map_err(|error| error.at("--secret"))?;
             Ok(Value { secret: (**secret).clone(), text, is_used: false })
@@ -260,18 +263,20 @@ pub fn new(secrets: &[Given<Secret>], own_headers: Vec<String>) -> Result<Self> 
             *said = hidden;
         }
         let issued = self.issued.read();
-        if !issued.is_empty() && let Some(hidden) = issued.hidden(said) {
+        if !issued.is_empty()
+            && let Some(hidden) = issued.hidden(said)
+        {
             *said = hidden;
         }
     }
 
     /// Hides the same values in the path and the body of a request or an answer.
-pub fn hide_in(&self, content: &mut Content) {
-self.hide(&mut content.path);
-self.hide(&mut content.body);
-}
+    pub fn hide_in(&self, content: &mut Content) {
+        self.hide(&mut content.path);
+        self.hide(&mut content.body);
+    }
 
-pub fn note(&self) -> Option<String> {
+    pub fn note(&self) -> Option<String> {
         let missing = self.missing.lock();
         let first = missing.first()?;
         Some(format!(

@@ -4,14 +4,14 @@
 
 use std::ops::Range;
 
-use crate::message::edit::{spliced};
-use super::{names};
+use super::names;
+use crate::message::edit::spliced;
 
 const SEPARATORS: &[u8] = b",;\t|";
 /// A line with one of these is code or markup, and no header.
 const NOT_IN_A_HEADER: &[u8] = b"{}<>=";
 
-/// `edit` gets each value with the name of its column, and may give another value.
+/// Gives `edit` each value with the name of its column, for which it may return another value.
 pub fn edit(bytes: &[u8], mut edit: impl FnMut(&str, &str) -> Option<String>) -> Option<Vec<u8>> {
     let mut start = 0;
     let mut changes = Vec::new();
@@ -25,7 +25,9 @@ pub fn edit(bytes: &[u8], mut edit: impl FnMut(&str, &str) -> Option<String>) ->
             (cells, start) = row(bytes, start, separator);
             for (name, cell) in columns.iter().zip(cells) {
                 let value = String::from_utf8_lossy(&bytes[cell.clone()]).replace("\"\"", "\"");
-                if let Some(new) = edit(name, &value) { changes.push((cell, new)); }
+                if let Some(new) = edit(name, &value) {
+                    changes.push((cell, new));
+                }
             }
         }
     }

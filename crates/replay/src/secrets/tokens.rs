@@ -6,8 +6,8 @@ use std::collections::HashMap;
 
 use regex::Match;
 
-use crate::{placeholder};
 use crate::message::{Call, Message, Step};
+use crate::placeholder;
 
 /// Up to this much of the text before a placeholder is looked for in the target's answer.
 const LONGEST_LABEL: usize = 80;
@@ -56,7 +56,9 @@ impl Tokens {
                 let token = placeholder::plain(one.as_str()).to_owned();
                 if self.issued.contains(&token) || place.starts_with("set-cookie") {
                     let value = given.get(&place).and_then(|given| counterpart(&text, one, given));
-                    if let Some(value) = value { found.insert(token, value.to_owned()); }
+                    if let Some(value) = value {
+                        found.insert(token, value.to_owned());
+                    }
                 }
             }
         }

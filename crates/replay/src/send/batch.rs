@@ -12,12 +12,12 @@ use std::time::Instant;
 use reprise_model::message::{Blob, Message};
 use reprise_model::{Error, ErrorKind, Event, Result, StoredEvent, Zone, is_fault_of_events};
 
-use crate::destination::{BodyForm};
-use crate::rewrite::{Ids};
-use crate::runs::{Journal, Outcome, Row, Subject, trim_to_last_line};
-use super::{headers};
+use super::headers;
 use super::item::{Item, Load};
-use super::topic::{Topic};
+use super::topic::Topic;
+use crate::destination::BodyForm;
+use crate::rewrite::Ids;
+use crate::runs::{Journal, Outcome, Row, Subject, trim_to_last_line};
 
 /// This function stores all of the events or none.
 pub type Appender = Box<dyn Fn(Vec<Event>) -> Result<()> + Send>;
@@ -42,7 +42,13 @@ impl Sink<'_> {
                 path.display()
             )));
         }
-        let failed = |error| cannot_write(error).at(path.display()); let file = File::options().create(true).append(true).read(has_lines).open(path).map_err(failed)?; if has_lines { trim_to_last_line(&file).map_err(failed)?; } Ok(Self::Text(RefCell::new(Box::new(file))))
+        let failed = |error| cannot_write(error).at(path.display());
+        let file =
+            File::options().create(true).append(true).read(has_lines).open(path).map_err(failed)?;
+        if has_lines {
+            trim_to_last_line(&file).map_err(failed)?;
+        }
+        Ok(Self::Text(RefCell::new(Box::new(file))))
     }
 }
 
@@ -83,8 +89,9 @@ impl BatchTarget<'_> {
                     .iter_mut()
                     .take(count)
                     .map(|item| std::mem::replace(&mut item.load, Load::Skipped));
-                let outcomes =
-                    through_first_failure(loads.map(|load| topic.send(&self.message(self.event(load)?)?)));
+                let outcomes = through_first_failure(
+                    loads.map(|load| topic.send(&self.message(self.event(load)?)?)),
+                );
                 topic.flush().and(unless_fatal(outcomes))?
             }
         };
@@ -104,8 +111,8 @@ impl BatchTarget<'_> {
         self.ids.apply(&mut parsed).map(|()| parsed.stored)
     }
 
-        /// Builds the message for a topic. Its key is the id of the event's entity.
-fn message(&self, mut stored: StoredEvent) -> Result<Message> {
+    /// Builds the message for a topic. Its key is the id of the event's entity.
+    fn message(&self, mut stored: StoredEvent) -> Result<Message> {
         let event = &mut stored.event;
         let id = headers::key(event, self.has_many_types);
         let key = event.entity_id.as_str().into();
@@ -120,14 +127,16 @@ fn message(&self, mut stored: StoredEvent) -> Result<Message> {
         Ok(message)
     }
 
-fn write<'a>(
+    fn write<'a>(
         &self,
         items: impl Iterator<Item = &'a mut Item>,
         output: &mut dyn Write,
     ) -> Result<Vec<Result<()>>> {
         let mut text = String::new();
         let mut add = |item: &mut Item| {
-            let stored = self.event(std::mem::replace(&mut item.load, Load::Skipped))?; text.push_str(&self.form.line(&stored, &self.zone)?); text.push('\n');
+            let stored = self.event(std::mem::replace(&mut item.load, Load::Skipped))?;
+            text.push_str(&self.form.line(&stored, &self.zone)?);
+            text.push('\n');
             Ok(())
         };
         let outcomes = through_first_failure(items.map(&mut add));

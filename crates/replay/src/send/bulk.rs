@@ -1,4 +1,5 @@
-//! Writes a plan as JSON Lines straight from its columns, where nothing paces, changes or keeps it.
+//! If nothing paces or changes the events and no run keeps them, a plan is written as JSON Lines
+//! straight from its columns. That skips the feed and the sender, and builds no event.
 
 use std::io::Write;
 
@@ -7,11 +8,11 @@ use reprise_model::event_json::{self, Line};
 use reprise_model::{BusinessTime, Result, Zone};
 use reprise_store::Header;
 
+use super::batch::cannot_write;
+use super::feed::PlanHash;
+use crate::plan::columns::Columns;
 use crate::plan::{Batches, Head};
-use crate::plan::columns::{Columns};
-use crate::runs::{Journal};
-use super::feed::{PlanHash};
-use super::batch::{cannot_write};
+use crate::runs::Journal;
 
 pub fn write(
     batches: Batches,

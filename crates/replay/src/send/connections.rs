@@ -20,10 +20,10 @@ use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::{WebSocketStream, tungstenite};
 use tower::{Service, ServiceExt};
 
-use crate::destination::{Url};
-use crate::message::{Message, self};
-use crate::message::client::{Client, Connector, self};
-use crate::message::wire::{MessageHead, self};
+use crate::destination::Url;
+use crate::message::client::{self, Client, Connector};
+use crate::message::wire::{self, MessageHead};
+use crate::message::{self, Message};
 
 /// An answer is an HTTP status and a message.
 pub type Answer = (u16, Message);
@@ -133,7 +133,9 @@ impl Connections {
                 answer = &mut reading => (false, answer?),
             }
         };
-        if is_sent && keeps_alive { self.idle.borrow_mut().push(open); }
+        if is_sent && keeps_alive {
+            self.idle.borrow_mut().push(open);
+        }
         Ok(answer)
     }
 }

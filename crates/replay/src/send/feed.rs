@@ -8,19 +8,16 @@ use reprise_model::{Result, StoredEvent};
 use tokio::sync::mpsc::{self, Receiver};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::{tags};
-use crate::plan::{Head, Plan};
-use crate::rewrite::{ByTypedId, ParsedEvent, Ids, Masks};
-use crate::runs::{Journal, Row, Subject};
 use super::item::{Item, Load};
-use super::request::{Requests};
-use super::shuffler::{Shuffler};
+use super::request::Requests;
+use super::shuffler::Shuffler;
+use crate::plan::{Head, Plan};
+use crate::rewrite::{ByTypedId, Ids, Masks, ParsedEvent};
+use crate::runs::{Journal, Row, Subject};
+use crate::tags;
 
 const BATCH_BYTES: usize = 128 << 10;
 const BATCHES_AHEAD: usize = 8;
-
-
-
 
 /// Holds what a run had done before it was resumed.
 #[derive(Default)]
@@ -43,7 +40,9 @@ impl PriorProgress {
         let word = row.sequence as usize / 64;
         self.finished.resize(self.finished.len().max(word + 1), 0);
         self.finished[word] |= 1 << (row.sequence % 64);
-        if row.stops_its_entity() { self.failures.entities.insert(row.entity()); }
+        if row.stops_its_entity() {
+            self.failures.entities.insert(row.entity());
+        }
     }
 
     fn has(&self, sequence: u64) -> bool {
@@ -105,7 +104,20 @@ impl Feed {
             let mut items = Vec::new();
             let mut bytes = 0;
             while bytes < BATCH_BYTES {
-                let Some(stored) = self.plan.events.next().transpose()? else { is_last = true; if let Some(shuffler) = &mut self.shuffler { shuffler.finish(&mut items); } break; }; let item = self.item(stored, taken >= self.plan.head.warm_up)?; taken += 1; bytes += item.bytes; match &mut self.shuffler { Some(shuffler) => shuffler.push(item, &mut items), None => items.push(item) }
+                let Some(stored) = self.plan.events.next().transpose()? else {
+                    is_last = true;
+                    if let Some(shuffler) = &mut self.shuffler {
+                        shuffler.finish(&mut items);
+                    }
+                    break;
+                };
+                let item = self.item(stored, taken >= self.plan.head.warm_up)?;
+                taken += 1;
+                bytes += item.bytes;
+                match &mut self.shuffler {
+                    Some(shuffler) => shuffler.push(item, &mut items),
+                    None => items.push(item),
+                }
             }
             items.retain_mut(|item| {
                 sequence += 1;
@@ -167,4 +179,3 @@ impl Feed {
         })
     }
 }
-

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use reprise_model::{BusinessTime, Result};
 
-use crate::pace::{Speed};
-use crate::rewrite::{ParsedEvent};
-use crate::runs::{Subject};
-use crate::secrets::{Tokens};
-use super::request::{Prepared};
+use super::request::Prepared;
+use crate::pace::Speed;
+use crate::rewrite::ParsedEvent;
+use crate::runs::Subject;
+use crate::secrets::Tokens;
 
 #[derive(Clone)]
 pub struct Item {
@@ -39,4 +39,3 @@ impl Item {
         !matches!(self.load, Load::Skipped)
     }
 }
-

@@ -2,20 +2,20 @@
 //! due, and the caller's thread reads commands and saves the status.
 //!
 //! ```text
-//! plan --> feed (masks, chaos) --> schedule --> sender --> lines or network --> journal
+//! plan --> feed (masks, chaos) --> schedule --> sender --> batch or network --> journal
 //! ```
 
+mod batch;
 mod bulk;
 mod connections;
 mod feed;
 mod headers;
 mod item;
-mod batch;
-mod shuffler;
 mod network;
 mod request;
 mod schedule;
 mod sender;
+mod shuffler;
 mod start;
 mod topic;
 
@@ -27,17 +27,17 @@ use std::time::Duration;
 use reprise_model::{Error, Result};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use self::feed::Feed;
 pub use self::batch::Appender;
 use self::batch::Sink;
+use self::feed::Feed;
 use self::schedule::Schedule;
 use self::sender::{Sender, Target};
 pub use self::start::Setting;
-use crate::destination::{BodyForm};
-use crate::mock::{Mocks};
-use crate::pace::{Pacer};
-use crate::runs::{Command, LockedRun, Journal, State, Status};
-use crate::spec::{Spec};
+use crate::destination::BodyForm;
+use crate::mock::Mocks;
+use crate::pace::Pacer;
+use crate::runs::{Command, Journal, LockedRun, State, Status};
+use crate::spec::Spec;
 
 const POLL: Duration = Duration::from_millis(20);
 const POLLS_PER_REPORT: u32 = 5;
@@ -74,19 +74,26 @@ impl Run<'_> {
                 match end.recv_timeout(POLL) {
                     Ok(done) => return done,
                     Err(RecvTimeoutError::Disconnected) => break,
-                    Err(RecvTimeoutError::Timeout) => {} } for command in locked.iter_mut().flat_map(LockedRun::commands) { let _ = to_sender.send(command); }
+                    Err(RecvTimeoutError::Timeout) => {}
+                }
+                for command in locked.iter_mut().flat_map(LockedRun::commands) {
+                    let _ = to_sender.send(command);
+                }
                 if poll % POLLS_PER_REPORT == 0 {
                     let status = journal.status().clone();
                     watch(&status);
                     if let Some(locked) = &locked {
-// If saving keeps failing, the save at the end of the run reports that.
-let _ = locked.save(&status); }
+                        // If saving keeps failing, the save at the end of the run reports that.
+                        let _ = locked.save(&status);
+                    }
                 }
             }
             Err(Error::bug("the thread that sent the events died"))
         });
-        let done = done
-            .and_then(|is_through| journal.sync().map(|()| is_through)); if done.is_err() { let _ = journal.flush(); }
+        let done = done.and_then(|is_through| journal.sync().map(|()| is_through));
+        if done.is_err() {
+            let _ = journal.flush();
+        }
         let mut status = journal.status().clone();
         status.state = if matches!(done, Ok(true)) { State::Finished } else { State::Interrupted };
         status.seconds_left = None;
@@ -123,12 +130,17 @@ impl Work<'_> {
             let mocks = mocks.map(|(mocks, listeners)| mocks.serve(listeners));
             let sender = Sender::new(&target, &journal, schedule, failures, !spec.is_trial);
             let last_micros = head.span.unwrap_or_default().1;
-            let concurrency = spec.concurrency.map_or(1, |count| count.get().into()); let is_through = sender.run(concurrency, commands, &head.zone, last_micros).await?;
+            let concurrency = spec.concurrency.map_or(1, |count| count.get().into());
+            let is_through = sender.run(concurrency, commands, &head.zone, last_micros).await?;
             if let Target::Network(network) = &target {
-                for note in network.ids.notes() { journal.status().note(note); }
+                for note in network.ids.notes() {
+                    journal.status().note(note);
+                }
             }
             if let Some(mocks) = mocks.filter(|_| is_through) {
-                let linger = spec.linger.as_deref().map_or(Duration::from_secs(1), |linger| **linger); mocks.finish(linger, last_micros).await?;
+                let linger =
+                    spec.linger.as_deref().map_or(Duration::from_secs(1), |linger| **linger);
+                mocks.finish(linger, last_micros).await?;
             }
             Ok(is_through)
         })

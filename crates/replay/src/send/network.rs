@@ -9,16 +9,16 @@ use reprise_model::backoff::Backoff;
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-use crate::{placeholder};
-use crate::message::{Content, Message, Protocol, edit};
-use crate::message::websocket::{Playback, self};
-use crate::mock::{Mocks};
-use crate::rewrite::{KindContext, Ids, TypedId};
-use crate::runs::{Journal, Outcome, Row};
-use crate::spec::{Spec};
 use super::connections::{Connections, Failure};
 use super::item::{Item, Load};
 use super::request::{Prepared, Requests};
+use crate::message::websocket::{self, Playback};
+use crate::message::{Content, Message, Protocol, edit};
+use crate::mock::Mocks;
+use crate::placeholder;
+use crate::rewrite::{Ids, KindContext, TypedId};
+use crate::runs::{Journal, Outcome, Row};
+use crate::spec::Spec;
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(5));
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
@@ -104,7 +104,9 @@ impl Network {
         let mut row =
             Row { planned_time, request, recorded, ..subject.into_row(Outcome::Delivered) };
         let (answer, mut error) = loop {
-            if let Some((mocks, subject)) = &cause { mocks.expect(prepared.trace, subject); }
+            if let Some((mocks, subject)) = &cause {
+                mocks.expect(prepared.trace, subject);
+            }
             let started = Instant::now();
             let attempt = self.attempt(&prepared).await;
             row.send_time.get_or_insert(self.journal.micros(started));
@@ -127,7 +129,9 @@ impl Network {
             .collect();
         error = error.or_else(|| missing_messages(&prepared.turns, answer.as_ref()?));
         let mut content = answer.map(|answer| Content::of_answer(&answer));
-        if let Some(content) = &mut content { self.ids.secrets.hide_in(content); }
+        if let Some(content) = &mut content {
+            self.ids.secrets.hide_in(content);
+        }
         row.answer = content.map(Box::new);
         error = error.or_else(|| self.wrong_redirect(&row, &made));
         self.ids.secrets.hide(&mut error);
@@ -149,7 +153,9 @@ impl Network {
     /// Says why a redirect is a failure, if it leads to another place than the recorded one, such
     /// as a login page. `made` has the ids that this answer gives in place of recorded ones.
     fn wrong_redirect(&self, row: &Row, made: &[(TypedId, String)]) -> Option<String> {
-        if !matches!(row.status, Some(300..400)) { return None; }
+        if !matches!(row.status, Some(300..400)) {
+            return None;
+        }
         let path = |answer: &Content| {
             let location = answer.path.as_deref().unwrap_or_default();
             location.split(['?', '#']).next().unwrap_or_default().to_owned()
@@ -179,7 +185,9 @@ impl Network {
     fn judge(&self, attempt: Attempt, is_grpc: bool, row: &mut Row) -> Result<NextStep> {
         let is_last = row.attempts >= self.attempts;
         let pause = BACKOFF.after(row.attempts);
-        if !matches!(attempt, Err(Failure::Unreachable(_))) { self.was_reached.set(true); }
+        if !matches!(attempt, Err(Failure::Unreachable(_))) {
+            self.was_reached.set(true);
+        }
         row.status = None;
         Ok(match attempt {
             Err(Failure::Unreachable(cause))

@@ -10,14 +10,14 @@ use reprise_model::names::quote;
 use reprise_model::{Error, Result, Zone};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
+use super::headers;
 use crate::destination::{BodyForm, Template, Url};
 use crate::message::{Call, Content, Message, Protocol, grpc, trace};
-use crate::plan::{Head};
-use crate::rewrite::{ParsedEvent, KindContext, Ids};
+use crate::plan::Head;
+use crate::rewrite::{Ids, KindContext, ParsedEvent};
 use crate::runs::{Definition, Recorded};
-use crate::secrets::{tokens};
-use crate::spec::{Spec};
-use super::{headers};
+use crate::secrets::tokens;
+use crate::spec::Spec;
 
 const KEY: HeaderName = HeaderName::from_static(headers::KEY);
 const RUN: HeaderName = HeaderName::from_static(headers::RUN);
@@ -95,11 +95,17 @@ impl Requests {
         })
     }
 
-    pub fn prepare(&self, mut parsed: ParsedEvent, ids: &Ids, sequence: u64) -> Result<Box<Prepared>> {
+    pub fn prepare(
+        &self,
+        mut parsed: ParsedEvent,
+        ids: &Ids,
+        sequence: u64,
+    ) -> Result<Box<Prepared>> {
         let position = parsed.stored.position.0;
         let recorded = parsed.call.as_ref().map(|call| Box::new(Recorded::of(position, call)));
         ids.apply(&mut parsed)?;
-        let context = if ids.has_captures() { KindContext::of(&parsed) } else { KindContext::default() };
+        let context =
+            if ids.has_captures() { KindContext::of(&parsed) } else { KindContext::default() };
         let ParsedEvent { stored, call } = parsed;
         let mut call = call.filter(|call| self.is_sent_as_recorded(call));
         let is_grpc = call.as_ref().map_or(self.url.is_grpc, |call| call.is_grpc());
@@ -141,7 +147,10 @@ impl Requests {
                 )
             }
             None => {
-                let uri = match &self.fixed_uri { Some(uri) => uri.clone(), None => self.url.with_path(&self.path.fill(&stored, &self.zone)?)? };
+                let uri = match &self.fixed_uri {
+                    Some(uri) => uri.clone(),
+                    None => self.url.with_path(&self.path.fill(&stored, &self.zone)?)?,
+                };
                 let mut headers = HeaderMap::with_capacity(8);
                 let (mut body, mut media_type) = self.form.bytes(stored, &self.zone)?;
                 if self.url.is_grpc {
@@ -152,11 +161,16 @@ impl Requests {
                 (Method::POST, uri, headers, body)
             }
         };
-        if is_grpc { headers.insert(TE, HeaderValue::from_static("trailers")); }
+        if is_grpc {
+            headers.insert(TE, HeaderValue::from_static("trailers"));
+        }
         headers.entry(KEY).or_insert(key);
-        let span = xxh3_64_with_seed(&sequence.to_le_bytes(), self.salt); headers.entry(TRACE).or_insert(value(&trace::parent(trace, span))?);
+        let span = xxh3_64_with_seed(&sequence.to_le_bytes(), self.salt);
+        headers.entry(TRACE).or_insert(value(&trace::parent(trace, span))?);
         headers.insert(TIME, time);
-        for name in self.headers.keys() { headers.remove(name); }
+        for name in self.headers.keys() {
+            headers.remove(name);
+        }
         for (name, value) in &self.headers {
             headers.append(name, value.clone());
         }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use reprise_model::{BusinessTime, Error, Result};
 use tokio::sync::mpsc::Receiver;
 
+use super::item::Item;
 use crate::pace::{Pacer, Speed};
-use crate::runs::{Journal};
-use super::item::{Item};
+use crate::runs::Journal;
 
 /// A replay that is further behind than this gives up on catching up.
 const CATCH_UP: Duration = Duration::from_secs(1);
@@ -57,8 +57,9 @@ impl Schedule {
     /// Returns when an item is due. `None` means at once.
     fn due(&self, item: &Item) -> Option<Instant> {
         let origin = self.origin.filter(|_| self.is_timed(item))?;
-// A copy of the pacer looks ahead, so that the real one does not advance.
-let mut pacer = self.pacer; Some(origin + pacer.next(item.time))
+        // A copy of the pacer looks ahead, so that the real one does not advance.
+        let mut pacer = self.pacer;
+        Some(origin + pacer.next(item.time))
     }
 
     /// Takes the next item if it is due. During a pause it always is, since the sender then asks

@@ -12,13 +12,13 @@ use hashbrown::hash_map::Entry;
 use reprise_model::{Result, Zone};
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use super::batch::BatchTarget;
+use super::feed::Failures;
+use super::item::{Item, Load};
+use super::network::Network;
+use super::schedule::Schedule;
 use crate::rewrite::{ByTypedId, TypedId};
 use crate::runs::{Command, Journal, Outcome, Row, State};
-use super::feed::{Failures};
-use super::item::{Item, Load};
-use super::batch::{BatchTarget};
-use super::network::{Network};
-use super::schedule::{Schedule};
 
 /// Items that are due may wait for their entity up to this many bytes. Beyond that, the whole
 /// replay waits.
@@ -82,14 +82,17 @@ impl<'a, 'b> Sender<'a, 'b> {
         failures: Failures,
         stops_entities: bool,
     ) -> Self {
-        
         Self {
             target,
             journal,
             schedule,
             failures,
             stops_entities,
-            lanes: HashMap::new(), waiting_bytes: 0, ready: BTreeMap::new(), awaited: ByTypedId::default(), awaited_by_sequence: HashMap::new(),
+            lanes: HashMap::new(),
+            waiting_bytes: 0,
+            ready: BTreeMap::new(),
+            awaited: ByTypedId::default(),
+            awaited_by_sequence: HashMap::new(),
             is_blocked: false,
             steps: 0,
             is_stopping: false,
@@ -168,7 +171,8 @@ impl<'a, 'b> Sender<'a, 'b> {
         let done = status.done() - done_before;
         let measured =
             (done > 0).then(|| started.elapsed().as_secs_f64() / done as f64 * left as f64);
-        let by_pace = self.schedule.pacer.seconds_left(left, last_micros); status.seconds_left = by_pace.into_iter().chain(measured).reduce(f64::max);
+        let by_pace = self.schedule.pacer.seconds_left(left, last_micros);
+        status.seconds_left = by_pace.into_iter().chain(measured).reduce(f64::max);
         status.clock = self.schedule.clock.map(|time| zone.format(time));
         let is_at_rest =
             self.schedule.is_paused() && self.steps == 0 && self.lanes.len() <= self.ready.len();
@@ -202,7 +206,10 @@ impl<'a, 'b> Sender<'a, 'b> {
             self.is_blocked = is_stepping
                 || self.waiting_bytes > WAITING_BYTES
                 || self.awaits_an_id(self.schedule.peek()?);
-            if self.is_blocked { return None; } let item = self.schedule.take_due(now, self.journal)?;
+            if self.is_blocked {
+                return None;
+            }
+            let item = self.schedule.take_due(now, self.journal)?;
             if !item.is_sent() {
                 self.journal.add(&item.subject.into_row(Outcome::Skipped));
                 continue;
@@ -226,7 +233,8 @@ impl<'a, 'b> Sender<'a, 'b> {
     /// Notes what an item's answer is to give. The first to give an id counts, and the last to give
     /// a token.
     fn await_answer(&mut self, network: &Network, item: &Item) {
-        let mut typed_ids: Vec<TypedId> = item.tokens.issued.iter().map(|it| TypedId::token(it)).collect();
+        let mut typed_ids: Vec<TypedId> =
+            item.tokens.issued.iter().map(|it| TypedId::token(it)).collect();
         if let Load::Event(Ok(parsed)) = &item.load {
             let ids = network.ids.to_capture(parsed).into_iter().map(|(_, typed_id)| typed_id);
             typed_ids.extend(ids.filter(|typed_id| self.awaited.get(typed_id).is_none()));
@@ -275,7 +283,9 @@ impl<'a, 'b> Sender<'a, 'b> {
             self.settle(network, &mut row);
         }
         self.journal.add(&row);
-        if self.stops_entities && row.stops_its_entity() { self.failures.entities.insert(row.entity()); }
+        if self.stops_entities && row.stops_its_entity() {
+            self.failures.entities.insert(row.entity());
+        }
         if !self.lanes.is_empty()
             && let Entry::Occupied(mut lane) = self.lanes.entry(row.entity())
         {
@@ -284,7 +294,9 @@ impl<'a, 'b> Sender<'a, 'b> {
                     self.waiting_bytes -= next.bytes;
                     self.ready.insert(next.subject.sequence, next);
                 }
-                None => { lane.remove(); }
+                None => {
+                    lane.remove();
+                }
             }
         }
     }

@@ -5,14 +5,12 @@ use std::collections::VecDeque;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::chaos::{Chaos};
-use super::item::{Item};
+use super::item::Item;
+use crate::chaos::Chaos;
 
 /// A reordered event waits for its entity's next one. If that does not come within this many
 /// events, it goes anyway.
 const REORDER_WINDOW: u64 = 1000;
-
-
 
 pub struct Shuffler {
     chaos: Chaos,
@@ -29,7 +27,9 @@ impl Shuffler {
 
     /// Returns a number from 0 to 1 that depends only on the seed, the item's count and `what`.
     fn draw(&self, what: u64) -> f64 {
-        let input = [self.seen, what].map(u64::to_le_bytes); let hash = xxh3_64_with_seed(input.as_flattened(), self.seed); (hash >> 11) as f64 / (1u64 << 53) as f64
+        let input = [self.seen, what].map(u64::to_le_bytes);
+        let hash = xxh3_64_with_seed(input.as_flattened(), self.seed);
+        (hash >> 11) as f64 / (1u64 << 53) as f64
     }
 
     /// Adds to `output` what is to be sent in this item's place.
@@ -43,7 +43,8 @@ impl Shuffler {
         }
         let entity = item.subject.entity();
         let copy = (self.draw(2) < self.chaos.duplicate).then(|| item.clone());
-        let waiting = self.held.iter().position(|(_, of, _)| *of == entity); match waiting.and_then(|index| self.held.remove(index)) {
+        let waiting = self.held.iter().position(|(_, of, _)| *of == entity);
+        match waiting.and_then(|index| self.held.remove(index)) {
             Some((.., earlier)) => output.extend([item, earlier]),
             None if self.draw(3) < self.chaos.reorder => {
                 self.held.push_back((self.seen, entity, item))

@@ -10,23 +10,23 @@ use reprise_model::clock::{Clock, SystemClock};
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
 
-use crate::{tags};
-use crate::destination::{Destination};
-use crate::message::{server};
-use crate::mock::{Mocks, Recordings};
-use crate::pace::{Pacer};
-use crate::plan::{Head, Plan, PlanProvider, PlanRequest};
-use crate::rewrite::{ParsedEvent, Ids, Masks, Shift, TypedId};
-use crate::runs::{Definition, LockedRun, Journal, Runs, State, Status};
-use crate::secrets::{Secrets};
-use crate::spec::{GIVEN_AGAIN, Spec};
-use super::{Appender, Run, Target, Work};
-use super::feed::{Feed, PriorProgress};
 use super::batch::{BatchTarget, Sink};
-use super::network::{Network};
-use super::request::{Requests};
-use super::shuffler::{Shuffler};
-use super::topic::{Topic};
+use super::feed::{Feed, PriorProgress};
+use super::network::Network;
+use super::request::Requests;
+use super::shuffler::Shuffler;
+use super::topic::Topic;
+use super::{Appender, Run, Target, Work};
+use crate::destination::Destination;
+use crate::message::server;
+use crate::mock::{Mocks, Recordings};
+use crate::pace::Pacer;
+use crate::plan::{Head, Plan, PlanProvider, PlanRequest};
+use crate::rewrite::{Ids, Masks, ParsedEvent, Shift, TypedId};
+use crate::runs::{Definition, Journal, LockedRun, Runs, State, Status};
+use crate::secrets::Secrets;
+use crate::spec::{GIVEN_AGAIN, Spec};
+use crate::tags;
 
 const MASK_KEY: &str = "REPRISE_MASK_KEY";
 
@@ -40,7 +40,9 @@ pub struct Setting<'a, 'b> {
 
 impl<'a> Run<'a> {
     pub fn start(mut spec: Spec, setting: Setting<'a, '_>) -> Result<Self> {
-        if let Some(name) = &spec.name { setting.runs.check_name(name)?; }
+        if let Some(name) = &spec.name {
+            setting.runs.check_name(name)?;
+        }
         spec.choose_seed();
         let definition = Definition {
             name: spec.name.clone().unwrap_or_default(),
@@ -60,7 +62,10 @@ impl<'a> Run<'a> {
                 ErrorKind::Conflict,
                 format!("the run {} has finished", quote(name)),
             ));
-        } let is_missing = |name: &&String| changes.header.iter().all(|given| given.0 != name.as_str()); if let Some(header) = definition.header_names.iter().find(is_missing) {
+        }
+        let is_missing =
+            |name: &&String| changes.header.iter().all(|given| given.0 != name.as_str());
+        if let Some(header) = definition.header_names.iter().find(is_missing) {
             return Err(Error::invalid(format!(
                 "a run does not keep the values of its headers. Give --header for {header} again"
             )));
@@ -139,7 +144,8 @@ impl<'a> Run<'a> {
                 definition.spec.zone = Some(head.zone.clone());
                 definition.version = head.version;
                 definition.header_names = spec.header_names();
-                let locked = if spec.is_kept() { Some(runs.create(&mut definition)?) } else { None };
+                let locked =
+                    if spec.is_kept() { Some(runs.create(&mut definition)?) } else { None };
                 (locked, Default::default())
             }
         };
@@ -158,7 +164,9 @@ impl<'a> Run<'a> {
             notes: notes.collect(),
             ..status
         };
-        if let Some(locked) = &locked { locked.save(&status)?; }
+        if let Some(locked) = &locked {
+            locked.save(&status)?;
+        }
         let journal = Arc::new(Journal::new(status, locked.as_ref())?);
         let ids = Arc::new(ids);
 
@@ -228,7 +236,9 @@ fn survey(plan: Plan, masks: &mut Masks, secrets: &mut Secrets) -> Result<()> {
         if tags::is_sent(&stored.event)
             && let Ok(mut parsed) = ParsedEvent::new(stored)
         {
-            if let Some(call) = &mut parsed.call { secrets.survey(parsed.stored.position.0, call); }
+            if let Some(call) = &mut parsed.call {
+                secrets.survey(parsed.stored.position.0, call);
+            }
             masks.survey(parsed);
         }
     }
@@ -249,7 +259,11 @@ fn note_entities(plan: Plan, masks: &mut Masks, ids: &mut Ids) -> Result<()> {
 }
 
 /// Reads what a resumed run has done so far. `ids` and `recordings` learn of it too.
-fn recall(locked: &LockedRun, ids: &Ids, recordings: &mut Option<Recordings>) -> Result<(Status, PriorProgress)> {
+fn recall(
+    locked: &LockedRun,
+    ids: &Ids,
+    recordings: &mut Option<Recordings>,
+) -> Result<(Status, PriorProgress)> {
     let mut status = Status::default();
     let mut past = PriorProgress::default();
     for (placeholder, value) in locked.tokens()? {
@@ -280,7 +294,12 @@ fn mask_secret(spec: &Spec, runs: &Runs, definition: &mut Definition) -> Result<
     if spec.mask.is_empty() {
         return Ok(String::new());
     }
-    let secret = match std::env::var(MASK_KEY) { Ok(secret) if !secret.trim().is_empty() => secret, _ => runs.mask_secret()? }; let salted = format!("{}{}", definition.salt, secret.trim()); let check = blake3::hash(salted.as_bytes()).to_hex()[..8].to_owned();
+    let secret = match std::env::var(MASK_KEY) {
+        Ok(secret) if !secret.trim().is_empty() => secret,
+        _ => runs.mask_secret()?,
+    };
+    let salted = format!("{}{}", definition.salt, secret.trim());
+    let check = blake3::hash(salted.as_bytes()).to_hex()[..8].to_owned();
     if ![check.as_str(), ""].contains(&definition.key_check.as_str()) {
         return Err(Error::invalid(format!(
             "the run was started with another key for its masks. See {MASK_KEY}"

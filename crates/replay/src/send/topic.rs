@@ -3,11 +3,10 @@
 
 use std::cell::RefCell;
 
-use reprise_model::message::Message;
 use reprise_model::Result;
+use reprise_model::message::Message;
 use reprise_remote::Address;
 use reprise_remote::broker::{self, Producer};
-
 
 pub struct Topic {
     address: Address,
@@ -20,12 +19,11 @@ impl Topic {
         Ok(Self { address: address.clone(), producer: RefCell::new(producer) })
     }
 
-
     pub fn send(&self, message: &Message) -> Result<()> {
-self.producer.borrow_mut().send(message).map_err(|error| error.at(&self.address))
-}
+        self.producer.borrow_mut().send(message).map_err(|error| error.at(&self.address))
+    }
 
-pub fn flush(&self) -> Result<()> {
+    pub fn flush(&self) -> Result<()> {
         self.producer.borrow_mut().flush().map_err(|error| error.at(&self.address))
     }
 }

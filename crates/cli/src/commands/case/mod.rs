@@ -13,9 +13,9 @@ use reprise_engine::open_target;
 use reprise_replay::case::{self, Bench, Target};
 
 pub use self::write::Minimize;
-use crate::{interrupt};
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Failure, Result};
+use crate::interrupt;
 
 const MOST_BYTES: u64 = 512 << 20;
 

@@ -8,12 +8,12 @@ use reprise_engine::Value;
 use reprise_replay::case::{Bench, Target, Verdict};
 use walkdir::WalkDir;
 
-use crate::common::{Common};
+use super::Trials;
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::junit::{Outcome, self};
-use crate::output::{Format, amount, self};
-use crate::terminal::{Progress, printable, self};
-use super::{Trials};
+use crate::junit::{self, Outcome};
+use crate::output::{self, Format, amount};
+use crate::terminal::{self, Progress, printable};
 
 /// Try cases on a build. It needs no store, and starts the mocks itself
 #[derive(Args)]
@@ -63,8 +63,10 @@ impl Run {
                 )
             });
             let (word, reason) = self.words(&outcome);
-            let line =
-                match reason { Some(reason) => format!("{name}: {word}: {reason}"), None => format!("{name}: {word}") };
+            let line = match reason {
+                Some(reason) => format!("{name}: {word}: {reason}"),
+                None => format!("{name}: {word}"),
+            };
             lines.push(line.lines().map(printable).collect::<Vec<_>>().join("\n"));
             if format == Format::Table {
                 output::line(&lines[lines.len() - 1])?;
@@ -113,7 +115,9 @@ impl Run {
                     entry.map_err(|error| Failure::with_file("read", given, &error.into()))?;
                 let is_case = !entry.file_type().is_dir()
                     && (entry.depth() == 0 || super::is_case_file(entry.path()));
-                if is_case { files.push(entry.into_path()); }
+                if is_case {
+                    files.push(entry.into_path());
+                }
             }
             if files.len() == before {
                 return Err(Failure::Failed(format!(
@@ -136,7 +140,9 @@ impl Run {
         let _trying = Progress::spinner(&path.display().to_string());
         let (trial, accepted) =
             if self.accept { bench.accept(&case, &text)? } else { (bench.try_case(&case)?, None) };
-        if let Some(text) = &accepted { super::write_whole(path, text)?; }
+        if let Some(text) = &accepted {
+            super::write_whole(path, text)?;
+        }
         terminal::say_each("note", &trial.notes);
         Ok(match trial.verdict {
             Verdict::Bug(reason) => Outcome::Failed(reason),

@@ -10,13 +10,13 @@ use reprise_engine::{ErrorKind, Value};
 use reprise_replay::Spec;
 use reprise_replay::case::{Budget, Criteria, Draft, Given, Pattern, Progress, Target, Written};
 
-use crate::{interrupt};
-use crate::commands::replay::{completed};
-use crate::common::{Common};
+use super::Trials;
+use crate::commands::replay::completed;
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::output::{amount, count, self};
-use crate::terminal::{printable, self};
-use super::{Trials};
+use crate::interrupt;
+use crate::output::{self, amount, count};
+use crate::terminal::{self, printable};
 
 const LISTED_EVENTS: usize = 30;
 
@@ -192,7 +192,9 @@ impl Writing {
             events.len(),
             amount(*selected as u64, "event")
         )];
-        if events.len() <= LISTED_EVENTS { lines.extend(events.iter().map(|event| format!("  {event}"))); }
+        if events.len() <= LISTED_EVENTS {
+            lines.extend(events.iter().map(|event| format!("  {event}")));
+        }
         let fields = [
             ("Credentials", &listing.credentials),
             ("Masked", &listing.masked),
@@ -209,7 +211,9 @@ impl Writing {
                 .then_some("It has not been tried. To check a case as it is written, give --to."),
         };
         lines.extend(check.map(str::to_owned));
-        if written.interruption.is_some() { lines.push("The search ended early, so this may not be the smallest case.".to_owned()); }
+        if written.interruption.is_some() {
+            lines.push("The search ended early, so this may not be the smallest case.".to_owned());
+        }
         lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
     }
 }

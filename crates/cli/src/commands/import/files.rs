@@ -8,11 +8,10 @@ use std::path::{Path, PathBuf};
 use reprise_engine::{Bucket, Input, Location, Objects};
 use walkdir::WalkDir;
 
-use crate::{terminal};
-use crate::commands::{case};
+use crate::commands::case;
 use crate::failure::{Failure, Result};
-use crate::output::{amount};
-
+use crate::output::amount;
+use crate::terminal;
 
 const DATA_ENDINGS: [&str; 13] = [
     "csv", "tsv", "json", "jsonl", "ndjson", "parquet", "xlsx", "pb", "binpb", "har", "case", "gz",

@@ -18,11 +18,11 @@ use reprise_engine::{
 use self::files::is_stdin;
 use self::flags::FileFlags;
 pub use self::flags::MappingFlags;
-use crate::common::{Common};
+use crate::common::Common;
 use crate::failure::{Failure, Result};
-use crate::output::{Format, amount, count, self};
+use crate::output::{self, Format, amount, count};
 use crate::store::{Store, unexpected};
-use crate::terminal::{Progress, self};
+use crate::terminal::{self, Progress};
 
 /// Import CSV, JSON, Parquet, workbooks, logs and more. Each file is one commit, and importing it again adds nothing
 #[derive(Args)]

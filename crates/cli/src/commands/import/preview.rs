@@ -2,8 +2,8 @@
 
 use reprise_engine::{Preview, Value, Zone};
 
-use crate::{output};
-use crate::failure::{Result};
+use crate::failure::Result;
+use crate::output;
 
 const SHOWN_CHARS: usize = 40;
 
@@ -17,7 +17,9 @@ pub fn show(Preview { events, types }: Preview, zone: Option<&Zone>) -> Result {
     };
     let mut fields: Vec<&str> = Vec::new();
     for (name, _) in events.iter().flat_map(|event| &event.fields) {
-        if !fields.contains(&name.as_str()) { fields.push(name); }
+        if !fields.contains(&name.as_str()) {
+            fields.push(name);
+        }
     }
     let in_zone = |time: &str| zone.and_then(|zone| Some(zone.format(zone.read(time).ok()?)));
     let rows: Vec<Vec<Value>> = events
