@@ -53,7 +53,10 @@ pub struct Sql {
 
 impl Sql {
     pub fn run(self, common: &Common) -> Result {
-        let cache = if self.shared.log.is_some() { Some(tempfile::tempdir()?) } else { None };
+        let cache = self.shared.log.as_ref().map(|_| tempfile::tempdir()).transpose();
+        let cache = cache.map_err(|error| {
+            Failure::with_file("make a folder in", &std::env::temp_dir(), &error)
+        })?;
         let store = cache.as_ref().map(|cache| cache.path().to_owned()).or(common.store.clone());
         let common = &Common { store, ..common.clone() };
         let mut options = common.query_options(self.moment);

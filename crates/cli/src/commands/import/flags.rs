@@ -63,7 +63,7 @@ pub struct FileFlags {
     /// The column that says when an older system recorded the event
     #[arg(long, value_name = "COL", help_heading = MAPPING)]
     record_time: Option<String>,
-    /// Store rows by record time, or else by business time. Holds the file in memory
+    /// Store rows by record time, or else by business time. A large file is sorted in the temporary folder
     #[arg(long, help_heading = MAPPING)]
     sort: bool,
     /// Whether a row without an id is the same event as an equal row of an earlier file [default: the type's last choice, or stop]
