@@ -16,7 +16,7 @@ use reprise_views::Views;
 use tokio::sync::watch;
 
 use crate::Allowed;
-use crate::feed::Groups;
+use crate::subscription::Groups;
 use crate::tasks::{Budget, Tasks};
 use crate::writer::SharedWriter;
 

@@ -12,7 +12,6 @@ use reprise_model::{Position, Result, Version};
 use reprise_query::supervise::{Holder, ROW_GROUP_BYTES, Share, SharedBudget};
 use reprise_store::EventStream;
 
-use crate::Engine;
 use crate::tasks::Tasks;
 
 /// A subscriber that has not asked for its next page for so long makes room for others.
@@ -45,12 +44,8 @@ pub struct ReadAhead {
 }
 
 impl ReadAhead {
-    pub fn new(engine: &Engine) -> Arc<Self> {
-        Arc::new(Self {
-            budget: engine.terms.readers.clone(),
-            tasks: engine.read_ahead_tasks.clone(),
-            kept: Mutex::new(None),
-        })
+    pub fn new(budget: Option<Arc<SharedBudget>>, tasks: Arc<Tasks>) -> Arc<Self> {
+        Arc::new(Self { budget, tasks, kept: Mutex::new(None) })
     }
 
     /// Blocks until a scan of so many events may start.

@@ -14,11 +14,9 @@ use tokio::sync::{Semaphore, oneshot};
 use crate::access::Grant;
 use crate::metrics::Metrics;
 use crate::sequencer::Sequencer;
-use crate::service::blocking;
+use crate::threads::{blocking, sized};
 
 const QUEUED_BYTES: usize = 128 << 20;
-/// Work on more bytes than this would keep other requests waiting.
-const QUICK_BYTES: usize = 512 << 10;
 
 pub struct Appender {
     engine: Engine,
@@ -85,11 +83,6 @@ impl Appender {
     pub async fn append(&self, grant: Grant, append: Append) -> Result<Receipt> {
         self.submit(grant, append).await?.await
     }
-}
-
-/// Does work whose length grows with `bytes`.
-pub fn sized<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
-    if bytes > QUICK_BYTES { tokio::task::block_in_place(work) } else { work() }
 }
 
 pub fn too_many_events() -> Error {

@@ -10,7 +10,8 @@ use reprise_model::{Result, Version};
 
 use crate::Config;
 use crate::metrics::{Metrics, ViewHealth};
-use crate::service::{Service, blocking};
+use crate::service::Service;
+use crate::threads::blocking;
 
 const VIEW_INTERVAL: Duration = Duration::from_secs(1);
 const CACHE_INTERVAL: Duration = Duration::from_secs(1);

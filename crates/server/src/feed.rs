@@ -13,7 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::access::Grant;
 use crate::jobs::{Job, Work};
-use crate::service::{Items, Service, blocking, shutting_down};
+use crate::service::{Items, Service, shutting_down};
+use crate::threads::blocking;
 
 /// For the commits of other processes, and for redeliveries that fall due.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);

@@ -16,9 +16,12 @@ mod http;
 mod jobs;
 mod listen;
 mod metrics;
+mod needs;
 mod postgres;
+mod router;
 mod sequencer;
 mod service;
+mod threads;
 mod tls;
 mod worker;
 

@@ -2,27 +2,23 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{Request, State};
-use axum::middleware::{Next, from_fn_with_state};
-use axum::response::{IntoResponse, Response};
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use reprise_engine::{Engine, claim_for_server};
 use reprise_model::{Error, Result, limits};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::access::{Access, Grant};
+use crate::access::Access;
 use crate::append::Appender;
 use crate::cluster::Cluster;
-use crate::http::Problem;
 use crate::jobs::Lanes;
 use crate::metrics::Metrics;
 use crate::sequencer::Sequencer;
 use crate::service::Service;
-use crate::{Config, background, body, choices, grpc, http, postgres};
+use crate::{Config, background, postgres, router};
 
 /// For requests under way to finish, and again for the log to be archived.
 const GRACE: Duration = Duration::from_secs(10);
@@ -71,7 +67,7 @@ pub fn serve(
         stop_on_signal(&service, handle.clone())?;
         let postgres = postgres_listener
             .map(|listener| tokio::spawn(postgres::serve(service.clone(), listener, postgres_tls)));
-        let routes = routes(&service)?;
+        let routes = router::routes(&service)?;
         tracing::info!(url, postgres = postgres_url, store = %engine.folder().display(), "serving");
         on_ready(&url, postgres_url.as_deref());
         let served = accept(listener, web_tls, routes, handle).await;
@@ -169,79 +165,4 @@ fn stop_on_signal(service: &Service, handle: axum_server::Handle<SocketAddr>) ->
         handle.graceful_shutdown(Some(GRACE));
     });
     Ok(())
-}
-
-fn routes(service: &Arc<Service>) -> Result<Router> {
-    let guarded = grpc::routes()
-        .merge(http::routes())
-        .route_layer(from_fn_with_state(service.clone(), guard));
-    let all = guarded.merge(grpc::open_routes(service)?).merge(http::open_routes());
-    Ok(all
-        .fallback(no_route)
-        .method_not_allowed_fallback(http::wrong_method)
-        .with_state(service.clone()))
-}
-
-fn refusal(is_grpc: bool, error: Error) -> Response {
-    if is_grpc { grpc::status(error).into_http() } else { Problem(error).into_response() }
-}
-
-async fn no_route(request: Request) -> Response {
-    if grpc::is_call(&request) {
-        return tonic::Status::unimplemented(format!(
-            "the server has no method {}",
-            request.uri().path()
-        ))
-        .into_http();
-    }
-    Problem(Error::not_found("there is no such route. /openapi.json lists them")).into_response()
-}
-
-/// Nothing of a body is read before its sender is known.
-async fn guard(State(service): State<Arc<Service>>, request: Request, next: Next) -> Response {
-    let is_grpc = grpc::is_call(&request);
-    let started = Instant::now();
-    let uri = request.uri().clone();
-    let response = async {
-        service.access.check_site(&request)?;
-        let grant = service.access.grant_for(&request)?;
-        let (request, read) = if grpc::STREAMED_REQUESTS.contains(&uri.path()) {
-            (request, None)
-        } else {
-            let (head, body) = request.into_parts();
-            let (bytes, held) = body::read(body, &service.body_budget).await?;
-            (Request::from_parts(head, bytes.clone().into()), Some((bytes, held)))
-        };
-        let (bytes, _held) = read.unzip();
-        match &service.cluster {
-            Some(cluster) => {
-                cluster.route(request, bytes, |it| answer(&service, grant, it, next)).await
-            }
-            None => {
-                let mut request = request;
-                // The only server of a store is never behind.
-                choices::take_staleness(&mut request)?;
-                answer(&service, grant, request, next).await
-            }
-        }
-    };
-    let response = response.await.unwrap_or_else(|error| refusal(is_grpc, error));
-    tracing::debug!(
-        path = uri.path(),
-        status = response.status().as_u16(),
-        seconds = started.elapsed().as_secs_f64(),
-        "request"
-    );
-    response
-}
-
-async fn answer(
-    service: &Service,
-    grant: Grant,
-    mut request: Request,
-    next: Next,
-) -> Result<Response> {
-    let grant = service.for_branch(grant, choices::take_branch(&mut request)?).await?;
-    request.extensions_mut().insert(grant);
-    Ok(next.run(request).await)
 }

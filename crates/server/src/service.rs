@@ -17,6 +17,7 @@ use crate::cluster::Cluster;
 pub use crate::jobs::{Items, STALL};
 use crate::jobs::{Job, Lanes, Work};
 use crate::metrics::Metrics;
+pub use crate::threads::blocking;
 
 pub struct Service {
     pub engine: Engine,
@@ -45,12 +46,6 @@ enum Part {
 
 pub fn shutting_down() -> Error {
     Error::unavailable("the server is shutting down")
-}
-
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::bug)?
 }
 
 pub fn query_options(moment: proto::Moment) -> Result<QueryOptions> {

@@ -14,7 +14,7 @@ use reprise_model::{Error, Result, Version};
 
 use crate::access::Access;
 use crate::listen::{STACK_BYTES, accept, listen_on};
-use crate::service::blocking;
+use crate::threads::blocking;
 use crate::{Token, Transport, grpc};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_secs(10);

@@ -1,9 +1,9 @@
 //! A subscription that never waits: to events or to a view's changelog, with or without a name.
 
 mod changelog;
-mod group;
+mod member;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use reprise_model::consumer::{Consumer, ConsumerStep, Topic};
 use reprise_model::names::quote;
@@ -14,13 +14,11 @@ use serde::{Deserialize, Serialize};
 
 use self::changelog::Changelog;
 pub(crate) use self::changelog::is_reset;
-pub(crate) use self::group::Groups;
-use self::group::Member;
-pub use self::group::Membership;
+use self::member::Member;
+use crate::read_ahead::ReadAhead;
+use crate::subscription::CURSOR_INTERVAL;
+pub use crate::subscription::Membership;
 use crate::{ColumnType, Cursor, Engine, Subscription, Value, object};
-
-/// While nothing passes a filter, the cursor is told so often.
-const CURSOR_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FeedRequest {
@@ -132,6 +130,15 @@ enum Reader {
 }
 
 impl Engine {
+    pub fn subscribe(&self, after: Position) -> Result<Subscription> {
+        self.resume(Cursor::at(after, self.store.snapshot()?.catalog()))
+    }
+
+    pub fn resume(&self, cursor: Cursor) -> Result<Subscription> {
+        let read_ahead = ReadAhead::new(self.terms.readers.clone(), self.read_ahead_tasks.clone());
+        Subscription::new(self.store.clone(), cursor, read_ahead)
+    }
+
     fn source(&self, topic: Topic, start: &Start) -> Result<Reader> {
         Ok(match topic {
             Topic::Changelog(view) => {
@@ -184,11 +191,9 @@ impl Engine {
         }
         match consumer.topic {
             Topic::Changelog(_) => self.source(consumer.topic, &Start::After(consumer.cursor)),
-            Topic::Events(_) => self
-                .groups
-                .join(self, consumer, membership, is_new)
-                .map(Box::new)
-                .map(Reader::Consumer),
+            Topic::Events(_) => {
+                Member::join(self, consumer, membership, is_new).map(Box::new).map(Reader::Consumer)
+            }
         }
     }
 
@@ -235,10 +240,7 @@ pub fn acknowledge(
     let snapshot = engine.store.snapshot()?;
     let consumer = snapshot.catalog().consumer(name)?;
     if let Topic::Events(_) = consumer.topic {
-        return Ok(engine
-            .groups
-            .acknowledge(engine, name, done, failed)?
-            .unwrap_or(consumer.cursor));
+        return Ok(member::acknowledge(engine, name, done, failed)?.unwrap_or(consumer.cursor));
     } else if !failed.is_empty() {
         return Err(Error::invalid(
             "a view's changes cannot be parked. Subscribe again to get them again",

@@ -19,7 +19,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Cluster, Writer};
 use crate::http::Problem;
-use crate::service::{Service, blocking};
+use crate::service::Service;
+use crate::threads::blocking;
 
 pub const BEAT_PATH: &str = "/internal/beat";
 const BEAT_INTERVAL: Duration = Duration::from_millis(250);

@@ -6,7 +6,6 @@
 
 mod election;
 mod forward;
-mod needs;
 mod peers;
 
 use std::sync::Arc;
@@ -15,7 +14,6 @@ use std::time::Duration;
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::response::Response;
-use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http_body_util::{BodyStream, StreamBody};
 use reprise_engine::Engine;
@@ -23,10 +21,9 @@ use reprise_model::{Error, Result};
 use tokio::sync::watch;
 
 pub use self::election::{BEAT_PATH, beat};
-use self::needs::Need;
 use self::peers::Peers;
-use crate::service::blocking;
-use crate::{Transport, choices};
+use crate::Transport;
+use crate::threads::blocking;
 
 /// A write waits so long for a takeover to end, which spares its client the retries.
 const WAIT_FOR_WRITER: Duration = Duration::from_secs(5);
@@ -36,6 +33,19 @@ pub struct ClusterConfig {
     pub advertise: Option<String>,
     /// The PEM certificate that the other servers' are signed with, if it is not the system's.
     pub authority: Option<String>,
+}
+
+/// What a request needs of the cluster.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    /// The request is about this server, and is answered even while the log is out of reach.
+    Nothing,
+    /// The request must see every commit that has been acknowledged.
+    Read,
+    /// The request must see those commits, and later ones too.
+    Subscription,
+    /// Only the writer can answer the request.
+    Writer,
 }
 
 pub struct Cluster {
@@ -87,15 +97,15 @@ impl Cluster {
         blocking(move || engine.catch_up()).await
     }
 
-    /// Has a request answered here, or else by the writer. `body` is the request's, if it has been read.
+    /// Answers a request here, or forwards it if it needs a writer that is elsewhere. A read first
+    /// catches up with the log, unless its client takes a stale answer.
     pub async fn route<F: Future<Output = Result<Response>>>(
         &self,
-        mut request: Request,
-        body: Option<Bytes>,
+        request: Request,
+        need: Need,
+        is_stale: bool,
         answer_here: impl FnOnce(Request) -> F,
     ) -> Result<Response> {
-        let is_stale = choices::take_staleness(&mut request)?;
-        let need = needs::of(&mut request, body).await?;
         if need == Need::Writer {
             return self.on_writer(request, answer_here).await;
         } else if need != Need::Nothing && !is_stale {

@@ -15,7 +15,8 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::access::Grant;
 use crate::jobs::Work;
-use crate::service::{Items, Service, blocking, shutting_down};
+use crate::service::{Items, Service, shutting_down};
+use crate::threads::blocking;
 
 pub async fn execute(
     service: Arc<Service>,

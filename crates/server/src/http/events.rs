@@ -21,7 +21,8 @@ use serde_json::value::RawValue;
 use super::arguments::{self, Arguments};
 use super::{Answer, Shared};
 use crate::access::Grant;
-use crate::append::{self, BoundedRequest, Events, sized};
+use crate::append::{self, BoundedRequest, Events};
+use crate::threads::sized;
 
 const PROTOBUF: [&str; 2] = ["application/x-protobuf", "application/protobuf"];
 /// Beyond its payload an event has few keys. An object with many more is not worth taking apart.

@@ -8,19 +8,9 @@ use prost::Message;
 use reprise_engine::{Request as Command, Scope, Script};
 use reprise_model::{Error, Result, limits, proto};
 
-use crate::append::sized;
+use crate::cluster::Need;
+use crate::threads::sized;
 use crate::{body, grpc, http};
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Need {
-    /// It asks about this server, and is answered also while the log is out of reach.
-    Nothing,
-    /// It must see every commit that has been acknowledged.
-    Read,
-    /// The same, and later commits too.
-    Subscription,
-    Writer,
-}
 
 /// A gRPC message follows a flag and its length.
 const PREFIX_BYTES: usize = 5;

@@ -13,11 +13,13 @@ use reprise_model::clock::Clock;
 use reprise_model::consumer::{Consumer, ConsumerStep, Topic};
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Position, Result, StoredEvent, Version, limits};
-use reprise_store::Snapshot;
+use reprise_store::{Snapshot, Store};
 use serde::{Deserialize, Serialize};
 
-use super::CURSOR_INTERVAL;
-use crate::{Engine, Subscription};
+use super::Subscription;
+
+/// A cursor that has moved is saved, or sent to a subscriber that gets no events, at this interval.
+pub const CURSOR_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The unfinished events of one consumer.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -48,7 +50,7 @@ impl Membership {
         }
     }
 
-    pub(super) fn has_event_options(&self) -> bool {
+    pub(crate) fn has_event_options(&self) -> bool {
         *self != Self::new(self.name.clone())
     }
 }
@@ -56,7 +58,7 @@ impl Membership {
 #[derive(Default)]
 pub struct Groups(Mutex<HashMap<String, Arc<Mutex<Group>>>>);
 
-struct Group {
+pub struct Group {
     name: String,
     subscription: Subscription,
     unfinished: BTreeMap<Position, Unfinished>,
@@ -82,26 +84,22 @@ struct Unfinished {
     max_failures: u32,
 }
 
-/// One connection. Dropping it frees its events for the others.
-pub struct Member {
-    engine: Engine,
-    group: Arc<Mutex<Group>>,
-    id: u64,
-}
-
 impl Groups {
     pub(crate) fn clear(&self) {
         let groups = std::mem::take(&mut *self.0.lock());
         groups.values().for_each(|group| group.lock().members.clear());
     }
 
-    pub(super) fn join(
+    /// Adds a connection to its consumer's group, and returns the group and the member's id.
+    /// `subscribe` is called if the group has to be made.
+    pub fn join(
         &self,
-        engine: &Engine,
+        store: &Store,
         consumer: Consumer,
         membership: Membership,
         is_new: bool,
-    ) -> Result<Member> {
+        subscribe: impl FnOnce(Position) -> Result<Subscription>,
+    ) -> Result<(Arc<Mutex<Group>>, u64)> {
         let mut groups = self.0.lock();
         // Another process may have moved the cursor while nobody was connected here.
         let is_current = |group: &Group| {
@@ -111,7 +109,7 @@ impl Groups {
         };
         let shared = match groups.get(&membership.name).filter(|group| is_current(&group.lock())) {
             Some(group) => group.clone(),
-            None => Arc::new(Mutex::new(Group::new(engine, &membership.name, consumer)?)),
+            None => Arc::new(Mutex::new(Group::new(store, &membership.name, consumer, subscribe)?)),
         };
         if let Some(replaced) = groups
             .insert(membership.name.clone(), shared.clone())
@@ -120,49 +118,43 @@ impl Groups {
             replaced.lock().members.clear();
         }
         drop(groups);
-        let id = shared.lock().admit(engine, membership)?;
-        Ok(Member { engine: engine.clone(), group: shared, id })
+        let id = shared.lock().admit(store, membership)?;
+        Ok((shared, id))
     }
 
-    /// Returns the cursor, unless the consumer has not connected since this process started.
-    pub(super) fn acknowledge(
-        &self,
-        engine: &Engine,
-        name: &str,
-        done: &[i64],
-        failed: Vec<(i64, String)>,
-    ) -> Result<Option<i64>> {
-        let Some(group) = self.0.lock().get(name).cloned() else { return Ok(None) };
-        let mut group = group.lock();
-        done.iter().for_each(|position| group.finish(Position(*position)));
-        failed.into_iter().for_each(|(position, error)| group.fail(Position(position), &error));
-        engine.news.send_replace(());
-        group.save(engine).map(|()| Some(group.unsaved.cursor))
+    /// Returns `None` if the consumer has not connected since this process started.
+    pub fn get(&self, name: &str) -> Option<Arc<Mutex<Group>>> {
+        self.0.lock().get(name).cloned()
     }
 }
 
 impl Group {
-    fn new(engine: &Engine, name: &str, consumer: Consumer) -> Result<Self> {
+    fn new(
+        store: &Store,
+        name: &str,
+        consumer: Consumer,
+        subscribe: impl FnOnce(Position) -> Result<Subscription>,
+    ) -> Result<Self> {
         let Topic::Events(filter) = &consumer.topic else {
             return Err(Error::bug("a group reads a changelog"));
         };
         Ok(Self {
             name: name.to_owned(),
-            subscription: engine.subscribe(Position(consumer.cursor))?.with_filter(filter.clone()),
+            subscription: subscribe(Position(consumer.cursor))?.with_filter(filter.clone()),
             unfinished: BTreeMap::new(),
             bytes: 0,
             members: HashMap::new(),
             joined: 0,
             parked: consumer.parked.into_keys().collect(),
             unsaved: ConsumerStep::to(consumer.topic, consumer.cursor),
-            saved_at: engine.store.clock().instant(),
-            clock: engine.store.clock().clone(),
-            erasure: engine.store.snapshot()?.catalog().last_erasure(),
+            saved_at: store.clock().instant(),
+            clock: store.clock().clone(),
+            erasure: store.snapshot()?.catalog().last_erasure(),
         })
     }
 
     /// A connection that does not share takes over, as the one before it may be dead and not know it.
-    fn admit(&mut self, engine: &Engine, membership: Membership) -> Result<u64> {
+    fn admit(&mut self, store: &Store, membership: Membership) -> Result<u64> {
         if self.members.values().any(|other| other.is_shared != membership.is_shared) {
             let message = format!(
                 "the connections of the consumer {} must all be shared, or there must be one",
@@ -171,7 +163,7 @@ impl Group {
             return Err(Error::new(ErrorKind::Conflict, message));
         }
         if membership.retries_parked {
-            self.load_parked(engine)?;
+            self.load_parked(store)?;
         }
         if !membership.is_shared {
             self.members
@@ -187,8 +179,8 @@ impl Group {
     }
 
     /// They stay parked in the store until they are acknowledged.
-    fn load_parked(&mut self, engine: &Engine) -> Result<()> {
-        let snapshot = engine.store.snapshot()?;
+    fn load_parked(&mut self, store: &Store) -> Result<()> {
+        let snapshot = store.snapshot()?;
         for position in self.parked.clone() {
             if self.bytes < WINDOW_BYTES
                 && let Some(event) = snapshot.events(Position(position.0 - 1), position)?.next()
@@ -199,7 +191,7 @@ impl Group {
         Ok(())
     }
 
-    fn dismiss(&mut self, member: u64) {
+    pub fn dismiss(&mut self, member: u64) {
         self.members.remove(&member);
         for held in self.unfinished.values_mut().filter(|it| it.holder == Some(member)) {
             held.holder = None;
@@ -244,14 +236,14 @@ impl Group {
         self.unfinished.get(&position).is_some_and(|it| it.max_failures > 0)
     }
 
-    fn finish(&mut self, position: Position) {
+    pub fn finish(&mut self, position: Position) {
         if self.was_sent(position) {
             self.remove(position);
             self.unsaved.unparked.extend(self.parked.take(&position));
         }
     }
 
-    fn fail(&mut self, position: Position, error: &str) {
+    pub fn fail(&mut self, position: Position, error: &str) {
         let Some(failed) = self.unfinished.get_mut(&position).filter(|it| it.holder.is_some())
         else {
             return;
@@ -325,47 +317,46 @@ impl Group {
         (events, held < member.max_in_flight)
     }
 
-    fn save(&mut self, engine: &Engine) -> Result<()> {
+    /// Hands `commit` the consumer's name and its progress, if there is any. Returns the cursor,
+    /// which is durable then.
+    pub fn save(&mut self, commit: impl FnOnce(&str, ConsumerStep) -> Result<()>) -> Result<i64> {
         let oldest = self.unfinished.keys().find(|position| !self.parked.contains(position));
         let cursor =
             oldest.map_or(self.subscription.cursor().position().0, |position| position.0 - 1);
         let unchanged = ConsumerStep::to(self.unsaved.topic.clone(), cursor);
         if self.unsaved != unchanged {
-            engine.step_consumer(&self.name, ConsumerStep { cursor, ..self.unsaved.clone() })?;
+            commit(&self.name, ConsumerStep { cursor, ..self.unsaved.clone() })?;
             self.unsaved = unchanged;
             self.saved_at = self.clock.instant();
         }
-        Ok(())
+        Ok(cursor)
     }
-}
 
-impl Member {
-    /// Some events, perhaps none while more are being read. `None` if there is nothing to do now.
-    pub(super) fn take(&mut self) -> Result<Option<Vec<StoredEvent>>> {
-        let mut group = self.group.lock();
-        let snapshot = self.engine.store.snapshot()?;
-        snapshot.catalog().consumer(&group.name)?;
-        group.forget_erased(&snapshot)?;
-        let member = group.members.get(&self.id).cloned().ok_or_else(|| {
+    /// Returns the next events of the member `id`, which may be none while more are being read.
+    /// Returns `None` if there is nothing to do now. `commit` is as for [`Self::save`].
+    pub fn take(
+        &mut self,
+        store: &Store,
+        id: u64,
+        commit: impl FnOnce(&str, ConsumerStep) -> Result<()>,
+    ) -> Result<Option<Vec<StoredEvent>>> {
+        let snapshot = store.snapshot()?;
+        snapshot.catalog().consumer(&self.name)?;
+        self.forget_erased(&snapshot)?;
+        let member = self.members.get(&id).cloned().ok_or_else(|| {
             Error::new(
                 ErrorKind::Conflict,
-                format!("another connection has taken over the consumer {}", quote(&group.name)),
+                format!("another connection has taken over the consumer {}", quote(&self.name)),
             )
         })?;
-        group.expire();
-        if group.clock.instant() - group.saved_at >= CURSOR_INTERVAL
-            || !group.unsaved.parked.is_empty()
+        self.expire();
+        if self.clock.instant() - self.saved_at >= CURSOR_INTERVAL
+            || !self.unsaved.parked.is_empty()
         {
-            group.save(&self.engine)?;
+            self.save(commit)?;
         }
-        let (events, has_room) = group.hand_out(self.id, &member);
-        Ok((!events.is_empty() || (has_room && group.read_ahead()?)).then_some(events))
-    }
-}
-
-impl Drop for Member {
-    fn drop(&mut self) {
-        self.group.lock().dismiss(self.id);
-        self.engine.news.send_replace(());
+        let (events, has_room) = self.hand_out(id, &member);
+        let has_progress = !events.is_empty() || (has_room && self.read_ahead()?);
+        Ok(has_progress.then_some(events))
     }
 }

@@ -1,5 +1,7 @@
 //! Following the log from a position: first what is stored, then what arrives.
 
+mod group;
+
 use std::collections::VecDeque;
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -9,7 +11,8 @@ use std::time::{Duration, Instant};
 use reprise_model::{Error, EventFilter, Position, Result, StoredEvent, names};
 use reprise_store::{Catalog, Store};
 
-use crate::Engine;
+pub use self::group::Membership;
+pub(crate) use self::group::{CURSOR_INTERVAL, Group, Groups};
 use crate::read_ahead::{ReadAhead, Scan};
 
 /// Other processes write too, so new commits are found by looking.
@@ -99,23 +102,18 @@ pub struct Subscription {
     undelivered: VecDeque<StoredEvent>,
 }
 
-impl Engine {
-    pub fn subscribe(&self, after: Position) -> Result<Subscription> {
-        self.resume(Cursor::at(after, self.store.snapshot()?.catalog()))
-    }
-
-    pub fn resume(&self, cursor: Cursor) -> Result<Subscription> {
-        Ok(Subscription {
-            store: self.store.clone(),
+impl Subscription {
+    pub(crate) fn new(store: Store, cursor: Cursor, read_ahead: Arc<ReadAhead>) -> Result<Self> {
+        let read = cursor.checked(store.snapshot()?.catalog())?;
+        Ok(Self {
+            store,
             filter: EventFilter::default(),
-            read: cursor.checked(self.store.snapshot()?.catalog())?,
-            read_ahead: ReadAhead::new(self),
+            read,
+            read_ahead,
             undelivered: VecDeque::new(),
         })
     }
-}
 
-impl Subscription {
     /// From here on, only the events that pass a filter. The cursor moves past the others too.
     pub fn with_filter(self, filter: EventFilter) -> Self {
         self.read_ahead.clear();
