@@ -50,9 +50,10 @@ impl Engine {
             (Some(second), _) => [named, self.side_named(&snapshot, second, shown)?],
             (None, Some(fork)) => {
                 let main = snapshot.main_line();
-                notes.extend((main.catalog().position > fork.position).then(|| {
-                    format!("the main line has got events since version {}. `reprise compare main {first}` compares with its present", fork.version)
-                }));
+                if main.catalog().position > fork.position {
+                    notes.push(
+                    format!("the main line has got events since version {}. `reprise compare main {first}` compares with its present", fork.version));
+                }
                 [self.side(main, Some(&fork.version.to_string()), shown)?, named]
             }
             (None, None) => [named, self.side(snapshot, None, shown)?],
@@ -80,9 +81,9 @@ impl Engine {
         let snapshot = self.visible_snapshot()?;
         let catalog = snapshot.catalog();
         let mut moments: Vec<(Version, &str)> = Vec::new();
-        for tag in
-            if tags.is_empty() { catalog.tags.keys().collect() } else { Vec::from_iter(tags) }
-        {
+        let chosen =
+            if tags.is_empty() { catalog.tags.keys().collect() } else { Vec::from_iter(tags) };
+        for tag in chosen {
             moments.push(snapshot.tag(tag).map(|(name, version)| (version, name))?);
         }
         moments.sort_unstable();

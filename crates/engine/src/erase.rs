@@ -184,7 +184,9 @@ fn branch_summaries(
             lost_fields(&losses),
             quote(&fork.name)
         );
-        summaries.extend((count > 0).then_some((count, line)));
+        if count > 0 {
+            summaries.push((count, line));
+        }
     }
     Ok(summaries)
 }

@@ -50,10 +50,13 @@ impl Engine {
             if known.contains_key(&name.to_lowercase()) {
                 return writer.drop_external_table(name);
             }
+            if may_be_missing {
+                return Ok(writer.catalog().version);
+            }
             let others =
                 names::alternatives(name, "external tables", known.keys().map(String::as_str));
             let missing = format!("there is no external table {}. {others}", quote(name));
-            may_be_missing.then_some(writer.catalog().version).ok_or(Error::not_found(missing))
+            Err(Error::not_found(missing))
         })
     }
 }

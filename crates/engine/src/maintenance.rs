@@ -54,25 +54,16 @@ impl Checked {
         let problem = |is_repairable: bool| {
             move |error: &Error| Problem { message: error.to_string(), is_repairable }
         };
-        let problems = findings
-            .data
-            .iter()
-            .map(problem(false))
-            .chain(
-                findings
-                    .index
-                    .iter()
-                    .chain(&findings.iceberg)
-                    .chain(views.iter().map(|damage| &damage.error))
-                    .map(problem(true)),
-            )
-            .chain(findings.unfinished_erasure.map(|version| Problem {
-                message: format!(
-                    "the erasure of version {version} is not finished: old files may hold its events until the queries and runs from before it have ended"
-                ),
-                is_repairable: true,
-            }))
-            .collect();
+        let of_views = views.iter().map(|damage| &damage.error);
+        let of_caches = findings.index.iter().chain(&findings.iceberg).chain(of_views);
+        let mut problems: Vec<Problem> = findings.data.iter().map(problem(false)).collect();
+        problems.extend(of_caches.map(problem(true)));
+        if let Some(version) = findings.unfinished_erasure {
+            let message = format!(
+                "the erasure of version {version} is not finished: old files may hold its events until the queries and runs from before it have ended"
+            );
+            problems.push(Problem { message, is_repairable: true });
+        }
         Self {
             version: findings.version,
             events: findings.events,
@@ -86,8 +77,11 @@ impl Checked {
 impl Engine {
     pub fn maintain(&self, work: &Maintenance) -> Result<Maintained> {
         self.require_main_line("maintenance covers every branch")?;
-        let expired = work.apply_retentions.then(|| self.apply_retentions(work.dry_run));
-        let expired = expired.transpose()?.unwrap_or_default();
+        let expired = if work.apply_retentions {
+            self.apply_retentions(work.dry_run)?
+        } else {
+            Maintained::default()
+        };
         if !work.dry_run {
             self.finish_erasure()?;
         }
@@ -111,6 +105,17 @@ impl Engine {
         Some(format!(
             "the commit is stored, but the Iceberg tables are behind until `reprise maintain` has run: {error}"
         ))
+    }
+
+    /// Archives a large commit and brings the views up to date. The commit stands even if that
+    /// fails, so failures come back as warnings.
+    pub(crate) fn archive_and_refresh(&self) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.archive_or_warn());
+        match self.refresh_views() {
+            Ok(failures) => warnings.extend(failures),
+            Err(error) => warnings.push(error.to_string()),
+        }
+        warnings
     }
 
     pub fn check(&self) -> Result<Checked> {

@@ -42,11 +42,10 @@ pub fn unique_names(columns: &[String]) -> Vec<String> {
     let mut keys: Vec<String> = Vec::new();
     for name in columns {
         let is_free = |key: &String| !keys.contains(key) && (key == name || !columns.contains(key));
-        keys.extend(
-            std::iter::once(name.clone())
-                .chain((2..).map(|number| format!("{name}_{number}")))
-                .find(is_free),
-        );
+        let numbered = (2..).map(|number| format!("{name}_{number}"));
+        if let Some(key) = std::iter::once(name.clone()).chain(numbered).find(is_free) {
+            keys.push(key);
+        }
     }
     keys
 }

@@ -120,14 +120,17 @@ impl Iterator for Replay {
     type Item = Result<StoredEvent>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let next = self.events.next()?.inspect_err(|_| self.events = Box::new(std::iter::empty()));
-        Some(next.map(|(event, due)| {
-            if let Some(due) = due {
-                std::thread::sleep(
-                    due.saturating_sub(self.started.get_or_insert_with(Instant::now).elapsed()),
-                );
+        let (event, due) = match self.events.next()? {
+            Ok(next) => next,
+            Err(error) => {
+                self.events = Box::new(std::iter::empty());
+                return Some(Err(error));
             }
-            event
-        }))
+        };
+        if let Some(due) = due {
+            let started = self.started.get_or_insert_with(Instant::now);
+            std::thread::sleep(due.saturating_sub(started.elapsed()));
+        }
+        Some(Ok(event))
     }
 }

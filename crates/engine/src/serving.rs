@@ -176,7 +176,8 @@ impl Engine {
             let is_allowed = |allowed: &Allowed| allowed.urls.iter().any(|it| target.is_within(it));
             return self.require(&webhook.origin(), is_allowed);
         } else if let Some(folder) = rocksdb_folder(url)? {
-            return self.allowed_location(&folder.to_string()).map(drop);
+            self.allowed_location(&folder.to_string())?;
+            return Ok(());
         }
         let address: Address = url.parse()?;
         self.require(&address, |allowed| allowed.addresses.iter().any(|it| address.is_within(it)))
@@ -190,11 +191,11 @@ impl Engine {
     }
 
     fn require(&self, url: &dyn Display, is_among: impl Fn(&Allowed) -> bool) -> Result<()> {
-        self.allowed.as_deref().is_none_or(is_among).then_some(()).ok_or_else(|| {
-            Error::new(
-                ErrorKind::Forbidden,
-                format!("the server may not connect to {url}. Start it with --allow-target {url}"),
-            )
-        })
+        if self.allowed.as_deref().is_none_or(is_among) {
+            return Ok(());
+        }
+        let message =
+            format!("the server may not connect to {url}. Start it with --allow-target {url}");
+        Err(Error::new(ErrorKind::Forbidden, message))
     }
 }

@@ -142,7 +142,8 @@ pub fn claim_for_server(engine: &Engine, url: &str) -> Result<File> {
 impl Engine {
     pub(crate) fn server_url(&self) -> Option<String> {
         let file = File::open(self.folder().join(SERVER_FILE)).ok()?;
-        file.try_lock_shared().is_err().then(|| io::read_to_string(&file).ok())?
+        let is_held = file.try_lock_shared().is_err();
+        if is_held { io::read_to_string(&file).ok() } else { None }
     }
 
     fn in_folder(&self, error: &io::Error) -> Error {

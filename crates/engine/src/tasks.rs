@@ -85,7 +85,9 @@ impl Tasks {
 
 impl Drop for Tasks {
     fn drop(&mut self) {
-        self.0.take().into_iter().flatten().for_each(Runtime::shutdown_background);
+        if let Some(Ok(runtime)) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

@@ -49,7 +49,9 @@ impl Background {
 impl Drop for Background {
     fn drop(&mut self) {
         // What has not been archived is in the log.
-        let _ = self.0.get_mut().take().map(outcome);
+        if let Some(thread) = self.0.get_mut().take() {
+            let _ = outcome(thread);
+        }
     }
 }
 
@@ -104,9 +106,11 @@ impl SharedWriter {
             match receiver.try_recv() {
                 Ok(receipt) => {
                     let mut receipt = receipt?;
-                    let warning =
-                        |error| format!("the events are stored, but archiving failed: {error}");
-                    receipt.warnings.extend(archiving.err().map(warning));
+                    if let Err(error) = archiving {
+                        let warning =
+                            format!("the events are stored, but archiving failed: {error}");
+                        receipt.warnings.push(warning);
+                    }
                     return Ok(receipt);
                 }
                 Err(error) if error.is_disconnected() => {
@@ -135,11 +139,15 @@ impl SharedWriter {
         }
         let (done, archiving) = self.run(store, |writer| {
             let receipts = writer.append(appends);
-            answerers.drain(..).zip(receipts).for_each(|(answer, receipt)| answer(receipt));
+            for (answer, receipt) in answerers.drain(..).zip(receipts) {
+                answer(receipt);
+            }
             Ok(())
         });
         if let Err(error) = &done {
-            answerers.into_iter().for_each(|answer| answer(Err(error.clone())));
+            for answer in answerers {
+                answer(Err(error.clone()));
+            }
         }
         done.and(archiving)
     }

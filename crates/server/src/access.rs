@@ -53,7 +53,7 @@ impl Grant {
 
     /// Fails for a restricted token. `subject` is what may show any entity type or field.
     pub fn require_unrestricted(self, subject: &str) -> Result<()> {
-        self.restriction.map_or(Ok(()), |_| Err(Restriction::refusal(subject)))
+        if self.restriction.is_some() { Err(Restriction::refusal(subject)) } else { Ok(()) }
     }
 
     pub fn require(self, scope: Scope) -> Result<()> {
@@ -245,11 +245,11 @@ impl Access {
         let forbidden = |message| Err(Error::new(ErrorKind::Forbidden, message));
         let url = spec.destination().url();
         let topic = spec.destination().topic();
-        if !url.is_some_and(|url| self.allowed_targets.iter().any(|allowed| url.is_within(allowed)))
-            && !topic.is_some_and(|it| {
-                self.allowed_addresses.iter().any(|allowed| it.is_within(allowed))
-            })
-        {
+        let is_allowed_url = url
+            .is_some_and(|url| self.allowed_targets.iter().any(|allowed| url.is_within(allowed)));
+        let is_allowed_topic = topic
+            .is_some_and(|it| self.allowed_addresses.iter().any(|allowed| it.is_within(allowed)));
+        if !is_allowed_url && !is_allowed_topic {
             return forbidden("'to' must be a URL that the server's --allow-target allows");
         } else if spec.mock_addresses().any(|address| !address.ip().is_loopback()) {
             return forbidden("a server's mocks listen only on loopback");

@@ -32,11 +32,7 @@ impl Appender {
         let committer = engine.clone();
         std::thread::spawn(move || {
             for () in woken {
-                while committer
-                    .commit_queued()
-                    .inspect_err(|error| tracing::error!(%error, "cannot write"))
-                    .unwrap_or(true)
-                {}
+                commit_all_queued(&committer);
             }
         });
         Self { engine, sequencer, metrics, room: Arc::new(Semaphore::new(QUEUED_BYTES)), wake }
@@ -63,7 +59,11 @@ impl Appender {
         let times: Vec<_> = append.batch().rows().map(|row| row.business_time()).collect();
         let (sender, receiver) = oneshot::channel();
         let metrics = self.metrics.clone();
-        let answer = move |receipt| drop((room, sender.send(receipt)));
+        let answer = move |receipt| {
+            // The client may have gone.
+            let _ = sender.send(receipt);
+            drop(room);
+        };
         if grant.branch.is_some() {
             // A branch has no queue, so its appends keep their order by waiting for each other.
             let branch = self.engine.on_line(grant.branch);
@@ -82,6 +82,17 @@ impl Appender {
 
     pub async fn append(&self, grant: Grant, append: Append) -> Result<Receipt> {
         self.submit(grant, append).await?.await
+    }
+}
+
+/// Commits groups of appends until none is queued. A failed group does not stop the later ones.
+fn commit_all_queued(engine: &Engine) {
+    loop {
+        match engine.commit_queued() {
+            Ok(true) => {}
+            Ok(false) => return,
+            Err(error) => tracing::error!(%error, "cannot write"),
+        }
     }
 }
 

@@ -74,8 +74,12 @@ pub fn serve(
         service.stopping.cancel();
         // The log is durable, so an archiving that takes too long is only left for the next start.
         let _ = tokio::time::timeout(GRACE, async {
-            futures::future::join_all(membership).await;
-            futures::future::join_all(postgres).await;
+            if let Some(membership) = membership {
+                let _ = membership.await;
+            }
+            if let Some(postgres) = postgres {
+                let _ = postgres.await;
+            }
             service
                 .call(background::archive)
                 .await

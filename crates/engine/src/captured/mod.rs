@@ -316,8 +316,9 @@ impl Reconciler {
             None => HashMap::new(),
         };
         if let Some(missing) = names.iter().find(|name| !known.contains_key(*name))
-            && !std::mem::replace(&mut self.has_warned_of_values, true)
+            && !self.has_warned_of_values
         {
+            self.has_warned_of_values = true;
             work.outcome.warnings.push(format!(
                 "no change has told the value of {} in the row {} of {}, so it is NULL until one does",
                 quote(missing),

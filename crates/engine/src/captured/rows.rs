@@ -103,13 +103,17 @@ impl Rows {
             return false;
         }
         match step.kind {
-            Kind::Truncate => drop(self.truncations.insert(step.table, step.clone())),
+            Kind::Truncate => {
+                self.truncations.insert(step.table, step.clone());
+            }
             Kind::Delete => self.last_deleted = Some(entity_id.to_owned()),
             _ => {}
         }
         match self.last.get_mut(entity_id) {
             Some(last) => *last = step,
-            None => drop(self.last.insert(entity_id.to_owned(), step)),
+            None => {
+                self.last.insert(entity_id.to_owned(), step);
+            }
         }
         true
     }

@@ -59,16 +59,25 @@ pub fn execute(
     };
     let done = admitted
         .and_then(|()| request.run(Context { engine: &observed, input, replies: &replies }));
-    let tidy = || observed.on_line(None).finish_erasure().and_then(|_| ship(&observed, false));
-    if let Some(Err(error)) = ((may_tidy || sets_archive) && done.is_ok()).then(tidy) {
+    if (may_tidy || sets_archive)
+        && done.is_ok()
+        && let Err(error) = tidy(&observed)
+    {
         replies.0(match sets_archive {
             true => Reply::Problem(format!("{error}. `reprise maintain` tries again")),
             false => Reply::Note("warning".to_owned(), error.to_string()),
         });
     }
-    replies.0(
-        done.map_or_else(|error| Reply::Failed(error.kind(), error.to_string()), Reply::Done),
-    );
+    replies.0(match done {
+        Ok(output) => Reply::Done(output),
+        Err(error) => Reply::Failed(error.kind(), error.to_string()),
+    });
+}
+
+/// Finishes the last erasure, and brings the remote archive up to date.
+fn tidy(engine: &Engine) -> Result<()> {
+    engine.on_line(None).finish_erasure()?;
+    ship(engine, false)
 }
 
 impl Run for Sql {
@@ -257,10 +266,12 @@ impl Run for Connect {
                 Report::Warning(message) => replies.0(Reply::Note("warning".to_owned(), message)),
                 Report::Health(trouble) => {
                     let before = std::mem::replace(&mut last_trouble, trouble.clone());
-                    let new = trouble.filter(|_| before.is_none());
-                    replies.0(new.map_or(Reply::Idle, |cause| {
-                        Reply::Note("warning".to_owned(), format!("{cause}. Trying again"))
-                    }))
+                    replies.0(match (before, trouble) {
+                        (None, Some(cause)) => {
+                            Reply::Note("warning".to_owned(), format!("{cause}. Trying again"))
+                        }
+                        _ => Reply::Idle,
+                    })
                 }
             };
             is_heard && !waiting.is_finished()
@@ -330,7 +341,9 @@ impl Run for Tail {
                 acknowledge(engine, consumer, &done, Vec::new())?;
             }
         }
-        consumer
-            .map_or(Ok(()), |consumer| acknowledge(engine, &consumer, &[], Vec::new()).map(drop))
+        if let Some(consumer) = &consumer {
+            acknowledge(engine, consumer, &[], Vec::new())?;
+        }
+        Ok(())
     }
 }

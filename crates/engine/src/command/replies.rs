@@ -20,7 +20,7 @@ pub fn nobody_listens() -> Error {
 
 impl Replies {
     pub fn send(&self, reply: Reply) -> Result<()> {
-        self.0(reply).then_some(()).ok_or_else(nobody_listens)
+        if self.0(reply) { Ok(()) } else { Err(nobody_listens()) }
     }
 
     /// For the bytes of a file.
@@ -31,8 +31,8 @@ impl Replies {
     /// For an output that may be too long for one reply.
     pub fn json(&self, value: &impl serde::Serialize) -> Result<()> {
         let mut output = self.buffered();
-        let written = serde_json::to_writer(&mut output, value);
-        written.ok().and_then(|()| output.flush().ok()).ok_or_else(nobody_listens)
+        serde_json::to_writer(&mut output, value).map_err(|_| nobody_listens())?;
+        output.flush().map_err(|_| nobody_listens())
     }
 
     pub fn notes(&self, label: &str, messages: &[String]) -> Result<()> {

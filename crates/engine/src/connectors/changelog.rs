@@ -22,10 +22,11 @@ pub fn run(
 ) -> Result<Moved> {
     let identity = format!("{}-{}", engine.identity()?, state.begun);
     let mut topic = broker::open_changelog(address, &identity)?;
-    let mut noted = (state.offsets.get(&0).and_then(|it| it.number()).unwrap_or(0), Instant::now());
+    let mut saved_version = state.offsets.get(&0).and_then(|it| it.number()).unwrap_or(0);
+    let mut saved_at = Instant::now();
     let (version, start) = match topic.cursor()? {
-        Some((version, cursor)) if version >= noted.0 => (version, Start::Cursor(cursor)),
-        _ => (noted.0, Start::After(noted.0)),
+        Some((version, cursor)) if version >= saved_version => (version, Start::Cursor(cursor)),
+        _ => (saved_version, Start::After(saved_version)),
     };
     let request = FeedRequest {
         start,
@@ -64,9 +65,10 @@ pub fn run(
                 (watch.listen)(Report::Progress { done: moved.messages, total: moved.messages })
             }
         };
-        if moved.version.0 > noted.0 && (!goes_on || noted.1.elapsed() > NOTING_INTERVAL) {
+        if moved.version.0 > saved_version && (!goes_on || saved_at.elapsed() > NOTING_INTERVAL) {
             note(engine, state, moved.version)?;
-            noted = (moved.version.0, Instant::now());
+            saved_version = moved.version.0;
+            saved_at = Instant::now();
         }
     }
     Ok(moved)
@@ -75,8 +77,9 @@ pub fn run(
 pub fn note(engine: &Engine, state: &ConnectorState, version: Version) -> Result<Version> {
     let name = &state.connector.name;
     engine.write(|writer| {
-        let current = writer.catalog().connector(name).ok();
-        current.filter(|current| current.begun == state.begun).ok_or_else(|| overtaken(state))?;
+        if !writer.catalog().connector(name).is_ok_and(|current| current.begun == state.begun) {
+            return Err(overtaken(state));
+        }
         let step =
             Step { offsets: Offsets::from([(0, Offset::Number(version.0))]), ..Step::default() };
         writer.change_connector(name, ConnectorChange::Step(step))

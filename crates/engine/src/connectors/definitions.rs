@@ -27,8 +27,10 @@ pub struct Connect {
 
 fn of_role(state: &ConnectorState, role: Role) -> Result<&ConnectorState> {
     let Connector { name, role: own, .. } = &state.connector;
-    let other = || Error::invalid(format!("{} is the name of a {}", quote(name), own.name()));
-    (*own == role).then_some(state).ok_or_else(other)
+    if *own != role {
+        return Err(Error::invalid(format!("{} is the name of a {}", quote(name), own.name())));
+    }
+    Ok(state)
 }
 
 fn is_database(url: &str) -> bool {
@@ -42,7 +44,10 @@ impl Engine {
         let known = self.store.snapshot()?.catalog().connector(&name).cloned();
         let earlier = known.as_ref().ok().map(|state| of_role(state, role)).transpose()?;
         let earlier = earlier.map(|state| state.connector.clone());
-        let url = url.map_or_else(|| known.map(|state| state.connector.url.clone()), Ok)?;
+        let url = match url {
+            Some(url) => url,
+            None => known?.connector.url.clone(),
+        };
         let settings = match (settings, earlier.as_ref().map(Settings::of).transpose()?) {
             (Some(Settings::Source(mut given)), Some(Settings::Source(before))) => {
                 // As with `import`, flags that name no entity only amend the last ones.
@@ -149,20 +154,20 @@ impl Engine {
         let count = |name, count: u64| (name, Value::Integer(count as i64));
         let (mut cells, version) = match statement {
             ConnectorStatement::Create(declaration, if_exists) => {
-                notices.extend(
-                    self.check_allowed(&declaration.url).err().map(|error| error.to_string()),
-                );
+                if let Err(error) = self.check_allowed(&declaration.url) {
+                    notices.push(error.to_string());
+                }
                 (Vec::new(), self.declare(declaration, if_exists, options)?)
             }
             ConnectorStatement::Drop { role, name, may_be_missing } => {
-                let drop = |writer: &mut Writer<'_>| match writer.catalog().connector(&name) {
+                let remove = |writer: &mut Writer<'_>| match writer.catalog().connector(&name) {
                     Err(_) if may_be_missing => Ok((None, writer.catalog().version)),
                     found => {
                         let state = of_role(found?, role)?.clone();
                         Ok((Some(state), writer.change_connector(&name, ConnectorChange::Drop)?))
                     }
                 };
-                let (dropped, version) = self.write(drop)?;
+                let (dropped, version) = self.write(remove)?;
                 if let Some(state) =
                     dropped.filter(|it| role == Role::Source && is_database(&it.connector.url))
                 {

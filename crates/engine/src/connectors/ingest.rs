@@ -42,7 +42,9 @@ pub fn run(
         let (confirm, stored) = crossbeam_channel::unbounded();
         let read_ahead = move || {
             while sender.send(next(&mut *reader, &mut parser, &mut is_proven)).is_ok() {
-                stored.try_iter().for_each(|offsets| reader.release(offsets));
+                for offsets in stored.try_iter() {
+                    reader.release(offsets);
+                }
             }
         };
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
@@ -52,7 +54,7 @@ pub fn run(
             if !offsets.is_empty() {
                 intake.store(&messages, read, offsets.clone())?;
                 // If the reader has died, the loop ends.
-                drop(confirm.send(offsets));
+                let _ = confirm.send(offsets);
             }
             let done = intake.moved.messages;
             total = total.max(done);

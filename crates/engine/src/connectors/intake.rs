@@ -39,6 +39,13 @@ struct Stored {
     warnings: Vec<String>,
 }
 
+/// How one try to commit some messages has ended.
+enum Attempt {
+    Committed,
+    /// The messages themselves are at fault, and nothing has changed.
+    Refused(Error),
+}
+
 impl<'a> Intake<'a> {
     pub fn new(
         engine: &'a Engine,
@@ -89,17 +96,18 @@ impl<'a> Intake<'a> {
         let has_events = !read.batch.is_empty();
         let engine = self.engine;
         let refusal = match engine.write(|writer| self.commit(writer, messages, read, &offsets))? {
-            Ok(()) => return Ok(()),
-            Err(refusal) => refusal,
+            Attempt::Committed => return Ok(()),
+            Attempt::Refused(refusal) => refusal,
         };
         if messages.len() > 1 {
             let (early, late) = messages.split_at(messages.len() / 2);
             let reached = early.iter().map(|message| (message.partition, message.offset.next()));
-            let reached = reached.filter(|_| self.origin.is_some()).collect();
-            [(early, reached), (late, offsets)].into_iter().try_for_each(|(half, offsets)| {
+            let reached = reached.filter(|_| !self.is_retry()).collect();
+            for (half, offsets) in [(early, reached), (late, offsets)] {
                 let read = self.parser.read(half);
-                self.store(half, read, offsets)
-            })
+                self.store(half, read, offsets)?;
+            }
+            Ok(())
         } else if has_events {
             let read = Read { batch: EventBatch::default(), unreadable: vec![(0, refusal)] };
             self.store(messages, read, offsets)
@@ -108,23 +116,22 @@ impl<'a> Intake<'a> {
         }
     }
 
-    /// The inner error is a refusal of these messages, after which nothing has changed.
     fn commit(
         &mut self,
         writer: &mut Writer<'_>,
         messages: &[Message],
         Read { mut batch, unreadable }: Read,
         offsets: &Offsets,
-    ) -> Result<Result<()>> {
+    ) -> Result<Attempt> {
         let name = &self.state.connector.name;
         let current = writer.catalog().connector(name).ok().cloned();
         let is_ours =
-            |current: &Arc<ConnectorState>| self.origin.is_none() || current.moved == self.expected;
+            |current: &Arc<ConnectorState>| self.is_retry() || current.moved == self.expected;
         let current = current.filter(is_ours).ok_or_else(|| overtaken(self.state))?;
         let mut reconciler = Reconciler::new(writer.snapshot(), Input::Messages);
         let Reconciled { duplicates, bad_rows, warnings } =
             match reconciler.apply(&mut batch, &mut |row| writer.content_of(row)) {
-                Err(error) if is_fault_of_events(&error) => return Ok(Err(error)),
+                Err(error) if is_fault_of_events(&error) => return Ok(Attempt::Refused(error)),
                 reconciled => reconciled?,
             };
         let bad_rows = bad_rows.into_iter().map(|(index, error)| (index as usize, error));
@@ -140,18 +147,16 @@ impl<'a> Intake<'a> {
                 _ => self.append(writer, &current, batch, &mut stored, messages, offsets),
             });
         let version = match committed {
-            Err(error) if is_fault_of_events(&error) => {
-                return Ok(Err(error));
-            }
+            Err(error) if is_fault_of_events(&error) => return Ok(Attempt::Refused(error)),
             committed => committed?,
         };
         self.count(messages, stored, version);
-        Ok(Ok(()))
+        Ok(Attempt::Committed)
     }
 
     fn count(&mut self, messages: &[Message], stored: Stored, version: Version) {
-        if let Some((index, error)) =
-            stored.errors.first_key_value().filter(|_| self.moved.dead_letters == 0)
+        if self.moved.dead_letters == 0
+            && let Some((index, error)) = stored.errors.first_key_value()
         {
             let Message { partition, offset, .. } = messages[*index];
             self.warnings.push(format!(
@@ -167,13 +172,19 @@ impl<'a> Intake<'a> {
         self.expected = version;
     }
 
+    /// Whether the messages are dead letters that are read again, and not new ones from a broker.
+    fn is_retry(&self) -> bool {
+        self.origin.is_none()
+    }
+
+    /// Fails if these messages would give the source more dead letters than it may have.
     fn check_room(
         &self,
         current: &ConnectorState,
         messages: &[Message],
         stored: &Stored,
     ) -> Result<()> {
-        if self.origin.is_none() || messages.is_empty() {
+        if self.is_retry() || messages.is_empty() {
             return Ok(());
         }
         let old = current.dead_letters.iter().map(|letter| &letter.message);
@@ -197,8 +208,8 @@ impl<'a> Intake<'a> {
             let message = messages[*index].clone();
             Arc::new(DeadLetter { topic, message, error: error.clone() })
         };
-        let retried = if self.origin.is_none() { messages } else { &[] };
-        let fresh = if self.origin.is_some() { messages } else { &[] };
+        let retried = if self.is_retry() { messages } else { &[] };
+        let fresh = if self.is_retry() { &[] } else { messages };
         let last: BTreeMap<i32, &Message> = fresh.iter().map(|it| (it.partition, it)).collect();
         Step {
             marks: last.into_iter().map(|(partition, it)| (partition, it.mark())).collect(),
@@ -230,14 +241,14 @@ impl<'a> Intake<'a> {
                 match answer.outcome {
                     Outcome::Appended => stored.appended += 1,
                     Outcome::Duplicate => stored.duplicates += 1,
-                    _ => drop(stored.errors.insert(
-                        index,
-                        format!(
+                    _ => {
+                        let error = format!(
                             "the event {} is already stored with other content, at position {}",
                             quote(&answer.event_id),
                             answer.position
-                        ),
-                    )),
+                        );
+                        stored.errors.insert(index, error);
+                    }
                 }
             }
             self.check_room(current, messages, stored)?;

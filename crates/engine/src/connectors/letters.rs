@@ -75,8 +75,10 @@ fn lenient_reader(state: &ConnectorState, catalog: &Catalog) -> Option<MessageRe
 fn owners(letter: &DeadLetter, reader: Option<&mut MessageReader>) -> Vec<(String, String)> {
     let read = reader.map(|reader| reader.read(std::slice::from_ref(&letter.message)).batch);
     let batch = read.unwrap_or_default();
-    let rows = batch.rows().map(|row| (row.entity_type().to_owned(), row.entity_id().to_owned()));
-    rows.chain(batch.is_empty().then(|| owner_of_event(letter)).flatten()).collect()
+    if batch.is_empty() {
+        return owner_of_event(letter).into_iter().collect();
+    }
+    batch.rows().map(|row| (row.entity_type().to_owned(), row.entity_id().to_owned())).collect()
 }
 
 /// An event in its own JSON form names its entity, whatever else is wrong with it.

@@ -175,21 +175,24 @@ impl<'a> Subject<'a> {
             });
         let mut written = 0;
         let mut deleted = Vec::new();
-        if let Some(changes) =
-            after.map(|(after, cursor)| self.changes(after, cursor)).transpose()?.flatten()
-        {
-            let (mut new, mut changed) = (Vec::new(), Vec::new());
+        let changes = match after {
+            Some((after, cursor)) => self.changes(after, cursor)?,
+            None => None,
+        };
+        if let Some(changes) = changes {
+            let mut new = Vec::new();
+            let mut changed = Vec::new();
             for (key, net) in changes {
                 match (net.rows, net.last) {
-                    (1, Some(row)) => {
-                        if net.was_there { &mut changed } else { &mut new }.push(Ok(row))
-                    }
-                    _ => deleted.extend(net.was_there.then_some(key)),
+                    (1, Some(row)) if net.was_there => changed.push(Ok(row)),
+                    (1, Some(row)) => new.push(Ok(row)),
+                    _ if net.was_there => deleted.push(key),
+                    _ => {}
                 }
             }
             table.delete(&deleted)?;
-            written += table.write(&mut changed.into_iter(), true)?
-                + table.write(&mut new.into_iter(), false)?;
+            written += table.write(&mut changed.into_iter(), true)?;
+            written += table.write(&mut new.into_iter(), false)?;
         } else {
             table.clear()?;
             let mut rows =
@@ -256,7 +259,10 @@ impl Net {
             }
             // The old row goes after the new one has come.
             (true, _) => self.was_there = true,
-            (false, _) => (self.rows, self.last) = (self.rows + 1, Some(row)),
+            (false, _) => {
+                self.rows += 1;
+                self.last = Some(row);
+            }
         }
     }
 }

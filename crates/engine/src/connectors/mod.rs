@@ -69,10 +69,14 @@ impl Watch<'_> {
 
     /// Reports what stands in the way, if anything does. Returns whether to go on.
     fn wait(&mut self, length: Duration, trouble: Option<String>) -> bool {
-        (0..length.div_duration_f64(POLL).ceil().max(1.0) as u64).all(|_| {
+        let polls = length.div_duration_f64(POLL).ceil().max(1.0) as u64;
+        for _ in 0..polls {
             std::thread::sleep(POLL);
-            (self.listen)(Report::Health(trouble.clone()))
-        })
+            if !(self.listen)(Report::Health(trouble.clone())) {
+                return false;
+            }
+        }
+        true
     }
 }
 

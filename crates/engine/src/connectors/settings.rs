@@ -79,10 +79,9 @@ impl Settings {
         };
         let mut value = value.map_err(Error::bug)?;
         let unset = [Value::Null, Value::Bool(false), Value::Array(Vec::new())];
-        value
-            .as_object_mut()
-            .into_iter()
-            .for_each(|it| it.retain(|_, value| !unset.contains(value)));
+        if let Some(members) = value.as_object_mut() {
+            members.retain(|_, value| !unset.contains(value));
+        }
         Ok(value.to_string())
     }
 
@@ -90,10 +89,9 @@ impl Settings {
     pub(super) fn allow_only(&self, allowed: &str, reason: &str) -> Result<()> {
         let given: serde_json::Map<String, Value> =
             serde_json::from_str(&self.to_json()?).map_err(Error::bug)?;
-        given.keys().find(|name| *name != allowed).map_or(Ok(()), |name| {
-            let name = if name == "corrects" { "on_conflict" } else { name };
-            Err(Error::invalid(format!("{reason}, so the option {} is not for it", quote(name))))
-        })
+        let Some(name) = given.keys().find(|name| *name != allowed) else { return Ok(()) };
+        let name = if name == "corrects" { "on_conflict" } else { name };
+        Err(Error::invalid(format!("{reason}, so the option {} is not for it", quote(name))))
     }
 
     /// Also returns whether the offsets are to be reset.
@@ -183,8 +181,10 @@ impl SourceSettings {
         } else if given.eq_ignore_ascii_case("latest") {
             return Ok(Start::Latest);
         } else if let Ok(offset) = given.parse::<i64>() {
-            let wrong = || Error::invalid("the start is an offset below 0");
-            return (offset >= 0).then_some(Start::Offset(offset)).ok_or_else(wrong);
+            if offset < 0 {
+                return Err(Error::invalid("the start is an offset below 0"));
+            }
+            return Ok(Start::Offset(offset));
         }
         let zone: Zone =
             self.mapping.timezone.as_deref().map_or_else(|| catalog.zone(), str::parse)?;

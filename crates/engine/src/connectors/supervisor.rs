@@ -80,12 +80,12 @@ impl Keeper {
         let mut failures = 0;
         loop {
             // The first round of a source reads nothing, and so shows nothing of its health.
-            let mut rounds = 0;
+            let mut is_first_round = true;
             let mut listen = |report: Report| {
                 match report {
                     Report::Progress { .. } => {}
                     Report::Warning(message) => (self.log)(&name, false, &message),
-                    Report::Health(_) if rounds == 0 => rounds += 1,
+                    Report::Health(_) if is_first_round => is_first_round = false,
                     Report::Health(trouble) => {
                         failures = 0;
                         self.note(trouble);

@@ -69,10 +69,9 @@ impl Posts<'_, '_> {
         loop {
             let pages = feed.poll()?;
             for changes in pages.iter().filter_map(|page| page.changes.as_ref()) {
-                changes
-                    .rows
-                    .iter()
-                    .try_for_each(|row| self.add(changes.version, &changes.columns, row))?;
+                for row in &changes.rows {
+                    self.add(changes.version, &changes.columns, row)?;
+                }
                 if changes.is_complete {
                     self.end_commit(changes.version)?;
                     note(engine, state, changes.version)?;
@@ -80,11 +79,12 @@ impl Posts<'_, '_> {
             }
             let progress =
                 Report::Progress { done: self.moved.messages, total: self.moved.messages };
-            if !(if pages.is_empty() {
+            let goes_on = if pages.is_empty() {
                 self.watch.rest(Duration::ZERO)
             } else {
                 (self.watch.listen)(progress)
-            }) {
+            };
+            if !goes_on {
                 return Ok(());
             }
         }

@@ -84,10 +84,7 @@ impl Engine {
         let attempt = |engine: &Self| engine.prepare_edit(edit, options)?.commit();
         let mut edited = self.beside_writer(attempt)?;
         if !options.dry_run {
-            edited.notes.extend(self.archive_or_warn());
-            edited
-                .notes
-                .extend(self.refresh_views().unwrap_or_else(|error| vec![error.to_string()]));
+            edited.notes.extend(self.archive_and_refresh());
         }
         Ok(edited)
     }

@@ -131,9 +131,10 @@ impl Engine {
             })
         });
         let rows = write_records(records, export.format, out)?;
-        notices.extend((!head.schemas.is_empty()).then(|| {
-            "the file does not hold the registered schemas. Add them to another store with `reprise schema add`".to_owned()
-        }));
+        if !head.schemas.is_empty() {
+            notices.push(
+            "the file does not hold the registered schemas. Add them to another store with `reprise schema add`".to_owned());
+        }
         Ok(Exported { rows, notices })
     }
 }

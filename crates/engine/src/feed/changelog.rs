@@ -38,10 +38,9 @@ fn version_of(row: &[Value]) -> Version {
 impl Changelog {
     pub fn new(engine: &Engine, view: String, start: &Start) -> Result<Self> {
         let snapshot = engine.visible_snapshot()?;
-        snapshot
-            .catalog()
-            .view(&view)
-            .ok_or_else(|| reprise_views::no_such_view(&snapshot, &view))?;
+        if snapshot.catalog().view(&view).is_none() {
+            return Err(reprise_views::no_such_view(&snapshot, &view));
+        }
         let after = match start {
             Start::After(version) => Version(*version),
             Start::Now => snapshot.catalog().version,
@@ -69,11 +68,10 @@ impl Changelog {
 
     /// `None` if there is no new commit.
     pub fn read(&mut self) -> Result<Option<Vec<Page>>> {
-        let Some(mut stretch) =
-            self.stretch.take().map_or_else(|| self.start(), |stretch| Ok(Some(stretch)))?
-        else {
-            return Ok(None);
-        };
+        if self.stretch.is_none() {
+            self.stretch = self.start()?;
+        }
+        let Some(mut stretch) = self.stretch.take() else { return Ok(None) };
         let rows = std::mem::replace(&mut stretch.next, next_page(&mut stretch.rows)?);
         let mut pages = Vec::new();
         for rows in rows.chunk_by(|one, other| version_of(one) == version_of(other)) {

@@ -174,10 +174,10 @@ impl Engine {
         let is_new = known.is_none();
         let names_topic = topic != Topic::Events(EventFilter::default());
         let topic = self.narrowed(topic)?;
-        let consumer = known.map_or_else(
-            || self.create_consumer(name, &topic, start, holder),
-            |known| Ok((*known).clone()),
-        )?;
+        let consumer = match known {
+            Some(known) => (*known).clone(),
+            None => self.create_consumer(name, &topic, start, holder)?,
+        };
         Holder::check(holder, self, name)?;
         if names_topic && topic != consumer.topic {
             return Err(Error::new(
@@ -270,14 +270,18 @@ impl Feed {
             let read = if self.told.is_some() { self.source.read()? } else { None };
             let is_drained = read.is_none();
             let mut pages = read.unwrap_or_default();
-            pages.iter_mut().try_for_each(|page| self.engine.hide_fields(&mut page.events))?;
+            for page in &mut pages {
+                self.engine.hide_fields(&mut page.events)?;
+            }
             if pages.is_empty() {
                 let cursor = self.source.cursor();
                 let is_due = self
                     .told
                     .as_ref()
                     .is_none_or(|(told, at)| *told != cursor && at.elapsed() >= CURSOR_INTERVAL);
-                pages.extend(is_due.then(|| Page { cursor, ..Page::default() }));
+                if is_due {
+                    pages.push(Page { cursor, ..Page::default() });
+                }
             }
             if let Some(last) = pages.last() {
                 self.told = Some((last.cursor.clone(), Instant::now()));
@@ -297,10 +301,11 @@ impl Reader {
             Self::Consumer(member) => member.take()?,
             Self::Changelog(changelog) => return changelog.read(),
         };
-        let page = |events: Vec<StoredEvent>| {
-            (!events.is_empty()).then(|| Page { events, changes: None, cursor: self.cursor() })
-        };
-        Ok(events.map(|events| page(events).into_iter().collect()))
+        let Some(events) = events else { return Ok(None) };
+        if events.is_empty() {
+            return Ok(Some(Vec::new()));
+        }
+        Ok(Some(vec![Page { events, changes: None, cursor: self.cursor() }]))
     }
 
     fn cursor(&self) -> Option<String> {

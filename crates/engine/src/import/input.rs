@@ -106,8 +106,11 @@ impl Shared {
         let is_due = self.read / CHECKED_BYTES > before / CHECKED_BYTES;
         let has_room =
             || fs4::available_space(&self.folder).is_ok_and(|free| free > 4 * CHECKED_BYTES);
-        self.copy
-            .take_if(|copy| (is_due && !has_room()) || copy.write_all(&buffer[..count]).is_err());
+        if let Some(copy) = &mut self.copy
+            && ((is_due && !has_room()) || copy.write_all(&buffer[..count]).is_err())
+        {
+            self.copy = None;
+        }
         Ok(count)
     }
 }

@@ -119,15 +119,14 @@ impl Engine {
                     "{name}: nothing was imported, as events with its ids or fields came meanwhile and it could not be kept for a second reading. Import it again"
                 ))
             })?;
-            rejects.iter_mut().for_each(|it| it.written_before.extend(it.lines.drain(..)));
+            if let Some(rejects) = &mut rejects {
+                rejects.written_before.extend(rejects.lines.drain(..));
+            }
             engine.try_import(name, input, options, rejects.as_mut())
         };
         let mut imported = self.beside_writer(attempt)?;
         if !options.dry_run {
-            imported.warnings.extend(self.archive_or_warn());
-            imported
-                .warnings
-                .extend(self.refresh_views().unwrap_or_else(|error| vec![error.to_string()]));
+            imported.warnings.extend(self.archive_and_refresh());
         }
         Ok(imported)
     }
@@ -142,7 +141,9 @@ impl Engine {
     ) -> Result<Option<Imported>> {
         let Opened { source, choice, remembered } = open::open(self, name, input, options)?;
         if let Some(restriction) = &self.restriction {
-            source.entity_type.iter().try_for_each(|name| restriction.require(name))?;
+            if let Some(name) = &source.entity_type {
+                restriction.require(name)?;
+            }
             if source.holds_changes {
                 // Such a change is completed from the stored rows, and may rename its type.
                 return Err(Restriction::refusal("an import of captured changes"));
@@ -252,10 +253,8 @@ fn parse_ahead(
     let reader = thread::spawn(move || {
         for chunk in chunks {
             let parser = parser.clone();
-            if sender
-                .send(start(&pool, move || Ok(parser.parse(chunk?, stops_at_bad_row))))
-                .is_err()
-            {
+            let parsing = start(&pool, move || Ok(parser.parse(chunk?, stops_at_bad_row)));
+            if sender.send(parsing).is_err() {
                 return;
             }
         }
@@ -295,7 +294,9 @@ impl Import<'_, '_> {
         parsed: impl Iterator<Item = Result<Parsed>>,
     ) -> Result<Loaded> {
         self.admit_all(&mut load, parsed)?;
-        self.imported.preview.iter_mut().for_each(|preview| preview.add_types(&load));
+        if let Some(preview) = &mut self.imported.preview {
+            preview.add_types(&load);
+        }
         Ok(Loaded::Committed(load.base().catalog().version))
     }
 
@@ -337,7 +338,9 @@ impl Import<'_, '_> {
         self.each_batch(parsed, |import, batch, texts| {
             held.add(&batch, import.rejects.is_some().then_some(texts))?;
             let admitted = trial.admit(batch, false)?;
-            import.overlap.iter_mut().for_each(|overlap| overlap.note(&admitted, texts));
+            if let Some(overlap) = &mut import.overlap {
+                overlap.note(&admitted, texts);
+            }
             Ok(())
         })?;
         if let Some(overlap) = self.overlap.take() {
@@ -377,7 +380,9 @@ impl Import<'_, '_> {
                     self.name
                 )));
             }
-            self.overlap.iter_mut().for_each(|overlap| overlap.see(&batch));
+            if let Some(overlap) = &mut self.overlap {
+                overlap.see(&batch);
+            }
             if self.sorts {
                 let may_overlap = self.overlap.as_ref().is_some_and(|it| it.fingerprint.rows > 0);
                 unsorted.add(&batch, (self.rejects.is_some() || may_overlap).then_some(&texts))?;
@@ -402,7 +407,9 @@ impl Import<'_, '_> {
             rejects.output.flush().map_err(cannot_write_rejects)?;
         }
         let Imported { appended, duplicates, rejected, .. } = self.imported;
-        if let Some(first) = self.first_rejection.as_ref().filter(|_| appended + duplicates == 0) {
+        if appended + duplicates == 0
+            && let Some(first) = &self.first_rejection
+        {
             return Err(Error::invalid(format!(
                 "no row could be imported, and {rejected} had to be rejected. The first: {first}"
             )));
@@ -427,15 +434,21 @@ impl Import<'_, '_> {
             batch.entity_types().iter().try_for_each(|name| restriction.require(name))?;
         }
         self.reconcile(load, &mut batch, texts)?;
-        self.imported.preview.iter_mut().for_each(|preview| preview.add_events(&batch));
+        if let Some(preview) = &mut self.imported.preview {
+            preview.add_events(&batch);
+        }
         let admitted = load.admit(batch, self.encoded.is_some()).map_err(|error| match error.kind() {
             ErrorKind::Conflict => Error::new(ErrorKind::Conflict, format!("{error}. Choose --on-conflict correct to supersede it, or reject to keep it")),
             _ => error,
         })?;
-        self.overlap.iter_mut().for_each(|overlap| overlap.note(&admitted, texts));
+        if let Some(overlap) = &mut self.overlap {
+            overlap.note(&admitted, texts);
+        }
         self.imported.appended += admitted.appended;
         self.imported.duplicates += admitted.duplicates;
-        admitted.rejected.iter().try_for_each(|(line, error)| self.reject(*line, error, texts))?;
+        for (line, error) in &admitted.rejected {
+            self.reject(*line, error, texts)?;
+        }
         self.encode(admitted.groups)
     }
 
@@ -477,7 +490,10 @@ impl Import<'_, '_> {
         };
         rejects.lines.push(line);
         let row = texts.get(line);
-        writeln!(rejects.output, "{}", serde_json::json!({"file": self.name, "line": line, "error": error.to_string(), "row": row})).map_err(cannot_write_rejects)
+        let error = error.to_string();
+        let entry =
+            serde_json::json!({"file": self.name, "line": line, "error": error, "row": row});
+        writeln!(rejects.output, "{entry}").map_err(cannot_write_rejects)
     }
 }
 

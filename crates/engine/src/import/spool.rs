@@ -55,8 +55,8 @@ impl Write for Spool {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let synced = self.syncing.take().map_or(Ok(Ok(())), JoinHandle::join);
-        synced.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let Some(syncing) = self.syncing.take() else { return Ok(()) };
+        syncing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
 

@@ -80,14 +80,18 @@ struct Unfinished {
     holder: Option<u64>,
     /// When that one's time is up, or when it may be sent again.
     due: Instant,
+    was_sent: bool,
     failures: u32,
+    /// This is the limit of the member that got the event last.
     max_failures: u32,
 }
 
 impl Groups {
     pub(crate) fn clear(&self) {
         let groups = std::mem::take(&mut *self.0.lock());
-        groups.values().for_each(|group| group.lock().members.clear());
+        for group in groups.values() {
+            group.lock().members.clear();
+        }
     }
 
     /// Adds a connection to its consumer's group, and returns the group and the member's id.
@@ -166,12 +170,10 @@ impl Group {
             self.load_parked(store)?;
         }
         if !membership.is_shared {
-            self.members
-                .keys()
-                .copied()
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|id| self.dismiss(id));
+            let others: Vec<u64> = self.members.keys().copied().collect();
+            for id in others {
+                self.dismiss(id);
+            }
         }
         self.joined += 1;
         self.members.insert(self.joined, membership);
@@ -209,6 +211,7 @@ impl Group {
                 event,
                 holder: None,
                 due: self.clock.instant(),
+                was_sent: false,
                 failures: 0,
                 max_failures: 0,
             }
@@ -216,7 +219,9 @@ impl Group {
     }
 
     fn remove(&mut self, position: Position) {
-        self.bytes -= self.unfinished.remove(&position).map_or(0, |it| it.event.event.size());
+        if let Some(removed) = self.unfinished.remove(&position) {
+            self.bytes -= removed.event.event.size();
+        }
     }
 
     fn forget_erased(&mut self, snapshot: &Snapshot) -> Result<()> {
@@ -233,13 +238,15 @@ impl Group {
     }
 
     fn was_sent(&self, position: Position) -> bool {
-        self.unfinished.get(&position).is_some_and(|it| it.max_failures > 0)
+        self.unfinished.get(&position).is_some_and(|it| it.was_sent)
     }
 
     pub fn finish(&mut self, position: Position) {
         if self.was_sent(position) {
             self.remove(position);
-            self.unsaved.unparked.extend(self.parked.take(&position));
+            if self.parked.remove(&position) {
+                self.unsaved.unparked.push(position);
+            }
         }
     }
 
@@ -279,16 +286,15 @@ impl Group {
 
     /// Returns whether there was anything to read.
     fn read_ahead(&mut self) -> Result<bool> {
-        let Some(events) = (self.bytes < WINDOW_BYTES)
-            .then(|| self.subscription.next_page())
-            .transpose()?
-            .flatten()
-        else {
+        if self.bytes >= WINDOW_BYTES {
             return Ok(false);
-        };
-        let fresh: Vec<_> =
-            events.into_iter().filter(|event| !self.parked.contains(&event.position)).collect();
-        fresh.into_iter().for_each(|event| self.add(event));
+        }
+        let Some(events) = self.subscription.next_page()? else { return Ok(false) };
+        for event in events {
+            if !self.parked.contains(&event.position) {
+                self.add(event);
+            }
+        }
         Ok(true)
     }
 
@@ -299,7 +305,9 @@ impl Group {
         let mut busy_entities = HashSet::new();
         let mut events = Vec::new();
         let mut bytes = 0;
-        for Unfinished { event, holder, due, max_failures, .. } in self.unfinished.values_mut() {
+        for Unfinished { event, holder, due, was_sent, max_failures, .. } in
+            self.unfinished.values_mut()
+        {
             if held >= member.max_in_flight || bytes >= PAGE_BYTES {
                 return (events, false);
             }
@@ -307,6 +315,7 @@ impl Group {
                 || busy_entities.insert((&event.event.entity_type, &event.event.entity_id));
             if is_next && holder.is_none() && *due <= now {
                 *holder = Some(id);
+                *was_sent = true;
                 *due = now + member.ack_timeout;
                 *max_failures = member.max_failures;
                 held += 1;

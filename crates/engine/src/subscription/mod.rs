@@ -48,9 +48,9 @@ impl Cursor {
     /// The same place in the catalog's current epoch.
     pub(crate) fn checked(self, catalog: &Catalog) -> Result<Self> {
         let mut epochs = catalog.epochs.iter().skip_while(|epoch| epoch.id != self.epoch);
-        epochs
-            .next()
-            .ok_or_else(|| Error::invalid(format!("the cursor {self} is of another store")))?;
+        if epochs.next().is_none() {
+            return Err(Error::invalid(format!("the cursor {self} is of another store")));
+        }
         if let Some(restored) = epochs.find(|epoch| self.position > epoch.after) {
             return Err(Error::invalid(format!(
                 "the store was restored to position {}, and the cursor {self} lies beyond that",

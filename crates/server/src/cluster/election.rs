@@ -65,15 +65,17 @@ pub async fn beat(
         (false, _) => Beat::Follower,
     };
     if matches!(now(), Beat::Writer(sequence) if Some(sequence) == known) {
-        drop(timeout(BEAT_INTERVAL, news.changed()).await);
+        let _ = timeout(BEAT_INTERVAL, news.changed()).await;
     }
     Ok(Json(now()))
 }
 
 /// What a server remembers from one round to the next.
 struct Watch {
-    /// When the writer last gave a sign of life, and the last entry then.
-    heard: (Instant, u64),
+    /// The writer last gave a sign of life at this time.
+    heard_at: Instant,
+    /// This was the log's last entry at that time.
+    heard_sequence: u64,
     /// When this server last lost the log to another.
     replaced_at: Option<Instant>,
 }
@@ -92,8 +94,11 @@ impl Cluster {
 
     /// Runs until the server stops, and then hands the log over if it has it.
     pub async fn take_part(self: Arc<Self>, stopping: CancellationToken) {
-        let mut watch =
-            Watch { heard: (Instant::now(), self.standing().sequence), replaced_at: None };
+        let mut watch = Watch {
+            heard_at: Instant::now(),
+            heard_sequence: self.standing().sequence,
+            replaced_at: None,
+        };
         let mut last_failure = None;
         while !stopping.is_cancelled() {
             let round = match self.standing() {
@@ -120,7 +125,7 @@ impl Cluster {
 
     async fn resign(&self) {
         let engine = self.engine.clone();
-        drop(tokio::task::spawn_blocking(move || engine.store().resign()).await);
+        let _ = tokio::task::spawn_blocking(move || engine.store().resign()).await;
         self.know(Writer::Unknown);
     }
 
@@ -155,7 +160,8 @@ impl Cluster {
             None => Heard::Nobody,
         };
         if let (Heard::Writer(sequence), Some(url)) = (&heard, url) {
-            watch.heard = (Instant::now(), *sequence);
+            watch.heard_at = Instant::now();
+            watch.heard_sequence = *sequence;
             if self.standing().writer_epoch == standing.writer_epoch {
                 self.know(Writer::There(url));
             }
@@ -171,8 +177,9 @@ impl Cluster {
         self.know(Writer::Unknown);
         self.catch_up().await?;
         let now = self.standing();
-        if now.writer_epoch != standing.writer_epoch || now.sequence != watch.heard.1 {
-            watch.heard = (Instant::now(), now.sequence);
+        if now.writer_epoch != standing.writer_epoch || now.sequence != watch.heard_sequence {
+            watch.heard_at = Instant::now();
+            watch.heard_sequence = now.sequence;
             return Ok(());
         }
         // Two servers that refuse each other's connections must not take turns without a pause.
@@ -180,7 +187,7 @@ impl Cluster {
         let cause = match heard {
             Heard::Nobody => Some("no server was the writer".to_owned()),
             Heard::Refusal(error) if is_rested => Some(error.to_string()),
-            Heard::Silence(error) if watch.heard.0.elapsed() > LONGEST_SILENCE => {
+            Heard::Silence(error) if watch.heard_at.elapsed() > LONGEST_SILENCE => {
                 Some(error.to_string())
             }
             _ => None,

@@ -31,8 +31,11 @@ pub async fn execute(
                 env!("CARGO_PKG_VERSION")
             ))
         })?;
-        request.second_scope().into_iter().try_for_each(|scope| grant.require(scope))?;
-        grant.require(request.scope()?).map(|()| request)
+        if let Some(scope) = request.second_scope() {
+            grant.require(scope)?;
+        }
+        grant.require(request.scope()?)?;
+        Ok(request)
     })
     .await?;
     if let Request::Tail(tail) = &mut request {

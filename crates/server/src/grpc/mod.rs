@@ -107,12 +107,15 @@ async fn append_stream(
     let (sender, submitted) = mpsc::channel(APPENDS_IN_FLIGHT);
     tokio::spawn(async move {
         let _held = turn;
-        while let Some(request) = service
-            .stopping
-            .run_until_cancelled(requests.next())
-            .await
-            .unwrap_or_else(|| Some(Err(shutting_down())))
-        {
+        loop {
+            let received = service.stopping.run_until_cancelled(requests.next()).await;
+            let request = match received {
+                Some(Some(request)) => request,
+                Some(None) => return,
+                None => Err(shutting_down()),
+            };
+            // An outer error ends the stream. An inner one is the answer to this append alone.
+
             let next = match request {
                 Ok(request) => Ok(async {
                     service.appender.submit(grant, request.into_append(grant, None)?).await

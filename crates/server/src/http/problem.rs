@@ -38,11 +38,11 @@ impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let mut response = response(self.status(), self.to_json());
         match self.status() {
-            StatusCode::UNAUTHORIZED => drop(
-                response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
-            ),
+            StatusCode::UNAUTHORIZED => {
+                response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            }
             StatusCode::SERVICE_UNAVAILABLE => {
-                drop(response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1)))
+                response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
             }
             StatusCode::INTERNAL_SERVER_ERROR => {
                 tracing::error!(error = %self.0, "a request failed")

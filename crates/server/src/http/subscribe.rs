@@ -100,7 +100,11 @@ fn messages(page: &Page, zone: &Zone) -> Vec<Event> {
         _ => page.cursor.clone().filter(|_| index == last),
     };
     let message = |(index, (line, _))| {
-        cursor(index).into_iter().fold(Event::default(), Event::id).data::<String>(line)
+        let event = match cursor(index) {
+            Some(cursor) => Event::default().id(cursor),
+            None => Event::default(),
+        };
+        event.data::<String>(line)
     };
     lines.into_iter().enumerate().map(message).collect()
 }

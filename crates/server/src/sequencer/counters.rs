@@ -89,7 +89,12 @@ fn failed(error: impl std::error::Error) -> Error {
 
 impl Address {
     fn server(&self) -> String {
-        let usual_port = [6379, 2379, 2181, 5432][self.kind as usize];
+        let usual_port = match self.kind {
+            Kind::Redis => 6379,
+            Kind::Etcd => 2379,
+            Kind::ZooKeeper => 2181,
+            Kind::Postgres => 5432,
+        };
         format!(
             "{}:{}",
             self.url.host_str().unwrap_or_default(),

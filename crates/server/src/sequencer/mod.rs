@@ -118,9 +118,12 @@ impl Stock {
 
     fn add(&mut self, numbers: Vec<i64>) -> Result<()> {
         self.highest = numbers.iter().try_fold(self.highest, |highest, number| {
-            (*number > highest).then_some(*number).ok_or_else(|| {
-                Error::unavailable(format!("it has gone back: it gave {number} after {highest}. Set it to {highest} or more"))
-            })
+            if *number > highest {
+                return Ok(*number);
+            }
+            Err(Error::unavailable(format!(
+                "it has gone back: it gave {number} after {highest}. Set it to {highest} or more"
+            )))
         })?;
         self.numbers.extend(numbers);
         Ok(())

@@ -94,7 +94,9 @@ impl Changes {
     pub fn commit(&mut self, step: Step) -> Result<Option<Version>> {
         self.pending_events = 0;
         self.values = Values::default();
-        self.tables.iter_mut().for_each(|table| table.live.forget_committed());
+        for table in &mut self.tables {
+            table.live.forget_committed();
+        }
         self.pending.commit(step)
     }
 
@@ -128,9 +130,10 @@ impl Changes {
     fn change(&mut self, table: usize, old: Option<Image>, new: Option<Image>) -> Result<()> {
         let old = old.map(|old| (entity_id(&old), old));
         let Some(mut new) = new else {
-            return old.map_or(Ok(()), |(id, old)| {
-                self.push(table, captured::DELETE, &id, &old.json, UNKNOWN)
-            });
+            if let Some((id, old)) = old {
+                self.push(table, captured::DELETE, &id, &old.json, UNKNOWN)?;
+            }
+            return Ok(());
         };
         let id = entity_id(&new);
         let mut kind = if old.is_some() { captured::UPDATE } else { captured::INSERT };
@@ -211,8 +214,14 @@ impl Changes {
         self.complete(table)?;
         let whole = captured::whole_table(&self.tables[table].followed.table.name.to_string());
         self.push(table, captured::TRUNCATE, &whole, "{}", UNKNOWN)?;
-        let ids = self.tables[table].live.take_all();
-        ids.iter().try_for_each(|id| self.push(table, captured::DELETE, id, "{}", UNKNOWN))
+        self.delete_live_rows(table)
+    }
+
+    fn delete_live_rows(&mut self, table: usize) -> Result<()> {
+        for id in self.tables[table].live.take_all() {
+            self.push(table, captured::DELETE, &id, "{}", UNKNOWN)?;
+        }
+        Ok(())
     }
 
     fn complete(&mut self, table: usize) -> Result<()> {
@@ -271,7 +280,9 @@ impl Changes {
             live.set(entity_id, if deletes { captured::NO_ROW } else { state });
             self.values.add(batch, batch.len() - 1)?;
         }
-        if let Some(comparison) = comparison.as_mut().filter(|_| self.is_beyond_snapshot) {
+        if self.is_beyond_snapshot
+            && let Some(comparison) = comparison
+        {
             comparison.settled.insert(entity_id.to_owned());
         }
         self.pending.make_room()
@@ -343,8 +354,7 @@ impl Changes {
 
     /// Deletes the rows that the snapshot has not had.
     pub fn end_comparing(&mut self, table: usize) -> Result<()> {
-        let ids = self.tables[table].live.take_all();
-        ids.iter().try_for_each(|id| self.push(table, captured::DELETE, id, "{}", UNKNOWN))
+        self.delete_live_rows(table)
     }
 }
 
@@ -401,7 +411,9 @@ fn declare(
         if let Some(field) = field.filter(|field| !is_known && !is_twin(field)) {
             let name = field.column.to_lowercase();
             definition.rules.types.remove(&name);
-            definition.rules.types.extend(column.declared.clone().map(|declared| (name, declared)));
+            if let Some(declared) = &column.declared {
+                definition.rules.types.insert(name, declared.clone());
+            }
         }
     }
     definition.captured_from.insert(table.name.to_string());

@@ -49,9 +49,10 @@ impl LiveRows {
         entity_type: &str,
         are_known: bool,
     ) -> Result<Option<i64>> {
-        if std::mem::replace(&mut self.is_complete, true) {
+        if self.is_complete {
             return Ok(None);
         }
+        self.is_complete = true;
         let mut stored: HashMap<String, (i64, u64)> = HashMap::new();
         each_stored(snapshot, entity_type, Filter::default(), |event| {
             let is_whole = are_known && !event.tags.contains_key(captured::UNCHANGED);
@@ -83,9 +84,9 @@ impl LiveRows {
     pub fn take_equal(&mut self, state: u64) -> Option<String> {
         let ids = self.ids.get_or_insert_with(|| {
             let mut ids: HashMap<u64, Vec<String>> = HashMap::new();
-            self.states
-                .iter()
-                .for_each(|(id, state)| ids.entry(*state).or_default().push(id.clone()));
+            for (id, state) in &self.states {
+                ids.entry(*state).or_default().push(id.clone());
+            }
             ids
         });
         let equal = ids.get_mut(&state)?;
@@ -93,9 +94,9 @@ impl LiveRows {
         if equal.is_empty() {
             ids.remove(&state);
         }
-        id.inspect(|id| {
-            self.states.remove(id);
-        })
+        let id = id?;
+        self.states.remove(&id);
+        Some(id)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -104,7 +105,9 @@ impl LiveRows {
 
     /// Takes all rows out, and gives their ids in order.
     pub fn take_all(&mut self) -> Vec<String> {
-        self.ids.iter_mut().for_each(HashMap::clear);
+        if let Some(ids) = &mut self.ids {
+            ids.clear();
+        }
         let mut ids: Vec<String> = std::mem::take(&mut self.states).into_keys().collect();
         ids.sort_unstable();
         ids

@@ -131,9 +131,10 @@ impl Pace {
         self.0 = Instant::now();
         let reports = [Report::Progress { done, total: done }, Report::Health(None)];
         let goes_on = reports.into_iter().all(&mut *watch.listen);
-        goes_on
-            .then_some(())
-            .ok_or_else(|| Error::new(ErrorKind::Cancelled, "the source was stopped"))
+        if !goes_on {
+            return Err(Error::new(ErrorKind::Cancelled, "the source was stopped"));
+        }
+        Ok(())
     }
 }
 

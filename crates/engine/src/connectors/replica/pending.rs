@@ -74,7 +74,11 @@ impl Pending {
         if groups.into_iter().all(|group| bulk.groups.send(group).is_ok()) {
             return Ok(());
         }
-        self.bulk.take().map_or(Ok(()), |bulk| files_of(bulk.filer).map(drop))
+        // The thread that writes the files has ended, and its result says why.
+        if let Some(bulk) = self.bulk.take() {
+            files_of(bulk.filer)?;
+        }
+        Ok(())
     }
 
     /// Gives none if other commits were in the way.
@@ -125,7 +129,9 @@ impl Bulk {
         let last = load.admit(batch, false)?.groups;
         drop(groups);
         let mut files = files_of(filer)?;
-        last.into_iter().chain(load.flush()).try_for_each(|it| files.push(it.encode()?))?;
+        for group in last.into_iter().chain(load.flush()) {
+            files.push(group.encode()?)?;
+        }
         load.set_step(moved, step);
         Ok(match load.commit(files)? {
             Loaded::Committed(version) => Some(version),
