@@ -14,8 +14,8 @@ use crate::maintenance::WHOLE_COPY;
 use crate::{Engine, Host};
 
 /// A server that waits for the log answers nobody meanwhile.
-const LOG_TIME_LIMIT: Duration = Duration::from_secs(10);
-const ARCHIVE_TIME_LIMIT: Duration = Duration::from_secs(60);
+const LOG_TIMEOUT: Duration = Duration::from_secs(10);
+const ARCHIVE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Connects to a shared log and its archive. A log on S3 is its own archive unless another is given.
 pub fn sharing(log: &str, archive: Option<&str>) -> Result<Sharing> {
@@ -39,11 +39,11 @@ pub fn sharing(log: &str, archive: Option<&str>) -> Result<Sharing> {
         broker::open_log(&address).map_err(|error| error.at(&address))?.into()
     } else {
         let location: Location = log.parse()?;
-        let bucket = Objects::try_from(location.clone())?.within(LOG_TIME_LIMIT);
+        let bucket = Objects::try_from(location.clone())?.within(LOG_TIMEOUT);
         Arc::new(BucketLog::new(Arc::new(bucket), location.to_string()))
     };
     let archive_url = archive.to_string();
-    let archive = Arc::new(Objects::try_from(archive)?.within(ARCHIVE_TIME_LIMIT));
+    let archive = Arc::new(Objects::try_from(archive)?.within(ARCHIVE_TIMEOUT));
     Ok(Sharing { log, archive, archive_url })
 }
 

@@ -103,8 +103,8 @@ impl Engine {
 
     pub(crate) fn of(mut store: Store) -> Self {
         let news = watch::Sender::new(());
-        let herald = news.clone();
-        store.on_commit = Arc::new(move || herald.send_replace(()));
+        let notifier = news.clone();
+        store.on_commit = Arc::new(move || notifier.send_replace(()));
         Self {
             writer: Arc::default(),
             news,

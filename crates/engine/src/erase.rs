@@ -13,7 +13,7 @@ use reprise_views::Views;
 use serde::{Deserialize, Serialize};
 
 use crate::Engine;
-use crate::connectors::letters_of;
+use crate::connectors::dead_letters_of;
 use crate::remote_archive::ship;
 
 /// Queries that began before an erasure pin the old files. Most end within these pauses.
@@ -68,28 +68,28 @@ impl Erasure {
         Ok(match self.clone() {
             Self::Entity { entity_type, entity_id } => {
                 let entity_type = find_type(snapshot, &entity_type)?;
-                let letters = letters_of(snapshot.catalog(), &entity_type, &entity_id);
+                let erased = dead_letters_of(snapshot.catalog(), &entity_type, &entity_id);
                 let target = Target::Entities {
                     entity_type,
                     ids: vec![entity_id],
                     is_expired: false,
-                    dead_letters: letters.doomed,
+                    dead_letters: erased.letters,
                 };
-                (target, letters.warnings)
+                (target, erased.warnings)
             }
             Self::Version(version) => (Target::Version(version), Vec::new()),
             Self::Fields { entity_type, entity_id, fields } => {
                 let entity_type = find_type(snapshot, &entity_type)?;
                 let find = |name: &String| find_field(snapshot, &entity_type, name);
                 let fields = fields.iter().map(find).collect::<Result<_>>()?;
-                let letters = letters_of(snapshot.catalog(), &entity_type, &entity_id);
+                let erased = dead_letters_of(snapshot.catalog(), &entity_type, &entity_id);
                 let target = Target::Values {
                     entity_type,
                     entity_id: Some(entity_id),
                     fields,
-                    dead_letters: letters.doomed,
+                    dead_letters: erased.letters,
                 };
-                (target, letters.warnings)
+                (target, erased.warnings)
             }
         })
     }

@@ -27,11 +27,11 @@ pub struct Scan {
     pub end: Position,
     /// The last erasure that it knows of.
     pub erasure: Version,
-    pub room: Option<Room>,
+    pub reservation: Option<Reservation>,
 }
 
 /// A scan's part of the budget.
-pub struct Room {
+pub struct Reservation {
     _share: Share,
     since: Instant,
 }
@@ -49,11 +49,11 @@ impl ReadAhead {
     }
 
     /// Blocks until a scan of so many events may start.
-    pub fn wait_for_room(self: &Arc<Self>, events: i64) -> Option<Room> {
+    pub fn reserve(self: &Arc<Self>, events: i64) -> Option<Reservation> {
         let budget = self.budget.as_ref().filter(|_| events > FEW_EVENTS)?;
         let share = budget.share(Arc::<Self>::downgrade(self));
         share.take_blocking(ROW_GROUP_BYTES);
-        Some(Room { _share: share, since: Instant::now() })
+        Some(Reservation { _share: share, since: Instant::now() })
     }
 
     /// Runs `read` on the scan. The allocator keeps freed memory for the thread that took it, so a
@@ -72,7 +72,8 @@ impl ReadAhead {
     }
 
     pub fn keep(&self, scan: Scan) {
-        let has_had_turn = scan.room.as_ref().is_some_and(|room| room.since.elapsed() > TURN);
+        let has_had_turn =
+            scan.reservation.as_ref().is_some_and(|reservation| reservation.since.elapsed() > TURN);
         let is_awaited = self.budget.as_ref().is_some_and(|budget| budget.is_awaited());
         if !(has_had_turn && is_awaited) {
             *self.kept.lock() = Some((scan, Instant::now()));

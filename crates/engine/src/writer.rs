@@ -17,8 +17,8 @@ const FLUSHED_BYTES: usize = 48 << 20;
 const MOST_MEMTABLE_BYTES: usize = 8 * FLUSHED_BYTES;
 const GROUP_BYTES: usize = 32 << 20;
 
-pub type Answerer = Box<dyn FnOnce(Result<Receipt>) + Send>;
-type Queued = (Append, Answerer);
+pub type ReceiptCallback = Box<dyn FnOnce(Result<Receipt>) + Send>;
+type Queued = (Append, ReceiptCallback);
 
 #[derive(Default)]
 pub struct SharedWriter {
@@ -122,7 +122,7 @@ impl SharedWriter {
     }
 
     /// Some thread has to call [`Self::commit_queued`] afterwards.
-    pub fn enqueue(&self, append: Append, answer: Answerer) {
+    pub fn enqueue(&self, append: Append, answer: ReceiptCallback) {
         self.queue.lock().push_back((append, answer));
     }
 
@@ -133,19 +133,19 @@ impl SharedWriter {
     }
 
     fn commit_group(&self, store: &Store) -> Result<()> {
-        let (appends, mut answerers): (Vec<Append>, Vec<_>) = self.take_group().into_iter().unzip();
+        let (appends, mut callbacks): (Vec<Append>, Vec<_>) = self.take_group().into_iter().unzip();
         if appends.is_empty() {
             return Ok(());
         }
         let (done, archiving) = self.run(store, |writer| {
             let receipts = writer.append(appends);
-            for (answer, receipt) in answerers.drain(..).zip(receipts) {
+            for (answer, receipt) in callbacks.drain(..).zip(receipts) {
                 answer(receipt);
             }
             Ok(())
         });
         if let Err(error) = &done {
-            for answer in answerers {
+            for answer in callbacks {
                 answer(Err(error.clone()));
             }
         }

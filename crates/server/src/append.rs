@@ -14,7 +14,7 @@ use tokio::sync::{Semaphore, oneshot};
 use crate::access::Grant;
 use crate::metrics::Metrics;
 use crate::sequencer::Sequencer;
-use crate::threads::{blocking, sized};
+use crate::threads::{block_if_large, blocking};
 
 const QUEUED_BYTES: usize = 128 << 20;
 
@@ -104,13 +104,13 @@ pub fn too_many_events() -> Error {
 }
 
 /// What a request asks to append, in whichever form it came.
-pub struct Events<'a> {
+pub struct DecodedAppend<'a> {
     pub events: AppendBuilder<'a>,
     pub on_conflict: OnConflict,
     pub after: Option<RecordTime>,
 }
 
-impl Events<'_> {
+impl DecodedAppend<'_> {
     pub fn into_append(self, grant: Grant) -> Result<Append> {
         if self.on_conflict == OnConflict::Correct {
             grant.require(Scope::Correct)?;
@@ -196,7 +196,7 @@ impl BoundedRequest {
             )));
         }
         let bytes = self.events.iter().map(Bytes::len).sum();
-        sized(bytes, || {
+        block_if_large(bytes, || {
             let mut events = AppendBuilder::new(self.events.len(), bytes, key);
             let mut decoder = wire::EventDecoder::default();
             for (index, event) in (0..).zip(&self.events) {
@@ -206,7 +206,7 @@ impl BoundedRequest {
                 header.expected_sequence = expected.get(&index).copied();
                 events.push(&header, body)?;
             }
-            Events { events, on_conflict, after }.into_append(grant)
+            DecodedAppend { events, on_conflict, after }.into_append(grant)
         })
     }
 }

@@ -9,7 +9,7 @@ use reprise_model::{Error, Result, limits};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub const BYTES_IN_FLIGHT: usize = 8 * limits::REQUEST_BYTES;
-const SILENCE: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn too_large() -> Error {
     Error::too_large(format!(
@@ -31,7 +31,7 @@ pub async fn read(mut body: Body, budget: &Semaphore) -> Result<(Bytes, Semaphor
     if body.size_hint().lower() > limits::REQUEST_BYTES as u64 {
         return Err(too_large());
     }
-    while let Some(frame) = tokio::time::timeout(SILENCE, body.frame())
+    while let Some(frame) = tokio::time::timeout(READ_TIMEOUT, body.frame())
         .await
         .map_err(|_| Error::invalid("the request stopped before its end"))?
     {

@@ -17,9 +17,9 @@ use crate::service::{Items, Service, shutting_down};
 use crate::threads::blocking;
 
 /// For the commits of other processes, and for redeliveries that fall due.
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-struct Follower {
+struct Subscriber {
     feed: Option<Feed>,
     news: watch::Receiver<()>,
     stopping: CancellationToken,
@@ -39,25 +39,25 @@ impl Service {
         let request = FeedRequest { holder: self.access.holder(grant), ..feed_request(request)? };
         let job = self.admit(grant, Work::Subscription).await?;
         let feed = Some(self.call_for(grant, |engine| Feed::new(engine, request)).await?);
-        let follower = Follower {
+        let subscriber = Subscriber {
             feed,
             news: self.engine.news(),
             stopping: self.stopping.clone(),
             follows,
             job,
         };
-        let pages = stream::try_unfold(follower, |mut follower| async move {
-            follower.job.running().set_waiting_for_client(false);
-            follower.job.running().check()?;
-            let pages = follower.next().await?;
-            follower.job.running().set_waiting_for_client(true);
-            Ok::<_, Error>(pages.map(|pages| (stream::iter(pages).map(Ok), follower)))
+        let pages = stream::try_unfold(subscriber, |mut subscriber| async move {
+            subscriber.job.running().set_waiting_for_client(false);
+            subscriber.job.running().check()?;
+            let pages = subscriber.next().await?;
+            subscriber.job.running().set_waiting_for_client(true);
+            Ok::<_, Error>(pages.map(|pages| (stream::iter(pages).map(Ok), subscriber)))
         });
         Ok(pages.try_flatten().boxed())
     }
 }
 
-impl Follower {
+impl Subscriber {
     async fn next(&mut self) -> Result<Option<Vec<Page>>> {
         while !self.stopping.is_cancelled()
             && let Some(mut feed) = self.feed.take()
@@ -68,14 +68,14 @@ impl Follower {
             if !pages.is_empty() || !self.follows {
                 return Ok(Some(pages).filter(|pages| !pages.is_empty()));
             }
-            let _ = tokio::time::timeout(LOOK_AGAIN, self.news.changed()).await;
+            let _ = tokio::time::timeout(POLL_INTERVAL, self.news.changed()).await;
         }
         Err(shutting_down())
     }
 }
 
 /// Leaving a group may have to wait for the store's writer.
-impl Drop for Follower {
+impl Drop for Subscriber {
     fn drop(&mut self) {
         if let (Some(feed), Ok(runtime)) = (self.feed.take(), tokio::runtime::Handle::try_current())
         {

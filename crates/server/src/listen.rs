@@ -21,7 +21,7 @@ use crate::service::Service;
 use crate::{Config, background, postgres, router};
 
 /// For requests under way to finish, and again for the log to be archived.
-const GRACE: Duration = Duration::from_secs(10);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 /// Statements are parsed by recursion.
 pub const STACK_BYTES: usize = 64 << 20;
 
@@ -73,7 +73,7 @@ pub fn serve(
         let served = accept(listener, web_tls, routes, handle).await;
         service.stopping.cancel();
         // The log is durable, so an archiving that takes too long is only left for the next start.
-        let _ = tokio::time::timeout(GRACE, async {
+        let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, async {
             if let Some(membership) = membership {
                 let _ = membership.await;
             }
@@ -166,7 +166,7 @@ fn stop_on_signal(service: &Service, handle: axum_server::Handle<SocketAddr>) ->
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         tracing::info!("stopping");
         stopping.cancel();
-        handle.graceful_shutdown(Some(GRACE));
+        handle.graceful_shutdown(Some(SHUTDOWN_TIMEOUT));
     });
     Ok(())
 }

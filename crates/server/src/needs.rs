@@ -9,7 +9,7 @@ use reprise_engine::{Request as Command, Scope, Script};
 use reprise_model::{Error, Result, limits, proto};
 
 use crate::cluster::Need;
-use crate::threads::sized;
+use crate::threads::block_if_large;
 use crate::{body, grpc, http};
 
 /// A gRPC message follows a flag and its length.
@@ -19,7 +19,7 @@ const PREFIX_BYTES: usize = 5;
 pub async fn of(request: &mut Request, body: Option<Bytes>) -> Result<Need> {
     if request.uri().path() == grpc::EXECUTE {
         let first = peek_message(request).await?;
-        return Ok(sized(first.len(), || of_command(&first)).unwrap_or(Need::Read));
+        return Ok(block_if_large(first.len(), || of_command(&first)).unwrap_or(Need::Read));
     }
     let path = request.uri().path();
     let body = body.unwrap_or_default();
@@ -48,7 +48,7 @@ pub async fn of(request: &mut Request, body: Option<Bytes>) -> Result<Need> {
 }
 
 fn of_sql(sql: &str) -> Option<Need> {
-    let script = sized(sql.len(), || Script::parse(sql)).ok()?;
+    let script = block_if_large(sql.len(), || Script::parse(sql)).ok()?;
     script.writes().then_some(Need::Writer)
 }
 

@@ -14,6 +14,6 @@ pub async fn blocking<T: Send + 'static>(
 
 /// Runs work whose length grows with `bytes`. If it is long, the runtime first moves this thread's
 /// other tasks elsewhere.
-pub fn sized<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+pub fn block_if_large<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     if bytes > QUICK_BYTES { tokio::task::block_in_place(work) } else { work() }
 }

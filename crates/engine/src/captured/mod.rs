@@ -27,11 +27,11 @@ use reprise_model::names::quote;
 use reprise_model::{BusinessTime, Error, Event, Payload, Result, json};
 use reprise_store::Snapshot;
 
-pub use self::naming::Names;
-use self::rows::Rows;
+pub use self::naming::TypeNames;
+use self::rows::LastChanges;
 pub use self::rows::each_stored;
 use self::step::Step;
-pub use self::values::Values;
+pub use self::values::PayloadHistory;
 
 /// Gives the content hash of the stored event that has a row's id.
 pub type ContentOf<'a> = &'a mut dyn FnMut(Row<'_>) -> Result<Option<u64>>;
@@ -48,10 +48,10 @@ pub enum Input {
 pub struct Reconciler {
     snapshot: Snapshot,
     input: Input,
-    names: Names,
+    names: TypeNames,
     /// By entity type.
-    rows: HashMap<String, Rows>,
-    values: Values,
+    rows: HashMap<String, LastChanges>,
+    values: PayloadHistory,
     has_warned_of_values: bool,
 }
 
@@ -82,7 +82,7 @@ enum Item {
 }
 
 /// A batch while its rows are chosen.
-struct Work<'a> {
+struct BatchEdit<'a> {
     batch: &'a mut EventBatch,
     kept: Vec<usize>,
     outcome: Reconciled,
@@ -93,9 +93,9 @@ impl Reconciler {
         Self {
             snapshot,
             input,
-            names: Names::default(),
+            names: TypeNames::default(),
             rows: HashMap::new(),
-            values: Values::default(),
+            values: PayloadHistory::default(),
             has_warned_of_values: false,
         }
     }
@@ -109,11 +109,11 @@ impl Reconciler {
         if batch.rows().all(|row| row.tag(captured::HINTS).is_none()) {
             return Ok(Reconciled::default());
         }
-        let mut work = Work { batch, kept: Vec::new(), outcome: Reconciled::default() };
+        let mut work = BatchEdit { batch, kept: Vec::new(), outcome: Reconciled::default() };
         let mut items = Vec::new();
         let mut ids = HashSet::new();
         for row in 0..work.batch.len() {
-            items.extend(self.sort_out(&mut work, row, &mut ids, content_of)?);
+            items.extend(self.classify(&mut work, row, &mut ids, content_of)?);
         }
         self.look_up(&items)?;
         for item in items {
@@ -130,9 +130,9 @@ impl Reconciler {
     }
 
     /// Gives a row its entity type, and finds out whether it came before. `ids` are the batch's.
-    fn sort_out(
+    fn classify(
         &mut self,
-        work: &mut Work<'_>,
+        work: &mut BatchEdit<'_>,
         mut row: usize,
         ids: &mut HashSet<Key>,
         content_of: ContentOf<'_>,
@@ -217,7 +217,7 @@ impl Reconciler {
         Ok(())
     }
 
-    fn place(&mut self, work: &mut Work<'_>, mut change: Incoming) -> Result<()> {
+    fn place(&mut self, work: &mut BatchEdit<'_>, mut change: Incoming) -> Result<()> {
         let rows = self.rows.entry(change.entity_type.clone()).or_default();
         if rows.is_repeat(&change.entity_id, &change.step, change.hints.before) {
             work.outcome.duplicates += 1;
@@ -252,17 +252,17 @@ impl Reconciler {
         Ok(())
     }
 
-    fn truncate(&mut self, work: &mut Work<'_>, change: Incoming) -> Result<()> {
+    fn truncate(&mut self, work: &mut BatchEdit<'_>, change: Incoming) -> Result<()> {
         let Incoming { row, entity_type, entity_id, step, .. } = change;
         let rows = self.rows.entry(entity_type.clone()).or_default();
-        let doomed = rows.alive_before(&step);
-        if doomed.is_empty() && rows.has_truncation(&step) {
+        let truncated = rows.alive_before(&step);
+        if truncated.is_empty() && rows.has_truncation(&step) {
             work.outcome.duplicates += 1;
             return Ok(());
         }
         rows.add(&entity_id, step.clone());
         work.kept.push(row);
-        for (entity_id, last_time) in doomed {
+        for (entity_id, last_time) in truncated {
             let step = Step { time: step.time.max(last_time), ..step.clone() };
             self.delete(work, row, &entity_type, &entity_id, step)?;
         }
@@ -272,7 +272,7 @@ impl Reconciler {
     /// Adds the delete that a truncation means for one entity. The row `cause` has led to it.
     fn delete(
         &mut self,
-        work: &mut Work<'_>,
+        work: &mut BatchEdit<'_>,
         cause: usize,
         entity_type: &str,
         entity_id: &str,
@@ -290,7 +290,7 @@ impl Reconciler {
         Ok(())
     }
 
-    fn agrees(&mut self, work: &Work<'_>, change: &Incoming) -> Result<bool> {
+    fn agrees(&mut self, work: &BatchEdit<'_>, change: &Incoming) -> Result<bool> {
         let Incoming { entity_type, entity_id, hints, .. } = change;
         let known = self.values.last(&self.snapshot, entity_type, entity_id, &hints.must_agree)?;
         let sent = json::raw_members(values::payload(work.batch, change.row))?;
@@ -300,7 +300,7 @@ impl Reconciler {
     }
 
     /// Gives a row whose key has changed the values that it had under its old key.
-    fn complete(&mut self, work: &mut Work<'_>, change: &mut Incoming) -> Result<()> {
+    fn complete(&mut self, work: &mut BatchEdit<'_>, change: &mut Incoming) -> Result<()> {
         let unchanged = work.batch.row(change.row).tag(captured::UNCHANGED);
         let Some(unchanged) = unchanged else { return Ok(()) };
         let names: Vec<String> = serde_json::from_str(unchanged).map_err(Error::bug)?;
@@ -335,7 +335,7 @@ impl Reconciler {
     }
 }
 
-impl Work<'_> {
+impl BatchEdit<'_> {
     /// Adds a changed copy of a row, and returns its index.
     fn edited(&mut self, row: usize, edit: impl FnOnce(&mut Event)) -> Result<usize> {
         let row = self.batch.row(row);

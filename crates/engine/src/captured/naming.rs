@@ -12,7 +12,7 @@ use reprise_model::table_name::TableName;
 use reprise_store::Snapshot;
 
 #[derive(Default)]
-pub struct Names {
+pub struct TypeNames {
     /// The tables of each entity type, with those that this input has added.
     tables: HashMap<String, BTreeSet<String>>,
     pub warnings: Vec<String>,
@@ -26,7 +26,7 @@ pub enum Found {
     Taken(Error),
 }
 
-impl Names {
+impl TypeNames {
     /// `usual` is the type that the table's name or the user gives, and `table` is the full name.
     pub fn entity_type(
         &mut self,

@@ -15,12 +15,12 @@ use super::time_of;
 const LONGEST_SNAPSHOT: i64 = 24 * 3600 * 1_000_000;
 
 #[derive(Default)]
-pub struct Rows {
+pub struct LastChanges {
     /// By entity id.
     last: HashMap<String, Step>,
     /// The last of each table.
     truncations: HashMap<Option<u64>, Step>,
-    /// The [`Step::likeness`] of each change without a position.
+    /// The [`Step::identity_hash`] of each change without a position.
     seen: HashSet<u64>,
     /// All stored events from this time on have been read.
     read_from: Option<i64>,
@@ -45,7 +45,7 @@ pub fn each_stored(
     })
 }
 
-impl Rows {
+impl LastChanges {
     /// Reads the stored events from a time on, of these entities or of all.
     pub fn read(
         &mut self,
@@ -97,7 +97,7 @@ impl Rows {
     /// Returns whether the step is now the entity's last.
     pub fn add(&mut self, entity_id: &str, step: Step) -> bool {
         if step.position.is_none() {
-            self.seen.insert(step.likeness(entity_id));
+            self.seen.insert(step.identity_hash(entity_id));
         }
         if self.last.get(entity_id).is_some_and(|last| last.time > step.time) {
             return false;
@@ -123,7 +123,7 @@ impl Rows {
     /// Within one stamp a row may go back and forth. A change that fits the row's present state is
     /// then taken as new. If it was a repeat, the rest of the redelivery leads the row back again.
     pub fn is_repeat(&self, entity_id: &str, step: &Step, before: Option<u64>) -> bool {
-        if step.position.is_some() || !self.seen.contains(&step.likeness(entity_id)) {
+        if step.position.is_some() || !self.seen.contains(&step.identity_hash(entity_id)) {
             return false;
         }
         self.last.get(entity_id).is_some_and(|last| {
@@ -152,16 +152,16 @@ impl Rows {
 
     /// The entities that a truncation deletes, each with the time of its last change.
     pub fn alive_before(&self, truncation: &Step) -> Vec<(String, i64)> {
-        let is_doomed = |last: &Step| {
+        let is_truncated = |last: &Step| {
             last.leaves_a_row()
                 && last.table.is_none_or(|table| Some(table) == truncation.table)
                 && (last.time < truncation.time || truncation.follows(last, None))
                 && !self.is_redelivered(truncation, last)
         };
-        let doomed = self.last.iter().filter(|(_, last)| is_doomed(last));
-        let mut doomed: Vec<_> = doomed.map(|(id, last)| (id.clone(), last.time)).collect();
-        doomed.sort_unstable();
-        doomed
+        let truncated = self.last.iter().filter(|(_, last)| is_truncated(last));
+        let mut truncated: Vec<_> = truncated.map(|(id, last)| (id.clone(), last.time)).collect();
+        truncated.sort_unstable();
+        truncated
     }
 
     /// Whether a truncation has come before, and `last` is a change that was made since.

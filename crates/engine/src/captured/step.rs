@@ -7,7 +7,7 @@ use reprise_model::definition::DELETES_TAG;
 use reprise_model::{BusinessTime, Event, Payload, content};
 
 /// Up to three numbers that compare as a whole.
-type Place = [u64; 3];
+type LogPosition = [u64; 3];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -28,19 +28,19 @@ pub struct Step {
     pub stamp: i64,
     /// A hash of the table's full name. The first release's events have none.
     pub table: Option<u64>,
-    pub position: Option<Place>,
+    pub position: Option<LogPosition>,
     /// The row's [`captured::state`] afterwards, if the change has no position.
     pub state: Option<u64>,
     /// For a change without a position: a hash of its topic and partition, and its offset.
-    pub delivery: Option<Box<(u64, Place)>>,
+    pub delivery: Option<Box<(u64, LogPosition)>>,
 }
 
 pub fn hash(text: &str) -> u64 {
     content::member_name(text)
 }
 
-fn place(text: &str) -> Option<Place> {
-    let mut place = Place::default();
+fn place(text: &str) -> Option<LogPosition> {
+    let mut place = LogPosition::default();
     for (number, part) in place.iter_mut().zip(text.split(':')) {
         *number = part.parse().ok()?;
     }
@@ -119,7 +119,7 @@ impl Step {
     }
 
     /// Equal for two changes of an entity that nothing tells apart but the order of their arrival.
-    pub fn likeness(&self, entity_id: &str) -> u64 {
+    pub fn identity_hash(&self, entity_id: &str) -> u64 {
         let mut hasher = DefaultHasher::new();
         (entity_id, self.kind, self.stamp, self.state).hash(&mut hasher);
         hasher.finish()

@@ -17,7 +17,7 @@ use super::rows::each_stored;
 const MEMORY_BYTES: usize = 32 << 20;
 const NO_EARLIER: u64 = u64::MAX;
 
-pub struct Values {
+pub struct PayloadHistory {
     /// Each entry is the offset of the one before it, a length, and a payload. A delete has none.
     file: BufWriter<SpooledTempFile>,
     length: u64,
@@ -25,7 +25,7 @@ pub struct Values {
     newest: HashMap<Key, u64>,
 }
 
-impl Default for Values {
+impl Default for PayloadHistory {
     fn default() -> Self {
         let file = BufWriter::new(SpooledTempFile::new(MEMORY_BYTES));
         Self { file, length: 0, newest: HashMap::new() }
@@ -39,7 +39,7 @@ pub fn payload(batch: &EventBatch, row: usize) -> &str {
     }
 }
 
-impl Values {
+impl PayloadHistory {
     pub fn add(&mut self, batch: &EventBatch, row: usize) -> Result<()> {
         let own = batch.row(row);
         let is_delete = own.event_type() == captured::DELETE;

@@ -15,7 +15,7 @@ use super::{
     AddSchema, Aspect, Audit, Backup, Close, Command, Compare, EditEvents, Erase, Health, Import,
     ReadEntity, Reply, Request, SecretKey, Sides, Sql, SteerRun, Tail, Void,
 };
-use crate::connectors::{Report, Watch};
+use crate::connectors::{Monitor, Report};
 use crate::{
     Answer, CheckOptions, Checked, Connect, Edited, Engine, Erased, Export, Exported, Feed,
     Imported, Input, Maintained, Maintenance, Moved, Observer, Planner, QueryOptions, Registered,
@@ -31,7 +31,7 @@ pub(super) struct Context<'a> {
     replies: &'a Replies,
 }
 
-pub(super) trait Run: Command {
+pub(super) trait Execute: Command {
     fn run(self, context: Context<'_>) -> Result<Self::Output>;
 }
 
@@ -80,7 +80,7 @@ fn tidy(engine: &Engine) -> Result<()> {
     ship(engine, false)
 }
 
-impl Run for Sql {
+impl Execute for Sql {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<QueryOptions> {
         let Self { text, mut options, format } = self;
         if let Some(format) = format {
@@ -96,7 +96,7 @@ impl Run for Sql {
     }
 }
 
-impl Run for ReadEntity {
+impl Execute for ReadEntity {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<()> {
         let read = match self.aspect {
             Aspect::State => Engine::state,
@@ -107,7 +107,7 @@ impl Run for ReadEntity {
     }
 }
 
-impl Run for Import {
+impl Execute for Import {
     fn run(self, Context { engine, input, replies }: Context<'_>) -> Result<Imported> {
         let Self { name, mut options, time_value, keeps_rejects } = self;
         options.mapping.time_value = time_value;
@@ -116,13 +116,13 @@ impl Run for Import {
     }
 }
 
-impl Run for Export {
+impl Execute for Export {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<Exported> {
         engine.export(&self, replies.buffered())
     }
 }
 
-impl Run for Void {
+impl Execute for Void {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<Answer> {
         let answer = engine.write(|writer| {
             writer.void(&self.entity_type, &self.event_id, self.reason.as_deref())
@@ -135,13 +135,13 @@ impl Run for Void {
     }
 }
 
-impl Run for EditEvents {
+impl Execute for EditEvents {
     fn run(self, Context { engine, .. }: Context<'_>) -> Result<Edited> {
         engine.edit(&self.edit, &self.options)
     }
 }
 
-impl Run for Close {
+impl Execute for Close {
     fn run(self, Context { engine, .. }: Context<'_>) -> Result<Version> {
         let reason = self.reason.as_deref();
         let Some(before) = &self.before else {
@@ -153,7 +153,7 @@ impl Run for Close {
     }
 }
 
-impl Run for Compare {
+impl Execute for Compare {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<Option<Edited>> {
         let (comparisons, edited) = match &self.sides {
             Sides::Named(first, second) => {
@@ -171,7 +171,7 @@ impl Run for Compare {
     }
 }
 
-impl Run for Erase {
+impl Execute for Erase {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<Erased> {
         if self.dry_run {
             return engine.preview_erasure(&self.erasure);
@@ -182,19 +182,19 @@ impl Run for Erase {
     }
 }
 
-impl Run for Question {
+impl Execute for Question {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<()> {
         replies.json(&engine.explain(self)?)
     }
 }
 
-impl Run for Audit {
+impl Execute for Audit {
     fn run(self, Context { engine, .. }: Context<'_>) -> Result<Audited> {
         engine.audit(self.audit, self.timezone)
     }
 }
 
-impl Run for AddSchema {
+impl Execute for AddSchema {
     fn run(self, Context { engine, input, .. }: Context<'_>) -> Result<Registered> {
         let mut descriptors = Vec::new();
         input
@@ -205,32 +205,32 @@ impl Run for AddSchema {
     }
 }
 
-impl Run for PlanRequest {
+impl Execute for PlanRequest {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<()> {
         let plan = Planner(engine.clone()).plan(&self)?;
         send_plan(plan, |bytes| replies.send(Reply::Bytes(bytes)))
     }
 }
 
-impl Run for SteerRun {
+impl Execute for SteerRun {
     fn run(self, Context { engine, .. }: Context<'_>) -> Result<()> {
         engine.runs().control_and_wait(&self.name, self.command.parse()?)
     }
 }
 
-impl Run for DiffSpec {
+impl Execute for DiffSpec {
     fn run(self, Context { engine, .. }: Context<'_>) -> Result<Diff> {
         engine.runs().diff(&self)
     }
 }
 
-impl Run for CheckOptions {
+impl Execute for CheckOptions {
     fn run(self, Context { engine, .. }: Context<'_>) -> Result<Checked> {
         engine.check_with(&self)
     }
 }
 
-impl Run for Maintenance {
+impl Execute for Maintenance {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<Maintained> {
         let done = engine.maintain(&self)?;
         if !self.dry_run {
@@ -240,19 +240,19 @@ impl Run for Maintenance {
     }
 }
 
-impl Run for SecretKey {
+impl Execute for SecretKey {
     fn run(self, Context { engine, .. }: Context<'_>) -> Result<String> {
         engine.secret_key()
     }
 }
 
-impl Run for Health {
+impl Execute for Health {
     fn run(self, Context { engine, .. }: Context<'_>) -> Result<super::Report> {
         Ok(super::Report { status: Status::of(engine)?, failed_views: engine.refresh_views()? })
     }
 }
 
-impl Run for Connect {
+impl Execute for Connect {
     fn run(self, Context { engine, input: mut stop, replies }: Context<'_>) -> Result<Moved> {
         let follows = self.follows;
         let name = engine.prepare(self)?;
@@ -276,7 +276,7 @@ impl Run for Connect {
             };
             is_heard && !waiting.is_finished()
         };
-        let moved = engine.run_connector(&name, &mut Watch { follows, listen: &mut listen })?;
+        let moved = engine.run_connector(&name, &mut Monitor { follows, listen: &mut listen })?;
         if moved.appended > 0 {
             engine.store.archive()?;
             replies.notes("warning", &engine.refresh_views()?)?;
@@ -285,7 +285,7 @@ impl Run for Connect {
     }
 }
 
-impl Run for Backup {
+impl Execute for Backup {
     fn run(self, Context { engine, replies, .. }: Context<'_>) -> Result<()> {
         engine.require_main_line(crate::maintenance::WHOLE_COPY)?;
         let present: HashMap<String, u64> = self.present.into_iter().collect();
@@ -304,7 +304,7 @@ impl Run for Backup {
     }
 }
 
-impl Run for Tail {
+impl Execute for Tail {
     fn run(self, Context { engine, mut input, replies }: Context<'_>) -> Result<()> {
         let Self { feed: request, timezone, follows, limit } = self;
         let zone = &engine.zone_or(timezone)?;

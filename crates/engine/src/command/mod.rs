@@ -14,7 +14,7 @@ use reprise_replay::{DiffSpec, PlanRequest};
 use serde::{Deserialize, Serialize};
 
 pub use self::execute::execute;
-use self::execute::{Context, Run};
+use self::execute::{Context, Execute};
 use crate::{
     Answer, CheckOptions, Checked, Connect, Edit, EditOptions, Edited, Erased, Erasure, Export,
     Exported, FeedRequest, FileFormat, ImportOptions, Imported, Maintained, Maintenance, Moved,

@@ -7,18 +7,18 @@ use reprise_model::message::{Blob, Message, Offset, Offsets};
 use reprise_model::{Result, Version};
 use reprise_remote::{Address, broker};
 
-use super::{Moved, Report, SinkSettings, Watch, overtaken};
+use super::{Monitor, Moved, Report, SinkSettings, overtaken};
 use crate::{Changes, Engine, Feed, FeedRequest, Start, Topic, Value, is_reset, object};
 
 /// A broker forgets an idle cursor after days, so the store keeps one too. Each is a commit.
-const NOTING_INTERVAL: Duration = Duration::from_secs(60);
+const SAVE_INTERVAL: Duration = Duration::from_secs(60);
 
 pub fn run(
     engine: &Engine,
     state: &ConnectorState,
     address: &Address,
     settings: &SinkSettings,
-    watch: &mut Watch<'_>,
+    monitor: &mut Monitor<'_>,
 ) -> Result<Moved> {
     let identity = format!("{}-{}", engine.identity()?, state.begun);
     let mut topic = broker::open_changelog(address, &identity)?;
@@ -60,13 +60,13 @@ pub fn run(
             moved.version = version;
         }
         goes_on = match pages.is_empty() {
-            true => watch.rest(Duration::ZERO),
+            true => monitor.idle(Duration::ZERO),
             false => {
-                (watch.listen)(Report::Progress { done: moved.messages, total: moved.messages })
+                (monitor.listen)(Report::Progress { done: moved.messages, total: moved.messages })
             }
         };
-        if moved.version.0 > saved_version && (!goes_on || saved_at.elapsed() > NOTING_INTERVAL) {
-            note(engine, state, moved.version)?;
+        if moved.version.0 > saved_version && (!goes_on || saved_at.elapsed() > SAVE_INTERVAL) {
+            save_version(engine, state, moved.version)?;
             saved_version = moved.version.0;
             saved_at = Instant::now();
         }
@@ -74,7 +74,7 @@ pub fn run(
     Ok(moved)
 }
 
-pub fn note(engine: &Engine, state: &ConnectorState, version: Version) -> Result<Version> {
+pub fn save_version(engine: &Engine, state: &ConnectorState, version: Version) -> Result<Version> {
     let name = &state.connector.name;
     engine.write(|writer| {
         if !writer.catalog().connector(name).is_ok_and(|current| current.begun == state.begun) {

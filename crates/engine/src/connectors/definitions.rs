@@ -97,12 +97,12 @@ impl Engine {
         let snapshot = self.store.snapshot()?;
         match settings {
             Settings::Sink(settings) if Webhook::of(&url)?.is_some() => {
-                if !mirror::Subject::find(self, settings)?.is_view || !settings.key.is_empty() {
+                if !mirror::Mirrored::find(self, settings)?.is_view || !settings.key.is_empty() {
                     return Err(Error::invalid("a URL takes the changes of a view, and no key"));
                 }
             }
             Settings::Sink(settings) if rocksdb_folder(&url)?.is_some() => {
-                mirror::Subject::find(self, settings)?;
+                mirror::Mirrored::find(self, settings)?;
             }
             Settings::Source(_) if is_database(&url) => {
                 if url.parse::<Address>()?.database()?.1.is_some() {
@@ -119,7 +119,7 @@ impl Engine {
             }
             Settings::Sink(settings) => {
                 let address = url.parse::<Address>()?;
-                let subject = mirror::Subject::find(self, settings)?;
+                let subject = mirror::Mirrored::find(self, settings)?;
                 if !address.system.is_broker() {
                     address.database()?;
                 } else if !subject.is_view {

@@ -8,7 +8,7 @@ use reprise_remote::Address;
 use reprise_remote::broker::{self, Fetched, Reader};
 
 use super::intake::Intake;
-use super::{Moved, Report, SourceSettings, Watch};
+use super::{Monitor, Moved, Report, SourceSettings};
 use crate::Engine;
 use crate::tasks::STACK_BYTES;
 
@@ -20,7 +20,7 @@ pub fn run(
     state: &ConnectorState,
     address: &Address,
     settings: &SourceSettings,
-    watch: &mut Watch<'_>,
+    monitor: &mut Monitor<'_>,
 ) -> Result<Moved> {
     let name = &state.connector.name;
     let topic = address.topic()?;
@@ -60,9 +60,9 @@ pub fn run(
             total = total.max(done);
             let mut reports = (intake.warnings.drain(..).map(Report::Warning))
                 .chain([Report::Progress { done, total }, Report::Health(trouble)]);
-            let goes_on = reports.all(&mut *watch.listen);
+            let goes_on = reports.all(&mut *monitor.listen);
             drop(reports);
-            if !goes_on || (is_caught_up && !watch.follows) {
+            if !goes_on || (is_caught_up && !monitor.follows) {
                 return Ok(intake.moved);
             }
         }

@@ -13,7 +13,7 @@ use reprise_store::Catalog;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Moved, Report, SinkSettings, Watch};
+use super::{Monitor, Moved, Report, SinkSettings};
 use crate::sql::{Started, only_query};
 use crate::{ColumnType, Cursor, Engine, QueryOptions, Value, value_size};
 
@@ -22,7 +22,7 @@ const HELD_BYTES: usize = 128 << 20;
 const REPORTED_ROWS: u64 = 10_000;
 
 /// A view or an entity table, as it is at one version.
-pub struct Subject<'a> {
+pub struct Mirrored<'a> {
     engine: &'a Engine,
     name: String,
     pub is_view: bool,
@@ -33,7 +33,7 @@ pub struct Subject<'a> {
 
 /// What the database keeps beside the rows.
 #[derive(Serialize, Deserialize)]
-struct Reached {
+struct MirrorProgress {
     version: Version,
     cursor: String,
     /// A hash of what the rows were taken from, their columns, their key and the last erasure.
@@ -42,7 +42,7 @@ struct Reached {
 
 /// What some changes do to one key.
 #[derive(Default)]
-struct Net {
+struct NetChange {
     was_there: bool,
     rows: i64,
     last: Option<Row>,
@@ -52,7 +52,7 @@ pub fn run(
     engine: &Engine,
     state: &ConnectorState,
     settings: &SinkSettings,
-    watch: &mut Watch<'_>,
+    monitor: &mut Monitor<'_>,
 ) -> Result<Moved> {
     let owner =
         format!("sink {} of store {}", state.connector.name.to_lowercase(), engine.identity()?);
@@ -62,12 +62,12 @@ pub fn run(
     loop {
         let started = Instant::now();
         if engine.version()? != moved.version {
-            let subject = Subject::find(engine, settings)?;
+            let subject = Mirrored::find(engine, settings)?;
             if subject.columns != columns {
                 table.shape(&subject.columns)?;
                 columns.clone_from(&subject.columns);
             }
-            match subject.write(&mut *table, &mut moved, watch) {
+            match subject.write(&mut *table, &mut moved, monitor) {
                 Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(moved),
                 Err(error) if error.kind() == ErrorKind::Conflict => {
                     return Err(subject.not_unique());
@@ -76,13 +76,13 @@ pub fn run(
             }
         }
         // So a sink takes at most half of a core.
-        if !watch.rest(started.elapsed()) {
+        if !monitor.idle(started.elapsed()) {
             return Ok(moved);
         }
     }
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Mirrored<'a> {
     pub fn find(engine: &'a Engine, settings: &SinkSettings) -> Result<Self> {
         let snapshot = engine.store.snapshot()?;
         let catalog = snapshot.catalog().clone();
@@ -157,13 +157,14 @@ impl<'a> Subject<'a> {
         &self,
         table: &mut dyn Mirror,
         moved: &mut Moved,
-        watch: &mut Watch<'_>,
+        monitor: &mut Monitor<'_>,
     ) -> Result<()> {
         let version = self.catalog.version;
         let shape =
             (&self.name, self.is_view, &self.columns, &self.key, self.catalog.last_erasure());
         let shape = format!("{:x}", xxh3_128(format!("{shape:?}").as_bytes()));
-        let reached = table.begin()?.and_then(|text| serde_json::from_str::<Reached>(&text).ok());
+        let reached =
+            table.begin()?.and_then(|text| serde_json::from_str::<MirrorProgress>(&text).ok());
         if reached.as_ref().is_some_and(|reached| reached.version > version) {
             // A writer that has been replaced must not set its successor's table back.
             self.engine.write(|_| Ok(()))?;
@@ -198,7 +199,7 @@ impl<'a> Subject<'a> {
             let mut rows =
                 (moved.rows_written..).zip(self.all_rows("")?.into_rows()).map(|(done, values)| {
                     if done % REPORTED_ROWS == 0
-                        && !(watch.listen)(Report::Progress { done, total: done })
+                        && !(monitor.listen)(Report::Progress { done, total: done })
                     {
                         return Err(Error::new(ErrorKind::Cancelled, "the sink was stopped"));
                     }
@@ -209,7 +210,8 @@ impl<'a> Subject<'a> {
         let cursor = Cursor::at(self.catalog.position, &self.catalog).to_string();
         table.commit(
             version.0,
-            serde_json::to_string(&Reached { version, cursor, shape }).map_err(Error::bug)?,
+            serde_json::to_string(&MirrorProgress { version, cursor, shape })
+                .map_err(Error::bug)?,
         )?;
         moved.rows_written += written;
         moved.rows_deleted += deleted.len() as u64;
@@ -218,8 +220,12 @@ impl<'a> Subject<'a> {
     }
 
     /// `None` if they are too many to hold, or if two rows had one key on the way.
-    fn changes(&self, after: Version, cursor: Cursor) -> Result<Option<HashMap<String, Net>>> {
-        let mut changes = HashMap::<String, Net>::new();
+    fn changes(
+        &self,
+        after: Version,
+        cursor: Cursor,
+    ) -> Result<Option<HashMap<String, NetChange>>> {
+        let mut changes = HashMap::<String, NetChange>::new();
         let mut bytes = 0;
         let is_redefined =
             self.catalog.definition_versions().last().is_some_and(|last| *last > after);
@@ -236,10 +242,10 @@ impl<'a> Subject<'a> {
             let change_type = values[self.columns.len()].to_string();
             let is_gone = ["delete", "update_preimage"].contains(&change_type.as_str());
             let net = changes.entry(row.key.clone()).or_insert_with(|| {
-                bytes += size_of::<Net>()
+                bytes += size_of::<NetChange>()
                     + 2 * row.key.len()
                     + values.iter().map(|value| 24 + value_size(value)).sum::<usize>();
-                Net::default()
+                NetChange::default()
             });
             net.add(row, is_gone);
             if bytes > HELD_BYTES || net.rows > 1 {
@@ -250,7 +256,7 @@ impl<'a> Subject<'a> {
     }
 }
 
-impl Net {
+impl NetChange {
     fn add(&mut self, row: Row, is_gone: bool) {
         match (is_gone, self.rows) {
             (true, 0) => self.was_there = true,

@@ -1,10 +1,10 @@
 //! Sources and sinks: their definitions, and the loops that run them.
 
 mod changelog;
+mod dead_letters;
 mod definitions;
 mod ingest;
 mod intake;
-mod letters;
 mod mirror;
 mod replica;
 mod settings;
@@ -20,8 +20,8 @@ use reprise_remote::mirror::rocksdb_folder;
 use reprise_remote::{Address, Webhook};
 use serde::{Deserialize, Serialize};
 
+pub use self::dead_letters::dead_letters_of;
 pub use self::definitions::Connect;
-pub use self::letters::letters_of;
 pub use self::settings::{Settings, SinkSettings, SourceSettings};
 pub use self::supervisor::Supervisor;
 use crate::Engine;
@@ -54,16 +54,16 @@ pub enum Report {
     Health(Option<String>),
 }
 
-pub struct Watch<'a> {
+pub struct Monitor<'a> {
     /// Whether to wait for more once there is nothing to do.
     pub follows: bool,
     /// Returns whether to go on.
     pub listen: &'a mut dyn FnMut(Report) -> bool,
 }
 
-impl Watch<'_> {
+impl Monitor<'_> {
     /// Returns whether to go on.
-    fn rest(&mut self, length: Duration) -> bool {
+    fn idle(&mut self, length: Duration) -> bool {
         self.follows && self.wait(length, None)
     }
 
@@ -81,7 +81,7 @@ impl Watch<'_> {
 }
 
 impl Engine {
-    pub(crate) fn run_connector(&self, name: &str, watch: &mut Watch<'_>) -> Result<Moved> {
+    pub(crate) fn run_connector(&self, name: &str, monitor: &mut Monitor<'_>) -> Result<Moved> {
         let state = self.store.snapshot()?.catalog().connector(name)?.clone();
         self.check_allowed(&state.connector.url)?;
         let engine = self.without_query_timeout();
@@ -89,25 +89,27 @@ impl Engine {
         if let (Some(hook), Settings::Sink(settings)) =
             (Webhook::of(&state.connector.url)?, &settings)
         {
-            let moved = webhook::run(&engine, &state, &hook, settings, watch);
+            let moved = webhook::run(&engine, &state, &hook, settings, monitor);
             return moved.map_err(|error| error.at(hook.origin()));
         }
         if let (Some(_), Settings::Sink(settings)) =
             (rocksdb_folder(&state.connector.url)?, &settings)
         {
-            let moved = mirror::run(&engine, &state, settings, watch);
+            let moved = mirror::run(&engine, &state, settings, monitor);
             return moved.map_err(|error| error.at(quote(&state.connector.url)));
         }
         let address: Address = state.connector.url.parse()?;
         match settings {
             Settings::Source(settings) if !address.system.is_broker() => {
-                replica::run(&engine, &state, &address, &settings, watch)
+                replica::run(&engine, &state, &address, &settings, monitor)
             }
-            Settings::Source(settings) => ingest::run(&engine, &state, &address, &settings, watch),
+            Settings::Source(settings) => {
+                ingest::run(&engine, &state, &address, &settings, monitor)
+            }
             Settings::Sink(settings) if address.system.is_broker() => {
-                changelog::run(&engine, &state, &address, &settings, watch)
+                changelog::run(&engine, &state, &address, &settings, monitor)
             }
-            Settings::Sink(settings) => mirror::run(&engine, &state, &settings, watch),
+            Settings::Sink(settings) => mirror::run(&engine, &state, &settings, monitor),
         }
         .map_err(|error| error.at(&address))
     }

@@ -10,7 +10,7 @@ use reprise_model::backoff::Backoff;
 use reprise_model::connector::{ConnectorChange, ConnectorState};
 use reprise_model::{Error, Result, Version};
 
-use super::{Report, Watch};
+use super::{Monitor, Report};
 use crate::Engine;
 use crate::tasks::STACK_BYTES;
 
@@ -54,18 +54,23 @@ impl Supervisor {
             let (stop, stopped) = crossbeam_channel::bounded(0);
             let defined = state.defined;
             let failure = state.failure.clone();
-            let keeper =
-                Keeper { engine: self.engine.clone(), log: self.log.clone(), state, failure };
+            let connector = ConnectorThread {
+                engine: self.engine.clone(),
+                log: self.log.clone(),
+                state,
+                failure,
+            };
             let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-            let thread =
-                thread.spawn(move || keeper.keep_running(&stopped)).map_err(Error::unavailable)?;
+            let thread = thread
+                .spawn(move || connector.keep_running(&stopped))
+                .map_err(Error::unavailable)?;
             self.running.insert(name, Running { defined, stop: Some(stop), thread });
         }
         Ok(())
     }
 }
 
-struct Keeper {
+struct ConnectorThread {
     engine: Engine,
     log: Log,
     state: Arc<ConnectorState>,
@@ -73,7 +78,7 @@ struct Keeper {
     failure: Option<String>,
 }
 
-impl Keeper {
+impl ConnectorThread {
     fn keep_running(mut self, stopped: &Receiver<()>) {
         let engine = self.engine.clone();
         let name = self.state.connector.name.clone();
@@ -88,15 +93,15 @@ impl Keeper {
                     Report::Health(_) if is_first_round => is_first_round = false,
                     Report::Health(trouble) => {
                         failures = 0;
-                        self.note(trouble);
+                        self.record_health(trouble);
                     }
                 }
                 stopped.try_recv() == Err(TryRecvError::Empty)
             };
             let ended =
-                engine.run_connector(&name, &mut Watch { follows: true, listen: &mut listen });
+                engine.run_connector(&name, &mut Monitor { follows: true, listen: &mut listen });
             if let Err(error) = ended {
-                self.note(Some(error.to_string()));
+                self.record_health(Some(error.to_string()));
             }
             failures += 1;
             if stopped.recv_timeout(BACKOFF.after(failures)) != Err(RecvTimeoutError::Timeout) {
@@ -105,7 +110,7 @@ impl Keeper {
         }
     }
 
-    fn note(&mut self, failure: Option<String>) {
+    fn record_health(&mut self, failure: Option<String>) {
         if failure == self.failure {
             return;
         }

@@ -10,8 +10,8 @@ use reprise_model::connector::ConnectorState;
 use reprise_model::{Error, ErrorKind, Result, Version, json};
 use reprise_remote::{Poster, Webhook};
 
-use super::changelog::note;
-use super::{Moved, Report, SinkSettings, Watch};
+use super::changelog::save_version;
+use super::{Monitor, Moved, Report, SinkSettings};
 use crate::{Engine, Feed, FeedRequest, Start, Topic, Value, object};
 
 const ROWS_PER_POST: usize = 1000;
@@ -21,7 +21,7 @@ const TRIES: u32 = 5;
 
 struct Posts<'a, 'b> {
     poster: Poster,
-    watch: &'a mut Watch<'b>,
+    monitor: &'a mut Monitor<'b>,
     identity: String,
     view: &'a str,
     /// The changes of the present commit that are not sent yet, as JSON.
@@ -36,13 +36,13 @@ pub fn run(
     state: &ConnectorState,
     webhook: &Webhook,
     settings: &SinkSettings,
-    watch: &mut Watch<'_>,
+    monitor: &mut Monitor<'_>,
 ) -> Result<Moved> {
     let identity = format!("{}-{}", engine.identity()?, state.begun);
     let poster = webhook.open()?;
     let view = &settings.of;
     let moved = Moved::default();
-    let mut posts = Posts { poster, watch, identity, view, waiting: Vec::new(), parts: 0, moved };
+    let mut posts = Posts { poster, monitor, identity, view, waiting: Vec::new(), parts: 0, moved };
     match posts.send_all(engine, state) {
         Err(error) if error.kind() != ErrorKind::Cancelled => Err(error),
         _ => Ok(posts.moved),
@@ -52,14 +52,14 @@ pub fn run(
 impl Posts<'_, '_> {
     fn send_all(&mut self, engine: &Engine, state: &ConnectorState) -> Result<()> {
         match state.offsets.get(&0).and_then(|offset| offset.number()) {
-            Some(noted) => self.moved.version = Version(noted),
+            Some(saved) => self.moved.version = Version(saved),
             None => {
                 // Whoever is alerted needs the rows as they are, and not each change of the past.
                 let mut rows = engine.rows_as_inserts(self.view, state.begun)?;
                 let columns = rows.columns().to_vec();
                 rows.try_for_each(|row| self.add(state.begun, &columns, &row?))?;
                 self.end_commit(state.begun)?;
-                note(engine, state, state.begun)?;
+                save_version(engine, state, state.begun)?;
             }
         }
         let start = Start::After(self.moved.version.0);
@@ -74,15 +74,15 @@ impl Posts<'_, '_> {
                 }
                 if changes.is_complete {
                     self.end_commit(changes.version)?;
-                    note(engine, state, changes.version)?;
+                    save_version(engine, state, changes.version)?;
                 }
             }
             let progress =
                 Report::Progress { done: self.moved.messages, total: self.moved.messages };
             let goes_on = if pages.is_empty() {
-                self.watch.rest(Duration::ZERO)
+                self.monitor.idle(Duration::ZERO)
             } else {
-                (self.watch.listen)(progress)
+                (self.monitor.listen)(progress)
             };
             if !goes_on {
                 return Ok(());
@@ -120,9 +120,9 @@ impl Posts<'_, '_> {
         let mut tries = 0;
         while let Err(error) = self.poster.post(&key, &body) {
             tries += 1;
-            if tries == TRIES && !self.watch.follows {
+            if tries == TRIES && !self.monitor.follows {
                 return Err(error);
-            } else if !self.watch.wait(BACKOFF.after(tries), Some(error.to_string())) {
+            } else if !self.monitor.wait(BACKOFF.after(tries), Some(error.to_string())) {
                 return Err(Error::new(ErrorKind::Cancelled, "the sink was stopped"));
             }
         }

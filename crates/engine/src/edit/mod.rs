@@ -82,7 +82,7 @@ impl Engine {
             self.check_views_after(name, options)?;
         }
         let attempt = |engine: &Self| engine.prepare_edit(edit, options)?.commit();
-        let mut edited = self.beside_writer(attempt)?;
+        let mut edited = self.retry_if_overtaken(attempt)?;
         if !options.dry_run {
             edited.notes.extend(self.archive_and_refresh());
         }
@@ -90,7 +90,7 @@ impl Engine {
     }
 
     /// Tries work that gives none if it is overtaken. The last try keeps the writer, so that it ends.
-    pub(crate) fn beside_writer<T>(
+    pub(crate) fn retry_if_overtaken<T>(
         &self,
         mut attempt: impl FnMut(&Self) -> Result<Option<T>>,
     ) -> Result<T> {

@@ -22,10 +22,10 @@ pub fn write_csv(names: &[String], rows: Rows, has_bom: bool, out: &mut impl Wri
     out.write_all(if has_bom { "\u{feff}".as_bytes() } else { &[] }).map_err(cannot_write)?;
     let mut csv = csv::Writer::from_writer(out);
     let mut count = 0;
-    csv.write_record(names.iter().cloned().map(guarded)).map_err(cannot_write)?;
+    csv.write_record(names.iter().cloned().map(escape_formula)).map_err(cannot_write)?;
     for row in rows {
         let cells = row?.into_iter().map(|value| match value {
-            Value::Text(text) => guarded(text),
+            Value::Text(text) => escape_formula(text),
             other => other.to_string(),
         });
         csv.write_record(cells).map_err(cannot_write)?;
@@ -35,7 +35,7 @@ pub fn write_csv(names: &[String], rows: Rows, has_bom: bool, out: &mut impl Wri
 }
 
 /// A spreadsheet would run text that starts like a formula, and takes `'` in front as "this is text".
-fn guarded(text: String) -> String {
+fn escape_formula(text: String) -> String {
     let starts_formula = text.starts_with(['\t', '\r'])
         || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     if starts_formula { format!("'{text}") } else { text }

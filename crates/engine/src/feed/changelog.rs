@@ -17,10 +17,10 @@ pub struct Changelog {
     view: String,
     /// The version, and its place among the events, by which a restore is noticed.
     delivered: (Version, Cursor),
-    stretch: Option<Stretch>,
+    range: Option<CommitRange>,
 }
 
-struct Stretch {
+struct CommitRange {
     snapshot: Snapshot,
     rows: Rows,
     /// Read ahead, to know whether the commit before them is complete.
@@ -55,7 +55,7 @@ impl Changelog {
             }
         };
         let engine = engine.without_query_timeout();
-        Ok(Self { engine, view, delivered: place(&snapshot, after)?, stretch: None })
+        Ok(Self { engine, view, delivered: place(&snapshot, after)?, range: None })
     }
 
     pub fn delivered(&self) -> Version {
@@ -68,20 +68,20 @@ impl Changelog {
 
     /// `None` if there is no new commit.
     pub fn read(&mut self) -> Result<Option<Vec<Page>>> {
-        if self.stretch.is_none() {
-            self.stretch = self.start()?;
+        if self.range.is_none() {
+            self.range = self.start()?;
         }
-        let Some(mut stretch) = self.stretch.take() else { return Ok(None) };
-        let rows = std::mem::replace(&mut stretch.next, next_page(&mut stretch.rows)?);
+        let Some(mut range) = self.range.take() else { return Ok(None) };
+        let rows = std::mem::replace(&mut range.next, next_page(&mut range.rows)?);
         let mut pages = Vec::new();
         for rows in rows.chunk_by(|one, other| version_of(one) == version_of(other)) {
             let version = version_of(&rows[0]);
-            let is_complete = stretch.next.first().is_none_or(|next| version_of(next) != version);
+            let is_complete = range.next.first().is_none_or(|next| version_of(next) != version);
             if is_complete {
-                self.delivered = place(&stretch.snapshot, version)?;
+                self.delivered = place(&range.snapshot, version)?;
             }
-            let columns = stretch.rows.columns().to_vec();
-            let types = stretch.rows.types().to_vec();
+            let columns = range.rows.columns().to_vec();
+            let types = range.rows.types().to_vec();
             let changes = Changes { version, columns, types, rows: rows.to_vec(), is_complete };
             pages.push(Page {
                 events: Vec::new(),
@@ -89,15 +89,15 @@ impl Changelog {
                 cursor: is_complete.then(|| self.cursor()),
             });
         }
-        if stretch.next.is_empty() {
-            self.delivered = place(&stretch.snapshot, stretch.snapshot.catalog().version)?;
+        if range.next.is_empty() {
+            self.delivered = place(&range.snapshot, range.snapshot.catalog().version)?;
         } else {
-            self.stretch = Some(stretch);
+            self.range = Some(range);
         }
         Ok(Some(pages))
     }
 
-    fn start(&self) -> Result<Option<Stretch>> {
+    fn start(&self) -> Result<Option<CommitRange>> {
         let snapshot = self.engine.visible_snapshot()?;
         let after = self.delivered.0;
         let through = snapshot.catalog().version;
@@ -111,10 +111,10 @@ impl Changelog {
             let mut reset = vec![Value::Null; rows.columns().len() - 2];
             reset.extend([Value::Text(RESET.to_owned()), Value::Integer(through.0)]);
             let next = [vec![reset], next_page(&mut rows)?].concat();
-            return Ok(Some(Stretch { snapshot, next, rows }));
+            return Ok(Some(CommitRange { snapshot, next, rows }));
         }
         let mut rows = self.engine.changelog(&snapshot, &self.view, after)?;
-        Ok(Some(Stretch { snapshot, next: next_page(&mut rows)?, rows }))
+        Ok(Some(CommitRange { snapshot, next: next_page(&mut rows)?, rows }))
     }
 }
 

@@ -118,9 +118,9 @@ pub struct Changes {
 
 pub struct Feed {
     engine: Engine,
-    source: Reader,
+    reader: Reader,
     /// The cursor in the last page, and when that was given.
-    told: Option<(Option<String>, Instant)>,
+    last_cursor: Option<(Option<String>, Instant)>,
 }
 
 enum Reader {
@@ -139,7 +139,7 @@ impl Engine {
         Subscription::new(self.store.clone(), cursor, read_ahead)
     }
 
-    fn source(&self, topic: Topic, start: &Start) -> Result<Reader> {
+    fn reader(&self, topic: Topic, start: &Start) -> Result<Reader> {
         Ok(match topic {
             Topic::Changelog(view) => {
                 Reader::Changelog(Box::new(Changelog::new(self, view, start)?))
@@ -155,7 +155,7 @@ impl Engine {
         })
     }
 
-    fn named_source(
+    fn consumer_reader(
         &self,
         topic: Topic,
         start: &Start,
@@ -190,7 +190,7 @@ impl Engine {
             ));
         }
         match consumer.topic {
-            Topic::Changelog(_) => self.source(consumer.topic, &Start::After(consumer.cursor)),
+            Topic::Changelog(_) => self.reader(consumer.topic, &Start::After(consumer.cursor)),
             Topic::Events(_) => {
                 Member::join(self, consumer, membership, is_new).map(Box::new).map(Reader::Consumer)
             }
@@ -204,7 +204,7 @@ impl Engine {
         start: &Start,
         holder: Option<&Holder>,
     ) -> Result<Consumer> {
-        let cursor = match self.source(topic.clone(), start)? {
+        let cursor = match self.reader(topic.clone(), start)? {
             Reader::Events(subscription) => subscription.cursor().position().0,
             Reader::Changelog(changelog) => changelog.delivered().0,
             Reader::Consumer(_) => 0,
@@ -257,34 +257,35 @@ pub fn acknowledge(
 impl Feed {
     pub fn new(engine: &Engine, request: FeedRequest) -> Result<Self> {
         let FeedRequest { start, topic, consumer, holder } = request;
-        let source = match consumer {
-            None => engine.source(engine.narrowed(topic)?, &start)?,
-            Some(membership) => engine.named_source(topic, &start, membership, holder.as_ref())?,
+        let reader = match consumer {
+            None => engine.reader(engine.narrowed(topic)?, &start)?,
+            Some(membership) => {
+                engine.consumer_reader(topic, &start, membership, holder.as_ref())?
+            }
         };
-        Ok(Self { engine: engine.clone(), source, told: None })
+        Ok(Self { engine: engine.clone(), reader, last_cursor: None })
     }
 
     /// The next pages, or none if there is nothing to say now. The first holds only a cursor.
     pub fn poll(&mut self) -> Result<Vec<Page>> {
         loop {
-            let read = if self.told.is_some() { self.source.read()? } else { None };
+            let read = if self.last_cursor.is_some() { self.reader.read()? } else { None };
             let is_drained = read.is_none();
             let mut pages = read.unwrap_or_default();
             for page in &mut pages {
                 self.engine.hide_fields(&mut page.events)?;
             }
             if pages.is_empty() {
-                let cursor = self.source.cursor();
-                let is_due = self
-                    .told
-                    .as_ref()
-                    .is_none_or(|(told, at)| *told != cursor && at.elapsed() >= CURSOR_INTERVAL);
+                let cursor = self.reader.cursor();
+                let is_due = self.last_cursor.as_ref().is_none_or(|(last_cursor, at)| {
+                    *last_cursor != cursor && at.elapsed() >= CURSOR_INTERVAL
+                });
                 if is_due {
                     pages.push(Page { cursor, ..Page::default() });
                 }
             }
             if let Some(last) = pages.last() {
-                self.told = Some((last.cursor.clone(), Instant::now()));
+                self.last_cursor = Some((last.cursor.clone(), Instant::now()));
             }
             if is_drained || !pages.is_empty() {
                 return Ok(pages);

@@ -124,7 +124,7 @@ impl Engine {
             }
             engine.try_import(name, input, options, rejects.as_mut())
         };
-        let mut imported = self.beside_writer(attempt)?;
+        let mut imported = self.retry_if_overtaken(attempt)?;
         if !options.dry_run {
             imported.warnings.extend(self.archive_and_refresh());
         }
@@ -308,7 +308,7 @@ impl Import<'_, '_> {
         let mut files = load.files();
         let (sender, receiver) = crossbeam_channel::bounded(self.pool.current_num_threads() + 1);
         self.encoded = Some(sender);
-        let filer = thread::spawn(move || -> Result<LoadFiles> {
+        let file_writer = thread::spawn(move || -> Result<LoadFiles> {
             receiver.into_iter().try_for_each(|group| files.push(finished(group)?))?;
             files.close().map(|()| files)
         });
@@ -319,8 +319,9 @@ impl Import<'_, '_> {
         let is_large = self.imported.appended > LARGE_IMPORT;
         let admitted = admitted.and_then(|()| if is_large { load.write_index() } else { Ok(()) });
         // If writing failed, that is also why admitting stopped.
-        let files =
-            filer.join().map_err(|_| Error::bug("the thread that wrote the files died"))??;
+        let files = file_writer
+            .join()
+            .map_err(|_| Error::bug("the thread that wrote the files died"))??;
         admitted?;
         load.commit(files)
     }

@@ -200,7 +200,7 @@ impl Group {
             held.due = self.clock.instant();
         }
         if self.members.is_empty() {
-            self.subscription.rest();
+            self.subscription.release_scan();
         }
     }
 

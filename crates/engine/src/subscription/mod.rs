@@ -147,7 +147,7 @@ impl Subscription {
     }
 
     /// Lets go of the files and the memory of a scan.
-    pub(crate) fn rest(&mut self) {
+    pub(crate) fn release_scan(&mut self) {
         self.read_ahead.clear();
     }
 
@@ -166,8 +166,13 @@ impl Subscription {
                 } else if let Some(logged) = snapshot.logged_events(after) {
                     return self.take_page(Page::read(logged.map(Ok)), end).map(|()| true);
                 }
-                let room = self.read_ahead.wait_for_room(end.0 - after.0);
-                Scan { events: snapshot.events_for(&self.filter, after, end)?, end, erasure, room }
+                let reservation = self.read_ahead.reserve(end.0 - after.0);
+                Scan {
+                    events: snapshot.events_for(&self.filter, after, end)?,
+                    end,
+                    erasure,
+                    reservation,
+                }
             }
         };
         let (page, scan) = self.read_ahead.read(scan, |events| Page::read(events))?;

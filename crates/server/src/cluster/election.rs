@@ -24,10 +24,10 @@ use crate::threads::blocking;
 
 pub const BEAT_PATH: &str = "/internal/beat";
 const BEAT_INTERVAL: Duration = Duration::from_millis(250);
-const BEAT_TIME_LIMIT: Duration = Duration::from_millis(1500);
+const BEAT_TIMEOUT: Duration = Duration::from_millis(1500);
 const LONGEST_SILENCE: Duration = Duration::from_millis(2500);
 /// An idle writer looks at the log so often, to learn whether it has been replaced.
-const LOOK_INTERVAL: Duration = Duration::from_secs(5);
+const LOG_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const CUT_OFF_AFTER: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
@@ -41,7 +41,7 @@ pub enum Beat {
     Follower,
 }
 
-enum Heard {
+enum BeatOutcome {
     Writer(u64),
     /// It has resigned, or there has never been one.
     Nobody,
@@ -71,7 +71,7 @@ pub async fn beat(
 }
 
 /// What a server remembers from one round to the next.
-struct Watch {
+struct FollowerState {
     /// The writer last gave a sign of life at this time.
     heard_at: Instant,
     /// This was the log's last entry at that time.
@@ -85,16 +85,16 @@ impl Cluster {
         self.engine.standing().expect("a cluster has a shared store")
     }
 
-    fn know(&self, writer: Writer) {
+    fn publish(&self, writer: Writer) {
         let standing = self.standing();
         let is_cut_off = self.engine.write_failure().is_some() && standing.lag > CUT_OFF_AFTER;
-        let now = super::Known { writer, epoch: standing.writer_epoch, is_cut_off };
+        let now = super::ClusterState { writer, epoch: standing.writer_epoch, is_cut_off };
         self.known.send_if_modified(|known| std::mem::replace(known, now.clone()) != now);
     }
 
     /// Runs until the server stops, and then hands the log over if it has it.
     pub async fn take_part(self: Arc<Self>, stopping: CancellationToken) {
-        let mut watch = Watch {
+        let mut state = FollowerState {
             heard_at: Instant::now(),
             heard_sequence: self.standing().sequence,
             replaced_at: None,
@@ -103,7 +103,7 @@ impl Cluster {
         while !stopping.is_cancelled() {
             let round = match self.standing() {
                 standing if standing.is_writer => self.lead(&standing, &stopping).await,
-                standing => self.follow(&standing, &mut watch, &stopping).await,
+                standing => self.follow(&standing, &mut state, &stopping).await,
             };
             let failure = round.err().map(|error| error.to_string());
             if let Some(error) = &failure {
@@ -111,7 +111,7 @@ impl Cluster {
                     tracing::error!(error, "cannot take part in the cluster");
                 }
                 let writer = self.known.borrow().writer.clone();
-                self.know(if matches!(writer, Writer::There(_)) {
+                self.publish(if matches!(writer, Writer::There(_)) {
                     writer
                 } else {
                     Writer::Unknown
@@ -126,12 +126,12 @@ impl Cluster {
     async fn resign(&self) {
         let engine = self.engine.clone();
         let _ = tokio::task::spawn_blocking(move || engine.store().resign()).await;
-        self.know(Writer::Unknown);
+        self.publish(Writer::Unknown);
     }
 
     async fn lead(&self, standing: &ReplicaStatus, stopping: &CancellationToken) -> Result<()> {
-        self.know(Writer::Here);
-        if standing.lag > LOOK_INTERVAL || self.engine.write_failure().is_some() {
+        self.publish(Writer::Here);
+        if standing.lag > LOG_CHECK_INTERVAL || self.engine.write_failure().is_some() {
             let looked = self.catch_up().await;
             if looked.is_err() {
                 // Another server may still reach the log.
@@ -146,24 +146,24 @@ impl Cluster {
     async fn follow(
         &self,
         standing: &ReplicaStatus,
-        watch: &mut Watch,
+        state: &mut FollowerState,
         stopping: &CancellationToken,
     ) -> Result<()> {
         let url = standing.writer_url.clone().filter(|url| *url != self.url);
         if self.known.borrow().writer == Writer::Here {
             tracing::warn!(writer = url, "this server is no longer the writer");
-            watch.replaced_at = url.is_some().then(Instant::now);
-            self.know(Writer::Unknown);
+            state.replaced_at = url.is_some().then(Instant::now);
+            self.publish(Writer::Unknown);
         }
         let heard = match &url {
             Some(url) => self.ask(url, standing.sequence).await,
-            None => Heard::Nobody,
+            None => BeatOutcome::Nobody,
         };
-        if let (Heard::Writer(sequence), Some(url)) = (&heard, url) {
-            watch.heard_at = Instant::now();
-            watch.heard_sequence = *sequence;
+        if let (BeatOutcome::Writer(sequence), Some(url)) = (&heard, url) {
+            state.heard_at = Instant::now();
+            state.heard_sequence = *sequence;
             if self.standing().writer_epoch == standing.writer_epoch {
-                self.know(Writer::There(url));
+                self.publish(Writer::There(url));
             }
             if *sequence > standing.sequence || self.engine.write_failure().is_some() {
                 return self.catch_up().await;
@@ -174,20 +174,20 @@ impl Cluster {
             self.engine.store().note_current();
             return Ok(());
         }
-        self.know(Writer::Unknown);
+        self.publish(Writer::Unknown);
         self.catch_up().await?;
         let now = self.standing();
-        if now.writer_epoch != standing.writer_epoch || now.sequence != watch.heard_sequence {
-            watch.heard_at = Instant::now();
-            watch.heard_sequence = now.sequence;
+        if now.writer_epoch != standing.writer_epoch || now.sequence != state.heard_sequence {
+            state.heard_at = Instant::now();
+            state.heard_sequence = now.sequence;
             return Ok(());
         }
         // Two servers that refuse each other's connections must not take turns without a pause.
-        let is_rested = watch.replaced_at.is_none_or(|at| at.elapsed() > LONGEST_SILENCE);
+        let is_rested = state.replaced_at.is_none_or(|at| at.elapsed() > LONGEST_SILENCE);
         let cause = match heard {
-            Heard::Nobody => Some("no server was the writer".to_owned()),
-            Heard::Refusal(error) if is_rested => Some(error.to_string()),
-            Heard::Silence(error) if watch.heard_at.elapsed() > LONGEST_SILENCE => {
+            BeatOutcome::Nobody => Some("no server was the writer".to_owned()),
+            BeatOutcome::Refusal(error) if is_rested => Some(error.to_string()),
+            BeatOutcome::Silence(error) if state.heard_at.elapsed() > LONGEST_SILENCE => {
                 Some(error.to_string())
             }
             _ => None,
@@ -201,32 +201,35 @@ impl Cluster {
         Ok(())
     }
 
-    async fn ask(&self, url: &str, sequence: u64) -> Heard {
+    async fn ask(&self, url: &str, sequence: u64) -> BeatOutcome {
         let asked = async {
             let request =
                 Request::get(format!("{BEAT_PATH}?{sequence}")).body(Body::empty()).ok()?;
             let response = match self.peers.call(url, request).await {
                 Ok(response) => response,
-                Err(failure) if failure.is_refused => return Some(Heard::Refusal(failure.error)),
-                Err(failure) => return Some(Heard::Silence(failure.error)),
+                Err(failure) if failure.is_refused => {
+                    return Some(BeatOutcome::Refusal(failure.error));
+                }
+                Err(failure) => return Some(BeatOutcome::Silence(failure.error)),
             };
             match serde_json::from_slice(&to_bytes(response.into_body(), 1000).await.ok()?).ok()? {
-                Beat::Writer(sequence) => Some(Heard::Writer(sequence)),
-                Beat::Follower => Some(Heard::Nobody),
+                Beat::Writer(sequence) => Some(BeatOutcome::Writer(sequence)),
+                Beat::Follower => Some(BeatOutcome::Nobody),
                 Beat::Claiming => None,
             }
         };
-        let silence =
-            || Heard::Silence(Error::unavailable(format!("the writer {url} does not answer")));
-        timeout(BEAT_TIME_LIMIT, asked).await.ok().flatten().unwrap_or_else(silence)
+        let silence = || {
+            BeatOutcome::Silence(Error::unavailable(format!("the writer {url} does not answer")))
+        };
+        timeout(BEAT_TIMEOUT, asked).await.ok().flatten().unwrap_or_else(silence)
     }
 
     async fn take_over(&self, sequence: u64) -> Result<bool> {
-        self.know(Writer::Claiming);
+        self.publish(Writer::Claiming);
         let engine = self.engine.clone();
         let url = self.url.clone();
         let is_taken = blocking(move || engine.take_over(&url, sequence)).await?;
-        self.know(if is_taken { Writer::Here } else { Writer::Unknown });
+        self.publish(if is_taken { Writer::Here } else { Writer::Unknown });
         if is_taken {
             let engine = self.engine.clone();
             tokio::task::spawn_blocking(move || {

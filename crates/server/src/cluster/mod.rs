@@ -53,11 +53,11 @@ pub struct Cluster {
     /// The others reach this server by it.
     url: String,
     peers: Peers,
-    known: watch::Sender<Known>,
+    known: watch::Sender<ClusterState>,
 }
 
 #[derive(Clone, Default, PartialEq)]
-struct Known {
+struct ClusterState {
     writer: Writer,
     epoch: u64,
     /// Whether the log has been out of this server's reach for a while.
@@ -134,7 +134,7 @@ impl Cluster {
         }))
     }
 
-    async fn find_writer(&self) -> Result<Known> {
+    async fn find_writer(&self) -> Result<ClusterState> {
         let mut known = self.known.subscribe();
         let found = known.wait_for(|known| match known.writer {
             Writer::Here => self.engine.is_writer(),
@@ -154,7 +154,7 @@ impl Cluster {
         )
     }
 
-    async fn until(&self, condition: impl FnMut(&Known) -> bool) {
+    async fn until(&self, condition: impl FnMut(&ClusterState) -> bool) {
         drop(self.known.subscribe().wait_for(condition).await);
     }
 
@@ -162,7 +162,7 @@ impl Cluster {
     fn cut_when(
         &self,
         response: Response,
-        condition: impl FnMut(&Known) -> bool + Send + 'static,
+        condition: impl FnMut(&ClusterState) -> bool + Send + 'static,
     ) -> Response {
         if response.body().size_hint().exact().is_some() {
             return response;

@@ -26,7 +26,7 @@ pub struct Peers {
 }
 
 /// Why a request got no answer.
-pub struct Unanswered {
+pub struct CallFailure {
     pub error: Error,
     /// Whether it is sure that the request has not arrived.
     pub is_unsent: bool,
@@ -93,10 +93,10 @@ impl Peers {
         Ok(last.insert((url.to_owned(), endpoint.connect_lazy())).1.clone())
     }
 
-    pub async fn call(&self, url: &str, mut request: Request) -> Result<Response, Unanswered> {
+    pub async fn call(&self, url: &str, mut request: Request) -> Result<Response, CallFailure> {
         let error =
             |cause: String| Error::unavailable(format!("cannot reach the writer {url}: {cause}"));
-        let unusable = |cause: Error| Unanswered {
+        let unusable = |cause: Error| CallFailure {
             error: error(cause.to_string()),
             is_unsent: true,
             is_refused: false,
@@ -110,7 +110,7 @@ impl Peers {
                 let causes = || std::iter::successors(Some(first), |it| it.source());
                 let mut kinds =
                     causes().filter_map(|it| it.downcast_ref().map(std::io::Error::kind));
-                Err(Unanswered {
+                Err(CallFailure {
                     error: error(innermost_cause(&failure)),
                     is_unsent: causes().any(|it| it.is::<tonic::ConnectError>()),
                     is_refused: kinds.any(|kind| kind == std::io::ErrorKind::ConnectionRefused),

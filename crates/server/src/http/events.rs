@@ -21,8 +21,8 @@ use serde_json::value::RawValue;
 use super::arguments::{self, Arguments};
 use super::{Answer, Shared};
 use crate::access::Grant;
-use crate::append::{self, BoundedRequest, Events};
-use crate::threads::sized;
+use crate::append::{self, BoundedRequest, DecodedAppend};
+use crate::threads::block_if_large;
 
 const PROTOBUF: [&str; 2] = ["application/x-protobuf", "application/protobuf"];
 /// Beyond its payload an event has few keys. An object with many more is not worth taking apart.
@@ -44,7 +44,7 @@ pub async fn append(
             )
             .into());
         }
-        let request = sized(body.len(), || BoundedRequest::decode(body))
+        let request = block_if_large(body.len(), || BoundedRequest::decode(body))
             .map_err(|error| Error::invalid(error).at("the body is not an AppendRequest"))?;
         let receipt = service.appender.append(grant, request.into_append(grant, key)?).await?;
         return Ok((
@@ -58,7 +58,7 @@ pub async fn append(
         &["on_conflict", "after_record_time", "expected_sequence", "timezone"],
     )?;
     let zone = service.zone(grant, arguments.one("timezone")?)?;
-    let append = sized(body.len(), || {
+    let append = block_if_large(body.len(), || {
         let request = read_request(arguments::text(&body)?, &arguments, &zone, key)?;
         request.into_append(grant)
     })?;
@@ -80,7 +80,7 @@ fn read_request<'a>(
     arguments: &Arguments,
     zone: &Zone,
     key: Option<&'a str>,
-) -> Result<Events<'a>> {
+) -> Result<DecodedAppend<'a>> {
     let on_conflict = match arguments.one::<String>("on_conflict")?.as_deref() {
         None | Some("fail") => OnConflict::Fail,
         Some("reject") => OnConflict::Reject,
@@ -111,7 +111,7 @@ fn read_request<'a>(
             ));
         }
     }
-    Ok(Events { events: AppendBuilder::of_events(&events, key)?, on_conflict, after })
+    Ok(DecodedAppend { events: AppendBuilder::of_events(&events, key)?, on_conflict, after })
 }
 
 fn read_event(text: &str, times: &TimeReader) -> Result<Event> {

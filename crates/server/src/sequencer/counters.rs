@@ -11,7 +11,7 @@ use url::Url;
 use zookeeper_client as zookeeper;
 
 const FORMS: &str = "expected snowflake:WORKER, redis://HOST?key=NAME, etcd://HOST?key=NAME, zookeeper://HOST/PATH or postgres://USER@HOST/DATABASE?sequence=NAME";
-const USUAL_NAME: &str = "reprise_sequence";
+const DEFAULT_NAME: &str = "reprise_sequence";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -47,10 +47,10 @@ impl FromStr for Address {
                 if url.path().len() > 1 {
                     url.path().to_owned()
                 } else {
-                    format!("/{USUAL_NAME}")
+                    format!("/{DEFAULT_NAME}")
                 }
             }
-            [] => USUAL_NAME.to_owned(),
+            [] => DEFAULT_NAME.to_owned(),
             [(given, name)] if given == key && !key.is_empty() => name.to_string(),
             _ => return Err(Error::invalid(FORMS)),
         };
@@ -89,7 +89,7 @@ fn failed(error: impl std::error::Error) -> Error {
 
 impl Address {
     fn server(&self) -> String {
-        let usual_port = match self.kind {
+        let default_port = match self.kind {
             Kind::Redis => 6379,
             Kind::Etcd => 2379,
             Kind::ZooKeeper => 2181,
@@ -98,7 +98,7 @@ impl Address {
         format!(
             "{}:{}",
             self.url.host_str().unwrap_or_default(),
-            self.url.port().unwrap_or(usual_port)
+            self.url.port().unwrap_or(default_port)
         )
     }
 

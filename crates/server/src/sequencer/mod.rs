@@ -55,11 +55,11 @@ impl Display for Backend {
 pub struct Sequencer {
     source: Backend,
     engine: Engine,
-    stock: Mutex<Stock>,
+    reserved: Mutex<Reserved>,
 }
 
 #[derive(Default)]
-struct Stock {
+struct Reserved {
     numbers: VecDeque<i64>,
     highest: i64,
     connection: Option<Connection>,
@@ -69,35 +69,38 @@ struct Stock {
 
 impl Sequencer {
     pub fn new(url: SequencerUrl, engine: &Engine) -> Result<Self> {
-        let stock = Stock { highest: engine.sequenced_through()?, ..Stock::default() };
-        Ok(Self { source: url.0, engine: engine.clone(), stock: Mutex::new(stock) })
+        let reserved = Reserved { highest: engine.sequenced_through()?, ..Reserved::default() };
+        Ok(Self { source: url.0, engine: engine.clone(), reserved: Mutex::new(reserved) })
     }
 
     pub async fn take(&self, count: usize) -> Result<Vec<i64>> {
         let asked = Instant::now();
-        let mut stock = self.stock.lock().await;
-        if stock.numbers.len() < count {
-            if let Some((_, error)) = stock.failure.as_ref().filter(|(at, _)| *at > asked) {
+        let mut reserved = self.reserved.lock().await;
+        if reserved.numbers.len() < count {
+            if let Some((_, error)) = reserved.failure.as_ref().filter(|(at, _)| *at > asked) {
                 return Err(error.clone());
             }
             let numbers = match &self.source {
-                Backend::Snowflake { worker } => {
-                    snowflake::ids(*worker, self.engine.now().micros() / 1000, stock.highest, count)
-                }
-                Backend::Counter(address) => stock.reserve(address, count.max(BLOCK)).await,
+                Backend::Snowflake { worker } => snowflake::ids(
+                    *worker,
+                    self.engine.now().micros() / 1000,
+                    reserved.highest,
+                    count,
+                ),
+                Backend::Counter(address) => reserved.reserve(address, count.max(BLOCK)).await,
             };
-            if let Err(error) = numbers.and_then(|numbers| stock.add(numbers)) {
+            if let Err(error) = numbers.and_then(|numbers| reserved.add(numbers)) {
                 let error = Error::unavailable(error).at(&self.source);
                 tracing::error!(%error, "cannot number events");
-                stock.failure = Some((Instant::now(), error.clone()));
+                reserved.failure = Some((Instant::now(), error.clone()));
                 return Err(error);
             }
         }
-        Ok(stock.numbers.drain(..count).collect())
+        Ok(reserved.numbers.drain(..count).collect())
     }
 }
 
-impl Stock {
+impl Reserved {
     async fn reserve(&mut self, address: &Address, count: usize) -> Result<Vec<i64>> {
         let reserving = async {
             // A kept connection may have died since, which says nothing about the source.

@@ -15,19 +15,19 @@ use reprise_remote::replication::{Image, Item};
 use super::live::{LiveRows, UNKNOWN};
 use super::pending::Pending;
 use crate::Engine;
-use crate::captured::Values;
+use crate::captured::PayloadHistory;
 
 /// An entity's id cannot be empty, but a key can.
 const EMPTY_KEY: &str = "(empty key)";
 
-pub struct Changes {
+pub struct ChangeEvents {
     engine: Engine,
     source: String,
     tables: Vec<Table>,
     pending: Pending,
     pending_events: u64,
     /// The payloads of the pending events, for a row whose key changes while its long values do not.
-    values: Values,
+    values: PayloadHistory,
     transaction: String,
     /// It never goes back, so that entity order is the order of the log.
     time: i64,
@@ -54,7 +54,7 @@ struct Comparison {
     settled: HashSet<String>,
 }
 
-impl Changes {
+impl ChangeEvents {
     pub fn new(
         engine: &Engine,
         state: &Arc<ConnectorState>,
@@ -72,7 +72,7 @@ impl Changes {
             tables: tables.iter().map(table).collect(),
             pending: Pending::new(engine, state),
             pending_events: 0,
-            values: Values::default(),
+            values: PayloadHistory::default(),
             transaction: String::new(),
             time: state.log.as_ref().map_or(0, |log| log.time),
             is_beyond_snapshot: false,
@@ -93,7 +93,7 @@ impl Changes {
 
     pub fn commit(&mut self, step: Step) -> Result<Option<Version>> {
         self.pending_events = 0;
-        self.values = Values::default();
+        self.values = PayloadHistory::default();
         for table in &mut self.tables {
             table.live.forget_committed();
         }
@@ -290,7 +290,7 @@ impl Changes {
 }
 
 /// The steps of a synchronisation, in their order.
-impl Changes {
+impl ChangeEvents {
     /// `known` is the table as the last synchronisation found it.
     pub fn prepare_to_compare(&mut self, table: usize, known: Option<&SourceTable>) -> Result<()> {
         let followed = self.tables[table].followed.clone();

@@ -6,7 +6,7 @@ use reprise_model::Result;
 use reprise_remote::replication::{Bound, Item};
 
 use super::Replica;
-use super::changes::Changes;
+use super::changes::ChangeEvents;
 use crate::Engine;
 
 /// Transactions that arrive within this time share a commit.
@@ -28,7 +28,7 @@ impl Replica<'_, '_> {
         let tables: Vec<_> = self.state.tables.iter().map(|it| it.table.clone()).collect();
         let from = self.state.log.clone().unwrap_or_default().position;
         let mut log = self.database.log(&from, until, &tables)?;
-        let mut changes = Changes::new(engine, &self.state, &self.state.tables);
+        let mut changes = ChangeEvents::new(engine, &self.state, &self.state.tables);
         let mut last_round = Instant::now();
         let mut last_look = Instant::now();
         loop {
@@ -42,7 +42,8 @@ impl Replica<'_, '_> {
             if !is_end && last_round.elapsed() < COMMIT_EVERY {
                 continue;
             } else if !is_between {
-                self.pace.report(self.watch, self.moved.appended + changes.pending_events())?;
+                self.progress
+                    .report(self.monitor, self.moved.appended + changes.pending_events())?;
                 continue;
             }
             let has_events = changes.pending_events() > 0;
@@ -62,7 +63,7 @@ impl Replica<'_, '_> {
                 super::current_state(engine, &self.state)?;
                 last_look = Instant::now();
             }
-            self.pace.report(self.watch, self.moved.appended)?;
+            self.progress.report(self.monitor, self.moved.appended)?;
             last_round = Instant::now();
         }
     }

@@ -24,21 +24,21 @@ use reprise_model::{Error, ErrorKind, Result, content};
 use reprise_remote::Address;
 use reprise_remote::replication::{self, Database};
 
-use self::changes::Changes;
+use self::changes::ChangeEvents;
 use self::follow::Followed;
-use super::{Moved, POLL, Report, SourceSettings, Watch, overtaken};
+use super::{Monitor, Moved, POLL, Report, SourceSettings, overtaken};
 use crate::Engine;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// So much of a source's name shows in the database, which allows 63 bytes in all.
-const SHOWN_LETTERS: usize = 30;
+const SHOWN_CHARACTERS: usize = 30;
 
 struct Replica<'a, 'b> {
     database: Box<dyn Database>,
     state: Arc<ConnectorState>,
     patterns: Option<&'a str>,
-    watch: &'a mut Watch<'b>,
-    pace: Pace,
+    monitor: &'a mut Monitor<'b>,
+    progress: ProgressTimer,
     moved: &'a mut Moved,
 }
 
@@ -47,7 +47,7 @@ pub fn run(
     state: &ConnectorState,
     address: &Address,
     settings: &SourceSettings,
-    watch: &mut Watch<'_>,
+    monitor: &mut Monitor<'_>,
 ) -> Result<Moved> {
     let name = name_in_database(engine, state)?;
     let mut moved = Moved { version: engine.version()?, ..Moved::default() };
@@ -61,8 +61,8 @@ pub fn run(
                 database,
                 state,
                 patterns,
-                watch,
-                pace: Pace(Instant::now()),
+                monitor,
+                progress: ProgressTimer(Instant::now()),
                 moved: &mut moved,
             };
             replica.check()?;
@@ -70,8 +70,8 @@ pub fn run(
             replica.run(engine)
         });
         match ended {
-            Err(error) if error.is_transient() && has_worked && watch.follows => {
-                if !watch.wait(RETRY_PAUSE, Some(error.to_string())) {
+            Err(error) if error.is_transient() && has_worked && monitor.follows => {
+                if !monitor.wait(RETRY_PAUSE, Some(error.to_string())) {
                     return Ok(moved);
                 }
             }
@@ -108,7 +108,7 @@ pub fn forget(
 
 fn name_in_database(engine: &Engine, state: &ConnectorState) -> Result<String> {
     let name = state.connector.name.to_lowercase();
-    let letters = name.chars().filter(char::is_ascii_alphanumeric).take(SHOWN_LETTERS);
+    let letters = name.chars().filter(char::is_ascii_alphanumeric).take(SHOWN_CHARACTERS);
     let hash = content::member_name(&format!("{} {name}", engine.identity()?));
     Ok(format!("reprise_{}_{hash:016x}", letters.collect::<String>()))
 }
@@ -120,17 +120,17 @@ fn current_state(engine: &Engine, known: &ConnectorState) -> Result<Arc<Connecto
 }
 
 /// When progress was last reported.
-struct Pace(Instant);
+struct ProgressTimer(Instant);
 
-impl Pace {
+impl ProgressTimer {
     /// Fails with the kind `Cancelled` if the source is to stop.
-    fn report(&mut self, watch: &mut Watch<'_>, done: u64) -> Result<()> {
+    fn report(&mut self, monitor: &mut Monitor<'_>, done: u64) -> Result<()> {
         if self.0.elapsed() < POLL {
             return Ok(());
         }
         self.0 = Instant::now();
         let reports = [Report::Progress { done, total: done }, Report::Health(None)];
-        let goes_on = reports.into_iter().all(&mut *watch.listen);
+        let goes_on = reports.into_iter().all(&mut *monitor.listen);
         if !goes_on {
             return Err(Error::new(ErrorKind::Cancelled, "the source was stopped"));
         }
@@ -152,7 +152,7 @@ impl Replica<'_, '_> {
     }
 
     fn run(&mut self, engine: &Engine) -> Result<()> {
-        let until = if self.watch.follows { None } else { Some(self.database.end_of_log()?) };
+        let until = if self.monitor.follows { None } else { Some(self.database.end_of_log()?) };
         let mut is_in_doubt = self.state.log.is_none() || self.has_other_tables()?;
         loop {
             if is_in_doubt {
@@ -183,7 +183,7 @@ impl Replica<'_, '_> {
     fn commit(
         &mut self,
         engine: &Engine,
-        changes: &mut Changes,
+        changes: &mut ChangeEvents,
         position: String,
         tables: Option<Vec<Arc<FollowedTable>>>,
     ) -> Result<bool> {

@@ -31,7 +31,7 @@ struct Bulk {
     load: Load,
     groups: Sender<PendingGroup>,
     /// It encodes the groups, and writes them.
-    filer: JoinHandle<Result<LoadFiles>>,
+    file_writer: JoinHandle<Result<LoadFiles>>,
 }
 
 impl Pending {
@@ -76,7 +76,7 @@ impl Pending {
         }
         // The thread that writes the files has ended, and its result says why.
         if let Some(bulk) = self.bulk.take() {
-            files_of(bulk.filer)?;
+            files_of(bulk.file_writer)?;
         }
         Ok(())
     }
@@ -120,15 +120,15 @@ impl Bulk {
         let mut files = load.files();
         let file =
             move || waiting.iter().try_for_each(|it| files.push(it.encode()?)).map(|()| files);
-        let filer = thread::Builder::new().stack_size(STACK_BYTES).spawn(file);
-        Ok(Self { load, groups, filer: filer.map_err(Error::unavailable)? })
+        let file_writer = thread::Builder::new().stack_size(STACK_BYTES).spawn(file);
+        Ok(Self { load, groups, file_writer: file_writer.map_err(Error::unavailable)? })
     }
 
     fn commit(self, batch: EventBatch, moved: Version, step: Step) -> Result<Option<Version>> {
-        let Self { mut load, groups, filer } = self;
+        let Self { mut load, groups, file_writer } = self;
         let last = load.admit(batch, false)?.groups;
         drop(groups);
-        let mut files = files_of(filer)?;
+        let mut files = files_of(file_writer)?;
         for group in last.into_iter().chain(load.flush()) {
             files.push(group.encode()?)?;
         }
@@ -140,6 +140,6 @@ impl Bulk {
     }
 }
 
-fn files_of(filer: JoinHandle<Result<LoadFiles>>) -> Result<LoadFiles> {
-    filer.join().map_err(|_| Error::bug("the thread that wrote the files died"))?
+fn files_of(file_writer: JoinHandle<Result<LoadFiles>>) -> Result<LoadFiles> {
+    file_writer.join().map_err(|_| Error::bug("the thread that wrote the files died"))?
 }

@@ -9,9 +9,9 @@ use reprise_model::{Error, Result};
 use reprise_remote::replication::{Bound, Item};
 
 use super::Replica;
-use super::changes::Changes;
+use super::changes::ChangeEvents;
 use crate::Engine;
-use crate::captured::Names;
+use crate::captured::TypeNames;
 use crate::connectors::Report;
 
 /// So often may definitions change during a snapshot before the source pauses.
@@ -27,7 +27,8 @@ enum Outcome {
 impl Replica<'_, '_> {
     pub(super) fn synchronise(&mut self, engine: &Engine) -> Result<()> {
         for _ in 0..MOST_TRIES {
-            if engine.beside_writer(|engine| self.try_to_synchronise(engine))? == Outcome::Committed
+            if engine.retry_if_overtaken(|engine| self.try_to_synchronise(engine))?
+                == Outcome::Committed
             {
                 return Ok(());
             }
@@ -50,7 +51,7 @@ impl Replica<'_, '_> {
         };
         let kept = self.with_entity_types(engine, &present)?;
         let tables = [kept.clone(), self.dropped(&present)].concat();
-        let mut changes = Changes::new(engine, &state, &tables);
+        let mut changes = ChangeEvents::new(engine, &state, &tables);
         for (index, table) in tables.iter().enumerate() {
             let known = state.tables.iter().find(|known| known.table.name == table.table.name);
             changes.prepare_to_compare(index, known.map(|known| &known.table))?;
@@ -73,7 +74,8 @@ impl Replica<'_, '_> {
             if let Some(table) = present.get(index) {
                 let is_whole = snapshot.read(table, &mut |row| {
                     changes.compare(index, row)?;
-                    self.pace.report(self.watch, self.moved.appended + changes.pending_events())
+                    self.progress
+                        .report(self.monitor, self.moved.appended + changes.pending_events())
                 })?;
                 if !is_whole {
                     return Ok(Some(Outcome::Redefined));
@@ -98,7 +100,7 @@ impl Replica<'_, '_> {
     /// Gives the position that it has reached, or none if the snapshot may not fit the definitions there.
     fn read_log(
         &mut self,
-        changes: &mut Changes,
+        changes: &mut ChangeEvents,
         from: &str,
         bound: &Bound,
         tables: &[Arc<FollowedTable>],
@@ -113,7 +115,7 @@ impl Replica<'_, '_> {
                 }
                 item => changes.take(item)?,
             }
-            self.pace.report(self.watch, self.moved.appended + changes.pending_events())?;
+            self.progress.report(self.monitor, self.moved.appended + changes.pending_events())?;
         }
     }
 
@@ -162,12 +164,12 @@ impl Replica<'_, '_> {
                 || {
                     let is_taken =
                         |name: &str| taken.iter().any(|it| names::are_alike(&it.entity_type, name));
-                    Names::type_of_its_own(&snapshot, &table.name, is_taken)
+                    TypeNames::type_of_its_own(&snapshot, &table.name, is_taken)
                 },
                 |known| known.entity_type.clone(),
             );
             if known.is_none() && entity_type != table.name.name {
-                (self.watch.listen)(Report::Warning(format!(
+                (self.monitor.listen)(Report::Warning(format!(
                     "the rows of {} go to the entity type {}, since its own name is taken",
                     quote(&table.name.to_string()),
                     quote(&entity_type)

@@ -14,13 +14,13 @@ use reprise_store::Catalog;
 use super::{Settings, SourceSettings};
 
 #[derive(Default)]
-pub struct Letters {
-    pub doomed: Vec<Arc<DeadLetter>>,
+pub struct ErasedLetters {
+    pub letters: Vec<Arc<DeadLetter>>,
     pub warnings: Vec<String>,
 }
 
-pub fn letters_of(catalog: &Catalog, entity_type: &str, entity_id: &str) -> Letters {
-    let mut found = Letters::default();
+pub fn dead_letters_of(catalog: &Catalog, entity_type: &str, entity_id: &str) -> ErasedLetters {
+    let mut found = ErasedLetters::default();
     for state in catalog.connectors.values().filter(|state| !state.dead_letters.is_empty()) {
         let mut reader = lenient_reader(state, catalog);
         let mut own = 0;
@@ -39,7 +39,7 @@ pub fn letters_of(catalog: &Catalog, entity_type: &str, entity_id: &str) -> Lett
             } else {
                 continue;
             }
-            found.doomed.push(letter.clone());
+            found.letters.push(letter.clone());
         }
         let source = quote(&state.connector.name);
         if own > 0 {
