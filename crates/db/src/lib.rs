@@ -33,7 +33,8 @@ impl Database {
         Engine::open(Host::default(), path.as_ref()).map(Self)
     }
 
-    /// Like [`Self::open`], with a clock of one's own. It lets a test pass time for a view's time-outs.
+    /// Opens a store as [`Self::open`] does, with the caller's clock. That lets a test pass time
+    /// for a view's time-outs.
     pub fn open_with_clock(
         path: impl AsRef<Path>,
         now: impl Fn() -> RecordTime + Send + Sync + 'static,
@@ -46,31 +47,31 @@ impl Database {
         Engine::open_existing(Host::default(), path.as_ref()).map(Self)
     }
 
-    /// The same store, with calls that report to `observer`.
+    /// Returns a handle whose calls report to `observer`.
     pub fn with_observer(self, observer: Arc<dyn Observer>) -> Self {
         Self(self.0.with_observer(observer))
     }
 
-    /// The same store, with queries that fail after working for so long.
+    /// Returns a handle whose queries fail once they have worked for `limit`.
     pub fn with_query_timeout(self, limit: Duration) -> Self {
         Self(self.0.with_query_timeout(limit))
     }
 
-    /// The same store, with so many bytes for all its queries together. Beyond that, sorts, joins,
-    /// groups and entities spill to temporary files, and what cannot, such as a median, fails. By
-    /// default there is no limit.
+    /// Returns a handle whose queries together use at most `bytes`. Beyond that, sorts, joins,
+    /// groups and entities spill to temporary files, and what cannot spill, such as a median,
+    /// fails. By default there is no limit.
     pub fn with_query_memory(self, bytes: u64) -> Result<Self> {
         self.0.with_query_memory(bytes).map(Self)
     }
 
-    /// The same store, with so many bytes for the state of its views. What is beyond that lies on
+    /// Returns a handle that keeps at most `bytes` of the views' state in memory. The rest lies on
     /// disk. The default is 512 MiB.
     pub fn with_view_memory(self, bytes: u64) -> Self {
         Self(self.0.with_view_memory(bytes))
     }
 
-    /// The same store, with calls that read and write a branch, or the line named `main`.
-    /// `CREATE BRANCH` makes one.
+    /// Returns a handle that reads and writes a branch, or the line named `main`. `CREATE BRANCH`
+    /// makes a branch.
     pub fn on_branch(&self, name: &str) -> Result<Self> {
         self.0.on_branch(name).map(Self)
     }
@@ -83,7 +84,8 @@ impl Database {
         self.0.append(events)
     }
 
-    /// Like [`Self::append`], with a choice of what a conflict does. This is how an event is corrected.
+    /// Appends as [`Self::append`] does, with a choice of what a conflict does. This is how an
+    /// event is corrected.
     pub fn append_with(
         &self,
         events: impl IntoIterator<Item = Event>,
@@ -130,8 +132,8 @@ impl Database {
         self.0.import(name, input, options)
     }
 
-    /// Like [`Self::import`], but bad rows are left out and written to `rejects` as JSON Lines,
-    /// with the keys `file`, `line`, `error` and `row`.
+    /// Imports as [`Self::import`] does, but leaves bad rows out and writes them to `rejects` as
+    /// JSON Lines, with the keys `file`, `line`, `error` and `row`.
     pub fn import_with_rejects(
         &self,
         name: &str,
@@ -153,12 +155,12 @@ impl Database {
         self.0.query(sql)
     }
 
-    /// Like [`Self::query`], at a moment, in a zone or with parameters.
+    /// Runs SQL as [`Self::query`] does, at a moment, in a zone or with parameters.
     pub fn query_with(&self, sql: &str, options: &QueryOptions) -> Result<Rows> {
         self.0.query_with(sql, options)
     }
 
-    /// One entity's row of its entity table, or no row if it did not exist at that moment.
+    /// Returns one entity's row of its entity table, or no row if it did not exist at that moment.
     /// An entity that never had an event is an error.
     pub fn state(
         &self,
@@ -169,7 +171,8 @@ impl Database {
         self.0.state(entity_type, entity_id, options)
     }
 
-    /// One entity's rows of `history.<type>`, in entity order. An entity that never had an event is an error.
+    /// Returns one entity's rows of `history.<type>`, in entity order. An entity that never had an
+    /// event is an error.
     pub fn history(
         &self,
         entity_type: &str,
@@ -179,7 +182,8 @@ impl Database {
         self.0.history(entity_type, entity_id, options)
     }
 
-    /// One entity's whole events, in entity order. An entity that never had an event is an error.
+    /// Returns one entity's whole events, in entity order. An entity that never had an event is an
+    /// error.
     pub fn events_of(
         &self,
         entity_type: &str,
@@ -189,12 +193,12 @@ impl Database {
         self.0.events_of(entity_type, entity_id, options)
     }
 
-    /// The newest version.
+    /// Returns the newest version.
     pub fn version(&self) -> Result<Version> {
         self.0.version()
     }
 
-    /// The zone that `ALTER STORE` has set, or UTC.
+    /// Returns the zone that `ALTER STORE` has set, or UTC.
     pub fn timezone(&self) -> Result<Zone> {
         self.0.timezone()
     }
@@ -254,7 +258,8 @@ impl Database {
         self.0.check()
     }
 
-    /// Like [`Self::check`], and more.
+    /// Checks as [`Self::check`] does. The options can also have it compare the views with rebuilt
+    /// ones, and repair damaged caches.
     pub fn check_with(&self, options: &CheckOptions) -> Result<Checked> {
         self.0.check_with(options)
     }

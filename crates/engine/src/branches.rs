@@ -1,4 +1,7 @@
-//! Handles for branches, and closed periods.
+//! Branches and closed periods.
+//!
+//! A *line* is the main line or one of its branches. Each handle reads and writes one line, and is
+//! cheap to derive from a handle for another.
 
 use reprise_model::names::quote;
 use reprise_model::{BusinessTime, Error, ErrorKind, Result, Version};
@@ -7,13 +10,13 @@ use reprise_views::Views;
 use crate::Engine;
 
 impl Engine {
-    /// The same store, for a branch or for `main`.
+    /// Returns a handle for the branch of this name, or for `main`.
     pub fn on_branch(&self, name: &str) -> Result<Self> {
         let line = self.store.on_line(None).snapshot()?.line_named(name)?;
         Ok(self.on_line(line.catalog().branch_id()))
     }
 
-    /// The same by a branch's id. Without one it is the main line.
+    /// Returns a handle for the branch with this id, or for the main line if there is no id.
     pub fn on_line(&self, branch: Option<u64>) -> Self {
         Self { store: self.store.on_line(branch), ..self.clone() }
     }
@@ -22,7 +25,7 @@ impl Engine {
         self.store.branch_id()
     }
 
-    /// `rule` says why a branch will not do.
+    /// Fails on a branch, with a message that gives `rule` as the reason.
     pub(crate) fn require_main_line(&self, rule: &str) -> Result<()> {
         if self.branch_id().is_none() {
             return Ok(());

@@ -1,4 +1,8 @@
-//! Stores that several servers share: opening one, moving a store there, and following its writer.
+//! Stores that several servers share through a log on S3 or Kafka.
+//!
+//! One server is the writer, and the others follow the log with their folders as caches. This
+//! module opens such a store, moves a local store there, and keeps a follower up to date. The
+//! server decides when to take over.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,7 +17,7 @@ use reprise_views::Views;
 use crate::maintenance::WHOLE_COPY;
 use crate::{Engine, Host};
 
-/// A server that waits for the log answers nobody meanwhile.
+/// The time-out is short, because a server answers nobody while it waits for the log.
 const LOG_TIMEOUT: Duration = Duration::from_secs(10);
 const ARCHIVE_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -71,12 +75,12 @@ impl Engine {
         self.store.share(sharing, &|done, total| self.observer.progress(done, total))
     }
 
-    /// A store that is not shared has none.
+    /// Returns this process's role and lag, or `None` if the store is not shared.
     pub fn standing(&self) -> Option<ReplicaStatus> {
         self.store.standing()
     }
 
-    /// Whether this process may commit. In a folder, any may.
+    /// Whether this process may commit. Every process may if the store is not shared.
     pub fn is_writer(&self) -> bool {
         self.standing().is_none_or(|standing| standing.is_writer)
     }

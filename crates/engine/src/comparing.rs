@@ -1,5 +1,8 @@
-//! Comparing two lines or moments, the main line with an applied branch, and reports with what a new
-//! definition would have made of them.
+//! Compares the answers of two sides, each of which is a line at one moment.
+//!
+//! A side may be real, such as a branch or a tag. It may also be supposed: the main line with a
+//! branch applied, or a past report under a new definition. A supposed side is never committed.
+//! This module builds the sides, and `reprise_inspect` finds their differences.
 
 use std::sync::Arc;
 
@@ -16,9 +19,9 @@ use crate::{EditOptions, Engine};
 /// What a comparison shows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Shown {
-    /// Without a query, it shows every view and table.
+    /// Without a query, the comparison shows every view and table.
     pub sql: Option<String>,
-    /// The most changed rows of each that it lists.
+    /// At most this many changed rows of each view or table are listed.
     pub limit: Option<usize>,
     pub timezone: Option<Zone>,
 }
@@ -61,7 +64,7 @@ impl Engine {
         Ok(Comparison { notes, ..self.compare_sides(sides, shown.query()?, shown)? })
     }
 
-    /// What applying a branch would do, and how the main line's answers would change.
+    /// Says what applying a branch would do, and how the main line's answers would change.
     pub fn preview_apply(&self, branch: &str, shown: &Shown) -> Result<(Edited, Comparison)> {
         let (before, after, edited) = self.suppose_applied(branch, &EditOptions::default())?;
         let after =
@@ -125,7 +128,8 @@ impl Engine {
         Ok(comparisons)
     }
 
-    /// Also gives the entity types whose rules change.
+    /// Returns the snapshot as it would be if the definitions had held since a version, and the
+    /// entity types whose rules they change.
     fn supposing(
         &self,
         real: &Snapshot,
@@ -151,7 +155,8 @@ impl Engine {
                 }
                 Statement::AlterEntity { entity_type, settings } => {
                     let (name, table) = snapshot.table(&entity_type)?;
-                    // The fields of today tell whether a rule makes sense, and the other rules are those of then.
+                    // Today's fields tell whether a rule makes sense, but the other rules are those
+                    // of that version.
                     let name = name.to_owned();
                     let mut then = table.definition_at(since).settings();
                     then.fields = table.definition().fields.clone();

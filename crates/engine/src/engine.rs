@@ -1,4 +1,7 @@
-//! Opening a store, appending to it, and what all other calls share.
+//! The [`Engine`] itself: how it opens a store, and what its handles share.
+//!
+//! A handle is cheap to clone. Clones share the store, the writer and the threads, and each has its
+//! own line, limits and restriction. The other modules add their calls to this one type.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -67,22 +70,24 @@ impl Host {
 pub struct Engine {
     pub(crate) store: Store,
     pub(crate) tasks: Arc<Tasks>,
-    /// They decode the archive for the subscribers of a server.
+    /// These threads decode the archive for the subscribers of a server.
     pub(crate) read_ahead_tasks: Arc<Tasks>,
     pub(crate) observer: Arc<dyn Observer>,
     pub(crate) views: Views,
     pub(crate) writer: Arc<SharedWriter>,
-    /// Wakes subscribers. They have to look for the commits of other processes.
+    /// This wakes subscribers after a commit of this process. They poll for the commits of other
+    /// processes.
     pub(crate) news: watch::Sender<()>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) query_timeout: Option<Duration>,
     pub(crate) terms: RequestLimits,
-    /// The request that this handle works for. Without one, each query is a request of its own.
+    /// This is the request that the handle works for. Without one, each query is a request of its
+    /// own.
     pub(crate) running: Option<Arc<Running>>,
     pub(crate) workers: Option<Arc<Workers>>,
-    /// Only a server has it.
+    /// Only a server limits the targets that it connects to.
     pub(crate) allowed: Option<Arc<Allowed>>,
-    /// What the token that this handle works for may see.
+    /// This limits what the handle's token may see.
     pub(crate) restriction: Option<Restriction>,
 }
 
@@ -96,7 +101,6 @@ impl Engine {
         Store::open(host.disk, host.clock, path).map(Self::of)
     }
 
-    /// The store below the engine.
     pub fn store(&self) -> &Store {
         &self.store
     }
@@ -175,7 +179,7 @@ impl Engine {
         Self { query_timeout: None, ..self.clone() }
     }
 
-    /// The limits of one statement.
+    /// Returns the limits for one statement.
     pub(crate) fn budget(&self) -> Budget {
         let running = self.running.clone().unwrap_or_else(|| self.terms.clone().start(None));
         Budget::new(running, self.query_timeout)

@@ -1,4 +1,7 @@
-//! Reading one entity.
+//! Reads one entity's state, history or events.
+//!
+//! An id that never had an event is an error, since it is most likely mistyped. An entity that
+//! merely did not exist at the chosen moment gives no rows.
 
 use reprise_model::names::quote;
 use reprise_model::{Error, Result, StoredEvent};

@@ -1,4 +1,8 @@
-//! Erasing entities, their fields and versions on request, and saying first what that would take.
+//! Erases an entity, some of its fields or a version, and says beforehand what that would take.
+//!
+//! The commit hides the events from every version at once. Their bytes go afterwards, from old
+//! files, the state of views, runs and the remote archive. A reader or a run can delay that, and
+//! then a later command or maintenance finishes it.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -63,7 +67,7 @@ pub struct Erased {
 }
 
 impl Erasure {
-    /// Also returns what the preview says about the dead letters that go.
+    /// Returns what the store is to erase, and the warnings about the dead letters that go with it.
     fn target(&self, snapshot: &Snapshot) -> Result<(Target, Vec<String>)> {
         Ok(match self.clone() {
             Self::Entity { entity_type, entity_id } => {
@@ -149,7 +153,7 @@ fn find_field(main: &Snapshot, entity_type: &str, name: &str) -> Result<ErasedFi
     })
 }
 
-/// The words that come before the number of events, such as `'email' in `.
+/// Returns the words that come before the number of events, such as `'email' in `.
 fn lost_fields<'a>(losses: impl IntoIterator<Item = &'a Loss>) -> String {
     let names = losses.into_iter().flat_map(|loss| loss.values.keys());
     let names: Vec<String> = names.map(|name| quote(name)).collect();
@@ -167,7 +171,7 @@ fn summary(loss: &Loss, zone: &Zone) -> String {
     }
 }
 
-/// For each branch that loses events of its own, how many, also in words.
+/// Returns a count and a line of the summary for each branch that loses events of its own.
 fn branch_summaries(
     main: &Snapshot,
     target: &Target,

@@ -1,4 +1,7 @@
-//! Creating and dropping external tables.
+//! Creates and drops external tables, which let SQL read files that lie outside the store.
+//!
+//! The catalog holds only the definition. The files are opened once before it is stored, so that a
+//! wrong location fails at once.
 
 use reprise_model::external::ExternalTable;
 use reprise_model::names::{self, quote};

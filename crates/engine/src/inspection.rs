@@ -1,4 +1,5 @@
-//! Explain, blame and audit.
+//! Runs `explain`, `blame` and `audit`. `reprise_inspect` does the work, and this module gives it a
+//! session and the handle's limits.
 
 use reprise_inspect::{Audit, Audited, Explanation, Question};
 use reprise_model::{Error, Result, Zone};
@@ -7,7 +8,7 @@ use crate::sql::{Started, only_query};
 use crate::{Engine, QueryOptions, Rows};
 
 impl Engine {
-    /// Which events changed a query's result between two moments.
+    /// Finds the events that changed a query's result between two moments.
     pub fn explain(&self, question: Question) -> Result<Explanation> {
         let query = only_query(&question.sql)?
             .ok_or_else(|| Error::invalid("give one query to explain, such as a SELECT"))?
@@ -19,7 +20,7 @@ impl Engine {
         })
     }
 
-    /// Which event set each field of an entity.
+    /// Finds the event that set each field of an entity.
     pub fn blame(
         &self,
         entity_type: &str,
@@ -32,7 +33,7 @@ impl Engine {
         .map(Started::into_rows)
     }
 
-    /// What looks wrong in the events that producers have sent.
+    /// Finds what looks wrong in the events that producers have sent.
     pub fn audit(&self, audit: Audit, timezone: Option<Zone>) -> Result<Audited> {
         let session = self.session(&QueryOptions { timezone, ..QueryOptions::default() })?;
         self.tasks.run_within(&mut self.budget(), async move {

@@ -1,4 +1,7 @@
-//! Looking after a store: maintenance, checks, backups.
+//! Maintains, checks and backs up a store.
+//!
+//! The store does most of this itself. The engine adds what lies beside it: retentions, the state
+//! of views, and the remote archive. All of it covers every branch, and so runs on the main line.
 
 use std::path::Path;
 
@@ -33,7 +36,7 @@ pub struct Checked {
     pub events: u64,
     /// The Parquet files that were verified.
     pub files: u64,
-    /// What is wrong. None means that the store is whole.
+    /// The list is empty if the store is whole.
     pub problems: Vec<Problem>,
     /// What was wrong before a repair.
     pub repaired: Vec<Problem>,
@@ -43,7 +46,7 @@ pub struct Checked {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Problem {
-    /// It names the file.
+    /// The message names the file.
     pub message: String,
     /// Whether it is in a cache, which [`CheckOptions::repair`] rebuilds. Otherwise a backup is needed.
     pub is_repairable: bool,

@@ -1,4 +1,4 @@
-//! Rows and values as messages carry them: in pages, and as JSON.
+//! Puts rows and values into the forms that messages carry: pages of a bounded size, and JSON.
 
 use reprise_model::json::{self, Json};
 use reprise_model::{Error, Result, limits};
@@ -7,7 +7,7 @@ use crate::{Rows, Value};
 
 const PAGE_BYTES: usize = 128 << 10;
 
-/// The next rows, as many as suit one message. There are none only at the end.
+/// Returns as many rows as suit one message. The page is empty only at the end.
 pub fn next_page(rows: &mut Rows) -> Result<Vec<Vec<Value>>> {
     let mut page = Vec::new();
     let mut bytes = 0;
@@ -20,7 +20,7 @@ pub fn next_page(rows: &mut Rows) -> Result<Vec<Vec<Value>>> {
     Ok(page)
 }
 
-/// About how many bytes it takes in a message.
+/// Estimates how many bytes a value takes in a message.
 pub fn value_size(value: &Value) -> usize {
     8 + match value {
         Value::Decimal(text) | Value::Text(text) | Value::Time(text) => text.len(),
@@ -32,12 +32,13 @@ pub fn value_size(value: &Value) -> usize {
     }
 }
 
-/// A row as a JSON object.
+/// Writes a row as a JSON object.
 pub fn object(columns: &[String], row: &[Value]) -> String {
     json::object(columns.iter().zip(row.iter().map(Value::to_json)))
 }
 
-/// A join may give two columns one name, and a reader of JSON or Parquet would keep only the last.
+/// Numbers repeated names, as in `id` and `id_2`. A join may give two columns one name, and a
+/// reader of JSON or Parquet would keep only the last.
 pub fn unique_names(columns: &[String]) -> Vec<String> {
     let mut keys: Vec<String> = Vec::new();
     for name in columns {
@@ -50,7 +51,7 @@ pub fn unique_names(columns: &[String]) -> Vec<String> {
     keys
 }
 
-/// A JSON value as the value of `$1`. An object is text.
+/// Reads JSON as the value of a parameter such as `$1`. An object becomes text.
 pub fn parameter(text: &str) -> Result<Value> {
     fn value(json: Json<'_>) -> Result<Value> {
         Ok(match json {

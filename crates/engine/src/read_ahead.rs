@@ -1,4 +1,4 @@
-//! The part of the archive that a subscription has read, and not yet delivered.
+//! Holds the part of the archive that a subscription has read, and not yet delivered.
 //!
 //! The archive is decoded one row group at a time, and a subscriber takes it in small pages. On a
 //! server, all subscriptions keep their row groups within the budget of its readers. One that is
@@ -18,14 +18,14 @@ use crate::tasks::Tasks;
 const IDLE_AFTER: Duration = Duration::from_millis(250);
 /// After so long a subscriber that keeps up makes room too, so that others get their turn.
 const TURN: Duration = Duration::from_secs(10);
-/// A subscriber that is behind by no more events never waits.
+/// A subscriber that is behind by at most this many events never waits for memory.
 const FEW_EVENTS: i64 = 1024;
 
 pub struct Scan {
     pub events: EventStream,
-    /// The position that it ends with.
+    /// The scan ends with this position.
     pub end: Position,
-    /// The last erasure that it knows of.
+    /// This was the last erasure when the scan began. A later one makes the scan invalid.
     pub erasure: Version,
     pub reservation: Option<Reservation>,
 }
@@ -39,7 +39,7 @@ pub struct Reservation {
 pub struct ReadAhead {
     budget: Option<Arc<SharedBudget>>,
     tasks: Arc<Tasks>,
-    /// The scan between two pages, and since when it has lain here.
+    /// The scan lies here between two pages, with the time when it was put here.
     kept: Mutex<Option<(Scan, Instant)>>,
 }
 

@@ -1,4 +1,7 @@
-//! Keeping a copy of the archive on S3 or HDFS, and restoring from it.
+//! Keeps a copy of the archive on S3 or HDFS, and restores a store from it.
+//!
+//! The copy is brought up to date after a commit, and is no part of it. So a failure here leaves
+//! the copy behind, and loses nothing in the store.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -1,4 +1,6 @@
-//! Replays, as iterators that wait until each event is due.
+//! Plans replays, and offers one as an iterator that waits until each event is due.
+//!
+//! A plan is read from one version, so later commits do not change a replay that is under way.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -17,13 +19,15 @@ use crate::tasks::Batches;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ReplayOptions {
-    /// Which events, in which order.
+    /// The selection says which events are replayed, and in which order.
     pub selection: Selection,
-    /// How fast.
+    /// The pace says when each event is due.
     pub pace: Pace,
-    /// A record time, a version or a tag. By default the version at the start.
+    /// The replay reads the store at this record time, version or tag. The default is the newest
+    /// version at its start.
     pub known_at: Option<String>,
-    /// The zone of written times, and of given times that name none. By default the store's.
+    /// Times are written in this zone, and read in it if they name none. The default is the
+    /// store's.
     pub timezone: Option<Zone>,
 }
 
@@ -110,7 +114,7 @@ impl Replay {
         &self.head.notices
     }
 
-    /// An event's JSON form, on one line. An import reads it with no mapping.
+    /// Writes an event as JSON on one line. An import reads that with no mapping.
     pub fn to_json(&self, event: &StoredEvent) -> String {
         event_json::write(event, &self.head.zone)
     }

@@ -1,4 +1,4 @@
-//! Handles for tokens that may see only a part of the store.
+//! A token may be restricted to some entity types and fields, and its handle then shows only those.
 //!
 //! Queries, explanations, exports and replays read a [restricted snapshot](Snapshot::restricted).
 //! Subscriptions share their reading among tokens, so their events are filtered on delivery. A
@@ -15,7 +15,7 @@ use reprise_store::Snapshot;
 use crate::Engine;
 
 impl Engine {
-    /// The same store, for a reader with this restriction.
+    /// Returns a handle for a reader with this restriction.
     pub fn with_restriction(self, restriction: Option<&Restriction>) -> Self {
         match restriction {
             // A worker takes a snapshot of its own, and would read everything.
@@ -24,7 +24,7 @@ impl Engine {
         }
     }
 
-    /// The newest version, as far as this handle's reader may see it.
+    /// Returns the newest version, as far as this handle's reader may see it.
     pub(crate) fn visible_snapshot(&self) -> Result<Snapshot> {
         let whole = self.store.snapshot()?;
         Ok(match &self.restriction {
@@ -33,7 +33,7 @@ impl Engine {
         })
     }
 
-    /// The fields that a restriction hides and that no entity type has.
+    /// Lists the fields that a restriction hides and that no entity type has.
     pub fn unmatched_fields<'a>(&self, restriction: &'a Restriction) -> Result<Vec<&'a str>> {
         let snapshot = self.store.snapshot()?;
         let tables = &snapshot.catalog().tables;

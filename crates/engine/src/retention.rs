@@ -1,4 +1,4 @@
-//! Removing what is older than its retention: entities, values of fields, attempts and runs.
+//! Removes the entities, values of fields, attempts and runs that are older than their retention.
 //!
 //! Each erasure rewrites files and rebuilds views. So a server waits until something is overdue by
 //! a small part of its retention, and then takes everything that is due.
@@ -12,7 +12,7 @@ use reprise_store::{ErasedField, Maintained, Snapshot, Target};
 
 use crate::Engine;
 
-/// A server lets this part of a retention gather.
+/// A server waits until something is overdue by its retention divided by this.
 const SERVER_DELAY_DIVISOR: u32 = 30;
 
 /// One pass over all retentions.
@@ -76,7 +76,7 @@ impl Expiry<'_> {
         }
         let mut count = 0;
         if found.iter().any(|(_, last)| *last < self.overdue(length)) {
-            // One of them may have got an event meanwhile.
+            // They are looked for again, since one of them may have got an event meanwhile.
             self.engine.store.erase(|snapshot| {
                 let ids: Vec<String> = quiet(snapshot)?.into_iter().map(|(id, _)| id).collect();
                 count = ids.len() as u64;
@@ -132,7 +132,7 @@ impl Expiry<'_> {
     }
 }
 
-/// How many values the main line and its branches would lose.
+/// Counts the values that the main line and its branches would lose.
 fn count_values(main: &Snapshot, target: &Target) -> Result<u64> {
     let mut count = 0;
     for line in main.branches().iter().chain([main]) {

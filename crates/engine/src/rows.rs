@@ -1,4 +1,5 @@
-//! A query's result, in plain Rust values.
+//! [`Rows`] gives a query's result as plain Rust values, so that callers need not know Arrow. An
+//! export takes the Arrow batches instead, before any row is read.
 
 use std::fmt;
 use std::sync::Arc;
@@ -39,7 +40,7 @@ impl Rows {
         Self { columns, types, exact_types, notices, unread, rows: Box::new(std::iter::empty()) }
     }
 
-    /// A result of one row, or of none if it has no columns.
+    /// Makes a result of one row, or of none if there are no cells.
     pub(crate) fn of_row(cells: Vec<(&str, Value)>, notices: Vec<String>) -> Self {
         let (columns, row): (Vec<String>, Vec<Value>) =
             cells.into_iter().map(|(name, value)| (name.to_owned(), value)).unzip();
@@ -56,7 +57,7 @@ impl Rows {
         }
     }
 
-    /// The result as Arrow. No row of it has been read.
+    /// Returns the result as Arrow. No row of it may have been read.
     pub(crate) fn into_batches(mut self) -> Result<(SchemaRef, RecordBatches)> {
         if let Some((schema, batches, _)) = self.unread {
             return Ok((schema, Box::new(batches)));

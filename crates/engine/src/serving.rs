@@ -1,5 +1,8 @@
-//! What a server needs of the engine: handles with limits of their own, queued appends, and facts
-//! about the store.
+//! The calls that a server needs and the library does not.
+//!
+//! A server opens one engine, and derives a handle from it for each request. The handle carries the
+//! request's token, its limits and the targets that it may connect to. A server also queues
+//! appends, so that one sync serves many clients.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -38,12 +41,13 @@ impl Engine {
     /// Recovers from a crash now, rather than at the first append.
     pub fn prepare_writer(&self) -> Result<()> {
         self.write(|writer| writer.mend_index())?;
-        // Other engines can wait for the next maintenance, which reports what is wrong.
+        // Readers of the Iceberg tables can wait for the next maintenance, which reports what is
+        // wrong.
         let _ = self.store.publish_if_missing();
         self.finish_erasure().map(drop)
     }
 
-    /// Why the store refuses writes, if it does.
+    /// Returns the reason why the store refuses writes, if it does.
     pub fn write_failure(&self) -> Option<Error> {
         self.store.write_failure()
     }
@@ -53,18 +57,19 @@ impl Engine {
         self.store.rest()
     }
 
-    /// The same store, with commits that `system.versions` puts down to this token.
+    /// Returns a handle whose commits `system.versions` attributes to this token.
     pub fn with_token(mut self, name: &str) -> Self {
         self.store.token = name.into();
         self
     }
 
-    /// Changes when a feed may have more to give.
+    /// Returns a channel that changes whenever a feed may have more to give.
     pub fn news(&self) -> watch::Receiver<()> {
         self.news.subscribe()
     }
 
-    /// The same store, for one request that can be cancelled. With a text, `system.queries` lists it.
+    /// Returns a handle for one request, which can be cancelled. If the request has a text,
+    /// `system.queries` lists it.
     pub fn for_request(&self, caller: Caller, text: Option<&str>) -> (Self, Arc<Running>) {
         let mut engine = self.clone();
         engine.terms.caller = caller;
@@ -73,12 +78,12 @@ impl Engine {
         (engine, running)
     }
 
-    /// The same store, with queries that do not wait for the threads of its other handles.
+    /// Returns a handle whose queries do not wait for the threads of other handles.
     pub fn with_own_threads(self) -> Self {
         Self { tasks: Arc::default(), ..self }
     }
 
-    /// The same store, with so many bytes for what queries and subscriptions have read ahead.
+    /// Returns a handle whose queries and subscriptions together read ahead at most `bytes`.
     pub fn with_reader_memory(mut self, bytes: u64) -> Self {
         self.terms.readers = Some(SharedBudget::new(bytes as usize));
         self
@@ -103,7 +108,7 @@ impl Engine {
         Ok(tables)
     }
 
-    /// The location of a table's newest metadata, and its JSON.
+    /// Returns the location of an Iceberg table's newest metadata, and its JSON.
     pub fn iceberg_metadata(
         &self,
         entity_type: &str,
@@ -124,7 +129,7 @@ impl Engine {
         snapshot.iceberg_metadata(entity_type, kind)
     }
 
-    /// The same store, for a server: it connects only to these.
+    /// Returns a server's handle, which connects only to the allowed targets.
     pub fn with_allowed(self, allowed: Allowed) -> Self {
         Self { allowed: Some(allowed.into()), ..self }
     }
@@ -141,13 +146,13 @@ impl Engine {
         self.store.path()
     }
 
-    /// The given zone, or else the store's.
+    /// Returns the given zone, or else the store's.
     pub fn zone_or(&self, given: Option<Zone>) -> Result<Zone> {
         given.map_or_else(|| self.timezone(), Ok)
     }
 
-    /// The same store, with queries that the workers at these addresses share. `authority` is the
-    /// PEM certificate that theirs are signed with, if it is not the system's.
+    /// Returns a handle that shares its queries among the workers at these addresses. `authority`
+    /// is the PEM certificate that signs the workers' certificates, if the system does not know it.
     pub fn with_workers(
         self,
         addresses: &[String],
@@ -157,7 +162,8 @@ impl Engine {
         Ok(Self { workers: Some(Arc::new(Workers::new(addresses, token, authority)?)), ..self })
     }
 
-    /// The service of the worker at `url`, with so many bytes for its queries. It checks no token.
+    /// Returns the routes of the worker at `url`, whose queries get `memory` bytes. The routes
+    /// check no token.
     pub fn worker_routes(
         &self,
         url: &str,
@@ -169,7 +175,7 @@ impl Engine {
 }
 
 impl Engine {
-    /// The URL is that of a source or a sink.
+    /// Fails unless this handle may connect to the URL of a source or a sink.
     pub(crate) fn check_allowed(&self, url: &str) -> Result<()> {
         if let Some(webhook) = Webhook::of(url)? {
             let target: Url = webhook.target().parse()?;

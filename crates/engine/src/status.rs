@@ -1,4 +1,7 @@
-//! How a store is doing, and which server holds it.
+//! Reports how a store is doing, and which server holds it.
+//!
+//! A server keeps a file in the store's folder locked, and writes its URL there. The lock ends with
+//! the process, so a server that has crashed is never taken for a running one.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
@@ -12,39 +15,39 @@ use crate::Engine;
 
 /// A server holds a lock on this file, and writes its URL there.
 const SERVER_FILE: &str = "server.lock";
-/// `reprise status` holds the lock too, for an instant.
+/// A server tries several times, since `reprise status` holds the lock too for an instant.
 const CLAIM_TRIES: u32 = 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     pub version: i64,
     pub position: i64,
-    /// Fewer than the position, once some are erased.
+    /// There are fewer events than positions once some have been erased.
     pub events: i64,
     pub entity_types: usize,
     pub archive_files: usize,
     pub archive_bytes: u64,
     pub log_bytes: u64,
-    /// The age of the oldest event that is only in the log.
+    /// This is the age of the oldest event that is only in the log.
     pub unarchived_seconds: f64,
     pub remote_archive: Option<RemoteStatus>,
     pub free_disk_bytes: u64,
     pub views: usize,
     pub consumers: Vec<ConsumerStatus>,
     pub server: Option<String>,
-    /// Only a server of a shared store has it.
+    /// Only a shared store has a cluster.
     #[serde(default)]
     pub cluster: Option<ClusterStatus>,
-    /// Why the store refuses writes. Only the process that tried one knows.
+    /// This says why the store refuses writes. Only the process that tried one knows.
     pub write_failure: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClusterStatus {
     pub is_writer: bool,
-    /// The URL of the server that has taken over last.
+    /// This is the URL of the server that has taken over last.
     pub writer: Option<String>,
-    /// How long ago a follower last knew that it had every commit.
+    /// A follower last knew this long ago that it had every commit.
     pub lag_seconds: f64,
     pub cached_bytes: u64,
 }
@@ -60,7 +63,7 @@ pub struct ConsumerStatus {
 pub struct RemoteStatus {
     pub url: String,
     pub version: i64,
-    /// The age of the oldest commit that it lacks.
+    /// This is the age of the oldest commit that the remote archive lacks.
     pub lag_seconds: f64,
 }
 

@@ -12,19 +12,19 @@ use reprise_query::from_engine;
 use reprise_query::supervise::{RequestLimits, Running, batch_bytes};
 use tokio::runtime::{Builder, Runtime};
 
-/// The planner recurses as deep as a statement has operators.
+/// Threads need a large stack, since the planner recurses as deep as a statement has operators.
 pub const STACK_BYTES: usize = 256 << 20;
 const PAGE_ROWS: usize = 1024;
 const PAGE_BYTES: usize = 1 << 20;
 
-/// It starts its threads on first use.
+/// A runtime for queries, which starts its threads on first use.
 #[derive(Default)]
 pub struct Tasks(OnceLock<Result<Runtime>>);
 
-/// What may end a statement before its result does.
+/// The limits of one statement: its time-out, and the request that may cancel it.
 #[derive(Clone)]
 pub struct Budget {
-    /// The time that it may take. Waiting for its reader does not count.
+    /// The statement may work for this long. Waiting for its reader does not count.
     limit: Option<Duration>,
     spent: Duration,
     running: Arc<Running>,
@@ -94,7 +94,7 @@ impl Drop for Tasks {
 /// A stream of batches as a blocking iterator. It ends after its first error.
 pub struct Batches {
     tasks: Arc<Tasks>,
-    /// Without them, a query that has ended is no longer listed.
+    /// These are dropped at the stream's end, so that `system.queries` no longer lists the query.
     unread: Option<(SendableRecordBatchStream, Budget)>,
 }
 
@@ -103,7 +103,7 @@ impl Batches {
         Self { tasks: tasks.clone(), unread: Some((stream, budget)) }
     }
 
-    /// The same rows, few enough at a time to be turned into values.
+    /// Cuts the batches into pages that are small enough to be turned into values.
     pub fn pages(mut self) -> impl Iterator<Item = Result<RecordBatch>> + Send {
         let mut rest: Option<RecordBatch> = None;
         std::iter::from_fn(move || {
@@ -120,7 +120,7 @@ impl Batches {
         })
     }
 
-    /// The rows as events, if they start with the columns of one.
+    /// Reads the rows as events. They must start with the columns of one.
     pub fn events(self) -> impl Iterator<Item = Result<StoredEvent>> + Send {
         self.pages().flat_map(|page| match page {
             Ok(page) => reprise_store::stored_events(&page).map(Ok).collect(),
@@ -129,7 +129,7 @@ impl Batches {
     }
 }
 
-/// How many of a batch's first rows make a page.
+/// Returns how many of a batch's first rows make a page.
 fn page_rows(batch: &RecordBatch) -> usize {
     let mut rows = PAGE_ROWS.min(batch.num_rows());
     while rows > 1 && batch_bytes(&batch.slice(0, rows)) > PAGE_BYTES {

@@ -1,4 +1,4 @@
-//! Group commit, and the archiving that follows it.
+//! Commits appends in groups, and archives the log behind them.
 //!
 //! Appends queue up while a sync is under way. Whoever commits next takes the whole queue, so one
 //! sync serves them all. When the memtable has grown large, threads of its own flush and tidy it.
@@ -23,7 +23,7 @@ type Queued = (Append, ReceiptCallback);
 #[derive(Default)]
 pub struct SharedWriter {
     queue: Mutex<VecDeque<Queued>>,
-    /// Whoever holds it commits the queue.
+    /// The thread that holds this lock commits the queue.
     leader: Mutex<()>,
     flusher: Background,
     /// Publishing many tables takes long, and must not hold up the next flush.
@@ -35,7 +35,8 @@ pub struct SharedWriter {
 struct Background(Mutex<Option<JoinHandle<Result<()>>>>);
 
 impl Background {
-    /// Does nothing while it is at work. Returns the failure of the work before, if there was one.
+    /// Starts `work`, unless the thread is still busy. Returns the failure of the previous work, if
+    /// there was one.
     fn start(&self, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
         let mut thread = self.0.lock();
         if thread.as_ref().is_some_and(|thread| !thread.is_finished()) {
@@ -61,7 +62,7 @@ fn outcome(thread: JoinHandle<Result<()>>) -> Result<()> {
 
 impl SharedWriter {
     /// Runs one step as the writer, and has the memtable archived if it is time. The second result
-    /// is that of the archiving before.
+    /// is that of the archiving, which in the background is the previous one.
     pub fn run<T>(
         &self,
         store: &Store,

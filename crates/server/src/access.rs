@@ -1,4 +1,8 @@
-//! Who may do what: tokens, and the checks that keep web pages of other sites out.
+//! Decides who may do what.
+//!
+//! A request's secret selects a [`Token`], and the request then carries a [`Grant`] with that
+//! token's scopes and restriction. A server without tokens grants everything, so it listens only on
+//! loopback. The host and the origin are checked too, which keeps web pages of other sites out.
 
 use std::net::IpAddr;
 use std::str::FromStr;
@@ -21,8 +25,8 @@ const SCOPES: [(&str, Scope); 4] = [
 
 #[derive(Clone)]
 pub struct Token {
-    /// Named consumers belong to this, so it stays when the secret is changed. A server's few
-    /// tokens live as long as it does.
+    /// Named consumers belong to the name, so they keep their owner when the secret is changed. The
+    /// name is leaked, since a server's few tokens live as long as it does.
     name: &'static str,
     secret: String,
     scopes: u8,
@@ -32,15 +36,15 @@ pub struct Token {
 /// What a request may do.
 #[derive(Clone, Copy)]
 pub struct Grant {
-    /// One bit for each scope.
+    /// Each scope has one bit.
     scopes: u8,
-    /// The place of its token among the server's.
+    /// This is the index of the request's token among the server's.
     token: usize,
-    /// The name of its token, or nothing if the server has none.
+    /// This is the token's name. It is empty if the server has no tokens.
     pub name: &'static str,
-    /// The branch that it has asked for.
+    /// The request has asked for this branch.
     pub branch: Option<u64>,
-    /// Without one it may see every entity type and field.
+    /// Without a restriction, the request may see every entity type and field.
     pub restriction: Option<&'static Restriction>,
 }
 
@@ -51,7 +55,8 @@ impl Grant {
         if self.scopes == ALL_SCOPES { Caller::Admin } else { Caller::Token(self.token) }
     }
 
-    /// Fails for a restricted token. `subject` is what may show any entity type or field.
+    /// Fails for a restricted token. `subject` names the route or the call that could show any
+    /// entity type or field.
     pub fn require_unrestricted(self, subject: &str) -> Result<()> {
         if self.restriction.is_some() { Err(Restriction::refusal(subject)) } else { Ok(()) }
     }
@@ -119,8 +124,8 @@ impl Token {
     }
 }
 
-/// `NAME:SCOPES=env:VARIABLE` or `…=file:PATH`. Without `NAME:`, the variable or the path is the name.
-/// No message repeats the text, which may be a secret by mistake.
+/// A token is written as `NAME:SCOPES=env:VARIABLE` or `…=file:PATH`. Without `NAME:`, the variable
+/// or the path is the name. No message repeats the text, which may be a secret by mistake.
 impl FromStr for Token {
     type Err = Error;
 
@@ -188,12 +193,12 @@ impl Access {
             .ok_or_else(|| unauthenticated("the server does not know this token"))
     }
 
-    /// The secret that a request has come with.
+    /// Returns the secret that a request has come with.
     pub fn secret(&self, grant: Grant) -> Option<&str> {
         self.tokens.get(grant.token).map(|token| token.secret.as_str())
     }
 
-    /// A server without tokens knows nobody.
+    /// Returns the request's token as an owner of consumers, or `None` if the server has no tokens.
     pub fn holder(&self, grant: Grant) -> Option<Holder> {
         let name = self.tokens.get(grant.token)?.name.to_owned();
         Some(Holder { name, is_admin: grant.scopes == ALL_SCOPES })

@@ -1,5 +1,7 @@
-//! The path of an append: checked and numbered by its request's task, and committed by one thread.
-//! All that queues up during a sync shares the next.
+//! Takes an append from its request to its commit.
+//!
+//! The request's task checks and numbers the events, and queues them. One thread commits the queue,
+//! so all appends that arrive during a sync share the next.
 
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
@@ -70,7 +72,7 @@ impl Appender {
             answer(blocking(move || branch.commit(append)).await);
         } else {
             self.engine.enqueue(append, answer);
-            // If it is full, the thread is about to look anyway.
+            // If the channel is full, the committing thread is about to look at the queue anyway.
             let _ = self.wake.try_send(());
         }
         Ok(async move {
@@ -130,7 +132,7 @@ impl DecodedAppend<'_> {
 #[derive(Debug, Default)]
 pub struct BoundedRequest {
     events: Vec<Bytes>,
-    /// It has everything but the events.
+    /// This holds everything but the events.
     rest: proto::AppendRequest,
     is_too_long: bool,
 }

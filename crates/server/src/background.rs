@@ -1,5 +1,7 @@
-//! What a server does unasked: it keeps views current, runs sources and sinks, archives the log
-//! and maintains the archive.
+//! Runs the work that no client asks for. A server keeps views current, runs sources and sinks,
+//! archives the log and maintains the archive.
+//!
+//! Each kind of work repeats at its own interval, so one that is slow or fails holds up no other.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +22,7 @@ const CONNECTOR_INTERVAL: Duration = Duration::from_millis(250);
 
 type Step = Arc<dyn Fn(&Engine, &Metrics) -> Result<()> + Send + Sync>;
 
-/// `engine` is without the time limit of clients' queries.
+/// Starts the background work. `engine` must not have the time-out of clients' queries.
 pub fn start(service: &Service, engine: &Engine, config: &Config) {
     let retention = config.retention;
     let every = |name: &'static str, interval: Duration, step: Step| {

@@ -1,11 +1,12 @@
-//! What any request may choose, by a header or by a parameter: its branch, and a stale read.
+//! Reads the two choices that any request may make, by a header or by a parameter: its branch, and
+//! whether it takes a stale answer.
 
 use axum::extract::Request;
 use percent_encoding::percent_decode;
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-/// These speak of the whole store, or of files that only the main line has.
+/// These routes speak of the whole store, or of files that only the main line has.
 const WITHOUT_BRANCHES: [&str; 2] = ["/iceberg/", "/metrics"];
 
 pub fn take_branch(request: &mut Request) -> Result<Option<String>> {

@@ -1,3 +1,5 @@
+//! The settings of `reprise serve`, as the command has read them from its flags.
+
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -5,14 +7,14 @@ use reprise_engine::Allowed;
 
 use crate::{ClusterConfig, SequencerUrl, Token, Transport};
 
-/// `reprise serve --help` explains each of these.
+/// `reprise serve --help` explains each of these settings.
 pub struct Config {
     pub listen: SocketAddr,
     pub postgres: Option<SocketAddr>,
     pub tokens: Vec<Token>,
     pub transport: Transport,
     pub allowed_hosts: Vec<String>,
-    /// The URLs, brokers, databases and files that clients may have the server use.
+    /// Clients may have the server use these URLs, brokers, databases and files.
     pub allowed: Allowed,
     pub sequencer: Option<SequencerUrl>,
     pub query_timeout: Duration,
@@ -20,6 +22,6 @@ pub struct Config {
     pub archive_every: Duration,
     pub maintain_every: Duration,
     pub retention: Duration,
-    /// Only a server of a shared store has it.
+    /// Only a server of a shared store is in a cluster.
     pub cluster: Option<ClusterConfig>,
 }

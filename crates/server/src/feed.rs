@@ -1,4 +1,4 @@
-//! Subscriptions as streams. A page is read only when the one before has been taken, so a
+//! Turns subscriptions into streams. A page is read only when the one before has been taken, so a
 //! subscriber that stalls costs one page, and what it has read ahead within the readers' budget.
 
 use std::time::Duration;
@@ -16,7 +16,8 @@ use crate::jobs::{Job, Work};
 use crate::service::{Items, Service, shutting_down};
 use crate::threads::blocking;
 
-/// For the commits of other processes, and for redeliveries that fall due.
+/// Nothing wakes a subscriber for the commits of other processes, or for redeliveries that fall
+/// due, so it also polls.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 struct Subscriber {
@@ -28,7 +29,7 @@ struct Subscriber {
 }
 
 impl Service {
-    /// Unless it `follows`, it ends when it has caught up.
+    /// Starts a subscription. Unless it `follows`, its stream ends when it has caught up.
     pub async fn subscribe(
         &self,
         grant: Grant,
@@ -74,7 +75,8 @@ impl Subscriber {
     }
 }
 
-/// Leaving a group may have to wait for the store's writer.
+/// The feed is dropped on a thread that may block, since leaving a group may have to wait for the
+/// store's writer.
 impl Drop for Subscriber {
     fn drop(&mut self) {
         if let (Some(feed), Ok(runtime)) = (self.feed.take(), tokio::runtime::Handle::try_current())

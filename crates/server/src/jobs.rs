@@ -20,9 +20,9 @@ use crate::Config;
 use crate::access::Grant;
 
 const WAIT_FOR_TURN: Duration = Duration::from_secs(30);
-/// A result that nobody reads holds memory and files.
+/// A result that nobody reads for this long is cancelled, since it holds memory and files.
 pub const STALL: Duration = Duration::from_secs(300);
-/// The turns for looking at the running queries and cancelling them.
+/// These turns are kept for listing the running queries and cancelling them.
 const SPARE_TURNS: usize = 4;
 /// Readers get half as much memory as queries, but enough for a few row groups.
 const LEAST_READER_MEMORY: u64 = 256 << 20;
@@ -34,20 +34,20 @@ pub type Give<T> = Arc<dyn Fn(T) -> Result<()> + Send + Sync>;
 /// The kind of a request.
 #[derive(Clone, Copy)]
 pub enum Work<'a> {
-    /// `system.queries` lists it with this text.
+    /// `system.queries` lists the request with this text.
     Query(&'a str),
-    /// It reads one entity.
+    /// The request reads one entity.
     Lookup,
-    /// It is any other work that ends by itself.
+    /// The request is any other work that ends by itself.
     Command,
-    /// Its client may read at any pace, while the server has streams to spare.
+    /// The client may read at any pace, while the server has streams to spare.
     Subscription,
-    /// It may pause for as long as it likes, as a replay does.
+    /// The work may pause for as long as it likes, as a replay does.
     Paced,
 }
 
 pub struct Lanes {
-    /// It has the limits of clients' queries.
+    /// This handle has the limits of clients' queries.
     pub engine: Engine,
     for_lookups: Engine,
     for_supervision: Engine,
@@ -62,7 +62,7 @@ pub struct Job {
     engine: Engine,
     running: Arc<Running>,
     turn: Share,
-    /// How long its client may take nothing.
+    /// The job is cancelled if its client takes nothing for this long.
     stall: Duration,
     is_evictable: bool,
 }

@@ -1,4 +1,8 @@
-//! Starting and stopping.
+//! Starts and stops a server.
+//!
+//! The ports are bound before the store is opened, so that a wrong configuration changes nothing.
+//! After a signal the server lets requests finish, hands over its role in a cluster, and archives
+//! the log.
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -20,9 +24,9 @@ use crate::sequencer::Sequencer;
 use crate::service::Service;
 use crate::{Config, background, postgres, router};
 
-/// For requests under way to finish, and again for the log to be archived.
+/// Requests under way get this long to finish, and then the log gets as long to be archived.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
-/// Statements are parsed by recursion.
+/// Threads need a large stack, since statements are parsed by recursion.
 pub const STACK_BYTES: usize = 64 << 20;
 
 /// Serves until SIGINT or SIGTERM. `open` is called once the configuration is found good.

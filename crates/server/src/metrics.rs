@@ -1,4 +1,4 @@
-//! What Prometheus reads. `docs/operations.md` explains each metric.
+//! Collects the metrics that Prometheus reads. `docs/operations.md` explains each.
 
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -23,14 +23,14 @@ pub struct Metrics {
     failed_appends: Counter,
     pub last_maintenance: Level,
     pub background_failures: Counter,
-    /// As of the last time that the views were brought forward.
+    /// This is the views' health when they were last brought forward.
     pub views: Mutex<Vec<ViewHealth>>,
 }
 
 pub struct ViewHealth {
     pub name: String,
     pub late_events: i64,
-    /// The position through which it has read.
+    /// The view has read through this position.
     pub position: i64,
     pub error: String,
 }
@@ -77,7 +77,7 @@ impl Metrics {
         }
     }
 
-    /// In the OpenMetrics text format.
+    /// Writes all metrics in the OpenMetrics text format.
     pub fn render(&self, status: &Status) -> Result<String> {
         let mut registry = Registry::with_prefix("reprise");
         registry.register(

@@ -1,4 +1,7 @@
-//! What a request needs of a cluster.
+//! Finds out what a request needs of a cluster, before any handler sees it.
+//!
+//! The path often tells. For SQL, subscriptions and commands the body has to be read too: a
+//! `SELECT` is answered by any server, and a `CREATE VIEW` only by the writer.
 
 use axum::body::Body;
 use axum::extract::Request;

@@ -1,4 +1,7 @@
-//! What all three protocols share: the store, and the bounds on the work that they give it.
+//! The [`Service`] does the work that gRPC, HTTP and the PostgreSQL port share.
+//!
+//! The engine's calls block. So a request first waits for a turn in its lane, and then runs on a
+//! thread that may block, with a handle for its own token and branch.
 
 use std::sync::Arc;
 
@@ -26,7 +29,7 @@ pub struct Service {
     pub metrics: Arc<Metrics>,
     pub stopping: CancellationToken,
     pub body_budget: Semaphore,
-    /// Only a server of a shared store has one.
+    /// Only a server of a shared store is in a cluster.
     pub cluster: Option<Arc<Cluster>>,
     lanes: Lanes,
 }
@@ -109,7 +112,7 @@ impl Service {
         self.lanes.admit(grant, work).await
     }
 
-    /// Short work, on a thread that may block.
+    /// Runs short work on a thread that may block. It waits for no turn.
     pub async fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
@@ -118,7 +121,7 @@ impl Service {
         blocking(move || work(&engine)).await
     }
 
-    /// The same on the line that a request is for, and within its token's restriction.
+    /// Runs short work on the line that a request is for, and within its token's restriction.
     pub async fn call_for<T: Send + 'static>(
         &self,
         grant: Grant,
@@ -134,7 +137,7 @@ impl Service {
         Ok(grant)
     }
 
-    /// The given zone, or else that of the request's line.
+    /// Returns the given zone, or else that of the request's line.
     pub fn zone(&self, grant: Grant, given: Option<Zone>) -> Result<Zone> {
         self.engine.on_line(grant.branch).zone_or(given)
     }

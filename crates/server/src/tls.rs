@@ -1,4 +1,5 @@
-//! Whether connections are encrypted, and with which certificate.
+//! Decides whether connections are encrypted, and loads the certificate. Tokens travel with
+//! requests, so a server without TLS stays on loopback unless it is told otherwise.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -10,11 +11,11 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 pub enum Transport {
-    /// The PEM files of the certificate chain and of its key.
+    /// Connections use TLS, with the certificate chain and the key in these PEM files.
     Tls { certificate: PathBuf, key: PathBuf },
-    /// No TLS, and so only loopback.
+    /// There is no TLS, and so the server listens only on loopback.
     Local,
-    /// No TLS at any address, as behind a proxy that has it.
+    /// There is no TLS at any address, as suits a server behind a proxy that has it.
     Insecure,
 }
 

@@ -1,4 +1,5 @@
-//! A process that runs stages of other processes' queries.
+//! Runs a worker, which is a process that executes stages of other processes' queries. It only
+//! reads the store, and every request needs its one token.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -24,7 +25,8 @@ pub struct WorkerConfig {
     pub listen: SocketAddr,
     pub transport: Transport,
     pub token: Token,
-    /// The PEM certificate that the other workers' are signed with, if it is not the system's.
+    /// This PEM certificate signs those of the other workers, if the system does not know their
+    /// authority.
     pub authority: Option<String>,
     pub query_memory: u64,
 }

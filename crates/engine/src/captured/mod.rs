@@ -36,12 +36,13 @@ pub use self::values::PayloadHistory;
 /// Gives the content hash of the stored event that has a row's id.
 pub type ContentOf<'a> = &'a mut dyn FnMut(Row<'_>) -> Result<Option<u64>>;
 
-/// What one [`Reconciler`] gets to see.
+/// The kind of input that one [`Reconciler`] gets.
 #[derive(Clone, Copy)]
 pub enum Input {
-    /// A broker's messages in one batch. Only their entities are looked up.
+    /// The input is one batch of a broker's messages, so only their entities are looked up.
     Messages,
-    /// A file in many batches, which repeats an earlier file through this line.
+    /// The input is a file in many batches. It repeats an earlier file through the line
+    /// `known_through`.
     File { known_through: u64 },
 }
 
@@ -49,7 +50,7 @@ pub struct Reconciler {
     snapshot: Snapshot,
     input: Input,
     names: TypeNames,
-    /// By entity type.
+    /// The key is the entity type.
     rows: HashMap<String, LastChanges>,
     values: PayloadHistory,
     has_warned_of_values: bool,
@@ -57,16 +58,16 @@ pub struct Reconciler {
 
 #[derive(Default)]
 pub struct Reconciled {
-    /// The rows that were taken out because they had come before.
+    /// This many rows were taken out because they had come before.
     pub duplicates: u64,
-    /// The lines that were taken out because their meaning is unclear, and why.
+    /// These lines were taken out because their meaning is unclear. Each comes with the reason.
     pub bad_rows: Vec<(u64, Error)>,
     pub warnings: Vec<String>,
 }
 
 /// A change that the store does not have under its id.
 struct Incoming {
-    /// Its index in the batch.
+    /// This is the change's index in the batch.
     row: usize,
     entity_type: String,
     entity_id: String,
@@ -81,7 +82,8 @@ enum Item {
     Change(Box<Incoming>),
 }
 
-/// A batch while its rows are chosen.
+/// A batch that is being reconciled. Edited rows are added at its end, and `kept` lists the rows
+/// that it will finally have, in their order.
 struct BatchEdit<'a> {
     batch: &'a mut EventBatch,
     kept: Vec<usize>,
@@ -129,7 +131,8 @@ impl Reconciler {
         Ok(work.outcome)
     }
 
-    /// Gives a row its entity type, and finds out whether it came before. `ids` are the batch's.
+    /// Gives a row its entity type, and returns `None` if the row is to be left out, for example
+    /// because it came before. `ids` collects the event ids that the batch has had so far.
     fn classify(
         &mut self,
         work: &mut BatchEdit<'_>,
@@ -176,7 +179,8 @@ impl Reconciler {
                     Some(content) if content == reading.content() => {
                         return Ok(Some(Item::Plain(row)));
                     }
-                    // It was moved or completed when it first came.
+                    // Other content under the id means that the change was moved or completed when
+                    // it first came.
                     stored => is_stored |= stored.is_some(),
                 }
             }
@@ -217,6 +221,7 @@ impl Reconciler {
         Ok(())
     }
 
+    /// Puts a change at its place among the changes of its row, or drops it if it is a repeat.
     fn place(&mut self, work: &mut BatchEdit<'_>, mut change: Incoming) -> Result<()> {
         let rows = self.rows.entry(change.entity_type.clone()).or_default();
         if rows.is_repeat(&change.entity_id, &change.step, change.hints.before) {
@@ -290,6 +295,7 @@ impl Reconciler {
         Ok(())
     }
 
+    /// Whether the change has the row's last values in the columns that `must_agree` names.
     fn agrees(&mut self, work: &BatchEdit<'_>, change: &Incoming) -> Result<bool> {
         let Incoming { entity_type, entity_id, hints, .. } = change;
         let known = self.values.last(&self.snapshot, entity_type, entity_id, &hints.must_agree)?;

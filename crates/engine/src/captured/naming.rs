@@ -13,21 +13,23 @@ use reprise_store::Snapshot;
 
 #[derive(Default)]
 pub struct TypeNames {
-    /// The tables of each entity type, with those that this input has added.
+    /// This holds the tables of each entity type, including those that this input has added.
     tables: HashMap<String, BTreeSet<String>>,
     pub warnings: Vec<String>,
 }
 
 pub enum Found {
     Type(String),
-    /// The table has no type, and was not to get one.
+    /// The table has no entity type, and the caller did not want one to be made.
     None,
     /// The type that was asked for belongs to another table of that name.
     Taken(Error),
 }
 
 impl TypeNames {
-    /// `usual` is the type that the table's name or the user gives, and `table` is the full name.
+    /// Finds the entity type for a table's changes. `usual` is the type that the table's name or
+    /// the user gives, and `table` is the full name. With `may_claim`, a table that has no type
+    /// gets one.
     pub fn entity_type(
         &mut self,
         snapshot: &Snapshot,
@@ -97,7 +99,7 @@ impl TypeNames {
         names.find(is_usable).unwrap_or_default()
     }
 
-    /// The first of the longer names that is the table's own or free.
+    /// Returns the first of the longer names that is free, or belongs to the table already.
     fn other_name(&mut self, snapshot: &Snapshot, table: &str, bare: &str) -> String {
         let is_usable = |name: &String| {
             let tables = self.tables_of(snapshot, name);
@@ -114,7 +116,8 @@ impl TypeNames {
     }
 }
 
-/// The ever longer ends of a table's full name with `_` for each dot, and then that name with numbers.
+/// Lists the other names that a table's type may get. For `shop.acme.orders` they are
+/// `acme_orders`, `shop_acme_orders`, `shop_acme_orders_2` and so on.
 fn longer_names(table: &str, bare: &str) -> impl Iterator<Item = String> + use<> {
     let qualifiers: Vec<&str> = table.strip_suffix(bare).unwrap_or_default().split('.').collect();
     let joined = |skipped: usize| format!("{}{bare}", qualifiers[skipped..].join("_"));

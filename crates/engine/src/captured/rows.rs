@@ -1,4 +1,4 @@
-//! The last change of each row of one entity type, from the store and from the input so far.
+//! Tracks the last change of each row of one entity type, from the store and from the input so far.
 //!
 //! A change can only be out of order against events that are not older than it. So only those are
 //! read from the store, and a feed that keeps up reads next to nothing.
@@ -16,15 +16,16 @@ const LONGEST_SNAPSHOT: i64 = 24 * 3600 * 1_000_000;
 
 #[derive(Default)]
 pub struct LastChanges {
-    /// By entity id.
+    /// The key is the entity id.
     last: HashMap<String, Step>,
-    /// The last of each table.
+    /// This holds the last truncation of each table, by [`Step::table`].
     truncations: HashMap<Option<u64>, Step>,
-    /// The [`Step::identity_hash`] of each change without a position.
+    /// This holds the [`Step::identity_hash`] of each change that has no position.
     seen: HashSet<u64>,
     /// All stored events from this time on have been read.
     read_from: Option<i64>,
-    /// The first change of each entity whose stored events begin without its insert.
+    /// An orphan is an entity whose stored events begin without its insert. This holds the first
+    /// change of each, once they have been read.
     orphans: Option<HashMap<String, Step>>,
     last_deleted: Option<String>,
 }
@@ -134,7 +135,7 @@ impl LastChanges {
         })
     }
 
-    /// The time at which a change takes the place that it has in the database's log.
+    /// Returns the business time that gives a change the place that it has in the database's log.
     pub fn time_for(&self, entity_id: &str, step: &Step, before: Option<u64>) -> i64 {
         let first = self.orphans.as_ref().and_then(|orphans| orphans.get(entity_id));
         if let Some(first) = first.filter(|_| step.kind == Kind::Snapshot)
@@ -150,7 +151,7 @@ impl LastChanges {
         }
     }
 
-    /// The entities that a truncation deletes, each with the time of its last change.
+    /// Returns the entities that a truncation deletes, each with the time of its last change.
     pub fn alive_before(&self, truncation: &Step) -> Vec<(String, i64)> {
         let is_truncated = |last: &Step| {
             last.leaves_a_row()
@@ -175,13 +176,15 @@ impl LastChanges {
         truncation.position.is_none() && last.is_some_and(|last| last.stamp >= truncation.stamp)
     }
 
-    /// The truncation that has arrived before a change, although the database made it afterwards.
+    /// Finds a truncation that arrived before this change, although the database made it
+    /// afterwards.
     pub fn truncation_after(&self, step: &Step) -> Option<&Step> {
         let truncation = self.truncations.get(&step.table).filter(|_| step.leaves_a_row());
         truncation.filter(|it| it.time >= step.time && !step.follows(it, None))
     }
 
-    /// The entity that was deleted by the same change of a key that this insert belongs to.
+    /// A change of a key arrives as a delete and an insert. Given the insert, this finds the entity
+    /// that was deleted.
     pub fn deleted_with(
         &mut self,
         snapshot: &Snapshot,

@@ -1,4 +1,5 @@
-//! One change of one row, reduced to what is needed to compare it with the row's other changes.
+//! A [`Step`] is one change of one row, reduced to what is needed to compare it with the row's
+//! other changes.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -6,7 +7,8 @@ use reprise_model::captured::{self, NO_ROW};
 use reprise_model::definition::DELETES_TAG;
 use reprise_model::{BusinessTime, Event, Payload, content};
 
-/// Up to three numbers that compare as a whole.
+/// A place in a database's log or in a partition. It has up to three numbers, and the first is the
+/// most significant.
 type LogPosition = [u64; 3];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -18,20 +20,20 @@ pub enum Kind {
     Truncate,
 }
 
-/// Its times are microseconds since 1970.
+/// One change of one row. Its times are microseconds since 1970.
 #[derive(Clone)]
 pub struct Step {
     pub kind: Kind,
-    /// The time of the event.
+    /// This is the event's business time. It differs from `stamp` if the change had to be moved.
     pub time: i64,
-    /// The time that the database gave.
+    /// This is the time that the database gave.
     pub stamp: i64,
-    /// A hash of the table's full name. The first release's events have none.
+    /// This is a hash of the table's full name. The first release's events have none.
     pub table: Option<u64>,
     pub position: Option<LogPosition>,
-    /// The row's [`captured::state`] afterwards, if the change has no position.
+    /// A change without a position is known by the [`captured::state`] in which it leaves its row.
     pub state: Option<u64>,
-    /// For a change without a position: a hash of its topic and partition, and its offset.
+    /// A change without a position also keeps a hash of its topic and partition, and its offset.
     pub delivery: Option<Box<(u64, LogPosition)>>,
 }
 
@@ -91,7 +93,7 @@ impl Step {
         !matches!(self.kind, Kind::Delete | Kind::Truncate)
     }
 
-    /// The time from which stored events can matter to this change.
+    /// Returns the time from which stored events can matter to this change.
     pub fn meets_from(&self) -> i64 {
         match self.kind {
             Kind::Truncate => i64::MIN,
@@ -118,7 +120,8 @@ impl Step {
         both.is_some_and(|(own, others)| own.0 == others.0 && own.1 < others.1)
     }
 
-    /// Equal for two changes of an entity that nothing tells apart but the order of their arrival.
+    /// Returns a hash that two changes of an entity share if only the order of their arrival tells
+    /// them apart.
     pub fn identity_hash(&self, entity_id: &str) -> u64 {
         let mut hasher = DefaultHasher::new();
         (entity_id, self.kind, self.stamp, self.state).hash(&mut hasher);

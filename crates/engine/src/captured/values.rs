@@ -18,10 +18,11 @@ const MEMORY_BYTES: usize = 32 << 20;
 const NO_EARLIER: u64 = u64::MAX;
 
 pub struct PayloadHistory {
-    /// Each entry is the offset of the one before it, a length, and a payload. A delete has none.
+    /// Each entry has the offset of its entity's previous entry, a length, and a payload. The
+    /// payload of a delete is empty.
     file: BufWriter<SpooledTempFile>,
     length: u64,
-    /// The offset of each entity's last entry.
+    /// This holds the offset of each entity's last entry.
     newest: HashMap<Key, u64>,
 }
 
@@ -53,7 +54,8 @@ impl PayloadHistory {
         Ok(())
     }
 
-    /// The values, as JSON, that these columns last had. A deleted entity gives those it ended with.
+    /// Returns the values that these columns last had, as JSON. A deleted entity gives those that
+    /// it ended with.
     pub fn last(
         &mut self,
         snapshot: &Snapshot,

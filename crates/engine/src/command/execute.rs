@@ -1,4 +1,8 @@
-//! Carries out each command.
+//! Carries out each command on an engine.
+//!
+//! [`execute`] does what all commands share: it catches up with a shared log, refuses what a
+//! restricted token may not do, and tidies up after a commit. Each command then has one
+//! implementation of [`Execute`].
 
 use std::collections::HashMap;
 use std::io::{Read, Write};
@@ -35,7 +39,8 @@ pub(super) trait Execute: Command {
     fn run(self, context: Context<'_>) -> Result<Self::Output>;
 }
 
-/// `reply` returns whether anybody still listens. Its last call is with `Done` or `Failed`.
+/// Runs a command, and hands its replies to `reply`, which returns whether anybody still listens.
+/// The last reply is `Done` or `Failed`.
 pub fn execute(
     engine: &Engine,
     request: Request,
@@ -51,7 +56,7 @@ pub fn execute(
     // A server tidies up by itself.
     let may_tidy = !engine.is_served() && request.may_commit();
     let sets_archive = request.sets_archive();
-    // A server has done so already, unless its client takes a stale answer.
+    // A server has caught up already, unless its client takes a stale answer.
     let caught_up = if engine.is_served() { Ok(()) } else { engine.catch_up() };
     let admitted = match engine.restriction.is_none() || request.allows_restriction() {
         true => caught_up,
@@ -127,7 +132,8 @@ impl Execute for Void {
         let answer = engine.write(|writer| {
             writer.void(&self.entity_type, &self.event_id, self.reason.as_deref())
         })?;
-        // A server archives by itself. Without one, other engines would go on counting the event.
+        // A server archives by itself. Without one, readers of the Iceberg tables would go on
+        // counting the event.
         if !engine.is_served() {
             replies.notes("warning", engine.archive_or_warn().as_slice())?;
         }

@@ -24,7 +24,7 @@ use crate::{
 pub trait Command: Into<Request> {
     type Output;
 
-    /// Gives none for the output of another command.
+    /// Unwraps this command's output, and returns `None` for that of another command.
     fn output(output: Output) -> Option<Self::Output>;
 }
 
@@ -106,7 +106,7 @@ commands! {
 pub struct Sql {
     pub text: String,
     pub options: QueryOptions,
-    /// With it, the replies are the bytes of the last statement's result.
+    /// If a format is given, the replies are the bytes of the last statement's result.
     pub format: Option<FileFormat>,
 }
 
@@ -130,7 +130,7 @@ pub enum Aspect {
 pub struct Import {
     pub name: String,
     pub options: ImportOptions,
-    /// A mapping leaves this out when it is serialised.
+    /// This belongs to the mapping, which leaves it out when it is serialised.
     pub time_value: Option<String>,
     pub keeps_rejects: bool,
 }
@@ -151,7 +151,7 @@ pub struct EditEvents {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Close {
     pub name: String,
-    /// Without it, the period is reopened.
+    /// If no bound is given, the period is reopened.
     pub before: Option<String>,
     pub is_locked: bool,
     pub reason: Option<String>,
@@ -167,7 +167,7 @@ pub struct Compare {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Sides {
     Named(String, Option<String>),
-    /// The main line, without and with the changes of this branch.
+    /// The sides are the main line without and with the changes of this branch.
     Applied(String),
     Restated {
         definitions: String,
@@ -206,7 +206,7 @@ pub struct Tail {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Backup {
-    /// The names and sizes of the files whose bytes need not be sent.
+    /// The client has the files of these names and sizes, so their bytes need not be sent.
     pub present: Vec<(String, u64)>,
 }
 
@@ -229,16 +229,16 @@ pub enum Reply {
     Table(Vec<String>),
     Rows(Vec<Vec<Value>>),
     End,
-    /// JSON Lines, and the cursor at which to resume after them if there is one.
+    /// These are JSON Lines, with the cursor at which to resume after them if there is one.
     Lines(Vec<String>, Option<String>),
     /// A file begins. If it is new, its bytes follow.
     File {
         name: String,
         is_new: bool,
     },
-    /// Of a file, of rejected rows, or of a plan.
+    /// This is the next piece of a file, of the rejected rows, of a plan or of a long JSON answer.
     Bytes(Vec<u8>),
-    /// A label such as `hint`, and a message for the user.
+    /// This is a message for the user, after a label such as `hint`.
     Note(String, String),
     /// The command has done its work, and something is amiss that the user must not overlook.
     Problem(String),
@@ -248,9 +248,9 @@ pub enum Reply {
         done: u64,
         total: u64,
     },
-    /// Says nothing. Sending it shows whether anybody still listens.
+    /// This reply has no content. Sending it shows whether anybody still listens.
     Idle,
-    /// The last reply, with the command's output.
+    /// This is the last reply of a command that has succeeded.
     Done(Output),
     Failed(ErrorKind, String),
 }
@@ -260,7 +260,7 @@ pub enum Reply {
 pub enum Scope {
     Read,
     Append,
-    /// Voiding and correcting, which change what is already stored.
+    /// This allows voiding and correcting, which change what is already stored.
     Correct,
     Admin,
 }
@@ -289,7 +289,7 @@ impl Request {
         matches!(self, Self::Sql(sql) if Script::parse(&sql.text).is_ok_and(|it| it.sets_archive()))
     }
 
-    /// Whether it is known to keep to a token's [`crate::Restriction`].
+    /// Whether the command is known to keep to a token's [`crate::Restriction`].
     fn allows_restriction(&self) -> bool {
         match self {
             Self::Compare(compare) => matches!(compare.sides, Sides::Named(..)),
@@ -308,7 +308,7 @@ impl Request {
         }
     }
 
-    /// What it needs besides its [scope](Self::scope).
+    /// Returns a scope that the command needs besides its [main one](Self::scope).
     pub fn second_scope(&self) -> Option<Scope> {
         match self {
             Self::Import(import) if import.options.on_conflict == OnConflict::Correct => {
@@ -320,7 +320,7 @@ impl Request {
         }
     }
 
-    /// What `system.queries` shows of a request that is a query.
+    /// Returns the text that `system.queries` shows, or `None` if the request is no query.
     pub fn description(&self) -> Option<String> {
         Some(match self {
             Self::Sql(sql) => sql.text.clone(),
@@ -364,7 +364,7 @@ impl Request {
     }
 }
 
-/// The first byte of a reply that holds plain bytes. JSON never starts with it.
+/// A reply that holds plain bytes starts with this byte. JSON never does.
 const PLAIN_BYTES: u8 = 0;
 
 impl Reply {

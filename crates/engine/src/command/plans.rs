@@ -1,5 +1,5 @@
-//! A replay's plan as replies, for a replay that runs elsewhere than its store. The first has the
-//! head as JSON, and the others have events as length-delimited Protobuf.
+//! Sends a replay's plan as replies, for a replay that runs on another machine than its store. The
+//! first reply has the head as JSON, and the others have events as length-delimited Protobuf.
 
 use std::path::Path;
 
@@ -47,7 +47,7 @@ pub fn receive_plan(
     })
 }
 
-/// Another store, as the target of a replay.
+/// Opens another store as the target of a replay.
 pub fn open_target(path: &Path) -> Result<Appender> {
     let engine = Engine::open(Host::default(), path)?;
     Ok(Box::new(move |events| engine.append(events).map(drop)))

@@ -1,4 +1,4 @@
-//! Where a command's results, progress and bytes go.
+//! Turns a command's results, progress and bytes into replies of a bounded size.
 
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use crate::{Observer, Rows, next_page};
 
 pub const CHUNK_BYTES: usize = 256 << 10;
 
-/// Takes a reply, and returns whether anybody still listens.
+/// The function inside takes a reply, and returns whether anybody still listens.
 #[derive(Clone)]
 pub struct Replies(pub Arc<dyn Fn(Reply) -> bool + Send + Sync>);
 
@@ -23,12 +23,12 @@ impl Replies {
         if self.0(reply) { Ok(()) } else { Err(nobody_listens()) }
     }
 
-    /// For the bytes of a file.
+    /// Returns a writer that sends its bytes as [`Reply::Bytes`].
     pub fn buffered(&self) -> BufWriter<Self> {
         BufWriter::with_capacity(CHUNK_BYTES, self.clone())
     }
 
-    /// For an output that may be too long for one reply.
+    /// Sends a value as the bytes of its JSON, since it may be too long for one reply.
     pub fn json(&self, value: &impl serde::Serialize) -> Result<()> {
         let mut output = self.buffered();
         serde_json::to_writer(&mut output, value).map_err(|_| nobody_listens())?;

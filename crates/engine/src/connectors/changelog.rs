@@ -1,4 +1,7 @@
 //! Runs a sink that sends a view's changelog to a topic, exactly once.
+//!
+//! The rows and the cursor after them go to the broker in one transaction, so a sink that restarts
+//! goes on exactly where the topic ends.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +13,8 @@ use reprise_remote::{Address, broker};
 use super::{Monitor, Moved, Report, SinkSettings, overtaken};
 use crate::{Changes, Engine, Feed, FeedRequest, Start, Topic, Value, is_reset, object};
 
-/// A broker forgets an idle cursor after days, so the store keeps one too. Each is a commit.
+/// A broker forgets an idle cursor after days, so the store keeps one too. Saving it takes a
+/// commit, and so is done only at this interval.
 const SAVE_INTERVAL: Duration = Duration::from_secs(60);
 
 pub fn run(
@@ -74,6 +78,7 @@ pub fn run(
     Ok(moved)
 }
 
+/// Commits the version that a sink has delivered, unless the sink has been started anew.
 pub fn save_version(engine: &Engine, state: &ConnectorState, version: Version) -> Result<Version> {
     let name = &state.connector.name;
     engine.write(|writer| {

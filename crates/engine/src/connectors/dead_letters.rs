@@ -55,7 +55,7 @@ pub fn dead_letters_of(catalog: &Catalog, entity_type: &str, entity_id: &str) ->
     found
 }
 
-/// A reader of a source's messages that asks for nothing but their entities.
+/// Builds a reader of a source's messages that asks for nothing but their entities.
 fn lenient_reader(state: &ConnectorState, catalog: &Catalog) -> Option<MessageReader> {
     let Ok(Settings::Source(settings)) = Settings::of(&state.connector) else { return None };
     let given = &settings.mapping;
@@ -71,7 +71,7 @@ fn lenient_reader(state: &ConnectorState, catalog: &Catalog) -> Option<MessageRe
     SourceSettings { mapping, ..*settings }.reader("", catalog).ok()
 }
 
-/// The types and ids of the entities that a letter is about, or none if it does not show them.
+/// Returns the types and ids of the entities that a letter is about, as far as it shows them.
 fn owners(letter: &DeadLetter, reader: Option<&mut MessageReader>) -> Vec<(String, String)> {
     let read = reader.map(|reader| reader.read(std::slice::from_ref(&letter.message)).batch);
     let batch = read.unwrap_or_default();

@@ -1,4 +1,7 @@
-//! Making, changing and dropping sources and sinks.
+//! Makes, changes and drops sources and sinks.
+//!
+//! A connector is either declared in SQL, and then a server keeps it running, or it is made by
+//! `reprise ingest` or `reprise sync`. A command may run a declared connector, but not change it.
 
 use reprise_model::connector::{Connector, ConnectorChange, ConnectorState, Role, Step};
 use reprise_model::names::quote;
@@ -18,7 +21,7 @@ use crate::{Engine, QueryOptions, Rows, Value};
 pub struct Connect {
     pub name: String,
     pub role: Role,
-    /// Each of these is kept from before if it is not given.
+    /// The URL and the settings are kept from before if they are not given.
     pub url: Option<String>,
     pub settings: Option<Settings>,
     pub resets: bool,
@@ -85,7 +88,7 @@ impl Engine {
         Ok(connector.name)
     }
 
-    /// Finds what is wrong without asking the other system.
+    /// Builds a connector, after every check that needs no call to the other system.
     fn checked(
         &self,
         name: String,
@@ -219,7 +222,7 @@ impl Engine {
         self.write(|writer| {
             let known = writer.catalog().connector(&connector.name).ok();
             match (known.map(|state| of_role(state, connector.role)).transpose()?, if_exists) {
-                // One that a command has made is taken over, with its offsets.
+                // A connector that a command has made is taken over, with its offsets.
                 (Some(state), IfExists::Keep) if state.connector.is_declared => {
                     Ok(writer.catalog().version)
                 }

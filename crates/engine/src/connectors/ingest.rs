@@ -12,7 +12,7 @@ use super::{Monitor, Moved, Report, SourceSettings};
 use crate::Engine;
 use crate::tasks::STACK_BYTES;
 
-/// Appends wait while so much is committed.
+/// Other appends wait while a batch is committed, so its size is bounded.
 const BATCH_BYTES: usize = 4 << 20;
 
 pub fn run(

@@ -19,11 +19,11 @@ pub struct Intake<'a> {
     engine: &'a Engine,
     state: &'a ConnectorState,
     topic: &'a str,
-    /// A retry of dead letters has none.
+    /// This identifies where the messages come from. A retry of dead letters has no origin.
     origin: Option<String>,
     on_conflict: OnConflict,
     parser: MessageReader,
-    /// What [`ConnectorState::moved`] is unless somebody else has moved it.
+    /// [`ConnectorState::moved`] has this value unless another process has moved the source.
     expected: Version,
     pub moved: Moved,
     pub warnings: Vec<String>,
@@ -34,7 +34,7 @@ pub struct Intake<'a> {
 struct Stored {
     appended: u64,
     duplicates: u64,
-    /// By the index of the message.
+    /// The key is the index of the message.
     errors: BTreeMap<usize, String>,
     warnings: Vec<String>,
 }
@@ -91,7 +91,8 @@ impl<'a> Intake<'a> {
         Ok((moved, warnings))
     }
 
-    /// If the store refuses the events, as for too many fields, halving finds the message at fault.
+    /// Commits messages and their offsets. If the store refuses their events, as it does for too
+    /// many fields, they are halved until the message at fault is found and becomes a dead letter.
     pub fn store(&mut self, messages: &[Message], read: Read, offsets: Offsets) -> Result<()> {
         let has_events = !read.batch.is_empty();
         let engine = self.engine;

@@ -1,4 +1,8 @@
 //! Runs a sink that keeps a database's table equal to a view or an entity table.
+//!
+//! Each transaction brings the table to one version of the store, and records that version beside
+//! the rows. The next one writes only the net changes since then. The table is written anew if its
+//! shape has changed, or if the record does not fit the store.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -31,12 +35,13 @@ pub struct Mirrored<'a> {
     key: Vec<usize>,
 }
 
-/// What the database keeps beside the rows.
+/// The record that the database keeps beside the rows.
 #[derive(Serialize, Deserialize)]
 struct MirrorProgress {
     version: Version,
     cursor: String,
-    /// A hash of what the rows were taken from, their columns, their key and the last erasure.
+    /// This is a hash of the rows' view or entity type, their columns, their key and the last
+    /// erasure.
     shape: String,
 }
 
@@ -75,7 +80,7 @@ pub fn run(
                 written => written?,
             }
         }
-        // So a sink takes at most half of a core.
+        // The sink rests as long as it has worked, so that it takes at most half of a core.
         if !monitor.idle(started.elapsed()) {
             return Ok(moved);
         }
@@ -219,7 +224,8 @@ impl<'a> Mirrored<'a> {
         Ok(())
     }
 
-    /// `None` if they are too many to hold, or if two rows had one key on the way.
+    /// Returns the net change of each key since a version. Returns `None` if the changes are too
+    /// many to hold, or if two rows had one key on the way.
     fn changes(
         &self,
         after: Version,

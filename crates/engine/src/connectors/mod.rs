@@ -1,4 +1,8 @@
-//! Sources and sinks: their definitions, and the loops that run them.
+//! Sources bring events into the store, and sinks send a view or an entity table out of it.
+//!
+//! The URL decides which loop runs. A source reads a broker ([`ingest`]) or follows a database
+//! ([`replica`]). A sink writes to a topic ([`changelog`]), a table ([`mirror`]) or a URL
+//! ([`webhook`]). Each records how far it has come, so it may be stopped at any moment.
 
 mod changelog;
 mod dead_letters;
@@ -38,9 +42,9 @@ pub struct Moved {
     pub dead_letters: u64,
     pub rows_written: u64,
     pub rows_deleted: u64,
-    /// A source's last commit, or the version that a sink has reached.
+    /// This is a source's last commit, or the version that a sink has reached.
     pub version: Version,
-    /// How much of its log a database keeps for the source.
+    /// A database keeps this much of its log for the source.
     pub held_bytes: Option<u64>,
 }
 
@@ -50,24 +54,25 @@ pub enum Report {
         total: u64,
     },
     Warning(String),
-    /// After each round: what stands in the way, if anything does.
+    /// This is sent after each round, with what stands in the way if anything does.
     Health(Option<String>),
 }
 
+/// The link between a running connector and its caller, who hears its reports and can stop it.
 pub struct Monitor<'a> {
     /// Whether to wait for more once there is nothing to do.
     pub follows: bool,
-    /// Returns whether to go on.
-    pub listen: &'a mut dyn FnMut(Report) -> bool,
+    /// This takes each report, and returns whether to go on.
+pub listen: &'a mut dyn FnMut(Report) -> bool,
 }
 
 impl Monitor<'_> {
-    /// Returns whether to go on.
+    /// Waits before the next round, if there is to be one. Returns whether to go on.
     fn idle(&mut self, length: Duration) -> bool {
         self.follows && self.wait(length, None)
     }
 
-    /// Reports what stands in the way, if anything does. Returns whether to go on.
+    /// Waits, and meanwhile reports what stands in the way. Returns whether to go on.
     fn wait(&mut self, length: Duration, trouble: Option<String>) -> bool {
         let polls = length.div_duration_f64(POLL).ceil().max(1.0) as u64;
         for _ in 0..polls {
@@ -114,7 +119,7 @@ impl Engine {
         .map_err(|error| error.at(&address))
     }
 
-    /// What tells this store from others. A restored one keeps it.
+    /// Returns an id that tells this store from others. A restored store keeps it.
     fn identity(&self) -> Result<String> {
         let first = self.store.snapshot()?.catalog().epochs.first().map_or(0, |epoch| epoch.id);
         Ok(format!("{first:016x}"))

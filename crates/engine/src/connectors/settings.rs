@@ -1,4 +1,5 @@
-//! The options of a source or a sink, from SQL and as they are stored.
+//! The options of a source or a sink. They come from SQL or from flags, and the catalog stores them
+//! as JSON.
 
 use reprise_connect::{Mapping, MessageReader, Request};
 use reprise_model::connector::{Connector, Role};
@@ -53,7 +54,7 @@ pub struct SourceSettings {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SinkSettings {
-    /// A view or an entity type.
+    /// This names the view or the entity type that the sink sends.
     pub of: String,
     pub key: Vec<String>,
 }
@@ -71,7 +72,7 @@ impl Settings {
         if matches!(self, Self::Source(_)) { Role::Source } else { Role::Sink }
     }
 
-    /// Without what is not given, as users read it too.
+    /// Users read this JSON too, so it leaves out the options that were not given.
     pub(super) fn to_json(&self) -> Result<String> {
         let value = match self {
             Self::Source(settings) => serde_json::to_value(settings),
@@ -85,7 +86,7 @@ impl Settings {
         Ok(value.to_string())
     }
 
-    /// Fails if any other option is given.
+    /// Fails if any option but `allowed` is given.
     pub(super) fn allow_only(&self, allowed: &str, reason: &str) -> Result<()> {
         let given: serde_json::Map<String, Value> =
             serde_json::from_str(&self.to_json()?).map_err(Error::bug)?;
@@ -94,7 +95,8 @@ impl Settings {
         Err(Error::invalid(format!("{reason}, so the option {} is not for it", quote(name))))
     }
 
-    /// Also returns whether the offsets are to be reset.
+    /// Reads the options of `CREATE SOURCE`, or of `CREATE SINK` if `of` is given. Also returns
+    /// whether the offsets are to be reset.
     pub(super) fn of_sql(of: Option<String>, options: &[(String, String)]) -> Result<(Self, bool)> {
         let known: &[&str] = if of.is_some() { &["key"] } else { &OF_SOURCES };
         let all = |name: &str| -> Vec<String> {
@@ -196,7 +198,7 @@ impl SourceSettings {
 }
 
 impl SinkSettings {
-    /// Where the columns of the key are.
+    /// Returns the indexes of the key's columns.
     pub(super) fn key_among(&self, columns: &[String]) -> Result<Vec<usize>> {
         let known = columns.iter().map(String::as_str);
         let find = |name: &String| {

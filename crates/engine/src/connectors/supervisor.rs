@@ -1,4 +1,7 @@
 //! Keeps the declared sources and sinks running, each on a thread of its own.
+//!
+//! A connector that fails is started again after a back-off. Its failure is committed to the
+//! catalog, where users can see it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,7 +22,7 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from
 /// Takes a connector's name, whether it has failed, and a message.
 type Log = Arc<dyn Fn(&str, bool, &str) + Send + Sync>;
 
-/// Dropping it tells all to stop.
+/// Dropping the supervisor tells all connectors to stop.
 pub struct Supervisor {
     engine: Engine,
     log: Log,
@@ -28,7 +31,7 @@ pub struct Supervisor {
 
 struct Running {
     defined: Version,
-    /// Dropping it stops the thread.
+    /// Dropping the sender stops the thread.
     stop: Option<Sender<()>>,
     thread: JoinHandle<()>,
 }
@@ -74,7 +77,7 @@ struct ConnectorThread {
     engine: Engine,
     log: Log,
     state: Arc<ConnectorState>,
-    /// As the store has it.
+    /// This is the failure that was recorded last, so that the same one is not committed twice.
     failure: Option<String>,
 }
 

@@ -16,7 +16,7 @@ use crate::{Engine, Feed, FeedRequest, Start, Topic, Value, object};
 
 const ROWS_PER_POST: usize = 1000;
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
-/// A sink that does not follow its view gives up after so many.
+/// A sink that does not follow its view gives up after this many tries.
 const TRIES: u32 = 5;
 
 struct Posts<'a, 'b> {
@@ -24,9 +24,9 @@ struct Posts<'a, 'b> {
     monitor: &'a mut Monitor<'b>,
     identity: String,
     view: &'a str,
-    /// The changes of the present commit that are not sent yet, as JSON.
+    /// These changes of the present commit have not been sent yet. Each is JSON.
     waiting: Vec<String>,
-    /// How many of that commit's parts have been sent.
+    /// This many parts of the present commit have been sent.
     parts: u64,
     moved: Moved,
 }

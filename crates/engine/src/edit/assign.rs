@@ -10,7 +10,7 @@ use reprise_store::{Edit, Editor, Snapshot, Submitted};
 use super::position_of;
 use crate::Value;
 
-/// The columns besides the fields that a correction may change.
+/// A correction may change these columns besides the fields.
 const HEADERS: [&str; 5] =
     ["business_time", "entity_id", "event_type", "source_system", "trace_id"];
 
@@ -122,7 +122,7 @@ impl Target {
     }
 }
 
-/// A division gives many zeros after the point, and they would widen the field.
+/// Trims a number's zeros after the point. A division gives many, and they would widen the field.
 fn shortest(value: &Value) -> Value {
     match value {
         Value::Decimal(digits) if digits.contains('.') => {

@@ -1,4 +1,7 @@
-//! Changing many events in one commit.
+//! Voids or corrects many events, undoes a commit, or applies a branch, each in one commit.
+//!
+//! An edit is prepared on a snapshot while appends go on. If a commit that matters to it comes
+//! first, the edit is *overtaken* and starts again.
 
 mod assign;
 
@@ -11,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use self::assign::Assigner;
 use crate::{Engine, Rows, Value};
 
-/// So many chosen events are changed at a time.
+/// The chosen events are changed in steps of this many.
 const STEP: usize = 65_536;
 
 /// What to change. A condition and an assignment are SQL on the columns of `history.<type>`.
@@ -29,16 +32,16 @@ pub enum Edit {
     VoidWhere {
         /// Their entity type.
         entity_type: String,
-        /// Such as `quantity <= 0`.
+        /// The condition is SQL, such as `quantity <= 0`.
         condition: String,
     },
     /// Corrects the events that meet a condition.
     Correct {
         /// Their entity type.
         entity_type: String,
-        /// Such as `currency = 'cents'`.
+        /// The condition is SQL, such as `currency = 'cents'`.
         condition: String,
-        /// Such as `amount = amount / 100.0, currency = 'EUR'`.
+        /// The assignments are SQL, such as `amount = amount / 100.0, currency = 'EUR'`.
         assignments: String,
     },
     /// Undoes a commit, such as a mistaken import, and keeps the history.
@@ -51,19 +54,20 @@ pub enum Edit {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EditOptions {
-    /// It is kept with the commit.
+    /// The reason is kept with the commit.
     pub reason: Option<String>,
     /// Checks everything, and stores nothing.
     pub dry_run: bool,
     /// The [`Edited::through`] of a dry run. Events that have come since are then left alone, and
     /// a branch that has changed since is not applied.
     pub through: Option<Position>,
-    /// The zone of the times in a condition. By default the store's.
+    /// Times in a condition are read in this zone. The default is the store's.
     pub timezone: Option<Zone>,
 }
 
 impl Edit {
-    /// The commit's kind and source. The source names no value, as an erasure would not reach it.
+    /// Returns the commit's kind and source. The source names no value, as an erasure would not
+    /// reach it.
     fn labels(&self) -> (&'static str, String) {
         match self {
             Self::Void { entity_type, .. } | Self::VoidWhere { entity_type, .. } => {
@@ -89,7 +93,8 @@ impl Engine {
         Ok(edited)
     }
 
-    /// Tries work that gives none if it is overtaken. The last try keeps the writer, so that it ends.
+    /// Repeats `attempt`, which returns `None` if another commit has overtaken it. The last try
+    /// holds the writer, so that it cannot be overtaken.
     pub(crate) fn retry_if_overtaken<T>(
         &self,
         mut attempt: impl FnMut(&Self) -> Result<Option<T>>,
@@ -102,7 +107,8 @@ impl Engine {
         alone?.ok_or_else(|| Error::bug("work that held the writer was overtaken"))
     }
 
-    /// The main line as it would be with a branch's changes.
+    /// Returns the main line without and with a branch's changes, and what those are. Nothing is
+    /// committed.
     pub(crate) fn suppose_applied(
         &self,
         name: &str,
@@ -166,7 +172,8 @@ impl Engine {
         Ok(editor)
     }
 
-    /// Also gives the entity type as the store spells it.
+    /// Returns the entity type as the store spells it, and a row for each event that meets the
+    /// condition.
     fn chosen(
         &self,
         editor: &Editor,

@@ -1,4 +1,7 @@
 //! Writes events, or a query's result, as a file.
+//!
+//! Events in JSON or Protobuf are whole, and in their order of arrival, so that another store can
+//! import them. The other formats hold a table.
 
 #![allow(missing_docs)]
 
@@ -22,13 +25,13 @@ use crate::{Engine, Planner, QueryOptions, Rows, object, unique_names};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileFormat {
     Jsonl,
-    /// One array.
+    /// The file is one JSON array.
     Json,
     Csv {
         has_bom: bool,
     },
     Parquet,
-    /// Arrow's IPC stream.
+    /// The file is an Arrow IPC stream.
     Arrow,
     Xlsx,
     Protobuf,
@@ -139,7 +142,8 @@ impl Engine {
     }
 }
 
-/// The members that a mapping once took for the header. The payload still has them, but no field does.
+/// Lists the members that a mapping once took for the header. The payload still has them, but they
+/// are no fields.
 fn header_members(event: &Event, fields: &HashSet<String>) -> Result<Vec<String>> {
     let members = match &event.payload {
         Payload::Json(text) if text.trim_ascii_start().starts_with('{') => json::raw_members(text)?,

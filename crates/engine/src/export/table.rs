@@ -1,4 +1,4 @@
-//! A result as CSV, Parquet or Arrow.
+//! Writes a result as CSV, Parquet or Arrow, without holding all of it in memory.
 
 use std::io::Write;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! A result as an xlsx workbook. Text is always a text cell, and so never a formula.
+//! Writes a result as an xlsx workbook. Text is always a text cell, and so never a formula.
 
 use std::io::Write;
 
@@ -10,7 +10,7 @@ use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 use super::cannot_write;
 use crate::{ColumnType, Rows, Value};
 
-/// A sheet has one more, for the header.
+/// A sheet has one more row than this, which the header takes.
 const MOST_ROWS: u32 = (1 << 20) - 1;
 /// A spreadsheet rounds numbers to so many digits, so longer ones go as text.
 const EXACT_DIGITS: usize = 15;

@@ -1,4 +1,4 @@
-//! Following a view's changelog, by reading it for each new stretch of commits.
+//! Follows a view's changelog, by reading it for each new range of commits.
 //!
 //! An erasure changes the past, so no delete can describe it: the rows to be deleted are gone. A
 //! follower from before it gets a *reset* instead, and then all rows that the view has now.
@@ -15,7 +15,8 @@ const RESET: &str = "reset";
 pub struct Changelog {
     engine: Engine,
     view: String,
-    /// The version, and its place among the events, by which a restore is noticed.
+    /// This is the last version that was delivered, and its place among the events, by which a
+    /// restore is noticed.
     delivered: (Version, Cursor),
     range: Option<CommitRange>,
 }
@@ -23,7 +24,7 @@ pub struct Changelog {
 struct CommitRange {
     snapshot: Snapshot,
     rows: Rows,
-    /// Read ahead, to know whether the commit before them is complete.
+    /// The next rows are read ahead, since they show whether the commit before them is complete.
     next: Vec<Vec<Value>>,
 }
 
@@ -66,7 +67,7 @@ impl Changelog {
         format!("{}:{}", self.delivered.0, self.delivered.1)
     }
 
-    /// `None` if there is no new commit.
+    /// Returns the next pages, or `None` if there is no new commit.
     pub fn read(&mut self) -> Result<Option<Vec<Page>>> {
         if self.range.is_none() {
             self.range = self.start()?;

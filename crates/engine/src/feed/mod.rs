@@ -1,4 +1,7 @@
-//! A subscription that never waits: to events or to a view's changelog, with or without a name.
+//! A [`Feed`] is a subscription that never waits, so that a server can poll many of them.
+//!
+//! It delivers events or a view's changelog, in pages. A feed without a name leaves its cursor to
+//! the client. A named consumer has its cursor in the store, and moves it with [`acknowledge`].
 
 mod changelog;
 mod member;
@@ -30,10 +33,9 @@ pub struct FeedRequest {
     pub holder: Option<Holder>,
 }
 
-/// Whoever has sent a request with one of a server's tokens.
+/// The token with which a request has come to a server.
 #[derive(Clone, Debug)]
 pub struct Holder {
-    /// The token's name.
     pub name: String,
     pub is_admin: bool,
 }
@@ -70,7 +72,7 @@ impl Holder {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Start {
-    /// A position, or for a changelog a version.
+    /// The feed starts after this position, or after this version if it reads a changelog.
     After(i64),
     Cursor(String),
     Now,
@@ -80,12 +82,14 @@ pub enum Start {
 pub struct Page {
     pub events: Vec<StoredEvent>,
     pub changes: Option<Changes>,
-    /// Where to resume after this page, if that can be done.
+    /// A client can resume here after this page. A named consumer of events, and a page within a
+    /// commit's changes, have no cursor.
     pub cursor: Option<String>,
 }
 
 impl Page {
-    /// Each event or changed row as a JSON object, with the position or version that it finishes.
+    /// Returns each event or changed row as a JSON object, with the position or version that it
+    /// finishes.
     pub fn lines(&self, zone: &Zone) -> Vec<(String, Option<i64>)> {
         let events = self
             .events
@@ -100,7 +104,7 @@ impl Page {
         events.chain(changes).collect()
     }
 
-    /// Where to resume after one of its events, if that can be done.
+    /// Returns the cursor after one of the page's events, if the page has a cursor.
     pub fn cursor_after(&self, event: &StoredEvent) -> Option<String> {
         let last: Cursor = self.cursor.as_ref()?.parse().ok()?;
         Some(last.back_at(event.position).to_string())
@@ -119,7 +123,7 @@ pub struct Changes {
 pub struct Feed {
     engine: Engine,
     reader: Reader,
-    /// The cursor in the last page, and when that was given.
+    /// This is the cursor of the last page, and the time when that page was returned.
     last_cursor: Option<(Option<String>, Instant)>,
 }
 
@@ -221,7 +225,8 @@ impl Engine {
         })
     }
 
-    /// It does not bring back a consumer that was dropped.
+    /// Commits a consumer's progress. It fails if the consumer was dropped, so as not to bring it
+    /// back.
     fn step_consumer(&self, name: &str, step: ConsumerStep) -> Result<()> {
         self.write(|writer| {
             writer.catalog().consumer(name)?;
@@ -266,7 +271,8 @@ impl Feed {
         Ok(Self { engine: engine.clone(), reader, last_cursor: None })
     }
 
-    /// The next pages, or none if there is nothing to say now. The first holds only a cursor.
+    /// Returns the next pages, or none if there is nothing new. The very first page holds only a
+    /// cursor.
     pub fn poll(&mut self) -> Result<Vec<Page>> {
         loop {
             let read = if self.last_cursor.is_some() { self.reader.read()? } else { None };
@@ -295,7 +301,7 @@ impl Feed {
 }
 
 impl Reader {
-    /// `None` if there was nothing to read.
+    /// Returns `None` if there was nothing to read, and no pages if all that it read was left out.
     fn read(&mut self) -> Result<Option<Vec<Page>>> {
         let events = match self {
             Self::Events(subscription) => subscription.next_page()?,

@@ -1,4 +1,4 @@
-//! An import's input, which it may have to read twice.
+//! Lets an import read its input more than once.
 //!
 //! An import that is overtaken by an event with one of its ids starts again. A file is then read
 //! from its start. A pipe or an upload cannot be, so its bytes are kept in a file without a name.
@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 
 use super::spool::Spool;
 
-/// Free space is looked at after each so many bytes. A copy that would leave less than four times this is given up.
+/// Free space is checked whenever this much has been read. The copy is given up if less than four
+/// times this is left.
 const CHECKED_BYTES: u64 = 256 << 20;
 
 pub trait ReadSeek: Read + Seek + Send {}
@@ -22,7 +23,7 @@ impl<T: Read + Seek + Send> ReadSeek for T {}
 
 pub enum Input {
     Stream(Box<dyn Read + Send>),
-    /// It is read from where it stands now.
+    /// The file is read from its present offset.
     File(Box<dyn ReadSeek>),
 }
 
@@ -50,14 +51,14 @@ pub struct Rereadable(Arc<Mutex<Shared>>);
 
 struct Shared {
     input: Input,
-    /// How much of the input has been read.
+    /// This many bytes of the input have been read.
     read: u64,
-    /// A stream has one, unless the disk had no room for it.
+    /// A stream has a copy, unless the disk had no room for it.
     copy: Option<Spool>,
     folder: PathBuf,
 }
 
-/// One reading, from the start.
+/// One reading of the input, from its start.
 struct Pass {
     shared: Arc<Mutex<Shared>>,
     offset: u64,
@@ -70,7 +71,7 @@ impl Rereadable {
         Self(Arc::new(Mutex::new(Shared { input, read: 0, copy, folder: folder.to_owned() })))
     }
 
-    /// Gives none if the bytes that have been read are gone.
+    /// Starts a new reading. Returns `None` if the bytes that have been read are gone.
     pub fn start(&self) -> Option<Box<dyn Read + Send>> {
         let Shared { input, read, copy, .. } = &mut *self.0.lock();
         match input {

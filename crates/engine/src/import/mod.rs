@@ -131,7 +131,7 @@ impl Engine {
         Ok(imported)
     }
 
-    /// Gives none if it was overtaken, and has to start again.
+    /// Returns `None` if the import was overtaken, and has to start again.
     fn try_import(
         &self,
         name: &str,
@@ -227,7 +227,7 @@ struct Rejects<'a> {
     written_before: HashSet<u64>,
 }
 
-/// Starts `work` on the pool. Its result keeps its place in a queue of these.
+/// Starts `work` on the pool. A queue of the returned receivers keeps the results in order.
 fn start<T: Send + 'static>(
     pool: &ThreadPool,
     work: impl FnOnce() -> T + Send + 'static,
@@ -275,7 +275,7 @@ struct Import<'a, 'b> {
     needs_ids: bool,
     overlap: Option<Overlap>,
     refuses_overlap: bool,
-    /// Of all rows without ids, once they have been read.
+    /// This is the fingerprint of all rows without ids, once they have been read.
     fingerprint: Fingerprint,
     first_rejection: Option<String>,
     rejects: Option<&'a mut Rejects<'b>>,
@@ -283,7 +283,7 @@ struct Import<'a, 'b> {
     restriction: Option<Restriction>,
     imported: Imported,
     pool: Arc<ThreadPool>,
-    /// Where row groups go. A dry run has nowhere.
+    /// Row groups go through this queue to the thread that writes them. A dry run has none.
     encoded: Option<Sender<Receiver<Result<Group>>>>,
 }
 

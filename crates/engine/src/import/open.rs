@@ -15,9 +15,9 @@ use crate::Engine;
 
 pub struct Opened {
     pub source: InputFile,
-    /// What `--overlap` says, or has said for the entity type before.
+    /// This is what `--overlap` says now, or has said for the entity type before.
     pub choice: Option<Choice>,
-    /// An entity type, and the mapping that it is to remember.
+    /// The import stores this mapping, as JSON, with this entity type.
     pub remembered: Option<(String, String)>,
 }
 
@@ -72,7 +72,7 @@ fn last_mapping(known: Option<(&str, &Table)>) -> Result<Option<Mapping>> {
     stored.map(serde_json::from_str).transpose().map_err(Error::bug)
 }
 
-/// Fails if the start of a file shows that a new store could not import it so.
+/// Fails if the start of a file shows that a new store could not import it with these options.
 pub fn check_mapping(
     name: &str,
     input: Box<dyn Read + Send>,
@@ -108,13 +108,13 @@ impl Conceal for Placeholders {
     }
 }
 
-/// For reading that stores no call, so that any key will do.
+/// Returns a concealer for reading that stores no call, where any key will do.
 pub fn any_concealer() -> Result<Box<dyn Conceal>> {
     Ok(Box::new(Placeholders(Concealer::new("", &[]))))
 }
 
 impl Engine {
-    /// The key of the store's placeholders.
+    /// Returns the key of the store's placeholders, and commits one if there is none yet.
     pub(crate) fn secret_key(&self) -> Result<String> {
         let main = self.on_line(None);
         match main.store.snapshot()?.catalog().secret_key.clone() {

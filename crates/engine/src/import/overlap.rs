@@ -43,10 +43,10 @@ pub struct Overlap {
     /// The rows through this line are those of an earlier file.
     known_through: u64,
     duplicates: u64,
-    /// The line of the last duplicate, and its text.
+    /// This holds the line number and the text of the last duplicate.
     last_duplicate: (u64, Option<String>),
     highest_original: Position,
-    /// Some duplicate's original came from a file that has a fingerprint.
+    /// Whether the original of any duplicate came from a file that has a fingerprint.
     meets_known_file: bool,
     first_new_line: Option<u64>,
 }
@@ -82,7 +82,7 @@ impl Overlap {
         }
     }
 
-    /// The lengths of the earlier files that may end in the next `rows`.
+    /// Returns the lengths of the earlier files that may end within the next `rows`.
     fn lengths_within(&self, rows: usize) -> HashSet<u64> {
         let next = self.fingerprint.rows..=self.fingerprint.rows + rows as u64;
         self.earlier_files.iter().map(|file| file.rows).filter(|it| next.contains(it)).collect()
@@ -104,7 +104,7 @@ impl Overlap {
         self.first_new_line = self.first_new_line.into_iter().chain(admitted.first_new_line).min();
     }
 
-    /// The line through which the file repeats an earlier one.
+    /// Returns the line through which the file repeats an earlier one.
     pub fn repeats_through(&self) -> Result<u64> {
         let (last, _) = self.last_duplicate;
         if last <= self.known_through || self.meets_known_file {

@@ -1,4 +1,4 @@
-//! What a dry run shows of a file: its first events, and the types that their fields get.
+//! A dry run shows the first events of a file, and the types that their fields would get.
 
 use reprise_model::batch::{Cell, EventBatch};
 use reprise_model::fields::Kind;
@@ -10,7 +10,8 @@ const SHOWN_EVENTS: usize = 5;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Preview {
     pub events: Vec<PreviewedEvent>,
-    /// Each column of those events' entity types: entity type, column and SQL type.
+    /// Each entry has an entity type of those events, one of its columns, and the column's SQL
+    /// type.
     pub types: Vec<[String; 3]>,
 }
 

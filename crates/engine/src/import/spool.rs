@@ -1,4 +1,4 @@
-//! A file without a name that holds an upload or a pipe's bytes, on the store's disk.
+//! A spool holds the bytes of an upload or a pipe in a file without a name, on the store's disk.
 //!
 //! Left to itself, the system would write a gigabyte of it out at once, and later free it at once.
 //! Each would keep an append's sync waiting for about a second. So both happen in small steps.
@@ -11,13 +11,13 @@ use std::thread::{self, JoinHandle};
 
 use reprise_store::disk::{SYNCED_BYTES, free_in_steps};
 
-/// It is written to its end, and stays in memory while it is smaller than one step.
+/// A spool is only appended to, and stays in memory while it is smaller than one step.
 pub struct Spool {
     folder: PathBuf,
     memory: Cursor<Vec<u8>>,
     file: Option<Arc<File>>,
     unsynced: usize,
-    /// It syncs one piece while the next is written.
+    /// This thread syncs one piece while the next is written.
     syncing: Option<JoinHandle<io::Result<()>>>,
 }
 

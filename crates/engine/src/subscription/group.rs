@@ -1,4 +1,4 @@
-//! The connections of one named consumer, and the events that they have not finished.
+//! A group holds the connections of one named consumer, and the events that they have not finished.
 //!
 //! The durable cursor stands just before the oldest unfinished event. So after a restart nothing is
 //! missing, and what was finished beyond the cursor comes again.
@@ -21,13 +21,13 @@ use super::Subscription;
 /// A cursor that has moved is saved, or sent to a subscriber that gets no events, at this interval.
 pub const CURSOR_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The unfinished events of one consumer.
+/// A group stops reading while its unfinished events take this much memory.
 const WINDOW_BYTES: usize = 16 << 20;
 const PAGE_BYTES: usize = 1 << 20;
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
 const ERROR_CHARACTERS: usize = 500;
 
-/// How one connection takes part.
+/// The options with which one connection joins a named consumer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
     pub name: String,
@@ -66,19 +66,19 @@ pub struct Group {
     members: HashMap<u64, Membership>,
     joined: u64,
     parked: BTreeSet<Position>,
-    /// Its cursor is the one that was saved last.
+    /// This collects what was parked and unparked since the last save, and has that save's cursor.
     unsaved: ConsumerStep,
     saved_at: Instant,
     clock: Arc<dyn Clock>,
-    /// The last erasure that it has followed.
+    /// The group has dropped the events of all erasures through this version.
     erasure: Version,
 }
 
 struct Unfinished {
     event: StoredEvent,
-    /// The member that has it.
+    /// This member has the event now.
     holder: Option<u64>,
-    /// When that one's time is up, or when it may be sent again.
+    /// If a member has the event, it times out then. Otherwise it may be sent again then.
     due: Instant,
     was_sent: bool,
     failures: u32,
@@ -180,7 +180,8 @@ impl Group {
         Ok(self.joined)
     }
 
-    /// They stay parked in the store until they are acknowledged.
+    /// Queues the parked events for another delivery. They stay parked in the store until they are
+    /// acknowledged.
     fn load_parked(&mut self, store: &Store) -> Result<()> {
         let snapshot = store.snapshot()?;
         for position in self.parked.clone() {
@@ -267,7 +268,8 @@ impl Group {
         }
     }
 
-    /// Only a member's oldest event counts as failed. The later ones may just have waited behind it.
+    /// Takes back the events that were not acknowledged in time. Only a member's oldest counts as
+    /// failed, since the later ones may just have waited behind it.
     fn expire(&mut self) {
         let now = self.clock.instant();
         let mut oldest = BTreeMap::new();
@@ -298,7 +300,8 @@ impl Group {
         Ok(true)
     }
 
-    /// Also returns whether the member has room for more.
+    /// Gives a member the events that are due, and returns whether it has room for more. Members
+    /// that share a consumer get only the oldest unfinished event of each entity.
     fn hand_out(&mut self, id: u64, member: &Membership) -> (Vec<StoredEvent>, bool) {
         let mut held = self.unfinished.values().filter(|it| it.holder == Some(id)).count();
         let now = self.clock.instant();

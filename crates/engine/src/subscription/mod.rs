@@ -1,4 +1,7 @@
-//! Following the log from a position: first what is stored, then what arrives.
+//! A [`Subscription`] follows the log from a position: first what is stored, then what arrives.
+//!
+//! Recent events come from memory, and older ones from a scan of the archive. The connections of a
+//! named consumer share one subscription through a [`Group`].
 
 mod group;
 
@@ -40,12 +43,13 @@ impl Cursor {
         self.position
     }
 
-    /// An earlier place in the same history.
+    /// Returns an earlier place in the same history.
     pub(crate) fn back_at(self, position: Position) -> Self {
         Self { position: position.min(self.position), ..self }
     }
 
-    /// The same place in the catalog's current epoch.
+    /// Returns the same place in the catalog's current epoch. Fails if the cursor is of another
+    /// store, or if a restore has taken its place away.
     pub(crate) fn checked(self, catalog: &Catalog) -> Result<Self> {
         let mut epochs = catalog.epochs.iter().skip_while(|epoch| epoch.id != self.epoch);
         if epochs.next().is_none() {
@@ -96,7 +100,7 @@ impl FromStr for Cursor {
 pub struct Subscription {
     store: Store,
     filter: EventFilter,
-    /// After the last event that was read, whether it passed the filter or not.
+    /// This lies after the last event that was read, whether it passed the filter or not.
     read: Cursor,
     read_ahead: Arc<ReadAhead>,
     undelivered: VecDeque<StoredEvent>,
@@ -114,20 +118,22 @@ impl Subscription {
         })
     }
 
-    /// From here on, only the events that pass a filter. The cursor moves past the others too.
+    /// Delivers only the events that pass a filter from here on. The cursor moves past the others
+    /// too.
     pub fn with_filter(self, filter: EventFilter) -> Self {
         self.read_ahead.clear();
         Self { filter, read: self.cursor(), undelivered: VecDeque::new(), ..self }
     }
 
-    /// The place to resume from: every event before it was delivered or filtered out.
+    /// Returns the place to resume from. Every event before it was delivered or filtered out.
     pub fn cursor(&self) -> Cursor {
         let before =
             |event: &StoredEvent| Cursor { position: Position(event.position.0 - 1), ..self.read };
         self.undelivered.front().map_or(self.read, before)
     }
 
-    /// The next event, or `None` if none arrives in time. After an error it may be called again.
+    /// Returns the next event, or `None` if none arrives in time. After an error it may be called
+    /// again.
     pub fn next_within(&mut self, timeout: Duration) -> Result<Option<StoredEvent>> {
         let started = Instant::now();
         while self.undelivered.is_empty() {
@@ -141,7 +147,8 @@ impl Subscription {
         Ok(self.undelivered.pop_front())
     }
 
-    /// Some events, perhaps none if the filter lets none pass. `None` if there was nothing to read.
+    /// Returns the next events, which may be none if the filter lets none pass. Returns `None` if
+    /// there was nothing to read.
     pub(crate) fn next_page(&mut self) -> Result<Option<Vec<StoredEvent>>> {
         Ok(self.read_more()?.then(|| self.undelivered.drain(..).collect()))
     }

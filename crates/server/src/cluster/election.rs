@@ -26,7 +26,7 @@ pub const BEAT_PATH: &str = "/internal/beat";
 const BEAT_INTERVAL: Duration = Duration::from_millis(250);
 const BEAT_TIMEOUT: Duration = Duration::from_millis(1500);
 const LONGEST_SILENCE: Duration = Duration::from_millis(2500);
-/// An idle writer looks at the log so often, to learn whether it has been replaced.
+/// An idle writer reads the log at this interval, to learn whether it has been replaced.
 const LOG_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const CUT_OFF_AFTER: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(50);
@@ -35,7 +35,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Beat {
-    /// It has this entry as its last.
+    /// The server is the writer, and this is its last entry.
     Writer(u64),
     Claiming,
     Follower,
@@ -43,9 +43,9 @@ pub enum Beat {
 
 enum BeatOutcome {
     Writer(u64),
-    /// It has resigned, or there has never been one.
+    /// The writer has resigned, or there has never been one.
     Nobody,
-    /// Nothing listens at its address.
+    /// Nothing listens at the writer's address.
     Refusal(Error),
     Silence(Error),
 }
@@ -76,7 +76,7 @@ struct FollowerState {
     heard_at: Instant,
     /// This was the log's last entry at that time.
     heard_sequence: u64,
-    /// When this server last lost the log to another.
+    /// This server last lost the log to another at this time.
     replaced_at: Option<Instant>,
 }
 

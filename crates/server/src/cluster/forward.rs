@@ -12,7 +12,8 @@ use serde_json::{Map, Value as Json};
 
 use super::{Cluster, Writer};
 
-/// It keeps two servers that each take the other for the writer from passing a request to and fro.
+/// This header keeps two servers that each take the other for the writer from passing a request to
+/// and fro.
 const FORWARDED: &str = "reprise-forwarded";
 
 impl Cluster {
@@ -26,7 +27,8 @@ impl Cluster {
         if headers.insert(FORWARDED, HeaderValue::from_static("1")).is_some() {
             return Err(Error::unavailable("the writer is changing. Try again"));
         }
-        // This server has checked the site, and the others belong to the client's connection.
+        // This server has checked the host and the origin. The other headers belong to the client's
+        // connection.
         for name in [HOST, ORIGIN, CONNECTION, EXPECT, TRANSFER_ENCODING, UPGRADE] {
             headers.remove(name);
         }

@@ -1,4 +1,4 @@
-//! A server among several that share a store.
+//! Lets a server be one of several that share a store.
 //!
 //! One of them is the writer. The others apply the log, answer reads, and [pass on](forward) what
 //! only the writer can do. Each [watches](election) the writer, and takes over when it has gone.
@@ -28,10 +28,11 @@ use crate::threads::blocking;
 /// A write waits so long for a takeover to end, which spares its client the retries.
 const WAIT_FOR_WRITER: Duration = Duration::from_secs(5);
 
-/// `reprise serve --help` explains each of these.
+/// The settings of a server in a cluster. `reprise serve --help` explains each.
 pub struct ClusterConfig {
     pub advertise: Option<String>,
-    /// The PEM certificate that the other servers' are signed with, if it is not the system's.
+    /// This PEM certificate signs those of the other servers, if the system does not know their
+    /// authority.
     pub authority: Option<String>,
 }
 
@@ -50,12 +51,13 @@ pub enum Need {
 
 pub struct Cluster {
     engine: Engine,
-    /// The others reach this server by it.
+    /// The other servers reach this one at this URL.
     url: String,
     peers: Peers,
     known: watch::Sender<ClusterState>,
 }
 
+/// What this server believes about the cluster. Requests wait for it to change.
 #[derive(Clone, Default, PartialEq)]
 struct ClusterState {
     writer: Writer,
@@ -113,7 +115,8 @@ impl Cluster {
         }
         let response = answer_here(request).await?;
         Ok(match need {
-            // It would wait in vain here, and its client can go on at another server.
+            // A subscriber would wait in vain on a server that is cut off, and can go on at
+            // another.
             Need::Subscription => self.cut_when(response, |known| known.is_cut_off),
             _ => response,
         })
@@ -158,7 +161,8 @@ impl Cluster {
         drop(self.known.subscribe().wait_for(condition).await);
     }
 
-    /// Breaks a streamed answer off, so that it never looks complete.
+    /// Breaks a streamed answer off with an error once `condition` holds, so that it never looks
+    /// complete.
     fn cut_when(
         &self,
         response: Response,

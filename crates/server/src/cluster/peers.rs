@@ -1,4 +1,4 @@
-//! Connections to the other servers. Requests of any kind go over them as HTTP/2.
+//! Calls the other servers of a cluster. Requests of every kind go to them as HTTP/2.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Peers {
     tls: ClientTlsConfig,
     is_insecure: bool,
-    /// A server only ever calls the writer.
+    /// One connection is enough, since a server only ever calls the writer.
     last: Mutex<Option<(String, Channel)>>,
 }
 

@@ -39,7 +39,7 @@ pub fn status(error: Error) -> Status {
     if matches!(code, Code::DataLoss | Code::Internal | Code::Unknown) {
         tracing::error!(%error, "a call failed");
     }
-    // It travels in a header, whose size clients bound.
+    // The message travels in a header, whose size clients bound.
     Status::new(code, error.to_string().chars().take(1000).collect::<String>())
 }
 

@@ -1,4 +1,4 @@
-//! The library's values as Protobuf messages.
+//! Converts between the engine's values and Protobuf messages.
 
 use reprise_engine::{ColumnType, Outcome, Page, Receipt, Value};
 use reprise_model::proto::value::Kind;

@@ -1,4 +1,5 @@
-//! The service `replay.v1.EventStore`, with health and reflection. Its methods are plain routes.
+//! Serves `replay.v1.EventStore`, with health and reflection. Its methods are plain routes, so they
+//! share one port and one guard with HTTP.
 
 mod calls;
 mod commands;
@@ -28,7 +29,7 @@ const SERVICE: &str = "replay.v1.EventStore";
 const APPEND_STREAM: &str = "/replay.v1.EventStore/AppendStream";
 pub const EXECUTE: &str = "/reprise.internal.Commands/Execute";
 pub const STREAMED_REQUESTS: [&str; 2] = [APPEND_STREAM, EXECUTE];
-/// Appends of one stream that may wait for their answers.
+/// This many appends of one stream may wait for their answers.
 const APPENDS_IN_FLIGHT: usize = 256;
 const HEALTH_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -50,7 +51,7 @@ pub fn routes() -> Router<Arc<Service>> {
         .fold(streams, |router, (name, method)| router.route(&format!("/{SERVICE}/{name}"), method))
 }
 
-/// These need no token.
+/// Health and reflection need no token.
 pub fn open_routes(service: &Arc<Service>) -> Result<Router<Arc<Service>>> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let service = service.clone();

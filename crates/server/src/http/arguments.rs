@@ -1,4 +1,5 @@
-//! The parts of a request, read so that each fault is a problem with a cause.
+//! Reads a request's path, query string and body. Axum's own extractors would refuse in plain text,
+//! whereas these give errors that become problem details.
 
 use std::str::FromStr;
 
@@ -18,7 +19,7 @@ pub fn in_path<T>(path: InPath<T>) -> Result<T> {
     path.map(|Path(parts)| parts).map_err(|rejection| Error::invalid(rejection.body_text()))
 }
 
-/// In lower case, without its parameters.
+/// Returns the body's media type in lower case, without its parameters.
 pub fn media_type(headers: &HeaderMap) -> String {
     let header =
         headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();

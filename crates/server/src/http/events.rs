@@ -1,4 +1,7 @@
-//! `POST /v1/events`.
+//! `POST /v1/events` appends events in one commit.
+//!
+//! The body is one JSON object, an array of them or JSON Lines, with options in the URL. It may
+//! also be a Protobuf `AppendRequest`, which is answered in Protobuf.
 
 use std::fmt;
 
@@ -128,7 +131,7 @@ fn read_event(text: &str, times: &TimeReader) -> Result<Event> {
     event_json::read(&json::fields(object)?, times)
 }
 
-/// One object, an array of them, or JSON Lines.
+/// Splits a body that is one object, an array of them, or JSON Lines.
 fn objects(text: &str) -> Result<Vec<&RawValue>> {
     let mut reader = serde_json::Deserializer::from_str(text);
     let mut objects = Vec::new();

@@ -1,4 +1,4 @@
-//! A result in the format that the `Accept` header asks for.
+//! Sends a result in the format that the `Accept` header asks for.
 
 use std::io::{self, BufWriter, Write};
 

@@ -1,4 +1,5 @@
-//! A read-only Iceberg REST catalog of the archive's tables.
+//! Serves a read-only Iceberg REST catalog, by which other engines find the archive's tables. They
+//! then read the files themselves.
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use crate::service::Service;
 
 const NAMESPACES: [(&str, IcebergTable); 2] =
     [("archive", IcebergTable::History), ("log", IcebergTable::Log)];
-/// Clients try no others.
+/// The catalog announces these endpoints, and clients try no others.
 const ENDPOINTS: [&str; 6] = [
     "GET /v1/{prefix}/namespaces",
     "GET /v1/{prefix}/namespaces/{namespace}",

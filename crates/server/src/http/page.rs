@@ -1,4 +1,5 @@
-//! The web page. It is built from `web/`, and its files are kept built so that Cargo needs no Node.
+//! Serves the web page. It is built from `web/`, and its files are kept built so that Cargo needs
+//! no Node.
 
 use axum::Router;
 use axum::http::header::{
@@ -6,7 +7,7 @@ use axum::http::header::{
 };
 use axum::routing::get;
 
-/// The editor and the charts set styles of their own.
+/// Inline styles are allowed, since the editor and the charts set styles of their own.
 const POLICY: &str = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 const FILES: [(&str, &str, &str); 4] = [

@@ -1,4 +1,4 @@
-//! Errors as problem details (RFC 9457).
+//! Sends an error as problem details (RFC 9457), with the status that its kind stands for.
 
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, Method, StatusCode};

@@ -1,4 +1,4 @@
-//! SQL, and one entity's state and history.
+//! Answers SQL and `explain`, and reads one entity's state, history and blame.
 
 use axum::Extension;
 use axum::extract::{RawQuery, State};
@@ -17,7 +17,7 @@ use crate::access::Grant;
 use crate::jobs::Work;
 use crate::service::{Items, query_options};
 
-/// SQL and its parameters, each within its own limit, and room for JSON's escapes.
+/// A body has room for SQL and its parameters, each within its own limit, and for JSON's escapes.
 const QUERY_BYTES: usize = 4 * limits::SQL_BYTES;
 
 #[derive(Default, Deserialize)]

@@ -1,4 +1,6 @@
-//! Subscriptions as server-sent events, and their acknowledgements.
+//! Sends subscriptions as server-sent events, and takes their acknowledgements.
+//!
+//! A message's id is a cursor, so a browser that reconnects goes on where it stopped.
 
 use std::convert::Infallible;
 

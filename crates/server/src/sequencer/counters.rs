@@ -1,4 +1,5 @@
-//! Counters in other servers. Each hands out a number once, whoever else asks.
+//! Reserves numbers from a counter in Redis, etcd, ZooKeeper or PostgreSQL. A counter hands out
+//! each number once, whoever else asks.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -24,7 +25,7 @@ enum Kind {
 #[derive(Clone)]
 pub struct Address {
     kind: Kind,
-    /// Without the counter's name.
+    /// The URL has no query string, which is where the counter's name may have been.
     url: Url,
     name: String,
 }
@@ -64,7 +65,7 @@ impl FromStr for Address {
     }
 }
 
-/// Without the password.
+/// An address is shown without its password.
 impl Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} at {}://{}", self.name, self.url.scheme(), self.server())
@@ -194,7 +195,7 @@ async fn add_in_zookeeper(client: &zookeeper::Client, path: &str, count: i64) ->
     }
 }
 
-/// Through its JSON gateway, as its gRPC client needs `protoc` to build.
+/// A client of etcd's JSON gateway. Its gRPC client would need `protoc` to build.
 struct Etcd {
     http: reqwest::Client,
     server: String,

@@ -1,4 +1,4 @@
-//! Numbers for `global_sequence` from outside the store.
+//! Takes the numbers for `global_sequence` from outside the store.
 //!
 //! The log remembers the highest that it has stored, so a source that has gone back is noticed also
 //! after a restart.
@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 
 use self::counters::{Address, Connection};
 
-/// The fewest numbers that are reserved at a time.
+/// At least this many numbers are reserved from a counter at a time.
 const BLOCK: usize = 1000;
 const TIMEOUT: Duration = Duration::from_secs(5);
 

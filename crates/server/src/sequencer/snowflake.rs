@@ -1,8 +1,9 @@
-//! Snowflake ids: 41 bits of milliseconds, 10 of the worker and 12 of a count.
+//! Makes Snowflake ids, which have 41 bits for the milliseconds, 10 for the worker and 12 for a
+//! count.
 
 use reprise_model::{Error, Result};
 
-/// Twitter's, which most libraries take.
+/// This is Twitter's epoch, which most libraries take.
 const EPOCH_MILLIS: i64 = 1_288_834_974_657;
 const WORKERS: i64 = 1 << 10;
 const COUNTS: i64 = 1 << 12;
@@ -15,7 +16,7 @@ pub fn worker(text: &str) -> Result<i64> {
     })
 }
 
-/// Ids above `highest`. While the clock is behind that one's time, they count on from it.
+/// Returns ids above `highest`. While the clock is behind that id's time, they count on from it.
 pub fn ids(worker: i64, now_millis: i64, highest: i64, count: usize) -> Result<Vec<i64>> {
     let first_of = |millis: i64| millis.checked_mul(PER_MILLISECOND).map(|id| id + worker * COUNTS);
     let after = |id: &i64| {

@@ -26,20 +26,22 @@ pub struct ChangeEvents {
     tables: Vec<Table>,
     pending: Pending,
     pending_events: u64,
-    /// The payloads of the pending events, for a row whose key changes while its long values do not.
+    /// The log leaves out long values that have not changed. A row whose key changes may need them
+    /// from the payloads of the pending events, which are kept here.
     values: PayloadHistory,
     transaction: String,
-    /// It never goes back, so that entity order is the order of the log.
+    /// The business time of the events never goes back, so that entity order is the order of the
+    /// log.
     time: i64,
     is_beyond_snapshot: bool,
 }
 
 struct Table {
     followed: Arc<FollowedTable>,
-    /// Those of the next event.
+    /// The next event gets these tags.
     tags: BTreeMap<String, String>,
     live: LiveRows,
-    /// Only a synchronisation has it.
+    /// A table has a comparison only during a synchronisation.
     comparison: Option<Comparison>,
 }
 
@@ -48,9 +50,9 @@ struct Comparison {
     is_in_doubt: bool,
     /// The stored rows have other ids or none, so the changes before the snapshot cannot be applied.
     starts_anew: bool,
-    /// The columns that rows may have had, and that the table no longer has.
+    /// Rows may have had these columns, which the table no longer has.
     gone: BTreeSet<String>,
-    /// The rows that the log has given after the snapshot began.
+    /// The log has given these rows since the snapshot began, so they are not compared with it.
     settled: HashSet<String>,
 }
 
@@ -174,7 +176,7 @@ impl ChangeEvents {
         Ok(())
     }
 
-    /// Such a row has the id of the event that has made it, and is found again by its values.
+    /// A row without a key has the id of the event that made it, and is found again by its values.
     fn change_without_key(
         &mut self,
         table: usize,
@@ -233,12 +235,14 @@ impl ChangeEvents {
         Ok(())
     }
 
-    /// No other commit of the source has the same version before it.
+    /// Returns the next event's id. It is unique because it holds the version of the source's
+    /// previous commit.
     fn next_id(&self) -> String {
         format!("{}-{}-{}", self.source, self.pending.moved, self.pending_events + 1)
     }
 
-    /// `state` is that of the row afterwards, if there is one.
+    /// Adds an event to the next commit. `state` is the row's state afterwards, unless it is
+    /// deleted.
     fn push(
         &mut self,
         table: usize,
@@ -289,7 +293,7 @@ impl ChangeEvents {
     }
 }
 
-/// The steps of a synchronisation, in their order.
+/// These are the steps of a synchronisation, in their order.
 impl ChangeEvents {
     /// `known` is the table as the last synchronisation found it.
     pub fn prepare_to_compare(&mut self, table: usize, known: Option<&SourceTable>) -> Result<()> {

@@ -1,4 +1,5 @@
-//! Commits the log's transactions for as long as the log tells all.
+//! Reads a database's log, and commits its transactions until something comes that the log does not
+//! fully describe.
 
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,7 @@ const RELEASED_BYTES: u64 = 1 << 20;
 #[derive(PartialEq, Eq)]
 pub enum Followed {
     ToTheEnd,
-    /// What it had not committed by then is dropped, and will be read again.
+    /// A synchronisation is needed. The uncommitted changes are dropped, and will be read again.
     UntilInDoubt,
 }
 

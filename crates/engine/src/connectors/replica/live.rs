@@ -1,5 +1,5 @@
-//! Which rows a table has, for the changes that do not name theirs: a truncation, a comparison with a
-//! snapshot, and a change of a row without a key.
+//! Tracks which rows a table has, for the changes that do not name their rows: a truncation, a
+//! comparison with a snapshot, and a change of a row without a key.
 //!
 //! Reading that from the store is slow, so it is put off until one of them comes. Until then this holds
 //! only what the next commit changes.
@@ -16,10 +16,12 @@ pub const UNKNOWN: u64 = 2;
 
 #[derive(Default)]
 pub struct LiveRows {
-    /// The [`captured::state`] of each row by its id, which is [`captured::NO_ROW`] after a delete.
+    /// This holds the [`captured::state`] of each row by its id. A deleted row has
+    /// [`captured::NO_ROW`].
     states: HashMap<String, u64>,
     is_complete: bool,
-    /// The ids that have had each state, once a row has been looked for by its values.
+    /// This lists the ids that have had each state. It is built when a row is first looked for by
+    /// its values.
     ids: Option<HashMap<u64, Vec<String>>>,
 }
 
@@ -35,7 +37,8 @@ impl LiveRows {
         self.states.insert(id.to_owned(), state);
     }
 
-    /// Only a table without a key goes on needing all its rows.
+    /// Forgets the rows after a commit, unless the table has no key and so goes on needing them
+    /// all.
     pub fn forget_committed(&mut self) {
         if self.ids.is_none() {
             *self = Self::default();

@@ -30,7 +30,7 @@ use super::{Monitor, Moved, POLL, Report, SourceSettings, overtaken};
 use crate::Engine;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// So much of a source's name shows in the database, which allows 63 bytes in all.
+/// This much of a source's name shows in the database, whose names have at most 63 bytes.
 const SHOWN_CHARACTERS: usize = 30;
 
 struct Replica<'a, 'b> {
@@ -119,7 +119,7 @@ fn current_state(engine: &Engine, known: &ConnectorState) -> Result<Arc<Connecto
     current.filter(|it| it.defined == known.defined).ok_or_else(|| overtaken(known))
 }
 
-/// When progress was last reported.
+/// Holds the time of the last report of progress, so that reports are not too frequent.
 struct ProgressTimer(Instant);
 
 impl ProgressTimer {

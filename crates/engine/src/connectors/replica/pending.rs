@@ -1,5 +1,5 @@
-//! The events of a source's next commit. A few are appended to the log, and any more become a bulk
-//! load, so that a transaction or a snapshot may have any size.
+//! Collects the events of a source's next commit. A few are appended to the log, and any more
+//! become a bulk load, so that a transaction or a snapshot may have any size.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -21,7 +21,7 @@ const LOADED_BYTES: usize = 4 << 20;
 pub struct Pending {
     engine: Engine,
     source: Arc<ConnectorState>,
-    /// The version that has last moved the source.
+    /// This is the version of the source's last commit.
     pub moved: Version,
     pub batch: EventBatch,
     bulk: Option<Bulk>,
@@ -30,7 +30,7 @@ pub struct Pending {
 struct Bulk {
     load: Load,
     groups: Sender<PendingGroup>,
-    /// It encodes the groups, and writes them.
+    /// This thread encodes the row groups, and writes them.
     file_writer: JoinHandle<Result<LoadFiles>>,
 }
 
@@ -49,7 +49,7 @@ impl Pending {
         Ok(self.bulk.insert(bulk))
     }
 
-    /// The new definition commits with the events.
+    /// Changes an entity type's definition in the same commit as the events.
     pub fn redefine(
         &mut self,
         entity_type: &str,
@@ -81,7 +81,7 @@ impl Pending {
         Ok(())
     }
 
-    /// Gives none if other commits were in the way.
+    /// Returns the new version, or `None` if other commits were in the way.
     pub fn commit(&mut self, step: Step) -> Result<Option<Version>> {
         let batch = std::mem::take(&mut self.batch);
         let version = match self.bulk.take() {

@@ -14,7 +14,7 @@ use crate::Engine;
 use crate::captured::TypeNames;
 use crate::connectors::Report;
 
-/// So often may definitions change during a snapshot before the source pauses.
+/// The source pauses if definitions have changed during this many snapshots in a row.
 const MOST_TRIES: usize = 20;
 
 #[derive(PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl Replica<'_, '_> {
         ))
     }
 
-    /// Gives none if other commits were in the way.
+    /// Returns `None` if other commits were in the way.
     fn try_to_synchronise(&mut self, engine: &Engine) -> Result<Option<Outcome>> {
         let state = self.state.clone();
         let present = self.tables_now()?;
@@ -97,7 +97,8 @@ impl Replica<'_, '_> {
         Ok(committed?.then_some(Outcome::Committed))
     }
 
-    /// Gives the position that it has reached, or none if the snapshot may not fit the definitions there.
+    /// Reads the log up to the snapshot, and returns the position that it has reached. Returns
+    /// `None` if the snapshot may not fit the definitions at that position.
     fn read_log(
         &mut self,
         changes: &mut ChangeEvents,
@@ -139,7 +140,8 @@ impl Replica<'_, '_> {
         )))
     }
 
-    /// A table that is only no longer asked for keeps its rows, and is not among these.
+    /// Lists the tables that the database has dropped. A table that is merely no longer asked for
+    /// keeps its rows, and is not listed.
     fn dropped(&self, present: &[SourceTable]) -> Vec<Arc<FollowedTable>> {
         let is_dropped = |known: &&Arc<FollowedTable>| {
             let name = &known.table.name;
