@@ -63,7 +63,7 @@ pub struct Monitor<'a> {
     /// Whether to wait for more once there is nothing to do.
     pub follows: bool,
     /// This takes each report, and returns whether to go on.
-pub listen: &'a mut dyn FnMut(Report) -> bool,
+    pub listen: &'a mut dyn FnMut(Report) -> bool,
 }
 
 impl Monitor<'_> {
