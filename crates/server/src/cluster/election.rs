@@ -8,9 +8,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::Json;
 use axum::body::{Body, to_bytes};
-use axum::extract::{RawQuery, Request, State};
+use axum::extract::Request;
 use reprise_engine::ReplicaStatus;
 use reprise_model::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -18,8 +17,6 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{Cluster, Writer};
-use crate::http::Problem;
-use crate::service::Service;
 use crate::threads::blocking;
 
 pub const BEAT_PATH: &str = "/internal/beat";
@@ -50,26 +47,6 @@ enum BeatOutcome {
     Silence(Error),
 }
 
-/// The query is the last entry that the caller has. The answer tells nothing of the store's events.
-pub async fn beat(
-    State(service): State<Arc<Service>>,
-    RawQuery(query): RawQuery,
-) -> Result<Json<Beat>, Problem> {
-    let cluster =
-        service.cluster.as_ref().ok_or_else(|| Error::not_found("this server shares no store"))?;
-    let known = query.and_then(|it| it.parse().ok());
-    let mut news = cluster.engine.news();
-    let now = || match (cluster.known.borrow().writer == Writer::Claiming, cluster.standing()) {
-        (_, ReplicaStatus { is_writer: true, sequence, .. }) => Beat::Writer(sequence),
-        (true, _) => Beat::Claiming,
-        (false, _) => Beat::Follower,
-    };
-    if matches!(now(), Beat::Writer(sequence) if Some(sequence) == known) {
-        let _ = timeout(BEAT_INTERVAL, news.changed()).await;
-    }
-    Ok(Json(now()))
-}
-
 /// What a server remembers from one round to the next.
 struct FollowerState {
     /// The writer last gave a sign of life at this time.
@@ -81,6 +58,24 @@ struct FollowerState {
 }
 
 impl Cluster {
+    /// Answers a follower whose last entry is `last_entry`. If this server is the writer and has
+    /// nothing newer, it holds the answer back until it has, or a moment has passed.
+    pub async fn beat(&self, last_entry: Option<u64>) -> Beat {
+        let mut news = self.engine.news();
+        if matches!(self.beat_now(), Beat::Writer(sequence) if Some(sequence) == last_entry) {
+            let _ = timeout(BEAT_INTERVAL, news.changed()).await;
+        }
+        self.beat_now()
+    }
+
+    fn beat_now(&self) -> Beat {
+        match (self.known.borrow().writer == Writer::Claiming, self.standing()) {
+            (_, ReplicaStatus { is_writer: true, sequence, .. }) => Beat::Writer(sequence),
+            (true, _) => Beat::Claiming,
+            (false, _) => Beat::Follower,
+        }
+    }
+
     fn standing(&self) -> ReplicaStatus {
         self.engine.standing().expect("a cluster has a shared store")
     }

@@ -20,7 +20,7 @@ use reprise_engine::Engine;
 use reprise_model::{Error, Result};
 use tokio::sync::watch;
 
-pub use self::election::{BEAT_PATH, beat};
+pub use self::election::BEAT_PATH;
 use self::peers::Peers;
 use crate::Transport;
 use crate::threads::blocking;

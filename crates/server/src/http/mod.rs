@@ -14,7 +14,7 @@ mod subscribe;
 
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::extract::{DefaultBodyLimit, RawQuery, Request, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
@@ -22,6 +22,7 @@ use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use bytes::Bytes;
 use reprise_engine::{Scope, Status};
+use reprise_model::Error;
 
 use self::problem::Answer;
 pub use self::problem::{Problem, wrong_method};
@@ -74,7 +75,7 @@ fn unrestricted_routes() -> Router<Arc<Service>> {
 /// These need no token.
 pub fn open_routes() -> Router<Arc<Service>> {
     page::routes()
-        .route(cluster::BEAT_PATH, get(cluster::beat))
+        .route(cluster::BEAT_PATH, get(beat))
         .route("/healthz", get(async || "ok\n"))
         .route(
             "/readyz",
@@ -87,6 +88,15 @@ pub fn open_routes() -> Router<Arc<Service>> {
 
 fn json(body: impl Into<axum::body::Body>) -> Response {
     ([(CONTENT_TYPE, JSON)], body.into()).into_response()
+}
+
+/// The query string is the last entry that the calling follower has. The answer tells nothing of
+/// the store's events, which is why it needs no token.
+async fn beat(State(service): Shared, RawQuery(query): RawQuery) -> Answer {
+    let cluster =
+        service.cluster.as_ref().ok_or_else(|| Error::not_found("this server shares no store"))?;
+    let last_entry = query.and_then(|it| it.parse().ok());
+    Ok(Json(cluster.beat(last_entry).await).into_response())
 }
 
 async fn add_schema(
