@@ -54,8 +54,11 @@ impl Engine {
             (None, Some(fork)) => {
                 let main = snapshot.main_line();
                 if main.catalog().position > fork.position {
-                    notes.push(
-                    format!("the main line has got events since version {}. `reprise compare main {first}` compares with its present", fork.version));
+                    let note = format!(
+                        "the main line has got events since version {}. `reprise compare main {first}` compares with its present",
+                        fork.version
+                    );
+                    notes.push(note);
                 }
                 [self.side(main, Some(&fork.version.to_string()), shown)?, named]
             }

@@ -135,8 +135,8 @@ impl Engine {
         });
         let rows = write_records(records, export.format, out)?;
         if !head.schemas.is_empty() {
-            notices.push(
-            "the file does not hold the registered schemas. Add them to another store with `reprise schema add`".to_owned());
+            let notice = "the file does not hold the registered schemas. Add them to another store with `reprise schema add`";
+            notices.push(notice.to_owned());
         }
         Ok(Exported { rows, notices })
     }

@@ -1,4 +1,7 @@
-//! The HTTP routes. `openapi.json` describes them.
+//! Lists the HTTP routes, which `openapi.json` describes.
+//!
+//! A handler reads its request, requires a scope of the request's [`Grant`], and leaves the work to
+//! the [`Service`]. An error becomes a [`Problem`].
 
 mod arguments;
 mod compare;
@@ -57,7 +60,7 @@ pub fn routes() -> Router<Arc<Service>> {
         .layer(DefaultBodyLimit::disable())
 }
 
-/// These may show any entity type or field, so they refuse a restricted token.
+/// These routes may show any entity type or field, so they refuse a restricted token.
 fn unrestricted_routes() -> Router<Arc<Service>> {
     let guard = async |Extension(grant): Extension<Grant>, request: Request, next: Next| {
         grant.require_unrestricted("this route")?;
@@ -72,7 +75,7 @@ fn unrestricted_routes() -> Router<Arc<Service>> {
         .route_layer(from_fn(guard))
 }
 
-/// These need no token.
+/// These routes need no token.
 pub fn open_routes() -> Router<Arc<Service>> {
     page::routes()
         .route(cluster::BEAT_PATH, get(beat))

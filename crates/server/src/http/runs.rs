@@ -1,4 +1,7 @@
-//! Starting, steering and watching replays.
+//! Starts, steers and watches replays.
+//!
+//! A run outlives the request that starts it. It continues on a thread of its own, and holds one of
+//! the server's streams until it ends.
 
 use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
@@ -29,11 +32,9 @@ pub async fn start(
         ))
         .into());
     }
-    let (resumed, turn, own) = (
-        Arguments::new(query, &["resume"])?.one::<String>("resume")?,
-        service.admit(grant, Work::Paced).await?,
-        service.clone(),
-    );
+    let resumed = Arguments::new(query, &["resume"])?.one::<String>("resume")?;
+    let turn = service.admit(grant, Work::Paced).await?;
+    let own = service.clone();
     let starting = service.call_for(grant, move |engine| {
         let spec: Spec = json_body(&body)?;
         let setting = Setting {
@@ -42,16 +43,19 @@ pub async fn start(
             output: Box::new(std::io::sink()),
             open_store: open_target,
         };
-        own.access.check_replay(&resumed.as_ref().map_or(Ok(spec.clone()), |name| {
-            setting.runs.spec(name).map(|kept| kept.resumed(spec.clone()))
-        })?)?;
+        let effective = match &resumed {
+            Some(name) => setting.runs.spec(name)?.resumed(spec.clone()),
+            None => spec.clone(),
+        };
+        own.access.check_replay(&effective)?;
         let run = match resumed {
             Some(name) => Run::resume(&name, spec, setting)?,
             None => Run::start(spec, setting)?,
         };
         let status = run.status();
         std::thread::spawn(move || {
-            let (_held, name) = (turn, run.status().name);
+            let _held = turn;
+            let name = run.status().name;
             match run.finish(|_| ()) {
                 Ok(status) => tracing::info!(
                     name,
@@ -117,7 +121,8 @@ pub async fn steer(
     body: Bytes,
 ) -> Answer {
     grant.require(Scope::Admin)?;
-    let (name, command) = (in_path(name)?, json_body::<Steering>(&body)?.command.parse()?);
+    let name = in_path(name)?;
+    let command = json_body::<Steering>(&body)?.command.parse()?;
     service.call(move |engine| engine.runs().control(&name, command)).await?;
     Ok(StatusCode::ACCEPTED.into_response())
 }
