@@ -3,7 +3,7 @@
 import type { ComponentChildren, JSX } from "preact";
 import type { Cell } from "./api";
 import { text, time } from "./format";
-import { link } from "./route";
+import { link, pinnedVersion } from "./route";
 import { t } from "./words";
 
 interface CardProps {
@@ -47,6 +47,7 @@ export function Empty({ children, command }: { children: string; command?: strin
 }
 
 export function NoEvents(): JSX.Element {
+  if (pinnedVersion.value !== undefined) return <Empty>{t("This version has no events.")}</Empty>;
   return (
     <Empty command="reprise import orders.csv --entity-type orders --entity-id order_id --time updated_at">
       {t("The store has no events yet. Import a file, or send some to /v1/events.")}

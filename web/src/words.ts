@@ -267,6 +267,7 @@ const CHINESE = {
   "Pin this version": "固定此版本",
   "The newest is {}.": "最新版本是 {}。",
   Unpin: "取消固定",
+  "This version has no events.": "此版本没有事件。",
 };
 
 export const language = signal(

@@ -53,6 +53,16 @@ test("a case is a sequence of calls, with the failing one marked", async (t) => 
   await choose(page, server.write("unseen.case", `case = 1\nfails_when = "status = 418"\n${CALLS}`));
   await shows(card(page, "unseen.case"), "No recorded answer fails.");
   await lists(failing(page), []);
+
+  // In a long case, the last payment alone calls the gateway twice.
+  const charge = '[[event]]\ncall = "POST /charges"\ndependency = "gateway"\n';
+  const payments = many(2000, (at) => `[[event]]\ncall = "POST /pay"\nentity_id = "O${at}"\n${charge}`);
+  const twice = "count(dependency) OVER (PARTITION BY entity_id) > 1";
+  await choose(
+    page,
+    server.write("long.case", `case = 1\nfails_when = "${twice}"\n${payments.join("")}${charge}`),
+  );
+  await shows(card(page, "long.case"), /it fails at step 2000\..*1–50 of 4,001/);
 });
 
 test("a case that the command has written opens", async (t) => {
@@ -70,7 +80,7 @@ test("a case that the command has written opens", async (t) => {
 test("a case's condition cannot write, and a file that is no case is refused", async (t) => {
   const server = await serve(t);
   const page = await open(t, server, "cases");
-  const condition = "true) AS fails, 1 AS step) AS a; CREATE TAG taken; SELECT 1 FROM (SELECT (true";
+  const condition = "true) AS fails FROM recorded) SELECT 1; CREATE TAG taken; WITH judged AS (SELECT (true";
   await choose(page, server.write("sly.case", `case = 1\nfails_when = "${condition}"\n${CALLS}`));
   await shows(page.getByRole("alert"), "could hold a second statement");
   assert.deepEqual(await server.sql("SELECT name FROM system.tags"), []);

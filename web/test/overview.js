@@ -87,5 +87,5 @@ test("one event in the year 1 does not flatten the chart", async (t) => {
   await fits(page, "outlier");
   await follow(chart, "Draw them too");
   await shows(chart, "Events drawn: 11");
-  await draws(chart, /\|9\d\d\|/);
+  await draws(chart, /\|1000\|/);
 });

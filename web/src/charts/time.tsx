@@ -24,6 +24,11 @@ export interface Plot {
   yLabel?: string;
 }
 
+interface Scaled {
+  scale: uPlot.Scale;
+  ticks: uPlot.Axis;
+}
+
 function stamp(seconds: number): { date: string; clock: string } {
   const [date = "", clock = ""] = new Date(Math.round(seconds * 1000)).toISOString().split(/[TZ]/);
   return { date, clock };
@@ -50,18 +55,28 @@ const TICKS_BY_YEARS = [1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000].ma
   (years) => years * YEAR_SECONDS,
 );
 
+/** uPlot counts its steps from 1970, and round years are easier to read. */
+function roundYears(_: uPlot, _axis: number, low: number, high: number, step: number): number[] {
+  const yearZero = -1970 * YEAR_SECONDS;
+  const first = yearZero + Math.ceil((low - yearZero) / step) * step;
+  return Array.from({ length: Math.floor((high - first) / step) + 1 }, (_, at) => first + at * step);
+}
+
 function yearTicks(_: uPlot, ticks: number[]): string[] {
   return ticks.map((seconds) => String(Math.round(1970 + seconds / YEAR_SECONDS)));
 }
 
 /** Gives the scale and the ticks for some times. `halfBar` is the least margin on each side. */
-function timeAxis(times: (number | null)[], halfBar = 0): { scale: uPlot.Scale; ticks: uPlot.Axis } {
+function timeAxis(times: (number | null)[], halfBar = 0): Scaled {
   const { low, high } = axisOver(times.filter((time) => time !== null));
   // uPlot would stretch a single time over years, so the margins are set here.
   const margin = high > low ? Math.max((high - low) * 0.04, halfBar, 0.002) : 2;
   const range = (): [number, number] => (low <= high ? [low - margin, high + margin] : [0, 1]);
   if (high - low < 100 * YEAR_SECONDS) return { scale: { time: true, range }, ticks: { values: timeTicks } };
-  return { scale: { time: false, range }, ticks: { incrs: TICKS_BY_YEARS, values: yearTicks } };
+  return {
+    scale: { time: false, range },
+    ticks: { incrs: TICKS_BY_YEARS, splits: roundYears, values: yearTicks },
+  };
 }
 
 function widthOfLabels(_: uPlot, labels: string[] | null): number {
@@ -93,16 +108,22 @@ function halfBarOf({ kind, x }: Plot): number {
   return axisOver(x.values.slice(1).map((value, at) => value - Number(x.values[at]))).low * 0.6;
 }
 
-const NUMBER_AXIS: { scale: uPlot.Scale; ticks: uPlot.Axis } = {
-  scale: { range: (_, low, high) => uPlot.rangeNum(Math.min(low, 0), Math.max(high, 0), 0.1, true) },
-  ticks: { values: (_, ticks) => ticks.map(tick) },
-};
+/** Counts get no ticks between whole numbers. */
+function numberAxis(values: (number | null)[]): Scaled {
+  const areWhole = values.every((value) => value === null || Number.isInteger(value));
+  const label = (value: number): string => (areWhole && !Number.isInteger(value) ? "" : tick(value));
+  return {
+    scale: { range: (_, low, high) => uPlot.rangeNum(Math.min(low, 0), Math.max(high, 0), 0.1, true) },
+    ticks: { values: (_, ticks) => ticks.map(label) },
+  };
+}
 
 function options(plot: Plot, width: number): uPlot.Options {
   const line = { stroke: styled("--line"), width: 1 };
   const axis = { stroke: styled("--quiet"), grid: line, ticks: line, labelFont: "12px system-ui" };
   const x = timeAxis(plot.x.values, halfBarOf(plot));
-  const y = plot.kind === "points" ? timeAxis(plot.series.flatMap(({ values }) => values)) : NUMBER_AXIS;
+  const values = plot.series.flatMap((series) => series.values);
+  const y = plot.kind === "points" ? timeAxis(values) : numberAxis(values);
   return {
     width,
     height: HEIGHT,

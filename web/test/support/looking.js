@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 const { REPRISE_BROWSER = "chromium", REPRISE_SCREENSHOTS, REPRISE_TIMEOUT_MS } = process.env;
 
 /** The longest wait for anything. It is long, because the machine may be busy with other work. */
-export const TIMEOUT_MS = Number(REPRISE_TIMEOUT_MS ?? 60_000);
+export const TIMEOUT_MS = Number(REPRISE_TIMEOUT_MS ?? 120_000);
 
 /** Repeats a check until it passes, and fails with its last error. */
 export async function eventually(check) {

@@ -10,6 +10,8 @@ import type { Step } from "./file";
 
 type RunColumn = [name: string, type: "BIGINT" | "VARCHAR", value: (step: Step) => Cell | undefined];
 
+const INDEX: RunColumn = ["step", "BIGINT", (step) => step.index];
+
 /** These are the columns of a run that a recording can fill. */
 const RUN_COLUMNS: RunColumn[] = [
   ["sequence", "BIGINT", (step) => step.sequence],
@@ -43,20 +45,17 @@ function withIdsOfCauses(steps: Step[]): Step[] {
 export async function meeting(signal: AbortSignal, condition: string, steps: Step[]): Promise<number[]> {
   // The server gets only the columns that the condition names, as bodies can be large.
   const used = RUN_COLUMNS.filter(([name]) => new RegExp(`\\b${name}\\b`, "i").test(condition));
-  const parameters: Cell[] = [];
-  const placeOf = (value: Cell | undefined, type: string): string => {
-    parameters.push(value ?? null);
-    return `CAST($${parameters.length} AS ${type})`;
-  };
-  const rowOf = (step: Step): string =>
-    [step.index, ...used.map(([, type, value]) => placeOf(value(step), type))].join(", ");
-  const rows = withIdsOfCauses(steps).map((step) => `(${rowOf(step)})`);
-  const names = ["step", ...used.map(([name]) => name)];
-  const query = `SELECT step FROM (
-      SELECT step, (\n${condition}\n) AS fails FROM (VALUES ${rows.join(", ")}) AS recorded (${names.join(", ")})
-    ) AS judged WHERE fails ORDER BY step`;
+  const columns = [INDEX, ...used];
+  const rows = withIdsOfCauses(steps).map((step) => columns.map(([, , value]) => value(step) ?? null));
+  const selected = columns.map(
+    ([name, type], at) => `CAST(json_value(item, '$[${at}]') AS ${type}) AS "${name}"`,
+  );
+  const query = `WITH items AS (SELECT unnest(steps) AS item FROM (SELECT $1 AS steps) AS given),
+    recorded AS (SELECT ${selected.join(", ")} FROM items),
+    judged AS (SELECT step, (\n${condition}\n) AS fails FROM recorded)
+    SELECT step FROM judged WHERE fails ORDER BY step`;
   if (!onlyReads(query)) throw new Error(t("It has a semicolon, so it could hold a second statement."));
-  return (await sql(signal, query, parameters)).rows.map(([step]) => Number(step));
+  return (await sql(signal, query, [JSON.stringify(rows)])).rows.map(([step]) => Number(step));
 }
 
 /** A case that has accepted a fix expects another status than the one that was recorded. */
