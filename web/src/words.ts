@@ -268,6 +268,7 @@ const CHINESE = {
   "The newest is {}.": "最新版本是 {}。",
   Unpin: "取消固定",
   "This version has no events.": "此版本没有事件。",
+  Sequence: "序号",
 };
 
 export const language = signal(

@@ -82,7 +82,7 @@ export function Timeline({ events, late }: { events: Events; late: Set<number> }
   const { order, page, rejected } = events;
   const isNumbered = order === "shard_sequence";
   const number: Column<Row> = {
-    title: "shard_sequence",
+    title: t("Sequence"),
     cell: (row) => text(row.shard_sequence),
     style: "number",
   };
