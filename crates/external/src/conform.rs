@@ -1,4 +1,5 @@
-//! Gives a file's columns the types that its table has now.
+//! A table's schema changes while its files stay as they were written. This module gives a file's
+//! columns the types that its table has now.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use reprise_model::{Error, Result};
 
 pub const UTC: &str = "+00:00";
 
-/// The fields as queries see them: free to be NULL, without metadata, and with times in `zone`.
+/// Returns the fields as queries see them: nullable, without metadata, and with times in `zone`.
 pub fn plain(fields: &Fields, zone: &str) -> Fields {
     fields.iter().map(|field| plain_field(field, zone)).collect()
 }
@@ -38,10 +39,10 @@ fn plain_field(field: &Field, zone: &str) -> Field {
 /// Where a file has the values of a column, or of a part of one.
 #[derive(Clone)]
 pub enum Origin {
-    /// They are stored under `name`, and are NULL if the file is too old to have it. The `parts`
-    /// are a struct's members, a list's item, or a map's key and value.
+    /// The values are stored under `name`, and are NULL if the file is too old to have it. The
+    /// `parts` are a struct's members, a list's item, or a map's key and value.
     Stored { name: String, parts: Vec<Origin> },
-    /// The file lacks them, and every row has the one value of this array.
+    /// The file lacks the values, and every row has the one value of this array.
     Constant(ArrayRef),
 }
 
@@ -121,7 +122,7 @@ pub fn parts_of(data_type: &DataType) -> Vec<&Field> {
     }
 }
 
-/// Fails for a value that does not fit the type.
+/// Casts values, and fails for one that does not fit the type.
 pub fn cast(values: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let DataType::Timestamp(unit, Some(_)) = to else {

@@ -1,4 +1,5 @@
-//! Reads a Parquet file by ranges.
+//! This module reads a Parquet file by byte ranges, so that only its footer and the wanted columns
+//! are fetched.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use crate::damaged;
 use crate::table::Batches;
 
 const BATCH_ROWS: usize = 8192;
-/// Most footers then take one request.
+/// Fetching this much of a file's end gets most footers in one request.
 const FOOTER_BYTES: usize = 64 << 10;
 
 pub type Builder = ParquetRecordBatchStreamBuilder<DataFile>;
@@ -38,7 +39,8 @@ impl DataFile {
         self.open_with_nanoseconds(|_| Vec::new()).await
     }
 
-    /// INT96 times come in microseconds, except in the columns whose names `choose` gives.
+    /// Opens the file. INT96 times come in microseconds, except in the columns whose names `choose`
+    /// gives.
     pub async fn open_with_nanoseconds(
         &self,
         choose: impl FnOnce(&Fields) -> Vec<String>,
@@ -64,7 +66,7 @@ impl DataFile {
         opening.await.map_err(|error| self.explain(error))
     }
 
-    /// Those of the named columns that it has.
+    /// Opens the file for those of its columns that are wanted.
     pub async fn open_columns(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Builder> {
         Ok(project(self.open().await?, is_wanted))
     }

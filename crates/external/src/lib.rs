@@ -1,7 +1,7 @@
-//! Internal to Reprise: use `reprise-db` instead.
+//! This crate is internal to Reprise. Use `reprise-db` instead.
 //!
-//! Reads the Iceberg, Delta Lake and Hudi tables that other systems write, at any of their versions.
-//! Each format names the features that it can read, and refuses all others.
+//! It reads the Iceberg, Delta Lake and Hudi tables that other systems write, at any of their
+//! versions. Each format names the features that it can read, and refuses all others.
 
 mod conform;
 mod data_file;
@@ -22,19 +22,19 @@ pub use self::table::Table;
 
 #[derive(Default)]
 pub struct Bounds {
-    /// By default the newest version.
+    /// The version to read. The default is the newest.
     pub as_of: Option<AsOf>,
-    /// A time or a version: only the rows that were written since.
+    /// With a time or a version here, only the rows that were written since then are read.
     pub changes_after: Option<String>,
 }
 
 pub enum AsOf {
-    /// As the table's format spells it.
+    /// A version, as the table's format spells it.
     Version(String),
     Time(BusinessTime),
 }
 
-/// Reads a version's metadata. Its times come in `zone`.
+/// Reads the metadata of a version. The table's times come in `zone`.
 pub async fn open(table: &ExternalTable, bounds: &Bounds, zone: &Zone) -> Result<Table> {
     let opening = async {
         let location: Location = table.location.parse()?;
@@ -67,7 +67,8 @@ fn nothing_by(time: BusinessTime, zone: &Zone) -> Error {
     Error::not_found(format!("it keeps no version from as early as {}", zone.format(time)))
 }
 
-/// A table's metadata could name any file, and a server's client may have been allowed only these.
+/// Returns a file's name within the table's folder, and refuses a file outside it. A table's
+/// metadata could name any file, and a server's client may have been allowed only that folder.
 fn name_within(url: &str, folder: &Location) -> Result<String> {
     let name = url.parse::<Location>()?.within(folder);
     name.ok_or_else(|| unsupported(format!("a file outside its folder, {}", quote(url))))

@@ -1,4 +1,5 @@
-//! One version of a table, as the query engine reads it.
+//! A [`Table`] is one version of a table in any format, as the query engine reads it. Each format
+//! only has to supply its columns and its [`Part`]s.
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,7 +24,8 @@ pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// A share of the rows, such as one file.
 pub trait Part: Send + Sync {
-    /// Gives these columns by their stored names, in any order. One that it leaves out is NULL.
+    /// Reads these columns by their stored names, in any order. A column that it leaves out is
+    /// NULL.
     fn read(self: Arc<Self>, columns: Fields) -> Batches;
 }
 
@@ -50,7 +52,7 @@ impl Table {
         &self.shown
     }
 
-    /// `schema` has [`Self::fields`], perhaps under other names.
+    /// Offers the table to queries. `schema` must have [`Self::fields`], perhaps under other names.
     pub fn into_provider(self, schema: SchemaRef) -> Arc<dyn TableProvider> {
         Arc::new(Reading { schema, table: self })
     }

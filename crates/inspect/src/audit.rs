@@ -1,4 +1,5 @@
-//! What looks wrong in the way that events arrived.
+//! An audit looks for faults in the way that events arrived, such as gaps and repeats in their
+//! numbers, clocks that go back, and conflicts. Each check is a query.
 
 use std::sync::Arc;
 
@@ -11,8 +12,9 @@ use crate::table::{self, Row, whole};
 
 const COMMON: &str = "entity_type, source_system, _version, record_time, position";
 
-/// Each event that its producer numbered within its entity, beside the one before. Bit 2 of
-/// `_flags` says that the store gave the number, which fills a gap and tells nothing of clocks.
+/// This query puts each event that its producer numbered within its entity beside the one before.
+/// Bit 2 of `_flags` says that the store gave the number, which fills a gap and tells nothing of
+/// clocks.
 const BY_ENTITY: &str = "
     SELECT * FROM (
         SELECT *, 'shard_sequence of ' || entity_id AS series, shard_sequence AS number, true AS is_dense,
@@ -22,8 +24,9 @@ const BY_ENTITY: &str = "
         WINDOW entity AS (PARTITION BY entity_type, entity_id ORDER BY shard_sequence, position))
     WHERE _flags & 2 = 0";
 
-/// The same for `global_sequence`, and bit 1. Sources that hardly repeat each other's numbers share
-/// a counter. Numbers that seldom follow each other, such as Snowflake ids, have no gaps to speak of.
+/// This query does the same for `global_sequence`, with bit 1. Sources that hardly repeat each
+/// other's numbers share a counter. Numbers that seldom follow each other, such as Snowflake ids,
+/// have no gaps to speak of.
 const BY_COUNTER: &str = "
     WITH numbered AS (SELECT * FROM current_events WHERE _flags & 1 = 0),
     overlap AS (
@@ -54,14 +57,14 @@ pub struct Audited {
     pub notes: Vec<String>,
 }
 
-/// All of one kind, in one entity type and from one source.
+/// All faults of one kind, in one entity type and from one source.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Finding {
     pub kind: String,
     pub entity_type: String,
     pub source: Value,
     pub count: i64,
-    /// The first, in words.
+    /// The first of the faults, in words.
     pub example: String,
 }
 
@@ -69,13 +72,13 @@ pub struct Finding {
 pub struct SourceLateness {
     pub source: Value,
     pub events: i64,
-    /// From business time to record time: the median, the 99th percentile and the most.
+    /// The seconds from business time to record time: the median, the 99th percentile and the most.
     pub seconds: Vec<Value>,
 }
 
 struct Check {
     kind: &'static str,
-    /// It has the [`COMMON`] columns.
+    /// The table or subquery that is checked. It must have the [`COMMON`] columns.
     from: String,
     condition: String,
     count: &'static str,
@@ -144,7 +147,7 @@ fn rejections(entity_type: &str) -> Check {
 
 struct Auditor<'a> {
     session: &'a Session,
-    /// Which events are reported. `$1` is the entity type.
+    /// The condition that picks the events to report. `$1` is the entity type.
     scope: String,
     entity_type: &'a str,
 }

@@ -1,4 +1,4 @@
-//! For each field of an entity, the event that gave it its value.
+//! Blame finds, for each field of an entity, the event that gave the field its value.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -68,7 +68,7 @@ pub async fn blame(session: &Session, entity_type: &str, entity_id: &str) -> Res
     session.answer(with_events(fields, events, entity_id).map_err(from_engine)?).await
 }
 
-/// The last state, and by field what set it.
+/// Folds an entity's events, and returns the last state and the setter of each field.
 fn setters(lives: &Lives, life: &[Held]) -> EngineResult<(State, BTreeMap<usize, Setter>)> {
     let life = &life[..life.iter().take_while(|held| lives.has_happened(held)).count()];
     // A list only grows, so its length and its end tell whether it has changed.

@@ -1,6 +1,7 @@
-//! Internal to Reprise: use `reprise-db` instead.
+//! This crate is internal to Reprise. Use `reprise-db` instead.
 //!
-//! Questions about a store's past: why a result changed, how two lines differ, who set a field, and what looks wrong.
+//! It answers questions about a store's past: why a result changed, how two lines differ, who set a
+//! field, and what looks wrong.
 
 mod audit;
 mod blame;

@@ -1,4 +1,5 @@
-//! Some entities' events, ready to be folded one by one.
+//! This module holds some entities' events in memory, so that they can be folded one by one, also
+//! with some of them left out.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,7 +24,7 @@ pub struct Held {
 pub struct Lives {
     table: FoldedTable,
     pub fold: RowFold,
-    /// By entity id, in entity order.
+    /// The events of each entity id, in entity order.
     pub events: BTreeMap<String, Vec<Held>>,
 }
 

@@ -1,4 +1,5 @@
-//! A whole result, held in memory.
+//! This module runs a query and holds its whole result in memory, as rows of values. It also has
+//! the helpers that compare and build such values.
 
 use bigdecimal::BigDecimal;
 use datafusion::logical_expr::LogicalPlan;
@@ -36,7 +37,8 @@ pub async fn run(session: &Session, plan: LogicalPlan) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// Equal for equal values, also if a field has gained decimal places between two versions.
+/// Makes a text that is equal for equal values, also if a field has gained decimal places between
+/// two versions.
 pub fn key<'a>(values: impl IntoIterator<Item = &'a Value>) -> String {
     let spell = |value: &Value| match value {
         Value::Decimal(digits) if digits.contains('.') => {

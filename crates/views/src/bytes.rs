@@ -1,4 +1,6 @@
-//! Numbers and byte strings in stored values. What is read has passed a checksum.
+//! This module writes and reads the numbers and byte strings in stored values.
+//!
+//! Reading never fails, because the bytes have already passed a checksum.
 
 use smallvec::SmallVec;
 
@@ -6,7 +8,7 @@ pub trait Put {
     fn put_byte(&mut self, byte: u8);
     fn put_all(&mut self, bytes: &[u8]);
 
-    /// Seven bits in each byte, with the sign in the lowest.
+    /// Writes a zigzag varint, which has seven bits in each byte and the sign in the lowest bit.
     fn put_number(&mut self, number: i64) {
         let mut rest = ((number << 1) ^ (number >> 63)) as u64;
         while rest >= 0x80 {
@@ -52,7 +54,7 @@ pub fn of_numbers(numbers: &[i64]) -> Vec<u8> {
     bytes
 }
 
-/// The bytes that are left.
+/// A cursor over a stored value. It holds the bytes that have not been read yet.
 pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {

@@ -1,7 +1,9 @@
-//! How a view's rows changed between two moments: commit by commit, or all in all.
+//! This module computes how a view's rows changed between two moments, either commit by commit or
+//! as one net change.
 //!
-//! Its definition may have changed too, or that of a field. Then the commit which did that takes the
-//! old rows away and adds the new, all in the columns that the view has at the end.
+//! The definition of the view or of a field may have changed in between. The commit that changed it
+//! then retracts the old rows and adds the new ones, all in the columns that the view has at the
+//! end.
 
 use std::sync::Arc;
 
@@ -23,12 +25,12 @@ use crate::views::Views;
 pub struct Difference<'a> {
     views: &'a Views,
     snapshot: &'a Snapshot,
-    /// The view at the end.
+    /// The plan that the view has at the end.
     plan: &'a Arc<Plan>,
     collected: Results,
 }
 
-/// The view's columns, then `_change_type` and `_commit_version`.
+/// Decodes changelog entries into the view's columns, `_change_type` and `_commit_version`.
 pub fn columns(plan: &Plan, entries: &[Key]) -> Result<Vec<ArrayRef>> {
     let mut columns = plan.row_codec.decode(entries.iter().map(|entry| row_of(entry)))?;
     columns.push(texts(entries, |entry| if sign_of(entry) > 0 { "insert" } else { "delete" }));
@@ -49,6 +51,7 @@ impl<'a> Difference<'a> {
         Self { views, snapshot, plan, collected: Results::default() }
     }
 
+    /// Lists the net change between two moments, as if the last commit had made all of it.
     pub fn all_in_all(mut self, begin: Moment, end: Moment) -> Result<Listing> {
         let snapshot = self.snapshot;
         let old_plan = self.plan_at(begin.version)?;
@@ -62,6 +65,7 @@ impl<'a> Difference<'a> {
         Ok(Listing::all(&self.collected.changelog, CHANGELOG))
     }
 
+    /// Lists the changes of each commit after a version, through `end`.
     pub fn by_commit(mut self, mut after: Version, end: Moment) -> Result<Listing> {
         let snapshot = self.snapshot;
         let views = self.views;
@@ -130,7 +134,7 @@ impl<'a> Difference<'a> {
         })
     }
 
-    /// Each row comes with its commit and its sign.
+    /// Collects rows of the plan `from`. `changes` holds each row's commit and sign.
     fn add(&mut self, from: &Plan, columns: &[ArrayRef], changes: &[(Version, i64)]) -> Result<()> {
         let conform = |field: &FieldRef| {
             let same = from

@@ -1,4 +1,5 @@
-//! What flows between operators.
+//! Operators pass each other batches of weighted rows. An insert has the weight 1 and a retraction
+//! -1, so a correction is a retraction followed by an insert.
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{cast, concat, take_arrays};
@@ -8,19 +9,19 @@ use reprise_model::{Error, Result};
 
 use crate::codec::Codec;
 
-/// Rows that are added or taken away, in the order of their causes. After any prefix of them no row
-/// is there a negative number of times. If there are no rows, there may be no columns either.
+/// Rows that are added or retracted, in the order of their causes. After any prefix of them, no row
+/// has a negative count. A batch without rows may also lack its columns.
 #[derive(Clone, Default)]
 pub struct Changes {
     pub columns: Vec<ArrayRef>,
-    /// How many times each row is added, or if negative taken away.
+    /// How many times each row is added. A negative weight retracts the row.
     pub weights: Vec<i64>,
     /// The position of the event that made each change.
     pub causes: Vec<i64>,
 }
 
 impl Changes {
-    /// So many rows, each added once and by no event.
+    /// Makes a batch of `count` rows that are each added once, with no event as their cause.
     pub fn added(columns: Vec<ArrayRef>, count: usize) -> Self {
         Self { columns, weights: vec![1; count], causes: vec![0; count] }
     }
@@ -33,7 +34,7 @@ impl Changes {
         }
     }
 
-    /// The rows without their weights. The cast gives times the zone of the schema.
+    /// Drops the weights and the causes. The cast gives times the zone of the schema.
     pub fn into_batch(self, schema: &SchemaRef) -> Result<RecordBatch> {
         let options = RecordBatchOptions::new().with_row_count(Some(self.len()));
         let columns = self.columns.iter().zip(schema.fields());
@@ -46,7 +47,7 @@ impl Changes {
             .map_err(Error::bug)
     }
 
-    /// The changes that take these back.
+    /// Returns the changes that reverse these.
     pub fn undone(&self) -> Result<Self> {
         let reversed = self.take((0..self.len() as u32).rev().collect())?;
         let weights = reversed.weights.iter().map(|weight| -weight).collect();
@@ -78,7 +79,8 @@ impl Changes {
         }
     }
 
-    /// Adds up the changes to equal rows that have the same `tag`. A sum takes the last one's place.
+    /// Adds up the changes to equal rows that have the same `tag`. Each sum takes the place of its
+    /// last change.
     pub fn net(mut self, tag: impl Fn(&Self, usize) -> i64) -> Result<Self> {
         if self.weights.iter().all(|weight| *weight > 0) {
             return Ok(self);
@@ -96,7 +98,7 @@ impl Changes {
         self.take((0..self.len() as u32).filter(|row| self.weights[*row as usize] != 0).collect())
     }
 
-    /// All of them, in the order of their causes. Changes with one cause keep their order.
+    /// Merges batches in the order of their causes. Changes with the same cause keep their order.
     pub fn merge(parts: impl IntoIterator<Item = Self>) -> Result<Self> {
         let mut parts: Vec<Self> = parts.into_iter().filter(|part| !part.is_empty()).collect();
         let merged = if parts.len() <= 1 {

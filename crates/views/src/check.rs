@@ -1,4 +1,5 @@
-//! Checks of the views' stored state.
+//! The stored state of views is checked in two ways: by its checksums, and by comparing it with a
+//! rebuild from the log.
 
 use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
@@ -12,18 +13,18 @@ use crate::results::{FAILURES, LATE, Results};
 use crate::rows::Rows;
 use crate::views::Views;
 
-/// Something wrong with a view's stored state.
+/// A fault in a view's stored state.
 pub struct Damage {
     pub error: Error,
     fingerprint: String,
 }
 
 impl Views {
-    /// Verifies the checksums of the state snapshots. Those that no view uses may be of another
-    /// release, and are never read.
+    /// Verifies the checksums of the state snapshots. It skips those that no view uses, since they
+    /// may come from another release and are never read.
     pub fn verify(&self, snapshot: &Snapshot) -> Result<Vec<Damage>> {
         let used = self.used_fingerprints(snapshot);
-        // A branch's snapshot is no damage once the main line has dropped a run that it lists.
+        // The main line may have dropped a run that a branch's snapshot lists, which is no damage.
         let is_checked = |it: &str| used.contains(it) && fingerprint::branch(it).is_none();
         let found = self.snapshots.verify(is_checked)?;
         Ok(found.into_iter().map(|(fingerprint, error)| Damage { error, fingerprint }).collect())
@@ -62,7 +63,7 @@ impl Views {
     }
 }
 
-/// Of the rows in any order, the late events, and whether it has failed.
+/// Hashes the late events and the rows, whatever their order, and says whether the view has failed.
 fn digest(plan: &Plan, results: &Results, moment: Moment) -> Result<(u128, bool)> {
     let mut digest = 0;
     for rows in Rows::whole(plan, results) {

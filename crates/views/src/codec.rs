@@ -1,4 +1,4 @@
-//! Rows as bytes that sort as the rows do, in Arrow's row format.
+//! A codec turns rows into bytes that sort as the rows do, using Arrow's row format.
 
 use std::sync::Arc;
 
@@ -14,11 +14,11 @@ pub struct Codec {
     types: Vec<DataType>,
 }
 
-/// No row's bytes are the start of another's.
+/// A batch of encoded rows. No row's bytes are a prefix of another's.
 pub struct Encoded(Option<BinaryArray>);
 
 impl Encoded {
-    /// Of all rows together.
+    /// Returns the size of all rows together.
     pub fn bytes(&self) -> usize {
         self.0.as_ref().map_or(0, |rows| rows.value_data().len())
     }
@@ -54,7 +54,7 @@ impl Codec {
         self.types.len()
     }
 
-    /// Reads as many columns as it has types.
+    /// Encodes the first [`Self::width`] columns, and ignores any others.
     pub fn encode(&self, columns: &[ArrayRef]) -> Result<Encoded> {
         let plain = |(column, data_type): (&ArrayRef, &DataType)| {
             relabel(&cast(column, data_type)?, &without_maps(data_type))

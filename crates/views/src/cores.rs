@@ -1,4 +1,5 @@
-//! Spreads the work of a large step over all cores.
+//! This module spreads the work of a large step over all cores. A small step stays on its own
+//! thread.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -6,7 +7,7 @@ use std::sync::LazyLock;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-/// Less work than that of so many rows is not worth another thread's waking up.
+/// Waking another thread is not worth it for fewer rows than this.
 pub const LEAST_ROWS: usize = 8192;
 /// An expression is computed by recursion, and may be as deep as the limits of SQL allow.
 const STACK_BYTES: usize = 64 << 20;
@@ -14,14 +15,14 @@ const STACK_BYTES: usize = 64 << 20;
 static POOL: LazyLock<Option<ThreadPool>> =
     LazyLock::new(|| ThreadPoolBuilder::new().stack_size(STACK_BYTES).build().ok());
 
-/// Divides so many rows among the cores, if that is worth it.
+/// Divides a number of rows into a range for each core, or into fewer ranges if the rows are few.
 pub fn parts(rows: usize) -> Vec<Range<usize>> {
     let pool = (rows >= LEAST_ROWS).then(|| POOL.as_ref()).flatten();
     let count = pool.map_or(1, ThreadPool::current_num_threads).min(rows / (LEAST_ROWS / 2)).max(1);
     (0..count).map(|part| rows * part / count..rows * (part + 1) / count).collect()
 }
 
-/// The results come in the order of the items.
+/// Applies `work` to each item, in parallel if `is_large`. The results keep the order of the items.
 pub fn map<T: Send, R: Send>(
     items: Vec<T>,
     is_large: bool,

@@ -1,4 +1,4 @@
-//! What has to be checked and built around creating, replacing and dropping a view.
+//! This module does the checking and building that creating, replacing and dropping a view need.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,12 +15,13 @@ use crate::{failures, fingerprint};
 pub struct Built {
     pub rows: i64,
     pub late_events: i64,
-    /// Why it cannot be read.
+    /// Why the view cannot be read, if it has failed.
     pub failure: Option<Error>,
 }
 
 impl Views {
-    /// Checks that a view can be kept, and that those which read the one it replaces still can.
+    /// Checks that a view can be kept incrementally, and that the views which read the one that it
+    /// replaces still can.
     pub fn check_definition(&self, snapshot: &Snapshot, view: &Arc<View>) -> Result<()> {
         self.plan_pending(snapshot, view).map(drop)
     }
@@ -97,7 +98,8 @@ impl Views {
         snapshot.catalog().views().filter(reads).collect()
     }
 
-    /// Those of every line. A branch may also go on from the main line's state of its plan.
+    /// Lists the fingerprints of the views of every line. A branch may continue from the main
+    /// line's state of its plan, so that fingerprint counts as used too.
     pub(crate) fn used_fingerprints(&self, snapshot: &Snapshot) -> BTreeSet<String> {
         let mut used = BTreeSet::new();
         for line in snapshot.branches().into_iter().chain([snapshot.main_line()]) {

@@ -1,4 +1,5 @@
-//! The events at which a view's rows could not be computed.
+//! A row that cannot be computed is recorded as a failure of the event that caused it. This module
+//! turns those records into the rows of `view_errors(…)`, and into the error that a reader gets.
 
 use std::sync::Arc;
 
@@ -23,7 +24,8 @@ fn position_and_message(key: &[u8]) -> (i64, &str) {
     (position, std::str::from_utf8(message).unwrap_or_default())
 }
 
-/// A row that needs no event has none of the headers.
+/// Decodes failures into the columns of `view_errors(…)`. The headers are NULL for a row that no
+/// event caused.
 pub fn columns(snapshot: &Snapshot, plan: &Plan, keys: &[Key]) -> Result<Vec<ArrayRef>> {
     let positions: Vec<i64> = keys.iter().map(|key| position_and_message(key).0).collect();
     let events = feed::headers_at(snapshot, plan, &HEADERS, &Zone::UTC, positions.clone())?;
@@ -37,7 +39,7 @@ pub fn columns(snapshot: &Snapshot, plan: &Plan, keys: &[Key]) -> Result<Vec<Arr
     Ok(columns)
 }
 
-/// Why the view cannot be read, if it cannot.
+/// Returns the earliest failure, which is why the view cannot be read.
 pub fn first(snapshot: &Snapshot, plan: &Plan, results: &Results) -> Result<Option<Error>> {
     let mut first: Option<Key> = None;
     results.current.scan_buckets(FAILURES, i64::MIN..i64::MAX, |key, _| {

@@ -1,4 +1,5 @@
-//! Reads the events of several entity types together, in position order and in bounded memory.
+//! A feed reads the events of several entity types together, in position order and in bounded
+//! memory.
 
 use std::cell::OnceCell;
 use std::collections::VecDeque;
@@ -15,20 +16,22 @@ use crate::jumps;
 use crate::plan::Plan;
 use crate::watermark::Arrival;
 
-/// In a longer step more changes cancel each other, and fewer columns stay in the cache.
+/// The most events of one entity type in a step. In a longer step more changes cancel each other,
+/// but fewer columns stay in the CPU's cache.
 const STEP_EVENTS: usize = 65_536;
+/// A piece that may have this many rows is read ahead on another thread.
 const AHEAD_ROWS: u64 = 50_000;
 /// The first columns of every slice.
 pub const KEYS: [Header; 4] = [Header::Position, Header::Version, Header::Supersedes, Header::Void];
 
-/// Some events of one entity type.
+/// The events of one entity type in one step.
 pub struct Slice {
     pub scan: Arc<Scan>,
     pub rows: RecordBatch,
     /// The events that these correct or void, in position order.
     pub superseded: Option<RecordBatch>,
     snapshot: Snapshot,
-    /// Few steps need them, so they are read only then.
+    /// Few steps need the entity ids, so they are read on first use.
     entity_ids: OnceCell<Result<Option<RecordBatch>>>,
 }
 
@@ -64,7 +67,7 @@ impl Slice {
         index.ok_or_else(|| Error::bug(format!("the view did not read {column:?}")))
     }
 
-    /// The position that a row corrects or voids.
+    /// Returns the position that a row corrects or voids.
     pub fn supersedes(&self, row: usize) -> Option<i64> {
         Some(supersedes(&self.rows))
             .filter(|column| column.is_valid(row))
@@ -106,7 +109,7 @@ pub struct Events {
 }
 
 impl Events {
-    /// See [`jumps::entity`].
+    /// Returns the [hash](jumps::entity) of the entity whose event lies at a position.
     pub fn entity_at(&self, position: i64) -> Result<u64> {
         for Slice { scan, rows, snapshot, entity_ids, .. } in &self.slices {
             let Ok(row) = positions(rows).binary_search(&position) else { continue };
@@ -155,7 +158,7 @@ pub struct Feed<'a> {
 }
 
 impl<'a> Feed<'a> {
-    /// Each scan's columns start with the [`KEYS`].
+    /// Each scan's columns must start with the [`KEYS`].
     pub fn new(snapshot: &'a Snapshot, scans: Vec<Scan>) -> Result<Self> {
         let reader = |scan: Scan| {
             let pieces = snapshot.plan(&scan)?.pieces.into_iter();
@@ -164,7 +167,8 @@ impl<'a> Feed<'a> {
         Ok(Self { snapshot, readers: scans.into_iter().map(reader).collect::<Result<_>>()? })
     }
 
-    /// The next events up to `through`. Each commit after `apart_after` is in steps of its own.
+    /// Returns the next events up to `through`. A commit after `apart_after` shares no step with
+    /// another commit.
     pub fn next(&mut self, through: Position, apart_after: Version) -> Result<Option<Events>> {
         self.readers.iter_mut().try_for_each(Reader::fill)?;
         self.readers.retain(|reader| !reader.batches.is_empty());
@@ -199,7 +203,8 @@ impl<'a> Feed<'a> {
     }
 }
 
-/// The events at some positions, in position order. The scans have the same columns, the position first.
+/// Reads the events at some positions, in position order. The scans must have the same columns,
+/// with the position first.
 pub fn events_at(
     snapshot: &Snapshot,
     scans: &[Scan],
@@ -221,7 +226,8 @@ pub fn events_at(
         .map_err(Error::bug)
 }
 
-/// Some headers of the events that a view has read at some positions. The position comes first.
+/// Reads some headers of the view's events at some positions. The position must be the first
+/// header.
 pub fn headers_at(
     snapshot: &Snapshot,
     plan: &Plan,

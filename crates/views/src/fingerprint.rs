@@ -1,4 +1,5 @@
-//! The name of a view's state: a hash of its plan, and on a branch that branch's id after it.
+//! A fingerprint names a view's state. It is a hash of the view's plan, followed on a branch by the
+//! branch's id.
 
 const HASH_DIGITS: usize = 32;
 
@@ -6,7 +7,7 @@ pub fn new(hash: u128, branch: Option<u64>) -> String {
     format!("{hash:032x}") + &branch.map(|id| format!("{id:016x}")).unwrap_or_default()
 }
 
-/// The fingerprint that the same plan has on the main line.
+/// Returns the fingerprint that the same plan has on the main line.
 pub fn of_main_line(fingerprint: &str) -> &str {
     fingerprint.get(..HASH_DIGITS).unwrap_or(fingerprint)
 }

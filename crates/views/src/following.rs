@@ -1,5 +1,5 @@
-//! Feeds a view from the stored rows and the changelogs of the views that it reads, so that their
-//! work is done once for all their readers.
+//! A view that reads other views can *follow* them: it is fed from their stored rows and their
+//! changelogs, so that their work is done once for all their readers.
 //!
 //! A stored row names no event. So a view does not follow if a clock must judge its rows, and it
 //! goes back to the log as soon as a commit leaves one of its own rows failing.
@@ -22,10 +22,11 @@ use crate::results::{CHANGELOG, FAILURES, ROWS, Results};
 use crate::rows::Rows;
 use crate::state::{Key, key};
 
-/// What a plan's followed views have for it.
+/// The rows and the changes that the followed views have yet to give to a plan.
 pub struct Upstreams<'a> {
     plan: &'a Plan,
-    /// For an instance that has not begun, their results at the commit after which it logs.
+    /// The followed views' results at the commit after which the instance logs. The list is empty
+    /// if the instance has begun.
     results: Vec<Results>,
     changelogs: Vec<Changelog>,
 }
@@ -43,7 +44,7 @@ impl Changelog {
         Ok(self.entries.front().map(|entry| Version(key::bucket(entry))))
     }
 
-    /// Some more entries of one commit, if it has any.
+    /// Returns the next entries of one commit, or `None` if it has no more.
     fn next_of(&mut self, version: Version) -> Result<Option<Vec<Key>>> {
         if self.next_version()? != Some(version) {
             return Ok(None);
@@ -53,12 +54,12 @@ impl Changelog {
     }
 }
 
-/// The followed views, brought to a moment or beyond it.
+/// The followed views, after they have been brought to a moment or beyond it.
 pub struct Reached<'a> {
     plan: &'a Plan,
     work: &'a Work<'a>,
     each: Vec<(Results, Version)>,
-    /// All their changelogs have the commits from after this one up to that moment.
+    /// Every followed view's changelog has the commits after this one, up to that moment.
     pub logged_after: Version,
 }
 
@@ -72,7 +73,7 @@ impl<'a> Reached<'a> {
         Ok(Self { plan, work, each, logged_after })
     }
 
-    /// What brings an instance from where it stands through a commit.
+    /// Collects the input that brings an instance from where it stands through a commit.
     pub fn upstreams(&self, instance: &Instance, through: Version) -> Result<Upstreams<'a>> {
         let mut upstreams = Upstreams::none(self.plan);
         let mut after = instance.place.followed;
@@ -94,7 +95,7 @@ impl<'a> Reached<'a> {
 }
 
 impl<'a> Upstreams<'a> {
-    /// For a plan that reads only the log.
+    /// Makes the empty input of a plan that reads only the log.
     pub fn none(plan: &'a Plan) -> Self {
         Self { plan, results: Vec::new(), changelogs: Vec::new() }
     }
@@ -119,7 +120,8 @@ impl<'a> Upstreams<'a> {
         Ok(())
     }
 
-    /// Gives the changes of the commits up to one. The instance can be saved after each commit.
+    /// Gives the changes of the commits through `last`. The instance can be saved after each
+    /// commit.
     pub fn give_through(
         &mut self,
         last: Version,
@@ -166,7 +168,7 @@ impl<'a> Upstreams<'a> {
     }
 }
 
-/// The rows among some entries of a view's changelog.
+/// Decodes the changed rows among some entries of a view's changelog, and skips the errors.
 pub fn changed_rows(plan: &Plan, entries: &[Key]) -> Result<Changes> {
     let of_rows = entries.iter().filter(|entry| ROWS.holds(key::suffix(entry)));
     let columns = plan.row_codec.decode(of_rows.clone().map(|entry| row_of(entry)))?;
@@ -174,8 +176,8 @@ pub fn changed_rows(plan: &Plan, entries: &[Key]) -> Result<Changes> {
     Ok(Changes { columns, causes: vec![0; weights.len()], weights })
 }
 
-/// Gives results that were built anew the changelog of those from the commit before, with that
-/// commit's changes added. Its subscribers would otherwise have to read the whole log.
+/// Gives rebuilt results the changelog of the `old` results, which stand one commit earlier, and
+/// adds that commit's changes. The view's subscribers would otherwise have to read the whole log.
 pub fn continue_changelog(
     plan: &Plan,
     mut old: Results,

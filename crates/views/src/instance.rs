@@ -1,4 +1,5 @@
-//! One view as it stands after some prefix of the log, and the steps that bring it forward.
+//! An instance is one view as it stands after some prefix of the log. Each step feeds its operators
+//! some input, and records what they give in its results.
 
 use reprise_model::{Position, Result, Version};
 use reprise_store::{Moment, Snapshot, VersionInfo};
@@ -14,7 +15,8 @@ use crate::results::{ROWS, Results};
 use crate::state::{Batch, Layered, SortedMap, Spines};
 use crate::watermark::{Arrival, Clocks, Moves};
 
-/// A view that starts anew logs so many of the commits that it had read, for subscribers that are behind.
+/// A view that starts anew logs this many of the commits that it had read, for subscribers that are
+/// behind.
 const LOGGED_AGAIN: i64 = 1000;
 
 #[derive(Clone, Default)]
@@ -25,27 +27,28 @@ pub struct Instance {
     pub results: Results,
 }
 
+/// How far an instance has read, and what it has learnt about how it must run.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Place {
-    /// The last commit that it has begun to read.
+    /// The last commit that the instance has begun to read.
     pub version: Version,
     pub position: Position,
-    /// One for each scope. There are none before the first step.
+    /// The clocks of each scope. The list is empty before the first step.
     pub clocks: Vec<Clocks>,
-    /// Whether operators may have put off work.
+    /// Whether operators may have deferred work.
     pub is_unsettled: bool,
-    /// Whether its operators keep what they need to take an event back.
+    /// Whether the operators keep the state that they need to retract an event.
     pub takes_back: bool,
-    /// The last commit whose changes to the followed views it has read.
+    /// The last commit whose changes to the followed views have been read.
     pub followed: Version,
-    /// How many of its own rows fail while it follows views.
+    /// How many of the view's own rows fail while it follows views.
     pub unnamed_errors: i64,
-    /// Whether a commit has ended with such a row. From then on it reads the log instead.
+    /// Whether a commit has ended with such a row. From then on the view reads the log instead.
     pub cannot_follow: bool,
 }
 
 impl Instance {
-    /// Its changelog will have the commits after a version.
+    /// Makes an empty instance whose changelog will have the commits after a version.
     pub fn logging_after(version: Version) -> Self {
         let mut instance = Self::default();
         instance.results.counts.logged_after = version;
@@ -78,7 +81,7 @@ impl Instance {
         has_begun
     }
 
-    /// It keeps only what it has learnt about how to run.
+    /// Drops all state, except what the instance has learnt about how it must run.
     pub fn start_anew(&mut self) {
         let Place { version, takes_back, cannot_follow, .. } = self.place;
         let recent = Version(version.0 - LOGGED_AGAIN);
@@ -90,7 +93,7 @@ impl Instance {
         !self.place.clocks.is_empty()
     }
 
-    /// Reads the log through a moment. It can be saved whenever `after_step` is called.
+    /// Reads the log through a moment. The instance can be saved whenever `after_step` is called.
     pub fn advance(
         &mut self,
         plan: &Plan,

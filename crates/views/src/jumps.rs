@@ -1,4 +1,4 @@
-//! Keeps one fast clock from making all later events late.
+//! This module keeps one fast clock from making all later events late.
 //!
 //! An event that lies more than `max_ahead` beyond the highest time so far is a *jump*, and so is
 //! the first of all. It counts like any other, but moves the watermark only once it is confirmed.
@@ -17,12 +17,12 @@ pub struct Jumps {
 pub struct Jump {
     pub time: i64,
     pub source: String,
-    /// The record time at which it came.
+    /// The record time at which the jump arrived.
     pub came_at: i64,
     entity: u64,
 }
 
-/// The entities that have had an event.
+/// How many entities have had an event.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 enum Entities {
     #[default]
@@ -32,19 +32,22 @@ enum Entities {
 }
 
 pub enum Verdict {
+    /// The event may move the watermark.
     Follow,
+    /// The event is a jump that has not been confirmed.
     Wait,
-    /// The event has confirmed this jump. Follow that, and then ask about the event again.
+    /// The event has confirmed this jump. The caller follows the jump, and then asks about the
+    /// event again.
     Confirms(Jump),
 }
 
-/// What stands for an entity here.
+/// Hashes an entity's type and id, which is enough to tell entities apart here.
 pub fn entity(entity_type: &str, entity_id: &str) -> u64 {
     Key::of_entity(entity_type, entity_id).0[0]
 }
 
 impl Jumps {
-    /// Whether it must also hear of the events before the highest time.
+    /// Whether [`Self::judge`] must also see the events that lie before the highest time.
     #[inline]
     pub fn needs_all(&self) -> bool {
         self.entities != Entities::Several
@@ -55,7 +58,8 @@ impl Jumps {
         self.waiting.take()
     }
 
-    /// `highest` is the highest time that has been followed, or `i64::MIN`.
+    /// Decides whether an event moves the watermark. `highest` is the highest time that has been
+    /// followed, or `i64::MIN`.
     pub fn judge(
         &mut self,
         highest: i64,

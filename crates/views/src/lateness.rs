@@ -1,4 +1,5 @@
-//! How far behind events arrive, and what a watermark's delay would therefore lose.
+//! This module measures how far behind events arrive, and how many of them a watermark with a given
+//! delay would lose.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -44,7 +45,7 @@ impl Histogram {
         found.map_or(0, |(micros, _)| *micros)
     }
 
-    /// What `watermark_delay = 'auto'` means.
+    /// Returns the delay that `watermark_delay = 'auto'` stands for.
     pub fn automatic_delay(&self) -> i64 {
         round_up(self.percentile(99.0) * 3 / 2)
     }
@@ -54,11 +55,11 @@ impl Histogram {
     }
 }
 
-/// The rows of `lateness(…)`.
+/// The measurements behind the rows of `lateness(…)`.
 #[derive(Default)]
 pub struct Lateness {
     behind: Histogram,
-    /// The least delay with which each event counts.
+    /// For each event, the least delay with which it would not be lost.
     needed: Histogram,
 }
 

@@ -1,7 +1,7 @@
-//! Internal to Reprise: use `reprise-db` instead.
+//! This crate is internal to Reprise. Use `reprise-db` instead.
 //!
-//! Materialized views. DataFusion plans a view's query, [`plan`] turns that into [`operators`], and
-//! an [`instance`] feeds them the log in position order:
+//! It keeps materialized views. DataFusion plans a view's query, [`plan`] turns that into
+//! [`operators`], and an [`instance`] feeds them the log in position order:
 //!
 //! ```text
 //! log --> feed --> watermarks --> operators --> results: rows, late events, errors, changelog

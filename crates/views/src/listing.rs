@@ -1,4 +1,5 @@
-//! Entries of a sorted map, a batch at a time, and tables that are read in such batches.
+//! A listing reads the keys of a sorted map a batch at a time, so that a large result never lies in
+//! memory whole. This module also offers such batches to queries as a table.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use crate::state::{Key, SortedMap, Space};
 
 const BATCH_ROWS: usize = 8192;
 
-/// Gives each key as often as its count says, or once if it has none.
+/// An iterator that gives each key as often as its count says, or once if it has no count.
 #[derive(Clone)]
 pub struct Listing {
     map: SortedMap,
@@ -67,7 +68,7 @@ impl Iterator for Listing {
     }
 }
 
-/// It starts anew each time that it is called, as a plan may run more than once.
+/// Each call starts the batches anew, because a query's plan may run more than once.
 pub type Batches = Box<dyn Fn() -> Box<dyn Iterator<Item = Result<Changes>> + Send> + Send + Sync>;
 
 pub fn batches(
@@ -79,7 +80,7 @@ pub fn batches(
 /// A table that is opened only when a query is about to run, as that may mean reading much of the log.
 pub struct ListedTable {
     pub schema: SchemaRef,
-    /// It gets the numbers of the columns that are wanted.
+    /// Opens the table, given the numbers of the columns that are wanted.
     pub open: Box<dyn Fn(Vec<usize>) -> Result<Batches> + Send + Sync>,
 }
 

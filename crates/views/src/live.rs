@@ -1,5 +1,5 @@
-//! The instance of a view that all its readers share: it is brought forward, kept within its memory,
-//! and saved often enough for a restart to meet the view's `rto`.
+//! A live view is the instance that all readers of a view share. It is kept within its memory, and
+//! saved often enough for a restart to meet the view's `rto`.
 
 use std::time::Duration;
 
@@ -13,14 +13,15 @@ use crate::plan::Plan;
 use crate::snapshots::Saved;
 use crate::views::Views;
 
-/// Older parts of the changelog are computed again when they are asked for.
+/// The changelog keeps about this many commits. Older ones are computed again when they are asked
+/// for.
 const LOGGED_COMMITS: i64 = 100_000;
 const LOGGED_ENTRIES: u64 = 1_000_000;
-/// A restart redoes the unsaved work with its state on disk, which is up to so many times slower.
+/// A restart redoes the unsaved work with its state on disk, which is up to this many times slower.
 const RESTART_SLOWDOWN: u32 = 3;
-/// Until a save has been measured.
+/// This speed is assumed until a save has been measured.
 const SAVED_BYTES_PER_SECOND: f64 = 100e6;
-/// Work that took so long is saved for the next process, which may come at once.
+/// Work that took this long is saved for the next process, which may start at once.
 const WORTH_SAVING: Duration = Duration::from_millis(100);
 
 pub struct Live {
@@ -34,7 +35,7 @@ pub struct Saving {
     bytes_per_second: f64,
 }
 
-/// What bringing any instance forward needs.
+/// What an instance needs in order to be brought forward.
 pub struct Work<'a> {
     pub plan: &'a Plan,
     pub snapshot: &'a Snapshot,
@@ -45,7 +46,7 @@ pub struct Work<'a> {
 }
 
 impl Work<'_> {
-    /// `plan` is the view's own, or its follower.
+    /// Brings an instance through a moment. `plan` is the view's own plan or its follower.
     pub fn advance(
         &self,
         instance: &mut Instance,
@@ -92,7 +93,8 @@ impl Live {
         }
     }
 
-    /// A save that fails costs only time after a restart, so it is no error here.
+    /// Brings the view through a moment, unless it is already beyond it. A save that fails costs
+    /// only time after a restart, so it is no error here.
     pub fn catch_up(&mut self, work: &Work<'_>, through: Moment) -> Result<()> {
         let started = work.views.clock.instant();
         if self.instance.prepare_for_corrections(work.plan, work.snapshot) {
@@ -110,7 +112,8 @@ impl Live {
         Ok(())
     }
 
-    /// Those of an instance that starts anew would pass for newer than the ones that it saves.
+    /// An instance that starts anew must remove its old snapshots, which would pass for newer than
+    /// the ones that it is about to save.
     fn remove_snapshots(&mut self, work: &Work<'_>) {
         if work.snapshot.supposed_after().is_none() {
             let _ = work.views.snapshots.remove(|fingerprint| fingerprint == work.plan.fingerprint);
@@ -227,7 +230,7 @@ impl Saving {
         }
         self.last =
             Some(work.views.snapshots.save(&work.plan.fingerprint, instance, work.snapshot)?);
-        // The time of a small save is that of its syncs.
+        // A small save spends its time on syncs, so it says nothing about the speed.
         if bytes > 1 << 20 {
             self.bytes_per_second =
                 bytes as f64 / (work.views.clock.instant() - started).as_secs_f64();

@@ -1,4 +1,4 @@
-//! A view's `WITH (…)`.
+//! This module reads and checks the options in a view's `WITH (…)`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,7 +21,7 @@ const OF_WATERMARK: [&str; 7] = [
 ];
 const OTHERS: [&str; 5] = ["watermark_delay", "emit", "on_error", "rto", "timezone"];
 
-/// Lengths of time are in microseconds.
+/// A view's options. Lengths of time are in microseconds.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub watermark: Option<Policy>,
@@ -33,18 +33,18 @@ pub struct Options {
 
 #[derive(Clone, Debug)]
 pub struct Policy {
-    /// `None` follows the lateness that is observed.
+    /// With `None`, the delay follows the lateness that is observed.
     pub delay: Option<i64>,
     pub allowed_lateness: i64,
-    /// The watermark moves once in so much record time.
+    /// The watermark moves once in this much record time.
     pub interval: Option<i64>,
-    /// It moves once in so many events.
+    /// The watermark moves once in this many events.
     pub events: u64,
-    /// It is the lowest among the values of this column.
+    /// Each value of this column has its own highest time, and the watermark follows the lowest.
     pub by: Option<Header>,
     pub idle_timeout: Option<i64>,
     pub max_ahead: i64,
-    /// See [`crate::jumps`].
+    /// Whether a [jump](crate::jumps) moves the watermark only once it is confirmed.
     pub confirms_jumps: bool,
 }
 
@@ -60,7 +60,8 @@ impl Policy {
 
 struct Given<'a>(&'a BTreeMap<String, String>);
 
-/// Writes a new view's defaults into its options, where a view that was stored without them has others.
+/// Writes the defaults for new views into their options. A view that was stored without such an
+/// option keeps the older default.
 pub fn add_defaults(options: &mut BTreeMap<String, String>) {
     if options.contains_key("watermark_delay") {
         options.entry("on_jump".to_owned()).or_insert("wait".to_owned());

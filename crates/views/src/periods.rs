@@ -1,4 +1,5 @@
-//! `system.period_changes`: the commits that reach into a closed period, and what each did to the views.
+//! `system.period_changes` lists the commits that reach into a closed period, and what each of them
+//! did to the views.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use crate::state::key;
 use crate::views::Views;
 
 const DIGITS: u8 = 38;
-/// The places that a change of a floating-point column is given with.
+/// A change of a floating-point column is given with this many decimal places.
 const FLOAT_SCALE: i8 = 6;
 
 /// What one commit did to one view.
@@ -26,7 +27,7 @@ struct Effect {
     view: String,
     deleted: i64,
     inserted: i64,
-    /// For each column of numbers, the change of its total and that change's scale.
+    /// By column of numbers: its name, the change of its total, and the scale of that change.
     changes: BTreeMap<usize, (String, i128, i8)>,
     error: String,
 }
@@ -118,7 +119,7 @@ impl Views {
     }
 }
 
-/// Each item, or one `None` if there is no item, as in a left join.
+/// Returns each item, or one `None` if there is no item, as a left join does.
 fn or_none<T>(items: impl Iterator<Item = T>) -> Vec<Option<T>> {
     let items: Vec<Option<T>> = items.map(Some).collect();
     if items.is_empty() { vec![None] } else { items }
@@ -139,7 +140,7 @@ fn exact(column: &ArrayRef) -> Result<Decimal128Array> {
     Ok(exact.map_err(Error::invalid)?.as_primitive::<Decimal128Type>().clone())
 }
 
-/// The changes of all columns, with the fewest places that lose no digit.
+/// Builds the column `change`, with the fewest decimal places that lose no digit.
 fn changes(lines: &[Line<'_>]) -> Result<ArrayRef> {
     let needed = |(_, change, scale): &(String, i128, i8)| {
         let zeros = (1..=*scale as u32).take_while(|it| change % 10i128.pow(*it) == 0);

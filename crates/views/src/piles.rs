@@ -1,9 +1,9 @@
-//! Rows that are stored as they came, for views that seldom take a row away.
+//! A view that seldom retracts a row stores its rows unsorted, as they came.
 //!
-//! Sorting is most of what a result costs, and serves only to find a row again. So while such a view
-//! catches up, its rows go into *piles*, which hold each column by itself in Arrow's stream format.
-//! A piled row that is taken away after all has a negative count among the sorted rows, and is left
-//! out when the piles are read.
+//! Sorting is most of what a result costs, and serves only to find a row again. So while such a
+//! view catches up, its rows go into *chunks*, which hold each column by itself in Arrow's stream
+//! format. If a row of a chunk is retracted after all, it gets a negative count among the sorted
+//! rows, and is left out when the chunks are read.
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::cast;
@@ -19,7 +19,7 @@ use crate::cores;
 use crate::results::{PILES, Results};
 use crate::state::Key;
 
-/// Fewer rows than this are sorted in.
+/// A batch of fewer rows than this joins the sorted rows instead.
 pub const LEAST_ROWS: usize = 1024;
 const PILE_BYTES: usize = 4 << 20;
 
@@ -47,7 +47,7 @@ fn decode(bytes: &[u8], data_type: &DataType) -> Result<Option<ArrayRef>, ArrowE
 }
 
 impl Results {
-    /// Each of the rows is added once.
+    /// Stores rows in new chunks. Each row must have the weight 1.
     pub fn pile(&mut self, rows: &Changes) -> Result<()> {
         let sizes = rows.columns.iter().map(|column| column.to_data().get_slice_memory_size());
         let bytes = sizes.sum::<Result<usize, _>>().map_err(Error::bug)?;
@@ -67,7 +67,7 @@ impl Results {
         Ok(())
     }
 
-    /// Some columns of one pile, each by its number and its type.
+    /// Reads some columns of one chunk, each given by its number and its type.
     pub fn read_pile(&self, pile: i64, columns: Vec<(usize, &DataType)>) -> Result<Changes> {
         let missing = || Error::bug(format!("a part of pile {pile} is missing"));
         let length = self.current.number(&PILES.key(pile, &[]))?.ok_or_else(missing)? as usize;

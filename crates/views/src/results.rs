@@ -1,21 +1,23 @@
-//! What a view has given: its rows, its errors, its late events, and how each commit changed them.
+//! The results of a view are its rows, its errors, its late events, and a changelog of how each
+//! commit changed them. Each kind has its own space of [keys](crate::state::key).
 
 use reprise_model::{Result, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::state::{Batch, Key, Layered, SortedMap, Space, Spine, key};
 
-/// The suffix is the row.
+/// The view's rows. A key's suffix is the row.
 pub const ROWS: Space = Space::IN_SPINE;
-/// Rows that could not be computed. The suffix is the event's position and the message.
+/// Rows that could not be computed. A key's suffix is the event's position and the message.
 pub const FAILURES: Space = Space(1);
-/// The same, under `on_error = 'skip'`.
+/// Rows that were left out under `on_error = 'skip'`. The keys are like those of [`FAILURES`].
 pub const SKIPPED: Space = Space(2);
-/// The bucket is the event's position.
+/// Late events. A key's bucket is the event's position.
 pub const LATE: Space = Space(3);
-/// The bucket is the version, the group says whether it adds, and the suffix is a key of the above.
+/// The changelog. A key's bucket is the version, its group says whether it adds or retracts, and
+/// its suffix is the key of a row or an error.
 pub const CHANGELOG: Space = Space(4);
-/// The bucket is the number of one of the [piles](crate::piles).
+/// Unsorted rows. A key's bucket is the number of a [chunk](crate::chunks).
 pub const PILES: Space = Space(u16::MAX);
 pub const FIRST_FREE_SPACE: u16 = 5;
 
@@ -43,7 +45,7 @@ impl Results {
         [&mut self.rows, &mut self.current, &mut self.changelog]
     }
 
-    /// The batch has keys of [`ROWS`], in any order.
+    /// Records changes to rows. The batch has keys of [`ROWS`], in any order.
     pub fn record_rows(&mut self, rows: &Batch, version: Version) -> Result<()> {
         let (rows, _) = rows.consolidated();
         if version > self.counts.logged_after {
@@ -53,7 +55,7 @@ impl Results {
         self.rows.add(rows)
     }
 
-    /// Records an error.
+    /// Adds or retracts an error.
     pub fn record(&mut self, key: Key, weight: i64, version: Version) -> Result<()> {
         if version > self.counts.logged_after {
             self.log(&key, weight, version)?;
@@ -62,7 +64,8 @@ impl Results {
         self.current.add(key, weight).map(drop)
     }
 
-    /// Keeps one net weight for a key in a commit. What a commit takes away sorts before what it adds.
+    /// Adds a change to the changelog, which keeps one net weight for a key in a commit. A commit's
+    /// retractions sort before what it adds.
     pub fn log(&mut self, key: &[u8], weight: i64, version: Version) -> Result<()> {
         let entry = |weight: i64| CHANGELOG.key(version.0, &[u8::from(weight > 0)]).with(key);
         let opposite = self.changelog.number(&entry(-weight))?.unwrap_or(0);
@@ -114,7 +117,7 @@ impl Results {
         Ok(())
     }
 
-    /// Takes back the commits after a version, which the changelog must have. Late events stay.
+    /// Undoes the commits after a version, which the changelog must have. Late events stay.
     pub fn rewind(&mut self, version: Version) -> Result<()> {
         let mut rows = Batch::default();
         let mut errors = Vec::new();

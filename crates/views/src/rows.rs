@@ -1,4 +1,4 @@
-//! Reads a view's rows as columns, a batch at a time and in no order.
+//! This module reads a view's rows as columns, a batch at a time and in no particular order.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,18 +14,19 @@ use crate::state::{Batch, key};
 
 const BATCH_ROWS: usize = 8192;
 
-/// A row that is there several times comes as often.
+/// An iterator over a view's rows, which gives a row as often as the view has it.
 #[derive(Clone)]
 pub struct Rows {
     results: Results,
     codec: Arc<Codec>,
-    /// The numbers of the columns that it gives.
+    /// The numbers of the columns that are wanted.
     columns: Vec<usize>,
-    /// Those that are left. They come before the sorted rows.
+    /// The chunks that have not been read yet. They come before the sorted rows.
     piles: Range<i64>,
-    /// How often each piled row is still to be left out. It is read with the first pile.
+    /// How often each retracted row is still to be left out of the chunks. The map is filled when
+    /// the first chunk is read.
     taken_away: Option<HashMap<Vec<u8>, i64>>,
-    /// The key of the last sorted row that it gave.
+    /// The key of the last sorted row that was given.
     last: Vec<u8>,
     times_given: usize,
 }

@@ -1,5 +1,6 @@
-//! State snapshots in the store's `views` folder. One is a small file that lists runs, most of which
-//! the one before it lists too. All are caches: whatever is wrong with one, it is passed over.
+//! State snapshots lie in the store's `views` folder. A snapshot is a small manifest that lists
+//! sorted runs, most of which the snapshot before it lists too. All snapshots are caches, so one
+//! that is wrong in any way is passed over.
 //!
 //! A lock for each fingerprint keeps one process from removing the runs that another is about to list or open.
 //!
@@ -22,13 +23,14 @@ use crate::state::{Layered, Run, RunInfo, RunWriter, SortedMap, Spine, Spines, w
 
 const FOLDER: &str = "views";
 const EXTENSION: &str = ".snapshot";
-/// The one before the newest saves a full rebuild if the newest is damaged.
+/// Two snapshots are kept, since the older one saves a full rebuild if the newest is damaged.
 const KEPT: usize = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     saved: Saved,
-    /// Of the saved version. It tells the log from another that a restore has put in its place.
+    /// The record time of the saved version. It tells the log from another one that a restore has
+    /// put in its place.
     record_time: RecordTime,
     place: Place,
     counts: Counts,
@@ -82,7 +84,7 @@ impl Snapshots {
         lock.lock().map(|()| lock)
     }
 
-    /// The newest first.
+    /// Lists the files of a fingerprint, with newer snapshots before older ones.
     fn names(&self, fingerprint: &str) -> Result<Vec<String>> {
         Ok(self
             .folder
@@ -128,7 +130,8 @@ impl Snapshots {
         Ok((Instance { place, state: SortedMap::of(state?), spines, results }, saved))
     }
 
-    /// The newest that opens. Unless it `verifies` them, damage inside the runs shows only when it is read.
+    /// Loads the newest snapshot that opens. Unless it `verifies` the runs, damage inside them
+    /// shows only when it is read.
     pub fn load(
         &self,
         fingerprint: &str,
@@ -190,7 +193,8 @@ impl Snapshots {
         Ok(manifest.saved)
     }
 
-    /// It also keeps the last snapshot before each of some forks.
+    /// Removes a fingerprint's files, except the `count` newest snapshots, the last snapshot before
+    /// each of the `forks`, and their runs.
     fn keep_newest(&self, fingerprint: &str, count: usize, forks: &[Version]) -> Result<()> {
         let names = self.names(fingerprint)?;
         let mut kept = BTreeSet::new();
@@ -210,8 +214,8 @@ impl Snapshots {
             .try_for_each(|name| self.folder.remove(&path(name)))
     }
 
-    /// The files of each main-line view's newest snapshot, each after those that it lists. They are open, so
-    /// they outlast its removal.
+    /// Opens the files of each main-line view's newest snapshot, and lists the runs before their
+    /// manifest. The open files stay readable if the snapshot is removed.
     pub fn newest_files(&self) -> Result<Vec<(String, Handle)>> {
         let names = self.folder.list(FOLDER)?;
         let mut files = Vec::new();
@@ -248,7 +252,7 @@ impl Snapshots {
         })
     }
 
-    /// Each damaged snapshot's fingerprint, and what is wrong with it.
+    /// Returns each damaged snapshot's fingerprint, and what is wrong with the snapshot.
     pub fn verify(&self, is_used: impl Fn(&str) -> bool) -> Result<Vec<(String, Error)>> {
         let mut damage = Vec::new();
         let is_checked =

@@ -1,4 +1,5 @@
-//! `system.views`.
+//! `system.views` has a row for each view, with its progress, its size and its error. Reading it
+//! brings every view up to date.
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ struct Status {
     name: String,
     error: String,
     watermark: Option<i64>,
-    /// Before it caught up for this query.
+    /// How many events the view was behind before it caught up for this query.
     lag: Option<i64>,
     state_bytes: Option<i64>,
     counts: Option<Counts>,

@@ -1,4 +1,5 @@
-//! Views, and the functions that tell about them, as tables of a query.
+//! This module offers views to queries as tables, and likewise the table functions about them, such
+//! as `changelog(…)` and `late_events(…)`.
 
 use std::sync::Arc;
 
@@ -107,8 +108,8 @@ impl ViewProvider for Views {
 }
 
 impl Views {
-    /// The rows of `changelog(name, after)`. A subscriber asks for them after every commit, and
-    /// planning that as SQL would take longer than the view's own work.
+    /// Streams the rows of `changelog(name, after)`. A subscriber asks for them after every commit,
+    /// and planning that as SQL would take longer than the view's own work.
     pub fn changelog(
         &self,
         snapshot: &Snapshot,
@@ -174,7 +175,7 @@ impl Reading {
             .collect()
     }
 
-    /// Columns beyond the fields are left out.
+    /// Makes a table from a listing of keys. Decoded columns beyond the `fields` are left out.
     fn table(
         &self,
         tables: &Tables,

@@ -1,4 +1,5 @@
-//! Runs any query on the operators of views, and shows what single events do to its result.
+//! A trial runs any query on the operators of views, and shows what single events do to its result.
+//! `explain` uses it to find the events behind a change.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -21,7 +22,7 @@ use crate::operators::{Memory, Occasion};
 use crate::plan::Plan;
 use crate::results::CHANGELOG;
 
-/// It writes no files, and gives up instead.
+/// A trial writes no files, so it gives up where a view would spill to disk.
 const MEMORY: Memory<'static> =
     Memory { bytes: 1 << 30, spill: &|_| Err(Error::too_large("the query keeps too much")) };
 
@@ -60,8 +61,8 @@ impl Allowance {
 }
 
 impl Trial {
-    /// It starts with the events of `start`. The `positions` are those of the events that will be
-    /// tried, and of all that these supersede.
+    /// Runs a query on the events through `start`. The `positions` are those of the events that
+    /// will be tried, and of all events that these supersede.
     pub fn new(
         session: &Session,
         query: LogicalPlan,
@@ -84,7 +85,7 @@ impl Trial {
         Ok(Self { plan, instance, snapshot, events, allowance })
     }
 
-    /// Adds some events, or takes them back. They are in position order.
+    /// Adds some events, or retracts them if it `undoes`. The positions must be in order.
     pub fn change(&mut self, positions: &[i64], undoes: bool) -> Result<Effect> {
         // Each change passes for a commit, so that the changelog gives its net effect.
         let last_version = Version(self.instance.place.version.0 + 1);

@@ -1,4 +1,5 @@
-//! The views of one store. Nothing runs by itself: whoever needs a view brings it forward.
+//! [`Views`] holds the plans and the live instances of one store's views. Nothing runs by itself:
+//! whoever needs a view brings it forward.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -21,10 +22,10 @@ use crate::snapshots::Snapshots;
 const DEFAULT_MEMORY: u64 = 512 << 20;
 const CACHED_PLANS: usize = 1024;
 
-/// Hears a view's name, the events that it has read, and how many it has to read.
+/// A callback that gets a view's name, how many events it has read, and how many it has to read.
 pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 
-/// Empty until it is used, and after a step has failed halfway.
+/// A slot is empty until its view is used, and again after a step has failed halfway.
 type Slot = Arc<Mutex<Option<Live>>>;
 
 #[derive(PartialEq, Eq, Hash)]
@@ -33,21 +34,22 @@ struct PlanKey {
     name: String,
     /// The last version that had changed any definition.
     defined: Version,
-    /// These two hold at every version.
+    /// Erasures and `null_misfits` apply at every version, so they change the plans of earlier
+    /// versions too.
     last_erasure: Version,
     null_misfits: Vec<BTreeSet<String>>,
 }
 
-/// Clones share the views.
+/// The views of one store. Clones share them.
 #[derive(Clone)]
 pub struct Views {
-    /// For the state of all views together. The rest lies on disk.
+    /// The bytes of memory for the state of all views together. State beyond that lies on disk.
     pub memory: u64,
     pub progress: Progress,
     pub(crate) snapshots: Snapshots,
     pub(crate) clock: Arc<dyn Clock>,
     plans: Arc<Mutex<HashMap<PlanKey, Arc<Plan>>>>,
-    /// By fingerprint.
+    /// The live views, by fingerprint.
     slots: Arc<Mutex<HashMap<String, Slot>>>,
 }
 
@@ -76,12 +78,14 @@ impl Views {
         }
     }
 
-    /// Views for a snapshot that shows what has not been committed. They share only saved state.
+    /// Makes separate views for a snapshot that shows uncommitted changes. They share only saved
+    /// state with these.
     pub fn apart(&self) -> Self {
         Self { plans: Arc::default(), slots: Arc::default(), ..self.clone() }
     }
 
-    /// Two readings of a view that have the same one give the same rows from the same events.
+    /// Two readings of a view that have the same fingerprint give the same rows from the same
+    /// events.
     pub fn fingerprint(&self, snapshot: &Snapshot, name: &str, version: Version) -> Result<String> {
         Ok(self.plan(snapshot, name, version)?.fingerprint.clone())
     }
@@ -187,7 +191,8 @@ impl Views {
         }
     }
 
-    /// Results that have read at least through a moment, and that can be read without meeting damage.
+    /// Returns results that have read at least through a moment, with the commit that they stand
+    /// at. They can be read without meeting damage.
     pub(crate) fn results_from(
         &self,
         snapshot: &Snapshot,
@@ -200,7 +205,8 @@ impl Views {
         self.reach(snapshot, plan, moment, true)
     }
 
-    /// The shared instance's results, and the commit that they stand at. It is not before the moment.
+    /// Returns the shared instance's results, and the commit that they stand at, which is not
+    /// before the moment.
     pub(crate) fn reach(
         &self,
         snapshot: &Snapshot,
@@ -245,7 +251,7 @@ impl Views {
         }
     }
 
-    /// From the log alone. Nothing of it is kept.
+    /// Computes results from the log alone, and keeps nothing of them.
     pub(crate) fn rebuild(
         &self,
         snapshot: &Snapshot,

@@ -1,5 +1,5 @@
-//! A view's two clocks, both functions of the log: the record time of its last event or tick, and
-//! the watermark. They move event by event, so batch boundaries make no difference.
+//! A view has two clocks: the record time of its last event or tick, and the watermark. Both are
+//! functions of the log. They move event by event, so batch boundaries make no difference.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -11,7 +11,7 @@ use crate::jumps::{Jumps, Verdict};
 use crate::lateness::Histogram;
 use crate::options::Policy;
 
-/// An automatic delay is first trusted after so many events, and then revised as often.
+/// An automatic delay is first trusted after this many events, and is then revised as often.
 const SAMPLE: u64 = 100;
 const NEVER: i64 = i64::MIN;
 
@@ -52,12 +52,12 @@ pub struct Arrival<'a> {
 pub struct Moves {
     pub bound: Range<i64>,
     pub record_time: Range<i64>,
-    /// Each bound, after the position of the first event that met it.
+    /// For each new bound, the position of the first event that met it, and the bound.
     met: Vec<(i64, i64)>,
 }
 
 impl Moves {
-    /// The bound that each of these events met, which are in order.
+    /// Returns the bound that each of these events met. The positions must be in order.
     pub fn bounds_met(&self, positions: &[i64]) -> Vec<i64> {
         let mut later = self.met.iter().peekable();
         let mut bound = self.bound.start;
@@ -139,7 +139,8 @@ impl Clocks {
         })
     }
 
-    /// `note` is told from which position on the clocks stand as they do.
+    /// Moves the clocks for one event. After each move it calls `note` with the first position that
+    /// meets the new clocks.
     #[inline(never)]
     fn take_in(
         &mut self,
@@ -222,7 +223,8 @@ impl Clocks {
     }
 
     fn number_of(&mut self, source: &str) -> usize {
-        // The usual case, and the C library can take hundreds of cycles to compare two empty texts.
+        // An empty source is the usual case, and the C library can take hundreds of cycles to
+        // compare two empty texts.
         if source.is_empty()
             && let Some((name, number)) = self.source_numbers.first_key_value()
             && name.is_empty()

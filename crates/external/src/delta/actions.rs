@@ -1,4 +1,5 @@
-//! The parts of a Delta log's actions that a reader needs.
+//! Each entry of a Delta log is an action, such as adding a file. These types hold the parts of the
+//! actions that a reader needs, and the state that they add up to.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,7 +8,7 @@ use serde::Deserialize;
 
 use super::deletions::DeletionVector;
 
-/// The same parts, as columns of a checkpoint.
+/// The columns of a checkpoint that hold those parts.
 pub const COLUMNS: [&str; 9] = [
     "add.path",
     "add.size",

@@ -1,4 +1,5 @@
-//! Deletion vectors: which of a file's rows no longer count.
+//! A Delta deletion vector says which of a file's rows no longer count. It lies either inline in
+//! the log or in a file, and this module fetches it from there.
 
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::RowSelection;

@@ -1,4 +1,4 @@
-//! Reads one data file of a Delta table, with the columns that the table has now.
+//! This module reads one data file of a Delta table, with the columns that the table has now.
 
 use std::sync::Arc;
 

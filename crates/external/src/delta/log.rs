@@ -1,4 +1,5 @@
-//! Finds a version in a Delta log, and replays the log up to it.
+//! This module finds a version in a Delta log, and replays the log up to it from the last
+//! checkpoint before it.
 
 use std::collections::BTreeMap;
 
@@ -75,7 +76,8 @@ impl<'a> Log<'a> {
         }
     }
 
-    /// A commit's time is its file's, unless it holds one itself.
+    /// Finds the last version by a time. A commit's time is its file's, unless the commit holds one
+    /// itself.
     async fn version_by(&self, millis: i64) -> Result<Option<u64>> {
         let mut commits: Vec<_> = self.commits.iter().collect();
         while let Some((version, commit)) = commits.last() {
@@ -107,7 +109,7 @@ impl<'a> Log<'a> {
         Ok(state)
     }
 
-    /// Returns the further files that a checkpoint names.
+    /// Applies the actions of some files, and returns the sidecar files that a checkpoint names.
     async fn apply(&self, names: &[String], state: &mut State) -> Result<Vec<String>> {
         let mut sidecars = Vec::new();
         for some in names.chunks(READS_AT_A_TIME) {

@@ -1,4 +1,5 @@
-//! Delta Lake: a log of JSON commits and Parquet checkpoints, which add and remove files.
+//! A Delta Lake table is a log of JSON commits and Parquet checkpoints, which add and remove data
+//! files.
 
 mod actions;
 mod deletions;
@@ -20,7 +21,7 @@ use crate::data_file::DataFile;
 use crate::table::Part;
 use crate::{AsOf, Table, name_within, unsupported};
 
-/// A column of the type `variant` is refused by itself.
+/// The reader features that are supported. A column of the type `variant` is refused by itself.
 const READABLE: [&str; 8] = [
     "columnMapping",
     "deletionVectors",

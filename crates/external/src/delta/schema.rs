@@ -1,4 +1,4 @@
-//! A Delta table's schema, which is Spark's JSON.
+//! A Delta table's schema is in Spark's JSON. This module turns it into Arrow's fields.
 
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::conform::UTC;
 use crate::unsupported;
 
-/// If it `is_mapped`, with the names and the ids that the files use.
+/// Parses a schema. If it `is_mapped`, the fields get the names and the ids that the files use.
 pub fn fields(json: &str, is_mapped: bool) -> Result<Fields> {
     let schema = serde_json::from_str(json).map_err(|why| Error::invalid(why).at("its schema"))?;
     members(&schema, is_mapped)

@@ -1,4 +1,4 @@
-//! Avro's schemas and values as Arrow's. Hudi's commits and logs have them.
+//! Hudi's commits and logs hold Avro schemas and values. This module turns them into Arrow's.
 
 use std::sync::Arc;
 
@@ -85,7 +85,7 @@ fn present(value: &Value) -> Option<&Value> {
     }
 }
 
-/// The member at an index of each record.
+/// Returns the member at an index of each record.
 pub fn members<'a>(records: &[Option<&'a Value>], index: usize) -> Vec<Option<&'a Value>> {
     let member = |record: &Option<&'a Value>| match (*record)? {
         Value::Record(members) => present(&members.get(index)?.1),
@@ -94,7 +94,8 @@ pub fn members<'a>(records: &[Option<&'a Value>], index: usize) -> Vec<Option<&'
     records.iter().map(member).collect()
 }
 
-/// `data_type` is what [`parse`] gave for the schema that the values were read with.
+/// Makes a column of values. `data_type` is what [`parse`] gave for the schema that the values were
+/// read with.
 pub fn array(values: &[Option<&Value>], data_type: &DataType) -> Result<ArrayRef, ArrowError> {
     let nulls = || Some(values.iter().map(Option::is_some).collect::<NullBuffer>());
     let each = values.iter().copied();
@@ -176,7 +177,7 @@ fn bytes(value: &Value) -> Option<Vec<u8>> {
     }
 }
 
-/// From two's complement with the high byte first.
+/// Reads a decimal's digits from two's complement with the high byte first.
 pub fn unscaled(bytes: &[u8]) -> Option<i128> {
     let sign = if *bytes.first()? >= 0x80 { -1 } else { 0 };
     Some(bytes.iter().fold(sign, |high: i128, byte| high << 8 | i128::from(*byte)))

@@ -1,4 +1,5 @@
-//! Times as instants. An instant is spelled by its writer's clock, and most tables do not say in which zone.
+//! This module turns a time into an instant, which is Hudi's name for a commit. An instant is
+//! spelled by its writer's clock, and most tables do not say in which zone.
 
 use chrono::DateTime;
 use reprise_model::{BusinessTime, Error, Result, Zone};
@@ -15,7 +16,8 @@ pub struct Clock<'a> {
 }
 
 impl Clock<'_> {
-    /// Without a zone it fails, unless the time lies between the same two commits in every zone.
+    /// Spells a time as an instant. Without a zone it fails, unless the time lies between the same
+    /// two commits in every zone.
     pub fn instant_of(&self, time: BusinessTime) -> Result<String> {
         if let Some(zone) = &self.zone {
             return Ok(spelled(zone.wall_clock(time.micros())));
@@ -29,7 +31,7 @@ impl Clock<'_> {
         Ok(earliest)
     }
 
-    /// The same for a time that is compared with rows, whose commits may have left the timeline.
+    /// Spells a time that is compared with rows, whose commits may have left the timeline.
     pub fn instant_among_rows(&self, time: BusinessTime, has_archived: bool) -> Result<String> {
         let instant = self.instant_of(time)?;
         let is_in_doubt = self.zone.is_none() && has_archived && instant < self.timeline.start;

@@ -1,4 +1,4 @@
-//! Which files make up a Hudi table at an instant.
+//! This module finds the files that make up a Hudi table at an instant.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -12,9 +12,9 @@ use crate::data_file::DataFile;
 /// What a file group has at an instant: a base file, and the logs of the changes since.
 #[derive(Default)]
 pub struct Slice {
-    /// With the instant that wrote it.
+    /// The base file, with the instant that wrote it.
     pub base: Option<(String, DataFile)>,
-    /// In the order in which they were written.
+    /// The logs, in the order in which they were written.
     pub logs: Vec<DataFile>,
 }
 
@@ -44,7 +44,7 @@ fn as_log(name: &str) -> Option<(Group, Log<'_>)> {
 
 #[derive(Default)]
 struct Files<'a> {
-    /// Its instant and its name.
+    /// The base file's instant and name.
     base: Option<(&'a str, &'a str)>,
     logs: Vec<Log<'a>>,
 }

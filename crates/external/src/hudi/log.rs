@@ -1,4 +1,4 @@
-//! The blocks of a merge-on-read table's log files.
+//! This module reads the log files of a merge-on-read table. Each is a sequence of such blocks:
 //!
 //! ```text
 //! #HUDI# | length | version | kind | headers | content's length | content | footers | whole length
@@ -44,9 +44,9 @@ pub struct Block {
 }
 
 pub enum Content {
-    /// If they are partial, the columns that they lack keep their values.
+    /// New versions of rows. If they are partial, the columns that they lack keep their values.
     Rows { batches: Vec<RecordBatch>, is_partial: bool },
-    /// Each key with its rank. One without a rank deletes whatever is there.
+    /// Each deleted key with its rank. A delete without a rank removes whatever is there.
     Deletes(Vec<(String, Option<Rank>)>),
 }
 
@@ -57,7 +57,7 @@ fn take(bytes: &mut Bytes, length: u64) -> Parsed<Bytes> {
     Ok(bytes.split_to(length.ok_or("a part is longer than its block")?))
 }
 
-/// A part that follows its length.
+/// Takes a part that follows its length.
 fn sized(bytes: &mut Bytes) -> Parsed<Bytes> {
     let length = bytes.try_get_u32()?;
     take(bytes, length.into())
@@ -74,7 +74,7 @@ pub fn read(mut file: Bytes, blocks: &mut Vec<Block>) {
         match (block.kind, block.headers.get(&TARGET_INSTANT)) {
             (COMMAND, Some(target)) => blocks.retain(|earlier| earlier.instant() != target),
             (COMMAND | CAPTURED_CHANGES, _) => {}
-            // It repeats other blocks, which stay for as long as it does.
+            // A compacted block repeats other blocks, which stay for as long as it does.
             _ if block.headers.contains_key(&COMPACTED_INSTANTS) => {}
             _ => blocks.push(block),
         }

@@ -1,4 +1,4 @@
-//! Merges a base file with its logs, by the key of each row.
+//! This module merges a base file with its logs, by the key of each row.
 //!
 //! The logs are read into memory, and the base file streams past them. Of two versions of a row the
 //! later one wins, unless the table *ranks* them by a column and the earlier has the higher rank.
@@ -45,7 +45,7 @@ impl Rules {
         name == IS_DELETED || name == OPERATION
     }
 
-    /// The wanted columns, and those that a merge needs.
+    /// Returns the schema of the wanted columns and of those that a merge needs.
     pub fn schema(&self, is_wanted: impl Fn(&str) -> bool) -> SchemaRef {
         let is_needed = |name: &String| {
             is_wanted(name)
@@ -67,9 +67,9 @@ struct Rows {
 
 /// What the logs make of a key.
 struct Version {
-    /// A delete without one removes whatever is there.
+    /// A delete without a rank removes whatever is there.
     rank: Option<Rank>,
-    /// The rows that give its values, the winner first. A delete has none.
+    /// The rows that give the version's values, the winner first. A delete has none.
     sources: Vec<(usize, usize)>,
     has_met_base: bool,
 }

@@ -1,5 +1,5 @@
-//! Hudi's tables. Each commit writes new base files for some file groups, or in a merge-on-read
-//! table adds logs to them.
+//! A Hudi table is a timeline of commits. Each commit writes new base files for some file groups,
+//! or in a merge-on-read table adds logs to them.
 
 mod avro;
 mod clock;
@@ -35,7 +35,8 @@ const META_FIELDS: [&str; 5] = [
     "_hoodie_file_name",
 ];
 
-/// Times are read in `zone`. `timeline_zone` is what the user has said of the table's writer.
+/// Opens a table, and reads times in `zone`. `timeline_zone` is what the user has said of the
+/// table's writer.
 pub async fn open(
     objects: Objects,
     bounds: &Bounds,
@@ -43,7 +44,7 @@ pub async fn open(
     timeline_zone: Option<&Zone>,
 ) -> Result<Table> {
     let properties = Properties::read(&objects).await?;
-    // The timeline first, so that all files of its commits are in the list.
+    // The timeline is listed before the data files, so that no file of its commits is missed.
     let of_hudi = objects.list(".hoodie").await?;
     if of_hudi.iter().any(|object| object.name.starts_with(".hoodie/.schema/")) {
         return Err(unsupported("schema on read"));
@@ -83,7 +84,7 @@ fn is_of_archive(object: &Object) -> bool {
     [".hoodie/archived/", ".hoodie/timeline/history/"].iter().any(|it| object.name.starts_with(it))
 }
 
-/// They are those of the last commit that names any, or else those of the newest base file.
+/// Returns the columns of the last commit that names any, or else those of the newest base file.
 async fn columns(
     timeline: &Timeline,
     end: Option<&str>,

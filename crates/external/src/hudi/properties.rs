@@ -1,4 +1,5 @@
-//! What `hoodie.properties` says about a table, and which of that can be read.
+//! `hoodie.properties` says how a table is laid out and merged. This module reads it, and refuses
+//! the settings that Reprise cannot follow.
 
 use std::collections::HashMap;
 
@@ -12,7 +13,7 @@ use crate::unsupported;
 
 const FILE: &str = ".hoodie/hoodie.properties";
 const VERSIONS: std::ops::RangeInclusive<u32> = 3..=9;
-/// A property's only value that can be read, and what any other means.
+/// Each entry has a property, its only value that can be read, and what any other value means.
 const REQUIRED: [(&str, &str, &str); 4] = [
     ("hoodie.table.base.file.format", "PARQUET", "files other than Parquet"),
     ("hoodie.table.multiple.base.file.formats.enable", "false", "files other than Parquet"),
@@ -57,7 +58,7 @@ impl Properties {
         !self.is("hoodie.populate.meta.fields", "false")
     }
 
-    /// How the logs of a table with these columns are merged.
+    /// Returns the rules by which the logs of a table with these columns are merged.
     pub fn rules(&self, fields: &Fields) -> Result<Rules> {
         let has_own_merging = |name: &String| {
             name.starts_with("hoodie.record.merge.property.")

@@ -1,4 +1,4 @@
-//! The commits that Hudi has finished and not yet archived.
+//! The timeline holds the commits that Hudi has finished and not yet archived.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -28,7 +28,7 @@ pub struct Commit {
     partition_to_write_stats: Option<HashMap<String, Vec<Write>>>,
     partition_to_replace_file_ids: Option<HashMap<String, Vec<String>>>,
     extra_metadata: Option<HashMap<String, Option<String>>>,
-    /// When it finished. Only tables of version 8 and later say.
+    /// When the commit finished. Only tables of version 8 and later record that.
     #[serde(skip)]
     pub finished: Option<String>,
 }
@@ -41,7 +41,7 @@ pub struct Write {
     prev_commit: Option<String>,
 }
 
-/// Older tables have them without milliseconds.
+/// An instant has 17 digits, or 14 in older tables, which leave out the milliseconds.
 pub fn is_instant(text: &str) -> bool {
     [14, 17].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
 }
@@ -51,7 +51,7 @@ impl Write {
         self.path.as_deref().unwrap_or_default()
     }
 
-    /// The instant of the file that it was made from.
+    /// Returns the instant of the file that this one was made from.
     pub fn base(&self) -> Option<&str> {
         self.prev_commit.as_deref().filter(|instant| is_instant(instant))
     }
@@ -69,7 +69,8 @@ impl Commit {
         Ok(serde_json::from_value(record.try_into()?)?)
     }
 
-    /// The Avro schema that it wrote with. A commit that only deletes may have none.
+    /// Returns the Avro schema that the commit wrote with. A commit that only deletes may have
+    /// none.
     pub fn schema(&self) -> Option<&str> {
         let schema = self.extra_metadata.as_ref()?.get("schema")?.as_deref();
         schema.filter(|schema| schema.contains("\"fields\""))
@@ -95,7 +96,8 @@ fn instant_and_action(path: &str) -> Option<(&str, &str)> {
     times.split('_').next().filter(|instant| is_instant(instant)).map(|instant| (instant, action))
 }
 
-/// Archiving may pass a savepoint, and leave a gap after it.
+/// Finds the instant at which the timeline starts. Archiving may pass a savepoint, and leave a gap
+/// after it.
 fn start(files: &[Object]) -> &str {
     let with = |actions: &[&str]| -> BTreeSet<&str> {
         let listed = files.iter().filter_map(|file| instant_and_action(&file.name));

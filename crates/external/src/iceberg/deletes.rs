@@ -1,4 +1,4 @@
-//! Says which rows of a data file are deleted.
+//! This module says which rows of a data file are deleted.
 //!
 //! A position delete names a data file and a row's number, and holds for files that are not newer
 //! than itself. A deletion vector replaces all position deletes of its data file. An equality delete

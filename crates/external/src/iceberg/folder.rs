@@ -1,4 +1,5 @@
-//! Finds the files that a table's metadata names, in the table's folder and nowhere else.
+//! This module finds the files that a table's metadata names. It looks in the table's folder and
+//! nowhere else.
 
 use reprise_model::Result;
 use reprise_remote::Objects;

@@ -1,4 +1,4 @@
-//! Lists the data files and the delete files of a snapshot.
+//! This module reads a snapshot's manifests, which list its data files and its delete files.
 
 use std::ops::Range;
 
@@ -25,12 +25,13 @@ pub struct Entry {
     pub content: Content,
     /// The data sequence number orders a file against the deletes.
     pub sequence: i64,
-    /// A file of an unpartitioned table has none.
+    /// A file of an unpartitioned table has no partition.
     pub partition: Option<Partition>,
 }
 
 pub enum Content {
-    /// `constants` are the values of the columns that partition it by identity, by field id.
+    /// The `constants` are the values of the columns that partition the file by identity, by field
+    /// id.
     Data {
         constants: Vec<(i32, Option<Literal>)>,
     },

@@ -1,4 +1,5 @@
-//! Iceberg: a metadata file names a snapshot, whose manifests list data files and delete files.
+//! In an Iceberg table, a metadata file names a snapshot, whose manifests list data files and
+//! delete files.
 //!
 //! The `iceberg` crate parses the metadata and the manifests. It has another version of Arrow, so
 //! it never touches rows: `manifests` finds the files, `deletes` says which rows are gone, and
@@ -60,7 +61,8 @@ pub async fn open(location: Location, as_of: Option<&AsOf>, zone: &Zone) -> Resu
     Ok(Table::new(fields.clone(), fields, parts.collect()))
 }
 
-/// Only the table's catalog knows for sure. Files are `v3.metadata.json` or `00003-UUID.metadata.json`.
+/// Picks the metadata file with the highest number, though only the table's catalog knows for sure
+/// which is current. Files are named `v3.metadata.json` or `00003-UUID.metadata.json`.
 async fn newest_metadata(objects: &Objects) -> Result<String> {
     let number = |name: &str| {
         let name = name.strip_prefix("metadata/")?.strip_suffix(ENDING)?.trim_start_matches('v');
@@ -70,7 +72,7 @@ async fn newest_metadata(objects: &Objects) -> Result<String> {
     let listed = objects.list("metadata").await?.into_iter();
     let mut files: Vec<_> = listed.filter_map(|it| Some((number(&it.name)?, it.name))).collect();
     files.sort();
-    // As after a table was dropped and made again in the same folder.
+    // The numbers begin twice when a table was dropped and made again in the same folder.
     let began_twice = files.get(1).is_some_and(|(number, _)| *number == 0);
     match &files[..] {
         [] => Err(Error::not_found(format!(

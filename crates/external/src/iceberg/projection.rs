@@ -1,4 +1,4 @@
-//! Finds a table's columns in one of its files.
+//! This module finds a table's columns in one of its files.
 //!
 //! Columns are renamed, moved, dropped and added while the files stay as they are, so only a
 //! field's id says which one it is. For an id that a file lacks, the specification gives this order:
@@ -136,7 +136,8 @@ impl Matcher<'_> {
         found.map(Arc::as_ref)
     }
 
-    /// `mapping` is that of the field and its siblings.
+    /// Matches a field with the one that a file stores. `mapping` is that of the field and its
+    /// siblings.
     fn stored(
         &self,
         field: &NestedField,

@@ -1,4 +1,4 @@
-//! Reads one data file without its deleted rows.
+//! This module reads one data file without its deleted rows.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -55,7 +55,7 @@ impl FileScan {
 }
 
 struct Reader {
-    /// It gives the wanted columns first, and then the keys of equality deletes.
+    /// The projection gives the wanted columns first, and then the keys of equality deletes.
     projection: Projection,
     schema: SchemaRef,
     /// Each range says which of the projection's columns are the key.

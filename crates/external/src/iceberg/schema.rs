@@ -1,4 +1,4 @@
-//! Turns Iceberg's types and single values into Arrow's.
+//! This module turns Iceberg's types and single values into Arrow's.
 
 use std::cmp::Reverse;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! How the tables and views of two sides differ. A side is a line of the store at one moment.
+//! A comparison tells how the tables and views of two sides differ. A side is a line of the store
+//! at one moment.
 //!
 //! Rows count as often as they occur, and are compared by value. An event's position, version and
 //! record time do not count, as they only say how it got there.
@@ -28,7 +29,7 @@ pub enum Subject {
 pub struct Comparison {
     /// The two sides, in words.
     pub sides: [String; 2],
-    /// Those that differ.
+    /// The tables that differ.
     pub tables: Vec<Differing>,
     pub notes: Vec<String>,
 }
@@ -39,11 +40,12 @@ pub struct Differing {
     pub columns: Vec<String>,
     /// The columns that tell which row is which.
     pub key: Vec<usize>,
-    /// A side that lacks the table, or cannot compute it, has none.
+    /// The number of rows on each side. A side that lacks the table, or cannot compute it, has
+    /// none.
     pub row_counts: [Option<u64>; 2],
     pub totals: Vec<Total>,
     pub changed_count: u64,
-    /// Each row before and after.
+    /// Each changed row, before and after.
     pub rows: Vec<(Option<Row>, Option<Row>)>,
     pub notes: Vec<String>,
 }
@@ -58,7 +60,7 @@ pub struct Total {
 }
 
 impl Subject {
-    /// Every view and table that either side has.
+    /// Lists every view and table that either side has.
     pub fn all(sessions: [&Session; 2]) -> Vec<Self> {
         let catalogs = sessions.map(|session| session.snapshot().catalog());
         let mut views: Vec<String> = Vec::new();
@@ -94,7 +96,7 @@ impl Subject {
         }
     }
 
-    /// Gives none if the side has no such table.
+    /// Returns the query that reads the subject, or `None` if the side has no such table.
     fn query(&self, session: &Session) -> Result<Option<Query>> {
         let catalog = session.snapshot().catalog();
         let version = session.moment().version;
@@ -108,7 +110,8 @@ impl Subject {
     }
 }
 
-/// `limit` is the most changed rows that are listed for each table.
+/// Compares the subjects on two sides. `limit` is the most changed rows that are listed for each
+/// table.
 pub async fn compare(
     sessions: [&Session; 2],
     sides: [String; 2],

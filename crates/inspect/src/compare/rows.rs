@@ -1,4 +1,4 @@
-//! The totals and the changed rows of one table.
+//! This module finds the changed rows of one table, and its totals on both sides.
 //!
 //! The rows of one side count -1 and those of the other +1. A query groups them by all their
 //! columns and keeps the groups that do not cancel, so a large table can spill to disk.
@@ -99,7 +99,7 @@ fn grouped_by(Planned { plan, columns }: &Planned) -> Option<Vec<String>> {
     Some(unique.source_indices.iter().map(|index| columns[*index].clone()).collect())
 }
 
-/// One aggregate function of each of some expressions, over all rows.
+/// Applies one aggregate function to each of some expressions, over all rows.
 async fn aggregate(
     session: &Session,
     plan: &LogicalPlan,
@@ -127,7 +127,7 @@ fn place(index: usize) -> Expr {
 }
 
 impl<'a> Pair<'a> {
-    /// Gives none if neither side has the table.
+    /// Returns `None` if neither side has the table.
     pub fn new(session: &'a Session, sides: [Option<Side>; 2]) -> Option<Self> {
         let mut names: Vec<String> = Vec::new();
         for side in sides.iter().rev().flatten() {
@@ -212,7 +212,8 @@ impl<'a> Pair<'a> {
             .collect())
     }
 
-    /// Each row that one side has more often than the other, with by how much, in the order of the key.
+    /// Plans the query for each row that one side has more often than the other, and by how much,
+    /// in the order of the key.
     fn surplus(&self, entity_ids: Option<RecordBatch>, key: &[usize]) -> EngineResult<LogicalPlan> {
         let mut both: Option<LogicalPlanBuilder> = None;
         for (side, sign) in self.sides.iter().zip([-1i64, 1]) {
@@ -259,7 +260,7 @@ struct Listing<'a> {
     differing: &'a mut Differing,
     limit: usize,
     key: Option<String>,
-    /// The rows of that key so far, each with its surplus.
+    /// The rows of the present key so far, each with its surplus.
     group: Vec<(Row, i64)>,
     is_crowded: bool,
 }

@@ -1,4 +1,5 @@
-//! Which entities can differ between two sides: those with an event after the log that both share.
+//! Only an entity with an event after the log that both sides share can differ between them. This
+//! module finds those entities, so that the others need not be compared.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -18,7 +19,7 @@ pub const ID_COLUMN: &str = "touched_id";
 
 pub struct Scope<'a> {
     sessions: [&'a Session; 2],
-    /// There is none if a side ends inside a version.
+    /// The end of the log that both sides share. It is `None` if a side ends inside a version.
     shared_through: Option<Position>,
     by_type: HashMap<String, Option<RecordBatch>>,
 }
@@ -34,7 +35,7 @@ impl<'a> Scope<'a> {
         Self { sessions, shared_through: ends.min().filter(|_| are_whole), by_type: HashMap::new() }
     }
 
-    /// Gives none if any row of the table may differ.
+    /// Returns the ids of the entities that can differ, or `None` if any row of the table can.
     pub fn entities_of(&mut self, subject: &Subject) -> Result<Option<RecordBatch>> {
         let (Subject::Entities(entity_type) | Subject::History(entity_type)) = subject else {
             return Ok(None);

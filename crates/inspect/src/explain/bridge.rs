@@ -1,4 +1,5 @@
-//! A bridge from a result's old totals to its new ones, with the events' shares summed in groups.
+//! A bridge leads from a result's old totals to its new ones, with the events' shares summed in
+//! groups.
 //!
 //! Its parts always add up. What a changed definition did is a part of its own, and so is any
 //! rest that cannot be put down to single events, such as that of a maximum or of rounding.
@@ -29,7 +30,7 @@ pub struct Bridge {
     /// The result's columns that have totals.
     pub columns: Vec<String>,
     pub before: Row,
-    /// The largest first, and last those that belong to no group.
+    /// The largest parts come first, and those that belong to no group come last.
     pub parts: Vec<Part>,
     pub after: Row,
 }
@@ -37,14 +38,14 @@ pub struct Bridge {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Part {
     pub label: String,
-    /// A part that is no sum over events has none.
+    /// A part that is no sum over events has no count.
     pub event_count: Option<usize>,
     pub shares: Row,
 }
 
 pub(super) struct Results<'a> {
     pub before: &'a [Row],
-    /// The earlier events under the later definitions.
+    /// The result of the earlier events under the later definitions.
     pub without_events: &'a [Row],
     pub after: &'a [Row],
 }
@@ -83,7 +84,7 @@ impl Sums {
     }
 }
 
-/// By label, the sums and how many events they are of.
+/// For each label, the sums and the number of events in them.
 type Groups = BTreeMap<String, (Sums, Option<usize>)>;
 
 impl Bridge {
@@ -189,7 +190,8 @@ fn by_events(
     groups
 }
 
-/// The group of each named event. A void belongs to that of the event which it cancels.
+/// Finds the label of each named event's group. A void belongs to the group of the event that it
+/// cancels.
 fn labels(
     session: &Session,
     by: &str,
@@ -249,7 +251,7 @@ fn commit_label(session: &Session, version: Version) -> Result<String> {
     Ok(label.trim_end().to_owned() + &reason.map(|it| format!(" ({it})")).unwrap_or_default())
 }
 
-/// For each position, whether it holds a void, and its value of a column.
+/// Reads for each position whether it holds a void, and its value of a column.
 fn values_at(
     session: &Session,
     entity_type: &str,

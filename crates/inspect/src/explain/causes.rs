@@ -1,4 +1,5 @@
-//! The causes of a change, as users read them: events, definitions and erasures.
+//! This module describes the causes of a change for users. A cause is an event, a changed
+//! definition or an erasure.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +17,8 @@ use crate::table::{Row, whole};
 
 pub const NO_EVENT: &str = "some of the change comes from no event: record time has passed, or a table that is not in the log has changed";
 
-/// A correction may change those from [`CORRECTABLE`] on, and the fields that follow.
+/// The headers that are read of each event. A correction may change those from [`CORRECTABLE`] on,
+/// and the fields that follow them.
 const HEADERS: [Header; 9] = [
     Header::Position,
     Header::Version,
@@ -112,7 +114,7 @@ pub fn describe(
     Ok(causes)
 }
 
-/// The commits of the span that changed a rule or a view which the query reads.
+/// Describes the commits of the span that changed a rule or a view which the query reads.
 pub fn redefinitions(snapshot: &Snapshot, span: Span, inlined: &Inlined) -> Result<Vec<String>> {
     let mut versions = BTreeSet::new();
     for entity_type in inlined.entity_types() {

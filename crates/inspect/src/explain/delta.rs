@@ -1,4 +1,5 @@
-//! Plans that give what each event does to a result: rows that name a cause, and are added or removed.
+//! A delta is a plan that gives what each event does to a result. Each of its rows names a cause,
+//! and is either added or removed.
 //!
 //! There is one plan for each table that the query reads. An aggregate is also grouped by cause and
 //! sign, so its sums and counts become each event's part of them.
@@ -30,28 +31,30 @@ pub const SIGN: &str = "\0sign";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
-    /// Each event on top of those before it. The parts add up to the whole change.
+    /// Each event is applied on top of those before it, so the parts add up to the whole change.
     InTurn,
-    /// Each event on top of all others. That is what the later result would lack without it.
+    /// Each event is applied on top of all others, which shows what the later result would lack
+    /// without it.
     Last,
 }
 
 /// What a delta has in one of the result's columns.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
+    /// The column has the value that the result's row has.
     Exact,
-    /// The event's part of a sum, which the query may round to so many places.
+    /// The column has the event's part of a sum, which the query may round to this many places.
     Part(Option<i64>),
     Unknown,
 }
 
 pub struct Delta {
-    /// It has the columns of the step that it stands for, and then [`CAUSE`] and [`SIGN`].
+    /// The plan has the columns of the step that it stands for, and then [`CAUSE`] and [`SIGN`].
     pub plan: LogicalPlan,
     pub roles: Vec<Role>,
     /// Whether its rows are parts of the step's rows.
     pub is_grouped: bool,
-    /// Whether it has followed all that the steps do.
+    /// Whether the plan has followed all that the steps do.
     pub is_faithful: bool,
 }
 
@@ -71,7 +74,8 @@ pub fn marks() -> [Expr; 2] {
     [ident(CAUSE), ident(SIGN)]
 }
 
-/// Gives `values` the names in `schema`. Where there is none, it is NULL.
+/// Gives `values` the names in `schema`, and adds the cause and the sign. A missing value becomes
+/// NULL.
 pub fn named(
     plan: LogicalPlanBuilder,
     schema: &DFSchema,
@@ -97,7 +101,7 @@ pub fn in_memory(rows: RecordBatch) -> Result<LogicalPlanBuilder> {
 }
 
 impl Tracer<'_> {
-    /// A step that cannot be followed gives none.
+    /// Returns the deltas of a step. A step that cannot be followed has none.
     pub fn deltas(&self, step: &LogicalPlan) -> Result<Vec<Delta>> {
         let mut deltas = Vec::new();
         if let LogicalPlan::TableScan(scan) = step {
@@ -163,7 +167,8 @@ impl Tracer<'_> {
         Ok(plans)
     }
 
-    /// In turn, the left side changes first.
+    /// Follows a delta through a join. In [`Mode::InTurn`] the left side changes first, so its
+    /// delta meets the right side as it was at the start.
     fn join(&self, delta: Delta, join: &Join, is_left: bool) -> Result<Vec<Delta>> {
         let (own, other) =
             if is_left { (&join.left, &join.right) } else { (&join.right, &join.left) };
@@ -219,7 +224,7 @@ impl Delta {
         expr.column_refs().into_iter().all(|column| self.role_of(column, input) == Role::Exact)
     }
 
-    /// What stands for an expression, and its role.
+    /// Returns what stands for an expression in this delta, and its role.
     fn value(&self, expr: &Expr, input: &DFSchema) -> Option<(Expr, Role)> {
         if self.is_exact(expr, input) {
             return Some((expr.clone(), Role::Exact));

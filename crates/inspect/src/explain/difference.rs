@@ -1,4 +1,5 @@
-//! How two results differ.
+//! This module finds the rows that one result has and another lacks, and pairs those that are one
+//! changed row.
 
 use std::collections::HashMap;
 
@@ -8,7 +9,7 @@ use reprise_query::supervise::check_stopped;
 
 use crate::table::{Row, key, key_of};
 
-/// Rows count as often as they occur.
+/// The difference of two results, in which rows count as often as they occur.
 pub struct Difference {
     pub removed: Vec<Row>,
     pub added: Vec<Row>,
@@ -45,7 +46,8 @@ impl Difference {
         self.removed.iter().map(|row| (row, -1)).chain(self.added.iter().map(|row| (row, 1)))
     }
 
-    /// Each row before and after. Two belong together if no other on their sides has their key.
+    /// Pairs the rows before and after. Two belong together if no other row on their sides has
+    /// their key.
     pub fn paired(self, key: &[usize]) -> Vec<(Option<Row>, Option<Row>)> {
         let mut places: HashMap<String, (Vec<usize>, usize)> = HashMap::new();
         for (index, row) in self.removed.iter().enumerate() {
@@ -63,7 +65,8 @@ impl Difference {
     }
 }
 
-/// The rows in other columns, with NULL for those that they lack.
+/// Rearranges rows from their `own` columns into the `wanted` ones, with NULL for those that they
+/// lack.
 pub fn aligned(rows: Vec<Row>, own: &[String], wanted: &[String]) -> Vec<Row> {
     if own == wanted {
         return rows;

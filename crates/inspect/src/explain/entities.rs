@@ -1,4 +1,5 @@
-//! What each event does to the rows of an entity table.
+//! This module finds what each event does to the rows of an entity table, by folding its entity
+//! with and without it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use super::sources::{Inlined, Leaf, scans};
 use super::span::Changes;
 use crate::lives::{Held, Lives};
 
-/// Events that are folded for one entity. Beyond this its events get no shares.
+/// The most steps of the fold that are spent on one entity. Beyond this, its events get no shares.
 const MOST_STEPS: usize = 5_000_000;
 
 /// For each entity table of a query, its rows in each [`Mode`].
@@ -66,7 +67,8 @@ impl EntityDeltas {
     }
 }
 
-/// Each table of a query has a schema of its own.
+/// Whether two scans read the same table. Each table of a query has a schema of its own, so the
+/// pointers tell.
 fn is_same(one: &TableScan, other: &TableScan) -> bool {
     Arc::ptr_eq(&one.source.schema(), &other.source.schema())
 }
@@ -144,7 +146,7 @@ impl Marked {
 
 struct Entity<'a> {
     lives: &'a Lives,
-    /// Adds its rows, as they are once these events have come.
+    /// Adds the entity's rows as they are once these events have come.
     show: &'a dyn Fn(&Positions, &mut StateRows) -> EngineResult<()>,
     most_folds: usize,
 }

@@ -1,4 +1,4 @@
-//! Which rows an explanation lists, and which events under each.
+//! This module chooses the rows that an explanation lists, and the events under each.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
@@ -84,7 +84,7 @@ impl Explanation {
         }
     }
 
-    /// The events of the listed rows, and those that belong to no row.
+    /// Returns the events of the listed rows, and those that belong to no row.
     pub(super) fn listed(&self, named: &Named, limit: Option<usize>) -> Positions {
         let of_rows = self.rows.iter().flat_map(|row| &row.events).map(|share| share.position);
         let shares =

@@ -1,4 +1,4 @@
-//! Why a query's result differs between two moments.
+//! An explanation tells why a query's result differs between two moments.
 //!
 //! The query runs at both, which gives the changed rows. The events between them are then *traced*,
 //! which gives the rows that each one touches, and its shares. Where that proves nothing, as for a
@@ -50,7 +50,7 @@ pub struct Question {
     pub sql: String,
     /// A version, a tag or a record time.
     pub from: String,
-    /// By default the present.
+    /// A version, a tag or a record time. The default is the present.
     #[serde(default)]
     pub to: Option<String>,
     /// The most rows, and the most events of each, that are listed.
@@ -64,7 +64,7 @@ pub struct Question {
 }
 
 impl Question {
-    /// How it is listed among the running queries.
+    /// Returns the text under which the question is listed among the running queries.
     pub fn description(&self) -> String {
         format!("explain: {}", self.sql)
     }
@@ -81,9 +81,10 @@ struct Inquiry<'a> {
     changes: Changes,
 }
 
+/// The events that an explanation names as causes.
 struct Named {
     events: Positions,
-    /// Those of them that the result may do without.
+    /// The events among them that the result may do without.
     unproven: Positions,
     trace: Option<Trace>,
 }
@@ -184,7 +185,8 @@ impl Inquiry<'_> {
         Trace::new(&inlined, &changes, observed, tries).await
     }
 
-    /// They reach a view's query, and not the view.
+    /// Finds the events that came too late for a view. They reach the view's query, but not the
+    /// view.
     async fn late_events(&self, inlined: &Inlined) -> Result<Positions> {
         let mut late = Positions::new();
         for view in inlined.views_with_watermarks() {

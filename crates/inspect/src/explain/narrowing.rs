@@ -1,18 +1,19 @@
-//! Finds the events that a result cannot do without, by leaving out halves, quarters and so on.
+//! Narrowing finds the events that a result cannot do without, by leaving out halves, quarters and
+//! so on. The caller runs each try, and reports whether the result stayed the same.
 
 use super::Positions;
 
 pub struct Narrowing {
     kept: Positions,
     doubtful: Positions,
-    /// What is still to be left out. The last comes next.
+    /// The parts that are still to be left out. The last one is tried next.
     parts: Vec<Vec<i64>>,
-    /// Those that were needed since the last time that something went.
+    /// The events that have proved to be needed since a part last went.
     needed: Positions,
 }
 
 impl Narrowing {
-    /// `enough` gives the result.
+    /// Starts from events that are `enough` for the result. The `certain` ones are never left out.
     pub fn new(enough: Positions, certain: &Positions) -> Self {
         let doubtful = &enough - certain;
         Self { kept: enough, doubtful, parts: Vec::new(), needed: Positions::new() }
@@ -36,7 +37,8 @@ impl Narrowing {
         Some(&self.kept - &part.iter().copied().collect())
     }
 
-    /// Of two events that would each do, the later stays.
+    /// Records whether the last try gave the result. Of two events that would each do, the later
+    /// stays.
     pub fn settle(&mut self, was_enough: bool) {
         let mut part = self.parts.pop().unwrap_or_default();
         if was_enough {
@@ -52,7 +54,7 @@ impl Narrowing {
         }
     }
 
-    /// What is left, and which of that has not been shown to be needed.
+    /// Returns the events that are left, and those of them that have not been shown to be needed.
     pub fn finish(self) -> (Positions, Positions) {
         (self.kept, &self.doubtful - &self.needed)
     }

@@ -1,4 +1,4 @@
-//! An explanation, and its JSON form.
+//! These types hold a finished explanation, and write its JSON form.
 
 use reprise_model::Version;
 use reprise_query::Value;
@@ -18,7 +18,8 @@ pub struct Explanation {
     pub row_count: usize,
     pub rows: Vec<ChangedRow>,
     pub event_count: usize,
-    /// In position order. Some may belong to no row, such as one that moved a watermark.
+    /// The events, in position order. Some may belong to no row, such as one that moved a
+    /// watermark.
     pub events: Vec<Cause>,
     /// Changed definitions and erasures, in words.
     pub other_causes: Vec<String>,
@@ -33,17 +34,17 @@ pub struct Explanation {
 pub struct ChangedRow {
     pub before: Option<Row>,
     pub after: Option<Row>,
-    /// For each column of numbers, by how much.
+    /// By how much each column of numbers changed.
     pub change: Row,
     pub event_count: usize,
-    /// The largest first.
+    /// The events behind the change, with the largest share first.
     pub events: Vec<Share>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Share {
     pub position: i64,
-    /// For each column that is a sum or a count.
+    /// The event's share of each column that is a sum or a count.
     pub shares: Row,
 }
 
@@ -51,7 +52,7 @@ pub struct Share {
 pub struct Cause {
     pub position: i64,
     pub version: i64,
-    /// `new`, `correction` or `void`.
+    /// The kind is `new`, `correction` or `void`.
     pub kind: String,
     pub entity_type: String,
     pub entity_id: String,
@@ -60,12 +61,13 @@ pub struct Cause {
     pub source: Value,
     pub business_time: String,
     pub record_time: String,
-    /// From the one to the other.
+    /// The seconds from the business time to the record time.
     pub late_seconds: f64,
-    /// Each field that it changes in the event that it replaces, with the old and the new value.
+    /// Each field that a correction changes in the event that it replaces, with the old and the new
+    /// value.
     pub corrected: Vec<(String, Value, Value)>,
     pub is_candidate: bool,
-    /// What the user said about its commit.
+    /// What the user said about the event's commit.
     pub reason: Option<String>,
 }
 

@@ -1,4 +1,5 @@
-//! A query's plan with its views planned into it, and the tables at its leaves.
+//! An explanation must see the events behind a view. So this module plans a query with its views
+//! inlined, and finds the tables at the leaves of that plan.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use reprise_store::{Moment, Snapshot};
 pub enum Leaf {
     Events(EventsTable),
     Entities(FoldedTable),
-    /// Such as a system table, or one outside the log.
+    /// Any other table, such as a system table or one outside the log.
     Other,
 }
 
@@ -41,13 +42,13 @@ impl Leaf {
         }
     }
 
-    /// One with an `AS OF` of its own is not.
+    /// Whether the table is read at this moment, and not at that of an `AS OF` of its own.
     pub fn is_at(&mut self, moment: Moment) -> bool {
         self.source().is_some_and(|source| source.point.moment == moment)
     }
 }
 
-/// The same plan, with the tables that are read at one moment read at another.
+/// Returns the same plan, with the tables that are read at one moment read at another.
 pub fn moved(plan: &LogicalPlan, from: Moment, to: Moment) -> EngineResult<LogicalPlan> {
     let moved = plan.clone().transform_up_with_subqueries(|step| {
         let LogicalPlan::TableScan(scan) = &step else { return Ok(Transformed::no(step)) };
@@ -121,7 +122,7 @@ impl Inlined {
         scans(&self.plan).iter().flat_map(of_scan).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// Whether it reads only events and entities.
+    /// Whether the query reads only events and entities.
     pub fn is_plain(&self) -> bool {
         self.views.is_empty()
             && scans(&self.plan).iter().all(|scan| !matches!(Leaf::of(scan), Leaf::Other))
@@ -141,7 +142,7 @@ fn zone_of(view: &View) -> Result<Zone> {
     view.options.get("timezone").map_or(Ok(Zone::UTC), |zone| zone.parse())
 }
 
-/// Gives a view as its query. With a watermark that is only nearly the same.
+/// Provides a view as its query. For a view with a watermark, that is only nearly the same.
 #[derive(Clone)]
 struct Inliner {
     real: Arc<dyn ViewProvider>,

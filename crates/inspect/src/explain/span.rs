@@ -1,4 +1,5 @@
-//! The two moments, and the events between them.
+//! A span is the part of the log between the two moments of a question. This module reads which
+//! events lie in it, and what they supersede.
 
 use std::collections::{BTreeMap, HashMap};
 use std::iter::successors;
@@ -32,7 +33,7 @@ impl Span {
         Ok(Self { from: from.version, to, after })
     }
 
-    /// The earlier moment's events, under the later one's definitions.
+    /// Returns the moment that has the earlier moment's events, under the later one's definitions.
     pub fn start(&self) -> Moment {
         Moment { version: self.to.version, position: self.after, recorded_by: None }
     }
@@ -72,7 +73,7 @@ pub struct Changes {
     /// What each correction and void supersedes.
     links: HashMap<i64, i64>,
     all: RoaringTreemap,
-    /// If so, it has only their positions.
+    /// Whether the span has too many events to name any. `net` is then empty.
     pub is_too_large: bool,
 }
 
@@ -116,24 +117,25 @@ impl Changes {
         self.links.is_empty()
     }
 
-    /// The earlier events that are replaced, each with what replaces it.
+    /// Returns the earlier events that are replaced, each with the event that replaces it.
     pub fn replaced(&self, entity_type: &str) -> BTreeMap<i64, i64> {
         let net = self.net.get(entity_type).into_iter().flatten();
         net.filter_map(|(position, replaced)| Some(((*replaced)?, *position))).collect()
     }
 
-    /// The events that no other in the span supersedes.
+    /// Returns the events that no other in the span supersedes.
     pub fn latest(&self) -> Positions {
         self.net.values().flat_map(BTreeMap::keys).copied().collect()
     }
 
-    /// All its events, and the earlier ones that they supersede.
+    /// Returns all events of the span, and the earlier ones that they supersede.
     pub fn with_superseded(&self) -> Vec<i64> {
         let superseded = self.links.values().copied().collect();
         self.positions().union(&superseded).copied().collect()
     }
 
-    /// Some events, each correction with those in the span that lead to it, in position order.
+    /// Returns some events in position order, each correction with those in the span that lead to
+    /// it.
     pub fn chains(&self, events: &Positions) -> Vec<i64> {
         let mut chains = Positions::new();
         for position in events {
@@ -145,7 +147,7 @@ impl Changes {
         chains.into_iter().collect()
     }
 
-    /// What to hide so that only `kept` counts.
+    /// Returns the events to hide so that only the `kept` ones count.
     pub fn all_but(&self, kept: &Positions) -> RoaringTreemap {
         let shown: RoaringTreemap = self.chains(kept).into_iter().map(|it| it as u64).collect();
         &self.all - shown

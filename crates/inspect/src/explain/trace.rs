@@ -1,4 +1,4 @@
-//! Which rows each event touches, and by how much it changes their sums and counts.
+//! A trace tells which rows each event touches, and by how much it changes their sums and counts.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -26,7 +26,7 @@ type Amounts = HashMap<String, Vec<BigDecimal>>;
 enum Measure {
     /// How often a row occurs.
     Rows,
-    /// With the places that the query rounds it to.
+    /// A column's index, with the places that the query rounds it to.
     Column(usize, Option<i64>),
 }
 
@@ -37,19 +37,21 @@ pub struct Trace {
     measures: Vec<Measure>,
     /// Whether nothing but the measures can change, and only as is traced here.
     pub is_complete: bool,
-    /// By event, in each [`Mode`].
+    /// What each event does in [`Mode::InTurn`]. `last` has the same for [`Mode::Last`].
     in_turn: BTreeMap<i64, Amounts>,
     last: BTreeMap<i64, Amounts>,
     /// For each changed row, whether the events' parts of each measure add up to its change.
     adds_up: HashMap<String, Vec<bool>>,
     /// Rows that may have gone for a reason that is not traced, such as a `LIMIT`.
     maybe_cut: HashSet<String>,
-    /// Keys of several groups each, as the result leaves out what tells those apart.
+    /// The keys that stand for several groups each, as the result leaves out what tells those
+    /// apart.
     ambiguous: HashSet<String>,
 }
 
 impl Trace {
-    /// `None` if no event can be followed through the query. The `tries` may have more events.
+    /// Returns `None` if no event can be followed through the query. The `trials` may have more
+    /// events than `changes`.
     pub async fn new(
         inlined: &Inlined,
         changes: &Changes,
@@ -227,7 +229,7 @@ impl Trace {
         }
     }
 
-    /// The measures of a changed row that an event is sure to move.
+    /// Gives the measures of a changed row that an event is sure to move.
     fn moved<'a>(
         &'a self,
         key: &str,
@@ -241,8 +243,8 @@ impl Trace {
         })
     }
 
-    /// Ever wider sets of events: those without which the later result would differ, those that
-    /// touch a changed row, and those that touch any.
+    /// Returns ever wider sets of events: those without which the later result would differ, those
+    /// that touch a changed row, and those that touch any.
     pub fn circles(&self) -> [Positions; 3] {
         let events = |modes: &[&BTreeMap<i64, Amounts>],
                       counts: &dyn Fn(&str, &[BigDecimal]) -> bool| {
@@ -285,7 +287,8 @@ impl Trace {
             && observed.added.iter().all(is_made)
     }
 
-    /// By a row's key, the events that touch it, each with a share or NULL for each of `width` columns.
+    /// Returns by each row's key the events that touch it, each with a share or NULL for each of
+    /// `width` columns.
     pub fn shares(
         &self,
         events: &Positions,

@@ -1,4 +1,5 @@
-//! Adds single events to a query and takes them back, on the operators that keep views current.
+//! This module adds single events to a query and retracts them, on the operators that keep views
+//! current.
 //!
 //! That serves every query that a view can keep. But the operators must first read all earlier
 //! history, so it is done only for what the query's own plan cannot tell.
@@ -16,7 +17,7 @@ use super::sources::{Inlined, Leaf, scans};
 use super::span::Changes;
 use crate::table::Row;
 
-/// Each is tried several times, so more would not end in time.
+/// Each event is tried several times, so more events than this would not end in time.
 const MOST_EVENTS: usize = 100_000;
 
 /// By event, the rows that it adds and removes, with their signs.
@@ -26,7 +27,7 @@ pub struct Tries<'a> {
     inlined: &'a Inlined,
     changes: &'a Changes,
     deadline: Instant,
-    /// It is built on first use, and is gone for good after an error.
+    /// The trial is built on first use, and is gone for good after an error.
     trial: Option<Trial>,
     is_possible: bool,
     /// The events that the operators have now.
@@ -44,7 +45,8 @@ impl<'a> Tries<'a> {
         Self { inlined, changes, deadline, trial: None, is_possible, added: Positions::new() }
     }
 
-    /// What each of some events does on top of those before it, and then on top of all the others.
+    /// Finds what each of some events does on top of those before it, and then on top of all the
+    /// others.
     pub fn effects(&mut self, events: &Positions) -> Result<Option<[Effects; 2]>> {
         let events = events & &self.changes.latest();
         let zone = self.inlined.session.zone();
@@ -110,7 +112,7 @@ impl<'a> Tries<'a> {
         })
     }
 
-    /// Adds an event, or takes it back if the operators have it.
+    /// Adds an event, or retracts it if the operators have it.
     fn toggle(&mut self, event: i64) -> Result<Effect> {
         let undoes = self.added.remove(&event);
         self.added.extend((!undoes).then_some(event));
@@ -132,7 +134,7 @@ fn signed(effect: Effect, zone: &Zone) -> Result<Vec<(Row, i64)>> {
     Ok(rows_of(&effect.rows, zone)?.into_iter().zip(effect.signs).collect())
 }
 
-/// Which of a step's columns tell its rows apart, and which are sums or counts.
+/// Finds which of a step's columns tell its rows apart, and which are sums or counts.
 pub fn roles(step: &LogicalPlan) -> Vec<Role> {
     let inputs = step.inputs();
     let below: Vec<Vec<Role>> = inputs.iter().map(|input| roles(input)).collect();

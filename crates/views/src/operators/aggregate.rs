@@ -1,4 +1,5 @@
-//! `GROUP BY`, by itself or over tumbling, hopping or cumulating windows.
+//! These operators compute a `GROUP BY`, either by itself or over tumbling, hopping or cumulating
+//! windows.
 
 use std::ops::Range;
 
@@ -90,7 +91,7 @@ impl Aggregate {
     }
 }
 
-/// Its input has the time after the columns that [`Groups`] reads.
+/// A `GROUP BY` over windows. Its input has the time after the columns that [`Groups`] reads.
 pub struct WindowAggregate {
     pub input: Node,
     pub groups: Groups,
@@ -98,7 +99,8 @@ pub struct WindowAggregate {
     pub closing: Closing,
 }
 
-/// The slice of the last time that was asked for, as times come close together.
+/// Remembers the slice of the last time that was asked for, since the next time is usually in it
+/// too.
 #[derive(Default)]
 struct Nearby {
     span: Range<i64>,
@@ -197,7 +199,8 @@ impl WindowAggregate {
         step.report_late(self.closing.scope, changes, late)
     }
 
-    /// Each change comes with the bound that it met. Returns those that were late.
+    /// Adds changes to `pending`, and returns the rows that were late. `bounds` holds the bound
+    /// that each change met.
     fn add(
         &self,
         state: &mut SortedMap,

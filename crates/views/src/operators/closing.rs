@@ -1,4 +1,5 @@
-//! When windows close, and what operators may then forget.
+//! A window closes when a clock passes its end. This module says which windows close in a step, and
+//! which state operators may then forget.
 
 use std::ops::Range;
 
@@ -28,7 +29,8 @@ impl Closing {
         self.by == ClosedBy::Watermark
     }
 
-    /// Windows that end after the start of this, and by its end, close in this step.
+    /// Returns how far the clock moved in this step. A window closes if it ends after the start of
+    /// that range and by its end.
     pub fn moved(self, step: &Step<'_>) -> Range<i64> {
         match self.by {
             ClosedBy::Nothing => i64::MIN..i64::MIN,
@@ -37,7 +39,8 @@ impl Closing {
         }
     }
 
-    /// For each change, the time by which the windows end that it is late for.
+    /// Returns the bound that each change met. A change is late for the windows that end by its
+    /// bound.
     pub fn bounds_met(self, step: &Step<'_>, changes: &Changes) -> Vec<i64> {
         if self.is_final() {
             step.moves[self.scope].bounds_met(&changes.causes)
@@ -47,8 +50,8 @@ impl Closing {
     }
 }
 
-/// For a column that is a window's start or end: the time below which its rows never change again.
-/// Where several windows meet in a column, the earliest counts.
+/// The frontier of a window's start or end column is the time below which its rows never change
+/// again. Where several windows meet in a column, the earliest frontier counts.
 #[derive(Clone)]
 pub struct Frontier(pub Vec<Edge>);
 
@@ -56,7 +59,7 @@ pub struct Frontier(pub Vec<Edge>);
 pub struct Edge {
     pub scope: usize,
     pub windows: Windows,
-    /// [`Windows::start`] or [`Windows::end`].
+    /// The bound that the column holds, which is [`Windows::start`] or [`Windows::end`].
     pub of_window: fn(&Windows, i64) -> i64,
 }
 

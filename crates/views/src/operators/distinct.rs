@@ -1,4 +1,4 @@
-//! The values behind one `DISTINCT`, for groups whose windows do not overlap.
+//! This module counts the values behind one `DISTINCT`, for groups whose windows do not overlap.
 //!
 //! A piece's values are added up first, and then looked up in their spine in one pass.
 
@@ -10,10 +10,10 @@ use super::pending::{Cell, stand_in};
 use super::totals::Argument;
 use crate::state::{Batch, Space, Spine};
 
-/// Of a longer value, a hash of 128 bits is kept.
+/// A longer value is kept as a hash of 128 bits.
 const LONGEST_VALUE: usize = 32;
 
-/// A change of one row, and the place of the cell that it counts in.
+/// A change of one row, with the index of the cell that it counts in.
 #[derive(Clone, Copy)]
 pub struct Counted {
     pub row: u32,
@@ -22,7 +22,7 @@ pub struct Counted {
 }
 
 /// Gives one change for each value that appears in a cell or vanishes from it. If values are only
-/// added, the spine need not hear of one that it has.
+/// added, the spine is not updated for a value that it already has.
 pub fn transitions(
     spine: &mut Spine,
     (changes, cells): (&[Counted], &[Cell]),
@@ -65,7 +65,7 @@ pub fn transitions(
     spine.add(added).map(|()| transitions)
 }
 
-/// One change for each value in each cell.
+/// Adds up the changes, leaving one for each value in each cell.
 fn sums(changes: &[Counted], argument: &Argument<'_>) -> Vec<Counted> {
     let mut places = HashMap::with_capacity(changes.len() / 4);
     let mut sums = Vec::<Counted>::new();

@@ -1,6 +1,8 @@
-//! An entity table as changes. Each event is kept with the state that it led to, the latest first.
-//! An event in order takes one step of the fold. Late ones and corrections repeat the steps after
-//! them, once for all that come together.
+//! This operator turns events into the changes of an entity table.
+//!
+//! Each event is kept with the state that it led to, the latest first. An event that arrives in
+//! order takes one step of the fold. Late events and corrections repeat the steps after them, once
+//! for all that arrive together.
 
 use std::collections::BTreeMap;
 

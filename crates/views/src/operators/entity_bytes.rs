@@ -1,4 +1,5 @@
-//! An entity's states and events as they lie in a view's state.
+//! This module encodes an entity's states and events for a view's stored state. A change to the
+//! encoding needs a new `STATE_FORMAT`.
 
 use datafusion::common::ScalarValue;
 use reprise_query::fold::{Event, State};
@@ -90,8 +91,8 @@ fn read_values(reader: &mut Reader<'_>) -> Vec<ScalarValue> {
     (0..reader.number()).map(|_| read_value(reader)).collect()
 }
 
-/// These are all the types that fields and the shown headers have. The fold asks no more of a null
-/// number than that it is null.
+/// Writes a tag and the value. The tags cover all types that fields and the shown headers have. A
+/// null number loses its type, because the fold asks only whether it is null.
 fn write_value(bytes: &mut Vec<u8>, value: &ScalarValue) {
     let mut put = |numbers: &[i64]| numbers.iter().for_each(|number| bytes.put_number(*number));
     match value {

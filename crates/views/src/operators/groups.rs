@@ -1,9 +1,9 @@
-//! Totals by group and window, for every kind of `GROUP BY`.
+//! [`Groups`] keeps totals by group and window, for every kind of `GROUP BY`.
 //!
-//! A row lies in one slice and counts for a run of windows. A step first adds rows up by group and
-//! run, and then sweeps over the windows once. The values behind `DISTINCT`, `min` and `max` are kept
-//! by slice, never by window. Without [`Windows`] each slice is a window of its own: a session, or
-//! the one bucket of a plain aggregate.
+//! A row lies in one slice and counts for a range of windows. A step first adds rows up by group
+//! and range, and then sweeps over the windows once. The values behind `DISTINCT`, `min` and `max`
+//! are kept by slice, never by window. Without [`Windows`] each slice is a window of its own: a
+//! session, or the one bucket of a plain aggregate.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
@@ -25,20 +25,21 @@ use crate::codec::{Codec, Encoded};
 use crate::cores;
 use crate::state::{SortedMap, Space, key};
 
-/// Its input has the keys and then the calls' arguments. Its output has the keys, the results, and
-/// the window's start and end if there are windows.
+/// The plan of a `GROUP BY`. Its input has the keys and then the calls' arguments. Its output has
+/// the keys, the results, and the window's start and end if there are windows.
 pub struct Groups {
     pub keys: Codec,
     pub calls: Vec<Call>,
     pub windows: Option<Windows>,
     pub bound_type: Option<DataType>,
-    /// Shows a group once for each of its rows. The keys are then whole rows that only get windows.
+    /// Whether a group shows once for each of its rows. The keys are then whole rows, which only
+    /// gain their windows.
     pub repeats_rows: bool,
     /// Whether each row counts in one window for good. Distinct values then lie in a spine.
     pub has_fixed_slices: bool,
     pub totals: Space,
     pub extremes: Space,
-    /// One for each call. It is a spine if the slices are fixed.
+    /// The space of each call's distinct values. It names a spine if the slices are fixed.
     pub distinct: Vec<Space>,
 }
 
@@ -47,9 +48,10 @@ pub struct Input<'a> {
     arguments: Vec<Argument<'a>>,
     /// Whether any call needs the values themselves.
     keeps_values: bool,
-    /// Whether no row will be taken away, so that an extreme need not know the next best.
+    /// Whether no row will be retracted, so that an extreme need not know the next best value.
     only_adds: bool,
-    /// With fixed slices the calls take their values one call after the other, which is quicker.
+    /// With fixed slices the changes wait here, so that the calls can take their values one call
+    /// after the other, which is quicker.
     counted: Vec<Counted>,
 }
 
@@ -101,7 +103,8 @@ impl Groups {
         })
     }
 
-    /// It must follow the input's last row, and come before the next flush.
+    /// Adds the values that wait in an input. It must be called after the input's last row, and
+    /// before the next flush.
     pub fn end_input(
         &self,
         step: &mut Step<'_>,
@@ -232,8 +235,8 @@ impl Groups {
         Ok(())
     }
 
-    /// Counts a value in its slice, and returns the windows in which it thereby appears or vanishes.
-    /// It is stored once for each block, with the list of the slices that have it.
+    /// Counts a value in its slice, and returns the windows in which it thereby appears or
+    /// vanishes. The value is stored once for each block, with the list of the slices that have it.
     fn count_distinct(
         &self,
         state: &mut SortedMap,
@@ -304,7 +307,8 @@ impl Groups {
         Ok(())
     }
 
-    /// Calls `apply` for each run of windows that the same cells cover, with their sum.
+    /// Calls `apply` for each range of windows that the same cells cover, with the sum of those
+    /// cells.
     fn sweep(
         &self,
         cells: &[Cell],
@@ -396,8 +400,8 @@ impl Groups {
         })
     }
 
-    /// Adds the totals of one window to those of another, and drops the first. It serves where no
-    /// values are kept.
+    /// Adds the totals of one window to those of another, and drops the first. It may be used only
+    /// where no values are kept.
     pub fn join(&self, step: &mut Step<'_>, from: i64, to: i64) -> Result<()> {
         let mut moved = Vec::new();
         self.read(step.state, from..from + 1, |_, group, totals| {

@@ -1,4 +1,4 @@
-//! An inner join whose changes no watermark judges one by one.
+//! This operator computes an inner join whose changes no watermark judges one by one.
 //!
 //! Each side is a spine, sorted by key and time. A piece of changes to one side is sorted the same
 //! way, reads its partners from the other side in one pass, and then joins its own spine as it is.
@@ -22,7 +22,8 @@ pub struct InnerJoin {
     pub nulls_match: bool,
     /// What the condition asks beyond equal keys.
     pub condition: Option<Expressions>,
-    /// The right time is so far after the left. It only narrows the search: the condition decides.
+    /// How far the right time lies after the left. This only narrows the search, and the condition
+    /// decides.
     pub after: RangeInclusive<i64>,
 }
 
@@ -51,7 +52,8 @@ impl Operator for InnerJoin {
 }
 
 impl InnerJoin {
-    /// The changes that can have a partner, as their side keeps them, and the row of each.
+    /// Encodes the changes that can have a partner as their side keeps them, and returns the input
+    /// row of each.
     fn sorted(&self, side: &Side, changes: &Changes) -> Result<(Batch, Vec<u32>)> {
         let keys = &changes.columns[side.row_codec.width()..];
         let nulls = keys.iter().filter_map(|key| key.logical_nulls());
@@ -144,15 +146,16 @@ struct Meeting<'a> {
     own: &'a Batch,
     /// The row of the input that each of `own` stands for.
     rows: &'a [u32],
-    /// Rows without their keys, and their times.
+    /// The other side's rows, without their keys. `times` holds the time of each.
     candidates: Batch,
     times: Vec<i64>,
-    /// Places in `own`, and where the candidates end that were read for them.
+    /// Each search has a range of `own`, and the end of the candidates that were read for that
+    /// range.
     searches: Vec<(Range<usize>, usize)>,
 }
 
 impl Meeting<'_> {
-    /// The times that a change's partners can have.
+    /// Returns the times that a change's partners can have.
     #[inline]
     fn reach(&self, place: usize) -> RangeInclusive<i64> {
         let (time, _) = self.join.sides[self.side].time_and_row(self.own.key(place));
@@ -163,7 +166,8 @@ impl Meeting<'_> {
         }
     }
 
-    /// The first of one key's changes whose reaches overlap, and the times that they reach together.
+    /// Returns the first of one key's changes whose reaches overlap, and the times that they reach
+    /// together.
     fn neighbours(&self, places: Range<usize>) -> (Range<usize>, RangeInclusive<i64>) {
         let mut times = self.reach(places.start);
         if self.join.sides[self.side].time.is_none() {
@@ -188,7 +192,8 @@ impl Meeting<'_> {
         }
     }
 
-    /// Gives all pairs with the candidates, in the order of their causes, and forgets those.
+    /// Emits all pairs with the candidates, in the order of their causes, and then clears the
+    /// candidates.
     fn pair(&mut self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
         if self.searches.is_empty() {
             return Ok(());

@@ -1,5 +1,6 @@
-//! Outer, semi and anti joins, and inner ones that a watermark judges. Both sides are kept by key and time, and each change meets the other side
-//! as it was at that change's cause.
+//! This operator computes outer, semi and anti joins, and the inner joins that a watermark judges.
+//! Both sides are kept by key and time, and each change meets the other side as it was at that
+//! change's cause.
 //!
 //! The changes are taken in rounds of three passes: collect a piece's worth of candidate pairs,
 //! test them all at once, then give the output.
@@ -39,12 +40,12 @@ pub enum Alone {
     Never,
     Matched,
     Unmatched,
-    /// It has no partner, and the watermark says that none can come. Until then it lies in this
-    /// space, whose bucket is the row's time.
+    /// The row has no partner, and the watermark says that none can come. Until then it lies in
+    /// this space, whose bucket is the row's time.
     TimedOut(Space),
 }
 
-/// Its input has the row and then the keys.
+/// One side of a join. Its input has the row and then the keys.
 pub struct Side {
     pub input: Node,
     pub row_codec: Codec,
@@ -53,14 +54,15 @@ pub struct Side {
     pub time: Option<usize>,
     pub buckets: Buckets,
     pub rows: Space,
-    /// How many partners each row has, if it can show by itself.
+    /// The space that counts each row's partners, if a row can show by itself.
     pub partners: Space,
 }
 
-/// Which rows of a key can be partners. It only narrows the search: the condition decides.
+/// Which rows of a key can be partners. This only narrows the search, and the condition decides.
 pub enum Reach {
     All,
-    /// The right time is so far after the left. With a watermark, rows are dropped when out of reach.
+    /// The right time lies this far after the left. With a watermark, rows are dropped once they
+    /// are out of reach.
     Interval {
         after: RangeInclusive<i64>,
         closing: Option<Closing>,
@@ -72,18 +74,19 @@ pub enum Reach {
     },
 }
 
-/// A change to one side. One with very many candidates comes in parts.
+/// A change to one side. A change with very many candidates is split into parts.
 #[derive(Clone)]
 struct Arrival {
     side: usize,
-    /// Its row is at the end of this.
+    /// The key under which the row is kept. It ends with the row itself.
     key: Key,
     has_time: bool,
     weight: i64,
     cause: i64,
-    /// Its count afterwards. `None` if it can have no partner, and is not kept.
+    /// The row's count after the change. It is `None` if the row can have no partner, and so is not
+    /// kept.
     count: Option<i64>,
-    /// Where its candidates end among those of the round.
+    /// Where the change's candidates end among those of the round.
     end: usize,
     is_last_part: bool,
 }
@@ -92,7 +95,7 @@ struct Arrival {
 struct Round {
     arrivals: Vec<Arrival>,
     candidates: Vec<Candidate>,
-    /// Those that the earlier parts of the first arrival have found.
+    /// The partners that the earlier parts of the first change have found.
     partners: i64,
 }
 
@@ -143,7 +146,7 @@ fn row_of(key: &[u8]) -> &[u8] {
 }
 
 impl Side {
-    /// How often a row with so many partners shows by itself.
+    /// Returns how often a row with this many partners shows by itself.
     fn shows(&self, partners: i64) -> i64 {
         i64::from(self.alone != Alone::Never && (partners != 0) == (self.alone == Alone::Matched))
     }
@@ -210,7 +213,8 @@ impl Join {
         Some(time.div_euclid((after.end() - after.start()).max(1_000_000)))
     }
 
-    /// A change to a column that the join does not read then meets no partner.
+    /// Cancels opposite changes, so that a change to a column which the join does not read looks
+    /// for no partner.
     fn net(&self, changes: Changes) -> Result<Changes> {
         if self.is_per_event { Ok(changes) } else { changes.net(|_, _| 0) }
     }
@@ -340,7 +344,7 @@ impl Join {
         }
     }
 
-    /// Adds an arrival's candidates to the round, which it finishes whenever that is full.
+    /// Adds a change's candidates to the round, and finishes the round whenever it is full.
     fn search(
         &self,
         step: &mut Step<'_>,
@@ -394,7 +398,8 @@ impl Join {
         Ok(is_partner)
     }
 
-    /// The times of a side's rows that can neither change nor get a partner after this step.
+    /// Returns the times of a side's rows that can neither change nor get a partner after this
+    /// step.
     fn settled_times(&self, step: &Step<'_>, side: usize) -> Option<Range<i64>> {
         let Reach::Interval { after, closing: Some(closing) } = &self.reach else { return None };
         let ahead = if side == LEFT { *after.end() } else { -after.start() }.max(0);

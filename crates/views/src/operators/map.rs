@@ -1,4 +1,5 @@
-//! Filters and projections. A row that cannot be computed is reported, and the others go on.
+//! These operators filter and project rows. A row that cannot be computed is reported, and the
+//! others go on.
 
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ use crate::codec::Codec;
 use crate::cores;
 
 pub struct Expressions {
-    /// Each with the type that it must give.
+    /// Each expression, with the type that it must give.
     pub each: Vec<(Arc<dyn PhysicalExpr>, DataType)>,
     pub site: Site,
 }
@@ -45,7 +46,9 @@ impl Expressions {
         self.each.iter().map(evaluate).collect()
     }
 
-    /// Gives the values of the rows that do not fail, in runs that start at `offset` or later.
+    /// Finds the rows that fail by halving the input, and reports them. The values of the other
+    /// rows go into `runs`, each run with the index of its first row. `offset` is that index for
+    /// `input`.
     fn isolate(
         &self,
         step: &mut Step<'_>,
@@ -86,7 +89,7 @@ impl Expressions {
         Ok(runs)
     }
 
-    /// The rows for which the only expression is true.
+    /// Returns the rows for which the only expression is true.
     pub fn passing(&self, step: &mut Step<'_>, input: &Changes) -> Result<Vec<u32>> {
         let mut rows = Vec::new();
         for (offset, run) in self.runs(step, input)? {

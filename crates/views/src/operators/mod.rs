@@ -1,4 +1,4 @@
-//! The incremental operators. Each turns the changes of its inputs into the changes of its output.
+//! Each incremental operator turns the changes of its inputs into the changes of its output.
 //!
 //! An operator holds only its plan. All that it remembers lies in [`Step::state`] and
 //! [`Step::spines`], so a view's state spills to disk and is saved without any operator knowing.
@@ -37,22 +37,22 @@ use crate::results::Results;
 use crate::state::{Key, Layered, SortedMap, Space, Spines, key, write_all};
 use crate::watermark::Moves;
 
-/// An operator that can give more rows than it gets gives about so many at a time.
+/// An operator that can emit more rows than it gets emits about this many at a time.
 const PIECE_ROWS: usize = 65_536;
 
-/// It gets an operator's changes in pieces, which may be empty.
+/// A callback that receives an operator's changes in pieces, which may be empty.
 pub type Take<'a> = &'a mut dyn FnMut(&mut Step<'_>, Changes) -> Result<()>;
 
 pub trait Operator: Send + Sync {
-    /// It is called once in every step.
+    /// Emits the operator's changes for one step. It is called once in every step.
     fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()>;
 
-    /// Whether it takes a row away only when an event is corrected.
+    /// Whether the operator retracts a row only when an event is corrected.
     fn only_adds(&self) -> bool {
         false
     }
 
-    /// Whether a few events can make it give many rows.
+    /// Whether a few events can make the operator emit many rows.
     fn fans_out(&self) -> bool {
         false
     }
@@ -61,7 +61,7 @@ pub trait Operator: Send + Sync {
 pub type Node = Box<dyn Operator>;
 
 impl dyn Operator {
-    /// All the pieces of a step at once.
+    /// Runs the operator, and merges all its pieces of this step.
     fn gather(&self, step: &mut Step<'_>) -> Result<Changes> {
         let mut pieces = Vec::new();
         let mut latest = 0;
@@ -81,30 +81,32 @@ impl dyn Operator {
 /// What a step is for.
 #[derive(Clone, Copy)]
 pub enum Occasion<'a> {
-    /// Its events are the log's next ones.
+    /// The step has the log's next events.
     Events,
-    /// It has the tick's record time.
+    /// The step is a tick at this record time.
     Tick(i64),
+    /// The step has no events, and operators do the work that they have deferred.
     Settling,
-    /// Its events are those of the table with this number among those at a fixed moment.
+    /// The step has events of a table at a fixed moment, which has this number among such tables.
     Fixed(usize),
-    /// It has changes to the followed view with this number.
+    /// The step has changes to the followed view with this number.
     Followed(usize, &'a Changes),
-    /// Its events are [tried](crate::Trial) out of their order.
+    /// The step's events are [tried](crate::Trial) out of their order.
     Trial {
         undoes: bool,
     },
 }
 
-/// One run of all operators over some events.
+/// One pass of all operators over some events.
 pub struct Step<'a> {
     pub events: &'a Events,
     pub occasion: Occasion<'a>,
-    /// For the view itself, then for each view that it reads.
+    /// How the clocks moved, for the view itself and then for each view that it reads.
     pub moves: &'a [Moves],
-    /// The first has no events. Rows that need none appear in it.
+    /// Whether this is the first step, which has no events. Rows that need no event appear in it.
     pub is_first: bool,
-    /// It has no events either. Operators do in it what they have put off until a commit's end.
+    /// Whether operators must do the work that they have deferred until a commit's end. Such a step
+    /// has no events either.
     pub settles: bool,
     /// Whether an event may be corrected or voided, now or later.
     pub takes_back: bool,
@@ -118,7 +120,7 @@ pub struct Step<'a> {
     pub shared: Vec<(u16, Changes)>,
 }
 
-/// All that a view stores.
+/// Lists everything that a view stores.
 pub fn parts<'a>(
     state: &'a mut SortedMap,
     spines: &'a mut Spines,
@@ -148,7 +150,7 @@ impl Memory<'_> {
 #[derive(Clone, Copy)]
 pub struct Site {
     pub number: u16,
-    /// Where its errors are kept, unless nobody can ask for them.
+    /// The space that keeps the site's errors, or `None` if nobody can ask for them.
     pub errors: Option<Space>,
 }
 
@@ -157,17 +159,17 @@ impl Step<'_> {
         self.events.last_version
     }
 
-    /// An operator calls it between its pieces.
+    /// Spills state if it has outgrown its memory. An operator calls this between its pieces.
     fn fit_memory(&mut self) -> Result<()> {
         self.memory.fit(parts(self.state, self.spines, self.results))
     }
 
-    /// Whether an operator can count on never having to take back a row of this input.
+    /// Whether an operator can count on this input never retracting a row.
     fn only_adds(&self, input: &Node) -> bool {
         !self.takes_back && input.only_adds()
     }
 
-    /// The position that the event at `cause` corrects or voids.
+    /// Returns the position that the event at `cause` corrects or voids.
     fn superseded_by(&self, cause: i64) -> Option<i64> {
         let mut slices = self.events.slices.iter();
         slices.find_map(|slice| {
@@ -185,7 +187,7 @@ impl Step<'_> {
         if scope > 0 || late_rows.is_empty() {
             return Ok(());
         }
-        // A join may take a row away and put the same back, and then the window has missed nothing.
+        // A join may retract a row and add the same again, and then the window has missed nothing.
         let late = changes.take(late_rows)?;
 
         let rows = Codec::of(&late.columns)?.encode(&late.columns)?;
@@ -201,7 +203,8 @@ impl Step<'_> {
         Ok(())
     }
 
-    /// Errors have weights too: taking away a row that had failed takes away its error.
+    /// Records a row that failed. Errors have weights too, so retracting such a row retracts its
+    /// error.
     pub fn report_error(
         &mut self,
         site: Site,
@@ -223,7 +226,8 @@ impl Step<'_> {
                 self.version(),
             );
         }
-        // Equal rows of several events may have failed. That of the corrected event goes first.
+        // Equal rows of several events may have failed. The corrected event's error is retracted
+        // first.
         let own = self.superseded_by(cause).map(|position| group.clone().with_number(position));
         for from in own.into_iter().chain([group]) {
             while weight < 0 {

@@ -1,4 +1,5 @@
-//! What needs all the rows of a partition at once: a median, a list in order, a window function.
+//! This operator computes what needs all the rows of a partition at once, such as a median, an
+//! ordered list or a window function.
 //!
 //! A partition that has changed is computed twice, as it was and as it is, and the difference is
 //! given. That takes time for all its rows, so changes wait until their commit has been read.
@@ -30,14 +31,15 @@ pub struct Partitions {
 /// Some partitions, as they were or are.
 #[derive(Default)]
 struct Loaded {
-    /// Their rows, one for each copy.
+    /// The rows of all those partitions, with each copy of a row by itself.
     rows: Batch,
     versions: Vec<Version>,
 }
 
+/// One partition before or after its changes, as the sign says.
 struct Version {
     partition: Key,
-    /// There are none if they are too many.
+    /// Where the partition's rows lie, or `None` if they are too many.
     rows: Option<Range<usize>>,
     sign: i64,
     cause: i64,
@@ -73,7 +75,8 @@ impl Operator for Partitions {
 }
 
 impl Partitions {
-    /// The rows of a window must be given before it closes, as later operators then forget it.
+    /// Whether changes wait for their commit's end. Those of a window cannot: its rows must be
+    /// emitted before it closes, as later operators then forget it.
     pub fn waits(&self) -> bool {
         self.rows.buckets.0.is_none()
     }

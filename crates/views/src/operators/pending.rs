@@ -1,4 +1,5 @@
-//! Changes to totals that are not applied yet, added up by group and run of windows.
+//! Changes to totals are first added up by group and range of windows, so that the state is updated
+//! once for many rows. Each such sum is a *cell*.
 
 use std::ops::Range;
 
@@ -9,7 +10,7 @@ use super::totals::Totals;
 
 #[derive(Default)]
 pub struct Pending {
-    /// Each cell's number, by its windows and its group's [`stand_in`].
+    /// Each cell's index, by its windows and its group's [`compact_key`].
     numbers: HashMap<(i64, i64, u128), usize>,
     pub cells: Vec<Cell>,
 }
@@ -18,11 +19,11 @@ pub struct Cell {
     pub group: Vec<u8>,
     pub windows: Range<i64>,
     pub change: Totals,
-    /// That of its last change.
+    /// The cause of the cell's last change.
     pub cause: i64,
 }
 
-/// A short group's own bytes, or else a hash that is long enough to stand for it.
+/// Returns a short group's own bytes, or else a hash that is long enough to stand for the group.
 #[inline(always)]
 pub fn stand_in(group: &[u8]) -> u128 {
     match (group.first_chunk(), group.last_chunk()) {
@@ -48,7 +49,7 @@ impl Pending {
         &mut self.cells[number].change
     }
 
-    /// The place of a cell, which it makes if there is none.
+    /// Returns the index of a cell, and makes the cell if there is none.
     #[inline(always)]
     pub fn number(&mut self, group: &[u8], windows: Range<i64>, cause: i64, calls: usize) -> usize {
         let key = (windows.start, windows.end, stand_in(group));
@@ -74,7 +75,7 @@ impl Pending {
         self.cells.len()
     }
 
-    /// Takes all cells, by group and then by windows.
+    /// Takes all cells, sorted by group and then by windows.
     pub fn take(&mut self) -> Vec<Cell> {
         fn order(cell: &Cell) -> (&[u8], i64, i64) {
             (&cell.group, cell.windows.start, cell.windows.end)

@@ -1,8 +1,8 @@
-//! Session windows with their aggregate.
+//! This operator computes session windows together with their aggregate.
 //!
 //! A session keeps its number while it grows, and its totals are filed under that number. So a row
-//! costs the same however long its session is. When two sessions meet, the rows of the smaller move.
-//! Where no row is ever taken away, no row is kept, and the smaller one's totals move instead.
+//! costs the same however long its session is. When two sessions meet, the rows of the smaller
+//! move. Where no row is ever retracted, no row is kept, and the smaller one's totals move instead.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -27,11 +27,11 @@ pub struct Sessions {
     pub gap: i64,
     pub closing: Closing,
     pub partitions: Codec,
-    /// Of the columns before the partition.
+    /// The codec of the columns before the partition.
     pub row_codec: Codec,
-    /// By partition and last time.
+    /// The sessions, by partition and last time.
     pub sessions: Space,
-    /// By partition and time.
+    /// The rows, by partition and time.
     pub rows: Space,
     /// Sessions that will close, by their end.
     pub timers: Space,
@@ -63,7 +63,8 @@ impl Session {
     }
 }
 
-/// The session of the last row. The state hears of the rows that it gains only once they end.
+/// The session of the last row. It is written to the state only once a row comes that it cannot
+/// take.
 struct Growing {
     old: Session,
     new: Session,
@@ -87,7 +88,7 @@ struct Touched {
     cause: i64,
 }
 
-/// One step's work.
+/// The work of one step on sessions.
 struct Work<'a, 'b> {
     plan: &'a Sessions,
     step: &'a mut Step<'b>,
@@ -197,7 +198,8 @@ impl Work<'_, '_> {
         Ok(())
     }
 
-    /// The one or two sessions that a row at this time would be in, and when the next one starts.
+    /// Returns the one or two sessions that a row at this time would be in, and when the next one
+    /// starts.
     fn sessions_near(&self, time: i64) -> Result<(Vec<Session>, i64)> {
         let gap = self.plan.gap;
         let mut near = Vec::new();

@@ -1,4 +1,5 @@
-//! Whole rows, kept by partition and in an order within each.
+//! Top N and the functions of whole partitions keep their rows in a spine, sorted by partition and
+//! then by the sort keys. This module makes the keys for that.
 
 use reprise_model::Result;
 
@@ -8,21 +9,22 @@ use crate::changes::Changes;
 use crate::codec::{Codec, Encoded};
 use crate::state::{Batch, Space, key};
 
-/// The changes that it is given have the row, the partition and the sort keys.
+/// The layout of such rows. The changes that it is given have the row, the partition and the sort
+/// keys.
 pub struct SortedRows {
     pub row_codec: Codec,
     pub partitions: Codec,
     pub order: Codec,
     pub buckets: Buckets,
-    /// Of its spine. The suffix is the sort keys, the row, and the length of the sort keys. So rows
-    /// that tie are in the order of their other columns.
+    /// The space of the spine. A key's suffix is the sort keys, the row, and the length of the sort
+    /// keys. So rows that tie are in the order of their other columns.
     pub space: Space,
 }
 
 /// Some changes as a spine keeps them.
 pub struct Sorted {
     pub batch: Batch,
-    /// Their partitions, each with its last cause in the place of a weight.
+    /// The partitions that change, each with its last cause in the place of a weight.
     pub partitions: Batch,
 }
 
@@ -39,7 +41,7 @@ impl SortedRows {
         Ok(Sorted { batch, partitions })
     }
 
-    /// One for each change. Without the rows they end after the sort keys.
+    /// Makes a key for each change. Without `rows`, the keys end after the sort keys.
     pub fn keys(&self, changes: &Changes, rows: Option<&Encoded>) -> Result<Batch> {
         let keys = &changes.columns[self.row_codec.width()..];
         let partitions = self.partitions.encode(keys)?;

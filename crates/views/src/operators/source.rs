@@ -1,4 +1,5 @@
-//! `events`, `history.<type>` and the stored rows of other views as changes.
+//! These operators are the leaves of a plan. They turn `events`, `history.<type>` and the stored
+//! rows of other views into changes.
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::{cast, interleave};
@@ -14,7 +15,8 @@ pub struct EventInput {
     /// `None` is `events`, in which a correction is only one more row.
     pub entity_type: Option<String>,
     pub columns: Vec<(Column, DataType)>,
-    /// Its number among the tables at a fixed moment, if it is one. Those have only current events.
+    /// The table's number among those at a fixed moment, if it is one. Such tables have only
+    /// current events.
     pub fixed: Option<usize>,
     pub happened_by: Option<BusinessTime>,
 }
@@ -96,9 +98,9 @@ impl EventInput {
 
 /// A view that is [followed](crate::following).
 pub struct StoredRows {
-    /// Its place among the views that the plan follows.
+    /// The view's index among those that the plan follows.
     pub number: usize,
-    /// Its times have the zone of the view that reads it.
+    /// The types of the columns, whose times have the zone of the view that reads them.
     pub types: Vec<DataType>,
     pub only_adds: bool,
 }

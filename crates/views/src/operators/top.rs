@@ -1,5 +1,5 @@
-//! The first N rows of each partition. All rows are kept in order, so that the next one can move up.
-//! Where no row is ever taken away, only the first N are kept.
+//! This operator gives the first N rows of each partition. All rows are kept in order, so that the
+//! next one can move up. Where no row is ever retracted, only the first N are kept.
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
@@ -59,9 +59,9 @@ impl Ranker {
 /// The first rows of some partitions.
 #[derive(Default)]
 struct Firsts {
-    /// As they are kept.
+    /// The rows as the spine keeps them.
     kept: Batch,
-    /// Those that show. Each key is followed by its rank, or by 0 if ranks do not show.
+    /// The rows that show. Each key is followed by its rank, or by 0 if ranks do not show.
     ranked: Batch,
 }
 
@@ -92,7 +92,7 @@ impl Top {
             true => Spine::of_batches([Arc::new(batch)]),
             false => spine.add(batch).map(|()| spine.clone())?,
         };
-        // So many partitions have at most a piece's worth of first rows, unless rows tie.
+        // This many partitions have at most 16 pieces' worth of first rows, unless rows tie.
         let at_once = (16 * PIECE_ROWS / (*self.ranks.end()).max(1) as usize).max(1);
         for partitions in partitions.chunks(at_once) {
             let old = self.firsts(&before, partitions)?;

@@ -1,4 +1,5 @@
-//! The values of `count`, `sum`, `min` and `max` for one group, or a change to them.
+//! A total holds the value of a `count`, `sum`, `min` or `max` for one group. The same type holds a
+//! change to that value.
 
 use std::hint::select_unpredictable;
 use std::sync::Arc;
@@ -18,9 +19,10 @@ use crate::codec::{Codec, Encoded};
 pub enum Function {
     Count,
     Sum,
-    /// `min` or `max`. The codec sorts the wanted value first.
+    /// The call is `min` or `max`. The codec sorts the wanted value first.
     Extreme,
-    /// `first_value` or `last_value`. It is the extreme of a struct of the sort keys and the value.
+    /// The call is `first_value` or `last_value`, which is the extreme of a struct of the sort keys
+    /// and the value.
     First,
 }
 
@@ -33,7 +35,7 @@ impl Function {
 pub struct Call {
     pub function: Function,
     pub is_distinct: bool,
-    /// Of its argument.
+    /// The codec of the call's argument.
     pub codec: Codec,
     pub result: DataType,
 }
@@ -109,7 +111,7 @@ impl Argument<'_> {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    /// Only for a distinct call or an extreme.
+    /// Returns a row's encoded value. Only a distinct call or an extreme has one.
     pub fn value(&self, row: usize) -> &[u8] {
         self.encoded.as_ref().map_or(&[], |encoded| encoded.get(row))
     }
@@ -120,9 +122,9 @@ pub struct Total {
     count: i64,
     exact: i256,
     float: Option<Box<FloatSum>>,
-    /// The extreme. In a change: the best of the values that it adds.
+    /// The extreme. In a change, it is the best of the values that are added.
     pub best: Option<Vec<u8>>,
-    /// In a change: the best of the values that it takes away.
+    /// In a change, this is the best of the values that are retracted.
     pub best_removed: Option<Vec<u8>>,
 }
 

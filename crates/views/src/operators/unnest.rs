@@ -1,4 +1,4 @@
-//! `UNNEST`: a row for each item of some lists, and a column for each member of some structs.
+//! `UNNEST` gives a row for each item of some lists, and a column for each member of some structs.
 
 use arrow::array::{Array, ArrayRef, AsArray, LargeListArray, UInt32Array, UInt64Array};
 use arrow::compute::{cast, is_null, nullif, take as take_items};
@@ -19,7 +19,8 @@ pub enum Spread {
 
 pub struct Unnest {
     pub input: Node,
-    /// One for each column of the input. Several lists go side by side, as far as the longest.
+    /// What happens to each column of the input. Several lists go side by side, as far as the
+    /// longest.
     pub columns: Vec<Spread>,
     pub nulls: NullHandling,
 }
@@ -63,7 +64,8 @@ impl Unnest {
         lists.iter().flatten().map(length).max().unwrap_or(1)
     }
 
-    /// `items` are rows of the input, each with a place in its lists.
+    /// Makes one piece of the output. Each of the `items` is a row of the input with an index into
+    /// its lists.
     fn spread(
         &self,
         input: &Changes,

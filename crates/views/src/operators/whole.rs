@@ -1,4 +1,4 @@
-//! The functions of a whole partition. DataFusion computes them, just as it does in a plain query.
+//! DataFusion computes the functions of a whole partition, just as it does in a plain query.
 
 use std::sync::Arc;
 
@@ -10,14 +10,14 @@ use datafusion::physical_expr::aggregate::LoweredAggregate;
 use datafusion::physical_expr::window::WindowExpr;
 
 pub enum Whole {
-    /// It gives one row: the first `keys` columns, and then the results.
+    /// Aggregates give one row, which has the first `keys` columns and then the results.
     Aggregates { schema: SchemaRef, keys: usize, calls: Vec<(LoweredAggregate, DataType)> },
-    /// It gives the first `width` columns of each row, and then the results.
+    /// Window functions give the first `width` columns of each row, and then the results.
     Windows { schema: SchemaRef, width: usize, calls: Vec<(Arc<dyn WindowExpr>, DataType)> },
 }
 
 impl Whole {
-    /// The rows are in the order of the window.
+    /// Computes the functions for one partition, whose rows must be in the order of the window.
     pub fn results(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<Vec<ArrayRef>> {
         let (Self::Aggregates { schema, .. } | Self::Windows { schema, .. }) = self;
         let options = RecordBatchOptions::new().with_row_count(Some(rows));

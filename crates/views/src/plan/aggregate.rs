@@ -1,4 +1,5 @@
-//! `GROUP BY` and its aggregate functions.
+//! This module compiles a `GROUP BY`. Counts, sums and extremes become running totals, and any
+//! other aggregate function makes a changed group be computed again as a whole.
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
@@ -16,7 +17,7 @@ use crate::operators::aggregate::Aggregate;
 use crate::operators::groups::Groups;
 use crate::operators::totals::{Call, Function};
 
-/// Their results depend on the order of their rows.
+/// The results of these functions depend on the order of their rows.
 const ORDERED: [&str; 5] = ["array_agg", "string_agg", "first_value", "last_value", "nth_value"];
 
 /// An aggregate's calls, and the one argument of each.
@@ -27,7 +28,7 @@ pub struct Calls {
 }
 
 impl Calls {
-    /// Returns whether a row can be taken out of the call's result again.
+    /// Adds a call if it can be kept as a running total, and returns whether it can.
     fn add(&mut self, expr: &Expr, schema: &DFSchema, result: &DataType) -> Result<bool> {
         let Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else {
             return Err(Error::bug(format!("{expr} is no aggregate")));
@@ -77,7 +78,7 @@ impl Calls {
     }
 }
 
-/// NULL where the condition does not hold.
+/// Makes a value NULL where the condition does not hold.
 pub fn only_if(condition: Option<&Expr>, value: Expr) -> Result<Expr> {
     match condition {
         Some(condition) => when(condition.clone(), value).end().map_err(from_engine),

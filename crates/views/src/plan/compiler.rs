@@ -1,4 +1,5 @@
-//! Turns each step of a logical plan into operators, or says why it cannot be kept incrementally.
+//! The compiler turns each step of a logical plan into operators, or says why the step cannot be
+//! kept incrementally. Its methods for the larger kinds of step lie in the modules beside this one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -30,8 +31,8 @@ const STATE_FORMAT: u32 = 5;
 pub struct Compiled {
     pub node: Node,
     pub origins: Vec<Origin>,
-    /// Whether it can give each event's own changes, and not the net change of a step. Only then is it
-    /// the same for any batching which of them come too late.
+    /// Whether the node can give each event's own changes, and not the net change of a step. Only
+    /// then do the same changes come too late under any batching.
     pub is_per_event: bool,
 }
 
@@ -40,7 +41,7 @@ impl Compiled {
         Self { node: Box::new(node), origins, is_per_event: false }
     }
 
-    /// There is at least one part, and all have the same types.
+    /// Unites parts of the same types. There must be at least one.
     pub fn union(parts: Vec<Self>) -> Self {
         let origin = |(column, first): (usize, &Origin)| {
             parts.iter().fold(first.clone(), |all, part| all.merge(&part.origins[column]))
@@ -76,9 +77,9 @@ pub struct Compiler {
     pub puts_off_work: bool,
     pub keeps_less: bool,
     pub fixed: Vec<Scan>,
-    /// `None` if every view that it reads is to be planned into it.
+    /// The views that the plan follows, or `None` if every view that it reads is compiled into it.
     pub followed: Option<Vec<Followed>>,
-    /// The aggregates so far, each with its scope.
+    /// The aggregates that have been compiled, each with its scope.
     aggregates: Vec<(usize, LogicalPlan, Shared, Vec<Origin>)>,
     steps: usize,
     numbers: u16,
@@ -135,6 +136,8 @@ impl Compiler {
         compiler
     }
 
+    /// Adds a fact to the fingerprint. Its `Debug` text is what counts, so a change to that text
+    /// makes views rebuild.
     pub fn depend_on(&mut self, fact: impl std::fmt::Debug) {
         self.fingerprint.update(format!("{fact:?}").as_bytes());
     }

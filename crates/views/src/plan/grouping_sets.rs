@@ -1,4 +1,4 @@
-//! `ROLLUP`, `CUBE` and `GROUPING SETS`, as the union of one `GROUP BY` for each set.
+//! `ROLLUP`, `CUBE` and `GROUPING SETS` are compiled as the union of one `GROUP BY` for each set.
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, lit};
@@ -10,7 +10,7 @@ use super::compiler::{Compiled, Compiler, columns_of};
 /// This is PostgreSQL's limit too.
 const MOST_CUBED: usize = 12;
 
-/// The keys of each set, as their places in [`GroupingSet::distinct_expr`].
+/// Lists the keys of each set, as indexes into [`GroupingSet::distinct_expr`].
 fn places(sets: &GroupingSet) -> Result<Vec<Vec<usize>>> {
     let keys = sets.distinct_expr();
     let all = || 0..keys.len();
@@ -31,7 +31,7 @@ fn places(sets: &GroupingSet) -> Result<Vec<Vec<usize>>> {
 }
 
 impl Compiler {
-    /// Its columns are all keys, the number that `grouping(…)` reads, and the results.
+    /// The output has all keys, the number that `grouping(…)` reads, and the results.
     pub fn grouping_sets(&mut self, whole: &Aggregate, sets: &GroupingSet) -> Result<Compiled> {
         let keys = sets.distinct_expr();
         let mut parts = Vec::new();

@@ -1,11 +1,13 @@
-//! Looks through projections and aliases for the step below them.
+//! This module looks through projections and aliases for the step below them, so that the compiler
+//! can recognize a pattern such as a filter above a rank.
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use reprise_model::limits;
 
-/// Rewrites expressions on the columns of `plan` into ones on the columns of the step that it returns.
-/// `None` if they would grow too large, as they do when each projection uses a column twice.
+/// Rewrites expressions on the columns of `plan` into ones on the columns of the step that it
+/// returns. It returns `None` if they would grow too large, as they do when each projection uses a
+/// column twice.
 pub fn below<'a>(mut plan: &'a LogicalPlan, expressions: &mut [Expr]) -> Option<&'a LogicalPlan> {
     loop {
         let (values, input): (Vec<Expr>, _) = match plan {

@@ -1,4 +1,5 @@
-//! Joins, and how far in time their condition lets a row's partners lie.
+//! This module compiles joins. It reads from the condition how far in time a row's partners can
+//! lie, which narrows the search and lets a watermark drop old rows.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -130,7 +131,8 @@ impl Compiler {
         Ok(Compiled { node, origins, is_per_event: is_per_event && !times_out })
     }
 
-    /// Also gives the time column of each side, as indexes into the joined row.
+    /// Finds how far a row's partners can lie. It also returns the time column of each side, as
+    /// indexes into the joined row.
     fn reach(
         &mut self,
         join: &logical_expr::Join,
@@ -234,7 +236,8 @@ fn shifted(expr: &Expr, schema: &DFSchema, zone: &Zone) -> Option<(usize, RangeI
     }
 }
 
-/// Months differ in length, and so do days where clocks change.
+/// Returns the least and the most microseconds of an interval. Months differ in length, and so do
+/// days where clocks change.
 fn micros(
     IntervalMonthDayNano { months, days, nanoseconds }: IntervalMonthDayNano,
     zone: &Zone,

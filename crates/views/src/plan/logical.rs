@@ -1,4 +1,5 @@
-//! DataFusion's plan for a view's query, rewritten only in ways that the operators can follow.
+//! DataFusion plans a view's query. This module lets it rewrite the plan only in ways that the
+//! operators can follow.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -34,7 +35,7 @@ pub struct Logical {
     pub options: Options,
     pub plan: LogicalPlan,
     pub properties: ExecutionProps,
-    /// The version whose definitions it follows.
+    /// The version whose definitions the plan follows.
     pub version: Version,
     pub snapshot: Snapshot,
     columns: Vec<String>,
@@ -61,7 +62,8 @@ impl Logical {
         Self::new(session, Arc::new(view), Planned { plan, columns })
     }
 
-    /// Beside a window, `emit = 'on_close'` is about the window, and joins hold nothing back from it.
+    /// Whether a join holds back a row without a partner until none can come. Beside a window,
+    /// `emit = 'on_close'` is about the window, and joins hold nothing back from it.
     pub fn has_time_outs(&self) -> bool {
         let has_window = self.plan.exists(|step| Ok(WindowNode::of(step).is_some()));
         self.options.emits_on_close && !has_window.unwrap_or(true)

@@ -1,6 +1,6 @@
-//! From a view's SQL to its operators. The views that it reads are planned into it, each with its own
-//! clocks, so a view depends on nothing but the log. Where no clock matters, a second plan
-//! [follows](crate::following) their stored rows instead.
+//! A plan turns a view's SQL into its operators. The views that it reads are planned into it, each
+//! with its own clocks, so a view depends on nothing but the log. Where no clock matters, a second
+//! plan [follows](crate::following) their stored rows instead.
 
 mod aggregate;
 mod compiler;
@@ -49,22 +49,22 @@ pub struct Plan {
     pub row_codec: Arc<Codec>,
     pub root: Node,
     origins: Vec<Origin>,
-    /// The plan that gives the same from the stored rows of the views that it reads.
+    /// The plan that gives the same rows from the stored rows of the views that this one reads.
     pub follower: Option<Box<Self>>,
-    /// In such a plan, those views.
+    /// The views that this plan follows, if it is a follower.
     pub followed: Vec<Followed>,
-    /// Whether an operator waits for a commit's end.
+    /// Whether an operator defers work until a commit's end.
     pub puts_off_work: bool,
-    /// Whether an operator keeps less while no event has been corrected or voided.
+    /// Whether an operator keeps less state while no event has been corrected or voided.
     pub keeps_less: bool,
-    /// The tables that it reads as they were at a fixed moment.
+    /// The tables that the view reads as they were at a fixed moment.
     pub fixed: Vec<Scan>,
-    /// The view's own comes first.
+    /// The scopes of the view and of the views that are planned into it. Its own comes first.
     pub scopes: Vec<Scope>,
-    /// The views that it reads, also through others, by name in lower case.
+    /// The lower-case names of the views that this one reads, also through others.
     pub upstream: BTreeSet<String>,
     columns: BTreeMap<Types, Vec<Column>>,
-    /// The version whose definitions it follows.
+    /// The version whose definitions the plan follows.
     version: Version,
 }
 
@@ -78,7 +78,7 @@ pub struct Followed {
 pub struct Scope {
     pub policy: Option<Policy>,
     types: BTreeSet<Types>,
-    /// Those that it reads at a fixed moment. They move no clock.
+    /// The entity types that the view reads at a fixed moment. They move no clock.
     fixed_types: BTreeSet<String>,
     has_record_windows: bool,
 }
@@ -89,7 +89,7 @@ impl Scope {
         self.has_record_windows || self.policy.is_some()
     }
 
-    /// Whether its rows can change by record time alone.
+    /// Whether the view's rows can change by record time alone.
     pub fn needs_ticks(&self) -> bool {
         let is_timed = |policy: &Policy| policy.interval.is_some() || policy.idle_timeout.is_some();
         self.has_record_windows || self.policy.as_ref().is_some_and(is_timed)
@@ -99,7 +99,7 @@ impl Scope {
         self.types.iter().any(|read| read.as_deref().is_none_or(|read| read == entity_type))
     }
 
-    /// Whether its rows may hold values of this entity type.
+    /// Whether the view's rows may hold values of this entity type.
     pub fn shows(&self, entity_type: &str) -> bool {
         self.reads(entity_type) || self.fixed_types.contains(entity_type)
     }
@@ -171,12 +171,12 @@ impl Plan {
         scans.iter().chain(&self.fixed).all(|scan| snapshot.shows(&scan.entity_type, &scan.columns))
     }
 
-    /// The log as this plan reads it.
+    /// Returns the log as this plan reads it.
     pub fn log(&self, snapshot: &Snapshot) -> Snapshot {
         self.edited_through.map_or_else(|| snapshot.clone(), |through| snapshot.in_place(through))
     }
 
-    /// One scan for each entity type that it reads, of the events after a position.
+    /// Makes a scan of the events after a position for each entity type that the plan reads.
     pub fn scans(&self, snapshot: &Snapshot, after: Position, through: Moment) -> Vec<Scan> {
         let sources = self.scopes.iter().filter_map(|scope| scope.policy.as_ref()?.by);
         let headers =
@@ -207,7 +207,8 @@ impl Plan {
     }
 }
 
-/// The end of the branch's last commit that corrects an event which moves a clock of the view.
+/// Finds the end of the branch's last commit that corrects an event which moves a clock of the
+/// view.
 fn last_edit(logical: &Logical, scopes: &[Scope]) -> Result<Option<Position>> {
     if !scopes.iter().any(Scope::has_clock) {
         return Ok(None);
@@ -217,7 +218,7 @@ fn last_edit(logical: &Logical, scopes: &[Scope]) -> Result<Option<Position>> {
     edits.max().map(|version| Ok(logical.snapshot.version(*version)?.last_position)).transpose()
 }
 
-/// A column as a query in this zone sees it.
+/// Returns a column as a query in this zone sees it.
 pub fn in_zone(field: Field, zone: &Zone) -> Field {
     match *field.data_type() {
         DataType::Timestamp(unit, Some(_)) => {

@@ -1,4 +1,5 @@
-//! What the planner knows of a column, to tell what a watermark closes and what may be forgotten.
+//! A column's origin is what the planner knows of its values. It tells what a watermark closes, and
+//! which state may be forgotten.
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::DFSchema;
@@ -12,9 +13,9 @@ pub enum Origin {
     Other,
     BusinessTime,
     RecordTime,
-    /// A bound of windows that close.
+    /// The column is the start or the end of windows that close.
     Final(Frontier),
-    /// These three are columns of an entity's states over time.
+    /// This and the next two are columns of an entity's states over time.
     EntityId,
     ValidFrom,
     ValidTo,
@@ -25,7 +26,7 @@ impl Origin {
         column_index(expr, schema).map_or(Self::Other, |index| origins[index].clone())
     }
 
-    /// Of a column that has the values of both.
+    /// Returns the origin of a column that has the values of both.
     pub fn merge(&self, other: &Self) -> Self {
         match (self, other) {
             (Self::Final(one), Self::Final(other)) => {
@@ -38,7 +39,7 @@ impl Origin {
         }
     }
 
-    /// What still holds where any other row can change this one.
+    /// Keeps only an origin that still holds where any other row can change this one, as in a join.
     pub fn if_clock(&self) -> Self {
         if matches!(self, Self::BusinessTime | Self::RecordTime) {
             self.clone()
@@ -48,7 +49,8 @@ impl Origin {
     }
 }
 
-/// The column that an expression gives unchanged. Another zone does not change a time.
+/// Finds the column that an expression gives unchanged. A cast to another zone does not change a
+/// time.
 pub fn column_index(expr: &Expr, schema: &DFSchema) -> Option<usize> {
     match expr {
         Expr::Column(column) => schema.maybe_index_of_column(column),

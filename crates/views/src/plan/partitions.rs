@@ -1,4 +1,4 @@
-//! Window functions, and the aggregates that need their whole group.
+//! This module compiles window functions, and the aggregates that need their whole group.
 
 use std::sync::Arc;
 
@@ -22,11 +22,11 @@ use crate::operators::partitions::Partitions;
 use crate::operators::sorted_rows::SortedRows;
 use crate::operators::whole::Whole;
 
-/// An operator's input, and how it keeps that.
+/// An operator's input, and the layout in which the operator keeps its rows.
 pub struct Sorted {
     pub input: Node,
     pub rows: SortedRows,
-    /// Those of the row. Only the partition's columns keep theirs.
+    /// The origins of the row's columns. Only the partition's columns keep theirs.
     pub origins: Vec<Origin>,
 }
 
@@ -71,7 +71,7 @@ fn on_columns(
     Ok((rewritten, Schema::new(fields).try_into().map_err(from_engine)?))
 }
 
-/// The types of a step's last columns, each beside the call that gives it.
+/// Pairs each call with the type of its result. The results are a step's last columns.
 fn with_types<T>(calls: Vec<T>, step: &DFSchema) -> Vec<(T, DataType)> {
     let results = &step.fields()[step.fields().len() - calls.len()..];
     calls.into_iter().zip(results.iter().map(|field| field.data_type().clone())).collect()
@@ -162,7 +162,7 @@ impl Compiler {
         self.partitions(sorted, whole, keys.len(), &aggregate.schema)
     }
 
-    /// The output starts with so many `kept` columns of the row.
+    /// The output starts with the first `kept` columns of the row.
     fn partitions(
         &mut self,
         Sorted { input, rows, mut origins }: Sorted,

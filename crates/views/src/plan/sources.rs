@@ -1,4 +1,5 @@
-//! The tables that a view reads.
+//! This module compiles the tables that a view reads: events, entity tables and other views.
+//! Whatever else decides their rows, such as rules and erasures, goes into the fingerprint here.
 
 use std::sync::Arc;
 
@@ -139,7 +140,7 @@ impl Compiler {
         }
     }
 
-    /// A row with a misfit then fails like any row that cannot be computed.
+    /// Applies a guard, so that a row with a misfit fails like any row that cannot be computed.
     fn guarded(
         &mut self,
         rows: Compiled,
@@ -245,7 +246,7 @@ fn guard(checks: &[Check], schema: &Schema, scan: &TableScan) -> Result<(Guard, 
     Ok((guard, read.try_into().map_err(from_engine)?))
 }
 
-/// The snapshot and the latest version at which a view reads its tables.
+/// Finds the snapshot and the latest version at which a view reads its tables.
 fn source_below(plan: &LogicalPlan) -> Option<tables::ScanContext> {
     let LogicalPlan::TableScan(scan) = plan else {
         let sources = plan.inputs().into_iter().filter_map(source_below);

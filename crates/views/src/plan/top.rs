@@ -1,4 +1,5 @@
-//! Top N: a ranking function below a filter on its result, or `ORDER BY` with `LIMIT`.
+//! This module compiles a top N, which is a ranking function below a filter on its result, or
+//! `ORDER BY` with `LIMIT`.
 
 use std::ops::RangeInclusive;
 
@@ -21,12 +22,12 @@ use crate::operators::top::{Ranking, Top};
 struct Order<'a> {
     partition: &'a [Expr],
     by: &'a [SortExpr],
-    /// `None` numbers the rows without showing it.
+    /// With `None`, the rows are numbered but the number does not show.
     ranking: Option<Ranking>,
     ranks: RangeInclusive<i64>,
 }
 
-/// The highest rank that a filter lets through, if a window function lies below it.
+/// Returns the highest rank that a filter lets through, if a window function lies below it.
 pub fn rank_limit(filter: &Filter) -> Option<i64> {
     let mut conditions: Vec<Expr> =
         split_conjunction(&filter.predicate).into_iter().cloned().collect();
@@ -53,7 +54,8 @@ pub fn rank_limit(filter: &Filter) -> Option<i64> {
 }
 
 impl Compiler {
-    /// Gives none unless the window has only a rank, of which the filter above keeps the first few.
+    /// Compiles a top N if the window has only a rank, of which the filter above keeps the first
+    /// few.
     pub fn ranking(
         &mut self,
         window: &Window,

@@ -1,5 +1,6 @@
-//! Windows. Where a `GROUP BY` tells them apart, it runs as one operator with them, and no row is ever
-//! copied for each of its windows. Otherwise whole rows are the groups.
+//! This module compiles windows of time. Where a `GROUP BY` tells them apart, it runs as one
+//! operator with them, and no row is ever copied for each of its windows. Otherwise whole rows are
+//! the groups.
 
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{Column, DFSchema};
@@ -77,7 +78,7 @@ impl<'a> Windowed<'a> {
 struct Row {
     keys: Vec<Expr>,
     arguments: Vec<Expr>,
-    /// Whether it counts.
+    /// Whether the row counts in the totals.
     condition: Option<Expr>,
 }
 
@@ -127,7 +128,7 @@ impl Compiler {
         self.project_as(compiled, &schema, &columns, output)
     }
 
-    /// Its output has the keys, the results of the calls, and the window's start and end.
+    /// The output has the keys, the results of the calls, and the window's start and end.
     fn windows(
         &mut self,
         call: &WindowCall,

@@ -1,4 +1,5 @@
-//! A window call as one step of a logical plan.
+//! A window call such as `TUMBLE` stays one step of a logical plan, so that the optimizer keeps it
+//! whole and the compiler finds it.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
@@ -11,7 +12,7 @@ use datafusion::common::{DFSchema, DFSchemaRef, Result, internal_datafusion_err}
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use reprise_query::window::{END, START, Shape, WindowCall};
 
-/// It has its input's columns, and then the window's start and end.
+/// The step has its input's columns, and then the window's start and end.
 #[derive(Debug)]
 pub struct WindowNode {
     pub call: WindowCall,

@@ -1,4 +1,5 @@
-//! Keys with weights, side by side in one buffer.
+//! A batch holds weighted keys side by side in one buffer, so that it needs no allocation for each
+//! key. Sorted batches are the layers that a spine has in memory.
 
 use std::ops::Range;
 
@@ -49,7 +50,7 @@ impl Batch {
         self.weights.iter().enumerate().map(|(index, weight)| (self.key(index), *weight))
     }
 
-    /// The key is its parts, one after the other.
+    /// Adds the key that consists of these parts, one after the other.
     #[inline(always)]
     pub fn push<const N: usize>(&mut self, parts: [&[u8]; N], weight: i64) {
         parts.into_iter().for_each(|part| self.bytes.extend_from_slice(part));
@@ -68,7 +69,7 @@ impl Batch {
         self
     }
 
-    /// The places of its keys in their order. Equal keys keep the order that they have.
+    /// Returns the indexes of the keys in sorted order. Equal keys keep the order that they have.
     ///
     /// Numbers sort several times faster than byte strings. So each round packs the next bytes of
     /// the keys that still tie into numbers, after skipping what those keys all share.
@@ -98,8 +99,8 @@ impl Batch {
         items.into_iter().map(|item| item as u32).collect()
     }
 
-    /// Its keys in order, each once with the sum of its weights, unless that is 0. Beside it comes
-    /// the place where each key last stood.
+    /// Sorts the keys and sums the weights of equal ones, leaving out those whose sum is 0. It also
+    /// returns the last index that each key had.
     pub fn consolidated(&self) -> (Self, Vec<u32>) {
         let mut sorted = Self::with_capacity(self.len(), self.bytes.len());
         let mut places = Vec::with_capacity(self.len());
@@ -120,8 +121,8 @@ impl Batch {
         self.weights.shrink_to_fit();
     }
 
-    /// In a sorted batch, the first place from `start` on whose key is not before `key`. It is
-    /// quickest where that is near.
+    /// In a sorted batch, finds the first index from `start` on whose key is not before `key`. It
+    /// is quickest where that is near.
     #[inline]
     pub fn gallop(&self, start: usize, key: &[u8]) -> usize {
         let mut low = start;
@@ -140,7 +141,7 @@ impl Batch {
         low
     }
 
-    /// In a sorted batch, the places of each group's keys.
+    /// In a sorted batch, gives the indexes of each group's keys.
     pub fn groups(&self) -> impl Iterator<Item = Range<usize>> {
         let mut start = 0;
         std::iter::from_fn(move || {
@@ -152,7 +153,8 @@ impl Batch {
     }
 }
 
-/// The first bytes, then how many there are if there are no more, and then 32 free bits.
+/// Packs the first bytes of a key and their count above 32 free bits. The count is one more than
+/// [`ROUND_BYTES`] if the key goes on.
 #[inline(always)]
 fn packed(bytes: &[u8]) -> u128 {
     let head = bytes.first_chunk().copied().unwrap_or_else(|| {

@@ -12,7 +12,7 @@ use std::ops::Deref;
 const HEADER: usize = 14;
 const USUAL_SUFFIX: usize = 80;
 
-/// One operator's table.
+/// A space holds the keys of one operator's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Space(pub u16);
 
@@ -20,7 +20,7 @@ impl Space {
     /// A spine holds one operator's table, so its keys need no space of their own.
     pub const IN_SPINE: Self = Self(0);
 
-    /// What stands before a group of this length.
+    /// Makes the bytes that stand before a group of this length.
     #[inline(always)]
     pub fn header(self, bucket: i64, group_length: usize) -> [u8; HEADER] {
         let mut header = [0; HEADER];
@@ -35,7 +35,7 @@ impl Space {
         key.with(&self.header(bucket, group.len())).with(group)
     }
 
-    /// The same bucket, group and suffix in this space.
+    /// Makes a key in this space with the bucket, the group and the suffix of another.
     pub fn like(self, key: &[u8]) -> Key {
         Key([&self.0.to_be_bytes(), &key[2..]].concat())
     }
@@ -67,7 +67,7 @@ impl Deref for Key {
     }
 }
 
-/// Bytes that sort as the numbers do.
+/// Encodes a number as bytes that sort as the numbers do.
 #[inline(always)]
 pub fn number(value: i64) -> [u8; 8] {
     (value ^ i64::MIN).to_be_bytes()
@@ -84,7 +84,7 @@ pub fn bucket(key: &[u8]) -> i64 {
     split_number(&key[2..]).0
 }
 
-/// All before the suffix.
+/// Returns all of a key before its suffix.
 pub fn through_group(key: &[u8]) -> &[u8] {
     let length = key[HEADER - 4..].first_chunk().map_or(0, |length| u32::from_be_bytes(*length));
     &key[..HEADER + length as usize]

@@ -1,5 +1,6 @@
-//! A sorted map that may be larger than memory: recent writes in a tree, older ones in [`Run`]s.
-//! It holds values that are replaced, such as totals. Rows that are counted lie in a [`Spine`].
+//! A view's state may be larger than memory, so its older part lies on disk in [`SortedRun`]s.
+//! Values that are replaced, such as totals, lie in a [`SortedMap`]. Rows that are counted lie in a
+//! [`Spine`].
 //!
 //! Runs never change. So a state snapshot is a list of them, each snapshot writes only what is new,
 //! and any number of processes can read one.
@@ -27,29 +28,29 @@ pub use self::run::{Run, RunInfo, RunWriter};
 pub use self::spine::{Spine, Spines};
 use crate::bytes::{Put, Reader};
 
-/// What the tree and the allocator add to an entry.
+/// The bytes that the memtable and the allocator add to an entry.
 const ENTRY_OVERHEAD: u64 = 140;
 
-/// What lies partly in memory and partly in runs.
+/// State that lies partly in memory and partly in sorted runs.
 pub trait Layered: Send {
     fn runs(&self) -> &[Arc<Run>];
 
     fn memory(&self) -> u64;
 
-    /// Moves what is in memory to a new run. Runs of about its size join it, so that there are
-    /// few, and so do those that `can_stay` rejects.
+    /// Moves what is in memory to a new run. Runs of about its size are merged into it, so that
+    /// there are few, and so are those that `can_stay` rejects.
     fn flush(
         &mut self,
         can_stay: &dyn Fn(&Run) -> bool,
         create: &dyn Fn() -> Result<RunWriter>,
     ) -> Result<()>;
 
-    /// Reads each run once.
+    /// Checks the runs' checksums. Each run is read only the first time.
     fn verify(&self) -> Result<()> {
         self.runs().iter().try_for_each(|run| run.verify())
     }
 
-    /// In memory and on disk.
+    /// Returns the size in memory and on disk together.
     fn bytes(&self) -> u64 {
         self.memory() + self.runs().iter().map(|run| run.info.bytes).sum::<u64>()
     }
@@ -69,7 +70,7 @@ pub fn write_all(
 pub struct SortedMap {
     recent: Arc<BTreeMap<Packed, Value>>,
     recent_bytes: u64,
-    /// The oldest first.
+    /// The runs, with the oldest first.
     runs: Vec<Arc<Run>>,
 }
 
@@ -198,7 +199,7 @@ impl SortedMap {
         keys.into_iter().try_for_each(|key| self.delete(key)).map(|()| count)
     }
 
-    /// Visits each key's newest entry. `cursors` has the newest first.
+    /// Visits each key's newest entry. The `cursors` must have the newest run first.
     fn merge(
         &self,
         from: &[u8],

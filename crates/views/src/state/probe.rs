@@ -1,4 +1,5 @@
-//! Reads the layers of a [`Spine`] as one, always forwards.
+//! A probe reads the layers of a [`Spine`](super::Spine) as if they were one sorted list. It only
+//! moves forwards, so many look-ups in key order cost one pass.
 
 use std::sync::atomic::Ordering;
 
@@ -84,7 +85,7 @@ impl<'a> Probe<'a> {
         self.read(from, key::through_group(from), visit)
     }
 
-    /// The same for all groups.
+    /// Visits the keys of all groups and their weights, from a key on, while `visit` returns true.
     pub fn all(
         &mut self,
         from: &[u8],
@@ -113,7 +114,8 @@ impl<'a> Probe<'a> {
             } else if !visit(self.key_at(0), weight)? {
                 break;
             }
-            // From the bottom up, so that what lies below each place is a heap.
+            // The heap is repaired from the bottom up, so that what lies below each place is a
+            // heap.
             while let Some(place) = self.least.pop() {
                 let layer = &mut self.layers[self.heap[place]];
                 layer.advance()?;

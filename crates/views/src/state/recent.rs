@@ -1,4 +1,4 @@
-//! The keys and values of the tree that holds recent writes.
+//! These are the keys and the values of the memtable, which holds a sorted map's recent writes.
 //!
 //! A view spends most of its time comparing keys. So their first bytes lie in the tree itself, as
 //! numbers, and most comparisons follow no pointer and call nothing.
@@ -11,10 +11,10 @@ const WORDS: usize = 6;
 /// The head's last byte says how many of the others are the key's.
 const HEAD_BYTES: usize = WORDS * 8 - 1;
 
-/// `None` hides a key that a run may have.
+/// `None` is a tombstone, which hides a key that a run may have.
 pub type Value = Option<SmallVec<[u8; 16]>>;
 
-/// It sorts as its bytes do.
+/// A key of the memtable. It sorts as its bytes do.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Packed {
     head: [u64; WORDS],

@@ -1,4 +1,4 @@
-//! A sorted file of keys and values that never changes.
+//! A sorted run is a file of keys and values that never changes.
 //!
 //! Entries lie in blocks, each key with only what it does not share with the one before. After
 //! every [`SECTION_BLOCKS`] comes a section: their first keys and a bloom filter. The file ends with
@@ -45,7 +45,7 @@ pub struct Run {
 
 #[derive(Default)]
 struct Index {
-    /// Each part's first key, and where it lies.
+    /// Each part's first key, and where the part lies in the file.
     parts: Vec<(Vec<u8>, Range<u64>)>,
     bloom: Vec<u8>,
 }
@@ -73,13 +73,13 @@ impl Index {
         index
     }
 
-    /// The part in which a key would be.
+    /// Finds the part in which a key would be.
     fn find(&self, key: &[u8]) -> usize {
         self.parts.partition_point(|(first_key, _)| **first_key <= *key).saturating_sub(1)
     }
 }
 
-/// The bytes and bits of a filter that stand for a hash.
+/// Gives the bytes and bits of a bloom filter that stand for a hash.
 fn bloom_bits(hash: u64, bytes: usize) -> impl Iterator<Item = (usize, u8)> {
     (0..BLOOM_PROBES).map(move |probe| {
         let mixed = hash.wrapping_add(probe.wrapping_mul(hash.rotate_left(32)));
@@ -130,7 +130,7 @@ impl Run {
         Ok(self.sections[number].get_or_init(|| Index::decode(&bytes)))
     }
 
-    /// `key` is a whole key, or one without its suffix.
+    /// Asks the bloom filter about a whole key, or about one without its suffix.
     pub fn may_hold(&self, key: &[u8]) -> Result<bool> {
         let number = self.index.find(key);
         let hash = xxh3_64(key);
@@ -141,7 +141,7 @@ impl Run {
         Ok(bloom_bits(hash, bloom.len()).all(|(byte, bit)| bloom[byte] & bit != 0))
     }
 
-    /// A cursor at the first entry from `from` on.
+    /// Returns a cursor at the first entry from `from` on.
     pub fn seek(&self, from: &[u8]) -> Result<Cursor<'_>> {
         let section = self.index.find(from);
         let mut cursor = Cursor {
@@ -245,7 +245,7 @@ pub struct RunWriter {
     first_key: Vec<u8>,
     last_key: Vec<u8>,
     hashes: Vec<u64>,
-    /// Those of the section so far, each after its first key.
+    /// The finished blocks of the present section, each after its first key.
     blocks: Vec<(Vec<u8>, Vec<u8>)>,
     section_bytes: usize,
     index: Index,
@@ -267,13 +267,14 @@ impl RunWriter {
         }
     }
 
-    /// Keys come in order.
+    /// Adds an entry. Keys must come in order.
     pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         self.hashes.extend((!key::suffix(key).is_empty()).then(|| xxh3_64(key)));
         self.push_for_group(key, value)
     }
 
-    /// The same for a key that will be looked for only by its group.
+    /// Adds an entry whose key will be looked for only by its group, and so needs no bits of its
+    /// own in the bloom filter.
     pub fn push_for_group(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         if self.block.is_empty() {
             self.last_key.clear();
@@ -346,7 +347,7 @@ impl RunWriter {
         self.write()
     }
 
-    /// `None` if it has no entries.
+    /// Finishes the file and opens it, or returns `None` if it has no entries.
     pub fn finish(mut self) -> Result<Option<Run>> {
         if self.info.entries == 0 {
             return Ok(None);

@@ -1,8 +1,9 @@
-//! A collection of weighted keys that may be larger than memory: sorted batches, and [`Run`]s of
-//! older ones. A key's weight is the sum of those that it has in all of these *layers*.
+//! A spine is a collection of weighted keys that may be larger than memory. It has sorted batches
+//! in memory, and [`SortedRun`]s of older ones on disk. A key's weight is the sum of those that it
+//! has in all of these *layers*.
 //!
 //! So adding a batch reads nothing, and the layers have no order. They merge by size, which keeps
-//! them few and lets what has been taken away disappear.
+//! them few and lets retracted keys disappear.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,12 +15,12 @@ use super::probe::Probe;
 use super::{Batch, Layered, Run, RunWriter, Space};
 use crate::bytes::Put;
 
-/// So many layers of about one size become one.
+/// This many layers of about one size are merged into one.
 const FAN: usize = 4;
 /// A merge holds its batches twice, and a commit waits for it. So larger ones are left for the disk.
 const MOST_MERGED_BYTES: u64 = 64 << 20;
 
-/// Those of a view's operators, by their spaces.
+/// The spines of a view's operators, by their spaces.
 #[derive(Clone, Default)]
 pub struct Spines(pub BTreeMap<u16, Spine>);
 
@@ -49,7 +50,7 @@ impl Spine {
         Self { runs, ..Self::default() }
     }
 
-    /// The batches are sorted, and have no key twice.
+    /// Each batch must be sorted, and have no key twice.
     pub fn of_batches(batches: impl IntoIterator<Item = Arc<Batch>>) -> Self {
         Self { batches: batches.into_iter().collect(), ..Self::default() }
     }
@@ -62,7 +63,7 @@ impl Spine {
         Probe::new(self)
     }
 
-    /// The batch is sorted, and has no key twice.
+    /// The batch must be sorted, and have no key twice.
     pub fn add(&mut self, mut batch: Batch) -> Result<()> {
         if self.wasted.load(Ordering::Relaxed) > self.batches.iter().map(|it| it.len()).sum() {
             self.wasted = Arc::default();
@@ -92,7 +93,7 @@ impl Spine {
         other.batches.into_iter().try_for_each(|batch| self.add(Arc::unwrap_or_clone(batch)))
     }
 
-    /// The sum of some batches.
+    /// Merges some batches into one, without the buckets that this spine has forgotten.
     pub fn merged(&self, batches: Vec<Arc<Batch>>) -> Result<Batch> {
         let keys = batches.iter().map(|batch| batch.len()).sum();
         let bytes = batches.iter().map(|batch| batch.key_bytes()).sum();
