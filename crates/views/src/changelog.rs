@@ -17,7 +17,7 @@ use reprise_store::{Moment, Snapshot};
 use crate::failures;
 use crate::listing::Listing;
 use crate::plan::Plan;
-use crate::results::{CHANGELOG, ROWS, Results};
+use crate::results::{CHANGELOG, ROWS, Results, row_of, sign_of};
 use crate::rows::Rows;
 use crate::state::{Key, Layered, key};
 use crate::views::Views;
@@ -38,13 +38,7 @@ pub fn columns(plan: &Plan, entries: &[Key]) -> Result<Vec<ArrayRef>> {
     Ok(columns)
 }
 
-pub fn row_of(entry: &[u8]) -> &[u8] {
-    key::suffix(key::suffix(entry))
-}
 
-pub fn sign_of(entry: &[u8]) -> i64 {
-    if key::group(entry) == [1] { 1 } else { -1 }
-}
 
 impl<'a> Difference<'a> {
     pub fn new(views: &'a Views, snapshot: &'a Snapshot, plan: &'a Arc<Plan>) -> Self {

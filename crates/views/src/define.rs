@@ -60,9 +60,7 @@ impl Views {
     fn bring_current(&self, snapshot: &Snapshot, plan: &Plan) -> Result<Built> {
         let present = snapshot.present();
         self.shared(snapshot, plan, present.version, |live, work| {
-            if live.instance.place.version <= present.version {
-                live.catch_up(work, present)?;
-            }
+            live.catch_up(self, work, present)?;
             live.save(work)?;
             let results = &live.instance.results;
             Ok(Built {

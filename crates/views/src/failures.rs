@@ -28,7 +28,7 @@ fn position_and_message(key: &[u8]) -> (i64, &str) {
 /// event caused.
 pub fn columns(snapshot: &Snapshot, plan: &Plan, keys: &[Key]) -> Result<Vec<ArrayRef>> {
     let positions: Vec<i64> = keys.iter().map(|key| position_and_message(key).0).collect();
-    let events = feed::headers_at(snapshot, plan, &HEADERS, &Zone::UTC, positions.clone())?;
+    let events = plan.headers_at(snapshot, &HEADERS, &Zone::UTC, positions.clone())?;
     let found = |position: &i64| {
         feed::positions(&events).binary_search(position).ok().map(|row| row as u32)
     };

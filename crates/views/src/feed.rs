@@ -8,12 +8,11 @@ use std::thread::{self, JoinHandle};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::{concat_batches, sort_to_indices, take_record_batch};
-use arrow::datatypes::{Field, Int64Type, Schema, TimestampMicrosecondType};
-use reprise_model::{Error, Position, Result, Version, Zone};
+use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
+use reprise_model::{Error, Position, Result, Version};
 use reprise_store::{Column, Filter, Header, Piece, Scan, Snapshot};
 
 use crate::jumps;
-use crate::plan::Plan;
 use crate::watermark::Arrival;
 
 /// The most events of one entity type in a step. In a longer step more changes cancel each other,
@@ -226,30 +225,3 @@ pub fn events_at(
         .map_err(Error::bug)
 }
 
-/// Reads some headers of the view's events at some positions. The position must be the first
-/// header.
-pub fn headers_at(
-    snapshot: &Snapshot,
-    plan: &Plan,
-    headers: &[Header],
-    zone: &Zone,
-    wanted: Vec<i64>,
-) -> Result<RecordBatch> {
-    let columns: Vec<Column> = headers.iter().copied().map(Column::Header).collect();
-    let zone: String = zone.to_string();
-    let scan = |entity_type: &String| Scan {
-        entity_type: entity_type.clone(),
-        moment: snapshot.present(),
-        columns: columns.clone(),
-        filter: Filter::default(),
-        zone: zone.clone(),
-    };
-    let shown = snapshot.catalog().tables.keys().filter(|name| plan.scopes[0].shows(name));
-    let scans: Vec<Scan> = shown.map(scan).collect();
-    let fields: Vec<Field> = headers
-        .iter()
-        .map(|header| Field::new(header.name(), header.data_type(&zone), true))
-        .collect();
-    Ok(events_at(&plan.log(snapshot), &scans, wanted)?
-        .unwrap_or_else(|| RecordBatch::new_empty(Arc::new(Schema::new(fields)))))
-}

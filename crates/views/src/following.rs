@@ -6,21 +6,18 @@
 
 use std::collections::VecDeque;
 
-use reprise_model::{KnownAt, Result, Version};
-use reprise_store::Moment;
+use reprise_model::{Result, Version};
 
 use crate::bytes::Reader;
-use crate::changelog::{row_of, sign_of};
 use crate::changes::Changes;
 use crate::feed::Events;
 use crate::instance::Instance;
 use crate::listing::Listing;
-use crate::live::Work;
 use crate::operators::{Memory, Occasion};
 use crate::plan::Plan;
-use crate::results::{CHANGELOG, FAILURES, ROWS, Results};
+use crate::results::{CHANGELOG, FAILURES, ROWS, Results, row_of, sign_of};
 use crate::rows::Rows;
-use crate::state::{Key, key};
+use crate::state::{Key, SortedMap, key};
 
 /// The rows and the changes that the followed views have yet to give to a plan.
 pub struct Upstreams<'a> {
@@ -54,50 +51,19 @@ impl Changelog {
     }
 }
 
-/// The followed views, after they have been brought to a moment or beyond it.
-pub struct Reached<'a> {
-    plan: &'a Plan,
-    work: &'a Work<'a>,
-    each: Vec<(Results, Version)>,
-    /// Every followed view's changelog has the commits after this one, up to that moment.
-    pub logged_after: Version,
-}
 
-impl<'a> Reached<'a> {
-    pub fn new(plan: &'a Plan, work: &'a Work<'a>, moment: Moment) -> Result<Self> {
-        let reach = |plan| work.views.reach(work.snapshot, plan, moment, work.verifies);
-        let each = plan.followed.iter().map(|followed| reach(&followed.plan));
-        let each: Vec<_> = each.collect::<Result<_>>()?;
-        let logged_after = each.iter().map(|(results, _)| results.counts.logged_after).max();
-        let logged_after = logged_after.unwrap_or_default().min(moment.version);
-        Ok(Self { plan, work, each, logged_after })
-    }
-
-    /// Collects the input that brings an instance from where it stands through a commit.
-    pub fn upstreams(&self, instance: &Instance, through: Version) -> Result<Upstreams<'a>> {
-        let mut upstreams = Upstreams::none(self.plan);
-        let mut after = instance.place.followed;
-        if !instance.has_begun() {
-            after = instance.results.counts.logged_after;
-            let Work { views, snapshot, .. } = self.work;
-            let moment = snapshot.moment(&KnownAt::Version(after))?;
-            for (followed, reached) in self.plan.followed.iter().zip(&self.each) {
-                let results = views.rewound(snapshot, &followed.plan, reached.clone(), moment)?;
-                upstreams.results.push(results);
-            }
-        }
-        for (results, _) in &self.each {
-            let listing = Listing::new(&results.changelog, CHANGELOG, after.0 + 1..through.0 + 1);
-            upstreams.changelogs.push(Changelog { listing, entries: VecDeque::new() });
-        }
-        Ok(upstreams)
-    }
-}
 
 impl<'a> Upstreams<'a> {
     /// Makes the empty input of a plan that reads only the log.
     pub fn none(plan: &'a Plan) -> Self {
         Self { plan, results: Vec::new(), changelogs: Vec::new() }
+    }
+
+    /// Takes the followed views' `rows`, and the commits of their `changelogs` after one version
+    /// through another.
+    pub fn new<'b>(plan: &'a Plan, rows: Vec<Results>, changelogs: impl Iterator<Item = &'b SortedMap>, after: Version, through: Version) -> Self {
+        let changelog = |map| Changelog { listing: Listing::new(map, CHANGELOG, after.0 + 1..through.0 + 1), entries: VecDeque::new() };
+        Self { plan, results: rows, changelogs: changelogs.map(changelog).collect() }
     }
 
     pub fn give_rows(&mut self, instance: &mut Instance, memory: Memory<'_>) -> Result<()> {

@@ -2,12 +2,11 @@
 //! some input, and records what they give in its results.
 
 use reprise_model::{Position, Result, Version};
-use reprise_store::{Moment, Snapshot, VersionInfo};
+use reprise_store::Snapshot;
 use serde::{Deserialize, Serialize};
 
 use crate::changes::Changes;
-use crate::feed::{Events, Feed};
-use crate::following::Upstreams;
+use crate::feed::Events;
 use crate::operators::{Memory, Occasion, Step, parts};
 use crate::piles;
 use crate::plan::{Plan, Scope};
@@ -93,77 +92,7 @@ impl Instance {
         !self.place.clocks.is_empty()
     }
 
-    /// Reads the log through a moment. The instance can be saved whenever `after_step` is called.
-    pub fn advance(
-        &mut self,
-        plan: &Plan,
-        snapshot: &Snapshot,
-        through: Moment,
-        mut upstreams: Upstreams<'_>,
-        memory: Memory<'_>,
-        mut after_step: impl FnMut(&mut Self) -> Result<()>,
-    ) -> Result<()> {
-        if !self.has_begun() {
-            self.begin(plan, snapshot, &mut upstreams, memory)?;
-        }
-        if (self.place.version, self.place.position) == (through.version, through.position) {
-            return self.settle(plan, memory);
-        }
-        let mut feed = Feed::new(snapshot, plan.scans(snapshot, self.place.position, through))?;
-        let is_reached = |tick: &VersionInfo| {
-            tick.version <= through.version
-                && through.recorded_by.is_none_or(|time| tick.record_time <= time)
-        };
-        for tick in snapshot
-            .ticks(self.place.version)?
-            .into_iter()
-            .take_while(is_reached)
-            .map(Some)
-            .chain([None])
-        {
-            let last_position = tick.as_ref().map_or(through.position, |tick| tick.last_position);
-            while let Some(events) = feed.next(last_position, self.results.counts.logged_after)? {
-                upstreams.give_through(events.last_version, self, memory, &mut after_step)?;
-                self.step(plan, &events, Occasion::Events, memory)?;
-                after_step(self)?;
-            }
-            let version = tick.as_ref().map_or(through.version, |tick| tick.version);
-            upstreams.give_through(version, self, memory, &mut after_step)?;
-            if let Some(tick) = tick {
-                let no_events =
-                    Events { slices: Vec::new(), last_position, last_version: tick.version };
-                self.step(plan, &no_events, Occasion::Tick(tick.record_time.micros()), memory)?;
-                after_step(self)?;
-            }
-        }
-        self.settle(plan, memory)?;
-        self.place.version = through.version;
-        self.place.position = through.position;
-        Ok(())
-    }
 
-    /// Gives the rows that are there before any commit.
-    fn begin(
-        &mut self,
-        plan: &Plan,
-        snapshot: &Snapshot,
-        upstreams: &mut Upstreams<'_>,
-        memory: Memory<'_>,
-    ) -> Result<()> {
-        self.step(plan, &Events::default(), Occasion::Settling, memory)?;
-        for (number, scan) in plan.fixed.iter().enumerate() {
-            let mut feed = Feed::new(snapshot, vec![scan.clone()])?;
-            while let Some(Events { slices, .. }) =
-                feed.next(scan.moment.position, scan.moment.version)?
-            {
-                let events = Events { slices, ..Events::default() };
-                self.step(plan, &events, Occasion::Fixed(number), memory)?;
-                memory.fit(self.parts())?;
-            }
-        }
-        upstreams.give_rows(self, memory)?;
-        self.catch_up_on_work(plan, memory)
-    }
 
     /// Ends a commit.
     pub fn settle(&mut self, plan: &Plan, memory: Memory<'_>) -> Result<()> {
@@ -172,7 +101,7 @@ impl Instance {
         Ok(())
     }
 
-    fn catch_up_on_work(&mut self, plan: &Plan, memory: Memory<'_>) -> Result<()> {
+    pub fn catch_up_on_work(&mut self, plan: &Plan, memory: Memory<'_>) -> Result<()> {
         if !self.place.is_unsettled {
             return Ok(());
         }

@@ -12,7 +12,9 @@
 //! An insert, a correction and a delete are one thing: a row with a weight. Everything is a function
 //! of a prefix of the log, whatever the batches were, so all files here are caches.
 
+mod advance;
 mod bytes;
+mod catch_up;
 mod changelog;
 mod changes;
 mod check;

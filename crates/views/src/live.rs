@@ -1,28 +1,30 @@
 //! A live view is the instance that all readers of a view share. It is kept within its memory, and
 //! saved often enough for a restart to meet the view's `rto`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use reprise_model::{KnownAt, Result, Version};
+use reprise_model::clock::Clock;
+use reprise_model::{Result, Version};
 use reprise_store::{Moment, Snapshot};
 
-use crate::following::{Reached, Upstreams, continue_changelog};
-use crate::instance::{Instance, Place};
+use crate::following::Upstreams;
+use crate::instance::Instance;
 use crate::operators::Memory;
 use crate::plan::Plan;
-use crate::snapshots::Saved;
-use crate::views::Views;
+use crate::snapshots::{Saved, Snapshots};
 
 /// The changelog keeps about this many commits. Older ones are computed again when they are asked
 /// for.
 const LOGGED_COMMITS: i64 = 100_000;
-const LOGGED_ENTRIES: u64 = 1_000_000;
+pub const LOGGED_ENTRIES: u64 = 1_000_000;
 /// A restart redoes the unsaved work with its state on disk, which is up to this many times slower.
 const RESTART_SLOWDOWN: u32 = 3;
 /// This speed is assumed until a save has been measured.
 const SAVED_BYTES_PER_SECOND: f64 = 100e6;
-/// Work that took this long is saved for the next process, which may start at once.
-const WORTH_SAVING: Duration = Duration::from_millis(100);
+
+/// A callback that gets a view's name, how many events it has read, and how many it has to read.
+pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 
 pub struct Live {
     pub instance: Instance,
@@ -39,7 +41,9 @@ pub struct Saving {
 pub struct Work<'a> {
     pub plan: &'a Plan,
     pub snapshot: &'a Snapshot,
-    pub views: &'a Views,
+    pub snapshots: &'a Snapshots,
+pub clock: &'a dyn Clock,
+pub progress: &'a Progress,
     pub memory: u64,
     /// Whether stored state is checked before it is used, as some has turned out to be damaged.
     pub verifies: bool,
@@ -57,8 +61,8 @@ impl Work<'_> {
     ) -> Result<()> {
         let first = instance.place.position.0;
         let total = (through.position.0 - instance.place.position.0) as u64;
-        let progress = |done: u64| (self.views.progress)(&plan.name, done, total);
-        let snapshots = &self.views.snapshots;
+        let progress = |done: u64| (self.progress)(&plan.name, done, total);
+        let snapshots = self.snapshots;
         let memory = Memory { bytes: self.memory, spill: &|part| snapshots.spill(part) };
         instance.advance(
             plan,
@@ -80,7 +84,7 @@ impl Work<'_> {
 impl Live {
     pub fn load(work: &Work<'_>, target: Version) -> Self {
         let loaded =
-            work.views.snapshots.load(&work.plan.fingerprint, work.snapshot, work.verifies);
+            work.snapshots.load(&work.plan.fingerprint, work.snapshot, work.verifies);
         let saving = Saving {
             last: loaded.as_ref().map(|(_, saved)| *saved),
             unsaved: Duration::ZERO,
@@ -93,90 +97,26 @@ impl Live {
         }
     }
 
-    /// Brings the view through a moment, unless it is already beyond it. A save that fails costs
-    /// only time after a restart, so it is no error here.
-    pub fn catch_up(&mut self, work: &Work<'_>, through: Moment) -> Result<()> {
-        let started = work.views.clock.instant();
-        if self.instance.prepare_for_corrections(work.plan, work.snapshot) {
-            self.remove_snapshots(work);
-        }
-        let counts = &mut self.instance.results.counts;
-        counts.logged_after = counts.logged_after.min(through.version);
-        match work.plan.follower.as_ref().filter(|_| !self.instance.place.cannot_follow) {
-            Some(follower) => self.follow(work, follower, through)?,
-            None => self.advance(work, work.plan, through, Upstreams::none(work.plan))?,
-        }
-        if work.views.clock.instant() - started > WORTH_SAVING {
-            let _ = self.save(work);
-        }
-        Ok(())
-    }
 
     /// An instance that starts anew must remove its old snapshots, which would pass for newer than
     /// the ones that it is about to save.
-    fn remove_snapshots(&mut self, work: &Work<'_>) {
+    pub fn remove_snapshots(&mut self, work: &Work<'_>) {
         if work.snapshot.supposed_after().is_none() {
-            let _ = work.views.snapshots.remove(|fingerprint| fingerprint == work.plan.fingerprint);
+            let _ = work.snapshots.remove(|fingerprint| fingerprint == work.plan.fingerprint);
         }
         self.saving.last = None;
     }
 
-    fn follow(&mut self, work: &Work<'_>, follower: &Plan, through: Moment) -> Result<()> {
-        let reached = Reached::new(follower, work, through)?;
-        let is_logged =
-            (reached.logged_after..=through.version).contains(&self.instance.place.followed);
-        if !self.instance.has_begun() || !is_logged {
-            self.follow_anew(work, follower, &reached)?;
-        }
-        let upstreams = reached.upstreams(&self.instance, through.version)?;
-        drop(reached);
-        self.advance(work, follower, through, upstreams)?;
-        if self.instance.place.cannot_follow {
-            self.remove_snapshots(work);
-            self.instance.start_anew();
-            self.advance(work, work.plan, through, Upstreams::none(work.plan))?;
-        }
-        Ok(())
-    }
 
-    /// Starts from the followed views' rows, as their changelogs do not reach back far enough.
-    fn follow_anew(
-        &mut self,
-        work: &Work<'_>,
-        follower: &Plan,
-        reached: &Reached<'_>,
-    ) -> Result<()> {
-        let old = self.instance.clone();
-        self.instance.start_anew();
-        let counts = &mut self.instance.results.counts;
-        counts.logged_after = counts.logged_after.max(reached.logged_after);
-        if !old.has_begun() {
-            return Ok(());
-        }
-        self.remove_snapshots(work);
-        let version = self.instance.results.counts.logged_after;
-        let moment = |version: i64| work.snapshot.moment(&KnownAt::Version(Version(version)));
-        let Place { followed, position, is_unsettled, .. } = old.place;
-        if followed.0 + 1 != version.0 || position != moment(followed.0)?.position || is_unsettled {
-            return Ok(());
-        }
-        let upstreams = reached.upstreams(&self.instance, version)?;
-        work.advance(&mut self.instance, follower, moment(version.0)?, upstreams, |_| Ok(()))?;
-        let results = &mut self.instance.results;
-        if (old.results.counts.rows + results.counts.rows) as u64 > LOGGED_ENTRIES {
-            return Ok(());
-        }
-        continue_changelog(follower, old.results, results, version)
-    }
 
-    fn advance(
-        &mut self,
+    pub fn advance(
+&mut self,
         work: &Work<'_>,
         plan: &Plan,
         through: Moment,
         upstreams: Upstreams<'_>,
     ) -> Result<()> {
-        let clock = &work.views.clock;
+        let clock = work.clock;
         let saving = &mut self.saving;
         let mut since = clock.instant();
         work.advance(&mut self.instance, plan, through, upstreams, |instance| {
@@ -222,18 +162,18 @@ impl Live {
 
 impl Saving {
     fn save(&mut self, instance: &mut Instance, work: &Work<'_>) -> Result<()> {
-        let started = work.views.clock.instant();
+        let started = work.clock.instant();
         let bytes = instance.memory();
         self.unsaved = Duration::ZERO;
         if work.snapshot.supposed_after().is_some() {
             return Ok(());
         }
         self.last =
-            Some(work.views.snapshots.save(&work.plan.fingerprint, instance, work.snapshot)?);
+            Some(work.snapshots.save(&work.plan.fingerprint, instance, work.snapshot)?);
         // A small save spends its time on syncs, so it says nothing about the speed.
         if bytes > 1 << 20 {
             self.bytes_per_second =
-                bytes as f64 / (work.views.clock.instant() - started).as_secs_f64();
+                bytes as f64 / (work.clock.instant() - started).as_secs_f64();
         }
         Ok(())
     }

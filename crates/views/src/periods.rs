@@ -14,6 +14,7 @@ use reprise_store::column_of::{longs, texts};
 use reprise_store::{Moment, Period, Snapshot, VersionInfo};
 
 use crate::changelog::{self, Difference};
+use crate::results::sign_of;
 use crate::state::key;
 use crate::views::Views;
 
@@ -105,7 +106,7 @@ impl Views {
             }
             for (row, entry) in entries.iter().enumerate() {
                 let effect: &mut Effect = effects.entry(Version(key::bucket(entry))).or_default();
-                let sign = changelog::sign_of(entry);
+                let sign = sign_of(entry);
                 *(if sign > 0 { &mut effect.inserted } else { &mut effect.deleted }) += 1;
                 for (index, name, values) in numbers.iter().filter(|it| it.2.is_valid(row)) {
                     let new = || (name.to_string(), 0, values.scale());

@@ -21,6 +21,16 @@ pub const CHANGELOG: Space = Space(4);
 pub const PILES: Space = Space(u16::MAX);
 pub const FIRST_FREE_SPACE: u16 = 5;
 
+/// Returns the row of a [`CHANGELOG`] entry.
+pub fn row_of(entry: &[u8]) -> &[u8] {
+    key::suffix(key::suffix(entry))
+}
+
+/// Returns 1 for a [`CHANGELOG`] entry that adds, and -1 for one that retracts.
+pub fn sign_of(entry: &[u8]) -> i64 {
+    if key::group(entry) == [1] { 1 } else { -1 }
+}
+
 #[derive(Clone, Default)]
 pub struct Results {
     pub rows: Spine,

@@ -68,9 +68,7 @@ impl Views {
         let plan = self.plan(snapshot, name, present.version)?;
         self.shared(snapshot, &plan, present.version, |live, work| {
             let lag = (present.position.0 - live.instance.place.position.0).max(0);
-            if live.instance.place.version <= present.version {
-                live.catch_up(work, present)?;
-            }
+            live.catch_up(self, work, present)?;
             let instance = &live.instance;
             Ok(Status {
                 name: String::new(),

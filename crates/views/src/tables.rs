@@ -18,11 +18,11 @@ use crate::changes::Changes;
 use crate::lateness::Lateness;
 use crate::listing::{Batches, ListedTable, Listing, batches, stream};
 use crate::plan::{Plan, in_zone};
-use crate::results::{FAILURES, LATE, Results, SKIPPED};
+use crate::results::{FAILURES, LATE, SKIPPED};
 use crate::rows::Rows;
 use crate::state::{Key, key};
 use crate::views::Views;
-use crate::{failures, feed, options};
+use crate::{failures, options};
 
 type Table = Arc<dyn TableProvider>;
 
@@ -145,15 +145,6 @@ impl Views {
         })
     }
 
-    pub(crate) fn readable(
-        &self,
-        snapshot: &Snapshot,
-        plan: &Plan,
-        moment: Moment,
-    ) -> Result<Results> {
-        let results = self.results_at(snapshot, plan, moment)?;
-        failures::first(snapshot, plan, &results)?.map_or(Ok(results), Err)
-    }
 }
 
 fn fields(plan: &Plan, zone: &Zone) -> Vec<Field> {
@@ -222,15 +213,8 @@ impl Reading {
             },
             |it, keys| {
                 let positions = keys.iter().map(|key| key::bucket(key)).collect();
-                Ok(feed::headers_at(
-                    &it.snapshot,
-                    &it.plan,
-                    Header::visible(),
-                    &it.zone,
-                    positions,
-                )?
-                .columns()
-                .to_vec())
+                let events = it.plan.headers_at(&it.snapshot, Header::visible(), &it.zone, positions)?;
+Ok(events.columns().to_vec())
             },
         )
     }

@@ -8,22 +8,16 @@ use parking_lot::Mutex;
 use reprise_model::clock::Clock;
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, ErrorKind, Result, Version};
-use reprise_query::supervise::check_stopped;
-use reprise_store::{Handle, Moment, Snapshot, Store};
+use reprise_store::{Handle, Snapshot, Store};
 
 use crate::fingerprint;
-use crate::following::Upstreams;
-use crate::instance::Instance;
-use crate::live::{Live, Work};
+use crate::live::{Live, Progress};
 use crate::plan::{Plan, Scope};
-use crate::results::Results;
 use crate::snapshots::Snapshots;
 
 const DEFAULT_MEMORY: u64 = 512 << 20;
 const CACHED_PLANS: usize = 1024;
 
-/// A callback that gets a view's name, how many events it has read, and how many it has to read.
-pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 
 /// A slot is empty until its view is used, and again after a step has failed halfway.
 type Slot = Arc<Mutex<Option<Live>>>;
@@ -164,107 +158,15 @@ impl Views {
         self.memory / (main.catalog().views().count() + on_branches).max(1) as u64
     }
 
-    fn work<'a>(&'a self, snapshot: &'a Snapshot, plan: &'a Plan, verifies: bool) -> Work<'a> {
-        Work { plan, snapshot, views: self, memory: self.memory_of_one(snapshot), verifies }
-    }
 
-    /// Runs `read` on the shared instance. If a state snapshot turns out to be damaged, it runs
-    /// again from a good one or from the start of the log.
-    pub(crate) fn shared<T>(
-        &self,
-        snapshot: &Snapshot,
-        plan: &Plan,
-        target: Version,
-        mut read: impl FnMut(&mut Live, &Work<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let slot = self.slots.lock().entry(plan.fingerprint.clone()).or_default().clone();
-        let mut slot = slot.lock();
-        let snapshot = &snapshot.unrestricted();
-        let mut attempt = |verifies: bool| {
-            let work = self.work(snapshot, plan, verifies);
-            let mut live = slot.take().unwrap_or_else(|| Live::load(&work, target));
-            read(&mut live, &work).inspect(|_| *slot = Some(live))
-        };
-        match attempt(false) {
-            Err(error) if error.kind() == ErrorKind::Corrupt => attempt(true),
-            done => done,
-        }
-    }
 
-    /// Returns results that have read at least through a moment, with the commit that they stand
-    /// at. They can be read without meeting damage.
-    pub(crate) fn results_from(
-        &self,
-        snapshot: &Snapshot,
-        plan: &Plan,
-        moment: Moment,
-    ) -> Result<(Results, Version)> {
-        if moment.recorded_by.is_some() || snapshot.hides_events() {
-            return Ok((self.rebuild(snapshot, plan, moment.version, moment)?, moment.version));
-        }
-        self.reach(snapshot, plan, moment, true)
-    }
 
-    /// Returns the shared instance's results, and the commit that they stand at, which is not
-    /// before the moment.
-    pub(crate) fn reach(
-        &self,
-        snapshot: &Snapshot,
-        plan: &Plan,
-        moment: Moment,
-        verifies: bool,
-    ) -> Result<(Results, Version)> {
-        self.shared(snapshot, plan, moment.version, |live, work| {
-            if live.instance.place.version <= moment.version {
-                live.catch_up(work, moment)?;
-            }
-            if verifies {
-                live.instance.results.parts().iter().try_for_each(|part| part.verify())?;
-            }
-            Ok((live.instance.results.clone(), live.instance.place.version))
-        })
-    }
 
-    pub(crate) fn results_at(
-        &self,
-        snapshot: &Snapshot,
-        plan: &Plan,
-        moment: Moment,
-    ) -> Result<Results> {
-        self.rewound(snapshot, plan, self.results_from(snapshot, plan, moment)?, moment)
-    }
 
-    /// Takes results that have reached a commit back to a moment.
-    pub(crate) fn rewound(
-        &self,
-        snapshot: &Snapshot,
-        plan: &Plan,
-        reached: (Results, Version),
-        moment: Moment,
-    ) -> Result<Results> {
-        match reached {
-            (results, reached) if reached == moment.version => Ok(results),
-            (mut results, _) if results.counts.logged_after <= moment.version => {
-                results.rewind(moment.version).map(|()| results)
-            }
-            _ => self.rebuild(snapshot, plan, moment.version, moment),
-        }
-    }
 
-    /// Computes results from the log alone, and keeps nothing of them.
-    pub(crate) fn rebuild(
-        &self,
-        snapshot: &Snapshot,
-        plan: &Plan,
-        logged_after: Version,
-        through: Moment,
-    ) -> Result<Results> {
-        let snapshot = &snapshot.unrestricted();
-        let mut instance = Instance::logging_after(logged_after);
-        instance.prepare_for_corrections(plan, snapshot);
-        let work = self.work(snapshot, plan, false);
-        work.advance(&mut instance, plan, through, Upstreams::none(plan), |_| check_stopped())?;
-        Ok(instance.results)
+
+    pub(crate) fn slot(&self, fingerprint: &str) -> Slot {
+        self.slots.lock().entry(fingerprint.to_owned()).or_default().clone()
     }
 
     /// Forgets the state of some fingerprints, in memory and on disk.

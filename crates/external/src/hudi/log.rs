@@ -15,7 +15,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderB
 use reprise_model::{Error, Result};
 
 use super::avro;
-use super::merge::Rank;
+use super::rank::Rank;
 use crate::table::batch;
 use crate::unsupported;
 

@@ -7,11 +7,12 @@ use std::collections::HashMap;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::interleave;
-use arrow::datatypes::{DataType, Fields, Float64Type, Int64Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use reprise_model::{Error, Result};
 
 use super::log::Content;
+use super::rank::{Rank, outranks, ranks};
 use crate::conform::{self, Origin, UTC, cast};
 use crate::table::batch;
 
@@ -20,13 +21,6 @@ const IS_DELETED: &str = "_hoodie_is_deleted";
 /// Flink marks deletes here.
 const OPERATION: &str = "_hoodie_operation";
 
-#[derive(Clone, PartialEq, PartialOrd)]
-pub enum Rank {
-    Null,
-    Whole(i64),
-    Fraction(f64),
-    Bytes(Vec<u8>),
-}
 
 /// How a table tells its rows apart, and which version of one counts.
 pub struct Rules {
@@ -224,44 +218,7 @@ impl Merge {
     }
 }
 
-/// Whether an earlier version stays. Ranks of two types cannot be compared, and the later one wins.
-fn outranks(earlier: Option<&Rank>, later: Option<&Rank>) -> bool {
-    earlier.zip(later).is_some_and(|(earlier, later)| {
-        let is_comparable = std::mem::discriminant(earlier) == std::mem::discriminant(later)
-            || *later == Rank::Null;
-        is_comparable && earlier > later
-    })
-}
 
-fn ranks(column: &dyn Array) -> Result<Vec<Rank>, ArrowError> {
-    let or_null = |rank: Option<Rank>| rank.unwrap_or(Rank::Null);
-    Ok(match column.data_type() {
-        DataType::Utf8 | DataType::Binary => {
-            let bytes = cast(column, &DataType::Binary)?;
-            bytes
-                .as_binary::<i32>()
-                .iter()
-                .map(|it| or_null(it.map(|it| Rank::Bytes(it.to_vec()))))
-                .collect()
-        }
-        DataType::Float32 | DataType::Float64 | DataType::Decimal128(..) => {
-            let floats = cast(column, &DataType::Float64)?;
-            floats
-                .as_primitive::<Float64Type>()
-                .iter()
-                .map(|it| or_null(it.map(Rank::Fraction)))
-                .collect()
-        }
-        _ => {
-            let counts = cast(column, &DataType::Int64)?;
-            counts
-                .as_primitive::<Int64Type>()
-                .iter()
-                .map(|it| or_null(it.map(Rank::Whole)))
-                .collect()
-        }
-    })
-}
 
 fn is_delete(rows: &RecordBatch, row: usize) -> bool {
     let valid = |name: &str| rows.column_by_name(name).filter(|column| column.is_valid(row));

@@ -7,6 +7,7 @@ mod files;
 mod log;
 mod merge;
 mod properties;
+mod rank;
 mod timeline;
 
 use std::sync::Arc;

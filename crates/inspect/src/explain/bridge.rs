@@ -13,35 +13,18 @@ use reprise_model::{Error, Result, Version};
 use reprise_query::supervise::check_stopped;
 use reprise_query::{Session, Value, rows_of};
 use reprise_store::{Column, Filter, Header, Scan};
-use serde::{Deserialize, Serialize};
 
 use super::span::Changes;
-use super::{Explanation, Named};
-use crate::table::{Row, count, decimal, number, object, texts, whole};
+use super::Named;
+use super::outcome::{Bridge, Explanation, Part};
+use crate::table::{Row, decimal, number, whole};
 
 const KEYWORDS: [&str; 3] = ["import", "source", "kind"];
 const NO_VALUE: &str = "(none)";
 const NOT_BY_EVENTS: &str = "(not from events)";
 const REST: &str = "(not from single events)";
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Bridge {
-    pub by: String,
-    /// The result's columns that have totals.
-    pub columns: Vec<String>,
-    pub before: Row,
-    /// The largest parts come first, and those that belong to no group come last.
-    pub parts: Vec<Part>,
-    pub after: Row,
-}
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Part {
-    pub label: String,
-    /// A part that is no sum over events has no count.
-    pub event_count: Option<usize>,
-    pub shares: Row,
-}
 
 pub(super) struct Results<'a> {
     pub before: &'a [Row],
@@ -138,22 +121,6 @@ impl Bridge {
         })
     }
 
-    pub(super) fn to_value(&self) -> Value {
-        let part = |part: &Part| {
-            object([
-                ("label", Value::Text(part.label.clone())),
-                ("event_count", part.event_count.map_or(Value::Null, count)),
-                ("shares", Value::List(part.shares.clone())),
-            ])
-        };
-        object([
-            ("by", Value::Text(self.by.clone())),
-            ("columns", texts(&self.columns)),
-            ("before", Value::List(self.before.clone())),
-            ("parts", Value::List(self.parts.iter().map(part).collect())),
-            ("after", Value::List(self.after.clone())),
-        ])
-    }
 }
 
 fn label_of(value: &Value) -> String {

@@ -5,12 +5,10 @@
 //! sign, so its sums and counts become each event's part of them.
 
 use std::cell::Cell;
-use std::sync::Arc;
+
 
 use arrow::array::RecordBatch;
-use datafusion::catalog::MemTable;
 use datafusion::common::{DFSchema, JoinType, ScalarValue};
-use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
@@ -23,20 +21,11 @@ use reprise_query::tables::EventsTable;
 use reprise_store::column_of::longs;
 
 use super::entities::EntityDeltas;
+use super::marks::{CAUSE, Mode, SIGN, in_memory, marks, named};
 use super::sources::{Leaf, has_subquery, moved};
 use super::span::Changes;
 
-pub const CAUSE: &str = "\0cause";
-pub const SIGN: &str = "\0sign";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    /// Each event is applied on top of those before it, so the parts add up to the whole change.
-    InTurn,
-    /// Each event is applied on top of all others, which shows what the later result would lack
-    /// without it.
-    Last,
-}
 
 /// What a delta has in one of the result's columns.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,35 +59,8 @@ fn columns(schema: &DFSchema) -> Vec<Expr> {
     schema.columns().into_iter().map(Expr::Column).collect()
 }
 
-pub fn marks() -> [Expr; 2] {
-    [ident(CAUSE), ident(SIGN)]
-}
 
-/// Gives `values` the names in `schema`, and adds the cause and the sign. A missing value becomes
-/// NULL.
-pub fn named(
-    plan: LogicalPlanBuilder,
-    schema: &DFSchema,
-    values: impl IntoIterator<Item = Option<Expr>>,
-    [cause, sign]: [Expr; 2],
-) -> Result<LogicalPlanBuilder> {
-    let mut named = Vec::new();
-    for ((qualifier, field), value) in schema.iter().zip(values) {
-        let null = || ScalarValue::try_new_null(field.data_type()).map(lit);
-        named.push(
-            value
-                .map_or_else(null, Ok)?
-                .unalias()
-                .alias_qualified(qualifier.cloned(), field.name()),
-        );
-    }
-    plan.project(named.into_iter().chain([cause.alias(CAUSE), sign.alias(SIGN)]))
-}
 
-pub fn in_memory(rows: RecordBatch) -> Result<LogicalPlanBuilder> {
-    let table = MemTable::try_new(rows.schema(), vec![vec![rows]])?;
-    LogicalPlanBuilder::scan("\0delta", provider_as_source(Arc::new(table)), None)
-}
 
 impl Tracer<'_> {
     /// Returns the deltas of a step. A step that cannot be followed has none.

@@ -18,7 +18,7 @@ use reprise_store::column_of::longs;
 use reprise_store::{Filter, Header, Scan};
 
 use super::Positions;
-use super::delta::{CAUSE, Mode, SIGN, in_memory, marks, named};
+use super::marks::{CAUSE, Mode, SIGN, in_memory, marks, named};
 use super::narrowing::Narrowing;
 use super::sources::{Inlined, Leaf, scans};
 use super::span::Changes;

@@ -4,7 +4,6 @@ use reprise_model::Version;
 use reprise_query::Value;
 use serde::{Deserialize, Serialize};
 
-use super::bridge::Bridge;
 use super::span::Span;
 use crate::table::{Row, count, object, texts};
 
@@ -71,6 +70,25 @@ pub struct Cause {
     pub reason: Option<String>,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Bridge {
+    pub by: String,
+    /// The result's columns that have totals.
+    pub columns: Vec<String>,
+    pub before: Row,
+    /// The largest parts come first, and those that belong to no group come last.
+    pub parts: Vec<Part>,
+    pub after: Row,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub label: String,
+    /// A part that is no sum over events has no count.
+    pub event_count: Option<usize>,
+    pub shares: Row,
+}
+
 impl Explanation {
     pub(super) fn new(span: Span, columns: Vec<String>) -> Self {
         Self { from: span.from, to: span.to.version, columns, ..Self::default() }
@@ -133,4 +151,24 @@ impl Cause {
             ("reason", self.reason.as_ref().map_or(Value::Null, text)),
         ])
     }
+}
+
+impl Bridge {
+    fn to_value(&self) -> Value {
+        let part = |part: &Part| {
+            object([
+                ("label", Value::Text(part.label.clone())),
+                ("event_count", part.event_count.map_or(Value::Null, count)),
+                ("shares", Value::List(part.shares.clone())),
+            ])
+        };
+        object([
+            ("by", Value::Text(self.by.clone())),
+            ("columns", texts(&self.columns)),
+            ("before", Value::List(self.before.clone())),
+            ("parts", Value::List(self.parts.iter().map(part).collect())),
+            ("after", Value::List(self.after.clone())),
+        ])
+    }
+
 }

@@ -3,20 +3,22 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bigdecimal::{BigDecimal, Zero};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::LogicalPlan;
 use reprise_model::{ErrorKind, Result};
 use reprise_query::supervise::check_stopped;
 use reprise_query::{Value, from_engine};
 
 use super::Positions;
-use super::delta::{Delta, Mode, Role, Tracer};
+use super::delta::{Delta, Role, Tracer};
+use super::marks::Mode;
 use super::difference::Difference;
 use super::entities::EntityDeltas;
 use super::sources::{Inlined, scans};
 use super::span::Changes;
 use super::tries::{self, Tries};
 use crate::table::{self, Row, decimal, key_of, number, whole};
-use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::LogicalPlan;
+
 
 /// By the values of a row's exact columns, an amount for each measure.
 type Amounts = HashMap<String, Vec<BigDecimal>>;

@@ -6,12 +6,14 @@ use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::functions::core::expr_fn::r#struct;
 use datafusion::logical_expr::expr::NullTreatment;
-use datafusion::logical_expr::{self, Expr, SortExpr, when};
+use datafusion::logical_expr::{self, Expr, SortExpr};
 use reprise_model::{Error, Result};
-use reprise_query::{dialect, from_engine};
+use reprise_query::dialect;
 
-use super::compiler::{Compiled, Compiler, refusal, types_of};
+use super::compiler::{Compiled, Compiler, only_if, types_of};
+use super::refusal::refusal;
 use super::origin::{self, Origin};
+use super::window::Windowed;
 use crate::codec::Codec;
 use crate::operators::aggregate::Aggregate;
 use crate::operators::groups::Groups;
@@ -78,13 +80,6 @@ impl Calls {
     }
 }
 
-/// Makes a value NULL where the condition does not hold.
-pub fn only_if(condition: Option<&Expr>, value: Expr) -> Result<Expr> {
-    match condition {
-        Some(condition) => when(condition.clone(), value).end().map_err(from_engine),
-        None => Ok(value),
-    }
-}
 
 impl Compiler {
     pub fn aggregate(&mut self, aggregate: &logical_expr::Aggregate) -> Result<Compiled> {
@@ -102,7 +97,7 @@ impl Compiler {
         if !are_running {
             return self.whole_groups(aggregate);
         }
-        if let Some(windowed) = super::window::Windowed::find(aggregate, &calls.arguments) {
+        if let Some(windowed) = Windowed::find(aggregate, &calls.arguments) {
             return self.windowed_aggregate(windowed, calls.each, &aggregate.schema);
         }
         let input = self.compile(&aggregate.input)?;

@@ -2,12 +2,11 @@
 //! kept incrementally. Its methods for the larger kinds of step lie in the modules beside this one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{self, Expr, ExprSchemable, LogicalPlan, Values};
+use datafusion::logical_expr::{self, Expr, ExprSchemable, LogicalPlan, Values, when};
 use datafusion::physical_expr::create_physical_expr;
 use reprise_model::{Error, Result, limits};
 use reprise_query::from_engine;
@@ -16,6 +15,8 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::logical::Logical;
 use super::origin::Origin;
+use super::rank_limit::rank_limit;
+use super::refusal::{refusal, too_deep, too_large};
 use super::window_node::WindowNode;
 use super::{Followed, Scope, Types};
 use crate::changes::Changes;
@@ -85,20 +86,8 @@ pub struct Compiler {
     numbers: u16,
 }
 
-pub fn refusal(construct: impl Display, advice: &str) -> Error {
-    Error::invalid(format!("{construct} cannot be kept incrementally. {advice}"))
-}
 
-pub fn too_deep() -> Error {
-    Error::invalid(format!("more than {} views would lie on top of each other", limits::VIEW_DEPTH))
-}
 
-fn too_large() -> Error {
-    Error::invalid(format!(
-        "its plan, with the views that it reads, has more than {} steps",
-        limits::VIEW_STEPS
-    ))
-}
 
 pub fn types_of(expressions: &[Expr], schema: &DFSchema) -> Result<Vec<DataType>> {
     expressions.iter().map(|expr| expr.get_type(schema).map_err(from_engine)).collect()
@@ -106,6 +95,14 @@ pub fn types_of(expressions: &[Expr], schema: &DFSchema) -> Result<Vec<DataType>
 
 pub fn columns_of(schema: &DFSchema) -> Vec<Expr> {
     schema.columns().into_iter().map(Expr::Column).collect()
+}
+
+/// Makes a value NULL where the condition does not hold.
+pub fn only_if(condition: Option<&Expr>, value: Expr) -> Result<Expr> {
+    match condition {
+        Some(condition) => when(condition.clone(), value).end().map_err(from_engine),
+        None => Ok(value),
+    }
 }
 
 impl Frame {
@@ -192,7 +189,7 @@ impl Compiler {
                 )
             }
             LogicalPlan::Filter(filter) => {
-                self.rank_limit = super::top::rank_limit(filter);
+                self.rank_limit = rank_limit(filter);
                 let input = self.compile(&filter.input)?;
                 self.filter(input, filter.input.schema(), &filter.predicate)
             }

@@ -24,9 +24,8 @@ use reprise_query::window::WindowCall;
 use reprise_query::{Planned, Session, dialect, from_engine, pattern, to_engine};
 use reprise_store::Snapshot;
 
-use super::compiler::refusal;
 use super::in_zone;
-use super::sources::READABLE;
+use super::refusal::{READABLE, refusal, too_deep};
 use super::window_node::WindowNode;
 use crate::options::Options;
 
@@ -173,7 +172,7 @@ impl ViewProvider for Planner {
             return Err(refusal(format!("AS OF on the view {}", quote(name)), "Put it on tables"));
         }
         if self.path.len() >= limits::VIEW_DEPTH {
-            return Err(super::compiler::too_deep());
+            return Err(too_deep());
         }
         let pending = self
             .pending

@@ -10,6 +10,8 @@ mod join;
 mod logical;
 mod origin;
 mod partitions;
+mod rank_limit;
+mod refusal;
 mod sources;
 mod top;
 mod window;
@@ -18,6 +20,7 @@ mod window_node;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::logical_expr::LogicalPlan;
 use reprise_model::definition::View;
@@ -176,7 +179,34 @@ impl Plan {
         self.edited_through.map_or_else(|| snapshot.clone(), |through| snapshot.in_place(through))
     }
 
-    /// Makes a scan of the events after a position for each entity type that the plan reads.
+    /// Reads some headers of the view's events at some positions. The position must be the first
+/// header.
+pub fn headers_at(
+&self, snapshot: &Snapshot,
+    headers: &[Header],
+    zone: &Zone,
+    wanted: Vec<i64>,
+) -> Result<RecordBatch> {
+    let columns: Vec<Column> = headers.iter().copied().map(Column::Header).collect();
+    let zone: String = zone.to_string();
+    let scan = |entity_type: &String| Scan {
+        entity_type: entity_type.clone(),
+        moment: snapshot.present(),
+        columns: columns.clone(),
+        filter: Filter::default(),
+        zone: zone.clone(),
+    };
+    let shown = snapshot.catalog().tables.keys().filter(|name| self.scopes[0].shows(name));
+    let scans: Vec<Scan> = shown.map(scan).collect();
+    let fields: Vec<Field> = headers
+        .iter()
+        .map(|header| Field::new(header.name(), header.data_type(&zone), true))
+        .collect();
+    Ok(feed::events_at(&self.log(snapshot), &scans, wanted)?
+        .unwrap_or_else(|| RecordBatch::new_empty(Arc::new(Schema::new(fields)))))
+}
+
+/// Makes a scan of the events after a position for each entity type that the plan reads.
     pub fn scans(&self, snapshot: &Snapshot, after: Position, through: Moment) -> Vec<Scan> {
         let sources = self.scopes.iter().filter_map(|scope| scope.policy.as_ref()?.by);
         let headers =

@@ -15,7 +15,8 @@ use reprise_query::tables::misfits::{Check, Checks, Guard};
 use reprise_query::tables::{self, EventsTable, FoldedTable, Point, project};
 use reprise_store::{Column, Filter, Header, Scan};
 
-use super::compiler::{Compiled, Compiler, columns_of, refusal};
+use super::compiler::{Compiled, Compiler, columns_of};
+use super::refusal::{READABLE, refusal};
 use super::logical::{Logical, Upstream};
 use super::origin::Origin;
 use super::{Followed, Plan, Scope, Types};
@@ -23,7 +24,6 @@ use crate::feed;
 use crate::operators::entities::Entities;
 use crate::operators::source::{EventInput, StoredRows};
 
-pub const READABLE: &str = "A view reads events, history.<type>, entity tables and other views";
 
 const BY_SEQUENCE: &str = "FOR BUSINESS_TIME AS OF on a type that is ordered by shard_sequence";
 

@@ -3,19 +3,14 @@
 
 use std::ops::RangeInclusive;
 
-use arrow::datatypes::DataType;
-use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{
-    BinaryExpr, Expr, Filter, Limit, LogicalPlan, Operator, SkipType, Sort, SortExpr, Window,
-};
+use datafusion::logical_expr::{Expr, Limit, LogicalPlan, SkipType, Sort, SortExpr, Window};
 use reprise_model::{Error, Result, limits};
 use reprise_query::dialect;
 
-use super::compiler::{Compiled, Compiler, columns_of, refusal};
-use super::inline;
-use super::origin::{Origin, column_index};
+use super::compiler::{Compiled, Compiler, columns_of};
+use super::origin::Origin;
+use super::refusal::refusal;
 use super::partitions::Sorted;
 use crate::operators::top::{Ranking, Top};
 
@@ -27,31 +22,6 @@ struct Order<'a> {
     ranks: RangeInclusive<i64>,
 }
 
-/// Returns the highest rank that a filter lets through, if a window function lies below it.
-pub fn rank_limit(filter: &Filter) -> Option<i64> {
-    let mut conditions: Vec<Expr> =
-        split_conjunction(&filter.predicate).into_iter().cloned().collect();
-    let LogicalPlan::Window(window) = inline::below(&filter.input, &mut conditions)? else {
-        return None;
-    };
-    let is_rank = |expr: &Expr| {
-        let rank = if let Expr::Cast(cast) = expr { &cast.expr } else { expr };
-        column_index(rank, &window.schema) == Some(window.input.schema().fields().len())
-    };
-    let limit = |condition: &Expr| {
-        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
-        let (op, bound) = if is_rank(left) {
-            (*op, right)
-        } else {
-            (op.swap().filter(|_| is_rank(right))?, left)
-        };
-        let ScalarValue::Int64(bound) = bound.as_literal()?.cast_to(&DataType::Int64).ok()? else {
-            return None;
-        };
-        bound.filter(|_| matches!(op, Operator::Eq | Operator::Lt | Operator::LtEq))
-    };
-    conditions.iter().filter_map(limit).min()
-}
 
 impl Compiler {
     /// Compiles a top N if the window has only a rank, of which the filter above keeps the first

@@ -11,8 +11,7 @@ use reprise_model::{Error, Result};
 use reprise_query::window::{END, START, Shape, WindowCall, Windows};
 use reprise_query::{dialect, from_engine};
 
-use super::aggregate::only_if;
-use super::compiler::{Compiled, Compiler, columns_of, types_of};
+use super::compiler::{Compiled, Compiler, columns_of, only_if, types_of};
 use super::inline;
 use super::origin::Origin;
 use super::window_node::WindowNode;

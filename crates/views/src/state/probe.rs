@@ -1,12 +1,13 @@
 //! A probe reads the layers of a [`Spine`](super::Spine) as if they were one sorted list. It only
 //! moves forwards, so many look-ups in key order cost one pass.
 
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use reprise_model::Result;
 
 use super::run::Cursor;
-use super::{Batch, Run, Spine, key};
+use super::{Batch, Run, key};
 use crate::bytes::Reader;
 
 enum Layer<'a> {
@@ -60,8 +61,9 @@ impl Layer<'_> {
 
 /// Each read must start after the keys for which an earlier one's visitor has returned true.
 pub struct Probe<'a> {
-    spine: &'a Spine,
-    layers: Vec<Layer<'a>>,
+    /// The spine's count of the keys that were passed over because their weights cancel.
+wasted: &'a AtomicUsize,
+layers: Vec<Layer<'a>>,
     /// The layers that the present read has not used up, as a heap with the least key on top.
     heap: Vec<usize>,
     /// The places in the heap that have the least key.
@@ -69,11 +71,11 @@ pub struct Probe<'a> {
 }
 
 impl<'a> Probe<'a> {
-    pub(super) fn new(spine: &'a Spine) -> Self {
-        let in_memory = spine.batches.iter().map(|batch| Layer::Memory(batch, 0));
-        let on_disk = spine.runs.iter().map(|run| Layer::Disk(run, None));
+    pub(super) fn new(batches: &'a [Arc<Batch>], runs: &'a [Arc<Run>], wasted: &'a AtomicUsize) -> Self {
+        let in_memory = batches.iter().map(|batch| Layer::Memory(batch, 0));
+        let on_disk = runs.iter().map(|run| Layer::Disk(run, None));
         let layers = in_memory.chain(on_disk).collect();
-        Self { spine, layers, heap: Vec::new(), least: Vec::new() }
+        Self { wasted, layers, heap: Vec::new(), least: Vec::new() }
     }
 
     /// Visits the keys of one group and their weights, from a key in it on, while `visit` returns true.
@@ -110,7 +112,7 @@ impl<'a> Probe<'a> {
         while !self.heap.is_empty() {
             let weight = self.find_least();
             if weight == 0 {
-                self.spine.wasted.fetch_add(1, Ordering::Relaxed);
+                self.wasted.fetch_add(1, Ordering::Relaxed);
             } else if !visit(self.key_at(0), weight)? {
                 break;
             }

@@ -33,12 +33,12 @@ impl Spines {
 /// A clone is cheap, and stays as it was.
 #[derive(Clone, Default)]
 pub struct Spine {
-    pub(super) batches: Vec<Arc<Batch>>,
-    pub(super) runs: Vec<Arc<Run>>,
+     batches: Vec<Arc<Batch>>,
+     runs: Vec<Arc<Run>>,
     /// The buckets before this one are no longer read.
     floor: Option<i64>,
     /// How many keys readers have passed over because their weights cancel.
-    pub(super) wasted: Arc<AtomicUsize>,
+     wasted: Arc<AtomicUsize>,
 }
 
 fn size_class(entries: u64) -> u32 {
@@ -60,7 +60,7 @@ impl Spine {
     }
 
     pub fn probe(&self) -> Probe<'_> {
-        Probe::new(self)
+        Probe::new(&self.batches, &self.runs, &self.wasted)
     }
 
     /// The batch must be sorted, and have no key twice.
