@@ -1,7 +1,7 @@
 //! An instance advances by taking its input in the order of the log. The events, the ticks and the
 //! changes of followed views are interleaved by commit, and each becomes a step.
 
-use reprise_model::Result;
+use reprise_model::{Position, Result, Version};
 use reprise_store::{Moment, Snapshot, VersionInfo};
 
 use crate::feed::{Events, Feed};
@@ -32,35 +32,32 @@ impl Instance {
             tick.version <= through.version
                 && through.recorded_by.is_none_or(|time| tick.record_time <= time)
         };
-        for tick in snapshot
-            .ticks(self.place.version)?
-            .into_iter()
-            .take_while(is_reached)
-            .map(Some)
-            .chain([None])
-        {
-            let last_position = tick.as_ref().map_or(through.position, |tick| tick.last_position);
-            while let Some(events) = feed.next(last_position, self.results.counts.logged_after)? {
-                upstreams.give_through(events.last_version, self, memory, &mut after_step)?;
-                self.step(plan, &events, Occasion::Events, memory)?;
-                after_step(self)?;
-            }
-            let version = tick.as_ref().map_or(through.version, |tick| tick.version);
-            upstreams.give_through(version, self, memory, &mut after_step)?;
-            if let Some(tick) = tick {
-                let no_events =
-                    Events { slices: Vec::new(), last_position, last_version: tick.version };
-                self.step(plan, &no_events, Occasion::Tick(tick.record_time.micros()), memory)?;
-                after_step(self)?;
-            }
-        }
-        self.settle(plan, memory)?;
-        self.place.version = through.version;
+        for tick in snapshot.ticks(self.place.version)?.into_iter().take_while(is_reached) {
+let end = (tick.last_position, tick.version);
+self.read_through(plan, &mut feed, &mut upstreams, end, memory, &mut after_step)?;
+let no_events = Events::none_at(tick.last_position, tick.version);
+self.step(plan, &no_events, Occasion::Tick(tick.record_time.micros()), memory)?;
+after_step(self)?;
+}
+let end = (through.position, through.version);
+self.read_through(plan, &mut feed, &mut upstreams, end, memory, &mut after_step)?;
+self.settle(plan, memory)?;
+self.place.version = through.version;
         self.place.position = through.position;
         Ok(())
     }
 
-    /// Gives the rows that are there before any commit.
+    /// Takes in the events through a position, and the followed views' changes through a version.
+fn read_through(&mut self, plan: &Plan, feed: &mut Feed<'_>, upstreams: &mut Upstreams<'_>, (position, version): (Position, Version), memory: Memory<'_>, after_step: &mut impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+while let Some(events) = feed.next(position, self.results.counts.logged_after)? {
+upstreams.give_through(events.last_version, self, memory, after_step)?;
+self.step(plan, &events, Occasion::Events, memory)?;
+after_step(self)?;
+}
+upstreams.give_through(version, self, memory, after_step)
+}
+
+/// Gives the rows that are there before any commit.
     fn begin(
         &mut self,
         plan: &Plan,

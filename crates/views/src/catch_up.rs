@@ -103,7 +103,8 @@ Ok::<_, Error>(value)
         match reached {
             (results, reached) if reached == moment.version => Ok(results),
             (mut results, _) if results.counts.logged_after <= moment.version => {
-                results.rewind(moment.version).map(|()| results)
+                results.rewind(moment.version)?;
+Ok(results)
             }
             _ => self.rebuild(snapshot, plan, moment.version, moment),
         }

@@ -14,7 +14,6 @@ use reprise_model::{KnownAt, Result, Version};
 use reprise_store::column_of::{longs, texts};
 use reprise_store::{Moment, Snapshot};
 
-use crate::failures;
 use crate::listing::Listing;
 use crate::plan::Plan;
 use crate::results::{CHANGELOG, ROWS, Results, row_of, sign_of};
@@ -49,13 +48,10 @@ impl<'a> Difference<'a> {
     pub fn all_in_all(mut self, begin: Moment, end: Moment) -> Result<Listing> {
         let snapshot = self.snapshot;
         let old_plan = self.plan_at(begin.version)?;
-        self.add_rows(
-            &old_plan,
-            &self.views.readable(snapshot, &old_plan, begin)?,
-            end.version,
-            -1,
-        )?;
-        self.add_rows(self.plan, &self.views.readable(snapshot, self.plan, end)?, end.version, 1)?;
+        let old = self.views.readable(snapshot, &old_plan, begin)?;
+self.add_rows(&old_plan, &old, end.version, -1)?;
+let new = self.views.readable(snapshot, self.plan, end)?;
+self.add_rows(self.plan, &new, end.version, 1)?;
         Ok(Listing::all(&self.collected.changelog, CHANGELOG))
     }
 
@@ -63,25 +59,16 @@ impl<'a> Difference<'a> {
     pub fn by_commit(mut self, mut after: Version, end: Moment) -> Result<Listing> {
         let snapshot = self.snapshot;
         let views = self.views;
-        if let Some(failure) =
-            failures::first(snapshot, self.plan, &views.results_at(snapshot, self.plan, end)?)?
-        {
-            return Err(failure);
-        }
+        // A view that has failed by the end has no changes to list.
+views.readable(snapshot, self.plan, end)?;
         let mut plan = self.plan_at(after)?;
         let first = after;
-        for version in snapshot
-            .catalog()
-            .definition_versions()
-            .into_iter()
-            .filter(|version| first < *version && *version <= end.version)
-        {
+let is_in_range = |version: &Version| first < *version && *version <= end.version;
+for version in snapshot.catalog().definition_versions().into_iter().filter(is_in_range) {
             let next = self.plan_at(version)?;
             if next.fingerprint != plan.fingerprint {
-                let [before, at] = [version.0 - 1, version.0]
-                    .map(|version| snapshot.moment(&KnownAt::Version(Version(version))));
-                let before = before?;
-                let at = at?;
+                let before = snapshot.moment(&KnownAt::Version(Version(version.0 - 1)))?;
+let at = snapshot.moment(&KnownAt::Version(version))?;
                 self.add_commits(&plan, after, before)?;
                 self.add_rows(&plan, &views.results_at(snapshot, &plan, before)?, version, -1)?;
                 self.add_rows(&next, &views.results_at(snapshot, &next, at)?, version, 1)?;
@@ -139,10 +126,8 @@ impl<'a> Difference<'a> {
             same.and_then(|index| cast(&columns[index], field.data_type()).ok())
                 .unwrap_or_else(|| new_null_array(field.data_type(), changes.len()))
         };
-        let rows = self
-            .plan
-            .row_codec
-            .encode(&self.plan.schema.fields().iter().map(conform).collect::<Vec<_>>())?;
+        let conformed: Vec<ArrayRef> = self.plan.schema.fields().iter().map(conform).collect();
+let rows = self.plan.row_codec.encode(&conformed)?;
         for (row, (version, sign)) in changes.iter().enumerate() {
             self.collected.log(&ROWS.key(0, &[]).with(rows.get(row)), *sign, *version)?;
         }

@@ -75,5 +75,6 @@ fn digest(plan: &Plan, results: &Results, moment: Moment) -> Result<(u128, bool)
     for keys in Listing::new(&results.current, LATE, 0..moment.position.0 + 1) {
         digest = keys?.iter().map(|key| xxh3_128(key)).fold(digest, u128::wrapping_add);
     }
-    Ok((digest, Listing::all(&results.current, FAILURES).next().transpose()?.is_some()))
+    let has_failed = Listing::all(&results.current, FAILURES).next().transpose()?.is_some();
+Ok((digest, has_failed))
 }

@@ -15,9 +15,14 @@ const STACK_BYTES: usize = 64 << 20;
 static POOL: LazyLock<Option<ThreadPool>> =
     LazyLock::new(|| ThreadPoolBuilder::new().stack_size(STACK_BYTES).build().ok());
 
+/// The threads start on first use, so small work must not touch the pool.
+fn pool_if(is_large: bool) -> Option<&'static ThreadPool> {
+if is_large { POOL.as_ref() } else { None }
+}
+
 /// Divides a number of rows into a range for each core, or into fewer ranges if the rows are few.
 pub fn parts(rows: usize) -> Vec<Range<usize>> {
-    let pool = (rows >= LEAST_ROWS).then(|| POOL.as_ref()).flatten();
+    let pool = pool_if(rows >= LEAST_ROWS);
     let count = pool.map_or(1, ThreadPool::current_num_threads).min(rows / (LEAST_ROWS / 2)).max(1);
     (0..count).map(|part| rows * part / count..rows * (part + 1) / count).collect()
 }
@@ -28,7 +33,7 @@ pub fn map<T: Send, R: Send>(
     is_large: bool,
     work: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
-    match (is_large && items.len() > 1).then(|| POOL.as_ref()).flatten() {
+    match pool_if(is_large && items.len() > 1) {
         Some(pool) => pool.install(|| items.into_par_iter().map(&work).collect()),
         None => items.into_iter().map(work).collect(),
     }
@@ -39,7 +44,7 @@ pub fn both<A: Send, B: Send>(
     one: impl FnOnce() -> A + Send,
     other: impl FnOnce() -> B + Send,
 ) -> (A, B) {
-    match is_large.then(|| POOL.as_ref()).flatten() {
+    match pool_if(is_large) {
         Some(pool) => pool.join(one, other),
         None => (one(), other()),
     }

@@ -45,10 +45,8 @@ impl Views {
     /// Brings every view to the snapshot's version and saves it. Returns what went wrong with any.
     pub fn refresh(&self, snapshot: &Snapshot) -> Vec<Error> {
         let refresh = |view: Arc<View>| {
-            self.bring_current(
-                snapshot,
-                &*self.plan(snapshot, &view.name, snapshot.catalog().version)?,
-            )
+            let plan = self.plan(snapshot, &view.name, snapshot.catalog().version)?;
+self.bring_current(snapshot, &plan)
         };
         snapshot
             .catalog()

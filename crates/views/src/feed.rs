@@ -68,9 +68,8 @@ impl Slice {
 
     /// Returns the position that a row corrects or voids.
     pub fn supersedes(&self, row: usize) -> Option<i64> {
-        Some(supersedes(&self.rows))
-            .filter(|column| column.is_valid(row))
-            .map(|column| column.value(row))
+        let column = supersedes(&self.rows);
+column.is_valid(row).then(|| column.value(row))
     }
 
     pub fn arrivals(&self, source: Option<Header>) -> Result<impl Iterator<Item = Arrival<'_>>> {
@@ -108,6 +107,11 @@ pub struct Events {
 }
 
 impl Events {
+    /// Makes the input of a step that has no events, at a place in the log.
+    pub fn none_at(last_position: Position, last_version: Version) -> Self {
+        Self { slices: Vec::new(), last_position, last_version }
+    }
+
     /// Returns the [hash](jumps::entity) of the entity whose event lies at a position.
     pub fn entity_at(&self, position: i64) -> Result<u64> {
         for Slice { scan, rows, snapshot, entity_ids, .. } in &self.slices {
@@ -191,12 +195,11 @@ impl<'a> Feed<'a> {
             batches.pop_front_if(|rest| rest.num_rows() == 0);
             events.last_position = events.last_position.max(Position(positions(&rows)[count - 1]));
             events.last_version = events.last_version.max(Version(versions(&rows)[count - 1]));
-            let superseded = (supersedes(&rows).null_count() < count).then(|| {
-                let wanted = supersedes(&rows).iter().flatten().collect();
-                events_at(self.snapshot, std::slice::from_ref(&**scan), wanted)
-            });
-            let superseded = superseded.transpose()?.flatten();
-            events.slices.push(Slice::new(self.snapshot, scan.clone(), rows, superseded));
+            let superseded = if supersedes(&rows).null_count() < count {
+let wanted = supersedes(&rows).iter().flatten().collect();
+events_at(self.snapshot, std::slice::from_ref(&**scan), wanted)?
+} else { None };
+events.slices.push(Slice::new(self.snapshot, scan.clone(), rows, superseded));
         }
         Ok(Some(events).filter(|events| !events.slices.is_empty()))
     }

@@ -124,8 +124,7 @@ impl<'a> Upstreams<'a> {
     ) -> Result<()> {
         let followed = &self.plan.followed[number];
         let changes = changed_rows(&followed.plan, entries)?.project(&followed.columns);
-        let last_position = instance.place.position;
-        let no_events = Events { slices: Vec::new(), last_position, last_version: version };
+        let no_events = Events::none_at(instance.place.position, version);
         instance.step(self.plan, &no_events, Occasion::Followed(number, &changes), memory)?;
         for entry in entries.iter().filter(|entry| FAILURES.holds(key::suffix(entry))) {
             instance.results.record(Key(key::suffix(entry).to_vec()), sign_of(entry), version)?;

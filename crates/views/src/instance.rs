@@ -105,9 +105,7 @@ impl Instance {
         if !self.place.is_unsettled {
             return Ok(());
         }
-        let last_version = self.place.version;
-        let last_position = self.place.position;
-        let no_events = Events { slices: Vec::new(), last_position, last_version };
+        let no_events = Events::none_at(self.place.position, self.place.version);
         self.step(plan, &no_events, Occasion::Settling, memory)
     }
 
@@ -172,7 +170,7 @@ fn record(results: &mut Results, plan: &Plan, changes: &Changes, version: Versio
     let header = ROWS.header(0, 0);
     let mut batch =
         Batch::with_capacity(changes.len(), changes.len() * header.len() + encoded.bytes());
-    rows.zip(&changes.weights).for_each(|(row, weight)| batch.push([&header, row], *weight));
+    for (row, weight) in rows.zip(&changes.weights) { batch.push([&header, row], *weight); }
     results.record_rows(&batch, version)
 }
 

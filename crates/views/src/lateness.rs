@@ -38,12 +38,12 @@ impl Histogram {
 
     fn percentile(&self, percent: f64) -> i64 {
         let mut may_exceed = (self.total as f64 * (100.0 - percent) / 100.0 + 1e-6) as u64;
-        let mut from_top = self.counts.iter().rev();
-        let found = from_top.find(|(_, count)| {
-            may_exceed.checked_sub(**count).map(|rest| may_exceed = rest).is_none()
-        });
-        found.map_or(0, |(micros, _)| *micros)
-    }
+        for (micros, count) in self.counts.iter().rev() {
+if *count > may_exceed { return *micros; }
+may_exceed -= count;
+}
+0
+}
 
     /// Returns the delay that `watermark_delay = 'auto'` stands for.
     pub fn automatic_delay(&self) -> i64 {

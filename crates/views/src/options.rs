@@ -110,17 +110,13 @@ impl Given<'_> {
 
     fn policy(&self) -> Result<Option<Policy>> {
         let delay = |value: &str| {
-            (!value.eq_ignore_ascii_case("auto")).then(|| duration(value)).transpose()
+            if value.eq_ignore_ascii_case("auto") { Ok(None) } else { duration(value).map(Some) }
         };
         let Some(delay) = self.get("watermark_delay", delay)? else {
-            return OF_WATERMARK.iter().find(|name| self.0.contains_key(**name)).map_or(
-                Ok(None),
-                |name| {
-                    Err(Error::invalid(format!(
-                        "{name} needs a watermark, as in watermark_delay = '15s'"
-                    )))
-                },
-            );
+            return match OF_WATERMARK.iter().find(|name| self.0.contains_key(**name)) {
+Some(name) => Err(Error::invalid(format!("{name} needs a watermark, as in watermark_delay = '15s'"))),
+None => Ok(None),
+};
         };
         if self.0.contains_key("watermark_interval") && self.0.contains_key("watermark_events") {
             return Err(Error::invalid("choose either watermark_interval or watermark_events"));

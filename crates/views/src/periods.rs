@@ -107,7 +107,7 @@ impl Views {
             for (row, entry) in entries.iter().enumerate() {
                 let effect: &mut Effect = effects.entry(Version(key::bucket(entry))).or_default();
                 let sign = sign_of(entry);
-                *(if sign > 0 { &mut effect.inserted } else { &mut effect.deleted }) += 1;
+                if sign > 0 { effect.inserted += 1; } else { effect.deleted += 1; }
                 for (index, name, values) in numbers.iter().filter(|it| it.2.is_valid(row)) {
                     let new = || (name.to_string(), 0, values.scale());
                     let (_, total, _) = effect.changes.entry(*index).or_insert_with(new);

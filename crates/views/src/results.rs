@@ -70,7 +70,7 @@ impl Results {
         if version > self.counts.logged_after {
             self.log(&key, weight, version)?;
         }
-        self.counts.skipped += if SKIPPED.holds(&key) { weight } else { 0 };
+        if SKIPPED.holds(&key) { self.counts.skipped += weight; }
         self.current.add(key, weight).map(drop)
     }
 
@@ -81,13 +81,13 @@ impl Results {
         let opposite = self.changelog.number(&entry(-weight))?.unwrap_or(0);
         let cancelled = weight.signum() * weight.abs().min(opposite.abs());
         if cancelled != 0 {
-            self.counts.logged_entries -=
-                u64::from(self.changelog.add(entry(-weight), cancelled)? == 0);
+            let is_gone = self.changelog.add(entry(-weight), cancelled)? == 0;
+self.counts.logged_entries -= u64::from(is_gone);
         }
         if cancelled != weight {
             let rest = weight - cancelled;
-            self.counts.logged_entries +=
-                u64::from(self.changelog.add(entry(weight), rest)? == rest);
+            let is_new = self.changelog.add(entry(weight), rest)? == rest;
+self.counts.logged_entries += u64::from(is_new);
         }
         Ok(())
     }
@@ -118,7 +118,8 @@ impl Results {
             })?;
         }
         if version >= newest {
-            (self.changelog, self.counts.logged_entries) = Default::default();
+            self.changelog = SortedMap::default();
+self.counts.logged_entries = 0;
         } else {
             self.counts.logged_entries -=
                 self.changelog.delete_buckets(CHANGELOG, first..version.0 + 1)? as u64;

@@ -64,7 +64,7 @@ impl Rows {
         for row in 0..pile.len() {
             match taken_away.get_mut(encoded.get(row)) {
                 None => kept.push(row as u32),
-                Some(1) => drop(taken_away.remove(encoded.get(row))),
+                Some(1) => { taken_away.remove(encoded.get(row)); }
                 Some(times) => *times -= 1,
             }
         }
@@ -104,7 +104,7 @@ impl Iterator for Rows {
 fn negative_rows(results: &Results) -> Result<HashMap<Vec<u8>, i64>> {
     let mut rows = HashMap::new();
     results.rows.probe().all(&[], |key, count| {
-        rows.extend((count < 0).then(|| (key::suffix(key).to_vec(), -count)));
+        if count < 0 { rows.insert(key::suffix(key).to_vec(), -count); }
         Ok(true)
     })?;
     Ok(rows)

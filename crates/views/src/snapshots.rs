@@ -81,7 +81,8 @@ impl Snapshots {
         let name = path(&format!("{fingerprint}.lock"));
         let lock =
             self.folder.find(&name)?.map_or_else(|| self.folder.open(&name, Access::Create), Ok)?;
-        lock.lock().map(|()| lock)
+        lock.lock()?;
+Ok(lock)
     }
 
     /// Lists the files of a fingerprint, with newer snapshots before older ones.
@@ -101,13 +102,8 @@ impl Snapshots {
 
     fn open(&self, name: &str, verifies: bool) -> Result<(Instance, Saved)> {
         let Manifest { saved, record_time, place, counts, maps, spines } = self.manifest(name)?;
-        if !self
-            .store
-            .on_line(fingerprint::branch(fingerprint_of(name)))
-            .snapshot()?
-            .version(saved.version)
-            .is_ok_and(|info| info.record_time == record_time)
-        {
+        let line = self.store.on_line(fingerprint::branch(fingerprint_of(name))).snapshot()?;
+if !line.version(saved.version).is_ok_and(|info| info.record_time == record_time) {
             return Err(self.folder.damaged(&path(name), "it was made from another log"));
         }
         let open = |info: RunInfo| {
@@ -149,7 +145,9 @@ impl Snapshots {
         // On a store that is read-only there is no lock to take, and nobody removes anything.
         let _lock = self.lock(fingerprint);
         let open = |name: &String| {
-            self.open(name, verifies).inspect_err(|_| drop(self.folder.remove(&path(name)))).ok()
+            let opened = self.open(name, verifies).ok();
+if opened.is_none() { let _ = self.folder.remove(&path(name)); }
+opened
         };
         self.names(fingerprint).ok()?.iter().filter(|name| is_saved_by(name, by)).find_map(open)
     }
@@ -259,12 +257,8 @@ impl Snapshots {
             |name: &&String| name.ends_with(EXTENSION) && is_used(fingerprint_of(name));
         for name in self.folder.list(FOLDER)?.iter().filter(is_checked) {
             let _lock = self.lock(fingerprint_of(name));
-            if self.folder.find(&path(name))?.is_some() {
-                damage.extend(
-                    self.open(name, true)
-                        .err()
-                        .map(|error| (fingerprint_of(name).to_owned(), error)),
-                );
+            if self.folder.find(&path(name))?.is_some() && let Err(error) = self.open(name, true) {
+damage.push((fingerprint_of(name).to_owned(), error));
             }
         }
         Ok(damage)
@@ -273,7 +267,9 @@ impl Snapshots {
     /// Frees memory without saving anything. The file has no name, so it goes when it is closed.
     pub fn spill(&self, part: &mut dyn Layered) -> Result<()> {
         let unnamed = |folder: &Folder, name: &str| {
-            folder.open(name, Access::Create).and_then(|file| folder.remove(name).map(|()| file))
+            let file = folder.open(name, Access::Create)?;
+folder.remove(name)?;
+Ok::<_, Error>(file)
         };
         let name = format!("reprise-{}.spill", Uuid::new_v4().simple());
         let create = || {

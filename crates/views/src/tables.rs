@@ -82,16 +82,8 @@ impl ViewProvider for Views {
                         options::positive(size).map_err(|error| error.at("the window of lateness"))
                     })
                     .transpose()?;
-                in_memory(
-                    Lateness::measure(
-                        &tables.snapshot,
-                        entity_type,
-                        point.moment,
-                        window,
-                        &tables.zone,
-                    )?
-                    .rows()?,
-                )
+                let lateness = Lateness::measure(&tables.snapshot, entity_type, point.moment, window, &tables.zone)?;
+in_memory(lateness.rows()?)
             }
             (ViewFunction::Lateness, _) => Err(Error::invalid(
                 "lateness takes an entity type, perhaps a window's size, and no business time, as in lateness('orders', '5 minutes')",
@@ -154,7 +146,7 @@ fn fields(plan: &Plan, zone: &Zone) -> Vec<Field> {
 fn change_fields(plan: &Plan, zone: &Zone, is_by_commit: bool) -> Vec<Field> {
     let mut fields = fields(plan, zone);
     fields.push(Field::new("_change_type", DataType::Utf8, true));
-    fields.extend(is_by_commit.then(|| Field::new("_commit_version", DataType::Int64, true)));
+    if is_by_commit { fields.push(Field::new("_commit_version", DataType::Int64, true)); }
     fields
 }
 
@@ -205,11 +197,8 @@ impl Reading {
             tables,
             self.fields_of(Header::visible()),
             |it| {
-                Ok(Listing::new(
-                    &it.views.results_from(&it.snapshot, &it.plan, it.moment)?.0.current,
-                    LATE,
-                    0..it.moment.position.0 + 1,
-                ))
+                let (results, _) = it.views.results_from(&it.snapshot, &it.plan, it.moment)?;
+Ok(Listing::new(&results.current, LATE, 0..it.moment.position.0 + 1))
             },
             |it, keys| {
                 let positions = keys.iter().map(|key| key::bucket(key)).collect();
@@ -226,10 +215,8 @@ Ok(events.columns().to_vec())
             [self.fields_of(&failures::HEADERS), vec![Field::new("error", DataType::Utf8, true)]]
                 .concat(),
             move |it| {
-                Ok(Listing::all(
-                    &it.views.results_at(&it.snapshot, &it.plan, it.moment)?.current,
-                    space,
-                ))
+                let results = it.views.results_at(&it.snapshot, &it.plan, it.moment)?;
+Ok(Listing::all(&results.current, space))
             },
             |it, keys| failures::columns(&it.snapshot, &it.plan, keys),
         )

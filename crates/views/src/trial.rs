@@ -80,7 +80,7 @@ impl Trial {
         let mut events = Vec::new();
         for scan in plan.scans(&snapshot, Position(0), session.moment()) {
             let rows = feed::events_at(&snapshot, std::slice::from_ref(&scan), positions.to_vec())?;
-            events.extend(rows.map(|rows| (Arc::new(scan), rows)));
+            if let Some(rows) = rows { events.push((Arc::new(scan), rows)); }
         }
         Ok(Self { plan, instance, snapshot, events, allowance })
     }

@@ -131,7 +131,7 @@ impl Clocks {
             }
             Ok::<_, reprise_model::Error>(())
         })?;
-        tick.into_iter().for_each(|time| self.pass_time(policy, time));
+        if let Some(time) = tick { self.pass_time(policy, time); }
         Ok(Moves {
             bound: first_bound..bound(self),
             record_time: first_time..self.record_time,

@@ -104,7 +104,7 @@ impl State {
         if let Some(Remove { path, deletion_vector }) = &action.remove {
             self.files.remove(&key(path, deletion_vector));
         }
-        self.files.extend(action.add.map(|add| (key(&add.path, &add.deletion_vector), add)));
+        if let Some(add) = action.add { self.files.insert(key(&add.path, &add.deletion_vector), add); }
         self.metadata = action.meta_data.or(self.metadata.take());
         self.protocol = action.protocol.or(self.protocol.take());
     }

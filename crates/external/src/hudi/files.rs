@@ -106,7 +106,7 @@ fn follow<'a>(
     let mut changed_later = HashSet::new();
     for (instant, commit) in &timeline.commits {
         if end.is_none_or(|end| instant.as_str() <= end) {
-            commit.replaced().for_each(|group| _ = groups.remove(&group));
+            for group in commit.replaced() { groups.remove(&group); }
             for (group, write) in commit.written() {
                 let files = groups.entry(group).or_default();
                 match as_log(write.path()) {

@@ -74,7 +74,7 @@ pub async fn open(
         |(instant, _): &(String, _)| after.as_deref().is_none_or(|after| instant.as_str() > after);
     slices.retain(|slice| !slice.logs.is_empty() || slice.base.as_ref().is_some_and(is_newer));
     let has_logs = slices.iter().any(|slice| !slice.logs.is_empty());
-    let rules = has_logs.then(|| properties.rules(&fields)).transpose()?;
+    let rules = if has_logs { Some(properties.rules(&fields)?) } else { None };
     let reading = Arc::new(Reading { timeline, end, after, rules });
     let parts =
         slices.into_iter().map(|slice| Arc::new(Group { slice, reading: reading.clone() }) as _);

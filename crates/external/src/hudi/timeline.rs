@@ -139,9 +139,8 @@ impl Timeline {
     }
 
     pub fn check<'a>(&self, instant: &'a str) -> Result<&'a str> {
-        self.commits.contains_key(instant).then_some(instant).ok_or_else(|| {
-            let newest = self.commits.keys().next_back().map_or("none", String::as_str);
-            Error::not_found(format!("it has no commit {}. The newest is {newest}", quote(instant)))
-        })
+        if self.commits.contains_key(instant) { return Ok(instant); }
+let newest = self.commits.keys().next_back().map_or("none", String::as_str);
+Err(Error::not_found(format!("it has no commit {}. The newest is {newest}", quote(instant))))
     }
 }

@@ -67,7 +67,7 @@ async fn newest_metadata(objects: &Objects) -> Result<String> {
     let number = |name: &str| {
         let name = name.strip_prefix("metadata/")?.strip_suffix(ENDING)?.trim_start_matches('v');
         let digits = name.split(['-', '.']).next()?;
-        (digits.len() < 8 || !name.contains('-')).then(|| digits.parse::<u64>().ok())?
+        if digits.len() < 8 || !name.contains('-') { digits.parse::<u64>().ok() } else { None }
     };
     let listed = objects.list("metadata").await?.into_iter();
     let mut files: Vec<_> = listed.filter_map(|it| Some((number(&it.name)?, it.name))).collect();
@@ -95,7 +95,7 @@ async fn metadata(objects: &Objects, name: &str) -> Result<TableMetadata> {
     }
     let mut json: Value =
         serde_json::from_slice(&bytes).map_err(|why| damaged(objects, name, why))?;
-    json.get_mut("schemas").into_iter().for_each(schema::replace_unparsed_types);
+    if let Some(schemas) = json.get_mut("schemas") { schema::replace_unparsed_types(schemas); }
     if json["properties"]["encryption.key-id"].is_string() {
         return Err(unsupported("encryption"));
     }

@@ -52,8 +52,7 @@ impl Projection {
     }
 
     fn reads(&self, column: &str) -> bool {
-        let mut origins = self.columns.iter().map(|(origin, _)| origin);
-        origins.any(|origin| matches!(origin, Origin::Stored { name, .. } if name == column))
+        self.columns.iter().any(|(origin, _)| origin.is_stored_as(column))
     }
 
     pub fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {

@@ -70,13 +70,8 @@ impl Subject {
             let counts = |(since, view): &(_, std::sync::Arc<reprise_model::definition::View>)| {
                 *since <= session.moment().version || catalog.any_view(&view.name).is_some()
             };
-            views.extend(
-                catalog
-                    .view_names()
-                    .filter_map(|it| at_moment(it))
-                    .filter(counts)
-                    .map(|it| it.1.name.clone()),
-            );
+            let known = catalog.view_names().filter_map(|name| at_moment(name)).filter(counts);
+views.extend(known.map(|(_, view)| view.name.clone()));
         }
         views.sort_by_key(|name| name.to_lowercase());
         views.dedup_by_key(|name| name.to_lowercase());
@@ -106,7 +101,7 @@ impl Subject {
             Self::Entities(name) => ("entities", name, catalog.tables.contains_key(name)),
             Self::History(name) => ("history", name, catalog.tables.contains_key(name)),
         };
-        exists.then(|| table_named(schema, name)).transpose()
+        if exists { table_named(schema, name).map(Some) } else { Ok(None) }
     }
 }
 

@@ -123,7 +123,7 @@ pub fn redefinitions(snapshot: &Snapshot, span: Span, inlined: &Inlined) -> Resu
             let (_, old) = &pair[0];
             let (version, new) = &pair[1];
             let is_changed = old.rules != new.rules || old.decoded_before != new.decoded_before;
-            versions.extend(is_changed.then_some(*version));
+            if is_changed { versions.insert(*version); }
         }
     }
     for view in &inlined.views {

@@ -153,7 +153,7 @@ impl Tracer<'_> {
         let other_roles = vec![Role::Exact; other.schema().fields().len()];
         let sides =
             if is_left { [&delta.roles, &other_roles] } else { [&other_roles, &delta.roles] };
-        let variant = |join_type: JoinType, is_padding: bool| {
+        let variant = |join_type: JoinType, is_padding: bool| -> Result<Delta> {
             let joined = LogicalPlanBuilder::from(delta.plan.clone()).join_on(
                 moved(other, span.to, moment)?,
                 join_type,
@@ -170,10 +170,11 @@ impl Tracer<'_> {
                 is_faithful: delta.is_faithful,
             })
         };
-        let matches = variant(if keeps_own { JoinType::Left } else { JoinType::Inner }, false);
+        let mut deltas = vec![variant(if keeps_own { JoinType::Left } else { JoinType::Inner }, false)?];
         // A first match takes the place of the other side's row with NULLs. For a second one this is
         // wrong, and then the parts do not add up.
-        [matches].into_iter().chain(keeps_other.then(|| variant(JoinType::Inner, true))).collect()
+        if keeps_other { deltas.push(variant(JoinType::Inner, true)?); }
+Ok(deltas)
     }
 }
 
@@ -302,12 +303,13 @@ impl Delta {
                 false => self.is_additive(expr, input).then_some(Role::Part(None)),
             };
             if role.is_some() {
-                if is_key { &mut keys } else { &mut parts }
-                    .push(expr.clone().unalias().alias(&name));
+                let list = if is_key { &mut keys } else { &mut parts };
+list.push(expr.clone().unalias().alias(&name));
             }
             values.push(role.map(|role| (ident(name), role)));
         }
-        self.is_faithful &= !std::mem::replace(&mut self.is_grouped, true);
+        self.is_faithful &= !self.is_grouped;
+self.is_grouped = true;
         let rows = LogicalPlanBuilder::from(self.plan.clone()).aggregate(keys, parts)?;
         self.with(rows, &aggregate.schema, values).map(Some)
     }

@@ -117,10 +117,8 @@ fn rows_of(table: FoldedTable, used: &Vec<usize>, changes: &Changes) -> Result<[
         // A correction that moves an event is one cause for two entities.
         let moves = causes.iter().copied().filter(|cause| entities_of[cause] > 1).collect();
         let entity = Entity { lives: &lives, show: &show, most_folds: MOST_STEPS / life.len() };
-        entity
-            .needed(causes, &moves)
-            .and_then(|it| entity.mark(&it, &mut outputs))
-            .map_err(from_engine)?;
+        let needed = entity.needed(causes, &moves).map_err(from_engine)?;
+entity.mark(&needed, &mut outputs).map_err(from_engine)?;
     }
     let [in_turn, last] = outputs.map(|output| output.into_batch(&lives).map_err(from_engine));
     Ok([in_turn?, last?])
@@ -174,8 +172,10 @@ impl Entity<'_> {
                 EngineResult::<()>::Ok(())
             })
         };
-        let mut so_far = Positions::new();
-        for cause in causes.iter().filter(|_| 4 * causes.len() <= self.most_folds) {
+        // Each cause takes four folds: before and after it, in each mode.
+if 4 * causes.len() > self.most_folds { return Ok(()); }
+let mut so_far = Positions::new();
+for cause in causes {
             let before = so_far.clone();
             let others = causes - &Positions::from([*cause]);
             so_far.insert(*cause);

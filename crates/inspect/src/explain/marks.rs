@@ -37,13 +37,8 @@ pub fn named(
 ) -> Result<LogicalPlanBuilder> {
     let mut named = Vec::new();
     for ((qualifier, field), value) in schema.iter().zip(values) {
-        let null = || ScalarValue::try_new_null(field.data_type()).map(lit);
-        named.push(
-            value
-                .map_or_else(null, Ok)?
-                .unalias()
-                .alias_qualified(qualifier.cloned(), field.name()),
-        );
+        let value = match value { Some(value) => value, None => lit(ScalarValue::try_new_null(field.data_type())?), };
+named.push(value.unalias().alias_qualified(qualifier.cloned(), field.name()));
     }
     plan.project(named.into_iter().chain([cause.alias(CAUSE), sign.alias(SIGN)]))
 }

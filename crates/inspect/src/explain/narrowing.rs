@@ -50,7 +50,8 @@ impl Narrowing {
         } else if part.len() == 1 {
             self.needed.extend(part);
         } else {
-            self.parts.extend([part.split_off(part.len() / 2), part]);
+            let later_half = part.split_off(part.len() / 2);
+self.parts.extend([later_half, part]);
         }
     }
 

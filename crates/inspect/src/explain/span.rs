@@ -92,7 +92,7 @@ impl Changes {
                 all.extend(longs(0).values().iter().map(|position| *position as u64));
                 if all.len() <= limits::EXPLAINED as u64 {
                     for (position, superseded) in longs(0).values().iter().zip(longs(1)) {
-                        links.extend(superseded.map(|superseded| (*position, superseded)));
+                        if let Some(superseded) = superseded { links.insert(*position, superseded); }
                         let replaced =
                             superseded.and_then(|it| of_type.remove(&it).unwrap_or(Some(it)));
                         of_type.insert(*position, replaced);
@@ -140,9 +140,9 @@ impl Changes {
         let mut chains = Positions::new();
         for position in events {
             let chain = successors(Some(*position), |position| self.links.get(position).copied());
-            chain
-                .take_while(|it| self.all.contains(*it as u64) && chains.insert(*it))
-                .for_each(drop);
+            for link in chain {
+if !self.all.contains(link as u64) || !chains.insert(link) { break; }
+}
         }
         chains.into_iter().collect()
     }

@@ -32,6 +32,7 @@ enum Measure {
     Column(usize, Option<i64>),
 }
 
+#[derive(Default)]
 pub struct Trace {
     /// The columns by which an event finds its rows.
     pub exact: Vec<usize>,
@@ -157,19 +158,8 @@ impl Trace {
         let mut measures: Vec<Measure> = (0..width).filter_map(measure).collect();
         let is_complete =
             exact.len() + measures.len() == width && deltas.iter().all(|it| it.is_faithful);
-        measures.extend((!is_grouped).then_some(Measure::Rows));
-        let (in_turn, last, adds_up, maybe_cut, ambiguous) = Default::default();
-        Some(Self {
-            exact,
-            is_grouped,
-            measures,
-            is_complete,
-            in_turn,
-            last,
-            adds_up,
-            maybe_cut,
-            ambiguous,
-        })
+        if !is_grouped { measures.push(Measure::Rows); }
+Some(Self { exact, is_grouped, measures, is_complete, ..Self::default() })
     }
 
     async fn run(&self, inlined: &Inlined, deltas: Vec<Delta>) -> Result<BTreeMap<i64, Amounts>> {
@@ -277,7 +267,10 @@ impl Trace {
         }
         // An event that adds 0 may still make a row, or turn a NULL into 0.
         let is_made = |row: &Vec<Value>| {
-            let is_set = |index: usize| matches!(self.measures[index], Measure::Column(column, _) if number(&row[column]).is_none_or(|it| !it.is_zero()));
+            let is_set = |index: usize| match self.measures[index] {
+Measure::Column(column, _) => number(&row[column]).is_none_or(|it| !it.is_zero()),
+Measure::Rows => false,
+};
             moved.get(key_of(row, &self.exact).as_str()).is_some_and(|moved| {
                 !moved.is_empty()
                     && (0..self.measures.len()).all(|it| moved.contains(&it) || is_set(it))

@@ -115,7 +115,7 @@ impl<'a> Tries<'a> {
     /// Adds an event, or retracts it if the operators have it.
     fn toggle(&mut self, event: i64) -> Result<Effect> {
         let undoes = self.added.remove(&event);
-        self.added.extend((!undoes).then_some(event));
+        if !undoes { self.added.insert(event); }
         let chain = self.changes.chains(&[event].into());
         self.trial()?.change(&chain, undoes)
     }

@@ -174,7 +174,7 @@ impl WindowAggregate {
         let bounds = self.closing.bounds_met(step, changes);
         let mut pending = Pending::default();
         let mut late = Vec::new();
-        if groups.keeps_values() {
+if groups.keeps_values() {
             let mut input = groups.input(&changes.columns, only_adds)?;
             late =
                 self.add(step.state, &mut pending, (changes, &mut input, &bounds), &mut report)?;

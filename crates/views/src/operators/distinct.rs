@@ -62,7 +62,8 @@ pub fn transitions(
             added.push([key], change);
         }
     }
-    spine.add(added).map(|()| transitions)
+    spine.add(added)?;
+Ok(transitions)
 }
 
 /// Adds up the changes, leaving one for each value in each cell.

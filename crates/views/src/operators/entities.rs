@@ -63,7 +63,8 @@ impl Operator for Entities {
         for run in order.chunk_by(|a, b| !self.is_per_event && entity_id(a) == entity_id(b)) {
             let mut edits = Edits::new();
             for row in run {
-                edits.extend([edit(row)?]);
+                let (place, event) = edit(row)?;
+edits.insert(place, event);
             }
             let Chains { old, new } = self.change(step.state, edits)?;
             for (chain, weight) in [(old, -1), (new, 1)] {
@@ -133,7 +134,7 @@ impl Entities {
             // Keeping a list of n values with every event would take quadratic room.
             let values = state.fields.iter().map(|field| field.values.len()).max().unwrap_or(0);
             let kept = (left == 0 || without_state >= values).then(|| write_state(state));
-            without_state *= usize::from(kept.is_none());
+            if kept.is_some() { without_state = 0; }
             let mut value = Vec::new();
             value.put_optional(kept.as_deref());
             value.extend(event_bytes);

@@ -19,7 +19,7 @@ use super::Step;
 use super::distinct::{self, Counted};
 use super::pending::{Cell, Pending};
 use super::totals::{Argument, Call, Totals, keep_better};
-use crate::bytes::{self, Reader};
+use crate::bytes::{Put, Reader};
 use crate::changes::Changes;
 use crate::codec::{Codec, Encoded};
 use crate::cores;
@@ -254,7 +254,7 @@ impl Groups {
         let mut slices = slices_in(state, block)?;
         let old = slices.remove(&entry.slice).unwrap_or(0);
         let new = old + entry.weight;
-        slices.extend((new != 0).then_some((entry.slice, new)));
+        if new != 0 { slices.insert(entry.slice, new); }
         if slices.is_empty() {
             state.delete(space.key(block, value))?;
         } else {
@@ -324,11 +324,7 @@ impl Groups {
         for (&(from, sign, index), &(until, ..)) in edges.iter().zip(&edges[1..]) {
             let cell = &cells[index];
             sum.add(&cell.change, sign);
-            let _ = if sign > 0 {
-                covering.insert((cell.cause, index))
-            } else {
-                covering.remove(&(cell.cause, index))
-            };
+            if sign > 0 { covering.insert((cell.cause, index)); } else { covering.remove(&(cell.cause, index)); }
             let Some((cause, _)) = covering.last().filter(|_| from < until) else { continue };
             for call in (0..self.calls.len()).filter(|call| self.calls[*call].function.is_extreme())
             {
@@ -427,10 +423,7 @@ impl Groups {
         }
         for (_, space) in self.calls.iter().zip(&self.distinct).filter(|(call, _)| call.is_distinct)
         {
-            match self.has_fixed_slices {
-                true => step.spines.of(*space).forget(closed.end),
-                false => drop(state.delete_buckets(*space, blocks.clone())?),
-            }
+            if self.has_fixed_slices { step.spines.of(*space).forget(closed.end); } else { state.delete_buckets(*space, blocks.clone())?; }
         }
         Ok(())
     }
@@ -475,20 +468,22 @@ fn of_call(group: &[u8], call: usize) -> Vec<u8> {
 /// Each slice is written as its distance from the one before, with its count.
 fn write_slices(slices: &BTreeMap<i64, i64>) -> Vec<u8> {
     let mut previous = 0;
-    let numbers = slices.iter().flat_map(|(slice, count)| {
-        [slice.wrapping_sub(std::mem::replace(&mut previous, *slice)), *count]
-    });
-    bytes::of_numbers(&numbers.collect::<Vec<_>>())
+    let mut bytes = Vec::new();
+for (slice, count) in slices {
+bytes.put_number(slice.wrapping_sub(previous));
+bytes.put_number(*count);
+previous = *slice;
+}
+bytes
 }
 
 fn read_slices(bytes: &[u8]) -> BTreeMap<i64, i64> {
     let mut reader = Reader(bytes);
     let mut slice = 0i64;
-    std::iter::from_fn(|| {
-        (!reader.0.is_empty()).then(|| {
-            slice = slice.wrapping_add(reader.number());
-            (slice, reader.number())
-        })
-    })
-    .collect()
+    let mut slices = BTreeMap::new();
+while !reader.0.is_empty() {
+slice = slice.wrapping_add(reader.number());
+slices.insert(slice, reader.number());
+}
+slices
 }

@@ -156,7 +156,8 @@ impl Side {
         match self.alone {
             Alone::TimedOut(waiting) if change != 0 => {
                 let (time, _) = key::split_number(key::suffix(key));
-                step.state.add(waiting.key(time, &[]).with(key::suffix(key)), change).map(|_| 0)
+                step.state.add(waiting.key(time, &[]).with(key::suffix(key)), change)?;
+Ok(0)
             }
             _ => Ok(change),
         }
@@ -180,7 +181,8 @@ impl Operator for Join {
         let mut done = 0;
         let mut meet = |step: &mut Step<'_>, piece: Changes, end: usize| {
             let end = end.max(done);
-            let mut inputs = [piece, whole.slice(std::mem::replace(&mut done, end), end)];
+            let mut inputs = [piece, whole.slice(done, end)];
+done = end;
             inputs.swap(LEFT, pieced);
             self.meet(step, &inputs, take)
         };
@@ -285,7 +287,8 @@ impl Join {
             let Arrival { side, key, weight, cause, .. } = arrival;
             let own = &self.sides[*side];
             let other = &self.sides[1 - side];
-            let tested = std::mem::replace(&mut start, arrival.end)..arrival.end;
+            let tested = start..arrival.end;
+start = arrival.end;
             for index in tested.filter(|index| is_partner[*index]) {
                 let (partner, times) = &round.candidates[index];
                 round.partners += times;

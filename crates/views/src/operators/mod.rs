@@ -192,9 +192,7 @@ impl Step<'_> {
 
         let rows = Codec::of(&late.columns)?.encode(&late.columns)?;
         let mut net = BTreeMap::new();
-        (0..late.len()).for_each(|row| {
-            *net.entry((late.causes[row], rows.get(row))).or_insert(0) += late.weights[row]
-        });
+        for row in 0..late.len() { *net.entry((late.causes[row], rows.get(row))).or_insert(0) += late.weights[row]; }
         for ((cause, _), weight) in net {
             if weight != 0 || self.superseded_by(cause).is_some() {
                 self.results.record_late(cause)?;

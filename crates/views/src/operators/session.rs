@@ -317,7 +317,8 @@ impl Work<'_, '_> {
             &self.plan.rows.key(0, &self.partition).with_number(session.first),
             |key, count| {
                 let is_inside = key::split_number(key::suffix(key)).0 <= session.last;
-                is_inside.then(|| rows.push((Key(key.to_vec()), Reader(count).number()))).is_some()
+                if is_inside { rows.push((Key(key.to_vec()), Reader(count).number())); }
+is_inside
             },
         )?;
         Ok(rows)
@@ -410,11 +411,8 @@ impl Work<'_, '_> {
     }
 
     fn forget(&mut self, session: Session) -> Result<()> {
-        for key in
-            self.rows_of(session)?.into_iter().map(|(key, _)| key).chain([self.key_of(session)])
-        {
-            self.step.state.delete(key)?;
-        }
+        for (key, _) in self.rows_of(session)? { self.step.state.delete(key)?; }
+self.step.state.delete(self.key_of(session))?;
         let key = self.plan.closed_ends.key(0, &self.partition);
         let end = self.bounds(session).end;
         if self.step.results.current.number(&key)? < Some(end) {

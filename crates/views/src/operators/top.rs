@@ -88,10 +88,7 @@ impl Top {
         let partitions: Vec<(&[u8], i64)> = partitions.iter().collect();
         let spine = step.spines.of(self.rows.space);
         let before = spine.clone();
-        let after = match only_adds {
-            true => Spine::of_batches([Arc::new(batch)]),
-            false => spine.add(batch).map(|()| spine.clone())?,
-        };
+        let after = if only_adds { Spine::of_batches([Arc::new(batch)]) } else { spine.add(batch)?; spine.clone() };
         // This many partitions have at most 16 pieces' worth of first rows, unless rows tie.
         let at_once = (16 * PIECE_ROWS / (*self.ranks.end()).max(1) as usize).max(1);
         for partitions in partitions.chunks(at_once) {
@@ -107,7 +104,8 @@ impl Top {
                 || if only_adds { spine.add(difference(new.kept, old.kept)?) } else { Ok(()) };
             let show = || self.output(&difference(new.ranked, old.ranked)?, partitions);
             let (kept, shown) = cores::both(is_large, keep, show);
-            kept.and_then(|()| take(step, shown?))?;
+            kept?;
+take(step, shown?)?;
         }
         Ok(())
     }

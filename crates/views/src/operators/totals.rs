@@ -74,7 +74,7 @@ impl Call {
             Function::First => column.as_struct().columns(),
             _ => std::slice::from_ref(column),
         };
-        let encoded = self.keeps_values().then(|| self.codec.encode(parts)).transpose()?;
+        let encoded = if self.keeps_values() { Some(self.codec.encode(parts)?) } else { None };
         Ok(Argument { nulls: column.logical_nulls(), numbers, encoded })
     }
 

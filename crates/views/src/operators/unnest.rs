@@ -37,7 +37,7 @@ impl Operator for Unnest {
     fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
         self.input.give(step, &mut |step, input| {
             let lists = input.columns.iter().zip(&self.columns).map(|(column, spread)| {
-                (*spread == Spread::List).then(|| as_list(column)).transpose()
+                if *spread == Spread::List { as_list(column).map(Some) } else { Ok(None) }
             });
             let lists: Vec<_> = lists.collect::<Result<_, _>>().map_err(Error::bug)?;
             let items = |row: usize| (0..self.copies(&lists, row)).map(move |item| (row, item));

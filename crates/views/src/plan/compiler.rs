@@ -331,11 +331,10 @@ impl Compiler {
         let mut columns = vec![Spread::Not; unnest.input.schema().fields().len()];
         unnest.struct_type_columns.iter().for_each(|column| columns[*column] = Spread::Struct);
         for (column, list) in &unnest.list_type_columns {
-            if std::mem::replace(&mut columns[*column], Spread::List) != Spread::Not
-                || list.depth > 1
-            {
-                return Err(refusal("UNNEST of an UNNEST", "Put the inner one into a subquery"));
-            }
+            if columns[*column] != Spread::Not || list.depth > 1 {
+return Err(refusal("UNNEST of an UNNEST", "Put the inner one into a subquery"));
+}
+columns[*column] = Spread::List;
         }
         let input = self.compile(&unnest.input)?;
         let origin = |column: &usize| match columns[*column] {

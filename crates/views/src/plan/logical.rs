@@ -118,9 +118,9 @@ impl Planner {
             Some(&self.version.to_string()),
             inner,
         )?;
-        let Planned { plan, columns } = session.plan_view(&view.query)?;
-        reprise_query::check_names(&columns)?;
-        let logical = Arc::new(Logical::new(&session, view.clone(), Planned { plan, columns })?);
+        let planned = session.plan_view(&view.query)?;
+reprise_query::check_names(&planned.columns)?;
+        let logical = Arc::new(Logical::new(&session, view.clone(), planned)?);
         self.planned.lock().insert(name, logical.clone());
         Ok(logical)
     }

@@ -132,8 +132,7 @@ impl Plan {
         if !plan.upstream.is_empty() && !plan.scopes[0].has_clock() {
             let follower = Self::compile(logical, true)?;
             let can_follow = !follower.scopes.iter().any(Scope::has_clock);
-            plan.follower =
-                (can_follow && !follower.followed.is_empty()).then(|| Box::new(follower));
+            if can_follow && !follower.followed.is_empty() { plan.follower = Some(Box::new(follower)); }
         }
         Ok(plan)
     }
@@ -144,7 +143,7 @@ impl Plan {
         let fields: Vec<Field> = logical.fields().collect();
         let types: Vec<DataType> = fields.iter().map(|field| field.data_type().clone()).collect();
         let edited_through = last_edit(logical, &compiler.scopes)?;
-        edited_through.into_iter().for_each(|position| compiler.depend_on(position));
+        if let Some(position) = edited_through { compiler.depend_on(position); }
         let branch = logical.snapshot.catalog().branch_id();
         Ok(Self {
             name: logical.view.name.clone(),
@@ -217,7 +216,7 @@ pub fn headers_at(
                 .filter_map(|types| self.columns.get(&types));
             let mut columns = Vec::new();
             for column in headers.clone().map(Column::Header).chain(read.flatten().copied()) {
-                columns.extend((!columns.contains(&column)).then_some(column));
+                if !columns.contains(&column) { columns.push(column); }
             }
             Scan {
                 entity_type: entity_type.clone(),

@@ -49,7 +49,7 @@ fn on_columns(
             return Ok(Transformed::no(part));
         }
         let place = row.iter().position(|known| *known == part).unwrap_or(row.len());
-        row.extend((place == row.len()).then_some(part));
+        if place == row.len() { row.push(part); }
         Ok(Transformed::yes(ident(place.to_string())))
     };
     let mut rewritten = Vec::new();

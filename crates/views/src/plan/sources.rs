@@ -199,7 +199,7 @@ impl Compiler {
             let advice = "Read history.<type> at that moment";
             let name =
                 entity_type.clone().ok_or_else(|| refusal("events AS OF a moment", advice))?;
-            scopes.for_each(|scope| self.scopes[*scope].fixed_types.extend([name.clone()]));
+            for scope in scopes { self.scopes[*scope].fixed_types.insert(name.clone()); }
             let mut read: Vec<Column> = feed::KEYS.map(Column::Header).into();
             read.extend(columns.iter().filter(|it| !feed::KEYS.map(Column::Header).contains(it)));
             self.fixed.push(Scan {
@@ -210,7 +210,7 @@ impl Compiler {
                 zone: Zone::UTC.to_string(),
             });
         } else {
-            scopes.for_each(|scope| self.scopes[*scope].types.extend([entity_type.clone()]));
+            for scope in scopes { self.scopes[*scope].types.insert(entity_type.clone()); }
             let nanos = happened_by.map(|_| Column::Header(Header::BusinessNanos));
             let read = self.columns.entry(entity_type.clone()).or_default();
             read.extend(columns.iter().copied().chain(nanos));

@@ -85,7 +85,7 @@ impl Compiler {
         let row = columns_of(plan.schema());
         let Sorted { input, rows, mut origins } =
             self.sorted(plan, &row, order.partition, order.by)?;
-        origins.extend(order.ranking.map(|_| Origin::Other));
+        if order.ranking.is_some() { origins.push(Origin::Other); }
         self.keeps_less |= input.only_adds();
         let top = Top {
             input,

@@ -66,9 +66,10 @@ impl Index {
         let mut reader = Reader(bytes);
         let mut index = Self { parts: Vec::new(), bloom: reader.bytes().to_vec() };
         while !reader.0.is_empty() {
-            index
-                .parts
-                .push((reader.bytes().to_vec(), reader.number() as u64..reader.number() as u64));
+            let first_key = reader.bytes().to_vec();
+let start = reader.number() as u64;
+let end = reader.number() as u64;
+index.parts.push((first_key, start..end));
         }
         index
     }
@@ -155,7 +156,8 @@ impl Run {
             is_done: false,
         };
         cursor.advance()?;
-        cursor.step_to(from).map(|()| cursor)
+        cursor.step_to(from)?;
+Ok(cursor)
     }
 
     pub fn verify(&self) -> Result<()> {
@@ -224,7 +226,7 @@ impl Cursor<'_> {
                     self.offset = 0;
                     self.next_block += 1;
                 }
-                None => (self.section, self.next_block) = (self.section + 1, 0),
+                None => { self.section += 1; self.next_block = 0; }
             }
         }
         let mut reader = Reader(&self.block[self.offset..]);
@@ -269,7 +271,7 @@ impl RunWriter {
 
     /// Adds an entry. Keys must come in order.
     pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        self.hashes.extend((!key::suffix(key).is_empty()).then(|| xxh3_64(key)));
+        if !key::suffix(key).is_empty() { self.hashes.push(xxh3_64(key)); }
         self.push_for_group(key, value)
     }
 
@@ -282,7 +284,7 @@ impl RunWriter {
         }
         let shared = shared_length(key, &self.last_key);
         let group = key::through_group(key);
-        self.hashes.extend((shared < group.len()).then(|| xxh3_64(group)));
+        if shared < group.len() { self.hashes.push(xxh3_64(group)); }
         self.block.put_number(shared as i64);
         self.block.put_bytes(&key[shared..]);
         self.block.put_optional(value);

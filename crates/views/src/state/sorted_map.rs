@@ -73,7 +73,8 @@ impl SortedMap {
         };
         let count = old.unwrap_or(0) + change;
         if count == 0 {
-            return self.delete(key).map(|()| 0);
+            self.delete(key)?;
+return Ok(0);
         }
         let mut value: Value = None;
         value.get_or_insert_default().put_number(count);
@@ -147,7 +148,8 @@ impl SortedMap {
         let mut keys = Vec::new();
         self.scan_buckets(space, buckets, |key, _| keys.push(Key(key.to_vec())))?;
         let count = keys.len();
-        keys.into_iter().try_for_each(|key| self.delete(key)).map(|()| count)
+        for key in keys { self.delete(key)?; }
+Ok(count)
     }
 
     /// Visits each key's newest entry. The `cursors` must have the newest run first.
@@ -160,7 +162,9 @@ impl SortedMap {
         let mut recent = self.recent.range(Packed::new(from)..);
         let mut recent_key = Vec::new();
         let mut next_recent = |key: &mut Vec<u8>| {
-            recent.next().map(|(packed, value)| (packed.unpack_into(key), value.as_deref()).1)
+            let (packed, value) = recent.next()?;
+packed.unpack_into(key);
+Some(value.as_deref())
         };
         let mut recent_value = next_recent(&mut recent_key);
         let mut visited = Vec::new();

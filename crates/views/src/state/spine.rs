@@ -69,7 +69,7 @@ impl Spine {
             self.wasted = Arc::default();
             let all = std::mem::take(&mut self.batches);
             let merged = self.merged(all)?;
-            self.batches.extend((!merged.is_empty()).then(|| Arc::new(merged)));
+            if !merged.is_empty() { self.batches.push(Arc::new(merged)); }
         }
         while !batch.is_empty() {
             let class = size_class(batch.len() as u64);
