@@ -54,11 +54,11 @@ impl Origin {
     }
 
     /// Whether the values are stored under this name.
-pub fn is_stored_as(&self, column: &str) -> bool {
-matches!(self, Self::Stored { name, .. } if name == column)
-}
+    pub fn is_stored_as(&self, column: &str) -> bool {
+        matches!(self, Self::Stored { name, .. } if name == column)
+    }
 
-/// Takes the column from a file's rows, with the type of `shown`.
+    /// Takes the column from a file's rows, with the type of `shown`.
     pub fn column(&self, rows: &RecordBatch, shown: &Field) -> Result<ArrayRef> {
         self.member(|name| rows.column_by_name(name), rows.num_rows(), shown.data_type())
             .map_err(|error| Error::invalid(error).at(format!("the column {}", shown.name())))

@@ -14,7 +14,7 @@ use reprise_query::tables::FoldedTable;
 use reprise_query::{Answer, Session, Value, from_engine, rows_of};
 use reprise_store::Filter;
 
-use crate::lives::{Held, Lives};
+use crate::histories::{Histories, HistoryEntry};
 
 const SET_AT: &str = "set_at";
 const WHY: &str = "why";
@@ -29,15 +29,15 @@ struct Setter {
 pub async fn blame(session: &Session, entity_type: &str, entity_id: &str) -> Result<Answer> {
     let table = session.entities(entity_type)?;
     let table = table.downcast_ref::<FoldedTable>().ok_or_else(|| Error::bug("no entity table"))?;
-    let mut lives = Lives::new(table.clone(), None)?;
+    let mut histories = Histories::new(table.clone(), None)?;
     let entity_ids = Some(vec![entity_id.to_owned()]);
-    lives.read(session.moment(), Filter { entity_ids, ..Filter::default() })?;
-    let life = lives.events.remove(entity_id).unwrap_or_default();
-    let (last, setters) = setters(&lives, &life).map_err(from_engine)?;
+    histories.read(session.moment(), Filter { entity_ids, ..Filter::default() })?;
+    let history = histories.events.remove(entity_id).unwrap_or_default();
+    let (last, setters) = setters(&histories, &history).map_err(from_engine)?;
     let value_in = |state: &State, field: usize| {
-        let mut rows = lives.fold.no_rows();
-        lives.fold.show(entity_id, state, FOREVER, &mut rows).map_err(from_engine)?;
-        let rows = lives.fold.batch(rows).map_err(from_engine)?;
+        let mut rows = histories.fold.no_rows();
+        histories.fold.show(entity_id, state, FOREVER, &mut rows).map_err(from_engine)?;
+        let rows = histories.fold.batch(rows).map_err(from_engine)?;
         let column = rows.schema().index_of(&table.definition.fields[field].column.to_lowercase());
         let column = column.and_then(|column| rows.project(&[column])).map_err(Error::bug)?;
         let value = rows_of(&column, session.zone())?.concat().pop();
@@ -69,32 +69,37 @@ pub async fn blame(session: &Session, entity_type: &str, entity_id: &str) -> Res
 }
 
 /// Folds an entity's events, and returns the last state and the setter of each field.
-fn setters(lives: &Lives, life: &[Held]) -> EngineResult<(State, BTreeMap<usize, Setter>)> {
-    let life = &life[..life.iter().take_while(|held| lives.has_happened(held)).count()];
+fn setters(
+    histories: &Histories,
+    history: &[HistoryEntry],
+) -> EngineResult<(State, BTreeMap<usize, Setter>)> {
+    let history =
+        &history[..history.iter().take_while(|entry| histories.has_happened(entry)).count()];
     // A list only grows, so its length and its end tell whether it has changed.
     let outline = |state: &State, field: usize| {
         let field = &state.fields[field];
         (field.values.len(), field.values.last().cloned(), field.overflow.clone())
     };
-    let mut state = lives.fold.start();
+    let mut state = histories.fold.start();
     let mut last_changes = BTreeMap::new();
-    for (index, held) in life.iter().enumerate() {
-        let touched = held.event.fields.iter().map(|(field, ..)| (*field, outline(&state, *field)));
+    for (index, entry) in history.iter().enumerate() {
+        let touched =
+            entry.event.fields.iter().map(|(field, ..)| (*field, outline(&state, *field)));
         let touched: Vec<_> = touched.collect();
-        lives.fold.step(&mut state, held.event.clone())?;
+        histories.fold.step(&mut state, entry.event.clone())?;
         let changed = touched.into_iter().filter(|(field, was)| *was != outline(&state, *field));
         last_changes.extend(changed.map(|(field, _)| (field, index)));
         if state.event_count == 0 {
             last_changes.clear();
         }
     }
-    let mut before = lives.fold.start();
+    let mut before = histories.fold.start();
     let mut setters = BTreeMap::new();
-    for (index, held) in life.iter().enumerate() {
+    for (index, entry) in history.iter().enumerate() {
         for (field, _) in last_changes.iter().filter(|(_, last)| **last == index) {
-            setters.insert(*field, Setter { position: held.position, before: before.clone() });
+            setters.insert(*field, Setter { position: entry.position, before: before.clone() });
         }
-        lives.fold.step(&mut before, held.event.clone())?;
+        histories.fold.step(&mut before, entry.event.clone())?;
     }
     Ok((state, setters))
 }

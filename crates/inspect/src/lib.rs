@@ -7,7 +7,7 @@ mod audit;
 mod blame;
 mod compare;
 mod explain;
-mod lives;
+mod histories;
 mod table;
 
 pub use audit::{Audit, Audited, Finding, SourceLateness, audit};

@@ -21,7 +21,7 @@ use crate::rows::Rows;
 use crate::state::{Key, Layered, key};
 use crate::views::Views;
 
-pub struct Difference<'a> {
+pub struct ChangeCollector<'a> {
     views: &'a Views,
     snapshot: &'a Snapshot,
     /// The plan that the view has at the end.
@@ -37,21 +37,21 @@ pub fn columns(plan: &Plan, entries: &[Key]) -> Result<Vec<ArrayRef>> {
     Ok(columns)
 }
 
-
-
-impl<'a> Difference<'a> {
+impl<'a> ChangeCollector<'a> {
     pub fn new(views: &'a Views, snapshot: &'a Snapshot, plan: &'a Arc<Plan>) -> Self {
         Self { views, snapshot, plan, collected: Results::default() }
     }
 
     /// Lists the net change between two moments, as if the last commit had made all of it.
-    pub fn all_in_all(mut self, begin: Moment, end: Moment) -> Result<Listing> {
+    pub fn net(mut self, begin: Moment, end: Moment) -> Result<Listing> {
         let snapshot = self.snapshot;
         let old_plan = self.plan_at(begin.version)?;
         let old = self.views.readable(snapshot, &old_plan, begin)?;
-self.add_rows(&old_plan, &old, end.version, -1)?;
-let new = self.views.readable(snapshot, self.plan, end)?;
-self.add_rows(self.plan, &new, end.version, 1)?;
+        self.add_rows(&old_plan, &old, end.version, -1)?;
+        // While `old` shares the live results, catching up would have to copy them.
+        drop(old);
+        let new = self.views.readable(snapshot, self.plan, end)?;
+        self.add_rows(self.plan, &new, end.version, 1)?;
         Ok(Listing::all(&self.collected.changelog, CHANGELOG))
     }
 
@@ -60,15 +60,15 @@ self.add_rows(self.plan, &new, end.version, 1)?;
         let snapshot = self.snapshot;
         let views = self.views;
         // A view that has failed by the end has no changes to list.
-views.readable(snapshot, self.plan, end)?;
+        views.readable(snapshot, self.plan, end)?;
         let mut plan = self.plan_at(after)?;
         let first = after;
-let is_in_range = |version: &Version| first < *version && *version <= end.version;
-for version in snapshot.catalog().definition_versions().into_iter().filter(is_in_range) {
+        let is_in_range = |version: &Version| first < *version && *version <= end.version;
+        for version in snapshot.catalog().definition_versions().into_iter().filter(is_in_range) {
             let next = self.plan_at(version)?;
             if next.fingerprint != plan.fingerprint {
                 let before = snapshot.moment(&KnownAt::Version(Version(version.0 - 1)))?;
-let at = snapshot.moment(&KnownAt::Version(version))?;
+                let at = snapshot.moment(&KnownAt::Version(version))?;
                 self.add_commits(&plan, after, before)?;
                 self.add_rows(&plan, &views.results_at(snapshot, &plan, before)?, version, -1)?;
                 self.add_rows(&next, &views.results_at(snapshot, &next, at)?, version, 1)?;
@@ -127,7 +127,7 @@ let at = snapshot.moment(&KnownAt::Version(version))?;
                 .unwrap_or_else(|| new_null_array(field.data_type(), changes.len()))
         };
         let conformed: Vec<ArrayRef> = self.plan.schema.fields().iter().map(conform).collect();
-let rows = self.plan.row_codec.encode(&conformed)?;
+        let rows = self.plan.row_codec.encode(&conformed)?;
         for (row, (version, sign)) in changes.iter().enumerate() {
             self.collected.log(&ROWS.key(0, &[]).with(rows.get(row)), *sign, *version)?;
         }

@@ -76,5 +76,5 @@ fn digest(plan: &Plan, results: &Results, moment: Moment) -> Result<(u128, bool)
         digest = keys?.iter().map(|key| xxh3_128(key)).fold(digest, u128::wrapping_add);
     }
     let has_failed = Listing::all(&results.current, FAILURES).next().transpose()?.is_some();
-Ok((digest, has_failed))
+    Ok((digest, has_failed))
 }

@@ -65,9 +65,11 @@ impl Codec {
             .map(plain)
             .collect::<Result<_, _>>()
             .map_err(Error::bug)?;
-        if columns.is_empty() { return Ok(Encoded(None)); }
-let rows = self.converter.convert_columns(&columns).map_err(Error::bug)?;
-Ok(Encoded(Some(rows.try_into_binary().map_err(Error::bug)?)))
+        if columns.is_empty() {
+            return Ok(Encoded(None));
+        }
+        let rows = self.converter.convert_columns(&columns).map_err(Error::bug)?;
+        Ok(Encoded(Some(rows.try_into_binary().map_err(Error::bug)?)))
     }
 
     pub fn decode<'a>(&self, rows: impl Iterator<Item = &'a [u8]>) -> Result<Vec<ArrayRef>> {

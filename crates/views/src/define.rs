@@ -46,7 +46,7 @@ impl Views {
     pub fn refresh(&self, snapshot: &Snapshot) -> Vec<Error> {
         let refresh = |view: Arc<View>| {
             let plan = self.plan(snapshot, &view.name, snapshot.catalog().version)?;
-self.bring_current(snapshot, &plan)
+            self.bring_current(snapshot, &plan)
         };
         snapshot
             .catalog()
@@ -57,9 +57,9 @@ self.bring_current(snapshot, &plan)
 
     fn bring_current(&self, snapshot: &Snapshot, plan: &Plan) -> Result<Built> {
         let present = snapshot.present();
-        self.shared(snapshot, plan, present.version, |live, work| {
-            live.catch_up(self, work, present)?;
-            live.save(work)?;
+        self.shared(snapshot, plan, present.version, |live, context| {
+            live.catch_up(self, context, present)?;
+            live.save(context)?;
             let results = &live.instance.results;
             Ok(Built {
                 rows: results.counts.rows,

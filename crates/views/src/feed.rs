@@ -69,7 +69,7 @@ impl Slice {
     /// Returns the position that a row corrects or voids.
     pub fn supersedes(&self, row: usize) -> Option<i64> {
         let column = supersedes(&self.rows);
-column.is_valid(row).then(|| column.value(row))
+        column.is_valid(row).then(|| column.value(row))
     }
 
     pub fn arrivals(&self, source: Option<Header>) -> Result<impl Iterator<Item = Arrival<'_>>> {
@@ -130,14 +130,14 @@ impl Events {
     }
 }
 
-struct Reader {
+struct ScanReader {
     scan: Arc<Scan>,
     pieces: std::vec::IntoIter<Piece>,
     batches: VecDeque<RecordBatch>,
     ahead: Option<JoinHandle<Result<Vec<RecordBatch>>>>,
 }
 
-impl Reader {
+impl ScanReader {
     /// A large piece is decoded on another thread while the one before it is in use.
     fn fill(&mut self) -> Result<()> {
         while self.batches.is_empty()
@@ -157,7 +157,7 @@ impl Reader {
 
 pub struct Feed<'a> {
     snapshot: &'a Snapshot,
-    readers: Vec<Reader>,
+    readers: Vec<ScanReader>,
 }
 
 impl<'a> Feed<'a> {
@@ -165,7 +165,7 @@ impl<'a> Feed<'a> {
     pub fn new(snapshot: &'a Snapshot, scans: Vec<Scan>) -> Result<Self> {
         let reader = |scan: Scan| {
             let pieces = snapshot.plan(&scan)?.pieces.into_iter();
-            Ok(Reader { scan: Arc::new(scan), pieces, batches: VecDeque::new(), ahead: None })
+            Ok(ScanReader { scan: Arc::new(scan), pieces, batches: VecDeque::new(), ahead: None })
         };
         Ok(Self { snapshot, readers: scans.into_iter().map(reader).collect::<Result<_>>()? })
     }
@@ -173,7 +173,7 @@ impl<'a> Feed<'a> {
     /// Returns the next events up to `through`. A commit after `apart_after` shares no step with
     /// another commit.
     pub fn next(&mut self, through: Position, apart_after: Version) -> Result<Option<Events>> {
-        self.readers.iter_mut().try_for_each(Reader::fill)?;
+        self.readers.iter_mut().try_for_each(ScanReader::fill)?;
         self.readers.retain(|reader| !reader.batches.is_empty());
         let heads = || self.readers.iter().map(|reader| &reader.batches[0]);
         let last_position = heads()
@@ -182,7 +182,7 @@ impl<'a> Feed<'a> {
         let last_version =
             heads().map(|head| versions(head)[0]).min().unwrap_or(0).max(apart_after.0);
         let mut events = Events::default();
-        for Reader { scan, batches, .. } in &mut self.readers {
+        for ScanReader { scan, batches, .. } in &mut self.readers {
             let head = &batches[0];
             let count = positions(head).partition_point(|position| *position <= last_position);
             let count = versions(head)[..count].partition_point(|version| *version <= last_version);
@@ -196,10 +196,12 @@ impl<'a> Feed<'a> {
             events.last_position = events.last_position.max(Position(positions(&rows)[count - 1]));
             events.last_version = events.last_version.max(Version(versions(&rows)[count - 1]));
             let superseded = if supersedes(&rows).null_count() < count {
-let wanted = supersedes(&rows).iter().flatten().collect();
-events_at(self.snapshot, std::slice::from_ref(&**scan), wanted)?
-} else { None };
-events.slices.push(Slice::new(self.snapshot, scan.clone(), rows, superseded));
+                let wanted = supersedes(&rows).iter().flatten().collect();
+                events_at(self.snapshot, std::slice::from_ref(&**scan), wanted)?
+            } else {
+                None
+            };
+            events.slices.push(Slice::new(self.snapshot, scan.clone(), rows, superseded));
         }
         Ok(Some(events).filter(|events| !events.slices.is_empty()))
     }
@@ -227,4 +229,3 @@ pub fn events_at(
         .map(Some)
         .map_err(Error::bug)
 }
-

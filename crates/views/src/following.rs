@@ -13,7 +13,7 @@ use crate::changes::Changes;
 use crate::feed::Events;
 use crate::instance::Instance;
 use crate::listing::Listing;
-use crate::operators::{Memory, Occasion};
+use crate::operators::{MemoryBudget, StepKind};
 use crate::plan::Plan;
 use crate::results::{CHANGELOG, FAILURES, ROWS, Results, row_of, sign_of};
 use crate::rows::Rows;
@@ -51,8 +51,6 @@ impl Changelog {
     }
 }
 
-
-
 impl<'a> Upstreams<'a> {
     /// Makes the empty input of a plan that reads only the log.
     pub fn none(plan: &'a Plan) -> Self {
@@ -61,17 +59,26 @@ impl<'a> Upstreams<'a> {
 
     /// Takes the followed views' `rows`, and the commits of their `changelogs` after one version
     /// through another.
-    pub fn new<'b>(plan: &'a Plan, rows: Vec<Results>, changelogs: impl Iterator<Item = &'b SortedMap>, after: Version, through: Version) -> Self {
-        let changelog = |map| Changelog { listing: Listing::new(map, CHANGELOG, after.0 + 1..through.0 + 1), entries: VecDeque::new() };
+    pub fn new<'b>(
+        plan: &'a Plan,
+        rows: Vec<Results>,
+        changelogs: impl Iterator<Item = &'b SortedMap>,
+        after: Version,
+        through: Version,
+    ) -> Self {
+        let changelog = |map| Changelog {
+            listing: Listing::new(map, CHANGELOG, after.0 + 1..through.0 + 1),
+            entries: VecDeque::new(),
+        };
         Self { plan, results: rows, changelogs: changelogs.map(changelog).collect() }
     }
 
-    pub fn give_rows(&mut self, instance: &mut Instance, memory: Memory<'_>) -> Result<()> {
+    pub fn give_rows(&mut self, instance: &mut Instance, memory: MemoryBudget<'_>) -> Result<()> {
         for (number, results) in std::mem::take(&mut self.results).into_iter().enumerate() {
             let followed = &self.plan.followed[number];
             for rows in Rows::new(&followed.plan, &results, followed.columns.clone()) {
-                let occasion = Occasion::Followed(number, &rows?);
-                instance.step(self.plan, &Events::default(), occasion, memory)?;
+                let kind = StepKind::Followed(number, &rows?);
+                instance.step(self.plan, &Events::default(), kind, memory)?;
                 memory.fit(instance.parts())?;
             }
             let mut failures = Vec::new();
@@ -92,7 +99,7 @@ impl<'a> Upstreams<'a> {
         &mut self,
         last: Version,
         instance: &mut Instance,
-        memory: Memory<'_>,
+        memory: MemoryBudget<'_>,
         after_commit: &mut impl FnMut(&mut Instance) -> Result<()>,
     ) -> Result<()> {
         while let Some(version) = self.next_version()?.filter(|version| *version <= last) {
@@ -120,12 +127,12 @@ impl<'a> Upstreams<'a> {
         entries: &[Key],
         version: Version,
         instance: &mut Instance,
-        memory: Memory<'_>,
+        memory: MemoryBudget<'_>,
     ) -> Result<()> {
         let followed = &self.plan.followed[number];
         let changes = changed_rows(&followed.plan, entries)?.project(&followed.columns);
         let no_events = Events::none_at(instance.place.position, version);
-        instance.step(self.plan, &no_events, Occasion::Followed(number, &changes), memory)?;
+        instance.step(self.plan, &no_events, StepKind::Followed(number, &changes), memory)?;
         for entry in entries.iter().filter(|entry| FAILURES.holds(key::suffix(entry))) {
             instance.results.record(Key(key::suffix(entry).to_vec()), sign_of(entry), version)?;
         }

@@ -6,13 +6,13 @@ use reprise_store::Snapshot;
 use serde::{Deserialize, Serialize};
 
 use crate::changes::Changes;
+use crate::chunks;
 use crate::feed::Events;
-use crate::operators::{Memory, Occasion, Step, parts};
-use crate::piles;
+use crate::operators::{MemoryBudget, Step, StepKind, parts};
 use crate::plan::{Plan, Scope};
 use crate::results::{ROWS, Results};
 use crate::state::{Batch, Layered, SortedMap, Spines};
-use crate::watermark::{Arrival, Clocks, Moves};
+use crate::watermark::{Arrival, ClockMoves, Clocks};
 
 /// A view that starts anew logs this many of the commits that it had read, for subscribers that are
 /// behind.
@@ -37,7 +37,8 @@ pub struct Place {
     /// Whether operators may have deferred work.
     pub is_unsettled: bool,
     /// Whether the operators keep the state that they need to retract an event.
-    pub takes_back: bool,
+    #[serde(rename = "takes_back")]
+    pub retracts: bool,
     /// The last commit whose changes to the followed views have been read.
     pub followed: Version,
     /// How many of the view's own rows fail while it follows views.
@@ -70,73 +71,71 @@ impl Instance {
     /// After the first such event the view must start anew, once. Returns whether it does.
     pub fn prepare_for_corrections(&mut self, plan: &Plan, snapshot: &Snapshot) -> bool {
         let is_read = |entity_type: &str| plan.scopes[0].reads(entity_type);
-        let could_change = plan.keeps_less && !self.place.takes_back;
+        let could_change = plan.prunes_state && !self.place.retracts;
         if !could_change || !snapshot.has_corrections(self.place.position, is_read) {
             return false;
         }
         let has_begun = self.has_begun();
         self.start_anew();
-        self.place.takes_back = true;
+        self.place.retracts = true;
         has_begun
     }
 
     /// Drops all state, except what the instance has learnt about how it must run.
     pub fn start_anew(&mut self) {
-        let Place { version, takes_back, cannot_follow, .. } = self.place;
+        let Place { version, retracts, cannot_follow, .. } = self.place;
         let recent = Version(version.0 - LOGGED_AGAIN);
         *self = Self::logging_after(self.results.counts.logged_after.max(recent));
-        self.place = Place { takes_back, cannot_follow, ..Place::default() };
+        self.place = Place { retracts, cannot_follow, ..Place::default() };
     }
 
     pub fn has_begun(&self) -> bool {
         !self.place.clocks.is_empty()
     }
 
-
-
     /// Ends a commit.
-    pub fn settle(&mut self, plan: &Plan, memory: Memory<'_>) -> Result<()> {
-        self.catch_up_on_work(plan, memory)?;
+    pub fn settle(&mut self, plan: &Plan, memory: MemoryBudget<'_>) -> Result<()> {
+        self.run_deferred_work(plan, memory)?;
         self.place.cannot_follow |= self.place.unnamed_errors != 0;
         Ok(())
     }
 
-    pub fn catch_up_on_work(&mut self, plan: &Plan, memory: Memory<'_>) -> Result<()> {
+    pub fn run_deferred_work(&mut self, plan: &Plan, memory: MemoryBudget<'_>) -> Result<()> {
         if !self.place.is_unsettled {
             return Ok(());
         }
         let no_events = Events::none_at(self.place.position, self.place.version);
-        self.step(plan, &no_events, Occasion::Settling, memory)
+        self.step(plan, &no_events, StepKind::Settling, memory)
     }
 
     pub fn step(
         &mut self,
         plan: &Plan,
         events: &Events,
-        occasion: Occasion<'_>,
-        memory: Memory<'_>,
+        kind: StepKind<'_>,
+        memory: MemoryBudget<'_>,
     ) -> Result<()> {
         // The changelog gives each commit's own changes.
         if events.last_version > self.place.version.max(self.results.counts.logged_after) {
             self.settle(plan, memory)?;
         }
         let is_first = !self.has_begun();
-        let tick = if let Occasion::Tick(time) = occasion { Some(time) } else { None };
+        let tick = if let StepKind::Tick(time) = kind { Some(time) } else { None };
         let no_events = Events::default();
-        let arriving = if matches!(occasion, Occasion::Events) { events } else { &no_events };
+        let arriving = if matches!(kind, StepKind::Events) { events } else { &no_events };
         self.place.clocks.resize_with(plan.scopes.len(), Clocks::default);
         let scopes = plan.scopes.iter().zip(&mut self.place.clocks);
-        let moves: Vec<Moves> = scopes
+        let moves: Vec<ClockMoves> = scopes
             .map(|(scope, clocks)| move_clocks(clocks, scope, arriving, tick))
             .collect::<Result<_>>()?;
-        let settles = matches!(occasion, Occasion::Settling);
+        let settles = matches!(kind, StepKind::Settling);
         let mut step = Step {
             events,
-            occasion,
+            kind,
             moves: &moves,
             is_first,
             settles,
-            takes_back: self.place.takes_back,
+            retracts: self.place.retracts,
             state: &mut self.state,
             spines: &mut self.spines,
             results: &mut self.results,
@@ -144,12 +143,12 @@ impl Instance {
             memory,
             shared: Vec::new(),
         };
-        plan.root.give(&mut step, &mut |step, changes| {
+        plan.root.run(&mut step, &mut |step, changes| {
             record(step.results, plan, &changes, events.last_version)
         })?;
         self.place.version = events.last_version;
         self.place.position = events.last_position;
-        self.place.is_unsettled = plan.puts_off_work && !settles;
+        self.place.is_unsettled = plan.defers_work && !settles;
         Ok(())
     }
 }
@@ -158,19 +157,21 @@ fn record(results: &mut Results, plan: &Plan, changes: &Changes, version: Versio
     if changes.is_empty() {
         return Ok(());
     }
-    if changes.len() >= piles::LEAST_ROWS
+    if changes.len() >= chunks::LEAST_ROWS
         && version <= results.counts.logged_after
         && plan.root.only_adds()
         && changes.weights.iter().all(|weight| *weight == 1)
     {
-        return results.pile(changes);
+        return results.add_chunks(changes);
     }
     let encoded = plan.row_codec.encode(&changes.columns)?;
     let rows = (0..changes.len()).map(|row| encoded.get(row));
     let header = ROWS.header(0, 0);
     let mut batch =
         Batch::with_capacity(changes.len(), changes.len() * header.len() + encoded.bytes());
-    for (row, weight) in rows.zip(&changes.weights) { batch.push([&header, row], *weight); }
+    for (row, weight) in rows.zip(&changes.weights) {
+        batch.push([&header, row], *weight);
+    }
     results.record_rows(&batch, version)
 }
 
@@ -179,7 +180,7 @@ fn move_clocks(
     scope: &Scope,
     events: &Events,
     tick: Option<i64>,
-) -> Result<Moves> {
+) -> Result<ClockMoves> {
     let policy = scope.policy.as_ref();
     let mut of_slices = Vec::new();
     for slice in events.slices.iter().filter(|slice| scope.reads(&slice.scan.entity_type)) {

@@ -39,11 +39,13 @@ impl Histogram {
     fn percentile(&self, percent: f64) -> i64 {
         let mut may_exceed = (self.total as f64 * (100.0 - percent) / 100.0 + 1e-6) as u64;
         for (micros, count) in self.counts.iter().rev() {
-if *count > may_exceed { return *micros; }
-may_exceed -= count;
-}
-0
-}
+            if *count > may_exceed {
+                return *micros;
+            }
+            may_exceed -= count;
+        }
+        0
+    }
 
     /// Returns the delay that `watermark_delay = 'auto'` stands for.
     pub fn automatic_delay(&self) -> i64 {

@@ -10,7 +10,7 @@ use reprise_store::{Moment, Snapshot};
 
 use crate::following::Upstreams;
 use crate::instance::Instance;
-use crate::operators::Memory;
+use crate::operators::MemoryBudget;
 use crate::plan::Plan;
 use crate::snapshots::{Saved, Snapshots};
 
@@ -38,18 +38,18 @@ pub struct Saving {
 }
 
 /// What an instance needs in order to be brought forward.
-pub struct Work<'a> {
+pub struct Context<'a> {
     pub plan: &'a Plan,
     pub snapshot: &'a Snapshot,
     pub snapshots: &'a Snapshots,
-pub clock: &'a dyn Clock,
-pub progress: &'a Progress,
+    pub clock: &'a dyn Clock,
+    pub progress: &'a Progress,
     pub memory: u64,
     /// Whether stored state is checked before it is used, as some has turned out to be damaged.
     pub verifies: bool,
 }
 
-impl Work<'_> {
+impl Context<'_> {
     /// Brings an instance through a moment. `plan` is the view's own plan or its follower.
     pub fn advance(
         &self,
@@ -63,7 +63,7 @@ impl Work<'_> {
         let total = (through.position.0 - instance.place.position.0) as u64;
         let progress = |done: u64| (self.progress)(&plan.name, done, total);
         let snapshots = self.snapshots;
-        let memory = Memory { bytes: self.memory, spill: &|part| snapshots.spill(part) };
+        let memory = MemoryBudget { bytes: self.memory, spill: &|part| snapshots.spill(part) };
         instance.advance(
             plan,
             &self.plan.log(self.snapshot),
@@ -82,9 +82,9 @@ impl Work<'_> {
 }
 
 impl Live {
-    pub fn load(work: &Work<'_>, target: Version) -> Self {
+    pub fn load(context: &Context<'_>, target: Version) -> Self {
         let loaded =
-            work.snapshots.load(&work.plan.fingerprint, work.snapshot, work.verifies);
+            context.snapshots.load(&context.plan.fingerprint, context.snapshot, context.verifies);
         let saving = Saving {
             last: loaded.as_ref().map(|(_, saved)| *saved),
             unsaved: Duration::ZERO,
@@ -97,29 +97,26 @@ impl Live {
         }
     }
 
-
     /// An instance that starts anew must remove its old snapshots, which would pass for newer than
     /// the ones that it is about to save.
-    pub fn remove_snapshots(&mut self, work: &Work<'_>) {
-        if work.snapshot.supposed_after().is_none() {
-            let _ = work.snapshots.remove(|fingerprint| fingerprint == work.plan.fingerprint);
+    pub fn remove_snapshots(&mut self, context: &Context<'_>) {
+        if context.snapshot.supposed_after().is_none() {
+            let _ = context.snapshots.remove(|fingerprint| fingerprint == context.plan.fingerprint);
         }
         self.saving.last = None;
     }
 
-
-
     pub fn advance(
-&mut self,
-        work: &Work<'_>,
+        &mut self,
+        context: &Context<'_>,
         plan: &Plan,
         through: Moment,
         upstreams: Upstreams<'_>,
     ) -> Result<()> {
-        let clock = work.clock;
+        let clock = context.clock;
         let saving = &mut self.saving;
         let mut since = clock.instant();
-        work.advance(&mut self.instance, plan, through, upstreams, |instance| {
+        context.advance(&mut self.instance, plan, through, upstreams, |instance| {
             if instance.place.cannot_follow && !plan.followed.is_empty() {
                 return Ok(());
             }
@@ -137,17 +134,17 @@ impl Live {
             saving.unsaved += clock.instant() - since;
             let to_save =
                 Duration::from_secs_f64(instance.memory() as f64 / saving.bytes_per_second);
-            if instance.memory() > work.memory
-                || (saving.unsaved + to_save) * RESTART_SLOWDOWN >= work.plan.options.rto
+            if instance.memory() > context.memory
+                || (saving.unsaved + to_save) * RESTART_SLOWDOWN >= context.plan.options.rto
             {
-                let _ = saving.save(instance, work);
+                let _ = saving.save(instance, context);
             }
             since = clock.instant();
             Ok(())
         })
     }
 
-    pub fn save(&mut self, work: &Work<'_>) -> Result<()> {
+    pub fn save(&mut self, context: &Context<'_>) -> Result<()> {
         let place = &self.instance.place;
         if self
             .saving
@@ -156,24 +153,24 @@ impl Live {
         {
             return Ok(());
         }
-        self.saving.save(&mut self.instance, work)
+        self.saving.save(&mut self.instance, context)
     }
 }
 
 impl Saving {
-    fn save(&mut self, instance: &mut Instance, work: &Work<'_>) -> Result<()> {
-        let started = work.clock.instant();
+    fn save(&mut self, instance: &mut Instance, context: &Context<'_>) -> Result<()> {
+        let started = context.clock.instant();
         let bytes = instance.memory();
         self.unsaved = Duration::ZERO;
-        if work.snapshot.supposed_after().is_some() {
+        if context.snapshot.supposed_after().is_some() {
             return Ok(());
         }
         self.last =
-            Some(work.snapshots.save(&work.plan.fingerprint, instance, work.snapshot)?);
+            Some(context.snapshots.save(&context.plan.fingerprint, instance, context.snapshot)?);
         // A small save spends its time on syncs, so it says nothing about the speed.
         if bytes > 1 << 20 {
             self.bytes_per_second =
-                bytes as f64 / (work.clock.instant() - started).as_secs_f64();
+                bytes as f64 / (context.clock.instant() - started).as_secs_f64();
         }
         Ok(())
     }

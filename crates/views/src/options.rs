@@ -10,7 +10,7 @@ use reprise_store::Header;
 const HOUR: i64 = 3_600_000_000;
 pub const DEFAULT_MAX_AHEAD: i64 = HOUR;
 const LONGEST: i64 = 1000 * 366 * 24 * HOUR;
-const OF_WATERMARK: [&str; 7] = [
+const WATERMARK_OPTIONS: [&str; 7] = [
     "allowed_lateness",
     "watermark_interval",
     "watermark_events",
@@ -19,7 +19,7 @@ const OF_WATERMARK: [&str; 7] = [
     "max_ahead",
     "on_jump",
 ];
-const OTHERS: [&str; 5] = ["watermark_delay", "emit", "on_error", "rto", "timezone"];
+const OTHER_OPTIONS: [&str; 5] = ["watermark_delay", "emit", "on_error", "rto", "timezone"];
 
 /// A view's options. Lengths of time are in microseconds.
 #[derive(Clone, Debug)]
@@ -58,7 +58,7 @@ impl Policy {
     }
 }
 
-struct Given<'a>(&'a BTreeMap<String, String>);
+struct GivenOptions<'a>(&'a BTreeMap<String, String>);
 
 /// Writes the defaults for new views into their options. A view that was stored without such an
 /// option keeps the older default.
@@ -70,7 +70,7 @@ pub fn add_defaults(options: &mut BTreeMap<String, String>) {
 
 impl Options {
     pub fn read(options: &BTreeMap<String, String>) -> Result<Self> {
-        let known = OTHERS.into_iter().chain(OF_WATERMARK);
+        let known = OTHER_OPTIONS.into_iter().chain(WATERMARK_OPTIONS);
         if let Some(name) = options.keys().find(|name| !known.clone().any(|known| known == *name)) {
             let alternatives = names::alternatives(name, "options", known);
             return Err(Error::invalid(format!(
@@ -78,7 +78,7 @@ impl Options {
                 quote(name)
             )));
         }
-        let given = Given(options);
+        let given = GivenOptions(options);
         Ok(Self {
             watermark: given.policy()?,
             emits_on_close: given
@@ -93,7 +93,7 @@ impl Options {
     }
 }
 
-impl Given<'_> {
+impl GivenOptions<'_> {
     fn get<T>(&self, name: &str, read: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
         self.0.get(name).map(|value| read(value.trim()).map_err(|error| error.at(name))).transpose()
     }
@@ -113,10 +113,12 @@ impl Given<'_> {
             if value.eq_ignore_ascii_case("auto") { Ok(None) } else { duration(value).map(Some) }
         };
         let Some(delay) = self.get("watermark_delay", delay)? else {
-            return match OF_WATERMARK.iter().find(|name| self.0.contains_key(**name)) {
-Some(name) => Err(Error::invalid(format!("{name} needs a watermark, as in watermark_delay = '15s'"))),
-None => Ok(None),
-};
+            return match WATERMARK_OPTIONS.iter().find(|name| self.0.contains_key(**name)) {
+                Some(name) => Err(Error::invalid(format!(
+                    "{name} needs a watermark, as in watermark_delay = '15s'"
+                ))),
+                None => Ok(None),
+            };
         };
         if self.0.contains_key("watermark_interval") && self.0.contains_key("watermark_events") {
             return Err(Error::invalid("choose either watermark_interval or watermark_events"));

@@ -13,7 +13,7 @@ use reprise_model::{Error, Result, Version, Zone};
 use reprise_store::column_of::{longs, texts};
 use reprise_store::{Moment, Period, Snapshot, VersionInfo};
 
-use crate::changelog::{self, Difference};
+use crate::changelog::{self, ChangeCollector};
 use crate::results::sign_of;
 use crate::state::key;
 use crate::views::Views;
@@ -24,7 +24,7 @@ const FLOAT_SCALE: i8 = 6;
 
 /// What one commit did to one view.
 #[derive(Clone, Default)]
-struct Effect {
+struct CommitEffect {
     view: String,
     deleted: i64,
     inserted: i64,
@@ -33,11 +33,11 @@ struct Effect {
     error: String,
 }
 
-struct Line<'a> {
+struct OutputRow<'a> {
     period: &'a Period,
     commit: VersionInfo,
     events: i64,
-    effect: Option<&'a Effect>,
+    effect: Option<&'a CommitEffect>,
     change: Option<&'a (String, i128, i8)>,
 }
 
@@ -58,10 +58,10 @@ impl Views {
             reaching.extend(commits.map(|(version, events)| (period, version, events)));
         }
         let versions: BTreeSet<Version> = reaching.iter().map(|(_, version, _)| *version).collect();
-        let mut effects: BTreeMap<Version, Vec<Effect>> = BTreeMap::new();
+        let mut effects: BTreeMap<Version, Vec<CommitEffect>> = BTreeMap::new();
         for view in catalog.views().filter(|_| !versions.is_empty()) {
             let failed = |error: Error| {
-                let effect = Effect { error: error.to_string(), ..Effect::default() };
+                let effect = CommitEffect { error: error.to_string(), ..CommitEffect::default() };
                 versions.iter().map(|version| (*version, effect.clone())).collect()
             };
             let of_view = self.effects(snapshot, &view.name, &versions, moment);
@@ -69,7 +69,7 @@ impl Views {
                 effects
                     .entry(version)
                     .or_default()
-                    .push(Effect { view: view.name.clone(), ..effect });
+                    .push(CommitEffect { view: view.name.clone(), ..effect });
             }
         }
         let mut lines = Vec::new();
@@ -78,7 +78,13 @@ impl Views {
             for effect in or_none(effects.get(&version).into_iter().flatten()) {
                 let changes = effect.into_iter().flat_map(|effect| effect.changes.values());
                 for change in or_none(changes.filter(|(_, change, _)| *change != 0)) {
-                    lines.push(Line { period, commit: commit.clone(), events, effect, change });
+                    lines.push(OutputRow {
+                        period,
+                        commit: commit.clone(),
+                        events,
+                        effect,
+                        change,
+                    });
                 }
             }
         }
@@ -91,11 +97,11 @@ impl Views {
         view: &str,
         versions: &BTreeSet<Version>,
         end: Moment,
-    ) -> Result<BTreeMap<Version, Effect>> {
+    ) -> Result<BTreeMap<Version, CommitEffect>> {
         let plan = self.plan(snapshot, view, end.version)?;
         let mut effects = BTreeMap::new();
         let after = Version(versions.first().map_or(end.version.0, |first| first.0 - 1));
-        for entries in Difference::new(self, snapshot, &plan).by_commit(after, end)? {
+        for entries in ChangeCollector::new(self, snapshot, &plan).by_commit(after, end)? {
             let mut entries = entries?;
             entries.retain(|entry| versions.contains(&Version(key::bucket(entry))));
             let columns = changelog::columns(&plan, &entries)?;
@@ -105,9 +111,14 @@ impl Views {
                 numbers.push((index, field.name(), exact(column)?));
             }
             for (row, entry) in entries.iter().enumerate() {
-                let effect: &mut Effect = effects.entry(Version(key::bucket(entry))).or_default();
+                let effect: &mut CommitEffect =
+                    effects.entry(Version(key::bucket(entry))).or_default();
                 let sign = sign_of(entry);
-                if sign > 0 { effect.inserted += 1; } else { effect.deleted += 1; }
+                if sign > 0 {
+                    effect.inserted += 1;
+                } else {
+                    effect.deleted += 1;
+                }
                 for (index, name, values) in numbers.iter().filter(|it| it.2.is_valid(row)) {
                     let new = || (name.to_string(), 0, values.scale());
                     let (_, total, _) = effect.changes.entry(*index).or_insert_with(new);
@@ -142,7 +153,7 @@ fn exact(column: &ArrayRef) -> Result<Decimal128Array> {
 }
 
 /// Builds the column `change`, with the fewest decimal places that lose no digit.
-fn changes(lines: &[Line<'_>]) -> Result<ArrayRef> {
+fn changes(lines: &[OutputRow<'_>]) -> Result<ArrayRef> {
     let needed = |(_, change, scale): &(String, i128, i8)| {
         let zeros = (1..=*scale as u32).take_while(|it| change % 10i128.pow(*it) == 0);
         // Money keeps its two places.
@@ -162,13 +173,13 @@ fn changes(lines: &[Line<'_>]) -> Result<ArrayRef> {
     Ok(Arc::new(values.with_precision_and_scale(DIGITS, scale).map_err(Error::bug)?))
 }
 
-fn rows(snapshot: &Snapshot, lines: &[Line<'_>], zone: &Zone) -> Result<RecordBatch> {
+fn rows(snapshot: &Snapshot, lines: &[OutputRow<'_>], zone: &Zone) -> Result<RecordBatch> {
     let reasons = &snapshot.catalog().reasons;
     let reasons: Vec<&str> =
         lines.iter().map(|it| reasons.get(&it.commit.version).map_or("", String::as_str)).collect();
     let times = lines.iter().map(|line| line.commit.record_time.micros());
     let times = TimestampMicrosecondArray::from_iter_values(times).with_timezone(zone.to_string());
-    let counted = |count: fn(&Effect) -> i64| {
+    let counted = |count: fn(&CommitEffect) -> i64| {
         longs(lines, |line| line.effect.filter(|effect| effect.error.is_empty()).map(count))
     };
     let columns = [

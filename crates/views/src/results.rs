@@ -18,7 +18,7 @@ pub const LATE: Space = Space(3);
 /// its suffix is the key of a row or an error.
 pub const CHANGELOG: Space = Space(4);
 /// Unsorted rows. A key's bucket is the number of a [chunk](crate::chunks).
-pub const PILES: Space = Space(u16::MAX);
+pub const CHUNKS: Space = Space(u16::MAX);
 pub const FIRST_FREE_SPACE: u16 = 5;
 
 /// Returns the row of a [`CHANGELOG`] entry.
@@ -45,7 +45,8 @@ pub struct Counts {
     pub logged_after: Version,
     pub logged_entries: u64,
     pub rows: i64,
-    pub piles: i64,
+    #[serde(rename = "piles")]
+    pub chunks: i64,
     pub late_events: i64,
     pub skipped: i64,
 }
@@ -70,7 +71,9 @@ impl Results {
         if version > self.counts.logged_after {
             self.log(&key, weight, version)?;
         }
-        if SKIPPED.holds(&key) { self.counts.skipped += weight; }
+        if SKIPPED.holds(&key) {
+            self.counts.skipped += weight;
+        }
         self.current.add(key, weight).map(drop)
     }
 
@@ -82,12 +85,12 @@ impl Results {
         let cancelled = weight.signum() * weight.abs().min(opposite.abs());
         if cancelled != 0 {
             let is_gone = self.changelog.add(entry(-weight), cancelled)? == 0;
-self.counts.logged_entries -= u64::from(is_gone);
+            self.counts.logged_entries -= u64::from(is_gone);
         }
         if cancelled != weight {
             let rest = weight - cancelled;
             let is_new = self.changelog.add(entry(weight), rest)? == rest;
-self.counts.logged_entries += u64::from(is_new);
+            self.counts.logged_entries += u64::from(is_new);
         }
         Ok(())
     }
@@ -119,7 +122,7 @@ self.counts.logged_entries += u64::from(is_new);
         }
         if version >= newest {
             self.changelog = SortedMap::default();
-self.counts.logged_entries = 0;
+            self.counts.logged_entries = 0;
         } else {
             self.counts.logged_entries -=
                 self.changelog.delete_buckets(CHANGELOG, first..version.0 + 1)? as u64;

@@ -22,10 +22,10 @@ pub struct Rows {
     /// The numbers of the columns that are wanted.
     columns: Vec<usize>,
     /// The chunks that have not been read yet. They come before the sorted rows.
-    piles: Range<i64>,
+    chunks: Range<i64>,
     /// How often each retracted row is still to be left out of the chunks. The map is filled when
     /// the first chunk is read.
-    taken_away: Option<HashMap<Vec<u8>, i64>>,
+    retracted: Option<HashMap<Vec<u8>, i64>>,
     /// The key of the last sorted row that was given.
     last: Vec<u8>,
     times_given: usize,
@@ -37,8 +37,8 @@ impl Rows {
             results: results.clone(),
             codec: plan.row_codec.clone(),
             columns,
-            piles: 0..results.counts.piles,
-            taken_away: None,
+            chunks: 0..results.counts.chunks,
+            retracted: None,
             last: ROWS.key(0, &[]).0,
             times_given: 0,
         }
@@ -48,27 +48,29 @@ impl Rows {
         Self::new(plan, results, (0..plan.row_codec.width()).collect())
     }
 
-    fn pile(&mut self, number: i64) -> Result<Changes> {
-        let taken_away = match &mut self.taken_away {
+    fn chunk(&mut self, number: i64) -> Result<Changes> {
+        let retracted = match &mut self.retracted {
             Some(known) => known,
             unknown => unknown.insert(negative_rows(&self.results)?),
         };
         let types = self.codec.types();
-        if taken_away.is_empty() {
+        if retracted.is_empty() {
             let columns = self.columns.iter().map(|column| (*column, &types[*column]));
-            return self.results.read_pile(number, columns.collect());
+            return self.results.read_chunk(number, columns.collect());
         }
-        let pile = self.results.read_pile(number, types.iter().enumerate().collect())?;
-        let encoded = self.codec.encode(&pile.columns)?;
-        let mut kept = Vec::with_capacity(pile.len());
-        for row in 0..pile.len() {
-            match taken_away.get_mut(encoded.get(row)) {
+        let chunk = self.results.read_chunk(number, types.iter().enumerate().collect())?;
+        let encoded = self.codec.encode(&chunk.columns)?;
+        let mut kept = Vec::with_capacity(chunk.len());
+        for row in 0..chunk.len() {
+            match retracted.get_mut(encoded.get(row)) {
                 None => kept.push(row as u32),
-                Some(1) => { taken_away.remove(encoded.get(row)); }
+                Some(1) => {
+                    retracted.remove(encoded.get(row));
+                }
                 Some(times) => *times -= 1,
             }
         }
-        pile.project(&self.columns).take(kept)
+        chunk.project(&self.columns).take(kept)
     }
 
     fn sorted(&mut self) -> Result<Option<Changes>> {
@@ -94,8 +96,8 @@ impl Iterator for Rows {
     type Item = Result<Changes>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        match self.piles.next() {
-            Some(number) => Some(self.pile(number)),
+        match self.chunks.next() {
+            Some(number) => Some(self.chunk(number)),
             None => self.sorted().transpose(),
         }
     }
@@ -104,7 +106,9 @@ impl Iterator for Rows {
 fn negative_rows(results: &Results) -> Result<HashMap<Vec<u8>, i64>> {
     let mut rows = HashMap::new();
     results.rows.probe().all(&[], |key, count| {
-        if count < 0 { rows.insert(key::suffix(key).to_vec(), -count); }
+        if count < 0 {
+            rows.insert(key::suffix(key).to_vec(), -count);
+        }
         Ok(true)
     })?;
     Ok(rows)

@@ -19,7 +19,9 @@ use uuid::Uuid;
 use crate::fingerprint;
 use crate::instance::{Instance, Place};
 use crate::results::{Counts, Results};
-use crate::state::{Layered, Run, RunInfo, RunWriter, SortedMap, Spine, Spines, write_all};
+use crate::state::{
+    Layered, SortedMap, SortedRun, SortedRunInfo, SortedRunWriter, Spine, Spines, write_all,
+};
 
 const FOLDER: &str = "views";
 const EXTENSION: &str = ".snapshot";
@@ -35,12 +37,12 @@ struct Manifest {
     place: Place,
     counts: Counts,
     /// The runs of the state, the rows, the other results and the changelog.
-    maps: [Vec<RunInfo>; 4],
-    spines: BTreeMap<u16, Vec<RunInfo>>,
+    maps: [Vec<SortedRunInfo>; 4],
+    spines: BTreeMap<u16, Vec<SortedRunInfo>>,
 }
 
 impl Manifest {
-    fn runs(self) -> impl Iterator<Item = RunInfo> {
+    fn runs(self) -> impl Iterator<Item = SortedRunInfo> {
         self.maps.into_iter().chain(self.spines.into_values()).flatten()
     }
 }
@@ -82,7 +84,7 @@ impl Snapshots {
         let lock =
             self.folder.find(&name)?.map_or_else(|| self.folder.open(&name, Access::Create), Ok)?;
         lock.lock()?;
-Ok(lock)
+        Ok(lock)
     }
 
     /// Lists the files of a fingerprint, with newer snapshots before older ones.
@@ -103,17 +105,18 @@ Ok(lock)
     fn open(&self, name: &str, verifies: bool) -> Result<(Instance, Saved)> {
         let Manifest { saved, record_time, place, counts, maps, spines } = self.manifest(name)?;
         let line = self.store.on_line(fingerprint::branch(fingerprint_of(name))).snapshot()?;
-if !line.version(saved.version).is_ok_and(|info| info.record_time == record_time) {
+        if !line.version(saved.version).is_ok_and(|info| info.record_time == record_time) {
             return Err(self.folder.damaged(&path(name), "it was made from another log"));
         }
-        let open = |info: RunInfo| {
-            let run = Run::open(self.folder.open(&path(&info.name), Access::Read)?, info)?;
+        let open = |info: SortedRunInfo| {
+            let run = SortedRun::open(self.folder.open(&path(&info.name), Access::Read)?, info)?;
             if verifies {
                 run.verify()?;
             }
             Ok(Arc::new(run))
         };
-        let open_all = |runs: Vec<RunInfo>| runs.into_iter().map(open).collect::<Result<Vec<_>>>();
+        let open_all =
+            |runs: Vec<SortedRunInfo>| runs.into_iter().map(open).collect::<Result<Vec<_>>>();
         let [state, rows, current, changelog] = maps.map(open_all);
         let results = Results {
             rows: Spine::of_runs(rows?),
@@ -146,8 +149,10 @@ if !line.version(saved.version).is_ok_and(|info| info.record_time == record_time
         let _lock = self.lock(fingerprint);
         let open = |name: &String| {
             let opened = self.open(name, verifies).ok();
-if opened.is_none() { let _ = self.folder.remove(&path(name)); }
-opened
+            if opened.is_none() {
+                let _ = self.folder.remove(&path(name));
+            }
+            opened
         };
         self.names(fingerprint).ok()?.iter().filter(|name| is_saved_by(name, by)).find_map(open)
     }
@@ -167,7 +172,10 @@ opened
         write_all(instance.parts(), |part| {
             let name = format!("{fingerprint}-{}.run", Uuid::new_v4().simple());
             let create = || {
-                Ok(RunWriter::new(self.folder.open(&path(&name), Access::Create)?, name.clone()))
+                Ok(SortedRunWriter::new(
+                    self.folder.open(&path(&name), Access::Create)?,
+                    name.clone(),
+                ))
             };
             part.flush(&|run| present.contains(&run.info.name), &create)
         })?;
@@ -257,8 +265,10 @@ opened
             |name: &&String| name.ends_with(EXTENSION) && is_used(fingerprint_of(name));
         for name in self.folder.list(FOLDER)?.iter().filter(is_checked) {
             let _lock = self.lock(fingerprint_of(name));
-            if self.folder.find(&path(name))?.is_some() && let Err(error) = self.open(name, true) {
-damage.push((fingerprint_of(name).to_owned(), error));
+            if self.folder.find(&path(name))?.is_some()
+                && let Err(error) = self.open(name, true)
+            {
+                damage.push((fingerprint_of(name).to_owned(), error));
             }
         }
         Ok(damage)
@@ -268,8 +278,8 @@ damage.push((fingerprint_of(name).to_owned(), error));
     pub fn spill(&self, part: &mut dyn Layered) -> Result<()> {
         let unnamed = |folder: &Folder, name: &str| {
             let file = folder.open(name, Access::Create)?;
-folder.remove(name)?;
-Ok::<_, Error>(file)
+            folder.remove(name)?;
+            Ok::<_, Error>(file)
         };
         let name = format!("reprise-{}.spill", Uuid::new_v4().simple());
         let create = || {
@@ -277,6 +287,6 @@ Ok::<_, Error>(file)
                 unnamed(&Folder::new(Arc::new(SystemDisk), &std::env::temp_dir()), &name)
             })
         };
-        part.flush(&|_| true, &|| Ok(RunWriter::new(create()?, String::new())))
+        part.flush(&|_| true, &|| Ok(SortedRunWriter::new(create()?, String::new())))
     }
 }

@@ -66,9 +66,9 @@ impl Views {
     fn status_of(&self, snapshot: &Snapshot, name: &str) -> Result<Status> {
         let present = snapshot.present();
         let plan = self.plan(snapshot, name, present.version)?;
-        self.shared(snapshot, &plan, present.version, |live, work| {
+        self.shared(snapshot, &plan, present.version, |live, context| {
             let lag = (present.position.0 - live.instance.place.position.0).max(0);
-            live.catch_up(self, work, present)?;
+            live.catch_up(self, context, present)?;
             let instance = &live.instance;
             Ok(Status {
                 name: String::new(),

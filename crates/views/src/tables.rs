@@ -13,7 +13,7 @@ use reprise_query::tables::misfits::{Checks, guarded};
 use reprise_query::tables::{Point, Tables, ViewFunction, ViewProvider, in_memory};
 use reprise_store::{Header, Moment, Snapshot};
 
-use crate::changelog::{self, Difference};
+use crate::changelog::{self, ChangeCollector};
 use crate::changes::Changes;
 use crate::lateness::Lateness;
 use crate::listing::{Batches, ListedTable, Listing, batches, stream};
@@ -82,8 +82,14 @@ impl ViewProvider for Views {
                         options::positive(size).map_err(|error| error.at("the window of lateness"))
                     })
                     .transpose()?;
-                let lateness = Lateness::measure(&tables.snapshot, entity_type, point.moment, window, &tables.zone)?;
-in_memory(lateness.rows()?)
+                let lateness = Lateness::measure(
+                    &tables.snapshot,
+                    entity_type,
+                    point.moment,
+                    window,
+                    &tables.zone,
+                )?;
+                in_memory(lateness.rows()?)
             }
             (ViewFunction::Lateness, _) => Err(Error::invalid(
                 "lateness takes an entity type, perhaps a window's size, and no business time, as in lateness('orders', '5 minutes')",
@@ -111,7 +117,7 @@ impl Views {
     ) -> Result<SendableRecordBatchStream> {
         let plan = self.plan(snapshot, name, snapshot.catalog().version)?;
         let entries =
-            Difference::new(self, snapshot, &plan).by_commit(after, snapshot.present())?;
+            ChangeCollector::new(self, snapshot, &plan).by_commit(after, snapshot.present())?;
         let schema = Arc::new(Schema::new(change_fields(&plan, zone, true)));
         let rows = entries.map(move |entries| {
             let entries = entries?;
@@ -136,7 +142,6 @@ impl Views {
             zone: tables.zone.clone(),
         })
     }
-
 }
 
 fn fields(plan: &Plan, zone: &Zone) -> Vec<Field> {
@@ -146,7 +151,9 @@ fn fields(plan: &Plan, zone: &Zone) -> Vec<Field> {
 fn change_fields(plan: &Plan, zone: &Zone, is_by_commit: bool) -> Vec<Field> {
     let mut fields = fields(plan, zone);
     fields.push(Field::new("_change_type", DataType::Utf8, true));
-    if is_by_commit { fields.push(Field::new("_commit_version", DataType::Int64, true)); }
+    if is_by_commit {
+        fields.push(Field::new("_commit_version", DataType::Int64, true));
+    }
     fields
 }
 
@@ -198,12 +205,13 @@ impl Reading {
             self.fields_of(Header::visible()),
             |it| {
                 let (results, _) = it.views.results_from(&it.snapshot, &it.plan, it.moment)?;
-Ok(Listing::new(&results.current, LATE, 0..it.moment.position.0 + 1))
+                Ok(Listing::new(&results.current, LATE, 0..it.moment.position.0 + 1))
             },
             |it, keys| {
                 let positions = keys.iter().map(|key| key::bucket(key)).collect();
-                let events = it.plan.headers_at(&it.snapshot, Header::visible(), &it.zone, positions)?;
-Ok(events.columns().to_vec())
+                let events =
+                    it.plan.headers_at(&it.snapshot, Header::visible(), &it.zone, positions)?;
+                Ok(events.columns().to_vec())
             },
         )
     }
@@ -216,7 +224,7 @@ Ok(events.columns().to_vec())
                 .concat(),
             move |it| {
                 let results = it.views.results_at(&it.snapshot, &it.plan, it.moment)?;
-Ok(Listing::all(&results.current, space))
+                Ok(Listing::all(&results.current, space))
             },
             |it, keys| failures::columns(&it.snapshot, &it.plan, keys),
         )
@@ -240,11 +248,11 @@ Ok(Listing::all(&results.current, space))
         }
         let fields = change_fields(&self.plan, &self.zone, is_by_commit);
         let open = move |it: &Self| {
-            let difference = Difference::new(&it.views, &it.snapshot, &it.plan);
+            let difference = ChangeCollector::new(&it.views, &it.snapshot, &it.plan);
             if is_by_commit {
                 difference.by_commit(begin.version, it.moment)
             } else {
-                difference.all_in_all(begin, it.moment)
+                difference.net(begin, it.moment)
             }
         };
         Ok(self.table(tables, fields, open, |it, entries| changelog::columns(&it.plan, entries)))

@@ -18,13 +18,13 @@ use crate::feed::{self, Events, Slice};
 use crate::following::{Upstreams, changed_rows};
 use crate::instance::Instance;
 use crate::listing::Listing;
-use crate::operators::{Memory, Occasion};
+use crate::operators::{MemoryBudget, StepKind};
 use crate::plan::Plan;
 use crate::results::CHANGELOG;
 
 /// A trial writes no files, so it gives up where a view would spill to disk.
-const MEMORY: Memory<'static> =
-    Memory { bytes: 1 << 30, spill: &|_| Err(Error::too_large("the query keeps too much")) };
+const MEMORY: MemoryBudget<'static> =
+    MemoryBudget { bytes: 1 << 30, spill: &|_| Err(Error::too_large("the query keeps too much")) };
 
 /// A query's operators at one moment, with any of the events that came after it.
 pub struct Trial {
@@ -33,7 +33,7 @@ pub struct Trial {
     snapshot: Snapshot,
     /// For each entity type, the events that can be tried, and those that they supersede.
     events: Vec<(Arc<Scan>, RecordBatch)>,
-    allowance: Allowance,
+    budget: Budget,
 }
 
 /// How some events have changed the result.
@@ -45,12 +45,12 @@ pub struct Effect {
     pub is_none: bool,
 }
 
-struct Allowance {
+struct Budget {
     memory: MemoryReservation,
     deadline: Instant,
 }
 
-impl Allowance {
+impl Budget {
     fn check(&self, instance: &mut Instance) -> Result<()> {
         if Instant::now() > self.deadline {
             return Err(Error::too_large("the query takes too long"));
@@ -72,17 +72,19 @@ impl Trial {
     ) -> Result<Self> {
         let plan = Plan::of_query(session, query)?;
         let snapshot = session.snapshot().clone();
-        let allowance = Allowance { memory: reservation(), deadline };
+        let budget = Budget { memory: reservation(), deadline };
         let mut instance = Instance::logging_after(start.version);
-        instance.place.takes_back = true;
+        instance.place.retracts = true;
         let upstreams = Upstreams::none(&plan);
-        instance.advance(&plan, &snapshot, start, upstreams, MEMORY, |it| allowance.check(it))?;
+        instance.advance(&plan, &snapshot, start, upstreams, MEMORY, |it| budget.check(it))?;
         let mut events = Vec::new();
         for scan in plan.scans(&snapshot, Position(0), session.moment()) {
             let rows = feed::events_at(&snapshot, std::slice::from_ref(&scan), positions.to_vec())?;
-            if let Some(rows) = rows { events.push((Arc::new(scan), rows)); }
+            if let Some(rows) = rows {
+                events.push((Arc::new(scan), rows));
+            }
         }
-        Ok(Self { plan, instance, snapshot, events, allowance })
+        Ok(Self { plan, instance, snapshot, events, budget })
     }
 
     /// Adds some events, or retracts them if it `undoes`. The positions must be in order.
@@ -91,9 +93,9 @@ impl Trial {
         let last_version = Version(self.instance.place.version.0 + 1);
         let last_position = self.instance.place.position;
         let events = Events { slices: self.slices(positions)?, last_position, last_version };
-        self.instance.step(&self.plan, &events, Occasion::Trial { undoes }, MEMORY)?;
+        self.instance.step(&self.plan, &events, StepKind::Trial { undoes }, MEMORY)?;
         self.instance.settle(&self.plan, MEMORY)?;
-        self.allowance.check(&mut self.instance)?;
+        self.budget.check(&mut self.instance)?;
         let changelog = std::mem::take(&mut self.instance.results.changelog);
         let entries = Listing::all(&changelog, CHANGELOG).collect::<Result<Vec<_>>>()?.concat();
         let changes = changed_rows(&self.plan, &entries)?;

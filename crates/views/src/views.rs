@@ -18,7 +18,6 @@ use crate::snapshots::Snapshots;
 const DEFAULT_MEMORY: u64 = 512 << 20;
 const CACHED_PLANS: usize = 1024;
 
-
 /// A slot is empty until its view is used, and again after a step has failed halfway.
 type Slot = Arc<Mutex<Option<Live>>>;
 
@@ -157,13 +156,6 @@ impl Views {
         let main = snapshot.main_line();
         self.memory / (main.catalog().views().count() + on_branches).max(1) as u64
     }
-
-
-
-
-
-
-
 
     pub(crate) fn slot(&self, fingerprint: &str) -> Slot {
         self.slots.lock().entry(fingerprint.to_owned()).or_default().clone()

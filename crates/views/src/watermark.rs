@@ -49,14 +49,14 @@ pub struct Arrival<'a> {
 /// How the clocks moved in one step. A *bound* is the watermark less the allowed lateness: the
 /// windows that end by it are closed.
 #[derive(Default)]
-pub struct Moves {
+pub struct ClockMoves {
     pub bound: Range<i64>,
     pub record_time: Range<i64>,
     /// For each new bound, the position of the first event that met it, and the bound.
     met: Vec<(i64, i64)>,
 }
 
-impl Moves {
+impl ClockMoves {
     /// Returns the bound that each of these events met. The positions must be in order.
     pub fn bounds_met(&self, positions: &[i64]) -> Vec<i64> {
         let mut later = self.met.iter().peekable();
@@ -101,7 +101,7 @@ impl Clocks {
         mut arrivals: impl Iterator<Item = Arrival<'a>>,
         tick: Option<i64>,
         entity_at: &dyn Fn(i64) -> Result<u64>,
-    ) -> Result<Moves> {
+    ) -> Result<ClockMoves> {
         let bound = |clocks: &Self| {
             clocks.watermark.saturating_sub(policy.map_or(0, |policy| policy.allowed_lateness))
         };
@@ -131,8 +131,10 @@ impl Clocks {
             }
             Ok::<_, reprise_model::Error>(())
         })?;
-        if let Some(time) = tick { self.pass_time(policy, time); }
-        Ok(Moves {
+        if let Some(time) = tick {
+            self.pass_time(policy, time);
+        }
+        Ok(ClockMoves {
             bound: first_bound..bound(self),
             record_time: first_time..self.record_time,
             met,

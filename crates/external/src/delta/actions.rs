@@ -104,7 +104,9 @@ impl State {
         if let Some(Remove { path, deletion_vector }) = &action.remove {
             self.files.remove(&key(path, deletion_vector));
         }
-        if let Some(add) = action.add { self.files.insert(key(&add.path, &add.deletion_vector), add); }
+        if let Some(add) = action.add {
+            self.files.insert(key(&add.path, &add.deletion_vector), add);
+        }
         self.metadata = action.meta_data.or(self.metadata.take());
         self.protocol = action.protocol.or(self.protocol.take());
     }

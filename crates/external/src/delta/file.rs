@@ -48,9 +48,16 @@ impl Part for File {
                 ));
             }
             let plain = conform::plain(&columns, UTC);
-            let origin = |(wanted, plain): (&Arc<Field>, &Arc<Field>)| { if self.partition_columns.contains(wanted.name()) { self.partition_value(plain).map(Origin::Constant) } else { Ok(self.origin(wanted, &in_file)) } };
+            let origin = |(wanted, plain): (&Arc<Field>, &Arc<Field>)| {
+                if self.partition_columns.contains(wanted.name()) {
+                    self.partition_value(plain).map(Origin::Constant)
+                } else {
+                    Ok(self.origin(wanted, &in_file))
+                }
+            };
             let origins = columns.iter().zip(&plain).map(origin).collect::<Result<Vec<_>>>()?;
-            let mut builder = project(builder, |name| origins.iter().any(|it| it.is_stored_as(name)));
+            let mut builder =
+                project(builder, |name| origins.iter().any(|it| it.is_stored_as(name)));
             if let Some(vector) = &self.add.deletion_vector {
                 let rows = builder.metadata().file_metadata().num_rows() as usize;
                 builder = builder.with_row_selection(vector.kept(&self.file.objects, rows).await?);

@@ -34,7 +34,9 @@ impl<'a> Log<'a> {
             let parts: Vec<&str> = name.split('.').collect();
             let Ok(version) = parts[0].parse::<u64>() else { continue };
             match parts[1..] {
-                ["json"] => { commits.insert(version, object); }
+                ["json"] => {
+                    commits.insert(version, object);
+                }
                 // A writer that died has left an empty checkpoint.
                 _ if object.size == 0 => {}
                 ["checkpoint", "parquet"] | ["checkpoint", _, "json" | "parquet"] => {
@@ -84,7 +86,9 @@ impl<'a> Log<'a> {
             let actions = self.actions(&commit.name).await?;
             match actions.iter().find_map(|it| it.commit_info.as_ref()?.in_commit_timestamp) {
                 Some(held) if held <= millis => return Ok(Some(**version)),
-                Some(_) => { commits.pop(); }
+                Some(_) => {
+                    commits.pop();
+                }
                 None => break,
             }
         }

@@ -6,12 +6,12 @@ use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 use reprise_remote::{Object, Objects};
 
-use super::timeline::{Group, Timeline, is_instant};
+use super::timeline::{FileGroup, Timeline, is_instant};
 use crate::data_file::DataFile;
 
 /// What a file group has at an instant: a base file, and the logs of the changes since.
 #[derive(Default)]
-pub struct Slice {
+pub struct FileSlice {
     /// The base file, with the instant that wrote it.
     pub base: Option<(String, DataFile)>,
     /// The logs, in the order in which they were written.
@@ -19,7 +19,7 @@ pub struct Slice {
 }
 
 /// A base file is `PARTITION/GROUP_TOKEN_INSTANT.parquet`.
-fn as_base(name: &str) -> Option<(Group, &str)> {
+fn as_base(name: &str) -> Option<(FileGroup, &str)> {
     let (partition, file) = name.rsplit_once('/').unwrap_or(("", name));
     let (group, rest) = file.strip_suffix(".parquet")?.split_once('_')?;
     let instant = rest.rsplit_once('_')?.1;
@@ -32,7 +32,7 @@ type Log<'a> = (&'a str, u64, &'a str);
 
 /// A log is `PARTITION/.GROUP_INSTANT.log.NUMBER_TOKEN`. The instant is that of its base file before
 /// table version 8, and that of its own commit since.
-fn as_log(name: &str) -> Option<(Group, Log<'_>)> {
+fn as_log(name: &str) -> Option<(FileGroup, Log<'_>)> {
     let (partition, file) = name.rsplit_once('/').unwrap_or(("", name));
     let (start, end) = file.strip_prefix('.')?.split_once(".log.")?;
     let (group, instant) = start.rsplit_once('_')?;
@@ -58,11 +58,11 @@ pub fn as_of(
     timeline: &Timeline,
     all: &[Object],
     end: Option<&str>,
-) -> Result<Vec<Slice>> {
+) -> Result<Vec<FileSlice>> {
     if end.is_some_and(|end| end < timeline.start.as_str()) {
         return Err(gone());
     }
-    let mut groups: BTreeMap<Group, Files<'_>> = BTreeMap::new();
+    let mut groups: BTreeMap<FileGroup, Files<'_>> = BTreeMap::new();
     for Object { name, .. } in all {
         if let Some((group, log)) = as_log(name) {
             groups.entry(group).or_default().logs.push(log);
@@ -92,7 +92,7 @@ pub fn as_of(
         logs.dedup();
         let base = base.map(|(instant, name)| file(name).map(|file| (instant.to_owned(), file)));
         let logs = logs.into_iter().map(|(.., name)| file(name));
-        Ok(Slice { base: base.transpose()?, logs: logs.collect::<Result<_>>()? })
+        Ok(FileSlice { base: base.transpose()?, logs: logs.collect::<Result<_>>()? })
     };
     groups.into_values().map(slice).collect()
 }
@@ -101,12 +101,14 @@ pub fn as_of(
 fn follow<'a>(
     timeline: &'a Timeline,
     end: Option<&str>,
-    groups: &mut BTreeMap<Group, Files<'a>>,
+    groups: &mut BTreeMap<FileGroup, Files<'a>>,
 ) -> Result<()> {
     let mut changed_later = HashSet::new();
     for (instant, commit) in &timeline.commits {
         if end.is_none_or(|end| instant.as_str() <= end) {
-            for group in commit.replaced() { groups.remove(&group); }
+            for group in commit.replaced() {
+                groups.remove(&group);
+            }
             for (group, write) in commit.written() {
                 let files = groups.entry(group).or_default();
                 match as_log(write.path()) {

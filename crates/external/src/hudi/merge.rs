@@ -21,7 +21,6 @@ const IS_DELETED: &str = "_hoodie_is_deleted";
 /// Flink marks deletes here.
 const OPERATION: &str = "_hoodie_operation";
 
-
 /// How a table tells its rows apart, and which version of one counts.
 pub struct Rules {
     pub key: String,
@@ -217,8 +216,6 @@ impl Merge {
         Ok((keys, ranks))
     }
 }
-
-
 
 fn is_delete(rows: &RecordBatch, row: usize) -> bool {
     let valid = |name: &str| rows.column_by_name(name).filter(|column| column.is_valid(row));

@@ -20,7 +20,7 @@ use reprise_model::{Error, Result, Zone};
 use reprise_remote::{Object, Objects};
 
 use self::clock::Clock;
-use self::files::Slice;
+use self::files::FileSlice;
 use self::merge::{Merge, Rules};
 use self::properties::Properties;
 use self::timeline::{Timeline, is_instant};
@@ -76,8 +76,9 @@ pub async fn open(
     let has_logs = slices.iter().any(|slice| !slice.logs.is_empty());
     let rules = if has_logs { Some(properties.rules(&fields)?) } else { None };
     let reading = Arc::new(Reading { timeline, end, after, rules });
-    let parts =
-        slices.into_iter().map(|slice| Arc::new(Group { slice, reading: reading.clone() }) as _);
+    let parts = slices
+        .into_iter()
+        .map(|slice| Arc::new(GroupScan { slice, reading: reading.clone() }) as _);
     Ok(Table::new(fields.clone(), fields, parts.collect()))
 }
 
@@ -90,7 +91,7 @@ async fn columns(
     timeline: &Timeline,
     end: Option<&str>,
     properties: &Properties,
-    slices: &[Slice],
+    slices: &[FileSlice],
 ) -> Result<Fields> {
     let commits = timeline
         .commits
@@ -119,12 +120,13 @@ struct Reading {
     rules: Option<Rules>,
 }
 
-struct Group {
-    slice: Slice,
+/// One file group, as a part of the table.
+struct GroupScan {
+    slice: FileSlice,
     reading: Arc<Reading>,
 }
 
-impl Part for Group {
+impl Part for GroupScan {
     fn read(self: Arc<Self>, columns: Fields) -> Batches {
         let opening = async move {
             let reading = self.reading.clone();
@@ -141,7 +143,7 @@ impl Part for Group {
     }
 }
 
-impl Group {
+impl GroupScan {
     async fn base(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Batches> {
         match &self.slice.base {
             Some((_, file)) => file.batches(file.open_columns(is_wanted).await?),

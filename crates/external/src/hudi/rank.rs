@@ -53,4 +53,3 @@ pub fn ranks(column: &dyn Array) -> Result<Vec<Rank>, ArrowError> {
         }
     })
 }
-

@@ -14,7 +14,7 @@ use crate::damaged;
 const WRITING: [&str; 5] = ["commit", "deltacommit", "replacecommit", "clustering", "compaction"];
 
 /// A partition's path, and a file's id.
-pub type Group = (String, String);
+pub type FileGroup = (String, String);
 
 pub struct Timeline {
     /// All commits before this instant have finished.
@@ -76,14 +76,14 @@ impl Commit {
         schema.filter(|schema| schema.contains("\"fields\""))
     }
 
-    pub fn written(&self) -> impl Iterator<Item = (Group, &Write)> {
+    pub fn written(&self) -> impl Iterator<Item = (FileGroup, &Write)> {
         self.partition_to_write_stats.iter().flatten().flat_map(|(partition, writes)| {
             let of_files = writes.iter().filter(|write| write.path.is_some());
             of_files.map(|write| ((partition.clone(), write.file_id.clone()), write))
         })
     }
 
-    pub fn replaced(&self) -> impl Iterator<Item = Group> {
+    pub fn replaced(&self) -> impl Iterator<Item = FileGroup> {
         let partitions = self.partition_to_replace_file_ids.iter().flatten();
         partitions.flat_map(|(partition, ids)| ids.iter().map(|id| (partition.clone(), id.clone())))
     }
@@ -139,8 +139,13 @@ impl Timeline {
     }
 
     pub fn check<'a>(&self, instant: &'a str) -> Result<&'a str> {
-        if self.commits.contains_key(instant) { return Ok(instant); }
-let newest = self.commits.keys().next_back().map_or("none", String::as_str);
-Err(Error::not_found(format!("it has no commit {}. The newest is {newest}", quote(instant))))
+        if self.commits.contains_key(instant) {
+            return Ok(instant);
+        }
+        let newest = self.commits.keys().next_back().map_or("none", String::as_str);
+        Err(Error::not_found(format!(
+            "it has no commit {}. The newest is {newest}",
+            quote(instant)
+        )))
     }
 }

@@ -95,7 +95,9 @@ async fn metadata(objects: &Objects, name: &str) -> Result<TableMetadata> {
     }
     let mut json: Value =
         serde_json::from_slice(&bytes).map_err(|why| damaged(objects, name, why))?;
-    if let Some(schemas) = json.get_mut("schemas") { schema::replace_unparsed_types(schemas); }
+    if let Some(schemas) = json.get_mut("schemas") {
+        schema::replace_unparsed_types(schemas);
+    }
     if json["properties"]["encryption.key-id"].is_string() {
         return Err(unsupported("encryption"));
     }

@@ -78,7 +78,9 @@ pub fn replace_unparsed_types(json: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(replace_unparsed_types),
         Value::Object(members) => {
             for key in ["fields", "type", "element", "key", "value"] {
-                if let Some(member) = members.get_mut(key) { replace_unparsed_types(member); }
+                if let Some(member) = members.get_mut(key) {
+                    replace_unparsed_types(member);
+                }
             }
         }
         _ => {}

@@ -71,7 +71,7 @@ impl Subject {
                 *since <= session.moment().version || catalog.any_view(&view.name).is_some()
             };
             let known = catalog.view_names().filter_map(|name| at_moment(name)).filter(counts);
-views.extend(known.map(|(_, view)| view.name.clone()));
+            views.extend(known.map(|(_, view)| view.name.clone()));
         }
         views.sort_by_key(|name| name.to_lowercase());
         views.dedup_by_key(|name| name.to_lowercase());

@@ -14,17 +14,15 @@ use reprise_query::supervise::check_stopped;
 use reprise_query::{Session, Value, rows_of};
 use reprise_store::{Column, Filter, Header, Scan};
 
-use super::span::Changes;
-use super::Named;
+use super::NamedEvents;
 use super::outcome::{Bridge, Explanation, Part};
+use super::span::SpanEvents;
 use crate::table::{Row, decimal, number, whole};
 
 const KEYWORDS: [&str; 3] = ["import", "source", "kind"];
 const NO_VALUE: &str = "(none)";
 const NOT_BY_EVENTS: &str = "(not from events)";
 const REST: &str = "(not from single events)";
-
-
 
 pub(super) struct Results<'a> {
     pub before: &'a [Row],
@@ -76,8 +74,8 @@ impl Bridge {
         by: &str,
         explanation: &Explanation,
         results: &Results<'_>,
-        named: &Named,
-        changes: &Changes,
+        named: &NamedEvents,
+        changes: &SpanEvents,
     ) -> Result<Self> {
         let Explanation { columns, key, .. } = explanation;
         let rows = || results.before.iter().chain(results.after);
@@ -120,7 +118,6 @@ impl Bridge {
             after: after.values(),
         })
     }
-
 }
 
 fn label_of(value: &Value) -> String {
@@ -142,7 +139,7 @@ fn by_rows(measures: &[usize], column: usize, results: &Results<'_>) -> Groups {
 fn by_events(
     measures: &[usize],
     labels: &HashMap<i64, String>,
-    named: &Named,
+    named: &NamedEvents,
     width: usize,
 ) -> Groups {
     let mut groups = Groups::new();
@@ -162,8 +159,8 @@ fn by_events(
 fn labels(
     session: &Session,
     by: &str,
-    named: &Named,
-    changes: &Changes,
+    named: &NamedEvents,
+    changes: &SpanEvents,
 ) -> Result<HashMap<i64, String>> {
     let snapshot = session.snapshot();
     let mut labels = HashMap::new();

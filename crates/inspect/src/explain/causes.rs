@@ -11,7 +11,7 @@ use reprise_query::{Session, Value, rows_of};
 use reprise_store::{Column, Filter, Header, Scan, Snapshot};
 
 use super::sources::Inlined;
-use super::span::{Changes, Span};
+use super::span::{Span, SpanEvents};
 use super::{Cause, Positions};
 use crate::table::{Row, whole};
 
@@ -46,7 +46,7 @@ fn is_void(row: &Row) -> bool {
 
 pub fn describe(
     session: &Session,
-    changes: &Changes,
+    changes: &SpanEvents,
     events: &Positions,
     candidates: &Positions,
 ) -> Result<Vec<Cause>> {
@@ -123,7 +123,9 @@ pub fn redefinitions(snapshot: &Snapshot, span: Span, inlined: &Inlined) -> Resu
             let (_, old) = &pair[0];
             let (version, new) = &pair[1];
             let is_changed = old.rules != new.rules || old.decoded_before != new.decoded_before;
-            if is_changed { versions.insert(*version); }
+            if is_changed {
+                versions.insert(*version);
+            }
         }
     }
     for view in &inlined.views {

@@ -6,7 +6,6 @@
 
 use std::cell::Cell;
 
-
 use arrow::array::RecordBatch;
 use datafusion::common::{DFSchema, JoinType, ScalarValue};
 use datafusion::error::Result;
@@ -23,9 +22,7 @@ use reprise_store::column_of::longs;
 use super::entities::EntityDeltas;
 use super::marks::{CAUSE, Mode, SIGN, in_memory, marks, named};
 use super::sources::{Leaf, has_subquery, moved};
-use super::span::Changes;
-
-
+use super::span::SpanEvents;
 
 /// What a delta has in one of the result's columns.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +45,7 @@ pub struct Delta {
 }
 
 pub struct Tracer<'a> {
-    pub changes: &'a Changes,
+    pub changes: &'a SpanEvents,
     pub entities: &'a EntityDeltas,
     pub mode: Mode,
     /// Whether some change has met a step that it cannot be followed through.
@@ -58,9 +55,6 @@ pub struct Tracer<'a> {
 fn columns(schema: &DFSchema) -> Vec<Expr> {
     schema.columns().into_iter().map(Expr::Column).collect()
 }
-
-
-
 
 impl Tracer<'_> {
     /// Returns the deltas of a step. A step that cannot be followed has none.
@@ -170,11 +164,14 @@ impl Tracer<'_> {
                 is_faithful: delta.is_faithful,
             })
         };
-        let mut deltas = vec![variant(if keeps_own { JoinType::Left } else { JoinType::Inner }, false)?];
+        let mut deltas =
+            vec![variant(if keeps_own { JoinType::Left } else { JoinType::Inner }, false)?];
         // A first match takes the place of the other side's row with NULLs. For a second one this is
         // wrong, and then the parts do not add up.
-        if keeps_other { deltas.push(variant(JoinType::Inner, true)?); }
-Ok(deltas)
+        if keeps_other {
+            deltas.push(variant(JoinType::Inner, true)?);
+        }
+        Ok(deltas)
     }
 }
 
@@ -304,12 +301,12 @@ impl Delta {
             };
             if role.is_some() {
                 let list = if is_key { &mut keys } else { &mut parts };
-list.push(expr.clone().unalias().alias(&name));
+                list.push(expr.clone().unalias().alias(&name));
             }
             values.push(role.map(|role| (ident(name), role)));
         }
         self.is_faithful &= !self.is_grouped;
-self.is_grouped = true;
+        self.is_grouped = true;
         let rows = LogicalPlanBuilder::from(self.plan.clone()).aggregate(keys, parts)?;
         self.with(rows, &aggregate.schema, values).map(Some)
     }

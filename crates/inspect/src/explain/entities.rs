@@ -21,8 +21,8 @@ use super::Positions;
 use super::marks::{CAUSE, Mode, SIGN, in_memory, marks, named};
 use super::narrowing::Narrowing;
 use super::sources::{Inlined, Leaf, scans};
-use super::span::Changes;
-use crate::lives::{Held, Lives};
+use super::span::SpanEvents;
+use crate::histories::{Histories, HistoryEntry};
 
 /// The most steps of the fold that are spent on one entity. Beyond this, its events get no shares.
 const MOST_STEPS: usize = 5_000_000;
@@ -31,7 +31,7 @@ const MOST_STEPS: usize = 5_000_000;
 pub struct EntityDeltas(Vec<(TableScan, [RecordBatch; 2])>);
 
 impl EntityDeltas {
-    pub fn new(inlined: &Inlined, changes: &Changes) -> Result<Self> {
+    pub fn new(inlined: &Inlined, changes: &SpanEvents) -> Result<Self> {
         let optimized = inlined.session.context().state().optimize(&inlined.plan);
         let narrow = scans(&optimized.map_err(from_engine)?);
         let mut deltas = Self(Vec::new());
@@ -74,7 +74,11 @@ fn is_same(one: &TableScan, other: &TableScan) -> bool {
 }
 
 /// Only the `used` columns count, so an event that sets others changes nothing.
-fn rows_of(table: FoldedTable, used: &Vec<usize>, changes: &Changes) -> Result<[RecordBatch; 2]> {
+fn rows_of(
+    table: FoldedTable,
+    used: &Vec<usize>,
+    changes: &SpanEvents,
+) -> Result<[RecordBatch; 2]> {
     let span = changes.span;
     let replaced = changes.replaced(&table.entity_type);
     let mut entity_ids = BTreeSet::new();
@@ -88,39 +92,42 @@ fn rows_of(table: FoldedTable, used: &Vec<usize>, changes: &Changes) -> Result<[
         entity_ids.extend(rows.column(0).as_string::<i32>().iter().flatten().map(str::to_owned));
         Ok(())
     })?;
-    let mut lives = Lives::new(table, Some(used))?;
+    let mut histories = Histories::new(table, Some(used))?;
     let entity_ids = Some(Vec::from_iter(entity_ids));
-    lives.read(span.start(), Filter { entity_ids: entity_ids.clone(), ..Filter::default() })?;
-    lives.read(span.to, Filter { entity_ids, after: span.after, ..Filter::default() })?;
-    let cause_of = |held: &Held| {
-        if held.position > span.after.0 {
-            Some(held.position)
+    histories.read(span.start(), Filter { entity_ids: entity_ids.clone(), ..Filter::default() })?;
+    histories.read(span.to, Filter { entity_ids, after: span.after, ..Filter::default() })?;
+    let cause_of = |entry: &HistoryEntry| {
+        if entry.position > span.after.0 {
+            Some(entry.position)
         } else {
-            replaced.get(&held.position).copied()
+            replaced.get(&entry.position).copied()
         }
     };
-    let causes_in = |life: &[Held]| life.iter().filter_map(cause_of).collect::<Positions>();
+    let causes_in =
+        |history: &[HistoryEntry]| history.iter().filter_map(cause_of).collect::<Positions>();
     let mut entities_of: HashMap<i64, u32> = HashMap::new();
-    for cause in lives.events.values().flat_map(|life| causes_in(life)) {
+    for cause in histories.events.values().flat_map(|history| causes_in(history)) {
         *entities_of.entry(cause).or_default() += 1;
     }
-    let mut outputs = [(); 2].map(|()| Marked { rows: lives.fold.no_rows(), marks: Vec::new() });
-    for (entity_id, life) in &lives.events {
+    let mut outputs =
+        [(); 2].map(|()| Marked { rows: histories.fold.no_rows(), marks: Vec::new() });
+    for (entity_id, history) in &histories.events {
         let show = |causes: &Positions, rows: &mut StateRows| {
             check_stopped().map_err(to_engine)?;
-            let is_there = |held: &&Held| {
-                cause_of(held).is_none_or(|it| causes.contains(&it) == (it == held.position))
+            let is_there = |entry: &&HistoryEntry| {
+                cause_of(entry).is_none_or(|it| causes.contains(&it) == (it == entry.position))
             };
-            lives.show(entity_id, life.iter().filter(is_there), rows)
+            histories.show(entity_id, history.iter().filter(is_there), rows)
         };
-        let causes = causes_in(life);
+        let causes = causes_in(history);
         // A correction that moves an event is one cause for two entities.
         let moves = causes.iter().copied().filter(|cause| entities_of[cause] > 1).collect();
-        let entity = Entity { lives: &lives, show: &show, most_folds: MOST_STEPS / life.len() };
+        let entity =
+            Entity { histories: &histories, show: &show, most_folds: MOST_STEPS / history.len() };
         let needed = entity.needed(causes, &moves).map_err(from_engine)?;
-entity.mark(&needed, &mut outputs).map_err(from_engine)?;
+        entity.mark(&needed, &mut outputs).map_err(from_engine)?;
     }
-    let [in_turn, last] = outputs.map(|output| output.into_batch(&lives).map_err(from_engine));
+    let [in_turn, last] = outputs.map(|output| output.into_batch(&histories).map_err(from_engine));
     Ok([in_turn?, last?])
 }
 
@@ -131,8 +138,8 @@ struct Marked {
 }
 
 impl Marked {
-    fn into_batch(self, lives: &Lives) -> EngineResult<RecordBatch> {
-        let rows = lives.fold.batch(self.rows)?;
+    fn into_batch(self, histories: &Histories) -> EngineResult<RecordBatch> {
+        let rows = histories.fold.batch(self.rows)?;
         let causes = longs(&self.marks, |(cause, _)| Some(*cause));
         let signs = longs(&self.marks, |(_, sign)| Some(*sign));
         let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
@@ -143,7 +150,7 @@ impl Marked {
 }
 
 struct Entity<'a> {
-    lives: &'a Lives,
+    histories: &'a Histories,
     /// Adds the entity's rows as they are once these events have come.
     show: &'a dyn Fn(&Positions, &mut StateRows) -> EngineResult<()>,
     most_folds: usize,
@@ -152,7 +159,7 @@ struct Entity<'a> {
 impl Entity<'_> {
     fn needed(&self, causes: Positions, certain: &Positions) -> EngineResult<Positions> {
         let rows = |causes: &Positions| {
-            let mut rows = self.lives.fold.no_rows();
+            let mut rows = self.histories.fold.no_rows();
             (self.show)(causes, &mut rows).map(|()| rows)
         };
         let wanted = rows(&causes)?;
@@ -173,9 +180,11 @@ impl Entity<'_> {
             })
         };
         // Each cause takes four folds: before and after it, in each mode.
-if 4 * causes.len() > self.most_folds { return Ok(()); }
-let mut so_far = Positions::new();
-for cause in causes {
+        if 4 * causes.len() > self.most_folds {
+            return Ok(());
+        }
+        let mut so_far = Positions::new();
+        for cause in causes {
             let before = so_far.clone();
             let others = causes - &Positions::from([*cause]);
             so_far.insert(*cause);

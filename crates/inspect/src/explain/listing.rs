@@ -7,11 +7,11 @@ use bigdecimal::Zero;
 use reprise_query::Value;
 
 use super::difference::Difference;
-use super::{ChangedRow, Explanation, Named, Positions, Share};
+use super::{ChangedRow, Explanation, NamedEvents, Positions, Share};
 use crate::table::{Row, decimal, key, key_of, number};
 
 impl Explanation {
-    fn key_columns(&self, shown: &Difference, named: &Named) -> Vec<usize> {
+    fn key_columns(&self, shown: &Difference, named: &NamedEvents) -> Vec<usize> {
         let all = 0..self.columns.len();
         let id = |name: &str| self.columns.iter().position(|it| it.eq_ignore_ascii_case(name));
         match (&named.trace, id("event_id").or(id("entity_id"))) {
@@ -27,7 +27,7 @@ impl Explanation {
         &mut self,
         shown: Difference,
         by_events: &Difference,
-        named: &Named,
+        named: &NamedEvents,
         is_ordered: bool,
         limit: Option<usize>,
     ) {
@@ -85,7 +85,7 @@ impl Explanation {
     }
 
     /// Returns the events of the listed rows, and those that belong to no row.
-    pub(super) fn listed(&self, named: &Named, limit: Option<usize>) -> Positions {
+    pub(super) fn listed(&self, named: &NamedEvents, limit: Option<usize>) -> Positions {
         let of_rows = self.rows.iter().flat_map(|row| &row.events).map(|share| share.position);
         let shares =
             named.trace.as_ref().map(|trace| trace.shares(&named.events, self.columns.len()));

@@ -37,8 +37,11 @@ pub fn named(
 ) -> Result<LogicalPlanBuilder> {
     let mut named = Vec::new();
     for ((qualifier, field), value) in schema.iter().zip(values) {
-        let value = match value { Some(value) => value, None => lit(ScalarValue::try_new_null(field.data_type())?), };
-named.push(value.unalias().alias_qualified(qualifier.cloned(), field.name()));
+        let value = match value {
+            Some(value) => value,
+            None => lit(ScalarValue::try_new_null(field.data_type())?),
+        };
+        named.push(value.unalias().alias_qualified(qualifier.cloned(), field.name()));
     }
     plan.project(named.into_iter().chain([cause.alias(CAUSE), sign.alias(SIGN)]))
 }
@@ -47,4 +50,3 @@ pub fn in_memory(rows: RecordBatch) -> Result<LogicalPlanBuilder> {
     let table = MemTable::try_new(rows.schema(), vec![vec![rows]])?;
     LogicalPlanBuilder::scan("\0delta", provider_as_source(Arc::new(table)), None)
 }
-

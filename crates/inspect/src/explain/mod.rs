@@ -20,7 +20,7 @@ mod outcome;
 mod sources;
 mod span;
 mod trace;
-mod tries;
+mod trials;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -34,15 +34,15 @@ use self::difference::Difference;
 use self::narrowing::Narrowing;
 pub use self::outcome::{Bridge, Cause, ChangedRow, Explanation, Share};
 use self::sources::Inlined;
-use self::span::{Changes, Span};
+use self::span::{Span, SpanEvents};
 use self::trace::Trace;
-use self::tries::Tries;
+use self::trials::Trials;
 use crate::table::{self, Row, whole};
 
 const MOST_RUNS: usize = 300;
 /// For so few events, running the query again is quicker than building its operators.
 const FEW_EVENTS: usize = 3;
-const TIME_FOR_TRIES: Duration = Duration::from_secs(30);
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -78,11 +78,11 @@ struct Inquiry<'a> {
     query: &'a Query,
     to: &'a str,
     span: Span,
-    changes: Changes,
+    changes: SpanEvents,
 }
 
 /// The events that an explanation names as causes.
-struct Named {
+struct NamedEvents {
     events: Positions,
     /// The events among them that the result may do without.
     unproven: Positions,
@@ -103,7 +103,7 @@ pub async fn explain(session: &Session, query: &Query, question: &Question) -> R
         found => Some(found.map(|(own, rows)| difference::aligned(rows, &own, &columns))?),
     };
     let inlined = Inlined::new(session, snapshot, to, query).await?;
-    let changes = Changes::read(snapshot, span, inlined.entity_types())?;
+    let changes = SpanEvents::read(snapshot, span, inlined.entity_types())?;
     let inquiry = Inquiry { session, query, to, span, changes };
 
     let redefinitions = causes::redefinitions(snapshot, span, &inlined)?;
@@ -177,12 +177,12 @@ impl Inquiry<'_> {
         &self,
         events: &Positions,
         observed: &Difference,
-        tries: &mut Tries<'_>,
+        trials: &mut Trials<'_>,
     ) -> Result<Option<Trace>> {
         let snapshot = self.snapshot_with(events);
         let inlined = Inlined::new(self.session, &snapshot, self.to, self.query).await?;
-        let changes = Changes::read(&snapshot, self.span, inlined.entity_types())?;
-        Trace::new(&inlined, &changes, observed, tries).await
+        let changes = SpanEvents::read(&snapshot, self.span, inlined.entity_types())?;
+        Trace::new(&inlined, &changes, observed, trials).await
     }
 
     /// Finds the events that came too late for a view. They reach the view's query, but not the
@@ -205,42 +205,42 @@ impl Inquiry<'_> {
         inlined: &Inlined,
         observed: &Difference,
         after: &[Row],
-    ) -> Result<Named> {
+    ) -> Result<NamedEvents> {
         let all = self.changes.positions();
         let late = self.late_events(inlined).await?;
-        let tries = &mut Tries::new(inlined, &self.changes, Instant::now() + TIME_FOR_TRIES);
+        let trials = &mut Trials::new(inlined, &self.changes, Instant::now() + TRIAL_TIMEOUT);
         let mut trace = match all.is_disjoint(&late) {
-            true => Trace::new(inlined, &self.changes, observed, tries).await?,
-            false => self.trace_of(&(&all - &late), observed, tries).await?,
+            true => Trace::new(inlined, &self.changes, observed, trials).await?,
+            false => self.trace_of(&(&all - &late), observed, trials).await?,
         };
-        let [certain, suspects, traced] = trace.as_ref().map(Trace::circles).unwrap_or_default();
+        let [certain, suspects, traced] = trace.as_ref().map(Trace::event_sets).unwrap_or_default();
         let is_proven = inlined.is_plain()
             && self.changes.only_add()
             && trace.as_ref().is_some_and(|trace| trace.proves(&certain, observed));
         if observed.is_empty() || self.changes.is_too_large || is_proven {
-            return Ok(Named { events: certain, unproven: Positions::new(), trace });
+            return Ok(NamedEvents { events: certain, unproven: Positions::new(), trace });
         }
         let mut enough = &all;
         let mut tried = None;
-        for circle in [&certain, &suspects, &traced] {
-            let is_new = tried.replace(circle.len()) != Some(circle.len());
-            if is_new && !circle.is_empty() && self.suffices(circle, after).await? {
-                enough = circle;
+        for set in [&certain, &suspects, &traced] {
+            let is_new = tried.replace(set.len()) != Some(set.len());
+            if is_new && !set.is_empty() && self.suffices(set, after).await? {
+                enough = set;
                 break;
             }
         }
         if enough.difference(&certain).count() > FEW_EVENTS
-            && let Some(events) = tries.needed(enough)?
+            && let Some(events) = trials.needed(enough)?
             && self.suffices(&events, after).await?
         {
             if !traced.is_subset(&events) {
-                trace = self.trace_of(&events, observed, tries).await?;
+                trace = self.trace_of(&events, observed, trials).await?;
             }
-            return Ok(Named { events, unproven: Positions::new(), trace });
+            return Ok(NamedEvents { events, unproven: Positions::new(), trace });
         }
         let mut narrowing = Narrowing::new(enough.clone(), &certain);
         let started = Instant::now();
-        let mut runs = (0..MOST_RUNS).take_while(|_| started.elapsed() < TIME_FOR_TRIES);
+        let mut runs = (0..MOST_RUNS).take_while(|_| started.elapsed() < TRIAL_TIMEOUT);
         // Outside a plain sum, an event that touches no row may still be why another is needed.
         let is_sum = trace.as_ref().is_none_or(|trace| trace.is_complete);
         let mut traced = if is_sum { traced } else { &all - &late };
@@ -252,12 +252,12 @@ impl Inquiry<'_> {
                 break;
             }
             // Without those that have gone, the others may have other shares, or none.
-            trace = self.trace_of(narrowing.kept(), observed, tries).await?;
-            let [certain, ..] = trace.as_ref().map(Trace::circles).unwrap_or_default();
+            trace = self.trace_of(narrowing.kept(), observed, trials).await?;
+            let [certain, ..] = trace.as_ref().map(Trace::event_sets).unwrap_or_default();
             traced = narrowing.kept().clone();
             narrowing.doubt_all_but(&certain);
         }
         let (events, unproven) = narrowing.finish();
-        Ok(Named { events, unproven, trace })
+        Ok(NamedEvents { events, unproven, trace })
     }
 }

@@ -51,7 +51,7 @@ impl Narrowing {
             self.needed.extend(part);
         } else {
             let later_half = part.split_off(part.len() / 2);
-self.parts.extend([later_half, part]);
+            self.parts.extend([later_half, part]);
         }
     }
 

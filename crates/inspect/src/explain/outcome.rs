@@ -170,5 +170,4 @@ impl Bridge {
             ("after", Value::List(self.after.clone())),
         ])
     }
-
 }

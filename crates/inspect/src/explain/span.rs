@@ -65,7 +65,7 @@ fn last_position(snapshot: &Snapshot, moment: Moment) -> Result<Position> {
 }
 
 /// The events of the span, of the entity types that a query reads.
-pub struct Changes {
+pub struct SpanEvents {
     pub span: Span,
     /// By entity type, the events that are not superseded in the span, each with the earlier event
     /// that it replaces.
@@ -77,7 +77,7 @@ pub struct Changes {
     pub is_too_large: bool,
 }
 
-impl Changes {
+impl SpanEvents {
     pub fn read(snapshot: &Snapshot, span: Span, entity_types: Vec<String>) -> Result<Self> {
         let mut net = BTreeMap::new();
         let mut links = HashMap::new();
@@ -92,7 +92,9 @@ impl Changes {
                 all.extend(longs(0).values().iter().map(|position| *position as u64));
                 if all.len() <= limits::EXPLAINED as u64 {
                     for (position, superseded) in longs(0).values().iter().zip(longs(1)) {
-                        if let Some(superseded) = superseded { links.insert(*position, superseded); }
+                        if let Some(superseded) = superseded {
+                            links.insert(*position, superseded);
+                        }
                         let replaced =
                             superseded.and_then(|it| of_type.remove(&it).unwrap_or(Some(it)));
                         of_type.insert(*position, replaced);
@@ -141,8 +143,10 @@ impl Changes {
         for position in events {
             let chain = successors(Some(*position), |position| self.links.get(position).copied());
             for link in chain {
-if !self.all.contains(link as u64) || !chains.insert(link) { break; }
-}
+                if !self.all.contains(link as u64) || !chains.insert(link) {
+                    break;
+                }
+            }
         }
         chains.into_iter().collect()
     }

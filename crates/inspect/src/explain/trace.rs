@@ -11,14 +11,13 @@ use reprise_query::{Value, from_engine};
 
 use super::Positions;
 use super::delta::{Delta, Role, Tracer};
-use super::marks::Mode;
 use super::difference::Difference;
 use super::entities::EntityDeltas;
+use super::marks::Mode;
 use super::sources::{Inlined, scans};
-use super::span::Changes;
-use super::tries::{self, Tries};
+use super::span::SpanEvents;
+use super::trials::{self, Trials};
 use crate::table::{self, Row, decimal, key_of, number, whole};
-
 
 /// By the values of a row's exact columns, an amount for each measure.
 type Amounts = HashMap<String, Vec<BigDecimal>>;
@@ -57,14 +56,14 @@ impl Trace {
     /// events than `changes`.
     pub async fn new(
         inlined: &Inlined,
-        changes: &Changes,
+        changes: &SpanEvents,
         observed: &Difference,
-        tries: &mut Tries<'_>,
+        trials: &mut Trials<'_>,
     ) -> Result<Option<Self>> {
-        match Self::follow(inlined, changes, observed, tries).await {
+        match Self::follow(inlined, changes, observed, trials).await {
             // A part may fail where the whole does not, and there may be too many of them.
             Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::TooLarge) => {
-                Self::by_operators(inlined, changes, observed, tries)
+                Self::by_operators(inlined, changes, observed, trials)
             }
             followed => followed,
         }
@@ -72,15 +71,15 @@ impl Trace {
 
     fn by_operators(
         inlined: &Inlined,
-        changes: &Changes,
+        changes: &SpanEvents,
         observed: &Difference,
-        tries: &mut Tries<'_>,
+        trials: &mut Trials<'_>,
     ) -> Result<Option<Self>> {
         if observed.is_empty() {
             return Ok(None);
         }
-        let Some(effects) = tries.effects(&changes.positions())? else { return Ok(None) };
-        let roles = tries::roles(&inlined.plan);
+        let Some(effects) = trials.effects(&changes.positions())? else { return Ok(None) };
+        let roles = trials::roles(&inlined.plan);
         let is_grouped = roles.iter().any(|role| matches!(role, Role::Part(_)))
             || inlined
                 .plan
@@ -103,9 +102,9 @@ impl Trace {
 
     async fn follow(
         inlined: &Inlined,
-        changes: &Changes,
+        changes: &SpanEvents,
         observed: &Difference,
-        tries: &mut Tries<'_>,
+        trials: &mut Trials<'_>,
     ) -> Result<Option<Self>> {
         let entities = &tokio::task::block_in_place(|| EntityDeltas::new(inlined, changes))?;
         let deltas = |mode| {
@@ -115,7 +114,7 @@ impl Trace {
         };
         let (in_turn, is_lost) = deltas(Mode::InTurn)?;
         let tables = scans(&inlined.plan).len();
-        if is_lost && let Some(trace) = Self::by_operators(inlined, changes, observed, tries)? {
+        if is_lost && let Some(trace) = Self::by_operators(inlined, changes, observed, trials)? {
             return Ok(Some(trace));
         }
         let Some(mut trace) = Self::shaped_by(&in_turn) else { return Ok(None) };
@@ -158,8 +157,10 @@ impl Trace {
         let mut measures: Vec<Measure> = (0..width).filter_map(measure).collect();
         let is_complete =
             exact.len() + measures.len() == width && deltas.iter().all(|it| it.is_faithful);
-        if !is_grouped { measures.push(Measure::Rows); }
-Some(Self { exact, is_grouped, measures, is_complete, ..Self::default() })
+        if !is_grouped {
+            measures.push(Measure::Rows);
+        }
+        Some(Self { exact, is_grouped, measures, is_complete, ..Self::default() })
     }
 
     async fn run(&self, inlined: &Inlined, deltas: Vec<Delta>) -> Result<BTreeMap<i64, Amounts>> {
@@ -237,7 +238,7 @@ Some(Self { exact, is_grouped, measures, is_complete, ..Self::default() })
 
     /// Returns ever wider sets of events: those without which the later result would differ, those
     /// that touch a changed row, and those that touch any.
-    pub fn circles(&self) -> [Positions; 3] {
+    pub fn event_sets(&self) -> [Positions; 3] {
         let events = |modes: &[&BTreeMap<i64, Amounts>],
                       counts: &dyn Fn(&str, &[BigDecimal]) -> bool| {
             let events = modes.iter().flat_map(|by_event| by_event.iter());
@@ -268,9 +269,9 @@ Some(Self { exact, is_grouped, measures, is_complete, ..Self::default() })
         // An event that adds 0 may still make a row, or turn a NULL into 0.
         let is_made = |row: &Vec<Value>| {
             let is_set = |index: usize| match self.measures[index] {
-Measure::Column(column, _) => number(&row[column]).is_none_or(|it| !it.is_zero()),
-Measure::Rows => false,
-};
+                Measure::Column(column, _) => number(&row[column]).is_none_or(|it| !it.is_zero()),
+                Measure::Rows => false,
+            };
             moved.get(key_of(row, &self.exact).as_str()).is_some_and(|moved| {
                 !moved.is_empty()
                     && (0..self.measures.len()).all(|it| moved.contains(&it) || is_set(it))

@@ -7,12 +7,12 @@ use reprise_model::Result;
 use reprise_query::window::Windows;
 
 use super::closing::{Buckets, Closing};
-use super::groups::{Entry, Groups, Input, Shown, Updated};
+use super::groups::{Entry, GroupRow, Groups, Input, Updated};
 use super::pending::Pending;
 use super::totals::Totals;
-use super::{Node, Operator, PIECE_ROWS, Step, Take, times};
+use super::{Emit, Node, Operator, PIECE_ROWS, Step, times};
 use crate::changes::Changes;
-use crate::cores;
+use crate::parallel;
 use crate::state::SortedMap;
 
 pub struct Aggregate {
@@ -22,10 +22,10 @@ pub struct Aggregate {
 }
 
 impl Updated<'_> {
-    fn show(self, bounds: Range<i64>, shows_empty: bool, shown: &mut Vec<Shown>) {
+    fn show(self, bounds: Range<i64>, shows_empty: bool, shown: &mut Vec<GroupRow>) {
         for (totals, sign) in [(self.old, -1), (self.new, 1)] {
             if totals.rows != 0 || shows_empty {
-                shown.push(Shown {
+                shown.push(GroupRow {
                     group: self.group.to_vec(),
                     bounds: bounds.clone(),
                     totals,
@@ -38,21 +38,21 @@ impl Updated<'_> {
 }
 
 impl Operator for Aggregate {
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
         let groups = &self.groups;
         let mut pending = Pending::default();
         if step.is_first && self.is_global() {
             let totals = Totals::new(groups.calls.len());
-            let empty = Shown { group: Vec::new(), bounds: 0..0, totals, sign: 1, cause: 0 };
-            take(step, groups.output(vec![empty])?)?;
+            let empty = GroupRow { group: Vec::new(), bounds: 0..0, totals, sign: 1, cause: 0 };
+            emit(step, groups.output(vec![empty])?)?;
         }
-        self.input.give(step, &mut |step, changes| {
+        self.input.run(step, &mut |step, changes| {
             if pending.len() >= PIECE_ROWS {
-                self.flush(step, &mut pending, take)?;
+                self.flush(step, &mut pending, emit)?;
             }
             self.add(step, &changes, &mut pending)
         })?;
-        self.flush(step, &mut pending, take)?;
+        self.flush(step, &mut pending, emit)?;
         let passed = self.buckets.passed(step);
         groups.forget(step, passed)
     }
@@ -82,12 +82,12 @@ impl Aggregate {
         self.groups.end_input(step, pending, input)
     }
 
-    fn flush(&self, step: &mut Step<'_>, pending: &mut Pending, take: Take<'_>) -> Result<()> {
+    fn flush(&self, step: &mut Step<'_>, pending: &mut Pending, emit: Emit<'_>) -> Result<()> {
         let mut shown = Vec::new();
         self.groups.flush(step.state, pending, |updated| {
             updated.show(0..0, self.is_global(), &mut shown)
         })?;
-        take(step, self.groups.output(shown)?)
+        emit(step, self.groups.output(shown)?)
     }
 }
 
@@ -102,13 +102,13 @@ pub struct WindowAggregate {
 /// Remembers the slice of the last time that was asked for, since the next time is usually in it
 /// too.
 #[derive(Default)]
-struct Nearby {
+struct SliceCache {
     span: Range<i64>,
     slice: i64,
     last_window: i64,
 }
 
-impl Nearby {
+impl SliceCache {
     fn of(&mut self, windows: &Windows, time: i64) -> (i64, i64) {
         if !self.span.contains(&time) {
             let slice = windows.slice_of(time);
@@ -124,7 +124,7 @@ impl Nearby {
 }
 
 impl Operator for WindowAggregate {
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
         let changes = self.input.gather(step)?;
         let mut shown = Vec::new();
         let moved = self.closing.moved(step);
@@ -142,7 +142,7 @@ impl Operator for WindowAggregate {
         if self.closing.hides_open_windows {
             self.groups.read(step.state, closing.clone(), |window, group, totals| {
                 let cause = step.events.last_position.0;
-                shown.push(Shown {
+                shown.push(GroupRow {
                     group: group.to_vec(),
                     bounds: self.bounds(window),
                     totals,
@@ -154,7 +154,7 @@ impl Operator for WindowAggregate {
         if self.closing.is_final() && !closing.is_empty() {
             self.groups.forget(step, closing)?;
         }
-        take(step, self.groups.output(shown)?)
+        emit(step, self.groups.output(shown)?)
     }
 }
 
@@ -174,7 +174,7 @@ impl WindowAggregate {
         let bounds = self.closing.bounds_met(step, changes);
         let mut pending = Pending::default();
         let mut late = Vec::new();
-if groups.keeps_values() {
+        if groups.keeps_values() {
             let mut input = groups.input(&changes.columns, only_adds)?;
             late =
                 self.add(step.state, &mut pending, (changes, &mut input, &bounds), &mut report)?;
@@ -189,7 +189,7 @@ if groups.keeps_values() {
                 let late = self.add(&mut SortedMap::default(), &mut pending, part, |_| {})?;
                 Ok((pending.cells, late.into_iter().map(move |row| row + rows.start as u32)))
             };
-            for part in cores::map(cores::parts(changes.len()), true, of_part) {
+            for part in parallel::map(parallel::parts(changes.len()), true, of_part) {
                 let (cells, late_rows) = (part as Result<_>)?;
                 pending.cells.extend(cells);
                 late.extend(late_rows);
@@ -212,13 +212,13 @@ if groups.keeps_values() {
         let times = times(&changes.columns[groups.keys.width() + groups.calls.len()]);
         let mut late = Vec::new();
         let has_extremes = groups.has_extremes();
-        let mut near_time = Nearby::default();
-        let mut near_bound = Nearby::default();
+        let mut time_cache = SliceCache::default();
+        let mut bound_cache = SliceCache::default();
         let mut lowest_pending = i64::MAX;
         for (row, (time, bound)) in times.iter().zip(bounds.iter().copied()).enumerate() {
             let Some(time) = time else { continue };
-            let (slice, last) = near_time.of(&self.windows, time);
-            let (first_open, _) = near_bound.of(&self.windows, bound);
+            let (slice, last) = time_cache.of(&self.windows, time);
+            let (first_open, _) = bound_cache.of(&self.windows, bound);
             if slice < first_open {
                 late.push(row as u32);
                 if last < first_open {

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use reprise_model::Result;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::pending::{Cell, stand_in};
+use super::pending::{Cell, compact_key};
 use super::totals::Argument;
 use crate::state::{Batch, Space, Spine};
 
@@ -34,13 +34,13 @@ pub fn transitions(
     for Counted { row, cell, weight } in &sums {
         let cell = &cells[*cell as usize];
         let value = argument.value(*row as usize);
-        let group = stand_in(&cell.group).to_le_bytes();
+        let group = compact_key(&cell.group).to_le_bytes();
         let header = |length: usize| Space::IN_SPINE.header(cell.windows.start, length);
         if value.len() <= LONGEST_VALUE {
             // Many values are ids that rise with time. With those first, few layers can hold a new one.
             keys.push([&header(value.len() + group.len()), value, &group], *weight);
         } else {
-            let both = xxh3_128([stand_in(value).to_le_bytes(), group].as_flattened());
+            let both = xxh3_128([compact_key(value).to_le_bytes(), group].as_flattened());
             keys.push([&header(size_of_val(&both)), &both.to_le_bytes()], *weight);
         }
     }
@@ -63,7 +63,7 @@ pub fn transitions(
         }
     }
     spine.add(added)?;
-Ok(transitions)
+    Ok(transitions)
 }
 
 /// Adds up the changes, leaving one for each value in each cell.
@@ -71,7 +71,7 @@ fn sums(changes: &[Counted], argument: &Argument<'_>) -> Vec<Counted> {
     let mut places = HashMap::with_capacity(changes.len() / 4);
     let mut sums = Vec::<Counted>::new();
     for change in changes.iter().filter(|change| !argument.is_null(change.row as usize)) {
-        let value = stand_in(argument.value(change.row as usize));
+        let value = compact_key(argument.value(change.row as usize));
         let place = *places.entry((change.cell, value)).or_insert(sums.len() as u32);
         match sums.get_mut(place as usize) {
             Some(sum) => sum.weight += change.weight,

@@ -12,7 +12,7 @@ use reprise_query::fold::{Event, FOREVER, RowFold, State, StateRows};
 use reprise_query::from_engine;
 
 use super::entity_bytes::{read_event, read_state, write_event, write_state};
-use super::{Node, Operator, Step, Take};
+use super::{Emit, Node, Operator, Step};
 use crate::bytes::{Put, Reader};
 use crate::changes::Changes;
 use crate::state::{Key, SortedMap, Space, key};
@@ -36,7 +36,7 @@ struct Chains {
 }
 
 impl Operator for Entities {
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
         let input = self.input.gather(step)?;
         if input.is_empty() {
             return Ok(());
@@ -64,7 +64,7 @@ impl Operator for Entities {
             let mut edits = Edits::new();
             for row in run {
                 let (place, event) = edit(row)?;
-edits.insert(place, event);
+                edits.insert(place, event);
             }
             let Chains { old, new } = self.change(step.state, edits)?;
             for (chain, weight) in [(old, -1), (new, 1)] {
@@ -79,7 +79,7 @@ edits.insert(place, event);
             cause if self.is_per_event && step.superseded_by(cause).is_some() => !(row as i64),
             cause => cause,
         })?;
-        take(step, Changes::merge([changes])?)
+        emit(step, Changes::merge([changes])?)
     }
 }
 
@@ -134,7 +134,9 @@ impl Entities {
             // Keeping a list of n values with every event would take quadratic room.
             let values = state.fields.iter().map(|field| field.values.len()).max().unwrap_or(0);
             let kept = (left == 0 || without_state >= values).then(|| write_state(state));
-            if kept.is_some() { without_state = 0; }
+            if kept.is_some() {
+                without_state = 0;
+            }
             let mut value = Vec::new();
             value.put_optional(kept.as_deref());
             value.extend(event_bytes);

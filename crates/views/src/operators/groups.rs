@@ -22,7 +22,7 @@ use super::totals::{Argument, Call, Totals, keep_better};
 use crate::bytes::{Put, Reader};
 use crate::changes::Changes;
 use crate::codec::{Codec, Encoded};
-use crate::cores;
+use crate::parallel;
 use crate::state::{SortedMap, Space, key};
 
 /// The plan of a `GROUP BY`. Its input has the keys and then the calls' arguments. Its output has
@@ -66,7 +66,7 @@ pub struct Entry {
 }
 
 /// A row of the output.
-pub struct Shown {
+pub struct GroupRow {
     pub group: Vec<u8>,
     pub bounds: Range<i64>,
     pub totals: Totals,
@@ -126,8 +126,8 @@ impl Groups {
             }
         }
         let changes = (&input.counted[..], &pending.cells[..]);
-        let is_large = input.counted.len() >= cores::LEAST_ROWS;
-        let found = cores::map(distinct, is_large, |(index, mut spine)| {
+        let is_large = input.counted.len() >= parallel::LEAST_ROWS;
+        let found = parallel::map(distinct, is_large, |(index, mut spine)| {
             let found =
                 distinct::transitions(&mut spine, changes, &input.arguments[index], only_adds);
             (index, spine, found)
@@ -254,7 +254,9 @@ impl Groups {
         let mut slices = slices_in(state, block)?;
         let old = slices.remove(&entry.slice).unwrap_or(0);
         let new = old + entry.weight;
-        if new != 0 { slices.insert(entry.slice, new); }
+        if new != 0 {
+            slices.insert(entry.slice, new);
+        }
         if slices.is_empty() {
             state.delete(space.key(block, value))?;
         } else {
@@ -324,7 +326,11 @@ impl Groups {
         for (&(from, sign, index), &(until, ..)) in edges.iter().zip(&edges[1..]) {
             let cell = &cells[index];
             sum.add(&cell.change, sign);
-            if sign > 0 { covering.insert((cell.cause, index)); } else { covering.remove(&(cell.cause, index)); }
+            if sign > 0 {
+                covering.insert((cell.cause, index));
+            } else {
+                covering.remove(&(cell.cause, index));
+            }
             let Some((cause, _)) = covering.last().filter(|_| from < until) else { continue };
             for call in (0..self.calls.len()).filter(|call| self.calls[*call].function.is_extreme())
             {
@@ -423,12 +429,16 @@ impl Groups {
         }
         for (_, space) in self.calls.iter().zip(&self.distinct).filter(|(call, _)| call.is_distinct)
         {
-            if self.has_fixed_slices { step.spines.of(*space).forget(closed.end); } else { state.delete_buckets(*space, blocks.clone())?; }
+            if self.has_fixed_slices {
+                step.spines.of(*space).forget(closed.end);
+            } else {
+                state.delete_buckets(*space, blocks.clone())?;
+            }
         }
         Ok(())
     }
 
-    pub fn output(&self, mut rows: Vec<Shown>) -> Result<Changes> {
+    pub fn output(&self, mut rows: Vec<GroupRow>) -> Result<Changes> {
         if rows.is_empty() {
             return Ok(Changes::default());
         }
@@ -438,7 +448,7 @@ impl Groups {
             columns.push(call.results(rows.iter().map(|row| &row.totals.calls[index]))?);
         }
         if let Some(bound_type) = &self.bound_type {
-            let bounds = |bound: fn(&Shown) -> i64| {
+            let bounds = |bound: fn(&GroupRow) -> i64| {
                 Arc::new(
                     TimestampMicrosecondArray::from_iter_values(rows.iter().map(bound))
                         .with_data_type(bound_type.clone()),
@@ -469,21 +479,21 @@ fn of_call(group: &[u8], call: usize) -> Vec<u8> {
 fn write_slices(slices: &BTreeMap<i64, i64>) -> Vec<u8> {
     let mut previous = 0;
     let mut bytes = Vec::new();
-for (slice, count) in slices {
-bytes.put_number(slice.wrapping_sub(previous));
-bytes.put_number(*count);
-previous = *slice;
-}
-bytes
+    for (slice, count) in slices {
+        bytes.put_number(slice.wrapping_sub(previous));
+        bytes.put_number(*count);
+        previous = *slice;
+    }
+    bytes
 }
 
 fn read_slices(bytes: &[u8]) -> BTreeMap<i64, i64> {
     let mut reader = Reader(bytes);
     let mut slice = 0i64;
     let mut slices = BTreeMap::new();
-while !reader.0.is_empty() {
-slice = slice.wrapping_add(reader.number());
-slices.insert(slice, reader.number());
-}
-slices
+    while !reader.0.is_empty() {
+        slice = slice.wrapping_add(reader.number());
+        slices.insert(slice, reader.number());
+    }
+    slices
 }

@@ -11,7 +11,7 @@ use reprise_model::{Error, Result};
 
 use super::join::Side;
 use super::map::Expressions;
-use super::{Operator, PIECE_ROWS, Step, Take, time_at};
+use super::{Emit, Operator, PIECE_ROWS, Step, time_at};
 use crate::changes::Changes;
 use crate::codec::Codec;
 use crate::state::{Batch, Space, key};
@@ -36,11 +36,11 @@ impl Operator for InnerJoin {
         true
     }
 
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
         for (index, side) in self.sides.iter().enumerate().rev() {
-            side.input.give(step, &mut |step, changes| match changes.is_empty() {
+            side.input.run(step, &mut |step, changes| match changes.is_empty() {
                 true => Ok(()),
-                false => self.meet(step, index, &changes, take),
+                false => self.meet(step, index, &changes, emit),
             })?;
         }
         for side in &self.sides {
@@ -79,12 +79,12 @@ impl InnerJoin {
         step: &mut Step<'_>,
         side: usize,
         input: &Changes,
-        take: Take<'_>,
+        emit: Emit<'_>,
     ) -> Result<()> {
         let (own, rows) = self.sorted(&self.sides[side], input)?;
         let others = step.spines.of(self.sides[1 - side].rows).clone();
         if !others.is_empty() {
-            let mut meeting = Meeting {
+            let mut piece = PieceJoin {
                 join: self,
                 side,
                 input,
@@ -99,7 +99,7 @@ impl InnerJoin {
             for group in own.groups() {
                 let mut start = group.start;
                 while start < group.end {
-                    let (changes, times) = meeting.neighbours(start..group.end);
+                    let (changes, times) = piece.neighbours(start..group.end);
                     start = changes.end;
                     key::through_group(own.key(changes.start)).clone_into(&mut from);
                     from.extend(&key::number(*times.start())[..self.sides[side].time_bytes()]);
@@ -108,15 +108,15 @@ impl InnerJoin {
                         if time > *times.end() {
                             return Ok(false);
                         }
-                        meeting.add(&changes, (time, row, weight));
-                        if meeting.candidates.len() >= PIECE_ROWS {
-                            meeting.pair(step, take)?;
+                        piece.add(&changes, (time, row, weight));
+                        if piece.candidates.len() >= PIECE_ROWS {
+                            piece.pair(step, emit)?;
                         }
                         Ok(true)
                     })?;
                 }
             }
-            meeting.pair(step, take)?;
+            piece.pair(step, emit)?;
         }
         step.spines.of(self.sides[side].rows).add(own)?;
         if self.sides[side].input.fans_out() { step.fit_memory() } else { Ok(()) }
@@ -139,7 +139,7 @@ impl Side {
 }
 
 /// One piece of changes, and those rows of the other side that have been read for it.
-struct Meeting<'a> {
+struct PieceJoin<'a> {
     join: &'a InnerJoin,
     side: usize,
     input: &'a Changes,
@@ -154,7 +154,7 @@ struct Meeting<'a> {
     searches: Vec<(Range<usize>, usize)>,
 }
 
-impl Meeting<'_> {
+impl PieceJoin<'_> {
     /// Returns the times that a change's partners can have.
     #[inline]
     fn reach(&self, place: usize) -> RangeInclusive<i64> {
@@ -194,7 +194,7 @@ impl Meeting<'_> {
 
     /// Emits all pairs with the candidates, in the order of their causes, and then clears the
     /// candidates.
-    fn pair(&mut self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+    fn pair(&mut self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
         if self.searches.is_empty() {
             return Ok(());
         }
@@ -217,7 +217,7 @@ impl Meeting<'_> {
         for (row, (weight, candidates)) in by_row.into_iter().enumerate() {
             for candidate in candidates {
                 if pairs.len() == PIECE_ROWS {
-                    self.give(step, &others, std::mem::take(&mut pairs), &mut places, take)?;
+                    self.emit_pairs(step, &others, std::mem::take(&mut pairs), &mut places, emit)?;
                     step.fit_memory()?;
                 }
                 places[self.side].push(row as u32);
@@ -228,16 +228,16 @@ impl Meeting<'_> {
         }
         self.candidates.clear();
         self.times.clear();
-        self.give(step, &others, pairs, &mut places, take)
+        self.emit_pairs(step, &others, pairs, &mut places, emit)
     }
 
-    fn give(
+    fn emit_pairs(
         &self,
         step: &mut Step<'_>,
         others: &[ArrayRef],
         mut pairs: Changes,
         places: &mut [Vec<u32>; 2],
-        take: Take<'_>,
+        emit: Emit<'_>,
     ) -> Result<()> {
         let own = &self.input.columns[..self.join.sides[self.side].row_codec.width()];
         for (side, places) in places.iter_mut().enumerate() {
@@ -248,9 +248,9 @@ impl Meeting<'_> {
         match &self.join.condition {
             Some(condition) => {
                 let passing = condition.filter(step, pairs)?;
-                take(step, passing)
+                emit(step, passing)
             }
-            None => take(step, pairs),
+            None => emit(step, pairs),
         }
     }
 }

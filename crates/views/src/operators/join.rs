@@ -12,7 +12,7 @@ use reprise_model::Result;
 
 use super::closing::{Buckets, Closing};
 use super::map::Expressions;
-use super::{Node, Operator, PIECE_ROWS, Step, Take, time_at};
+use super::{Emit, Node, Operator, PIECE_ROWS, Step, time_at};
 use crate::bytes::{self, Reader};
 use crate::changes::Changes;
 use crate::codec::Codec;
@@ -76,7 +76,7 @@ pub enum Reach {
 
 /// A change to one side. A change with very many candidates is split into parts.
 #[derive(Clone)]
-struct Arrival {
+struct SideChange {
     side: usize,
     /// The key under which the row is kept. It ends with the row itself.
     key: Key,
@@ -93,7 +93,7 @@ struct Arrival {
 
 #[derive(Default)]
 struct Round {
-    arrivals: Vec<Arrival>,
+    side_changes: Vec<SideChange>,
     candidates: Vec<Candidate>,
     /// The partners that the earlier parts of the first change have found.
     partners: i64,
@@ -157,7 +157,7 @@ impl Side {
             Alone::TimedOut(waiting) if change != 0 => {
                 let (time, _) = key::split_number(key::suffix(key));
                 step.state.add(waiting.key(time, &[]).with(key::suffix(key)), change)?;
-Ok(0)
+                Ok(0)
             }
             _ => Ok(change),
         }
@@ -173,7 +173,7 @@ impl Operator for Join {
         true
     }
 
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
         // One side is taken whole, and is dealt out to the pieces of the other by its causes.
         let fans_out = |side: usize| self.sides[side].input.fans_out();
         let pieced = if fans_out(RIGHT) && !fans_out(LEFT) { RIGHT } else { LEFT };
@@ -182,15 +182,15 @@ impl Operator for Join {
         let mut meet = |step: &mut Step<'_>, piece: Changes, end: usize| {
             let end = end.max(done);
             let mut inputs = [piece, whole.slice(done, end)];
-done = end;
+            done = end;
             inputs.swap(LEFT, pieced);
-            self.meet(step, &inputs, take)
+            self.meet(step, &inputs, emit)
         };
         if self.closing().is_some() || !fans_out(pieced) {
             let all = self.net(self.sides[pieced].input.gather(step)?)?;
             meet(step, all, whole.len())?;
         } else {
-            self.sides[pieced].input.give(step, &mut |step, piece| {
+            self.sides[pieced].input.run(step, &mut |step, piece| {
                 let Some(last) = piece.causes.last().map(|cause| (*cause, pieced)) else {
                     return Ok(());
                 };
@@ -199,7 +199,7 @@ done = end;
             })?;
             meet(step, Changes::default(), whole.len())?;
         }
-        self.time_out(step, take)?;
+        self.time_out(step, emit)?;
         self.forget(step)
     }
 }
@@ -221,7 +221,7 @@ impl Join {
         if self.is_per_event { Ok(changes) } else { changes.net(|_, _| 0) }
     }
 
-    fn meet(&self, step: &mut Step<'_>, inputs: &[Changes; 2], take: Take<'_>) -> Result<()> {
+    fn meet(&self, step: &mut Step<'_>, inputs: &[Changes; 2], emit: Emit<'_>) -> Result<()> {
         let mut order = Vec::new();
         let mut encoded = Vec::new();
         for (index, (side, input)) in self.sides.iter().zip(inputs).enumerate() {
@@ -256,7 +256,7 @@ impl Join {
                 .key(bucket, keys.get(row))
                 .with_number(time.unwrap_or(0))
                 .with(rows.get(row));
-            let mut arrival = Arrival {
+            let mut side_change = SideChange {
                 side: index,
                 key,
                 has_time: time.is_some(),
@@ -268,27 +268,28 @@ impl Join {
             };
             if let Some(time) = time.filter(|_| !nulls.iter().any(|nulls| nulls.is_null(row))) {
                 let times = self.times_in_reach(index, input, row, time);
-                self.search(step, &arrival, times, &mut round, take)?;
-                arrival.count = Some(step.state.add(arrival.key.clone(), arrival.weight)?);
+                self.search(step, &side_change, times, &mut round, emit)?;
+                side_change.count =
+                    Some(step.state.add(side_change.key.clone(), side_change.weight)?);
             }
-            arrival.end = round.candidates.len();
-            arrival.is_last_part = true;
-            round.arrivals.push(arrival);
+            side_change.end = round.candidates.len();
+            side_change.is_last_part = true;
+            round.side_changes.push(side_change);
         }
-        self.finish(step, &mut round, take)
+        self.finish(step, &mut round, emit)
     }
 
     /// Tests a round's candidates, and gives what follows from them.
-    fn finish(&self, step: &mut Step<'_>, round: &mut Round, take: Take<'_>) -> Result<()> {
+    fn finish(&self, step: &mut Step<'_>, round: &mut Round, emit: Emit<'_>) -> Result<()> {
         let is_partner = self.test(step, round)?;
         let mut output = Pairs::default();
         let mut start = 0;
-        for arrival in &round.arrivals {
-            let Arrival { side, key, weight, cause, .. } = arrival;
+        for side_change in &round.side_changes {
+            let SideChange { side, key, weight, cause, .. } = side_change;
             let own = &self.sides[*side];
             let other = &self.sides[1 - side];
-            let tested = start..arrival.end;
-start = arrival.end;
+            let tested = start..side_change.end;
+            start = side_change.end;
             for index in tested.filter(|index| is_partner[*index]) {
                 let (partner, times) = &round.candidates[index];
                 round.partners += times;
@@ -304,25 +305,26 @@ start = arrival.end;
                     }
                 }
             }
-            if !arrival.is_last_part {
+            if !side_change.is_last_part {
                 continue;
             }
             let partners = std::mem::take(&mut round.partners);
             let change = own.shows(partners) * weight;
-            let change = if arrival.has_time { own.hold_back(step, key, change)? } else { change };
+            let change =
+                if side_change.has_time { own.hold_back(step, key, change)? } else { change };
             if change != 0 {
                 output.push(*side, key, None, change, *cause);
             }
-            match arrival.count {
+            match side_change.count {
                 _ if own.alone == Alone::Never || partners == 0 => {}
                 Some(0) => step.state.delete(own.partners.like(key))?,
                 _ => step.state.put(own.partners.like(key), bytes::of_numbers(&[partners])),
             }
         }
         let changes = output.into_changes(&self.sides, self.only_side)?;
-        round.arrivals.clear();
+        round.side_changes.clear();
         round.candidates.clear();
-        take(step, changes)
+        emit(step, changes)
     }
 
     fn times_in_reach(
@@ -351,12 +353,12 @@ start = arrival.end;
     fn search(
         &self,
         step: &mut Step<'_>,
-        arrival: &Arrival,
+        side_change: &SideChange,
         times: RangeInclusive<i64>,
         round: &mut Round,
-        take: Take<'_>,
+        emit: Emit<'_>,
     ) -> Result<()> {
-        let Arrival { side, key, .. } = arrival;
+        let SideChange { side, key, .. } = side_change;
         let takes_all =
             !(*side == LEFT && matches!(self.reach, Reach::States { is_one_entity: true, .. }));
         let bucket = |time: &i64| self.bucket_of(*time).unwrap_or(key::bucket(key));
@@ -376,8 +378,8 @@ start = arrival.end;
                     takes_all
                 })?;
                 if next.is_some() {
-                    round.arrivals.push(Arrival { end: found.len(), ..arrival.clone() });
-                    self.finish(step, round, take)?;
+                    round.side_changes.push(SideChange { end: found.len(), ..side_change.clone() });
+                    self.finish(step, round, emit)?;
                     step.fit_memory()?;
                 }
             }
@@ -389,7 +391,7 @@ start = arrival.end;
         let mut is_partner = vec![self.condition.is_none(); round.candidates.len()];
         if let Some(condition) = &self.condition {
             let mut pairs = Pairs::default();
-            for Arrival { side, key, weight, cause, end, .. } in &round.arrivals {
+            for SideChange { side, key, weight, cause, end, .. } in &round.side_changes {
                 for (candidate, count) in &round.candidates[pairs.rows.len()..*end] {
                     pairs.push(*side, key, Some(candidate), weight * count, *cause);
                 }
@@ -410,7 +412,7 @@ start = arrival.end;
         Some(moved.start.saturating_sub(ahead)..moved.end.saturating_sub(ahead))
     }
 
-    fn time_out(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+    fn time_out(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
         for (index, side) in self.sides.iter().enumerate() {
             let (Alone::TimedOut(waiting), Some(times)) =
                 (side.alone, self.settled_times(step, index))
@@ -426,7 +428,7 @@ start = arrival.end;
             for (key, count) in &due {
                 output.push(index, key, None, *count, step.events.last_position.0);
             }
-            take(step, output.into_changes(&self.sides, self.only_side)?)?;
+            emit(step, output.into_changes(&self.sides, self.only_side)?)?;
         }
         Ok(())
     }

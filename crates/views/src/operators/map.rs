@@ -11,15 +11,15 @@ use datafusion::physical_expr::PhysicalExpr;
 use reprise_model::Result;
 use reprise_query::from_engine;
 
-use super::{Node, Operator, Site, Step, Take};
+use super::{Emit, ErrorSite, Node, Operator, Step};
 use crate::changes::Changes;
 use crate::codec::Codec;
-use crate::cores;
+use crate::parallel;
 
 pub struct Expressions {
     /// Each expression, with the type that it must give.
     pub each: Vec<(Arc<dyn PhysicalExpr>, DataType)>,
-    pub site: Site,
+    pub site: ErrorSite,
 }
 
 impl Expressions {
@@ -29,7 +29,7 @@ impl Expressions {
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let options = RecordBatchOptions::new().with_row_count(Some(input.len()));
         let rows = RecordBatch::try_new_with_options(schema, input.columns.clone(), &options)?;
-        let parts = cores::parts(input.len());
+        let parts = parallel::parts(input.len());
         let evaluate = |(expression, data_type): &(Arc<dyn PhysicalExpr>, DataType)| {
             let of_rows = |rows: &RecordBatch| -> EngineResult<ArrayRef> {
                 Ok(cast(&expression.evaluate(rows)?.into_array(rows.num_rows())?, data_type)?)
@@ -37,7 +37,7 @@ impl Expressions {
             if parts.len() == 1 || expression.children().is_empty() {
                 return of_rows(&rows);
             }
-            let values = cores::map(parts.clone(), true, |part| {
+            let values = parallel::map(parts.clone(), true, |part| {
                 of_rows(&rows.slice(part.start, part.len()))
             });
             let values: Vec<ArrayRef> = values.into_iter().collect::<EngineResult<_>>()?;
@@ -123,10 +123,10 @@ impl Operator for Project {
         self.input.fans_out()
     }
 
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
-        self.input.give(step, &mut |step, input| {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
+        self.input.run(step, &mut |step, input| {
             let runs = self.expressions.runs(step, &input)?;
-            take(step, Changes::merge(runs.into_iter().map(|(_, run)| run))?)
+            emit(step, Changes::merge(runs.into_iter().map(|(_, run)| run))?)
         })
     }
 }
@@ -145,10 +145,10 @@ impl Operator for Filter {
         self.input.fans_out()
     }
 
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
-        self.input.give(step, &mut |step, input| {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
+        self.input.run(step, &mut |step, input| {
             let passing = self.condition.filter(step, input)?;
-            take(step, passing)
+            emit(step, passing)
         })
     }
 }

@@ -12,6 +12,7 @@ pub mod groups;
 pub mod inner_join;
 pub mod join;
 pub mod map;
+pub mod partition_functions;
 pub mod partitions;
 mod pending;
 pub mod session;
@@ -20,7 +21,6 @@ pub mod source;
 pub mod top;
 pub mod totals;
 pub mod unnest;
-pub mod whole;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -35,17 +35,17 @@ use crate::codec::Codec;
 use crate::feed::{self, Events};
 use crate::results::Results;
 use crate::state::{Key, Layered, SortedMap, Space, Spines, key, write_all};
-use crate::watermark::Moves;
+use crate::watermark::ClockMoves;
 
 /// An operator that can emit more rows than it gets emits about this many at a time.
 const PIECE_ROWS: usize = 65_536;
 
 /// A callback that receives an operator's changes in pieces, which may be empty.
-pub type Take<'a> = &'a mut dyn FnMut(&mut Step<'_>, Changes) -> Result<()>;
+pub type Emit<'a> = &'a mut dyn FnMut(&mut Step<'_>, Changes) -> Result<()>;
 
 pub trait Operator: Send + Sync {
     /// Emits the operator's changes for one step. It is called once in every step.
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()>;
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()>;
 
     /// Whether the operator retracts a row only when an event is corrected.
     fn only_adds(&self) -> bool {
@@ -65,7 +65,7 @@ impl dyn Operator {
     fn gather(&self, step: &mut Step<'_>) -> Result<Changes> {
         let mut pieces = Vec::new();
         let mut latest = 0;
-        self.give(step, &mut |_, mut piece| {
+        self.run(step, &mut |_, mut piece| {
             // Merging goes by cause, and must not put a removal before the row that it removes.
             for cause in piece.causes.iter_mut().take_while(|cause| **cause < latest) {
                 *cause = latest;
@@ -80,7 +80,7 @@ impl dyn Operator {
 
 /// What a step is for.
 #[derive(Clone, Copy)]
-pub enum Occasion<'a> {
+pub enum StepKind<'a> {
     /// The step has the log's next events.
     Events,
     /// The step is a tick at this record time.
@@ -92,30 +92,28 @@ pub enum Occasion<'a> {
     /// The step has changes to the followed view with this number.
     Followed(usize, &'a Changes),
     /// The step's events are [tried](crate::Trial) out of their order.
-    Trial {
-        undoes: bool,
-    },
+    Trial { undoes: bool },
 }
 
 /// One pass of all operators over some events.
 pub struct Step<'a> {
     pub events: &'a Events,
-    pub occasion: Occasion<'a>,
+    pub kind: StepKind<'a>,
     /// How the clocks moved, for the view itself and then for each view that it reads.
-    pub moves: &'a [Moves],
+    pub moves: &'a [ClockMoves],
     /// Whether this is the first step, which has no events. Rows that need no event appear in it.
     pub is_first: bool,
     /// Whether operators must do the work that they have deferred until a commit's end. Such a step
     /// has no events either.
     pub settles: bool,
     /// Whether an event may be corrected or voided, now or later.
-    pub takes_back: bool,
+    pub retracts: bool,
     pub state: &'a mut SortedMap,
     pub spines: &'a mut Spines,
     pub results: &'a mut Results,
     /// A plan that follows views only counts the rows that fail, as it cannot name their events.
     pub unnamed_errors: Option<&'a mut i64>,
-    pub memory: Memory<'a>,
+    pub memory: MemoryBudget<'a>,
     /// What each [`Shared`] operator has given in this step.
     pub shared: Vec<(u16, Changes)>,
 }
@@ -132,12 +130,12 @@ pub fn parts<'a>(
 
 /// What a view may keep in memory, and the way to move a map to the disk.
 #[derive(Clone, Copy)]
-pub struct Memory<'a> {
+pub struct MemoryBudget<'a> {
     pub bytes: u64,
     pub spill: &'a (dyn Fn(&mut dyn Layered) -> Result<()> + Sync),
 }
 
-impl Memory<'_> {
+impl MemoryBudget<'_> {
     pub fn fit(self, parts: Vec<&mut dyn Layered>) -> Result<()> {
         if parts.iter().map(|part| part.memory()).sum::<u64>() > self.bytes {
             write_all(parts, self.spill)?;
@@ -148,7 +146,7 @@ impl Memory<'_> {
 
 /// A place where a row can fail.
 #[derive(Clone, Copy)]
-pub struct Site {
+pub struct ErrorSite {
     pub number: u16,
     /// The space that keeps the site's errors, or `None` if nobody can ask for them.
     pub errors: Option<Space>,
@@ -166,7 +164,7 @@ impl Step<'_> {
 
     /// Whether an operator can count on this input never retracting a row.
     fn only_adds(&self, input: &Node) -> bool {
-        !self.takes_back && input.only_adds()
+        !self.retracts && input.only_adds()
     }
 
     /// Returns the position that the event at `cause` corrects or voids.
@@ -192,7 +190,9 @@ impl Step<'_> {
 
         let rows = Codec::of(&late.columns)?.encode(&late.columns)?;
         let mut net = BTreeMap::new();
-        for row in 0..late.len() { *net.entry((late.causes[row], rows.get(row))).or_insert(0) += late.weights[row]; }
+        for row in 0..late.len() {
+            *net.entry((late.causes[row], rows.get(row))).or_insert(0) += late.weights[row];
+        }
         for ((cause, _), weight) in net {
             if weight != 0 || self.superseded_by(cause).is_some() {
                 self.results.record_late(cause)?;
@@ -205,7 +205,7 @@ impl Step<'_> {
     /// error.
     pub fn report_error(
         &mut self,
-        site: Site,
+        site: ErrorSite,
         row: &[u8],
         message: &str,
         mut weight: i64,
@@ -262,9 +262,9 @@ impl Operator for Union {
         self.0.iter().all(|input| input.only_adds())
     }
 
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
         let parts: Vec<_> = self.0.iter().map(|input| input.gather(step)).collect::<Result<_>>()?;
-        take(step, Changes::merge(parts)?)
+        emit(step, Changes::merge(parts)?)
     }
 }
 
@@ -276,7 +276,7 @@ pub struct Shared {
 }
 
 impl Operator for Shared {
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
         let known = step.shared.iter().find(|(number, _)| *number == self.number);
         let changes = match known {
             Some((_, changes)) => changes.clone(),
@@ -286,7 +286,7 @@ impl Operator for Shared {
                 changes
             }
         };
-        take(step, changes)
+        emit(step, changes)
     }
 }
 
@@ -294,7 +294,7 @@ impl Operator for Shared {
 pub struct Constant(pub Changes);
 
 impl Operator for Constant {
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
-        if step.is_first { take(step, self.0.clone()) } else { Ok(()) }
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
+        if step.is_first { emit(step, self.0.clone()) } else { Ok(()) }
     }
 }

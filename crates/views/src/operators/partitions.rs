@@ -10,9 +10,9 @@ use arrow::array::ArrayRef;
 use reprise_model::{Error, Result, limits};
 use reprise_query::from_engine;
 
+use super::partition_functions::PartitionFunctions;
 use super::sorted_rows::SortedRows;
-use super::whole::Whole;
-use super::{Node, Operator, PIECE_ROWS, Site, Step, Take};
+use super::{Emit, ErrorSite, Node, Operator, PIECE_ROWS, Step};
 use crate::bytes::{self, Reader};
 use crate::changes::Changes;
 use crate::state::{Batch, Key, Probe, Space};
@@ -20,8 +20,8 @@ use crate::state::{Batch, Key, Probe, Space};
 pub struct Partitions {
     pub input: Node,
     pub rows: SortedRows,
-    pub whole: Whole,
-    pub site: Site,
+    pub functions: PartitionFunctions,
+    pub site: ErrorSite,
     /// The spine of the changes that wait.
     pub waiting: Space,
     /// The partitions that have such changes, each with the last cause.
@@ -33,11 +33,11 @@ pub struct Partitions {
 struct Loaded {
     /// The rows of all those partitions, with each copy of a row by itself.
     rows: Batch,
-    versions: Vec<Version>,
+    states: Vec<PartitionState>,
 }
 
 /// One partition before or after its changes, as the sign says.
-struct Version {
+struct PartitionState {
     partition: Key,
     /// Where the partition's rows lie, or `None` if they are too many.
     rows: Option<Range<usize>>,
@@ -50,13 +50,13 @@ impl Operator for Partitions {
         true
     }
 
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
         if step.is_first && self.has_row_when_empty() {
             let partition = Space::IN_SPINE.key(0, &[]);
-            let versions = vec![Version { partition, rows: Some(0..0), sign: 1, cause: 0 }];
-            self.compute(step, Loaded { versions, ..Loaded::default() }, take)?;
+            let states = vec![PartitionState { partition, rows: Some(0..0), sign: 1, cause: 0 }];
+            self.compute(step, Loaded { states, ..Loaded::default() }, emit)?;
         }
-        self.input.give(step, &mut |step, changes| {
+        self.input.run(step, &mut |step, changes| {
             if changes.is_empty() {
                 return Ok(());
             }
@@ -67,7 +67,7 @@ impl Operator for Partitions {
             step.spines.of(self.waiting).add(sorted.batch)
         })?;
         if step.is_first || step.settles || !self.waits() {
-            self.settle(step, take)?;
+            self.settle(step, emit)?;
         }
         self.rows.forget(step);
         Ok(())
@@ -82,10 +82,10 @@ impl Partitions {
     }
 
     fn has_row_when_empty(&self) -> bool {
-        matches!(self.whole, Whole::Aggregates { keys: 0, .. })
+        matches!(self.functions, PartitionFunctions::Aggregates { keys: 0, .. })
     }
 
-    fn settle(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+    fn settle(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
         let before = step.spines.of(self.rows.space).clone();
         let waiting = std::mem::take(step.spines.of(self.waiting));
         step.spines.of(self.rows.space).absorb(waiting)?;
@@ -107,34 +107,34 @@ impl Partitions {
                     if rows.as_ref().is_none_or(|rows| !rows.is_empty())
                         || self.has_row_when_empty()
                     {
-                        loaded.versions.push(Version { partition, rows, sign: *sign, cause });
+                        loaded.states.push(PartitionState { partition, rows, sign: *sign, cause });
                     }
                 }
                 step.state.delete(mark.clone())?;
                 from = mark;
                 if loaded.rows.len() >= PIECE_ROWS {
-                    self.compute(step, std::mem::take(&mut loaded), take)?;
+                    self.compute(step, std::mem::take(&mut loaded), emit)?;
                     step.fit_memory()?;
                 }
             }
             if is_last {
-                return self.compute(step, loaded, take);
+                return self.compute(step, loaded, emit);
             }
         }
     }
 
-    fn compute(&self, step: &mut Step<'_>, loaded: Loaded, take: Take<'_>) -> Result<()> {
-        if loaded.versions.is_empty() {
+    fn compute(&self, step: &mut Step<'_>, loaded: Loaded, emit: Emit<'_>) -> Result<()> {
+        if loaded.states.is_empty() {
             return Ok(());
         }
         let rows = loaded.rows.iter().map(|(row, _)| row);
         let columns = self.rows.row_codec.decode(rows)?;
         let mut parts = Vec::new();
-        for Version { partition, rows, sign, cause } in loaded.versions {
+        for PartitionState { partition, rows, sign, cause } in loaded.states {
             let results = rows.ok_or_else(too_large).and_then(|rows| {
                 let slice = |column: &ArrayRef| column.slice(rows.start, rows.len());
                 let columns = columns.iter().map(slice).collect();
-                self.whole.results(columns, rows.len()).map_err(from_engine)
+                self.functions.results(columns, rows.len()).map_err(from_engine)
             });
             match results {
                 Ok(columns) => {
@@ -148,7 +148,7 @@ impl Partitions {
                 }
             }
         }
-        take(step, Changes::merge(parts)?.net(|_, _| 0)?)
+        emit(step, Changes::merge(parts)?.net(|_, _| 0)?)
     }
 }
 

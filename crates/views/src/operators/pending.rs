@@ -25,7 +25,7 @@ pub struct Cell {
 
 /// Returns a short group's own bytes, or else a hash that is long enough to stand for the group.
 #[inline(always)]
-pub fn stand_in(group: &[u8]) -> u128 {
+pub fn compact_key(group: &[u8]) -> u128 {
     match (group.first_chunk(), group.last_chunk()) {
         // The two ends overlap, which leaves the top byte for the length.
         (Some(first), Some(last)) if group.len() < 16 => {
@@ -52,7 +52,7 @@ impl Pending {
     /// Returns the index of a cell, and makes the cell if there is none.
     #[inline(always)]
     pub fn number(&mut self, group: &[u8], windows: Range<i64>, cause: i64, calls: usize) -> usize {
-        let key = (windows.start, windows.end, stand_in(group));
+        let key = (windows.start, windows.end, compact_key(group));
         let number = match self.numbers.get(&key) {
             Some(number) => *number,
             None => self.add(
@@ -94,10 +94,10 @@ mod tests {
     fn groups_that_differ_in_one_byte_or_in_length_stay_apart() {
         let mut seen = hashbrown::HashSet::new();
         for length in 0..20 {
-            assert!(seen.insert(stand_in(&vec![0; length])));
+            assert!(seen.insert(compact_key(&vec![0; length])));
             for changed in 0..length {
                 let group: Vec<u8> = (0..length).map(|at| u8::from(at == changed)).collect();
-                assert!(seen.insert(stand_in(&group)));
+                assert!(seen.insert(compact_key(&group)));
             }
         }
     }

@@ -11,9 +11,9 @@ use arrow::array::AsArray;
 use reprise_model::Result;
 
 use super::closing::{ClosedBy, Closing};
-use super::groups::{Entry, Groups, Shown};
+use super::groups::{Entry, GroupRow, Groups};
 use super::pending::Pending;
-use super::{Node, Operator, Step, Take, time_at};
+use super::{Emit, Node, Operator, Step, time_at};
 use crate::bytes::{self, Reader};
 use crate::changes::Changes;
 use crate::codec::Codec;
@@ -65,14 +65,14 @@ impl Session {
 
 /// The session of the last row. It is written to the state only once a row comes that it cannot
 /// take.
-struct Growing {
+struct GrowingSession {
     old: Session,
     new: Session,
     /// When the session after it starts.
     next_first: i64,
 }
 
-impl Growing {
+impl GrowingSession {
     /// Whether a row joins this session and no other, and is not late.
     fn takes(&self, time: i64, bound: i64, gap: i64) -> bool {
         (self.new.first.max(bound)..self.new.last.saturating_add(gap)).contains(&time)
@@ -89,12 +89,12 @@ struct Touched {
 }
 
 /// The work of one step on sessions.
-struct Work<'a, 'b> {
+struct SessionStep<'a, 'b> {
     plan: &'a Sessions,
     step: &'a mut Step<'b>,
     pending: Pending,
     touched: BTreeMap<i64, Touched>,
-    shown: Vec<Shown>,
+    shown: Vec<GroupRow>,
     partition: Vec<u8>,
     cause: i64,
     keeps_rows: bool,
@@ -103,10 +103,10 @@ struct Work<'a, 'b> {
 }
 
 impl Operator for Sessions {
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
         let changes = self.input.gather(step)?;
         let keeps_rows = !step.only_adds(&self.input) || self.groups.has_distinct();
-        let mut work = Work {
+        let mut work = SessionStep {
             keeps_rows,
             joined: Vec::new(),
             plan: self,
@@ -122,11 +122,11 @@ impl Operator for Sessions {
         }
         work.settle()?;
         let changes = self.groups.output(work.shown)?;
-        take(step, changes)
+        emit(step, changes)
     }
 }
 
-impl Work<'_, '_> {
+impl SessionStep<'_, '_> {
     fn take_in(&mut self, changes: &Changes) -> Result<()> {
         let plan = self.plan;
         let width = self.plan.row_codec.width();
@@ -138,7 +138,7 @@ impl Work<'_, '_> {
         let bounds = plan.closing.bounds_met(self.step, changes);
         let mut by_partition = Batch::with_capacity(changes.len(), partitions.bytes());
         (0..changes.len()).for_each(|row| by_partition.push([partitions.get(row)], 1));
-        let mut growing: Option<Growing> = None;
+        let mut growing: Option<GrowingSession> = None;
         for row in by_partition.order().into_iter().map(|row| row as usize) {
             let Some(time) = time_at(&changes.columns[width - 2], row) else { continue };
             let weight = changes.weights[row];
@@ -154,14 +154,14 @@ impl Work<'_, '_> {
             let stored =
                 || plan.rows.key(0, partitions.get(row)).with_number(time).with(rows.get(row));
             let session = match &mut growing {
-                Some(Growing { new, .. }) => {
+                Some(GrowingSession { new, .. }) => {
                     new.last = new.last.max(time);
                     new.rows += weight;
                     *new
                 }
                 None => {
                     let (near, next_first) = self.sessions_near(time)?;
-                    // A row that came late was never stored, so its correction has nothing to take away.
+                    // A row that came late was never stored, so its correction has nothing to retract.
                     if self.is_late(time, &near, bound)?
                         || (weight < 0 && self.step.state.number(&stored())?.is_none())
                     {
@@ -169,7 +169,7 @@ impl Work<'_, '_> {
                         continue;
                     }
                     let old = self.join(&near, time, weight)?;
-                    growing = (weight > 0).then_some(Growing { old, new: old, next_first });
+                    growing = (weight > 0).then_some(GrowingSession { old, new: old, next_first });
                     old
                 }
             };
@@ -190,8 +190,10 @@ impl Work<'_, '_> {
         self.step.report_late(plan.closing.scope, changes, late)
     }
 
-    fn put_back(&mut self, growing: Option<Growing>) -> Result<()> {
-        if let Some(Growing { old, new, .. }) = growing.filter(|it| it.new.rows != it.old.rows) {
+    fn put_back(&mut self, growing: Option<GrowingSession>) -> Result<()> {
+        if let Some(GrowingSession { old, new, .. }) =
+            growing.filter(|it| it.new.rows != it.old.rows)
+        {
             self.remove(old)?;
             self.store(new);
         }
@@ -317,8 +319,10 @@ impl Work<'_, '_> {
             &self.plan.rows.key(0, &self.partition).with_number(session.first),
             |key, count| {
                 let is_inside = key::split_number(key::suffix(key)).0 <= session.last;
-                if is_inside { rows.push((Key(key.to_vec()), Reader(count).number())); }
-is_inside
+                if is_inside {
+                    rows.push((Key(key.to_vec()), Reader(count).number()));
+                }
+                is_inside
             },
         )?;
         Ok(rows)
@@ -399,7 +403,7 @@ is_inside
             self.step.state,
             session.number..session.number + 1,
             |_, group, totals| {
-                self.shown.push(Shown {
+                self.shown.push(GroupRow {
                     group: group.to_vec(),
                     bounds: bounds.clone(),
                     totals,
@@ -411,8 +415,10 @@ is_inside
     }
 
     fn forget(&mut self, session: Session) -> Result<()> {
-        for (key, _) in self.rows_of(session)? { self.step.state.delete(key)?; }
-self.step.state.delete(self.key_of(session))?;
+        for (key, _) in self.rows_of(session)? {
+            self.step.state.delete(key)?;
+        }
+        self.step.state.delete(self.key_of(session))?;
         let key = self.plan.closed_ends.key(0, &self.partition);
         let end = self.bounds(session).end;
         if self.step.results.current.number(&key)? < Some(end) {

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Int32Type};
 use reprise_model::{BusinessTime, Error, Result};
 use reprise_store::{Column, Header};
 
-use super::{Occasion, Operator, Step, Take, times};
+use super::{Emit, Operator, Step, StepKind, times};
 use crate::changes::Changes;
 use crate::feed::{self, Slice};
 
@@ -26,17 +26,17 @@ impl Operator for EventInput {
         true
     }
 
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
         let is_read = |slice: &&Slice| {
             self.entity_type.as_ref().is_none_or(|wanted| *wanted == slice.scan.entity_type)
         };
-        let fixed = if let Occasion::Fixed(number) = step.occasion { Some(number) } else { None };
+        let fixed = if let StepKind::Fixed(number) = step.kind { Some(number) } else { None };
         let slices = step.events.slices.iter().filter(|_| fixed == self.fixed).filter(is_read);
         let parts: Vec<_> = slices.map(|slice| self.changes(slice)).collect::<Result<_>>()?;
         let changes = Changes::merge(parts)?;
-        match step.occasion {
-            Occasion::Trial { undoes: true } => take(step, changes.undone()?),
-            _ => take(step, changes),
+        match step.kind {
+            StepKind::Trial { undoes: true } => emit(step, changes.undone()?),
+            _ => emit(step, changes),
         }
     }
 }
@@ -44,8 +44,8 @@ impl Operator for EventInput {
 impl EventInput {
     fn changes(&self, slice: &Slice) -> Result<Changes> {
         let positions = feed::positions(&slice.rows);
-        let takes_back = self.entity_type.is_some() && self.fixed.is_none();
-        let Some(superseded) = slice.superseded.as_ref().filter(|_| takes_back) else {
+        let retracts = self.entity_type.is_some() && self.fixed.is_none();
+        let Some(superseded) = slice.superseded.as_ref().filter(|_| retracts) else {
             let weights = vec![1; positions.len()];
             let causes = positions.to_vec();
             let changes = Changes { columns: Vec::new(), weights, causes };
@@ -110,14 +110,14 @@ impl Operator for StoredRows {
         self.only_adds
     }
 
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
-        let mut changes = match step.occasion {
-            Occasion::Followed(number, changes) if number == self.number => changes.clone(),
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
+        let mut changes = match step.kind {
+            StepKind::Followed(number, changes) if number == self.number => changes.clone(),
             _ => Changes::default(),
         };
         for (column, data_type) in changes.columns.iter_mut().zip(&self.types) {
             *column = cast(column, data_type).map_err(Error::bug)?;
         }
-        take(step, changes)
+        emit(step, changes)
     }
 }

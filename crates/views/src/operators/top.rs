@@ -8,9 +8,9 @@ use arrow::array::UInt64Array;
 use reprise_model::Result;
 
 use super::sorted_rows::{Sorted, SortedRows};
-use super::{Node, Operator, PIECE_ROWS, Step, Take};
+use super::{Emit, Node, Operator, PIECE_ROWS, Step};
 use crate::changes::Changes;
-use crate::cores;
+use crate::parallel;
 use crate::state::{Batch, Spine, key};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,7 +58,7 @@ impl Ranker {
 
 /// The first rows of some partitions.
 #[derive(Default)]
-struct Firsts {
+struct TopRows {
     /// The rows as the spine keeps them.
     kept: Batch,
     /// The rows that show. Each key is followed by its rank, or by 0 if ranks do not show.
@@ -70,10 +70,10 @@ impl Operator for Top {
         self.input.fans_out()
     }
 
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
-        self.input.give(step, &mut |step, changes| match changes.is_empty() {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
+        self.input.run(step, &mut |step, changes| match changes.is_empty() {
             true => Ok(()),
-            false => self.take_in(step, changes, take),
+            false => self.take_in(step, changes, emit),
         })?;
         self.rows.forget(step);
         Ok(())
@@ -81,31 +81,36 @@ impl Operator for Top {
 }
 
 impl Top {
-    fn take_in(&self, step: &mut Step<'_>, changes: Changes, take: Take<'_>) -> Result<()> {
+    fn take_in(&self, step: &mut Step<'_>, changes: Changes, emit: Emit<'_>) -> Result<()> {
         let only_adds = step.only_adds(&self.input);
         let changes = if only_adds { self.contenders(changes)? } else { changes };
         let Sorted { batch, partitions } = self.rows.sorted(&changes)?;
         let partitions: Vec<(&[u8], i64)> = partitions.iter().collect();
         let spine = step.spines.of(self.rows.space);
         let before = spine.clone();
-        let after = if only_adds { Spine::of_batches([Arc::new(batch)]) } else { spine.add(batch)?; spine.clone() };
+        let after = if only_adds {
+            Spine::of_batches([Arc::new(batch)])
+        } else {
+            spine.add(batch)?;
+            spine.clone()
+        };
         // This many partitions have at most 16 pieces' worth of first rows, unless rows tie.
         let at_once = (16 * PIECE_ROWS / (*self.ranks.end()).max(1) as usize).max(1);
         for partitions in partitions.chunks(at_once) {
-            let old = self.firsts(&before, partitions)?;
+            let old = self.top_rows(&before, partitions)?;
             let mut after = after.clone();
             if only_adds {
                 after.add(old.kept.clone())?;
             }
-            let new = self.firsts(&after, partitions)?;
+            let new = self.top_rows(&after, partitions)?;
             let spine = step.spines.of(self.rows.space);
-            let is_large = new.kept.len() >= cores::LEAST_ROWS;
+            let is_large = new.kept.len() >= parallel::LEAST_ROWS;
             let keep =
                 || if only_adds { spine.add(difference(new.kept, old.kept)?) } else { Ok(()) };
             let show = || self.output(&difference(new.ranked, old.ranked)?, partitions);
-            let (kept, shown) = cores::both(is_large, keep, show);
+            let (kept, shown) = parallel::both(is_large, keep, show);
             kept?;
-take(step, shown?)?;
+            emit(step, shown?)?;
         }
         Ok(())
     }
@@ -130,14 +135,14 @@ take(step, shown?)?;
         changes.take(rows)
     }
 
-    fn firsts(&self, rows: &Spine, partitions: &[(&[u8], i64)]) -> Result<Firsts> {
-        let mut firsts = Firsts::default();
+    fn top_rows(&self, rows: &Spine, partitions: &[(&[u8], i64)]) -> Result<TopRows> {
+        let mut top_rows = TopRows::default();
         let mut probe = rows.probe();
         for (partition, _) in partitions {
             let mut ranker = Ranker::new(self.ranking);
-            let start = firsts.kept.len();
+            let start = top_rows.kept.len();
             probe.group(partition, |key, count| {
-                let Firsts { kept, ranked } = &mut firsts;
+                let TopRows { kept, ranked } = &mut top_rows;
                 let order = |key| SortedRows::order_and_row(key).0;
                 let ties = kept.len() > start && order(kept.key(kept.len() - 1)) == order(key);
                 let (ranks, weight) = ranker.next(count, ties);
@@ -155,7 +160,7 @@ take(step, shown?)?;
                 Ok(true)
             })?;
         }
-        Ok(firsts)
+        Ok(top_rows)
     }
 
     fn output(&self, ranked: &Batch, mut partitions: &[(&[u8], i64)]) -> Result<Changes> {

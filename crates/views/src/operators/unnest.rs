@@ -7,7 +7,7 @@ use arrow::error::ArrowError;
 use datafusion::common::NullHandling;
 use reprise_model::{Error, Result};
 
-use super::{Node, Operator, PIECE_ROWS, Step, Take};
+use super::{Emit, Node, Operator, PIECE_ROWS, Step};
 use crate::changes::Changes;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,8 +34,8 @@ impl Operator for Unnest {
         true
     }
 
-    fn give(&self, step: &mut Step<'_>, take: Take<'_>) -> Result<()> {
-        self.input.give(step, &mut |step, input| {
+    fn run(&self, step: &mut Step<'_>, emit: Emit<'_>) -> Result<()> {
+        self.input.run(step, &mut |step, input| {
             let lists = input.columns.iter().zip(&self.columns).map(|(column, spread)| {
                 if *spread == Spread::List { as_list(column).map(Some) } else { Ok(None) }
             });
@@ -44,7 +44,7 @@ impl Operator for Unnest {
             let mut items = (0..input.len()).flat_map(items).peekable();
             while items.peek().is_some() {
                 let piece: Vec<_> = items.by_ref().take(PIECE_ROWS).collect();
-                take(step, self.spread(&input, &lists, &piece).map_err(Error::bug)?)?;
+                emit(step, self.spread(&input, &lists, &piece).map_err(Error::bug)?)?;
                 if items.peek().is_some() {
                     step.fit_memory()?;
                 }

@@ -11,8 +11,8 @@ use reprise_model::{Error, Result};
 use reprise_query::dialect;
 
 use super::compiler::{Compiled, Compiler, only_if, types_of};
-use super::refusal::refusal;
 use super::origin::{self, Origin};
+use super::refusal::refusal;
 use super::window::Windowed;
 use crate::codec::Codec;
 use crate::operators::aggregate::Aggregate;
@@ -80,7 +80,6 @@ impl Calls {
     }
 }
 
-
 impl Compiler {
     pub fn aggregate(&mut self, aggregate: &logical_expr::Aggregate) -> Result<Compiled> {
         let keys = &aggregate.group_expr;
@@ -108,7 +107,7 @@ impl Compiler {
         origins[keys.len()..].fill(Origin::Other);
         let groups = self.groups(&types[..keys.len()], calls.each)?;
         let buckets = origin::buckets(&origins, 0);
-        self.keeps_less |= input.only_adds() && groups.keeps_values();
+        self.prunes_state |= input.only_adds() && groups.keeps_values();
         Ok(Compiled::net(Aggregate { input, groups, buckets }, origins))
     }
 

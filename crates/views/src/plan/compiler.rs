@@ -22,7 +22,7 @@ use super::{Followed, Scope, Types};
 use crate::changes::Changes;
 use crate::operators::map::{Expressions, Filter, Project};
 use crate::operators::unnest::{Spread, Unnest};
-use crate::operators::{Constant, Node, Operator, Shared, Site, Union};
+use crate::operators::{Constant, ErrorSite, Node, Operator, Shared, Union};
 use crate::results::{FAILURES, FIRST_FREE_SPACE, SKIPPED};
 use crate::state::Space;
 
@@ -75,8 +75,8 @@ pub struct Compiler {
     pub fingerprint: Xxh3,
     /// The highest rank that the filter above a ranking function lets through.
     pub rank_limit: Option<i64>,
-    pub puts_off_work: bool,
-    pub keeps_less: bool,
+    pub defers_work: bool,
+    pub prunes_state: bool,
     pub fixed: Vec<Scan>,
     /// The views that the plan follows, or `None` if every view that it reads is compiled into it.
     pub followed: Option<Vec<Followed>>,
@@ -85,9 +85,6 @@ pub struct Compiler {
     steps: usize,
     numbers: u16,
 }
-
-
-
 
 pub fn types_of(expressions: &[Expr], schema: &DFSchema) -> Result<Vec<DataType>> {
     expressions.iter().map(|expr| expr.get_type(schema).map_err(from_engine)).collect()
@@ -121,8 +118,8 @@ impl Compiler {
             columns: BTreeMap::new(),
             fingerprint: Xxh3::new(),
             rank_limit: None,
-            puts_off_work: false,
-            keeps_less: false,
+            defers_work: false,
+            prunes_state: false,
             fixed: Vec::new(),
             followed: follows.then(Vec::new),
             aggregates: Vec::new(),
@@ -262,13 +259,13 @@ impl Compiler {
         Ok(Expressions { each: physical.into_iter().zip(types).collect(), site: self.site()? })
     }
 
-    pub fn site(&mut self) -> Result<Site> {
+    pub fn site(&mut self) -> Result<ErrorSite> {
         let errors = if self.frame.logical.options.skips_errors {
             (self.frame.scope == 0).then_some(SKIPPED)
         } else {
             Some(FAILURES)
         };
-        Ok(Site { number: self.number()?, errors })
+        Ok(ErrorSite { number: self.number()?, errors })
     }
 
     pub fn project(
@@ -332,9 +329,9 @@ impl Compiler {
         unnest.struct_type_columns.iter().for_each(|column| columns[*column] = Spread::Struct);
         for (column, list) in &unnest.list_type_columns {
             if columns[*column] != Spread::Not || list.depth > 1 {
-return Err(refusal("UNNEST of an UNNEST", "Put the inner one into a subquery"));
-}
-columns[*column] = Spread::List;
+                return Err(refusal("UNNEST of an UNNEST", "Put the inner one into a subquery"));
+            }
+            columns[*column] = Spread::List;
         }
         let input = self.compile(&unnest.input)?;
         let origin = |column: &usize| match columns[*column] {

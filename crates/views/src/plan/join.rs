@@ -62,7 +62,11 @@ impl Compiler {
                 width + column_index(right, join.right.schema())?,
             ];
             let both = before[columns[0]].merge(&before[columns[1]]);
-            if matches!(both, Origin::Final(_)) { for column in columns { origins[column] = both.clone(); } }
+            if matches!(both, Origin::Final(_)) {
+                for column in columns {
+                    origins[column] = both.clone();
+                }
+            }
             Some(both)
         };
         let key_origins: Vec<Origin> =

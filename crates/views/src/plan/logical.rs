@@ -119,7 +119,7 @@ impl Planner {
             inner,
         )?;
         let planned = session.plan_view(&view.query)?;
-reprise_query::check_names(&planned.columns)?;
+        reprise_query::check_names(&planned.columns)?;
         let logical = Arc::new(Logical::new(&session, view.clone(), planned)?);
         self.planned.lock().insert(name, logical.clone());
         Ok(logical)

@@ -57,9 +57,9 @@ pub struct Plan {
     /// The views that this plan follows, if it is a follower.
     pub followed: Vec<Followed>,
     /// Whether an operator defers work until a commit's end.
-    pub puts_off_work: bool,
+    pub defers_work: bool,
     /// Whether an operator keeps less state while no event has been corrected or voided.
-    pub keeps_less: bool,
+    pub prunes_state: bool,
     /// The tables that the view reads as they were at a fixed moment.
     pub fixed: Vec<Scan>,
     /// The scopes of the view and of the views that are planned into it. Its own comes first.
@@ -132,7 +132,9 @@ impl Plan {
         if !plan.upstream.is_empty() && !plan.scopes[0].has_clock() {
             let follower = Self::compile(logical, true)?;
             let can_follow = !follower.scopes.iter().any(Scope::has_clock);
-            if can_follow && !follower.followed.is_empty() { plan.follower = Some(Box::new(follower)); }
+            if can_follow && !follower.followed.is_empty() {
+                plan.follower = Some(Box::new(follower));
+            }
         }
         Ok(plan)
     }
@@ -143,7 +145,9 @@ impl Plan {
         let fields: Vec<Field> = logical.fields().collect();
         let types: Vec<DataType> = fields.iter().map(|field| field.data_type().clone()).collect();
         let edited_through = last_edit(logical, &compiler.scopes)?;
-        if let Some(position) = edited_through { compiler.depend_on(position); }
+        if let Some(position) = edited_through {
+            compiler.depend_on(position);
+        }
         let branch = logical.snapshot.catalog().branch_id();
         Ok(Self {
             name: logical.view.name.clone(),
@@ -156,8 +160,8 @@ impl Plan {
             origins,
             follower: None,
             followed: compiler.followed.unwrap_or_default(),
-            puts_off_work: compiler.puts_off_work,
-            keeps_less: compiler.keeps_less,
+            defers_work: compiler.defers_work,
+            prunes_state: compiler.prunes_state,
             fixed: compiler.fixed,
             scopes: compiler.scopes,
             upstream: compiler.upstream,
@@ -179,33 +183,34 @@ impl Plan {
     }
 
     /// Reads some headers of the view's events at some positions. The position must be the first
-/// header.
-pub fn headers_at(
-&self, snapshot: &Snapshot,
-    headers: &[Header],
-    zone: &Zone,
-    wanted: Vec<i64>,
-) -> Result<RecordBatch> {
-    let columns: Vec<Column> = headers.iter().copied().map(Column::Header).collect();
-    let zone: String = zone.to_string();
-    let scan = |entity_type: &String| Scan {
-        entity_type: entity_type.clone(),
-        moment: snapshot.present(),
-        columns: columns.clone(),
-        filter: Filter::default(),
-        zone: zone.clone(),
-    };
-    let shown = snapshot.catalog().tables.keys().filter(|name| self.scopes[0].shows(name));
-    let scans: Vec<Scan> = shown.map(scan).collect();
-    let fields: Vec<Field> = headers
-        .iter()
-        .map(|header| Field::new(header.name(), header.data_type(&zone), true))
-        .collect();
-    Ok(feed::events_at(&self.log(snapshot), &scans, wanted)?
-        .unwrap_or_else(|| RecordBatch::new_empty(Arc::new(Schema::new(fields)))))
-}
+    /// header.
+    pub fn headers_at(
+        &self,
+        snapshot: &Snapshot,
+        headers: &[Header],
+        zone: &Zone,
+        wanted: Vec<i64>,
+    ) -> Result<RecordBatch> {
+        let columns: Vec<Column> = headers.iter().copied().map(Column::Header).collect();
+        let zone: String = zone.to_string();
+        let scan = |entity_type: &String| Scan {
+            entity_type: entity_type.clone(),
+            moment: snapshot.present(),
+            columns: columns.clone(),
+            filter: Filter::default(),
+            zone: zone.clone(),
+        };
+        let shown = snapshot.catalog().tables.keys().filter(|name| self.scopes[0].shows(name));
+        let scans: Vec<Scan> = shown.map(scan).collect();
+        let fields: Vec<Field> = headers
+            .iter()
+            .map(|header| Field::new(header.name(), header.data_type(&zone), true))
+            .collect();
+        Ok(feed::events_at(&self.log(snapshot), &scans, wanted)?
+            .unwrap_or_else(|| RecordBatch::new_empty(Arc::new(Schema::new(fields)))))
+    }
 
-/// Makes a scan of the events after a position for each entity type that the plan reads.
+    /// Makes a scan of the events after a position for each entity type that the plan reads.
     pub fn scans(&self, snapshot: &Snapshot, after: Position, through: Moment) -> Vec<Scan> {
         let sources = self.scopes.iter().filter_map(|scope| scope.policy.as_ref()?.by);
         let headers =
@@ -216,7 +221,9 @@ pub fn headers_at(
                 .filter_map(|types| self.columns.get(&types));
             let mut columns = Vec::new();
             for column in headers.clone().map(Column::Header).chain(read.flatten().copied()) {
-                if !columns.contains(&column) { columns.push(column); }
+                if !columns.contains(&column) {
+                    columns.push(column);
+                }
             }
             Scan {
                 entity_type: entity_type.clone(),

@@ -18,9 +18,9 @@ use super::compiler::{Compiled, Compiler, columns_of, types_of};
 use super::origin::{self, Origin, column_index};
 use crate::codec::Codec;
 use crate::operators::Node;
+use crate::operators::partition_functions::PartitionFunctions;
 use crate::operators::partitions::Partitions;
 use crate::operators::sorted_rows::SortedRows;
-use crate::operators::whole::Whole;
 
 /// An operator's input, and the layout in which the operator keeps its rows.
 pub struct Sorted {
@@ -49,7 +49,9 @@ fn on_columns(
             return Ok(Transformed::no(part));
         }
         let place = row.iter().position(|known| *known == part).unwrap_or(row.len());
-        if place == row.len() { row.push(part); }
+        if place == row.len() {
+            row.push(part);
+        }
         Ok(Transformed::yes(ident(place.to_string())))
     };
     let mut rewritten = Vec::new();
@@ -140,9 +142,10 @@ impl Compiler {
             |call: &Expr| create_window_expr(call, &schema, properties, &Default::default());
         let calls = calls.iter().map(physical).collect::<Result<_, _>>().map_err(from_engine)?;
         let calls = with_types(calls, &window.schema);
-        let whole = Whole::Windows { schema: schema.inner().clone(), width, calls };
+        let functions =
+            PartitionFunctions::Windows { schema: schema.inner().clone(), width, calls };
         let sorted = self.sorted(&window.input, &row, partition, order)?;
-        self.partitions(sorted, whole, width, &window.schema)
+        self.partitions(sorted, functions, width, &window.schema)
     }
 
     pub fn whole_groups(&mut self, aggregate: &Aggregate) -> Result<Compiled> {
@@ -157,28 +160,32 @@ impl Compiler {
         };
         let calls = calls.iter().map(physical).collect::<Result<_, _>>().map_err(from_engine)?;
         let calls = with_types(calls, &aggregate.schema);
-        let whole = Whole::Aggregates { schema: schema.inner().clone(), keys: keys.len(), calls };
+        let functions = PartitionFunctions::Aggregates {
+            schema: schema.inner().clone(),
+            keys: keys.len(),
+            calls,
+        };
         let sorted = self.sorted(&aggregate.input, &row, &keys, &[])?;
-        self.partitions(sorted, whole, keys.len(), &aggregate.schema)
+        self.partitions(sorted, functions, keys.len(), &aggregate.schema)
     }
 
     /// The output starts with the first `kept` columns of the row.
     fn partitions(
         &mut self,
         Sorted { input, rows, mut origins }: Sorted,
-        whole: Whole,
+        functions: PartitionFunctions,
         kept: usize,
         output: &DFSchema,
     ) -> Result<Compiled> {
         let node = Partitions {
             input,
             rows,
-            whole,
+            functions,
             site: self.site()?,
             waiting: self.space()?,
             changed: self.space()?,
         };
-        self.puts_off_work |= node.waits();
+        self.defers_work |= node.waits();
         origins.truncate(if node.waits() { 0 } else { kept });
         origins.resize(output.fields().len(), Origin::Other);
         Ok(Compiled::net(node, origins))

@@ -34,4 +34,3 @@ pub fn rank_limit(filter: &Filter) -> Option<i64> {
     };
     conditions.iter().filter_map(limit).min()
 }
-

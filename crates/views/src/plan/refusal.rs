@@ -20,4 +20,3 @@ pub fn too_large() -> Error {
         limits::VIEW_STEPS
     ))
 }
-

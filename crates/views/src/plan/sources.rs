@@ -16,14 +16,13 @@ use reprise_query::tables::{self, EventsTable, FoldedTable, Point, project};
 use reprise_store::{Column, Filter, Header, Scan};
 
 use super::compiler::{Compiled, Compiler, columns_of};
-use super::refusal::{READABLE, refusal};
 use super::logical::{Logical, Upstream};
 use super::origin::Origin;
+use super::refusal::{READABLE, refusal};
 use super::{Followed, Plan, Scope, Types};
 use crate::feed;
 use crate::operators::entities::Entities;
 use crate::operators::source::{EventInput, StoredRows};
-
 
 const BY_SEQUENCE: &str = "FOR BUSINESS_TIME AS OF on a type that is ordered by shard_sequence";
 
@@ -199,7 +198,9 @@ impl Compiler {
             let advice = "Read history.<type> at that moment";
             let name =
                 entity_type.clone().ok_or_else(|| refusal("events AS OF a moment", advice))?;
-            for scope in scopes { self.scopes[*scope].fixed_types.insert(name.clone()); }
+            for scope in scopes {
+                self.scopes[*scope].fixed_types.insert(name.clone());
+            }
             let mut read: Vec<Column> = feed::KEYS.map(Column::Header).into();
             read.extend(columns.iter().filter(|it| !feed::KEYS.map(Column::Header).contains(it)));
             self.fixed.push(Scan {
@@ -210,7 +211,9 @@ impl Compiler {
                 zone: Zone::UTC.to_string(),
             });
         } else {
-            for scope in scopes { self.scopes[*scope].types.insert(entity_type.clone()); }
+            for scope in scopes {
+                self.scopes[*scope].types.insert(entity_type.clone());
+            }
             let nanos = happened_by.map(|_| Column::Header(Header::BusinessNanos));
             let read = self.columns.entry(entity_type.clone()).or_default();
             read.extend(columns.iter().copied().chain(nanos));

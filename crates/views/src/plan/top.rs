@@ -10,8 +10,8 @@ use reprise_query::dialect;
 
 use super::compiler::{Compiled, Compiler, columns_of};
 use super::origin::Origin;
-use super::refusal::refusal;
 use super::partitions::Sorted;
+use super::refusal::refusal;
 use crate::operators::top::{Ranking, Top};
 
 struct Order<'a> {
@@ -21,7 +21,6 @@ struct Order<'a> {
     ranking: Option<Ranking>,
     ranks: RangeInclusive<i64>,
 }
-
 
 impl Compiler {
     /// Compiles a top N if the window has only a rank, of which the filter above keeps the first
@@ -85,8 +84,10 @@ impl Compiler {
         let row = columns_of(plan.schema());
         let Sorted { input, rows, mut origins } =
             self.sorted(plan, &row, order.partition, order.by)?;
-        if order.ranking.is_some() { origins.push(Origin::Other); }
-        self.keeps_less |= input.only_adds();
+        if order.ranking.is_some() {
+            origins.push(Origin::Other);
+        }
+        self.prunes_state |= input.only_adds();
         let top = Top {
             input,
             rows,

@@ -166,7 +166,7 @@ impl Compiler {
             ..self.groups(&types[..key_count], calls.unwrap_or_default())?
         };
         let is_session = matches!(call.shape, Shape::Session { .. });
-        self.keeps_less |= input.only_adds() && (groups.keeps_values() || is_session);
+        self.prunes_state |= input.only_adds() && (groups.keeps_values() || is_session);
         let mut origins = vec![Origin::Other; width + 2];
         match &call.shape {
             Shape::Grid(windows) => {

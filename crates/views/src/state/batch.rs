@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::cores;
+use crate::parallel;
 
 /// How many of a key's bytes one round of sorting looks at.
 const ROUND_BYTES: usize = 11;
@@ -88,7 +88,7 @@ impl Batch {
             for item in tied.iter_mut() {
                 *item = packed(rest(*item, depth)) | u128::from(*item as u32);
             }
-            cores::sort(tied);
+            parallel::sort(tied);
             for equal in tied.chunk_by(|one, other| one >> 32 == other >> 32) {
                 if equal.len() > 1 && usize::from((equal[0] >> 32) as u8) > ROUND_BYTES {
                     ties.push((start..start + equal.len(), depth + ROUND_BYTES));

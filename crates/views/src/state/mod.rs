@@ -7,10 +7,10 @@
 
 mod batch;
 pub mod key;
+mod memtable;
 mod probe;
-mod recent;
-mod run;
 mod sorted_map;
+mod sorted_run;
 mod spine;
 
 use std::sync::Arc;
@@ -20,14 +20,13 @@ use reprise_model::Result;
 pub use self::batch::Batch;
 pub use self::key::{Key, Space};
 pub use self::probe::Probe;
-pub use self::run::{Run, RunInfo, RunWriter};
-pub use self::spine::{Spine, Spines};
 pub use self::sorted_map::SortedMap;
-
+pub use self::sorted_run::{SortedRun, SortedRunInfo, SortedRunWriter};
+pub use self::spine::{Spine, Spines};
 
 /// State that lies partly in memory and partly in sorted runs.
 pub trait Layered: Send {
-    fn runs(&self) -> &[Arc<Run>];
+    fn runs(&self) -> &[Arc<SortedRun>];
 
     fn memory(&self) -> u64;
 
@@ -35,8 +34,8 @@ pub trait Layered: Send {
     /// there are few, and so are those that `can_stay` rejects.
     fn flush(
         &mut self,
-        can_stay: &dyn Fn(&Run) -> bool,
-        create: &dyn Fn() -> Result<RunWriter>,
+        can_stay: &dyn Fn(&SortedRun) -> bool,
+        create: &dyn Fn() -> Result<SortedRunWriter>,
     ) -> Result<()>;
 
     /// Checks the runs' checksums. Each run is read only the first time.
@@ -56,6 +55,5 @@ pub fn write_all(
     write: impl Fn(&mut dyn Layered) -> Result<()> + Sync,
 ) -> Result<()> {
     let is_large = parts.iter().filter(|part| part.memory() > 4 << 20).count() > 1;
-    crate::cores::map(parts, is_large, write).into_iter().collect()
+    crate::parallel::map(parts, is_large, write).into_iter().collect()
 }
-

@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use reprise_model::Result;
 
-use super::run::Cursor;
-use super::{Batch, Run, key};
+use super::sorted_run::Cursor;
+use super::{Batch, SortedRun, key};
 use crate::bytes::Reader;
 
 enum Layer<'a> {
     Memory(&'a Batch, usize),
     /// A run is not opened until its filter says that it may hold a key.
-    Disk(&'a Run, Option<Cursor<'a>>),
+    Disk(&'a SortedRun, Option<Cursor<'a>>),
 }
 
 impl Layer<'_> {
@@ -62,8 +62,8 @@ impl Layer<'_> {
 /// Each read must start after the keys for which an earlier one's visitor has returned true.
 pub struct Probe<'a> {
     /// The spine's count of the keys that were passed over because their weights cancel.
-wasted: &'a AtomicUsize,
-layers: Vec<Layer<'a>>,
+    wasted: &'a AtomicUsize,
+    layers: Vec<Layer<'a>>,
     /// The layers that the present read has not used up, as a heap with the least key on top.
     heap: Vec<usize>,
     /// The places in the heap that have the least key.
@@ -71,7 +71,11 @@ layers: Vec<Layer<'a>>,
 }
 
 impl<'a> Probe<'a> {
-    pub(super) fn new(batches: &'a [Arc<Batch>], runs: &'a [Arc<Run>], wasted: &'a AtomicUsize) -> Self {
+    pub(super) fn new(
+        batches: &'a [Arc<Batch>],
+        runs: &'a [Arc<SortedRun>],
+        wasted: &'a AtomicUsize,
+    ) -> Self {
         let in_memory = batches.iter().map(|batch| Layer::Memory(batch, 0));
         let on_disk = runs.iter().map(|run| Layer::Disk(run, None));
         let layers = in_memory.chain(on_disk).collect();

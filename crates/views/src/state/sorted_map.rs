@@ -1,5 +1,5 @@
 //! A sorted map is a small log-structured merge tree. Recent writes lie in a memtable and older ones
-//! in [`Run`]s, and a key's newest entry hides the others.
+//! in [`SortedRun`]s, and a key's newest entry hides the others.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use reprise_model::Result;
 
-use super::recent::{Packed, Value};
-use super::run::Cursor;
-use super::{Key, Layered, Run, RunWriter, Space, key};
+use super::memtable::{PackedKey, Value};
+use super::sorted_run::Cursor;
+use super::{Key, Layered, SortedRun, SortedRunWriter, Space, key};
 use crate::bytes::{Put, Reader};
 
 /// The bytes that the memtable and the allocator add to an entry.
@@ -19,19 +19,19 @@ const ENTRY_OVERHEAD: u64 = 140;
 /// A clone is cheap, and stays as it was.
 #[derive(Clone, Default)]
 pub struct SortedMap {
-    recent: Arc<BTreeMap<Packed, Value>>,
-    recent_bytes: u64,
+    memtable: Arc<BTreeMap<PackedKey, Value>>,
+    memtable_bytes: u64,
     /// The runs, with the oldest first.
-    runs: Vec<Arc<Run>>,
+    runs: Vec<Arc<SortedRun>>,
 }
 
 impl SortedMap {
-    pub fn of(runs: Vec<Arc<Run>>) -> Self {
+    pub fn of(runs: Vec<Arc<SortedRun>>) -> Self {
         Self { runs, ..Self::default() }
     }
 
     pub fn read<T>(&self, key: &[u8], decode: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
-        match self.recent.get(&Packed::new(key)) {
+        match self.memtable.get(&PackedKey::new(key)) {
             Some(value) => Ok(value.as_deref().map(decode)),
             None => read_runs(&self.runs, key, decode),
         }
@@ -46,9 +46,9 @@ impl SortedMap {
     }
 
     fn set(&mut self, key: Key, value: Value) {
-        self.recent_bytes += length(&key, &value);
-        let old = Arc::make_mut(&mut self.recent).insert(Packed::new(&key), value);
-        self.recent_bytes -= old.map_or(0, |old| length(&key, &old));
+        self.memtable_bytes += length(&key, &value);
+        let old = Arc::make_mut(&mut self.memtable).insert(PackedKey::new(&key), value);
+        self.memtable_bytes -= old.map_or(0, |old| length(&key, &old));
     }
 
     pub fn delete(&mut self, key: Key) -> Result<()> {
@@ -58,15 +58,15 @@ impl SortedMap {
                 return Ok(());
             }
         }
-        let old = Arc::make_mut(&mut self.recent).remove(&Packed::new(&key));
-        self.recent_bytes -= old.map_or(0, |old| length(&key, &old));
+        let old = Arc::make_mut(&mut self.memtable).remove(&PackedKey::new(&key));
+        self.memtable_bytes -= old.map_or(0, |old| length(&key, &old));
         Ok(())
     }
 
     /// Adds to a count, which is absent while it is 0, and returns the new count.
     pub fn add(&mut self, key: Key, change: i64) -> Result<i64> {
         let number = |value: &[u8]| Reader(value).number();
-        let entry = Arc::make_mut(&mut self.recent).entry(Packed::new(&key));
+        let entry = Arc::make_mut(&mut self.memtable).entry(PackedKey::new(&key));
         let (old, old_length) = match &entry {
             Entry::Occupied(old) => (old.get().as_deref().map(number), length(&key, old.get())),
             Entry::Vacant(_) => (read_runs(&self.runs, &key, number)?, 0),
@@ -74,11 +74,11 @@ impl SortedMap {
         let count = old.unwrap_or(0) + change;
         if count == 0 {
             self.delete(key)?;
-return Ok(0);
+            return Ok(0);
         }
         let mut value: Value = None;
         value.get_or_insert_default().put_number(count);
-        self.recent_bytes = self.recent_bytes + length(&key, &value) - old_length;
+        self.memtable_bytes = self.memtable_bytes + length(&key, &value) - old_length;
         entry.insert_entry(value);
         Ok(count)
     }
@@ -136,11 +136,12 @@ return Ok(0);
     pub fn delete_buckets(&mut self, space: Space, buckets: Range<i64>) -> Result<usize> {
         if self.runs.is_empty() && !buckets.is_empty() {
             let [start, end] =
-                [buckets.start, buckets.end].map(|it| Packed::new(&space.key(it, &[])));
+                [buckets.start, buckets.end].map(|it| PackedKey::new(&space.key(it, &[])));
             let mut count = 0;
-            for (key, value) in Arc::make_mut(&mut self.recent).extract_if(start..end, |_, _| true)
+            for (key, value) in
+                Arc::make_mut(&mut self.memtable).extract_if(start..end, |_, _| true)
             {
-                self.recent_bytes -= key.len() as u64 + length(&[], &value);
+                self.memtable_bytes -= key.len() as u64 + length(&[], &value);
                 count += 1;
             }
             return Ok(count);
@@ -148,8 +149,10 @@ return Ok(0);
         let mut keys = Vec::new();
         self.scan_buckets(space, buckets, |key, _| keys.push(Key(key.to_vec())))?;
         let count = keys.len();
-        for key in keys { self.delete(key)?; }
-Ok(count)
+        for key in keys {
+            self.delete(key)?;
+        }
+        Ok(count)
     }
 
     /// Visits each key's newest entry. The `cursors` must have the newest run first.
@@ -159,12 +162,12 @@ Ok(count)
         mut cursors: Vec<Cursor<'_>>,
         mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Result<bool>,
     ) -> Result<()> {
-        let mut recent = self.recent.range(Packed::new(from)..);
+        let mut memtable = self.memtable.range(PackedKey::new(from)..);
         let mut recent_key = Vec::new();
         let mut next_recent = |key: &mut Vec<u8>| {
-            let (packed, value) = recent.next()?;
-packed.unpack_into(key);
-Some(value.as_deref())
+            let (packed, value) = memtable.next()?;
+            packed.unpack_into(key);
+            Some(value.as_deref())
         };
         let mut recent_value = next_recent(&mut recent_key);
         let mut visited = Vec::new();
@@ -195,26 +198,26 @@ Some(value.as_deref())
 }
 
 impl Layered for SortedMap {
-    fn runs(&self) -> &[Arc<Run>] {
+    fn runs(&self) -> &[Arc<SortedRun>] {
         &self.runs
     }
 
     fn memory(&self) -> u64 {
-        self.recent_bytes + self.recent.len() as u64 * ENTRY_OVERHEAD
+        self.memtable_bytes + self.memtable.len() as u64 * ENTRY_OVERHEAD
     }
 
     fn bytes(&self) -> u64 {
-        self.recent_bytes + self.runs.iter().map(|run| run.info.bytes).sum::<u64>()
+        self.memtable_bytes + self.runs.iter().map(|run| run.info.bytes).sum::<u64>()
     }
 
     fn flush(
         &mut self,
-        can_stay: &dyn Fn(&Run) -> bool,
-        create: &dyn Fn() -> Result<RunWriter>,
+        can_stay: &dyn Fn(&SortedRun) -> bool,
+        create: &dyn Fn() -> Result<SortedRunWriter>,
     ) -> Result<()> {
         let mut kept = self.runs.iter().take_while(|run| can_stay(run)).count();
         let joining = |kept: usize| {
-            self.recent.len() as u64
+            self.memtable.len() as u64
                 + self.runs[kept..].iter().map(|run| run.info.entries).sum::<u64>()
         };
         if joining(kept) == 0 {
@@ -243,7 +246,7 @@ fn length(key: &[u8], value: &Value) -> u64 {
 }
 
 fn read_runs<T>(
-    runs: &[Arc<Run>],
+    runs: &[Arc<SortedRun>],
     key: &[u8],
     decode: impl FnOnce(&[u8]) -> T,
 ) -> Result<Option<T>> {
@@ -285,7 +288,7 @@ mod tests {
             match random.random_range(0..1000) {
                 0..5 => {
                     let create = || {
-                        Ok(RunWriter::new(
+                        Ok(SortedRunWriter::new(
                             folder.open(&round.to_string(), Access::Create)?,
                             String::new(),
                         ))

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use reprise_model::Result;
 
 use super::probe::Probe;
-use super::{Batch, Layered, Run, RunWriter, Space};
+use super::{Batch, Layered, SortedRun, SortedRunWriter, Space};
 use crate::bytes::Put;
 
 /// This many layers of about one size are merged into one.
@@ -33,12 +33,12 @@ impl Spines {
 /// A clone is cheap, and stays as it was.
 #[derive(Clone, Default)]
 pub struct Spine {
-     batches: Vec<Arc<Batch>>,
-     runs: Vec<Arc<Run>>,
+    batches: Vec<Arc<Batch>>,
+    runs: Vec<Arc<SortedRun>>,
     /// The buckets before this one are no longer read.
     floor: Option<i64>,
     /// How many keys readers have passed over because their weights cancel.
-     wasted: Arc<AtomicUsize>,
+    wasted: Arc<AtomicUsize>,
 }
 
 fn size_class(entries: u64) -> u32 {
@@ -46,7 +46,7 @@ fn size_class(entries: u64) -> u32 {
 }
 
 impl Spine {
-    pub fn of_runs(runs: Vec<Arc<Run>>) -> Self {
+    pub fn of_runs(runs: Vec<Arc<SortedRun>>) -> Self {
         Self { runs, ..Self::default() }
     }
 
@@ -69,7 +69,9 @@ impl Spine {
             self.wasted = Arc::default();
             let all = std::mem::take(&mut self.batches);
             let merged = self.merged(all)?;
-            if !merged.is_empty() { self.batches.push(Arc::new(merged)); }
+            if !merged.is_empty() {
+                self.batches.push(Arc::new(merged));
+            }
         }
         while !batch.is_empty() {
             let class = size_class(batch.len() as u64);
@@ -124,7 +126,7 @@ impl Spine {
 }
 
 impl Layered for Spine {
-    fn runs(&self) -> &[Arc<Run>] {
+    fn runs(&self) -> &[Arc<SortedRun>] {
         &self.runs
     }
 
@@ -134,8 +136,8 @@ impl Layered for Spine {
 
     fn flush(
         &mut self,
-        can_stay: &dyn Fn(&Run) -> bool,
-        create: &dyn Fn() -> Result<RunWriter>,
+        can_stay: &dyn Fn(&SortedRun) -> bool,
+        create: &dyn Fn() -> Result<SortedRunWriter>,
     ) -> Result<()> {
         let mut joining = Self::of_batches(self.batches.clone());
         let mut kept = self.runs.clone();
@@ -146,8 +148,10 @@ impl Layered for Spine {
         loop {
             let in_memory = joining.batches.iter().map(|batch| batch.len() as u64);
             let entries = in_memory.chain(joining.runs.iter().map(|run| run.info.entries)).sum();
-            let is_no_larger = |run: &Run| size_class(run.info.entries) <= size_class(entries);
-            let is_alike = |run: &&Arc<Run>| size_class(run.info.entries) == size_class(entries);
+            let is_no_larger =
+                |run: &SortedRun| size_class(run.info.entries) <= size_class(entries);
+            let is_alike =
+                |run: &&Arc<SortedRun>| size_class(run.info.entries) == size_class(entries);
             if kept.iter().filter(is_alike).count() + 1 < FAN {
                 break;
             }
@@ -201,7 +205,9 @@ mod tests {
             spine.forget(floor);
             if random.random_bool(0.1) {
                 let file = || folder.open(&round.to_string(), Access::Create);
-                spine.flush(&|_| true, &|| Ok(RunWriter::new(file()?, String::new()))).unwrap();
+                spine
+                    .flush(&|_| true, &|| Ok(SortedRunWriter::new(file()?, String::new())))
+                    .unwrap();
             }
             let mut groups: Vec<_> = (0..1 << (round % 7)).map(|_| group(random)).collect();
             groups.sort();

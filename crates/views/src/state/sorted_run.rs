@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::batch::shared_length;
 use super::key;
 use crate::bytes::{Put, Reader};
-use crate::cores;
+use crate::parallel;
 
 const BLOCK_BYTES: usize = 4096;
 const SECTION_BLOCKS: usize = 256;
@@ -27,7 +27,7 @@ const BLOOM_PROBES: u64 = 5;
 
 /// What a state snapshot says of a run.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct RunInfo {
+pub struct SortedRunInfo {
     pub name: String,
     pub bytes: u64,
     pub entries: u64,
@@ -35,8 +35,8 @@ pub struct RunInfo {
     index_offset: u64,
 }
 
-pub struct Run {
-    pub info: RunInfo,
+pub struct SortedRun {
+    pub info: SortedRunInfo,
     file: Handle,
     index: Index,
     sections: Vec<OnceLock<Index>>,
@@ -67,9 +67,9 @@ impl Index {
         let mut index = Self { parts: Vec::new(), bloom: reader.bytes().to_vec() };
         while !reader.0.is_empty() {
             let first_key = reader.bytes().to_vec();
-let start = reader.number() as u64;
-let end = reader.number() as u64;
-index.parts.push((first_key, start..end));
+            let start = reader.number() as u64;
+            let end = reader.number() as u64;
+            index.parts.push((first_key, start..end));
         }
         index
     }
@@ -111,8 +111,8 @@ fn sealed_part(encoder: &mut snap::raw::Encoder, part: &[u8]) -> Result<Vec<u8>>
     Ok(bytes)
 }
 
-impl Run {
-    pub fn open(file: Handle, info: RunInfo) -> Result<Self> {
+impl SortedRun {
+    pub fn open(file: Handle, info: SortedRunInfo) -> Result<Self> {
         let index = Index::decode(&read_part(&file, &(info.index_offset..info.bytes))?);
         Ok(Self {
             sections: index.parts.iter().map(|_| OnceLock::new()).collect(),
@@ -157,7 +157,7 @@ impl Run {
         };
         cursor.advance()?;
         cursor.step_to(from)?;
-Ok(cursor)
+        Ok(cursor)
     }
 
     pub fn verify(&self) -> Result<()> {
@@ -177,7 +177,7 @@ Ok(cursor)
 }
 
 pub struct Cursor<'a> {
-    run: &'a Run,
+    run: &'a SortedRun,
     section: usize,
     next_block: usize,
     block: Vec<u8>,
@@ -226,7 +226,10 @@ impl Cursor<'_> {
                     self.offset = 0;
                     self.next_block += 1;
                 }
-                None => { self.section += 1; self.next_block = 0; }
+                None => {
+                    self.section += 1;
+                    self.next_block = 0;
+                }
             }
         }
         let mut reader = Reader(&self.block[self.offset..]);
@@ -239,9 +242,9 @@ impl Cursor<'_> {
     }
 }
 
-pub struct RunWriter {
+pub struct SortedRunWriter {
     file: Handle,
-    info: RunInfo,
+    info: SortedRunInfo,
     unwritten: Vec<u8>,
     block: Vec<u8>,
     first_key: Vec<u8>,
@@ -253,11 +256,11 @@ pub struct RunWriter {
     index: Index,
 }
 
-impl RunWriter {
+impl SortedRunWriter {
     pub fn new(file: Handle, name: String) -> Self {
         Self {
             file,
-            info: RunInfo { name, bytes: 0, entries: 0, last_bucket: 0, index_offset: 0 },
+            info: SortedRunInfo { name, bytes: 0, entries: 0, last_bucket: 0, index_offset: 0 },
             unwritten: Vec::new(),
             block: Vec::new(),
             first_key: Vec::new(),
@@ -271,7 +274,9 @@ impl RunWriter {
 
     /// Adds an entry. Keys must come in order.
     pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        if !key::suffix(key).is_empty() { self.hashes.push(xxh3_64(key)); }
+        if !key::suffix(key).is_empty() {
+            self.hashes.push(xxh3_64(key));
+        }
         self.push_for_group(key, value)
     }
 
@@ -284,7 +289,9 @@ impl RunWriter {
         }
         let shared = shared_length(key, &self.last_key);
         let group = key::through_group(key);
-        if shared < group.len() { self.hashes.push(xxh3_64(group)); }
+        if shared < group.len() {
+            self.hashes.push(xxh3_64(group));
+        }
         self.block.put_number(shared as i64);
         self.block.put_bytes(&key[shared..]);
         self.block.put_optional(value);
@@ -334,7 +341,7 @@ impl RunWriter {
             let mut encoder = snap::raw::Encoder::new();
             blocks.iter().map(|(_, block)| sealed_part(&mut encoder, block)).collect::<Vec<_>>()
         };
-        let sealed = cores::map(blocks.chunks(blocks.len() / 16 + 1).collect(), is_full, seal);
+        let sealed = parallel::map(blocks.chunks(blocks.len() / 16 + 1).collect(), is_full, seal);
         for ((first_key, _), bytes) in blocks.into_iter().zip(sealed.into_iter().flatten()) {
             section.parts.push((first_key, self.add_sealed(&bytes?)));
         }
@@ -350,7 +357,7 @@ impl RunWriter {
     }
 
     /// Finishes the file and opens it, or returns `None` if it has no entries.
-    pub fn finish(mut self) -> Result<Option<Run>> {
+    pub fn finish(mut self) -> Result<Option<SortedRun>> {
         if self.info.entries == 0 {
             return Ok(None);
         }
@@ -360,6 +367,6 @@ impl RunWriter {
         self.info.index_offset = self.add_part(&self.index.encode())?.start;
         self.write()?;
         self.file.sync()?;
-        Run::open(self.file, self.info).map(Some)
+        SortedRun::open(self.file, self.info).map(Some)
     }
 }

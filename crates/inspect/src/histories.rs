@@ -14,21 +14,21 @@ use reprise_query::supervise::check_stopped;
 use reprise_query::tables::FoldedTable;
 use reprise_store::{Column, Filter, Header, Moment, Scan};
 
-pub struct Held {
+pub struct HistoryEntry {
     pub position: i64,
     pub event: Event,
     time: BusinessTime,
     order_keys: [i64; 4],
 }
 
-pub struct Lives {
+pub struct Histories {
     table: FoldedTable,
     pub fold: RowFold,
     /// The events of each entity id, in entity order.
-    pub events: BTreeMap<String, Vec<Held>>,
+    pub events: BTreeMap<String, Vec<HistoryEntry>>,
 }
 
-impl Lives {
+impl Histories {
     pub fn new(table: FoldedTable, projection: Option<&Vec<usize>>) -> Result<Self> {
         let fold = RowFold::new(Arc::new(table.fold_plan(projection).0)).map_err(from_engine)?;
         Ok(Self { table, fold, events: BTreeMap::new() })
@@ -50,41 +50,43 @@ impl Lives {
             let positions = rows.column(rows.num_columns() - 1).as_primitive::<Int64Type>();
             for (row, position) in positions.values().iter().enumerate() {
                 let keys = &events.keys;
-                self.events.entry(keys.entity_ids.value(row).to_owned()).or_default().push(Held {
-                    position: *position,
-                    event: events.get(row).map_err(from_engine)?,
-                    time: BusinessTime::from_parts(keys.micros[row], keys.nanos[row] as u16),
-                    order_keys: keys.of_order(row),
-                });
+                self.events.entry(keys.entity_ids.value(row).to_owned()).or_default().push(
+                    HistoryEntry {
+                        position: *position,
+                        event: events.get(row).map_err(from_engine)?,
+                        time: BusinessTime::from_parts(keys.micros[row], keys.nanos[row] as u16),
+                        order_keys: keys.of_order(row),
+                    },
+                );
             }
             Ok(())
         })?;
         let order = self.fold.order();
-        for life in self.events.values_mut() {
-            life.sort_by(|one, other| {
+        for history in self.events.values_mut() {
+            history.sort_by(|one, other| {
                 order.keys(&one.order_keys).cmp(order.keys(&other.order_keys))
             });
         }
         Ok(())
     }
 
-    pub fn has_happened(&self, held: &Held) -> bool {
-        self.table.source.point.happened_by.is_none_or(|bound| held.time <= bound)
+    pub fn has_happened(&self, entry: &HistoryEntry) -> bool {
+        self.table.source.point.happened_by.is_none_or(|bound| entry.time <= bound)
     }
 
     /// Adds the rows that the table has for an entity with these events.
     pub fn show<'a>(
         &self,
         entity_id: &str,
-        events: impl Iterator<Item = &'a Held>,
+        events: impl Iterator<Item = &'a HistoryEntry>,
         rows: &mut StateRows,
     ) -> EngineResult<()> {
         let mut state = self.fold.start();
-        for held in events.take_while(|held| self.has_happened(held)) {
+        for entry in events.take_while(|entry| self.has_happened(entry)) {
             if self.fold.is_timeline() {
-                self.fold.show(entity_id, &state, held.event.micros, rows)?;
+                self.fold.show(entity_id, &state, entry.event.micros, rows)?;
             }
-            self.fold.step(&mut state, held.event.clone())?;
+            self.fold.step(&mut state, entry.event.clone())?;
         }
         self.fold.show(entity_id, &state, FOREVER, rows).map(drop)
     }

@@ -15,16 +15,16 @@ use reprise_model::{Error, Result};
 
 use crate::bytes::Put;
 use crate::changes::Changes;
-use crate::cores;
-use crate::results::{PILES, Results};
+use crate::parallel;
+use crate::results::{CHUNKS, Results};
 use crate::state::Key;
 
 /// A batch of fewer rows than this joins the sorted rows instead.
 pub const LEAST_ROWS: usize = 1024;
-const PILE_BYTES: usize = 4 << 20;
+const CHUNK_BYTES: usize = 4 << 20;
 
-fn key_of(pile: i64, column: usize) -> Key {
-    PILES.key(pile, &(column as u32).to_be_bytes())
+fn key_of(chunk: i64, column: usize) -> Key {
+    CHUNKS.key(chunk, &(column as u32).to_be_bytes())
 }
 
 fn encode(column: &ArrayRef) -> Result<Vec<u8>, ArrowError> {
@@ -48,35 +48,35 @@ fn decode(bytes: &[u8], data_type: &DataType) -> Result<Option<ArrayRef>, ArrowE
 
 impl Results {
     /// Stores rows in new chunks. Each row must have the weight 1.
-    pub fn pile(&mut self, rows: &Changes) -> Result<()> {
+    pub fn add_chunks(&mut self, rows: &Changes) -> Result<()> {
         let sizes = rows.columns.iter().map(|column| column.to_data().get_slice_memory_size());
         let bytes = sizes.sum::<Result<usize, _>>().map_err(Error::bug)?;
-        let most_rows = rows.len().div_ceil(bytes / PILE_BYTES + 1);
+        let most_rows = rows.len().div_ceil(bytes / CHUNK_BYTES + 1);
         for start in (0..rows.len()).step_by(most_rows) {
             let length = most_rows.min(rows.len() - start);
             for (number, column) in rows.columns.iter().enumerate() {
                 let encoded = encode(&column.slice(start, length)).map_err(Error::bug)?;
-                self.current.put(key_of(self.counts.piles, number), encoded);
+                self.current.put(key_of(self.counts.chunks, number), encoded);
             }
             let mut count = Vec::new();
             count.put_number(length as i64);
-            self.current.put(PILES.key(self.counts.piles, &[]), count);
-            self.counts.piles += 1;
+            self.current.put(CHUNKS.key(self.counts.chunks, &[]), count);
+            self.counts.chunks += 1;
             self.counts.rows += length as i64;
         }
         Ok(())
     }
 
     /// Reads some columns of one chunk, each given by its number and its type.
-    pub fn read_pile(&self, pile: i64, columns: Vec<(usize, &DataType)>) -> Result<Changes> {
-        let missing = || Error::bug(format!("a part of pile {pile} is missing"));
-        let length = self.current.number(&PILES.key(pile, &[]))?.ok_or_else(missing)? as usize;
+    pub fn read_chunk(&self, chunk: i64, columns: Vec<(usize, &DataType)>) -> Result<Changes> {
+        let missing = || Error::bug(format!("a part of pile {chunk} is missing"));
+        let length = self.current.number(&CHUNKS.key(chunk, &[]))?.ok_or_else(missing)? as usize;
         let read = |(number, data_type): (usize, &DataType)| {
             let found =
-                self.current.read(&key_of(pile, number), |bytes| decode(bytes, data_type))?;
+                self.current.read(&key_of(chunk, number), |bytes| decode(bytes, data_type))?;
             found.transpose().map_err(Error::bug)?.flatten().ok_or_else(missing)
         };
-        let columns = cores::map(columns, length >= cores::LEAST_ROWS, read);
+        let columns = parallel::map(columns, length >= parallel::LEAST_ROWS, read);
         Ok(Changes::added(columns.into_iter().collect::<Result<_>>()?, length))
     }
 }

@@ -16,12 +16,12 @@ pub type Value = Option<SmallVec<[u8; 16]>>;
 
 /// A key of the memtable. It sorts as its bytes do.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Packed {
+pub struct PackedKey {
     head: [u64; WORDS],
     tail: Box<[u8]>,
 }
 
-impl Packed {
+impl PackedKey {
     pub fn new(key: &[u8]) -> Self {
         let (start, tail) = key.split_at(key.len().min(HEAD_BYTES));
         let mut head = [[0; 8]; WORDS];
@@ -44,7 +44,7 @@ impl Packed {
     }
 }
 
-impl Ord for Packed {
+impl Ord for PackedKey {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         match self.head.iter().zip(&other.head).find(|(ours, theirs)| ours != theirs) {
@@ -55,7 +55,7 @@ impl Ord for Packed {
     }
 }
 
-impl PartialOrd for Packed {
+impl PartialOrd for PackedKey {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
@@ -72,10 +72,10 @@ mod tests {
             (0..52).flat_map(|length| [0, 1, 255].map(|last| key(length, last))).collect();
         for one in &keys {
             let mut unpacked = vec![7];
-            Packed::new(one).unpack_into(&mut unpacked);
+            PackedKey::new(one).unpack_into(&mut unpacked);
             assert_eq!(&unpacked, one);
             for other in &keys {
-                assert_eq!(Packed::new(one).cmp(&Packed::new(other)), one.cmp(other));
+                assert_eq!(PackedKey::new(one).cmp(&PackedKey::new(other)), one.cmp(other));
             }
         }
     }

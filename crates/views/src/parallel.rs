@@ -17,7 +17,7 @@ static POOL: LazyLock<Option<ThreadPool>> =
 
 /// The threads start on first use, so small work must not touch the pool.
 fn pool_if(is_large: bool) -> Option<&'static ThreadPool> {
-if is_large { POOL.as_ref() } else { None }
+    if is_large { POOL.as_ref() } else { None }
 }
 
 /// Divides a number of rows into a range for each core, or into fewer ranges if the rows are few.

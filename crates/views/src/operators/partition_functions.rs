@@ -9,14 +9,14 @@ use datafusion::error::Result;
 use datafusion::physical_expr::aggregate::LoweredAggregate;
 use datafusion::physical_expr::window::WindowExpr;
 
-pub enum Whole {
+pub enum PartitionFunctions {
     /// Aggregates give one row, which has the first `keys` columns and then the results.
     Aggregates { schema: SchemaRef, keys: usize, calls: Vec<(LoweredAggregate, DataType)> },
     /// Window functions give the first `width` columns of each row, and then the results.
     Windows { schema: SchemaRef, width: usize, calls: Vec<(Arc<dyn WindowExpr>, DataType)> },
 }
 
-impl Whole {
+impl PartitionFunctions {
     /// Computes the functions for one partition, whose rows must be in the order of the window.
     pub fn results(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<Vec<ArrayRef>> {
         let (Self::Aggregates { schema, .. } | Self::Windows { schema, .. }) = self;

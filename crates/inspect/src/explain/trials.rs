@@ -14,7 +14,7 @@ use reprise_views::{Effect, Trial};
 use super::Positions;
 use super::delta::Role;
 use super::sources::{Inlined, Leaf, scans};
-use super::span::Changes;
+use super::span::SpanEvents;
 use crate::table::Row;
 
 /// Each event is tried several times, so more events than this would not end in time.
@@ -23,9 +23,9 @@ const MOST_EVENTS: usize = 100_000;
 /// By event, the rows that it adds and removes, with their signs.
 pub type Effects = Vec<(i64, Vec<(Row, i64)>)>;
 
-pub struct Tries<'a> {
+pub struct Trials<'a> {
     inlined: &'a Inlined,
-    changes: &'a Changes,
+    changes: &'a SpanEvents,
     deadline: Instant,
     /// The trial is built on first use, and is gone for good after an error.
     trial: Option<Trial>,
@@ -34,8 +34,8 @@ pub struct Tries<'a> {
     added: Positions,
 }
 
-impl<'a> Tries<'a> {
-    pub fn new(inlined: &'a Inlined, changes: &'a Changes, deadline: Instant) -> Self {
+impl<'a> Trials<'a> {
+    pub fn new(inlined: &'a Inlined, changes: &'a SpanEvents, deadline: Instant) -> Self {
         // A correction is tried together with those before it, and `events` shows each by itself.
         let shows_all = |scan| matches!(Leaf::of(scan), Leaf::Events(table) if !table.current_only);
         let has_chains = changes.latest().len() < changes.positions().len();
@@ -50,15 +50,15 @@ impl<'a> Tries<'a> {
     pub fn effects(&mut self, events: &Positions) -> Result<Option<[Effects; 2]>> {
         let events = events & &self.changes.latest();
         let zone = self.inlined.session.zone();
-        self.attempt(|tries| {
-            tries.keep_only(&Positions::new())?;
+        self.attempt(|trials| {
+            trials.keep_only(&Positions::new())?;
             let [mut in_turn, mut last] = [Effects::new(), Effects::new()];
             for event in &events {
-                in_turn.push((*event, signed(tries.toggle(*event)?, zone)?));
+                in_turn.push((*event, signed(trials.toggle(*event)?, zone)?));
             }
             for event in &events {
-                tries.toggle(*event)?;
-                last.push((*event, signed(tries.toggle(*event)?, zone)?));
+                trials.toggle(*event)?;
+                last.push((*event, signed(trials.toggle(*event)?, zone)?));
             }
             Ok([in_turn, last])
         })
@@ -68,17 +68,17 @@ impl<'a> Tries<'a> {
     /// the later stays.
     pub fn needed(&mut self, enough: &Positions) -> Result<Option<Positions>> {
         let enough = enough & &self.changes.latest();
-        self.attempt(|tries| {
-            tries.keep_only(&enough)?;
+        self.attempt(|trials| {
+            trials.keep_only(&enough)?;
             // An event may have been needed only to undo one that has gone since.
             loop {
-                let before = tries.added.clone();
+                let before = trials.added.clone();
                 for event in &before {
-                    if !tries.toggle(*event)?.is_none {
-                        tries.toggle(*event)?;
+                    if !trials.toggle(*event)?.is_none {
+                        trials.toggle(*event)?;
                     }
                 }
-                if tries.added == before {
+                if trials.added == before {
                     return Ok(before);
                 }
             }
@@ -115,7 +115,9 @@ impl<'a> Tries<'a> {
     /// Adds an event, or retracts it if the operators have it.
     fn toggle(&mut self, event: i64) -> Result<Effect> {
         let undoes = self.added.remove(&event);
-        if !undoes { self.added.insert(event); }
+        if !undoes {
+            self.added.insert(event);
+        }
         let chain = self.changes.chains(&[event].into());
         self.trial()?.change(&chain, undoes)
     }
