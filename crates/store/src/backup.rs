@@ -6,40 +6,21 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use reprise_model::{Error, ErrorKind, Result, Version};
+use reprise_model::{Error, ErrorKind, Result};
 
 use crate::archive::checked::CheckedFile;
 use crate::folder::{self, Folder};
+use crate::layout::{BACKUP_MARKER, BACKUP_MARKER_TEXT, FORMAT_FILE, format_line, write_format};
 use crate::log::change::Change;
 use crate::log::local;
-use crate::store::{FORMAT_FILE, format_line, write_format};
 use crate::write::Held;
-use crate::{Snapshot, Store, checkpoint};
-
-pub const MARKER: &str = "backup";
-pub const MARKER_TEXT: &[u8] = b"A Reprise backup. `reprise restore` makes a store of it.\n";
-
-/// What a backup or a restore copied.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Copied {
-    /// The version that the copy answers as.
-    pub version: Version,
-    /// The events at that version.
-    pub events: u64,
-    /// Data files that were copied.
-    pub files_copied: u64,
-    /// Data files that an earlier backup had already copied.
-    pub files_kept: u64,
-    /// The size of the data files that were copied.
-    pub bytes_copied: u64,
-}
+use crate::{Copied, Snapshot, Store, checkpoint};
 
 impl Store {
     /// Copies the newest version to `path`, while writers go on. `on_progress` gets bytes done and their total.
     pub fn backup(&self, path: &Path, on_progress: &dyn Fn(u64, u64)) -> Result<Copied> {
         let target = Self::at(self.folder.beside(path), self.clock.clone());
-        if target.folder.find(MARKER)?.is_none() && target.exists()? {
+        if target.folder.find(BACKUP_MARKER)?.is_none() && target.exists()? {
             return Err(Error::invalid(format!(
                 "{} is a store, not a backup. Choose another folder",
                 path.display()
@@ -68,7 +49,7 @@ impl Store {
                 )));
             }
         }
-        target.folder.replace(MARKER, MARKER_TEXT)?;
+        target.folder.replace(BACKUP_MARKER, BACKUP_MARKER_TEXT)?;
         let copied = copy(&snapshot, &target.folder, on_progress)?;
         write_format(&target.folder)?;
         remove_unneeded(&snapshot, &target.folder)?;
@@ -187,6 +168,5 @@ fn remove_unneeded(snapshot: &Snapshot, target: &Folder) -> Result<()> {
             .filter(|path| !needed.contains(path.as_str()))
             .try_for_each(|path| target.remove(&path))?;
     }
-    let logs = target.list(local::FOLDER)?.into_iter().filter(|name| name.ends_with(".tmp"));
-    logs.map(|name| format!("{}/{name}", local::FOLDER)).try_for_each(|path| target.remove(&path))
+    local::remove_temporary_files(target)
 }

@@ -5,8 +5,8 @@ use reprise_model::{Error, ErrorKind, Result, StoredEvent, Version};
 use crate::archive::checked::CheckedFile;
 use crate::archive::system::VersionInfo;
 use crate::disk::Lock;
-use crate::index::rebuild::Expected;
-use crate::job::MAINTENANCE_LOCK;
+use crate::indexer::rebuild::Expected;
+use crate::layout::MAINTENANCE_LOCK;
 use crate::{Snapshot, Store, lake};
 
 const EVENTS_PER_REPORT: i64 = 1 << 16;

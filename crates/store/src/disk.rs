@@ -72,6 +72,33 @@ pub trait File: Send + Sync {
     }
 }
 
+/// Reads the first `size` bytes of a file as a stream.
+pub(crate) struct Reader<'a> {
+    file: &'a dyn File,
+    offset: u64,
+    size: u64,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(file: &'a dyn File, size: u64) -> Self {
+        Self { file, offset: 0, size }
+    }
+}
+
+impl io::Read for Reader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = buffer.len().min((self.size - self.offset) as usize);
+        self.file.read_at(self.offset, &mut buffer[..length])?;
+        self.offset += length as u64;
+        Ok(length)
+    }
+}
+
+/// Returns the folder that holds `path`, which for a bare name is the working folder.
+pub(crate) fn folder_above(path: &Path) -> &Path {
+    path.parent().filter(|above| *above != Path::new("")).unwrap_or(Path::new("."))
+}
+
 pub struct SystemDisk;
 
 const OWNER: u32 = 0o700;
@@ -80,8 +107,7 @@ const SEARCH: u32 = 0o111;
 /// A new file or folder is no more open than the folder that it is made in. So a store stays as
 /// closed as it was made, or as open as its owner has made it since.
 fn inherited_mode(path: &Path) -> io::Result<u32> {
-    let above = path.parent().filter(|above| *above != Path::new("")).unwrap_or(Path::new("."));
-    Ok(fs::metadata(above)?.permissions().mode() & 0o777 | OWNER)
+    Ok(fs::metadata(folder_above(path))?.permissions().mode() & 0o777 | OWNER)
 }
 
 /// Gives a large file's blocks back a few at a time, if it has no name and nobody holds a lock on it.

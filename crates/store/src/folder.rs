@@ -3,14 +3,13 @@
 use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
-
 use std::sync::{Arc, OnceLock};
 
 use reprise_model::{Error, ErrorKind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::disk::{Access, Disk, File, Lock, SYNCED_BYTES};
+use crate::disk::{Access, Disk, File, Lock, Reader, SYNCED_BYTES, folder_above};
 
 /// Names are relative to the root, with `/` between their parts.
 #[derive(Clone)]
@@ -29,6 +28,11 @@ impl Folder {
     /// Another folder on the same disk.
     pub fn beside(&self, root: &Path) -> Self {
         Self::new(self.disk.clone(), root)
+    }
+
+    /// Returns another handle on this folder. A write that fails through one does not stop the other.
+    pub(crate) fn independent(&self) -> Self {
+        self.beside(&self.root)
     }
 
     pub fn root(&self) -> &Path {
@@ -213,9 +217,7 @@ impl Folder {
         match self.disk.create_folder(path) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
             // Whoever made it may have died before syncing.
-            _ => self.disk.sync_folder(
-                path.parent().filter(|above| *above != Path::new("")).unwrap_or(Path::new(".")),
-            ),
+            _ => self.disk.sync_folder(folder_above(path)),
         }
     }
 
@@ -245,20 +247,6 @@ pub fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
         return Err("its checksum is wrong".to_owned());
     }
     serde_json::from_slice(json).map_err(|error| error.to_string())
-}
-
-struct Reader<'a> {
-    handle: &'a Handle,
-    rest: std::ops::Range<u64>,
-}
-
-impl io::Read for Reader<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = (self.rest.end - self.rest.start).min(buffer.len() as u64);
-        self.handle.file.read_at(self.rest.start, &mut buffer[..length as usize])?;
-        self.rest.start += length;
-        Ok(length as usize)
-    }
 }
 
 pub struct Handle {
@@ -293,7 +281,7 @@ impl Handle {
     }
 
     pub(crate) fn reader(&self) -> Result<impl io::Read> {
-        Ok(Reader { handle: self, rest: 0..self.size()? })
+        Ok(Reader::new(&*self.file, self.size()?))
     }
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {

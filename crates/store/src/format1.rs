@@ -15,17 +15,18 @@ use reprise_model::{Error, Event, Position, RecordTime, Result, Version};
 use serde_json::{Value, json};
 
 use crate::archive::system::{Attempt, VersionInfo};
-use crate::catalog::{Catalog, Contents, Flushed};
+use crate::catalog::{Catalog, Contents};
 use crate::checkpoint;
 use crate::disk::Access;
 use crate::folder::Folder;
-use crate::log::change::Change;
-use crate::log::entry::{Entry, Link, Logged, frames};
+use crate::layout::{FORMAT_FILE, write_format};
+use crate::log::change::{Change, Flushed};
+use crate::log::entry::{Entry, Logged, frames};
+use crate::log::link::Link;
 use crate::log::local::segment_name;
 use crate::log::mark::Mark;
 use crate::numbered::{Correction, Numbered};
 use crate::state::State;
-use crate::store::{FORMAT_FILE, write_format};
 
 /// What the new id index takes at most, while it is being built and merged.
 const INDEX_BYTES_PER_EVENT: u64 = 64;

@@ -14,7 +14,8 @@ use reprise_model::fields::Fields;
 use reprise_model::{Position, Result};
 
 use crate::archive::file::Extent;
-use crate::archive::rows::{self, Slice};
+use crate::archive::rows;
+use crate::archive::slice::Slice;
 use crate::archive::system::VersionInfo;
 use crate::log::change::Change;
 use crate::log::entry::{Entry, Logged};

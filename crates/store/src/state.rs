@@ -37,6 +37,13 @@ impl State {
         Ok(Self { catalog, memtable: Memtable::default(), parent: Some(Arc::new(self.clone())) })
     }
 
+    /// Whether its runs answer for every position that its memtable does not. A copy has no runs.
+    pub fn is_indexed(&self) -> bool {
+        let covered: u64 = self.catalog.runs.iter().map(|run| run.covered).sum();
+        let own = self.catalog.position.0 - self.catalog.inherited_through().0;
+        covered + self.memtable.event_count() == own as u64
+    }
+
     /// Applies an entry that will not get a frame of its own in the log.
     pub fn apply_unlogged(&mut self, entry: Entry) -> Result<()> {
         let last = self.catalog.link;

@@ -1,7 +1,7 @@
 //! Opening and creating a store, and taking snapshots of it.
 
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use reprise_model::clock::Clock;
@@ -9,17 +9,16 @@ use reprise_model::{Error, ErrorKind, Result};
 
 use crate::disk::{Access, Disk, Lock};
 use crate::folder::{Folder, Handle};
-use crate::log::local::{self, Cursor, LOCK_FILE};
+use crate::layout::{CACHE_MARKER, FORMAT, FORMAT_FILE, FORMAT_PREFIX, write_format};
+use crate::log::local::{self, LOCK_FILE};
 use crate::log::mark::{self, AnyMark};
 use crate::read::cache::Cache;
-use crate::shared::{CACHE_MARKER, Shared};
+use crate::shared::Shared;
 use crate::state::State;
+use crate::tail::Seen;
 use crate::write::Held;
-use crate::{Snapshot, checkpoint, format1};
+use crate::{Snapshot, checkpoint};
 
-pub const FORMAT: u32 = 2;
-pub(crate) const FORMAT_FILE: &str = "format";
-const FORMAT_PREFIX: &str = "reprise store format ";
 const PIN_TRIES: usize = 1000;
 
 type Callback = Arc<dyn Fn() + Send + Sync>;
@@ -46,62 +45,6 @@ pub struct Store {
     pub(crate) branch: Option<u64>,
     /// With it, the log and the archive lie elsewhere, and the folder is a cache.
     pub(crate) shared: Option<Arc<Shared>>,
-}
-
-/// What the last snapshot read, so that the next reads only the entries since.
-pub(crate) struct Seen {
-    pub state: State,
-    mark: AnyMark,
-    /// It is unknown after this process's own commits, until the mark shows where they end.
-    cursor: Option<Cursor>,
-    /// The checkpoint that snapshots pin, for as long as there are any.
-    pin: (u64, Weak<Handle>),
-}
-
-impl Seen {
-    /// Takes over the state after this process's own commits, so that no reader decodes them.
-    pub fn replace(&mut self, state: State, mark: AnyMark) -> State {
-        self.mark = mark;
-        self.cursor = None;
-        std::mem::replace(&mut self.state, state)
-    }
-
-    fn load(folder: &Folder, mark: AnyMark) -> Result<Self> {
-        let (state, cursor) = match mark {
-            AnyMark::Format1(old) => (format1::load(folder, old, false)?, None),
-            AnyMark::Current(mark) => {
-                let mut state = checkpoint::load(folder, mark.checkpoint)?;
-                let mut cursor = Cursor { segment: mark.checkpoint + 1, offset: 0 };
-                cursor.read(folder, &mut state, &mark)?;
-                cursor.read_beyond(folder, &mut state)?;
-                (state, Some(cursor))
-            }
-        };
-        Ok(Self { state, mark, cursor, pin: (0, Weak::new()) })
-    }
-
-    /// Reads on to `mark`, or starts anew if the log no longer has the entries between.
-    fn advance(mut self, folder: &Folder, mark: AnyMark) -> Result<Self> {
-        let sequence = self.state.catalog.link.sequence;
-        match (self.mark, mark) {
-            _ if self.mark == mark => return Ok(self),
-            (AnyMark::Current(old), AnyMark::Current(new))
-                if old.sequence <= new.sequence && new.checkpoint <= old.sequence =>
-            {
-                let at_mark = Cursor { segment: old.segment, offset: old.length };
-                let mut cursor = self.cursor.unwrap_or(at_mark);
-                if sequence == new.checkpoint {
-                    cursor = Cursor { segment: sequence + 1, offset: 0 };
-                }
-                if sequence < new.sequence {
-                    cursor.read(folder, &mut self.state, &new)?;
-                }
-                self.cursor = Some(cursor);
-            }
-            _ => return Self::load(folder, mark),
-        }
-        Ok(Self { mark, ..self })
-    }
 }
 
 impl Store {
@@ -162,7 +105,7 @@ impl Store {
 
     /// The way to files beside the log. A write that fails through it stops no writer.
     pub fn cache_folder(&self) -> Folder {
-        self.folder.beside(self.path())
+        self.folder.independent()
     }
 
     pub fn clock(&self) -> &Arc<dyn Clock> {
@@ -244,6 +187,11 @@ impl Store {
         if self.branch.is_some() { main.line(self.branch) } else { Ok(main) }
     }
 
+    /// Makes a snapshot of `state`. While `pin` lives, the files of that state are not removed.
+    pub(crate) fn snapshot_of(&self, state: State, pin: Option<Arc<dyn Send + Sync>>) -> Snapshot {
+        Snapshot::new(self.folder.clone(), self.cache.clone(), state, pin)
+    }
+
     pub(crate) fn main_snapshot(&self) -> Result<Snapshot> {
         if let Some(replica) = self.replica() {
             return Ok(replica.snapshot(self));
@@ -287,17 +235,8 @@ impl Store {
         };
         let current = seen.insert(current);
         current.pin = (mark.checkpoint(), Arc::downgrade(&pin));
-        Ok(Some(Snapshot::new(self, current.state.clone(), Some(pin as _))))
+        Ok(Some(self.snapshot_of(current.state.clone(), Some(pin as _))))
     }
-}
-
-/// The last step of making a store: until then the folder is not one.
-pub(crate) fn write_format(folder: &Folder) -> Result<()> {
-    folder.replace(FORMAT_FILE, &format_line())
-}
-
-pub(crate) fn format_line() -> Vec<u8> {
-    format!("{FORMAT_PREFIX}{FORMAT}\n").into_bytes()
 }
 
 /// It has 244 random bits, from the system's source for keys.

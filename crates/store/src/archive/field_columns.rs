@@ -14,7 +14,7 @@ use reprise_model::value::{Class, Number, power_of_ten};
 use reprise_model::{Error, Result};
 
 use super::columns;
-use super::rows::Slice;
+use super::slice::Slice;
 
 pub struct FieldColumns<'a> {
     fields: &'a Fields,

@@ -1,13 +1,15 @@
 //! What the catalog knows of a Parquet file.
 
+use std::sync::Arc;
+
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{cast, max, min};
 use arrow::datatypes::{DataType, Int64Type};
+use reprise_model::{RecordTime, Version};
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::columns::Header;
-use super::patch::Patch;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DataFile {
@@ -21,6 +23,26 @@ pub struct DataFile {
     /// What to change in its rows when they are read. The extent is that of the changed rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) patch: Option<Patch>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Patch {
+    Overtaken(Overtaken),
+    /// The file holds stubs, and this is the version of their erasure.
+    ErasedBy(Version),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overtaken {
+    /// The positions after this one are the import's own, and move by `shift`.
+    pub after: i64,
+    pub shift: i64,
+    pub version: Version,
+    /// There is none if the rows have record times of their own.
+    pub record_time: Option<RecordTime>,
+    /// The file's entity type, and a file that says how much each entity's numbers rise.
+    pub rises: Option<(String, Arc<DataFile>)>,
 }
 
 /// What some rows span: the lowest and highest value of each clock, with times in microseconds.

@@ -19,7 +19,7 @@ use super::encode::{self, Group};
 use super::file::{DataFile, Extent};
 use crate::disk::Access;
 use crate::folder;
-use crate::job::Job;
+use crate::staging::Job;
 
 pub const FILE_BYTES: u64 = 64 << 20;
 /// Files grow in memory, so that a thousand tables do not need a thousand open files.

@@ -10,7 +10,7 @@ use arrow::buffer::BooleanBuffer;
 use reprise_model::batch::{Body, Filled, Row};
 
 use super::columns::{self, Header, UTC, flag};
-use super::rows::Slice;
+use super::slice::Slice;
 use crate::numbered::{Correction, Numbered};
 
 pub struct HeaderColumns<'a> {

@@ -12,7 +12,7 @@ mod header_columns;
 pub mod parquet_file;
 pub mod patch;
 pub mod redact;
-pub mod rewrite;
 pub mod rows;
+pub mod slice;
 pub mod stubs;
 pub mod system;

@@ -19,10 +19,12 @@ use parquet::file::metadata::{
     ColumnChunkMetaData, PageIndexPolicy, ParquetMetaDataReader, RowGroupMetaData,
 };
 use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::statistics::Statistics;
 use reprise_model::{Error, Result};
 
 use super::checked::{BLOCK, CheckedFile};
-use super::file::DataFile;
+use super::columns::Header;
+use super::file::{DataFile, Extent};
 use super::patch::Rises;
 use crate::folder::Folder;
 
@@ -71,6 +73,28 @@ impl ParquetFile {
     /// The first chunk of a column in a row group.
     pub fn chunk(&self, group: usize, column: &str) -> Option<&ColumnChunkMetaData> {
         self.groups()[group].columns().iter().find(|chunk| chunk.column_path().parts()[0] == column)
+    }
+
+    /// Narrows a file's extent to one row group, where that has statistics.
+    pub fn group_extent(&self, group: usize) -> Extent {
+        let whole = self.file.extent;
+        let statistics = |header: Header| self.chunk(group, header.name())?.statistics();
+        let range = |header: Header| match statistics(header)? {
+            Statistics::Int64(range) => range.min_opt().copied().zip(range.max_opt().copied()),
+            _ => None,
+        };
+        let rows = self.groups()[group].num_rows() as u64;
+        let extent = Extent {
+            rows,
+            positions: range(Header::Position).unwrap_or(whole.positions),
+            versions: range(Header::Version).unwrap_or(whole.versions),
+            record_times: range(Header::RecordTime).unwrap_or(whole.record_times),
+            business_times: range(Header::BusinessTime).unwrap_or(whole.business_times),
+            corrections: statistics(Header::Supersedes)
+                .and_then(Statistics::null_count_opt)
+                .map_or(whole.corrections, |nulls| rows - nulls),
+        };
+        self.file.patch.as_ref().map_or(extent, |patch| patch.extent(extent))
     }
 
     /// Whether a column has a value in any row.

@@ -13,33 +13,12 @@ use arrow::array::{
 };
 use arrow::datatypes::{Int32Type, Int64Type};
 use reprise_model::content::Key;
-use reprise_model::{Error, RecordTime, Result, Version};
-use serde::{Deserialize, Serialize};
+use reprise_model::{Error, Result};
 
 use super::checked::CheckedFile;
 use super::columns::{Header, UTC, flag};
-use super::file::{DataFile, Extent};
+use super::file::{DataFile, Extent, Overtaken, Patch};
 use crate::folder::Folder;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Patch {
-    Overtaken(Overtaken),
-    /// The file holds stubs, and this is the version of their erasure.
-    ErasedBy(Version),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Overtaken {
-    /// The positions after this one are the import's own, and move by `shift`.
-    pub after: i64,
-    pub shift: i64,
-    pub version: Version,
-    /// There is none if the rows have record times of their own.
-    pub record_time: Option<RecordTime>,
-    /// The file's entity type, and a file that says how much each entity's numbers rise.
-    pub rises: Option<(String, Arc<DataFile>)>,
-}
 
 pub type Rises = HashMap<Key, i32>;
 

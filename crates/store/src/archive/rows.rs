@@ -1,7 +1,5 @@
 //! Turns numbered events into the archive's columns.
 
-use std::sync::Arc;
-
 use arrow::array::RecordBatch;
 use reprise_model::fields::Fields;
 use reprise_model::{Error, Result};
@@ -10,6 +8,7 @@ use super::columns::Header;
 use super::field_columns::FieldColumns;
 use super::file::Extent;
 use super::header_columns::HeaderColumns;
+use super::slice::Slice;
 use crate::numbered::Numbered;
 
 const GROUP_ROWS: usize = 128 * 1024;
@@ -19,13 +18,6 @@ pub const GROUP_BYTES: usize = 64 << 20;
 /// The most rows in one row group: fewer if they are very wide.
 pub fn group_rows(columns: usize) -> usize {
     GROUP_ROWS.min(GROUP_CELLS / columns.max(1))
-}
-
-/// Some stored rows of a batch, all of one entity type and in position order.
-#[derive(Clone)]
-pub struct Slice {
-    pub events: Arc<Numbered>,
-    pub rows: Vec<u32>,
 }
 
 /// The stored rows of each entity type that has any, in the order of the types' names.

@@ -6,13 +6,11 @@ use reprise_model::consumer::Consumer;
 use reprise_model::{Position, Version, names};
 
 use super::undo::Undo;
-use super::{
-    CarriedTimes, Catalog, Contents, Epoch, FormerTag, ImportedFile, Period, Table, TableId,
-};
+use super::{CarriedTimes, Catalog, Contents, Epoch, FormerTag, ImportedFile, Period, Table};
 use crate::archive::file::DataFile;
 use crate::archive::system::VersionInfo;
-use crate::log::change::{Change, Erase, Flush};
-use crate::log::entry::Link;
+use crate::log::change::{Change, Erase, Flush, TableId};
+use crate::log::link::Link;
 
 /// The entry that a change belongs to.
 struct Context {

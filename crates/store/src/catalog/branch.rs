@@ -17,27 +17,13 @@
 use std::sync::Arc;
 
 use reprise_model::names::{self, quote};
-use reprise_model::{Error, Position, RecordTime, Result, Version};
-use serde::{Deserialize, Serialize};
+use reprise_model::{Error, Position, Result, Version};
 
-use super::{Catalog, Contents, Epoch, Flushed, view_in};
-use crate::log::change::Delta;
+use super::{Catalog, Contents, Epoch, view_in};
+use crate::log::change::{Delta, Flushed, Fork};
 
 /// The name that stands for the line which is no branch.
 pub const MAIN_LINE: &str = "main";
-
-/// Where a branch leaves the main line.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Fork {
-    /// A branch that is dropped and made again has another id.
-    pub id: u64,
-    pub name: String,
-    /// The last commit that the two lines share.
-    pub version: Version,
-    pub position: Position,
-    pub record_time: RecordTime,
-    pub created_at: RecordTime,
-}
 
 impl Contents {
     /// The id of the branch that this catalog belongs to. The main line has none.

@@ -18,14 +18,15 @@ use reprise_model::schema::Schemas;
 use reprise_model::{Error, Position, RecordTime, Result, Version, Zone, names};
 use serde::{Deserialize, Serialize};
 
-pub use self::branch::{Fork, MAIN_LINE};
+pub use self::branch::MAIN_LINE;
 pub use self::table::Table;
 use self::undo::Undo;
 use crate::archive::file::DataFile;
 use crate::archive::stubs::STUBS_FOLDER;
 use crate::archive::system::{ATTEMPTS_FOLDER, VERSIONS_FOLDER, VersionInfo};
 use crate::index::run::Run;
-use crate::log::entry::Link;
+use crate::log::change::{Flushed, Fork, TableId};
+use crate::log::link::Link;
 
 /// Every commit changes these few values, and most leave the contents as they are.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -125,15 +126,6 @@ pub struct Contents {
     pub(crate) first_clean: u64,
 }
 
-/// The last entry whose events, attempts and commit are in files.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Flushed {
-    pub sequence: u64,
-    pub version: Version,
-    pub position: Position,
-    pub record_time: RecordTime,
-}
-
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FormerTag {
     pub name: String,
@@ -152,16 +144,6 @@ pub struct Period {
     pub version: Version,
     pub is_locked: bool,
     pub reopened_by: Option<Version>,
-}
-
-/// An entity type or a system table, as the owner of files.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TableId {
-    Events(String),
-    Versions,
-    Attempts,
-    Stubs,
 }
 
 /// What each version made of a name. `None` dropped the view.
@@ -315,6 +297,17 @@ impl Catalog {
             TableId::Attempts => &self.attempt_files,
             TableId::Stubs => &self.stub_files,
         }
+    }
+
+    /// A table's files up to the last flush. Events of the memtable may lie between the later ones.
+    pub(crate) fn flushed_files(&self, table: &TableId) -> &[Arc<DataFile>] {
+        let files = self.files_of(table);
+        let is_flushed = |file: &Arc<DataFile>| file.extent.versions.0 <= self.flushed.version.0;
+        &files[..files.iter().take_while(|file| is_flushed(file)).count()]
+    }
+
+    pub(crate) fn has_runs(&self, paths: &[String]) -> bool {
+        paths.iter().all(|path| self.runs.iter().any(|run| run.path == *path))
     }
 
     /// Where a table's new files go.

@@ -13,8 +13,7 @@ use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Position, Result, Version};
 
 use super::{Edit, Editor, Links, STEP, positions};
-use crate::catalog::Fork;
-use crate::log::change::Change;
+use crate::log::change::{Change, Fork};
 use crate::{Filter, Header, Scan, Snapshot};
 
 impl Editor {

@@ -6,34 +6,20 @@
 //! can bring a run of its own.
 //!
 //! It holds none of a user's text, and it is a cache. If a run is missing or damaged, the writer
-//! [rebuilds](rebuild) all of them from the events.
+//! [rebuilds](crate::indexer::rebuild) all of them from the events.
 
-mod inherited;
-pub mod judge;
 pub mod memory;
 pub mod pending;
-pub mod rebuild;
 pub mod run;
-mod sorted;
+pub mod sorted;
 
 use std::sync::Arc;
 
-use reprise_model::Result;
-use reprise_model::batch::Keys;
 use reprise_model::content::Key;
 
-use self::inherited::Inherited;
-use self::memory::{Counts, Ids};
 use self::run::Run;
-use crate::Snapshot;
-use crate::folder::Folder;
-use crate::memtable::Memtable;
-use crate::numbered::Numbered;
-use crate::state::State;
 
 pub const FOLDER: &str = "index";
-/// The writer remembers the highest numbers of so many entities, which takes 16 MB.
-const REMEMBERED_ENTITIES: usize = 750_000;
 
 /// An event that has an id, or may have it.
 #[derive(Clone, Copy, Debug)]
@@ -62,163 +48,6 @@ impl Details {
     #[inline]
     pub fn new(shard_sequence: i32, entity: Key) -> Self {
         Self { shard_sequence, entity: entity.0[1] as u32 }
-    }
-}
-
-/// The index of a memtable. An import's positions lie between two stretches of ids.
-#[derive(Default)]
-pub struct Recent {
-    pub stretches: Vec<Ids>,
-    pub counts: Counts,
-}
-
-impl Recent {
-    pub fn of(memtable: &Memtable) -> Self {
-        let mut recent = Self::default();
-        memtable.events().for_each(|events| recent.add(events));
-        recent
-    }
-
-    /// One for each stretch, so that each has the counts of its own events.
-    pub fn by_stretch(memtable: &Memtable) -> Vec<Self> {
-        let mut all: Vec<Self> = Vec::new();
-        for events in memtable.events() {
-            let Some(first) = events.positions.first() else { continue };
-            let goes_on = |last: &mut Self| last.stretches[0].positions().1 == first - 1;
-            let mut recent = all.pop_if(goes_on).unwrap_or_default();
-            recent.add(events);
-            all.push(recent);
-        }
-        all
-    }
-
-    fn add(&mut self, events: &Numbered) {
-        let Some(after) = events.positions.first().map(|first| first - 1) else { return };
-        let mut ids =
-            self.stretches.pop_if(|ids| ids.positions().1 == after).unwrap_or(Ids::after(after));
-        for (first, keys) in (0..).step_by(WARMED).zip(events.batch.keys().chunks(WARMED)) {
-            ids.warm(keys.iter().map(|keys| keys.id));
-            self.counts.warm(keys.iter().map(|keys| keys.entity));
-            for (row, keys) in (first..).zip(keys) {
-                let content = if events.is_void(row) { Revision::VOID } else { keys.content };
-                let shard_sequence = events.shard_sequences[row];
-                ids.push(keys.id, content, Details::new(shard_sequence, keys.entity));
-                self.counts.raise(keys.entity, shard_sequence);
-            }
-        }
-        self.stretches.push(ids);
-    }
-}
-
-/// So many rows' slots are fetched together.
-pub const WARMED: usize = 64;
-
-/// The index of one state.
-pub struct Index {
-    folder: Folder,
-    pub runs: Arc<Vec<Arc<Run>>>,
-    recent: Recent,
-    /// What all runs and the memtable come to, for the entities that were looked up last.
-    remembered: Option<Counts>,
-    /// A branch's own ids are a layer on top of these.
-    inherited: Option<Box<Inherited>>,
-}
-
-impl Index {
-    /// A load remembers its own entities, so its index need not.
-    pub fn new(snapshot: &Snapshot, remembers: bool) -> Self {
-        let state = &snapshot.state;
-        Self {
-            inherited: Inherited::of(snapshot).map(Box::new),
-            folder: snapshot.folder.clone(),
-            runs: state.catalog.runs.clone(),
-            recent: Recent::of(&state.memtable),
-            remembered: remembers.then(Counts::default),
-        }
-    }
-
-    /// Follows an entry that has brought events to the memtable.
-    pub fn add(&mut self, events: &Numbered) {
-        self.recent.add(events);
-        let Some(remembered) = &mut self.remembered else { return };
-        for (keys, shard_sequence) in events.batch.keys().iter().zip(&events.shard_sequences) {
-            if remembered.get(keys.entity).is_some() {
-                remembered.raise(keys.entity, *shard_sequence);
-            }
-        }
-    }
-
-    /// Follows an entry that has moved ids between the memtable and runs, and changed none.
-    pub fn rearrange(&mut self, state: &State, has_flushed: bool) {
-        self.runs = state.catalog.runs.clone();
-        if has_flushed {
-            self.recent = Recent::of(&state.memtable);
-        }
-    }
-
-    /// Brings what these rows will look up into the processor's cache. Entities for which
-    /// `is_pending` holds will not be looked up here.
-    #[inline]
-    pub fn warm(&self, rows: &[Keys], is_pending: impl Fn(Key) -> bool) {
-        let ids = || rows.iter().map(|keys| keys.id);
-        let entities = || rows.iter().map(|keys| keys.entity);
-        self.recent.stretches.iter().for_each(|stretch| stretch.warm(ids()));
-        self.remembered.iter().for_each(|remembered| remembered.warm(entities()));
-        if self.runs.is_empty() {
-            return;
-        }
-        self.runs.iter().for_each(|run| run.warm_ids(ids()));
-        let is_remembered =
-            |key: Key| self.remembered.as_ref().is_some_and(|it| it.get(key).is_some());
-        let unknown: Vec<Key> =
-            entities().filter(|key| !is_pending(*key) && !is_remembered(*key)).collect();
-        self.runs.iter().for_each(|run| run.warm_counts(unknown.iter().copied()));
-    }
-
-    #[inline]
-    pub fn find(&self, id: Key, found: &mut Vec<Revision>) -> Result<()> {
-        self.runs.iter().try_for_each(|run| run.find(&self.folder, id, found))?;
-        self.recent.stretches.iter().for_each(|stretch| stretch.find(id, found));
-        self.inherited.as_ref().map_or(Ok(()), |inherited| inherited.find(id, found))
-    }
-
-    pub fn is_of_branch(&self) -> bool {
-        self.inherited.is_some()
-    }
-
-    /// An entity's highest `shard_sequence`.
-    #[inline]
-    pub fn highest(&mut self, entity: Key) -> Result<Option<i32>> {
-        if let Some(highest) = self.remembered.as_ref().and_then(|it| it.get(entity)) {
-            return Ok(Some(highest));
-        }
-        let mut highest = self.recent.counts.get(entity);
-        for run in self.runs.iter() {
-            highest = highest.max(run.count(&self.folder, entity)?);
-        }
-        if let Some(inherited) = &mut self.inherited {
-            highest = highest.max(inherited.highest(entity)?);
-        }
-        if let Some((remembered, highest)) = self.remembered.as_mut().zip(highest) {
-            if remembered.len() >= REMEMBERED_ENTITIES {
-                *remembered = Counts::default();
-            }
-            remembered.raise(entity, highest);
-        }
-        Ok(highest)
-    }
-
-    pub fn is_damaged(&self) -> bool {
-        self.runs.iter().any(|run| run.is_damaged())
-    }
-}
-
-impl State {
-    /// Whether its runs answer for every position that its memtable does not. A copy has no runs.
-    pub fn is_indexed(&self) -> bool {
-        let covered: u64 = self.catalog.runs.iter().map(|run| run.covered).sum();
-        let own = self.catalog.position.0 - self.catalog.inherited_through().0;
-        covered + self.memtable.event_count() == own as u64
     }
 }
 

@@ -15,7 +15,7 @@ use super::run::{Content, Run};
 use super::{Details, Revision};
 use crate::disk::SYNCED_BYTES;
 use crate::folder::{Folder, Handle};
-use crate::job::Job;
+use crate::staging::Job;
 
 /// These take about 430 MB, and are just under the count at which their table would grow.
 const MOST_IDS: usize = 12_300_000;

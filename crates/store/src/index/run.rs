@@ -3,7 +3,7 @@
 //! An event takes 15 bytes: 48 bits of its id's key, its position, and a 64-bit *check*. The check
 //! is its content hash mixed with 64 other bits of the key. So a row whose check matches has the
 //! same id and the same content, and is a duplicate. If it does not match, the row is a conflict or
-//! only shares those 48 bits, and [the stored event](super::judge) decides.
+//! only shares those 48 bits, and [the stored event](crate::read::verify) decides.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -17,7 +17,7 @@ use super::memory::{Counts, Ids, sort_key};
 use super::sorted::{Blocks, Layout, Record, Sorted, merged};
 use crate::disk::{Access, Lock};
 use crate::folder::{Folder, Handle};
-use crate::job::Job;
+use crate::staging::Job;
 
 const ID_KEY_BITS: u32 = 48;
 const COUNT_KEY_BITS: u32 = 96;

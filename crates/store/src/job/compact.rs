@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use reprise_model::Result;
 
+use super::rewrite::Rewriter;
 use crate::Store;
 use crate::archive::file::DataFile;
 use crate::archive::file_set::FILE_BYTES;
-use crate::archive::rewrite::Rewriter;
-use crate::catalog::{Catalog, TableId};
+use crate::catalog::Catalog;
 use crate::index::due_for_merging;
 use crate::index::run::Content;
-use crate::log::change::Change;
+use crate::log::change::{Change, TableId};
 
 /// The stretches of neighbouring small files that fit in one.
 fn small_neighbours(files: &[Arc<DataFile>]) -> Vec<Range<usize>> {
@@ -30,16 +30,9 @@ fn small_neighbours(files: &[Arc<DataFile>]) -> Vec<Range<usize>> {
     stretches.into_iter().map(|(stretch, _)| stretch).filter(|it| it.len() > 1).collect()
 }
 
-/// A table's files up to the last flush. Events of the memtable may lie between the later ones.
-pub(crate) fn flushed_files<'a>(catalog: &'a Catalog, table: &TableId) -> &'a [Arc<DataFile>] {
-    let files = catalog.files_of(table);
-    let is_flushed = |file: &Arc<DataFile>| file.extent.versions.0 <= catalog.flushed.version.0;
-    &files[..files.iter().take_while(|file| is_flushed(file)).count()]
-}
-
 pub(super) fn files_to_compact(catalog: &Catalog) -> u64 {
     let stretches =
-        catalog.table_ids().flat_map(|table| small_neighbours(flushed_files(catalog, &table)));
+        catalog.table_ids().flat_map(|table| small_neighbours(catalog.flushed_files(&table)));
     stretches.map(|stretch| stretch.len() as u64).sum()
 }
 
@@ -67,7 +60,7 @@ impl Store {
         let mut changes = Vec::new();
         let mut count = 0;
         for table in catalog.table_ids() {
-            let files = flushed_files(&catalog, &table);
+            let files = catalog.flushed_files(&table);
             for stretch in plan(&table, files) {
                 let job = match &mut job {
                     Some(job) => job,
@@ -106,11 +99,5 @@ impl Store {
             }
             writer.finish_job(&job, None, vec![Change::Runs { removed, added: vec![merged] }])
         })
-    }
-}
-
-impl Catalog {
-    pub(super) fn has_runs(&self, paths: &[String]) -> bool {
-        paths.iter().all(|path| self.runs.iter().any(|run| run.path == *path))
     }
 }

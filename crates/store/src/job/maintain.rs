@@ -5,8 +5,9 @@ use std::time::Duration;
 use reprise_model::{Error, Result, Version};
 use serde::{Deserialize, Serialize};
 
-use super::{FLUSH_LOCK, MAINTENANCE_LOCK, compact};
+use super::compact;
 use crate::lake::{self, Tidying};
+use crate::layout::{FLUSH_LOCK, MAINTENANCE_LOCK};
 use crate::log::local;
 use crate::log::mark::AnyMark;
 use crate::{Snapshot, Store, checkpoint};
@@ -132,7 +133,7 @@ impl Store {
             // Another flush may have come after the files were settled.
             let snapshot = self.snapshot()?;
             if lake::is_settled(snapshot.catalog()) {
-                return lake::publish(self, &snapshot);
+                return lake::publish(&|| self.start_job(), &snapshot);
             }
         }
     }
@@ -170,7 +171,7 @@ impl Store {
         let now = self.clock.now();
         let expire_before = work.retention.map(|retention| now.before(retention).micros() / 1000);
         let tidying = Tidying { merge_manifests: work.merge_manifests, expire_before };
-        let tidied = lake::tidy(self, &self.snapshot()?, tidying, work.dry_run)?;
+        let tidied = lake::tidy(&|| self.start_job(), &self.snapshot()?, tidying, work.dry_run)?;
         done.manifests_merged = tidied.manifests_merged;
         done.snapshots_expired = tidied.snapshots_expired;
         // Looking for orphans takes the writer, and a dry run must not move a store to another format.
@@ -213,10 +214,7 @@ impl Store {
         let chain = checkpoint::chain(&folder, current)?;
         local::trim(&folder, current)?;
         checkpoint::remove_others(&folder, &chain.iter().map(|it| it.0).collect::<Vec<_>>())?;
-        let names = folder.list(local::FOLDER)?.into_iter().filter(|name| name.ends_with(".tmp"));
-        names
-            .map(|name| format!("{}/{name}", local::FOLDER))
-            .try_for_each(|path| folder.remove(&path))
+        local::remove_temporary_files(&folder)
     }
 
     /// Builds the index and the Iceberg metadata anew, from the events.

@@ -7,7 +7,7 @@ use reprise_model::Result;
 use crate::archive::stubs::STUBS_FOLDER;
 use crate::archive::system::{ATTEMPTS_FOLDER, VERSIONS_FOLDER};
 use crate::folder::Folder;
-use crate::{Store, index, job, lake};
+use crate::{Store, index, lake, staging};
 
 impl Folder {
     /// The folders that hold data or Iceberg's files.
@@ -20,7 +20,7 @@ impl Folder {
                 {
                     folders.extend(self.has_folder(&inner)?.then_some(inner));
                 }
-            } else if [VERSIONS_FOLDER, ATTEMPTS_FOLDER, STUBS_FOLDER, job::BRANCHES_FOLDER]
+            } else if [VERSIONS_FOLDER, ATTEMPTS_FOLDER, STUBS_FOLDER, staging::BRANCHES_FOLDER]
                 .contains(&path.as_str())
             {
                 folders.push(path);
@@ -56,7 +56,7 @@ impl Store {
     /// run, as it can do without.
     pub(super) fn remove_unneeded_caches(&self) -> Result<()> {
         let folder = self.cache_folder();
-        let paths = folder.paths_in(&[index::FOLDER, job::FOLDER].map(str::to_owned))?;
+        let paths = folder.paths_in(&[index::FOLDER, staging::FOLDER].map(str::to_owned))?;
         self.unneeded(paths, false)?.iter().flatten().try_for_each(|path| folder.discard(path))
     }
 
@@ -69,7 +69,7 @@ impl Store {
     ) -> Result<Option<Vec<String>>> {
         let (running, catalog) = self
             .on_line(None)
-            .write(|it| Ok((job::running(&self.folder)?, it.catalog().clone())))?;
+            .write(|it| Ok((staging::running(&self.folder)?, it.catalog().clone())))?;
         let runs = catalog.branches.values().chain([&catalog]).flat_map(|line| line.runs.iter());
         let mut needed: HashSet<&str> = runs.map(|run| run.path.as_str()).collect();
         if serves_readers {

@@ -22,8 +22,8 @@ use crate::archive::file::DataFile;
 use crate::archive::file_set::FileSet;
 use crate::archive::parquet_file::ParquetFile;
 use crate::archive::{decoded, system};
-use crate::job::Job;
 use crate::read::logical::{Column, Projection};
+use crate::staging::Job;
 use crate::{Filter, Moment, Scan, Snapshot};
 
 pub const FOLDER: &str = "derived";

@@ -5,10 +5,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use iceberg::spec::NestedField;
 use reprise_model::{Result, Version};
 use serde::{Deserialize, Serialize};
 
-use super::metadata::Column;
 use crate::archive::file::Extent;
 use crate::folder::{self, Folder};
 
@@ -35,6 +35,9 @@ pub struct Ledger {
     /// The checksums of the metadata files that are kept, by number.
     metadata: BTreeMap<u64, u32>,
 }
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Column(pub NestedField);
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Amount {

@@ -10,18 +10,15 @@ use arrow::datatypes::{DataType, FieldRef, Schema as ArrowSchema};
 use iceberg::spec::{MapType, NestedField, PrimitiveType, Schema, Type};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use reprise_model::{Error, Result};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 
-use super::ledger::{Ledger, Snapshot};
+use super::ledger::{Column, Ledger, Snapshot};
 use crate::archive::columns::{TAG_KEY_ID, TAG_VALUE_ID};
 
 /// Iceberg reserves these two field ids for the columns of a file of deletes.
 pub const DELETED_FILE_ID: i32 = 2_147_483_546;
 pub const DELETED_ROW_ID: i32 = 2_147_483_545;
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Column(pub NestedField);
 
 pub fn columns(schema: &ArrowSchema) -> Vec<Column> {
     let column = |field: &FieldRef| {

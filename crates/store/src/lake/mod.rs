@@ -21,11 +21,11 @@ use serde::{Deserialize, Serialize};
 
 use self::ledger::Ledger;
 pub(crate) use self::ledger::hint_name;
-use self::publisher::Publisher;
-use crate::catalog::{Catalog, Table, TableId};
+use self::publisher::{Publisher, StartJob};
+use crate::Snapshot;
+use crate::catalog::{Catalog, Table};
 use crate::folder::{self, Folder};
-use crate::job::compact::flushed_files;
-use crate::{Snapshot, Store};
+use crate::log::change::TableId;
 
 /// The folders that Iceberg's files lie in, below that of an entity type.
 pub const FOLDERS: [&str; 3] = ["metadata", history::FOLDER, "log/metadata"];
@@ -110,7 +110,7 @@ fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
 /// Whether the flushed files hold their rows as they really are. Other engines know of no patches.
 pub fn is_settled(catalog: &Catalog) -> bool {
     let tables = catalog.table_ids().filter(|table| matches!(table, TableId::Events(_)));
-    tables.flat_map(|table| flushed_files(catalog, &table)).all(|file| file.patch.is_none())
+    tables.flat_map(|table| catalog.flushed_files(&table)).all(|file| file.patch.is_none())
 }
 
 pub fn is_missing(folder: &Folder, catalog: &Catalog) -> Result<bool> {
@@ -118,8 +118,8 @@ pub fn is_missing(folder: &Folder, catalog: &Catalog) -> Result<bool> {
 }
 
 /// Gives each table that has changed a snapshot as of the last flush. The catalog [`is_settled`].
-pub fn publish(store: &Store, snapshot: &Snapshot) -> Result<()> {
-    let folder = store.cache_folder();
+pub fn publish(start_job: StartJob<'_>, snapshot: &Snapshot) -> Result<()> {
+    let folder = snapshot.folder.independent();
     let catalog = snapshot.catalog();
     let current =
         Published { sequence: catalog.flushed.sequence, location: location(&folder, catalog)? };
@@ -131,7 +131,7 @@ pub fn publish(store: &Store, snapshot: &Snapshot) -> Result<()> {
         tables(catalog).filter(|(_, table)| is_stale(table)).map(|it| it.0).collect();
     for entity_type in &stale {
         for kind in IcebergTable::BOTH {
-            let mut table = Publisher::open(store, snapshot, entity_type, kind)?;
+            let mut table = Publisher::open(start_job, snapshot, entity_type, kind)?;
             if table.follow_catalog()? {
                 table.save()?;
             } else {
@@ -143,11 +143,16 @@ pub fn publish(store: &Store, snapshot: &Snapshot) -> Result<()> {
 }
 
 /// Merges manifests and expires snapshots. It counts those of the tables of history.
-pub fn tidy(store: &Store, snapshot: &Snapshot, work: Tidying, dry_run: bool) -> Result<Tidied> {
+pub fn tidy(
+    start_job: StartJob<'_>,
+    snapshot: &Snapshot,
+    work: Tidying,
+    dry_run: bool,
+) -> Result<Tidied> {
     let mut tidied = Tidied::default();
     for (entity_type, _) in tables(snapshot.catalog()) {
         for kind in IcebergTable::BOTH {
-            let mut table = Publisher::open(store, snapshot, entity_type, kind)?;
+            let mut table = Publisher::open(start_job, snapshot, entity_type, kind)?;
             let is_lost = table.ledger.snapshots.is_empty();
             let mut is_changed =
                 is_lost && !dry_run && is_settled(snapshot.catalog()) && table.follow_catalog()?;
@@ -167,7 +172,7 @@ pub fn tidy(store: &Store, snapshot: &Snapshot, work: Tidying, dry_run: bool) ->
             if !dry_run && (is_changed || expired > 0) {
                 table.save()?;
             } else if !dry_run && !is_lost {
-                table.ledger.settle(&store.cache_folder())?;
+                table.ledger.settle(&snapshot.folder.independent())?;
             }
             tidied.needed_files.extend(table.ledger.needed_files());
         }

@@ -7,18 +7,19 @@ use reprise_model::definition::Definition;
 use reprise_model::{Result, Version};
 
 use super::history::History;
-use super::ledger::{File, Ledger};
-use super::metadata::{self, Column};
-use super::{IcebergTable, location, manifests, unless_damaged};
+use super::ledger::{Column, File, Ledger};
+use super::{IcebergTable, location, manifests, metadata, unless_damaged};
+use crate::Snapshot;
 use crate::archive::columns;
-use crate::catalog::TableId;
 use crate::folder::Folder;
-use crate::job::Job;
-use crate::job::compact::flushed_files;
-use crate::{Snapshot, Store};
+use crate::log::change::TableId;
+use crate::staging::Job;
+
+/// Starts the job that writes a table's own files. It is called only if the table needs such a file.
+pub type StartJob<'a> = &'a dyn Fn() -> Result<Arc<Job>>;
 
 pub struct Publisher<'a> {
-    store: &'a Store,
+    start_job: StartJob<'a>,
     folder: Folder,
     snapshot: &'a Snapshot,
     entity_type: &'a str,
@@ -37,12 +38,12 @@ fn meaning(definition: &Definition) -> BTreeMap<String, String> {
 
 impl<'a> Publisher<'a> {
     pub fn open(
-        store: &'a Store,
+        start_job: StartJob<'a>,
         snapshot: &'a Snapshot,
         entity_type: &'a str,
         kind: IcebergTable,
     ) -> Result<Self> {
-        let folder = store.cache_folder();
+        let folder = snapshot.folder.independent();
         let catalog = snapshot.catalog();
         let location = location(&folder, catalog)?;
         let root = kind.root(&catalog.tables[entity_type]);
@@ -50,14 +51,14 @@ impl<'a> Publisher<'a> {
         let known =
             unless_damaged(Ledger::read(&folder, &root))?.filter(|it| it.location == location);
         let ledger = known.map_or_else(|| Ledger::start(&folder, root, location), Ok)?;
-        Ok(Self { store, folder, snapshot, entity_type, kind, ledger, job: None })
+        Ok(Self { start_job, folder, snapshot, entity_type, kind, ledger, job: None })
     }
 
     /// Takes the columns and the flushed files of the catalog. Returns whether anything has changed.
     pub fn follow_catalog(&mut self) -> Result<bool> {
         let catalog = self.snapshot.catalog();
         let table = &catalog.tables[self.entity_type];
-        let data_files = flushed_files(catalog, &TableId::Events(self.entity_type.to_owned()));
+        let data_files = catalog.flushed_files(&TableId::Events(self.entity_type.to_owned()));
         let history = (self.kind == IcebergTable::History)
             .then(|| History::new(self.snapshot, self.entity_type));
         let definition = table.definition();
@@ -76,7 +77,7 @@ impl<'a> Publisher<'a> {
                     self.ledger.current_files().filter(|_| is_compatible).cloned().collect();
                 let mut job = || match &self.job {
                     Some(job) => Ok(job.clone()),
-                    None => Ok(self.job.insert(self.store.start_job()?).clone()),
+                    None => Ok(self.job.insert((self.start_job)()?).clone()),
                 };
                 history.files(data_files, &self.ledger, &known, &mut job)?
             }

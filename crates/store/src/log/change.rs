@@ -16,11 +16,10 @@ use reprise_model::schema::Schema;
 use reprise_model::{Position, RecordTime, Version};
 use serde::{Deserialize, Serialize};
 
+use super::link::Link;
 use crate::archive::file::DataFile;
 use crate::archive::system::VersionInfo;
-use crate::catalog::{Flushed, Fork, TableId};
 use crate::index::run::Run;
-use crate::log::entry::Link;
 
 /// What one entry does to a catalog.
 pub type Delta = (Link, Option<VersionInfo>, Vec<Change>);
@@ -181,6 +180,25 @@ impl Change {
     }
 }
 
+/// An entity type or a system table, as the owner of files.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TableId {
+    Events(String),
+    Versions,
+    Attempts,
+    Stubs,
+}
+
+/// The last entry whose events, attempts and commit are in files.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Flushed {
+    pub sequence: u64,
+    pub version: Version,
+    pub position: Position,
+    pub record_time: RecordTime,
+}
+
 /// The memtable's entries up to a point are in files now.
 #[derive(Serialize, Deserialize)]
 pub struct Flush {
@@ -213,4 +231,17 @@ pub struct ErasedTable {
     /// See [`crate::Table::redactions`].
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub redactions: BTreeSet<Redaction>,
+}
+
+/// Where a branch leaves the main line.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fork {
+    /// A branch that is dropped and made again has another id.
+    pub id: u64,
+    pub name: String,
+    /// The last commit that the two lines share.
+    pub version: Version,
+    pub position: Position,
+    pub record_time: RecordTime,
+    pub created_at: RecordTime,
 }

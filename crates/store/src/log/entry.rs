@@ -11,21 +11,11 @@ use reprise_model::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::change::Change;
+use super::link::Link;
 use crate::archive::system::{Attempt, VersionInfo};
 use crate::numbered::{Correction, Numbered};
 
 pub const FRAME_HEADER: usize = 8;
-
-/// An entry's place in the log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Link {
-    /// Entries are counted from 1, whether they make a version or not.
-    pub sequence: u64,
-    /// Each writer that takes over has a higher epoch than the one before it.
-    pub writer_epoch: u64,
-    /// The checksum of the entry's frame.
-    pub checksum: u32,
-}
 
 /// What a writer has decided, before it has a place in the log.
 #[derive(Default)]

@@ -5,19 +5,10 @@ use std::sync::Arc;
 use reprise_model::definition::{Definition, View};
 use reprise_model::{Error, Result, Version, names};
 
-use super::snapshot::Snapshot;
-use crate::catalog::{Catalog, Fork, MAIN_LINE};
-use crate::job::Job;
+use super::snapshot::{Snapshot, Supposed};
+use crate::catalog::{Catalog, MAIN_LINE};
+use crate::log::change::Fork;
 use crate::state::State;
-
-/// Marks a snapshot that shows something which has not been committed.
-#[derive(Clone)]
-pub(crate) struct Supposed {
-    /// The last commit that is real.
-    pub after: Version,
-    /// It keeps the files that the snapshot reads.
-    pub _job: Option<Arc<Job>>,
-}
 
 impl Snapshot {
     /// `state` is whole, and a restriction of this snapshot applies to it too.

@@ -1,5 +1,6 @@
 //! What one process remembers of the archive's files, which never change. All of it is bounded.
 
+use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -8,11 +9,10 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use reprise_model::{Result, Version};
 
-use super::chains::{Chains, ChainsKey};
 use crate::archive::file::DataFile;
 use crate::archive::parquet_file::ParquetFile;
 use crate::folder::Folder;
-use crate::index::judge::Witnesses;
+use crate::index::Details;
 use crate::index::memory::Counts;
 
 const BYTES_OF_EACH: usize = 64 << 20;
@@ -32,7 +32,7 @@ pub struct Cache {
     footers: Recent<FileKey, Arc<ParquetFile>>,
     /// By row group. See [`super::lookup`].
     pub fingerprints: Recent<(FileKey, usize), Arc<[u32]>>,
-    /// By row group. See [`crate::index::judge`].
+    /// By row group. See [`super::verify`].
     pub witnesses: Recent<(FileKey, usize), Witnesses>,
     /// By the positions that they cover, and the last erasure. A branch's index needs them.
     pub counts: Recent<(i64, i64, Version), Arc<Counts>>,
@@ -84,4 +84,30 @@ impl<K: Hash + Eq, V: Clone> Recent<K, V> {
             *bytes -= freed;
         }
     }
+}
+
+#[derive(Clone, Copy)]
+pub struct Witness {
+    pub(super) position: i64,
+    pub(super) id: u64,
+    pub(super) details: Details,
+}
+
+#[derive(Clone)]
+pub enum Witnesses {
+    Asked(u32),
+    Read(Arc<[Witness]>),
+}
+
+/// A branch, an entity type, its last edit and its last erasure.
+pub type ChainsKey = (u64, String, Version, Version);
+
+/// The chains of one entity type in which a branch has a revision that is not the first.
+pub struct Chains {
+    /// The branch's corrections in position order, each with whether it is a void.
+    pub(super) own: Vec<(i64, bool)>,
+    /// For every revision but the first of its chain, the position of that first one.
+    pub(super) firsts: HashMap<i64, i64>,
+    /// The record time of each first revision.
+    pub(super) record_times: HashMap<i64, i64>,
 }

@@ -15,12 +15,13 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray};
 use arrow::compute::{concat_batches, interleave};
 use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
-use reprise_model::{Error, Position, Result, Version};
+use reprise_model::{Error, Position, Result};
 use roaring::RoaringTreemap;
 
+use super::cache::Chains;
 use super::logical::Column;
-use super::scan::{Filter, Scan};
-use super::snapshot::Snapshot;
+use super::request::{Filter, Scan};
+use super::snapshot::{Edits, Snapshot};
 use crate::archive::columns::Header;
 
 /// About what one revision takes in memory.
@@ -28,29 +29,6 @@ const REVISION_BYTES: usize = 64;
 /// The columns that say where an event arrived, and not what it was.
 const OF_PLACE: [Header; 4] =
     [Header::Position, Header::Version, Header::RecordTime, Header::Supersedes];
-
-/// How a snapshot shows a branch's own corrections.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Edits {
-    AsStored,
-    #[default]
-    WithFirstRecordTime,
-    /// Those through this position replace the first revisions of their chains.
-    InPlace(Position),
-}
-
-/// A branch, an entity type, its last edit and its last erasure.
-pub type ChainsKey = (u64, String, Version, Version);
-
-/// The chains of one entity type in which a branch has a revision that is not the first.
-pub struct Chains {
-    /// The branch's corrections in position order, each with whether it is a void.
-    own: Vec<(i64, bool)>,
-    /// For every revision but the first of its chain, the position of that first one.
-    firsts: HashMap<i64, i64>,
-    /// The record time of each first revision.
-    record_times: HashMap<i64, i64>,
-}
 
 /// What reading in place does to a scan.
 pub(super) struct Replacements {

@@ -17,7 +17,7 @@ use reprise_model::declared_type::DeclaredType;
 use reprise_model::time_text::TimeReader;
 use reprise_model::value::{Number, power_of_ten};
 
-use super::logical::{coalesce, write_plain};
+use super::parts::{coalesce, write_plain};
 use crate::timestamp_type;
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;

@@ -10,9 +10,9 @@ use reprise_model::{
 };
 
 use super::logical::Column;
-use super::scan::{Filter, Piece, Scan};
+use super::request::{Filter, Scan};
+use super::scan::Piece;
 use super::snapshot::Snapshot;
-
 use crate::archive::columns::{Header, UTC};
 
 /// The columns that [`stored_events`] reads, in its order.

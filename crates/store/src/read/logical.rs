@@ -11,20 +11,20 @@ use arrow::array::{
     StringBuilder, new_null_array,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::kernels::zip::zip;
-use arrow::compute::{cast, is_not_null};
+use arrow::compute::cast;
 use arrow::datatypes::{
-    DataType, Decimal128Type, Field as ArrowField, Float64Type, Int32Type, Int64Type, Schema,
-    SchemaRef, TimestampMicrosecondType,
+    DataType, Decimal128Type, Field as ArrowField, Int32Type, Schema, SchemaRef,
+    TimestampMicrosecondType,
 };
 use arrow::error::ArrowError;
 use reprise_model::definition::Definition;
 use reprise_model::fields::{Field, Fields, Kind, Part};
-use reprise_model::value::{Number, WHOLE_DIGITS, power_of_ten};
+use reprise_model::value::{WHOLE_DIGITS, power_of_ten};
 use reprise_model::{Error, Result, event_json, json};
 use serde::{Deserialize, Serialize};
 
 use super::declared::{self, Converted};
+use super::parts::{coalesce, write_plain};
 use super::shaped;
 use crate::archive::columns::{self, Header, flag};
 
@@ -321,20 +321,6 @@ fn write_object(
     out.write_char('}')
 }
 
-/// Writes a value of a part that holds numbers, or true and false.
-pub(super) fn write_plain(out: &mut impl Write, part: &ArrayRef, row: usize) -> std::fmt::Result {
-    let number = match part.data_type() {
-        DataType::Boolean => return write!(out, "{}", part.as_boolean().value(row)),
-        DataType::Int64 => return write!(out, "{}", part.as_primitive::<Int64Type>().value(row)),
-        DataType::Float64 => Number::of_float(part.as_primitive::<Float64Type>().value(row)),
-        DataType::Decimal128(_, scale) => {
-            Number::of_decimal(part.as_primitive::<Decimal128Type>().value(row), *scale as u8)
-        }
-        _ => None,
-    };
-    write!(out, "{}", number.ok_or(std::fmt::Error)?)
-}
-
 /// Gives a part its field's type. The definition has a scale that loses no digit.
 fn widen(part: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     match (part.data_type(), to) {
@@ -354,11 +340,4 @@ fn widen(part: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
         (DataType::Utf8, nested) if nested.is_nested() => shaped::parse(part.as_string(), nested),
         _ => cast(part, to),
     }
-}
-
-pub(super) fn coalesce(
-    mut columns: impl Iterator<Item = ArrayRef>,
-) -> Result<Option<ArrayRef>, ArrowError> {
-    let Some(first) = columns.next() else { return Ok(None) };
-    columns.try_fold(first, |merged, next| zip(&is_not_null(&merged)?, &merged, &next)).map(Some)
 }

@@ -9,7 +9,7 @@ use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
 use reprise_model::names::quote;
 use reprise_model::{Error, RecordTime, Result, Version};
 
-use super::scan::{Filter, Scan};
+use super::request::{Filter, Scan};
 use super::snapshot::Snapshot;
 use crate::archive::columns::Header;
 use crate::catalog::Period;

@@ -15,18 +15,11 @@ use reprise_model::schema::Schemas;
 use reprise_model::{Error, ErrorKind, Result};
 
 use super::logical::Column;
-use super::snapshot::Snapshot;
+use super::snapshot::{Restricted, Snapshot};
 use crate::archive::columns::Header;
 use crate::archive::redact;
 use crate::catalog::Table;
 use crate::state::State;
-
-#[derive(Clone)]
-pub(crate) struct Restricted {
-    restriction: Restriction,
-    /// The state of the same line with nothing left out.
-    whole: Arc<State>,
-}
 
 impl Snapshot {
     /// The same snapshot for a restricted reader. It is only for reading: a job that took its

@@ -9,52 +9,25 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
-use parquet::file::statistics::Statistics;
 use reprise_model::definition::Definition;
 use reprise_model::redaction::Redaction;
 use reprise_model::schema::Schemas;
-use reprise_model::{BusinessTime, Position, Result, time_in_parts};
-use serde::{Deserialize, Serialize};
+use reprise_model::{BusinessTime, Position, Result};
 
-use super::chains::{Chains, Edits, Replacements};
+use super::cache::Chains;
+use super::chains::Replacements;
 use super::logical::{Column, Projection};
 use super::lookup::RowGroup;
+use super::request::Scan;
 use super::restricted;
 use super::rule::{Rule, apply};
-use super::snapshot::{Moment, Snapshot};
-use crate::archive::columns::{Header, UTC};
+use super::snapshot::{Edits, Moment, Snapshot};
+use crate::archive::columns::Header;
 use crate::archive::decoded;
 use crate::archive::file::Extent;
 use crate::archive::parquet_file::ParquetFile;
 use crate::memtable::ChunkTable;
 use crate::numbered::Correction;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Filter {
-    pub after: Position,
-    pub through: Option<Position>,
-    /// Inclusive, as is [`Self::happened_by`].
-    #[serde(with = "time_in_parts")]
-    pub happened_from: Option<BusinessTime>,
-    #[serde(with = "time_in_parts")]
-    pub happened_by: Option<BusinessTime>,
-    /// Sorted.
-    pub positions: Option<Arc<[i64]>>,
-    pub entity_ids: Option<Vec<String>>,
-    pub event_ids: Option<Vec<String>>,
-    /// Leaves out voids, and events that were superseded by the scan's moment.
-    pub current_only: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Scan {
-    pub entity_type: String,
-    pub moment: Moment,
-    pub columns: Vec<Column>,
-    pub filter: Filter,
-    /// The zone that time columns are labelled with.
-    pub zone: String,
-}
 
 #[derive(Default)]
 pub struct Plan {
@@ -96,19 +69,6 @@ struct Reader {
     /// These two are for the [corrections of a branch](super::chains).
     chains: Option<Arc<Chains>>,
     replacements: Option<Replacements>,
-}
-
-impl Scan {
-    /// Some header columns of all events, with times in UTC.
-    pub fn of_headers(
-        entity_type: &str,
-        moment: Moment,
-        headers: &[Header],
-        filter: Filter,
-    ) -> Self {
-        let columns = headers.iter().copied().map(Column::Header).collect();
-        Self { entity_type: entity_type.to_owned(), moment, columns, filter, zone: UTC.to_owned() }
-    }
 }
 
 impl Snapshot {
@@ -205,7 +165,7 @@ impl Snapshot {
             if open_rules(&file.extent, true).is_some() {
                 let parquet = self.open(file)?;
                 for number in 0..parquet.groups().len() {
-                    let extent = group_extent(&parquet, number);
+                    let extent = parquet.group_extent(number);
                     if let Some(rules) = open_rules(&extent, true)
                         && self
                             .may_hold_ids(&RowGroup { file: &parquet, number, extent }, &rules)?
@@ -325,7 +285,7 @@ impl Snapshot {
         }) {
             let parquet = self.open(file)?;
             for group in (0..parquet.groups().len())
-                .filter(|group| group_extent(&parquet, *group).corrections > 0)
+                .filter(|group| parquet.group_extent(*group).corrections > 0)
             {
                 let wanted = |name: &str| {
                     name == Header::Supersedes.name() || known.iter().any(|rule| rule.needs(name))
@@ -413,26 +373,4 @@ impl Piece {
             |name: &str| needed.contains(name) || self.rules.iter().any(|rule| rule.needs(name));
         group.file.read(group.number, is_wanted, selection).map(Some)
     }
-}
-
-/// Narrows a file's extent to one row group, where that has statistics.
-pub(crate) fn group_extent(file: &ParquetFile, group: usize) -> Extent {
-    let whole = file.file.extent;
-    let statistics = |header: Header| file.chunk(group, header.name())?.statistics();
-    let range = |header: Header| match statistics(header)? {
-        Statistics::Int64(range) => range.min_opt().copied().zip(range.max_opt().copied()),
-        _ => None,
-    };
-    let rows = file.groups()[group].num_rows() as u64;
-    let extent = Extent {
-        rows,
-        positions: range(Header::Position).unwrap_or(whole.positions),
-        versions: range(Header::Version).unwrap_or(whole.versions),
-        record_times: range(Header::RecordTime).unwrap_or(whole.record_times),
-        business_times: range(Header::BusinessTime).unwrap_or(whole.business_times),
-        corrections: statistics(Header::Supersedes)
-            .and_then(Statistics::null_count_opt)
-            .map_or(whole.corrections, |nulls| rows - nulls),
-    };
-    file.file.patch.as_ref().map_or(extent, |patch| patch.extent(extent))
 }

@@ -2,26 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Int64Array, RecordBatch};
-use arrow::compute::filter_record_batch;
-use arrow::compute::kernels::cmp::lt_eq;
+use arrow::array::RecordBatch;
+use reprise_model::restriction::Restriction;
 use reprise_model::{Error, KnownAt, Position, RecordTime, Result, Version, names};
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::branches::Supposed;
 use super::cache::{Cache, FileKey};
-use super::chains::Edits;
-use super::restricted::Restricted;
-use super::scan::group_extent;
-use crate::Store;
 use crate::archive::file::{DataFile, Extent};
 use crate::archive::parquet_file::ParquetFile;
-use crate::archive::stubs::{self, Stub};
-use crate::archive::system::{self, Attempt, VersionInfo};
-use crate::catalog::{Catalog, Fork, Table};
+use crate::archive::system::{self, VersionInfo};
+use crate::catalog::{Catalog, Table};
 use crate::folder::Folder;
 use crate::memtable::Memtable;
+use crate::staging::Job;
 use crate::state::State;
 
 /// Nothing that a snapshot reads is removed while it or a clone of it lives.
@@ -39,6 +33,32 @@ pub struct Snapshot {
     _pin: Option<Arc<dyn Send + Sync>>,
 }
 
+/// How a snapshot shows a branch's own corrections.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Edits {
+    AsStored,
+    #[default]
+    WithFirstRecordTime,
+    /// Those through this position replace the first revisions of their chains.
+    InPlace(Position),
+}
+
+/// Marks a snapshot that shows something which has not been committed.
+#[derive(Clone)]
+pub(crate) struct Supposed {
+    /// The last commit that is real.
+    pub after: Version,
+    /// It keeps the files that the snapshot reads.
+    pub _job: Option<Arc<Job>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Restricted {
+    pub(super) restriction: Restriction,
+    /// The state of the same line with nothing left out.
+    pub(super) whole: Arc<State>,
+}
+
 /// A prefix of the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moment {
@@ -49,15 +69,20 @@ pub struct Moment {
 }
 
 impl Snapshot {
-    pub(crate) fn new(store: &Store, state: State, pin: Option<Arc<dyn Send + Sync>>) -> Self {
+    pub(crate) fn new(
+        folder: Folder,
+        cache: Arc<Cache>,
+        state: State,
+        pin: Option<Arc<dyn Send + Sync>>,
+    ) -> Self {
         Self {
-            folder: store.folder.clone(),
+            folder,
             state,
             hidden: None,
             edits: Edits::default(),
             supposed: None,
             restricted: None,
-            cache: store.cache.clone(),
+            cache,
             _pin: pin,
         }
     }
@@ -228,14 +253,14 @@ impl Snapshot {
     }
 
     /// The first row group of a file of commits for which `is_reached_in` holds.
-    fn versions_in(
+    pub(super) fn versions_in(
         &self,
         file: &Arc<DataFile>,
         is_reached_in: impl Fn(&Extent) -> bool,
     ) -> Result<RecordBatch> {
         let parquet = self.open(file)?;
         let none = VersionInfo::to_rows(&[])?;
-        let extents = (0..parquet.groups().len()).map(|group| group_extent(&parquet, group));
+        let extents = (0..parquet.groups().len()).map(|group| parquet.group_extent(group));
         let Some((group, _)) = extents.enumerate().find(|(_, extent)| is_reached_in(extent)) else {
             return Err(self
                 .folder
@@ -257,135 +282,5 @@ impl Snapshot {
         let oldest =
             memtable.entries().filter_map(|it| it.commit.as_ref()).find(|it| it.events > 0);
         (bytes, oldest.map(|commit| commit.record_time))
-    }
-
-    /// The commits after a version that are in no file.
-    fn unfiled_versions(&self, after: Version) -> impl Iterator<Item = &VersionInfo> {
-        let logged = self.state.memtable.commits_from(move |commit| commit.version > after);
-        let recent = self.state.catalog.recent_versions.iter().filter(move |it| it.version > after);
-        recent.chain(logged.map(|(commit, _)| commit))
-    }
-
-    /// Every commit.
-    pub fn versions(&self) -> Result<SystemRows> {
-        let unfiled = self.unfiled_versions(Version(0));
-        let unfiled = VersionInfo::to_rows(&unfiled.cloned().collect::<Vec<_>>())?;
-        Ok(SystemRows {
-            snapshot: self.clone(),
-            files: self.state.catalog.version_files.to_vec(),
-            unfiled,
-            inherited: self.inherited_rows(Self::versions)?,
-        })
-    }
-
-    fn inherited_rows(
-        &self,
-        table: impl FnOnce(&Self) -> Result<SystemRows>,
-    ) -> Result<Option<(Box<SystemRows>, Version)>> {
-        let rows = |(parent, fork): (Self, &Fork)| Ok((Box::new(table(&parent)?), fork.version));
-        self.inherited().map(rows).transpose()
-    }
-
-    /// The ticks after a version, in order.
-    pub fn ticks(&self, after: Version) -> Result<Vec<VersionInfo>> {
-        let is_wanted = |info: &VersionInfo| info.version > after && info.kind == VersionInfo::TICK;
-        let mut ticks = Vec::new();
-        let mut read = after;
-        if let Some((parent, fork)) = self.inherited().filter(|(_, fork)| after < fork.version) {
-            ticks = parent.ticks(after)?;
-            ticks.retain(|tick| tick.version <= fork.version);
-        }
-        while let Some(file) =
-            self.state.catalog.version_files.iter().find(|file| file.extent.versions.1 > read.0)
-        {
-            let rows = self.versions_in(file, |extent| extent.versions.1 > read.0)?;
-            let infos = (0..rows.num_rows()).map(|row| VersionInfo::of_row(&rows, row));
-            ticks.extend(infos.inspect(|info| read = info.version).filter(is_wanted));
-        }
-        ticks.extend(self.unfiled_versions(after).filter(|info| is_wanted(info)).cloned());
-        Ok(ticks)
-    }
-
-    /// Every duplicate and conflict.
-    pub fn attempts(&self) -> Result<SystemRows> {
-        self.attempts_after(Version(0))
-    }
-
-    /// At least those after a version.
-    pub(crate) fn attempts_after(&self, version: Version) -> Result<SystemRows> {
-        let logged = self.state.memtable.commits_from(|commit| commit.version > version);
-        let logged: Vec<Attempt> = logged.flat_map(|(_, entry)| &entry.attempts).cloned().collect();
-        let files = self.state.catalog.attempt_files.iter();
-        Ok(SystemRows {
-            snapshot: self.clone(),
-            files: files.filter(|file| file.extent.versions.1 > version.0).cloned().collect(),
-            unfiled: Attempt::to_rows(&logged)?,
-            inherited: self.inherited_rows(|parent| parent.attempts_after(version))?,
-        })
-    }
-
-    /// What remains of each erased event.
-    pub fn stubs(&self) -> Result<SystemRows> {
-        let own = self.stubs_in(self.state.catalog.stub_files.to_vec())?;
-        Ok(SystemRows { inherited: self.inherited_rows(Self::stubs)?, ..own })
-    }
-
-    pub(crate) fn stubs_in(&self, files: Vec<Arc<DataFile>>) -> Result<SystemRows> {
-        Ok(SystemRows {
-            snapshot: self.clone(),
-            files,
-            unfiled: Stub::to_rows(&[])?,
-            inherited: None,
-        })
-    }
-
-    pub fn erased_positions(&self) -> Result<RoaringTreemap> {
-        let mut erased = RoaringTreemap::new();
-        for rows in self.stubs()?.read() {
-            erased.extend(stubs::positions(&rows?).iter().map(|position| *position as u64));
-        }
-        Ok(erased)
-    }
-}
-
-fn through(rows: &RecordBatch, version: Version) -> Result<RecordBatch, arrow::error::ArrowError> {
-    let versions = rows.column(rows.schema().index_of("_version")?);
-    filter_record_batch(rows, &lt_eq(versions, &Int64Array::new_scalar(version.0))?)
-}
-
-/// A system table that grows with the store.
-#[derive(Clone)]
-pub struct SystemRows {
-    snapshot: Snapshot,
-    files: Vec<Arc<DataFile>>,
-    /// The last rows.
-    pub unfiled: RecordBatch,
-    /// A branch starts with the main line's rows through a version.
-    inherited: Option<(Box<Self>, Version)>,
-}
-
-impl SystemRows {
-    /// Reads one row group at a time.
-    pub fn read(mut self) -> impl Iterator<Item = Result<RecordBatch>> + Send {
-        let inherited = self.inherited.take().into_iter().flat_map(|(rows, version)| {
-            rows.read_own().map(move |rows| through(&rows?, version).map_err(Error::bug))
-        });
-        inherited.chain(self.read_own())
-    }
-
-    fn read_own(self) -> impl Iterator<Item = Result<RecordBatch>> + Send {
-        let Self { snapshot, files, unfiled, .. } = self;
-        let schema = unfiled.schema();
-        let groups = files.into_iter().flat_map(move |file| {
-            let opened = ParquetFile::open(&snapshot.folder, &file);
-            let schema = schema.clone();
-            (0..opened.as_ref().map_or(1, |file| file.groups().len())).map(move |group| {
-                system::conform(
-                    &opened.as_ref().map_err(Error::clone)?.read(group, |_| true, None)?,
-                    &schema,
-                )
-            })
-        });
-        groups.chain([Ok(unfiled)])
     }
 }

@@ -13,7 +13,7 @@ use super::{RemoteArchive, SHIPMENTS, Shipment};
 use crate::archive::checked::CheckedFile;
 use crate::disk::{Access, Disk};
 use crate::folder::{self, Folder};
-use crate::store::FORMAT;
+use crate::layout::FORMAT;
 use crate::{Copied, Store};
 
 const CHUNK_BYTES: u64 = 4 << 20;

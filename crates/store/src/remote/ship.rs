@@ -10,7 +10,7 @@ use super::{Contents, NOTE, OWNER, RemoteArchive, Shipment, shipment_name, shipm
 use crate::archive::checked::CheckedFile;
 use crate::disk::Access;
 use crate::folder::{self, Handle};
-use crate::store::FORMAT;
+use crate::layout::FORMAT;
 use crate::{Snapshot, Store, checkpoint, lake};
 
 const LOCK: &str = "shipped.lock";

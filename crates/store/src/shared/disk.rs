@@ -16,7 +16,7 @@ use reprise_model::{Error, Result};
 
 use super::Sharing;
 use super::blocks::{BLOCK, Blocks};
-use crate::disk::{Access, Disk, File, Lock};
+use crate::disk::{Access, Disk, File, Lock, Reader};
 use crate::folder::{self, Folder};
 
 const CACHE_FOLDER: &str = "cache";
@@ -106,7 +106,7 @@ impl Files {
     fn send(&self, name: &str, to: &str) -> io::Result<()> {
         let Some(file) = self.open_staged(name, Access::Read).transpose()? else { return Ok(()) };
         let size = file.size()?;
-        self.bucket.replace(to, &mut Reader { file: &*file, offset: 0, size }).map_err(io_error)?;
+        self.bucket.replace(to, &mut Reader::new(&*file, size)).map_err(io_error)?;
         if !may_change(to) {
             self.sizes.lock().insert(to.to_owned(), size);
             for number in 0..size.div_ceil(BLOCK) {
@@ -219,21 +219,6 @@ impl Disk for CachedDisk {
 
     fn unique_number(&self) -> u64 {
         self.local.unique_number()
-    }
-}
-
-struct Reader<'a> {
-    file: &'a dyn File,
-    offset: u64,
-    size: u64,
-}
-
-impl Read for Reader<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = buffer.len().min((self.size - self.offset) as usize);
-        self.file.read_at(self.offset, &mut buffer[..length])?;
-        self.offset += length as u64;
-        Ok(length)
     }
 }
 

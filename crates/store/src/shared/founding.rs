@@ -9,10 +9,9 @@ use super::Sharing;
 use super::bucket_log::{self, require_conditional_writes};
 use crate::archive::checked::CheckedFile;
 use crate::catalog::Epoch;
-use crate::job::{FLUSH_LOCK, MAINTENANCE_LOCK};
+use crate::layout::{BACKUP_MARKER, BACKUP_MARKER_TEXT, FLUSH_LOCK, FORMAT, MAINTENANCE_LOCK};
 use crate::state::State;
-use crate::store::FORMAT;
-use crate::{Copied, Snapshot, Store, backup, folder};
+use crate::{Copied, Snapshot, Store, folder};
 
 const CLUSTER: &str = "cluster";
 
@@ -132,7 +131,7 @@ impl Store {
     /// Moves this store to a shared log. Its folder becomes a backup, so that only one of the two
     /// takes writes. A backup is moved as it would be restored. `on_progress` gets bytes done and their total.
     pub fn share(&self, sharing: &Sharing, on_progress: &dyn Fn(u64, u64)) -> Result<Copied> {
-        let is_backup = self.folder.find(backup::MARKER)?.is_some();
+        let is_backup = self.folder.find(BACKUP_MARKER)?.is_some();
         if !is_backup {
             self.write(|writer| writer.mend_index())?;
             self.flush()?;
@@ -153,7 +152,7 @@ impl Store {
             let last = self.main_snapshot()?;
             let rest = sharing.send(&last, &|_, _| ())?;
             if !is_backup {
-                self.cache_folder().replace(backup::MARKER, backup::MARKER_TEXT)?;
+                self.cache_folder().replace(BACKUP_MARKER, BACKUP_MARKER_TEXT)?;
             }
             sharing.finish_move(&last, is_backup.then(|| self.folder.unique_number()))?;
             let files_copied = first.files_copied + rest.files_copied;

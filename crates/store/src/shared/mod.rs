@@ -40,13 +40,10 @@ use reprise_model::{Error, Result};
 pub use self::bucket_log::BucketLog;
 use self::disk::CachedDisk;
 pub(crate) use self::replica::{Replica, Term};
-use crate::Store;
 use crate::disk::{Access, Disk, Lock};
 use crate::folder::{Folder, Handle};
-use crate::job::{self, FLUSH_LOCK, MAINTENANCE_LOCK};
-
-/// It marks a folder as a cache, and holds its store's id. The process that uses the folder locks it.
-pub(crate) const CACHE_MARKER: &str = "cache.lock";
+use crate::layout::{CACHE_MARKER, FLUSH_LOCK, FORMAT_FILE, MAINTENANCE_LOCK};
+use crate::{Store, staging};
 
 /// Where a shared store lies.
 #[derive(Clone)]
@@ -143,7 +140,7 @@ impl Store {
             locks.push(lock);
         }
         let mut writer = self.writer.lock();
-        if !job::running(&folder)?.is_empty() {
+        if !staging::running(&folder)?.is_empty() {
             return Ok(false);
         }
         *writer = None;
@@ -184,7 +181,7 @@ fn claim_cache(folder: &Folder) -> Result<Handle> {
     let names = folder.list("")?;
     let path = folder.root().display();
     let has = |wanted: &str| names.iter().any(|name| name == wanted);
-    if has(crate::store::FORMAT_FILE) {
+    if has(FORMAT_FILE) {
         return Err(Error::invalid(format!(
             "{path} holds a store, and a server of a shared store needs a new folder as its cache. To move that store to the shared log, use `reprise share`"
         )));

@@ -14,9 +14,10 @@ use reprise_model::{Error, ErrorKind, Result};
 use super::pins::Pins;
 use super::{ReplicaStatus, Shared, Sharing};
 use crate::log::change::{Change, Flush};
-use crate::log::entry::{Entry, Link, frames};
-use crate::log::{Log, Resumed};
+use crate::log::entry::{Entry, frames};
+use crate::log::link::Link;
 use crate::state::State;
+use crate::write::log::{Log, Resumed};
 use crate::{Snapshot, Store};
 
 /// A record is this, its cluster's id, and the frames of a group of entries.
@@ -115,7 +116,7 @@ impl Replica {
     pub fn snapshot(&self, store: &Store) -> Snapshot {
         let known = &mut *self.known.lock();
         let pin = known.pins.pin(known.state.catalog.flushed.sequence);
-        Snapshot::new(store, known.state.clone(), Some(pin))
+        store.snapshot_of(known.state.clone(), Some(pin))
     }
 
     pub fn has_reader_before_erasure(&self) -> bool {

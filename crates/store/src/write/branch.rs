@@ -1,4 +1,4 @@
-//! Making, dropping and writing [branches](crate::catalog::Fork).
+//! Making, dropping and writing [branches](crate::Fork).
 //!
 //! The writer decides a branch's entries as it does any others. It then writes their events to
 //! files at once, and commits one entry of the main log that holds the rest. A branch therefore has
@@ -9,11 +9,11 @@ use std::sync::Arc;
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, KnownAt, Result, Version, limits};
 
-use super::Writer;
-use crate::catalog::{Fork, MAIN_LINE};
-use crate::job::{Job, flush};
-use crate::log::change::Change;
+use super::{Writer, flush_files};
+use crate::catalog::MAIN_LINE;
+use crate::log::change::{Change, Fork};
 use crate::log::entry::{Entry, Logged};
+use crate::staging::Job;
 use crate::state::State;
 
 impl Writer<'_> {
@@ -92,7 +92,7 @@ impl State {
     /// Writes the events of a branch's new entries to files, and gives the change that commits them.
     pub(crate) fn as_change(&self, job: &Arc<Job>, files_versions: bool) -> Result<Change> {
         let id = self.catalog.branch_id().ok_or_else(|| Error::bug("this is no branch"))?;
-        let flush = Change::Flush(Arc::new(flush::prepare(job, self, files_versions)?));
+        let flush = Change::Flush(Arc::new(flush_files::prepare(job, self, files_versions)?));
         let delta = |it: &Logged| (it.link, it.entry.commit.clone(), it.entry.changes.clone());
         let deltas = self.memtable.logged().map(delta);
         let deltas = deltas.chain([(self.catalog.link, None, vec![flush])]);

@@ -14,7 +14,10 @@
 pub mod append;
 mod branch;
 pub mod define;
+pub mod flush_files;
 pub mod growth;
+mod local_log;
+pub mod log;
 mod moves;
 mod periods;
 pub mod prepare;
@@ -26,19 +29,20 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use reprise_model::{Error, Position, Result, Version};
 
+use self::local_log::LocalLog;
+use self::log::{Log, Resumed};
 use crate::archive::system::VersionInfo;
 use crate::catalog::Catalog;
 use crate::folder::{Folder, Handle};
 use crate::index::run::Run;
-use crate::index::{Index, rebuild};
-use crate::job::Job;
+use crate::indexer::{Index, rebuild};
+use crate::layout::BACKUP_MARKER;
 use crate::log::change::Change;
 use crate::log::entry::Entry;
-use crate::log::local::LocalLog;
-use crate::log::{Log, Resumed};
 use crate::shared::Term;
+use crate::staging::Job;
 use crate::state::State;
-use crate::{Snapshot, Store, backup};
+use crate::{Snapshot, Store};
 
 /// A buffer of frames that has grown beyond this is not kept for the next group.
 const KEPT_FRAME_BYTES: usize = 4 << 20;
@@ -151,13 +155,18 @@ impl Store {
     }
 
     pub(crate) fn check_takes_writes(&self) -> Result<()> {
-        if self.folder.find(backup::MARKER)?.is_some() {
+        if self.folder.find(BACKUP_MARKER)?.is_some() {
             return Err(Error::invalid(format!(
                 "{} is a backup. Restore it to get a store that takes writes",
                 self.path().display()
             )));
         }
         Ok(())
+    }
+
+    /// Starts a job that works from the line and the version of `catalog`.
+    pub(crate) fn start_job_from(&self, catalog: &Catalog) -> Result<Arc<Job>> {
+        Job::start(self.cache_folder(), catalog.version, catalog.fork.is_some())
     }
 
     /// Stamps the commit that follows a line's last one.
@@ -200,12 +209,16 @@ impl Writer<'_> {
 
     /// The store with all that has been decided. It is good only while this step lasts.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::new(self.store, self.state.clone(), None)
+        self.store.snapshot_of(self.state.clone(), None)
     }
 
     /// About how many bytes the entries take that are not archived yet.
     pub fn memtable_bytes(&self) -> usize {
         self.state.parent.as_deref().unwrap_or(&self.state).memtable.memory()
+    }
+
+    pub(crate) fn start_job(&self) -> Result<Arc<Job>> {
+        self.store.start_job_from(self.catalog())
     }
 
     pub(crate) fn log(&mut self) -> &mut dyn Log {
@@ -237,7 +250,7 @@ impl Writer<'_> {
         if self.held.index.as_ref().is_none_or(Index::is_damaged) {
             self.mend_index()?;
         }
-        let new = || Index::new(&Snapshot::new(self.store, self.state.clone(), None), true);
+        let new = || Index::new(&self.store.snapshot_of(self.state.clone(), None), true);
         Ok(self.held.index.get_or_insert_with(new))
     }
 
@@ -331,7 +344,7 @@ impl Writer<'_> {
         changes: Vec<Change>,
     ) -> Result<()> {
         job.folder.check_writable()?;
-        job.hand_over(&changes)?;
+        job.hand_over(changes.iter().flat_map(Change::new_files))?;
         self.commit(Entry { commit, changes, ..Entry::default() }).map(drop)
     }
 }

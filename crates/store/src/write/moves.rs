@@ -12,8 +12,8 @@ use reprise_model::Result;
 use reprise_model::batch::Row;
 use reprise_model::content::Key;
 
-use super::sequencer::Committed;
-use crate::{Filter, Header, Scan};
+use crate::indexer::Index;
+use crate::{Filter, Header, Scan, Snapshot};
 
 /// For each entity that has got a moved event, the places of its events with their numbers.
 #[derive(Default)]
@@ -23,24 +23,24 @@ impl Moves {
     /// Gives none if the row's entity has had no event since the place `first`.
     pub fn number(
         &mut self,
-        committed: &mut Committed<'_>,
+        snapshot: &Snapshot,
+        index: &mut Index,
         row: Row<'_>,
         first: i64,
     ) -> Result<Option<i32>> {
-        if committed.index.highest(row.entity_key())?.is_none() {
+        if index.highest(row.entity_key())?.is_none() {
             return Ok(None);
         }
         let places = match self.0.entry(row.entity_key()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(places(committed, row)?),
+            Entry::Vacant(new) => new.insert(places(snapshot, row)?),
         };
         let next = places.partition_point(|(place, _)| *place < first);
         Ok(places.get(next).map(|(_, number)| *number))
     }
 }
 
-fn places(committed: &Committed<'_>, row: Row<'_>) -> Result<Vec<(i64, i32)>> {
-    let snapshot = committed.snapshot;
+fn places(snapshot: &Snapshot, row: Row<'_>) -> Result<Vec<(i64, i32)>> {
     let mut places = Vec::new();
     let filter = Filter { entity_ids: Some(vec![row.entity_id().to_owned()]), ..Filter::default() };
     let headers = [Header::OriginalPosition, Header::ShardSequence];

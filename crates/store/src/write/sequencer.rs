@@ -10,7 +10,8 @@ use super::repeats::Repeats;
 use crate::Snapshot;
 use crate::archive::system::Attempt;
 use crate::index::pending::Pending;
-use crate::index::{Details, Index, Revision, WARMED};
+use crate::index::{Details, Revision};
+use crate::indexer::{Index, WARMED};
 use crate::numbered::{Correction, Numbered};
 
 pub enum Decision {
@@ -294,7 +295,9 @@ impl Sequencer {
         {
             // The events of this commit arrive later too, and the first of them has the next number.
             let next = committed.index.highest(entity)?.unwrap_or(0).checked_add(1);
-            taken = self.moves.number(committed, row, first.position)?.or(taken).or(next);
+            let moved =
+                self.moves.number(committed.snapshot, committed.index, row, first.position)?;
+            taken = moved.or(taken).or(next);
         }
         let shard_sequence = match (row.shard_sequence(), taken) {
             (0, Some(taken)) => taken,

@@ -10,11 +10,10 @@ use roaring::RoaringTreemap;
 
 use super::Prepared;
 use crate::archive::columns::{Header, UTC};
-use crate::archive::rewrite::Rewriter;
 use crate::archive::system;
-use crate::catalog::TableId;
-use crate::job::MAINTENANCE_LOCK;
-use crate::log::change::Change;
+use crate::job::rewrite::Rewriter;
+use crate::layout::MAINTENANCE_LOCK;
+use crate::log::change::{Change, TableId};
 use crate::{Snapshot, Store};
 
 const NAMES: [Header; 3] = [Header::EventId, Header::TraceId, Header::SourceSystem];

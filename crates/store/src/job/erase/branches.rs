@@ -5,9 +5,9 @@ use std::sync::Arc;
 use reprise_model::Result;
 
 use super::{Loss, Prepared, Target};
-use crate::job::Job;
 use crate::log::change::Change;
 use crate::log::entry::Entry;
+use crate::staging::Job;
 use crate::{Catalog, Snapshot, Store, Writer};
 
 impl Writer<'_> {
@@ -38,7 +38,7 @@ impl Store {
         of_main: &[Loss],
     ) -> Result<Vec<Prepared>> {
         let prepare = |branch: Snapshot| {
-            let job = self.write(|_| Job::start(self.cache_folder(), branch.catalog()))?;
+            let job = self.write(|_| self.start_job_from(branch.catalog()))?;
             let losses = branch.losses_with_parent(target, of_main)?;
             Ok(Prepared::new(job, branch, target.clone(), losses))
         };

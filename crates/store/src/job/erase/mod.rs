@@ -10,6 +10,7 @@ mod attempts;
 mod branches;
 mod loss;
 mod meanwhile;
+mod target;
 mod values;
 mod versions;
 
@@ -24,22 +25,23 @@ use reprise_model::redaction::Redaction;
 use reprise_model::{Error, Result, Version};
 use roaring::RoaringTreemap;
 
-pub use self::loss::{Loss, Target};
-pub use self::values::ErasedField;
-use super::{FLUSH_LOCK, Job, MAINTENANCE_LOCK, TRIES_BESIDE_WRITER};
+pub use self::loss::Loss;
+pub use self::target::{ErasedField, Target};
+use super::TRIES_BESIDE_WRITER;
+use super::rewrite::Rewriter;
 use crate::archive::columns::{self, Header};
-use crate::archive::file::DataFile;
+use crate::archive::file::{DataFile, Patch};
 use crate::archive::file_set::FileSet;
-use crate::archive::patch::Patch;
-use crate::archive::rewrite::Rewriter;
 use crate::archive::stubs::{self, STUBS_FOLDER, Stub};
-use crate::catalog::{Catalog, TableId};
+use crate::catalog::Catalog;
 use crate::index::memory::sort_key;
 use crate::index::run::Content;
-use crate::index::{self, rebuild};
-use crate::log::change::{Change, Erase, ErasedTable};
+use crate::indexer::rebuild;
+use crate::layout::{BACKUP_MARKER, FLUSH_LOCK, MAINTENANCE_LOCK};
+use crate::log::change::{Change, Erase, ErasedTable, TableId};
 use crate::log::local;
-use crate::{Maintenance, Snapshot, Store, backup, folder};
+use crate::staging::Job;
+use crate::{Maintenance, Snapshot, Store, folder, index};
 
 const SWEPT: &str = "archive/swept";
 
@@ -51,7 +53,7 @@ impl Snapshot {
 
     /// An erasure of whose events some old file may still hold bytes.
     pub fn unfinished_erasure(&self) -> Option<Version> {
-        let is_backup = || matches!(self.folder.find(backup::MARKER), Ok(Some(_)));
+        let is_backup = || matches!(self.folder.find(BACKUP_MARKER), Ok(Some(_)));
         Some(self.catalog().last_erasure())
             .filter(|last| *last > Version(0) && *last > self.swept() && !is_backup())
     }
@@ -143,7 +145,9 @@ impl Store {
             for branch in &on_branches {
                 changes.push(branch.change_of_branch(self)?);
             }
-            on_branches.iter().try_for_each(|branch| branch.job.hand_over(&changes))?;
+            for branch in &on_branches {
+                branch.job.hand_over(changes.iter().flat_map(Change::new_files))?;
+            }
             writer.finish_job(&erasure.job, Some(commit), changes)?;
             Ok(Tried::Erased(Some(version)))
         })

@@ -19,16 +19,9 @@ use reprise_model::{BusinessTime, Error, RecordTime, Result, wire};
 use roaring::RoaringTreemap;
 
 use super::loss::Loss;
+use super::target::ErasedField;
 use crate::archive::{columns, redact};
 use crate::{Column, Filter, Header, Scan, Snapshot};
-
-/// A field whose values are to go.
-#[derive(Clone)]
-pub struct ErasedField {
-    pub column: String,
-    /// With it, only the values that both happened and were recorded before this time go.
-    pub before: Option<RecordTime>,
-}
 
 impl Snapshot {
     /// What a line loses of some fields, in one entity or in all. It may be nothing.

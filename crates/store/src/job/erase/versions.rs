@@ -6,10 +6,9 @@ use reprise_model::Result;
 use roaring::RoaringTreemap;
 
 use super::Prepared;
-use crate::archive::rewrite::Rewriter;
 use crate::archive::system::{self, VersionInfo};
-use crate::catalog::TableId;
-use crate::log::change::Change;
+use crate::job::rewrite::Rewriter;
+use crate::log::change::{Change, TableId};
 
 /// The kinds of commit whose source comes from an event.
 const OF_EVENTS: [&str; 2] = ["append", "conflict"];

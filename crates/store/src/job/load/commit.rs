@@ -21,16 +21,16 @@ use reprise_model::{Position, Result, Version};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Load, LoadFiles};
-use crate::archive::file::DataFile;
+use crate::archive::file::{DataFile, Overtaken, Patch};
 use crate::archive::file_set::{FileSet, write_plain};
-use crate::archive::patch::{self, Overtaken, Patch, Rises};
+use crate::archive::patch::{self, Rises};
 use crate::archive::system::{ATTEMPTS_FOLDER, VersionInfo};
-use crate::catalog::{Catalog, TableId};
+use crate::catalog::Catalog;
 use crate::index::memory::{Counts, Ids};
 use crate::index::run::{Content, Run};
-use crate::log::change::Change;
+use crate::log::change::{Change, TableId};
 use crate::log::entry::Entry;
-use crate::read::branches::Supposed;
+use crate::read::snapshot::Supposed;
 use crate::write::growth;
 use crate::{Filter, Header, Scan, Snapshot};
 

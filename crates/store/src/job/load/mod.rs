@@ -26,13 +26,14 @@ use reprise_model::{Error, OnConflict, Position, RecordTime, Result, Version};
 pub use self::commit::Loaded;
 use self::groups::Groups;
 pub use self::groups::{LoadFiles, PendingGroup};
-use super::Job;
 use crate::archive::file_set::FileSet;
 use crate::archive::system::Attempt;
+use crate::index::Revision;
 use crate::index::pending::Pending;
-use crate::index::{Index, Revision, rebuild};
+use crate::indexer::{Index, rebuild};
 use crate::log::change::Change;
 use crate::numbered::Numbered;
+use crate::staging::Job;
 use crate::write::append::conflict_entry;
 use crate::write::growth::Growth;
 use crate::write::sequencer::{Committed, Decision, Sequencer};
@@ -124,7 +125,7 @@ impl Store {
             return self.load(options);
         }
         let mut base = self.snapshot()?;
-        let job = Job::start(self.cache_folder(), base.catalog())?;
+        let job = self.start_job_from(base.catalog())?;
         let runs = rebuild::runs(&job, &base)?;
         Arc::make_mut(&mut base.state.catalog.contents).runs = Arc::new(runs);
         Ok(Load::new(self.clone(), job, base, options))

@@ -7,16 +7,16 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use reprise_model::{Error, Result};
 
-use super::columns;
-use super::file::DataFile;
-use super::file_set::FileSet;
-use super::parquet_file::ParquetFile;
-use super::rows::{self, GROUP_BYTES};
-use super::stubs::Stub;
-use super::system::{self, Attempt, VersionInfo};
-use crate::catalog::{Catalog, TableId};
-use crate::job::Job;
-use crate::log::change::Change;
+use crate::archive::columns;
+use crate::archive::file::DataFile;
+use crate::archive::file_set::FileSet;
+use crate::archive::parquet_file::ParquetFile;
+use crate::archive::rows::{self, GROUP_BYTES};
+use crate::archive::stubs::Stub;
+use crate::archive::system::{self, Attempt, VersionInfo};
+use crate::catalog::Catalog;
+use crate::log::change::{Change, TableId};
+use crate::staging::Job;
 
 pub struct Rewriter<'a> {
     job: &'a Arc<Job>,

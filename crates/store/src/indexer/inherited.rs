@@ -7,9 +7,10 @@ use arrow::datatypes::Int32Type;
 use reprise_model::content::Key;
 use reprise_model::{Position, Result};
 
-use super::memory::Counts;
-use super::run::Run;
-use super::{Recent, Revision};
+use super::Recent;
+use crate::index::Revision;
+use crate::index::memory::Counts;
+use crate::index::run::Run;
 use crate::{Filter, Header, Scan, Snapshot};
 
 /// About what one entity's number takes in memory.

@@ -7,15 +7,15 @@ use reprise_model::batch::{self, EventBatch, Header, Keys};
 use reprise_model::content::{self, Key};
 use reprise_model::{Payload, Result, StoredEvent};
 
-use super::memory::sort_key;
-use super::pending::Pending;
-use super::run::{Run, id_record};
-use super::sorted::Record;
-use super::{Details, Revision};
 use crate::Snapshot;
 use crate::archive::columns::flag;
 use crate::archive::stubs;
-use crate::job::Job;
+use crate::index::memory::sort_key;
+use crate::index::pending::Pending;
+use crate::index::run::{Run, id_record};
+use crate::index::sorted::Record;
+use crate::index::{self, Details, Revision};
+use crate::staging::Job;
 
 fn keys(stored: &StoredEvent, flags: i32) -> Result<Keys> {
     let event = &stored.event;
@@ -150,7 +150,7 @@ impl Expected {
         if (found.sum, found.highest) != (self.sum, self.highest) {
             return Err(snapshot
                 .folder
-                .damaged(super::FOLDER, "its entries are not those of the events"));
+                .damaged(index::FOLDER, "its entries are not those of the events"));
         }
         Ok(())
     }

@@ -12,27 +12,13 @@ use reprise_model::content::Key;
 use reprise_model::{Position, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Details;
-use crate::read::cache::FileKey;
-use crate::read::scan::group_extent;
+use super::cache::{FileKey, Witness, Witnesses};
+use crate::index::Details;
 use crate::{Filter, Header, Scan, Snapshot};
 
 const ASKED_BEFORE_READ_WHOLE: u32 = 8;
 const COLUMNS: [Header; 4] =
     [Header::Position, Header::EventId, Header::EntityId, Header::ShardSequence];
-
-#[derive(Clone, Copy)]
-pub struct Witness {
-    position: i64,
-    id: u64,
-    details: Details,
-}
-
-#[derive(Clone)]
-pub enum Witnesses {
-    Asked(u32),
-    Read(Arc<[Witness]>),
-}
 
 fn witnesses(entity_type: &str, rows: &RecordBatch) -> impl Iterator<Item = Witness> {
     let seed = xxh3_64(entity_type.as_bytes());
@@ -98,8 +84,8 @@ impl Snapshot {
         let file = files.get(files.partition_point(|file| file.extent.positions.1 < position));
         let Some(file) = file else { return Ok(None) };
         let parquet = self.open(file)?;
-        let groups = (0..parquet.groups().len())
-            .map(|group| (group, group_extent(&parquet, group).positions));
+        let groups =
+            (0..parquet.groups().len()).map(|group| (group, parquet.group_extent(group).positions));
         let mut holding = groups.filter(|(_, (first, last))| (*first..=*last).contains(&position));
         Ok(holding.next().map(|(group, positions)| ((FileKey::of(file), group), positions)))
     }

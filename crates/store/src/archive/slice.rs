@@ -1,0 +1,13 @@
+//! The unit in which events are turned into columns: the rows of one batch that share an entity
+//! type.
+
+use std::sync::Arc;
+
+use crate::numbered::Numbered;
+
+/// Some stored rows of a batch, all of one entity type and in position order.
+#[derive(Clone)]
+pub struct Slice {
+    pub events: Arc<Numbered>,
+    pub rows: Vec<u32>,
+}
