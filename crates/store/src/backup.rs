@@ -13,7 +13,7 @@ use crate::folder::{self, Folder};
 use crate::layout::{BACKUP_MARKER, BACKUP_MARKER_TEXT, FORMAT_FILE, format_line, write_format};
 use crate::log::change::Change;
 use crate::log::local;
-use crate::write::Held;
+use crate::write::WriterState;
 use crate::{Copied, Snapshot, Store, checkpoint};
 
 impl Store {
@@ -75,7 +75,7 @@ impl Store {
             )));
         }
         let copied = fill(&self.folder)?;
-        *self.writer.lock() = Some(Held::new(self, Some(lock)));
+        *self.writer.lock() = Some(WriterState::new(self, Some(lock)));
         self.exclusively(|store| {
             store.write(|writer| {
                 let mut changes = vec![Change::Epoch { id: store.folder.unique_number() }];

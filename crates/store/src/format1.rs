@@ -25,7 +25,7 @@ use crate::log::entry::{Entry, Logged, frames};
 use crate::log::link::Link;
 use crate::log::local::segment_name;
 use crate::log::mark::Mark;
-use crate::numbered::{Correction, Numbered};
+use crate::numbered::{Correction, NumberedBatch};
 use crate::state::State;
 
 /// What the new id index takes at most, while it is being built and merged.
@@ -162,8 +162,12 @@ fn entry(commit: Commit, catalog: &Catalog) -> Result<Entry, Failure> {
     };
     let version = info.version;
     let record_time = info.record_time;
-    let mut events =
-        Numbered { batch: EventBatch::default(), version, record_time, ..Numbered::default() };
+    let mut events = NumberedBatch {
+        batch: EventBatch::default(),
+        version,
+        record_time,
+        ..NumberedBatch::default()
+    };
     let mut entry = Entry { commit: Some(info), ..Entry::default() };
     for Part { tag, body } in commit.parts {
         match tag {
@@ -177,7 +181,7 @@ fn entry(commit: Commit, catalog: &Catalog) -> Result<Entry, Failure> {
     Ok(entry)
 }
 
-fn push_event(events: &mut Numbered, placed: PlacedEvent) -> Result<()> {
+fn push_event(events: &mut NumberedBatch, placed: PlacedEvent) -> Result<()> {
     let placement = placed.placement;
     let event = Event::try_from(placed.event)?;
     if placement.supersedes != 0 {

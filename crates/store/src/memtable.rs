@@ -19,7 +19,7 @@ use crate::archive::slice::Slice;
 use crate::archive::system::VersionInfo;
 use crate::log::change::Change;
 use crate::log::entry::{Entry, Logged};
-use crate::numbered::Numbered;
+use crate::numbered::NumberedBatch;
 
 const CHUNK_ENTRIES: usize = 128;
 const CHUNK_EVENTS: usize = 4096;
@@ -103,7 +103,7 @@ impl Memtable {
         self.logged().filter(|logged| !matches!(logged.entry.changes[..], [Change::Flush(_)]))
     }
 
-    pub fn events(&self) -> impl Iterator<Item = &Arc<Numbered>> {
+    pub fn events(&self) -> impl Iterator<Item = &Arc<NumberedBatch>> {
         self.entries().filter_map(|entry| entry.events.as_ref())
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// Each column is indexed by the batch's rows.
 #[derive(Default)]
-pub struct Numbered {
+pub struct NumberedBatch {
     pub batch: EventBatch,
     pub version: Version,
     /// An import does not know it until it commits. A row may have one of its own.
@@ -32,7 +32,7 @@ pub struct Correction {
     pub is_void: bool,
 }
 
-impl Numbered {
+impl NumberedBatch {
     #[inline]
     pub fn correction(&self, row: usize) -> Option<&Correction> {
         let found = self.corrections.binary_search_by_key(&row, |it| it.row as usize).ok()?;

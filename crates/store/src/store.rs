@@ -15,8 +15,8 @@ use crate::log::mark::{self, AnyMark};
 use crate::read::cache::Cache;
 use crate::shared::Shared;
 use crate::state::State;
-use crate::tail::Seen;
-use crate::write::Held;
+use crate::tail::Tail;
+use crate::write::WriterState;
 use crate::{Snapshot, checkpoint};
 
 const PIN_TRIES: usize = 1000;
@@ -28,9 +28,9 @@ type Callback = Arc<dyn Fn() + Send + Sync>;
 pub struct Store {
     pub(crate) folder: Folder,
     pub(crate) clock: Arc<dyn Clock>,
-    pub(crate) seen: Arc<Mutex<Option<Seen>>>,
+    pub(crate) tail: Arc<Mutex<Option<Tail>>>,
     pub(crate) cache: Arc<Cache>,
-    pub(crate) writer: Arc<Mutex<Option<Held>>>,
+    pub(crate) writer: Arc<Mutex<Option<WriterState>>>,
     /// Whether this handle is that of [`Self::exclusively`], and so has the writer already.
     pub(crate) is_exclusive: bool,
     /// Why the store refuses writes, if it does.
@@ -77,7 +77,7 @@ impl Store {
         Self {
             folder,
             clock,
-            seen: Arc::default(),
+            tail: Arc::default(),
             cache: Arc::default(),
             writer: Arc::default(),
             is_exclusive: false,
@@ -196,10 +196,10 @@ impl Store {
         if let Some(replica) = self.replica() {
             return Ok(replica.snapshot(self));
         }
-        let mut seen = self.seen.lock();
+        let mut tail = self.tail.lock();
         for _ in 0..PIN_TRIES {
             let mark = AnyMark::read(&self.folder)?;
-            match self.pin(mark, &mut seen) {
+            match self.pin(mark, &mut tail) {
                 Ok(Some(snapshot)) => return Ok(snapshot),
                 Err(error) if AnyMark::read(&self.folder)?.checkpoint() == mark.checkpoint() => {
                     return Err(error);
@@ -214,9 +214,9 @@ impl Store {
         ))
     }
 
-    fn pin(&self, mark: AnyMark, seen: &mut Option<Seen>) -> Result<Option<Snapshot>> {
-        let shared = seen.as_ref().filter(|seen| seen.pin.0 == mark.checkpoint());
-        let pin = match shared.and_then(|seen| seen.pin.1.upgrade()) {
+    fn pin(&self, mark: AnyMark, tail: &mut Option<Tail>) -> Result<Option<Snapshot>> {
+        let shared = tail.as_ref().filter(|tail| tail.pin.0 == mark.checkpoint());
+        let pin = match shared.and_then(|tail| tail.pin.1.upgrade()) {
             Some(pin) => pin,
             None => {
                 let file = self.folder.open(&checkpoint::name(mark.checkpoint()), Access::Read)?;
@@ -229,11 +229,11 @@ impl Store {
                 Arc::new(file)
             }
         };
-        let current = match seen.take() {
+        let current = match tail.take() {
             Some(earlier) => earlier.advance(&self.folder, mark)?,
-            None => Seen::load(&self.folder, mark)?,
+            None => Tail::load(&self.folder, mark)?,
         };
-        let current = seen.insert(current);
+        let current = tail.insert(current);
         current.pin = (mark.checkpoint(), Arc::downgrade(&pin));
         Ok(Some(self.snapshot_of(current.state.clone(), Some(pin as _))))
     }

@@ -17,7 +17,7 @@ use crate::state::State;
 use crate::{checkpoint, format1};
 
 /// What the last snapshot read, so that the next reads only the entries since.
-pub(crate) struct Seen {
+pub(crate) struct Tail {
     pub state: State,
     mark: AnyMark,
     /// It is unknown after this process's own commits, until the mark shows where they end.
@@ -26,7 +26,7 @@ pub(crate) struct Seen {
     pub pin: (u64, Weak<Handle>),
 }
 
-impl Seen {
+impl Tail {
     /// Takes over the state after this process's own commits, so that no reader decodes them.
     pub fn replace(&mut self, state: State, mark: AnyMark) -> State {
         self.mark = mark;

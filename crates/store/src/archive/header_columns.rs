@@ -11,7 +11,7 @@ use reprise_model::batch::{Body, Filled, Row};
 
 use super::columns::{self, Header, UTC, flag};
 use super::slice::Slice;
-use crate::numbered::{Correction, Numbered};
+use crate::numbered::{Correction, NumberedBatch};
 
 pub struct HeaderColumns<'a> {
     slices: &'a [Slice],
@@ -36,7 +36,7 @@ impl<'a> HeaderColumns<'a> {
                 events.batch.row(row).record_time().unwrap_or(events.record_time).micros()
             })),
             Header::BusinessTime => times(self.of_rows(|row| row.business_time().micros())),
-            Header::GlobalSequence => longs(self.values(Numbered::global_sequence)),
+            Header::GlobalSequence => longs(self.values(NumberedBatch::global_sequence)),
             Header::ShardSequence => ints(self.values(|events, row| events.shard_sequences[row])),
             Header::EventVersion => ints(self.of_rows(Row::event_version)),
             Header::Flags => ints(self.of_rows(flags)),
@@ -50,7 +50,7 @@ impl<'a> HeaderColumns<'a> {
             Header::SourceSystem if fills(|it| it.sources) => self.texts(Row::source_system),
             Header::TraceId if fills(|it| it.traces) => self.texts(Row::trace_id),
             Header::Void if corrects() => {
-                Arc::new(BooleanArray::from(self.values(Numbered::is_void)))
+                Arc::new(BooleanArray::from(self.values(NumberedBatch::is_void)))
             }
             Header::Void => Arc::new(BooleanArray::new(BooleanBuffer::new_unset(self.total), None)),
             Header::Supersedes if corrects() => self.of_corrections(|it| Some(it.supersedes)),
@@ -83,7 +83,7 @@ impl<'a> HeaderColumns<'a> {
     }
 
     #[inline]
-    fn values<T>(&self, value: impl Fn(&'a Numbered, usize) -> T) -> Vec<T> {
+    fn values<T>(&self, value: impl Fn(&'a NumberedBatch, usize) -> T) -> Vec<T> {
         let mut values = Vec::with_capacity(self.total);
         for Slice { events, rows } in self.slices {
             values.extend(rows.iter().map(|row| value(events, *row as usize)));

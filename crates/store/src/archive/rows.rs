@@ -9,7 +9,7 @@ use super::field_columns::FieldColumns;
 use super::file::Extent;
 use super::header_columns::HeaderColumns;
 use super::slice::Slice;
-use crate::numbered::Numbered;
+use crate::numbered::NumberedBatch;
 
 const GROUP_ROWS: usize = 128 * 1024;
 const GROUP_CELLS: usize = 8 << 20;
@@ -21,7 +21,7 @@ pub fn group_rows(columns: usize) -> usize {
 }
 
 /// The stored rows of each entity type that has any, in the order of the types' names.
-pub fn by_type(events: &Numbered) -> Vec<(&str, Vec<u32>)> {
+pub fn by_type(events: &NumberedBatch) -> Vec<(&str, Vec<u32>)> {
     let types = events.batch.entity_types();
     let capacity = if types.len() == 1 { events.positions.len() } else { 0 };
     let mut by_type: Vec<(&str, Vec<u32>)> =

@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
-use crate::numbered::Numbered;
+use crate::numbered::NumberedBatch;
 
 /// Some stored rows of a batch, all of one entity type and in position order.
 #[derive(Clone)]
 pub struct Slice {
-    pub events: Arc<Numbered>,
+    pub events: Arc<NumberedBatch>,
     pub rows: Vec<u32>,
 }

@@ -24,7 +24,7 @@ use self::undo::Undo;
 use crate::archive::file::DataFile;
 use crate::archive::stubs::STUBS_FOLDER;
 use crate::archive::system::{ATTEMPTS_FOLDER, VERSIONS_FOLDER, VersionInfo};
-use crate::index::run::Run;
+use crate::index::run::SortedRun;
 use crate::log::change::{Flushed, Fork, TableId};
 use crate::log::link::Link;
 
@@ -117,7 +117,7 @@ pub struct Contents {
     pub(crate) flushed: Flushed,
     /// The id index of the events in files, from the oldest run on.
     #[serde(default)]
-    pub(crate) runs: Arc<Vec<Arc<Run>>>,
+    pub(crate) runs: Arc<Vec<Arc<SortedRun>>>,
     /// The files that a reader may still need, each with the entry that replaced it.
     #[serde(default)]
     pub(crate) retired: Arc<Vec<(u64, String)>>,

@@ -1,7 +1,7 @@
 //! The newest ids and counts, in memory.
 //!
 //! An import waits for these tables more than for anything else, so they are built around the
-//! processor's cache. The part that is reached at random is small, and `warm` fetches many slots at
+//! processor's cache. The part that is reached at random is small, and `prefetch` fetches many slots at
 //! once. A slot's place follows the key's order, so growing a table and writing it to a run go from
 //! one end to the other. Probes run on past the last home slot, and never wrap.
 
@@ -114,7 +114,7 @@ impl Ids {
 
     /// Reads what lookups of these keys are about to need. The reads overlap, as none waits for another.
     #[inline]
-    pub fn warm(&self, keys: impl Iterator<Item = Key>) {
+    pub fn prefetch(&self, keys: impl Iterator<Item = Key>) {
         let slot = |key: Key| self.slots.get(home(tag(key), self.homes)).copied().unwrap_or(0);
         black_box(keys.fold(0, |all, key| all | slot(key)));
     }
@@ -223,9 +223,9 @@ impl Counts {
         self.len
     }
 
-    /// See [`Ids::warm`].
+    /// See [`Ids::prefetch`].
     #[inline]
-    pub fn warm(&self, keys: impl Iterator<Item = Key>) {
+    pub fn prefetch(&self, keys: impl Iterator<Item = Key>) {
         let slot = |key: Key| self.slots.get(home(tag(key), self.homes)).map_or(0, |it| it.rest);
         black_box(keys.fold(0, |all, key| all | slot(key)));
     }

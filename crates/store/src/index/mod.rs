@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use reprise_model::content::Key;
 
-use self::run::Run;
+use self::run::SortedRun;
 
 pub const FOLDER: &str = "index";
 
@@ -52,7 +52,7 @@ impl Details {
 }
 
 /// The newest runs, if it is time to merge them. Their number stays logarithmic in the number of events.
-pub fn due_for_merging(runs: &[Arc<Run>]) -> Option<&[Arc<Run>]> {
+pub fn due_for_merging(runs: &[Arc<SortedRun>]) -> Option<&[Arc<SortedRun>]> {
     // Each run costs every lookup a little, and a merge costs as much as the runs are large.
     let waits_for = |records: u64| match records {
         ..100_000 => records / 4,

@@ -11,7 +11,7 @@ use reprise_model::batch::Keys;
 use reprise_model::content::Key;
 
 use super::memory::{Counts, Ids};
-use super::run::{Content, Run};
+use super::run::{RunContent, SortedRun};
 use super::{Details, Revision};
 use crate::disk::SYNCED_BYTES;
 use crate::folder::{Folder, Handle};
@@ -28,12 +28,12 @@ pub struct Pending {
     pub ids: Ids,
     pub counts: Counts,
     spilled: Vec<Spilled>,
-    last_run: Option<Arc<Run>>,
+    last_run: Option<Arc<SortedRun>>,
 }
 
 struct Spilled {
     folder: Folder,
-    run: Arc<Run>,
+    run: Arc<SortedRun>,
     details: Handle,
 }
 
@@ -49,12 +49,12 @@ impl Pending {
     }
 
     #[inline]
-    pub fn warm(&self, rows: &[Keys]) {
-        self.ids.warm(rows.iter().map(|keys| keys.id));
-        self.counts.warm(rows.iter().map(|keys| keys.entity));
+    pub fn prefetch(&self, rows: &[Keys]) {
+        self.ids.prefetch(rows.iter().map(|keys| keys.id));
+        self.counts.prefetch(rows.iter().map(|keys| keys.entity));
         for Spilled { run, .. } in &self.spilled {
-            run.warm_ids(rows.iter().map(|keys| keys.id));
-            run.warm_counts(rows.iter().map(|keys| keys.entity));
+            run.prefetch_ids(rows.iter().map(|keys| keys.id));
+            run.prefetch_counts(rows.iter().map(|keys| keys.entity));
         }
     }
 
@@ -122,7 +122,7 @@ impl Pending {
     }
 
     /// Putting the ids in order waits for memory and writing them waits for the disk, so two threads do it.
-    fn write_run(&self, job: &Job) -> Result<Arc<Run>> {
+    fn write_run(&self, job: &Job) -> Result<Arc<SortedRun>> {
         const BLOCKS_AHEAD: usize = 128;
         let ids = &self.ids;
         let counts = &self.counts;
@@ -130,11 +130,11 @@ impl Pending {
             let (sender, blocks) = mpsc::sync_channel(BLOCKS_AHEAD);
             scope.spawn(move || ids.records().try_for_each(|block| sender.send(block)));
             let gathered = Box::new(blocks.into_iter().map(Ok));
-            Content { ids: gathered, ..Content::of_memory(ids, counts) }.write(job)
+            RunContent { ids: gathered, ..RunContent::of_memory(ids, counts) }.write(job)
         })
     }
 
-    pub fn runs(&self) -> impl Iterator<Item = &Arc<Run>> {
+    pub fn runs(&self) -> impl Iterator<Item = &Arc<SortedRun>> {
         self.spilled.iter().map(|spilled| &spilled.run).chain(&self.last_run)
     }
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Revision;
 use super::memory::{Counts, Ids, sort_key};
-use super::sorted::{Blocks, Layout, Record, Sorted, merged};
+use super::sorted::{Blocks, Layout, Record, SortedTable, merged};
 use crate::disk::{Access, Lock};
 use crate::folder::{Folder, Handle};
 use crate::staging::Job;
@@ -23,7 +23,7 @@ const ID_KEY_BITS: u32 = 48;
 const COUNT_KEY_BITS: u32 = 96;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Run {
+pub struct SortedRun {
     pub path: String,
     /// The position before its first, and its last. It stores positions as counted from there.
     pub positions: (i64, i64),
@@ -39,12 +39,12 @@ pub struct Run {
 
 struct Opened {
     file: Handle,
-    ids: Sorted,
-    counts: Sorted,
+    ids: SortedTable,
+    counts: SortedTable,
 }
 
 /// What a new run is made of. The values of its ids hold their positions in the log.
-pub struct Content<'a> {
+pub struct RunContent<'a> {
     pub positions: (i64, i64),
     pub covered: u64,
     pub ids: Blocks<'a>,
@@ -58,13 +58,13 @@ pub fn check(key: Key, content: u64) -> u64 {
     content ^ key.0[1]
 }
 
-/// The record that a run has for an event, as [`Content`] gives it.
+/// The record that a run has for an event, as [`RunContent`] gives it.
 pub fn id_record(key: Key, position: i64, content: u64) -> Record {
     let value = (position as u128) << 64 | u128::from(check(key, content));
     Record { key: sort_key(key) >> (128 - ID_KEY_BITS) << (128 - ID_KEY_BITS), value }
 }
 
-impl<'a> Content<'a> {
+impl<'a> RunContent<'a> {
     pub fn of_memory(ids: &'a Ids, counts: &'a Counts) -> Self {
         Self {
             positions: ids.positions(),
@@ -134,7 +134,7 @@ impl<'a> Content<'a> {
         Self { ids, counts, ..self }
     }
 
-    pub fn write(self, job: &Job) -> Result<Arc<Run>> {
+    pub fn write(self, job: &Job) -> Result<Arc<SortedRun>> {
         let (after, last) = self.positions;
         let path = job.new_file(super::FOLDER, "run")?;
         let file = job.folder.open(&path, Access::Create)?;
@@ -150,7 +150,7 @@ impl<'a> Content<'a> {
         job.folder.sync_folder(super::FOLDER)?;
         let positions = self.positions;
         let covered = self.covered;
-        Ok(Arc::new(Run { path, positions, covered, ids, counts, ..Run::default() }))
+        Ok(Arc::new(SortedRun { path, positions, covered, ids, counts, ..SortedRun::default() }))
     }
 }
 
@@ -158,7 +158,7 @@ fn retained<'a>(blocks: Blocks<'a>, keeps: impl Fn(&Record) -> bool + 'a) -> Blo
     Box::new(blocks.map(move |block| Ok(block?.into_iter().filter(&keeps).collect())))
 }
 
-impl Run {
+impl SortedRun {
     pub fn records(&self) -> u64 {
         self.ids.records + self.counts.records
     }
@@ -182,7 +182,7 @@ impl Run {
 
     /// Remembers damage, so that the writer rebuilds the index.
     #[inline]
-    fn noting<T>(&self, read: Result<T>) -> Result<T> {
+    fn note_damage<T>(&self, read: Result<T>) -> Result<T> {
         if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Corrupt) {
             self.is_damaged.store(true, Ordering::Relaxed);
         }
@@ -198,7 +198,7 @@ impl Run {
     fn opened(&self, folder: &Folder) -> Result<&Opened> {
         match self.opened.get() {
             Some(opened) => Ok(opened),
-            None => self.noting(self.read_directories(folder)),
+            None => self.note_damage(self.read_directories(folder)),
         }
     }
 
@@ -209,22 +209,22 @@ impl Run {
         if !file.try_lock(Lock::Shared)? || file.size()? != self.counts.end() {
             return Err(file.damaged("it has the wrong size"));
         }
-        let ids = Sorted::open(&file, self.ids)?;
-        let counts = Sorted::open(&file, self.counts)?;
+        let ids = SortedTable::open(&file, self.ids)?;
+        let counts = SortedTable::open(&file, self.counts)?;
         Ok(self.opened.get_or_init(|| Arc::new(Opened { file, ids, counts })))
     }
 
     #[inline]
-    pub fn warm_ids(&self, keys: impl Iterator<Item = Key>) {
+    pub fn prefetch_ids(&self, keys: impl Iterator<Item = Key>) {
         if let Some(opened) = self.opened.get() {
-            opened.ids.warm(keys.map(sort_key));
+            opened.ids.prefetch(keys.map(sort_key));
         }
     }
 
     #[inline]
-    pub fn warm_counts(&self, keys: impl Iterator<Item = Key>) {
+    pub fn prefetch_counts(&self, keys: impl Iterator<Item = Key>) {
         if let Some(opened) = self.opened.get() {
-            opened.counts.warm(keys.map(sort_key));
+            opened.counts.prefetch(keys.map(sort_key));
         }
     }
 
@@ -232,7 +232,7 @@ impl Run {
     #[inline]
     pub fn find(&self, folder: &Folder, key: Key, found: &mut Vec<Revision>) -> Result<()> {
         let Opened { file, ids, .. } = self.opened(folder)?;
-        self.noting(ids.find(file, sort_key(key), |value| {
+        self.note_damage(ids.find(file, sort_key(key), |value| {
             let position = self.positions.0 + 1 + (value >> 64) as i64;
             found.push(Revision { position, content: check(key, value as u64), details: None });
         }))
@@ -242,22 +242,22 @@ impl Run {
     pub fn count(&self, folder: &Folder, key: Key) -> Result<Option<i32>> {
         let Opened { file, counts, .. } = self.opened(folder)?;
         let mut count = None;
-        self.noting(counts.find(file, sort_key(key), |value| count = Some(value as i32)))?;
+        self.note_damage(counts.find(file, sort_key(key), |value| count = Some(value as i32)))?;
         Ok(count)
     }
 
-    pub fn content(&self, folder: &Folder) -> Result<Content<'_>> {
+    pub fn content(&self, folder: &Folder) -> Result<RunContent<'_>> {
         let Opened { file, ids, counts } = self.opened(folder)?;
         let in_log = |mut block: Vec<Record>| {
             block.iter_mut().for_each(|id| id.value += ((self.positions.0 + 1) as u128) << 64);
             block
         };
-        Ok(Content {
+        Ok(RunContent {
             positions: self.positions,
             covered: self.covered,
-            ids: Box::new(ids.records(file).map(move |block| self.noting(block).map(in_log))),
+            ids: Box::new(ids.records(file).map(move |block| self.note_damage(block).map(in_log))),
             most_ids: self.ids.records,
-            counts: Box::new(counts.records(file).map(|block| self.noting(block))),
+            counts: Box::new(counts.records(file).map(|block| self.note_damage(block))),
             most_counts: self.counts.records,
             largest_count: self.counts.largest_value(),
         })

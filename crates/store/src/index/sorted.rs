@@ -124,17 +124,17 @@ impl Layout {
     }
 }
 
-type Filter = Box<[[u64; 2]]>;
+type BloomFilter = Box<[[u64; 2]]>;
 
-pub struct Sorted {
+pub struct SortedTable {
     layout: Layout,
     /// For each page, the number of its first record and its checksum. One more gives the end.
     pages: Vec<(u64, u32)>,
     group_bits: u32,
-    filters: Vec<OnceLock<Filter>>,
+    filters: Vec<OnceLock<BloomFilter>>,
 }
 
-impl Sorted {
+impl SortedTable {
     pub fn open(file: &Handle, layout: Layout) -> Result<Self> {
         let bytes = file.read_at(layout.directory_offset(), layout.pages() as u64 * 8 + 4)?;
         let (directory, checksum) = bytes.as_chunks::<8>();
@@ -170,7 +170,7 @@ impl Sorted {
 
     /// Reads the filters of these keys together, so that the waits for memory overlap.
     #[inline]
-    pub fn warm(&self, keys: impl Iterator<Item = u128>) {
+    pub fn prefetch(&self, keys: impl Iterator<Item = u128>) {
         let word = |key: u128| {
             let (group, block) = self.place(key);
             self.filters[group].get().map_or(0, |filter| filter[block][0])
@@ -214,7 +214,7 @@ impl Sorted {
     }
 
     #[cold]
-    fn make_filter(&self, file: &Handle, group: usize) -> Result<&Filter> {
+    fn make_filter(&self, file: &Handle, group: usize) -> Result<&BloomFilter> {
         let mut filter = vec![[0; 2]; 1 << FILTER_BLOCK_BITS];
         for record in self.read_group(file, group)? {
             let block = &mut filter[self.place(record.key).1];

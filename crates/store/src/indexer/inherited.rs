@@ -7,10 +7,10 @@ use arrow::datatypes::Int32Type;
 use reprise_model::content::Key;
 use reprise_model::{Position, Result};
 
-use super::Recent;
+use super::MemtableIndex;
 use crate::index::Revision;
 use crate::index::memory::Counts;
-use crate::index::run::Run;
+use crate::index::run::SortedRun;
 use crate::{Filter, Header, Scan, Snapshot};
 
 /// About what one entity's number takes in memory.
@@ -19,7 +19,7 @@ const COUNT_BYTES: usize = 24;
 pub struct Inherited {
     parent: Snapshot,
     through: i64,
-    recent: Recent,
+    recent: MemtableIndex,
     /// The entities' numbers in the runs that go on beyond the fork, once one has been asked for.
     cut_counts: Option<Arc<Counts>>,
 }
@@ -27,13 +27,13 @@ pub struct Inherited {
 impl Inherited {
     pub fn of(branch: &Snapshot) -> Option<Self> {
         let (parent, fork) = branch.inherited()?;
-        let mut recent = Recent::default();
+        let mut recent = MemtableIndex::default();
         let events = parent.state.memtable.events();
         events.take_while(|it| it.version <= fork.version).for_each(|events| recent.add(events));
         Some(Self { parent, through: fork.position.0, recent, cut_counts: None })
     }
 
-    pub fn runs(&self) -> &[Arc<Run>] {
+    pub fn runs(&self) -> &[Arc<SortedRun>] {
         &self.parent.catalog().runs
     }
 
@@ -68,7 +68,7 @@ impl Inherited {
         Ok(highest.max(self.cut_counts.as_ref().and_then(|counts| counts.get(entity))))
     }
 
-    fn is_cut(&self, run: &Run) -> bool {
+    fn is_cut(&self, run: &SortedRun) -> bool {
         run.positions.0 < self.through && self.through < run.positions.1
     }
 

@@ -16,10 +16,10 @@ use self::inherited::Inherited;
 use crate::Snapshot;
 use crate::folder::Folder;
 use crate::index::memory::{Counts, Ids};
-use crate::index::run::Run;
+use crate::index::run::SortedRun;
 use crate::index::{Details, Revision};
 use crate::memtable::Memtable;
-use crate::numbered::Numbered;
+use crate::numbered::NumberedBatch;
 use crate::state::State;
 
 /// The writer remembers the highest numbers of so many entities, which takes 16 MB.
@@ -27,12 +27,12 @@ const REMEMBERED_ENTITIES: usize = 750_000;
 
 /// The index of a memtable. An import's positions lie between two stretches of ids.
 #[derive(Default)]
-pub struct Recent {
+pub struct MemtableIndex {
     pub stretches: Vec<Ids>,
     pub counts: Counts,
 }
 
-impl Recent {
+impl MemtableIndex {
     pub fn of(memtable: &Memtable) -> Self {
         let mut recent = Self::default();
         memtable.events().for_each(|events| recent.add(events));
@@ -52,13 +52,15 @@ impl Recent {
         all
     }
 
-    fn add(&mut self, events: &Numbered) {
+    fn add(&mut self, events: &NumberedBatch) {
         let Some(after) = events.positions.first().map(|first| first - 1) else { return };
         let mut ids =
             self.stretches.pop_if(|ids| ids.positions().1 == after).unwrap_or(Ids::after(after));
-        for (first, keys) in (0..).step_by(WARMED).zip(events.batch.keys().chunks(WARMED)) {
-            ids.warm(keys.iter().map(|keys| keys.id));
-            self.counts.warm(keys.iter().map(|keys| keys.entity));
+        for (first, keys) in
+            (0..).step_by(PREFETCHED_ROWS).zip(events.batch.keys().chunks(PREFETCHED_ROWS))
+        {
+            ids.prefetch(keys.iter().map(|keys| keys.id));
+            self.counts.prefetch(keys.iter().map(|keys| keys.entity));
             for (row, keys) in (first..).zip(keys) {
                 let content = if events.is_void(row) { Revision::VOID } else { keys.content };
                 let shard_sequence = events.shard_sequences[row];
@@ -71,13 +73,13 @@ impl Recent {
 }
 
 /// So many rows' slots are fetched together.
-pub const WARMED: usize = 64;
+pub const PREFETCHED_ROWS: usize = 64;
 
 /// The index of one state.
 pub struct Index {
     folder: Folder,
-    pub runs: Arc<Vec<Arc<Run>>>,
-    recent: Recent,
+    pub runs: Arc<Vec<Arc<SortedRun>>>,
+    recent: MemtableIndex,
     /// What all runs and the memtable come to, for the entities that were looked up last.
     remembered: Option<Counts>,
     /// A branch's own ids are a layer on top of these.
@@ -92,13 +94,13 @@ impl Index {
             inherited: Inherited::of(snapshot).map(Box::new),
             folder: snapshot.folder.clone(),
             runs: state.catalog.runs.clone(),
-            recent: Recent::of(&state.memtable),
+            recent: MemtableIndex::of(&state.memtable),
             remembered: remembers.then(Counts::default),
         }
     }
 
     /// Follows an entry that has brought events to the memtable.
-    pub fn add(&mut self, events: &Numbered) {
+    pub fn add(&mut self, events: &NumberedBatch) {
         self.recent.add(events);
         let Some(remembered) = &mut self.remembered else { return };
         for (keys, shard_sequence) in events.batch.keys().iter().zip(&events.shard_sequences) {
@@ -112,27 +114,27 @@ impl Index {
     pub fn rearrange(&mut self, state: &State, has_flushed: bool) {
         self.runs = state.catalog.runs.clone();
         if has_flushed {
-            self.recent = Recent::of(&state.memtable);
+            self.recent = MemtableIndex::of(&state.memtable);
         }
     }
 
     /// Brings what these rows will look up into the processor's cache. Entities for which
     /// `is_pending` holds will not be looked up here.
     #[inline]
-    pub fn warm(&self, rows: &[Keys], is_pending: impl Fn(Key) -> bool) {
+    pub fn prefetch(&self, rows: &[Keys], is_pending: impl Fn(Key) -> bool) {
         let ids = || rows.iter().map(|keys| keys.id);
         let entities = || rows.iter().map(|keys| keys.entity);
-        self.recent.stretches.iter().for_each(|stretch| stretch.warm(ids()));
-        self.remembered.iter().for_each(|remembered| remembered.warm(entities()));
+        self.recent.stretches.iter().for_each(|stretch| stretch.prefetch(ids()));
+        self.remembered.iter().for_each(|remembered| remembered.prefetch(entities()));
         if self.runs.is_empty() {
             return;
         }
-        self.runs.iter().for_each(|run| run.warm_ids(ids()));
+        self.runs.iter().for_each(|run| run.prefetch_ids(ids()));
         let is_remembered =
             |key: Key| self.remembered.as_ref().is_some_and(|it| it.get(key).is_some());
         let unknown: Vec<Key> =
             entities().filter(|key| !is_pending(*key) && !is_remembered(*key)).collect();
-        self.runs.iter().for_each(|run| run.warm_counts(unknown.iter().copied()));
+        self.runs.iter().for_each(|run| run.prefetch_counts(unknown.iter().copied()));
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use crate::archive::columns::flag;
 use crate::archive::stubs;
 use crate::index::memory::sort_key;
 use crate::index::pending::Pending;
-use crate::index::run::{Run, id_record};
+use crate::index::run::{SortedRun, id_record};
 use crate::index::sorted::Record;
 use crate::index::{self, Details, Revision};
 use crate::staging::Job;
@@ -59,7 +59,7 @@ fn blocked(snapshot: &Snapshot) -> Result<Vec<(i64, Key)>> {
 }
 
 /// Writes the runs of all of a line's own events that are not in the memtable.
-pub fn runs(job: &Job, snapshot: &Snapshot) -> Result<Vec<Arc<Run>>> {
+pub fn runs(job: &Job, snapshot: &Snapshot) -> Result<Vec<Arc<SortedRun>>> {
     let after = snapshot.catalog().inherited_through();
     let last = snapshot.catalog().position;
     let mut events = snapshot.without_memtable().events(after, last)?;

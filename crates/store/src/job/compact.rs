@@ -12,7 +12,7 @@ use crate::archive::file::DataFile;
 use crate::archive::file_set::FILE_BYTES;
 use crate::catalog::Catalog;
 use crate::index::due_for_merging;
-use crate::index::run::Content;
+use crate::index::run::RunContent;
 use crate::log::change::{Change, TableId};
 
 /// The stretches of neighbouring small files that fit in one.
@@ -43,7 +43,7 @@ impl Store {
     }
 
     /// Writes the files of overtaken imports anew, with the numbers that their rows really have.
-    pub(super) fn settle(&self) -> Result<u64> {
+    pub(super) fn rewrite_patched_files(&self) -> Result<u64> {
         self.rewrite(|table, files| {
             let patched = (0..files.len()).filter(|index| files[*index].patch.is_some());
             let patched = patched.filter(|_| *table != TableId::Stubs);
@@ -84,7 +84,7 @@ impl Store {
         let Some(runs) = due_for_merging(&catalog.runs) else { return Ok(()) };
         let job = self.start_job()?;
         let parts = runs.iter().map(|run| run.content(&job.folder)).collect::<Result<Vec<_>>>();
-        let merged = match parts.and_then(|parts| Content::merged(parts).write(&job)) {
+        let merged = match parts.and_then(|parts| RunContent::merged(parts).write(&job)) {
             Err(_) if runs.iter().any(|run| run.is_damaged()) => {
                 return self.write(|writer| writer.mend_index());
             }

@@ -21,14 +21,14 @@ impl Store {
         self.on_line(None).flush_locked(false)
     }
 
-    /// With `files_versions`, no commit so far stays in the catalog.
-    pub(super) fn flush_locked(&self, files_versions: bool) -> Result<u64> {
+    /// With `archives_versions`, no commit so far stays in the catalog.
+    pub(super) fn flush_locked(&self, archives_versions: bool) -> Result<u64> {
         let started = self.write(|writer| {
             let current = self.current_checkpoint()?;
             let state = writer.snapshot().state;
             let is_done = state.memtable.unflushed().next().is_none()
                 && current == state.catalog.flushed.sequence
-                && (!files_versions || state.catalog.recent_versions.is_empty());
+                && (!archives_versions || state.catalog.recent_versions.is_empty());
             if is_done {
                 return Ok(None);
             }
@@ -40,7 +40,7 @@ impl Store {
             Ok(Some((writer.start_job()?, writer.snapshot().state, current, cut)))
         })?;
         let Some((job, state, current, cut)) = started else { return Ok(0) };
-        let mut flush = flush_files::prepare(&job, &state, files_versions)?;
+        let mut flush = flush_files::prepare(&job, &state, archives_versions)?;
         flush.unpinned_through = self.oldest_pinned(current)?;
         let flush = Arc::new(flush);
         job.share_all()?;

@@ -126,10 +126,10 @@ impl Store {
         self.remove_unneeded_caches()?;
         if self.branch.is_some() {
             let is_due = self.snapshot()?.has_many_small_files();
-            return if is_due { self.compact() } else { self.settle() }.map(drop);
+            return if is_due { self.compact() } else { self.rewrite_patched_files() }.map(drop);
         }
         loop {
-            self.settle()?;
+            self.rewrite_patched_files()?;
             // Another flush may have come after the files were settled.
             let snapshot = self.snapshot()?;
             if lake::is_settled(snapshot.catalog()) {

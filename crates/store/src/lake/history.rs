@@ -31,7 +31,7 @@ pub const FOLDER: &str = "derived";
 const FIRST_DERIVED_ID: i32 = 100_001;
 
 /// Where a column of the table comes from.
-enum Source {
+enum ColumnSource {
     /// The data files have it under this name.
     Stored(String),
     /// It is worked out from these stored columns. A file that fills none of the `others` has it
@@ -44,15 +44,17 @@ pub struct History<'a> {
     entity_type: &'a str,
     definition: Arc<Definition>,
     pub schema: SchemaRef,
-    sources: Vec<Source>,
+    sources: Vec<ColumnSource>,
 }
 
 impl<'a> History<'a> {
     pub fn new(snapshot: &'a Snapshot, entity_type: &'a str) -> Self {
         let definition = snapshot.catalog().tables[entity_type].definition();
         let header = columns::schema(&Default::default());
-        let header =
-            header.fields().iter().map(|it| ((**it).clone(), Source::Stored(it.name().clone())));
+        let header = header
+            .fields()
+            .iter()
+            .map(|it| ((**it).clone(), ColumnSource::Stored(it.name().clone())));
         let fields =
             Column::of_fields(&definition).filter_map(|column| field_column(&definition, column));
         let (fields, sources): (Vec<Field>, _) = header.chain(fields).unzip();
@@ -159,8 +161,8 @@ impl<'a> History<'a> {
 
     fn needs_copy(&self, file: &Arc<DataFile>) -> Result<bool> {
         let others = self.sources.iter().flat_map(|source| match source {
-            Source::Stored(_) => &[][..],
-            Source::Derived { others, .. } => others,
+            ColumnSource::Stored(_) => &[][..],
+            ColumnSource::Derived { others, .. } => others,
         });
         let others: Vec<&String> = others.collect();
         if others.is_empty() && file.extent.versions.0 >= self.definition.decoded_before.0 {
@@ -172,8 +174,8 @@ impl<'a> History<'a> {
 
     fn copy(&self, job: &Arc<Job>, folder: &str, file: &Arc<DataFile>) -> Result<Vec<File>> {
         let derived = self.sources.iter().filter_map(|source| match source {
-            Source::Stored(_) => None,
-            Source::Derived { column, .. } => Some(*column),
+            ColumnSource::Stored(_) => None,
+            ColumnSource::Derived { column, .. } => Some(*column),
         });
         let projection = Projection::new(self.definition.clone(), derived.collect(), UTC);
         let parquet = self.snapshot.open(file)?;
@@ -191,8 +193,8 @@ impl<'a> History<'a> {
             let mut columns = Vec::new();
             for (source, field) in self.sources.iter().zip(self.schema.fields()) {
                 let column = match source {
-                    Source::Stored(name) => rows.column_by_name(name).cloned(),
-                    Source::Derived { .. } => derived
+                    ColumnSource::Stored(name) => rows.column_by_name(name).cloned(),
+                    ColumnSource::Derived { .. } => derived
                         .next()
                         .map(|it| cast(it, field.data_type()))
                         .transpose()
@@ -210,7 +212,7 @@ impl<'a> History<'a> {
 }
 
 /// A field that has had no value yet has no column, as its type is still open.
-fn field_column(definition: &Definition, column: Column) -> Option<(Field, Source)> {
+fn field_column(definition: &Definition, column: Column) -> Option<(Field, ColumnSource)> {
     let (Column::Value(index) | Column::Overflow(index)) = column else { return None };
     let field = &definition.fields[index];
     let logical = column.field(definition, UTC);
@@ -229,15 +231,15 @@ fn field_column(definition: &Definition, column: Column) -> Option<(Field, Sourc
         let others =
             field.parts.iter().chain(&field.overflow).map(|part| part.column.clone()).collect();
         let id = FIRST_DERIVED_ID + 2 * index as i32 + i32::from(is_overflow);
-        return Some((named(data_type, id), Source::Derived { column, others }));
+        return Some((named(data_type, id), ColumnSource::Derived { column, others }));
     }
     let (widest, narrower) = match is_overflow {
         true => (field.overflow.as_ref()?, &[][..]),
         false => field.parts.split_last()?,
     };
     let source = match narrower {
-        [] => Source::Stored(widest.column.clone()),
-        _ => Source::Derived {
+        [] => ColumnSource::Stored(widest.column.clone()),
+        _ => ColumnSource::Derived {
             column,
             others: narrower.iter().map(|part| part.column.clone()).collect(),
         },

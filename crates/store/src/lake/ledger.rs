@@ -28,7 +28,7 @@ pub struct Ledger {
     pub columns: Vec<Column>,
     /// What else decides the values of derived columns.
     pub meaning: BTreeMap<String, String>,
-    pub snapshots: Vec<Snapshot>,
+    pub snapshots: Vec<IcebergSnapshot>,
     pub manifests: Vec<Manifest>,
     files: Vec<Listed>,
     next_metadata: u64,
@@ -54,7 +54,7 @@ pub struct Amounts {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Snapshot {
+pub struct IcebergSnapshot {
     pub id: i64,
     /// The version that it is complete through.
     pub version: Version,
@@ -161,7 +161,7 @@ impl Amounts {
     }
 }
 
-impl Snapshot {
+impl IcebergSnapshot {
     pub fn operation(&self) -> &'static str {
         match (self.data.added.files, self.data.removed.files + self.deletes.added.files) {
             _ if self.data.is_replacement() && self.deletes.is_replacement() => "replace",
@@ -217,7 +217,7 @@ impl Ledger {
         format!("{}/snapshot-{number}.avro", self.folder())
     }
 
-    pub fn metadata_of(&self, snapshot: &Snapshot) -> String {
+    pub fn metadata_of(&self, snapshot: &IcebergSnapshot) -> String {
         let kept = self.metadata.range(snapshot.number..).next();
         metadata_name(&self.root, kept.map_or(snapshot.number, |(number, _)| *number))
     }
@@ -253,7 +253,7 @@ impl Ledger {
         }
         let [data, deletes] = changes.each_ref().map(Entries::amounts);
         let parent = parent.map(|parent| parent.id);
-        self.snapshots.push(Snapshot {
+        self.snapshots.push(IcebergSnapshot {
             id,
             version,
             parent,
@@ -332,7 +332,7 @@ impl Ledger {
     }
 
     /// Forgets the oldest snapshots while `is_old` holds, except the current one, and returns how many.
-    pub fn expire(&mut self, is_old: impl FnMut(&Snapshot) -> bool) -> u64 {
+    pub fn expire(&mut self, is_old: impl FnMut(&IcebergSnapshot) -> bool) -> u64 {
         let expired =
             self.snapshots.partition_point(is_old).min(self.snapshots.len().saturating_sub(1));
         if expired > 0 {
@@ -362,7 +362,7 @@ impl Ledger {
     }
 
     /// Finishes a save that a crash cut short, so that files it left behind may be removed.
-    pub fn settle(&self, folder: &Folder) -> Result<()> {
+    pub fn finish_save(&self, folder: &Folder) -> Result<()> {
         folder.sync_folder(&self.folder())?;
         let newest = (self.next_metadata - 1).to_string();
         let name = hint_name(&self.root);

@@ -12,7 +12,7 @@ use iceberg::spec::{
 };
 use reprise_model::{Error, Result};
 
-use super::ledger::{Entries, Ledger, Listed, Manifest, Origin, Snapshot};
+use super::ledger::{Entries, IcebergSnapshot, Ledger, Listed, Manifest, Origin};
 use super::metadata::DELETED_FILE_ID;
 use crate::archive::columns::Header;
 use crate::folder::Folder;
@@ -44,7 +44,7 @@ pub fn write(
 
 async fn encode_manifest(
     ledger: &Ledger,
-    snapshot: &Snapshot,
+    snapshot: &IcebergSnapshot,
     entries: &Entries,
     schema: &Schema,
 ) -> Result<Bytes, Box<dyn std::error::Error>> {
@@ -79,7 +79,7 @@ async fn encode_manifest(
     Ok(memory.new_input(SCRATCH)?.read().await?)
 }
 
-async fn encode_list(ledger: &Ledger, snapshot: &Snapshot) -> iceberg::Result<Bytes> {
+async fn encode_list(ledger: &Ledger, snapshot: &IcebergSnapshot) -> iceberg::Result<Bytes> {
     let memory = FileIO::new_with_memory();
     let mut writer = ManifestListWriter::v2(
         memory.new_output(SCRATCH)?.writer().await?,

@@ -13,7 +13,7 @@ use reprise_model::{Error, Result};
 use serde::Serialize;
 use serde_json::json;
 
-use super::ledger::{Column, Ledger, Snapshot};
+use super::ledger::{Column, IcebergSnapshot, Ledger};
 use crate::archive::columns::{TAG_KEY_ID, TAG_VALUE_ID};
 
 /// Iceberg reserves these two field ids for the columns of a file of deletes.
@@ -155,7 +155,7 @@ pub fn table(
     serde_json::to_vec(&table).map_err(Error::bug)
 }
 
-fn snapshot_json(ledger: &Ledger, snapshot: &Snapshot, schema: &Schema) -> SnapshotJson {
+fn snapshot_json(ledger: &Ledger, snapshot: &IcebergSnapshot, schema: &Schema) -> SnapshotJson {
     let data = snapshot.data;
     let deletes = snapshot.deletes;
     let counts = [

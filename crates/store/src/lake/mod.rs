@@ -135,7 +135,7 @@ pub fn publish(start_job: StartJob<'_>, snapshot: &Snapshot) -> Result<()> {
             if table.follow_catalog()? {
                 table.save()?;
             } else {
-                table.ledger.settle(&folder)?;
+                table.ledger.finish_save(&folder)?;
             }
         }
     }
@@ -172,7 +172,7 @@ pub fn tidy(
             if !dry_run && (is_changed || expired > 0) {
                 table.save()?;
             } else if !dry_run && !is_lost {
-                table.ledger.settle(&snapshot.folder.independent())?;
+                table.ledger.finish_save(&snapshot.folder.independent())?;
             }
             tidied.needed_files.extend(table.ledger.needed_files());
         }

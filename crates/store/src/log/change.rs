@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::link::Link;
 use crate::archive::file::DataFile;
 use crate::archive::system::VersionInfo;
-use crate::index::run::Run;
+use crate::index::run::SortedRun;
 
 /// What one entry does to a catalog.
 pub type Delta = (Link, Option<VersionInfo>, Vec<Change>);
@@ -44,7 +44,7 @@ pub enum Change {
     /// The id index loses the runs of these names, and gains others.
     Runs {
         removed: Vec<String>,
-        added: Vec<Arc<Run>>,
+        added: Vec<Arc<SortedRun>>,
     },
     Flush(Arc<Flush>),
     Erase(Arc<Erase>),
@@ -160,7 +160,7 @@ impl Change {
     }
 
     pub fn new_files(&self) -> Vec<&str> {
-        let (files, runs): (Vec<&Arc<DataFile>>, &[Arc<Run>]) = match self {
+        let (files, runs): (Vec<&Arc<DataFile>>, &[Arc<SortedRun>]) = match self {
             Self::AddFiles { files, .. } | Self::ReplaceFiles { added: files, .. } => {
                 (files.iter().collect(), &[])
             }
@@ -204,7 +204,7 @@ pub struct Flushed {
 pub struct Flush {
     pub through: Flushed,
     pub files: Vec<(TableId, Vec<Arc<DataFile>>)>,
-    pub runs: Vec<Arc<Run>>,
+    pub runs: Vec<Arc<SortedRun>>,
     /// The commits that are in no file of versions yet.
     pub recent_versions: Arc<Vec<VersionInfo>>,
     /// No reader needs the files that were replaced up to this entry.

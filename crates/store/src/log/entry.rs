@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::change::Change;
 use super::link::Link;
 use crate::archive::system::{Attempt, VersionInfo};
-use crate::numbered::{Correction, Numbered};
+use crate::numbered::{Correction, NumberedBatch};
 
 pub const FRAME_HEADER: usize = 8;
 
@@ -22,7 +22,7 @@ pub const FRAME_HEADER: usize = 8;
 pub struct Entry {
     /// An entry that changes no answer has none, and leaves the version as it is.
     pub commit: Option<VersionInfo>,
-    pub events: Option<Arc<Numbered>>,
+    pub events: Option<Arc<NumberedBatch>>,
     pub attempts: Vec<Attempt>,
     pub changes: Vec<Change>,
 }
@@ -158,7 +158,7 @@ impl Frame<'_> {
                     return Err("its events are not those that it counts".into());
                 }
                 let after = commit.last_position.0 - commit.events;
-                Some(Arc::new(Numbered {
+                Some(Arc::new(NumberedBatch {
                     batch,
                     version: commit.version,
                     record_time: commit.record_time,

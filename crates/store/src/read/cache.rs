@@ -29,14 +29,14 @@ impl FileKey {
 
 #[derive(Default)]
 pub struct Cache {
-    footers: Recent<FileKey, Arc<ParquetFile>>,
+    footers: Lru<FileKey, Arc<ParquetFile>>,
     /// By row group. See [`super::lookup`].
-    pub fingerprints: Recent<(FileKey, usize), Arc<[u32]>>,
+    pub fingerprints: Lru<(FileKey, usize), Arc<[u32]>>,
     /// By row group. See [`super::verify`].
-    pub witnesses: Recent<(FileKey, usize), Witnesses>,
+    pub stored_ids: Lru<(FileKey, usize), StoredIds>,
     /// By the positions that they cover, and the last erasure. A branch's index needs them.
-    pub counts: Recent<(i64, i64, Version), Arc<Counts>>,
-    pub chains: Recent<ChainsKey, Arc<Chains>>,
+    pub counts: Lru<(i64, i64, Version), Arc<Counts>>,
+    pub chains: Lru<ChainsKey, Arc<Chains>>,
     /// The row group of archived commits that was read last. A retry asks for many neighbours.
     pub last_versions: Mutex<Option<((FileKey, usize), RecordBatch)>>,
 }
@@ -54,27 +54,27 @@ impl Cache {
 }
 
 /// The values that were used last.
-pub struct Recent<K, V>(Mutex<Held<K, V>>);
+pub struct Lru<K, V>(Mutex<Entries<K, V>>);
 
-struct Held<K, V> {
+struct Entries<K, V> {
     entries: LruCache<K, (V, usize)>,
     bytes: usize,
 }
 
-impl<K: Hash + Eq, V> Default for Recent<K, V> {
+impl<K: Hash + Eq, V> Default for Lru<K, V> {
     fn default() -> Self {
-        Self(Mutex::new(Held { entries: LruCache::unbounded(), bytes: 0 }))
+        Self(Mutex::new(Entries { entries: LruCache::unbounded(), bytes: 0 }))
     }
 }
 
-impl<K: Hash + Eq, V: Clone> Recent<K, V> {
+impl<K: Hash + Eq, V: Clone> Lru<K, V> {
     pub fn get(&self, key: &K) -> Option<V> {
         self.0.lock().entries.get(key).map(|(value, _)| value.clone())
     }
 
     /// The newest value stays, however large it is.
     pub fn put(&self, key: K, value: V, size: usize) {
-        let Held { entries, bytes } = &mut *self.0.lock();
+        let Entries { entries, bytes } = &mut *self.0.lock();
         *bytes += size;
         *bytes -= entries.put(key, (value, size)).map_or(0, |(_, replaced)| replaced);
         while *bytes > BYTES_OF_EACH
@@ -87,16 +87,16 @@ impl<K: Hash + Eq, V: Clone> Recent<K, V> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Witness {
+pub struct StoredId {
     pub(super) position: i64,
     pub(super) id: u64,
     pub(super) details: Details,
 }
 
 #[derive(Clone)]
-pub enum Witnesses {
+pub enum StoredIds {
     Asked(u32),
-    Read(Arc<[Witness]>),
+    Read(Arc<[StoredId]>),
 }
 
 /// A branch, an entity type, its last edit and its last erasure.

@@ -21,7 +21,7 @@ use roaring::RoaringTreemap;
 use super::cache::Chains;
 use super::logical::Column;
 use super::request::{Filter, Scan};
-use super::snapshot::{Edits, Snapshot};
+use super::snapshot::{CorrectionMode, Snapshot};
 use crate::archive::columns::Header;
 
 /// About what one revision takes in memory.
@@ -42,12 +42,12 @@ impl Snapshot {
     /// Reads the log as if the branch's corrections through a position had been the originals.
     /// Scans of current events are not changed, and others must filter by position alone.
     pub fn in_place(&self, through: Position) -> Self {
-        self.showing(Edits::InPlace(through))
+        self.showing(CorrectionMode::InPlace(through))
     }
 
-    fn showing(&self, edits: Edits) -> Self {
+    fn showing(&self, mode: CorrectionMode) -> Self {
         let mut snapshot = self.clone();
-        snapshot.edits = edits;
+        snapshot.correction_mode = mode;
         snapshot
     }
 
@@ -61,7 +61,7 @@ impl Snapshot {
         if let Some(known) = self.cache.chains.get(&key) {
             return Ok(Some(known));
         }
-        let stored = self.without(RoaringTreemap::new()).showing(Edits::AsStored);
+        let stored = self.without(RoaringTreemap::new()).showing(CorrectionMode::AsStored);
         let chains = Arc::new(Chains::read(&stored, entity_type)?);
         self.cache.chains.put(key, chains.clone(), chains.firsts.len() * REVISION_BYTES);
         Ok(Some(chains))
@@ -180,7 +180,7 @@ impl Replacements {
         scan.moment.recorded_by = None;
         scan.filter = Filter { positions: Some(wanted.clone().into()), ..Filter::default() };
         let mut batches = Vec::new();
-        snapshot.showing(Edits::AsStored).scan(&scan, |rows| {
+        snapshot.showing(CorrectionMode::AsStored).scan(&scan, |rows| {
             batches.push(rows);
             Ok(())
         })?;

@@ -13,7 +13,7 @@ use super::request::{Filter, Scan};
 use super::snapshot::Snapshot;
 use crate::archive::columns::Header;
 use crate::catalog::Period;
-use crate::numbered::Numbered;
+use crate::numbered::NumberedBatch;
 
 /// For each commit that reaches into a period, how many of its events do.
 pub type Reaching = BTreeMap<Version, i64>;
@@ -21,7 +21,7 @@ pub type Reaching = BTreeMap<Version, i64>;
 impl Snapshot {
     /// Fails if a commit would store an event that reaches into a locked period, and gives its row.
     /// A branch is for trying things out, so nothing is locked there.
-    pub(crate) fn check_unlocked(&self, events: &Numbered) -> Result<(), (usize, Error)> {
+    pub(crate) fn check_unlocked(&self, events: &NumberedBatch) -> Result<(), (usize, Error)> {
         let locked = self.catalog().closed_periods().filter(|period| period.is_locked);
         let latest = locked.max_by_key(|period| period.before);
         let Some(period) = latest.filter(|_| self.catalog().fork.is_none()) else { return Ok(()) };
@@ -31,7 +31,7 @@ impl Snapshot {
         }
     }
 
-    fn first_reaching(&self, period: &Period, events: &Numbered) -> Result<Option<usize>> {
+    fn first_reaching(&self, period: &Period, events: &NumberedBatch) -> Result<Option<usize>> {
         let happened_before =
             |row: &usize| events.batch.row(*row).business_time().micros() < period.before;
         if let Some(row) = events.stored_rows().find(happened_before) {

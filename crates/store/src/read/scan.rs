@@ -21,7 +21,7 @@ use super::lookup::RowGroup;
 use super::request::Scan;
 use super::restricted;
 use super::rule::{Rule, apply};
-use super::snapshot::{Edits, Moment, Snapshot};
+use super::snapshot::{CorrectionMode, Moment, Snapshot};
 use crate::archive::columns::Header;
 use crate::archive::decoded;
 use crate::archive::file::Extent;
@@ -41,7 +41,7 @@ pub struct Plan {
 #[derive(Clone)]
 pub struct Piece {
     reader: Arc<Reader>,
-    source: Stored,
+    source: PieceSource,
     /// The rules that its statistics leave open.
     rules: Vec<Rule>,
     /// Whether its fields may have been filled under other schemas than the scan's.
@@ -53,7 +53,7 @@ pub struct Piece {
 }
 
 #[derive(Clone)]
-enum Stored {
+enum PieceSource {
     Group(Arc<ParquetFile>, usize, Extent),
     /// It comes with the newest definition of the line that it belongs to.
     Chunk(Arc<ChunkTable>, Arc<Definition>),
@@ -118,12 +118,12 @@ impl Snapshot {
         entity_type: &str,
         scan: &Scan,
     ) -> Result<(Option<Arc<Chains>>, Option<Replacements>)> {
-        Ok(match self.edits {
-            Edits::InPlace(through) if !scan.filter.current_only => {
+        Ok(match self.correction_mode {
+            CorrectionMode::InPlace(through) if !scan.filter.current_only => {
                 let chains = self.chains(entity_type)?;
                 (None, chains.map(|it| it.replacements(scan, through, self.hidden.as_deref())))
             }
-            Edits::AsStored => (None, None),
+            CorrectionMode::AsStored => (None, None),
             _ if scan.columns.contains(&Column::Header(Header::RecordTime)) => {
                 (self.chains(entity_type)?, None)
             }
@@ -172,7 +172,7 @@ impl Snapshot {
                     {
                         plan.pieces.push(Piece {
                             reader: reader.clone(),
-                            source: Stored::Group(parquet.clone(), number, extent),
+                            source: PieceSource::Group(parquet.clone(), number, extent),
                             rules,
                             decodes: decodes(extent.versions.0),
                             first_position: Position(extent.positions.0),
@@ -189,7 +189,7 @@ impl Snapshot {
             let Some(rules) = open_rules(&events.extent, false) else { continue };
             plan.pieces.push(Piece {
                 reader: reader.clone(),
-                source: Stored::Chunk(events.clone(), table.stored_definition()),
+                source: PieceSource::Chunk(events.clone(), table.stored_definition()),
                 rules,
                 decodes: decodes(events.extent.versions.0),
                 first_position: Position(events.extent.positions.0),
@@ -317,11 +317,11 @@ impl Piece {
     /// The rows that pass the filter, in position order. No batch is empty.
     pub fn read(&self) -> Result<Vec<RecordBatch>> {
         let stored = match &self.source {
-            Stored::Group(file, number, extent) => {
+            PieceSource::Group(file, number, extent) => {
                 let group = RowGroup { file, number: *number, extent: *extent };
                 self.read_group(&group)?.into_iter().collect()
             }
-            Stored::Chunk(events, latest) => events.columns(&latest.fields)?,
+            PieceSource::Chunk(events, latest) => events.columns(&latest.fields)?,
         };
         let mut batches = Vec::new();
         for rows in stored {

@@ -25,7 +25,7 @@ pub struct Snapshot {
     pub(crate) state: State,
     /// Positions that it is read without.
     pub(super) hidden: Option<Arc<RoaringTreemap>>,
-    pub(super) edits: Edits,
+    pub(super) correction_mode: CorrectionMode,
     pub(crate) supposed: Option<Supposed>,
     pub(super) restricted: Option<Restricted>,
     pub(crate) cache: Arc<Cache>,
@@ -35,7 +35,7 @@ pub struct Snapshot {
 
 /// How a snapshot shows a branch's own corrections.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Edits {
+pub(crate) enum CorrectionMode {
     AsStored,
     #[default]
     WithFirstRecordTime,
@@ -79,7 +79,7 @@ impl Snapshot {
             folder,
             state,
             hidden: None,
-            edits: Edits::default(),
+            correction_mode: CorrectionMode::default(),
             supposed: None,
             restricted: None,
             cache,

@@ -12,7 +12,7 @@ use reprise_model::content::Key;
 use reprise_model::{Position, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::cache::{FileKey, Witness, Witnesses};
+use super::cache::{FileKey, StoredId, StoredIds};
 use crate::index::Details;
 use crate::{Filter, Header, Scan, Snapshot};
 
@@ -20,12 +20,12 @@ const ASKED_BEFORE_READ_WHOLE: u32 = 8;
 const COLUMNS: [Header; 4] =
     [Header::Position, Header::EventId, Header::EntityId, Header::ShardSequence];
 
-fn witnesses(entity_type: &str, rows: &RecordBatch) -> impl Iterator<Item = Witness> {
+fn ids_of_rows(entity_type: &str, rows: &RecordBatch) -> impl Iterator<Item = StoredId> {
     let seed = xxh3_64(entity_type.as_bytes());
     (0..rows.num_rows()).map(move |row| {
         let text = |column: usize| rows.column(column).as_string::<i32>().value(row);
         let (id, entity) = Key::of_both(seed, text(1), text(2));
-        Witness {
+        StoredId {
             position: rows.column(0).as_primitive::<Int64Type>().value(row),
             id: id.0[1],
             details: Details::new(rows.column(3).as_primitive::<Int32Type>().value(row), entity),
@@ -35,42 +35,42 @@ fn witnesses(entity_type: &str, rows: &RecordBatch) -> impl Iterator<Item = Witn
 
 impl Snapshot {
     /// The details of the archived event at a position, unless it has another id or type.
-    pub(crate) fn judge(
+    pub(crate) fn verify_id(
         &self,
         entity_type: &str,
         id: Key,
         position: i64,
     ) -> Result<Option<Details>> {
         if let Some((parent, _)) = self.inherited().filter(|(_, it)| position <= it.position.0) {
-            return parent.judge(entity_type, id, position);
+            return parent.verify_id(entity_type, id, position);
         }
         let Some((key, (first, last))) = self.group_holding(entity_type, position)? else {
             return Ok(None);
         };
-        let read = |first: i64, last: i64| -> Result<Arc<[Witness]>> {
+        let read = |first: i64, last: i64| -> Result<Arc<[StoredId]>> {
             let after = Position(first - 1);
             let through = Some(Position(last));
             let filter = Filter { after, through, ..Filter::default() };
             let mut found = Vec::new();
             self.scan(&Scan::of_headers(entity_type, self.present(), &COLUMNS, filter), |rows| {
-                found.extend(witnesses(entity_type, &rows));
+                found.extend(ids_of_rows(entity_type, &rows));
                 Ok(())
             })?;
             Ok(found.into())
         };
-        let found = match self.cache.witnesses.get(&key).unwrap_or(Witnesses::Asked(0)) {
-            Witnesses::Read(all) => all,
-            Witnesses::Asked(times @ ..ASKED_BEFORE_READ_WHOLE) => {
-                self.cache.witnesses.put(key, Witnesses::Asked(times + 1), size_of::<FileKey>());
+        let found = match self.cache.stored_ids.get(&key).unwrap_or(StoredIds::Asked(0)) {
+            StoredIds::Read(all) => all,
+            StoredIds::Asked(times @ ..ASKED_BEFORE_READ_WHOLE) => {
+                self.cache.stored_ids.put(key, StoredIds::Asked(times + 1), size_of::<FileKey>());
                 read(position, position)?
             }
-            Witnesses::Asked(_) => {
+            StoredIds::Asked(_) => {
                 let all = read(first, last)?;
-                self.cache.witnesses.put(key, Witnesses::Read(all.clone()), size_of_val(&*all));
+                self.cache.stored_ids.put(key, StoredIds::Read(all.clone()), size_of_val(&*all));
                 all
             }
         };
-        let row = found.binary_search_by_key(&position, |witness| witness.position).ok();
+        let row = found.binary_search_by_key(&position, |stored| stored.position).ok();
         Ok(row.map(|row| found[row]).filter(|it| it.id == id.0[1]).map(|it| it.details))
     }
 

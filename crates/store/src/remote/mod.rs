@@ -29,7 +29,7 @@ pub struct RemoteArchive<'a> {
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
-pub(crate) struct Contents {
+pub(crate) struct ShippedContents {
     url: String,
     version: Version,
     /// Of that version. It tells the log from another that a copy of the folder went on with.
@@ -53,7 +53,7 @@ pub(crate) struct Contents {
 #[derive(Serialize, Deserialize)]
 struct Shipment {
     format: u32,
-    contents: Contents,
+    contents: ShippedContents,
     /// The shipments before this one may hold what has been erased.
     #[serde(default)]
     first_clean: u64,
@@ -92,8 +92,8 @@ impl RemoteArchive<'_> {
 }
 
 impl Snapshot {
-    pub(crate) fn shipped(&self) -> Option<Contents> {
-        let note: Contents = self.folder.find(NOTE).ok()??.unseal().ok()?;
+    pub(crate) fn shipped(&self) -> Option<ShippedContents> {
+        let note: ShippedContents = self.folder.find(NOTE).ok()??.unseal().ok()?;
         (self.catalog().archive.as_ref() == Some(&note.url)).then_some(note)
     }
 

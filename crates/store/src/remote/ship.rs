@@ -6,7 +6,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use reprise_model::{Error, ErrorKind, Result};
 
-use super::{Contents, NOTE, OWNER, RemoteArchive, Shipment, shipment_name, shipment_number};
+use super::{
+    NOTE, OWNER, RemoteArchive, Shipment, ShippedContents, shipment_name, shipment_number,
+};
 use crate::archive::checked::CheckedFile;
 use crate::disk::Access;
 use crate::folder::{self, Handle};
@@ -64,7 +66,7 @@ impl RemoteArchive<'_> {
         let snapshot = store.main_snapshot()?;
         let catalog = snapshot.catalog();
         let (iceberg, newest_metadata) = snapshot.iceberg_files()?;
-        let contents = Contents {
+        let contents = ShippedContents {
             url: self.url.to_owned(),
             version: catalog.version,
             record_time: catalog.record_time,
@@ -86,7 +88,7 @@ impl RemoteArchive<'_> {
         let clean = last.as_ref().filter(|last| last.contents.swept == contents.swept);
         let first_clean = clean.map_or(number, |last| last.first_clean);
         let last = last.map(|last| last.contents);
-        let is_in_our_past = |last: &Contents| {
+        let is_in_our_past = |last: &ShippedContents| {
             snapshot.version(last.version).is_ok_and(|it| it.record_time == last.record_time)
         };
         if !last.as_ref().is_none_or(is_in_our_past) {
@@ -134,7 +136,7 @@ impl RemoteArchive<'_> {
     fn send_data(
         &self,
         snapshot: &Snapshot,
-        last: Option<&Contents>,
+        last: Option<&ShippedContents>,
         present: &BTreeMap<String, u64>,
         on_progress: &dyn Fn(u64, u64),
     ) -> Result<()> {

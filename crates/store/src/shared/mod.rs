@@ -21,10 +21,10 @@
 //! - No job of an earlier term runs on a server when it takes over.
 
 mod blocks;
+mod bootstrap;
 mod bucket_log;
 mod checkpoints;
 mod disk;
-mod founding;
 mod pins;
 mod replica;
 
@@ -107,7 +107,7 @@ impl Store {
 
     /// A store that is not shared has none.
     pub fn standing(&self) -> Option<ReplicaStatus> {
-        self.replica().map(Replica::standing)
+        self.replica().map(Replica::status)
     }
 
     /// After this, snapshots have every commit that was acknowledged before it began.

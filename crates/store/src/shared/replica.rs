@@ -93,7 +93,7 @@ impl Replica {
         self.known.lock().state.catalog.link
     }
 
-    pub fn standing(&self) -> ReplicaStatus {
+    pub fn status(&self) -> ReplicaStatus {
         let known = self.known.lock();
         let catalog = &known.state.catalog;
         ReplicaStatus {
@@ -149,7 +149,7 @@ impl Replica {
         if turns.ended > arrived {
             return self.failure().map_or(Ok(()), Err);
         }
-        self.turn(turns, |next| self.look(next, None).map(drop))
+        self.turn(turns, |next| self.read_to_end(next, None).map(drop))
     }
 
     fn turn<T>(
@@ -172,7 +172,7 @@ impl Replica {
     }
 
     /// Applies the log through its end, and says what has become of the entry `sought`.
-    fn look(&self, next: &mut u64, sought: Option<Link>) -> Result<Fate> {
+    fn read_to_end(&self, next: &mut u64, sought: Option<Link>) -> Result<Fate> {
         let mut state = self.known.lock().state.clone();
         let mut place = *next;
         let mut fate = Fate::Unknown;
@@ -252,7 +252,7 @@ impl Replica {
     fn write(&self, next: &mut u64, frames: &[u8], after: &State) -> Result<Fate> {
         let record = [MAGIC, &self.id.to_le_bytes(), frames].concat();
         let Some(end) = self.sharing.log.append(*next, &record)? else {
-            return self.look(next, Some(after.catalog.link));
+            return self.read_to_end(next, Some(after.catalog.link));
         };
         *next = end;
         self.show(after.clone());
@@ -264,7 +264,7 @@ impl Replica {
         self.resign();
         self.turn(self.turns.lock(), |next| {
             self.sharing.log.check(*next)?;
-            self.look(next, None)?;
+            self.read_to_end(next, None)?;
             let mut state = self.known.lock().state.clone();
             let last = state.catalog.link;
             let mut frames = Vec::new();

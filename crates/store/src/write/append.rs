@@ -19,7 +19,7 @@ use crate::archive::system::{Attempt, VersionInfo};
 use crate::index::Revision;
 use crate::log::change::Change;
 use crate::log::entry::Entry;
-use crate::numbered::Numbered;
+use crate::numbered::NumberedBatch;
 
 /// The `event_type` of the row that a void leaves in `events`.
 pub(crate) const VOID_EVENT_TYPE: &str = "reprise.void";
@@ -161,11 +161,11 @@ impl Writer<'_> {
         })
     }
 
-    /// With `tells_all`, a duplicate's answer also has its original's commit and number.
-    fn decide(&mut self, append: Append, tells_all: bool) -> Result<Decided> {
+    /// With `describes_originals`, a duplicate's answer also has its original's commit and number.
+    fn decide(&mut self, append: Append, describes_originals: bool) -> Result<Decided> {
         let Append { batch, columns, ids, on_conflict, after, sequences, token } = append;
         self.check_lead(after)?;
-        let mut events = Numbered { batch, sequenced: sequences, ..Numbered::default() };
+        let mut events = NumberedBatch { batch, sequenced: sequences, ..NumberedBatch::default() };
         let verdict =
             self.with_committed(|committed| number(committed, &mut events, on_conflict))?;
         let source = events.batch.row(0).source_system();
@@ -215,7 +215,7 @@ impl Writer<'_> {
             if attempt.is_conflict {
                 row.event_id().clone_into(&mut answer.event_id);
             }
-            if tells_all {
+            if describes_originals {
                 answer.shard_sequence = shard_sequence_of(&snapshot, row, &original)?;
                 if !last_commit.holds(answer.position) {
                     last_commit = match commit.holds(answer.position) {
@@ -296,7 +296,7 @@ impl Writer<'_> {
         let commit = self.begin("void", "", 1);
         let version = commit.version;
         let record_time = commit.record_time;
-        let mut events = Numbered { batch, version, record_time, ..Numbered::default() };
+        let mut events = NumberedBatch { batch, version, record_time, ..NumberedBatch::default() };
         events.push(Some(&placement));
         snapshot.check_unlocked(&events).map_err(|(_, error)| error)?;
         let answer = new_answers(&events, ids, &commit).remove(0);
@@ -313,7 +313,7 @@ impl Writer<'_> {
 /// Gives each row its numbers, or finds its original.
 fn number(
     committed: &mut Committed<'_>,
-    events: &mut Numbered,
+    events: &mut NumberedBatch,
     on_conflict: OnConflict,
 ) -> Result<Verdict> {
     let rows = events.batch.len();
@@ -324,7 +324,7 @@ fn number(
     sequencer.pending.reserve(rows);
     let mut unstored = Vec::new();
     for index in 0..rows {
-        sequencer.warm(committed.index, events.batch.keys(), index);
+        sequencer.prefetch(committed.index, events.batch.keys(), index);
         let decision = sequencer.decide(committed, events, index)?;
         let row = events.batch.row(index);
         let (original, is_conflict) = match decision {
@@ -346,7 +346,7 @@ fn number(
 }
 
 /// An answer for each row, as if it were new.
-fn new_answers(events: &Numbered, ids: Vec<String>, commit: &VersionInfo) -> Vec<Answer> {
+fn new_answers(events: &NumberedBatch, ids: Vec<String>, commit: &VersionInfo) -> Vec<Answer> {
     let ids = ids.into_iter().chain(std::iter::repeat(String::new()));
     let answer = |(row, id): (usize, String)| {
         let mut answer =
@@ -359,7 +359,7 @@ fn new_answers(events: &Numbered, ids: Vec<String>, commit: &VersionInfo) -> Vec
 
 fn shard_sequence_of(snapshot: &Snapshot, row: Row<'_>, original: &Revision) -> Result<i32> {
     let details = match original.details {
-        None => snapshot.judge(row.entity_type(), row.id_key(), original.position)?,
+        None => snapshot.verify_id(row.entity_type(), row.id_key(), original.position)?,
         known => known,
     };
     Ok(details.unwrap_or_default().shard_sequence)

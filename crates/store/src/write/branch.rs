@@ -68,8 +68,8 @@ impl Writer<'_> {
         synced.and(done)
     }
 
-    /// Makes a branch's entries durable. With `files_versions`, no commit stays in its catalog.
-    pub(crate) fn sync_branch(&mut self, files_versions: bool) -> Result<()> {
+    /// Makes a branch's entries durable. With `archives_versions`, no commit stays in its catalog.
+    pub(crate) fn sync_branch(&mut self, archives_versions: bool) -> Result<()> {
         let (Some(id), Some(main)) = (self.catalog().branch_id(), self.state.parent.clone()) else {
             return Err(Error::bug("the writer is not on a branch"));
         };
@@ -80,7 +80,7 @@ impl Writer<'_> {
         let branch = std::mem::replace(&mut self.state, Arc::unwrap_or_clone(main));
         self.held.index = None;
         let committed = job.and_then(|job| {
-            let change = branch.as_change(&job, files_versions)?;
+            let change = branch.to_main_line_change(&job, archives_versions)?;
             self.finish_job(&job, None, vec![change])
         });
         self.state = self.state.branch(id)?;
@@ -90,9 +90,13 @@ impl Writer<'_> {
 
 impl State {
     /// Writes the events of a branch's new entries to files, and gives the change that commits them.
-    pub(crate) fn as_change(&self, job: &Arc<Job>, files_versions: bool) -> Result<Change> {
+    pub(crate) fn to_main_line_change(
+        &self,
+        job: &Arc<Job>,
+        archives_versions: bool,
+    ) -> Result<Change> {
         let id = self.catalog.branch_id().ok_or_else(|| Error::bug("this is no branch"))?;
-        let flush = Change::Flush(Arc::new(flush_files::prepare(job, self, files_versions)?));
+        let flush = Change::Flush(Arc::new(flush_files::prepare(job, self, archives_versions)?));
         let delta = |it: &Logged| (it.link, it.entry.commit.clone(), it.entry.changes.clone());
         let deltas = self.memtable.logged().map(delta);
         let deltas = deltas.chain([(self.catalog.link, None, vec![flush])]);

@@ -13,8 +13,8 @@ use crate::archive::slice::Slice;
 use crate::archive::system::{ATTEMPTS_FOLDER, Attempt, VERSIONS_FOLDER, VersionInfo};
 use crate::archive::{columns, rows};
 use crate::catalog::Table;
-use crate::index::run::{Content, Run};
-use crate::indexer::Recent;
+use crate::index::run::{RunContent, SortedRun};
+use crate::indexer::MemtableIndex;
 use crate::log::change::{Flush, Flushed, TableId};
 use crate::log::entry::Entry;
 use crate::memtable::Chunk;
@@ -26,7 +26,7 @@ const RECENT_VERSIONS: usize = 128;
 
 type Files = Vec<(TableId, Vec<Arc<DataFile>>)>;
 
-pub(crate) fn prepare(job: &Arc<Job>, state: &State, files_versions: bool) -> Result<Flush> {
+pub(crate) fn prepare(job: &Arc<Job>, state: &State, archives_versions: bool) -> Result<Flush> {
     let catalog = &state.catalog;
     let mut files = Files::new();
     let chunks: Vec<&Arc<Chunk>> = state.memtable.chunks().collect();
@@ -37,7 +37,7 @@ pub(crate) fn prepare(job: &Arc<Job>, state: &State, files_versions: bool) -> Re
     }
     let mut versions = catalog.recent_versions.to_vec();
     versions.extend(state.memtable.entries().filter_map(|entry| entry.commit.clone()));
-    if versions.len() >= RECENT_VERSIONS || files_versions {
+    if versions.len() >= RECENT_VERSIONS || archives_versions {
         let mut output = FileSet::new(job);
         for versions in std::mem::take(&mut versions).chunks(rows::group_rows(1)) {
             let rows = VersionInfo::to_rows(versions)?;
@@ -89,7 +89,7 @@ fn write_stretch(job: &Arc<Job>, state: &State, chunks: &[&Arc<Chunk>]) -> Resul
     Ok(tables.into_iter().map(|(table, folder)| (table, finished.take(&folder))).collect())
 }
 
-fn write_runs(job: &Job, state: &State) -> Result<Vec<Arc<Run>>> {
-    let write = |it: &Recent| Content::of_memory(&it.stretches[0], &it.counts).write(job);
-    Recent::by_stretch(&state.memtable).iter().map(write).collect()
+fn write_runs(job: &Job, state: &State) -> Result<Vec<Arc<SortedRun>>> {
+    let write = |it: &MemtableIndex| RunContent::of_memory(&it.stretches[0], &it.counts).write(job);
+    MemtableIndex::by_stretch(&state.memtable).iter().map(write).collect()
 }

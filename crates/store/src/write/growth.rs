@@ -13,7 +13,7 @@ use reprise_model::{Error, Result, captured};
 use crate::archive::rows;
 use crate::catalog::Catalog;
 use crate::log::change::Change;
-use crate::numbered::Numbered;
+use crate::numbered::NumberedBatch;
 
 #[derive(Default)]
 pub struct Growth {
@@ -37,7 +37,7 @@ impl Growth {
     pub fn admit<'a>(
         &mut self,
         catalog: &Catalog,
-        events: &'a Numbered,
+        events: &'a NumberedBatch,
     ) -> Result<Vec<(&'a str, Vec<u32>)>> {
         let batch = &events.batch;
         let by_type = rows::by_type(events);

@@ -154,7 +154,7 @@ impl LocalLog {
     /// Shows what has been written to other processes, and to the readers of this one.
     fn publish(&mut self, store: &Store, state: &State) -> Result<()> {
         // A reader that saw the mark before the state would decode these entries again.
-        let mut seen = store.seen.lock();
+        let mut tail = store.tail.lock();
         self.open()?.write_mark()?;
         let now = self.clock.now();
         let since = *self.unsynced_since.get_or_insert(now);
@@ -162,8 +162,8 @@ impl LocalLog {
             self.sync_mark()?;
         }
         let mark = AnyMark::Current(self.open()?.mark);
-        let earlier = seen.as_mut().map(|seen| seen.replace(state.clone(), mark));
-        drop(seen);
+        let earlier = tail.as_mut().map(|tail| tail.replace(state.clone(), mark));
+        drop(tail);
         drop(earlier);
         Ok(())
     }
@@ -216,7 +216,7 @@ impl Log for LocalLog {
         self.sync_mark()
     }
 
-    fn rest(&mut self) -> Result<()> {
+    fn sync_deferred(&mut self) -> Result<()> {
         if self.unsynced_since.is_some() { self.sync_mark() } else { Ok(()) }
     }
 
@@ -228,6 +228,6 @@ impl Log for LocalLog {
 impl Drop for LocalLog {
     fn drop(&mut self) {
         // If this fails, the next process finds the commits beyond the mark.
-        let _ = self.rest();
+        let _ = self.sync_deferred();
     }
 }

@@ -35,7 +35,7 @@ pub trait Log: Send {
     }
 
     /// Finishes whatever it has put off.
-    fn rest(&mut self) -> Result<()> {
+    fn sync_deferred(&mut self) -> Result<()> {
         Ok(())
     }
 

@@ -34,7 +34,7 @@ use self::log::{Log, Resumed};
 use crate::archive::system::VersionInfo;
 use crate::catalog::Catalog;
 use crate::folder::{Folder, Handle};
-use crate::index::run::Run;
+use crate::index::run::SortedRun;
 use crate::indexer::{Index, rebuild};
 use crate::layout::BACKUP_MARKER;
 use crate::log::change::Change;
@@ -48,7 +48,7 @@ use crate::{Snapshot, Store};
 const KEPT_FRAME_BYTES: usize = 4 << 20;
 
 /// What a process keeps of its writer between commits.
-pub(crate) struct Held {
+pub(crate) struct WriterState {
     /// The writer has its own handle, so a failed write does not affect readers.
     folder: Folder,
     log: Box<dyn Log>,
@@ -65,12 +65,12 @@ pub(crate) struct Held {
 pub struct Writer<'a> {
     pub(crate) store: &'a Store,
     state: State,
-    held: &'a mut Held,
+    held: &'a mut WriterState,
     /// Whether this step has appended, or has made sure in another way that no other writer has.
     is_confirmed: bool,
 }
 
-impl Held {
+impl WriterState {
     /// `lock` is the store's, if the caller has it already.
     pub fn new(store: &Store, lock: Option<Handle>) -> Self {
         let folder = store.cache_folder();
@@ -96,7 +96,7 @@ impl Held {
 impl Store {
     /// Runs one step as the store's writer. It waits for the step of any other thread or process.
     pub fn write<T>(&self, work: impl FnOnce(&mut Writer<'_>) -> Result<T>) -> Result<T> {
-        self.holding(|slot| {
+        self.with_writer_state(|slot| {
             // If the work panics, the writer goes with it, and the next one recovers.
             let mut held = slot.take().ok_or_else(|| Error::bug("there is no writer"))?;
             let state = held.state.take().ok_or_else(|| Error::bug("the writer has no state"))?;
@@ -114,7 +114,7 @@ impl Store {
 
     /// Runs work during which nobody else commits. It writes through the store that it is given.
     pub fn exclusively<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        self.holding(|slot| {
+        self.with_writer_state(|slot| {
             let writer = Arc::new(Mutex::new(slot.take()));
             let done = work(&Self { writer: writer.clone(), is_exclusive: true, ..self.clone() });
             *slot = writer.lock().take();
@@ -122,7 +122,10 @@ impl Store {
         })
     }
 
-    fn holding<T>(&self, work: impl FnOnce(&mut Option<Held>) -> Result<T>) -> Result<T> {
+    fn with_writer_state<T>(
+        &self,
+        work: impl FnOnce(&mut Option<WriterState>) -> Result<T>,
+    ) -> Result<T> {
         let mut slot = self.writer.lock();
         if self.shared.is_some() && !self.is_exclusive {
             // A shared log has ended the term at that failure, and the next term starts anew.
@@ -146,10 +149,10 @@ impl Store {
         done
     }
 
-    fn acquired(&self, held: Option<Held>) -> Result<Held> {
+    fn acquired(&self, held: Option<WriterState>) -> Result<WriterState> {
         let mut held = match held {
             Some(held) => held,
-            None => self.check_takes_writes().map(|()| Held::new(self, None))?,
+            None => self.check_takes_writes().map(|()| WriterState::new(self, None))?,
         };
         held.acquire(self).map(|()| held)
     }
@@ -198,7 +201,7 @@ impl Store {
         let mut slot = self.writer.try_lock();
         let held = slot.as_mut().and_then(|slot| slot.as_mut());
         held.filter(|held| held.folder.check_writable().is_ok())
-            .map_or(Ok(()), |held| held.log.rest())
+            .map_or(Ok(()), |held| held.log.sync_deferred())
     }
 }
 
@@ -227,7 +230,7 @@ impl Writer<'_> {
 
     /// Rebuilds the id index if a run of it is missing or has been found damaged.
     pub fn mend_index(&mut self) -> Result<()> {
-        let is_whole = |run: &Arc<Run>| match run.open(&self.store.folder) {
+        let is_whole = |run: &Arc<SortedRun>| match run.open(&self.store.folder) {
             Err(error) if !run.is_damaged() => Err(error),
             _ => Ok(!run.is_damaged()),
         };

@@ -6,12 +6,12 @@ use reprise_model::{Event, Payload, Position, Result, content};
 
 use crate::Snapshot;
 use crate::index::Revision;
-use crate::numbered::Numbered;
+use crate::numbered::NumberedBatch;
 
 pub struct Repeats<'a> {
     pub snapshot: &'a Snapshot,
     /// The batch that is being decided.
-    pub events: &'a Numbered,
+    pub events: &'a NumberedBatch,
 }
 
 impl Repeats<'_> {

@@ -11,8 +11,8 @@ use crate::Snapshot;
 use crate::archive::system::Attempt;
 use crate::index::pending::Pending;
 use crate::index::{Details, Revision};
-use crate::indexer::{Index, WARMED};
-use crate::numbered::{Correction, Numbered};
+use crate::indexer::{Index, PREFETCHED_ROWS};
+use crate::numbered::{Correction, NumberedBatch};
 
 pub enum Decision {
     New(Placement),
@@ -57,7 +57,7 @@ pub struct Sequencer {
     pub has_given_sequences: bool,
 }
 
-impl Numbered {
+impl NumberedBatch {
     /// Numbers the next row. One without a placement is not stored.
     #[inline]
     pub(crate) fn push(&mut self, placement: Option<&Placement>) {
@@ -106,11 +106,11 @@ impl Sequencer {
 
     /// Before every few rows, brings what they will look up into the processor's cache.
     #[inline]
-    pub fn warm(&self, index: &Index, keys: &[Keys], row: usize) {
-        if row.is_multiple_of(WARMED) && keys.len() > 1 {
-            let next = &keys[row..keys.len().min(row + WARMED)];
-            self.pending.warm(next);
-            index.warm(next, |entity| self.pending.counts.get(entity).is_some());
+    pub fn prefetch(&self, index: &Index, keys: &[Keys], row: usize) {
+        if row.is_multiple_of(PREFETCHED_ROWS) && keys.len() > 1 {
+            let next = &keys[row..keys.len().min(row + PREFETCHED_ROWS)];
+            self.pending.prefetch(next);
+            index.prefetch(next, |entity| self.pending.counts.get(entity).is_some());
         }
     }
 
@@ -135,7 +135,7 @@ impl Sequencer {
             if revision.content == Revision::ERASED {
                 revision.details = Some(Details::default());
             } else if revision.details.is_none() {
-                revision.details = snapshot.judge(entity_type, id, revision.position)?;
+                revision.details = snapshot.verify_id(entity_type, id, revision.position)?;
             }
             revisions.extend(revision.details.map(|_| revision));
         }
@@ -174,7 +174,7 @@ impl Sequencer {
     pub fn decide(
         &mut self,
         committed: &mut Committed<'_>,
-        events: &Numbered,
+        events: &NumberedBatch,
         row: usize,
     ) -> Result<Decision> {
         let row = events.batch.row(row);
@@ -200,7 +200,7 @@ impl Sequencer {
     fn find_earlier(
         &mut self,
         committed: &Committed<'_>,
-        events: &Numbered,
+        events: &NumberedBatch,
         row: Row<'_>,
     ) -> Result<Earlier> {
         let candidates = self.candidates(committed.index, row.id_key())?;
@@ -218,7 +218,7 @@ impl Sequencer {
     fn compare(
         &self,
         committed: &Committed<'_>,
-        events: &Numbered,
+        events: &NumberedBatch,
         row: Row<'_>,
         candidates: Vec<Revision>,
     ) -> Result<Earlier> {

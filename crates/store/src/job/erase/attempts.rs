@@ -8,7 +8,7 @@ use arrow::error::ArrowError;
 use reprise_model::{Error, RecordTime, Result, names};
 use roaring::RoaringTreemap;
 
-use super::Prepared;
+use super::PreparedErasure;
 use crate::archive::columns::{Header, UTC};
 use crate::archive::system;
 use crate::job::rewrite::Rewriter;
@@ -23,7 +23,7 @@ fn index_of(attempts: &RecordBatch, header: Header) -> Result<usize, ArrowError>
 }
 
 /// An attempt that has no original is known only by what its id says.
-pub(super) fn naming(
+pub(super) fn rows_naming_erased(
     attempts: &RecordBatch,
     erased: &RoaringTreemap,
     entity_id: Option<&str>,
@@ -57,13 +57,14 @@ impl Snapshot {
     }
 }
 
-impl Prepared {
+impl PreparedErasure {
     /// Adds the versions of the attempts that it changes to `versions`.
     pub(super) fn attempts_without_names(
         &self,
         versions: &mut RoaringTreemap,
     ) -> Result<Vec<Change>> {
-        let naming = |rows: &RecordBatch| naming(rows, &self.erased, self.target.named_id());
+        let naming =
+            |rows: &RecordBatch| rows_naming_erased(rows, &self.erased, self.target.named_id());
         let mut blank = |rows: RecordBatch| {
             let naming = naming(&rows)?;
             let mut columns = rows.columns().to_vec();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use reprise_model::Result;
 
-use super::{Loss, Prepared, Target};
+use super::{Loss, PreparedErasure, Target};
 use crate::log::change::Change;
 use crate::log::entry::Entry;
 use crate::staging::Job;
@@ -12,7 +12,7 @@ use crate::{Catalog, Snapshot, Store, Writer};
 
 impl Writer<'_> {
     /// Moves the commits of every branch to files, where an erasure can change them.
-    pub(super) fn file_versions_of_branches(&mut self) -> Result<()> {
+    pub(super) fn archive_versions_of_branches(&mut self) -> Result<()> {
         let branches = self.catalog().branches.clone();
         for (id, _) in branches.iter().filter(|(_, branch)| !branch.recent_versions.is_empty()) {
             self.on_branch(*id, |writer| {
@@ -36,17 +36,17 @@ impl Store {
         base: &Snapshot,
         target: &Target,
         of_main: &[Loss],
-    ) -> Result<Vec<Prepared>> {
+    ) -> Result<Vec<PreparedErasure>> {
         let prepare = |branch: Snapshot| {
             let job = self.write(|_| self.start_job_from(branch.catalog()))?;
             let losses = branch.losses_with_parent(target, of_main)?;
-            Ok(Prepared::new(job, branch, target.clone(), losses))
+            Ok(PreparedErasure::new(job, branch, target.clone(), losses))
         };
         base.branches().into_iter().map(prepare).collect()
     }
 }
 
-impl Prepared {
+impl PreparedErasure {
     /// The change to the main line that commits a branch's erasure.
     pub(super) fn change_of_branch(&self, store: &Store) -> Result<Change> {
         let mut state = self.base.state.clone();
@@ -54,7 +54,7 @@ impl Prepared {
         let commit = store.commit_after(&state.catalog, "erasure", &self.target.description(), 0);
         let changes = self.entry(&state.catalog, commit.version)?;
         state.apply_unlogged(Entry { commit: Some(commit), changes, ..Entry::default() })?;
-        let change = state.as_change(job, false)?;
+        let change = state.to_main_line_change(job, false)?;
         job.folder.check_writable()?;
         Ok(change)
     }

@@ -129,7 +129,7 @@ impl Snapshot {
         };
         let mut losses = Vec::new();
         for entity_type in catalog.tables.keys().filter(|name| target.may_have(name)) {
-            let mut loss = self.chosen(entity_type, filter.clone())?;
+            let mut loss = self.loss_of_events(entity_type, filter.clone())?;
             let inherited = of_parent.iter().filter(|loss| loss.entity_type == *entity_type);
             let inherited = inherited.flat_map(|loss| &loss.positions).take_while(|it| *it <= fork);
             let inherited: RoaringTreemap = inherited.collect();
@@ -152,7 +152,7 @@ impl Snapshot {
         Ok(losses)
     }
 
-    pub(super) fn chosen(&self, entity_type: &str, filter: Filter) -> Result<Loss> {
+    pub(super) fn loss_of_events(&self, entity_type: &str, filter: Filter) -> Result<Loss> {
         let mut loss = Loss::of_type(entity_type);
         let headers = [Header::Position, Header::BusinessTime];
         self.scan(&Scan::of_headers(entity_type, self.present(), &headers, filter), |rows| {
@@ -189,7 +189,8 @@ impl Snapshot {
         let grown = table.definition_at(version);
         if grown.fields != table.fields_before(version) {
             let after = self.version(version)?.last_position;
-            let later = self.chosen(&loss.entity_type, Filter { after, ..Filter::default() })?;
+            let later =
+                self.loss_of_events(&loss.entity_type, Filter { after, ..Filter::default() })?;
             loss.keeps_fields = !later.positions.is_subset(&loss.positions)
                 || table.definition().decoded_before > version;
             loss.reverts_fields_of = (!loss.keeps_fields).then_some(version);

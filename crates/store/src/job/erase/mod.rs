@@ -8,8 +8,8 @@
 
 mod attempts;
 mod branches;
+mod conflicts;
 mod loss;
-mod meanwhile;
 mod target;
 mod values;
 mod versions;
@@ -35,7 +35,7 @@ use crate::archive::file_set::FileSet;
 use crate::archive::stubs::{self, STUBS_FOLDER, Stub};
 use crate::catalog::Catalog;
 use crate::index::memory::sort_key;
-use crate::index::run::Content;
+use crate::index::run::RunContent;
 use crate::indexer::rebuild;
 use crate::layout::{BACKUP_MARKER, FLUSH_LOCK, MAINTENANCE_LOCK};
 use crate::log::change::{Change, Erase, ErasedTable, TableId};
@@ -60,7 +60,7 @@ impl Snapshot {
 }
 
 /// An erasure whose files are written.
-struct Prepared {
+struct PreparedErasure {
     job: Arc<Job>,
     base: Snapshot,
     target: Target,
@@ -104,7 +104,7 @@ impl Store {
     /// Gives a state in which all events, attempts and commits up to the last flush are in files.
     /// It pins nothing, as only the caller may replace files.
     fn flush_all(&self) -> Result<Snapshot> {
-        self.write(|writer| writer.file_versions_of_branches())?;
+        self.write(|writer| writer.archive_versions_of_branches())?;
         self.flush_locked(true)?;
         self.write(|writer| writer.mend_index().map(|()| writer.snapshot()))
     }
@@ -120,13 +120,13 @@ impl Store {
         if losses.is_empty() && on_branches.iter().all(|branch| branch.losses.is_empty()) {
             return Ok(Tried::Erased(None));
         }
-        let mut erasure = Prepared::new(self.start_job()?, base, target, losses);
+        let mut erasure = PreparedErasure::new(self.start_job()?, base, target, losses);
         let flushed = erasure.base.catalog().flushed;
         if erasure.is_overtaken(&erasure.base, flushed.version, flushed.position)? {
             return Ok(Tried::Overtaken);
         }
         erasure.write_files()?;
-        on_branches.iter_mut().try_for_each(Prepared::write_files)?;
+        on_branches.iter_mut().try_for_each(PreparedErasure::write_files)?;
         let checked = self.snapshot()?;
         let base = erasure.base.catalog();
         let now = checked.catalog();
@@ -184,7 +184,7 @@ impl Store {
     }
 }
 
-impl Prepared {
+impl PreparedErasure {
     fn new(job: Arc<Job>, base: Snapshot, target: Target, losses: Vec<Loss>) -> Self {
         let erased = losses.iter().fold(RoaringTreemap::new(), |all, loss| all | &loss.positions);
         Self {
@@ -305,11 +305,11 @@ impl Prepared {
             if is_touched {
                 let own =
                     blocked.extract_if(.., |(position, _)| (after + 1..=last).contains(position));
-                let own = Content::of_erased(run.positions, own.collect());
+                let own = RunContent::of_erased(run.positions, own.collect());
                 let content = run.content(&job.folder)?;
                 let kept =
                     content.retain(|it| !loss.contains(it), |it| !erased_entities.contains(&it));
-                added.push(Content::merged(vec![kept, own]).write(job)?);
+                added.push(RunContent::merged(vec![kept, own]).write(job)?);
                 removed.push(run.path.clone());
             }
         }

@@ -46,7 +46,7 @@ impl Snapshot {
     /// An earlier revision counts even if it named another entity, as it holds the same values.
     fn revisions_of_entity(&self, entity_type: &str, entity_id: &str) -> Result<Arc<[i64]>> {
         let filter = Filter { entity_ids: Some(vec![entity_id.to_owned()]), ..Filter::default() };
-        let mut events = self.chosen(entity_type, filter)?;
+        let mut events = self.loss_of_events(entity_type, filter)?;
         events.take_earlier_revisions(&self.corrections_after(entity_type, Default::default())?);
         Ok(events.positions.iter().map(|position| position as i64).collect())
     }

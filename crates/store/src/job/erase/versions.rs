@@ -5,7 +5,7 @@ use arrow::array::RecordBatch;
 use reprise_model::Result;
 use roaring::RoaringTreemap;
 
-use super::Prepared;
+use super::PreparedErasure;
 use crate::archive::system::{self, VersionInfo};
 use crate::job::rewrite::Rewriter;
 use crate::log::change::{Change, TableId};
@@ -13,7 +13,7 @@ use crate::log::change::{Change, TableId};
 /// The kinds of commit whose source comes from an event.
 const OF_EVENTS: [&str; 2] = ["append", "conflict"];
 
-impl Prepared {
+impl PreparedErasure {
     /// Clears the sources of the commits that hold erased events, and of those in `attempted`.
     pub(super) fn versions_without_sources(
         &self,

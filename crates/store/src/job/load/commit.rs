@@ -27,7 +27,7 @@ use crate::archive::patch::{self, Rises};
 use crate::archive::system::{ATTEMPTS_FOLDER, VersionInfo};
 use crate::catalog::Catalog;
 use crate::index::memory::{Counts, Ids};
-use crate::index::run::{Content, Run};
+use crate::index::run::{RunContent, SortedRun};
 use crate::log::change::{Change, TableId};
 use crate::log::entry::Entry;
 use crate::read::snapshot::Supposed;
@@ -47,18 +47,18 @@ pub enum Loaded {
 }
 
 /// What is known of the events since the load began.
-struct Meanwhile {
+struct ConcurrentCommits {
     checked: Position,
     /// The highest number that they have given to each of the load's entities.
     highest: HashMap<Key, i32>,
     /// For those entities, how far the load's own numbers rise.
     rises: Rises,
-    is_in_the_way: bool,
+    has_conflict: bool,
 }
 
-impl Meanwhile {
+impl ConcurrentCommits {
     fn after(checked: Position) -> Self {
-        Self { checked, highest: HashMap::new(), rises: Rises::new(), is_in_the_way: false }
+        Self { checked, highest: HashMap::new(), rises: Rises::new(), has_conflict: false }
     }
 }
 
@@ -75,7 +75,7 @@ impl Load {
         if self.is_sent_early() {
             self.job.share_all()?;
         }
-        let mut meanwhile = Meanwhile::after(self.base.catalog().position);
+        let mut meanwhile = ConcurrentCommits::after(self.base.catalog().position);
         for _ in 0..MOST_ROUNDS {
             let now = self.store.snapshot()?;
             if now.catalog().position.0 - meanwhile.checked.0 < FEW_EVENTS {
@@ -86,7 +86,7 @@ impl Load {
         let store = self.store.clone();
         store.write(|writer| {
             self.check(&writer.snapshot(), &mut meanwhile)?;
-            let is_free = !meanwhile.is_in_the_way
+            let is_free = !meanwhile.has_conflict
                 && !self.is_edit_outdated(&writer.snapshot())?
                 && !self.has_source_moved(writer.catalog());
             let Some(changes) = self.redefinitions(writer.catalog()).filter(|_| is_free) else {
@@ -106,7 +106,7 @@ impl Load {
         let catalog = self.base.catalog();
         let mut snapshot = self.base.clone();
         let changes = self.redefinitions(catalog).unwrap_or_default();
-        let meanwhile = Meanwhile::after(catalog.position);
+        let meanwhile = ConcurrentCommits::after(catalog.position);
         if let Some(entry) = self.entry(catalog, files, changes, &meanwhile)? {
             snapshot.state.apply_unlogged(entry)?;
         }
@@ -143,7 +143,7 @@ impl Load {
     }
 
     /// Compares the load with the events that have not been checked yet.
-    fn check(&mut self, now: &Snapshot, meanwhile: &mut Meanwhile) -> Result<()> {
+    fn check(&mut self, now: &Snapshot, meanwhile: &mut ConcurrentCommits) -> Result<()> {
         const COLUMNS: [Header; 4] =
             [Header::EventId, Header::EntityId, Header::ShardSequence, Header::Supersedes];
         let base = self.base.catalog();
@@ -151,7 +151,7 @@ impl Load {
         let has_other_times =
             catalog.has_stamped || catalog.carried_times.len() != base.carried_times.len();
         let is_respelled = |named: &String| now.table(named).is_ok_and(|(name, _)| name != named);
-        meanwhile.is_in_the_way |= catalog.last_erasure() != base.last_erasure()
+        meanwhile.has_conflict |= catalog.last_erasure() != base.last_erasure()
             || self.options.named_type.as_ref().is_some_and(is_respelled)
             || catalog.schemas.len() != base.schemas.len()
             || catalog.undos.len() != base.undos.len()
@@ -159,7 +159,7 @@ impl Load {
             || (self.record_times.is_some() && has_other_times);
         let after = std::mem::replace(&mut meanwhile.checked, catalog.position);
         for entity_type in self.entity_types.clone() {
-            if meanwhile.is_in_the_way
+            if meanwhile.has_conflict
                 || after == catalog.position
                 || !catalog.tables.contains_key(&entity_type)
             {
@@ -180,10 +180,10 @@ impl Load {
         &mut self,
         entity_type: &str,
         rows: &RecordBatch,
-        meanwhile: &mut Meanwhile,
+        meanwhile: &mut ConcurrentCommits,
     ) -> Result<()> {
         let has_corrections = rows.column(3).null_count() < rows.num_rows();
-        meanwhile.is_in_the_way |=
+        meanwhile.has_conflict |=
             self.options.depends_on_events || (has_corrections && self.sequencer.has_read_chains);
         let seed = xxh3_64(entity_type.as_bytes());
         let mut same_id = Vec::new();
@@ -200,12 +200,12 @@ impl Load {
             let before =
                 self.with_committed(|_, committed| committed.index.highest(entity))?.unwrap_or(0);
             let rise = sequence.checked_sub(before).filter(|rise| own.checked_add(*rise).is_some());
-            meanwhile.is_in_the_way |=
+            meanwhile.has_conflict |=
                 self.sequencer.has_given_sequences || rise.is_none() || sequence < 0;
             meanwhile.highest.insert(entity, sequence);
             meanwhile.rises.extend(rise.filter(|rise| *rise > 0).map(|rise| (entity, rise)));
         }
-        meanwhile.is_in_the_way |= !same_id.is_empty();
+        meanwhile.has_conflict |= !same_id.is_empty();
         Ok(())
     }
 
@@ -247,7 +247,7 @@ impl Load {
         catalog: &Catalog,
         mut files: FileSet,
         mut changes: Vec<Change>,
-        meanwhile: &Meanwhile,
+        meanwhile: &ConcurrentCommits,
     ) -> Result<Option<Entry>> {
         let usual_kind = if self.step.is_some() { VersionInfo::INGEST } else { "import" };
         let kind = self.edit.as_ref().map_or(usual_kind, |edit| edit.kind);
@@ -276,7 +276,7 @@ impl Load {
             return Ok(None);
         }
         changes.extend(self.edit.as_ref().and_then(|edit| edit.reason.clone()));
-        let mut runs: Vec<Arc<Run>> =
+        let mut runs: Vec<Arc<SortedRun>> =
             self.sequencer.pending.runs().map(|it| it.shifted(shift, it.covered)).collect();
         if is_overtaken {
             self.patch(&mut added, &commit, shift, &meanwhile.rises)?;
@@ -326,13 +326,15 @@ impl Load {
     }
 
     /// The load's own runs have the numbers from before their rise.
-    fn run_of_rises(&self, commit: &VersionInfo, rises: &Rises) -> Result<Option<Arc<Run>>> {
+    fn run_of_rises(&self, commit: &VersionInfo, rises: &Rises) -> Result<Option<Arc<SortedRun>>> {
         let mut counts = Counts::default();
         for (entity, rise) in rises {
             counts.raise(*entity, self.sequencer.pending.count(*entity)?.unwrap_or(0) + rise);
         }
         let ids = Ids::after(commit.last_position.0);
-        (!rises.is_empty()).then(|| Content::of_memory(&ids, &counts).write(&self.job)).transpose()
+        (!rises.is_empty())
+            .then(|| RunContent::of_memory(&ids, &counts).write(&self.job))
+            .transpose()
     }
 }
 

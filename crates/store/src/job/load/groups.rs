@@ -14,7 +14,7 @@ use crate::archive::rows::{self, GROUP_BYTES};
 use crate::archive::slice::Slice;
 use crate::archive::system::{ATTEMPTS_FOLDER, Attempt};
 use crate::catalog::Table;
-use crate::numbered::Numbered;
+use crate::numbered::NumberedBatch;
 
 #[derive(Default)]
 pub(super) struct Groups {
@@ -86,7 +86,7 @@ impl LoadFiles {
 
 impl Load {
     /// Adds rows to those that wait, and returns the groups that are full.
-    pub(super) fn group(&mut self, events: Arc<Numbered>) -> Result<Vec<PendingGroup>> {
+    pub(super) fn group(&mut self, events: Arc<NumberedBatch>) -> Result<Vec<PendingGroup>> {
         let mut full = Vec::new();
         let by_type = self.growth.admit(self.base.catalog(), &events)?;
         if !by_type.is_empty() {

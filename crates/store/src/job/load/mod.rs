@@ -32,7 +32,7 @@ use crate::index::Revision;
 use crate::index::pending::Pending;
 use crate::indexer::{Index, rebuild};
 use crate::log::change::Change;
-use crate::numbered::Numbered;
+use crate::numbered::NumberedBatch;
 use crate::staging::Job;
 use crate::write::append::conflict_entry;
 use crate::write::growth::Growth;
@@ -243,16 +243,16 @@ impl Load {
         let mut admitted = Admitted::default();
         let rows = batch.len();
         self.entity_types.extend(batch.entity_types().iter().cloned());
-        let mut events = Numbered {
+        let mut events = NumberedBatch {
             batch,
             version: self.version(),
             positions: Vec::with_capacity(rows),
             shard_sequences: Vec::with_capacity(rows),
-            ..Numbered::default()
+            ..NumberedBatch::default()
         };
         let before = self.sequencer.events();
         for index in 0..rows {
-            self.sequencer.warm(&self.index, events.batch.keys(), index);
+            self.sequencer.prefetch(&self.index, events.batch.keys(), index);
             let is_first_of_its_kind = events.batch.row(index).has_derived_id()
                 && self.number_repeat(&mut events.batch, index)?;
             let row = events.batch.row(index);

@@ -7,12 +7,12 @@ use arrow::datatypes::Int64Type;
 use reprise_model::connector::ConnectorState;
 use reprise_model::{Error, Position, Result, Version};
 
-use super::attempts::naming;
-use super::{Loss, Prepared};
+use super::attempts::rows_naming_erased;
+use super::{Loss, PreparedErasure};
 use crate::log::change::Change;
 use crate::{Filter, Header, Scan, Snapshot};
 
-impl Prepared {
+impl PreparedErasure {
     /// Looks at what `now` has after a version, which ended at a position.
     pub(super) fn is_overtaken(
         &self,
@@ -39,7 +39,8 @@ impl Prepared {
         }
         for rows in now.attempts_after(version)?.read() {
             let rows = rows?;
-            let naming = naming(&rows, &self.erased, self.target.named_id()).map_err(Error::bug)?;
+            let naming = rows_naming_erased(&rows, &self.erased, self.target.named_id())
+                .map_err(Error::bug)?;
             let versions = rows.column(0).as_primitive::<Int64Type>();
             if naming.values().set_indices().any(|row| versions.value(row) > version.0) {
                 return Ok(true);

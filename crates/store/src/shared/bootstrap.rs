@@ -30,7 +30,7 @@ impl Sharing {
     pub(super) fn join(&self, new_id: Option<u64>) -> Result<u64> {
         let cluster = match (self.cluster()?, new_id) {
             (Some(cluster), _) => cluster,
-            (None, Some(id)) => self.found(id, None)?,
+            (None, Some(id)) => self.create_cluster(id, None)?,
             (None, None) => {
                 return Err(Error::not_found(format!("there is no store at {}", self.archive_url)));
             }
@@ -60,7 +60,7 @@ impl Sharing {
     }
 
     /// Another server may do the same at this moment, and then its cluster is returned.
-    fn found(&self, id: u64, moved_from: Option<u64>) -> Result<Cluster> {
+    fn create_cluster(&self, id: u64, moved_from: Option<u64>) -> Result<Cluster> {
         let cluster = Cluster { format: FORMAT, id, log: self.log.name(), moved_from };
         let made = self
             .require_unused()
@@ -140,7 +140,7 @@ impl Store {
         let origin = snapshot.catalog().epochs.last().map(|epoch| epoch.id);
         let cluster = match sharing.cluster()? {
             Some(cluster) => cluster,
-            None => sharing.found(self.folder.unique_number(), origin)?,
+            None => sharing.create_cluster(self.folder.unique_number(), origin)?,
         };
         if cluster.moved_from != origin || sharing.has_checkpoint()? {
             let message =
