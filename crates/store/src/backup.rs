@@ -3,7 +3,7 @@
 //!
 //! A backup is a store without its caches. It answers queries and refuses writes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use reprise_model::{Error, ErrorKind, Result};
@@ -29,20 +29,12 @@ impl Store {
         let _lock = target.claim_folder()?;
         let snapshot = self.snapshot()?;
         // A first backup that was cut short may have its mark, and no format yet.
-        let earlier = (target.folder.find(FORMAT_FILE)?.is_some() && target.exists()?)
-            .then(|| target.snapshot())
-            .transpose()?
-            .map(|earlier| earlier.catalog().clone());
-        if let Some(earlier) = &earlier {
-            let same_epochs = earlier.epochs.iter().map(|epoch| epoch.id).eq(snapshot
-                .catalog()
-                .epochs
-                .iter()
-                .map(|epoch| epoch.id));
-            if !same_epochs
-                || snapshot.version(earlier.version).map(|info| info.record_time).ok()
-                    != Some(earlier.record_time)
-            {
+        if target.folder.find(FORMAT_FILE)?.is_some() && target.exists()? {
+            let earlier = target.snapshot()?.catalog().clone();
+            let earlier_epochs = earlier.epochs.iter().map(|epoch| epoch.id);
+            let own_epochs = snapshot.catalog().epochs.iter().map(|epoch| epoch.id);
+            let own_time = || snapshot.version(earlier.version).map(|info| info.record_time).ok();
+            if !earlier_epochs.eq(own_epochs) || own_time() != Some(earlier.record_time) {
                 return Err(Error::invalid(format!(
                     "{} is a backup of another store, or of one from before a restore. Choose another folder",
                     path.display()
@@ -80,9 +72,9 @@ impl Store {
             store.write(|writer| {
                 let mut changes = vec![Change::Epoch { id: store.folder.unique_number() }];
                 // The original may still be writing there.
-                changes.extend(
-                    writer.catalog().archive.is_some().then_some(Change::Archive { url: None }),
-                );
+                if writer.catalog().archive.is_some() {
+                    changes.push(Change::Archive { url: None });
+                }
                 writer.commit_changes("restore", "", changes)?;
                 writer.mend_index()
             })?;
@@ -103,15 +95,16 @@ impl Snapshot {
         mut give: impl FnMut(&str, Option<&[u8]>) -> Result<()>,
     ) -> Result<()> {
         for (_, file) in self.catalog().files() {
-            let read = || CheckedFile::open(&self.folder, file)?.read_all();
-            give(
-                &file.path,
-                (!is_present(&file.path, file.bytes)).then(read).transpose()?.as_deref(),
-            )?;
+            if is_present(&file.path, file.bytes) {
+                give(&file.path, None)?;
+            } else {
+                let bytes = CheckedFile::open(&self.folder, file)?.read_all()?;
+                give(&file.path, Some(&bytes))?;
+            }
         }
-        checkpoint::log_files(&self.state)?
-            .iter()
-            .try_for_each(|(name, bytes)| give(name, Some(bytes)))?;
+        for (name, bytes) in checkpoint::log_files(&self.state)? {
+            give(&name, Some(&bytes))?;
+        }
         give(FORMAT_FILE, Some(&format_line()))
     }
 }
@@ -138,16 +131,15 @@ fn copy(snapshot: &Snapshot, target: &Folder, on_progress: &dyn Fn(u64, u64)) ->
         on_progress(done, total);
     }
     // A copy that was cut short may have left names unsynced.
-    catalog
-        .files()
-        .map(|(_, file)| folder::parent(&file.path))
-        .collect::<std::collections::BTreeSet<_>>()
-        .into_iter()
-        .try_for_each(|name| target.sync_folder(name))?;
+    let folders: BTreeSet<&str> =
+        catalog.files().map(|(_, file)| folder::parent(&file.path)).collect();
+    for name in folders {
+        target.sync_folder(name)?;
+    }
     target.create_folder(local::FOLDER)?;
-    checkpoint::log_files(&snapshot.state)?
-        .iter()
-        .try_for_each(|(name, bytes)| target.replace(name, bytes))?;
+    for (name, bytes) in checkpoint::log_files(&snapshot.state)? {
+        target.replace(&name, &bytes)?;
+    }
     Ok(copied)
 }
 

@@ -161,7 +161,9 @@ fn with_memtable(catalog: Catalog, memtable: &str) -> Result<State, String> {
 pub fn log_files(state: &State) -> Result<[(String, Vec<u8>); 3]> {
     let mut state = state.clone();
     let contents = Arc::make_mut(&mut state.catalog.contents);
-    (contents.runs, contents.retired, contents.writer_url) = Default::default();
+    contents.runs = Arc::default();
+    contents.retired = Arc::default();
+    contents.writer_url = None;
     for branch in contents.branches.values_mut() {
         Arc::make_mut(&mut branch.contents).runs = Arc::default();
     }

@@ -149,7 +149,9 @@ impl Disk for SystemDisk {
     fn discard(&self, path: &Path) -> io::Result<()> {
         let file = OpenOptions::new().write(true).open(path);
         fs::remove_file(path)?;
-        file.iter().for_each(free_in_steps);
+        if let Ok(file) = file {
+            free_in_steps(&file);
+        }
         Ok(())
     }
 
@@ -211,7 +213,11 @@ impl File for fs::File {
     }
 
     fn try_lock(&self, lock: Lock) -> io::Result<bool> {
-        match if lock == Lock::Shared { self.try_lock_shared() } else { fs::File::try_lock(self) } {
+        let locked = match lock {
+            Lock::Shared => self.try_lock_shared(),
+            Lock::Exclusive => fs::File::try_lock(self),
+        };
+        match locked {
             Ok(()) => Ok(true),
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),

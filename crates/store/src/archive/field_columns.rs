@@ -197,27 +197,31 @@ impl PartColumn<'_> {
     #[inline]
     fn offer(&mut self, row: usize, total: usize, cell: &Cell, batch: &EventBatch) -> bool {
         let filled = self.filled.get_or_insert_with(|| Filled::new(self.part.storage, total));
-        let taken = match &mut filled.values {
+        match &mut filled.values {
             Values::Text(column) => {
                 column.set(row, batch.text(cell.text));
                 return true;
             }
-            Values::Bool(column) => (cell.class == Class::Bool)
-                .then(|| column[row] = batch.text(cell.text).contains(['t', 'T'])),
+            Values::Bool(_) if cell.class != Class::Bool => return false,
+            Values::Bool(column) => column[row] = batch.text(cell.text).contains(['t', 'T']),
             Values::Long(column) => {
-                scaled(cell, batch, 0).and_then(|it| it.try_into().ok()).map(|it| column[row] = it)
+                let whole = scaled(cell, batch, 0).and_then(|it| i64::try_from(it).ok());
+                let Some(whole) = whole else { return false };
+                column[row] = whole;
             }
             Values::Decimal(column, scale) => {
-                scaled(cell, batch, *scale).map(|it| column[row] = it)
+                let Some(digits) = scaled(cell, batch, *scale) else { return false };
+                column[row] = digits;
             }
             Values::Double(column) => {
-                number(cell, batch).and_then(|it| it.to_float()).map(|it| column[row] = it)
+                let Some(float) = number(cell, batch).and_then(|it| it.to_float()) else {
+                    return false;
+                };
+                column[row] = float;
             }
-        };
-        if taken.is_some() {
-            filled.is_set.set_bit(row, true);
         }
-        taken.is_some()
+        filled.is_set.set_bit(row, true);
+        true
     }
 }
 

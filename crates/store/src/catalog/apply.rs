@@ -83,16 +83,22 @@ impl Contents {
                     let former = FormerTag { name: name.clone(), version: former, until: version };
                     Arc::make_mut(&mut self.former_tags).push(former);
                 }
-                self.tags.extend(tagged.map(|tagged| (name, tagged)));
+                if let Some(tagged) = tagged {
+                    self.tags.insert(name, tagged);
+                }
             }
             Change::Archive { url } => self.archive = url,
             Change::ExternalTable { name, definition } => {
                 self.external_tables.remove(&name);
-                self.external_tables.extend(definition.map(|table| (name, table)));
+                if let Some(table) = definition {
+                    self.external_tables.insert(name, table);
+                }
             }
             Change::Retention { of, length } => {
                 self.retentions.remove(&of);
-                self.retentions.extend(length.map(|length| (of, length)));
+                if let Some(length) = length {
+                    self.retentions.insert(of, length);
+                }
             }
             Change::SecretKey { key } => self.secret_key = Some(key),
             Change::Zone { zone } => self.zone = zone,
@@ -104,27 +110,31 @@ impl Contents {
                 let new = || Arc::new(Consumer::new(step.topic.clone()));
                 Arc::make_mut(self.consumers.entry(name).or_insert_with(new)).apply(step);
             }
-            Change::Consumer { name, step: None } => drop(self.consumers.remove(&name)),
+            Change::Consumer { name, step: None } => {
+                self.consumers.remove(&name);
+            }
             Change::Connector { name, change } => {
                 let before = self.connectors.remove(&name).map(Arc::unwrap_or_clone);
-                let state = change.apply(before, version);
-                self.connectors.extend(state.map(|state| (name, Arc::new(state))));
+                if let Some(state) = change.apply(before, version) {
+                    self.connectors.insert(name, Arc::new(state));
+                }
             }
             Change::Sequenced { through } => {
                 self.sequenced_through = self.sequenced_through.max(through);
             }
             Change::Epoch { id } => self.epochs.push(Epoch { id, after: entry.after }),
-            Change::Reason { text } => drop(Arc::make_mut(&mut self.reasons).insert(version, text)),
+            Change::Reason { text } => {
+                Arc::make_mut(&mut self.reasons).insert(version, text);
+            }
             Change::Undo { version: undone, positions, has_own_rows } => {
                 let last = if has_own_rows { entry.last } else { entry.after };
                 let own_positions = (entry.after.0, last.0);
-                let (by, is_in_force) = (version, true);
                 self.undos.push(Undo {
                     version: undone,
                     positions,
-                    by,
+                    by: version,
                     own_positions,
-                    is_in_force,
+                    is_in_force: true,
                 });
                 self.settle_undos();
             }
@@ -134,8 +144,9 @@ impl Contents {
             }
             Change::Reopen { name } => {
                 let named = |period: &&mut Period| names::are_alike(&period.name, &name);
-                let last = self.periods.iter_mut().rfind(named);
-                last.into_iter().for_each(|period| period.reopened_by = Some(version));
+                if let Some(period) = self.periods.iter_mut().rfind(named) {
+                    period.reopened_by = Some(version);
+                }
             }
             Change::CreateBranch { fork } => self.create_branch(fork),
             Change::OnBranch { id, deltas } => self.change_branch(id, &deltas, entry.sequence),

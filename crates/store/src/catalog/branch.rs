@@ -109,7 +109,9 @@ impl Contents {
             let later = view_in(history, version).filter(|(since, _)| *since > version);
             let history = Arc::make_mut(history);
             history.retain(|(since, _)| *since <= version);
-            history.extend(later.filter(|_| exists_now).map(|(_, view)| (version, Some(view))));
+            if exists_now && let Some((_, view)) = later {
+                history.push((version, Some(view)));
+            }
         }
     }
 

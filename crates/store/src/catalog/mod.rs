@@ -281,7 +281,9 @@ impl Catalog {
     pub(crate) fn supposing_rules(&self, entity_type: &str, rules: &Definition) -> Self {
         let mut catalog = self.clone();
         let tables = Arc::make_mut(&mut Arc::make_mut(&mut catalog.contents).tables);
-        tables.get_mut(entity_type).into_iter().for_each(|it| Arc::make_mut(it).suppose(rules));
+        if let Some(table) = tables.get_mut(entity_type) {
+            Arc::make_mut(table).suppose(rules);
+        }
         catalog
     }
 

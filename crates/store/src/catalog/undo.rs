@@ -50,6 +50,8 @@ pub(crate) fn settle(undos: &mut [Undo]) {
     let mut undone = BTreeSet::new();
     for undo in undos.iter_mut().rev() {
         undo.is_in_force = !undone.contains(&undo.by);
-        undone.extend(undo.is_in_force.then_some(undo.version));
+        if undo.is_in_force {
+            undone.insert(undo.version);
+        }
     }
 }

@@ -254,7 +254,10 @@ impl Editor {
                 }
             }
         }
-        (found.len() == wanted).then_some(found).ok_or_else(|| Error::bug("an edit has no event"))
+        if found.len() != wanted {
+            return Err(Error::bug("an edit has no event"));
+        }
+        Ok(found)
     }
 
     fn take_files(&mut self) -> Result<LoadFiles> {
@@ -282,7 +285,9 @@ impl Editor {
     }
 
     fn add_change(&mut self, change: crate::log::change::Change) {
-        self.load.edit.iter_mut().for_each(|edit| edit.changes.push(change.clone()));
+        if let Some(edit) = &mut self.load.edit {
+            edit.changes.push(change);
+        }
     }
 }
 

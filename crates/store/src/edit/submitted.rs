@@ -108,8 +108,9 @@ impl Submitted {
         }
         let mut cells = vec![Json::Null; batch.names().len()];
         for member in self.cells()? {
-            let column = batch.names().iter().position(|name| *name == member.name);
-            column.into_iter().for_each(|column| cells[column] = member.value.clone());
+            if let Some(column) = batch.names().iter().position(|name| *name == member.name) {
+                cells[column] = member.value.clone();
+            }
         }
         batch.push_cells(&header, cells.iter().map(Json::text))
     }

@@ -115,9 +115,8 @@ impl Editor {
         after: &Standing,
     ) -> Result<RoaringTreemap> {
         let base = self.base().clone();
-        let span = [delivered.min(), delivered.max()].map(|it| it.unwrap_or(0) as i64);
-        let first = Position(span[0] - 1);
-        let through = Some(Position(span[1]));
+        let first = Position(delivered.min().unwrap_or(0) as i64 - 1);
+        let through = Some(Position(delivered.max().unwrap_or(0) as i64));
         let filter = Filter { after: first, through, ..Filter::default() };
         let mut own = positions(&base, entity_type, filter)?;
         own.retain(|position| delivered.contains(*position as u64));
@@ -200,7 +199,9 @@ fn why_kept(
     for version in versions.iter().take(NAMED_VERSIONS) {
         named.push(format!("version {version} ({})", quote(&base.version(*version)?.source)));
     }
-    named.extend((versions.len() > NAMED_VERSIONS).then(|| "others".to_owned()));
+    if versions.len() > NAMED_VERSIONS {
+        named.push("others".to_owned());
+    }
     let mut notes = Vec::new();
     if !shared.is_empty() {
         notes.push(format!("{}, as also delivered by {}", rows(shared.len()), named.join(", ")));

@@ -261,7 +261,10 @@ impl Counts {
     fn place(&mut self, new: Count) {
         let index = self.probe(new.tag, new.rest);
         match self.slots.get_mut(index) {
-            Some(slot) if !slot.is_free() => return slot.count = slot.count.max(new.count),
+            Some(slot) if !slot.is_free() => {
+                slot.count = slot.count.max(new.count);
+                return;
+            }
             Some(slot) => *slot = new,
             None => self.slots.push(new),
         }

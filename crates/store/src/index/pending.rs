@@ -67,7 +67,9 @@ impl Pending {
             if found.len() > first {
                 for revision in found.split_off(first) {
                     let details = spilled.details(revision.position, id)?;
-                    found.extend(details.map(|_| Revision { details, ..revision }));
+                    if details.is_some() {
+                        found.push(Revision { details, ..revision });
+                    }
                 }
             }
         }

@@ -204,8 +204,11 @@ impl SortedTable {
         let mut high = count;
         while low < high {
             let middle = low.midpoint(high);
-            (low, high) =
-                if remainder(middle) < wanted { (middle + 1, high) } else { (low, middle) };
+            if remainder(middle) < wanted {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
         }
         for record in (low..count).take_while(|record| remainder(*record) == wanted) {
             found(self.unpack(&bytes, record) & layout.largest_value());

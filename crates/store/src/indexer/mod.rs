@@ -125,7 +125,9 @@ impl Index {
         let ids = || rows.iter().map(|keys| keys.id);
         let entities = || rows.iter().map(|keys| keys.entity);
         self.recent.stretches.iter().for_each(|stretch| stretch.prefetch(ids()));
-        self.remembered.iter().for_each(|remembered| remembered.prefetch(entities()));
+        if let Some(remembered) = &self.remembered {
+            remembered.prefetch(entities());
+        }
         if self.runs.is_empty() {
             return;
         }

@@ -103,7 +103,9 @@ fn hash(record: Record) -> u128 {
 impl Expected {
     pub fn add_event(&mut self, event: &StoredEvent, flags: i32) -> Result<()> {
         let keys = keys(event, flags)?;
-        self.corrected.extend(event.supersedes.map(|_| sort_key(keys.entity)));
+        if event.supersedes.is_some() {
+            self.corrected.insert(sort_key(keys.entity));
+        }
         self.add(keys, event.position.0, event.event.shard_sequence);
         Ok(())
     }

@@ -46,7 +46,8 @@ impl Store {
         job.share_all()?;
         self.write(|writer| writer.finish_job(&job, None, vec![Change::Flush(flush.clone())]))?;
         if let Some(replica) = self.replica() {
-            return replica.checkpoint(&state, &flush, cut).map(|()| state.memtable.event_count());
+            replica.checkpoint(&state, &flush, cut)?;
+            return Ok(state.memtable.event_count());
         }
         let chain = checkpoint::write(&job.folder, &state, &flush, current)?;
         self.write(|writer| writer.log().raise_trim_boundary(flush.through.sequence))?;

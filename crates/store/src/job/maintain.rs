@@ -125,8 +125,12 @@ impl Store {
         self.merge_runs()?;
         self.remove_unneeded_caches()?;
         if self.branch.is_some() {
-            let is_due = self.snapshot()?.has_many_small_files();
-            return if is_due { self.compact() } else { self.rewrite_patched_files() }.map(drop);
+            if self.snapshot()?.has_many_small_files() {
+                self.compact()?;
+            } else {
+                self.rewrite_patched_files()?;
+            }
+            return Ok(());
         }
         loop {
             self.rewrite_patched_files()?;
@@ -149,17 +153,22 @@ impl Store {
         if work.dry_run {
             let state = self.snapshot()?.state;
             done.events_archived = state.memtable.event_count();
-            done.files_compacted =
-                if work.compact { compact::files_to_compact(&state.catalog) } else { 0 };
+            if work.compact {
+                done.files_compacted = compact::files_to_compact(&state.catalog);
+            }
         } else {
             done.events_archived = self.flush()?;
             self.write(|writer| writer.mend_index())?;
             // A snapshot of the files as they were flushed has their version as its id.
             self.tidy_locked()?;
-            done.files_compacted = if work.compact { self.compact()? } else { 0 };
+            if work.compact {
+                done.files_compacted = self.compact()?;
+            }
             self.on_each_branch(|branch| {
                 branch.tidy_locked()?;
-                done.files_compacted += if work.compact { branch.compact()? } else { 0 };
+                if work.compact {
+                    done.files_compacted += branch.compact()?;
+                }
                 Ok(())
             })?;
             // A replaced file is needed for as long as the current checkpoint lists it.

@@ -18,7 +18,9 @@ impl Folder {
             if name.starts_with("table-") {
                 for inner in ["data"].iter().chain(&lake::FOLDERS).map(|it| format!("{path}/{it}"))
                 {
-                    folders.extend(self.has_folder(&inner)?.then_some(inner));
+                    if self.has_folder(&inner)? {
+                        folders.push(inner);
+                    }
                 }
             } else if [VERSIONS_FOLDER, ATTEMPTS_FOLDER, STUBS_FOLDER, staging::BRANCHES_FOLDER]
                 .contains(&path.as_str())

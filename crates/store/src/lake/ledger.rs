@@ -392,9 +392,10 @@ impl Ledger {
 
     pub fn verify(&self, folder: &Folder) -> Vec<Result<()>> {
         let verify = |(name, checksum): (String, u32)| {
-            (crc32fast::hash(&folder.read(&name)?) == checksum)
-                .then_some(())
-                .ok_or_else(|| folder.damaged(&name, "its checksum is wrong"))
+            if crc32fast::hash(&folder.read(&name)?) != checksum {
+                return Err(folder.damaged(&name, "its checksum is wrong"));
+            }
+            Ok(())
         };
         let own = self.current_files().filter_map(|file| Some((file.path.clone(), file.checksum?)));
         self.checksums().chain(own).map(verify).chain([self.verify_hint(folder)]).collect()
@@ -405,9 +406,9 @@ impl Ledger {
         let Some(hint) = folder.find(&hint_name(&self.root))? else { return Ok(()) };
         let number =
             String::from_utf8(hint.read_all()?).ok().and_then(|text| text.parse::<u64>().ok());
-        number
-            .filter(|number| *number < self.next_metadata)
-            .map(drop)
-            .ok_or_else(|| hint.damaged("it names no metadata file"))
+        if number.is_none_or(|number| number >= self.next_metadata) {
+            return Err(hint.damaged("it names no metadata file"));
+        }
+        Ok(())
     }
 }

@@ -239,7 +239,9 @@ impl Snapshot {
         for root in roots(self.catalog()) {
             let Some(ledger) = self.ledger(&root)? else { continue };
             files.extend(ledger.immutable_files());
-            newest.extend(ledger.newest_metadata().map(|number| (root, number)));
+            if let Some(number) = ledger.newest_metadata() {
+                newest.insert(root, number);
+            }
         }
         Ok((files, newest))
     }

@@ -105,7 +105,8 @@ impl<'a> Publisher<'a> {
         };
         self.folder.create_folder(&self.ledger.folder())?;
         let schema = metadata::schema(&self.ledger.columns)?;
-        manifests::write(&self.folder, &mut self.ledger, &manifests, &schema).map(|()| true)
+        manifests::write(&self.folder, &mut self.ledger, &manifests, &schema)?;
+        Ok(true)
     }
 
     fn timestamp_ms(&self) -> i64 {

@@ -118,7 +118,9 @@ impl Chains {
         let mut firsts = HashMap::with_capacity(links.len());
         for (position, superseded) in links {
             let first = successors(Some(superseded), |it| firsts.get(it).copied()).last();
-            firsts.extend(first.map(|first| (position, first)));
+            if let Some(first) = first {
+                firsts.insert(position, first);
+            }
         }
         Ok(Self { own, firsts, record_times })
     }

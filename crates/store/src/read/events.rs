@@ -193,11 +193,10 @@ impl EventStream {
             .batches
             .front()
             .map(|rows| Position(EventRow { rows, row: cursor.row }.long(Header::Position)));
-        self.heads.extend(
-            loaded
-                .or(cursor.pieces.front().map(|piece| piece.first_position))
-                .map(|position| Reverse((position, index))),
-        );
+        let unread = cursor.pieces.front().map(|piece| piece.first_position);
+        if let Some(position) = loaded.or(unread) {
+            self.heads.push(Reverse((position, index)));
+        }
     }
 
     /// The next event, with its `_flags`.

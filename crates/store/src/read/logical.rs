@@ -256,9 +256,11 @@ impl Stored<'_> {
         let count = self.rows.num_rows();
         let mut clears = arrow::array::BooleanBufferBuilder::new(count);
         clears.append_n(count, false);
-        self.cleared.get_or_init(|| columns::rows_that_clear(self.rows, self.fields.len()))[index]
-            .iter()
-            .for_each(|row| clears.set_bit(*row, true));
+        let cleared =
+            self.cleared.get_or_init(|| columns::rows_that_clear(self.rows, self.fields.len()));
+        for row in &cleared[index] {
+            clears.set_bit(*row, true);
+        }
         let sets = |part: &ArrayRef| {
             part.nulls().map_or_else(
                 || BooleanBuffer::new_set(count),

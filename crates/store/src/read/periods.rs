@@ -102,8 +102,8 @@ impl Snapshot {
                 {
                     if *time < period.before {
                         *reaching.entry(Version(*version)).or_default() += 1;
-                    } else {
-                        moved.extend(superseded.map(|position| (Version(*version), position)));
+                    } else if let Some(position) = superseded {
+                        moved.push((Version(*version), position));
                     }
                 }
                 Ok(())

@@ -46,10 +46,14 @@ pub fn passing(rules: &[Rule], rows: &RecordBatch) -> BooleanArray {
 impl Rule {
     /// `Some` if the rule holds for all of these rows or for none.
     pub fn holds_in(&self, extent: &Extent) -> Option<bool> {
-        let inside = |(lowest, highest): (i64, i64), low: i64, high: i64| match () {
-            () if highest < low || lowest > high => Some(false),
-            () if low <= lowest && highest <= high => Some(true),
-            () => None,
+        let inside = |(lowest, highest): (i64, i64), low: i64, high: i64| {
+            if highest < low || lowest > high {
+                Some(false)
+            } else if low <= lowest && highest <= high {
+                Some(true)
+            } else {
+                None
+            }
         };
         match self {
             Self::Between(Header::Position, low, high) => inside(extent.positions, *low, *high),

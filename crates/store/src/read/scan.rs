@@ -86,7 +86,9 @@ impl Snapshot {
         );
         let mut rules = self.rules(scan, positions)?;
         let (chains, replacements) = self.edits_for(entity_type, scan)?;
-        rules.extend(replacements.as_ref().map(|it| Rule::Except(it.dropped.clone())));
+        if let Some(replacements) = &replacements {
+            rules.push(Rule::Except(replacements.dropped.clone()));
+        }
         let definition = table.stored_definition_at(scan.moment.version);
         let columns = restricted::stored_columns(entity_type, table, &definition, &scan.columns)?;
         let reader = Arc::new(Reader {
@@ -203,13 +205,15 @@ impl Snapshot {
     fn rules(&self, scan: &Scan, positions: (i64, i64)) -> Result<Vec<Rule>> {
         let filter = &scan.filter;
         let mut rules = vec![Rule::Between(Header::Position, positions.0, positions.1)];
-        rules.extend(
-            scan.moment
-                .recorded_by
-                .map(|time| Rule::Between(Header::RecordTime, i64::MIN, time.micros())),
-        );
-        rules.extend(filter.positions.clone().map(Rule::At));
-        rules.extend(self.hidden.clone().map(Rule::Except));
+        if let Some(time) = scan.moment.recorded_by {
+            rules.push(Rule::Between(Header::RecordTime, i64::MIN, time.micros()));
+        }
+        if let Some(positions) = &filter.positions {
+            rules.push(Rule::At(positions.clone()));
+        }
+        if let Some(hidden) = &self.hidden {
+            rules.push(Rule::Except(hidden.clone()));
+        }
         if filter.happened_from.is_some() || filter.happened_by.is_some() {
             let from = filter.happened_from.unwrap_or(BusinessTime::from_parts(i64::MIN, 0));
             rules.push(Rule::Happened(
@@ -228,7 +232,9 @@ impl Snapshot {
         if filter.current_only {
             let superseded = self.superseded(scan)?;
             // A void always supersedes something, so with nothing superseded there is no void.
-            rules.extend((!superseded.is_empty()).then(|| Rule::Current(superseded.into())));
+            if !superseded.is_empty() {
+                rules.push(Rule::Current(superseded.into()));
+            }
         }
         Ok(rules)
     }
@@ -273,12 +279,12 @@ impl Snapshot {
     fn own_superseded(&self, entity_type: &str, moment: Moment) -> Result<Vec<i64>> {
         let Some(table) = self.catalog().tables.get(entity_type) else { return Ok(Vec::new()) };
         let mut known = vec![Rule::Between(Header::Position, 1, moment.position.0)];
-        known.extend(
-            moment
-                .recorded_by
-                .map(|time| Rule::Between(Header::RecordTime, i64::MIN, time.micros())),
-        );
-        known.extend(self.hidden.clone().map(Rule::Except));
+        if let Some(time) = moment.recorded_by {
+            known.push(Rule::Between(Header::RecordTime, i64::MIN, time.micros()));
+        }
+        if let Some(hidden) = &self.hidden {
+            known.push(Rule::Except(hidden.clone()));
+        }
         let mut positions = Vec::new();
         for file in table.files.iter().filter(|file| {
             file.extent.corrections > 0 && file.extent.positions.0 <= moment.position.0
@@ -291,12 +297,9 @@ impl Snapshot {
                     name == Header::Supersedes.name() || known.iter().any(|rule| rule.needs(name))
                 };
                 let rows = apply(&known, parquet.read(group, wanted, None)?)?;
-                let column = rows.column_by_name(Header::Supersedes.name());
-                positions.extend(
-                    column
-                        .iter()
-                        .flat_map(|column| column.as_primitive::<Int64Type>().iter().flatten()),
-                );
+                if let Some(column) = rows.column_by_name(Header::Supersedes.name()) {
+                    positions.extend(column.as_primitive::<Int64Type>().iter().flatten());
+                }
             }
         }
         for events in self.state.memtable.events() {

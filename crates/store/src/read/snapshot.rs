@@ -168,13 +168,8 @@ impl Snapshot {
         )?;
         let committed =
             later.map_or(self.state.catalog.version, |info| Version(info.version.0 - 1));
-        match self
-            .state
-            .catalog
-            .carried_times
-            .iter()
-            .rfind(|carried| carried.first <= time && carried.version > committed)
-        {
+        let mut carried = self.state.catalog.carried_times.iter();
+        match carried.rfind(|carried| carried.first <= time && carried.version > committed) {
             Some(carried) => {
                 Ok(Moment { recorded_by: Some(time), ..self.moment_of(carried.version)? })
             }
@@ -272,7 +267,8 @@ impl Snapshot {
             return Ok(rows.clone());
         }
         let rows = system::conform(&parquet.read(group, |_| true, None)?, &none.schema())?;
-        Ok(last.insert((key, rows)).1.clone())
+        *last = Some((key, rows.clone()));
+        Ok(rows)
     }
 
     /// The size of the log that is not archived yet, and the time of its oldest event.

@@ -42,7 +42,9 @@ impl RemoteArchive<'_> {
                 self.url
             )));
         } else if self.bucket.create(OWNER, owner.as_bytes())? {
-            present.is_empty().then(|| self.bucket.remove(OWNER)).transpose()?;
+            if present.is_empty() {
+                self.bucket.remove(OWNER)?;
+            }
             return Err(Error::invalid(format!(
                 "{} ignores conditional writes, so it could not keep two writers apart. Choose a service that honours If-None-Match",
                 self.url
@@ -162,7 +164,7 @@ impl RemoteArchive<'_> {
     /// An earlier try may have made it, though its answer was lost.
     fn create(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let is_there = self.bucket.create(name, bytes)? || self.read(name)? == bytes;
-        is_there.then_some(()).ok_or_else(|| self.shared())
+        if is_there { Ok(()) } else { Err(self.shared()) }
     }
 
     fn shared(&self) -> Error {

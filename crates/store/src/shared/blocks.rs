@@ -95,6 +95,8 @@ impl Blocks {
 
     fn remove(&self, paths: impl IntoIterator<Item = PathBuf>) {
         // What cannot be removed now goes at the next start.
-        paths.into_iter().for_each(|path| drop(self.disk.remove(&path)));
+        for path in paths {
+            let _ = self.disk.remove(&path);
+        }
     }
 }

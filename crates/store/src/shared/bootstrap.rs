@@ -121,8 +121,12 @@ impl Sharing {
             }
         }
         let contents = Arc::make_mut(&mut state.catalog.contents);
-        (contents.archive, contents.writer_url, contents.retired) = Default::default();
-        contents.epochs.extend(new_epoch.map(|id| Epoch { id, after: catalog.position }));
+        contents.archive = None;
+        contents.writer_url = None;
+        contents.retired = Arc::default();
+        if let Some(id) = new_epoch {
+            contents.epochs.push(Epoch { id, after: catalog.position });
+        }
         self.add_checkpoint(0, &state)
     }
 }

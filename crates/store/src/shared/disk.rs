@@ -274,9 +274,9 @@ impl Cached {
         if bytes.len() as u64 != range.end - range.start {
             return Err(ErrorKind::UnexpectedEof.into());
         }
-        (first..)
-            .zip(bytes.chunks(BLOCK as usize))
-            .for_each(|(number, it)| blocks.add(key(number), it));
+        for (number, block) in (first..).zip(bytes.chunks(BLOCK as usize)) {
+            blocks.add(key(number), block);
+        }
         Ok(bytes)
     }
 }

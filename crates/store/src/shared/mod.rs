@@ -123,7 +123,9 @@ impl Store {
 
     /// The writer has just said that the log ends where this process is.
     pub fn note_current(&self) {
-        self.replica().into_iter().for_each(Replica::note_current);
+        if let Some(replica) = self.replica() {
+            replica.note_current();
+        }
     }
 
     /// Becomes the writer, unless the log has gone beyond the entry `sequence` or work from an
@@ -152,7 +154,9 @@ impl Store {
     /// Finishes the commit that is under way, and makes no more.
     pub fn resign(&self) {
         let _writer = self.writer.lock();
-        self.replica().into_iter().for_each(Replica::resign);
+        if let Some(replica) = self.replica() {
+            replica.resign();
+        }
         (self.on_commit)();
     }
 

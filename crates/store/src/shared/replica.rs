@@ -56,10 +56,11 @@ impl Known {
     }
 
     fn require_writer(&self) -> Result<()> {
+        if self.is_writer() {
+            return Ok(());
+        }
         let not_writer = || Error::unavailable("this server is not the writer now");
-        self.is_writer()
-            .then_some(())
-            .ok_or_else(|| self.failure.clone().unwrap_or_else(not_writer))
+        Err(self.failure.clone().unwrap_or_else(not_writer))
     }
 }
 
@@ -86,7 +87,8 @@ impl Replica {
         let replica = Self { sharing, id, clock, turns, begun: AtomicU64::new(0), known };
         replica.catch_up()?;
         let next = replica.turns.lock().next;
-        replica.sharing.log.check(next).map(|()| replica)
+        replica.sharing.log.check(next)?;
+        Ok(replica)
     }
 
     pub fn link(&self) -> Link {
@@ -245,7 +247,10 @@ impl Replica {
             state.apply_read(logged);
             rest -= frame.size();
         }
-        (rest == 0).then_some(()).ok_or_else(|| damaged("its checksum is wrong".to_owned()))
+        if rest != 0 {
+            return Err(damaged("its checksum is wrong".to_owned()));
+        }
+        Ok(())
     }
 
     /// Appends frames that follow the known state, and lead to `after`.
@@ -324,6 +329,7 @@ impl Log for Term {
 
     fn cut(&mut self) -> Result<u64> {
         let turns = self.0.replica.turns.lock();
-        self.0.replica.known.lock().require_writer().map(|()| turns.next)
+        self.0.replica.known.lock().require_writer()?;
+        Ok(turns.next)
     }
 }

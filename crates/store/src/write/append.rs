@@ -69,13 +69,12 @@ pub enum Outcome {
 
 impl Answer {
     fn new(outcome: Outcome, event_id: String, position: i64, shard_sequence: i32) -> Self {
-        let (version, record_time) = Default::default();
         Self {
             outcome,
             event_id,
             position: Position(position),
-            version,
-            record_time,
+            version: Version::default(),
+            record_time: RecordTime::default(),
             shard_sequence,
         }
     }
@@ -199,8 +198,9 @@ impl Writer<'_> {
             .stored_rows()
             .take_while(|row| *row < events.sequenced.len())
             .filter(is_sequenced);
-        let through = sequenced.map(|row| events.sequenced[row]).max();
-        changes.extend(through.map(|through| Change::Sequenced { through }));
+        if let Some(through) = sequenced.map(|row| events.sequenced[row]).max() {
+            changes.push(Change::Sequenced { through });
+        }
 
         let mut answers = new_answers(&events, ids, &commit);
         let snapshot = self.snapshot();

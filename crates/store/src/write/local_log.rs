@@ -201,7 +201,8 @@ impl Log for LocalLog {
         self.open = Some(OpenSegment::open(&self.folder, mark)?);
         // Recovery looks beyond the mark only in the mark's own segment.
         self.open()?.write_mark()?;
-        self.sync_mark().map(|()| mark.segment)
+        self.sync_mark()?;
+        Ok(mark.segment)
     }
 
     fn raise_trim_boundary(&mut self, checkpoint: u64) -> Result<()> {

@@ -131,7 +131,9 @@ impl Store {
             // A shared log has ended the term at that failure, and the next term starts anew.
             slot.take_if(|held| held.folder.check_writable().is_err());
         }
-        slot.as_ref().map_or(Ok(()), |held| held.folder.check_writable())?;
+        if let Some(held) = slot.as_ref() {
+            held.folder.check_writable()?;
+        }
         if !self.is_exclusive {
             let acquired = self.acquired(slot.take());
             *self.failure.lock() = acquired.as_ref().err().cloned();
@@ -152,9 +154,13 @@ impl Store {
     fn acquired(&self, held: Option<WriterState>) -> Result<WriterState> {
         let mut held = match held {
             Some(held) => held,
-            None => self.check_takes_writes().map(|()| WriterState::new(self, None))?,
+            None => {
+                self.check_takes_writes()?;
+                WriterState::new(self, None)
+            }
         };
-        held.acquire(self).map(|()| held)
+        held.acquire(self)?;
+        Ok(held)
     }
 
     pub(crate) fn check_takes_writes(&self) -> Result<()> {

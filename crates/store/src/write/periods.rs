@@ -33,7 +33,8 @@ impl Writer<'_> {
             Change::Close { name, before: before.micros(), is_locked },
         ];
         changes.extend(reason_change(reason)?);
-        self.commit_changes("close", &source, changes).map(|_| version)
+        self.commit_changes("close", &source, changes)?;
+        Ok(version)
     }
 
     /// Its tag stays.

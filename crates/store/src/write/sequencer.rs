@@ -137,7 +137,9 @@ impl Sequencer {
             } else if revision.details.is_none() {
                 revision.details = snapshot.verify_id(entity_type, id, revision.position)?;
             }
-            revisions.extend(revision.details.map(|_| revision));
+            if revision.details.is_some() {
+                revisions.push(revision);
+            }
         }
         revisions.sort_unstable_by_key(|revision| revision.position);
         Ok(revisions)

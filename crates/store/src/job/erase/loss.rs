@@ -123,7 +123,8 @@ impl Snapshot {
                 let loss = self.loss_of_values(entity_type, entity_id.as_deref(), fields)?;
                 // A branch's views have to read its inherited events again.
                 let inherits = of_parent.iter().any(|loss| loss.affected().rank(fork) > 0);
-                return Ok(Vec::from_iter((inherits || !loss.values.is_empty()).then_some(loss)));
+                let is_affected = inherits || !loss.values.is_empty();
+                return Ok(if is_affected { vec![loss] } else { Vec::new() });
             }
             Target::Version(_) | Target::Values { .. } => return Ok(Vec::new()),
         };
@@ -219,7 +220,9 @@ impl Snapshot {
                 let time = times(1).value(row).max(times(2).value(row));
                 match latest.get_mut(id) {
                     Some(known) => *known = time.max(*known),
-                    None => drop(latest.insert(id.to_owned(), time)),
+                    None => {
+                        latest.insert(id.to_owned(), time);
+                    }
                 }
             }
             Ok(())

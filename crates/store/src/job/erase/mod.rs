@@ -106,7 +106,10 @@ impl Store {
     fn flush_all(&self) -> Result<Snapshot> {
         self.write(|writer| writer.archive_versions_of_branches())?;
         self.flush_locked(true)?;
-        self.write(|writer| writer.mend_index().map(|()| writer.snapshot()))
+        self.write(|writer| {
+            writer.mend_index()?;
+            Ok(writer.snapshot())
+        })
     }
 
     fn try_erasing(
@@ -166,9 +169,15 @@ impl Store {
         if !has_looked || pinned < catalog.first_clean {
             return Ok(None);
         }
-        let index = (!folder.list(index::FOLDER)?.is_empty()).then(|| index::FOLDER.to_owned());
-        let log = self.shared.is_none().then(|| local::FOLDER.to_owned());
-        for name in folder.archive_folders()?.into_iter().chain(index).chain(log) {
+        let has_index = !folder.list(index::FOLDER)?.is_empty();
+        let mut folders = folder.archive_folders()?;
+        if has_index {
+            folders.push(index::FOLDER.to_owned());
+        }
+        if self.shared.is_none() {
+            folders.push(local::FOLDER.to_owned());
+        }
+        for name in folders {
             folder.sync_folder(&name)?;
         }
         Ok(Some(catalog.last_erasure()))

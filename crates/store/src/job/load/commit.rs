@@ -203,7 +203,9 @@ impl Load {
             meanwhile.has_conflict |=
                 self.sequencer.has_given_sequences || rise.is_none() || sequence < 0;
             meanwhile.highest.insert(entity, sequence);
-            meanwhile.rises.extend(rise.filter(|rise| *rise > 0).map(|rise| (entity, rise)));
+            if let Some(rise) = rise.filter(|rise| *rise > 0) {
+                meanwhile.rises.insert(entity, rise);
+            }
         }
         meanwhile.has_conflict |= !same_id.is_empty();
         Ok(())
@@ -267,11 +269,15 @@ impl Load {
         let tables = events.chain([(TableId::Attempts, ATTEMPTS_FOLDER)]);
         let mut added: Vec<_> = tables.map(|(table, folder)| (table, files.take(folder))).collect();
         added.retain(|(_, files)| !files.is_empty());
-        changes.extend(self.edit.iter().flat_map(|edit| edit.changes.clone()));
-        changes.extend(self.step.iter().map(|(_, step)| Change::Connector {
-            name: self.options.source.to_lowercase(),
-            change: ConnectorChange::Step(step.clone()),
-        }));
+        if let Some(edit) = &self.edit {
+            changes.extend_from_slice(&edit.changes);
+        }
+        if let Some((_, step)) = &self.step {
+            changes.push(Change::Connector {
+                name: self.options.source.to_lowercase(),
+                change: ConnectorChange::Step(step.clone()),
+            });
+        }
         if added.is_empty() && changes.is_empty() {
             return Ok(None);
         }
@@ -289,10 +295,15 @@ impl Load {
             changes.push(Change::Mapping { entity_type, mapping });
         }
         changes.extend(added.into_iter().map(|(table, files)| Change::AddFiles { table, files }));
-        changes
-            .extend((!runs.is_empty()).then(|| Change::Runs { removed: Vec::new(), added: runs }));
-        changes.extend(self.record_times.map(|(first, last)| Change::CarriedTimes { first, last }));
-        changes.extend(self.fingerprint.map(|fingerprint| Change::Fingerprint { fingerprint }));
+        if !runs.is_empty() {
+            changes.push(Change::Runs { removed: Vec::new(), added: runs });
+        }
+        if let Some((first, last)) = self.record_times {
+            changes.push(Change::CarriedTimes { first, last });
+        }
+        if let Some(fingerprint) = self.fingerprint {
+            changes.push(Change::Fingerprint { fingerprint });
+        }
         Ok(Some(Entry { commit: Some(commit), changes, ..Entry::default() }))
     }
 
@@ -327,22 +338,25 @@ impl Load {
 
     /// The load's own runs have the numbers from before their rise.
     fn run_of_rises(&self, commit: &VersionInfo, rises: &Rises) -> Result<Option<Arc<SortedRun>>> {
+        if rises.is_empty() {
+            return Ok(None);
+        }
         let mut counts = Counts::default();
         for (entity, rise) in rises {
             counts.raise(*entity, self.sequencer.pending.count(*entity)?.unwrap_or(0) + rise);
         }
         let ids = Ids::after(commit.last_position.0);
-        (!rises.is_empty())
-            .then(|| RunContent::of_memory(&ids, &counts).write(&self.job))
-            .transpose()
+        RunContent::of_memory(&ids, &counts).write(&self.job).map(Some)
     }
 }
 
 /// Takes the side that has changed, unless both have in different ways.
 fn merged<'a, T: PartialEq>(before: &T, own: &'a T, now: &'a T) -> Option<&'a T> {
-    match () {
-        () if own == before || own == now => Some(now),
-        () if now == before => Some(own),
-        () => None,
+    if own == before || own == now {
+        Some(now)
+    } else if now == before {
+        Some(own)
+    } else {
+        None
     }
 }
