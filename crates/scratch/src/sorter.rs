@@ -1,5 +1,8 @@
-//! Sorts any number of records in fixed memory. DataFusion's sort counts rows, and events differ in
-//! size a hundred thousand times.
+//! Sorts any number of records in fixed memory. DataFusion's sort will not do, because it counts
+//! rows, and one event may be a hundred thousand times as large as another.
+//!
+//! Records gather in memory. Whenever that is full, they are sorted and spilled as one compressed
+//! part of a temporary file. The parts are merged at the end.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
@@ -24,7 +27,7 @@ pub type Records = Box<dyn Iterator<Item = Result<Record>> + Send>;
 
 pub struct Record(Vec<u8>);
 
-/// Its bytes sort as its numbers do, and keep equal texts together.
+/// A sort key. Its bytes sort as its numbers do, and keep equal texts together.
 #[derive(Default)]
 pub struct Key(pub Vec<u8>);
 
@@ -46,6 +49,7 @@ impl Key {
     }
 }
 
+/// Returns the offsets at which a record's key and its value end.
 fn ends(record: &[u8]) -> (usize, usize) {
     let length = |index: usize| u32::from_le_bytes(record.as_chunks().0[index]) as usize;
     (LENGTHS + length(0), LENGTHS + length(0) + length(1))
@@ -125,7 +129,8 @@ impl Sorter {
         Ok(())
     }
 
-    /// Records with equal keys come as they were pushed.
+    /// Returns the records in key order. Records with equal keys come in the order in which they
+    /// were pushed.
     pub fn finish(mut self) -> Result<Records> {
         if self.file.is_some() {
             self.spill().map_err(in_temporary_folder)?;

@@ -1,5 +1,6 @@
-//! Backup and restore. Both copy one snapshot: its data files, a checkpoint with its memtable, and last
-//! the mark, so that a copy that is cut short leaves the one before it whole.
+//! This module makes backups and restores them. Both copy one snapshot: its data files, a
+//! checkpoint with its memtable, and last the mark, so that a copy that is cut short leaves the one
+//! before it whole.
 //!
 //! A backup is a store without its caches. It answers queries and refuses writes.
 
@@ -48,13 +49,13 @@ impl Store {
         Ok(copied)
     }
 
-    /// Makes a new store at `path` from this backup. It has an epoch of its own.
+    /// Makes a new store at `path` from this backup. The new store has an epoch of its own.
     pub fn restore(&self, path: &Path, on_progress: &dyn Fn(u64, u64)) -> Result<Copied> {
         Self::at(self.folder.beside(path), self.clock.clone())
             .restore_by(|target| copy(&self.snapshot()?, target, on_progress))
     }
 
-    /// Makes this new store of the files that `fill` writes.
+    /// Turns this handle's empty folder into a store, from the files that `fill` writes.
     pub(crate) fn restore_by(
         &self,
         fill: impl FnOnce(&Folder) -> Result<Copied>,
@@ -71,7 +72,8 @@ impl Store {
         self.exclusively(|store| {
             store.write(|writer| {
                 let mut changes = vec![Change::Epoch { id: store.folder.unique_number() }];
-                // The original may still be writing there.
+                // The original store may still be writing to the remote archive, so the copy
+                // forgets it.
                 if writer.catalog().archive.is_some() {
                     changes.push(Change::Archive { url: None });
                 }

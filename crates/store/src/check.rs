@@ -11,12 +11,13 @@ use crate::{Snapshot, Store, lake};
 
 const EVENTS_PER_REPORT: i64 = 1 << 16;
 
+/// What a check has looked at, and the damage that it has found.
 #[derive(Debug, Default)]
 pub struct Findings {
     pub version: Version,
     pub events: u64,
     pub files: u64,
-    /// Damage to the events or to the record of commits. Only a backup mends it.
+    /// The damage to the events or to the record of commits, which only a backup can mend.
     pub data: Vec<Error>,
     pub index: Vec<Error>,
     pub iceberg: Vec<Error>,
@@ -24,7 +25,8 @@ pub struct Findings {
 }
 
 impl Store {
-    /// It changes nothing. `on_progress` gets the events checked and their total.
+    /// Looks for damage, and changes nothing. `on_progress` gets the events checked and their
+    /// total.
     pub fn check(&self, on_progress: &dyn Fn(u64, u64)) -> Result<Findings> {
         let mut findings = Findings::default();
         // The caches are removed only under this lock. Once their files are open, maintenance may go on.
@@ -72,7 +74,8 @@ impl Store {
         Ok(findings)
     }
 
-    /// What this process remembers would hide the damage that has come since it was read.
+    /// Takes a snapshot through a new handle. This one's caches would hide any damage that has come
+    /// since they were filled.
     fn unremembered_snapshot(&self) -> Result<Snapshot> {
         self.empty_cache();
         let shared = self.shared.clone();
@@ -146,7 +149,7 @@ fn check_events(
     Ok(())
 }
 
-/// Returns whether there is an index. One that has been deleted is no damage.
+/// Returns whether there is an index. An index that has been deleted does not count as damage.
 fn open_index(snapshot: &Snapshot) -> Result<bool> {
     for run in snapshot.catalog().runs.iter() {
         if snapshot.folder.find(&run.path)?.is_none() {

@@ -1,4 +1,4 @@
-//! Checkpoints, which let the log's older entries go.
+//! A checkpoint stores the catalog, so that the log can drop its older entries.
 //!
 //! A checkpoint is named by the last entry that it holds. It is either the whole catalog, or only
 //! the changes since an earlier checkpoint. So a store with many tables or dead letters does not
@@ -27,7 +27,7 @@ use crate::state::State;
 
 /// A catalog as small as this is always written whole.
 const SMALL_BYTES: u64 = 16 << 10;
-/// A reader opens each checkpoint back to the last whole one.
+/// A reader opens each checkpoint back to the last whole one, so a chain is kept this short.
 const LONGEST_CHAIN: usize = 32;
 
 #[derive(Serialize, Deserialize)]
@@ -41,7 +41,7 @@ enum Checkpoint<C, D> {
     },
     Changes {
         base: u64,
-        /// It has the few values that every commit changes, and empty contents.
+        /// The head has the few values that every commit changes, and empty contents.
         head: C,
         entries: D,
     },
@@ -71,13 +71,13 @@ pub fn load(folder: &Folder, sequence: u64) -> Result<State> {
     }
 }
 
-/// A checkpoint and those that it builds on, with their sizes. The last is a whole one.
+/// Lists a checkpoint and those that it builds on, each with its size. The last is a whole one.
 pub fn chain(folder: &Folder, mut sequence: u64) -> Result<Vec<(u64, u64)>> {
     let mut chain = Vec::new();
     loop {
         let file = folder.open(&name(sequence), Access::Read)?;
         chain.push((sequence, file.size()?));
-        // A whole one may be large, and its first word tells it.
+        // A whole checkpoint may be large, so it is recognised by its first word and not parsed.
         if file.read_at(0, 16)?.ends_with(b"{\"whole") {
             return Ok(chain);
         }
@@ -88,7 +88,8 @@ pub fn chain(folder: &Folder, mut sequence: u64) -> Result<Vec<(u64, u64)>> {
     }
 }
 
-/// Writes the checkpoint of `state` with its flush, and returns its chain. `current` is the mark's.
+/// Writes the checkpoint of `state` with its flush applied, and returns its chain. `current` is the
+/// checkpoint that the mark names.
 pub fn write(folder: &Folder, state: &State, flush: &Arc<Flush>, current: u64) -> Result<Vec<u64>> {
     let link = state.catalog.link;
     let flush = [Change::Flush(flush.clone())];
@@ -122,7 +123,7 @@ fn whole(catalog: &Catalog, memtable: String) -> Result<Vec<u8>> {
     folder::seal(&Checkpoint::<_, ()>::Whole { catalog, memtable })
 }
 
-/// A whole checkpoint that has the state's memtable too.
+/// Encodes a whole checkpoint that has the state's memtable too.
 pub fn encode(state: &State) -> Result<Vec<u8>> {
     let mut memtable = Vec::new();
     // The catalog has the entries' changes already, and one of them may hold what was erased since.
@@ -156,8 +157,8 @@ fn with_memtable(catalog: Catalog, memtable: &str) -> Result<State, String> {
     Ok(state)
 }
 
-/// The files of a log that starts with `state`: a checkpoint, an empty segment, and last the mark.
-/// The id index is left out, as a copy does without the caches.
+/// Returns the files of a log that starts with `state`: a checkpoint, an empty segment, and last
+/// the mark. The id index is left out, as a copy does without the caches.
 pub fn log_files(state: &State) -> Result<[(String, Vec<u8>); 3]> {
     let mut state = state.clone();
     let contents = Arc::make_mut(&mut state.catalog.contents);
@@ -175,8 +176,8 @@ pub fn log_files(state: &State) -> Result<[(String, Vec<u8>); 3]> {
     ])
 }
 
-/// The oldest checkpoint before `current` that a reader pins, or else `current`. A reader that
-/// comes later finds that the mark has moved on, and pins the new one.
+/// Returns the oldest checkpoint before `current` that a reader pins, or else `current`. A reader
+/// that comes later finds that the mark has moved on, and pins the new one.
 pub fn oldest_pinned(folder: &Folder, current: u64) -> Result<u64> {
     for sequence in local::numbers(folder, ".checkpoint")?.into_iter().filter(|it| *it < current) {
         if is_pinned(folder, sequence)? {

@@ -1,4 +1,5 @@
-//! The one way to the file system, so that tests can put a failing disk in its place.
+//! All access to the file system goes through the [`Disk`] trait. Tests put a failing disk in its
+//! place, and a shared store one that keeps the archive in a bucket.
 
 use std::fs::{self, DirBuilder, OpenOptions, Permissions, TryLockError};
 use std::io;
@@ -11,9 +12,9 @@ pub const SYNCED_BYTES: usize = 4 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Read,
-    /// Change a file that exists.
+    /// Changes a file that exists.
     Write,
-    /// Make a file, or empty one that exists.
+    /// Makes a file, or empties one that exists.
     Create,
 }
 
@@ -23,7 +24,8 @@ pub enum Lock {
     Exclusive,
 }
 
-/// Nothing is sure to survive a power cut until its file, or for a name its folder, is synced.
+/// A file system. A file's bytes may be lost in a power cut until the file is synced, and its name
+/// until its folder is.
 pub trait Disk: Send + Sync {
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -41,16 +43,16 @@ pub trait Disk: Send + Sync {
     /// Closes a folder to the machine's other users. What is made in it afterwards is closed too.
     fn make_private(&self, path: &Path) -> io::Result<()>;
     fn sync_folder(&self, path: &Path) -> io::Result<()>;
-    /// The names in a folder.
+    /// Lists the names in a folder.
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
-    /// The absolute path of something that exists.
+    /// Returns the absolute path of something that exists.
     fn locate(&self, path: &Path) -> io::Result<PathBuf>;
     fn free_bytes(&self, path: &Path) -> io::Result<u64>;
-    /// A number for a new name, which no process has been given before.
+    /// Returns a number for a new name, which no process has been given before.
     fn unique_number(&self) -> u64;
 }
 
-/// An open file. Closing it releases its lock. One of a shared archive may only be able to read.
+/// An open file. Closing it releases its lock. A file of a shared archive may support only reads.
 pub trait File: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;

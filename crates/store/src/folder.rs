@@ -1,4 +1,5 @@
-//! A store's folder: durable ways to write in it, and errors that name the file.
+//! A [`Folder`] reads and writes the files of one store. It offers durable ways to write, and its
+//! errors name the file. After one write has failed, [`Folder::check_writable`] fails too.
 
 use std::fmt::Display;
 use std::io;
@@ -11,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::disk::{Access, Disk, File, Lock, Reader, SYNCED_BYTES, folder_above};
 
-/// Names are relative to the root, with `/` between their parts.
+/// A store's folder. The names of its files are relative to the root, with `/` between their parts.
 #[derive(Clone)]
 pub struct Folder {
     disk: Arc<dyn Disk>,
@@ -25,7 +26,7 @@ impl Folder {
         Self { disk, root: root.into(), failure: Arc::default() }
     }
 
-    /// Another folder on the same disk.
+    /// Returns another folder on the same disk.
     pub fn beside(&self, root: &Path) -> Self {
         Self::new(self.disk.clone(), root)
     }
@@ -122,7 +123,7 @@ impl Folder {
         self.open(name, Access::Read)?.read_all()
     }
 
-    /// The sorted names in a folder; none if it is missing.
+    /// Returns the sorted names in a folder. A missing folder has none.
     pub fn list(&self, name: &str) -> Result<Vec<String>> {
         let mut names = match self.disk.list(&self.path(name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
@@ -234,7 +235,7 @@ pub fn parent(name: &str) -> &str {
     name.rsplit_once('/').map_or("", |(parent, _)| parent)
 }
 
-/// JSON after a first line that holds its checksum.
+/// Encodes a value as JSON, after a first line that holds the checksum of that JSON.
 pub fn seal(value: &impl Serialize) -> Result<Vec<u8>> {
     let json = serde_json::to_vec(value).map_err(Error::bug)?;
     Ok([format!("{:08x}\n", crc32fast::hash(&json)).into_bytes(), json].concat())
@@ -249,6 +250,7 @@ pub fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     serde_json::from_slice(json).map_err(|error| error.to_string())
 }
 
+/// An open file whose errors name it.
 pub struct Handle {
     file: Box<dyn File>,
     name: String,

@@ -28,7 +28,7 @@ use crate::log::mark::Mark;
 use crate::numbered::{Correction, NumberedBatch};
 use crate::state::State;
 
-/// What the new id index takes at most, while it is being built and merged.
+/// The new id index takes at most this much disk space while it is being built and merged.
 const INDEX_BYTES_PER_EVENT: u64 = 64;
 
 type Failure = Box<dyn std::error::Error>;
@@ -83,7 +83,8 @@ struct Placement {
     is_void: bool,
 }
 
-/// A writer also keeps the whole commits beyond the mark, as one of format 1 would have.
+/// Reads the state that a mark of format 1 names. A writer also keeps the whole commits beyond the
+/// mark, as a writer of format 1 would have.
 pub fn load(
     folder: &Folder,
     [generation, length, version]: [u64; 3],
@@ -112,7 +113,7 @@ pub fn load(
     Ok(state)
 }
 
-/// Format 1 held each definition whole.
+/// Converts a catalog of format 1, which held each definition whole and not as a change.
 fn catalog(mut old: Value, generation: u64) -> Result<Catalog, Failure> {
     let tables = old["tables"].as_object_mut().ok_or("it has no tables")?;
     for table in tables.values_mut() {
@@ -215,7 +216,8 @@ fn change(old: Value, catalog: &Catalog) -> Result<Change, Failure> {
     Ok(serde_json::from_value(new)?)
 }
 
-/// The caller holds the writer's lock. The old log and index go with the next flush.
+/// Moves a store to the current format. The caller holds the writer's lock. The old log and index
+/// go with the next flush.
 pub fn migrate(folder: &Folder, mark: [u64; 3]) -> Result<Mark> {
     let state = load(folder, mark, true)?;
     let [checkpoint, segment, new_mark] = checkpoint::log_files(&state)?;

@@ -1,4 +1,4 @@
-//! The entries since the last flush, and their events as Arrow columns.
+//! The memtable holds the entries since the last flush, and gives their events as Arrow columns.
 //!
 //! Entries lie in chunks that snapshots share, so a commit copies only the newest chunk's list. A
 //! chunk's events become Arrow arrays when a scan first wants them, and stay so for later scans. A
@@ -23,7 +23,7 @@ use crate::numbered::NumberedBatch;
 
 const CHUNK_ENTRIES: usize = 128;
 const CHUNK_EVENTS: usize = 4096;
-/// About what an entry takes in memory besides its frame and its events.
+/// An entry takes about this much memory besides its frame and its events.
 const ENTRY_BYTES: usize = 1500;
 /// The arrays of a type with very many fields are mostly nulls, and are not worth keeping.
 const KEPT_BYTES_PER_EVENT: usize = 4096;
@@ -81,7 +81,7 @@ impl Memtable {
         }
     }
 
-    /// About how many bytes it takes.
+    /// Returns about how many bytes of memory the entries take.
     pub fn memory(&self) -> usize {
         self.memory
     }
@@ -98,7 +98,8 @@ impl Memtable {
         self.logged().map(|logged| &logged.entry)
     }
 
-    /// The entries that a flush would have something to do for. Its own entry is none of them.
+    /// Returns the entries that a flush has work to do for. The entry that records a flush is not
+    /// among them.
     pub fn unflushed(&self) -> impl Iterator<Item = &Logged> {
         self.logged().filter(|logged| !matches!(logged.entry.changes[..], [Change::Flush(_)]))
     }
@@ -111,7 +112,8 @@ impl Memtable {
         self.chunks().map(|chunk| chunk.events as u64).sum()
     }
 
-    /// The commits from the first for which `is_reached` holds. It must hold for all later ones too.
+    /// Returns the commits from the first for which `is_reached` holds. It must hold for all later
+    /// ones too.
     pub fn commits_from(
         &self,
         is_reached: impl Fn(&VersionInfo) -> bool,
@@ -160,7 +162,8 @@ impl Chunk {
 }
 
 impl ChunkTable {
-    /// A value lies in the same column under every later definition, so any of them may be given.
+    /// Returns the events as stored columns. A value lies in the same column under every later
+    /// definition, so any of them may be given.
     pub fn columns(&self, fields: &Fields) -> Result<Vec<RecordBatch>> {
         if let Some(columns) = self.columns.get() {
             return Ok(columns.clone());
@@ -169,7 +172,7 @@ impl ChunkTable {
             rows::groups(fields, &self.slices).collect::<Result<_>>()?;
         let widest = columns.iter().map(RecordBatch::num_columns).max().unwrap_or(0);
         if widest * size_of::<i128>() <= KEPT_BYTES_PER_EVENT {
-            // Another scan may have been quicker, and has made the same.
+            // Another scan may have been quicker, and has then stored the same arrays.
             let _ = self.columns.set(columns.clone());
         }
         Ok(columns)

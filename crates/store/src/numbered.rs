@@ -1,23 +1,26 @@
-//! A batch, with what the store has decided about its rows.
+//! A [`NumberedBatch`] is a batch of events together with what the store has decided about its
+//! rows: their positions, their numbers within their entities, and which earlier events they
+//! correct.
 
 use reprise_model::batch::EventBatch;
 use reprise_model::schema::Schemas;
 use reprise_model::{Position, RecordTime, Result, StoredEvent, Version};
 use serde::{Deserialize, Serialize};
 
-/// Each column is indexed by the batch's rows.
+/// Each vector here, except that of the corrections, is indexed by the batch's rows.
 #[derive(Default)]
 pub struct NumberedBatch {
     pub batch: EventBatch,
     pub version: Version,
-    /// An import does not know it until it commits. A row may have one of its own.
+    /// The commit's time, which an import does not know until it commits. A row may have a record
+    /// time of its own.
     pub record_time: RecordTime,
-    /// A row that is not stored has 0. The log holds no such rows.
+    /// A row that is not stored has the position 0. The log holds no such rows.
     pub positions: Vec<i64>,
     pub shard_sequences: Vec<i32>,
     /// The numbers of an outside sequencer, if there is one.
     pub sequenced: Vec<i64>,
-    /// In the order of their rows.
+    /// The corrections are in the order of their rows.
     pub corrections: Vec<Correction>,
 }
 
@@ -26,8 +29,8 @@ pub struct NumberedBatch {
 pub struct Correction {
     pub row: u32,
     pub supersedes: i64,
-    /// The position whose place in entity order it takes. It has none if it moves to another entity
-    /// on the main line.
+    /// The position whose place in entity order the row takes. There is none if the row moves its
+    /// event to another entity on the main line.
     pub original_position: Option<i64>,
     pub is_void: bool,
 }

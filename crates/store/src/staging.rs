@@ -21,7 +21,7 @@ pub const BRANCHES_FOLDER: &str = "archive/branches";
 /// The files of one piece of work. They carry its id, and are safe from maintenance while it holds
 /// its lock. Dropping it removes those that no entry has taken.
 pub struct Job {
-    /// It is the job's own, so that a failed write stops no writer.
+    /// The job has its own handle, so a failed write stops no writer.
     pub folder: Folder,
     version: Version,
     is_of_branch: bool,
@@ -37,7 +37,8 @@ struct Files {
     uncommitted: Vec<String>,
 }
 
-/// The ids of the jobs that are running in any process. None can start while the writer is held.
+/// Returns the ids of the jobs that are running in any process. None can start while the writer is
+/// held.
 pub fn running(folder: &Folder) -> Result<Vec<String>> {
     let mut running = Vec::new();
     for id in folder.list(FOLDER)?.into_iter().filter(|name| !name.contains('.')) {
@@ -94,7 +95,8 @@ impl Job {
         paths.iter().try_for_each(|path| self.folder.share(path))
     }
 
-    /// From here on the files that these changes name are kept, even if their entry's fate stays unknown.
+    /// Shares and keeps the files that an entry is about to name. They are kept even if that
+    /// entry's fate stays unknown.
     pub fn hand_over<'a>(&self, paths: impl Iterator<Item = &'a str>) -> Result<()> {
         let named: BTreeSet<&str> = paths.collect();
         named.iter().try_for_each(|path| self.folder.share(path))?;
@@ -102,7 +104,7 @@ impl Job {
         Ok(())
     }
 
-    /// The same for all its files so far, which a ledger is about to name.
+    /// Shares and keeps all its files so far, which a ledger is about to name.
     pub fn keep_all(&self) -> Result<()> {
         self.share_all()?;
         self.files.lock().uncommitted.clear();

@@ -1,4 +1,4 @@
-//! The store as a function of a prefix of the log.
+//! The state of a store is a function of a prefix of its log.
 //!
 //! [`State::apply`] is the only way in which it changes, for the writer, for readers and in
 //! recovery alike. Its parts are shared, so a clone is a snapshot and costs next to nothing.
@@ -21,7 +21,7 @@ pub struct State {
 }
 
 impl State {
-    /// The state of a new store. `id` tells it from all others.
+    /// Returns the state of a new store. `id` tells it from all others.
     pub fn first(id: u64) -> Self {
         let mut first = Self::default();
         let contents = Arc::make_mut(&mut first.catalog.contents);
@@ -30,14 +30,15 @@ impl State {
         first
     }
 
-    /// The state of a branch, from that of the main line.
+    /// Derives the state of a branch from that of the main line.
     pub fn branch(&self, id: u64) -> Result<Self> {
         let catalog = self.catalog.branches.get(&id).cloned();
         let catalog = catalog.ok_or_else(|| Error::not_found("the branch has been dropped"))?;
         Ok(Self { catalog, memtable: Memtable::default(), parent: Some(Arc::new(self.clone())) })
     }
 
-    /// Whether its runs answer for every position that its memtable does not. A copy has no runs.
+    /// Returns whether the sorted runs cover every position that the memtable does not. A copy of a
+    /// store has no runs.
     pub fn is_indexed(&self) -> bool {
         let covered: u64 = self.catalog.runs.iter().map(|run| run.covered).sum();
         let own = self.catalog.position.0 - self.catalog.inherited_through().0;
@@ -81,7 +82,8 @@ impl State {
         self.apply(logged);
     }
 
-    /// A payload gets the fields of the schemas of its own time, as it did from its writer.
+    /// Decodes an entry's Protobuf payloads. A payload gets the fields of the schemas of its own
+    /// time, as it did from its writer.
     pub fn decode_payloads(&self, logged: &mut Logged) {
         let events = logged.entry.events.as_mut().and_then(Arc::get_mut);
         if let Some(events) = events.filter(|_| !self.catalog.schemas.is_empty()) {

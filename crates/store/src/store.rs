@@ -1,4 +1,7 @@
-//! Opening and creating a store, and taking snapshots of it.
+//! A [`Store`] is the handle through which a store is opened, created and read.
+//!
+//! This module takes its snapshots. The modules `write`, `job`, `backup` and `shared` add the
+//! methods for their own work.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -35,15 +38,15 @@ pub struct Store {
     pub(crate) is_exclusive: bool,
     /// Why the store refuses writes, if it does.
     pub(crate) failure: Arc<Mutex<Option<Error>>>,
-    /// It is called before a wait for another writer.
+    /// This is called before a wait for another writer.
     pub on_wait: Callback,
-    /// It is called after each of this process's commits.
+    /// This is called after each of this process's commits.
     pub on_commit: Callback,
     /// The name that `system.versions` gives for this handle's commits.
     pub token: Arc<str>,
     /// The branch that this handle reads and writes. Without one it is the main line.
     pub(crate) branch: Option<u64>,
-    /// With it, the log and the archive lie elsewhere, and the folder is a cache.
+    /// In a shared store the log and the archive lie elsewhere, and the folder is a cache.
     pub(crate) shared: Option<Arc<Shared>>,
 }
 
@@ -90,7 +93,7 @@ impl Store {
         }
     }
 
-    /// The same store, for a branch or for the main line.
+    /// Returns a handle on the same store, for a branch or for the main line.
     pub fn on_line(&self, branch: Option<u64>) -> Self {
         Self { branch, ..self.clone() }
     }
@@ -103,7 +106,8 @@ impl Store {
         self.folder.root()
     }
 
-    /// The way to files beside the log. A write that fails through it stops no writer.
+    /// Returns a handle for the files beside the log. A write that fails through it stops no
+    /// writer.
     pub fn cache_folder(&self) -> Folder {
         self.folder.independent()
     }
@@ -112,12 +116,12 @@ impl Store {
         &self.clock
     }
 
-    /// Such a store is moved to the current format when its writer is first taken.
+    /// A store of format 1 is moved to the current format when its writer is first taken.
     pub(crate) fn has_format_1(&self) -> Result<bool> {
         Ok(self.shared.is_none() && matches!(AnyMark::read(&self.folder)?, AnyMark::Format1(_)))
     }
 
-    /// The last entry of the checkpoint that the log starts from.
+    /// Returns the last entry of the checkpoint that the log starts from.
     pub(crate) fn current_checkpoint(&self) -> Result<u64> {
         match self.replica() {
             Some(replica) => Ok(replica.current_checkpoint()),
@@ -125,7 +129,8 @@ impl Store {
         }
     }
 
-    /// The oldest checkpoint whose files a reader may need, which is `current` at the latest.
+    /// Returns the oldest checkpoint whose files a reader may need, which is `current` at the
+    /// latest.
     pub(crate) fn oldest_pinned(&self, current: u64) -> Result<u64> {
         match self.replica() {
             Some(replica) => Ok(replica.oldest_pinned(current)),
@@ -161,7 +166,8 @@ impl Store {
         }
     }
 
-    /// Makes and locks the folder. One with other people's files is refused, as maintenance deletes.
+    /// Makes and locks the folder. A folder with other people's files is refused, because
+    /// maintenance deletes files.
     pub(crate) fn claim_folder(&self) -> Result<Handle> {
         let names = self.folder.list("")?;
         let is_new = names.iter().all(|name| name != LOCK_FILE);
@@ -181,7 +187,7 @@ impl Store {
         Ok(lock)
     }
 
-    /// Pins the newest version. It never waits for a writer.
+    /// Pins the newest version, without ever waiting for a writer.
     pub fn snapshot(&self) -> Result<Snapshot> {
         let main = self.main_snapshot()?;
         if self.branch.is_some() { main.line(self.branch) } else { Ok(main) }
@@ -214,6 +220,8 @@ impl Store {
         ))
     }
 
+    /// Pins the checkpoint that `mark` names, and reads the log up to the mark. Returns `None` if
+    /// that checkpoint is being replaced.
     fn pin(&self, mark: AnyMark, tail: &mut Option<Tail>) -> Result<Option<Snapshot>> {
         let shared = tail.as_ref().filter(|tail| tail.pin.0 == mark.checkpoint());
         let pin = match shared.and_then(|tail| tail.pin.1.upgrade()) {

@@ -20,7 +20,7 @@ use crate::{checkpoint, format1};
 pub(crate) struct Tail {
     pub state: State,
     mark: AnyMark,
-    /// It is unknown after this process's own commits, until the mark shows where they end.
+    /// The cursor is unknown after this process's own commits, until the mark shows where they end.
     cursor: Option<Cursor>,
     /// The checkpoint that snapshots pin, for as long as there are any.
     pub pin: (u64, Weak<Handle>),
@@ -72,7 +72,7 @@ impl Tail {
     }
 }
 
-/// How far a process has read.
+/// The place in the log up to which a process has read.
 #[derive(Clone, Copy)]
 struct Cursor {
     segment: u64,

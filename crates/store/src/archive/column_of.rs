@@ -1,4 +1,5 @@
-//! One column of a system table, from a value of each item. Empty text is null.
+//! Each function here builds one column of a system table, from one value of each item. Empty text
+//! becomes null.
 
 use std::sync::Arc;
 

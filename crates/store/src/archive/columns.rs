@@ -1,4 +1,5 @@
-//! The archive's columns. None ever changes its name, type or id.
+//! Defines the archive's columns: a header that every entity type has, and then the parts of the
+//! type's own fields. No column ever changes its name, its type or its id.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ pub const UTC: &str = "UTC";
 pub const TAG_KEY_ID: i32 = 51;
 pub const TAG_VALUE_ID: i32 = 52;
 
-/// Bits of [`Header::Flags`].
+/// These are the bits of [`Header::Flags`].
 pub mod flag {
     pub const FILLED_GLOBAL_SEQUENCE: i32 = 1;
     pub const FILLED_SHARD_SEQUENCE: i32 = 2;
@@ -79,7 +80,7 @@ impl Header {
         Self::PayloadBytes,
     ];
 
-    /// The columns of `events`.
+    /// Returns the columns that SQL shows in `events`.
     pub fn visible() -> &'static [Self] {
         &Self::ALL[..Self::Payload as usize]
     }
@@ -106,7 +107,7 @@ impl Header {
         }
     }
 
-    /// Whether even the stub of an erased event would have it.
+    /// Returns whether the column is never null. Even the stub of an erased event would have it.
     pub fn is_required(self) -> bool {
         matches!(
             self,
@@ -134,7 +135,7 @@ pub fn storage_type(storage: Storage) -> DataType {
     }
 }
 
-/// The schema of an entity type's files.
+/// Returns the schema of an entity type's files.
 pub fn schema(fields: &Fields) -> SchemaRef {
     let header = Header::ALL.map(|header| {
         with_id(
@@ -169,12 +170,12 @@ pub fn as_tags(map: &ArrayRef) -> ArrayRef {
     Arc::new(MapArray::new(tag_entries(), offsets, entries, nulls, false))
 }
 
-/// The numbers, from 0, of the fields that a value of [`Header::Cleared`] lists.
+/// Returns the numbers, from 0, of the fields that a value of [`Header::Cleared`] lists.
 pub fn cleared_fields(list: &str) -> impl Iterator<Item = usize> {
     list.split(',').filter_map(|number| number.parse::<usize>().ok()?.checked_sub(1))
 }
 
-/// For each of the first few fields, the stored rows that clear it.
+/// Returns, for each of the first `field_count` fields, the stored rows that clear it.
 pub fn rows_that_clear(stored: &RecordBatch, field_count: usize) -> Vec<Vec<usize>> {
     let mut rows = vec![Vec::new(); field_count];
     let lists = stored.column_by_name(Header::Cleared.name());

@@ -1,4 +1,5 @@
-//! Fields for Protobuf payloads that were archived before their type was registered.
+//! A Protobuf payload that was archived before its type was registered has no fields in its file.
+//! This module decodes such payloads when they are read.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use super::redact;
 /// The columns that [`with_fields`] reads.
 pub const NEEDED: [Header; 3] = [Header::PayloadType, Header::PayloadBytes, Header::Cleared];
 
-/// The wanted Protobuf payloads among some stored rows, and the numbers of their rows.
+/// Returns the wanted Protobuf payloads among some stored rows, and the numbers of their rows.
 pub fn payloads(
     rows: &RecordBatch,
     is_wanted: impl Fn(&str) -> bool,
@@ -35,7 +36,7 @@ pub fn payloads(
     for row in
         (0..rows.num_rows()).filter(|row| types.is_valid(*row) && is_wanted(types.value(*row)))
     {
-        // Only the payload counts, and the id in a warning.
+        // Only the payload matters here, and the event's id, which a warning may quote.
         let event_id = column(Header::EventId).map_or("-", |ids| ids.as_string::<i32>().value(row));
         let header = batch::Header {
             event_id,
@@ -53,7 +54,8 @@ pub fn payloads(
     Ok((batch, numbers))
 }
 
-/// The rows, with the fields of each Protobuf payload as these schemas and fields make them.
+/// Returns the rows, with the fields of each Protobuf payload as these schemas and fields make
+/// them.
 pub fn with_fields(rows: RecordBatch, schemas: &Schemas, fields: &Fields) -> Result<RecordBatch> {
     let (mut batch, numbers) = payloads(&rows, |_| true)?;
     let Some(bytes) =

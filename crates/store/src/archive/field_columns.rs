@@ -30,7 +30,7 @@ pub struct FieldColumns<'a> {
 /// For each of a batch's names, its field and the first of that field's columns that may take it.
 pub struct Targets {
     of_names: Vec<Option<(usize, usize)>>,
-    /// The positions for which they hold.
+    /// The positions of the events for which these targets hold.
     positions: Range<i64>,
 }
 
@@ -81,7 +81,7 @@ impl<'a> FieldColumns<'a> {
         let batch = row.batch();
         let total = self.total;
         let mut cleared = Vec::new();
-        // It goes backwards, as the last of a JSON object's repeated names counts.
+        // The loop goes backwards, as the last of a JSON object's repeated names counts.
         for cell in row.cells().iter().rev() {
             let unplaced = || {
                 let name = &batch.names()[cell.name as usize];
@@ -106,7 +106,8 @@ impl<'a> FieldColumns<'a> {
         Ok(())
     }
 
-    /// The parts that have a value, with their names, and the `_cleared` column if that has one.
+    /// Returns the parts that have a value, with their names, and the `_cleared` column if that has
+    /// one.
     pub fn finish(self) -> (Vec<(&'a str, ArrayRef)>, Option<ArrayRef>) {
         let parts = self.parts.into_iter().flatten();
         let parts = parts.filter_map(|it| Some((it.part.column.as_str(), it.filled?.finish())));
@@ -150,7 +151,7 @@ impl Texts {
 
 struct PartColumn<'a> {
     part: &'a Part,
-    /// It takes memory only once it is offered a value.
+    /// A part takes memory only once it is offered a value.
     filled: Option<Filled>,
 }
 
@@ -167,7 +168,7 @@ enum Values {
     Text(Texts),
 }
 
-/// The cell's number times ten to `scale`, if that is whole.
+/// Returns the cell's number times ten to `scale`, if that is whole.
 #[inline]
 fn scaled(cell: &Cell, batch: &EventBatch, scale: u8) -> Option<i128> {
     let own_scale = match cell.class {

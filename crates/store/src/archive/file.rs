@@ -1,4 +1,5 @@
-//! What the catalog knows of a Parquet file.
+//! Describes a Parquet file as the catalog lists it. A scan can skip a file by this description,
+//! without opening it.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use super::columns::Header;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DataFile {
-    /// Relative to the store, so that the store can move.
+    /// The path is relative to the store, so that the store can move.
     pub path: String,
     pub bytes: u64,
     #[serde(flatten)]
@@ -33,13 +34,14 @@ pub enum Patch {
     ErasedBy(Version),
 }
 
+/// The patch of an import that other commits have overtaken. [`super::patch`] applies it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overtaken {
     /// The positions after this one are the import's own, and move by `shift`.
     pub after: i64,
     pub shift: i64,
     pub version: Version,
-    /// There is none if the rows have record times of their own.
+    /// The commit's time. It is `None` if the rows have record times of their own.
     pub record_time: Option<RecordTime>,
     /// The file's entity type, and a file that says how much each entity's numbers rise.
     pub rises: Option<(String, Arc<DataFile>)>,

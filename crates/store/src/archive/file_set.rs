@@ -1,4 +1,4 @@
-//! The Parquet files that one job writes. Nothing refers to them until the job commits.
+//! A [`FileSet`] writes the Parquet files of one job. Nothing refers to them until the job commits.
 //!
 //! A bulk import writes its rows long before it knows its commit's time. Stamping them with the
 //! time it began would make them seem known earlier than they were. So each row group holds its
@@ -29,7 +29,7 @@ pub struct FileSet {
     job: Arc<Job>,
     open: BTreeMap<String, OpenFile>,
     open_bytes: usize,
-    /// The memory of the file that was closed last.
+    /// The buffer of the file that was closed last, which the next file reuses.
     spare: Vec<u8>,
     written: Vec<WrittenFile>,
     unsynced_folders: BTreeSet<String>,
@@ -140,7 +140,7 @@ impl FileSet {
             .try_for_each(|name| self.job.folder.sync_folder(name))
     }
 
-    /// Gives the rows that await it their record time. The files are closed.
+    /// Writes the record time into the rows that await it. The files must have been closed.
     pub fn stamp(&mut self, time: RecordTime) -> Result<()> {
         for written in self.written.iter_mut().filter(|written| !written.stamp_offsets.is_empty()) {
             let file = self.job.folder.open(&written.path, Access::Write)?;
@@ -179,7 +179,7 @@ impl FileSet {
     }
 }
 
-/// Writes a small file that is no Parquet, with checksums like any other. Its name is durable too.
+/// Writes a small file that is not Parquet, with checksums like any other. Its name is durable too.
 pub fn write_plain(
     job: &Job,
     table_folder: &str,

@@ -23,7 +23,7 @@ impl<'a> HeaderColumns<'a> {
         Self { slices, total: slices.iter().map(|slice| slice.rows.len()).sum() }
     }
 
-    /// Gives none if no row has a value, and for `_cleared`, which is built with the fields.
+    /// Returns `None` if no row has a value, and for `_cleared`, which is built with the fields.
     pub fn column(&self, header: Header) -> Option<ArrayRef> {
         let fills = |column: fn(Filled) -> bool| {
             self.slices.iter().any(|slice| column(slice.events.batch.filled()))
@@ -122,7 +122,7 @@ impl<'a> HeaderColumns<'a> {
                 column.keys().append_value(name);
                 column.values().append_value(value);
             }
-            // It fails only if keys and values differ in number.
+            // Appending fails only if keys and values differ in number.
             let _ = column.append(row.tags().len() > 0);
         }
         columns::as_tags(&(Arc::new(column.finish()) as ArrayRef))

@@ -1,4 +1,8 @@
-//! The log's old part, as Parquet files: their columns, and how they are written and read.
+//! The archive holds the events that have left the log, as Parquet files that never change.
+//!
+//! [`columns`] defines what a file holds. [`rows`] turns events into those columns, [`encode`]
+//! makes row groups of them, and [`file_set`] writes the files. [`parquet_file`] reads them back
+//! through the checksums of [`checked`].
 
 pub mod checked;
 pub mod column_of;

@@ -1,4 +1,5 @@
-//! Reads the columns of a Parquet file's row groups, and of a few rows only the pages that hold them.
+//! Reads the columns of a Parquet file's row groups. If only a few rows are wanted, it reads only
+//! the pages that hold them.
 
 use std::io;
 use std::ops::Range;
@@ -70,7 +71,7 @@ impl ParquetFile {
         self.metadata.metadata().row_groups()
     }
 
-    /// The first chunk of a column in a row group.
+    /// Returns the first chunk of a column in a row group.
     pub fn chunk(&self, group: usize, column: &str) -> Option<&ColumnChunkMetaData> {
         self.groups()[group].columns().iter().find(|chunk| chunk.column_path().parts()[0] == column)
     }
@@ -97,13 +98,13 @@ impl ParquetFile {
         self.file.patch.as_ref().map_or(extent, |patch| patch.extent(extent))
     }
 
-    /// Whether a column has a value in any row.
+    /// Returns whether a column has a value in any row.
     pub fn fills(&self, column: &str) -> bool {
         let mut chunks = (0..self.groups().len()).filter_map(|group| self.chunk(group, column));
         chunks.any(|chunk| !is_empty(chunk))
     }
 
-    /// Whether a column's bloom filter allows for any of these values.
+    /// Returns whether a column's bloom filter allows for any of these values.
     pub fn may_hold(&self, group: usize, column: &str, values: &[String]) -> Result<bool> {
         let place = self
             .chunk(group, column)
@@ -171,7 +172,8 @@ impl ParquetFile {
         }
     }
 
-    /// The bytes of a column chunk that hold some rows: its dictionary, and their pages.
+    /// Returns the byte ranges of a column chunk that hold some rows: its dictionary, and their
+    /// pages.
     fn ranges(&self, group: usize, leaf: usize, rows: Option<&RowSelection>) -> Vec<Range<u64>> {
         let (start, length) = self.groups()[group].column(leaf).byte_range();
         let pages = self.metadata.metadata().offset_index().map(|index| &index[group][leaf]);
@@ -183,7 +185,7 @@ impl ParquetFile {
         narrowed.unwrap_or_else(|| std::iter::once(start..start + length).collect())
     }
 
-    /// Every row group, with all its columns that hold a value.
+    /// Reads every row group, with all its columns that hold a value.
     pub fn read_groups(&self) -> impl Iterator<Item = Result<RecordBatch>> {
         (0..self.groups().len()).map(|group| self.read(group, |_| true, None))
     }

@@ -1,4 +1,4 @@
-//! What a file's commit knew, and its job could not.
+//! A patch corrects a file's rows for what its commit knew and its job could not.
 //!
 //! An import numbers its rows from the position at which it began. If appends come meanwhile, its
 //! rows really lie later, in a later version, and have higher numbers within the entities that were
@@ -20,6 +20,7 @@ use super::columns::{Header, UTC, flag};
 use super::file::{DataFile, Extent, Overtaken, Patch};
 use crate::folder::Folder;
 
+/// For each entity, how much the `shard_sequence` of the imported events rises.
 pub type Rises = HashMap<Key, i32>;
 
 pub fn encode_rises(rises: &Rises) -> Result<Vec<u8>> {
@@ -27,6 +28,7 @@ pub fn encode_rises(rises: &Rises) -> Result<Vec<u8>> {
 }
 
 impl Patch {
+    /// Returns the file that holds the patch's [`Rises`], if it has one.
     pub fn own_file(&self) -> Option<&Arc<DataFile>> {
         match self {
             Self::Overtaken(Overtaken { rises: Some((_, file)), .. }) => Some(file),
@@ -42,7 +44,7 @@ impl Patch {
         Ok(rises.into_iter().collect())
     }
 
-    /// Whether it needs this column to change one of the `wanted` ones.
+    /// Returns whether the patch needs this column to change one of the `wanted` ones.
     pub fn needs(&self, column: &str, wanted: impl Fn(&str) -> bool) -> bool {
         (column == Header::Flags.name() && wanted(Header::GlobalSequence.name()))
             || (column == Header::EntityId.name()

@@ -11,7 +11,7 @@ use reprise_model::{Error, Result};
 
 use super::columns::Header;
 
-/// Puts what `edit` makes of a column in its place.
+/// Replaces a column by what `edit` makes of it.
 pub fn edit_column(
     rows: RecordBatch,
     name: &str,

@@ -15,12 +15,12 @@ const GROUP_ROWS: usize = 128 * 1024;
 const GROUP_CELLS: usize = 8 << 20;
 pub const GROUP_BYTES: usize = 64 << 20;
 
-/// The most rows in one row group: fewer if they are very wide.
+/// Returns the most rows that one row group may have. Very wide rows get smaller groups.
 pub fn group_rows(columns: usize) -> usize {
     GROUP_ROWS.min(GROUP_CELLS / columns.max(1))
 }
 
-/// The stored rows of each entity type that has any, in the order of the types' names.
+/// Returns the stored rows of each entity type that has any, in the order of the types' names.
 pub fn by_type(events: &NumberedBatch) -> Vec<(&str, Vec<u32>)> {
     let types = events.batch.entity_types();
     let capacity = if types.len() == 1 { events.positions.len() } else { 0 };
@@ -34,7 +34,8 @@ pub fn by_type(events: &NumberedBatch) -> Vec<(&str, Vec<u32>)> {
     by_type
 }
 
-/// The events are those of the log, so none has a record time of its own.
+/// Returns what the slices span. Their events must come from the log, so none has a record time of
+/// its own.
 pub fn extent(slices: &[Slice]) -> Extent {
     let of_slice = |Slice { events, rows }: &Slice| {
         let position = |row: Option<&u32>| row.map_or(0, |row| events.positions[*row as usize]);
@@ -54,7 +55,7 @@ pub fn extent(slices: &[Slice]) -> Extent {
     slices.iter().map(of_slice).fold(Extent::default(), Extent::join)
 }
 
-/// The rows of some slices, in pieces no longer than a row group.
+/// Returns the rows of some slices, in pieces no longer than a row group.
 pub fn groups(fields: &Fields, slices: &[Slice]) -> impl Iterator<Item = Result<RecordBatch>> {
     let most = group_rows(fields.len());
     let pieces = slices.iter().flat_map(move |slice| {
@@ -79,7 +80,7 @@ pub fn groups(fields: &Fields, slices: &[Slice]) -> impl Iterator<Item = Result<
     })
 }
 
-/// Leaves out the columns that have no value.
+/// Builds the stored columns of the slices, and leaves out those that have no value.
 pub fn to_columns(fields: &Fields, slices: &[Slice]) -> Result<RecordBatch> {
     let header = HeaderColumns::new(slices);
     let mut parts = FieldColumns::new(fields, header.total);

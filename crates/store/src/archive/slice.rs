@@ -1,5 +1,5 @@
-//! The unit in which events are turned into columns: the rows of one batch that share an entity
-//! type.
+//! Events are turned into columns in slices, each of which has the rows of one batch that share an
+//! entity type.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! What remains of erased events: `system.erased`.
+//! An erased event leaves a *stub*, which keeps its position, its times and a hash of its id. The
+//! stubs are the rows of `system.erased`.
 
 use std::sync::Arc;
 
@@ -49,7 +50,7 @@ pub fn positions(stubs: &RecordBatch) -> &[i64] {
     stubs.column(0).as_primitive::<Int64Type>().values()
 }
 
-/// The positions and the ids of the stubs that block their ids.
+/// Returns the positions and the ids of the stubs that block their ids.
 pub fn blocked_ids(stubs: &RecordBatch) -> impl Iterator<Item = Result<(i64, Key)>> {
     let hashes = stubs.column(5).as_string::<i32>();
     let blocks = stubs.column(7).as_boolean();

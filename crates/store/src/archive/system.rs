@@ -1,4 +1,5 @@
-//! Versions and attempts, which can grow too large for a checkpoint.
+//! Defines the rows of `system.versions` and `system.attempts`. These tables can grow too large for
+//! a checkpoint, so they are archived in files as events are.
 
 use std::collections::HashMap;
 
@@ -18,7 +19,7 @@ pub const ATTEMPTS_FOLDER: &str = "archive/attempts";
 pub struct VersionInfo {
     pub version: Version,
     pub record_time: RecordTime,
-    /// The highest position after it.
+    /// The store's highest position after this commit.
     pub last_position: Position,
     pub events: i64,
     pub kind: String,
@@ -71,8 +72,8 @@ impl VersionInfo {
     }
 }
 
-/// An event that was sent and not stored, or a run of duplicates whose originals are neighbours.
-/// The log holds these in their order, and format 1 held them under their tags.
+/// An event that was sent and not stored, or a series of duplicates whose originals are neighbours.
+/// The log encodes the fields by their order, and format 1 encoded them by their Protobuf tags.
 #[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
 pub struct Attempt {
     #[prost(int64, tag = "1")]
@@ -83,10 +84,10 @@ pub struct Attempt {
     pub is_conflict: bool,
     #[prost(string, tag = "4")]
     pub entity_type: String,
-    /// The first of a run.
+    /// In a series of duplicates, this is the id of the first.
     #[prost(string, tag = "5")]
     pub event_id: String,
-    /// The original's. A conflict with an event of the same failed commit has none.
+    /// The position of the original. A conflict with an event of the same failed commit has none.
     #[prost(int64, optional, tag = "6")]
     pub position: Option<i64>,
     #[prost(int64, tag = "7")]

@@ -1,4 +1,5 @@
-//! What each change does to the catalog.
+//! Applies each [`Change`] of an entry to the catalog. The writer, readers and recovery all run
+//! this code, so it must depend on nothing but the entry.
 
 use std::sync::Arc;
 
@@ -155,7 +156,8 @@ impl Contents {
         }
     }
 
-    /// A checkpoint holds its flush ahead of that flush's entry, so a second time changes nothing.
+    /// A checkpoint holds its flush ahead of that flush's entry, so applying a flush twice must
+    /// change nothing.
     fn flush(&mut self, flush: &Flush) {
         if flush.through.sequence <= self.flushed.sequence {
             return;

@@ -1,4 +1,4 @@
-//! What the catalog knows of branches.
+//! Creates, changes and drops the catalogs of branches.
 //!
 //! A branch has a catalog of its own inside the main line's. It starts with the definitions that
 //! the main line had at the *fork*, and with no files: the events up to the fork are read from the
@@ -22,26 +22,26 @@ use reprise_model::{Error, Position, Result, Version};
 use super::{Catalog, Contents, Epoch, view_in};
 use crate::log::change::{Delta, Flushed, Fork};
 
-/// The name that stands for the line which is no branch.
+/// The name that stands for the main line wherever a branch could be named.
 pub const MAIN_LINE: &str = "main";
 
 impl Contents {
-    /// The id of the branch that this catalog belongs to. The main line has none.
+    /// Returns the id of the branch that this catalog belongs to. The main line has none.
     pub fn branch_id(&self) -> Option<u64> {
         self.fork.as_ref().map(|fork| fork.id)
     }
 
-    /// The position after which this line's own events begin.
+    /// Returns the position after which this line's own events begin.
     pub fn inherited_through(&self) -> Position {
         self.fork.as_ref().map_or(Position(0), |fork| fork.position)
     }
 
-    /// Whether a commit of the main line is one of this line too.
+    /// Returns whether a commit of the main line is one of this line too.
     pub fn has_of_main_line(&self, version: Version) -> bool {
         self.fork.as_ref().is_none_or(|fork| version <= fork.version)
     }
 
-    /// `rule` says why a branch will not do.
+    /// Fails on a branch. `rule` is the start of the message, and says why a branch will not do.
     pub fn require_main_line(&self, rule: &str) -> Result<()> {
         let Some(fork) = &self.fork else { return Ok(()) };
         Err(Error::invalid(format!("{rule}, and this is the branch {}", quote(&fork.name))))

@@ -1,4 +1,8 @@
-//! Everything the store knows besides the events in its memtable.
+//! The catalog is all that the store knows besides the events in its memtable: definitions, tags,
+//! branches and the list of its files.
+//!
+//! Only [`Catalog::apply`] changes a committed catalog. Its large parts are behind `Arc`s and are
+//! copied on write, so each snapshot can keep a catalog of its own.
 
 mod apply;
 mod branch;
@@ -28,13 +32,14 @@ use crate::index::run::SortedRun;
 use crate::log::change::{Flushed, Fork, TableId};
 use crate::log::link::Link;
 
-/// Every commit changes these few values, and most leave the contents as they are.
+/// A catalog at one version. Every commit changes the few values here, and most commits leave the
+/// contents as they are.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Catalog {
     pub version: Version,
     pub position: Position,
     pub record_time: RecordTime,
-    /// The last entry.
+    /// The last entry that has been applied.
     pub(crate) link: Link,
     /// Whether any event has a record time from this store's clock.
     pub(crate) has_stamped: bool,
@@ -51,7 +56,7 @@ impl std::ops::Deref for Catalog {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Contents {
-    /// The first began with the store, and each restore begins another.
+    /// The first epoch began with the store, and each restore begins another.
     pub epochs: Vec<Epoch>,
     pub tables: Arc<BTreeMap<String, Arc<Table>>>,
     pub tags: BTreeMap<String, Version>,
@@ -59,17 +64,17 @@ pub struct Contents {
     #[serde(default)]
     pub former_tags: Arc<Vec<FormerTag>>,
     zone: Option<String>,
-    /// By name in lower case.
+    /// The keys are names in lower case.
     #[serde(default)]
     views: BTreeMap<String, Arc<ViewHistory>>,
     #[serde(default)]
     pub schemas: Schemas,
     #[serde(default)]
     pub consumers: BTreeMap<String, Arc<Consumer>>,
-    /// By name in lower case.
+    /// The keys are names in lower case.
     #[serde(default)]
     pub connectors: BTreeMap<String, Arc<ConnectorState>>,
-    /// By name in lower case.
+    /// The keys are names in lower case.
     #[serde(default)]
     pub external_tables: BTreeMap<String, Arc<ExternalTable>>,
     /// The URL of the remote archive.
@@ -98,7 +103,7 @@ pub struct Contents {
     /// Every closing of a period, from the first on.
     #[serde(default)]
     pub periods: Vec<Period>,
-    /// Only a branch has one.
+    /// Only a branch has a fork.
     #[serde(default)]
     pub fork: Option<Fork>,
     /// The main line has each branch's catalog under its id.
@@ -140,13 +145,13 @@ pub struct Period {
     pub name: String,
     /// The bound, in microseconds.
     pub before: i64,
-    /// Its tag names this version, and the next is the commit that closed it.
+    /// The period's tag names this version, and the next is the commit that closed it.
     pub version: Version,
     pub is_locked: bool,
     pub reopened_by: Option<Version>,
 }
 
-/// What each version made of a name. `None` dropped the view.
+/// The definition that each version gave to a view's name. `None` means that it dropped the view.
 type ViewHistory = Vec<(Version, Option<Arc<View>>)>;
 
 /// Before a view was created it is read with its first definition.
@@ -156,6 +161,8 @@ fn view_in(history: &ViewHistory, version: Version) -> Option<(Version, Arc<View
     candidates.find_map(|(since, view)| Some((*since, view.clone()?)))
 }
 
+/// A stretch of a store's history. A restore or a branch starts a new one, since its positions may
+/// mean other events from there on.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Epoch {
     pub id: u64,
@@ -173,6 +180,7 @@ pub struct ImportedFile {
     pub version: Version,
 }
 
+/// The span of record times that one import has carried over from an older system.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct CarriedTimes {
     pub version: Version,
@@ -181,12 +189,12 @@ pub(crate) struct CarriedTimes {
 }
 
 impl Catalog {
-    /// Version 0 if there has been none.
+    /// Returns the version of the last erasure, or version 0 if there has been none.
     pub fn last_erasure(&self) -> Version {
         self.contents.last_erasure
     }
 
-    /// The events that are stored and not erased.
+    /// Counts the events that are stored and not erased.
     pub fn event_count(&self) -> u64 {
         self.position.0 as u64 - self.stub_files.iter().map(|file| file.extent.rows).sum::<u64>()
     }
@@ -214,12 +222,13 @@ impl Catalog {
         })
     }
 
-    /// The view of this name at a version, plain or materialized, and since when it has been so defined.
+    /// Returns the view of this name at a version, plain or materialized, and since when it has
+    /// been so defined.
     pub fn any_view_at(&self, name: &str, version: Version) -> Option<(Version, Arc<View>)> {
         view_in(self.views.get(&name.to_lowercase())?, version)
     }
 
-    /// The same, if it is materialized.
+    /// Works like [`Self::any_view_at`], but finds only a materialized view.
     pub fn view_at(&self, name: &str, version: Version) -> Option<(Version, Arc<View>)> {
         self.any_view_at(name, version).filter(|(_, view)| !view.is_plain)
     }
@@ -236,18 +245,18 @@ impl Catalog {
         self.views.values().filter_map(|history| history.last()?.1.clone())
     }
 
-    /// The materialized ones.
+    /// Returns the materialized views.
     pub fn views(&self) -> impl Iterator<Item = Arc<View>> {
         self.all_views().filter(|view| !view.is_plain)
     }
 
-    /// The names in lower case that have ever been a view's.
+    /// Returns the names in lower case that have ever been a view's.
     pub fn view_names(&self) -> impl Iterator<Item = &String> {
         self.views.keys()
     }
 
-    /// The versions that changed an entity type's definition or a view's, in order. A branch's
-    /// corrections are among them, as they too change what all earlier events come to.
+    /// Returns the versions that changed an entity type's definition or a view's, in order. A
+    /// branch's corrections are among them, as they too change what all earlier events come to.
     pub fn definition_versions(&self) -> BTreeSet<Version> {
         let of_types = self.tables.values().flat_map(|table| table.definition_versions());
         let edits = self.tables.values().flat_map(|table| table.edits.iter().copied());
@@ -255,7 +264,7 @@ impl Catalog {
         of_types.chain(edits).chain(of_views.map(|(since, _)| *since)).collect()
     }
 
-    /// The period of this name that is closed now.
+    /// Returns the period of this name that is closed now.
     pub fn closed_period(&self, name: &str) -> Option<&Period> {
         self.closed_periods().find(|period| names::are_alike(&period.name, name))
     }
@@ -264,7 +273,8 @@ impl Catalog {
         self.periods.iter().filter(|period| period.reopened_by.is_none())
     }
 
-    /// The same catalog, as if a version had given a view this definition, and no other version any.
+    /// Returns this catalog as if one version had given a view this definition, and no other
+    /// version any.
     pub(crate) fn supposing_view(
         &self,
         name: &str,
@@ -277,7 +287,7 @@ impl Catalog {
         catalog
     }
 
-    /// The same catalog, as if an entity type had always had these rules.
+    /// Returns this catalog as if an entity type had always had these rules.
     pub(crate) fn supposing_rules(&self, entity_type: &str, rules: &Definition) -> Self {
         let mut catalog = self.clone();
         let tables = Arc::make_mut(&mut Arc::make_mut(&mut catalog.contents).tables);
@@ -301,7 +311,8 @@ impl Catalog {
         }
     }
 
-    /// A table's files up to the last flush. Events of the memtable may lie between the later ones.
+    /// Returns a table's files up to the last flush. Events of the memtable may lie between the
+    /// later ones.
     pub(crate) fn flushed_files(&self, table: &TableId) -> &[Arc<DataFile>] {
         let files = self.files_of(table);
         let is_flushed = |file: &Arc<DataFile>| file.extent.versions.0 <= self.flushed.version.0;
@@ -312,7 +323,7 @@ impl Catalog {
         paths.iter().all(|path| self.runs.iter().any(|run| run.path == *path))
     }
 
-    /// Where a table's new files go.
+    /// Returns the folder for a table's new files.
     pub(crate) fn folder_of(&self, table: &TableId) -> String {
         match table {
             TableId::Events(name) => Table::data_folder(self.tables[name].number),
@@ -322,7 +333,8 @@ impl Catalog {
         }
     }
 
-    /// Every file of the archive, those of branches too. This line's events come with their type.
+    /// Returns every file of the archive, including those of branches. This line's events come with
+    /// their type.
     pub fn files(&self) -> impl Iterator<Item = (Option<&str>, &Arc<DataFile>)> {
         let of_branches = self.branches.values().flat_map(Self::own_files);
         self.own_files().chain(of_branches.map(|(_, file)| (None, file)))

@@ -1,4 +1,7 @@
-//! What the catalog knows of one entity type.
+//! A [`Table`] is what the catalog knows of one entity type: its files, and its definition at every
+//! version.
+//!
+//! A definition is stored as a list of redefinitions, and is computed by applying them in order.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
@@ -14,13 +17,13 @@ use crate::archive::file::DataFile;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Table {
-    /// Names its folder, as no user's text may.
+    /// The number names the table's folder, so that no user's text is ever part of a path.
     pub number: usize,
     redefinitions: Vec<(Version, Arc<Redefinition>)>,
     #[serde(skip)]
     latest: OnceLock<Arc<Definition>>,
     pub mapping: Option<String>,
-    /// In position order.
+    /// The files are in position order.
     pub files: Vec<Arc<DataFile>>,
     /// The last entry that changed its files or its definition.
     #[serde(default)]
@@ -44,7 +47,8 @@ impl Table {
         Self { number, ..Self::default() }
     }
 
-    /// The table of a branch that starts at a version. A later type is there too, with no events.
+    /// Returns the table of a branch that starts at `version`. A type that came later is on the
+    /// branch too, with no events.
     pub(super) fn cut(&self, version: Version) -> Self {
         let count = self.redefinitions.partition_point(|(since, _)| *since <= version).max(1);
         let kept = self.redefinitions.iter().take(count);
@@ -70,12 +74,12 @@ impl Table {
         self.latest = OnceLock::new();
     }
 
-    /// Version 0 if there has been none.
+    /// Returns the version of this type's last erasure, or version 0 if there has been none.
     pub fn last_erasure(&self) -> Version {
         self.erasures.last().map_or(Version(0), |(version, _)| *version)
     }
 
-    /// Each version that changed anything but its fields, with that part of the definition.
+    /// Returns each version that changed anything but its fields, with that part of the definition.
     pub fn settings(&self) -> impl Iterator<Item = (Version, Definition)> {
         let first = self.redefinitions.first().map(|(since, _)| (*since, self.after(1).settings()));
         let later = self.redefinitions.iter().skip(1);
@@ -87,7 +91,7 @@ impl Table {
         self.redefinitions.iter().map(|(since, _)| *since)
     }
 
-    /// What the first few redefinitions come to.
+    /// Returns the definition after the first `count` redefinitions.
     fn after(&self, count: usize) -> Definition {
         let mut definition = Definition::default();
         self.redefinitions[..count].iter().for_each(|(_, change)| change.apply(&mut definition));
@@ -129,7 +133,8 @@ impl Table {
         Arc::new(Definition { fields: stored.fields.without(&self.hidden), ..stored.settings() })
     }
 
-    /// It has the hidden fields too, so its numbers are those that the files use.
+    /// Returns the definition with its hidden fields, so that the fields' numbers are those that
+    /// the files use.
     pub(crate) fn stored_definition(&self) -> Arc<Definition> {
         self.latest.get_or_init(|| Arc::new(self.after(self.redefinitions.len()))).clone()
     }

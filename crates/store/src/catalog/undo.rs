@@ -1,4 +1,4 @@
-//! Which commits have been undone.
+//! Records which commits have been undone.
 //!
 //! An undo stores voids, and copies of the revisions that become current again. The catalog also
 //! notes it, for two reasons. An undone row must count when it is imported again, so it is no
@@ -17,11 +17,12 @@ pub struct Undo {
     pub version: Version,
     /// The position before that commit's first, and its last.
     pub(crate) positions: (i64, i64),
-    /// The commit that did it.
+    /// The commit that made the undo.
     pub by: Version,
-    /// The same for its voids and copies. Those of an applied branch count as ordinary events.
+    /// The same range for the undo's own voids and copies. Those of an applied branch count as
+    /// ordinary events.
     pub(crate) own_positions: (i64, i64),
-    /// It is false once the undo has been undone itself.
+    /// This is false once the undo has been undone itself.
     pub is_in_force: bool,
 }
 
@@ -30,7 +31,7 @@ impl Contents {
         self.undos.iter().any(|undo| undo.is_in_force && undo.version == version)
     }
 
-    /// Whether an event belongs to a commit that is undone, or was only stored by an undo.
+    /// Returns whether an event belongs to a commit that is undone, or was only stored by an undo.
     pub(crate) fn is_withdrawn(&self, position: i64) -> bool {
         is_withdrawn(&self.undos, position)
     }

@@ -17,7 +17,8 @@ use crate::log::change::{Change, Fork};
 use crate::{Filter, Header, Scan, Snapshot};
 
 impl Editor {
-    /// Returns the last position of the branch that it has read.
+    /// Adds a branch's changes to this edit. Returns the last position of the branch that it has
+    /// read.
     pub fn apply_branch(&mut self, name: &str) -> Result<Position> {
         let main = self.base().clone();
         let fork = main.catalog().fork_named(name)?;

@@ -24,14 +24,14 @@ use crate::write::append::VOID_EVENT_TYPE;
 use crate::write::define::reason_change;
 use crate::{Filter, Header, Load, LoadFiles, LoadOptions, Loaded, Scan, Snapshot, Store};
 
-/// So many events are read and written at a time.
+/// This many events are read and written at a time.
 const STEP: usize = 65_536;
 const SAMPLES: usize = 10;
 
-/// A position is that of the revision which is the last of its id.
+/// A change to one event. A position here is that of the last revision of its id.
 pub enum Edit {
     Void(i64),
-    /// It comes with what it changes, in words.
+    /// The text says in words what the correction changes.
     Correct(i64, Box<Submitted>, String),
     Add(Box<Submitted>),
 }
@@ -76,7 +76,7 @@ pub struct Sample {
 
 pub struct Editor {
     load: Load,
-    /// A dry run writes none.
+    /// A dry run writes no files.
     files: Option<LoadFiles>,
     pub edited: Edited,
 }
@@ -91,7 +91,7 @@ struct Superseded {
 }
 
 impl Store {
-    /// `kind` and `source` are for `system.versions`.
+    /// Starts an edit. `kind` and `source` are for `system.versions`.
     pub fn editor(
         &self,
         kind: &'static str,
@@ -111,7 +111,7 @@ impl Store {
 }
 
 impl Editor {
-    /// The store as it was when the edit began.
+    /// Returns the store as it was when the edit began.
     pub fn base(&self) -> &Snapshot {
         self.load.base()
     }
@@ -266,7 +266,7 @@ impl Editor {
         self.files.take().ok_or_else(|| Error::bug("a dry run has no files"))
     }
 
-    /// Gives none if it was overtaken, and has to start again. A dry run stores nothing.
+    /// Returns `None` if the edit was overtaken and has to start again. A dry run stores nothing.
     pub fn commit(mut self) -> Result<Option<Edited>> {
         if self.files.is_none() {
             return Ok(Some(self.edited));
@@ -278,7 +278,7 @@ impl Editor {
         })
     }
 
-    /// The store as it would be after the commit. Nothing is stored.
+    /// Returns the store as it would be after the commit. Nothing is stored.
     pub fn suppose(mut self) -> Result<(Snapshot, Edited)> {
         let files = self.take_files()?;
         Ok((self.load.suppose(files)?, self.edited))
@@ -348,13 +348,13 @@ impl Links {
         later.last().unwrap_or(position)
     }
 
-    /// A revision and those before it, the nearest first.
+    /// Returns a revision and those before it, the nearest first.
     fn back_from(&self, position: i64) -> impl Iterator<Item = i64> {
         std::iter::successors(Some(position), |it| Some(self.earlier.get(it)?.0))
     }
 }
 
-/// The positions of an entity type's events within a filter, in order.
+/// Returns the positions of an entity type's events within a filter, in order.
 fn positions(snapshot: &Snapshot, entity_type: &str, filter: Filter) -> Result<Vec<i64>> {
     let mut positions = Vec::new();
     let scan = Scan::of_headers(entity_type, snapshot.present(), &[Header::Position], filter);

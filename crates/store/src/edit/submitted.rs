@@ -1,4 +1,4 @@
-//! A stored event in the form in which it was submitted, so that it can be stored again.
+//! Gives a stored event back in the form in which it was submitted, so that it can be stored again.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -14,14 +14,14 @@ use crate::archive::columns::flag;
 use crate::{Column, EVENT_COLUMNS, Filter, Header, Scan, Snapshot, stored_events};
 
 pub struct Submitted {
-    /// It lacks the numbers that the store filled in.
+    /// The event lacks the numbers that the store filled in.
     pub event: Event,
     /// Whether it was a row of a file. The payload then has its cells.
     pub is_row: bool,
 }
 
 impl Snapshot {
-    /// The events at some positions, by position.
+    /// Reads the events at some positions, by position.
     pub fn submitted(
         &self,
         entity_type: &str,
@@ -100,7 +100,7 @@ impl Submitted {
         Ok(())
     }
 
-    /// A row's batch is one of [`batch_for`].
+    /// If the event was a row of a file, `batch` must come from [`batch_for`].
     pub(super) fn push_to(&self, batch: &mut EventBatch) -> Result<()> {
         let header = batch::Header::of_event(&self.event, 0);
         if !self.is_row {
@@ -127,7 +127,7 @@ fn object_of(payload: &Payload) -> Option<&str> {
     }
 }
 
-/// An empty batch with the columns of some rows, in the order in which they first come.
+/// Returns an empty batch with the columns of some rows, in the order in which they first come.
 pub(super) fn batch_for<'a>(rows: impl Iterator<Item = &'a Submitted>) -> Result<EventBatch> {
     let mut names = Vec::new();
     let mut known = BTreeSet::new();

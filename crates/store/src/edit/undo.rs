@@ -17,10 +17,10 @@ use crate::catalog::undo::{self, Undo};
 use crate::log::change::Change;
 use crate::{Filter, Snapshot, VersionInfo};
 
-/// So many other commits are named as the reason why rows stay.
+/// At most this many other commits are named as the reason why rows stay.
 const NAMED_VERSIONS: usize = 3;
 
-/// A run of positions that a commit has delivered again.
+/// A range of positions that a commit has delivered again.
 struct Duplicates {
     version: Version,
     positions: std::ops::Range<u64>,
@@ -47,7 +47,7 @@ impl Standing {
         self.undos.iter().any(|undo| undo.is_in_force && undo.version == version)
     }
 
-    /// The revision that an id shows, given its last. It is none if the id is void.
+    /// Returns the revision that an id shows, given its last one, or `None` if the id is void.
     fn shown(&self, links: &Links, last: i64) -> Option<i64> {
         let stands = |position: &i64| {
             !undo::is_withdrawn(&self.undos, *position)

@@ -1,4 +1,4 @@
-//! The newest ids and counts, in memory.
+//! These hash tables hold the newest ids and counts in memory.
 //!
 //! An import waits for these tables more than for anything else, so they are built around the
 //! processor's cache. The part that is reached at random is small, and `prefetch` fetches many slots at
@@ -15,13 +15,14 @@ use super::{Details, Revision};
 const CHUNK: usize = 1 << 16;
 const FEWEST_SLOTS: usize = 16;
 
-/// The first 32 of the 96 bits that the index knows a key by. The others are its second word.
+/// Returns the first 32 of the 96 bits that the index knows a key by. The other 64 are the key's
+/// second word.
 #[inline]
 fn tag(key: Key) -> u32 {
     (key.0[0] >> 32) as u32
 }
 
-/// Those 96 bits, at the top of the number.
+/// Returns the 96 bits that the index knows a key by, at the top of the number.
 #[inline]
 pub fn sort_key(key: Key) -> u128 {
     joined(tag(key), key.0[1])
@@ -37,7 +38,8 @@ fn home(tag: u32, homes: usize) -> usize {
     ((u64::from(tag) * homes as u64) >> 32) as usize
 }
 
-/// The used slots in key order, in blocks. A block ends at a free slot, which no probe has passed.
+/// Returns the used slots in key order, in blocks. A block ends at a free slot, which no probe has
+/// passed.
 fn in_order<T: Copy, K: Ord>(
     mut slots: &[T],
     is_free: impl Fn(&T) -> bool,
@@ -55,7 +57,8 @@ fn in_order<T: Copy, K: Ord>(
             used += usize::from(!is_free(&block[index]));
         }
         block.truncate(used);
-        // Each lies within a few places of where it belongs.
+        // An insertion sort is quick here, as each slot lies within a few places of where it
+        // belongs.
         for sorted in 1..used {
             let item = block[sorted];
             let mut index = sorted;
@@ -80,10 +83,10 @@ pub struct IdRow {
 #[derive(Default)]
 pub struct Ids {
     after: i64,
-    /// Each is a tag above a row's number, from 1. A free slot is 0.
+    /// Each slot is a tag above a row's number, from 1. A free slot is 0.
     slots: Vec<u64>,
     homes: usize,
-    /// There is one for each position. They lie in chunks, so that growing copies nothing.
+    /// There is a row for each position. The rows lie in chunks, so that growing copies nothing.
     rows: Vec<Vec<IdRow>>,
     len: usize,
 }
@@ -93,7 +96,7 @@ impl Ids {
         Self { after: position, ..Self::default() }
     }
 
-    /// The position before its first, and its last.
+    /// Returns the position before its first, and its last.
     pub fn positions(&self) -> (i64, i64) {
         (self.after, self.after + self.len as i64)
     }
@@ -164,7 +167,7 @@ impl Ids {
         }
     }
 
-    /// Makes room for more than so many ids in all.
+    /// Makes room for more than `ids` ids in all.
     #[cold]
     pub fn reserve(&mut self, ids: usize) {
         // Fourfold steps move fewer slots in all, and end at the size that a full table has.
@@ -175,7 +178,8 @@ impl Ids {
         old.into_iter().filter(|slot| *slot != 0).for_each(|slot| self.place(slot));
     }
 
-    /// In key order. A record's value is its position above its [check](super::run::check).
+    /// Returns the records in key order. A record's value is its position above its
+    /// [check](super::run::check).
     pub fn records(&self) -> impl Iterator<Item = Vec<Record>> {
         let record = |slot: u64| {
             let row = self.row(slot);
@@ -230,7 +234,7 @@ impl Counts {
         black_box(keys.fold(0, |all, key| all | slot(key)));
     }
 
-    /// The slot that has this key, or the free one where it would go.
+    /// Returns the slot that has this key, or the free one where it would go.
     #[inline]
     fn probe(&self, tag: u32, rest: u64) -> usize {
         let mut index = home(tag, self.homes);
@@ -271,7 +275,7 @@ impl Counts {
         self.len += 1;
     }
 
-    /// Makes room for more than so many keys in all.
+    /// Makes room for more than `keys` keys in all.
     #[cold]
     pub fn reserve(&mut self, keys: usize) {
         const LARGE: usize = 1 << 22;
@@ -284,12 +288,12 @@ impl Counts {
         old.into_iter().filter(|slot| !slot.is_free()).for_each(|slot| self.place(slot));
     }
 
-    /// The largest of the values that [`Self::records`] gives.
+    /// Returns the largest of the values that [`Self::records`] gives.
     pub fn largest_value(&self) -> u128 {
         self.slots.iter().map(|slot| slot.count as u32).max().unwrap_or(0).into()
     }
 
-    /// In key order.
+    /// Returns the records in key order.
     pub fn records(&self) -> impl Iterator<Item = Vec<Record>> {
         let record =
             |it: Count| Record { key: joined(it.tag, it.rest), value: (it.count as u32).into() };
@@ -304,7 +308,7 @@ mod tests {
 
     use super::*;
 
-    /// A tenth of them share a few tags at the very end of the table.
+    /// A tenth of the keys share a few tags at the very end of the table.
     fn key(number: u64) -> Key {
         let spread = Key::of_event("t", &(number % 2000).to_string());
         if number.is_multiple_of(10) {

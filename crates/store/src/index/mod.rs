@@ -1,12 +1,13 @@
-//! The id index: which events and entities the store has, by hash.
+//! The id index says which events and entities the store has, by their hashes. This module has its
+//! tables, and [`crate::indexer`] searches them together.
 //!
 //! The events in files are indexed by [runs](run), which the entry that adds the files names too.
 //! Those in the memtable are indexed [in memory](memory). An id is looked up in all of them, and so
 //! is an entity, whose highest number counts. Their order therefore does not matter, and an import
 //! can bring a run of its own.
 //!
-//! It holds none of a user's text, and it is a cache. If a run is missing or damaged, the writer
-//! [rebuilds](crate::indexer::rebuild) all of them from the events.
+//! The index holds none of a user's text, and it is a cache. If a run is missing or damaged, the
+//! writer [rebuilds](crate::indexer::rebuild) all of them from the events.
 
 pub mod memory;
 pub mod pending;
@@ -26,7 +27,8 @@ pub const FOLDER: &str = "index";
 pub struct Revision {
     pub position: i64,
     pub content: u64,
-    /// Memory has these, and knows the id for sure. A run has neither.
+    /// An index in memory has the details, and knows the id for sure. A sorted run has no details,
+    /// and may be wrong about the id.
     pub details: Option<Details>,
 }
 
@@ -51,7 +53,8 @@ impl Details {
     }
 }
 
-/// The newest runs, if it is time to merge them. Their number stays logarithmic in the number of events.
+/// Returns the newest runs, if it is time to merge them. Their number stays logarithmic in the
+/// number of events.
 pub fn due_for_merging(runs: &[Arc<SortedRun>]) -> Option<&[Arc<SortedRun>]> {
     // Each run costs every lookup a little, and a merge costs as much as the runs are large.
     let waits_for = |records: u64| match records {

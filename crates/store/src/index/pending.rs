@@ -1,4 +1,4 @@
-//! The ids and counts of a commit that is being decided.
+//! Holds the ids and counts of a commit that is being decided.
 //!
 //! They lie apart until it commits, so a commit that fails leaves no trace that would make its
 //! retry look like duplicates. An import that outgrows memory spills them to runs. Its events cannot
@@ -17,9 +17,10 @@ use crate::disk::SYNCED_BYTES;
 use crate::folder::{Folder, Handle};
 use crate::staging::Job;
 
-/// These take about 430 MB, and are just under the count at which their table would grow.
+/// This many ids take about 430 MB, and are just under the count at which their table would grow.
 const MOST_IDS: usize = 12_300_000;
-/// The same for 130 MB.
+/// This many counts take about 130 MB, and are likewise just under a size at which their table
+/// grows.
 const MOST_COUNTS: usize = 6_000_000;
 const DETAIL_BYTES: usize = 16;
 
@@ -115,7 +116,8 @@ impl Pending {
         Ok(())
     }
 
-    /// Writes what is in memory as a last run. It can still be searched, and takes no more ids.
+    /// Writes what is in memory as a last run. The index can still be searched afterwards, but
+    /// takes no more ids.
     pub fn write_all(&mut self, job: &Job) -> Result<()> {
         if self.last_run.is_none() && self.ids.len() + self.counts.len() > 0 {
             self.last_run = Some(self.write_run(job)?);
@@ -142,7 +144,7 @@ impl Pending {
 }
 
 impl Spilled {
-    /// Gives none if the event at that position has another id.
+    /// Returns `None` if the event at that position has another id.
     fn details(&self, position: i64, id: Key) -> Result<Option<Details>> {
         let row = (position - self.run.positions.0 - 1) as u64;
         let bytes = self.details.read_at(row * DETAIL_BYTES as u64, DETAIL_BYTES as u64)?;

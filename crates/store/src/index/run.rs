@@ -1,4 +1,5 @@
-//! A run: a file with the ids of some events, and the highest `shard_sequence` of their entities.
+//! A sorted run is a file with the ids of some events, and the highest `shard_sequence` of their
+//! entities.
 //!
 //! An event takes 15 bytes: 48 bits of its id's key, its position, and a 64-bit *check*. The check
 //! is its content hash mixed with 64 other bits of the key. So a row whose check matches has the
@@ -25,9 +26,9 @@ const COUNT_KEY_BITS: u32 = 96;
 #[derive(Default, Serialize, Deserialize)]
 pub struct SortedRun {
     pub path: String,
-    /// The position before its first, and its last. It stores positions as counted from there.
+    /// The position before the run's first, and its last. The file counts its positions from there.
     pub positions: (i64, i64),
-    /// How many positions it answers for. With the memtable's, those of all runs make up the log.
+    /// How many positions the run covers. Those of all runs and of the memtable add up to the log.
     pub covered: u64,
     ids: Layout,
     counts: Layout,
@@ -58,7 +59,7 @@ pub fn check(key: Key, content: u64) -> u64 {
     content ^ key.0[1]
 }
 
-/// The record that a run has for an event, as [`RunContent`] gives it.
+/// Returns the record that a run has for an event, as [`RunContent`] gives it.
 pub fn id_record(key: Key, position: i64, content: u64) -> Record {
     let value = (position as u128) << 64 | u128::from(check(key, content));
     Record { key: sort_key(key) >> (128 - ID_KEY_BITS) << (128 - ID_KEY_BITS), value }
@@ -77,7 +78,8 @@ impl<'a> RunContent<'a> {
         }
     }
 
-    /// The erased events whose ids stay taken, each with its position within `positions`.
+    /// Makes the content for the erased events whose ids stay taken, each with its position within
+    /// `positions`.
     pub fn of_erased(positions: (i64, i64), blocked: Vec<(i64, Key)>) -> Self {
         let record = |(position, id): (i64, Key)| id_record(id, position, Revision::ERASED);
         let mut ids: Vec<Record> = blocked.into_iter().map(record).collect();
@@ -167,7 +169,7 @@ impl SortedRun {
         self.is_damaged.load(Ordering::Relaxed)
     }
 
-    /// The same run for events that lie so many positions later.
+    /// Returns the same run for events that lie `shift` positions later.
     pub fn shifted(&self, shift: i64, covered: u64) -> Arc<Self> {
         Arc::new(Self {
             path: self.path.clone(),
@@ -189,7 +191,7 @@ impl SortedRun {
         read
     }
 
-    /// Once it is open, it stays readable even if a merge removes its file.
+    /// Once a run is open, it stays readable even if a merge removes its file.
     pub fn open(&self, folder: &Folder) -> Result<()> {
         self.opened(folder).map(drop)
     }

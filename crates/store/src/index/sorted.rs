@@ -1,4 +1,4 @@
-//! A table of records in key order, as a part of a file.
+//! A sorted table is the part of a run's file that holds one kind of record in key order.
 //!
 //! Keys are hashes, so a key's first bits name its page and there is no tree to search. Those bits
 //! are not stored, and the others are packed with the value into as few bytes as they need. After
@@ -22,7 +22,7 @@ const FILTER_BLOCK_BITS: u32 = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record {
-    /// Its bits are at the top of the number.
+    /// The key's bits are at the top of the number.
     pub key: u128,
     pub value: u128,
 }
@@ -37,7 +37,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// A layout for at most so many records, of which none has a larger value.
+    /// Makes a layout for at most `most_records` records, of which none has a value above
+    /// `largest_value`.
     pub fn new(offset: u64, most_records: u64, key_bits: u32, largest_value: u128) -> Self {
         let value_bits = 128 - largest_value.leading_zeros();
         let page_bits = most_records.div_ceil(PAGE_RECORDS).next_power_of_two().ilog2();
@@ -70,7 +71,7 @@ impl Layout {
         ((key >> 64) as u64).checked_shr(64 - self.page_bits).unwrap_or(0) as usize
     }
 
-    /// The bits of a key that its page does not imply.
+    /// Returns the bits of a key that its page does not imply.
     #[inline]
     fn remainder(&self, key: u128) -> u128 {
         key << self.page_bits >> (128 - self.key_bits + self.page_bits)
@@ -153,14 +154,15 @@ impl SortedTable {
         Ok(Self { layout, pages, group_bits, filters })
     }
 
-    /// A key's group of pages, and its block in that group's filter.
+    /// Returns a key's group of pages, and its block in that group's filter.
     #[inline]
     fn place(&self, key: u128) -> (usize, usize) {
         let bits = ((key >> 64) as u64 >> (64 - self.group_bits - FILTER_BLOCK_BITS)) as usize;
         (bits >> FILTER_BLOCK_BITS, bits & ((1 << FILTER_BLOCK_BITS) - 1))
     }
 
-    /// The three bits that a key sets in each word of its block. Every table keeps its first 48.
+    /// Returns the three bits that a key sets in each word of its block. They depend only on the
+    /// key's first 48 bits, which every table keeps.
     #[inline]
     fn filter_bits(key: u128) -> [u64; 2] {
         let mixed = ((key >> 80) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -227,7 +229,7 @@ impl SortedTable {
         Ok(self.filters[group].get_or_init(|| filter.into()))
     }
 
-    /// All records, in blocks and in key order.
+    /// Reads all records, in blocks and in key order.
     pub fn records(&self, file: &Handle) -> impl Iterator<Item = Result<Vec<Record>>> {
         (0..self.filters.len()).map(|group| self.read_group(file, group))
     }
@@ -262,7 +264,7 @@ impl SortedTable {
         u128::from_le_bytes(padded) & (u128::MAX >> (128 - 8 * width))
     }
 
-    /// The verified bytes of pages that are neighbours.
+    /// Reads neighbouring pages, and verifies their checksums.
     fn read_pages(&self, file: &Handle, first: usize, count: usize) -> Result<Vec<u8>> {
         let width = self.layout.width() as u64;
         let offset = |page: usize| self.layout.offset + self.pages[page].0 * width;

@@ -1,4 +1,4 @@
-//! The main line's index as a branch sees it, which is without the events after the fork.
+//! A branch searches the main line's index too, but must not see the events after its fork.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::index::memory::Counts;
 use crate::index::run::SortedRun;
 use crate::{Filter, Header, Scan, Snapshot};
 
-/// About what one entity's number takes in memory.
+/// One entity's number takes about this much memory.
 const COUNT_BYTES: usize = 24;
 
 pub struct Inherited {
@@ -51,7 +51,7 @@ impl Inherited {
         Ok(())
     }
 
-    /// An entity's highest `shard_sequence` at the fork.
+    /// Returns an entity's highest `shard_sequence` at the fork.
     pub fn highest(&mut self, entity: Key) -> Result<Option<i32>> {
         let mut highest = self.recent.counts.get(entity);
         let mut is_unsure = false;
@@ -72,7 +72,8 @@ impl Inherited {
         run.positions.0 < self.through && self.through < run.positions.1
     }
 
-    /// A run keeps only each entity's last number, so the events must tell an earlier one.
+    /// A run keeps only each entity's last number, so the number at the fork is read from the
+    /// events.
     fn count_events(&self) -> Result<Arc<Counts>> {
         let Self { parent, through, .. } = self;
         let cut = self.runs().iter().filter(|run| self.is_cut(run));

@@ -1,4 +1,4 @@
-//! The [id index](crate::index) of one line, as a writer or a load searches it.
+//! Searches the [id index](crate::index) of one line, for a writer or a load.
 //!
 //! An [`Index`] joins three layers: the sorted runs that the catalog lists, the ids of the
 //! memtable, and on a branch the [main line's ids](inherited) up to the fork.
@@ -22,7 +22,7 @@ use crate::memtable::Memtable;
 use crate::numbered::NumberedBatch;
 use crate::state::State;
 
-/// The writer remembers the highest numbers of so many entities, which takes 16 MB.
+/// The writer remembers the highest numbers of this many entities, which takes 16 MB.
 const REMEMBERED_ENTITIES: usize = 750_000;
 
 /// The index of a memtable. An import's positions lie between two stretches of ids.
@@ -39,7 +39,8 @@ impl MemtableIndex {
         recent
     }
 
-    /// One for each stretch, so that each has the counts of its own events.
+    /// Builds one index for each stretch of positions, so that each has the counts of its own
+    /// events.
     pub fn by_stretch(memtable: &Memtable) -> Vec<Self> {
         let mut all: Vec<Self> = Vec::new();
         for events in memtable.events() {
@@ -72,7 +73,7 @@ impl MemtableIndex {
     }
 }
 
-/// So many rows' slots are fetched together.
+/// This many rows' slots are fetched together.
 pub const PREFETCHED_ROWS: usize = 64;
 
 /// The index of one state.
@@ -87,7 +88,8 @@ pub struct Index {
 }
 
 impl Index {
-    /// A load remembers its own entities, so its index need not.
+    /// With `remembers`, the index caches the entities that it looks up. A load keeps its own
+    /// entities, so its index need not.
     pub fn new(snapshot: &Snapshot, remembers: bool) -> Self {
         let state = &snapshot.state;
         Self {
@@ -150,7 +152,7 @@ impl Index {
         self.inherited.is_some()
     }
 
-    /// An entity's highest `shard_sequence`.
+    /// Returns an entity's highest `shard_sequence`.
     #[inline]
     pub fn highest(&mut self, entity: Key) -> Result<Option<i32>> {
         if let Some(highest) = self.remembered.as_ref().and_then(|it| it.get(entity)) {

@@ -1,4 +1,5 @@
-//! What the index should hold, worked out from the archived events alone.
+//! Works out what the index should hold from the archived events alone, to rebuild it or to check
+//! it.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -46,7 +47,7 @@ fn submitted_content(stored: &StoredEvent, flags: i32) -> Result<u64> {
     }
 }
 
-/// The positions of the erased events whose ids stay taken, in order and with those ids.
+/// Returns the positions of the erased events whose ids stay taken, in order and with those ids.
 fn blocked(snapshot: &Snapshot) -> Result<Vec<(i64, Key)>> {
     let mut blocked = Vec::new();
     for rows in snapshot.stubs_in(snapshot.catalog().stub_files.to_vec())?.read() {
@@ -120,7 +121,8 @@ impl Expected {
         *highest = count.max(*highest);
     }
 
-    /// All of the snapshot's events have been added.
+    /// Compares the sum with the snapshot's index. All of the snapshot's events must have been
+    /// added.
     pub fn compare(mut self, snapshot: &Snapshot) -> Result<()> {
         for (position, id) in blocked(snapshot)? {
             self.sum = self.sum.wrapping_add(hash(id_record(id, position, Revision::ERASED)));

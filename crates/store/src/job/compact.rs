@@ -15,7 +15,7 @@ use crate::index::due_for_merging;
 use crate::index::run::RunContent;
 use crate::log::change::{Change, TableId};
 
-/// The stretches of neighbouring small files that fit in one.
+/// Returns the stretches of neighbouring small files that fit in one.
 fn small_neighbours(files: &[Arc<DataFile>]) -> Vec<Range<usize>> {
     let mut stretches: Vec<(Range<usize>, u64)> = Vec::new();
     for (index, file) in files.iter().enumerate().filter(|(_, file)| file.bytes < FILE_BYTES / 2) {
@@ -37,7 +37,7 @@ pub(super) fn files_to_compact(catalog: &Catalog) -> u64 {
 }
 
 impl Store {
-    /// Returns how many files it has joined.
+    /// Joins small files, and returns how many it has joined.
     pub(super) fn compact(&self) -> Result<u64> {
         self.rewrite(|_, files| small_neighbours(files))
     }

@@ -15,7 +15,8 @@ use crate::write::flush_files;
 use crate::{Store, checkpoint};
 
 impl Store {
-    /// Returns how many events it has moved to the archive. Those of a branch are there already.
+    /// Flushes the memtable, and returns how many events have moved to the archive. Those of a
+    /// branch are there already.
     pub fn flush(&self) -> Result<u64> {
         let _lock = self.lock(FLUSH_LOCK)?;
         self.on_line(None).flush_locked(false)

@@ -1,4 +1,5 @@
-//! Maintenance. It changes no answer at any version, and removes nothing that a reader pins.
+//! Maintenance flushes the log, joins small files and removes what nothing needs. It changes no
+//! answer at any version, and removes nothing that a reader pins.
 
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ use crate::log::local;
 use crate::log::mark::AnyMark;
 use crate::{Snapshot, Store, checkpoint};
 
-/// Each commit on a branch leaves files of its own. So many are joined without waiting for maintenance.
+/// Each commit on a branch leaves files of its own. Once there are this many, they are joined
+/// without waiting for maintenance.
 const MANY_SMALL_FILES: u64 = 32;
 
 /// Which parts of maintenance to run. The log is always archived and trimmed.
@@ -38,7 +40,7 @@ impl Maintenance {
     /// How long Iceberg snapshots are kept unless told otherwise.
     pub const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 
-    /// Every part.
+    /// Runs every part.
     pub fn all() -> Self {
         Self {
             compact: true,
@@ -50,7 +52,7 @@ impl Maintenance {
         }
     }
 
-    /// No part but archiving the log.
+    /// Only archives the log.
     pub fn archive_only() -> Self {
         Self {
             compact: false,
@@ -106,7 +108,7 @@ impl Store {
         self.tidy()
     }
 
-    /// The part of [`Self::archive`] that may lag behind the flushes.
+    /// Does the part of [`Self::archive`] that may lag behind the flushes.
     pub fn tidy(&self) -> Result<()> {
         let _lock = self.lock(MAINTENANCE_LOCK)?;
         self.tidy_locked()
@@ -147,7 +149,7 @@ impl Store {
         Ok(self.maintain_locked(work)?.0)
     }
 
-    /// Also says whether it could look for orphans.
+    /// Returns what it did, and whether it could look for orphans.
     pub(super) fn maintain_locked(&self, work: &Maintenance) -> Result<(Maintained, bool)> {
         let mut done = Maintained::default();
         if work.dry_run {

@@ -1,4 +1,4 @@
-//! Slow work, which runs beside the writer.
+//! A job is slow work that runs beside the writer.
 //!
 //! An import, a flush, a compaction and an erasure each prepare their files from a snapshot, while
 //! appends go on. Then they take the writer, check that what came meanwhile does not matter to them,
@@ -30,7 +30,8 @@ use crate::Store;
 use crate::folder::Handle;
 use crate::staging::Job;
 
-/// A job that is overtaken starts again. After so many tries it keeps the writer, so that it ends.
+/// A job that is overtaken starts again. After this many tries it keeps the writer, so that it
+/// ends.
 pub const TRIES_BESIDE_WRITER: usize = 2;
 
 impl Store {

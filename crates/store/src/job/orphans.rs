@@ -10,7 +10,7 @@ use crate::folder::Folder;
 use crate::{Store, index, lake, staging};
 
 impl Folder {
-    /// The folders that hold data or Iceberg's files.
+    /// Lists the folders that hold data or Iceberg's files.
     pub(crate) fn archive_folders(&self) -> Result<Vec<String>> {
         let mut folders = Vec::new();
         for name in self.list("archive")? {
@@ -46,8 +46,9 @@ impl Folder {
 }
 
 impl Store {
-    /// The orphans of the archive. `of_iceberg` are the files that its tables need. It cannot tell
-    /// them while a reader from before the last erasure is at work.
+    /// Lists the orphans of the archive. `of_iceberg` are the files that the Iceberg tables need.
+    /// Returns `None` while a reader from before the last erasure is at work, as its files are not
+    /// known.
     pub(super) fn orphans(&self, of_iceberg: &HashSet<String>) -> Result<Option<Vec<String>>> {
         let mut paths = self.folder.paths_in(&self.folder.archive_folders()?)?;
         paths.retain(|path| !of_iceberg.contains(path));
@@ -62,8 +63,8 @@ impl Store {
         self.unneeded(paths, false)?.iter().flatten().try_for_each(|path| folder.discard(path))
     }
 
-    /// The paths were listed before this call. So each belongs to a job that is still running, or
-    /// that has committed or died by the time that the writer looks.
+    /// Keeps the paths that nothing needs. They were listed before this call. So each belongs to a
+    /// job that is still running, or that has committed or died by the time that the writer looks.
     fn unneeded(
         &self,
         mut paths: Vec<String>,

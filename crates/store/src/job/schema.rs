@@ -1,4 +1,4 @@
-//! Registering a Protobuf schema. Stored events of its types get their fields in the same commit.
+//! Registers a Protobuf schema. Stored events of its types get their fields in the same commit.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::{Filter, Scan, Snapshot, Store};
 pub struct Registered {
     /// The store's version afterwards.
     pub version: Version,
-    /// False if all of it was registered before.
+    /// This is false if the whole schema was registered before.
     pub is_new: bool,
     /// The full names of its messages.
     pub messages: Vec<String>,
@@ -70,7 +70,7 @@ fn next_version(catalog: &Catalog) -> Version {
 }
 
 impl Snapshot {
-    /// The entity types that have a payload of one of these messages after a position.
+    /// Returns the entity types that have a payload of one of these messages after a position.
     fn types_holding(&self, messages: &HashSet<&str>, after: Position) -> Result<HashSet<String>> {
         let mut holders = HashSet::new();
         for entity_type in self.catalog().tables.keys().filter(|_| after < self.catalog().position)

@@ -1,4 +1,4 @@
-//! The files of the Iceberg table that equals `history.<type>`.
+//! Works out the files of the Iceberg table that equals `history.<type>`.
 //!
 //! Most data files serve as they are. One is copied if a field's values are not all in one column of
 //! the type that SQL sees: after the field has widened, has been given a type, or has been decoded
@@ -61,7 +61,8 @@ impl<'a> History<'a> {
         Self { snapshot, entity_type, schema: Arc::new(Schema::new(fields)), definition, sources }
     }
 
-    /// `known` are the files that are still good for these columns. `job` starts the job that writes others.
+    /// Returns the table's files. `known` are the files that are still good for these columns.
+    /// `job` starts the job that writes others.
     pub fn files(
         &self,
         data_files: &[Arc<DataFile>],
@@ -106,7 +107,7 @@ impl<'a> History<'a> {
         Ok(files)
     }
 
-    /// The sorted positions of the voids and superseded events, as of the last flush.
+    /// Returns the sorted positions of the voids and superseded events, as of the last flush.
     fn dropped_positions(&self) -> Result<Vec<i64>> {
         let flushed = self.snapshot.catalog().flushed;
         let mut dropped = Vec::new();
@@ -139,7 +140,7 @@ impl<'a> History<'a> {
         Ok(dropped)
     }
 
-    /// The numbers of a file's rows that have these positions.
+    /// Returns the numbers of a file's rows that have these positions.
     fn rows_at(&self, file: &Arc<DataFile>, positions: &[i64]) -> Result<Vec<i64>> {
         let (first, last) = file.extent.positions;
         if last - first + 1 == file.extent.rows as i64 {

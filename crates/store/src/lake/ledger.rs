@@ -1,4 +1,4 @@
-//! Our own record of one Iceberg table, from which its metadata is written.
+//! A ledger is our own record of one Iceberg table, from which the table's metadata is written.
 //!
 //! Each file and manifest has a lifetime in snapshots, so what a snapshot holds and what expiry
 //! frees follow without reading any Avro.
@@ -23,7 +23,7 @@ const FIRST_OTHER_ID: i64 = 1_000_000_000_000_000;
 pub struct Ledger {
     /// The table's folder in the store.
     pub root: String,
-    /// Where the store was when this was written.
+    /// Where the store was when this ledger was written.
     pub location: String,
     pub columns: Vec<Column>,
     /// What else decides the values of derived columns.
@@ -189,7 +189,7 @@ impl Ledger {
         folder.find(&Self::name(root))?.map(|file| file.unseal()).transpose()
     }
 
-    /// An empty ledger, whose metadata files will follow any that are there.
+    /// Starts an empty ledger, whose metadata files will follow any that are there.
     pub fn start(folder: &Folder, root: String, location: String) -> Result<Self> {
         let mut ledger = Self { root, location, ..Self::default() };
         let numbers = folder.list(&ledger.folder())?.into_iter().filter_map(|name| {
@@ -380,7 +380,7 @@ impl Ledger {
         manifests.chain(lists).chain(metadata)
     }
 
-    /// Each comes after those that it names.
+    /// Lists the files that never change. Each comes after the files that it names.
     pub fn immutable_files(&self) -> impl Iterator<Item = String> {
         let files = self.files.iter().map(|listed| listed.file.path.clone());
         files.chain(self.checksums().map(|(name, _)| name))

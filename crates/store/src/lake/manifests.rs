@@ -1,4 +1,4 @@
-//! A snapshot's Avro files. The `iceberg` crate encodes them in memory, and they reach the
+//! Writes a snapshot's Avro files. The `iceberg` crate encodes them in memory, and they reach the
 //! disk the way every other byte does.
 
 use std::collections::HashMap;

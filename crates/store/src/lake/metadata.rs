@@ -1,4 +1,4 @@
-//! An Iceberg table's schema and metadata file.
+//! Builds an Iceberg table's schema and its metadata file.
 //!
 //! The JSON is written here because the `iceberg` crate's builder gives a new table fresh field
 //! ids and reads the wall clock, and our files already carry their ids.

@@ -29,7 +29,8 @@ use crate::log::change::TableId;
 
 /// The folders that Iceberg's files lie in, below that of an entity type.
 pub const FOLDERS: [&str; 3] = ["metadata", history::FOLDER, "log/metadata"];
-/// It spares a flush from reading every table's ledger.
+/// This file says how far the tables are published, which spares a flush from reading every table's
+/// ledger.
 const PUBLISHED: &str = "archive/published-through";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +63,7 @@ pub struct SnapshotInfo {
 #[derive(Clone, Copy)]
 pub struct Tidying {
     pub merge_manifests: bool,
-    /// In milliseconds since 1970.
+    /// Snapshots up to this time expire. It is in milliseconds since 1970.
     pub expire_before: Option<i64>,
 }
 
@@ -84,7 +85,7 @@ impl IcebergTable {
     }
 }
 
-/// The entity types that have had an event up to the last flush.
+/// Returns the entity types that have had an event up to the last flush.
 fn tables(catalog: &Catalog) -> impl Iterator<Item = (&String, &Table)> {
     let has_files = |table: &Table| {
         table.files.first().is_some_and(|it| it.extent.versions.0 <= catalog.flushed.version.0)
@@ -97,7 +98,7 @@ fn roots(catalog: &Catalog) -> impl Iterator<Item = String> {
     tables(catalog).flat_map(|(_, table)| IcebergTable::BOTH.map(|kind| kind.root(table)))
 }
 
-/// Where other engines find the tables: a path, or the remote archive's URL.
+/// Returns where other engines find the tables: a path, or the remote archive's URL.
 fn location(folder: &Folder, catalog: &Catalog) -> Result<String> {
     catalog.archive.clone().map_or_else(|| folder.location(), Ok)
 }
@@ -107,7 +108,8 @@ fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
     read.or_else(|error| if error.kind() == ErrorKind::Corrupt { Ok(None) } else { Err(error) })
 }
 
-/// Whether the flushed files hold their rows as they really are. Other engines know of no patches.
+/// Returns whether the flushed files hold their rows as they really are. Other engines know of no
+/// patches.
 pub fn is_settled(catalog: &Catalog) -> bool {
     let tables = catalog.table_ids().filter(|table| matches!(table, TableId::Events(_)));
     tables.flat_map(|table| catalog.flushed_files(&table)).all(|file| file.patch.is_none())
@@ -117,7 +119,8 @@ pub fn is_missing(folder: &Folder, catalog: &Catalog) -> Result<bool> {
     Ok(tables(catalog).next().is_some() && folder.find(PUBLISHED)?.is_none())
 }
 
-/// Gives each table that has changed a snapshot as of the last flush. The catalog [`is_settled`].
+/// Gives each table that has changed a snapshot as of the last flush. [`is_settled`] must hold for
+/// the catalog.
 pub fn publish(start_job: StartJob<'_>, snapshot: &Snapshot) -> Result<()> {
     let folder = snapshot.folder.independent();
     let catalog = snapshot.catalog();
@@ -142,7 +145,8 @@ pub fn publish(start_job: StartJob<'_>, snapshot: &Snapshot) -> Result<()> {
     if stale.is_empty() { Ok(()) } else { folder.replace(PUBLISHED, &folder::seal(&current)?) }
 }
 
-/// Merges manifests and expires snapshots. It counts those of the tables of history.
+/// Merges manifests and expires snapshots. The counts that it returns are only those of the history
+/// tables.
 pub fn tidy(
     start_job: StartJob<'_>,
     snapshot: &Snapshot,
@@ -180,7 +184,7 @@ pub fn tidy(
     Ok(tidied)
 }
 
-/// Has the next [`publish`] start every table anew.
+/// Makes the next [`publish`] start every table anew.
 pub fn forget(folder: &Folder, catalog: &Catalog) -> Result<()> {
     folder.remove(PUBLISHED)?;
     roots(catalog).try_for_each(|root| folder.remove(&Ledger::name(&root)))
@@ -201,12 +205,12 @@ pub fn check(folder: &Folder, catalog: &Catalog) -> Vec<Error> {
 }
 
 impl Snapshot {
-    /// The entity types that have Iceberg tables.
+    /// Returns the entity types that have Iceberg tables.
     pub fn iceberg_tables(&self) -> Vec<String> {
         tables(self.catalog()).map(|(name, _)| name.clone()).collect()
     }
 
-    /// Where the newest metadata file lies that other engines can use, and its JSON.
+    /// Returns the location and the JSON of the newest metadata file that other engines can use.
     pub fn iceberg_metadata(
         &self,
         entity_type: &str,
@@ -232,7 +236,8 @@ impl Snapshot {
         Ok((format!("{location}/{file}"), found.read_all()?))
     }
 
-    /// The files that the Iceberg tables need, and by each table's folder the number of its newest metadata.
+    /// Returns the files that the Iceberg tables need, and by each table's folder the number of its
+    /// newest metadata.
     pub(crate) fn iceberg_files(&self) -> Result<(Vec<String>, BTreeMap<String, u64>)> {
         let mut files = Vec::new();
         let mut newest = BTreeMap::new();
@@ -246,7 +251,8 @@ impl Snapshot {
         Ok((files, newest))
     }
 
-    /// A copied store's metadata still names the files of the original.
+    /// Reads a table's ledger, unless it is from another location. A copied store's metadata still
+    /// names the files of the original.
     fn ledger(&self, root: &str) -> Result<Option<Ledger>> {
         let location = location(&self.folder, self.catalog())?;
         Ok(Ledger::read(&self.folder, root)?.filter(|ledger| ledger.location == location))

@@ -25,11 +25,11 @@ pub struct Publisher<'a> {
     entity_type: &'a str,
     kind: IcebergTable,
     pub ledger: Ledger,
-    /// It writes the files that only this table has.
+    /// This job writes the files that only this table has.
     job: Option<Arc<Job>>,
 }
 
-/// What decides the values of derived columns, besides their types.
+/// Returns what decides the values of derived columns, besides their types.
 fn meaning(definition: &Definition) -> BTreeMap<String, String> {
     let types =
         definition.rules.types.iter().map(|(column, it)| (column.clone(), format!("{it:?}")));

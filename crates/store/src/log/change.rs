@@ -1,4 +1,5 @@
-//! What an entry can change besides adding events. In the log and in checkpoints a change is JSON.
+//! A [`Change`] is anything that an entry does besides adding events. In the log and in checkpoints
+//! a change is JSON.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -83,12 +84,12 @@ pub enum Change {
     Archive {
         url: Option<String>,
     },
-    /// `name` is in lower case. No definition drops the table.
+    /// `name` is in lower case. Without a definition, the table is dropped.
     ExternalTable {
         name: String,
         definition: Option<Arc<ExternalTable>>,
     },
-    /// `name` is in lower case. No definition drops the view.
+    /// `name` is in lower case. Without a definition, the view is dropped.
     View {
         name: String,
         definition: Option<Arc<View>>,
@@ -96,7 +97,7 @@ pub enum Change {
     Schema {
         schema: Arc<Schema>,
     },
-    /// No step drops the consumer.
+    /// Without a step, the consumer is dropped.
     Consumer {
         name: String,
         step: Option<ConsumerStep>,
@@ -148,7 +149,7 @@ pub enum Change {
 }
 
 impl Change {
-    /// What it changes, in words, if a branch has no such thing.
+    /// Names what it changes, if only the main line has such a thing.
     pub fn only_for_main_line(&self) -> Option<&'static str> {
         Some(match self {
             Self::Consumer { .. } => "named consumers",

@@ -1,4 +1,4 @@
-//! One entry of the log, and its frame.
+//! Defines one entry of the log, and the frame in which it is stored.
 //!
 //! A frame is a checksum of what follows, a length, and the entry in Postcard's encoding. Each entry
 //! names the checksum of the one before it, so no entry can follow another than the one that its
@@ -20,7 +20,7 @@ pub const FRAME_HEADER: usize = 8;
 /// What a writer has decided, before it has a place in the log.
 #[derive(Default)]
 pub struct Entry {
-    /// An entry that changes no answer has none, and leaves the version as it is.
+    /// An entry that changes no answer has no commit, and leaves the version as it is.
     pub commit: Option<VersionInfo>,
     pub events: Option<Arc<NumberedBatch>>,
     pub attempts: Vec<Attempt>,
@@ -37,7 +37,8 @@ pub struct Logged {
     pub entry: Entry,
 }
 
-/// The order of these is part of the format. The events' columns follow them.
+/// The start of a frame's body. The order of these fields is part of the format. The events'
+/// columns follow them.
 #[derive(Serialize, Deserialize)]
 struct Head<V, A, S, G, C> {
     sequence: u64,
@@ -58,7 +59,7 @@ impl Entry {
         self.events.as_ref().map_or(0, |events| events.batch.len())
     }
 
-    /// Whether it commits events that went straight to files.
+    /// Returns whether the entry commits events that went straight to files.
     pub fn is_import(&self) -> bool {
         self.commit.as_ref().is_some_and(|commit| commit.events as usize > self.event_count())
     }
@@ -120,7 +121,7 @@ pub struct Frame<'a> {
     pub body: &'a [u8],
 }
 
-/// The whole frames at the start of `bytes`.
+/// Returns the whole frames at the start of `bytes`.
 pub fn frames(mut bytes: &[u8]) -> impl Iterator<Item = Frame<'_>> {
     std::iter::from_fn(move || {
         let (checksum, rest) = bytes.split_first_chunk::<4>()?;

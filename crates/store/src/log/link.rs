@@ -1,8 +1,7 @@
-//! An entry's place in the log, by which the next entry chains to it.
+//! A [`Link`] is an entry's place in the log, by which the next entry chains to it.
 
 use serde::{Deserialize, Serialize};
 
-/// An entry's place in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
     /// Entries are counted from 1, whether they make a version or not.

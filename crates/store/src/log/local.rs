@@ -1,4 +1,5 @@
-//! The log as files in the store's folder: segments of frames, and the [mark](super::mark).
+//! A local log consists of files in the store's folder: segments of frames, and the
+//! [mark](super::mark). [`crate::tail`] reads it, and the writer appends to it and recovers it.
 //!
 //! A commit takes one sync, which is the segment's. The mark is written after it and before the
 //! answer, so other processes see every acknowledged commit. The mark's own sync is put off for up
@@ -21,7 +22,7 @@ pub fn segment_name(first: u64) -> String {
     format!("{FOLDER}/{first:010}.log")
 }
 
-/// The numbers in the names of the log's files that end so, from the lowest.
+/// Returns the numbers in the names of the log's files with this ending, from the lowest.
 pub fn numbers(folder: &Folder, ending: &str) -> Result<Vec<u64>> {
     let names = folder.list(FOLDER)?;
     let mut numbers: Vec<u64> =
@@ -30,7 +31,8 @@ pub fn numbers(folder: &Folder, ending: &str) -> Result<Vec<u64>> {
     Ok(numbers)
 }
 
-/// Removes the segments that a checkpoint holds. The mark that names it is durable.
+/// Removes the segments that a checkpoint holds. The mark that names this checkpoint must be
+/// durable.
 pub fn trim(folder: &Folder, checkpoint: u64) -> Result<()> {
     let old = numbers(folder, ".log")?.into_iter().filter(|first| *first <= checkpoint);
     old.map(segment_name).try_for_each(|name| folder.remove(&name))

@@ -1,4 +1,5 @@
-//! The commit pointer: which checkpoint is current, and how far the log is known to be durable.
+//! The mark is the log's commit pointer. It says which checkpoint is current, and how far the log
+//! is known to be durable.
 
 use reprise_model::Result;
 
@@ -23,17 +24,17 @@ pub struct Mark {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AnyMark {
     Current(Mark),
-    /// It is a generation, a length and a version.
+    /// The numbers are a generation, a length and a version.
     Format1([u64; 3]),
 }
 
 impl Mark {
-    /// The mark of a log that starts after a checkpoint, and has no entry yet.
+    /// Returns the mark of a log that starts after a checkpoint, and has no entry yet.
     pub fn after(checkpoint: u64) -> Self {
         Self { checkpoint, segment: checkpoint + 1, length: 0, sequence: checkpoint }
     }
 
-    /// It is smaller than a sector, which disks write whole or not at all.
+    /// An encoded mark is smaller than a sector, which disks write whole or not at all.
     pub fn encode(&self) -> [u8; 36] {
         let mut bytes = [0; 36];
         let words = [self.checkpoint, self.segment, self.length, self.sequence];
@@ -71,7 +72,7 @@ impl AnyMark {
         }
     }
 
-    /// The number in the name of its checkpoint.
+    /// Returns the number in the name of its checkpoint.
     pub fn checkpoint(self) -> u64 {
         match self {
             Self::Current(mark) => mark.checkpoint,

@@ -1,4 +1,4 @@
-//! The log: the one place where a change becomes durable.
+//! The log is the one place where a change becomes durable.
 //!
 //! Events, definitions, cursors, flushes, compactions and erasures are all [entries](entry). A log
 //! only keeps their frames in order. What they mean is up to [`crate::state::State::apply`], and

@@ -1,4 +1,5 @@
-//! The ways from one snapshot to the other lines of its store, and to what might have been.
+//! Leads from one snapshot to the other lines of its store, and to *supposed* snapshots, which show
+//! a change that has not been committed.
 
 use std::sync::Arc;
 
@@ -11,7 +12,8 @@ use crate::log::change::Fork;
 use crate::state::State;
 
 impl Snapshot {
-    /// `state` is whole, and a restriction of this snapshot applies to it too.
+    /// Returns this snapshot with another state. `state` must be unrestricted, and gets any
+    /// restriction that this snapshot has.
     fn with_state(&self, state: State) -> Self {
         let mut other = self.clone();
         other.state = state;
@@ -22,7 +24,7 @@ impl Snapshot {
         }
     }
 
-    /// For a branch, the main line and where the two part.
+    /// On a branch, returns the main line and the fork.
     pub(crate) fn inherited(&self) -> Option<(Self, &Fork)> {
         let (parent, fork) = self.state.parent.as_ref().zip(self.catalog().fork.as_ref())?;
         Some((self.with_state((**parent).clone()), fork))
@@ -32,7 +34,7 @@ impl Snapshot {
         self.inherited().map_or_else(|| self.clone(), |(parent, _)| parent)
     }
 
-    /// A branch or the main line, as it was when this snapshot was taken.
+    /// Returns a branch or the main line, as it was when this snapshot was taken.
     pub fn line(&self, branch: Option<u64>) -> Result<Self> {
         if branch == self.catalog().branch_id() {
             return Ok(self.clone());
@@ -44,7 +46,7 @@ impl Snapshot {
         }
     }
 
-    /// The same by a name, which may be that of the main line.
+    /// Finds a line by its name, which may be that of the main line.
     pub fn line_named(&self, name: &str) -> Result<Self> {
         if names::are_alike(name, MAIN_LINE) {
             return Ok(self.main_line());
@@ -64,23 +66,24 @@ impl Snapshot {
         Error::not_found(format!("there is no {one} {}. {alternatives}", names::quote(name)))
     }
 
-    /// Every branch of the store.
+    /// Returns every branch of the store.
     pub fn branches(&self) -> Vec<Self> {
         let main = self.main_line();
         main.catalog().branches.keys().flat_map(|id| main.line(Some(*id))).collect()
     }
 
-    /// If it shows more than has been committed, the last commit that is real.
+    /// If the snapshot shows more than has been committed, returns the last commit that is real.
     pub fn supposed_after(&self) -> Option<Version> {
         self.supposed.as_ref().map(|supposed| supposed.after)
     }
 
-    /// As if a view had been so defined since a version. Without a definition it is gone.
+    /// Returns the store as if a view had been so defined since a version. Without a definition it
+    /// is gone.
     pub fn supposing_view(&self, name: &str, view: Option<Arc<View>>, since: Version) -> Self {
         self.supposing(self.whole_state().catalog.supposing_view(name, view, since))
     }
 
-    /// As if an entity type had always had the rules of this definition.
+    /// Returns the store as if an entity type had always had the rules of this definition.
     pub fn supposing_rules(&self, entity_type: &str, definition: &Definition) -> Self {
         self.supposing(self.whole_state().catalog.supposing_rules(entity_type, definition))
     }

@@ -1,4 +1,5 @@
-//! What one process remembers of the archive's files, which never change. All of it is bounded.
+//! Caches what one process has read from the archive's files, which never change. Each cache has a
+//! limit.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -17,7 +18,7 @@ use crate::index::memory::Counts;
 
 const BYTES_OF_EACH: usize = 64 << 20;
 
-/// No name is used twice.
+/// A file's path identifies its content, because no name is used twice.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct FileKey(String);
 
@@ -30,11 +31,12 @@ impl FileKey {
 #[derive(Default)]
 pub struct Cache {
     footers: Lru<FileKey, Arc<ParquetFile>>,
-    /// By row group. See [`super::lookup`].
+    /// The fingerprints of each row group's entities. See [`super::lookup`].
     pub fingerprints: Lru<(FileKey, usize), Arc<[u32]>>,
-    /// By row group. See [`super::verify`].
+    /// The ids of each row group's events. See [`super::verify`].
     pub stored_ids: Lru<(FileKey, usize), StoredIds>,
-    /// By the positions that they cover, and the last erasure. A branch's index needs them.
+    /// The entities' numbers that a branch's index needs. The key is the positions that they cover,
+    /// and the last erasure.
     pub counts: Lru<(i64, i64, Version), Arc<Counts>>,
     pub chains: Lru<ChainsKey, Arc<Chains>>,
     /// The row group of archived commits that was read last. A retry asks for many neighbours.
@@ -53,7 +55,7 @@ impl Cache {
     }
 }
 
-/// The values that were used last.
+/// A cache that evicts the least recently used values once they take more than [`BYTES_OF_EACH`].
 pub struct Lru<K, V>(Mutex<Entries<K, V>>);
 
 struct Entries<K, V> {
@@ -86,6 +88,7 @@ impl<K: Hash + Eq, V: Clone> Lru<K, V> {
     }
 }
 
+/// What a stored event says about its id, and a sorted run does not.
 #[derive(Clone, Copy)]
 pub struct StoredId {
     pub(super) position: i64,
@@ -93,6 +96,7 @@ pub struct StoredId {
     pub(super) details: Details,
 }
 
+/// How often a row group has been asked for, or all its ids once it has been read whole.
 #[derive(Clone)]
 pub enum StoredIds {
     Asked(u32),

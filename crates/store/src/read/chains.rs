@@ -1,4 +1,4 @@
-//! A branch's corrections, which count in the place of the events that they correct.
+//! A branch's corrections count in the place of the events that they correct.
 //!
 //! A *chain* is the revisions of one event id. Suppose that the main line has an event at position
 //! 7 and a correction of it at 40, and that a branch corrects it again at 90. The branch then reads
@@ -24,7 +24,7 @@ use super::request::{Filter, Scan};
 use super::snapshot::{CorrectionMode, Snapshot};
 use crate::archive::columns::Header;
 
-/// About what one revision takes in memory.
+/// One revision takes about this much memory.
 const REVISION_BYTES: usize = 64;
 /// The columns that say where an event arrived, and not what it was.
 const OF_PLACE: [Header; 4] =
@@ -51,7 +51,7 @@ impl Snapshot {
         snapshot
     }
 
-    /// Gives none unless this is a branch that has corrected or voided events of the type.
+    /// Returns `None` unless this is a branch that has corrected or voided events of the type.
     pub(super) fn chains(&self, entity_type: &str) -> Result<Option<Arc<Chains>>> {
         let table = &self.catalog().tables[entity_type];
         let Some((id, last)) = self.catalog().branch_id().zip(table.edits.last()) else {

@@ -149,7 +149,7 @@ fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-/// Gives the number times 10^`scale`, if that is whole. As the type is declared, `+5`, `007` and
+/// Returns the number times 10^`scale`, if that is whole. As the type is declared, `+5`, `007` and
 /// `5.` are numbers here, though an import takes them for codes.
 fn scaled(text: &str, scale: u8) -> Option<i128> {
     let mut digits = text.strip_prefix(['+', '-']).unwrap_or(text);

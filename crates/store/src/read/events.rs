@@ -1,4 +1,4 @@
-//! Whole events, one by one, of every type in position order.
+//! Reads whole events one by one, merging the entity types in position order.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -18,7 +18,7 @@ use crate::archive::columns::{Header, UTC};
 /// The columns that [`stored_events`] reads, in its order.
 pub const EVENT_COLUMNS: [Header; 23] = Header::ALL;
 
-/// Rows whose first columns are [`EVENT_COLUMNS`], as events.
+/// Turns rows whose first columns are [`EVENT_COLUMNS`] into events.
 pub fn stored_events(rows: &RecordBatch) -> impl Iterator<Item = StoredEvent> {
     (0..rows.num_rows()).map(|row| EventRow { rows, row }.event())
 }
@@ -97,7 +97,7 @@ impl EventRow<'_> {
 }
 
 impl Snapshot {
-    /// Whether an entity has an event at any time, also one that was corrected since.
+    /// Returns whether an entity has an event at any time, also one that was corrected since.
     pub fn has_entity(&self, entity_type: &str, entity_id: &str) -> Result<bool> {
         let filter = Filter { entity_ids: Some(vec![entity_id.to_owned()]), ..Filter::default() };
         let scan = Scan::of_headers(entity_type, self.present(), &[Header::EntityId], filter);
@@ -136,12 +136,12 @@ struct Cursor {
 }
 
 impl Snapshot {
-    /// The events after one position and through another, with corrections and voids.
+    /// Streams the events after one position and through another, with corrections and voids.
     pub fn events(&self, after: Position, through: Position) -> Result<EventStream> {
         self.events_for(&EventFilter::default(), after, through)
     }
 
-    /// Like [`Self::events`], but it may leave out those that `filter` would not let pass.
+    /// Works like [`Self::events`], but it may leave out those that `filter` would not let pass.
     pub fn events_for(
         &self,
         filter: &EventFilter,
@@ -171,7 +171,7 @@ impl Snapshot {
         Ok(stream)
     }
 
-    /// The events after a position, straight from the log, if none of them is archived.
+    /// Returns the events after a position, straight from the log, if none of them is archived.
     pub fn logged_events(&self, after: Position) -> Option<impl Iterator<Item = StoredEvent>> {
         let memtable = &self.state.memtable;
         let is_logged = after >= self.catalog().flushed.position.max(memtable.last_import);
@@ -199,7 +199,7 @@ impl EventStream {
         }
     }
 
-    /// The next event, with its `_flags`.
+    /// Returns the next event, with its `_flags`.
     pub(crate) fn next_flagged(&mut self) -> Result<Option<(StoredEvent, i32)>> {
         while let Some(Reverse((_, index))) = self.heads.pop() {
             let cursor = &mut self.cursors[index];

@@ -1,5 +1,5 @@
-//! From the archive's columns to the ones that readers see: a field's parts become one column, and
-//! a row that came from a file gets its payload.
+//! Turns the archive's columns into the ones that readers see: a field's parts become one column,
+//! and a row that came from a file gets its payload.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -61,7 +61,7 @@ impl Column {
         }
     }
 
-    /// The number of the field that it belongs to.
+    /// Returns the number of the field that it belongs to.
     pub fn field_number(self) -> Option<usize> {
         match self {
             Self::Header(_) => None,
@@ -69,7 +69,7 @@ impl Column {
         }
     }
 
-    /// Each field, followed by its overflow if it has one.
+    /// Lists each field, followed by its overflow if it has one.
     pub fn of_fields(definition: &Definition) -> impl Iterator<Item = Self> + '_ {
         let columns = |index: usize| {
             [Some(Self::Value(index)), definition.text_column(index).map(|_| Self::Overflow(index))]
@@ -236,7 +236,7 @@ impl Stored<'_> {
         })
     }
 
-    /// Gives none for a field without a declared type.
+    /// Returns `None` for a field without a declared type.
     fn converted(&self, index: usize) -> Result<Option<Converted>, ArrowError> {
         let Projection { definition, zone, .. } = self.projection;
         let Some(declared) = definition.declared_type(index) else { return Ok(None) };

@@ -35,8 +35,8 @@ fn fingerprint(id: &str) -> u32 {
 }
 
 impl Snapshot {
-    /// A rule that keeps these events among those in files, with their corrections and perhaps a few
-    /// others. There is none if the index cannot tell, as it is only a cache.
+    /// Returns a rule that keeps these events among those in files, with their corrections and
+    /// perhaps a few others. There is none if the index cannot tell, as it is only a cache.
     pub(super) fn indexed(&self, entity_type: &str, ids: &[String]) -> Option<Rule> {
         if ids.len() > FEW_EVENTS || !self.state.is_indexed() {
             return None;
@@ -52,7 +52,7 @@ impl Snapshot {
         Some(Rule::At(positions.into()))
     }
 
-    /// Whether statistics and bloom filters allow for the ids that the rules want.
+    /// Returns whether statistics and bloom filters allow for the ids that the rules want.
     pub(super) fn may_hold_ids(&self, group: &RowGroup<'_>, rules: &[Rule]) -> Result<bool> {
         let has_positions = rules.iter().any(|rule| matches!(rule, Rule::At(_)));
         for rule in rules.iter().filter(|_| !has_positions) {
@@ -75,7 +75,7 @@ impl Snapshot {
         Ok(true)
     }
 
-    /// The rows that may pass, if they are so few that it pays to find them first.
+    /// Selects the rows that may pass, if they are so few that it pays to find them first.
     pub(super) fn select(
         &self,
         group: &RowGroup<'_>,

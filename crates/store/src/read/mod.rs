@@ -1,4 +1,7 @@
-//! Reading the store at one version, from the archive and the log alike.
+//! Reads the store at one version, from the archive and the memtable alike.
+//!
+//! A [`snapshot`] fixes the version. A reader describes what it wants with a [`request`], [`scan`]
+//! plans and reads that, and [`logical`] turns the stored columns into those that the reader sees.
 
 pub mod branches;
 pub mod cache;

@@ -1,4 +1,4 @@
-//! Which events reach into a closed period.
+//! Finds the events that reach into a closed period.
 //!
 //! An event does if it happened before the period's bound, or if it supersedes one that did.
 
@@ -60,7 +60,7 @@ impl Snapshot {
         ))
     }
 
-    /// Those of some positions that hold an event of the period. A void is no such event.
+    /// Returns those of `positions` that hold an event of the period. A void is not such an event.
     fn within(
         &self,
         period: &Period,
@@ -86,7 +86,7 @@ impl Snapshot {
         Ok(within)
     }
 
-    /// The commits since a period was closed that reach into it.
+    /// Returns the commits since a period was closed that reach into it.
     pub fn reaching(&self, period: &Period) -> Result<Reaching> {
         let after = self.version(period.version)?.last_position;
         let mut reaching = Reaching::new();

@@ -1,4 +1,5 @@
-//! What a reader asks for: some columns of one entity type, at a moment and through a filter.
+//! A reader asks for some columns of one entity type, at a moment and through a filter. A [`Scan`]
+//! describes that, and [`super::scan`] reads it.
 
 use std::sync::Arc;
 
@@ -13,12 +14,12 @@ use crate::archive::columns::{Header, UTC};
 pub struct Filter {
     pub after: Position,
     pub through: Option<Position>,
-    /// Inclusive, as is [`Self::happened_by`].
+    /// This bound is inclusive, as is [`Self::happened_by`].
     #[serde(with = "time_in_parts")]
     pub happened_from: Option<BusinessTime>,
     #[serde(with = "time_in_parts")]
     pub happened_by: Option<BusinessTime>,
-    /// Sorted.
+    /// The positions must be sorted.
     pub positions: Option<Arc<[i64]>>,
     pub entity_ids: Option<Vec<String>>,
     pub event_ids: Option<Vec<String>>,
@@ -37,7 +38,7 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// Some header columns of all events, with times in UTC.
+    /// Asks for some header columns of all events, with times in UTC.
     pub fn of_headers(
         entity_type: &str,
         moment: Moment,

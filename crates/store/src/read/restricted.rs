@@ -1,4 +1,4 @@
-//! The store as a token with a [`Restriction`] sees it.
+//! Shows the store as a token with a [`Restriction`] sees it.
 //!
 //! Everything that reads events goes through a snapshot's catalog and its scans, so the restriction
 //! is applied in those two places alone. The catalog lacks the other entity types and the hidden
@@ -22,8 +22,8 @@ use crate::catalog::Table;
 use crate::state::State;
 
 impl Snapshot {
-    /// The same snapshot for a restricted reader. It is only for reading: a job that took its
-    /// catalog for the whole one would remove the files of the other types.
+    /// Returns the same snapshot for a restricted reader. It is only for reading: a job that took
+    /// its catalog for the whole one would remove the files of the other types.
     pub fn restricted(&self, restriction: &Restriction) -> Self {
         let whole = Arc::new(self.whole_state().clone());
         let mut snapshot = self.clone();
@@ -32,7 +32,8 @@ impl Snapshot {
         snapshot
     }
 
-    /// The same snapshot with nothing left out, for work whose result is shared among readers.
+    /// Returns the same snapshot with nothing left out, for work whose result is shared among
+    /// readers.
     pub fn unrestricted(&self) -> Self {
         let mut snapshot = self.clone();
         if let Some(restricted) = snapshot.restricted.take() {
@@ -54,7 +55,8 @@ impl Snapshot {
         self.restricted.as_ref().map_or(&self.state, |restricted| &restricted.whole)
     }
 
-    /// Whether this snapshot's reader may see what an unrestricted scan of these columns gives.
+    /// Returns whether this snapshot's reader may see what an unrestricted scan of these columns
+    /// gives.
     pub fn shows(&self, entity_type: &str, columns: &[Column]) -> bool {
         let Some(table) = self.catalog().tables.get(entity_type) else { return false };
         let fields = &table.stored_definition().fields;

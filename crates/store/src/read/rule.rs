@@ -1,4 +1,5 @@
-//! The conditions of a scan: what they say of whole files and row groups, and of single rows.
+//! A [`Rule`] is one condition of a scan. It is first tested against the extent of a file or a row
+//! group, and against single rows only if that leaves it open.
 
 use std::sync::Arc;
 
@@ -44,7 +45,7 @@ pub fn passing(rules: &[Rule], rows: &RecordBatch) -> BooleanArray {
 }
 
 impl Rule {
-    /// `Some` if the rule holds for all of these rows or for none.
+    /// Returns `Some` if the rule holds for all of these rows or for none.
     pub fn holds_in(&self, extent: &Extent) -> Option<bool> {
         let inside = |(lowest, highest): (i64, i64), low: i64, high: i64| {
             if highest < low || lowest > high {
@@ -74,13 +75,14 @@ impl Rule {
         }
     }
 
-    /// Whether so few rows pass that it pays to find them before decoding the other columns.
+    /// Returns whether so few rows pass that it pays to find them before decoding the other
+    /// columns.
     pub fn is_selective(&self) -> bool {
         matches!(self, Self::OneOf(..) | Self::At(_))
             || matches!(self, Self::Between(Header::Position, low, high) if high.saturating_sub(*low) < FEW_POSITIONS)
     }
 
-    /// The positions within an extent that can pass, if the rule names them.
+    /// Returns the positions within an extent that can pass, if the rule names them.
     pub fn few_positions(&self, extent: &Extent) -> Option<Vec<i64>> {
         let (first, last) = extent.positions;
         match self {
@@ -107,7 +109,7 @@ impl Rule {
         }
     }
 
-    /// `None` if the column that it tests is null throughout.
+    /// Returns `None` if the column that it tests is null throughout.
     fn test(&self, rows: &RecordBatch) -> Option<BooleanBuffer> {
         let column = |header: Header| rows.column_by_name(header.name());
         let longs = |header: Header| {

@@ -1,4 +1,5 @@
-//! The one way to read events: some columns of one entity type, in a prefix of the log.
+//! A scan is the one way to read events. It reads some columns of one entity type, in a prefix of
+//! the log.
 //!
 //! A scan is planned into pieces that any thread can read. Files are skipped by the ranges in the
 //! catalog, row groups by their statistics and bloom filters, pages by a [lookup](super::lookup),
@@ -31,7 +32,7 @@ use crate::numbered::Correction;
 
 #[derive(Default)]
 pub struct Plan {
-    /// In position order.
+    /// The pieces are in position order.
     pub pieces: Vec<Piece>,
     pub files: usize,
     pub files_skipped: usize,
@@ -48,14 +49,14 @@ pub struct Piece {
     decodes: bool,
     /// None of its events lies before this.
     pub first_position: Position,
-    /// Its rows before the filter.
+    /// How many rows it has before the filter.
     pub most_rows: u64,
 }
 
 #[derive(Clone)]
 enum PieceSource {
     Group(Arc<ParquetFile>, usize, Extent),
-    /// It comes with the newest definition of the line that it belongs to.
+    /// A chunk comes with the newest definition of the line that it belongs to.
     Chunk(Arc<ChunkTable>, Arc<Definition>),
 }
 
@@ -64,7 +65,7 @@ struct Reader {
     latest: Arc<Definition>,
     projection: Projection,
     hidden: Redaction,
-    /// At the scan's moment.
+    /// The schemas at the scan's moment.
     schemas: Schemas,
     /// These two are for the [corrections of a branch](super::chains).
     chains: Option<Arc<Chains>>,
@@ -201,7 +202,7 @@ impl Snapshot {
         Ok(())
     }
 
-    /// The first is about the scan's range of positions.
+    /// Turns a scan's filter into rules. The first rule is the scan's range of positions.
     fn rules(&self, scan: &Scan, positions: (i64, i64)) -> Result<Vec<Rule>> {
         let filter = &scan.filter;
         let mut rules = vec![Rule::Between(Header::Position, positions.0, positions.1)];
@@ -239,7 +240,8 @@ impl Snapshot {
         Ok(rules)
     }
 
-    /// Whether an event of one of these entity types may correct or void another after a position.
+    /// Returns whether an event of one of these entity types may correct or void another after a
+    /// position.
     pub fn has_corrections(&self, after: Position, is_wanted: impl Fn(&str) -> bool) -> bool {
         let inherited = self.inherited().filter(|(_, fork)| after < fork.position);
         inherited.is_some_and(|(parent, fork)| parent.corrects(after, fork.position, &is_wanted))
@@ -263,7 +265,7 @@ impl Snapshot {
             || recent.any(|(name, events)| corrects(&events.extent) && is_wanted(name))
     }
 
-    /// The sorted positions that had been corrected or voided by the scan's moment.
+    /// Returns the sorted positions that had been corrected or voided by the scan's moment.
     pub(crate) fn superseded(&self, scan: &Scan) -> Result<Vec<i64>> {
         let (entity_type, _) = self.table(&scan.entity_type)?;
         let mut positions = self.own_superseded(entity_type, scan.moment)?;
@@ -317,7 +319,7 @@ impl Snapshot {
 }
 
 impl Piece {
-    /// The rows that pass the filter, in position order. No batch is empty.
+    /// Reads the rows that pass the filter, in position order. No batch is empty.
     pub fn read(&self) -> Result<Vec<RecordBatch>> {
         let stored = match &self.source {
             PieceSource::Group(file, number, extent) => {

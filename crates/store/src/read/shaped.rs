@@ -1,4 +1,5 @@
-//! Nested and repeated fields, which the archive holds as JSON text.
+//! The archive holds nested and repeated fields as JSON text. This module gives them their Arrow
+//! types.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! The store at one version, and the way from a tag or a time to an earlier one.
+//! A [`Snapshot`] is the store at one version. It also finds the earlier moment that a version, a
+//! tag or a time stands for.
 
 use std::sync::Arc;
 
@@ -23,13 +24,14 @@ use crate::state::State;
 pub struct Snapshot {
     pub(crate) folder: Folder,
     pub(crate) state: State,
-    /// Positions that it is read without.
+    /// The snapshot is read as if the events at these positions had never come.
     pub(super) hidden: Option<Arc<RoaringTreemap>>,
     pub(super) correction_mode: CorrectionMode,
     pub(crate) supposed: Option<Supposed>,
     pub(super) restricted: Option<Restricted>,
     pub(crate) cache: Arc<Cache>,
-    /// Whoever holds the writer or the lock of maintenance needs none, as no file is replaced meanwhile.
+    /// Whoever holds the writer or the lock of maintenance needs no pin, as no file is replaced
+    /// meanwhile.
     _pin: Option<Arc<dyn Send + Sync>>,
 }
 
@@ -39,7 +41,7 @@ pub(crate) enum CorrectionMode {
     AsStored,
     #[default]
     WithFirstRecordTime,
-    /// Those through this position replace the first revisions of their chains.
+    /// The corrections through this position replace the first revisions of their chains.
     InPlace(Position),
 }
 
@@ -48,7 +50,7 @@ pub(crate) enum CorrectionMode {
 pub(crate) struct Supposed {
     /// The last commit that is real.
     pub after: Version,
-    /// It keeps the files that the snapshot reads.
+    /// The job keeps the files that the snapshot reads.
     pub _job: Option<Arc<Job>>,
 }
 
@@ -87,7 +89,7 @@ impl Snapshot {
         }
     }
 
-    /// It has only the events that are in files.
+    /// Returns a snapshot that has only the events that are in files.
     pub(crate) fn without_memtable(&self) -> Self {
         let state = State { memtable: Memtable::default(), ..self.state.clone() };
         Self { state, ..self.clone() }
@@ -97,12 +99,13 @@ impl Snapshot {
         self.cache.open(&self.folder, file)
     }
 
-    /// As if some events had never come. With an event, its corrections must be left out too.
+    /// Returns the store as if some events had never come. With an event, its corrections must be
+    /// left out too.
     pub fn without(&self, positions: RoaringTreemap) -> Self {
         Self { hidden: (!positions.is_empty()).then(|| Arc::new(positions)), ..self.clone() }
     }
 
-    /// Nothing that is computed from such a snapshot may be kept.
+    /// Nothing that is computed from a snapshot that hides events may be kept.
     pub fn hides_events(&self) -> bool {
         self.hidden.is_some()
     }
@@ -195,7 +198,7 @@ impl Snapshot {
         Ok(found.unwrap_or_default())
     }
 
-    /// The commit that stored an event.
+    /// Returns the commit that stored an event.
     pub fn version_holding(&self, position: Position) -> Result<VersionInfo> {
         let found = self.first_version(
             |info| info.last_position >= position,
@@ -204,7 +207,7 @@ impl Snapshot {
         found.ok_or_else(|| Error::bug(format!("no commit holds position {position}")))
     }
 
-    /// The first commit for which `is_reached` holds. It must hold for all later ones too.
+    /// Finds the first commit for which `is_reached` holds. It must hold for all later ones too.
     fn first_version(
         &self,
         is_reached: impl Fn(&VersionInfo) -> bool,
@@ -247,7 +250,7 @@ impl Snapshot {
         Ok(recent.get(recent.partition_point(|info| !is_reached(info))).or_else(logged).cloned())
     }
 
-    /// The first row group of a file of commits for which `is_reached_in` holds.
+    /// Reads the first row group of a file of commits for which `is_reached_in` holds.
     pub(super) fn versions_in(
         &self,
         file: &Arc<DataFile>,
@@ -271,7 +274,7 @@ impl Snapshot {
         Ok(rows)
     }
 
-    /// The size of the log that is not archived yet, and the time of its oldest event.
+    /// Returns the size of the log that is not archived yet, and the time of its oldest event.
     pub fn unarchived(&self) -> (u64, Option<RecordTime>) {
         let memtable = &self.state.memtable;
         let bytes = memtable.unflushed().map(|logged| logged.bytes as u64).sum();

@@ -19,14 +19,14 @@ use crate::archive::system::{self, Attempt, VersionInfo};
 use crate::log::change::Fork;
 
 impl Snapshot {
-    /// The commits after a version that are in no file.
+    /// Returns the commits after a version that are in no file.
     fn unfiled_versions(&self, after: Version) -> impl Iterator<Item = &VersionInfo> {
         let logged = self.state.memtable.commits_from(move |commit| commit.version > after);
         let recent = self.state.catalog.recent_versions.iter().filter(move |it| it.version > after);
         recent.chain(logged.map(|(commit, _)| commit))
     }
 
-    /// Every commit.
+    /// Returns every commit.
     pub fn versions(&self) -> Result<SystemRows> {
         let unfiled = self.unfiled_versions(Version(0));
         let unfiled = VersionInfo::to_rows(&unfiled.cloned().collect::<Vec<_>>())?;
@@ -46,7 +46,7 @@ impl Snapshot {
         self.inherited().map(rows).transpose()
     }
 
-    /// The ticks after a version, in order.
+    /// Returns the ticks after a version, in order.
     pub fn ticks(&self, after: Version) -> Result<Vec<VersionInfo>> {
         let is_wanted = |info: &VersionInfo| info.version > after && info.kind == VersionInfo::TICK;
         let mut ticks = Vec::new();
@@ -66,12 +66,12 @@ impl Snapshot {
         Ok(ticks)
     }
 
-    /// Every duplicate and conflict.
+    /// Returns every duplicate and conflict.
     pub fn attempts(&self) -> Result<SystemRows> {
         self.attempts_after(Version(0))
     }
 
-    /// At least those after a version.
+    /// Returns the attempts after a version, and perhaps some earlier ones.
     pub(crate) fn attempts_after(&self, version: Version) -> Result<SystemRows> {
         let logged = self.state.memtable.commits_from(|commit| commit.version > version);
         let logged: Vec<Attempt> = logged.flat_map(|(_, entry)| &entry.attempts).cloned().collect();
@@ -84,7 +84,7 @@ impl Snapshot {
         })
     }
 
-    /// What remains of each erased event.
+    /// Returns what remains of each erased event.
     pub fn stubs(&self) -> Result<SystemRows> {
         let own = self.stubs_in(self.state.catalog.stub_files.to_vec())?;
         Ok(SystemRows { inherited: self.inherited_rows(Self::stubs)?, ..own })
@@ -118,7 +118,7 @@ fn through(rows: &RecordBatch, version: Version) -> Result<RecordBatch, arrow::e
 pub struct SystemRows {
     snapshot: Snapshot,
     files: Vec<Arc<DataFile>>,
-    /// The last rows.
+    /// The newest rows, which are in no file yet.
     pub unfiled: RecordBatch,
     /// A branch starts with the main line's rows through a version.
     inherited: Option<(Box<Self>, Version)>,

@@ -1,5 +1,5 @@
-//! The stored event as the judge of what a run cannot tell: whether an id is really the same, and
-//! which entity and number its event has.
+//! A sorted run has only a part of each id's key, and no details. This module reads the stored
+//! event to tell whether its id is really the same, and which entity and number it has.
 //!
 //! A few events are read from their pages. A row group that is asked for again and again, as by a
 //! file of corrections, is read whole and remembered.
@@ -34,7 +34,7 @@ fn ids_of_rows(entity_type: &str, rows: &RecordBatch) -> impl Iterator<Item = St
 }
 
 impl Snapshot {
-    /// The details of the archived event at a position, unless it has another id or type.
+    /// Returns the details of the archived event at a position, unless it has another id or type.
     pub(crate) fn verify_id(
         &self,
         entity_type: &str,
@@ -74,7 +74,7 @@ impl Snapshot {
         Ok(row.map(|row| found[row]).filter(|it| it.id == id.0[1]).map(|it| it.details))
     }
 
-    /// The row group whose positions enclose this one, and its first and last.
+    /// Returns the row group whose positions enclose this one, with its first and last position.
     fn group_holding(
         &self,
         entity_type: &str,

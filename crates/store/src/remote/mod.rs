@@ -1,4 +1,5 @@
-//! The remote archive: a copy of the store's files in a bucket, from which it can be restored.
+//! The remote archive is a copy of the store's files in a bucket, from which the store can be
+//! restored.
 //!
 //! Files go first, and then a numbered *shipment* that lists them and holds the log. A shipment and
 //! a data file are made only if their names are free, so of two stores that share a bucket one fails
@@ -17,10 +18,10 @@ use serde::{Deserialize, Serialize};
 use crate::Snapshot;
 use crate::folder;
 
-/// It names the store and epoch that the bucket belongs to.
+/// This object names the store and epoch that the bucket belongs to.
 const OWNER: &str = "owner";
 const SHIPMENTS: &str = "shipments/";
-/// In the store's own folder, what was shipped last. It is a cache.
+/// This file in the store's own folder notes what was shipped last. It is a cache.
 const NOTE: &str = "shipped";
 
 pub struct RemoteArchive<'a> {
@@ -32,7 +33,8 @@ pub struct RemoteArchive<'a> {
 pub(crate) struct ShippedContents {
     url: String,
     version: Version,
-    /// Of that version. It tells the log from another that a copy of the folder went on with.
+    /// The record time of that version. It tells the log from another that a copy of the folder
+    /// went on with.
     record_time: RecordTime,
     events: u64,
     /// The last erasure of which nothing was left in the store.
@@ -41,7 +43,7 @@ pub(crate) struct ShippedContents {
     /// The last entry of each branch, as those take no version of the main line.
     #[serde(default)]
     branches: BTreeMap<u64, u64>,
-    /// With their sizes.
+    /// The data files, with their sizes.
     data: BTreeMap<String, u64>,
     /// The state of views, in the order in which it is restored.
     caches: Vec<String>,
@@ -97,7 +99,7 @@ impl Snapshot {
         (self.catalog().archive.as_ref() == Some(&note.url)).then_some(note)
     }
 
-    /// The version through which the remote archive is complete, if there is one.
+    /// Returns the version through which the remote archive is complete, if there is one.
     pub fn shipped_version(&self) -> Option<Version> {
         self.catalog().archive.as_ref().map(|_| self.shipped().map_or(Version(0), |it| it.version))
     }

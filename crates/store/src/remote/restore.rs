@@ -1,4 +1,4 @@
-//! Making a new store from the remote archive.
+//! Makes a new store from the newest shipment of a remote archive, and verifies every data file.
 
 use std::io::Read;
 use std::path::Path;
@@ -37,7 +37,8 @@ impl RemoteArchive<'_> {
                 done += size;
                 on_progress(done, total);
             }
-            // Views can do without, and their state has checksums of its own.
+            // A failure here is ignored, because views can be rebuilt and their state has checksums
+            // of its own.
             let caches = store.cache_folder();
             let _ = contents.caches.iter().try_for_each(|name| self.download(name, &caches));
             for (name, text) in &log {

@@ -1,4 +1,5 @@
-//! Bringing the remote archive up to date.
+//! Brings the remote archive up to date: it sends the missing files, makes the next shipment, and
+//! removes what the shipments no longer need.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -16,7 +17,8 @@ use crate::layout::FORMAT;
 use crate::{Snapshot, Store, checkpoint, lake};
 
 const LOCK: &str = "shipped.lock";
-/// A store that has fallen behind by fewer than this cannot take a number that was used.
+/// This many shipments are kept, so a store that has fallen behind by fewer cannot take a number
+/// that was used.
 const SHIPMENTS_KEPT: u64 = 10;
 
 impl RemoteArchive<'_> {
@@ -53,8 +55,9 @@ impl RemoteArchive<'_> {
         Ok(())
     }
 
-    /// `caches` are open files that a restore puts back, in this order. Unless it `is_thorough`, it
-    /// trusts the bucket to have what was shipped before. `on_progress` gets bytes done and their total.
+    /// Ships the newest version. `caches` are open files that a restore puts back, in this order.
+    /// Without `is_thorough`, it trusts the bucket to have what was shipped before. `on_progress`
+    /// gets bytes done and their total.
     pub fn ship(
         &self,
         store: &Store,
@@ -124,7 +127,7 @@ impl RemoteArchive<'_> {
             }
         }
         local.replace(NOTE, &folder::seal(&contents)?)?;
-        // Those of the shipment before stay, for a restore that is under way.
+        // The files of the shipment before stay, for a restore that is under way.
         let last = last.filter(|_| first_clean < number);
         let listed = last.iter().chain([&contents]).flat_map(|it| it.data.keys().chain(&it.caches));
         let hints = contents.newest_metadata.keys().map(|table| lake::hint_name(table));
@@ -161,7 +164,8 @@ impl RemoteArchive<'_> {
         Ok(())
     }
 
-    /// An earlier try may have made it, though its answer was lost.
+    /// Creates an object, or accepts one with the same bytes. An earlier try may have made it,
+    /// though its answer was lost.
     fn create(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let is_there = self.bucket.create(name, bytes)? || self.read(name)? == bytes;
         if is_there { Ok(()) } else { Err(self.shared()) }

@@ -1,4 +1,5 @@
-//! Copies of the archive's files on the local disk, in blocks. Those that were used longest ago go first.
+//! Keeps copies of the archive's files on the local disk, in blocks. The least recently used blocks
+//! are evicted first.
 
 use std::io;
 use std::path::PathBuf;
@@ -31,7 +32,7 @@ struct Kept {
 }
 
 impl Blocks {
-    /// It empties the folder, whose files were never synced and may hold what has been erased.
+    /// Empties the folder, whose files were never synced and may hold what has been erased.
     pub fn new(disk: Arc<dyn Disk>, folder: PathBuf, most_bytes: u64) -> io::Result<Self> {
         disk.list(&folder)?.iter().try_for_each(|name| disk.remove(&folder.join(name)))?;
         let kept = Mutex::new(Kept { blocks: LruCache::unbounded(), bytes: 0 });

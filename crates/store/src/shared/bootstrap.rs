@@ -59,7 +59,8 @@ impl Sharing {
         Ok(Some(cluster))
     }
 
-    /// Another server may do the same at this moment, and then its cluster is returned.
+    /// Creates the cluster. Another server may do the same at this moment, and then its cluster is
+    /// returned.
     fn create_cluster(&self, id: u64, moved_from: Option<u64>) -> Result<Cluster> {
         let cluster = Cluster { format: FORMAT, id, log: self.log.name(), moved_from };
         let made = self

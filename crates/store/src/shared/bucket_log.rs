@@ -1,4 +1,5 @@
-//! A shared log in a bucket. Each record is an object that is made only if its number is free.
+//! A [`BucketLog`] is a shared log in a bucket. Each record is an object that is made only if its
+//! number is free.
 //!
 //! Trimming frees numbers, so a writer that has slept could take one again, and a reader could take
 //! a missing record for the end. Therefore a trim first makes an object that names its boundary, and
@@ -14,7 +15,7 @@ pub(super) const FOLDER: &str = "log";
 const RECORDS: &str = "log/records";
 const BOUNDARIES: &str = "log/trimmed";
 const PROBE: &str = "log/probe";
-/// A reader that is far behind asks for so many records at once.
+/// A reader that is far behind asks for this many records at once.
 const MOST_AT_ONCE: u64 = 32;
 const READ_BYTES: usize = 32 << 20;
 
@@ -27,7 +28,7 @@ pub(super) fn numbered(folder: &str, number: u64) -> String {
     format!("{folder}/{number:020}")
 }
 
-/// The numbers that name the objects in a folder, from the lowest.
+/// Lists the numbers that name the objects in a folder, from the lowest.
 pub(super) fn numbers(bucket: &dyn Bucket, folder: &str) -> Result<Vec<u64>> {
     Ok(bucket.names_in(folder)?.iter().filter_map(|name| name.parse().ok()).collect())
 }

@@ -1,4 +1,5 @@
-//! Checkpoints in the shared archive. Each is whole, and is named by the place where its log goes on.
+//! A shared store keeps its checkpoints in the shared archive. Each is whole, and is named by the
+//! place where its log goes on.
 
 use reprise_model::{Error, ErrorKind, Result};
 

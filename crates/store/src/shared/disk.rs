@@ -1,4 +1,5 @@
-//! A disk on which the folders `archive` and `index` are those of a shared archive.
+//! A [`CachedDisk`] is a disk on which the folders `archive` and `index` are those of a shared
+//! archive.
 //!
 //! A new file is *staged* on the local disk until it is sent. Data files and runs never change, so
 //! they are sent when their job [shares](Disk::share) them, and are read through a cache of
@@ -77,7 +78,8 @@ impl CachedDisk {
         self.files.blocks.bytes()
     }
 
-    /// Gives none for a path that lies on the local disk.
+    /// Returns a path's name in the shared archive, or `None` for a path that lies on the local
+    /// disk.
     fn shared_name<'a>(&self, path: &'a Path) -> Option<&'a str> {
         let name = path.strip_prefix(&self.root).ok()?.to_str()?;
         matches!(name.split('/').next(), Some("archive" | crate::index::FOLDER)).then_some(name)
@@ -255,7 +257,8 @@ impl File for Fetched {
     }
 }
 
-/// It holds no file of the local disk open, so that the room of an evicted block is really free.
+/// A file that is read through the cache of blocks. It holds no file of the local disk open, so
+/// that the room of an evicted block is really free.
 struct Cached {
     files: Arc<Files>,
     name: Arc<str>,

@@ -1,4 +1,5 @@
-//! A store that several servers share. Its log and its files lie on systems that are already replicated.
+//! Several servers can share one store. Its log and its files lie on systems that are already
+//! replicated.
 //!
 //! ```text
 //! the shared log       records, each with a group of entries
@@ -50,7 +51,7 @@ use crate::{Store, staging};
 pub struct Sharing {
     pub log: Arc<dyn SharedLog>,
     pub archive: Arc<dyn Bucket>,
-    /// Other engines find the archive by it.
+    /// Other engines find the archive by this URL.
     pub archive_url: String,
 }
 
@@ -105,7 +106,7 @@ impl Store {
         self.shared.as_deref().map(|shared| &shared.replica)
     }
 
-    /// A store that is not shared has none.
+    /// Returns this process's role and lag, or `None` if the store is not shared.
     pub fn standing(&self) -> Option<ReplicaStatus> {
         self.replica().map(Replica::status)
     }
@@ -121,7 +122,7 @@ impl Store {
         caught_up
     }
 
-    /// The writer has just said that the log ends where this process is.
+    /// Notes that the writer has just said that the log ends where this process is.
     pub fn note_current(&self) {
         if let Some(replica) = self.replica() {
             replica.note_current();
@@ -174,13 +175,13 @@ impl Store {
         !has_old_reader
     }
 
-    /// The size of the copies of the archive's files.
+    /// Returns the size of the copies of the archive's files.
     pub fn cached_bytes(&self) -> u64 {
         self.shared.as_ref().map_or(0, |shared| shared.disk.cached_bytes())
     }
 }
 
-/// Makes and locks the folder. One with other files is refused, as a cache is emptied.
+/// Makes and locks the folder. A folder with other files is refused, because a cache gets emptied.
 fn claim_cache(folder: &Folder) -> Result<Handle> {
     let names = folder.list("")?;
     let path = folder.root().display();

@@ -1,4 +1,4 @@
-//! Which files a shared store's readers may still need.
+//! Tracks which files a shared store's readers may still need.
 //!
 //! A reader pins the last flush before its snapshot, as one in a folder pins a checkpoint. The writer
 //! cannot see the pins of other servers, so it keeps a replaced file for a while. A read that takes
@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-/// It is well beyond the usual time limit of a query.
+/// The writer keeps a replaced file for this long, which is well beyond the usual time limit of a
+/// query.
 const GRACE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
@@ -32,7 +33,7 @@ impl Pins {
         self.own.iter().find(|(_, pin)| pin.strong_count() > 0).map(|(flushed, _)| *flushed)
     }
 
-    /// It is 0 until this term has made a checkpoint, and has trimmed the log before it.
+    /// Returns 0 until this term has made a checkpoint, and has trimmed the log before it.
     pub fn current_checkpoint(&self) -> u64 {
         self.checkpoints.back().map_or(0, |(_, sequence)| *sequence)
     }
@@ -48,8 +49,8 @@ impl Pins {
         }
     }
 
-    /// The oldest checkpoint that is pinned here, or may be elsewhere. An erasure, which is at the
-    /// entry `first_clean`, does not wait for the readers of other servers.
+    /// Returns the oldest checkpoint that is pinned here, or may be elsewhere. An erasure, which is
+    /// at the entry `first_clean`, does not wait for the readers of other servers.
     pub fn oldest(&self, now: Instant, current: u64, first_clean: u64) -> u64 {
         let aged = self.checkpoints.iter().rfind(|(made, _)| now - *made >= GRACE);
         let elsewhere = aged.map_or(0, |(_, sequence)| *sequence).max(first_clean);

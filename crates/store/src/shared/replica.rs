@@ -1,4 +1,5 @@
-//! One process's copy of a shared store's state, and its turns at the shared log.
+//! A [`Replica`] is one process's copy of a shared store's state, which it keeps current by taking
+//! turns at the shared log.
 //!
 //! A *turn* is one look at the log's end, or one append. Turns run one at a time. An append that
 //! counts has found the end too, so any turn serves all readers that came before it began.
@@ -20,7 +21,7 @@ use crate::state::State;
 use crate::write::log::{Log, Resumed};
 use crate::{Snapshot, Store};
 
-/// A record is this, its cluster's id, and the frames of a group of entries.
+/// A record consists of these bytes, its cluster's id, and the frames of a group of entries.
 const MAGIC: &[u8; 8] = b"reprise2";
 
 pub struct Replica {

@@ -1,4 +1,5 @@
-//! Appends, whose events go through the log. Several share one sync, and each is its own commit.
+//! An append's events go through the log. Several appends share one sync, and each is its own
+//! commit.
 
 use std::sync::Arc;
 
@@ -30,7 +31,7 @@ pub(crate) const VOID_EVENT_TYPE: &str = "reprise.void";
 pub struct Receipt {
     /// The store has every event that was not rejected from this version on.
     pub version: Version,
-    /// One for each event, in the order given.
+    /// There is one answer for each event, in the order given.
     pub answers: Vec<Answer>,
     /// Things to know, such as a value that did not fit its field.
     pub warnings: Vec<String>,
@@ -152,7 +153,7 @@ impl Writer<'_> {
         done
     }
 
-    /// The content hash of the first stored event with a row's id.
+    /// Returns the content hash of the first stored event with a row's id.
     pub fn content_of(&mut self, row: Row<'_>) -> Result<Option<u64>> {
         let sequencer = Sequencer::new(self.catalog().position, OnConflict::Fail);
         self.with_committed(|committed| {
@@ -345,7 +346,7 @@ fn number(
     Ok(Verdict::Passed(unstored))
 }
 
-/// An answer for each row, as if it were new.
+/// Makes an answer for each row, as if it were new.
 fn new_answers(events: &NumberedBatch, ids: Vec<String>, commit: &VersionInfo) -> Vec<Answer> {
     let ids = ids.into_iter().chain(std::iter::repeat(String::new()));
     let answer = |(row, id): (usize, String)| {
@@ -365,7 +366,8 @@ fn shard_sequence_of(snapshot: &Snapshot, row: Row<'_>, original: &Revision) -> 
     Ok(details.unwrap_or_default().shard_sequence)
 }
 
-/// All that remains of a commit that a conflict failed. `commit` holds no events.
+/// Builds the entry for a commit that a conflict has failed, which records only that attempt.
+/// `commit` holds no events.
 pub(crate) fn conflict_entry(mut commit: VersionInfo, mut attempt: Attempt) -> Entry {
     "conflict".clone_into(&mut commit.kind);
     attempt.arrived_after = commit.last_position.0;

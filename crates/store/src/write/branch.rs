@@ -1,4 +1,4 @@
-//! Making, dropping and writing [branches](crate::Fork).
+//! Makes, drops and writes [branches](crate::Fork).
 //!
 //! The writer decides a branch's entries as it does any others. It then writes their events to
 //! files at once, and commits one entry of the main log that holds the rest. A branch therefore has
@@ -17,7 +17,7 @@ use crate::staging::Job;
 use crate::state::State;
 
 impl Writer<'_> {
-    /// It starts at a version, by default the newest, and returns that version.
+    /// Makes a branch that starts at a version, by default the newest, and returns that version.
     pub fn create_branch(&mut self, name: &str, at: Option<&KnownAt>) -> Result<Version> {
         self.catalog().require_main_line("a branch is made from the main line")?;
         let moment = self.named_moment("branch", name, at)?;

@@ -1,4 +1,5 @@
-//! The definitions that one commit's events need.
+//! A type's definition evolves with its events: a payload may bring a new field, or a value that
+//! needs a wider type. This module collects the definitions that one commit's events need.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -17,7 +18,8 @@ use crate::numbered::NumberedBatch;
 
 #[derive(Default)]
 pub struct Growth {
-    /// In the order they were met, which is the order in which the catalog numbers new types.
+    /// The types are in the order in which they were met, which is the order in which the catalog
+    /// numbers new types.
     changed: Vec<Grown>,
     places: BTreeMap<String, usize>,
     new_types: usize,
@@ -98,7 +100,7 @@ impl Growth {
         changed.or_else(|| catalog.tables.get(entity_type).map(|table| table.definition()))
     }
 
-    /// The number that an admitted type has, or will have if no other new type comes first.
+    /// Returns the number that an admitted type has, or will have if no other new type comes first.
     pub fn table_number(&self, catalog: &Catalog, entity_type: &str) -> usize {
         self.grown(entity_type).map_or_else(|| catalog.tables[entity_type].number, |it| it.number)
     }
@@ -108,7 +110,7 @@ impl Growth {
     }
 }
 
-/// The change that gives an entity type this definition, from the one that `catalog` has.
+/// Returns the change that gives an entity type this definition, from the one that `catalog` has.
 pub fn redefine(catalog: &Catalog, entity_type: &str, definition: &Definition) -> Change {
     let before =
         catalog.tables.get(entity_type).map(|table| table.definition()).unwrap_or_default();

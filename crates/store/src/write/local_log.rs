@@ -52,7 +52,8 @@ impl OpenSegment {
         Ok(Self { segment, mark_file, mark, size: mark.length })
     }
 
-    /// Whether no other writer has been here, not even one that died before it moved the mark.
+    /// Returns whether no other writer has been here, not even one that died before it moved the
+    /// mark.
     fn is_current(&self, mark: Mark) -> Result<bool> {
         let next_header = (self.size - self.mark.length).min(FRAME_HEADER as u64);
         Ok(mark == self.mark

@@ -1,4 +1,5 @@
-//! What the writer needs of a log, whether that lies in the store's folder or is shared.
+//! The [`Log`] trait is what the writer needs of a log, whether that lies in the store's folder or
+//! is shared.
 
 use reprise_model::{Error, Result};
 
@@ -15,7 +16,7 @@ pub struct Resumed {
 /// The writing end of a log, which is [local](super::local_log) or [shared](crate::shared). All other calls come
 /// between [`Self::acquire`] and [`Self::release`].
 pub trait Log: Send {
-    /// Becomes the log's one writer. It gives nothing if `last` is still the log's last entry.
+    /// Becomes the log's one writer. Returns `None` if `last` is still the log's last entry.
     fn acquire(&mut self, store: &Store, last: Option<Link>) -> Result<Option<Resumed>>;
 
     /// When this returns, the frames are durable, and readers get the state `after` them.

@@ -1,4 +1,4 @@
-//! The one writer, and the one way to commit.
+//! The store has one writer at a time, and every commit goes through the same four steps.
 //!
 //! ```text
 //! prepare   any thread     bytes become a batch, or a job writes its files
@@ -52,16 +52,16 @@ pub(crate) struct WriterState {
     /// The writer has its own handle, so a failed write does not affect readers.
     folder: Folder,
     log: Box<dyn Log>,
-    /// There is none until the log has been read.
+    /// There is no state until the log has been read.
     state: Option<State>,
-    /// It is built when events are first decided.
+    /// The index is built when events are first decided.
     index: Option<Index>,
     writer_epoch: u64,
     /// The entries that are decided and not durable yet.
     frames: Vec<u8>,
 }
 
-/// It holds the store's lock, for the length of one step.
+/// The store's writer. It holds the store's lock for the length of one step.
 pub struct Writer<'a> {
     pub(crate) store: &'a Store,
     state: State,
@@ -197,7 +197,7 @@ impl Store {
         }
     }
 
-    /// Why the store refuses writes, if it does.
+    /// Returns why the store refuses writes, if it does.
     pub fn write_failure(&self) -> Option<Error> {
         self.replica().map_or_else(|| self.failure.lock().clone(), |replica| replica.failure())
     }
@@ -216,12 +216,12 @@ impl Writer<'_> {
         &self.state.catalog
     }
 
-    /// The store with all that has been decided. It is good only while this step lasts.
+    /// Returns the store with all that has been decided. It is good only while this step lasts.
     pub fn snapshot(&self) -> Snapshot {
         self.store.snapshot_of(self.state.clone(), None)
     }
 
-    /// About how many bytes the entries take that are not archived yet.
+    /// Returns about how many bytes the entries that are not archived yet take.
     pub fn memtable_bytes(&self) -> usize {
         self.state.parent.as_deref().unwrap_or(&self.state).memtable.memory()
     }

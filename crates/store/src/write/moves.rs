@@ -20,7 +20,7 @@ use crate::{Filter, Header, Scan, Snapshot};
 pub struct Moves(HashMap<Key, Vec<(i64, i32)>>);
 
 impl Moves {
-    /// Gives none if the row's entity has had no event since the place `first`.
+    /// Returns `None` if the row's entity has had no event since the place `first`.
     pub fn number(
         &mut self,
         snapshot: &Snapshot,

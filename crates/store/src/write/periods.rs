@@ -1,4 +1,4 @@
-//! Closing a period of business time, and opening it again.
+//! Closes a period of business time, and opens it again.
 
 use reprise_model::names::quote;
 use reprise_model::{BusinessTime, Error, Result, Version, names};
@@ -8,7 +8,8 @@ use super::define::reason_change;
 use crate::log::change::Change;
 
 impl Writer<'_> {
-    /// Tags the newest version, and returns it.
+    /// Closes a period. It tags the newest version with the period's name, and returns that
+    /// version.
     pub fn close_period(
         &mut self,
         name: &str,
@@ -37,7 +38,7 @@ impl Writer<'_> {
         Ok(version)
     }
 
-    /// Its tag stays.
+    /// Reopens a period. The period's tag stays.
     pub fn reopen_period(&mut self, name: &str, reason: &str) -> Result<Version> {
         let catalog = self.catalog();
         let period = catalog.closed_period(name).ok_or_else(|| {

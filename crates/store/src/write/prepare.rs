@@ -13,7 +13,8 @@ pub struct Append {
     pub(super) on_conflict: OnConflict,
     /// The commit gets a later record time than this.
     pub after: RecordTime,
-    /// From an outside sequencer, one for each event. They fill `global_sequence` instead of positions.
+    /// The numbers from an outside sequencer, one for each event. They fill `global_sequence`
+    /// instead of positions.
     pub sequences: Vec<i64>,
     /// The name of the server's token that it came with, for `system.versions`.
     pub token: String,

@@ -1,5 +1,5 @@
-//! Whether a row repeats the event that has its id. The content hash nearly always tells. Where it
-//! cannot, the stored event is read.
+//! Decides whether a row repeats the event that has its id. The content hash nearly always tells.
+//! Where it cannot, the stored event is read.
 
 use reprise_model::batch::{Body, Row};
 use reprise_model::{Event, Payload, Position, Result, content};
@@ -15,7 +15,7 @@ pub struct Repeats<'a> {
 }
 
 impl Repeats<'_> {
-    /// The revision has its details.
+    /// The revision must have its details.
     pub fn is_repeat(&self, row: Row<'_>, revision: &Revision) -> Result<bool> {
         if self.has_same_content(row, revision)? {
             return Ok(true);

@@ -16,9 +16,9 @@ use crate::numbered::{Correction, NumberedBatch};
 
 pub enum Decision {
     New(Placement),
-    /// It comes with the event that it repeats.
+    /// The row repeats this event.
     Duplicate(Revision),
-    /// It comes with the event that its id belongs to.
+    /// The row's id belongs to this event, which has other content.
     Conflict(Revision),
 }
 
@@ -33,9 +33,11 @@ pub struct Placement {
 enum Earlier {
     None,
     Same(Revision),
-    /// These are all its revisions, from the first on and with their details.
+    /// The id has other content. These are all its revisions, from the first on and with their
+    /// details.
     Other(Vec<Revision>),
-    /// The same, but all that they stored has been undone, so the id is free again.
+    /// The id has these revisions, but all that they stored has been undone, so the id is free
+    /// again.
     Undone(Vec<Revision>),
 }
 
@@ -73,7 +75,8 @@ fn entity_of(revision: &Revision) -> Option<u32> {
     revision.details.map(|details| details.entity)
 }
 
-/// The revisions that a row can repeat. What has been undone is none of them, unless it is still current.
+/// Returns the revisions that a row can repeat. What has been undone is none of them, unless it is
+/// still current.
 fn standing(snapshot: &Snapshot, chain: &[Revision]) -> Vec<Revision> {
     let stands = |(index, revision): &(usize, &Revision)| match revision.content {
         Revision::VOID => false,
@@ -114,7 +117,7 @@ impl Sequencer {
         }
     }
 
-    /// The events that have an id, and perhaps some that only share a part of its key.
+    /// Returns the events that have this id, and perhaps some that only share a part of its key.
     #[inline]
     fn candidates(&self, index: &Index, id: Key) -> Result<Vec<Revision>> {
         let mut found = Vec::new();
@@ -145,7 +148,7 @@ impl Sequencer {
         Ok(revisions)
     }
 
-    /// The events that have an id, in the store or in this commit.
+    /// Returns the events that have this id, in the store or in this commit.
     pub fn revisions(
         &self,
         committed: &Committed<'_>,
@@ -155,7 +158,8 @@ impl Sequencer {
         Self::verified(committed.snapshot, entity_type, id, self.candidates(committed.index, id)?)
     }
 
-    /// The content hash of the first event with an id. If it is `likely`, no event need be read.
+    /// Returns the content hash of the first event with this id. If the index has just the hash
+    /// `likely`, no event needs to be read.
     pub fn first_content(
         &self,
         committed: &Committed<'_>,
@@ -324,7 +328,7 @@ impl Sequencer {
         Ok(Placement { position: self.last, shard_sequence, correction })
     }
 
-    /// The record of a row that was not stored. Its commit gives it a version and a time.
+    /// Makes the record of a row that was not stored. Its commit gives it a version and a time.
     pub fn attempt(&self, row: Row<'_>, original: &Revision, is_conflict: bool) -> Attempt {
         let unless_erased = |text| if original.content == Revision::ERASED { "" } else { text };
         Attempt {
@@ -340,7 +344,7 @@ impl Sequencer {
         }
     }
 
-    /// The record of a conflict that fails its commit, and so voids the positions given out.
+    /// Makes the record of a conflict that fails its commit, and so voids the positions given out.
     pub fn failed_attempt(&self, row: Row<'_>, original: &Revision) -> Attempt {
         let position = Some(original.position).filter(|position| *position <= self.committed);
         Attempt { position, ..self.attempt(row, original, true) }

@@ -20,7 +20,7 @@ use super::dictionary::Dictionary;
 use super::leaf::{Definitions, Leaf, Values};
 use super::packing;
 
-/// Reading one row decodes one page of each column.
+/// Pages are small, because reading one row decodes one page of each column.
 const PAGE_BYTES: usize = 32 << 10;
 const PAGE_VALUES: usize = 16 << 10;
 const SHORT_BYTES: usize = 64;
@@ -35,10 +35,10 @@ const NARROW_RANGE: u64 = 256;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Plain,
-    /// Lookups search its texts, so it gets their range and a bloom filter.
+    /// Lookups search the column's texts, so it gets their range and a bloom filter.
     Searched,
-    /// Its one value is to be overwritten. That is then eight plain bytes just before the first
-    /// data page, and nowhere else.
+    /// The column's one value is to be overwritten. That is then eight plain bytes just before the
+    /// first data page, and nowhere else.
     Stamp,
 }
 
@@ -51,7 +51,7 @@ enum Method<'a> {
     Dictionary(Dictionary<'a>),
 }
 
-/// It keeps its buffers from one chunk to the next.
+/// The writer keeps its buffers from one chunk to the next.
 #[derive(Default)]
 pub struct ChunkWriter {
     compressor: Option<Compressor<'static>>,
@@ -232,7 +232,7 @@ impl<'a> Method<'a> {
         }
     }
 
-    /// Whether there is no value, or the same short one throughout.
+    /// Returns whether there is no value, or the same short one throughout.
     fn is_trivial(&self, values: &Values) -> bool {
         match self {
             Self::Dictionary(Dictionary { entries, numbers }) => {
@@ -275,7 +275,7 @@ impl<'a> Method<'a> {
     }
 }
 
-/// The levels of each page. A page starts with a row.
+/// Returns the range of levels of each page. A page starts with a row.
 fn pages(leaf: &Leaf, method: &Method<'_>) -> impl Iterator<Item = Range<usize>> {
     let levels = leaf.rows.max(leaf.repetitions.len());
     let bytes = leaf.values.between(0, leaf.values.count).len();
@@ -300,7 +300,8 @@ fn range_of(longs: &[i64]) -> (i64, i64) {
     longs.iter().fold((i64::MAX, i64::MIN), |(low, high), it| (low.min(*it), high.max(*it)))
 }
 
-/// Readers skip a chunk that has no values, and those whose integers or entity ids are out of range.
+/// Returns the statistics by which readers skip a chunk that has no values, and those whose
+/// integers or entity ids are out of range.
 fn statistics(
     column: &ColumnDescriptor,
     leaf: &Leaf,

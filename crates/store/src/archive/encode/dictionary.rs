@@ -8,13 +8,13 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::leaf::Values;
 
-/// Reading one row reads its column's whole dictionary.
+/// A dictionary is limited, because reading one row reads its column's whole dictionary.
 const MOST_BYTES: usize = 256 << 10;
 const SAMPLE: usize = 512;
 
 pub struct Dictionary<'a> {
     pub entries: Vec<&'a [u8]>,
-    /// There is one for each value, or none if there is only one entry.
+    /// Each value's entry. The vector is empty if there is only one entry.
     pub numbers: Vec<u32>,
 }
 
@@ -23,7 +23,7 @@ impl<'a> Dictionary<'a> {
         Self { entries: vec![values.get(0)], numbers: Vec::new() }
     }
 
-    /// Gives none if it would not pay.
+    /// Returns `None` if a dictionary would not pay.
     pub fn of(values: &'a Values) -> Option<Self> {
         if values.count < SAMPLE || rarely_repeat(values) {
             return None;

@@ -1,4 +1,5 @@
-//! An Arrow column as Parquet sees it: the values that are not null, and *levels* for the rest.
+//! A leaf is an Arrow column as Parquet sees it: the values that are not null, and *levels* for the
+//! rest.
 //!
 //! A plain column has one definition level for each row, which is 1 where the row has a value. A
 //! map is two leaves, its keys and its values, with a level for each entry or empty row. There the
@@ -16,7 +17,7 @@ use parquet::schema::types::ColumnDescriptor;
 pub struct Leaf {
     pub rows: usize,
     pub definitions: Definitions,
-    /// Only a map has them.
+    /// Only a map has repetition levels.
     pub repetitions: Vec<u8>,
     pub values: Values,
 }
@@ -45,7 +46,7 @@ impl Values {
         Self { count: bytes.len() / width, bytes, ends: Ends::Every(width) }
     }
 
-    /// The bytes of the values from `first` to before `end`.
+    /// Returns the bytes of the values from `first` to before `end`.
     #[inline]
     pub fn between(&self, first: usize, end: usize) -> &[u8] {
         match &self.ends {
@@ -63,7 +64,7 @@ impl Values {
         (0..self.count).map(|index| self.get(index))
     }
 
-    /// There is at least one.
+    /// There must be at least one value.
     pub fn are_all_the_same(&self) -> bool {
         let is_as_long = match &self.ends {
             Ends::Every(_) => true,
@@ -72,7 +73,7 @@ impl Values {
         is_as_long && self.between(0, self.count - 1) == self.between(1, self.count)
     }
 
-    /// They are Parquet's integers, of 32 or 64 bits.
+    /// The values must be Parquet's integers, of 32 or 64 bits.
     pub fn as_longs(&self) -> ScalarBuffer<i64> {
         match self.ends {
             Ends::Every(4) => {
@@ -83,7 +84,7 @@ impl Values {
     }
 }
 
-/// One leaf of a field's column. Without a column, all rows are null.
+/// Builds one leaf of a field's column. Without a column, all rows are null.
 pub fn of(
     leaf: &ColumnDescriptor,
     field: &Field,
@@ -110,7 +111,7 @@ pub fn of(
     Ok(plain(definitions, values(leaf, column)?))
 }
 
-/// The rows that are null have no entries.
+/// The map's rows that are null have no entries.
 fn of_map(leaf: &ColumnDescriptor, map: &MapArray) -> Result<Leaf> {
     let inner = if leaf.name() == "key" { map.keys() } else { map.values() };
     let offsets = map.value_offsets();

@@ -41,7 +41,7 @@ pub struct Group {
 }
 
 impl Group {
-    /// The columns of `schema` that the rows lack are null. If it `awaits_stamp`, all rows share one
+    /// The columns of `schema` that the rows lack are null. With `awaits_stamp`, all rows share one
     /// record time, which is not known yet.
     pub(crate) fn encode(
         folder: String,
@@ -101,7 +101,7 @@ mod tests {
     use super::*;
     use crate::archive::columns::{as_tags, timestamp_type};
 
-    /// Columns of every type, with at most so many different values.
+    /// Makes columns of every type, with at most so many different values.
     fn columns(rows: usize, different: u64, null_percent: u64) -> RecordBatch {
         let draw = |row: usize| {
             let hash = xxh3_64(&row.to_le_bytes());

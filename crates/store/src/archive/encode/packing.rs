@@ -1,4 +1,4 @@
-//! Parquet's ways to pack integers, as its specification of encodings gives them.
+//! Packs integers in the ways that Parquet's specification of encodings gives.
 
 use prost::encoding::encode_varint;
 
@@ -6,12 +6,12 @@ use prost::encoding::encode_varint;
 const BLOCK: usize = 128;
 const GROUP: usize = 32;
 
-/// How many bits a number needs.
+/// Returns how many bits a number needs.
 pub fn width_of(number: u64) -> u32 {
     u64::BITS - number.leading_zeros()
 }
 
-/// Writes each number in so many bits, from the lowest bit of a byte on, and pads the last byte.
+/// Writes each number in `width` bits, from the lowest bit of a byte on, and pads the last byte.
 #[inline]
 pub fn bits(numbers: impl Iterator<Item = u64>, width: u32, output: &mut Vec<u8>) {
     let mut word = 0u64;
@@ -28,7 +28,7 @@ pub fn bits(numbers: impl Iterator<Item = u64>, width: u32, output: &mut Vec<u8>
     output.extend_from_slice(&word.to_le_bytes()[..used.div_ceil(8) as usize]);
 }
 
-/// Writes a number that comes so often in a row, in the encoding `RLE`.
+/// Writes a number that is repeated `count` times, in the encoding `RLE`.
 pub fn run(number: u64, count: usize, width: u32, output: &mut Vec<u8>) {
     encode_varint((count as u64) << 1, output);
     output.extend_from_slice(&number.to_le_bytes()[..width.div_ceil(8) as usize]);

@@ -1,4 +1,5 @@
-//! Erasure and retention in `system.attempts`.
+//! Takes the names of erased events out of `system.attempts`, and removes the attempts that are
+//! past their retention.
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch, TimestampMicrosecondArray};
 use arrow::compute::kernels::cmp::gt_eq;
@@ -22,7 +23,8 @@ fn index_of(attempts: &RecordBatch, header: Header) -> Result<usize, ArrowError>
     attempts.schema().index_of(header.name())
 }
 
-/// An attempt that has no original is known only by what its id says.
+/// Marks the attempts that name an erased event. One that has no original is recognised only by
+/// `entity_id` in its event's id.
 pub(super) fn rows_naming_erased(
     attempts: &RecordBatch,
     erased: &RoaringTreemap,
@@ -32,7 +34,7 @@ pub(super) fn rows_naming_erased(
     let ids = attempts.column(index_of(attempts, Header::EventId)?).as_string::<i32>();
     let counts = attempts.column(attempts.schema().index_of("event_count")?);
     let is_naming = |(row, original): (usize, Option<i64>)| match original {
-        // A run of duplicates has one source and one trace for all of its events.
+        // A series of duplicates has one source and one trace for all of its events.
         Some(first) => {
             let count = counts.as_primitive::<Int64Type>().value(row).max(1);
             erased.rank((first + count - 1) as u64) > erased.rank(first as u64 - 1)
@@ -58,7 +60,7 @@ impl Snapshot {
 }
 
 impl PreparedErasure {
-    /// Adds the versions of the attempts that it changes to `versions`.
+    /// Rewrites the attempts that name erased events, and adds their versions to `versions`.
     pub(super) fn attempts_without_names(
         &self,
         versions: &mut RoaringTreemap,

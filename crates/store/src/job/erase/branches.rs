@@ -1,4 +1,5 @@
-//! An erasure on the branches. Each gets a commit of its own, inside the main line's entry.
+//! An erasure applies to the branches too. Each gets a commit of its own, inside the main line's
+//! entry.
 
 use std::sync::Arc;
 
@@ -24,7 +25,8 @@ impl Writer<'_> {
     }
 }
 
-/// Whether the branches are as they were when an erasure began, with all their commits in files.
+/// Returns whether the branches are as they were when an erasure began, with all their commits in
+/// files.
 pub(super) fn are_unchanged(base: &Catalog, now: &Catalog) -> bool {
     let links = |it: &Catalog| Vec::from_iter(it.branches.iter().map(|(id, it)| (*id, it.link)));
     links(base) == links(now) && base.branches.values().all(|it| it.recent_versions.is_empty())
@@ -47,7 +49,7 @@ impl Store {
 }
 
 impl PreparedErasure {
-    /// The change to the main line that commits a branch's erasure.
+    /// Returns the change to the main line that commits a branch's erasure.
     pub(super) fn change_of_branch(&self, store: &Store) -> Result<Change> {
         let mut state = self.base.state.clone();
         let job: &Arc<Job> = &self.job;

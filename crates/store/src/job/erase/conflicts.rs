@@ -1,4 +1,5 @@
-//! Whether a commit that came while an erasure was being prepared changes what it has to erase.
+//! An erasure is prepared beside the writer. This module tells whether a commit that came meanwhile
+//! changes what it has to erase, in which case it starts again.
 
 use std::sync::Arc;
 
@@ -58,7 +59,8 @@ impl PreparedErasure {
         self.target.takes_dead_letters() && now.catalog().connectors.iter().any(has_new)
     }
 
-    /// Whether a later event is of an erased entity, corrects an erased event, or may use a lost field.
+    /// Returns whether a later event is of an erased entity, corrects an erased event, or may use a
+    /// lost field.
     fn touches(&self, now: &Snapshot, loss: &Loss, after: Position) -> Result<bool> {
         let table = |snapshot: &Snapshot| snapshot.catalog().tables[&loss.entity_type].definition();
         let reverts = loss.reverts_fields_of.is_some();

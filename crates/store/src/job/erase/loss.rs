@@ -1,4 +1,4 @@
-//! Which events an erasure takes, and what that does to their chains of corrections.
+//! Works out which events an erasure takes, and what that does to their chains of corrections.
 
 use std::collections::{BTreeMap, HashMap};
 use std::iter::successors;
@@ -18,24 +18,25 @@ pub struct Loss {
     pub positions: RoaringTreemap,
     /// For each payload name in lower case, the events that stay and lose that field.
     pub values: BTreeMap<String, RoaringTreemap>,
-    /// The lowest and the highest, in microseconds.
+    /// The lowest and the highest business time of the affected events, in microseconds.
     pub business_times: (i64, i64),
     /// Whether fields that the erased version added or widened stay, as later events may use them.
     pub keeps_fields: bool,
     pub reverts_fields_of: Option<Version>,
     /// The events whose ids stay taken.
     pub(super) blocking: RoaringTreemap,
-    /// Those of them whose ids stay taken only for the erased entity, as another has them now.
+    /// The blocking events whose ids stay taken only for the erased entity, as another has them
+    /// now.
     pub(super) moved_away: RoaringTreemap,
     /// What each remaining correction of an erased event supersedes instead.
     pub(super) relinked: HashMap<i64, Option<i64>>,
     pub(super) touches_other_entities: bool,
 }
 
-/// By position: what it supersedes, and whether it is a void.
+/// For the position of each correction, the position that it supersedes and whether it is a void.
 type Corrections = BTreeMap<i64, (i64, bool)>;
 
-/// The nearest first.
+/// Returns the earlier revisions of an event, the nearest first.
 fn ancestors(corrections: &Corrections, position: i64) -> impl Iterator<Item = i64> {
     successors(Some(position), |position| Some(corrections.get(position)?.0)).skip(1)
 }
@@ -46,7 +47,7 @@ impl Loss {
         Self { entity_type: entity_type.to_owned(), business_times, ..Self::default() }
     }
 
-    /// The events that go, or that lose a field.
+    /// Returns the events that go, or that lose a field.
     pub fn affected(&self) -> RoaringTreemap {
         self.values.values().fold(self.positions.clone(), |all, some| all | some)
     }
@@ -98,12 +99,13 @@ impl Loss {
 }
 
 impl Snapshot {
-    /// What the main line loses.
+    /// Works out what the main line loses.
     pub fn losses(&self, target: &Target) -> Result<Vec<Loss>> {
         self.losses_with_parent(target, &[])
     }
 
-    /// What a line loses. A branch loses the events that its parent does, and no other inherited ones.
+    /// Works out what a line loses. A branch loses the events that its parent does, and no other
+    /// inherited ones.
     pub fn losses_with_parent(&self, target: &Target, of_parent: &[Loss]) -> Result<Vec<Loss>> {
         let catalog = self.catalog();
         let fork = self.catalog().inherited_through().0 as u64;
@@ -184,7 +186,8 @@ impl Snapshot {
         Ok(corrections)
     }
 
-    /// A mistaken import may have made text of a number, and its correction would then be text too.
+    /// Decides whether the fields that an erased version grew are taken back. A mistaken import may
+    /// have made text of a number, and its correction would then be text too.
     fn settle_fields(&self, loss: &mut Loss, version: Version) -> Result<()> {
         let (_, table) = self.table(&loss.entity_type)?;
         let grown = table.definition_at(version);
@@ -199,7 +202,8 @@ impl Snapshot {
         Ok(())
     }
 
-    /// The entities whose last event happened, and was recorded, before a time; and when that was.
+    /// Returns the entities whose last event both happened and was recorded before `since`, each
+    /// with the later of those times.
     pub fn quiet_entities(
         &self,
         entity_type: &str,

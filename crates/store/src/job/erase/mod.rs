@@ -1,4 +1,4 @@
-//! Erasure, the one exception to immutability.
+//! Erasure is the one exception to the rule that stored events never change.
 //!
 //! Files are written anew without the events, or without [some of their fields](values), beside the
 //! writer, and one entry puts them in place.
@@ -51,7 +51,7 @@ impl Snapshot {
         file.and_then(|file| file.unseal().ok()).unwrap_or_default()
     }
 
-    /// An erasure of whose events some old file may still hold bytes.
+    /// Returns the last erasure, if some old file may still hold bytes of its events.
     pub fn unfinished_erasure(&self) -> Option<Version> {
         let is_backup = || matches!(self.folder.find(BACKUP_MARKER), Ok(Some(_)));
         Some(self.catalog().last_erasure())
@@ -183,7 +183,8 @@ impl Store {
         Ok(Some(catalog.last_erasure()))
     }
 
-    /// The caller has swept the store after this erasure, and what lies beside the store.
+    /// Notes that an erasure has left nothing behind. The caller has swept both the store and what
+    /// lies beside it.
     pub fn note_swept(&self, erasure: Version) -> Result<()> {
         let _lock = self.lock(MAINTENANCE_LOCK)?;
         if erasure > self.snapshot()?.swept() {
@@ -326,7 +327,7 @@ impl PreparedErasure {
         Ok(Change::Runs { removed, added })
     }
 
-    /// The changes of the erasure's entry, as it follows `catalog`.
+    /// Returns the changes of the erasure's entry, as it follows `catalog`.
     fn entry(&self, catalog: &Catalog, version: Version) -> Result<Vec<Change>> {
         let patched = |file: &Arc<DataFile>| DataFile {
             patch: Some(Patch::ErasedBy(version)),

@@ -1,4 +1,5 @@
-//! What an erasure is asked to remove: whole entities, one commit, or the values of some fields.
+//! A [`Target`] says what an erasure is to remove: whole entities, one commit, or the values of
+//! some fields.
 
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use reprise_model::{RecordTime, Version};
 
 #[derive(Clone)]
 pub enum Target {
-    /// `is_expired` if a retention chose them, and no user.
+    /// Whole entities go. `is_expired` says that a retention chose them, and not a user.
     Entities {
         entity_type: String,
         ids: Vec<String>,
@@ -26,7 +27,7 @@ pub enum Target {
 }
 
 impl Target {
-    /// For `system.versions`, so it names no entity.
+    /// Describes the target for `system.versions`, and therefore names no entity.
     pub(super) fn description(&self) -> String {
         match self {
             Self::Entities { entity_type, is_expired: true, .. } => {
@@ -44,7 +45,7 @@ impl Target {
         }
     }
 
-    /// The entities whose later events would have to be erased too.
+    /// Returns the entities whose later events would have to be erased too.
     pub(super) fn entity_ids(&self) -> &[String] {
         match self {
             Self::Entities { ids, .. } => ids,
@@ -60,7 +61,7 @@ impl Target {
         }
     }
 
-    /// Whether a dead letter that comes meanwhile may have to go too.
+    /// Returns whether a dead letter that comes meanwhile may have to go too.
     pub(super) fn takes_dead_letters(&self) -> bool {
         self.named_id().is_some() || matches!(self, Self::Values { entity_id: Some(_), .. })
     }
@@ -69,7 +70,7 @@ impl Target {
         !matches!(self, Self::Entities { entity_type, .. } if entity_type != name)
     }
 
-    /// The entity that a user has named, if its id is to go.
+    /// Returns the entity that a user has named, if its id is to go.
     pub fn named_id(&self) -> Option<&str> {
         match self {
             Self::Entities { ids, is_expired: false, .. } => ids.first().map(String::as_str),
@@ -82,6 +83,6 @@ impl Target {
 #[derive(Clone)]
 pub struct ErasedField {
     pub column: String,
-    /// With it, only the values that both happened and were recorded before this time go.
+    /// If this is set, only the values that both happened and were recorded before this time go.
     pub before: Option<RecordTime>,
 }

@@ -1,4 +1,4 @@
-//! The erasure of fields, which keeps their events.
+//! Erases the values of fields, and keeps their events.
 //!
 //! Such an event afterwards *clears* the field, as an explicit `null` does. If it merely said
 //! nothing, an older value would seem to have lasted. It also gets a tag that names what it has
@@ -24,7 +24,7 @@ use crate::archive::{columns, redact};
 use crate::{Column, Filter, Header, Scan, Snapshot};
 
 impl Snapshot {
-    /// What a line loses of some fields, in one entity or in all. It may be nothing.
+    /// Works out what a line loses of some fields, in one entity or in all. It may be nothing.
     pub(super) fn loss_of_values(
         &self,
         entity_type: &str,
@@ -93,7 +93,7 @@ impl Snapshot {
         })
     }
 
-    /// The events of this line that have lost a field to an erasure.
+    /// Returns the events of this line that have lost a field to an erasure.
     pub fn redacted_positions(&self) -> Result<RoaringTreemap> {
         let main = self.main_line();
         let has_redactions = |entity_type: &&String| {

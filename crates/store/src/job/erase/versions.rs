@@ -1,5 +1,5 @@
-//! Erasure in `system.versions`. An append's source there is its first event's `source_system`,
-//! which may name a person's device.
+//! Clears sources in `system.versions`. An append's source there is its first event's
+//! `source_system`, which may name a person's device.
 
 use arrow::array::RecordBatch;
 use reprise_model::Result;

@@ -46,7 +46,7 @@ pub enum Loaded {
     Overtaken,
 }
 
-/// What is known of the events since the load began.
+/// What the load has found out about the events that were committed since it began.
 struct ConcurrentCommits {
     checked: Position,
     /// The highest number that they have given to each of the load's entities.
@@ -68,7 +68,7 @@ impl Load {
         self.sequencer.pending.write_all(&self.job)
     }
 
-    /// Makes the load durable and visible. Every group has been pushed to `files`.
+    /// Makes the load durable and visible. Every group must have been pushed to `files`.
     pub fn commit(mut self, LoadFiles(mut files): LoadFiles) -> Result<Loaded> {
         files.close_all()?;
         self.write_index()?;
@@ -99,7 +99,7 @@ impl Load {
         })
     }
 
-    /// The store as it would be if the load were committed right after its snapshot.
+    /// Returns the store as it would be if the load were committed right after its snapshot.
     pub(crate) fn suppose(mut self, LoadFiles(mut files): LoadFiles) -> Result<Snapshot> {
         files.close_all()?;
         self.write_index()?;
@@ -124,7 +124,8 @@ impl Load {
         self.step.as_ref().is_some_and(|(moved, _)| source.is_none_or(|it| it.moved != *moved))
     }
 
-    /// An undo rests on who has delivered its rows, and new definitions on the old ones.
+    /// An undo depends on which commits have delivered its rows, and a new definition on the old
+    /// ones. Returns whether either has changed.
     fn is_edit_outdated(&self, now: &Snapshot) -> Result<bool> {
         let changes = self.edit.as_ref().map_or(&[][..], |edit| &edit.changes);
         let base = self.base.catalog();
@@ -211,7 +212,8 @@ impl Load {
         Ok(())
     }
 
-    /// The load's changes to definitions, unless they clash with those that have come meanwhile.
+    /// Returns the load's changes to definitions, unless they clash with those that have come
+    /// meanwhile.
     fn redefinitions(&self, catalog: &Catalog) -> Option<Vec<Change>> {
         let base = self.base.catalog();
         let of = |catalog: &Catalog, name: &str| {
@@ -243,7 +245,7 @@ impl Load {
         Some(changes)
     }
 
-    /// The entry that follows `catalog`. There is none if the load changes nothing.
+    /// Builds the entry that follows `catalog`. There is none if the load changes nothing.
     fn entry(
         &self,
         catalog: &Catalog,
@@ -336,7 +338,8 @@ impl Load {
         Ok(())
     }
 
-    /// The load's own runs have the numbers from before their rise.
+    /// The load's own runs have the numbers from before their rise, so one more run holds the
+    /// raised ones.
     fn run_of_rises(&self, commit: &VersionInfo, rises: &Rises) -> Result<Option<Arc<SortedRun>>> {
         if rises.is_empty() {
             return Ok(None);

@@ -8,7 +8,7 @@ use super::Load;
 use crate::index::Revision;
 
 impl Load {
-    /// The row has a derived id. Returns whether none before it had that id.
+    /// Numbers a row that has a derived id. Returns whether no row before it had that id.
     pub(super) fn number_repeat(&mut self, batch: &mut EventBatch, index: usize) -> Result<bool> {
         let key = batch.row(index).id_key();
         let mut earlier = match self.repeats.count(key)? {
@@ -37,8 +37,8 @@ impl Load {
         Ok(false)
     }
 
-    /// Whether an event has the id that a row gets after so many like it. An erased event's id
-    /// stays taken, so that its row does not come back.
+    /// Returns whether an event has the id that a row gets after `earlier` identical ones. An
+    /// erased event's id stays taken, so that its row does not come back.
     fn is_stored(&mut self, batch: &EventBatch, index: usize, earlier: i32) -> Result<bool> {
         let row = batch.row(index);
         let id =
@@ -49,7 +49,7 @@ impl Load {
         Ok(content.is_some_and(|content| content != Revision::ERASED))
     }
 
-    /// The same for a row's former reading, which is counted apart if it has another id.
+    /// Numbers a row's former reading, which is counted apart if it has another id.
     fn number_former(&mut self, batch: &mut EventBatch, index: usize, own: i32) -> Result<()> {
         let Some(former) = batch.row(index).former() else { return Ok(()) };
         let mut earlier = own;

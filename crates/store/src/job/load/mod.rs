@@ -75,9 +75,9 @@ pub struct Load {
     repeats: Pending,
     record_times: Option<(RecordTime, RecordTime)>,
     fingerprint: Option<Fingerprint>,
-    /// Only the load of an [editor](crate::Editor) has it.
+    /// Only the load of an [editor](crate::Editor) commits an edit.
     pub(crate) edit: Option<EditCommit>,
-    /// Only the load of a source has it. The version is the one that has last moved the source.
+    /// Only the load of a source has a step. The version is the one that has last moved the source.
     step: Option<(Version, Step)>,
 }
 
@@ -119,7 +119,7 @@ impl Store {
         Ok(Load::new(self.clone(), job, base, options))
     }
 
-    /// A load that will not be committed. It leaves a store of format 1 in that format.
+    /// Starts a load that will not be committed. It leaves a store of format 1 in that format.
     pub fn trial_load(&self, options: LoadOptions) -> Result<Load> {
         if !self.has_format_1()? {
             return self.load(options);
@@ -153,12 +153,12 @@ impl Load {
         }
     }
 
-    /// Another load from the same snapshot, to try the rows out with.
+    /// Starts another load from the same snapshot, to try the rows out with.
     pub fn trial(&self, options: LoadOptions) -> Self {
         Self::new(self.store.clone(), self.job.clone(), self.base.clone(), options)
     }
 
-    /// The store as it was when the load began.
+    /// Returns the store as it was when the load began.
     pub fn base(&self) -> &Snapshot {
         &self.base
     }
@@ -167,7 +167,7 @@ impl Load {
         LoadFiles(FileSet::new(&self.job))
     }
 
-    /// Those of all its rows so far, stored or not.
+    /// Returns the entity types of all its rows so far, stored or not.
     pub fn entity_types(&self) -> impl Iterator<Item = &str> {
         self.entity_types.iter().map(String::as_str)
     }
@@ -176,7 +176,7 @@ impl Load {
         &self.growth.warnings
     }
 
-    /// Has the commit note which file it was made from.
+    /// Makes the commit record which file it was made from.
     pub fn set_fingerprint(&mut self, fingerprint: Fingerprint) {
         self.fingerprint = Some(fingerprint);
     }
@@ -186,17 +186,17 @@ impl Load {
         self.step = Some((moved, step));
     }
 
-    /// The definition has at least the fields of [`Self::definition`].
+    /// Sets a type's definition, which must have at least the fields of [`Self::definition`].
     pub fn define(&mut self, entity_type: &str, definition: Definition) {
         self.growth.define(self.base.catalog(), entity_type, definition);
     }
 
-    /// As the rows so far have made it.
+    /// Returns a type's definition as the rows so far have made it.
     pub fn definition(&self, entity_type: &str) -> Arc<Definition> {
         self.growth.definition(self.base.catalog(), entity_type).unwrap_or_default()
     }
 
-    /// The content hash of the first event with a row's id, in the store or in this load.
+    /// Returns the content hash of the first event with a row's id, in the store or in this load.
     pub fn content_of(&mut self, row: Row<'_>) -> Result<Option<u64>> {
         self.with_committed(|sequencer, committed| {
             sequencer.first_content(committed, row.entity_type(), row.id_key(), row.content())
@@ -296,7 +296,7 @@ impl Load {
         Ok(admitted)
     }
 
-    /// The version that the load gets unless it is overtaken.
+    /// Returns the version that the load gets unless it is overtaken.
     fn version(&self) -> Version {
         Version(self.base.catalog().version.0 + 1)
     }
@@ -376,7 +376,8 @@ impl Load {
 
     fn note_attempt(&mut self, row: Row<'_>, original: &Revision, is_conflict: bool) {
         let record_time = row.record_time().unwrap_or_default().micros();
-        // A run of originals must not reach from the store into this load, which may have to move.
+        // A series of originals must not reach from the store into this load, which may have to
+        // move.
         let starts_load = original.position == self.base.catalog().position.0 + 1;
         let continues = |run: &Attempt| {
             !is_conflict
