@@ -11,6 +11,16 @@
 //! The [writer](write) decides entries. [Jobs](job) do the slow work beside it. The id index and the
 //! Iceberg metadata are derived from the events, and can be rebuilt. The store keeps no threads, and
 //! reaches the outside only through [`disk::Disk`] and a clock.
+//!
+//! The modules form layers, and each imports only from its own layer and those below it:
+//!
+//! ```text
+//! work         job, edit, backup, remote, check
+//! the handle   store, write, shared
+//! reading      read, indexer, lake, tail
+//! state        log, catalog, memtable, state, checkpoint, format1
+//! files        disk, folder, layout, staging, numbered, copied, archive, index
+//! ```
 
 mod archive;
 mod backup;

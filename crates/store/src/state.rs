@@ -26,7 +26,7 @@ impl State {
         let mut first = Self::default();
         let contents = Arc::make_mut(&mut first.catalog.contents);
         contents.epochs.push(Epoch { id, after: Position(0) });
-        contents.secret_key = Some(crate::store::new_secret_key());
+        contents.secret_key = Some(new_secret_key());
         first
     }
 
@@ -91,4 +91,9 @@ impl State {
             events.batch.decode_payloads(&schemas, 0..events.positions.len());
         }
     }
+}
+
+/// Makes a key with 244 random bits, from the system's source for keys.
+pub fn new_secret_key() -> String {
+    format!("{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple())
 }

@@ -246,8 +246,3 @@ impl Store {
         Ok(Some(self.snapshot_of(current.state.clone(), Some(pin as _))))
     }
 }
-
-/// It has 244 random bits, from the system's source for keys.
-pub(crate) fn new_secret_key() -> String {
-    format!("{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple())
-}

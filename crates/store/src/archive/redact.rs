@@ -1,4 +1,4 @@
-//! CorrectionMode the columns of stored rows in which a field's value can lie: its parts and the payload.
+//! Edits the columns of stored rows in which a field's value can lie: its parts and the payload.
 //!
 //! Each function leaves rows that lack its column as they are, since a scan reads only some.
 

@@ -133,7 +133,7 @@ impl Editor {
         let grown = self.load.definition(entity_type);
         let fields = grown.fields.clone();
         let decoded_before = grown.decoded_before;
-        self.load.growth.define(
+        self.load.evolution.define(
             &main,
             entity_type,
             Definition { fields, decoded_before, ..wanted },

@@ -22,7 +22,7 @@ impl Store {
         self.on_line(None).flush_locked(false)
     }
 
-    /// With `archives_versions`, no commit so far stays in the catalog.
+    /// With `archives_versions`, all commits so far go to files, and none stays in the catalog.
     pub(super) fn flush_locked(&self, archives_versions: bool) -> Result<u64> {
         let started = self.write(|writer| {
             let current = self.current_checkpoint()?;

@@ -14,7 +14,7 @@ use crate::archive::columns::Header;
 use crate::archive::decoded;
 use crate::catalog::Catalog;
 use crate::log::change::Change;
-use crate::write::growth::Growth;
+use crate::write::evolution::Evolution;
 use crate::{Filter, Scan, Snapshot, Store};
 
 /// What registering a schema did.
@@ -44,7 +44,7 @@ impl Store {
         }
         self.write(|writer| {
             let snapshot = writer.snapshot();
-            let mut growth = Growth::default();
+            let mut evolution = Evolution::default();
             let catalog = snapshot.catalog();
             let is_new = catalog.schemas.admit(&schema)?;
             if is_new {
@@ -53,14 +53,15 @@ impl Store {
                 schemas.push(next_version(catalog), schema.clone());
                 holders.extend(snapshot.types_holding(&names, before.catalog().position)?);
                 for entity_type in catalog.tables.keys().filter(|name| holders.contains(*name)) {
-                    snapshot.grow_for_stored(entity_type, &names, &schemas, &mut growth)?;
+                    snapshot.grow_for_stored(entity_type, &names, &schemas, &mut evolution)?;
                 }
-                let changes = [vec![Change::Schema { schema }], growth.changes(catalog)].concat();
+                let changes =
+                    [vec![Change::Schema { schema }], evolution.changes(catalog)].concat();
                 writer.commit_changes("schema", &messages[0], changes)?;
             }
             let version = writer.catalog().version;
             let messages = messages.clone();
-            Ok(Registered { version, is_new, messages, warnings: growth.warnings })
+            Ok(Registered { version, is_new, messages, warnings: evolution.warnings })
         })
     }
 }
@@ -95,7 +96,7 @@ impl Snapshot {
         entity_type: &str,
         messages: &HashSet<&str>,
         schemas: &Schemas,
-        growth: &mut Growth,
+        evolution: &mut Evolution,
     ) -> Result<()> {
         let catalog = self.catalog();
         let headers = [Header::PayloadType, Header::PayloadBytes, Header::EventId];
@@ -108,13 +109,13 @@ impl Snapshot {
                     return Ok(());
                 }
                 let unreadable = batch.decode_payloads(schemas, 0..batch.len());
-                growth.note_unreadable(&batch, &unreadable);
-                let known = growth.definition(catalog, entity_type).unwrap_or_default();
+                evolution.note_unreadable(&batch, &unreadable);
+                let known = evolution.definition(catalog, entity_type).unwrap_or_default();
                 let grown = known.fields.grown(
                     &batch,
                     batch.rows(),
                     catalog.position.0 + 1,
-                    &mut growth.warnings,
+                    &mut evolution.warnings,
                 )?;
                 let fields = grown.unwrap_or_else(|| known.fields.clone());
                 let definition = Definition {
@@ -122,7 +123,7 @@ impl Snapshot {
                     decoded_before: next_version(catalog),
                     ..known.settings()
                 };
-                growth.define(catalog, entity_type, definition);
+                evolution.define(catalog, entity_type, definition);
                 Ok(())
             },
         )

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Writer;
 use super::define::reason_change;
-use super::growth::Growth;
+use super::evolution::Evolution;
 use super::prepare::Append;
 use super::sequencer::{Committed, Decision, Sequencer};
 use crate::Snapshot;
@@ -191,9 +191,9 @@ impl Writer<'_> {
         if let Some((row, error)) = unreadable.into_iter().next() {
             return Err(error.at(format!("event {}", row + 1)));
         }
-        let mut growth = Growth::default();
-        growth.admit(self.catalog(), &events)?;
-        let mut changes = growth.changes(self.catalog());
+        let mut evolution = Evolution::default();
+        evolution.admit(self.catalog(), &events)?;
+        let mut changes = evolution.changes(self.catalog());
         let is_sequenced = |row: &usize| events.batch.row(*row).global_sequence() == 0;
         let sequenced = events
             .stored_rows()
@@ -234,7 +234,8 @@ impl Writer<'_> {
             (_, Some(_)) => Some(Arc::new(events)),
             (_, None) => Some(Arc::new(events.without_unstored(&self.catalog().schemas)?)),
         };
-        let receipt = Ok(Receipt { version: commit.version, answers, warnings: growth.warnings });
+        let receipt =
+            Ok(Receipt { version: commit.version, answers, warnings: evolution.warnings });
         Ok(Decided {
             entry: Entry { commit: Some(commit), events, attempts, changes },
             columns,

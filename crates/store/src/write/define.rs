@@ -1,4 +1,4 @@
-//! Commits that change definitions, not events.
+//! These commits change definitions, tags and cursors, and hold no events.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use reprise_model::names::quote;
 use reprise_model::{Error, KnownAt, Result, Version, Zone, limits};
 
 use super::Writer;
-use super::growth;
+use super::evolution;
 use crate::log::change::Change;
 use crate::{Moment, VersionInfo};
 
@@ -24,7 +24,7 @@ impl Writer<'_> {
             .table(entity_type)
             .map_or((entity_type, Arc::default()), |(name, table)| (name, table.definition()));
         let altered = definition.altered(settings, &snapshot.catalog().zone()?)?;
-        let change = growth::redefine(snapshot.catalog(), entity_type, &altered);
+        let change = evolution::redefine(snapshot.catalog(), entity_type, &altered);
         self.commit_changes("definition", &format!("ALTER ENTITY {entity_type}"), vec![change])
     }
 
@@ -40,14 +40,15 @@ impl Writer<'_> {
         self.commit_changes("definition", "ALTER STORE", vec![Change::Retention { of, length }])
     }
 
-    /// The Iceberg tables move with it when they are next published.
+    /// Sets the remote archive. The Iceberg tables move there when they are next published.
     pub fn set_archive(&mut self, url: Option<String>) -> Result<Version> {
         self.commit_changes("definition", "ALTER STORE", vec![Change::Archive { url }])
     }
 
     pub fn define_external_table(&mut self, table: ExternalTable) -> Result<Version> {
         check_name("a table", &table.name)?;
-        let (name, known) = (table.name.to_lowercase(), &self.catalog().external_tables);
+        let name = table.name.to_lowercase();
+        let known = &self.catalog().external_tables;
         if !known.contains_key(&name) && known.len() >= limits::EXTERNAL_TABLES {
             return Err(Error::too_large(format!(
                 "a store may have {} external tables. Remove one with DROP EXTERNAL TABLE",
@@ -103,7 +104,7 @@ impl Writer<'_> {
         Ok(moment)
     }
 
-    /// The spelling under which a tag may be set.
+    /// Returns the spelling under which a tag may be set.
     pub(super) fn free_tag(&self, name: &str, replace: bool) -> Result<String> {
         let snapshot = self.snapshot();
         if snapshot.main_line().catalog().fork_named(name).is_ok() {
@@ -132,7 +133,8 @@ impl Writer<'_> {
     pub fn define_view(&mut self, view: View) -> Result<Version> {
         check_name("a view", &view.name)?;
         let source = format!("CREATE {} {}", view.kind(), view.name);
-        let (name, definition) = (view.name.to_lowercase(), Some(Arc::new(view)));
+        let name = view.name.to_lowercase();
+        let definition = Some(Arc::new(view));
         self.commit_changes("definition", &source, vec![Change::View { name, definition }])
     }
 
@@ -168,7 +170,7 @@ impl Writer<'_> {
         if let Some(key) = &self.catalog().secret_key {
             return Ok(key.clone());
         }
-        let key = crate::store::new_secret_key();
+        let key = crate::state::new_secret_key();
         let change = Change::SecretKey { key: key.clone() };
         self.commit_changes("definition", "the key of placeholders", vec![change]).map(|_| key)
     }

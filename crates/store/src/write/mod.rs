@@ -14,8 +14,8 @@
 pub mod append;
 mod branch;
 pub mod define;
+pub mod evolution;
 pub mod flush_files;
-pub mod growth;
 mod local_log;
 pub mod log;
 mod moves;

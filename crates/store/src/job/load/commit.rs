@@ -31,7 +31,7 @@ use crate::index::run::{RunContent, SortedRun};
 use crate::log::change::{Change, TableId};
 use crate::log::entry::Entry;
 use crate::read::snapshot::Supposed;
-use crate::write::growth;
+use crate::write::evolution;
 use crate::{Filter, Header, Scan, Snapshot};
 
 /// The writer is held while the last events that came meanwhile are checked, so they are few.
@@ -230,7 +230,7 @@ impl Load {
             }
         }
         let mut changes = Vec::new();
-        for grown in self.growth.changed() {
+        for grown in self.evolution.changed() {
             let before = of(base, &grown.entity_type);
             let now = of(catalog, &grown.entity_type);
             let own = grown
@@ -240,7 +240,7 @@ impl Load {
             let fields = merged(&before.fields, &own, &now.fields)?.clone();
             let [before, own, now] = [&before, &grown.definition, &now].map(|it| it.settings());
             let definition = Definition { fields, ..merged(&before, &own, &now)?.clone() };
-            changes.push(growth::redefine(catalog, &grown.entity_type, &definition));
+            changes.push(evolution::redefine(catalog, &grown.entity_type, &definition));
         }
         Some(changes)
     }

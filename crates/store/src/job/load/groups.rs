@@ -88,7 +88,7 @@ impl Load {
     /// Adds rows to those that wait, and returns the groups that are full.
     pub(super) fn group(&mut self, events: Arc<NumberedBatch>) -> Result<Vec<PendingGroup>> {
         let mut full = Vec::new();
-        let by_type = self.growth.admit(self.base.catalog(), &events)?;
+        let by_type = self.evolution.admit(self.base.catalog(), &events)?;
         if !by_type.is_empty() {
             self.groups.waiting_bytes += events.batch.memory();
         }
@@ -120,7 +120,8 @@ impl Load {
 
     fn take_waiting(&mut self, entity_type: &str) -> Option<PendingGroup> {
         let waiting = self.groups.waiting.remove(entity_type)?;
-        let folder = Table::data_folder(self.growth.table_number(self.base.catalog(), entity_type));
+        let folder =
+            Table::data_folder(self.evolution.table_number(self.base.catalog(), entity_type));
         self.groups.folders.insert(entity_type.to_owned(), folder.clone());
         Some(
             self.groups

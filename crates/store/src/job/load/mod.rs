@@ -35,7 +35,7 @@ use crate::log::change::Change;
 use crate::numbered::NumberedBatch;
 use crate::staging::Job;
 use crate::write::append::conflict_entry;
-use crate::write::growth::Growth;
+use crate::write::evolution::Evolution;
 use crate::write::sequencer::{Committed, Decision, Sequencer};
 use crate::{Snapshot, Store};
 
@@ -65,7 +65,7 @@ pub struct Load {
     base: Snapshot,
     index: Index,
     sequencer: Sequencer,
-    pub(crate) growth: Growth,
+    pub(crate) evolution: Evolution,
     /// The entity types of all its rows, stored or not.
     entity_types: BTreeSet<String>,
     groups: Groups,
@@ -140,7 +140,7 @@ impl Load {
             step: None,
             sequencer: Sequencer::new(base.catalog().position, options.on_conflict),
             groups: Groups::new(!options.carries_record_times),
-            growth: Growth::default(),
+            evolution: Evolution::default(),
             entity_types: BTreeSet::new(),
             attempts: Vec::new(),
             repeats: Pending::default(),
@@ -173,7 +173,7 @@ impl Load {
     }
 
     pub fn warnings(&self) -> &[String] {
-        &self.growth.warnings
+        &self.evolution.warnings
     }
 
     /// Makes the commit record which file it was made from.
@@ -188,12 +188,12 @@ impl Load {
 
     /// Sets a type's definition, which must have at least the fields of [`Self::definition`].
     pub fn define(&mut self, entity_type: &str, definition: Definition) {
-        self.growth.define(self.base.catalog(), entity_type, definition);
+        self.evolution.define(self.base.catalog(), entity_type, definition);
     }
 
     /// Returns a type's definition as the rows so far have made it.
     pub fn definition(&self, entity_type: &str) -> Arc<Definition> {
-        self.growth.definition(self.base.catalog(), entity_type).unwrap_or_default()
+        self.evolution.definition(self.base.catalog(), entity_type).unwrap_or_default()
     }
 
     /// Returns the content hash of the first event with a row's id, in the store or in this load.
@@ -290,7 +290,7 @@ impl Load {
             events.stored_rows().map(|row| events.batch.row(row).line()).min();
         let stored = (0..rows).filter(|row| events.positions[*row] != 0);
         let unreadable = events.batch.decode_payloads(&self.base.catalog().schemas, stored);
-        self.growth.note_unreadable(&events.batch, &unreadable);
+        self.evolution.note_unreadable(&events.batch, &unreadable);
         admitted.groups =
             self.group(Arc::new(events)).map_err(|error| error.at(&self.options.source))?;
         Ok(admitted)

@@ -17,24 +17,24 @@ use crate::log::change::Change;
 use crate::numbered::NumberedBatch;
 
 #[derive(Default)]
-pub struct Growth {
+pub struct Evolution {
     /// The types are in the order in which they were met, which is the order in which the catalog
     /// numbers new types.
-    changed: Vec<Grown>,
+    changed: Vec<EvolvedType>,
     places: BTreeMap<String, usize>,
     new_types: usize,
     pub warnings: Vec<String>,
     has_unreadable: bool,
 }
 
-pub struct Grown {
+pub struct EvolvedType {
     pub entity_type: String,
     pub definition: Arc<Definition>,
     /// The number that the type has, or will have.
     number: usize,
 }
 
-impl Growth {
+impl Evolution {
     /// Sorts the stored rows by entity type, and grows each type's fields to hold them.
     pub fn admit<'a>(
         &mut self,
@@ -84,25 +84,25 @@ impl Growth {
         self.new_types += usize::from(known.is_none());
         let number = known.unwrap_or(catalog.tables.len() + self.new_types);
         self.places.insert(entity_type.to_owned(), self.changed.len());
-        self.changed.push(Grown { entity_type: entity_type.to_owned(), definition, number });
+        self.changed.push(EvolvedType { entity_type: entity_type.to_owned(), definition, number });
     }
 
-    fn grown(&self, entity_type: &str) -> Option<&Grown> {
+    fn evolved(&self, entity_type: &str) -> Option<&EvolvedType> {
         self.places.get(entity_type).map(|place| &self.changed[*place])
     }
 
-    pub fn changed(&self) -> &[Grown] {
+    pub fn changed(&self) -> &[EvolvedType] {
         &self.changed
     }
 
     pub fn definition(&self, catalog: &Catalog, entity_type: &str) -> Option<Arc<Definition>> {
-        let changed = self.grown(entity_type).map(|grown| grown.definition.clone());
+        let changed = self.evolved(entity_type).map(|grown| grown.definition.clone());
         changed.or_else(|| catalog.tables.get(entity_type).map(|table| table.definition()))
     }
 
     /// Returns the number that an admitted type has, or will have if no other new type comes first.
     pub fn table_number(&self, catalog: &Catalog, entity_type: &str) -> usize {
-        self.grown(entity_type).map_or_else(|| catalog.tables[entity_type].number, |it| it.number)
+        self.evolved(entity_type).map_or_else(|| catalog.tables[entity_type].number, |it| it.number)
     }
 
     pub fn changes(&self, catalog: &Catalog) -> Vec<Change> {
