@@ -5,6 +5,7 @@
 //! picks both by the file's first bytes, after `survey` has settled how dates and numbers are spelled.
 //! A [`MessageReader`] gives a broker's messages the same meanings.
 
+mod ids;
 mod logs;
 mod mapping;
 mod messages;
@@ -14,14 +15,15 @@ mod read;
 mod rows;
 mod sort;
 mod source;
+mod spelling;
 mod survey;
 
+pub use ids::joined_id;
 pub use mapping::Mapping;
 pub use messages::{MessageReader, Read};
 pub use parser::{BadRow, Parsed, Parser, RowTexts};
 pub use read::{Chunk, Chunks};
 pub use rows::har::Conceal;
-pub use rows::joined_id;
 pub use rows::wanted::{Compile, Expression};
 pub use sort::TimeOrder;
 pub use source::{InputFile, Request};

@@ -7,15 +7,9 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use reprise_model::batch::EventBatch;
 use reprise_model::{Error, Result, limits};
 
-use crate::read::{Chunk, Place};
-use crate::rows::Rows;
-
-pub(crate) const NOT_UTF8: &str =
-    "the text is not UTF-8. Name the file's encoding with --encoding, such as gbk or windows-1252";
-
-pub(crate) fn text_of(row: &[u8]) -> Result<&str> {
-    std::str::from_utf8(row.trim_ascii()).map_err(|_| Error::invalid(NOT_UTF8))
-}
+use crate::read::{Chunk, Place, split};
+use crate::rows::Form;
+use crate::rows::cells::CellRows;
 
 pub struct Parser {
     pub(crate) name: String,
@@ -58,8 +52,55 @@ impl RowTexts {
     }
 }
 
+pub(crate) enum Rows {
+    Cells(Box<CellRows>),
+    Records(Box<dyn Form>),
+}
+
+impl Rows {
+    fn empty_batch(&self) -> EventBatch {
+        match self {
+            Self::Cells(rows) => rows.empty_batch(),
+            Self::Records(_) => EventBatch::default(),
+        }
+    }
+
+    fn parse(&self, chunk: &Chunk, output: &mut Output<'_>) {
+        match self {
+            Self::Cells(rows) => parse_cells(rows, chunk, output),
+            Self::Records(form) => parse_records(&**form, chunk, output),
+        }
+    }
+}
+
+fn parse_cells(rows: &CellRows, chunk: &Chunk, output: &mut Output<'_>) {
+    split::each_row(chunk, rows.layout, |number, range, cells: Result<&[&str], _>| {
+        let written = &chunk.bytes[range.clone()];
+        output.row(Place { number, line: None }, range, |batch| {
+            rows.push_row(batch, chunk, written, cells, number)
+        })
+    });
+}
+
+fn parse_records(form: &dyn Form, chunk: &Chunk, output: &mut Output<'_>) {
+    for (place, range) in chunk.rows() {
+        let record = &chunk.bytes[range.clone()];
+        let goes_on = output.row(place, range, |batch| {
+            let first = batch.len();
+            form.push(batch, record, place.number)?;
+            if let Some(former) = chunk.formers.get(&place.number) {
+                batch.add_formers(first, |batch| form.push(batch, former, place.number));
+            }
+            Ok(())
+        });
+        if !goes_on {
+            break;
+        }
+    }
+}
+
 /// Collects what a format makes of each row.
-pub(crate) struct Output<'a> {
+struct Output<'a> {
     parser: &'a Parser,
     chunk: &'a Chunk,
     stops_at_bad_row: bool,
@@ -71,7 +112,7 @@ pub(crate) struct Output<'a> {
 impl Output<'_> {
     /// Has `push` add the events of the row at `range` of the chunk. Returns whether to go on.
     #[inline(always)]
-    pub fn row(
+    fn row(
         &mut self,
         place: Place,
         range: Range<usize>,

@@ -33,6 +33,7 @@ pub mod shared_log;
 pub mod table_name;
 mod time;
 pub mod time_text;
+mod type_url;
 pub mod value;
 pub mod wire;
 

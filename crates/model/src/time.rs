@@ -2,15 +2,13 @@
 //! says when the store learned of it.
 
 use std::fmt::{self, Display};
-use std::str::FromStr;
 
 use chrono::{
     DateTime, FixedOffset, LocalResult, NaiveDateTime, Offset, SecondsFormat, TimeDelta, TimeZone,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::time_text::TimeReader;
-use crate::{Error, Result, names};
+use crate::{Error, Result};
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
 const FIRST_SECOND: i64 = -62_135_596_800;
@@ -78,15 +76,6 @@ pub mod time_in_parts {
     }
 }
 
-/// Reads RFC 3339 and the other year-first forms. A time without a zone is in UTC.
-impl FromStr for BusinessTime {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        Zone::UTC.read(text)
-    }
-}
-
 /// Writes RFC 3339, in UTC.
 impl Display for BusinessTime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -145,11 +134,17 @@ impl Zone {
     /// Coordinated Universal Time.
     pub const UTC: Self = Self(Rule::Utc);
 
-    /// Reads a time, taking it to be in this zone unless it names its own offset.
-    pub fn read(&self, text: &str) -> Result<BusinessTime> {
-        TimeReader::new(self.clone(), None)
-            .read(text)
-            .map_err(|problem| Error::invalid(problem.describe(text)))
+    /// Finds a zone of the IANA database, in any letter case.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        let mut zones = chrono_tz::TZ_VARIANTS.iter();
+        zones
+            .find(|zone| zone.name().eq_ignore_ascii_case(name))
+            .map(|zone| Self(Rule::Named(*zone)))
+    }
+
+    /// Makes a zone that is always this many seconds ahead of UTC.
+    pub(crate) fn fixed(seconds: i32) -> Option<Self> {
+        FixedOffset::east_opt(seconds).map(|offset| Self(Rule::Fixed(offset)))
     }
 
     /// Writes a time as RFC 3339.
@@ -215,26 +210,6 @@ impl Zone {
     }
 }
 
-impl FromStr for Zone {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let name = name.trim();
-        if name.eq_ignore_ascii_case("UTC") || name == "Z" {
-            return Ok(Self::UTC);
-        }
-        let named =
-            chrono_tz::TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
-        let fixed = || crate::time_text::offset_seconds(name).and_then(FixedOffset::east_opt);
-        named.map(|zone| Rule::Named(*zone)).or_else(|| fixed().map(Rule::Fixed)).map(Self).ok_or_else(|| {
-            Error::invalid(format!(
-                "{} is not a time zone. Give a name such as Europe/Berlin, or an offset such as +08:00",
-                names::quote(name)
-            ))
-        })
-    }
-}
-
 impl Display for Zone {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
@@ -248,11 +223,5 @@ impl Display for Zone {
 impl Serialize for Zone {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Zone {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }

@@ -5,11 +5,12 @@ use prost_types::{Any, Timestamp};
 
 use crate::batch::{Body, Header};
 use crate::proto::{EventEnvelope, EventHeader, JsonPayload, Metadata, ReplayEvent};
+use crate::type_url::JSON_PAYLOAD;
+pub use crate::type_url::{default_event_type, message_name};
 use crate::{
     BusinessTime, Error, Event, Payload, Position, RecordTime, Result, StoredEvent, Version,
 };
 
-const JSON_PAYLOAD: &str = "replay.v1.JsonPayload";
 const JSON_PAYLOAD_URL: &str = "type.googleapis.com/replay.v1.JsonPayload";
 
 impl TryFrom<ReplayEvent> for Event {
@@ -173,21 +174,4 @@ pub fn record_time(time: Timestamp) -> Result<RecordTime> {
 pub fn timestamp(time: BusinessTime) -> Timestamp {
     let (seconds, nanos) = time.to_unix();
     Timestamp { seconds, nanos: nanos as i32 }
-}
-
-pub fn message_name(type_url: &str) -> &str {
-    type_url.rsplit('/').next().unwrap_or(type_url)
-}
-
-/// The event type of an event that has a Protobuf payload and names none: `OrderStatusChanged`.
-pub fn default_event_type(type_url: &str) -> &str {
-    type_url.rsplit(['/', '.']).next().unwrap_or(type_url)
-}
-
-/// Refuses a payload that would read back from the log as another one.
-pub(crate) fn check_type_url(type_url: &str) -> Result<()> {
-    if message_name(type_url) == JSON_PAYLOAD {
-        return Err(Error::invalid("give a JsonPayload as a JSON payload, not as a Protobuf one"));
-    }
-    Ok(())
 }

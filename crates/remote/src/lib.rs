@@ -5,17 +5,11 @@
 mod address;
 pub mod broker;
 mod connection;
-#[cfg(feature = "kafka")]
-mod kafka;
 mod location;
 pub mod mirror;
 mod objects;
-#[cfg(feature = "pulsar")]
-mod pulsar;
 pub mod replication;
 pub mod tls;
-#[cfg(any(feature = "kafka", feature = "pulsar"))]
-mod topics;
 mod webhook;
 
 pub use address::{Address, System};

@@ -7,9 +7,8 @@ use reprise_model::json;
 use reprise_model::{Error, Result};
 
 use super::{Usual, number_or_text};
-use crate::parser::text_of;
 use crate::read::lines::Lines;
-use crate::read::{Chunk, Place, Record, Records};
+use crate::read::{Chunk, Place, Record, Records, text_of};
 
 pub const COMBINED: Usual =
     Usual { entity_type: "requests", entity_id: "client", time: "time", event_type: "method" };

@@ -13,6 +13,7 @@ use serde_json::value::RawValue;
 
 use super::xml::{self, Element, Elements};
 use super::{first_key, flattened, number_or_text, truth_or_text};
+use crate::ids::joined_id;
 use crate::read::{Input, Records};
 
 /// The standard gives an object's first attributes this time.
@@ -232,7 +233,7 @@ impl Writer {
         let header = [
             ("entity_type", self.entity_type.as_deref().unwrap_or(object_type)),
             ("entity_id", object),
-            ("event_id", &crate::rows::joined_id([id, object].into_iter())),
+            ("event_id", &joined_id([id, object].into_iter())),
             ("event_type", event_type),
             ("business_time", time),
         ];

@@ -16,9 +16,8 @@ use self::mapped::{BESIDE_THE_VALUE, Mapped};
 use self::own_form::OwnForm;
 use crate::Request;
 use crate::outline::Outline;
-use crate::parser::text_of;
-use crate::read::Record;
 use crate::read::unnest::Unnest;
+use crate::read::{Record, text_of};
 use crate::rows::objects::Encoding;
 use crate::rows::wanted::Wanted;
 

@@ -10,7 +10,7 @@ use reprise_model::{Error, Result, event_json};
 
 use super::framing;
 use crate::Mapping;
-use crate::parser::text_of;
+use crate::read::text_of;
 use crate::rows::Form;
 use crate::rows::changes::{Changes, MessageKey, Tool};
 use crate::rows::cloud_events::{self, CloudEvents};

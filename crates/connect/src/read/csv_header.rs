@@ -12,13 +12,14 @@ use reprise_model::names::quote;
 use reprise_model::time_text::{TimeProblem, TimeReader};
 use reprise_model::{Error, Result, Zone, limits};
 
-use super::FIRST_BYTES;
 use super::quotes::Layout;
-use crate::parser::NOT_UTF8;
-use crate::rows::wanted::Wanted;
+use super::{FIRST_BYTES, NOT_UTF8};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 pub const ROWS_SEARCHED: usize = 50;
+
+/// Says whether a row of names has one of the columns that the mapping asks for.
+pub type HeaderTest<'a> = Box<dyn Fn(&[String]) -> bool + 'a>;
 
 pub struct CsvHeader {
     pub delimiter: u8,
@@ -51,7 +52,7 @@ pub fn reader(bytes: &[u8], delimiter: u8) -> csv::Reader<&[u8]> {
 pub fn find(
     start: &[u8],
     delimiter: Option<char>,
-    wanted: &[Wanted],
+    wanted: &[HeaderTest<'_>],
     columns: &[String],
 ) -> Result<CsvHeader> {
     let delimiters = match delimiter {
@@ -64,7 +65,6 @@ pub fn find(
             )));
         }
     };
-    let wanted: Vec<&Wanted> = wanted.iter().filter(|wanted| !wanted.is_constant()).collect();
     let mut best: Option<((usize, usize), CsvHeader)> = None;
     for delimiter in delimiters {
         let mut reader = reader(start, delimiter);
@@ -77,7 +77,7 @@ pub fn find(
             let is_padded =
                 record.len() > 1 && record.iter().skip(1).all(|name| name.starts_with(b" "));
             let names: Vec<String> = record.iter().take(limits::FIELDS * 2).map(name).collect();
-            let found = wanted.iter().filter(|wanted| wanted.is_among(&names)).count();
+            let found = wanted.iter().filter(|is_among| is_among(&names)).count();
             let named = names.iter().filter(|name| !name.is_empty()).count();
             let is_complete = found > 0 && found == wanted.len();
             let end = reader.position().byte() as usize;

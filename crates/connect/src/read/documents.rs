@@ -5,7 +5,7 @@ use std::io::Read;
 use reprise_model::{Error, Result};
 use serde::de::IgnoredAny;
 
-use super::{Input, LATER_BYTES, Record};
+use super::{Input, LATER_BYTES, Record, unreadable};
 
 /// Whether text starts as JSON does. `null` is a tombstone of change capture.
 pub fn is_json(start: &[u8]) -> bool {
@@ -83,8 +83,8 @@ impl Documents {
         let bytes =
             self.buffer.len().min(self.most_bytes.saturating_sub(self.buffer.len())) + LATER_BYTES;
         let read = self.input.by_ref().take(bytes as u64).read_to_end(&mut self.buffer);
-        self.at_end =
-            read.map_err(|error| self.error(0, super::unpack::unreadable(error)))? < bytes;
+        let read = read.map_err(|error| self.error(0, unreadable(error)))?;
+        self.at_end = read < bytes;
         Ok(())
     }
 

@@ -6,8 +6,7 @@ use prost::Message;
 use reprise_model::proto::EventHeader;
 use reprise_model::{Error, Result, limits};
 
-use super::unpack::unreadable;
-use super::{Input, Record, Records};
+use super::{Input, Record, Records, unreadable};
 
 const HEADER_KEY: u8 = 0x0a;
 const METADATA_KEY: u8 = 0x12;

@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::ops::Range;
 
-use reprise_model::Result;
+use reprise_model::{Error, Result};
 
 use self::quotes::Quotes;
 
@@ -26,6 +26,18 @@ const LATER_BYTES: usize = 1 << 20;
 pub type Input = Box<dyn Read + Send>;
 pub type Chunks = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
 pub type Records = Box<dyn Iterator<Item = Result<Record>> + Send>;
+
+pub const NOT_UTF8: &str =
+    "the text is not UTF-8. Name the file's encoding with --encoding, such as gbk or windows-1252";
+
+/// Returns a row as text, without the white space around it.
+pub fn text_of(row: &[u8]) -> Result<&str> {
+    std::str::from_utf8(row.trim_ascii()).map_err(|_| Error::invalid(NOT_UTF8))
+}
+
+pub fn unreadable(error: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("the file is cut short or damaged: {error}"))
+}
 
 /// One row of a file that is not made of lines.
 #[derive(Default)]

@@ -10,8 +10,8 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use reprise_model::{Error, Result, json};
 
-use super::unpack::{guarded, spool, unreadable};
-use super::{Input, Record, Records};
+use super::unpack::{guarded, spool};
+use super::{Input, Record, Records, unreadable};
 
 const BATCH_ROWS: usize = 512;
 

@@ -11,8 +11,7 @@ use reprise_model::json::{self, Path, Step};
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, Result};
 
-use super::{Record, Records};
-use crate::parser::text_of;
+use super::{Record, Records, text_of};
 
 #[derive(Clone)]
 pub struct Unnest {

@@ -11,7 +11,7 @@ use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 use reprise_scratch::{in_temporary_folder, scratch_file};
 
-use super::{Input, messages};
+use super::{Input, messages, unreadable};
 
 /// Enough for the header of the first event in a file of messages.
 const SNIFFED_BYTES: usize = 64 << 10;
@@ -68,10 +68,6 @@ impl FileFormat {
     pub fn is_text(self) -> bool {
         !matches!(self, Self::Parquet | Self::Workbook | Self::Protobuf)
     }
-}
-
-pub fn unreadable(error: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("the file is cut short or damaged: {error}"))
 }
 
 /// The libraries for binary formats trust some offsets in a file, and panic where they are wrong.

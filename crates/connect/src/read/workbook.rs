@@ -16,10 +16,9 @@ use reprise_model::value::Number;
 use reprise_model::{Error, Result};
 use reprise_scratch::{in_temporary_folder, scratch_file};
 
-use super::Input;
-use super::csv_header::ROWS_SEARCHED;
-use super::unpack::{COMPOUND_FILE, guarded, peek, spool, unreadable};
-use crate::rows::wanted::Wanted;
+use super::csv_header::{HeaderTest, ROWS_SEARCHED};
+use super::unpack::{COMPOUND_FILE, guarded, peek, spool};
+use super::{Input, unreadable};
 
 pub const ROW_END: u8 = b'\r';
 /// Whole numbers in this range were ids that lost their last digits. Larger ones are measurements.
@@ -41,7 +40,7 @@ pub struct Sheet {
 }
 
 /// Without a `sheet`, it reads the only one with data, or else the only one with the `columns`.
-pub fn as_csv(input: Input, sheet: Option<&str>, columns: &[Wanted]) -> Result<Sheet> {
+pub fn as_csv(input: Input, sheet: Option<&str>, columns: &[HeaderTest<'_>]) -> Result<Sheet> {
     let mut out = BufWriter::new(scratch_file()?);
     let others = guarded("Excel", || {
         let mut workbook = Workbook::open(input)?;
@@ -81,7 +80,7 @@ impl Workbook {
     fn choose(
         &mut self,
         wanted: Option<&str>,
-        columns: &[Wanted],
+        columns: &[HeaderTest<'_>],
     ) -> Result<(String, Vec<String>)> {
         let mut sheets = match self {
             Self::Xlsx(xlsx) => xlsx.sheets_metadata().to_vec(),
@@ -130,17 +129,14 @@ impl Workbook {
     }
 
     /// Whether one of a sheet's first rows has all the columns.
-    fn has_header(&mut self, sheet: &str, columns: &[Wanted]) -> Result<bool> {
+    fn has_header(&mut self, sheet: &str, columns: &[HeaderTest<'_>]) -> Result<bool> {
         let mut rows: BTreeMap<u32, Vec<String>> = BTreeMap::new();
         self.each_cell(sheet, |(row, _), value| {
             let text = value.and_then(DataType::get_string).map(|text| text.trim().to_owned());
             rows.entry(row).or_default().extend(text);
             Ok(rows.len() <= ROWS_SEARCHED)
         })?;
-        let has_all = |names: &Vec<String>| {
-            columns.iter().all(|column| column.is_constant() || column.is_among(names))
-        };
-        Ok(rows.values().any(has_all))
+        Ok(rows.values().any(|names| columns.iter().all(|is_among| is_among(names))))
     }
 
     /// Goes on while `visit` returns true. A formula without a saved result has no value.

@@ -7,12 +7,11 @@ use reprise_model::{Error, Result, content};
 
 use super::columns::Columns;
 use super::footer::Footer;
-use crate::parser::{NOT_UTF8, Output};
+use super::{Cells, MappedRows};
 use crate::read::quotes::Layout;
 use crate::read::split::{self, Fault};
-use crate::read::{Chunk, Place, csv_header};
-use crate::survey::numbers::Spelling;
-use crate::survey::{Cells, Surveyed};
+use crate::read::{Chunk, NOT_UTF8, csv_header};
+use crate::spelling::Spelling;
 
 pub struct CellRows {
     pub columns: Columns,
@@ -20,7 +19,7 @@ pub struct CellRows {
     pub spellings: Vec<Spelling>,
     /// How the first release read them, if it has imported files of this entity type.
     pub former_spellings: Option<Vec<Spelling>>,
-    layout: Layout,
+    pub layout: Layout,
     nulls: Vec<String>,
     /// The columns that become fields: those with a name first.
     fields: Vec<usize>,
@@ -91,23 +90,26 @@ impl CellRows {
         )
     }
 
-    pub fn parse(&self, chunk: &Chunk, output: &mut Output<'_>) {
-        split::each_row(chunk, self.layout, |number, range, cells: Result<&[&str], _>| {
-            let written = &chunk.bytes[range.clone()];
-            output.row(Place { number, line: None }, range, |batch| {
-                let cells = cells.map_err(|fault| self.describe(fault))?;
-                let first = batch.len();
-                let is_respelled = self.push(batch, cells, &self.spellings, number)?;
-                let Some(spellings) = &self.former_spellings else { return Ok(()) };
-                if chunk.quotes.are_unusual && !self.layout.is_padded {
-                    batch.add_formers(first, |batch| self.push_strictly(batch, written, spellings));
-                } else if is_respelled {
-                    batch
-                        .add_formers(first, |it| self.push(it, cells, spellings, number).map(drop));
-                }
-                Ok(())
-            })
-        });
+    /// Adds the events of one row of `chunk`, with their former readings. `written` is its text.
+    #[inline]
+    pub fn push_row(
+        &self,
+        batch: &mut EventBatch,
+        chunk: &Chunk,
+        written: &[u8],
+        cells: Result<&[&str], Fault>,
+        line: u64,
+    ) -> Result<()> {
+        let cells = cells.map_err(|fault| self.describe(fault))?;
+        let first = batch.len();
+        let is_respelled = self.push(batch, cells, &self.spellings, line)?;
+        let Some(spellings) = &self.former_spellings else { return Ok(()) };
+        if chunk.quotes.are_unusual && !self.layout.is_padded {
+            batch.add_formers(first, |batch| self.push_strictly(batch, written, spellings));
+        } else if is_respelled {
+            batch.add_formers(first, |batch| self.push(batch, cells, spellings, line).map(drop));
+        }
+        Ok(())
     }
 
     /// The first release took a quote for one only at the very start of a cell.
@@ -203,7 +205,7 @@ fn are_blank(cells: &[&str]) -> bool {
     cells.iter().all(|cell| cell.trim_ascii().is_empty())
 }
 
-impl Surveyed for CellRows {
+impl MappedRows for CellRows {
     fn columns(&self) -> &Columns {
         &self.columns
     }

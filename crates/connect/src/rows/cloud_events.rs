@@ -6,8 +6,9 @@ use reprise_model::names::quote;
 use reprise_model::time_text::TimeReader;
 use reprise_model::{Error, Event, Payload, Result};
 
-use super::{Form, joined_id, member, text};
-use crate::parser::text_of;
+use super::{Form, member, text};
+use crate::ids::joined_id;
+use crate::read::text_of;
 
 const REQUIRED: [&str; 4] = ["specversion", "id", "source", "type"];
 const NOT_TAGS: [&str; 3] = ["time", "data", "data_base64"];

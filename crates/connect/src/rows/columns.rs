@@ -8,10 +8,10 @@ use reprise_model::time_text::{Repeated, TimeProblem, TimeReader, WrittenTime};
 use reprise_model::value::Value;
 use reprise_model::{BusinessTime, Error, RecordTime, Result, content};
 
-use super::joined_id;
 use super::moments::Moments;
 use super::wanted::{Origin, Wanted};
 use crate::Mapping;
+use crate::ids::joined_id;
 
 enum Time {
     Column(usize),

@@ -8,7 +8,7 @@ use reprise_model::time_text::TimeReader;
 use reprise_model::{Error, Event, RecordTime, Result, content, event_json, json};
 
 use super::Form;
-use crate::parser::text_of;
+use crate::read::text_of;
 
 pub struct JsonEvents {
     pub entity_type: Option<String>,

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use url::{Position, Url};
 
 use super::{Form, events};
-use crate::parser::text_of;
+use crate::read::text_of;
 
 pub const ENTRIES: &str = "log.entries";
 /// An archive holds bodies decoded, which these would contradict.

@@ -16,45 +16,23 @@ use reprise_model::json::{Json, Member};
 use reprise_model::time_text::TimeReader;
 use reprise_model::{BusinessTime, Error, Result};
 
-use self::cells::CellRows;
-use crate::parser::Output;
+use self::columns::Columns;
 use crate::read::Chunk;
 
-pub enum Rows {
-    Cells(Box<CellRows>),
-    Records(Box<dyn Form>),
+/// A row has one text for each column of its file.
+pub type Cells<'a> = &'a [&'a str];
+
+/// These rows are read by a mapping, so their values are surveyed before they are parsed.
+pub trait MappedRows {
+    fn columns(&self) -> &Columns;
+    /// Shows `visit` each readable row with its number, while that returns true.
+    fn visit(&self, chunk: &Chunk, visit: &mut dyn FnMut(u64, Cells<'_>) -> bool);
 }
 
 /// What a record means.
 pub trait Form: Send + Sync {
     /// Adds its events, of which it may have none or several.
     fn push(&self, batch: &mut EventBatch, record: &[u8], number: u64) -> Result<()>;
-}
-
-impl Rows {
-    pub fn empty_batch(&self) -> EventBatch {
-        match self {
-            Self::Cells(rows) => rows.empty_batch(),
-            Self::Records(_) => EventBatch::default(),
-        }
-    }
-
-    pub fn parse(&self, chunk: &Chunk, output: &mut Output<'_>) {
-        match self {
-            Self::Cells(rows) => rows.parse(chunk, output),
-            Self::Records(form) => drop(chunk.rows().all(|(place, range)| {
-                let record = &chunk.bytes[range.clone()];
-                output.row(place, range, |batch| {
-                    let first = batch.len();
-                    form.push(batch, record, place.number)?;
-                    if let Some(former) = chunk.formers.get(&place.number) {
-                        batch.add_formers(first, |batch| form.push(batch, former, place.number));
-                    }
-                    Ok(())
-                })
-            })),
-        }
-    }
 }
 
 /// The member of this name, unless it is `null`.
@@ -73,13 +51,4 @@ fn time(times: &TimeReader, name: &str, text: &str) -> Result<BusinessTime> {
         _ => Error::invalid(problem.describe(text)).at(name),
     };
     times.read(text).map_err(describe)
-}
-
-/// The parts of a composite id are joined by `|`, with `\` before any `|` or `\` in them.
-pub fn joined_id<'a>(parts: impl ExactSizeIterator<Item = &'a str>) -> String {
-    let is_single = parts.len() == 1;
-    let escape = |part: &str| {
-        if is_single { part.to_owned() } else { part.replace('\\', "\\\\").replace('|', "\\|") }
-    };
-    parts.map(escape).collect::<Vec<_>>().join("|")
 }

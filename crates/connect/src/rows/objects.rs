@@ -9,13 +9,11 @@ use reprise_model::names::{self, quote};
 use reprise_model::schema::Schemas;
 use reprise_model::{Payload, Result, content, wire};
 
-use super::Form;
 use super::columns::Columns;
 use super::wanted::not_single;
+use super::{Cells, Form, MappedRows};
 use crate::logs::access;
-use crate::parser::text_of;
-use crate::read::Chunk;
-use crate::survey::{Cells, Surveyed};
+use crate::read::{Chunk, text_of};
 
 /// How a record becomes a JSON object.
 #[derive(Clone)]
@@ -155,7 +153,7 @@ impl ObjectRows {
     }
 }
 
-impl Surveyed for ObjectRows {
+impl MappedRows for ObjectRows {
     fn columns(&self) -> &Columns {
         &self.columns
     }

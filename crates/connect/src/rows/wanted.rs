@@ -8,6 +8,7 @@ use reprise_model::{Error, Result, Zone, limits};
 
 use super::moments;
 use crate::Mapping;
+use crate::read::csv_header::HeaderTest;
 use crate::read::unnest::{self, Unnest};
 
 /// An SQL expression. The engine that runs it lies outside this crate.
@@ -83,7 +84,15 @@ impl Wanted {
         steps.filter_map(|step| if let Step::Key(key) = step { Some(key) } else { None }).collect()
     }
 
-    pub fn is_constant(&self) -> bool {
+    /// Returns a test for each of these that reads a column, by which a header is recognized.
+    pub fn header_tests(wanted: &[Self]) -> Vec<HeaderTest<'_>> {
+        let readers = wanted.iter().filter(|wanted| !wanted.is_constant());
+        readers
+            .map(|wanted| Box::new(|names: &[String]| wanted.is_among(names)) as HeaderTest<'_>)
+            .collect()
+    }
+
+    fn is_constant(&self) -> bool {
         matches!(&self.expression, Some(Ok(expression)) if expression.inputs().is_empty())
     }
 

@@ -14,6 +14,7 @@ use reprise_model::{Error, Result, Zone, event_json, json, limits};
 use crate::logs::{access, xml};
 use crate::mapping::Learned;
 use crate::outline::Outline;
+use crate::parser::Rows;
 use crate::read::documents::{self, Documents};
 use crate::read::lines::Lines;
 use crate::read::unnest::Unnest;
@@ -26,9 +27,9 @@ use crate::rows::events::{JsonEvents, ProtobufEvents};
 use crate::rows::har::{self, Conceal, Har};
 use crate::rows::objects::{Encoding, ObjectRows};
 use crate::rows::wanted::Wanted;
-use crate::rows::{Form, Rows};
+use crate::rows::{Form, MappedRows};
 use crate::survey::numbers::Numbers;
-use crate::survey::{self, Dates, Settled, Surveyed};
+use crate::survey::{self, Dates, Settled};
 use crate::{Compile, Mapping, Parser};
 
 /// So many records show whether a file has a form of its own.
@@ -126,7 +127,8 @@ impl Opening<'_> {
         self.format = format.unwrap_or(FileFormat::Csv);
         match format {
             Some(FileFormat::Workbook) => {
-                let sheet = workbook::as_csv(input, self.mapping.sheet.as_deref(), &self.wanted)?;
+                let sheet = self.mapping.sheet.as_deref();
+                let sheet = workbook::as_csv(input, sheet, &Wanted::header_tests(&self.wanted))?;
                 self.unit = "row";
                 let mut source =
                     self.cells(Lines::new(name, sheet.csv)?.broken_by(workbook::ROW_END))?;
@@ -378,7 +380,7 @@ impl Opening<'_> {
         Ok(columns)
     }
 
-    fn settle(&self, rows: &dyn Surveyed, chunks: Chunks, numbers: Numbers) -> Result<Settled> {
+    fn settle(&self, rows: &dyn MappedRows, chunks: Chunks, numbers: Numbers) -> Result<Settled> {
         let place = |row: u64, column: usize| {
             let column = reprise_model::names::quote(rows.columns().name(column));
             format!("{}, {} {row}, column {column}", self.request.name, self.unit)

@@ -5,11 +5,13 @@ use reprise_model::{Error, Result};
 
 use super::{InputFile, Opening};
 use crate::outline::Outline;
+use crate::parser::Rows;
 use crate::read::csv_header;
 use crate::read::lines::Lines;
 use crate::read::unpack::FileFormat;
 use crate::rows::cells::CellRows;
-use crate::rows::{Rows, footer};
+use crate::rows::footer;
+use crate::rows::wanted::Wanted;
 use crate::survey::Settled;
 use crate::survey::numbers::{Column, Numbers, Setting};
 
@@ -20,8 +22,12 @@ impl Opening<'_> {
             [if is_sheet { "--sheet" } else { "--delimiter" }, "--null", "--decimal", "--columns"];
         self.allow(self.format.name(), &own, true)?;
         let delimiter = if is_sheet { Some(',') } else { self.mapping.delimiter };
-        let header =
-            csv_header::find(&lines.buffer, delimiter, &self.wanted, &self.mapping.columns)?;
+        let header = csv_header::find(
+            &lines.buffer,
+            delimiter,
+            &Wanted::header_tests(&self.wanted),
+            &self.mapping.columns,
+        )?;
         let outline = || Outline::of_csv(&header, &lines.buffer);
         if header.is_made_up {
             let Self { request, mapping, .. } = &self;

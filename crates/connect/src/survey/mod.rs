@@ -2,7 +2,6 @@
 //!
 //! The first chunk usually does. While there is doubt, more are read and held.
 
-mod amounts;
 mod dates;
 pub mod numbers;
 
@@ -11,19 +10,10 @@ use reprise_model::time_text::DateOrder;
 
 pub use self::dates::Dates;
 use self::numbers::{Numbers, Spellings};
-use crate::read::{Chunk, Chunks};
-use crate::rows::columns::Columns;
+use crate::read::Chunks;
+use crate::rows::MappedRows;
 
 const HELD_BYTES: usize = 256 << 20;
-
-/// One text for each column of the file.
-pub type Cells<'a> = &'a [&'a str];
-
-pub trait Surveyed {
-    fn columns(&self) -> &Columns;
-    /// Shows `visit` each readable row with its number, while that returns true.
-    fn visit(&self, chunk: &Chunk, visit: &mut dyn FnMut(u64, Cells<'_>) -> bool);
-}
 
 pub struct Settled {
     pub order: Option<DateOrder>,
@@ -34,7 +24,7 @@ pub struct Settled {
 
 /// `place` names a row and a column for a message.
 pub fn settle(
-    rows: &dyn Surveyed,
+    rows: &dyn MappedRows,
     mut chunks: Chunks,
     mut dates: Dates,
     mut numbers: Numbers,

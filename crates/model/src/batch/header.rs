@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::message::BROKER_TAGS;
-use crate::{
-    BusinessTime, Error, Event, Payload, RecordTime, Result, captured, content, limits, wire,
-};
+use crate::type_url::default_event_type;
+use crate::{BusinessTime, Error, Event, Payload, RecordTime, Result, captured, content, limits};
 
 /// Everything about an event but its payload.
 #[derive(Clone, Copy)]
@@ -66,7 +65,7 @@ impl<'a> Header<'a> {
             event_id: &event.event_id,
             event_type: match &event.payload {
                 Payload::Protobuf { type_url, .. } if event.event_type.is_empty() => {
-                    wire::default_event_type(type_url)
+                    default_event_type(type_url)
                 }
                 _ => &event.event_type,
             },

@@ -28,8 +28,9 @@ pub use self::row::{Body, Row};
 use crate::content::{self, Key};
 use crate::json::{self, Json, Member};
 use crate::schema::{Declaration, Decoder, Schemas, Shape};
+use crate::type_url::check_type_url;
 use crate::value::{Class, Classes, Value};
-use crate::{Error, Payload, RecordTime, Result, limits, wire};
+use crate::{Error, Payload, RecordTime, Result, limits};
 
 /// Among so few names a search is quicker than a hash table.
 const FEW_NAMES: usize = 16;
@@ -453,7 +454,7 @@ impl EventBatch {
             Body::Protobuf { type_url, bytes } => {
                 check_size("the payload", bytes.len(), limits::EVENT_BYTES)?;
                 check_size("the payload's type", type_url.len(), limits::NAME_BYTES)?;
-                wire::check_type_url(type_url)?;
+                check_type_url(type_url)?;
                 content::of_protobuf(type_url, bytes)
             }
         };

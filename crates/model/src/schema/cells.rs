@@ -11,8 +11,9 @@ use prost_reflect::{
 
 use super::shape::{TIMESTAMP, wrapped_field};
 use super::{Schemas, Shape};
+use crate::type_url::message_name;
 use crate::value::{self, Class, Number};
-use crate::{BusinessTime, Error, Result, event_json, json, wire};
+use crate::{BusinessTime, Error, Result, event_json, json};
 
 /// Decodes the payloads of one batch, and numbers the fields of each type that it meets.
 pub struct Decoder<'a> {
@@ -47,7 +48,7 @@ impl<'a> Decoder<'a> {
             self.types.insert(type_url.to_owned(), known);
         }
         let Some(known) = &self.types[type_url] else { return Ok(Vec::new()) };
-        let place = || format!("the payload is no {}", wire::message_name(type_url));
+        let place = || format!("the payload is no {}", message_name(type_url));
         let message = DynamicMessage::decode(known.descriptor.clone(), bytes)
             .map_err(|error| Error::invalid(error).at(place()))?;
         let numbered = (known.first_field..).zip(known.descriptor.fields());

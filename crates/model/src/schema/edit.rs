@@ -4,14 +4,15 @@ use prost::Message;
 use prost_reflect::{DynamicMessage, MapKey, ReflectMessage, Value};
 
 use super::Schemas;
-use crate::{Error, Result, wire};
+use crate::type_url::message_name;
+use crate::{Error, Result};
 
 /// Is given each text and number with the names of the fields that lead to it, and may give another.
 type Edit<'a> = dyn FnMut(&[String], &str) -> Option<String> + 'a;
 
 impl Schemas {
     fn decode(&self, type_url: &str, bytes: &[u8]) -> Result<DynamicMessage> {
-        let name = wire::message_name(type_url);
+        let name = message_name(type_url);
         let descriptor = self.message(type_url).ok_or_else(|| {
             Error::invalid(format!(
                 "the payload's type {name} is not registered. See `reprise schema add`"

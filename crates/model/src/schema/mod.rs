@@ -18,7 +18,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cells::{Declaration, Decoder};
 pub use self::shape::Shape;
-use crate::{Error, Result, Version, limits, names, wire};
+use crate::type_url::{default_event_type, message_name};
+use crate::{Error, Result, Version, limits, names};
 
 /// One registration.
 #[derive(Debug, Serialize, Deserialize)]
@@ -104,7 +105,7 @@ impl Schemas {
     }
 
     fn message(&self, type_url: &str) -> Option<MessageDescriptor> {
-        let name = wire::message_name(type_url);
+        let name = message_name(type_url);
         let found =
             self.0.iter().rev().find_map(|(_, schema)| schema.pool().get_message_by_name(name));
         found.filter(|message| !is_well_known(message))
@@ -121,7 +122,7 @@ impl Schemas {
         known.sort();
         known.dedup();
         let full = || known.iter().map(String::as_str);
-        let mut by_end = full().filter(|name| wire::default_event_type(name) == wanted);
+        let mut by_end = full().filter(|name| default_event_type(name) == wanted);
         let only = by_end.next().filter(|_| by_end.next().is_none());
         full().find(|name| *name == wanted).or(only).map(str::to_owned).ok_or_else(|| {
             Error::invalid(format!(
@@ -134,7 +135,7 @@ impl Schemas {
 
     /// A message of a registered type as a JSON object, with its values as its fields have them.
     pub fn to_json(&self, type_url: &str, bytes: &[u8]) -> Result<String> {
-        let name = wire::message_name(type_url);
+        let name = message_name(type_url);
         let descriptor = self
             .message(type_url)
             .ok_or_else(|| Error::bug(format!("{name} is not registered")))?;

@@ -3,6 +3,7 @@
 //! Only a text with one meaning is read. `03/04/2024` needs a [`DateOrder`], and `20240304`, which
 //! is also a count since 1970, needs a format.
 
+mod from_str;
 mod spelled;
 
 use chrono::format::{Parsed, StrftimeItems};
@@ -304,7 +305,7 @@ fn year_first(text: &str) -> Option<Result<WrittenTime, TimeProblem>> {
 }
 
 /// Reads `Z`, `UTC`, `+08`, `+0800` or `+08:00`.
-pub(crate) fn offset_seconds(text: &str) -> Option<i32> {
+fn offset_seconds(text: &str) -> Option<i32> {
     if ["Z", "UTC", "GMT"].iter().any(|name| text.eq_ignore_ascii_case(name)) {
         return Some(0);
     }

@@ -3,9 +3,10 @@
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-use super::sql::KEY;
 use super::{Cell, Kind};
 
+/// This column holds a hash of a row's key. The key itself may hold NULLs, or be too long for an index.
+pub const KEY: &str = "_key";
 /// PostgreSQL would cut a longer name short.
 const NAME_BYTES: usize = 63;
 /// PostgreSQL gives every table these columns.

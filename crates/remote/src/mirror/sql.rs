@@ -6,13 +6,11 @@ use reprise_model::names::quote;
 use reprise_model::{Error, ErrorKind, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::dialect::{Dialect, quoted};
+use super::dialect::{Dialect, KEY, quoted};
 use super::{Cell, Kind, Mirror, Row};
 use crate::connection::Connection;
 use crate::{Address, System};
 
-/// A hash of a row's key. The key itself may hold NULLs, or be too long for an index.
-pub const KEY: &str = "_key";
 const STATEMENT_VALUES: usize = 20_000;
 /// MySQL takes 4 MiB in its strictest usual setting.
 const STATEMENT_BYTES: usize = 1 << 20;

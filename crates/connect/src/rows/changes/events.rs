@@ -11,8 +11,9 @@ use reprise_model::{Error, Event, Result, Zone, content};
 
 use super::{Change, Operation, Row, Table, Tool, table};
 use crate::Mapping;
-use crate::parser::text_of;
-use crate::rows::{self, Form, joined_id};
+use crate::ids::joined_id;
+use crate::read::text_of;
+use crate::rows::{self, Form};
 
 /// What PostgreSQL's connector sends for a column of a deleted row whose value it does not have.
 const BLANKS: [&str; 9] = [

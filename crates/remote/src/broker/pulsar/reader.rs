@@ -14,8 +14,8 @@ use reprise_model::{Error, ErrorKind, Result};
 
 use super::{Link, TIMEOUT, explain, names};
 use crate::Address;
-use crate::broker::{Fetched, Reader, Start};
-use crate::topics::{self, IDLE_WAIT, LINGER, LONGEST_BATCH};
+use crate::broker::topics::{self, IDLE_WAIT, LINGER, LONGEST_BATCH};
+use crate::broker::traits::{Fetched, Reader, Start};
 
 const UPKEEP: Duration = Duration::from_secs(5);
 const EARLIEST: Offset = Offset::Id(-1, -1, 0);

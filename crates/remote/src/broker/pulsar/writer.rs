@@ -10,8 +10,8 @@ use reprise_model::{Error, Result};
 
 use super::{Link, explain};
 use crate::Address;
-use crate::broker::Producer;
-use crate::topics::{self, DELIVERY_TIMEOUT};
+use crate::broker::topics::{self, DELIVERY_TIMEOUT};
+use crate::broker::traits::Producer;
 
 /// Just under what a broker takes by default. It drops the connection of one who sends more.
 const USUAL_MAX_BYTES: usize = 5_000_000;

@@ -14,8 +14,8 @@ use reprise_model::{Error, Result};
 use super::headers::as_sent;
 use super::{Listener, TIMEOUT, config, misconfigured, partitions};
 use crate::Address;
-use crate::broker::{Changelog, Producer};
-use crate::topics::{self, DELIVERY_TIMEOUT};
+use crate::broker::topics::{self, DELIVERY_TIMEOUT};
+use crate::broker::traits::{Changelog, Producer};
 
 const POLL: Duration = Duration::from_millis(1);
 

@@ -17,8 +17,8 @@ use reprise_model::{Error, ErrorKind, Result};
 use super::headers::by_name;
 use super::{Listener, TIMEOUT, config, misconfigured, partitions, partitions_now};
 use crate::Address;
-use crate::broker::{Fetched, Reader, Start};
-use crate::topics::{self, IDLE_WAIT, LINGER, LONGEST_BATCH};
+use crate::broker::topics::{self, IDLE_WAIT, LINGER, LONGEST_BATCH};
+use crate::broker::traits::{Fetched, Reader, Start};
 
 const PARTITION_CHECK: Duration = Duration::from_secs(5);
 
