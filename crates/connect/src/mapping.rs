@@ -199,7 +199,9 @@ impl Mapping {
     }
 
     pub(crate) fn times(&self, store_zone: &Zone) -> Result<TimeReader> {
-        self.time_format.as_deref().map(TimeReader::check_format).transpose()?;
+        if let Some(format) = &self.time_format {
+            TimeReader::check_format(format)?;
+        }
         let mut times = TimeReader::new(self.zone(store_zone)?, self.time_format.clone());
         times.order = self.date_order.as_deref().map(str::parse).transpose()?;
         times.repeated = match self.repeated_time.as_deref().map(str::to_ascii_lowercase).as_deref()

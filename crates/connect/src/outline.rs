@@ -38,7 +38,9 @@ impl Outline {
     pub fn of_csv(header: &CsvHeader, start: &[u8]) -> Self {
         let made_up_names = header.is_made_up.then(|| header.names.join(","));
         let mut outline = Self { made_up_names, ..Self::default() };
-        header.names.iter().for_each(|name| outline.add(name, ""));
+        for name in &header.names {
+            outline.add(name, "");
+        }
         let mut reader = csv_header::reader(&start[header.end..], header.delimiter);
         for record in reader.byte_records().flatten().take(SAMPLED_ROWS) {
             for (name, cell) in header.names.iter().zip(&record) {
@@ -51,7 +53,9 @@ impl Outline {
     pub fn of_objects<'a>(objects: impl Iterator<Item = &'a str>) -> Self {
         let mut outline = Self::default();
         let objects = objects.take(SAMPLED_ROWS).collect::<Vec<_>>();
-        objects.iter().for_each(|object| outline.add_members("", object, 1, objects.len() == 1));
+        for object in &objects {
+            outline.add_members("", object, 1, objects.len() == 1);
+        }
         outline
     }
 
@@ -83,8 +87,11 @@ impl Outline {
         if known.is_none() && !name.is_empty() && self.columns.len() < SHOWN_COLUMNS {
             self.columns.push(Column { name: name.to_owned(), values: Vec::new() });
         }
-        if let Some(column) = self.columns.iter_mut().find(|column| column.name == name) {
-            column.values.extend(Some(value.trim().to_owned()).filter(|value| !value.is_empty()));
+        let value = value.trim();
+        if !value.is_empty()
+            && let Some(column) = self.columns.iter_mut().find(|column| column.name == name)
+        {
+            column.values.push(value.to_owned());
         }
     }
 
@@ -106,7 +113,9 @@ impl Outline {
         if self.made_up_names.is_some() {
             first = "the file has no header, so name its columns (--columns). Also say";
             // These can only have named the cells of the first row.
-            (mapping.entity_id, mapping.id, mapping.time) = Default::default();
+            mapping.entity_id.clear();
+            mapping.id.clear();
+            mapping.time = None;
         }
         Error::invalid(format!(
             "{first} what the rows are about (--entity-type), which column identifies the entity (--entity-id) and which has the time (--time){}\n\nCheck this guess, and run it:\n  {}",

@@ -158,7 +158,8 @@ impl Parser {
         };
         // A file's cells are many short pieces of the chunk, so it is quicker to copy that whole.
         let is_cells = matches!(self.rows, Rows::Cells(_));
-        match is_cells.then(|| std::str::from_utf8(&chunk.bytes).ok()).flatten() {
+        let text = if is_cells { std::str::from_utf8(&chunk.bytes).ok() } else { None };
+        match text {
             Some(text) => batch.filled_from(text, parse),
             None => parse(&mut batch),
         }

@@ -36,8 +36,9 @@ impl TimeOrder {
             key.start().numbers(if self.keeps_order { &[0] } else { &time });
             packed.clear();
             packed = row.pack(packed)?;
-            packed
-                .extend(texts.and_then(|texts| texts.get(row.line())).unwrap_or_default().bytes());
+            if let Some(text) = texts.and_then(|texts| texts.get(row.line())) {
+                packed.extend(text.bytes());
+            }
             self.sorter.push(&key, |bytes| bytes.extend(&packed))?;
         }
         Ok(())

@@ -93,7 +93,9 @@ impl<'a, T: Iterator<Item = (&'a str, &'a str)>> Line<'a, T> {
         }
         #[inline(always)]
         fn plain<const N: usize>(bytes: &mut Vec<u8>, parts: [&str; N]) {
-            parts.into_iter().for_each(|part| bytes.extend_from_slice(part.as_bytes()));
+            for part in parts {
+                bytes.extend_from_slice(part.as_bytes());
+            }
         }
         let optional = |text: &'a str| Some(text).filter(|text| !text.is_empty());
         member(bytes, r#"{"position":"#, self.position);
@@ -160,12 +162,7 @@ pub fn read(members: &[Member<'_>], times: &TimeReader) -> Result<Event> {
             names::alternatives(&unknown.name, "keys", READ.into_iter())
         )));
     }
-    let member = |name: &str| {
-        members
-            .iter()
-            .rfind(|member| member.name == name)
-            .filter(|member| member.value != Json::Null)
-    };
+    let member = |name: &str| json::member(members, name);
     let text = |name: &str| match member(name).map(|member| &member.value) {
         Some(Json::Array(_) | Json::Object(_)) => {
             Err(Error::invalid(format!("{name} must be text")))

@@ -11,9 +11,15 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// Tags that start so are no part of an event's content, as a redelivery has other ones.
 pub const BROKER_TAGS: &str = "broker.";
-const HEADER: [&str; 2] = ["broker.header.", "broker.header_base64."];
-const KEY: [&str; 2] = ["broker.key", "broker.key_base64"];
+const HEADER: TagNames = TagNames { text: "broker.header.", base64: "broker.header_base64." };
+const KEY: TagNames = TagNames { text: "broker.key", base64: "broker.key_base64" };
 const FRAMING: &str = "broker.framing_base64";
+
+/// A tag holds only text, so bytes that are not UTF-8 go to a tag of another name, in base64.
+struct TagNames {
+    text: &'static str,
+    base64: &'static str,
+}
 
 /// For each partition, the offset of the next message to read.
 pub type Offsets = BTreeMap<i32, Offset>;
@@ -89,11 +95,10 @@ impl Blob {
         BASE64.encode(&self.0)
     }
 
-    /// `names` are for text, and for other bytes.
-    fn tag(&self, names: [&'static str; 2]) -> (Cow<'_, str>, Cow<'_, str>) {
+    fn tag(&self, names: TagNames) -> (Cow<'_, str>, Cow<'_, str>) {
         match self.text() {
-            Some(text) => (names[0].into(), text.into()),
-            None => (names[1].into(), self.base64().into()),
+            Some(text) => (names.text.into(), text.into()),
+            None => (names.base64.into(), self.base64().into()),
         }
     }
 }
@@ -134,12 +139,16 @@ impl Message {
     /// `framing` is what stood before the payload.
     pub fn tags<'a>(&'a self, topic: &'a str, framing: &[u8]) -> Vec<(Cow<'a, str>, Cow<'a, str>)> {
         let mut tags = Vec::with_capacity(5 + self.headers.len());
-        tags.extend((!framing.is_empty()).then(|| (FRAMING.into(), BASE64.encode(framing).into())));
+        if !framing.is_empty() {
+            tags.push((FRAMING.into(), BASE64.encode(framing).into()));
+        }
         for (name, value) in &self.headers {
             let (prefix, value) = value.tag(HEADER);
             tags.push((prefix + name.as_str(), value));
         }
-        tags.extend(self.key.iter().map(|key| key.tag(KEY)));
+        if let Some(key) = &self.key {
+            tags.push(key.tag(KEY));
+        }
         tags.push(("broker.offset".into(), self.offset.to_string().into()));
         tags.push(("broker.partition".into(), self.partition.to_string().into()));
         tags.push(("broker.topic".into(), topic.into()));
@@ -148,11 +157,12 @@ impl Message {
 
     /// A payload with the framing and the headers that it came with, by its event's tags.
     pub fn as_it_came(payload: Vec<u8>, tags: &BTreeMap<String, String>) -> Self {
-        let header = |(name, value): (&String, &String)| match name.strip_prefix(HEADER[0]) {
+        let header = |(name, value): (&String, &String)| match name.strip_prefix(HEADER.text) {
             Some(name) => Some((name.to_owned(), value.as_str().into())),
-            None => {
-                Some((name.strip_prefix(HEADER[1])?.to_owned(), Blob(BASE64.decode(value).ok()?)))
-            }
+            None => Some((
+                name.strip_prefix(HEADER.base64)?.to_owned(),
+                Blob(BASE64.decode(value).ok()?),
+            )),
         };
         let value = match tags.get(FRAMING).and_then(|framing| BASE64.decode(framing).ok()) {
             Some(framing) => [framing, payload].concat(),

@@ -133,7 +133,9 @@ impl Number {
                 _ => return None,
             }
         }
-        bytes[..end].last().filter(|byte| byte.is_ascii_digit())?;
+        if !bytes[..end].last().is_some_and(u8::is_ascii_digit) {
+            return None;
+        }
         let (digits, digit_count, zeros) =
             if end < 20 { significant(short) } else { significant_of_long(&bytes[..end])? };
         let has_exponent = end < bytes.len();
@@ -241,7 +243,10 @@ fn significant_of_long(bytes: &[u8]) -> Option<(i128, i32, i32)> {
         match byte {
             b'0' => zeros += i32::from(digits != 0),
             b'1'..=b'9' => {
-                count = Some(count + zeros + 1).filter(|count| *count <= 38)?;
+                count += zeros + 1;
+                if count > 38 {
+                    return None;
+                }
                 digits = digits * power_of_ten(zeros + 1)? + i128::from(byte - b'0');
                 zeros = 0;
             }

@@ -70,8 +70,12 @@ pub struct EventDecoder {
 impl EventDecoder {
     pub fn decode(&mut self, bytes: &[u8]) -> Result<(Header<'_>, Body<'_>)> {
         let Self { message, json } = self;
-        message.header.iter_mut().for_each(Message::clear);
-        message.metadata.iter_mut().for_each(Message::clear);
+        if let Some(header) = &mut message.header {
+            header.clear();
+        }
+        if let Some(metadata) = &mut message.metadata {
+            metadata.clear();
+        }
         message.payload = None;
         json.clear();
         message.merge(bytes).map_err(Error::invalid)?;

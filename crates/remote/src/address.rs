@@ -38,11 +38,20 @@ impl System {
     }
 
     fn path_parts(self) -> usize {
-        [1, 3, 2, 2][self as usize]
+        match self {
+            Self::Kafka => 1,
+            Self::Pulsar => 3,
+            Self::Postgres | Self::MySql => 2,
+        }
     }
 
     fn usual_port(self) -> u16 {
-        [9092, 6650, 5432, 3306][self as usize]
+        match self {
+            Self::Kafka => 9092,
+            Self::Pulsar => 6650,
+            Self::Postgres => 5432,
+            Self::MySql => 3306,
+        }
     }
 }
 
@@ -89,7 +98,8 @@ impl FromStr for Address {
             options: options(query, system)?,
             text: text.to_owned(),
         };
-        address.check().map(|()| address)
+        address.check()?;
+        Ok(address)
     }
 }
 
@@ -201,10 +211,10 @@ impl Address {
             (!self.system.is_broker() && self.servers.len() > 1, "a database has one host"),
             (self.path.len() > self.system.path_parts(), "the URL's path has too many parts"),
         ];
-        faults
-            .iter()
-            .find(|(is_there, _)| *is_there)
-            .map_or(Ok(()), |(_, why)| Err(Error::invalid(why)))
+        match faults.iter().find(|(is_there, _)| *is_there) {
+            Some((_, why)) => Err(Error::invalid(why)),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn option(&self, name: &str) -> Option<&str> {

@@ -154,6 +154,11 @@ fn other_system() -> Error {
     Error::bug("the connection is to another kind of database")
 }
 
+/// Quotes a name for the SQL of either database. MySQL's sessions have `ANSI_QUOTES`.
+pub fn identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
 pub fn server(address: &Address) -> (&str, u16) {
     let (host, port) = &address.servers[0];
     (host.trim_matches(['[', ']']), *port)
@@ -216,8 +221,8 @@ fn of_postgres(error: tokio_postgres::Error) -> Error {
 }
 
 pub fn of_mysql(error: mysql_async::Error) -> Error {
-    failed(
-        &error,
-        matches!(&error, mysql_async::Error::Server(it) if [MYSQL_DUPLICATE_KEY, MYSQL_TABLE_REBUILT].contains(&it.code)),
-    )
+    let conflicts = [MYSQL_DUPLICATE_KEY, MYSQL_TABLE_REBUILT];
+    let is_conflict =
+        matches!(&error, mysql_async::Error::Server(it) if conflicts.contains(&it.code));
+    failed(&error, is_conflict)
 }

@@ -78,7 +78,9 @@ fn members(line: &str) -> Option<Vec<(&'static str, String)>> {
         rest = after.trim_start();
     }
     texts.extend(headers.iter().map(|(name, value)| (*name, value.as_str())));
-    texts.extend((!matches!(rest, "" | "\"-\"")).then_some(("rest", rest)));
+    if !matches!(rest, "" | "\"-\"") {
+        texts.push(("rest", rest));
+    }
     let given = texts.into_iter().filter(|(_, text)| *text != "-");
     let numbers = [("status", status.to_string()), ("bytes", bytes.to_string())];
     Some(given.map(|(name, text)| (name, json::string(text))).chain(numbers).collect())

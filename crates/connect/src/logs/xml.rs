@@ -94,9 +94,9 @@ impl Elements {
                     if self.open.len() == self.depth {
                         return Ok(element);
                     }
-                    self.open.last_mut().into_iter().zip(element).for_each(|(parent, element)| {
+                    if let (Some(parent), Some(element)) = (self.open.last_mut(), element) {
                         parent.children.push(element);
-                    });
+                    }
                     continue;
                 }
                 Event::Text(text) => text.xml_content().map_err(Error::invalid)?.into_owned(),

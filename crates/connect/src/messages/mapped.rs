@@ -56,13 +56,18 @@ impl Mapped {
         if mapping.key_format.is_some() && !mapped.extras.contains(&KEY) {
             return Err(Error::invalid("--key-format is for a mapping that names _key"));
         }
-        mapped.rows(Vec::new()).map(|_| mapped)
+        // Finding the columns once shows at the start whether the mapping's flags go together.
+        mapped.rows(Vec::new())?;
+        Ok(mapped)
     }
 
     /// What the mapping names and `keys` lack is empty.
     fn rows(&self, mut keys: Vec<String>) -> Result<ObjectRows> {
         for wanted in &self.wanted {
-            for root in if wanted.is_among(&keys) { Vec::new() } else { wanted.roots() } {
+            if wanted.is_among(&keys) {
+                continue;
+            }
+            for root in wanted.roots() {
                 if names::find(&root, keys.iter().map(String::as_str)).is_none() {
                     keys.push(root);
                 }
@@ -97,7 +102,8 @@ impl Mapped {
             _ => (members.len(), self.rows(keys().map(str::to_owned).collect())?),
         };
         let object = Object { record, text: &text, members: &members, own };
-        self.shape.insert(shape).1.push_object(batch, object, number)
+        let (_, rows) = self.shape.insert(shape);
+        rows.push_object(batch, object, number)
     }
 
     /// A tombstone deletes the entity that its key names. `id` tells it from all others.

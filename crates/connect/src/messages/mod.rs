@@ -61,10 +61,7 @@ impl MessageReader {
                     (Some(_), Some(_), _) => {
                         return Err(Error::invalid("--unnest is only for JSON"));
                     }
-                    (Some(message), ..) => Encoding::Message {
-                        type_url: format!("type.googleapis.com/{}", schemas.find(message)?),
-                        schemas,
-                    },
+                    (Some(message), ..) => Encoding::of_message(schemas, message)?,
                     (None, ..) => Encoding::Json,
                 };
                 let wanted = Wanted::all(mapping, &times.zone, compile)?;
@@ -110,7 +107,9 @@ impl MessageReader {
             let keys = members.map(|(name, _)| name).chain(BESIDE_THE_VALUE.map(Cow::Borrowed));
             let keys: Vec<String> =
                 keys.filter(|key| seen.insert(key.clone())).map(Cow::into_owned).collect();
-            mapped.wanted.iter().try_for_each(|wanted| wanted.find(&keys).map(drop))?;
+            for wanted in &mapped.wanted {
+                wanted.find(&keys)?;
+            }
         }
         let Read { batch, unreadable } = self.read(messages);
         let Some((index, error)) = unreadable.first().filter(|_| batch.is_empty()) else {
@@ -170,9 +169,10 @@ impl MessageReader {
                 (framing, data)
             }
             (Some(value), _) => self.push_value(batch, &value.0, message, number)?,
-            (None, Form::Mapped(mapped)) => mapped
-                .push_tombstone(batch, message, &place(&self.topic), number)
-                .map(|()| Default::default())?,
+            (None, Form::Mapped(mapped)) => {
+                mapped.push_tombstone(batch, message, &place(&self.topic), number)?;
+                (&[][..], &[][..])
+            }
             // It follows a captured delete that has said it all.
             (None, Form::Own(_)) => return Ok(()),
         };

@@ -84,7 +84,7 @@ impl OwnForm {
 
     fn cloud_events(&self) -> CloudEvents {
         CloudEvents {
-            entity_type: self.entity_type.clone().unwrap_or("cloudevents".to_owned()),
+            entity_type: self.entity_type.clone().unwrap_or(cloud_events::USUAL_TYPE.to_owned()),
             entity_id: self.mapping.entity_id.clone(),
             times: self.times.clone(),
         }

@@ -79,7 +79,8 @@ impl Documents {
 
     /// At least doubles what is unread, so that a long value is scanned only a few times.
     fn fill(&mut self) -> Result<()> {
-        self.buffer.drain(..std::mem::take(&mut self.start));
+        self.buffer.drain(..self.start);
+        self.start = 0;
         let bytes =
             self.buffer.len().min(self.most_bytes.saturating_sub(self.buffer.len())) + LATER_BYTES;
         let read = self.input.by_ref().take(bytes as u64).read_to_end(&mut self.buffer);

@@ -9,7 +9,7 @@ use reprise_model::{Error, Result, limits};
 
 use super::csv_header::CsvHeader;
 use super::quotes::{Layout, Quotes, Scanned};
-use super::{Chunk, FIRST_BYTES, Input, LATER_BYTES};
+use super::{Chunk, FIRST_BYTES, Input, LATER_BYTES, unreadable};
 
 /// The last chunk of a CSV file has at least so much, so that it has all the lines below the table.
 pub const TAIL_BYTES: usize = 16 << 10;
@@ -75,13 +75,7 @@ impl Lines {
     fn fill(&mut self, bytes: usize) -> Result<()> {
         self.buffer.reserve(bytes);
         let read = self.input.by_ref().take(bytes as u64).read_to_end(&mut self.buffer);
-        let read = read.map_err(|error| {
-            Error::invalid(format!(
-                "{}, line {}: the file is cut short or damaged: {error}",
-                self.name,
-                self.line_at(self.buffer.len())
-            ))
-        })?;
+        let read = read.map_err(|error| self.error_at(self.buffer.len(), unreadable(error)))?;
         self.at_end = read < bytes;
         Ok(())
     }
@@ -135,13 +129,9 @@ impl Lines {
                     return Err(self.error_at(quote, "a quote opens here and is not closed"));
                 }
                 None if is_too_long => {
-                    return Err(self.error_at(
-                        0,
-                        &format!(
-                            "the row is longer than the limit of {} MiB",
-                            limits::EVENT_BYTES >> 20
-                        ),
-                    ));
+                    let limit = limits::EVENT_BYTES >> 20;
+                    let cause = format!("the row is longer than the limit of {limit} MiB");
+                    return Err(self.error_at(0, cause));
                 }
                 _ if self.at_end => return Ok(None),
                 _ => self.fill(LATER_BYTES)?,
@@ -149,7 +139,7 @@ impl Lines {
         }
     }
 
-    fn error_at(&self, offset: usize, cause: &str) -> Error {
+    fn error_at(&self, offset: usize, cause: impl std::fmt::Display) -> Error {
         Error::invalid(format!("{}, line {}: {cause}", self.name, self.line_at(offset)))
     }
 }
@@ -158,8 +148,12 @@ impl Iterator for Lines {
     type Item = Result<Chunk>;
 
     fn next(&mut self) -> Option<Result<Chunk>> {
-        self.next_chunk()
-            .inspect_err(|_| (self.buffer, self.at_end) = (Vec::new(), true))
-            .transpose()
+        let chunk = self.next_chunk();
+        if chunk.is_err() {
+            // Nothing shows where the next row starts, so the error is the last item.
+            self.buffer = Vec::new();
+            self.at_end = true;
+        }
+        chunk.transpose()
     }
 }

@@ -119,8 +119,10 @@ pub fn gather(mut records: Records) -> Chunks {
                 }
             };
             number += 1;
-            former_bytes += former.as_ref().map_or(0, Vec::len);
-            chunk.formers.extend(former.map(|former| (number, former)));
+            if let Some(former) = former {
+                former_bytes += former.len();
+                chunk.formers.insert(number, former);
+            }
             chunk.warnings.extend(warnings);
             let start = chunk.bytes.len();
             chunk.bytes.extend(bytes);

@@ -51,7 +51,9 @@ fn objects(batch: &RecordBatch) -> Result<Vec<Record>> {
         text.clear();
         text.push(b'{');
         for (key, encoder) in members.iter_mut().filter(|(_, encoder)| !encoder.is_null(row)) {
-            text.extend((text.len() > 1).then_some(b','));
+            if text.len() > 1 {
+                text.push(b',');
+            }
             text.extend_from_slice(key.as_bytes());
             encoder.encode(row, &mut text);
         }
@@ -75,11 +77,11 @@ impl EncoderFactory for Floats {
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         const OPTIONS: FormatOptions<'static> = FormatOptions::new();
-        let encoder = || {
-            let floats = FloatEncoder(ArrayFormatter::try_new(array, &OPTIONS)?);
-            Ok(NullableEncoder::new(Box::new(floats), array.nulls().cloned()))
-        };
-        array.data_type().is_floating().then(encoder).transpose()
+        if !array.data_type().is_floating() {
+            return Ok(None);
+        }
+        let floats = FloatEncoder(ArrayFormatter::try_new(array, &OPTIONS)?);
+        Ok(Some(NullableEncoder::new(Box::new(floats), array.nulls().cloned())))
     }
 }
 

@@ -112,9 +112,11 @@ impl Unnest {
                 ))),
             };
             has_array |= matches!(elements, Ok(Some(_)));
-            elements
-                .unwrap_or_else(|error| Some(Box::new(std::iter::once(Err(error)))))
-                .unwrap_or_else(|| Box::new(std::iter::empty()))
+            match elements {
+                Ok(Some(elements)) => elements,
+                Ok(None) => Box::new(std::iter::empty()),
+                Err(error) => Box::new(std::iter::once(Err(error))),
+            }
         }))
     }
 
@@ -220,7 +222,9 @@ impl Walk<'_> {
         for (index, (name, raw)) in members.into_iter().enumerate() {
             if Some(index) == on_the_way {
                 let inner = self.beside(raw, rest)?;
-                kept.extend((!inner.is_empty()).then(|| (name.into_owned(), json::object(inner))));
+                if !inner.is_empty() {
+                    kept.push((name.into_owned(), json::object(inner)));
+                }
             } else if raw.starts_with('[')
                 && let Surroundings::Some(arrays) = self.surroundings
                 && !arrays.iter().any(|array| names::are_alike(array, &name))

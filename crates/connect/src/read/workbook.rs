@@ -107,7 +107,9 @@ impl Workbook {
                 is_empty = value.is_none_or(|value| *value == DataRef::Empty);
                 Ok(is_empty)
             })?;
-            filled.extend((!is_empty).then_some(sheet.name.as_str()));
+            if !is_empty {
+                filled.push(sheet.name.as_str());
+            }
         }
         let mut fitting = Vec::new();
         for name in &filled {

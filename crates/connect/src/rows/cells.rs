@@ -163,7 +163,9 @@ impl CellRows {
         let mut cells = self.filled(own);
         let respell = |it: &Spelling| Some((it.column, it.plain(cells[it.column])?));
         let respelled: Vec<(usize, String)> = spellings.iter().filter_map(respell).collect();
-        respelled.iter().for_each(|(column, plain)| cells[*column] = plain);
+        for (column, plain) in &respelled {
+            cells[*column] = plain;
+        }
         self.push_plain(batch, &cells, line).map(|()| !respelled.is_empty())
     }
 

@@ -10,6 +10,8 @@ use super::{Form, member, text};
 use crate::ids::joined_id;
 use crate::read::text_of;
 
+/// CloudEvents get this entity type unless `--entity-type` names one.
+pub const USUAL_TYPE: &str = "cloudevents";
 const REQUIRED: [&str; 4] = ["specversion", "id", "source", "type"];
 const NOT_TAGS: [&str; 3] = ["time", "data", "data_base64"];
 

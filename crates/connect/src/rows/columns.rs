@@ -184,11 +184,14 @@ impl Columns {
         let unassigned = (0..self.names.len())
             .filter(|column| self.is_field(*column) && !moments.is_assigned(Some(*column)))
             .map(|column| self.names[column].as_str());
-        unassigned.clone().next().map(|_| format!(
+        if unassigned.clone().next().is_none() {
+            return Vec::new();
+        }
+        vec![format!(
             "fields that no --event-fields names show only from each row's latest event on. To have them from the start, add --event-fields '{}=*'. {}",
             names::printable(&moments.0[0].event_type),
             names::alternatives("", "fields", unassigned)
-        )).into_iter().collect()
+        )]
     }
 
     pub fn name(&self, column: usize) -> &str {

@@ -25,11 +25,12 @@ impl Form for JsonEvents {
         let text = text_of(record)?;
         let members = json::fields(text)?;
         let event = event_json::read(&members, &self.times)?;
-        let record_time = self
-            .carries_record_times
-            .then(|| super::time(&self.times, "record_time", super::text(&members, "record_time")))
-            .transpose()?
-            .map(|time| RecordTime::from_micros(time.micros()));
+        let mut record_time = None;
+        if self.carries_record_times {
+            let written = super::text(&members, "record_time");
+            let time = super::time(&self.times, "record_time", written)?;
+            record_time = Some(RecordTime::from_micros(time.micros()));
+        }
         let values = || {
             batch::check_json(text)?;
             content::of_members(members.iter().filter(|member| member.name != "business_time"))

@@ -139,7 +139,7 @@ impl Har {
     /// An entry that cannot be read is reported when its turn comes.
     pub fn learn(&mut self, record: &[u8]) {
         if let Ok(Some((entry, url))) = Entry::read(record) {
-            drop(self.concealer.learn(&entry.call(&url, Reading::Present)));
+            let _ = self.concealer.learn(&entry.call(&url, Reading::Present));
         }
     }
 }

@@ -12,7 +12,7 @@ pub mod objects;
 pub mod wanted;
 
 use reprise_model::batch::EventBatch;
-use reprise_model::json::{Json, Member};
+use reprise_model::json::{Member, member};
 use reprise_model::time_text::TimeReader;
 use reprise_model::{BusinessTime, Error, Result};
 
@@ -33,11 +33,6 @@ pub trait MappedRows {
 pub trait Form: Send + Sync {
     /// Adds its events, of which it may have none or several.
     fn push(&self, batch: &mut EventBatch, record: &[u8], number: u64) -> Result<()>;
-}
-
-/// The member of this name, unless it is `null`.
-fn member<'a, 'b>(members: &'a [Member<'b>], name: &str) -> Option<&'a Member<'b>> {
-    members.iter().rfind(|member| member.name == name).filter(|member| member.value != Json::Null)
 }
 
 /// Empty if there is no such member.

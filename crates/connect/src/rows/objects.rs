@@ -24,6 +24,12 @@ pub enum Encoding {
 }
 
 impl Encoding {
+    /// Finds the registered Protobuf type that `--message` names.
+    pub fn of_message(schemas: Schemas, name: &str) -> Result<Self> {
+        let type_url = format!("type.googleapis.com/{}", schemas.find(name)?);
+        Ok(Self::Message { schemas, type_url })
+    }
+
     pub fn text<'a>(&self, record: &'a [u8]) -> Result<Cow<'a, str>> {
         match self {
             Self::Json => text_of(record).map(Cow::Borrowed),
@@ -53,15 +59,8 @@ impl<'a> Found<'a> {
             let exact = members.iter().rposition(|member| member.name == *name);
             exact.or_else(|| names::find(name, members.iter().map(|member| &*member.name)))
         };
-        Self {
-            members,
-            pairs: columns
-                .used
-                .iter()
-                .copied()
-                .filter_map(|column| Some((column, member_of(column)?)))
-                .collect(),
-        }
+        let pairs = columns.used.iter().filter_map(|column| Some((*column, member_of(*column)?)));
+        Self { members, pairs: pairs.collect() }
     }
 
     fn value(&self, column: usize) -> &'a Json<'a> {
@@ -159,12 +158,14 @@ impl MappedRows for ObjectRows {
     }
 
     fn visit(&self, chunk: &Chunk, visit: &mut dyn FnMut(u64, Cells<'_>) -> bool) {
-        chunk.rows().all(|(place, range)| {
-            let Ok(text) = self.encoding.text(&chunk.bytes[range]) else { return true };
-            let Ok(members) = json::fields(&text) else { return true };
+        for (place, range) in chunk.rows() {
+            let Ok(text) = self.encoding.text(&chunk.bytes[range]) else { continue };
+            let Ok(members) = json::fields(&text) else { continue };
             let found = Found::new(&self.columns, &members);
             let cells = (0..self.columns.names.len()).map(|column| found.value(column).text());
-            visit(place.number, &cells.collect::<Vec<_>>())
-        });
+            if !visit(place.number, &cells.collect::<Vec<_>>()) {
+                break;
+            }
+        }
     }
 }

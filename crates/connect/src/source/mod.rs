@@ -212,7 +212,9 @@ impl Opening<'_> {
             let mut har = Har { concealer, entity_type, times: self.times.clone() };
             // A token may show for what it is only in a later entry than the one that was given it.
             let entries: Vec<_> = entries.collect();
-            entries.iter().flatten().for_each(|entry| har.learn(&entry.bytes));
+            for entry in entries.iter().flatten() {
+                har.learn(&entry.bytes);
+            }
             return Ok(self.of_form(gather(Box::new(entries.into_iter())), har));
         }
         let mut chunks: Chunks = match &self.mapping.unnest {
@@ -259,7 +261,7 @@ impl Opening<'_> {
             self.allow("CloudEvents", &["--entity-id", "--unnest"], false)?;
             self.forget_earlier_columns();
             let entity_id = self.mapping.entity_id.clone();
-            let entity_type = self.entity_type().unwrap_or("cloudevents".to_owned());
+            let entity_type = self.entity_type().unwrap_or(cloud_events::USUAL_TYPE.to_owned());
             let is_mapped = !entity_id.is_empty();
             let events = CloudEvents { entity_type, entity_id, times: self.times.clone() };
             Ok(InputFile { is_mapped, ..self.of_form(chunks, events) })
@@ -304,9 +306,8 @@ impl Opening<'_> {
             let events = ProtobufEvents { entity_type: self.entity_type() };
             return Ok(InputFile { may_overlap: true, ..self.of_form(chunks, events) });
         };
-        let type_url = format!("type.googleapis.com/{}", self.request.schemas.find(message)?);
-        let schemas = self.request.schemas.clone();
-        self.objects(chunks, Encoding::Message { schemas, type_url }, Vec::new())
+        let encoding = Encoding::of_message(self.request.schemas.clone(), message)?;
+        self.objects(chunks, encoding, Vec::new())
     }
 
     /// `names` are the columns, if the file lists them.
@@ -360,13 +361,18 @@ impl Opening<'_> {
             }
         }
         // A mapping that is suggested for the rows after a broken one would only hide that one.
-        first_error.filter(|_| keys.is_empty() || self.wanted.is_empty()).map_or(Ok(keys), Err)
+        match first_error {
+            Some(error) if keys.is_empty() || self.wanted.is_empty() => Err(error),
+            _ => Ok(keys),
+        }
     }
 
     fn columns(&self, names: Vec<String>, outline: impl FnOnce() -> Outline) -> Result<Columns> {
         let is_whole = !self.mapping.entity_id.is_empty() && self.mapping.gives_time();
         let Some(entity_type) = self.request.entity_type.filter(|_| is_whole) else {
-            self.wanted.iter().try_for_each(|wanted| wanted.find(&names).map(drop))?;
+            for wanted in &self.wanted {
+                wanted.find(&names)?;
+            }
             return Err(outline().into_error(
                 self.request.name,
                 self.request.entity_type,

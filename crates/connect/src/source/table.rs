@@ -55,13 +55,16 @@ impl Opening<'_> {
             Ok::<_, Error>(chunk)
         });
         let first = chunks.next().transpose()?;
-        first.iter().for_each(|first| rows.learn_row_ends(first));
+        if let Some(first) = &first {
+            rows.learn_row_ends(first);
+        }
         let chunks = Box::new(first.map(Ok).into_iter().chain(chunks));
         let Settled { order, spellings, chunks } = self.settle(&rows, chunks, numbers)?;
         for spelling in &spellings.current {
-            let name = rows.columns.names[spelling.column].to_lowercase();
-            let currency = spelling.currency.clone().map(|currency| (name, currency));
-            self.mapping.learned.currencies.extend(currency);
+            if let Some(currency) = &spelling.currency {
+                let name = rows.columns.names[spelling.column].to_lowercase();
+                self.mapping.learned.currencies.insert(name, currency.clone());
+            }
         }
         rows.columns.times.order = order;
         rows.spellings = spellings.current;

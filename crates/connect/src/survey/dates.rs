@@ -15,7 +15,11 @@ const PLAIN_TIMES: u32 = 1000;
 
 /// A time, with its row and column.
 #[derive(Clone)]
-struct Seen(u64, usize, String);
+struct Seen {
+    row: u64,
+    column: usize,
+    text: String,
+}
 
 pub struct Dates {
     given: Option<DateOrder>,
@@ -47,7 +51,7 @@ impl Dates {
     }
 
     pub fn see(&mut self, row: u64, column: usize, text: &str) {
-        let seen = || Seen(row, column, text.to_owned());
+        let seen = || Seen { row, column, text: text.to_owned() };
         match time_text::readings(text).filter(|readings| readings.iter().any(Option::is_some)) {
             Some(readings) if self.given.is_none() => {
                 self.has_bare_dates = true;
@@ -77,7 +81,7 @@ impl Dates {
     }
 
     pub fn order(&self, place: &dyn Fn(u64, usize) -> String) -> Result<Option<DateOrder>> {
-        let error = |Seen(row, column, text): &Seen, problem: &str| {
+        let error = |Seen { row, column, text }: &Seen, problem: &str| {
             Error::invalid(format!("{}: {} {problem}", place(*row, *column), quote(text)))
         };
         if let Some(seen) = &self.count_of_days {
@@ -107,12 +111,12 @@ impl Dates {
         match (left.next(), left.next(), &self.ruled_out) {
             (Some(only), None, _) => Ok(Some(only)),
             (None, _, [Some(one), Some(other), _]) => {
-                let (first, second) = if one.0 < other.0 { (one, other) } else { (other, one) };
+                let (first, second) = if one.row < other.row { (one, other) } else { (other, one) };
                 Err(error(
                     second,
                     &format!(
                         "has day and month in another order than {} before it. Mend the file, or choose with --date-order and collect the others with --rejects",
-                        quote(&first.2)
+                        quote(&first.text)
                     ),
                 ))
             }

@@ -137,7 +137,10 @@ impl Column {
 
     fn with_amounts(&self) -> Evidence {
         let mut all = self.plain.clone();
-        for shape in (0..Shape::Code as usize).filter(|_| !self.keeps_signs) {
+        if self.keeps_signs {
+            return all;
+        }
+        for shape in 0..Shape::Code as usize {
             all.counts[shape] += self.amounts.counts[shape];
             all.counts[Shape::Text as usize] -= self.amounts.counts[shape];
             all.first[shape] = all.first[shape].take().or(self.amounts.first[shape].clone());
@@ -272,11 +275,13 @@ impl Numbers {
         let is_point = !has_comma && (has_point || self.setting == Setting::Commas);
         match (shown(Shape::DoubtfulPoint), shown(Shape::DoubtfulComma)) {
             // Later rows may bring what the first did not.
-            (None, None) => Ok((has_comma
-                && !has_point
-                && shown(Shape::Spaced).is_none()
-                && self.setting != Setting::Sheet)
-                .then_some(Notation::Comma)),
+            (None, None) => {
+                let follows_file = has_comma
+                    && !has_point
+                    && shown(Shape::Spaced).is_none()
+                    && self.setting != Setting::Sheet;
+                Ok(follows_file.then_some(Notation::Comma))
+            }
             (Some(_), None) if is_point => Ok(None),
             (_, Some(_)) if has_point && !has_comma && self.setting != Setting::Sheet => {
                 Ok(Some(Notation::Point))

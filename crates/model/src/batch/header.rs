@@ -107,9 +107,9 @@ impl<'a> Header<'a> {
         if let Some((name, _)) = texts[..3].iter().find(|(_, text)| text.is_empty()) {
             return Err(Error::invalid(format!("{name} is empty")));
         }
-        texts
-            .iter()
-            .try_for_each(|(name, text)| check_size(name, text.len(), limits::NAME_BYTES))?;
+        for (name, text) in texts {
+            check_size(name, text.len(), limits::NAME_BYTES)?;
+        }
         if self.header_members.len() > limits::FIELDS {
             return Err(Error::invalid("_header_members has more names than a payload may have"));
         }

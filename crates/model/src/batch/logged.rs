@@ -52,7 +52,9 @@ impl EventBatch {
         let mut entity_types = Names::default();
         let type_numbers = self.rows().map(|row| entity_types.number(row.entity_type()));
         let mut type_numbers: Vec<u32> = type_numbers.collect();
-        type_numbers.truncate(if entity_types.len() > 1 { self.len() } else { 0 });
+        if entity_types.len() <= 1 {
+            type_numbers.clear();
+        }
         let logged = Logged {
             entity_types: entity_types.iter().map(String::as_str).collect(),
             type_numbers,

@@ -498,12 +498,16 @@ impl EventBatch {
 
     /// Forgets all but the first `rows`.
     pub fn truncate(&mut self, rows: usize) {
-        self.columns.all().into_iter().for_each(|column| column.truncate(rows));
+        for column in self.columns.all() {
+            column.truncate(rows);
+        }
     }
 
     /// Keeps only these rows, in this order.
     pub fn select(&mut self, rows: &[usize]) {
-        self.columns.all().into_iter().for_each(|column| column.select(rows));
+        for column in self.columns.all() {
+            column.select(rows);
+        }
     }
 
     pub fn set_event_id(&mut self, row: usize, event_id: &str) {

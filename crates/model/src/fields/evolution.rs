@@ -46,13 +46,17 @@ impl Fields {
                 && let Some(names) = batch.names_of_message(cell.name)
             {
                 last_type = names.clone();
-                names.into_iter().try_for_each(|name| growth.field_for(name).map(drop))?;
+                for name in names {
+                    growth.field_for(name)?;
+                }
             }
             let index = growth.field_for(cell.name)?;
             if growth.fields[index].kind == Kind::Unknown && cell.class != Class::Null {
                 let by_name = by_name.get_or_insert_with(|| {
                     let mut by_name = vec![Vec::new(); batch.names().len()];
-                    cells().for_each(|(row, cell)| by_name[cell.name as usize].push((row, cell)));
+                    for (row, cell) in cells() {
+                        by_name[cell.name as usize].push((row, cell));
+                    }
                     by_name
                 });
                 growth.choose_kind(index, by_name[cell.name as usize].iter().copied());
@@ -174,11 +178,8 @@ impl Growth<'_> {
         }
         let is_reserved =
             name.is_empty() || RESERVED_COLUMNS.contains(&name.to_lowercase().as_str());
-        let column = self.fields.unused_column(&if is_reserved {
-            format!("payload_{name}")
-        } else {
-            name.to_owned()
-        });
+        let wanted = if is_reserved { format!("payload_{name}") } else { name.to_owned() };
+        let column = self.fields.unused_column(&wanted);
         let has_twin = self.fields.iter().any(|field| names::are_alike(&field.name, name));
         let field = Field {
             since: has_twin.then_some(self.position),
@@ -220,13 +221,13 @@ impl Growth<'_> {
             } else {
                 (numbers > texts || is_formatted_number(text)).then(String::new)
             };
-            self.warnings.extend(advice.map(|advice| {
+            if let Some(advice) = advice {
                 let column = names::quote(&self.fields[index].column);
-                format!(
+                self.warnings.push(format!(
                     "the field {column} is text, not numbers, as line {line} has {}{advice}",
                     names::quote(text)
-                )
-            }));
+                ));
+            }
         }
         self.fields.to_mut().set_kind(index, kind);
     }
@@ -255,10 +256,8 @@ impl Growth<'_> {
         }
         let field = &self.fields[index];
         let subject = format!("the field {} holds {}", names::quote(&field.column), field.noun());
-        if let Some(part) = field
-            .overflow
-            .as_ref()
-            .filter(|_| !self.warnings.iter().any(|given| given.starts_with(&subject)))
+        if let Some(part) = &field.overflow
+            && !self.warnings.iter().any(|given| given.starts_with(&subject))
         {
             self.warnings.push(format!(
                 "{subject}, so values that do not fit are in {}. The first is {}, of event {}",

@@ -194,8 +194,11 @@ impl Fields {
     /// The same fields, for events after a position that have moved by `shift`.
     pub fn shifted(&self, after: i64, shift: i64) -> Self {
         let mut shifted = self.clone();
-        let starts = shifted.0.iter_mut().filter_map(|field| field.since.as_mut());
-        starts.filter(|since| **since > after).for_each(|since| *since += shift);
+        for since in shifted.0.iter_mut().filter_map(|field| field.since.as_mut()) {
+            if *since > after {
+                *since += shift;
+            }
+        }
         shifted
     }
 

@@ -83,6 +83,11 @@ pub fn members(text: &str) -> Result<Vec<Member<'_>>> {
     first_members(text, usize::MAX)
 }
 
+/// Finds the member of this name, unless it is `null`. If the name is repeated, the last one counts.
+pub fn member<'a, 'b>(members: &'a [Member<'b>], name: &str) -> Option<&'a Member<'b>> {
+    members.iter().rfind(|member| member.name == name).filter(|member| member.value != Json::Null)
+}
+
 /// The members of an event or of a payload, which may have only so many.
 pub fn fields(text: &str) -> Result<Vec<Member<'_>>> {
     let members = first_members(text, limits::FIELDS + 1)?;

@@ -200,13 +200,8 @@ fn write_message(message: &DynamicMessage, shape: Option<&Shape>) -> Result<Writ
                 let value = nested(&message.get_field(&field), &field.kind(), shape);
                 Ok((name.to_owned(), value.map_err(|error| error.at(field.name()))?))
             };
-            object(
-                descriptor
-                    .fields()
-                    .enumerate()
-                    .filter(|(_, field)| is_set(message, field))
-                    .map(member),
-            )
+            let fields = descriptor.fields().enumerate();
+            object(fields.filter(|(_, field)| is_set(message, field)).map(member))
         }
     }
 }

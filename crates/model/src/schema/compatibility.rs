@@ -69,10 +69,12 @@ fn check_field(old: &FieldDescriptor, message: &MessageDescriptor) -> Result<()>
 }
 
 fn label(field: &FieldDescriptor) -> &'static str {
-    match () {
-        () if field.is_list() => "repeated ",
-        () if field.supports_presence() && field.kind().as_message().is_none() => "optional ",
-        () => "",
+    if field.is_list() {
+        "repeated "
+    } else if field.supports_presence() && field.kind().as_message().is_none() {
+        "optional "
+    } else {
+        ""
     }
 }
 

@@ -39,9 +39,8 @@ impl Schemas {
     /// The bytes stay as they are unless a value changes.
     pub fn edit(&self, type_url: &str, bytes: &mut Vec<u8>, edit: &mut Edit<'_>) -> Result<()> {
         let mut value = Value::Message(self.decode(type_url, bytes)?);
-        if let (true, Value::Message(message)) =
-            (edit_value(&mut value, &mut Vec::new(), edit), &value)
-        {
+        let has_changed = edit_value(&mut value, &mut Vec::new(), edit);
+        if has_changed && let Value::Message(message) = &value {
             *bytes = message.encode_to_vec();
         }
         Ok(())
@@ -52,7 +51,9 @@ impl Schemas {
 fn edit_value(value: &mut Value, path: &mut Vec<String>, edit: &mut Edit<'_>) -> bool {
     let mut inside = |name: &str, value: &mut Value| {
         path.push(name.to_owned());
-        (edit_value(value, path, edit), path.pop()).0
+        let has_changed = edit_value(value, path, edit);
+        path.pop();
+        has_changed
     };
     let any = |one: bool, other: bool| one | other;
     let old = match value {

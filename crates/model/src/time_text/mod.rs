@@ -267,9 +267,9 @@ fn as_programs_write(text: &str) -> Option<WrittenTime> {
 fn year_first(text: &str) -> Option<Result<WrittenTime, TimeProblem>> {
     let mut input = Input(text.as_bytes());
     let year = input.number(4, 4)?;
-    input.skip(b"-/.").then_some(())?;
+    input.require(b"-/.")?;
     let month = input.number(1, 2)?;
-    input.skip(b"-/.").then_some(())?;
+    input.require(b"-/.")?;
     let day = input.number(1, 2)?;
     let mut hour = 0;
     let mut minute = 0;
@@ -277,10 +277,10 @@ fn year_first(text: &str) -> Option<Result<WrittenTime, TimeProblem>> {
     let mut nanos = 0;
     let mut offset = None;
     if !input.0.is_empty() {
-        input.skip(b"Tt ").then_some(())?;
+        input.require(b"Tt ")?;
         input.skip_spaces();
         hour = input.number(1, 2)?;
-        input.skip(b":").then_some(())?;
+        input.require(b":")?;
         minute = input.number(2, 2)?;
         if input.skip(b":") {
             second = input.number(2, 2)?;
@@ -310,7 +310,7 @@ fn offset_seconds(text: &str) -> Option<i32> {
         return Some(0);
     }
     let mut input = Input(text.as_bytes());
-    let sign = if input.skip(b"-") { -1 } else { input.skip(b"+").then_some(1)? };
+    let sign = input.sign()?;
     let hours = input.number(2, 2)?;
     let minutes = if input.skip(b":") || !input.0.is_empty() { input.number(2, 2)? } else { 0 };
     (input.0.is_empty() && hours < 24 && minutes < 60)
@@ -325,6 +325,17 @@ impl Input<'_> {
         let found = self.0.first().is_some_and(|byte| any_of.contains(byte));
         self.0 = &self.0[usize::from(found)..];
         found
+    }
+
+    /// Skips one of these bytes, and gives none if another comes next.
+    #[inline(always)]
+    fn require(&mut self, any_of: &[u8]) -> Option<()> {
+        self.skip(any_of).then_some(())
+    }
+
+    /// Reads the `+` or `-` of an offset, as 1 or -1.
+    fn sign(&mut self) -> Option<i32> {
+        if self.skip(b"-") { Some(-1) } else { self.skip(b"+").then_some(1) }
     }
 
     fn skip_spaces(&mut self) {

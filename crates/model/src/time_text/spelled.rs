@@ -74,7 +74,8 @@ fn set<T>(part: &mut Option<T>, value: T) -> Option<()> {
 impl Input<'_> {
     fn word(&mut self, words: &[&str]) -> bool {
         let rest = words.iter().find_map(|word| self.0.strip_prefix(word.as_bytes()));
-        rest.map(|rest| self.0 = rest).is_some()
+        self.0 = rest.unwrap_or(self.0);
+        rest.is_some()
     }
 
     fn digits(&mut self) -> Option<Digits> {
@@ -95,8 +96,10 @@ impl Spelled {
             _ if character.is_whitespace() => ' ',
             _ => character.to_ascii_lowercase(),
         };
-        let text: String =
-            Some(text).filter(|text| text.len() <= LONGEST_TEXT)?.chars().map(plain).collect();
+        if text.len() > LONGEST_TEXT {
+            return None;
+        }
+        let text: String = text.chars().map(plain).collect();
         let mut input = Input(text.as_bytes());
         let mut spelled = Self::default();
         while let Some(byte) = input.0.first() {
@@ -174,7 +177,7 @@ impl Spelled {
     }
 
     fn zone(&mut self, input: &mut Input<'_>) -> Option<()> {
-        let sign = if input.skip(b"-") { -1 } else { input.skip(b"+").then_some(1)? };
+        let sign = input.sign()?;
         let (hours, minutes) = match input.digits()? {
             Digits { value, count: 4 } => (value / 100, value % 100),
             Digits { value, count: ..=2 } if input.skip(b":") => {
@@ -183,7 +186,9 @@ impl Spelled {
             Digits { value, count: ..=2 } => (value, 0),
             _ => return None,
         };
-        (hours < 24 && minutes < 60).then_some(())?;
+        if hours >= 24 || minutes >= 60 {
+            return None;
+        }
         set(&mut self.offset, sign * (hours * 3600 + minutes * 60) as i32)
     }
 

@@ -4,6 +4,7 @@ use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
 use super::{Cell, Kind};
+use crate::connection::identifier;
 
 /// This column holds a hash of a row's key. The key itself may hold NULLs, or be too long for an index.
 pub const KEY: &str = "_key";
@@ -26,7 +27,7 @@ pub fn quoted(name: &str) -> Result<String> {
             quote(name)
         )));
     }
-    Ok(format!("\"{}\"", name.replace('"', "\"\"")))
+    Ok(identifier(name))
 }
 
 impl Dialect {
@@ -92,7 +93,10 @@ impl Dialect {
     }
 
     pub fn table_options(self) -> &'static str {
-        ["", " ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin"][self as usize]
+        match self {
+            Self::Postgres => "",
+            Self::MySql => " ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin",
+        }
     }
 
     pub fn retype(self, column: &str, type_name: &str) -> String {

@@ -47,7 +47,8 @@ impl Table {
             names: Vec::new(),
             kinds: Vec::new(),
         };
-        mirror.claim(owner).map(|()| mirror)
+        mirror.claim(owner)?;
+        Ok(mirror)
     }
 
     fn claim(&mut self, owner: &str) -> Result<()> {

@@ -42,7 +42,7 @@ impl Objects {
             upload = block_on(self.step(name, async move {
                 let sent = upload.put_part(PutPayload::from(part)).await;
                 if sent.is_err() {
-                    drop(upload.abort().await);
+                    let _ = upload.abort().await;
                 }
                 sent.map(|()| upload)
             }))?;
@@ -148,7 +148,10 @@ impl Read for Download {
                 .objects
                 .step(&self.name, async move { Ok((rest.next().await.transpose()?, rest)) });
             match block_on(next).map_err(io::Error::other)? {
-                (Some(chunk), rest) => (self.chunk, self.rest) = (chunk, Some(rest)),
+                (Some(chunk), rest) => {
+                    self.chunk = chunk;
+                    self.rest = Some(rest);
+                }
                 (None, _) => {
                     self.rest = Some(futures::stream::empty().boxed());
                     return Ok(0);

@@ -130,7 +130,10 @@ fn next_chunk(decoder: &mut impl Decoder) -> Result<Chunk> {
                 items.push(item);
                 return Ok((items, Some(decoder.mark())));
             }
-            Item::Waiting => bytes = 4 * CHUNK_BYTES,
+            Item::Waiting => {
+                items.push(item);
+                break;
+            }
             Item::Change { old, new, .. } => {
                 bytes += old.iter().chain(new).map(|it| it.json.len()).sum::<usize>()
             }

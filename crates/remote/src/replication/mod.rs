@@ -22,6 +22,7 @@ use reprise_model::{Error, Result};
 
 pub use self::image::Image;
 pub use self::log::Log;
+use crate::connection::identifier;
 use crate::{Address, System};
 
 pub trait Database {
@@ -141,11 +142,6 @@ fn lost(cause: &str) -> Error {
     Error::not_found(format!(
         "{cause}, so changes are missing. To go on from a new snapshot, give --reset-offsets (in SQL, reset_offsets = true)"
     ))
-}
-
-/// A name in the SQL of either database. MySQL's sessions have `ANSI_QUOTES`.
-fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 fn select_list(table: &SourceTable) -> String {

@@ -108,10 +108,17 @@ fn read(members: &[Member<'_>], schema: &Schema, wants: Wants<'_>) -> Result<Vec
     };
     let mut former = Change { identity: identity(&source, &[]), ..change.clone() };
     if operation == Operation::Delete {
-        (change.row, former.row, _) = columns(members, schema, "before")?;
+        let before = columns(members, schema, "before")?;
+        change.row = before.row;
+        former.row = before.former;
     } else {
-        (change.row, former.row, change.unchanged) = columns(members, schema, "after")?;
-        (change.old, former.old, _) = columns(members, schema, "before")?;
+        let after = columns(members, schema, "after")?;
+        change.row = after.row;
+        change.unchanged = after.unchanged;
+        former.row = after.former;
+        let before = columns(members, schema, "before")?;
+        change.old = before.row;
+        former.old = before.former;
     }
     if (&former.row, &former.old, &former.identity) != (&change.row, &change.old, &change.identity)
     {
@@ -126,8 +133,16 @@ fn drops_a_table(members: &[Member<'_>]) -> bool {
     changes.unwrap_or_default().into_iter().any(is_drop)
 }
 
-/// Returns a part's row, the row that the first release read, and the columns that were not sent.
-fn columns(members: &[Member<'_>], schema: &Schema, part: &str) -> Result<(Row, Row, Vec<String>)> {
+/// An envelope has an image of its row from before the change, and one from after it.
+struct Image {
+    row: Row,
+    /// The first release read the row so.
+    former: Row,
+    /// These columns kept their values, and were not sent.
+    unchanged: Vec<String>,
+}
+
+fn columns(members: &[Member<'_>], schema: &Schema, part: &str) -> Result<Image> {
     let mut row = Row::new();
     let mut former = Row::new();
     let mut unchanged = Vec::new();
@@ -145,7 +160,7 @@ fn columns(members: &[Member<'_>], schema: &Schema, part: &str) -> Result<(Row, 
             row.push((name, decoded.unwrap_or(raw)));
         }
     }
-    Ok((row, former, unchanged))
+    Ok(Image { row, former, unchanged })
 }
 
 fn is_unavailable(raw: &str) -> bool {
@@ -158,7 +173,9 @@ fn is_unavailable(raw: &str) -> bool {
 
 /// `more` are further members that count if the source has them.
 fn identity(source: &[Member<'_>], more: &[&str]) -> Option<String> {
-    POSITIONS.iter().find(|name| member(source, name).is_some())?;
+    if POSITIONS.iter().all(|name| member(source, name).is_none()) {
+        return None;
+    }
     let more = more.iter().filter(|name| member(source, name).is_some());
     let names = POSITIONS.iter().chain(&PLACES_WITHIN).chain(more);
     Some(names.map(|name| text(source, name)).collect::<Vec<_>>().join(":"))

@@ -42,7 +42,9 @@ impl Schema {
         if let Some(items) = &self.items {
             let elements = json::raw_elements(raw).ok()?;
             let decoded: Vec<_> = elements.iter().map(|element| items.decode(element)).collect();
-            decoded.iter().flatten().next()?;
+            if decoded.iter().all(Option::is_none) {
+                return None;
+            }
             let each = decoded.iter().zip(elements).map(|(new, old)| new.as_deref().unwrap_or(old));
             return Some(format!("[{}]", each.collect::<Vec<_>>().join(",")));
         }

@@ -18,7 +18,7 @@ use reprise_model::names::quote;
 use reprise_model::shared_log::{Records, SharedLog};
 use reprise_model::{Error, Result};
 
-use super::{Listener, config, misconfigured, partitions};
+use super::{Listener, config, misconfigured, open_consumer, partitions};
 use crate::Address;
 
 /// A server that waits for the log answers nobody meanwhile.
@@ -57,18 +57,8 @@ impl ProducerContext for Deliveries {
 
 pub fn open_log(address: &Address) -> Result<Box<dyn SharedLog>> {
     let topic = address.topic()?.to_owned();
-    let consumer: BaseConsumer<Listener> = config(address)?
-        .set("group.id", address.option("group").unwrap_or("reprise"))
-        .set("enable.auto.commit", "false")
-        .set("enable.auto.offset.store", "false")
-        .set("enable.partition.eof", "true")
-        .set("auto.offset.reset", "error")
-        .set("isolation.level", "read_uncommitted")
-        .set("check.crcs", "true")
-        .set("fetch.wait.max.ms", "100")
-        .set("fetch.queue.backoff.ms", "10")
-        .create_with_context(Listener::default())
-        .map_err(misconfigured)?;
+    let group = address.option("group").unwrap_or("reprise");
+    let consumer = open_consumer(address, group, "read_uncommitted")?;
     partitions(consumer.client(), &topic, || while consumer.poll(POLL).is_some() {})?;
     let cluster = consumer.client().fetch_cluster_id(TIME_LIMIT);
     let cluster = cluster.ok_or_else(|| Error::unavailable("the brokers name no cluster"))?;
@@ -215,8 +205,10 @@ impl SharedLog for TopicLog {
     }
 
     fn check(&self, _: u64) -> Result<()> {
-        let refusal = |why| Error::invalid(format!("the topic {} {why}", quote(&self.topic)));
-        self.fault()?.map(refusal).map_or(Ok(()), Err)
+        match self.fault()? {
+            Some(why) => Err(Error::invalid(format!("the topic {} {why}", quote(&self.topic)))),
+            None => Ok(()),
+        }
     }
 
     fn read(&self, from: u64) -> Result<Option<Records>> {

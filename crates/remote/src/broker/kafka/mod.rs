@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rdkafka::client::{Client, ClientContext};
 use rdkafka::config::{ClientConfig, RDKafkaLogLevel};
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use reprise_model::names::quote;
@@ -105,6 +105,26 @@ fn config(address: &Address) -> Result<ClientConfig> {
     ];
     config.extend(settings.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
     Ok(config)
+}
+
+/// Opens a consumer that commits no offsets, and that fails if an offset is no longer there.
+fn open_consumer(
+    address: &Address,
+    group: &str,
+    isolation: &str,
+) -> Result<BaseConsumer<Listener>> {
+    config(address)?
+        .set("group.id", group)
+        .set("enable.auto.commit", "false")
+        .set("enable.auto.offset.store", "false")
+        .set("enable.partition.eof", "true")
+        .set("auto.offset.reset", "error")
+        .set("isolation.level", isolation)
+        .set("check.crcs", "true")
+        .set("fetch.wait.max.ms", "100")
+        .set("fetch.queue.backoff.ms", "10")
+        .create_with_context(Listener::default())
+        .map_err(misconfigured)
 }
 
 /// The library's own message would show the value, which may be a password.

@@ -15,7 +15,7 @@ use reprise_model::message::{self, Blob, Marks, Message};
 use reprise_model::{Error, ErrorKind, Result};
 
 use super::headers::by_name;
-use super::{Listener, TIMEOUT, config, misconfigured, partitions, partitions_now};
+use super::{Listener, TIMEOUT, open_consumer, partitions, partitions_now};
 use crate::Address;
 use crate::broker::topics::{self, IDLE_WAIT, LINGER, LONGEST_BATCH};
 use crate::broker::traits::{Fetched, Reader, Start};
@@ -44,18 +44,7 @@ struct TopicReader {
 
 pub fn open_reader(address: &Address, name: &str) -> Result<Box<dyn Reader>> {
     let topic = address.topic()?.to_owned();
-    let consumer: BaseConsumer<Listener> = config(address)?
-        .set("group.id", topics::group(address, name))
-        .set("enable.auto.commit", "false")
-        .set("enable.auto.offset.store", "false")
-        .set("enable.partition.eof", "true")
-        .set("auto.offset.reset", "error")
-        .set("isolation.level", "read_committed")
-        .set("check.crcs", "true")
-        .set("fetch.wait.max.ms", "100")
-        .set("fetch.queue.backoff.ms", "10")
-        .create_with_context(Listener::default())
-        .map_err(misconfigured)?;
+    let consumer = open_consumer(address, &topics::group(address, name), "read_committed")?;
     partitions(consumer.client(), &topic, || while consumer.poll(LINGER).is_some() {})?;
     let cluster = consumer.client().fetch_cluster_id(TIMEOUT).unwrap_or_default();
     Ok(Box::new(TopicReader {
@@ -203,7 +192,8 @@ impl Reader for TopicReader {
         }
         self.told = stored;
         self.marks = marks.clone();
-        self.assign(offsets).map(|()| waiting)
+        self.assign(offsets)?;
+        Ok(waiting)
     }
 
     fn read(&mut self, most_bytes: usize) -> Result<Fetched> {
@@ -244,10 +234,13 @@ impl Reader for TopicReader {
             let offset = self.offsets.entry(element.partition()).or_default();
             *offset = number(element.offset()).unwrap_or_default().max(*offset);
         }
-        let offsets = (self.offsets.iter())
-            .filter(|(partition, offset)| self.told.insert(**partition, **offset) != Some(**offset))
-            .map(|(partition, offset)| (*partition, message::Offset::Number(*offset)))
-            .collect();
+        let mut offsets = message::Offsets::new();
+        for (partition, offset) in &self.offsets {
+            let before = self.told.insert(*partition, *offset);
+            if before != Some(*offset) {
+                offsets.insert(*partition, message::Offset::Number(*offset));
+            }
+        }
         let is_caught_up = self.unfinished.is_empty();
         let trouble = self.trouble.clone();
         Ok(Fetched { messages, offsets, is_caught_up, trouble })

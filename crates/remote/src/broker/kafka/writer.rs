@@ -26,10 +26,9 @@ struct TopicWriter {
 
 pub fn open_producer(address: &Address) -> Result<Box<dyn Producer>> {
     // Otherwise an entity's later message could arrive although an earlier one has failed.
-    Ok(Box::new(TopicWriter::open(
-        address,
-        config(address)?.set("enable.gapless.guarantee", "true"),
-    )?))
+    let writer =
+        TopicWriter::open(address, config(address)?.set("enable.gapless.guarantee", "true"))?;
+    Ok(Box::new(writer))
 }
 
 impl TopicWriter {
@@ -56,9 +55,7 @@ impl TopicWriter {
             _ => Err(Error::unavailable(error)),
         })
     }
-}
 
-impl TopicWriter {
     /// Without a partition, the key chooses one.
     fn send_to(&mut self, message: &Message, partition: Option<i32>) -> Result<()> {
         let headers = as_sent(&message.headers)

@@ -95,8 +95,10 @@ impl Link {
         let list = self.client.get_topics_of_namespace(self.namespace.clone(), Mode::Persistent);
         let names = [self.topic.clone(), format!("{}-partition-0", self.topic)];
         let is_there = self.tasks.ask(list)?.iter().any(|name| names.contains(name));
-        let missing = || Error::not_found(format!("there is no topic {}", self.topic));
-        is_there.then_some(()).ok_or_else(missing)
+        if !is_there {
+            return Err(Error::not_found(format!("there is no topic {}", self.topic)));
+        }
+        Ok(())
     }
 
     /// Each is a topic of its own. A topic that has none counts as its only one.

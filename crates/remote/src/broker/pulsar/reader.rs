@@ -247,7 +247,8 @@ impl Reader for TopicReader {
         self.offsets = stored.clone();
         self.told = stored.clone();
         self.stored = stored.clone();
-        self.keep_up(if stored.is_empty() { start } else { Start::Earliest }).map(|()| 0)
+        self.keep_up(if stored.is_empty() { start } else { Start::Earliest })?;
+        Ok(0)
     }
 
     fn read(&mut self, most_bytes: usize) -> Result<Fetched> {
@@ -266,8 +267,13 @@ impl Reader for TopicReader {
                 return Err(error);
             }
         }
-        let mut offsets = self.offsets.clone();
-        offsets.retain(|partition, offset| self.told.insert(*partition, *offset) != Some(*offset));
+        let mut offsets = Offsets::new();
+        for (partition, offset) in &self.offsets {
+            let before = self.told.insert(*partition, *offset);
+            if before != Some(*offset) {
+                offsets.insert(*partition, *offset);
+            }
+        }
         Ok(Fetched { messages, offsets, is_caught_up: self.is_caught_up(), trouble })
     }
 

@@ -97,7 +97,8 @@ pub fn tables(
     }
     // A table without columns was dropped between the queries.
     tables.retain(|table| !table.columns.is_empty());
-    faults.into_result().map(|()| tables)
+    faults.into_result()?;
+    Ok(tables)
 }
 
 fn declared(data_type: &str, full_type: &str) -> Option<DeclaredType> {

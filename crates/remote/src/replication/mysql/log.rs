@@ -234,9 +234,9 @@ impl Binlog {
         };
         let reader =
             RowReader::new(&map, &self.tables[table].key, &self.charsets).map_err(malformed)?;
-        self.items.extend(
-            reader.iter().map(|it| Item::Columns { table, names: it.layout.names.clone() }),
-        );
+        if let Some(reader) = &reader {
+            self.items.push_back(Item::Columns { table, names: reader.layout.names.clone() });
+        }
         // A table gets a new number whenever the server opens it again.
         self.maps.retain(|_, known| known.table != table);
         self.maps.insert(id, Mapped { bytes: bytes.to_vec(), table, reader });
@@ -281,11 +281,13 @@ impl Decoder for Binlog {
                 self.read(&event.map_err(of_mysql)?)?;
                 continue;
             }
-            match self
-                .runtime
-                .block_on(async { tokio::time::timeout(POLL, self.events.next()).await })
-            {
-                Ok(Some(events)) => (self.arrived, self.silent_since) = (events.into(), None),
+            let polled = async { tokio::time::timeout(POLL, self.events.next()).await };
+            let polled = self.runtime.block_on(polled);
+            match polled {
+                Ok(Some(events)) => {
+                    self.arrived = events.into();
+                    self.silent_since = None;
+                }
                 Ok(None) if is_between && self.until.is_some() => return Ok(Item::End),
                 Err(_)
                     if self.silent_since.get_or_insert_with(Instant::now).elapsed()

@@ -199,7 +199,9 @@ impl Database for MySql {
         tables: &[SourceTable],
         position: Option<&str>,
     ) -> Result<Option<Box<dyn Snapshot>>> {
-        position.into_iter().try_for_each(|position| self.wait_until_visible(position))?;
+        if let Some(position) = position {
+            self.wait_until_visible(position)?;
+        }
         let mut connection = connect(&self.address)?;
         connection.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", &[])?;
         let visible = self.end_of_log()?.visible;

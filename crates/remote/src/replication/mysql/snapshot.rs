@@ -55,8 +55,11 @@ impl Snapshot for ReadView {
             let cells = forms.iter().zip(row.unwrap()).map(|(form, value)| form.cell(value));
             take(layout.image(&cells.collect::<Result<Vec<_>>>()?))
         });
-        Ok(courtesy.outcome(reading)?
-            && self.connection.run("ROLLBACK TO unlocked", &[]).map(|_| true)?)
+        let is_whole = courtesy.outcome(reading)?;
+        if is_whole {
+            self.connection.run("ROLLBACK TO unlocked", &[])?;
+        }
+        Ok(is_whole)
     }
 
     fn keep_log(&mut self) -> Result<()> {

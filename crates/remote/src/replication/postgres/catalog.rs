@@ -100,7 +100,8 @@ impl Reader {
             let details = serde_json::from_str(details).map_err(Error::unavailable)?;
             tables.push(self.table(name, details, &mut faults));
         }
-        faults.into_result().map(|()| tables)
+        faults.into_result()?;
+        Ok(tables)
     }
 
     /// Whether the catalog has the table as it is given.

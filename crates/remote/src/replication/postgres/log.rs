@@ -105,8 +105,9 @@ impl Wal {
                 let count = data.int()?;
                 let _options = data.byte()?;
                 for _ in 0..count {
-                    let relation = self.relations.get(&data.int()?);
-                    self.items.extend(relation.map(|it| Item::Truncate { table: it.table }));
+                    if let Some(relation) = self.relations.get(&data.int()?) {
+                        self.items.push_back(Item::Truncate { table: relation.table });
+                    }
                 }
             }
             _ => {}
@@ -151,7 +152,9 @@ impl Wal {
             self.items.push_back(Item::Doubt { table });
         }
         self.items.push_back(Item::Columns { table, names });
-        self.relations.extend(layout.map(|layout| (oid, Relation { table, layout, types })));
+        if let Some(layout) = layout {
+            self.relations.insert(oid, Relation { table, layout, types });
+        }
         Ok(())
     }
 
@@ -166,7 +169,10 @@ impl Wal {
         }
         let mut new = None;
         if kind != b'D' {
-            data.take(usize::from(old.is_some()))?;
+            if old.is_some() {
+                // The new row has a marker of its own after the old one.
+                data.take(1)?;
+            }
             let mut cells = relation.cells(&mut data, Cell::Null)?;
             for (cell, before) in cells.iter_mut().zip(old.iter().flatten()) {
                 if matches!((&*cell, before), (Cell::Unchanged, Cell::Text(_) | Cell::Plain(_))) {
@@ -176,7 +182,9 @@ impl Wal {
             // Such an update is known from an insert by its old row.
             if kind == b'U' && old.is_none() {
                 let mut key = vec![Cell::Absent; cells.len()];
-                relation.layout.key.iter().for_each(|index| key[*index] = cells[*index].clone());
+                for index in &relation.layout.key {
+                    key[*index] = cells[*index].clone();
+                }
                 old = Some(key);
             }
             new = Some(cells);
@@ -277,6 +285,7 @@ impl<'a> Reader<'a> {
 
     fn name(&mut self) -> Result<&'a str> {
         let name = self.text(self.0.iter().take_while(|byte| **byte != 0).count())?;
-        self.byte().map(|_| name)
+        let _terminator = self.byte()?;
+        Ok(name)
     }
 }

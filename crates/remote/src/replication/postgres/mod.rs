@@ -101,7 +101,7 @@ impl Postgres {
         )?;
         let slot = &self.slot;
         let own = offset(position)?;
-        Err(lost(&match &slots[..] {
+        let cause = match &slots[..] {
             [] => format!("the replication slot {slot} is gone"),
             [[_, status, _], ..] if status == "lost" => {
                 format!("the server has removed log that the slot {slot} still needed")
@@ -115,7 +115,8 @@ impl Postgres {
                 format!("the server's log ends at {end}, and the store has it up to {position}")
             }
             _ => return Ok(()),
-        }))
+        };
+        Err(lost(&cause))
     }
 
     /// Only the owner of a table may publish it, so another user is told what the owner has to run.
@@ -165,7 +166,8 @@ impl Postgres {
                 break;
             }
         }
-        faults.into_result().map(|()| !missing.is_empty())
+        faults.into_result()?;
+        Ok(!missing.is_empty())
     }
 
     fn catalog(&self) -> catalog::Reader {
@@ -272,11 +274,8 @@ impl Database for Postgres {
 
     fn held_bytes(&mut self) -> Result<Option<u64>> {
         let query = "SELECT (pg_current_wal_lsn() - restart_lsn)::text FROM pg_replication_slots WHERE slot_name = $1";
-        Ok(self
-            .connection
-            .texts(query, &[&self.slot])?
-            .pop()
-            .and_then(|[bytes]| bytes.parse().ok()))
+        let row = self.connection.texts(query, &[&self.slot])?.pop();
+        Ok(row.and_then(|[bytes]| bytes.parse().ok()))
     }
 
     fn forget(&mut self) -> Result<()> {
