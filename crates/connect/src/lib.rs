@@ -1,9 +1,9 @@
 //! Internal to Reprise: use `reprise-db` instead.
 //!
-//! Reads files of events. One thread cuts a file into [`Chunk`]s of whole rows (`read`), and any
-//! thread can turn a chunk into a batch of events with the file's [`Parser`] (`rows`). [`InputFile`]
-//! picks both by the file's first bytes, after `survey` has settled how dates and numbers are spelled.
-//! A [`MessageReader`] gives a broker's messages the same meanings.
+//! This crate reads files of events. One thread cuts a file into [`Chunk`]s of whole rows (`read`),
+//! and any thread can turn a chunk into a batch of events with the file's [`Parser`] (`rows`).
+//! [`InputFile`] picks both by the file's first bytes, after `survey` has settled how dates and
+//! numbers are spelled. A [`MessageReader`] gives a broker's messages the same meanings.
 
 mod ids;
 mod logs;

@@ -1,4 +1,6 @@
-//! Which columns of a file give which parts of an event.
+//! A mapping says which columns of a file give which parts of an event.
+//!
+//! An entity type remembers its last mapping, so that its next file needs no flags.
 
 use std::collections::BTreeMap;
 
@@ -6,65 +8,69 @@ use reprise_model::time_text::{Repeated, TimeReader};
 use reprise_model::{Error, Result, Zone};
 use serde::{Deserialize, Serialize};
 
-/// How to read a file. Each field is the `reprise import` flag of the same name. Where a column is
-/// asked for, a path into nested JSON or an SQL expression will do.
+/// A mapping says how to read a file. Each field is the `reprise import` flag of the same name.
+/// Where a column is asked for, a path into nested JSON or an SQL expression will do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Mapping {
-    /// The columns that identify the entity.
+    /// These columns identify the entity.
     pub entity_id: Vec<String>,
-    /// The column with the business time.
+    /// This column has the business time.
     pub time: Option<String>,
-    /// The columns that identify the event. Without them the id is derived from the row.
+    /// These columns identify the event. Without them the id is derived from the row.
     pub id: Vec<String>,
-    /// The column with the event type.
+    /// This column has the event type.
     pub event_type: Option<String>,
-    /// The column with the source system.
+    /// This column has the source system.
     pub source: Option<String>,
-    /// The column with the trace id.
+    /// This column has the trace id.
     pub trace: Option<String>,
-    /// The column with the time at which an older system recorded the event.
+    /// This column has the time at which an older system recorded the event.
     pub record_time: Option<String>,
-    /// Stores rows in the order of their record times, or else of their business times.
+    /// Rows are stored in the order of their record times, or else of their business times.
     pub sort: bool,
-    /// The separator of a CSV file. By default the header shows it.
+    /// This character separates the cells of a CSV file. By default the header shows it.
     pub delimiter: Option<char>,
-    /// The names of the columns of a CSV file or a sheet that has no header.
+    /// These name the columns of a CSV file or a sheet that has no header.
     pub columns: Vec<String>,
-    /// The encoding, if it is not UTF-8.
+    /// The file has this encoding, if it is not UTF-8.
     pub encoding: Option<String>,
-    /// A `strftime` pattern for the business time, `epoch` or `excel`.
+    /// The business time is written in this `strftime` pattern, or as `epoch` or `excel`.
     pub time_format: Option<String>,
-    /// The zone of times that name none. By default the store's.
+    /// Times that name no zone are in this one. By default it is the store's.
     pub timezone: Option<String>,
-    /// `first` or `second`: which is meant by a local time that the clocks showed twice.
+    /// `first` or `second` says which is meant by a local time that the clocks showed twice.
     pub repeated_time: Option<String>,
-    /// `same` or `distinct`: whether a row without an id that an earlier file also had is the same event.
+    /// `same` or `distinct` says whether a row without an id that an earlier file also had is the
+    /// same event.
     pub overlap: Option<String>,
-    /// Texts that mean "no value" in a CSV file.
+    /// These texts mean "no value" in a CSV file.
     pub null: Vec<String>,
-    /// `dmy`, `mdy` or `ymd`. By default the file's dates must show it.
+    /// The order of dates is `dmy`, `mdy` or `ymd`. By default the file's dates must show it.
     pub date_order: Option<String>,
-    /// `point` or `comma`. By default the file's numbers must show it.
+    /// The decimal mark is `point` or `comma`. By default the file's numbers must show it.
     pub decimal: Option<String>,
-    /// `csv`, `json`, `parquet`, `xlsx`, `xls`, `protobuf`, `access-log` or `xml`. By default the first bytes show it.
+    /// The format is `csv`, `json`, `parquet`, `xlsx`, `xls`, `protobuf`, `access-log` or `xml`. By
+    /// default the first bytes show it.
     pub input_format: Option<String>,
-    /// A workbook's sheet, by name or from 1.
+    /// This chooses a workbook's sheet, by its name or by its number from 1.
     pub sheet: Option<String>,
-    /// The registered type of the messages in a Protobuf file. By default they are events.
+    /// The messages in a Protobuf file are of this registered type. By default they are events.
     pub message: Option<String>,
-    /// The path of an array whose elements are the rows.
+    /// The elements of the array at this path are the rows.
     pub unnest: Option<String>,
-    /// Each as `TYPE=COLUMN`: a row gives one event for each of these times that it has.
+    /// Each is written `TYPE=COLUMN`. A row gives one event for each of these times that it has.
     pub event: Vec<String>,
-    /// Each as `TYPE=COLUMN,COLUMN…`: the fields of such an event. `*` stands for all others.
+    /// Each is written `TYPE=COLUMN,COLUMN…`, and names the fields of such an event. `*` stands for
+    /// all others.
     pub event_fields: Vec<String>,
-    /// The tables to take from captured changes, such as `orders_*`, `acme.orders` or `*.orders`.
+    /// Captured changes are taken only from these tables, such as `orders_*`, `acme.orders` or
+    /// `*.orders`.
     pub table: Option<String>,
-    /// `text`, `int32` or `int64`: how the keys of a topic's messages are written.
+    /// The keys of a topic's messages are written as `text`, `int32` or `int64`.
     pub key_format: Option<String>,
-    /// The business time of every row, for a file that has no time column.
+    /// Every row gets this business time. It is for a file that has no time column.
     #[serde(skip)]
     pub time_value: Option<String>,
     #[doc(hidden)]
@@ -72,13 +78,14 @@ pub struct Mapping {
     pub learned: Learned,
 }
 
-/// What an entity type's earlier files have shown. It holds for the next, whatever its flags are.
+/// An entity type's earlier files have shown these facts. They hold for the next file, whatever its
+/// flags are.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Learned {
     /// The first release imported none of the files, so no row needs its former reading.
     pub(crate) has_no_formers: bool,
-    /// The sign that the amounts of a column had, by the column's name in lower case.
+    /// The amounts of a column had this currency sign. The keys are column names in lower case.
     pub(crate) currencies: BTreeMap<String, String>,
 }
 
@@ -164,7 +171,7 @@ impl Mapping {
         self.time.is_some() || self.time_value.is_some() || !self.event.is_empty()
     }
 
-    /// The flags that are given, of those that only some files take.
+    /// Returns the flags that are given, among those that only some kinds of file take.
     pub(crate) fn flags(&self) -> impl Iterator<Item = &'static str> {
         let flags = [
             ("--entity-id", !self.entity_id.is_empty()),

@@ -1,4 +1,5 @@
-//! What to tell somebody who has given no mapping: the columns, some values, and a command to try.
+//! Somebody who has given no mapping gets an outline of the file: its columns, some values, and a
+//! command to try.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -23,9 +24,9 @@ const TYPE_NAMES: [&str; 6] = ["event_type", "type", "event", "action", "activit
 #[derive(Default)]
 pub struct Outline {
     columns: Vec<Column>,
-    /// The path of an array of objects, if the file is one object around it.
+    /// If the file is one object around an array of objects, this is the array's path.
     rows_inside: Option<String>,
-    /// Names for the columns of a file that has no header.
+    /// These names are suggested for the columns of a file that has no header.
     made_up_names: Option<String>,
 }
 
@@ -95,7 +96,7 @@ impl Outline {
         }
     }
 
-    /// A paragraph of the columns with some values, if there are any.
+    /// Writes a paragraph of the columns with some values, if there are any.
     pub fn listing(&self) -> String {
         let mut listing = String::new();
         for column in &self.columns {
@@ -218,7 +219,7 @@ impl Column {
     }
 }
 
-/// Quoted, if a shell would otherwise read something into it.
+/// Quotes a text if a shell would otherwise read something into it.
 fn shell_word(text: &str) -> String {
     let is_plain = |character: char| character.is_alphanumeric() || "_-./:,=".contains(character);
     match text.chars().all(is_plain) && !text.is_empty() {

@@ -1,4 +1,5 @@
-//! Turns one chunk into events, and says what is wrong with the rows that are none.
+//! A parser turns one chunk into a batch of events, and says what is wrong with each row that gives
+//! none. It changes no state, so many threads can parse the chunks of one file.
 
 use std::ops::Range;
 
@@ -13,7 +14,7 @@ use crate::rows::cells::CellRows;
 
 pub struct Parser {
     pub(crate) name: String,
-    /// What the numbers of rows count, such as `line`.
+    /// Messages count the rows in this unit, such as `line`.
     pub unit: &'static str,
     pub(crate) rows: Rows,
     pub(crate) encoding: Option<String>,
@@ -32,11 +33,11 @@ pub struct BadRow {
     pub error: Error,
 }
 
-/// The rows of a chunk as they were written. A Protobuf message comes as base64.
+/// These are the rows of a chunk as they were written. A Protobuf message comes as base64.
 #[derive(Default)]
 pub struct RowTexts {
     pub(crate) bytes: Vec<u8>,
-    /// In the order of their numbers.
+    /// The rows are in the order of their numbers.
     pub(crate) rows: Vec<(u64, Range<usize>)>,
     is_binary: bool,
 }

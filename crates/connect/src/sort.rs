@@ -1,4 +1,5 @@
-//! `--sort`: a file's rows in time order. What does not fit in memory waits in the temporary folder.
+//! `--sort` stores a file's rows in time order. What does not fit in memory waits in the temporary
+//! folder.
 
 use reprise_model::Result;
 use reprise_model::batch::EventBatch;
@@ -14,13 +15,13 @@ const LATER_BYTES: usize = 4 << 20;
 #[derive(Default)]
 pub struct TimeOrder {
     sorter: Sorter,
-    /// An empty batch of the file's kind.
+    /// The sorted batches are made like this empty one, so that they have the file's columns.
     pattern: Option<EventBatch>,
     keeps_order: bool,
 }
 
 impl TimeOrder {
-    /// Only holds the rows, for a second pass over them.
+    /// Holds the rows in the order in which they come, for a second pass over them.
     pub fn as_given() -> Self {
         Self { keeps_order: true, ..Self::default() }
     }

@@ -1,13 +1,13 @@
-//! How long to pause before something that has failed is tried again.
+//! A back-off says how long to pause before something that has failed is tried again.
 
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
-/// Every pause has reached its limit after so many doublings.
+/// Every pause has reached its limit after this many doublings.
 const MOST_DOUBLINGS: u32 = 32;
 
-/// Pauses that double from the first to the longest.
+/// The pauses double from the first until they reach the longest.
 #[derive(Clone, Copy)]
 pub struct Backoff(ExponentialBuilder);
 
@@ -21,7 +21,7 @@ impl Backoff {
         )
     }
 
-    /// The pause that follows so many failures in a row, counted from 1.
+    /// Returns the pause that follows this many failures in a row, counted from 1.
     pub fn after(self, failures: u32) -> Duration {
         let doublings = failures.saturating_sub(1).min(MOST_DOUBLINGS);
         self.0.build().nth(doublings as usize).unwrap_or_default()

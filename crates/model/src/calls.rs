@@ -1,6 +1,6 @@
-//! What recorded HTTP calls have in common, whether a proxy or an archive gave them.
+//! Recorded HTTP calls have these names in common, whether a proxy or an archive gave them.
 
-/// Marks an event whose payload is a call. `docs/recording.md` describes that.
+/// This tag marks an event whose payload is a call. `docs/recording.md` describes the payload.
 pub const CALL_TAG: &str = "replay.call";
-/// The entity type of calls that are about no other.
+/// A call gets this entity type unless it is about an entity of another.
 pub const CALLS: &str = "calls";

@@ -1,4 +1,5 @@
-//! The hybrid logical clock: the wall clock while it goes forward, a counter while it does not.
+//! Record times come from a hybrid logical clock. It follows the wall clock while that goes
+//! forward, and counts microseconds while it does not.
 //!
 //! The counter's state is the last commit's record time, so it survives a restart.
 
@@ -6,11 +7,11 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::RecordTime;
 
-/// A wall clock, which may step in either direction.
+/// A wall clock may step in either direction.
 pub trait Clock: Send + Sync {
     fn now(&self) -> RecordTime;
 
-    /// For measuring how long something takes. It never steps back.
+    /// This clock is for measuring how long something takes. It never steps back.
     fn instant(&self) -> Instant {
         Instant::now()
     }
@@ -19,7 +20,7 @@ pub trait Clock: Send + Sync {
         std::thread::sleep(length);
     }
 
-    /// The time for the commit after one that was recorded at `last`.
+    /// Returns the time for the commit after one that was recorded at `last`.
     fn after(&self, last: RecordTime) -> RecordTime {
         self.now().max(RecordTime::from_micros(last.micros() + 1))
     }

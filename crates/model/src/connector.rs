@@ -1,4 +1,7 @@
-//! Sources and sinks, and what the store remembers of them.
+//! A connector is a source or a sink. The store remembers its definition and its progress.
+//!
+//! Each [`ConnectorChange`] is part of a commit. So a source's offsets move together with the
+//! events of its messages, and a restart neither loses a message nor repeats one.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -26,15 +29,15 @@ impl Role {
 pub struct Connector {
     pub name: String,
     pub role: Role,
-    /// It holds no secret.
+    /// The URL holds no secret.
     pub url: String,
-    /// JSON, in the terms of what runs it.
+    /// The settings are JSON, which only the code that runs the connector understands.
     pub settings: String,
-    /// It was made in SQL, and so a server runs it.
+    /// The connector was made in SQL, and so a server runs it.
     pub is_declared: bool,
 }
 
-/// A message that gave no event.
+/// A dead letter is a message that gave no event.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeadLetter {
     pub topic: String,
@@ -57,20 +60,21 @@ impl DeadLetter {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConnectorState {
     pub connector: Connector,
-    /// The version that last defined it.
+    /// This version last defined the connector.
     pub defined: Version,
-    /// The version that made it, or reset its offsets.
+    /// This version made the connector, or reset its offsets.
     pub begun: Version,
-    /// The version that last defined it or changed its offsets. By this a reader notices another.
+    /// This version last defined the connector or changed its offsets. By it a reader notices that
+    /// another reader is at work.
     pub moved: Version,
-    /// The cluster and the topic that the offsets are of.
+    /// The offsets belong to this cluster and topic.
     pub origin: Option<String>,
-    /// A sink has one, which is a version.
+    /// A sink has a single offset, which is a version.
     pub offsets: Offsets,
     #[serde(default, skip_serializing_if = "Marks::is_empty")]
     pub marks: Marks,
     pub dead_letters: Vec<Arc<DeadLetter>>,
-    /// Whether a message has given an event since it was last defined.
+    /// A message has given an event since the connector was last defined.
     pub is_proven: bool,
     pub failure: Option<String>,
     /// A source that follows a database has this in place of offsets, from its first snapshot on.
@@ -89,7 +93,7 @@ pub enum ConnectorChange {
     Failure(Option<String>),
 }
 
-/// It commits with the events of its messages.
+/// A step is a connector's progress. It commits together with the events of its messages.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Step {
@@ -99,14 +103,14 @@ pub struct Step {
     #[serde(skip_serializing_if = "Marks::is_empty")]
     pub marks: Marks,
     pub has_events: bool,
-    /// The places of dead letters that are to go.
+    /// The dead letters at these places are removed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub settled: Vec<(String, i32, Offset)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dead_letters: Vec<Arc<DeadLetter>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log: Option<LogProgress>,
-    /// These take the place of all that were followed before.
+    /// These tables replace all that were followed before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tables: Option<Vec<Arc<FollowedTable>>>,
 }

@@ -1,4 +1,5 @@
-//! What a subscription reads, and what the store remembers of a named consumer.
+//! A subscription reads a [`Topic`]. If it is a named consumer, the store remembers how far it has
+//! come, and which events it had to park.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -7,15 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Event, Position};
 
-/// Which events a subscription gives. An empty list lets all pass.
+/// A filter chooses the events that a subscription gives. An empty list lets all pass.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EventFilter {
-    /// Only these entity types.
+    /// Only events of these entity types pass.
     pub entity_types: Vec<String>,
-    /// Only the entities with these ids.
+    /// Only events of the entities with these ids pass.
     pub entity_ids: Vec<String>,
-    /// Only these event types.
+    /// Only events of these types pass.
     pub event_types: Vec<String>,
 }
 
@@ -40,7 +41,7 @@ impl EventFilter {
 #[serde(rename_all = "snake_case")]
 pub enum Topic {
     Events(EventFilter),
-    /// Of the view with this name.
+    /// The topic is the changelog of the view with this name.
     Changelog(String),
 }
 
@@ -71,14 +72,14 @@ pub struct Consumer {
     pub topic: Topic,
     /// Everything through this position, or this version of a changelog, is done or parked.
     pub cursor: i64,
-    /// Events that kept failing, each with its last error.
+    /// These events kept failing. Each has its last error.
     pub parked: BTreeMap<Position, String>,
-    /// The name of the token that it belongs to.
+    /// The consumer belongs to the token with this name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
 }
 
-/// One step of a consumer. The first makes it.
+/// A step is a consumer's progress. Its first step creates the consumer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsumerStep {
     pub topic: Topic,
@@ -87,7 +88,7 @@ pub struct ConsumerStep {
     pub parked: Vec<(Position, String)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unparked: Vec<Position>,
-    /// It counts only while the consumer has no owner.
+    /// The owner is taken only while the consumer has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! Hashes that say whether two events are the same.
+//! These hashes say whether two events are the same.
 //!
 //! They are taken over values, not spellings: the order of columns and the zeros after `64.8` do
 //! not count. A hash of named values is the sum of one hash for each, which frees it from order.
@@ -12,7 +12,7 @@ use crate::json::{self, Json, Member};
 use crate::value::Value;
 use crate::{BusinessTime, Result};
 
-/// What the id index is searched by. It holds none of a user's text.
+/// The id index is searched by keys. A key is a hash, so it holds none of a user's text.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -33,19 +33,19 @@ impl Key {
         Self::of(entity_id.as_bytes(), !xxh3_64(entity_type.as_bytes()))
     }
 
-    /// The keys of an event and of its entity, given the 64-bit XXH3 of their entity type.
+    /// Makes the keys of an event and of its entity, given the 64-bit XXH3 of their entity type.
     #[inline]
     pub fn of_both(seed: u64, event_id: &str, entity_id: &str) -> (Self, Self) {
         (Self::of(event_id.as_bytes(), seed), Self::of(entity_id.as_bytes(), !seed))
     }
 
-    /// The key of this event's id, as sent for one entity.
+    /// Makes the key of this event's id as it was sent for one entity.
     pub fn within(self, entity: Self) -> Self {
         Self([self.0[0] ^ entity.0[0], self.0[1] ^ entity.0[1]])
     }
 }
 
-/// The seed for a column of a file, whose name counts in any letter case.
+/// Makes the seed for a column of a file, whose name counts in any letter case.
 pub fn cell_name(name: &str) -> u64 {
     member_name(&name.to_lowercase())
 }
@@ -93,25 +93,26 @@ pub fn of_json(name: u64, value: &Json<'_>) -> Result<u128> {
     })
 }
 
-/// The hash of the file's row that this JSON object was written from.
+/// Computes the hash of the file's row that this JSON object was written from.
 pub fn of_cells(object: &str) -> Result<u128> {
     let of_cell =
         |cell: &Member<'_>| named(cell_name(&cell.name), &Value::of_cell(cell.value.text()));
     Ok(json::members(object)?.iter().map(of_cell).fold(0, u128::wrapping_add))
 }
 
-/// Unlike the others, this is over the spelling, as the type may not be known.
+/// Unlike the other hashes, this one is over the bytes, as the message's type may not be known.
 pub fn of_protobuf(type_url: &str, bytes: &[u8]) -> u128 {
     xxh3_128_with_seed(bytes, xxh3_64(type_url.as_bytes()))
 }
 
-/// The part of an event's content hash that its submitted sequences make.
+/// Computes the part of an event's content hash that its submitted sequences make.
 #[inline(always)]
 pub fn of_sequences(global_sequence: i64, shard_sequence: i32) -> u64 {
     xxh3_64([global_sequence.to_le_bytes(), i64::from(shard_sequence).to_le_bytes()].as_flattened())
 }
 
-/// The id of a row that has none: `values` is the sum of [`named`] over its columns but the time.
+/// Makes an id for a row that has none. `values` is the sum of [`named`] over all its columns but
+/// the time.
 pub fn derived_id(values: u128, time: BusinessTime) -> String {
     let mut bytes = [0; 26];
     bytes[..16].copy_from_slice(&values.to_le_bytes());
@@ -120,7 +121,7 @@ pub fn derived_id(values: u128, time: BusinessTime) -> String {
     format!("{:032x}", xxh3_128_with_seed(&bytes, 0))
 }
 
-/// The id of a row that `earlier` identical rows came before.
+/// Makes the id of a row that comes after `earlier` identical rows.
 pub fn repeated_id(derived_id: &str, earlier: u32) -> String {
     match earlier {
         0 => derived_id.to_owned(),
@@ -128,7 +129,7 @@ pub fn repeated_id(derived_id: &str, earlier: u32) -> String {
     }
 }
 
-/// Stands for the rows of a file whose ids are derived, in any order.
+/// A fingerprint stands for those rows of a file whose ids are derived, in any order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub rows: u64,

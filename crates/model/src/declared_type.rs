@@ -1,4 +1,4 @@
-//! The type that `ALTER ENTITY t SET (type.amount = 'DECIMAL(18,2)')` declares for a field.
+//! `ALTER ENTITY t SET (type.amount = 'DECIMAL(18,2)')` declares a type for a field.
 //!
 //! A declared type changes no stored value. Each value is converted when it is read, and one that
 //! the type cannot hold exactly is shown in the field's text column, like any other misfit.

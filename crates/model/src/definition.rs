@@ -1,4 +1,5 @@
-//! What an entity type is at one version: its fields, and the rules that turn events into state.
+//! A definition says what an entity type is at one version. It has the type's fields, and the rules
+//! that turn events into state.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,15 +12,15 @@ use crate::{Error, Result, Version, Zone, names};
 
 /// An event with this tag makes its type one of [`Rules::delete_on`], in whichever store it reaches.
 pub const DELETES_TAG: &str = "change.deletes";
-/// The type of the event that a broker's message without a value gives.
+/// A broker's message without a value gives an event of this type.
 pub const TOMBSTONE: &str = "tombstone";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Definition {
     pub fields: Fields,
     pub rules: Rules,
-    /// The last version that registered the type of a payload that was already stored. Events
-    /// from before it are decoded when they are read.
+    /// This is the last version that registered the type of a payload that was already stored.
+    /// Events from before it are decoded when they are read.
     #[serde(default)]
     pub decoded_before: Version,
     /// Maintenance erases the entities that have been quiet for so long.
@@ -29,11 +30,12 @@ pub struct Definition {
     /// names in lower case.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub retain_fields: BTreeMap<String, Duration>,
-    /// The fields whose misfits count as NULL and fail no query, by column name in lower case.
-    /// Queries at every version go by the newest definition in this.
+    /// The misfits of these fields count as NULL, and fail no query. The fields are named by their
+    /// columns in lower case. Queries at every version take this set from the newest definition.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub null_misfits: BTreeSet<String>,
-    /// The tables whose captured changes the type holds, so that no other of their names joins them.
+    /// The type holds the captured changes of these tables. Another table of the same name is kept
+    /// out.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub captured_from: BTreeSet<String>,
     /// A tombstone has set [`Rules::order`] once, and later ones leave it to the user.
@@ -41,7 +43,7 @@ pub struct Definition {
     pub has_tombstones: bool,
 }
 
-/// What besides entities can be given a retention.
+/// Besides entities, these things can be given a retention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Retained {
@@ -49,7 +51,8 @@ pub enum Retained {
     Runs,
 }
 
-/// A bare `m` is refused: it means minutes, and whoever meant months would lose nearly everything.
+/// Parses a retention. A bare `m` is refused: it means minutes, and whoever meant months would lose
+/// nearly everything.
 pub fn retention(text: &str) -> Result<Duration> {
     let is_unclear = |unit: &str| unit.trim().eq_ignore_ascii_case("m");
     let is_clear = !text.split(|letter: char| letter.is_ascii_digit()).any(is_unclear);
@@ -65,14 +68,14 @@ pub fn retention(text: &str) -> Result<Duration> {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rules {
     pub order: EntityOrder,
-    /// By column name in lower case. Other fields keep their last value.
+    /// The keys are column names in lower case. Other fields keep their last value.
     pub folds: BTreeMap<String, Fold>,
-    /// Event types that delete the entity.
+    /// Events of these types delete the entity.
     pub delete_on: Vec<String>,
-    /// The column whose changes [`Self::transitions`] limits: a field, or `event_type`.
+    /// [`Self::transitions`] limits the changes of this column, which is a field or `event_type`.
     pub state_field: Option<String>,
     pub transitions: Vec<Transition>,
-    /// By column name in lower case. Other fields are typed by their values.
+    /// The keys are column names in lower case. Other fields are typed by their values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub types: BTreeMap<String, DeclaredType>,
 }
@@ -111,17 +114,17 @@ pub enum Fold {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Transition {
-    /// `None` for a state that an entity may start in.
+    /// This is `None` if an entity may start in the state `to`.
     pub from: Option<String>,
     pub to: String,
 }
 
-/// A view, as `CREATE` gave it.
+/// A view is stored as `CREATE` gave it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct View {
     pub name: String,
     pub query: String,
-    /// By name in lower case.
+    /// The keys are the options' names in lower case.
     pub options: BTreeMap<String, String>,
     /// A plain view only names its query. Any other is materialized.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -129,13 +132,13 @@ pub struct View {
 }
 
 impl View {
-    /// The words that follow `CREATE` and `DROP`.
+    /// Returns the words that follow `CREATE` and `DROP`.
     pub fn kind(&self) -> &'static str {
         if self.is_plain { "VIEW" } else { "MATERIALIZED VIEW" }
     }
 }
 
-/// One option of `ALTER ENTITY`. No value resets it.
+/// A setting is one option of `ALTER ENTITY`. A setting without a value resets the option.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setting {
     pub name: String,
@@ -147,7 +150,7 @@ impl Rules {
         self.folds.get(&column.to_lowercase()).copied().unwrap_or_default()
     }
 
-    /// Whether the state machine lets an entity go from one state to another.
+    /// Says whether the state machine lets an entity go from one state to another.
     pub fn allows(&self, from: Option<&str>, to: &str) -> bool {
         // Rows often repeat a field that did not change, whereas every event type is a step.
         let is_unchanged = from == Some(to) && self.state_field.as_deref() != Some("event_type");
@@ -179,7 +182,7 @@ impl Definition {
         }
     }
 
-    /// The definition after `ALTER ENTITY`, in a store with this zone.
+    /// Returns the definition after `ALTER ENTITY`, in a store with this zone.
     pub fn altered(&self, settings: &[Setting], zone: &Zone) -> Result<Self> {
         let mut altered = self.clone();
         for setting in settings {

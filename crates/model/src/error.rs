@@ -1,12 +1,15 @@
+//! Reprise has one error type. Its kind tells a program what to do next, and its message tells a
+//! person where the fault is.
+
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// The result of anything in Reprise that can fail.
+/// Everything in Reprise that can fail returns this result.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, grouped by what the caller does next.
+/// Errors are grouped by what the caller does next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -32,11 +35,11 @@ pub enum ErrorKind {
     Forbidden,
     /// The request is beyond a limit of size, memory or time.
     TooLarge,
-    /// A fault in Reprise.
+    /// Reprise itself is at fault.
     Bug,
 }
 
-/// A failure, with a message that names the place and the cause.
+/// An error has a kind, and a message that names the place and the cause.
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
@@ -50,12 +53,12 @@ impl Error {
         Self { kind, message: message.to_string(), cause: None }
     }
 
-    /// What the caller should do next.
+    /// Says what the caller should do next.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
-    /// Whether a later try, or one at another server, may succeed.
+    /// Says whether a later try, or one at another server, may succeed.
     pub fn is_transient(&self) -> bool {
         matches!(self.kind, ErrorKind::Unavailable | ErrorKind::OutcomeUnknown)
     }
@@ -85,7 +88,7 @@ impl Error {
         Self::new(ErrorKind::Bug, format!("internal error: {message}"))
     }
 
-    /// The same failure, for work that may have been committed before it.
+    /// Marks a failure of work that may have been committed before it failed.
     #[doc(hidden)]
     pub fn with_unknown_outcome(self) -> Self {
         if !matches!(self.kind, ErrorKind::Unavailable) {
@@ -120,12 +123,14 @@ impl std::error::Error for Error {
     }
 }
 
-/// Whether sending the same events again cannot help, while others may still go.
+/// Says whether sending the same events again cannot help, while other events may still be
+/// accepted.
 pub fn is_fault_of_events(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Conflict | ErrorKind::TooLarge)
 }
 
-/// The one that says what happened. A library's outer messages often say no more than "error".
+/// Returns the message that says what happened. A library's outer messages often say no more than
+/// "error".
 pub fn innermost_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), innermost_cause)
 }

@@ -1,43 +1,50 @@
+//! A producer submits an [`Event`], and a reader gets it back as a [`StoredEvent`].
+//!
+//! These types own their values, and are for the public API. Inside Reprise, events travel as the
+//! rows of a batch.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{BusinessTime, Position, RecordTime, Version};
 
-/// Something that happened to an entity.
+/// An event is something that happened to an entity.
 ///
 /// Text that is empty and numbers that are 0 count as not given.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Event {
-    /// Unique within the entity type, so that a retry is stored once. If empty, the store makes one.
+    /// The id is unique within the entity type, so that a retry is stored once. If it is empty, the
+    /// store makes one.
     pub event_id: String,
-    /// The kind of entity, such as `orders`.
+    /// This names the kind of entity, such as `orders`.
     pub entity_type: String,
-    /// Which entity of that kind.
+    /// This names one entity of that kind.
     pub entity_id: String,
-    /// What happened, such as `Paid`.
+    /// This says what happened, such as `Paid`.
     pub event_type: String,
-    /// When it happened.
+    /// This says when it happened.
     pub business_time: BusinessTime,
-    /// Orders events that have the same time. If 0, the store uses the position.
+    /// This number orders events that have the same time. If it is 0, the store uses the position.
     pub global_sequence: i64,
-    /// Counts up within the entity. If 0, the store uses the entity's highest plus one.
+    /// This number counts up within the entity. If it is 0, the store uses the entity's highest
+    /// plus one.
     pub shard_sequence: i32,
-    /// The producer.
+    /// This names the producer.
     pub source_system: String,
-    /// The version of the payload's schema.
+    /// This is the version of the payload's schema.
     pub event_version: i32,
-    /// The distributed trace.
+    /// This names the distributed trace that the event belongs to.
     pub trace_id: String,
-    /// Free labels. Who caused the event goes in `actor`.
+    /// Tags are free labels. Who caused the event goes in `actor`.
     pub tags: BTreeMap<String, String>,
-    /// The body.
+    /// The payload holds the event's own data.
     pub payload: Payload,
-    /// Fails the append unless this is the entity's highest `shard_sequence`, which is 0 for a new
+    /// The append fails unless this is the entity's highest `shard_sequence`, which is 0 for a new
     /// entity. It is not stored.
     pub expected_sequence: Option<i32>,
-    /// Members of a JSON payload that only repeat the header, and so are no fields.
+    /// These members of a JSON payload only repeat the header, and so they are not fields.
     #[doc(hidden)]
     pub header_members: Vec<String>,
 }
@@ -90,7 +97,7 @@ impl Event {
         }
     }
 
-    /// About how many bytes it takes, in memory or in a message.
+    /// Estimates how many bytes the event takes, in memory or in a message.
     #[doc(hidden)]
     pub fn size(&self) -> usize {
         let texts = [
@@ -117,38 +124,38 @@ impl Event {
     }
 }
 
-/// The body of an event. It is given back byte for byte.
+/// A payload is the body of an event. It is given back byte for byte.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Payload {
-    /// No body.
+    /// The event has no body.
     Empty,
-    /// JSON text.
+    /// The body is JSON text.
     Json(String),
-    /// A Protobuf message, as in `google.protobuf.Any`.
+    /// The body is a Protobuf message, as in `google.protobuf.Any`.
     Protobuf {
-        /// Such as `type.googleapis.com/replay.v1.OrderStatusChanged`.
+        /// The URL names the type, such as `type.googleapis.com/replay.v1.OrderStatusChanged`.
         type_url: String,
-        /// The encoded message.
+        /// These bytes are the encoded message.
         bytes: Vec<u8>,
     },
 }
 
-/// An event with what the store added to it.
+/// A stored event is an event with what the store added to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StoredEvent {
-    /// Its place in the log.
+    /// This is the event's place in the log.
     pub position: Position,
-    /// The commit that stored it.
+    /// This commit stored the event.
     pub version: Version,
-    /// When it was stored.
+    /// The event was stored at this time.
     pub record_time: RecordTime,
-    /// The event that this one corrects or voids.
+    /// The event corrects or voids the one at this position.
     pub supersedes: Option<Position>,
-    /// Whether it only cancels the event that it supersedes.
+    /// The event only cancels the one that it supersedes.
     pub is_void: bool,
-    /// The event, with its id and both sequences filled in.
+    /// The event has its id and both sequences filled in.
     pub event: Event,
 }
 
@@ -164,7 +171,7 @@ impl StoredEvent {
     }
 }
 
-/// What to do with an event whose id is already stored with other content.
+/// This says what to do with an event whose id is already stored with other content.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

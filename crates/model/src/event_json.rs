@@ -1,4 +1,4 @@
-//! An event's JSON form: one flat object with the column names of `events`.
+//! In JSON, an event is one flat object whose keys are the column names of `events`.
 //!
 //! A Protobuf payload is written as `{"@type": URL, "@bytes": BASE64}`.
 
@@ -29,7 +29,8 @@ const READ: [&str; 13] = [
     "payload",
     "_header_members",
 ];
-/// What the store that wrote the line had added. The store that reads it adds its own.
+/// The store that wrote a line added these keys. They are ignored, as the store that reads it adds
+/// its own.
 const ADDED_BY_A_STORE: [&str; 4] = ["position", "_version", "record_time", "_supersedes"];
 
 /// Writes an event on one line.
@@ -59,7 +60,8 @@ pub fn write(stored: &StoredEvent, zone: &Zone) -> String {
     String::from_utf8(bytes).unwrap_or_default()
 }
 
-/// An event's parts, wherever they are held. An empty text is one that the event lacks.
+/// A line borrows an event's parts from wherever they are held. An empty text is one that the event
+/// lacks.
 pub struct Line<'a, T> {
     pub position: i64,
     pub version: i64,
@@ -78,7 +80,7 @@ pub struct Line<'a, T> {
     pub tags: T,
     pub event_type: &'a str,
     pub header_members: &'a [String],
-    /// As JSON on one line.
+    /// The payload is JSON on one line.
     pub payload: &'a str,
 }
 
@@ -124,7 +126,7 @@ impl<'a, T: Iterator<Item = (&'a str, &'a str)>> Line<'a, T> {
     }
 }
 
-/// As JSON on one line.
+/// Writes a payload as JSON on one line.
 pub fn payload(payload: &Payload) -> Cow<'_, str> {
     match payload {
         Payload::Empty => "null".into(),
@@ -133,7 +135,7 @@ pub fn payload(payload: &Payload) -> Cow<'_, str> {
     }
 }
 
-/// In valid JSON a line break can only be white space.
+/// Replaces line breaks with spaces. In valid JSON a line break can only be white space.
 pub fn on_one_line(json: &str) -> Cow<'_, str> {
     let has_controls = json.bytes().fold(false, |found, byte| found | (byte < b' '));
     if has_controls { json.replace(['\n', '\r'], " ").into() } else { json.into() }
@@ -143,7 +145,7 @@ pub fn protobuf_payload(type_url: &str, bytes: &[u8]) -> String {
     format!(r#"{{"@type":{},"@bytes":"{}"}}"#, json::string(type_url), BASE64.encode(bytes))
 }
 
-/// Whether an object has what every event in this form has.
+/// Says whether an object has the keys that every event in this form has.
 pub fn is_event(members: &[Member<'_>]) -> bool {
     ["entity_id", "business_time"]
         .iter()

@@ -1,4 +1,4 @@
-//! A table that another system writes.
+//! An external table is one that another system writes. The store keeps only where it is.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,9 +8,9 @@ use crate::Zone;
 pub struct ExternalTable {
     pub name: String,
     pub format: TableFormat,
-    /// A URL.
+    /// The location is a URL.
     pub location: String,
-    /// The zone in which a Hudi table's writer spells its instants, if the table does not say.
+    /// A Hudi table's writer spells its instants in this zone, if the table does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeline_zone: Option<Zone>,
 }

@@ -1,7 +1,7 @@
 //! Internal to Reprise: use `reprise-db` instead.
 //!
-//! The words that every other crate speaks: events, the two kinds of time, payload fields and the
-//! rules of an entity type. Nothing here reads or writes a file.
+//! This crate has the types that every other crate shares: events, the two kinds of time, payload
+//! fields and the rules of an entity type. Nothing here reads or writes a file.
 
 pub mod backoff;
 pub mod batch;
@@ -43,10 +43,10 @@ pub use event::{Event, OnConflict, Payload, StoredEvent};
 pub use sequence::{KnownAt, Position, Version};
 pub use time::{BusinessTime, RecordTime, Zone, time_in_parts};
 
-/// The `replay.v1` Protobuf messages.
+/// These are the `replay.v1` Protobuf messages.
 pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/replay.v1.rs"));
 
-    /// These messages and the service, as a `FileDescriptorSet`.
+    /// This `FileDescriptorSet` describes the messages and the service.
     pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 }

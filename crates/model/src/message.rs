@@ -1,4 +1,5 @@
-//! A broker's message, and the tags in which an event keeps what came with it.
+//! A broker's message has a key, headers and a place besides its value. Its event keeps those in
+//! tags, so that a replay can send the message as it came.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -21,29 +22,29 @@ struct TagNames {
     base64: &'static str,
 }
 
-/// For each partition, the offset of the next message to read.
+/// Each partition has the offset of the next message to read.
 pub type Offsets = BTreeMap<i32, Offset>;
-/// For each partition, the last message that was read.
+/// Each partition has the mark of the last message that was read.
 pub type Marks = BTreeMap<i32, Mark>;
 
-/// It shows whether an offset still has the same message, and so whether the topic is the same.
+/// A mark shows whether an offset still has the same message, and so whether the topic is the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
     pub offset: Offset,
     hash: u64,
 }
 
-/// A message's place in its partition.
+/// An offset is a message's place in its partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Offset {
     Number(i64),
-    /// Pulsar's: a ledger, an entry of it, and an index in that entry's batch.
+    /// Pulsar names a message by a ledger, an entry of it, and an index in that entry's batch.
     Id(i64, i64, i32),
 }
 
 impl Offset {
-    /// No message lies between the two.
+    /// Returns the lowest offset after this one.
     pub fn next(self) -> Self {
         match self {
             Self::Number(number) => Self::Number(number + 1),
@@ -78,11 +79,11 @@ pub struct Message {
     pub time_millis: Option<i64>,
     pub key: Option<Blob>,
     pub headers: BTreeMap<String, Blob>,
-    /// A tombstone has none.
+    /// A tombstone has no value.
     pub value: Option<Blob>,
 }
 
-/// Bytes, which are base64 in JSON.
+/// A blob's bytes are written as base64 in JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Blob(pub Vec<u8>);
 
@@ -136,7 +137,7 @@ impl Message {
         Mark { offset: self.offset, hash }
     }
 
-    /// `framing` is what stood before the payload.
+    /// Makes the tags for this message's events. `framing` is what stood before the payload.
     pub fn tags<'a>(&'a self, topic: &'a str, framing: &[u8]) -> Vec<(Cow<'a, str>, Cow<'a, str>)> {
         let mut tags = Vec::with_capacity(5 + self.headers.len());
         if !framing.is_empty() {
@@ -155,7 +156,8 @@ impl Message {
         tags
     }
 
-    /// A payload with the framing and the headers that it came with, by its event's tags.
+    /// Rebuilds a message from a payload and its event's tags, with the framing and the headers
+    /// that it came with.
     pub fn as_it_came(payload: Vec<u8>, tags: &BTreeMap<String, String>) -> Self {
         let header = |(name, value): (&String, &String)| match name.strip_prefix(HEADER.text) {
             Some(name) => Some((name.to_owned(), value.as_str().into())),

@@ -1,4 +1,5 @@
-//! Matching names that people type, and helping when none matches.
+//! People type names in any letter case, and mistype them. This module matches such names, and
+//! suggests the nearest when none matches.
 
 const LISTED: usize = 30;
 const SHOWN_CHARS: usize = 80;
@@ -11,7 +12,7 @@ pub fn find<'a>(wanted: &str, names: impl Iterator<Item = &'a str> + Clone) -> O
     })
 }
 
-/// Whether two names differ at most in letter case.
+/// Says whether two names differ at most in letter case.
 pub fn are_alike(one: &str, other: &str) -> bool {
     if one.is_ascii() && other.is_ascii() {
         one.eq_ignore_ascii_case(other)
@@ -20,8 +21,8 @@ pub fn are_alike(one: &str, other: &str) -> bool {
     }
 }
 
-/// A sentence or two that name the nearest of `names` and list them, such as
-/// `Did you mean 'orders'? The tables are: events, orders`.
+/// Writes a sentence or two that name the nearest of `names` and list them, such as `Did you mean
+/// 'orders'? The tables are: events, orders`.
 pub fn alternatives<'a>(
     wanted: &str,
     plural: &str,
@@ -45,7 +46,7 @@ pub fn alternatives<'a>(
     format!("{nearest}The {plural} are: {}", listed.join(", "))
 }
 
-/// Whether `word` is in `bytes`, and not as a part of a longer one.
+/// Says whether `word` is in `bytes` other than as a part of a longer word.
 pub fn mentions(bytes: &[u8], word: &str) -> bool {
     let goes_on = |index: usize| bytes.get(index).is_some_and(u8::is_ascii_alphanumeric);
     bytes.windows(word.len().max(1)).enumerate().any(|(start, found)| {
@@ -53,7 +54,7 @@ pub fn mentions(bytes: &[u8], word: &str) -> bool {
     })
 }
 
-/// A user's text as a message shows it: quoted, short and on one line.
+/// Shows a user's text in a message: quoted, short and on one line.
 pub fn quote(text: &str) -> String {
     format!("'{}'", shorten(text))
 }

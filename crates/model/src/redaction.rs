@@ -1,4 +1,4 @@
-//! Taking fields out of a payload, for good or for one reader.
+//! A redaction takes fields out of a payload, for good or for one reader.
 //!
 //! Suppose that a payload is `{"email":"ada@example.com","amount":5}`. An erasure of `email` stores
 //! `{"email":null,"amount":5}` instead, so that the event still ends whatever value came before it.
@@ -14,7 +14,7 @@ use crate::{Payload, Result, json};
 /// An event that has lost fields to an erasure has this tag, with their names as a JSON array.
 pub const ERASED_TAG: &str = "reprise.erased";
 
-/// The names of some payload fields. They match in any letter case.
+/// A redaction names some payload fields. They match in any letter case.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Redaction(BTreeSet<String>);
 

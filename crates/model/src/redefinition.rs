@@ -1,4 +1,4 @@
-//! What one commit changes of an entity type's definition.
+//! A redefinition is what one commit changes of an entity type's definition.
 //!
 //! A type may gain its thousand fields one commit at a time. So the log and the checkpoint hold
 //! only the differences, and an old definition is put together when somebody asks for it.
@@ -10,10 +10,10 @@ use crate::fields::{Field, Fields};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Redefinition {
-    /// The fields that are new or have widened, each with its place.
+    /// These fields are new or have widened. Each has its index.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<(usize, Field)>,
-    /// Everything but the fields, if any of that has changed.
+    /// This holds everything but the fields, if any of that has changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settings: Option<Box<Definition>>,
 }
@@ -43,7 +43,7 @@ impl Redefinition {
 }
 
 impl Definition {
-    /// The same definition without its fields.
+    /// Returns the same definition without its fields.
     pub fn settings(&self) -> Self {
         Self {
             fields: Fields::default(),

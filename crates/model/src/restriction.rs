@@ -1,4 +1,5 @@
-//! What a token may see of a store: some entity types, and those without some fields.
+//! A restriction says what a token may see of a store: some entity types, and those without some
+//! fields.
 //!
 //! To such a reader the other types and the hidden fields do not exist. A query that names one
 //! fails, and never gets a NULL that it could take for the truth.
@@ -10,7 +11,7 @@ use crate::names::{are_alike, quote};
 use crate::redaction::Redaction;
 use crate::{Error, ErrorKind, EventFilter, Result};
 
-/// Stands for every entity type in the name of a hidden field.
+/// In the name of a hidden field, this stands for every entity type.
 const ANY_TYPE: &str = "*";
 
 #[derive(Clone, Debug, Default)]
@@ -22,7 +23,7 @@ pub struct Restriction {
 }
 
 impl Restriction {
-    /// Without entity types it allows all of them.
+    /// An empty list of entity types allows all of them.
     pub fn new(entity_types: Vec<String>, hidden: &[String]) -> Result<Self> {
         let is_qualified = |name: &&String| {
             name.split_once('.')
@@ -40,7 +41,7 @@ impl Restriction {
         })
     }
 
-    /// The error for something that may show any type or field.
+    /// Makes the error for something that may show any type or field.
     pub fn refusal(subject: &str) -> Error {
         let message = format!("{subject} needs a token that may see every entity type and field");
         Error::new(ErrorKind::Forbidden, message)
@@ -68,15 +69,16 @@ impl Restriction {
         Ok(filter)
     }
 
-    /// The payload names that are hidden in an entity type with these fields. A field may be named
-    /// by its column too. A path into a field, such as `address.street`, hides that whole field.
+    /// Returns the payload names that are hidden in an entity type with these fields. A field may
+    /// be named by its column too. A path into a field, such as `address.street`, hides that whole
+    /// field.
     pub fn redaction(&self, entity_type: &str, fields: &Fields) -> Redaction {
         let named: Redaction = self.paths_in(entity_type).flat_map(starts_of).collect();
         let by_column = fields.iter().filter(|field| named.covers(&field.column));
         named.names().chain(by_column.map(|field| field.name.as_str())).collect()
     }
 
-    /// The hidden names that match no field of these entity types, as a misspelled one does not.
+    /// Returns the hidden names that match no field of these entity types. They may be misspelled.
     pub fn unmatched<'a>(&'a self, types: &[(&str, &Fields)]) -> Vec<&'a str> {
         let matches = |name: &String| {
             let alone = Self { entity_types: None, hidden: [name.clone()].into() };

@@ -1,3 +1,5 @@
+//! The log is numbered in two ways: each event has a [`Position`], and each commit a [`Version`].
+
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
@@ -5,13 +7,14 @@ use serde::{Deserialize, Serialize};
 use crate::time_text::TimeReader;
 use crate::{Error, RecordTime, Result, Zone, names};
 
-/// An event's place in the log: 1, 2, 3… without gaps. 0 is the place before the first event.
+/// A position is an event's place in the log: 1, 2, 3… without gaps. 0 is the place before the
+/// first event.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub struct Position(pub i64);
 
-/// The number of a commit: 1, 2, 3… 0 is the empty store.
+/// A version is the number of a commit: 1, 2, 3… Version 0 is the empty store.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -29,7 +32,7 @@ impl Display for Version {
     }
 }
 
-/// A point on the system clock: how much of the log a reader knows.
+/// This point on the system clock says how much of the log a reader knows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum KnownAt {
     Version(Version),

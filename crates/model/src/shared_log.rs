@@ -1,19 +1,21 @@
-//! What a cluster needs of a log that another system replicates.
+//! The servers of a cluster share a log that another system replicates. This is all that they need
+//! of it.
 
 use crate::Result;
 
-/// Some records, in order.
+/// One read gives some records, in order.
 pub struct Records {
     pub records: Vec<Vec<u8>>,
-    /// The place after the last of them.
+    /// This is the place after the last of the records.
     pub next: u64,
-    /// Whether they include every record that was durable when the read began.
+    /// The records include every one that was durable when the read began.
     pub is_at_end: bool,
 }
 
-/// A series of records at rising *places*, which start at 0. Any number of processes may use it at once.
+/// A shared log is a series of records at rising *places*, which start at 0. Any number of
+/// processes may use it at once.
 pub trait SharedLog: Send + Sync {
-    /// What tells this log from all others, by whatever address it is reached.
+    /// Returns what tells this log from all others, by whatever address it is reached.
     fn name(&self) -> String;
 
     /// Fails if the service can lose what it has acknowledged, or has lost a record after `from`.

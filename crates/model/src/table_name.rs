@@ -1,4 +1,5 @@
-//! The full name of a source table, and the patterns of `--table` that choose among them.
+//! A source table has a full name such as `shop.public.orders`, and the patterns of `--table`
+//! choose among such names.
 
 use std::fmt::{self, Display};
 
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableName {
     pub database: String,
-    /// Empty where a database has no schemas.
+    /// The schema is empty where a database has no schemas.
     pub schema: String,
     pub name: String,
 }
@@ -35,7 +36,7 @@ impl TableName {
     }
 }
 
-/// Whether a pattern asks for the tables of several schemas or databases.
+/// Says whether a pattern asks for the tables of several schemas or databases.
 pub fn spans_schemas(pattern: &str) -> bool {
     pattern.contains("*.")
 }

@@ -1,5 +1,5 @@
-//! The two clocks. Business time says when something happened, and is the producer's. Record time
-//! says when the store learned of it.
+//! Reprise has two clocks. Business time says when something happened, and is the producer's.
+//! Record time says when the store learned of it.
 
 use std::fmt::{self, Display};
 
@@ -14,7 +14,7 @@ const MICROS_PER_SECOND: i64 = 1_000_000;
 const FIRST_SECOND: i64 = -62_135_596_800;
 const LAST_SECOND: i64 = 253_402_300_799;
 
-/// When an event happened, to the nanosecond, in the years 1 to 9999.
+/// A business time says when an event happened, to the nanosecond, in the years 1 to 9999.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BusinessTime {
     micros: i64,
@@ -34,7 +34,7 @@ impl BusinessTime {
         ))
     }
 
-    /// Seconds since 1970, and nanoseconds within that second.
+    /// Returns seconds since 1970, and nanoseconds within that second.
     pub fn to_unix(self) -> (i64, u32) {
         let micros = self.micros.rem_euclid(MICROS_PER_SECOND) as u32;
         (self.micros.div_euclid(MICROS_PER_SECOND), micros * 1000 + u32::from(self.extra_nanos))
@@ -46,19 +46,20 @@ impl BusinessTime {
         Self { micros, extra_nanos }
     }
 
-    /// Whole microseconds since 1970, rounded down.
+    /// Returns whole microseconds since 1970, rounded down.
     pub fn micros(self) -> i64 {
         self.micros
     }
 
-    /// The nanoseconds that [`Self::micros`] leaves out.
+    /// Returns the nanoseconds that [`Self::micros`] leaves out.
     #[doc(hidden)]
     pub fn extra_nanos(self) -> u16 {
         self.extra_nanos
     }
 }
 
-/// For `#[serde(with)]` on the bound of a scan, which may lie outside the years that have a text.
+/// The bound of a scan may lie outside the years that have a text. So `#[serde(with)]` writes it as
+/// two numbers through this module.
 pub mod time_in_parts {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -83,7 +84,7 @@ impl Display for BusinessTime {
     }
 }
 
-/// When the store recorded an event, to the microsecond.
+/// A record time says when the store recorded an event, to the microsecond.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -95,7 +96,7 @@ impl RecordTime {
         Self(micros)
     }
 
-    /// Microseconds since 1970.
+    /// Returns microseconds since 1970.
     pub fn micros(self) -> i64 {
         self.0
     }
@@ -119,7 +120,7 @@ impl Display for RecordTime {
     }
 }
 
-/// A time zone: a name such as `Asia/Shanghai`, or an offset such as `+08:00`.
+/// A time zone is a name such as `Asia/Shanghai`, or an offset such as `+08:00`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Zone(Rule);
 
@@ -131,7 +132,7 @@ enum Rule {
 }
 
 impl Zone {
-    /// Coordinated Universal Time.
+    /// This is Coordinated Universal Time.
     pub const UTC: Self = Self(Rule::Utc);
 
     /// Finds a zone of the IANA database, in any letter case.
@@ -173,14 +174,14 @@ impl Zone {
         }
     }
 
-    /// What this zone's clocks show at a time. Both are in microseconds since 1970.
+    /// Returns what this zone's clocks show at a time. Both are in microseconds since 1970.
     #[doc(hidden)]
     pub fn wall_clock(&self, micros: i64) -> i64 {
         let utc = DateTime::from_timestamp_micros(micros).unwrap_or_default().naive_utc();
         micros + i64::from(self.offset_at(&utc).local_minus_utc()) * MICROS_PER_SECOND
     }
 
-    /// The first time at which this zone's clocks show `wall_clock` or have skipped it.
+    /// Returns the first time at which this zone's clocks show `wall_clock` or have skipped it.
     #[doc(hidden)]
     pub fn reaches(&self, wall_clock: i64) -> i64 {
         let local = DateTime::from_timestamp_micros(wall_clock).unwrap_or_default().naive_utc();
@@ -192,8 +193,8 @@ impl Zone {
         wall_clock - i64::from(self.offsets_of_local(&local).0) * MICROS_PER_SECOND
     }
 
-    /// Seconds ahead of UTC, and a second answer for a local time that the clocks showed twice.
-    /// One that they skipped keeps the offset from before the change.
+    /// Returns how many seconds a local time is ahead of UTC, with a second answer if the clocks
+    /// showed it twice. A time that they skipped keeps the offset from before the change.
     #[inline(always)]
     pub(crate) fn offsets_of_local(&self, local: &NaiveDateTime) -> (i32, Option<i32>) {
         let Rule::Named(zone) = &self.0 else {

@@ -11,7 +11,8 @@ pub fn message_name(type_url: &str) -> &str {
     type_url.rsplit('/').next().unwrap_or(type_url)
 }
 
-/// The event type of an event that has a Protobuf payload and names none: `OrderStatusChanged`.
+/// Returns the event type of an event that has a Protobuf payload and names none, such as
+/// `OrderStatusChanged`.
 pub fn default_event_type(type_url: &str) -> &str {
     type_url.rsplit(['/', '.']).next().unwrap_or(type_url)
 }

@@ -1,4 +1,4 @@
-//! What a cell's text means.
+//! A cell's text means a number, a truth value or just that text.
 //!
 //! Numbers never pass through a float unless that gives the same digits back. Text that only looks
 //! like a number, such as `00123` or `+4930123`, stays text.
@@ -7,17 +7,17 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-/// Digits before the point that an exact decimal may have.
+/// An exact decimal may have this many digits before the point.
 pub const WHOLE_DIGITS: u8 = 20;
-/// Digits after the point that an exact decimal may have.
+/// An exact decimal may have this many digits after the point.
 pub const FRACTION_DIGITS: u8 = 18;
-/// Digits after the point in the archive's usual decimal column.
+/// The archive's usual decimal column has this many digits after the point.
 pub const USUAL_SCALE: u8 = 9;
 
-/// The narrowest type that holds a value.
+/// A value's class is the narrowest type that holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Class {
-    /// JSON's `null`, which clears a field.
+    /// This is JSON's `null`, which clears a field.
     Null,
     Bool,
     Whole,
@@ -28,7 +28,7 @@ pub enum Class {
     Text,
 }
 
-/// A set of classes.
+/// A set of classes has one bit for each, and one for each scale of a decimal.
 #[derive(Clone, Copy, Default)]
 pub struct Classes(u32);
 
@@ -58,7 +58,7 @@ impl Classes {
     }
 }
 
-/// A value, free of the way it was spelled: `64.80` and `64.8` are the same.
+/// A value is free of the way it was spelled: `64.80` and `64.8` are the same.
 #[derive(Clone, Copy, Debug)]
 pub enum Value<'a> {
     Null,
@@ -88,7 +88,8 @@ impl<'a> Value<'a> {
         self.typed().0
     }
 
-    /// Its class, and for an exact number its value times ten to the class's scale, if that fits.
+    /// Returns the value's class. An exact number also comes times ten to the class's scale, if
+    /// that fits.
     #[inline(always)]
     pub fn typed(&self) -> (Class, Option<i64>) {
         match self {
@@ -100,7 +101,7 @@ impl<'a> Value<'a> {
     }
 }
 
-/// `digits` × 10^`exponent`, where `digits` does not end in 0.
+/// A number is `digits` × 10^`exponent`, where `digits` does not end in 0.
 #[derive(Clone, Copy, Debug)]
 pub struct Number {
     pub digits: i128,
@@ -198,7 +199,7 @@ impl Number {
         self.to_decimal(0)?.try_into().ok()
     }
 
-    /// The number times 10^`scale`, if that is exact.
+    /// Returns the number times 10^`scale`, if that is exact.
     pub fn to_decimal(&self, scale: u8) -> Option<i128> {
         if self.digit_count + self.exponent > WHOLE_DIGITS.into() {
             return None;
@@ -206,7 +207,7 @@ impl Number {
         Some(self.digits * power_of_ten(self.exponent + i32::from(scale))?)
     }
 
-    /// The float that prints as this number, if there is one.
+    /// Returns the float that prints as this number, if there is one.
     pub fn to_float(&self) -> Option<f64> {
         let float: f64 = format!("{}e{}", self.digits, self.exponent).parse().ok()?;
         let printed = Self::of_float(float)?;
@@ -222,7 +223,8 @@ impl Number {
     }
 }
 
-/// A number without the zeros at its end, how many digits are left, and how many zeros there were.
+/// Returns a number without the zeros at its end, how many digits are left, and how many zeros
+/// there were.
 #[inline]
 fn significant(mut number: u64) -> (i128, i32, i32) {
     let mut zeros = 0;
@@ -233,7 +235,7 @@ fn significant(mut number: u64) -> (i128, i32, i32) {
     (number.into(), number.checked_ilog10().map_or(0, |log| log as i32 + 1), zeros)
 }
 
-/// The same for digits, and perhaps a point, that are too many for 64 bits.
+/// Does what [`significant`] does for digits, and perhaps a point, that are too many for 64 bits.
 #[cold]
 fn significant_of_long(bytes: &[u8]) -> Option<(i128, i32, i32)> {
     let mut digits = 0i128;

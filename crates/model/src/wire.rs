@@ -1,4 +1,6 @@
-//! Events to and from their `replay.v1` Protobuf form.
+//! This module converts events to and from their `replay.v1` Protobuf form.
+//!
+//! That form has only Protobuf payloads, so a JSON payload travels inside a `JsonPayload` message.
 
 use prost::Message;
 use prost_types::{Any, Timestamp};

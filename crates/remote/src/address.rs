@@ -1,4 +1,5 @@
-//! The URL of a broker or a database. It is stored and shown, so it only names where secrets are.
+//! An address is the URL of a broker or a database. It is stored and shown, so it only names where
+//! secrets are, and never holds one.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -22,7 +23,7 @@ pub enum System {
 }
 
 impl System {
-    /// The one whose scheme a URL has.
+    /// Returns the system whose scheme a URL has.
     pub fn of(url: &str) -> Option<Self> {
         match url.split_once("://")?.0.to_ascii_lowercase().as_str() {
             "kafka" => Some(Self::Kafka),
@@ -241,7 +242,7 @@ impl Address {
         })
     }
 
-    /// A database, and perhaps one of its tables.
+    /// Returns the database, and the table if the URL names one.
     pub fn database(&self) -> Result<(&str, Option<&str>)> {
         let database = self.path.first().filter(|_| self.user.is_some()).ok_or_else(|| {
             Error::invalid(
@@ -251,7 +252,7 @@ impl Address {
         Ok((database, self.path.get(1).map(String::as_str)))
     }
 
-    /// Whether it has only servers of `allowed`, and lies under its path.
+    /// Says whether this address has only servers of `allowed`, and lies under its path.
     pub fn is_within(&self, allowed: &Self) -> bool {
         self.system == allowed.system
             && self.servers.iter().all(|server| allowed.servers.contains(server))

@@ -1,4 +1,5 @@
-//! One connection to PostgreSQL or MySQL, over which all values travel as text.
+//! A connection to PostgreSQL or MySQL hides which of the two it is. Its calls block, and all
+//! values travel as text.
 
 use std::time::Duration;
 
@@ -87,7 +88,7 @@ impl Connection {
         })
     }
 
-    /// Like [`Self::run`] for a result of `N` columns, in which NULL counts as empty.
+    /// Does what [`Self::run`] does for a result of `N` columns, in which NULL counts as empty.
     pub fn texts<const N: usize>(
         &mut self,
         sql: &str,

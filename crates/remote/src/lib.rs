@@ -1,6 +1,7 @@
 //! Internal to Reprise: use `reprise-db` instead.
 //!
-//! Other people's servers: brokers and databases at an [`Address`], and files at a [`Location`].
+//! This crate has the clients for other systems: brokers and databases at an [`Address`], files at
+//! a [`Location`], and webhooks.
 
 mod address;
 pub mod broker;

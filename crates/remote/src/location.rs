@@ -1,4 +1,4 @@
-//! Where files lie: on S3, on HDFS or on this machine.
+//! A location says where files lie: on S3, on HDFS or on this machine.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -15,7 +15,7 @@ pub(crate) enum Root {
     Local,
 }
 
-/// Its path is taken as it is written: `%20` is three characters of a name.
+/// A location's path is taken as it is written: `%20` is three characters of a name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Location {
@@ -93,7 +93,7 @@ impl Location {
         matches!(scheme.as_deref(), Some("s3" | "s3a" | "hdfs" | "file"))
     }
 
-    /// A URL, or a path as a user gives it.
+    /// Reads a URL, or a path as a user gives it.
     pub fn given(text: &str) -> Result<Self> {
         if text.contains("://") {
             return text.parse();
@@ -111,12 +111,12 @@ impl Location {
         Ok(Self { root: self.root.clone(), path })
     }
 
-    /// The folder that it lies in, and its own name.
+    /// Returns the folder that the location lies in, and its own name.
     pub fn split(&self) -> Option<(Self, &str)> {
         Some((Self { root: self.root.clone(), path: self.path.parent()? }, self.path.filename()?))
     }
 
-    /// Its name within `folder`, if it lies there.
+    /// Returns the location's name within `folder`, if it lies there.
     pub fn within(&self, folder: &Self) -> Option<String> {
         let parts = self.path.prefix_match(&folder.path).filter(|_| self.root == folder.root)?;
         Some(parts.collect::<Path>().into())

@@ -1,4 +1,4 @@
-//! The TLS of our own clients.
+//! Reprise's own clients share this set-up of TLS.
 
 use std::sync::Arc;
 
@@ -15,7 +15,8 @@ fn cryptography() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// For a client that takes only the process's default. One that is set already stays.
+/// Sets the process's default cryptography, for a client that takes no other. A default that is set
+/// already stays.
 pub(crate) fn set_default() {
     let _ = Arc::unwrap_or_clone(cryptography()).install_default();
 }

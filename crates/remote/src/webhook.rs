@@ -1,4 +1,4 @@
-//! A URL that takes posts of JSON.
+//! A webhook is a URL that takes posts of JSON. It needs HTTPS unless it is on this machine.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ pub struct Webhook {
     options: [Option<String>; 3],
 }
 
-/// A webhook that is ready for posts.
+/// A poster is a webhook that is ready for posts.
 pub struct Poster {
     url: Url,
     token: Option<String>,
@@ -50,12 +50,12 @@ impl Webhook {
         Ok(Some(Self { url, options }))
     }
 
-    /// Without its query.
+    /// Returns the URL without its query.
     pub fn target(&self) -> String {
         format!("{}{}", self.origin(), self.url.path())
     }
 
-    /// What a message shows of it, since many services put a key in the path.
+    /// Returns the part of the URL that a message may show. Many services put a key in the path.
     pub fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
     }
@@ -93,7 +93,7 @@ fn is_local(url: &Url) -> bool {
 }
 
 impl Poster {
-    /// It has succeeded only if the answer has a status from 200 to 299.
+    /// A post has succeeded only if the answer has a status from 200 to 299.
     pub fn post(&self, idempotency_key: &str, json: &str) -> Result<()> {
         let mut request = self.client.post(self.url.clone()).body(json.to_owned());
         request = request

@@ -1,5 +1,5 @@
-//! Web servers' access logs: the common and combined formats of Apache and nginx, and the W3C
-//! extended format of IIS and CloudFront.
+//! This module reads web servers' access logs: the common and combined formats of Apache and nginx,
+//! and the W3C extended format of IIS and CloudFront.
 
 use std::ops::Range;
 
@@ -28,7 +28,7 @@ pub fn is_extended(start: &[u8]) -> bool {
     first_lines(start).take_while(|line| line.starts_with('#')).any(|it| it.starts_with(FIELDS))
 }
 
-/// One line of the common or the combined format, as a JSON object.
+/// Turns one line of the common or the combined format into a JSON object.
 pub fn object(line: &str) -> Result<String> {
     members(line).map(json::object).ok_or_else(|| {
         Error::invalid(
@@ -86,8 +86,8 @@ fn members(line: &str) -> Option<Vec<(&'static str, String)>> {
     Some(given.map(|(name, text)| (name, json::string(text))).chain(numbers).collect())
 }
 
-/// The text in quotes at the start, and what follows. Apache escapes a quote as `\"`, and both
-/// servers write other bytes as `\x22`. Those stay so unless they make UTF-8.
+/// Returns the text in quotes at the start, and what follows. Apache escapes a quote as `\"`, and
+/// both servers write other bytes as `\x22`. Those stay so unless they make UTF-8.
 fn quoted(text: &str) -> Option<(String, &str)> {
     let inside = text.strip_prefix('"')?;
     let mut plain = Vec::new();
@@ -108,7 +108,7 @@ fn quoted(text: &str) -> Option<(String, &str)> {
     Some((plain, &inside[at + 1..]))
 }
 
-/// The lines of the W3C format. A `#Fields` line names the values of those after it.
+/// Reads the lines of the W3C format. A `#Fields` line names the values of those after it.
 pub fn extended(name: &str, lines: Lines) -> Records {
     let name = name.to_owned();
     let mut fields = Vec::new();

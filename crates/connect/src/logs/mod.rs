@@ -1,5 +1,6 @@
-//! Logs in standard formats. Each reader turns its format into JSON objects: flat ones that a usual
-//! mapping fits (`access`, `xes`), or events in their own form (`otlp`, `ocel`).
+//! Logs in standard formats need no mapping. Each reader turns its format into JSON objects: flat
+//! ones that a default mapping fits (`access`, `xes`), or events in their own form (`otlp`,
+//! `ocel`).
 
 pub mod access;
 pub mod ocel;
@@ -12,7 +13,7 @@ use reprise_model::json::{self, Json};
 
 use crate::read::{Record, Records};
 
-/// What a mapping need not say about a format.
+/// A format's default mapping fills in what the flags leave open.
 pub struct Usual {
     pub entity_type: &'static str,
     pub entity_id: &'static str,
@@ -20,14 +21,14 @@ pub struct Usual {
     pub event_type: &'static str,
 }
 
-/// The first key of the JSON object that a text starts with.
+/// Returns the first key of the JSON object that a text starts with.
 fn first_key(start: &[u8]) -> Option<&[u8]> {
     let key =
         start.trim_ascii_start().strip_prefix(b"{")?.trim_ascii_start().strip_prefix(b"\"")?;
     Some(&key[..memchr::memchr(b'"', key)?])
 }
 
-/// Text as a JSON number if it is one, and else as a string.
+/// Writes text as a JSON number if it is one, and else as a string.
 fn number_or_text(text: &str) -> String {
     match Json::parse(text) {
         Ok(Json::Number(number)) => number.to_owned(),
@@ -43,7 +44,7 @@ fn truth_or_text(text: &str) -> String {
     }
 }
 
-/// The objects of each part of a file, as records.
+/// Turns the objects of each part of a file into one series of records.
 fn flattened(parts: impl Iterator<Item = Result<Vec<String>>> + Send + 'static) -> Records {
     Box::new(parts.flat_map(|part| match part {
         Ok(objects) => objects.into_iter().map(|object| Ok(Record::new(object, None))).collect(),

@@ -1,4 +1,4 @@
-//! OCEL 2.0, the object-centric event logs of process mining, in JSON or XML.
+//! OCEL 2.0 is the format of process mining's object-centric event logs, in JSON or XML.
 //!
 //! Each object is an entity, of the entity type that its own type names. An event is about several
 //! objects, so each of them gets a copy, and the copies share the field `ocel_event`. An object's
@@ -18,7 +18,7 @@ use crate::read::{Input, Records};
 
 /// The standard gives an object's first attributes this time.
 const BEGINNING: &str = "1970-01-01T00:00:00Z";
-/// The entity type for events about no object, and for objects that the log does not list.
+/// Events about no object, and objects that the log does not list, get this entity type.
 const UNTYPED: &str = "untyped";
 
 #[derive(Default, Deserialize)]
@@ -30,7 +30,7 @@ pub struct Log {
     events: Vec<Item>,
 }
 
-/// A type, or one of its attributes.
+/// The log declares its types and their attributes in this one form.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Declared {
@@ -39,7 +39,7 @@ struct Declared {
     attributes: Vec<Declared>,
 }
 
-/// An object or an event.
+/// An item is an object or an event.
 #[derive(Deserialize)]
 struct Item {
     id: String,
@@ -97,7 +97,8 @@ impl Log {
         Ok(log)
     }
 
-    /// Events in their own JSON form. With `entity_type`, all objects are entities of that type.
+    /// Gives events in their own JSON form. With `entity_type`, all objects are entities of that
+    /// type.
     pub fn records(self, entity_type: Option<String>) -> Records {
         let relationships = self.events.iter().flat_map(|it| it.relationships.iter().flatten());
         let related = relationships.map(|it| it.object_id.clone()).collect();
@@ -150,7 +151,7 @@ impl Item {
         })
     }
 
-    /// An attribute's name, and its value as JSON of the type that is declared for it.
+    /// Returns an attribute's name, and its value as JSON of the type that is declared for it.
     fn member<'a>(&self, types: &[Declared], attribute: &'a Attribute) -> Result<Member<'a>> {
         let declared =
             types.iter().filter(|it| it.name == self.r#type).flat_map(|it| &it.attributes);
@@ -171,9 +172,9 @@ struct Writer {
     entity_type: Option<String>,
     object_types: Vec<Declared>,
     event_types: Vec<Declared>,
-    /// The type of each object.
+    /// This maps each object's id to its type.
     types: HashMap<String, String>,
-    /// The objects that some event is about.
+    /// Some event is about each of these objects.
     related: HashSet<String>,
 }
 

@@ -1,4 +1,4 @@
-//! OpenTelemetry's traces, logs and metrics in OTLP JSON.
+//! This module reads OpenTelemetry's traces, logs and metrics in OTLP JSON.
 //!
 //! All three lie in the same three levels of arrays: resources, their scopes, and the items. The
 //! attributes of an item and of its resource become fields. The encoding writes 64-bit numbers as
@@ -14,7 +14,7 @@ type Fields = Map<String, Value>;
 /// Gives the events of an item, whose resource has these attributes.
 type Read = fn(&Value, &Fields) -> Vec<Value>;
 
-/// The names of each signal's three arrays.
+/// Each signal has its own names for the three arrays, and its own reader.
 const SIGNALS: [([&str; 3], Read); 3] = [
     (["resourceSpans", "scopeSpans", "spans"], span),
     (["resourceLogs", "scopeLogs", "logRecords"], log),
@@ -28,7 +28,7 @@ pub fn is_one(start: &[u8]) -> bool {
     SIGNALS.iter().any(|([resources, ..], _)| first_key(start) == Some(resources.as_bytes()))
 }
 
-/// Events in their own JSON form. With `entity_type`, all are of that type.
+/// Gives events in their own JSON form. With `entity_type`, all are of that type.
 pub fn records(name: &str, documents: Records, entity_type: Option<String>) -> Records {
     let name = name.to_owned();
     flattened(documents.map(move |document| {

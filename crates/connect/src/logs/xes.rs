@@ -1,5 +1,6 @@
-//! XES (IEEE 1849), the event logs of process mining. A log has traces, a trace has events, and both
-//! have typed attributes. An event also gets those of its trace, with `case:` in front.
+//! XES (IEEE 1849) is the format of process mining's event logs. A log has traces, a trace has
+//! events, and both have typed attributes. An event also gets those of its trace, with `case:` in
+//! front.
 
 use reprise_model::json;
 
@@ -32,7 +33,7 @@ fn events(element: &Element) -> Vec<String> {
     }
 }
 
-/// Each with its value as JSON.
+/// Returns an element's attributes, each with its value as JSON.
 fn attributes(element: &Element) -> impl Iterator<Item = (&str, String)> {
     let attributes = element.children.iter().filter(|child| child.name != "event");
     attributes.map(|attribute| (attribute.attribute("key"), value(attribute)))

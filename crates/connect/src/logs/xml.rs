@@ -1,4 +1,4 @@
-//! Reads an XML file one element at a time, so that memory does not grow with the file.
+//! An XML file is read one element at a time, so that memory does not grow with the file.
 
 use std::io::BufReader;
 
@@ -15,7 +15,7 @@ pub fn is_one(start: &[u8]) -> bool {
     })
 }
 
-/// Whether the text has the start of an element of this name.
+/// Says whether the text has the start of an element of this name.
 pub fn has_element(start: &[u8], name: &str) -> bool {
     let opening = format!("<{name}");
     let ends_name = |byte: &u8| byte.is_ascii_whitespace() || matches!(byte, b'>' | b'/');
@@ -32,12 +32,12 @@ pub struct Element {
 }
 
 impl Element {
-    /// Empty if it has none of this name.
+    /// Returns an attribute's value, which is empty if the element has none of this name.
     pub fn attribute(&self, name: &str) -> &str {
         self.attributes.iter().find(|(own, _)| own == name).map_or("", |(_, value)| value)
     }
 
-    /// The elements of this name, two levels down.
+    /// Returns the elements of this name that lie two levels down.
     pub fn grandchildren<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Element> {
         self.children.iter().flat_map(|child| &child.children).filter(move |it| it.name == name)
     }

@@ -1,11 +1,13 @@
-//! Confluent's framing: a zero, a schema's number, and for Protobuf the way to the message's type.
+//! Confluent's serializers put a framing before each payload. It has a zero, a schema's number, and
+//! for Protobuf the indexes that lead to the message's type.
 
 use prost::encoding::decode_varint;
 use reprise_model::{Error, Result};
 
 const PREFIX_BYTES: usize = 5;
 
-/// The framing, if there is one, and the payload. Neither JSON nor Protobuf starts with a zero.
+/// Splits a value into its framing, which may be empty, and its payload. Neither JSON nor Protobuf
+/// starts with a zero.
 pub fn split(value: &[u8], is_protobuf: bool) -> Result<(&[u8], &[u8])> {
     if value.first() != Some(&0) {
         return Ok((&[], value));
@@ -21,8 +23,8 @@ pub fn split(value: &[u8], is_protobuf: bool) -> Result<(&[u8], &[u8])> {
     Ok(value.split_at(value.len() - rest.len()))
 }
 
-/// Whether a value is JSON, framed or not. An event in Protobuf starts with a line feed, and its
-/// next byte may look like a brace.
+/// Says whether a value is JSON, framed or not. An event in Protobuf starts with a line feed, and
+/// its next byte may look like a brace.
 pub fn holds_json(value: &[u8]) -> bool {
     let payload = split(value, false).map_or(value, |(_, payload)| payload);
     matches!(payload, [b'{' | b'[', ..])

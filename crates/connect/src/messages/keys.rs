@@ -1,4 +1,4 @@
-//! The text of a message's key, which a mapping calls `_key`.
+//! A message's key is bytes. This module turns it into the text that a mapping calls `_key`.
 
 use std::str::FromStr;
 
@@ -8,14 +8,14 @@ use reprise_model::{Error, Result};
 
 use super::framing;
 
-/// The values of `--key-format`.
+/// These are the values of `--key-format`.
 #[derive(Clone, Copy)]
 pub enum KeyFormat {
-    /// Text as it is, or JSON in Confluent's framing.
+    /// The key is text as it is, or JSON in Confluent's framing.
     Text,
-    /// What Kafka's `IntegerSerializer` writes.
+    /// Kafka's `IntegerSerializer` writes such keys.
     Int32,
-    /// What Kafka's `LongSerializer` writes.
+    /// Kafka's `LongSerializer` writes such keys.
     Int64,
 }
 

@@ -1,4 +1,5 @@
-//! Messages that a mapping makes events of. Besides their keys it may name what came with them.
+//! A mapping makes events of messages as it does of a file's objects. Besides the members of a
+//! message's value, it may name `_key`, `_time` and `_headers`.
 
 use std::borrow::Cow;
 
@@ -27,9 +28,10 @@ pub struct Mapped {
     pub wanted: Vec<Wanted>,
     pub encoding: Encoding,
     key_format: KeyFormat,
-    /// Those of [`BESIDE_THE_VALUE`] that the mapping names.
+    /// The mapping names these of [`BESIDE_THE_VALUE`].
     extras: Vec<&'static str>,
-    /// The last message's number of keys, and the columns that were found among them.
+    /// Messages mostly have the same keys. So the last one's number of keys is kept, with the
+    /// columns that were found among them.
     shape: Option<(usize, ObjectRows)>,
 }
 
@@ -61,7 +63,7 @@ impl Mapped {
         Ok(mapped)
     }
 
-    /// What the mapping names and `keys` lack is empty.
+    /// Finds the mapping's columns among `keys`. A column that they lack is added, and stays empty.
     fn rows(&self, mut keys: Vec<String>) -> Result<ObjectRows> {
         for wanted in &self.wanted {
             if wanted.is_among(&keys) {

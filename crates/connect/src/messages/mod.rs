@@ -1,4 +1,5 @@
-//! From a broker's messages to events. What a message gives never depends on its neighbours.
+//! This module turns a broker's messages into events. What a message gives never depends on its
+//! neighbours, so a redelivery gives the same events.
 
 mod framing;
 mod keys;
@@ -30,7 +31,8 @@ pub struct MessageReader {
     topic: String,
     form: Form,
     unnest: Option<Unnest>,
-    /// With `--event` an id stands for a moment in a row's life, whichever message tells of it.
+    /// A derived id gets its message's place, except with `--event`. There an id stands for a
+    /// moment in a row's life, whichever message tells of it.
     pins_ids: bool,
 }
 
@@ -173,7 +175,7 @@ impl MessageReader {
                 mapped.push_tombstone(batch, message, &place(&self.topic), number)?;
                 (&[][..], &[][..])
             }
-            // It follows a captured delete that has said it all.
+            // Such a tombstone follows a captured delete, which has given the event already.
             (None, Form::Own(_)) => return Ok(()),
         };
         let tags = message.tags(&self.topic, framing);
@@ -223,7 +225,8 @@ impl MessageReader {
         Ok((framing, payload))
     }
 
-    /// The records of a message that may have several.
+    /// Returns the records of a message that may have several, or none if its payload is the only
+    /// one.
     fn elements(&self, payload: &[u8]) -> Result<Option<Vec<Vec<u8>>>> {
         let is_array = payload.trim_ascii_start().starts_with(b"[");
         if !is_array && self.unnest.is_none() {

@@ -1,4 +1,5 @@
-//! Messages that need no mapping. Each shows its form by itself, as a topic may hold several.
+//! Events, captured changes and CloudEvents need no mapping. Each message shows its form by itself,
+//! as a topic may hold several forms.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -110,7 +111,7 @@ pub fn is_binary_cloud_event(message: &Message) -> bool {
     message.headers.contains_key("ce_specversion")
 }
 
-/// The member of a CloudEvent's JSON format that holds this data.
+/// Returns the member of a CloudEvent's JSON format that holds this data.
 fn data_member(data: &[u8], message: &Message) -> Option<(&'static str, String)> {
     if data.is_empty() {
         return None;

@@ -1,4 +1,4 @@
-//! Finds a CSV file's header and separator.
+//! This module finds a CSV file's header and separator.
 //!
 //! The mapping names columns, so there is nothing to guess: the header is the first row that has
 //! the most of them, under whichever separator gives it them. What lies above it is a title.
@@ -23,9 +23,9 @@ pub type HeaderTest<'a> = Box<dyn Fn(&[String]) -> bool + 'a>;
 
 pub struct CsvHeader {
     pub delimiter: u8,
-    /// Trimmed. A column may have none.
+    /// The names are trimmed. A column's name may be empty.
     pub names: Vec<String>,
-    /// The offsets at which it starts and ends. They are equal if the file has none.
+    /// The header starts and ends at these offsets. They are equal if the file has none.
     pub start: usize,
     pub end: usize,
     /// A space follows every separator.
@@ -117,7 +117,7 @@ pub fn find(
     Ok(header)
 }
 
-/// Where the rows start, if the supposed header is one of them.
+/// Returns where the rows start, if the supposed header is one of them.
 fn first_dated_row(header: &CsvHeader, start: &[u8]) -> Option<usize> {
     let has_date = |row: &csv::ByteRecord, column: usize| {
         row.get(column).is_some_and(|cell| is_date(&name(cell)))

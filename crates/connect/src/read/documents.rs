@@ -1,4 +1,5 @@
-//! JSON that is not one object to a line: an array of objects, or objects spread over lines.
+//! This module reads JSON that is not one object to a line: an array of objects, or objects spread
+//! over lines.
 
 use std::io::Read;
 
@@ -7,7 +8,7 @@ use serde::de::IgnoredAny;
 
 use super::{Input, LATER_BYTES, Record, unreadable};
 
-/// Whether text starts as JSON does. `null` is a tombstone of change capture.
+/// Says whether text starts as JSON does. `null` is a tombstone of change capture.
 pub fn is_json(start: &[u8]) -> bool {
     let first_after = |rest: &[u8]| rest.trim_ascii_start().first().copied();
     // JSON has no comments and no fences, but taken for CSV it would get a puzzling message.
@@ -20,7 +21,7 @@ pub fn is_json(start: &[u8]) -> bool {
     }
 }
 
-/// Whether JSON has one object on each line, even if the first of them is broken.
+/// Says whether JSON has one object on each line, even if the first of them is broken.
 pub fn is_lines(start: &[u8], is_whole: bool) -> bool {
     let is_valid = |line: &[u8]| serde_json::from_slice::<IgnoredAny>(line).is_ok();
     let mut lines = start
@@ -38,7 +39,7 @@ pub fn is_lines(start: &[u8], is_whole: bool) -> bool {
     !is_document && lines.next().is_some_and(|line| line.starts_with(b"{") && is_valid(line))
 }
 
-/// The length of the value that `text` starts with.
+/// Returns the length of the value that `text` starts with.
 fn first_value(text: &[u8]) -> Option<serde_json::Result<usize>> {
     let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
     Some(values.next()?.map(|_| values.byte_offset()))
@@ -52,7 +53,7 @@ enum Place {
     AfterElement,
 }
 
-/// Each value at the top of a file, or each element where that is an array.
+/// Gives each value at the top of a file, or each element where that value is an array.
 pub struct Documents {
     name: String,
     input: Input,
@@ -77,7 +78,8 @@ impl Documents {
         Error::invalid(format!("{}, line {}: {cause}", self.name, self.line + lines_on as u64))
     }
 
-    /// At least doubles what is unread, so that a long value is scanned only a few times.
+    /// Reads more. It at least doubles what is unread, so that a long value is scanned only a few
+    /// times.
     fn fill(&mut self) -> Result<()> {
         self.buffer.drain(..self.start);
         self.start = 0;
@@ -150,7 +152,7 @@ impl Documents {
     }
 }
 
-/// Valid JSON without the white space between its parts.
+/// Takes the white space out from between the parts of valid JSON.
 fn without_layout(text: &[u8]) -> Vec<u8> {
     let mut in_string = false;
     let mut is_escaped = false;

@@ -1,4 +1,4 @@
-//! Cuts a file into pieces that end where a row ends.
+//! This module cuts a file into chunks that end where a row ends.
 //!
 //! In CSV a line break inside quotes ends nothing, so the cutter follows the quotes. It looks at
 //! no other byte, which keeps it far ahead of the threads that parse.
@@ -20,7 +20,7 @@ pub struct Lines {
     pub buffer: Vec<u8>,
     pub at_end: bool,
     line: u64,
-    /// Set for CSV, whose cells may be quoted.
+    /// The layout is set for CSV, whose cells may be quoted.
     layout: Option<Layout>,
     line_break: u8,
 }
@@ -50,12 +50,12 @@ impl Lines {
         Self { line_break, ..self }
     }
 
-    /// The whole text again, for another reader.
+    /// Gives the whole text back, for another reader.
     pub fn into_input(self) -> Input {
         Box::new(Cursor::new(self.buffer).chain(self.input))
     }
 
-    /// The lines of `buffer` before an offset, with their numbers.
+    /// Returns the lines of `buffer` before an offset, with their numbers.
     pub fn before(&self, offset: usize) -> impl Iterator<Item = (u64, &[u8])> {
         (self.line..).zip(self.buffer[..offset].split(|byte| *byte == self.line_break))
     }
@@ -80,7 +80,7 @@ impl Lines {
         Ok(())
     }
 
-    /// Where the last whole row ends that may go into a chunk now.
+    /// Returns the end of the last whole row that may go into a chunk now.
     fn cut(&self, quotes: &Quotes) -> usize {
         if self.at_end && quotes.open.is_none() {
             return self.buffer.len();

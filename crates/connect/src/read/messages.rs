@@ -1,4 +1,4 @@
-//! Protobuf messages, each after its length as a varint.
+//! A file of Protobuf messages has each message after its length, which is a varint.
 
 use std::io::{BufRead, BufReader, Read};
 
@@ -12,7 +12,7 @@ const HEADER_KEY: u8 = 0x0a;
 const METADATA_KEY: u8 = 0x12;
 const LONGEST_VARINT: usize = 10;
 
-/// Whether the bytes start with a `ReplayEvent`, of which only the header need be there.
+/// Says whether the bytes start with a `ReplayEvent`, of which only the header need be there.
 pub fn starts_with_event(mut start: &[u8]) -> bool {
     let is_message = prost::decode_length_delimiter(&mut start).is_ok();
     let [HEADER_KEY, rest @ ..] = start else { return false };

@@ -1,4 +1,5 @@
-//! From a file's bytes to chunks of whole rows. A row is a line of CSV, a JSON object or a message.
+//! These modules turn a file's bytes into chunks of whole rows. A row is a line of CSV, a JSON
+//! object or a message. What the rows mean is left to `rows`.
 
 pub mod csv_header;
 pub mod documents;
@@ -39,13 +40,13 @@ pub fn unreadable(error: impl std::fmt::Display) -> Error {
     Error::invalid(format!("the file is cut short or damaged: {error}"))
 }
 
-/// One row of a file that is not made of lines.
+/// A record is one row of a file that is not made of lines.
 #[derive(Default)]
 pub struct Record {
     pub bytes: Vec<u8>,
-    /// Where it starts, if that helps to find it.
+    /// The record starts on this line, if that helps to find it.
     pub line: Option<u64>,
-    /// What the first release made of it, if that differs.
+    /// The first release made these bytes of the record, if they differ.
     pub former: Option<Vec<u8>>,
     pub warnings: Vec<String>,
 }
@@ -56,10 +57,10 @@ impl Record {
     }
 }
 
-/// Where a row stands in its file.
+/// A place says where a row stands in its file.
 #[derive(Clone, Copy)]
 pub struct Place {
-    /// From 1, in the file's unit.
+    /// Rows are counted from 1, in the file's unit.
     pub number: u64,
     pub line: Option<u64>,
 }
@@ -70,17 +71,17 @@ pub struct Chunk {
     pub(crate) first_line: u64,
     pub(crate) line_break: u8,
     pub(crate) quotes: Quotes,
-    /// Only set for lines.
+    /// This is only set for a chunk of lines.
     pub(crate) is_last: bool,
     pub(crate) warnings: Vec<String>,
     /// See [`Record::former`]. They are found by the numbers of their records.
     pub(crate) formers: HashMap<u64, Vec<u8>>,
-    /// Empty if the rows are lines.
+    /// This is empty if the rows are lines.
     records: Vec<(Place, Range<usize>)>,
 }
 
 impl Chunk {
-    /// Its records, or else those of its lines that are not blank.
+    /// Returns the chunk's records, or else those of its lines that are not blank.
     pub(crate) fn rows(&self) -> impl Iterator<Item = (Place, Range<usize>)> {
         let text = if self.records.is_empty() { &self.bytes[..] } else { &[] };
         let ends = memchr::memchr_iter(self.line_break, text).chain([text.len()]);

@@ -1,4 +1,4 @@
-//! The rows of a Parquet file, as JSON objects. A NULL sets nothing, like an empty cell.
+//! The rows of a Parquet file become JSON objects. A NULL sets nothing, like an empty cell.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use super::{Input, Record, Records, unreadable};
 
 const BATCH_ROWS: usize = 512;
 
-/// Also gives the names of the columns.
+/// Returns the names of the columns, and the rows.
 pub fn records(name: &str, input: Input) -> Result<(Vec<String>, Records)> {
     let file = spool(input)?;
     let builder =

@@ -1,11 +1,11 @@
-//! Finds the quoted cells of CSV text.
+//! This module finds the quoted cells of CSV text.
 //!
 //! A quote at the start of a cell opens it, as in RFC 4180. Exports also put blanks around the
 //! quotes, and write `="00123"` so that a spreadsheet keeps the zeros. Those, and any quote in a
 //! file with tabs, may just as well be text: many programs never quote such files. Such a quote is
 //! text if it does not close its cell properly while its line has all its cells without it.
 
-/// How a file's cells are written.
+/// A layout says how a file's cells are written.
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub delimiter: u8,
@@ -14,7 +14,7 @@ pub struct Layout {
     pub columns: usize,
 }
 
-/// The offsets of a cell's two quotes.
+/// A quoted cell is known by the offsets of its two quotes.
 #[derive(Clone, Copy)]
 pub struct Quoted {
     pub open: u32,
@@ -27,7 +27,7 @@ pub struct Quoted {
 #[derive(Default)]
 pub struct Quotes {
     pub cells: Vec<Quoted>,
-    /// The quote whose cell does not end in the text so far.
+    /// A cell opens at this quote, and does not end in the text so far.
     pub open: Option<usize>,
     /// Some cell has more than its quotes around it.
     pub are_unusual: bool,
@@ -39,7 +39,7 @@ enum Meaning {
     Undecided,
 }
 
-/// The text that has been read so far.
+/// A scanner looks for quotes in the text that has been read so far.
 pub struct Scanned<'a> {
     pub bytes: &'a [u8],
     pub at_end: bool,
@@ -84,7 +84,7 @@ impl Scanned<'_> {
         self.bytes.get(offset).is_none_or(is_separator)
     }
 
-    /// Where the cell starts, if only blanks and `=` stand before the quote in it.
+    /// Returns where the cell starts, if only blanks and `=` stand before the quote in it.
     fn cell_start(&self, open: usize) -> Option<usize> {
         let before = &self.bytes[..open];
         let before = before.strip_suffix(b"=").unwrap_or(before);
@@ -138,14 +138,14 @@ impl Scanned<'_> {
         }
     }
 
-    /// The line that starts there, if all of it has been read.
+    /// Returns the line that starts at an offset, if all of it has been read.
     fn line(&self, start: usize) -> Option<&[u8]> {
         let rest = &self.bytes[start..];
         let end = memchr::memchr2(b'\n', b'\r', rest).or(self.at_end.then_some(rest.len()))?;
         Some(&rest[..end])
     }
 
-    /// Whether a line has one cell for each column, if every separator in it counts.
+    /// Says whether a line has one cell for each column, if every separator in it counts.
     fn is_full(&self, line: &[u8]) -> bool {
         let Layout { delimiter, columns, .. } = self.layout;
         let cells = memchr::memchr_iter(delimiter, line).count() + 1;

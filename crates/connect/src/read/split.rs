@@ -1,14 +1,15 @@
-//! Splits a chunk of CSV into rows and cells.
+//! This module splits a chunk of CSV into rows and cells. The quotes have been found already, so it
+//! looks only for separators.
 
 use std::ops::Range;
 
 use super::Chunk;
 use super::quotes::{Layout, Quoted};
 
-/// Why a row has no cells.
+/// A fault says why a row cannot be split into cells.
 pub enum Fault {
     StrayQuote,
-    /// With the column.
+    /// The cell in this column is not UTF-8.
     NotUtf8(usize),
 }
 
@@ -76,13 +77,13 @@ pub fn each_row(chunk: &Chunk, layout: Layout, mut visit: impl Visit) {
 /// Separators are looked for in this many bytes at once, one for each bit of a word.
 const BLOCK: usize = 64;
 
-/// The offsets of all delimiters and line breaks, and then the end of the text.
+/// Gives the offsets of all delimiters and line breaks, and then the end of the text.
 ///
 /// Cells are too short for a search each. So 64 bytes are compared at once, into the bits of a number.
 struct Separators<'a> {
     bytes: &'a [u8],
     delimiter: u8,
-    /// The end of the block that `found` is of.
+    /// The bits of `found` are for the block that ends here.
     end: usize,
     found: u64,
 }
@@ -130,7 +131,8 @@ impl Iterator for Separators<'_> {
     }
 }
 
-/// Also unwraps the formula `="00123"`, which a careful writer has put in quotes.
+/// Undoubles the quotes in a cell. It also unwraps the formula `="00123"`, which a careful writer
+/// has put in quotes.
 fn unescape(inside: &str) -> String {
     let text = inside.replace("\"\"", "\"");
     let constant = text.strip_prefix("=\"").and_then(|rest| rest.strip_suffix('"'));

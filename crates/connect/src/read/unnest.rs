@@ -1,4 +1,4 @@
-//! `--unnest`: one record for each element of an array, through any arrays on the way to it.
+//! `--unnest` gives one record for each element of an array, through any arrays on the way to it.
 //!
 //! The element's members join those of the objects around it. Where both have one name, the
 //! element's gets the array's name in front: `id` and `items_id`. Other arrays beside the way are
@@ -17,24 +17,25 @@ use super::{Record, Records, text_of};
 pub struct Unnest {
     written: String,
     path: Path,
-    /// The array's own name.
+    /// This is the array's own name, without the path to it.
     pub name: String,
     surroundings: Surroundings,
     /// Each record also comes as the first release made it, with every array.
     gives_formers: bool,
 }
 
+/// This says which members of the objects around an element join it.
 #[derive(Clone)]
 enum Surroundings {
     None,
-    /// With the arrays of these names.
+    /// All members join, except for arrays that have other names than these.
     Some(Vec<String>),
     All,
 }
 
 type Members = Vec<(String, String)>;
 
-/// The elements of one object's arrays, each with what is around it.
+/// A walk finds the elements of one object's arrays, each with what is around it.
 #[derive(Default)]
 struct Found {
     elements: Vec<(Arc<Members>, String)>,
@@ -75,14 +76,15 @@ impl Unnest {
         Self { gives_formers, ..self }
     }
 
-    /// The steps of `path` inside an element, if it leads through the array.
+    /// Returns the steps of `path` inside an element, if it leads through the array.
     pub fn inside<'a>(&self, path: &'a Path) -> Option<&'a [Step]> {
         let own = &self.path.0;
         let inside = path.0.strip_prefix(&own[..]).or(path.0.strip_prefix(&own[own.len() - 1..]));
         inside.filter(|steps| !steps.is_empty())
     }
 
-    /// Splits a path that leaves the way before its end: at which key, and with which steps.
+    /// Splits a path that turns off before the array. Returns the last key that the two share, and
+    /// the steps after it.
     pub fn beside<'a>(&self, path: &'a Path) -> Option<(&'a str, &'a [Step])> {
         let shared = self.path.0.iter().zip(&path.0).take_while(|(own, it)| own == it).count();
         match &path.0[shared.checked_sub(1)?..] {
@@ -209,7 +211,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// An object's members, but for the value at `steps` and the arrays that are left out.
+    /// Returns an object's members, but for the value at `steps` and the arrays that are left out.
     fn beside(&mut self, object: &str, steps: &[Step]) -> Result<Members> {
         let ([Step::Key(key), rest @ ..], Surroundings::Some(_) | Surroundings::All) =
             (steps, self.surroundings)

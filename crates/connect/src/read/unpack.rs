@@ -1,4 +1,4 @@
-//! Undoes a file's compression and encoding, and tells its format by its first bytes.
+//! This module undoes a file's compression and encoding, and tells its format by its first bytes.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
@@ -13,9 +13,9 @@ use reprise_scratch::{in_temporary_folder, scratch_file};
 
 use super::{Input, messages, unreadable};
 
-/// Enough for the header of the first event in a file of messages.
+/// This is enough for the header of the first event in a file of messages.
 const SNIFFED_BYTES: usize = 64 << 10;
-/// An xls workbook starts so, and an encrypted xlsx one.
+/// An xls workbook starts so, and so does an encrypted xlsx one.
 pub const COMPOUND_FILE: &[u8] = b"\xd0\xcf\x11\xe0";
 const NOT_READ: [(&[u8], &str); 7] = [
     (b"\xfd7zXZ\0", "compressed with xz. Unpack it, or use gzip or zstd"),
@@ -76,14 +76,14 @@ pub fn guarded<T>(format: &str, read: impl FnOnce() -> Result<T>) -> Result<T> {
         .unwrap_or_else(|_| Err(unreadable(format!("it is not valid {format}"))))
 }
 
-/// The first bytes, and the input with them still in front.
+/// Returns the first bytes, and the input with them still in front.
 pub fn peek(mut input: Input, bytes: usize) -> Result<(Vec<u8>, Input)> {
     let mut start = Vec::new();
     input.by_ref().take(bytes as u64).read_to_end(&mut start).map_err(unreadable)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(input))))
 }
 
-/// Also gives the format, unless that is one of text.
+/// Decompresses the input. It also gives the format, unless that is one of text.
 pub fn unpack(input: Input) -> Result<(Input, Option<FileFormat>)> {
     let (magic, input) = peek(input, 4)?;
     let input: Input = match magic[..] {
@@ -111,7 +111,7 @@ pub fn unpack(input: Input) -> Result<(Input, Option<FileFormat>)> {
     Ok((input, format))
 }
 
-/// The text as UTF-8, without a byte order mark.
+/// Gives the text as UTF-8, without a byte order mark.
 pub fn decoded(input: Input, encoding: Option<&str>) -> Result<Input> {
     let find = |label: &str| {
         encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
@@ -133,7 +133,7 @@ pub fn decoded(input: Input, encoding: Option<&str>) -> Result<Input> {
     ))
 }
 
-/// A temporary copy, for formats that are read from their end.
+/// Makes a temporary copy, for formats that are read from their end.
 pub fn spool(mut input: Input) -> Result<File> {
     let mut file = scratch_file()?;
     io::copy(&mut input, &mut file).and_then(|_| file.rewind()).map_err(|error| {

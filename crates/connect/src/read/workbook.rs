@@ -1,4 +1,4 @@
-//! One sheet of an xlsx or xls workbook, as CSV.
+//! One sheet of an xlsx or xls workbook is rewritten as CSV, and then read as any CSV file is.
 //!
 //! Rows end with `\r` and line breaks inside cells are `\n`, so that counting the first gives the
 //! sheet's own row numbers.
@@ -35,7 +35,7 @@ enum Workbook {
 
 pub struct Sheet {
     pub csv: Input,
-    /// It names the other sheets with data, if no flag has chosen this one.
+    /// The warning names the other sheets with data, if no flag has chosen this one.
     pub warning: Option<String>,
 }
 
@@ -76,7 +76,7 @@ impl Workbook {
         })
     }
 
-    /// Also returns the sheets with data that it passes over by itself.
+    /// Returns the sheet to read, and the sheets with data that it passes over by itself.
     fn choose(
         &mut self,
         wanted: Option<&str>,
@@ -130,7 +130,7 @@ impl Workbook {
         }
     }
 
-    /// Whether one of a sheet's first rows has all the columns.
+    /// Says whether one of a sheet's first rows has all the columns.
     fn has_header(&mut self, sheet: &str, columns: &[HeaderTest<'_>]) -> Result<bool> {
         let mut rows: BTreeMap<u32, Vec<String>> = BTreeMap::new();
         self.each_cell(sheet, |(row, _), value| {
@@ -247,7 +247,8 @@ fn text_of(value: &DataRef<'_>) -> Result<String> {
     })
 }
 
-/// As a spreadsheet shows it: to 15 digits, which hides the noise of sums such as 0.1 + 0.2.
+/// Writes a number as a spreadsheet shows it. That is to 15 digits, which hides the noise of sums
+/// such as 0.1 + 0.2.
 fn number(float: f64) -> Result<String> {
     if ROUNDED_IDS.contains(&float.abs()) {
         return Err(Error::invalid(format!(

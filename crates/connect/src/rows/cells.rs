@@ -1,4 +1,5 @@
-//! The rows of a CSV file or a sheet, as events.
+//! A mapping turns the rows of a CSV file or a sheet into events. Their cells become fields, and
+//! the events have no other payload.
 
 use reprise_model::batch::EventBatch;
 use reprise_model::names::quote;
@@ -15,18 +16,18 @@ use crate::spelling::Spelling;
 
 pub struct CellRows {
     pub columns: Columns,
-    /// How the columns of numbers spell them.
+    /// The columns of numbers are spelled so.
     pub spellings: Vec<Spelling>,
-    /// How the first release read them, if it has imported files of this entity type.
+    /// The first release read those columns so, if it has imported files of this entity type.
     pub former_spellings: Option<Vec<Spelling>>,
     pub layout: Layout,
     nulls: Vec<String>,
-    /// The columns that become fields: those with a name first.
+    /// These columns become fields. Those with a name come first.
     fields: Vec<usize>,
     named_fields: usize,
     /// A row may leave out columns at the end that have no name.
     fewest_cells: usize,
-    /// How many more separators than the header the file's rows end with.
+    /// The file's rows end with this many more separators than the header.
     trailing_separators: usize,
     name_seeds: Vec<u64>,
 }
@@ -112,7 +113,8 @@ impl CellRows {
         Ok(())
     }
 
-    /// The first release took a quote for one only at the very start of a cell.
+    /// Reads a row as the first release did, for which a quote opened a cell only at its very
+    /// start.
     fn push_strictly(
         &self,
         batch: &mut EventBatch,
@@ -195,7 +197,7 @@ impl CellRows {
         )
     }
 
-    /// One cell for each column, which is empty if the row has none or a word for nothing.
+    /// Returns one cell for each column. It is empty if the row has none, or a word for nothing.
     fn filled<'a>(&self, cells: &[&'a str]) -> Vec<&'a str> {
         let is_value = |cell: &&str| !self.nulls.iter().any(|null| null == cell.trim_ascii());
         let cell = |column: usize| cells.get(column).copied().filter(is_value).unwrap_or("");

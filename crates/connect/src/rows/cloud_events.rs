@@ -1,4 +1,5 @@
-//! CloudEvents in their JSON format. `data` is the payload, and other attributes become tags.
+//! This module reads CloudEvents in their JSON format. `data` is the payload, and other attributes
+//! become tags.
 
 use reprise_model::batch::{EventBatch, Header};
 use reprise_model::json::{self, Json, Member, Path};
@@ -17,7 +18,8 @@ const NOT_TAGS: [&str; 3] = ["time", "data", "data_base64"];
 
 pub struct CloudEvents {
     pub entity_type: String,
-    /// Paths in the whole event. By default its subject, or else its source.
+    /// These paths into the whole event give the entity id. By default it is the subject, or else
+    /// the source.
     pub entity_id: Vec<String>,
     pub times: TimeReader,
 }

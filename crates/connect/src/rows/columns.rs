@@ -1,4 +1,4 @@
-//! A mapping whose columns have been found in a file, and the headers that it makes of a row.
+//! Once a mapping's columns have been found in a file, they make the headers of each row's events.
 
 use std::borrow::Cow;
 
@@ -26,9 +26,9 @@ pub type Share<'a> = &'a dyn Fn(Option<usize>) -> bool;
 pub struct Columns {
     pub names: Vec<String>,
     derived: Vec<(String, Origin)>,
-    /// For each of the file's columns, whether it becomes a field.
+    /// This says for each of the file's columns whether it becomes a field.
     are_fields: Vec<bool>,
-    /// The file's columns that the header is made from.
+    /// The header is made from these columns of the file.
     pub used: Vec<usize>,
     entity_type: String,
     entity_id: Vec<usize>,
@@ -125,18 +125,18 @@ impl Columns {
         single.into_iter().chain(several.iter().map(|moment| moment.time))
     }
 
-    /// The columns of business and record times.
+    /// Returns the columns of business and record times.
     pub fn time_columns(&self) -> impl Iterator<Item = usize> {
         self.business_times().chain(self.record_time)
     }
 
-    /// The columns that give a header value.
+    /// Returns the columns that give a header value.
     pub fn mapped(&self) -> impl Iterator<Item = usize> {
         let single = [self.event_type, self.source, self.trace].into_iter().flatten();
         self.entity_id.iter().chain(&self.id).copied().chain(single).chain(self.time_columns())
     }
 
-    /// The file's columns that the business time is made from.
+    /// Returns the file's columns that the business time is made from.
     pub fn time_inputs(&self) -> Vec<usize> {
         self.business_times().flat_map(|column| self.inputs(column)).collect()
     }
@@ -152,8 +152,8 @@ impl Columns {
         }
     }
 
-    /// Whether equal rows of two files may be two events. With `--event`, an id stands for a moment
-    /// in an entity's life, whichever file tells of it.
+    /// Says whether equal rows of two files may be two events. With `--event`, an id stands for a
+    /// moment in an entity's life, whichever file tells of it.
     pub fn may_overlap(&self) -> bool {
         self.id.is_empty() && !self.has_several_events()
     }
@@ -198,7 +198,7 @@ impl Columns {
         self.names.get(column).unwrap_or_else(|| &self.derived[column - self.names.len()].0)
     }
 
-    /// The texts of the columns after those of the file.
+    /// Computes the texts of the columns after those of the file.
     pub fn derive<'a>(&self, cell: impl Fn(usize) -> &'a str) -> Result<Vec<String>> {
         let read = |(name, origin): &(String, Origin)| {
             origin.read(&cell).map_err(|error| error.at(format!("column {}", quote(name))))
@@ -361,10 +361,10 @@ impl Columns {
     }
 }
 
-/// A time as it was written, and the instant that it stands for.
+/// A time is kept as it was written, beside the instant that it stands for.
 type ReadTime = (WrittenTime, BusinessTime);
 
-/// A row's own texts, followed by those that paths and expressions give.
+/// A row has its own texts, followed by those that paths and expressions give.
 struct Cells<'r, F> {
     own: F,
     count: usize,
@@ -393,7 +393,7 @@ fn derived_id(values: u128, (written, time): ReadTime) -> String {
     content::derived_id(values, written.in_utc().unwrap_or(time))
 }
 
-/// Whether an id is spelled as a spreadsheet saves a long number: `1.23457E+18`.
+/// Says whether an id is spelled as a spreadsheet saves a long number, such as `1.23457E+18`.
 #[inline]
 fn is_rounded(id: &str) -> bool {
     match id.as_bytes() {

@@ -1,4 +1,4 @@
-//! Events in their own forms, JSON and Protobuf, which need no mapping.
+//! Events in their own forms, JSON and Protobuf, need no mapping.
 
 use prost::Message;
 use reprise_model::batch::{self, EventBatch, Header};

@@ -1,4 +1,5 @@
-//! The lines below a table that sum it up, such as `Total,,19.75` or `共 2 笔记录`.
+//! Exports often have lines below their table that sum it up, such as `Total,,19.75` or `共 2 笔记录`.
+//! Those lines are left out with a warning.
 //!
 //! A last row that is merely damaged must stay an error. So a line counts as a summary only if it
 //! has no time, and shows in some other way that it is no row.
@@ -43,7 +44,7 @@ const LABELS: [&str; 27] = [
 
 pub struct Footer {
     pub layout: Layout,
-    /// The file's columns that the time is made from. There are none if it is given for all rows.
+    /// The time is made from these columns of the file. There are none if it is given for all rows.
     pub time: Vec<usize>,
     pub entity_id: Vec<usize>,
     pub fewest_cells: usize,
@@ -99,7 +100,7 @@ impl Footer {
     }
 }
 
-/// Whether a cell may be meant as a time, even a wrong one.
+/// Says whether a cell may be meant as a time, even a wrong one.
 fn is_time(text: &str) -> bool {
     let digits = text.bytes().filter(u8::is_ascii_digit).count();
     let parts = text.split(|it: char| !it.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
@@ -107,7 +108,7 @@ fn is_time(text: &str) -> bool {
         || (digits >= 3 && parts.count() >= 3 && text.len() <= 40 && !text.contains('：'))
 }
 
-/// A warning that names the lines `above` or `below` the table, if any has text.
+/// Writes a warning that names the lines `above` or `below` the table, if any has text.
 pub fn left_out<'a>(
     side: &str,
     delimiter: u8,

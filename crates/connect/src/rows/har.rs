@@ -1,4 +1,4 @@
-//! The entries of an HTTP archive, as the calls that `reprise record` would have stored.
+//! The entries of an HTTP archive become the calls that `reprise record` would have stored.
 
 use encoding_rs::{Encoding, UTF_8};
 use reprise_model::batch::EventBatch;
@@ -26,7 +26,7 @@ pub trait Conceal: Send + Sync {
     /// Takes note of a call's tokens, so that they are found in the others too.
     fn learn(&mut self, call: &str) -> Result<()>;
     fn conceal(&self, call: &str) -> Result<String>;
-    /// A hash from which nobody can guess the call's credentials.
+    /// Makes a hash from which nobody can guess the call's credentials.
     fn digest(&self, call: &str) -> [u8; 32];
 }
 
@@ -36,7 +36,7 @@ pub struct Har {
     pub times: TimeReader,
 }
 
-/// Goes by the start alone, as the archive may be far longer.
+/// Recognizes an archive by its start alone, as it may be far longer.
 pub fn is_one(start: &[u8]) -> bool {
     let head: Vec<u8> =
         start.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(8).collect();
@@ -52,7 +52,7 @@ pub fn is_one(start: &[u8]) -> bool {
 #[serde(rename_all = "camelCase")]
 struct Entry {
     started_date_time: String,
-    /// In milliseconds.
+    /// The call took this many milliseconds.
     time: Option<f64>,
     request: Request,
     response: Response,
@@ -71,7 +71,7 @@ struct Request {
 
 #[derive(Deserialize)]
 struct Response {
-    /// 0 or less if no answer came.
+    /// The status is 0 or less if no answer came.
     status: f64,
     #[serde(default)]
     headers: Vec<Pair>,
@@ -104,7 +104,7 @@ struct Content {
     params: Vec<Pair>,
 }
 
-/// By whose rules an entry is read.
+/// An entry is read by today's rules, and again by those of the first release.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reading {
     Present,
@@ -112,7 +112,8 @@ enum Reading {
 }
 
 impl Entry {
-    /// `None` if it is no HTTP call. A browser also lists `data:` URLs, its extensions and its sockets.
+    /// Gives none if the entry is no HTTP call. A browser also lists `data:` URLs, its extensions
+    /// and its sockets.
     fn read(record: &[u8]) -> Result<Option<(Self, Url)>> {
         let entry: Self = serde_json::from_str(text_of(record)?)
             .map_err(|error| Error::invalid(error).at("it is no entry of an HTTP archive"))?;

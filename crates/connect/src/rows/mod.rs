@@ -1,4 +1,5 @@
-//! From rows to events: by a mapping (`cells`, `objects`), or by a form that needs none.
+//! These modules turn rows into events, either by a mapping (`cells`, `objects`) or by a form that
+//! needs none.
 
 pub mod cells;
 pub mod changes;
@@ -29,13 +30,13 @@ pub trait MappedRows {
     fn visit(&self, chunk: &Chunk, visit: &mut dyn FnMut(u64, Cells<'_>) -> bool);
 }
 
-/// What a record means.
+/// A form says what a record means.
 pub trait Form: Send + Sync {
-    /// Adds its events, of which it may have none or several.
+    /// Adds a record's events, of which it may have none or several.
     fn push(&self, batch: &mut EventBatch, record: &[u8], number: u64) -> Result<()>;
 }
 
-/// Empty if there is no such member.
+/// Returns a member's text, which is empty if there is no such member.
 fn text<'a>(members: &'a [Member<'_>], name: &str) -> &'a str {
     member(members, name).map_or("", |member| member.value.text())
 }

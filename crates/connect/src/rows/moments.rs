@@ -1,4 +1,7 @@
-//! `--event`: a row with several times gives an event for each that is filled.
+//! With `--event`, a row with several times gives an event for each that is filled.
+//!
+//! `--event Placed=placed_at --event Paid=paid_at` makes two events of a paid order, and one of an
+//! order that is not yet paid.
 
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, Result};
@@ -7,7 +10,7 @@ use crate::Mapping;
 
 const ALL_OTHERS: &str = "*";
 
-/// One of the events that a row may give.
+/// A row may give this event, if its column of time is filled.
 pub struct Moment {
     pub event_type: String,
     pub time: usize,
@@ -31,7 +34,7 @@ fn fields(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim)
 }
 
-/// The columns of times, and those of fields.
+/// Returns the columns that `--event` names, and those that `--event-fields` does.
 pub fn named_columns(mapping: &Mapping) -> Result<(Vec<String>, Vec<String>)> {
     let mut times = Vec::new();
     let mut named = Vec::new();
@@ -78,7 +81,8 @@ impl Moments {
         Ok(Self(moments))
     }
 
-    /// Whether some event has been given this column, or one that the mapping does not know.
+    /// Says whether some event has been given this column. `None` is one that the mapping does not
+    /// know.
     pub fn is_assigned(&self, column: Option<usize>) -> bool {
         self.0.iter().any(|moment| moment.takes_others || moment.names(column))
     }

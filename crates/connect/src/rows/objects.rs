@@ -1,5 +1,5 @@
-//! Any JSON objects, or messages of a registered type, as events. Each is its event's payload, as
-//! it was written.
+//! A mapping turns any JSON objects, or messages of a registered type, into events. Each object is
+//! its event's payload, as it was written.
 
 use std::borrow::Cow;
 
@@ -15,7 +15,7 @@ use super::{Cells, Form, MappedRows};
 use crate::logs::access;
 use crate::read::{Chunk, text_of};
 
-/// How a record becomes a JSON object.
+/// An encoding says how a record becomes a JSON object.
 #[derive(Clone)]
 pub enum Encoding {
     Json,
@@ -46,7 +46,7 @@ pub struct ObjectRows {
     pub encoding: Encoding,
 }
 
-/// Each column that the header is made from, with the member that has it.
+/// This pairs each column that the header is made from with the member that has it.
 struct Found<'a> {
     members: &'a [Member<'a>],
     pairs: Vec<(usize, usize)>,
@@ -85,11 +85,12 @@ impl Form for ObjectRows {
     }
 }
 
-/// A record that has been read as JSON.
+/// An object is a record that has been read as JSON.
 pub struct Object<'a> {
     pub record: &'a [u8],
     pub text: &'a str,
-    /// Its own, and then any others that a mapping may name.
+    /// The first `own` members are the object's. Any others came beside it, and a mapping may name
+    /// them.
     pub members: &'a [Member<'a>],
     pub own: usize,
 }

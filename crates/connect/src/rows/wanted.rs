@@ -1,4 +1,7 @@
-//! What a mapping flag names: a column, a path into one, or an SQL expression over several.
+//! A mapping flag names a column, a path into one, or an SQL expression over several.
+//!
+//! A [`Wanted`] is such a name as the user wrote it. Once a file's columns are known, it is
+//! resolved to an [`Origin`].
 
 use std::sync::Arc;
 
@@ -11,9 +14,9 @@ use crate::Mapping;
 use crate::read::csv_header::HeaderTest;
 use crate::read::unnest::{self, Unnest};
 
-/// An SQL expression. The engine that runs it lies outside this crate.
+/// This is an SQL expression. The engine that runs it lies outside this crate.
 pub trait Expression: Send + Sync {
-    /// The columns or paths that it reads.
+    /// Returns the columns or paths that the expression reads.
     fn inputs(&self) -> &[String];
     /// Takes one text for each input. NULL is empty, in both directions.
     fn evaluate(&self, inputs: &[&str]) -> Result<String>;
@@ -24,12 +27,12 @@ pub type Compile = fn(&str, &Zone) -> Result<Arc<dyn Expression>>;
 pub struct Wanted {
     pub flag: &'static str,
     pub text: String,
-    /// Set if the text looks like SQL. It counts only if no column has that name.
+    /// This is set if the text looks like SQL. It counts only if no column has that name.
     expression: Option<Result<Arc<dyn Expression>>>,
     unnest: Option<Unnest>,
 }
 
-/// A column, or a place in the JSON that it holds.
+/// This leads to a column, or to a place in the JSON that the column holds.
 pub struct Reach {
     pub column: usize,
     pub path: Path,
@@ -41,7 +44,7 @@ pub enum Origin {
 }
 
 impl Wanted {
-    /// Everything that a mapping names.
+    /// Returns everything that a mapping names.
     pub fn all(mapping: &Mapping, zone: &Zone, compile: Compile) -> Result<Vec<Self>> {
         let unnest = mapping.unnest.as_deref().map(Unnest::new).transpose()?;
         let (times, fields) = moments::named_columns(mapping)?;
@@ -74,7 +77,7 @@ impl Wanted {
         Ok(each.collect())
     }
 
-    /// Every key that any of these paths and expressions names.
+    /// Returns every key that any of these paths and expressions names.
     pub fn keys(wanted: &[Self]) -> Vec<String> {
         let texts = wanted.iter().flat_map(|wanted| match &wanted.expression {
             Some(Ok(expression)) => expression.inputs(),
@@ -96,7 +99,7 @@ impl Wanted {
         matches!(&self.expression, Some(Ok(expression)) if expression.inputs().is_empty())
     }
 
-    /// The keys that an object needs to have for this.
+    /// Returns the keys that an object needs at its top for this to have a value.
     pub fn roots(&self) -> Vec<String> {
         let root =
             |text: &String| match Path::parse(text).and_then(|path| path.0.into_iter().next()) {

@@ -1,4 +1,7 @@
-//! Opens a file: finds its format, how to cut it into rows, and what its rows mean.
+//! Opening a file finds its format, how to cut it into rows, and what its rows mean.
+//!
+//! The first bytes show the format, and the first records show whether they need a mapping. A flag
+//! that would have no effect on the file is refused.
 
 mod standard;
 mod table;
@@ -34,7 +37,7 @@ use crate::{Compile, Mapping, Parser};
 
 /// So many records show whether a file has a form of its own.
 const FIRST_RECORDS: usize = 100;
-/// The flags that fit every file that has no form of its own.
+/// These flags fit every file that has no form of its own.
 const MAPPING_FLAGS: [&str; 13] = [
     "--repeated-time",
     "--entity-id",
@@ -52,13 +55,13 @@ const MAPPING_FLAGS: [&str; 13] = [
 ];
 
 pub struct Request<'a> {
-    /// For messages.
+    /// Error messages call the input by this name.
     pub name: &'a str,
     pub entity_type: Option<&'a str>,
     pub mapping: &'a Mapping,
-    /// The entity type's last mapping, which applies if this one names no entity id.
+    /// The entity type's last mapping applies if this one names no entity id.
     pub earlier_mapping: Option<Mapping>,
-    /// The fields that the entity type has.
+    /// The entity type has these fields already.
     pub fields: Vec<(String, Kind)>,
     pub store_zone: Zone,
     pub schemas: Schemas,
@@ -70,16 +73,16 @@ pub struct Request<'a> {
 pub struct InputFile {
     pub chunks: Chunks,
     pub parser: Parser,
-    /// The mapping in force.
+    /// This mapping is in force.
     pub mapping: Mapping,
-    /// Whether the mapping is one to use again for the entity type's next file.
+    /// The mapping is one to use again for the entity type's next file.
     pub is_mapped: bool,
     pub holds_changes: bool,
-    /// Whether the file's tool gives changes that have no place in the database's log.
+    /// The file's tool gives changes that have no place in the database's log.
     pub holds_unplaced_changes: bool,
-    /// Whether a row without an id may be a new event, although an earlier file had the same row.
+    /// A row without an id may be a new event, although an earlier file had the same row.
     pub may_overlap: bool,
-    /// The one that was asked for, or else the format's usual one.
+    /// This is the entity type that was asked for, or else the format's default.
     pub entity_type: Option<String>,
     pub warnings: Vec<String>,
 }
@@ -164,7 +167,7 @@ impl Opening<'_> {
         }
     }
 
-    /// Whether the first release may have stored this file's rows, read by its own rules.
+    /// Says whether the first release may have stored this file's rows, read by its own rules.
     fn has_formers(&self) -> bool {
         !self.mapping.learned.has_no_formers
     }
@@ -270,7 +273,7 @@ impl Opening<'_> {
         }
     }
 
-    /// Of a mapping for another kind of file, nothing applies to one that has its own form.
+    /// Drops an earlier mapping of columns, as it does not apply to a file that has its own form.
     fn forget_earlier_columns(&mut self) {
         if self.mapping.gives_time() {
             self.forget_earlier_mapping();
@@ -338,7 +341,7 @@ impl Opening<'_> {
         Ok(InputFile { is_mapped: true, may_overlap, warnings, ..self.of_form(chunks, rows) })
     }
 
-    /// The keys of the first objects, up to the one by which all that the mapping names have shown.
+    /// Collects the keys of the first objects, until all that the mapping names have shown.
     fn keys(&self, first: &Chunk, encoding: &Encoding) -> Result<Vec<String>> {
         let mut keys = Vec::new();
         let mut seen = HashSet::new();
@@ -441,7 +444,7 @@ fn first_chunk(chunks: &mut Chunks) -> Result<Chunk> {
     chunks.next().unwrap_or_else(|| Err(Error::invalid("the file is empty: it has no rows")))
 }
 
-/// The records that can be read as text.
+/// Returns the records that can be read as text.
 fn objects_of<'a>(chunk: &'a Chunk, encoding: &'a Encoding) -> impl Iterator<Item = Cow<'a, str>> {
     chunk.rows().filter_map(|(_, range)| encoding.text(&chunk.bytes[range]).ok())
 }

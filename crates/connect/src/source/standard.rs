@@ -1,4 +1,4 @@
-//! Opens the logs in standard formats, which need no mapping.
+//! This module opens the logs in standard formats, which need no mapping.
 
 use reprise_model::{Error, Result, limits};
 
@@ -38,7 +38,7 @@ impl Opening<'_> {
         self.with_usual(&xes::USUAL, gather(xes::records(name, lines.into_input())), Encoding::Json)
     }
 
-    /// Whether JSON is OTLP or OCEL, and no flag asks to read it as any other JSON.
+    /// Says whether JSON is OTLP or OCEL, and no flag asks to read it as any other JSON.
     pub(super) fn is_standard_json(&self, start: &[u8]) -> bool {
         self.mapping.unnest.is_none()
             && !self.request.mapping.gives_time()
@@ -70,7 +70,7 @@ impl Opening<'_> {
         Ok(InputFile { may_overlap: true, ..self.of_form(gather(records), events) })
     }
 
-    /// Reads flat objects, by the format's usual mapping where the flags leave it open.
+    /// Reads flat objects, by the format's default mapping where the flags leave it open.
     fn with_usual(
         mut self,
         usual: &Usual,

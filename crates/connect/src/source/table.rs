@@ -1,4 +1,5 @@
-//! Opens CSV and sheets: finds the table among the lines around it, and how its cells are spelled.
+//! This module opens CSV files and sheets. It finds the table among the lines around it, and how
+//! its cells are spelled.
 
 use reprise_model::fields::Kind;
 use reprise_model::{Error, Result};
@@ -75,7 +76,7 @@ impl Opening<'_> {
         Ok(InputFile { is_mapped: true, may_overlap, warnings, ..source })
     }
 
-    /// What earlier files have settled about a column's amounts.
+    /// Starts a column's survey with what earlier files have settled about its amounts.
     fn surveyed(&self, column: usize, name: &str) -> Column {
         let name = name.to_lowercase();
         let field = self.request.fields.iter().find(|(field, _)| field.to_lowercase() == name);

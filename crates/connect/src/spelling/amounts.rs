@@ -1,6 +1,7 @@
-//! Amounts as bills and ledgers write them: `¥12.50`, `12,50 €`, `(4.10)` and `4.10-`.
+//! This module reads amounts as bills and ledgers write them: `¥12.50`, `12,50 €`, `(4.10)` and
+//! `4.10-`.
 
-/// Currencies that are written in letters. Codes that are also common words are left out.
+/// These currencies are written in letters. Codes that are also common words are left out.
 const WORDS: [&str; 30] = [
     "元", "円", "원", "zł", "Kč", "kr", "Ft", "USD", "EUR", "GBP", "JPY", "CNY", "RMB", "CHF",
     "CAD", "AUD", "NZD", "HKD", "SGD", "TWD", "KRW", "INR", "BRL", "MXN", "SEK", "NOK", "DKK",
@@ -10,7 +11,7 @@ const LONGEST: usize = 80;
 
 pub struct Amount {
     pub currency: Option<String>,
-    /// With its separators as they were written, and a leading `-` if it is negative.
+    /// The number has its separators as they were written, and a leading `-` if it is negative.
     pub number: String,
 }
 
@@ -77,7 +78,7 @@ impl Amount {
         (!is_code(&number)).then_some(Self { currency: None, number })
     }
 
-    /// Whether its currency is one whose users write `1,200` only for twelve hundred.
+    /// Says whether the currency is one whose users write `1,200` only for twelve hundred.
     pub fn groups_with_commas(&self) -> bool {
         self.currency
             .as_deref()
@@ -106,7 +107,7 @@ fn without_sign(text: &str) -> Option<(Sign, &str)> {
         .or(text.strip_suffix('-').map(|rest| (Sign::TrailingMinus, rest)))
 }
 
-/// The currency at the start or the end of the text, and the rest.
+/// Returns the currency at the start or the end of the text, and the rest.
 fn without_currency(text: &str) -> Option<(&str, &str)> {
     let is_symbol = |character: char| matches!(character, '$' | '¢'..='¥' | '฿' | '₠'..='\u{20c0}' | '＄' | '￡' | '￥' | '￦');
     // A country may come first, as in `HK$`.

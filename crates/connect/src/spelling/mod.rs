@@ -37,7 +37,8 @@ impl FromStr for Notation {
 }
 
 impl Notation {
-    /// The number with a decimal point and no separators, if the text is one that has others.
+    /// Rewrites a number with a decimal point and no separators. It gives none if the text is plain
+    /// already, or is no number.
     pub fn plain(self, text: &str) -> Option<String> {
         let text = text.trim();
         let is_plain = |byte: u8| {
@@ -83,7 +84,7 @@ impl Notation {
     }
 }
 
-/// How a column of numbers spells them.
+/// A spelling says how a column writes its numbers.
 pub struct Spelling {
     pub column: usize,
     pub notation: Option<Notation>,
@@ -99,7 +100,8 @@ impl Spelling {
         self.notation.is_none() && Amount::is_ruled_out(text)
     }
 
-    /// The number as a program would write it, if the text is one that is written otherwise.
+    /// Returns the number as a program would write it, if the text is one that is written
+    /// otherwise.
     pub fn plain(&self, text: &str) -> Option<String> {
         let respelled = |text: &str| self.notation?.plain(text);
         let Some(amount) = Amount::parse(text).filter(|_| self.reads_amounts) else {

@@ -1,4 +1,5 @@
-//! Which of day, month and year comes first: the one order in which all of a file's dates exist.
+//! A file's dates show which of day, month and year comes first. It is the one order in which all
+//! of them exist: `13/04/2024` settles what `03/04/2024` means.
 
 use std::ops::Range;
 
@@ -8,12 +9,13 @@ use reprise_model::{Error, Result};
 
 use crate::Mapping;
 
-/// As days, 1954 to 2119 in a spreadsheet. As seconds, they would all be on 1 January 1970.
+/// As a spreadsheet's days, these numbers are the years 1954 to 2119. As seconds, they would all be
+/// on 1 January 1970.
 const SPREADSHEET_DAYS: Range<f64> = 20_000.0..80_000.0;
 /// After so many times that need no order, the file is taken to have no others.
 const PLAIN_TIMES: u32 = 1000;
 
-/// A time, with its row and column.
+/// A sample is a time that a message can point to.
 #[derive(Clone)]
 struct Seen {
     row: u64,
@@ -24,9 +26,10 @@ struct Seen {
 pub struct Dates {
     given: Option<DateOrder>,
     is_wanted: bool,
-    /// For each order, the first date that does not exist in it.
+    /// Each order has the first date that does not exist in it.
     ruled_out: [Option<Seen>; 3],
-    /// For each two orders, by the third, the first date that they read differently.
+    /// Each pair of orders has the first date that they read differently, at the index of the third
+    /// order.
     differing: [Option<Seen>; 3],
     has_bare_dates: bool,
     plain_times: u32,

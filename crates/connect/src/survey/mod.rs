@@ -1,6 +1,6 @@
-//! Settles from a file's own values how its dates and numbers are spelled.
+//! A survey settles from a file's own values how its dates and numbers are spelled.
 //!
-//! The first chunk usually does. While there is doubt, more are read and held.
+//! The first chunk usually settles it. While there is doubt, more are read and held.
 
 mod dates;
 pub mod numbers;
@@ -18,7 +18,7 @@ const HELD_BYTES: usize = 256 << 20;
 pub struct Settled {
     pub order: Option<DateOrder>,
     pub spellings: Spellings,
-    /// All of them again.
+    /// These are all the file's chunks, including those that the survey has read.
     pub chunks: Chunks,
 }
 

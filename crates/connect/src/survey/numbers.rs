@@ -1,4 +1,4 @@
-//! Whether a column's numbers have a decimal point or a decimal comma.
+//! A column's numbers show whether they have a decimal point or a decimal comma.
 //!
 //! `12,5` and `1,234.5` have one meaning. `1,234` and `1.234` have two, so they follow the other
 //! numbers of their column, or else those of the file.
@@ -10,11 +10,11 @@ use crate::spelling::{Amount, Notation, OTHER_SEPARATORS, Spelling, is_digits};
 
 pub struct Spellings {
     pub current: Vec<Spelling>,
-    /// As the first release found them, which took amounts for text.
+    /// The first release found these spellings. It took amounts for text.
     pub former: Vec<Spelling>,
 }
 
-/// What one cell says about its column.
+/// A cell's shape is what it says about its column.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Shape {
     /// `12.5`
@@ -27,10 +27,10 @@ enum Shape {
     DoubtfulPoint,
     /// `1,234`
     DoubtfulComma,
-    /// `1 234`, which a phone number may be too.
+    /// A phone number may look like `1 234` too.
     Spaced,
     Whole,
-    /// `1,2,3` or `10.0.0.1`, which make it a column of lists or addresses.
+    /// `1,2,3` or `10.0.0.1` makes its column one of lists or addresses.
     Code,
     Text,
 }
@@ -69,7 +69,7 @@ impl Shape {
 #[derive(Clone, Default)]
 struct Evidence {
     counts: [u64; Shape::Text as usize + 1],
-    /// The first cell of each shape, with its row.
+    /// Each shape has its first cell here, with that cell's row.
     first: [Option<(u64, String)>; Shape::Text as usize + 1],
 }
 
@@ -93,7 +93,7 @@ impl Evidence {
     }
 }
 
-/// What the cells of one column have shown.
+/// This holds what the cells of one column have shown.
 pub struct Column {
     index: usize,
     /// Amounts count as text here.
@@ -102,7 +102,7 @@ pub struct Column {
     currency: Option<String>,
     /// An earlier file has settled the currency, so another sign is an exception.
     has_known_currency: bool,
-    /// Its field is text already, or it has several currencies.
+    /// Amounts stay text, as the column's field is text already or it has several currencies.
     keeps_signs: bool,
 }
 
@@ -154,7 +154,7 @@ impl Column {
 pub enum Setting {
     Commas,
     OtherSeparator,
-    /// Its number cells come with a point, whatever its text cells have.
+    /// A sheet's number cells come with a point, whatever its text cells have.
     Sheet,
 }
 
@@ -169,7 +169,7 @@ impl Numbers {
         Self { columns, given, setting }
     }
 
-    /// For a file that has types of its own.
+    /// Surveys nothing, for a file that has types of its own.
     pub fn none() -> Self {
         Self::new(Vec::new(), None, Setting::Commas)
     }
@@ -203,7 +203,7 @@ impl Numbers {
         })
     }
 
-    /// The spelling of each column of numbers.
+    /// Settles the spelling of each column of numbers.
     fn spell(
         &self,
         reads_amounts: bool,

@@ -1,9 +1,10 @@
-//! The two kinds of column that a batch has.
+//! A batch has two kinds of column: dense ones with a value for each row, and sparse ones for
+//! values that most events lack.
 
-/// A column that nearly every row fills.
+/// Nearly every row fills a dense column.
 pub(super) type Dense<T> = Vec<T>;
 
-/// A column that most batches leave empty. It ends after its last value, and costs nothing before
+/// Most batches leave a sparse column empty. It ends after its last value, and costs nothing before
 /// its first.
 #[derive(Clone, Default)]
 pub(super) struct Sparse<T>(Vec<T>);
@@ -14,7 +15,7 @@ impl<T: Copy + Default + PartialEq> Sparse<T> {
         self.0.get(row).copied().unwrap_or_default()
     }
 
-    /// Gives its value to a row that comes after all others.
+    /// Sets the value of a row that comes after all others.
     #[inline(always)]
     pub fn push(&mut self, row: usize, value: T) {
         if value == T::default() {
@@ -38,7 +39,7 @@ impl<T: Copy + Default + PartialEq> Sparse<T> {
     }
 }
 
-/// What a batch does to all its columns alike.
+/// A batch applies these operations to all its columns alike.
 pub(super) trait Column {
     fn truncate(&mut self, rows: usize);
 

@@ -1,4 +1,5 @@
-//! What a batch needs when its rows come from a broker's messages.
+//! Rows that come from a broker's messages are amended after they are parsed. They get the broker's
+//! tags, and a derived id gets the place of its message.
 
 use super::{Body, EventBatch, Row, Span, StoredBody};
 use crate::message::BROKER_TAGS;
@@ -42,7 +43,7 @@ impl EventBatch {
         }
     }
 
-    /// Makes a derived id final by adding the place of its message.
+    /// Makes a derived id final by adding the place of its message, so equal messages stay apart.
     pub fn pin_event_id(&mut self, row: usize, place: &str) {
         self.set_event_id(row, &[self.row(row).event_id(), place].concat());
         self.columns.derived_ids.set(row, false);
@@ -53,7 +54,7 @@ impl EventBatch {
 }
 
 impl Row<'_> {
-    /// The event as it was submitted. A file's cells are no payload, so it has none for them.
+    /// Returns the event as it was submitted. A row of a file has cells, and so it gets no payload.
     pub fn event(self) -> Event {
         let mut header_members = Vec::new();
         let payload = match self.body() {

@@ -1,4 +1,4 @@
-//! A row as it would be stored after an erasure of some of its fields.
+//! This module makes a row as it would be stored after an erasure of some of its fields.
 //!
 //! The store keeps no hash of an erased value, as a birthday could be guessed from one. It tells a
 //! redelivery by erasing the same fields from the new row, and comparing what is left.

@@ -1,4 +1,4 @@
-//! How the first release read a row, where that differs from today.
+//! A row's former reading is how the first release read it, where that differs from today.
 //!
 //! The first release stored the cell `¥12.50` as text, and today it is the number 12.5. That
 //! changes the row's content hash and its derived id. So that the same file still adds nothing, a

@@ -1,4 +1,5 @@
-//! What a row of a batch is made from, with its limits and its hash.
+//! A row of a batch is made from a header and a body. This module checks the header's limits, and
+//! hashes the two into the row's content hash.
 
 use std::collections::BTreeMap;
 
@@ -8,14 +9,15 @@ use crate::message::BROKER_TAGS;
 use crate::type_url::default_event_type;
 use crate::{BusinessTime, Error, Event, Payload, RecordTime, Result, captured, content, limits};
 
-/// Everything about an event but its payload.
+/// A header borrows everything about an event but its payload.
 #[derive(Clone, Copy)]
 pub struct Header<'a> {
     pub event_id: &'a str,
     /// The id is made from the row's values, so identical rows still have to be told apart.
     pub has_derived_id: bool,
-    /// The clocks showed its time twice, and nothing says which is meant. The first release took
-    /// the first, so the row may repeat a stored event, but it must not become a new one.
+    /// The clocks showed the event's local time twice, and nothing says which is meant. The first
+    /// release took the first, so the row may repeat a stored event, but it must not become a new
+    /// one.
     pub has_repeated_time: bool,
     pub entity_type: &'a str,
     pub entity_id: &'a str,
@@ -30,9 +32,9 @@ pub struct Header<'a> {
     pub expected_sequence: Option<i32>,
     /// See [`Event::header_members`].
     pub header_members: &'a [String],
-    /// When an older system recorded it.
+    /// An older system recorded the event at this time.
     pub record_time: Option<RecordTime>,
-    /// Where it stands in its file or its append, from 1.
+    /// This is the event's place in its file or its append, counted from 1.
     pub line: u64,
 }
 
@@ -128,7 +130,7 @@ fn too_large(what: &str, bytes: usize, limit: usize) -> Error {
     Error::invalid(format!("{what} has {bytes} bytes, and the limit is {limit}"))
 }
 
-/// The value of [`super::Keys::content`] for an event whose payload has this hash.
+/// Computes [`super::Keys::content`] for an event whose payload has this hash.
 #[inline(always)]
 pub fn content_hash(header: &Header<'_>, payload_hash: u128, scratch: &mut Vec<u8>) -> u64 {
     let tags = header.tags.iter().map(|(name, value)| (name.as_str(), value.as_str()));

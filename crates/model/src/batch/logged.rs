@@ -1,4 +1,4 @@
-//! A batch as the log holds it: its submitted values, column after column, in Postcard's encoding.
+//! The log holds a batch as its submitted values, column after column, in Postcard's encoding.
 //!
 //! A column ends after its last value that is not empty or 0, so one that nobody fills takes a
 //! byte. Hashes and fields follow from the values, and are worked out again by whoever reads them.

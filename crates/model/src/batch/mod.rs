@@ -1,4 +1,4 @@
-//! Events as columns, from the first byte on.
+//! Events are held as columns from the moment that they are parsed.
 //!
 //! A file's chunk, a request and a broker's messages all become an [`EventBatch`], on any thread.
 //! Filling it checks, parses and hashes each value once. That leaves two things to whoever sees the
@@ -32,10 +32,10 @@ use crate::type_url::check_type_url;
 use crate::value::{Class, Classes, Value};
 use crate::{Error, Payload, RecordTime, Result, limits};
 
-/// Among so few names a search is quicker than a hash table.
+/// Up to this many names, a linear search is quicker than a hash table.
 const FEW_NAMES: usize = 16;
 
-/// A piece of one of a batch's buffers.
+/// A span is a range of one of a batch's buffers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     start: u32,
@@ -66,19 +66,19 @@ enum StoredBody {
     },
 }
 
-/// What the id index knows a row by.
+/// The id index knows a row by these hashes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Keys {
     pub id: Key,
     pub entity: Key,
-    /// A hash of everything that was submitted but the ids of event and entity type.
+    /// This hash covers everything that was submitted but the event's id and its entity type.
     pub content: u64,
 }
 
-/// One field's value in one event.
+/// A cell is one field's value in one event.
 #[derive(Clone, Copy, Debug)]
 pub struct Cell {
-    /// An index into [`EventBatch::names`].
+    /// This is an index into [`EventBatch::names`].
     pub name: u32,
     pub class: Class,
     pub text: Span,
@@ -88,7 +88,7 @@ pub struct Cell {
 impl Cell {
     const TOO_LONG: i64 = i64::MIN;
 
-    /// A whole number itself, or a decimal times ten to its class's scale, if that fits.
+    /// Returns a whole number itself, or a decimal times ten to its class's scale, if that fits.
     #[inline]
     pub fn unscaled(&self) -> Option<i64> {
         (self.unscaled != Self::TOO_LONG).then_some(self.unscaled)
@@ -151,7 +151,7 @@ impl Columns {
     }
 }
 
-/// Which of a batch's header columns have any value.
+/// Each flag says whether that column of a batch has any value.
 #[derive(Clone, Copy)]
 pub struct Filled {
     pub event_types: bool,
@@ -163,11 +163,11 @@ pub struct Filled {
     pub tags: bool,
 }
 
-/// Names, numbered in the order in which they came.
+/// Names are numbered in the order in which they came.
 #[derive(Clone, Default)]
 struct Names {
     list: Vec<String>,
-    /// It has only the names after the first few.
+    /// The map has only the names after the first [`FEW_NAMES`].
     numbers: HashMap<String, u32>,
 }
 
@@ -195,12 +195,12 @@ impl std::ops::Deref for Names {
     }
 }
 
-/// A text that has been copied to a batch as a whole, while its pieces are being added.
+/// A text has been copied to the batch as a whole, and its pieces are now being added.
 #[derive(Clone, Copy, Default)]
 struct Copied {
     address: usize,
     length: usize,
-    /// Where the copy starts in the batch's text.
+    /// The copy starts at this offset of the batch's text.
     start: usize,
 }
 
@@ -209,30 +209,32 @@ pub struct EventBatch {
     columns: Columns,
     text: String,
     bytes: Vec<u8>,
-    /// Whether it was given a Protobuf payload.
+    /// At least one row was given a Protobuf payload.
     has_messages: bool,
     cells: Vec<Cell>,
     tags: Vec<(Span, Span)>,
     header_members: Vec<u16>,
     entity_types: Names,
-    /// The number of the last row's entity type, and the hash of its name.
+    /// The last row's entity type is remembered by its number and the hash of its name.
     last_type: (u32, u64),
     names: Names,
-    /// For each of [`Self::names`], the classes of its cells.
+    /// Each of [`Self::names`] has the set of its cells' classes here.
     classes: Vec<Classes>,
-    /// The seeds of [`Self::names`] if they are a file's columns.
+    /// If [`Self::names`] are a file's columns, each has the seed of its hash here.
     column_seeds: Vec<u64>,
+    /// This many of the first names become fields even if no row has a value for them.
     declared: usize,
     /// These describe the last of [`Self::names`], which are the fields of Protobuf messages.
     declarations: Vec<Declaration>,
-    /// What the first release made of the rows that are read otherwise now.
+    /// This batch holds the first release's readings of the rows that are read otherwise now.
     formers: Option<Box<Self>>,
     copied: Copied,
     scratch: Vec<u8>,
 }
 
 impl EventBatch {
-    /// A batch for the rows of a file with these columns. The first `declared` become fields even if empty.
+    /// Makes a batch for the rows of a file with these columns. The first `declared` columns become
+    /// fields even if they are empty.
     pub fn with_columns(names: Vec<String>, declared: usize) -> Self {
         Self {
             column_seeds: names.iter().map(|name| content::cell_name(name)).collect(),
@@ -243,7 +245,7 @@ impl EventBatch {
         }
     }
 
-    /// An empty batch that can take rows of this one.
+    /// Makes an empty batch that can take rows of this one.
     pub fn like(&self) -> Self {
         if self.has_columns() {
             Self::with_columns(self.names.to_vec(), self.declared)
@@ -273,8 +275,8 @@ impl EventBatch {
         filled
     }
 
-    /// Whether the names are a file's columns, whose letter case does not count and whose values
-    /// came without types.
+    /// Says whether the names are a file's columns, whose letter case does not count and whose
+    /// values came without types.
     pub fn has_columns(&self) -> bool {
         !self.column_seeds.is_empty()
     }
@@ -287,7 +289,7 @@ impl EventBatch {
         &self.entity_types
     }
 
-    /// The classes of each name's values, unless a Protobuf schema has given some.
+    /// Returns the classes of each name's values, or none if a Protobuf schema has declared names.
     pub fn classes(&self) -> Option<&[Classes]> {
         self.declarations.is_empty().then_some(&self.classes)
     }
@@ -301,12 +303,12 @@ impl EventBatch {
         self.declarations.get(name.checked_sub(self.first_declared())? as usize)
     }
 
-    /// The type that a Protobuf schema gives one of the names.
+    /// Returns the type that a Protobuf schema gives one of the names.
     pub fn shape(&self, name: u32) -> Option<&Shape> {
         self.declaration(name).map(|declaration| &declaration.shape)
     }
 
-    /// All names of the Protobuf message that one name belongs to.
+    /// Returns all names of the Protobuf message that one name belongs to.
     #[inline]
     pub fn names_of_message(&self, name: u32) -> Option<Range<u32>> {
         let siblings = &self.declaration(name)?.siblings;
@@ -357,7 +359,7 @@ impl EventBatch {
         }
     }
 
-    /// About how many bytes it takes.
+    /// Estimates how many bytes the batch takes.
     pub fn memory(&self) -> usize {
         const BYTES_PER_ROW: usize = 128;
         let buffers = self.text.len() + self.bytes.len();
@@ -552,7 +554,7 @@ impl EventBatch {
         self.push_row(header, body, content, first_cell);
     }
 
-    /// The row's cells and tags have been added.
+    /// Ends a row whose cells and tags have been added already.
     #[inline(always)]
     fn push_row(&mut self, header: &Header<'_>, body: StoredBody, content: u64, first_cell: usize) {
         let (type_number, seed) = self.type_number(header.entity_type);
@@ -603,7 +605,8 @@ impl EventBatch {
         if text.is_empty() {
             return Span::default();
         }
-        // The source is borrowed for as long as it is noted, so what lies within it is a piece of it.
+        // `filled_from` borrows its source for as long as `copied` is set. So a text that lies at
+        // those addresses is a piece of the source, and is in the copy already.
         let offset = text.as_ptr().addr().wrapping_sub(self.copied.address);
         if offset < self.copied.length && text.len() <= self.copied.length - offset {
             let start = self.copied.start + offset;

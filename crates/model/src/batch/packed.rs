@@ -1,4 +1,5 @@
-//! A row as bytes that stand alone, so that it can wait on disk to be sorted. They are never stored.
+//! A row can be packed into bytes that stand alone, so that it can wait on disk to be sorted. These
+//! bytes are temporary, and their format may change.
 
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +33,7 @@ struct PackedRow<'a> {
     header_members: Vec<u16>,
 }
 
-/// Its name, its class with its parsed number, and its text.
+/// A packed cell has its name, its class with its parsed number, and its text.
 type PackedCell<'a> = (Name<'a>, (Class, Option<i64>), &'a str);
 
 #[derive(Serialize, Deserialize)]

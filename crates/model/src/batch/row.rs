@@ -1,4 +1,4 @@
-//! One row of a batch. It is only a number, and reads each value from its column.
+//! A row of a batch is only an index, and reads each of its values from that value's column.
 
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -17,7 +17,7 @@ pub struct Row<'a> {
 pub enum Body<'a> {
     #[default]
     Empty,
-    /// The row is one of a file, and its cells are all there is.
+    /// The row comes from a file, and has only cells.
     Cells,
     Json(&'a str),
     Protobuf {
@@ -37,7 +37,7 @@ impl<'a> Body<'a> {
     }
 }
 
-/// Serde would otherwise write them one by one.
+/// Serde would otherwise write the bytes one by one.
 fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_bytes(bytes)
 }
@@ -68,7 +68,7 @@ impl<'a> Row<'a> {
         self.batch.text(self.batch.columns.event_ids[self.index])
     }
 
-    /// The place of its entity type in [`EventBatch::entity_types`].
+    /// Returns the index of the row's entity type in [`EventBatch::entity_types`].
     #[inline]
     pub fn type_number(self) -> usize {
         self.batch.columns.type_numbers.get(self.index) as usize
@@ -177,12 +177,12 @@ impl<'a> Row<'a> {
         self.tags().find(|(other, _)| *other == name).map(|(_, value)| value)
     }
 
-    /// The places of those members of its JSON payload that are no fields.
+    /// Returns the indexes of those members of the JSON payload that are not fields.
     pub(super) fn header_members(self) -> &'a [u16] {
         &self.batch.header_members[self.batch.columns.header_members.get(self.index).range()]
     }
 
-    /// Everything but its payload and its tags.
+    /// Returns everything but the row's payload and its tags.
     pub(super) fn header(self) -> Header<'a> {
         Header {
             event_id: self.event_id(),
@@ -201,7 +201,7 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// The content that it would have with a payload of this hash.
+    /// Returns the content hash that the row would have with a payload of this hash.
     pub fn content_with(self, payload_hash: u128) -> u64 {
         header::hash(&self.header(), self.tags(), payload_hash, &mut Vec::new())
     }

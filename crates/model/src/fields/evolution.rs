@@ -13,7 +13,7 @@ use crate::value::{Class, Classes, Number};
 use crate::{Error, Result, limits, names};
 
 impl Fields {
-    /// The fields that hold these and the values of `rows`, if they differ from these. The rows
+    /// Returns fields that also hold the values of `rows`, or none if these do already. The rows
     /// are to be stored from `position` on.
     pub fn grown<'a>(
         &self,
@@ -69,7 +69,7 @@ impl Fields {
         })
     }
 
-    /// Whether it is plain, without a look at any cell, that a batch changes nothing.
+    /// Says whether it is plain, without a look at any cell, that a batch changes nothing.
     fn hold_all(&self, batch: &EventBatch, position: i64) -> bool {
         let holds = |(name, classes): (u32, &Classes)| {
             let found = match batch.has_columns() {
@@ -87,7 +87,7 @@ impl Fields {
     }
 }
 
-/// For each of a batch's names, whether one row has it in two letter cases.
+/// Says for each of a batch's names whether one row has it in two letter cases.
 fn twins<'a>(batch: &EventBatch, rows: impl Iterator<Item = Row<'a>>) -> Vec<bool> {
     let mut groups = HashMap::new();
     let names = (0..).zip(batch.names());
@@ -114,11 +114,11 @@ fn twins<'a>(batch: &EventBatch, rows: impl Iterator<Item = Row<'a>>) -> Vec<boo
 struct Growth<'a> {
     batch: &'a EventBatch,
     position: i64,
-    /// For each of the batch's names, whether it needs a field of exactly that name.
+    /// This says for each of the batch's names whether it needs a field of exactly that name.
     is_twin: Vec<bool>,
     fields: std::borrow::Cow<'a, Fields>,
     resolved: Vec<Option<usize>>,
-    /// For each of the batch's names, whether its field has another shape.
+    /// This says for each of the batch's names whether its field has another shape.
     is_misfit: Vec<bool>,
     warnings: &'a mut Vec<String>,
 }
@@ -274,7 +274,7 @@ fn is_word_for_nothing(text: &str) -> bool {
         .contains(&text.trim().to_lowercase().as_str())
 }
 
-/// Such as `12,50`, `1,200.00`, `$5` or `(3.10)`.
+/// Recognizes texts such as `12,50`, `1,200.00`, `$5` and `(3.10)`.
 fn is_formatted_number(text: &str) -> bool {
     const MARKS: &str = ",'$€£¥%()−\u{a0}\u{202f}";
     text.contains(|character: char| character.is_ascii_digit())

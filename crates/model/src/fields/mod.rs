@@ -1,4 +1,4 @@
-//! The payload fields of an entity type, and how they grow to hold what arrives.
+//! An entity type's fields are the members of its payloads. They grow to hold what arrives.
 //!
 //! A field's values lie in one or more *parts*: archive columns that never change type or name.
 //! `amount` may begin as a `long`, gain a decimal part when `12.5` arrives, and gain the overflow
@@ -15,7 +15,8 @@ use crate::schema::Shape;
 use crate::value::{Class, FRACTION_DIGITS, USUAL_SCALE};
 use crate::{Error, Result, names};
 
-/// Columns of Reprise's own, in any table. A field of such a name is shown as `payload_<name>`.
+/// Reprise has these columns of its own, in one table or another. A field of such a name is shown
+/// as `payload_<name>`.
 pub const RESERVED_COLUMNS: [&str; 29] = [
     "position",
     "_version",
@@ -51,11 +52,11 @@ pub const RESERVED_COLUMNS: [&str; 29] = [
 /// Lower Iceberg field ids are for the header's columns.
 const FIRST_PART_ID: i32 = 101;
 
-/// The type that SQL sees.
+/// A field's kind is the type that SQL sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// No event has given it a value yet.
+    /// No event has given the field a value yet.
     Unknown,
     Bool,
     Whole,
@@ -66,7 +67,7 @@ pub enum Kind {
     Text,
 }
 
-/// The type of an archive column.
+/// A part's storage is the type of its column in the archive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Storage {
@@ -95,7 +96,7 @@ impl Kind {
         matches!(self, Self::Whole | Self::Decimal { .. } | Self::Float)
     }
 
-    /// The kind that holds this one's values and one of `class`, if widening loses nothing.
+    /// Returns the kind that holds this one's values and one of `class`, if widening loses nothing.
     fn widened(self, class: Class) -> Option<Self> {
         Some(match (self, class) {
             (kind, Class::Null) | (kind @ Self::Text, _) => kind,
@@ -124,7 +125,7 @@ impl Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
-    /// The Iceberg field id.
+    /// This is the column's field id in Iceberg.
     pub id: i32,
     pub column: String,
     pub storage: Storage,
@@ -132,40 +133,41 @@ pub struct Part {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Field {
-    /// As the payload spells it.
+    /// The payload spells the field so.
     pub name: String,
-    /// As SQL spells it: unique in any letter case.
+    /// SQL spells the field so. A column's name is unique in any letter case.
     pub column: String,
     pub kind: Kind,
     pub parts: Vec<Part>,
-    /// Holds, as text, the values that fit no part.
+    /// This part holds, as text, the values that fit no other.
     pub overflow: Option<Part>,
-    /// The type that SQL sees instead of text. Only Protobuf values of this shape fit the field.
+    /// SQL sees this type instead of text. Only Protobuf values of this shape fit the field.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shape: Option<Shape>,
-    /// The position of the first event that may have it. Before that, a member of this name
-    /// belongs to the older field whose name differs only in letter case.
+    /// Events may have the field from this position on. Before it, a member of this name belongs to
+    /// the older field whose name differs only in letter case.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<i64>,
 }
 
 impl Field {
-    /// Its parts and its overflow.
+    /// Returns the field's parts and its overflow.
     pub fn all_parts(&self) -> impl Iterator<Item = &Part> {
         self.parts.iter().chain(&self.overflow)
     }
 
-    /// Says in words what it holds.
+    /// Says in words what the field holds.
     pub fn noun(&self) -> &'static str {
         if self.shape.is_some() { "a Protobuf type" } else { self.kind.noun() }
     }
 
-    /// Whether a value of this class can be stored without becoming a misfit.
+    /// Says whether a value of this class can be stored without becoming a misfit.
     pub fn can_hold(&self, class: Class) -> bool {
         self.kind.widened(class).is_some()
     }
 
-    /// Whether its parts are for values that a schema gives this shape, or gives none.
+    /// Says whether the field takes values of the shape that a schema gives. A field without a
+    /// shape takes any.
     pub fn takes(&self, given: Option<&Shape>) -> bool {
         self.shape.as_ref().is_none_or(|shape| given.is_some_and(|given| shape.holds(given)))
     }
@@ -183,7 +185,7 @@ impl std::ops::Deref for Fields {
 }
 
 impl Fields {
-    /// Puts a field in its place, which is an old one's or the next.
+    /// Replaces the field at `index`, or adds one if `index` is the next.
     pub(crate) fn set(&mut self, index: usize, field: Field) {
         match self.0.get_mut(index) {
             Some(old) => *old = field,
@@ -191,7 +193,7 @@ impl Fields {
         }
     }
 
-    /// The same fields, for events after a position that have moved by `shift`.
+    /// Returns the same fields for a log in which the events after `after` have moved by `shift`.
     pub fn shifted(&self, after: i64, shift: i64) -> Self {
         let mut shifted = self.clone();
         for since in shifted.0.iter_mut().filter_map(|field| field.since.as_mut()) {
@@ -202,7 +204,8 @@ impl Fields {
         shifted
     }
 
-    /// The fields that are left when some are hidden. Their numbers are no longer the stored ones.
+    /// Returns the fields that are left when some are hidden. Their numbers are no longer the
+    /// stored ones.
     pub fn without(&self, hidden: &Redaction) -> Self {
         Self(self.iter().filter(|field| !hidden.covers(&field.name)).cloned().collect())
     }
@@ -219,7 +222,7 @@ impl Fields {
         })
     }
 
-    /// Every archive column, in the order they were added.
+    /// Returns every archive column, in the order in which they were added.
     pub fn parts(&self) -> Vec<&Part> {
         let mut parts: Vec<&Part> = self.all_parts().collect();
         parts.sort_by_key(|part| part.id);
@@ -253,7 +256,7 @@ impl Fields {
         self.iter().position(is_it)
     }
 
-    /// The first position after this one from which [`Self::resolve`] may answer otherwise.
+    /// Returns the first position after this one from which [`Self::resolve`] may answer otherwise.
     pub fn next_split(&self, position: i64) -> Option<i64> {
         self.iter().filter_map(|field| field.since).filter(|since| *since > position).min()
     }

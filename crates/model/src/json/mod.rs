@@ -1,4 +1,4 @@
-//! Looking into JSON text without rewriting it, so that numbers keep every digit.
+//! This module looks into JSON text without rewriting it, so that numbers keep every digit.
 
 mod path;
 mod scan;
@@ -14,7 +14,7 @@ use crate::{Error, Result, limits};
 
 const USUAL_MEMBERS: usize = 12;
 
-/// One JSON value. Strings are unescaped; everything else is the text as it was written.
+/// In a JSON value, strings are unescaped. Everything else is the text as it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Json<'a> {
     Null,
@@ -28,7 +28,7 @@ pub enum Json<'a> {
 pub struct Member<'a> {
     pub name: Cow<'a, str>,
     pub value: Json<'a>,
-    /// The value as it was written.
+    /// This is the value as it was written.
     pub raw: &'a str,
 }
 
@@ -55,7 +55,7 @@ impl<'a> Json<'a> {
         })
     }
 
-    /// The value as a text column holds it.
+    /// Returns the value as a text column holds it.
     #[inline]
     pub fn text(&self) -> &str {
         match self {
@@ -78,7 +78,7 @@ impl<'a> Json<'a> {
     }
 }
 
-/// The members of an object, in the order written.
+/// Returns the members of an object, in the order in which they are written.
 pub fn members(text: &str) -> Result<Vec<Member<'_>>> {
     first_members(text, usize::MAX)
 }
@@ -88,7 +88,7 @@ pub fn member<'a, 'b>(members: &'a [Member<'b>], name: &str) -> Option<&'a Membe
     members.iter().rfind(|member| member.name == name).filter(|member| member.value != Json::Null)
 }
 
-/// The members of an event or of a payload, which may have only so many.
+/// Returns the members of an event or of a payload, and fails if there are more than the limit.
 pub fn fields(text: &str) -> Result<Vec<Member<'_>>> {
     let members = first_members(text, limits::FIELDS + 1)?;
     if members.len() > limits::FIELDS {
@@ -102,7 +102,7 @@ pub fn fields(text: &str) -> Result<Vec<Member<'_>>> {
 
 fn first_members(text: &str, most: usize) -> Result<Vec<Member<'_>>> {
     let mut members = Vec::with_capacity(USUAL_MEMBERS);
-    // A string can be valid JSON and no Unicode.
+    // A string can be valid JSON and yet not be Unicode, as with a lone surrogate.
     let mut failure = None;
     each_member(text, |name, raw| {
         if members.len() < most && failure.is_none() {
@@ -115,7 +115,7 @@ fn first_members(text: &str, most: usize) -> Result<Vec<Member<'_>>> {
     failure.map_or(Ok(members), Err)
 }
 
-/// The names of an object's members, each with its value as it was written.
+/// Returns the names of an object's members, each with its value as it was written.
 pub fn raw_members(text: &str) -> Result<Vec<(Cow<'_, str>, &str)>> {
     let mut members = Vec::new();
     each_member(text, |name, raw| members.push((name, raw.text)))?;
@@ -126,19 +126,19 @@ pub fn elements(text: &str) -> Result<Vec<Json<'_>>> {
     raw_elements(text)?.into_iter().map(Json::of_valid).collect()
 }
 
-/// The elements of an array, as they were written.
+/// Returns the elements of an array, as they were written.
 pub fn raw_elements(text: &str) -> Result<Vec<&str>> {
     let elements: Vec<&RawValue> = serde_json::from_str(text).map_err(invalid)?;
     Ok(elements.into_iter().map(RawValue::get).collect())
 }
 
-/// Text as a JSON string, with its quotes.
+/// Writes text as a JSON string, with its quotes.
 pub fn string(text: &str) -> String {
     // Writing text to memory cannot fail.
     serde_json::to_string(text).unwrap_or_default()
 }
 
-/// An object of names and their values, which are JSON already.
+/// Writes an object from names and their values, which are JSON already.
 pub fn object<N: AsRef<str>, V: AsRef<str>>(members: impl IntoIterator<Item = (N, V)>) -> String {
     let mut text = String::from("{");
     for (name, value) in members {
@@ -148,7 +148,7 @@ pub fn object<N: AsRef<str>, V: AsRef<str>>(members: impl IntoIterator<Item = (N
     text + "}"
 }
 
-/// Whether objects and arrays in valid JSON lie more than `limit` deep.
+/// Says whether objects and arrays in valid JSON lie more than `limit` deep.
 pub fn is_deeper_than(text: &str, limit: usize) -> bool {
     // Counting is many times faster than the walk below, and nearly always settles it.
     let openings = |part: &[u8]| part.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>();

@@ -1,4 +1,4 @@
-//! Paths into nested JSON, such as `$.customer.phones[0]`.
+//! A path such as `$.customer.phones[0]` leads into nested JSON.
 //!
 //! Mappings, `json_value` and the rules of a replay all spell a path in this one way. The leading `$`
 //! is optional, and a name with a dot in it is written `["a.b"]` or `['a.b']`.
@@ -6,7 +6,7 @@
 use super::{raw_elements, raw_members};
 use crate::{Result, limits, names};
 
-/// One part of a written path. Only some users of paths allow the wildcards.
+/// A selector is one part of a written path. Only some users of paths allow the wildcards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Selector<'a> {
     Name(&'a str),
@@ -52,7 +52,7 @@ fn first_selector(text: &str) -> Option<(Selector<'_>, &str)> {
     }
 }
 
-/// The way to one value.
+/// A path leads to one value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Path(pub Vec<Step>);
 
@@ -78,7 +78,7 @@ impl Path {
         selectors.into_iter().map(step).collect::<Option<_>>().map(Self)
     }
 
-    /// The value there, as it was written. Keys match in any letter case.
+    /// Returns the value at this path, as it was written. Keys match in any letter case.
     pub fn find<'a>(&self, mut text: &'a str) -> Result<Option<&'a str>> {
         for step in &self.0 {
             let inner = match (step, text.trim_ascii_start().as_bytes().first()) {

@@ -1,4 +1,4 @@
-//! Finds where the members of a JSON object are written.
+//! The scanner finds where the members of a JSON object are written.
 //!
 //! Every event in JSON passes through here. Most values are short strings and numbers, for which a
 //! call of the library costs more than reading them. So the library gets only what is nested or
@@ -11,7 +11,7 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 
 use crate::{Error, Result};
 
-/// A valid value, as it was written.
+/// A raw value is valid JSON, as it was written.
 #[derive(Clone, Copy)]
 pub struct Raw<'a> {
     pub text: &'a str,

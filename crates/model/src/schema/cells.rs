@@ -1,4 +1,5 @@
-//! A payload's fields as text. What is nested is JSON, with the members of maps in a fixed order.
+//! This module decodes a Protobuf payload into one text for each field. What is nested becomes
+//! JSON, with the members of maps in a fixed order.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -22,11 +23,11 @@ pub struct Decoder<'a> {
     pub fields: Vec<Declaration>,
 }
 
-/// One field of one message type.
+/// A declaration describes one field of one message type.
 pub struct Declaration {
     pub name: String,
     pub shape: Shape,
-    /// The numbers of all fields of that type.
+    /// The fields of that type have these numbers in the decoder.
     pub siblings: Range<u32>,
 }
 
@@ -40,7 +41,8 @@ impl<'a> Decoder<'a> {
         Self { schemas, types: HashMap::new(), fields: Vec::new() }
     }
 
-    /// Each field that the payload sets, by its number here. A type that is not registered has none.
+    /// Returns each field that the payload sets, by its number in this decoder. A type that is not
+    /// registered gives none.
     pub fn cells(&mut self, type_url: &str, bytes: &[u8]) -> Result<Vec<(usize, Class, String)>> {
         if !self.types.contains_key(type_url) {
             let known =
@@ -156,7 +158,7 @@ fn write(value: &Value, kind: &Kind, shape: Option<&Shape>) -> Result<Written> {
     })
 }
 
-/// A value inside JSON.
+/// Writes a value that stands inside JSON.
 fn nested(value: &Value, kind: &Kind, shape: Option<&Shape>) -> Result<String> {
     let Written { text, is_json, .. } = write(value, kind, shape)?;
     Ok(if is_json && shape != Some(&Shape::Text) { text } else { json::string(&text) })

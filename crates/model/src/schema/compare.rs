@@ -1,4 +1,5 @@
-//! Whether two decoded messages say the same, whatever the order of their fields and map entries.
+//! Protobuf can encode one message in several ways. So messages are compared after decoding,
+//! whatever the order of their fields and map entries.
 
 use prost_reflect::{DynamicMessage, Value};
 

@@ -1,4 +1,5 @@
-//! Changes or clears single values in a payload of a registered type.
+//! Single values can be changed or cleared in a payload of a registered type. The payload is
+//! decoded, edited and encoded again.
 
 use prost::Message;
 use prost_reflect::{DynamicMessage, MapKey, ReflectMessage, Value};
@@ -7,7 +8,8 @@ use super::Schemas;
 use crate::type_url::message_name;
 use crate::{Error, Result};
 
-/// Is given each text and number with the names of the fields that lead to it, and may give another.
+/// An edit gets each text and number with the names of the fields that lead to it, and may return
+/// another.
 type Edit<'a> = dyn FnMut(&[String], &str) -> Option<String> + 'a;
 
 impl Schemas {
@@ -36,7 +38,8 @@ impl Schemas {
         Ok(message.encode_to_vec())
     }
 
-    /// The bytes stay as they are unless a value changes.
+    /// Applies `edit` to each value of a payload. The bytes stay as they are unless a value
+    /// changes.
     pub fn edit(&self, type_url: &str, bytes: &mut Vec<u8>, edit: &mut Edit<'_>) -> Result<()> {
         let mut value = Value::Message(self.decode(type_url, bytes)?);
         let has_changed = edit_value(&mut value, &mut Vec::new(), edit);

@@ -1,4 +1,4 @@
-//! Protobuf types that are registered at run time.
+//! Protobuf types are registered at run time.
 //!
 //! Each registration is a descriptor set with all its imports, and the newest that defines a message
 //! decodes it. A decoded payload gives cells as a JSON object does, so both share their fields.
@@ -21,10 +21,10 @@ pub use self::shape::Shape;
 use crate::type_url::{default_event_type, message_name};
 use crate::{Error, Result, Version, limits, names};
 
-/// One registration.
+/// A schema is one registration.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Schema {
-    /// A `FileDescriptorSet`, in base64.
+    /// This is a `FileDescriptorSet` in base64.
     descriptors: String,
     #[serde(skip)]
     pool: OnceLock<DescriptorPool>,
@@ -49,7 +49,7 @@ impl Schema {
     }
 
     fn pool(&self) -> &DescriptorPool {
-        // It was read once before it was stored, and a checksum has guarded it since.
+        // The set was read once before it was stored, and a checksum has guarded it since.
         self.pool.get_or_init(|| {
             pool(&BASE64.decode(&self.descriptors).unwrap_or_default()).unwrap_or_default()
         })
@@ -61,7 +61,7 @@ impl Schema {
             .filter(|message| !is_well_known(message) && !message.is_map_entry())
     }
 
-    /// The full names of its messages.
+    /// Returns the full names of the schema's messages.
     pub fn message_names(&self) -> Vec<String> {
         self.messages().map(|message| message.full_name().to_owned()).collect()
     }
@@ -79,7 +79,7 @@ fn is_well_known(message: &MessageDescriptor) -> bool {
     message.package_name().starts_with("google.protobuf")
 }
 
-/// Every registration up to some version, oldest first.
+/// This list has every registration up to some version, oldest first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Schemas(Arc<Vec<(Version, Arc<Schema>)>>);
 
@@ -115,7 +115,8 @@ impl Schemas {
         self.message(type_url).is_some()
     }
 
-    /// The full name of the registered message that has this name, with or without its package.
+    /// Returns the full name of the registered message that has this name, with or without its
+    /// package.
     pub fn find(&self, wanted: &str) -> Result<String> {
         let mut known: Vec<String> =
             self.0.iter().flat_map(|(_, schema)| schema.message_names()).collect();
@@ -133,7 +134,8 @@ impl Schemas {
         })
     }
 
-    /// A message of a registered type as a JSON object, with its values as its fields have them.
+    /// Writes a message of a registered type as a JSON object, with its values as its fields have
+    /// them.
     pub fn to_json(&self, type_url: &str, bytes: &[u8]) -> Result<String> {
         let name = message_name(type_url);
         let descriptor = self
@@ -144,7 +146,7 @@ impl Schemas {
         cells::to_json(&message)
     }
 
-    /// Whether two encodings are of one message. That is known only if its type is registered.
+    /// Says whether two encodings are of one message. That is known only if its type is registered.
     pub fn are_same(&self, type_url: &str, one: &[u8], other: &[u8]) -> bool {
         let decode = |bytes| DynamicMessage::decode(self.message(type_url)?, bytes).ok();
         decode(one).zip(decode(other)).is_some_and(|(one, other)| compare::messages(&one, &other))

@@ -1,4 +1,4 @@
-//! The type that a Protobuf field has in SQL.
+//! A shape is the type that a Protobuf field has in SQL.
 
 use std::collections::HashSet;
 
@@ -12,14 +12,14 @@ use crate::limits;
 pub enum Shape {
     Bool,
     Whole,
-    /// Up to 2^64, which is beyond `Whole`.
+    /// These numbers go up to 2^64, which is beyond `Whole`.
     Unsigned,
     Float,
-    /// Also a message that no SQL type can hold, as JSON.
+    /// A message that no SQL type can hold is text too, and is written as JSON.
     Text,
     Time,
     List(Box<Shape>),
-    /// Its keys are text.
+    /// A map's keys are text.
     Map(Box<Shape>),
     /// The names are in lower case, as the planner sees all names.
     Struct(Vec<(String, Shape)>),
@@ -32,12 +32,12 @@ impl Shape {
         if walk.members > limits::FIELDS { Self::Text } else { shape }
     }
 
-    /// Whether its values are stored as text, and typed when they are read.
+    /// Says whether values of this shape are stored as text, and typed when they are read.
     pub fn is_typed_on_reading(&self) -> bool {
         matches!(self, Self::Time | Self::List(_) | Self::Map(_) | Self::Struct(_))
     }
 
-    /// The shape that holds the values of both, if there is one.
+    /// Returns the shape that holds the values of both, if there is one.
     pub fn join(&self, other: &Self) -> Option<Self> {
         Some(match (self, other) {
             (Self::List(one), Self::List(other)) => Self::List(Box::new(one.join(other)?)),
@@ -62,7 +62,7 @@ impl Shape {
 }
 
 struct Walk {
-    /// The messages that the walk is inside of. One that contains itself has no finite type.
+    /// The walk is inside these messages. A message that contains itself has no finite type.
     within: Vec<MessageDescriptor>,
     members: usize,
 }
@@ -119,7 +119,7 @@ impl Walk {
 
 pub(super) const TIMESTAMP: &str = "google.protobuf.Timestamp";
 
-/// The one field of `Int64Value` and its like.
+/// Returns the one field of a wrapper such as `Int64Value`.
 pub(super) fn wrapped_field(message: &MessageDescriptor) -> Option<FieldDescriptor> {
     message
         .get_field(1)

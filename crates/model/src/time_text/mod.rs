@@ -1,4 +1,4 @@
-//! Reading times as people write them.
+//! This module reads times as people write them.
 //!
 //! Only a text with one meaning is read. `03/04/2024` needs a [`DateOrder`], and `20240304`, which
 //! is also a count since 1970, needs a format.
@@ -15,7 +15,7 @@ use crate::{BusinessTime, Error, Result, Zone, names};
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
 
-/// Why a text is not a time.
+/// A problem says why a text is not a time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TimeProblem {
     Unknown,
@@ -28,7 +28,7 @@ pub enum TimeProblem {
     Repeated,
 }
 
-/// Which instant a local time means, if the clocks went back and showed it twice.
+/// This says which instant a local time means, if the clocks went back and showed it twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repeated {
     First,
@@ -53,7 +53,7 @@ impl TimeProblem {
         }
     }
 
-    /// How to import a file that has such a time.
+    /// Says how to import a file that has such a time.
     pub fn advice(&self) -> String {
         match self {
             Self::Unknown => {
@@ -70,7 +70,7 @@ impl TimeProblem {
     }
 }
 
-/// A time as it was written, before a zone is applied to it.
+/// A written time is a date and a clock, before a zone is applied to them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WrittenTime {
     clock: NaiveDateTime,
@@ -83,7 +83,7 @@ impl WrittenTime {
         self.clock.and_utc().timestamp_micros()
     }
 
-    /// The time with UTC for a missing zone, which no option of an import changes.
+    /// Takes a missing zone for UTC, so that no option of an import changes the result.
     pub fn in_utc(self) -> Result<BusinessTime, TimeProblem> {
         self.at_offset(self.offset.unwrap_or(0))
     }
@@ -170,12 +170,13 @@ impl TimeReader {
     }
 }
 
-/// What a text means in each of [`DateOrder::ALL`], if its date is three bare numbers that leave that open.
+/// Returns what a text means in each of [`DateOrder::ALL`], if its date is three bare numbers that
+/// leave the order open.
 pub fn readings(text: &str) -> Option<[Option<WrittenTime>; 3]> {
     Spelled::parse(text)?.readings()
 }
 
-/// A spreadsheet's time: days since the end of 1899, to the millisecond.
+/// Reads a spreadsheet's time, which counts days since the end of 1899, to the millisecond.
 fn count_of_days(text: &str) -> Option<WrittenTime> {
     // Before March 1900, spreadsheets disagree about a day that did not exist.
     let days =
@@ -205,7 +206,7 @@ fn in_format(text: &str, format: &str) -> Option<WrittenTime> {
     })
 }
 
-/// Digits that also spell a date of our era, such as `20240315`.
+/// Refuses digits that also spell a date of our era, such as `20240315`.
 fn date_or_count(text: &str) -> Option<TimeProblem> {
     let format = match text.len() {
         8 => "%Y%m%d",
@@ -365,7 +366,7 @@ impl Input<'_> {
         Some(nanos as u32)
     }
 
-    /// The hours that `AM` or `PM` adds.
+    /// Reads `AM` or `PM`, and returns the hours that it adds.
     fn half_of_day(&mut self) -> Option<u64> {
         let (word, rest) = self.0.split_at_checked(2)?;
         let added =

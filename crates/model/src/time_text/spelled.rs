@@ -1,4 +1,5 @@
-//! Dates with the names of months, with units as in `2020年2月29日`, or with the year last.
+//! This module reads dates with the names of months, with units as in `2020年2月29日`, or with the
+//! year last.
 //!
 //! A text is taken apart into numbers, words and a clock, wherever they stand. A word that is not
 //! known, such as the zone `CST` of both China and Chicago, makes it no time.
@@ -14,7 +15,7 @@ const LONGEST_TEXT: usize = 100;
 /// Years of two digits from here on are of the 1900s, as in POSIX.
 const CENTURY_PIVOT: u32 = 69;
 
-/// The order of day, month and year in a date of three numbers.
+/// A date of three numbers has its day, month and year in one of these orders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DateOrder {
     DayFirst,
@@ -53,7 +54,7 @@ struct Digits {
 
 #[derive(Default)]
 pub(super) struct Spelled {
-    /// Those of the date that no word explains.
+    /// These are the date's numbers that no word explains.
     numbers: Vec<Digits>,
     year: Option<Digits>,
     month: Option<Digits>,
@@ -240,7 +241,7 @@ impl Spelled {
         possible.all(|other| other == first).then_some(first).ok_or(TimeProblem::DayOrMonth)
     }
 
-    /// Year, month and day, where words or a year in front leave no doubt.
+    /// Returns year, month and day, where words or a year in front leave no doubt.
     fn only_date(&self, order: Option<DateOrder>) -> Option<[Digits; 3]> {
         Some(match (self.year, self.month, self.day, &self.numbers[..]) {
             (Some(year), Some(month), Some(day), []) => [year, month, day],

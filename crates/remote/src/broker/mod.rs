@@ -1,4 +1,6 @@
-//! What Reprise needs of a broker's topic.
+//! This module opens a topic of Kafka or Pulsar, by the scheme of its address.
+//!
+//! Each client is a feature of the build, and the traits hide which one is in use.
 
 #[cfg(feature = "kafka")]
 mod kafka;

@@ -1,4 +1,4 @@
-//! Where the SQL of PostgreSQL and of MySQL differ.
+//! A dialect has the parts of a mirror's SQL in which PostgreSQL and MySQL differ.
 
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
@@ -38,7 +38,7 @@ impl Dialect {
         }
     }
 
-    /// As the database spells it when asked.
+    /// Spells a type as the database does when it is asked for a table's columns.
     pub fn type_name(self, kind: Kind) -> String {
         let names = match kind {
             Kind::Bool => ["boolean", "tinyint(1)"],
@@ -78,7 +78,8 @@ impl Dialect {
         })
     }
 
-    /// Gives names and types. It takes the table's name: quoted for PostgreSQL, and plain for MySQL.
+    /// This query gives the columns' names and types. It takes the table's name, quoted for
+    /// PostgreSQL and plain for MySQL.
     pub fn columns_query(self) -> &'static str {
         match self {
             Self::Postgres => {
@@ -108,7 +109,7 @@ impl Dialect {
         }
     }
 
-    /// What makes an insert an upsert.
+    /// Writes the clause that makes an insert an upsert.
     pub fn or_update(self, columns: &[String]) -> String {
         let set = |column: &String| match self {
             Self::Postgres => format!("{column} = excluded.{column}"),

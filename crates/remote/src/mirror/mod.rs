@@ -1,4 +1,7 @@
-//! A table in another system that Reprise keeps equal to one of its own.
+//! A mirror is a table in another system that Reprise keeps equal to one of its own.
+//!
+//! A mirror stores its own cursor, in the same commit as its rows. So it can always say where to go
+//! on.
 
 mod dialect;
 #[cfg(feature = "rocksdb")]
@@ -19,14 +22,14 @@ pub enum Kind {
     },
     Float,
     Text,
-    /// RFC 3339, in UTC.
+    /// A time is written in RFC 3339, in UTC.
     Time,
     Date,
     Json,
 }
 
 pub struct Row {
-    /// The values of the key's columns, as a JSON array.
+    /// The key is a JSON array of the values of the key's columns.
     pub key: String,
     pub cells: Vec<Cell>,
 }

@@ -1,4 +1,5 @@
-//! A RocksDB database that holds one table. Each commit is one synced batch, with its cursor.
+//! A mirror in RocksDB is a database that holds one table. Each commit is one synced batch, with
+//! its cursor.
 //!
 //! ```text
 //! ["ORD-1"]     {"entity_id":"ORD-1","amount":64.80}
@@ -34,7 +35,7 @@ pub struct Database {
 struct Step {
     batch: WriteBatch,
     is_cleared: bool,
-    /// For each key that the batch touches, whether it has a row afterwards.
+    /// This says for each key that the batch touches whether it has a row afterwards.
     touched: HashMap<String, bool>,
 }
 

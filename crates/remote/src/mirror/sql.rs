@@ -1,4 +1,4 @@
-//! A table in PostgreSQL or MySQL that Reprise owns, and its row in `reprise_sinks`.
+//! A mirror in PostgreSQL or MySQL is a table that Reprise owns, and has a row in `reprise_sinks`.
 //!
 //! That row says who owns the table and how far it is. It changes in the rows' own transaction.
 
@@ -19,7 +19,7 @@ pub struct Table {
     connection: Connection,
     dialect: Dialect,
     name: String,
-    /// These are quoted.
+    /// This name and the next two are quoted for SQL.
     table: String,
     cursors: String,
     names: Vec<String>,

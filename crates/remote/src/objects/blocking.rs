@@ -1,4 +1,4 @@
-//! [`Objects`] for callers that block.
+//! The store's threads block, so this module wraps the requests of [`Objects`] as a [`Bucket`].
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -135,7 +135,7 @@ struct Download {
     objects: Objects,
     name: String,
     chunk: Bytes,
-    /// None after a failure, which must not look like the end.
+    /// The stream is gone after a failure, so that a later read does not take that for the end.
     rest: Option<BoxStream<'static, object_store::Result<Bytes>>>,
 }
 

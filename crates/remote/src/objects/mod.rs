@@ -1,4 +1,5 @@
-//! The files under a [`Location`]. Requests run on a runtime of their own, so callers need none.
+//! [`Objects`] are the files under a [`Location`]. Requests run on a runtime of their own, so
+//! callers need none.
 
 mod blocking;
 mod stores;
@@ -50,7 +51,7 @@ pub struct Objects {
 
 #[derive(Clone, Debug)]
 pub struct Object {
-    /// Within the location.
+    /// The name is relative to the location.
     pub name: String,
     pub size: u64,
     pub modified_micros: i64,
@@ -78,12 +79,12 @@ impl Objects {
         &self.location
     }
 
-    /// The same place, where a request fails if it takes longer than this.
+    /// Returns the same objects with another time-out for each request.
     pub fn within(self, time_limit: Duration) -> Self {
         Self { time_limit, ..self }
     }
 
-    /// All that lie under `folder`, at any depth, in order.
+    /// Lists all objects that lie under `folder`, at any depth, in the order of their names.
     pub async fn list(&self, folder: &str) -> Result<Vec<Object>> {
         let found: Vec<ObjectMeta> =
             self.request(folder, |store, path| async move {

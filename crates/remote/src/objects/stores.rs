@@ -1,4 +1,4 @@
-//! The client for each kind of place, set up from the usual variables.
+//! Each kind of location has its own client, which is set up from the usual environment variables.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -18,7 +18,7 @@ impl<F: FnMut() -> Result<bool>> Courtesy<F> {
         Self { is_anybody_waiting, last_look: Instant::now(), has_given_way: false }
     }
 
-    /// Fails in order to end the reading.
+    /// Fails if somebody waits for the table, in order to end the reading.
     pub fn look(&mut self) -> Result<()> {
         if self.last_look.elapsed() > LOOK_EVERY {
             self.has_given_way = (self.is_anybody_waiting)()?;

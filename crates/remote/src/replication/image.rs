@@ -1,4 +1,4 @@
-//! A row as JSON. It is the same text whether it comes from a snapshot or from the log.
+//! An image is a row as JSON. It is the same text whether it comes from a snapshot or from the log.
 
 use std::borrow::Cow;
 
@@ -8,7 +8,7 @@ use reprise_model::replica::SourceTable;
 #[derive(Clone)]
 pub enum Cell<'a> {
     Null,
-    /// A number or a truth value, as JSON.
+    /// The value is a number or a truth value, written as JSON.
     Plain(Cow<'a, str>),
     Text(Cow<'a, str>),
     /// The value is long and has not changed, so the database has not sent it.
@@ -18,17 +18,17 @@ pub enum Cell<'a> {
 }
 
 pub struct Image {
-    /// An object with a member for each value that was sent.
+    /// This object has a member for each value that was sent.
     pub json: String,
-    /// The values of the key's columns.
+    /// These are the values of the key's columns.
     pub key: Vec<String>,
     pub unchanged: Vec<String>,
 }
 
-/// The columns that a table had at one point of the log.
+/// A layout has the columns that a table had at one point of the log.
 pub struct Layout {
     pub names: Vec<String>,
-    /// Each name as JSON, with its colon.
+    /// Each name is written once as JSON, with its colon, for all rows.
     members: Vec<String>,
     pub key: Vec<usize>,
 }

@@ -1,4 +1,5 @@
-//! Reads and decodes a database's log on a thread of its own, while its owner stores what came before.
+//! A database's log is read and decoded on a thread of its own, while its owner stores what came
+//! before.
 
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::thread::{self, JoinHandle};
@@ -13,9 +14,9 @@ const CHUNK_TIME: Duration = Duration::from_millis(10);
 /// The thread goes on for so many chunks while a commit is under way.
 const CHUNKS_AHEAD: usize = 64;
 
-/// One system's log.
+/// A decoder reads the log of one kind of database.
 pub(super) trait Decoder: Send + 'static {
-    /// It waits only briefly.
+    /// Gives the next item, and waits only briefly for one.
     fn next(&mut self) -> Result<Item>;
     /// Describes the last [`Item::Boundary`], right after it.
     fn mark(&self) -> Mark;
@@ -26,13 +27,14 @@ pub(super) trait Decoder: Send + 'static {
 #[derive(Clone)]
 pub(super) struct Mark {
     pub position: String,
-    /// It grows by about the size of the log that a release would free.
+    /// This count grows by about the size of the log that a release would free.
     pub bytes: u64,
-    /// It grows whenever a table may have been added or redefined without an item that says so.
+    /// This count grows whenever a table may have been added or redefined without an item that says
+    /// so.
     pub surprises: u64,
 }
 
-/// It has a mark if its last item lies between transactions, and no earlier item does.
+/// A chunk has a mark if its last item lies between transactions. No earlier item of it does.
 type Chunk = (Vec<Item>, Option<Mark>);
 
 pub struct Log {
@@ -53,7 +55,7 @@ impl Log {
         Ok(Self { items: Vec::new().into_iter(), released: mark.clone(), mark, releases, reading })
     }
 
-    /// It waits only briefly.
+    /// Gives the next item, and waits only briefly for one.
     pub fn next_item(&mut self) -> Result<Item> {
         loop {
             if let Some(item) = self.items.next() {
@@ -69,12 +71,14 @@ impl Log {
         }
     }
 
-    /// This and the next three are for when the last item was [`Item::Boundary`] or [`Item::End`].
+    /// This method and the next three are valid only when the last item was [`Item::Boundary`] or
+    /// [`Item::End`].
     pub fn position(&self) -> String {
         self.mark.position.clone()
     }
 
-    /// Whether the catalog has to confirm that no table was added or redefined since the last release.
+    /// Says whether the catalog has to confirm that no table was added or redefined since the last
+    /// release.
     pub fn needs_catalog(&self) -> bool {
         self.mark.surprises != self.released.surprises
     }
@@ -91,7 +95,7 @@ impl Log {
     }
 }
 
-/// It waits until the server has heard of the last release, and has let go of the log.
+/// Dropping a log waits until the server has heard of the last release, and has let go of the log.
 impl Drop for Log {
     fn drop(&mut self) {
         self.releases = mpsc::channel().0;

@@ -1,4 +1,4 @@
-//! Reads a database's tables and its log of changes, as a replica of it would.
+//! These modules read a database's tables and its log of changes, as a replica of it would.
 //!
 //! PostgreSQL and MySQL both give whole rows, in the order of their commits. They differ in two ways:
 //!
@@ -26,7 +26,7 @@ use crate::connection::identifier;
 use crate::{Address, System};
 
 pub trait Database {
-    /// What tells this database from all others.
+    /// Returns what tells this database from all others.
     fn origin(&self) -> &str;
     /// Checks the settings and the rights, and that the log goes on from `position`.
     fn check(&mut self, position: Option<&str>) -> Result<()>;
@@ -42,29 +42,30 @@ pub trait Database {
     ) -> Result<Option<Box<dyn Snapshot>>>;
     /// The store has all that lies before `from`. Items name `tables` by their indexes.
     fn log(&mut self, from: &str, until: Option<&Bound>, tables: &[SourceTable]) -> Result<Log>;
-    /// How much log the server keeps only for this source.
+    /// Returns how much log the server keeps only for this source.
     fn held_bytes(&mut self) -> Result<Option<u64>>;
     /// Removes what the server keeps for this source.
     fn forget(&mut self) -> Result<()>;
 }
 
-/// One moment in the log.
+/// A bound is one moment in the log.
 #[derive(Clone)]
 pub struct Bound {
     /// All transactions up to this position were visible then.
     pub visible: String,
     /// No transaction beyond this offset was.
     end: u64,
-    /// The server's clock, in microseconds.
+    /// The server's clock showed this time, in microseconds.
     pub time: i64,
 }
 
 pub trait Snapshot {
     fn bound(&self) -> &Bound;
-    /// Whether it has exactly the transactions that were visible at its bound.
+    /// Says whether the snapshot has exactly the transactions that were visible at its bound.
     fn is_exact(&self) -> bool;
-    /// It locks only this table's definition, and only meanwhile. Returns false, and is of no further
-    /// use, if the table has been redefined since the snapshot or somebody waits to do that.
+    /// Reads a table, and locks only its definition meanwhile. Returns false if the table has been
+    /// redefined since the snapshot, or somebody waits to do that. The snapshot is then of no
+    /// further use.
     fn read(
         &mut self,
         table: &SourceTable,
@@ -77,9 +78,9 @@ pub trait Snapshot {
 pub enum Item {
     Begin {
         id: String,
-        /// The time of its commit, in microseconds.
+        /// The transaction committed at this time, in microseconds.
         time: i64,
-        /// Whether the transaction was not yet visible at the log's bound.
+        /// The transaction was not yet visible at the log's bound.
         is_beyond_snapshot: bool,
     },
     /// An insert has no old row, and a delete no new one. The old row may have only its key.
@@ -108,7 +109,7 @@ pub enum Item {
     End,
 }
 
-/// `name` is this source's among all that read the server.
+/// `name` tells this source from all others that read the server.
 pub fn open(address: &Address, name: &str) -> Result<Box<dyn Database>> {
     match address.system {
         System::MySql => Ok(Box::new(mysql::MySql::open(address, name)?)),
@@ -116,12 +117,12 @@ pub fn open(address: &Address, name: &str) -> Result<Box<dyn Database>> {
     }
 }
 
-/// What a database's owner can run if [`Database::forget`] cannot.
+/// Returns what a database's owner can run if [`Database::forget`] fails.
 pub fn statements_to_forget(address: &Address, name: &str) -> Option<String> {
     (address.system == System::Postgres).then(|| postgres::statements_to_forget(name))
 }
 
-/// The things that stand in the way, so that one message names them all.
+/// This collects all that stands in the way, so that one message names it all.
 #[derive(Default)]
 struct Faults(Vec<String>);
 

@@ -1,4 +1,5 @@
-//! Canal's flat messages. One holds several rows, and all their values are strings.
+//! This module reads Canal's flat messages. One holds several rows, and all their values are
+//! strings.
 
 use reprise_model::json::{self, Json, Member};
 use reprise_model::value::Number;
@@ -7,7 +8,7 @@ use reprise_model::{Error, Result};
 use super::{Change, Operation, Row, Table, Wants, names_in, row, row_of, unknown};
 use crate::rows::{member, text};
 
-/// The numeric types of `java.sql.Types`.
+/// These are the numeric types of `java.sql.Types`.
 const NUMBER_TYPES: [&str; 9] = ["-6", "-5", "2", "3", "4", "5", "6", "7", "8"];
 
 pub(super) fn changes(members: &[Member<'_>], wants: Wants<'_>) -> Result<Vec<Change>> {

@@ -1,5 +1,5 @@
-//! Debezium's envelopes, bare or with their schema. Only the schema tells decimals and times
-//! from bytes and counts.
+//! This module reads Debezium's envelopes, bare or with their schema. Only the schema tells
+//! decimals and times from bytes and counts.
 
 use reprise_model::json::{self, Member};
 use reprise_model::{Error, Result};
@@ -8,15 +8,16 @@ use super::logical_types::Schema;
 use super::{Change, Operation, Row, Table, Wants, binlog_position, row_of, unknown};
 use crate::rows::{member, text};
 
-/// The members of `source` that place a change in its database's log.
+/// These members of `source` place a change in its database's log.
 const POSITIONS: [&str; 6] = ["pos", "lsn", "change_lsn", "scn", "ord", "vgtid"];
 const PLACES_WITHIN: [&str; 3] = ["file", "row", "event_serial_no"];
 /// Oracle gives many changes one SCN, and tells them apart by these.
 const PLACES_WITHIN_SCN: [&str; 2] = ["rs_id", "ssn"];
 
-/// Stands for a long value that did not change, in a column of text.
+/// In a column of text, this stands for a long value that did not change.
 const UNAVAILABLE: &str = r#""__debezium_unavailable_value""#;
-/// The same in every type, with no blanks: bytes in each encoding, arrays, UUIDs, maps and text.
+/// Other types have their own forms of [`UNAVAILABLE`]: bytes in each encoding, arrays, UUIDs and
+/// maps. They are listed without blanks.
 const UNAVAILABLE_MARKS: [&str; 11] = [
     r#""X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==""#,
     r#""5f5f646562657a69756d5f756e617661696c61626c655f76616c7565""#,
@@ -181,7 +182,7 @@ fn identity(source: &[Member<'_>], more: &[&str]) -> Option<String> {
     Some(names.map(|name| text(source, name)).collect::<Vec<_>>().join(":"))
 }
 
-/// The place of a change among the commits of its database.
+/// Returns the place of a change among the commits of its database.
 fn position(source: &[Member<'_>], operation: Operation) -> Option<Vec<u64>> {
     let number = |name: &str| text(source, name).parse::<u64>().ok();
     // The rows of an incremental snapshot are read beside the log.

@@ -1,4 +1,5 @@
-//! Makes the events of a change: one as a rule, and a delete and an insert if the key changed.
+//! A change gives one event as a rule. If it changed the row's key, it gives a delete and an
+//! insert.
 
 use reprise_model::batch::{EventBatch, Header};
 use reprise_model::captured::{self, Hints, NO_ROW, Naming};
@@ -15,7 +16,8 @@ use crate::ids::joined_id;
 use crate::read::text_of;
 use crate::rows::{self, Form};
 
-/// What PostgreSQL's connector sends for a column of a deleted row whose value it does not have.
+/// PostgreSQL's connector sends one of these for a column of a deleted row whose value it does not
+/// have.
 const BLANKS: [&str; 9] = [
     "null",
     "0",
@@ -28,12 +30,12 @@ const BLANKS: [&str; 9] = [
     "\"1970-01-01T00:00:00.000000Z\"",
 ];
 
-/// What the key of Debezium's message says.
+/// The key of Debezium's message tells which columns identify the row.
 #[derive(Default)]
 pub struct MessageKey {
-    /// The names of the primary key's columns, and of a router's member.
+    /// These name the primary key's columns, and any member that a router has added.
     pub members: Vec<String>,
-    /// The JSON object of the key that the row had before, if it was changed.
+    /// If the row's key was changed, this is the JSON object of the old one.
     pub old: Option<String>,
 }
 
@@ -78,7 +80,7 @@ impl Changes {
         self.tables.as_deref().is_none_or(|pattern| table.matches(pattern))
     }
 
-    /// The columns of the table's primary key, if they are known.
+    /// Returns the columns of the table's primary key, if they are known.
     fn primary_key<'a>(&'a self, change: &'a Change) -> Vec<&'a str> {
         // A router adds a member for the table, which is no column.
         let is_column = |name: &&String| value_of(&change.row, name).is_some();
@@ -218,7 +220,8 @@ impl Changes {
         Ok(hints)
     }
 
-    /// The columns that a delete really has, if those of `--entity-id` may not be among them.
+    /// Returns the columns that a delete really has, if those of `--entity-id` may not be among
+    /// them.
     fn columns_to_compare(&self, change: &Change) -> Vec<String> {
         if change.operation != Operation::Delete || !change.may_be_partial {
             return Vec::new();
@@ -258,7 +261,7 @@ fn object(row: &Row) -> String {
     json::object(row.iter().map(|(name, value)| (name, value)))
 }
 
-/// The row's states before and after a change, where the change shows them.
+/// Returns the row's states before and after a change, where the change shows them.
 fn states(change: &Change) -> Result<(Option<u64>, Option<u64>)> {
     let state = |row: &Row| captured::state(&object(row)).map(Some);
     let overlaid = |top: &Row, below: &Row| {

@@ -1,4 +1,5 @@
-//! Kafka Connect's logical types. Only a schema tells decimals and times from bytes and counts.
+//! Kafka Connect sends decimals as bytes and times as counts. The logical types in its schema say
+//! how to decode them.
 
 use std::collections::HashMap;
 
@@ -12,7 +13,7 @@ use serde::Deserialize;
 
 use crate::rows::{member, text};
 
-/// What Debezium sends for PostgreSQL's infinite timestamps, whatever the unit is.
+/// Debezium sends these for PostgreSQL's infinite timestamps, whatever the unit is.
 const INFINITY: i64 = 9_223_372_036_825_200_000;
 const MINUS_INFINITY: i64 = -9_223_372_036_832_400_000;
 /// PostgreSQL's numbers have at most 131,072 digits before the point and 16,383 after it.

@@ -1,4 +1,4 @@
-//! Maxwell's messages. Their times are seconds.
+//! This module reads Maxwell's messages. Their times are seconds.
 
 use reprise_model::json::Member;
 use reprise_model::{Error, Result};

@@ -1,4 +1,4 @@
-//! Captured changes of a database, as events that make an entity table mirror the source table.
+//! A database's captured changes become events that make an entity table mirror the source table.
 //!
 //! Each tool's module reads its envelope into [`Change`]s, and each of those gives an event whose
 //! payload is the whole row. What depends on the rows that are already stored is left to a later
@@ -21,7 +21,7 @@ use reprise_model::{Error, Result, captured};
 pub use self::events::{Changes, MessageKey};
 use super::member;
 
-/// Columns, each with its value as JSON.
+/// A row has the name of each column, with its value as JSON.
 type Row = Vec<(String, String)>;
 /// Says whether a table's changes are to be read.
 type Wants<'a> = &'a dyn Fn(&Table) -> bool;
@@ -48,23 +48,23 @@ enum Operation {
 struct Change {
     operation: Operation,
     table: Table,
-    /// After the change, or before a delete.
+    /// This is the row after the change, or before a delete.
     row: Row,
-    /// Before an update: all columns, or those that changed.
+    /// An update has the earlier values here, of all columns or of those that changed.
     old: Row,
-    /// The columns of the primary key, if the tool says.
+    /// These are the columns of the primary key, if the tool says.
     key: Vec<String>,
-    /// A count since 1970.
+    /// The time is a count since 1970.
     time: String,
-    /// What tells it from an equal change, so that a redelivery is known.
+    /// The identity tells the change from an equal one, so that a redelivery is known.
     identity: Option<String>,
-    /// Its place in the database's log, if places can be compared.
+    /// This is the change's place in the database's log, if places can be compared.
     position: Option<Vec<u64>>,
-    /// The columns that kept their values, and were not sent.
+    /// These columns kept their values, and were not sent.
     unchanged: Vec<String>,
     /// The database may leave values out: long ones of an update, and all but the key of a delete.
     may_be_partial: bool,
-    /// How the first release read it, if that differs.
+    /// The first release read the change so, if that differs.
     former: Option<Box<Change>>,
 }
 
@@ -102,7 +102,7 @@ impl Tool {
     }
 
     fn changes(self, text: &str, wants: Wants<'_>) -> Result<Vec<Change>> {
-        // A tombstone follows a delete that has said it all.
+        // A tombstone follows a delete, which has given the event already.
         if text == "null" {
             return Ok(Vec::new());
         }
@@ -116,7 +116,7 @@ impl Tool {
     }
 }
 
-/// No columns if the member is missing.
+/// Reads a member as a row, which has no columns if the member is missing.
 fn row_of(members: &[Member<'_>], name: &str) -> Result<Row> {
     member(members, name)
         .map_or(Ok(Row::new()), |member| row(member.raw).map_err(|error| error.at(name)))
@@ -133,7 +133,7 @@ fn names_in(members: &[Member<'_>], name: &str) -> Vec<String> {
     member(members, name).and_then(|names| serde_json::from_str(names.raw).ok()).unwrap_or_default()
 }
 
-/// The position of an offset in a file of MySQL's log, such as `bin.000012`.
+/// Makes a position from an offset in a file of MySQL's log, such as `bin.000012`.
 fn binlog_position(file: &str, offset: &str) -> Option<Vec<u64>> {
     Some(vec![file.rsplit('.').next()?.parse().ok()?, offset.parse().ok()?])
 }

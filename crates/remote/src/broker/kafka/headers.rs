@@ -18,7 +18,7 @@ pub fn by_name<'a>(headers: impl Iterator<Item = (&'a str, Blob)>) -> BTreeMap<S
     named
 }
 
-/// The reverse of [`by_name`].
+/// Undoes [`by_name`].
 pub fn as_sent(named: &BTreeMap<String, Blob>) -> Vec<(&str, &Blob)> {
     let mut headers = Vec::with_capacity(named.len());
     for (name, value) in named {

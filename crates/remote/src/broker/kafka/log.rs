@@ -1,4 +1,5 @@
-//! A cluster's shared log in the first partition of a topic. A place is an offset.
+//! A cluster's shared log can lie in the first partition of a topic. A place in the log is then an
+//! offset.
 //!
 //! A record that is too large for a message is split. Each message begins with its record's id, its
 //! own number and the count of the parts. A record exists only if all its parts are neighbours, so
@@ -36,7 +37,7 @@ struct TopicLog {
     producer: ThreadedProducer<Deliveries>,
     admin: AdminClient<Listener>,
     consumer: BaseConsumer<Listener>,
-    /// The offset that the consumer gives next, while it is assigned.
+    /// The consumer gives this offset next, while it is assigned.
     assigned: Mutex<Option<i64>>,
 }
 
@@ -82,7 +83,7 @@ pub fn open_log(address: &Address) -> Result<Box<dyn SharedLog>> {
     }))
 }
 
-/// The parts of a record that have come so far.
+/// This collects the parts of a record that have come so far.
 #[derive(Default)]
 struct Parts {
     id: u64,

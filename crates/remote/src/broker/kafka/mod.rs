@@ -1,4 +1,5 @@
-//! Kafka, through librdkafka.
+//! Reprise speaks to Kafka through librdkafka. This module has the settings and the handling of
+//! errors that its clients share.
 
 mod headers;
 mod log;
@@ -24,7 +25,8 @@ use crate::Address;
 const TIMEOUT: Duration = Duration::from_secs(15);
 const ONE_TRY: Duration = Duration::from_secs(1);
 
-/// Keeps what the library says on the side, which is more telling than what its calls return.
+/// The library reports errors to a callback, and those say more than what its calls return. This
+/// keeps them for the next message.
 #[derive(Default)]
 struct Listener {
     last_error: Mutex<Option<(Code, String)>>,
@@ -37,7 +39,7 @@ impl ClientContext for Listener {
         if let Some(code) =
             code.filter(|code| ![Code::AllBrokersDown, Code::PartitionEOF].contains(code))
         {
-            // Its times would make each report of one fault look new.
+            // The durations in a reason would make each report of one fault look new.
             let reason = reason.split(" (after ").next().unwrap_or(reason);
             *self.last_error.lock() = Some((code, reason.to_owned()));
         }
@@ -68,7 +70,7 @@ impl Listener {
     }
 }
 
-/// Whether trying again will not help.
+/// Says whether trying again will not help.
 fn is_refusal(code: Code) -> bool {
     matches!(code, Code::Authentication | Code::SSL | Code::SaslAuthenticationFailed)
 }
@@ -137,7 +139,7 @@ fn misconfigured(error: KafkaError) -> Error {
     }
 }
 
-/// The numbers of a topic's partitions. `listen` lets the client report its errors.
+/// Returns the numbers of a topic's partitions. `listen` lets the client report its errors.
 fn partitions(client: &Client<Listener>, topic: &str, listen: impl Fn()) -> Result<Vec<i32>> {
     let started = Instant::now();
     loop {

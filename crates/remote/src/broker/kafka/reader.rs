@@ -1,4 +1,4 @@
-//! Reads all partitions of a topic. It joins no group, as the store holds the offsets.
+//! A reader reads all partitions of a topic. It joins no group, as the store holds the offsets.
 //!
 //! A topic that was deleted and made anew has the same name and the same offsets. So a reader goes
 //! on from the last message that it had, and checks that it is still the same one.
@@ -29,14 +29,15 @@ struct TopicReader {
     topic: String,
     origin: String,
     offsets: Offsets,
-    /// Those that [`Reader::read`] has given.
+    /// [`Reader::read`] has given these offsets.
     told: Offsets,
-    /// The last message of each partition.
+    /// Each partition has the mark of its last message.
     marks: Marks,
-    /// Partitions that are read again from their marks, and have not yet shown to be the same.
+    /// These partitions are read again from their marks, and have not yet shown to be the same.
     unproven: BTreeSet<i32>,
-    /// Partitions that have more to give, and those that have never been at their ends.
+    /// These partitions have more to give.
     behind: BTreeSet<i32>,
+    /// These partitions have never been at their ends.
     unfinished: BTreeSet<i32>,
     checked: Instant,
     trouble: Option<String>,
@@ -104,7 +105,7 @@ impl TopicReader {
         Ok(())
     }
 
-    /// It also shows whether the brokers answer.
+    /// Assigns any new partitions. Asking for them also shows whether the brokers answer.
     fn look_for_partitions(&mut self) -> Result<()> {
         self.checked = Instant::now();
         match partitions_now(self.consumer.client(), &self.topic) {
@@ -122,7 +123,7 @@ impl TopicReader {
         }
     }
 
-    /// Whether a message is one that was read before. It fails if another one had its offset.
+    /// Says whether a message is one that was read before. It fails if another one had its offset.
     fn was_read(&mut self, offset: i64, message: &Message) -> Result<bool> {
         let partition = message.partition;
         let is_behind = self.offsets.get(&partition).is_some_and(|next| offset < *next);

@@ -1,4 +1,5 @@
-//! Writes to a topic, plainly or in transactions.
+//! A writer sends messages to a topic. A replay sends them plainly, and a sink in transactions that
+//! also hold its cursor.
 
 use std::time::Duration;
 
@@ -36,7 +37,8 @@ impl TopicWriter {
         let topic = address.topic()?.to_owned();
         let producer: BaseProducer<Listener> = config
             .set("enable.idempotence", "true")
-            // As in the Java client, so that a key keeps the partition that it has there.
+            // Keys are hashed as in the Java client, so that a key keeps the partition that it has
+            // there.
             .set("partitioner", "murmur2_random")
             .set("linger.ms", "2")
             .set("queue.buffering.max.kbytes", "65536")
@@ -100,7 +102,8 @@ impl Producer for TopicWriter {
     }
 }
 
-/// Its cursor is a group's offset in the topic's first partition, which a transaction can hold.
+/// The cursor is a group's offset in the topic's first partition, since a transaction can hold
+/// that.
 struct Transactions {
     writer: TopicWriter,
     group: BaseConsumer<Listener>,
@@ -174,7 +177,7 @@ impl Changelog for Transactions {
             .and_then(|()| producer.commit_transaction(DELIVERY_TIMEOUT))
             .map_err(Error::unavailable)?;
         self.is_open = false;
-        // Nothing else takes its reports of errors, which would pile up.
+        // Nothing else takes the consumer's reports of errors, which would pile up.
         while self.group.poll(Duration::ZERO).is_some() {}
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Pulsar.
+//! Pulsar's client library is asynchronous. This module connects it, and lets a reader or a writer
+//! call it from a thread that blocks.
 
 mod reader;
 mod writer;
@@ -22,7 +23,7 @@ use crate::{Address, tls};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A client with a runtime of its own, so that dropping it ends all of the library's tasks.
+/// Each connection has a runtime of its own, so that dropping it ends all of the library's tasks.
 struct Link {
     client: Pulsar<TokioExecutor>,
     tasks: Tasks,
@@ -53,7 +54,7 @@ impl Drop for Tasks {
 }
 
 impl Link {
-    /// `patience` is how long a message may wait for its receipt.
+    /// A message may wait for its receipt until `receipt_timeout` has passed.
     fn open(address: &Address, patience: Duration) -> Result<Self> {
         tls::set_default();
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
@@ -101,7 +102,8 @@ impl Link {
         Ok(())
     }
 
-    /// Each is a topic of its own. A topic that has none counts as its only one.
+    /// Returns the partitions, each of which is a topic of its own. A topic that has none counts as
+    /// its only one.
     fn partitions(&self) -> Result<Vec<String>> {
         Ok(match self.tasks.ask(self.client.lookup_partitioned_topic_number(&self.topic))? {
             0 => vec![self.topic.clone()],
@@ -110,7 +112,7 @@ impl Link {
     }
 }
 
-/// Of the namespace and of the topic, in full.
+/// Returns the full names of the namespace and of the topic.
 fn names(address: &Address) -> Result<(String, String)> {
     let namespace = match &address.path[..] {
         [tenant, namespace, _] => format!("{tenant}/{namespace}"),

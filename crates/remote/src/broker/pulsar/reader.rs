@@ -1,4 +1,4 @@
-//! Reads all partitions of a topic, from the message ids that the store holds.
+//! A reader reads all partitions of a topic, from the message ids that the store holds.
 //!
 //! Pulsar deletes what no subscription waits for. So besides its readers, which the broker forgets,
 //! a source has a subscription that only follows the stored ids.
@@ -27,14 +27,14 @@ struct TopicReader {
     address: Address,
     origin: String,
     subscription: String,
-    /// None while the broker is away.
+    /// There is no session while the broker is away.
     session: Option<Session>,
     offsets: Offsets,
-    /// Those that [`Reader::read`] has given.
+    /// [`Reader::read`] has given these offsets.
     told: Offsets,
-    /// Those that the subscription is yet to follow.
+    /// The store has these offsets, and the subscription is yet to follow them.
     stored: Offsets,
-    /// For each partition, the offset after the last message that it had at first.
+    /// Each partition ended at this offset when the reader first opened it.
     ends: Offsets,
     kept_up: Instant,
 }
@@ -47,7 +47,7 @@ struct Session {
 struct Partition {
     topic: String,
     consumer: Consumer,
-    /// The last that this consumer has given.
+    /// This consumer last gave the message at this offset.
     last: Option<Offset>,
 }
 
@@ -69,7 +69,7 @@ fn offset_of(id: &MessageIdData) -> Offset {
     Offset::Id(id.ledger_id as i64, id.entry_id as i64, id.batch_index.unwrap_or(0).max(0))
 }
 
-/// A ledger, and an entry of it.
+/// Returns an offset's ledger, and its entry in that ledger.
 fn entry_of(offset: Offset) -> (i64, i64) {
     if let Offset::Id(ledger, entry, _) = offset { (ledger, entry) } else { (-1, -1) }
 }
@@ -79,7 +79,7 @@ fn id_of((ledger, entry): (i64, i64)) -> MessageIdData {
 }
 
 impl Link {
-    /// It starts with the first message of the offset's entry.
+    /// Opens a consumer that starts with the first message of the offset's entry.
     fn read_from(&self, topic: &str, offset: Offset) -> Result<Consumer> {
         let start = MessageIdData { batch_index: Some(0), ..id_of(entry_of(offset)) };
         let options = ConsumerOptions::default().durable(false).starting_on_message(start);
@@ -181,7 +181,7 @@ impl TopicReader {
         self.ends.iter().all(|(number, end)| self.offsets.get(number) >= Some(end))
     }
 
-    /// What it has added stays right if it fails.
+    /// Adds the messages that have arrived. Those that it has added stay valid if it fails.
     fn fill(&mut self, messages: &mut Vec<Message>, most_bytes: usize) -> Result<()> {
         if self.session.is_none() || self.kept_up.elapsed() > UPKEEP {
             self.keep_up(Start::Earliest)?;
@@ -263,7 +263,8 @@ impl Reader for TopicReader {
                 trouble = Some(error.to_string());
                 std::thread::sleep(LONGEST_BATCH);
             } else if messages.is_empty() {
-                // With messages, it comes again in the next call.
+                // If there are messages, they are given first, and the error comes again in the
+                // next call.
                 return Err(error);
             }
         }

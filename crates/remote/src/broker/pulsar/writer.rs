@@ -1,4 +1,5 @@
-//! Writes to a topic. It makes no batches, as a `Key_Shared` consumer needs a key for each entry.
+//! A writer sends messages to a topic. It makes no batches, as a `Key_Shared` consumer needs a key
+//! for each entry.
 
 use std::sync::Arc;
 
@@ -13,12 +14,13 @@ use crate::Address;
 use crate::broker::topics::{self, DELIVERY_TIMEOUT};
 use crate::broker::traits::Producer;
 
-/// Just under what a broker takes by default. It drops the connection of one who sends more.
+/// This is just under what a broker takes by default. A broker drops the connection of a client
+/// that sends more.
 const USUAL_MAX_BYTES: usize = 5_000_000;
 const UNCONFIRMED_BYTES: usize = 16 << 20;
 
 struct TopicWriter {
-    /// Empty only while this is dropped.
+    /// The producer is taken out only while the writer is dropped.
     producer: Option<pulsar::Producer<TokioExecutor>>,
     link: Link,
     max_bytes: usize,
@@ -26,7 +28,7 @@ struct TopicWriter {
     unconfirmed_bytes: usize,
 }
 
-/// As in the Java client, so that a key keeps the partition that it has there.
+/// Keys are hashed as in the Java client, so that a key keeps the partition that it has there.
 struct JavaStringHash;
 
 impl CustomRoutingPolicy for JavaStringHash {

@@ -1,4 +1,4 @@
-//! Describes MySQL's tables, and finds those that cannot be followed.
+//! This module describes MySQL's tables, and finds those that cannot be followed.
 
 use std::collections::HashMap;
 
@@ -26,7 +26,7 @@ const CASCADES: &str = "
     WHERE constraint_schema = database()
       AND (delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL'))";
 
-/// A name as a user's session takes it, whatever its mode.
+/// Quotes a name so that a user's session takes it, whatever its mode.
 pub fn backticked(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }

@@ -1,4 +1,5 @@
-//! A set of MySQL's global transaction ids, which is a position that holds on every server of a group.
+//! A position in MySQL's log is a set of global transaction ids. It holds on every server of a
+//! group.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -9,8 +10,8 @@ use reprise_model::{Error, Result};
 
 use crate::replication::number;
 
-/// For each source, which is a server's UUID with perhaps a tag, the first and last number of each
-/// run of transactions. Runs are sorted and do not touch.
+/// A source is a server's UUID, perhaps with a tag. Each has intervals of transactions, given by
+/// their first and last numbers. The intervals are sorted and do not touch.
 #[derive(Clone, Default)]
 pub struct Gtids(BTreeMap<String, Vec<(u64, u64)>>);
 

@@ -1,4 +1,4 @@
-//! Turns the events of the binlog into transactions of changed rows.
+//! This module turns the events of the binlog into transactions of changed rows.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -32,15 +32,15 @@ pub struct Binlog {
     items: VecDeque<Item>,
     tables: Vec<SourceTable>,
     charsets: HashMap<u16, String>,
-    /// The last description of each table, by the binlog's number for it.
+    /// Each table's last description is kept by the binlog's number for that table.
     maps: HashMap<u64, Mapped>,
     database: String,
-    /// The tables of the database that have had changes and are not followed.
+    /// These tables of the database have had changes, and are not followed.
     strangers: HashSet<String>,
-    /// The ids of the open XA transactions that are known to change no followed table.
+    /// The open XA transactions with these ids are known to change no followed table.
     harmless: HashSet<String>,
     position: Gtids,
-    /// The bound's visible transactions, and its offset.
+    /// The log ends at a bound with these visible transactions and this offset.
     until: Option<(Gtids, u64)>,
     file: String,
     offset: u64,
@@ -52,7 +52,7 @@ pub struct Binlog {
 }
 
 struct Mapped {
-    /// The event's bytes, by which a repetition is known.
+    /// A repeated description is known by the bytes of its event.
     bytes: Vec<u8>,
     table: usize,
     reader: Option<RowReader>,
@@ -66,10 +66,10 @@ struct Transaction {
 
 #[derive(PartialEq, Eq)]
 enum Kind {
-    /// It ends with its first statement.
+    /// The transaction ends with its first statement.
     Single,
     Open,
-    /// It may be rolled back later, so its rows are not taken. It has this id.
+    /// The XA transaction with this id may be rolled back later, so its rows are not taken.
     Prepared(String),
 }
 

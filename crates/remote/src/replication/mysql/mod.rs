@@ -1,4 +1,4 @@
-//! Follows MySQL through its binlog, by global transaction ids.
+//! A source follows MySQL through its binlog, by global transaction ids.
 //!
 //! MySQL tells the position of a snapshot only under a lock that stops all writers. So the snapshot
 //! is taken between two looks at the log. The transactions between them have whole rows, and those
@@ -25,7 +25,7 @@ use super::{Bound, Database, Faults, Log, Snapshot, lost, number};
 use crate::Address;
 use crate::connection::Connection;
 
-/// Each of these has the value that it needs.
+/// A source needs the server's variables to have these values.
 const SETTINGS: [(&str, &str); 4] = [
     ("binlog_format", "ROW"),
     ("binlog_row_image", "FULL"),
@@ -50,7 +50,7 @@ fn connect(address: &Address) -> Result<Connection> {
     Ok(connection)
 }
 
-/// A place in a file of the binlog, such as `binlog.000012`, as one number.
+/// Packs a place in a file of the binlog, such as `binlog.000012`, into one number.
 fn offset(file: &str, place: u64) -> Result<u64> {
     Ok(number::<u64>(file.rsplit('.').next().unwrap_or_default())? << 32
         | place.min(u32::MAX.into()))

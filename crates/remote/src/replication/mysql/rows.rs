@@ -1,4 +1,5 @@
-//! Reads the rows of the binlog by the description of their table that comes before them.
+//! The binlog describes a table before it gives that table's rows. A reader is made from the
+//! description, and decodes the rows by it.
 
 use std::collections::HashMap;
 use std::io;
@@ -25,7 +26,7 @@ pub struct RowReader {
     stored: Vec<Stored>,
 }
 
-/// The labels of each enum and each set, in the order of their columns.
+/// Each enum and each set has its labels here, in the order of their columns.
 #[derive(Default)]
 struct Labels {
     of_enums: Vec<Vec<Vec<u8>>>,
@@ -137,7 +138,7 @@ impl RowReader {
     }
 }
 
-/// How a column's values are stored.
+/// This says how the binlog stores a column's values.
 struct Stored {
     column_type: ColumnType,
     metadata: Vec<u8>,

@@ -1,4 +1,5 @@
-//! A transaction that sees the database as it was at some moment within its bound.
+//! MySQL's snapshot is a transaction that sees the database as it was at some moment within its
+//! bound.
 
 use reprise_model::replica::SourceTable;
 use reprise_model::{ErrorKind, Result};
@@ -11,9 +12,9 @@ use crate::replication::image::Layout;
 use crate::replication::{Bound, Image, Snapshot, identifier, select_list};
 
 pub struct ReadView {
-    /// It has the savepoint `unlocked`.
+    /// This connection holds the transaction, and has the savepoint `unlocked`.
     pub connection: Connection,
-    /// It sees the present, and waits only briefly for a lock.
+    /// This connection sees the present, and waits only briefly for a lock.
     pub observer: Connection,
     pub bound: Bound,
 }

@@ -1,5 +1,6 @@
-//! What a statement in the binlog means for the followed tables. It is not parsed: a table that it
-//! may have changed is in doubt, and a table in doubt is compared with a snapshot.
+//! A statement in the binlog may change followed tables without giving their rows. It is not
+//! parsed: a table that it may have changed is in doubt, and a table in doubt is compared with a
+//! snapshot.
 
 use reprise_model::names::mentions;
 use reprise_model::replica::SourceTable;

@@ -1,4 +1,4 @@
-//! Spells MySQL's values alike, whether a query or the binlog has given them.
+//! MySQL's values are spelled alike here, whether a query or the binlog has given them.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -13,10 +13,10 @@ use reprise_model::{Error, Result, json};
 use crate::replication::image::Cell;
 use crate::replication::number;
 
-/// The number of the collation of bytes.
+/// MySQL gives bytes the collation with this number.
 pub const BINARY: u16 = 63;
 
-/// What a column's values mean.
+/// A column's form says what its values mean.
 pub enum Form {
     Number,
     /// The binlog's reader does not give these three bytes their sign.
@@ -150,7 +150,7 @@ fn timestamp(count: &str) -> Result<String> {
     Ok(format!("{time}{fraction}Z"))
 }
 
-/// A JSON document of the binlog, as the server prints it.
+/// Writes a JSON document of the binlog as the server prints it.
 pub fn document(value: jsonb::Value<'_>) -> std::io::Result<String> {
     use jsonb::Value as Json;
     type Texts = std::io::Result<Vec<String>>;

@@ -1,4 +1,4 @@
-//! Describes PostgreSQL's tables, and finds those that cannot be followed.
+//! This module describes PostgreSQL's tables, and finds those that cannot be followed.
 
 use reprise_model::replica::{SourceColumn, SourceTable};
 use reprise_model::table_name::TableName;
@@ -61,7 +61,7 @@ struct Details {
     /// Each has a name, a type, the type's modifier, and how it is generated.
     columns: Vec<(String, u32, i32, String)>,
     key: Vec<String>,
-    /// The table and its partitions, each with its replica identity.
+    /// The table and each of its partitions come with their replica identities.
     parts: Vec<(String, char)>,
     is_partitioned: bool,
     may_select: bool,
@@ -69,7 +69,7 @@ struct Details {
     fingerprint: String,
 }
 
-/// Who reads the catalog.
+/// Whether a table can be followed depends on the user, the publication and the server's version.
 #[derive(Clone)]
 pub struct Reader {
     pub user: String,
@@ -104,7 +104,7 @@ impl Reader {
         Ok(tables)
     }
 
-    /// Whether the catalog has the table as it is given.
+    /// Says whether the catalog has the table as it is given.
     pub fn confirms(&self, connection: &mut Connection, table: &SourceTable) -> Result<bool> {
         Ok(self.tables(connection, &|name| *name == table.name)?.first() == Some(table))
     }

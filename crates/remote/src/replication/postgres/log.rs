@@ -1,4 +1,4 @@
-//! Reads the messages of `pgoutput`, in version 1 of its protocol.
+//! This module reads the messages of `pgoutput`, in version 1 of its protocol.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -23,7 +23,7 @@ const STATUS_EVERY: Duration = Duration::from_secs(5);
 pub struct Wal {
     session: Session,
     tables: Vec<SourceTable>,
-    /// The base type of each domain.
+    /// This maps each domain to its base type.
     domains: HashMap<u32, u32>,
     relations: HashMap<u32, Relation>,
     items: VecDeque<Item>,
@@ -35,7 +35,7 @@ pub struct Wal {
     silent_since: Option<Instant>,
 }
 
-/// A followed table, as it was at this point of the log.
+/// A relation is a followed table, as it was at this point of the log.
 struct Relation {
     table: usize,
     layout: Layout,
@@ -251,7 +251,7 @@ impl Decoder for Wal {
     }
 }
 
-/// The unread rest of a message.
+/// This holds the unread rest of a message.
 struct Reader<'a>(&'a [u8]);
 
 fn malformed(cause: impl std::fmt::Display) -> Error {

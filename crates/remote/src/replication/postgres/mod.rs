@@ -1,4 +1,4 @@
-//! Follows PostgreSQL through a publication and a logical replication slot of one name.
+//! A source follows PostgreSQL through a publication and a logical replication slot of one name.
 
 mod catalog;
 mod log;
@@ -28,7 +28,7 @@ const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000000)::int8::text
 pub struct Postgres {
     address: Address,
     connection: Connection,
-    /// It holds only small letters, digits and `_`.
+    /// The slot's name holds only small letters, digits and `_`, so it needs no quotes.
     slot: String,
     origin: String,
     version: u32,

@@ -1,4 +1,5 @@
-//! A connection in PostgreSQL's replication mode, which the usual client library cannot open.
+//! A session is a connection in PostgreSQL's replication mode. The usual client library cannot open
+//! one, so this module speaks the protocol itself.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream, ToSocketAddrs};
@@ -16,7 +17,7 @@ use super::values::{NO_TIMEOUTS, SETTINGS};
 use crate::connection::{CONNECT_TIMEOUT, roots, server};
 use crate::{Address, tls};
 
-/// The longest that one read waits.
+/// One read waits this long at most.
 const POLL: Duration = Duration::from_millis(20);
 /// Either side gives the other up after this long without a word.
 pub const LONGEST_SILENCE: Duration = Duration::from_secs(600);
@@ -34,7 +35,7 @@ pub struct Session {
     scratch: Vec<u8>,
 }
 
-/// A message of the server.
+/// A frame is one message of the server.
 pub struct Frame {
     pub tag: u8,
     pub body: Bytes,
@@ -176,7 +177,8 @@ impl Session {
     }
 }
 
-/// It waits for the server to hang up, so that the last message has arrived and the slot is free.
+/// Dropping a session waits for the server to hang up, so that the last message has arrived and the
+/// slot is free.
 impl Drop for Session {
     fn drop(&mut self) {
         const PATIENCE: Duration = Duration::from_secs(2);

@@ -1,5 +1,5 @@
-//! A transaction that sees the database as it was where a temporary slot begins. Such a slot leaves
-//! nothing behind if the snapshot is cut short.
+//! PostgreSQL's snapshot is a transaction that sees the database as it was where a temporary slot
+//! begins. Such a slot leaves nothing behind if the snapshot is cut short.
 
 use reprise_model::replica::SourceTable;
 use reprise_model::table_name::TableName;
@@ -22,7 +22,7 @@ const WAITERS: &str =
 
 pub struct Exported {
     connection: Connection,
-    /// It sees the present.
+    /// This connection sees the present.
     observer: Connection,
     catalog: catalog::Reader,
     session: Session,

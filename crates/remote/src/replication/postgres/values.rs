@@ -1,4 +1,5 @@
-//! PostgreSQL's types, whose values all arrive as the text that it prints.
+//! PostgreSQL's values all arrive as the text that it prints. Their types say how to write that as
+//! JSON.
 
 use reprise_model::Zone;
 use reprise_model::declared_type::DeclaredType;
