@@ -6,6 +6,7 @@
 //! numbers are spelled. A [`MessageReader`] gives a broker's messages the same meanings.
 
 mod ids;
+mod input_file;
 mod logs;
 mod mapping;
 mod messages;
@@ -14,11 +15,11 @@ mod parser;
 mod read;
 mod rows;
 mod sort;
-mod source;
 mod spelling;
 mod survey;
 
 pub use ids::joined_id;
+pub use input_file::{InputFile, Request};
 pub use mapping::Mapping;
 pub use messages::{MessageReader, Read};
 pub use parser::{BadRow, Parsed, Parser, RowTexts};
@@ -26,4 +27,3 @@ pub use read::{Chunk, Chunks};
 pub use rows::har::Conceal;
 pub use rows::wanted::{Compile, Expression};
 pub use sort::TimeOrder;
-pub use source::{InputFile, Request};

@@ -14,7 +14,7 @@ use crate::json::{self, Json, Member};
 use crate::time_text::TimeReader;
 use crate::{Error, Event, Payload, Result, StoredEvent, Zone, names};
 
-const READ: [&str; 13] = [
+const KEYS: [&str; 13] = [
     "event_id",
     "business_time",
     "global_sequence",
@@ -155,13 +155,13 @@ pub fn is_event(members: &[Member<'_>]) -> bool {
 /// Reads an event. Its id and entity type may be empty.
 pub fn read(members: &[Member<'_>], times: &TimeReader) -> Result<Event> {
     let is_known = |member: &&Member<'_>| {
-        READ.contains(&&*member.name) || ADDED_BY_A_STORE.contains(&&*member.name)
+        KEYS.contains(&&*member.name) || ADDED_BY_A_STORE.contains(&&*member.name)
     };
     if let Some(unknown) = members.iter().find(|member| !is_known(member)) {
         return Err(Error::invalid(format!(
             "an event has no key {}; its own data goes inside 'payload'. {}",
             names::quote(&unknown.name),
-            names::alternatives(&unknown.name, "keys", READ.into_iter())
+            names::alternatives(&unknown.name, "keys", KEYS.into_iter())
         )));
     }
     let member = |name: &str| json::member(members, name);

@@ -9,9 +9,9 @@ use percent_encoding::percent_decode_str;
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, Result};
 
-const OF_ALL: [&str; 4] = ["password_env", "password_file", "tls", "ca_file"];
-const OF_KAFKA: [&str; 5] = ["sasl", "certificate_file", "key_file", "group", "max_bytes"];
-const OF_PULSAR: [&str; 2] = ["group", "max_bytes"];
+const COMMON_OPTIONS: [&str; 4] = ["password_env", "password_file", "tls", "ca_file"];
+const KAFKA_OPTIONS: [&str; 5] = ["sasl", "certificate_file", "key_file", "group", "max_bytes"];
+const PULSAR_OPTIONS: [&str; 2] = ["group", "max_bytes"];
 pub(crate) const NO_PASSWORD: &str = "a URL may not hold a password. Say where it is, with ?password_env=NAME or ?password_file=PATH";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,11 +137,11 @@ fn server(text: &str, system: System) -> Result<(String, u16)> {
 
 fn options(query: &str, system: System) -> Result<BTreeMap<String, String>> {
     let own: &[&str] = match system {
-        System::Kafka => &OF_KAFKA,
-        System::Pulsar => &OF_PULSAR,
+        System::Kafka => &KAFKA_OPTIONS,
+        System::Pulsar => &PULSAR_OPTIONS,
         _ => &[],
     };
-    let known = OF_ALL.iter().chain(own).copied();
+    let known = COMMON_OPTIONS.iter().chain(own).copied();
     let mut options = BTreeMap::new();
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
         let name = name.to_ascii_lowercase();

@@ -6,13 +6,18 @@ use std::ops::Range;
 use reprise_model::json;
 use reprise_model::{Error, Result};
 
-use super::{Usual, number_or_text};
+use super::{DefaultMapping, number_or_text};
 use crate::read::lines::Lines;
 use crate::read::{Chunk, Place, Record, Records, text_of};
 
-pub const COMBINED: Usual =
-    Usual { entity_type: "requests", entity_id: "client", time: "time", event_type: "method" };
-pub const EXTENDED: Usual = Usual { entity_id: "c_ip", event_type: "cs_method", ..COMBINED };
+pub const COMBINED: DefaultMapping = DefaultMapping {
+    entity_type: "requests",
+    entity_id: "client",
+    time: "time",
+    event_type: "method",
+};
+pub const EXTENDED: DefaultMapping =
+    DefaultMapping { entity_id: "c_ip", event_type: "cs_method", ..COMBINED };
 const FIELDS: &str = "#Fields:";
 
 fn first_lines(start: &[u8]) -> impl Iterator<Item = &str> {

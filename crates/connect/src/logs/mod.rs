@@ -14,7 +14,7 @@ use reprise_model::json::{self, Json};
 use crate::read::{Record, Records};
 
 /// A format's default mapping fills in what the flags leave open.
-pub struct Usual {
+pub struct DefaultMapping {
     pub entity_type: &'static str,
     pub entity_id: &'static str,
     pub time: &'static str,

@@ -5,10 +5,10 @@
 use reprise_model::json;
 
 use super::xml::{Element, Elements};
-use super::{Usual, flattened, number_or_text, truth_or_text};
+use super::{DefaultMapping, flattened, number_or_text, truth_or_text};
 use crate::read::{Input, Records};
 
-pub const USUAL: Usual = Usual {
+pub const DEFAULT_MAPPING: DefaultMapping = DefaultMapping {
     entity_type: "cases",
     entity_id: "case:concept:name",
     time: "time:timestamp",

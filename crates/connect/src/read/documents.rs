@@ -46,7 +46,7 @@ fn first_value(text: &[u8]) -> Option<serde_json::Result<usize>> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum State {
     Outside,
     ArrayStart,
     AfterComma,
@@ -62,7 +62,7 @@ pub struct Documents {
     start: usize,
     at_end: bool,
     line: u64,
-    place: Place,
+    state: State,
     most_bytes: usize,
 }
 
@@ -70,8 +70,8 @@ impl Documents {
     pub fn new(name: &str, input: Input, most_bytes: usize) -> Self {
         let name = name.to_owned();
         let buffer = Vec::new();
-        let place = Place::Outside;
-        Self { name, input, buffer, start: 0, at_end: false, line: 1, place, most_bytes }
+        let state = State::Outside;
+        Self { name, input, buffer, start: 0, at_end: false, line: 1, state, most_bytes }
     }
 
     fn error(&self, lines_on: usize, cause: impl std::fmt::Display) -> Error {
@@ -94,26 +94,26 @@ impl Documents {
     fn next_record(&mut self) -> Result<Option<Record>> {
         loop {
             let Some(&byte) = self.buffer.get(self.start) else {
-                match self.place {
+                match self.state {
                     _ if !self.at_end => self.fill()?,
-                    Place::Outside => return Ok(None),
+                    State::Outside => return Ok(None),
                     _ => return Err(self.error(0, "the file ends inside its array")),
                 }
                 continue;
             };
-            self.place = match (self.place, byte) {
-                (place, _) if byte.is_ascii_whitespace() => place,
-                (Place::Outside, b'[') => Place::ArrayStart,
-                (Place::AfterElement, b',') => Place::AfterComma,
-                (Place::ArrayStart | Place::AfterElement | Place::AfterComma, b']') => {
-                    Place::Outside
+            self.state = match (self.state, byte) {
+                (state, _) if byte.is_ascii_whitespace() => state,
+                (State::Outside, b'[') => State::ArrayStart,
+                (State::AfterElement, b',') => State::AfterComma,
+                (State::ArrayStart | State::AfterElement | State::AfterComma, b']') => {
+                    State::Outside
                 }
-                (Place::AfterElement, _) => {
+                (State::AfterElement, _) => {
                     return Err(self.error(0, "not valid JSON: expected `,` or `]`"));
                 }
-                (Place::Outside, _) => return self.value().map(Some),
-                (Place::ArrayStart | Place::AfterComma, _) => {
-                    self.place = Place::AfterElement;
+                (State::Outside, _) => return self.value().map(Some),
+                (State::ArrayStart | State::AfterComma, _) => {
+                    self.state = State::AfterElement;
                     return self.value().map(Some);
                 }
             };
@@ -173,7 +173,7 @@ impl Iterator for Documents {
             // Nothing shows where the next value starts, so the error is the last item.
             self.start = self.buffer.len();
             self.at_end = true;
-            self.place = Place::Outside;
+            self.state = State::Outside;
         }
         record.transpose()
     }

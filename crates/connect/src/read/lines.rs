@@ -8,7 +8,7 @@ use std::io::{Cursor, Read};
 use reprise_model::{Error, Result, limits};
 
 use super::csv_header::CsvHeader;
-use super::quotes::{Layout, Quotes, Scanned};
+use super::quotes::{Layout, QuoteScanner, Quotes};
 use super::{Chunk, FIRST_BYTES, Input, LATER_BYTES, unreadable};
 
 /// The last chunk of a CSV file has at least so much, so that it has all the lines below the table.
@@ -105,8 +105,8 @@ impl Lines {
             }
             let bytes = &self.buffer[..];
             let at_end = self.at_end;
-            let scanned = self.layout.map(|layout| Scanned { bytes, at_end, layout });
-            let mut quotes = scanned.map(|scanned| scanned.quotes()).unwrap_or_default();
+            let scanner = self.layout.map(|layout| QuoteScanner { bytes, at_end, layout });
+            let mut quotes = scanner.map(|scanner| scanner.quotes()).unwrap_or_default();
             let end = self.cut(&quotes);
             if end > 0 {
                 let first_line = self.line;

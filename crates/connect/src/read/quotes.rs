@@ -40,13 +40,13 @@ enum Meaning {
 }
 
 /// A scanner looks for quotes in the text that has been read so far.
-pub struct Scanned<'a> {
+pub struct QuoteScanner<'a> {
     pub bytes: &'a [u8],
     pub at_end: bool,
     pub layout: Layout,
 }
 
-impl Scanned<'_> {
+impl QuoteScanner<'_> {
     pub fn quotes(&self) -> Quotes {
         let mut quotes = Quotes::default();
         let mut from = 0;

@@ -143,7 +143,7 @@ fn unescape(inside: &str) -> String {
 mod tests {
     use super::*;
     use crate::read::csv_header;
-    use crate::read::quotes::Scanned;
+    use crate::read::quotes::QuoteScanner;
 
     #[test]
     fn separators_are_found_across_blocks_and_at_the_end() {
@@ -162,7 +162,7 @@ mod tests {
         let mut compared = 0;
         for number in 0..5usize.pow(6) {
             let text: String = (0..6).map(|place| PIECES[number / 5usize.pow(place) % 5]).collect();
-            let quotes = Scanned { bytes: text.as_bytes(), at_end: true, layout }.quotes();
+            let quotes = QuoteScanner { bytes: text.as_bytes(), at_end: true, layout }.quotes();
             if quotes.open.is_some() || quotes.cells.iter().any(|cell| cell.is_stray) {
                 continue;
             }

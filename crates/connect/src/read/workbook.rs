@@ -196,7 +196,7 @@ impl Workbook {
                 // A cell that is merged over several rows belongs to each of them.
                 texts.retain(|_, (_, last_row)| *last_row >= row);
             }
-            let text = text_of(value).map_err(|error| error.at(place()))?;
+            let text = cell_text(value).map_err(|error| error.at(place()))?;
             if !text.is_empty() {
                 texts.insert(at.1, (text, last_rows.get(&at).copied().unwrap_or(row)));
             }
@@ -230,7 +230,7 @@ fn write_row(texts: &BTreeMap<u32, (String, u32)>, out: &mut impl Write) -> std:
     out.write_all(&[ROW_END])
 }
 
-fn text_of(value: &DataRef<'_>) -> Result<String> {
+fn cell_text(value: &DataRef<'_>) -> Result<String> {
     Ok(match value {
         DataRef::Empty => String::new(),
         DataRef::Int(whole) => whole.to_string(),

@@ -188,9 +188,9 @@ impl CellRows {
             |column| cells[column],
             values,
             #[inline(always)]
-            |header, share| {
+            |header, belongs| {
                 let text = |column: &usize| {
-                    if is_whole || share(Some(*column)) { cells[*column] } else { "" }
+                    if is_whole || belongs(Some(*column)) { cells[*column] } else { "" }
                 };
                 batch.push_cells(header, self.fields.iter().map(text))
             },

@@ -8,7 +8,7 @@ use reprise_model::time_text::{Repeated, TimeProblem, TimeReader, WrittenTime};
 use reprise_model::value::Value;
 use reprise_model::{BusinessTime, Error, RecordTime, Result, content};
 
-use super::moments::Moments;
+use super::timed_events::TimedEvents;
 use super::wanted::{Origin, Wanted};
 use crate::Mapping;
 use crate::ids::joined_id;
@@ -16,11 +16,11 @@ use crate::ids::joined_id;
 enum Time {
     Column(usize),
     Fixed(WrittenTime),
-    Several(Moments),
+    Several(TimedEvents),
 }
 
 /// Tells whether a column belongs to an event. `None` is a key that the mapping does not know.
-pub type Share<'a> = &'a dyn Fn(Option<usize>) -> bool;
+pub type BelongsToEvent<'a> = &'a dyn Fn(Option<usize>) -> bool;
 
 /// What a path or an expression gives counts as one more column, after those of the file.
 pub struct Columns {
@@ -55,7 +55,7 @@ impl Columns {
         let mut found = Vec::new();
         for wanted in wanted {
             let column = match wanted.find(&names)? {
-                Origin::Read(reach) if reach.path.0.is_empty() => reach.column,
+                Origin::Read(place) if place.path.0.is_empty() => place.column,
                 _ if wanted.flag == "--event-fields" => {
                     return Err(Error::invalid(format!(
                         "--event-fields takes whole columns, and {} is none",
@@ -72,18 +72,19 @@ impl Columns {
         let find = |text: &String| {
             found.iter().find(|(wanted, _)| *wanted == text.trim()).map(|(_, column)| *column)
         };
-        let moments = Moments::new(mapping, |text| {
+        let timed_events = TimedEvents::new(mapping, |text| {
             find(&text.to_owned()).ok_or_else(|| Error::bug("a column was not looked for"))
         })?;
         let time =
-            match (mapping.time.as_ref().and_then(find), &mapping.time_value, moments.0.len()) {
+            match (mapping.time.as_ref().and_then(find), &mapping.time_value, timed_events.0.len())
+            {
                 (Some(column), None, 0) => Time::Column(column),
                 (None, Some(text), 0) => {
                     Time::Fixed(times.read_as_written(text).map_err(|problem| {
                         Error::invalid(problem.describe(text)).at("--time-value")
                     })?)
                 }
-                (None, None, 1..) if mapping.event_type.is_none() => Time::Several(moments),
+                (None, None, 1..) if mapping.event_type.is_none() => Time::Several(timed_events),
                 (None, None, 1..) => {
                     return Err(Error::invalid("--event gives the types, so leave out --type"));
                 }
@@ -120,9 +121,9 @@ impl Columns {
         let (single, several) = match &self.time {
             Time::Column(column) => (Some(*column), &[][..]),
             Time::Fixed(_) => (None, &[][..]),
-            Time::Several(moments) => (None, &moments.0[..]),
+            Time::Several(timed_events) => (None, &timed_events.0[..]),
         };
-        single.into_iter().chain(several.iter().map(|moment| moment.time))
+        single.into_iter().chain(several.iter().map(|event| event.time))
     }
 
     /// Returns the columns of business and record times.
@@ -180,16 +181,16 @@ impl Columns {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let Time::Several(moments) = &self.time else { return Vec::new() };
+        let Time::Several(timed_events) = &self.time else { return Vec::new() };
         let unassigned = (0..self.names.len())
-            .filter(|column| self.is_field(*column) && !moments.is_assigned(Some(*column)))
+            .filter(|column| self.is_field(*column) && !timed_events.is_assigned(Some(*column)))
             .map(|column| self.names[column].as_str());
         if unassigned.clone().next().is_none() {
             return Vec::new();
         }
         vec![format!(
             "fields that no --event-fields names show only from each row's latest event on. To have them from the start, add --event-fields '{}=*'. {}",
-            names::printable(&moments.0[0].event_type),
+            names::printable(&timed_events.0[0].event_type),
             names::alternatives("", "fields", unassigned)
         )]
     }
@@ -216,7 +217,7 @@ impl Columns {
         line: u64,
         cell: impl Fn(usize) -> &'a str,
         values: impl FnOnce() -> Result<u128>,
-        mut push: impl FnMut(&Header<'_>, Share<'_>) -> Result<()>,
+        mut push: impl FnMut(&Header<'_>, BelongsToEvent<'_>) -> Result<()>,
     ) -> Result<()> {
         let derived = if self.derived.is_empty() { Vec::new() } else { self.derive(&cell)? };
         let row = Cells { own: cell, count: self.names.len(), derived: &derived };
@@ -245,8 +246,14 @@ impl Columns {
                 time.in_zone(&self.times.zone, self.times.repeated)
                     .map_err(|problem| Error::invalid(problem.describe("--time-value")))?,
             ),
-            Time::Several(moments) => {
-                return self.with_moments(moments, &row, id.as_deref(), header, &mut push);
+            Time::Several(timed_events) => {
+                return self.with_timed_events(
+                    timed_events,
+                    &row,
+                    id.as_deref(),
+                    header,
+                    &mut push,
+                );
             }
         };
         let event_id = match id {
@@ -265,25 +272,25 @@ impl Columns {
 
     /// Hands `push` a header for each of a row's times that is filled.
     #[inline(never)]
-    fn with_moments<'a: 'r, 'r>(
+    fn with_timed_events<'a: 'r, 'r>(
         &self,
-        moments: &Moments,
+        timed_events: &TimedEvents,
         row: &Cells<'r, impl Fn(usize) -> &'a str>,
         id: Option<&str>,
         header: Header<'_>,
-        push: &mut impl FnMut(&Header<'_>, Share<'_>) -> Result<()>,
+        push: &mut impl FnMut(&Header<'_>, BelongsToEvent<'_>) -> Result<()>,
     ) -> Result<()> {
         let mut filled = Vec::new();
-        for moment in moments.0.iter().filter(|moment| !row.text(moment.time).is_empty()) {
-            filled.push((moment, self.read_time(moment.time, row.text(moment.time), &self.times)?));
+        for event in timed_events.0.iter().filter(|event| !row.text(event.time).is_empty()) {
+            filled.push((event, self.read_time(event.time, row.text(event.time), &self.times)?));
         }
         filled.sort_by_key(|(_, (_, time))| *time);
         let last = filled
             .len()
             .checked_sub(1)
             .ok_or_else(|| Error::invalid("none of the times that --event names is filled"))?;
-        filled.into_iter().enumerate().try_for_each(|(index, (moment, time))| {
-            let event_type = &moment.event_type;
+        filled.into_iter().enumerate().try_for_each(|(index, (event, time))| {
+            let event_type = &event.event_type;
             // The other cells change as the row lives on, so they cannot be part of the id.
             let of_entity =
                 || content::named(content::member_name(event_type), &Value::Text(header.entity_id));
@@ -292,7 +299,7 @@ impl Columns {
                 None => derived_id(of_entity(), time),
             };
             let header = Header { event_id: &event_id, event_type, ..self.at_time(header, time) };
-            push(&header, &|column| moments.includes(moment, index == last, column))
+            push(&header, &|column| timed_events.includes(event, index == last, column))
         })
     }
 

@@ -8,8 +8,8 @@ pub mod columns;
 pub mod events;
 pub mod footer;
 pub mod har;
-pub mod moments;
 pub mod objects;
+pub mod timed_events;
 pub mod wanted;
 
 use reprise_model::batch::EventBatch;

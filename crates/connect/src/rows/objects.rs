@@ -124,7 +124,7 @@ impl ObjectRows {
         let is_field =
             |member: usize| found.column(member).is_none_or(|column| columns.is_field(column));
         let cell = |column: usize| found.value(column).text();
-        columns.with_headers(number, cell, values, |header, share| match &self.encoding {
+        columns.with_headers(number, cell, values, |header, belongs| match &self.encoding {
             _ if columns.has_several_events() => {
                 let column = |member: &Member<'_>| {
                     names::find(&member.name, columns.names.iter().map(String::as_str))
@@ -132,7 +132,7 @@ impl ObjectRows {
                 let own = members
                     .iter()
                     .enumerate()
-                    .filter(|(index, member)| is_field(*index) && share(column(member)));
+                    .filter(|(index, member)| is_field(*index) && belongs(column(member)));
                 let payload = json::object(own.map(|(_, member)| (&member.name, member.raw)));
                 batch.push_event(header, &Payload::Json(payload))
             }

@@ -9,7 +9,7 @@ use reprise_model::json::{Json, Path, Step};
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, Result, Zone, limits};
 
-use super::moments;
+use super::timed_events;
 use crate::Mapping;
 use crate::read::csv_header::HeaderTest;
 use crate::read::unnest::{self, Unnest};
@@ -33,21 +33,21 @@ pub struct Wanted {
 }
 
 /// This leads to a column, or to a place in the JSON that the column holds.
-pub struct Reach {
+pub struct ColumnPath {
     pub column: usize,
     pub path: Path,
 }
 
 pub enum Origin {
-    Read(Reach),
-    Computed(Arc<dyn Expression>, Vec<Reach>),
+    Read(ColumnPath),
+    Computed(Arc<dyn Expression>, Vec<ColumnPath>),
 }
 
 impl Wanted {
     /// Returns everything that a mapping names.
     pub fn all(mapping: &Mapping, zone: &Zone, compile: Compile) -> Result<Vec<Self>> {
         let unnest = mapping.unnest.as_deref().map(Unnest::new).transpose()?;
-        let (times, fields) = moments::named_columns(mapping)?;
+        let (times, fields) = timed_events::named_columns(mapping)?;
         let lists = [
             ("--entity-id", &mapping.entity_id[..]),
             ("--time", mapping.time.as_slice()),
@@ -113,7 +113,7 @@ impl Wanted {
     }
 
     pub fn is_among(&self, names: &[String]) -> bool {
-        let has = |text: &String| self.reach(text, names).is_some();
+        let has = |text: &String| self.column_path(text, names).is_some();
         has(&self.text) || matches!(&self.expression, Some(Ok(sql)) if sql.inputs().iter().all(has))
     }
 
@@ -127,15 +127,15 @@ impl Wanted {
                 names::alternatives(text, "columns", known)
             ))
         };
-        match (self.reach(&self.text, names), &self.expression) {
-            (Some(reach), _) => reach.map(Origin::Read),
+        match (self.column_path(&self.text, names), &self.expression) {
+            (Some(column_path), _) => column_path.map(Origin::Read),
             (None, None) => Err(missing(&self.text, String::new())),
             (None, Some(Err(error))) => {
                 Err(missing(&self.text, format!(", nor is it an expression ({error})")))
             }
             (None, Some(Ok(expression))) => {
                 let input = |text: &String| {
-                    self.reach(text, names).ok_or_else(|| missing(text, String::new()))?
+                    self.column_path(text, names).ok_or_else(|| missing(text, String::new()))?
                 };
                 let inputs = expression.inputs().iter().map(input).collect::<Result<_>>()?;
                 Ok(Origin::Computed(expression.clone(), inputs))
@@ -143,7 +143,7 @@ impl Wanted {
         }
     }
 
-    fn reach(&self, text: &str, names: &[String]) -> Option<Result<Reach>> {
+    fn column_path(&self, text: &str, names: &[String]) -> Option<Result<ColumnPath>> {
         let find = |name: &str| names::find(name, names.iter().map(String::as_str));
         let whole = Path(vec![Step::Key(text.to_owned())]);
         let path = if find(text).is_some() { whole } else { unnest::parse_path(text)? };
@@ -166,14 +166,14 @@ impl Wanted {
                 let (array, steps) = self.unnest.as_ref()?.beside(&path)?;
                 let [Step::Key(key), rest @ ..] = steps else { return None };
                 let column = find(&format!("{array}_{key}")).or_else(|| find(key))?;
-                return Some(Ok(Reach { column, path: Path(rest.to_vec()) }));
+                return Some(Ok(ColumnPath { column, path: Path(rest.to_vec()) }));
             }
         };
-        Some(Ok(Reach { column, path: Path(rest.to_vec()) }))
+        Some(Ok(ColumnPath { column, path: Path(rest.to_vec()) }))
     }
 }
 
-impl Reach {
+impl ColumnPath {
     fn read<'a>(&self, cell: &'a str) -> Result<std::borrow::Cow<'a, str>> {
         if self.path.0.is_empty() {
             return Ok(cell.trim_ascii().into());
@@ -185,17 +185,22 @@ impl Reach {
 
 impl Origin {
     pub fn columns(&self) -> impl Iterator<Item = usize> {
-        let reaches = match self {
-            Self::Read(reach) => std::slice::from_ref(reach),
+        let paths = match self {
+            Self::Read(column_path) => std::slice::from_ref(column_path),
             Self::Computed(_, inputs) => inputs,
         };
-        reaches.iter().map(|reach| reach.column)
+        paths.iter().map(|column_path| column_path.column)
     }
 
     pub fn read<'a>(&self, cell: impl Fn(usize) -> &'a str) -> Result<String> {
         match self {
-            Self::Read(reach) => {
-                match reach.path.find(cell(reach.column))?.map(Json::parse).transpose()? {
+            Self::Read(column_path) => {
+                match column_path
+                    .path
+                    .find(cell(column_path.column))?
+                    .map(Json::parse)
+                    .transpose()?
+                {
                     Some(Json::Array(_) | Json::Object(_)) => Err(not_single()),
                     value => Ok(value.map(|value| value.text().to_owned()).unwrap_or_default()),
                 }

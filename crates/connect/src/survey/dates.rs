@@ -17,7 +17,7 @@ const PLAIN_TIMES: u32 = 1000;
 
 /// A sample is a time that a message can point to.
 #[derive(Clone)]
-struct Seen {
+struct Sample {
     row: u64,
     column: usize,
     text: String,
@@ -27,13 +27,13 @@ pub struct Dates {
     given: Option<DateOrder>,
     is_wanted: bool,
     /// Each order has the first date that does not exist in it.
-    ruled_out: [Option<Seen>; 3],
+    ruled_out: [Option<Sample>; 3],
     /// Each pair of orders has the first date that they read differently, at the index of the third
     /// order.
-    differing: [Option<Seen>; 3],
+    differing: [Option<Sample>; 3],
     has_bare_dates: bool,
     plain_times: u32,
-    count_of_days: Option<Seen>,
+    count_of_days: Option<Sample>,
 }
 
 impl Dates {
@@ -54,7 +54,7 @@ impl Dates {
     }
 
     pub fn see(&mut self, row: u64, column: usize, text: &str) {
-        let seen = || Seen { row, column, text: text.to_owned() };
+        let seen = || Sample { row, column, text: text.to_owned() };
         match time_text::readings(text).filter(|readings| readings.iter().any(Option::is_some)) {
             Some(readings) if self.given.is_none() => {
                 self.has_bare_dates = true;
@@ -84,7 +84,7 @@ impl Dates {
     }
 
     pub fn order(&self, place: &dyn Fn(u64, usize) -> String) -> Result<Option<DateOrder>> {
-        let error = |Seen { row, column, text }: &Seen, problem: &str| {
+        let error = |Sample { row, column, text }: &Sample, problem: &str| {
             Error::invalid(format!("{}: {} {problem}", place(*row, *column), quote(text)))
         };
         if let Some(seen) = &self.count_of_days {

@@ -151,7 +151,7 @@ impl Column {
 
 /// What separates a file's cells says something about its numbers.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Setting {
+pub enum TableKind {
     Commas,
     OtherSeparator,
     /// A sheet's number cells come with a point, whatever its text cells have.
@@ -161,17 +161,17 @@ pub enum Setting {
 pub struct Numbers {
     columns: Vec<Column>,
     given: Option<Notation>,
-    setting: Setting,
+    table_kind: TableKind,
 }
 
 impl Numbers {
-    pub fn new(columns: Vec<Column>, given: Option<Notation>, setting: Setting) -> Self {
-        Self { columns, given, setting }
+    pub fn new(columns: Vec<Column>, given: Option<Notation>, table_kind: TableKind) -> Self {
+        Self { columns, given, table_kind }
     }
 
     /// Surveys nothing, for a file that has types of its own.
     pub fn none() -> Self {
-        Self::new(Vec::new(), None, Setting::Commas)
+        Self::new(Vec::new(), None, TableKind::Commas)
     }
 
     pub fn is_open(&self) -> bool {
@@ -183,7 +183,7 @@ impl Numbers {
             let text = cells[column.index].trim();
             let shape = match Shape::of(text) {
                 _ if text.is_empty() => continue,
-                Shape::DoubtfulPoint if self.setting == Setting::Sheet => Shape::Point,
+                Shape::DoubtfulPoint if self.table_kind == TableKind::Sheet => Shape::Point,
                 shape => shape,
             };
             column.plain.add(shape, row, text);
@@ -248,20 +248,23 @@ impl Numbers {
         let grouped = evidence.example(&[Shape::GroupedPoint, Shape::DoubtfulComma]);
         match (evidence.point(), shown(Shape::Comma), self.given) {
             (Some((_, point)), Some(comma), given)
-                if given.is_none() || self.setting == Setting::Sheet =>
+                if given.is_none() || self.table_kind == TableKind::Sheet =>
             {
-                let advice =
-                    if self.setting == Setting::Sheet { "Make the cells numbers" } else { ADVICE };
+                let advice = if self.table_kind == TableKind::Sheet {
+                    "Make the cells numbers"
+                } else {
+                    ADVICE
+                };
                 return Err((
                     comma,
                     format!("and {} in one column are spelled in two ways. {advice}", quote(point)),
                 ));
             }
-            (Some(_), None, given) if given.is_none() || self.setting == Setting::Sheet => {
+            (Some(_), None, given) if given.is_none() || self.table_kind == TableKind::Sheet => {
                 return Ok(grouped.or(shown(Shape::Spaced)).map(|_| Notation::Point));
             }
             (.., Some(given)) => return Ok(Some(given)),
-            (_, Some(comma), _) if has_point && self.setting == Setting::Commas => {
+            (_, Some(comma), _) if has_point && self.table_kind == TableKind::Commas => {
                 return Err((
                     comma,
                     format!(
@@ -272,18 +275,18 @@ impl Numbers {
             (_, Some(_), _) => return Ok(Some(Notation::Comma)),
             _ => {}
         }
-        let is_point = !has_comma && (has_point || self.setting == Setting::Commas);
+        let is_point = !has_comma && (has_point || self.table_kind == TableKind::Commas);
         match (shown(Shape::DoubtfulPoint), shown(Shape::DoubtfulComma)) {
             // Later rows may bring what the first did not.
             (None, None) => {
                 let follows_file = has_comma
                     && !has_point
                     && shown(Shape::Spaced).is_none()
-                    && self.setting != Setting::Sheet;
+                    && self.table_kind != TableKind::Sheet;
                 Ok(follows_file.then_some(Notation::Comma))
             }
             (Some(_), None) if is_point => Ok(None),
-            (_, Some(_)) if has_point && !has_comma && self.setting != Setting::Sheet => {
+            (_, Some(_)) if has_point && !has_comma && self.table_kind != TableKind::Sheet => {
                 Ok(Some(Notation::Point))
             }
             (None, Some(_)) if has_comma && !has_point => Ok(Some(Notation::Comma)),

@@ -25,7 +25,7 @@ impl Fields {
         if self.hold_all(batch, position) {
             return Ok(None);
         }
-        let mut growth = Growth {
+        let mut evolution = Evolution {
             batch,
             position,
             fields: std::borrow::Cow::Borrowed(self),
@@ -35,7 +35,7 @@ impl Fields {
             warnings,
         };
         for name in 0..batch.declared_names() as u32 {
-            growth.field_for(name)?;
+            evolution.field_for(name)?;
         }
         let cells = || rows.clone().flat_map(|row| row.cells().iter().map(move |cell| (row, cell)));
         let mut last_type = 0..0;
@@ -47,11 +47,11 @@ impl Fields {
             {
                 last_type = names.clone();
                 for name in names {
-                    growth.field_for(name)?;
+                    evolution.field_for(name)?;
                 }
             }
-            let index = growth.field_for(cell.name)?;
-            if growth.fields[index].kind == Kind::Unknown && cell.class != Class::Null {
+            let index = evolution.field_for(cell.name)?;
+            if evolution.fields[index].kind == Kind::Unknown && cell.class != Class::Null {
                 let by_name = by_name.get_or_insert_with(|| {
                     let mut by_name = vec![Vec::new(); batch.names().len()];
                     for (row, cell) in cells() {
@@ -59,11 +59,11 @@ impl Fields {
                     }
                     by_name
                 });
-                growth.choose_kind(index, by_name[cell.name as usize].iter().copied());
+                evolution.choose_kind(index, by_name[cell.name as usize].iter().copied());
             }
-            growth.admit(index, row, cell);
+            evolution.admit(index, row, cell);
         }
-        Ok(match growth.fields {
+        Ok(match evolution.fields {
             std::borrow::Cow::Borrowed(_) => None,
             std::borrow::Cow::Owned(fields) => Some(fields),
         })
@@ -111,7 +111,7 @@ fn twins<'a>(batch: &EventBatch, rows: impl Iterator<Item = Row<'a>>) -> Vec<boo
     is_twin
 }
 
-struct Growth<'a> {
+struct Evolution<'a> {
     batch: &'a EventBatch,
     position: i64,
     /// This says for each of the batch's names whether it needs a field of exactly that name.
@@ -123,7 +123,7 @@ struct Growth<'a> {
     warnings: &'a mut Vec<String>,
 }
 
-impl Growth<'_> {
+impl Evolution<'_> {
     #[inline]
     fn field_for(&mut self, name: u32) -> Result<usize> {
         self.resolved[name as usize].map_or_else(|| self.resolve(name), Ok)

@@ -145,7 +145,7 @@ impl TimeReader {
 
     #[inline(always)]
     pub fn read_as_written(&self, text: &str) -> Result<WrittenTime, TimeProblem> {
-        match as_programs_write(text).filter(|_| self.format.is_none()) {
+        match fixed_width(text).filter(|_| self.format.is_none()) {
             Some(time) => Ok(time),
             None => self.read_any(text.trim()),
         }
@@ -249,7 +249,7 @@ fn count_since_1970(text: &str) -> Option<Result<WrittenTime, TimeProblem>> {
 /// Reads `2024-03-15 10:00:00`, with any fraction and a `Z`. Most files spell their times so, and
 /// then each digit has a known place.
 #[inline(always)]
-fn as_programs_write(text: &str) -> Option<WrittenTime> {
+fn fixed_width(text: &str) -> Option<WrittenTime> {
     let (start, rest) = text.as_bytes().split_first_chunk::<19>()?;
     let marks = [start[4], start[7], start[10], start[13], start[16]];
     let [b'-', b'-', b' ' | b'T', b':', b':'] = marks else { return None };
@@ -436,7 +436,7 @@ mod tests {
             for other in "019:-. TZ/a".chars() {
                 let mut text = "2024-02-29 10:59:50.250Z".to_owned();
                 text.replace_range(place..=place, &other.to_string());
-                if let Some(time) = as_programs_write(&text) {
+                if let Some(time) = fixed_width(&text) {
                     assert_eq!(year_first(&text), Some(Ok(time)), "{text}");
                     read += 1;
                 }

@@ -19,14 +19,14 @@ use tokio::runtime::{Builder, Runtime};
 use crate::Location;
 
 /// The client of HDFS would wait for ever on a node that has hung.
-const LONGEST_REQUEST: Duration = Duration::from_secs(600);
-const RETRY_PAUSES: [Duration; 4] = [
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
+const BACKOFFS: [Duration; 4] = [
     Duration::from_millis(10),
     Duration::from_millis(100),
     Duration::from_millis(500),
     Duration::from_secs(2),
 ];
-const BROKEN: [&str; 8] = [
+const BROKEN_CONNECTION_WORDS: [&str; 8] = [
     "connection reset",
     "connection abort",
     "broken pipe",
@@ -64,7 +64,7 @@ impl TryFrom<Location> for Objects {
         let runtime = RUNTIME.as_ref().map_err(Error::clone)?;
         let store = stores::connect(&location.root, runtime.handle());
         let store = store.map_err(|error| error.at(&location))?;
-        Ok(Self { store, location, time_limit: LONGEST_REQUEST })
+        Ok(Self { store, location, time_limit: REQUEST_TIMEOUT })
     }
 }
 
@@ -142,7 +142,7 @@ impl Objects {
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
     {
         let place = self.location.join(name)?;
-        let mut pauses = RETRY_PAUSES.into_iter();
+        let mut pauses = BACKOFFS.into_iter();
         let mut pause = Duration::ZERO;
         loop {
             let answer =
@@ -183,7 +183,8 @@ async fn run<T: Send + 'static>(
 /// The clients wrap such an error in types of their own, and only its words come through all of them.
 fn is_broken_connection(error: &StoreError) -> bool {
     let cause = innermost_cause(error).to_lowercase();
-    matches!(error, StoreError::Generic { .. }) && BROKEN.iter().any(|words| cause.contains(words))
+    matches!(error, StoreError::Generic { .. })
+        && BROKEN_CONNECTION_WORDS.iter().any(|words| cause.contains(words))
 }
 
 fn explain(error: StoreError) -> Error {

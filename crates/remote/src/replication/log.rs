@@ -31,7 +31,7 @@ pub(super) struct Mark {
     pub bytes: u64,
     /// This count grows whenever a table may have been added or redefined without an item that says
     /// so.
-    pub surprises: u64,
+    pub catalog_epoch: u64,
 }
 
 /// A chunk has a mark if its last item lies between transactions. No earlier item of it does.
@@ -80,7 +80,7 @@ impl Log {
     /// Says whether the catalog has to confirm that no table was added or redefined since the last
     /// release.
     pub fn needs_catalog(&self) -> bool {
-        self.mark.surprises != self.released.surprises
+        self.mark.catalog_epoch != self.released.catalog_epoch
     }
 
     pub fn unreleased_bytes(&self) -> u64 {

@@ -10,8 +10,8 @@
 //! So a transaction says whether the snapshot may lack it, and the log names the tables that it
 //! cannot vouch for.
 
-mod courtesy;
 mod image;
+mod lock_watch;
 mod log;
 mod mysql;
 mod postgres;

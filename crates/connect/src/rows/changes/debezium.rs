@@ -109,15 +109,15 @@ fn read(members: &[Member<'_>], schema: &Schema, wants: Wants<'_>) -> Result<Vec
     };
     let mut former = Change { identity: identity(&source, &[]), ..change.clone() };
     if operation == Operation::Delete {
-        let before = columns(members, schema, "before")?;
+        let before = image(members, schema, "before")?;
         change.row = before.row;
         former.row = before.former;
     } else {
-        let after = columns(members, schema, "after")?;
+        let after = image(members, schema, "after")?;
         change.row = after.row;
         change.unchanged = after.unchanged;
         former.row = after.former;
-        let before = columns(members, schema, "before")?;
+        let before = image(members, schema, "before")?;
         change.old = before.row;
         former.old = before.former;
     }
@@ -143,7 +143,7 @@ struct Image {
     unchanged: Vec<String>,
 }
 
-fn columns(members: &[Member<'_>], schema: &Schema, part: &str) -> Result<Image> {
+fn image(members: &[Member<'_>], schema: &Schema, part: &str) -> Result<Image> {
     let mut row = Row::new();
     let mut former = Row::new();
     let mut unchanged = Vec::new();

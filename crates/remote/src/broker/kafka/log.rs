@@ -19,11 +19,11 @@ use reprise_model::names::quote;
 use reprise_model::shared_log::{Records, SharedLog};
 use reprise_model::{Error, Result};
 
-use super::{Listener, config, misconfigured, open_consumer, partitions};
+use super::{ErrorCollector, config, misconfigured, open_consumer, partitions};
 use crate::Address;
 
 /// A server that waits for the log answers nobody meanwhile.
-const TIME_LIMIT: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const USUAL_MESSAGE_BYTES: usize = 1_000_000;
 /// This is room for Kafka's own headers, and for the start of a part.
 const OVERHEAD: usize = 1000;
@@ -35,8 +35,8 @@ struct TopicLog {
     name: String,
     part_bytes: usize,
     producer: ThreadedProducer<Deliveries>,
-    admin: AdminClient<Listener>,
-    consumer: BaseConsumer<Listener>,
+    admin: AdminClient<ErrorCollector>,
+    consumer: BaseConsumer<ErrorCollector>,
     /// The consumer gives this offset next, while it is assigned.
     assigned: Mutex<Option<i64>>,
 }
@@ -61,16 +61,17 @@ pub fn open_log(address: &Address) -> Result<Box<dyn SharedLog>> {
     let group = address.option("group").unwrap_or("reprise");
     let consumer = open_consumer(address, group, "read_uncommitted")?;
     partitions(consumer.client(), &topic, || while consumer.poll(POLL).is_some() {})?;
-    let cluster = consumer.client().fetch_cluster_id(TIME_LIMIT);
+    let cluster = consumer.client().fetch_cluster_id(REQUEST_TIMEOUT);
     let cluster = cluster.ok_or_else(|| Error::unavailable("the brokers name no cluster"))?;
     let producer = config(address)?
         .set("enable.idempotence", "true")
         .set("acks", "all")
         .set("linger.ms", "0")
-        .set("message.timeout.ms", TIME_LIMIT.as_millis().to_string())
+        .set("message.timeout.ms", REQUEST_TIMEOUT.as_millis().to_string())
         .create_with_context(Deliveries)
         .map_err(misconfigured)?;
-    let admin = config(address)?.create_with_context(Listener::default()).map_err(misconfigured)?;
+    let admin =
+        config(address)?.create_with_context(ErrorCollector::default()).map_err(misconfigured)?;
     let most = address.option("max_bytes").and_then(|it| it.parse().ok());
     Ok(Box::new(TopicLog {
         name: format!("the topic {topic} of the Kafka cluster {cluster}"),
@@ -125,7 +126,7 @@ impl TopicLog {
     }
 
     fn options() -> AdminOptions {
-        AdminOptions::new().request_timeout(Some(TIME_LIMIT))
+        AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT))
     }
 
     /// Reads the messages before the offset `end`.
@@ -138,14 +139,14 @@ impl TopicLog {
         let mut parts = Parts::default();
         let mut offset = from;
         let mut bytes = 0;
-        let mut deadline = Instant::now() + TIME_LIMIT;
+        let mut deadline = Instant::now() + REQUEST_TIMEOUT;
         while offset < end && (bytes < READ_BYTES || parts.count > 0) {
             match self.consumer.poll(POLL) {
                 Some(Ok(message)) => {
                     let payload = message.payload().unwrap_or_default();
                     read.records.extend(parts.add(payload));
                     offset = message.offset() + 1;
-                    deadline = Instant::now() + TIME_LIMIT;
+                    deadline = Instant::now() + REQUEST_TIMEOUT;
                     bytes += payload.len();
                     if parts.count == 0 {
                         read.next = offset as u64;
@@ -175,7 +176,7 @@ impl TopicLog {
         let settings = described.map_err(Error::unavailable)?;
         let setting =
             |name| settings.get(name).and_then(|it| it.value.as_deref()).unwrap_or_default();
-        let metadata = self.consumer.fetch_metadata(Some(&self.topic), TIME_LIMIT);
+        let metadata = self.consumer.fetch_metadata(Some(&self.topic), REQUEST_TIMEOUT);
         let metadata = metadata.map_err(|error| self.failure(&error))?;
         let all = metadata.topics().iter().flat_map(|topic| topic.partitions());
         let replicas = all.filter(|it| it.id() == 0).map(|it| it.replicas().len()).sum::<usize>();
@@ -215,12 +216,12 @@ impl SharedLog for TopicLog {
     fn read(&self, from: u64) -> Result<Option<Records>> {
         // The producer's connection is idle, whereas the consumer's waits in a fetch.
         let client = self.producer.client();
-        let ask = || client.fetch_watermarks(&self.topic, 0, TIME_LIMIT);
+        let ask = || client.fetch_watermarks(&self.topic, 0, REQUEST_TIMEOUT);
         // The client remembers that the partition had no leader, until it is made to look again.
         let bounds = ask().or_else(|error| match error.rdkafka_error_code() {
             Some(
                 Code::UnknownPartition | Code::NotLeaderForPartition | Code::LeaderNotAvailable,
-            ) => client.fetch_metadata(Some(&self.topic), TIME_LIMIT).and_then(|_| ask()),
+            ) => client.fetch_metadata(Some(&self.topic), REQUEST_TIMEOUT).and_then(|_| ask()),
             _ => Err(error),
         });
         let (start, end) = bounds.map_err(|error| self.failure(&error))?;
@@ -257,7 +258,7 @@ impl SharedLog for TopicLog {
         }
         let mut is_in_place = true;
         for place in at..at + count {
-            let offset = offsets.recv_timeout(2 * TIME_LIMIT).map_err(Error::unavailable)?;
+            let offset = offsets.recv_timeout(2 * REQUEST_TIMEOUT).map_err(Error::unavailable)?;
             is_in_place &= offset.map_err(|error| self.failure(&error))? == place as i64;
         }
         Ok(is_in_place.then_some(at + count))

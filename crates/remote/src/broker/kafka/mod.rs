@@ -23,17 +23,17 @@ pub use self::writer::{open_changelog, open_producer};
 use crate::Address;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-const ONE_TRY: Duration = Duration::from_secs(1);
+const METADATA_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The library reports errors to a callback, and those say more than what its calls return. This
 /// keeps them for the next message.
 #[derive(Default)]
-struct Listener {
+struct ErrorCollector {
     last_error: Mutex<Option<(Code, String)>>,
     undelivered: Mutex<Option<KafkaError>>,
 }
 
-impl ClientContext for Listener {
+impl ClientContext for ErrorCollector {
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code();
         if let Some(code) =
@@ -46,9 +46,9 @@ impl ClientContext for Listener {
     }
 }
 
-impl ConsumerContext for Listener {}
+impl ConsumerContext for ErrorCollector {}
 
-impl ProducerContext for Listener {
+impl ProducerContext for ErrorCollector {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
@@ -58,7 +58,7 @@ impl ProducerContext for Listener {
     }
 }
 
-impl Listener {
+impl ErrorCollector {
     fn explain(&self, error: &KafkaError) -> Error {
         match &*self.last_error.lock() {
             Some((code, reason)) if is_refusal(*code) => {
@@ -114,7 +114,7 @@ fn open_consumer(
     address: &Address,
     group: &str,
     isolation: &str,
-) -> Result<BaseConsumer<Listener>> {
+) -> Result<BaseConsumer<ErrorCollector>> {
     config(address)?
         .set("group.id", group)
         .set("enable.auto.commit", "false")
@@ -125,7 +125,7 @@ fn open_consumer(
         .set("check.crcs", "true")
         .set("fetch.wait.max.ms", "100")
         .set("fetch.queue.backoff.ms", "10")
-        .create_with_context(Listener::default())
+        .create_with_context(ErrorCollector::default())
         .map_err(misconfigured)
 }
 
@@ -140,7 +140,7 @@ fn misconfigured(error: KafkaError) -> Error {
 }
 
 /// Returns the numbers of a topic's partitions. `listen` lets the client report its errors.
-fn partitions(client: &Client<Listener>, topic: &str, listen: impl Fn()) -> Result<Vec<i32>> {
+fn partitions(client: &Client<ErrorCollector>, topic: &str, listen: impl Fn()) -> Result<Vec<i32>> {
     let started = Instant::now();
     loop {
         match partitions_now(client, topic) {
@@ -151,15 +151,16 @@ fn partitions(client: &Client<Listener>, topic: &str, listen: impl Fn()) -> Resu
                 if error.kind() != ErrorKind::Unavailable || started.elapsed() > TIMEOUT {
                     return Err(error);
                 }
-                std::thread::sleep(ONE_TRY / 10);
+                std::thread::sleep(METADATA_TIMEOUT / 10);
             }
             found => return found,
         }
     }
 }
 
-fn partitions_now(client: &Client<Listener>, topic: &str) -> Result<Vec<i32>> {
-    let metadata = client.fetch_metadata(Some(topic), ONE_TRY).map_err(Error::unavailable)?;
+fn partitions_now(client: &Client<ErrorCollector>, topic: &str) -> Result<Vec<i32>> {
+    let metadata =
+        client.fetch_metadata(Some(topic), METADATA_TIMEOUT).map_err(Error::unavailable)?;
     let found =
         metadata.topics().first().ok_or_else(|| Error::unavailable("no topic is listed"))?;
     match found.error().map(Code::from) {

@@ -15,7 +15,7 @@ use reprise_model::message::{self, Blob, Marks, Message};
 use reprise_model::{Error, ErrorKind, Result};
 
 use super::headers::by_name;
-use super::{Listener, TIMEOUT, open_consumer, partitions, partitions_now};
+use super::{ErrorCollector, TIMEOUT, open_consumer, partitions, partitions_now};
 use crate::Address;
 use crate::broker::topics::{self, IDLE_WAIT, LINGER, LONGEST_BATCH};
 use crate::broker::traits::{Fetched, Reader, Start};
@@ -25,12 +25,12 @@ const PARTITION_CHECK: Duration = Duration::from_secs(5);
 type Offsets = BTreeMap<i32, i64>;
 
 struct TopicReader {
-    consumer: BaseConsumer<Listener>,
+    consumer: BaseConsumer<ErrorCollector>,
     topic: String,
     origin: String,
     offsets: Offsets,
     /// [`Reader::read`] has given these offsets.
-    told: Offsets,
+    reported: Offsets,
     /// Each partition has the mark of its last message.
     marks: Marks,
     /// These partitions are read again from their marks, and have not yet shown to be the same.
@@ -53,7 +53,7 @@ pub fn open_reader(address: &Address, name: &str) -> Result<Box<dyn Reader>> {
         consumer,
         topic,
         offsets: Offsets::new(),
-        told: Offsets::new(),
+        reported: Offsets::new(),
         marks: Marks::new(),
         unproven: BTreeSet::new(),
         behind: BTreeSet::new(),
@@ -191,7 +191,7 @@ impl Reader for TopicReader {
         if let Some(gone) = stored.keys().find(|partition| !offsets.contains_key(partition)) {
             return Err(made_anew(*gone, "is gone"));
         }
-        self.told = stored;
+        self.reported = stored;
         self.marks = marks.clone();
         self.assign(offsets)?;
         Ok(waiting)
@@ -205,7 +205,7 @@ impl Reader for TopicReader {
         let mut messages = Vec::new();
         let mut bytes = 0;
         // The start is stored before anything can fail, or `latest` would move on with each try.
-        while !self.told.is_empty() && bytes < most_bytes {
+        while !self.reported.is_empty() && bytes < most_bytes {
             let wait =
                 if self.behind.is_empty() && !messages.is_empty() { LINGER } else { IDLE_WAIT };
             let polled = self.consumer.poll(wait);
@@ -237,7 +237,7 @@ impl Reader for TopicReader {
         }
         let mut offsets = message::Offsets::new();
         for (partition, offset) in &self.offsets {
-            let before = self.told.insert(*partition, *offset);
+            let before = self.reported.insert(*partition, *offset);
             if before != Some(*offset) {
                 offsets.insert(*partition, message::Offset::Number(*offset));
             }

@@ -13,7 +13,7 @@ use reprise_model::message::Message;
 use reprise_model::{Error, Result};
 
 use super::headers::as_sent;
-use super::{Listener, TIMEOUT, config, misconfigured, partitions};
+use super::{ErrorCollector, TIMEOUT, config, misconfigured, partitions};
 use crate::Address;
 use crate::broker::topics::{self, DELIVERY_TIMEOUT};
 use crate::broker::traits::{Changelog, Producer};
@@ -21,7 +21,7 @@ use crate::broker::traits::{Changelog, Producer};
 const POLL: Duration = Duration::from_millis(1);
 
 struct TopicWriter {
-    producer: BaseProducer<Listener>,
+    producer: BaseProducer<ErrorCollector>,
     topic: String,
 }
 
@@ -35,7 +35,7 @@ pub fn open_producer(address: &Address) -> Result<Box<dyn Producer>> {
 impl TopicWriter {
     fn open(address: &Address, config: &mut ClientConfig) -> Result<Self> {
         let topic = address.topic()?.to_owned();
-        let producer: BaseProducer<Listener> = config
+        let producer: BaseProducer<ErrorCollector> = config
             .set("enable.idempotence", "true")
             // Keys are hashed as in the Java client, so that a key keeps the partition that it has
             // there.
@@ -43,17 +43,17 @@ impl TopicWriter {
             .set("linger.ms", "2")
             .set("queue.buffering.max.kbytes", "65536")
             .set("message.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
-            .create_with_context(Listener::default())
+            .create_with_context(ErrorCollector::default())
             .map_err(misconfigured)?;
         partitions(producer.client(), &topic, || producer.poll(POLL))?;
         Ok(Self { producer, topic })
     }
 
     fn check_deliveries(&self) -> Result<()> {
-        let listener = self.producer.context();
-        let undelivered = listener.undelivered.lock().clone();
+        let errors = self.producer.context();
+        let undelivered = errors.undelivered.lock().clone();
         undelivered.map_or(Ok(()), |error| match error.rdkafka_error_code() {
-            Some(Code::MessageTimedOut) => Err(listener.explain(&error)),
+            Some(Code::MessageTimedOut) => Err(errors.explain(&error)),
             _ => Err(Error::unavailable(error)),
         })
     }
@@ -106,7 +106,7 @@ impl Producer for TopicWriter {
 /// that.
 struct Transactions {
     writer: TopicWriter,
-    group: BaseConsumer<Listener>,
+    group: BaseConsumer<ErrorCollector>,
     is_open: bool,
 }
 
@@ -120,7 +120,7 @@ pub fn open_changelog(address: &Address, identity: &str) -> Result<Box<dyn Chang
     let group = config(address)?
         .set("group.id", identity)
         .set("enable.auto.commit", "false")
-        .create_with_context(Listener::default())
+        .create_with_context(ErrorCollector::default())
         .map_err(misconfigured)?;
     Ok(Box::new(Transactions { writer, group, is_open: false }))
 }

@@ -24,7 +24,7 @@ use crate::{Address, tls};
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Each connection has a runtime of its own, so that dropping it ends all of the library's tasks.
-struct Link {
+struct Connection {
     client: Pulsar<TokioExecutor>,
     tasks: Tasks,
     namespace: String,
@@ -53,9 +53,9 @@ impl Drop for Tasks {
     }
 }
 
-impl Link {
+impl Connection {
     /// A message may wait for its receipt until `receipt_timeout` has passed.
-    fn open(address: &Address, patience: Duration) -> Result<Self> {
+    fn open(address: &Address, receipt_timeout: Duration) -> Result<Self> {
         tls::set_default();
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(1).enable_all().build().map_err(Error::unavailable)?;
@@ -69,7 +69,7 @@ impl Link {
                     ..ConnectionRetryOptions::default()
                 })
                 .with_operation_retry_options(OperationRetryOptions {
-                    operation_timeout: patience,
+                    operation_timeout: receipt_timeout,
                     retry_delay: Duration::from_millis(500),
                     max_retries: Some(6),
                 });

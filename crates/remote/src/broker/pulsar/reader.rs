@@ -12,12 +12,12 @@ use pulsar::{ConsumerOptions, SubType, TokioExecutor};
 use reprise_model::message::{Blob, Marks, Message, Offset, Offsets};
 use reprise_model::{Error, ErrorKind, Result};
 
-use super::{Link, TIMEOUT, explain, names};
+use super::{Connection, TIMEOUT, explain, names};
 use crate::Address;
 use crate::broker::topics::{self, IDLE_WAIT, LINGER, LONGEST_BATCH};
 use crate::broker::traits::{Fetched, Reader, Start};
 
-const UPKEEP: Duration = Duration::from_secs(5);
+const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(5);
 const EARLIEST: Offset = Offset::Id(-1, -1, 0);
 
 type Consumer = pulsar::Consumer<Vec<u8>, TokioExecutor>;
@@ -31,17 +31,17 @@ struct TopicReader {
     session: Option<Session>,
     offsets: Offsets,
     /// [`Reader::read`] has given these offsets.
-    told: Offsets,
+    reported: Offsets,
     /// The store has these offsets, and the subscription is yet to follow them.
     stored: Offsets,
     /// Each partition ended at this offset when the reader first opened it.
     ends: Offsets,
-    kept_up: Instant,
+    maintained: Instant,
 }
 
 struct Session {
     partitions: Vec<Partition>,
-    link: Link,
+    connection: Connection,
 }
 
 struct Partition {
@@ -58,10 +58,10 @@ pub fn open_reader(address: &Address, name: &str) -> Result<Box<dyn Reader>> {
         subscription: topics::group(address, name),
         session: None,
         offsets: Offsets::new(),
-        told: Offsets::new(),
+        reported: Offsets::new(),
         stored: Offsets::new(),
         ends: Offsets::new(),
-        kept_up: Instant::now(),
+        maintained: Instant::now(),
     }))
 }
 
@@ -78,7 +78,7 @@ fn id_of((ledger, entry): (i64, i64)) -> MessageIdData {
     MessageIdData { ledger_id: ledger as u64, entry_id: entry as u64, ..MessageIdData::default() }
 }
 
-impl Link {
+impl Connection {
     /// Opens a consumer that starts with the first message of the offset's entry.
     fn read_from(&self, topic: &str, offset: Offset) -> Result<Consumer> {
         let start = MessageIdData { batch_index: Some(0), ..id_of(entry_of(offset)) };
@@ -142,22 +142,22 @@ fn ended() -> Error {
 
 impl TopicReader {
     /// Connects, opens new partitions and moves the subscription. It also shows that the broker answers.
-    fn keep_up(&mut self, start: Start) -> Result<()> {
-        self.kept_up = Instant::now();
-        let Session { mut partitions, link } = match self.session.take() {
+    fn maintain(&mut self, start: Start) -> Result<()> {
+        self.maintained = Instant::now();
+        let Session { mut partitions, connection } = match self.session.take() {
             Some(session) => session,
             None => {
-                let link = Link::open(&self.address, TIMEOUT)?;
-                link.check_topic()?;
-                Session { partitions: Vec::new(), link }
+                let connection = Connection::open(&self.address, TIMEOUT)?;
+                connection.check_topic()?;
+                Session { partitions: Vec::new(), connection }
             }
         };
-        for (number, topic) in (0..).zip(link.partitions()?).skip(partitions.len()) {
-            link.hold(&topic, &self.subscription, EARLIEST)?;
+        for (number, topic) in (0..).zip(connection.partitions()?).skip(partitions.len()) {
+            connection.hold(&topic, &self.subscription, EARLIEST)?;
             let known = self.offsets.get(&number).copied();
-            let offset = known.map_or_else(|| link.offset_at(&topic, start), Ok)?;
-            let mut consumer = link.read_from(&topic, offset)?;
-            let end = link.end_of(&mut consumer)?;
+            let offset = known.map_or_else(|| connection.offset_at(&topic, start), Ok)?;
+            let mut consumer = connection.read_from(&topic, offset)?;
+            let end = connection.end_of(&mut consumer)?;
             if end != EARLIEST && entry_of(end) < entry_of(offset) {
                 let fault = format!(
                     "ends before message {offset}, which was reached before. It was made anew"
@@ -170,10 +170,10 @@ impl TopicReader {
         }
         for (number, partition) in (0..).zip(&partitions) {
             if let Some(offset) = self.stored.remove(&number) {
-                link.hold(&partition.topic, &self.subscription, offset)?;
+                connection.hold(&partition.topic, &self.subscription, offset)?;
             }
         }
-        self.session = Some(Session { partitions, link });
+        self.session = Some(Session { partitions, connection });
         Ok(())
     }
 
@@ -183,8 +183,8 @@ impl TopicReader {
 
     /// Adds the messages that have arrived. Those that it has added stay valid if it fails.
     fn fill(&mut self, messages: &mut Vec<Message>, most_bytes: usize) -> Result<()> {
-        if self.session.is_none() || self.kept_up.elapsed() > UPKEEP {
-            self.keep_up(Start::Earliest)?;
+        if self.session.is_none() || self.maintained.elapsed() > MAINTENANCE_INTERVAL {
+            self.maintain(Start::Earliest)?;
         }
         let started = Instant::now();
         let mut bytes = 0;
@@ -228,7 +228,7 @@ impl Session {
             });
             polled.find(std::task::Poll::is_ready).unwrap_or(std::task::Poll::Pending)
         });
-        match self.link.tasks.wait(async { tokio::time::timeout(wait, any).await }) {
+        match self.connection.tasks.wait(async { tokio::time::timeout(wait, any).await }) {
             Ok((index, delivery)) => {
                 Ok(Some((index, delivery.ok_or_else(ended)?.map_err(explain)?)))
             }
@@ -245,9 +245,9 @@ impl Reader for TopicReader {
     /// A topic that is made anew gets higher ids than the old one had, so the marks are not needed.
     fn seek(&mut self, stored: &Offsets, _: &Marks, start: Start) -> Result<u64> {
         self.offsets = stored.clone();
-        self.told = stored.clone();
+        self.reported = stored.clone();
         self.stored = stored.clone();
-        self.keep_up(if stored.is_empty() { start } else { Start::Earliest })?;
+        self.maintain(if stored.is_empty() { start } else { Start::Earliest })?;
         Ok(0)
     }
 
@@ -255,7 +255,7 @@ impl Reader for TopicReader {
         let mut messages = Vec::new();
         let mut trouble = None;
         // The start is stored before anything can fail, or `latest` would move on with each try.
-        if !self.told.is_empty()
+        if !self.reported.is_empty()
             && let Err(error) = self.fill(&mut messages, most_bytes)
         {
             self.session = None;
@@ -270,7 +270,7 @@ impl Reader for TopicReader {
         }
         let mut offsets = Offsets::new();
         for (partition, offset) in &self.offsets {
-            let before = self.told.insert(*partition, *offset);
+            let before = self.reported.insert(*partition, *offset);
             if before != Some(*offset) {
                 offsets.insert(*partition, *offset);
             }

@@ -9,7 +9,7 @@ use pulsar::{ProducerOptions, TokioExecutor};
 use reprise_model::message::Message;
 use reprise_model::{Error, Result};
 
-use super::{Link, explain};
+use super::{Connection, explain};
 use crate::Address;
 use crate::broker::topics::{self, DELIVERY_TIMEOUT};
 use crate::broker::traits::Producer;
@@ -22,7 +22,7 @@ const UNCONFIRMED_BYTES: usize = 16 << 20;
 struct TopicWriter {
     /// The producer is taken out only while the writer is dropped.
     producer: Option<pulsar::Producer<TokioExecutor>>,
-    link: Link,
+    connection: Connection,
     max_bytes: usize,
     receipts: Vec<SendFuture>,
     unconfirmed_bytes: usize,
@@ -40,18 +40,18 @@ impl CustomRoutingPolicy for JavaStringHash {
 }
 
 pub fn open_producer(address: &Address) -> Result<Box<dyn Producer>> {
-    let link = Link::open(address, DELIVERY_TIMEOUT)?;
-    link.check_topic()?;
+    let connection = Connection::open(address, DELIVERY_TIMEOUT)?;
+    connection.check_topic()?;
     let options = ProducerOptions {
         block_queue_if_full: true,
         routing_policy: Some(RoutingPolicy::Custom(Arc::new(JavaStringHash))),
         ..ProducerOptions::default()
     };
-    let builder = link.client.producer().with_topic(&link.topic).with_options(options);
+    let builder = connection.client.producer().with_topic(&connection.topic).with_options(options);
     let max_bytes = address.option("max_bytes").and_then(|bytes| bytes.parse().ok());
     Ok(Box::new(TopicWriter {
-        producer: Some(link.tasks.ask(builder.build())?),
-        link,
+        producer: Some(connection.tasks.ask(builder.build())?),
+        connection,
         max_bytes: max_bytes.unwrap_or(USUAL_MAX_BYTES),
         receipts: Vec::new(),
         unconfirmed_bytes: 0,
@@ -73,7 +73,7 @@ impl Producer for TopicWriter {
             ..producer::Message::default()
         };
         let producer = self.producer.as_mut().ok_or_else(|| Error::bug("no producer"))?;
-        let receipt = self.link.tasks.wait(producer.send_non_blocking(sent));
+        let receipt = self.connection.tasks.wait(producer.send_non_blocking(sent));
         self.receipts.push(receipt.map_err(explain)?);
         self.unconfirmed_bytes += message.size();
         if self.unconfirmed_bytes > UNCONFIRMED_BYTES { self.flush() } else { Ok(()) }
@@ -81,7 +81,7 @@ impl Producer for TopicWriter {
 
     fn flush(&mut self) -> Result<()> {
         self.unconfirmed_bytes = 0;
-        let tasks = &self.link.tasks;
+        let tasks = &self.connection.tasks;
         self.receipts.drain(..).try_for_each(|it| tasks.wait(it).map(drop).map_err(explain))
     }
 }
@@ -90,6 +90,6 @@ impl Drop for TopicWriter {
     /// The library's producer starts a task as it goes, so it must go inside the runtime.
     fn drop(&mut self) {
         let producer = self.producer.take();
-        self.link.tasks.wait(async { drop(producer) });
+        self.connection.tasks.wait(async { drop(producer) });
     }
 }

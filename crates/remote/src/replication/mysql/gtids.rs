@@ -17,14 +17,14 @@ pub struct Gtids(BTreeMap<String, Vec<(u64, u64)>>);
 
 impl Gtids {
     pub fn contains(&self, source: &str, number: u64) -> bool {
-        let mut runs = self.0.get(source).into_iter().flatten();
-        runs.any(|(first, last)| (*first..=*last).contains(&number))
+        let mut intervals = self.0.get(source).into_iter().flatten();
+        intervals.any(|(first, last)| (*first..=*last).contains(&number))
     }
 
-    pub fn add(&mut self, source: String, run: (u64, u64)) {
-        let runs = self.0.entry(source).or_default();
-        runs.insert(runs.partition_point(|known| *known < run), run);
-        runs.dedup_by(|later, earlier| {
+    pub fn add(&mut self, source: String, interval: (u64, u64)) {
+        let intervals = self.0.entry(source).or_default();
+        intervals.insert(intervals.partition_point(|known| *known < interval), interval);
+        intervals.dedup_by(|later, earlier| {
             let touches = later.0 <= earlier.1 + 1;
             if touches {
                 earlier.1 = earlier.1.max(later.1);
@@ -34,8 +34,10 @@ impl Gtids {
     }
 
     fn parts(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|(source, runs)| {
-            runs.iter().fold(source.clone(), |text, (first, last)| format!("{text}:{first}-{last}"))
+        self.0.iter().map(|(source, intervals)| {
+            intervals
+                .iter()
+                .fold(source.clone(), |text, (first, last)| format!("{text}:{first}-{last}"))
         })
     }
 
@@ -75,7 +77,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn runs_join_when_their_gap_is_filled() -> Result<()> {
+    fn intervals_join_when_their_gap_is_filled() -> Result<()> {
         let mut set: Gtids = "a:1-3:5:night:2,\nb:7".parse()?;
         assert!(!set.contains("a", 4) && set.contains("a:night", 2));
         set.add("a".to_owned(), (4, 4));

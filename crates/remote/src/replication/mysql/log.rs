@@ -23,7 +23,7 @@ use crate::replication::{Bound, Item, number};
 const FILE_BYTES: u64 = 1 << 30;
 const POLL: Duration = Duration::from_millis(20);
 /// The server sends a heartbeat every second.
-const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Binlog {
     events: ReadyChunks<BinlogStream>,
@@ -36,7 +36,7 @@ pub struct Binlog {
     maps: HashMap<u64, Mapped>,
     database: String,
     /// These tables of the database have had changes, and are not followed.
-    strangers: HashSet<String>,
+    unfollowed_tables: HashSet<String>,
     /// The open XA transactions with these ids are known to change no followed table.
     harmless: HashSet<String>,
     position: Gtids,
@@ -106,7 +106,7 @@ impl Binlog {
             charsets: charsets.collect::<Result<_>>()?,
             maps: HashMap::new(),
             database: address.database()?.0.to_owned(),
-            strangers: HashSet::new(),
+            unfollowed_tables: HashSet::new(),
             harmless: HashSet::new(),
             position,
             until: until.map(|it| it.visible.parse().map(|set| (set, it.end))).transpose()?,
@@ -228,7 +228,7 @@ impl Binlog {
         };
         let Some(table) = self.tables.iter().position(is_it) else {
             if map.database_name() == self.database {
-                self.strangers.insert(map.table_name().into_owned());
+                self.unfollowed_tables.insert(map.table_name().into_owned());
             }
             return Ok(());
         };
@@ -291,7 +291,7 @@ impl Decoder for Binlog {
                 Ok(None) if is_between && self.until.is_some() => return Ok(Item::End),
                 Err(_)
                     if self.silent_since.get_or_insert_with(Instant::now).elapsed()
-                        < LONGEST_SILENCE =>
+                        < SILENCE_TIMEOUT =>
                 {
                     return Ok(if is_between { Item::Boundary } else { Item::Waiting });
                 }
@@ -304,8 +304,8 @@ impl Decoder for Binlog {
     /// database, its position would be lost. So a file counts in full from its first transaction on.
     fn mark(&self) -> Mark {
         let bytes = self.files * FILE_BYTES;
-        let surprises = self.strangers.len() as u64;
-        Mark { position: self.position.to_string(), bytes, surprises }
+        let catalog_epoch = self.unfollowed_tables.len() as u64;
+        Mark { position: self.position.to_string(), bytes, catalog_epoch }
     }
 
     /// The server expires its binlog by age, whoever reads it.

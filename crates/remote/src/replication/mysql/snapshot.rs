@@ -7,8 +7,8 @@ use reprise_model::{ErrorKind, Result};
 use super::catalog;
 use super::values::Form;
 use crate::connection::Connection;
-use crate::replication::courtesy::Courtesy;
 use crate::replication::image::Layout;
+use crate::replication::lock_watch::LockWatch;
 use crate::replication::{Bound, Image, Snapshot, identifier, select_list};
 
 pub struct ReadView {
@@ -46,17 +46,17 @@ impl Snapshot for ReadView {
             return Ok(false);
         }
         opened?;
-        let mut courtesy = Courtesy::new(|| Ok(self.observer.run(&open, &[]).is_err()));
+        let mut lock_watch = LockWatch::new(|| Ok(self.observer.run(&open, &[]).is_err()));
         let query = format!("SELECT {} FROM {name}", select_list(table));
         let mut forms = None;
         let reading = self.connection.each_mysql_row(&query, |row| {
-            courtesy.look()?;
+            lock_watch.check()?;
             let forms: &Vec<Form> = forms
                 .get_or_insert_with(|| row.columns_ref().iter().map(Form::of_result).collect());
             let cells = forms.iter().zip(row.unwrap()).map(|(form, value)| form.cell(value));
             take(layout.image(&cells.collect::<Result<Vec<_>>>()?))
         });
-        let is_whole = courtesy.outcome(reading)?;
+        let is_whole = lock_watch.outcome(reading)?;
         if is_whole {
             self.connection.run("ROLLBACK TO unlocked", &[])?;
         }

@@ -10,7 +10,7 @@ use reprise_model::replica::SourceTable;
 use reprise_model::{Error, Result};
 use tokio_postgres::types::PgLsn;
 
-use super::session::{LONGEST_SILENCE, Session, broken};
+use super::session::{SILENCE_TIMEOUT, Session, broken};
 use super::values;
 use crate::replication::Item;
 use crate::replication::image::{Cell, Layout};
@@ -80,7 +80,7 @@ impl Wal {
         self.items.push_back(Item::Boundary);
     }
 
-    fn read(&mut self, mut data: Reader<'_>) -> Result<()> {
+    fn read(&mut self, mut data: MessageBytes<'_>) -> Result<()> {
         if data.byte()? == b'k' {
             let sent = data.long()?;
             let _time = data.long()?;
@@ -124,7 +124,7 @@ impl Wal {
         self.items.push_back(Item::Begin { id, time, is_beyond_snapshot: false });
     }
 
-    fn describe(&mut self, mut data: Reader<'_>) -> Result<()> {
+    fn describe(&mut self, mut data: MessageBytes<'_>) -> Result<()> {
         let oid = data.int()?;
         let schema = data.name()?;
         let name = data.name()?;
@@ -158,7 +158,7 @@ impl Wal {
         Ok(())
     }
 
-    fn change(&mut self, kind: u8, mut data: Reader<'_>) -> Result<()> {
+    fn change(&mut self, kind: u8, mut data: MessageBytes<'_>) -> Result<()> {
         let Some(relation) = self.relations.get(&data.int()?) else { return Ok(()) };
         let part = data.byte()?;
         let mut old = None;
@@ -196,7 +196,7 @@ impl Wal {
 }
 
 impl Relation {
-    fn cells<'a>(&self, data: &mut Reader<'a>, null: Cell<'a>) -> Result<Vec<Cell<'a>>> {
+    fn cells<'a>(&self, data: &mut MessageBytes<'a>, null: Cell<'a>) -> Result<Vec<Cell<'a>>> {
         if usize::from(data.short()?) != self.types.len() {
             return Err(malformed("a row has other columns than its table"));
         }
@@ -225,14 +225,14 @@ impl Decoder for Wal {
                 self.send_status()?;
             }
             let Some(frame) = self.session.poll()? else {
-                if self.silent_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_SILENCE {
+                if self.silent_since.get_or_insert_with(Instant::now).elapsed() > SILENCE_TIMEOUT {
                     return Err(broken("the server is silent"));
                 }
                 return Ok(if self.is_in_transaction { Item::Waiting } else { Item::Boundary });
             };
             self.silent_since = None;
             match frame.tag {
-                b'd' => self.read(Reader(&frame.body))?,
+                b'd' => self.read(MessageBytes(&frame.body))?,
                 b'c' | b'C' => return Err(broken("the server is shutting down")),
                 _ => {}
             }
@@ -242,7 +242,7 @@ impl Decoder for Wal {
     /// The log never shows a changed definition at once, so any progress may hide one.
     fn mark(&self) -> Mark {
         let position = PgLsn::from(self.position).to_string();
-        Mark { position, bytes: self.position, surprises: self.position }
+        Mark { position, bytes: self.position, catalog_epoch: self.position }
     }
 
     fn release(&mut self, mark: &Mark) -> Result<()> {
@@ -252,13 +252,13 @@ impl Decoder for Wal {
 }
 
 /// This holds the unread rest of a message.
-struct Reader<'a>(&'a [u8]);
+struct MessageBytes<'a>(&'a [u8]);
 
 fn malformed(cause: impl std::fmt::Display) -> Error {
     Error::invalid(format!("a message of the log cannot be read: {cause}"))
 }
 
-impl<'a> Reader<'a> {
+impl<'a> MessageBytes<'a> {
     fn take(&mut self, length: usize) -> Result<&'a [u8]> {
         self.0.split_off(..length).ok_or_else(|| malformed("it ends early"))
     }

@@ -14,7 +14,7 @@ use reprise_model::{Error, ErrorKind, Result};
 use tokio_postgres::types::PgLsn;
 
 use self::session::Session;
-use self::snapshot::Exported;
+use self::snapshot::ExportedSnapshot;
 use super::{Bound, Database, Faults, Log, Snapshot, identifier, lost, number};
 use crate::Address;
 use crate::connection::Connection;
@@ -22,7 +22,7 @@ use crate::connection::Connection;
 const OLDEST_VERSION: u32 = 130_000;
 const VERSION_THAT_LOGS_GENERATED: u32 = 180_000;
 /// The server's process for a reader that has just gone may hold the slot for a moment.
-const WAIT_FOR_SLOT: Duration = Duration::from_secs(5);
+const SLOT_TIMEOUT: Duration = Duration::from_secs(5);
 const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000000)::int8::text";
 
 pub struct Postgres {
@@ -69,8 +69,8 @@ fn when_slot_is_free<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
     loop {
         match work() {
             Err(error) if error.kind() != ErrorKind::Conflict => return Err(error),
-            Err(error) if began.elapsed() > WAIT_FOR_SLOT => return Err(Error::unavailable(error)),
-            Err(_) => std::thread::sleep(WAIT_FOR_SLOT / 50),
+            Err(error) if began.elapsed() > SLOT_TIMEOUT => return Err(Error::unavailable(error)),
+            Err(_) => std::thread::sleep(SLOT_TIMEOUT / 50),
             done => return done,
         }
     }
@@ -249,7 +249,7 @@ impl Database for Postgres {
         if self.publish(tables)? {
             return Ok(None);
         }
-        let snapshot = Exported::take(&self.address, self.catalog(), tables)?;
+        let snapshot = ExportedSnapshot::take(&self.address, self.catalog(), tables)?;
         Ok(snapshot.map(|it| Box::new(it) as Box<dyn Snapshot>))
     }
 

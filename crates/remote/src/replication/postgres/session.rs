@@ -20,7 +20,7 @@ use crate::{Address, tls};
 /// One read waits this long at most.
 const POLL: Duration = Duration::from_millis(20);
 /// Either side gives the other up after this long without a word.
-pub const LONGEST_SILENCE: Duration = Duration::from_secs(600);
+pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
 const READ_BYTES: usize = 256 << 10;
 const OBJECT_IN_USE: &str = "55006";
 
@@ -49,7 +49,7 @@ impl Session {
     pub fn open(address: &Address) -> Result<Self> {
         let mut session = Self::connect(address)?;
         let user = address.user.as_deref().unwrap_or_default();
-        let silence = LONGEST_SILENCE.as_millis().to_string();
+        let silence = SILENCE_TIMEOUT.as_millis().to_string();
         let parameters = [
             ("user", user),
             ("database", address.database()?.0),
@@ -144,7 +144,7 @@ impl Session {
 
     fn wait(&mut self) -> Result<Frame> {
         let began = Instant::now();
-        while began.elapsed() < LONGEST_SILENCE {
+        while began.elapsed() < SILENCE_TIMEOUT {
             if let Some(frame) = self.poll()? {
                 return Ok(frame);
             }
@@ -181,14 +181,14 @@ impl Session {
 /// slot is free.
 impl Drop for Session {
     fn drop(&mut self) {
-        const PATIENCE: Duration = Duration::from_secs(2);
+        const HANG_UP_TIMEOUT: Duration = Duration::from_secs(2);
         let began = Instant::now();
         let _ = self.send(|out| {
             frontend::terminate(out);
             Ok(())
         });
         let _ = self.tcp.shutdown(Shutdown::Write);
-        while began.elapsed() < PATIENCE && self.poll().is_ok() {}
+        while began.elapsed() < HANG_UP_TIMEOUT && self.poll().is_ok() {}
     }
 }
 

@@ -9,8 +9,8 @@ use super::session::Session;
 use super::{NOW, catalog, connect, drop_slot, full_name, offset, values};
 use crate::Address;
 use crate::connection::Connection;
-use crate::replication::courtesy::Courtesy;
 use crate::replication::image::{Cell, Layout};
+use crate::replication::lock_watch::LockWatch;
 use crate::replication::{Bound, Image, Snapshot, number, select_list};
 
 /// A table that has been rewritten or truncated since the snapshot would look empty.
@@ -20,7 +20,7 @@ const KIND_IF_INTACT: &str = "
 const WAITERS: &str =
     "SELECT pid::text FROM pg_locks WHERE NOT granted AND $1::int = ANY(pg_blocking_pids(pid))";
 
-pub struct Exported {
+pub struct ExportedSnapshot {
     connection: Connection,
     /// This connection sees the present.
     observer: Connection,
@@ -30,7 +30,7 @@ pub struct Exported {
     bound: Bound,
 }
 
-impl Exported {
+impl ExportedSnapshot {
     /// Gives none if the tables are no longer as they are given.
     pub fn take(
         address: &Address,
@@ -68,7 +68,7 @@ impl Exported {
     }
 }
 
-impl Snapshot for Exported {
+impl Snapshot for ExportedSnapshot {
     fn bound(&self) -> &Bound {
         &self.bound
     }
@@ -95,17 +95,17 @@ impl Snapshot for Exported {
         // A table that inherits from this one is followed by itself.
         let only = if kind == "p" { "" } else { "ONLY" };
         let query = format!("SELECT {} FROM {only} {name}", select_list(table));
-        let mut courtesy =
-            Courtesy::new(|| Ok(!self.observer.texts::<1>(WAITERS, &[&process])?.is_empty()));
+        let mut lock_watch =
+            LockWatch::new(|| Ok(!self.observer.texts::<1>(WAITERS, &[&process])?.is_empty()));
         let reading = self.connection.each_postgres_row(&query, |row| {
-            courtesy.look()?;
+            lock_watch.check()?;
             let cells = table.columns.iter().enumerate().map(|(index, column)| {
                 let text = row.try_get(index).map_err(Error::invalid)?;
                 Ok(text.map_or(Cell::Null, |text| values::cell(column.declared.as_ref(), text)))
             });
             take(layout.image(&cells.collect::<Result<Vec<_>>>()?))
         });
-        let is_whole = courtesy.outcome(reading)?;
+        let is_whole = lock_watch.outcome(reading)?;
         if is_whole {
             self.connection.run("ROLLBACK TO unlocked", &[])?;
         }

@@ -11,14 +11,14 @@ use crate::Mapping;
 const ALL_OTHERS: &str = "*";
 
 /// A row may give this event, if its column of time is filled.
-pub struct Moment {
+pub struct TimedEvent {
     pub event_type: String,
     pub time: usize,
     fields: Vec<usize>,
     takes_others: bool,
 }
 
-pub struct Moments(pub Vec<Moment>);
+pub struct TimedEvents(pub Vec<TimedEvent>);
 
 fn pair<'a>(flag: &str, text: &'a str) -> Result<(&'a str, &'a str)> {
     let pair = text.split_once('=').map(|(event_type, rest)| (event_type.trim(), rest.trim()));
@@ -48,22 +48,27 @@ pub fn named_columns(mapping: &Mapping) -> Result<(Vec<String>, Vec<String>)> {
     Ok((times, named))
 }
 
-impl Moments {
+impl TimedEvents {
     /// `find` gives the column for any of [`named_columns`].
     pub fn new(mapping: &Mapping, find: impl Fn(&str) -> Result<usize>) -> Result<Self> {
-        let mut moments: Vec<Moment> = Vec::new();
+        let mut timed_events: Vec<TimedEvent> = Vec::new();
         for text in &mapping.event {
             let (event_type, time) = pair("--event", text)?;
-            if moments.iter().any(|moment| moment.event_type == event_type) {
+            if timed_events.iter().any(|event| event.event_type == event_type) {
                 return Err(Error::invalid(format!("--event names {} twice", quote(event_type))));
             }
             let event_type = event_type.to_owned();
             let time = find(time)?;
-            moments.push(Moment { event_type, time, fields: Vec::new(), takes_others: false });
+            timed_events.push(TimedEvent {
+                event_type,
+                time,
+                fields: Vec::new(),
+                takes_others: false,
+            });
         }
         for text in &mapping.event_fields {
             let (event_type, list) = pair("--event-fields", text)?;
-            let types = moments.iter().map(|moment| moment.event_type.as_str());
+            let types = timed_events.iter().map(|event| event.event_type.as_str());
             let index = names::find(event_type, types.clone()).ok_or_else(|| {
                 Error::invalid(format!(
                     "--event-fields names {}, and no --event does. {}",
@@ -73,30 +78,30 @@ impl Moments {
             })?;
             for name in fields(list) {
                 match name {
-                    ALL_OTHERS => moments[index].takes_others = true,
-                    _ => moments[index].fields.push(find(name)?),
+                    ALL_OTHERS => timed_events[index].takes_others = true,
+                    _ => timed_events[index].fields.push(find(name)?),
                 }
             }
         }
-        Ok(Self(moments))
+        Ok(Self(timed_events))
     }
 
     /// Says whether some event has been given this column. `None` is one that the mapping does not
     /// know.
     pub fn is_assigned(&self, column: Option<usize>) -> bool {
-        self.0.iter().any(|moment| moment.takes_others || moment.names(column))
+        self.0.iter().any(|event| event.takes_others || event.names(column))
     }
 
     /// A field that no event has been given goes with the row's latest, so that it never shows early.
-    pub fn includes(&self, moment: &Moment, is_latest: bool, column: Option<usize>) -> bool {
+    pub fn includes(&self, event: &TimedEvent, is_latest: bool, column: Option<usize>) -> bool {
         match self.0.iter().any(|other| other.names(column)) {
-            true => moment.names(column),
-            false => moment.takes_others || (is_latest && !self.is_assigned(column)),
+            true => event.names(column),
+            false => event.takes_others || (is_latest && !self.is_assigned(column)),
         }
     }
 }
 
-impl Moment {
+impl TimedEvent {
     fn names(&self, column: Option<usize>) -> bool {
         column.is_some_and(|column| self.fields.contains(&column))
     }

@@ -5,24 +5,24 @@ use std::time::{Duration, Instant};
 
 use reprise_model::{Error, Result};
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
-pub struct Courtesy<F> {
+pub struct LockWatch<F> {
     is_anybody_waiting: F,
-    last_look: Instant,
+    last_check: Instant,
     has_given_way: bool,
 }
 
-impl<F: FnMut() -> Result<bool>> Courtesy<F> {
+impl<F: FnMut() -> Result<bool>> LockWatch<F> {
     pub fn new(is_anybody_waiting: F) -> Self {
-        Self { is_anybody_waiting, last_look: Instant::now(), has_given_way: false }
+        Self { is_anybody_waiting, last_check: Instant::now(), has_given_way: false }
     }
 
     /// Fails if somebody waits for the table, in order to end the reading.
-    pub fn look(&mut self) -> Result<()> {
-        if self.last_look.elapsed() > LOOK_EVERY {
+    pub fn check(&mut self) -> Result<()> {
+        if self.last_check.elapsed() > CHECK_INTERVAL {
             self.has_given_way = (self.is_anybody_waiting)()?;
-            self.last_look = Instant::now();
+            self.last_check = Instant::now();
         }
         if self.has_given_way {
             Err(Error::unavailable("the snapshot has given way"))

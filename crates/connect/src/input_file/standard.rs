@@ -2,8 +2,8 @@
 
 use reprise_model::{Error, Result, limits};
 
-use super::{InputFile, Opening};
-use crate::logs::{Usual, access, ocel, otlp, xes, xml};
+use super::{InputFile, Opener};
+use crate::logs::{DefaultMapping, access, ocel, otlp, xes, xml};
 use crate::read::documents::Documents;
 use crate::read::lines::Lines;
 use crate::read::{Chunks, Records, gather};
@@ -11,14 +11,14 @@ use crate::rows::events::JsonEvents;
 use crate::rows::objects::Encoding;
 use crate::rows::wanted::Wanted;
 
-impl Opening<'_> {
+impl Opener<'_> {
     pub(super) fn access_log(mut self, lines: Lines) -> Result<InputFile> {
         if access::is_extended(&lines.buffer) {
             self.unit = "request";
             let records = access::extended(self.request.name, lines);
-            return self.with_usual(&access::EXTENDED, gather(records), Encoding::Json);
+            return self.with_default_mapping(&access::EXTENDED, gather(records), Encoding::Json);
         }
-        self.with_usual(&access::COMBINED, Box::new(lines), Encoding::AccessLog)
+        self.with_default_mapping(&access::COMBINED, Box::new(lines), Encoding::AccessLog)
     }
 
     pub(super) fn xml(mut self, lines: Lines) -> Result<InputFile> {
@@ -35,7 +35,11 @@ impl Opening<'_> {
             ));
         }
         self.unit = "event";
-        self.with_usual(&xes::USUAL, gather(xes::records(name, lines.into_input())), Encoding::Json)
+        self.with_default_mapping(
+            &xes::DEFAULT_MAPPING,
+            gather(xes::records(name, lines.into_input())),
+            Encoding::Json,
+        )
     }
 
     /// Says whether JSON is OTLP or OCEL, and no flag asks to read it as any other JSON.
@@ -71,22 +75,22 @@ impl Opening<'_> {
     }
 
     /// Reads flat objects, by the format's default mapping where the flags leave it open.
-    fn with_usual(
+    fn with_default_mapping(
         mut self,
-        usual: &Usual,
+        defaults: &DefaultMapping,
         chunks: Chunks,
         encoding: Encoding,
     ) -> Result<InputFile> {
-        self.request.entity_type.get_or_insert(usual.entity_type);
+        self.request.entity_type.get_or_insert(defaults.entity_type);
         let mapping = &mut self.mapping;
         if mapping.entity_id.is_empty() {
-            mapping.entity_id.push(usual.entity_id.to_owned());
+            mapping.entity_id.push(defaults.entity_id.to_owned());
         }
         if !mapping.gives_time() {
-            mapping.time = Some(usual.time.to_owned());
+            mapping.time = Some(defaults.time.to_owned());
         }
         if mapping.event.is_empty() {
-            mapping.event_type.get_or_insert_with(|| usual.event_type.to_owned());
+            mapping.event_type.get_or_insert_with(|| defaults.event_type.to_owned());
         }
         self.wanted = Wanted::all(&self.mapping, &self.times.zone, self.request.compile)?;
         self.objects(chunks, encoding, Vec::new())

@@ -99,7 +99,7 @@ impl InputFile {
         let open = || {
             let times = mapping.times(&request.store_zone)?;
             let wanted = Wanted::all(&mapping, &times.zone, request.compile)?;
-            Opening { request, mapping, times, wanted, unit: "line", format: FileFormat::Csv }
+            Opener { request, mapping, times, wanted, unit: "line", format: FileFormat::Csv }
                 .open(input)
         };
         // Errors about a row name the file already.
@@ -109,7 +109,7 @@ impl InputFile {
     }
 }
 
-struct Opening<'a> {
+struct Opener<'a> {
     request: Request<'a>,
     mapping: Mapping,
     times: TimeReader,
@@ -118,7 +118,7 @@ struct Opening<'a> {
     format: FileFormat,
 }
 
-impl Opening<'_> {
+impl Opener<'_> {
     fn open(mut self, input: Input) -> Result<InputFile> {
         let name = self.request.name;
         let given = self.request.mapping;

@@ -4,7 +4,7 @@
 use reprise_model::fields::Kind;
 use reprise_model::{Error, Result};
 
-use super::{InputFile, Opening};
+use super::{InputFile, Opener};
 use crate::outline::Outline;
 use crate::parser::Rows;
 use crate::read::csv_header;
@@ -14,9 +14,9 @@ use crate::rows::cells::CellRows;
 use crate::rows::footer;
 use crate::rows::wanted::Wanted;
 use crate::survey::Settled;
-use crate::survey::numbers::{Column, Numbers, Setting};
+use crate::survey::numbers::{Column, Numbers, TableKind};
 
-impl Opening<'_> {
+impl Opener<'_> {
     pub(super) fn cells(mut self, lines: Lines) -> Result<InputFile> {
         let is_sheet = self.format == FileFormat::Workbook;
         let own =
@@ -35,16 +35,16 @@ impl Opening<'_> {
             return Err(outline().into_error(request.name, request.entity_type, mapping));
         }
         let columns = self.columns(header.names.clone(), outline)?;
-        let setting = match header.delimiter {
-            _ if is_sheet => Setting::Sheet,
-            b',' => Setting::Commas,
-            _ => Setting::OtherSeparator,
+        let table_kind = match header.delimiter {
+            _ if is_sheet => TableKind::Sheet,
+            b',' => TableKind::Commas,
+            _ => TableKind::OtherSeparator,
         };
         let fields = (0..columns.names.len())
             .filter(|column| columns.mapped().all(|mapped| mapped != *column));
         let fields = fields.map(|column| self.surveyed(column, &columns.names[column]));
         let decimal = self.mapping.decimal.as_deref().map(str::parse).transpose()?;
-        let numbers = Numbers::new(fields.collect(), decimal, setting);
+        let numbers = Numbers::new(fields.collect(), decimal, table_kind);
         let above = footer::left_out("above", header.delimiter, lines.before(header.start));
         let mut rows = CellRows::new(columns, header.layout(), &self.mapping.null, is_sheet);
         let footer = rows.footer();
