@@ -29,7 +29,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::exec::FoldExec;
 pub use self::rows::{FOREVER, RowFold, StateRows};
 pub use self::state::{Event, State};
-use crate::tables::{ScanContext, project};
+use crate::tables::project;
 use crate::workers::schema_in_bytes;
 
 /// The columns from which [`EntityOrder::keys`] picks.
@@ -199,11 +199,10 @@ impl FoldPlan {
     pub fn new(
         definition: Arc<Definition>,
         output: Output,
-        source: &ScanContext,
+        happened_by: Option<BusinessTime>,
+        zone: String,
         schema: SchemaRef,
     ) -> Self {
-        let happened_by = source.point.happened_by;
-        let zone = source.zone.clone();
         let mut plan = Self { definition, output, happened_by, zone, schema, inputs: Vec::new() };
         let mut wanted = KEYS.map(Column::Header).to_vec();
         match &plan.output {

@@ -20,8 +20,8 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use reprise_model::Result;
 
-use super::functions::{constant, result_type};
-use super::search::Attempt;
+use super::arguments::{constant, result_type};
+use super::partial_match::PartialMatch;
 use super::{Pick, REFERENCE, Reference};
 use crate::from_engine;
 
@@ -114,15 +114,15 @@ impl<'a> Conditions<'a> {
         self.deadlines.is_some()
     }
 
-    /// Whether the attempt's last row can be this symbol.
-    pub fn hold(&mut self, symbol: usize, attempt: &mut Attempt) -> Result<bool> {
-        let row = attempt.end() - 1;
-        if self.deadlines.as_ref().is_some_and(|compare| compare(row, attempt.start).is_ge()) {
+    /// Whether the partial match's last row can be this symbol.
+    pub fn hold(&mut self, symbol: usize, partial: &mut PartialMatch) -> Result<bool> {
+        let row = partial.end() - 1;
+        if self.deadlines.as_ref().is_some_and(|compare| compare(row, partial.start).is_ge()) {
             return Ok(false);
         }
         for condition in &mut self.each[2 * symbol..][..2] {
             let holds = match condition.reads_match {
-                true => condition.evaluate(attempt).map_err(from_engine)?,
+                true => condition.evaluate(partial).map_err(from_engine)?,
                 false => is_true(&condition.inputs[0], row),
             };
             if !holds {
@@ -138,14 +138,14 @@ fn is_true(results: &ArrayRef, row: usize) -> bool {
 }
 
 impl Condition<'_> {
-    fn evaluate(&mut self, attempt: &mut Attempt) -> EngineResult<bool> {
+    fn evaluate(&mut self, partial: &mut PartialMatch) -> EngineResult<bool> {
         let OnOneRow { expr, schema, references } = match &mut self.on_one_row {
             Some(known) => known,
             unknown => unknown.insert(OnOneRow::new(self.argument, self.inputs)?),
         };
-        attempt.tries += TRIES_OF_A_CONDITION;
+        partial.tries += TRIES_OF_A_CONDITION;
         let values =
-            references.iter().zip(self.inputs).map(|(it, input)| value(*it, input, attempt));
+            references.iter().zip(self.inputs).map(|(it, input)| value(*it, input, partial));
         let row = RecordBatch::try_new(schema.clone(), values.collect::<EngineResult<_>>()?)?;
         Ok(is_true(&expr.evaluate(&row)?.into_array(1)?, 0))
     }
@@ -176,18 +176,22 @@ impl OnOneRow {
 }
 
 /// An array of one value.
-fn value(reference: Reference, input: &ArrayRef, attempt: &mut Attempt) -> EngineResult<ArrayRef> {
+fn value(
+    reference: Reference,
+    input: &ArrayRef,
+    partial: &mut PartialMatch,
+) -> EngineResult<ArrayRef> {
     let Reference { symbol, pick } = reference;
     let at = |row: Option<usize>| {
         row.map_or_else(|| new_null_array(input.data_type(), 1), |row| input.slice(row, 1))
     };
     if matches!(pick, Pick::First(_) | Pick::Last(_)) {
-        return Ok(at(attempt.row(reference)));
+        return Ok(at(partial.row(reference)));
     }
-    let count = attempt.count(symbol);
+    let count = partial.count(symbol);
     let nulls = input.logical_nulls();
-    attempt.tries += count as u64 / 8;
-    let rows = (0..count).map(|number| attempt.nth(symbol, number));
+    partial.tries += count as u64 / 8;
+    let rows = (0..count).map(|number| partial.nth(symbol, number));
     let rows = rows.filter(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row)));
     if pick == Pick::Count {
         return Ok(Arc::new(Int64Array::from(vec![rows.count() as i64])));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, ListArray, StructArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
-use datafusion::common::{Result, ScalarValue, internal_datafusion_err, internal_err};
+use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::function::{
     ExpressionArgs, PartitionEvaluatorArgs, WindowUDFFieldArgs,
 };
@@ -14,14 +14,11 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility, WindowUDF, WindowUDFImpl,
 };
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::Literal;
-use reprise_model::Error;
-use serde::de::DeserializeOwned;
 
+use super::arguments::{constant, from_json, result_type};
 use super::conditions::{Conditions, inputs_of};
 use super::search::{Member, Search};
-use super::{MATCHES, PARTS, Pattern, Pick, REFERENCE, Reference};
-use crate::dialect::types::{Digits, Kind, MOST_DIGITS, sql_name};
+use super::{MATCHES, PARTS, Pattern, REFERENCE, Reference};
 use crate::to_engine;
 
 pub fn matches_function() -> Arc<WindowUDF> {
@@ -31,31 +28,6 @@ pub fn matches_function() -> Arc<WindowUDF> {
 /// It is volatile so that the optimiser leaves each call where it stands.
 pub fn reference_function() -> Arc<ScalarUDF> {
     Arc::new(ReferenceCall(Signature::any(2, Volatility::Volatile)).into())
-}
-
-fn from_json<T: DeserializeOwned>(value: Option<&ScalarValue>) -> Result<T> {
-    let text = value.and_then(ScalarValue::try_as_str).flatten().unwrap_or_default();
-    serde_json::from_str(text).map_err(|error| internal_datafusion_err!("{error}"))
-}
-
-pub fn constant<T: DeserializeOwned>(argument: &Arc<dyn PhysicalExpr>) -> Result<T> {
-    from_json(argument.downcast_ref::<Literal>().map(Literal::value))
-}
-
-pub fn result_type(pick: Pick, value: &DataType) -> Result<DataType> {
-    Ok(match (pick, Kind::of(value)) {
-        (Pick::Count, _) => DataType::Int64,
-        (Pick::Sum, Kind::Float) => DataType::Float64,
-        (Pick::Sum, kind) if kind.is_exact() => {
-            let Digits { whole, places } = Digits::of(value);
-            DataType::Decimal256((whole + places + 10).min(MOST_DIGITS) as u8, places as i8)
-        }
-        (Pick::Sum, _) => {
-            let cause = format!("DEFINE can add up numbers, and not {}", sql_name(value));
-            return Err(to_engine(Error::invalid(cause)));
-        }
-        _ => value.clone(),
-    })
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -12,8 +12,10 @@
 //! [`MATCHES`] tells each row which matches it is in, and as which symbol. Where a condition reads
 //! another row of the match, it has a call of [`REFERENCE`], for which the search puts in the value.
 
+mod arguments;
 mod conditions;
 mod functions;
+mod partial_match;
 mod program;
 mod search;
 pub(crate) mod spelling;

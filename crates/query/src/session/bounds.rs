@@ -14,6 +14,7 @@ use reprise_model::names::quote;
 use reprise_model::{BusinessTime, Error, KnownAt, RecordTime, Result, Version};
 use reprise_store::Snapshot;
 
+use super::plan::literal_bound;
 use super::{Session, plain_view};
 use crate::sql::time_clauses::{Axis, Clauses};
 use crate::sql::tokens;
@@ -164,7 +165,7 @@ impl Session {
 
     /// A literal is taken as written, since DataFusion's times end in the year 2262.
     fn text_of<'a>(&'a self, bound: &'a ast::Expr) -> BoxFuture<'a, Result<String>> {
-        let literal = literal(bound);
+        let literal = literal_bound(bound);
         let evaluate = async move {
             let frame =
                 self.plan(tokens::tokenize(&format!("SELECT CAST({bound} AS VARCHAR)"))?).await?;
@@ -178,16 +179,5 @@ impl Session {
                 .ok_or_else(|| Error::invalid(format!("the bound of AS OF is NULL: {bound}")))
         };
         async move { if let Some(text) = literal { Ok(text) } else { evaluate.await } }.boxed()
-    }
-}
-
-pub fn literal(bound: &ast::Expr) -> Option<String> {
-    let (ast::Expr::Value(value) | ast::Expr::TypedString(ast::TypedString { value, .. })) = bound
-    else {
-        return None;
-    };
-    match &value.value {
-        ast::Value::Number(digits, _) => Some(digits.clone()),
-        other => other.clone().into_string(),
     }
 }

@@ -17,7 +17,7 @@ use futures::FutureExt;
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-use super::{Session, bounds};
+use super::Session;
 use crate::engine::CATALOG;
 use crate::sql::time_clauses::{self, CATALOG_PREFIX, Clauses};
 use crate::sql::{postgres, tokens};
@@ -40,7 +40,7 @@ impl Session {
         let tokens = tokens::tokenize(text)?;
         let (_, clauses) = self.parse(tokens.clone())?;
         let mut given = clauses.iter().flat_map(|clauses| &clauses.bounds);
-        if let Some((_, bound)) = given.find(|(_, bound)| bounds::literal(bound).is_none()) {
+        if let Some((_, bound)) = given.find(|(_, bound)| literal_bound(bound).is_none()) {
             return Err(Error::invalid(format!(
                 "AS OF {bound} could change. In a view, write the version or the time itself"
             )));
@@ -144,5 +144,17 @@ fn prepare(statement: &mut Statement) -> Result<()> {
             dialect::prepare(&mut **statement)
         }
         _ => Ok(()),
+    }
+}
+
+/// Returns the text of a time clause's bound, if the bound is a literal.
+pub fn literal_bound(bound: &ast::Expr) -> Option<String> {
+    let (ast::Expr::Value(value) | ast::Expr::TypedString(ast::TypedString { value, .. })) = bound
+    else {
+        return None;
+    };
+    match &value.value {
+        ast::Value::Number(digits, _) => Some(digits.clone()),
+        other => other.clone().into_string(),
     }
 }

@@ -250,3 +250,8 @@ impl Display for Attempt {
         Debug::fmt(self, f)
     }
 }
+
+/// An empty reservation of the current query's memory, for rows that are kept outside a plan.
+pub fn reservation() -> MemoryReservation {
+    Attempt::new(Running::current_or_unlimited(), 1, false).reservation()
+}

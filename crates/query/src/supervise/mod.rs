@@ -27,12 +27,11 @@ mod stage;
 mod window_functions;
 mod windows;
 
+pub use self::attempt::reservation;
 pub(crate) use self::attempt::{Attempt, Retry};
 pub use self::budget::{Holder, ROW_GROUP_BYTES, Share, SharedBudget};
 pub(crate) use self::checkpoint::with_checkpoints;
 pub(crate) use self::functions::{metered_plan, register_metered_functions};
-pub use self::running::{
-    Caller, Cancellation, Queries, RequestLimits, Running, check_stopped, reservation,
-};
+pub use self::running::{Caller, Cancellation, Queries, RequestLimits, Running, check_stopped};
 pub use self::sizes::batch_bytes;
 pub(crate) use self::stage::supervise_stage;

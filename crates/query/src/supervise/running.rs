@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, Float64Array, RecordBatch, TimestampMicrosecondArray};
 use crossbeam_channel::{Receiver, Sender};
-use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use parking_lot::Mutex;
 use reprise_model::clock::{Clock, SystemClock};
@@ -18,7 +17,6 @@ use reprise_model::{Error, ErrorKind, RecordTime, Result};
 use reprise_store::column_of::{longs, texts};
 use tokio::sync::{Notify, OnceCell};
 
-use super::Attempt;
 use super::budget::{Holder, ROW_GROUP_BYTES, Share, SharedBudget};
 
 /// A client that has taken nothing for so long counts as stalled.
@@ -32,11 +30,6 @@ tokio::task_local! {
 /// Fails if this code runs for a query that has been stopped. Long loops call it.
 pub fn check_stopped() -> Result<()> {
     CURRENT.try_with(|running| running.check()).unwrap_or(Ok(()))
-}
-
-/// An empty reservation of the current query's memory, for rows that are kept outside a plan.
-pub fn reservation() -> MemoryReservation {
-    Attempt::new(Running::current_or_unlimited(), 1, false).reservation()
 }
 
 /// Who has asked for a query.

@@ -54,7 +54,9 @@ impl FoldedTable {
     pub fn fold_plan(&self, projection: Option<&Vec<usize>>) -> (FoldPlan, SchemaRef) {
         let schema = Arc::new(Schema::new(project(self.schema.fields(), projection)));
         let output = self.output.project(projection);
-        let plan = FoldPlan::new(self.definition.clone(), output, &self.source, schema);
+        let happened_by = self.source.point.happened_by;
+        let zone = self.source.zone.clone();
+        let plan = FoldPlan::new(self.definition.clone(), output, happened_by, zone, schema);
         let inputs =
             plan.inputs.iter().map(|column| column.field(&self.definition, &self.source.zone));
         let inputs = Arc::new(Schema::new(inputs.collect::<Vec<_>>()));

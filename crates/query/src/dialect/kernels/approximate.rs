@@ -8,14 +8,13 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
 use reprise_model::Result;
 
-use super::cast::by_arrow;
-use super::columns::{self, texts, values};
+use super::columns::{self, arrow_cast, texts, values};
 
 const BUCKETS: u64 = 8192;
 const LEVELS: u64 = 52;
 
 pub fn cells(column: &ArrayRef) -> Result<ArrayRef> {
-    let arguments = &[by_arrow(column, &DataType::Utf8)?];
+    let arguments = &[arrow_cast(column, &DataType::Utf8)?];
     let texts = texts(&arguments[0]);
     columns::map::<Int32Type>(arguments, &DataType::Int32, |row| Ok(cell(texts.value(row))))
 }

@@ -5,39 +5,13 @@ use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, i256};
 use arrow::error::ArrowError;
 use reprise_model::{Error, Result};
-use serde::{Deserialize, Serialize};
 
 use super::columns::{self, values};
 use super::decimal::{self, Decimal, Decimals, Rounding, division_by_zero};
-use super::{cast, interval, times};
+use super::{Arithmetic, cast, interval, times};
 use crate::dialect::types::{Kind, MOST_DIGITS, MOST_PLACES, NUMERIC, sql_name};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Arithmetic {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-    Modulo,
-    /// `div`, which drops the places of a quotient.
-    WholeQuotient,
-}
-
 impl Arithmetic {
-    pub fn symbol(self) -> &'static str {
-        match self {
-            Self::Add => "+",
-            Self::Subtract => "-",
-            Self::Multiply => "*",
-            Self::Divide | Self::WholeQuotient => "/",
-            Self::Modulo => "%",
-        }
-    }
-
-    pub fn divides(self) -> bool {
-        matches!(self, Self::Divide | Self::Modulo | Self::WholeQuotient)
-    }
-
     pub(super) fn evaluate(self, sides: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
         match (Kind::of(sides[0].data_type()), Kind::of(result)) {
             (Kind::Integer, Kind::Integer) => self.of_integers(sides),

@@ -3,11 +3,9 @@
 //! On the day that clocks change, a wall clock may name no instant or two. As in PostgreSQL, a time
 //! that is skipped keeps the offset from before the change, and one that is repeated means the second.
 
-use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime};
 use reprise_model::names::quote;
 use reprise_model::{Error, Result, Zone};
-
-use super::Interval;
 
 pub const SECOND: i64 = 1_000_000;
 pub const MINUTE: i64 = 60 * SECOND;
@@ -117,24 +115,6 @@ pub fn instant(zone: &Zone, wall_clock: i64) -> Result<i64> {
         return Ok(wall_clock - after);
     }
     Ok(wall_clock - offset(zone, wall_clock - DAY))
-}
-
-/// Months and days move the wall clock, and the rest is time that passes.
-pub fn shift(zone: &Zone, mut time: i64, by: Interval) -> Result<i64> {
-    if by.months != 0 {
-        let start = civil(wall_clock(zone, time))?;
-        let months = Months::new(by.months.unsigned_abs());
-        let end = match by.months {
-            0.. => start.checked_add_months(months),
-            _ => start.checked_sub_months(months),
-        };
-        time = instant(zone, end.ok_or_else(out_of_range)?.and_utc().timestamp_micros())?;
-    }
-    if by.days != 0 {
-        let days = i64::from(by.days).saturating_mul(DAY);
-        time = instant(zone, wall_clock(zone, time).saturating_add(days))?;
-    }
-    checked(time.saturating_add(by.micros))
 }
 
 pub fn fixed_zone(offset: i64) -> Result<Zone> {

@@ -4,34 +4,25 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options, concat};
+use arrow::compute::concat;
 use arrow::datatypes::{DataType, Date32Type, Float32Type, Float64Type, Time64MicrosecondType};
 use bigdecimal::{BigDecimal, RoundingMode};
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
 use super::calendar::{self, DAY};
-use super::columns::{self, map_to_micros, micros, texts, values};
+use super::columns::{self, arrow_cast, map_to_micros, micros, texts, to_standard, values};
 use super::decimal::{self, Decimal, Decimals, out_of_range};
 use super::interval::{self, Intervals};
 use super::time_text::{Written, read_time};
 use super::{Interval, texts_of};
 use crate::dialect::types::{Digits, Kind, NUMERIC, sql_name, standard, zone_of};
 
-pub fn by_arrow(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    cast_with_options(column, to, &strict).map_err(Error::invalid)
-}
-
-pub fn to_standard(column: &ArrayRef) -> Result<ArrayRef> {
-    by_arrow(column, &standard(column.data_type()))
-}
-
 pub fn cast(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if column.data_type() == to {
         return Ok(column.clone());
     } else if standard(to) != *to {
-        return by_arrow(&cast(column, &standard(to))?, to);
+        return arrow_cast(&cast(column, &standard(to))?, to);
     }
     let column = &to_standard(column)?;
     let arguments = std::slice::from_ref(column);
@@ -77,7 +68,7 @@ pub fn cast(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
                 ListArray::try_new(item.clone(), offsets, items, nulls).map_err(Error::invalid)?,
             ))
         }
-        _ => by_arrow(column, to),
+        _ => arrow_cast(column, to),
     }
 }
 
@@ -114,7 +105,7 @@ pub fn from_wall_clocks(
 
 fn from_float(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let digits = if *column.data_type() == DataType::Float32 { f32::DIGITS } else { f64::DIGITS };
-    let arguments = &[by_arrow(column, &DataType::Float64)?];
+    let arguments = &[arrow_cast(column, &DataType::Float64)?];
     let numbers = values::<Float64Type>(&arguments[0]);
     match (Kind::of(to), to) {
         (_, DataType::Float64) => Ok(arguments[0].clone()),
@@ -194,7 +185,7 @@ fn from_text(arguments: &[ArrayRef], to: &DataType) -> Result<ArrayRef> {
         (_, DataType::Binary) if texts.iter().flatten().any(|text| text.contains('\\')) => {
             Err(Error::invalid("not supported: a backslash in BYTEA. Use decode(text, 'hex')"))
         }
-        _ => by_arrow(&arguments[0], to),
+        _ => arrow_cast(&arguments[0], to),
     }
 }
 

@@ -6,8 +6,11 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringArray, StringBuilder};
 use arrow::buffer::NullBuffer;
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, TimestampMicrosecondType};
 use reprise_model::{Error, Result};
+
+use crate::dialect::types::standard;
 
 const MOST_PATTERN_BYTES: usize = 10_000;
 
@@ -98,4 +101,14 @@ impl<'a, T> Reread<'a, T> {
         };
         Ok(&self.last.insert(entry).1)
     }
+}
+
+/// Casts by Arrow's own rules, and fails on a value that does not fit.
+pub fn arrow_cast(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    cast_with_options(column, to, &strict).map_err(Error::invalid)
+}
+
+pub fn to_standard(column: &ArrayRef) -> Result<ArrayRef> {
+    arrow_cast(column, &standard(column.data_type()))
 }

@@ -7,8 +7,7 @@ use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Float64Type, In
 use reprise_model::{Error, Result};
 
 use super::Interval;
-use super::cast::by_arrow;
-use super::columns::{self, values};
+use super::columns::{self, arrow_cast, values};
 use super::interval::{self, Intervals};
 
 fn canonical(number: f64) -> f64 {
@@ -22,10 +21,10 @@ fn flip_negative(bits: i64) -> i64 {
 
 pub fn comparable(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
     if result.is_floating() {
-        let wide = by_arrow(&arguments[0], &DataType::Float64)?;
+        let wide = arrow_cast(&arguments[0], &DataType::Float64)?;
         let numbers = values::<Float64Type>(&wide);
         let value = |row: usize| Ok(canonical(numbers[row]));
-        return by_arrow(
+        return arrow_cast(
             &columns::map::<Float64Type>(arguments, &DataType::Float64, value)?,
             result,
         );
@@ -37,7 +36,7 @@ pub fn comparable(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef>
 /// An interval's key is its span, with its months and days in the lowest bits.
 pub fn sortable(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
     if result.is_integer() {
-        let wide = by_arrow(&arguments[0], &DataType::Float64)?;
+        let wide = arrow_cast(&arguments[0], &DataType::Float64)?;
         let numbers = values::<Float64Type>(&wide);
         return columns::map::<Int64Type>(arguments, result, |row| {
             let number = if numbers[row].is_nan() { f64::NAN } else { numbers[row] };
@@ -56,7 +55,7 @@ pub fn from_sortable(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayR
     if result.is_floating() {
         let keys = values::<Int64Type>(&arguments[0]);
         let value = |row: usize| Ok(f64::from_bits(flip_negative(keys[row]) as u64));
-        return by_arrow(
+        return arrow_cast(
             &columns::map::<Float64Type>(arguments, &DataType::Float64, value)?,
             result,
         );

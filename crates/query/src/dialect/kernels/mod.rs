@@ -16,8 +16,10 @@ mod interval;
 mod interval_text;
 mod keys;
 mod number_pattern;
+mod operator;
 mod powers;
 mod regexes;
+pub mod risk;
 mod text;
 mod time_pattern;
 mod time_text;
@@ -37,11 +39,11 @@ use datafusion::logical_expr::{
 use reprise_model::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-pub use self::arithmetic::Arithmetic;
 pub use self::calendar::SECONDS_TO_2000;
 pub use self::decimal::{Decimal, Rounding};
 pub use self::fields::Field;
 pub use self::interval::{Interval, Justify};
+pub use self::operator::Arithmetic;
 pub use self::powers::Power;
 pub use self::text::texts_of;
 use super::types::{Kind, sql_name};
@@ -252,7 +254,7 @@ impl ScalarUDFImpl for Call {
         }
         let column = |argument: &ColumnarValue| match argument.to_array(rows)? {
             text if Kind::of(text.data_type()) == Kind::Text => {
-                cast::to_standard(&text).map_err(to_engine)
+                columns::to_standard(&text).map_err(to_engine)
             }
             other => Ok(other),
         };

@@ -7,14 +7,14 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type, Time64MicrosecondType
 use reprise_model::{Error, Result};
 
 use super::calendar;
-use super::columns::{map_to_text, micros, values};
+use super::columns::{arrow_cast, map_to_text, micros, to_standard, values};
 use super::decimal::Decimals;
 use super::interval::Intervals;
 use super::time_text::{clock_text, offset_text, timestamp_text};
 use crate::dialect::types::{Kind, sql_name, zone_of};
 
 pub fn texts_of(column: &ArrayRef) -> Result<ArrayRef> {
-    let column = &super::cast::to_standard(column)?;
+    let column = &to_standard(column)?;
     let arguments = std::slice::from_ref(column);
     match (Kind::of(column.data_type()), column.data_type()) {
         (Kind::Decimal, _) => {
@@ -49,7 +49,7 @@ pub fn texts_of(column: &ArrayRef) -> Result<ArrayRef> {
             "not supported: a cast of {} to text. For a list, use array_to_string",
             sql_name(nested)
         ))),
-        _ => super::cast::by_arrow(column, &DataType::Utf8),
+        _ => arrow_cast(column, &DataType::Utf8),
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, ListArray, TimestampMicrosecondArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Date32Type, Field, Int32Type, Int64Type, Time64MicrosecondType};
-use chrono::Datelike;
+use chrono::{Datelike, Months};
 use reprise_model::{Error, Result, Zone};
 
 use super::calendar::{self, DAY, SECOND, SECONDS_TO_2000};
@@ -45,7 +45,7 @@ pub fn arithmetic(operator: Arithmetic, sides: &[ArrayRef], result: &DataType) -
             map_to_micros(sides, result, |row| {
                 let length =
                     if sign > 0 { lengths.get(row) } else { lengths.get(row).negated()? };
-                calendar::shift(&zone, times[row], length)
+                shift(&zone, times[row], length)
             })
         }
         _ => {
@@ -111,8 +111,7 @@ fn month_bin(zone: &Zone, time: i64, origin: i64, length: i64) -> Result<i64> {
         let date = calendar::civil(calendar::wall_clock(zone, time))?;
         Ok(i64::from(date.year()) * 12 + i64::from(date.month0()))
     };
-    let start =
-        |bins: i64| calendar::shift(zone, origin, Interval::new((bins * length).into(), 0, 0)?);
+    let start = |bins: i64| shift(zone, origin, Interval::new((bins * length).into(), 0, 0)?);
     let bins = (month_of(time)? - month_of(origin)?).div_euclid(length);
     if start(bins)? <= time { start(bins) } else { start(bins - 1) }
 }
@@ -168,10 +167,31 @@ pub fn series(arguments: &[ArrayRef]) -> Result<ArrayRef> {
             }
             times.push(time);
             lengths[row] += 1;
-            time = calendar::shift(&zone, time, step)?;
+            time = shift(&zone, time, step)?;
         }
     }
     let times = TimestampMicrosecondArray::from(times).with_data_type(data_type.clone());
     let item = Arc::new(Field::new_list_field(data_type.clone(), true));
     Ok(Arc::new(ListArray::new(item, OffsetBuffer::from_lengths(lengths), Arc::new(times), nulls)))
+}
+
+/// Months and days move the wall clock, and the rest is time that passes.
+fn shift(zone: &Zone, mut time: i64, by: Interval) -> Result<i64> {
+    if by.months != 0 {
+        let start = calendar::civil(calendar::wall_clock(zone, time))?;
+        let months = Months::new(by.months.unsigned_abs());
+        let end = match by.months {
+            0.. => start.checked_add_months(months),
+            _ => start.checked_sub_months(months),
+        };
+        time = calendar::instant(
+            zone,
+            end.ok_or_else(calendar::out_of_range)?.and_utc().timestamp_micros(),
+        )?;
+    }
+    if by.days != 0 {
+        let days = i64::from(by.days).saturating_mul(DAY);
+        time = calendar::instant(zone, calendar::wall_clock(zone, time).saturating_add(days))?;
+    }
+    calendar::checked(time.saturating_add(by.micros))
 }

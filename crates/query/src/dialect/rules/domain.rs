@@ -21,8 +21,8 @@ use datafusion::prelude::ident;
 use reprise_model::Error;
 
 use super::columns_of;
-use super::guards::{LIKELY, risk};
 use super::ties::break_ties;
+use crate::dialect::kernels::risk::{LIKELY, risk};
 use crate::to_engine;
 
 /// Gives out names that no other column of the plan has.

@@ -11,8 +11,8 @@ use datafusion::logical_expr::{
 use datafusion::prelude::ident;
 
 use super::domain::{Names, named_as, outer_columns};
-use super::guards::{LIKELY, risk};
-use super::subqueries::{self, Uncorrelated, has_subquery, rows_of_exists};
+use super::subqueries::{self, Uncorrelated, rows_of_exists};
+use crate::dialect::kernels::risk::{LIKELY, has_subquery, risk};
 
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     let names = Names::default();

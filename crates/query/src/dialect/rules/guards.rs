@@ -4,79 +4,17 @@
 //! and reorders conditions freely. So the conditions of a filter are put in the order of their risk,
 //! and at the very end each risky one goes into a `CASE`, which sees only the rows that are left.
 
-use arrow::datatypes::DataType;
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::utils::{conjunction, split_binary_owned, split_conjunction};
 use datafusion::logical_expr::{Case, Expr, LogicalPlan, Operator, binary_expr, lit};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::map_expressions;
 use crate::dialect::growth;
-use crate::dialect::kernels::{Call, Kernel};
-use crate::dialect::types::{Digits, Kind, MOST_DIGITS};
+use crate::dialect::kernels::risk::risk;
 
-/// One of DataFusion's functions, which seldom fails, and often is a guard itself.
-const SLIGHT: u32 = 1;
-/// It fails only on huge numbers.
-const OVERFLOW: u32 = 10;
-/// It fails on ordinary values, such as a zero or a word.
-pub const LIKELY: u32 = 1000;
 const MOST_GUARDED_PARTS: usize = 5_000;
-
-fn own_risk(expr: &Expr) -> u32 {
-    let Some((call, arguments)) = Call::of(expr) else {
-        return if matches!(expr, Expr::ScalarFunction(_)) { SLIGHT } else { 0 };
-    };
-    let (input, result) =
-        (call.inputs.first().map_or(Kind::Null, Kind::of), Kind::of(&call.result));
-    let digits = Digits::of(&call.result);
-    match &call.kernel {
-        Kernel::Arithmetic(operator) if operator.divides() => {
-            let is_zero = |divisor: &ScalarValue| {
-                ScalarValue::new_zero(&call.inputs[1]).is_ok_and(|zero| zero == *divisor)
-            };
-            if arguments[1].as_literal().is_none_or(is_zero) { LIKELY } else { 0 }
-        }
-        Kernel::Arithmetic(_) | Kernel::Negate => match result {
-            Kind::Decimal if digits.whole + digits.places < MOST_DIGITS => 0,
-            kind if kind.is_number() || kind == Kind::Interval && input == Kind::Interval => {
-                OVERFLOW
-            }
-            _ => 0,
-        },
-        Kernel::Cast => match input {
-            Kind::Text if result != Kind::Text => LIKELY,
-            Kind::Float if call.result != DataType::Float64 => OVERFLOW,
-            _ if input.is_exact()
-                && result.is_exact()
-                && Digits::of(&call.inputs[0]).whole
-                    >= digits.whole + i32::from(result == Kind::Decimal) =>
-            {
-                OVERFLOW
-            }
-            _ => 0,
-        },
-        Kernel::Power(_) | Kernel::Parse | Kernel::MakeDate | Kernel::OnlyRow => LIKELY,
-        Kernel::AtZone | Kernel::Bin | Kernel::Series => SLIGHT,
-        _ => 0,
-    }
-}
-
-/// A guard is simpler than what it guards, so it has the lower risk.
-pub fn risk(expr: &Expr) -> u32 {
-    let mut total: u32 = 0;
-    let counted = expr.apply(|part| {
-        total = total.saturating_add(own_risk(part));
-        Ok(TreeNodeRecursion::Continue)
-    });
-    counted.map_or(LIKELY, |_| total)
-}
-
-/// Whether an expression that has not been optimised yet may fail on some row.
-pub fn can_fail(expr: &Expr) -> bool {
-    risk(expr) > 0 || super::subqueries::has_subquery(expr)
-}
 
 /// The condition by which a step keeps or drops rows.
 fn condition_of(step: &mut LogicalPlan) -> Option<&mut Expr> {

@@ -28,11 +28,11 @@ use datafusion::optimizer::{Analyzer, AnalyzerRule, Optimizer, OptimizerConfig, 
 
 pub use self::dependencies::SoundRelations;
 use self::domain::Names;
-pub use self::guards::{can_fail, lazy_value};
+pub use self::guards::lazy_value;
 pub use self::order::ALL_ROWS;
 pub use self::physical::physical_rules;
 use self::subqueries::Uncorrelated;
-pub use self::subqueries::{is_any_value, is_subquery};
+pub use self::subqueries::is_any_value;
 
 pub type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 

@@ -24,9 +24,10 @@ use reprise_model::Error;
 
 use super::domain::{Domain, Names, or_empty, outer_columns, same};
 use super::ties::break_ties;
-use super::{can_fail, columns_of, map_expressions};
+use super::{columns_of, map_expressions};
 use crate::dialect::growth;
 use crate::dialect::kernels::Kernel;
+use crate::dialect::kernels::risk::{can_fail, has_subquery};
 use crate::dialect::typing::{Typed, call};
 use crate::to_engine;
 
@@ -48,17 +49,6 @@ struct Pass<'a> {
 /// Whether an aggregate stands for a subquery's only row, so that the value of any row will do.
 pub fn is_any_value(call: &Expr) -> bool {
     matches!(call, Expr::Alias(alias) if alias.name == ANY_VALUE)
-}
-
-pub fn is_subquery(expr: &Expr) -> bool {
-    matches!(
-        expr,
-        Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_)
-    )
-}
-
-pub fn has_subquery(expr: &Expr) -> bool {
-    expr.exists(|part| Ok(is_subquery(part))).unwrap_or(true)
 }
 
 /// The innermost subqueries come first, so a subquery has none of its own when its turn comes.

@@ -19,8 +19,8 @@ use datafusion::logical_expr::{
 use reprise_model::{Error, Result};
 
 use super::{Purpose, Typed, Typer, call};
+use crate::dialect::kernels::risk::{can_fail, is_subquery};
 use crate::dialect::kernels::{Arithmetic, Call, Kernel};
-use crate::dialect::rules::{can_fail, is_subquery};
 use crate::dialect::types::{Digits, INTERVAL, Kind, MOST_DIGITS, NUMERIC};
 use crate::exact::exact_sum;
 use crate::{from_engine, to_engine};
