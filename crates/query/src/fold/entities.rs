@@ -9,15 +9,15 @@ use arrow::array::{Array, StringArray};
 use xxhash_rust::xxh3::xxh3_128;
 
 /// So many slots are fetched together, so that their waits for memory overlap.
-pub const WARMED: usize = 32;
+pub const PREFETCHED: usize = 32;
 
 /// Some rows of a batch, with the hashes of their entities' ids.
-pub struct Picked {
+pub struct PickedRows {
     pub rows: Vec<u32>,
     hashes: Vec<u128>,
 }
 
-impl Picked {
+impl PickedRows {
     /// Splits all rows into so many parts, with all rows of one entity in the same.
     pub fn split(ids: &StringArray, parts: usize) -> Vec<Self> {
         let room = ids.len() / parts * 9 / 8;
@@ -62,10 +62,10 @@ impl Entities {
     }
 
     /// Gives the number of each picked row's entity.
-    pub fn number(&mut self, ids: &StringArray, picked: &Picked) -> Vec<u32> {
+    pub fn number(&mut self, ids: &StringArray, picked: &PickedRows) -> Vec<u32> {
         let mut numbers = Vec::with_capacity(picked.rows.len());
-        for (rows, hashes) in picked.rows.chunks(WARMED).zip(picked.hashes.chunks(WARMED)) {
-            if (self.count() + WARMED) * 2 > self.slots.len() {
+        for (rows, hashes) in picked.rows.chunks(PREFETCHED).zip(picked.hashes.chunks(PREFETCHED)) {
+            if (self.count() + PREFETCHED) * 2 > self.slots.len() {
                 self.grow();
             }
             black_box(hashes.iter().fold(0, |all, hash| all | self.slots[self.home(tag(*hash))]));
@@ -103,7 +103,7 @@ impl Entities {
     }
 
     fn grow(&mut self) {
-        let larger = vec![0; (2 * self.slots.len()).max(4 * WARMED)];
+        let larger = vec![0; (2 * self.slots.len()).max(4 * PREFETCHED)];
         for slot in std::mem::replace(&mut self.slots, larger).into_iter().filter(|it| *it != 0) {
             let place = self.probe(slot >> 32, |_| false);
             self.slots[place] = slot;

@@ -21,9 +21,9 @@ use datafusion::physical_plan::{
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 
-use super::ordered::Ordered;
+use super::ordered::OrderedFold;
 use super::shards::Shards;
-use super::spilling::Spilling;
+use super::spilling::SpillingFold;
 use super::{FoldPlan, KEYS, Operator};
 
 /// How all events of one entity come together.
@@ -36,14 +36,14 @@ enum Split {
     Shards,
 }
 
-type Filling = Shared<BoxFuture<'static, Result<Arc<Shards>, Arc<DataFusionError>>>>;
+type SharedShards = Shared<BoxFuture<'static, Result<Arc<Shards>, Arc<DataFusionError>>>>;
 
 #[derive(Debug)]
 pub struct FoldExec {
     pub plan: Arc<FoldPlan>,
     input: Arc<dyn ExecutionPlan>,
     split: Split,
-    shards: OnceLock<Filling>,
+    shards: OnceLock<SharedShards>,
     properties: Arc<PlanProperties>,
 }
 
@@ -155,9 +155,9 @@ impl ExecutionPlan for FoldExec {
             return Ok(self.execute_shard(partition, context));
         }
         let operator: Box<dyn Operator> = if self.plan.needs_order() {
-            Box::new(Ordered::new(self.plan.clone())?)
+            Box::new(OrderedFold::new(self.plan.clone())?)
         } else {
-            Box::new(Spilling::new(self.plan.clone(), self.input.schema(), context.clone()))
+            Box::new(SpillingFold::new(self.plan.clone(), self.input.schema(), context.clone()))
         };
         let input = self.input.execute(partition, context)?.fuse();
         let output =

@@ -19,7 +19,7 @@ use arrow::datatypes::{Int64Type, Schema};
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
 use reprise_store::{Column, Header};
 
-use super::entities::{Entities, Picked, WARMED};
+use super::entities::{Entities, PREFETCHED, PickedRows};
 use super::{FoldPlan, Keys, StateColumn};
 
 const OUTPUT_ROWS: usize = 32 * 1024;
@@ -103,7 +103,7 @@ impl LastValue {
     pub fn add_events(
         &mut self,
         events: &RecordBatch,
-        picked: &Picked,
+        picked: &PickedRows,
         sharers: usize,
     ) -> Result<()> {
         let keys = Keys::of(events);
@@ -125,7 +125,7 @@ impl LastValue {
                 offers[count] = (*row, *entity);
                 count += usize::from(touches.is_none_or(|touches| touches.value(*row as usize)));
             }
-            for offers in offers[..count].chunks(WARMED) {
+            for offers in offers[..count].chunks(PREFETCHED) {
                 black_box(
                     offers.iter().fold(0, |all, (_, it)| all | track.winners[*it as usize].row),
                 );
@@ -170,7 +170,7 @@ impl LastValue {
             (std::array::from_fn(values), &columns[N..])
         }
         let ids = summaries.column(0).as_string();
-        let entities = self.entities.number(ids, &Picked::split(ids, 1)[0]);
+        let entities = self.entities.number(ids, &PickedRows::split(ids, 1)[0]);
         let mut columns = &summaries.columns()[1..];
         if self.spans.is_some() {
             let ([counts, times], rest) = longs(columns);

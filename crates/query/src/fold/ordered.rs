@@ -12,7 +12,7 @@ use super::rows::{FOREVER, RowFold, StateRows};
 use super::state::{State, Step};
 use super::{FoldPlan, Operator, Output, RejectedColumn};
 
-pub struct Ordered {
+pub struct OrderedFold {
     fold: Arc<RowFold>,
     entity_id: String,
     state: State,
@@ -21,7 +21,7 @@ pub struct Ordered {
     finished: StateRows,
 }
 
-impl Ordered {
+impl OrderedFold {
     pub fn new(plan: Arc<FoldPlan>) -> Result<Self> {
         let fold = Arc::new(RowFold::new(plan)?);
         Ok(Self {
@@ -47,7 +47,7 @@ impl Ordered {
     }
 }
 
-impl Operator for Ordered {
+impl Operator for OrderedFold {
     fn push(&mut self, batch: &RecordBatch) -> Result<Option<RecordBatch>> {
         let fold = self.fold.clone();
         let plan = &fold.plan;

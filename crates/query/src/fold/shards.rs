@@ -13,12 +13,12 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 
-use super::entities::Picked;
-use super::spilling::Spilling;
+use super::entities::PickedRows;
+use super::spilling::SpillingFold;
 use super::{FoldPlan, Keys};
 
 /// There is one for each partition of the input, until a partition of the output takes it.
-pub struct Shards(Vec<Mutex<Option<Spilling>>>);
+pub struct Shards(Vec<Mutex<Option<SpillingFold>>>);
 
 impl Shards {
     /// Reads the whole input.
@@ -29,7 +29,7 @@ impl Shards {
     ) -> Result<Arc<Self>> {
         let partitions = input.output_partitioning().partition_count();
         let shard =
-            |_| Mutex::new(Some(Spilling::new(plan.clone(), input.schema(), context.clone())));
+            |_| Mutex::new(Some(SpillingFold::new(plan.clone(), input.schema(), context.clone())));
         let shards = Arc::new(Self((0..partitions).map(shard).collect()));
         let mut readers = JoinSet::<Result<()>>::new();
         for partition in 0..partitions {
@@ -49,7 +49,7 @@ impl Shards {
     }
 
     fn add(&self, events: &RecordBatch) -> Result<()> {
-        let parts = Picked::split(Keys::of(events).entity_ids, self.0.len());
+        let parts = PickedRows::split(Keys::of(events).entity_ids, self.0.len());
         let mut waiting: Vec<_> = self.0.iter().zip(&parts).collect();
         while !waiting.is_empty() {
             let next = waiting.iter().position(|(shard, _)| !shard.is_locked()).unwrap_or(0);
@@ -61,7 +61,7 @@ impl Shards {
         Ok(())
     }
 
-    pub fn take(&self, partition: usize) -> Result<Spilling> {
+    pub fn take(&self, partition: usize) -> Result<SpillingFold> {
         let shard = self.0[partition].lock().take();
         shard.ok_or_else(|| internal_datafusion_err!("a partition of the fold was read twice"))
     }

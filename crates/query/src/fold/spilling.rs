@@ -17,7 +17,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryRese
 use datafusion::execution::{SpillFile, TaskContext};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::entities::Picked;
+use super::entities::PickedRows;
 use super::last_value::LastValue;
 use super::{FoldPlan, Keys, Operator};
 
@@ -25,12 +25,12 @@ const FILES: usize = 16;
 /// Summaries are made for so many neighbours at a time, whose values lie close together.
 const ENTITIES_AT_A_TIME: usize = 128 * 1024;
 /// A few entities that are too large by themselves gain nothing by being split further.
-const DEEPEST: u64 = 4;
-const PURPOSE: &str = "the state of entities";
+const MOST_SPLITS: u64 = 4;
+const CONSUMER_NAME: &str = "the state of entities";
 
 type OpenFile = (Arc<dyn SpillFile>, StreamWriter<BufWriter<File>>);
 
-pub struct Spilling {
+pub struct SpillingFold {
     plan: Arc<FoldPlan>,
     input: SchemaRef,
     context: Arc<TaskContext>,
@@ -45,7 +45,7 @@ pub struct Spilling {
     waiting: Vec<(Arc<dyn SpillFile>, u64)>,
 }
 
-impl Spilling {
+impl SpillingFold {
     pub fn new(plan: Arc<FoldPlan>, input: SchemaRef, context: Arc<TaskContext>) -> Self {
         // The other half is for what the query does with the entities.
         let share = match context.memory_pool().memory_limit() {
@@ -53,7 +53,7 @@ impl Spilling {
             _ => usize::MAX,
         };
         Self {
-            reserved: MemoryConsumer::new(PURPOSE).register(context.memory_pool()),
+            reserved: MemoryConsumer::new(CONSUMER_NAME).register(context.memory_pool()),
             fold: LastValue::new(plan.clone(), &input),
             plan,
             input,
@@ -70,7 +70,7 @@ impl Spilling {
     pub fn add_events(
         &mut self,
         events: &RecordBatch,
-        picked: &Picked,
+        picked: &PickedRows,
         sharers: usize,
     ) -> Result<()> {
         self.fold.add_events(events, picked, sharers)?;
@@ -79,7 +79,7 @@ impl Spilling {
 
     fn make_room(&mut self) -> Result<()> {
         let bytes = self.fold.memory();
-        if self.depth == DEEPEST {
+        if self.depth == MOST_SPLITS {
             self.reserved.try_resize(bytes)
         } else if bytes > self.share || self.reserved.try_resize(bytes).is_err() {
             self.spill()
@@ -99,7 +99,8 @@ impl Spilling {
             for (file, entities) in by_file.iter().enumerate() {
                 let summaries = self.fold.summaries(entities)?;
                 if file == self.open.len() {
-                    let name = self.context.runtime_env().disk_manager.create_tmp_file(PURPOSE)?;
+                    let name =
+                        self.context.runtime_env().disk_manager.create_tmp_file(CONSUMER_NAME)?;
                     let output = File::create(path_of(&*name)?)?;
                     self.open
                         .push((name, StreamWriter::try_new_buffered(output, &summaries.schema())?));
@@ -122,9 +123,9 @@ fn path_of(file: &dyn SpillFile) -> Result<&Path> {
     file.path().ok_or_else(|| internal_datafusion_err!("a temporary file is not on this machine"))
 }
 
-impl Operator for Spilling {
+impl Operator for SpillingFold {
     fn push(&mut self, events: &RecordBatch) -> Result<Option<RecordBatch>> {
-        let all = &Picked::split(Keys::of(events).entity_ids, 1)[0];
+        let all = &PickedRows::split(Keys::of(events).entity_ids, 1)[0];
         self.add_events(events, all, 1).map(|()| None)
     }
 

@@ -1,7 +1,8 @@
 //! A pattern as the instructions of a search that tries its choices in the order of preference.
 
 use datafusion::sql::sqlparser::ast::{
-    MatchRecognizePattern as Written, MatchRecognizeSymbol, RepetitionQuantifier as Quantifier,
+    MatchRecognizePattern as PatternSyntax, MatchRecognizeSymbol,
+    RepetitionQuantifier as Quantifier,
 };
 use reprise_model::{Error, Result, limits};
 use serde::{Deserialize, Serialize};
@@ -26,7 +27,7 @@ pub enum Instruction {
 }
 
 impl Program {
-    pub fn new(pattern: &Written) -> Result<Self> {
+    pub fn new(pattern: &PatternSyntax) -> Result<Self> {
         let mut program = Self::default();
         if program.add(pattern)? {
             return Err(Error::invalid(format!("the pattern {pattern} can match no rows at all")));
@@ -53,39 +54,39 @@ impl Program {
     }
 
     /// Returns whether the part can match without a row.
-    fn add(&mut self, part: &Written) -> Result<bool> {
+    fn add(&mut self, part: &PatternSyntax) -> Result<bool> {
         match part {
-            Written::Symbol(MatchRecognizeSymbol::Named(name)) => {
+            PatternSyntax::Symbol(MatchRecognizeSymbol::Named(name)) => {
                 let symbol = self.number_of(&name.value);
                 self.push(Instruction::Row(symbol)).map(|_| false)
             }
-            Written::Symbol(MatchRecognizeSymbol::Start) => {
+            PatternSyntax::Symbol(MatchRecognizeSymbol::Start) => {
                 self.push(Instruction::AtStart).map(|_| true)
             }
-            Written::Symbol(MatchRecognizeSymbol::End) => {
+            PatternSyntax::Symbol(MatchRecognizeSymbol::End) => {
                 self.push(Instruction::AtEnd).map(|_| true)
             }
-            Written::Group(inner) => self.add(inner),
-            Written::Concat(parts) => {
+            PatternSyntax::Group(inner) => self.add(inner),
+            PatternSyntax::Concat(parts) => {
                 parts.iter().try_fold(true, |all, it| Ok(self.add(it)? && all))
             }
-            Written::Alternation(choices) => self.add_choices(choices),
+            PatternSyntax::Alternation(choices) => self.add_choices(choices),
             // The parser reads the `?` of a reluctant quantifier as a second quantifier.
-            Written::Repetition(inner, Quantifier::AtMostOne)
-                if let Written::Repetition(repeated, quantifier) = &**inner =>
+            PatternSyntax::Repetition(inner, Quantifier::AtMostOne)
+                if let PatternSyntax::Repetition(repeated, quantifier) = &**inner =>
             {
                 self.add_repetition(repeated, quantifier, false)
             }
-            Written::Repetition(repeated, quantifier) => {
+            PatternSyntax::Repetition(repeated, quantifier) => {
                 self.add_repetition(repeated, quantifier, true)
             }
-            Written::Exclude(_) | Written::Permute(_) => {
+            PatternSyntax::Exclude(_) | PatternSyntax::Permute(_) => {
                 Err(Error::invalid(format!("not supported: {part}")))
             }
         }
     }
 
-    fn add_choices(&mut self, choices: &[Written]) -> Result<bool> {
+    fn add_choices(&mut self, choices: &[PatternSyntax]) -> Result<bool> {
         let mut exits = Vec::new();
         let mut can_be_empty = false;
         for (number, choice) in choices.iter().enumerate() {
@@ -106,7 +107,7 @@ impl Program {
 
     fn add_repetition(
         &mut self,
-        part: &Written,
+        part: &PatternSyntax,
         quantifier: &Quantifier,
         is_greedy: bool,
     ) -> Result<bool> {
@@ -122,7 +123,7 @@ impl Program {
         let wrong = |cause: &str| Error::invalid(format!("{part}{quantifier} {cause}"));
         if most.is_some_and(|most| most < least.max(1)) {
             return Err(wrong("allows no number of rows"));
-        } else if matches!(part, Written::Repetition(..)) {
+        } else if matches!(part, PatternSyntax::Repetition(..)) {
             return Err(wrong("has two quantifiers. Put the inner one in parentheses"));
         }
         let mut forks = Vec::new();

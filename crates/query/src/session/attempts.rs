@@ -21,8 +21,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::supervise::{Attempt, Retry, Running, metered_plan, with_checkpoints};
 
 /// So long at most, an attempt waits for the one before to give back its memory.
-const WAIT_FOR_END: Duration = Duration::from_secs(1);
-const LOOK_AGAIN: Duration = Duration::from_millis(2);
+const END_TIMEOUT: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The rows of a frame, within the limits of the query that this task works for.
 pub async fn execute(frame: DataFrame) -> Result<SendableRecordBatchStream> {
@@ -31,10 +31,10 @@ pub async fn execute(frame: DataFrame) -> Result<SendableRecordBatchStream> {
     if !matches!(plan, LogicalPlan::Explain(_)) {
         plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
     }
-    let query = Query { state, plan, running, is_reduced: false };
+    let query = Execution { state, plan, running, is_reduced: false };
     let started = query.start().await?;
     let schema = started.rows.schema();
-    let rows = stream::once(query.settle(started)).map_ok(|(first, started)| {
+    let rows = stream::once(query.first_batch(started)).map_ok(|(first, started)| {
         let rest = stream::try_unfold(started, |mut started| async move {
             Ok(started.next().await?.map(|batch| (batch, started)))
         });
@@ -43,7 +43,7 @@ pub async fn execute(frame: DataFrame) -> Result<SendableRecordBatchStream> {
     Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows.try_flatten())))
 }
 
-struct Query {
+struct Execution {
     state: SessionState,
     /// Its types are settled, and it is not yet optimised.
     plan: LogicalPlan,
@@ -51,15 +51,15 @@ struct Query {
     is_reduced: bool,
 }
 
-struct Started {
+struct StartedAttempt {
     rows: SendableRecordBatchStream,
     /// Dropping it ends the attempt.
     plan: Arc<dyn ExecutionPlan>,
     attempt: Arc<Attempt>,
 }
 
-impl Query {
-    async fn start(&self) -> Result<Started> {
+impl Execution {
+    async fn start(&self) -> Result<StartedAttempt> {
         let state = &self.state;
         let attempt =
             Attempt::new(self.running.clone(), state.config().batch_size(), self.is_reduced);
@@ -75,11 +75,14 @@ impl Query {
         let plan = with_checkpoints(plan, &attempt)?;
         let task = attempt.runtime().into_iter().fold(state.into(), TaskContext::with_runtime);
         attempt.start();
-        Ok(Started { rows: execute_stream(plan.clone(), Arc::new(task))?, plan, attempt })
+        Ok(StartedAttempt { rows: execute_stream(plan.clone(), Arc::new(task))?, plan, attempt })
     }
 
     /// The first rows, and the attempt that has given them.
-    async fn settle(mut self, mut started: Started) -> Result<(Option<RecordBatch>, Started)> {
+    async fn first_batch(
+        mut self,
+        mut started: StartedAttempt,
+    ) -> Result<(Option<RecordBatch>, StartedAttempt)> {
         loop {
             let first = started.next().await;
             if let Some(Retry { batch_rows }) = started.attempt.commit() {
@@ -108,7 +111,7 @@ fn is_out_of_memory(error: &DataFusionError) -> bool {
     matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
 }
 
-impl Started {
+impl StartedAttempt {
     /// The next batch that has rows.
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         let mut next = self.rows.try_next().await?;
@@ -124,8 +127,8 @@ impl Started {
         let attempt = Arc::downgrade(&self.attempt);
         drop(self);
         let since = Instant::now();
-        while attempt.strong_count() > 0 && since.elapsed() < WAIT_FOR_END {
-            tokio::time::sleep(LOOK_AGAIN).await;
+        while attempt.strong_count() > 0 && since.elapsed() < END_TIMEOUT {
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 /// About the most that one row group of the archive takes in memory.
 pub const ROW_GROUP_BYTES: usize = 64 << 20;
-const LOOK_AGAIN: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 pub trait Holder: Send + Sync {
     /// From when on it may be evicted. A holder that is working gives `None`.
@@ -92,7 +92,7 @@ impl Share {
     pub async fn take(&self, amount: usize) {
         let _first_in_line = self.budget.queue.lock().await;
         while !self.try_take(amount) {
-            tokio::time::sleep(LOOK_AGAIN).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -100,7 +100,7 @@ impl Share {
     pub fn take_blocking(&self, amount: usize) {
         let _first_in_line = futures::executor::block_on(self.budget.queue.lock());
         while !self.try_take(amount) {
-            std::thread::sleep(LOOK_AGAIN);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }

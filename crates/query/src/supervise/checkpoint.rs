@@ -25,7 +25,7 @@ use super::demand::{Demand, Meter, is_window};
 use super::exchange::Exchange;
 use super::functions::forget_results;
 use super::sizes::batch_bytes;
-use super::windows::Ledger;
+use super::window_memory::WindowMemory;
 use super::{Attempt, joins};
 use crate::tables::ScanExec;
 
@@ -34,9 +34,9 @@ const TIME_SLICE: Duration = Duration::from_millis(20);
 
 /// Ends an attempt when it is dropped.
 #[derive(Debug)]
-struct Ending(Arc<Attempt>);
+struct EndOnDrop(Arc<Attempt>);
 
-impl Drop for Ending {
+impl Drop for EndOnDrop {
     fn drop(&mut self) {
         self.0.end();
     }
@@ -48,7 +48,7 @@ pub fn with_checkpoints(
     attempt: &Arc<Attempt>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let mut root = Checkpoint::around(plan, Arc::new(Demand::of_client()), attempt)?;
-    root._ending = Some(Arc::new(Ending(attempt.clone())));
+    root._end_on_drop = Some(Arc::new(EndOnDrop(attempt.clone())));
     Ok(Arc::new(root))
 }
 
@@ -62,7 +62,7 @@ struct Checkpoint {
     attempt: Arc<Attempt>,
     /// Whether the operator may work for long without giving a batch.
     blocks: bool,
-    _ending: Option<Arc<Ending>>,
+    _end_on_drop: Option<Arc<EndOnDrop>>,
 }
 
 impl Checkpoint {
@@ -82,7 +82,7 @@ impl Checkpoint {
         }
         let inner = replace_children_if_necessary(plan, children)?;
         let exchange = own.exchange().cloned();
-        Ok(Self { inner, demand, exchange, attempt: attempt.clone(), blocks, _ending: None })
+        Ok(Self { inner, demand, exchange, attempt: attempt.clone(), blocks, _end_on_drop: None })
     }
 
     fn with(&self, inner: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
@@ -107,12 +107,12 @@ impl ExecutionPlan for Checkpoint {
             let partitions = self.properties().partitioning.partition_count();
             exchange.open(partitions, self.attempt.batch_rows);
         }
-        let passage = Passage {
+        let checked = CheckedStream {
             exchange: self.exchange.clone(),
             input: self.inner.execute(partition, context)?,
             attempt: self.attempt.clone(),
             meter: self.attempt.is_limited().then(|| Meter::new(&self.demand, &self.attempt)),
-            ledger: is_window(&self.inner).then(|| Ledger::new(&self.attempt)),
+            window_memory: is_window(&self.inner).then(|| WindowMemory::new(&self.attempt)),
             blocks: self.blocks,
             is_large_scan: scan.is_some_and(ScanExec::is_large),
             scanned: 0,
@@ -120,8 +120,8 @@ impl ExecutionPlan for Checkpoint {
             used_up: None,
             yielded_at: Instant::now(),
         };
-        let batches = stream::try_unfold(passage, |mut passage| async move {
-            Ok(passage.next().await?.map(|batch| (batch, passage)))
+        let batches = stream::try_unfold(checked, |mut checked| async move {
+            Ok(checked.next().await?.map(|batch| (batch, checked)))
         });
         // Some operators poll their input again after its end.
         let batches = futures::StreamExt::fuse(batches);
@@ -172,12 +172,12 @@ impl ExecutionPlan for Checkpoint {
 }
 
 /// One stream of batches on its way through a checkpoint.
-struct Passage {
+struct CheckedStream {
     input: SendableRecordBatchStream,
     attempt: Arc<Attempt>,
     meter: Option<Meter>,
     exchange: Option<Arc<Exchange>>,
-    ledger: Option<Arc<Ledger>>,
+    window_memory: Option<Arc<WindowMemory>>,
     blocks: bool,
     is_large_scan: bool,
     /// The bytes of the last batch of a large scan.
@@ -189,10 +189,12 @@ struct Passage {
     yielded_at: Instant,
 }
 
-impl Passage {
+impl CheckedStream {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         if let Some(rows) = self.used_up.take() {
-            self.ledger.as_ref().map_or(Ok(()), |ledger| ledger.release(rows))?;
+            self.window_memory
+                .as_ref()
+                .map_or(Ok(()), |window_memory| window_memory.release(rows))?;
             self.note_scanned(0);
         }
         self.wait_for_turn().await;
@@ -236,8 +238,8 @@ impl Passage {
 
     async fn read(&mut self) -> Result<Option<RecordBatch>> {
         let mut reading = pin!(async {
-            match self.ledger.clone() {
-                Some(ledger) => ledger.scope(self.input.try_next()).await,
+            match self.window_memory.clone() {
+                Some(window_memory) => window_memory.scope(self.input.try_next()).await,
                 None => self.input.try_next().await,
             }
         });
@@ -257,7 +259,7 @@ impl Passage {
     }
 }
 
-impl Drop for Passage {
+impl Drop for CheckedStream {
     fn drop(&mut self) {
         self.note_scanned(0);
         self.exchange.as_ref().inspect(|exchange| exchange.close());

@@ -29,7 +29,7 @@ use super::attempt::SMALL_BYTES;
 use super::exchange::Exchange;
 use super::functions::is_metered;
 use super::sizes::{array_bytes, batch_bytes, longest_list, scalar_bytes};
-use super::windows::Ledger;
+use super::window_memory::WindowMemory;
 
 /// A row becomes values, and then a message, on its way to a client.
 const COPIES_OF_A_ROW: usize = 8;
@@ -175,7 +175,8 @@ impl Meter {
             Usage::Passes => return Ok(()),
             Usage::Holds => {
                 let bytes = batch_bytes(batch) + rows * self.constant_bytes();
-                return Ledger::current().map_or(Ok(()), |ledger| ledger.add_input(rows, bytes));
+                return WindowMemory::current()
+                    .map_or(Ok(()), |window_memory| window_memory.add_input(rows, bytes));
             }
             Usage::Delivers => (batch_bytes(batch) / rows * COPIES_OF_A_ROW, 1),
             Usage::Gathers | Usage::Exchanges(_) => {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::Attempt;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-const LOOK_AGAIN: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// For each partition, one batch is being gathered and one may wait, however wide the rows are.
 const BATCHES: usize = 2;
 
@@ -68,7 +68,7 @@ impl Exchange {
                 self.most_rows.fetch_max(2 * queued, Ordering::Relaxed);
                 return;
             }
-            tokio::time::sleep(LOOK_AGAIN).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }

@@ -28,7 +28,7 @@ use datafusion::logical_expr::{
 };
 
 use super::attempt::COPIES_OF_A_CONSTANT;
-use super::pace::Pace;
+use super::chunked_calls::ChunkedCalls;
 use super::sizes::{GROWING, array_bytes, most_result_bytes};
 use super::window_functions::meter_window_function;
 use super::{Attempt, Running};
@@ -135,7 +135,10 @@ pub fn is_metered(function: &ScalarUDF) -> bool {
 
 fn metered(function: &Arc<ScalarUDF>, attempt: Option<&Arc<Attempt>>) -> Arc<ScalarUDF> {
     let inner = function.inner().downcast_ref::<Metered>().map_or(function, |it| &it.inner);
-    Arc::new(Metered { inner: inner.clone(), attempt: attempt.cloned(), pace: Pace::new() }.into())
+    Arc::new(
+        Metered { inner: inner.clone(), attempt: attempt.cloned(), calls: ChunkedCalls::new() }
+            .into(),
+    )
 }
 
 struct Metered {
@@ -143,7 +146,7 @@ struct Metered {
     /// Without one it only refuses a constant that could never fit. Views call these functions too,
     /// and their results must not depend on the query that brings them forward.
     attempt: Option<Arc<Attempt>>,
-    pace: Pace,
+    calls: ChunkedCalls,
 }
 
 impl Metered {
@@ -157,7 +160,7 @@ impl Metered {
         let reservation = attempt.reservation();
         attempt.reserve(&reservation, most.saturating_add(bytes_of_live_results()), rows)?;
         attempt.reserve_if_constant(most)?;
-        let result = self.pace.invoke(&self.inner, call, attempt)?;
+        let result = self.calls.invoke(&self.inner, call, attempt)?;
         if let ColumnarValue::Array(array) = &result {
             let entry = (Arc::downgrade(array), array_bytes(array));
             RESULTS.with_borrow_mut(|results| {
@@ -189,7 +192,7 @@ impl ScalarUDFImpl for Metered {
             return self.inner.inner().invoke_with_args(call);
         };
         if call.return_type().is_primitive() || *call.return_type() == DataType::Boolean {
-            self.pace.invoke(&self.inner, call, attempt)
+            self.calls.invoke(&self.inner, call, attempt)
         } else {
             self.invoke_within(attempt, call)
         }

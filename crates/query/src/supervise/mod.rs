@@ -16,16 +16,16 @@
 mod attempt;
 mod budget;
 mod checkpoint;
+mod chunked_calls;
 mod demand;
 mod exchange;
 mod functions;
 mod joins;
-mod pace;
 mod running;
 mod sizes;
 mod stage;
 mod window_functions;
-mod windows;
+mod window_memory;
 
 pub use self::attempt::reservation;
 pub(crate) use self::attempt::{Attempt, Retry};

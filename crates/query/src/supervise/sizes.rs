@@ -112,7 +112,7 @@ pub fn most_result_bytes(name: &str, arguments: &[ColumnarValue], rows: usize) -
         ColumnarValue::Scalar(value) => scalar_bytes(value).saturating_mul(rows),
     });
     let copied = copied.fold(0, usize::saturating_add);
-    let grown = growth(name, &Arguments { values: arguments, rows })?;
+    let grown = added_bytes(name, &Arguments { values: arguments, rows })?;
     Ok(copied.saturating_add(grown as usize))
 }
 
@@ -124,7 +124,7 @@ pub fn most_pairs_of_bytes(values: &[ColumnarValue]) -> Result<f64> {
     Ok(pairs.map(|(left, right)| left * right).fold(0.0, f64::max))
 }
 
-fn growth(name: &str, arguments: &Arguments<'_>) -> Result<f64> {
+fn added_bytes(name: &str, arguments: &Arguments<'_>) -> Result<f64> {
     let size = |index: usize| arguments.sizes(index);
     let count = arguments.values.len();
     Ok(match name {

@@ -1,4 +1,4 @@
-//! Window functions that enter each result in their operator's [`Ledger`], and that end with their query.
+//! Window functions that enter each result in their operator's [`WindowMemory`], and that end with their query.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::sizes::scalar_bytes;
-use super::windows::Ledger;
+use super::window_memory::WindowMemory;
 
 /// These repeat one row's value in many rows. The other built-in ones give each value at most once.
 const REPEATING: [&str; 5] = ["first_value", "last_value", "nth_value", "lag", "lead"];
@@ -43,9 +43,9 @@ struct MeteredAggregate {
 
 impl MeteredAggregate {
     fn metered(&self, inner: Box<dyn Accumulator>) -> Box<dyn Accumulator> {
-        let Some(ledger) = Ledger::current() else { return inner };
+        let Some(window_memory) = WindowMemory::current() else { return inner };
         let has_filter = self.has_filter;
-        Box::new(MeteredAccumulator { inner, ledger, has_filter, new_rows: 0, paid_rows: 0 })
+        Box::new(MeteredAccumulator { inner, window_memory, has_filter, new_rows: 0, paid_rows: 0 })
     }
 }
 
@@ -118,7 +118,7 @@ impl AggregateUDFImpl for MeteredAggregate {
 #[derive(Debug)]
 struct MeteredAccumulator {
     inner: Box<dyn Accumulator>,
-    ledger: Arc<Ledger>,
+    window_memory: Arc<WindowMemory>,
     has_filter: bool,
     /// The rows that it has been given since its last result.
     new_rows: usize,
@@ -135,19 +135,20 @@ impl Accumulator for MeteredAccumulator {
     /// Rows that came together share their result. It is either asked for once for each of them, or
     /// asked for once and then repeated, so it is entered for all of them at once.
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        self.ledger.attempt.check()?;
+        self.window_memory.attempt.check()?;
         let value = self.inner.evaluate()?;
         let bytes = scalar_bytes(&value);
         if self.has_filter && self.new_rows > 1 && bytes > 0 {
             // The rows that the filter has kept from it get the result too.
-            self.ledger.reserve_with(bytes.saturating_mul(self.ledger.held_rows()))?;
+            self.window_memory
+                .reserve_with(bytes.saturating_mul(self.window_memory.held_rows()))?;
         }
         if self.new_rows == 0 && self.paid_rows > 0 {
             self.paid_rows -= 1;
         } else {
             let rows = std::mem::take(&mut self.new_rows).max(1);
             self.paid_rows = rows - 1;
-            self.ledger.add_results(bytes * rows)?;
+            self.window_memory.add_results(bytes * rows)?;
         }
         Ok(value)
     }
@@ -182,8 +183,8 @@ impl WindowUDFImpl for MeteredWindow {
         arguments: PartitionEvaluatorArgs,
     ) -> Result<Box<dyn PartitionEvaluator>> {
         let inner = self.0.partition_evaluator_factory(arguments)?;
-        Ok(match Ledger::current() {
-            Some(ledger) => Box::new(MeteredEvaluator { inner, ledger }),
+        Ok(match WindowMemory::current() {
+            Some(window_memory) => Box::new(MeteredEvaluator { inner, window_memory }),
             None => inner,
         })
     }
@@ -223,14 +224,14 @@ impl WindowUDFImpl for MeteredWindow {
 #[derive(Debug)]
 struct MeteredEvaluator {
     inner: Box<dyn PartitionEvaluator>,
-    ledger: Arc<Ledger>,
+    window_memory: Arc<WindowMemory>,
 }
 
 impl PartitionEvaluator for MeteredEvaluator {
     fn evaluate(&mut self, values: &[ArrayRef], frame: &Range<usize>) -> Result<ScalarValue> {
-        self.ledger.attempt.check()?;
+        self.window_memory.attempt.check()?;
         let value = self.inner.evaluate(values, frame)?;
-        self.ledger.add_results(scalar_bytes(&value))?;
+        self.window_memory.add_results(scalar_bytes(&value))?;
         Ok(value)
     }
 

@@ -62,9 +62,9 @@ pub fn table(name: &str, source: &ScanContext) -> Result<Arc<dyn TableProvider>>
         as_known(&rows, version_column, source).map_err(Error::bug)
     };
     let rows = match name {
-        "attempts" => return Growing::table(source.snapshot.attempts()?, source),
-        "erased" => return Growing::table(source.snapshot.stubs()?, source),
-        "versions" => return Growing::table(source.snapshot.versions()?, source),
+        "attempts" => return StreamedTable::table(source.snapshot.attempts()?, source),
+        "erased" => return StreamedTable::table(source.snapshot.stubs()?, source),
+        "versions" => return StreamedTable::table(source.snapshot.versions()?, source),
         "files" => known(files(source)?, "first_version")?,
         "periods" => {
             known(branches::periods(&source.snapshot, source.point.moment.version)?, "version")?
@@ -94,13 +94,13 @@ pub fn in_memory(rows: RecordBatch) -> Result<Arc<dyn TableProvider>> {
     Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]]).map_err(from_engine)?))
 }
 
-struct Growing {
+struct StreamedTable {
     rows: SystemRows,
     source: ScanContext,
     schema: SchemaRef,
 }
 
-impl Growing {
+impl StreamedTable {
     fn table(rows: SystemRows, source: &ScanContext) -> Result<Arc<dyn TableProvider>> {
         let schema = as_known(&rows.unfiled, "_version", source).map_err(Error::bug)?.schema();
         let stream = Arc::new(Self { rows, source: source.clone(), schema: schema.clone() });
@@ -108,13 +108,13 @@ impl Growing {
     }
 }
 
-impl std::fmt::Debug for Growing {
+impl std::fmt::Debug for StreamedTable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.source.fmt(f)
     }
 }
 
-impl PartitionStream for Growing {
+impl PartitionStream for StreamedTable {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }

@@ -19,12 +19,12 @@ use crate::to_engine;
 
 #[derive(Serialize, Deserialize)]
 enum Operator {
-    Scan { wanted: Box<Wanted>, partitions: usize, history: History },
+    Scan { wanted: Box<Wanted>, partitions: usize, history: StoreIdentity },
     Fold(Arc<FoldPlan>),
 }
 
 /// The store, and when it made a version. Copies that have these in common agree up to there.
-type History = (Option<u64>, RecordTime);
+type StoreIdentity = (Option<u64>, RecordTime);
 
 #[derive(Clone)]
 pub struct Codec {
@@ -33,7 +33,7 @@ pub struct Codec {
     pub name: String,
 }
 
-fn history_of(line: &Snapshot, version: Version) -> Result<History> {
+fn identity_of(line: &Snapshot, version: Version) -> Result<StoreIdentity> {
     let store = line.catalog().epochs.first().map(|epoch| epoch.id);
     Ok((store, line.version(version).map_err(to_engine)?.record_time))
 }
@@ -43,12 +43,12 @@ impl Codec {
         self.snapshot.line(wanted.branch).map_err(|error| to_engine(error.at(&self.name)))
     }
 
-    fn scan(&self, wanted: Wanted, partitions: usize, history: History) -> Result<ScanExec> {
+    fn scan(&self, wanted: Wanted, partitions: usize, history: StoreIdentity) -> Result<ScanExec> {
         let line = self.line(&wanted)?;
         let version = wanted.moment.version;
         let newest = line.catalog().version;
         let name = &self.name;
-        let own = history_of(&line, version.min(newest))?;
+        let own = identity_of(&line, version.min(newest))?;
         if own.0 != history.0 || (version <= newest && own != history) {
             return exec_err!("{name} reads another store");
         } else if version > newest {
@@ -76,7 +76,7 @@ impl PhysicalExtensionCodec for Codec {
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
         let operator = if let Some(scan) = node.downcast_ref::<ScanExec>() {
-            let history = history_of(&self.line(&scan.wanted)?, scan.wanted.moment.version)?;
+            let history = identity_of(&self.line(&scan.wanted)?, scan.wanted.moment.version)?;
             Operator::Scan {
                 wanted: scan.wanted.clone().into(),
                 partitions: scan.partitions(),

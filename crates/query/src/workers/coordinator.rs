@@ -99,7 +99,8 @@ impl Workers {
             return stays("a subquery that stands for one value has no aggregate or LIMIT 1");
         }
         let codec = Codec { snapshot: tables.snapshot.clone(), name: "the caller".to_owned() };
-        let mut state = self.join(state, codec.clone(), tables).map_err(from_engine)?;
+        let mut state =
+            self.distributed_state(state, codec.clone(), tables).map_err(from_engine)?;
         let optimized = state.optimize(&query).map_err(from_engine)?;
         let headers = self.headers(tables, &optimized).map_err(from_engine)?;
         state.set_distributed_passthrough_headers(headers).map_err(from_engine)?;
@@ -130,7 +131,7 @@ impl Workers {
         Ok(headers)
     }
 
-    fn join(
+    fn distributed_state(
         self: &Arc<Self>,
         mut state: SessionState,
         codec: Codec,

@@ -14,7 +14,7 @@ use super::calendar::{self, DAY};
 use super::columns::{self, arrow_cast, map_to_micros, micros, texts, to_standard, values};
 use super::decimal::{self, Decimal, Decimals, out_of_range};
 use super::interval::{self, Intervals};
-use super::time_text::{Written, read_time};
+use super::time_text::{ParsedTime, read_time};
 use super::{Interval, texts_of};
 use crate::dialect::types::{Digits, Kind, NUMERIC, sql_name, standard, zone_of};
 
@@ -167,14 +167,14 @@ fn from_text(arguments: &[ArrayRef], to: &DataType) -> Result<ArrayRef> {
             texts.value(row).trim().parse().map_err(|_| misfit(texts.value(row)))
         }),
         (Kind::Date, _) => {
-            from_wall_clocks(arguments, to, |row| Ok(Written::read(texts.value(row))?.midnight))
+            from_wall_clocks(arguments, to, |row| Ok(ParsedTime::read(texts.value(row))?.midnight))
         }
         (Kind::Timestamp, _) => {
-            from_wall_clocks(arguments, to, |row| Written::read(texts.value(row))?.wall_clock())
+            from_wall_clocks(arguments, to, |row| ParsedTime::read(texts.value(row))?.wall_clock())
         }
         (Kind::Instant, _) => {
             let zone = zone_of(to)?;
-            map_to_micros(arguments, to, |row| Written::read(texts.value(row))?.instant(&zone))
+            map_to_micros(arguments, to, |row| ParsedTime::read(texts.value(row))?.instant(&zone))
         }
         (Kind::Time, _) => {
             columns::map::<Time64MicrosecondType>(arguments, to, |row| read_time(texts.value(row)))

@@ -82,13 +82,13 @@ pub fn check_pattern(text: &str) -> Result<()> {
 }
 
 /// Reads each row's text, such as a pattern, only when it differs from that of the row before.
-pub struct Reread<'a, T> {
+pub struct CachedParser<'a, T> {
     texts: &'a StringArray,
     read: fn(&str) -> Result<T>,
     last: Option<(&'a str, T)>,
 }
 
-impl<'a, T> Reread<'a, T> {
+impl<'a, T> CachedParser<'a, T> {
     pub fn new(column: &'a ArrayRef, read: fn(&str) -> Result<T>) -> Self {
         Self { texts: texts(column), read, last: None }
     }

@@ -238,8 +238,9 @@ impl Decimal {
             return Err(division_by_zero());
         }
         let quick = || {
-            let dividend = Leading::new(self.units.to_i128()?, self.scale);
-            let scale = dividend.scale_over(Leading::new(divisor.units.to_i128()?, divisor.scale));
+            let dividend = LeadingGroup::new(self.units.to_i128()?, self.scale);
+            let scale =
+                dividend.scale_over(LeadingGroup::new(divisor.units.to_i128()?, divisor.scale));
             let scale = scale.max(self.scale).max(divisor.scale);
             let shifted = product(self.units, power_of_ten(scale - self.scale + divisor.scale)?)?;
             let units = rounded_quotient(shifted, divisor.units, Rounding::Nearest);
@@ -254,7 +255,7 @@ impl Decimal {
 
 /// The quotient of two numbers of any size, rounded to the places that PostgreSQL gives it.
 pub fn divide_big(dividend: &BigDecimal, divisor: &BigDecimal) -> BigDecimal {
-    let scale = Leading::of(dividend).scale_over(Leading::of(divisor));
+    let scale = LeadingGroup::of(dividend).scale_over(LeadingGroup::of(divisor));
     let scale = i64::from(scale.max(0))
         .max(dividend.fractional_digit_count())
         .max(divisor.fractional_digit_count());
@@ -270,13 +271,13 @@ pub fn divide_at(dividend: &BigDecimal, divisor: &BigDecimal, scale: i64) -> Big
 
 /// PostgreSQL keeps a number in groups of four digits, and estimates a result's size by the first.
 #[derive(Clone, Copy)]
-pub struct Leading {
+pub struct LeadingGroup {
     /// The group stands for so many times four digits before the point.
     pub weight: i32,
     group: u128,
 }
 
-impl Leading {
+impl LeadingGroup {
     fn new(units: i128, scale: i32) -> Self {
         let magnitude = units.unsigned_abs();
         let Some(exponent) = magnitude.checked_ilog10() else {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Interval;
 use super::calendar::{self, DAY, HOUR, MINUTE, SECOND};
-use super::columns::{self, Reread, map_to_micros, micros};
+use super::columns::{self, CachedParser, map_to_micros, micros};
 use super::decimal::{self, Decimal};
 use super::interval::{self, DAYS_IN_MONTH, Intervals};
 use crate::dialect::types::{Kind, sql_name, zone_of};
@@ -216,7 +216,8 @@ impl Field {
             });
         }
         let (times, own_zone) = (micros(&arguments[0]), zone_of(result)?);
-        let mut zones = arguments.get(1).map(|names| Reread::new(names, calendar::zone_named));
+        let mut zones =
+            arguments.get(1).map(|names| CachedParser::new(names, calendar::zone_named));
         map_to_micros(arguments, result, |row| {
             let zone = zones.as_mut().map_or(Ok(&own_zone), |zones| zones.get(row))?;
             let wall_clock = calendar::wall_clock(zone, times[row]);

@@ -11,7 +11,7 @@ use num_traits::Signed;
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-use super::columns::{Reread, map_to_text, values};
+use super::columns::{CachedParser, map_to_text, values};
 use super::decimal::{Decimal, Decimals, out_of_range};
 use crate::dialect::types::NUMERIC;
 
@@ -50,7 +50,7 @@ struct Pattern {
 }
 
 pub fn format(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let mut patterns = Reread::new(&arguments[1], Pattern::read);
+    let mut patterns = CachedParser::new(&arguments[1], Pattern::read);
     if *arguments[0].data_type() == DataType::Float64 {
         let numbers = values::<Float64Type>(&arguments[0]);
         return map_to_text(arguments, |row| patterns.get(row)?.write_float(numbers[row]));

@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use super::arithmetic::finite_if;
 use super::columns::{self, values};
 use super::decimal::{
-    self, Decimal, Decimals, Leading, SIGNIFICANT_DIGITS, big_power_of_ten, divide_at, divide_big,
-    division_by_zero, too_large, too_small,
+    self, Decimal, Decimals, LeadingGroup, SIGNIFICANT_DIGITS, big_power_of_ten, divide_at,
+    divide_big, division_by_zero, too_large, too_small,
 };
 use crate::dialect::types::{MOST_PLACES, NUMERIC};
 
@@ -90,7 +90,9 @@ impl Power {
         };
         let (first, last) = (first.to_big(), last.to_big());
         Ok(match self {
-            Self::SquareRoot => square_root(&first, places(Leading::of(&first).weight * 2 + 1)),
+            Self::SquareRoot => {
+                square_root(&first, places(LeadingGroup::of(&first).weight * 2 + 1))
+            }
             Self::Exponential => {
                 let weight = within_range(rough_first * std::f64::consts::LOG10_E)?;
                 to_decimal(exponential(to_fixed(&first)), places(weight))

@@ -7,7 +7,7 @@ use regex::Regex;
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-use super::columns::{Reread, map_to_text, nulls_of, texts};
+use super::columns::{CachedParser, map_to_text, nulls_of, texts};
 
 pub fn patterns(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     map_to_text(arguments, |row| pattern(texts(&arguments[0]).value(row)))
@@ -64,7 +64,7 @@ fn replacement(written: &str) -> String {
 /// The groups of each text's first match, or the match itself if the pattern has none.
 pub fn first_matches(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let (subjects, nulls) = (texts(&arguments[0]), nulls_of(arguments));
-    let mut regexes = Reread::new(&arguments[1], |it| Regex::new(it).map_err(Error::invalid));
+    let mut regexes = CachedParser::new(&arguments[1], |it| Regex::new(it).map_err(Error::invalid));
     let mut lists = ListBuilder::new(StringBuilder::new());
     for row in 0..arguments[0].len() {
         let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));

@@ -6,14 +6,14 @@ use reprise_model::{Error, Result, Zone};
 use super::calendar::{self, DAY, HOUR, MINUTE, SECOND};
 
 /// A time as it was written.
-pub struct Written {
+pub struct ParsedTime {
     pub midnight: i64,
     /// The time of day, which may be 24:00.
     pub clock: i64,
     pub zone: Option<Zone>,
 }
 
-impl Written {
+impl ParsedTime {
     pub fn read(text: &str) -> Result<Self> {
         let trimmed = text.trim();
         if trimmed.eq_ignore_ascii_case("epoch") {
@@ -120,7 +120,7 @@ pub fn read_clock(text: &str) -> Option<i64> {
 pub fn read_time(text: &str) -> Result<i64> {
     match read_time_of_day(text).filter(|_| text.contains(':')) {
         Some((clock, _)) => Ok(clock),
-        None => Written::read(text).map(|written| written.clock),
+        None => ParsedTime::read(text).map(|written| written.clock),
     }
 }
 

@@ -10,7 +10,7 @@ use reprise_model::{Error, Result, Zone};
 
 use super::calendar::{self, DAY, SECOND, SECONDS_TO_2000};
 use super::cast::from_wall_clocks;
-use super::columns::{self, Reread, map_to_micros, micros, values};
+use super::columns::{self, CachedParser, map_to_micros, micros, values};
 use super::interval::{self, Intervals};
 use super::{Arithmetic, Interval};
 use crate::dialect::types::{Kind, zone_of};
@@ -70,7 +70,7 @@ pub fn at_zone(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
             _ => Err(Error::invalid("the offset of a time zone has no months or days")),
         });
     }
-    let mut zones = Reread::new(&arguments[1], calendar::zone_named);
+    let mut zones = CachedParser::new(&arguments[1], calendar::zone_named);
     map_to_micros(arguments, result, |row| convert(zones.get(row)?, row))
 }
 

@@ -17,7 +17,7 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 
 use super::Rule;
 
-const BELIEVERS: [&str; 4] = [
+const RULES_THAT_USE_DEPENDENCIES: [&str; 4] = [
     "eliminate_duplicated_expr",
     "eliminate_join",
     "optimize_projections",
@@ -26,7 +26,9 @@ const BELIEVERS: [&str; 4] = [
 
 /// The same rules, none of which sees a dependency.
 pub fn without_dependencies(rules: Vec<Rule>) -> Vec<Rule> {
-    let guard = |rule: &Rule| BELIEVERS.contains(&rule.name()).then(|| Arc::new(Forget) as Rule);
+    let guard = |rule: &Rule| {
+        RULES_THAT_USE_DEPENDENCIES.contains(&rule.name()).then(|| Arc::new(Forget) as Rule)
+    };
     rules.into_iter().flat_map(|rule| guard(&rule).into_iter().chain([rule])).collect()
 }
 

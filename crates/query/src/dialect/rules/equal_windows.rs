@@ -12,14 +12,18 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use super::Rule;
 
-pub fn sparing_equal_windows(rule: Rule) -> Rule {
-    if rule.name() == "common_sub_expression_eliminate" { Arc::new(Sparing(rule)) } else { rule }
+pub fn unless_equal_windows(rule: Rule) -> Rule {
+    if rule.name() == "common_sub_expression_eliminate" {
+        Arc::new(UnlessEqualWindows(rule))
+    } else {
+        rule
+    }
 }
 
 #[derive(Debug)]
-struct Sparing(Rule);
+struct UnlessEqualWindows(Rule);
 
-impl OptimizerRule for Sparing {
+impl OptimizerRule for UnlessEqualWindows {
     fn name(&self) -> &str {
         self.0.name()
     }

@@ -24,13 +24,15 @@ pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     })?;
     let plan = subqueries::as_joins(plan.data, &names, Uncorrelated::Join)?;
     let plan = plan.transform_up(|step| match &step {
-        LogicalPlan::Distinct(Distinct::On(on)) => firsts(on, &step, &names).map(Transformed::yes),
+        LogicalPlan::Distinct(Distinct::On(on)) => {
+            first_of_each_key(on, &step, &names).map(Transformed::yes)
+        }
         _ => Ok(Transformed::no(step)),
     });
     Ok(plan?.data)
 }
 
-fn firsts(on: &DistinctOn, step: &LogicalPlan, names: &Names) -> Result<LogicalPlan> {
+fn first_of_each_key(on: &DistinctOn, step: &LogicalPlan, names: &Names) -> Result<LogicalPlan> {
     let (name, order) = (names.next("place"), on.sort_expr.clone().unwrap_or_default());
     let place = row_number().partition_by(on.on_expr.clone()).order_by(order).build()?;
     let columns = on.select_expr.iter().enumerate();

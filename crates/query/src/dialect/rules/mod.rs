@@ -94,7 +94,7 @@ fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
 pub fn optimizer(rules: Vec<Rule>) -> Optimizer {
     let mut rules = dependencies::without_dependencies(rules);
     rules = rules.into_iter().map(split_distinct::without_split_sums).collect();
-    rules = rules.into_iter().map(equal_windows::sparing_equal_windows).collect();
+    rules = rules.into_iter().map(equal_windows::unless_equal_windows).collect();
     let extraction = rules.iter().position(|rule| rule.name() == "extract_equijoin_predicate");
     rules.insert(extraction.unwrap_or(0), Arc::new(joins::PlainKeys));
     let hoisting = rules.iter().position(|rule| rule.name() == "common_sub_expression_eliminate");
@@ -117,19 +117,19 @@ impl OptimizerRule for Guarded {
     ) -> Result<Transformed<LogicalPlan>> {
         let mut options = Arc::unwrap_or_clone(config.options());
         options.optimizer.max_passes = PASSES;
-        let repeated = Repeated { config, options: Arc::new(options) };
+        let repeated = WithOptions { config, options: Arc::new(options) };
         let plan = self.0.optimize(plan, &repeated, |_, _| {})?;
         Ok(Transformed::yes(guards::evaluate_lazily(plan)?))
     }
 }
 
 /// A session's settings, with other options.
-struct Repeated<'a> {
+struct WithOptions<'a> {
     config: &'a dyn OptimizerConfig,
     options: Arc<ConfigOptions>,
 }
 
-impl OptimizerConfig for Repeated<'_> {
+impl OptimizerConfig for WithOptions<'_> {
     fn query_execution_start_time(&self) -> Option<DateTime<Utc>> {
         self.config.query_execution_start_time()
     }

@@ -98,12 +98,12 @@ fn without_subqueries(step: LogicalPlan, pass: Pass<'_>) -> Result<LogicalPlan> 
         LogicalPlan::Join(join) => in_join_condition(join, pass)?,
         _ if step.inputs().len() != 1 => return Ok(step),
         _ => {
-            let mut attacher = Attacher::new(step.inputs()[0].clone(), pass);
+            let mut collector = JoinCollector::new(step.inputs()[0].clone(), pass);
             let step = map_expressions(step, |expr| {
-                attacher.rewrite(expr, &[], Need::Value).map(Transformed::yes)
+                collector.rewrite(expr, &[], Need::Value).map(Transformed::yes)
             })?
             .data;
-            let mut input = Some(attacher.finish()?);
+            let mut input = Some(collector.finish()?);
             step.map_children(|old| Ok(Transformed::yes(input.take().unwrap_or(old))))?
                 .data
                 .recompute_schema()?
@@ -125,9 +125,9 @@ fn filtered(input: LogicalPlan, condition: &Expr, pass: Pass<'_>) -> Result<Logi
         Some(early) => LogicalPlanBuilder::from(input).filter(early)?.build()?,
         None => input,
     };
-    let mut attacher = Attacher::new(input, pass);
-    let late = attacher.rewrite(conjunction(late).unwrap_or(lit(true)), &[], Need::Truth)?;
-    LogicalPlanBuilder::from(attacher.finish()?).filter(late)?.build()
+    let mut collector = JoinCollector::new(input, pass);
+    let late = collector.rewrite(conjunction(late).unwrap_or(lit(true)), &[], Need::Truth)?;
+    LogicalPlanBuilder::from(collector.finish()?).filter(late)?.build()
 }
 
 fn in_join_condition(join: Join, pass: Pass<'_>) -> Result<LogicalPlan> {
@@ -160,11 +160,11 @@ fn in_join_condition(join: Join, pass: Pass<'_>) -> Result<LogicalPlan> {
             return Err(to_engine(Error::invalid(refusal)));
         }
         let side = &mut sides[usize::from(reads[1])];
-        let mut attacher = Attacher::new(side.clone(), pass);
-        let value = attacher.rewrite(expr, &[], Need::Value)?;
+        let mut collector = JoinCollector::new(side.clone(), pass);
+        let value = collector.rewrite(expr, &[], Need::Value)?;
         let name = pass.names.next("value");
         let columns = columns_of(side).into_iter().chain([value.alias(&name)]);
-        *side = LogicalPlanBuilder::from(attacher.finish()?).project(columns)?.build()?;
+        *side = LogicalPlanBuilder::from(collector.finish()?).project(columns)?.build()?;
         Ok(Transformed::yes(ident(name)))
     })?;
     let [left, right] = sides;
@@ -204,7 +204,7 @@ enum Need {
 }
 
 /// Collects the tables that must be joined to one input.
-struct Attacher<'a> {
+struct JoinCollector<'a> {
     input: LogicalPlan,
     pass: Pass<'a>,
     /// Each table, and the conditions that join it.
@@ -258,7 +258,7 @@ fn nullable(plan: &LogicalPlan) -> Result<LogicalPlan> {
     totals.project([only_row(plan, results)])?.build()
 }
 
-impl<'a> Attacher<'a> {
+impl<'a> JoinCollector<'a> {
     fn new(input: LogicalPlan, pass: Pass<'a>) -> Self {
         Self { input, pass, tables: Vec::new(), is_input_read_again: false }
     }

@@ -14,7 +14,7 @@ use super::template::{expression, text};
 use crate::pattern::{Pick, REFERENCE, Reference};
 
 /// With a number after it, this stands for a reference that has been rewritten.
-const DONE: &str = "\0done";
+const REWRITTEN: &str = "\0done";
 const AGGREGATES: [&str; 12] = [
     "count",
     "sum",
@@ -149,13 +149,13 @@ impl<'a> References<'a> {
         let mut done = Vec::new();
         try_expressions(&mut whole, |part| {
             if let Some((read, symbol)) = self.read_of_call(part)? {
-                *part = column(&format!("{DONE}{}", done.len()));
+                *part = column(&format!("{REWRITTEN}{}", done.len()));
                 done.push(replace(read, symbol)?);
             }
             Ok(())
         })?;
         try_expressions(&mut whole, |part| {
-            if let Some(number) = number_of_done(part) {
+            if let Some(number) = number_of_rewritten(part) {
                 *part = Expr::Nested(Box::new(done[number].clone()));
             } else if matches!(part, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) {
                 let symbol = self.take_symbol(part)?;
@@ -228,7 +228,7 @@ impl<'a> References<'a> {
         let (written, mut found) = (value.to_string(), Vec::new());
         try_expressions(value, |part| {
             match part {
-                _ if number_of_done(part).is_some() => {
+                _ if number_of_rewritten(part).is_some() => {
                     return Err(unsupported(
                         "FIRST, LAST or an aggregate inside another such call",
                     ));
@@ -261,9 +261,9 @@ fn try_expressions(whole: &mut Expr, mut visit: impl FnMut(&mut Expr) -> Result<
     outcome
 }
 
-fn number_of_done(part: &Expr) -> Option<usize> {
+fn number_of_rewritten(part: &Expr) -> Option<usize> {
     let Expr::Identifier(name) = part else { return None };
-    name.value.strip_prefix(DONE)?.parse().ok()
+    name.value.strip_prefix(REWRITTEN)?.parse().ok()
 }
 
 /// Whether a call has nothing like `DISTINCT`, `ORDER BY` or `IGNORE NULLS`.

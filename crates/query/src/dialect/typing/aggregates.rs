@@ -30,7 +30,7 @@ const DIGITS_OF_A_COUNT: i32 = 10;
 
 /// A call as it was written, with its `FILTER`, its `DISTINCT` and its window.
 #[derive(Clone)]
-struct Written(Expr);
+struct AggregateCall(Expr);
 
 /// The parts that aggregates and window functions have in common.
 struct Parts<'a> {
@@ -42,7 +42,7 @@ struct Parts<'a> {
     partition: &'a mut [Expr],
 }
 
-impl Written {
+impl AggregateCall {
     fn parts(&mut self) -> Result<Parts<'_>> {
         match &mut self.0 {
             Expr::AggregateFunction(call) => Ok(Parts {
@@ -123,7 +123,7 @@ impl Typer<'_> {
 
     pub(super) fn aggregate(&self, expr: Expr) -> Result<Expr> {
         refuse_nesting(&expr)?;
-        let mut written = Written(with_named_subqueries(expr).map_err(from_engine)?);
+        let mut written = AggregateCall(with_named_subqueries(expr).map_err(from_engine)?);
         self.widen_range_key(&mut written.0)?;
         let parts = written.parts()?;
         let is_ordered_set = parts.name.contains("percentile");
@@ -165,10 +165,10 @@ impl Typer<'_> {
         &self,
         name: &str,
         is_distinct: bool,
-        written: &mut Written,
+        written: &mut AggregateCall,
         arguments: &[Typed],
     ) -> Result<Option<Typed>> {
-        let own = |written: &Written, arguments: Vec<Typed>| {
+        let own = |written: &AggregateCall, arguments: Vec<Typed>| {
             self.typed(written.with_arguments(arguments.into_iter().map(|it| it.expr).collect()))
         };
         Ok(Some(match (name, arguments) {
@@ -260,7 +260,7 @@ impl Typer<'_> {
         Ok(())
     }
 
-    fn sum(&self, written: &Written, value: &Typed) -> Result<Typed> {
+    fn sum(&self, written: &AggregateCall, value: &Typed) -> Result<Typed> {
         let Digits { whole, places } = Digits::of(&value.data_type);
         let most = MOST_DIGITS - DIGITS_OF_A_COUNT;
         // Only values that leave room for the sum's further digits are sure not to wrap it.
@@ -273,7 +273,12 @@ impl Typer<'_> {
         self.typed(written.instead(exact_sum(), value.expr))
     }
 
-    fn interval_total(&self, written: &Written, value: &Typed, divisor: Typed) -> Result<Typed> {
+    fn interval_total(
+        &self,
+        written: &AggregateCall,
+        value: &Typed,
+        divisor: Typed,
+    ) -> Result<Typed> {
         let part =
             |part: usize| call(Kernel::IntervalPart(part), vec![value.clone()], DataType::Int64);
         let sums = (0..3).map(|index| self.sum(written, &part(index)));

@@ -12,7 +12,7 @@ use reprise_model::{Error, Result, Zone};
 use super::{Item, Key, MONTHS, WEEKDAYS, read_pattern, unsupported};
 use crate::dialect::kernels::Interval;
 use crate::dialect::kernels::calendar::{self, DAY, HOUR, MINUTE, SECOND};
-use crate::dialect::kernels::columns::{Reread, map_to_text, micros};
+use crate::dialect::kernels::columns::{CachedParser, map_to_text, micros};
 use crate::dialect::kernels::fields::JULIAN_1970;
 use crate::dialect::kernels::interval::Intervals;
 use crate::dialect::kernels::time_text::offset_text;
@@ -22,7 +22,7 @@ const ROMAN_MONTHS: [&str; 12] =
     ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"];
 
 /// The last time's text. Events come close together, so the next one often has the same.
-struct Written<'a> {
+struct CachedText<'a> {
     pattern: &'a str,
     offset: i64,
     /// The times on the wall clock that have this text.
@@ -44,7 +44,7 @@ fn finest_unit(item: &Item) -> i64 {
 
 pub fn format(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let data_type = arguments[0].data_type();
-    let mut patterns = Reread::new(&arguments[1], read_pattern);
+    let mut patterns = CachedParser::new(&arguments[1], read_pattern);
     let texts = if Kind::of(data_type) == Kind::Interval {
         let intervals = Intervals::new(&arguments[0]);
         map_to_text(arguments, |row| {
@@ -54,7 +54,7 @@ pub fn format(arguments: &[ArrayRef]) -> Result<ArrayRef> {
         let (times, zone) = (micros(&arguments[0]), zone_of(data_type)?);
         let has_zone = Kind::of(data_type) == Kind::Instant;
         let patterns_text = arguments[1].as_string::<i32>();
-        let mut last: Option<Written<'_>> = None;
+        let mut last: Option<CachedText<'_>> = None;
         map_to_text(arguments, |row| {
             let offset = calendar::offset(&zone, times[row]);
             let wall_clock = times[row].saturating_add(offset);
@@ -74,7 +74,8 @@ pub fn format(arguments: &[ArrayRef]) -> Result<ArrayRef> {
             })?;
             let unit = items.iter().map(finest_unit).fold(DAY, i64::min);
             let start = wall_clock - wall_clock.rem_euclid(unit);
-            last = Some(Written { pattern, offset, span: start..start + unit, text: text.clone() });
+            last =
+                Some(CachedText { pattern, offset, span: start..start + unit, text: text.clone() });
             Ok(text)
         })
     };

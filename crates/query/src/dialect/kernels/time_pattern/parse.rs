@@ -12,14 +12,14 @@ use reprise_model::{Error, Result};
 use super::{Item, Key, MONTHS, WEEKDAYS, read_pattern, unsupported};
 use crate::dialect::kernels::calendar::{self, DAY, HOUR, MINUTE, SECOND};
 use crate::dialect::kernels::cast::from_wall_clocks;
-use crate::dialect::kernels::columns::{Reread, map_to_micros, texts};
+use crate::dialect::kernels::columns::{CachedParser, map_to_micros, texts};
 use crate::dialect::kernels::fields::JULIAN_1970;
-use crate::dialect::kernels::time_text::{Written, read_offset};
+use crate::dialect::kernels::time_text::{ParsedTime, read_offset};
 use crate::dialect::types::zone_of;
 
 pub fn parse(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
     let (inputs, zone) = (texts(&arguments[0]), zone_of(result)?);
-    let mut patterns = Reread::new(&arguments[1], read_pattern);
+    let mut patterns = CachedParser::new(&arguments[1], read_pattern);
     let mut read = |row: usize| {
         let (text, pattern) = (inputs.value(row), texts(&arguments[1]).value(row));
         let written = Reader::new(text).read(patterns.get(row)?).and_then(Fields::into_time);
@@ -73,7 +73,7 @@ impl Fields {
         date.ok_or_else(|| Error::invalid("the year has no such day"))
     }
 
-    fn into_time(self) -> Result<Written> {
+    fn into_time(self) -> Result<ParsedTime> {
         let hour = match (self.has_twelve_hours, self.hour) {
             (true, hour @ 1..=12) => hour % 12 + if self.is_afternoon { 12 } else { 0 },
             (false, hour @ 0..24) => hour,
@@ -87,7 +87,7 @@ impl Fields {
         }
         let clock = hour * HOUR + self.minute * MINUTE + self.second * SECOND + self.micros;
         let zone = self.offset.map(|(sign, time)| calendar::fixed_zone(sign * time)).transpose()?;
-        Ok(Written { midnight: self.date()?, clock, zone })
+        Ok(ParsedTime { midnight: self.date()?, clock, zone })
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A window holds its input until a frame is complete, and then computes a value for every row
 //! before it gives the first. `string_agg(note, ',') OVER (ORDER BY n)` thus needs memory that grows
-//! with the square of the rows. The operator is polled with a [`Ledger`] in scope, in which its input's
+//! with the square of the rows. The operator is polled with a [`WindowMemory`] in scope, in which its input's
 //! checkpoint enters the rows, and its functions enter their results.
 
 use std::sync::Arc;
@@ -18,11 +18,11 @@ use super::Attempt;
 const COPIES: usize = 2;
 
 tokio::task_local! {
-    static LEDGER: Arc<Ledger>;
+    static WINDOW_MEMORY: Arc<WindowMemory>;
 }
 
 #[derive(Debug)]
-pub struct Ledger {
+pub struct WindowMemory {
     pub attempt: Arc<Attempt>,
     reservation: MemoryReservation,
     /// The rows that have come in and not yet gone out, and their bytes.
@@ -30,7 +30,7 @@ pub struct Ledger {
     result_bytes: AtomicUsize,
 }
 
-impl Ledger {
+impl WindowMemory {
     pub fn new(attempt: &Arc<Attempt>) -> Arc<Self> {
         Arc::new(Self {
             attempt: attempt.clone(),
@@ -40,13 +40,13 @@ impl Ledger {
         })
     }
 
-    /// The ledger of the window operator that is being polled.
+    /// The memory account of the window operator that is being polled.
     pub fn current() -> Option<Arc<Self>> {
-        LEDGER.try_with(Arc::clone).ok()
+        WINDOW_MEMORY.try_with(Arc::clone).ok()
     }
 
     pub async fn scope<T>(self: Arc<Self>, polling: impl Future<Output = T>) -> T {
-        LEDGER.scope(self, polling).await
+        WINDOW_MEMORY.scope(self, polling).await
     }
 
     pub fn held_rows(&self) -> usize {

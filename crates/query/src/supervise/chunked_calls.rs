@@ -17,15 +17,15 @@ use super::Attempt;
 use super::sizes::most_pairs_of_bytes;
 
 const FIRST_ROWS: usize = 256;
-const GROWTH: usize = 4;
+const CHUNK_FACTOR: usize = 4;
 const LONG_CALL: Duration = Duration::from_millis(200);
 /// `levenshtein` compares about so many pairs of characters in a second.
 const MOST_PAIRS: f64 = 1e9;
 
 /// The rows of one call.
-pub struct Pace(AtomicUsize);
+pub struct ChunkedCalls(AtomicUsize);
 
-impl Pace {
+impl ChunkedCalls {
     pub fn new() -> Self {
         Self(AtomicUsize::new(FIRST_ROWS))
     }
@@ -75,9 +75,9 @@ impl Pace {
         let result = function.inner().invoke_with_args(call);
         let took = started.elapsed();
         if took > LONG_CALL {
-            self.0.store(rows.div_ceil(GROWTH).max(1), Ordering::Relaxed);
-        } else if took * (GROWTH as u32) < LONG_CALL {
-            self.0.fetch_max(rows * GROWTH, Ordering::Relaxed);
+            self.0.store(rows.div_ceil(CHUNK_FACTOR).max(1), Ordering::Relaxed);
+        } else if took * (CHUNK_FACTOR as u32) < LONG_CALL {
+            self.0.fetch_max(rows * CHUNK_FACTOR, Ordering::Relaxed);
         }
         result
     }
