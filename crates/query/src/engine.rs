@@ -22,7 +22,8 @@ pub fn engine_state(zone: &Zone) -> Result<SessionState> {
         return Ok(state.clone());
     }
     let state = engine_state_from(SessionStateBuilder::new().with_default_features(), zone)?;
-    Ok(LAST.lock().insert((zone.clone(), state)).1.clone())
+    *LAST.lock() = Some((zone.clone(), state.clone()));
+    Ok(state)
 }
 
 /// It has catalogs of its own, with no tables yet.

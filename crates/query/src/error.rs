@@ -19,9 +19,11 @@ pub fn from_engine(error: DataFusionError) -> Error {
             if let SchemaError::FieldNotFound { field, valid_fields } = &**cause =>
         {
             let mut columns: Vec<&str> = Vec::new();
-            valid_fields.iter().for_each(|column| {
-                columns.extend(Some(column.name()).filter(|name| !columns.contains(name)))
-            });
+            for column in valid_fields {
+                if !columns.contains(&column.name()) {
+                    columns.push(column.name());
+                }
+            }
             let alternatives = names::alternatives(field.name(), "columns", columns.into_iter());
             Error::not_found(format!(
                 "there is no column {}. {alternatives}",

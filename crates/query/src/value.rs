@@ -88,7 +88,9 @@ pub fn rows_of(batch: &RecordBatch, zone: &Zone) -> Result<Vec<Vec<Value>>> {
     let mut rows = vec![Vec::new(); batch.num_rows()];
     for column in batch.columns() {
         let values = values(column, zone).map_err(Error::invalid)?;
-        rows.iter_mut().zip(values).for_each(|(row, value)| row.push(value));
+        for (row, value) in rows.iter_mut().zip(values) {
+            row.push(value);
+        }
     }
     Ok(rows)
 }

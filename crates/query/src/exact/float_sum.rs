@@ -103,11 +103,9 @@ impl FloatSum {
     }
 
     fn add_all(&mut self, values: &ArrayRef, times: i64) {
-        values
-            .as_primitive::<Float64Type>()
-            .iter()
-            .flatten()
-            .for_each(|value| self.add(value, times));
+        for value in values.as_primitive::<Float64Type>().iter().flatten() {
+            self.add(value, times);
+        }
     }
 }
 
@@ -139,8 +137,9 @@ impl Accumulator for FloatSum {
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        let sums = states[0].as_binary::<i32>().iter().flatten();
-        sums.for_each(|bytes| self.merge(&Self::from_bytes(bytes), 1));
+        for bytes in states[0].as_binary::<i32>().iter().flatten() {
+            self.merge(&Self::from_bytes(bytes), 1);
+        }
         Ok(())
     }
 }

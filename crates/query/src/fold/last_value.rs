@@ -76,10 +76,10 @@ impl LastValue {
             track(Some(Column::Touches(field)), columns)
         };
         let mut tracks: Vec<Track> = plan.shown_fields().into_iter().map(of_field).collect();
-        tracks.extend(
-            Some(track(None, plan.last_headers().into_iter().map(Column::Header).collect()))
-                .filter(|last| !last.columns.is_empty()),
-        );
+        let last_event = track(None, plan.last_headers().into_iter().map(Column::Header).collect());
+        if !last_event.columns.is_empty() {
+            tracks.push(last_event);
+        }
         let is_of_span = |it: &StateColumn| {
             matches!(it, StateColumn::EventCount | StateColumn::FirstBusinessTime)
         };
@@ -279,7 +279,9 @@ impl Track {
         let bytes = values.iter().flat_map(|values| values.to_data().get_slice_memory_size());
         self.kept_rows += rows.div_ceil(sharers);
         self.row_bytes = bytes.sum::<usize>() / rows.max(1);
-        self.columns.iter_mut().zip(values).for_each(|((_, arrays), values)| arrays.push(values));
+        for ((_, arrays), values) in self.columns.iter_mut().zip(values) {
+            arrays.push(values);
+        }
         self.winners.resize(entity_count, NO_WINNER);
         array
     }

@@ -12,6 +12,7 @@ mod shards;
 mod spilling;
 mod state;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
@@ -214,15 +215,21 @@ impl FoldPlan {
                 if let RejectedColumn::Event(column) = column { Some(column) } else { None }
             })),
         }
-        wanted.extend(plan.has_event_rules().then_some(Column::Header(Header::EventType)));
+        if plan.has_event_rules() {
+            wanted.push(Column::Header(Header::EventType));
+        }
         for field in plan.shown_fields().into_iter().chain(plan.state_field()) {
             wanted.extend([Column::Touches(field), Column::Value(field)]);
-            wanted.extend(plan.definition.text_column(field).map(|_| Column::Overflow(field)));
+            if plan.definition.text_column(field).is_some() {
+                wanted.push(Column::Overflow(field));
+            }
             wanted.extend(plan.overflow_event(field));
         }
-        wanted.into_iter().for_each(|column| {
-            plan.inputs.extend((!plan.inputs.contains(&column)).then_some(column))
-        });
+        for column in wanted {
+            if !plan.inputs.contains(&column) {
+                plan.inputs.push(column);
+            }
+        }
         plan
     }
 
@@ -265,12 +272,8 @@ impl FoldPlan {
                 None
             }
         };
-        self.state_columns()
-            .iter()
-            .filter_map(field)
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-            .collect()
+        let fields: BTreeSet<usize> = self.state_columns().iter().filter_map(field).collect();
+        fields.into_iter().collect()
     }
 
     fn state_field(&self) -> Option<usize> {

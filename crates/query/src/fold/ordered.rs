@@ -43,7 +43,10 @@ impl OrderedFold {
     fn take_finished(&mut self) -> Result<Option<RecordBatch>> {
         let rows = std::mem::replace(&mut self.finished, self.fold.no_rows());
         let is_state = matches!(self.fold.plan.output, Output::State(_) | Output::Timeline(_));
-        (is_state && rows.count > 0).then(|| self.fold.batch(rows)).transpose()
+        if !is_state || rows.count == 0 {
+            return Ok(None);
+        }
+        self.fold.batch(rows).map(Some)
     }
 }
 

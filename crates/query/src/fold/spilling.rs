@@ -126,7 +126,8 @@ fn path_of(file: &dyn SpillFile) -> Result<&Path> {
 impl Operator for SpillingFold {
     fn push(&mut self, events: &RecordBatch) -> Result<Option<RecordBatch>> {
         let all = &PickedRows::split(Keys::of(events).entity_ids, 1)[0];
-        self.add_events(events, all, 1).map(|()| None)
+        self.add_events(events, all, 1)?;
+        Ok(None)
     }
 
     fn drain(&mut self) -> Result<Option<RecordBatch>> {

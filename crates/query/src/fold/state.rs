@@ -64,7 +64,9 @@ impl State {
     fn clear(&mut self) {
         self.event_count = 0;
         self.machine_state = None;
-        self.fields.iter_mut().for_each(|field| *field = FieldState::new(field.fold));
+        for field in &mut self.fields {
+            *field = FieldState::new(field.fold);
+        }
     }
 
     pub fn step(&mut self, rules: &Rules, event: Event) -> Result<Step> {
@@ -149,11 +151,7 @@ fn add(sum: &ScalarValue, value: &ScalarValue) -> Result<ScalarValue> {
     };
     let exact =
         sum.checked_add(*value).filter(|sum| sum.unsigned_abs() < 10u128.pow((*precision).into()));
-    Ok(ScalarValue::Decimal128(
-        Some(exact.ok_or_else(|| {
-            exec_datafusion_err!("a field's sum has more than {precision} digits")
-        })?),
-        *precision,
-        *scale,
-    ))
+    let exact = exact
+        .ok_or_else(|| exec_datafusion_err!("a field's sum has more than {precision} digits"))?;
+    Ok(ScalarValue::Decimal128(Some(exact), *precision, *scale))
 }

@@ -46,9 +46,12 @@ fn reads_match(argument: &Physical) -> bool {
 /// What is computed of an argument for all rows: itself, or else the values that it reads.
 pub fn inputs_of(argument: &Physical) -> Vec<Physical> {
     fn add_leaves(part: &Physical, inputs: &mut Vec<Physical>) {
-        match is_leaf(part) {
-            true => inputs.push(as_reference(part).map_or(part, |it| &it[0]).clone()),
-            false => part.children().into_iter().for_each(|child| add_leaves(child, inputs)),
+        if is_leaf(part) {
+            inputs.push(as_reference(part).map_or(part, |it| &it[0]).clone());
+        } else {
+            for child in part.children() {
+                add_leaves(child, inputs);
+            }
         }
     }
     let mut inputs = Vec::new();

@@ -104,7 +104,9 @@ impl PartitionEvaluator for Evaluator {
         let mut members = found.map_err(|error| to_engine(error.at("MATCH_RECOGNIZE")))?;
         members.sort_by_key(|member| member.row);
         let mut lengths = vec![0; rows];
-        members.iter().for_each(|member| lengths[member.row] += 1);
+        for member in &members {
+            lengths[member.row] += 1;
+        }
         let parts: [fn(&Member) -> usize; 3] =
             [|it| it.start, |it| it.row - it.start, |it| it.symbol];
         let columns = parts.map(|part| -> ArrayRef {

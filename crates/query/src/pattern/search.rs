@@ -97,7 +97,9 @@ impl<'a> Search<'a> {
                 Instruction::Row(_) => None,
                 Instruction::Either(first, second) => {
                     let is_new = self.conditions.read_match() || self.tried.insert((place, row));
-                    self.choices.extend(is_new.then_some((second, row)));
+                    if is_new {
+                        self.choices.push((second, row));
+                    }
                     is_new.then_some(first)
                 }
                 Instruction::Jump(to) => Some(to),

@@ -73,7 +73,10 @@ impl Execution {
         };
         let plan = state.query_planner().create_physical_plan(&optimized, state).await?;
         let plan = with_checkpoints(plan, &attempt)?;
-        let task = attempt.runtime().into_iter().fold(state.into(), TaskContext::with_runtime);
+        let mut task = TaskContext::from(state);
+        if let Some(runtime) = attempt.runtime() {
+            task = task.with_runtime(runtime);
+        }
         attempt.start();
         Ok(StartedAttempt { rows: execute_stream(plan.clone(), Arc::new(task))?, plan, attempt })
     }

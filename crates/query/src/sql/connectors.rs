@@ -33,7 +33,8 @@ pub(super) fn parse(words: &mut Words<'_>) -> Result<Option<ConnectorStatement>>
         if let Some((_, if_exists)) = starts.into_iter().find(|(start, _)| words.skip(start)) {
             return Ok(Some(ConnectorStatement::Create(declaration(words, role)?, if_exists)));
         } else if words.skip(&format!("DROP {}", role.name())) {
-            let (may_be_missing, name) = (words.skip("IF EXISTS"), words.text("a name")?);
+            let may_be_missing = words.skip("IF EXISTS");
+            let name = words.text("a name")?;
             return Ok(Some(ConnectorStatement::Drop { role, name, may_be_missing }));
         }
     }
@@ -46,7 +47,8 @@ pub(super) fn parse(words: &mut Words<'_>) -> Result<Option<ConnectorStatement>>
     };
     words.expect(&Token::LParen)?;
     let source = words.text("a source")?;
-    words.expect(&Token::RParen).map(|()| Some(statement(source)))
+    words.expect(&Token::RParen)?;
+    Ok(Some(statement(source)))
 }
 
 fn declaration(words: &mut Words<'_>, role: Role) -> Result<Declaration> {

@@ -25,7 +25,8 @@ pub fn table_named(schema: &str, name: &str) -> Result<Query> {
 
 /// Reads assignments with commas between them.
 pub fn assignments(text: &str) -> Result<Vec<Assignment>> {
-    let (tokens, mut depth) = (tokens::tokenize(text)?, 0);
+    let tokens = tokens::tokenize(text)?;
+    let mut depth = 0;
     let is_between = |token: &TokenWithSpan| {
         depth += i32::from(matches!(token.token, Token::LParen | Token::LBracket));
         depth -= i32::from(matches!(token.token, Token::RParen | Token::RBracket));
@@ -56,10 +57,12 @@ pub fn events_where(
     };
     let mut columns = String::new();
     for (number, Assignment { column, expression }) in assignments.iter().enumerate() {
-        let (old, new) = (quoted(column), enclosed("--set", expression)?);
+        let old = quoted(column);
+        let new = enclosed("--set", expression)?;
         columns += &format!(", {old} AS old_{number}, {new} AS new_{number}");
     }
-    let (table, condition) = (quoted(entity_type), enclosed("--where", condition)?);
+    let table = quoted(entity_type);
+    let condition = enclosed("--where", condition)?;
     let text = format!(
         "SELECT position{columns} FROM history.{table} WHERE position <= {through} AND {condition} ORDER BY 1"
     );

@@ -46,7 +46,8 @@ pub fn expression(text: &str) -> Result<datafusion::sql::sqlparser::ast::Expr> {
     fold_case(&mut tokens, |_| false);
     let mut parser = parser(&tokens);
     let expr = parser.parse_expr().map_err(unreadable)?;
-    parser.expect_token(&Token::EOF).map(|_| expr).map_err(unreadable)
+    parser.expect_token(&Token::EOF).map_err(unreadable)?;
+    Ok(expr)
 }
 
 pub fn unreadable(error: ParserError) -> Error {
@@ -143,7 +144,8 @@ pub fn fold_case(
             spellings.entry(lower).or_insert(spelled);
         } else if word.keyword == Keyword::USER {
             // There are no accounts, and many files have a column of this name.
-            (word.keyword, word.quote_style) = (Keyword::NoKeyword, Some('"'));
+            word.keyword = Keyword::NoKeyword;
+            word.quote_style = Some('"');
         }
     }
     spellings

@@ -11,15 +11,17 @@ pub struct Words<'a>(pub &'a [TokenWithSpan]);
 
 impl Words<'_> {
     pub fn skip(&mut self, words: &str) -> bool {
-        tokens::starts_with(self.0, words).map(|count| self.0 = &self.0[count..]).is_some()
+        let Some(count) = tokens::starts_with(self.0, words) else { return false };
+        self.0 = &self.0[count..];
+        true
     }
 
     pub fn skip_token(&mut self, token: &Token) -> bool {
-        self.0
-            .first()
-            .is_some_and(|first| first.token == *token)
-            .then(|| self.0 = &self.0[1..])
-            .is_some()
+        let is_next = self.0.first().is_some_and(|first| first.token == *token);
+        if is_next {
+            self.0 = &self.0[1..];
+        }
+        is_next
     }
 
     pub fn expect(&mut self, token: &Token) -> Result<()> {
@@ -80,10 +82,11 @@ impl Words<'_> {
     pub fn options(&mut self, sets: bool) -> Result<Vec<Setting>> {
         let settings = self.list(|words| {
             let name = words.dotted_name("an option")?;
-            let value = sets
-                .then(|| words.expect(&Token::Eq).and_then(|()| words.text("a value")))
-                .transpose()?;
-            Ok(Setting { name, value })
+            if !sets {
+                return Ok(Setting { name, value: None });
+            }
+            words.expect(&Token::Eq)?;
+            Ok(Setting { name, value: Some(words.text("a value")?) })
         })?;
         if settings.is_empty() {
             Err(Error::invalid("name at least one option between the parentheses"))

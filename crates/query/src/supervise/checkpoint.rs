@@ -192,9 +192,9 @@ struct CheckedStream {
 impl CheckedStream {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         if let Some(rows) = self.used_up.take() {
-            self.window_memory
-                .as_ref()
-                .map_or(Ok(()), |window_memory| window_memory.release(rows))?;
+            if let Some(window_memory) = &self.window_memory {
+                window_memory.release(rows)?;
+            }
             self.note_scanned(0);
         }
         self.wait_for_turn().await;
@@ -203,7 +203,9 @@ impl CheckedStream {
             Some(current) => current,
             None => match self.read().await? {
                 Some(batch) => {
-                    self.exchange.as_ref().inspect(|exchange| exchange.take(batch.num_rows()));
+                    if let Some(exchange) = &self.exchange {
+                        exchange.take(batch.num_rows());
+                    }
                     if self.is_large_scan {
                         self.note_scanned(batch_bytes(&batch));
                     }
@@ -219,7 +221,9 @@ impl CheckedStream {
         self.used_up = is_last.then_some(batch.num_rows());
         self.current = (!is_last).then(|| (batch.clone(), passed + rows));
         let part = if rows == batch.num_rows() { batch } else { batch.slice(passed, rows) };
-        self.meter.as_mut().map_or(Ok(()), |meter| meter.reserve_for(&part))?;
+        if let Some(meter) = &mut self.meter {
+            meter.reserve_for(&part)?;
+        }
         Ok(Some(part))
     }
 
@@ -262,6 +266,8 @@ impl CheckedStream {
 impl Drop for CheckedStream {
     fn drop(&mut self) {
         self.note_scanned(0);
-        self.exchange.as_ref().inspect(|exchange| exchange.close());
+        if let Some(exchange) = &self.exchange {
+            exchange.close();
+        }
     }
 }

@@ -180,7 +180,9 @@ impl Meter {
             }
             Usage::Delivers => (batch_bytes(batch) / rows * COPIES_OF_A_ROW, 1),
             Usage::Gathers | Usage::Exchanges(_) => {
-                self.demand.exchange().inspect(|exchange| exchange.enter(rows));
+                if let Some(exchange) = self.demand.exchange() {
+                    exchange.enter(rows);
+                }
                 let (rows, bytes) = self.add_recent(rows, batch_bytes(batch));
                 (bytes, rows)
             }

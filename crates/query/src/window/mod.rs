@@ -76,10 +76,8 @@ impl RelationPlanner for WindowPlanner {
         {
             let call =
                 Call { function, example, zone: &self.0.zone }.read(&arguments.args, context);
-            let plan = self
-                .0
-                .views
-                .window(call.map_err(|error| to_engine(error.at(function.to_uppercase())))?)?;
+            let call = call.map_err(|error| to_engine(error.at(function.to_uppercase())))?;
+            let plan = self.0.views.window(call)?;
             return Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(
                 plan,
                 alias.clone(),

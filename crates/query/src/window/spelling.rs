@@ -71,7 +71,9 @@ fn unify_arguments(tokens: &mut Vec<TokenWithSpan>, start: usize) -> usize {
         }
         place += 1;
     }
-    unified.extend(is_in_table.then(|| TokenWithSpan::wrap(Token::RParen)));
+    if is_in_table {
+        unified.push(TokenWithSpan::wrap(Token::RParen));
+    }
     let end = start + unified.len();
     tokens.splice(start..place, unified);
     end

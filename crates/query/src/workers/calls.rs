@@ -18,8 +18,9 @@ pub fn header(plan: &LogicalPlan) -> Result<HeaderValue> {
     plan.apply_with_subqueries(|step| {
         step.apply_expressions(|expr| {
             expr.apply(|part| {
-                calls
-                    .extend(Call::of(part).map(|(call, _)| (call.name().to_owned(), call.clone())));
+                if let Some((call, _)) = Call::of(part) {
+                    calls.insert(call.name().to_owned(), call.clone());
+                }
                 Ok(TreeNodeRecursion::Continue)
             })
         })

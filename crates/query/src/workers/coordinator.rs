@@ -180,8 +180,9 @@ impl Workers {
             if gone.is_empty() || urls.is_empty() {
                 return Err(gone.pop().map_or(failure, |(_, error)| error));
             }
-            gone.iter()
-                .for_each(|(_, error)| tables.note(format!("{error}. Its part was run elsewhere")));
+            for (_, error) in &gone {
+                tables.note(format!("{error}. Its part was run elsewhere"));
+            }
             if urls.len() < 2 {
                 return Ok(None);
             }
@@ -194,8 +195,10 @@ impl Workers {
         frame: &DataFrame,
         tables: &Tables,
     ) -> Result<Option<SendableRecordBatchStream>> {
-        let Some((plan, task)) = self.plan(frame, tables).await? else { return Ok(None) };
-        let task = Running::current_memory().into_iter().fold(task, TaskContext::with_runtime);
+        let Some((plan, mut task)) = self.plan(frame, tables).await? else { return Ok(None) };
+        if let Some(runtime) = Running::current_memory() {
+            task = task.with_runtime(runtime);
+        }
         let mut rows = execute_stream(plan, Arc::new(task)).map_err(from_engine)?;
         let schema = rows.schema();
         let mut held = Vec::new();
@@ -221,7 +224,8 @@ impl Workers {
 
     async fn check(&self) -> Result<()> {
         let checks: Vec<_> = self.urls.iter().map(|url| self.check_one(url)).collect();
-        try_join_all(checks).await.map(drop)
+        try_join_all(checks).await?;
+        Ok(())
     }
 
     async fn check_one(&self, url: &Url) -> Result<()> {

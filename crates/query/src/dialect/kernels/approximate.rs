@@ -32,9 +32,11 @@ fn cell(value: &str) -> i32 {
 
 /// The number of values that are expected to fill so many cells, by Newton's method.
 fn estimate(cells: i64) -> i64 {
-    let (buckets, mut values) = (BUCKETS as f64, cells as f64);
+    let buckets = BUCKETS as f64;
+    let mut values = cells as f64;
     for _ in 0..200 {
-        let (mut filled, mut slope) = (0.0, 0.0);
+        let mut filled = 0.0;
+        let mut slope = 0.0;
         for level in 0..LEVELS {
             let chance = 1.0 / (buckets * (2u64 << level) as f64);
             let hit = -(-values * chance).exp_m1();

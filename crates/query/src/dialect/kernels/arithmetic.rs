@@ -34,7 +34,8 @@ impl Arithmetic {
     }
 
     fn of_decimals(self, sides: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
-        let (left, right) = (Decimals::new(&sides[0]), Decimals::new(&sides[1]));
+        let left = Decimals::new(&sides[0]);
+        let right = Decimals::new(&sides[1]);
         let has_quotient = sides.iter().any(|side| *side.data_type() == NUMERIC);
         decimal::map(sides, result, |row| match self {
             Self::Add => left.get(row).aligned(right.get(row), i256::checked_add),
@@ -56,9 +57,11 @@ impl Arithmetic {
     }
 
     fn of_floats(self, sides: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
-        let (left, right) = (values::<Float64Type>(&sides[0]), values::<Float64Type>(&sides[1]));
+        let left = values::<Float64Type>(&sides[0]);
+        let right = values::<Float64Type>(&sides[1]);
         let results = columns::map::<Float64Type>(sides, &DataType::Float64, |row| {
-            let (left, right) = (left[row], right[row]);
+            let left = left[row];
+            let right = right[row];
             let value = match self {
                 Self::Add => left + right,
                 Self::Subtract => left - right,
@@ -112,7 +115,8 @@ pub fn round(arguments: &[ArrayRef], rounding: Rounding, result: &DataType) -> R
         };
         return columns::map::<Float64Type>(arguments, result, |row| Ok(round(numbers[row])));
     }
-    let (numbers, places) = (Decimals::new(&arguments[0]), values::<Int64Type>(&arguments[1]));
+    let numbers = Decimals::new(&arguments[0]);
+    let places = values::<Int64Type>(&arguments[1]);
     decimal::map(arguments, result, |row| {
         let number = numbers.get(row);
         let places = places[row].clamp((-MOST_DIGITS).into(), MOST_PLACES.into()) as i32;

@@ -41,16 +41,19 @@ pub fn cast(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         (Kind::Float, number) if number.is_number() => from_float(column, to),
         (Kind::Date, Kind::Timestamp | Kind::Instant) => {
-            let (days, zone) = (values::<Date32Type>(column), zone_of(to)?);
+            let days = values::<Date32Type>(column);
+            let zone = zone_of(to)?;
             let midnight = |row: usize| i64::from(days[row]).saturating_mul(DAY);
             map_to_micros(arguments, to, |row| calendar::instant(&zone, midnight(row)))
         }
         (Kind::Timestamp, Kind::Instant) => {
-            let (times, zone) = (micros(column), zone_of(to)?);
+            let times = micros(column);
+            let zone = zone_of(to)?;
             map_to_micros(arguments, to, |row| calendar::instant(&zone, times[row]))
         }
         (Kind::Timestamp | Kind::Instant, Kind::Date | Kind::Timestamp | Kind::Time) => {
-            let (times, zone) = (micros(column), zone_of(column.data_type())?);
+            let times = micros(column);
+            let zone = zone_of(column.data_type())?;
             from_wall_clocks(arguments, to, |row| Ok(calendar::wall_clock(&zone, times[row])))
         }
         (Kind::Time, Kind::Interval) => {
@@ -63,7 +66,8 @@ pub fn cast(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         _ if let (Some(lists), DataType::List(item)) = (column.as_list_opt::<i32>(), to) => {
             let items = cast(lists.values(), item.data_type())?;
-            let (offsets, nulls) = (lists.offsets().clone(), lists.nulls().cloned());
+            let offsets = lists.offsets().clone();
+            let nulls = lists.nulls().cloned();
             Ok(Arc::new(
                 ListArray::try_new(item.clone(), offsets, items, nulls).map_err(Error::invalid)?,
             ))

@@ -143,7 +143,8 @@ impl Field {
 
     /// It rounds at the steps at which PostgreSQL's `date_part` does, so that even the last bit agrees.
     fn as_float(self, units: i128) -> f64 {
-        let (seconds, fraction) = ((units / 1_000_000) as f64, (units % 1_000_000) as f64);
+        let seconds = (units / 1_000_000) as f64;
+        let fraction = (units % 1_000_000) as f64;
         match self {
             Self::Second => seconds + fraction / 1e6,
             Self::Millisecond => seconds * 1e3 + fraction / 1e3,
@@ -215,7 +216,8 @@ impl Field {
                 self.truncate_interval(intervals.get(row)).ok_or_else(|| self.misfit(result))
             });
         }
-        let (times, own_zone) = (micros(&arguments[0]), zone_of(result)?);
+        let times = micros(&arguments[0]);
+        let own_zone = zone_of(result)?;
         let mut zones =
             arguments.get(1).map(|names| CachedParser::new(names, calendar::zone_named));
         map_to_micros(arguments, result, |row| {

@@ -75,7 +75,8 @@ impl Interval {
     }
 
     fn plus(self, other: Self, sign: i128) -> Result<Self> {
-        let (own, other) = (self.parts(), other.parts());
+        let own = self.parts();
+        let other = other.parts();
         Self::new(own[0] + sign * other[0], own[1] + sign * other[1], own[2] + sign * other[2])
     }
 
@@ -179,7 +180,8 @@ pub enum Justify {
 impl Justify {
     pub(super) fn evaluate(self, arguments: &[ArrayRef]) -> Result<ArrayRef> {
         let intervals = Intervals::new(&arguments[0]);
-        let (day, month) = (i128::from(DAY), i128::from(DAYS_IN_MONTH));
+        let day = i128::from(DAY);
+        let month = i128::from(DAYS_IN_MONTH);
         map(arguments, |row| {
             let interval = intervals.get(row);
             let [months, days, micros] = interval.parts();

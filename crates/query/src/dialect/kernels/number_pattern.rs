@@ -157,7 +157,8 @@ impl Pattern {
         let mut has_begun = false;
         let mut written = String::new();
         for (index, item) in self.items.iter().enumerate() {
-            if is_of_number(item) && blanks == 0 && !std::mem::replace(&mut has_begun, true) {
+            if is_of_number(item) && blanks == 0 && !has_begun {
+                has_begun = true;
                 written.push_str(before);
             }
             match item {

@@ -40,13 +40,16 @@ pub enum Power {
 
 impl Power {
     pub(super) fn evaluate(self, arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
-        let (first, last) = (&arguments[0], &arguments[arguments.len() - 1]);
+        let first = &arguments[0];
+        let last = &arguments[arguments.len() - 1];
         if result.is_floating() {
-            let (first, last) = (values::<Float64Type>(first), values::<Float64Type>(last));
+            let first = values::<Float64Type>(first);
+            let last = values::<Float64Type>(last);
             let value = |row: usize| self.of_floats(first[row], last[row]);
             return columns::map::<Float64Type>(arguments, result, value);
         }
-        let (first, last) = (Decimals::new(first), Decimals::new(last));
+        let first = Decimals::new(first);
+        let last = Decimals::new(last);
         decimal::map(arguments, result, |row| {
             Decimal::from_big_if_significant(&self.of_decimals(first.shown(row), last.shown(row))?)
         })
@@ -82,13 +85,15 @@ impl Power {
     }
 
     fn of_decimals(self, first: Decimal, last: Decimal) -> Result<BigDecimal> {
-        let (rough_first, rough_last) = (first.to_f64(), last.to_f64());
+        let rough_first = first.to_f64();
+        let rough_last = last.to_f64();
         self.check_domain(rough_first, rough_last)?;
         // The weight is about the result's number of digits before the point.
         let places = |weight: i32| {
             i64::from((SIGNIFICANT_DIGITS - weight).max(first.scale).max(last.scale).max(0))
         };
-        let (first, last) = (first.to_big(), last.to_big());
+        let first = first.to_big();
+        let last = last.to_big();
         Ok(match self {
             Self::SquareRoot => {
                 square_root(&first, places(LeadingGroup::of(&first).weight * 2 + 1))
@@ -212,7 +217,8 @@ fn shifted(number: BigInt, doublings: i64) -> BigInt {
 /// The variance or the standard deviation of exact numbers. A sample of one row has none.
 pub fn spread(arguments: &[ArrayRef], is_sample: bool, is_deviation: bool) -> Result<ArrayRef> {
     let counts = values::<Int64Type>(&arguments[0]);
-    let (sums, squares) = (Decimals::new(&arguments[1]), Decimals::new(&arguments[2]));
+    let sums = Decimals::new(&arguments[1]);
+    let squares = Decimals::new(&arguments[2]);
     let results = decimal::map(arguments, &NUMERIC, |row| {
         let count = BigDecimal::from(counts[row]);
         let sum = sums.shown(row).to_big();

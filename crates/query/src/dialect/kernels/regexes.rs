@@ -63,7 +63,8 @@ fn replacement(written: &str) -> String {
 
 /// The groups of each text's first match, or the match itself if the pattern has none.
 pub fn first_matches(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let (subjects, nulls) = (texts(&arguments[0]), nulls_of(arguments));
+    let subjects = texts(&arguments[0]);
+    let nulls = nulls_of(arguments);
     let mut regexes = CachedParser::new(&arguments[1], |it| Regex::new(it).map_err(Error::invalid));
     let mut lists = ListBuilder::new(StringBuilder::new());
     for row in 0..arguments[0].len() {

@@ -24,8 +24,8 @@ fn own_risk(expr: &Expr) -> u32 {
     let Some((call, arguments)) = Call::of(expr) else {
         return if matches!(expr, Expr::ScalarFunction(_)) { SLIGHT } else { 0 };
     };
-    let (input, result) =
-        (call.inputs.first().map_or(Kind::Null, Kind::of), Kind::of(&call.result));
+    let input = call.inputs.first().map_or(Kind::Null, Kind::of);
+    let result = Kind::of(&call.result);
     let digits = Digits::of(&call.result);
     match &call.kernel {
         Kernel::Arithmetic(operator) if operator.divides() => {

@@ -31,7 +31,8 @@ pub fn texts_of(column: &ArrayRef) -> Result<ArrayRef> {
         }
         (Kind::Timestamp, _) => map_to_text(arguments, |row| timestamp_text(micros(column)[row])),
         (Kind::Instant, data_type) => {
-            let (zone, instants) = (zone_of(data_type)?, micros(column));
+            let zone = zone_of(data_type)?;
+            let instants = micros(column);
             map_to_text(arguments, |row| {
                 let offset = calendar::offset(&zone, instants[row]);
                 Ok(timestamp_text(instants[row] + offset)? + &offset_text(offset))

@@ -125,8 +125,9 @@ pub fn read_time(text: &str) -> Result<i64> {
 }
 
 pub fn clock_text(micros: i64) -> String {
-    let (hours, minutes, seconds) =
-        (micros / HOUR, micros % HOUR / MINUTE, micros % MINUTE / SECOND);
+    let hours = micros / HOUR;
+    let minutes = micros % HOUR / MINUTE;
+    let seconds = micros % MINUTE / SECOND;
     let fraction = format!(".{:06}", micros % SECOND);
     let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
     format!("{hours:02}:{minutes:02}:{seconds:02}{fraction}")

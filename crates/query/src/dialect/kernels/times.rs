@@ -20,28 +20,34 @@ use crate::window::{Length, Windows};
 const MOST_SERIES_TIMES: usize = 10_000_000;
 
 pub fn arithmetic(operator: Arithmetic, sides: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
-    let (left, right) = (&sides[0], &sides[1]);
+    let left = &sides[0];
+    let right = &sides[1];
     let sign = if operator == Arithmetic::Add { 1 } else { -1 };
     match (Kind::of(left.data_type()), Kind::of(right.data_type())) {
         (Kind::Date, Kind::Integer) => {
-            let (dates, days) = (values::<Date32Type>(left), values::<Int64Type>(right));
+            let dates = values::<Date32Type>(left);
+            let days = values::<Int64Type>(right);
             columns::map::<Date32Type>(sides, result, |row| {
                 let days = days[row].saturating_mul(sign);
                 calendar::checked_day(days.saturating_add(dates[row].into()))
             })
         }
         (Kind::Date, _) => {
-            let (ends, starts) = (values::<Date32Type>(left), values::<Date32Type>(right));
+            let ends = values::<Date32Type>(left);
+            let starts = values::<Date32Type>(right);
             columns::map::<Int32Type>(sides, result, |row| {
                 ends[row].checked_sub(starts[row]).ok_or_else(calendar::out_of_range)
             })
         }
         (Kind::Time, _) => {
-            let (times, lengths) = (values::<Time64MicrosecondType>(left), Intervals::new(right));
+            let times = values::<Time64MicrosecondType>(left);
+            let lengths = Intervals::new(right);
             from_wall_clocks(sides, result, |row| Ok(times[row] + sign * lengths.get(row).micros))
         }
         (_, Kind::Interval) => {
-            let (times, lengths, zone) = (micros(left), Intervals::new(right), zone_of(result)?);
+            let times = micros(left);
+            let lengths = Intervals::new(right);
+            let zone = zone_of(result)?;
             map_to_micros(sides, result, |row| {
                 let length =
                     if sign > 0 { lengths.get(row) } else { lengths.get(row).negated()? };
@@ -49,7 +55,8 @@ pub fn arithmetic(operator: Arithmetic, sides: &[ArrayRef], result: &DataType) -
             })
         }
         _ => {
-            let (ends, starts) = (micros(left), micros(right));
+            let ends = micros(left);
+            let starts = micros(right);
             let elapsed = |row: usize| i128::from(ends[row]) - i128::from(starts[row]);
             interval::map(sides, |row| Interval::of_elapsed(elapsed(row)))
         }
@@ -85,10 +92,13 @@ pub fn round(arguments: &[ArrayRef], length: i64) -> Result<ArrayRef> {
 }
 
 pub fn bin(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
-    let (strides, times) = (Intervals::new(&arguments[0]), micros(&arguments[1]));
-    let (origins, zone) = (arguments.get(2).map(micros), zone_of(result)?);
+    let strides = Intervals::new(&arguments[0]);
+    let times = micros(&arguments[1]);
+    let origins = arguments.get(2).map(micros);
+    let zone = zone_of(result)?;
     map_to_micros(arguments, result, |row| {
-        let (stride, time) = (strides.get(row), calendar::checked(times[row])?);
+        let stride = strides.get(row);
+        let time = calendar::checked(times[row])?;
         let length = Length::of(stride.into())?;
         if !length.is_positive() {
             return Err(Error::invalid("the stride of date_bin must be more than zero"));
@@ -118,12 +128,14 @@ fn month_bin(zone: &Zone, time: i64, origin: i64, length: i64) -> Result<i64> {
 
 /// The difference of two wall clocks, in years, months and days.
 pub fn age(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let (ends, starts) = (micros(&arguments[0]), micros(&arguments[1]));
+    let ends = micros(&arguments[0]);
+    let starts = micros(&arguments[1]);
     let zone = zone_of(arguments[0].data_type())?;
     interval::map(arguments, |row| {
         let later = calendar::wall_clock(&zone, ends[row].max(starts[row]));
         let earlier = calendar::wall_clock(&zone, ends[row].min(starts[row]));
-        let (from, to) = (calendar::civil(earlier)?, calendar::civil(later)?);
+        let from = calendar::civil(earlier)?;
+        let to = calendar::civil(later)?;
         let mut months = (to.year() - from.year()) * 12 + to.month() as i32 - from.month() as i32;
         let mut days = to.day() as i32 - from.day() as i32;
         let mut micros = later.rem_euclid(DAY) - earlier.rem_euclid(DAY);
@@ -149,13 +161,17 @@ pub fn make_date(arguments: &[ArrayRef]) -> Result<ArrayRef> {
 
 /// Each time is the one before it plus the step, so a series of months from 31 January stays on the 29th.
 pub fn series(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let (starts, ends) = (micros(&arguments[0]), micros(&arguments[1]));
-    let (steps, data_type) = (Intervals::new(&arguments[2]), arguments[0].data_type());
-    let (zone, nulls) = (zone_of(data_type)?, columns::nulls_of(arguments));
+    let starts = micros(&arguments[0]);
+    let ends = micros(&arguments[1]);
+    let steps = Intervals::new(&arguments[2]);
+    let data_type = arguments[0].data_type();
+    let zone = zone_of(data_type)?;
+    let nulls = columns::nulls_of(arguments);
     let mut times = Vec::new();
     let mut lengths = vec![0; starts.len()];
     for row in (0..starts.len()).filter(|row| nulls.as_ref().is_none_or(|it| it.is_valid(*row))) {
-        let (step, mut time) = (steps.get(row), starts[row]);
+        let step = steps.get(row);
+        let mut time = starts[row];
         if step.span() == 0 {
             return Err(Error::invalid("the step of generate_series cannot be zero"));
         }

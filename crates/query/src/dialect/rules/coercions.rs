@@ -39,7 +39,8 @@ fn refuse_narrowing(term: &LogicalPlan) -> Result<()> {
     let LogicalPlan::Projection(projection) = term else { return Ok(()) };
     for expr in &projection.expr {
         let Expr::Cast(cast) = expr.clone().unalias() else { continue };
-        let (own, first) = (cast.expr.get_type(projection.input.schema())?, cast.field.data_type());
+        let own = cast.expr.get_type(projection.input.schema())?;
+        let first = cast.field.data_type();
         if Kind::of(first).is_exact()
             && Kind::of(&own).is_number()
             && Kind::of(&own) > Kind::of(first)

@@ -272,7 +272,8 @@ impl<'a> Domain<'a> {
         let equalities = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
         let condition =
             self.rewrite(&conjunction(equalities.chain(join.filter.clone())).unwrap_or(lit(true)))?;
-        let (left, right) = ((*join.left).clone(), (*join.right).clone());
+        let left = (*join.left).clone();
+        let right = (*join.right).clone();
         match join.join_type {
             JoinType::Inner | JoinType::Left if !self.is_read_by(&right)? => {
                 self.bind(&left)?.join_on(right, join.join_type, [condition])

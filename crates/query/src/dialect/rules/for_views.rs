@@ -33,7 +33,8 @@ pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 fn first_of_each_key(on: &DistinctOn, step: &LogicalPlan, names: &Names) -> Result<LogicalPlan> {
-    let (name, order) = (names.next("place"), on.sort_expr.clone().unwrap_or_default());
+    let name = names.next("place");
+    let order = on.sort_expr.clone().unwrap_or_default();
     let place = row_number().partition_by(on.on_expr.clone()).order_by(order).build()?;
     let columns = on.select_expr.iter().enumerate();
     LogicalPlanBuilder::from(on.input.clone())
@@ -46,7 +47,8 @@ fn first_of_each_key(on: &DistinctOn, step: &LogicalPlan, names: &Names) -> Resu
 /// Makes a semi or an anti join of each `EXISTS` that asks for more than equal keys. A watermark can
 /// close such a join, and it does not need a copy of the outer rows.
 fn semi_joins(filter: &Filter) -> Result<Option<LogicalPlan>> {
-    let (mut joins, mut others) = (Vec::new(), Vec::new());
+    let mut joins = Vec::new();
+    let mut others = Vec::new();
     for condition in split_conjunction(&filter.predicate) {
         match semi_join(condition, &filter.input)? {
             Some(join) => joins.push(join),

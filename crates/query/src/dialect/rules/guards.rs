@@ -95,7 +95,10 @@ fn lazy_condition(expr: Expr) -> Result<Expr> {
     }
     // The safe conditions also stay outside, where a view reads its bounds from them.
     let lazy = first_match(tests.into_iter().map(Expr::is_not_true), false, last);
-    Ok(safe.into_iter().fold(lazy, |lazy, safe| safe.and(lazy)))
+    Ok(match safe {
+        Some(safe) => safe.and(lazy),
+        None => lazy,
+    })
 }
 
 /// Rewrites an expression whose NULL differs from its false. Its operands keep their order.

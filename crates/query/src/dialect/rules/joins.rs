@@ -42,7 +42,8 @@ impl OptimizerRule for PlainKeys {
 }
 
 fn as_equalities(condition: Expr, join: &Join) -> Result<Transformed<Expr>> {
-    let (lefts, rights) = (join.left.schema(), join.right.schema());
+    let lefts = join.left.schema();
+    let rights = join.right.schema();
     let keys = match &condition {
         Expr::BinaryExpr(it) if it.op == Operator::IsNotDistinctFrom => {
             find_valid_equijoin_key_pair(&it.left, &it.right, lefts, rights)?

@@ -64,10 +64,13 @@ fn grouped(step: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if specials.iter().all(Option::is_none) {
         return Ok(Transformed::no(step));
     }
-    let (mut keys, mut calls, mut columns) = (keys, calls.to_vec(), columns_of(&step));
+    let mut keys = keys;
+    let mut calls = calls.to_vec();
+    let mut columns = columns_of(&step);
     for (position, typed) in specials.into_iter().enumerate() {
         let Some(typed) = typed else { continue };
-        let (key_name, shown_name) = (format!("\0key {position}"), format!("\0shown {position}"));
+        let key_name = format!("\0key {position}");
+        let shown_name = format!("\0shown {position}");
         keys[position] = typed.clone().comparable().expr.alias(&key_name);
         // A group of intervals is shown by one of them.
         let shown = match typed.kind() {

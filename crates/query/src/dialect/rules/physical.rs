@@ -73,7 +73,8 @@ fn push_projections(rule: &Rule, plan: Plan, options: &ConfigOptions) -> Result<
 /// `a.n / b.n` into `b.n / b.n`. It gets only those parts of a plan in which no name repeats.
 fn push_filters(rule: &Rule, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
     let repeats_name = |step: &Plan| {
-        let (schema, mut names) = (step.schema(), HashSet::new());
+        let schema = step.schema();
+        let mut names = HashSet::new();
         Ok(!schema.fields().iter().all(|field| names.insert(field.name())))
     };
     let pushed = plan.transform_down(|part| {

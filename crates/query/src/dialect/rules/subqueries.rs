@@ -384,7 +384,8 @@ impl<'a> JoinCollector<'a> {
             });
             return Ok(moved?.data);
         }
-        let (rows, column) = (domain.bind(plan)?, only_column(plan));
+        let rows = domain.bind(plan)?;
+        let column = only_column(plan);
         if plan.max_rows().is_some_and(|rows| rows <= 1) {
             return Ok(self.attach(&domain, rows, vec![column])?.remove(0));
         }
@@ -427,7 +428,8 @@ impl<'a> JoinCollector<'a> {
     ) -> Result<Expr> {
         let operand = self.rewrite(operand, guards, Need::Value)?;
         growth::check(0, growth::parts(&operand)).map_err(to_engine)?;
-        let (plan, column) = (&*subquery.subquery, only_column(&subquery.subquery));
+        let plan = &*subquery.subquery;
+        let column = only_column(&subquery.subquery);
         let mut against = |extreme: fn(Expr) -> Expr| -> Result<Expr> {
             let bound = self.value(&aggregate(plan, extreme(column.clone()))?, guards)?;
             Ok(binary_expr(operand.clone(), operator, bound))
@@ -452,7 +454,8 @@ impl<'a> JoinCollector<'a> {
 
     /// Whether some row equals the operand. It is never NULL.
     fn contains(&mut self, plan: &LogicalPlan, mut operand: Expr, guards: &[Expr]) -> Result<Expr> {
-        let (domain, column) = (self.domain(plan, guards)?, only_column(plan));
+        let domain = self.domain(plan, guards)?;
+        let column = only_column(plan);
         let keys = domain.keys().into_iter().chain([column.clone()]);
         let rows = domain
             .bind(plan)?
@@ -472,7 +475,11 @@ impl<'a> JoinCollector<'a> {
 /// A guard is evaluated on the input alone, and a second time.
 fn with_guard(guards: &[Expr], guard: Expr) -> Vec<Expr> {
     let is_usable = !has_subquery(&guard) && !guard.is_volatile();
-    guards.iter().cloned().chain(is_usable.then_some(guard)).collect()
+    let mut guards = guards.to_vec();
+    if is_usable {
+        guards.push(guard);
+    }
+    guards
 }
 
 fn unsupported(operator: Operator) -> DataFusionError {

@@ -90,7 +90,8 @@ fn series_as_rows(expr: &mut Expr) -> Result<()> {
             Ok(())
         }
         Expr::BinaryOp { left, right, .. } => {
-            series_as_rows(left).and_then(|()| series_as_rows(right))
+            series_as_rows(left)?;
+            series_as_rows(right)
         }
         Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => series_as_rows(inner),
         _ => Ok(()),

@@ -78,9 +78,12 @@ pub fn name_results(query: &mut Query) {
             continue;
         }
         let is_only_one = names.iter().filter(|name| **name == names[index]).count() == 1;
-        positions.extend(
-            names[index].clone().filter(|_| is_only_one && !follows_wildcard).zip(Some(index + 1)),
-        );
+        if let Some(name) = &names[index]
+            && is_only_one
+            && !follows_wildcard
+        {
+            positions.insert(name.clone(), index + 1);
+        }
         let written = as_written(expr);
         match *uses.entry(written.clone()).and_modify(|uses| *uses += 1).or_insert(1) {
             1 => rename(item, written),

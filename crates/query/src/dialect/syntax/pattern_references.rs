@@ -225,7 +225,8 @@ impl<'a> References<'a> {
 
     /// Takes the symbol off the columns of an expression. They must all have the same one.
     fn take_symbol(&self, value: &mut Expr) -> Result<Option<usize>> {
-        let (written, mut found) = (value.to_string(), Vec::new());
+        let written = value.to_string();
+        let mut found = Vec::new();
         try_expressions(value, |part| {
             match part {
                 _ if number_of_rewritten(part).is_some() => {

@@ -143,7 +143,8 @@ impl Typer<'_> {
                 parts.order.push(self.typed(argument.clone())?.comparable().expr.sort(true, false));
             }
         }
-        let (name, is_distinct) = (parts.name, *parts.is_distinct);
+        let name = parts.name;
+        let is_distinct = *parts.is_distinct;
         let mut arguments = self.all_typed(parts.arguments.clone())?;
         if let Some(first) = arguments.first_mut().filter(|_| is_distinct) {
             match (first.kind(), name.as_str()) {

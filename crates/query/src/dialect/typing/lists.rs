@@ -31,9 +31,13 @@ impl Typer<'_> {
         let (nulls, others): (Vec<Expr>, Vec<Expr>) =
             others.into_iter().partition(|item| item.as_literal().is_some());
         let mut tests = Vec::new();
-        tests.extend((!constants.is_empty()).then(|| operand.clone().in_list(constants, false)));
+        if !constants.is_empty() {
+            tests.push(operand.clone().in_list(constants, false));
+        }
         tests.extend(others.into_iter().map(|item| operand.clone().eq(item)));
-        tests.extend(nulls.first().map(|_| lit(ScalarValue::Boolean(None))));
+        if !nulls.is_empty() {
+            tests.push(lit(ScalarValue::Boolean(None)));
+        }
         let is_listed = any_of(tests);
         Ok(if negated { !is_listed } else { is_listed })
     }

@@ -23,11 +23,8 @@ impl Typer<'_> {
     }
 
     pub(super) fn between(&self, Between { expr, negated, low, high }: Between) -> Result<Expr> {
-        let is_within = (self.compare((*expr).clone(), Operator::GtEq, *low)?).and(self.compare(
-            *expr,
-            Operator::LtEq,
-            *high,
-        )?);
+        let reaches_low = self.compare((*expr).clone(), Operator::GtEq, *low)?;
+        let is_within = reaches_low.and(self.compare(*expr, Operator::LtEq, *high)?);
         Ok(if negated { !is_within } else { is_within })
     }
 

@@ -51,7 +51,8 @@ pub fn format(arguments: &[ArrayRef]) -> Result<ArrayRef> {
             write(patterns.get(row)?, |key| of_interval(key, intervals.get(row)))
         })
     } else {
-        let (times, zone) = (micros(&arguments[0]), zone_of(data_type)?);
+        let times = micros(&arguments[0]);
+        let zone = zone_of(data_type)?;
         let has_zone = Kind::of(data_type) == Kind::Instant;
         let patterns_text = arguments[1].as_string::<i32>();
         let mut last: Option<CachedText<'_>> = None;
@@ -65,7 +66,8 @@ pub fn format(arguments: &[ArrayRef]) -> Result<ArrayRef> {
             {
                 return Ok(last.text.clone());
             }
-            let (date, items) = (calendar::civil(wall_clock)?.date(), patterns.get(row)?);
+            let date = calendar::civil(wall_clock)?.date();
+            let items = patterns.get(row)?;
             let text = write(items, |key| match key.name {
                 "TZ" if has_zone => Ok(key.case.apply(&abbreviation(&zone, times[row]))),
                 _ => Ok(of_offset(key, offset)
@@ -137,7 +139,8 @@ fn abbreviation(zone: &Zone, instant: i64) -> String {
 
 fn of_offset(key: &Key, offset: i64) -> Option<String> {
     let sign = if offset < 0 { '-' } else { '+' };
-    let (hours, minutes) = (offset.abs() / HOUR, offset.abs() % HOUR / MINUTE);
+    let hours = offset.abs() / HOUR;
+    let minutes = offset.abs() % HOUR / MINUTE;
     let width = if key.is_padded { 2 } else { 0 };
     match key.name {
         "TZH" => Some(format!("{sign}{hours:02}")),
@@ -181,7 +184,8 @@ fn of_year(key: &Key, year: i32) -> String {
 fn of_date(key: &Key, date: NaiveDate) -> String {
     let month = MONTHS[date.month0() as usize];
     let weekday = WEEKDAYS[date.weekday().num_days_from_sunday() as usize];
-    let (iso_week, iso_day) = (date.iso_week(), date.weekday().number_from_monday());
+    let iso_week = date.iso_week();
+    let iso_day = date.weekday().number_from_monday();
     match key.name {
         "YYYY" | "YYY" | "YY" | "Y" => of_year(key, date.year()),
         "IYYY" | "IYY" | "IY" | "I" => of_year(key, iso_week.year()),

@@ -18,10 +18,12 @@ use crate::dialect::kernels::time_text::{ParsedTime, read_offset};
 use crate::dialect::types::zone_of;
 
 pub fn parse(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
-    let (inputs, zone) = (texts(&arguments[0]), zone_of(result)?);
+    let inputs = texts(&arguments[0]);
+    let zone = zone_of(result)?;
     let mut patterns = CachedParser::new(&arguments[1], read_pattern);
     let mut read = |row: usize| {
-        let (text, pattern) = (inputs.value(row), texts(&arguments[1]).value(row));
+        let text = inputs.value(row);
+        let pattern = texts(&arguments[1]).value(row);
         let written = Reader::new(text).read(patterns.get(row)?).and_then(Fields::into_time);
         written.map_err(|error| error.at(format!("{} as {}", quote(text), quote(pattern))))
     };
@@ -207,7 +209,10 @@ impl<'a> Reader<'a> {
             "ID" => fields.weekday = number,
             "J" => fields.julian_day = number,
             "HH24" => fields.hour = number,
-            "HH" | "HH12" => (fields.hour, fields.has_twelve_hours) = (number, true),
+            "HH" | "HH12" => {
+                fields.hour = number;
+                fields.has_twelve_hours = true;
+            }
             "MI" => fields.minute = number,
             "SS" => fields.second = number,
             "TZM" => fields.offset.get_or_insert((1, 0)).1 += number * MINUTE,
