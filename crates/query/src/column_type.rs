@@ -1,39 +1,43 @@
+//! Clients see fewer types than Arrow has. This module maps each Arrow type to a [`ColumnType`], and
+//! that to the type by which PostgreSQL's clients know it.
+
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 use crate::dialect::types::{Kind, NUMERIC};
 
-/// What a result's column holds.
+/// A column type tells what a result's column holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ColumnType {
-    /// True or false.
+    /// The column holds true or false.
     Bool,
-    /// Whole numbers.
+    /// The column holds whole numbers.
     Integer,
-    /// Exact numbers. Those that are whole and fit in 64 bits come as integers.
+    /// The column holds exact numbers. Those that are whole and fit in 64 bits come as integers.
     Decimal,
-    /// Floating-point numbers.
+    /// The column holds floating-point numbers.
     Float,
-    /// Text, and whatever has no other type here.
+    /// The column holds text, or values that have no other type here.
     Text,
-    /// Times: instants, which are shown in the query's zone.
+    /// The column holds instants, which are shown in the query's zone.
     Time,
-    /// Dates, which come as text.
+    /// The column holds dates, which come as text.
     Date,
-    /// Lists.
+    /// The column holds lists.
     List,
-    /// Maps and structs.
+    /// The column holds maps or structs.
     Map,
-    /// Dates with a time of day and no zone, which come as text such as `2024-03-15T10:00:00`.
+    /// The column holds dates with a time of day and no zone, which come as text such as
+    /// `2024-03-15T10:00:00`.
     Timestamp,
-    /// Times of day, which come as text.
+    /// The column holds times of day, which come as text.
     TimeOfDay,
-    /// Intervals, which come as text such as `3 days 04:05:06`.
+    /// The column holds intervals, which come as text such as `3 days 04:05:06`.
     Interval,
-    /// These are kinds of [`Self::Integer`], [`Self::Float`] and [`Self::Decimal`], which only
-    /// PostgreSQL's clients and a spreadsheet are told apart.
+    /// This and the variants after it are kinds of [`Self::Integer`], [`Self::Float`] and
+    /// [`Self::Decimal`]. They are told apart only for PostgreSQL's clients and for a spreadsheet.
     #[doc(hidden)]
     Integer16,
     #[doc(hidden)]
@@ -45,7 +49,7 @@ pub enum ColumnType {
 }
 
 impl ColumnType {
-    /// The name in lower case, such as `decimal`.
+    /// Returns the name in lower case, such as `decimal`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Bool => "bool",
@@ -81,7 +85,7 @@ pub fn column_type(data_type: &DataType) -> ColumnType {
     }
 }
 
-/// Like [`column_type`], but it tells the kinds of numbers apart.
+/// Works like [`column_type`], but tells the kinds of numbers apart.
 pub fn exact_column_type(data_type: &DataType) -> ColumnType {
     match data_type {
         DataType::Int16 => ColumnType::Integer16,

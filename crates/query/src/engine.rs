@@ -1,4 +1,4 @@
-//! DataFusion with Reprise's settings and functions.
+//! This module sets DataFusion up with Reprise's settings and functions.
 
 use std::sync::Arc;
 
@@ -15,7 +15,8 @@ use crate::{dialect, exact, from_engine, json_items, json_value, pattern, to_tim
 
 pub const CATALOG: &str = "reprise";
 
-/// For expressions alone. Setting it up takes a fifth of a short query, so the last one is kept.
+/// Returns a state that plans expressions alone. Setting one up takes a fifth of a short query, so
+/// the last one is kept.
 pub fn engine_state(zone: &Zone) -> Result<SessionState> {
     static LAST: Mutex<Option<(Zone, SessionState)>> = Mutex::new(None);
     if let Some((_, state)) = LAST.lock().as_ref().filter(|(its, _)| its == zone) {
@@ -26,7 +27,7 @@ pub fn engine_state(zone: &Zone) -> Result<SessionState> {
     Ok(state)
 }
 
-/// It has catalogs of its own, with no tables yet.
+/// Returns a context that has catalogs of its own, with no tables yet.
 pub fn engine_context(zone: &Zone) -> Result<SessionContext> {
     let state = engine_state(zone)?;
     let context = SessionContext::new_with_state(state);

@@ -1,4 +1,5 @@
-//! Errors on their way through DataFusion.
+//! Reprise's errors travel through DataFusion wrapped, and come out unchanged. DataFusion's own
+//! errors are put into words that a user of SQL can act on.
 
 use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;

@@ -1,4 +1,4 @@
-//! Lets `UNNEST` take a field that holds a JSON array.
+//! This module lets `UNNEST` take a field that holds a JSON array.
 //!
 //! Its argument is put through this function, which turns a text into the list of its items and
 //! leaves any other value as it is.

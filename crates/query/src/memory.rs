@@ -1,4 +1,5 @@
-//! The memory that queries share. Each step that can spill gets an equal part, with two exceptions.
+//! Queries share one pool of memory. Each step that can spill gets an equal part, with two
+//! exceptions.
 //!
 //! The merge of a sort's files would take all that is free, and leave the other sorts of its query to
 //! fail, so it gets only a part.
@@ -22,7 +23,7 @@ use parking_lot::Mutex;
 
 use crate::from_engine;
 
-/// The name of a consumer of working memory.
+/// This is the name of a consumer of working memory.
 pub const WORKING: &str = "working memory";
 /// A few batches must fit, however small the limit is.
 const LEAST_MARGIN: usize = 32 << 20;
@@ -46,15 +47,15 @@ struct Pool {
     fair: Arc<dyn MemoryPool>,
     bytes: usize,
     merges: AtomicUsize,
-    /// The bytes of steps that cannot spill, without working memory.
+    /// This counts the bytes of steps that cannot spill, without working memory.
     unspillable: AtomicUsize,
     working: Mutex<usize>,
-    /// The part of the working memory that is taken from the other steps.
+    /// This is the part of the working memory that is taken from the other steps.
     beyond_margin: MemoryReservation,
 }
 
-/// Whether it holds rows between threads. The merge that keeps their order has the same name, and
-/// cannot spill.
+/// Returns whether a consumer holds rows between threads. The merge that keeps their order has the
+/// same name, and cannot spill.
 pub fn is_exchange(consumer: &MemoryConsumer) -> bool {
     consumer.can_spill() && consumer.name().starts_with("RepartitionExec")
 }

@@ -1,11 +1,12 @@
-//! Puts DataFusion's messages into the words of SQL.
+//! This module puts DataFusion's messages into the words of SQL.
 
 use std::sync::LazyLock;
 
 use datafusion::error::DataFusionError;
 use regex::Regex;
 
-/// How DataFusion writes a value, a type or a complaint, and how a user would.
+/// Each pair has how DataFusion writes a value, a type or a complaint, and how a user would write
+/// it.
 const TRANSLATIONS: [(&str, &str); 14] = [
     // A syntax tree is cut off whole, from the name of its outermost node.
     (r"(?s):?\s*(\b[A-Z]\w*\(|\[)*\b[A-Z]\w* \{ .*", ""),
@@ -40,7 +41,8 @@ pub fn in_sql(message: &str) -> String {
     message
 }
 
-/// DataFusion buries this among its failed attempts, and calls some of those its own bugs.
+/// Words the error of a call whose arguments do not fit. DataFusion buries it among its failed
+/// attempts, and calls some of those its own bugs.
 fn wrong_arguments(message: &str) -> Option<String> {
     let (attempts, rest) =
         message.split_once(". No function matches the given name and argument types '")?;

@@ -1,4 +1,4 @@
-//! A condition that a user gives apart from any statement.
+//! This module reads and applies a condition that a user gives apart from any statement.
 
 use std::sync::Arc;
 
@@ -22,8 +22,9 @@ pub(crate) fn read(context: &SessionContext, text: &str, frame: &DataFrame) -> R
         .map_err(from_engine)
 }
 
-/// The rows of a table that meet a condition, or with `meeting` false all others. The condition may
-/// have window functions. It needs no store, and can reach no other table and no file.
+/// Returns the rows of a table that meet a condition, or with `meeting` false all others. The
+/// condition may have window functions. It needs no store, and can reach no other table and no
+/// file.
 pub fn rows(
     table: Arc<dyn TableProvider>,
     text: &str,

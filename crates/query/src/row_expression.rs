@@ -1,4 +1,4 @@
-//! An SQL expression over the cells of one row of a file.
+//! This module evaluates an SQL expression over the cells of one row of a file.
 //!
 //! Cells have no types. Those that spell numbers are first tried as numbers, so that `amount > 100`
 //! compares amounts. If that fails, as for `substr(code, 1, 2)`, all are text. Each row is judged by
@@ -33,7 +33,7 @@ const KEPT_PLANS: usize = 1000;
 type Planned = Result<(SchemaRef, Arc<dyn PhysicalExpr>)>;
 
 pub struct RowExpression {
-    /// With its inputs named by their numbers.
+    /// In this expression, the inputs are named by their numbers.
     expr: ast::Expr,
     inputs: Vec<String>,
     state: SessionState,
@@ -58,7 +58,7 @@ impl RowExpression {
         Ok(Self { expr, inputs, state: engine_state(zone)?, plans: Mutex::default() })
     }
 
-    /// The columns or paths that it reads.
+    /// Returns the columns or paths that it reads.
     pub fn inputs(&self) -> &[String] {
         &self.inputs
     }

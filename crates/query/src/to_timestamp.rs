@@ -1,4 +1,5 @@
-//! DataFusion's `to_timestamp` functions, mended: on a column of text they lose the zone of their type.
+//! DataFusion's `to_timestamp` functions lose the zone of their type on a column of text. These
+//! wrappers put it back.
 
 use std::sync::Arc;
 

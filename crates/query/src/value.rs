@@ -1,4 +1,4 @@
-//! One cell of a result, as a plain Rust value.
+//! This module turns the cells of a result into plain Rust values.
 
 use std::fmt::{self, Display};
 
@@ -13,32 +13,33 @@ use serde::{Deserialize, Serialize};
 use crate::dialect::texts_of;
 use crate::dialect::types::{Kind, NUMERIC};
 
-/// One cell of a result.
+/// A value is one cell of a result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Value {
-    /// No value.
+    /// The cell has no value.
     Null,
-    /// True or false.
+    /// The cell holds true or false.
     Bool(bool),
-    /// A whole number, of any SQL type, that fits in 64 bits.
+    /// The cell holds a whole number, of any SQL type, that fits in 64 bits.
     Integer(i64),
-    /// An exact number, with all its digits.
+    /// The cell holds an exact number, with all its digits.
     Decimal(String),
-    /// A floating-point number.
+    /// The cell holds a floating-point number.
     Float(#[serde(with = "float_text")] f64),
-    /// Text. Dates, times without a zone, intervals and bytes come as text too.
+    /// The cell holds text. Dates, times without a zone, intervals and bytes come as text too.
     Text(String),
-    /// A time, as RFC 3339 in the query's zone.
+    /// The cell holds a time, as RFC 3339 in the query's zone.
     Time(String),
-    /// A list.
+    /// The cell holds a list.
     List(Vec<Value>),
-    /// A map or a struct.
+    /// The cell holds a map or a struct.
     Map(Vec<(String, Value)>),
 }
 
 impl Value {
-    /// The value as JSON. Numbers keep every digit; those that JSON lacks, such as NaN, become strings.
+    /// Returns the value as JSON. Numbers keep every digit; those that JSON lacks, such as NaN,
+    /// become strings.
     pub fn to_json(&self) -> String {
         match self {
             Self::Null => "null".to_owned(),
@@ -49,7 +50,7 @@ impl Value {
     }
 }
 
-/// JSON has no NaN and no infinity.
+/// Floats are serialised as text, because JSON has no NaN and no infinity.
 mod float_text {
     use serde::{Deserialize, Deserializer, Serializer};
 
@@ -95,7 +96,7 @@ pub fn rows_of(batch: &RecordBatch, zone: &Zone) -> Result<Vec<Vec<Value>>> {
     Ok(rows)
 }
 
-/// A column as text, if Arrow would not write it as PostgreSQL does.
+/// Returns a column as text, if Arrow would not write it as PostgreSQL does.
 pub(crate) fn shown(column: &ArrayRef) -> Result<ArrayRef> {
     let data_type = column.data_type();
     if *data_type == NUMERIC || matches!(Kind::of(data_type), Kind::Interval | Kind::Time) {

@@ -1,4 +1,4 @@
-//! Limits what the rewriting of a query may make of it.
+//! This module limits what the rewriting of a query may make of it.
 //!
 //! Some rewrites repeat an operand: `x BETWEEN a AND b` has `x` twice. If `x` is such an expression
 //! itself, a query of a few lines doubles with each level, and would fill the memory while it is planned.
@@ -7,7 +7,8 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use reprise_model::{Error, Result};
 
-/// The parts of an expression, or the steps of a plan, that one rewrite may add by repeating.
+/// This is the parts of an expression, or the steps of a plan, that one rewrite may add by
+/// repeating.
 const MOST_REPEATED: usize = 20_000;
 
 pub fn parts(expr: &Expr) -> usize {
@@ -19,7 +20,7 @@ pub fn parts(expr: &Expr) -> usize {
     count
 }
 
-/// Takes the size of something before and after a rewrite.
+/// Fails if a rewrite has added too much. It takes the sizes before and after the rewrite.
 pub fn check(before: usize, after: usize) -> Result<()> {
     if after > before + MOST_REPEATED.max(before / 2) {
         return Err(too_deep());
@@ -33,7 +34,8 @@ pub fn too_deep() -> Error {
     )
 }
 
-/// A step that several others read counts for each of them, as it will be optimised for each.
+/// Fails if a plan has too many steps. A step that several others read counts for each of them, as
+/// it will be optimised for each.
 pub fn check_plan(plan: &LogicalPlan) -> Result<()> {
     let mut steps = 0;
     let _ = plan.apply_with_subqueries(|_| {

@@ -1,4 +1,4 @@
-//! PostgreSQL's types, as the Arrow types that hold them.
+//! This module maps PostgreSQL's types to the Arrow types that hold them.
 //!
 //! Arrow has many types for one kind of value, such as four units of time. The dialect computes on
 //! one [`standard`] type of each kind, and converts the others when it meets them.
@@ -6,15 +6,15 @@
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use reprise_model::{Result, Zone};
 
-/// The most digits that an exact number has.
+/// This is the most digits that an exact number has.
 pub const MOST_DIGITS: i32 = 76;
-/// The most decimal places that an exact number has.
+/// This is the most decimal places that an exact number has.
 pub const MOST_PLACES: i32 = 38;
 
-/// An exact number whose places vary from row to row, such as a quotient. It is held with all
-/// places, and shown without the zeros at its end.
+/// This is an exact number whose places vary from row to row, such as a quotient. It is held with
+/// all places, and shown without the zeros at its end.
 pub const NUMERIC: DataType = DataType::Decimal256(MOST_DIGITS as u8, MOST_PLACES as i8);
-/// What a wall clock shows, in no zone.
+/// This is what a wall clock shows, in no zone.
 pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
 pub const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
@@ -30,7 +30,7 @@ pub enum Kind {
     Float,
     Date,
     Timestamp,
-    /// `TIMESTAMP WITH TIME ZONE`
+    /// SQL calls this `TIMESTAMP WITH TIME ZONE`.
     Instant,
     Time,
     Interval,
@@ -73,7 +73,8 @@ pub fn instant(zone: &Zone) -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some(zone.to_string().into()))
 }
 
-/// The zone in which a column's times are read. Times without a zone behave as those in UTC do.
+/// Returns the zone in which a column's times are read. Times without a zone behave as those in UTC
+/// do.
 pub fn zone_of(data_type: &DataType) -> Result<Zone> {
     match data_type {
         DataType::Timestamp(_, Some(zone)) => zone.parse(),
@@ -101,7 +102,7 @@ pub fn standard(data_type: &DataType) -> DataType {
     }
 }
 
-/// How many digits an exact type has before and after the point.
+/// This tells how many digits an exact type has before and after the point.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Digits {
     pub whole: i32,
@@ -122,12 +123,13 @@ impl Digits {
         Self { whole: precision - scale, places: scale.max(0) }
     }
 
-    /// The digits that hold the values of both.
+    /// Returns the digits that hold the values of both.
     pub fn covering(self, other: Self) -> Self {
         Self { whole: self.whole.max(other.whole), places: self.places.max(other.places) }
     }
 
-    /// The type for such numbers. Where they need more digits than any type has, it is the widest.
+    /// Returns the type for such numbers. Where they need more digits than any type has, it is the
+    /// widest.
     pub fn data_type(self) -> DataType {
         let precision = (self.whole + self.places).clamp(1, MOST_DIGITS) as u8;
         match precision {
@@ -138,7 +140,7 @@ impl Digits {
     }
 }
 
-/// The name by which SQL knows a type.
+/// Returns the name by which SQL knows a type.
 pub fn sql_name(data_type: &DataType) -> String {
     let name = match &standard(data_type) {
         DataType::Null => "NULL",

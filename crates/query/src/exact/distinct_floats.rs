@@ -1,4 +1,5 @@
-//! `sum(DISTINCT x)` of floating-point numbers, which is rounded once as any other sum of them is.
+//! This accumulator computes `sum(DISTINCT x)` of floating-point numbers. The sum is rounded once,
+//! as any other sum of them is.
 
 use std::collections::HashSet;
 
@@ -9,7 +10,7 @@ use datafusion::logical_expr::Accumulator;
 
 use super::FloatSum;
 
-/// The bits of each number. The planner has made equal numbers have equal bits.
+/// The set holds the bits of each number. The planner has made equal numbers have equal bits.
 #[derive(Debug, Default)]
 pub struct DistinctFloats(HashSet<u64>);
 

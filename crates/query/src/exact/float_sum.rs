@@ -1,5 +1,5 @@
-//! A sum of floating-point numbers that is rounded once, at the end. So it is the same in any
-//! order, and taking a number out again leaves no trace of it.
+//! This sum of floating-point numbers is rounded once, at the end. So it is the same in any order,
+//! and taking a number out again leaves no trace of it.
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Float64Type;
@@ -52,7 +52,7 @@ impl FloatSum {
         self.scaled += scaled << (exponent - self.exponent);
     }
 
-    /// `None` for a sum of no numbers.
+    /// Returns `None` for a sum of no numbers.
     pub fn value(&self) -> Option<f64> {
         (self.count != 0).then(|| {
             match (self.nans, self.positive_infinities, self.negative_infinities) {

@@ -1,4 +1,4 @@
-//! Sums that never wrap, and that are the same in any order.
+//! These sums never wrap, and are the same in any order.
 
 mod distinct_floats;
 mod float_sum;

@@ -1,5 +1,5 @@
-//! A `sum` that cannot wrap: DataFusion's own, on a type with ten digits to spare. Floating-point
-//! numbers go to [`FloatSum`].
+//! This `sum` cannot wrap, because it runs DataFusion's own on a type with ten digits to spare.
+//! Floating-point numbers go to [`FloatSum`].
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Numbers the entities as they appear.
+//! This module numbers the entities as they appear.
 //!
 //! Like the store's index, it tells ids apart by a long hash. A look at the id itself would be one
 //! more wait for memory at each event.
@@ -11,14 +11,14 @@ use xxhash_rust::xxh3::xxh3_128;
 /// So many slots are fetched together, so that their waits for memory overlap.
 pub const PREFETCHED: usize = 32;
 
-/// Some rows of a batch, with the hashes of their entities' ids.
+/// These are some rows of a batch, with the hashes of their entities' ids.
 pub struct PickedRows {
     pub rows: Vec<u32>,
     hashes: Vec<u128>,
 }
 
 impl PickedRows {
-    /// Splits all rows into so many parts, with all rows of one entity in the same.
+    /// Splits the rows into so many parts. All rows of one entity go to the same part.
     pub fn split(ids: &StringArray, parts: usize) -> Vec<Self> {
         let room = ids.len() / parts * 9 / 8;
         let part = |_| Self { rows: Vec::with_capacity(room), hashes: Vec::with_capacity(room) };
@@ -36,9 +36,10 @@ impl PickedRows {
 
 #[derive(Default)]
 pub struct Entities {
-    /// Each has 32 bits of an id's hash above the entity's number, from 1. A free slot is 0.
+    /// Each slot has 32 bits of an id's hash, its *tag*, above the entity's number, which counts
+    /// from 1. A free slot is 0.
     slots: Vec<u64>,
-    /// For each entity, 64 other bits of that hash.
+    /// For each entity, this has 64 other bits of that hash.
     checks: Vec<u64>,
     ids: String,
     ends: Vec<usize>,
@@ -87,12 +88,13 @@ impl Entities {
         numbers
     }
 
-    /// Homes follow the order of the tags, so growing goes from one end of the table to the other.
+    /// Returns the slot at which the search for a tag starts. Homes follow the order of the tags,
+    /// so growing goes from one end of the table to the other.
     fn home(&self, tag: u64) -> usize {
         ((tag * self.slots.len() as u64) >> 32) as usize
     }
 
-    /// The slot that is wanted, or the free one where it would go.
+    /// Returns the slot that is wanted, or the free one where it would go.
     #[inline]
     fn probe(&self, tag: u64, is_wanted: impl Fn(u64) -> bool) -> usize {
         let mut place = self.home(tag);

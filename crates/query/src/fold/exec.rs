@@ -1,4 +1,5 @@
-//! The fold as an operator of a plan.
+//! This operator runs the fold in a physical plan. It brings each entity's events together, and has
+//! them sorted if the fold needs their order.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -26,7 +27,7 @@ use super::shards::Shards;
 use super::spilling::SpillingFold;
 use super::{FoldPlan, KEYS, Operator};
 
-/// How all events of one entity come together.
+/// This tells how all events of one entity come together.
 #[derive(Clone, Copy, Debug)]
 enum Split {
     /// There is one partition.

@@ -1,4 +1,4 @@
-//! The fold's fast path: each field's last value, from events in any order.
+//! This is the fold's fast path. It finds each field's last value from events in any order.
 //!
 //! No value is copied while events pass. For each entity and field there is only the order key of
 //! the winning event and where its row lies. Rows that have lost are dropped now and then, so
@@ -25,7 +25,8 @@ use super::{FoldPlan, Keys, StateColumn};
 const OUTPUT_ROWS: usize = 32 * 1024;
 const SPARE_ROWS: usize = 1 << 20;
 
-/// Business time in microseconds; the nanoseconds above the shard sequence; position.
+/// The parts are the business time in microseconds, the nanoseconds above the shard sequence, and
+/// the position.
 type OrderKey = (i64, i64, i64);
 
 const NO_WINNER: Winner = Winner { key: (i64::MIN, 0, 0), array: 0, row: 0 };
@@ -33,19 +34,21 @@ const NO_WINNER: Winner = Winner { key: (i64::MIN, 0, 0), array: 0, row: 0 };
 pub struct LastValue {
     plan: Arc<FoldPlan>,
     entities: Entities,
-    /// Each entity's count of events and its first time, if the plan shows either.
+    /// This has each entity's count of events and its first time, if the plan shows either.
     spans: Option<Vec<(i64, i64)>>,
     tracks: Vec<Track>,
 }
 
-/// Columns whose values come from one event: the last one, or the last that touches a field.
+/// A track has the columns whose values come from one event: the last one, or the last that touches
+/// a field.
 struct Track {
     touches: Option<usize>,
-    /// Each input column, with the arrays that hold the winners. The first is a lone null.
+    /// Each input column comes with the arrays that hold the winners. The first array is a lone
+    /// null.
     columns: Vec<(usize, Vec<ArrayRef>)>,
     winners: Vec<Winner>,
     kept_rows: usize,
-    /// The mean in the last batch.
+    /// This is the mean size of a row in the last batch.
     row_bytes: usize,
 }
 
@@ -99,7 +102,8 @@ impl LastValue {
             + self.tracks.iter().map(of_track).sum::<usize>()
     }
 
-    /// Other folds take the rows that are not picked, so that `sharers` in all hold on to the batch.
+    /// Folds the picked rows. Other folds take the rows that are not picked, so that `sharers` in
+    /// all hold on to the batch.
     pub fn add_events(
         &mut self,
         events: &RecordBatch,
@@ -119,7 +123,8 @@ impl LastValue {
             let values = track.columns.iter().map(|(index, _)| events.column(*index).clone());
             let array = track.keep(values.collect(), self.entities.count(), sharers);
             let touches = track.touches.map(|touches| events.column(touches).as_boolean().values());
-            // Whether a row touches the field cannot be predicted, so this lists each and counts only those.
+            // Whether a row touches the field cannot be predicted. To avoid a branch, this writes
+            // down each row, and counts only those that do.
             let mut count = 0;
             for (row, entity) in picked.rows.iter().zip(&entities) {
                 offers[count] = (*row, *entity);
@@ -138,7 +143,8 @@ impl LastValue {
         Ok(())
     }
 
-    /// The id, the span if there is one, and for each track the winner's key and values.
+    /// Returns a row for each entity, with its id, its span if there is one, and each track's
+    /// winning key and values.
     pub fn summaries(&self, entities: &[u32]) -> Result<RecordBatch> {
         let longs = |value: &dyn Fn(usize) -> i64| {
             let values = entities.iter().map(|entity| value(*entity as usize));
@@ -200,7 +206,7 @@ impl LastValue {
         }
     }
 
-    /// The states of some entities from `first` on, unless there are no more.
+    /// Returns the states of some entities from `first` on, or `None` if there are no more.
     pub fn states(&self, first: usize) -> Result<Option<RecordBatch>> {
         let entities = first..self.entities.count().min(first + OUTPUT_ROWS);
         if entities.is_empty() {
@@ -239,7 +245,8 @@ impl LastValue {
         Ok(Some(RecordBatch::try_new_with_options(self.plan.schema.clone(), columns, &options)?))
     }
 
-    /// Gives a column of the last event that touches the field, or with no field of the last of all.
+    /// Returns a column of the last event that touches the field. Without a field, it is the last
+    /// event of all.
     fn winning(
         &self,
         field: Option<usize>,
@@ -272,7 +279,8 @@ impl Winner {
 }
 
 impl Track {
-    /// Holds on to one array for each of its columns, and returns their number.
+    /// Holds on to one array for each of the track's columns, and returns the index that those
+    /// arrays have.
     fn keep(&mut self, values: Vec<ArrayRef>, entity_count: usize, sharers: usize) -> u32 {
         let array = self.columns[0].1.len() as u32;
         let rows = values[0].len();
@@ -286,7 +294,7 @@ impl Track {
         array
     }
 
-    /// Does nothing until they are most of the rows.
+    /// Drops the rows that have lost, once they are most of the kept rows.
     fn drop_losers(&mut self) -> Result<()> {
         if self.kept_rows <= 3 * self.winners.len() + SPARE_ROWS {
             return Ok(());

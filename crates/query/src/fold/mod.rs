@@ -1,4 +1,4 @@
-//! The fold, which turns an entity's events into its state.
+//! The fold turns an entity's events into its state.
 //!
 //! Its meaning is [`state::State::step`], applied in entity order. That needs sorted input, so where
 //! every field just keeps its last value, [`last_value`] gives the same answer from input in any order.
@@ -33,27 +33,27 @@ pub use self::state::{Event, State};
 use crate::tables::project;
 use crate::workers::schema_in_bytes;
 
-/// The columns from which [`EntityOrder::keys`] picks.
+/// These are the columns from which [`EntityOrder::keys`] picks.
 pub(crate) const ORDER_KEYS: [Header; 4] =
     [Header::BusinessTime, Header::BusinessNanos, Header::ShardSequence, Header::OriginalPosition];
-/// The first columns of the fold's input.
+/// These are the first columns of the fold's input.
 const KEYS: [Header; 5] =
     [Header::EntityId, ORDER_KEYS[0], ORDER_KEYS[1], ORDER_KEYS[2], ORDER_KEYS[3]];
 
 pub const VALID_FROM: &str = "_valid_from";
 pub const VALID_TO: &str = "_valid_to";
 
-/// A column of an entity table.
+/// This names a column of an entity table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StateColumn {
     EntityId,
     EventCount,
     FirstBusinessTime,
-    /// Of the entity's last event.
+    /// This is a header of the entity's last event.
     Last(Header),
     Value(usize),
     Overflow(usize),
-    /// The id of the event that gave the field's overflow. No query sees it.
+    /// This is the id of the event that gave the field's overflow. No query sees it.
     OverflowEvent(usize),
     ValidFrom,
     ValidTo,
@@ -68,13 +68,14 @@ pub enum RejectedColumn {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Output {
-    /// One row for each entity.
+    /// The fold gives one row for each entity.
     State(Vec<StateColumn>),
-    /// One row for each state that an entity has had, with the business times between which it held.
+    /// The fold gives one row for each state that an entity has had, with the business times
+    /// between which it held.
     Timeline(Vec<StateColumn>),
-    /// The events that break the state machine.
+    /// The fold gives the events that break the state machine.
     Rejected(Vec<RejectedColumn>),
-    /// The events that count as having happened by the bound.
+    /// The fold gives the events that count as having happened by the bound.
     Happened(Vec<Column>),
 }
 
@@ -183,7 +184,7 @@ fn folded_type(definition: &Definition, field: usize, zone: &str) -> Result<Data
     })
 }
 
-/// One use of the fold: what it gives, and the columns that it reads for that.
+/// A plan describes one use of the fold: what it gives, and the columns that it reads for that.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FoldPlan {
     definition: Arc<Definition>,
@@ -245,7 +246,7 @@ impl FoldPlan {
         }
     }
 
-    /// The input that names the event of a field's overflow, if the plan gives that.
+    /// Returns the input that names the event of a field's overflow, if the plan gives that.
     fn overflow_event(&self, field: usize) -> Option<Column> {
         let is_given = self.state_columns().contains(&StateColumn::OverflowEvent(field));
         is_given.then_some(Column::Header(Header::EventId))
@@ -296,14 +297,14 @@ impl FoldPlan {
     }
 }
 
-/// One partition's work. No entity has events in two partitions.
+/// An operator folds one partition. No entity has events in two partitions.
 trait Operator: Send {
     fn push(&mut self, events: &RecordBatch) -> EngineResult<Option<RecordBatch>>;
-    /// Called after the last event, until it gives nothing.
+    /// Returns more of the result. It is called after the last event, until it returns nothing.
     fn drain(&mut self) -> EngineResult<Option<RecordBatch>>;
 }
 
-/// The [`KEYS`] of a batch of events.
+/// These are the [`KEYS`] of a batch of events.
 pub struct Keys<'a> {
     pub entity_ids: &'a arrow::array::StringArray,
     pub micros: &'a [i64],
@@ -313,7 +314,7 @@ pub struct Keys<'a> {
 }
 
 impl<'a> Keys<'a> {
-    /// An event's values of [`ORDER_KEYS`].
+    /// Returns an event's values of [`ORDER_KEYS`].
     #[inline]
     pub fn of_order(&self, row: usize) -> [i64; 4] {
         [

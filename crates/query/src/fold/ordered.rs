@@ -1,4 +1,4 @@
-//! Runs the fold's step over events that come sorted by entity and in entity order.
+//! This module runs the fold's step over events that come sorted by entity and in entity order.
 
 use std::sync::Arc;
 
@@ -16,7 +16,8 @@ pub struct OrderedFold {
     fold: Arc<RowFold>,
     entity_id: String,
     state: State,
-    /// An event counts as happening no earlier than those before it, so the rest are out too.
+    /// An event counts as happening no earlier than those before it. So once one is past the bound,
+    /// the entity's later events are too.
     is_past_bound: bool,
     finished: StateRows,
 }

@@ -1,4 +1,5 @@
-//! The fold one row at a time: from a batch to [`Event`]s, and from [`State`]s to a batch.
+//! This module lets the fold work on one row at a time. It turns a batch into [`Event`]s, and
+//! [`State`]s into a batch.
 
 use std::sync::Arc;
 
@@ -13,18 +14,18 @@ use super::state::{Event, State, Step};
 use super::{FoldPlan, Keys, StateColumn, folded_type};
 use crate::error::to_engine;
 
-/// The start of the year 10000, until which an entity's last state holds.
+/// This is the start of the year 10000, until which an entity's last state holds.
 pub const FOREVER: i64 = 253_402_300_800_000_000;
 
 pub struct RowFold {
     pub plan: Arc<FoldPlan>,
     fields: Vec<usize>,
     headers: Vec<Header>,
-    /// For each of the fields, the type in which its values are folded.
+    /// For each of the fields, this has the type in which its values are folded.
     value_types: Vec<DataType>,
 }
 
-/// A batch of the fold's input.
+/// This is a batch of the fold's input.
 pub struct Events<'a> {
     fold: &'a RowFold,
     pub keys: Keys<'a>,
@@ -41,7 +42,7 @@ struct FieldColumns {
     overflow: Option<ArrayRef>,
 }
 
-/// Rows of an entity table, by column.
+/// This holds rows of an entity table, column by column.
 #[derive(PartialEq)]
 pub struct StateRows {
     columns: Vec<Vec<ScalarValue>>,
@@ -67,7 +68,7 @@ impl RowFold {
         self.plan.definition.rules.order
     }
 
-    /// Whether it gives each state that an entity has had, and not only the last.
+    /// Returns whether the fold gives each state that an entity has had, and not only the last.
     pub fn is_timeline(&self) -> bool {
         self.plan.is_timeline()
     }
@@ -224,7 +225,7 @@ impl FieldColumns {
     }
 }
 
-/// A view keeps times without their zone.
+/// Gives a time the zone of its column, because a view keeps times without their zone.
 fn in_zone_of(data_type: &DataType, value: &ScalarValue) -> ScalarValue {
     match (value, data_type) {
         (ScalarValue::TimestampMicrosecond(micros, _), DataType::Timestamp(_, zone)) => {

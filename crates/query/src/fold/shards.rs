@@ -1,4 +1,4 @@
-//! Folds last values on all cores, without moving the events between them.
+//! This module folds last values on all cores, without moving the events between them.
 //!
 //! Each entity belongs to one *shard*, by its hash. A thread that has read a batch takes each shard's
 //! lock in turn, and offers it the rows that are its own. All shards point into the same arrays.
@@ -17,7 +17,7 @@ use super::entities::PickedRows;
 use super::spilling::SpillingFold;
 use super::{FoldPlan, Keys};
 
-/// There is one for each partition of the input, until a partition of the output takes it.
+/// There is one shard for each partition of the input, until a partition of the output takes it.
 pub struct Shards(Vec<Mutex<Option<SpillingFold>>>);
 
 impl Shards {

@@ -1,4 +1,4 @@
-//! Keeps the fold of last values within its memory.
+//! This module keeps the fold of last values within its memory.
 //!
 //! When it is full, its summaries go to temporary files, each entity's to the file that its hash
 //! picks, and it starts again empty. At the end each file is folded by itself, in the same way.
@@ -38,10 +38,10 @@ pub struct SpillingFold {
     share: usize,
     fold: LastValue,
     emitted: usize,
-    /// How often the entities that it folds now have been split.
+    /// This tells how often the entities that it folds now have been split.
     depth: u64,
     open: Vec<OpenFile>,
-    /// Each with its depth.
+    /// These files are still to be folded. Each comes with its depth.
     waiting: Vec<(Arc<dyn SpillFile>, u64)>,
 }
 

@@ -1,39 +1,41 @@
-//! One entity's state, and the step that an event makes. This is what the fold means.
+//! An event moves an entity's state by one step. That step defines what the fold means.
 
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use reprise_model::definition::{Fold, Rules};
 
-/// What the step needs to know of an event.
+/// This is what the step needs to know of an event.
 #[derive(Clone)]
 pub struct Event {
     pub micros: i64,
     pub deletes: bool,
-    /// The header values that an entity shows of its last event.
+    /// These are the header values that an entity shows of its last event.
     pub headers: Vec<ScalarValue>,
-    /// `Some` if it sets the state machine's column, with `None` inside if it clears it.
+    /// This is `Some` if the event sets the state machine's column, with `None` inside if the event
+    /// clears it.
     pub machine_state: Option<Option<String>>,
-    /// For each field that it sets or clears: the field's place in [`State::fields`], its value and its overflow.
+    /// For each field that the event sets or clears, this has the field's place in
+    /// [`State::fields`], its value and its overflow.
     pub fields: Vec<(usize, ScalarValue, Option<String>)>,
-    /// Its id, if it has an overflow and the plan gives that overflow's event.
+    /// The id is there if the event has an overflow and the plan gives that overflow's event.
     pub id: Option<String>,
 }
 
 #[derive(Clone)]
 pub struct FieldState {
     fold: Fold,
-    /// Every value for [`Fold::List`], and otherwise at most one.
+    /// This has every value for [`Fold::List`], and otherwise at most one.
     pub values: Vec<ScalarValue>,
-    /// The last misfit that `values` would have taken in if it had fitted.
+    /// This is the last misfit that `values` would have taken in if it had fitted.
     pub overflow: Option<String>,
     pub overflow_event: Option<String>,
 }
 
 #[derive(Clone)]
 pub struct State {
-    /// 0 while the entity does not exist.
+    /// The count is 0 while the entity does not exist.
     pub event_count: i64,
     pub first_micros: i64,
-    /// The highest business time so far, from which this state holds.
+    /// This is the highest business time so far, from which this state holds.
     pub since_micros: i64,
     pub last_headers: Vec<ScalarValue>,
     pub machine_state: Option<String>,
@@ -44,7 +46,7 @@ pub struct State {
 pub enum Step {
     Applied,
     Deleted,
-    /// It breaks the state machine, and has changed nothing.
+    /// The event breaks the state machine, and has changed nothing.
     Rejected,
 }
 

@@ -1,4 +1,4 @@
-//! The conditions of `DEFINE`, in one partition.
+//! This module evaluates the conditions of `DEFINE` in one partition.
 //!
 //! Most look at one row, and have been computed for all rows at once. One that reads the match is
 //! computed whenever the search asks, on a single row that has the values of its references.
@@ -43,7 +43,7 @@ fn reads_match(argument: &Physical) -> bool {
     argument.exists(|part| Ok(as_reference(part).is_some())).unwrap_or(true)
 }
 
-/// What is computed of an argument for all rows: itself, or else the values that it reads.
+/// Returns what is computed of an argument for all rows: itself, or else the values that it reads.
 pub fn inputs_of(argument: &Physical) -> Vec<Physical> {
     fn add_leaves(part: &Physical, inputs: &mut Vec<Physical>) {
         if is_leaf(part) {
@@ -67,22 +67,22 @@ struct Condition<'a> {
     argument: &'a Physical,
     inputs: &'a [ArrayRef],
     reads_match: bool,
-    /// In most partitions the search never comes so far as to need it.
+    /// This is built at its first use, because in most partitions the search never needs it.
     on_one_row: Option<OnOneRow>,
 }
 
 struct OnOneRow {
     expr: Physical,
     schema: SchemaRef,
-    /// One for each input.
+    /// There is one reference for each input.
     references: Vec<Reference>,
 }
 
 pub struct Conditions<'a> {
-    /// Two for each symbol.
+    /// There are two conditions for each symbol.
     each: Vec<Condition<'a>>,
     read_match: bool,
-    /// Compares a row's time with another's deadline.
+    /// This compares a row's time with another row's deadline.
     deadlines: Option<DynComparator>,
 }
 
@@ -117,7 +117,7 @@ impl<'a> Conditions<'a> {
         self.deadlines.is_some()
     }
 
-    /// Whether the partial match's last row can be this symbol.
+    /// Returns whether the last row of the partial match can be this symbol.
     pub fn hold(&mut self, symbol: usize, partial: &mut PartialMatch) -> Result<bool> {
         let row = partial.end() - 1;
         if self.deadlines.as_ref().is_some_and(|compare| compare(row, partial.start).is_ge()) {
@@ -178,7 +178,7 @@ impl OnOneRow {
     }
 }
 
-/// An array of one value.
+/// Returns the value of a reference, as an array of one item.
 fn value(
     reference: Reference,
     input: &ArrayRef,

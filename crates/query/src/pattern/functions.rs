@@ -1,4 +1,5 @@
-//! The two functions that a rewritten `MATCH_RECOGNIZE` calls.
+//! A rewritten `MATCH_RECOGNIZE` calls these two functions. One finds the matches, and the other
+//! stands for a value that a condition reads of the match.
 
 use std::sync::Arc;
 
@@ -25,7 +26,7 @@ pub fn matches_function() -> Arc<WindowUDF> {
     Arc::new(Matches(Signature::variadic_any(Volatility::Immutable)).into())
 }
 
-/// It is volatile so that the optimiser leaves each call where it stands.
+/// The function is volatile, so that the optimiser leaves each call where it stands.
 pub fn reference_function() -> Arc<ScalarUDF> {
     Arc::new(ReferenceCall(Signature::any(2, Volatility::Volatile)).into())
 }
@@ -92,7 +93,7 @@ impl WindowUDFImpl for Matches {
     }
 }
 
-/// It has the call's arguments.
+/// The evaluator holds the call's arguments.
 #[derive(Debug)]
 struct Evaluator(Vec<Arc<dyn PhysicalExpr>>);
 

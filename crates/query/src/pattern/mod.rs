@@ -1,4 +1,4 @@
-//! `MATCH_RECOGNIZE`, as a window function and a `GROUP BY`.
+//! `MATCH_RECOGNIZE` runs as a window function and a `GROUP BY`.
 //!
 //! The [dialect](crate::dialect) rewrites the clause, so that its conditions and measures mean what
 //! they mean elsewhere, and a view needs no operator of its own for it:
@@ -30,21 +30,22 @@ pub(crate) use self::program::Program;
 /// No query can write these names.
 pub(crate) const MATCHES: &str = "\0matches";
 pub const REFERENCE: &str = "\0reference";
-/// The symbol whose definition stands for `WITHIN`, which the parser does not know.
+/// This is the symbol whose definition stands for `WITHIN`, which the parser does not know.
 pub(crate) const WITHIN: &str = "\0within";
-/// What [`MATCHES`] gives for each match of a row: where in the partition the match starts, the
-/// row's place in it, and the row's symbol.
+/// [`MATCHES`] gives these parts for each match of a row: where in the partition the match starts,
+/// the row's place in it, and the row's symbol.
 pub(crate) const PARTS: [&str; 3] = ["start", "place", "symbol"];
 
-/// The first argument of [`MATCHES`], as JSON. Two conditions for each symbol follow it. Under
-/// `WITHIN`, the row's time comes last, and the time before which a match that starts there must end.
+/// This is the first argument of [`MATCHES`], as JSON. Two conditions for each symbol follow it.
+/// Under `WITHIN`, the row's time comes last, and the time before which a match that starts there
+/// must end.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Pattern {
     pub program: Program,
     pub skip: Skip,
 }
 
-/// Where the search goes on after a match.
+/// This tells where the search goes on after a match.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Skip {
     PastLastRow,
@@ -52,7 +53,7 @@ pub(crate) enum Skip {
     To(Reference),
 }
 
-/// The second argument of [`REFERENCE`], as JSON.
+/// This is the second argument of [`REFERENCE`], as JSON.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Reference {
     /// `None` stands for all rows of the match so far.
@@ -62,7 +63,7 @@ pub(crate) struct Reference {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Pick {
-    /// These two pass over so many rows.
+    /// `First` and `Last` pass over so many rows.
     First(usize),
     Last(usize),
     Count,
@@ -71,7 +72,7 @@ pub(crate) enum Pick {
     Max,
 }
 
-/// Whether only the search can compute an expression.
+/// Returns whether only the search can compute an expression.
 pub fn reads_match(expr: &Expr) -> bool {
     let is_reference =
         |part: &Expr| matches!(part, Expr::ScalarFunction(it) if it.name() == REFERENCE);

@@ -3,14 +3,13 @@
 
 use super::{Pick, Reference};
 
-/// The rows that a match has taken so far.
 pub struct PartialMatch {
     pub start: usize,
-    /// It has the symbol of each row, in order.
+    /// This has the symbol of each row, in order.
     pub symbols: Vec<usize>,
-    /// It has the rows of each symbol, in order.
+    /// This has the rows of each symbol, in order.
     by_symbol: Vec<Vec<usize>>,
-    /// How much work the search has done in this partition.
+    /// This tells how much work the search has done in this partition.
     pub tries: u64,
 }
 
@@ -19,7 +18,7 @@ impl PartialMatch {
         Self { start: 0, symbols: Vec::new(), by_symbol: vec![Vec::new(); symbol_count], tries: 0 }
     }
 
-    /// The place of the next row.
+    /// Returns the place of the next row.
     pub fn end(&self) -> usize {
         self.start + self.symbols.len()
     }
@@ -41,12 +40,12 @@ impl PartialMatch {
         symbol.map_or(self.symbols.len(), |symbol| self.by_symbol[symbol].len())
     }
 
-    /// A symbol's row with this number, which is below their count.
+    /// Returns a symbol's row with this number, which must be below the count of its rows.
     pub fn nth(&self, symbol: Option<usize>, number: usize) -> usize {
         symbol.map_or(self.start + number, |symbol| self.by_symbol[symbol][number])
     }
 
-    /// The row that `FIRST` or `LAST` stands for.
+    /// Returns the row that `FIRST` or `LAST` stands for.
     pub fn row(&self, Reference { symbol, pick }: Reference) -> Option<usize> {
         let count = self.count(symbol);
         let number = match pick {

@@ -1,4 +1,5 @@
-//! A pattern as the instructions of a search that tries its choices in the order of preference.
+//! A pattern is compiled into the instructions of a backtracking search, which tries its choices in
+//! the order of preference.
 
 use datafusion::sql::sqlparser::ast::{
     MatchRecognizePattern as PatternSyntax, MatchRecognizeSymbol,
@@ -9,17 +10,17 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Program {
-    /// In the order in which the pattern first names them.
+    /// The symbols are in the order in which the pattern first names them.
     pub symbols: Vec<String>,
-    /// A match is found when the search has passed the last.
+    /// A match is found when the search has passed the last instruction.
     pub instructions: Vec<Instruction>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Instruction {
-    /// Takes the next row as this symbol.
+    /// The search takes the next row as this symbol.
     Row(usize),
-    /// Goes on at the first place, and if that leads to no match, at the second.
+    /// The search goes on at the first place, and if that leads to no match, at the second.
     Either(usize, usize),
     Jump(usize),
     AtStart,

@@ -1,4 +1,4 @@
-//! Finds a pattern's matches in one partition.
+//! This module finds a pattern's matches in one partition.
 
 use std::collections::HashSet;
 
@@ -14,7 +14,7 @@ use crate::supervise::check_stopped;
 const TRIES_OF_A_RESULT: u64 = 20;
 const TRIES_BETWEEN_CHECKS: u64 = 1 << 16;
 
-/// One row of one match.
+/// A member is one row of one match.
 pub struct Member {
     pub row: usize,
     pub start: usize,
@@ -27,9 +27,10 @@ pub struct Search<'a> {
     rows: usize,
     partial: PartialMatch,
     next_check: u64,
-    /// The instructions and rows at which a choice is still to be tried, the next one last.
+    /// At these instructions and rows a choice is still to be tried. The next one comes last.
     choices: Vec<(usize, usize)>,
-    /// Those at which one has been tried. Unless conditions read the match, it would fail again.
+    /// At these instructions and rows a choice has been tried. Unless conditions read the match, it
+    /// would fail again.
     tried: HashSet<(usize, usize)>,
 }
 
@@ -81,7 +82,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Whether a match starts where the partial match does. The partial match is then the preferred one.
+    /// Returns whether a match begins at the start of the partial match, which then holds the
+    /// preferred match.
     fn find(&mut self) -> Result<bool> {
         let instructions = &self.pattern.program.instructions;
         let mut place = 0;

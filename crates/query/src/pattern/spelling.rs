@@ -1,4 +1,4 @@
-//! Brings two forms of `MATCH_RECOGNIZE` into ones that the parser reads.
+//! This module brings two forms of `MATCH_RECOGNIZE` into ones that the parser reads.
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -9,7 +9,7 @@ const ROWS: &str = "\0rows";
 
 pub fn unify(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let mut place = tokens.len();
-    // From the end, so that a clause inside another's subquery is still to come.
+    // The search goes from the end, so that a clause inside another's subquery is still to come.
     while let Some(found) = tokens[..place].iter().rposition(|it| is_word(it, "MATCH_RECOGNIZE")) {
         place = found;
         if let Some(end) = partner(&tokens, found + 1..tokens.len()) {
@@ -20,7 +20,7 @@ pub fn unify(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     tokens
 }
 
-/// The parenthesis that belongs to the one at the first of these places.
+/// Finds the parenthesis that pairs with the one at the first of these places.
 fn partner(tokens: &[TokenWithSpan], mut places: impl Iterator<Item = usize>) -> Option<usize> {
     let mut depth = 0;
     let found = places.find(|place| {

@@ -1,4 +1,4 @@
-//! Running a plan, and the statements whose result is only text.
+//! This module runs a plan, and answers the statements whose result is only text.
 
 use std::sync::Arc;
 
@@ -16,12 +16,12 @@ use crate::dialect::types::sql_name;
 use crate::sql::postgres;
 use crate::{Query, from_engine, workers};
 
-/// A result on its way.
+/// An answer is a result whose rows are still being computed.
 pub struct Answer {
-    /// As the store or the query spells them.
+    /// The names are spelled as the store or the query spells them.
     pub columns: Vec<String>,
     pub rows: SendableRecordBatchStream,
-    /// Hints for the user, such as why a table is empty.
+    /// These are hints for the user, such as why a table is empty.
     pub notices: Vec<String>,
 }
 
@@ -79,7 +79,7 @@ impl Session {
         Ok(Answer { columns, rows: self.execute(frame).await?, notices: self.notices() })
     }
 
-    /// The rows of a frame, within the limits of the query that this task works for.
+    /// Returns the rows of a frame, within the limits of the query that this task works for.
     pub async fn execute(&self, frame: DataFrame) -> Result<SendableRecordBatchStream> {
         if let Some(workers) = &self.workers
             && let Some(rows) = workers.execute(&frame, &self.tables).await?

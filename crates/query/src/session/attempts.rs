@@ -1,4 +1,5 @@
-//! Runs a plan, and runs it again in a thriftier way if memory runs out before its first row.
+//! This module runs a plan, and runs it again in a thriftier way if memory runs out before its
+//! first row.
 //!
 //! A join by hashing is the quicker, and only a join by sorting can spill. Large batches are the
 //! quicker, and only small ones fit when rows are very wide. What fits shows only while a query runs.
@@ -20,11 +21,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::supervise::{Attempt, Retry, Running, metered_plan, with_checkpoints};
 
-/// So long at most, an attempt waits for the one before to give back its memory.
+/// An attempt waits at most so long for the one before it to give back its memory.
 const END_TIMEOUT: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-/// The rows of a frame, within the limits of the query that this task works for.
+/// Returns the rows of a frame, within the limits of the query that this task works for.
 pub async fn execute(frame: DataFrame) -> Result<SendableRecordBatchStream> {
     let running = Running::current_or_unlimited();
     let (state, mut plan) = frame.into_parts();
@@ -45,7 +46,7 @@ pub async fn execute(frame: DataFrame) -> Result<SendableRecordBatchStream> {
 
 struct Execution {
     state: SessionState,
-    /// Its types are settled, and it is not yet optimised.
+    /// The plan's types are settled, and it is not yet optimised.
     plan: LogicalPlan,
     running: Arc<Running>,
     is_reduced: bool,
@@ -53,7 +54,7 @@ struct Execution {
 
 struct StartedAttempt {
     rows: SendableRecordBatchStream,
-    /// Dropping it ends the attempt.
+    /// Dropping the plan ends the attempt.
     plan: Arc<dyn ExecutionPlan>,
     attempt: Arc<Attempt>,
 }
@@ -81,7 +82,8 @@ impl Execution {
         Ok(StartedAttempt { rows: execute_stream(plan.clone(), Arc::new(task))?, plan, attempt })
     }
 
-    /// The first rows, and the attempt that has given them.
+    /// Returns the first rows, and the attempt that has given them. It starts further attempts as
+    /// needed.
     async fn first_batch(
         mut self,
         mut started: StartedAttempt,
@@ -115,7 +117,7 @@ fn is_out_of_memory(error: &DataFusionError) -> bool {
 }
 
 impl StartedAttempt {
-    /// The next batch that has rows.
+    /// Returns the next batch that has rows.
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         let mut next = self.rows.try_next().await?;
         while next.as_ref().is_some_and(|batch| batch.num_rows() == 0) {

@@ -1,4 +1,4 @@
-//! Finds a table as its time clauses ask for it.
+//! This module finds a table as its time clauses ask for it.
 
 use std::sync::Arc;
 
@@ -154,7 +154,7 @@ impl Session {
         Ok(opened.clone().into_provider(self.tables.schema(fields)))
     }
 
-    /// The record time that bounds every table, if there is one.
+    /// Returns the record time that bounds every table, if there is one.
     fn known_by(&self) -> Result<Option<BusinessTime>> {
         Ok(match &self.known_at {
             None => None,
@@ -163,7 +163,8 @@ impl Session {
         })
     }
 
-    /// A literal is taken as written, since DataFusion's times end in the year 2262.
+    /// Evaluates a bound to text. A literal is taken as written, since DataFusion's times end in
+    /// the year 2262.
     fn text_of<'a>(&'a self, bound: &'a ast::Expr) -> BoxFuture<'a, Result<String>> {
         let literal = literal_bound(bound);
         let evaluate = async move {

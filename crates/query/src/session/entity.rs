@@ -1,4 +1,4 @@
-//! Reading one entity.
+//! These methods read the state or the events of one entity, without any SQL.
 
 use datafusion::prelude::{DataFrame, ident, lit};
 use reprise_model::Result;
@@ -9,13 +9,13 @@ use crate::fold::ORDER_KEYS;
 use crate::from_engine;
 
 impl Session {
-    /// One entity's row, if it exists at this session's bounds.
+    /// Returns one entity's row, if it exists at this session's bounds.
     pub async fn state(&self, entity_type: &str, entity_id: &str) -> Result<Answer> {
         let table = self.context.read_table(self.entities(entity_type)?).map_err(from_engine)?;
         self.answer(table.filter(ident("entity_id").eq(lit(entity_id))).map_err(from_engine)?).await
     }
 
-    /// One entity's events, in entity order.
+    /// Returns one entity's events, in entity order.
     pub async fn history(&self, entity_type: &str, entity_id: &str) -> Result<Answer> {
         let hidden: Vec<&str> =
             Header::ALL[Header::visible().len()..].iter().map(|header| header.name()).collect();
@@ -27,7 +27,7 @@ impl Session {
         .await
     }
 
-    /// Like [`Self::history`], in the columns that whole events are made from.
+    /// Works like [`Self::history`], but gives the columns that whole events are made from.
     pub async fn events_of(&self, entity_type: &str, entity_id: &str) -> Result<Answer> {
         let columns = Header::ALL.map(Header::name);
         self.answer(

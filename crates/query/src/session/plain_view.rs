@@ -1,4 +1,4 @@
-//! A plain view as a table: its query, planned anew for the point at which it is read.
+//! A plain view is read by planning its query anew, for the point at which it is read.
 
 use std::sync::Arc;
 
@@ -17,7 +17,8 @@ use crate::sql::tokens;
 use crate::tables::{Point, Tables};
 use crate::{Query, from_engine};
 
-/// The point bounds each of the query's tables that has no clause of its own.
+/// Plans a plain view as a table. The point bounds each of the query's tables that has no clause of
+/// its own.
 pub fn table(
     mut tables: Tables,
     view: Arc<View>,

@@ -1,4 +1,4 @@
-//! From a statement's tokens to its logical plan.
+//! This module turns a statement's tokens into its logical plan.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::sql::time_clauses::{self, CATALOG_PREFIX, Clauses};
 use crate::sql::{postgres, tokens};
 use crate::{Query, dialect, from_engine, pattern, row_condition, window};
 
-/// A query as it was read, before any rewriting.
+/// This is a query as it was read, before any rewriting.
 pub struct Planned {
     pub plan: LogicalPlan,
     pub columns: Vec<String>,

@@ -1,4 +1,4 @@
-//! The statements about sources and sinks.
+//! This module parses the statements about sources and sinks.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use reprise_model::Result;
@@ -17,9 +17,9 @@ pub enum ConnectorStatement {
 pub struct Declaration {
     pub name: String,
     pub url: String,
-    /// A sink's view or entity type. A source has none.
+    /// This is a sink's view or entity type. A source has none.
     pub of: Option<String>,
-    /// With names in lower case. Some may be repeated.
+    /// The names are in lower case, and some may be repeated.
     pub options: Vec<(String, String)>,
 }
 

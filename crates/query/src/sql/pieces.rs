@@ -1,4 +1,4 @@
-//! Queries that are put together from names and from the expressions of `--where` and `--set`.
+//! This module puts queries together from names, and from the expressions of `--where` and `--set`.
 
 use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -8,7 +8,7 @@ use super::statement::Query;
 use super::tokens;
 use super::words::Words;
 
-/// One `column = expression`.
+/// An assignment is one `column = expression`.
 pub struct Assignment {
     pub column: String,
     pub expression: String,

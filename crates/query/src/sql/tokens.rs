@@ -1,4 +1,5 @@
-//! From text to tokens, and the changes that they need before DataFusion sees them.
+//! This module turns text into tokens, and makes the changes that they need before DataFusion sees
+//! them.
 
 use std::collections::HashMap;
 
@@ -17,7 +18,7 @@ pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
-/// The part of `text` from the first of these tokens through the last.
+/// Returns the part of `text` from the first of these tokens through the last.
 pub fn source<'a>(text: &'a str, tokens: &[TokenWithSpan]) -> &'a str {
     let text = text.trim_start_matches('\u{feff}');
     let offset = |place: Location| {
@@ -54,12 +55,12 @@ pub fn unreadable(error: ParserError) -> Error {
     crate::from_engine(error.into())
 }
 
-/// Whether a token is this word, without quotes and in any letter case.
+/// Returns whether a token is this word, without quotes and in any letter case.
 pub fn is_word(token: &TokenWithSpan, word: &str) -> bool {
     matches!(&token.token, Token::Word(Word { value, quote_style: None, .. }) if value.eq_ignore_ascii_case(word))
 }
 
-/// How many tokens `words` take at the start, if they are there.
+/// Returns how many tokens `words` take at the start, if they are there.
 pub fn starts_with(tokens: &[TokenWithSpan], words: &str) -> Option<usize> {
     let count = words.split(' ').count();
     (tokens.len() >= count
@@ -77,7 +78,8 @@ pub fn check_length(what: &str, bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Each of these can add a level to an expression or a plan, which the planner walks by recursion.
+/// Refuses too many operators or parentheses. Each can add a level to an expression or a plan,
+/// which the planner walks by recursion.
 pub fn check_size(tokens: &[TokenWithSpan]) -> Result<()> {
     use Keyword::*;
     let is_operator = |token: &&TokenWithSpan| match &token.token {

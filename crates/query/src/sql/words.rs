@@ -1,4 +1,4 @@
-//! Reads the tokens of one of Reprise's own statements, from the left.
+//! This module reads the tokens of one of Reprise's own statements, from the left.
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use reprise_model::definition::Setting;
@@ -39,7 +39,7 @@ impl Words<'_> {
         })
     }
 
-    /// A name, a text in quotes or a number.
+    /// Reads a name, a text in quotes or a number.
     pub fn text(&mut self, what: &str) -> Result<String> {
         let text = match self.0.first().map(|first| &first.token) {
             Some(Token::Word(word)) => word.value.clone(),
@@ -58,7 +58,7 @@ impl Words<'_> {
         Ok(name)
     }
 
-    /// Items between parentheses.
+    /// Reads a list of items between parentheses.
     pub fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         self.expect(&Token::LParen)?;
         let mut items = Vec::new();

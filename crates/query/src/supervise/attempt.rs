@@ -1,4 +1,4 @@
-//! One try at running a plan, with one size of batches.
+//! An attempt is one try at running a plan, with one size of batches.
 //!
 //! Most work on a batch grows with its rows, so work that does not fit may fit with fewer rows. An
 //! attempt that has given no row yet can ask to be repeated with smaller batches.
@@ -31,12 +31,12 @@ pub struct Attempt {
     pool: Arc<dyn MemoryPool>,
     limit: Option<usize>,
     pub(super) batch_rows: usize,
-    /// Whether its batches are smaller than usual.
+    /// This tells whether the attempt's batches are smaller than usual.
     pub(super) is_reduced: bool,
     phase: Mutex<Phase>,
     has_ended: AtomicBool,
     is_exhausted: AtomicBool,
-    /// The constants that were computed while it was planned.
+    /// These are the constants that were computed while it was planned.
     constants: MemoryReservation,
 }
 
@@ -48,7 +48,7 @@ enum Phase {
     WantsBatchesOf(usize),
 }
 
-/// An attempt asks to be repeated.
+/// With this, an attempt asks to be repeated.
 pub struct Retry {
     pub batch_rows: usize,
 }
@@ -95,13 +95,13 @@ impl Attempt {
         self.limit.is_some()
     }
 
-    /// Where its operators reserve memory and spill, if there is a limit.
+    /// Returns where the attempt's operators reserve memory and spill, if there is a limit.
     pub fn runtime(self: &Arc<Self>) -> Option<Arc<RuntimeEnv>> {
         let shared = self.memory.as_deref()?;
         Some(Arc::new(RuntimeEnv { memory_pool: self.clone(), ..shared.clone() }))
     }
 
-    /// An empty reservation for work that cannot spill.
+    /// Returns an empty reservation for work that cannot spill.
     pub fn reservation(self: &Arc<Self>) -> MemoryReservation {
         MemoryConsumer::new(WORKING).register(&(self.clone() as Arc<dyn MemoryPool>))
     }
@@ -110,7 +110,8 @@ impl Attempt {
         *self.phase.lock() = Phase::Starting;
     }
 
-    /// From now on it cannot be repeated, unless it has already asked for that.
+    /// Rules out a retry from now on. If the attempt has already asked for one, this returns that
+    /// request instead.
     pub fn commit(&self) -> Option<Retry> {
         let mut phase = self.phase.lock();
         if let Phase::WantsBatchesOf(batch_rows) = *phase {
@@ -120,12 +121,12 @@ impl Attempt {
         None
     }
 
-    /// A batch goes to the client, and each partition may have one more waiting.
+    /// Counts a batch that goes to the client. Each partition may have one more waiting.
     pub fn note_delivered(&self, batch: Option<&RecordBatch>, partitions: usize) {
         self.running.note_delivered(batch.map_or(0, batch_bytes) * partitions);
     }
 
-    /// Nobody wants its rows any more.
+    /// Ends the attempt, because nobody wants its rows any more.
     pub fn end(&self) {
         self.has_ended.store(true, Ordering::Relaxed);
     }
@@ -163,7 +164,8 @@ impl Attempt {
         }
     }
 
-    /// Returns whether that can still be done, and would help.
+    /// Asks for a retry with smaller batches, if that can still be done and would help. It returns
+    /// whether it has asked.
     fn ask_for_smaller_batches(&self, bytes: usize, rows: usize) -> bool {
         let ignores_batch_size = self.is_reduced && rows > self.batch_rows;
         if rows <= 1 || self.batch_rows == 1 || ignores_batch_size {
@@ -251,7 +253,8 @@ impl Display for Attempt {
     }
 }
 
-/// An empty reservation of the current query's memory, for rows that are kept outside a plan.
+/// Returns an empty reservation of the current query's memory, for rows that are kept outside a
+/// plan.
 pub fn reservation() -> MemoryReservation {
     Attempt::new(Running::current_or_unlimited(), 1, false).reservation()
 }

@@ -1,4 +1,5 @@
-//! Something scarce that clients hold while the server waits for them, such as memory or turns.
+//! A budget shares out something scarce, such as memory or turns, that clients hold while the
+//! server waits for them.
 //!
 //! A client that does not read would keep its part for ever. So whoever finds no room evicts the
 //! holders that have stalled, the longest first, and waits only for those that are still working.
@@ -11,19 +12,20 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// About the most that one row group of the archive takes in memory.
+/// This is about the most that one row group of the archive takes in memory.
 pub const ROW_GROUP_BYTES: usize = 64 << 20;
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 pub trait Holder: Send + Sync {
-    /// From when on it may be evicted. A holder that is working gives `None`.
+    /// Returns the time from which the holder may be evicted. A holder that is working returns
+    /// `None`.
     fn evictable_from(&self) -> Option<Instant>;
 
-    /// Makes it let go of what it holds.
+    /// Makes the holder let go of what it holds.
     fn evict(&self);
 }
 
-/// So many bytes, and who holds them.
+/// A holding is an amount and its holder.
 type Holding = (usize, Weak<dyn Holder>);
 
 pub struct SharedBudget {
@@ -34,7 +36,7 @@ pub struct SharedBudget {
     shares: AtomicU64,
 }
 
-/// One holder's part of a budget. Dropping it gives the part back.
+/// A share is one holder's part of a budget. Dropping it gives the part back.
 pub struct Share {
     budget: Arc<SharedBudget>,
     id: u64,
@@ -51,7 +53,7 @@ impl SharedBudget {
         })
     }
 
-    /// Whether somebody is waiting for room.
+    /// Returns whether somebody is waiting for room.
     pub fn is_awaited(&self) -> bool {
         self.queue.try_lock().is_err()
     }
@@ -96,7 +98,7 @@ impl Share {
         }
     }
 
-    /// Like [`Self::take`], for a thread that may block.
+    /// Works like [`Self::take`], on a thread that may block.
     pub fn take_blocking(&self, amount: usize) {
         let _first_in_line = futures::executor::block_on(self.budget.queue.lock());
         while !self.try_take(amount) {

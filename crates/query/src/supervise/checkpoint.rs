@@ -1,4 +1,4 @@
-//! The wrapper around every operator, through which its batches pass.
+//! A checkpoint wraps every operator, and the operator's batches pass through it.
 //!
 //! It takes the operator's place and shows its name, its children and its metrics. So a plan keeps
 //! its shape, for `EXPLAIN ANALYZE` and for the library that runs stages on workers.
@@ -32,7 +32,7 @@ use crate::tables::ScanExec;
 /// After so long an operator lets other queries have its thread.
 const TIME_SLICE: Duration = Duration::from_millis(20);
 
-/// Ends an attempt when it is dropped.
+/// This ends an attempt when it is dropped.
 #[derive(Debug)]
 struct EndOnDrop(Arc<Attempt>);
 
@@ -55,12 +55,12 @@ pub fn with_checkpoints(
 #[derive(Clone, Debug)]
 struct Checkpoint {
     inner: Arc<dyn ExecutionPlan>,
-    /// The demand of the operator that takes its batches.
+    /// This is the demand of the operator that takes its batches.
     demand: Arc<Demand>,
-    /// The operator's queues, if it is a repartition.
+    /// These are the operator's queues, if it is a repartition.
     exchange: Option<Arc<Exchange>>,
     attempt: Arc<Attempt>,
-    /// Whether the operator may work for long without giving a batch.
+    /// This tells whether the operator may work for long without giving a batch.
     blocks: bool,
     _end_on_drop: Option<Arc<EndOnDrop>>,
 }
@@ -171,7 +171,7 @@ impl ExecutionPlan for Checkpoint {
     }
 }
 
-/// One stream of batches on its way through a checkpoint.
+/// This is one stream of batches on its way through a checkpoint.
 struct CheckedStream {
     input: SendableRecordBatchStream,
     attempt: Arc<Attempt>,
@@ -180,11 +180,12 @@ struct CheckedStream {
     window_memory: Option<Arc<WindowMemory>>,
     blocks: bool,
     is_large_scan: bool,
-    /// The bytes of the last batch of a large scan.
+    /// This counts the bytes of the last batch of a large scan.
     scanned: usize,
-    /// A batch that is passed on in parts, and how many of its rows have gone.
+    /// This has a batch that is passed on in parts, and how many of its rows have gone.
     current: Option<(RecordBatch, usize)>,
-    /// The rows of a batch that has gone whole. Its memory counts until the next is asked for.
+    /// This counts the rows of a batch that has gone whole. Its memory counts until the next is
+    /// asked for.
     used_up: Option<usize>,
     yielded_at: Instant,
 }

@@ -1,4 +1,5 @@
-//! Calls a slow function on a few rows at a time, so that its query can be stopped in between.
+//! This module calls a slow function on a few rows at a time, so that its query can be stopped in
+//! between.
 //!
 //! How slow a function is depends on its values: `levenshtein` can take a minute for one batch. So
 //! the first call is small, and the calls grow while they stay short. A quick function is soon
@@ -22,7 +23,7 @@ const LONG_CALL: Duration = Duration::from_millis(200);
 /// `levenshtein` compares about so many pairs of characters in a second.
 const MOST_PAIRS: f64 = 1e9;
 
-/// The rows of one call.
+/// The number is how many rows one call may have at present.
 pub struct ChunkedCalls(AtomicUsize);
 
 impl ChunkedCalls {

@@ -1,4 +1,5 @@
-//! What an operator makes of the rows that it is given, besides what it reserves by itself.
+//! An operator's *demand* is the memory that it needs for the rows that it is given, besides what
+//! it reserves by itself.
 //!
 //! Operators size their batches by rows. A filter gathers 8,192 rows however wide they are, and a
 //! join may repeat one wide row 8,192 times. The checkpoint before such an operator sees how wide the
@@ -37,29 +38,30 @@ const COPIES_OF_A_ROW: usize = 8;
 #[derive(Clone, Debug, Default)]
 pub struct Demand {
     usage: Usage,
-    /// The literals and subqueries in its expressions, which it may repeat for every row.
+    /// The operator may repeat the literals and subqueries of its expressions for every row.
     literal_bytes: usize,
     subqueries: Vec<Arc<dyn PhysicalExpr>>,
-    /// Whether its work grows with the batches that it is given, and not only with its own.
+    /// This tells whether its work grows with the batches that it is given, and not only with its
+    /// own.
     follows_input: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 enum Usage {
-    /// It keeps no rows, or counts them by itself.
+    /// The operator keeps no rows, or counts them by itself.
     #[default]
     Passes,
-    /// It gathers rows until it has a batch.
+    /// The operator gathers rows until it has a batch.
     Gathers,
-    /// It gathers rows, and queues them for other threads.
+    /// The operator gathers rows, and queues them for other threads.
     Exchanges(Arc<Exchange>),
-    /// It may fill a batch with copies of one row.
+    /// The operator may fill a batch with copies of one row.
     Joins,
-    /// It makes a row for each item of the lists in these columns.
+    /// The operator makes a row for each item of the lists in these columns.
     Unnests(Vec<usize>),
-    /// It is a window operator.
+    /// The operator is a window, which holds its input.
     Holds,
-    /// It turns rows into values for a client.
+    /// The caller turns rows into values for a client.
     Delivers,
 }
 
@@ -122,14 +124,14 @@ impl Demand {
     }
 }
 
-/// Reserves for one stream of an operator's input.
+/// A meter reserves memory for one stream of an operator's input.
 pub struct Meter {
     demand: Arc<Demand>,
     attempt: Arc<Attempt>,
     reservation: MemoryReservation,
-    /// It is known once rows come, because subqueries run first.
+    /// This is known only once rows come, because subqueries run first.
     constant_bytes: Option<usize>,
-    /// The latest rows, up to a batch of them, and their bytes.
+    /// These are the latest rows, up to a batch of them, and their bytes.
     recent: (usize, usize),
 }
 
@@ -155,7 +157,7 @@ impl Meter {
         }
     }
 
-    /// The most rows that the operator should be given at a time.
+    /// Returns the most rows that the operator should be given at a time.
     pub fn most_rows(&mut self) -> usize {
         let for_constants = SMALL_BYTES.checked_div(self.constant_bytes()).unwrap_or(usize::MAX);
         if self.demand.follows_input && self.attempt.is_reduced {

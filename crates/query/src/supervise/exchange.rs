@@ -1,4 +1,4 @@
-//! Holds back the producers of a repartition while one of its consumers lags.
+//! This module holds back the producers of a repartition while one of its consumers lags.
 //!
 //! DataFusion lets producers run on while any consumer's queue is empty. When most rows have one
 //! key, that key's queue therefore grows without a bound.
@@ -22,7 +22,7 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// It holds nobody back until it is opened.
+    /// The exchange holds nobody back until it is opened.
     pub fn new() -> Self {
         Self {
             entered: AtomicUsize::new(0),
@@ -35,7 +35,8 @@ impl Exchange {
         self.most_rows.store(BATCHES * partitions * batch_rows, Ordering::Relaxed);
     }
 
-    /// A consumer has left. The rows for it are dropped and never taken, so the count is of no use.
+    /// Stops holding producers back, because a consumer has left. The rows for it are dropped and
+    /// never taken, so the count is of no use.
     pub fn close(&self) {
         self.most_rows.store(usize::MAX, Ordering::Relaxed);
     }
@@ -48,8 +49,8 @@ impl Exchange {
         self.taken.fetch_add(rows, Ordering::Relaxed);
     }
 
-    /// The consumer may in turn be waiting for this producer. So if no rows are taken for a while,
-    /// twice as many may gather.
+    /// Waits while the queues are too long. The consumer may in turn be waiting for this producer.
+    /// So if no rows are taken for a while, twice as many may gather.
     pub async fn wait_for_room(&self, attempt: &Attempt, row_bytes: usize) {
         let harmless_bytes = attempt.limit().map_or(usize::MAX, |limit| limit / 16);
         let mut last_taken = usize::MAX;

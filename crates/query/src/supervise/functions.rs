@@ -1,4 +1,4 @@
-//! Scalar functions that reserve their result before they make it.
+//! These scalar functions reserve memory for their result before they make it.
 //!
 //! Every function of texts and lists is wrapped in [`Metered`], which is the same function in all
 //! else. The operator `||` is no function, so each of its operands passes through one that changes
@@ -48,11 +48,12 @@ static NAMES: LazyLock<HashSet<String>> = LazyLock::new(|| {
 });
 
 thread_local! {
-    /// The results that functions have made on this thread since its last checkpoint.
+    /// These are the results that functions have made on this thread since its last checkpoint.
     static RESULTS: RefCell<Vec<(Weak<dyn Array>, usize)>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The results have left the expression that made them, and whoever keeps them counts them.
+/// Forgets this thread's results. They have left the expression that made them, and whoever keeps
+/// them counts them.
 pub fn forget_results() {
     RESULTS.with_borrow_mut(Vec::clear);
 }
@@ -64,7 +65,8 @@ fn bytes_of_live_results() -> usize {
     })
 }
 
-/// The plan, with functions that reserve their memory from `attempt`. Its types must be settled.
+/// Returns the plan, with functions that reserve their memory from `attempt`. Its types must be
+/// settled.
 pub fn metered_plan(plan: LogicalPlan, attempt: &Arc<Attempt>) -> Result<LogicalPlan> {
     let needs_meter = |expr: &Expr| {
         Ok(match expr {
@@ -119,7 +121,8 @@ pub fn register_metered_functions(state: &mut SessionState) -> Result<()> {
     Ok(())
 }
 
-/// For plans that arrive from another process, and name their functions.
+/// Meters the session's own functions, for plans that arrive from another process and name their
+/// functions.
 pub fn bind_functions(state: &mut SessionState, attempt: &Arc<Attempt>) -> Result<()> {
     for name in NAMES.iter() {
         if let Ok(function) = state.udf(name) {
@@ -143,8 +146,9 @@ fn metered(function: &Arc<ScalarUDF>, attempt: Option<&Arc<Attempt>>) -> Arc<Sca
 
 struct Metered {
     inner: Arc<ScalarUDF>,
-    /// Without one it only refuses a constant that could never fit. Views call these functions too,
-    /// and their results must not depend on the query that brings them forward.
+    /// Without an attempt, the function only refuses a constant that could never fit. Views call
+    /// these functions too, and their results must not depend on the query that brings them
+    /// forward.
     attempt: Option<Arc<Attempt>>,
     calls: ChunkedCalls,
 }
@@ -273,7 +277,7 @@ impl Hash for Metered {
     }
 }
 
-/// Gives back its argument.
+/// This function gives back its argument.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Operand(Signature);
 

@@ -1,4 +1,4 @@
-//! Joins that can be stopped.
+//! This module lets a query be stopped in the middle of a join.
 //!
 //! A join that rejects most pairs, or that only asks whether a row has a match, can compare billions
 //! of pairs without taking or giving a batch. It does evaluate its filter all the while, so the check
@@ -22,7 +22,7 @@ use datafusion::physical_plan::joins::{
 
 use super::Attempt;
 
-/// The operator with a check in its filter, if it is a join that needs one.
+/// Returns the operator with a check in its filter, if it is a join that needs one.
 pub fn stoppable(
     plan: &Arc<dyn ExecutionPlan>,
     attempt: &Arc<Attempt>,

@@ -1,4 +1,4 @@
-//! Keeps a query stoppable, and within its memory.
+//! This module keeps a query stoppable, and within its memory.
 //!
 //! DataFusion stops a query only where an operator waits, and counts memory only in the operators
 //! that can spill. A join can therefore run for minutes after its client has gone, and

@@ -1,4 +1,4 @@
-//! The queries that a process is running, and who may see and stop them.
+//! This module lists the queries that a process is running, and decides who may see and stop them.
 //!
 //! A query's task runs in [`Running::scope`], so whatever it plans or executes finds its limits
 //! without their being passed along.
@@ -32,7 +32,7 @@ pub fn check_stopped() -> Result<()> {
     CURRENT.try_with(|running| running.check()).unwrap_or(Ok(()))
 }
 
-/// Who has asked for a query.
+/// This tells who has asked for a query.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Caller {
     /// An administrator sees and stops every query.
@@ -42,14 +42,14 @@ pub enum Caller {
     Token(usize),
 }
 
-/// What a query runs under.
+/// A query runs under these limits.
 #[derive(Clone, Default)]
 pub struct RequestLimits {
     pub queries: Arc<Queries>,
     pub caller: Caller,
-    /// Its memory pool, if there is a limit.
+    /// This is its memory pool, if there is a limit.
     pub memory: Option<Arc<RuntimeEnv>>,
-    /// The memory that a server's readers share.
+    /// This is the memory that a server's readers share.
     pub readers: Option<Arc<SharedBudget>>,
 }
 
@@ -62,7 +62,7 @@ struct Listed {
     by_id: BTreeMap<i64, Weak<Running>>,
 }
 
-/// One request. It is listed until the last of its work has ended.
+/// This stands for one request. It is listed until the last of its work has ended.
 pub struct Running {
     /// Work that is no query has no id, and is not listed.
     id: Option<i64>,
@@ -76,17 +76,18 @@ pub struct Running {
     on_stop: Notify,
     is_queued: AtomicBool,
     stalled_since: Mutex<Option<Instant>>,
-    /// The bytes that it has of the memory pool.
+    /// This counts the bytes that the query has of the memory pool.
     pub(super) reserved: AtomicUsize,
-    /// The bytes of the batches that its scans have read, and that it still holds.
+    /// This counts the bytes of the batches that the query's scans have read, and that it still
+    /// holds.
     scanned: AtomicUsize,
-    /// About the bytes of the result that are on their way to the client.
+    /// This estimates the bytes of the result that are on their way to the client.
     delivered: AtomicUsize,
     share: Option<Share>,
     admitted: OnceCell<()>,
 }
 
-/// Dropping it cancels a query. It does not keep the query listed.
+/// Dropping this cancels a query. It does not keep the query listed.
 pub struct Cancellation(Weak<Running>);
 
 impl Drop for Cancellation {
@@ -98,7 +99,7 @@ impl Drop for Cancellation {
 }
 
 impl RequestLimits {
-    /// With a text, the query is listed in `system.queries`.
+    /// Starts a query. With a text, the query is listed in `system.queries`.
     pub fn start(self, text: Option<&str>) -> Arc<Running> {
         let queries = self.queries.clone();
         let mut listed = queries.0.lock();
@@ -127,7 +128,7 @@ impl RequestLimits {
         running
     }
 
-    /// The queries that the caller may see and stop.
+    /// Returns the queries that the caller may see and stop.
     fn visible(&self) -> Vec<Arc<Running>> {
         // The last handle of a query takes the lock when it is dropped.
         let all: Vec<_> = self.queries.0.lock().by_id.values().cloned().collect();
@@ -137,7 +138,7 @@ impl RequestLimits {
         all.iter().filter_map(Weak::upgrade).filter(is_visible).collect()
     }
 
-    /// Another token's query is reported like one that does not exist.
+    /// Cancels a query by its id. Another token's query is reported like one that does not exist.
     pub fn cancel(&self, id: i64) -> Result<()> {
         let found = self.visible().into_iter().find(|running| running.id == Some(id));
         let missing = || {
@@ -151,7 +152,7 @@ impl RequestLimits {
 }
 
 impl Running {
-    /// The query that this task works for.
+    /// Returns the query that this task works for.
     pub(crate) fn current() -> Option<Arc<Self>> {
         CURRENT.try_with(Arc::clone).ok()
     }
@@ -172,7 +173,7 @@ impl Running {
         &self.terms
     }
 
-    /// The first reason counts.
+    /// Stops the query. If it is stopped more than once, the first reason counts.
     pub fn stop(&self, reason: Error) {
         self.reason.get_or_init(|| reason);
         self.alive.lock().take();
@@ -207,7 +208,8 @@ impl Running {
         }
     }
 
-    /// Says whether the query has something for its client, and waits until the client takes it.
+    /// Records whether the query has something for its client, and is waiting until the client
+    /// takes it.
     pub fn set_waiting_for_client(&self, is_waiting: bool) {
         *self.stalled_since.lock() = is_waiting.then(Instant::now);
         self.update_share();
@@ -232,7 +234,7 @@ impl Running {
         self.is_queued.store(false, Ordering::Relaxed);
     }
 
-    /// A scan has replaced the batch that it had read before.
+    /// Records that a scan has replaced a batch of `before` bytes by one of `now` bytes.
     pub(super) fn note_scanned(&self, before: usize, now: usize) {
         self.scanned.fetch_add(now.wrapping_sub(before), Ordering::Relaxed);
         self.update_share();
@@ -268,7 +270,7 @@ impl Running {
         }
     }
 
-    /// The rows of `system.queries`, as the current query's caller may see them.
+    /// Returns the rows of `system.queries`, as the current query's caller may see them.
     pub(crate) fn listing(zone: &str) -> Result<RecordBatch> {
         let all = Self::current().map_or_else(Vec::new, |own| own.terms.visible());
         let now = SystemClock.now();

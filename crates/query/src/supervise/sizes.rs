@@ -1,4 +1,5 @@
-//! How many bytes values take, and how many a function may make of them.
+//! This module measures how many bytes values take, and estimates how many a function may make of
+//! them.
 //!
 //! Arrow reports the size of whole buffers, which slices share. These sizes count only the rows
 //! that are asked about, so they can be divided by rows.
@@ -65,7 +66,7 @@ fn bytes_of_rows(array: &dyn Array, rows: Range<usize>) -> usize {
     contents + count * size_of::<i32>()
 }
 
-/// What a value takes for each row that it is repeated in, beyond what any value takes.
+/// Returns what a value takes for each row that it is repeated in, beyond what any value takes.
 pub fn scalar_bytes(value: &ScalarValue) -> usize {
     match value {
         ScalarValue::List(list) => array_bytes(&**list),
@@ -76,7 +77,7 @@ pub fn scalar_bytes(value: &ScalarValue) -> usize {
     }
 }
 
-/// The most items in one list of a column.
+/// Returns the most items in one list of a column.
 pub fn longest_list(array: &dyn Array) -> usize {
     let longest = match array.data_type() {
         DataType::List(_) => array.as_list::<i32>().offsets().lengths().max(),
@@ -86,7 +87,7 @@ pub fn longest_list(array: &dyn Array) -> usize {
     longest.unwrap_or(0)
 }
 
-/// The functions whose result can be any number of times larger than their arguments.
+/// These are the functions whose result can be any number of times larger than their arguments.
 pub const GROWING: [&str; 14] = [
     "array_repeat",
     "array_replace_all",
@@ -104,8 +105,8 @@ pub const GROWING: [&str; 14] = [
     "rpad",
 ];
 
-/// About the most that a call makes for so many rows. Any function may copy its arguments, and those
-/// that are [`GROWING`] make more.
+/// Estimates the most bytes that a call makes for so many rows. Any function may copy its
+/// arguments, and those that are [`GROWING`] make more.
 pub fn most_result_bytes(name: &str, arguments: &[ColumnarValue], rows: usize) -> Result<usize> {
     let copied = arguments.iter().map(|argument| match argument {
         ColumnarValue::Array(array) => array_bytes(array),
@@ -116,7 +117,7 @@ pub fn most_result_bytes(name: &str, arguments: &[ColumnarValue], rows: usize) -
     Ok(copied.saturating_add(grown as usize))
 }
 
-/// The largest product of the sizes of the first two arguments in one row.
+/// Returns the largest product of the sizes of the first two arguments in one row.
 pub fn most_pairs_of_bytes(values: &[ColumnarValue]) -> Result<f64> {
     let arguments = Arguments { values, rows: 0 };
     let [left, right] = [arguments.sizes(0)?, arguments.sizes(1)?];
@@ -186,7 +187,7 @@ impl Arguments<'_> {
         }
     }
 
-    /// The bytes of each value, without the offset of a text.
+    /// Returns the bytes of each value, without the offset of a text.
     fn sizes(&self, index: usize) -> Result<Vec<f64>> {
         let Some(array) = self.array(index)? else { return Ok(vec![0.0]) };
         let offset = if array.data_type().is_string() { size_of::<i32>() } else { 0 };

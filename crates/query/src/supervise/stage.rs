@@ -1,4 +1,4 @@
-//! Supervises the stage of a query that a worker runs for another process.
+//! This module supervises the stage of a query that a worker runs for another process.
 
 use datafusion::common::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};

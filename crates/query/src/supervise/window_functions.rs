@@ -1,4 +1,5 @@
-//! Window functions that enter each result in their operator's [`WindowMemory`], and that end with their query.
+//! These window functions enter each result in their operator's [`WindowMemory`], and end with
+//! their query.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -120,9 +121,9 @@ struct MeteredAccumulator {
     inner: Box<dyn Accumulator>,
     window_memory: Arc<WindowMemory>,
     has_filter: bool,
-    /// The rows that it has been given since its last result.
+    /// These are the rows that it has been given since its last result.
     new_rows: usize,
-    /// The coming results that have been entered in advance.
+    /// These are the coming results that have been entered in advance.
     paid_rows: usize,
 }
 

@@ -1,4 +1,4 @@
-//! The memory of one window operator.
+//! This module accounts for the memory of one window operator.
 //!
 //! A window holds its input until a frame is complete, and then computes a value for every row
 //! before it gives the first. `string_agg(note, ',') OVER (ORDER BY n)` thus needs memory that grows
@@ -25,7 +25,7 @@ tokio::task_local! {
 pub struct WindowMemory {
     pub attempt: Arc<Attempt>,
     reservation: MemoryReservation,
-    /// The rows that have come in and not yet gone out, and their bytes.
+    /// These are the rows that have come in and not yet gone out, and their bytes.
     input: Mutex<(usize, usize)>,
     result_bytes: AtomicUsize,
 }
@@ -40,7 +40,7 @@ impl WindowMemory {
         })
     }
 
-    /// The memory account of the window operator that is being polled.
+    /// Returns the memory account of the window operator that is being polled.
     pub fn current() -> Option<Arc<Self>> {
         WINDOW_MEMORY.try_with(Arc::clone).ok()
     }
@@ -73,7 +73,8 @@ impl WindowMemory {
         self.attempt.reserve(&self.reservation, bytes, 1)
     }
 
-    /// The operator has given so many rows with their results, and they have been used.
+    /// Releases so many rows with their results, which the operator has given and which have been
+    /// used.
     pub fn release(&self, rows: usize) -> Result<()> {
         let mut input = self.input.lock();
         let kept = input.0.saturating_sub(rows);

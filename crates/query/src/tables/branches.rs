@@ -1,4 +1,4 @@
-//! `system.branches` and `system.periods`.
+//! This module builds the tables `system.branches` and `system.periods`.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! The `system` tables about sources and sinks.
+//! This module builds the `system` tables about sources and sinks.
 
 use std::sync::Arc;
 

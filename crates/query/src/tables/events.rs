@@ -1,4 +1,5 @@
-//! `events` and `history.<type>`: one row for each event.
+//! The tables `events` and `history.<type>` have one row for each event, and read it straight from
+//! a scan.
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ pub struct EventsTable {
     pub source: ScanContext,
     pub entity_types: Vec<String>,
     pub columns: Vec<Column>,
-    /// Leaves out voids and superseded events.
+    /// If this is set, the table leaves out voids and superseded events.
     pub current_only: bool,
     pub schema: SchemaRef,
 }

@@ -1,4 +1,5 @@
-//! The tables that go through the fold: entity state, and the events that it accepts or rejects.
+//! These tables go through the fold. They show entity state, or the events that the fold accepts or
+//! rejects.
 
 use std::sync::Arc;
 
@@ -29,7 +30,8 @@ pub struct FoldedTable {
 }
 
 impl FoldedTable {
-    /// Gives its checks, and the table with further columns that name their misfits' events.
+    /// Returns the table with further columns that name its misfits' events, and the table's
+    /// checks.
     pub fn checked(&self, checks: &Checks) -> Result<(Self, Vec<Check>)> {
         let mut checks = checks.of(|name| name == self.entity_type, &self.schema);
         let mut table = self.clone();
@@ -50,7 +52,7 @@ impl FoldedTable {
         Ok((table, checks))
     }
 
-    /// The fold for some of the columns, and the schema of its input.
+    /// Returns the fold for some of the columns, and the schema of its input.
     pub fn fold_plan(&self, projection: Option<&Vec<usize>>) -> (FoldPlan, SchemaRef) {
         let schema = Arc::new(Schema::new(project(self.schema.fields(), projection)));
         let output = self.output.project(projection);

@@ -1,4 +1,5 @@
-//! The table functions: `changes(…)`, `rejected(…)`, and the way to those of views.
+//! This module has the table functions `changes(…)` and `rejected(…)`, and passes calls on to those
+//! of views.
 
 use std::sync::Arc;
 
@@ -135,8 +136,8 @@ fn checked_difference(
     Ok(guarded(Arc::new(table), Arc::new(shown), checks))
 }
 
-/// The rows that turn one entity table into the other. Only the first `width` columns are compared,
-/// and `_change_type` follows them.
+/// Returns the rows that turn one entity table into the other. Only the first `width` columns are
+/// compared, and `_change_type` follows them.
 fn difference(
     old: Arc<dyn TableProvider>,
     new: Arc<dyn TableProvider>,

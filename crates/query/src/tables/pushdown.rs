@@ -1,4 +1,4 @@
-//! Turns a query's conditions into a scan's filter.
+//! This module turns a query's conditions into a scan's filter.
 //!
 //! The filter may let more rows through than the conditions do, as DataFusion applies those again.
 
@@ -60,7 +60,7 @@ impl Pushdown {
     }
 }
 
-/// A column compared with a constant, with the column on the left.
+/// Returns a column compared with a constant, with the column on the left.
 fn comparison(condition: &Expr) -> Option<(&str, Operator, &ScalarValue)> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
     match (&**left, &**right) {
@@ -70,7 +70,7 @@ fn comparison(condition: &Expr) -> Option<(&str, Operator, &ScalarValue)> {
     }
 }
 
-/// A column, and the texts of which it must be one.
+/// Returns a column, and the texts of which it must be one.
 pub(super) fn one_of(condition: &Expr) -> Option<(&str, Vec<String>)> {
     let text = |value: &ScalarValue| value.try_as_str().flatten().map(str::to_owned);
     match condition {
@@ -89,7 +89,7 @@ pub(super) fn one_of(condition: &Expr) -> Option<(&str, Vec<String>)> {
     }
 }
 
-/// A column, and the lowest and highest value that it may have.
+/// Returns a column, and the lowest and highest value that it may have.
 fn range(condition: &Expr) -> Option<(&str, i64, i64)> {
     let (
         column,

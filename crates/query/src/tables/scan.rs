@@ -1,4 +1,4 @@
-//! The operator that reads a scan's pieces from the store.
+//! This operator reads a scan's pieces from the store.
 
 use std::fmt;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ const PIECES_PER_PARTITION: usize = 2;
 /// A scan of no more rows or entities never waits for the memory that readers share.
 const SMALL_SCAN: usize = 4096;
 
-/// What a scan reads. It names no file, so it means the same on any later snapshot.
+/// This says what a scan reads. It names no file, so it means the same on any later snapshot.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Wanted {
     pub branch: Option<u64>,
@@ -124,8 +124,8 @@ impl ScanExec {
         self.plan.pieces.len()
     }
 
-    /// Cuts it into runs of positions with about as many rows each. Runs of files would not do,
-    /// as two workers may see the same events in other files.
+    /// Cuts the scan into ranges of positions with about as many rows each. Sets of files would not
+    /// do, as two workers may see the same events in other files.
     pub fn split(&self, count: usize) -> Vec<Wanted> {
         let filter = &self.wanted.filter;
         let total = rows_of(&self.plan);

@@ -1,4 +1,4 @@
-//! The `system` tables, in which the store describes itself.
+//! The store describes itself in the `system` tables.
 
 use std::sync::Arc;
 
@@ -44,7 +44,7 @@ pub const NAMES: [&str; 20] = [
     "views",
 ];
 
-/// The tables that a restricted token may read. The others can name or quote any event.
+/// These are the tables that a restricted token may read. The others can name or quote any event.
 pub const FOR_ANY_READER: [&str; 9] = [
     "branches",
     "files",
@@ -129,7 +129,7 @@ impl PartitionStream for StreamedTable {
     }
 }
 
-/// The rows up to the source's version, with the names and the zone that users see.
+/// Returns the rows up to the source's version, with the names and the zone that users see.
 fn as_known(
     rows: &RecordBatch,
     version_column: &str,

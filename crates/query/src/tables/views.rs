@@ -1,4 +1,4 @@
-//! The seam to materialized views, which are built on this crate.
+//! Materialized views are built on this crate, so it reaches them through [`ViewProvider`].
 
 use std::sync::Arc;
 
@@ -10,10 +10,10 @@ use reprise_model::Result;
 use super::{Point, Tables};
 use crate::window::WindowCall;
 
-/// The tables that tell about views.
+/// These tables tell about views.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ViewFunction {
-    /// `system.views`
+    /// This is `system.views`.
     Status,
     PeriodChanges,
     Changes,

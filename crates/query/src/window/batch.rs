@@ -1,4 +1,4 @@
-//! A window call as an ordinary plan, for queries that run once.
+//! This module turns a window call into an ordinary plan, for queries that run once.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use datafusion::prelude::ident;
 
 use super::{END, START, Shape, WindowCall, Windows};
 
-/// The function that lists the windows of each row.
+/// This is the function that lists the windows of each row.
 pub const EXPANSION: &str = "windows_of";
 
 impl WindowCall {
@@ -91,9 +91,9 @@ fn in_sessions(
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Part {
-    /// Of a time.
+    /// This gives the slice that holds a time.
     Slice,
-    /// The windows that hold a time.
+    /// This gives the windows that hold a time.
     All,
     Start,
     End,
@@ -109,7 +109,7 @@ fn function(part: Part) -> ScalarUDF {
     GridFunction { part, signature: Signature::any(2, Volatility::Immutable) }.into()
 }
 
-/// Those that a window call puts into a plan. No query can call them.
+/// Returns the functions that a window call puts into a plan. No query can call them.
 pub fn inner_functions() -> [ScalarUDF; 4] {
     [Part::Slice, Part::All, Part::Start, Part::End].map(function)
 }
@@ -120,7 +120,7 @@ fn windows_in(argument: &ColumnarValue) -> Result<Windows> {
         .map_err(|error| internal_datafusion_err!("{error}"))
 }
 
-/// How many windows a call of [`EXPANSION`] lists for all its rows together.
+/// Returns how many windows a call of [`EXPANSION`] lists for all its rows together.
 pub fn expanded_rows(arguments: &[ColumnarValue], rows: usize) -> Result<i64> {
     let windows = windows_in(&arguments[1])?;
     let times = arguments[0].to_array(rows)?;

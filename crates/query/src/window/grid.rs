@@ -1,4 +1,4 @@
-//! Where windows begin and end.
+//! This module computes where windows begin and end.
 //!
 //! A [`Grid`] cuts time into numbered slices. Every tumbling, hopping or cumulating window is a run
 //! of slices, and has the number of its last one. So slice `s` is in the windows `s..=last_window(s)`.
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 const HOUR: i64 = 3_600_000_000;
 const DAY: i64 = 24 * HOUR;
 const WEEK: i64 = 7 * DAY;
-/// From Thursday, 1 January 1970, to the Monday after it.
+/// This is the time from Thursday, 1 January 1970, to the Monday after it.
 const FIRST_MONDAY: i64 = 4 * DAY;
 const LONGEST: i64 = 1000 * 366 * DAY;
 /// Times beyond this count as this, which keeps all arithmetic within range.
@@ -46,12 +46,13 @@ impl Length {
         matches!(self, Self::Micros(1..) | Self::Months(1..))
     }
 
-    /// Where the first period of this length starts. Whole weeks start on a Monday.
+    /// Returns where the first period of this length starts. Whole weeks start on a Monday.
     fn first_start(self) -> i64 {
         if matches!(self, Self::Micros(micros) if micros % WEEK == 0) { FIRST_MONDAY } else { 0 }
     }
 
-    /// How many of `part` make this length, or at most make it, if they fit without a rest.
+    /// Returns how many of `part` make this length, if they fit without a rest. For months, it is
+    /// the most that can be needed.
     fn times(self, part: Self) -> Option<i64> {
         match (self, part) {
             (Self::Micros(whole), Self::Micros(part))
@@ -72,7 +73,7 @@ struct Grid {
     length: Length,
     offset: i64,
     zone: Zone,
-    /// Where slice 0 starts, if all are equally long.
+    /// This tells where slice 0 starts, if all are equally long.
     origin: Option<i64>,
 }
 
@@ -116,7 +117,7 @@ impl Grid {
         slice
     }
 
-    /// The first slice that starts at a time or later.
+    /// Returns the first slice that starts at a time or later.
     fn slice_from(&self, time: i64) -> i64 {
         self.slice_of(time - 1) + 1
     }
@@ -131,7 +132,7 @@ pub struct Windows {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Extent {
     Slices(i64),
-    /// From the start of a period of this grid.
+    /// A window reaches back to the start of a period of this grid.
     SoFar(Grid),
 }
 
@@ -160,7 +161,8 @@ impl Windows {
         matches!(self.extent, Extent::SoFar(_))
     }
 
-    /// Also the first window that ends after this time.
+    /// Returns the slice that holds a time. Its number is also that of the first window that ends
+    /// after the time.
     pub fn slice_of(&self, time: i64) -> i64 {
         self.slices.slice_of(time)
     }

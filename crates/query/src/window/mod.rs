@@ -1,5 +1,5 @@
-//! The window functions of `FROM`: `TUMBLE`, `HOP`, `CUMULATE` and `SESSION`. Each gives its table's
-//! rows once for each window that holds them, with `window_start` and `window_end`.
+//! The window functions of `FROM` are `TUMBLE`, `HOP`, `CUMULATE` and `SESSION`. Each gives its
+//! table's rows once for each window that holds them, with `window_start` and `window_end`.
 
 mod batch;
 mod grid;
@@ -26,7 +26,7 @@ use crate::{from_engine, to_engine};
 pub const START: &str = "window_start";
 pub const END: &str = "window_end";
 
-/// Each function, and how it is called.
+/// Each function comes with an example of its call, for errors.
 pub(crate) const FUNCTIONS: [(&str, &str); 4] = [
     ("tumble", "TUMBLE(history.orders, business_time, INTERVAL '5' MINUTE)"),
     ("hop", "HOP(history.orders, business_time, INTERVAL '1' MINUTE, INTERVAL '1' HOUR)"),
@@ -52,7 +52,7 @@ pub struct WindowCall {
     pub time: Column,
     pub partition_by: Vec<Column>,
     pub shape: Shape,
-    /// The type of the two new columns.
+    /// This is the type of the two new columns.
     pub bound_type: DataType,
 }
 

@@ -1,4 +1,4 @@
-//! Brings every spelling of a window call into one that the parser reads:
+//! This module brings every spelling of a window call into one that the parser reads:
 //!
 //! ```text
 //! TABLE(SESSION(TABLE t PARTITION BY k, DESCRIPTOR(ts), gap))
@@ -11,7 +11,7 @@ use super::FUNCTIONS;
 use crate::sql::tokens::is_word;
 
 pub fn unify(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
-    // From the end, so that a change moves no token that is still to be looked at.
+    // The search goes from the end, so that a change moves no token that is still to be looked at.
     for name in (1..tokens.len().saturating_sub(2)).rev() {
         let is_call = FUNCTIONS.iter().any(|(function, _)| is_word(&tokens[name], function))
             && tokens[name + 1].token == Token::LParen;
@@ -63,7 +63,7 @@ fn unify_arguments(tokens: &mut Vec<TokenWithSpan>, start: usize) -> usize {
             && is_word(token, "DESCRIPTOR")
             && next.is_some_and(|next| next.token == Token::LParen)
         {
-            // Its parentheses stay, and mean nothing.
+            // The word is dropped. Its parentheses stay, and mean nothing.
         } else {
             depth +=
                 i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);

@@ -1,4 +1,5 @@
-//! Tells workers the dialect's calls that a plan holds. The plan itself carries only their names.
+//! This module tells workers the dialect's calls that a plan holds. The plan itself carries only
+//! their names.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +13,8 @@ use crate::dialect::Call;
 
 pub const HEADER: &str = "reprise-calls";
 
-/// Calls of one name differ only in their types, which the plan does carry.
+/// Lists a plan's calls in a header, one for each name. Calls of one name differ only in their
+/// types, which the plan does carry.
 pub fn header(plan: &LogicalPlan) -> Result<HeaderValue> {
     let mut calls = BTreeMap::new();
     plan.apply_with_subqueries(|step| {

@@ -1,4 +1,5 @@
-//! Connections to workers. They notice a machine that has gone silent, which the library's do not.
+//! These connections to workers notice a machine that has gone silent, which the library's own do
+//! not.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};

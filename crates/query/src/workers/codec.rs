@@ -1,4 +1,4 @@
-//! Our operators, as they are sent to a worker.
+//! The codec encodes our operators, so that they can be sent to a worker.
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,13 +23,14 @@ enum Operator {
     Fold(Arc<FoldPlan>),
 }
 
-/// The store, and when it made a version. Copies that have these in common agree up to there.
+/// This has the store's id, and the time at which it made a version. Copies that have these in
+/// common agree up to that version.
 type StoreIdentity = (Option<u64>, RecordTime);
 
 #[derive(Clone)]
 pub struct Codec {
     pub snapshot: Snapshot,
-    /// Who decodes, for messages.
+    /// Messages call the process that decodes by this name.
     pub name: String,
 }
 
@@ -116,7 +117,7 @@ impl PhysicalExtensionCodec for Codec {
     }
 }
 
-/// For `#[serde(with)]`.
+/// This module serialises a schema for `#[serde(with)]`.
 pub mod schema_in_bytes {
     use arrow::datatypes::{Schema, SchemaRef};
     use datafusion_proto::protobuf;

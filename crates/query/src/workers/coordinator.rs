@@ -1,4 +1,4 @@
-//! The side that plans a query, and hands its stages to workers.
+//! The coordinator plans a query, and hands its stages to workers.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ use crate::{from_engine, to_engine};
 /// So much of a result is held back, so that the query can start again without anyone noticing.
 const HELD_BYTES: usize = 32 << 20;
 
-/// The processes that share queries.
+/// Workers are the processes that share queries.
 #[derive(Clone)]
 pub struct Workers {
     urls: Vec<Url>,
@@ -271,7 +271,8 @@ fn refusal(error: DataFusionError) -> Error {
     }
 }
 
-/// The library turns such a subquery into a join, which would give more rows where SQL wants an error.
+/// Returns whether a subquery that stands for one value may have several rows. The library turns
+/// such a subquery into a join, which would give more rows where SQL wants an error.
 fn may_have_too_many_values(query: &LogicalPlan) -> EngineResult<bool> {
     let is_unbounded = |expr: &Expr| {
         Ok(matches!(expr, Expr::ScalarSubquery(it)
@@ -313,7 +314,7 @@ fn split(
     Ok(ScaleUpLeafNodeEventResponse::new(Arc::new(leaf)))
 }
 
-/// A plan, stage by stage.
+/// Shows a plan, stage by stage.
 pub fn display(plan: &dyn ExecutionPlan) -> String {
     display_plan_ascii(plan, false)
 }

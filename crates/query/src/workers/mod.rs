@@ -1,5 +1,5 @@
-//! Queries that several processes share. `datafusion-distributed` cuts a plan into stages and moves
-//! their rows. This module tells it how our scan splits, and how our operators are sent.
+//! Several processes can share one query. `datafusion-distributed` cuts a plan into stages and
+//! moves their rows. This module tells it how our scan splits, and how our operators are sent.
 
 mod calls;
 mod channels;

@@ -1,4 +1,4 @@
-//! The side that runs stages.
+//! A worker runs the stages that a coordinator sends it, on its own snapshot of the store.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::engine::engine_state_from;
 use crate::tables::misfits;
 use crate::{from_engine, runtime_within, to_engine, window};
 
-/// The service of the worker at `url`. It checks no token.
+/// Returns the service of the worker at `url`. The service checks no token.
 pub fn routes(
     store: Store,
     url: &str,

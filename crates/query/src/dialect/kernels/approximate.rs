@@ -1,4 +1,5 @@
-//! `approx_distinct` as a count of distinct cells, so that a view can take a row out of it again.
+//! This module computes `approx_distinct` as a count of distinct cells, so that a view can retract
+//! a row from it.
 //!
 //! Each value is hashed to a cell: one of [`BUCKETS`], and a level that is half as likely as the one
 //! before. The number of cells in use grows with the logarithm of the number of values, and gives
@@ -30,7 +31,7 @@ fn cell(value: &str) -> i32 {
     (level * BUCKETS + hash % BUCKETS) as i32
 }
 
-/// The number of values that are expected to fill so many cells, by Newton's method.
+/// Finds, by Newton's method, the number of values that are expected to fill so many cells.
 fn estimate(cells: i64) -> i64 {
     let buckets = BUCKETS as f64;
     let mut values = cells as f64;

@@ -1,4 +1,5 @@
-//! `+`, `-`, `*`, `/`, `%` and rounding. Nothing wraps: a result that does not fit is an error.
+//! These kernels compute `+`, `-`, `*`, `/`, `%` and rounding. Nothing wraps: a result that does
+//! not fit is an error.
 
 use arrow::array::ArrayRef;
 use arrow::compute::kernels::numeric;

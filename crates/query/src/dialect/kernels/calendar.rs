@@ -1,4 +1,4 @@
-//! Instants and wall clocks, both counted in microseconds since 1970.
+//! This module converts between instants and wall clocks, which both count microseconds since 1970.
 //!
 //! On the day that clocks change, a wall clock may name no instant or two. As in PostgreSQL, a time
 //! that is skipped keeps the offset from before the change, and one that is repeated means the second.
@@ -11,16 +11,16 @@ pub const SECOND: i64 = 1_000_000;
 pub const MINUTE: i64 = 60 * SECOND;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
-/// The seconds from 1970 to 2000, from where PostgreSQL counts, and so rounds.
+/// This is the seconds from 1970 to 2000, from where PostgreSQL counts, and so rounds.
 pub const SECONDS_TO_2000: i64 = 946_684_800;
 
-/// The days of the years 1 to 9999.
+/// These are the days of the years 1 to 9999.
 const DAYS: std::ops::Range<i64> = -719_162..2_932_897;
 /// The zones' tables end with this year.
 const LAST_TABULATED_YEAR: i32 = 2099;
 const END_OF_TABLES: i64 = 4_102_444_800 * SECOND;
 
-/// Abbreviations that are fixed offsets, in minutes, even where a zone has the same name.
+/// These are abbreviations that are fixed offsets, in minutes, even where a zone has the same name.
 const ABBREVIATIONS: [(&str, i64); 25] = [
     ("GMT", 0),
     ("WET", 0),
@@ -80,8 +80,9 @@ pub fn date(year: i64, month: i64, day: i64) -> Result<NaiveDate> {
     date().ok_or_else(|| Error::invalid(format!("there is no date {year:04}-{month:02}-{day:02}")))
 }
 
-/// An instant at which every zone has the same offset as at this one, and that the tables cover.
-/// The last rules go on for ever, so a later year is like a tabulated one with the same calendar.
+/// Returns an instant at which every zone has the same offset as at this one, and that the tables
+/// cover. The last rules go on for ever, so a later year is like a tabulated one with the same
+/// calendar.
 pub fn tabulated(instant: i64) -> i64 {
     if instant < END_OF_TABLES {
         return instant;
@@ -96,7 +97,7 @@ pub fn tabulated(instant: i64) -> i64 {
     same_calendar().unwrap_or(instant)
 }
 
-/// How far a zone's clocks are ahead of UTC at an instant.
+/// Returns how far a zone's clocks are ahead of UTC at an instant.
 pub fn offset(zone: &Zone, instant: i64) -> i64 {
     if *zone == Zone::UTC {
         return 0;
@@ -125,7 +126,8 @@ pub fn fixed_zone(offset: i64) -> Result<Zone> {
     format!("{sign}{:02}:{:02}", offset.abs() / HOUR, offset.abs() % HOUR / MINUTE).parse()
 }
 
-/// The zone that a query names. `UTC+8` and `+08:00` lie west of Greenwich, as POSIX has it.
+/// Returns the zone that a query names. `UTC+8` and `+08:00` lie west of Greenwich, as POSIX has
+/// it.
 pub fn zone_named(name: &str) -> Result<Zone> {
     let name = name.trim();
     let known = ABBREVIATIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));

@@ -1,5 +1,5 @@
-//! Casts. Numbers round, where Arrow would cut them off, and times follow the query's zone, where
-//! Arrow would take UTC.
+//! These kernels cast as PostgreSQL does. Numbers round, where Arrow would cut them off, and times
+//! follow the query's zone, where Arrow would take UTC.
 
 use std::sync::Arc;
 
@@ -76,7 +76,8 @@ pub fn cast(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     }
 }
 
-/// Halves a column that fails until the rows that fail stand alone.
+/// Casts a column, and gives NULL for each value that cannot be cast. It halves a column that fails
+/// until the rows that fail stand alone.
 pub fn try_cast(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     match cast(column, to) {
         Err(_) if column.len() <= 1 => Ok(new_null_array(to, column.len())),
@@ -132,7 +133,7 @@ fn from_float(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     }
 }
 
-/// A floating-point number stands for the digits that its type is sure of.
+/// Rounds a floating-point number to the significant digits that its type is sure of.
 pub fn float_digits(number: f64, digits: u32) -> Result<BigDecimal> {
     let places = digits as usize - 1;
     Ok(Decimal::parse_big(&format!("{number:.places$e}"))?.normalized())

@@ -1,4 +1,4 @@
-//! Reading a kernel's arguments and building its result, row by row.
+//! These helpers read a kernel's arguments and build its result, row by row.
 //!
 //! A row in which any argument is NULL has the result NULL, and the kernel never sees it.
 
@@ -25,7 +25,7 @@ pub fn values<T: ArrowPrimitiveType>(column: &ArrayRef) -> &[T::Native] {
     column.as_primitive::<T>().values()
 }
 
-/// The microseconds of timestamps, with or without a zone.
+/// Returns the microseconds of timestamps, with or without a zone.
 pub fn micros(column: &ArrayRef) -> &[i64] {
     values::<TimestampMicrosecondType>(column)
 }
@@ -81,7 +81,8 @@ pub fn check_pattern(text: &str) -> Result<()> {
     Ok(())
 }
 
-/// Reads each row's text, such as a pattern, only when it differs from that of the row before.
+/// This parses each row's text, such as a pattern, only when it differs from that of the row
+/// before.
 pub struct CachedParser<'a, T> {
     texts: &'a StringArray,
     read: fn(&str) -> Result<T>,

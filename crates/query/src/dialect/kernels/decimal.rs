@@ -1,4 +1,4 @@
-//! Exact numbers: `12.50` is 1250 units at the scale 2.
+//! An exact number is a count of units at a scale: `12.50` is 1250 units at the scale 2.
 //!
 //! Nearly all numbers fit in 128 bits, and take the quick way. The others go through `BigDecimal`,
 //! so only a result can be too large, and never a step on the way to it.
@@ -139,7 +139,7 @@ impl Decimal {
         }
     }
 
-    /// Rounds to the places that we have, if it has more.
+    /// Converts a big number, and rounds it if it has more than [`MOST_PLACES`] places.
     pub fn from_big(number: &BigDecimal) -> Result<Self> {
         let scale = number.fractional_digit_count().clamp(0, MOST_PLACES.into());
         let rounded = number.with_scale_round(scale, RoundingMode::HalfUp);
@@ -152,7 +152,7 @@ impl Decimal {
         Ok(Self { units: i256::from_le_bytes(bytes), scale: scale as i32 })
     }
 
-    /// Like [`Self::from_big`], but refuses to round away most of the number.
+    /// Works like [`Self::from_big`], but refuses to round away most of the number.
     pub fn from_big_if_significant(number: &BigDecimal) -> Result<Self> {
         let rounded = Self::from_big(number)?;
         let kept = rounded.to_big();
@@ -167,7 +167,7 @@ impl Decimal {
         BigDecimal::new(units, self.scale.into())
     }
 
-    /// The nearest floating-point number.
+    /// Returns the nearest floating-point number.
     pub fn to_f64(self) -> f64 {
         match (self.units.to_i128(), self.scale) {
             // Both operands are exact, so the division rounds once.
@@ -178,7 +178,7 @@ impl Decimal {
         }
     }
 
-    /// The number of digits in its units.
+    /// Returns how many digits the units have.
     pub fn precision(self) -> i32 {
         let magnitude = self.units.wrapping_abs();
         POWERS_OF_TEN.partition_point(|power| *power <= magnitude) as i32
@@ -188,7 +188,7 @@ impl Decimal {
         Digits { whole: (self.precision() - self.scale).max(1), places: self.scale }
     }
 
-    /// The same number without zeros at the end of its places.
+    /// Returns the same number without zeros at the end of its places.
     pub fn trimmed(mut self) -> Self {
         for step in [32, 16, 8, 4, 2, 1] {
             if let Some(power) = power_of_ten(step).filter(|_| step <= self.scale)
@@ -232,7 +232,7 @@ impl Decimal {
         }
     }
 
-    /// The quotient, rounded to the places that PostgreSQL gives it.
+    /// Returns the quotient, rounded to the places that PostgreSQL gives it.
     pub fn divide(self, divisor: Self) -> Result<Self> {
         if divisor.units == i256::ZERO {
             return Err(division_by_zero());
@@ -253,7 +253,7 @@ impl Decimal {
     }
 }
 
-/// The quotient of two numbers of any size, rounded to the places that PostgreSQL gives it.
+/// Returns the quotient of two numbers of any size, rounded to the places that PostgreSQL gives it.
 pub fn divide_big(dividend: &BigDecimal, divisor: &BigDecimal) -> BigDecimal {
     let scale = LeadingGroup::of(dividend).scale_over(LeadingGroup::of(divisor));
     let scale = i64::from(scale.max(0))
@@ -316,7 +316,7 @@ impl Display for Decimal {
     }
 }
 
-/// A column of whole or decimal numbers.
+/// This reads a column of whole or decimal numbers.
 pub struct Decimals<'a> {
     units: Units<'a>,
     scale: i32,
@@ -357,7 +357,7 @@ impl<'a> Decimals<'a> {
         Decimal { units, scale: self.scale }
     }
 
-    /// The number with the places that it is shown with.
+    /// Returns the number with the places that it is shown with.
     pub fn shown(&self, row: usize) -> Decimal {
         if self.has_varying_places { self.get(row).trimmed() } else { self.get(row) }
     }

@@ -1,4 +1,5 @@
-//! The fields of a time or an interval, for `extract` and `date_trunc`.
+//! These kernels compute `extract` and `date_trunc`, which work on the fields of a time or an
+//! interval.
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Float64Type};
@@ -14,7 +15,7 @@ use super::decimal::{self, Decimal};
 use super::interval::{self, DAYS_IN_MONTH, Intervals};
 use crate::dialect::types::{Kind, sql_name, zone_of};
 
-/// The Julian day of 1 January 1970.
+/// This is the Julian day of 1 January 1970.
 pub const JULIAN_1970: i64 = 2_440_588;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -79,7 +80,7 @@ impl Field {
         })
     }
 
-    /// The decimal places of its values.
+    /// Returns how many decimal places the field's values have.
     pub fn places(self) -> i32 {
         match self {
             Self::Second | Self::Epoch => 6,
@@ -93,7 +94,7 @@ impl Field {
         Error::invalid(format!("not supported: the unit {name} for {}", sql_name(data_type)))
     }
 
-    /// The length of a unit that is less than a day.
+    /// Returns the length of a unit that is less than a day.
     fn length(self) -> Option<i64> {
         match self {
             Self::Hour => Some(HOUR),
@@ -105,7 +106,7 @@ impl Field {
         }
     }
 
-    /// The length of a unit that is whole months.
+    /// Returns the length of a unit that is whole months.
     fn months(self) -> Option<i32> {
         match self {
             Self::Millennium => Some(12_000),
@@ -141,7 +142,8 @@ impl Field {
         })
     }
 
-    /// It rounds at the steps at which PostgreSQL's `date_part` does, so that even the last bit agrees.
+    /// Converts a field's value to a float. It rounds at the steps at which PostgreSQL's
+    /// `date_part` does, so that even the last bit agrees.
     fn as_float(self, units: i128) -> f64 {
         let seconds = (units / 1_000_000) as f64;
         let fraction = (units % 1_000_000) as f64;
@@ -257,7 +259,7 @@ impl Field {
     }
 }
 
-/// Like [`Field::as_float`], it adds in PostgreSQL's order.
+/// Returns the seconds of an interval. Like [`Field::as_float`], it adds in PostgreSQL's order.
 fn float_seconds(interval: Interval) -> f64 {
     let [months, days, micros] = interval.parts();
     let days = [(months / 12) as f64 * 365.25, (months % 12) as f64 * 30.0, days as f64];

@@ -56,7 +56,7 @@ impl Interval {
         }
     }
 
-    /// The time between two points, in days of 24 hours and a rest.
+    /// Returns the time between two points, in days of 24 hours and a rest.
     pub fn of_elapsed(micros: i128) -> Result<Self> {
         Self::new(0, micros / i128::from(DAY), micros % i128::from(DAY))
     }
@@ -101,7 +101,7 @@ impl Interval {
     }
 }
 
-/// A column of intervals.
+/// This reads a column of intervals.
 pub struct Intervals<'a>(&'a [IntervalMonthDayNano]);
 
 impl<'a> Intervals<'a> {
@@ -138,7 +138,8 @@ pub fn arithmetic(operator: Arithmetic, sides: &[ArrayRef]) -> Result<ArrayRef> 
     })
 }
 
-/// Of equal ones, such as `1 day` and `24 hours`, the first wins. They differ where clocks change.
+/// Computes `greatest` or `least`. Of equal intervals, such as `1 day` and `24 hours`, the first
+/// wins. The choice matters, because they differ where clocks change.
 pub fn extreme(arguments: &[ArrayRef], is_greatest: bool) -> ArrayRef {
     let sign = if is_greatest { -1 } else { 1 };
     let winner = |row: usize| {
@@ -169,7 +170,7 @@ pub fn of_sums(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     })
 }
 
-/// Which parts of an interval are carried into the next larger one.
+/// This tells which parts of an interval are carried into the next larger one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Justify {
     Hours,

@@ -1,4 +1,5 @@
-//! Intervals as text: `1 year 2 mons 3 days 04:05:06`, `90 minutes ago`, or ISO 8601's `P1DT12H`.
+//! This module reads and writes intervals as text, such as `1 year 2 mons 3 days 04:05:06`,
+//! `90 minutes ago`, or ISO 8601's `P1DT12H`.
 
 use std::fmt::{self, Display};
 
@@ -10,7 +11,7 @@ use super::interval::{DAYS_IN_MONTH, out_of_range};
 use super::time_text::{clock_text, read_clock};
 use super::{Field, Interval};
 
-/// The parts of an interval that is being read.
+/// This adds up the parts of an interval while its text is read.
 #[derive(Default)]
 struct Sum {
     months: i128,
@@ -123,7 +124,7 @@ fn split_sign(text: &str) -> (i128, &str) {
     }
 }
 
-/// The whole part and the fraction, each with the number's sign.
+/// Returns the whole part and the fraction, each with the number's sign.
 fn split_number(text: &str) -> Option<(i128, f64)> {
     let (sign, unsigned) = split_sign(text);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
@@ -136,7 +137,7 @@ fn split_number(text: &str) -> Option<(i128, f64)> {
 }
 
 impl Interval {
-    /// `unit` is the word after a literal, as in `INTERVAL '5' MINUTE`.
+    /// Reads an interval. `unit` is the word after a literal, as in `INTERVAL '5' MINUTE`.
     pub fn parse(text: &str, unit: Option<Field>) -> Result<Self> {
         let lower = text.trim().to_lowercase();
         let mut sum = Sum::default();

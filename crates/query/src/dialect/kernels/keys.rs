@@ -1,4 +1,4 @@
-//! Stand-ins for values whose bits do not compare as SQL compares them.
+//! These kernels make keys that stand in for values whose bits do not compare as SQL compares them.
 //!
 //! `-0.0` equals `0`, all NaNs are equal and above every number, and `1 day` equals `24 hours`.
 
@@ -33,7 +33,8 @@ pub fn comparable(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef>
     columns::map::<Decimal128Type>(arguments, result, |row| Ok(intervals.get(row).span()))
 }
 
-/// An interval's key is its span, with its months and days in the lowest bits.
+/// Returns keys that sort as their values do, and from which the values can be restored. An
+/// interval's key is its span, with its months and days in the lowest bits.
 pub fn sortable(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
     if result.is_integer() {
         let wide = arrow_cast(&arguments[0], &DataType::Float64)?;

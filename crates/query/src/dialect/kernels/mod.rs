@@ -1,4 +1,4 @@
-//! The operations that the dialect computes itself, on whole columns.
+//! Kernels are the operations that the dialect computes itself, on whole columns.
 //!
 //! Typing has chosen a [`Kernel`], has converted the arguments to the types that it takes, and has
 //! fixed the type of its result. A [`Call`] is all of that as a function in DataFusion's plan. It
@@ -52,61 +52,65 @@ use crate::to_engine;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Kernel {
     Cast,
-    /// Gives NULL where a cast would fail.
+    /// This kernel gives NULL where a cast would fail.
     TryCast,
     Arithmetic(Arithmetic),
     Negate,
-    /// Takes a number and its places.
+    /// This kernel takes a number and its places.
     Round(Rounding),
     Power(Power),
-    /// Takes the count, the sum and the sum of the squares of some exact numbers.
+    /// This kernel takes the count, the sum and the sum of the squares of some exact numbers.
     Spread {
         is_sample: bool,
         is_deviation: bool,
     },
-    /// Takes a time and the name or the offset of a zone.
+    /// This kernel takes a time and the name or the offset of a zone.
     AtZone,
     Extract(Field),
-    /// Takes a time or an interval, and perhaps the name of a zone.
+    /// This kernel takes a time or an interval, and perhaps the name of a zone.
     Truncate(Field),
-    /// Rounds a timestamp to a multiple of so many microseconds.
+    /// This kernel rounds a timestamp to a multiple of so many microseconds.
     RoundTime(i64),
-    /// Takes a stride, a time and perhaps an origin.
+    /// This kernel takes a stride, a time and perhaps an origin.
     Bin,
     Age,
     Justify(Justify),
-    /// Takes a start, an end and a step, and gives the list of the times.
+    /// This kernel takes a start, an end and a step, and gives the list of the times.
     Series,
-    /// Takes a year, a month and a day.
+    /// This kernel takes a year, a month and a day.
     MakeDate,
-    /// Gives the months (0), the days (1) or the microseconds (2) of an interval.
+    /// This kernel gives the months (0), the days (1) or the microseconds (2) of an interval.
     IntervalPart(usize),
-    /// Takes the sums of the three parts of some intervals, and a number to divide them by.
+    /// This kernel takes the sums of the three parts of some intervals, and a number to divide them
+    /// by.
     IntervalOfSums,
-    /// `to_char`
+    /// This kernel computes `to_char`.
     Format,
-    /// `to_date` and `to_timestamp`
+    /// This kernel computes `to_date` and `to_timestamp`.
     Parse,
-    /// These two respell a regular expression, and the text that replaces its matches.
+    /// This kernel respells a regular expression, and the next one the text that replaces its
+    /// matches.
     Pattern,
     Replacement,
-    /// `regexp_match`
+    /// This kernel computes `regexp_match`.
     FirstMatch,
-    /// Gives a value that is equal and ordered as PostgreSQL finds its argument to be.
+    /// This kernel gives a value that is equal and ordered as PostgreSQL finds its argument to be.
     Comparable,
-    /// Like [`Self::Comparable`] in its order, but [`Self::FromSortable`] gives the argument back.
+    /// This kernel keeps the order of [`Self::Comparable`], but [`Self::FromSortable`] can give its
+    /// argument back.
     Sortable,
     FromSortable,
-    /// `greatest` or `least` of intervals.
+    /// This kernel computes `greatest` or `least` of intervals.
     ExtremeInterval {
         is_greatest: bool,
     },
-    /// Takes the value of a subquery and the number of its rows.
+    /// This kernel takes the value of a subquery and the number of its rows.
     OnlyRow,
-    /// These two are the steps of `approx_distinct` before and after counting.
+    /// This kernel and the next are the steps of `approx_distinct` before and after counting.
     Cell,
     Estimate,
-    /// Stands for a function that DataFusion does not know, until typing has seen its arguments.
+    /// This kernel stands for a function that DataFusion does not know, until typing has seen its
+    /// arguments.
     Unresolved(String),
 }
 
@@ -181,7 +185,7 @@ impl Call {
         Self { name: kernel.name(&result), kernel, inputs, result }
     }
 
-    /// The call that an expression is, with its arguments.
+    /// Returns the call that an expression is, with its arguments.
     pub fn of(expr: &Expr) -> Option<(&Self, &[Expr])> {
         let Expr::ScalarFunction(function) = expr else { return None };
         Some((function.func.inner().downcast_ref()?, &function.args))

@@ -1,4 +1,4 @@
-//! `to_char` of a number, with PostgreSQL's patterns such as `FM999,990.00`.
+//! This kernel computes `to_char` of a number, with PostgreSQL's patterns such as `FM999,990.00`.
 //!
 //! `9` is a digit or a blank, and `0` is a digit or a zero. The sign has a place of its own before
 //! the first digit, unless `S`, `MI`, `SG` or `PR` says where it goes. `FM` drops the blanks, and the
@@ -22,14 +22,14 @@ enum Item {
     },
     Point,
     Comma,
-    /// `MI`
+    /// A pattern writes this as `MI`.
     MinusOrBlank,
-    /// `SG`
+    /// A pattern writes this as `SG`.
     PlusOrMinus,
     Character(char),
 }
 
-/// The sign that stands right beside the digits.
+/// This is the sign that stands right beside the digits.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Sign {
     #[default]

@@ -9,7 +9,7 @@ pub enum Arithmetic {
     Multiply,
     Divide,
     Modulo,
-    /// `div`, which drops the places of a quotient.
+    /// This is `div`, which drops the places of a quotient.
     WholeQuotient,
 }
 

@@ -1,4 +1,4 @@
-//! Powers, roots and logarithms.
+//! These kernels compute powers, roots and logarithms.
 //!
 //! Of exact numbers they are computed with far more digits than are kept, and then rounded to the
 //! places that PostgreSQL would give: about 16 significant digits, and no fewer places than an argument.
@@ -22,19 +22,19 @@ use super::decimal::{
 };
 use crate::dialect::types::{MOST_PLACES, NUMERIC};
 
-/// Series are summed in units of two to the minus this.
+/// Series are summed in fixed-point numbers that have so many bits after the point.
 const BITS: u64 = 300;
 /// A whole power with up to this many digits is multiplied out.
 const MOST_EXACT_DIGITS: u64 = 4000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Power {
-    /// Takes a base and an exponent.
+    /// This function takes a base and an exponent.
     Raise,
     SquareRoot,
     Exponential,
     NaturalLogarithm,
-    /// Takes a base and a number.
+    /// This function takes a base and a number.
     Logarithm,
 }
 
@@ -124,7 +124,7 @@ fn within_range(weight: f64) -> Result<i32> {
     }
 }
 
-/// About how many digits the logarithm of a number has before the point.
+/// Estimates how many digits the logarithm of a number has before the point.
 fn log_weight(number: &BigDecimal) -> i32 {
     let distance = (number - BigDecimal::one()).abs();
     if distance.is_zero() {
@@ -214,7 +214,7 @@ fn shifted(number: BigInt, doublings: i64) -> BigInt {
     if doublings >= 0 { number << doublings } else { number >> -doublings }
 }
 
-/// The variance or the standard deviation of exact numbers. A sample of one row has none.
+/// Returns the variance or the standard deviation of exact numbers. A sample of one row has none.
 pub fn spread(arguments: &[ArrayRef], is_sample: bool, is_deviation: bool) -> Result<ArrayRef> {
     let counts = values::<Int64Type>(&arguments[0]);
     let sums = Decimals::new(&arguments[1]);

@@ -1,4 +1,5 @@
-//! PostgreSQL's regular expressions, on the `regex` crate, which spells a few things differently.
+//! These kernels run PostgreSQL's regular expressions on the `regex` crate, which spells a few
+//! things differently.
 
 use std::sync::Arc;
 
@@ -43,7 +44,8 @@ fn pattern(written: &str) -> Result<String> {
     Ok(pattern)
 }
 
-/// `\1` is a group and `\&` is the whole match. A dollar sign is only itself.
+/// Respells a replacement for the `regex` crate. In PostgreSQL, `\1` is a group and `\&` is the
+/// whole match. A dollar sign is only itself.
 fn replacement(written: &str) -> String {
     let mut replacement = String::new();
     let mut characters = written.chars().peekable();
@@ -61,7 +63,7 @@ fn replacement(written: &str) -> String {
     replacement
 }
 
-/// The groups of each text's first match, or the match itself if the pattern has none.
+/// Returns the groups of each text's first match, or the match itself if the pattern has none.
 pub fn first_matches(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let subjects = texts(&arguments[0]);
     let nulls = nulls_of(arguments);

@@ -11,13 +11,14 @@ use datafusion::logical_expr::Expr;
 use super::{Call, Kernel};
 use crate::dialect::types::{Digits, Kind, MOST_DIGITS};
 
-/// One of DataFusion's functions, which seldom fails, and often is a guard itself.
+/// This is the risk of one of DataFusion's functions, which seldom fails, and often is a guard
+/// itself.
 const SLIGHT: u32 = 1;
 
-/// It fails only on huge numbers.
+/// This is the risk of a call that fails only on huge numbers.
 const OVERFLOW: u32 = 10;
 
-/// It fails on ordinary values, such as a zero or a word.
+/// This is the risk of a call that fails on ordinary values, such as a zero or a word.
 pub const LIKELY: u32 = 1000;
 
 fn own_risk(expr: &Expr) -> u32 {
@@ -59,7 +60,8 @@ fn own_risk(expr: &Expr) -> u32 {
     }
 }
 
-/// A guard is simpler than what it guards, so it has the lower risk.
+/// Adds up the risks of an expression's calls. A guard is simpler than what it guards, so it has
+/// the lower risk.
 pub fn risk(expr: &Expr) -> u32 {
     let mut total: u32 = 0;
     let counted = expr.apply(|part| {
@@ -69,7 +71,7 @@ pub fn risk(expr: &Expr) -> u32 {
     counted.map_or(LIKELY, |_| total)
 }
 
-/// Whether an expression that has not been optimised yet may fail on some row.
+/// Returns whether an expression that has not been optimised yet may fail on some row.
 pub fn can_fail(expr: &Expr) -> bool {
     risk(expr) > 0 || has_subquery(expr)
 }

@@ -1,4 +1,4 @@
-//! Values as PostgreSQL writes them, in a cast to text.
+//! This module casts values to text, and writes them as PostgreSQL does.
 
 use std::fmt::LowerExp;
 
@@ -54,7 +54,8 @@ pub fn texts_of(column: &ArrayRef) -> Result<ArrayRef> {
     }
 }
 
-/// The shortest digits that give the number back. Beyond the type's own digits it has an exponent.
+/// Writes the shortest digits that give the number back. A number beyond the type's own digits gets
+/// an exponent.
 fn float_text<T: LowerExp + ToString>(number: T, digits: u32) -> String {
     let scientific = format!("{number:e}");
     let Some((mantissa, exponent)) = scientific.split_once('e') else {

@@ -1,14 +1,15 @@
-//! Dates and times as text, in ISO 8601's order: `2024-03-15 10:00:00.5+01`.
+//! This module reads and writes dates and times in ISO 8601's order, as in
+//! `2024-03-15 10:00:00.5+01`.
 
 use reprise_model::names::quote;
 use reprise_model::{Error, Result, Zone};
 
 use super::calendar::{self, DAY, HOUR, MINUTE, SECOND};
 
-/// A time as it was written.
+/// This is a time as its text gave it, before any zone is applied.
 pub struct ParsedTime {
     pub midnight: i64,
-    /// The time of day, which may be 24:00.
+    /// This is the time of day, which may be 24:00.
     pub clock: i64,
     pub zone: Option<Zone>,
 }
@@ -37,7 +38,7 @@ impl ParsedTime {
         Some(Self { midnight: calendar::midnight(date), clock, zone })
     }
 
-    /// The spellings that an import reads, such as `15 March 2024`.
+    /// Reads the spellings that an import accepts, such as `15 March 2024`.
     fn read_other(text: &str) -> Option<Self> {
         let mut numbers = text.split(['-', '/', '.', ' ']).map(digits);
         // PostgreSQL would take the first for the month, and most of the world for the day.
@@ -57,7 +58,7 @@ impl ParsedTime {
         calendar::checked(self.midnight + self.clock)
     }
 
-    /// It is in `zone`, unless it names its own.
+    /// Returns the instant in the zone that the text named, or else in `zone`.
     pub fn instant(&self, zone: &Zone) -> Result<i64> {
         calendar::instant(self.zone.as_ref().unwrap_or(zone), self.wall_clock()?)
     }

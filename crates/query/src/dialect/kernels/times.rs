@@ -1,4 +1,4 @@
-//! Arithmetic on dates and times, and the functions that move them between zones and into bins.
+//! These kernels do arithmetic on dates and times, and move them between zones and into bins.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use super::{Arithmetic, Interval};
 use crate::dialect::types::{Kind, zone_of};
 use crate::window::{Length, Windows};
 
-/// The most times in the series of one batch of rows, which keeps them within 80 MB.
+/// This is the most times in the series of one batch of rows, which keeps them within 80 MB.
 const MOST_SERIES_TIMES: usize = 10_000_000;
 
 pub fn arithmetic(operator: Arithmetic, sides: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
@@ -81,7 +81,7 @@ pub fn at_zone(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
     map_to_micros(arguments, result, |row| convert(zones.get(row)?, row))
 }
 
-/// A half goes away from the year 2000.
+/// Rounds times to a multiple of `length`. A half goes away from the year 2000.
 pub fn round(arguments: &[ArrayRef], length: i64) -> Result<ArrayRef> {
     let times = micros(&arguments[0]);
     map_to_micros(arguments, arguments[0].data_type(), |row| {
@@ -126,7 +126,7 @@ fn month_bin(zone: &Zone, time: i64, origin: i64, length: i64) -> Result<i64> {
     if start(bins)? <= time { start(bins) } else { start(bins - 1) }
 }
 
-/// The difference of two wall clocks, in years, months and days.
+/// Returns the difference of two wall clocks, in years, months and days.
 pub fn age(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let ends = micros(&arguments[0]);
     let starts = micros(&arguments[1]);
@@ -159,7 +159,8 @@ pub fn make_date(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     })
 }
 
-/// Each time is the one before it plus the step, so a series of months from 31 January stays on the 29th.
+/// Computes `generate_series` of times. Each time is the one before it plus the step, so a series
+/// of months from 31 January stays on the 29th.
 pub fn series(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let starts = micros(&arguments[0]);
     let ends = micros(&arguments[1]);
@@ -191,7 +192,8 @@ pub fn series(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     Ok(Arc::new(ListArray::new(item, OffsetBuffer::from_lengths(lengths), Arc::new(times), nulls)))
 }
 
-/// Months and days move the wall clock, and the rest is time that passes.
+/// Adds an interval to a time. Months and days move the wall clock, and the rest is time that
+/// passes.
 fn shift(zone: &Zone, mut time: i64, by: Interval) -> Result<i64> {
     if by.months != 0 {
         let start = calendar::civil(calendar::wall_clock(zone, time))?;

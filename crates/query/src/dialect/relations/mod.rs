@@ -1,4 +1,5 @@
-//! Plans the tables that DataFusion would give other rows or other types than PostgreSQL.
+//! This module plans the tables that DataFusion would give other rows or other types than
+//! PostgreSQL.
 
 mod scope;
 mod series;
@@ -20,7 +21,7 @@ pub struct Planner {
     pub zone: Zone,
 }
 
-/// DataFusion's planner, at the place in a query where a table stands.
+/// This is DataFusion's planner, at the place in a query where a table stands.
 struct Context<'a> {
     planner: &'a mut dyn RelationPlannerContext,
     zone: &'a Zone,

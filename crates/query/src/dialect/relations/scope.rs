@@ -1,4 +1,4 @@
-//! Decides which column a name stands for, where DataFusion would decide otherwise.
+//! This module decides which column a name stands for, where DataFusion would decide otherwise.
 //!
 //! `a FULL JOIN b USING (k)` has one column `k`, which is `coalesce(a.k, b.k)` and comes first in `*`.
 //! And inside an expression of `ORDER BY`, a table's column comes before a result's column of that name.
@@ -23,7 +23,7 @@ use crate::dialect::syntax::{
 };
 use crate::to_engine;
 
-/// A column that a name without a table can stand for.
+/// This is a column that a name without a table can stand for.
 #[derive(Clone)]
 struct Visible {
     name: String,
@@ -202,7 +202,7 @@ fn resolve_order(query: &mut Query, columns: &[Visible]) -> Option<HashMap<Strin
     Some(names)
 }
 
-/// The columns of a join. Its `USING` or `NATURAL` becomes an `ON`.
+/// Returns the columns of a join. Its `USING` or `NATURAL` becomes an `ON`.
 fn join_columns(
     left: Vec<Visible>,
     operator: &mut JoinOperator,
@@ -292,7 +292,7 @@ fn select_list(items: Vec<SelectItem>, columns: &[Visible]) -> Result<Vec<Select
     Ok(list)
 }
 
-/// The columns that `* EXCEPT (…)` or `* EXCLUDE (…)` leaves out.
+/// Returns the columns that `* EXCEPT (…)` or `* EXCLUDE (…)` leaves out.
 fn left_out(options: &WildcardAdditionalOptions) -> Result<Vec<String>> {
     if options.opt_replace.is_some() || options.opt_ilike.is_some() {
         return Err(to_engine(Error::invalid(

@@ -1,4 +1,5 @@
-//! Looks over the casts that DataFusion adds by itself, for its functions and for a recursion.
+//! This module looks over the casts that DataFusion adds by itself, for its functions and for a
+//! recursion.
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -11,7 +12,7 @@ use crate::dialect::converted;
 use crate::dialect::types::{Kind, sql_name};
 use crate::to_engine;
 
-/// A cast to or from an instant must follow the query's zone.
+/// Replaces DataFusion's casts to and from an instant, because those must follow the query's zone.
 pub fn mend(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up_with_subqueries(|step| {
         if let LogicalPlan::RecursiveQuery(query) = &step {

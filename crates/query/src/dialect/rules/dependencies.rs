@@ -1,4 +1,4 @@
-//! Keeps DataFusion from acting on wrong beliefs about which columns determine others.
+//! This module keeps DataFusion from acting on wrong beliefs about which columns determine others.
 //!
 //! It takes the wrong column for a group's key once a computed column stands before it, and
 //! keeps a key unique through `UNNEST`. It then drops keys of `ORDER BY` and `GROUP BY`, or a `DISTINCT`.
@@ -24,12 +24,17 @@ const RULES_THAT_USE_DEPENDENCIES: [&str; 4] = [
     "replace_distinct_aggregate",
 ];
 
-/// The same rules, none of which sees a dependency.
+/// Returns the same rules, with a step that drops the dependencies before each rule that would use
+/// them.
 pub fn without_dependencies(rules: Vec<Rule>) -> Vec<Rule> {
-    let guard = |rule: &Rule| {
-        RULES_THAT_USE_DEPENDENCIES.contains(&rule.name()).then(|| Arc::new(Forget) as Rule)
-    };
-    rules.into_iter().flat_map(|rule| guard(&rule).into_iter().chain([rule])).collect()
+    let mut guarded: Vec<Rule> = Vec::new();
+    for rule in rules {
+        if RULES_THAT_USE_DEPENDENCIES.contains(&rule.name()) {
+            guarded.push(Arc::new(Forget));
+        }
+        guarded.push(rule);
+    }
+    guarded
 }
 
 fn forget(mut step: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -73,10 +78,11 @@ impl OptimizerRule for Forget {
     }
 }
 
-/// The SQL planner acts on them too. It keeps the sound ones, by which it accepts more subqueries.
+/// DataFusion's SQL planner acts on dependencies too, so this drops the unsound ones from each
+/// relation. It keeps the sound ones, by which the planner accepts more subqueries.
 #[derive(Debug, Default)]
 pub struct SoundRelations {
-    /// Having the relation planned calls this planner again.
+    /// Planning the relation calls this planner again, and this flag tells that call to pass it on.
     is_passing_on: AtomicBool,
 }
 

@@ -1,4 +1,5 @@
-//! Runs a correlated subquery once, for all the values of the outer columns that it reads.
+//! This module runs a correlated subquery once, for all the values of the outer columns that it
+//! reads.
 //!
 //! Those values are its *domain*. Each step of the subquery gets the domain's columns as further
 //! columns, and keeps the rows of different values apart: an aggregate also groups by them, and a
@@ -25,7 +26,7 @@ use super::ties::break_ties;
 use crate::dialect::kernels::risk::{LIKELY, risk};
 use crate::to_engine;
 
-/// Gives out names that no other column of the plan has.
+/// This gives out names that no other column of the plan has.
 #[derive(Default)]
 pub struct Names(Cell<usize>);
 
@@ -35,7 +36,7 @@ impl Names {
     }
 }
 
-/// The columns of outer queries that a plan reads.
+/// Returns the columns of outer queries that a plan reads.
 pub fn outer_columns(plan: &LogicalPlan) -> Result<Vec<Column>> {
     let mut columns = Vec::new();
     plan.apply(|step| {
@@ -57,7 +58,8 @@ pub fn same(left: Expr, right: Expr) -> Expr {
     binary_expr(left, Operator::IsNotDistinctFrom, right)
 }
 
-/// A call's result over no rows is NULL, except for a count.
+/// Returns `result`, with 0 in place of NULL if the call is a count. Any other aggregate is NULL
+/// over no rows.
 pub fn or_empty(call: &Expr, result: Expr) -> Expr {
     match call {
         Expr::Alias(alias) => or_empty(&alias.expr, result),
@@ -73,14 +75,14 @@ fn refusal(what: &str) -> DataFusionError {
 }
 
 pub struct Domain<'a> {
-    /// The outer rows, or more.
+    /// These rows include all outer rows, and may have more.
     rows: LogicalPlan,
-    /// Each outer column, and its name in the domain.
+    /// These are each outer column, and its name in the domain.
     columns: Vec<(Column, String)>,
     names: &'a Names,
-    /// Whether the subquery may also run for values that no outer row has.
+    /// This tells whether the subquery may also run for values that no outer row has.
     may_exceed: bool,
-    /// Whether the outer rows had to be read for it.
+    /// This tells whether the outer rows had to be read for it.
     pub is_read: Cell<bool>,
 }
 
@@ -98,7 +100,7 @@ impl<'a> Domain<'a> {
         self.columns.iter().map(|(_, name)| ident(name)).collect()
     }
 
-    /// The conditions that join the subquery's rows to their outer rows.
+    /// Returns the conditions that join the subquery's rows to their outer rows.
     pub fn matches(&self) -> Vec<Expr> {
         self.columns
             .iter()
@@ -146,7 +148,7 @@ impl<'a> Domain<'a> {
         [exprs, self.keys()].concat()
     }
 
-    /// The rows of `step` for each value, with the domain's columns beside their own.
+    /// Returns the rows of `step` for each value, with the domain's columns beside their own.
     pub fn bind(&self, step: &LogicalPlan) -> Result<LogicalPlanBuilder> {
         if self.columns.is_empty() {
             return Ok(step.clone().into());
@@ -195,7 +197,7 @@ impl<'a> Domain<'a> {
         }
     }
 
-    /// The rows of `input`, under the names of the columns of `step`.
+    /// Returns the rows of `input`, under the names of the columns of `step`.
     fn renamed(&self, input: &LogicalPlan, step: &LogicalPlan) -> Result<LogicalPlanBuilder> {
         self.bind(input)?.project(self.with_keys(self.rewrite_all(&columns_of(input), step, 0)?))
     }
@@ -230,7 +232,7 @@ impl<'a> Domain<'a> {
         rows.filter(self.rewrite(&filter.predicate)?)
     }
 
-    /// The groups that have rows.
+    /// Returns the groups that have rows.
     pub fn groups(&self, aggregate: &Aggregate, step: &LogicalPlan) -> Result<LogicalPlanBuilder> {
         if aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
             return Err(refusal("ROLLUP, CUBE or GROUPING SETS"));

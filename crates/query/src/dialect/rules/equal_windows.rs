@@ -1,4 +1,5 @@
-//! Keeps DataFusion from taking a window function for an expression that it can compute ahead.
+//! This module keeps DataFusion from taking a window function for an expression that it can compute
+//! ahead.
 //!
 //! Two calls can become equal once they are simplified, as `sum(coalesce(1, a)) OVER ()` and
 //! `sum(coalesce(1, b)) OVER ()` do. DataFusion would then move the call into a projection.

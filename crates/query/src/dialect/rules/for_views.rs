@@ -1,4 +1,4 @@
-//! Rewrites what a view has no operator for into joins and ranks.
+//! This module rewrites what a view has no operator for into joins and ranks.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, Result};

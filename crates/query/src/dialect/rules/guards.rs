@@ -1,4 +1,4 @@
-//! Keeps an expression from failing on rows that a condition rules out.
+//! This module keeps an expression from failing on rows that a condition rules out.
 //!
 //! DataFusion computes both sides of `b <> 0 AND 10 / b > 1` for all rows, and its optimiser joins
 //! and reorders conditions freely. So the conditions of a filter are put in the order of their risk,
@@ -16,7 +16,7 @@ use crate::dialect::kernels::risk::risk;
 
 const MOST_GUARDED_PARTS: usize = 5_000;
 
-/// The condition by which a step keeps or drops rows.
+/// Returns the condition by which a step keeps or drops rows.
 fn condition_of(step: &mut LogicalPlan) -> Option<&mut Expr> {
     match step {
         LogicalPlan::Filter(filter) => Some(&mut filter.predicate),
@@ -25,7 +25,8 @@ fn condition_of(step: &mut LogicalPlan) -> Option<&mut Expr> {
     }
 }
 
-/// It runs before DataFusion hoists what the first condition of a filter computes twice.
+/// This rule sorts conditions by their risk. It runs before DataFusion hoists what the first
+/// condition of a filter computes twice.
 #[derive(Debug)]
 pub struct SafestFirst;
 
@@ -67,7 +68,7 @@ pub fn evaluate_lazily(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(rewritten?.data)
 }
 
-/// The operands of a chain of `AND`s or of `OR`s in which a later one may fail.
+/// Returns the operands of a chain of `AND`s or of `OR`s in which a later one may fail.
 fn risky_chain(expr: &Expr) -> Option<(Operator, Vec<Expr>)> {
     let Expr::BinaryExpr(binary) = expr else { return None };
     if !matches!(binary.op, Operator::And | Operator::Or) || risk(expr) == 0 {

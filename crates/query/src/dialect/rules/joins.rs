@@ -1,4 +1,4 @@
-//! Keeps DataFusion from changing the meaning of a join's condition.
+//! This module keeps DataFusion from changing the meaning of a join's condition.
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
@@ -8,7 +8,7 @@ use datafusion::logical_expr::utils::{
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Operator, lit, when};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-/// Writes a key of `IS NOT DISTINCT FROM` as two plain equalities.
+/// This rule writes a key of `IS NOT DISTINCT FROM` as two plain equalities.
 ///
 /// In DataFusion, NULLs match in all of a join's keys or in none. It loses track of that when it
 /// reorders joins, or adds a key to one.

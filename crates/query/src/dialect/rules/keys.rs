@@ -1,4 +1,4 @@
-//! Sorts and groups floats and intervals by what they mean, and not by their bits.
+//! This module sorts and groups floats and intervals by what they mean, and not by their bits.
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
@@ -12,7 +12,7 @@ use crate::dialect::types::{INTERVAL, Kind};
 use crate::dialect::typing::Typed;
 use crate::to_engine;
 
-/// The key with its type, if it needs a stand-in.
+/// Returns the key with its type, if it needs a stand-in.
 fn special(key: &Expr, schema: &DFSchema) -> Result<Option<Typed>> {
     let data_type = key.get_type(schema)?;
     let is_special = data_type.is_floating() || data_type == INTERVAL;

@@ -1,4 +1,4 @@
-//! Rewrites of a whole plan, before and after DataFusion's own.
+//! These rules rewrite a whole plan, before and after DataFusion's own.
 
 mod coercions;
 mod dependencies;
@@ -36,10 +36,10 @@ pub use self::subqueries::is_any_value;
 
 pub type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
-/// How often DataFusion's rules are repeated, at most.
+/// DataFusion's rules are repeated at most so many times.
 const PASSES: usize = 3;
 
-/// A rewrite that every plan needs, whether it is optimised or not.
+/// An analysis is a rewrite that every plan needs, whether it is optimised or not.
 #[derive(Debug)]
 struct Analysis(&'static str, fn(LogicalPlan) -> Result<LogicalPlan>);
 
@@ -57,7 +57,7 @@ pub fn analyzer() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
     analyzer_with(|plan| subqueries::as_joins(plan, &Names::default(), Uncorrelated::Stay))
 }
 
-/// It leaves no subquery and no `DISTINCT ON`.
+/// Returns an analyzer that leaves no subquery and no `DISTINCT ON` in a plan.
 pub fn analyzer_for_views() -> Analyzer {
     Analyzer::with_rules(analyzer_with(for_views::rewrite))
 }
@@ -123,7 +123,7 @@ impl OptimizerRule for Guarded {
     }
 }
 
-/// A session's settings, with other options.
+/// This has a session's settings, with other options in place of the session's own.
 struct WithOptions<'a> {
     config: &'a dyn OptimizerConfig,
     options: Arc<ConfigOptions>,

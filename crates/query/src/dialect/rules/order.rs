@@ -1,4 +1,4 @@
-//! Keeps the order of a subquery where the query around it shows that order.
+//! This module keeps the order of a subquery where the query around it shows that order.
 //!
 //! In `SELECT string_agg(x, ',') FROM (SELECT x FROM t ORDER BY x)`, DataFusion would drop the sort.
 //! It never drops one that has a limit, so such a sort gets a limit that no table reaches.
@@ -7,7 +7,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-/// DataFusion adds to a limit, so this one leaves room.
+/// This limit keeps all rows. DataFusion adds to a limit, so it leaves room for that.
 pub const ALL_ROWS: usize = usize::MAX / 8;
 const IN_ORDER_OF_ARRIVAL: [&str; 4] = ["array_agg", "string_agg", "first_value", "last_value"];
 

@@ -1,4 +1,4 @@
-//! DataFusion's rules for physical plans, with some of them held back where they are wrong.
+//! This module holds back some of DataFusion's rules for physical plans where they are wrong.
 
 use std::collections::HashSet;
 use std::sync::Arc;

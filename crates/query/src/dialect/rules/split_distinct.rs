@@ -1,5 +1,6 @@
-//! DataFusion computes a `DISTINCT` aggregate in two groupings, and a `sum` beside it as a sum of sums.
-//! That would round a sum of floats twice, and would give an exact sum another type.
+//! This rule keeps a `sum` from being computed in two steps. DataFusion computes a `DISTINCT`
+//! aggregate in two groupings, and a `sum` beside it as a sum of sums. That would round a sum of
+//! floats twice, and would give an exact sum another type.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Turns the subqueries in expressions into joins.
+//! This module turns the subqueries in expressions into joins.
 //!
 //! Each subquery becomes a table with at most one row for an outer row, which is joined to the
 //! step's input, and the expression reads that table's columns. DataFusion is left only with
@@ -33,7 +33,7 @@ use crate::to_engine;
 
 const ANY_VALUE: &str = "\0first";
 
-/// What becomes of a subquery that reads no outer column.
+/// This tells what becomes of a subquery that reads no outer column.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Uncorrelated {
     Stay,
@@ -46,12 +46,14 @@ struct Pass<'a> {
     uncorrelated: Uncorrelated,
 }
 
-/// Whether an aggregate stands for a subquery's only row, so that the value of any row will do.
+/// Returns whether an aggregate stands for a subquery's only row, so that the value of any row will
+/// do.
 pub fn is_any_value(call: &Expr) -> bool {
     matches!(call, Expr::Alias(alias) if alias.name == ANY_VALUE)
 }
 
-/// The innermost subqueries come first, so a subquery has none of its own when its turn comes.
+/// Turns all subqueries of a plan into joins. The innermost subqueries come first, so a subquery
+/// has none of its own when its turn comes.
 pub fn as_joins(
     plan: LogicalPlan,
     names: &Names,
@@ -195,7 +197,7 @@ fn lateral(join: Join, names: &Names) -> Result<LogicalPlan> {
         .build()
 }
 
-/// What matters of a condition's value.
+/// This tells what matters of a condition's value.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Need {
     /// NULL counts as false.
@@ -203,11 +205,11 @@ enum Need {
     Value,
 }
 
-/// Collects the tables that must be joined to one input.
+/// This collects the tables that must be joined to one input.
 struct JoinCollector<'a> {
     input: LogicalPlan,
     pass: Pass<'a>,
-    /// Each table, and the conditions that join it.
+    /// Each table comes with the conditions that join it.
     tables: Vec<(LogicalPlan, Vec<Expr>)>,
     is_input_read_again: bool,
 }
@@ -231,7 +233,8 @@ fn aggregate(plan: &LogicalPlan, call: Expr) -> Result<LogicalPlan> {
     LogicalPlanBuilder::from(plan.clone()).aggregate(Vec::<Expr>::new(), [call])?.build()
 }
 
-/// The calls that give a subquery's first value and the number of its rows, and the names of their results.
+/// Returns the calls that give a subquery's first value and the number of its rows, and the names
+/// of their results.
 fn first_and_count(plan: &LogicalPlan) -> ([Expr; 2], Vec<Expr>) {
     let calls = [
         first_value(only_column(plan), Vec::new()).alias(ANY_VALUE),
@@ -275,7 +278,8 @@ impl<'a> JoinCollector<'a> {
         Ok(rows)
     }
 
-    /// The expression is only needed for the rows in which all `guards` hold.
+    /// Replaces an expression's subqueries by columns of joined tables. The expression is only
+    /// needed for the rows in which all `guards` hold.
     fn rewrite(&mut self, expr: Expr, guards: &[Expr], need: Need) -> Result<Expr> {
         if !has_subquery(&expr) {
             return Ok(expr);
@@ -353,7 +357,7 @@ impl<'a> JoinCollector<'a> {
         Ok(names.iter().map(ident).collect())
     }
 
-    /// The value of a subquery that has one column and at most one row.
+    /// Returns the value of a subquery that has one column and at most one row.
     fn value(&mut self, plan: &LogicalPlan, guards: &[Expr]) -> Result<Expr> {
         if self.stays(plan)? {
             let subquery = Arc::new(nullable(plan)?);
@@ -452,7 +456,7 @@ impl<'a> JoinCollector<'a> {
             .otherwise(lit(false))
     }
 
-    /// Whether some row equals the operand. It is never NULL.
+    /// Returns whether some row equals the operand. It is never NULL.
     fn contains(&mut self, plan: &LogicalPlan, mut operand: Expr, guards: &[Expr]) -> Result<Expr> {
         let domain = self.domain(plan, guards)?;
         let column = only_column(plan);
@@ -472,7 +476,8 @@ impl<'a> JoinCollector<'a> {
     }
 }
 
-/// A guard is evaluated on the input alone, and a second time.
+/// Adds a guard if it is usable. A guard is evaluated on the input alone, and a second time, so it
+/// must have no subquery and must not be volatile.
 fn with_guard(guards: &[Expr], guard: Expr) -> Vec<Expr> {
     let is_usable = !has_subquery(&guard) && !guard.is_volatile();
     let mut guards = guards.to_vec();

@@ -1,4 +1,5 @@
-//! Makes a plan give the same rows each time that it runs, as a [`super::domain`] runs it twice.
+//! This module makes a plan give the same rows each time that it runs, as a [`super::domain`] runs
+//! it twice.
 //!
 //! Which rows a `LIMIT` keeps among equals is open, so any fixed choice is a right one.
 
@@ -14,7 +15,7 @@ use reprise_model::Error;
 use super::map_expressions;
 use crate::to_engine;
 
-/// The window functions that tell equal rows apart.
+/// These are the window functions that tell equal rows apart.
 const BY_POSITION: [&str; 4] = ["row_number", "lag", "lead", "ntile"];
 
 fn all_columns(plan: &LogicalPlan) -> Vec<SortExpr> {

@@ -1,4 +1,4 @@
-//! Rewrites the clauses of a query that DataFusion lacks or reads in another way.
+//! This module rewrites the clauses of a query that DataFusion lacks or reads in another way.
 
 use datafusion::sql::sqlparser::ast::{
     Distinct, Expr, Function, LimitClause, NamedWindowDefinition, NamedWindowExpr, OrderBy,
@@ -10,7 +10,7 @@ use super::shorthands::function_name;
 use super::template::{expression, query_of, take_body, without_parentheses};
 use super::{all_expressions, names, refusals};
 
-/// What must happen before the query's expressions are rewritten.
+/// Makes the changes that must come before the query's expressions are rewritten.
 pub fn before_parts(query: &mut Query) -> Result<()> {
     fetch_as_limit(query)?;
     match &mut *query.body {
@@ -32,7 +32,8 @@ pub fn before_parts(query: &mut Query) -> Result<()> {
     }
 }
 
-/// What must happen after the subqueries have used their own `WINDOW` clauses.
+/// Puts named windows in their places. That must wait until the subqueries have used their own
+/// `WINDOW` clauses.
 pub fn after_parts(query: &mut Query) -> Result<()> {
     let SetExpr::Select(select) = &mut *query.body else { return Ok(()) };
     let definitions = std::mem::take(&mut select.named_window);
@@ -146,7 +147,7 @@ fn inline(window: &mut WindowType, mut definitions: &[NamedWindowDefinition]) ->
     Ok(())
 }
 
-/// The keys of a query's `ORDER BY`.
+/// Returns the keys of a query's `ORDER BY`.
 pub fn order_keys(order: &mut Option<OrderBy>) -> Vec<&mut Expr> {
     match order.as_mut().map(|order| &mut order.kind) {
         Some(OrderByKind::Expressions(keys)) => keys.iter_mut().map(|key| &mut key.expr).collect(),

@@ -1,4 +1,5 @@
-//! The parser's dialect: DataFusion's forms, with PostgreSQL's operators and their precedence.
+//! The grammar is the parser's dialect. It has DataFusion's forms, with PostgreSQL's operators and
+//! their precedence.
 
 use std::any::TypeId;
 
@@ -15,7 +16,7 @@ pub struct Grammar;
 
 type Parsed = Result<Expr, ParserError>;
 
-/// The parser would take `ISNULL` for an alias.
+/// Returns whether `ISNULL` comes next, which the parser would take for an alias.
 fn is_short_null_test(parser: &Parser) -> bool {
     matches!(&parser.peek_token_ref().token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull"))
 }

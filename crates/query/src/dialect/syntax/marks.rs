@@ -26,13 +26,13 @@ const MOST_RESOLVED_DEPTH: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
-    /// Any node that DataFusion can plan by itself. A call carries its SQL, for errors.
+    /// This marks any node that DataFusion can plan by itself. A call carries its SQL, for errors.
     Node,
-    /// These three carry the literal as text, and an interval also its unit.
+    /// This mark and the next two carry the literal as text. An interval also carries its unit.
     Number,
     BigInteger,
     Interval,
-    /// It carries only the operand.
+    /// This mark carries only the operand.
     Negation,
 }
 
@@ -59,7 +59,7 @@ impl Mark {
     }
 }
 
-/// The mark on an expression, and the two operands that it carries.
+/// Returns the mark on an expression, and the two operands that it carries.
 fn mark_of(expr: &Expr) -> Option<(Mark, &Expr, &Expr)> {
     let Expr::BinaryOp { left, op, right } = expr else { return None };
     Some((Mark::of(op)?, left, right))
@@ -89,7 +89,7 @@ fn unmark(expr: &mut Expr) {
     };
 }
 
-/// The SQL of an expression that has been prepared.
+/// Returns the SQL of an expression that has been prepared.
 pub fn written(expr: &Expr) -> String {
     let mut expr = expr.clone();
     all_expressions(&mut expr, |part| {
@@ -98,7 +98,7 @@ pub fn written(expr: &Expr) -> String {
     expr.to_string()
 }
 
-/// The query that a marked table stands for.
+/// Returns the query that a marked table stands for.
 pub fn marked_relation(table: &mut TableFactor) -> Option<&mut Query> {
     match table {
         TableFactor::Derived { subquery, alias: Some(alias), .. }
@@ -116,9 +116,11 @@ pub fn put(tree: &mut impl VisitMut) -> Result<()> {
 
 #[derive(Default)]
 struct Marker {
-    /// For each call around this point, its SQL, and its frame, which DataFusion reads as it is written.
+    /// For each call around this point, this has its SQL and its frame. The frame is set aside
+    /// because DataFusion reads it as it is written.
     calls: Vec<(String, Option<WindowFrame>)>,
-    /// For each query around this point, how deeply the queries in it nest that need resolving.
+    /// For each query around this point, this tells how deeply the queries in it nest that need
+    /// resolving.
     resolved_depths: Vec<usize>,
 }
 

@@ -1,4 +1,4 @@
-//! The names of columns that a query leaves unnamed, or names twice.
+//! This module names the columns that a query leaves unnamed, or names twice.
 //!
 //! A result's computed column is named as it was written, such as `sum(amount)`. Inside a query it has
 //! PostgreSQL's name, such as `sum`, by which `ORDER BY` and an outer query can refer to it.
@@ -19,12 +19,12 @@ pub fn distinct_name(name: &str, position: usize) -> String {
     format!("{name}{REPEAT}{position}")
 }
 
-/// A column's name as the user sees it.
+/// Returns a column's name as the user sees it.
 pub fn shown_name(name: &str) -> &str {
     name.split(REPEAT).next().unwrap_or(name)
 }
 
-/// The name that PostgreSQL gives an expression, if it gives one.
+/// Returns the name that PostgreSQL gives an expression, if it gives one.
 fn implicit_name(expr: &Expr) -> Option<&str> {
     match expr {
         Expr::Identifier(name) => Some(&name.value),
@@ -99,7 +99,8 @@ pub fn name_results(query: &mut Query) {
     }
 }
 
-/// A parameter's number is marked as long, which its column's name should not show.
+/// Returns an expression's SQL. A parameter's number is marked as long, which its column's name
+/// should not show.
 fn as_written(expr: &Expr) -> String {
     let mut expr = expr.clone();
     all_expressions(&mut expr, |part| {
@@ -140,7 +141,7 @@ pub fn name_items(items: &mut [SelectItem]) {
     }
 }
 
-/// Of a struct, it gives several columns, which cannot share a name.
+/// `unnest` of a struct gives several columns, which cannot share a name.
 fn is_unnest(expr: &Expr) -> bool {
     matches!(expr, Expr::Function(call) if function_name(call) == "unnest")
 }

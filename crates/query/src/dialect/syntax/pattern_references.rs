@@ -1,4 +1,5 @@
-//! Rewrites what `DEFINE` and `MEASURES` say about the rows of a match, such as `LAST(a.amount, 1)`.
+//! This module rewrites what `DEFINE` and `MEASURES` say about the rows of a match, such as
+//! `LAST(a.amount, 1)`.
 
 use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Ident,
@@ -34,7 +35,7 @@ pub fn column(name: &str) -> Expr {
     Expr::Identifier(Ident::with_quote('"', name))
 }
 
-/// The column for one of the [`PARTS`](crate::pattern::PARTS).
+/// Returns the column for one of the [`PARTS`](crate::pattern::PARTS).
 pub fn member(part: &str) -> String {
     format!("\0{part}")
 }
@@ -43,7 +44,8 @@ pub fn json(value: &impl Serialize) -> Result<Expr> {
     serde_json::to_string(value).map(text).map_err(Error::bug)
 }
 
-/// Something that is read of one symbol's rows, or of all. It names no symbol any more.
+/// This is what a reference reads of one symbol's rows, or of all rows. It names no symbol any
+/// more.
 enum Read {
     Row(Expr, Pick),
     Aggregate(Function),
@@ -51,7 +53,7 @@ enum Read {
 
 pub struct References<'a> {
     pub symbols: &'a [String],
-    /// The columns that stand for `PREV` and `NEXT`, each with its window function.
+    /// These are the columns that stand for `PREV` and `NEXT`, each with its window function.
     pub neighbours: Vec<(String, Expr)>,
 }
 
@@ -68,7 +70,8 @@ impl<'a> References<'a> {
         })
     }
 
-    /// Also returns whether it reads other rows than the one that is tried as the symbol.
+    /// Rewrites a condition of the symbol `own`. It also returns whether the condition reads other
+    /// rows than the one that is tried as that symbol.
     pub fn condition(&mut self, condition: Expr, own: usize) -> Result<(Expr, bool)> {
         let mut reads_match = false;
         let rewritten = self.rewrite(condition, |read, symbol| {
@@ -105,7 +108,7 @@ impl<'a> References<'a> {
         Ok((rewritten, reads_match))
     }
 
-    /// Makes aggregates over the rows of a match.
+    /// Rewrites a measure into aggregates over the rows of a match.
     pub fn measure(&mut self, measure: Expr) -> Result<Expr> {
         let place = column(&member("place"));
         self.rewrite(measure, |read, symbol| {
@@ -166,7 +169,8 @@ impl<'a> References<'a> {
         Ok(whole)
     }
 
-    /// A call of `PREV` or `NEXT` becomes a column at once.
+    /// Returns what a call reads of the match, and of which symbol. A call of `PREV` or `NEXT`
+    /// becomes a column at once.
     fn read_of_call(&mut self, part: &mut Expr) -> Result<Option<(Read, Option<usize>)>> {
         let function = match part {
             Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => {
@@ -267,7 +271,7 @@ fn number_of_rewritten(part: &Expr) -> Option<usize> {
     name.value.strip_prefix(REWRITTEN)?.parse().ok()
 }
 
-/// Whether a call has nothing like `DISTINCT`, `ORDER BY` or `IGNORE NULLS`.
+/// Returns whether a call has nothing like `DISTINCT`, `ORDER BY` or `IGNORE NULLS`.
 fn has_no_clause(function: &Function) -> bool {
     let FunctionArguments::List(list) = &function.args else { return false };
     list.duplicate_treatment.is_none()

@@ -1,4 +1,4 @@
-//! Rewrites `MATCH_RECOGNIZE` into the subqueries that [`crate::pattern`] describes.
+//! This module rewrites `MATCH_RECOGNIZE` into the subqueries that [`crate::pattern`] describes.
 
 use datafusion::sql::sqlparser::ast::{
     AfterMatchSkip, BinaryOperator, Expr, GroupByExpr, Ident, Measure, OrderByExpr, RowsPerMatch,
@@ -129,7 +129,8 @@ fn skip(written: Option<&AfterMatchSkip>, references: &References<'_>) -> Result
     }
 }
 
-/// For each symbol, what its row must fulfil by itself, and then what it must with the match.
+/// Returns two conditions for each symbol: what its row must fulfil by itself, and what it must
+/// fulfil together with the match.
 fn conditions(
     definitions: &[SymbolDefinition],
     references: &mut References<'_>,

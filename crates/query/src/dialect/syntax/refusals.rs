@@ -1,4 +1,5 @@
-//! Refuses, in the user's own words, what DataFusion would ignore or would answer with its syntax tree.
+//! This module refuses, in the user's own words, what DataFusion would ignore or would answer with
+//! its syntax tree.
 
 use std::fmt::Display;
 
@@ -177,7 +178,7 @@ fn check_no_window(part: &mut impl VisitMut, clause: &str) -> Result<()> {
     found.map_or(Ok(()), |message| Err(Error::invalid(message)))
 }
 
-/// The condition of a join that has one.
+/// Returns the condition of a join that has one.
 pub fn constraint_of(operator: &mut JoinOperator) -> Option<&mut JoinConstraint> {
     use JoinOperator::*;
     match operator {

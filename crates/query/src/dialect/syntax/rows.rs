@@ -1,4 +1,5 @@
-//! Comparisons of rows, such as `(a, b) NOT IN (SELECT x, y FROM t)`, written out value by value.
+//! This module writes out comparisons of rows, such as `(a, b) NOT IN (SELECT x, y FROM t)`, value
+//! by value.
 //!
 //! DataFusion would compare them as structs, in which one NULL equals another.
 
@@ -94,8 +95,9 @@ fn compare(pairs: &[(Expr, Expr)], op: &BinaryOperator) -> Expr {
     }
 }
 
-/// True if a row is equal, and otherwise NULL if a row would be but for NULLs. Each of the three
-/// subqueries has a condition that a hash join or a plain filter can check first.
+/// The result is true if a row is equal. Otherwise it is NULL if a row would be equal but for
+/// NULLs. Each of the three subqueries has a condition that a hash join or a plain filter can check
+/// first.
 fn in_subquery(values: Vec<Expr>, subquery: &Query) -> Result<Expr> {
     use BinaryOperator::{And, Eq, Or};
     let names: Vec<Ident> =

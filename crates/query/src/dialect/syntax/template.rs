@@ -1,4 +1,5 @@
-//! Builds parts of a syntax tree from SQL, which is easier to read than the parser's structs.
+//! This module builds parts of a syntax tree from SQL, which is easier to read than the parser's
+//! structs.
 
 use datafusion::sql::sqlparser::ast::{
     Expr, Query, SetExpr, Table, TableAlias, TableFactor, Value,
@@ -42,7 +43,7 @@ pub fn derived(query: Query, alias: Option<TableAlias>) -> TableFactor {
     TableFactor::Derived { lateral: false, subquery: Box::new(query), alias, sample: None }
 }
 
-/// `SELECT * FROM table`
+/// Builds `SELECT * FROM table`.
 pub fn all_of(table: TableFactor) -> Result<SetExpr> {
     let parsed =
         Parser::new(GRAMMAR).try_with_sql("SELECT * FROM t").and_then(|mut it| it.parse_select());

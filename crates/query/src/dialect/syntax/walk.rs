@@ -1,4 +1,4 @@
-//! Visits the parts of a syntax tree.
+//! This module visits the parts of a syntax tree.
 //!
 //! The parser compiles its whole walk anew for each type of visitor, so all simple walks share one.
 
@@ -44,7 +44,7 @@ fn walk(tree: &mut impl VisitMut, visit: &mut dyn FnMut(Part<'_>)) {
     let _ = tree.visit(&mut Walk { subqueries: 0, visit });
 }
 
-/// Each expression comes after its operands.
+/// Visits all expressions of a tree, each one after its operands.
 pub fn all_expressions(tree: &mut impl VisitMut, mut visit: impl FnMut(&mut Expr)) {
     walk(tree, &mut |part| {
         if let Part::Expression { expr, .. } = part {
@@ -53,7 +53,7 @@ pub fn all_expressions(tree: &mut impl VisitMut, mut visit: impl FnMut(&mut Expr
     });
 }
 
-/// Like [`all_expressions`], but without those of subqueries.
+/// Works like [`all_expressions`], but leaves out the expressions of subqueries.
 pub fn own_expressions(tree: &mut impl VisitMut, mut visit: impl FnMut(&mut Expr)) {
     walk(tree, &mut |part| {
         if let Part::Expression { expr, is_in_subquery: false } = part {
@@ -62,7 +62,7 @@ pub fn own_expressions(tree: &mut impl VisitMut, mut visit: impl FnMut(&mut Expr
     });
 }
 
-/// How often a table is named.
+/// Returns how often a table is named.
 pub fn readings(tree: &mut impl VisitMut, table: &str) -> usize {
     let mut count = 0;
     walk(tree, &mut |part| {

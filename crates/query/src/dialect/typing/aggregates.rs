@@ -1,4 +1,4 @@
-//! Aggregates and window functions.
+//! This module types aggregates and window functions.
 //!
 //! Where it can, an aggregate becomes a function of counts, sums and extremes of plain numbers: an
 //! average is a sum divided by a count. It is then exact in any order, and a view can take a row
@@ -28,11 +28,11 @@ use crate::{from_engine, to_engine};
 /// A sum has this many digits more than its values.
 const DIGITS_OF_A_COUNT: i32 = 10;
 
-/// A call as it was written, with its `FILTER`, its `DISTINCT` and its window.
+/// This is a call as it was written, with its `FILTER`, its `DISTINCT` and its window.
 #[derive(Clone)]
 struct AggregateCall(Expr);
 
-/// The parts that aggregates and window functions have in common.
+/// These are the parts that aggregates and window functions have in common.
 struct Parts<'a> {
     name: String,
     arguments: &'a mut Vec<Expr>,
@@ -73,12 +73,12 @@ impl AggregateCall {
         call.0
     }
 
-    /// Another aggregate over the same rows.
+    /// Returns another aggregate over the same rows.
     fn instead(&self, function: Arc<AggregateUDF>, argument: Expr) -> Expr {
         Self(self.with_arguments(vec![argument])).instead_of_all(function)
     }
 
-    /// Another aggregate of the same arguments.
+    /// Returns another aggregate of the same arguments.
     fn instead_of_all(&self, function: Arc<AggregateUDF>) -> Expr {
         let mut expr = self.0.clone();
         match &mut expr {
@@ -161,7 +161,7 @@ impl Typer<'_> {
         Ok(typed.map_or_else(own, |typed| typed.expr))
     }
 
-    /// `None` if DataFusion's own will do.
+    /// Returns `None` if DataFusion's own will do.
     fn aggregate_of(
         &self,
         name: &str,

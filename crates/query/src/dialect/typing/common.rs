@@ -1,4 +1,5 @@
-//! The one type to which the sides of a comparison, or the branches of a choice, are converted.
+//! This module finds the one type to which the sides of a comparison, or the branches of a choice,
+//! are converted.
 
 use arrow::datatypes::DataType;
 use reprise_model::Result;
@@ -8,9 +9,9 @@ use crate::dialect::types::{Digits, Kind};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// The operands of a comparison or of arithmetic.
+    /// These are the operands of a comparison or of arithmetic.
     Operands,
-    /// The values that a `CASE`, a `coalesce` or a `UNION` may give.
+    /// These are the values that a `CASE`, a `coalesce` or a `UNION` may give.
     Choices,
 }
 

@@ -1,4 +1,5 @@
-//! Calls of scalar functions. Those that DataFusion computes as PostgreSQL does stay its own.
+//! This module types calls of scalar functions. Those that DataFusion computes as PostgreSQL does
+//! stay its own.
 
 use std::sync::Arc;
 
@@ -13,7 +14,8 @@ use crate::dialect::kernels::{Call, Kernel};
 use crate::dialect::types::{INTERVAL, Kind};
 use crate::from_engine;
 
-/// PostgreSQL's functions that DataFusion lacks. It must know their names to plan their arguments.
+/// These are PostgreSQL's functions that DataFusion lacks. It must know their names to plan their
+/// arguments.
 const MISSING: [&str; 16] = [
     "age",
     "ceiling",

@@ -1,4 +1,4 @@
-//! `IN` with a list.
+//! This module types `IN` with a list.
 //!
 //! DataFusion simplifies `x IN (…) AND x NOT IN (…)` and their like by comparing the lists as sets. That
 //! is only right if every item is a constant other than NULL, and if `x` is not NULL.
@@ -52,7 +52,8 @@ fn any_of(mut tests: Vec<Expr>) -> Expr {
     any_of(tests).or(any_of(later))
 }
 
-/// What a condition looks up in a list, as DataFusion will come to see it, and whether it is negated.
+/// Returns what a condition looks up in a list, as DataFusion will come to see it, and whether it
+/// is negated.
 fn looked_up(condition: &Expr) -> Option<(&Expr, bool)> {
     match condition {
         Expr::InList(list) => Some((&list.expr, list.negated)),

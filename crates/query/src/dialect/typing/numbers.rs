@@ -1,4 +1,5 @@
-//! The functions of numbers. An exact argument gives an exact result wherever PostgreSQL's does.
+//! This module types the functions of numbers. An exact argument gives an exact result wherever
+//! PostgreSQL's does.
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
@@ -18,7 +19,7 @@ const OF_DOUBLES: [&str; 17] = [
 ];
 
 impl Typer<'_> {
-    /// `None` if it is no such function, or DataFusion's own will do.
+    /// Returns `None` if this is no function of numbers, or if DataFusion's own will do.
     pub(super) fn number_function(&self, function: &ScalarFunction) -> Result<Option<Typed>> {
         let arguments = || self.all_typed(function.args.clone());
         let argument = |index: usize| self.typed(function.args[index].clone());
@@ -70,7 +71,7 @@ impl Typer<'_> {
     }
 }
 
-/// A whole number as a decimal, for a function that PostgreSQL has only for those.
+/// Converts a whole number to a decimal, for a function that PostgreSQL has only for decimals.
 fn exact(number: Typed) -> Result<Typed> {
     if number.kind() == Kind::Integer { number.into_decimal() } else { Ok(number) }
 }
@@ -79,7 +80,8 @@ fn doubles(arguments: Vec<Typed>) -> Result<Vec<Typed>> {
     arguments.into_iter().map(|argument| argument.into_number(&DataType::Float64)).collect()
 }
 
-/// It is exact if an argument is a decimal and none is a float.
+/// Calls a power, a root or a logarithm. The result is exact if an argument is a decimal and none
+/// is a float.
 pub fn power(function: Power, arguments: Vec<Typed>) -> Result<Typed> {
     let is_exact = arguments.iter().map(Typed::kind).max() == Some(Kind::Decimal);
     if !is_exact {

@@ -1,4 +1,4 @@
-//! Comparisons in all their forms, and `CASE`.
+//! This module types comparisons in all their forms, and `CASE`.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ impl Typer<'_> {
         Ok(if negated { !is_within } else { is_within })
     }
 
-    /// `IN`, `ANY` or `ALL` with a subquery.
+    /// Types `IN`, `ANY` or `ALL` with a subquery.
     pub(super) fn quantified(&self, mut expr: Expr) -> Result<Expr> {
         match &mut expr {
             Expr::InSubquery(it) => self.unify_with_subquery(&mut it.expr, &mut it.subquery)?,

@@ -1,4 +1,4 @@
-//! The functions of texts and lists in which DataFusion differs from PostgreSQL.
+//! This module types the functions of texts and lists in which DataFusion differs from PostgreSQL.
 
 use arrow::datatypes::DataType;
 use datafusion::functions::core::expr_fn::nullif;
@@ -16,7 +16,7 @@ use crate::dialect::types::Kind;
 use crate::from_engine;
 
 impl Typer<'_> {
-    /// `None` if it is no such function, or DataFusion's own will do.
+    /// Returns `None` if this is no function of texts or lists, or if DataFusion's own will do.
     pub(super) fn text_function(&self, function: &ScalarFunction) -> Result<Option<Expr>> {
         let argument = |index: usize| self.typed(function.args[index].clone());
         let with = |index: usize, value: Expr| {
@@ -75,7 +75,7 @@ impl Typer<'_> {
         }))
     }
 
-    /// A regular expression, as DataFusion's functions take it.
+    /// Returns a regular expression, as DataFusion's functions take it.
     pub(super) fn pattern(&self, written: Expr) -> Result<Typed> {
         Ok(call(Kernel::Pattern, vec![self.typed(written)?.into_text()?], DataType::Utf8))
     }
@@ -86,7 +86,7 @@ impl Typer<'_> {
     }
 }
 
-/// A value as a client would print it. That differs from a cast to text only for booleans.
+/// Returns a value as a client would print it. That differs from a cast to text only for booleans.
 fn output_text(value: Typed) -> Result<Expr> {
     match value.kind() {
         Kind::Bool => when(value.expr.clone(), lit("t"))
@@ -98,7 +98,7 @@ fn output_text(value: Typed) -> Result<Expr> {
     }
 }
 
-/// The same for each item of a list.
+/// Does what [`output_text`] does for each item of a list.
 fn output_texts(list: Typed) -> Result<Expr> {
     let kind = match &list.data_type {
         DataType::List(item) => Kind::of(item.data_type()),

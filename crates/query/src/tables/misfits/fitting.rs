@@ -1,4 +1,4 @@
-//! The function that a guard puts in place of a field. No query can call it.
+//! A guard puts this function in place of a field. No query can call it.
 
 use arrow::array::Array;
 use arrow::datatypes::DataType;

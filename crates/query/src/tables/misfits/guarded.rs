@@ -1,4 +1,4 @@
-//! Puts a guard on the scans of a table.
+//! This module puts a guard on the scans of a table.
 
 use std::sync::Arc;
 

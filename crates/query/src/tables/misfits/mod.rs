@@ -1,4 +1,4 @@
-//! Keeps a query from leaving out a value that does not fit its field.
+//! This module keeps a query from leaving out a value that does not fit its field.
 //!
 //! When `amount` holds numbers and an event has `n/a`, that *misfit* is in `amount__text`, and
 //! `amount` is NULL. `sum(amount)` would then be too small without a word. So a scan that reads a
@@ -33,25 +33,25 @@ pub(crate) use self::fitting::fitting;
 pub use self::guarded::guarded;
 use super::ScanContext;
 
-/// A field of a table that may have misfits, by the names of its columns there.
+/// A check names the columns of a field that may have misfits, as one table calls them.
 #[derive(Clone, Debug)]
 pub struct Check {
-    /// The field's number in its entity type's definition.
+    /// This is the field's number in its entity type's definition.
     pub field: usize,
     pub value: String,
     text: String,
-    /// The column that has the id of the misfit's event.
+    /// This is the column that has the id of the misfit's event.
     pub event_id: Option<String>,
-    /// What the error says after the event and its value.
+    /// This tells what the error says after the event and its value.
     advice: String,
 }
 
-/// Finds the fields of some entity types among a table's columns.
+/// This finds the fields of some entity types among a table's columns.
 pub struct Checks<'a> {
     pub snapshot: &'a Snapshot,
-    /// The version whose fields the table has.
+    /// This is the version whose fields the table has.
     pub version: Version,
-    /// The version whose `misfit.` options count.
+    /// This is the version whose `misfit.` options count.
     pub options_at: Version,
 }
 
@@ -119,12 +119,12 @@ fn identifier(name: &str) -> String {
     }
 }
 
-/// What one scan must read and compute, so that it fails on a misfit.
+/// A guard says what one scan must read and compute, so that it fails on a misfit.
 pub struct Guard {
-    /// The scan's columns, and then those that only the checks need.
+    /// These are the scan's columns, and then those that only the checks need.
     pub projection: Vec<usize>,
-    /// They give the scan's columns from those of `projection`. There are none if the scan reads no
-    /// field without its text.
+    /// These give the scan's columns from those of `projection`. There are none if the scan reads
+    /// no field without its text.
     pub expressions: Vec<Expr>,
 }
 

@@ -1,4 +1,4 @@
-//! `to_char` of a time or an interval.
+//! This kernel computes `to_char` of a time or an interval.
 
 use std::ops::Range;
 
@@ -21,16 +21,17 @@ use crate::dialect::types::{Kind, zone_of};
 const ROMAN_MONTHS: [&str; 12] =
     ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"];
 
-/// The last time's text. Events come close together, so the next one often has the same.
+/// This keeps the text of the previous row's time. Events come close together, so the next one
+/// often has the same text.
 struct CachedText<'a> {
     pattern: &'a str,
     offset: i64,
-    /// The times on the wall clock that have this text.
+    /// These are the times on the wall clock that have this text.
     span: Range<i64>,
     text: String,
 }
 
-/// The microseconds for which a part of a pattern gives one text.
+/// Returns the microseconds for which a part of a pattern gives one text.
 fn finest_unit(item: &Item) -> i64 {
     let Item::Key(key) = item else { return DAY };
     match key.name {

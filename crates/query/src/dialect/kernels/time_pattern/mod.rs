@@ -1,4 +1,5 @@
-//! PostgreSQL's patterns for times, such as `YYYY-MM-DD HH24:MI` or `FMDay, DDth Mon`.
+//! This module reads PostgreSQL's patterns for times, such as `YYYY-MM-DD HH24:MI` or
+//! `FMDay, DDth Mon`.
 //!
 //! A pattern is keys and other characters. `FM` before a key drops its padding, `TH` after it adds
 //! an ordinal's ending, and text in double quotes has no keys.
@@ -56,7 +57,7 @@ impl Case {
 }
 
 struct Key {
-    /// In upper case.
+    /// The name is in upper case.
     name: &'static str,
     case: Case,
     is_padded: bool,

@@ -1,4 +1,4 @@
-//! `to_date` and `to_timestamp` of text.
+//! This kernel computes `to_date` and `to_timestamp` of text.
 //!
 //! They are as lenient as PostgreSQL's: blanks around a field do not count, any separator stands
 //! for any other, and what the text lacks at its end is the start of the year or the day.
@@ -33,7 +33,7 @@ pub fn parse(arguments: &[ArrayRef], result: &DataType) -> Result<ArrayRef> {
     }
 }
 
-/// What the text has given. A number that it has not given is 0.
+/// These are the fields that the text has given. A number that it has not given is 0.
 #[derive(Default)]
 struct Fields {
     year: i64,
@@ -50,7 +50,7 @@ struct Fields {
     minute: i64,
     second: i64,
     micros: i64,
-    /// The sign, and the time, by which the text's zone is ahead of UTC.
+    /// These are the sign and the length of time by which the text's zone is ahead of UTC.
     offset: Option<(i64, i64)>,
 }
 
@@ -96,7 +96,8 @@ impl Fields {
 struct Reader<'a> {
     text: &'a str,
     rest: &'a str,
-    /// How many more characters have been skipped than the pattern has had since its last key.
+    /// This tells how many more characters have been skipped than the pattern has had since its
+    /// last key.
     surplus: isize,
     fields: Fields,
 }
@@ -105,7 +106,7 @@ fn is_separator(character: char) -> bool {
     character.is_ascii_punctuation() || character.is_whitespace()
 }
 
-/// Whether an item can follow a number of any length.
+/// Returns whether an item can follow a number of any length.
 fn ends_number(next: Option<&Item>) -> bool {
     match next {
         None => true,
