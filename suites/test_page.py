@@ -2,13 +2,24 @@
 
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pytest
+BROWSERS = ["chromium", "firefox"]
+WEB = Path(__file__).parents[1] / "web"
 
 
-@pytest.mark.parametrize("browser", ["chromium", "firefox"])
-def test_every_screen(browser: str) -> None:
+def go_through_page(browser: str) -> subprocess.CompletedProcess[str]:
     environment = {**os.environ, "REPRISE_BROWSER": browser}
-    web = Path(__file__).parents[1] / "web"
-    subprocess.run(["npm", "test"], cwd=web, env=environment, check=True)
+    return subprocess.run(
+        ["npm", "test"], cwd=WEB, env=environment, capture_output=True, text=True, check=False
+    )
+
+
+def test_every_screen_in_each_browser() -> None:
+    # The tests spend much of their time waiting for the page to poll, so the browsers run together.
+    with ThreadPoolExecutor() as pool:
+        runs = dict(zip(BROWSERS, pool.map(go_through_page, BROWSERS), strict=True))
+    for browser, run in runs.items():
+        print(f"{browser}:\n{run.stdout}{run.stderr}")
+    assert [browser for browser, run in runs.items() if run.returncode != 0] == []
