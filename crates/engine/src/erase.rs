@@ -4,7 +4,6 @@
 //! files, the state of views, runs and the remote archive. A reader or a run can delay that, and
 //! then a later command or maintenance finishes it.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use reprise_model::connector::Role;
@@ -147,6 +146,11 @@ fn find_type(main: &Snapshot, name: &str) -> Result<String> {
 }
 
 fn find_field(main: &Snapshot, entity_type: &str, name: &str) -> Result<ErasedField> {
+    for line in main.branches().iter().chain([main]) {
+        if let Ok((_, table)) = line.table(entity_type) {
+            table.definition().check_erasable(name)?;
+        }
+    }
     on_any_line(main, |line| {
         let definition = line.table(entity_type)?.1.definition();
         Ok(ErasedField { column: definition.fields.named(name)?.column.clone(), before: None })
@@ -297,17 +301,14 @@ impl Engine {
         self.on_views(Views::remove_unused)?;
         let snapshot = self.store.snapshot()?;
         let time = snapshot.version(snapshot.catalog().last_erasure())?.record_time;
-        if self.runs().statuses()?.is_empty() {
-            return Ok(None);
-        }
-        let mut erased = HashMap::new();
-        for line in snapshot.branches().iter().chain([&snapshot]) {
-            let positions = line.erased_positions()? | line.redacted_positions()?;
-            erased.insert(line.catalog().branch_id(), positions);
-        }
-        // Nothing tells any more which events a dropped branch had at its positions.
-        let is_erased =
-            |branch, position| erased.get(&branch).is_none_or(|it| it.contains(position as u64));
-        Ok(self.runs().erase(time, is_erased)?.into_iter().next())
+        let erased_for = |branch: Option<u64>, start: RecordTime| {
+            let of_line = |line: Snapshot| {
+                Ok::<_, Error>(line.erased_positions()? | line.redacted_since(start)?)
+            };
+            // Nothing tells any more which events a dropped branch had at its positions.
+            let erased = snapshot.line(branch).ok().map(of_line).transpose()?;
+            Ok(move |position: i64| erased.as_ref().is_none_or(|it| it.contains(position as u64)))
+        };
+        Ok(self.runs().erase(time, erased_for)?.into_iter().next())
     }
 }

@@ -196,12 +196,24 @@ impl Definition {
                 altered.check_sum(column).map_err(|error| error.at(&setting.name))?;
             }
         }
+        altered.retain_fields.keys().try_for_each(|column| altered.check_erasable(column))?;
         if altered.rules.state_field.is_some() == altered.rules.transitions.is_empty() {
             return Err(Error::invalid(
                 "a state machine needs both options, as in state_field = 'status', transitions = 'NEW -> PAID, PAID -> SHIPPED'",
             ));
         }
         Ok(altered)
+    }
+
+    /// Without the values of its field, a state machine would accept the events that it rejected.
+    pub fn check_erasable(&self, column: &str) -> Result<()> {
+        if self.rules.state_field.as_ref().is_some_and(|field| names::are_alike(field, column)) {
+            return Err(Error::invalid(format!(
+                "the state machine goes by {}, so erasing its values would change which events count",
+                names::quote(column)
+            )));
+        }
+        Ok(())
     }
 
     fn set(&mut self, name: &str, value: Option<&str>, zone: &Zone) -> Result<()> {

@@ -83,17 +83,29 @@ impl Redaction {
         schemas.clear_fields(type_url, bytes, |name| self.covers(name))
     }
 
-    /// Hides these fields from a reader. A Protobuf payload that cannot be decoded may hold any of
-    /// them, so it is withheld whole.
+    /// Gives the Protobuf payload that a reader gets from whom these fields are hidden. A field
+    /// that the schema does not name may be one of them, so it goes too. If the payload cannot be
+    /// decoded at all, it is withheld whole.
+    pub fn hide_in_message(
+        &self,
+        schemas: &Schemas,
+        type_url: &str,
+        bytes: &[u8],
+    ) -> Option<Vec<u8>> {
+        let known = schemas.clear_unknown_fields(type_url, bytes).ok()?;
+        self.clear_message(schemas, type_url, &known).ok()
+    }
+
+    /// Hides these fields from the reader of a payload.
     pub fn hide(&self, payload: &mut Payload, schemas: &Schemas) -> Result<()> {
         match payload {
             _ if self.is_empty() => {}
             Payload::Empty => {}
             Payload::Json(text) => *text = self.remove_members(text)?,
             Payload::Protobuf { type_url, bytes } => {
-                match self.clear_message(schemas, type_url, bytes) {
-                    Ok(cleared) => *bytes = cleared,
-                    Err(_) => *payload = Payload::Empty,
+                match self.hide_in_message(schemas, type_url, bytes) {
+                    Some(shown) => *bytes = shown,
+                    None => *payload = Payload::Empty,
                 }
             }
         }

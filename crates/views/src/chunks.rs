@@ -69,7 +69,7 @@ impl Results {
 
     /// Reads some columns of one chunk, each given by its number and its type.
     pub fn read_chunk(&self, chunk: i64, columns: Vec<(usize, &DataType)>) -> Result<Changes> {
-        let missing = || Error::bug(format!("a part of pile {chunk} is missing"));
+        let missing = || Error::bug(format!("a part of chunk {chunk} is missing"));
         let length = self.current.number(&CHUNKS.key(chunk, &[]))?.ok_or_else(missing)? as usize;
         let read = |(number, data_type): (usize, &DataType)| {
             let found =

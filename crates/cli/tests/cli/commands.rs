@@ -148,3 +148,27 @@ fn a_new_store_its_backup_and_a_run_are_closed_to_other_users() {
     assert!(open.status.success());
     assert_eq!(String::from_utf8(open.stdout).unwrap(), "");
 }
+
+#[test]
+fn only_the_runs_that_saw_an_erased_value_lose_its_row() {
+    let folder = Folder::new();
+    folder.write(
+        "orders.csv",
+        "id,order,at,email\n1,A,2024-03-15,a@example.com\n2,B,2024-03-15,b@example.com\n",
+    );
+    folder.run(&format!("import orders.csv {MAPPING}"));
+    folder.run("replay --to before.jsonl --name before");
+    folder.run("erase --entity orders/A --field email --yes");
+    folder.run("replay --to after.jsonl --name after");
+    folder.write("other.csv", "id,order,at,email\n3,C,2024-03-15,c@example.com\n");
+    folder.run(&format!("import other.csv {MAPPING}"));
+    folder.run("erase --entity orders/C --field email --yes");
+    assert_eq!(folder.sql("SELECT entity_id FROM runs.before", ""), ["B"]);
+    assert_eq!(folder.sql("SELECT entity_id FROM runs.after ORDER BY 1", ""), ["A", "B"]);
+
+    folder.run(
+        "correct orders --where \"entity_id = 'A'\" --set \"email = 'new@example.com'\" --yes",
+    );
+    let tagged = "SELECT entity_id FROM history.orders WHERE tags['reprise.erased'] IS NOT NULL";
+    assert_eq!(folder.sql(tagged, ""), ["C"]);
+}

@@ -198,3 +198,41 @@ fn random_erasures_leave_what_a_store_without_the_values_has() {
         assert_whole(&shop);
     }
 }
+
+#[test]
+fn the_field_of_a_state_machine_cannot_be_erased() {
+    let shop = Shop::new();
+    shop.append([order("1", "zelda", 0, r#"{"status":"NEW"}"#)]).unwrap();
+    let machine = "ALTER ENTITY orders SET (state_field = 'status', transitions = 'NEW -> PAID')";
+    shop.rows("ALTER ENTITY orders SET (retain.status = '1 day')");
+    shop.refuses(machine, &["the state machine goes by 'status'"]);
+    shop.rows(&format!("ALTER ENTITY orders RESET (retain.status); {machine}"));
+    shop.refuses("ALTER ENTITY orders SET (retain.status = '1 day')", &["state machine"]);
+    assert_fails(erase(&shop, "zelda", &["Status"]), &["state machine"]);
+}
+
+#[test]
+fn a_captured_change_without_a_position_is_still_a_duplicate() {
+    let change = |kind: &str, second: i64, email: &str, old: Json| {
+        let stamp = (1_710_460_800 + second) * 1000;
+        let change = json!({
+            "database": "shop", "table": "orders", "pkNames": ["id"], "isDdl": false, "type": kind,
+            "es": stamp, "ts": stamp, "data": [{"id": "zelda", "email": email}], "old": old,
+        });
+        change.to_string() + "\n"
+    };
+    let shop = Shop::new();
+    let import = |text: String| {
+        let file = std::io::Cursor::new(text);
+        shop.import("canal.jsonl", file, &Default::default()).unwrap().appended
+    };
+    let update = change("UPDATE", 1, "zelda@example.org", json!([{"email": "zelda@example.com"}]));
+    assert_eq!(import(change("INSERT", 0, "zelda@example.com", Json::Null) + &update), 2);
+    erase(&shop, "zelda", &["email"]).unwrap();
+    assert_eq!(import(update), 0);
+    assert_eq!(files_holding(&shop.path(), "zelda@"), [] as [PathBuf; 0]);
+    assert_eq!(
+        import(change("UPDATE", 2, "new@example.org", json!([{"email": "zelda@example.org"}]))),
+        1
+    );
+}

@@ -224,7 +224,9 @@ impl Reconciler {
     /// Puts a change at its place among the changes of its row, or drops it if it is a repeat.
     fn place(&mut self, work: &mut BatchEdit<'_>, mut change: Incoming) -> Result<()> {
         let rows = self.rows.entry(change.entity_type.clone()).or_default();
-        if rows.is_repeat(&change.entity_id, &change.step, change.hints.before) {
+        if rows.is_repeat(&change.entity_id, &change.step, change.hints.before)
+            || rows.repeats_erased(&change.step, work.batch.row(change.row))?
+        {
             work.outcome.duplicates += 1;
             return Ok(());
         }

@@ -3,9 +3,11 @@
 //! A change can only be out of order against events that are not older than it. So only those are
 //! read from the store, and a feed that keeps up reads next to nothing.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use reprise_model::{Event, Result};
+use reprise_model::batch::{Body, Row};
+use reprise_model::redaction::{ERASED_TAG, Redaction};
+use reprise_model::{Event, Result, captured};
 use reprise_store::{Filter, Snapshot};
 
 use super::step::{Kind, Step};
@@ -22,6 +24,8 @@ pub struct LastChanges {
     truncations: HashMap<Option<u64>, Step>,
     /// This holds the [`Step::identity_hash`] of each change that has no position.
     seen: HashSet<u64>,
+    /// This holds, for each entity, the fields that some of those changes have lost to an erasure.
+    redactions: HashMap<String, BTreeSet<Redaction>>,
     /// All stored events from this time on have been read.
     read_from: Option<i64>,
     /// An orphan is an entity whose stored events begin without its insert. This holds the first
@@ -67,6 +71,9 @@ impl LastChanges {
         let mut stored = Self::default();
         each_stored(snapshot, entity_type, filter, |event| {
             stored.add(&event.entity_id, Step::of_stored(&event));
+            if let Some(tag) = event.tags.get(ERASED_TAG) {
+                self.redactions.entry(event.entity_id).or_default().insert(Redaction::of_tag(tag));
+            }
         })?;
         self.seen.extend(stored.seen);
         // What is known already has arrived later, so it wins at an equal time.
@@ -133,6 +140,20 @@ impl LastChanges {
                 || step.was_delivered_before(last)
                 || (before.is_some() && before != last.state)
         })
+    }
+
+    /// Whether a change without a position equals a stored one in all that an erasure has left of
+    /// that one. The row's states cannot show it, as they count the erased values.
+    pub fn repeats_erased(&self, step: &Step, row: Row<'_>) -> Result<bool> {
+        let (None, Body::Json(payload)) = (step.position, row.body()) else { return Ok(false) };
+        for redaction in self.redactions.get(row.entity_id()).into_iter().flatten() {
+            let state = Some(captured::state(&redaction.remove_members(payload)?)?);
+            let erased = Step { state, ..step.clone() };
+            if state != step.state && self.seen.contains(&erased.identity_hash(row.entity_id())) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Returns the business time that gives a change the place that it has in the database's log.

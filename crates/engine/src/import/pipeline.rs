@@ -41,6 +41,12 @@ impl Engine {
         options: &ImportOptions,
         rejects: Option<&mut Rejects<'_>>,
     ) -> Result<Option<Imported>> {
+        if let Some((restriction, entity_type)) =
+            self.restriction.as_ref().zip(options.entity_type.as_ref())
+        {
+            // An error of opening the file could show the mapping that the type remembers.
+            restriction.require(entity_type)?;
+        }
         let Opened { source, choice, remembered } = open::open(self, name, input, options)?;
         if let Some(restriction) = &self.restriction {
             if let Some(name) = &source.entity_type {
@@ -207,7 +213,7 @@ impl Import<'_, '_> {
     ) -> Result<Loaded> {
         self.admit_all(&mut load, parsed)?;
         if let Some(preview) = &mut self.imported.preview {
-            preview.add_types(&load);
+            preview.add_types(&load, self.restriction.as_ref());
         }
         Ok(Loaded::Committed(load.base().catalog().version))
     }

@@ -2,6 +2,7 @@
 
 use reprise_model::batch::{Cell, EventBatch};
 use reprise_model::fields::Kind;
+use reprise_model::restriction::Restriction;
 use reprise_store::Load;
 use serde::{Deserialize, Serialize};
 
@@ -42,13 +43,16 @@ impl Preview {
         }
     }
 
-    pub(super) fn add_types(&mut self, load: &Load) {
+    pub(super) fn add_types(&mut self, load: &Load, restriction: Option<&Restriction>) {
         let mut entity_types: Vec<&String> =
             self.events.iter().map(|event| &event.entity_type).collect();
         entity_types.sort();
         entity_types.dedup();
         for entity_type in entity_types {
-            for field in load.definition(entity_type).fields.iter() {
+            let fields = &load.definition(entity_type).fields;
+            let hidden =
+                restriction.map(|it| it.redaction(entity_type, fields)).unwrap_or_default();
+            for field in fields.without(&hidden).iter() {
                 let sql_type = match field.kind {
                     _ if field.shape.is_some() => "as its schema says".to_owned(),
                     Kind::Unknown => "no values yet".to_owned(),

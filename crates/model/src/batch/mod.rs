@@ -27,6 +27,7 @@ pub use self::header::{Header, content_hash};
 pub use self::row::{Body, Row};
 use crate::content::{self, Key};
 use crate::json::{self, Json, Member};
+use crate::redaction::{ERASED_TAG, Redaction};
 use crate::schema::{Declaration, Decoder, Schemas, Shape};
 use crate::type_url::check_type_url;
 use crate::value::{Class, Classes, Value};
@@ -481,7 +482,9 @@ impl EventBatch {
         for row in rows {
             let Body::Protobuf { type_url, bytes } = self.row(row).body() else { continue };
             let first_cell = self.cells.len();
-            match decoder.cells(type_url, bytes) {
+            let erased = self.row(row).tag(ERASED_TAG).map(Redaction::of_tag);
+            let was_erased = |name: &str| erased.as_ref().is_some_and(|it| it.covers(name));
+            match decoder.cells(type_url, bytes, was_erased) {
                 Ok(cells) => {
                     for (field, class, text) in cells {
                         let name = (self.names.len() + field) as u32;

@@ -43,7 +43,12 @@ impl<'a> Decoder<'a> {
 
     /// Returns each field that the payload sets, by its number in this decoder. A type that is not
     /// registered gives none.
-    pub fn cells(&mut self, type_url: &str, bytes: &[u8]) -> Result<Vec<(usize, Class, String)>> {
+    pub fn cells(
+        &mut self,
+        type_url: &str,
+        bytes: &[u8],
+        was_erased: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(usize, Class, String)>> {
         if !self.types.contains_key(type_url) {
             let known =
                 self.schemas.message(type_url).map(|descriptor| self.number_fields(descriptor));
@@ -53,14 +58,23 @@ impl<'a> Decoder<'a> {
         let place = || format!("the payload is no {}", message_name(type_url));
         let message = DynamicMessage::decode(known.descriptor.clone(), bytes)
             .map_err(|error| Error::invalid(error).at(place()))?;
+        // An erased field is absent from the bytes, and must not become 0 or empty text.
+        let is_erased =
+            |field: &FieldDescriptor| was_erased(field.name()) && !message.has_field(field);
         let numbered = (known.first_field..).zip(known.descriptor.fields());
         let cell = |(number, field): (usize, FieldDescriptor)| {
+            if is_erased(&field) {
+                return Ok((number, Class::Null, String::new()));
+            }
             let Written { class, text, .. } =
                 write(&message.get_field(&field), &field.kind(), Some(&self.fields[number].shape))
                     .map_err(|error| error.at(field.name()).at(place()))?;
             Ok((number, class, text))
         };
-        numbered.filter(|(_, field)| is_set(&message, field)).map(cell).collect()
+        numbered
+            .filter(|(_, field)| is_set(&message, field) || is_erased(field))
+            .map(cell)
+            .collect()
     }
 
     fn number_fields(&mut self, descriptor: MessageDescriptor) -> MessageType {

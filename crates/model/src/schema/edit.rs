@@ -38,6 +38,18 @@ impl Schemas {
         Ok(message.encode_to_vec())
     }
 
+    /// Whether the payload's type is registered, and names every field that the payload has.
+    pub fn knows_fields(&self, type_url: &str, bytes: &[u8]) -> bool {
+        self.decode(type_url, bytes).is_ok_and(|message| message.unknown_fields().next().is_none())
+    }
+
+    /// Gives the payload without the fields that its registered type does not name.
+    pub fn clear_unknown_fields(&self, type_url: &str, bytes: &[u8]) -> Result<Vec<u8>> {
+        let mut message = self.decode(type_url, bytes)?;
+        message.take_unknown_fields().for_each(drop);
+        Ok(message.encode_to_vec())
+    }
+
     /// Applies `edit` to each value of a payload. The bytes stay as they are unless a value
     /// changes.
     pub fn edit(&self, type_url: &str, bytes: &mut Vec<u8>, edit: &mut Edit<'_>) -> Result<()> {

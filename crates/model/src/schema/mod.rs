@@ -111,10 +111,6 @@ impl Schemas {
         found.filter(|message| !is_well_known(message))
     }
 
-    pub fn knows(&self, type_url: &str) -> bool {
-        self.message(type_url).is_some()
-    }
-
     /// Returns the full name of the registered message that has this name, with or without its
     /// package.
     pub fn find(&self, wanted: &str) -> Result<String> {

@@ -7,11 +7,12 @@ use super::{Definition, LockedRun, Row, Runs, Status};
 
 impl Runs {
     /// Takes erased events out of the runs that began by a time. Returns the names of those that are
-    /// under way, which it leaves as they are. `is_erased` gets a run's branch and a position.
-    pub fn erase(
+    /// under way, which it leaves as they are. `erased_for` gets a run's branch and its start, and
+    /// returns the test of whether the run loses the event at a position.
+    pub fn erase<F: Fn(i64) -> bool>(
         &self,
         began_by: RecordTime,
-        is_erased: impl Fn(Option<u64>, i64) -> bool,
+        erased_for: impl Fn(Option<u64>, RecordTime) -> Result<F>,
     ) -> Result<Vec<String>> {
         let mut under_way = Vec::new();
         for (definition, folder) in self.all()? {
@@ -19,13 +20,14 @@ impl Runs {
                 break;
             }
             let status = folder.status(&definition);
-            let branch = definition.branch;
+            let start = RecordTime::from_micros(definition.start_time);
             match folder.lock(&definition.name) {
                 Err(error) if error.kind() == ErrorKind::Conflict => {
                     under_way.push(definition.name)
                 }
                 locked => {
-                    locked?.erase(definition, status, &|position| is_erased(branch, position))?
+                    let is_erased = erased_for(definition.branch, start)?;
+                    locked?.erase(definition, status, &is_erased)?;
                 }
             }
         }

@@ -179,6 +179,9 @@ impl Contents {
         for erased in &erase.tables {
             let table = self.table_mut(erased.entity_type.clone());
             table.erasures.push((entry.version, erased.events));
+            if let Some(span) = erased.redacted_span {
+                table.redacted_spans.push((entry.version, span));
+            }
             table.redactions.extend(erased.redactions.iter().cloned());
             table.changed = entry.sequence;
             if let Some(version) = erased.reverts_fields_of {

@@ -34,6 +34,10 @@ pub struct Table {
     /// Each set of fields that one of this line's own events has lost to erasures.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub redactions: BTreeSet<Redaction>,
+    /// This has each version that erased fields from this line's own events, with the first and the
+    /// last position that it changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) redacted_spans: Vec<(Version, (u64, u64))>,
     /// The fields that the reader of a [restricted snapshot](crate::Snapshot::restricted) may not see.
     #[serde(skip)]
     pub hidden: Redaction,

@@ -8,6 +8,7 @@ use reprise_model::batch::{self, EventBatch};
 use reprise_model::fields::Fields;
 use reprise_model::json::{self, Json};
 use reprise_model::names::{are_alike, quote};
+use reprise_model::redaction::{ERASED_TAG, Redaction};
 use reprise_model::{Error, Event, Payload, Result};
 
 use crate::archive::columns::flag;
@@ -97,6 +98,14 @@ impl Submitted {
         }
         self.event.payload = Payload::Json(json::object(members));
         self.event.header_members.retain(|member| !are_alike(member, name));
+        if let Some(tag) = self.event.tags.remove(ERASED_TAG) {
+            let erased = Redaction::of_tag(&tag);
+            let still_erased: Redaction =
+                erased.names().filter(|it| !are_alike(it, name)).collect();
+            if !still_erased.is_empty() {
+                self.event.tags.insert(ERASED_TAG.to_owned(), still_erased.to_tag());
+            }
+        }
         Ok(())
     }
 

@@ -232,6 +232,9 @@ pub struct ErasedTable {
     /// See [`crate::Table::redactions`].
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub redactions: BTreeSet<Redaction>,
+    /// These are the first and the last position of the events that have lost a field.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redacted_span: Option<(u64, u64)>,
 }
 
 /// Where a branch leaves the main line.

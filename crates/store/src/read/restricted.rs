@@ -132,7 +132,7 @@ pub(super) fn hide(
     rows = redact::edit_json(rows, |_, payload| hidden.remove_members(payload))?;
     // A payload that cannot be decoded may hold any field, so it is withheld whole.
     rows = redact::edit_messages(rows, |_, type_url, bytes| {
-        Ok(hidden.clear_message(schemas, type_url, bytes).ok())
+        Ok(hidden.hide_in_message(schemas, type_url, bytes))
     })?;
     for field in stored.fields.iter().filter(|field| hidden.covers(&field.name)) {
         for part in field.all_parts() {

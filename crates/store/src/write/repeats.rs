@@ -22,12 +22,13 @@ impl Repeats<'_> {
         }
         // The stored event may have lost fields to an erasure, on this line or on the main one.
         let state = &self.snapshot.state;
-        let lines = std::iter::once(state).chain(state.parent.as_deref());
-        let tables = lines.filter_map(|line| line.catalog.tables.get(row.entity_type()));
-        for redaction in tables.flat_map(|table| &table.redactions) {
-            for form in row.erased_forms(redaction, &state.catalog.schemas)?.rows() {
-                if self.has_same_content(form, revision)? {
-                    return Ok(true);
+        for line in std::iter::once(state).chain(state.parent.as_deref()) {
+            let Some(table) = line.catalog.tables.get(row.entity_type()) else { continue };
+            for redaction in &table.redactions {
+                for form in row.erased_forms(redaction, &line.catalog.schemas)?.rows() {
+                    if self.has_same_content(form, revision)? {
+                        return Ok(true);
+                    }
                 }
             }
         }

@@ -200,8 +200,10 @@ async fn an_erased_or_hidden_field_leaves_the_payloads_bytes() {
     let events = [placed(1, &sent), placed(2, &sent)];
     let with_fields = order(0, 1).with_json(r#"{"note":"-","items":1}"#);
     server.client().append([with_fields, events[0].clone()]).await.unwrap();
-    assert!(folder.fail(erase, 1).contains("shop.Placed', whose fields are not known"));
+    assert!(folder.fail(erase, 1).contains("shop.Placed', whose fields are not all known"));
     assert!(add_schema(&folder, PLACED).status.success());
+    // This schema does not name the coupon.
+    assert!(folder.fail(erase, 1).contains("not all known"));
     server.client().append([events[1].clone()]).await.unwrap();
 
     let payloads = async |client: reprise_client::Client| {
@@ -220,22 +222,30 @@ async fn an_erased_or_hidden_field_leaves_the_payloads_bytes() {
     let server = Server::start(&folder, "--token clerk:read=file:clerk --token-hides clerk=*.note");
     let mut options = reprise_client::Options::default();
     options.token = Some("dummy-clerk".to_owned());
-    let hidden = Placed { note: None, ..sent.clone() };
+    let hidden = Placed { note: None, coupon: String::new(), ..sent.clone() };
     let clerk = reprise_client::Client::new(&server.url, options).unwrap();
     assert_eq!(payloads(clerk).await, [hidden.clone(), hidden.clone()]);
     folder.run(&format!("export orders.pb --store {} --token-file clerk", server.url));
     let exported =
         String::from_utf8_lossy(&std::fs::read(folder.path("orders.pb")).unwrap()).into_owned();
-    assert!(exported.contains("SPRING") && !exported.contains("ring twice"));
+    assert!(
+        exported.contains("EUR")
+            && !exported.contains("ring twice")
+            && !exported.contains("SPRING")
+    );
     drop(server);
 
+    let newer = PLACED.replace("note = 7;", "note = 7; string coupon = 8;");
+    assert!(add_schema(&folder, &newer).status.success());
     folder.run(erase);
     let server = Server::start(&folder, "");
-    let erased = Placed { items: 0, ..hidden };
+    let erased = Placed { items: 0, note: None, ..sent };
     assert_eq!(payloads(server.client()).await, [erased.clone(), erased]);
     let columns = "SELECT note, items, total['cents'] FROM history.orders ORDER BY position";
     assert_eq!(server.sql(columns).await, [",,", ",,30", ",,30"]);
     let answers = server.client().append(events).await.unwrap().answers;
     assert!(answers.iter().all(|answer| answer.outcome() == Outcome::Duplicate));
+    folder.run("correct orders --where \"event_id = '2'\" --set \"event_type = 'Moved'\" --yes");
+    assert_eq!(server.sql(columns).await, [",,", ",,30", ",,30"]);
     folder.run("check");
 }

@@ -42,6 +42,12 @@ fn ancestors(corrections: &Corrections, position: i64) -> impl Iterator<Item = i
 }
 
 impl Loss {
+    /// Returns the first and the last position of the events that lose a field.
+    pub(super) fn redacted_span(&self) -> Option<(u64, u64)> {
+        let first = self.values.values().filter_map(RoaringTreemap::min).min();
+        first.zip(self.values.values().filter_map(RoaringTreemap::max).max())
+    }
+
     pub(super) fn of_type(entity_type: &str) -> Self {
         let business_times = (i64::MAX, i64::MIN);
         Self { entity_type: entity_type.to_owned(), business_times, ..Self::default() }

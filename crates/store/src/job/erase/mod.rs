@@ -339,6 +339,7 @@ impl PreparedErasure {
             events: loss.positions.len(),
             reverts_fields_of: loss.reverts_fields_of,
             redactions: self.redactions.clone(),
+            redacted_span: loss.redacted_span(),
         };
         let parked =
             catalog.consumers.values().flat_map(|consumer| consumer.parked.keys().copied());

@@ -15,7 +15,7 @@ use reprise_model::fields::Fields;
 use reprise_model::names::{are_alike, quote};
 use reprise_model::redaction::{ERASED_TAG, Redaction};
 use reprise_model::schema::Schemas;
-use reprise_model::{BusinessTime, Error, RecordTime, Result, wire};
+use reprise_model::{BusinessTime, Error, Position, RecordTime, Result, wire};
 use roaring::RoaringTreemap;
 
 use super::loss::Loss;
@@ -47,18 +47,21 @@ impl Snapshot {
     fn revisions_of_entity(&self, entity_type: &str, entity_id: &str) -> Result<Arc<[i64]>> {
         let filter = Filter { entity_ids: Some(vec![entity_id.to_owned()]), ..Filter::default() };
         let mut events = self.loss_of_events(entity_type, filter)?;
-        events.take_earlier_revisions(&self.corrections_after(entity_type, Default::default())?);
+        events.take_earlier_revisions(&self.corrections_after(entity_type, Position(0))?);
         Ok(events.positions.iter().map(|position| position as i64).collect())
     }
 
     /// A payload that cannot be decoded may hold the field, and the erasure would leave it there.
     fn require_known_messages(&self, entity_type: &str, filter: Filter) -> Result<()> {
-        let scan = Scan::of_headers(entity_type, self.present(), &[Header::PayloadType], filter);
-        self.scan(&scan, |rows| {
-            let mut types = rows.column(0).as_string::<i32>().iter().flatten();
-            match types.find(|type_url| !self.catalog().schemas.knows(type_url)) {
-                Some(unknown) => Err(Error::invalid(format!(
-                    "the entity has a payload of the type {}, whose fields are not known. Register it with `reprise schema add`, or erase the whole entity",
+        let headers = [Header::PayloadType, Header::PayloadBytes];
+        let schemas = &self.catalog().schemas;
+        self.scan(&Scan::of_headers(entity_type, self.present(), &headers, filter), |rows| {
+            let types = rows.column(0).as_string::<i32>().iter();
+            let payloads = types.zip(rows.column(1).as_binary::<i32>());
+            let mut payloads = payloads.filter_map(|(type_url, bytes)| type_url.zip(bytes));
+            match payloads.find(|(type_url, bytes)| !schemas.knows_fields(type_url, bytes)) {
+                Some((unknown, _)) => Err(Error::invalid(format!(
+                    "the entity has a payload of the type {}, whose fields are not all known. Register its newest schema with `reprise schema add`, or erase the whole entity",
                     quote(wire::message_name(unknown))
                 ))),
                 None => Ok(()),
@@ -93,25 +96,43 @@ impl Snapshot {
         })
     }
 
-    /// Returns the events of this line that have lost a field to an erasure.
-    pub fn redacted_positions(&self) -> Result<RoaringTreemap> {
-        let main = self.main_line();
-        let has_redactions = |entity_type: &&String| {
-            let tables = [self, &main].map(|line| line.catalog().tables.get(*entity_type));
-            tables.into_iter().flatten().any(|table| !table.redactions.is_empty())
-        };
+    /// Returns the events of this line that may have lost a field at or after a time. An event that
+    /// lost one earlier is among them only if it lies between those of a later erasure.
+    pub fn redacted_since(&self, time: RecordTime) -> Result<RoaringTreemap> {
+        let mut positions = self.own_redacted_since(time)?;
+        if let Some((parent, fork)) = self.inherited() {
+            let mut inherited = parent.own_redacted_since(time)?;
+            inherited.remove_range(fork.position.0 as u64 + 1..);
+            positions |= inherited;
+        }
+        Ok(positions)
+    }
+
+    fn own_redacted_since(&self, time: RecordTime) -> Result<RoaringTreemap> {
         let mut positions = RoaringTreemap::new();
-        for entity_type in self.catalog().tables.keys().filter(has_redactions) {
-            let headers = [Header::Position, Header::Tags];
-            let scan = Scan::of_headers(entity_type, self.present(), &headers, Filter::default());
-            self.scan(&scan, |rows| {
-                let is_redacted =
-                    |row: &usize| tags_of(rows.column(1), *row).contains_key(ERASED_TAG);
-                let position = |row: usize| rows.column(0).as_primitive::<Int64Type>().value(row);
-                let redacted = (0..rows.num_rows()).filter(is_redacted);
-                positions.extend(redacted.map(|row| position(row) as u64));
-                Ok(())
-            })?;
+        for (entity_type, table) in self.catalog().tables.iter() {
+            for (version, (first, last)) in table.redacted_spans.iter().rev() {
+                if self.version(*version)?.record_time < time {
+                    break;
+                }
+                let after = Position(*first as i64 - 1);
+                let through = Some(Position(*last as i64));
+                let filter = Filter { after, through, ..Filter::default() };
+                let headers = [Header::Position, Header::Tags];
+                self.scan(
+                    &Scan::of_headers(entity_type, self.present(), &headers, filter),
+                    |rows| {
+                        for (row, position) in
+                            rows.column(0).as_primitive::<Int64Type>().values().iter().enumerate()
+                        {
+                            if tags_of(rows.column(1), row).contains_key(ERASED_TAG) {
+                                positions.insert(*position as u64);
+                            }
+                        }
+                        Ok(())
+                    },
+                )?;
+            }
         }
         Ok(positions)
     }
