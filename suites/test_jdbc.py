@@ -3,16 +3,23 @@
 import os
 import subprocess
 
+from judge import shop_in_postgresql
+
+
+def printed(program, url):
+    command = ["java", "-cp", os.environ["JDBC_JAR"], f"suites/{program}.java", f"jdbc:{url}"]
+    return subprocess.check_output(command, text=True).splitlines()
+
+
+def test_its_metadata_calls_answer_as_on_postgresql(shop, tmp_path):
+    lines = printed("JdbcMetadata", f"{shop.postgres_url}/reprise")
+    with shop_in_postgresql(tmp_path) as url:
+        assert sorted(lines) == sorted(printed("JdbcMetadata", url.replace("ada@", "")))
+    assert {"parameter|1|numeric", "type|_int8|2003", "place|reprise|public"} <= set(lines)
+
 
 def test_it_lists_tables_prepares_queries_and_fetches_in_pages(shop):
-    command = [
-        "java",
-        "-cp",
-        os.environ["JDBC_JAR"],
-        "suites/Jdbc.java",
-        f"jdbc:{shop.postgres_url}/reprise",
-    ]
-    lines = subprocess.check_output(command, text=True).splitlines()
+    lines = printed("Jdbc", f"{shop.postgres_url}/reprise")
     assert {
         "schema|history",
         "table|orders|TABLE",

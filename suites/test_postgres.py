@@ -14,8 +14,8 @@ import pytest
 import sqlalchemy
 
 from conftest import Store
-from servers import Served, free_port, postgres_command, reprise_server, running
-from waiting import eventually
+from judge import shop_in_postgresql
+from servers import Served, reprise_server
 
 LARGE = Decimal("12345678901234567890.25")
 
@@ -125,19 +125,6 @@ def test_tls_is_required_once_it_is_set_up(store, tmp_path):
             psycopg.connect(served.postgres_url, password="dummy", sslmode="disable")
 
 
-# The store of the fixture `shop`, as PostgreSQL would hold it.
-MIRROR = """
-    CREATE TABLE orders (
-        entity_id text, event_count bigint, first_business_time timestamptz, event_type text,
-        business_time timestamptz, position bigint, _version bigint,
-        status text, amount numeric, gift boolean);
-    CREATE TABLE events ();
-    CREATE SCHEMA history CREATE TABLE orders ();
-    CREATE SCHEMA system;
-    CREATE SCHEMA entities;
-    CREATE MATERIALIZED VIEW counts AS SELECT count(*) AS n FROM orders;
-    ALTER SCHEMA public OWNER TO ada
-"""
 OWN_TABLES = "c.relnamespace = 'public'::regnamespace"
 CATALOG_QUERIES = [
     f"""SELECT c.relname, i.inhparent FROM pg_catalog.pg_class c
@@ -163,18 +150,28 @@ CATALOG_QUERIES = [
     """SELECT oid, format_type(oid, NULL) FROM pg_type
         WHERE oid < 10000 AND typrelid = 0 AND typname !~ '^_pg_'""",
     "SELECT setting FROM pg_catalog.pg_settings WHERE name = 'max_index_keys'",
+    "SELECT to_regclass('orders'), to_regclass('nothing'), to_regclass('reprise.history.orders')",
+    "SELECT oid, typreceive::oid FROM pg_type WHERE typinput = 'pg_catalog.int8in'::regproc",
+    "SELECT typname FROM pg_type WHERE typsend = 0 AND typname IN ('aclitem', 'int8')",
+    "SELECT proname FROM pg_type t JOIN pg_proc p ON p.oid = t.typreceive WHERE typname = 'date'",
+    "SELECT DISTINCT proname, prokind FROM pg_proc WHERE proname IN ('sum', 'lag', 'quote_ident')",
+    """SELECT DISTINCT r.ev_class::regclass, d.refobjid::regclass, d.deptype FROM pg_rewrite r
+        JOIN pg_depend d ON d.objid = r.oid AND d.classid = 'pg_rewrite'::regclass
+        WHERE r.ev_class = 'counts'::regclass""",
+    "SELECT relname FROM pg_stat_user_tables WHERE schemaname = 'public'",
+    "SELECT word, catcode, quote_ident(word) FROM pg_get_keywords()",
+    """SELECT has_table_privilege('orders', 'INSERT, SELECT'), has_table_privilege(99999, 'SELECT'),
+        has_table_privilege(current_user, 'counts'::regclass, 'select'),
+        has_schema_privilege('history', 'USAGE'), has_schema_privilege('public', 'CREATE')""",
+    "SELECT current_setting('max_identifier_length'), set_config('DateStyle', 'ISO, MDY', false)",
+    "SELECT pg_type_is_visible(25), pg_collation_is_visible(950), pg_type_is_visible(99999)",
 ]
 
 
 @pytest.fixture(scope="module")
 def judge(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
     """The URL of a real PostgreSQL with the same tables."""
-    folder, port = tmp_path_factory.mktemp("postgres"), free_port()
-    with running(postgres_command(folder / "data", port, "--locale", "C"), port, folder / "log"):
-        url = f"postgres://ada@127.0.0.1:{port}/postgres"
-        eventually(lambda: subprocess.run(["pg_isready", "-qd", url], check=False).returncode, 0)
-        with psycopg.connect(url) as connection:
-            connection.execute(MIRROR)
+    with shop_in_postgresql(tmp_path_factory.mktemp("postgres")) as url:
         yield url
 
 
@@ -192,6 +189,7 @@ def test_psql_describes_the_store_as_it_does_postgresql(shop: Served, judge: str
         r"\d",
         r"\d orders",
         r"\d counts",
+        r"\d+ orders",
         r"\dt",
         r"\dt history.*",
         r"\dm",
@@ -215,7 +213,7 @@ def test_the_catalog_gives_postgresqls_rows(shop: Served, judge: str) -> None:
 
         for query in CATALOG_QUERIES:
             compare(query)
-        # Every column that is there has PostgreSQL's values, but for the oids of our own tables.
+        # Every column that is there has PostgreSQL's values, but for oids and a view's text.
         for table, condition in {
             "pg_class c": OWN_TABLES,
             "pg_attribute": "attrelid = 'orders'::regclass AND attnum > 0",
@@ -223,13 +221,14 @@ def test_the_catalog_gives_postgresqls_rows(shop: Served, judge: str) -> None:
             "pg_tables": "schemaname = 'public'",
             "pg_matviews": "true",
             "pg_am": "true",
+            "pg_tablespace": "true",
             "pg_collation": "collname = 'C'",
             "information_schema.columns": "table_schema = 'public' AND table_name = 'orders'",
         }.items():
             names = [it.name for it in ours.execute(f"SELECT * FROM {table}").description]
-            own = {"attrelid", "reltoastrelid", "table_catalog"} | (
-                {"oid"} if " " in table else set()
-            )
+            own = {"attrelid", "reltoastrelid", "reltype", "definition"}
+            if table == "pg_class c":
+                own.add("oid")
             compare(f"SELECT {', '.join(sorted(set(names) - own))} FROM {table} WHERE {condition}")
         # Every table has PostgreSQL's columns in their order, and an empty one has all of them.
         listed = "SELECT table_schema || '.' || table_name FROM information_schema.tables"
@@ -246,21 +245,45 @@ def test_the_catalog_gives_postgresqls_rows(shop: Served, judge: str) -> None:
 @pytest.mark.parametrize(
     "query, cause",
     [
-        ("SELECT 1 FROM pg_catalog.pg_class LEFT JOIN pg_catalog.pg_depend ON false", "pg_depend"),
-        ("SELECT (SELECT count(*) FROM pg_catalog.pg_proc)", "pg_proc"),
+        ("SELECT 1 FROM pg_catalog.pg_class LEFT JOIN pg_catalog.pg_locks ON false", "pg_locks"),
+        ("SELECT (SELECT count(*) FROM pg_catalog.pg_cast)", "pg_cast"),
         ("SELECT count(*) FROM pg_stat_activity", "pg_stat_activity"),
-        ("SELECT relpages FROM pg_catalog.pg_class", "relpages"),
+        ("SELECT relfilenode FROM pg_catalog.pg_class", "relfilenode"),
         ("SELECT setting FROM pg_catalog.pg_settings WHERE name = 'work_mem'", "pg_settings"),
         ("SELECT 'nothing'::regclass", "no table 'nothing'"),
-        ("SELECT 'pg_proc'::pg_catalog.regclass", "no table 'pg_proc'"),
+        ("SELECT 'pg_cast'::pg_catalog.regclass", "no table 'pg_cast'"),
         ("SELECT * FROM (SELECT oid::regclass FROM pg_class) t", "Cast it on to text"),
-        ("SELECT 'sum'::pg_catalog.regproc", "regproc"),
+        ("SELECT 'nothing'::pg_catalog.regproc", "no function 'nothing'"),
+        ("SELECT current_setting('work_mem')", "no setting 'work_mem'"),
+        ("SELECT set_config('TimeZone', 'Asia/Tokyo', false)", "Use SET"),
+        ("SELECT has_table_privilege('orders', 'READ')", "no privilege 'read'"),
+        ("SELECT has_table_privilege('ada', 'orders', 'SELECT')", "no role 'ada'"),
         ("SELECT format_type(1043, 14)", "modifier"),
     ],
 )
 def test_what_the_catalog_lacks_is_an_error(store: Store, query: str, cause: str) -> None:
     store.run("sql", "ALTER ENTITY orders SET (delete_on = 'Gone')")
     assert cause in store.fail("sql", query)
+
+
+def test_a_table_keeps_its_oid_while_others_come(store):
+    ask = "SELECT oid FROM pg_class WHERE relname = 'events'"
+    store.run("sql", "ALTER ENTITY orders SET (delete_on = 'Gone')")
+    before = store.rows(ask)
+    store.run("sql", "CREATE VIEW another AS SELECT 1")
+    assert len(before) == 1
+    assert store.rows(ask) == before
+
+
+def test_a_token_that_reads_is_told_that_it_may_not_write(store, tmp_path):
+    (tmp_path / "token").write_text("dummy")
+    flags = ["--postgres", "0", "--token", f"read=file:{tmp_path / 'token'}"]
+    with (
+        reprise_server(store.folder, *flags) as served,
+        psycopg.connect(served.postgres_url, password="dummy") as connection,
+    ):
+        ask = "SELECT has_schema_privilege('public', 'CREATE'), has_table_privilege('events', 'INSERT')"
+        assert connection.execute(ask).fetchall() == [(False, False)]
 
 
 ODD_ROWS = r"""SELECT * FROM (VALUES (1, 'a,"b"|', 1.50, DATE '2024-03-15'), (2, '', NULL, NULL),
@@ -300,8 +323,22 @@ def test_savepoints_cursors_and_settings_answer_as_in_postgresql(shop, judge, sc
     assert list(answers(shop.postgres_url, script)) == list(answers(judge, script))
 
 
+def test_the_search_path_decides_what_a_name_finds(shop, judge):
+    script = """SET search_path = "history"; SHOW search_path; SELECT 1 FROM counts; SELECT n FROM public.counts;
+        SELECT current_schema(), 'orders'::regclass, 'public.orders'::regclass, to_regclass('counts');
+        SET search_path = history, public; SELECT n FROM counts; SELECT orders.gift FROM public.orders WHERE NOT gift;
+        SELECT relnamespace::regnamespace FROM pg_class WHERE relname = 'orders' AND pg_table_is_visible(oid);
+        WITH orders AS (SELECT 7) SELECT * FROM orders; RESET search_path; SELECT count(*) FROM orders"""
+    assert list(answers(shop.postgres_url, script)) == list(answers(judge, script))
+    script = """CREATE VIEW present AS SELECT * FROM orders; SET search_path = history, public;
+        SELECT count(*) FROM orders; SELECT count(*) FROM orders VERSION AS OF 1; SELECT count(*) FROM present;
+        CREATE VIEW unclear AS SELECT * FROM orders"""
+    found = [answer for _, answer in answers(shop.postgres_url, script)]
+    assert found[2:] == [[(3,)], [(2,)], [(2,)], "fails"]
+
+
 def test_what_would_have_no_effect_is_refused(shop):
-    script = """SET search_path = history, public; SET DateStyle = 'German, MDY'; SET extra_float_digits = 0;
+    script = """SET search_path = nowhere, public; SET DateStyle = 'German, MDY'; SET extra_float_digits = 0;
         DECLARE c SCROLL CURSOR WITH HOLD FOR SELECT 1; DECLARE c CURSOR WITH HOLD FOR CREATE TAG t"""
     assert {answer for _, answer in answers(shop.postgres_url, script)} == {"fails"}
 

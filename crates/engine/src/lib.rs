@@ -34,6 +34,7 @@ mod statements;
 mod status;
 mod subscription;
 mod tasks;
+mod view_readers;
 mod views;
 mod writer;
 
@@ -48,10 +49,11 @@ pub use reprise_model::{
     BusinessTime, Error, ErrorKind, Event, EventFilter, OnConflict, Payload, Position, RecordTime,
     Result, StoredEvent, Version, Zone,
 };
-pub use reprise_query::dialect::Interval;
+pub use reprise_query::dialect::{Interval, array_items};
 pub use reprise_query::supervise::{Caller, Running, Share, SharedBudget};
 pub use reprise_query::{
-    ColumnType, POSTGRES_VERSION, PostgresType, Value, query_of_copy, query_of_cursor, split_script,
+    ColumnType, Connection, POSTGRES_VERSION, PostgresType, Value, query_of_copy, query_of_cursor,
+    split_script,
 };
 pub use reprise_remote::{Address, Location, Objects, System};
 pub use reprise_replay::{Order, Pace, Selection, Summary};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use reprise_model::{Error, Result, Zone};
-use reprise_query::{Answer, Query, Session, Statement};
+use reprise_query::{Answer, Connection, Query, Session, Statement};
 use reprise_store::Snapshot;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,10 @@ pub struct QueryOptions {
     pub branch: Option<String>,
     /// The values of `$1`, `$2`…
     pub parameters: Vec<Value>,
+    /// The PostgreSQL connection that `current_setting` and its like tell about.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub connection: Option<Arc<Connection>>,
 }
 
 /// A query whose rows are on their way.
@@ -73,6 +77,24 @@ impl Script {
             _ => 0,
         };
         self.0.iter().map(count).max().unwrap_or(0)
+    }
+
+    /// Gives PostgreSQL's oid for the type of each parameter of the next statement that has no
+    /// value, if its place in the query has a type.
+    #[doc(hidden)]
+    pub fn parameter_types(
+        &self,
+        engine: &Engine,
+        options: &QueryOptions,
+        values: Vec<Option<Value>>,
+    ) -> Result<Vec<Option<u32>>> {
+        let Some(Statement::Query(query) | Statement::Describe(query)) = self.0.front() else {
+            return Ok(vec![None; values.len()]);
+        };
+        let session = engine.session(options)?;
+        let query = query.clone();
+        let infer = async move { session.parameter_types(query, &values).await };
+        engine.tasks.run_within(&mut engine.budget(), infer)
     }
 
     /// The next statement's result, to be asked only for its columns. The parameters may be stand-ins.
@@ -131,6 +153,9 @@ impl Engine {
             Arc::new(self.views.clone()),
         )?;
         session.workers.clone_from(&self.workers);
+        if let Some(connection) = &options.connection {
+            session.set_connection(connection.clone());
+        }
         Ok(session.with_runs(Arc::new(self.runs())))
     }
 

@@ -109,9 +109,15 @@ impl Engine {
             Statement::CreateView { view, if_exists } => {
                 self.create_view(view, if_exists, options.timezone.clone())
             }
-            Statement::DropView { name, is_plain, may_be_missing } => {
-                Ok(committed(self.drop_view(&name, is_plain, may_be_missing)?, Vec::new()))
+            Statement::DropView { name, is_plain, may_be_missing, cascades } => {
+                let (version, notices) =
+                    self.drop_view(&name, is_plain, may_be_missing, cascades)?;
+                Ok(committed(version, notices))
             }
+            Statement::RenameView { name, is_plain, new_name } => {
+                Ok(committed(self.rename_view(&name, is_plain, &new_name)?, Vec::new()))
+            }
+            Statement::RefreshView(name) => self.refresh_view(name),
             Statement::ShowPlainViews => self.read(options, |session| async move {
                 let views = session.snapshot().catalog().all_views().filter(|view| view.is_plain);
                 session.show_views(&views.collect::<Vec<_>>()).await

@@ -132,12 +132,28 @@ impl Engine {
         ))
     }
 
+    /// Brings a view to the newest version and saves it, so that its next reader has no work left.
+    pub(crate) fn refresh_view(&self, name: String) -> Result<Rows> {
+        let built = self.on_views(move |views, snapshot| {
+            let view = snapshot.catalog().view(&name);
+            views
+                .build(snapshot, &view.ok_or_else(|| reprise_views::no_such_view(snapshot, &name))?)
+        })?;
+        match built.failure {
+            Some(failure) => Err(failure),
+            None => Ok(Rows::of_row(vec![("row_count", Value::Integer(built.rows))], Vec::new())),
+        }
+    }
+
+    /// Returns the version, and a notice for each view that went with this one.
     pub(crate) fn drop_view(
         &self,
         name: &str,
         is_plain: bool,
         may_be_missing: bool,
-    ) -> Result<Version> {
+        cascades: bool,
+    ) -> Result<(Version, Vec<String>)> {
+        let mut notices = Vec::new();
         let version = self.write(|writer| {
             let snapshot = writer.snapshot();
             let view = match snapshot.catalog().any_view(name) {
@@ -146,14 +162,19 @@ impl Engine {
                 Some(view) if view.is_plain != is_plain => return Err(other_kind(&view)),
                 Some(view) => view,
             };
-            if !is_plain {
+            if cascades {
+                let (version, readers) = self.drop_with_readers(writer, &view)?;
+                notices =
+                    readers.iter().map(|it| format!("{} is dropped too", quote(it))).collect();
+                return Ok(version);
+            } else if !is_plain {
                 let dropped = name.to_owned();
                 self.on_views(move |views, snapshot| views.check_drop(snapshot, &dropped))?;
             }
             self.check_change(&snapshot, name, None)?;
             writer.drop_view(&view)
         })?;
-        self.on_views(Views::remove_unused).map(|()| version)
+        self.on_views(Views::remove_unused).map(|()| (version, notices))
     }
 
     /// Checks what giving a name another view, or none, does to plain views and to their readers.
@@ -192,7 +213,7 @@ impl Engine {
     }
 }
 
-fn is_wanted(snapshot: &Snapshot, view: &View, if_exists: IfExists) -> Result<bool> {
+pub(crate) fn is_wanted(snapshot: &Snapshot, view: &View, if_exists: IfExists) -> Result<bool> {
     let (catalog, name) = (snapshot.catalog(), view.name.to_lowercase());
     let is_table = name == "events"
         || catalog.external_tables.contains_key(&name)

@@ -39,8 +39,9 @@ pub use sql::connectors::{ConnectorStatement, Declaration};
 pub use sql::pieces::{
     Assignment, assignments, events_where, query_of_copy, query_of_cursor, table_named,
 };
+pub use sql::references::{references, with_view_renamed};
 pub use sql::statement::{
     IfExists, Procedure, Query, Statement, ends_statement, parse_script, split_script,
 };
-pub use tables::postgres::POSTGRES_VERSION;
+pub use tables::postgres::{Connection, POSTGRES_VERSION};
 pub use value::{Value, rows_of};

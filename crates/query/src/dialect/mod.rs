@@ -20,6 +20,8 @@
 
 mod growth;
 mod kernels;
+mod keywords;
+mod quoting;
 mod relations;
 mod rules;
 mod syntax;
@@ -32,19 +34,22 @@ use datafusion::execution::SessionStateBuilder;
 use reprise_model::Zone;
 
 pub use self::kernels::{Arithmetic, Call, Interval, Kernel, Rounding, texts_of};
+pub use self::keywords::{KEYWORDS, quote_ident};
+pub use self::quoting::parse_ident;
 pub use self::rules::{
     ALL_ROWS, SoundRelations, analyzer_for_views, is_any_value, lazy_value, optimizer,
 };
 pub use self::syntax::{
-    GRAMMAR, all_expressions, expression, name_results, prepare, shown_name, written,
+    GRAMMAR, all_expressions, array_items, expression, name_results, prepare, shown_name, written,
 };
-pub use self::typing::converted;
+pub use self::typing::{OpenParameter, converted};
 
 /// Puts the dialect's steps before DataFusion's own.
 pub fn install(mut builder: SessionStateBuilder, zone: &Zone) -> SessionStateBuilder {
     let planner = Arc::new(typing::Planner { zone: zone.clone() });
     builder.expr_planners().get_or_insert_default().insert(0, planner.clone());
     builder.scalar_functions().get_or_insert_default().extend(typing::missing_functions());
+    builder.scalar_functions().get_or_insert_default().extend(quoting::functions());
     builder
         .with_type_planner(planner)
         .with_relation_planners(vec![Arc::new(relations::Planner { zone: zone.clone() })])

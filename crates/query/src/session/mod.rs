@@ -4,8 +4,10 @@ mod answer;
 mod attempts;
 mod bounds;
 mod entity;
+mod parameter_types;
 pub mod plain_view;
 mod plan;
+mod search_path;
 
 use std::sync::{Arc, OnceLock};
 
@@ -85,6 +87,10 @@ impl Session {
     pub fn with_runs(self, runs: Arc<dyn RunProvider>) -> Self {
         self.tables.runs.get_or_init(|| runs);
         self
+    }
+
+    pub fn set_connection(&self, connection: Arc<tables::postgres::Connection>) {
+        self.tables.connection.get_or_init(|| connection);
     }
 
     /// A session like this one, on another snapshot, at another moment or with other views.

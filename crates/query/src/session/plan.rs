@@ -17,7 +17,7 @@ use futures::FutureExt;
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-use super::Session;
+use super::{Session, search_path};
 use crate::engine::CATALOG;
 use crate::sql::time_clauses::{self, CATALOG_PREFIX, Clauses};
 use crate::sql::{postgres, tokens};
@@ -80,6 +80,7 @@ impl Session {
     }
 
     pub(super) async fn plan(&self, tokens: Vec<TokenWithSpan>) -> Result<DataFrame> {
+        let tokens = search_path::qualify(tokens, &self.tables, self.point)?;
         let (statement, clauses) = self.parse(tokens)?;
         let catalogs: HashMap<String, &Clauses> = (clauses.iter().enumerate())
             .map(|(number, clauses)| (format!("{CATALOG_PREFIX}{number}"), clauses))

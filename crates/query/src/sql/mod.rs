@@ -4,6 +4,7 @@ pub mod connectors;
 pub mod parameters;
 pub mod pieces;
 pub mod postgres;
+pub mod references;
 pub mod statement;
 pub mod time_clauses;
 pub mod tokens;

@@ -1,5 +1,7 @@
 //! Puts values in the places of `$1`, `$2`… Each becomes a literal's token, so no text is read as SQL.
 
+use std::collections::BTreeSet;
+
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use reprise_model::names::quote;
 use reprise_model::value::Number;
@@ -42,6 +44,59 @@ fn number_of(token: &TokenWithSpan) -> Option<usize> {
     name.strip_prefix('$')?.parse::<u16>().ok().map(usize::from).filter(|number| *number > 0)
 }
 
+/// A parameter that has no value yet, in one of the ways in which a query uses it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Open {
+    pub number: usize,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Usage {
+    Value,
+    /// In `ANY($1)` the parameter is a list, and the call in its place stands for one item.
+    List,
+    /// After `FETCH FIRST` the parser takes no call, and the type is known.
+    RowCount,
+    /// It is cast to `oid` or `oid[]`. A query holds an oid as a `BIGINT`, but its client must be
+    /// told `oid`: asyncpg passes an `oid[]` to learn about any other type of array.
+    Oid,
+}
+
+impl Open {
+    pub fn function_name(self) -> String {
+        format!("${} as a {:?}", self.number, self.usage).to_lowercase()
+    }
+
+    fn stand_in(self) -> Result<Vec<Token>> {
+        let call = format!("\"{}\"()", self.function_name());
+        match self.usage {
+            Usage::Value | Usage::Oid => words(&call),
+            Usage::List => words(&format!("make_array({call})")),
+            Usage::RowCount => words("1"),
+        }
+    }
+}
+
+impl Usage {
+    fn between(before: &[TokenWithSpan], after: &[TokenWithSpan]) -> Self {
+        if matches!(after, [cast, name, ..] if cast.token == Token::DoubleColon && tokens::is_word(name, "oid"))
+        {
+            return Self::Oid;
+        }
+        let [.., word, last] = before else { return Self::Value };
+        let is_enclosed = last.token == Token::LParen
+            && after.first().is_some_and(|next| next.token == Token::RParen);
+        if is_enclosed && ["ANY", "SOME", "ALL"].iter().any(|it| tokens::is_word(word, it)) {
+            Self::List
+        } else if tokens::is_word(word, "FETCH") {
+            Self::RowCount
+        } else {
+            Self::Value
+        }
+    }
+}
+
 impl Query {
     /// The highest number among its placeholders.
     pub fn parameter_count(&self) -> usize {
@@ -49,9 +104,18 @@ impl Query {
     }
 
     pub fn bind(self, parameters: &[Value]) -> Result<Self> {
-        let (mut bound, mut bytes) = (Vec::new(), 0);
+        let values: Vec<_> = parameters.iter().cloned().map(Some).collect();
+        Ok(self.bind_some(&values)?.0)
+    }
+
+    /// A parameter without a value becomes the call of a function, which the caller must provide.
+    pub(crate) fn bind_some(self, parameters: &[Option<Value>]) -> Result<(Self, BTreeSet<Open>)> {
+        let mut bound = Vec::new();
+        let mut open = BTreeSet::new();
+        let mut bytes = 0;
         let has_pattern = self.0.iter().any(|token| tokens::is_word(token, "MATCH_RECOGNIZE"));
-        for token in self.0 {
+        let mut rest = self.0.into_iter();
+        while let Some(token) = rest.next() {
             let name = match &token.token {
                 // In a pattern these are a quantifier and the end of the partition.
                 Token::Placeholder(name)
@@ -64,8 +128,8 @@ impl Query {
                     continue;
                 }
             };
-            let parameter = number_of(&token)
-                .and_then(|number| parameters.get(number - 1))
+            let (number, parameter) = number_of(&token)
+                .and_then(|number| Some((number, parameters.get(number - 1)?)))
                 .ok_or_else(|| {
                     Error::invalid(format!(
                         "{} has no value. Parameters are $1, $2…, and {} are given",
@@ -73,12 +137,19 @@ impl Query {
                         parameters.len()
                     ))
                 })?;
-            let literal = literal(parameter).map_err(|error| error.at(name))?;
+            let literal = match parameter {
+                Some(value) => literal(value).map_err(|error| error.at(name))?,
+                None => {
+                    let place = Open { number, usage: Usage::between(&bound, rest.as_slice()) };
+                    open.insert(place);
+                    place.stand_in()?
+                }
+            };
             bytes += literal.iter().map(|token| token.to_string().len()).sum::<usize>();
             tokens::check_length("the query's parameters", bytes)?;
             bound
                 .extend(literal.into_iter().map(|literal| TokenWithSpan::new(literal, token.span)));
         }
-        Ok(Self(bound))
+        Ok((Self(bound), open))
     }
 }

@@ -70,7 +70,16 @@ pub enum Statement {
         name: String,
         is_plain: bool,
         may_be_missing: bool,
+        /// Whether the views that read it go with it.
+        cascades: bool,
     },
+    /// `ALTER TABLE` takes a view of either kind, and so leaves `is_plain` open.
+    RenameView {
+        name: String,
+        is_plain: Option<bool>,
+        new_name: String,
+    },
+    RefreshView(String),
     DropConsumer {
         name: String,
     },
@@ -234,7 +243,7 @@ fn query(tokens: &[TokenWithSpan]) -> Result<Statement> {
         "CREATE", "DROP", "ALTER", "SET", "RESET", "SHOW", "BEGIN", "COMMIT", "PREPARE", "EXECUTE",
     ]) {
         Err(Error::invalid(
-            "no such statement. Besides queries there are SHOW TABLES, DESCRIBE, SET TIME ZONE, SET BRANCH, ALTER ENTITY, ALTER STORE, DROP CONSUMER, DROP RUN, CALL, CREATE and DROP TAG, BRANCH, SOURCE, SINK or EXTERNAL TABLE, and CREATE, DROP and SHOW VIEW or MATERIALIZED VIEW",
+            "no such statement. Besides queries there are SHOW TABLES, DESCRIBE, SET TIME ZONE, SET BRANCH, ALTER ENTITY, ALTER STORE, DROP CONSUMER, DROP RUN, CALL, CREATE and DROP TAG, BRANCH, SOURCE, SINK or EXTERNAL TABLE, and CREATE, ALTER, DROP and SHOW VIEW or MATERIALIZED VIEW",
         ))
     } else {
         Ok(Statement::Query(Query(tokens.to_vec())))
@@ -292,15 +301,20 @@ impl Words<'_> {
                 IfExists::Replace
             } else if self.skip(&format!("DROP {kind}")) {
                 let may_be_missing = self.skip("IF EXISTS");
-                return Ok(Some(Statement::DropView {
-                    name: self.text("a view")?,
-                    is_plain,
-                    may_be_missing,
-                }));
+                let name = self.view_name("a view")?;
+                let cascades = !self.skip("RESTRICT") && self.skip("CASCADE");
+                return Ok(Some(Statement::DropView { name, is_plain, may_be_missing, cascades }));
+            } else if self.skip(&format!("ALTER {kind}")) {
+                return self.renaming(Some(is_plain)).map(Some);
             } else {
                 continue;
             };
             return Ok(Some(Statement::CreateView { view: self.view(text, is_plain)?, if_exists }));
+        }
+        if self.skip("ALTER TABLE") {
+            return self.renaming(None).map(Some);
+        } else if self.skip("REFRESH MATERIALIZED VIEW") {
+            return Ok(Some(Statement::RefreshView(self.view_name("a view")?)));
         }
         let shown =
             ["SHOW MATERIALIZED VIEWS", "SHOW MATERIALIZED VIEW", "SHOW CREATE MATERIALIZED VIEW"];
@@ -311,8 +325,35 @@ impl Words<'_> {
         Ok(self.skip("SHOW VIEWS").then_some(Statement::ShowPlainViews))
     }
 
+    /// Reads a name that may have the schema and the database before it, as tools write it.
+    fn view_name(&mut self, what: &str) -> Result<String> {
+        let mut place = Vec::new();
+        let mut name = self.text(what)?;
+        while self.skip_token(&Token::Period) {
+            place.push(name.to_lowercase());
+            name = self.text(what)?;
+        }
+        if !place.is_empty() && place != ["public"] && place != [crate::engine::CATALOG, "public"] {
+            return Err(Error::invalid(format!(
+                "views are in the schema public of the database reprise, and not in {}",
+                quote(&place.join("."))
+            )));
+        }
+        Ok(name)
+    }
+
+    fn renaming(&mut self, is_plain: Option<bool>) -> Result<Statement> {
+        let name = self.view_name("a view")?;
+        if !self.skip("RENAME TO") {
+            return Err(Error::invalid(
+                "ALTER can only give a view a new name, with RENAME TO. For the rules of an entity type, use ALTER ENTITY",
+            ));
+        }
+        Ok(Statement::RenameView { name, is_plain, new_name: self.text("a name for the view")? })
+    }
+
     fn view(&mut self, text: &str, is_plain: bool) -> Result<View> {
-        let name = self.text("a name for the view")?;
+        let name = self.view_name("a name for the view")?;
         let has_columns = self.0.first().is_some_and(|next| next.token == Token::LParen);
         let column = |words: &mut Self| words.text("a name for a column");
         let columns = if has_columns { self.list(column)? } else { Vec::new() };

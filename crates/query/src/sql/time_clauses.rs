@@ -48,7 +48,7 @@ const OTHER_SPELLINGS: [(&str, Axis); 2] =
 
 /// The clauses of one table.
 pub struct Clauses {
-    anchor: Span,
+    pub anchor: Span,
     pub bounds: Vec<(Axis, Expr)>,
     is_placed: bool,
     /// Whether its business time is a column, and has gone into a join's condition.
@@ -240,6 +240,9 @@ impl VisitorMut for Placer<'_> {
                 )));
             }
             parts.insert(0, Ident::new("public"));
+        }
+        if parts.len() == 3 && parts[0].value == crate::engine::CATALOG {
+            parts.remove(0);
         }
         parts.insert(0, Ident::new(format!("{CATALOG_PREFIX}{number}")));
         *name = ObjectName::from(parts);

@@ -56,6 +56,8 @@ pub struct Tables {
     pub(crate) views: Arc<dyn ViewProvider>,
     /// A view has none, as runs are not in the log.
     pub(crate) runs: OnceLock<Arc<dyn RunProvider>>,
+    /// Only a query from the PostgreSQL port has it.
+    pub(crate) connection: OnceLock<Arc<postgres::Connection>>,
     /// How many plain views lie above these tables.
     pub(crate) depth: usize,
     notes: Arc<Mutex<Notes>>,
@@ -85,7 +87,15 @@ impl std::fmt::Debug for ScanContext {
 
 impl Tables {
     pub fn new(snapshot: Snapshot, zone: Zone, views: Arc<dyn ViewProvider>) -> Self {
-        Self { snapshot, zone, views, runs: OnceLock::new(), depth: 0, notes: Arc::default() }
+        Self {
+            snapshot,
+            zone,
+            views,
+            runs: OnceLock::new(),
+            connection: OnceLock::new(),
+            depth: 0,
+            notes: Arc::default(),
+        }
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {

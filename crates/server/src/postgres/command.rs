@@ -128,9 +128,9 @@ impl Command {
                 Self::set(name, &spelled[2..])
             }
             _ => {
-                let verb = words
-                    .first()
-                    .filter(|first| ["create", "drop", "alter", "call", "set"].contains(first));
+                let verb = words.first().filter(|first| {
+                    ["create", "drop", "alter", "refresh", "call", "set"].contains(first)
+                });
                 Self::Sql { text: text.to_owned(), verb: verb.map(|verb| verb.to_uppercase()) }
             }
         })

@@ -5,6 +5,7 @@
 
 mod command;
 mod copy;
+mod parameters;
 mod peer;
 mod session;
 mod settings;

@@ -7,7 +7,7 @@ use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
 /// Each has one value here, which a client is told when it connects.
-pub const REPORTED: [(&str, &str); 8] = [
+pub const REPORTED: [(&str, &str); 7] = [
     ("server_version", POSTGRES_VERSION),
     ("server_encoding", "UTF8"),
     ("client_encoding", "UTF8"),
@@ -15,13 +15,13 @@ pub const REPORTED: [(&str, &str); 8] = [
     ("IntervalStyle", "postgres"),
     ("integer_datetimes", "on"),
     ("standard_conforming_strings", "on"),
-    ("search_path", "public"),
 ];
-const OTHER_FIXED: [(&str, &str); 2] =
-    [("server_version_num", "140000"), ("max_identifier_length", "63")];
+const OTHER_FIXED: [(&str, &str); 3] =
+    [("jit", "off"), ("server_version_num", "140000"), ("max_identifier_length", "63")];
 /// The session or its transaction knows these.
-const VARYING: [&str; 9] = [
+const VARYING: [&str; 10] = [
     "TimeZone",
+    "search_path",
     "transaction_isolation",
     "transaction_read_only",
     "default_transaction_isolation",
@@ -31,7 +31,8 @@ const VARYING: [&str; 9] = [
     "extra_float_digits",
     "statement_timeout",
 ];
-/// A search path may name these beside `public`, since they change nothing about what a name finds.
+const SCHEMAS: [&str; 5] = ["public", "history", "entities", "system", "information_schema"];
+/// A search path may name these beside the others, since they change nothing about what a name finds.
 const NEUTRAL_SCHEMAS: [&str; 2] = ["$user", "pg_catalog"];
 const LEVELS: [&str; 9] =
     ["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"];
@@ -75,6 +76,8 @@ pub struct Settings {
     pub default_modes: Modes,
     pub statement_timeout: Option<Duration>,
     application_name: String,
+    /// It is empty until it is set.
+    search_path: Vec<&'static str>,
     /// The index in [`LEVELS`] of the least message that the client wants.
     least_level: Option<usize>,
 }
@@ -88,15 +91,41 @@ fn level(name: &str) -> Option<usize> {
     LEVELS.iter().position(|known| known.eq_ignore_ascii_case(name))
 }
 
+/// Reads a search path.
+fn schemas(names: &[&str]) -> Result<Vec<&'static str>> {
+    let wrong = || Error::invalid(format!("search_path takes some of {}", SCHEMAS.join(", ")));
+    let mut path = Vec::new();
+    for name in names.iter().filter(|name| !NEUTRAL_SCHEMAS.contains(*name)) {
+        let schema = SCHEMAS.into_iter().find(|known| known == name).ok_or_else(wrong)?;
+        if !path.contains(&schema) {
+            path.push(schema);
+        }
+    }
+    if path.is_empty() { Err(wrong()) } else { Ok(path) }
+}
+
 impl Settings {
+    fn names() -> impl Iterator<Item = &'static str> {
+        REPORTED.into_iter().chain(OTHER_FIXED).map(|(name, _)| name).chain(VARYING)
+    }
+
     /// Gives a setting's name as PostgreSQL spells it.
     pub fn spelling(name: &str) -> Option<&'static str> {
-        let fixed = REPORTED.into_iter().chain(OTHER_FIXED).map(|(name, _)| name);
-        fixed.chain(VARYING).find(|known| known.eq_ignore_ascii_case(name))
+        Self::names().find(|known| known.eq_ignore_ascii_case(name))
+    }
+
+    /// Gives every setting but the zone, which a query knows by itself.
+    pub fn all(&self, modes: Modes) -> Vec<(&'static str, String)> {
+        let names = Self::names().filter(|name| *name != "TimeZone");
+        names.map(|name| (name, self.show(name, modes))).collect()
     }
 
     pub fn knows(name: &str) -> bool {
         Self::spelling(name).is_some()
+    }
+
+    pub fn search_path(&self) -> &[&'static str] {
+        if self.search_path.is_empty() { &["public"] } else { &self.search_path }
     }
 
     pub fn wants(&self, severity: &str) -> bool {
@@ -113,6 +142,7 @@ impl Settings {
             "application_name" => &self.application_name,
             "client_min_messages" => self.least_level.map_or("notice", |it| LEVELS[it]),
             "extra_float_digits" => "1",
+            "search_path" => return self.search_path().join(", "),
             "statement_timeout" => {
                 return self
                     .statement_timeout
@@ -130,6 +160,7 @@ impl Settings {
         let wrong = || Error::invalid(format!("{name} cannot be {} here", quote(value)));
         match name {
             "application_name" => value.clone_into(&mut self.application_name),
+            "search_path" => self.search_path = schemas(&words)?,
             "client_min_messages" => self.least_level = Some(level(value).ok_or_else(wrong)?),
             // In PostgreSQL too, any number above 0 gives the shortest text that is exact.
             "extra_float_digits" if matches!(value, "1" | "2" | "3") => {}
@@ -157,11 +188,7 @@ impl Settings {
                 let is_own = |word: &&str| {
                     own.split(", ").any(|part| part.eq_ignore_ascii_case(&word.replace('-', "")))
                 };
-                let is_neutral =
-                    |word: &&str| name == "search_path" && NEUTRAL_SCHEMAS.contains(word);
-                if !words.iter().any(is_own)
-                    || !words.iter().all(|word| is_own(word) || is_neutral(word))
-                {
+                if words.is_empty() || !words.iter().all(is_own) {
                     return Err(Error::invalid(format!("{name} is always '{own}' here")));
                 }
             }

@@ -98,7 +98,7 @@ impl Port {
             let (cancels, _registered) = self.cancels.register(id, secret.clone());
             socket.send(Backend::Authentication(Authentication::Ok)).await?;
             socket.send(Backend::BackendKeyData(BackendKeyData::new(id, secret))).await?;
-            Session::new(&self.service, &mut socket, grant, is_stale, settings)
+            Session::new(&self.service, &mut socket, grant, is_stale, settings, id)
                 .run(&cancels, &peer)
                 .await
         };

@@ -1,17 +1,17 @@
-//! Values in PostgreSQL's text and binary forms.
+//! The values of results in PostgreSQL's text and binary forms.
 
-use bytes::{BufMut, Bytes, BytesMut};
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, SubsecRound, Utc};
+use bytes::{BufMut, BytesMut};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SubsecRound};
 use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::data::{DataRow, FORMAT_CODE_BINARY, FieldDescription, RowDescription};
 use reprise_engine::{ColumnType, Interval, PostgresType, Value};
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
-use tokio_postgres::types::{FromSql, Kind, ToSql, Type};
+use tokio_postgres::types::{ToSql, Type};
 
 use super::socket::without_zeros;
 
-const NEGATIVE: u16 = 0x4000;
+pub const NEGATIVE: u16 = 0x4000;
 
 /// How the columns of one result are sent.
 pub struct Layout(Vec<Column>);
@@ -23,7 +23,7 @@ struct Column {
 }
 
 /// A message has no format, one for all, or one for each.
-fn binary_flags(formats: &[i16], count: usize) -> Result<impl Iterator<Item = bool>> {
+pub fn binary_flags(formats: &[i16], count: usize) -> Result<impl Iterator<Item = bool>> {
     if formats.len() > 1 && formats.len() != count {
         return Err(Error::invalid(format!(
             "{} formats are given for {count} values",
@@ -181,142 +181,4 @@ fn numeric(number: &str) -> Option<Vec<u8>> {
     let head =
         [groups.len() as u16, (before as u16 / 4).wrapping_sub(1), sign, fraction.len() as u16];
     Some(head.iter().chain(&groups).flat_map(|word| word.to_be_bytes()).collect())
-}
-
-fn numeric_text(bytes: &[u8]) -> Option<String> {
-    let words: Vec<u16> = bytes.as_chunks().0.iter().copied().map(u16::from_be_bytes).collect();
-    let ([_, weight, sign @ (0 | NEGATIVE), scale @ ..=100], groups) = words.split_first_chunk()?
-    else {
-        return None;
-    };
-    let weight = Some(i32::from(*weight as i16)).filter(|weight| *weight < 25)?;
-    let group = |power: i32| {
-        format!(
-            "{:04}",
-            usize::try_from(weight - power).ok().and_then(|index| groups.get(index)).unwrap_or(&0)
-        )
-    };
-    let whole: String = (0..=weight).rev().map(group).collect();
-    let fraction: String = (1..=i32::from(scale.div_ceil(4))).map(|power| group(-power)).collect();
-    let number = format!(
-        "{}{:0>1}.{}",
-        if *sign == NEGATIVE { "-" } else { "" },
-        whole.trim_start_matches('0'),
-        &fraction[..usize::from(*scale)]
-    );
-    Some(number.trim_end_matches('.').to_owned())
-}
-
-/// A parameter whose type the client leaves open is text. It may be compared with any column.
-pub fn or_text(oid: u32) -> u32 {
-    if oid == 0 { Type::TEXT.oid() } else { oid }
-}
-
-fn type_of(oid: u32) -> Type {
-    Type::from_oid(oid).unwrap_or(Type::TEXT)
-}
-
-/// A value of a parameter's type, to find a result's columns with.
-pub fn stand_in(oid: u32) -> Value {
-    match type_of(oid) {
-        Type::BOOL => Value::Bool(true),
-        Type::INT2 | Type::INT4 | Type::INT8 | Type::OID => Value::Integer(1),
-        Type::NUMERIC => Value::Decimal("1.0".to_owned()),
-        Type::FLOAT4 | Type::FLOAT8 => Value::Float(1.0),
-        Type::TIMESTAMPTZ => Value::Time("2000-01-01T00:00:00Z".to_owned()),
-        _ => Value::Null,
-    }
-}
-
-pub fn parameters(types: &[u32], formats: &[i16], cells: &[Option<Bytes>]) -> Result<Vec<Value>> {
-    if types.len() != cells.len() {
-        return Err(Error::invalid(format!(
-            "the statement takes {} parameters, and {} are given",
-            types.len(),
-            cells.len()
-        )));
-    }
-    let read = |(number, ((oid, cell), is_binary)): (usize, ((&u32, &Option<Bytes>), bool))| {
-        let (of_type, Some(cell)) = (type_of(*oid), cell) else { return Ok(Value::Null) };
-        let value = if is_binary {
-            Binary::from_sql(&of_type, cell).ok().map(|binary| binary.0)
-        } else {
-            from_text(&of_type, cell)
-        };
-        value.ok_or_else(|| {
-            Error::invalid(format!(
-                "${number} cannot be read as {of_type}. Send it as text, and cast it"
-            ))
-        })
-    };
-    (1..).zip(types.iter().zip(cells).zip(binary_flags(formats, cells.len())?)).map(read).collect()
-}
-
-fn from_text(of_type: &Type, cell: &[u8]) -> Option<Value> {
-    let text = std::str::from_utf8(cell).ok()?;
-    Some(match *of_type {
-        Type::BOOL => match text.to_lowercase().as_str() {
-            "t" | "true" | "on" | "1" => Value::Bool(true),
-            "f" | "false" | "off" | "0" => Value::Bool(false),
-            _ => return None,
-        },
-        Type::INT2 | Type::INT4 | Type::INT8 | Type::OID => Value::Integer(text.parse().ok()?),
-        Type::NUMERIC => Value::Decimal(text.to_owned()),
-        Type::FLOAT4 | Type::FLOAT8 => Value::Float(text.parse().ok()?),
-        Type::TIMESTAMPTZ => Value::Time(text.to_owned()),
-        _ if matches!(of_type.kind(), Kind::Array(_)) => return None,
-        _ => Value::Text(text.to_owned()),
-    })
-}
-
-struct Binary(Value);
-
-impl<'a> FromSql<'a> for Binary {
-    fn from_sql(
-        of_type: &Type,
-        cell: &'a [u8],
-    ) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
-        Ok(Self(match *of_type {
-            Type::BOOL => Value::Bool(FromSql::from_sql(of_type, cell)?),
-            Type::INT2 => Value::Integer(i16::from_sql(of_type, cell)?.into()),
-            Type::INT4 => Value::Integer(i32::from_sql(of_type, cell)?.into()),
-            Type::INT8 => Value::Integer(i64::from_sql(of_type, cell)?),
-            Type::OID => Value::Integer(u32::from_sql(of_type, cell)?.into()),
-            Type::FLOAT4 => Value::Float(f32::from_sql(of_type, cell)?.into()),
-            Type::FLOAT8 => Value::Float(f64::from_sql(of_type, cell)?),
-            Type::NUMERIC => Value::Decimal(numeric_text(cell).ok_or("not a finite number")?),
-            Type::DATE => Value::Text(NaiveDate::from_sql(of_type, cell)?.to_string()),
-            Type::TIMESTAMP => Value::Text(NaiveDateTime::from_sql(of_type, cell)?.to_string()),
-            Type::TIMESTAMPTZ => Value::Time(
-                DateTime::<Utc>::from_sql(of_type, cell)?
-                    .to_rfc3339_opts(SecondsFormat::Micros, true),
-            ),
-            Type::TIME => Value::Text(NaiveTime::from_sql(of_type, cell)?.to_string()),
-            Type::INTERVAL => {
-                let (micros, rest) = cell.split_first_chunk().ok_or("too short")?;
-                let ([days, months], []) = rest.as_chunks() else {
-                    return Err("not 16 bytes".into());
-                };
-                let [days, months] = [*days, *months].map(i32::from_be_bytes);
-                let micros = i64::from_be_bytes(*micros);
-                Value::Text(Interval::new(months.into(), days.into(), micros.into())?.to_string())
-            }
-            Type::UUID => Value::Text(uuid::Uuid::from_slice(cell)?.to_string()),
-            _ if matches!(of_type.kind(), Kind::Array(_)) => Value::List(
-                Vec::<Self>::from_sql(of_type, cell)?.into_iter().map(|item| item.0).collect(),
-            ),
-            _ if <String as FromSql>::accepts(of_type) => {
-                Value::Text(String::from_sql(of_type, cell)?)
-            }
-            _ => return Err("no such type".into()),
-        }))
-    }
-
-    fn from_sql_null(_: &Type) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
-        Ok(Self(Value::Null))
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
 }

@@ -138,6 +138,20 @@ impl Writer<'_> {
         self.commit_changes("definition", &source, vec![Change::View { name, definition }])
     }
 
+    /// Gives several names another view, or none, in one commit. The caller has checked them.
+    pub fn change_views(
+        &mut self,
+        source: &str,
+        views: Vec<(String, Option<Arc<View>>)>,
+    ) -> Result<Version> {
+        let mut changes = Vec::new();
+        for (name, definition) in views {
+            check_name("a view", &name)?;
+            changes.push(Change::View { name: name.to_lowercase(), definition });
+        }
+        self.commit_changes("definition", source, changes)
+    }
+
     pub fn drop_view(&mut self, view: &View) -> Result<Version> {
         let change = Change::View { name: view.name.to_lowercase(), definition: None };
         self.commit_changes(

@@ -8,6 +8,7 @@ mod jumps;
 mod large_steps;
 mod late_model;
 mod random;
+mod readers;
 mod state;
 mod time_outs;
 mod watermarks;

@@ -62,9 +62,11 @@ impl Context<'_> {
     fn whole_numbers(&self, function: &str, arguments: Vec<Typed>) -> Result<LogicalPlanBuilder> {
         let is_narrow =
             function != "range" && arguments.iter().all(|it| it.data_type != DataType::Int64);
-        let wide = arguments.into_iter().map(|argument| cast(argument.expr, DataType::Int64));
-        let source =
-            self.planner.context_provider().get_table_function_source(function, wide.collect())?;
+        let mut wide = Vec::new();
+        for argument in arguments {
+            wide.push(argument.to(&DataType::Int64).map_err(to_engine)?.expr);
+        }
+        let source = self.planner.context_provider().get_table_function_source(function, wide)?;
         let rows = LogicalPlanBuilder::scan(format!("\"{function}()\""), source, None)?;
         if is_narrow {
             rows.project([cast(ident(COLUMN), DataType::Int32).alias(COLUMN)])

@@ -18,7 +18,7 @@ use reprise_model::Error;
 use super::Context;
 use crate::dialect::syntax::distinct_name;
 use crate::dialect::types::{Kind, NUMERIC};
-use crate::dialect::typing::{Purpose, Typed, Typer};
+use crate::dialect::typing::{OpenParameter, Purpose, Typed, Typer};
 use crate::to_engine;
 
 const IN_LEFT: &str = "\0left";
@@ -145,7 +145,7 @@ impl Context<'_> {
         Ok([project(left, lefts)?, project(right, rights)?])
     }
 
-    /// A column that is a text in quotes is given as that, so that it takes the other side's type.
+    /// A text in quotes or an open parameter is given as that, so that it takes the other side's type.
     fn columns(&self, plan: &LogicalPlan) -> Result<Vec<Typed>> {
         let typer = Typer { schema: plan.schema(), zone: self.zone };
         let column = |(position, column)| {
@@ -153,9 +153,10 @@ impl Context<'_> {
                 LogicalPlan::Projection(projection) => projection.expr.get(position).cloned(),
                 _ => None,
             };
-            let constant = selected
-                .map(Expr::unalias)
-                .filter(|expr| matches!(expr.as_literal(), Some(ScalarValue::Utf8(_))));
+            let constant = selected.map(Expr::unalias).filter(|expr| {
+                matches!(expr.as_literal(), Some(ScalarValue::Utf8(_)))
+                    || OpenParameter::of(expr).is_some()
+            });
             typer.typed(constant.unwrap_or(Expr::Column(column))).map_err(to_engine)
         };
         plan.schema().columns().into_iter().enumerate().map(column).collect()

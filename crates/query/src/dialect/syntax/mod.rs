@@ -3,6 +3,7 @@
 //! One pass rewrites shorthands into forms that have a single meaning, and refuses what DataFusion
 //! would ignore or could not name. A second pass puts in the [`Mark`]s.
 
+mod arrays;
 mod clauses;
 mod grammar;
 mod marks;
@@ -21,6 +22,7 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{Expr, Query, TableFactor, VisitMut, VisitorMut};
 use reprise_model::{Error, Result};
 
+pub use self::arrays::array_items;
 pub use self::clauses::order_keys;
 pub use self::grammar::GRAMMAR;
 pub use self::marks::{Mark, marked_relation, written};

@@ -7,11 +7,12 @@ use datafusion::sql::sqlparser::ast::{
 use reprise_model::{Error, Result};
 
 use super::template::{expression, take, text, without_parentheses};
-use super::{all_expressions, rows};
+use super::{all_expressions, arrays, rows};
 use crate::json_items;
 
-/// Aggregates that DataFusion has under another name.
-const OTHER_NAMES: [(&str, &str); 2] = [("every", "bool_and"), ("variance", "var_samp")];
+/// Functions that DataFusion has under another name. A struct goes to a client as JSON.
+const OTHER_NAMES: [(&str, &str); 3] =
+    [("every", "bool_and"), ("json_build_object", "named_struct"), ("variance", "var_samp")];
 const INTERVAL_PARTS: [&str; 7] = ["years", "months", "weeks", "days", "hours", "mins", "secs"];
 
 /// The replacement is in parentheses, so that the visitor comes to its root too.
@@ -54,7 +55,7 @@ pub fn copied_parts(expr: &mut Expr) -> usize {
     let (operand, copies) = match expr {
         Expr::InList { expr: row, list, .. } if rows::is_row(row) => (row, list.len()),
         Expr::AnyOp { left, right, .. } | Expr::AllOp { left, right, .. } => {
-            (left, items_of(right).map_or(0, |items| items.len()))
+            (left, arrays::items_of(right).ok().flatten().map_or(0, |items| items.len()))
         }
         _ => return 0,
     };
@@ -63,16 +64,18 @@ pub fn copied_parts(expr: &mut Expr) -> usize {
     parts
 }
 
-fn items_of(list: &Expr) -> Option<Vec<Expr>> {
-    match without_parentheses(list) {
-        Expr::Array(array) => Some(array.elem.clone()),
-        Expr::Function(call) if function_name(call) == "make_array" => plain_arguments(call),
-        _ => None,
-    }
-}
-
 fn expanded(expr: &mut Expr) -> Result<Option<Expr>> {
+    if let Some(expanded) = arrays::expand(expr)? {
+        return Ok(Some(expanded));
+    }
     Ok(Some(match expr {
+        // DataFusion knows no other escape character than the backslash.
+        Expr::Like { pattern, escape_char, .. } | Expr::ILike { pattern, escape_char, .. } => {
+            if let Some(escape) = escape_char.take() {
+                **pattern = expression("like_escape($1, $2)", &[pattern, &Expr::Value(escape)])?;
+            }
+            return Ok(None);
+        }
         // The sign belongs to the literal, so that -2147483648 is an INTEGER.
         Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } => {
             match without_parentheses(operand) {
@@ -142,7 +145,7 @@ fn quantified(
     if matches!(without_parentheses(right), Expr::Subquery(_)) {
         return Ok(None);
     }
-    let items = items_of(right);
+    let items = arrays::items_of(right)?;
     let opposite = match op {
         BinaryOperator::Eq => BinaryOperator::NotEq,
         BinaryOperator::NotEq => BinaryOperator::Eq,

@@ -10,6 +10,7 @@ mod functions;
 mod lists;
 mod numbers;
 mod operators;
+mod parameters;
 mod predicates;
 mod texts;
 mod times;
@@ -32,6 +33,7 @@ use reprise_model::{Error, ErrorKind, Result, Zone};
 
 pub use self::common::Purpose;
 pub use self::functions::missing_functions;
+pub use self::parameters::OpenParameter;
 pub use self::typed::{Typed, call};
 use super::growth;
 use super::kernels::{Arithmetic, Field as TimeField, Interval, Kernel, Power};

@@ -135,6 +135,7 @@ fn beside(operand: Typed, operator: Arithmetic, other: &Typed) -> Result<Typed> 
         },
         _ if let Some(text) = operand.text_constant() => Typed::number(text),
         kind if kind.is_exact() => operand.to(&other.data_type),
+        Kind::Interval => operand.to(&DataType::Float64),
         _ => operand.to(&DataType::Int32),
     }
 }

@@ -40,6 +40,10 @@ impl Typer<'_> {
             ("now" | "transaction_timestamp", 0) => self.now()?,
             ("localtimestamp", 0) => self.now()?.to(&TIMESTAMP)?,
             ("extract", 2) => self.extract(unit(&argument(0)?)?, argument(1)?)?,
+            ("date_part", 2) if argument(0)?.is_null() => Typed::null(&DataType::Float64)?,
+            ("date_trunc", 2) if argument(0)?.is_null() => {
+                Typed::null(&self.timestamp_or_interval(argument(1)?)?.data_type)?
+            }
             ("date_part", 2) => {
                 let value = self.with_fields(argument(1)?)?;
                 call(Kernel::Extract(unit(&argument(0)?)?), vec![value], DataType::Float64)
@@ -59,7 +63,9 @@ impl Typer<'_> {
             ("to_timestamp", 2) if !has_percent_pattern(function) => parse(self.instant())?,
             ("date" | "to_date", 1) => argument(0)?.to(&DataType::Date32)?,
             ("to_timestamp" | "from_unixtime", 1) => match argument(0)? {
-                seconds if seconds.kind().is_number() => self.of_unix_seconds(seconds)?,
+                seconds if seconds.kind().is_number() || seconds.kind() == Kind::Null => {
+                    self.of_unix_seconds(seconds)?
+                }
                 other => other.to(&self.instant())?,
             },
             ("to_local_time", 1) => argument(0)?.to(&TIMESTAMP)?,

@@ -5,6 +5,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, lit};
 use reprise_model::{Error, Result};
 
+use super::OpenParameter;
 use crate::dialect::kernels::{Call, Decimal, Interval, Kernel};
 use crate::dialect::types::{Digits, Kind, NUMERIC, sql_name};
 use crate::from_engine;
@@ -34,6 +35,10 @@ impl Typed {
         Self { data_type: value.data_type(), expr: lit(value) }
     }
 
+    pub fn null(data_type: &DataType) -> Result<Self> {
+        ScalarValue::try_new_null(data_type).map(Self::constant).map_err(from_engine)
+    }
+
     pub fn interval(interval: Interval) -> Self {
         Self::constant(ScalarValue::IntervalMonthDayNano(Some(interval.into())))
     }
@@ -57,6 +62,11 @@ impl Typed {
         super::text_constant(&self.expr)
     }
 
+    /// Whether this is known to be NULL, with a type or without.
+    pub fn is_null(&self) -> bool {
+        self.kind() == Kind::Null || self.expr.as_literal().is_some_and(ScalarValue::is_null)
+    }
+
     /// Whether this is a NULL or a text in quotes, which take their type from what they stand beside.
     pub fn is_untyped(&self) -> bool {
         self.kind() == Kind::Null || self.text_constant().is_some()
@@ -76,8 +86,10 @@ impl Typed {
             return Ok(self);
         }
         match (&self.expr, Call::of(&self.expr)) {
-            (Expr::Literal(value, _), _) if value.is_null() => {
-                ScalarValue::try_new_null(data_type).map(Self::constant).map_err(from_engine)
+            (Expr::Literal(value, _), _) if value.is_null() => Self::null(data_type),
+            (open, _) if let Some(parameter) = OpenParameter::of(open) => {
+                parameter.note(data_type);
+                Self::null(data_type)
             }
             // Text in quotes that is no value of the type is a mistake wherever it stands.
             (Expr::Literal(text @ ScalarValue::Utf8(_), _), _) => {

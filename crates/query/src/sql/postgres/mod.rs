@@ -4,6 +4,7 @@
 
 mod empty_tables;
 mod oid_casts;
+mod untaken_branches;
 
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -64,6 +65,7 @@ pub fn prepare(statement: &mut Statement) -> Result<()> {
         Statement::Explain(explain) => prepare(&mut explain.statement),
         Statement::Statement(statement) => {
             empty_tables::leave_out_subqueries(statement)?;
+            untaken_branches::leave_out_recursions(statement);
             oid_casts::rewrite(statement)
         }
         _ => Ok(()),

@@ -1,36 +1,30 @@
 //! The functions that tell about the catalog and the session.
 
-use std::hash::{Hash, Hasher};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use arrow::array::new_empty_array;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::error::Result as EngineResult;
-use datafusion::logical_expr::{
-    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
-    Volatility,
-};
+use datafusion::logical_expr::ScalarUDF;
 use datafusion::prelude::SessionContext;
-use datafusion::sql::sqlparser::tokenizer::Token;
 use reprise_model::names::{self, quote};
 use reprise_model::{Error, Result};
 
 use super::POSTGRES_VERSION;
-use super::layout::CATALOG;
-use super::rows::{Kind, Relation, Relations, SCHEMAS, schema_oid};
+use super::connection::{search_path, settings};
+use super::keywords::Keywords;
+use super::layout::{CATALOG, Layout};
+use super::lookup::{Compute, Lookup};
+use super::objects::{Catalog, NAME, OWNER_OID, number, oid_of};
+use super::privileges::{has_schema_privilege, has_table_privilege};
+use super::procedures::procedures;
+use super::relations::{Kind, Relation, SCHEMAS, schema_oid};
 use super::types::Type;
-use crate::sql::tokens;
 use crate::tables::{Point, Tables};
-use crate::to_engine;
 
-/// It is the name of the database, and of the one role that owns everything.
-const NAME: &str = "reprise";
-const OWNER_OID: i64 = 10;
 const UTF8: i64 = 6;
 
 /// Each of these describes a comment, a default, an index or another thing that a store does not have.
-const ALWAYS_NULL: [&str; 9] = [
+const ALWAYS_NULL: [&str; 10] = [
     "col_description",
     "obj_description",
     "shobj_description",
@@ -38,44 +32,95 @@ const ALWAYS_NULL: [&str; 9] = [
     "pg_get_expr",
     "pg_get_indexdef",
     "pg_get_partkeydef",
+    "pg_get_serial_sequence",
     "pg_get_statisticsobjdef_columns",
     "pg_get_triggerdef",
 ];
 
-/// It gets one row's arguments, of which the first is not NULL.
-type Compute = fn(&Catalog, &[ScalarValue]) -> Result<ScalarValue>;
-
-/// Most sessions call none of the functions, so the tables are listed only on demand.
-struct Catalog {
-    tables: Arc<Tables>,
-    point: Point,
-    relations: OnceLock<Relations>,
+pub fn register_functions(context: &SessionContext, tables: &Arc<Tables>, point: Point) {
+    let catalog = Arc::new(Catalog::new(tables.clone(), point));
+    each_function(&mut |name, counts, gives, compute| {
+        let lookup = Lookup::new(name, counts, gives, compute, catalog.clone());
+        context.register_udf(ScalarUDF::new_from_impl(lookup));
+    });
+    context.register_udtf("pg_get_keywords", Arc::new(Keywords));
 }
 
-pub fn register_functions(context: &SessionContext, tables: &Arc<Tables>, point: Point) {
-    let catalog = Arc::new(Catalog { tables: tables.clone(), point, relations: OnceLock::new() });
-    let register = |name, counts: &[usize], gives: DataType, compute: Compute| {
-        let form = |count: &usize| match count {
-            0 => TypeSignature::Nullary,
-            _ => TypeSignature::Any(*count),
-        };
-        let signature = Signature::one_of(counts.iter().map(form).collect(), Volatility::Stable);
-        let lookup = Lookup { name, signature, gives, compute, catalog: catalog.clone() };
-        context.register_udf(ScalarUDF::new_from_impl(lookup));
-    };
-    for name in ALWAYS_NULL {
-        register(name, &[1, 2, 3], DataType::Utf8, |_, _| Ok(ScalarValue::Utf8(None)));
-    }
+pub fn names() -> Vec<&'static str> {
+    let mut names = Vec::new();
+    each_function(&mut |name, _, _, _| names.push(name));
+    names
+}
+
+/// It takes a function's name, the numbers of arguments that it may have, its type and its code.
+type Register<'a> = dyn FnMut(&'static str, &[usize], DataType, Compute) + 'a;
+
+fn each_function(register: &mut Register) {
+    about_session(register);
+    about_objects(register);
+    casts(register);
+}
+
+fn about_session(register: &mut Register) {
     for name in ["current_database", "current_catalog", "current_user", "session_user"] {
         register(name, &[0], DataType::Utf8, |_, _| Ok(NAME.into()));
     }
-    register("current_schema", &[0], DataType::Utf8, |_, _| Ok("public".into()));
+    register("current_schema", &[0], DataType::Utf8, |it, _| Ok(search_path(&it.tables)[0].into()));
     register("current_schemas", &[1], DataType::new_list(DataType::Utf8, true), current_schemas);
+    register("current_setting", &[1, 2], DataType::Utf8, current_setting);
+    register("set_config", &[3], DataType::Utf8, set_config);
     register("version", &[0], DataType::Utf8, |_, _| {
         Ok(format!("PostgreSQL {POSTGRES_VERSION} (Reprise {})", env!("CARGO_PKG_VERSION")).into())
     });
+    register("pg_backend_pid", &[0], DataType::Int32, |catalog, _| {
+        Ok(catalog.tables.connection.get().map(|it| it.process_id).into())
+    });
+    // No session has temporary tables, and so none has a schema for them.
+    register("pg_my_temp_schema", &[0], DataType::Int64, |_, _| Ok(0i64.into()));
+    register("pg_is_other_temp_schema", &[1], DataType::Boolean, |_, _| Ok(false.into()));
+    // A pool of asyncpg calls it, and a session here holds no lock.
+    register("pg_advisory_unlock_all", &[0], DataType::Utf8, |_, _| Ok("".into()));
+    register("has_table_privilege", &[2, 3], DataType::Boolean, has_table_privilege);
+    register("has_any_column_privilege", &[2, 3], DataType::Boolean, has_table_privilege);
+    register("has_schema_privilege", &[2, 3], DataType::Boolean, has_schema_privilege);
+}
+
+fn about_objects(register: &mut Register) {
+    for name in ALWAYS_NULL {
+        register(name, &[1, 2, 3], DataType::Utf8, |_, _| Ok(ScalarValue::Utf8(None)));
+    }
+    register("pg_type_is_visible", &[1], DataType::Boolean, |_, arguments| {
+        Ok(Type::with_oid(number(&arguments[0])?).map(|_| true).into())
+    });
+    register("pg_collation_is_visible", &[1], DataType::Boolean, |_, arguments| {
+        let oid = number(&arguments[0])?.to_string();
+        let mut oids =
+            Layout::find(CATALOG, "pg_collation").into_iter().flat_map(|it| it.values("oid"));
+        Ok(oids.any(|it| it == Some(&oid)).then_some(true).into())
+    });
+    register("pg_function_is_visible", &[1], DataType::Boolean, |_, arguments| {
+        let oid = number(&arguments[0])?;
+        Ok(procedures()?.iter().any(|it| it.oid == oid).then_some(true).into())
+    });
+    register("pg_get_function_result", &[1], DataType::Utf8, |_, arguments| {
+        let oid = number(&arguments[0])?;
+        Ok(procedures()?.iter().any(|it| it.oid == oid).then_some("unknown").into())
+    });
+    register("pg_get_viewdef", &[1, 2], DataType::Utf8, |catalog, arguments| {
+        let view = catalog.with_oid(catalog.regclass(&arguments[0])?);
+        Ok(view.and_then(Relation::definition).into())
+    });
+    register("pg_get_ruledef", &[1, 2], DataType::Utf8, |catalog, arguments| {
+        let oid = number(&arguments[0])?;
+        let view = catalog.relations().iter().find(|it| it.rule_oid() == oid);
+        let rule = view.and_then(|it| Some((it.qualified_name(), it.definition()?)));
+        let text = rule.map(|(name, query)| {
+            format!("CREATE RULE \"_RETURN\" AS ON SELECT TO {name} DO INSTEAD {query};")
+        });
+        Ok(ScalarValue::Utf8(text))
+    });
     register("pg_table_is_visible", &[1], DataType::Boolean, |catalog, arguments| {
-        Ok(catalog.with_oid(number(&arguments[0])?).map(Relation::is_visible).into())
+        Ok(catalog.with_oid(number(&arguments[0])?).map(|it| it.is_visible).into())
     });
     register("pg_relation_is_publishable", &[1], DataType::Boolean, |catalog, arguments| {
         let is_own_table = |it: &Relation| it.kind == Kind::Table && it.schema != CATALOG;
@@ -93,13 +138,31 @@ pub fn register_functions(context: &SessionContext, tables: &Arc<Tables>, point:
             other => Err(Error::invalid(format!("not supported: the encoding {other}"))),
         }
     });
-    // A pool of asyncpg calls it, and a session here holds no lock.
-    register("pg_advisory_unlock_all", &[0], DataType::Utf8, |_, _| Ok("".into()));
     register("format_type", &[2], DataType::Utf8, format_type);
-    // A cast to one of PostgreSQL's aliases of `oid` becomes these.
+}
+
+/// A cast to one of PostgreSQL's aliases of `oid` becomes these.
+fn casts(register: &mut Register) {
     register("regclassin", &[1], DataType::Int64, |it, given| Ok(it.regclass(&given[0])?.into()));
-    register("regclassout", &[1], DataType::Utf8, |catalog, arguments| {
-        name_of(&arguments[0], |oid| catalog.with_oid(oid).map(qualified_name))
+    register("to_regclassin", &[1], DataType::Int64, |catalog, arguments| {
+        Ok(catalog.table_oid(&arguments[0].to_string()).into())
+    });
+    for name in ["regclassout", "to_regclassout"] {
+        register(name, &[1], DataType::Utf8, |catalog, arguments| {
+            name_of(&arguments[0], |oid| catalog.with_oid(oid).map(Relation::qualified_name))
+        });
+    }
+    register("regprocin", &[1], DataType::Int64, |_, arguments| {
+        let all = procedures()?;
+        let find = |name: &str| {
+            let name = name.strip_prefix("pg_catalog.").unwrap_or(name);
+            all.iter().find(|it| it.name.eq_ignore_ascii_case(name)).map(|it| it.oid)
+        };
+        Ok(oid_of(&arguments[0], "function", find)?.into())
+    });
+    register("regprocout", &[1], DataType::Utf8, |_, arguments| {
+        let all = procedures()?;
+        name_of(&arguments[0], |oid| Some(all.iter().find(|it| it.oid == oid)?.name.clone()))
     });
     register("regtypein", &[1], DataType::Int64, |_, arguments| {
         Ok(oid_of(&arguments[0], "type", type_oid)?.into())
@@ -120,49 +183,9 @@ pub fn register_functions(context: &SessionContext, tables: &Arc<Tables>, point:
     });
 }
 
-impl Catalog {
-    fn relations(&self) -> &[Relation] {
-        &self.relations.get_or_init(|| Relations::new(&self.tables, self.point)).all
-    }
-
-    fn with_oid(&self, oid: i64) -> Option<&Relation> {
-        self.relations().iter().find(|relation| relation.oid == oid)
-    }
-
-    fn regclass(&self, value: &ScalarValue) -> Result<i64> {
-        oid_of(value, "table", |text| {
-            let tokens: Vec<_> =
-                tokens::tokenize(text).ok()?.into_iter().map(|it| it.token).collect();
-            let (schema, name) = match &tokens[..] {
-                [Token::Word(name)] => (None, name),
-                [Token::Word(schema), Token::Period, Token::Word(name)] => (Some(schema), name),
-                _ => return None,
-            };
-            let is_in_scope = |it: &&Relation| match schema {
-                Some(schema) => names::are_alike(it.schema, &schema.value),
-                None => it.is_visible(),
-            };
-            let scope: Vec<_> = self.relations().iter().filter(is_in_scope).collect();
-            Some(scope[names::find(&name.value, scope.iter().map(|it| it.name.as_str()))?].oid)
-        })
-    }
-}
-
 fn type_oid(name: &str) -> Option<i64> {
     let name = name.trim().to_lowercase();
     Some(Type::named(name.strip_prefix("pg_catalog.").unwrap_or(&name))?.oid)
-}
-
-fn number(value: &ScalarValue) -> Result<i64> {
-    let text = value.to_string();
-    text.trim().parse().map_err(|_| Error::invalid(format!("{} is not an oid", quote(&text))))
-}
-
-/// A number stands for itself, whether or not anything has it.
-fn oid_of(value: &ScalarValue, noun: &str, find: impl Fn(&str) -> Option<i64>) -> Result<i64> {
-    let text = value.to_string();
-    let oid = number(value).ok().or_else(|| find(&text));
-    oid.ok_or_else(|| Error::not_found(format!("there is no {noun} {}", quote(&text))))
 }
 
 fn name_of(value: &ScalarValue, find: impl Fn(i64) -> Option<String>) -> Result<ScalarValue> {
@@ -172,19 +195,37 @@ fn name_of(value: &ScalarValue, find: impl Fn(i64) -> Option<String>) -> Result<
     })
 }
 
-fn qualified_name(relation: &Relation) -> String {
-    let name = &relation.name;
-    let is_plain = |letter: char| letter.is_ascii_lowercase() || letter == '_';
-    let needs_no_quotes =
-        name.starts_with(is_plain) && name.chars().all(|it| is_plain(it) || it.is_ascii_digit());
-    let name =
-        if needs_no_quotes { name.clone() } else { format!("\"{}\"", name.replace('"', "\"\"")) };
-    if relation.is_visible() { name } else { format!("{}.{name}", relation.schema) }
+/// A second argument that is true makes an unknown setting NULL.
+fn current_setting(catalog: &Catalog, arguments: &[ScalarValue]) -> Result<ScalarValue> {
+    let name = arguments[0].to_string();
+    let all = settings(&catalog.tables);
+    match all.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name)) {
+        Some((_, value)) => Ok(value.as_str().into()),
+        None if arguments.get(1) == Some(&true.into()) => Ok(ScalarValue::Utf8(None)),
+        None => Err(Error::invalid(format!(
+            "there is no setting {}. {}",
+            quote(&name),
+            names::alternatives(&name, "settings", all.iter().map(|it| it.0))
+        ))),
+    }
 }
 
-fn current_schemas(_: &Catalog, arguments: &[ScalarValue]) -> Result<ScalarValue> {
+/// A query cannot change its session, so this only agrees to the value that a setting has.
+fn set_config(catalog: &Catalog, arguments: &[ScalarValue]) -> Result<ScalarValue> {
+    let value = current_setting(catalog, &arguments[..1])?;
+    if value.to_string() != arguments[1].to_string() {
+        return Err(Error::invalid("not supported: changing a setting in a query. Use SET"));
+    }
+    Ok(value)
+}
+
+fn current_schemas(catalog: &Catalog, arguments: &[ScalarValue]) -> Result<ScalarValue> {
     let implicit = (arguments[0] == true.into()).then_some(CATALOG);
-    let schemas: Vec<_> = implicit.into_iter().chain(["public"]).map(ScalarValue::from).collect();
+    let schemas: Vec<_> = implicit
+        .into_iter()
+        .chain(search_path(&catalog.tables).iter().copied())
+        .map(ScalarValue::from)
+        .collect();
     Ok(ScalarValue::List(ScalarValue::new_list_nullable(&schemas, &DataType::Utf8)))
 }
 
@@ -197,72 +238,4 @@ fn format_type(_: &Catalog, arguments: &[ScalarValue]) -> Result<ScalarValue> {
         0 => "-".into(),
         oid => Type::with_oid(oid).map_or("???".to_owned(), Type::sql_name).into(),
     })
-}
-
-/// A function that is computed row by row, and is NULL if its first argument is.
-pub struct Lookup {
-    name: &'static str,
-    signature: Signature,
-    gives: DataType,
-    compute: Compute,
-    catalog: Arc<Catalog>,
-}
-
-impl std::fmt::Debug for Lookup {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.name)
-    }
-}
-
-impl PartialEq for Lookup {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name && Arc::ptr_eq(&self.catalog, &other.catalog)
-    }
-}
-
-impl Eq for Lookup {}
-
-impl Hash for Lookup {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
-    }
-}
-
-impl Lookup {
-    fn of_row(&self, arguments: &[ColumnarValue], row: usize) -> EngineResult<ScalarValue> {
-        let value = |argument: &ColumnarValue| match argument {
-            ColumnarValue::Array(values) => ScalarValue::try_from_array(values, row),
-            ColumnarValue::Scalar(value) => Ok(value.clone()),
-        };
-        let values: Vec<_> = arguments.iter().map(value).collect::<EngineResult<_>>()?;
-        match values.first() {
-            Some(first) if first.is_null() => ScalarValue::try_new_null(&self.gives),
-            _ => (self.compute)(&self.catalog, &values).map_err(to_engine),
-        }
-    }
-}
-
-impl ScalarUDFImpl for Lookup {
-    fn name(&self) -> &str {
-        self.name
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> EngineResult<DataType> {
-        Ok(self.gives.clone())
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> EngineResult<ColumnarValue> {
-        if call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {
-            return self.of_row(&call.args, 0).map(ColumnarValue::Scalar);
-        } else if call.number_rows == 0 {
-            return Ok(ColumnarValue::Array(new_empty_array(&self.gives)));
-        }
-        let values = (0..call.number_rows).map(|row| self.of_row(&call.args, row));
-        ScalarValue::iter_to_array(values.collect::<EngineResult<Vec<_>>>()?)
-            .map(ColumnarValue::Array)
-    }
 }

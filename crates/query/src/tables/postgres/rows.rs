@@ -1,40 +1,25 @@
-//! The rows of the catalog that describe the store's tables, and the catalog's own.
+//! The rows of the catalog that depend on the store or on the session.
 
-use arrow::array::{ArrayRef, RecordBatch};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::Field;
 use reprise_model::Result;
 use reprise_store::column_of::{longs, texts};
 
-use super::layout::{CATALOG, LAYOUTS, Layout};
+use super::connection::settings;
+use super::layout::{CATALOG, Layout};
+use super::procedures::procedures;
+use super::relations::{Kind, Relation, SCHEMAS, relations, schema_oid};
 use super::types::Type;
+use crate::sql::references::references;
 use crate::tables::{Point, Tables};
 use crate::{PostgresType, exact_column_type};
 
-pub const SCHEMAS: [(i64, &str); 6] = [
-    (11, CATALOG),
-    (2200, "public"),
-    (13000, "information_schema"),
-    (16380, "history"),
-    (16381, "system"),
-    (16382, "entities"),
-];
-const FIRST_VIEW_OID: i64 = 12000;
-const FIRST_TABLE_OID: i64 = 16384;
 const HEAP_OID: i64 = 2;
+const TIME_PLACES: i64 = 6;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Table,
-    View,
-    MaterializedView,
-}
-
-pub struct Relation {
-    pub oid: i64,
-    pub schema: &'static str,
-    pub name: String,
-    pub kind: Kind,
-}
+type Columns = Vec<(&'static str, ArrayRef)>;
 
 struct Attribute<'a> {
     of: &'a Relation,
@@ -43,137 +28,178 @@ struct Attribute<'a> {
     of_type: PostgresType,
 }
 
-pub struct Relations {
-    pub all: Vec<Relation>,
-    point: Point,
-}
-
-pub fn schema_oid(name: &str) -> Option<i64> {
-    SCHEMAS.iter().find(|(_, known)| *known == name).map(|(oid, _)| *oid)
-}
-
-impl Relation {
-    /// Whether its name alone finds it.
-    pub fn is_visible(&self) -> bool {
-        [CATALOG, "public"].contains(&self.schema)
-    }
-
-    fn of_store(oid: i64, listed: &str, kind: Kind) -> Self {
-        let within = |(_, schema): (i64, &'static str)| {
-            Some((schema, listed.strip_prefix(schema)?.strip_prefix('.')?))
-        };
-        let qualified = SCHEMAS.into_iter().find_map(within).filter(|_| kind == Kind::Table);
-        let (schema, name) = qualified.unwrap_or(("public", listed));
-        Self { oid, schema, name: name.to_owned(), kind }
-    }
-
-    fn letter(&self) -> &'static str {
-        match self.kind {
-            Kind::Table => "r",
-            Kind::View => "v",
-            Kind::MaterializedView => "m",
+pub fn rows(tables: &Tables, point: Point, layout: &Layout) -> Result<RecordBatch> {
+    let all = &relations(tables, point)[..];
+    let is_table = |it: &Relation| it.kind == Kind::Table;
+    let columns = match layout.name {
+        "schemata" => vec![("schema_name", texts(&SCHEMAS, |it| it.1))],
+        "pg_namespace" => {
+            vec![("oid", longs(&SCHEMAS, |it| Some(it.0))), ("nspname", texts(&SCHEMAS, |it| it.1))]
         }
-    }
-}
-
-impl Relations {
-    pub fn new(tables: &Tables, point: Point) -> Self {
-        let listed = (FIRST_TABLE_OID..).zip(tables.names());
-        let kind = |name: &str| match tables.plain_view(name, point) {
-            Some(_) => Kind::View,
-            None if tables.is_view(name, point) => Kind::MaterializedView,
-            None => Kind::Table,
-        };
-        let of_store = listed.map(|(oid, name)| Relation::of_store(oid, &name, kind(&name)));
-        let of_catalog = (FIRST_VIEW_OID..).zip(LAYOUTS.iter()).map(|(spare, layout)| Relation {
-            oid: layout.oid.unwrap_or(spare),
-            schema: layout.schema,
-            name: layout.name.to_owned(),
-            kind: if layout.oid.is_some() { Kind::Table } else { Kind::View },
-        });
-        Self { all: of_store.chain(of_catalog).collect(), point }
-    }
-
-    pub fn rows(&self, tables: &Tables, layout: &Layout) -> Result<RecordBatch> {
-        let all = &self.all;
-        let is_table = |it: &Relation| it.kind == Kind::Table;
-        let columns = match layout.name {
-            "schemata" => vec![("schema_name", texts(&SCHEMAS, |it| it.1))],
-            "pg_namespace" => vec![
-                ("oid", longs(&SCHEMAS, |it| Some(it.0))),
-                ("nspname", texts(&SCHEMAS, |it| it.1)),
-            ],
-            "tables" => vec![
-                ("table_schema", texts(all, |it| it.schema)),
-                ("table_name", texts(all, |it| &it.name)),
-                ("table_type", texts(all, |it| if is_table(it) { "BASE TABLE" } else { "VIEW" })),
-            ],
-            "pg_class" => vec![
+        "tables" => vec![
+            ("table_schema", texts(all, |it| it.schema)),
+            ("table_name", texts(all, |it| &it.name)),
+            ("table_type", texts(all, |it| if is_table(it) { "BASE TABLE" } else { "VIEW" })),
+        ],
+        "pg_class" => vec![
+            ("oid", longs(all, |it| Some(it.oid))),
+            ("relname", texts(all, |it| &it.name)),
+            ("relnamespace", longs(all, |it| schema_oid(it.schema))),
+            ("relkind", texts(all, |it| it.letter())),
+            ("relam", longs(all, |it| Some(if it.kind == Kind::View { 0 } else { HEAP_OID }))),
+            ("relhasrules", texts(all, |it| if is_table(it) { "false" } else { "true" })),
+        ],
+        "pg_tables" => of_kind(all, Kind::Table, ["schemaname", "tablename", ""]),
+        "pg_views" => of_kind(all, Kind::View, ["schemaname", "viewname", "definition"]),
+        "views" => of_kind(all, Kind::View, ["table_schema", "table_name", "view_definition"]),
+        "pg_matviews" => {
+            of_kind(all, Kind::MaterializedView, ["schemaname", "matviewname", "definition"])
+        }
+        "pg_stat_user_tables" => {
+            let is_stored = |it: &&Relation| it.kind != Kind::View && it.schema != CATALOG;
+            let stored: Vec<_> = all.iter().filter(is_stored).collect();
+            vec![
+                ("relid", longs(&stored, |it| Some(it.oid))),
+                ("schemaname", texts(&stored, |it| it.schema)),
+                ("relname", texts(&stored, |it| &it.name)),
+            ]
+        }
+        "pg_rewrite" => {
+            let views: Vec<_> = all.iter().filter(|it| it.view.is_some()).collect();
+            vec![
+                ("oid", longs(&views, |it| Some(it.rule_oid()))),
+                ("ev_class", longs(&views, |it| Some(it.oid))),
+            ]
+        }
+        "pg_depend" => dependencies(all)?,
+        "columns" => standard_columns(&attributes(tables, point, all)),
+        "pg_attribute" => {
+            let all = attributes(tables, point, all);
+            let type_of = |it: &Attribute| Type::with_oid(it.of_type.oid.into());
+            vec![
+                ("attrelid", longs(&all, |it| Some(it.of.oid))),
+                ("attname", texts(&all, |it| &it.name)),
+                ("attnum", longs(&all, |it| Some(it.number))),
+                ("atttypid", longs(&all, |it| Some(it.of_type.oid.into()))),
+                ("attlen", longs(&all, |it| type_of(it)?.length)),
+                ("attstorage", texts(&all, |it| storage(it.of_type))),
+                ("attcollation", longs(&all, |it| type_of(it)?.collation)),
+            ]
+        }
+        "pg_proc" => {
+            let all = procedures()?;
+            vec![
                 ("oid", longs(all, |it| Some(it.oid))),
-                ("relname", texts(all, |it| &it.name)),
-                ("relnamespace", longs(all, |it| schema_oid(it.schema))),
-                ("relkind", texts(all, |it| it.letter())),
-                ("relam", longs(all, |it| Some(if it.kind == Kind::View { 0 } else { HEAP_OID }))),
-                ("relhasrules", texts(all, |it| if is_table(it) { "false" } else { "true" })),
-            ],
-            "pg_tables" => self.names_of(Kind::Table, "tablename"),
-            "pg_views" => self.names_of(Kind::View, "viewname"),
-            "pg_matviews" => self.names_of(Kind::MaterializedView, "matviewname"),
-            "columns" => {
-                let all = self.attributes(tables);
-                vec![
-                    ("table_schema", texts(&all, |it| it.of.schema)),
-                    ("table_name", texts(&all, |it| &it.of.name)),
-                    ("column_name", texts(&all, |it| &it.name)),
-                    ("ordinal_position", longs(&all, |it| Some(it.number))),
-                    ("data_type", texts(&all, |it| it.of_type.sql_name)),
-                    ("udt_name", texts(&all, |it| it.of_type.name)),
-                ]
-            }
-            "pg_attribute" => {
-                let all = self.attributes(tables);
-                let type_of = |it: &Attribute| Type::with_oid(it.of_type.oid.into());
-                vec![
-                    ("attrelid", longs(&all, |it| Some(it.of.oid))),
-                    ("attname", texts(&all, |it| &it.name)),
-                    ("attnum", longs(&all, |it| Some(it.number))),
-                    ("atttypid", longs(&all, |it| Some(it.of_type.oid.into()))),
-                    ("attlen", longs(&all, |it| type_of(it)?.length)),
-                    ("attcollation", longs(&all, |it| type_of(it)?.collation)),
-                ]
-            }
-            _ => Vec::new(),
-        };
-        layout.batch(&columns, &tables.zone.to_string())
-    }
-
-    fn names_of(&self, kind: Kind, column: &'static str) -> Vec<(&'static str, ArrayRef)> {
-        let some: Vec<_> = self.all.iter().filter(|it| it.kind == kind).collect();
-        vec![("schemaname", texts(&some, |it| it.schema)), (column, texts(&some, |it| &it.name))]
-    }
-
-    fn attributes(&self, tables: &Tables) -> Vec<Attribute<'_>> {
-        let mut attributes = Vec::new();
-        for of in &self.all {
-            attributes.extend((1..).zip(self.fields(tables, of)).map(|(number, field)| {
-                Attribute {
-                    of,
-                    number,
-                    name: tables.spelling(field.name()).unwrap_or_else(|| field.name().clone()),
-                    of_type: PostgresType::of(exact_column_type(field.data_type())),
-                }
-            }));
+                ("proname", texts(all, |it| &it.name)),
+                ("prokind", texts(all, |it| it.kind)),
+            ]
         }
-        attributes
-    }
-
-    /// A table that cannot be read, such as a view whose plan fails, has no columns here.
-    fn fields(&self, tables: &Tables, of: &Relation) -> Vec<Field> {
-        if let Some(layout) = Layout::find(of.schema, &of.name) {
-            let zone = tables.zone.to_string();
-            return layout.columns.iter().map(|column| column.field(&zone)).collect();
+        "pg_settings" => {
+            let mut all = settings(tables);
+            // This table gives a length of time without its unit.
+            for (_, value) in all.iter_mut().filter(|it| it.0 == "statement_timeout") {
+                value.retain(|letter| letter.is_ascii_digit());
+            }
+            vec![("name", texts(&all, |it| it.0)), ("setting", texts(&all, |it| &it.1))]
         }
-        let Ok(table) = tables.find(of.schema, &of.name, self.point) else { return Vec::new() };
-        table.schema().fields().iter().map(|field| (**field).clone()).collect()
+        _ => Vec::new(),
+    };
+    layout.batch(&columns, &tables.zone.to_string())
+}
+
+/// Gives the letter of the way in which PostgreSQL keeps a type's values.
+fn storage(of_type: PostgresType) -> &'static str {
+    match of_type.name {
+        "text" | "json" => "x",
+        "numeric" => "m",
+        _ => "p",
     }
+}
+
+fn of_kind(all: &[Relation], kind: Kind, [schema, name, definition]: [&'static str; 3]) -> Columns {
+    let some: Vec<_> = all.iter().filter(|it| it.kind == kind).collect();
+    let definitions: StringArray = some.iter().map(|it| it.definition()).collect();
+    vec![
+        (schema, texts(&some, |it| it.schema)),
+        (name, texts(&some, |it| &it.name)),
+        (definition, Arc::new(definitions)),
+    ]
+}
+
+/// A view's rule is an internal part of the view, and depends normally on each table that it reads.
+fn dependencies(all: &[Relation]) -> Result<Columns> {
+    let mut rows = Vec::new();
+    for view in all {
+        let Some(query) = view.definition() else { continue };
+        rows.push((view.rule_oid(), view.oid, "i"));
+        let named = references(query)?;
+        for table in all {
+            let name = table.name.to_lowercase();
+            if named.iter().any(|it| it.schema == table.schema && it.name == name) {
+                rows.push((view.rule_oid(), table.oid, "n"));
+            }
+        }
+    }
+    Ok(vec![
+        ("objid", longs(&rows, |it| Some(it.0))),
+        ("refobjid", longs(&rows, |it| Some(it.1))),
+        ("deptype", texts(&rows, |it| it.2)),
+    ])
+}
+
+/// Gives `information_schema.columns`.
+fn standard_columns(all: &[Attribute]) -> Columns {
+    let bits = |it: &Attribute| match it.of_type.name {
+        "int2" => Some(16),
+        "int4" => Some(32),
+        "int8" => Some(64),
+        "float4" => Some(24),
+        "float8" => Some(53),
+        _ => None,
+    };
+    let radix = |it: &Attribute| match it.of_type.name {
+        "numeric" => Some(10),
+        _ => bits(it).map(|_| 2),
+    };
+    let scale = |it: &Attribute| matches!(it.of_type.name, "int2" | "int4" | "int8").then_some(0);
+    let time_places = |it: &Attribute| match it.of_type.name {
+        "date" => Some(0),
+        "time" | "timestamp" | "timestamptz" | "interval" => Some(TIME_PLACES),
+        _ => None,
+    };
+    vec![
+        ("table_schema", texts(all, |it| it.of.schema)),
+        ("table_name", texts(all, |it| &it.of.name)),
+        ("column_name", texts(all, |it| &it.name)),
+        ("ordinal_position", longs(all, |it| Some(it.number))),
+        ("data_type", texts(all, |it| it.of_type.sql_name)),
+        ("numeric_precision", longs(all, bits)),
+        ("numeric_precision_radix", longs(all, radix)),
+        ("numeric_scale", longs(all, scale)),
+        ("datetime_precision", longs(all, time_places)),
+        ("udt_name", texts(all, |it| it.of_type.name)),
+    ]
+}
+
+fn attributes<'a>(tables: &Tables, point: Point, all: &'a [Relation]) -> Vec<Attribute<'a>> {
+    let mut attributes = Vec::new();
+    for of in all {
+        attributes.extend((1..).zip(fields(tables, point, of)).map(|(number, field)| Attribute {
+            of,
+            number,
+            name: tables.spelling(field.name()).unwrap_or_else(|| field.name().clone()),
+            of_type: PostgresType::of(exact_column_type(field.data_type())),
+        }));
+    }
+    attributes
+}
+
+/// A table that cannot be read, such as a view whose plan fails, has no columns here.
+fn fields(tables: &Tables, point: Point, of: &Relation) -> Vec<Field> {
+    if let Some(layout) = Layout::find(of.schema, &of.name) {
+        let zone = tables.zone.to_string();
+        return layout.columns.iter().map(|column| column.field(&zone)).collect();
+    }
+    let Ok(table) = tables.find(of.schema, &of.name, point) else { return Vec::new() };
+    table.schema().fields().iter().map(|field| (**field).clone()).collect()
 }

@@ -10,13 +10,12 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use reprise_model::Error;
 
-use super::layout::Layout;
 use crate::tables::pushdown::one_of;
 use crate::to_engine;
 
 #[derive(Debug)]
 pub struct Settings {
-    pub layout: &'static Layout,
+    pub known: Vec<&'static str>,
     pub table: Arc<dyn TableProvider>,
 }
 
@@ -44,13 +43,13 @@ impl TableProvider for Settings {
         filters: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let known: Vec<&str> = self.layout.values("name").flatten().collect();
+        let known = &self.known;
         let asks_for_known = |(column, names): (&str, Vec<String>)| {
             column == "name" && names.iter().all(|name| known.contains(&name.as_str()))
         };
         if !filters.iter().filter_map(one_of).any(asks_for_known) {
             return Err(to_engine(Error::invalid(format!(
-                "not supported: pg_settings, except WHERE name is one of {}. Use SHOW for a session's settings",
+                "not supported: pg_settings, except WHERE name is one of {}",
                 known.join(", ")
             ))));
         }

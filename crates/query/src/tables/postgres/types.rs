@@ -34,6 +34,18 @@ static TYPES: LazyLock<Vec<Type>> = LazyLock::new(|| {
     rows.filter_map(of_row).collect()
 });
 
+/// Gives the type of an array of this type.
+pub fn array_oid(item: u32) -> Option<u32> {
+    let name = format!("_{}", Type::with_oid(item.into())?.name);
+    Type::named(&name)?.oid.try_into().ok()
+}
+
+/// Tells whether any type has this letter as its `typtype`.
+pub fn has_type_of_kind(letter: &str) -> bool {
+    Layout::find(CATALOG, "pg_type")
+        .is_some_and(|it| it.values("typtype").any(|it| it == Some(letter)))
+}
+
 pub struct Type {
     pub oid: i64,
     name: &'static str,

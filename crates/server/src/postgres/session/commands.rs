@@ -49,7 +49,7 @@ impl Session<'_> {
     }
 
     pub(super) async fn query(&mut self, text: &str, parameters: Vec<Value>) -> Result<Table> {
-        let mut options = self.options.clone();
+        let mut options = self.query_options();
         options.parameters = parameters;
         let table = self.service.query(self.grant, text.to_owned(), options).await?;
         for notice in &table.notices {
@@ -199,6 +199,10 @@ impl Session<'_> {
 
     /// Changes the store or the session's zone or branch. What the statement reports becomes a notice.
     async fn change(&mut self, text: String) -> Result<()> {
+        // The names in a stored query are always read in `public`.
+        if self.settings.search_path() != ["public"] && Script::parse(&text)?.writes() {
+            return Err(Error::invalid("a statement that writes needs SET search_path = public"));
+        }
         let (grant, mut options) = (self.grant, self.options.clone());
         let is_read_only = self.modes().is_read_only == Some(true);
         if !is_read_only && let Some(notices) = self.pass_on(&text).await? {

@@ -14,7 +14,8 @@ use super::commands::Cursor;
 use super::{Session, parse};
 use crate::jobs::Work;
 use crate::postgres::command::Command;
-use crate::postgres::values::{self, Layout};
+use crate::postgres::parameters;
+use crate::postgres::values::Layout;
 use crate::service::blocking;
 
 const PREPARED_BYTES: usize = 16 << 20;
@@ -23,7 +24,8 @@ const PORTALS: usize = 16;
 pub(super) struct Prepared {
     command: Command,
     bytes: usize,
-    parameter_types: Vec<u32>,
+    /// A type that the client leaves open is inferred when it asks for a description.
+    parameter_types: parking_lot::Mutex<Vec<u32>>,
     /// What the client was told. It reads all later results by that.
     described: parking_lot::Mutex<Option<Vec<ColumnType>>>,
 }
@@ -56,6 +58,7 @@ impl Session<'_> {
             )));
         }
         self.prepared_bytes += bytes;
+        let parameter_types = parameter_types.into();
         self.statements.insert(
             name,
             Arc::new(Prepared { command, bytes, parameter_types, described: Default::default() }),
@@ -94,8 +97,8 @@ impl Session<'_> {
     pub(super) async fn bind(&mut self, message: Bind) -> Result<()> {
         let (statement, name) =
             (self.statement(message.statement_name)?, message.portal_name.unwrap_or_default());
-        let parameters = values::parameters(
-            &statement.parameter_types,
+        let parameters = parameters::read(
+            &statement.parameter_types.lock(),
             &message.parameter_format_codes,
             &message.parameters,
         )?;
@@ -114,14 +117,32 @@ impl Session<'_> {
         self.socket.send(Backend::BindComplete(BindComplete::new())).await
     }
 
+    /// Gives the types that the client has named, and infers the others.
+    async fn parameter_types(&mut self, statement: &Prepared) -> Result<Vec<u32>> {
+        let given = statement.parameter_types.lock().clone();
+        let has_open = given.iter().copied().any(parameters::is_open);
+        let Some(text) = statement.command.sql().filter(|_| has_open).map(str::to_owned) else {
+            return Ok(given);
+        };
+        self.grant.require(Scope::Read)?;
+        let stand_in = |oid: &u32| (!parameters::is_open(*oid)).then(|| parameters::stand_in(*oid));
+        let values = given.iter().map(stand_in).collect();
+        let options = self.query_options();
+        let job = self.service.admit(self.grant, Work::Query(&text)).await?;
+        let inferred =
+            job.run(move |engine| Script::parse(&text)?.parameter_types(engine, &options, values));
+        let types = given.into_iter().zip(inferred.await?);
+        Ok(types.map(|(given, inferred)| inferred.unwrap_or(parameters::or_text(given))).collect())
+    }
+
     pub(super) async fn describe_statement(&mut self, name: Option<String>) -> Result<()> {
         let statement = self.statement(name)?;
+        let types = self.parameter_types(&statement).await?;
         let layout = match statement.command.clone() {
             Command::Sql { text, verb: None } => {
                 self.grant.require(Scope::Read)?;
-                let mut options = self.options.clone();
-                options.parameters =
-                    statement.parameter_types.iter().copied().map(values::stand_in).collect();
+                let mut options = self.query_options();
+                options.parameters = types.iter().copied().map(parameters::stand_in).collect();
                 let job = self.service.admit(self.grant, Work::Query(&text)).await?;
                 let rows =
                     job.run(move |engine| Script::parse(&text)?.describe_next(engine, &options));
@@ -131,7 +152,7 @@ impl Session<'_> {
             }
             other => self.open(&other, Vec::new(), &[], None).await?.map(|cursor| cursor.layout),
         };
-        let types = statement.parameter_types.iter().copied().map(values::or_text).collect();
+        statement.parameter_types.lock().clone_from(&types);
         self.socket.send(Backend::ParameterDescription(ParameterDescription::new(types))).await?;
         self.socket
             .send(layout.map_or(Backend::NoData(NoData::new()), |layout| layout.description()))

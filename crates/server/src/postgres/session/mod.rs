@@ -14,7 +14,7 @@ use pgwire::messages::extendedquery::{CloseComplete, TARGET_TYPE_BYTE_STATEMENT}
 use pgwire::messages::response::{ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::ParameterStatus;
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
-use reprise_engine::{Engine, QueryOptions, split_script};
+use reprise_engine::{Connection, Engine, QueryOptions, Scope, split_script};
 use reprise_model::{Error, ErrorKind, Result};
 
 use self::cursors::Declared;
@@ -33,6 +33,7 @@ pub struct Session<'a> {
     grant: Grant,
     /// Whether its reads may lack the newest commits of a cluster.
     is_stale: bool,
+    process_id: i32,
     options: QueryOptions,
     settings: Settings,
     /// `RESET` goes back to these.
@@ -68,12 +69,14 @@ impl<'a> Session<'a> {
         grant: Grant,
         is_stale: bool,
         settings: Settings,
+        process_id: i32,
     ) -> Self {
         Self {
             service,
             socket,
             grant,
             is_stale,
+            process_id,
             options: QueryOptions::default(),
             first_settings: settings.clone(),
             settings,
@@ -136,6 +139,18 @@ impl<'a> Session<'a> {
         let line = self.line().unwrap_or_else(|_| self.service.engine.clone());
         let zone = line.zone_or(self.options.timezone.clone());
         Ok(zone.or_else(|_| self.service.engine.timezone())?.to_string())
+    }
+
+    /// Gives the session's options, with what a query may ask about the session itself.
+    fn query_options(&self) -> QueryOptions {
+        let mut options = self.options.clone();
+        options.connection = Some(Arc::new(Connection {
+            process_id: self.process_id,
+            may_create: self.grant.require(Scope::Admin).is_ok(),
+            search_path: self.settings.search_path().to_vec(),
+            settings: self.settings.all(self.modes()),
+        }));
+        options
     }
 
     fn line(&self) -> Result<Engine> {
