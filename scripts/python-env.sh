@@ -10,6 +10,15 @@ install() {
     pip install --quiet --disable-pip-version-check -c "$root/scripts/python-versions.txt" "$@"
 }
 
+# Installs a tool whose packages clash with ours in an environment of its own, and prints its command.
+# scripts/NAME-versions.txt lists all of its packages.
+install_apart() {
+    local folder=$target/python-$1
+    [ -x "$folder/bin/pip" ] || python3 -m venv "$folder"
+    "$folder/bin/pip" install --quiet --disable-pip-version-check -r "$root/scripts/$1-versions.txt" >&2 || return
+    echo "$folder/bin/$1"
+}
+
 # Fetches a Maven artifact, and prints the path of its jar.
 fetch_jar() {
     local name version

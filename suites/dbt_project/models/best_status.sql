@@ -1,0 +1,1 @@
+select status from {{ ref('sales') }} order by amount desc limit 1

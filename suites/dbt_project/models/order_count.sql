@@ -1,0 +1,3 @@
+{{ config(materialized='materialized_view') }}
+
+select count(*) as orders from {{ source('store', 'orders') }}
