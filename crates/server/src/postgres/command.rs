@@ -22,6 +22,7 @@ pub enum Command {
         name: String,
         values: Vec<String>,
     },
+    Reset(String),
     ResetAll,
     /// It asks for what is so already, and answers with this tag.
     Agree(&'static str),
@@ -104,12 +105,8 @@ impl Command {
             ["set", "role", "none"] => Self::Agree("SET"),
             ["reset", "role"] => Self::Agree("RESET"),
             ["reset", "all"] => Self::ResetAll,
-            ["reset", "time", "zone"] => {
-                Self::Set { name: "timezone".to_owned(), values: Vec::new() }
-            }
-            ["reset", name] if Settings::knows(name) => {
-                Self::Set { name: name.to_owned(), values: Vec::new() }
-            }
+            ["reset", "time", "zone"] => Self::Reset("timezone".to_owned()),
+            ["reset", name] if Settings::knows(name) => Self::Reset(name.to_owned()),
             ["show", "time", "zone"] => Self::Show("timezone".to_owned()),
             ["show", "transaction", "isolation", "level"] => {
                 Self::Show("transaction_isolation".to_owned())

@@ -145,6 +145,7 @@ impl Session<'_> {
                 self.warn_of_writes(has_written).await.map(|()| "ROLLBACK")?
             }
             Command::Set { name, values } => self.set(name, values).map(|()| "SET")?,
+            Command::Reset(name) => self.set(name, &[]).map(|()| "RESET")?,
             Command::ResetAll => {
                 self.reset_all();
                 "RESET"
