@@ -1,12 +1,12 @@
-//! PostgreSQL's keywords, which decide whether a name needs quotes.
+//! This module lists PostgreSQL's keywords, which decide whether a name needs quotes.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-/// The category of the keywords that may stand for any name.
+/// This is the category of the keywords that may stand for any name.
 const UNRESERVED: &str = "U";
 
-/// It holds each keyword with the letter of its category.
+/// This holds each keyword with the letter of its category.
 pub static KEYWORDS: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
     let mut keywords = BTreeMap::new();
     for paragraph in include_str!("keywords.txt").split("\n\n").skip(1) {

@@ -1,4 +1,4 @@
-//! Makes DataFusion answer as PostgreSQL does.
+//! This module makes DataFusion answer as PostgreSQL does.
 //!
 //! DataFusion reads most of PostgreSQL's SQL, but often means something else by it: a date is
 //! midnight in UTC, a quotient is cut off, and `NOT IN` overlooks NULLs. So every query, view and

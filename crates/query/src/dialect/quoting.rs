@@ -1,4 +1,4 @@
-//! PostgreSQL's functions that quote and unquote names, texts and patterns.
+//! These are PostgreSQL's functions that quote and unquote names, texts and patterns.
 
 use std::sync::Arc;
 

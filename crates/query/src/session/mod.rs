@@ -1,4 +1,4 @@
-//! Plans and starts one statement on one snapshot.
+//! A session plans and starts one statement on one snapshot.
 
 mod answer;
 mod attempts;
@@ -30,13 +30,13 @@ use crate::workers::Workers;
 pub struct Session {
     context: SessionContext,
     tables: Arc<Tables>,
-    /// The bounds of tables that have no clause of their own.
+    /// These are the bounds of tables that have no clause of their own.
     point: Point,
     known_at: Option<KnownAt>,
-    /// What `now()` is in [`Self::frame`]. Sessions that are like each other share it.
+    /// This is what `now()` is in [`Self::frame`]. Sessions that are like each other share it.
     now: Arc<OnceLock<Option<DateTime<Utc>>>>,
     pub workers: Option<Arc<Workers>>,
-    /// For finding a query's columns while the values of its parameters are not known.
+    /// This is set to find a query's columns while the values of its parameters are not known.
     pub ignores_time_clauses: bool,
 }
 
@@ -93,7 +93,7 @@ impl Session {
         self.tables.connection.get_or_init(|| connection);
     }
 
-    /// A session like this one, on another snapshot, at another moment or with other views.
+    /// Returns a session like this one, on another snapshot, at another moment or with other views.
     pub fn like(
         &self,
         snapshot: Snapshot,
@@ -144,12 +144,13 @@ impl Session {
         self.tables.notices()
     }
 
-    /// The names of those that have been planned into its queries.
+    /// Returns the names of the plain views that have been planned into this session's queries.
     pub fn plain_views_read(&self) -> Vec<String> {
         self.tables.plain_views_read()
     }
 
-    /// The current events with their hidden columns: of all types, or of one with its fields.
+    /// Returns the current events with their hidden columns: of all types, or of one with its
+    /// fields.
     pub fn whole_events(&self, entity_type: Option<&str>) -> Result<DataFrame> {
         self.context
             .read_table(self.tables.whole_events(entity_type, self.point)?)

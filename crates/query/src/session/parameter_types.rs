@@ -1,4 +1,4 @@
-//! Finds the types of a query's parameters from the places in which they stand.
+//! This module finds the types of a query's parameters from the places in which they stand.
 //!
 //! In `WHERE amount > $1 LIMIT $2`, the dialect converts `$1` to the type of `amount` as it plans the
 //! comparison. It leaves `LIMIT` to DataFusion, whose coercion then casts `$2`. Nothing is run.

@@ -1,4 +1,5 @@
-//! Reading SQL text. Everything works on the parser's tokens, so text in quotes stays text.
+//! This module reads SQL text. Everything works on the parser's tokens, so text in quotes stays
+//! text.
 
 pub mod connectors;
 pub mod parameters;

@@ -1,4 +1,5 @@
-//! Puts values in the places of `$1`, `$2`… Each becomes a literal's token, so no text is read as SQL.
+//! This module puts values in the places of `$1`, `$2`… Each becomes a literal's token, so no text
+//! is read as SQL.
 
 use std::collections::BTreeSet;
 
@@ -44,7 +45,7 @@ fn number_of(token: &TokenWithSpan) -> Option<usize> {
     name.strip_prefix('$')?.parse::<u16>().ok().map(usize::from).filter(|number| *number > 0)
 }
 
-/// A parameter that has no value yet, in one of the ways in which a query uses it.
+/// This is a parameter that has no value yet, in one of the ways in which a query uses it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Open {
     pub number: usize,
@@ -98,7 +99,7 @@ impl Usage {
 }
 
 impl Query {
-    /// The highest number among its placeholders.
+    /// Returns the highest number among its placeholders.
     pub fn parameter_count(&self) -> usize {
         self.0.iter().filter_map(number_of).max().unwrap_or(0)
     }

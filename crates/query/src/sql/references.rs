@@ -1,4 +1,4 @@
-//! Finds the tables that a query names, and where in its text it names them.
+//! This module finds the tables that a query names, and where in its text it names them.
 
 use std::ops::ControlFlow;
 
@@ -14,10 +14,11 @@ pub struct Reference {
     /// Both names are in lower case.
     pub schema: String,
     pub name: String,
-    /// It covers the name with its schema.
+    /// The span covers the name with its schema.
     span: Span,
     has_alias: bool,
-    /// Whether a clause has it read as the log once was, and so under the name that it had then.
+    /// This tells whether a clause has the table read as the log once was, and so under the name
+    /// that it had then.
     is_in_past: bool,
 }
 
@@ -68,10 +69,10 @@ pub fn with_view_renamed(query: &str, old: &str, new: &str) -> Result<String> {
     Ok(renamed)
 }
 
-/// The tables of one query's `WITH`.
+/// These are the tables of one query's `WITH`.
 struct Scope {
     names: Vec<String>,
-    /// How many of them can be named at this point.
+    /// This tells how many of them can be named at this point.
     visible: usize,
 }
 

@@ -1,4 +1,4 @@
-//! Tells queries from Reprise's own statements, and reads the latter.
+//! This module tells queries from Reprise's own statements, and reads the latter.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -60,7 +60,7 @@ pub enum Statement {
         dry_run: bool,
     },
     Tick,
-    /// It holds an id from `system.queries`.
+    /// This holds an id from `system.queries`.
     CancelQuery(i64),
     CreateView {
         view: View,
@@ -70,7 +70,7 @@ pub enum Statement {
         name: String,
         is_plain: bool,
         may_be_missing: bool,
-        /// Whether the views that read it go with it.
+        /// This tells whether the views that read it go with it.
         cascades: bool,
     },
     /// `ALTER TABLE` takes a view of either kind, and so leaves `is_plain` open.
@@ -87,7 +87,7 @@ pub enum Statement {
         name: String,
         may_be_missing: bool,
     },
-    /// One materialized view, or all.
+    /// This shows one materialized view, or all.
     ShowViews(Option<String>),
     ShowPlainViews,
     Connector(ConnectorStatement),
@@ -108,7 +108,7 @@ pub enum Procedure {
     RemoveOrphanFiles,
 }
 
-/// A statement that only reads.
+/// A query is a statement that only reads.
 #[derive(Clone)]
 pub struct Query(pub(crate) Vec<TokenWithSpan>);
 
@@ -138,7 +138,7 @@ pub fn parse_script(text: &str) -> Result<Vec<Statement>> {
         .collect()
 }
 
-/// The text of each statement, and its words, numbers and quoted texts.
+/// Returns the text of each statement, and its words, numbers and quoted texts.
 pub fn split_script(text: &str) -> Result<Vec<(&str, Vec<String>)>> {
     tokens::check_length("the SQL", text.len())?;
     let word = |token: &TokenWithSpan| Words(std::slice::from_ref(token)).text("").ok();
@@ -159,7 +159,7 @@ pub fn split_script(text: &str) -> Result<Vec<(&str, Vec<String>)>> {
         .collect())
 }
 
-/// Whether text that is being typed ends with a `;` outside quotes and comments.
+/// Returns whether text that is being typed ends with a `;` outside quotes and comments.
 pub fn ends_statement(text: &str) -> bool {
     tokens::tokenize(text)
         .is_ok_and(|tokens| tokens.last().is_some_and(|last| last.token == Token::SemiColon))

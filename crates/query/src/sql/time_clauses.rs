@@ -1,4 +1,4 @@
-//! The `AS OF` clauses, which DataFusion would reject or silently ignore.
+//! This module reads the `AS OF` clauses, which DataFusion would reject or silently ignore.
 //!
 //! They are cut out of the tokens, each group remembering the token before it. After parsing, the
 //! table that this token names moves into a catalog of its own (`as_of_1.public.orders`), where
@@ -42,16 +42,16 @@ const SPELLINGS: [(&str, Axis); 3] = [
     ("SYSTEM_TIME AS OF", Axis::SystemTime),
     ("SYSTEM_VERSION AS OF", Axis::SystemVersion),
 ];
-/// Delta's and Spark's.
+/// Delta and Spark spell the clauses like this.
 const OTHER_SPELLINGS: [(&str, Axis); 2] =
     [("TIMESTAMP AS OF", Axis::SystemTime), ("VERSION AS OF", Axis::SystemVersion)];
 
-/// The clauses of one table.
+/// These are the clauses of one table.
 pub struct Clauses {
     pub anchor: Span,
     pub bounds: Vec<(Axis, Expr)>,
     is_placed: bool,
-    /// Whether its business time is a column, and has gone into a join's condition.
+    /// This tells whether its business time is a column, and has gone into a join's condition.
     pub is_timeline: bool,
 }
 
@@ -91,7 +91,7 @@ fn clause_at(tokens: &[TokenWithSpan]) -> Option<(usize, Axis)> {
     })
 }
 
-/// Returns the tokens without their time clauses, and those.
+/// Returns the tokens without their time clauses, and the clauses that it has cut out.
 pub fn cut(mut rest: &[TokenWithSpan]) -> Result<(Vec<TokenWithSpan>, Vec<Clauses>)> {
     let (mut kept, mut found): (Vec<TokenWithSpan>, Vec<Clauses>) = Default::default();
     while let Some(first) = rest.first() {
@@ -157,7 +157,8 @@ pub fn place(statement: &mut Statement, clauses: &mut [Clauses]) -> Result<()> {
 
 struct Placer<'a> {
     clauses: &'a mut [Clauses],
-    /// For each query around this point, the names that its `WITH` has finished defining.
+    /// For each query around this point, this has the names of its `WITH`, and how many of them are
+    /// fully defined.
     subqueries: Vec<(Vec<String>, usize)>,
 }
 

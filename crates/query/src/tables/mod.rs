@@ -1,4 +1,4 @@
-//! The tables of one snapshot, each at any point on the two clocks.
+//! This module finds the tables of one snapshot, each at any point on the two clocks.
 
 mod branches;
 mod connectors;
@@ -32,20 +32,21 @@ pub use self::views::{ViewFunction, ViewProvider};
 use crate::fold::Output;
 use crate::session::plain_view;
 
-/// Where a table is read on the two clocks.
+/// This tells where a table is read on the two clocks.
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
     pub moment: Moment,
     pub happened_by: Option<BusinessTime>,
-    /// Whether a clause of the table has set the moment, so that it stays while the log goes on.
+    /// This tells whether a clause of the table has set the moment, so that it stays while the log
+    /// goes on.
     pub is_fixed: bool,
 }
 
-/// The seam to the runs of replays, which are built on this crate.
+/// The runs of replays are built on this crate, so it reaches them through this trait.
 pub trait RunProvider: Send + Sync {
     fn run(&self, name: &str, zone: &Zone) -> Result<Arc<dyn TableProvider>>;
 
-    /// `system.runs`
+    /// Returns the table `system.runs`.
     fn listing(&self, zone: &Zone) -> Result<Arc<dyn TableProvider>>;
 }
 
@@ -58,12 +59,12 @@ pub struct Tables {
     pub(crate) runs: OnceLock<Arc<dyn RunProvider>>,
     /// Only a query from the PostgreSQL port has it.
     pub(crate) connection: OnceLock<Arc<postgres::Connection>>,
-    /// How many plain views lie above these tables.
+    /// This tells how many plain views lie above these tables.
     pub(crate) depth: usize,
     notes: Arc<Mutex<Notes>>,
 }
 
-/// What planning learns for the result.
+/// This is what planning learns for the result.
 #[derive(Default)]
 struct Notes {
     spellings: HashMap<String, String>,
@@ -71,7 +72,7 @@ struct Notes {
     plain_views: Vec<String>,
 }
 
-/// What every table over events needs to read them.
+/// This is what every table over events needs to read them.
 #[derive(Clone)]
 pub struct ScanContext {
     pub snapshot: Snapshot,
@@ -138,7 +139,7 @@ impl Tables {
         }
     }
 
-    /// Whether this is an entity type that only its letter case tells from another.
+    /// Returns whether this is an entity type that only its letter case tells from another.
     pub(crate) fn needs_exact_case(&self, name: &str) -> bool {
         let types = &self.snapshot.catalog().tables;
         types.contains_key(name)
@@ -167,7 +168,7 @@ impl Tables {
         external.map(|table| table.name.clone()).chain(self.names()).collect()
     }
 
-    /// Without the external tables, whose columns are not known here.
+    /// Returns the names of all tables but the external ones, whose columns are not known here.
     pub fn names(&self) -> Vec<String> {
         let catalog = self.snapshot.catalog();
         let types = || catalog.tables.keys();
@@ -252,7 +253,8 @@ impl Tables {
         }
     }
 
-    /// Whether the name is a view's and not an entity type's. That type is then `entities.<name>`.
+    /// Returns whether the name is a view's and not an entity type's. That type is then
+    /// `entities.<name>`.
     pub(crate) fn is_view(&self, name: &str, point: Point) -> bool {
         self.snapshot.catalog().view_at(name, point.moment.version).is_some()
     }
@@ -262,7 +264,8 @@ impl Tables {
         view.is_plain.then_some(view)
     }
 
-    /// Every state that each entity has had, for a join that picks one by its own row's time.
+    /// Returns every state that each entity has had, for a join that picks one by its own row's
+    /// time.
     pub(crate) fn timeline(
         &self,
         schema: &str,
@@ -363,7 +366,7 @@ impl Tables {
         ScanContext { snapshot: self.snapshot.clone(), zone: self.zone.to_string(), point }
     }
 
-    /// The fields with their names in lower case. A result spells them as they are here.
+    /// Returns the fields with their names in lower case. A result spells them as they are here.
     pub fn schema(&self, fields: impl Iterator<Item = Field>) -> SchemaRef {
         let lower = |field: Field| {
             let name = field.name().to_lowercase();
@@ -378,7 +381,7 @@ fn event_columns(header: &[Header], definition: &Definition) -> Vec<Column> {
     header.iter().copied().map(Column::Header).chain(Column::of_fields(definition)).collect()
 }
 
-/// The items that a table scan's projection keeps.
+/// Returns the items that a table scan's projection keeps.
 pub fn project<T: Clone>(items: &[T], projection: Option<&Vec<usize>>) -> Vec<T> {
     projection.map_or_else(
         || items.to_vec(),

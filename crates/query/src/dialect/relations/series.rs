@@ -1,4 +1,4 @@
-//! `generate_series` and `range` in `FROM`.
+//! This module plans `generate_series` and `range` in `FROM`.
 
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, UnnestOptions};
@@ -16,7 +16,7 @@ use crate::to_engine;
 const COLUMN: &str = "value";
 
 impl Context<'_> {
-    /// `None` for any other table.
+    /// Returns `None` for any other table.
     pub(super) fn series(&mut self, table: &TableFactor) -> Result<Option<PlannedRelation>> {
         let TableFactor::Table { name, args: Some(given), alias, .. } = table else {
             return Ok(None);

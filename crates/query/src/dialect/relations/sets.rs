@@ -1,4 +1,5 @@
-//! `UNION`, `INTERSECT`, `EXCEPT` and `VALUES`, whose rows must all have the same types.
+//! This module plans `UNION`, `INTERSECT`, `EXCEPT` and `VALUES`, whose rows must all have the same
+//! types.
 //!
 //! `INTERSECT` and `EXCEPT` count how often each row is on each side. A row that is twice on the left
 //! and once on the right is once in `EXCEPT ALL` and in `INTERSECT ALL`, and not in `EXCEPT`.

@@ -1,4 +1,5 @@
-//! PostgreSQL's ways to write an array, and its functions that give a row for each item.
+//! This module rewrites PostgreSQL's ways to write an array, and its functions that give a row for
+//! each item.
 
 use std::iter::Peekable;
 use std::str::Chars;
@@ -107,7 +108,7 @@ fn with_operand(cast: &Expr, operand: Expr, to: &DataType) -> Expr {
     cast
 }
 
-/// `None` if the expression is no shorthand for something about an array.
+/// Returns `None` if the expression is no shorthand for something about an array.
 pub fn expand(expr: &mut Expr) -> Result<Option<Expr>> {
     Ok(Some(match expr {
         Expr::Cast { expr: operand, data_type: DataType::Array(_), .. }

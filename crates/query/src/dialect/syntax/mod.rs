@@ -1,4 +1,4 @@
-//! Prepares the parsed text for DataFusion's planner.
+//! This module prepares the parsed text for DataFusion's planner.
 //!
 //! One pass rewrites shorthands into forms that have a single meaning, and refuses what DataFusion
 //! would ignore or could not name. A second pass puts in the [`Mark`]s.
@@ -56,9 +56,10 @@ fn flow(result: Result<()>) -> ControlFlow<Error> {
 }
 
 struct Rewriter {
-    /// All the names that stand by themselves for a column.
+    /// These are all the names that stand by themselves for a column.
     names: HashSet<String>,
-    /// The expressions in the text, and those that have been met, with all their copies.
+    /// These count the expressions in the text, and those that have been met, with all their
+    /// copies.
     written: usize,
     visited: usize,
 }

@@ -1,4 +1,4 @@
-//! Rewrites expressions that are a short way to write something else.
+//! This module rewrites expressions that are a short way to write something else.
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CharacterLength, DataType, Expr, Function, FunctionArg, FunctionArgExpr,
@@ -10,7 +10,7 @@ use super::template::{expression, take, text, without_parentheses};
 use super::{all_expressions, arrays, rows};
 use crate::json_items;
 
-/// Functions that DataFusion has under another name. A struct goes to a client as JSON.
+/// DataFusion has these functions under another name. A struct goes to a client as JSON.
 const OTHER_NAMES: [(&str, &str); 3] =
     [("every", "bool_and"), ("json_build_object", "named_struct"), ("variance", "var_samp")];
 const INTERVAL_PARTS: [&str; 7] = ["years", "months", "weeks", "days", "hours", "mins", "secs"];
@@ -27,7 +27,7 @@ pub fn expand(expr: &mut Expr) -> Result<()> {
     Ok(())
 }
 
-/// The argument, if this is a call of `unnest`.
+/// Returns the argument, if this is a call of `unnest`.
 pub fn unnested(expr: &mut Expr) -> Option<&mut Expr> {
     let Expr::Function(call) = expr else { return None };
     let is_unnest = function_name(call) == "unnest";
@@ -50,7 +50,7 @@ pub fn as_items(argument: &mut Expr) -> Result<()> {
     Ok(())
 }
 
-/// How many parts it would take to compare an operand with each item of a list.
+/// Returns how many parts it would take to compare an operand with each item of a list.
 pub fn copied_parts(expr: &mut Expr) -> usize {
     let (operand, copies) = match expr {
         Expr::InList { expr: row, list, .. } if rows::is_row(row) => (row, list.len()),
@@ -125,7 +125,7 @@ pub fn function_name(call: &Function) -> &str {
     call.name.0.last().and_then(|part| part.as_ident()).map_or("", |name| &name.value)
 }
 
-/// The arguments of a call, if each is an expression without a name.
+/// Returns the arguments of a call, if each is an expression without a name.
 pub fn plain_arguments(call: &Function) -> Option<Vec<Expr>> {
     let FunctionArguments::List(list) = &call.args else { return None };
     let plain = |argument: &FunctionArg| match argument {
@@ -135,7 +135,7 @@ pub fn plain_arguments(call: &Function) -> Option<Vec<Expr>> {
     list.args.iter().map(plain).collect()
 }
 
-/// `ANY` or `ALL` of a list.
+/// Rewrites `ANY` or `ALL` of a list.
 fn quantified(
     left: &mut Expr,
     op: &BinaryOperator,

@@ -1,4 +1,4 @@
-//! Gives each expression the type and the meaning that it has in PostgreSQL.
+//! This module gives each expression the type and the meaning that it has in PostgreSQL.
 //!
 //! DataFusion plans an expression from its leaves upwards, and asks [`Planner`] about each binary
 //! operator. [`Mark`]s make it ask about everything else too. So the operands of a node have their
@@ -41,13 +41,13 @@ use super::syntax::Mark;
 use super::types::{self, Digits, Kind, NUMERIC, TIME, TIMESTAMP};
 use crate::{from_engine, to_engine};
 
-/// Types expressions on the columns of one schema.
+/// A typer types expressions on the columns of one schema.
 pub struct Typer<'a> {
     pub schema: &'a DFSchema,
     pub zone: &'a Zone,
 }
 
-/// An expression cast to a type, for plans that are not written in SQL.
+/// Returns an expression cast to a type, for plans that are not written in SQL.
 pub fn converted(expr: Expr, schema: &DFSchema, to: &DataType) -> Result<Expr> {
     let data_type = expr.get_type(schema).map_err(from_engine)?;
     Ok(Typed { expr, data_type }.to(to)?.expr)
@@ -58,7 +58,8 @@ impl Typer<'_> {
         types::instant(self.zone)
     }
 
-    /// An operand, in the standard type of its kind. Text stays as it is, as DataFusion takes any.
+    /// Returns an operand, in the standard type of its kind. Text stays as it is, as DataFusion
+    /// takes any.
     pub fn typed(&self, expr: Expr) -> Result<Typed> {
         let data_type = expr.get_type(self.schema).map_err(from_engine)?;
         let standard = match Kind::of(&data_type) {

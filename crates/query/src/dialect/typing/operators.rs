@@ -1,4 +1,4 @@
-//! The types of arithmetic, of `||` and of casts.
+//! This module types arithmetic, `||` and casts.
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::logical_expr::{Expr, Operator, binary_expr};
@@ -164,7 +164,7 @@ pub fn negate(operand: Typed) -> Result<Typed> {
     Ok(call(Kernel::Negate, vec![operand], result))
 }
 
-/// `None` for lists and bytes, which DataFusion joins.
+/// Returns `None` for lists and bytes, which DataFusion joins.
 pub fn concatenate(left: Typed, right: Typed) -> Result<Option<Expr>> {
     if left.kind() == Kind::Other || right.kind() == Kind::Other {
         return Ok(None);

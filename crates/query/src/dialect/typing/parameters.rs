@@ -1,4 +1,4 @@
-//! A parameter whose type the client has left open.
+//! An open parameter is one whose type the client has left open.
 //!
 //! It is planned as a NULL without a type, which takes one from what it stands beside, as any NULL
 //! does. The first type that it is converted to is the parameter's.

@@ -1,4 +1,4 @@
-//! The functions of dates, times and intervals.
+//! This module types the functions of dates, times and intervals.
 
 use arrow::datatypes::DataType;
 use datafusion::config::ConfigOptions;
@@ -22,7 +22,7 @@ fn has_percent_pattern(function: &ScalarFunction) -> bool {
 }
 
 impl Typer<'_> {
-    /// `None` if it is no such function, or DataFusion's own will do.
+    /// Returns `None` if it is no such function, or DataFusion's own will do.
     pub(super) fn time_function(&self, function: &ScalarFunction) -> Result<Option<Typed>> {
         let arguments = || self.all_typed(function.args.clone());
         let argument = |index: usize| self.typed(function.args[index].clone());
@@ -189,7 +189,8 @@ impl Typer<'_> {
         Ok(call(Kernel::IntervalOfSums, sums, INTERVAL))
     }
 
-    /// The list of the times from a start through an end. `None` for a series of numbers.
+    /// Returns the list of the times from a start through an end, or `None` for a series of
+    /// numbers.
     pub fn series(&self, mut arguments: Vec<Typed>) -> Result<Option<Typed>> {
         if arguments.len() != 3
             || !arguments[..2].iter().any(|bound| bound.kind().is_point_in_time())
@@ -209,7 +210,7 @@ fn make_date(parts: Vec<Typed>) -> Result<Typed> {
     Ok(call(Kernel::MakeDate, parts.collect::<Result<_>>()?, DataType::Date32))
 }
 
-/// It goes through text, whose reader knows the range of each part.
+/// Builds a time of day by way of text, whose reader knows the range of each part.
 fn make_time(parts: Vec<Typed>) -> Result<Typed> {
     let types = [DataType::Int64, DataType::Int64, DataType::Decimal128(18, 6)];
     let mut expr = lit("");

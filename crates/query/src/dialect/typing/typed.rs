@@ -1,4 +1,4 @@
-//! An expression with its type, and the calls of kernels that are built from such.
+//! A [`Typed`] is an expression with its type. Calls of kernels are built from such expressions.
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
@@ -62,17 +62,18 @@ impl Typed {
         super::text_constant(&self.expr)
     }
 
-    /// Whether this is known to be NULL, with a type or without.
+    /// Returns whether this is known to be NULL, with a type or without.
     pub fn is_null(&self) -> bool {
         self.kind() == Kind::Null || self.expr.as_literal().is_some_and(ScalarValue::is_null)
     }
 
-    /// Whether this is a NULL or a text in quotes, which take their type from what they stand beside.
+    /// Returns whether this is a NULL or a text in quotes, which take their type from what they
+    /// stand beside.
     pub fn is_untyped(&self) -> bool {
         self.kind() == Kind::Null || self.text_constant().is_some()
     }
 
-    /// The digits of an exact value. A constant needs only those that it has.
+    /// Returns the digits of an exact value. A constant needs only those that it has.
     pub fn digits(&self) -> Digits {
         match self.expr.as_literal() {
             Some(ScalarValue::Int32(Some(whole))) => Decimal::new((*whole).into(), 0).digits(),
@@ -127,7 +128,7 @@ impl Typed {
         if self.kind() == Kind::Integer { self.to(&DataType::Int64) } else { Ok(self) }
     }
 
-    /// The same exact number as a decimal.
+    /// Returns the same exact number as a decimal.
     pub fn into_decimal(self) -> Result<Self> {
         let data_type = self.digits().data_type();
         self.to(&data_type)
@@ -141,7 +142,7 @@ impl Typed {
         ))
     }
 
-    /// What to compare, group or sort in its place.
+    /// Returns the key to compare, group or sort by in this value's place.
     pub fn comparable(self) -> Self {
         let result = match self.kind() {
             Kind::Float => self.data_type.clone(),

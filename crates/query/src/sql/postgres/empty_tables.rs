@@ -1,4 +1,5 @@
-//! Leaves out the subqueries that would be computed for each row of a table that never has one.
+//! This module leaves out the subqueries that would be computed for each row of a table that never
+//! has one.
 //!
 //! psql asks `pg_policy` for a table's policies, and looks up the roles of each with
 //! `ARRAY(SELECT …)`, which we cannot plan. As there is no policy, PostgreSQL would not run that

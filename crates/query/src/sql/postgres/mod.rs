@@ -1,4 +1,5 @@
-//! Rewrites the forms that PostgreSQL's clients use in queries of the catalog, and DataFusion lacks.
+//! This module rewrites the forms that PostgreSQL's clients use in queries of the catalog, and
+//! DataFusion lacks.
 //!
 //! No query is recognised as a whole, and no rewrite changes an answer.
 

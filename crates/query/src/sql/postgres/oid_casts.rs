@@ -1,4 +1,4 @@
-//! Casts to `regclass`, `regtype`, `regproc` and `regnamespace`.
+//! This module rewrites casts to `regclass`, `regtype`, `regproc` and `regnamespace`.
 //!
 //! Such a value is an oid that is printed as a name. We have no type like that, so the place of the
 //! cast decides: `attrelid = 'orders'::regclass` compares oids, and `SELECT attrelid::regclass`

@@ -1,4 +1,5 @@
-//! Leaves out a recursion that would be computed only for a kind of type that no store has.
+//! This module leaves out a recursion that would be computed only for a kind of type that no store
+//! has.
 //!
 //! asyncpg follows a domain to its base type with `CASE WHEN t.typtype = 'd' THEN (WITH RECURSIVE …)`,
 //! and we cannot plan a recursion that reads the outer row. The rows of `pg_type` never change, and

@@ -1,4 +1,4 @@
-//! What a query may ask about the PostgreSQL connection that has sent it.
+//! A query may ask these things about the PostgreSQL connection that has sent it.
 
 use super::POSTGRES_VERSION;
 use super::layout::{CATALOG, Layout};
@@ -8,11 +8,11 @@ use crate::tables::Tables;
 pub struct Connection {
     /// The client got this number when it connected, and cancels queries by it.
     pub process_id: i32,
-    /// Whether its token allows it to create views.
+    /// This tells whether the connection's token allows it to create views.
     pub may_create: bool,
     /// A table's name is looked up in these schemas, in their order.
     pub search_path: Vec<&'static str>,
-    /// It holds the name and the value of each setting that `SHOW` gives.
+    /// This holds the name and the value of each setting that `SHOW` gives.
     pub settings: Vec<(&'static str, String)>,
 }
 

@@ -1,4 +1,4 @@
-//! The functions that tell about the catalog and the session.
+//! These functions tell about the catalog and the session.
 
 use std::sync::Arc;
 

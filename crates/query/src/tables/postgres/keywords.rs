@@ -1,4 +1,4 @@
-//! The table function `pg_get_keywords()`.
+//! The table function `pg_get_keywords()` lists the keywords with their categories.
 
 use std::sync::Arc;
 

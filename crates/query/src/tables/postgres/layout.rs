@@ -1,4 +1,4 @@
-//! Reads `catalog.txt`, which has the catalog's columns and its rows that never change.
+//! This module reads `catalog.txt`, which has the catalog's columns and its rows that never change.
 
 use std::sync::{Arc, LazyLock};
 
@@ -9,7 +9,7 @@ use reprise_model::{Error, Result};
 use reprise_store::timestamp_type;
 
 pub const CATALOG: &str = "pg_catalog";
-/// The comment after which the tables without rows come, up to the next comment.
+/// This is the comment after which the tables without rows come, up to the next comment.
 const EMPTY_SECTION: &str = "# A store has none";
 
 pub static LAYOUTS: LazyLock<Vec<Layout>> = LazyLock::new(|| parse(include_str!("catalog.txt")));
@@ -18,7 +18,7 @@ pub static LAYOUTS: LazyLock<Vec<Layout>> = LazyLock::new(|| parse(include_str!(
 pub struct Layout {
     pub schema: &'static str,
     pub name: &'static str,
-    /// PostgreSQL fixes those of its tables, and not those of its views.
+    /// PostgreSQL fixes the oids of its tables, and not those of its views.
     pub oid: Option<i64>,
     pub columns: Vec<Column>,
     pub is_empty: bool,

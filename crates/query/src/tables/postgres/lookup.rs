@@ -1,4 +1,4 @@
-//! How DataFusion calls a function of the catalog.
+//! DataFusion calls each function of the catalog through a [`Lookup`].
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::to_engine;
 /// It gets one row's arguments, of which the first is not NULL.
 pub type Compute = fn(&Catalog, &[ScalarValue]) -> Result<ScalarValue>;
 
-/// A function that is computed row by row, and is NULL if its first argument is.
+/// A lookup is a function that is computed row by row, and is NULL if its first argument is.
 pub struct Lookup {
     name: &'static str,
     signature: Signature,

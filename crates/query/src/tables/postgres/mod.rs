@@ -1,4 +1,5 @@
-//! PostgreSQL's catalog, for the clients that read it to list tables and columns.
+//! This module imitates PostgreSQL's catalog, for the clients that read it to list tables and
+//! columns.
 //!
 //! A query gets the rows that PostgreSQL would give for a database with the store's tables, or an
 //! error. So `pg_index` exists and is empty, since a store has no indexes, and a `LEFT JOIN` with it
@@ -33,7 +34,7 @@ use self::settings::Settings;
 pub use self::types::{array_oid, has_type_of_kind};
 use super::{Point, Tables, in_memory};
 
-/// What clients are told, and choose their catalog queries by.
+/// This is what clients are told, and choose their catalog queries by.
 pub const POSTGRES_VERSION: &str = "14.0";
 
 /// As in PostgreSQL, the tables of `pg_catalog` can be named without their schema.

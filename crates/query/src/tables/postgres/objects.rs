@@ -1,4 +1,4 @@
-//! Finds the objects that the arguments of the catalog's functions name.
+//! This module finds the objects that the arguments of the catalog's functions name.
 
 use std::sync::{Arc, OnceLock};
 
@@ -10,7 +10,7 @@ use super::relations::{Relation, relations};
 use crate::dialect::parse_ident;
 use crate::tables::{Point, Tables};
 
-/// It is the name of the database, and of the one role that owns everything.
+/// This is the name of the database, and of the one role that owns everything.
 pub const NAME: &str = "reprise";
 pub const OWNER_OID: i64 = 10;
 

@@ -1,4 +1,4 @@
-//! The functions that tell what the session may do. It may read every table that it can see.
+//! These functions tell what the session may do. It may read every table that it can see.
 
 use datafusion::common::ScalarValue;
 use reprise_model::names::quote;

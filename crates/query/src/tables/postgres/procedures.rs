@@ -1,4 +1,5 @@
-//! The rows of `pg_proc`: the functions that a query can call, and those that `pg_type` names.
+//! This module lists the rows of `pg_proc`: the functions that a query can call, and those that
+//! `pg_type` names.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -17,7 +18,7 @@ static PROCEDURES: LazyLock<Result<Vec<Procedure>>> = LazyLock::new(list);
 pub struct Procedure {
     pub oid: i64,
     pub name: String,
-    /// It is the letter for a plain function, an aggregate or a window function.
+    /// This is the letter for a plain function, an aggregate or a window function.
     pub kind: &'static str,
 }
 

@@ -1,4 +1,5 @@
-//! The tables and views that the catalog describes: those of the session's snapshot, and its own.
+//! This module lists the tables and views that the catalog describes: those of the session's
+//! snapshot, and its own.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -36,7 +37,7 @@ pub struct Relation {
     pub schema: &'static str,
     pub name: String,
     pub kind: Kind,
-    /// Whether its name alone finds it.
+    /// Returns whether a query finds the relation by its name alone.
     pub is_visible: bool,
     /// Only a view of the store has it.
     pub view: Option<Arc<View>>,

@@ -1,4 +1,4 @@
-//! The rows of the catalog that depend on the store or on the session.
+//! This module builds the rows of the catalog that depend on the store or on the session.
 
 use std::sync::Arc;
 

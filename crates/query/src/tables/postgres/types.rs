@@ -1,10 +1,11 @@
-//! PostgreSQL's own types, by the rows of `pg_type`.
+//! This module looks up PostgreSQL's own types in the rows of `pg_type`.
 
 use std::sync::LazyLock;
 
 use super::layout::{CATALOG, Layout};
 
-/// The types that SQL spells otherwise than the catalog. The first spelling is the one that is shown.
+/// These are the types that SQL spells otherwise than the catalog. The first spelling is the one
+/// that is shown.
 const SPELLINGS: [(&str, &[&str]); 15] = [
     ("bool", &["boolean"]),
     ("int2", &["smallint"]),
