@@ -17,8 +17,10 @@ mod json_value;
 mod memory;
 mod message;
 pub mod pattern;
+mod projection;
 pub mod row_condition;
 mod row_expression;
+mod schema_in_bytes;
 mod session;
 mod sql;
 pub mod supervise;
@@ -40,8 +42,7 @@ pub use sql::pieces::{
     Assignment, assignments, events_where, query_of_copy, query_of_cursor, table_named,
 };
 pub use sql::references::{references, with_view_renamed};
-pub use sql::statement::{
-    IfExists, Procedure, Query, Statement, ends_statement, parse_script, split_script,
-};
+pub use sql::statement::{Procedure, Query, Statement, ends_statement, parse_script, split_script};
+pub use sql::words::IfExists;
 pub use tables::postgres::{Connection, POSTGRES_VERSION};
 pub use value::{Value, rows_of};

@@ -30,8 +30,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::exec::FoldExec;
 pub use self::rows::{FOREVER, RowFold, StateRows};
 pub use self::state::{Event, State};
-use crate::tables::project;
-use crate::workers::schema_in_bytes;
+use crate::projection::project;
+use crate::schema_in_bytes;
 
 /// These are the columns from which [`EntityOrder::keys`] picks.
 pub(crate) const ORDER_KEYS: [Header; 4] =

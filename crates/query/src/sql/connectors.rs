@@ -4,8 +4,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use reprise_model::Result;
 use reprise_model::connector::Role;
 
-use super::statement::IfExists;
-use super::words::Words;
+use super::words::{IfExists, Words};
 
 pub enum ConnectorStatement {
     Create(Declaration, IfExists),

@@ -9,4 +9,4 @@ pub mod references;
 pub mod statement;
 pub mod time_clauses;
 pub mod tokens;
-mod words;
+pub mod words;

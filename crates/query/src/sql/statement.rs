@@ -12,7 +12,7 @@ use reprise_model::{Error, Result, Zone, limits};
 
 use super::connectors::{self, ConnectorStatement};
 use super::tokens;
-use super::words::Words;
+use super::words::{IfExists, Words};
 
 pub enum Statement {
     Query(Query),
@@ -91,13 +91,6 @@ pub enum Statement {
     ShowViews(Option<String>),
     ShowPlainViews,
     Connector(ConnectorStatement),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum IfExists {
-    Fail,
-    Replace,
-    Keep,
 }
 
 #[derive(Clone, Copy)]

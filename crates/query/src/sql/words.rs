@@ -95,3 +95,11 @@ impl Words<'_> {
         }
     }
 }
+
+/// This tells what a `CREATE` does if its name is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfExists {
+    Fail,
+    Replace,
+    Keep,
+}

@@ -30,6 +30,7 @@ pub(crate) use self::scan::{ScanExec, Wanted};
 pub use self::system::in_memory;
 pub use self::views::{ViewFunction, ViewProvider};
 use crate::fold::Output;
+pub use crate::projection::project;
 use crate::session::plain_view;
 
 /// This tells where a table is read on the two clocks.
@@ -379,12 +380,4 @@ impl Tables {
 
 fn event_columns(header: &[Header], definition: &Definition) -> Vec<Column> {
     header.iter().copied().map(Column::Header).chain(Column::of_fields(definition)).collect()
-}
-
-/// Returns the items that a table scan's projection keeps.
-pub fn project<T: Clone>(items: &[T], projection: Option<&Vec<usize>>) -> Vec<T> {
-    projection.map_or_else(
-        || items.to_vec(),
-        |kept| kept.iter().map(|index| items[*index].clone()).collect(),
-    )
 }

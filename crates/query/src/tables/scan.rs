@@ -21,7 +21,8 @@ use serde::{Deserialize, Serialize};
 
 use super::ScanContext;
 use crate::error::to_engine;
-use crate::workers::{Workers, schema_in_bytes};
+use crate::schema_in_bytes;
+use crate::workers::Workers;
 
 /// Below this a second thread costs more than it saves. One thread also keeps rows in order.
 const PIECES_PER_PARTITION: usize = 2;

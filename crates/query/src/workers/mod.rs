@@ -7,7 +7,6 @@ mod codec;
 mod coordinator;
 mod worker;
 
-pub(crate) use self::codec::schema_in_bytes;
 pub use self::coordinator::Workers;
 pub(crate) use self::coordinator::display;
 pub use self::worker::routes;

@@ -13,7 +13,6 @@ use datafusion::logical_expr::planner::{
 use datafusion::sql::sqlparser::ast::{Query, SetExpr, TableFactor};
 use reprise_model::Zone;
 
-pub use self::scope::needs_resolving;
 use super::syntax::{derived, marked_relation, query_of, take_body};
 
 #[derive(Debug)]

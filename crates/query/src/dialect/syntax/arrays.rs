@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 use reprise_model::names::quote;
 use reprise_model::{Error, Result};
 
-use super::shorthands::{function_name, plain_arguments};
+use super::calls::{function_name, plain_arguments};
 use super::template::{expression, text, without_parentheses};
 
 const SUBSCRIPTS: &str = "unnest(generate_series(1, array_length($1, $2)))";

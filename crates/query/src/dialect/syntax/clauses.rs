@@ -1,12 +1,12 @@
 //! This module rewrites the clauses of a query that DataFusion lacks or reads in another way.
 
 use datafusion::sql::sqlparser::ast::{
-    Distinct, Expr, Function, LimitClause, NamedWindowDefinition, NamedWindowExpr, OrderBy,
-    OrderByKind, Query, Select, SelectFlavor, SelectItem, SetExpr, Value, WindowSpec, WindowType,
+    Distinct, Expr, Function, LimitClause, NamedWindowDefinition, NamedWindowExpr, Query, Select,
+    SelectFlavor, SelectItem, SetExpr, Value, WindowSpec, WindowType,
 };
 use reprise_model::{Error, Result};
 
-use super::shorthands::function_name;
+use super::calls::function_name;
 use super::template::{expression, query_of, take_body, without_parentheses};
 use super::{all_expressions, names, refusals};
 
@@ -145,12 +145,4 @@ fn inline(window: &mut WindowType, mut definitions: &[NamedWindowDefinition]) ->
     }
     *window = WindowType::WindowSpec(whole);
     Ok(())
-}
-
-/// Returns the keys of a query's `ORDER BY`.
-pub fn order_keys(order: &mut Option<OrderBy>) -> Vec<&mut Expr> {
-    match order.as_mut().map(|order| &mut order.kind) {
-        Some(OrderByKind::Expressions(keys)) => keys.iter_mut().map(|key| &mut key.expr).collect(),
-        _ => Vec::new(),
-    }
 }

@@ -12,11 +12,11 @@ use datafusion::sql::sqlparser::ast::{
 };
 use reprise_model::{Error, Result};
 
+use super::resolving::needs_resolving;
 use super::template::{self, all_of, derived, query_of, take, take_body, text};
 use super::walk::readings;
 use super::{all_expressions, flow, order_keys, refusals};
 use crate::dialect::growth;
-use crate::dialect::relations::needs_resolving;
 
 const RELATION: &str = "\0relation";
 /// An error quotes so many characters of a call.

@@ -4,6 +4,7 @@
 //! would ignore or could not name. A second pass puts in the [`Mark`]s.
 
 mod arrays;
+mod calls;
 mod clauses;
 mod grammar;
 mod marks;
@@ -11,6 +12,7 @@ mod names;
 mod pattern_references;
 mod patterns;
 mod refusals;
+mod resolving;
 mod rows;
 mod shorthands;
 mod template;
@@ -23,14 +25,14 @@ use datafusion::sql::sqlparser::ast::{Expr, Query, TableFactor, VisitMut, Visito
 use reprise_model::{Error, Result};
 
 pub use self::arrays::array_items;
-pub use self::clauses::order_keys;
 pub use self::grammar::GRAMMAR;
 pub use self::marks::{Mark, marked_relation, written};
 pub use self::names::{distinct_name, name_items, name_of, name_results, shown_name};
 pub use self::refusals::constraint_of;
+pub use self::resolving::merges_columns;
 pub use self::rows::{binary, joined};
 pub use self::template::{derived, expression, query_of, take_body};
-pub use self::walk::{all_expressions, own_expressions};
+pub use self::walk::{all_expressions, order_keys, own_expressions};
 use super::growth;
 
 /// Each value in a long list of rows becomes a comparison, with a column and an `AND` or `OR`.

@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Ident, Query, SelectItem, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, Value,
 };
 
-use super::shorthands::function_name;
+use super::calls::function_name;
 use super::{all_expressions, order_keys};
 
 /// DataFusion needs distinct names, so a repeated one gets an ending that starts with this.

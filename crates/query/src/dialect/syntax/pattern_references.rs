@@ -9,8 +9,8 @@ use reprise_model::{Error, Result, names};
 use serde::Serialize;
 
 use super::all_expressions;
+use super::calls::{function_name, plain_arguments};
 use super::refusals::unsupported;
-use super::shorthands::{function_name, plain_arguments};
 use super::template::{expression, text};
 use crate::pattern::{Pick, REFERENCE, Reference};
 

@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use reprise_model::{Error, Result};
 
-use super::shorthands::function_name;
+use super::calls::function_name;
 use super::walk::readings;
 use super::{all_expressions, own_expressions};
 

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use reprise_model::{Error, Result};
 
-use super::shorthands::{function_name, plain_arguments};
+use super::calls::{function_name, plain_arguments};
 use super::template::{all_of, derived, expression, query_of, without_parentheses};
 
 pub fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {

@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use reprise_model::{Error, Result};
 
+use super::calls::function_name;
 use super::template::{expression, take, text, without_parentheses};
 use super::{all_expressions, arrays, rows};
 use crate::json_items;
@@ -119,20 +120,6 @@ fn expanded(expr: &mut Expr) -> Result<Option<Expr>> {
         Expr::Function(call) => return rename(call).map(|()| None),
         _ => return Ok(None),
     }))
-}
-
-pub fn function_name(call: &Function) -> &str {
-    call.name.0.last().and_then(|part| part.as_ident()).map_or("", |name| &name.value)
-}
-
-/// Returns the arguments of a call, if each is an expression without a name.
-pub fn plain_arguments(call: &Function) -> Option<Vec<Expr>> {
-    let FunctionArguments::List(list) = &call.args else { return None };
-    let plain = |argument: &FunctionArg| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr.clone()),
-        _ => None,
-    };
-    list.args.iter().map(plain).collect()
 }
 
 /// Rewrites `ANY` or `ALL` of a list.

@@ -4,7 +4,9 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    Expr, ObjectName, OrderBy, OrderByKind, Query, VisitMut, VisitorMut,
+};
 
 enum Part<'a> {
     Expression { expr: &'a mut Expr, is_in_subquery: bool },
@@ -73,4 +75,12 @@ pub fn readings(tree: &mut impl VisitMut, table: &str) -> usize {
         }
     });
     count
+}
+
+/// Returns the keys of a query's `ORDER BY`.
+pub fn order_keys(order: &mut Option<OrderBy>) -> Vec<&mut Expr> {
+    match order.as_mut().map(|order| &mut order.kind) {
+        Some(OrderByKind::Expressions(keys)) => keys.iter_mut().map(|key| &mut key.expr).collect(),
+        _ => Vec::new(),
+    }
 }
