@@ -18,11 +18,11 @@
 //!
 //! The judge is a real PostgreSQL: see "SQL against PostgreSQL" in `docs/testing.md`.
 
-mod growth;
 mod kernels;
 mod keywords;
 mod quoting;
 mod relations;
+mod rewrite_limits;
 mod rules;
 mod syntax;
 pub mod types;

@@ -26,7 +26,7 @@ use reprise_store::{Column, Header, Moment, Snapshot};
 pub use self::events::EventsTable;
 pub use self::folded::FoldedTable;
 pub(crate) use self::functions::register_functions;
-pub(crate) use self::scan::{ScanExec, Wanted};
+pub(crate) use self::scan::{ScanExec, ScanRequest};
 pub use self::system::in_memory;
 pub use self::views::{ViewFunction, ViewProvider};
 use crate::fold::Output;

@@ -31,7 +31,7 @@ const SMALL_SCAN: usize = 4096;
 
 /// This says what a scan reads. It names no file, so it means the same on any later snapshot.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Wanted {
+pub struct ScanRequest {
     pub branch: Option<u64>,
     entity_types: Vec<String>,
     pub moment: Moment,
@@ -42,7 +42,7 @@ pub struct Wanted {
     schema: SchemaRef,
 }
 
-impl Wanted {
+impl ScanRequest {
     fn plan(&self, snapshot: &Snapshot) -> Result<Plan> {
         let mut plan = Plan::default();
         for entity_type in &self.entity_types {
@@ -64,7 +64,7 @@ impl Wanted {
 }
 
 pub struct ScanExec {
-    pub wanted: Wanted,
+    pub wanted: ScanRequest,
     plan: Plan,
     properties: Arc<PlanProperties>,
 }
@@ -78,7 +78,7 @@ impl ScanExec {
         filter: &Filter,
         schema: SchemaRef,
     ) -> Result<Self> {
-        let wanted = Wanted {
+        let wanted = ScanRequest {
             branch: source.snapshot.catalog().branch_id(),
             entity_types: entity_types.cloned().collect(),
             moment: source.point.moment,
@@ -97,12 +97,12 @@ impl ScanExec {
         Ok(Self::of(wanted, plan, partitions))
     }
 
-    pub fn new(snapshot: &Snapshot, wanted: Wanted, partitions: usize) -> Result<Self> {
+    pub fn new(snapshot: &Snapshot, wanted: ScanRequest, partitions: usize) -> Result<Self> {
         let plan = wanted.plan(snapshot)?;
         Ok(Self::of(wanted, plan, partitions))
     }
 
-    fn of(wanted: Wanted, plan: Plan, partitions: usize) -> Self {
+    fn of(wanted: ScanRequest, plan: Plan, partitions: usize) -> Self {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(wanted.schema.clone()),
             Partitioning::UnknownPartitioning(partitions),
@@ -127,7 +127,7 @@ impl ScanExec {
 
     /// Cuts the scan into ranges of positions with about as many rows each. Sets of files would not
     /// do, as two workers may see the same events in other files.
-    pub fn split(&self, count: usize) -> Vec<Wanted> {
+    pub fn split(&self, count: usize) -> Vec<ScanRequest> {
         let filter = &self.wanted.filter;
         let total = rows_of(&self.plan);
         let end = filter.through.unwrap_or(self.wanted.moment.position);
@@ -144,7 +144,7 @@ impl ScanExec {
         };
         let cuts: Vec<Position> =
             [filter.after].into_iter().chain((1..count).map(cut_before)).chain([end]).collect();
-        let share = |cuts: &[Position]| Wanted {
+        let share = |cuts: &[Position]| ScanRequest {
             filter: Filter { after: cuts[0], through: Some(cuts[1]), ..filter.clone() },
             ..self.wanted.clone()
         };

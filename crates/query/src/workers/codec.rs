@@ -14,12 +14,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::fold::{FoldExec, FoldPlan};
 use crate::tables::postgres::Lookup;
-use crate::tables::{ScanExec, Wanted};
+use crate::tables::{ScanExec, ScanRequest};
 use crate::to_engine;
 
 #[derive(Serialize, Deserialize)]
 enum Operator {
-    Scan { wanted: Box<Wanted>, partitions: usize, history: StoreIdentity },
+    Scan { wanted: Box<ScanRequest>, partitions: usize, history: StoreIdentity },
     Fold(Arc<FoldPlan>),
 }
 
@@ -40,11 +40,16 @@ fn identity_of(line: &Snapshot, version: Version) -> Result<StoreIdentity> {
 }
 
 impl Codec {
-    fn line(&self, wanted: &Wanted) -> Result<Snapshot> {
+    fn line(&self, wanted: &ScanRequest) -> Result<Snapshot> {
         self.snapshot.line(wanted.branch).map_err(|error| to_engine(error.at(&self.name)))
     }
 
-    fn scan(&self, wanted: Wanted, partitions: usize, history: StoreIdentity) -> Result<ScanExec> {
+    fn scan(
+        &self,
+        wanted: ScanRequest,
+        partitions: usize,
+        history: StoreIdentity,
+    ) -> Result<ScanExec> {
         let line = self.line(&wanted)?;
         let version = wanted.moment.version;
         let newest = line.catalog().version;

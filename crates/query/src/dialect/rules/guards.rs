@@ -11,8 +11,8 @@ use datafusion::logical_expr::{Case, Expr, LogicalPlan, Operator, binary_expr, l
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::map_expressions;
-use crate::dialect::growth;
 use crate::dialect::kernels::risk::risk;
+use crate::dialect::rewrite_limits;
 
 const MOST_GUARDED_PARTS: usize = 5_000;
 
@@ -111,7 +111,7 @@ pub fn lazy_value(expr: Expr) -> Result<Transformed<Expr>> {
         let operands: Vec<Expr> =
             operands.into_iter().map(|it| Ok(lazy_value(it)?.data)).collect::<Result<_>>()?;
         // An operand that has grown this large is not repeated again.
-        if operands.iter().map(growth::parts).sum::<usize>() > MOST_GUARDED_PARTS {
+        if operands.iter().map(rewrite_limits::parts).sum::<usize>() > MOST_GUARDED_PARTS {
             let whole = operands.into_iter().reduce(|all, next| binary_expr(all, operator, next));
             return Ok(Transformed::new(whole.unwrap_or(expr), true, TreeNodeRecursion::Jump));
         }

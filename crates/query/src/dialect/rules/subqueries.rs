@@ -25,9 +25,9 @@ use reprise_model::Error;
 use super::domain::{Domain, Names, or_empty, outer_columns, same};
 use super::ties::break_ties;
 use super::{columns_of, map_expressions};
-use crate::dialect::growth;
 use crate::dialect::kernels::Kernel;
 use crate::dialect::kernels::risk::{can_fail, has_subquery};
+use crate::dialect::rewrite_limits;
 use crate::dialect::typing::{Typed, call};
 use crate::to_engine;
 
@@ -71,7 +71,7 @@ pub fn as_joins(
             _ if found => without_subqueries(step, pass)?,
             _ => return Ok(Transformed::no(step)),
         };
-        growth::check_plan(&joined).map_err(to_engine)?;
+        rewrite_limits::check_plan(&joined).map_err(to_engine)?;
         Ok(Transformed::yes(joined))
     });
     let mut plan = rewritten?.data;
@@ -431,7 +431,7 @@ impl<'a> JoinCollector<'a> {
         need: Need,
     ) -> Result<Expr> {
         let operand = self.rewrite(operand, guards, Need::Value)?;
-        growth::check(0, growth::parts(&operand)).map_err(to_engine)?;
+        rewrite_limits::check(0, rewrite_limits::parts(&operand)).map_err(to_engine)?;
         let plan = &*subquery.subquery;
         let column = only_column(&subquery.subquery);
         let mut against = |extreme: fn(Expr) -> Expr| -> Result<Expr> {

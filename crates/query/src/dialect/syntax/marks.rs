@@ -16,7 +16,7 @@ use super::resolving::needs_resolving;
 use super::template::{self, all_of, derived, query_of, take, take_body, text};
 use super::walk::readings;
 use super::{all_expressions, flow, order_keys, refusals};
-use crate::dialect::growth;
+use crate::dialect::rewrite_limits;
 
 const RELATION: &str = "\0relation";
 /// An error quotes so many characters of a call.
@@ -199,7 +199,7 @@ impl VisitorMut for Marker {
         let is_resolved_here = needs_resolving(query);
         let depth = self.resolved_depths.pop().unwrap_or(0) + usize::from(is_resolved_here);
         if depth > MOST_RESOLVED_DEPTH {
-            return ControlFlow::Break(growth::too_deep());
+            return ControlFlow::Break(rewrite_limits::too_deep());
         }
         if let Some(outer) = self.resolved_depths.last_mut() {
             *outer = depth.max(*outer);

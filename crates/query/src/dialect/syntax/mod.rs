@@ -33,10 +33,10 @@ pub use self::resolving::merges_columns;
 pub use self::rows::{binary, joined};
 pub use self::template::{derived, expression, query_of, take_body};
 pub use self::walk::{all_expressions, order_keys, own_expressions};
-use super::growth;
+use super::rewrite_limits;
 
 /// Each value in a long list of rows becomes a comparison, with a column and an `AND` or `OR`.
-const GROWTH_OF_A_LIST: usize = 5;
+const PARTS_PER_LISTED_VALUE: usize = 5;
 
 /// Prepares a statement or an expression.
 pub fn prepare(tree: &mut impl VisitMut) -> Result<()> {
@@ -70,7 +70,7 @@ impl Rewriter {
     fn rewrite(&mut self, expr: &mut Expr) -> Result<()> {
         self.visited += 1;
         let copies = shorthands::copied_parts(expr);
-        growth::check(self.written * GROWTH_OF_A_LIST, self.visited + copies)?;
+        rewrite_limits::check(self.written * PARTS_PER_LISTED_VALUE, self.visited + copies)?;
         shorthands::expand(expr)?;
         shorthands::unnested(expr).into_iter().try_for_each(shorthands::as_items)?;
         refusals::check_expression(expr)

@@ -35,8 +35,8 @@ pub use self::common::Purpose;
 pub use self::functions::missing_functions;
 pub use self::parameters::OpenParameter;
 pub use self::typed::{Typed, call};
-use super::growth;
 use super::kernels::{Arithmetic, Field as TimeField, Interval, Kernel, Power};
+use super::rewrite_limits;
 use super::syntax::Mark;
 use super::types::{self, Digits, Kind, NUMERIC, TIME, TIMESTAMP};
 use crate::{from_engine, to_engine};
@@ -213,7 +213,7 @@ impl ExprPlanner for Planner {
         schema: &DFSchema,
     ) -> EngineResult<PlannerResult<RawBinaryExpr>> {
         let typer = Typer { schema, zone: &self.zone };
-        let written = growth::parts(&raw.left) + growth::parts(&raw.right);
+        let written = rewrite_limits::parts(&raw.left) + rewrite_limits::parts(&raw.right);
         let typed = match Mark::of(&raw.op) {
             Some(mark) => typer.marked(mark, raw.left, text_constant(&raw.right)),
             None => match typer.binary(&raw).transpose() {
@@ -222,7 +222,7 @@ impl ExprPlanner for Planner {
             },
         };
         let typed = typed.map_err(to_engine)?;
-        growth::check(written, growth::parts(&typed)).map_err(to_engine)?;
+        rewrite_limits::check(written, rewrite_limits::parts(&typed)).map_err(to_engine)?;
         Ok(PlannerResult::Planned(typed))
     }
 
@@ -238,7 +238,7 @@ impl ExprPlanner for Planner {
                     "not supported: a negative subscript. Use array_element or array_slice";
                 return Err(to_engine(Error::invalid(advice)));
             }
-            growth::check(0, growth::parts(index)).map_err(to_engine)?;
+            rewrite_limits::check(0, rewrite_limits::parts(index)).map_err(to_engine)?;
             *index = when(index.clone().lt(lit(least)), lit(least)).otherwise(index.clone())?;
             Ok(())
         };
