@@ -102,7 +102,10 @@ impl Session {
     ) -> Result<Self> {
         let mut like = Self::new(snapshot, Some(self.zone().clone()), None, Some(known_at), views)?;
         like.now = self.now.clone();
-        Ok(self.tables.runs.get().cloned().into_iter().fold(like, Self::with_runs))
+        if let Some(runs) = self.tables.runs.get() {
+            like = like.with_runs(runs.clone());
+        }
+        Ok(like)
     }
 
     pub fn frame(&self, plan: LogicalPlan) -> DataFrame {

@@ -197,7 +197,8 @@ fn parse(tokens: &[TokenWithSpan], text: &str) -> Result<Statement> {
     } else if let Some(statement) = connectors::parse(&mut words)? {
         Statement::Connector(statement)
     } else if words.skip("CALL tick") {
-        words.expect(&Token::LParen).and_then(|()| words.expect(&Token::RParen))?;
+        words.expect(&Token::LParen)?;
+        words.expect(&Token::RParen)?;
         Statement::Tick
     } else if words.skip("CALL cancel_query") {
         Statement::CancelQuery(words.query_id()?)
@@ -433,7 +434,8 @@ impl Words<'_> {
                 )
             ))
         };
-        let (mut procedure, mut dry_run) = (procedures[found.ok_or_else(unknown)?].1, false);
+        let mut procedure = procedures[found.ok_or_else(unknown)?].1;
+        let mut dry_run = false;
         let arguments = self.list(|words| {
             let first = words.text("an argument, such as dry_run => true")?;
             let is_named = words.skip_token(&Token::RArrow) || words.skip_token(&Token::Eq);

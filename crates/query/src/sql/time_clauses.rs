@@ -69,13 +69,14 @@ impl Clauses {
                 "only FOR BUSINESS_TIME AS OF takes a column. If {column} is a tag, put it in single quotes"
             )));
         }
-        match &mut column {
+        let names = match &mut column {
             Expr::Identifier(name) => std::slice::from_mut(name),
             Expr::CompoundIdentifier(names) => &mut names[..],
             _ => &mut [],
+        };
+        for name in names {
+            name.value = name.value.to_lowercase();
         }
-        .iter_mut()
-        .for_each(|name| name.value = name.value.to_lowercase());
         self.is_timeline = true;
         Ok(Some(column))
     }
@@ -93,7 +94,8 @@ fn clause_at(tokens: &[TokenWithSpan]) -> Option<(usize, Axis)> {
 
 /// Returns the tokens without their time clauses, and the clauses that it has cut out.
 pub fn cut(mut rest: &[TokenWithSpan]) -> Result<(Vec<TokenWithSpan>, Vec<Clauses>)> {
-    let (mut kept, mut found): (Vec<TokenWithSpan>, Vec<Clauses>) = Default::default();
+    let mut kept: Vec<TokenWithSpan> = Vec::new();
+    let mut found: Vec<Clauses> = Vec::new();
     while let Some(first) = rest.first() {
         let Some((length, axis)) = clause_at(rest) else {
             if tokens::starts_with(rest, "FOR SYSTEM_TIME")
@@ -215,7 +217,9 @@ impl VisitorMut for Placer<'_> {
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
         self.subqueries.pop();
         // A query's first subqueries are those of its WITH, in order.
-        self.subqueries.last_mut().into_iter().for_each(|(_, finished)| *finished += 1);
+        if let Some((_, finished)) = self.subqueries.last_mut() {
+            *finished += 1;
+        }
         ControlFlow::Continue(())
     }
 

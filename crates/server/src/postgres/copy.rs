@@ -25,7 +25,10 @@ pub struct CopyFormat {
 impl CopyFormat {
     /// It reads both the list in parentheses and the older spelling.
     pub fn of(options: &[String]) -> Result<Self> {
-        let (mut kind, mut has_header, mut delimiter, mut null) = (Kind::Text, false, None, None);
+        let mut kind = Kind::Text;
+        let mut has_header = false;
+        let mut delimiter = None;
+        let mut null = None;
         let mut words = options.iter().filter(|word| !word.eq_ignore_ascii_case("as")).peekable();
         while let Some(word) = words.next() {
             match &*word.to_lowercase() {

@@ -33,7 +33,8 @@ pub async fn serve(
     listener: std::net::TcpListener,
     tls: Option<Arc<rustls::ServerConfig>>,
 ) -> std::io::Result<()> {
-    let (listener, connections) = (TcpListener::from_std(listener)?, TaskTracker::new());
+    let listener = TcpListener::from_std(listener)?;
+    let connections = TaskTracker::new();
     let port = Arc::new(Port {
         service: service.clone(),
         tls: tls.map(Into::into),
@@ -45,7 +46,8 @@ pub async fn serve(
             tokio::time::sleep(PAUSE).await;
             continue;
         };
-        let (port, is_full) = (port.clone(), connections.len() >= limits::POSTGRES_CONNECTIONS);
+        let port = port.clone();
+        let is_full = connections.len() >= limits::POSTGRES_CONNECTIONS;
         connections.spawn(async move {
             if let Err(error) = port.serve(stream, is_full).await {
                 tracing::debug!(%peer, %error, "a PostgreSQL connection ended");

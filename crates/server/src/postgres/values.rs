@@ -171,7 +171,8 @@ fn binary(kind: ColumnType, value: &Value) -> Option<Vec<u8>> {
 fn numeric(number: &str) -> Option<Vec<u8>> {
     let unsigned = number.trim_start_matches('-');
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let (before, after) = (whole.len().next_multiple_of(4), fraction.len().next_multiple_of(4));
+    let before = whole.len().next_multiple_of(4);
+    let after = fraction.len().next_multiple_of(4);
     let digits = format!("{whole:0>before$}{fraction:0<after$}");
     let groups: Vec<u16> = (0..digits.len())
         .step_by(4)

@@ -42,7 +42,9 @@ impl Context<'_> {
         }
         for column in columns {
             let column = typer.unify(column, Purpose::Choices).map_err(to_engine)?;
-            rows.iter_mut().zip(column).for_each(|(row, value)| row.push(value.expr));
+            for (row, value) in rows.iter_mut().zip(column) {
+                row.push(value.expr);
+            }
         }
         LogicalPlanBuilder::values(rows)?.build()
     }
@@ -109,7 +111,8 @@ impl Context<'_> {
         operator: SetOperator,
         right: LogicalPlan,
     ) -> Result<[LogicalPlan; 2]> {
-        let (lefts, rights) = (self.columns(&left)?, self.columns(&right)?);
+        let lefts = self.columns(&left)?;
+        let rights = self.columns(&right)?;
         if lefts.len() != rights.len() {
             return Err(to_engine(Error::invalid(format!(
                 "the sides of {operator} have {} and {} columns",

@@ -40,7 +40,8 @@ const PARTS_PER_LISTED_VALUE: usize = 5;
 
 /// Prepares a statement or an expression.
 pub fn prepare(tree: &mut impl VisitMut) -> Result<()> {
-    let (mut names, mut written) = (HashSet::new(), 0);
+    let mut names = HashSet::new();
+    let mut written = 0;
     all_expressions(tree, |expr| {
         written += 1;
         if let Expr::Identifier(name) = expr {
@@ -72,7 +73,9 @@ impl Rewriter {
         let copies = shorthands::copied_parts(expr);
         rewrite_limits::check(self.written * PARTS_PER_LISTED_VALUE, self.visited + copies)?;
         shorthands::expand(expr)?;
-        shorthands::unnested(expr).into_iter().try_for_each(shorthands::as_items)?;
+        if let Some(argument) = shorthands::unnested(expr) {
+            shorthands::as_items(argument)?;
+        }
         refusals::check_expression(expr)
     }
 }

@@ -111,7 +111,8 @@ impl Typer<'_> {
             }
             // DataFusion would find that `x # x` is 0 even where `x` is NULL.
             BinaryOperator::BitwiseXor => {
-                let (left, right) = (raw.left.clone(), raw.right.clone());
+                let left = raw.left.clone();
+                let right = raw.right.clone();
                 let has_values = left.clone().is_not_null().and(right.clone().is_not_null());
                 let result = binary_expr(left, Operator::BitwiseXor, right);
                 when(has_values, result).end().map_err(from_engine)?

@@ -204,7 +204,8 @@ impl Session<'_> {
         if self.settings.search_path() != ["public"] && Script::parse(&text)?.writes() {
             return Err(Error::invalid("a statement that writes needs SET search_path = public"));
         }
-        let (grant, mut options) = (self.grant, self.options.clone());
+        let grant = self.grant;
+        let mut options = self.options.clone();
         let is_read_only = self.modes().is_read_only == Some(true);
         if !is_read_only && let Some(notices) = self.pass_on(&text).await? {
             return self.report(true, notices).await;

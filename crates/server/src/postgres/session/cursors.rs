@@ -82,7 +82,9 @@ impl Session<'_> {
             self.send_copied(format.line(columns.into_iter().map(Some))).await?;
         }
         // Some clients expect the binary format's start in one message with its first row.
-        let (mut start, mut rows, mut count) = (BINARY_START, each_row(pages), 0);
+        let mut start = BINARY_START;
+        let mut rows = each_row(pages);
+        let mut count = 0;
         while let Some(row) = rows.try_next().await? {
             let data = match is_binary {
                 true => [

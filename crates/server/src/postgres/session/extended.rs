@@ -39,7 +39,8 @@ pub(super) struct Portal {
 
 impl Session<'_> {
     pub(super) async fn prepare(&mut self, message: Parse) -> Result<()> {
-        let (name, mut parameter_types) = (message.name.unwrap_or_default(), message.type_oids);
+        let name = message.name.unwrap_or_default();
+        let mut parameter_types = message.type_oids;
         let bytes = size_of::<Prepared>() + name.len() + message.query.len();
         let mut commands = parse(message.query).await?;
         let command = commands.pop().unwrap_or(Command::Empty);
@@ -95,8 +96,8 @@ impl Session<'_> {
     }
 
     pub(super) async fn bind(&mut self, message: Bind) -> Result<()> {
-        let (statement, name) =
-            (self.statement(message.statement_name)?, message.portal_name.unwrap_or_default());
+        let statement = self.statement(message.statement_name)?;
+        let name = message.portal_name.unwrap_or_default();
         let parameters = parameters::read(
             &statement.parameter_types.lock(),
             &message.parameter_format_codes,

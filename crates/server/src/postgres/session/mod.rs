@@ -111,8 +111,8 @@ impl<'a> Session<'a> {
                 Some(_) if self.is_skipping => continue,
                 Some(message) => message,
             };
-            let (is_simple, cancelled) =
-                (matches!(message, Frontend::Query(_)), cancels.start_query().await);
+            let is_simple = matches!(message, Frontend::Query(_));
+            let cancelled = cancels.start_query().await;
             let done = tokio::select! {
                 done = self.answer(message) => done,
                 Ok(()) = cancelled => Err(Error::new(ErrorKind::Cancelled, "the query was cancelled")),
