@@ -76,13 +76,13 @@ impl Engine {
     }
 
     /// Returns this process's role and lag, or `None` if the store is not shared.
-    pub fn standing(&self) -> Option<ReplicaStatus> {
-        self.store.standing()
+    pub fn replica_status(&self) -> Option<ReplicaStatus> {
+        self.store.replica_status()
     }
 
     /// Whether this process may commit. Every process may if the store is not shared.
     pub fn is_writer(&self) -> bool {
-        self.standing().is_none_or(|standing| standing.is_writer)
+        self.replica_status().is_none_or(|standing| standing.is_writer)
     }
 
     /// After this, reads see every commit that was acknowledged before it began.

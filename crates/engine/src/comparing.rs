@@ -18,7 +18,7 @@ use crate::{EditOptions, Engine};
 
 /// What a comparison shows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Shown {
+pub struct CompareOptions {
     /// Without a query, the comparison shows every view and table.
     pub sql: Option<String>,
     /// At most this many changed rows of each view or table are listed.
@@ -32,7 +32,7 @@ struct Side {
     label: String,
 }
 
-impl Shown {
+impl CompareOptions {
     fn query(&self) -> Result<Option<Vec<Subject>>> {
         let Some(sql) = &self.sql else { return Ok(None) };
         let query = only_query(sql)?
@@ -44,7 +44,12 @@ impl Shown {
 impl Engine {
     /// Each side is a branch, `main`, or a tag, a version or a record time of this handle's line.
     /// A branch alone is compared with its start, and anything else alone with the present.
-    pub fn compare(&self, first: &str, second: Option<&str>, shown: &Shown) -> Result<Comparison> {
+    pub fn compare(
+        &self,
+        first: &str,
+        second: Option<&str>,
+        shown: &CompareOptions,
+    ) -> Result<Comparison> {
         let snapshot = self.visible_snapshot()?;
         let named = self.side_named(&snapshot, first, shown)?;
         let mut notes = Vec::new();
@@ -68,7 +73,11 @@ impl Engine {
     }
 
     /// Says what applying a branch would do, and how the main line's answers would change.
-    pub fn preview_apply(&self, branch: &str, shown: &Shown) -> Result<(Edited, Comparison)> {
+    pub fn preview_apply(
+        &self,
+        branch: &str,
+        shown: &CompareOptions,
+    ) -> Result<(Edited, Comparison)> {
         let (before, after, edited) = self.suppose_applied(branch, &EditOptions::default())?;
         let after =
             Side { label: format!("main with {branch} applied"), ..self.side(after, None, shown)? };
@@ -82,7 +91,7 @@ impl Engine {
         &self,
         definitions: &str,
         tags: &[String],
-        shown: &Shown,
+        shown: &CompareOptions,
     ) -> Result<Vec<Comparison>> {
         let snapshot = self.visible_snapshot()?;
         let catalog = snapshot.catalog();
@@ -98,7 +107,7 @@ impl Engine {
             .map(|(version, name)| (version, format!("{name} (version {version})")));
         let present = (catalog.version, format!("the present (version {})", catalog.version));
         // One set of views serves all tags in turn, so that each only reads the events since the last.
-        let views = self.views.apart();
+        let views = self.views.detached();
         let mut comparisons = Vec::new();
         for (version, label) in labelled.chain(tags.is_empty().then_some(present)) {
             let (supposed, types) = self.supposing(&snapshot, definitions, version, shown)?;
@@ -138,7 +147,7 @@ impl Engine {
         real: &Snapshot,
         definitions: &str,
         since: Version,
-        shown: &Shown,
+        shown: &CompareOptions,
     ) -> Result<(Snapshot, Vec<String>)> {
         let mut snapshot = real.clone();
         let mut types = Vec::new();
@@ -178,7 +187,7 @@ impl Engine {
         Ok((snapshot, types))
     }
 
-    fn side_named(&self, snapshot: &Snapshot, name: &str, shown: &Shown) -> Result<Side> {
+    fn side_named(&self, snapshot: &Snapshot, name: &str, shown: &CompareOptions) -> Result<Side> {
         if !KnownAt::is_tag(name) || snapshot.tag(name).is_ok() {
             return self.side(snapshot.clone(), Some(name), shown);
         }
@@ -186,7 +195,7 @@ impl Engine {
         self.side(line, None, shown)
     }
 
-    fn side(&self, line: Snapshot, known_at: Option<&str>, shown: &Shown) -> Result<Side> {
+    fn side(&self, line: Snapshot, known_at: Option<&str>, shown: &CompareOptions) -> Result<Side> {
         let name = line.catalog().fork.as_ref().map_or("main".to_owned(), |fork| fork.name.clone());
         // Both sides show their times in one zone.
         let session =
@@ -203,7 +212,7 @@ impl Engine {
         &self,
         sides: [Side; 2],
         subjects: Option<Vec<Subject>>,
-        shown: &Shown,
+        shown: &CompareOptions,
     ) -> Result<Comparison> {
         let limit = shown.limit.unwrap_or(limits::EXPLAINED);
         self.tasks.run_within(&mut self.budget(), async move {

@@ -80,7 +80,7 @@ pub struct Engine {
     pub(crate) news: watch::Sender<()>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) query_timeout: Option<Duration>,
-    pub(crate) terms: RequestLimits,
+    pub(crate) limits: RequestLimits,
     /// This is the request that the handle works for. Without one, each query is a request of its
     /// own.
     pub(crate) running: Option<Arc<Running>>,
@@ -118,7 +118,7 @@ impl Engine {
             read_ahead_tasks: Arc::default(),
             groups: Arc::default(),
             query_timeout: None,
-            terms: RequestLimits::default(),
+            limits: RequestLimits::default(),
             running: None,
             workers: None,
             allowed: None,
@@ -142,7 +142,7 @@ impl Engine {
     }
 
     pub fn with_query_memory(mut self, bytes: u64) -> Result<Self> {
-        self.terms.memory = Some(reprise_query::runtime_within(bytes)?);
+        self.limits.memory = Some(reprise_query::runtime_within(bytes)?);
         Ok(self)
     }
 
@@ -181,7 +181,7 @@ impl Engine {
 
     /// Returns the limits for one statement.
     pub(crate) fn budget(&self) -> Budget {
-        let running = self.running.clone().unwrap_or_else(|| self.terms.clone().start(None));
+        let running = self.running.clone().unwrap_or_else(|| self.limits.clone().start(None));
         Budget::new(running, self.query_timeout)
     }
 

@@ -66,14 +66,16 @@ pub use self::allowed::Allowed;
 pub use self::cluster::sharing;
 pub use self::command::plans::{open_target, receive_plan};
 pub use self::command::{Reply, Request, Scope, execute};
-pub use self::comparing::Shown;
+pub use self::comparing::CompareOptions;
 pub use self::connectors::{Connect, Moved, Settings, SinkSettings, SourceSettings, Supervisor};
 pub use self::edit::{Edit, EditOptions};
 pub use self::engine::{Engine, Host, Observer};
 pub use self::erase::{Erased, Erasure};
 pub use self::export::{Export, Exported, FileFormat, Subject, write_table};
 pub(crate) use self::feed::is_reset;
-pub use self::feed::{Changes, Feed, FeedRequest, Holder, Membership, Page, Start, acknowledge};
+pub use self::feed::{
+    Changes, Feed, FeedRequest, Membership, Page, Start, TokenOwner, acknowledge,
+};
 pub use self::import::{
     ImportOptions, Imported, Input, Preview, Spool, any_concealer, check_mapping,
 };

@@ -42,7 +42,7 @@ pub fn ship(engine: &Engine, is_thorough: bool) -> Result<()> {
 impl Engine {
     pub(crate) fn set_archive(&self, given: Option<&str>) -> Result<Version> {
         self.require_main_line("the remote archive holds the whole store")?;
-        if self.standing().is_some() {
+        if self.replica_status().is_some() {
             return Err(Error::invalid(
                 "a shared store's archive is remote already. For a copy, use `reprise backup`",
             ));

@@ -40,7 +40,7 @@ impl Engine {
 
     /// Recovers from a crash now, rather than at the first append.
     pub fn prepare_writer(&self) -> Result<()> {
-        self.write(|writer| writer.mend_index())?;
+        self.write(|writer| writer.repair_index())?;
         // Readers of the Iceberg tables can wait for the next maintenance, which reports what is
         // wrong.
         let _ = self.store.publish_if_missing();
@@ -72,8 +72,8 @@ impl Engine {
     /// `system.queries` lists it.
     pub fn for_request(&self, caller: Caller, text: Option<&str>) -> (Self, Arc<Running>) {
         let mut engine = self.clone();
-        engine.terms.caller = caller;
-        let running = engine.terms.clone().start(text);
+        engine.limits.caller = caller;
+        let running = engine.limits.clone().start(text);
         engine.running = Some(running.clone());
         (engine, running)
     }
@@ -85,7 +85,7 @@ impl Engine {
 
     /// Returns a handle whose queries and subscriptions together read ahead at most `bytes`.
     pub fn with_reader_memory(mut self, bytes: u64) -> Self {
-        self.terms.readers = Some(SharedBudget::new(bytes as usize));
+        self.limits.readers = Some(SharedBudget::new(bytes as usize));
         self
     }
 

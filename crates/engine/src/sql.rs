@@ -133,7 +133,7 @@ impl Engine {
         let mut options = options.clone();
         let mut last = Err(Error::invalid("the SQL has no statement"));
         let mut engine = self.clone();
-        engine.running.get_or_insert_with(|| self.terms.clone().start(Some(sql)));
+        engine.running.get_or_insert_with(|| self.limits.clone().start(Some(sql)));
         while let Some(rows) = script.run_next(&engine, &mut options) {
             last = Ok(rows?);
         }
@@ -167,7 +167,7 @@ impl Engine {
         known_at: Option<&str>,
     ) -> Result<Session> {
         let is_real = snapshot.supposed_after().is_none();
-        let views = if is_real { self.views.clone() } else { self.views.apart() };
+        let views = if is_real { self.views.clone() } else { self.views.detached() };
         let session = Session::new(snapshot, zone, None, known_at, Arc::new(views))?;
         Ok(session.with_runs(Arc::new(self.runs())))
     }

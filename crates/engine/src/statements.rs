@@ -102,7 +102,7 @@ impl Engine {
             Statement::Call { procedure, dry_run } => self.call(procedure, dry_run),
             Statement::Connector(statement) => self.run_on_connector(statement, options),
             Statement::CancelQuery(id) => {
-                self.terms.cancel(id)?;
+                self.limits.cancel(id)?;
                 Ok(Rows::of_row(vec![("cancelled", Value::Integer(id))], Vec::new()))
             }
             Statement::Tick => Ok(committed(self.tick()?, Vec::new())),

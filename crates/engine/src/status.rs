@@ -106,7 +106,7 @@ impl Status {
             views: catalog.views().count(),
             consumers: consumers.collect(),
             server: engine.server_url(),
-            cluster: engine.standing().map(|standing| ClusterStatus {
+            cluster: engine.replica_status().map(|standing| ClusterStatus {
                 is_writer: standing.is_writer,
                 writer: standing.writer_url,
                 lag_seconds: if standing.is_writer { 0.0 } else { standing.lag.as_secs_f64() },

@@ -10,7 +10,7 @@ use std::str::FromStr;
 use axum::extract::Request;
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::uri::Authority;
-use reprise_engine::{Caller, Holder, Restriction, Scope};
+use reprise_engine::{Caller, Restriction, Scope, TokenOwner};
 use reprise_model::names::{alternatives, quote};
 use reprise_model::{Error, ErrorKind, Result};
 use reprise_replay::{SecretPlace, Spec, Url};
@@ -199,9 +199,9 @@ impl Access {
     }
 
     /// Returns the request's token as an owner of consumers, or `None` if the server has no tokens.
-    pub fn holder(&self, grant: Grant) -> Option<Holder> {
+    pub fn holder(&self, grant: Grant) -> Option<TokenOwner> {
         let name = self.tokens.get(grant.token)?.name.to_owned();
-        Some(Holder { name, is_admin: grant.scopes == ALL_SCOPES })
+        Some(TokenOwner { name, is_admin: grant.scopes == ALL_SCOPES })
     }
 
     pub fn grant_for(&self, request: &Request) -> Result<Grant> {

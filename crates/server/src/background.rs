@@ -64,7 +64,7 @@ pub fn start(service: &Service, engine: &Engine, config: &Config) {
             }
         }));
     every("connectors", CONNECTOR_INTERVAL, Arc::new(move |_, _| supervisor.lock().review()));
-    if engine.standing().is_some() {
+    if engine.replica_status().is_some() {
         let followed = Mutex::new(Version(0));
         let follow = move |engine: &Engine, _: &Metrics| {
             let mut followed = followed.lock();

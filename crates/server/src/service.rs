@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, future};
 use reprise_engine::{
-    ColumnType, Engine, Holder, QueryOptions, Rows, Scope, Script, StoredEvent, Value, acknowledge,
-    next_page,
+    ColumnType, Engine, QueryOptions, Rows, Scope, Script, StoredEvent, TokenOwner, Value,
+    acknowledge, next_page,
 };
 use reprise_model::{Error, Result, Zone, proto};
 use tokio::sync::Semaphore;
@@ -20,7 +20,7 @@ use crate::cluster::Cluster;
 pub use crate::jobs::{Items, STALL};
 use crate::jobs::{Job, Lanes, Work};
 use crate::metrics::Metrics;
-pub use crate::threads::blocking;
+use crate::threads::blocking;
 
 pub struct Service {
     pub engine: Engine,
@@ -212,7 +212,7 @@ impl Service {
             request.failed.into_iter().map(|failed| (failed.position, failed.error)).collect();
         let holder = self.access.holder(grant);
         self.call_for(grant, move |engine| {
-            Holder::check(holder.as_ref(), engine, &request.consumer)?;
+            TokenOwner::check(holder.as_ref(), engine, &request.consumer)?;
             acknowledge(engine, &request.consumer, &request.done, failed)
         })
         .await

@@ -49,7 +49,7 @@ pub fn work(engine: &Engine, config: WorkerConfig, on_ready: impl FnOnce(&str)) 
         let routes = engine.worker_routes(&url, query_memory, authority)?.into_axum_router();
         let routes = routes.layer(from_fn_with_state(engine.clone(), supervise));
         let routes = routes.layer(from_fn_with_state(access, guard));
-        if engine.standing().is_some() {
+        if engine.replica_status().is_some() {
             tokio::spawn(follow(engine.clone()));
         }
         on_ready(&url);

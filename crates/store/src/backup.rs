@@ -78,7 +78,7 @@ impl Store {
                     changes.push(Change::Archive { url: None });
                 }
                 writer.commit_changes("restore", "", changes)?;
-                writer.mend_index()
+                writer.repair_index()
             })?;
             store.archive()?;
             store.note_swept(store.snapshot()?.catalog().last_erasure())?;

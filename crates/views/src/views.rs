@@ -73,7 +73,7 @@ impl Views {
 
     /// Makes separate views for a snapshot that shows uncommitted changes. They share only saved
     /// state with these.
-    pub fn apart(&self) -> Self {
+    pub fn detached(&self) -> Self {
         Self { plans: Arc::default(), slots: Arc::default(), ..self.clone() }
     }
 

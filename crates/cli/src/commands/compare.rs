@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::Args;
 use reprise_engine::command::{self, Sides};
 use reprise_engine::inspect::{Comparison, Differing, Total};
-use reprise_engine::{Edited, Shown, Value};
+use reprise_engine::{CompareOptions, Edited, Value};
 
 use crate::common::Common;
 use crate::failure::{Result, read_text};
@@ -75,7 +75,7 @@ impl Rows {
         is_for_people: bool,
     ) -> Result<(Vec<Comparison>, Option<Edited>)> {
         let limit = self.limit.or(is_for_people.then_some(LISTED_IN_A_TABLE));
-        let shown = Shown { sql: self.sql, limit, timezone: common.timezone.clone() };
+        let shown = CompareOptions { sql: self.sql, limit, timezone: common.timezone.clone() };
         store
             .call_showing(command::Compare { sides, shown }, Progress::spinner("comparing"))
             .finish_json()

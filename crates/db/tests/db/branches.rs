@@ -3,7 +3,7 @@
 use reprise_db::{
     Database, Edit, EditOptions, Edited, Erasure, Maintenance, OnConflict, QueryOptions, Result,
 };
-use reprise_engine::Shown;
+use reprise_engine::CompareOptions;
 use reprise_engine::inspect::Comparison;
 
 use crate::support::{Shop, assert_fails, lines, order, rows_of, second};
@@ -109,7 +109,8 @@ fn an_unknown_or_dropped_branch_never_stands_for_the_main_line() {
 #[test]
 fn a_comparison_gives_what_differs_and_nothing_else() {
     let (shop, branch) = with_branch();
-    let compare = |first, second| shop.engine().compare(first, second, &Shown::default()).unwrap();
+    let compare =
+        |first, second| shop.engine().compare(first, second, &CompareOptions::default()).unwrap();
     assert!(compare("trial", None).tables.is_empty());
     branch.void("orders", "c").unwrap();
     put(&branch, "a", "O1", 1, 11);
@@ -126,7 +127,10 @@ fn a_comparison_gives_what_differs_and_nothing_else() {
     assert_eq!(found.tables.iter().map(|it| it.changed_count).collect::<Vec<_>>(), [1, 2, 2]);
     assert_eq!(totals(&compare("main", Some("trial")))[0], "revenue.total 125 > 31");
     assert_eq!(totals(&compare("2", None))[0], "revenue.total 25 > 125");
-    let shown = Shown { sql: Some("SELECT count(*) AS n FROM orders".into()), ..Shown::default() };
+    let shown = CompareOptions {
+        sql: Some("SELECT count(*) AS n FROM orders".into()),
+        ..CompareOptions::default()
+    };
     let found = shop.engine().compare("trial", None, &shown).unwrap();
     assert_eq!(totals(&found), ["the query.n 3 > 2"]);
 }
@@ -149,7 +153,7 @@ fn applying_makes_one_commit_and_its_preview_is_what_the_main_line_gets() {
     rows_of(&branch, "CREATE VIEW counted AS SELECT count(*) AS n FROM orders");
     assert_eq!(rows_of(&branch, sum), ["1027"]);
 
-    let (_, preview) = shop.engine().preview_apply("trial", &Shown::default()).unwrap();
+    let (_, preview) = shop.engine().preview_apply("trial", &CompareOptions::default()).unwrap();
     assert!(totals(&preview).contains(&"closing.total 35 > 37".into()), "{:?}", totals(&preview));
     shop.expect(sum, &["35"]);
     let applied = apply(&shop).unwrap();

@@ -1,7 +1,7 @@
 //! Closed periods, restated reports, and bridges.
 
 use reprise_db::{Edit, EditOptions, OnConflict, Version};
-use reprise_engine::Shown;
+use reprise_engine::CompareOptions;
 use reprise_engine::inspect::Question;
 
 use crate::branches::totals;
@@ -74,7 +74,8 @@ fn restating_shows_each_tag_under_a_new_definition_and_changes_nothing() {
     shop.rows("CREATE TAG april");
     let version = shop.version().unwrap();
     let restate = |definition: &str| {
-        let comparisons = shop.engine().restate(definition, &[], &Shown::default()).unwrap();
+        let comparisons =
+            shop.engine().restate(definition, &[], &CompareOptions::default()).unwrap();
         comparisons.iter().map(|it| totals(it).join(", ")).collect::<Vec<_>>()
     };
     assert_eq!(
@@ -88,7 +89,7 @@ fn restating_shows_each_tag_under_a_new_definition_and_changes_nothing() {
         ["orders.amount -3.00 > 7.50", "orders.amount -4.00 > 6.50", "orders.amount -4.00 > 6.50"]
     );
     assert_fails(
-        shop.engine().restate("DROP TAG march", &[], &Shown::default()),
+        shop.engine().restate("DROP TAG march", &[], &CompareOptions::default()),
         &["ALTER ENTITY"],
     );
     assert_eq!(shop.version().unwrap(), version);

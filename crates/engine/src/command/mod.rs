@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 pub use self::execute::execute;
 use self::execute::{Context, Execute};
 use crate::{
-    Answer, CheckOptions, Checked, Connect, Edit, EditOptions, Edited, Erased, Erasure, Export,
-    Exported, FeedRequest, FileFormat, ImportOptions, Imported, Maintained, Maintenance, Moved,
-    QueryOptions, Registered, Script, Shown, Subject, Value,
+    Answer, CheckOptions, Checked, CompareOptions, Connect, Edit, EditOptions, Edited, Erased,
+    Erasure, Export, Exported, FeedRequest, FileFormat, ImportOptions, Imported, Maintained,
+    Maintenance, Moved, QueryOptions, Registered, Script, Subject, Value,
 };
 
 pub trait Command: Into<Request> {
@@ -161,7 +161,7 @@ pub struct Close {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Compare {
     pub sides: Sides,
-    pub shown: Shown,
+    pub shown: CompareOptions,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

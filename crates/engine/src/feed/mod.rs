@@ -30,17 +30,17 @@ pub struct FeedRequest {
     pub consumer: Option<Membership>,
     /// A server fills this in, and a client cannot.
     #[serde(skip)]
-    pub holder: Option<Holder>,
+    pub holder: Option<TokenOwner>,
 }
 
 /// The token with which a request has come to a server.
 #[derive(Clone, Debug)]
-pub struct Holder {
+pub struct TokenOwner {
     pub name: String,
     pub is_admin: bool,
 }
 
-impl Holder {
+impl TokenOwner {
     /// Fails if a consumer is another token's. One that is nobody's becomes this token's.
     pub fn check(holder: Option<&Self>, engine: &Engine, consumer: &str) -> Result<()> {
         let Some(holder) = holder.filter(|holder| !holder.is_admin) else { return Ok(()) };
@@ -139,7 +139,7 @@ impl Engine {
     }
 
     pub fn resume(&self, cursor: Cursor) -> Result<Subscription> {
-        let read_ahead = ReadAhead::new(self.terms.readers.clone(), self.read_ahead_tasks.clone());
+        let read_ahead = ReadAhead::new(self.limits.readers.clone(), self.read_ahead_tasks.clone());
         Subscription::new(self.store.clone(), cursor, read_ahead)
     }
 
@@ -164,7 +164,7 @@ impl Engine {
         topic: Topic,
         start: &Start,
         membership: Membership,
-        holder: Option<&Holder>,
+        holder: Option<&TokenOwner>,
     ) -> Result<Reader> {
         let name = &membership.name;
         let known = self.store.snapshot()?.catalog().consumers.get(name).cloned();
@@ -182,7 +182,7 @@ impl Engine {
             Some(known) => (*known).clone(),
             None => self.create_consumer(name, &topic, start, holder)?,
         };
-        Holder::check(holder, self, name)?;
+        TokenOwner::check(holder, self, name)?;
         if names_topic && topic != consumer.topic {
             return Err(Error::new(
                 ErrorKind::Conflict,
@@ -206,7 +206,7 @@ impl Engine {
         name: &str,
         topic: &Topic,
         start: &Start,
-        holder: Option<&Holder>,
+        holder: Option<&TokenOwner>,
     ) -> Result<Consumer> {
         let cursor = match self.reader(topic.clone(), start)? {
             Reader::Events(subscription) => subscription.cursor().position().0,

@@ -39,7 +39,7 @@ fn a_power_cut_at_any_change_of_a_migration_loses_nothing() {
         assert!(!expected.is_empty());
         let migrate = |world: &World| {
             let store = world.open(ROOT)?;
-            store.write(|writer| writer.mend_index())?;
+            store.write(|writer| writer.repair_index())?;
             store.flush()
         };
         for changes in 0.. {

@@ -69,19 +69,19 @@ impl Cluster {
     }
 
     fn beat_now(&self) -> Beat {
-        match (self.known.borrow().writer == Writer::Claiming, self.standing()) {
+        match (self.known.borrow().writer == Writer::Claiming, self.replica_status()) {
             (_, ReplicaStatus { is_writer: true, sequence, .. }) => Beat::Writer(sequence),
             (true, _) => Beat::Claiming,
             (false, _) => Beat::Follower,
         }
     }
 
-    fn standing(&self) -> ReplicaStatus {
-        self.engine.standing().expect("a cluster has a shared store")
+    fn replica_status(&self) -> ReplicaStatus {
+        self.engine.replica_status().expect("a cluster has a shared store")
     }
 
     fn publish(&self, writer: Writer) {
-        let standing = self.standing();
+        let standing = self.replica_status();
         let is_cut_off = self.engine.write_failure().is_some() && standing.lag > CUT_OFF_AFTER;
         let now = super::ClusterState { writer, epoch: standing.writer_epoch, is_cut_off };
         self.known.send_if_modified(|known| std::mem::replace(known, now.clone()) != now);
@@ -91,12 +91,12 @@ impl Cluster {
     pub async fn take_part(self: Arc<Self>, stopping: CancellationToken) {
         let mut state = FollowerState {
             heard_at: Instant::now(),
-            heard_sequence: self.standing().sequence,
+            heard_sequence: self.replica_status().sequence,
             replaced_at: None,
         };
         let mut last_failure = None;
         while !stopping.is_cancelled() {
-            let round = match self.standing() {
+            let round = match self.replica_status() {
                 standing if standing.is_writer => self.lead(&standing, &stopping).await,
                 standing => self.follow(&standing, &mut state, &stopping).await,
             };
@@ -157,7 +157,7 @@ impl Cluster {
         if let (BeatOutcome::Writer(sequence), Some(url)) = (&heard, url) {
             state.heard_at = Instant::now();
             state.heard_sequence = *sequence;
-            if self.standing().writer_epoch == standing.writer_epoch {
+            if self.replica_status().writer_epoch == standing.writer_epoch {
                 self.publish(Writer::There(url));
             }
             if *sequence > standing.sequence || self.engine.write_failure().is_some() {
@@ -171,7 +171,7 @@ impl Cluster {
         }
         self.publish(Writer::Unknown);
         self.catch_up().await?;
-        let now = self.standing();
+        let now = self.replica_status();
         if now.writer_epoch != standing.writer_epoch || now.sequence != state.heard_sequence {
             state.heard_at = Instant::now();
             state.heard_sequence = now.sequence;

@@ -3,7 +3,7 @@
 use axum::Extension;
 use axum::extract::State;
 use bytes::Bytes;
-use reprise_engine::{Scope, Shown};
+use reprise_engine::{CompareOptions, Scope};
 use reprise_model::Zone;
 use serde::Deserialize;
 
@@ -30,7 +30,7 @@ pub async fn compare(
     grant.require(Scope::Read)?;
     let Request { from, to, sql, limit, timezone } = json_body(&body)?;
     let description = format!("compare: {}", sql.as_deref().unwrap_or("every view and table"));
-    let shown = Shown { sql, limit, timezone };
+    let shown = CompareOptions { sql, limit, timezone };
     let job = service.admit(grant, Work::Query(&description)).await?;
     let comparing = job.run(move |engine| {
         let comparison = engine.compare(&from, to.as_deref(), &shown)?;

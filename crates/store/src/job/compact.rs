@@ -86,7 +86,7 @@ impl Store {
         let parts = runs.iter().map(|run| run.content(&job.folder)).collect::<Result<Vec<_>>>();
         let merged = match parts.and_then(|parts| RunContent::merged(parts).write(&job)) {
             Err(_) if runs.iter().any(|run| run.is_damaged()) => {
-                return self.write(|writer| writer.mend_index());
+                return self.write(|writer| writer.repair_index());
             }
             merged => merged?,
         };

@@ -160,7 +160,7 @@ impl Store {
             }
         } else {
             done.events_archived = self.flush()?;
-            self.write(|writer| writer.mend_index())?;
+            self.write(|writer| writer.repair_index())?;
             // A snapshot of the files as they were flushed has their version as its id.
             self.tidy_locked()?;
             if work.compact {

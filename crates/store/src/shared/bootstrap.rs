@@ -138,7 +138,7 @@ impl Store {
     pub fn share(&self, sharing: &Sharing, on_progress: &dyn Fn(u64, u64)) -> Result<Copied> {
         let is_backup = self.folder.find(BACKUP_MARKER)?.is_some();
         if !is_backup {
-            self.write(|writer| writer.mend_index())?;
+            self.write(|writer| writer.repair_index())?;
             self.flush()?;
         }
         let snapshot = self.main_snapshot()?;

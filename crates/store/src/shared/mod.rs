@@ -107,7 +107,7 @@ impl Store {
     }
 
     /// Returns this process's role and lag, or `None` if the store is not shared.
-    pub fn standing(&self) -> Option<ReplicaStatus> {
+    pub fn replica_status(&self) -> Option<ReplicaStatus> {
         self.replica().map(Replica::status)
     }
 

@@ -57,7 +57,7 @@ impl Writer<'_> {
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         // The branch looks its ids up in the main line's index too.
-        self.mend_index()?;
+        self.repair_index()?;
         let branch = self.state.branch(id)?;
         let main = std::mem::replace(&mut self.state, branch);
         let index = self.held.index.take();

@@ -235,7 +235,7 @@ impl Writer<'_> {
     }
 
     /// Rebuilds the id index if a run of it is missing or has been found damaged.
-    pub fn mend_index(&mut self) -> Result<()> {
+    pub fn repair_index(&mut self) -> Result<()> {
         let is_whole = |run: &Arc<SortedRun>| match run.open(&self.store.folder) {
             Err(error) if !run.is_damaged() => Err(error),
             _ => Ok(!run.is_damaged()),
@@ -257,7 +257,7 @@ impl Writer<'_> {
 
     pub(crate) fn index(&mut self) -> Result<&mut Index> {
         if self.held.index.as_ref().is_none_or(Index::is_damaged) {
-            self.mend_index()?;
+            self.repair_index()?;
         }
         let new = || Index::new(&self.store.snapshot_of(self.state.clone(), None), true);
         Ok(self.held.index.get_or_insert_with(new))

@@ -173,7 +173,7 @@ impl World {
                 .lock()
                 .unwrap()
                 .as_ref()
-                .is_some_and(|it| it.standing().unwrap().is_writer)
+                .is_some_and(|it| it.replica_status().unwrap().is_writer)
         };
         let idle = || (0..SERVERS).filter(|number| !self.servers[*number].is_busy.load(Relaxed));
         let writer = idle().filter(|_| wants_writer).filter(is_writer).choose(&mut *self.random());
@@ -251,7 +251,7 @@ impl World {
 
     fn take_over(&self, store: &Store) -> Result<()> {
         store.catch_up()?;
-        store.take_over("http://server", store.standing().unwrap().sequence).map(drop)
+        store.take_over("http://server", store.replica_status().unwrap().sequence).map(drop)
     }
 
     fn new_event(&self, entity: &str) -> (u32, Sent) {

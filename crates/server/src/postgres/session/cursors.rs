@@ -16,7 +16,8 @@ use super::Session;
 use super::commands::each_row;
 use crate::postgres::copy::{BINARY_END, BINARY_START, CopyFormat, Kind};
 use crate::postgres::values::Layout;
-use crate::service::{Items, Table, blocking};
+use crate::service::{Items, Table};
+use crate::threads::blocking;
 
 const CURSORS: usize = 16;
 

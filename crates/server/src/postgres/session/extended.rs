@@ -16,7 +16,7 @@ use crate::jobs::Work;
 use crate::postgres::command::Command;
 use crate::postgres::parameters;
 use crate::postgres::values::Layout;
-use crate::service::blocking;
+use crate::threads::blocking;
 
 const PREPARED_BYTES: usize = 16 << 20;
 const PORTALS: usize = 16;

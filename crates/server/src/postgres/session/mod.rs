@@ -25,7 +25,8 @@ use super::peer::Peer;
 use super::settings::{REPORTED, Settings};
 use super::socket::Socket;
 use crate::access::Grant;
-use crate::service::{Service, blocking, shutting_down};
+use crate::service::{Service, shutting_down};
+use crate::threads::blocking;
 
 pub struct Session<'a> {
     service: &'a Service,

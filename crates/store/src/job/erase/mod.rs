@@ -107,7 +107,7 @@ impl Store {
         self.write(|writer| writer.archive_versions_of_branches())?;
         self.flush_locked(true)?;
         self.write(|writer| {
-            writer.mend_index()?;
+            writer.repair_index()?;
             Ok(writer.snapshot())
         })
     }

@@ -111,7 +111,7 @@ impl Store {
     pub fn load(&self, options: LoadOptions) -> Result<Load> {
         let (job, base) = self.write(|writer| {
             // This also opens the runs, so that they stay readable whatever merges them.
-            writer.mend_index()?;
+            writer.repair_index()?;
             let mut base = self.snapshot()?;
             base.state = writer.snapshot().state;
             Ok((writer.start_job()?, base))
