@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use reprise_model::{Position, Result, Version};
-use reprise_query::supervise::{ROW_GROUP_BYTES, Share, SharedBudget, TokenOwner};
+use reprise_query::supervise::{Holder, ROW_GROUP_BYTES, Share, SharedBudget};
 use reprise_store::EventStream;
 
 use crate::tasks::Tasks;
@@ -85,7 +85,7 @@ impl ReadAhead {
     }
 }
 
-impl TokenOwner for ReadAhead {
+impl Holder for ReadAhead {
     fn evictable_from(&self) -> Option<Instant> {
         self.kept.lock().as_ref().map(|(_, since)| *since + IDLE_AFTER)
     }
