@@ -172,3 +172,16 @@ fn only_the_runs_that_saw_an_erased_value_lose_its_row() {
     let tagged = "SELECT entity_id FROM history.orders WHERE tags['reprise.erased'] IS NOT NULL";
     assert_eq!(folder.sql(tagged, ""), ["C"]);
 }
+
+#[test]
+fn a_corrected_row_still_clears_its_erased_field() {
+    let folder = Folder::new();
+    folder.write("last.csv", "id,order,at,email,n\n2,A,2024-03-16,last@example.com,1\n");
+    folder.write("late.csv", "id,order,at,email,n\n1,A,2024-03-15,first@example.com,1\n");
+    folder.run(&format!("import last.csv {MAPPING}"));
+    folder.run("erase --entity orders/A --field email --yes");
+    folder.run(&format!("import late.csv {MAPPING}"));
+    folder.run("correct orders --where \"event_id = '2'\" --set 'n = 2' --yes");
+    assert_eq!(folder.sql("SELECT email, n FROM orders", ""), [",2"]);
+    folder.run("check");
+}

@@ -10,6 +10,7 @@ use arrow::array::{
 use arrow::buffer::NullBuffer;
 use reprise_model::batch::{Cell, EventBatch, Row};
 use reprise_model::fields::{Fields, Part, Storage};
+use reprise_model::redaction::{ERASED_TAG, Redaction};
 use reprise_model::value::{Class, Number, power_of_ten};
 use reprise_model::{Error, Result};
 
@@ -96,6 +97,15 @@ impl<'a> FieldColumns<'a> {
                 cleared.push((field + 1).to_string());
             } else if !parts.any(|part| part.offer(index, total, cell, batch)) {
                 return Err(unplaced());
+            }
+        }
+        // A file's row has no cell for an erased field, so in a copy of it only the tag shows that
+        // the field is cleared.
+        if let Some(erased) = row.tag(ERASED_TAG).map(Redaction::of_tag) {
+            for (number, field) in self.fields.iter().enumerate() {
+                if erased.covers(&field.name) && self.last_row_of_field[number] != index {
+                    cleared.push((number + 1).to_string());
+                }
             }
         }
         if !cleared.is_empty() {
